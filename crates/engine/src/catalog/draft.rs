@@ -1,0 +1,208 @@
+//! A catalog with statements pencilled in, so that later ones in the same text can read earlier ones.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use surmise_event::{StreamId, Text, Version, fold_case, same_name};
+use surmise_lang::plan::{Body, Definition, Input, Template};
+use surmise_lang::{Diagnostic, Parsed, Streams};
+
+use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
+
+/// Past this, the rest of a text is not read.
+const MOST_ERRORS: usize = 20;
+
+pub(super) struct Draft<'a> {
+    catalog: &'a Catalog,
+    pub(super) change: Change,
+    /// Places in `change.added`.
+    by_name: HashMap<Text, usize>,
+    more_readers: HashMap<StreamId, isize>,
+    templates: Shared<Template>,
+    timelines: Shared<Timeline>,
+}
+
+/// The draft as one statement sees it: without the one that it replaces.
+struct Others<'a> {
+    draft: &'a Draft<'a>,
+    own: &'a str,
+}
+
+impl Streams for Others<'_> {
+    fn find(&self, name: &str) -> Option<Input> {
+        let statement = self.draft.find(name).filter(|_| !same_name(name, self.own))?;
+        let definition = &statement.definition;
+        Some(Input {
+            id: statement.id,
+            name: definition.name.clone(),
+            schema: definition.schema().clone(),
+            uncertain: definition.uncertain(),
+        })
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        let statements = self.draft.catalog.after(None).chain(&self.draft.change.added);
+        Box::new(statements.map(|statement| statement.name()).filter(|name| !same_name(name, self.own)))
+    }
+}
+
+enum Failure {
+    Invalid(Diagnostic),
+    Conflict(Diagnostic),
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(catalog: &'a Catalog) -> Self {
+        let change = Change { version: Version(catalog.version.0 + 1), next_id: catalog.next_id, ..Change::default() };
+        let (by_name, more_readers, templates, timelines) = Default::default();
+        Self { catalog, change, by_name, more_readers, templates, timelines }
+    }
+
+    fn find(&self, name: &str) -> Option<&Arc<Statement>> {
+        let name = fold_case(name);
+        self.by_name.get(&name).map(|&place| &self.change.added[place]).or_else(|| self.catalog.by_name.get(&name))
+    }
+
+    pub(super) fn propose(mut self, source: &str) -> Result<Proposal, Refusal> {
+        let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
+        let mut refusal = Refusal { errors: Vec::new(), is_conflict: true };
+        // Those who read a broken statement are passed over: their errors would only echo its own.
+        let mut broken = HashSet::default();
+        for parsed in surmise_lang::parse(source) {
+            let (name, failure) = match parsed {
+                Err(unparsed) => (unparsed.name, Some(Failure::Invalid(unparsed.diagnostic))),
+                Ok(parsed)
+                    if !broken.is_empty() && parsed.inputs().iter().any(|input| broken.contains(&fold_case(input))) =>
+                {
+                    (Some(parsed.name().into()), None)
+                }
+                Ok(parsed) => match self.add(&parsed, &mut warnings) {
+                    Ok(outcome) => {
+                        outcomes.push(outcome);
+                        continue;
+                    }
+                    Err(failure) => (Some(parsed.name().into()), Some(failure)),
+                },
+            };
+            broken.extend(name.as_deref().map(fold_case));
+            refusal.is_conflict &= !matches!(failure, Some(Failure::Invalid(_)));
+            refusal.errors.extend(failure.map(|(Failure::Invalid(error) | Failure::Conflict(error))| error));
+            if refusal.errors.len() == MOST_ERRORS {
+                break;
+            }
+        }
+        if !refusal.errors.is_empty() {
+            return Err(refusal);
+        }
+        self.change.added.sort_by_key(|statement| statement.timeline.depth);
+        warnings.truncate(MOST_ERRORS);
+        Ok(Proposal { change: self.change, outcomes, warnings })
+    }
+
+    fn add(
+        &mut self,
+        parsed: &Parsed<'_>,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<(Arc<Statement>, Outcome), Failure> {
+        let old = self.find(parsed.name()).cloned();
+        let id = old.as_ref().map_or(self.change.next_id, |old| old.id);
+        let new = self.statement(parsed, id, self.change.version, warnings).map_err(Failure::Invalid)?;
+        let Some(old) = old else {
+            self.change.next_id.0 += 1;
+            return Ok((self.insert(new), Outcome::Created));
+        };
+        let conflict = |message: String, help: &str| {
+            Err(Failure::Conflict(Diagnostic::error(parsed.name_span(), message).help(help)))
+        };
+        if old.definition.fingerprint == new.definition.fingerprint {
+            return Ok((old, Outcome::Unchanged));
+        }
+        if !parsed.replaces() {
+            return conflict(
+                format!("`{}` already has another definition", old.name()),
+                "to replace it, write CREATE OR REPLACE",
+            );
+        }
+        let readers = self.catalog.reader_count(id) as isize + self.more_readers.get(&id).unwrap_or(&0);
+        if readers > 0 && !reads_alike(&old, &new) {
+            let message = format!(
+                "`{}` is read by other statements, so its columns, certainty and sources must stay as they are",
+                old.name()
+            );
+            return conflict(message, "delete its readers first, or give the new definition a new name");
+        }
+        old.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() -= 1);
+        if !self.by_name.contains_key(&fold_case(old.name())) {
+            self.change.removed.push(old);
+        }
+        Ok((self.insert(new), Outcome::Replaced))
+    }
+
+    pub(super) fn statement(
+        &mut self,
+        parsed: &Parsed<'_>,
+        id: StreamId,
+        version: Version,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Statement, Diagnostic> {
+        let checked = surmise_lang::check(parsed, &Others { draft: self, own: parsed.name() })?;
+        warnings.extend(checked.warnings);
+        let mut definition = checked.definition;
+        let timeline = self.timeline(id, &definition);
+        if timeline.depth > MAX_DEPTH {
+            let message = format!("too many statements read one another in a chain: the limit is {MAX_DEPTH}");
+            return Err(Diagnostic::error(parsed.name_span(), message));
+        }
+        if let Body::Query(query) = &mut definition.body {
+            query.template = share(query.template.clone(), &self.catalog.templates, &mut self.templates);
+        }
+        Ok(Statement {
+            id,
+            version,
+            definition,
+            timeline: share(Arc::new(timeline), &self.catalog.timelines, &mut self.timelines),
+        })
+    }
+
+    fn timeline(&self, id: StreamId, definition: &Definition) -> Timeline {
+        let Body::Query(query) = &definition.body else { return Timeline { depth: 0, sources: vec![id] } };
+        let mut timeline = Timeline { depth: 0, sources: Vec::new() };
+        for input in query.template.members().filter_map(|member| self.find(&member.input.name)) {
+            timeline.depth = timeline.depth.max(input.timeline.depth + 1);
+            timeline.sources.extend(&input.timeline.sources);
+        }
+        timeline.sources.sort_unstable();
+        timeline.sources.dedup();
+        timeline
+    }
+
+    pub(super) fn insert(&mut self, statement: Statement) -> Arc<Statement> {
+        let statement = Arc::new(statement);
+        statement.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() += 1);
+        let added = &mut self.change.added;
+        match *self.by_name.entry(fold_case(statement.name())).or_insert(added.len()) {
+            place if place < added.len() => added[place] = statement.clone(),
+            _ => added.push(statement.clone()),
+        }
+        statement
+    }
+}
+
+fn share<T: Eq + Hash>(value: Arc<T>, settled: &Shared<T>, pencilled: &mut Shared<T>) -> Arc<T> {
+    settled.get(&value).or_else(|| pencilled.get(&value)).cloned().unwrap_or_else(|| {
+        pencilled.acquire(&value);
+        value
+    })
+}
+
+/// Whether what was checked against `old` holds for `new`.
+fn reads_alike(old: &Statement, new: &Statement) -> bool {
+    let columns = |statement: &'_ Statement| {
+        let columns = statement.definition.schema().columns.iter();
+        columns.map(|column| (column.name.clone(), column.kind, column.noise.clone())).collect::<Vec<_>>()
+    };
+    old.timeline == new.timeline
+        && old.definition.uncertain() == new.definition.uncertain()
+        && columns(old) == columns(new)
+}

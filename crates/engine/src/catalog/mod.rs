@@ -1,0 +1,244 @@
+//! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
+
+mod draft;
+mod stored;
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use surmise_event::{StreamId, Text, Version, fold_case};
+use surmise_lang::Diagnostic;
+use surmise_lang::plan::{Body, Definition, Query, Source, Template};
+
+use draft::Draft;
+pub use stored::StoredChange;
+
+/// How many statements may stand in one chain, each reading the one before.
+pub const MAX_DEPTH: u8 = 32;
+
+#[derive(Debug)]
+pub struct Statement {
+    pub id: StreamId,
+    /// The version of the catalog that it came with.
+    pub version: Version,
+    pub definition: Definition,
+    pub timeline: Arc<Timeline>,
+}
+
+/// Statements with one timeline wait for the same events, and none of them reads another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Timeline {
+    /// 0 for a source, and else one more than the deepest input's.
+    pub depth: u8,
+    /// The sources that it reads, directly or not, in order.
+    pub sources: Vec<StreamId>,
+}
+
+impl Statement {
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        match &self.definition.body {
+            Body::Source(source) => Some(source),
+            Body::Query(_) => None,
+        }
+    }
+
+    pub fn query(&self) -> Option<&Query> {
+        match &self.definition.body {
+            Body::Source(_) => None,
+            Body::Query(query) => Some(query),
+        }
+    }
+
+    pub fn needs_order(&self) -> bool {
+        self.query().is_some_and(|query| query.template.needs_order())
+    }
+
+    /// The streams that it names, each once.
+    pub fn inputs(&self) -> Vec<StreamId> {
+        let mut inputs: Vec<_> =
+            self.query().iter().flat_map(|query| query.template.members()).map(|member| member.input.id).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        inputs
+    }
+}
+
+/// What makes one version of the catalog from the one before. A replaced statement is in both lists.
+#[derive(Debug, Default)]
+pub struct Change {
+    pub version: Version,
+    pub removed: Vec<Arc<Statement>>,
+    /// Each comes after those that it reads.
+    pub added: Vec<Arc<Statement>>,
+    next_id: StreamId,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+
+    /// The statements that it removes and does not replace.
+    pub fn dropped(&self) -> impl Iterator<Item = &Arc<Statement>> {
+        let replaced: foldhash::HashSet<_> =
+            self.added.iter().filter(|_| !self.removed.is_empty()).map(|added| added.id).collect();
+        self.removed.iter().filter(move |removed| !replaced.contains(&removed.id))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Created,
+    Replaced,
+    /// It already had this definition.
+    Unchanged,
+}
+
+#[derive(Debug)]
+pub struct Proposal {
+    pub change: Change,
+    /// One for each statement of the text.
+    pub outcomes: Vec<(Arc<Statement>, Outcome)>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    /// Never empty.
+    pub errors: Vec<Diagnostic>,
+    /// Whether the statements are all sound, and only clash with ones that exist.
+    pub is_conflict: bool,
+}
+
+/// One copy of each value that statements have in common, for as long as one uses it.
+struct Shared<T>(HashMap<Arc<T>, usize>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T: Eq + Hash> Shared<T> {
+    fn get(&self, value: &T) -> Option<&Arc<T>> {
+        self.0.get_key_value(value).map(|(shared, _)| shared)
+    }
+
+    fn acquire(&mut self, value: &Arc<T>) {
+        *self.0.entry(value.clone()).or_default() += 1;
+    }
+
+    fn release(&mut self, value: &Arc<T>) {
+        count_down(&mut self.0, value.clone());
+    }
+}
+
+/// Takes one off a count, and forgets it at zero.
+pub(crate) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
+    match counts.entry(key) {
+        Entry::Occupied(count) if *count.get() == 1 => drop(count.remove()),
+        Entry::Occupied(mut count) => *count.get_mut() -= 1,
+        Entry::Vacant(_) => {}
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    version: Version,
+    next_id: StreamId,
+    by_id: BTreeMap<StreamId, Arc<Statement>>,
+    by_name: HashMap<Text, Arc<Statement>>,
+    readers: HashMap<StreamId, usize>,
+    templates: Shared<Template>,
+    timelines: Shared<Timeline>,
+}
+
+impl Catalog {
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Arc<Statement>> {
+        self.by_name.get(&fold_case(name))
+    }
+
+    pub fn get(&self, id: StreamId) -> Option<&Arc<Statement>> {
+        self.by_id.get(&id)
+    }
+
+    /// In order of creation.
+    pub fn after(&self, id: Option<StreamId>) -> impl Iterator<Item = &Arc<Statement>> {
+        self.by_id
+            .range((id.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .map(|(_, statement)| statement)
+    }
+
+    /// How many statements read this one.
+    pub fn reader_count(&self, id: StreamId) -> usize {
+        self.readers.get(&id).copied().unwrap_or(0)
+    }
+
+    /// Searches the whole catalog, so it suits error messages only.
+    pub fn readers(&self, id: StreamId) -> impl Iterator<Item = &Arc<Statement>> {
+        self.after(None).filter(move |statement| statement.inputs().contains(&id)).take(self.reader_count(id))
+    }
+
+    /// Checks CEPSL text of any number of statements, to be taken all or not at all.
+    pub fn propose(&self, source: &str) -> Result<Proposal, Refusal> {
+        Draft::new(self).propose(source)
+    }
+
+    /// `None` while another statement reads it.
+    pub fn propose_removal(&self, statement: &Arc<Statement>) -> Option<Change> {
+        let change = Change {
+            version: Version(self.version.0 + 1),
+            removed: vec![statement.clone()],
+            added: Vec::new(),
+            next_id: self.next_id,
+        };
+        (self.reader_count(statement.id) == 0).then_some(change)
+    }
+
+    /// The change must have been proposed on the present version.
+    pub fn apply(&mut self, change: &Change) {
+        (self.version, self.next_id) = (change.version, change.next_id);
+        for statement in &change.removed {
+            self.by_id.remove(&statement.id);
+            self.by_name.remove(&fold_case(statement.name()));
+            statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
+            statement.query().iter().for_each(|query| self.templates.release(&query.template));
+            self.timelines.release(&statement.timeline);
+        }
+        for statement in &change.added {
+            self.by_id.insert(statement.id, statement.clone());
+            self.by_name.insert(fold_case(statement.name()), statement.clone());
+            statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);
+            statement.query().iter().for_each(|query| self.templates.acquire(&query.template));
+            self.timelines.acquire(&statement.timeline);
+        }
+    }
+
+    /// The change that makes this catalog from an empty one.
+    pub fn as_change(&self) -> Change {
+        let mut added: Vec<_> = self.after(None).cloned().collect();
+        added.sort_by_key(|statement| statement.timeline.depth);
+        Change { version: self.version, removed: Vec::new(), added, next_id: self.next_id }
+    }
+}

@@ -1,0 +1,65 @@
+//! A change as it is kept: the statements' text, to be checked again by the language version that first read it.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::{StreamId, Version};
+use surmise_lang::LANGUAGE_VERSION;
+
+use super::draft::Draft;
+use super::{Catalog, Change};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StoredChange<'a> {
+    pub version: Version,
+    next_id: StreamId,
+    removed: Vec<StreamId>,
+    #[serde(borrow)]
+    added: Vec<StoredStatement<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct StoredStatement<'a> {
+    id: StreamId,
+    version: Version,
+    language: u16,
+    text: &'a str,
+}
+
+impl Change {
+    pub fn stored(&self) -> StoredChange<'_> {
+        let added = self.added.iter().map(|statement| StoredStatement {
+            id: statement.id,
+            version: statement.version,
+            language: LANGUAGE_VERSION,
+            text: &statement.definition.text,
+        });
+        let removed = self.removed.iter().map(|statement| statement.id).collect();
+        StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect() }
+    }
+}
+
+impl Catalog {
+    /// Makes again a change that was proposed on the present version. The error says what no longer fits.
+    pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
+        let mut draft = Draft::new(self);
+        for &StoredStatement { id, version, language, text } in &stored.added {
+            if language > LANGUAGE_VERSION {
+                return Err(format!(
+                    "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
+                ));
+            }
+            let parsed = surmise_lang::parse(text).next().ok_or("a statement is empty")?;
+            let statement = parsed
+                .map_err(|unparsed| unparsed.diagnostic)
+                .and_then(|parsed| draft.statement(&parsed, id, version, &mut Vec::new()))
+                .map_err(|error| format!("{} in: {text}", error.message))?;
+            draft.insert(statement);
+        }
+        let removed = stored.removed.iter().map(|&id| self.get(id).cloned().ok_or("a removed statement never existed"));
+        Ok(Change {
+            version: stored.version,
+            removed: removed.collect::<Result<_, _>>()?,
+            added: draft.change.added,
+            next_id: stored.next_id,
+        })
+    }
+}

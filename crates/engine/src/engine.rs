@@ -1,0 +1,293 @@
+//! Runs one cell's share of the statements. Its rows are a pure function of the calls made to it.
+//!
+//! Plain filters see an event as it is pushed. Every other statement is in the stage of its timeline, where the
+//! event waits for a mark. Stages advance shallowest first, so a row is in its readers' inboxes before they move.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use surmise_event::{Event, StreamId, Timestamp};
+use surmise_matcher::{Budget, Matcher, Overrun, Shard};
+
+use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
+use crate::grid::{Cell, Grid};
+use crate::marks::{KnownMarks, Marks};
+use crate::operator::{Operator, Operators, subscriptions};
+use crate::output::{Forward, Output};
+use crate::readers::{Destination, Readers};
+use crate::router::Router;
+use crate::stage::Stage;
+
+/// How much an engine holds, and how much it has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub automata: usize,
+    pub clusters: usize,
+    pub runs: usize,
+    /// Entries in the matchers' lookup tables.
+    pub index_entries: usize,
+    /// Events that wait for a mark.
+    pub waiting_events: usize,
+    /// Guards evaluated and runs judged by the matchers that it still has.
+    pub visits: u64,
+}
+
+pub struct Engine {
+    pub(crate) grid: Grid,
+    cell: Cell,
+    budget: Budget,
+    pub(crate) operators: Operators,
+    filters: Matcher,
+    /// A place stays with its stage, and is reused once that is gone.
+    pub(crate) stages: Vec<Option<Stage>>,
+    pub(crate) places: BTreeMap<Arc<Timeline>, usize>,
+    readers: Readers,
+    pub(crate) marks: KnownMarks,
+    /// These two cover the whole catalog, and not only this cell's share.
+    router: Router,
+    statements_by_depth: [usize; MAX_DEPTH as usize + 1],
+    /// Rows that a lone cell has yet to hand to their readers.
+    derived: VecDeque<Event>,
+    rows_wanted: Vec<u32>,
+}
+
+impl Engine {
+    /// An engine that runs everything.
+    pub fn new(budget: Budget) -> Self {
+        Self::for_cell(Grid::SINGLE, Cell { row: 0, column: 0 }, budget)
+    }
+
+    pub fn for_cell(grid: Grid, cell: Cell, budget: Budget) -> Self {
+        let (operators, stages, places, readers, marks, derived, rows_wanted) = Default::default();
+        let (filters, router) = (Matcher::new(Shard { row: cell.row, rows: grid.rows }, budget), Router::new(grid));
+        let statements_by_depth = [0; MAX_DEPTH as usize + 1];
+        Self {
+            grid,
+            cell,
+            budget,
+            operators,
+            filters,
+            stages,
+            places,
+            readers,
+            marks,
+            router,
+            statements_by_depth,
+            derived,
+            rows_wanted,
+        }
+    }
+
+    /// No other statement's state is touched.
+    pub fn apply(&mut self, change: &Change, output: &mut Output) {
+        let deepest_before = self.deepest();
+        self.router.apply(change);
+        self.operators.maker.version = change.version;
+        for statement in &change.removed {
+            self.statements_by_depth[usize::from(statement.timeline.depth)] -= 1;
+            self.operators.suspended.remove(&statement.id);
+            self.uninstall(statement.id);
+        }
+        change
+            .dropped()
+            .filter(|statement| statement.source().is_some())
+            .for_each(|source| self.marks.forget(source.id));
+        for statement in &change.added {
+            self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
+            if statement.query().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
+                self.install(statement);
+            }
+        }
+        for depth in deepest_before.max(1)..self.deepest() {
+            self.relay(depth, self.marks.at_depth(depth), output);
+        }
+    }
+
+    fn deepest(&self) -> u8 {
+        self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
+    }
+
+    fn install(&mut self, statement: &Arc<Statement>) {
+        let destination = statement.needs_order().then(|| {
+            let place = *self.places.entry(statement.timeline.clone()).or_insert_with(|| {
+                self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
+                    self.stages.push(None);
+                    self.stages.len() - 1
+                })
+            });
+            let shard = Shard { row: self.cell.row, rows: self.grid.rows };
+            self.stages[place].get_or_insert_with(|| Stage::new(shard, self.budget)).statements += 1;
+            place
+        });
+        subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
+        statement.inputs().into_iter().for_each(|input| self.readers.add(input, destination, statement.version));
+        self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory: None });
+    }
+
+    pub(crate) fn uninstall(&mut self, id: StreamId) -> Option<Arc<Statement>> {
+        let statement = self.operators.all.remove(&id)?.statement;
+        let destination = self.destination(&statement);
+        subscriptions(&statement).for_each(|subscription| self.matcher_at(destination).unsubscribe(subscription.tag));
+        let unread: Vec<_> =
+            statement.inputs().into_iter().filter(|&input| self.readers.remove(input, destination)).collect();
+        if let Some(place) = destination
+            && let Some(stage) = &mut self.stages[place]
+        {
+            stage.statements -= 1;
+            stage.alarms.set(id, None);
+            unread.into_iter().for_each(|input| stage.inbox.forget(input));
+            if stage.statements == 0 {
+                self.stages[place] = None;
+                self.places.remove(&statement.timeline);
+            }
+        }
+        Some(statement)
+    }
+
+    pub(crate) fn destination(&self, statement: &Statement) -> Destination {
+        self.places.get(&statement.timeline).copied().filter(|_| statement.needs_order())
+    }
+
+    fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
+        destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
+    }
+
+    /// Takes an event. Unless it is flagged late, it must not be before its stream's mark.
+    #[inline]
+    pub fn push(&mut self, event: Event, output: &mut Output) {
+        self.deliver(event, output);
+        self.deliver_derived(output);
+    }
+
+    #[inline]
+    fn deliver(&mut self, event: Event, output: &mut Output) {
+        let (mut last_place, mut is_filtered) = (None, false);
+        for destination in self.readers.of(&event) {
+            match destination {
+                None => is_filtered = true,
+                Some(_) if event.header().late => {}
+                // The last stage gets the event itself, which saves the usual one a shared count.
+                Some(place) => last_place
+                    .replace(place)
+                    .into_iter()
+                    .for_each(|earlier| enqueue(&mut self.stages, earlier, event.clone())),
+            }
+        }
+        if is_filtered {
+            self.filters.push(&event, &mut |found| _ = self.operators.take(found));
+            self.publish(output);
+        }
+        if let Some(place) = last_place {
+            enqueue(&mut self.stages, place, event);
+        }
+    }
+
+    #[inline]
+    fn deliver_derived(&mut self, output: &mut Output) {
+        while let Some(event) = self.derived.pop_front() {
+            self.deliver(event, output);
+        }
+    }
+
+    /// Moves the fresh rows to the output, in an order that no hash has touched, and sends them to their readers.
+    #[inline]
+    fn publish(&mut self, output: &mut Output) {
+        self.operators.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
+        for row in self.operators.fresh.drain(..) {
+            if self.router.route(&row.event, &mut self.rows_wanted) {
+                *output.null_keys.entry(row.statement.id).or_default() += 1;
+            }
+            for &wanted in &self.rows_wanted {
+                match self.grid {
+                    Grid::SINGLE => self.derived.push_back(row.event.clone()),
+                    _ => output.forwards.push(Forward::Event(wanted, row.event.clone())),
+                }
+            }
+            output.rows.push(row);
+        }
+    }
+
+    /// Says that every event before these marks has been pushed. [`Timestamp::END`] closes all that is open.
+    pub fn advance(&mut self, marks: &Marks, output: &mut Output) {
+        let moved = self.marks.learn(marks, self.grid);
+        let is_due = |timeline: &Timeline| {
+            (self.grid == Grid::SINGLE || timeline.depth == marks.depth)
+                && moved.iter().any(|(source, _)| timeline.sources.contains(source))
+        };
+        let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
+        let due: Vec<_> = due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid))).collect();
+        for (place, mark) in due {
+            let Some(stage) = &mut self.stages[place] else { continue };
+            let mut overruns = stage.advance(mark, self.budget, &mut self.operators);
+            overruns.sort_by_key(|(id, _)| *id);
+            for (id, overrun) in overruns {
+                self.operators.suspended.insert(id, overrun);
+                output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
+            }
+            self.publish(output);
+            self.operators.fresh.shrink_to(4_096);
+            self.deliver_derived(output);
+        }
+        if marks.depth < self.deepest() {
+            self.relay(marks.depth, moved, output);
+        }
+        if self.operators.maker.is_due_for_pruning() {
+            self.prune_row_counts();
+        }
+    }
+
+    fn relay(&self, depth: u8, sources: Vec<(StreamId, Timestamp)>, output: &mut Output) {
+        if self.grid != Grid::SINGLE && !sources.is_empty() {
+            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, from: self.grid.index(self.cell), sources }));
+        }
+    }
+
+    pub(crate) fn prune_row_counts(&mut self) {
+        let Operators { all, maker, .. } = &mut self.operators;
+        maker.prune(|id| {
+            all.get(&id).map_or(Timestamp::END, |operator| self.marks.of(&operator.statement.timeline, self.grid))
+        });
+    }
+
+    /// The statements that passed their budget here, and have stopped.
+    pub fn suspended(&self) -> impl Iterator<Item = (StreamId, Overrun)> {
+        self.operators.suspended.iter().map(|(id, overrun)| (*id, *overrun))
+    }
+
+    /// How many partial matches, windows and keys a statement holds here.
+    pub fn held_by(&self, id: StreamId) -> usize {
+        let Some(Operator { statement, memory }) = self.operators.all.get(&id) else { return 0 };
+        let stage = self.destination(statement).and_then(|place| self.stages[place].as_ref());
+        let runs = stage.map_or(0, |stage| {
+            subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
+        });
+        runs + memory.as_ref().map_or(0, |memory| memory.held())
+    }
+
+    /// The matcher of the plain filters, then that of each timeline.
+    pub fn matchers(&self) -> impl Iterator<Item = &Matcher> {
+        std::iter::once(&self.filters).chain(self.stages.iter().flatten().map(|stage| &stage.matcher))
+    }
+
+    pub fn load(&self) -> Load {
+        let mut load = Load {
+            waiting_events: self.stages.iter().flatten().map(|stage| stage.inbox.len()).sum(),
+            ..Load::default()
+        };
+        for footprint in self.matchers().map(Matcher::footprint) {
+            load.automata += footprint.automata;
+            load.clusters += footprint.clusters;
+            load.runs += footprint.runs;
+            load.index_entries += footprint.index_entries;
+            load.visits += footprint.visits;
+        }
+        load
+    }
+}
+
+#[inline]
+fn enqueue(stages: &mut [Option<Stage>], place: usize, event: Event) {
+    if let Some(stage) = &mut stages[place] {
+        stage.inbox.push(event);
+    }
+}

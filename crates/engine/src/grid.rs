@@ -1,0 +1,44 @@
+//! Rows and columns: which cell runs which statement for which keys.
+//! Stored state follows these rules, so they can never change for a grid that exists.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::StableHasher;
+use surmise_lang::plan::Query;
+use surmise_matcher::Shard;
+
+/// A row is a hash range of keys, and a column a set of subscription clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grid {
+    pub rows: u32,
+    pub columns: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell {
+    pub row: u32,
+    pub column: u32,
+}
+
+impl Grid {
+    pub const SINGLE: Self = Self { rows: 1, columns: 1 };
+
+    pub fn cells(self) -> impl Iterator<Item = Cell> {
+        (0..self.rows).flat_map(move |row| (0..self.columns).map(move |column| Cell { row, column }))
+    }
+
+    /// The cell's place among `cells`.
+    pub fn index(self, cell: Cell) -> u32 {
+        cell.row * self.columns + cell.column
+    }
+
+    /// The one row of a statement with no key. A keyed one is on every row.
+    pub(crate) fn home_row(self, query: &Query) -> Option<u32> {
+        let is_keyless = query.template.members().all(|member| member.key.is_empty());
+        is_keyless.then(|| Shard::row_of_hash(query.affinity, self.rows))
+    }
+
+    pub(crate) fn runs_on(self, query: &Query, cell: Cell) -> bool {
+        let column = Shard::row_of_hash(StableHasher::default().number(query.affinity).finish(), self.columns);
+        column == cell.column && self.home_row(query).is_none_or(|row| row == cell.row)
+    }
+}

@@ -1,0 +1,30 @@
+//! The deterministic core: statements and events in, rows out, state to and from a snapshot.
+//! Nothing here reads a clock, starts a thread or does I/O, and no hash order reaches a row.
+//!
+//! A [`Catalog`] turns CEPSL into [`Change`]s, and an [`Engine`] applies them and runs the statements.
+//! [`LiveTime`] and [`Router`] are the decisions that a dispatcher makes before an engine sees an event.
+
+mod catalog;
+mod engine;
+mod grid;
+mod inbox;
+mod live_time;
+mod marks;
+mod operator;
+mod output;
+mod readers;
+mod router;
+mod row;
+mod snapshot;
+mod stage;
+
+pub use catalog::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Statement, StoredChange, Timeline};
+pub use engine::{Engine, Load};
+pub use grid::{Cell, Grid};
+pub use live_time::{LiveTime, Timeliness};
+pub use marks::Marks;
+pub use output::{Forward, Output};
+pub use router::Router;
+pub use row::Row;
+pub use snapshot::RestoreError;
+pub use surmise_matcher::{Budget, Overrun};

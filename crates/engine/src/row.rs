@@ -1,0 +1,124 @@
+//! A statement's rows, and their ids.
+//!
+//! An id is a hash of the statement, the key, the time, the probability and the data, and of how many rows with
+//! all those the same came before. Offsets play no part, so a file, a server and any grid agree on it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use surmise_event::{Event, Header, Order, Origin, StableHasher, StreamId, Timestamp, Value, Version};
+use surmise_format::{write_text, write_value};
+use surmise_prob::Likelihood;
+
+use crate::catalog::Statement;
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub statement: Arc<Statement>,
+    pub id: u128,
+    /// The row as later statements read it.
+    pub event: Event,
+}
+
+impl Row {
+    /// The selected items.
+    pub fn data(&self) -> &[Value] {
+        &self.event.values()[..self.statement.query().map_or(0, |query| query.template.width())]
+    }
+
+    /// Appends the row as one JSON object, with no line end.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"{\"stream\":");
+        write_text(self.statement.name(), out);
+        out.extend_from_slice(b",\"id\":\"");
+        out.extend((0..32).rev().map(|digit| b"0123456789abcdef"[(self.id >> (4 * digit)) as usize & 15]));
+        out.extend_from_slice(b"\",\"time\":\"");
+        self.event.time().write(out);
+        out.extend_from_slice(b"\",\"probability\":");
+        write_value(&Value::Float(self.event.probability()), out);
+        out.extend_from_slice(b",\"likelihood\":\"");
+        out.extend_from_slice(Likelihood::of(self.event.probability()).label().as_bytes());
+        out.extend_from_slice(b"\",\"data\":{");
+        for (index, (column, value)) in self.statement.definition.schema().columns.iter().zip(self.data()).enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            write_text(&column.name, out);
+            out.push(b':');
+            write_value(value, out);
+        }
+        out.extend_from_slice(b"}}");
+    }
+}
+
+/// A row before it has an id.
+pub(crate) struct Draft<'a> {
+    pub(crate) key: &'a [Value],
+    pub(crate) time: Timestamp,
+    pub(crate) origin: Origin,
+    pub(crate) probability: f64,
+    pub(crate) data: Vec<Value>,
+    /// For the row of a late event: that event's place, and the member that bound it.
+    pub(crate) late: Option<(Order, usize)>,
+}
+
+/// Counts equal rows for as long as another of their time may come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RowMaker {
+    seen: HashMap<u128, Seen>,
+    #[serde(skip)]
+    len_after_pruning: usize,
+    pub(crate) version: Version,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Seen {
+    statement: StreamId,
+    time: Timestamp,
+    count: u64,
+}
+
+impl RowMaker {
+    pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>) -> Row {
+        let Draft { key, time, origin, probability, mut data, late } = draft;
+        let mut hasher = StableHasher::default();
+        hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
+        let content = hasher.values(key).values(&data).finish_wide();
+        let id = match late {
+            // The count for its time may be forgotten, so its origin must tell it apart.
+            Some((order, member)) => {
+                let place = [
+                    order.origin.source.0,
+                    order.origin.partition.into(),
+                    order.origin.offset,
+                    order.tie,
+                    member as u64,
+                ];
+                place.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
+            }
+            None => {
+                let seen = self.seen.entry(content).or_insert(Seen { statement: statement.id, time, count: 0 });
+                seen.count += 1;
+                if seen.count == 1 { content } else { hasher.number(seen.count).finish_wide() }
+            }
+        };
+        if statement.definition.schema().time.is_some() {
+            data.push(Value::Timestamp(time));
+        }
+        let order = Order { time, stream: statement.id, origin, tie: (id >> 64) as u64 };
+        let header = Header { order, probability, version: self.version, late: late.is_some() };
+        Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()) }
+    }
+
+    pub(crate) fn is_due_for_pruning(&self) -> bool {
+        self.seen.len() > 2 * self.len_after_pruning + 256
+    }
+
+    /// Forgets the rows that are before their statement's mark.
+    pub(crate) fn prune(&mut self, mark_of: impl Fn(StreamId) -> Timestamp) {
+        self.seen.retain(|_, seen| seen.time >= mark_of(seen.statement));
+        self.seen.shrink_to(4 * self.seen.len() + 1_024);
+        self.len_after_pruning = self.seen.len();
+    }
+}

@@ -1,0 +1,13 @@
+//! Values, time, events and schemas: what every other crate speaks in.
+
+mod event;
+mod key;
+mod schema;
+mod time;
+mod value;
+
+pub use event::{Event, Header, Order, Origin, StreamId, Version};
+pub use key::{Key, StableHasher};
+pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
+pub use time::{Duration, Timestamp, Unit};
+pub use value::{Text, Value};

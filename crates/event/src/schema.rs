@@ -1,0 +1,124 @@
+//! The columns of a stream, and how a record spells them.
+
+use std::fmt;
+
+use crate::{Text, Unit};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// The type of the literal `NULL`, which fits anywhere.
+    Null,
+    Bool,
+    Int,
+    Float,
+    Text,
+    Timestamp,
+    Duration,
+    List,
+}
+
+impl Type {
+    pub fn is_number(self) -> bool {
+        matches!(self, Type::Int | Type::Float)
+    }
+
+    /// Whether values of this type have a [`crate::Value::position`].
+    pub fn has_position(self) -> bool {
+        matches!(self, Type::Int | Type::Float | Type::Timestamp | Type::Duration)
+    }
+
+    /// The type that holds values of both, if there is one.
+    pub fn common(self, other: Type) -> Option<Type> {
+        match (self, other) {
+            (Type::Null, known) | (known, Type::Null) => Some(known),
+            (Type::Int, Type::Float) | (Type::Float, Type::Int) => Some(Type::Float),
+            _ => (self == other).then_some(self),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Type::Null => "NULL",
+            Type::Bool => "BOOL",
+            Type::Int => "INT",
+            Type::Float => "FLOAT",
+            Type::Text => "TEXT",
+            Type::Timestamp => "TIMESTAMP",
+            Type::Duration => "DURATION",
+            Type::List => "LIST",
+        })
+    }
+}
+
+/// How a record writes a TIMESTAMP or DURATION.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Spelling {
+    Count(Unit),
+    Strftime(Box<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NoiseShape {
+    Gaussian,
+    Uniform,
+}
+
+/// A standard deviation or a whole width.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Spread {
+    Constant(crate::Value),
+    Column(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Noise {
+    pub shape: NoiseShape,
+    pub spread: Spread,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    pub name: Text,
+    pub kind: Type,
+    /// The field that holds it, outermost name first. Empty: the field of the column's own name.
+    pub path: Vec<Text>,
+    pub spelling: Option<Spelling>,
+    pub noise: Option<Noise>,
+}
+
+impl Column {
+    pub fn plain(name: impl Into<Text>, kind: Type) -> Self {
+        Self { name: name.into(), kind, path: Vec::new(), spelling: None, noise: None }
+    }
+
+    pub fn field_path(&self) -> &[Text] {
+        if self.path.is_empty() { std::slice::from_ref(&self.name) } else { &self.path }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Schema {
+    pub columns: Vec<Column>,
+    /// The column that holds event time. With none, an event has its record's time.
+    pub time: Option<usize>,
+    /// The column that holds the chance that the event happened.
+    pub probability: Option<usize>,
+}
+
+impl Schema {
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| same_name(&column.name, name))
+    }
+}
+
+/// Names ignore letter case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { fold_case(a) == fold_case(b) }
+}
+
+/// The spelling under which a name is looked up.
+pub fn fold_case(name: &str) -> Text {
+    Text::from_str_to_lowercase(name)
+}

@@ -1,0 +1,243 @@
+//! Instants and lengths of time, in whole microseconds.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+
+/// Microseconds since the Unix epoch. Events lie between `EARLIEST` and `LATEST`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Timestamp(i64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Duration(i64);
+
+/// The unit of a number that stands for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Seconds,
+}
+
+impl Unit {
+    pub fn whole_to_micros(self, count: i64) -> Option<i64> {
+        match self {
+            Unit::Nanoseconds => Some(count.div_euclid(1_000)),
+            Unit::Microseconds => Some(count),
+            Unit::Milliseconds => count.checked_mul(1_000),
+            Unit::Seconds => count.checked_mul(1_000_000),
+        }
+    }
+
+    pub fn fraction_to_micros(self, count: f64) -> Option<i64> {
+        let scale = match self {
+            Unit::Nanoseconds => 1e-3,
+            Unit::Microseconds => 1.0,
+            Unit::Milliseconds => 1e3,
+            Unit::Seconds => 1e6,
+        };
+        Duration::from_fractional_micros(count * scale).map(Duration::micros)
+    }
+}
+
+impl Timestamp {
+    /// As a time mark: nothing is known yet.
+    pub const BEGINNING: Self = Self(i64::MIN);
+    /// As a time mark: no event will ever come.
+    pub const END: Self = Self(i64::MAX);
+    pub const EPOCH: Self = Self(0);
+    /// 0001-01-01T00:00:00Z.
+    pub const EARLIEST: Self = Self(-62_135_596_800_000_000);
+    /// 9999-12-30T00:00:00Z.
+    pub const LATEST: Self = Self(253_402_128_000_000_000);
+
+    pub fn from_micros(micros: i64) -> Option<Self> {
+        (Self::EARLIEST.0..=Self::LATEST.0).contains(&micros).then_some(Self(micros))
+    }
+
+    /// The nearest instant that an event may have.
+    pub fn clamped(micros: i64) -> Self {
+        Self(micros.clamp(Self::EARLIEST.0, Self::LATEST.0))
+    }
+
+    pub const fn micros(self) -> i64 {
+        self.0
+    }
+
+    pub fn plus(self, length: Duration) -> Self {
+        Self::clamped(self.0.saturating_add(length.0))
+    }
+
+    pub fn minus(self, length: Duration) -> Self {
+        Self::clamped(self.0.saturating_sub(length.0))
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Reads an ISO 8601 date or date and time, with `T` or a space between. With no zone it is UTC.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let text = text.strip_suffix(" UTC").unwrap_or(text);
+        let pieces = Pieces::parse(text).ok()?;
+        let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        // A named zone with no offset would need the time zone database.
+        if pieces.offset().is_none() && pieces.time_zone_annotation().is_some() {
+            return None;
+        }
+        Self::from_civil(civil, pieces.to_numeric_offset().unwrap_or(Offset::UTC))
+    }
+
+    /// Reads text by a strftime pattern. A missing time of day is midnight, and a missing zone UTC.
+    pub fn parse_by(pattern: &str, text: &str) -> Result<Self, String> {
+        let parts = jiff::fmt::strtime::parse(pattern, text.trim()).map_err(|error| error.to_string())?;
+        let parsed = match parts.timestamp() {
+            Some(instant) => Self::from_micros(instant.as_microsecond()),
+            None => {
+                let civil = parts.to_datetime().map_err(|error| error.to_string())?;
+                Self::from_civil(civil, parts.offset().unwrap_or(Offset::UTC))
+            }
+        };
+        parsed.ok_or_else(|| "it is outside the years 1 to 9999".to_owned())
+    }
+
+    /// Says why `parse_by` could never read anything by this pattern.
+    pub fn check_pattern(pattern: &str) -> Result<(), String> {
+        let sample = jiff::Timestamp::constant(1_767_603_723, 0).to_zoned_datetime(jiff::tz::TimeZone::UTC);
+        let written = jiff::fmt::strtime::format(pattern, &sample).map_err(|error| error.to_string())?;
+        Self::parse_by(pattern, &written).map(drop)
+    }
+
+    pub fn from_civil(civil: jiff::civil::DateTime, offset: Offset) -> Option<Self> {
+        let nanos = offset.to_timestamp(civil).ok()?.as_nanosecond();
+        Self::from_micros(i64::try_from(nanos.div_euclid(1_000)).ok()?)
+    }
+
+    /// The date and time of day in UTC.
+    pub fn civil(self) -> jiff::civil::DateTime {
+        let instant = jiff::Timestamp::from_microsecond(Self::clamped(self.0).0).expect("jiff covers our range");
+        Offset::UTC.to_datetime(instant)
+    }
+
+    /// Appends the RFC 3339 spelling, with three decimals, or six where they are needed.
+    pub fn write(self, out: &mut Vec<u8>) {
+        let civil = self.civil();
+        let mut digits = |number: i32, width: u32, after: u8| {
+            out.extend((0..width).rev().map(|place| b'0' + (number / 10_i32.pow(place) % 10) as u8));
+            out.push(after);
+        };
+        digits(civil.year().into(), 4, b'-');
+        digits(civil.month().into(), 2, b'-');
+        digits(civil.day().into(), 2, b'T');
+        digits(civil.hour().into(), 2, b':');
+        digits(civil.minute().into(), 2, b':');
+        digits(civil.second().into(), 2, b'.');
+        match civil.subsec_nanosecond() / 1_000 {
+            micros if micros % 1_000 == 0 => digits(micros / 1_000, 3, b'Z'),
+            micros => digits(micros, 6, b'Z'),
+        }
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self::clamped(jiff::Timestamp::try_from(time).map_or(0, jiff::Timestamp::as_microsecond))
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
+    }
+}
+
+const SUFFIXES: [(&str, i64); 6] =
+    [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000), ("us", 1)];
+
+impl Duration {
+    pub const ZERO: Self = Self(0);
+    pub const TICK: Self = Self(1);
+
+    pub const fn from_micros(micros: i64) -> Self {
+        Self(micros)
+    }
+
+    pub const fn from_secs(seconds: i64) -> Self {
+        Self(seconds * 1_000_000)
+    }
+
+    pub fn from_fractional_micros(micros: f64) -> Option<Self> {
+        (micros.abs() < i64::MAX as f64).then(|| Self(micros.round() as i64))
+    }
+
+    pub const fn micros(self) -> i64 {
+        self.0
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+
+    /// Reads `250ms`, `1.5s`, `15m`, `2h` or `7d`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (number, suffix) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+        let (_, unit) = SUFFIXES.iter().find(|(known, _)| known.eq_ignore_ascii_case(suffix))?;
+        match number.parse::<i64>() {
+            Ok(whole) => whole.checked_mul(*unit).map(Self),
+            Err(_) => Self::from_fractional_micros(number.parse::<f64>().ok()? * *unit as f64),
+        }
+    }
+}
+
+/// Writes the length in the largest unit that divides it.
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match SUFFIXES.iter().find(|(_, unit)| self.0 != 0 && self.0 % unit == 0) {
+            Some((suffix, unit)) => write!(f, "{}{suffix}", self.0 / unit),
+            None => f.write_str("0s"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_land_on_one_instant() {
+        for text in ["2026-01-05T09:00:00Z", "2026-01-05 09:00", "2026-01-05T10:00:00+01:00", "2026-01-05 09:00:00 UTC"]
+        {
+            assert_eq!(Timestamp::parse(text), Timestamp::from_micros(1_767_603_600_000_000), "{text}");
+        }
+        assert_eq!(Timestamp::parse("05/01/2026"), None);
+    }
+
+    #[test]
+    fn decimals_are_three_or_six() {
+        assert_eq!(Timestamp(1_767_603_600_250_000).to_string(), "2026-01-05T09:00:00.250Z");
+        assert_eq!(Timestamp(-1).to_string(), "1969-12-31T23:59:59.999999Z");
+        assert_eq!(Timestamp::BEGINNING.to_string(), "0001-01-01T00:00:00.000Z");
+        assert_eq!(Timestamp::END.to_string(), "9999-12-30T00:00:00.000Z");
+    }
+
+    #[test]
+    fn a_pattern_must_give_a_date() {
+        assert_eq!(Timestamp::check_pattern("%d/%m/%Y %H:%M"), Ok(()));
+        assert!(Timestamp::check_pattern("%H:%M").is_err());
+        assert!(Timestamp::check_pattern("epoch_millis").is_err());
+    }
+
+    #[test]
+    fn durations_read_and_write() {
+        assert_eq!(Duration::parse("1.5s"), Some(Duration(1_500_000)));
+        assert_eq!(Duration::parse("999999999999d"), None);
+        assert_eq!(Duration(900_000_000).to_string(), "15m");
+    }
+}

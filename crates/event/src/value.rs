@@ -1,0 +1,169 @@
+//! One value of one column.
+//! Invariant: a `Float` is finite, so equality and order are total. `1` and `1.0` are the same value.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Duration, Timestamp};
+
+pub type Text = compact_str::CompactString;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(Text),
+    Timestamp(Timestamp),
+    Duration(Duration),
+    List(Arc<[Value]>),
+}
+
+const TWO_TO_THE_63: f64 = -(i64::MIN as f64);
+
+impl Value {
+    /// Overflow and NaN give null.
+    #[inline]
+    pub fn float(number: f64) -> Self {
+        if number.is_finite() { Value::Float(number) } else { Value::Null }
+    }
+
+    /// The integer that equals `number`, if one does.
+    #[inline]
+    pub fn exact_int(number: f64) -> Option<i64> {
+        let whole = number as i64;
+        (whole as f64 == number && number < TWO_TO_THE_63).then_some(whole)
+    }
+
+    /// Reads PostgreSQL's spellings of a truth value.
+    pub fn parse_bool(text: &str) -> Option<Self> {
+        let among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        let truth = among(["true", "t", "yes", "y", "on", "1"]);
+        (truth || among(["false", "f", "no", "n", "off", "0"])).then_some(Value::Bool(truth))
+    }
+
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Value::Null)
+    }
+
+    /// Where a number, instant or duration lies on its axis. Rounding keeps order but may merge neighbours.
+    #[inline]
+    pub fn position(&self) -> Option<f64> {
+        match self {
+            Value::Float(number) => Some(*number),
+            Value::Int(number) => Some(*number as f64),
+            Value::Timestamp(time) => Some(time.micros() as f64),
+            Value::Duration(length) => Some(length.micros() as f64),
+            _ => None,
+        }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// SQL's comparison: unknown when either side is null.
+    #[inline]
+    pub fn compare(&self, other: &Value) -> Option<Ordering> {
+        match (self, other) {
+            (Value::Float(a), Value::Float(b)) => a.partial_cmp(b),
+            (Value::Int(a), Value::Int(b)) => Some(a.cmp(b)),
+            _ => self.compare_others(other),
+        }
+    }
+
+    fn compare_others(&self, other: &Value) -> Option<Ordering> {
+        match (self, other) {
+            (Value::Text(a), Value::Text(b)) => Some(a.cmp(b)),
+            (Value::Int(a), Value::Float(b)) => Some(compare_exactly(*a, *b)),
+            (Value::Float(a), Value::Int(b)) => Some(compare_exactly(*b, *a).reverse()),
+            (Value::Timestamp(a), Value::Timestamp(b)) => Some(a.cmp(b)),
+            (Value::Duration(a), Value::Duration(b)) => Some(a.cmp(b)),
+            (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
+            _ => None,
+        }
+    }
+}
+
+/// Converting the integer first would make 2^53 + 1 equal 2^53.
+fn compare_exactly(whole: i64, number: f64) -> Ordering {
+    match (whole as f64).partial_cmp(&number) {
+        Some(Ordering::Equal) | None => Value::exact_int(number).map_or(Ordering::Less, |other| whole.cmp(&other)),
+        Some(order) => order,
+    }
+}
+
+/// Identity, as keys and `EMIT CHANGES` need it: null equals null.
+impl PartialEq for Value {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Value::Text(a), Value::Text(b)) => a == b,
+            (Value::Null, Value::Null) => true,
+            (Value::List(a), Value::List(b)) => a == b,
+            _ => self.compare(other) == Some(Ordering::Equal),
+        }
+    }
+}
+
+impl Eq for Value {}
+
+impl Hash for Value {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Value::Null => state.write_u8(0),
+            Value::Bool(truth) => state.write_u8(1 + u8::from(*truth)),
+            Value::Int(number) => state.write_i64(*number),
+            Value::Float(number) => state.write_i64(Value::exact_int(*number).unwrap_or(number.to_bits() as i64)),
+            Value::Text(text) => text.as_str().hash(state),
+            Value::Timestamp(time) => state.write_i64(time.micros()),
+            Value::Duration(length) => state.write_i64(length.micros()),
+            Value::List(items) => items.hash(state),
+        }
+    }
+}
+
+/// Writes the value as a CEPSL literal.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Null => f.write_str("NULL"),
+            Value::Bool(truth) => f.write_str(if *truth { "TRUE" } else { "FALSE" }),
+            Value::Int(number) => write!(f, "{number}"),
+            Value::Float(number) => write!(f, "{number:?}"),
+            Value::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
+            Value::Timestamp(time) => write!(f, "TIMESTAMP '{time}'"),
+            Value::Duration(length) => write!(f, "{length}"),
+            Value::List(items) => write!(f, "({})", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_and_floats_compare_exactly() {
+        let edge = 1_i64 << 53;
+        assert_eq!(Value::Int(edge + 1).compare(&Value::Float(edge as f64)), Some(Ordering::Greater));
+        assert_eq!(Value::Int(i64::MAX).compare(&Value::Float(TWO_TO_THE_63)), Some(Ordering::Less));
+        assert_eq!(Value::Int(0), Value::Float(-0.0));
+    }
+
+    #[test]
+    fn a_value_is_three_words() {
+        assert_eq!(size_of::<Value>(), 24);
+    }
+}

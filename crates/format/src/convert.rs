@@ -1,0 +1,106 @@
+//! Turns what a record says into a value of its column's type. Every format goes through here.
+
+use surmise_event::{Column, Duration, Spelling, Timestamp, Type, Unit, Value};
+
+/// Why a field does not fit, as the end of a sentence that starts with the field.
+pub(crate) type Misfit = String;
+
+fn not_a(column: &Column) -> Misfit {
+    match (column.kind, &column.spelling) {
+        (Type::Int, _) => "is not an INT (a whole number of 64 bits)".to_owned(),
+        (Type::Timestamp, None) => {
+            "is not a TIMESTAMP such as 2026-01-05T09:00:00Z; give the column a FORMAT for other spellings".to_owned()
+        }
+        (Type::Timestamp, Some(Spelling::Count(_))) => {
+            "is not a time of the years 1 to 9999 in the unit of the column's FORMAT".to_owned()
+        }
+        (kind, _) => format!("is not a {kind}"),
+    }
+}
+
+#[inline]
+pub(crate) fn from_bool(column: &Column, truth: bool) -> Result<Value, Misfit> {
+    match column.kind {
+        Type::Bool => Ok(Value::Bool(truth)),
+        _ => Err(not_a(column)),
+    }
+}
+
+#[inline]
+pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Misfit> {
+    let value = match (column.kind, &column.spelling) {
+        (Type::Int, _) => Some(Value::Int(number)),
+        (Type::Float, _) => Some(Value::Float(number as f64)),
+        (Type::Bool, _) => matches!(number, 0 | 1).then_some(Value::Bool(number == 1)),
+        (Type::Timestamp, Some(Spelling::Strftime(_))) | (Type::Text, _) => {
+            return from_text(column, &number.to_string());
+        }
+        (Type::Timestamp | Type::Duration, _) => time(column, unit(column, number as f64)?.whole_to_micros(number)),
+        _ => None,
+    };
+    value.ok_or_else(|| not_a(column))
+}
+
+#[inline]
+pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Misfit> {
+    let value = match column.kind {
+        Type::Float => Some(Value::float(number)),
+        // From 2^53 up, the digits that were sent may already be lost.
+        Type::Int => Value::exact_int(number).filter(|whole| whole.unsigned_abs() < 1 << 53).map(Value::Int),
+        Type::Timestamp | Type::Duration => time(column, unit(column, number)?.fraction_to_micros(number)),
+        _ => None,
+    };
+    value.ok_or_else(|| not_a(column))
+}
+
+#[inline]
+pub(crate) fn from_text(column: &Column, text: &str) -> Result<Value, Misfit> {
+    if column.kind == Type::Text { Ok(Value::Text(text.into())) } else { parse(column, text.trim()) }
+}
+
+fn parse(column: &Column, text: &str) -> Result<Value, Misfit> {
+    if text.is_empty() {
+        return Ok(Value::Null);
+    }
+    let value = match (column.kind, &column.spelling) {
+        (Type::Timestamp, Some(Spelling::Strftime(pattern))) => {
+            let parsed = Timestamp::parse_by(pattern, text).map(Value::Timestamp);
+            return parsed.map_err(|cause| format!("does not fit the FORMAT '{pattern}': {cause}"));
+        }
+        (Type::Bool, _) => Value::parse_bool(text),
+        _ if let Ok(number) = text.parse() => return from_int(column, number),
+        _ if let Ok(number) = text.parse() => return from_float(column, number),
+        (Type::Timestamp, None) => Timestamp::parse(text).map(Value::Timestamp),
+        (Type::Duration, _) => Duration::parse(text).map(Value::Duration),
+        _ => None,
+    };
+    value.ok_or_else(|| not_a(column))
+}
+
+fn time(column: &Column, micros: Option<i64>) -> Option<Value> {
+    match column.kind {
+        Type::Duration => micros.map(|micros| Value::Duration(Duration::from_micros(micros))),
+        _ => micros.and_then(Timestamp::from_micros).map(Value::Timestamp),
+    }
+}
+
+#[inline]
+fn unit(column: &Column, number: f64) -> Result<Unit, Misfit> {
+    match (&column.spelling, column.kind) {
+        (Some(Spelling::Count(unit)), _) => Ok(*unit),
+        (None, Type::Duration) => Ok(Unit::Seconds),
+        (None, _) => {
+            Err(format!("is a number, whose unit must be declared, perhaps by FORMAT '{}'", likely_epoch(number)))
+        }
+        (Some(Spelling::Strftime(pattern)), _) => Err(format!("does not fit the FORMAT '{pattern}'")),
+    }
+}
+
+fn likely_epoch(number: f64) -> &'static str {
+    match number.abs() {
+        ..1e11 => "epoch_s",
+        ..1e14 => "epoch_ms",
+        ..1e17 => "epoch_us",
+        _ => "epoch_ns",
+    }
+}

@@ -1,0 +1,231 @@
+//! Reads one JSON object straight into a row of values. Fields that no column names are skipped.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use surmise_event::{Column, Schema, Text, Value, same_name};
+
+use crate::convert::{self, Misfit};
+use crate::decoder::DecodeError;
+
+/// The fields that a schema reads at one level of nesting.
+#[derive(Debug, Default)]
+pub(crate) struct Fields(Vec<Field>);
+
+#[derive(Debug, Default)]
+struct Field {
+    name: Text,
+    columns: Vec<usize>,
+    inner: Fields,
+}
+
+impl Fields {
+    pub(crate) fn of(schema: &Schema) -> Self {
+        let mut fields = Self::default();
+        for (index, column) in schema.columns.iter().enumerate() {
+            fields.insert(column.field_path(), index);
+        }
+        // Flattened exports write `device.id` as one name.
+        for (index, column) in schema.columns.iter().enumerate().filter(|(_, column)| column.path.len() > 1) {
+            fields.insert(&[column.path.join(".").into()], index);
+        }
+        fields
+    }
+
+    fn insert(&mut self, path: &[Text], column: usize) {
+        let Some((name, rest)) = path.split_first() else { return };
+        let index = self.0.iter().position(|field| field.name == name).unwrap_or_else(|| {
+            self.0.push(Field { name: name.clone(), ..Field::default() });
+            self.0.len() - 1
+        });
+        if rest.is_empty() { self.0[index].columns.push(column) } else { self.0[index].inner.insert(rest, column) }
+    }
+}
+
+pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
+    let mut row = Row { columns: &schema.columns, values, misfit: None, only_gaps: false };
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let parsed = parser.deserialize_map(Object { fields, row: &mut row }).and_then(|()| parser.end());
+    match row.misfit {
+        Some(misfit) => Err(misfit),
+        None => parsed.map_err(|error| DecodeError::Json(without_line(&error))),
+    }
+}
+
+/// The text of the number or plain string that follows `opening`, if the record begins so.
+#[inline]
+pub(crate) fn leading_scalar<'a>(record: &'a [u8], opening: &[u8]) -> Option<&'a [u8]> {
+    match record.strip_prefix(opening)?.trim_ascii_start() {
+        [b'"', text @ ..] => {
+            memchr::memchr2(b'"', b'\\', text).filter(|&end| text[end] == b'"').map(|end| &text[..end])
+        }
+        number => number.iter().position(|byte| matches!(byte, b',' | b'}')).map(|end| &number[..end]),
+    }
+}
+
+/// The parser counts lines within the record, which would contradict the line that the caller reports.
+fn without_line(error: &serde_json::Error) -> String {
+    error.to_string().replace(" at line 1 column ", " at column ")
+}
+
+struct Row<'a> {
+    columns: &'a [Column],
+    values: &'a mut [Value],
+    misfit: Option<DecodeError>,
+    /// Set under a name that matches only in another letter case, which must not displace the exact one.
+    only_gaps: bool,
+}
+
+struct Object<'a, 'r> {
+    fields: &'a Fields,
+    row: &'a mut Row<'r>,
+}
+
+impl<'de> Visitor<'de> for Object<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (mut expected, outer_only_gaps) = (0, self.row.only_gaps);
+        while let Some(found) = map.next_key_seed(Name { fields: self.fields, expected })? {
+            match found {
+                Some((index, exact)) => {
+                    expected = index + 1;
+                    self.row.only_gaps = outer_only_gaps || !exact;
+                    map.next_value_seed(Content { field: &self.fields.0[index], row: self.row })?;
+                }
+                None => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finds a key's field, and whether it is spelt exactly. Keys mostly come in the order of the columns.
+struct Name<'a> {
+    fields: &'a Fields,
+    expected: usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Name<'_> {
+    type Value = Option<(usize, bool)>;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Name<'_> {
+    type Value = Option<(usize, bool)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a field's name")
+    }
+
+    #[inline]
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        let fields = &self.fields.0;
+        if fields.get(self.expected).is_some_and(|field| field.name == key) {
+            return Ok(Some((self.expected, true)));
+        }
+        let exact = fields.iter().position(|field| field.name == key).map(|index| (index, true));
+        Ok(exact.or_else(|| fields.iter().position(|field| same_name(&field.name, key)).map(|index| (index, false))))
+    }
+}
+
+struct Content<'a, 'r> {
+    field: &'a Field,
+    row: &'a mut Row<'r>,
+}
+
+impl Content<'_, '_> {
+    #[inline]
+    fn fill<E: de::Error>(
+        &mut self,
+        found: impl fmt::Debug,
+        convert: impl Fn(&Column) -> Result<Value, Misfit>,
+    ) -> Result<(), E> {
+        for &index in &self.field.columns {
+            if self.row.only_gaps && !self.row.values[index].is_null() {
+                continue;
+            }
+            match convert(&self.row.columns[index]) {
+                Ok(value) => self.row.values[index] = value,
+                Err(cause) => {
+                    self.row.misfit = Some(DecodeError::misfit(&self.row.columns[index], &found, cause));
+                    return Err(E::custom("a field does not fit its column"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_container<E: de::Error>(&mut self, what: &str) -> Result<(), E> {
+        self.fill(format_args!("{what}"), |column| Err(format!("is not a {}", column.kind)))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Content<'_, '_> {
+    type Value = ();
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Content<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E: de::Error>(mut self, truth: bool) -> Result<(), E> {
+        self.fill(truth, |column| convert::from_bool(column, truth))
+    }
+
+    #[inline]
+    fn visit_i64<E: de::Error>(mut self, number: i64) -> Result<(), E> {
+        self.fill(number, |column| convert::from_int(column, number))
+    }
+
+    #[inline]
+    fn visit_u64<E: de::Error>(mut self, number: u64) -> Result<(), E> {
+        match i64::try_from(number) {
+            Ok(number) => self.visit_i64(number),
+            Err(_) => self.fill(number, |column| convert::from_text(column, &number.to_string())),
+        }
+    }
+
+    #[inline]
+    fn visit_f64<E: de::Error>(mut self, number: f64) -> Result<(), E> {
+        self.fill(number, |column| convert::from_float(column, number))
+    }
+
+    #[inline]
+    fn visit_str<E: de::Error>(mut self, text: &str) -> Result<(), E> {
+        self.fill(text, |column| convert::from_text(column, text))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<(), A::Error> {
+        if self.field.inner.0.is_empty() {
+            self.refuse_container("an object")?;
+        }
+        Object { fields: &self.field.inner, row: self.row }.visit_map(map)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<(), A::Error> {
+        self.refuse_container("an array")?;
+        IgnoredAny.visit_seq(items).map(drop)
+    }
+}

@@ -1,0 +1,58 @@
+//! Writes values as JSON.
+
+use serde::Serialize;
+use surmise_event::{Schema, Value};
+
+use crate::CsvLayout;
+
+#[inline]
+fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
+    serde_json::to_writer(out, scalar).expect("memory takes any scalar");
+}
+
+pub fn write_text(text: &str, out: &mut Vec<u8>) {
+    write_scalar(text, out);
+}
+
+/// A timestamp is RFC 3339 text, and a duration a number of seconds.
+pub fn write_value(value: &Value, out: &mut Vec<u8>) {
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Bool(truth) => write_scalar(truth, out),
+        Value::Int(number) => write_scalar(number, out),
+        Value::Float(number) => write_scalar(number, out),
+        Value::Text(text) => write_text(text, out),
+        Value::Duration(length) => write_scalar(&length.seconds(), out),
+        Value::Timestamp(time) => {
+            out.push(b'"');
+            time.write(out);
+            out.push(b'"');
+        }
+        Value::List(items) => {
+            out.push(b'[');
+            for (index, item) in items.iter().enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                write_value(item, out);
+            }
+            out.push(b']');
+        }
+    }
+}
+
+/// Writes the declared cells of a CSV row as a JSON object of texts, which decodes to the same event.
+pub fn write_csv_as_json(cells: &csv::ByteRecord, layout: &CsvLayout, schema: &Schema, out: &mut Vec<u8>) {
+    out.push(b'{');
+    let start = out.len();
+    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        let Some(column) = layout.column_in(index) else { continue };
+        if out.len() > start {
+            out.push(b',');
+        }
+        write_text(&schema.columns[column].field_path().join("."), out);
+        out.push(b':');
+        write_text(&String::from_utf8_lossy(cell), out);
+    }
+    out.push(b'}');
+}

@@ -1,0 +1,63 @@
+//! Gives names their meaning and expressions their types. It stops at a statement's first mistake.
+
+mod bound;
+mod call;
+mod expression;
+mod pattern;
+mod select;
+mod stream;
+mod subscription;
+mod window;
+
+use surmise_event::StableHasher;
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::plan::{Body, Definition, Input};
+use crate::syntax::{Parsed, ast};
+
+/// The streams that a statement may read.
+pub trait Streams {
+    fn find(&self, name: &str) -> Option<Input>;
+
+    /// For suggesting a near name.
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+}
+
+#[derive(Debug)]
+pub struct Checked {
+    pub definition: Definition,
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
+    let mut checker = expression::Checker::default();
+    let body = match &parsed.body {
+        ast::Body::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
+        ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),
+    };
+    let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
+    // Output keeps names as written, so their letter case is part of the definition.
+    let mut hasher = StableHasher::default();
+    hasher.number(parsed.wording).text(&definition.name);
+    definition.schema().columns.iter().fold(&mut hasher, |hasher, column| hasher.text(&column.name));
+    definition.fingerprint = hasher.finish();
+    Ok(Checked { definition, warnings: checker.warnings })
+}
+
+fn find_stream(name: &ast::Name, streams: &dyn Streams) -> Result<Input> {
+    streams.find(&name.text).ok_or_else(|| {
+        Diagnostic::error(name.span, format!("there is no stream {name}"))
+            .help("a stream must be created before a statement reads it")
+            .suggest(&name.text, streams.names())
+    })
+}
+
+fn find_column(name: &ast::Name, input: &Input) -> Result<usize> {
+    input.schema.find(&name.text).ok_or_else(|| {
+        let known = || input.schema.columns.iter().map(|column| column.name.as_str());
+        let listed: Vec<_> = known().take(20).chain((known().len() > 20).then_some("...")).collect();
+        Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name))
+            .help(format!("its columns are {}", listed.join(", ")))
+            .suggest(&name.text, known())
+    })
+}

@@ -1,0 +1,194 @@
+//! Checks a `FROM` clause: its steps, its key and its conditions.
+
+use std::collections::BTreeSet;
+
+use surmise_event::Type;
+
+use super::bound::{Bound, OneEvent};
+use super::call::as_call;
+use super::expression::{Checker, Place, Typed, common, comparable};
+use super::{Streams, find_column, find_stream};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::expr::Expr;
+use crate::limits;
+use crate::plan::{Connector, Emit, Member, Pattern, Readings, Step};
+use crate::syntax::ast::{self, Form, Group, Name, Node};
+
+pub(super) fn check(
+    written: &[ast::Step],
+    key: &[Name],
+    emit: Emit,
+    streams: &dyn Streams,
+    checker: &mut Checker,
+) -> Result<Pattern> {
+    let (mut steps, mut members) = (Vec::new(), Vec::new());
+    for step in written {
+        check_form(step, steps.is_empty())?;
+        steps.push(Step {
+            connector: step.connector,
+            members: members.len()..members.len() + step.members.len(),
+            all_of: step.group == Some(Group::AllOf),
+            repeat: step.repeat.as_ref().map(|repeat| repeat.value),
+        });
+        for member in &step.members {
+            members.push(unconditional(&member.stream, member.alias.as_ref(), key, members.first(), streams)?);
+        }
+    }
+    let written_members = || written.iter().flat_map(|step| &step.members);
+    let aliases: Vec<_> = written_members().filter_map(|member| member.alias.as_ref()).collect();
+    if let Some(again) = repeated(&aliases) {
+        return Err(Diagnostic::error(again.span, format!("the alias {again} is used twice")));
+    }
+    let mut readings = Readings::default();
+    for (index, member) in written_members().enumerate() {
+        let Some(node) = &member.condition else { continue };
+        let bound = Bound { steps: &steps, members: &members, testing: Some(index), readings: &mut readings };
+        checker.minds_noise = true;
+        let condition = Condition { bound, own: index }.logic(checker, node)?;
+        checker.minds_noise = false;
+        cut_at_ands(condition, &mut members[index].conjuncts);
+        check_noisy_columns(&members, node)?;
+    }
+    Ok(Pattern { steps, members, readings, emit })
+}
+
+/// A member with no condition yet. Its key must be comparable with that of `other`.
+pub(super) fn unconditional(
+    stream: &Name,
+    alias: Option<&Name>,
+    key: &[Name],
+    other: Option<&Member>,
+    streams: &dyn Streams,
+) -> Result<Member> {
+    let input = find_stream(stream, streams)?;
+    let mut columns = Vec::new();
+    for (place, name) in key.iter().enumerate() {
+        let index = find_column(name, &input)?;
+        if columns.contains(&index) {
+            return Err(Diagnostic::error(name.span, format!("the key names {name} twice")));
+        }
+        let kind = input.schema.columns[index].kind;
+        let others = other.map_or(kind, |other| other.input.schema.columns[other.key[place]].kind);
+        common(others, kind, &format!("the key column {name} in all streams"), name.span)?;
+        columns.push(index);
+    }
+    Ok(Member { label: alias.unwrap_or(stream).text.clone(), input, key: columns, conjuncts: Vec::new() })
+}
+
+fn repeated<'a>(names: &[&'a Name]) -> Option<&'a Name> {
+    (0..names.len()).find(|&index| names[..index].contains(&names[index])).map(|index| names[index])
+}
+
+fn check_form(step: &ast::Step, is_first: bool) -> Result<()> {
+    let refuse =
+        |message: &str| Diagnostic::error(step.repeat.as_ref().map_or(step.span, |repeat| repeat.span), message);
+    if step.connector == Connector::ThenNot && (step.repeat.is_some() || step.group.is_some()) {
+        return Err(
+            refuse("a THEN NOT step takes no quantifier or group").help("several THEN NOT steps may stand together")
+        );
+    }
+    if is_first && step.repeat.as_ref().is_some_and(|repeat| repeat.value.least == 0) {
+        return Err(refuse("the first step must bind at least one event")
+            .help("its event starts the run, and the time that WITHIN counts"));
+    }
+    if step.group == Some(Group::AllOf) && step.members.len() > limits::ALL_OF_MEMBERS {
+        return Err(refuse(&format!("this ALL OF has too many members: the limit is {}", limits::ALL_OF_MEMBERS)));
+    }
+    Ok(())
+}
+
+fn cut_at_ands(condition: Expr, conjuncts: &mut Vec<Expr>) {
+    match condition {
+        Expr::And(parts) => parts.into_iter().for_each(|part| cut_at_ands(part, conjuncts)),
+        other => conjuncts.push(other),
+    }
+}
+
+fn check_noisy_columns(members: &[Member], node: &Node) -> Result<()> {
+    let mut tested = BTreeSet::new();
+    for member in members {
+        for conjunct in &member.conjuncts {
+            conjunct.walk(&mut |part| {
+                if let Expr::Noisy { column, .. } = part {
+                    tested.insert((member.input.id, *column));
+                }
+            });
+        }
+    }
+    if tested.len() > limits::NOISY_COLUMNS {
+        let message = format!("this statement tests too many noisy columns: the limit is {}", limits::NOISY_COLUMNS);
+        return Err(Diagnostic::error(node.span, message));
+    }
+    Ok(())
+}
+
+/// The `WHERE` of one member.
+struct Condition<'a> {
+    bound: Bound<'a>,
+    own: usize,
+}
+
+impl Condition<'_> {
+    /// The outer `AND`s, `OR`s and `NOT`s, among which alone a noisy column may be compared.
+    fn logic(&mut self, checker: &mut Checker, node: &Node) -> Result<Expr> {
+        let mut parts =
+            |place: &mut Self| node.operands.iter().map(|part| place.logic(checker, part)).collect::<Result<Vec<_>>>();
+        let (column, comparison, other) = match (&node.form, &node.operands[..]) {
+            (Form::And, _) => return parts(self).map(Expr::And),
+            (Form::Or, _) => return parts(self).map(Expr::Or),
+            (Form::Not, [operand]) => return Ok(Expr::Not(Box::new(self.logic(checker, operand)?))),
+            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(left) => {
+                (column, *comparison, right)
+            }
+            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(right) => {
+                (column, comparison.mirrored(), left)
+            }
+            _ => return checker.condition(node, self),
+        };
+        let threshold = checker.check(other, self)?;
+        comparable(Type::Float, threshold.kind, node.span)?;
+        Ok(Expr::Noisy { column, comparison, threshold: Box::new(threshold.expr) })
+    }
+
+    fn own_noisy(&self, node: &Node) -> Option<usize> {
+        let Form::Column { alias, name } = &node.form else { return None };
+        let own = &self.bound.members[self.own];
+        let index = own.input.schema.find(&name.text)?;
+        (alias.as_ref().is_none_or(|alias| alias.is(&own.label)) && own.input.schema.columns[index].noise.is_some())
+            .then_some(index)
+    }
+
+    /// The members that may have bound the event just before the one being tested.
+    fn predecessors(&self) -> Vec<usize> {
+        let at = self.bound.step_of(self.own);
+        let own_step = &self.bound.steps[at];
+        let mut members: Vec<_> =
+            own_step.members.clone().filter(|_| own_step.all_of || own_step.repeat.is_some()).collect();
+        for step in self.bound.steps[..at].iter().rev() {
+            members.extend(step.members.clone().filter(|&member| self.bound.binds(member)));
+            if !step.may_bind_nothing() {
+                break;
+            }
+        }
+        members.sort_unstable();
+        members
+    }
+}
+
+impl Place for Condition<'_> {
+    fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>> {
+        if let Some([argument]) = as_call(node, "PREV", 1..=1)? {
+            let Form::Column { alias: None, name } = &argument.form else {
+                return Err(Diagnostic::error(argument.span, "PREV takes a bare column, as in PREV(price)"));
+            };
+            return self.bound.last_of_any(checker, &self.predecessors(), name).map(Some);
+        }
+        let Form::Column { alias, name } = &node.form else {
+            return self.bound.aggregate(checker, node, Some(self.own));
+        };
+        match alias.as_ref().map_or(Ok(self.own), |alias| self.bound.member(alias))? {
+            member if member == self.own => OneEvent::of(&self.bound.members[member]).column(checker, name).map(Some),
+            member => self.bound.last(checker, member, name).map(Some),
+        }
+    }
+}

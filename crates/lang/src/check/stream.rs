@@ -1,0 +1,128 @@
+//! Checks `CREATE STREAM`.
+
+use std::sync::Arc;
+
+use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value};
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::plan::Source;
+use crate::syntax::ast::{self, Form, Name, Spanned};
+
+const EPOCHS: [(&str, Unit); 4] = [
+    ("epoch_s", Unit::Seconds),
+    ("epoch_ms", Unit::Milliseconds),
+    ("epoch_us", Unit::Microseconds),
+    ("epoch_ns", Unit::Nanoseconds),
+];
+const LENGTHS: [(&str, Unit); 4] =
+    [("s", Unit::Seconds), ("ms", Unit::Milliseconds), ("us", Unit::Microseconds), ("ns", Unit::Nanoseconds)];
+
+pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
+    let mut schema = Schema::default();
+    for column in &stream.columns {
+        if schema.find(&column.name.text).is_some() {
+            return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
+        }
+        schema.columns.push(Column {
+            name: column.name.text.clone(),
+            kind: column.kind,
+            path: column.path.clone().unwrap_or_default(),
+            spelling: column.format.as_ref().map(|format| spelling(column.kind, format)).transpose()?,
+            noise: noise(column, stream)?,
+        });
+    }
+    schema.time = time_column(stream)?;
+    schema.probability =
+        stream.probability.as_ref().map(|name| exact_number(name, stream, "a probability")).transpose()?;
+    Ok(Source {
+        schema: Arc::new(schema),
+        topic: stream.topic.as_ref().map_or(Ok(name.text.clone()), topic)?,
+        lateness: stream.lateness.unwrap_or(Duration::from_secs(1)),
+        idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
+    })
+}
+
+fn find(name: &Name, stream: &ast::Stream) -> Result<usize> {
+    stream.columns.iter().position(|column| column.name == *name).ok_or_else(|| {
+        let known = stream.columns.iter().map(|column| column.name.text.as_str());
+        Diagnostic::error(name.span, format!("this stream has no column {name}")).suggest(&name.text, known)
+    })
+}
+
+fn exact_number(name: &Name, stream: &ast::Stream, purpose: &str) -> Result<usize> {
+    let index = find(name, stream)?;
+    match stream.columns[index].kind {
+        kind if kind.is_number() => Ok(index),
+        kind => Err(Diagnostic::error(name.span, format!("{purpose} is a number, but the type of {name} is {kind}"))),
+    }
+}
+
+fn time_column(stream: &ast::Stream) -> Result<Option<usize>> {
+    let is_time = |index: &usize| stream.columns[*index].kind == Type::Timestamp;
+    if let Some(name) = &stream.time {
+        let not_a_time =
+            || Diagnostic::error(name.span, format!("the time column {name} must have the type TIMESTAMP"));
+        return Some(find(name, stream)?).filter(is_time).map(Some).ok_or_else(not_a_time);
+    }
+    let mut times = (0..stream.columns.len()).filter(is_time);
+    match (times.next(), times.next()) {
+        (Some(first), Some(second)) => Err(Diagnostic::error(
+            stream.columns[second].name.span,
+            "more than one TIMESTAMP column could hold the event's time",
+        )
+        .help(format!("choose one: WITH (time = {})", stream.columns[first].name.text))),
+        (only, _) => Ok(only),
+    }
+}
+
+fn spelling(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
+    let refuse = |message: String| Diagnostic::error(format.span, message);
+    let units = match kind {
+        Type::Timestamp => EPOCHS,
+        Type::Duration => LENGTHS,
+        _ => return Err(refuse(format!("FORMAT is for a TIMESTAMP or a DURATION, not for the type {kind}"))),
+    };
+    if let Some((_, unit)) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(&format.value)) {
+        return Ok(Spelling::Count(*unit));
+    }
+    if kind == Type::Timestamp && format.value.contains('%') {
+        let checked =
+            Timestamp::check_pattern(&format.value).map(|()| Spelling::Strftime(format.value.as_str().into()));
+        return checked.map_err(|cause| refuse(format!("this FORMAT cannot give a date: {cause}")));
+    }
+    let names = units.map(|(name, _)| name);
+    let or_pattern = if kind == Type::Timestamp { ", or a strftime pattern such as '%d/%m/%Y %H:%M'" } else { "" };
+    Err(refuse(format!("this is not a FORMAT for a {kind}"))
+        .help(format!("use one of '{}'{or_pattern}", names.join("', '")))
+        .suggest(&format.value, names))
+}
+
+fn noise(column: &ast::Column, stream: &ast::Stream) -> Result<Option<Noise>> {
+    let Some((shape, spread)) = &column.noise else { return Ok(None) };
+    if !column.kind.is_number() {
+        let message = format!("NOISE is for numbers, but the type of {} is {}", column.name, column.kind);
+        return Err(Diagnostic::error(column.name.span, message));
+    }
+    let spread = match (&spread.form, spread.number()) {
+        (_, Some(constant @ 0.0..)) => Spread::Constant(Value::Float(constant)),
+        (Form::Column { alias: None, name }, _) if *name != column.name => {
+            Spread::Column(exact_number(name, stream, "the spread of NOISE")?)
+        }
+        _ => {
+            return Err(Diagnostic::error(spread.span, "the spread of NOISE is a number from 0 up, or another column"));
+        }
+    };
+    Ok(Some(Noise { shape: *shape, spread }))
+}
+
+/// Kafka's rule for a topic's name.
+fn topic(name: &Spanned<Text>) -> Result<Text> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if matches!(name.value.as_str(), "" | "." | "..") || name.value.len() > 249 || !name.value.chars().all(legal) {
+        return Err(Diagnostic::error(
+            name.span,
+            "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
+        ));
+    }
+    Ok(name.value.clone())
+}

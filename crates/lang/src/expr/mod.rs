@@ -1,0 +1,212 @@
+//! Checked expressions and their evaluation. Names are already positions, and literals are numbered constants.
+//! Evaluation cannot fail: what SQL would raise as an error is null.
+
+mod function;
+mod noise;
+mod operator;
+mod show;
+mod text;
+mod time;
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use surmise_event::{Event, Type, Value};
+
+pub use function::Function;
+pub(crate) use function::Signature;
+pub use operator::{Arithmetic, Comparison};
+pub use show::Labels;
+pub use text::Regex;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Null,
+    True,
+    /// Of the event at hand.
+    Column(usize),
+    Constant(usize),
+    /// What the operator supplies: a reading of earlier events, or a property of a window.
+    Slot(usize),
+    /// The result of a running function.
+    Running(usize),
+    Not(Box<Expr>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Compare(Comparison, Box<[Expr; 2]>),
+    /// Compares the true value of a noisy column, on the left, with something certain.
+    Noisy {
+        column: usize,
+        comparison: Comparison,
+        threshold: Box<Expr>,
+    },
+    Arithmetic(Arithmetic, Box<[Expr; 2]>),
+    /// `list` is a constant: a sorted list with no nulls.
+    In {
+        subject: Box<Expr>,
+        list: usize,
+    },
+    Matches(Box<Expr>, Regex),
+    /// Conditions and results in turn, then the result for `ELSE`.
+    Case(Vec<Expr>),
+    Cast(Box<Expr>, Type),
+    Call(Function, Vec<Expr>),
+}
+
+/// Everything that an expression can read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope<'a> {
+    pub columns: &'a [Value],
+    pub constants: &'a [Value],
+    pub slots: &'a [Value],
+    pub running: &'a [Value],
+}
+
+impl<'a> Scope<'a> {
+    #[inline]
+    pub fn of(event: &'a Event, constants: &'a [Value]) -> Self {
+        Self { columns: event.values(), constants, ..Self::default() }
+    }
+}
+
+impl Expr {
+    #[inline]
+    pub fn value(&self, scope: &Scope<'_>) -> Value {
+        self.operand(scope).into_owned()
+    }
+
+    /// A condition holds only when it is true.
+    #[inline]
+    pub fn holds(&self, scope: &Scope<'_>) -> bool {
+        self.truth(scope) == Some(true)
+    }
+
+    /// The value, borrowed where it is stored.
+    #[inline(always)]
+    pub fn operand<'a>(&self, scope: &Scope<'a>) -> Cow<'a, Value> {
+        match self.stored(scope) {
+            Some(value) => Cow::Borrowed(value),
+            None => Cow::Owned(self.compute(scope)),
+        }
+    }
+
+    #[inline(always)]
+    fn stored<'a>(&self, scope: &Scope<'a>) -> Option<&'a Value> {
+        match *self {
+            Expr::Column(index) => Some(&scope.columns[index]),
+            Expr::Constant(index) => Some(&scope.constants[index]),
+            Expr::Slot(index) => Some(&scope.slots[index]),
+            _ => None,
+        }
+    }
+
+    fn compute(&self, scope: &Scope<'_>) -> Value {
+        match self {
+            Expr::Null => Value::Null,
+            Expr::Column(_) | Expr::Constant(_) | Expr::Slot(_) => self.value(scope),
+            Expr::Running(index) => scope.running[*index].clone(),
+            Expr::Arithmetic(operator, sides) => operator.apply(&sides[0].operand(scope), &sides[1].operand(scope)),
+            Expr::Case(arms) => {
+                let taken = arms.chunks_exact(2).find(|arm| arm[0].holds(scope)).map(|arm| &arm[1]);
+                taken.or(arms.last()).map_or(Value::Null, |result| result.value(scope))
+            }
+            Expr::Cast(operand, kind) => operator::cast(operand.value(scope), *kind),
+            Expr::Call(function, operands) => function.apply(operands, scope),
+            Expr::True
+            | Expr::Not(_)
+            | Expr::And(_)
+            | Expr::Or(_)
+            | Expr::Compare(..)
+            | Expr::Noisy { .. }
+            | Expr::In { .. }
+            | Expr::Matches(..) => self.truth(scope).map_or(Value::Null, Value::Bool),
+        }
+    }
+
+    #[inline]
+    fn truth(&self, scope: &Scope<'_>) -> Option<bool> {
+        match self {
+            Expr::Compare(comparison, sides) => match (sides[0].stored(scope), sides[1].stored(scope)) {
+                (Some(left), Some(right)) => comparison.apply(left, right),
+                _ => comparison.apply(&sides[0].operand(scope), &sides[1].operand(scope)),
+            },
+            _ => self.compound_truth(scope),
+        }
+    }
+
+    fn compound_truth(&self, scope: &Scope<'_>) -> Option<bool> {
+        match self {
+            Expr::True => Some(true),
+            Expr::Not(operand) => operand.truth(scope).map(|truth| !truth),
+            Expr::And(parts) => settle(parts, false, scope),
+            Expr::Or(parts) => settle(parts, true, scope),
+            Expr::Noisy { column, comparison, threshold } => {
+                comparison.apply(&scope.columns[*column], &threshold.operand(scope))
+            }
+            Expr::In { subject, list } => match (&*subject.operand(scope), &scope.constants[*list]) {
+                (Value::Null, _) => None,
+                (wanted, Value::List(items)) => {
+                    Some(items.binary_search_by(|item| item.compare(wanted).unwrap_or(Ordering::Less)).is_ok())
+                }
+                _ => None,
+            },
+            Expr::Matches(subject, regex) => subject.operand(scope).as_text().map(|text| regex.is_found_in(text)),
+            _ => match *self.operand(scope) {
+                Value::Bool(truth) => Some(truth),
+                _ => None,
+            },
+        }
+    }
+
+    pub fn children(&self) -> &[Expr] {
+        match self {
+            Expr::Null | Expr::True | Expr::Column(_) | Expr::Constant(_) | Expr::Slot(_) | Expr::Running(_) => &[],
+            Expr::Not(only)
+            | Expr::Noisy { threshold: only, .. }
+            | Expr::In { subject: only, .. }
+            | Expr::Matches(only, _)
+            | Expr::Cast(only, _) => std::slice::from_ref(only),
+            Expr::Compare(_, sides) | Expr::Arithmetic(_, sides) => &sides[..],
+            Expr::And(parts) | Expr::Or(parts) | Expr::Case(parts) | Expr::Call(_, parts) => parts,
+        }
+    }
+
+    /// Visits this expression and every one inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.children().iter().for_each(|child| child.walk(visit));
+    }
+
+    pub fn contains(&self, wanted: &impl Fn(&Expr) -> bool) -> bool {
+        wanted(self) || self.children().iter().any(|child| child.contains(wanted))
+    }
+
+    pub fn reads_event(&self) -> bool {
+        self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. }))
+    }
+
+    pub fn reads_slots(&self) -> bool {
+        self.contains(&|part| matches!(part, Expr::Slot(_) | Expr::Running(_)))
+    }
+
+    pub fn is_noisy(&self) -> bool {
+        self.contains(&|part| matches!(part, Expr::Noisy { .. }))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !self.reads_event() && !self.reads_slots()
+    }
+}
+
+/// Three-valued `AND` and `OR`: one part with the deciding truth settles it, and else a null leaves it unknown.
+fn settle(parts: &[Expr], deciding: bool, scope: &Scope<'_>) -> Option<bool> {
+    let mut result = Some(!deciding);
+    for part in parts {
+        match part.truth(scope) {
+            Some(truth) if truth == deciding => return Some(deciding),
+            Some(_) => {}
+            None => result = None,
+        }
+    }
+    result
+}

@@ -1,0 +1,92 @@
+//! Writes an expression back as CEPSL, for `explain`.
+
+use surmise_event::{Schema, Value};
+
+use super::Expr;
+use crate::plan::{Fold, Pattern};
+
+/// The names behind the positions in a member's condition.
+#[derive(Clone, Copy)]
+pub struct Labels<'a> {
+    pub schema: &'a Schema,
+    pub pattern: &'a Pattern,
+    /// With none, constants are shown by number: `$1`.
+    pub constants: Option<&'a [Value]>,
+}
+
+impl Labels<'_> {
+    pub fn show(self, expr: &Expr) -> String {
+        let joined = |parts: &[Expr], by: &str| parts.iter().map(|part| self.nested(part)).collect::<Vec<_>>().join(by);
+        match expr {
+            Expr::Null => "NULL".to_owned(),
+            Expr::True => "TRUE".to_owned(),
+            Expr::Column(index) => self.schema.columns[*index].name.to_string(),
+            Expr::Constant(index) => {
+                self.constants.map_or(format!("${}", index + 1), |values| values[*index].to_string())
+            }
+            Expr::Slot(index) | Expr::Running(index) => self.reading(*index),
+            Expr::Not(operand) => format!("NOT {}", self.nested(operand)),
+            Expr::And(parts) => joined(parts, " AND "),
+            Expr::Or(parts) => joined(parts, " OR "),
+            Expr::Compare(comparison, sides) => {
+                let side = |expr: &Expr| {
+                    if matches!(expr, Expr::Arithmetic(..)) { self.show(expr) } else { self.nested(expr) }
+                };
+                format!("{} {} {}", side(&sides[0]), comparison.symbol(), side(&sides[1]))
+            }
+            Expr::Noisy { column, comparison, threshold } => {
+                format!("{} {} {}", self.schema.columns[*column].name, comparison.symbol(), self.nested(threshold))
+            }
+            Expr::Arithmetic(operator, sides) => joined(&sides[..], &format!(" {} ", operator.symbol())),
+            Expr::In { subject, list } => format!("{} IN {}", self.nested(subject), self.show(&Expr::Constant(*list))),
+            Expr::Matches(subject, regex) => {
+                format!("{} MATCHES {}", self.nested(subject), Value::Text(regex.source().into()))
+            }
+            Expr::Case(arms) => {
+                let arm = |arm: &[Expr]| match arm {
+                    [test, result] => format!("WHEN {} THEN {} ", self.show(test), self.show(result)),
+                    otherwise => format!("ELSE {} ", joined(otherwise, "")),
+                };
+                format!("CASE {}END", arms.chunks(2).map(arm).collect::<String>())
+            }
+            Expr::Cast(operand, kind) => format!("CAST({} AS {kind})", self.show(operand)),
+            Expr::Call(function, operands) => match (function.operator(), &operands[..]) {
+                (None, _) => format!("{}({})", function.name(), joined(operands, ", ")),
+                (Some("-"), [only]) => format!("-{}", self.nested(only)),
+                (Some(operator), [only]) => format!("{} {operator}", self.nested(only)),
+                (Some(operator), _) => joined(operands, &format!(" {operator} ")),
+            },
+        }
+    }
+
+    /// Like `show`, in brackets if an operator around it could bind more tightly.
+    pub fn nested(self, expr: &Expr) -> String {
+        let is_closed = match expr {
+            Expr::Call(function, _) => function.operator().is_none(),
+            Expr::Case(_) | Expr::Cast(..) => true,
+            other => other.children().is_empty(),
+        };
+        if is_closed { self.show(expr) } else { format!("({})", self.show(expr)) }
+    }
+
+    pub fn reading(self, slot: usize) -> String {
+        let reading = &self.pattern.readings.0[slot];
+        let Some((member, source)) = reading.sources.iter().find(|(_, source)| *source != Expr::Null) else {
+            return "NULL".to_owned();
+        };
+        let member = &self.pattern.members[*member];
+        let value = Labels { schema: &member.input.schema, ..self }.nested(source);
+        let function = match reading.fold {
+            Fold::Last if reading.sources.len() > 1 => return format!("PREV({value})"),
+            Fold::Last => return format!("{}.{value}", member.label),
+            Fold::Count if *source == Expr::True => return format!("COUNT({})", member.label),
+            Fold::Count => "COUNT",
+            Fold::First { .. } => "FIRST",
+            Fold::Sum { .. } => "SUM",
+            Fold::Min => "MIN",
+            Fold::Max => "MAX",
+            Fold::List => "LIST",
+        };
+        format!("{function}({}.{value})", member.label)
+    }
+}

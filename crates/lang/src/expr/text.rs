@@ -1,0 +1,126 @@
+//! Functions and tests on text. Positions count characters from 1.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use surmise_event::{Text, Value};
+
+use crate::limits;
+
+/// A compiled regular expression, equal to any other with the same source.
+#[derive(Clone, Debug)]
+pub struct Regex(Arc<regex::Regex>);
+
+impl Regex {
+    pub(crate) fn new(source: &str) -> Result<Self, String> {
+        match regex::RegexBuilder::new(source).size_limit(limits::COMPILED_REGEX_BYTES).build() {
+            Ok(regex) => Ok(Self(Arc::new(regex))),
+            Err(error) => {
+                Err(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
+            }
+        }
+    }
+
+    pub fn source(&self) -> &str {
+        self.0.as_str()
+    }
+
+    pub(super) fn is_found_in(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl PartialEq for Regex {
+    fn eq(&self, other: &Self) -> bool {
+        self.source() == other.source()
+    }
+}
+
+impl Eq for Regex {}
+
+impl Hash for Regex {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.source().hash(state);
+    }
+}
+
+/// `%` is any text, `_` any character, and a backslash makes the next character plain.
+pub(super) fn like(text: &str, pattern: &str) -> bool {
+    let (mut text, mut pattern) = (text.chars(), pattern.chars());
+    // Only the latest `%` ever needs to take more: whatever an earlier one could take, it can too.
+    let mut retry = None;
+    loop {
+        let fits = match pattern.next() {
+            Some('%') if pattern.as_str().is_empty() => return true,
+            Some('%') => {
+                retry = Some((text.clone(), pattern.clone()));
+                true
+            }
+            Some('_') => text.next().is_some(),
+            Some('\\') => text.next() == pattern.next().or(Some('\\')),
+            Some(plain) => text.next() == Some(plain),
+            None if text.as_str().is_empty() => return true,
+            None => false,
+        };
+        if !fits {
+            let Some((from, rest)) = &mut retry else { return false };
+            if from.next().is_none() {
+                return false;
+            }
+            (text, pattern) = (from.clone(), rest.clone());
+        }
+    }
+}
+
+/// The value as `CAST(... AS TEXT)` gives it.
+pub(super) fn spelt(value: &Value) -> Text {
+    match value {
+        Value::Null => Text::default(),
+        Value::Text(text) => text.clone(),
+        Value::Bool(truth) => truth.to_string().into(),
+        Value::Float(number) => format!("{number:?}").trim_end_matches(".0").into(),
+        Value::Timestamp(time) => time.to_string().into(),
+        other => other.to_string().into(),
+    }
+}
+
+pub(super) fn concatenate(parts: impl Iterator<Item = Value>) -> Option<Text> {
+    let mut whole = Text::default();
+    for part in parts {
+        whole.push_str(&spelt(&part));
+        if whole.len() > limits::COMPUTED_TEXT_BYTES {
+            return None;
+        }
+    }
+    Some(whole)
+}
+
+/// The characters from `start` up to but without `end`, as far as the text has them.
+pub(super) fn between(text: &str, start: i64, end: i64) -> Text {
+    let start = start.max(1);
+    let wanted = usize::try_from(end.saturating_sub(start)).unwrap_or(0);
+    text.chars().skip(start as usize - 1).take(wanted).collect()
+}
+
+pub(super) fn length(text: &str) -> i64 {
+    text.chars().count() as i64
+}
+
+pub(super) fn replace(text: &str, old: &str, new: &str) -> Option<Text> {
+    if old.is_empty() {
+        return Some(text.into());
+    }
+    let growth = text.matches(old).count() * new.len().saturating_sub(old.len());
+    (text.len() + growth <= limits::COMPUTED_TEXT_BYTES).then(|| text.replace(old, new).into())
+}
+
+/// A negative position counts from the end.
+pub(super) fn split_part(text: &str, separator: &str, position: i64) -> Option<Text> {
+    let skipped = position.unsigned_abs().checked_sub(1)? as usize;
+    let part = match (separator, position > 0) {
+        ("", _) => (skipped == 0).then_some(text),
+        (_, true) => text.split(separator).nth(skipped),
+        (_, false) => text.rsplit(separator).nth(skipped),
+    };
+    Some(part.unwrap_or_default().into())
+}

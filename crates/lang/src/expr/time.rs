@@ -1,0 +1,45 @@
+//! Parts of instants, in UTC.
+
+use jiff::civil::{DateTime, date};
+use jiff::tz::Offset;
+use surmise_event::{Duration, Timestamp, Value};
+
+pub(crate) const EXTRACTED: [&str; 10] =
+    ["epoch", "year", "month", "day", "hour", "minute", "second", "dow", "isodow", "doy"];
+pub(crate) const TRUNCATED: [&str; 7] = ["year", "month", "week", "day", "hour", "minute", "second"];
+
+pub(super) fn extract(part: &str, value: &Value) -> Option<f64> {
+    let Value::Timestamp(time) = value else { return value.position().map(|micros| micros / 1e6) };
+    let civil = time.civil();
+    Some(match part {
+        "epoch" => time.micros() as f64 / 1e6,
+        "year" => civil.year().into(),
+        "month" => civil.month().into(),
+        "day" => civil.day().into(),
+        "hour" => civil.hour().into(),
+        "minute" => civil.minute().into(),
+        "second" => time.micros().rem_euclid(60_000_000) as f64 / 1e6,
+        "dow" => civil.weekday().to_sunday_zero_offset().into(),
+        "isodow" => civil.weekday().to_monday_one_offset().into(),
+        "doy" => civil.day_of_year().into(),
+        _ => return None,
+    })
+}
+
+pub(super) fn truncate(part: &str, time: Timestamp) -> Option<Timestamp> {
+    let civil = time.civil();
+    let down_to = |seconds: i64| time.minus(Duration::from_micros(time.micros().rem_euclid(seconds * 1_000_000)));
+    let first_of = |month| Timestamp::from_civil(DateTime::from(date(civil.year(), month, 1)), Offset::UTC);
+    match part {
+        "year" => first_of(1),
+        "month" => first_of(civil.month()),
+        "week" => Some(
+            down_to(86_400).minus(Duration::from_secs(86_400 * i64::from(civil.weekday().to_monday_zero_offset()))),
+        ),
+        "day" => Some(down_to(86_400)),
+        "hour" => Some(down_to(3_600)),
+        "minute" => Some(down_to(60)),
+        "second" => Some(down_to(1)),
+        _ => None,
+    }
+}

@@ -1,0 +1,22 @@
+//! What one statement may hold. Each is checked before the work that it bounds.
+
+pub const STATEMENT_BYTES: usize = 1 << 20;
+pub const NAME_BYTES: usize = 255;
+pub const EXPRESSION_DEPTH: usize = 64;
+pub const EXPRESSION_TERMS: usize = 100_000;
+/// Of a stream, or of a `SELECT`.
+pub const COLUMNS: usize = 1_000;
+pub const FIELD_DEPTH: usize = 32;
+/// Steps, with each member of a group counted.
+pub const MEMBERS: usize = 64;
+/// An `ALL OF` has a state for each set of its members.
+pub const ALL_OF_MEMBERS: usize = 16;
+pub const REPEATS: u32 = 1_000_000;
+/// The exact chance of a condition may cost twice as much for each.
+pub const NOISY_COLUMNS: usize = 12;
+/// How many `HOP` windows may cover one instant.
+pub const HOP_OVERLAP: i64 = 100_000;
+pub const DURATION_DAYS: i64 = 36_525;
+pub const COMPILED_REGEX_BYTES: usize = 1 << 20;
+/// A longer computed text is an overflow, and so null.
+pub const COMPUTED_TEXT_BYTES: usize = 1 << 20;

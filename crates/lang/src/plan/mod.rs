@@ -1,0 +1,138 @@
+//! Checked statements. A query is a template and its constants, so that queries that differ only in constants
+//! share everything that is compiled from the template.
+
+mod pattern;
+mod reading;
+mod window;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use surmise_event::{Duration, Schema, StreamId, Text, Value};
+
+use crate::expr::Expr;
+pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
+pub use reading::{Fold, Reading, Readings};
+pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: Text,
+    /// As it was written, without the closing `;`.
+    pub text: Box<str>,
+    /// The same for the same definition, however it is spaced and commented.
+    pub fingerprint: u64,
+    pub body: Body,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    Source(Box<Source>),
+    Query(Query),
+}
+
+/// A stream that publishers write.
+#[derive(Debug)]
+pub struct Source {
+    pub schema: Arc<Schema>,
+    pub topic: Text,
+    pub lateness: Duration,
+    /// `None`: its silence never moves time.
+    pub idle: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub struct Query {
+    pub template: Arc<Template>,
+    pub constants: Arc<[Value]>,
+    pub within: Duration,
+    pub confidence: f64,
+    /// The same for queries whose first steps are written alike, which belong in one column of a cluster.
+    pub affinity: u64,
+}
+
+/// Patterns find events, and the output makes rows of them.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Template {
+    /// The first is the `FROM` clause. A `DURING` window has a second, for the events that open it.
+    pub patterns: Vec<Arc<Pattern>>,
+    pub output: Output,
+    /// The selected items, and after them the row's time unless an item is named `time`.
+    pub schema: Arc<Schema>,
+    /// Whether a row's probability can be under 1.
+    pub uncertain: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Output {
+    Matches(Projection),
+    Windows(Window),
+}
+
+/// Makes a row of each match. Its expressions see the last bound event, the readings, and the running functions.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Projection {
+    pub readings: Readings,
+    /// Inner ones come first.
+    pub running: Vec<Running>,
+    pub items: Vec<Expr>,
+    pub only_changes: bool,
+}
+
+impl Projection {
+    pub fn remembers_keys(&self) -> bool {
+        self.only_changes || !self.running.is_empty()
+    }
+}
+
+impl Template {
+    /// How many columns a row's `data` has.
+    pub fn width(&self) -> usize {
+        self.schema.time.unwrap_or(self.schema.columns.len())
+    }
+
+    /// False for a plain filter, which takes events as they come.
+    pub fn needs_order(&self) -> bool {
+        match &self.output {
+            Output::Matches(projection) => projection.remembers_keys() || !self.patterns[0].is_filter(),
+            Output::Windows(_) => true,
+        }
+    }
+
+    /// Every member of every pattern.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.patterns.iter().flat_map(|pattern| &pattern.members)
+    }
+}
+
+impl Definition {
+    pub fn schema(&self) -> &Arc<Schema> {
+        match &self.body {
+            Body::Source(source) => &source.schema,
+            Body::Query(query) => &query.template.schema,
+        }
+    }
+
+    /// Whether its events may not have happened.
+    pub fn uncertain(&self) -> bool {
+        match &self.body {
+            Body::Source(source) => source.schema.probability.is_some(),
+            Body::Query(query) => query.template.uncertain,
+        }
+    }
+}
+
+/// What a statement knows of a stream that it reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Input {
+    pub id: StreamId,
+    pub name: Text,
+    pub schema: Arc<Schema>,
+    pub uncertain: bool,
+}
+
+impl Hash for Input {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}

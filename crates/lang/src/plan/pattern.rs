@@ -1,0 +1,80 @@
+//! A checked `FROM` clause.
+
+use std::ops::Range;
+
+use surmise_event::{Event, Key, Text};
+
+use super::{Input, Readings};
+use crate::expr::Expr;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    pub steps: Vec<Step>,
+    /// The members of all steps, in the order written. A plain step has one.
+    pub members: Vec<Member>,
+    /// What the conditions read of the events bound so far.
+    pub readings: Readings,
+    pub emit: Emit,
+}
+
+impl Pattern {
+    pub fn is_filter(&self) -> bool {
+        matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// `Then` for the first step.
+    pub connector: Connector,
+    pub members: Range<usize>,
+    pub all_of: bool,
+    pub repeat: Option<Repeat>,
+}
+
+impl Step {
+    /// Whether a match may have no event of this step.
+    pub fn may_bind_nothing(&self) -> bool {
+        self.connector == Connector::ThenNot || self.repeat.is_some_and(|repeat| repeat.least == 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Connector {
+    Next,
+    Then,
+    ThenAny,
+    ThenNot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Repeat {
+    pub least: u32,
+    pub most: Option<u32>,
+    pub consecutive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Emit {
+    All,
+    First,
+    Latest,
+    Disjoint,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    /// The alias, or else the stream's name.
+    pub label: Text,
+    pub input: Input,
+    /// Where this stream has the key's columns.
+    pub key: Vec<usize>,
+    /// The condition, cut at its `AND`s.
+    pub conjuncts: Vec<Expr>,
+}
+
+impl Member {
+    pub fn key_of(&self, event: &Event) -> Key {
+        self.key.iter().map(|&column| event.values()[column].clone()).collect()
+    }
+}

@@ -1,0 +1,200 @@
+//! Statements as they were written.
+
+use surmise_event::{Duration, NoiseShape, Text, Type, Value, same_name};
+
+use crate::diagnostic::Span;
+use crate::expr::{Arithmetic, Comparison};
+use crate::plan::{Connector, Repeat};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spanned<T> {
+    pub(crate) value: T,
+    pub(crate) span: Span,
+}
+
+/// Names are equal whatever their case and place.
+#[derive(Clone, Debug)]
+pub(crate) struct Name {
+    pub(crate) text: Text,
+    pub(crate) span: Span,
+}
+
+impl Name {
+    pub(crate) fn is(&self, other: &str) -> bool {
+        same_name(&self.text, other)
+    }
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(&other.text)
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}`", self.text)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Stream(Stream),
+    Subscription(Box<Subscription>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Stream {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) time: Option<Name>,
+    pub(crate) probability: Option<Name>,
+    pub(crate) topic: Option<Spanned<Text>>,
+    pub(crate) lateness: Option<Duration>,
+    /// The inner `None` is `NEVER`.
+    pub(crate) idle: Option<Option<Duration>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Column {
+    pub(crate) name: Name,
+    pub(crate) kind: Type,
+    pub(crate) path: Option<Vec<Text>>,
+    pub(crate) format: Option<Spanned<Text>>,
+    pub(crate) noise: Option<(NoiseShape, Node)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Subscription {
+    pub(crate) items: Vec<Item>,
+    pub(crate) steps: Vec<Step>,
+    /// A hash of the first step's words.
+    pub(crate) first_step_wording: u64,
+    pub(crate) key: Option<Vec<Name>>,
+    pub(crate) within: Option<Spanned<Duration>>,
+    pub(crate) confidence: Option<Spanned<f64>>,
+    pub(crate) emit: Option<Spanned<Policy>>,
+    pub(crate) window: Option<Spanned<Window>>,
+    pub(crate) having: Option<Node>,
+}
+
+impl Subscription {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Name> {
+        let opener = match &self.window {
+            Some(Spanned { value: Window::During(stream, _), .. }) => Some(stream),
+            _ => None,
+        };
+        self.steps.iter().flat_map(|step| &step.members).map(|member| &member.stream).chain(opener)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Policy {
+    All,
+    First,
+    Latest,
+    Disjoint,
+    Changes,
+}
+
+#[derive(Debug)]
+pub(crate) enum Item {
+    /// `*`, or `alias.*`.
+    Everything(Option<Name>, Span),
+    One(Node, Option<Name>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub(crate) connector: Connector,
+    pub(crate) members: Vec<Member>,
+    pub(crate) group: Option<Group>,
+    pub(crate) repeat: Option<Spanned<Repeat>>,
+    pub(crate) span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Group {
+    OneOf,
+    AllOf,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub(crate) stream: Name,
+    pub(crate) alias: Option<Name>,
+    pub(crate) condition: Option<Node>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Window {
+    Hop { size: Duration, every: Duration },
+    Sliding(Duration),
+    Rows(u32),
+    Session(Duration),
+    State(Node),
+    During(Name, Node),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) form: Form,
+    pub(crate) operands: Vec<Node>,
+    pub(crate) span: Span,
+    pub(super) depth: usize,
+    pub(super) terms: usize,
+}
+
+/// `BETWEEN`, the negated forms and `CASE x WHEN` are spelt out in these by the parser.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Form {
+    Literal(Value),
+    Column {
+        alias: Option<Name>,
+        name: Name,
+    },
+    /// The argument of `COUNT(*)`.
+    Star,
+    Not,
+    And,
+    Or,
+    Negate,
+    Compare(Comparison),
+    Arithmetic(Arithmetic),
+    Concatenate,
+    IsNull,
+    IsDistinct,
+    In,
+    Like {
+        ignore_case: bool,
+    },
+    Matches,
+    /// Conditions and results in turn, then the result for `ELSE`.
+    Case,
+    Cast(Type),
+    Call {
+        name: Name,
+        distinct: bool,
+    },
+}
+
+impl Node {
+    /// Whether both are the same expression over one event, however its columns are qualified.
+    pub(crate) fn same_as(&self, other: &Node) -> bool {
+        let same_form = match (&self.form, &other.form) {
+            (Form::Column { name, .. }, Form::Column { name: other, .. }) => name == other,
+            (form, other) => form == other,
+        };
+        same_form
+            && self.terms == other.terms
+            && self.operands.len() == other.operands.len()
+            && self.operands.iter().zip(&other.operands).all(|(ours, theirs)| ours.same_as(theirs))
+    }
+
+    pub(crate) fn number(&self) -> Option<f64> {
+        match self.form {
+            Form::Literal(Value::Int(number)) => Some(number as f64),
+            Form::Literal(Value::Float(number)) => Some(number),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The grammar of `CREATE STREAM`.
+
+use surmise_event::NoiseShape;
+
+use super::ast::{Column, Stream};
+use super::cursor::Cursor;
+use super::{check_count, over_limit};
+use crate::diagnostic::Result;
+use crate::limits;
+
+impl Cursor<'_, '_> {
+    pub(super) fn stream(&mut self) -> Result<Stream> {
+        let mut stream = Stream { columns: self.in_brackets(|cursor| cursor.list(Self::column))?, ..Stream::default() };
+        check_count(stream.columns.len(), self.last_span(), "too many columns")?;
+        if self.eat("WITH") {
+            self.in_brackets(|cursor| cursor.list(|cursor| cursor.option(&mut stream)))?;
+        }
+        Ok(stream)
+    }
+
+    fn column(&mut self) -> Result<Column> {
+        let name = self.name("a column's name")?;
+        let mut column = Column { name, kind: self.type_name()?, path: None, format: None, noise: None };
+        loop {
+            if self.eat("FROM") {
+                self.once(&mut column.path, Self::path)?;
+            } else if self.eat("FORMAT") {
+                self.once(&mut column.format, |cursor| cursor.quoted_text("a format in quotes, such as 'epoch_ms'"))?;
+            } else if self.eat("NOISE") {
+                self.once(&mut column.noise, |cursor| {
+                    let shape =
+                        cursor.one_of_words(&[("GAUSSIAN", NoiseShape::Gaussian), ("UNIFORM", NoiseShape::Uniform)])?;
+                    Ok((shape, cursor.in_brackets(Self::expression)?))
+                })?;
+            } else if self.sees(",") || self.sees(")") {
+                return Ok(column);
+            } else {
+                return Err(self.unexpected_word(&["FROM", "FORMAT", "NOISE", ",", ")"]));
+            }
+        }
+    }
+
+    fn path(&mut self) -> Result<Vec<surmise_event::Text>> {
+        let mut path = vec![self.any_name("a field's name")?.text];
+        while self.eat(".") {
+            if path.len() == limits::FIELD_DEPTH {
+                return Err(over_limit(self.span(), "this field is nested too deeply", limits::FIELD_DEPTH));
+            }
+            path.push(self.any_name("a field's name")?.text);
+        }
+        Ok(path)
+    }
+
+    fn option(&mut self, stream: &mut Stream) -> Result<()> {
+        if self.eat("time") {
+            self.assign(&mut stream.time, |cursor| cursor.name("a column's name"))
+        } else if self.eat("probability") {
+            self.assign(&mut stream.probability, |cursor| cursor.name("a column's name"))
+        } else if self.eat("topic") {
+            self.assign(&mut stream.topic, |cursor| cursor.quoted_text("a topic's name in quotes"))
+        } else if self.eat("lateness") {
+            self.assign(&mut stream.lateness, Self::duration)
+        } else if self.eat("idle") {
+            self.assign(
+                &mut stream.idle,
+                |cursor| if cursor.eat("NEVER") { Ok(None) } else { cursor.duration().map(Some) },
+            )
+        } else {
+            Err(self.unexpected_word(&["time", "probability", "topic", "lateness", "idle"]))
+        }
+    }
+
+    fn assign<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+        self.once(slot, |cursor| cursor.expect_word("=").and_then(|()| read(cursor)))
+    }
+}

@@ -1,0 +1,202 @@
+//! The grammar of `CREATE SUBSCRIPTION`.
+
+use surmise_event::{Duration, StableHasher};
+
+use super::ast::{Group, Item, Member, Policy, Spanned, Step, Subscription, Window};
+use super::cursor::Cursor;
+use super::lexer::Kind;
+use super::{check_count, over_limit};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::limits;
+use crate::plan::{Connector, Repeat};
+
+const CLAUSES: [&str; 6] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING"];
+
+impl Cursor<'_, '_> {
+    pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
+        self.expect_word("AS")?;
+        self.expect_word("SELECT")?;
+        let mut subscription = Box::new(Subscription { items: self.list(Self::item)?, ..Subscription::default() });
+        check_count(subscription.items.len(), self.last_span(), "too many selected items")?;
+        if !self.eat("FROM") {
+            return Err(self.unexpected_word(&["AS", ",", "FROM"]));
+        }
+        let first_step = self.position();
+        subscription.steps.push(self.step(Connector::Then)?);
+        subscription.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
+        loop {
+            if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MEMBERS {
+                return Err(over_limit(self.last_span(), "too many steps and members", limits::MEMBERS));
+            }
+            let Some(connector) = self.connector() else { break };
+            subscription.steps.push(self.step(connector)?);
+        }
+        while self.kind() != Kind::End {
+            self.clause(&mut subscription)?;
+        }
+        Ok(subscription)
+    }
+
+    fn item(&mut self) -> Result<Item> {
+        let start = self.span();
+        if self.eat("*") {
+            return Ok(Item::Everything(None, start));
+        }
+        if self.sees_at(1, ".") && self.sees_at(2, "*") {
+            let alias = self.name("an alias")?;
+            self.eat_words(&[".", "*"]);
+            return Ok(Item::Everything(Some(alias), start.to(self.last_span())));
+        }
+        let node = self.expression()?;
+        Ok(Item::One(node, if self.eat("AS") { Some(self.any_name("a name for the item")?) } else { None }))
+    }
+
+    fn connector(&mut self) -> Option<Connector> {
+        if self.eat("NEXT") {
+            Some(Connector::Next)
+        } else if self.eat("THEN") {
+            Some(
+                self.eat_one_of(&[("ANY", Connector::ThenAny), ("NOT", Connector::ThenNot)]).unwrap_or(Connector::Then),
+            )
+        } else {
+            None
+        }
+    }
+
+    fn step(&mut self, connector: Connector) -> Result<Step> {
+        let start = self.span();
+        let groups = [("ONE", Group::OneOf), ("ALL", Group::AllOf)];
+        let group = groups.into_iter().find(|(word, _)| self.eat_words(&[word, "OF"])).map(|(_, group)| group);
+        let mut repeat = None;
+        let members = if group.is_some() {
+            let members = self.in_brackets(|cursor| cursor.list(|cursor| cursor.member(&mut repeat)))?;
+            if let Some(quantifier) = repeat.take().or(self.quantifier()?) {
+                return Err(Diagnostic::error(quantifier.span, "a group and its members take no quantifier"));
+            }
+            members
+        } else {
+            vec![self.member(&mut repeat)?]
+        };
+        Ok(Step { connector, members, group, repeat, span: start.to(self.last_span()) })
+    }
+
+    fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<Member> {
+        let stream = self.name("a stream's name")?;
+        let alias = if self.eat("AS") || self.sees_alias() { Some(self.name("an alias")?) } else { None };
+        *repeat = self.quantifier()?.or(repeat.take());
+        let condition = if self.eat("WHERE") { Some(self.expression()?) } else { None };
+        Ok(Member { stream, alias, condition })
+    }
+
+    /// A word that could start a clause or a step is an alias only where what follows rules those out.
+    fn sees_alias(&self) -> bool {
+        let is_keyword = |distance| CLAUSES.iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word));
+        let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
+        let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration
+            || self.sees_at(1, "PARTITION") && self.sees_at(2, "BY");
+        self.sees_name_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
+    }
+
+    fn quantifier(&mut self) -> Result<Option<Spanned<Repeat>>> {
+        let start = self.span();
+        let (least, most) = match self.eat_one_of(&[("+", (1, None)), ("*", (0, None)), ("?", (0, Some(1)))]) {
+            Some(bounds) => bounds,
+            None if self.eat("{") => self.repeat_bounds()?,
+            None => return Ok(None),
+        };
+        let span = start.to(self.last_span());
+        if most.is_some_and(|most| most < least) {
+            return Err(Diagnostic::error(span, "this quantifier's upper bound is under its lower bound"));
+        }
+        Ok(Some(Spanned { value: Repeat { least, most, consecutive: self.eat("CONSECUTIVE") }, span }))
+    }
+
+    fn repeat_bounds(&mut self) -> Result<(u32, Option<u32>)> {
+        let least = self.count("repeats")?;
+        let most = match self.eat(",") {
+            true if self.sees("}") => None,
+            true => Some(self.count("repeats")?),
+            false => Some(least),
+        };
+        self.expect_word("}")?;
+        Ok((least, most))
+    }
+
+    fn clause(&mut self, subscription: &mut Subscription) -> Result<()> {
+        if self.eat("PARTITION") {
+            self.once(&mut subscription.key, |cursor| {
+                cursor.expect_word("BY")?;
+                let key = cursor.list(|cursor| cursor.name("a column's name"))?;
+                check_count(key.len(), cursor.last_span(), "too many key columns").map(|()| key)
+            })
+        } else if self.eat("WITHIN") {
+            self.once(&mut subscription.within, |cursor| cursor.spanned(Self::duration))
+        } else if self.eat("CONFIDENCE") {
+            self.once(&mut subscription.confidence, |cursor| cursor.spanned(Self::confidence))
+        } else if self.eat("EMIT") {
+            let policies = [
+                ("ALL", Policy::All),
+                ("FIRST", Policy::First),
+                ("LATEST", Policy::Latest),
+                ("DISJOINT", Policy::Disjoint),
+                ("CHANGES", Policy::Changes),
+            ];
+            self.once(&mut subscription.emit, |cursor| cursor.spanned(|cursor| cursor.one_of_words(&policies)))
+        } else if self.eat("WINDOW") {
+            self.once(&mut subscription.window, |cursor| cursor.spanned(Self::window))
+        } else if self.eat("HAVING") {
+            self.once(&mut subscription.having, Self::expression)
+        } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
+            Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
+        } else if self.sees("GROUP") || self.sees("BY") {
+            Err(self.unexpected("a clause or `;`").help("keys are given by `PARTITION BY column`"))
+        } else {
+            Err(self.unexpected_word(&[&["WHERE", "NEXT", "THEN"], &CLAUSES[..], &[";"]].concat()))
+        }
+    }
+
+    fn confidence(&mut self) -> Result<f64> {
+        let negative = self.eat("-");
+        let confidence = self.number(negative)?.position().filter(|&chance| chance > 0.0 && chance <= 1.0);
+        confidence.ok_or_else(|| Diagnostic::error(self.last_span(), "CONFIDENCE must be above 0 and at most 1"))
+    }
+
+    fn window(&mut self) -> Result<Window> {
+        type Arguments<'a, 't> = fn(&mut Cursor<'a, 't>) -> Result<Window>;
+        let kinds: [(&str, Arguments<'_, '_>); 7] = [
+            ("TUMBLE", |cursor| cursor.length().map(|size| Window::Hop { size, every: size })),
+            ("HOP", Self::hop),
+            ("SLIDING", |cursor| cursor.duration().map(Window::Sliding)),
+            ("ROWS", |cursor| match cursor.count("rows")? {
+                0 => Err(Diagnostic::error(cursor.last_span(), "a window of ROWS holds at least 1")),
+                count => Ok(Window::Rows(count)),
+            }),
+            ("SESSION", |cursor| cursor.duration().map(Window::Session)),
+            ("STATE", |cursor| cursor.expression().map(Window::State)),
+            ("DURING", |cursor| {
+                let stream = cursor.name("a stream's name")?;
+                cursor.expect_word(",")?;
+                Ok(Window::During(stream, cursor.expression()?))
+            }),
+        ];
+        let arguments = self.one_of_words(&kinds)?;
+        self.in_brackets(arguments)
+    }
+
+    fn hop(&mut self) -> Result<Window> {
+        let size = self.length()?;
+        self.expect_word(",")?;
+        let every = self.length()?;
+        if size.micros() / every.micros() > limits::HOP_OVERLAP {
+            return Err(over_limit(self.last_span(), "too many of these windows would overlap", limits::HOP_OVERLAP));
+        }
+        Ok(Window::Hop { size, every })
+    }
+
+    fn length(&mut self) -> Result<Duration> {
+        match self.duration()? {
+            Duration::ZERO => Err(Diagnostic::error(self.last_span(), "a window's size and step must be above zero")),
+            length => Ok(length),
+        }
+    }
+}

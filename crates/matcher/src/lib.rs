@@ -1,0 +1,26 @@
+//! Finds the matches of many patterns in one ordered sequence of events.
+//!
+//! An event is looked up in two indexes: `clusters` leads to the subscriptions that it starts, and `waiting` to
+//! the runs that it can move. Nothing else is visited, so its cost does not grow with the number of
+//! subscriptions. The indexes only narrow the search: conditions are always evaluated on what they find.
+//!
+//! The set of matches is a function of the events. Their order within one event or deadline is not.
+
+mod access;
+mod automaton;
+mod clusters;
+mod emit;
+mod explain;
+mod index;
+mod judge;
+mod matcher;
+mod runs;
+mod snapshot;
+mod subscription;
+mod trail;
+mod waiting;
+
+pub use explain::{AutomatonView, ClusterView, Edge};
+pub use matcher::{Footprint, Match, Matcher};
+pub use snapshot::{MatcherState, StateMismatch};
+pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};

@@ -1,0 +1,385 @@
+//! Takes events and time in order, moves the runs that they reach, and reports the matches.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use surmise_event::{Event, Origin, Timestamp, Value};
+use surmise_lang::expr::Scope;
+use surmise_lang::plan::{Emit, Pattern, Reading};
+use surmise_prob::reported;
+
+use crate::automaton::{Automaton, Members};
+use crate::clusters::Clusters;
+use crate::emit::{Finished, Finishers};
+use crate::runs::{Run, RunKey, Runs, Slots};
+use crate::subscription::{Budget, Overrun, Shard, Subscriber, SubscriberKey, Subscribers, Subscription, Tag};
+use crate::trail::{Node, Reached, Trail};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Match<'a> {
+    pub tag: Tag,
+    /// In order, each with the member that bound it.
+    pub events: &'a [(usize, Event)],
+    pub probability: f64,
+    pub time: Timestamp,
+    pub origin: Origin,
+}
+
+/// How much a matcher holds, and how much it has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub automata: usize,
+    pub clusters: usize,
+    pub runs: usize,
+    /// Entries in all lookup tables.
+    pub index_entries: usize,
+    /// Guards evaluated and runs judged, since it was made.
+    pub visits: u64,
+}
+
+pub struct Matcher {
+    shard: Shard,
+    budget: Budget,
+    pub(crate) subscribers: Subscribers,
+    pub(crate) by_tag: HashMap<Tag, SubscriberKey>,
+    /// Each with the number of its subscriptions.
+    automata: HashMap<Arc<Pattern>, (Arc<Automaton>, usize)>,
+    pub(crate) clusters: Clusters,
+    pub(crate) runs: Runs,
+    /// Numbers the events and deadlines.
+    pub(crate) clock: u64,
+    visits: u64,
+    overruns: Vec<(Tag, Overrun)>,
+    scratch: Scratch,
+}
+
+/// Empty between events, and kept for its capacity.
+#[derive(Default)]
+struct Scratch {
+    reached_runs: Vec<(RunKey, u32)>,
+    reached_starts: Vec<(SubscriberKey, u32)>,
+    outcome: Outcome,
+    /// Subscribers that have branches and have lost a run.
+    bereaved: Vec<SubscriberKey>,
+    path: Vec<(usize, Event)>,
+}
+
+/// What binding an event leads to. It takes effect once the event has met every older run.
+#[derive(Default)]
+struct Outcome {
+    born: Vec<Run>,
+    finishers: Finishers,
+}
+
+impl Outcome {
+    /// `run` is the run as it stands after binding, but still with its old state, progress and readings.
+    #[inline]
+    fn bind(&mut self, subscriber: &Subscriber, run: Parent<'_>, member: usize, trail: Trail, event: &Event) {
+        let automaton = &*subscriber.automaton;
+        let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
+        let scope = Scope::of(event, &subscriber.constants);
+        let is_match = automaton.follow(step, run.progress, member, |state, progress| {
+            let mut readings = Slots::new();
+            for (own, (reading, &is_live)) in
+                automaton.pattern.readings.0.iter().zip(&automaton.states[state].live).enumerate()
+            {
+                readings.push(if is_live { reading.after(own, run.readings, member, scope) } else { Value::Null });
+            }
+            let (subscriber, start, key, trail) = (run.subscriber, run.start, run.key.clone(), trail.clone());
+            self.born.push(Run {
+                subscriber,
+                state: state as u32,
+                progress,
+                key,
+                readings,
+                trail,
+                start,
+                buckets: SmallVec::new(),
+            });
+        });
+        if is_match {
+            self.finish(subscriber, run, trail);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, subscriber: &Subscriber, run: Parent<'_>, trail: Trail) {
+        let emit = subscriber.automaton.pattern.emit;
+        // A match under the confidence must not beat one that reaches it.
+        if emit == Emit::All || reported(trail.best()) >= subscriber.confidence {
+            self.finishers.offer(emit, run.subscriber, run.key, run.start, trail);
+        }
+    }
+}
+
+/// What a run hands down. A start has these too, without being a run.
+#[derive(Clone, Copy)]
+struct Parent<'a> {
+    subscriber: SubscriberKey,
+    state: u32,
+    progress: u32,
+    key: &'a surmise_event::Key,
+    readings: &'a [Value],
+    start: u64,
+}
+
+impl<'a> Parent<'a> {
+    #[inline]
+    fn of(run: &'a Run) -> Self {
+        Self {
+            subscriber: run.subscriber,
+            state: run.state,
+            progress: run.progress,
+            key: &run.key,
+            readings: &run.readings,
+            start: run.start,
+        }
+    }
+}
+
+/// Groups what an index found by owner, with the members that each was reached through.
+#[inline]
+fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, Members)> {
+    reached.sort_unstable();
+    let members = |group: &[(K, u32)]| {
+        group.iter().fold(0, |members, (_, test)| members | Members::checked_shl(1, *test).unwrap_or(0))
+    };
+    reached.chunk_by(|a, b| a.0 == b.0).map(move |group| (group[0].0, members(group)))
+}
+
+impl Matcher {
+    pub fn new(shard: Shard, budget: Budget) -> Self {
+        let (subscribers, by_tag, automata, clusters, runs, overruns, scratch) = Default::default();
+        Self { shard, budget, subscribers, by_tag, automata, clusters, runs, clock: 0, visits: 0, overruns, scratch }
+    }
+
+    /// Replaces any subscription with the same tag.
+    pub fn subscribe(&mut self, subscription: Subscription) {
+        let (tag, pattern) = (subscription.tag, subscription.pattern.clone());
+        self.unsubscribe(tag);
+        let (automaton, users) = self
+            .automata
+            .entry(pattern)
+            .or_insert_with_key(|pattern| (Arc::new(Automaton::compile(pattern.clone())), 0));
+        *users += 1;
+        let key = self.subscribers.insert(Subscriber::new(subscription, automaton.clone()));
+        self.by_tag.insert(tag, key);
+        self.clusters.join(key, &mut self.subscribers);
+    }
+
+    pub fn unsubscribe(&mut self, tag: Tag) {
+        let Some(key) = self.by_tag.remove(&tag) else { return };
+        self.clusters.leave(key, &mut self.subscribers);
+        self.runs.remove_all_of(key, &mut self.subscribers);
+        let Some(subscriber) = self.subscribers.remove(key) else { return };
+        let pattern = &subscriber.automaton.pattern;
+        match self.automata.get_mut(pattern) {
+            Some((_, users @ 2..)) => *users -= 1,
+            _ => drop(self.automata.remove(pattern)),
+        }
+        self.runs.shrink_if_sparse(&mut self.subscribers);
+    }
+
+    /// Events must come in order, unless every pattern is a filter.
+    #[inline]
+    pub fn push(&mut self, event: &Event, found: &mut impl FnMut(Match<'_>)) {
+        self.advance(event.time(), found);
+        if event.probability() == 0.0 {
+            return;
+        }
+        self.clock += 1;
+        self.visits +=
+            self.runs.waiting.reach(event, &self.subscribers, &self.runs.all, &mut self.scratch.reached_runs);
+        self.visits += self.clusters.reach(event, &mut self.scratch.reached_starts);
+        if !(self.scratch.reached_runs.is_empty() && self.scratch.reached_starts.is_empty()) {
+            self.move_runs(event);
+            self.start_runs(event, found);
+            self.settle(event.time(), event.order().origin, found);
+        }
+    }
+
+    /// Says that every event before `mark` has been pushed, so that the deadlines before it pass.
+    #[inline]
+    pub fn advance(&mut self, mark: Timestamp, found: &mut impl FnMut(Match<'_>)) {
+        while let Some(deadline) = self.runs.next_deadline().filter(|&deadline| deadline < mark) {
+            self.pass(deadline, found);
+        }
+    }
+
+    fn pass(&mut self, deadline: Timestamp, found: &mut impl FnMut(Match<'_>)) {
+        self.clock += 1;
+        while let Some(run) = self.runs.take_due(deadline, &mut self.subscribers) {
+            let subscriber = &self.subscribers[run.subscriber];
+            if !subscriber.branches.is_empty() {
+                self.scratch.bereaved.push(run.subscriber);
+            }
+            if subscriber.automaton.states[run.state as usize].step.is_none() {
+                self.scratch.outcome.finish(subscriber, Parent::of(&run), run.trail.clone());
+            }
+        }
+        self.settle(deadline, Origin::DEADLINE, found);
+        self.runs.shrink_if_sparse(&mut self.subscribers);
+    }
+
+    fn move_runs(&mut self, event: &Event) {
+        let Scratch { reached_runs, outcome, bereaved, .. } = &mut self.scratch;
+        self.visits += reached_runs.len() as u64;
+        for (key, reached) in grouped(reached_runs) {
+            let Some(run) = self.runs.all.get_mut(key) else { continue };
+            let subscriber = &self.subscribers[run.subscriber];
+            let automaton = &*subscriber.automaton;
+            // Addresses are hashes, so the event may be of another key.
+            let own = automaton.pattern.members.iter().find(|member| member.input.id == event.stream());
+            if !own.is_some_and(|member| {
+                member.key.iter().zip(&run.key).all(|(&column, value)| event.values()[column] == *value)
+            }) {
+                continue;
+            }
+            let scope = Scope { slots: &run.readings, ..Scope::of(event, &subscriber.constants) };
+            let verdict = automaton.judge(&automaton.states[run.state as usize], run.progress, reached, event, &scope);
+            for &(member, chance) in &verdict.bindings {
+                let chance = chance * run.trail.passed_over;
+                if subscriber.may_reach(run.trail.node.best * chance) {
+                    let node = Node::bound(Some(run.trail.node.clone()), event.clone(), member, self.clock, chance);
+                    outcome.bind(subscriber, Parent::of(run), member, Trail::at(node), event);
+                }
+            }
+            run.trail.passed_over *= verdict.passed_over;
+            if !subscriber.may_reach(run.trail.best()) {
+                if !subscriber.branches.is_empty() {
+                    bereaved.push(run.subscriber);
+                }
+                self.runs.remove(key, &mut self.subscribers);
+            }
+        }
+        reached_runs.clear();
+    }
+
+    fn start_runs(&mut self, event: &Event, found: &mut impl FnMut(Match<'_>)) {
+        let Scratch { reached_starts, outcome, .. } = &mut self.scratch;
+        self.visits += reached_starts.len() as u64;
+        for (owner, reached) in grouped(reached_starts) {
+            let subscriber = &self.subscribers[owner];
+            let (automaton, pattern) = (&*subscriber.automaton, &*subscriber.automaton.pattern);
+            let key = pattern.members[reached.trailing_zeros() as usize].key_of(event);
+            if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
+                continue;
+            }
+            let readings: Slots = pattern.readings.0.iter().map(Reading::initial).collect();
+            let scope = Scope { slots: &readings, ..Scope::of(event, &subscriber.constants) };
+            for &(member, chance) in &automaton.judge(&automaton.states[0], 0, reached, event, &scope).bindings {
+                if pattern.emit == Emit::All && pattern.is_filter() {
+                    let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
+                    if probability >= subscriber.confidence {
+                        found(Match {
+                            tag,
+                            events: &[(member, event.clone())],
+                            probability,
+                            time: order.time,
+                            origin: order.origin,
+                        });
+                    }
+                } else if subscriber.may_reach(chance) {
+                    let start = Parent {
+                        subscriber: owner,
+                        state: 0,
+                        progress: 0,
+                        key: &key,
+                        readings: &readings,
+                        start: self.clock,
+                    };
+                    let node = Node::bound(None, event.clone(), member, self.clock, chance);
+                    outcome.bind(subscriber, start, member, Trail::at(node), event);
+                }
+            }
+        }
+        reached_starts.clear();
+    }
+
+    /// Closes one end: admits the new runs, emits the chosen matches, and tidies up.
+    fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut impl FnMut(Match<'_>)) {
+        let earlier_overruns = self.overruns.len();
+        while let Some(run) = self.scratch.outcome.born.pop() {
+            let owner = run.subscriber;
+            self.runs.admit(run, &mut self.subscribers, time);
+            if self.subscribers[owner].held() > self.budget.runs {
+                self.overrun(owner, Overrun::Runs(self.budget.runs));
+            }
+        }
+        while let Some(finished) = self.scratch.outcome.finishers.take() {
+            self.emit(&finished, time, origin, found);
+            if let Some(family) = &finished.family {
+                self.runs.remove_family(family, &mut self.subscribers);
+            }
+        }
+        while let Some(owner) = self.scratch.bereaved.pop() {
+            let subscriber = &mut self.subscribers[owner];
+            subscriber.release_branches(if subscriber.runs == 0 { Timestamp::END } else { time });
+        }
+        self.runs.waiting.sweep(&mut self.subscribers);
+        for index in earlier_overruns..self.overruns.len() {
+            self.unsubscribe(self.overruns[index].0);
+        }
+    }
+
+    fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut impl FnMut(Match<'_>)) {
+        let subscriber = &self.subscribers[finished.subscriber];
+        let is_viable =
+            |node: &Node, after: f64| subscriber.deadline_of(node) >= time && subscriber.may_reach(node.best * after);
+        let (end, rows) = subscriber.rows_at_end;
+        let mut rows = if end == self.clock { rows } else { 0 };
+        if finished.trail.has_forks() {
+            // Counting first keeps an explosion from flooding the output before it is caught.
+            let mut dead_ends = 0;
+            finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
+                *if matches!(reached, Reached::DeadEnd) { &mut dead_ends } else { &mut rows } += 1;
+                rows = rows.max(dead_ends / 16);
+                rows <= self.budget.rows
+            });
+        } else {
+            rows += 1;
+        }
+        if rows <= self.budget.rows {
+            finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
+                if let Reached::Path(events, probability) = reached
+                    && let probability = reported(probability)
+                    && (finished.family.is_some() || probability >= subscriber.confidence)
+                {
+                    found(Match { tag: subscriber.tag, events, probability, time, origin });
+                }
+                true
+            });
+        } else {
+            self.overrun(finished.subscriber, Overrun::Rows(self.budget.rows));
+        }
+        self.subscribers[finished.subscriber].rows_at_end = (self.clock, rows);
+    }
+
+    fn overrun(&mut self, subscriber: SubscriberKey, overrun: Overrun) {
+        let tag = self.subscribers[subscriber].tag;
+        if self.overruns.iter().all(|(known, _)| *known != tag) {
+            self.overruns.push((tag, overrun));
+        }
+    }
+
+    /// The subscriptions that passed their budget since the last call. They are already gone.
+    pub fn take_overruns(&mut self) -> Vec<(Tag, Overrun)> {
+        std::mem::take(&mut self.overruns)
+    }
+
+    /// How many partial matches a subscription holds.
+    pub fn held_by(&self, tag: Tag) -> usize {
+        self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].held())
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint {
+            automata: self.automata.len(),
+            clusters: self.clusters.all.len(),
+            runs: self.runs.all.len(),
+            index_entries: self.clusters.index_len() + self.runs.index_len(),
+            visits: self.visits,
+        }
+    }
+}

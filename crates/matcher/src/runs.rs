@@ -1,0 +1,208 @@
+//! Holds the partial matches, and keeps every way of finding one in step: by event, by deadline, by likeness
+//! and by family. When most of them are gone, their memory is given back.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use slotmap::{SlotMap, new_key_type};
+use smallvec::SmallVec;
+use surmise_event::{Key, Timestamp, Value};
+use surmise_lang::plan::Emit;
+
+use crate::automaton::Merging;
+use crate::emit::{Family, preference};
+use crate::subscription::{SubscriberKey, Subscribers};
+use crate::trail::Trail;
+use crate::waiting::{BucketKey, Waiting};
+
+new_key_type! { pub(crate) struct RunKey; }
+
+pub(crate) type Slots = SmallVec<[Value; 2]>;
+
+pub(crate) struct Run {
+    pub(crate) subscriber: SubscriberKey,
+    pub(crate) state: u32,
+    pub(crate) progress: u32,
+    pub(crate) key: Key,
+    /// What later conditions read of its events.
+    pub(crate) readings: Slots,
+    pub(crate) trail: Trail,
+    /// The number of its first event. It means nothing once runs of several starts have merged.
+    pub(crate) start: u64,
+    pub(crate) buckets: SmallVec<[BucketKey; 2]>,
+}
+
+impl Run {
+    /// All that its future depends on.
+    fn likeness(&self, merging: Merging) -> (SubscriberKey, u32, u32, &[Value], &[Value], u64) {
+        let start = if merging == Merging::AcrossStarts { 0 } else { self.start };
+        (self.subscriber, self.state, self.progress, &self.key, &self.readings, start)
+    }
+
+    fn family(&self, emit: Emit) -> Option<Family> {
+        matches!(emit, Emit::First | Emit::Disjoint).then(|| Family::of(emit, self.subscriber, &self.key, self.start))
+    }
+}
+
+#[derive(Default)]
+struct Relatives {
+    live: usize,
+    runs: Vec<RunKey>,
+}
+
+#[derive(Default)]
+pub(crate) struct Runs {
+    pub(crate) all: SlotMap<RunKey, Run>,
+    pub(crate) waiting: Waiting,
+    /// May name runs that are gone, or whose deadline a merge has put off.
+    deadlines: BinaryHeap<Reverse<(Timestamp, RunKey)>>,
+    by_likeness: HashMap<u64, SmallVec<[RunKey; 1]>>,
+    families: HashMap<Family, Relatives>,
+}
+
+impl Runs {
+    pub(crate) fn index_len(&self) -> usize {
+        self.waiting.index_len() + self.by_likeness.len() + self.families.len()
+    }
+
+    /// Adds a run, unless one that is alike can stand for it.
+    #[inline]
+    pub(crate) fn admit(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
+        let automaton = &subscribers[run.subscriber].automaton;
+        let (merging, emit) = (automaton.merging, automaton.pattern.emit);
+        if merging == Merging::Never {
+            return self.insert(run, subscribers);
+        }
+        let mut alike = self
+            .by_likeness
+            .get(&self.by_likeness.hasher().hash_one(run.likeness(merging)))
+            .cloned()
+            .unwrap_or_default();
+        alike.retain(|&mut other| self.all[other].likeness(merging) == run.likeness(merging));
+        if emit == Emit::All {
+            let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
+            let (subscriber, twin) = (&mut subscribers[run.subscriber], &mut self.all[twin]);
+            let merged = twin.trail.merged(&run.trail);
+            subscriber.release_branches(now);
+            subscriber.branches.extend([std::mem::replace(&mut twin.trail, merged).node, run.trail.node]);
+            return;
+        }
+        // Only one match of a family is emitted, so a run that another beats in rank and in probability is of no use.
+        let beats = |a: &Run, b: &Run| {
+            preference(emit, (a.start, &a.trail), (b.start, &b.trail)).is_le() && a.trail.best() >= b.trail.best()
+        };
+        if alike.iter().any(|&other| beats(&self.all[other], &run)) {
+            return;
+        }
+        alike.retain(|&mut other| beats(&run, &self.all[other]));
+        self.insert(run, subscribers);
+        for beaten in alike {
+            self.remove(beaten, subscribers);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, run: Run, subscribers: &mut Subscribers) {
+        let subscriber = &mut subscribers[run.subscriber];
+        let key = self.all.insert(run);
+        let run = &mut self.all[key];
+        let automaton = &subscriber.automaton;
+        if automaton.merging != Merging::Never {
+            let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton.merging));
+            self.by_likeness.entry(likeness).or_default().push(key);
+        }
+        if let Some(family) = run.family(automaton.pattern.emit) {
+            let relatives = self.families.entry(family).or_default();
+            relatives.live += 1;
+            relatives.runs.push(key);
+        }
+        for test in automaton.watched(&automaton.states[run.state as usize], run.progress) {
+            let bucket = self.waiting.enter(key, run, test, subscriber);
+            run.buckets.push(bucket);
+        }
+        subscriber.runs += 1;
+        self.deadlines.push(Reverse((subscriber.deadline_of(&run.trail.node), key)));
+        if self.deadlines.len() > 2 * self.all.len() + 256 {
+            self.deadlines.retain(|Reverse((_, run))| self.all.contains_key(*run));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<Run> {
+        let run = self.all.remove(key)?;
+        let subscriber = &mut subscribers[run.subscriber];
+        subscriber.runs -= 1;
+        run.buckets.iter().for_each(|&bucket| self.waiting.leave(bucket, &self.all));
+        let merging = subscriber.automaton.merging;
+        if merging != Merging::Never
+            && let Entry::Occupied(mut alike) =
+                self.by_likeness.entry(self.by_likeness.hasher().hash_one(run.likeness(merging)))
+        {
+            alike.get_mut().retain(|other| *other != key);
+            if alike.get().is_empty() {
+                alike.remove();
+            }
+        }
+        if let Some(family) = run.family(subscriber.automaton.pattern.emit)
+            && let Entry::Occupied(mut entry) = self.families.entry(family)
+        {
+            let relatives = entry.get_mut();
+            relatives.live -= 1;
+            if relatives.live == 0 {
+                entry.remove();
+            } else if relatives.runs.len() > 2 * relatives.live + 8 {
+                relatives.runs.retain(|&run| self.all.contains_key(run));
+            }
+        }
+        Some(run)
+    }
+
+    pub(crate) fn remove_family(&mut self, family: &Family, subscribers: &mut Subscribers) {
+        for run in self.families.remove(family).unwrap_or_default().runs {
+            self.remove(run, subscribers);
+        }
+    }
+
+    pub(crate) fn remove_all_of(&mut self, subscriber: SubscriberKey, subscribers: &mut Subscribers) {
+        for run in self.waiting.runs_of(&subscribers[subscriber]) {
+            self.remove(run, subscribers);
+        }
+        self.waiting.sweep(subscribers);
+    }
+
+    /// No run's deadline is earlier.
+    #[inline]
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.peek().map(|Reverse((deadline, _))| *deadline)
+    }
+
+    /// Takes out a run whose deadline is `now`, which must be the next.
+    pub(crate) fn take_due(&mut self, now: Timestamp, subscribers: &mut Subscribers) -> Option<Run> {
+        while self.next_deadline() == Some(now) {
+            let Reverse((_, key)) = self.deadlines.pop()?;
+            match self.all.get(key).map(|run| subscribers[run.subscriber].deadline_of(&run.trail.node)) {
+                Some(later) if later > now => self.deadlines.push(Reverse((later, key))),
+                Some(_) => return self.remove(key, subscribers),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Slots cannot move, so the few runs that are left are filed anew.
+    #[inline]
+    pub(crate) fn shrink_if_sparse(&mut self, subscribers: &mut Subscribers) {
+        if self.all.capacity() < 16 * self.all.len() + 4_096 {
+            return;
+        }
+        let left: Vec<_> = std::mem::take(self).all.into_iter().map(|(_, run)| run).collect();
+        for run in &left {
+            let subscriber = &mut subscribers[run.subscriber];
+            (subscriber.runs, subscriber.first_bucket) = (0, None);
+        }
+        left.into_iter().for_each(|run| self.insert(Run { buckets: SmallVec::new(), ..run }, subscribers));
+    }
+}

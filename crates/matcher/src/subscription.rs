@@ -1,0 +1,145 @@
+//! What the matcher is asked to look for, and what it keeps for each request.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use slotmap::{SlotMap, new_key_type};
+use smallvec::SmallVec;
+use surmise_event::{Duration, StableHasher, StreamId, Timestamp, Value, Version};
+use surmise_lang::plan::Pattern;
+
+use crate::automaton::Automaton;
+use crate::clusters::Seat;
+use crate::trail::Node;
+use crate::waiting::BucketKey;
+
+/// Names one of a statement's patterns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Tag {
+    pub statement: StreamId,
+    pub pattern: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub tag: Tag,
+    pub pattern: Arc<Pattern>,
+    pub constants: Arc<[Value]>,
+    pub within: Duration,
+    pub confidence: f64,
+    /// Events stamped with an earlier version are not its concern.
+    pub since: Version,
+}
+
+/// What one statement may cost before it is suspended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Budget {
+    /// Partial matches held at once.
+    pub runs: usize,
+    /// Rows from one event or one deadline.
+    pub rows: usize,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { runs: 5_000_000, rows: 2_000_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Overrun {
+    #[error("it held more than {0} partial matches, windows or keys; narrow its conditions or shorten its time")]
+    Runs(usize),
+    #[error("one event or deadline would have given it more than {0} rows; choose among them with EMIT")]
+    Rows(usize),
+}
+
+/// The range of keys that one matcher owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub row: u32,
+    pub rows: u32,
+}
+
+impl Shard {
+    pub const WHOLE: Self = Self { row: 0, rows: 1 };
+
+    pub fn row_of_hash(hash: u64, rows: u32) -> u32 {
+        ((u128::from(hash) * u128::from(rows)) >> 64) as u32
+    }
+
+    pub fn row_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, rows: u32) -> u32 {
+        if rows == 1 { 0 } else { Self::row_of_hash(StableHasher::default().values(key).finish(), rows) }
+    }
+
+    /// A statement with no key is given to one row only, which then owns all of it.
+    pub(crate) fn owns(self, key: &[Value]) -> bool {
+        key.is_empty() || Self::row_of_key(key, self.rows) == self.row
+    }
+}
+
+new_key_type! { pub(crate) struct SubscriberKey; }
+
+pub(crate) type Subscribers = SlotMap<SubscriberKey, Subscriber>;
+
+pub(crate) struct Subscriber {
+    pub(crate) tag: Tag,
+    pub(crate) automaton: Arc<Automaton>,
+    pub(crate) constants: Arc<[Value]>,
+    pub(crate) within: Duration,
+    pub(crate) confidence: f64,
+    pub(crate) since: Version,
+    /// One for each member of the first step.
+    pub(crate) seats: SmallVec<[Seat; 1]>,
+    pub(crate) runs: usize,
+    /// The head of the list of its buckets, through which its runs are found.
+    pub(crate) first_bucket: Option<BucketKey>,
+    /// Owns the branches of merged runs until their deadlines. Forks only point at them.
+    pub(crate) branches: VecDeque<Arc<Node>>,
+    /// The latest end at which it had rows, and how many.
+    pub(crate) rows_at_end: (u64, usize),
+}
+
+impl Subscriber {
+    pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
+        let Subscription { tag, constants, within, confidence, since, pattern: _ } = subscription;
+        let (seats, branches) = Default::default();
+        Self {
+            tag,
+            automaton,
+            constants,
+            within,
+            confidence,
+            since,
+            seats,
+            runs: 0,
+            first_bucket: None,
+            branches,
+            rows_at_end: (0, 0),
+        }
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        self.runs + self.branches.len()
+    }
+
+    pub(crate) fn deadline_of(&self, node: &Node) -> Timestamp {
+        node.latest_start.plus(self.within)
+    }
+
+    /// Whether a path with this probability, or a bound on it, may still reach the confidence.
+    /// The slack is wider than any rounding, so that only the finished match is judged exactly.
+    pub(crate) fn may_reach(&self, probability: f64) -> bool {
+        probability >= self.confidence * (1.0 - 1e-7)
+    }
+
+    pub(crate) fn release_branches(&mut self, now: Timestamp) {
+        while self.branches.front().is_some_and(|node| self.deadline_of(node) < now) {
+            self.branches.pop_front();
+        }
+        if self.branches.capacity() > 4 * self.branches.len() + 64 {
+            self.branches.shrink_to_fit();
+        }
+    }
+}

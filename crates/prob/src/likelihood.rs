@@ -1,0 +1,47 @@
+//! How a probability is reported.
+
+/// The probability that a row shows, and that is compared with a confidence.
+/// Twelve decimals hide the rounding of products, so that 0.7 × 0.1 reaches 0.07.
+#[inline]
+pub fn reported(probability: f64) -> f64 {
+    if probability >= 1.0 {
+        1.0
+    } else if probability < 1e-4 {
+        probability.max(0.0)
+    } else {
+        (probability * 1e12).round() / 1e12
+    }
+}
+
+/// Five triangular fuzzy sets over probability, with peaks a quarter apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likelihood {
+    VeryLow,
+    Low,
+    Medium,
+    High,
+    VeryHigh,
+}
+
+impl Likelihood {
+    /// The set with the greatest membership. A tie goes up.
+    pub fn of(probability: f64) -> Self {
+        match probability {
+            ..0.125 => Self::VeryLow,
+            ..0.375 => Self::Low,
+            ..0.625 => Self::Medium,
+            ..0.875 => Self::High,
+            _ => Self::VeryHigh,
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::VeryLow => "very_low",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::VeryHigh => "very_high",
+        }
+    }
+}

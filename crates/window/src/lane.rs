@@ -1,0 +1,177 @@
+//! One key's windows: which panes each kind holds, and when it closes.
+//! Times here are plain microseconds, because a bound may lie outside the years that an event can have.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::{Duration, Event, Value};
+use surmise_lang::expr::Scope;
+use surmise_lang::plan::Bounds;
+
+use crate::panes::{Pane, Queue, extend};
+use crate::windows::Context;
+
+/// A window whose contents are settled.
+pub(crate) struct Closed<'a> {
+    pub(crate) panes: &'a Queue,
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+    pub(crate) state: &'a Value,
+    /// The chance that the window itself happened.
+    pub(crate) chance: f64,
+}
+
+impl<'a> Closed<'a> {
+    fn new(panes: &'a Queue, start: i64, end: i64) -> Self {
+        Self { panes, start, end, state: &Value::Null, chance: 1.0 }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Opened {
+    start: i64,
+    end: i64,
+    chance: f64,
+    pane: Option<Pane>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) enum Lane {
+    #[default]
+    Empty,
+    /// Panes are cut wherever a window starts or ends.
+    Hop { sealed: Queue, open: Option<Pane>, next_end: i64 },
+    /// `SLIDING` and `ROWS`: a pane for each event.
+    Trailing(Queue),
+    /// `SESSION` and `STATE`.
+    Spell { pane: Pane, state: Value },
+    /// `instant` holds the events of the latest time, for a window that may yet open at that time.
+    During { instant: Option<Pane>, open: Vec<Opened> },
+}
+
+impl Lane {
+    pub(crate) fn held(&self) -> usize {
+        match self {
+            Self::Empty => 0,
+            Self::Hop { sealed: queue, .. } | Self::Trailing(queue) => 1 + queue.len(),
+            Self::Spell { .. } => 1,
+            Self::During { open, .. } => 1 + open.len(),
+        }
+    }
+
+    /// The last instant whose events it must see before `expire` is called.
+    pub(crate) fn due(&self, bounds: &Bounds) -> Option<i64> {
+        match (self, bounds) {
+            (Self::Hop { next_end, .. }, _) => Some(next_end - 1),
+            (Self::Trailing(queue), Bounds::Sliding(size)) => {
+                queue.newest().map(|pane| pane.last.micros() + size.micros())
+            }
+            (Self::Spell { pane, .. }, Bounds::Session(gap)) => Some(pane.last.micros() + gap.micros()),
+            (Self::During { instant, open }, _) => {
+                open.iter().map(|window| window.end - 1).chain(instant.iter().map(|pane| pane.last.micros())).min()
+            }
+            _ => None,
+        }
+    }
+
+    /// All that was due before the event's time must have expired.
+    pub(crate) fn add(&mut self, event: &Event, chance: f64, context: &Context<'_>, close: &mut dyn FnMut(Closed<'_>)) {
+        let (now, new) = (event.time().micros(), Pane::of(event, chance, context));
+        match (&context.window.bounds, &mut *self) {
+            (Bounds::Hop { size, every }, _) => self.add_to_hop(new, size.micros(), every.micros()),
+            (Bounds::Sliding(size), Self::Trailing(queue)) => {
+                queue.push(new);
+                queue.drop_before(now - size.micros());
+            }
+            (Bounds::Rows(count), Self::Trailing(queue)) => {
+                queue.push(new);
+                if queue.len() > *count as usize {
+                    queue.pop();
+                }
+            }
+            (Bounds::Sliding(_) | Bounds::Rows(_), _) => *self = Self::Trailing(Queue::of(new)),
+            (Bounds::Session(_), Self::Spell { pane, .. }) => pane.extend(&new),
+            (Bounds::Session(_), _) => *self = Self::Spell { pane: new, state: Value::Null },
+            (Bounds::State(expr), _) => match (expr.value(&Scope::of(event, context.constants)), &mut *self) {
+                (value, Self::Spell { pane, state }) if value == *state => pane.extend(&new),
+                (state, _) => std::mem::replace(self, Self::Spell { pane: new, state }).end_spell(now, close),
+            },
+            (Bounds::During(_), Self::During { instant, open }) => {
+                open.iter_mut().map(|window| &mut window.pane).chain([instant]).for_each(|pane| extend(pane, &new));
+            }
+            (Bounds::During(_), _) => *self = Self::During { instant: Some(new), open: Vec::new() },
+        }
+        if let Self::Trailing(queue) = self {
+            let start = match context.window.bounds {
+                Bounds::Sliding(size) => now - size.micros(),
+                _ => queue.oldest().map_or(now, |pane| pane.first.micros()),
+            };
+            close(Closed::new(queue, start, now));
+        }
+    }
+
+    fn add_to_hop(&mut self, new: Pane, size: i64, every: i64) {
+        let now = new.first.micros();
+        if now.rem_euclid(every) >= size {
+            return;
+        }
+        let starts_and_ends_until = |time: i64| (time.div_euclid(every), (time - size).div_euclid(every));
+        match self {
+            Self::Hop { open: Some(pane), .. }
+                if starts_and_ends_until(pane.first.micros()) == starts_and_ends_until(now) =>
+            {
+                pane.extend(&new)
+            }
+            Self::Hop { sealed, open, .. } => open.replace(new).into_iter().for_each(|pane| sealed.push(pane)),
+            _ => {
+                *self = Self::Hop {
+                    sealed: Queue::default(),
+                    open: Some(new),
+                    next_end: (starts_and_ends_until(now).1 + 1) * every + size,
+                }
+            }
+        }
+    }
+
+    /// Opens a `DURING` window.
+    pub(crate) fn open(&mut self, event: &Event, chance: f64, length: Duration) {
+        if matches!(self, Self::Empty) {
+            *self = Self::During { instant: None, open: Vec::new() };
+        }
+        if let Self::During { instant, open } = self {
+            let start = event.time().micros();
+            open.push(Opened { start, end: start.saturating_add(length.micros()), chance, pane: instant.clone() });
+        }
+    }
+
+    /// Closes what is `due`.
+    pub(crate) fn expire(&mut self, due: i64, bounds: &Bounds, close: &mut dyn FnMut(Closed<'_>)) {
+        let is_spent = match (&mut *self, bounds) {
+            (Self::Hop { sealed, open, next_end }, Bounds::Hop { size, every }) => {
+                open.take().into_iter().for_each(|pane| sealed.push(pane));
+                close(Closed::new(sealed, *next_end - size.micros(), *next_end));
+                *next_end += every.micros();
+                sealed.drop_before(*next_end - size.micros());
+                sealed.len() == 0
+            }
+            (Self::During { instant, open }, _) => {
+                instant.take_if(|pane| pane.last.micros() <= due);
+                for Opened { start, end, chance, pane } in open.extract_if(.., |window| window.end - 1 <= due) {
+                    pane.map(Queue::of)
+                        .iter()
+                        .for_each(|panes| close(Closed { chance, ..Closed::new(panes, start, end) }));
+                }
+                instant.is_none() && open.is_empty()
+            }
+            _ => true,
+        };
+        if is_spent {
+            std::mem::take(self).end_spell(due, close);
+        }
+    }
+
+    fn end_spell(self, end: i64, close: &mut dyn FnMut(Closed<'_>)) {
+        if let Self::Spell { pane, state } = self {
+            let start = pane.first.micros();
+            close(Closed { state: &state, ..Closed::new(&Queue::of(pane), start, end) });
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! `surmise explain`: what the matchers make of a program, as text or as a Graphviz graph.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use surmise_engine::{Budget, Engine, Output, Statement};
+use surmise_event::StreamId;
+use surmise_lang::plan;
+use surmise_matcher::{AutomatonView, ClusterView, Matcher, Tag};
+
+use crate::failure::{Failure, counted};
+use crate::program::Program;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A file of CEPSL statements
+    program: PathBuf,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Show only this statement, and those that it reads. May be repeated
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// For Graphviz: surmise explain --format dot PROGRAM | dot -Tsvg
+    #[value(alias = "graphviz")]
+    Dot,
+}
+
+const MOST_NAMED: usize = 8;
+
+struct Explanation<'a> {
+    statements: BTreeMap<StreamId, &'a Statement>,
+    clusters: Vec<ClusterView>,
+    automata: Vec<AutomatonView>,
+}
+
+pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
+    let mut program = Program::load(&arguments.program)?;
+    program.narrow(&arguments.only)?;
+    let mut engine = Engine::new(Budget::default());
+    engine.apply(&program.0, &mut Output::default());
+    let mut explanation = Explanation {
+        statements: program.0.added.iter().map(|statement| (statement.id, &**statement)).collect(),
+        clusters: engine.matchers().flat_map(Matcher::clusters).collect(),
+        automata: engine.matchers().flat_map(Matcher::automata).collect(),
+    };
+    explanation.clusters.sort_by_key(|cluster| cluster.subscriptions[0]);
+    explanation.automata.sort_by_key(|automaton| automaton.subscriptions[0]);
+    let mut out = BufWriter::new(io::stdout().lock());
+    match arguments.format {
+        Format::Text => explanation.write_text(&mut out),
+        Format::Dot => explanation.write_dot(&mut out),
+    }
+    .and_then(|()| out.flush())
+    .map_err(Failure::of_output)
+}
+
+impl Explanation<'_> {
+    fn names(&self, tags: &[Tag]) -> String {
+        let named: Vec<_> = tags.iter().take(MOST_NAMED).map(|tag| self.statements[&tag.statement].name()).collect();
+        match tags.len() - named.len() {
+            0 => named.join(", "),
+            more => format!("{} and {more} more", named.join(", ")),
+        }
+    }
+
+    /// What follows the automaton, and how its runs are held.
+    fn remark(&self, automaton: &AutomatonView) -> &'static str {
+        let tag = automaton.subscriptions[0];
+        match self.statements[&tag.statement].query().map(|query| &*query.template) {
+            Some(template) if !template.patterns[usize::from(tag.pattern)].is_filter() => automaton.merging,
+            _ if automaton.subscriptions.len() > 1 => "one step, so it holds no runs",
+            Some(plan::Template { output: plan::Output::Windows(_), .. }) if tag.pattern > 0 => {
+                "its events open windows"
+            }
+            Some(plan::Template { output: plan::Output::Windows(_), .. }) => "its events go into windows",
+            _ => "one step, so it holds no runs",
+        }
+    }
+
+    fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let subscriptions = self.statements.values().filter(|statement| statement.query().is_some()).count();
+        let automata = if self.automata.len() == 1 {
+            "1 automaton".to_owned()
+        } else {
+            format!("{} automata", self.automata.len())
+        };
+        writeln!(
+            out,
+            "{} in {}, on {automata}",
+            counted(subscriptions as u64, "subscription"),
+            counted(self.clusters.len() as u64, "cluster")
+        )?;
+        for (number, cluster) in (1..).zip(&self.clusters) {
+            writeln!(out, "\ncluster {number}, on {}", cluster.stream)?;
+            writeln!(
+                out,
+                "  access predicate: {}",
+                cluster.access.as_deref().unwrap_or("none, so it sees every event of the stream")
+            )?;
+            writeln!(out, "  evaluated once:   {}", cluster.guard.as_deref().unwrap_or("nothing"))?;
+            writeln!(out, "  starts:           {}", self.names(&cluster.subscriptions))?;
+        }
+        for (number, automaton) in (1..).zip(&self.automata) {
+            writeln!(
+                out,
+                "\nautomaton {number}, for {} ({})",
+                self.names(&automaton.subscriptions),
+                self.remark(automaton)
+            )?;
+            for edges in automaton.edges.chunk_by(|a, b| a.from == b.from) {
+                writeln!(out, "  state {}: {}", edges[0].from, automaton.states[edges[0].from])?;
+                for edge in edges {
+                    let target = |&to: &usize| {
+                        if to + 1 == automaton.states.len() { "match".to_owned() } else { format!("state {to}") }
+                    };
+                    let targets = edge.to.iter().map(target).collect::<Vec<_>>().join(", ");
+                    writeln!(
+                        out,
+                        "    on {} -> {}",
+                        edge.label,
+                        if targets.is_empty() { "the run ends" } else { &targets }
+                    )?;
+                    edge.access.iter().try_for_each(|access| writeln!(out, "      found by {access}"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_dot(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            "digraph surmise {{\n  rankdir=LR;\n  node [fontname=Helvetica];\n  edge [fontname=Helvetica, fontsize=11];"
+        )?;
+        let mut automaton_of = BTreeMap::new();
+        for (number, automaton) in self.automata.iter().enumerate() {
+            automaton_of.extend(automaton.subscriptions.iter().map(|tag| (*tag, number)));
+            writeln!(
+                out,
+                "  subgraph cluster_{number} {{\n    label={};",
+                quoted(&self.names(&automaton.subscriptions))
+            )?;
+            for (state, name) in automaton.states.iter().enumerate() {
+                let rings = if state + 1 == automaton.states.len() { 2 } else { 1 };
+                writeln!(out, "    a{number}_{state} [label={}, peripheries={rings}];", quoted(name))?;
+            }
+            for edge in &automaton.edges {
+                let (from, label) = (edge.from, quoted(&edge.label));
+                edge.to
+                    .iter()
+                    .try_for_each(|to| writeln!(out, "    a{number}_{from} -> a{number}_{to} [label={label}];"))?;
+                if edge.to.is_empty() {
+                    writeln!(out, "    a{number}_end [label=\"the run ends\", shape=plaintext];")?;
+                    writeln!(out, "    a{number}_{from} -> a{number}_end [label={label}, style=dashed];")?;
+                }
+            }
+            writeln!(out, "  }}")?;
+        }
+        for (number, cluster) in self.clusters.iter().enumerate() {
+            let label = format!("{}\n{}", cluster.stream, cluster.access.as_deref().unwrap_or("every event"));
+            writeln!(out, "  c{number} [label={}, shape=box];", quoted(&label))?;
+            let mut started: Vec<_> = cluster.subscriptions.iter().map(|tag| automaton_of[tag]).collect();
+            started.sort_unstable();
+            started.dedup();
+            started.iter().try_for_each(|automaton| writeln!(out, "  c{number} -> a{automaton}_0;"))?;
+        }
+        writeln!(out, "}}")
+    }
+}
+
+/// Graphviz reads backslash escapes and HTML entities even between quotes.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\n"))
+}

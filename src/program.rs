@@ -1,0 +1,81 @@
+//! Reads and checks a file of CEPSL.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use surmise_engine::{Catalog, Change, Statement};
+use surmise_event::{StreamId, fold_case, same_name};
+use surmise_lang::{Diagnostic, nearest};
+
+use crate::failure::{Failure, counted, tell};
+
+/// A checked program, as the change that makes it from nothing.
+pub(crate) struct Program(pub(crate) Change);
+
+impl Program {
+    /// Writes its errors and warnings to standard error.
+    pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
+        let source = read(path).with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
+        let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let show = |diagnostic: &Diagnostic| tell(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n");
+        match Catalog::default().propose(&source) {
+            Ok(proposal) => {
+                proposal.warnings.iter().for_each(show);
+                Ok(Self(proposal.change))
+            }
+            Err(refusal) => {
+                refusal.errors.iter().for_each(show);
+                Err(Failure::Refused(anyhow!("{} is refused", path.display())))
+            }
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<&Arc<Statement>, Failure> {
+        self.0.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
+            let near = nearest(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));
+            let suggestion = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            Failure::Refused(anyhow!("the program has nothing named `{name}`{suggestion}"))
+        })
+    }
+
+    /// Keeps the named statements, those that they read, and the sources. Returns the ids of the named ones.
+    /// With no name, it keeps everything.
+    pub(crate) fn narrow(&mut self, names: &[String]) -> Result<BTreeSet<StreamId>, Failure> {
+        let named = names.iter().map(|name| match self.find(name)? {
+            source if source.query().is_none() => {
+                Err(Failure::Refused(anyhow!("`{name}` is a source, which emits no rows")))
+            }
+            statement => Ok(statement.id),
+        });
+        let named: BTreeSet<_> = named.collect::<Result<_, _>>()?;
+        if !named.is_empty() {
+            let mut needed = named.clone();
+            for statement in self.0.added.iter().rev() {
+                if needed.contains(&statement.id) {
+                    needed.extend(statement.inputs());
+                }
+            }
+            self.0.added.retain(|statement| statement.source().is_some() || needed.contains(&statement.id));
+        }
+        Ok(named)
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let file = File::open(path)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len() as usize + 1);
+    surmise_format::as_utf8(file).read_to_end(&mut bytes)?;
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        anyhow!("line {line} is not UTF-8 text")
+    })
+}
+
+pub(crate) fn check(path: &Path) -> Result<(), Failure> {
+    let statements = counted(Program::load(path)?.0.added.len() as u64, "statement");
+    writeln!(io::stdout(), "{}: {statements}, no errors", path.display()).map_err(Failure::of_output)
+}

@@ -1,0 +1,103 @@
+//! Standard input, taken as a server takes a stream: with lateness, idleness and the clock.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, SystemTime};
+
+use anyhow::anyhow;
+use surmise_engine::{LiveTime, Timeliness};
+use surmise_event::{Event, Timestamp};
+use surmise_format::{DecodeError, Decoder, Records};
+
+use super::report::Report;
+use super::{BLOCK, Input, Partition};
+use crate::failure::Failure;
+
+/// How often a silence is looked at.
+const TICK: Duration = Duration::from_millis(50);
+
+enum Message {
+    Record { line: u64, event: Result<Event, DecodeError> },
+    Warning(String),
+    Broken(io::Error),
+}
+
+pub(super) struct LiveInput {
+    partition: Partition,
+    messages: Receiver<Message>,
+    time: LiveTime,
+    has_ended: bool,
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+impl LiveInput {
+    pub(super) fn start(partition: Partition) -> Self {
+        let (sender, messages) = mpsc::sync_channel(4 * BLOCK as usize);
+        let theirs = partition.clone();
+        std::thread::spawn(move || {
+            relay(&theirs, &sender).unwrap_or_else(|error| _ = sender.send(Message::Broken(error)))
+        });
+        Self { time: LiveTime::of(&partition.source, now()), partition, messages, has_ended: false }
+    }
+}
+
+fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
+    let schema = partition.source.definition.schema();
+    let (mut records, mut decoder) = (Records::open(io::stdin(), None, schema)?, Decoder::new(schema.clone()));
+    for warning in partition.absent_columns(&records) {
+        _ = sender.send(Message::Warning(warning));
+    }
+    while let Some((line, record)) = records.read()? {
+        if sender.send(Message::Record { line, event: decoder.decode(&record, partition.stamp(line, now())) }).is_err()
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl Input for LiveInput {
+    fn mark(&self) -> Timestamp {
+        if self.has_ended {
+            Timestamp::END
+        } else {
+            self.time.mark(self.partition.source.id).unwrap_or(Timestamp::BEGINNING)
+        }
+    }
+
+    fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure> {
+        let (stream, label) = (self.partition.source.id, &self.partition.label);
+        let first = match self.messages.recv_timeout(TICK) {
+            Ok(first) => first,
+            Err(silence) => {
+                self.has_ended = silence == RecvTimeoutError::Disconnected;
+                self.time.tick(now());
+                return Ok(());
+            }
+        };
+        for message in std::iter::once(first).chain(self.messages.try_iter()).take(BLOCK as usize) {
+            match message {
+                Message::Warning(warning) => report.warn(warning),
+                Message::Broken(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
+                Message::Record { line, event: Err(cause) } => report.bad_record(label, line, cause),
+                Message::Record { line, event: Ok(event) } => {
+                    let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::USUAL_MOST_AHEAD);
+                    timeliness
+                        .complaint(event.time())
+                        .into_iter()
+                        .for_each(|cause| report.bad_record(label, line, cause));
+                    match timeliness {
+                        Timeliness::InTime => events.push(event),
+                        Timeliness::Late(_) => events.push(event.marked_late()),
+                        Timeliness::TooFarAhead(_) => {}
+                    }
+                }
+            }
+        }
+        self.time.hear(stream, now());
+        Ok(())
+    }
+}
