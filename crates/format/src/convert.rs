@@ -14,6 +14,7 @@ fn not_a(column: &Column) -> Misfit {
         (Type::Timestamp, Some(Spelling::Count(_))) => {
             "is not a time of the years 1 to 9999 in the unit of the column's FORMAT".to_owned()
         }
+        (Type::Text, _) => "is not a TEXT; without quotes, only a whole number of 64 bits is read as one".to_owned(),
         (kind, _) => format!("is not a {kind}"),
     }
 }

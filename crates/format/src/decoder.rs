@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use surmise_event::{Column, Event, Header, Order, Origin, Schema, Spread, Timestamp, Value, Version, same_name};
+use surmise_event::{Column, Event, Header, Order, Origin, Schema, Spread, Timestamp, Value, Version};
 
 use crate::json::{self, Fields};
-use crate::{MAX_RECORD_BYTES, Record, convert, write_text};
+use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, write_text};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum DecodeError {
@@ -22,8 +22,18 @@ pub enum DecodeError {
     Misfit { column: String, found: String, cause: String },
     #[error("the event has no time: its field {0} is missing or empty")]
     NoTime(String),
-    #[error("the header has no field {missing}, which holds the event's time; its fields are: {found}")]
+    #[error(
+        "the header, which is the first line, has no field {missing}, which holds the event's time; its fields are: {found}"
+    )]
     HeaderLacksTime { missing: String, found: String },
+    #[error("the first line is taken as the header, but names none of the stream's columns: {0}")]
+    HeaderLacksAll(String),
+    #[error("the header's fields are separated by {0:?}, but only commas are read")]
+    HeaderSeparator(char),
+    #[error("the header is not UTF-8 text; a file that is compressed or in another encoding must be converted first")]
+    HeaderNotText,
+    #[error("a quote is opened and never closed, so the row takes in the rest of the input")]
+    OpenQuote,
     #[error("the header names the field {0} twice")]
     HeaderRepeats(String),
 }
@@ -35,7 +45,7 @@ impl DecodeError {
     }
 }
 
-fn shortened(text: &str, most: usize) -> String {
+pub(crate) fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
@@ -49,44 +59,6 @@ pub struct Stamp {
     pub version: Version,
     /// The event's time, if its stream has no time column.
     pub record_time: Timestamp,
-}
-
-/// Which cell of a CSV row holds each column.
-#[derive(Debug)]
-pub struct CsvLayout {
-    cells: Vec<Option<usize>>,
-    width: usize,
-}
-
-impl CsvLayout {
-    pub(crate) fn new(schema: &Schema, header: &csv::ByteRecord) -> Result<Self, DecodeError> {
-        let names: Vec<_> = header.iter().map(String::from_utf8_lossy).collect();
-        let mut cells = Vec::new();
-        for (index, column) in schema.columns.iter().enumerate() {
-            let wanted = column.field_path().join(".");
-            let mut found: Vec<_> = (0..names.len()).filter(|&cell| names[cell] == wanted).collect();
-            if found.is_empty() {
-                found.extend((0..names.len()).filter(|&cell| same_name(names[cell].trim(), &wanted)));
-            }
-            if found.len() > 1 {
-                return Err(DecodeError::HeaderRepeats(wanted));
-            }
-            if found.is_empty() && schema.time == Some(index) {
-                return Err(DecodeError::HeaderLacksTime { missing: wanted, found: shortened(&names.join(", "), 300) });
-            }
-            cells.push(found.first().copied());
-        }
-        Ok(Self { cells, width: names.len() })
-    }
-
-    /// The columns that the header does not name, which are null in every row.
-    pub fn absent_columns(&self) -> impl Iterator<Item = usize> {
-        (0..self.cells.len()).filter(|&column| self.cells[column].is_none())
-    }
-
-    pub(crate) fn column_in(&self, cell: usize) -> Option<usize> {
-        self.cells.iter().position(|&held| held == Some(cell))
-    }
 }
 
 pub struct Decoder {
@@ -139,7 +111,8 @@ impl Decoder {
         Ok(Event::new(Header { order, probability, version: stamp.version, late: false }, self.values.drain(..)))
     }
 
-    /// The time that `decode` would give the record, if it gives any. Where it can, it reads only that field.
+    /// The time that `decode` would give the record, if it gives any. Where it can, it reads only that field,
+    /// and so gives the first time of a JSON record that has two.
     #[inline]
     pub fn time_of(&mut self, record: &Record<'_>, stamp: Stamp) -> Option<Timestamp> {
         let Some(index) = self.schema.time else { return Some(stamp.record_time) };
@@ -155,6 +128,9 @@ impl Decoder {
     }
 
     fn read_cells(&mut self, cells: &csv::ByteRecord, layout: &CsvLayout) -> Result<(), DecodeError> {
+        if layout.quote_left_open {
+            return Err(DecodeError::OpenQuote);
+        }
         if cells.len() != layout.width {
             return Err(DecodeError::FieldCount { found: cells.len(), expected: layout.width });
         }

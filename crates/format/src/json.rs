@@ -3,14 +3,21 @@
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use surmise_event::{Column, Schema, Text, Value, same_name};
+use surmise_event::{Column, Schema, Text, Value, fold_case, same_name};
 
 use crate::convert::{self, Misfit};
 use crate::decoder::DecodeError;
 
 /// The fields that a schema reads at one level of nesting.
 #[derive(Debug, Default)]
-pub(crate) struct Fields(Vec<Field>);
+pub(crate) struct Fields {
+    list: Vec<Field>,
+    /// Each field's folded name and place, sorted.
+    by_name: Vec<(Text, usize)>,
+}
+
+/// Up to this many fields, going through them is quicker than folding a key and searching.
+const FEW_FIELDS: usize = 16;
 
 #[derive(Debug, Default)]
 struct Field {
@@ -29,16 +36,44 @@ impl Fields {
         for (index, column) in schema.columns.iter().enumerate().filter(|(_, column)| column.path.len() > 1) {
             fields.insert(&[column.path.join(".").into()], index);
         }
+        fields.index();
         fields
+    }
+
+    fn index(&mut self) {
+        self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
+        self.by_name.sort_unstable();
+        self.list.iter_mut().for_each(|field| field.inner.index());
+    }
+
+    /// The field that a key names, and whether it is spelt exactly.
+    #[inline]
+    fn find(&self, key: &str) -> Option<(usize, bool)> {
+        let exact = |index: &usize| self.list[*index].name == key;
+        let found = if self.list.len() <= FEW_FIELDS {
+            (0..self.list.len()).find(exact).or_else(|| self.list.iter().position(|field| same_name(&field.name, key)))
+        } else {
+            let key = fold_case(key);
+            let from = &self.by_name[self.by_name.partition_point(|(name, _)| *name < key)..];
+            let mut alike = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
+            alike.clone().find(exact).or_else(|| alike.next())
+        };
+        found.map(|index| (index, exact(&index)))
     }
 
     fn insert(&mut self, path: &[Text], column: usize) {
         let Some((name, rest)) = path.split_first() else { return };
-        let index = self.0.iter().position(|field| field.name == name).unwrap_or_else(|| {
-            self.0.push(Field { name: name.clone(), ..Field::default() });
-            self.0.len() - 1
+        // Paths through one object share its field, in whatever case each writes it.
+        let shares = |field: &Field| !rest.is_empty() && !field.inner.list.is_empty() && same_name(&field.name, name);
+        let index = self.list.iter().position(|field| field.name == name || shares(field)).unwrap_or_else(|| {
+            self.list.push(Field { name: name.clone(), ..Field::default() });
+            self.list.len() - 1
         });
-        if rest.is_empty() { self.0[index].columns.push(column) } else { self.0[index].inner.insert(rest, column) }
+        if rest.is_empty() {
+            self.list[index].columns.push(column)
+        } else {
+            self.list[index].inner.insert(rest, column)
+        }
     }
 }
 
@@ -48,7 +83,7 @@ pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [V
     let parsed = parser.deserialize_map(Object { fields, row: &mut row }).and_then(|()| parser.end());
     match row.misfit {
         Some(misfit) => Err(misfit),
-        None => parsed.map_err(|error| DecodeError::Json(without_line(&error))),
+        None => parsed.map_err(|error| DecodeError::Json(cause(&error, text))),
     }
 }
 
@@ -63,9 +98,14 @@ pub(crate) fn leading_scalar<'a>(record: &'a [u8], opening: &[u8]) -> Option<&'a
     }
 }
 
-/// The parser counts lines within the record, which would contradict the line that the caller reports.
-fn without_line(error: &serde_json::Error) -> String {
-    error.to_string().replace(" at line 1 column ", " at column ")
+fn cause(error: &serde_json::Error, text: &str) -> String {
+    // The parser counts lines within the record, which would contradict the line that the caller reports.
+    let cause = error.to_string().replace(" at line 1 column ", " at column ");
+    match text.trim_start().as_bytes() {
+        [b'[', ..] => "it starts an array, but each object must be a record of its own".to_owned(),
+        [b'{', ..] if error.is_eof() => format!("{cause}; it is cut short, or spread over several lines"),
+        _ => cause,
+    }
 }
 
 struct Row<'a> {
@@ -96,7 +136,7 @@ impl<'de> Visitor<'de> for Object<'_, '_> {
                 Some((index, exact)) => {
                     expected = index + 1;
                     self.row.only_gaps = outer_only_gaps || !exact;
-                    map.next_value_seed(Content { field: &self.fields.0[index], row: self.row })?;
+                    map.next_value_seed(Content { field: &self.fields.list[index], row: self.row })?;
                 }
                 None => drop(map.next_value::<IgnoredAny>()?),
             }
@@ -129,12 +169,10 @@ impl Visitor<'_> for Name<'_> {
 
     #[inline]
     fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        let fields = &self.fields.0;
-        if fields.get(self.expected).is_some_and(|field| field.name == key) {
+        if self.fields.list.get(self.expected).is_some_and(|field| field.name == key) {
             return Ok(Some((self.expected, true)));
         }
-        let exact = fields.iter().position(|field| field.name == key).map(|index| (index, true));
-        Ok(exact.or_else(|| fields.iter().position(|field| same_name(&field.name, key)).map(|index| (index, false))))
+        Ok(self.fields.find(key))
     }
 }
 
@@ -218,7 +256,7 @@ impl<'de> Visitor<'de> for Content<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<(), A::Error> {
-        if self.field.inner.0.is_empty() {
+        if self.field.inner.list.is_empty() {
             self.refuse_container("an object")?;
         }
         Object { fields: &self.field.inner, row: self.row }.visit_map(map)

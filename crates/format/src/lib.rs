@@ -3,9 +3,14 @@
 mod convert;
 mod decoder;
 mod json;
+mod layout;
 mod records;
+mod rows;
+mod text;
 mod write;
 
-pub use decoder::{CsvLayout, DecodeError, Decoder, Stamp};
+pub use decoder::{DecodeError, Decoder, Stamp};
+pub use layout::CsvLayout;
 pub use records::{Format, MAX_RECORD_BYTES, Record, Records, as_utf8};
+pub use text::read_text;
 pub use write::{write_csv_as_json, write_text, write_value};

@@ -6,6 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use surmise_event::Schema;
 
 use crate::CsvLayout;
+use crate::rows::Rows;
 
 /// Leaves room for headers under Kafka's default limit of a million bytes.
 pub const MAX_RECORD_BYTES: usize = 900_000;
@@ -51,7 +52,7 @@ pub fn as_utf8(input: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-type Input<'a> = BufReader<Box<dyn Read + Send + 'a>>;
+pub(crate) type Input<'a> = BufReader<Box<dyn Read + Send + 'a>>;
 
 pub struct Records<'a>(Reader<'a>);
 
@@ -62,7 +63,7 @@ enum Reader<'a> {
 
 impl<'a> Records<'a> {
     /// With no format given, input that starts with `{` or `[` is JSON Lines and anything else is CSV.
-    /// A CSV header that cannot serve the schema is an `InvalidData` error.
+    /// A JSON array of objects, or a CSV header that cannot serve the schema, is an `InvalidData` error.
     pub fn open(input: impl Read + Send + 'a, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
         let mut input: Input<'a> = BufReader::with_capacity(1 << 16, Box::new(as_utf8(input)));
         let mut line = 0;
@@ -73,6 +74,14 @@ impl<'a> Records<'a> {
             }
             input.consume(1);
         };
+        // Of an array with an object on each line, only the last would read as a record.
+        if let [b'[', rest @ ..] = input.buffer()
+            && matches!(rest.trim_ascii_start().first(), Some(b'{') | None)
+        {
+            let cause =
+                "this is a JSON array, but only JSON Lines is read: one object on each line, with no commas between";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
         Ok(Self(match (format, first) {
             (Some(Format::JsonLines), _) | (_, None) | (None, Some(b'{' | b'[')) => {
                 Reader::Json(Lines { input, line, lent: 0, spilled: Vec::new() })
@@ -132,46 +141,6 @@ impl Lines<'_> {
             }
             if !self.spilled.trim_ascii().is_empty() {
                 return Ok(Some((self.line, Record::json(self.spilled.trim_ascii()))));
-            }
-        }
-    }
-}
-
-struct Rows<'a> {
-    /// The limit is renewed for each row, so that a quote left open cannot swallow the input.
-    reader: csv::Reader<io::Take<Input<'a>>>,
-    layout: CsvLayout,
-    cells: csv::ByteRecord,
-    blank_lines_before: u64,
-}
-
-const MOST_READ_FOR_A_ROW: u64 = 16 * MAX_RECORD_BYTES as u64;
-
-impl<'a> Rows<'a> {
-    fn open(input: Input<'a>, blank_lines_before: u64, schema: &Schema) -> io::Result<Self> {
-        let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(input.take(MOST_READ_FOR_A_ROW));
-        let layout = CsvLayout::new(schema, reader.byte_headers()?)
-            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
-        Ok(Self { reader, layout, cells: csv::ByteRecord::new(), blank_lines_before })
-    }
-
-    fn read(&mut self) -> io::Result<Option<(u64, Record<'_>)>> {
-        loop {
-            self.reader.get_mut().set_limit(MOST_READ_FOR_A_ROW);
-            if !self.reader.read_byte_record(&mut self.cells)? {
-                return Ok(None);
-            }
-            let line = self.blank_lines_before + self.cells.position().map_or(0, csv::Position::line);
-            if self.reader.get_ref().limit() == 0 {
-                let cause =
-                    format!("the row at line {line} has no end in {MOST_READ_FOR_A_ROW} bytes; is a quote left open?");
-                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-            }
-            if self.cells.as_slice().len() > MAX_RECORD_BYTES {
-                return Ok(Some((line, Record::TooLarge(&self.cells.as_slice()[..MAX_RECORD_BYTES]))));
-            }
-            if !self.cells.as_slice().trim_ascii().is_empty() {
-                return Ok(Some((line, Record::Csv { cells: &self.cells, layout: &self.layout })));
             }
         }
     }

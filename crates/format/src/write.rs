@@ -42,11 +42,12 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
 }
 
 /// Writes the declared cells of a CSV row as a JSON object of texts, which decodes to the same event.
+/// That holds only for a row that decodes.
 pub fn write_csv_as_json(cells: &csv::ByteRecord, layout: &CsvLayout, schema: &Schema, out: &mut Vec<u8>) {
     out.push(b'{');
     let start = out.len();
-    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
-        let Some(column) = layout.column_in(index) else { continue };
+    for &(cell, column) in &layout.fields {
+        let Some(cell) = cells.get(cell).filter(|cell| !cell.is_empty()) else { continue };
         if out.len() > start {
             out.push(b',');
         }

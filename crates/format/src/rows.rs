@@ -1,0 +1,100 @@
+//! Cuts CSV into rows. The parser says only where a row ends, so its first line is counted back from there.
+
+use std::io::{self, BufRead, Read};
+
+use surmise_event::Schema;
+
+use crate::records::Input;
+use crate::{CsvLayout, DecodeError, MAX_RECORD_BYTES, Record};
+
+/// So that a quote left open cannot swallow the input.
+const MOST_READ_FOR_A_ROW: u64 = 16 * MAX_RECORD_BYTES as u64;
+
+/// Gives the parser the input and one more line end, so that only a row inside quotes can meet the end.
+struct Feed<'a> {
+    input: io::Chain<Input<'a>, &'static [u8]>,
+    /// The last piece given stays in the input's buffer: its offset, and its length.
+    offset: u64,
+    lent: usize,
+    ended: bool,
+}
+
+impl Read for Feed<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.offset += self.lent as u64;
+        self.input.consume(std::mem::take(&mut self.lent));
+        self.lent = self.input.fill_buf()?.read(out)?;
+        self.ended = self.lent == 0;
+        Ok(self.lent)
+    }
+}
+
+impl Feed<'_> {
+    /// Whether a line feed comes just before this offset, which is in the last piece.
+    fn line_ends_at(&mut self, offset: u64) -> io::Result<bool> {
+        let Some(last) = (offset - self.offset).checked_sub(1) else { return Ok(false) };
+        Ok(self.input.fill_buf()?[last as usize] == b'\n')
+    }
+}
+
+pub(crate) struct Rows<'a> {
+    reader: csv::Reader<io::Take<Feed<'a>>>,
+    pub(crate) layout: CsvLayout,
+    cells: csv::ByteRecord,
+    blank_lines_before: u64,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn open(input: Input<'a>, blank_lines_before: u64, schema: &Schema) -> io::Result<Self> {
+        let feed = Feed { input: input.chain(&b"\n"[..]), offset: 0, lent: 0, ended: false };
+        let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(feed.take(MOST_READ_FOR_A_ROW));
+        let header = reader.byte_headers()?;
+        if too_large(header) {
+            return Err(invalid(format!("the header is over the limit of {MAX_RECORD_BYTES} bytes")));
+        }
+        let layout = match CsvLayout::new(schema, header) {
+            Ok(_) if reader.get_ref().get_ref().ended => Err(DecodeError::OpenQuote),
+            layout => layout,
+        };
+        Ok(Self { layout: layout.map_err(invalid)?, reader, cells: csv::ByteRecord::new(), blank_lines_before })
+    }
+
+    pub(crate) fn read(&mut self) -> io::Result<Option<(u64, Record<'_>)>> {
+        loop {
+            self.reader.get_mut().set_limit(MOST_READ_FOR_A_ROW);
+            if !self.reader.read_byte_record(&mut self.cells)? {
+                return Ok(None);
+            }
+            let (end, text) = (self.reader.position().clone(), self.cells.as_slice());
+            let cut_off = self.reader.get_ref().limit() == 0;
+            let feed = self.reader.get_mut().get_mut();
+            // The line feed of a CRLF is left for the next row.
+            let own_line_end = !cut_off && feed.line_ends_at(end.byte())?;
+            let line_ends = memchr::memchr_iter(b'\n', text).count() as u64 + u64::from(own_line_end);
+            let line = self.blank_lines_before + end.line() - line_ends;
+            if cut_off {
+                return Err(invalid(format!(
+                    "the row at line {line} has no end in {MOST_READ_FOR_A_ROW} bytes; is a quote left open?"
+                )));
+            }
+            self.layout.quote_left_open = feed.ended;
+            if !feed.ended && text.trim_ascii().is_empty() {
+                continue;
+            }
+            if !feed.ended && too_large(&self.cells) {
+                let text = self.cells.as_slice();
+                return Ok(Some((line, Record::TooLarge(&text[..text.len().min(MAX_RECORD_BYTES)]))));
+            }
+            return Ok(Some((line, Record::Csv { cells: &self.cells, layout: &self.layout })));
+        }
+    }
+}
+
+/// Commas count, and quotes do not.
+fn too_large(cells: &csv::ByteRecord) -> bool {
+    cells.as_slice().len() + cells.len().saturating_sub(1) > MAX_RECORD_BYTES
+}
+
+fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}

@@ -1,0 +1,5 @@
+mod fields;
+mod files;
+mod fuzz;
+mod reading;
+mod writing;

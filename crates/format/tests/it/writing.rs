@@ -1,0 +1,33 @@
+use surmise_event::{Duration, Timestamp, Type, Value};
+use surmise_format::{Record, Records, write_csv_as_json, write_value};
+
+use crate::reading::schema;
+
+#[test]
+fn values_are_written_as_json() {
+    let values = [
+        Value::Null,
+        Value::Bool(true),
+        Value::Int(i64::MIN),
+        Value::Float(93.0),
+        Value::Text("\"é\"\n".into()),
+        Value::Timestamp(Timestamp::EPOCH),
+        Value::Duration(Duration::from_micros(-1_500_000)),
+        Value::List([].into()),
+    ];
+    let mut out = Vec::new();
+    write_value(&Value::List(values.into()), &mut out);
+    let expected = r#"[null,true,-9223372036854775808,93.0,"\"é\"\n","1970-01-01T00:00:00.000Z",-1.5,[]]"#;
+    assert_eq!(String::from_utf8(out).unwrap(), expected);
+}
+
+#[test]
+fn a_csv_row_is_written_with_its_declared_cells() {
+    let schema = schema(&[("a.b", Type::Int), ("s", Type::Text), ("empty", Type::Text)]);
+    let mut records = Records::open(&b"S,other,empty,a.b\n\"x,\"\"\",2,,1"[..], None, &schema).unwrap();
+    let Some((_, record @ Record::Csv { cells, layout })) = records.read().unwrap() else { panic!("not a row") };
+    let mut out = Vec::new();
+    write_csv_as_json(cells, layout, &schema, &mut out);
+    assert_eq!(String::from_utf8(out).unwrap(), r#"{"s":"x,\"","a.b":"1"}"#);
+    assert_eq!(record.bytes(), b"\"x,\"\"\",2,,1");
+}
