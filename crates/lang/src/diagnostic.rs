@@ -32,7 +32,7 @@ pub struct Diagnostic {
 
 pub(crate) type Result<T> = std::result::Result<T, Diagnostic>;
 
-/// How much of a line is shown on either side of the place.
+/// How much of a line is shown after the place. The renderer trims what comes before.
 const SHOWN_BYTES: usize = 200;
 
 impl Diagnostic {

@@ -17,6 +17,11 @@ pub const NOISY_COLUMNS: usize = 12;
 /// How many `HOP` windows may cover one instant.
 pub const HOP_OVERLAP: i64 = 100_000;
 pub const DURATION_DAYS: i64 = 36_525;
+/// The regular expressions of one statement: how many, and their text in all. Compiling them is the dearest check.
+pub const REGEXES: usize = 100;
+pub const REGEX_TEXT_BYTES: usize = 1 << 16;
+/// Character classes in those of them that ignore case. Each may take a pass over all of Unicode.
+pub const CASELESS_REGEX_CLASSES: usize = 200;
 pub const COMPILED_REGEX_BYTES: usize = 1 << 20;
 /// A longer computed text is an overflow, and so null.
 pub const COMPUTED_TEXT_BYTES: usize = 1 << 20;

@@ -1,13 +1,13 @@
 //! How expressions reach events: one event's columns, and readings of the events that a run has bound.
 
-use surmise_event::Type;
+use surmise_event::{Text, Type, fold_case};
 
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Place, Typed, common};
-use super::find_column;
+use super::lookup::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
-use crate::plan::{Aggregation, Connector, Fold, Input, Member, Readings, Step};
+use crate::plan::{Aggregation, Connector, Fold, Input, Member, Reading, Step};
 use crate::syntax::ast::{Form, Name, Node};
 
 /// The place where only one event can be read.
@@ -22,7 +22,7 @@ impl<'a> OneEvent<'a> {
     }
 
     pub(super) fn column(&self, checker: &Checker, name: &Name) -> Result<Typed> {
-        let index = find_column(name, self.input)?;
+        let index = checker.columns.find(name, self.input)?;
         let column = &self.input.schema.columns[index];
         if checker.minds_noise && column.noise.is_some() {
             let message = format!(
@@ -54,12 +54,24 @@ pub(super) struct Bound<'a> {
     pub(super) members: &'a [Member],
     /// The member whose condition this is. In a `SELECT` there is none, and the match is whole.
     pub(super) testing: Option<usize>,
-    pub(super) readings: &'a mut Readings,
+    readings: &'a mut Numbering<Reading>,
+    /// Each member's label, as it is looked up.
+    labels: Vec<Text>,
 }
 
-impl Bound<'_> {
+impl<'a> Bound<'a> {
+    pub(super) fn new(
+        steps: &'a [Step],
+        members: &'a [Member],
+        testing: Option<usize>,
+        readings: &'a mut Numbering<Reading>,
+    ) -> Self {
+        let labels = members.iter().map(|member| fold_case(&member.label)).collect();
+        Self { steps, members, testing, readings, labels }
+    }
+
     pub(super) fn step_of(&self, member: usize) -> usize {
-        self.steps.iter().position(|step| step.members.contains(&member)).expect("every member is in a step")
+        self.steps.partition_point(|step| step.members.end <= member)
     }
 
     pub(super) fn binds(&self, member: usize) -> bool {
@@ -67,7 +79,8 @@ impl Bound<'_> {
     }
 
     pub(super) fn member(&self, alias: &Name) -> Result<usize> {
-        let named: Vec<_> = (0..self.members.len()).filter(|&index| alias.is(&self.members[index].label)).collect();
+        let label = fold_case(&alias.text);
+        let named: Vec<_> = (0..self.members.len()).filter(|&index| self.labels[index] == label).collect();
         let refuse = |message: String| Diagnostic::error(alias.span, message);
         match named[..] {
             [] => {
@@ -90,7 +103,7 @@ impl Bound<'_> {
     }
 
     fn read(&mut self, fold: Fold, member: usize, source: Expr) -> Expr {
-        Expr::Slot(self.readings.slot(fold, vec![(member, source)]))
+        Expr::Slot(self.readings.number(Reading { fold, sources: vec![(member, source)] }))
     }
 
     /// `alias.column`: the last event bound to that member.
@@ -101,24 +114,24 @@ impl Bound<'_> {
 
     /// A column of whichever of these members bound an event last. It is null for one that lacks it.
     pub(super) fn last_of_any(&mut self, checker: &Checker, members: &[usize], name: &Name) -> Result<Typed> {
-        let (mut kind, mut columns) = (Type::Null, Vec::new());
+        let (mut kind, mut columns, what) = (Type::Null, Vec::new(), format!("the columns named {name}"));
         for &member in members {
-            let column = match self.members[member].input.schema.find(&name.text) {
+            let column = match checker.columns.position(name, &self.members[member].input) {
                 Some(_) => OneEvent::of(&self.members[member]).column(checker, name)?,
                 None => Typed::new(Expr::Null, Type::Null),
             };
-            kind = common(kind, column.kind, &format!("the columns named {name}"), name.span)?;
+            kind = common(kind, column.kind, &what, name.span)?;
             columns.push((member, column));
         }
         if kind == Type::Null {
             // Always null, but a name that no step has is a slip.
-            let holder = self.members.iter().find(|member| member.input.schema.find(&name.text).is_some());
+            let holder = self.members.iter().find(|member| checker.columns.position(name, &member.input).is_some());
             let column =
                 OneEvent::of(holder.unwrap_or(&self.members[self.testing.unwrap_or(0)])).column(checker, name)?;
             return Ok(Typed::new(Expr::Null, column.kind));
         }
         let sources = columns.into_iter().map(|(member, column)| (member, column.widened(kind))).collect();
-        Ok(Typed::new(Expr::Slot(self.readings.slot(Fold::Last, sources)), kind))
+        Ok(Typed::new(Expr::Slot(self.readings.number(Reading { fold: Fold::Last, sources })), kind))
     }
 
     /// Checks the node if it is an aggregate. Bare columns in it are those of `default`.
@@ -130,7 +143,7 @@ impl Bound<'_> {
     ) -> Result<Option<Typed>> {
         let Some((function, name, argument)) = as_aggregate(node)? else { return Ok(None) };
         if let (Aggregation::Count, Form::Column { alias: None, name: alias }) = (function, &argument.form)
-            && (default.is_none() || self.members.iter().any(|member| alias.is(&member.label)))
+            && (default.is_none() || self.labels.contains(&fold_case(&alias.text)))
         {
             return Ok(Some(Typed::new(self.read(Fold::Count, self.member(alias)?, Expr::True), Type::Int)));
         }
@@ -155,7 +168,9 @@ impl Bound<'_> {
         };
         let value = checker.check(argument, &mut OneEvent::of(&self.members[member]))?;
         let kind = aggregate_type(function, name, value.kind, node)?;
-        let mut count = |counted: &Expr| self.readings.slot(Fold::Count, vec![(member, counted.clone())]);
+        let mut count = |counted: &Expr| {
+            self.readings.number(Reading { fold: Fold::Count, sources: vec![(member, counted.clone())] })
+        };
         let fold = match function {
             Aggregation::Sum | Aggregation::Avg => Fold::Sum { count: count(&value.expr) },
             Aggregation::First => Fold::First { count: count(&Expr::True) },

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use surmise_event::{Type, Value, fold_case};
 
-use super::expression::{Checker, Place, Typed, common};
+use super::expression::{Checker, Place, Typed, common, comparable};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr, Function, Signature};
 use crate::plan::Aggregation;
@@ -104,8 +104,14 @@ impl Checker {
     }
 
     pub(super) fn apply(&mut self, function: Function, node: &Node, place: &mut dyn Place) -> Result<Typed> {
-        let name = function.name();
-        let what = format!("this argument of {name}");
+        let (name, part) = match function.operator() {
+            // `IS TRUE` and `IS FALSE` come here too.
+            Some("IS DISTINCT FROM") => ("IS", "operand"),
+            Some("-") => ("`-`", "operand"),
+            Some(operator) => (operator, "operand"),
+            None => (function.name(), "argument"),
+        };
+        let what = format!("this {part} of {name}");
         let (operands, kind) = match function.signature() {
             Signature::Remainder => {
                 return arguments(node, name, 2..=2).and_then(|_| self.arithmetic(Arithmetic::Remainder, node, place));
@@ -128,9 +134,12 @@ impl Checker {
             }
             Signature::Alike { least, most, gives } => {
                 let given = self.each(arguments(node, name, least..=most)?, place)?;
-                let what = format!("the arguments of {name}");
+                let what = format!("the {part}s of {name}");
                 let kind =
                     given.iter().try_fold(Type::Null, |kind, operand| common(kind, operand.kind, &what, node.span))?;
+                if matches!(name, "LEAST" | "GREATEST") {
+                    comparable(kind, kind, node.span)?;
+                }
                 let kind = gives.unwrap_or(kind);
                 (given.into_iter().map(|operand| operand.widened(kind)).collect(), kind)
             }

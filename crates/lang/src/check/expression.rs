@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use surmise_event::{Timestamp, Type, Value};
 
+use super::lookup::Columns;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
@@ -36,7 +37,11 @@ pub(super) struct Checker {
     pub(super) warnings: Vec<Diagnostic>,
     /// Set in a `WHERE` outside `REPORTED`, where a noisy column is not its reported value.
     pub(super) minds_noise: bool,
+    pub(super) columns: Columns,
     copied_terms: usize,
+    regexes: usize,
+    regex_bytes: usize,
+    caseless_classes: usize,
 }
 
 impl Checker {
@@ -45,9 +50,14 @@ impl Checker {
         self.constants.len() - 1
     }
 
-    /// The expression's number, if it reads nothing but constants.
+    /// The expression's number, if it reads nothing but constants. Work on text, which can be slow, is not done.
     pub(super) fn constant_number(&self, expr: &Expr) -> Option<f64> {
-        expr.is_constant().then(|| expr.value(&Scope { constants: &self.constants, ..Scope::default() }).position())?
+        let on_text = |part: &Expr| match part {
+            Expr::Call(function, _) => function.takes_text(),
+            other => matches!(other, Expr::Matches(..)),
+        };
+        let scope = Scope { constants: &self.constants, ..Scope::default() };
+        (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).position())?
     }
 
     pub(super) fn condition(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
@@ -135,8 +145,8 @@ impl Checker {
         if let (Expr::Constant(index), Type::Timestamp) = (&side.expr, other)
             && let Some(time) = self.constants[*index].as_text().and_then(Timestamp::parse)
         {
-            self.constants[*index] = Value::Timestamp(time);
-            side.kind = Type::Timestamp;
+            // A new constant, since an IN may also compare the old one with a text.
+            *side = Typed::new(Expr::Constant(self.constant(Value::Timestamp(time))), Type::Timestamp);
         }
     }
 
@@ -156,7 +166,10 @@ impl Checker {
         let (mut listed, mut alternatives) = (Vec::new(), Vec::new());
         for item in &node.operands[1..] {
             match &item.form {
-                Form::Literal(value) if !value.is_null() && subject.kind != Type::Timestamp => {
+                // Beside a TIMESTAMP, a text may have to be read as one.
+                Form::Literal(value)
+                    if !value.is_null() && ![subject.kind, type_of(value)].contains(&Type::Timestamp) =>
+                {
                     comparable(subject.kind, type_of(value), item.span)?;
                     listed.push(value.clone());
                 }
@@ -188,6 +201,20 @@ impl Checker {
         let Form::Literal(Value::Text(source)) = &pattern.form else {
             return Err(Diagnostic::error(pattern.span, "MATCHES takes a regular expression in single quotes"));
         };
+        self.regexes += 1;
+        self.regex_bytes += source.len();
+        if self.regexes > limits::REGEXES || self.regex_bytes > limits::REGEX_TEXT_BYTES {
+            let limit = format!("{}, of {} bytes in all", limits::REGEXES, limits::REGEX_TEXT_BYTES);
+            let message =
+                format!("this statement's regular expressions are too many or too long: the limit is {limit}");
+            return Err(Diagnostic::error(pattern.span, message));
+        }
+        self.caseless_classes += Regex::caseless_classes(source);
+        if self.caseless_classes > limits::CASELESS_REGEX_CLASSES {
+            let limit = limits::CASELESS_REGEX_CLASSES;
+            let message = format!("too many character classes under (?i): the limit is {limit}");
+            return Err(Diagnostic::error(pattern.span, message).help("match LOWER(...) instead"));
+        }
         let regex = Regex::new(source).map_err(|cause| {
             Diagnostic::error(pattern.span, format!("this is not a usable regular expression: {cause}"))
         })?;
@@ -234,6 +261,9 @@ fn with_unit_hint(error: Diagnostic, left: Type, right: Type) -> Diagnostic {
             error.help("a duration is written with its unit, such as 5s")
         }
         (Type::Text, number) | (number, Type::Text) if number.is_number() => error.help("convert one side with CAST"),
+        (Type::Text, Type::Timestamp) | (Type::Timestamp, Type::Text) => {
+            error.help("a time is written as '2026-01-05T09:00:00Z', and a duration without quotes, as 5s")
+        }
         _ => error,
     }
 }

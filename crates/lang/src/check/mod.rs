@@ -3,6 +3,7 @@
 mod bound;
 mod call;
 mod expression;
+mod lookup;
 mod pattern;
 mod select;
 mod stream;
@@ -49,15 +50,5 @@ fn find_stream(name: &ast::Name, streams: &dyn Streams) -> Result<Input> {
         Diagnostic::error(name.span, format!("there is no stream {name}"))
             .help("a stream must be created before a statement reads it")
             .suggest(&name.text, streams.names())
-    })
-}
-
-fn find_column(name: &ast::Name, input: &Input) -> Result<usize> {
-    input.schema.find(&name.text).ok_or_else(|| {
-        let known = || input.schema.columns.iter().map(|column| column.name.as_str());
-        let listed: Vec<_> = known().take(20).chain((known().len() > 20).then_some("...")).collect();
-        Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name))
-            .help(format!("its columns are {}", listed.join(", ")))
-            .suggest(&name.text, known())
     })
 }

@@ -7,7 +7,8 @@ use surmise_event::Type;
 use super::bound::{Bound, OneEvent};
 use super::call::as_call;
 use super::expression::{Checker, Place, Typed, common, comparable};
-use super::{Streams, find_column, find_stream};
+use super::lookup::Numbering;
+use super::{Streams, find_stream};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
@@ -31,7 +32,7 @@ pub(super) fn check(
             repeat: step.repeat.as_ref().map(|repeat| repeat.value),
         });
         for member in &step.members {
-            members.push(unconditional(&member.stream, member.alias.as_ref(), key, members.first(), streams)?);
+            members.push(unconditional(&member.stream, member.alias.as_ref(), key, members.first(), streams, checker)?);
         }
     }
     let written_members = || written.iter().flat_map(|step| &step.members);
@@ -39,17 +40,17 @@ pub(super) fn check(
     if let Some(again) = repeated(&aliases) {
         return Err(Diagnostic::error(again.span, format!("the alias {again} is used twice")));
     }
-    let mut readings = Readings::default();
+    let mut readings = Numbering::default();
     for (index, member) in written_members().enumerate() {
         let Some(node) = &member.condition else { continue };
-        let bound = Bound { steps: &steps, members: &members, testing: Some(index), readings: &mut readings };
+        let bound = Bound::new(&steps, &members, Some(index), &mut readings);
         checker.minds_noise = true;
         let condition = Condition { bound, own: index }.logic(checker, node)?;
         checker.minds_noise = false;
         cut_at_ands(condition, &mut members[index].conjuncts);
         check_noisy_columns(&members, node)?;
     }
-    Ok(Pattern { steps, members, readings, emit })
+    Ok(Pattern { steps, members, readings: Readings(readings.into_items()), emit })
 }
 
 /// A member with no condition yet. Its key must be comparable with that of `other`.
@@ -59,11 +60,12 @@ pub(super) fn unconditional(
     key: &[Name],
     other: Option<&Member>,
     streams: &dyn Streams,
+    checker: &Checker,
 ) -> Result<Member> {
     let input = find_stream(stream, streams)?;
     let mut columns = Vec::new();
     for (place, name) in key.iter().enumerate() {
-        let index = find_column(name, &input)?;
+        let index = checker.columns.find(name, &input)?;
         if columns.contains(&index) {
             return Err(Diagnostic::error(name.span, format!("the key names {name} twice")));
         }
@@ -137,10 +139,10 @@ impl Condition<'_> {
             (Form::And, _) => return parts(self).map(Expr::And),
             (Form::Or, _) => return parts(self).map(Expr::Or),
             (Form::Not, [operand]) => return Ok(Expr::Not(Box::new(self.logic(checker, operand)?))),
-            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(left) => {
+            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(checker, left) => {
                 (column, *comparison, right)
             }
-            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(right) => {
+            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(checker, right) => {
                 (column, comparison.mirrored(), left)
             }
             _ => return checker.condition(node, self),
@@ -150,10 +152,10 @@ impl Condition<'_> {
         Ok(Expr::Noisy { column, comparison, threshold: Box::new(threshold.expr) })
     }
 
-    fn own_noisy(&self, node: &Node) -> Option<usize> {
+    fn own_noisy(&self, checker: &Checker, node: &Node) -> Option<usize> {
         let Form::Column { alias, name } = &node.form else { return None };
         let own = &self.bound.members[self.own];
-        let index = own.input.schema.find(&name.text)?;
+        let index = checker.columns.position(name, &own.input)?;
         (alias.as_ref().is_none_or(|alias| alias.is(&own.label)) && own.input.schema.columns[index].noise.is_some())
             .then_some(index)
     }

@@ -1,10 +1,13 @@
 //! Checks selected items, and what they may read in a statement with no window.
 
-use surmise_event::{Column, Schema, Type};
+use std::collections::HashSet;
+
+use surmise_event::{Column, Schema, Text, Type, fold_case};
 
 use super::bound::{Bound, OneEvent};
 use super::call::as_call;
 use super::expression::{Checker, Place, Typed, comparable};
+use super::lookup::Numbering;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
@@ -16,6 +19,7 @@ use crate::syntax::ast::{Form, Item, Name, Node};
 pub(super) struct Selection {
     items: Vec<Expr>,
     schema: Schema,
+    names: HashSet<Text>,
 }
 
 impl Selection {
@@ -34,7 +38,7 @@ impl Selection {
     }
 
     fn push(&mut self, name: &Name, typed: Typed) -> Result<()> {
-        if self.schema.find(&name.text).is_some() {
+        if !self.names.insert(fold_case(&name.text)) {
             return Err(
                 Diagnostic::error(name.span, format!("two selected items are named {name}")).help("rename one with AS")
             );
@@ -62,13 +66,12 @@ impl Selection {
 pub(super) fn check(
     items: &[Item],
     pattern: &Pattern,
-    key: &[Name],
     only_changes: bool,
     checker: &mut Checker,
 ) -> Result<(Projection, Schema)> {
-    let mut readings = Readings::default();
-    let bound = Bound { steps: &pattern.steps, members: &pattern.members, testing: None, readings: &mut readings };
-    let mut place = WholeMatch { bound, key, is_filter: pattern.is_filter(), running: Vec::new() };
+    let mut readings = Numbering::default();
+    let bound = Bound::new(&pattern.steps, &pattern.members, None, &mut readings);
+    let mut place = WholeMatch { bound, is_filter: pattern.is_filter(), running: Vec::new() };
     let mut selection = Selection::default();
     for item in items {
         match item {
@@ -81,12 +84,11 @@ pub(super) fn check(
         }
     }
     let (running, (items, schema)) = (place.running, selection.finish());
-    Ok((Projection { readings, running, items, only_changes }, schema))
+    Ok((Projection { readings: Readings(readings.into_items()), running, items, only_changes }, schema))
 }
 
 struct WholeMatch<'a> {
     bound: Bound<'a>,
-    key: &'a [Name],
     is_filter: bool,
     running: Vec<Running>,
 }
@@ -101,14 +103,10 @@ impl WholeMatch<'_> {
                     .help(format!("name the step: {}.*", self.bound.members[0].label)));
             }
         };
-        let mut names = Vec::new();
-        for column in members.iter().flat_map(|member| &member.input.schema.columns) {
-            let name = Name { text: column.name.clone(), span };
-            if names.len() <= limits::COLUMNS && !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        Ok(names)
+        let mut seen = HashSet::new();
+        let columns = members.iter().flat_map(|member| &member.input.schema.columns);
+        let distinct = columns.filter(|column| seen.insert(fold_case(&column.name)));
+        Ok(distinct.map(|column| Name { text: column.name.clone(), span }).collect())
     }
 
     fn column(&mut self, checker: &Checker, alias: Option<&Name>, name: &Name) -> Result<Typed> {
@@ -124,13 +122,15 @@ impl WholeMatch<'_> {
         let holder = binding
             .iter()
             .map(|&member| &members[member])
-            .find(|member| member.input.schema.find(&name.text).is_some());
+            .find_map(|member| Some((member, checker.columns.position(name, &member.input)?)));
         match holder {
-            Some(holder) if self.bound.steps.len() > 1 && !self.key.contains(name) => Err(Diagnostic::error(
-                name.span,
-                format!("{name} is not a key column, so it must say which step it is from"),
-            )
-            .help(format!("write {}.{}", holder.label, name.text))),
+            Some((holder, column)) if self.bound.steps.len() > 1 && !holder.key.contains(&column) => {
+                Err(Diagnostic::error(
+                    name.span,
+                    format!("{name} is not a key column, so it must say which step it is from"),
+                )
+                .help(format!("write {}.{}", holder.label, name.text)))
+            }
             _ => self.bound.last_of_any(checker, &binding, name),
         }
     }

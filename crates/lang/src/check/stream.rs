@@ -1,8 +1,9 @@
 //! Checks `CREATE STREAM`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value};
+use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Source;
@@ -18,9 +19,9 @@ const LENGTHS: [(&str, Unit); 4] =
     [("s", Unit::Seconds), ("ms", Unit::Milliseconds), ("us", Unit::Microseconds), ("ns", Unit::Nanoseconds)];
 
 pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
-    let mut schema = Schema::default();
+    let (mut schema, mut names) = (Schema::default(), HashSet::new());
     for column in &stream.columns {
-        if schema.find(&column.name.text).is_some() {
+        if !names.insert(fold_case(&column.name.text)) {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
         }
         schema.columns.push(Column {

@@ -24,7 +24,7 @@ pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, che
     let mut patterns = vec![pattern::check(&subscription.steps, key, emit, streams, checker)?];
     let (output, schema, uncertain) = match &subscription.window {
         Some(window) => windowed(subscription, window, &mut patterns, key, streams, checker)?,
-        None => projected(subscription, &patterns[0], key, checker)?,
+        None => projected(subscription, &patterns[0], checker)?,
     };
     let confidence = subscription.confidence.as_ref().map_or(DEFAULT_CONFIDENCE, |confidence| confidence.value);
     let patterns = patterns.into_iter().map(Arc::new).collect();
@@ -45,7 +45,6 @@ pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, che
 fn projected(
     subscription: &ast::Subscription,
     pattern: &Pattern,
-    key: &[Name],
     checker: &mut Checker,
 ) -> Result<(Output, Schema, bool)> {
     if let Some(having) = &subscription.having {
@@ -58,7 +57,7 @@ fn projected(
         return Err(Diagnostic::error(changes.span, "EMIT CHANGES is for a filter or a window")
             .help("read this pattern's rows in a second subscription, and emit the changes there"));
     }
-    let (projection, schema) = select::check(&subscription.items, pattern, key, changes.is_some(), checker)?;
+    let (projection, schema) = select::check(&subscription.items, pattern, changes.is_some(), checker)?;
     if !pattern.is_filter() && subscription.within.is_none() {
         let last_step = &subscription.steps[subscription.steps.len() - 1];
         return Err(Diagnostic::error(
@@ -91,7 +90,7 @@ fn windowed(
     }
     let mut opener_is_uncertain = false;
     if let ast::Window::During(stream, _) = &written.value {
-        let opener = pattern::unconditional(stream, None, key, patterns[0].members.first(), streams)?;
+        let opener = pattern::unconditional(stream, None, key, patterns[0].members.first(), streams, checker)?;
         opener_is_uncertain = opener.input.uncertain;
         let step = Step { connector: Connector::Then, members: 0..1, all_of: false, repeat: None };
         patterns.push(Pattern {

@@ -5,6 +5,7 @@ use surmise_event::{Schema, Type};
 use super::bound::OneEvent;
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Place, Typed};
+use super::lookup::Numbering;
 use super::select::Selection;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
@@ -20,7 +21,8 @@ pub(super) fn check(
     checker: &mut Checker,
 ) -> Result<(Window, Schema)> {
     let uncertain = content.input.uncertain || content.conjuncts.iter().any(Expr::is_noisy);
-    let mut place = WholeWindow { content, uncertain, state: None, aggregates: Vec::new(), slots: Vec::new() };
+    let mut place =
+        WholeWindow { content, uncertain, state: None, aggregates: Numbering::default(), slots: Numbering::default() };
     let needs_certainty =
         |kind: &str| match uncertain {
             true => Err(not_when_uncertain(written.span, &format!("a {kind} window"))
@@ -63,10 +65,8 @@ pub(super) fn check(
     let having = subscription.having.as_ref().map(|node| checker.condition(node, &mut place)).transpose()?;
     let only_changes = subscription.emit.as_ref().is_some_and(|emit| emit.value == Policy::Changes);
     let (items, schema) = selection.finish();
-    Ok((
-        Window { bounds, aggregates: place.aggregates, slots: place.slots, having, items, only_changes, uncertain },
-        schema,
-    ))
+    let (aggregates, slots) = (place.aggregates.into_items(), place.slots.into_items());
+    Ok((Window { bounds, aggregates, slots, having, items, only_changes, uncertain }, schema))
 }
 
 fn not_when_uncertain(span: Span, what: &str) -> Diagnostic {
@@ -94,16 +94,8 @@ struct WholeWindow<'a> {
     uncertain: bool,
     /// The expression of a `STATE` window, and its type.
     state: Option<(&'a Node, Type)>,
-    aggregates: Vec<Aggregate>,
-    slots: Vec<WindowSlot>,
-}
-
-/// The item's position, after adding it if it is new.
-fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
+    aggregates: Numbering<Aggregate>,
+    slots: Numbering<WindowSlot>,
 }
 
 impl WholeWindow<'_> {
@@ -122,11 +114,11 @@ impl WholeWindow<'_> {
             kind => kind,
         };
         let aggregate = Aggregate { function, argument: argument.expr, argument_type: argument.kind };
-        Ok(Some((WindowSlot::Aggregate(intern(&mut self.aggregates, aggregate)), kind)))
+        Ok(Some((WindowSlot::Aggregate(self.aggregates.number(aggregate)), kind)))
     }
 
     fn slot(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<(WindowSlot, Type)>> {
-        if let Some((_, kind)) = self.state.filter(|(state, _)| state.same_as(node)) {
+        if let Some((_, kind)) = self.state.filter(|(state, _)| state.same_as(node, &self.content.label)) {
             return Ok(Some((WindowSlot::State, kind)));
         }
         match &node.form {
@@ -154,6 +146,6 @@ impl WholeWindow<'_> {
 
 impl Place for WholeWindow<'_> {
     fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>> {
-        Ok(self.slot(checker, node)?.map(|(slot, kind)| Typed::new(Expr::Slot(intern(&mut self.slots, slot)), kind)))
+        Ok(self.slot(checker, node)?.map(|(slot, kind)| Typed::new(Expr::Slot(self.slots.number(slot)), kind)))
     }
 }

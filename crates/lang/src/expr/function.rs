@@ -60,7 +60,11 @@ const EXTRACTING: Signature = Signature::PartOfTime { parts: &time::EXTRACTED, g
 
 /// Names that start with `operator` stand behind syntax, and cannot be called.
 static FUNCTIONS: &[Definition] = &[
-    Definition("ABS", SIGNED, Body::Strict(|[x, ..]| if x.position()? < 0.0 { negate(x) } else { Some(x.clone()) })),
+    Definition(
+        "ABS",
+        SIGNED,
+        Body::Strict(|[x, ..]| if x.position()?.is_sign_negative() { negate(x) } else { Some(x.clone()) }),
+    ),
     Definition("SIGN", ROUNDING, Body::Strict(|[x, ..]| keeping_type(x, |x| if x == 0.0 { 0.0 } else { x.signum() }))),
     Definition(
         "ROUND",
@@ -198,12 +202,19 @@ impl Function {
         self.0.0
     }
 
-    pub(super) fn operator(self) -> Option<&'static str> {
+    pub(crate) fn operator(self) -> Option<&'static str> {
         self.name().strip_prefix("operator ")
     }
 
     pub(crate) fn signature(self) -> Signature {
         self.0.1
+    }
+
+    pub(crate) fn takes_text(self) -> bool {
+        match self.signature() {
+            Signature::Fixed { takes, .. } => takes.contains(&Type::Text),
+            other => matches!(other, Signature::Anything { gives: Type::Text, .. }),
+        }
     }
 
     pub(super) fn apply(self, operands: &[Expr], scope: &Scope<'_>) -> Value {
@@ -263,19 +274,28 @@ fn keeping_type(value: &Value, compute: impl Fn(f64) -> f64) -> Option<Value> {
 fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(f64) -> f64) -> Option<Value> {
     match (value, int(places)) {
         (Value::Int(_), None | Some(0..)) => Some(value.clone()),
+        (Value::Int(number), Some(places)) => {
+            // Exactly, since a float would lose digits. Only whether the rest reaches a half is left to the rule.
+            let (number, unit) = (i128::from(*number), 10_i128.pow(places.unsigned_abs().min(20) as u32));
+            let halves = (2 * (number % unit) / unit) as f64;
+            i64::try_from((number / unit + to_places(halves / 2.0) as i128) * unit).ok().map(Value::Int)
+        }
         (_, None) => keeping_type(value, to_whole),
         (_, Some(places)) => keeping_type(value, |number| {
             let shifted = |number: f64, by: i64| format!("{number}e{by}").parse().unwrap_or(f64::NAN);
             let places = places.clamp(-400, 400);
             let scaled = shifted(number, places);
-            if scaled.abs() < 1e15 { shifted(to_places(scaled), -places) } else { number }
+            if scaled.abs() < 1.0 / f64::EPSILON { shifted(to_places(scaled), -places) } else { number }
         }),
     }
 }
 
 fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
     let first = first.position().filter(|&number| number > 0.0)?;
-    Some(Value::float(second.position().map_or(first.log10(), |number| number.log2() / first.log2())))
+    let Some(number) = second.position() else { return Some(Value::float(first.log10())) };
+    // The quotient of two rounded logarithms can miss a whole power.
+    let near = number.log2() / first.log2();
+    Some(Value::float(if near.is_finite() && first.powf(near.round()) == number { near.round() } else { near }))
 }
 
 fn piece(text: &str) -> Option<Value> {

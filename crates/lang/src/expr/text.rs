@@ -21,6 +21,15 @@ impl Regex {
         }
     }
 
+    /// At least as many as the classes that compiling this would have to extend to both letter cases.
+    pub(crate) fn caseless_classes(source: &str) -> usize {
+        let sets_flag = |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'i');
+        if !source.split("(?").skip(1).any(sets_flag) {
+            return 0;
+        }
+        ["[", "\\p", "\\P", "&&", "--", "~~"].iter().map(|opening| source.matches(opening).count()).sum()
+    }
+
     pub fn source(&self) -> &str {
         self.0.as_str()
     }

@@ -80,15 +80,6 @@ impl Reading {
 pub struct Readings(pub Vec<Reading>);
 
 impl Readings {
-    /// The slot of this reading, which is added if it is new.
-    pub(crate) fn slot(&mut self, fold: Fold, sources: Vec<(usize, Expr)>) -> usize {
-        let reading = Reading { fold, sources };
-        self.0.iter().position(|known| *known == reading).unwrap_or_else(|| {
-            self.0.push(reading);
-            self.0.len() - 1
-        })
-    }
-
     /// Fills `slots` with every reading over a whole match: its events in order, each with its member.
     pub fn over(&self, bound: &[(usize, Event)], constants: &[Value], slots: &mut Vec<Value>) {
         slots.clear();

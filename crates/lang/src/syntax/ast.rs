@@ -1,5 +1,7 @@
 //! Statements as they were written.
 
+use std::mem::discriminant;
+
 use surmise_event::{Duration, NoiseShape, Text, Type, Value, same_name};
 
 use crate::diagnostic::Span;
@@ -22,6 +24,10 @@ pub(crate) struct Name {
 impl Name {
     pub(crate) fn is(&self, other: &str) -> bool {
         same_name(&self.text, other)
+    }
+
+    pub(crate) fn is_quoted(&self) -> bool {
+        self.span.end - self.span.start > self.text.len()
     }
 }
 
@@ -178,16 +184,22 @@ pub(crate) enum Form {
 }
 
 impl Node {
-    /// Whether both are the same expression over one event, however its columns are qualified.
-    pub(crate) fn same_as(&self, other: &Node) -> bool {
-        let same_form = match (&self.form, &other.form) {
-            (Form::Column { name, .. }, Form::Column { name: other, .. }) => name == other,
+    /// Whether `other` is the same expression over the event named `label`, with or without that name.
+    pub(crate) fn same_as(&self, other: &Node, label: &str) -> bool {
+        let same_form = || match (&self.form, &other.form) {
+            (Form::Column { name, .. }, Form::Column { alias, name: other }) => {
+                name == other && alias.as_ref().is_none_or(|alias| alias.is(label))
+            }
+            // 1 equals 1.0, but they give an expression different types.
+            (Form::Literal(ours), Form::Literal(theirs)) => {
+                discriminant(ours) == discriminant(theirs) && ours == theirs
+            }
             (form, other) => form == other,
         };
-        same_form
-            && self.terms == other.terms
+        self.terms == other.terms
             && self.operands.len() == other.operands.len()
-            && self.operands.iter().zip(&other.operands).all(|(ours, theirs)| ours.same_as(theirs))
+            && same_form()
+            && self.operands.iter().zip(&other.operands).all(|(ours, theirs)| ours.same_as(theirs, label))
     }
 
     pub(crate) fn number(&self) -> Option<f64> {

@@ -133,7 +133,15 @@ impl<'a, 't> Cursor<'a, 't> {
             _ => format!("`{}`", &text[..text.floor_char_boundary(40)]),
         };
         let error = Diagnostic::error(self.span(), format!("expected {expected}, but found {found}"));
-        if self.sees("CREATE") { error.help("end the statement before this one with `;`") } else { error }
+        let (span, last) = (self.span(), self.last_span());
+        let joined = if last.end == span.start { self.text(last.to(span)) } else { "" };
+        match (joined, text) {
+            _ if self.sees("CREATE") => error.help("end the statement before this one with `;`"),
+            ("==", _) => error.help("equality is written with one `=`"),
+            ("/*", _) => error.help("a comment starts with `--`"),
+            (_, "/") if self.sees_at(1, "*") => error.help("a comment starts with `--`"),
+            _ => error,
+        }
     }
 
     pub(super) fn sees_name_at(&self, distance: usize) -> bool {

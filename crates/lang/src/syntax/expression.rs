@@ -220,11 +220,10 @@ impl Cursor<'_, '_> {
             return Ok((call("STRPOS", name.span), vec![self.expression()?, needle]));
         } else {
             let mut operands = self.list(Self::expression)?;
-            for word in ["FROM", "FOR"] {
-                if name.is("SUBSTRING") && self.eat(word) {
+            if name.is("SUBSTRING") && operands.len() == 1 && (self.sees("FROM") || self.sees("FOR")) {
+                operands.push(if self.eat("FROM") { self.expression()? } else { self.literal(Value::Int(1), start)? });
+                if self.eat("FOR") {
                     operands.push(self.expression()?);
-                } else {
-                    break;
                 }
             }
             operands

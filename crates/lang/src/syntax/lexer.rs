@@ -89,6 +89,8 @@ fn stray(rest: &str, span: Span) -> Diagnostic {
             Diagnostic::error(span, format!("unexpected character {quote}"))
                 .help("write text in straight single quotes, and a name in straight double quotes")
         }
+        symbol @ ('&' | '|' | '!') => Diagnostic::error(span, format!("unexpected character {symbol:?}"))
+            .help("conditions are combined with AND, OR and NOT"),
         other => Diagnostic::error(span, format!("unexpected character {other:?}")),
     }
 }

@@ -6,7 +6,7 @@ use super::ast::{Group, Item, Member, Policy, Spanned, Step, Subscription, Windo
 use super::cursor::Cursor;
 use super::lexer::Kind;
 use super::{check_count, over_limit};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, nearest};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
@@ -93,7 +93,11 @@ impl Cursor<'_, '_> {
         let is_keyword = |distance| CLAUSES.iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word));
         let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
         let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration
-            || self.sees_at(1, "PARTITION") && self.sees_at(2, "BY");
+            || self.sees_at(1, "PARTITION") && self.sees_at(2, "BY")
+            || self.sees_at(1, "CONFIDENCE") && self.ahead(2).kind == Kind::Number
+            || self.sees_at(1, "WINDOW") && self.ahead(2).kind == Kind::Word && self.sees_at(3, "(")
+            // Only these two can be followed by a name.
+            || is_keyword(1) && !self.sees("NEXT") && !self.sees("HAVING");
         self.sees_name_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
     }
 
@@ -148,11 +152,22 @@ impl Cursor<'_, '_> {
             self.once(&mut subscription.having, Self::expression)
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
+        } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {
+            Err(mistake)
         } else if self.sees("GROUP") || self.sees("BY") {
             Err(self.unexpected("a clause or `;`").help("keys are given by `PARTITION BY column`"))
         } else {
             Err(self.unexpected_word(&[&["WHERE", "NEXT", "THEN"], &CLAUSES[..], &[";"]].concat()))
         }
+    }
+
+    /// A misspelt keyword after a stream's name reads as an alias, so the mistake shows only at the next token.
+    fn keyword_taken_for_alias(&self, subscription: &Subscription) -> Option<Diagnostic> {
+        let alias = subscription.steps.last()?.members.last()?.alias.as_ref();
+        let alias = alias.filter(|alias| alias.span == self.last_span())?;
+        let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN"]))?;
+        let message = format!("{alias} reads as an alias, which what follows does not fit");
+        Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
     }
 
     fn confidence(&mut self) -> Result<f64> {

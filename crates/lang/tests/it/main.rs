@@ -1,0 +1,7 @@
+mod diagnostics;
+mod fuzz;
+mod limits;
+mod manual;
+mod names;
+mod program;
+mod values;
