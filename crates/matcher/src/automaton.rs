@@ -42,6 +42,8 @@ pub(crate) struct State {
     pub(crate) forbidden: Members,
     /// Which readings a condition may still read. The others are dropped, so that more runs are alike.
     pub(crate) live: Vec<bool>,
+    /// Whether the run is spent once it has surely bound an event, though its connector is `THEN ANY`.
+    pub(crate) first_suffices: bool,
 }
 
 #[derive(Default)]
@@ -136,6 +138,9 @@ impl Automaton {
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.exits = (0..pattern.steps.len()).map(|step| automaton.exits_of(step)).collect();
         automaton.merging = automaton.merging();
+        for index in 1..automaton.states.len() {
+            automaton.states[index].first_suffices = automaton.first_suffices(&automaton.states[index]);
+        }
         automaton
     }
 
@@ -192,7 +197,26 @@ impl Automaton {
                 });
             }
         }
-        State { step, connector, wanted: own.fold(0, |wanted, member| wanted | 1 << member), forbidden, live }
+        let wanted = own.fold(0, |wanted, member| wanted | 1 << member);
+        State { step, connector, wanted, forbidden, live, first_suffices: false }
+    }
+
+    /// Where all that follows skips freely and reads nothing of this step, a later event here could lead only to
+    /// matches that the first one also has, and `EMIT` prefers those. Without this, each event would visit every start.
+    fn first_suffices(&self, state: &State) -> bool {
+        let Some(exits) = state.step.map(|step| &self.exits[step]) else { return false };
+        let reads_it = |next: &State| {
+            let mut readings = self.pattern.readings.0.iter().zip(&next.live);
+            readings.any(|(reading, &is_live)| {
+                is_live && each_member(state.wanted).any(|member| reading.source(member).is_some())
+            })
+        };
+        let is_indifferent =
+            |next: &State| next.connector == Connector::ThenAny && next.forbidden == 0 && !reads_it(next);
+        self.pattern.emit != Emit::All
+            && exits.again.is_none()
+            && !exits.accepts
+            && exits.onward.iter().all(|&next| is_indifferent(&self.states[next]))
     }
 
     fn merging(&self) -> Merging {

@@ -47,6 +47,7 @@ impl Automaton {
         }
         let harmful = match state.connector {
             Connector::Next => Truth::Yes,
+            _ if state.first_suffices && matches!(verdict.bindings[..], [(_, 1.0)]) => Truth::Yes,
             Connector::Then => taken.or(forbidden),
             Connector::ThenAny | Connector::ThenNot => forbidden,
         };
