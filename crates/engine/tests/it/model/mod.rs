@@ -1,0 +1,244 @@
+//! The tests' own picture of a program. It prints as CEPSL, and shares no code with the language crate.
+//! Every stream, derived or not, has the columns `k`, `g`, `x`, `y` and `n`, so any statement can read any other.
+
+mod expr;
+
+use std::fmt::{self, Display, Formatter};
+
+pub(crate) use expr::{Aggregate, Datum, Expr, Operator};
+use surmise_event::Event;
+
+pub(crate) const SECOND: i64 = 1_000_000;
+
+/// A derived stream has the first five.
+pub(crate) const COLUMNS: [&str; 10] = ["k", "g", "x", "y", "n", "z", "w", "sd", "p", "ts"];
+pub(crate) const UNIFORM_WIDTH: f64 = 4.0;
+
+/// What a reader must know of a stream.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stream {
+    pub(crate) name: String,
+    pub(crate) is_uncertain: bool,
+    pub(crate) is_noisy: bool,
+}
+
+impl Stream {
+    pub(crate) fn declaration(&self) -> String {
+        let (z, w) = match self.is_noisy {
+            true => (" NOISE GAUSSIAN(sd)", format!(" NOISE UNIFORM({UNIFORM_WIDTH})")),
+            false => ("", String::new()),
+        };
+        format!(
+            "CREATE STREAM {} (k TEXT, g INT, x INT, y FLOAT, n INT, z FLOAT{z}, w FLOAT{w}, sd FLOAT, p FLOAT, \
+             ts TIMESTAMP){};",
+            self.name,
+            if self.is_uncertain { " WITH (probability = p)" } else { "" }
+        )
+    }
+}
+
+/// An event or a row, as the naive evaluator reads it.
+#[derive(Clone, Debug)]
+pub(crate) struct Fact {
+    pub(crate) stream: String,
+    /// In microseconds.
+    pub(crate) time: i64,
+    pub(crate) probability: f64,
+    pub(crate) values: Vec<Datum>,
+}
+
+impl Fact {
+    pub(crate) fn of(stream: &str, event: &Event) -> Self {
+        let values = event.values().iter().map(Datum::from).collect();
+        Self { stream: stream.to_owned(), time: event.time().micros(), probability: event.probability(), values }
+    }
+
+    pub(crate) fn get(&self, column: &str) -> Datum {
+        self.values[COLUMNS.iter().position(|name| *name == column).unwrap()].clone()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    /// Members are numbered through the statement, and member 2 is written `m2`.
+    pub(crate) alias: usize,
+    pub(crate) stream: Stream,
+    pub(crate) condition: Option<Expr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Connector {
+    Next,
+    Then,
+    ThenAny,
+    ThenNot,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Repeat {
+    pub(crate) least: usize,
+    pub(crate) most: Option<usize>,
+    pub(crate) is_consecutive: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    /// `Then` for a first step.
+    pub(crate) connector: Connector,
+    /// Several are a `ONE OF`, unless `is_all_of`.
+    pub(crate) members: Vec<Member>,
+    pub(crate) is_all_of: bool,
+    pub(crate) repeat: Option<Repeat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Emit {
+    All,
+    First,
+    Latest,
+    Disjoint,
+    Changes,
+}
+
+/// Lengths are in seconds.
+#[derive(Clone, Debug)]
+pub(crate) enum Window {
+    Tumble(i64),
+    Hop(i64, i64),
+    Sliding(i64),
+    Rows(usize),
+    Session(i64),
+    State(Expr),
+    During(Stream, Expr),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    pub(crate) name: String,
+    pub(crate) items: Vec<Expr>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) key: Vec<&'static str>,
+    /// In seconds.
+    pub(crate) within: Option<i64>,
+    pub(crate) window: Option<Window>,
+    pub(crate) having: Option<Expr>,
+    pub(crate) confidence: Option<f64>,
+    pub(crate) emit: Emit,
+}
+
+impl Subscription {
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.steps.iter().flat_map(|step| &step.members)
+    }
+
+    fn opener(&self) -> Option<&Stream> {
+        if let Some(Window::During(stream, _)) = &self.window { Some(stream) } else { None }
+    }
+
+    pub(crate) fn reads(&self, name: &str) -> bool {
+        self.members().map(|member| &member.stream).chain(self.opener()).any(|stream| stream.name == name)
+    }
+
+    pub(crate) fn has_one_event(&self) -> bool {
+        matches!(&self.steps[..], [Step { is_all_of: false, repeat: None, .. }])
+    }
+
+    /// Whether it neither waits for order nor skips late events.
+    pub(crate) fn is_plain_filter(&self) -> bool {
+        let is_running = |part: &&Expr| matches!(part, Expr::Lag(_) | Expr::Ewma(..) | Expr::Zone(..));
+        let remembers = self.items.iter().flat_map(Expr::parts).any(|part| is_running(&part));
+        self.has_one_event() && self.window.is_none() && self.emit != Emit::Changes && !remembers
+    }
+
+    pub(crate) fn has_uncertain_members(&self) -> bool {
+        let is_noisy = |condition: &Expr| condition.parts().iter().any(|part| matches!(part, Expr::Noisy(_)));
+        self.members().any(|member| member.stream.is_uncertain || member.condition.as_ref().is_some_and(is_noisy))
+    }
+
+    pub(crate) fn as_stream(&self) -> Stream {
+        let is_uncertain = self.opener().is_some_and(|opener| opener.is_uncertain)
+            || self.has_uncertain_members() && (self.window.is_none() || self.having.is_some());
+        Stream { name: self.name.clone(), is_uncertain, is_noisy: false }
+    }
+}
+
+fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for Repeat {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (self.least, self.most) {
+            (0, None) => write!(f, "*"),
+            (1, None) => write!(f, "+"),
+            (0, Some(1)) => write!(f, "?"),
+            (least, None) => write!(f, "{{{least},}}"),
+            (least, Some(most)) if least == most => write!(f, "{{{least}}}"),
+            (least, Some(most)) => write!(f, "{{{least},{most}}}"),
+        }?;
+        f.write_str(if self.is_consecutive { " CONSECUTIVE" } else { "" })
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let repeat = self.repeat.map(|repeat| repeat.to_string()).unwrap_or_default();
+        let members = listed(self.members.iter().map(|Member { alias, stream, condition }| {
+            let condition = condition.as_ref().map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+            format!("{} m{alias}{repeat}{condition}", stream.name)
+        }));
+        match (self.is_all_of, self.members.len()) {
+            (true, _) => write!(f, "ALL OF ({members})"),
+            (false, 1) => write!(f, "{members}"),
+            (false, _) => write!(f, "ONE OF ({members})"),
+        }
+    }
+}
+
+impl Display for Window {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tumble(size) => write!(f, "TUMBLE({size}s)"),
+            Self::Hop(size, every) => write!(f, "HOP({size}s, {every}s)"),
+            Self::Sliding(size) => write!(f, "SLIDING({size}s)"),
+            Self::Rows(count) => write!(f, "ROWS({count})"),
+            Self::Session(gap) => write!(f, "SESSION({gap}s)"),
+            Self::State(state) => write!(f, "STATE({state})"),
+            Self::During(stream, length) => write!(f, "DURING({}, {length})", stream.name),
+        }
+    }
+}
+
+impl Display for Subscription {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let items = self.items.iter().enumerate().map(|(place, item)| match place {
+            ..5 => format!("{item} AS {}", COLUMNS[place]),
+            _ => format!("{item} AS e{place}"),
+        });
+        write!(
+            f,
+            "CREATE OR REPLACE SUBSCRIPTION {} AS SELECT {}\n  FROM {}",
+            self.name,
+            listed(items),
+            self.steps[0]
+        )?;
+        for step in &self.steps[1..] {
+            let connector = match step.connector {
+                Connector::Next => "NEXT",
+                Connector::Then => "THEN",
+                Connector::ThenAny => "THEN ANY",
+                Connector::ThenNot => "THEN NOT",
+            };
+            write!(f, "\n  {connector} {step}")?;
+        }
+        let clauses = [
+            (!self.key.is_empty()).then(|| format!("PARTITION BY {}", listed(&self.key))),
+            self.within.map(|within| format!("WITHIN {within}s")),
+            self.window.as_ref().map(|window| format!("WINDOW {window}")),
+            self.having.as_ref().map(|having| format!("HAVING {having}")),
+            self.confidence.map(|confidence| format!("CONFIDENCE {confidence}")),
+            (self.emit != Emit::All).then(|| format!("EMIT {:?}", self.emit).to_uppercase()),
+        ];
+        write!(f, "\n  {};", clauses.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds one key's windows, and works out each one's row from its events alone.
+
+use std::collections::BTreeSet;
+
+use super::eval::{Contents, Scope};
+use super::{chance, reaches_confidence};
+use crate::model::{Fact, SECOND, Subscription, Window};
+
+/// Each with its chance of being in.
+type Held<'a> = [(&'a Fact, f64)];
+
+pub(super) fn rows(subscription: &Subscription, window: &Window, events: &[&Fact]) -> Vec<Fact> {
+    let member = &subscription.steps[0].members[0];
+    let chances = events.iter().map(|&event| (event, chance::that(event, &[], &[member], |satisfied| satisfied[0])));
+    let held: Vec<_> = chances.filter(|(_, chance)| *chance >= 1e-9).collect();
+    let mut windows = windows(window, &held, events);
+    windows.retain(|(contents, _)| !contents.events.is_empty());
+    windows.sort_by_key(|(contents, _)| contents.end);
+    let rows = windows.iter().map(|(contents, scale)| Fact {
+        stream: subscription.name.clone(),
+        time: contents.end,
+        probability: scale * chance_of_having(subscription, contents),
+        values: subscription.items.iter().map(|item| within(contents, |scope| scope.value(item))).collect(),
+    });
+    rows.filter(|row| reaches_confidence(subscription, row.probability)).collect()
+}
+
+/// Any of its events will do for the key and the state.
+fn within<T>(contents: &Contents<'_>, read: impl Fn(Scope<'_>) -> T) -> T {
+    read(Scope { window: Some(contents), ..Scope::of(&contents.events[0].0) })
+}
+
+fn chance_of_having(subscription: &Subscription, contents: &Contents<'_>) -> f64 {
+    let mut by_count = vec![1.0];
+    for (_, chance) in &contents.events {
+        let (absent, present) = (by_count.iter().chain(&[0.0]), [0.0].iter().chain(&by_count));
+        by_count = absent.zip(present).map(|(absent, present)| absent * (1.0 - chance) + present * chance).collect();
+    }
+    let holds = |count: usize| {
+        let world = Contents { count: count as f64, events: contents.events.clone(), ..*contents };
+        within(&world, |scope| scope.holds(subscription.having.as_ref()))
+    };
+    by_count.iter().enumerate().filter(|&(count, &chance)| chance > 0.0 && holds(count)).map(|(_, chance)| chance).sum()
+}
+
+/// Each with the chance that it was opened.
+fn windows<'a>(window: &Window, held: &Held<'a>, all: &[&Fact]) -> Vec<(Contents<'a>, f64)> {
+    let of = |start, end, events: &Held<'a>| {
+        let count = events.iter().map(|(_, chance)| chance).sum();
+        (Contents { start, end, events: events.to_vec(), count }, 1.0)
+    };
+    let spanning = |start: i64, end: i64| {
+        of(
+            start,
+            end,
+            &held.iter().filter(|(event, _)| (start..end).contains(&event.time)).copied().collect::<Vec<_>>(),
+        )
+    };
+    let prefixes = (0..held.len()).map(|last| (&held[..=last], held[last].0.time));
+    match window {
+        Window::Tumble(size) => windows(&Window::Hop(*size, *size), held, all),
+        Window::Hop(size, every) => {
+            let seconds = held.iter().map(|(event, _)| event.time.div_euclid(SECOND));
+            let starts: BTreeSet<_> = seconds.flat_map(|second| second - size..=second).collect();
+            let starts = starts.into_iter().filter(|start| start % every == 0);
+            starts.map(|start| spanning(start * SECOND, (start + size) * SECOND)).collect()
+        }
+        Window::Sliding(size) => prefixes
+            .map(|(so_far, time)| {
+                let start = time - size * SECOND;
+                of(start, time, &so_far[so_far.partition_point(|(event, _)| event.time < start)..])
+            })
+            .collect(),
+        Window::Rows(count) => prefixes
+            .map(|(so_far, time)| {
+                let last = &so_far[so_far.len().saturating_sub(*count)..];
+                of(last[0].0.time, time, last)
+            })
+            .collect(),
+        Window::Session(gap) => held
+            .chunk_by(|(a, _), (b, _)| b.time - a.time <= gap * SECOND)
+            .map(|session| of(session[0].0.time, session[session.len() - 1].0.time + gap * SECOND, session))
+            .collect(),
+        Window::State(state) => {
+            let runs: Vec<_> =
+                held.chunk_by(|(a, _), (b, _)| Scope::of(a).value(state) == Scope::of(b).value(state)).collect();
+            runs.windows(2).map(|pair| of(pair[0][0].0.time, pair[1][0].0.time, pair[0])).collect()
+        }
+        Window::During(stream, length) => {
+            let openers = all.iter().filter(|event| event.stream == stream.name);
+            let opened = openers.filter_map(|opener| {
+                let seconds = Scope::of(opener).value(length).number()? as i64;
+                Some((spanning(opener.time, opener.time + seconds * SECOND).0, opener.probability))
+            });
+            opened.collect()
+        }
+    }
+}
