@@ -4,11 +4,12 @@ mod explain;
 mod failure;
 mod program;
 mod run;
+mod serve;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use failure::Failure;
 
@@ -34,13 +35,24 @@ enum Command {
     },
     /// Show a program's clusters, access predicates and automata
     Explain(explain::Arguments),
+    /// Run a node: take statements and events over HTTP, and keep them in a data directory
+    Serve(serve::Arguments),
+}
+
+/// The arguments of `serve` are read twice: the first time to learn of the config file.
+fn parse_arguments() -> Result<Arguments, Failure> {
+    let arguments = Arguments::parse();
+    let Command::Serve(serve) = &arguments.command else { return Ok(arguments) };
+    let command = serve::with_config_file(Arguments::command(), serve.config.as_deref()).map_err(Failure::Refused)?;
+    Ok(Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let outcome = parse_arguments().and_then(|arguments| match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check { program } => program::check(&program),
         Command::Explain(arguments) => explain::explain(&arguments),
-    };
+        Command::Serve(arguments) => serve::serve(&arguments),
+    });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,7 +19,10 @@ pub(crate) struct Program(pub(crate) Change);
 impl Program {
     /// Writes its errors and warnings to standard error.
     pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
-        let source = read(path).with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
+        let source = File::open(path)
+            .and_then(surmise_format::read_text)
+            .with_context(|| format!("cannot read {}", path.display()))
+            .map_err(Failure::Refused)?;
         let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
         let show = |diagnostic: &Diagnostic| tell(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n");
         match Catalog::default().propose(&source) {
@@ -63,16 +66,6 @@ impl Program {
         }
         Ok(named)
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let file = File::open(path)?;
-    let mut bytes = Vec::with_capacity(file.metadata()?.len() as usize + 1);
-    surmise_format::as_utf8(file).read_to_end(&mut bytes)?;
-    String::from_utf8(bytes).map_err(|error| {
-        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-        anyhow!("line {line} is not UTF-8 text")
-    })
 }
 
 pub(crate) fn check(path: &Path) -> Result<(), Failure> {

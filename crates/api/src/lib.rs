@@ -1,1 +1,101 @@
+//! The HTTP API of a node. It has wire types of its own, so that the engine's can change.
 
+mod cursor;
+mod error;
+mod events;
+mod observe;
+mod operations;
+mod reading;
+mod statements;
+mod wire;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use actix_web::dev::Server;
+use actix_web::middleware::{DefaultHeaders, from_fn};
+use actix_web::web::{self, Bytes, Data, Payload};
+use actix_web::{App, HttpRequest, HttpServer};
+use surmise_engine::Statement;
+use surmise_node::Node;
+
+use error::{ApiError, Code};
+
+const SHUTDOWN_SECONDS: u64 = 10;
+
+struct Api {
+    node: Arc<Node>,
+    max_body_bytes: usize,
+}
+
+impl Api {
+    fn find(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
+        self.node.catalog().find(name).cloned().ok_or_else(|| self.not_found(name))
+    }
+
+    fn not_found(&self, name: &str) -> ApiError {
+        const MOST_SEARCHED: usize = 10_000;
+        let catalog = self.node.catalog();
+        let near =
+            surmise_lang::nearest(name, catalog.after(None).take(MOST_SEARCHED).map(|statement| statement.name()));
+        ApiError::new(Code::NotFound, format!("there is no stream or statement named `{name}`"))
+            .help(near.map(|near| format!("did you mean `{near}`?")))
+    }
+
+    async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes, ApiError> {
+        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        let too_large = || {
+            let cause = format!("the body is over the limit of {} bytes", self.max_body_bytes);
+            ApiError::new(Code::TooLarge, cause)
+                .help(Some("send it in parts, or raise the setting max_body_bytes".to_owned()))
+        };
+        if header("content-length")
+            .and_then(|length| length.parse::<u64>().ok())
+            .is_some_and(|length| length > self.max_body_bytes as u64)
+        {
+            return Err(too_large());
+        }
+        if let Some(encoding) = header("content-encoding").filter(|encoding| !encoding.eq_ignore_ascii_case("identity"))
+        {
+            return Err(ApiError::new(
+                Code::UnsupportedEncoding,
+                format!("the body must not be compressed, but it is {encoding}"),
+            ));
+        }
+        let body = payload.to_bytes_limited(self.max_body_bytes).await.map_err(|_| too_large())?;
+        body.map_err(|error| ApiError::new(Code::BadRequest, format!("the body could not be read: {error}")))
+    }
+}
+
+/// The server runs while it is awaited. Signals are left to the caller.
+pub fn serve(node: Arc<Node>, listener: TcpListener, max_body_bytes: usize) -> io::Result<Server> {
+    let api = Data::new(Api { node, max_body_bytes });
+    let app = move || {
+        let resource = |path| web::resource(path).default_service(web::to(operations::wrong_method));
+        let bad_query = |error: actix_web::error::QueryPayloadError, _: &HttpRequest| {
+            ApiError::new(Code::BadRequest, error.to_string()).into()
+        };
+        App::new()
+            .app_data(api.clone())
+            .app_data(web::QueryConfig::default().error_handler(bad_query))
+            .wrap(DefaultHeaders::new().add(("X-Content-Type-Options", "nosniff")))
+            .wrap(from_fn(observe::observe))
+            .service(resource("/v1/statements").post(statements::create).get(statements::list))
+            .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
+            .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
+            .service(resource("/v1/dead-letters").get(events::dead_letters))
+            .service(resource("/metrics").get(operations::metrics))
+            .service(resource("/healthz").get(operations::health))
+            .service(resource("/readyz").get(operations::readiness))
+            .service(resource("/openapi.json").get(operations::description))
+            .service(resource("/").get(operations::home))
+            .default_service(web::to(operations::no_route))
+    };
+    Ok(HttpServer::new(app)
+        .disable_signals()
+        .shutdown_timeout(SHUTDOWN_SECONDS)
+        .tcp_nodelay(true)
+        .listen(listener)?
+        .run())
+}

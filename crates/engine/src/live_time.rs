@@ -170,6 +170,12 @@ impl LiveTime {
             .collect()
     }
 
+    /// Whether its events must wait for a stream that it is read with.
+    pub fn is_ahead(&self, stream: StreamId) -> bool {
+        let partners = self.read_together.keys().filter(|sources| sources.contains(&stream)).flatten();
+        partners.map(|&partner| self.mark(partner)).any(|mark| mark < self.mark(stream))
+    }
+
     pub fn mark(&self, stream: StreamId) -> Option<Timestamp> {
         self.streams.get(&stream).map(|stream| stream.progress.mark).filter(|&mark| mark > Timestamp::BEGINNING)
     }

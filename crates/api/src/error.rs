@@ -1,0 +1,96 @@
+//! Every refusal has one shape: a fixed code for programs, and a cause for people.
+
+use actix_web::error::BlockingError;
+use actix_web::http::StatusCode;
+use actix_web::{HttpResponse, ResponseError};
+use serde::Serialize;
+use surmise_node::NodeError;
+use utoipa::ToSchema;
+
+use crate::wire::Remark;
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Code {
+    BadRequest,
+    InvalidStatement,
+    InvalidEvents,
+    NotFound,
+    MethodNotAllowed,
+    Conflict,
+    CursorExpired,
+    TooLarge,
+    UnsupportedEncoding,
+    Overloaded,
+    Unavailable,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Error)]
+pub(crate) struct ApiError {
+    error: Code,
+    /// The first thing that is wrong.
+    #[serde(flatten)]
+    first: Remark,
+    /// All that is wrong with a text of statements or a body of events, up to 20.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    errors: Vec<Remark>,
+}
+
+impl ApiError {
+    pub(crate) fn new(error: Code, cause: impl Into<String>) -> Self {
+        Self { error, first: Remark { cause: cause.into(), ..Remark::default() }, errors: Vec::new() }
+    }
+
+    pub(crate) fn of_all(error: Code, errors: Vec<Remark>) -> Self {
+        Self { error, first: errors.first().cloned().unwrap_or_default(), errors }
+    }
+
+    pub(crate) fn help(mut self, help: Option<String>) -> Self {
+        self.first.help = help.map(String::into_boxed_str);
+        self
+    }
+}
+
+impl std::fmt::Display for ApiError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.first.cause)
+    }
+}
+
+impl ResponseError for ApiError {
+    fn status_code(&self) -> StatusCode {
+        match self.error {
+            Code::BadRequest | Code::InvalidStatement | Code::InvalidEvents => StatusCode::BAD_REQUEST,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::CursorExpired => StatusCode::GONE,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Code::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status_code());
+        if matches!(self.error, Code::Overloaded | Code::Unavailable) {
+            response.insert_header(("Retry-After", "1"));
+        }
+        response.json(self)
+    }
+}
+
+impl From<NodeError> for ApiError {
+    fn from(error: NodeError) -> Self {
+        Self::new(Code::Unavailable, error.to_string())
+    }
+}
+
+impl From<BlockingError> for ApiError {
+    fn from(error: BlockingError) -> Self {
+        Self::new(Code::Unavailable, error.to_string())
+    }
+}

@@ -1,0 +1,116 @@
+//! Publishing events, and reading events, rows and dead letters.
+
+use actix_web::web::{self, Data, Path, Payload, Query};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse};
+use surmise_log::Topic;
+use surmise_node::{BodyFormat, Node, Publication, PublishError};
+
+use crate::Api;
+use crate::error::{ApiError, Code};
+use crate::reading::{self, Paging};
+use crate::wire::{Page, Published, Remark};
+
+/// Publish events
+///
+/// The answer comes once they are durable. A record that does not fit the stream becomes a dead letter.
+#[utoipa::path(
+    post,
+    path = "/v1/streams/{name}/events",
+    params(("name" = String, Path)),
+    request_body(content((Object = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
+    responses(
+        (status = 202, description = "Stored", body = Published),
+        (status = 400, description = "No record is good", body = ApiError),
+        (status = 404, description = "No such stream", body = ApiError),
+        (status = 409, description = "The name is a subscription's", body = ApiError),
+        (status = 413, description = "The body is too large", body = ApiError),
+        (status = 429, description = "Nothing was stored; try again", body = ApiError),
+    )
+)]
+pub(crate) async fn publish(
+    api: Data<Api>,
+    name: Path<String>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, ApiError> {
+    let body = api.body(&request, payload).await?;
+    let source = api.find(&name)?;
+    if source.source().is_none() {
+        return Err(ApiError::new(
+            Code::Conflict,
+            format!("`{}` is made by its statement, so nothing can be published to it", source.name()),
+        ));
+    }
+    let format = match request.content_type().to_ascii_lowercase() {
+        kind if kind.ends_with("csv") => BodyFormat::Csv,
+        kind if kind.contains("json") => BodyFormat::Json,
+        _ => BodyFormat::Unknown,
+    };
+    let publication = web::block(move || Publication::read(&source, format, &body)).await??;
+    let bad_records = publication.bad_records();
+    let published = Published {
+        accepted: publication.accepted(),
+        rejected: bad_records.len(),
+        errors: Remark::of_bad_records(bad_records),
+    };
+    api.node.publish(publication).await?;
+    if published.accepted == 0 && published.rejected > 0 {
+        return Err(ApiError::of_all(Code::InvalidEvents, published.errors));
+    }
+    Ok(HttpResponse::Accepted().json(published))
+}
+
+impl From<PublishError> for ApiError {
+    fn from(error: PublishError) -> Self {
+        match error {
+            PublishError::Unreadable(_) | PublishError::MostlyBad(_) => {
+                Self::new(Code::InvalidEvents, error.to_string())
+            }
+            PublishError::Overloaded => Self::new(Code::Overloaded, error.to_string()),
+            PublishError::Node(error) => error.into(),
+        }
+    }
+}
+
+/// Read a subscription's rows, or a stream's events
+///
+/// With `Accept: text/event-stream` they come as server-sent events, resumed by `Last-Event-ID`.
+#[utoipa::path(
+    get,
+    path = "/v1/streams/{name}/events",
+    params(("name" = String, Path), Paging, ("Last-Event-ID" = Option<String>, Header)),
+    responses(
+        (status = 200, description = "A page, or an open stream", content((Page = "application/json"), (String = "text/event-stream"))),
+        (status = 404, description = "No such stream", body = ApiError),
+        (status = 410, description = "The cursor has expired", body = ApiError),
+    )
+)]
+pub(crate) async fn read(
+    api: Data<Api>,
+    name: Path<String>,
+    paging: Query<Paging>,
+    request: HttpRequest,
+) -> Result<HttpResponse, ApiError> {
+    let topic = Node::topic_of(&*api.find(&name)?);
+    reading::respond(api.node.clone(), topic, paging.into_inner(), &request).await
+}
+
+/// Read the dead letters
+///
+/// They are paged or streamed as rows are.
+#[utoipa::path(
+    get,
+    path = "/v1/dead-letters",
+    params(Paging),
+    responses(
+        (status = 200, description = "A page, or an open stream", content((Page = "application/json"), (String = "text/event-stream"))),
+        (status = 410, description = "The cursor has expired", body = ApiError),
+    )
+)]
+pub(crate) async fn dead_letters(
+    api: Data<Api>,
+    paging: Query<Paging>,
+    request: HttpRequest,
+) -> Result<HttpResponse, ApiError> {
+    reading::respond(api.node.clone(), Topic::DeadLetters, paging.into_inner(), &request).await
+}

@@ -1,0 +1,153 @@
+//! The JSON that the API answers with. Fields may be added, but none renamed or removed.
+
+use serde::Serialize;
+use surmise_engine::Statement;
+use surmise_lang::Diagnostic;
+use surmise_node::BadRecord;
+use utoipa::ToSchema;
+
+/// Something wrong or doubtful, and where it is.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+pub(crate) struct Remark {
+    pub(crate) cause: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) line: Option<u32>,
+    /// In characters. Both count from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) column: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub(crate) help: Option<Box<str>>,
+}
+
+impl Remark {
+    pub(crate) fn of_diagnostics(diagnostics: &[Diagnostic], source: &str) -> Vec<Self> {
+        let remark = |diagnostic: &Diagnostic| {
+            let (line, column) = diagnostic.line_and_column(source);
+            let help = diagnostic.help.as_deref().map(Box::from);
+            Self { cause: diagnostic.message.clone(), line: line.try_into().ok(), column: column.try_into().ok(), help }
+        };
+        diagnostics.iter().map(remark).collect()
+    }
+
+    pub(crate) fn of_bad_records(records: &[BadRecord]) -> Vec<Self> {
+        records
+            .iter()
+            .take(20)
+            .map(|record| Self { cause: record.cause.clone(), line: record.line.try_into().ok(), ..Self::default() })
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Stream,
+    Subscription,
+}
+
+impl Kind {
+    pub(crate) fn of(statement: &Statement) -> Self {
+        if statement.source().is_some() { Self::Stream } else { Self::Subscription }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Created,
+    Replaced,
+    Unchanged,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Registered {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) outcome: Outcome,
+    /// If it depends on order: it sees every event timed after this, with no holes.
+    pub(crate) since: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Created {
+    pub(crate) statements: Vec<Registered>,
+    pub(crate) warnings: Vec<Remark>,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Running,
+    Suspended,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Summary {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) status: Status,
+    /// Why it is suspended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Listing {
+    pub(crate) statements: Vec<Summary>,
+    /// The `after` of the next page, or null on the last.
+    pub(crate) next: Option<String>,
+    pub(crate) total: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Counts {
+    /// Events published to a stream, or rows emitted by a subscription, ever.
+    pub(crate) rows: u64,
+    /// Runs, windows and keys held now. Null if a matcher is too busy to say.
+    pub(crate) partial_matches: Option<usize>,
+    /// This stream's, since the process started.
+    pub(crate) dead_letters: u64,
+    /// This stream's events that a reader skipped for a null in its key, since the process started.
+    pub(crate) null_keys: u64,
+    /// Statements that read this one.
+    pub(crate) readers: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Detail {
+    #[serde(flatten)]
+    pub(crate) summary: Summary,
+    pub(crate) text: String,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) reads: Vec<String>,
+    pub(crate) since: Option<String>,
+    /// For a stream: an event before this is late.
+    pub(crate) time_mark: Option<String>,
+    pub(crate) counts: Counts,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Published {
+    pub(crate) accepted: u64,
+    /// Records that became dead letters instead.
+    pub(crate) rejected: usize,
+    /// The first 20 of them.
+    pub(crate) errors: Vec<Remark>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Page<'a> {
+    /// A subscription's rows, a stream's events as they were published, or dead letters.
+    #[schema(value_type = Vec<Object>)]
+    pub(crate) events: Vec<&'a serde_json::value::RawValue>,
+    /// The `after` from which to go on, now or later.
+    pub(crate) next: String,
+}

@@ -1,0 +1,67 @@
+//! Records in one buffer, each after its length as four bytes.
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    len: u64,
+}
+
+impl Batch {
+    pub fn of(record: &[u8]) -> Self {
+        let mut batch = Self::default();
+        batch.push(record);
+        batch
+    }
+
+    pub fn push(&mut self, record: &[u8]) {
+        self.push_with(|out| out.extend_from_slice(record));
+    }
+
+    /// Adds the record that `write` appends to the buffer.
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len() + 4;
+        self.bytes.resize(start, 0);
+        write(&mut self.bytes);
+        let length = u32::try_from(self.bytes.len() - start).expect("no record is as large as 4 GiB");
+        self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
+        self.len += 1;
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[..];
+        std::iter::from_fn(move || {
+            let (length, after) = rest.split_first_chunk()?;
+            let record;
+            (record, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            Some(record)
+        })
+    }
+
+    pub(crate) fn from_raw(bytes: &[u8], len: u64) -> Self {
+        Self { bytes: bytes.to_vec(), len }
+    }
+
+    /// Cuts the buffer between records into pieces of at most `most_bytes`, or of one record, each with its count.
+    pub(crate) fn pieces(&self, most_bytes: usize) -> impl Iterator<Item = (&[u8], u64)> {
+        let (mut rest, mut sizes) = (&self.bytes[..], self.iter().map(|record| record.len() + 4).peekable());
+        std::iter::from_fn(move || {
+            let (mut size, mut count) = (sizes.next()?, 1);
+            while let Some(more) = sizes.next_if(|more| size + more <= most_bytes) {
+                (size, count) = (size + more, count + 1);
+            }
+            Some((rest.split_off(..size)?, count))
+        })
+    }
+}

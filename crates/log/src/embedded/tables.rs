@@ -1,0 +1,179 @@
+//! How topics and positions lie in redb's tables. The numbers in the keys are part of the stored format.
+
+use std::ops::Range;
+
+use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
+
+use crate::{Batch, Operation, Position, Retention, Topic};
+
+type Key = (u8, u64);
+type ChunkKey = (u8, u64, u64);
+/// The commit time, the number of records, and the records.
+type ChunkValue = (i64, u64, &'static [u8]);
+/// The chunk and its commit time.
+type Arrival = (ChunkKey, i64);
+
+/// By topic and last offset.
+pub(super) const CHUNKS: TableDefinition<'_, ChunkKey, ChunkValue> = TableDefinition::new("chunks");
+/// Each topic's first kept offset, and its next.
+pub(super) const BOUNDS: TableDefinition<'_, Key, (u64, u64)> = TableDefinition::new("bounds");
+pub(super) const POSITIONS: TableDefinition<'_, Key, &[u8]> = TableDefinition::new("positions");
+/// The chunks that expire, oldest first, so that retention need not visit a million topics.
+const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
+const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
+
+/// Just under a size of page, since redb rounds a large value up to a power of two.
+const CHUNK_BYTES: usize = (32 << 10) - 256;
+const ARRIVAL_BYTES: u64 = 64;
+
+pub(super) fn topic_key(topic: Topic) -> Key {
+    match topic {
+        Topic::Catalog => (0, 0),
+        Topic::Source(id) => (1, id),
+        Topic::Row(row) => (2, row.into()),
+        Topic::Output(id) => (3, id),
+        Topic::DeadLetters => (4, 0),
+        Topic::Snapshots(cell) => (5, cell.into()),
+    }
+}
+
+fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
+    [Topic::Source(id), Topic::Output(id)]
+        .into_iter()
+        .find(|&topic| topic_key(topic).0 == kind)
+        .unwrap_or(Topic::DeadLetters)
+}
+
+pub(super) fn position_key(position: Position) -> Key {
+    match position {
+        Position::Grid => (0, 0),
+        Position::Dispatcher => (1, 0),
+        Position::Source(id) => (2, id),
+        Position::Cell(cell) => (3, cell.into()),
+        Position::Since(id) => (4, id),
+    }
+}
+
+pub(super) fn kept(bounds: &impl ReadableTable<Key, (u64, u64)>, topic: Topic) -> Result<Range<u64>, Error> {
+    Ok(bounds.get(topic_key(topic))?.map(|bounds| bounds.value()).map_or(0..0, |(start, end)| start..end))
+}
+
+/// About what a chunk takes on disk: small ones share pages that are half full.
+fn charge(records: &[u8]) -> u64 {
+    match records.len() as u64 + 64 {
+        small @ ..2_048 => 2 * small,
+        large => large.next_power_of_two(),
+    }
+}
+
+pub(super) struct Tables<'t> {
+    chunks: Table<'t, ChunkKey, ChunkValue>,
+    bounds: Table<'t, Key, (u64, u64)>,
+    positions: Table<'t, Key, &'static [u8]>,
+    arrivals: Table<'t, u64, Arrival>,
+    counts: Table<'t, &'static str, u64>,
+    retained_bytes: u64,
+    is_changed: bool,
+}
+
+impl<'t> Tables<'t> {
+    pub(super) fn open(transaction: &'t WriteTransaction) -> Result<Self, Error> {
+        let counts = transaction.open_table(COUNTS)?;
+        let retained_bytes = counts.get("retained_bytes")?.map_or(0, |bytes| bytes.value());
+        Ok(Self {
+            chunks: transaction.open_table(CHUNKS)?,
+            bounds: transaction.open_table(BOUNDS)?,
+            positions: transaction.open_table(POSITIONS)?,
+            arrivals: transaction.open_table(ARRIVALS)?,
+            counts,
+            retained_bytes,
+            is_changed: false,
+        })
+    }
+
+    /// Returns whether there is anything to commit.
+    pub(super) fn finish(mut self) -> Result<bool, Error> {
+        self.counts.insert("retained_bytes", self.retained_bytes)?;
+        Ok(self.is_changed)
+    }
+
+    /// The stored format, which in a new file becomes the given one.
+    pub(super) fn format_or(&mut self, format: u64) -> Result<u64, Error> {
+        if let Some(found) = self.counts.get("format")? {
+            return Ok(found.value());
+        }
+        self.counts.insert("format", format)?;
+        self.is_changed = true;
+        Ok(format)
+    }
+
+    pub(super) fn apply(&mut self, operation: &Operation, now: i64) -> Result<(), Error> {
+        self.is_changed = true;
+        match operation {
+            Operation::Append(topic, batch) => self.append(*topic, batch, now)?,
+            Operation::Set(position, value) => drop(self.positions.insert(position_key(*position), &value[..])?),
+            Operation::Clear(position) => drop(self.positions.remove(position_key(*position))?),
+            Operation::Trim(topic, before) => self.trim(*topic, *before)?,
+            Operation::Delete(topic) => {
+                self.trim(*topic, u64::MAX)?;
+                self.bounds.remove(topic_key(*topic))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, topic: Topic, batch: &Batch, now: i64) -> Result<(), Error> {
+        let ((kind, id), mut kept) = (topic_key(topic), kept(&self.bounds, topic)?);
+        for (records, count) in batch.pieces(CHUNK_BYTES) {
+            kept.end += count;
+            let key = (kind, id, kept.end - 1);
+            self.chunks.insert(key, (now, count, records))?;
+            if topic.expires() {
+                let next = self.arrivals.last()?.map_or(0, |(last, _)| last.value() + 1);
+                self.arrivals.insert(next, (key, now))?;
+                self.retained_bytes += charge(records) + ARRIVAL_BYTES;
+            }
+        }
+        self.bounds.insert((kind, id), (kept.start, kept.end))?;
+        Ok(())
+    }
+
+    fn trim(&mut self, topic: Topic, before: u64) -> Result<(), Error> {
+        let ((kind, id), mut start) = (topic_key(topic), None);
+        for entry in self.chunks.extract_if((kind, id, 0)..(kind, id, before), |_, _| true)? {
+            let (key, value) = entry?;
+            start = Some(key.value().2 + 1);
+            self.retained_bytes -= if topic.expires() { charge(value.value().2) } else { 0 };
+        }
+        if let Some(start) = start {
+            let end = kept(&self.bounds, topic)?.end;
+            self.bounds.insert((kind, id), (start, end))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn expire(&mut self, retention: Retention, unread: &dyn Fn(Topic) -> u64) -> Result<u64, Error> {
+        let mut next = 0;
+        loop {
+            let oldest = self
+                .arrivals
+                .range(next..)?
+                .next()
+                .transpose()?
+                .map(|(number, arrival)| (number.value(), arrival.value()));
+            let Some((number, (chunk, _))) =
+                oldest.filter(|(_, (_, time))| *time < retention.before || self.retained_bytes > retention.bytes)
+            else {
+                return Ok(self.retained_bytes);
+            };
+            let (topic, last_offset) = (expiring_topic(chunk), chunk.2);
+            if last_offset < unread(topic) {
+                self.trim(topic, last_offset + 1)?;
+                self.arrivals.remove(number)?;
+                self.retained_bytes -= ARRIVAL_BYTES;
+                self.is_changed = true;
+            }
+            next = number + 1;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Prometheus metrics. Their names are public. No label comes from a user's text, so their number is fixed.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use crate::dead_letter::Reason;
+
+pub struct Metrics {
+    registry: Registry,
+    pub(crate) events_published: IntCounter,
+    pub(crate) events_dispatched: IntCounter,
+    pub(crate) null_keys: IntCounter,
+    pub(crate) dead_letters: IntCounterVec,
+    pub(crate) rows: IntCounter,
+    pub(crate) statements: IntGauge,
+    pub(crate) suspended: IntGauge,
+    pub(crate) partial_matches: IntGaugeVec,
+    pub(crate) waiting_events: IntGaugeVec,
+    pub(crate) clusters: IntGaugeVec,
+    pub(crate) lag: IntGaugeVec,
+    pub(crate) snapshot_bytes: IntGaugeVec,
+    pub(crate) snapshot_duration: Histogram,
+    pub(crate) commit_duration: Histogram,
+    pub(crate) retained_bytes: IntGauge,
+    pub(crate) restarts: IntCounter,
+    /// By method, route and status.
+    pub http_requests: IntCounterVec,
+    /// By method and route.
+    pub http_duration: HistogramVec,
+}
+
+fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    metric
+        .and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+        .expect("names are sound and distinct")
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("surmise");
+        let timing = |name, help| {
+            HistogramOpts::from(opts(name, help)).buckets(vec![0.001, 0.004, 0.016, 0.064, 0.25, 1.0, 4.0, 16.0])
+        };
+        let counter = |name, help| registered(&registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, labels| registered(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauge = |name, help| registered(&registry, IntGauge::with_opts(opts(name, help)));
+        let by_cell = |name, help| registered(&registry, IntGaugeVec::new(opts(name, help), &["row", "column"]));
+        let histogram = |name, help| registered(&registry, Histogram::with_opts(timing(name, help)));
+        let metrics = Self {
+            events_published: counter("events_published_total", "Events acknowledged to publishers."),
+            events_dispatched: counter("events_dispatched_total", "Events read from their topics and routed."),
+            null_keys: counter("null_key_events_total", "Events that a statement skipped for a null in its key."),
+            dead_letters: counters("dead_letters_total", "Events recorded as dead letters.", &["reason"]),
+            rows: counter("rows_total", "Rows committed, of all statements."),
+            statements: gauge("statements", "Streams and subscriptions in the catalog."),
+            suspended: gauge("statements_suspended", "Statements that passed their budget."),
+            partial_matches: by_cell("partial_matches", "Runs held."),
+            waiting_events: by_cell("waiting_events", "Events held until their stream's time passes them."),
+            clusters: by_cell("clusters", "Groups of subscriptions that one condition starts."),
+            lag: by_cell("row_log_lag_records", "Records of its row log that a cell has yet to read."),
+            snapshot_bytes: by_cell("snapshot_bytes", "The size of a cell's latest snapshot."),
+            snapshot_duration: histogram("snapshot_duration_seconds", "Time taken to encode a snapshot."),
+            commit_duration: histogram(
+                "commit_duration_seconds",
+                "Time taken to make a group of transactions durable.",
+            ),
+            retained_bytes: gauge("retained_bytes", "Space taken by the events, rows and dead letters that are kept."),
+            restarts: counter("actor_restarts_total", "Times that an actor failed and was started again."),
+            http_requests: counters("http_requests_total", "Requests answered.", &["method", "route", "status"]),
+            http_duration: registered(
+                &registry,
+                HistogramVec::new(
+                    timing("http_request_duration_seconds", "Time to a response's start."),
+                    &["method", "route"],
+                ),
+            ),
+            registry: registry.clone(),
+        };
+        Reason::ALL.iter().for_each(|reason| metrics.dead_letters.with_label_values(&[reason.label()]).reset());
+        metrics
+    }
+
+    /// In Prometheus's text format.
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered families are sound")
+    }
+}

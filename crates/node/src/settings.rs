@@ -1,0 +1,33 @@
+//! What an operator may choose about a node.
+
+use surmise_engine::{Budget, Grid};
+use surmise_event::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// With none, those of the stored data, or else 1.
+    pub rows: Option<u32>,
+    pub columns: Option<u32>,
+    pub budget: Budget,
+    /// An event dated further ahead of the clock is a dead letter.
+    pub most_ahead: Duration,
+    pub snapshot_interval: Duration,
+    /// For events, rows and dead letters together.
+    pub retention: Duration,
+    pub retention_bytes: u64,
+    /// With more events waiting for time to pass, streams that are ahead of their partners are held up.
+    pub max_waiting_events: usize,
+}
+
+/// The working buffers scale with retention, so that they never dwarf it.
+impl Settings {
+    /// How much of a row log is read before a snapshot lets it be trimmed.
+    pub(crate) fn bytes_between_snapshots(&self, grid: Grid) -> usize {
+        (self.retention_bytes / 16 / u64::from(grid.rows)).clamp(64 << 10, 64 << 20) as usize
+    }
+
+    /// How much of one stream may await the dispatcher before its publishers are held up.
+    pub(crate) fn most_backlog_bytes(&self) -> u64 {
+        (self.retention_bytes / 8).clamp(256 << 10, 64 << 20)
+    }
+}
