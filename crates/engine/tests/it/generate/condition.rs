@@ -73,7 +73,7 @@ impl Writer {
         }
     }
 
-    fn correlated_test(&mut self, sight: &Sight) -> Expr {
+    pub(super) fn correlated_test(&mut self, sight: &Sight) -> Expr {
         let other = self.context_number(sight);
         match self.form.u8(..10) {
             0 if !sight.earlier.is_empty() => Expr::Column("k").with("=", Expr::Alias(self.pick(&sight.earlier), "k")),

@@ -124,7 +124,7 @@ impl Writer {
             _ => self.pick(&[Next, Then, ThenAny, ThenNot]),
         };
         let (mut count, mut is_all_of, mut repeat) = (1, false, None);
-        match self.form.u8(..10) {
+        match self.form.u8(..if self.profile == Profile::Chain { 20 } else { 10 }) {
             _ if connector == ThenNot => {}
             0 | 1 => (count, is_all_of) = (self.pick(&[2, 2, 3]), self.form.bool()),
             2..6 => {
@@ -150,6 +150,10 @@ impl Writer {
             let condition = match self.profile {
                 Profile::HotKey if earlier.is_empty() => self.condition(&sight).filter(|_| self.one_in(3)),
                 Profile::HotKey if !earlier.is_empty() && connector != Next => Some(self.rare_condition(&sight)),
+                Profile::Chain if !earlier.is_empty() => match self.form.u8(..3) {
+                    0 => Some(self.correlated_test(&sight)),
+                    _ => self.condition(&sight),
+                },
                 _ => self.condition(&sight),
             };
             Member { alias, stream, condition }
