@@ -57,17 +57,31 @@ impl<W: Worker> Shell<W> {
         })
     }
 
-    fn step(&mut self) -> Result<Transaction, NodeError> {
-        let _span = tracing::debug_span!("step", actor = self.name).entered();
-        let worker = match &mut self.worker {
-            Some(worker) => worker,
-            None => self.worker.insert(W::recover(&self.shared, self.seat.clone())?),
-        };
-        worker.step()
+    /// Lets the worker do something, after recovering it if need be. `None` if it is down, or has just failed.
+    fn attempt<T>(
+        &mut self,
+        context: &mut Context<Self>,
+        work: impl FnOnce(&mut W) -> Result<T, NodeError>,
+    ) -> Option<T> {
+        if Instant::now() < self.not_before {
+            return None;
+        }
+        let _span = tracing::info_span!("actor", name = self.name).entered();
+        let outcome = catch_unwind(AssertUnwindSafe(|| match &mut self.worker {
+            Some(worker) => work(worker),
+            None => work(self.worker.insert(W::recover(&self.shared, self.seat.clone())?)),
+        }));
+        match outcome {
+            Ok(Ok(result)) => return Some(result),
+            Ok(Err(error)) => self.fail(error.to_string(), context),
+            Err(_) => self.fail("it panicked".to_owned(), context),
+        }
+        None
     }
 
     fn fail(&mut self, fault: String, context: &mut Context<Self>) {
         self.shared.report(&self.name, Some(fault));
+        (self.worker, self.not_before) = (None, Instant::now() + RETRY_AFTER);
         context.stop();
     }
 }
@@ -84,7 +98,6 @@ impl<W: Worker> Actor for Shell<W> {
 impl<W: Worker> Supervised for Shell<W> {
     fn restarting(&mut self, _: &mut Context<Self>) {
         self.shared.metrics.restarts.inc();
-        (self.worker, self.not_before) = (None, Instant::now() + RETRY_AFTER);
     }
 }
 
@@ -98,16 +111,8 @@ impl<W: Worker> Handler<Wake> for Shell<W> {
     type Result = AtomicResponse<Self, ()>;
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) -> Self::Result {
-        let nothing = || AtomicResponse::new(Box::pin(fut::ready(())));
-        if Instant::now() < self.not_before {
-            return nothing();
-        }
-        let transaction = match catch_unwind(AssertUnwindSafe(|| self.step().map_err(|error| error.to_string()))) {
-            Ok(Ok(transaction)) => transaction,
-            failure => {
-                self.fail(failure.ok().and_then(Result::err).unwrap_or_else(|| "it panicked".to_owned()), context);
-                return nothing();
-            }
+        let Some(transaction) = self.attempt(context, W::step) else {
+            return AtomicResponse::new(Box::pin(fut::ready(())));
         };
         let shared = self.shared.clone();
         let commit = async move { if transaction.is_empty() { Ok(()) } else { shared.commit(transaction).await } };
@@ -115,7 +120,7 @@ impl<W: Worker> Handler<Wake> for Shell<W> {
             Err(error) => shell.fail(error.to_string(), context),
             Ok(()) => {
                 shell.shared.report(&shell.name, None);
-                if shell.worker.as_mut().is_some_and(W::committed) {
+                if shell.attempt(context, |worker| Ok(worker.committed())) == Some(true) {
                     _ = context.address().try_send(Wake);
                 }
             }
@@ -133,7 +138,7 @@ impl<W, T: 'static> Message for Visit<W, T> {
 impl<W: Worker, T: 'static> Handler<Visit<W, T>> for Shell<W> {
     type Result = Option<T>;
 
-    fn handle(&mut self, Visit(visit): Visit<W, T>, _: &mut Context<Self>) -> Option<T> {
-        self.worker.as_mut().map(visit)
+    fn handle(&mut self, Visit(visit): Visit<W, T>, context: &mut Context<Self>) -> Option<T> {
+        self.attempt(context, |worker| Ok(visit(worker)))
     }
 }

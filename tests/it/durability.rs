@@ -1,0 +1,131 @@
+//! A server gives the rows of `surmise run`, each once, whatever its grid and however often it is killed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::support::{Scratch, Server, eventually};
+
+/// `link` and `tally` read rows under another key, so those go round through the row logs.
+const PROGRAM: &str = "
+    CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, g INT, v INT, p FLOAT) WITH (probability = p, idle = NEVER);
+    CREATE SUBSCRIPTION high AS SELECT g, v FROM s WHERE v >= 95;
+    CREATE SUBSCRIPTION climb AS SELECT k, c.g, LIST(b.v) AS middle
+      FROM s a WHERE v < 8 THEN ANY s b{1,2} WHERE v BETWEEN 40 AND 50 THEN s c WHERE v > 85 PARTITION BY k WITHIN 2s CONFIDENCE 0.3;
+    CREATE SUBSCRIPTION quiet AS SELECT k, a.g FROM s a WHERE v > 90 THEN NOT s WHERE v < 10 PARTITION BY k WITHIN 500ms;
+    CREATE SUBSCRIPTION link AS SELECT g, q.k FROM quiet q THEN climb c PARTITION BY g WITHIN 1s EMIT DISJOINT CONFIDENCE 0.2;
+    CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM link WINDOW HOP(4s, 1s);";
+const SUBSCRIPTIONS: [&str; 5] = ["high", "climb", "quiet", "link", "tally"];
+const EVENTS_IN_A_REQUEST: usize = 100;
+
+/// A little out of order, with equal times. The last moves time past every deadline.
+fn feed(dice: &mut fastrand::Rng, count: usize) -> Vec<String> {
+    let mut event = |index: usize| {
+        let (ts, k, g, v) = (index * 5 + dice.usize(..20) * 5, dice.u8(..12), dice.u8(..5), dice.u8(..100));
+        format!("{{\"ts\":{ts},\"k\":{k},\"g\":{g},\"v\":{v},\"p\":{}}}\n", dice.choice([1.0, 1.0, 0.9, 0.7]).unwrap())
+    };
+    (0..count).map(&mut event).chain([format!("{{\"ts\":{}}}\n", count * 5 + 60_000)]).collect()
+}
+
+fn by_id(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|row| row["id"].to_string());
+    rows
+}
+
+/// What one reader with cursors has seen, across restarts.
+#[derive(Default)]
+struct Reader {
+    cursors: BTreeMap<&'static str, String>,
+    rows: Vec<Value>,
+}
+
+impl Reader {
+    fn read(&mut self, server: &Server) -> usize {
+        for name in SUBSCRIPTIONS {
+            self.rows
+                .extend(server.read_on(&format!("/v1/streams/{name}/events"), self.cursors.entry(name).or_default()));
+        }
+        self.rows.len()
+    }
+}
+
+fn survives_kills(seed: u64, flags: &[&str]) {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let events = feed(&mut dice, 30_000);
+    let scratch = Scratch::with(&[("p", PROGRAM), ("s.jsonl", &events.concat())]);
+    let wanted = by_id(scratch.run(&["run", "p", "s=s.jsonl"]).rows());
+    assert!(SUBSCRIPTIONS.iter().all(|name| wanted.iter().filter(|row| row["stream"] == *name).count() > 100));
+
+    let mut server = Server::start(&scratch, flags);
+    server.create(PROGRAM);
+    let (mut reader, mut sent, mut statements, mut kills) = (Reader::default(), 0, Vec::new(), 0);
+    while sent < events.len() {
+        // The kill comes from another thread, at any point of the requests that follow a seeded one.
+        let (calm_requests, delay) = (dice.usize(..40), Duration::from_micros(dice.u64(..30_000)));
+        std::thread::scope(|scope| {
+            for request in 0.. {
+                if request == calm_requests {
+                    reader.read(&server);
+                    scope.spawn(|| {
+                        std::thread::sleep(delay);
+                        server.signal(Signal::SIGKILL);
+                    });
+                }
+                let batch = &events[sent..events.len().min(sent + EVENTS_IN_A_REQUEST)];
+                let Some(reply) = server.try_send("POST", "/v1/streams/s/events", &[], batch.concat().as_bytes())
+                else {
+                    break;
+                };
+                assert_eq!(reply.status, 202, "seed {seed}: {}", reply.text);
+                sent += batch.len();
+                let name = format!("extra_{kills}_{request}");
+                let create = format!(
+                    "CREATE SUBSCRIPTION {name} AS SELECT k FROM s a WHERE v = 100 NEXT s b PARTITION BY k WITHIN 1s"
+                );
+                if request % 4 == 0
+                    && server
+                        .try_send("POST", "/v1/statements", &[], create.as_bytes())
+                        .is_some_and(|reply| reply.status == 201)
+                {
+                    statements.push(name);
+                }
+            }
+        });
+        drop(server);
+        (server, kills) = (Server::start(&scratch, flags), kills + 1);
+        // A request that got no answer is there whole, or not at all.
+        let stored = server.get("/v1/statements/s").json["counts"]["rows"].as_u64().unwrap() as usize;
+        assert!(
+            stored == sent || stored == events.len().min(sent + EVENTS_IN_A_REQUEST),
+            "seed {seed}: {stored} stored, {sent} acknowledged"
+        );
+        sent = stored;
+    }
+    eventually("all rows", || (reader.read(&server) >= wanted.len()).then_some(()));
+    assert!(by_id(reader.rows) == wanted, "seed {seed}: the reader's rows differ from those of `run`");
+    assert!(
+        kills >= 5 && statements.iter().all(|name| server.get(&format!("/v1/statements/{name}")).status == 200),
+        "seed {seed}"
+    );
+    assert_eq!(server.stop(), Some(0));
+
+    let server = Server::start(&scratch, &[]);
+    assert!(
+        by_id(SUBSCRIPTIONS.iter().flat_map(|name| server.rows(name))) == wanted,
+        "seed {seed}: a row was stored twice"
+    );
+    assert_eq!((server.dead_letters(), server.metric("surmise_actor_restarts_total")), (vec![], 0.0));
+}
+
+#[test]
+fn a_lone_cell_survives_kills_by_replaying_its_row_log() {
+    survives_kills(1, &[]);
+}
+
+#[test]
+fn a_grid_survives_kills_among_snapshots() {
+    survives_kills(2, &["--rows", "3", "--columns", "2", "--snapshot-interval", "20ms"]);
+}

@@ -1,0 +1,101 @@
+//! Lateness, idleness and the clock, on a server.
+
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use surmise_event::Timestamp;
+
+use crate::support::{Scratch, Server, column};
+
+fn event(time: Timestamp, kind: &str) -> String {
+    format!("{{\"ts\":\"{time}\",\"kind\":\"{kind}\"}}\n")
+}
+
+fn later(time: Timestamp, seconds: i64) -> Timestamp {
+    time.plus(surmise_event::Duration::from_secs(seconds))
+}
+
+fn started(options: &str) -> (Server, Scratch) {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(&format!(
+        "CREATE STREAM s (ts TIMESTAMP, kind TEXT) {options};
+         CREATE SUBSCRIPTION every AS SELECT kind FROM s;
+         CREATE SUBSCRIPTION alone AS SELECT a.ts FROM s a WHERE kind = 'A' THEN NOT s WHERE kind = 'B' WITHIN 5s;"
+    ));
+    (server, scratch)
+}
+
+#[test]
+fn one_event_and_silence_give_one_absence_at_the_deadline() {
+    let (server, _scratch) = started("");
+    let sent = Timestamp::from(SystemTime::now());
+    server.publish("s", &event(sent, "A"));
+    let rows = server.await_rows("alone", 1);
+    assert!(Timestamp::from(SystemTime::now()) > later(sent, 5), "not before the deadline");
+    assert_eq!(rows[0]["time"], later(sent, 5).to_string());
+    sleep(Duration::from_secs(1));
+    assert_eq!(server.rows("alone"), rows);
+}
+
+#[test]
+fn an_event_dated_tomorrow_is_a_dead_letter_and_spoils_nothing() {
+    let (server, _scratch) = started("WITH (idle = NEVER)");
+    let now = Timestamp::from(SystemTime::now());
+    let tomorrow = event(later(now, 86_400), "A");
+    server.publish("s", &[event(later(now, -60), "A"), tomorrow.clone()].concat());
+    server.publish(
+        "s",
+        &[event(later(now, -58), "B"), event(later(now, -50), "A"), event(later(now, -40), "C")].concat(),
+    );
+    assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!([later(now, -50).to_string()]));
+    assert_eq!(column(&server.await_rows("every", 4), "kind"), json!(["A", "B", "A", "C"]));
+    let letters = server.dead_letters();
+    assert_eq!(
+        (letters.len(), &letters[0]["reason"], &letters[0]["record"]),
+        (1, &json!("future"), &json!(tomorrow.trim()))
+    );
+    assert_eq!(letters[0]["origin"], json!({"partition": 0, "offset": 1}));
+}
+
+#[test]
+fn a_late_event_reaches_only_plain_filters() {
+    let (server, _scratch) = started("WITH (idle = NEVER, lateness = 10s)");
+    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
+    // The first B is out of order but in time. The others are late, and alike.
+    server.publish(
+        "s",
+        &[at(100, "A"), at(110, "A"), at(101, "B"), at(124, "C"), at(111, "B"), at(111, "B"), at(200, "C")].concat(),
+    );
+    assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!(["1970-01-01T00:01:50.000Z"]));
+    let rows = server.await_rows("every", 7);
+    assert_eq!(column(&rows, "kind"), json!(["A", "A", "B", "C", "B", "B", "C"]));
+    assert_ne!(rows[4]["id"], rows[5]["id"]);
+    assert_eq!(server.dead_letters().iter().map(|letter| &letter["reason"]).collect::<Vec<_>>(), ["late", "late"]);
+}
+
+#[test]
+fn a_stream_that_is_never_written_holds_no_deadline_back() {
+    let (server, _scratch) = started("WITH (idle = NEVER)");
+    server.create(
+        "CREATE STREAM acks (ts TIMESTAMP) WITH (idle = 300ms);
+         CREATE SUBSCRIPTION unanswered AS SELECT a.ts FROM alone a THEN NOT acks WITHIN 1m;",
+    );
+    server.publish("s", &[event(Timestamp::EPOCH, "A"), event(later(Timestamp::EPOCH, 100), "C")].concat());
+    assert_eq!(server.await_rows("unanswered", 1)[0]["time"], "1970-01-01T00:01:05.000Z");
+}
+
+#[test]
+fn time_that_the_node_stood_still_is_no_silence() {
+    let (server, _scratch) = started("WITH (lateness = 0s)");
+    server.publish("s", &event(Timestamp::EPOCH, "A"));
+    server.await_rows("every", 1);
+    server.signal(Signal::SIGSTOP);
+    sleep(Duration::from_secs(6));
+    server.signal(Signal::SIGCONT);
+    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
+    server.publish("s", &[at(1, "B"), at(10, "A"), at(20, "C")].concat());
+    assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!(["1970-01-01T00:00:10.000Z"]));
+}

@@ -1,0 +1,9 @@
+//! Drives the real binary, as a user would.
+
+mod api;
+mod commands;
+mod conformance;
+mod durability;
+mod live_time;
+mod operating;
+mod support;

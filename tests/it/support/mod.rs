@@ -1,0 +1,86 @@
+//! Runs the binary in a scratch directory.
+
+mod server;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+pub(crate) use server::{Reply, Server};
+
+pub(crate) fn surmise() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_surmise"));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SURMISE_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub(crate) struct Scratch(tempfile::TempDir);
+
+pub(crate) struct Finished {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Finished {
+    pub(crate) fn rows(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_fails(&self, status: i32, cause: &str) {
+        assert!(self.status == Some(status) && self.stderr.contains(cause), "{:?}: {}", self.status, self.stderr);
+    }
+}
+
+impl Scratch {
+    pub(crate) fn with(files: &[(&str, &str)]) -> Self {
+        let scratch = Self(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| fs::write(scratch.join(name), text).unwrap());
+        scratch
+    }
+
+    pub(crate) fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = surmise();
+        command.current_dir(self.0.path()).args(arguments);
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str]) -> Finished {
+        self.command(arguments).output().unwrap().into()
+    }
+}
+
+/// Waits for what must happen. The limit only ends a test that has failed.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let give_up = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        assert!(Instant::now() < give_up, "gave up waiting for {what}");
+        sleep(Duration::from_millis(20));
+    }
+}
+
+/// One field of each row's `data`.
+pub(crate) fn column(rows: &[Value], name: &str) -> Value {
+    rows.iter().map(|row| row["data"][name].clone()).collect()
+}

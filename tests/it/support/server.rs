@@ -1,0 +1,174 @@
+//! A real server process on a free loopback port, and a client for it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use ureq::http::Request;
+
+use super::{Scratch, eventually};
+
+pub(crate) struct Server {
+    child: Child,
+    pub(crate) url: String,
+    agent: ureq::Agent,
+    log: PathBuf,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) text: String,
+    /// Null if the body is not JSON.
+    pub(crate) json: Value,
+}
+
+impl Server {
+    /// Its data directory is `data` in the scratch directory.
+    pub(crate) fn start(scratch: &Scratch, flags: &[&str]) -> Self {
+        Self::of(
+            scratch,
+            scratch.command(&[&["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"], flags].concat()),
+        )
+    }
+
+    pub(crate) fn of(scratch: &Scratch, mut command: Command) -> Self {
+        let log = scratch.join("server.log");
+        let child = command
+            .stderr(File::create(&log).unwrap())
+            .stdout(File::create(scratch.join("server.out")).unwrap())
+            .spawn()
+            .unwrap();
+        let config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_global(Some(std::time::Duration::from_secs(120)));
+        let mut server = Self { child, url: String::new(), agent: config.build().into(), log };
+        let announcement = regex::Regex::new(r#"listening on (http://[0-9.:]+)[ "]"#).unwrap();
+        server.url = eventually("the server to listen", || {
+            assert!(server.child.try_wait().unwrap().is_none(), "the server ended: {}", server.log());
+            announcement.captures(&server.log()).map(|found| found[1].to_owned())
+        });
+        eventually("the server to be ready", || (server.get("/readyz").status == 200).then_some(()));
+        server
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    /// Sends SIGTERM, and returns the exit status.
+    pub(crate) fn stop(mut self) -> Option<i32> {
+        self.signal(Signal::SIGTERM);
+        eventually("the server to stop", || self.child.try_wait().unwrap()).code()
+    }
+
+    /// `None` if the connection breaks.
+    pub(crate) fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Option<Reply> {
+        let request = headers.iter().fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
+        let mut response =
+            self.agent.run(request.method(method).uri(format!("{}{path}", self.url)).body(body).unwrap()).ok()?;
+        let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().ok()?;
+        Some(Reply { status: response.status().as_u16(), json: serde_json::from_str(&text).unwrap_or_default(), text })
+    }
+
+    #[track_caller]
+    pub(crate) fn send(&self, method: &str, path: &str, body: &str) -> Reply {
+        self.try_send(method, path, &[], body.as_bytes())
+            .unwrap_or_else(|| panic!("no answer to {path}: {}", self.log()))
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Reply {
+        self.send("GET", path, "")
+    }
+
+    #[track_caller]
+    pub(crate) fn create(&self, statements: &str) -> Value {
+        let reply = self.send("POST", "/v1/statements", statements);
+        assert_eq!(reply.status, 201, "{}", reply.text);
+        reply.json
+    }
+
+    #[track_caller]
+    pub(crate) fn publish(&self, stream: &str, events: &str) -> Value {
+        let reply = self.send("POST", &format!("/v1/streams/{stream}/events"), events);
+        assert_eq!(reply.status, 202, "{}", reply.text);
+        reply.json
+    }
+
+    /// All that a paged route has after the cursor, which is moved on.
+    #[track_caller]
+    pub(crate) fn read_on(&self, path: &str, cursor: &mut String) -> Vec<Value> {
+        let mut all = Vec::new();
+        loop {
+            let mut reply = self.get(&format!("{path}?after={cursor}"));
+            assert_eq!(reply.status, 200, "{}", reply.text);
+            *cursor = reply.json["next"].as_str().unwrap().to_owned();
+            match reply.json["events"].as_array_mut().unwrap() {
+                events if events.is_empty() => return all,
+                events => all.append(events),
+            }
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn rows(&self, stream: &str) -> Vec<Value> {
+        self.read_on(&format!("/v1/streams/{stream}/events"), &mut String::new())
+    }
+
+    #[track_caller]
+    pub(crate) fn await_rows(&self, stream: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{count} rows of {stream}"), || Some(self.rows(stream)).filter(|rows| rows.len() >= count))
+    }
+
+    pub(crate) fn dead_letters(&self) -> Vec<Value> {
+        self.read_on("/v1/dead-letters", &mut String::new())
+    }
+
+    /// The sum of a metric's samples whose lines start so.
+    pub(crate) fn metric(&self, start: &str) -> f64 {
+        let text = self.get("/metrics").text;
+        let samples: Vec<f64> = text
+            .lines()
+            .filter(|line| line.starts_with(start))
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect();
+        assert!(!samples.is_empty(), "there is no metric {start}");
+        samples.iter().sum()
+    }
+
+    /// Server-sent events, each as its last `id` or `event` field, and its data.
+    pub(crate) fn follow(&self, stream: &str, last_id: &str) -> impl Iterator<Item = (String, Value)> + use<> {
+        let request =
+            self.agent.get(format!("{}/v1/streams/{stream}/events", self.url)).header("Accept", "text/event-stream");
+        let response = request.header("Last-Event-ID", last_id).call().unwrap();
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        let mut label = String::new();
+        BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok).filter_map(move |line| {
+            match line.split_once(": ")? {
+                ("data", data) => Some((label.clone(), serde_json::from_str(data).unwrap())),
+                (_, value) => {
+                    label = value.to_owned();
+                    None
+                }
+            }
+        })
+    }
+}
+
+/// As `kill -9` does.
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
