@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Scratch, column};
+use crate::support::{Finished, Scratch, column, surmise};
 
 const STREAM: &str =
     "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, v INT) WITH (idle = 200ms, lateness = 100ms);\n";
@@ -144,4 +144,15 @@ fn explain_shows_what_is_shared() {
             && graph.contains("c1 -> a0_0;"),
         "{graph}"
     );
+}
+
+#[test]
+fn the_readme_shows_its_example_and_the_row_that_it_gives() {
+    let (readme, folder) = (include_str!("../../README.md"), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rebound"));
+    let done = Finished::from(
+        surmise().current_dir(folder).args(["run", "program.cepsl", "quotes=quotes.csv"]).output().unwrap(),
+    );
+    assert!(readme.contains(include_str!("../../examples/rebound/program.cepsl")));
+    // The id too: it must stay the same from one release to the next.
+    assert!(readme.contains(&format!("```json\n{}```", done.stdout)), "{}", done.stdout);
 }

@@ -1,7 +1,7 @@
 //! Tests of the deterministic core. `generate` makes a random script over the small language of `model`,
 //! `drive` plays it on real engines, and `naive` says what the rows should have been.
 //!
-//! `SURMISE_SEEDS=1000..50000` runs the properties on other seeds, and `SURMISE_SEEDS=7..8` replays one.
+//! `PROPERTY_SEEDS=1000..50000` runs the properties on other seeds, and `PROPERTY_SEEDS=7..8` replays one.
 
 mod drive;
 mod generate;

@@ -35,8 +35,8 @@ impl Tally {
 }
 
 fn chosen_seeds() -> Option<Range<u64>> {
-    let text = std::env::var("SURMISE_SEEDS").ok()?;
-    let (from, to) = text.split_once("..").expect("SURMISE_SEEDS is a range, such as 7..8");
+    let text = std::env::var("PROPERTY_SEEDS").ok()?;
+    let (from, to) = text.split_once("..").expect("PROPERTY_SEEDS is a range, such as 7..8");
     Some(from.parse().unwrap()..to.parse().unwrap())
 }
 
@@ -49,7 +49,7 @@ fn for_scripts(plan: &[(Profile, u64)], check: impl Fn(u64, &Script, &mut Tally)
             match catch_unwind(AssertUnwindSafe(|| check(seed, &script, &mut tally))) {
                 Ok(judged) => tally.add(judged.map_or("scripts too big", |()| "scripts"), 1),
                 Err(panic) => {
-                    eprintln!("{script}\nfailed for {profile:?} with SURMISE_SEEDS={seed}..{}", seed + 1);
+                    eprintln!("{script}\nfailed for {profile:?} with PROPERTY_SEEDS={seed}..{}", seed + 1);
                     resume_unwind(panic);
                 }
             }
