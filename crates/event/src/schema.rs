@@ -120,5 +120,10 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 /// The spelling under which a name is looked up.
 pub fn fold_case(name: &str) -> Text {
-    Text::from_str_to_lowercase(name)
+    if !name.is_ascii() {
+        return Text::from_str_to_lowercase(name);
+    }
+    let mut folded = Text::new(name);
+    folded.make_ascii_lowercase();
+    folded
 }
