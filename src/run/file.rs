@@ -35,14 +35,19 @@ impl FileInput {
     fn scan(mut file: File, format: Option<Format>, partition: Partition, report: &mut Report) -> io::Result<Self> {
         let schema = partition.source.definition.schema().clone();
         let mut decoder = Decoder::new(schema.clone());
-        let (mut marks, mut length) = (Vec::new(), 0);
+        let (mut marks, mut length, mut previous) = (Vec::new(), 0, Timestamp::BEGINNING);
         let mut records = Records::open(report.scanning(&file, file.metadata()?.len()), format, &schema)?;
         while let Some((_, record)) = records.read()? {
             if length % BLOCK == 0 {
                 marks.push(Timestamp::LATEST);
             }
-            if let Some((time, earliest)) = decoder.time_of(&record, stamp(&partition, length)).zip(marks.last_mut()) {
-                *earliest = time.min(*earliest);
+            // A step back costs memory, so it is believed only of a record that is sound.
+            let stamp = stamp(&partition, length);
+            let time = decoder
+                .time_of(&record, stamp)
+                .filter(|&time| time >= previous || decoder.decode(&record, stamp).is_ok());
+            if let Some((time, earliest)) = time.zip(marks.last_mut()) {
+                (*earliest, previous) = (time.min(*earliest), time);
             }
             length += 1;
         }

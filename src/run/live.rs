@@ -61,11 +61,7 @@ fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> 
 
 impl Input for LiveInput {
     fn mark(&self) -> Timestamp {
-        if self.has_ended {
-            Timestamp::END
-        } else {
-            self.time.mark(self.partition.source.id).unwrap_or(Timestamp::BEGINNING)
-        }
+        if self.has_ended { Timestamp::END } else { self.time.mark(self.partition.source.id) }
     }
 
     fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure> {
@@ -78,7 +74,9 @@ impl Input for LiveInput {
                 return Ok(());
             }
         };
+        let mut read = 0;
         for message in std::iter::once(first).chain(self.messages.try_iter()).take(BLOCK as usize) {
+            read += 1;
             match message {
                 Message::Warning(warning) => report.warn(warning),
                 Message::Broken(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
@@ -90,14 +88,17 @@ impl Input for LiveInput {
                         .into_iter()
                         .for_each(|cause| report.bad_record(label, line, cause));
                     match timeliness {
-                        Timeliness::InTime => events.push(event),
+                        Timeliness::InTime | Timeliness::LateBesideOthers(_) => events.push(event),
                         Timeliness::Late(_) => events.push(event.marked_late()),
                         Timeliness::TooFarAhead(_) => {}
                     }
                 }
             }
         }
-        self.time.hear(stream, now());
+        if read == BLOCK {
+            self.time.expect(stream);
+        }
+        self.time.tick(now());
         Ok(())
     }
 }

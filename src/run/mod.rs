@@ -3,6 +3,7 @@
 
 mod file;
 mod live;
+mod pump;
 mod report;
 mod writer;
 
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use surmise_engine::{Budget, Engine, Grid, Marks, Output, Router, Statement};
+use surmise_engine::{Budget, Statement};
 use surmise_event::{Event, Origin, StreamId, Timestamp, Version};
 use surmise_format::{Records, Stamp};
 
@@ -19,6 +20,7 @@ use crate::failure::Failure;
 use crate::program::Program;
 use file::FileInput;
 use live::LiveInput;
+use pump::Pump;
 use report::Report;
 use writer::RowWriter;
 
@@ -99,37 +101,24 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut inputs = open(arguments, &program, &mut report)?;
     let is_live = arguments.inputs.iter().any(|(_, path)| is_standard_input(path));
 
-    let (mut engine, mut router) =
-        (Engine::new(Budget { runs: arguments.max_runs, rows: arguments.max_rows }), Router::new(Grid::SINGLE));
-    let mut output = Output::default();
-    engine.apply(&program.0, &mut output);
-    router.apply(&program.0);
-    engine.advance(&Marks::of_sources(unfed(&program, &inputs, &mut report)), &mut output);
-
-    let mut writer = RowWriter::new(chosen);
-    let (mut events, mut rows) = (Vec::new(), Vec::new());
+    let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
+    let mut pump = Pump::new(&program.0, budget, RowWriter::new(chosen), is_live);
+    pump.advance(unfed(&program, &inputs, &mut report), Timestamp::BEGINNING, &mut report)?;
+    let mut events = Vec::new();
     while let Some((stream, input)) =
         inputs.iter_mut().filter(|(_, input)| input.mark() < Timestamp::END).min_by_key(|(_, input)| input.mark())
     {
         let stream = *stream;
         input.read(&mut events, &mut report)?;
-        for event in events.drain(..) {
-            if router.route(&event, &mut rows) {
-                *output.null_keys.entry(stream).or_default() += 1;
-            }
-            engine.push(event, &mut output);
-        }
         let least_mark = |of: Option<StreamId>| {
             let marks =
                 inputs.iter().filter(|(stream, _)| of.is_none_or(|of| of == *stream)).map(|(_, input)| input.mark());
             marks.min().unwrap_or(Timestamp::END)
         };
-        engine.advance(&Marks::of_sources(vec![(stream, least_mark(Some(stream)))]), &mut output);
-        output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));
-        writer.take(&mut output.rows, if is_live { Timestamp::END } else { least_mark(None) }, &report)?;
+        pump.feed(stream, &mut events, least_mark(Some(stream)), least_mark(None), &mut report)?;
     }
-    writer.take(&mut output.rows, Timestamp::END, &report)?;
-    report.finish(&program, &output.null_keys)
+    pump.advance(Vec::new(), Timestamp::END, &mut report)?;
+    report.finish(&program, pump.null_keys())
 }
 
 fn is_standard_input(path: &Path) -> bool {

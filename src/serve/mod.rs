@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use surmise_log::EmbeddedLog;
-use surmise_node::Node;
+use surmise_node::{Node, NodeError};
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::Failure;
@@ -29,7 +29,10 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
         .as_deref()
         .or(scratch.as_ref().map(|scratch| scratch.path()))
         .unwrap_or(Path::new(USUAL_DATA_DIR));
-    actix::System::new().block_on(run(arguments, directory)).map_err(Failure::Incomplete)
+    actix::System::new().block_on(run(arguments, directory)).map_err(|error| match error.downcast_ref() {
+        Some(NodeError::OtherGrid(_)) => Failure::Refused(error),
+        _ => Failure::Incomplete(error),
+    })
 }
 
 async fn run(arguments: &Arguments, directory: &Path) -> anyhow::Result<()> {

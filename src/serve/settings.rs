@@ -19,7 +19,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     pub(super) demo: bool,
     /// The address of the HTTP API
-    #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878")]
+    #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = address)]
     pub(super) listen: String,
     /// Where everything is stored [default: surmise-data, or a temporary directory for the demo]
     #[arg(long, env = "SURMISE_DATA_DIR", value_name = "DIR")]
@@ -68,6 +68,12 @@ pub(super) enum LogFormat {
     Json,
 }
 
+/// A host's name is resolved only when the port is opened.
+fn address(text: &str) -> Result<String, &'static str> {
+    let is_sound = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    is_sound.then(|| text.to_owned()).ok_or("expected a host and a port, such as 127.0.0.1:7878")
+}
+
 fn duration(text: &str) -> Result<Duration, &'static str> {
     Duration::parse(text)
         .filter(|&length| length > Duration::ZERO)
@@ -108,9 +114,10 @@ pub(crate) fn with_config_file(command: Command, path: Option<&Path>) -> anyhow:
     Ok(command.mut_subcommand("serve", |serve| values.into_iter().fold(serve, set_default)))
 }
 
-fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> anyhow::Error {
-    let hint = nearest(name, known)
-        .map_or("`surmise serve --help` lists them".to_owned(), |near| format!("did you mean {near}?"));
+/// The prefix is left out of the comparison, or it would make every name seem near.
+fn unknown<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    let hint = nearest(&name[prefix.len()..], known.map(|known| &known[prefix.len()..]))
+        .map_or("`surmise serve --help` lists them".to_owned(), |near| format!("did you mean {prefix}{near}?"));
     anyhow!("{name} is not a setting; {hint}")
 }
 
@@ -126,7 +133,7 @@ fn check_variables(serve: &Command) -> anyhow::Result<()> {
             && !known().any(|known| known == name)
             && !(in_kubernetes && is_service_link(&name))
         {
-            return Err(unknown(&name, known()));
+            return Err(unknown("SURMISE_", &name, known()));
         }
     }
     Ok(())
@@ -139,7 +146,7 @@ fn read(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {
     for (key, value) in table {
         let flag = settings()
             .find(|flag| flag.get_id() == &key)
-            .ok_or_else(|| unknown(&key, settings().map(|flag| flag.get_id().as_str())))?;
+            .ok_or_else(|| unknown("", &key, settings().map(|flag| flag.get_id().as_str())))?;
         let text = match value {
             toml::Value::String(text) => text,
             toml::Value::Integer(number) => number.to_string(),

@@ -221,3 +221,19 @@ fn every_described_route_exists_and_every_metric_is_documented() {
     assert_refused(&server.send("PUT", "/v1/statements", ""), 405, "takes GET or POST");
     assert_refused(&server.get("/v2"), 404, "no route");
 }
+
+#[test]
+fn unknown_names_and_changes_at_the_same_time_block_nothing() {
+    let (server, _scratch) = started(&[]);
+    std::thread::scope(|scope| {
+        let changer = scope.spawn(|| {
+            for _ in 0..300 {
+                server.create("CREATE SUBSCRIPTION brief AS SELECT v FROM s");
+                assert_eq!(server.send("DELETE", "/v1/statements/brief", "").status, 204);
+            }
+        });
+        while !changer.is_finished() {
+            assert_eq!(server.get("/v1/streams/nope/events").status, 404);
+        }
+    });
+}

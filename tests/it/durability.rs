@@ -129,3 +129,42 @@ fn a_lone_cell_survives_kills_by_replaying_its_row_log() {
 fn a_grid_survives_kills_among_snapshots() {
     survives_kills(2, &["--rows", "3", "--columns", "2", "--snapshot-interval", "20ms"]);
 }
+
+#[test]
+fn kills_amid_the_rows_of_one_mark_repeat_none() {
+    let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT) WITH (idle = NEVER);
+                   CREATE SUBSCRIPTION hops AS SELECT COUNT(*) AS n FROM s PARTITION BY k WINDOW HOP(100s, 1ms);
+                   CREATE SUBSCRIPTION total AS SELECT COUNT(*) AS n FROM hops WINDOW TUMBLE(1h);";
+    let events: String = (0..8).map(|k| format!("{{\"ts\":1000,\"k\":{k}}}\n")).collect();
+    let scratch = Scratch::with(&[]);
+    let mut server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(program);
+    server.publish("s", &(events + "{\"ts\":9000}"));
+    let committed = |server: &Server| server.get("/v1/statements/hops").json["counts"]["rows"].as_u64().unwrap();
+    for least in [1, 200_000, 400_000] {
+        eventually("more rows", || (committed(&server) >= least).then_some(()));
+        drop(server);
+        server = Server::start(&scratch, &[]);
+    }
+    assert_eq!((&server.await_rows("total", 1)[0]["data"]["n"], committed(&server)), (&Value::from(800_000), 800_000));
+}
+
+#[test]
+fn a_larger_budget_does_not_rewrite_the_past() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--max-runs", "10"]);
+    server.create(
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER, lateness = 0s);
+         CREATE SUBSCRIPTION greedy AS SELECT a.ts FROM s a THEN s b{20} WITHIN 1h;
+         CREATE SUBSCRIPTION modest AS SELECT a.ts FROM s a NEXT s b WITHIN 1h;",
+    );
+    let events = |times: std::ops::Range<i32>| times.map(|ts| format!("{{\"ts\":{ts}}}\n")).collect::<String>();
+    server.publish("s", &events(0..50));
+    server.await_rows("modest", 48);
+    drop(server);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE SUBSCRIPTION roomy AS SELECT a.ts FROM s a THEN s b{20} WITHIN 1h");
+    server.publish("s", &events(50..100));
+    assert_eq!((server.await_rows("roomy", 29).len(), server.rows("greedy").len()), (29, 0));
+    assert_eq!(server.get("/v1/statements/greedy").json["status"], "suspended");
+}

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use surmise_event::Timestamp;
 
-use crate::support::{Scratch, Server, column};
+use crate::support::{Scratch, Server, column, eventually};
 
 fn event(time: Timestamp, kind: &str) -> String {
     format!("{{\"ts\":\"{time}\",\"kind\":\"{kind}\"}}\n")
@@ -98,4 +98,48 @@ fn time_that_the_node_stood_still_is_no_silence() {
     let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
     server.publish("s", &[at(1, "B"), at(10, "A"), at(20, "C")].concat());
     assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!(["1970-01-01T00:00:10.000Z"]));
+}
+
+#[test]
+fn an_event_that_is_late_beside_another_stream_still_counts_on_its_own() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(
+        "CREATE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = 100ms);
+         CREATE STREAM other (ts TIMESTAMP, kind TEXT) WITH (idle = NEVER);
+         CREATE SUBSCRIPTION own AS SELECT a.kind FROM s a THEN s b WITHIN 1h;
+         CREATE SUBSCRIPTION joint AS SELECT a.kind FROM s a THEN NOT other WITHIN 1m;",
+    );
+    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
+    server.publish("s", &at(0, "A"));
+    server.publish("other", &at(86_400, "X"));
+    server.await_rows("joint", 1);
+    server.publish("s", &[at(600, "B"), at(90_000, "C"), at(99_000, "D")].concat());
+    server.publish("other", &at(186_400, "X"));
+    assert_eq!(column(&server.await_rows("own", 1), "kind"), json!(["A"]));
+    assert_eq!(column(&server.await_rows("joint", 3), "kind"), json!(["A", "C", "D"]));
+    let letters = server.dead_letters();
+    assert!(
+        letters.len() == 1 && letters[0]["cause"].as_str().unwrap().contains("also read other streams"),
+        "{letters:?}"
+    );
+}
+
+#[test]
+fn events_that_the_server_times_are_never_late() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(
+        "CREATE STREAM s (v INT) WITH (lateness = 0s, idle = 1ms);
+         CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM s WINDOW TUMBLE(1s);",
+    );
+    for _ in 0..40 {
+        server.publish("s", &"{}\n".repeat(20_000));
+        sleep(Duration::from_millis(60));
+    }
+    let counted = || server.rows("tally").iter().map(|row| row["data"]["n"].as_u64().unwrap()).sum::<u64>();
+    eventually("every event to be counted", || {
+        (server.metric("surmise_dead_letters_total") > 0.0 || counted() == 800_000).then_some(())
+    });
+    assert_eq!(counted(), 800_000);
 }

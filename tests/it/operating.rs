@@ -1,6 +1,7 @@
 //! Settings, the data directory, retention, back-pressure and the demo.
 
 use std::fs;
+use std::time::SystemTime;
 
 use serde_json::json;
 
@@ -28,6 +29,7 @@ fn unknown_and_wrong_settings_are_refused() {
     refused(serve(&["--config", "table.toml"]), "rows takes text or a whole number");
     refused(serve(&["--retention-bytes", "1KB"]), "at least 1.0 MiB");
     refused(serve(&["--log", "verbose"]), "the setting log has `verbose`");
+    refused(scratch.command(&["serve", "--listen", "7878"]), "expected a host and a port");
     let mut command = serve(&[]);
     command.env("SURMISE_DATADIR", "x");
     refused(command, "did you mean SURMISE_DATA_DIR?");
@@ -42,7 +44,7 @@ fn a_data_directory_has_one_process_and_one_grid() {
         |flags: &[&str]| scratch.run(&[&["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"], flags].concat());
     again(&[]).assert_fails(1, "another process is using the data directory data");
     assert_eq!((server.get("/healthz").status, server.stop()), (200, Some(0)));
-    again(&["--rows", "3"]).assert_fails(1, "created with rows = 2 and columns = 1");
+    again(&["--rows", "3"]).assert_fails(2, "created with rows = 2 and columns = 1");
 }
 
 const WIDE: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', kind TEXT, padding TEXT) WITH (idle = NEVER, lateness = 0s);
@@ -106,8 +108,27 @@ fn a_stream_far_ahead_of_its_partner_is_held_up_and_loses_nothing() {
         }
     };
     assert_eq!((refusal.status, &refusal.json["error"]), (429, &json!("overloaded")));
+    assert_eq!(
+        (server.get("/v1/statements/fast").json["held_up_by"].as_str(), server.metric("surmise_streams_held_up")),
+        (Some("slow"), 1.0)
+    );
     server.publish("slow", r#"{"ts":1000000}"#);
     eventually("every row", || (server.get("/v1/statements/lone").json["counts"]["rows"] == sent - 2).then_some(()));
+}
+
+#[test]
+fn events_ahead_of_the_clock_cannot_fill_the_memory() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--max-waiting-events", "100"]);
+    server.create(WIDE);
+    let soon = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() + 3_000_000;
+    let events = format!("{{\"ts\":{soon}}}\n").repeat(200);
+    server.publish("s", &events);
+    eventually("them to wait", || (server.metric("surmise_waiting_events") == 200.0).then_some(()));
+    server.publish("s", &events);
+    eventually("the others to be refused", || {
+        (server.metric("surmise_dead_letters_total{reason=\"future\"}") == 200.0).then_some(())
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ use actix_web::error::BlockingError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
+use surmise_engine::Catalog;
 use surmise_node::NodeError;
 use utoipa::ToSchema;
 
@@ -45,6 +46,14 @@ impl ApiError {
 
     pub(crate) fn of_all(error: Code, errors: Vec<Remark>) -> Self {
         Self { error, first: errors.first().cloned().unwrap_or_default(), errors }
+    }
+
+    pub(crate) fn not_found(name: &str, catalog: &Catalog) -> Self {
+        const MOST_SEARCHED: usize = 10_000;
+        let near =
+            surmise_lang::nearest(name, catalog.after(None).take(MOST_SEARCHED).map(|statement| statement.name()));
+        Self::new(Code::NotFound, format!("there is no stream or statement named `{name}`"))
+            .help(near.map(|near| format!("did you mean `{near}`?")))
     }
 
     pub(crate) fn help(mut self, help: Option<String>) -> Self {

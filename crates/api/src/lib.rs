@@ -31,16 +31,8 @@ struct Api {
 
 impl Api {
     fn find(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
-        self.node.catalog().find(name).cloned().ok_or_else(|| self.not_found(name))
-    }
-
-    fn not_found(&self, name: &str) -> ApiError {
-        const MOST_SEARCHED: usize = 10_000;
         let catalog = self.node.catalog();
-        let near =
-            surmise_lang::nearest(name, catalog.after(None).take(MOST_SEARCHED).map(|statement| statement.name()));
-        ApiError::new(Code::NotFound, format!("there is no stream or statement named `{name}`"))
-            .help(near.map(|near| format!("did you mean `{near}`?")))
+        catalog.find(name).cloned().ok_or_else(|| ApiError::not_found(name, &catalog))
     }
 
     async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes, ApiError> {

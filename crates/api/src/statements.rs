@@ -115,6 +115,11 @@ pub(crate) async fn show(api: Data<Api>, name: Path<String>) -> Result<Json<Deta
             .collect(),
         since: since.map(|since| since.to_string()),
         time_mark: counts.mark.map(|mark| mark.to_string()),
+        held_up_by: api
+            .node
+            .held_up_by(statement.id)
+            .and_then(|id| catalog.get(id))
+            .map(|slower| slower.name().to_owned()),
         counts: Counts {
             rows: counts.records,
             partial_matches,
@@ -139,7 +144,7 @@ pub(crate) async fn show(api: Data<Api>, name: Path<String>) -> Result<Json<Deta
 pub(crate) async fn delete(api: Data<Api>, name: Path<String>) -> Result<HttpResponse, ApiError> {
     match api.node.delete(name.clone()).await? {
         Removal::Done => Ok(HttpResponse::NoContent().finish()),
-        Removal::NoSuchStatement => Err(api.not_found(&name)),
+        Removal::NoSuchStatement => Err(ApiError::not_found(&name, &api.node.catalog())),
         Removal::StillRead(readers, count) => {
             let more =
                 if count > readers.len() { format!(" and {} more", count - readers.len()) } else { String::new() };

@@ -131,6 +131,8 @@ pub(crate) struct Detail {
     pub(crate) since: Option<String>,
     /// For a stream: an event before this is late.
     pub(crate) time_mark: Option<String>,
+    /// For a stream: the slower one that it must wait for before more of it is read.
+    pub(crate) held_up_by: Option<String>,
     pub(crate) counts: Counts,
 }
 

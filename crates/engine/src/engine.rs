@@ -1,22 +1,25 @@
 //! Runs one cell's share of the statements. Its rows are a pure function of the calls made to it.
 //!
 //! Plain filters see an event as it is pushed. Every other statement is in the stage of its timeline, where the
-//! event waits for a mark. Stages advance shallowest first, so a row is in its readers' inboxes before they move.
+//! event waits for a mark.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use surmise_event::{Event, StreamId, Timestamp};
+use surmise_event::{Event, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, Shard};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
 use crate::grid::{Cell, Grid};
-use crate::marks::{KnownMarks, Marks};
+use crate::marks::KnownMarks;
 use crate::operator::{Operator, Operators, subscriptions};
 use crate::output::{Forward, Output};
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
 use crate::stage::Stage;
+
+/// A filter holds nothing, and has at most a row for each member.
+const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 
 /// How much an engine holds, and how much it has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,8 +37,8 @@ pub struct Load {
 
 pub struct Engine {
     pub(crate) grid: Grid,
-    cell: Cell,
-    budget: Budget,
+    pub(crate) cell: Cell,
+    pub(crate) budget: Budget,
     pub(crate) operators: Operators,
     filters: Matcher,
     /// A place stays with its stage, and is reused once that is gone.
@@ -59,7 +62,7 @@ impl Engine {
 
     pub fn for_cell(grid: Grid, cell: Cell, budget: Budget) -> Self {
         let (operators, stages, places, readers, marks, derived, rows_wanted) = Default::default();
-        let (filters, router) = (Matcher::new(Shard { row: cell.row, rows: grid.rows }, budget), Router::new(grid));
+        let (filters, router) = (Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED), Router::new(grid));
         let statements_by_depth = [0; MAX_DEPTH as usize + 1];
         Self {
             grid,
@@ -103,7 +106,7 @@ impl Engine {
         }
     }
 
-    fn deepest(&self) -> u8 {
+    pub(crate) fn deepest(&self) -> u8 {
         self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
     }
 
@@ -116,7 +119,8 @@ impl Engine {
                 })
             });
             let shard = Shard { row: self.cell.row, rows: self.grid.rows };
-            self.stages[place].get_or_insert_with(|| Stage::new(shard, self.budget)).statements += 1;
+            let mark = || self.marks.of(&statement.timeline, self.grid);
+            self.stages[place].get_or_insert_with(|| Stage::new(shard, self.budget, mark())).statements += 1;
             place
         });
         subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
@@ -152,15 +156,16 @@ impl Engine {
         destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
-    /// Takes an event. Unless it is flagged late, it must not be before its stream's mark.
+    /// Takes an event. A stage skips one that is flagged late, or is before its mark.
     #[inline]
     pub fn push(&mut self, event: Event, output: &mut Output) {
-        self.deliver(event, output);
-        self.deliver_derived(output);
+        self.deliver(event, true, output);
+        self.deliver_derived(true, output);
     }
 
+    /// An event that was not pushed comes from a stage that is advancing, so it is not behind the marks, whatever its time.
     #[inline]
-    fn deliver(&mut self, event: Event, output: &mut Output) {
+    fn deliver(&mut self, event: Event, is_pushed: bool, output: &mut Output) {
         let (mut last_place, mut is_filtered) = (None, false);
         for destination in self.readers.of(&event) {
             match destination {
@@ -174,7 +179,10 @@ impl Engine {
             }
         }
         if is_filtered {
-            self.filters.push(&event, &mut |found| _ = self.operators.take(found));
+            let is_behind = |timeline: &Timeline| {
+                is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of(timeline, self.grid)
+            };
+            self.filters.push(&event, &mut |found| _ = self.operators.take(found, &is_behind));
             self.publish(output);
         }
         if let Some(place) = last_place {
@@ -183,15 +191,15 @@ impl Engine {
     }
 
     #[inline]
-    fn deliver_derived(&mut self, output: &mut Output) {
+    pub(crate) fn deliver_derived(&mut self, is_pushed: bool, output: &mut Output) {
         while let Some(event) = self.derived.pop_front() {
-            self.deliver(event, output);
+            self.deliver(event, is_pushed, output);
         }
     }
 
     /// Moves the fresh rows to the output, in an order that no hash has touched, and sends them to their readers.
     #[inline]
-    fn publish(&mut self, output: &mut Output) {
+    pub(crate) fn publish(&mut self, output: &mut Output) {
         self.operators.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
         for row in self.operators.fresh.drain(..) {
             if self.router.route(&row.event, &mut self.rows_wanted) {
@@ -205,48 +213,13 @@ impl Engine {
             }
             output.rows.push(row);
         }
+        self.operators.fresh.shrink_to(1 << 15);
     }
 
-    /// Says that every event before these marks has been pushed. [`Timestamp::END`] closes all that is open.
-    pub fn advance(&mut self, marks: &Marks, output: &mut Output) {
-        let moved = self.marks.learn(marks, self.grid);
-        let is_due = |timeline: &Timeline| {
-            (self.grid == Grid::SINGLE || timeline.depth == marks.depth)
-                && moved.iter().any(|(source, _)| timeline.sources.contains(source))
-        };
-        let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
-        let due: Vec<_> = due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid))).collect();
-        for (place, mark) in due {
-            let Some(stage) = &mut self.stages[place] else { continue };
-            let mut overruns = stage.advance(mark, self.budget, &mut self.operators);
-            overruns.sort_by_key(|(id, _)| *id);
-            for (id, overrun) in overruns {
-                self.operators.suspended.insert(id, overrun);
-                output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
-            }
-            self.publish(output);
-            self.operators.fresh.shrink_to(4_096);
-            self.deliver_derived(output);
-        }
-        if marks.depth < self.deepest() {
-            self.relay(marks.depth, moved, output);
-        }
-        if self.operators.maker.is_due_for_pruning() {
-            self.prune_row_counts();
-        }
-    }
-
-    fn relay(&self, depth: u8, sources: Vec<(StreamId, Timestamp)>, output: &mut Output) {
-        if self.grid != Grid::SINGLE && !sources.is_empty() {
-            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, from: self.grid.index(self.cell), sources }));
-        }
-    }
-
-    pub(crate) fn prune_row_counts(&mut self) {
-        let Operators { all, maker, .. } = &mut self.operators;
-        maker.prune(|id| {
-            all.get(&id).map_or(Timestamp::END, |operator| self.marks.of(&operator.statement.timeline, self.grid))
-        });
+    /// From now on. It is an input like any other, so a replay must set it at the same point.
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
+        self.stages.iter_mut().flatten().for_each(|stage| stage.matcher.set_budget(budget));
     }
 
     /// The statements that passed their budget here, and have stopped.
@@ -287,7 +260,7 @@ impl Engine {
 
 #[inline]
 fn enqueue(stages: &mut [Option<Stage>], place: usize, event: Event) {
-    if let Some(stage) = &mut stages[place] {
+    if let Some(stage) = stages[place].as_mut().filter(|stage| event.time() >= stage.mark) {
         stage.inbox.push(event);
     }
 }

@@ -45,6 +45,16 @@ impl Inbox {
     }
 
     #[inline]
+    pub(crate) fn next_time(&self) -> Option<Timestamp> {
+        self.in_order
+            .front()
+            .into_iter()
+            .chain(self.stragglers.peek().map(|straggler| &straggler.0))
+            .map(Event::time)
+            .min()
+    }
+
+    #[inline]
     pub(crate) fn pop_before(&mut self, mark: Timestamp) -> Option<Event> {
         match self.stragglers.peek() {
             Some(Straggler(first)) if self.in_order.front().is_none_or(|front| first.order() < front.order()) => {

@@ -4,6 +4,7 @@
 //! A [`Catalog`] turns CEPSL into [`Change`]s, and an [`Engine`] applies them and runs the statements.
 //! [`LiveTime`] and [`Router`] are the decisions that a dispatcher makes before an engine sees an event.
 
+mod advance;
 mod catalog;
 mod engine;
 mod grid;
@@ -18,6 +19,7 @@ mod row;
 mod snapshot;
 mod stage;
 
+pub use advance::Advance;
 pub use catalog::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Statement, StoredChange, Timeline};
 pub use engine::{Engine, Load};
 pub use grid::{Cell, Grid};

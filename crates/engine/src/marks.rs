@@ -1,8 +1,8 @@
 //! What an engine knows of time.
 //!
-//! A source's mark says that all its events before that time have been given. Rows of other statements may come
-//! from any cell, so a statement of depth 2 or more may pass a mark only once every cell has relayed it, which
-//! a cell does when its statements of the depth before have passed it.
+//! A mark says that all events before some time have been given. Rows of other statements may come from any cell,
+//! so a statement of depth 2 or more may pass a mark only once every cell has relayed it, which a cell does when
+//! its statements of the depth before have passed it.
 
 use std::collections::BTreeMap;
 
@@ -12,58 +12,97 @@ use surmise_event::{StreamId, Timestamp};
 use crate::catalog::Timeline;
 use crate::grid::Grid;
 
+/// Whose time a mark gives.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    Source(StreamId),
+    /// A timeline that has gone on without its idle sources.
+    Joint(Timeline),
+}
+
+impl Subject {
+    pub(crate) fn concerns(&self, timeline: &Timeline) -> bool {
+        match self {
+            Self::Source(source) => timeline.sources.contains(source),
+            Self::Joint(joint) => joint == timeline,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     /// The depth of the statements that they are for.
     pub(crate) depth: u8,
     /// The index of the cell that relays them.
     pub(crate) from: u32,
-    pub(crate) sources: Vec<(StreamId, Timestamp)>,
+    pub(crate) times: Vec<(Subject, Timestamp)>,
 }
 
 impl Marks {
+    pub(crate) fn of(times: Vec<(Subject, Timestamp)>) -> Self {
+        Self { depth: 1, from: 0, times }
+    }
+
     pub fn of_sources(sources: Vec<(StreamId, Timestamp)>) -> Self {
-        Self { depth: 1, from: 0, sources }
+        Self::of(sources.into_iter().map(|(source, time)| (Subject::Source(source), time)).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    /// The sources that have a mark of their own here.
+    pub fn sources(&self) -> impl Iterator<Item = StreamId> {
+        self.times
+            .iter()
+            .filter_map(|(subject, _)| if let Subject::Source(source) = subject { Some(*source) } else { None })
     }
 }
 
-/// For each depth and source, what each sender has said.
+/// For each depth and subject, what each sender has said.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct KnownMarks(BTreeMap<(u8, StreamId), Vec<Timestamp>>);
+pub(crate) struct KnownMarks(BTreeMap<(u8, Subject), Vec<Timestamp>>);
+
+fn least(said: &[Timestamp]) -> Timestamp {
+    said.iter().copied().min().unwrap_or(Timestamp::BEGINNING)
+}
 
 impl KnownMarks {
     /// Returns the marks that have moved.
-    pub(crate) fn learn(&mut self, marks: &Marks, grid: Grid) -> Vec<(StreamId, Timestamp)> {
+    pub(crate) fn learn(&mut self, marks: &Marks, grid: Grid) -> Vec<(Subject, Timestamp)> {
         let senders = if marks.depth == 1 { 1 } else { (grid.rows * grid.columns) as usize };
         let mut moved = Vec::new();
-        for &(source, mark) in &marks.sources {
-            let before = self.of_source(marks.depth, source);
-            let said = self.0.entry((marks.depth, source)).or_insert_with(|| vec![Timestamp::BEGINNING; senders]);
-            said.get_mut(marks.from as usize).into_iter().for_each(|last| *last = mark.max(*last));
-            moved.extend(Some((source, self.of_source(marks.depth, source))).filter(|&(_, now)| now > before));
+        for (subject, mark) in &marks.times {
+            let said =
+                self.0.entry((marks.depth, subject.clone())).or_insert_with(|| vec![Timestamp::BEGINNING; senders]);
+            let before = least(said);
+            said.get_mut(marks.from as usize).into_iter().for_each(|last| *last = (*mark).max(*last));
+            moved.extend((least(said) > before).then(|| (subject.clone(), least(said))));
         }
         moved
-    }
-
-    fn of_source(&self, depth: u8, source: StreamId) -> Timestamp {
-        self.0.get(&(depth, source)).and_then(|said| said.iter().copied().min()).unwrap_or(Timestamp::BEGINNING)
     }
 
     /// A lone cell hands its own rows on at once, so one mark serves every depth.
     pub(crate) fn of(&self, timeline: &Timeline, grid: Grid) -> Timestamp {
         let depth = if grid == Grid::SINGLE { 1 } else { timeline.depth };
-        timeline.sources.iter().map(|&source| self.of_source(depth, source)).min().unwrap_or(Timestamp::BEGINNING)
+        let of = |subject| self.0.get(&(depth, subject)).map_or(Timestamp::BEGINNING, |said| least(said));
+        let of_sources = timeline.sources.iter().map(|&source| of(Subject::Source(source))).min();
+        let of_joint = (timeline.sources.len() > 1).then(|| of(Subject::Joint(timeline.clone())));
+        of_sources.max(of_joint).unwrap_or(Timestamp::BEGINNING)
     }
 
-    pub(crate) fn at_depth(&self, depth: u8) -> Vec<(StreamId, Timestamp)> {
+    pub(crate) fn at_depth(&self, depth: u8) -> Vec<(Subject, Timestamp)> {
         self.0
-            .keys()
-            .filter(|(at, _)| *at == depth)
-            .map(|&(_, source)| (source, self.of_source(depth, source)))
+            .iter()
+            .filter(|((at, _), _)| *at == depth)
+            .map(|((_, subject), said)| (subject.clone(), least(said)))
             .collect()
     }
 
     pub(crate) fn forget(&mut self, source: StreamId) {
-        self.0.retain(|(_, known), _| *known != source);
+        self.0.retain(|(_, subject), _| match subject {
+            Subject::Source(known) => *known != source,
+            Subject::Joint(timeline) => !timeline.sources.contains(&source),
+        });
     }
 }

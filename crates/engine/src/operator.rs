@@ -11,7 +11,7 @@ use surmise_lang::plan::{Output, Projection, Query};
 use surmise_matcher::{Match, Overrun, Subscription, Tag};
 use surmise_window::{Changes, Context, RunningFunctions, WindowRow, Windows};
 
-use crate::catalog::Statement;
+use crate::catalog::{Statement, Timeline};
 use crate::row::{Draft, Row, RowMaker};
 
 /// A window leaves out an event whose chance of being in it is less.
@@ -77,8 +77,8 @@ pub(crate) struct Operators {
 }
 
 impl Operators {
-    /// Returns the statement's memory, if it has one.
-    pub(crate) fn take(&mut self, found: Match<'_>) -> Option<&Memory> {
+    /// Returns the statement's memory, if it has one. `is_behind` says whether a timeline has passed the event.
+    pub(crate) fn take(&mut self, found: Match<'_>, is_behind: &dyn Fn(&Timeline) -> bool) -> Option<&Memory> {
         let Operator { statement, memory } = self.all.get_mut(&found.tag.statement)?;
         let query = statement.query()?;
         let (member, event) = found.events.last()?;
@@ -100,11 +100,11 @@ impl Operators {
                     }
                     _ => Some(select(projection, &scope)),
                 };
-                let (late, Match { time, origin, probability, .. }) =
-                    (event.header().late.then_some((*event.order(), *member)), found);
-                self.fresh.extend(data.map(|data| {
-                    self.maker.make(statement, Draft { key: &key, time, origin, probability, data, late })
-                }));
+                let (late, Match { time, origin, probability, .. }) = (event.header().late, found);
+                let salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
+                let draft =
+                    data.map(|data| Draft { key: &key, time, origin, probability, data, member: *member, late, salt });
+                self.fresh.extend(draft.map(|draft| self.maker.make(statement, draft)));
             }
             Output::Windows(_) => {
                 let memory =
@@ -153,7 +153,12 @@ fn drive_windows(
     let context = Context { window, constants: &query.constants, confidence: query.confidence };
     drive(windows, &context, &mut |WindowRow { key, time, origin, probability, data }| {
         if !window.only_changes || changes.admits(key, &data) {
-            fresh.push(maker.make(statement, Draft { key, time, origin, probability, data, late: None }));
+            fresh.push(
+                maker.make(
+                    statement,
+                    Draft { key, time, origin, probability, data, member: 0, late: false, salt: None },
+                ),
+            );
         }
     });
 }

@@ -59,8 +59,11 @@ pub(crate) struct Draft<'a> {
     pub(crate) origin: Origin,
     pub(crate) probability: f64,
     pub(crate) data: Vec<Value>,
-    /// For the row of a late event: that event's place, and the member that bound it.
-    pub(crate) late: Option<(Order, usize)>,
+    /// The member that bound its last event. It keeps apart equal rows from inputs whose times run apart.
+    pub(crate) member: usize,
+    pub(crate) late: bool,
+    /// For the row of an event that its statement's time has passed: that event's place.
+    pub(crate) salt: Option<Order>,
 }
 
 /// Counts equal rows for as long as another of their time may come.
@@ -81,20 +84,14 @@ struct Seen {
 
 impl RowMaker {
     pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>) -> Row {
-        let Draft { key, time, origin, probability, mut data, late } = draft;
+        let Draft { key, time, origin, probability, mut data, member, late, salt } = draft;
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
-        let content = hasher.values(key).values(&data).finish_wide();
-        let id = match late {
+        let content = hasher.number(member as u64).values(key).values(&data).finish_wide();
+        let id = match salt {
             // The count for its time may be forgotten, so its origin must tell it apart.
-            Some((order, member)) => {
-                let place = [
-                    order.origin.source.0,
-                    order.origin.partition.into(),
-                    order.origin.offset,
-                    order.tie,
-                    member as u64,
-                ];
+            Some(order) => {
+                let place = [order.origin.source.0, order.origin.partition.into(), order.origin.offset, order.tie];
                 place.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
             }
             None => {
@@ -107,7 +104,7 @@ impl RowMaker {
             data.push(Value::Timestamp(time));
         }
         let order = Order { time, stream: statement.id, origin, tie: (id >> 64) as u64 };
-        let header = Header { order, probability, version: self.version, late: late.is_some() };
+        let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()) }
     }
 

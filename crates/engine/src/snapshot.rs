@@ -2,8 +2,8 @@
 //! Statements are not in it. It is loaded into an engine that already has those of its version.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, StreamId, Version};
-use surmise_matcher::{MatcherState, Overrun, StateMismatch};
+use surmise_event::{Event, StreamId, Timestamp, Version};
+use surmise_matcher::{Budget, MatcherState, Overrun, StateMismatch};
 
 use crate::catalog::Timeline;
 use crate::engine::Engine;
@@ -39,6 +39,7 @@ impl From<StateMismatch> for RestoreError {
 #[derive(Serialize, Deserialize)]
 struct Snapshot<M> {
     grid: Grid,
+    budget: Budget,
     maker: RowMaker,
     marks: KnownMarks,
     suspended: Vec<(StreamId, Overrun)>,
@@ -48,7 +49,7 @@ struct Snapshot<M> {
 
 impl Engine {
     pub fn snapshot(&mut self) -> Vec<u8> {
-        self.prune_row_counts();
+        self.prune_row_counts(Timestamp::END);
         let stages = self.places.iter().filter_map(|(timeline, &place)| {
             let stage = self.stages[place].as_ref()?;
             Some(((**timeline).clone(), stage.inbox.events().cloned().collect(), stage.matcher.save()))
@@ -56,6 +57,7 @@ impl Engine {
         let memories = self.operators.all.iter().filter_map(|(id, operator)| Some((*id, operator.memory.as_deref()?)));
         let snapshot = Snapshot {
             grid: self.grid,
+            budget: self.budget,
             maker: self.operators.maker.clone(),
             marks: self.marks.clone(),
             suspended: self.suspended().collect(),
@@ -81,6 +83,7 @@ impl Engine {
             return Err(RestoreError::OtherStatements);
         }
         (self.operators.maker, self.marks) = (snapshot.maker, snapshot.marks);
+        self.set_budget(snapshot.budget);
         for (id, overrun) in snapshot.suspended {
             self.uninstall(id);
             self.operators.suspended.insert(id, overrun);
@@ -90,6 +93,7 @@ impl Engine {
                 self.places.get(&timeline).and_then(|&place| self.stages[place].as_mut()).ok_or(StateMismatch)?;
             events.into_iter().for_each(|event| stage.inbox.push(event));
             stage.matcher.load(runs)?;
+            stage.mark = self.marks.of(&timeline, self.grid);
         }
         for (id, memory) in snapshot.memories {
             let place = self.operators.all.get(&id).and_then(|operator| self.destination(&operator.statement));

@@ -10,11 +10,16 @@ use surmise_matcher::{Budget, Match, Matcher, Overrun, Shard};
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
 
+/// A stage pauses once it has made this many rows. A stored position counts slices, so this is part of its format.
+const ROWS_IN_A_SLICE: usize = 10_000;
+
 pub(crate) struct Stage {
     pub(crate) inbox: Inbox,
     pub(crate) matcher: Matcher,
     pub(crate) alarms: Alarms,
     pub(crate) statements: usize,
+    /// All before this is done, so an earlier event is too late for it.
+    pub(crate) mark: Timestamp,
 }
 
 /// When each statement's memory next needs to hear the time.
@@ -38,43 +43,75 @@ impl Alarms {
         }
     }
 
-    fn due_before(&self, mark: Timestamp) -> Option<StreamId> {
-        self.by_time.first().filter(|(due, _)| *due < mark.micros()).map(|(_, statement)| *statement)
+    fn first(&self) -> Option<(i64, StreamId)> {
+        self.by_time.first().copied()
     }
 }
 
+type Overruns = Vec<(StreamId, Overrun)>;
+
 impl Stage {
-    pub(crate) fn new(shard: Shard, budget: Budget) -> Self {
-        Self { inbox: Inbox::default(), matcher: Matcher::new(shard, budget), alarms: Alarms::default(), statements: 0 }
+    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp) -> Self {
+        Self {
+            inbox: Inbox::default(),
+            matcher: Matcher::new(shard, budget),
+            alarms: Alarms::default(),
+            statements: 0,
+            mark,
+        }
     }
 
-    /// Does all that comes before `mark`. Returns the statements that passed their budget.
+    /// Does what comes before `until`, or one slice of it. Returns the time before which all is done if it paused,
+    /// and the statements that passed their budget.
     pub(crate) fn advance(
         &mut self,
-        mark: Timestamp,
+        until: Timestamp,
         budget: Budget,
         operators: &mut Operators,
-    ) -> Vec<(StreamId, Overrun)> {
-        let mut overruns = Vec::new();
-        let mut take = |found: Match<'_>| {
-            let statement = found.tag.statement;
-            if overruns.iter().all(|(id, _)| *id != statement)
-                && let Some(memory) = operators.take(found)
-            {
-                self.alarms.set(statement, memory.next_due());
-                overruns.extend((memory.held() > budget.runs).then_some((statement, Overrun::Runs(budget.runs))));
-            }
-        };
-        while let Some(event) = self.inbox.pop_before(mark) {
-            self.matcher.push(&event, &mut take);
+    ) -> (Option<Timestamp>, Overruns) {
+        let (mut overruns, mut paused_at) = (Overruns::new(), None);
+        while paused_at.is_none() {
+            let next_event = self.inbox.next_time().map_or(until, |time| time.min(until));
+            let timers = [self.matcher.next_deadline().map(Timestamp::micros), self.alarms.first().map(|(due, _)| due)];
+            let done_before = match timers.into_iter().flatten().min().filter(|&due| due < next_event.micros()) {
+                Some(due) => {
+                    let after = Timestamp::just_after(due);
+                    self.matcher.advance(after, &mut taker(&mut self.alarms, &mut overruns, budget, operators));
+                    while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
+                        self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
+                    }
+                    after
+                }
+                None => {
+                    let Some(event) = self.inbox.pop_before(until) else { break };
+                    self.matcher.push(&event, &mut taker(&mut self.alarms, &mut overruns, budget, operators));
+                    next_event
+                }
+            };
+            paused_at = (operators.fresh.len() >= ROWS_IN_A_SLICE).then_some(done_before);
         }
-        self.matcher.advance(mark, &mut take);
-        overruns.iter().for_each(|(statement, _)| self.alarms.set(*statement, None));
-        while let Some(statement) = self.alarms.due_before(mark) {
-            self.alarms.set(statement, operators.advance(statement, mark).and_then(Memory::next_due));
-        }
+        self.mark = self.mark.max(paused_at.unwrap_or(until));
         self.inbox.shrink_if_sparse();
         overruns.extend(self.matcher.take_overruns().into_iter().map(|(tag, overrun)| (tag.statement, overrun)));
-        overruns
+        (paused_at, overruns)
+    }
+}
+
+/// Hands matches to their statements, until one holds more than its budget.
+fn taker(
+    alarms: &mut Alarms,
+    overruns: &mut Overruns,
+    budget: Budget,
+    operators: &mut Operators,
+) -> impl FnMut(Match<'_>) {
+    move |found| {
+        let statement = found.tag.statement;
+        if overruns.iter().all(|(id, _)| *id != statement)
+            && let Some(memory) = operators.take(found, &|_| false)
+        {
+            let is_over = memory.held() > budget.runs;
+            alarms.set(statement, memory.next_due().filter(|_| !is_over));
+            overruns.extend(is_over.then_some((statement, Overrun::Runs(budget.runs))));
+        }
     }
 }

@@ -64,6 +64,11 @@ impl Timestamp {
         Self(micros.clamp(Self::EARLIEST.0, Self::LATEST.0))
     }
 
+    /// The least mark that is past this many microseconds from the epoch.
+    pub fn just_after(micros: i64) -> Self {
+        Self(micros.saturating_add(1))
+    }
+
     pub const fn micros(self) -> i64 {
         self.0
     }
@@ -163,7 +168,7 @@ const SUFFIXES: [(&str, i64); 6] =
 
 impl Duration {
     pub const ZERO: Self = Self(0);
-    pub const TICK: Self = Self(1);
+    pub const LONGEST: Self = Self(i64::MAX);
 
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)

@@ -154,6 +154,16 @@ impl Matcher {
         Self { shard, budget, subscribers, by_tag, automata, clusters, runs, clock: 0, visits: 0, overruns, scratch }
     }
 
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
+    }
+
+    /// No deadline is earlier.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.runs.next_deadline()
+    }
+
     /// Replaces any subscription with the same tag.
     pub fn subscribe(&mut self, subscription: Subscription) {
         let (tag, pattern) = (subscription.tag, subscription.pattern.clone());

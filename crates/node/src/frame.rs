@@ -1,7 +1,7 @@
 //! The records of a row log, and how all of a node's own records are encoded: a format byte, then postcard.
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Grid, Marks};
+use surmise_engine::{Budget, Grid, Marks};
 use surmise_event::{Event, Version};
 use surmise_log::{Batch, Log, Operation, Position, Topic};
 
@@ -31,6 +31,8 @@ pub(crate) enum Frame {
     Marks(Marks),
     /// From here on, the catalog has this version.
     Catalog(Version),
+    /// From here on, statements have this budget.
+    Budget(Budget),
 }
 
 const EVENTS_IN_A_FRAME: usize = 256;

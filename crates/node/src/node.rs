@@ -77,7 +77,7 @@ impl Node {
         Ok(Self { shared, keeper, matchers, arbiters: Mutex::new(arbiters) })
     }
 
-    /// Hold it briefly: changes wait for it.
+    /// Hold it briefly, as changes wait for it, and never twice at once: a change between the two would deadlock.
     pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
         self.shared.catalog.read()
     }
@@ -167,6 +167,11 @@ impl Node {
     pub fn suspension(&self, statement: &Statement) -> Option<Overrun> {
         let (version, overrun) = *self.shared.suspended.get(&statement.id)?;
         (version >= statement.version).then_some(overrun)
+    }
+
+    /// The slower stream that a source must wait for before more of it is read.
+    pub fn held_up_by(&self, source: StreamId) -> Option<StreamId> {
+        self.shared.held_up.lock().get(&source).copied()
     }
 
     pub fn counts(&self, statement: &Statement) -> Result<Counts, NodeError> {

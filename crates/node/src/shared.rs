@@ -63,8 +63,12 @@ pub(crate) struct Shared {
     pub(crate) history: Mutex<History>,
     /// The catalog version that events are now dispatched under. `None` until the dispatcher has started.
     pub(crate) dispatched_version: watch::Sender<Option<Version>>,
+    /// Sources whose events are being made durable.
+    pub(crate) committing_sources: Mutex<Vec<StreamId>>,
     /// Sources that have had events since the dispatcher last looked.
     pub(crate) written_sources: Mutex<BTreeSet<StreamId>>,
+    /// Sources that are not being read, each with the slower one that it waits for.
+    pub(crate) held_up: Mutex<BTreeMap<StreamId, StreamId>>,
     pub(crate) cells: Mutex<Vec<CellProgress>>,
     pub(crate) streams: DashMap<StreamId, StreamStats>,
     /// Each with a catalog version at which it was so. A later definition is not suspended.
@@ -87,7 +91,9 @@ impl Shared {
             catalog: RwLock::default(),
             history: Mutex::new(History::starting_with(Arc::default())),
             dispatched_version: watch::Sender::new(None),
+            committing_sources: Mutex::default(),
             written_sources: Mutex::default(),
+            held_up: Mutex::default(),
             cells: Mutex::new(grid.cells().map(|_| CellProgress::default()).collect()),
             streams: DashMap::new(),
             suspended: DashMap::new(),

@@ -46,6 +46,8 @@ impl Server {
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
+            // Well within the time that the server keeps an idle connection.
+            .max_idle_age(std::time::Duration::from_secs(2))
             .timeout_global(Some(std::time::Duration::from_secs(120)));
         let mut server = Self { child, url: String::new(), agent: config.build().into(), log };
         let announcement = regex::Regex::new(r#"listening on (http://[0-9.:]+)[ "]"#).unwrap();

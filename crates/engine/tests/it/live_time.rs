@@ -5,118 +5,174 @@ use surmise_event::{StreamId, Timestamp};
 
 const A: StreamId = StreamId(0);
 const B: StreamId = StreamId(1);
+const BOTH: &str = "CREATE SUBSCRIPTION both AS SELECT x.ts FROM a x THEN NOT b y WITHIN 1m;";
+const ALONE: &str = "CREATE SUBSCRIPTION alone AS SELECT x.ts FROM a x THEN NOT a y WITHIN 1m;";
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::clamped(seconds * 1_000_000)
 }
 
-/// Two streams with these options, which one pattern reads, from the time 1,000.
-fn two_streams(options: &str) -> LiveTime {
-    let text = format!(
-        "CREATE STREAM a (ts TIMESTAMP) WITH ({options}); CREATE STREAM b (ts TIMESTAMP) WITH ({options});
-         CREATE SUBSCRIPTION unanswered AS SELECT x.ts FROM a x THEN NOT b y WITHIN 1m;"
-    );
-    let change = Catalog::default().propose(&text).unwrap().change;
-    assert_eq!([change.added[0].id, change.added[1].id], [A, B]);
-    let mut live = LiveTime::default();
-    live.apply(&change, at(1_000));
-    live
+struct Node {
+    catalog: Catalog,
+    live: LiveTime,
 }
 
-fn receive(live: &mut LiveTime, stream: StreamId, time: i64, now: i64) -> Timeliness {
-    let timeliness = live.observe(stream, at(time), at(now), LiveTime::USUAL_MOST_AHEAD);
-    live.hear(stream, at(now));
-    timeliness
+impl Node {
+    /// Streams `a` and `b` with these options, and these statements, from the time 1,000.
+    fn new(options: &str, statements: &str) -> Self {
+        let mut node = Self { catalog: Catalog::default(), live: LiveTime::default() };
+        let streams = format!(
+            "CREATE STREAM a (ts TIMESTAMP) WITH ({options}); CREATE STREAM b (ts TIMESTAMP) WITH ({options});"
+        );
+        let change = node.catalog.propose(&(streams + statements)).unwrap().change;
+        node.catalog.apply(&change);
+        node.live.apply(&change, at(1_000));
+        node
+    }
+
+    fn receive(&mut self, stream: StreamId, time: i64, now: i64) -> Timeliness {
+        let timeliness = self.live.observe(stream, at(time), at(now), LiveTime::USUAL_MOST_AHEAD);
+        self.live.tick(at(now));
+        timeliness
+    }
+
+    /// How far a statement may go once the clock shows `now`.
+    fn time_of(&mut self, name: &str, now: i64) -> Timestamp {
+        self.live.tick(at(now));
+        self.live.mark_of(&self.catalog.find(name).unwrap().timeline)
+    }
 }
 
 #[test]
 fn an_event_more_than_lateness_behind_is_late() {
-    let mut live = two_streams("lateness = 2s");
-    assert_eq!(receive(&mut live, A, 100, 1_000), Timeliness::InTime);
-    assert_eq!(receive(&mut live, A, 98, 1_000), Timeliness::InTime);
-    assert_eq!(receive(&mut live, A, 97, 1_000), Timeliness::Late(at(98)));
-    assert_eq!(receive(&mut live, B, 50, 1_000), Timeliness::InTime, "each stream has its own time");
-    assert_eq!(live.tick(at(1_000)), [(A, at(98)), (B, at(48))]);
-    assert_eq!(live.tick(at(1_001)), []);
+    let mut node = Node::new("lateness = 2s", BOTH);
+    assert_eq!([100, 98].map(|time| node.receive(A, time, 1_000)), [Timeliness::InTime; 2]);
+    assert_eq!(node.receive(A, 97, 1_000), Timeliness::Late(at(98)));
+    assert_eq!(node.receive(B, 50, 1_000), Timeliness::InTime, "each stream has its own time");
+    assert_eq!(node.time_of("both", 1_001), at(48));
 }
 
 #[test]
 fn when_all_input_is_idle_time_moves_on_by_the_silence() {
-    let mut live = two_streams("lateness = 1s");
-    receive(&mut live, A, 100, 1_000);
-    assert_eq!(live.tick(at(1_004)), [(A, at(99))], "idle is 5s by default");
-    assert_eq!(live.tick(at(1_005)), [(A, at(104)), (B, at(104))]);
-    assert_eq!(live.tick(at(1_070)), [(A, at(169)), (B, at(169))]);
-    assert_eq!(receive(&mut live, B, 150, 1_070), Timeliness::Late(at(169)));
+    let mut node = Node::new("lateness = 1s", &format!("{BOTH}{ALONE}"));
+    node.receive(A, 100, 1_000);
+    assert_eq!([node.time_of("alone", 1_004), node.time_of("both", 1_004)], [at(99), Timestamp::BEGINNING]);
+    assert_eq!([node.time_of("alone", 1_005), node.time_of("both", 1_005)], [at(104); 2], "idle is 5s by default");
+    assert_eq!([node.time_of("alone", 1_070), node.time_of("both", 1_070)], [at(169); 2]);
+    assert_eq!(node.receive(A, 150, 1_070), Timeliness::Late(at(169)));
+    assert_eq!(node.receive(B, 150, 1_070), Timeliness::LateBesideOthers(at(169)));
 }
 
 #[test]
-fn an_idle_stream_follows_a_busy_one_and_does_not_pass_it() {
-    let mut live = two_streams("idle = 10s");
-    receive(&mut live, B, 90, 1_000);
-    for now in 1_000..1_100 {
-        receive(&mut live, A, 100 + (now - 1_000) / 10, now);
-        live.tick(at(now));
-        assert_eq!(live.mark(B), if now < 1_010 { Some(at(89)) } else { live.mark(A) }, "at {now}");
+fn marks_thin_out_in_a_silence_and_stop_when_nothing_can_be_waiting() {
+    let mut node = Node::new("lateness = 1s", &format!("{BOTH}{ALONE}").replace("1m", "10m"));
+    node.receive(A, 100, 1_000);
+    let ticks = (0..20_000).map(|tenth| Timestamp::clamped(1_000_000_000 + tenth * 100_000));
+    let written: Vec<_> = ticks.filter(|&now| !node.live.tick(now).is_empty()).collect();
+    assert!(written.len() < 700 && (at(1_601)..at(1_604)).contains(written.last().unwrap()), "{:?}", written.last());
+    assert!(node.time_of("alone", 3_000) > at(700) && node.time_of("both", 3_000) > at(700));
+}
+
+#[test]
+fn an_idle_stream_holds_no_time_back_and_keeps_its_own() {
+    let mut node = Node::new("idle = 10s", &format!("{BOTH}{ALONE}"));
+    node.receive(A, 100, 1_000);
+    for now in 1_000..1_030 {
+        node.receive(B, now, now);
+        assert_eq!(node.time_of("both", now), at(if now < 1_010 { 99 } else { now - 1 }), "at {now}");
     }
-    assert_eq!(live.mark(A), Some(at(108)));
+    assert_eq!(node.time_of("alone", 1_030), at(129), "the other statement does not move this one's time");
+    assert_eq!(node.receive(A, 140, 1_030), Timeliness::LateBesideOthers(at(1_028)));
+}
+
+#[test]
+fn a_reader_of_rows_waits_for_those_that_an_idle_stream_may_still_give() {
+    let reader = "CREATE SUBSCRIPTION reader AS SELECT x.ts FROM alone x THEN NOT b y WITHIN 1s;";
+    let mut node = Node::new("idle = 10s", &format!("{ALONE}{reader}"));
+    node.receive(A, 100, 1_000);
+    for now in 1_000..1_200 {
+        node.receive(B, now, now);
+        assert!(
+            node.time_of("alone", now) > at(160) || node.time_of("reader", now) <= node.time_of("alone", now),
+            "at {now}"
+        );
+    }
+    assert_eq!(node.time_of("reader", 1_199), at(1_198), "and not for longer");
+}
+
+#[test]
+fn stale_and_future_events_end_no_silence_but_a_publisher_can_catch_up() {
+    let mut node = Node::new("lateness = 1s", ALONE);
+    node.receive(A, 100, 1_000);
+    for now in 1_001..1_020 {
+        assert_ne!(node.receive(A, if now % 2 == 0 { 3 } else { 90_000 }, now), Timeliness::InTime);
+    }
+    assert_eq!(node.time_of("alone", 1_020), at(119));
+    let resumed: Vec<_> = (1..30).map(|step| node.receive(A, 100 + step, 1_020 + step) == Timeliness::InTime).collect();
+    assert_eq!(resumed.iter().position(|&in_time| in_time), Some(18));
+    assert!(resumed[18..].iter().all(|&in_time| in_time));
+}
+
+#[test]
+fn events_that_are_expected_put_a_silence_off() {
+    let mut node = Node::new("lateness = 1s", ALONE);
+    node.receive(A, 100, 1_000);
+    node.live.expect(A);
+    assert_eq!([node.time_of("alone", 1_020), node.time_of("alone", 1_020)], [at(99), at(119)]);
 }
 
 #[test]
 fn idle_never_holds_time_still() {
-    let mut live = two_streams("idle = NEVER");
-    receive(&mut live, A, 100, 1_000);
-    assert_eq!(live.tick(at(1_000_000)), [(A, at(99))]);
-    assert_eq!(receive(&mut live, B, 1, 1_000_000), Timeliness::InTime);
+    let mut node = Node::new("idle = NEVER", BOTH);
+    node.receive(A, 100, 1_000);
+    assert_eq!((node.time_of("both", 1_000_000), node.live.slower_partner(A)), (Timestamp::BEGINNING, Some(B)));
+    assert_eq!(node.receive(B, 1, 1_000_000), Timeliness::InTime);
 }
 
 #[test]
 fn silence_before_any_event_makes_nothing_late() {
-    let mut live = two_streams("idle = 5s");
-    assert_eq!(live.tick(at(5_000)), []);
-    assert_eq!(receive(&mut live, A, 1, 5_000), Timeliness::InTime);
+    let mut node = Node::new("idle = 5s", &format!("{BOTH}{ALONE}"));
+    assert!(node.live.tick(at(5_000)).is_empty());
+    assert_eq!(node.receive(A, 1, 5_000), Timeliness::InTime);
 }
 
 #[test]
 fn an_event_from_the_future_moves_time_no_further_than_the_clock() {
-    let mut live = two_streams("lateness = 1s");
-    assert_eq!(receive(&mut live, A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::USUAL_MOST_AHEAD));
-    assert_eq!(live.mark(A), None);
-    assert_eq!(receive(&mut live, A, 4_600, 1_000), Timeliness::InTime);
-    assert_eq!(receive(&mut live, A, 1_000, 1_001), Timeliness::InTime);
-    assert_eq!(live.tick(at(1_100)), [(A, at(1_098)), (B, at(1_098))]);
-    assert_eq!(live.horizon(&[A, B]), Some(at(4_600)));
+    let mut node = Node::new("lateness = 1s", BOTH);
+    assert_eq!(node.receive(A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::USUAL_MOST_AHEAD));
+    assert_eq!(node.live.mark(A), Timestamp::BEGINNING);
+    assert_eq!([node.receive(A, 4_600, 1_000), node.receive(A, 1_000, 1_001)], [Timeliness::InTime; 2]);
+    assert_eq!(node.time_of("both", 1_100), at(1_098));
+    assert_eq!(node.live.horizon(&node.catalog.find("both").unwrap().timeline), Some(at(4_600)));
 }
 
 #[test]
 fn the_time_that_a_node_was_down_is_not_silence() {
-    let mut before = two_streams("lateness = 1s");
-    receive(&mut before, A, 100, 1_000);
-    let mut live = two_streams("lateness = 1s");
-    for stream in [A, B] {
-        live.load(stream, before.save(stream).unwrap(), at(9_000));
-    }
-    assert_eq!(live.tick(at(9_001)), []);
-    assert_eq!(live.tick(at(9_010)), [(A, at(109)), (B, at(109))]);
+    let mut before = Node::new("lateness = 1s", BOTH);
+    before.receive(A, 100, 1_000);
+    assert_eq!(before.time_of("both", 1_006), at(105));
+    let mut node = Node::new("lateness = 1s", BOTH);
+    node.live.load_joints(&before.live.save_joints());
+    [A, B].into_iter().for_each(|stream| node.live.load(stream, before.live.save(stream).unwrap(), at(9_000)));
+    assert_eq!([node.time_of("both", 9_001), node.time_of("both", 9_010)], [at(105), at(109)]);
 }
 
 #[test]
 fn marks_never_go_back_nor_pass_the_clock_and_they_alone_decide_lateness() {
     let (mut late, mut in_time) = (0, 0);
     for seed in 0..200 {
-        let (mut rng, mut live) = (fastrand::Rng::with_seed(seed), two_streams("lateness = 2s, idle = 4s"));
-        let (mut now, mut marks) = (1_000, [Timestamp::BEGINNING; 2]);
+        let (mut rng, mut node) =
+            (fastrand::Rng::with_seed(seed), Node::new("lateness = 2s, idle = 4s", &format!("{BOTH}{ALONE}")));
+        let (mut now, mut before) = (1_000, [Timestamp::BEGINNING; 3]);
         for _ in 0..100 {
             now += rng.choice([0, 0, 1, 2, 9]).unwrap();
-            let (stream, time) = (rng.u64(..2), now + rng.i64(-12..4));
-            let is_late = receive(&mut live, StreamId(stream), time, now) != Timeliness::InTime;
-            assert_eq!(is_late, at(time) < marks[stream as usize], "seed {seed}");
+            let marks = ["a", "b", "both"].map(|name| node.time_of(name, now));
+            assert!(before.iter().zip(marks).all(|(&before, mark)| before <= mark && mark <= at(now)), "seed {seed}");
+            let (stream, time) = (rng.usize(..2), now + rng.i64(-12..4));
+            let is_late = node.receive(StreamId(stream as u64), time, now) != Timeliness::InTime;
+            assert_eq!(is_late, at(time) < marks[stream].max(marks[2]), "seed {seed}");
             *if is_late { &mut late } else { &mut in_time } += 1;
-            now += rng.choice([0, 0, 6]).unwrap();
-            for (StreamId(stream), mark) in live.tick(at(now)) {
-                assert!(marks[stream as usize] < mark && mark <= at(now), "seed {seed}");
-                marks[stream as usize] = mark;
-            }
+            before = marks;
         }
     }
     assert!(late > 1_000 && in_time > 1_000, "{late} late, {in_time} in time");

@@ -11,4 +11,5 @@ mod naive;
 mod properties;
 mod rig;
 mod scale;
+mod slices;
 mod snapshots;

@@ -85,6 +85,20 @@ impl Projection {
     }
 }
 
+impl Query {
+    /// The longest that a row can come after the last event that it depends on.
+    pub fn reach(&self) -> Duration {
+        match &self.template.output {
+            Output::Matches(_) => self.within,
+            Output::Windows(window) => match window.bounds {
+                Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => size,
+                Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
+                Bounds::During(_) => Duration::LONGEST,
+            },
+        }
+    }
+}
+
 impl Template {
     /// How many columns a row's `data` has.
     pub fn width(&self) -> usize {

@@ -41,6 +41,12 @@ impl Committer {
     fn flush(&mut self) {
         let (transactions, replies): (Vec<_>, Vec<_>) =
             self.pending.drain(..).map(|commit| (commit.transaction, commit.reply)).unzip();
+        // Said before the commit's time is read, so that no silence can carry a mark past that time.
+        let sources = transactions.iter().flatten().filter_map(|operation| match operation {
+            Operation::Append(Topic::Source(id), _) => Some(StreamId(*id)),
+            _ => None,
+        });
+        *self.shared.committing_sources.lock() = sources.collect();
         let timer = self.shared.metrics.commit_duration.start_timer();
         let outcome = self.shared.log.commit(&transactions, now().micros()).map_err(|error| error.to_string());
         let seconds = timer.stop_and_record();
@@ -53,6 +59,7 @@ impl Committer {
                 self.shared.announce(*topic, batch);
             }
         }
+        self.shared.committing_sources.lock().clear();
         replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
         if self.bytes_since_expiry > self.shared.settings.retention_bytes / 16 {
             self.expire();

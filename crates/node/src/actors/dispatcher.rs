@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use surmise_engine::{Change, LiveTime, Marks, Router, Statement, Timeliness};
+use serde::{Deserialize, Serialize};
+use surmise_engine::{Budget, Change, LiveTime, Marks, Router, Statement, Timeline, Timeliness};
 use surmise_event::{Duration, Origin, StreamId, Timestamp, Version};
 use surmise_format::{Decoder, Record, Stamp};
 use surmise_log::{Operation, Position, Topic, Transaction};
@@ -23,6 +24,16 @@ const BYTES_IN_A_STEP: usize = 4 << 20;
 const MOST_LAG: u64 = 1_024;
 /// After a longer one it was the node that stood still, or its clock that jumped, and not a stream that fell silent.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Events ahead of the clock wait for it, and holding up their stream would not release them. So when too many
+/// are waiting, no more are taken than clocks that differ a little can explain.
+const MOST_AHEAD_WHEN_CROWDED: Duration = Duration::from_secs(10);
+
+#[derive(Default, Serialize, Deserialize)]
+struct StoredPosition {
+    version: Version,
+    budget: Option<Budget>,
+    joint_marks: Vec<(Timeline, Timestamp)>,
+}
 
 struct Source {
     statement: Arc<Statement>,
@@ -50,6 +61,10 @@ pub(crate) struct Dispatcher {
     /// The next change, and the offset up to which each source must first be read.
     cut: Option<(Arc<Change>, BTreeMap<StreamId, u64>)>,
     tallies: BTreeMap<StreamId, Tally>,
+    /// As the row logs have it. It differs from the settings only until the first step.
+    budget: Option<Budget>,
+    /// The sources that are not being read, each with the slower one that it must wait for.
+    held_up: BTreeMap<StreamId, StreamId>,
     last_tick: Timestamp,
     has_worked: bool,
 }
@@ -96,14 +111,29 @@ impl Dispatcher {
 
     fn read_sources(&mut self, frames: &mut FrameWriter, transaction: &mut Transaction) -> Result<(), NodeError> {
         let waiting: usize = self.shared.cells.lock().iter().map(|cell| cell.waiting_events).sum();
-        let holds_back_leaders = waiting > self.shared.settings.max_waiting_events && self.cut.is_none();
-        let mut bytes = 0;
+        let (is_crowded, mut most_ahead) =
+            (waiting > self.shared.settings.max_waiting_events, self.shared.settings.most_ahead);
+        if is_crowded {
+            most_ahead = most_ahead.min(MOST_AHEAD_WHEN_CROWDED);
+        }
+        let (mut bytes, were_held_up) = (0, std::mem::take(&mut self.held_up));
         for _ in 0..self.unread.len() {
             let Some(id) = self.unread.pop_front_if(|_| bytes < BYTES_IN_A_STEP as u64) else { break };
-            if holds_back_leaders && self.time.is_ahead(id) || self.read_source(id, frames, transaction)? {
+            let partner = (is_crowded && self.cut.is_none()).then(|| self.time.slower_partner(id)).flatten();
+            if partner.is_some() || self.read_source(id, most_ahead, frames, transaction)? {
                 self.unread.push_back(id);
             }
+            self.held_up.extend(partner.map(|partner| (id, partner)));
             bytes += self.tallies.get(&id).map_or(0, |tally| tally.bytes);
+        }
+        for (id, partner) in self.held_up.iter().filter(|(id, _)| !were_held_up.contains_key(id)) {
+            let name = |id| self.sources.get(id).map(|source: &Source| source.statement.name());
+            tracing::warn!(
+                stream = name(id),
+                waits_for = name(partner),
+                waiting,
+                "too many events are waiting, so a stream is held up"
+            );
         }
         Ok(())
     }
@@ -112,6 +142,7 @@ impl Dispatcher {
     fn read_source(
         &mut self,
         id: StreamId,
+        most_ahead: Duration,
         frames: &mut FrameWriter,
         transaction: &mut Transaction,
     ) -> Result<bool, NodeError> {
@@ -149,13 +180,14 @@ impl Dispatcher {
                     continue;
                 }
             };
-            let timeliness = self.time.observe(id, event.time(), received, self.shared.settings.most_ahead);
+            let timeliness = self.time.observe(id, event.time(), received, most_ahead);
             match (timeliness, timeliness.complaint(event.time())) {
                 (_, None) => {}
                 (Timeliness::Late(_), Some(cause)) => {
                     reject(Reason::Late, &cause);
                     event = event.marked_late();
                 }
+                (Timeliness::LateBesideOthers(_), Some(cause)) => reject(Reason::Late, &cause),
                 (_, Some(cause)) => {
                     reject(Reason::Future, &cause);
                     continue;
@@ -167,22 +199,21 @@ impl Dispatcher {
         if !dead_letters.batch.is_empty() {
             transaction.push(Operation::Append(Topic::DeadLetters, dead_letters.batch));
         }
-        if tally.events > 0 {
-            self.time.hear(id, now());
-        }
+
         self.tallies.insert(id, Tally { reasons: dead_letters.reasons, ..tally });
         Ok(*offset < fetched.kept.end)
     }
 
-    fn move_time(&mut self) -> Vec<(StreamId, Timestamp)> {
+    fn move_time(&mut self) -> Marks {
         let now = now();
         let pause = now.since(std::mem::replace(&mut self.last_tick, now));
         if pause > LONGEST_PAUSE || pause < Duration::ZERO {
-            self.sources.keys().for_each(|&id| self.time.hear(id, now));
+            self.time.forget_silence();
         }
-        // Events that wait to be read are no silence.
+        // An event is in each of these in turn, and enters the next before it leaves one.
+        let committing = self.shared.committing_sources.lock().clone();
         let written = self.shared.written_sources.lock().clone();
-        self.unread.iter().chain(&written).for_each(|&id| self.time.hear(id, now));
+        committing.iter().chain(&written).chain(&self.unread).for_each(|&id| self.time.expect(id));
         self.time.tick(now)
     }
 
@@ -193,7 +224,7 @@ impl Dispatcher {
         let Some((change, _)) = self.cut.take_if(|(_, ends)| is_reached(ends)) else { return };
         self.apply(&change);
         frames.send_to_all(&Frame::Catalog(change.version));
-        transaction.push(Operation::Set(Position::Dispatcher, encode(&change.version)));
+
         transaction.extend(change.removed.iter().map(|statement| Operation::Clear(Position::Since(statement.id.0))));
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             transaction.extend([
@@ -203,7 +234,7 @@ impl Dispatcher {
             self.tallies.remove(&source.id);
         }
         for statement in change.added.iter().filter(|statement| statement.needs_order()) {
-            let since = self.time.horizon(&statement.timeline.sources);
+            let since = self.time.horizon(&statement.timeline);
             transaction.extend(since.map(|since| Operation::Set(Position::Since(statement.id.0), encode(&since))));
         }
     }
@@ -213,6 +244,7 @@ impl Worker for Dispatcher {
     type Seat = ();
 
     fn recover(shared: &Arc<Shared>, (): ()) -> Result<Self, NodeError> {
+        let position: StoredPosition = stored(&*shared.log, Position::Dispatcher)?.unwrap_or_default();
         let (version, time, sources, unread, tallies) = Default::default();
         let router = Router::new(shared.grid);
         let mut dispatcher = Self {
@@ -224,12 +256,14 @@ impl Worker for Dispatcher {
             unread,
             cut: None,
             tallies,
+            budget: position.budget,
+            held_up: BTreeMap::new(),
             last_tick: now(),
             has_worked: false,
         };
-        let version = stored(&*shared.log, Position::Dispatcher)?.unwrap_or_default();
-        let changes = shared.history.lock().up_to(version)?;
+        let changes = shared.history.lock().up_to(position.version)?;
         changes.iter().for_each(|change| dispatcher.apply(change));
+        dispatcher.time.load_joints(&position.joint_marks);
         for (&id, source) in &mut dispatcher.sources {
             if let Some((offset, progress)) = stored(&*shared.log, Position::Source(id.0))? {
                 source.offset = offset;
@@ -242,15 +276,18 @@ impl Worker for Dispatcher {
 
     fn step(&mut self) -> Result<Transaction, NodeError> {
         let (mut frames, mut transaction) = (FrameWriter::new(self.shared.grid), Transaction::new());
+        let budget = self.shared.settings.budget;
+        if self.budget.replace(budget) != Some(budget) {
+            frames.send_to_all(&Frame::Budget(budget));
+        }
         self.notice_news()?;
         let cells_keep_up = self.cells_keep_up()?;
         if cells_keep_up {
             self.read_sources(&mut frames, &mut transaction)?;
         }
-        let marks = if cells_keep_up { self.move_time() } else { Vec::new() };
-        if !marks.is_empty() {
-            marks.iter().for_each(|(id, _)| _ = self.tallies.entry(*id).or_default());
-            frames.send_to_all(&Frame::Marks(Marks::of_sources(marks)));
+        if let Some(marks) = cells_keep_up.then(|| self.move_time()).filter(|marks| !marks.is_empty()) {
+            marks.sources().for_each(|id| _ = self.tallies.entry(id).or_default());
+            frames.send_to_all(&Frame::Marks(marks));
         }
         for &id in self.tallies.keys() {
             let position = self.sources.get(&id).map(|source| source.offset).zip(self.time.save(id));
@@ -261,6 +298,11 @@ impl Worker for Dispatcher {
         self.make_cut(&mut frames, &mut transaction);
         self.has_worked |= self.version > version;
         transaction.extend(frames.finish());
+        if !transaction.is_empty() {
+            let position =
+                StoredPosition { version: self.version, budget: self.budget, joint_marks: self.time.save_joints() };
+            transaction.push(Operation::Set(Position::Dispatcher, encode(&position)));
+        }
         Ok(transaction)
     }
 
@@ -273,8 +315,10 @@ impl Worker for Dispatcher {
             stats.dispatched = self.sources.get(&id).map_or(0, |source| source.offset);
             stats.backlog_bytes =
                 if self.unread.contains(&id) { stats.backlog_bytes.saturating_sub(tally.bytes) } else { 0 };
-            stats.mark = self.time.mark(id);
+            stats.mark = Some(self.time.mark(id)).filter(|&mark| mark > Timestamp::BEGINNING);
         }
+        self.shared.metrics.held_up.set(self.held_up.len() as i64);
+        self.shared.held_up.lock().clone_from(&self.held_up);
         self.shared.dispatched_version.send_if_modified(|known| known.replace(self.version) != Some(self.version));
         self.has_worked
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use surmise_engine::{Cell, Engine, Forward, Output};
-use surmise_event::{StreamId, Version};
+use surmise_engine::{Advance, Budget, Cell, Engine, Forward, Output};
+use surmise_event::{Event, StreamId, Version};
 use surmise_log::{Batch, Operation, Position, Topic, Transaction};
 
 use super::Worker;
@@ -19,6 +19,12 @@ const BYTES_IN_A_STEP: usize = 1 << 20;
 /// A step also ends once it has this many rows.
 const ROWS_IN_A_STEP: usize = 20_000;
 
+/// What is left of one record. One can give any number of rows, so it is done in slices: an event, or a stretch of time.
+enum Work {
+    Events(std::vec::IntoIter<Event>),
+    Advance(Advance),
+}
+
 pub(crate) struct Matcher {
     shared: Arc<Shared>,
     cell: Cell,
@@ -27,6 +33,9 @@ pub(crate) struct Matcher {
     /// The next record of the row log, and its end when last read.
     offset: u64,
     end: u64,
+    /// The record at `offset` if it has been begun, and how many of its slices are done.
+    begun: Option<Work>,
+    slices: u64,
     position: CellPosition,
     output: Output,
     /// The statements that this step has seen deleted.
@@ -52,7 +61,7 @@ impl Matcher {
     }
 
     fn load(shared: &Shared, cell: Cell, manifest: &Manifest) -> Result<(Engine, usize), NodeError> {
-        let mut engine = Engine::for_cell(shared.grid, cell, shared.settings.budget);
+        let mut engine = Engine::for_cell(shared.grid, cell, Budget::default());
         let changes = shared.history.lock().up_to(manifest.version)?;
         changes.iter().for_each(|change| engine.apply(change, &mut Output::default()));
         let Some(bytes) = manifest.load(&*shared.log, shared.grid.index(cell))? else { return Ok((engine, 0)) };
@@ -60,10 +69,11 @@ impl Matcher {
         Ok((engine, bytes.len()))
     }
 
-    fn take(&mut self, frame: Frame) -> Result<(), NodeError> {
+    fn begin(&mut self, frame: Frame) -> Result<Option<Work>, NodeError> {
         match frame {
-            Frame::Events(events) => events.into_iter().for_each(|event| self.engine.push(event, &mut self.output)),
-            Frame::Marks(marks) => self.engine.advance(&marks, &mut self.output),
+            Frame::Events(events) => return Ok(Some(Work::Events(events.into_iter()))),
+            Frame::Marks(marks) => return Ok(Some(Work::Advance(self.engine.begin_advance(&marks)))),
+            Frame::Budget(budget) => self.engine.set_budget(budget),
             Frame::Catalog(version) => {
                 let change = self.shared.history.lock().after(self.version)?.filter(|change| change.version == version);
                 let change = change
@@ -76,11 +86,39 @@ impl Matcher {
                 }
             }
         }
+        Ok(None)
+    }
+
+    /// Does the next slice of the record at `offset`, and moves on if that was its last.
+    fn do_slice(&mut self, record: &[u8]) -> Result<(), NodeError> {
+        if self.begun.is_none() {
+            self.begun = self.begin(decode(record)?)?;
+        }
+        let has_more = match &mut self.begun {
+            Some(Work::Events(events)) => {
+                events.next().into_iter().for_each(|event| self.engine.push(event, &mut self.output));
+                events.len() > 0
+            }
+            Some(Work::Advance(advance)) => self.engine.continue_advance(advance, &mut self.output).is_some(),
+            None => false,
+        };
+        self.slices += 1;
+        if !has_more {
+            (self.begun, self.offset, self.slices) = (None, self.offset + 1, 0);
+            self.bytes_since_snapshot += record.len();
+        }
         for (statement, overrun) in self.output.suspended.drain(..) {
             tracing::warn!(statement = statement.name(), %overrun, "suspended");
             self.shared.suspended.insert(statement.id, (self.version, overrun));
         }
+        if self.place() <= self.position.committed {
+            (self.output, self.dropped) = Default::default();
+        }
         Ok(())
+    }
+
+    fn place(&self) -> (u64, u64) {
+        (self.offset, self.slices)
     }
 
     fn write_output(&mut self) -> Transaction {
@@ -107,8 +145,9 @@ impl Matcher {
         // Waiting for as much log as the state is large keeps snapshots from costing more than the events do.
         let is_long = self.bytes_since_snapshot > size.max(settings.bytes_between_snapshots(self.shared.grid));
         let is_old = taken.elapsed().as_secs_f64() >= settings.snapshot_interval.seconds();
-        self.offset > self.position.newer.offset
-            && self.offset >= self.position.committed
+        self.begun.is_none()
+            && self.offset > self.position.newer.offset
+            && self.place() >= self.position.committed
             && (is_long || is_old || self.wants_snapshot)
     }
 
@@ -150,6 +189,8 @@ impl Worker for Matcher {
             version: position.newer.version,
             offset: position.newer.offset,
             end: 0,
+            begun: None,
+            slices: 0,
             position,
             output: Output::default(),
             dropped: Vec::new(),
@@ -169,13 +210,8 @@ impl Worker for Matcher {
             )));
         }
         for record in fetched.records() {
-            self.take(decode(record.bytes)?)?;
-            (self.offset, self.bytes_since_snapshot) =
-                (record.offset + 1, self.bytes_since_snapshot + record.bytes.len());
-            if self.offset <= self.position.committed {
-                (self.output, self.dropped) = Default::default();
-            } else if self.output.rows.len() >= ROWS_IN_A_STEP {
-                break;
+            while self.offset == record.offset && self.output.rows.len() < ROWS_IN_A_STEP {
+                self.do_slice(record.bytes)?;
             }
         }
         self.end = fetched.kept.end;
@@ -185,7 +221,7 @@ impl Worker for Matcher {
         }
         // Records that gave nothing need no commit: read again, they give nothing again.
         if !transaction.is_empty() {
-            self.position.committed = self.offset;
+            self.position.committed = self.place();
             transaction.push(Operation::Set(Position::Cell(self.index()), encode(&self.position)));
         }
         Ok(transaction)
@@ -194,7 +230,7 @@ impl Worker for Matcher {
     fn committed(&mut self) -> bool {
         let (shared, load) = (&*self.shared, self.engine.load());
         shared.cells.lock()[self.index() as usize] = CellProgress {
-            is_recovered: self.offset >= self.position.committed,
+            is_recovered: self.place() >= self.position.committed,
             offset: self.offset,
             waiting_events: load.waiting_events,
             oldest_needed: (self.position.older.offset, self.position.older.version),

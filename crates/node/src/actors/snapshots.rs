@@ -23,8 +23,8 @@ pub(super) struct Manifest {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct CellPosition {
-    /// The rows of everything before this offset are committed.
-    pub(super) committed: u64,
+    /// The rows of all before this offset are committed, and those of this many slices of the record there.
+    pub(super) committed: (u64, u64),
     pub(super) newer: Manifest,
     /// The row log is kept from here, in case the newer one is damaged.
     pub(super) older: Manifest,

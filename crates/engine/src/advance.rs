@@ -1,0 +1,85 @@
+//! Lets time pass. One mark can release any number of rows, so the work is done in slices, between which the
+//! caller takes the output. Stages advance shallowest first, so a row is in its readers' inboxes before they move.
+
+use surmise_event::Timestamp;
+
+use crate::catalog::Timeline;
+use crate::engine::Engine;
+use crate::grid::Grid;
+use crate::marks::{Marks, Subject};
+use crate::output::{Forward, Output};
+
+/// What is left to do for some marks.
+#[must_use]
+pub struct Advance {
+    depth: u8,
+    moved: Vec<(Subject, Timestamp)>,
+    /// The stages that have yet to reach their marks: each one's place, and that mark.
+    unfinished: Vec<(usize, Timestamp)>,
+}
+
+impl Engine {
+    /// Says that every event before these marks has been pushed, and does all that follows.
+    /// [`Timestamp::END`] closes all that is open.
+    pub fn advance(&mut self, marks: &Marks, output: &mut Output) {
+        let mut advance = self.begin_advance(marks);
+        while self.continue_advance(&mut advance, output).is_some() {}
+    }
+
+    /// Nothing but `continue_advance` may be called until that has finished.
+    pub fn begin_advance(&mut self, marks: &Marks) -> Advance {
+        let moved = self.marks.learn(marks, self.grid);
+        let is_due = |timeline: &Timeline| {
+            (self.grid == Grid::SINGLE || timeline.depth == marks.depth)
+                && moved.iter().any(|(subject, _)| subject.concerns(timeline))
+        };
+        let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
+        let unfinished = due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid))).collect();
+        Advance { depth: marks.depth, moved, unfinished }
+    }
+
+    /// Does one slice. Returns `None` once all is done, and else a time before which no row is still to come.
+    /// Where the slices end depends only on the rows, so a replay cuts them alike.
+    pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
+        let mut floor = Timestamp::END;
+        advance.unfinished.retain(|&(place, mark)| {
+            let Some(stage) = &mut self.stages[place] else { return false };
+            let (paused_at, mut overruns) = stage.advance(floor.min(mark), self.budget, &mut self.operators);
+            overruns.sort_by_key(|(id, _)| *id);
+            for (id, overrun) in overruns {
+                self.operators.suspended.insert(id, overrun);
+                output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
+            }
+            self.publish(output);
+            self.deliver_derived(false, output);
+            floor = paused_at.unwrap_or(floor);
+            paused_at.is_some() || floor < mark
+        });
+        if advance.depth < self.deepest() {
+            self.relay(
+                advance.depth,
+                advance.moved.iter().map(|(subject, time)| (subject.clone(), floor.min(*time))).collect(),
+                output,
+            );
+        }
+        if self.operators.maker.is_due_for_pruning() {
+            self.prune_row_counts(floor);
+        }
+        (!advance.unfinished.is_empty()).then_some(floor)
+    }
+
+    pub(crate) fn relay(&self, depth: u8, times: Vec<(Subject, Timestamp)>, output: &mut Output) {
+        if self.grid != Grid::SINGLE && !times.is_empty() {
+            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, from: self.grid.index(self.cell), times }));
+        }
+    }
+
+    /// Forgets the counts of rows that are before both `floor` and their statement's mark.
+    pub(crate) fn prune_row_counts(&mut self, floor: Timestamp) {
+        let all = &self.operators.all;
+        self.operators.maker.prune(|id| {
+            all.get(&id)
+                .map_or(Timestamp::END, |operator| floor.min(self.marks.of(&operator.statement.timeline, self.grid)))
+        });
+    }
+}
