@@ -57,11 +57,11 @@ pub type Transaction = Vec<Operation>;
 
 /// Neighbouring records of one topic.
 #[derive(Debug)]
-pub struct Chunk {
-    pub first_offset: u64,
+struct Chunk {
+    first_offset: u64,
     /// When they were committed, in microseconds since the epoch.
-    pub time: i64,
-    pub records: Batch,
+    time: i64,
+    records: Batch,
 }
 
 #[derive(Debug, Default)]

@@ -14,7 +14,7 @@ impl Bounds {
     pub(crate) const EVERYTHING: Self = Self([f64::NEG_INFINITY, f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY]);
     const NOTHING: Self = Self([f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY, f64::NEG_INFINITY]);
 
-    #[inline]
+    #[inline(always)]
     fn holds(&self, [x, y]: [f64; 2]) -> bool {
         (self.0[0] <= x) & (x <= self.0[1]) & (self.0[2] <= y) & (y <= self.0[3])
     }
@@ -59,7 +59,7 @@ impl<T: Copy + Ord> Boxes<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stab(&self, point: [f64; 2], found: &mut impl FnMut(T)) {
         match self {
             Self::Leaf(items) => {
