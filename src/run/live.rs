@@ -61,7 +61,7 @@ fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> 
 
 impl Input for LiveInput {
     fn mark(&self) -> Timestamp {
-        if self.has_ended { Timestamp::END } else { self.time.mark(self.partition.source.id) }
+        if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
     }
 
     fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure> {
@@ -88,8 +88,8 @@ impl Input for LiveInput {
                         .into_iter()
                         .for_each(|cause| report.bad_record(label, line, cause));
                     match timeliness {
-                        Timeliness::InTime | Timeliness::LateBesideOthers(_) => events.push(event),
-                        Timeliness::Late(_) => events.push(event.marked_late()),
+                        Timeliness::InTime => events.push(event),
+                        Timeliness::Late(_) | Timeliness::Overtaken(_) => events.push(event.marked_late()),
                         Timeliness::TooFarAhead(_) => {}
                     }
                 }

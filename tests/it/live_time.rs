@@ -120,7 +120,7 @@ fn an_event_that_is_late_beside_another_stream_still_counts_on_its_own() {
     assert_eq!(column(&server.await_rows("joint", 3), "kind"), json!(["A", "C", "D"]));
     let letters = server.dead_letters();
     assert!(
-        letters.len() == 1 && letters[0]["cause"].as_str().unwrap().contains("also read other streams"),
+        letters.len() == 1 && letters[0]["cause"].as_str().unwrap().contains("while its stream was idle"),
         "{letters:?}"
     );
 }

@@ -3,7 +3,7 @@
 
 use surmise_event::Timestamp;
 
-use crate::catalog::Timeline;
+use crate::catalog::{Statement, Timeline};
 use crate::engine::Engine;
 use crate::grid::Grid;
 use crate::marks::{Marks, Subject};
@@ -77,9 +77,16 @@ impl Engine {
     /// Forgets the counts of rows that are before both `floor` and their statement's mark.
     pub(crate) fn prune_row_counts(&mut self, floor: Timestamp) {
         let all = &self.operators.all;
+        let mark_of = |statement: &Statement| match statement.needs_order() {
+            true => self.marks.of(&statement.timeline, self.grid),
+            false => self.marks.of_filters(&statement.timeline, self.grid),
+        };
+        // Many rows are of few statements.
+        let mut known = foldhash::HashMap::default();
         self.operators.maker.prune(|id| {
-            all.get(&id)
-                .map_or(Timestamp::END, |operator| floor.min(self.marks.of(&operator.statement.timeline, self.grid)))
+            *known.entry(id).or_insert_with(|| {
+                all.get(&id).map_or(Timestamp::END, |operator| floor.min(mark_of(&operator.statement)))
+            })
         });
     }
 }

@@ -180,7 +180,7 @@ impl Engine {
         }
         if is_filtered {
             let is_behind = |timeline: &Timeline| {
-                is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of(timeline, self.grid)
+                is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
             };
             self.filters.push(&event, &mut |found| _ = self.operators.take(found, &is_behind));
             self.publish(output);

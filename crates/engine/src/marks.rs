@@ -16,15 +16,25 @@ use crate::grid::Grid;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Subject {
     Source(StreamId),
-    /// A timeline that has gone on without its idle sources.
-    Joint(Timeline),
+    /// Order-dependent statements that have gone on without their idle sources.
+    Timeline(Timeline),
+    /// Plain filters of several sources, which need not count equal rows before this time.
+    Filters(Timeline),
 }
 
 impl Subject {
+    fn sources(&self) -> &[StreamId] {
+        match self {
+            Self::Source(source) => std::slice::from_ref(source),
+            Self::Timeline(timeline) | Self::Filters(timeline) => &timeline.sources,
+        }
+    }
+
     pub(crate) fn concerns(&self, timeline: &Timeline) -> bool {
         match self {
             Self::Source(source) => timeline.sources.contains(source),
-            Self::Joint(joint) => joint == timeline,
+            Self::Timeline(own) => own == timeline,
+            Self::Filters(_) => false,
         }
     }
 }
@@ -51,11 +61,9 @@ impl Marks {
         self.times.is_empty()
     }
 
-    /// The sources that have a mark of their own here.
+    /// The sources that they concern, some more than once.
     pub fn sources(&self) -> impl Iterator<Item = StreamId> {
-        self.times
-            .iter()
-            .filter_map(|(subject, _)| if let Subject::Source(source) = subject { Some(*source) } else { None })
+        self.times.iter().flat_map(|(subject, _)| subject.sources()).copied()
     }
 }
 
@@ -82,13 +90,25 @@ impl KnownMarks {
         moved
     }
 
-    /// A lone cell hands its own rows on at once, so one mark serves every depth.
+    /// The mark of the order-dependent statements on a timeline.
     pub(crate) fn of(&self, timeline: &Timeline, grid: Grid) -> Timestamp {
+        self.of_sources_or(Subject::Timeline(timeline.clone()), timeline, grid)
+    }
+
+    pub(crate) fn of_filters(&self, timeline: &Timeline, grid: Grid) -> Timestamp {
+        self.of_sources_or(Subject::Filters(timeline.clone()), timeline, grid)
+    }
+
+    fn of_sources_or(&self, higher: Subject, timeline: &Timeline, grid: Grid) -> Timestamp {
+        // A lone cell hands its own rows on at once, so one mark serves every depth.
         let depth = if grid == Grid::SINGLE { 1 } else { timeline.depth };
         let of = |subject| self.0.get(&(depth, subject)).map_or(Timestamp::BEGINNING, |said| least(said));
-        let of_sources = timeline.sources.iter().map(|&source| of(Subject::Source(source))).min();
-        let of_joint = (timeline.sources.len() > 1).then(|| of(Subject::Joint(timeline.clone())));
-        of_sources.max(of_joint).unwrap_or(Timestamp::BEGINNING)
+        timeline
+            .sources
+            .iter()
+            .map(|&source| of(Subject::Source(source)))
+            .fold(Timestamp::END, Timestamp::min)
+            .max(of(higher))
     }
 
     pub(crate) fn at_depth(&self, depth: u8) -> Vec<(Subject, Timestamp)> {
@@ -100,9 +120,6 @@ impl KnownMarks {
     }
 
     pub(crate) fn forget(&mut self, source: StreamId) {
-        self.0.retain(|(_, subject), _| match subject {
-            Subject::Source(known) => *known != source,
-            Subject::Joint(timeline) => !timeline.sources.contains(&source),
-        });
+        self.0.retain(|(_, subject), _| !subject.sources().contains(&source));
     }
 }

@@ -113,7 +113,7 @@ impl RowMaker {
     }
 
     /// Forgets the rows that are before their statement's mark.
-    pub(crate) fn prune(&mut self, mark_of: impl Fn(StreamId) -> Timestamp) {
+    pub(crate) fn prune(&mut self, mut mark_of: impl FnMut(StreamId) -> Timestamp) {
         self.seen.retain(|_, seen| seen.time >= mark_of(seen.statement));
         self.seen.shrink_to(4 * self.seen.len() + 1_024);
         self.len_after_pruning = self.seen.len();

@@ -24,10 +24,18 @@ impl Node {
         let streams = format!(
             "CREATE STREAM a (ts TIMESTAMP) WITH ({options}); CREATE STREAM b (ts TIMESTAMP) WITH ({options});"
         );
-        let change = node.catalog.propose(&(streams + statements)).unwrap().change;
-        node.catalog.apply(&change);
-        node.live.apply(&change, at(1_000));
+        node.change(&(streams + statements), 1_000);
         node
+    }
+
+    /// Creates statements, or deletes the one of this name.
+    fn change(&mut self, text: &str, now: i64) {
+        let change = match self.catalog.find(text) {
+            Some(statement) => self.catalog.propose_removal(statement).unwrap(),
+            None => self.catalog.propose(text).unwrap().change,
+        };
+        self.catalog.apply(&change);
+        self.live.apply(&change, at(now));
     }
 
     fn receive(&mut self, stream: StreamId, time: i64, now: i64) -> Timeliness {
@@ -59,8 +67,8 @@ fn when_all_input_is_idle_time_moves_on_by_the_silence() {
     assert_eq!([node.time_of("alone", 1_004), node.time_of("both", 1_004)], [at(99), Timestamp::BEGINNING]);
     assert_eq!([node.time_of("alone", 1_005), node.time_of("both", 1_005)], [at(104); 2], "idle is 5s by default");
     assert_eq!([node.time_of("alone", 1_070), node.time_of("both", 1_070)], [at(169); 2]);
-    assert_eq!(node.receive(A, 150, 1_070), Timeliness::Late(at(169)));
-    assert_eq!(node.receive(B, 150, 1_070), Timeliness::LateBesideOthers(at(169)));
+    assert_eq!(node.receive(A, 150, 1_070), Timeliness::Overtaken(at(169)));
+    assert_eq!(node.receive(B, 150, 1_070), Timeliness::Overtaken(at(169)));
 }
 
 #[test]
@@ -82,7 +90,7 @@ fn an_idle_stream_holds_no_time_back_and_keeps_its_own() {
         assert_eq!(node.time_of("both", now), at(if now < 1_010 { 99 } else { now - 1 }), "at {now}");
     }
     assert_eq!(node.time_of("alone", 1_030), at(129), "the other statement does not move this one's time");
-    assert_eq!(node.receive(A, 140, 1_030), Timeliness::LateBesideOthers(at(1_028)));
+    assert_eq!(node.receive(A, 140, 1_030), Timeliness::Overtaken(at(1_028)));
 }
 
 #[test]
@@ -140,7 +148,7 @@ fn silence_before_any_event_makes_nothing_late() {
 fn an_event_from_the_future_moves_time_no_further_than_the_clock() {
     let mut node = Node::new("lateness = 1s", BOTH);
     assert_eq!(node.receive(A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::USUAL_MOST_AHEAD));
-    assert_eq!(node.live.mark(A), Timestamp::BEGINNING);
+    assert_eq!(node.live.late_before(A), Timestamp::BEGINNING);
     assert_eq!([node.receive(A, 4_600, 1_000), node.receive(A, 1_000, 1_001)], [Timeliness::InTime; 2]);
     assert_eq!(node.time_of("both", 1_100), at(1_098));
     assert_eq!(node.live.horizon(&node.catalog.find("both").unwrap().timeline), Some(at(4_600)));
@@ -152,9 +160,9 @@ fn the_time_that_a_node_was_down_is_not_silence() {
     before.receive(A, 100, 1_000);
     assert_eq!(before.time_of("both", 1_006), at(105));
     let mut node = Node::new("lateness = 1s", BOTH);
-    node.live.load_joints(&before.live.save_joints());
-    [A, B].into_iter().for_each(|stream| node.live.load(stream, before.live.save(stream).unwrap(), at(9_000)));
-    assert_eq!([node.time_of("both", 9_001), node.time_of("both", 9_010)], [at(105), at(109)]);
+    node.live.load_timelines(&before.live.save_timelines());
+    [A, B].into_iter().for_each(|stream| node.live.load(stream, before.live.save(stream).unwrap()));
+    assert_eq!([9_000, 9_004, 9_010].map(|now| node.time_of("both", now)), [at(105), at(105), at(115)]);
 }
 
 #[test]
@@ -163,17 +171,53 @@ fn marks_never_go_back_nor_pass_the_clock_and_they_alone_decide_lateness() {
     for seed in 0..200 {
         let (mut rng, mut node) =
             (fastrand::Rng::with_seed(seed), Node::new("lateness = 2s, idle = 4s", &format!("{BOTH}{ALONE}")));
-        let (mut now, mut before) = (1_000, [Timestamp::BEGINNING; 3]);
+        let (mut now, mut before) = (1_000, [Timestamp::BEGINNING; 4]);
         for _ in 0..100 {
             now += rng.choice([0, 0, 1, 2, 9]).unwrap();
-            let marks = ["a", "b", "both"].map(|name| node.time_of(name, now));
+            let marks = ["a", "b", "both", "alone"].map(|name| node.time_of(name, now));
             assert!(before.iter().zip(marks).all(|(&before, mark)| before <= mark && mark <= at(now)), "seed {seed}");
             let (stream, time) = (rng.usize(..2), now + rng.i64(-12..4));
             let is_late = node.receive(StreamId(stream as u64), time, now) != Timeliness::InTime;
-            assert_eq!(is_late, at(time) < marks[stream].max(marks[2]), "seed {seed}");
+            assert_eq!(is_late, at(time) < marks[stream].max(marks[2]).max(marks[[3, 2][stream]]), "seed {seed}");
             *if is_late { &mut late } else { &mut in_time } += 1;
             before = marks;
         }
     }
     assert!(late > 1_000 && in_time > 1_000, "{late} late, {in_time} in time");
+}
+
+#[test]
+fn a_stuck_clock_does_not_put_off_a_joint_silence() {
+    let mut node = Node::new("lateness = 0s", BOTH);
+    node.receive(A, 100, 1_000);
+    for now in (1_010..1_050).step_by(2) {
+        assert_eq!(node.time_of("both", now), at(now - 900));
+        assert_eq!(node.receive(A, 100, now), Timeliness::Overtaken(at(now - 900)));
+    }
+}
+
+#[test]
+fn only_the_rows_that_a_statement_reads_hold_it_back_and_only_while_they_may_come() {
+    let readers = "CREATE SUBSCRIPTION passed AS SELECT ts FROM b;
+                   CREATE SUBSCRIPTION unrelated AS SELECT x.ts FROM passed x THEN NOT a y WITHIN 1s;
+                   CREATE SUBSCRIPTION relayed AS SELECT ts FROM alone;
+                   CREATE SUBSCRIPTION reader AS SELECT x.ts FROM relayed x THEN NOT b y WITHIN 1s;";
+    let mut node = Node::new("lateness = 0s", &format!("{}{readers}", ALONE.replace("1m", "1h")));
+    node.receive(A, 100, 1_000);
+    node.receive(B, 1_090, 1_090);
+    assert_eq!([node.time_of("unrelated", 1_090), node.time_of("reader", 1_090)], [at(1_090), at(190)]);
+    node.change(&ALONE.replace("CREATE", "CREATE OR REPLACE"), 1_090);
+    assert_eq!(node.time_of("reader", 1_090), at(1_090), "the new definition owes nothing this late");
+}
+
+#[test]
+fn a_new_statement_on_an_idle_stream_makes_no_event_late_for_another() {
+    let mut node = Node::new("lateness = 0s", BOTH);
+    node.change("CREATE OR REPLACE STREAM b (ts TIMESTAMP) WITH (idle = NEVER, lateness = 0s)", 1_000);
+    assert_eq!([A, B].map(|stream| node.receive(stream, 100, 1_000)), [Timeliness::InTime; 2]);
+    node.change(ALONE, 1_010);
+    assert_eq!([node.time_of("alone", 1_020), node.time_of("both", 1_020)], [at(110), at(100)]);
+    assert_eq!(node.receive(A, 101, 1_020), Timeliness::Overtaken(at(110)), "not flagged, so `both` still takes it");
+    node.change("alone", 1_020);
+    assert_eq!(node.receive(A, 102, 1_020), Timeliness::InTime);
 }

@@ -90,9 +90,10 @@ impl Query {
     pub fn reach(&self) -> Duration {
         match &self.template.output {
             Output::Matches(_) => self.within,
-            Output::Windows(window) => match window.bounds {
-                Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => size,
+            Output::Windows(window) => match &window.bounds {
+                Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
+                Bounds::During(Expr::Constant(index)) if let Value::Duration(length) = self.constants[*index] => length,
                 Bounds::During(_) => Duration::LONGEST,
             },
         }

@@ -32,7 +32,7 @@ const MOST_AHEAD_WHEN_CROWDED: Duration = Duration::from_secs(10);
 struct StoredPosition {
     version: Version,
     budget: Option<Budget>,
-    joint_marks: Vec<(Timeline, Timestamp)>,
+    timeline_marks: Vec<(Arc<Timeline>, Timestamp)>,
 }
 
 struct Source {
@@ -187,7 +187,7 @@ impl Dispatcher {
                     reject(Reason::Late, &cause);
                     event = event.marked_late();
                 }
-                (Timeliness::LateBesideOthers(_), Some(cause)) => reject(Reason::Late, &cause),
+                (Timeliness::Overtaken(_), Some(cause)) => reject(Reason::Late, &cause),
                 (_, Some(cause)) => {
                     reject(Reason::Future, &cause);
                     continue;
@@ -263,11 +263,11 @@ impl Worker for Dispatcher {
         };
         let changes = shared.history.lock().up_to(position.version)?;
         changes.iter().for_each(|change| dispatcher.apply(change));
-        dispatcher.time.load_joints(&position.joint_marks);
+        dispatcher.time.load_timelines(&position.timeline_marks);
         for (&id, source) in &mut dispatcher.sources {
             if let Some((offset, progress)) = stored(&*shared.log, Position::Source(id.0))? {
                 source.offset = offset;
-                dispatcher.time.load(id, progress, now());
+                dispatcher.time.load(id, progress);
                 dispatcher.tallies.insert(id, Tally::default());
             }
         }
@@ -299,8 +299,11 @@ impl Worker for Dispatcher {
         self.has_worked |= self.version > version;
         transaction.extend(frames.finish());
         if !transaction.is_empty() {
-            let position =
-                StoredPosition { version: self.version, budget: self.budget, joint_marks: self.time.save_joints() };
+            let position = StoredPosition {
+                version: self.version,
+                budget: self.budget,
+                timeline_marks: self.time.save_timelines(),
+            };
             transaction.push(Operation::Set(Position::Dispatcher, encode(&position)));
         }
         Ok(transaction)
@@ -315,7 +318,7 @@ impl Worker for Dispatcher {
             stats.dispatched = self.sources.get(&id).map_or(0, |source| source.offset);
             stats.backlog_bytes =
                 if self.unread.contains(&id) { stats.backlog_bytes.saturating_sub(tally.bytes) } else { 0 };
-            stats.mark = Some(self.time.mark(id)).filter(|&mark| mark > Timestamp::BEGINNING);
+            stats.mark = Some(self.time.late_before(id)).filter(|&mark| mark > Timestamp::BEGINNING);
         }
         self.shared.metrics.held_up.set(self.held_up.len() as i64);
         self.shared.held_up.lock().clone_from(&self.held_up);
