@@ -1,6 +1,6 @@
 //! Why a command failed, and the exit status that says so.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 pub(crate) enum Failure {
@@ -34,6 +34,11 @@ impl Failure {
 /// Writes a line to standard error. If that is closed there is nobody to tell, and no cause to panic.
 pub(crate) fn tell(line: impl std::fmt::Display) {
     _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Whether what goes to standard error may be coloured.
+pub(crate) fn wants_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
 /// `1 record`, `2 records`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use surmise_engine::{Catalog, Change, Statement};
 use surmise_event::{StreamId, fold_case, same_name};
 use surmise_lang::{Diagnostic, nearest};
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, counted, tell, wants_colour};
 
 /// A checked program, as the change that makes it from nothing.
 pub(crate) struct Program(pub(crate) Change);
@@ -23,7 +23,7 @@ impl Program {
             .and_then(surmise_format::read_text)
             .with_context(|| format!("cannot read {}", path.display()))
             .map_err(Failure::Refused)?;
-        let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let coloured = wants_colour();
         let show = |diagnostic: &Diagnostic| tell(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n");
         match Catalog::default().propose(&source) {
             Ok(proposal) => {

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
 use surmise_event::{Event, Timestamp};
 use surmise_format::{DecodeError, Decoder, Records};
+use surmise_node::now;
 
 use super::report::Report;
 use super::{BLOCK, Input, Partition};
@@ -27,10 +28,6 @@ pub(super) struct LiveInput {
     messages: Receiver<Message>,
     time: LiveTime,
     has_ended: bool,
-}
-
-fn now() -> Timestamp {
-    SystemTime::now().into()
 }
 
 impl LiveInput {

@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
-use surmise_event::Timestamp;
 use surmise_node::{BodyFormat, Node, Publication};
 
 use crate::failure::tell;
@@ -63,7 +62,7 @@ pub(super) async fn run(node: &Node, address: SocketAddr) -> anyhow::Result<()> 
         beats: 0,
     };
     loop {
-        let now = Timestamp::from(SystemTime::now()).to_string();
+        let now = surmise_node::now().to_string();
         for (stream, events) in [("quotes", feed.quotes(&now)), ("racks", feed.racks(&now))] {
             // The user is free to delete it.
             let Some(source) =

@@ -3,7 +3,7 @@
 mod demo;
 mod settings;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use surmise_log::EmbeddedLog;
 use surmise_node::{Node, NodeError};
 use tracing_subscriber::EnvFilter;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, wants_colour};
 use settings::LogFormat;
 pub(crate) use settings::{Arguments, with_config_file};
 
@@ -87,10 +87,7 @@ fn start_logging(arguments: &Arguments) -> anyhow::Result<()> {
         .context("the setting log is not a filter")?;
     let logger = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(io::stderr);
     match arguments.log_format {
-        LogFormat::Text => logger
-            .with_target(false)
-            .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-            .init(),
+        LogFormat::Text => logger.with_target(false).with_ansi(wants_colour()).init(),
         LogFormat::Json => logger.json().init(),
     }
     Ok(())

@@ -26,3 +26,4 @@ pub use metrics::Metrics;
 pub use node::{Counts, Node};
 pub use publish::{BadRecord, BodyFormat, Publication, PublishError};
 pub use settings::Settings;
+pub use shared::now;

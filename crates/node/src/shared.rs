@@ -22,7 +22,8 @@ use crate::history::History;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 
-pub(crate) fn now() -> Timestamp {
+/// The wall clock, which the engine is only ever told of.
+pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 

@@ -281,13 +281,13 @@ impl Worker for Dispatcher {
             frames.send_to_all(&Frame::Budget(budget));
         }
         self.notice_news()?;
-        let cells_keep_up = self.cells_keep_up()?;
-        if cells_keep_up {
+        if self.cells_keep_up()? {
             self.read_sources(&mut frames, &mut transaction)?;
-        }
-        if let Some(marks) = cells_keep_up.then(|| self.move_time()).filter(|marks| !marks.is_empty()) {
-            marks.sources().for_each(|id| _ = self.tallies.entry(id).or_default());
-            frames.send_to_all(&Frame::Marks(marks));
+            let marks = self.move_time();
+            if !marks.is_empty() {
+                marks.sources().for_each(|id| _ = self.tallies.entry(id).or_default());
+                frames.send_to_all(&Frame::Marks(marks));
+            }
         }
         for &id in self.tallies.keys() {
             let position = self.sources.get(&id).map(|source| source.offset).zip(self.time.save(id));
