@@ -36,11 +36,17 @@ impl Server {
         )
     }
 
-    pub(crate) fn of(scratch: &Scratch, mut command: Command) -> Self {
-        let log = scratch.join("server.log");
+    pub(crate) fn of(scratch: &Scratch, command: Command) -> Self {
+        let server = Self::listening(command, scratch.join("server.log"));
+        server.await_ready();
+        server
+    }
+
+    /// Does not wait for it to be ready. Its standard output goes beside the log, with the extension `out`.
+    pub(crate) fn listening(mut command: Command, log: PathBuf) -> Self {
         let child = command
             .stderr(File::create(&log).unwrap())
-            .stdout(File::create(scratch.join("server.out")).unwrap())
+            .stdout(File::create(log.with_extension("out")).unwrap())
             .spawn()
             .unwrap();
         let config = ureq::Agent::config_builder()
@@ -55,8 +61,12 @@ impl Server {
             assert!(server.child.try_wait().unwrap().is_none(), "the server ended: {}", server.log());
             announcement.captures(&server.log()).map(|found| found[1].to_owned())
         });
-        eventually("the server to be ready", || (server.get("/readyz").status == 200).then_some(()));
         server
+    }
+
+    #[track_caller]
+    pub(crate) fn await_ready(&self) {
+        eventually("the server to be ready", || (self.get("/readyz").status == 200).then_some(()));
     }
 
     pub(crate) fn log(&self) -> String {

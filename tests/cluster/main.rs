@@ -1,0 +1,17 @@
+//! Real nodes on real Kafka. What a `read_committed` consumer sees must be the rows of `surmise run`, each once.
+//! `scripts/test` supplies the broker.
+
+mod api;
+mod crashes;
+mod login;
+mod outages;
+mod partitions;
+mod publishers;
+mod records;
+mod rig;
+mod scaling;
+mod starting;
+mod statements;
+#[allow(dead_code, unused_imports, reason = "the tests in `it` use the rest")]
+#[path = "../it/support/mod.rs"]
+mod support;

@@ -1,0 +1,50 @@
+//! The broker goes away for longer than `idle`. That is no silence of the streams, so it raises no absence alarm.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::rig::{Cluster, OwnBroker, Turn, rows_of_run};
+use crate::support::eventually;
+
+const IDLE: Duration = Duration::from_secs(5);
+
+fn rides_out(seed: u64, begin: impl Fn(&OwnBroker), end: impl Fn(&OwnBroker)) {
+    let (turn, kafka) = (Turn::wait(), OwnBroker::start(None));
+    let mut cluster = Cluster::on(turn, kafka.broker.clone(), "--rows 3");
+    cluster.create_sources([2, 2]);
+    cluster.grow(2);
+    let (program, load) = cluster.put_under_load(&format!("idle = {}s", IDLE.as_secs()), seed);
+    assert_eq!(cluster.nodes[0].metric("surmise_log_reachable"), 1.0);
+
+    begin(&kafka);
+    cluster.start("latecomer");
+    sleep(2 * IDLE);
+    for node in &cluster.nodes {
+        eventually("the node to say that Kafka is out of reach", || {
+            (node.get("/readyz").status == 503 && node.metric("surmise_log_reachable") == 0.0).then_some(())
+        });
+    }
+    assert!(cluster.nodes.remove(1).stop().is_some(), "SIGTERM ended the node by a signal");
+    for node in &cluster.nodes {
+        assert_eq!((node.get("/healthz").status, node.get("/readyz").status), (200, 503), "{}", node.name);
+    }
+    end(&kafka);
+
+    cluster.await_settled();
+    cluster.await_progress(&load);
+    assert_eq!(cluster.nodes[0].metric("surmise_log_reachable"), 1.0);
+    cluster.assert_gives(&rows_of_run(&program, &load.finish()));
+}
+
+#[test]
+fn a_stopped_broker_causes_no_false_absence_and_no_loss() {
+    rides_out(6, |kafka| kafka.script("halt"), |kafka| kafka.script("resume"));
+}
+
+/// Its connections stay open, so the nodes' clients hang rather than fail.
+#[test]
+fn a_frozen_broker_causes_no_false_absence_and_no_loss() {
+    rides_out(7, |kafka| kafka.signal(Signal::SIGSTOP), |kafka| kafka.signal(Signal::SIGCONT));
+}

@@ -1,0 +1,54 @@
+//! Publishers need not agree on keys, partitioners, compression or numbers of partitions.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::process::Command;
+
+use rdkafka::Message;
+
+use crate::rig::{Cluster, Event, Feed, PAYMENTS, kafka_script, program, rows_of_run};
+use crate::support::{Finished, Scratch};
+
+fn key(event: &Event) -> &'static str {
+    ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"][usize::from(event.shop)]
+}
+
+/// Kafka's own client, which hashes keys with murmur2.
+fn publish_from_java(cluster: &Cluster, events: &[Event]) {
+    let line = |event: &Event| format!("{}\t{}\t{}\n", cluster.topic(event.stream), key(event), event.json);
+    let scratch = Scratch::with(&[("records", &events.iter().map(line).collect::<String>())]);
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/Publisher.java");
+    let output = Command::new("java")
+        .args(["-XX:TieredStopAtLevel=1", "-cp", &kafka_script("classpath", &[]), source, &cluster.broker.address])
+        .stdin(File::open(scratch.join("records")).unwrap())
+        .output();
+    let finished = Finished::from(output.unwrap());
+    assert_eq!(finished.status, Some(0), "the Java publisher, which needs a JDK, failed: {}", finished.stderr);
+}
+
+#[test]
+fn every_match_is_found_however_its_events_were_partitioned() {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 4 --columns 2"), Feed::new(11));
+    cluster.create_sources([3, 5]);
+    cluster.grow(2);
+    // The publishers go over the same stretch of time one after another.
+    let program = program::whole(&cluster, "idle = NEVER, lateness = 1h");
+    cluster.nodes[0].create(&program);
+    let events = feed.take(8_000);
+    let share = |index: usize| events.iter().skip(index).step_by(4).cloned().collect::<Vec<_>>();
+
+    publish_from_java(&cluster, &share(0));
+    for (index, partitioner, codec) in [(1, "consistent", "zstd"), (2, "fnv1a", "gzip")] {
+        let publisher = cluster.publisher(&[("partitioner", partitioner), ("compression.type", codec)]);
+        publisher.publish_as(&share(index), |record, event| record.key(key(event).as_bytes()));
+    }
+    let keyless = cluster.publisher(&[("sticky.partitioning.linger.ms", "0"), ("compression.type", "snappy")]);
+    keyless.publish_as(&share(3), |record, _| record);
+    keyless.close(&feed);
+
+    let records = cluster.reader(PAYMENTS).read_to_end();
+    let places =
+        records.iter().filter_map(|record| Some((record.key().filter(|key| key.len() == 1)?, record.partition())));
+    assert!(places.collect::<BTreeSet<_>>().len() > 2 * 12, "the partitioners mostly agree");
+    cluster.assert_gives(&rows_of_run(&program, &feed.events));
+}

@@ -1,0 +1,137 @@
+//! Records that are no events, and an event that makes very many rows.
+
+use rdkafka::Message;
+use serde_json::Value;
+
+use crate::rig::program::{self, NEVER_IDLE};
+use crate::rig::{Cluster, Feed, ORDERS, PAYMENTS, Reader, STREAMS, assert_same, rows_of_run};
+use crate::support::eventually;
+
+const BROKEN: [&[u8]; 5] = [
+    b"not json",
+    br#"{"ts":1700000000000,"shop":"#,
+    br#"{"ts":1700000000000,"amount":"plenty"}"#,
+    br#"{"shop":1,"amount":99}"#,
+    b"\xff\xfe\xfd",
+];
+
+/// A dead letter has the bytes that lie at its origin.
+fn assert_traces_back(letter: &Value, source: &[impl Message]) {
+    let is_origin = |record: &&_| {
+        letter["origin"]["partition"] == Message::partition(*record)
+            && letter["origin"]["offset"] == Message::offset(*record)
+    };
+    let bytes = source.iter().find(is_origin).and_then(Message::payload).unwrap_or_else(|| panic!("{letter}"));
+    assert!(BROKEN.contains(&bytes) && letter["stream"] == ORDERS && letter["reason"] == "malformed", "{letter}");
+    match str::from_utf8(bytes) {
+        Ok(text) => assert_eq!(letter["record"], text),
+        Err(_) => assert_eq!(letter["record_base64"], "//79"),
+    }
+}
+
+#[test]
+fn tombstones_broken_records_and_aborted_transactions_spoil_no_good_event() {
+    const ROUNDS: usize = 10;
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(12));
+    cluster.create_sources([3, 2]);
+    cluster.grow(1);
+    let program = program::whole(&cluster, NEVER_IDLE);
+    cluster.nodes[0].create(&program);
+
+    let (plain, transactional) = (cluster.publisher(&[]), cluster.publisher(&[("transactional.id", &cluster.name)]));
+    for round in 0..ROUNDS {
+        plain.publish(&feed.take(200));
+        plain.publish_bytes(PAYMENTS, round as i32 % 2, None);
+        plain.publish_bytes(ORDERS, round as i32 % 3, Some(BROKEN[round % BROKEN.len()]));
+        // As from a publisher that tries again: reading both would count each event twice.
+        let events = feed.take(200);
+        transactional.abort(&events);
+        transactional.commit(&events);
+    }
+    plain.close(&feed);
+
+    let wanted = rows_of_run(&program, &feed.events);
+    cluster.await_rows(&wanted);
+    let node = &cluster.nodes[0];
+    let served = eventually("the dead letters", || Some(node.dead_letters()).filter(|letters| letters.len() >= ROUNDS));
+    let counted = ["surmise_tombstones_total", "surmise_dead_letters_total"].map(|metric| node.metric(metric));
+    assert_eq!(counted, [ROUNDS as f64; 2]);
+    assert_same(cluster.finish(), &wanted);
+
+    let (letters, source) = (cluster.reader("dead-letters").values_to_end(), cluster.reader(ORDERS).read_to_end());
+    assert_eq!((letters.len(), served.len()), (ROUNDS, ROUNDS), "{letters:?}");
+    assert!(
+        letters.iter().all(|letter| served.contains(letter)) && served.iter().all(|letter| letters.contains(letter))
+    );
+    letters.iter().for_each(|letter| assert_traces_back(letter, &source));
+}
+
+#[test]
+fn a_node_restores_from_topics_that_end_in_transaction_markers() {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms"), Feed::new(13));
+    cluster.create_sources([2, 2]);
+    cluster.grow(1);
+    let program = program::whole(&cluster, NEVER_IDLE);
+    cluster.nodes[0].create(&program);
+    let publisher = cluster.publisher(&[("transactional.id", &cluster.name)]);
+
+    // Nothing is published while a node starts, so no later record can end a wait for the marker's offset.
+    publisher.commit(&feed.take(2_000));
+    await_all_read(&mut cluster);
+    assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
+    for topic in [ORDERS, "rows", "snapshots"] {
+        assert_ends_in_markers(&cluster, topic);
+    }
+    cluster.grow(1);
+
+    let events = feed.take(2_000);
+    publisher.commit(&events);
+    publisher.abort(&events);
+    await_all_read(&mut cluster);
+    cluster.nodes.clear();
+    cluster.grow(1);
+    await_all_read(&mut cluster);
+
+    cluster.publisher(&[]).close(&feed);
+    cluster.assert_gives(&rows_of_run(&program, &feed.events));
+}
+
+fn await_all_read(cluster: &mut Cluster) {
+    let end: i64 =
+        STREAMS.iter().flat_map(|stream| cluster.broker.offsets(&cluster.topic(stream))).map(|held| held.end).sum();
+    cluster.await_view("the sources to be read past their markers", |_, view| {
+        view["sources"].as_array().unwrap().iter().filter_map(|source| source["offset"].as_i64()).sum::<i64>() >= end
+    });
+    cluster.await_no_lag();
+}
+
+fn assert_ends_in_markers(cluster: &Cluster, topic: &str) {
+    let topic = cluster.topic(topic);
+    let (records, offsets) =
+        (Reader::uncommitted(&cluster.broker, &topic).read_to_end(), cluster.broker.offsets(&topic));
+    let is_last = |partition: i32, offset: i64| offset + 1 == offsets[partition as usize].end;
+    assert!(offsets.iter().any(|held| held.end > 0), "{topic} was never written");
+    assert!(!records.iter().any(|record| is_last(record.partition(), record.offset())), "{topic} ends in a record");
+}
+
+#[test]
+fn one_event_may_make_more_rows_than_the_producer_can_queue() {
+    let mut cluster = Cluster::new("--rows 2 --kafka-option queue.buffering.max.messages=1000");
+    let mut feed = Feed::new(14);
+    cluster.create_sources([2, 2]);
+    cluster.grow(1);
+    // `by_shop` sends all of those rows through the row logs too.
+    let program = program::streams(&cluster, NEVER_IDLE)
+        + "CREATE SUBSCRIPTION recalled AS SELECT o.ts, o.shop FROM orders o THEN payments WHERE amount < 0 WITHIN 1h;
+           CREATE SUBSCRIPTION by_shop AS SELECT shop, COUNT(*) AS n FROM recalled PARTITION BY shop WINDOW HOP(2s, 1s);";
+    cluster.nodes[0].create(&program);
+    let publisher = cluster.publisher(&[]);
+    publisher.publish(&feed.take(40_000));
+    let time = feed.time();
+    publisher.publish(&[feed.take_one(PAYMENTS, r#""amount":-1"#)]);
+    publisher.close(&feed);
+
+    let wanted = rows_of_run(&program, &feed.events);
+    assert!(wanted.iter().filter(|row| row.statement == "recalled" && row.time == time).count() > 15_000);
+    cluster.assert_gives(&wanted);
+}

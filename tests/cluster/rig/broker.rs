@@ -1,0 +1,157 @@
+//! The broker that tests share, and brokers of their own for those that disturb one.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::{Child, Command, Stdio};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use crate::support::{Finished, Scratch, eventually};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
+const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+
+/// Runs `scripts/kafka`, and returns what it prints.
+pub(crate) fn kafka_script(action: &str, variables: &[(&str, &str)]) -> String {
+    let finished = Finished::from(Command::new(SCRIPT).arg(action).envs(variables.iter().copied()).output().unwrap());
+    assert_eq!(finished.status, Some(0), "scripts/kafka {action} failed: {}", finished.stderr);
+    finished.stdout.trim_end().to_owned()
+}
+
+fn answer<T>(request: impl Future<Output = T>) -> T {
+    let mut request = pin!(request);
+    eventually("Kafka's answer", || match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(answer) => Some(answer),
+        Poll::Pending => None,
+    })
+}
+
+#[derive(Clone)]
+pub(crate) struct Broker {
+    pub(crate) address: String,
+    /// The client settings that let the tests in.
+    pub(crate) login: Vec<(&'static str, String)>,
+}
+
+impl Broker {
+    pub(crate) fn shared() -> Self {
+        let address = std::env::var("KAFKA_BROKERS").unwrap_or_default();
+        assert!(
+            !address.is_empty(),
+            "this test needs Kafka: run scripts/test, which starts a broker, or set KAFKA_BROKERS to one's address"
+        );
+        let broker = Self { address, login: Vec::new() };
+        if let Err(error) = broker.admin().inner().fetch_metadata(None, REQUEST_LIMIT) {
+            panic!("KAFKA_BROKERS names {}, but no broker answers there: {error}", broker.address);
+        }
+        broker
+    }
+
+    pub(super) fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("reconnect.backoff.max.ms", "500");
+        for (key, value) in &self.login {
+            config.set(*key, value);
+        }
+        config
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().unwrap()
+    }
+
+    pub(crate) fn create_topic(&self, topic: &str, partitions: i32) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        answer(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.await_partitions(topic, partitions);
+    }
+
+    pub(crate) fn grow_topic(&self, topic: &str, partitions: i32) {
+        let new = NewPartitions::new(topic, partitions as usize);
+        answer(self.admin().create_partitions([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.await_partitions(topic, partitions);
+    }
+
+    fn await_partitions(&self, topic: &str, partitions: i32) {
+        eventually("the new partitions", || (self.offsets(topic).len() == partitions as usize).then_some(()));
+    }
+
+    pub(super) fn delete_topics(&self, prefix: &str) {
+        let admin = self.admin();
+        let metadata = admin.inner().fetch_metadata(None, REQUEST_LIMIT).unwrap();
+        let names = metadata.topics().iter().map(|topic| topic.name());
+        let ours: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
+        _ = answer(admin.delete_topics(&ours, &AdminOptions::new()));
+    }
+
+    /// The offsets that each partition holds, open transactions included. A missing topic has no partitions.
+    pub(crate) fn offsets(&self, topic: &str) -> Vec<std::ops::Range<i64>> {
+        let client: BaseConsumer = self.client().set("isolation.level", "read_uncommitted").create().unwrap();
+        eventually(&format!("the offsets of {topic}"), || {
+            let count = client.fetch_metadata(Some(topic), REQUEST_LIMIT).ok()?.topics()[0].partitions().len();
+            let offsets = |partition| client.fetch_watermarks(topic, partition, REQUEST_LIMIT).ok();
+            (0..count as i32).map(|partition| offsets(partition).map(|(low, high)| low..high)).collect()
+        })
+    }
+}
+
+pub(crate) struct OwnBroker {
+    pub(crate) broker: Broker,
+    directory: PathBuf,
+    /// Stops the broker when its input closes, which it does even if the tests are killed.
+    undertaker: Child,
+    _scratch: Scratch,
+}
+
+impl OwnBroker {
+    /// With a password, it takes only SCRAM over TLS.
+    pub(crate) fn start(password: Option<&str>) -> Self {
+        let scratch = Scratch::with(&[]);
+        let directory = scratch.join("broker");
+        let undertaker = Command::new("sh")
+            .args(["-c", r#"read -r _; exec "$0" stop"#, SCRIPT])
+            .env("KAFKA_DIR", &directory)
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let login = password.into_iter().flat_map(|password| {
+            [
+                ("security.protocol", "SASL_SSL".to_owned()),
+                ("ssl.ca.location", directory.join("certificate.pem").display().to_string()),
+                ("sasl.mechanism", "SCRAM-SHA-512".to_owned()),
+                ("sasl.username", "surmise".to_owned()),
+                ("sasl.password", password.to_owned()),
+            ]
+        });
+        let variables = [("KAFKA_DIR", directory.to_str().unwrap()), ("KAFKA_SCRAM_PASSWORD", password.unwrap_or(""))];
+        let broker = Broker { address: kafka_script("start", &variables), login: login.collect() };
+        Self { broker, directory, undertaker, _scratch: scratch }
+    }
+
+    /// Runs `scripts/kafka` on this broker.
+    pub(crate) fn script(&self, action: &str) {
+        kafka_script(action, &[("KAFKA_DIR", self.directory.to_str().unwrap())]);
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        let id = fs::read_to_string(self.directory.join("pid")).unwrap().trim().parse().unwrap();
+        kill(Pid::from_raw(id), signal).unwrap();
+    }
+}
+
+impl Drop for OwnBroker {
+    fn drop(&mut self) {
+        // Waiting closes its input.
+        _ = self.undertaker.wait();
+    }
+}

@@ -1,0 +1,90 @@
+//! Where in its topic a statement starts.
+
+use std::time::{Duration, SystemTime};
+
+use surmise_event::Timestamp;
+
+use crate::rig::program::{self, NEVER_IDLE, OVER_SOURCES};
+use crate::rig::{Cluster, Feed, Load, rows_of_run};
+
+/// The history is three parts of this many events, whose records are so many minutes old.
+const PART: usize = 2_000;
+const AGES: [u64; 3] = [180, 120, 10];
+
+fn ago(minutes: u64) -> SystemTime {
+    SystemTime::now() - Duration::from_mins(minutes)
+}
+
+fn between_the_first_two_parts() -> String {
+    format!("'{}'", Timestamp::from(ago(150)))
+}
+
+fn publish_history(cluster: &Cluster, feed: &mut Feed) {
+    let publisher = cluster.publisher(&[]);
+    for age in AGES {
+        let written = ago(age).duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as i64;
+        publisher.publish_as(&feed.take(PART), |record, event| record.key(event.json.as_bytes()).timestamp(written));
+    }
+}
+
+fn streams_skip(parts: usize, options: &str) {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(15));
+    cluster.create_sources([3, 2]);
+    publish_history(&cluster, &mut feed);
+    cluster.grow(1);
+    let (program, publisher) = (program::whole(&cluster, options), cluster.publisher(&[]));
+    cluster.nodes[0].create(&program);
+    publisher.publish(&feed.take(2 * PART));
+    publisher.close(&feed);
+    cluster.assert_gives(&rows_of_run(&program, &feed.events[parts * PART..]));
+}
+
+#[test]
+fn a_stream_starts_at_the_end_of_its_topic() {
+    streams_skip(3, NEVER_IDLE);
+}
+
+#[test]
+fn a_stream_may_start_at_the_earliest_record() {
+    streams_skip(0, "idle = NEVER, start = EARLIEST");
+}
+
+#[test]
+fn a_stream_may_start_at_a_time() {
+    streams_skip(1, &format!("idle = NEVER, start = {}", between_the_first_two_parts()));
+}
+
+#[test]
+fn a_stream_may_start_a_while_ago() {
+    streams_skip(2, "idle = NEVER, start = 1h AGO");
+}
+
+#[test]
+fn subscriptions_replay_running_streams_and_disturb_no_others() {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2"), Feed::new(16));
+    cluster.create_sources([3, 2]);
+    cluster.grow(2);
+    let running = program::whole(&cluster, NEVER_IDLE);
+    cluster.nodes[0].create(&running);
+    publish_history(&cluster, &mut feed);
+    let load = Load::start(&cluster, feed);
+    cluster.await_progress(&load);
+
+    let mut replays = Vec::new();
+    for (parts, start) in ["EARLIEST", &between_the_first_two_parts(), "1h AGO"].into_iter().enumerate() {
+        let statements = OVER_SOURCES
+            .map(|(name, query)| format!("CREATE SUBSCRIPTION {name}_{parts} AS {query} START FROM {start};"));
+        cluster.nodes[parts % 2].create(&statements.concat());
+        replays.push(program::streams(&cluster, NEVER_IDLE) + &statements.concat());
+    }
+    // A replay must outlive its node.
+    cluster.nodes.remove(0);
+    cluster.await_progress(&load);
+
+    let events = load.finish();
+    let mut wanted = rows_of_run(&running, &events);
+    for (parts, replay) in replays.iter().enumerate() {
+        wanted.extend(rows_of_run(replay, &events[parts * PART..]));
+    }
+    cluster.assert_gives(&wanted);
+}
