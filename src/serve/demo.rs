@@ -49,7 +49,9 @@ pub(super) async fn run(node: &Node, address: SocketAddr) -> anyhow::Result<()> 
     let subscriptions = created.outcomes.iter().filter(|(statement, _)| statement.query().is_some());
     let mut tails = Vec::new();
     for (statement, _) in subscriptions {
-        tails.push((Node::topic_of(statement), node.counts(statement)?.records));
+        for topic in node.topics_of(statement)? {
+            tails.push((node.end_of(&topic)?, topic));
+        }
     }
     tell(format_args!(
         "\n{PROGRAM}\nTheir matches follow; Ctrl-C stops the demo. In another terminal, add a subscription and watch it:\n\n  \
@@ -70,10 +72,10 @@ pub(super) async fn run(node: &Node, address: SocketAddr) -> anyhow::Result<()> 
             else {
                 continue;
             };
-            node.publish(Publication::read(&source, BodyFormat::Json, &serde_json::to_vec(&events)?)?).await?;
+            node.publish(Publication::read(node, &source, BodyFormat::Json, &serde_json::to_vec(&events)?)?).await?;
         }
-        for (topic, offset) in &mut tails {
-            for record in node.read(*topic, *offset, 1 << 20)?.records() {
+        for (offset, topic) in &mut tails {
+            for record in node.read(topic, *offset, 1 << 20)?.records() {
                 io::stdout().write_all(&[record.bytes, b"\n"].concat()).context("cannot write the matches")?;
                 *offset = record.offset + 1;
             }

@@ -1,26 +1,35 @@
-//! `surmise serve`: a node on the embedded log, behind the HTTP API.
+//! `surmise serve`: a node on Kafka or on the embedded log, behind the HTTP API.
 
+mod config_file;
 mod demo;
+mod kafka_options;
 mod settings;
 
 use std::io;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use actix::System;
 use anyhow::{Context, anyhow};
-use surmise_log::EmbeddedLog;
-use surmise_node::{Node, NodeError};
+use surmise_log::{EmbeddedLog, KafkaLog, KafkaSettings, Log, LogError};
+use surmise_node::{Node, NodeError, Settings};
+use tokio::sync::{oneshot, watch};
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, wants_colour};
+pub(crate) use config_file::with_config_file;
+pub(crate) use settings::Arguments;
 use settings::LogFormat;
-pub(crate) use settings::{Arguments, with_config_file};
 
 const USUAL_DATA_DIR: &str = "surmise-data";
+/// Kubernetes kills a pod 30 seconds after it has asked it to stop.
+const STOPPING_PATIENCE: Duration = Duration::from_secs(25);
 
 pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     start_logging(arguments).map_err(Failure::Refused)?;
+    let kafka = arguments.kafka_settings().map_err(Failure::Refused)?;
     let scratch = (arguments.demo && arguments.data_dir.is_none())
         .then(|| tempfile::tempdir().context("cannot make a directory for the demo"));
     let scratch = scratch.transpose().map_err(Failure::Incomplete)?;
@@ -29,28 +38,44 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
         .as_deref()
         .or(scratch.as_ref().map(|scratch| scratch.path()))
         .unwrap_or(Path::new(USUAL_DATA_DIR));
-    actix::System::new().block_on(run(arguments, directory)).map_err(|error| match error.downcast_ref() {
-        Some(NodeError::OtherGrid(_)) => Failure::Refused(error),
+    System::new().block_on(run(arguments, kafka, directory)).map_err(|error| match error.downcast_ref() {
+        Some(NodeError::Log(LogError::OtherShape(_) | LogError::Settings(_))) => Failure::Refused(error),
         _ => Failure::Incomplete(error),
     })
 }
 
-async fn run(arguments: &Arguments, directory: &Path) -> anyhow::Result<()> {
-    let stop_signal = stop_signal()?;
-    // A second node on the same settings should hear of the directory, which matters more than the port.
-    let log = EmbeddedLog::open(directory)?;
+async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Path) -> anyhow::Result<()> {
+    let mut stop_signal = std::pin::pin!(stop_signal()?);
+    let (settings, (cause, why_not_ready)) =
+        (arguments.node_settings(), watch::channel("the node is starting".to_owned()));
+    let data_dir = kafka.as_ref().map_or(directory, |kafka| &kafka.cache_dir).to_owned();
+    let (place, start): (_, Box<dyn FnOnce() -> _ + Send>) = match kafka {
+        Some(kafka) => {
+            (format!("Kafka at {}", kafka.brokers), Box::new(move || start_on_kafka(&kafka, &settings, &cause)))
+        }
+        None => {
+            // A second node on the same settings should hear of the directory, which matters more than the port.
+            let log = EmbeddedLog::open(directory, arguments.wish()).map_err(NodeError::from)?;
+            (directory.display().to_string(), Box::new(|| Node::start(Arc::new(log), settings)))
+        }
+    };
     let listener =
         TcpListener::bind(&arguments.listen).with_context(|| format!("cannot listen on {}", arguments.listen))?;
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() {
         tracing::warn!(%address, "the API has no access control, and this address is not loopback");
     }
-    let node = Node::start(Arc::new(log), arguments.node_settings())
-        .with_context(|| format!("cannot start on {}", directory.display()))?;
-    let node = Arc::new(node);
+    let stand_in = surmise_api::serve_while_starting(listener.try_clone()?, why_not_ready)?;
+    let stand_in_handle = stand_in.handle();
+    actix::spawn(stand_in);
+    tracing::info!(data_dir = %data_dir.display(), "listening on http://{address}");
+    let node = tokio::select! {
+        () = &mut stop_signal => return Ok(()),
+        node = on_own_thread(start) => Arc::new(node?.with_context(|| format!("cannot start on {place}"))?),
+    };
     let server = surmise_api::serve(node.clone(), listener, arguments.max_body_bytes.as_u64() as usize)?;
     let (handle, mut server) = (server.handle(), actix::spawn(server));
-    tracing::info!(data_dir = %directory.display(), "listening on http://{address}");
+    actix::spawn(stand_in_handle.stop(true));
     let outcome = tokio::select! {
         () = stop_signal => Ok(()),
         outcome = demo::run(&node, address), if arguments.demo => outcome,
@@ -58,9 +83,46 @@ async fn run(arguments: &Arguments, directory: &Path) -> anyhow::Result<()> {
     };
     tracing::info!("stopping");
     node.begin_stopping();
-    handle.stop(true).await;
-    node.stop().await;
+    let stop = async {
+        handle.stop(true).await;
+        on_own_thread(move || node.stop()).await
+    };
+    if tokio::time::timeout(STOPPING_PATIENCE, stop).await.is_err() {
+        tracing::warn!("stopped without a handover, which loses nothing");
+    }
     outcome
+}
+
+/// Waits for Kafka for as long as it takes.
+fn start_on_kafka(
+    kafka: &KafkaSettings,
+    settings: &Settings,
+    cause: &watch::Sender<String>,
+) -> Result<Node, NodeError> {
+    loop {
+        let started = KafkaLog::open(kafka).map_err(NodeError::from).and_then(|log| {
+            let log = Arc::new(log);
+            Node::start(log.clone(), settings.clone()).inspect_err(|_| log.close())
+        });
+        match started {
+            Err(error) if error.is_passing() => {
+                tracing::warn!(%error, "cannot start yet");
+                cause.send_replace(error.to_string());
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Unlike the runtime's own threads for blocking work, this one does not keep the process from ending.
+async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
+    let (system, (done, outcome)) = (System::current(), oneshot::channel());
+    std::thread::Builder::new().spawn(move || {
+        System::set_current(system);
+        _ = done.send(work());
+    })?;
+    outcome.await.context("a thread panicked")
 }
 
 /// Listens from now on, so that a signal during start-up is not fatal.

@@ -1,14 +1,17 @@
 //! A node's settings. Each is declared once, and is a flag, a `SURMISE_*` variable and a key of the config file,
-//! which win in that order. The file only supplies the flags' defaults, so one parser checks all three.
+//! which win in that order.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::ensure;
 use bytesize::ByteSize;
-use clap::{Arg, Args, Command, value_parser};
+use clap::{Args, value_parser};
 use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
-use surmise_lang::nearest;
+use surmise_lang::plan::is_topic_name;
+use surmise_log::{KafkaSettings, Wish};
+
+use super::kafka_options;
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -21,19 +24,35 @@ pub(crate) struct Arguments {
     /// The address of the HTTP API
     #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = address)]
     pub(super) listen: String,
-    /// Where everything is stored [default: surmise-data, or a temporary directory for the demo]
+    /// Where everything is stored; with Kafka, only a cache [default: surmise-data; with Kafka or the demo, a temporary one]
     #[arg(long, env = "SURMISE_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
-    /// Hash ranges of keys. Fixed when the data directory is made [default: 1]
+    /// Be a node of a cluster on these Kafka brokers, as HOST:PORT,HOST:PORT
+    #[arg(long, env = "SURMISE_KAFKA", value_name = "BROKERS", value_parser = brokers)]
+    kafka: Option<String>,
+    /// A setting of librdkafka, such as security.protocol=SASL_SSL. For a secret, use a variable such as
+    /// SURMISE_KAFKA_OPTION_SASL_PASSWORD, or the table kafka_options of the config file
+    #[arg(long, value_name = "KEY=VALUE")]
+    kafka_option: Vec<String>,
+    /// The cluster's name, which its topics begin with
+    #[arg(long, env = "SURMISE_CLUSTER", value_name = "NAME", default_value = "surmise", value_parser = cluster_name)]
+    cluster: String,
+    /// The replicas of each topic that Surmise makes [default: 3, or the number of brokers if that is less]
+    #[arg(long, env = "SURMISE_REPLICATION", value_name = "N", value_parser = value_parser!(u16).range(1..=32))]
+    replication: Option<u16>,
+    /// How GET /v1/cluster shows this node [default: the host's name]
+    #[arg(long, env = "SURMISE_NODE_NAME", value_name = "NAME")]
+    node_name: Option<String>,
+    /// Hash ranges of keys. Fixed when the data directory or the cluster is made [default: 1; with Kafka, 4]
     #[arg(long, env = "SURMISE_ROWS", value_name = "N", value_parser = value_parser!(u32).range(1..=32))]
     rows: Option<u32>,
-    /// Sets of subscriptions. Fixed when the data directory is made [default: 1]
+    /// Sets of subscriptions. Fixed when the data directory or the cluster is made [default: 1]
     #[arg(long, env = "SURMISE_COLUMNS", value_name = "N", value_parser = value_parser!(u32).range(1..=16))]
     columns: Option<u32>,
     /// How long events, rows and dead letters are kept
     #[arg(long, env = "SURMISE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = duration)]
     retention: Duration,
-    /// Past this size, the oldest of them go whatever their age
+    /// Past this size, the oldest of them go whatever their age; with Kafka, for each partition
     #[arg(long, env = "SURMISE_RETENTION_BYTES", value_name = "SIZE", default_value = "1GiB", value_parser = size::<{ 1 << 20 }, { u64::MAX }>)]
     retention_bytes: ByteSize,
     /// The longest time between a busy cell's snapshots
@@ -48,7 +67,7 @@ pub(crate) struct Arguments {
     /// Suspend a statement that would have more rows from one event
     #[arg(long, env = "SURMISE_MAX_ROWS", value_name = "N", default_value_t = Budget::default().rows)]
     max_rows: usize,
-    /// With more events waiting for a slower stream, the faster streams are held up
+    /// With more of a stream's events waiting for slower ones, its partitions that are ahead are held up
     #[arg(long, env = "SURMISE_MAX_WAITING_EVENTS", value_name = "N", default_value_t = 2_000_000)]
     max_waiting_events: usize,
     /// The largest body of a request
@@ -74,6 +93,16 @@ fn address(text: &str) -> Result<String, &'static str> {
     is_sound.then(|| text.to_owned()).ok_or("expected a host and a port, such as 127.0.0.1:7878")
 }
 
+fn brokers(text: &str) -> Result<String, &'static str> {
+    let is_sound = text.split(',').all(|broker| !broker.trim().is_empty() && !broker.contains('@'));
+    is_sound.then(|| text.to_owned()).ok_or("expected hosts and ports, such as kafka-1:9092,kafka-2:9092")
+}
+
+fn cluster_name(text: &str) -> Result<String, &'static str> {
+    let is_sound = is_topic_name(text) && text.len() <= 200;
+    is_sound.then(|| text.to_owned()).ok_or("expected up to 200 letters, digits, dots, dashes and underscores")
+}
+
 fn duration(text: &str) -> Result<Duration, &'static str> {
     Duration::parse(text)
         .filter(|&length| length > Duration::ZERO)
@@ -89,10 +118,31 @@ fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<ByteSize, Strin
 }
 
 impl Arguments {
+    pub(super) fn wish(&self) -> Wish {
+        Wish { rows: self.rows, columns: self.columns }
+    }
+
+    pub(super) fn kafka_settings(&self) -> anyhow::Result<Option<KafkaSettings>> {
+        let options = kafka_options::gather(self.config.as_deref(), &self.kafka_option)?;
+        ensure!(self.kafka.is_some() || options.is_empty(), "Kafka options are given, but no brokers: set kafka");
+        Ok(self.kafka.clone().map(|brokers| KafkaSettings {
+            brokers,
+            cluster: self.cluster.clone(),
+            wish: self.wish(),
+            replication: self.replication,
+            retention: std::time::Duration::from_micros(self.retention.micros().unsigned_abs()),
+            retention_bytes: self.retention_bytes.as_u64(),
+            options,
+            cache_dir: self.data_dir.clone().unwrap_or_else(std::env::temp_dir),
+        }))
+    }
+
     pub(super) fn node_settings(&self) -> surmise_node::Settings {
         surmise_node::Settings {
-            rows: self.rows,
-            columns: self.columns,
+            node_name: self
+                .node_name
+                .clone()
+                .unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned()),
             budget: Budget { runs: self.max_runs, rows: self.max_rows },
             most_ahead: self.max_future,
             snapshot_interval: self.snapshot_interval,
@@ -101,65 +151,6 @@ impl Arguments {
             max_waiting_events: self.max_waiting_events,
         }
     }
-}
-
-/// Refuses unknown `SURMISE_*` variables, and gives `serve` the config file's values as its defaults.
-pub(crate) fn with_config_file(command: Command, path: Option<&Path>) -> anyhow::Result<Command> {
-    let serve = Arguments::augment_args(Command::new("serve"));
-    check_variables(&serve)?;
-    let Some(path) = path else { return Ok(command) };
-    let values = read(path, &serve).with_context(|| format!("in the config file {}", path.display()))?;
-    let set_default =
-        |serve: Command, (key, value): (String, String)| serve.mut_arg(key, |flag| flag.default_value(value));
-    Ok(command.mut_subcommand("serve", |serve| values.into_iter().fold(serve, set_default)))
-}
-
-/// The prefix is left out of the comparison, or it would make every name seem near.
-fn unknown<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
-    let hint = nearest(&name[prefix.len()..], known.map(|known| &known[prefix.len()..]))
-        .map_or("`surmise serve --help` lists them".to_owned(), |near| format!("did you mean {prefix}{near}?"));
-    anyhow!("{name} is not a setting; {hint}")
-}
-
-fn check_variables(serve: &Command) -> anyhow::Result<()> {
-    let known = || serve.get_arguments().filter_map(|flag| flag.get_env()?.to_str());
-    // Kubernetes describes a service named surmise to every pod, in variables like these.
-    let is_service_link =
-        |name: &str| name.ends_with("_SERVICE_HOST") || name.ends_with("_PORT") || name.contains("_PORT_");
-    let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    for (name, _) in std::env::vars_os() {
-        let name = name.to_string_lossy();
-        if name.starts_with("SURMISE_")
-            && !known().any(|known| known == name)
-            && !(in_kubernetes && is_service_link(&name))
-        {
-            return Err(unknown("SURMISE_", &name, known()));
-        }
-    }
-    Ok(())
-}
-
-fn read(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {
-    let table: toml::Table = surmise_format::read_text(std::fs::File::open(path)?)?.parse()?;
-    let settings = || serve.get_arguments().filter(|flag| flag.get_env().is_some() && flag.get_id() != "config");
-    let mut values = Vec::new();
-    for (key, value) in table {
-        let flag = settings()
-            .find(|flag| flag.get_id() == &key)
-            .ok_or_else(|| unknown("", &key, settings().map(|flag| flag.get_id().as_str())))?;
-        let text = match value {
-            toml::Value::String(text) => text,
-            toml::Value::Integer(number) => number.to_string(),
-            other => bail!("{key} takes text or a whole number, not a {}", other.type_str()),
-        };
-        let trial = Command::new("")
-            .arg(Arg::new("value").value_name(key.clone()).value_parser(flag.get_value_parser().clone()));
-        if let Err(error) = trial.try_get_matches_from(["", "--", &text]) {
-            bail!("{}", error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default());
-        }
-        values.push((key, text));
-    }
-    Ok(values)
 }
 
 #[cfg(test)]
@@ -171,8 +162,11 @@ mod tests {
         let lines = include_str!("../../config/surmise.toml").lines().filter_map(|line| line.strip_prefix('#'));
         let mut shown: toml::Table =
             lines.filter(|line| !line.starts_with(' ')).collect::<Vec<_>>().join("\n").parse().unwrap();
-        let serve = Arguments::augment_args(Command::new("serve"));
-        for flag in serve.get_arguments().filter(|flag| !["config", "demo"].contains(&flag.get_id().as_str())) {
+        let serve = Arguments::augment_args(clap::Command::new("serve"));
+        assert!(shown.remove(kafka_options::TABLE).is_some());
+        for flag in
+            serve.get_arguments().filter(|flag| !["config", "demo", "kafka_option"].contains(&flag.get_id().as_str()))
+        {
             let value = shown.remove(flag.get_id().as_str()).unwrap_or_else(|| panic!("{} is missing", flag.get_id()));
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             assert!(flag.get_default_values().iter().all(|default| *default == text), "{}", flag.get_id());

@@ -1,55 +1,64 @@
-//! A reader's place in a topic. It names the stream too, so that it cannot be used on one created anew.
+//! A reader's place: an offset in each partition. It names the stream too, so that it cannot be used on one
+//! created anew.
 
 use std::fmt;
 use std::ops::Range;
 
-use surmise_log::Topic;
+use surmise_event::StreamId;
 
 use crate::error::{ApiError, Code};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cursor {
-    pub(crate) topic: Topic,
-    /// The next offset to read. `None` is the oldest that is kept.
-    pub(crate) offset: Option<u64>,
-}
-
-fn prefix(topic: Topic) -> String {
-    match topic {
-        Topic::Source(id) | Topic::Output(id) => id.to_string(),
-        _ => "d".to_owned(),
-    }
+    /// `None` for the dead letters.
+    stream: Option<StreamId>,
+    /// The next offset to read. Where there is none, it is the oldest that is kept.
+    offsets: Vec<Option<u64>>,
 }
 
 impl Cursor {
-    pub(crate) fn parse(text: Option<&str>, topic: Topic) -> Result<Self, ApiError> {
-        let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(Self { topic, offset: None }) };
-        let parts = text.split_once('-').filter(|(stream, _)| *stream == "d" || stream.parse::<u64>().is_ok());
-        match parts.map(|(stream, offset)| (stream, offset.parse())) {
-            Some((stream, Ok(offset))) if stream == prefix(topic) => Ok(Self { topic, offset: Some(offset) }),
-            Some((_, Ok(_))) => Err(expired("this cursor is of another stream, or of one that was deleted")),
-            _ => Err(ApiError::new(
+    pub(crate) fn parse(text: Option<&str>, stream: Option<StreamId>) -> Result<Self, ApiError> {
+        let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(Self { stream, offsets: Vec::new() }) };
+        let parsed = text.split_once('-').and_then(|(stream, offsets)| {
+            let stream = if stream == "d" { None } else { Some(StreamId(stream.parse().ok()?)) };
+            let offset = |text: &str| if text == "_" { Some(None) } else { text.parse().ok().map(Some) };
+            Some(Self { stream, offsets: offsets.split('.').map(offset).collect::<Option<_>>()? })
+        });
+        match parsed {
+            Some(cursor) if cursor.stream == stream => Ok(cursor),
+            Some(_) => Err(expired("this cursor is of another stream, or of one that was deleted")),
+            None => Err(ApiError::new(
                 Code::BadRequest,
                 "this is not a cursor; use a page's `next`, or a server-sent event's id",
             )),
         }
     }
 
-    /// The offset to read from, if the topic still has it.
-    pub(crate) fn within(self, kept: &Range<u64>) -> Result<u64, ApiError> {
-        match self.offset.unwrap_or(kept.start) {
-            offset if offset < kept.start => {
-                Err(expired(&format!("retention has removed {} records after this cursor", kept.start - offset)))
-            }
-            offset if offset > kept.end => {
+    pub(crate) fn offset(&self, partition: usize) -> Option<u64> {
+        self.offsets.get(partition).copied().flatten()
+    }
+
+    /// Fails unless the partition still has all from here on.
+    pub(crate) fn check(&self, partition: usize, kept: &Range<u64>) -> Result<(), ApiError> {
+        match self.offset(partition) {
+            Some(offset) if offset < kept.start => Err(expired("retention has removed records after this cursor")),
+            Some(offset) if offset > kept.end => {
                 Err(ApiError::new(Code::BadRequest, "this cursor is past the end of the stream"))
             }
-            offset => Ok(offset),
+            _ => Ok(()),
         }
     }
 
-    pub(crate) fn at(self, offset: u64) -> Self {
-        Self { offset: Some(offset), ..self }
+    pub(crate) fn move_to(&mut self, partition: usize, offset: u64) {
+        self.offsets.resize(self.offsets.len().max(partition + 1), None);
+        self.offsets[partition] = Some(offset);
+    }
+
+    /// A partition to read first. It changes as the cursor moves, so that a busy one cannot keep the others unread.
+    pub(crate) fn first_of(&self, partitions: usize) -> usize {
+        let mut hasher = surmise_event::StableHasher::default();
+        self.offsets.iter().flatten().for_each(|&offset| _ = hasher.number(offset));
+        (hasher.finish() % partitions.max(1) as u64) as usize
     }
 }
 
@@ -60,6 +69,16 @@ fn expired(cause: &str) -> ApiError {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", prefix(self.topic), self.offset.unwrap_or(0))
+        match self.stream {
+            Some(stream) => write!(f, "{}", stream.0)?,
+            None => f.write_str("d")?,
+        }
+        (0..self.offsets.len().max(1)).try_for_each(|partition| {
+            f.write_str(if partition == 0 { "-" } else { "." })?;
+            match self.offset(partition) {
+                Some(offset) => write!(f, "{offset}"),
+                None => f.write_str("_"),
+            }
+        })
     }
 }

@@ -56,6 +56,10 @@ impl ApiError {
             .help(near.map(|near| format!("did you mean `{near}`?")))
     }
 
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.error, Code::Overloaded | Code::Unavailable)
+    }
+
     pub(crate) fn help(mut self, help: Option<String>) -> Self {
         self.first.help = help.map(String::into_boxed_str);
         self
@@ -85,7 +89,7 @@ impl ResponseError for ApiError {
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
-        if matches!(self.error, Code::Overloaded | Code::Unavailable) {
+        if self.may_pass() {
             response.insert_header(("Retry-After", "1"));
         }
         response.json(self)

@@ -2,12 +2,12 @@
 
 use actix_web::web::{self, Data, Path, Payload, Query};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
-use surmise_log::Topic;
-use surmise_node::{BodyFormat, Node, Publication, PublishError};
+
+use surmise_node::{BodyFormat, Publication, PublishError};
 
 use crate::Api;
 use crate::error::{ApiError, Code};
-use crate::reading::{self, Paging};
+use crate::reading::{self, Paging, Shelf};
 use crate::wire::{Page, Published, Remark};
 
 /// Publish events
@@ -34,8 +34,13 @@ pub(crate) async fn publish(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let body = api.body(&request, payload).await?;
-    let source = api.find(&name)?;
-    if source.source().is_none() {
+    // A publisher is spared the question to Kafka, unless its stream is new to this node.
+    let known = api.node.catalog().find(&name).cloned();
+    let source = match known {
+        Some(source) => source,
+        None => api.find(&name).await?,
+    };
+    if source.source().is_none() || source.replay.is_some() {
         return Err(ApiError::new(
             Code::Conflict,
             format!("`{}` is made by its statement, so nothing can be published to it", source.name()),
@@ -46,7 +51,8 @@ pub(crate) async fn publish(
         kind if kind.contains("json") => BodyFormat::Json,
         _ => BodyFormat::Unknown,
     };
-    let publication = web::block(move || Publication::read(&source, format, &body)).await??;
+    let node = api.node.clone();
+    let publication = web::block(move || Publication::read(&node, &source, format, &body)).await??;
     let bad_records = publication.bad_records();
     let published = Published {
         accepted: publication.accepted(),
@@ -91,8 +97,8 @@ pub(crate) async fn read(
     paging: Query<Paging>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let topic = Node::topic_of(&*api.find(&name)?);
-    reading::respond(api.node.clone(), topic, paging.into_inner(), &request).await
+    let statement = Some(api.find(&name).await?);
+    reading::respond(Shelf { node: api.node.clone(), statement }, paging.into_inner(), &request).await
 }
 
 /// Read the dead letters
@@ -112,5 +118,5 @@ pub(crate) async fn dead_letters(
     paging: Query<Paging>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    reading::respond(api.node.clone(), Topic::DeadLetters, paging.into_inner(), &request).await
+    reading::respond(Shelf { node: api.node.clone(), statement: None }, paging.into_inner(), &request).await
 }

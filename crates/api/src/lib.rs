@@ -1,11 +1,13 @@
 //! The HTTP API of a node. It has wire types of its own, so that the engine's can change.
 
+mod cluster;
 mod cursor;
 mod error;
 mod events;
 mod observe;
 mod operations;
 mod reading;
+mod starting;
 mod statements;
 mod wire;
 
@@ -21,6 +23,7 @@ use surmise_engine::Statement;
 use surmise_node::Node;
 
 use error::{ApiError, Code};
+pub use starting::serve_while_starting;
 
 const SHUTDOWN_SECONDS: u64 = 10;
 
@@ -30,7 +33,8 @@ struct Api {
 }
 
 impl Api {
-    fn find(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
+    async fn find(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
+        self.node.catch_up().await;
         let catalog = self.node.catalog();
         catalog.find(name).cloned().ok_or_else(|| ApiError::not_found(name, &catalog))
     }
@@ -77,6 +81,7 @@ pub fn serve(node: Arc<Node>, listener: TcpListener, max_body_bytes: usize) -> i
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
             .service(resource("/v1/dead-letters").get(events::dead_letters))
+            .service(resource("/v1/cluster").get(cluster::show))
             .service(resource("/metrics").get(operations::metrics))
             .service(resource("/healthz").get(operations::health))
             .service(resource("/readyz").get(operations::readiness))

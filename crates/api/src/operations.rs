@@ -1,11 +1,11 @@
 //! Probes, metrics, the API's description, and the answers for what is no route.
 
-use actix_web::web::Data;
+use actix_web::web::{self, Data};
 use actix_web::{HttpRequest, HttpResponse};
 use utoipa::OpenApi;
 
 use crate::error::{ApiError, Code};
-use crate::{Api, events, statements};
+use crate::{Api, cluster, events, statements};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,6 +18,7 @@ use crate::{Api, events, statements};
         events::publish,
         events::read,
         events::dead_letters,
+        cluster::show,
         metrics,
         health,
         readiness
@@ -35,25 +36,24 @@ pub(crate) async fn home() -> HttpResponse {
 
 /// Prometheus metrics
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The text format", body = String)))]
-pub(crate) async fn metrics(api: Data<Api>) -> HttpResponse {
-    HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(api.node.metrics().render())
+pub(crate) async fn metrics(api: Data<Api>) -> Result<HttpResponse, ApiError> {
+    let text = web::block(move || api.node.render_metrics()).await?;
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 
-/// Whether every actor works
-#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "They do"), (status = 503, description = "What fails", body = ApiError)))]
+/// Whether the node itself is sound
+///
+/// An outage of Kafka does not fail it, since no restart would help.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It is"), (status = 503, description = "What fails", body = ApiError)))]
 pub(crate) async fn health(api: Data<Api>) -> Result<&'static str, ApiError> {
     let faults = api.node.faults();
     if faults.is_empty() { Ok("ok\n") } else { Err(ApiError::new(Code::Unavailable, faults.join("; "))) }
 }
 
-/// Whether the node has recovered, works, and is not stopping
+/// Whether the node has recovered, works, reaches Kafka, and is not stopping
 #[utoipa::path(get, path = "/readyz", responses((status = 200, description = "It is ready"), (status = 503, description = "Why not", body = ApiError)))]
 pub(crate) async fn readiness(api: Data<Api>) -> Result<&'static str, ApiError> {
-    match (api.node.is_stopping(), api.node.has_recovered()) {
-        (true, _) => Err(ApiError::new(Code::Unavailable, "the node is stopping")),
-        (_, false) => health(api).await.and(Err(ApiError::new(Code::Unavailable, "the node is still recovering"))),
-        (_, true) => health(api).await,
-    }
+    api.node.unready().map_or(Ok("ok\n"), |cause| Err(ApiError::new(Code::Unavailable, cause)))
 }
 
 pub(crate) async fn no_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {

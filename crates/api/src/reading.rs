@@ -2,16 +2,16 @@
 //! Each reader pulls from the log at its own pace, so a slow one holds up nobody.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix_web::{HttpRequest, HttpResponse, Responder, web};
 use actix_web_lab::sse::{Data, Event, Sse};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
-use surmise_event::StreamId;
-use surmise_log::{Fetched, Topic};
-use surmise_node::Node;
-use tokio::sync::watch;
+use serde_json::value::RawValue;
+use surmise_engine::Statement;
+use surmise_log::Topic;
+use surmise_node::{Growth, Node};
 use utoipa::IntoParams;
 
 use crate::cursor::Cursor;
@@ -20,9 +20,11 @@ use crate::wire::Page;
 
 const USUAL_LIMIT: usize = 1_000;
 const MOST_LIMIT: usize = 100_000;
-const BYTES_IN_A_READ: usize = 256 << 10;
+const BYTES_IN_A_READ: usize = 512 << 10;
+const EVENTS_IN_A_PUSH: usize = 2_000;
 const BYTES_IN_A_PAGE: usize = 32 << 20;
-/// How soon a waiting reader notices that its stream is deleted, or that the node is stopping.
+/// How soon a waiting reader notices that its stream is deleted, that the node is stopping, or that a topic has
+/// grown whose growth is not told.
 const LOOK_AROUND: Duration = Duration::from_millis(500);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -45,92 +47,125 @@ impl Paging {
     }
 }
 
-pub(crate) async fn respond(
-    node: Arc<Node>,
-    topic: Topic,
-    paging: Paging,
-    request: &HttpRequest,
-) -> Result<HttpResponse, ApiError> {
+/// Where records are read from: a statement's topics, or the dead letters.
+#[derive(Clone)]
+pub(crate) struct Shelf {
+    pub(crate) node: Arc<Node>,
+    pub(crate) statement: Option<Arc<Statement>>,
+}
+
+impl Shelf {
+    fn topics(&self) -> Result<Vec<Topic>, ApiError> {
+        Ok(self.statement.as_ref().map_or(Ok(vec![Topic::DeadLetters]), |statement| self.node.topics_of(statement))?)
+    }
+
+    /// Hands over up to `limit` records, each with the cursor after it, and leaves the cursor where to go on from.
+    fn read(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+        mut take: impl FnMut(&RawValue, &Cursor),
+    ) -> Result<(), ApiError> {
+        let (topics, mut count, mut bytes) = (self.topics()?, 0, 0);
+        let first = cursor.first_of(topics.len());
+        for (partition, topic) in topics.iter().enumerate().cycle().skip(first).take(topics.len()) {
+            loop {
+                let fetched = self.node.read(topic, cursor.offset(partition).unwrap_or(0), BYTES_IN_A_READ)?;
+                cursor.check(partition, &fetched.kept)?;
+                for record in fetched.records() {
+                    cursor.move_to(partition, record.offset + 1);
+                    match serde_json::from_slice::<&RawValue>(record.bytes) {
+                        Ok(json) if json.get().starts_with('{') => take(json, cursor),
+                        // Anyone may write to a Kafka topic. What is no event is among the dead letters.
+                        _ if matches!(topic, Topic::Named(..)) => continue,
+                        _ => return Err(ApiError::new(Code::Unavailable, "a stored record is damaged")),
+                    }
+                    (count, bytes) = (count + 1, bytes + record.bytes.len());
+                    if count == limit || bytes >= BYTES_IN_A_PAGE {
+                        return Ok(());
+                    }
+                }
+                cursor.move_to(partition, fetched.next);
+                if fetched.next >= fetched.kept.end {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn page(&self, mut cursor: Cursor, limit: usize) -> Result<Page, ApiError> {
+        let mut events = Vec::new();
+        self.read(&mut cursor, limit, |json, _| events.push(json.to_owned()))?;
+        Ok(Page { events, next: cursor.to_string() })
+    }
+}
+
+pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest) -> Result<HttpResponse, ApiError> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+    let stream = shelf.statement.as_ref().map(|statement| statement.id);
     if !header("accept").is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream")) {
-        let (cursor, limit) = (Cursor::parse(paging.after.as_deref(), topic)?, paging.limit()?);
-        return Ok(HttpResponse::Ok()
-            .content_type("application/json")
-            .body(web::block(move || page(&node, cursor, limit)).await??));
+        let (cursor, limit) = (Cursor::parse(paging.after.as_deref(), stream)?, paging.limit()?);
+        return Ok(HttpResponse::Ok().json(web::block(move || shelf.page(cursor, limit)).await??));
     }
     // A browser that reconnects repeats the address, so the header is the newer of the two.
-    let cursor = Cursor::parse(header("last-event-id").filter(|id| !id.is_empty()).or(paging.after.as_deref()), topic)?;
-    let mut follower = Follower { growth: node.watch(topic), node, cursor };
+    let cursor =
+        Cursor::parse(header("last-event-id").filter(|id| !id.is_empty()).or(paging.after.as_deref()), stream)?;
+    let watch = move || shelf.topics().map(|topics| Follower { growth: shelf.node.watch(&topics), shelf, cursor });
+    let mut follower = web::block(watch).await??;
     let first = follower.fetch().await?;
     let later = stream::unfold(Some(follower), async |follower| follower?.next().await).flat_map(stream::iter);
     let events = stream::iter([Event::Comment("connected".into())]).chain(stream::iter(first)).chain(later);
     Ok(Sse::from_infallible_stream(events).with_keep_alive(KEEP_ALIVE).respond_to(request).map_into_boxed_body())
 }
 
-fn read(node: &Node, cursor: Cursor) -> Result<(u64, Fetched), ApiError> {
-    let fetched = node.read(cursor.topic, cursor.offset.unwrap_or(0), BYTES_IN_A_READ)?;
-    Ok((cursor.within(&fetched.kept)?, fetched))
-}
-
-fn page(node: &Node, mut cursor: Cursor, limit: usize) -> Result<Vec<u8>, ApiError> {
-    let (mut parts, mut count, mut bytes) = (Vec::new(), 0, 0);
-    loop {
-        let (mut offset, fetched) = read(node, cursor)?;
-        for record in fetched.records().take(limit - count) {
-            (offset, count, bytes) = (record.offset + 1, count + 1, bytes + record.bytes.len());
-        }
-        let is_full = offset == fetched.kept.end || count == limit || bytes >= BYTES_IN_A_PAGE;
-        cursor = cursor.at(offset);
-        parts.push(fetched);
-        if is_full {
-            break;
-        }
-    }
-    let records = parts.iter().flat_map(Fetched::records).take(count);
-    let events = records.map(|record| serde_json::from_slice(record.bytes)).collect::<Result<_, _>>();
-    let page = events.and_then(|events| serde_json::to_vec(&Page { events, next: cursor.to_string() }));
-    page.map_err(|error| ApiError::new(Code::Unavailable, format!("a stored record is damaged: {error}")))
-}
-
 struct Follower {
-    node: Arc<Node>,
+    shelf: Shelf,
     cursor: Cursor,
-    growth: watch::Receiver<()>,
+    growth: Growth,
 }
 
 impl Follower {
     async fn fetch(&mut self) -> Result<Vec<Event>, ApiError> {
-        let (node, cursor) = (self.node.clone(), self.cursor);
-        let (offset, fetched) = web::block(move || read(&node, cursor)).await??;
-        let events: Vec<Event> = fetched
-            .records()
-            .map(|record| {
-                Data::new(String::from_utf8_lossy(record.bytes).into_owned())
-                    .id(cursor.at(record.offset + 1).to_string())
-                    .into()
-            })
-            .collect();
-        self.cursor = cursor.at(offset + events.len() as u64);
+        let (shelf, mut cursor, mut events) = (self.shelf.clone(), self.cursor.clone(), Vec::new());
+        let read = move || {
+            // In sound JSON a line end can only be spacing.
+            let event = |json: &RawValue, after: &Cursor| {
+                Data::new(json.get().replace(['\r', '\n'], " ")).id(after.to_string())
+            };
+            let outcome =
+                shelf.read(&mut cursor, EVENTS_IN_A_PUSH, |json, after| events.push(event(json, after).into()));
+            outcome.map(|()| (events, cursor))
+        };
+        let events;
+        (events, self.cursor) = web::block(read).await??;
         Ok(events)
     }
 
     /// The next events, and the follower again unless they are the last.
     async fn next(mut self) -> Option<(Vec<Event>, Option<Self>)> {
-        let mut may_have_more = true;
-        while !self.node.is_stopping() {
-            let events = match self.cursor.topic {
-                Topic::Source(id) | Topic::Output(id) if self.node.catalog().get(StreamId(id)).is_none() => {
-                    Err(ApiError::new(Code::NotFound, "the stream has been deleted"))
+        let (node, mut fetched) = (self.shelf.node.clone(), None::<Instant>);
+        while !node.is_stopping() {
+            let is_deleted =
+                self.shelf.statement.as_ref().is_some_and(|statement| node.catalog().get(statement.id).is_none());
+            let events = match fetched {
+                _ if is_deleted => Err(ApiError::new(Code::NotFound, "the stream has been deleted")),
+                // Even with no rows of its own the cursor must move, or retention would pass it.
+                Some(when) if when.elapsed() < KEEP_ALIVE => Ok(Vec::new()),
+                _ => {
+                    fetched = Some(Instant::now());
+                    self.fetch().await
                 }
-                _ if may_have_more => self.fetch().await,
-                _ => Ok(Vec::new()),
             };
             match events {
-                Ok(events) if events.is_empty() => {
-                    may_have_more = tokio::time::timeout(LOOK_AROUND, self.growth.changed()).await.is_ok()
+                Ok(events) if !events.is_empty() => return Some((events, Some(self))),
+                Err(error) if !error.may_pass() => {
+                    return Some((vec![Data::new_json(error).ok()?.event("end").into()], None));
                 }
-                Ok(events) => return Some((events, Some(self))),
-                Err(error) => return Some((vec![Data::new_json(error).ok()?.event("end").into()], None)),
+                outcome => {
+                    let has_grown = tokio::time::timeout(LOOK_AROUND, self.growth.wait()).await.is_ok();
+                    fetched = fetched.filter(|_| outcome.is_ok() && self.growth.is_told && !has_grown);
+                }
             }
         }
         None

@@ -81,6 +81,7 @@ pub(crate) async fn list(api: Data<Api>, paging: Query<Paging>) -> Result<Json<L
     let after =
         paging.after.as_deref().filter(|after| !after.is_empty()).map(|after| after.parse().map(StreamId)).transpose();
     let after = after.map_err(|_| ApiError::new(Code::BadRequest, "`after` must be the `next` of an earlier page"))?;
+    api.node.catch_up().await;
     let (limit, catalog) = (paging.limit()?, api.node.catalog());
     let page: Vec<_> = catalog.after(after).take(limit).collect();
     let next = page.last().map(|last| last.id).filter(|&last| catalog.after(Some(last)).next().is_some());
@@ -96,9 +97,8 @@ pub(crate) async fn list(api: Data<Api>, paging: Query<Paging>) -> Result<Json<L
     responses((status = 200, description = "The statement", body = Detail), (status = 404, description = "No such statement", body = ApiError))
 )]
 pub(crate) async fn show(api: Data<Api>, name: Path<String>) -> Result<Json<Detail>, ApiError> {
-    let statement = api.find(&name)?;
-    let partial_matches = api.node.held_by(statement.id).await;
-    let (counts, since) = (api.node.counts(&statement)?, api.node.since(&statement)?);
+    let statement = api.find(&name).await?;
+    let (counts, since) = (api.node.counts(&statement).await?, api.node.since(&statement)?);
     let (catalog, columns) = (api.node.catalog(), &statement.definition.schema().columns);
     Ok(Json(Detail {
         summary: summary(&api.node, &statement),
@@ -115,14 +115,10 @@ pub(crate) async fn show(api: Data<Api>, name: Path<String>) -> Result<Json<Deta
             .collect(),
         since: since.map(|since| since.to_string()),
         time_mark: counts.mark.map(|mark| mark.to_string()),
-        held_up_by: api
-            .node
-            .held_up_by(statement.id)
-            .and_then(|id| catalog.get(id))
-            .map(|slower| slower.name().to_owned()),
+        held_up_by: counts.held_up_by.and_then(|id| catalog.get(id)).map(|slower| slower.name().to_owned()),
         counts: Counts {
             rows: counts.records,
-            partial_matches,
+            partial_matches: counts.held,
             dead_letters: counts.dead_letters,
             null_keys: counts.null_keys,
             readers: catalog.reader_count(statement.id),

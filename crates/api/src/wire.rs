@@ -109,14 +109,14 @@ pub(crate) struct Column {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Counts {
-    /// Events published to a stream, or rows emitted by a subscription, ever.
-    pub(crate) rows: u64,
-    /// Runs, windows and keys held now. Null if a matcher is too busy to say.
+    /// A stream's events, or a subscription's rows, ever. Null, as are the next two, if a cell cannot say now.
+    pub(crate) rows: Option<u64>,
+    /// Runs, windows and keys held now.
     pub(crate) partial_matches: Option<usize>,
-    /// This stream's, since the process started.
+    /// Its events or rows that a reader skipped for a null in its key.
+    pub(crate) null_keys: Option<u64>,
+    /// A stream's. Those that a request was told of count for as long as its node runs.
     pub(crate) dead_letters: u64,
-    /// This stream's events that a reader skipped for a null in its key, since the process started.
-    pub(crate) null_keys: u64,
     /// Statements that read this one.
     pub(crate) readers: usize,
 }
@@ -131,7 +131,7 @@ pub(crate) struct Detail {
     pub(crate) since: Option<String>,
     /// For a stream: an event before this is late.
     pub(crate) time_mark: Option<String>,
-    /// For a stream: the slower one that it must wait for before more of it is read.
+    /// For a stream: the slower one that it must wait for before more of it is read; itself, for a slower partition.
     pub(crate) held_up_by: Option<String>,
     pub(crate) counts: Counts,
 }
@@ -146,10 +146,10 @@ pub(crate) struct Published {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Page<'a> {
+pub(crate) struct Page {
     /// A subscription's rows, a stream's events as they were published, or dead letters.
     #[schema(value_type = Vec<Object>)]
-    pub(crate) events: Vec<&'a serde_json::value::RawValue>,
+    pub(crate) events: Vec<Box<serde_json::value::RawValue>>,
     /// The `after` from which to go on, now or later.
     pub(crate) next: String,
 }

@@ -2,7 +2,7 @@
 //! Nothing here reads a clock, starts a thread or does I/O, and no hash order reaches a row.
 //!
 //! A [`Catalog`] turns CEPSL into [`Change`]s, and an [`Engine`] applies them and runs the statements.
-//! [`LiveTime`] and [`Router`] are the decisions that a dispatcher makes before an engine sees an event.
+//! [`PartitionTime`], [`LiveTime`] and [`Router`] are the decisions that are made before an engine sees an event.
 
 mod advance;
 mod catalog;
@@ -20,10 +20,12 @@ mod snapshot;
 mod stage;
 
 pub use advance::Advance;
-pub use catalog::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Statement, StoredChange, Timeline};
+pub use catalog::{
+    Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
+};
 pub use engine::{Engine, Load};
 pub use grid::{Cell, Grid};
-pub use live_time::{LiveTime, Timeliness};
+pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
 pub use marks::Marks;
 pub use output::{Forward, Output};
 pub use router::Router;

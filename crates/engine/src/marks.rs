@@ -23,7 +23,7 @@ pub(crate) enum Subject {
 }
 
 impl Subject {
-    fn sources(&self) -> &[StreamId] {
+    pub(crate) fn sources(&self) -> &[StreamId] {
         match self {
             Self::Source(source) => std::slice::from_ref(source),
             Self::Timeline(timeline) | Self::Filters(timeline) => &timeline.sources,
@@ -59,11 +59,6 @@ impl Marks {
 
     pub fn is_empty(&self) -> bool {
         self.times.is_empty()
-    }
-
-    /// The sources that they concern, some more than once.
-    pub fn sources(&self) -> impl Iterator<Item = StreamId> {
-        self.times.iter().flat_map(|(subject, _)| subject.sources()).copied()
     }
 }
 

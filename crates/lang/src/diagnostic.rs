@@ -40,7 +40,7 @@ impl Diagnostic {
         Self { severity: Severity::Error, span, message: message.into(), help: None }
     }
 
-    pub(crate) fn warning(span: Span, message: impl Into<String>) -> Self {
+    pub fn warning(span: Span, message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(span, message) }
     }
 

@@ -1,9 +1,16 @@
 //! Records in one buffer, each after its length as four bytes.
 
+use std::sync::Arc;
+
+/// Just under a size of page, since redb rounds a large value up to a power of two.
+const PIECE_BYTES: usize = (32 << 10) - 256;
+
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     bytes: Vec<u8>,
     len: u64,
+    /// The Kafka key of them all.
+    pub key: Option<Arc<str>>,
 }
 
 impl Batch {
@@ -40,7 +47,10 @@ impl Batch {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.bytes[..];
+        Self::records_in(&self.bytes)
+    }
+
+    pub(crate) fn records_in(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         std::iter::from_fn(move || {
             let (length, after) = rest.split_first_chunk()?;
             let record;
@@ -49,16 +59,12 @@ impl Batch {
         })
     }
 
-    pub(crate) fn from_raw(bytes: &[u8], len: u64) -> Self {
-        Self { bytes: bytes.to_vec(), len }
-    }
-
-    /// Cuts the buffer between records into pieces of at most `most_bytes`, or of one record, each with its count.
-    pub(crate) fn pieces(&self, most_bytes: usize) -> impl Iterator<Item = (&[u8], u64)> {
+    /// Cuts the buffer between records into pieces that suit redb, or of one record, each with its count.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let (mut rest, mut sizes) = (&self.bytes[..], self.iter().map(|record| record.len() + 4).peekable());
         std::iter::from_fn(move || {
             let (mut size, mut count) = (sizes.next()?, 1);
-            while let Some(more) = sizes.next_if(|more| size + more <= most_bytes) {
+            while let Some(more) = sizes.next_if(|more| size + more <= PIECE_BYTES) {
                 (size, count) = (size + more, count + 1);
             }
             Some((rest.split_off(..size)?, count))

@@ -1,95 +1,62 @@
-//! The small interface through which a node stores everything: topics of records, readers' positions, and
-//! transactions over both. It asks for nothing that Kafka cannot do. [`EmbeddedLog`] does it in one directory.
+//! The interface through which a node stores everything and meets other nodes: topics of records, a board of
+//! positions, transactions over both, and seats. [`KafkaLog`] is shared by a cluster; [`EmbeddedLog`] is one directory.
 
 mod batch;
+mod bell;
+mod board;
 mod embedded;
+mod error;
+mod fetched;
+mod kafka;
+mod names;
 
-use std::ops::Range;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use batch::Batch;
+pub use bell::Bell;
+pub use board::Board;
 pub use embedded::EmbeddedLog;
+pub use error::LogError;
+pub use fetched::{Fetched, Record};
+pub use kafka::{KafkaLog, KafkaSettings};
+pub use names::{Position, Role, Shape, Topic, Wish};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Topic {
-    Catalog,
-    /// The events published to a stream, by its id.
-    Source(u64),
-    /// Everything that the cells of a row are to see, in order.
-    Row(u32),
-    /// A statement's rows, by its id.
-    Output(u64),
-    DeadLetters,
-    /// A cell's snapshots, by its index.
-    Snapshots(u32),
-}
-
-impl Topic {
-    /// Whether retention removes its records. The others are trimmed by their readers.
-    pub fn expires(self) -> bool {
-        matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters)
-    }
-}
-
-/// Names a small value that is stored beside the topics, and changes with them in one transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
-    Grid,
-    Dispatcher,
-    Source(u64),
-    Cell(u32),
-    /// Where a statement began, by its id.
-    Since(u64),
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Operation {
     Append(Topic, Batch),
+    /// To a user's topic, in the partition of the batch's key.
+    Export(Arc<str>, Batch),
     Set(Position, Vec<u8>),
     Clear(Position),
     /// Records before this offset may go.
     Trim(Topic, u64),
+    /// Its records may go.
     Delete(Topic),
 }
 
 /// Takes effect in order, and all or not at all.
 pub type Transaction = Vec<Operation>;
 
-/// Neighbouring records of one topic.
-#[derive(Debug)]
-struct Chunk {
-    first_offset: u64,
-    /// When they were committed, in microseconds since the epoch.
-    time: i64,
-    records: Batch,
+/// A place in a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum At {
+    Start,
+    /// After all that can be read now.
+    Readable,
+    /// After all that has been written, open transactions included.
+    End,
+    /// Before the first record of this time or later, in microseconds since the epoch.
+    Time(i64),
 }
 
-#[derive(Debug, Default)]
-pub struct Fetched {
-    /// The offsets that the topic had.
-    pub kept: Range<u64>,
-    from: u64,
-    chunks: Vec<Chunk>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Record<'a> {
-    pub offset: u64,
-    pub time: i64,
-    pub bytes: &'a [u8],
-}
-
-impl Fetched {
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        let all = self.chunks.iter().flat_map(|chunk| {
-            (chunk.first_offset..).zip(chunk.records.iter()).map(|(offset, bytes)| Record {
-                offset,
-                time: chunk.time,
-                bytes,
-            })
-        });
-        all.skip_while(|record| record.offset < self.from)
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    Up,
+    /// It was down a moment ago, so publishers may not be back yet.
+    Settling,
+    Down(String),
+    /// The log answers, but a client of ours has stopped working.
+    Hung(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,33 +67,81 @@ pub struct Retention {
     pub bytes: u64,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum LogError {
-    #[error("another process is using the data directory {}", .0.display())]
-    InUse(PathBuf),
-    #[error("cannot use the data directory {}: {cause}", .path.display())]
-    Directory { path: PathBuf, cause: std::io::Error },
-    #[error("the data directory has format {found}; this build reads up to {newest}")]
-    FormatTooNew { found: u64, newest: u64 },
-    #[error("the store failed: {0}")]
-    Store(String),
+pub trait Writer: Send {
+    /// Returns once it is durable, with how often it had to be redone. After [`LogError::Refused`] nothing was
+    /// written. After any other error it is all or none, and only a new writer can tell which.
+    fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError>;
+}
+
+/// Follows one topic. It holds little in advance, so not reading it is back-pressure.
+pub trait Feed: Send {
+    /// About `most_bytes` of what has come. It does not wait for more.
+    fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError>;
+}
+
+/// Opens feeds that share a connection.
+pub trait Reader: Send {
+    fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError>;
+}
+
+/// Is told which seats this node holds. There is a seat for each cell, and each is held by one node.
+pub trait Usher: Send + Sync {
+    /// Called after each round of assignment, with the seats that are new.
+    fn take(&self, seats: &[u32]);
+
+    /// The next holder starts once this returns, unless the seats are already lost.
+    fn give_up(&self, seats: &[u32], are_lost: bool);
 }
 
 pub trait Log: Send + Sync {
-    /// Returns once all are durable. After an error it is unknown whether they are, but it is all or none.
-    fn commit(&self, transactions: &[Transaction], now: i64) -> Result<(), LogError>;
+    fn shape(&self) -> Shape;
+
+    /// The name of the cluster, if other nodes and publishers may use this log too.
+    fn cluster(&self) -> Option<&str>;
+
+    /// The Kafka topics that no statement may name.
+    fn own_topics(&self) -> Vec<&str>;
+
+    fn most_record_bytes(&self) -> usize;
+
+    fn board(&self) -> &Board;
+
+    /// Puts a value on the board, or takes it off, soon and with no promise that it lasts.
+    fn announce(&self, position: Position, value: Option<Vec<u8>>);
+
+    /// Where a partition of a stream's events is, given the stream's id and its `topic` option.
+    fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic;
+
+    /// How many partitions each `topic` option has now: 0 if it does not exist.
+    fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError>;
+
+    /// Always a fresh word from the store.
+    fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
 
     /// The kept records from an offset on: about `most_bytes` of them, and at least one if there is one.
-    fn read(&self, topic: Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError>;
+    fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError>;
 
-    fn kept(&self, topic: Topic) -> Result<Range<u64>, LogError>;
+    /// `wake` is called when one of its feeds may have more.
+    fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;
 
-    fn position(&self, position: Position) -> Result<Option<Vec<u8>>, LogError>;
+    /// Rings the bell whenever the topic grows, for as long as the bell lives. Returns false if it cannot.
+    fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool;
+
+    /// No earlier writer of the role can commit once this returns, and all that they committed is on the board.
+    fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError>;
+
+    fn join(&self, usher: Arc<dyn Usher>) -> Result<(), LogError>;
+
+    fn link(&self) -> Link;
 
     /// Removes expired records, oldest first, but none from a topic's `unread` offset on.
-    /// Returns the bytes that topics which expire still take.
-    fn expire(&self, retention: Retention, unread: &dyn Fn(Topic) -> u64) -> Result<u64, LogError>;
+    /// Returns the bytes of this node's disk that such topics still take.
+    fn expire(&self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
 
-    /// Ends all use, so that the next start has nothing to repair.
+    /// Ends all use, within seconds, so that the next start has nothing to repair and no node waits for this one.
     fn close(&self);
+
+    fn offset(&self, topic: &Topic, at: At) -> Result<u64, LogError> {
+        Ok(self.offsets(std::slice::from_ref(topic), at)?[0])
+    }
 }

@@ -1,18 +1,24 @@
 //! Why a node, or one of its actors, cannot go on.
 
-use surmise_engine::Grid;
 use surmise_log::LogError;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
     Log(#[from] LogError),
-    #[error("the data was created with rows = {} and columns = {}, which cannot change", .0.rows, .0.columns)]
-    OtherGrid(Grid),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
-    #[error("the node cannot write: {0}")]
+    #[error("{0}")]
     Unavailable(String),
+    #[error("it panicked")]
+    Panic,
+}
+
+impl NodeError {
+    /// Whether the cause lies outside this node, and may pass by itself.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Log(LogError::Unavailable(_) | LogError::Fenced))
+    }
 }
 
 impl From<postcard::Error> for NodeError {

@@ -1,10 +1,10 @@
-//! The catalog's changes, back to the oldest version that a snapshot or the dispatcher may start from.
+//! The catalog's changes, back to the oldest version that a snapshot may start from.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use surmise_engine::Change;
-use surmise_event::Version;
+use surmise_event::{StreamId, Version};
 
 use crate::error::NodeError;
 
@@ -26,17 +26,29 @@ impl History {
         self.0.push_front(whole);
     }
 
-    fn place(&self, version: Version) -> Result<usize, NodeError> {
-        let place = self.0.binary_search_by_key(&version, |change| change.version);
-        place.map_err(|_| NodeError::Damaged(format!("the catalog log has no version {}", version.0)))
+    /// `None` if this node has yet to read so far.
+    fn place(&self, version: Version) -> Result<Option<usize>, NodeError> {
+        match self.0.binary_search_by_key(&version, |change| change.version) {
+            Ok(place) => Ok(Some(place)),
+            Err(place) if place == self.0.len() => Ok(None),
+            Err(_) => Err(NodeError::Damaged(format!("the catalog log has no version {}", version.0))),
+        }
     }
 
     /// The changes that make this version from nothing.
-    pub(crate) fn up_to(&self, version: Version) -> Result<Vec<Arc<Change>>, NodeError> {
-        Ok(self.0.range(..=self.place(version)?).cloned().collect())
+    pub(crate) fn up_to(&self, version: Version) -> Result<Option<Vec<Arc<Change>>>, NodeError> {
+        Ok(self.place(version)?.map(|place| self.0.range(..=place).cloned().collect()))
     }
 
     pub(crate) fn after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {
-        Ok(self.0.get(self.place(version)? + 1).cloned())
+        Ok(self.place(version)?.and_then(|place| self.0.get(place + 1)).cloned())
     }
+}
+
+/// The sources whose events must be on one side of a change or the other.
+pub(crate) fn sources_touched(change: &Change) -> BTreeSet<StreamId> {
+    let mut sources = BTreeSet::new();
+    let statements = change.removed.iter().chain(&change.added);
+    statements.flat_map(|statement| &statement.timeline.sources).for_each(|&source| _ = sources.insert(source));
+    sources
 }

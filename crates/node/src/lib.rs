@@ -1,29 +1,49 @@
 //! A running node: actors that carry batches between a [`surmise_log::Log`] and the engine.
 //!
 //! ```text
-//! publishers ─► source topics ─► dispatcher ─► row logs ─► matchers ─► output topics ─► readers
-//! admin API ─► keeper ─► catalog log ──┘                ▲      └─ derived rows, marks ─┐
-//!                                                       └──────────────────────────────┘
+//! publishers ─► source topics ─► dispatchers ── events ──► row logs ─► matchers ─► output topics ─► readers
+//!                                   ▲ │                     ▲   ▲          │
+//!                             plans │ ▼ progress            │   └──────────┘ derived rows
+//! admin API ─► catalog log ─►    timekeeper ── marks, cuts ─┘
 //! ```
 //!
-//! All that an actor knows can be read again from the log, and all that it writes goes through the committer in
-//! one transaction with its position. So an actor that fails, or a process that is killed, just starts again.
+//! All that an actor knows can be read again from the log, and all that it writes is in one transaction with its
+//! position. So an actor that fails, a process that is killed and a seat that moves all just start again.
 
 mod actors;
 mod dead_letter;
 mod error;
+mod fold;
 mod frame;
+mod gossip;
 mod history;
+mod inspect;
 mod metrics;
 mod node;
+mod notes;
 mod publish;
+mod seats;
 mod settings;
 mod shared;
+mod status;
+
+use surmise_engine::Statement;
+use surmise_log::{Log, Topic};
 
 pub use actors::keeper::{Created, Removal};
 pub use error::NodeError;
+pub use inspect::{Counts, Growth};
 pub use metrics::Metrics;
-pub use node::{Counts, Node};
+pub use node::Node;
 pub use publish::{BadRecord, BodyFormat, Publication, PublishError};
 pub use settings::Settings;
 pub use shared::now;
+pub use status::{CellView, ClusterView, NodeView, PartitionView};
+
+/// Where a statement's rows are, or a partition of a stream's events.
+fn topic_of(log: &dyn Log, statement: &Statement, partition: u32) -> Topic {
+    match statement.source() {
+        Some(source) => log.source(statement.original().0, &source.topic, partition),
+        None => Topic::Output(statement.id.0),
+    }
+}

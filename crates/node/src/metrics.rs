@@ -27,6 +27,13 @@ pub struct Metrics {
     pub(crate) commit_duration: Histogram,
     pub(crate) retained_bytes: IntGauge,
     pub(crate) restarts: IntCounter,
+    pub(crate) tombstones: IntCounter,
+    pub(crate) redone: IntCounter,
+    pub(crate) source_lag: IntGauge,
+    pub(crate) cells: IntGauge,
+    pub(crate) cells_owned: IntGauge,
+    pub(crate) log_reachable: IntGauge,
+    pub(crate) healthy: IntGauge,
     /// By method, route and status.
     pub http_requests: IntCounterVec,
     /// By method and route.
@@ -66,12 +73,16 @@ impl Metrics {
             lag: by_cell("row_log_lag_records", "Records of its row log that a cell has yet to read."),
             snapshot_bytes: by_cell("snapshot_bytes", "The size of a cell's latest snapshot."),
             snapshot_duration: histogram("snapshot_duration_seconds", "Time taken to encode a snapshot."),
-            commit_duration: histogram(
-                "commit_duration_seconds",
-                "Time taken to make a group of transactions durable.",
-            ),
+            commit_duration: histogram("commit_duration_seconds", "Time taken to make a transaction durable."),
             retained_bytes: gauge("retained_bytes", "Space taken by the events, rows and dead letters that are kept."),
             restarts: counter("actor_restarts_total", "Times that an actor failed and was started again."),
+            tombstones: counter("tombstones_total", "Records with no value, which are passed over."),
+            redone: counter("transactions_redone_total", "Transactions that Kafka rejected, and were sent again."),
+            source_lag: gauge("source_lag_records", "Records that this node's source partitions have yet to give."),
+            cells: gauge("cells", "Cells in the grid."),
+            cells_owned: gauge("cells_owned", "Cells that this node holds."),
+            log_reachable: gauge("log_reachable", "Whether Kafka answers."),
+            healthy: gauge("healthy", "Whether /healthz is 200."),
             http_requests: counters("http_requests_total", "Requests answered.", &["method", "route", "status"]),
             http_duration: registered(
                 &registry,
@@ -86,8 +97,7 @@ impl Metrics {
         metrics
     }
 
-    /// In Prometheus's text format.
-    pub fn render(&self) -> String {
+    pub(crate) fn render(&self) -> String {
         TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered families are sound")
     }
 }

@@ -1,89 +1,91 @@
 //! The handle through which a node is started, used and stopped.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use actix::{Addr, Arbiter};
+use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
-use surmise_engine::{Catalog, Grid, Overrun, Refusal, Statement};
-use surmise_event::{StreamId, Timestamp};
-use surmise_log::{Fetched, Log, Operation, Position, Topic};
-use tokio::sync::{oneshot, watch};
+use surmise_engine::{Catalog, Refusal};
+use surmise_event::Version;
+use surmise_log::{At, Link, Log, Operation, Role, Topic};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::actors::committer::Committer;
-use crate::actors::dispatcher::Dispatcher;
-use crate::actors::keeper::{Created, Fold, Keeper, Removal, Request};
-use crate::actors::matcher::Matcher;
-use crate::actors::{Shell, Visit, Wake};
+use crate::actors::committer::{Commit, Committer};
+use crate::actors::keeper::{Created, Keeper, Removal, Request};
+use crate::actors::{Hired, Worker};
 use crate::error::NodeError;
-use crate::frame::{encode, stored};
+use crate::fold::Fold;
+use crate::gossip::Gossip;
 use crate::metrics::Metrics;
 use crate::publish::{Publication, PublishError};
+use crate::seats::Seats;
 use crate::settings::Settings;
-use crate::shared::{Mailboxes, Shared, now};
+use crate::shared::Shared;
+use crate::status::{self, ClusterView};
 
 /// How long a publisher is held up before it is told to come back later.
 const PUBLISHER_PATIENCE: Duration = Duration::from_secs(10);
-const DISPATCHER_PATIENCE: Duration = Duration::from_secs(120);
-const VISITOR_PATIENCE: Duration = Duration::from_secs(2);
-
-/// How one statement is doing.
-#[derive(Clone, Copy, Debug)]
-pub struct Counts {
-    /// Events published to it or rows emitted by it, ever.
-    pub records: u64,
-    /// These two count from the start of the process.
-    pub dead_letters: u64,
-    pub null_keys: u64,
-    /// For a source: an event before this is late.
-    pub mark: Option<Timestamp>,
-}
+const CHANGE_PATIENCE: Duration = Duration::from_secs(300);
+const CUT_PATIENCE: Duration = Duration::from_secs(60);
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
+/// A cell that moves or a transaction that is fenced takes less. A longer trouble makes the node unready.
+const PASSING_FOR: Duration = Duration::from_secs(15);
 
 pub struct Node {
-    shared: Arc<Shared>,
-    keeper: Addr<Shell<Keeper>>,
-    matchers: Vec<Addr<Shell<Matcher>>>,
-    arbiters: Mutex<Vec<Arbiter>>,
+    pub(crate) shared: Arc<Shared>,
+    keeper: Hired<Keeper>,
+    committer: Hired<Committer>,
+    seats: Arc<Seats>,
+    pub(crate) gossip: Arc<Gossip>,
+    gossip_thread: Arbiter,
+    has_been_ready: AtomicBool,
+    /// Scrapes take turns, since each clears gauges before it sets them.
+    scrape: Mutex<()>,
 }
 
 impl Node {
-    /// Reads the catalog and starts the actors, which then recover on their own threads. Needs an actix system.
+    /// Reads the catalog and joins the other nodes. Its seats then recover on their own threads.
+    /// It blocks, and needs an actix system.
     pub fn start(log: Arc<dyn Log>, settings: Settings) -> Result<Self, NodeError> {
-        let grid = settle_grid(&*log, &settings)?;
-        let shared = Arc::new(Shared::new(log, settings, grid));
-        let mut fold = Fold::default();
-        fold.catch_up(&shared)?;
-        tracing::info!(
-            rows = grid.rows,
-            columns = grid.columns,
-            statements = shared.catalog.read().len(),
-            "opened the log"
-        );
-
-        let arbiters: Vec<_> = (0..3 + grid.cells().count()).map(|_| Arbiter::new()).collect();
-        let keeper = Shell::<Keeper>::start(&shared, "keeper".to_owned(), Arc::new(Mutex::new(fold)), &arbiters[0]);
-        let dispatcher = Shell::<Dispatcher>::start(&shared, "dispatcher".to_owned(), (), &arbiters[1]).recipient();
-        let committer = Committer::start(&shared, &arbiters[arbiters.len() - 1]);
-        let seats = grid.cells().zip(&arbiters[2..]);
-        let matchers: Vec<_> = seats
-            .map(|(cell, arbiter)| {
-                Shell::start(&shared, format!("matcher {},{}", cell.row, cell.column), cell, arbiter)
-            })
-            .collect();
-        let cells = grid.cells().zip(matchers.iter().map(|matcher| matcher.clone().recipient())).collect();
-        shared.mailboxes.get_or_init(|| Mailboxes { committer, dispatcher, cells });
-        Ok(Self { shared, keeper, matchers, arbiters: Mutex::new(arbiters) })
+        let (fold, view) = Fold::load(&*log)?;
+        let shared = Shared::new(log, settings, view);
+        let (grid, statements) = (shared.grid, shared.view.catalog.read().len());
+        tracing::info!(rows = grid.rows, columns = grid.columns, statements, "opened the log");
+        let seats = Arc::new(Seats::new(&shared));
+        let node = Self {
+            keeper: Hired::start(&shared, Role::Keeper, "keeper".to_owned(), Arc::new(Mutex::new(fold))),
+            committer: Hired::start(&shared, Role::Publisher, "committer".to_owned(), ()),
+            gossip: Arc::new(Gossip::new(&shared, &seats)),
+            gossip_thread: Arbiter::new(),
+            has_been_ready: AtomicBool::new(false),
+            scrape: Mutex::new(()),
+            shared,
+            seats,
+        };
+        node.shared.log.join(node.seats.clone())?;
+        if node.shared.log.cluster().is_some() {
+            node.gossip_thread.spawn(node.gossip.clone().keep_announcing());
+            node.gossip_thread.spawn(node.gossip.clone().keep_answering());
+        }
+        Ok(node)
     }
 
     /// Hold it briefly, as changes wait for it, and never twice at once: a change between the two would deadlock.
     pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
-        self.shared.catalog.read()
+        self.shared.view.catalog.read()
     }
 
-    pub fn metrics(&self) -> &Metrics {
-        &self.shared.metrics
+    /// Brings the catalog up to every change that any node has answered. If the log is away, it stays as it is.
+    pub async fn catch_up(&self) {
+        let log = self.shared.log.clone();
+        if log.cluster().is_some()
+            && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, At::Readable)).await
+        {
+            _ = timeout(CATCH_UP_PATIENCE, self.shared.folded.subscribe().wait_for(|&folded| folded >= end)).await;
+        }
     }
 
     /// Takes CEPSL text, all or nothing. Once this returns, its statements see every event that is published.
@@ -95,28 +97,50 @@ impl Node {
         self.change(|reply| Request::Delete(name, reply)).await
     }
 
+    fn unavailable(&self, otherwise: &str) -> NodeError {
+        NodeError::Unavailable(self.troubles(Duration::ZERO).pop().unwrap_or_else(|| otherwise.to_owned()))
+    }
+
+    /// Gives an actor something to do, once it has started. If it is down, that is dropped with its reply.
+    async fn hand<W: Worker>(&self, actor: &Hired<W>, visit: impl FnOnce(&mut W) + Send + 'static) {
+        let is_down = || matches!(self.shared.log.link(), Link::Down(_));
+        let give_up = Instant::now() + CATCH_UP_PATIENCE;
+        while !actor.vitals.is_up() && !is_down() && Instant::now() < give_up {
+            sleep(Duration::from_millis(10)).await;
+        }
+        if !is_down() {
+            actor.visit(visit).await;
+        }
+    }
+
+    async fn await_cut(&self, version: Version) -> Result<(), NodeError> {
+        match timeout(CUT_PATIENCE, self.shared.told.subscribe().wait_for(|&told| told >= version)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(self.unavailable("the change is stored, but has yet to reach the cells")),
+        }
+    }
+
     async fn change<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T, NodeError> {
+        self.catch_up().await;
         let (reply, answer) = oneshot::channel();
         let request = request(reply);
-        // If it is not delivered, its sender is dropped, and that is the error.
-        _ = self.keeper.send(Visit(Box::new(|keeper: &mut Keeper| keeper.requests.push_back(request)))).await;
-        _ = self.keeper.try_send(Wake);
-        let unavailable = |cause: &str| NodeError::Unavailable(self.faults().pop().unwrap_or_else(|| cause.to_owned()));
-        let answer = answer.await.map_err(|_| unavailable("the catalog is starting again"))?;
-        let (version, mut dispatched) = (self.catalog().version(), self.shared.dispatched_version.subscribe());
-        match timeout(DISPATCHER_PATIENCE, dispatched.wait_for(|dispatched| *dispatched >= Some(version))).await {
-            Ok(Ok(_)) => Ok(answer),
-            _ => Err(unavailable("the change is stored, but earlier events are still being read")),
-        }
+        self.hand(&self.keeper, |keeper| keeper.requests.push_back(request)).await;
+        let answer =
+            timeout(CHANGE_PATIENCE, answer).await.map_err(|_| self.unavailable("other changes keep coming first"))?;
+        let answer = answer.map_err(|_| self.unavailable("the catalog is starting again"))?;
+        let version = self.catalog().version();
+        self.await_cut(version).await.map(|()| answer)
     }
 
     /// Returns once the events and the dead letters are durable.
     pub async fn publish(&self, publication: Publication) -> Result<(), PublishError> {
-        let (shared, Publication { stream, events, dead_letters, .. }) = (&*self.shared, publication);
+        let (shared, Publication { source, events, dead_letters, .. }) = (&*self.shared, publication);
+        // Until then, where the stream begins is open, and could be after these events.
+        self.await_cut(source.version).await?;
         let give_up = Instant::now() + PUBLISHER_PATIENCE;
         while shared
             .streams
-            .get(&stream)
+            .get(&source.id)
             .is_some_and(|stats| stats.backlog_bytes > shared.settings.most_backlog_bytes())
         {
             if Instant::now() > give_up {
@@ -124,123 +148,94 @@ impl Node {
             }
             sleep(Duration::from_millis(5)).await;
         }
-        let count = events.len();
-        let batches = [(Topic::Source(stream.0), events), (Topic::DeadLetters, dead_letters.batch)];
-        shared
-            .commit(
-                batches
-                    .into_iter()
-                    .filter(|(_, batch)| !batch.is_empty())
-                    .map(|(topic, batch)| Operation::Append(topic, batch))
-                    .collect(),
-            )
-            .await?;
+        // One partition keeps the order of events of equal time, whichever nodes took them.
+        let (count, topic, mut reasons) = (events.len(), crate::topic_of(&*shared.log, &source, 0), Vec::new());
+        let events = (count > 0).then_some(Operation::Append(topic, events));
+        let (transaction, (reply, outcome)) =
+            (events.into_iter().chain(dead_letters.finish(&mut reasons)).collect(), oneshot::channel());
+        self.hand(&self.committer, |committer| committer.waiting.push(Commit { transaction, reply })).await;
+        outcome.await.map_err(|_| self.unavailable("the node cannot write"))??;
         shared.metrics.events_published.inc_by(count);
-        shared.count_dead_letters(stream, &dead_letters.reasons);
+        shared.count_dead_letters(&reasons);
+        if !reasons.is_empty() {
+            shared.streams.entry(source.id).or_default().rejected += reasons.len() as u64;
+        }
         Ok(())
     }
 
-    /// Where a statement's events or rows are kept.
-    pub fn topic_of(statement: &Statement) -> Topic {
-        if statement.source().is_some() { Topic::Source(statement.id.0) } else { Topic::Output(statement.id.0) }
+    pub fn metrics(&self) -> &Metrics {
+        &self.shared.metrics
     }
 
-    /// May wait for the disk.
-    pub fn read(&self, topic: Topic, from: u64, most_bytes: usize) -> Result<Fetched, NodeError> {
-        Ok(self.shared.log.read(topic, from, most_bytes)?)
+    /// In Prometheus's text format. Waits for the log.
+    pub fn render_metrics(&self) -> String {
+        let (_turn, metrics) = (self.scrape.lock(), self.metrics());
+        status::measure(&self.shared);
+        metrics.log_reachable.set((!matches!(self.shared.log.link(), Link::Down(_))).into());
+        metrics.healthy.set(self.faults().is_empty().into());
+        metrics.render()
     }
 
-    /// Changes whenever the topic grows.
-    pub fn watch(&self, topic: Topic) -> watch::Receiver<()> {
-        self.shared.watched.entry(topic).or_default().subscribe()
+    /// Waits for the log.
+    pub fn cluster(&self) -> ClusterView {
+        status::cluster(&self.shared)
     }
 
-    /// For a statement that depends on order: it sees every event timed after this, with no holes.
-    pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
-        if !statement.needs_order() {
-            return Ok(None);
-        }
-        Ok(Some(stored(&*self.shared.log, Position::Since(statement.id.0))?.unwrap_or(Timestamp::EARLIEST)))
+    /// The faults, and what may pass by itself but has lasted so long.
+    fn troubles(&self, lasted: Duration) -> Vec<String> {
+        let faults = self.shared.actors().into_iter().filter_map(|actor| {
+            let fault =
+                actor.fault().filter(|fault| fault.passing_since.is_none_or(|since| since.elapsed() >= lasted))?;
+            Some(format!("{}: {}", actor.name, fault.cause))
+        });
+        let link = match self.shared.log.link() {
+            Link::Hung(cause) => Some(cause),
+            Link::Down(cause) if lasted < Duration::MAX => Some(cause),
+            _ => None,
+        };
+        faults.chain(link).collect()
     }
 
-    /// Why a statement has stopped, if it has.
-    pub fn suspension(&self, statement: &Statement) -> Option<Overrun> {
-        let (version, overrun) = *self.shared.suspended.get(&statement.id)?;
-        (version >= statement.version).then_some(overrun)
-    }
-
-    /// The slower stream that a source must wait for before more of it is read.
-    pub fn held_up_by(&self, source: StreamId) -> Option<StreamId> {
-        self.shared.held_up.lock().get(&source).copied()
-    }
-
-    pub fn counts(&self, statement: &Statement) -> Result<Counts, NodeError> {
-        let stats = self.shared.streams.get(&statement.id).map(|stats| *stats).unwrap_or_default();
-        let records = self.shared.log.kept(Self::topic_of(statement))?.end;
-        Ok(Counts { records, dead_letters: stats.dead_letters, null_keys: stats.null_keys, mark: stats.mark })
-    }
-
-    /// The partial matches, windows and keys that a statement holds. `None` if a cell is too busy to say.
-    pub async fn held_by(&self, statement: StreamId) -> Option<usize> {
-        let mut held = 0;
-        for matcher in &self.matchers {
-            let visit = Visit(Box::new(move |matcher: &mut Matcher| matcher.held_by(statement)));
-            held += matcher.send(visit).timeout(VISITOR_PATIENCE).await.ok()??;
-        }
-        Some(held)
-    }
-
-    /// What is failing, if anything is.
+    /// What is wrong with this node itself. An outage of Kafka is not.
     pub fn faults(&self) -> Vec<String> {
-        let mut faults: Vec<_> =
-            self.shared.faults.lock().iter().map(|(actor, fault)| format!("{actor}: {fault}")).collect();
-        let mailboxes = self.shared.mailboxes.wait();
-        let connected = [self.keeper.connected(), mailboxes.dispatcher.connected(), mailboxes.committer.connected()];
-        if connected.into_iter().chain(self.matchers.iter().map(Addr::connected)).any(|connected| !connected) {
-            faults.push("an actor has died".to_owned());
-        }
-        faults
+        self.troubles(Duration::MAX)
     }
 
-    /// Whether every actor is back where it was when the node last stopped.
+    /// Whether every actor is back where its seat was left.
     pub fn has_recovered(&self) -> bool {
-        self.shared.dispatched_version.borrow().is_some()
-            && self.shared.cells.lock().iter().all(|cell| cell.is_recovered)
+        self.seats.has_joined()
+            && self.shared.actors().iter().all(|actor| actor.is_up())
+            && status::own_status(&self.shared).cells.values().all(|cell| cell.is_recovered)
+    }
+
+    /// Why it should get no requests, if it should not. Cells that it takes over later are no reason: then every
+    /// node would be unready at once.
+    pub fn unready(&self) -> Option<String> {
+        if self.is_stopping() {
+            return Some("the node is stopping".to_owned());
+        }
+        let trouble = self.troubles(PASSING_FOR).pop();
+        let has_been_ready =
+            self.has_been_ready.fetch_or(self.has_recovered(), Ordering::SeqCst) || self.has_recovered();
+        trouble.or_else(|| (!has_been_ready).then(|| "the node is still recovering".to_owned()))
     }
 
     /// Tells probes and long readers that the end is near.
     pub fn begin_stopping(&self) {
-        self.shared.is_stopping.store(true, Ordering::Relaxed);
+        self.shared.is_stopping.store(true, Ordering::SeqCst);
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.shared.is_stopping.load(Ordering::Relaxed)
+        self.shared.is_stopping.load(Ordering::SeqCst)
     }
 
-    /// Takes last snapshots, which only make the next start quicker, and closes the log.
-    pub async fn stop(&self) {
+    /// Hands its seats over and closes the log. It blocks, for 15 seconds at most on Kafka.
+    pub fn stop(&self) {
         self.begin_stopping();
-        for matcher in &self.matchers {
-            _ = matcher.send(Visit(Box::new(Matcher::snapshot_soon))).await;
-            _ = matcher.send(Wake).await;
-        }
-        // The committer is last, so that none of the others is left waiting for it.
-        for arbiter in std::mem::take(&mut *self.arbiters.lock()) {
-            arbiter.stop();
-            _ = arbiter.join();
-        }
+        self.seats.give_up_all();
+        [&self.keeper.vitals, &self.committer.vitals].into_iter().for_each(|actor| actor.retire());
+        self.gossip_thread.stop();
+        self.gossip.forget(self.shared.id);
         self.shared.log.close();
     }
-}
-
-fn settle_grid(log: &dyn Log, settings: &Settings) -> Result<Grid, NodeError> {
-    let found: Option<Grid> = stored(log, Position::Grid)?;
-    let usual = found.unwrap_or(Grid::SINGLE);
-    let wanted = Grid { rows: settings.rows.unwrap_or(usual.rows), columns: settings.columns.unwrap_or(usual.columns) };
-    match found {
-        Some(found) if found != wanted => return Err(NodeError::OtherGrid(found)),
-        Some(_) => {}
-        None => log.commit(&[vec![Operation::Set(Position::Grid, encode(&wanted))]], now().micros())?,
-    }
-    Ok(wanted)
 }

@@ -2,11 +2,12 @@
 //! The topic holds each event as one line of JSON, whatever form it came in.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use surmise_engine::Statement;
-use surmise_event::{Origin, StreamId, Timestamp};
+use surmise_event::{Origin, Timestamp};
 use surmise_format::{
     DecodeError, Decoder, Format, MAX_RECORD_BYTES, Record, Records, Stamp, as_utf8, write_csv_as_json,
 };
@@ -14,6 +15,7 @@ use surmise_log::Batch;
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
 use crate::error::NodeError;
+use crate::node::Node;
 use crate::shared::now;
 
 /// A body with more is refused whole: it is the wrong file, and would flood the dead letters.
@@ -48,21 +50,21 @@ pub enum PublishError {
 
 /// A body that has been read and checked, and is ready to be published.
 pub struct Publication {
-    pub(crate) stream: StreamId,
+    pub(crate) source: Arc<Statement>,
     pub(crate) events: Batch,
     pub(crate) dead_letters: DeadLetters,
     pub(crate) bad_records: Vec<BadRecord>,
 }
 
 impl Publication {
-    pub fn read(source: &Statement, format: BodyFormat, body: &[u8]) -> Result<Self, PublishError> {
+    pub fn read(node: &Node, source: &Arc<Statement>, format: BodyFormat, body: &[u8]) -> Result<Self, PublishError> {
         let unreadable = |error: &dyn std::fmt::Display| PublishError::Unreadable(error.to_string());
         let mut text = Vec::with_capacity(body.len() + 1);
         as_utf8(body).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
         let publication = Self {
-            stream: source.id,
+            source: source.clone(),
             events: Batch::default(),
-            dead_letters: DeadLetters::default(),
+            dead_letters: DeadLetters::new(&*node.shared.log),
             bad_records: Vec::new(),
         };
         let mut sorter = Sorter {

@@ -5,9 +5,8 @@ use surmise_event::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// With none, those of the stored data, or else 1.
-    pub rows: Option<u32>,
-    pub columns: Option<u32>,
+    /// How other nodes show it.
+    pub node_name: String,
     pub budget: Budget,
     /// An event dated further ahead of the clock is a dead letter.
     pub most_ahead: Duration,
@@ -15,7 +14,7 @@ pub struct Settings {
     /// For events, rows and dead letters together.
     pub retention: Duration,
     pub retention_bytes: u64,
-    /// With more events waiting for time to pass, streams that are ahead of their partners are held up.
+    /// With more of a stream's events waiting for time to pass, its partitions that are ahead are held up.
     pub max_waiting_events: usize,
 }
 

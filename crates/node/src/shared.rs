@@ -1,159 +1,153 @@
-//! What the actors and the API have in common. The log is the truth; all of this is a view that speeds them up.
-//! No reference into a `DashMap` outlives the statement that takes it, since two at once can deadlock.
+//! What one node's actors and its API have in common. The log is the truth; all of this is a view that speeds
+//! them up. No reference into a `DashMap` outlives the statement that takes it, since two at once can deadlock.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
 
-use actix::{Addr, Recipient};
 use dashmap::DashMap;
-use parking_lot::{Mutex, RwLock};
-use surmise_engine::{Catalog, Cell, Grid, Overrun};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use surmise_engine::{Change, Grid};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Batch, Log, Topic, Transaction};
-use tokio::sync::{oneshot, watch};
+use surmise_log::{Log, Position, Role};
+use tokio::sync::watch;
 
-use crate::actors::Wake;
-use crate::actors::committer::{Commit, Committer};
+use crate::actors::Vitals;
 use crate::dead_letter::Reason;
 use crate::error::NodeError;
-use crate::history::History;
+use crate::fold::View;
 use crate::metrics::Metrics;
+use crate::notes::{self, Suspended, Told};
 use crate::settings::Settings;
+
+/// How long an actor that is starting waits for this node to read the catalog as far as another has.
+const CATALOG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The wall clock, which the engine is only ever told of.
 pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// Its counts start again with the process.
+/// Of the requests that this process has taken for a source.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct StreamStats {
-    /// For a source: the offset that the dispatcher has committed, and the bytes that lie beyond it.
-    pub(crate) dispatched: u64,
+    /// What is yet to be dispatched. Kafka is its own buffer, so only an embedded node counts it.
     pub(crate) backlog_bytes: u64,
-    pub(crate) mark: Option<Timestamp>,
-    pub(crate) dead_letters: u64,
-    pub(crate) null_keys: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct CellProgress {
-    /// Whether it has been through all that it had committed before it last started.
-    pub(crate) is_recovered: bool,
-    pub(crate) offset: u64,
-    pub(crate) waiting_events: usize,
-    /// Where it would start from, were its newest snapshot damaged.
-    pub(crate) oldest_needed: (u64, Version),
-}
-
-pub(crate) struct Mailboxes {
-    pub(crate) committer: Addr<Committer>,
-    pub(crate) dispatcher: Recipient<Wake>,
-    pub(crate) cells: Vec<(Cell, Recipient<Wake>)>,
+    pub(crate) rejected: u64,
 }
 
 pub(crate) struct Shared {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) settings: Settings,
     pub(crate) grid: Grid,
+    /// Of this process, among the nodes.
+    pub(crate) id: u64,
     pub(crate) metrics: Metrics,
-    pub(crate) mailboxes: OnceLock<Mailboxes>,
-    pub(crate) catalog: RwLock<Catalog>,
-    pub(crate) history: Mutex<History>,
-    /// The catalog version that events are now dispatched under. `None` until the dispatcher has started.
-    pub(crate) dispatched_version: watch::Sender<Option<Version>>,
-    /// Sources whose events are being made durable.
-    pub(crate) committing_sources: Mutex<Vec<StreamId>>,
-    /// Sources that have had events since the dispatcher last looked.
-    pub(crate) written_sources: Mutex<BTreeSet<StreamId>>,
-    /// Sources that are not being read, each with the slower one that it waits for.
-    pub(crate) held_up: Mutex<BTreeMap<StreamId, StreamId>>,
-    pub(crate) cells: Mutex<Vec<CellProgress>>,
+    pub(crate) view: View,
+    /// How much of the catalog log is in the view.
+    pub(crate) folded: watch::Sender<u64>,
+    /// The catalog version that the row logs have been told of.
+    pub(crate) told: watch::Sender<Version>,
+    /// These two change when the board's questions and answers do.
+    pub(crate) asked: watch::Sender<()>,
+    pub(crate) answered: watch::Sender<()>,
     pub(crate) streams: DashMap<StreamId, StreamStats>,
-    /// Each with a catalog version at which it was so. A later definition is not suspended.
-    pub(crate) suspended: DashMap<StreamId, (Version, Overrun)>,
-    /// Readers that wait for a topic to grow.
-    pub(crate) watched: DashMap<Topic, watch::Sender<()>>,
-    /// The actors that have failed and not yet worked again, and why.
-    pub(crate) faults: Mutex<BTreeMap<String, String>>,
+    /// By seat.
+    pub(crate) suspended: DashMap<u32, Suspended>,
+    actors: Mutex<Vec<Weak<Vitals>>>,
     pub(crate) is_stopping: AtomicBool,
 }
 
 impl Shared {
-    pub(crate) fn new(log: Arc<dyn Log>, settings: Settings, grid: Grid) -> Self {
-        Self {
+    pub(crate) fn new(log: Arc<dyn Log>, settings: Settings, view: View) -> Arc<Self> {
+        let shape = log.shape();
+        let shared = Arc::new(Self {
             log,
             settings,
-            grid,
+            grid: Grid { rows: shape.rows, columns: shape.columns },
+            id: fastrand::u64(..),
             metrics: Metrics::new(),
-            mailboxes: OnceLock::new(),
-            catalog: RwLock::default(),
-            history: Mutex::new(History::starting_with(Arc::default())),
-            dispatched_version: watch::Sender::new(None),
-            committing_sources: Mutex::default(),
-            written_sources: Mutex::default(),
-            held_up: Mutex::default(),
-            cells: Mutex::new(grid.cells().map(|_| CellProgress::default()).collect()),
+            view,
+            folded: watch::Sender::default(),
+            told: watch::Sender::default(),
+            asked: watch::Sender::default(),
+            answered: watch::Sender::default(),
             streams: DashMap::new(),
             suspended: DashMap::new(),
-            watched: DashMap::new(),
-            faults: Mutex::default(),
+            actors: Mutex::default(),
             is_stopping: AtomicBool::new(false),
-        }
+        });
+        let weak = Arc::downgrade(&shared);
+        shared.log.board().listen(move |position| weak.upgrade().iter().for_each(|shared| shared.notice(position)));
+        (0..shape.cells()).map(Position::Suspended).chain([Position::Timekeeper]).for_each(|at| shared.notice(at));
+        shared
     }
 
-    /// Returns once the transaction is durable.
-    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<(), NodeError> {
-        let (reply, outcome) = oneshot::channel();
-        // If the message is not delivered, its sender is dropped, and that is the error.
-        _ = self.mailboxes.wait().committer.send(Commit { transaction, reply }).await;
-        outcome.await.unwrap_or_else(|_| Err("it is shutting down".to_owned())).map_err(NodeError::Unavailable)
-    }
-
-    /// Tells those who read a topic that it has grown. A full mailbox already has a call to look.
-    pub(crate) fn announce(&self, topic: Topic, added: &Batch) {
-        let mailboxes = self.mailboxes.wait();
-        match topic {
-            Topic::Source(id) => {
-                self.streams.entry(StreamId(id)).or_default().backlog_bytes +=
-                    added.iter().map(|event| event.len() as u64).sum::<u64>();
-                self.written_sources.lock().insert(StreamId(id));
-                _ = mailboxes.dispatcher.try_send(Wake);
+    fn notice(&self, position: Position) {
+        match position {
+            Position::Progress(..) => self.wake(|role| role == Role::Timekeeper),
+            Position::Plan(_) => self.wake(|role| matches!(role, Role::Dispatcher(_))),
+            Position::Timekeeper => {
+                // Both happen under the channel's lock, so that an older value cannot overwrite a newer.
+                self.told
+                    .send_modify(|told| *told = self.note::<Told>(position).ok().flatten().unwrap_or_default().version);
+                self.wake(|role| matches!(role, Role::Dispatcher(_)));
             }
-            Topic::Row(row) => {
-                mailboxes.cells.iter().filter(|(cell, _)| cell.row == row).for_each(|(_, cell)| _ = cell.try_send(Wake))
+            Position::Suspended(seat) => {
+                *self.suspended.entry(seat).or_default() = self.note(position).ok().flatten().unwrap_or_default();
             }
-            Topic::Catalog | Topic::Output(_) | Topic::DeadLetters | Topic::Snapshots(_) => {}
-        }
-        if let Some(readers) = self.watched.get(&topic) {
-            readers.send_replace(());
+            Position::Questions(_) => self.asked.send_replace(()),
+            Position::Answers(_) => self.answered.send_replace(()),
+            _ => {}
         }
     }
 
-    pub(crate) fn count_dead_letters(&self, stream: StreamId, reasons: &[Reason]) {
-        for reason in reasons {
-            self.metrics.dead_letters.with_label_values(&[reason.label()]).inc();
-        }
-        self.streams.entry(stream).or_default().dead_letters += reasons.len() as u64;
+    pub(crate) fn note<T: DeserializeOwned>(&self, position: Position) -> Result<Option<T>, NodeError> {
+        notes::read(self.log.board(), position)
     }
 
-    pub(crate) fn count_null_keys(&self, stream: StreamId, count: u64) {
-        self.metrics.null_keys.inc_by(count);
-        self.streams.entry(stream).or_default().null_keys += count;
+    /// All the notes of one kind that this build can read.
+    pub(crate) fn notes<T: DeserializeOwned>(&self, kind: fn(u64) -> Position) -> Vec<(Position, T)> {
+        let all = self.log.board().range(kind(0)..=kind(u64::MAX));
+        all.into_iter().filter_map(|(at, bytes)| Some((at, crate::frame::decode(&bytes).ok()?))).collect()
     }
 
-    /// Records how an actor's last piece of work went.
-    pub(crate) fn report(&self, actor: &str, fault: Option<String>) {
-        let mut faults = self.faults.lock();
-        match fault {
-            Some(fault) => {
-                tracing::error!(actor, fault, "failed");
-                faults.insert(actor.to_owned(), fault);
+    pub(crate) fn seats(&self) -> u32 {
+        self.log.shape().cells()
+    }
+
+    pub(crate) fn enrol(&self, vitals: &Arc<Vitals>) {
+        let mut actors = self.actors.lock();
+        actors.retain(|actor| actor.strong_count() > 0);
+        actors.push(Arc::downgrade(vitals));
+    }
+
+    pub(crate) fn actors(&self) -> Vec<Arc<Vitals>> {
+        self.actors.lock().iter().filter_map(Weak::upgrade).filter(|actor| !actor.is_retired()).collect()
+    }
+
+    pub(crate) fn wake(&self, is_concerned: impl Fn(Role) -> bool) {
+        self.actors().iter().filter(|actor| is_concerned(actor.role)).for_each(|actor| actor.wake());
+    }
+
+    pub(crate) fn change_after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {
+        self.view.history.lock().after(version)
+    }
+
+    /// The changes that make this version from nothing.
+    pub(crate) fn changes_up_to(&self, version: Version) -> Result<Vec<Arc<Change>>, NodeError> {
+        let give_up = Instant::now() + CATALOG_PATIENCE;
+        while Instant::now() < give_up {
+            if let Some(changes) = self.view.history.lock().up_to(version)? {
+                return Ok(changes);
             }
-            None if faults.remove(actor).is_some() => tracing::info!(actor, "works again"),
-            None => {}
+            std::thread::sleep(Duration::from_millis(10));
         }
+        Err(NodeError::Unavailable(format!("this node has yet to read version {} of the catalog", version.0)))
+    }
+
+    pub(crate) fn count_dead_letters(&self, reasons: &[Reason]) {
+        reasons.iter().for_each(|reason| self.metrics.dead_letters.with_label_values(&[reason.label()]).inc());
     }
 }

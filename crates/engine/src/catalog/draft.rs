@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use surmise_event::{StreamId, Text, Version, fold_case, same_name};
-use surmise_lang::plan::{Body, Definition, Input, Template};
+use surmise_lang::plan::{Body, Definition, Input, Start, Template};
 use surmise_lang::{Diagnostic, Parsed, Streams};
 
-use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
+use super::replay::replay_name;
+use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Shared, Statement, Timeline, Venue};
 
 /// Past this, the rest of a text is not read.
 const MOST_ERRORS: usize = 20;
@@ -19,6 +20,7 @@ pub(super) struct Draft<'a> {
     /// Places in `change.added`.
     by_name: HashMap<Text, usize>,
     more_readers: HashMap<StreamId, isize>,
+    pencilled_sources: HashMap<StreamId, Arc<Statement>>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
 }
@@ -27,11 +29,15 @@ pub(super) struct Draft<'a> {
 struct Others<'a> {
     draft: &'a Draft<'a>,
     own: &'a str,
+    /// Its id, if it reads replays where it has them.
+    replayer: Option<StreamId>,
 }
 
 impl Streams for Others<'_> {
     fn find(&self, name: &str) -> Option<Input> {
-        let statement = self.draft.find(name).filter(|_| !same_name(name, self.own))?;
+        let replay = |id| self.draft.find(&replay_name(name, self.own)).filter(|found| found.is_replay_for(id));
+        let shared = self.draft.find(name).filter(|found| found.replay.is_none() && !same_name(name, self.own));
+        let statement = self.replayer.and_then(replay).or(shared)?;
         let definition = &statement.definition;
         Some(Input {
             id: statement.id,
@@ -55,8 +61,8 @@ enum Failure {
 impl<'a> Draft<'a> {
     pub(super) fn new(catalog: &'a Catalog) -> Self {
         let change = Change { version: Version(catalog.version.0 + 1), next_id: catalog.next_id, ..Change::default() };
-        let (by_name, more_readers, templates, timelines) = Default::default();
-        Self { catalog, change, by_name, more_readers, templates, timelines }
+        let (by_name, more_readers, pencilled_sources, templates, timelines) = Default::default();
+        Self { catalog, change, by_name, more_readers, pencilled_sources, templates, timelines }
     }
 
     fn find(&self, name: &str) -> Option<&Arc<Statement>> {
@@ -110,11 +116,14 @@ impl<'a> Draft<'a> {
         let new = self.statement(parsed, id, self.change.version, warnings).map_err(Failure::Invalid)?;
         let Some(old) = old else {
             self.change.next_id.0 += 1;
-            return Ok((self.insert(new), Outcome::Created));
+            return Ok((self.admit(parsed, new, warnings).map(|new| self.insert(new))?, Outcome::Created));
         };
         let conflict = |message: String, help: &str| {
             Err(Failure::Conflict(Diagnostic::error(parsed.name_span(), message).help(help)))
         };
+        if old.replay.is_some() {
+            return conflict(format!("`{}` is a subscription's replay", old.name()), "choose another name");
+        }
         if old.definition.fingerprint == new.definition.fingerprint {
             return Ok((old, Outcome::Unchanged));
         }
@@ -124,6 +133,13 @@ impl<'a> Draft<'a> {
                 "to replace it, write CREATE OR REPLACE",
             );
         }
+        let is_pencilled = self.by_name.contains_key(&fold_case(old.name()));
+        if is_pencilled
+            && old.query().and_then(|query| query.ends.as_ref()).is_some_and(|ends| ends.start != Start::Now)
+        {
+            return conflict(format!("`{}` has START FROM, and is defined twice in this text", old.name()), "keep one");
+        }
+        let new = self.admit(parsed, new, warnings)?;
         let readers = self.catalog.reader_count(id) as isize + self.more_readers.get(&id).unwrap_or(&0);
         if readers > 0 && !reads_alike(&old, &new) {
             let message = format!(
@@ -132,21 +148,77 @@ impl<'a> Draft<'a> {
             );
             return conflict(message, "delete its readers first, or give the new definition a new name");
         }
-        old.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() -= 1);
-        if !self.by_name.contains_key(&fold_case(old.name())) {
-            self.change.removed.push(old);
+        for gone in [&old].into_iter().chain(self.catalog.replays_of(&old)) {
+            gone.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() -= 1);
+            self.change.removed.extend((!is_pencilled).then(|| gone.clone()));
         }
         Ok((self.insert(new), Outcome::Replaced))
     }
 
-    pub(super) fn statement(
+    fn get(&self, id: StreamId) -> Option<&Arc<Statement>> {
+        self.pencilled_sources.get(&id).or_else(|| self.catalog.get(id))
+    }
+
+    /// Fits a checked statement to the venue.
+    fn admit(
+        &mut self,
+        parsed: &Parsed<'_>,
+        mut new: Statement,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Statement, Failure> {
+        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.venue, Venue::Files)) {
+            self.add_replays(parsed, new.id, start).map_err(Failure::Invalid)?;
+            new = self.statement(parsed, new.id, new.version, &mut Vec::new()).map_err(Failure::Invalid)?;
+        }
+        let topics = new.timeline.sources.iter().filter_map(|&id| Some(self.get(id)?.source()?.topic.as_str()));
+        warnings.extend(self.catalog.venue.admit(&new, topics, parsed.name_span()).map_err(Failure::Invalid)?);
+        Ok(new)
+    }
+
+    fn add_replays(&mut self, parsed: &Parsed<'_>, subscription: StreamId, start: Start) -> Result<(), Diagnostic> {
+        let refuse = |message: String| Diagnostic::error(parsed.name_span(), message);
+        let mut originals: Vec<_> = parsed.inputs().into_iter().filter_map(|name| self.find(name).cloned()).collect();
+        // Events of equal time are ordered by their streams' ids.
+        originals.sort_by_key(|original| original.id);
+        originals.dedup_by_key(|original| original.id);
+        for original in originals {
+            let name = replay_name(original.name(), parsed.name());
+            if original.source().is_none() {
+                return Err(refuse(format!("START FROM replays published streams, but `{}` is a subscription", original.name()))
+                    .help("give START FROM to the subscriptions that read the streams, and create their readers in the same request"));
+            }
+            if self.find(&name).is_some_and(|other| !other.is_replay_for(subscription)) {
+                return Err(refuse(format!("its replay is to be named `{name}`, but that name is taken")));
+            }
+            let stream = self
+                .statement_of(&original.definition.text, self.change.next_id, self.change.version)
+                .map_err(refuse)?;
+            self.change.next_id.0 += 1;
+            self.insert(stream.into_replay(Replay { original: original.id, subscription, name, start }));
+        }
+        Ok(())
+    }
+
+    /// For a text that has been checked before.
+    pub(super) fn statement_of(&mut self, text: &str, id: StreamId, version: Version) -> Result<Statement, String> {
+        let parsed =
+            surmise_lang::parse(text).next().ok_or("a statement is empty")?.map_err(|unparsed| unparsed.diagnostic);
+        parsed
+            .and_then(|parsed| self.statement(&parsed, id, version, &mut Vec::new()))
+            .map_err(|error| error.message.to_string())
+    }
+
+    fn statement(
         &mut self,
         parsed: &Parsed<'_>,
         id: StreamId,
         version: Version,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Diagnostic> {
-        let checked = surmise_lang::check(parsed, &Others { draft: self, own: parsed.name() })?;
+        let checked = surmise_lang::check(
+            parsed,
+            &Others { draft: self, own: parsed.name(), replayer: parsed.replays_from().map(|_| id) },
+        )?;
         warnings.extend(checked.warnings);
         let mut definition = checked.definition;
         let timeline = self.timeline(id, &definition);
@@ -158,6 +230,7 @@ impl<'a> Draft<'a> {
             query.template = share(query.template.clone(), &self.catalog.templates, &mut self.templates);
         }
         Ok(Statement {
+            replay: None,
             id,
             version,
             definition,
@@ -180,6 +253,7 @@ impl<'a> Draft<'a> {
     pub(super) fn insert(&mut self, statement: Statement) -> Arc<Statement> {
         let statement = Arc::new(statement);
         statement.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() += 1);
+        self.pencilled_sources.extend(statement.source().map(|_| (statement.id, statement.clone())));
         let added = &mut self.change.added;
         match *self.by_name.entry(fold_case(statement.name())).or_insert(added.len()) {
             place if place < added.len() => added[place] = statement.clone(),

@@ -1,7 +1,9 @@
 //! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
 
 mod draft;
+mod replay;
 mod stored;
+mod venue;
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -16,7 +18,9 @@ use surmise_lang::Diagnostic;
 use surmise_lang::plan::{Body, Definition, Query, Source, Template};
 
 use draft::Draft;
+pub use replay::Replay;
 pub use stored::StoredChange;
+pub use venue::Venue;
 
 /// How many statements may stand in one chain, each reading the one before.
 pub const MAX_DEPTH: u8 = 32;
@@ -28,6 +32,7 @@ pub struct Statement {
     pub version: Version,
     pub definition: Definition,
     pub timeline: Arc<Timeline>,
+    pub replay: Option<Box<Replay>>,
 }
 
 /// Statements with one timeline wait for the same events, and none of them reads another.
@@ -66,6 +71,7 @@ impl Statement {
     pub fn inputs(&self) -> Vec<StreamId> {
         let mut inputs: Vec<_> =
             self.query().iter().flat_map(|query| query.template.members()).map(|member| member.input.id).collect();
+        inputs.extend(self.replay.as_ref().map(|replay| replay.original));
         inputs.sort_unstable();
         inputs.dedup();
         inputs
@@ -153,6 +159,7 @@ pub(crate) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
 
 #[derive(Default)]
 pub struct Catalog {
+    venue: Venue,
     version: Version,
     next_id: StreamId,
     by_id: BTreeMap<StreamId, Arc<Statement>>,
@@ -163,6 +170,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    pub fn at(venue: Venue) -> Self {
+        Self { venue, ..Self::default() }
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }
@@ -209,11 +220,20 @@ impl Catalog {
     pub fn propose_removal(&self, statement: &Arc<Statement>) -> Option<Change> {
         let change = Change {
             version: Version(self.version.0 + 1),
-            removed: vec![statement.clone()],
+            removed: [statement].into_iter().chain(self.replays_of(statement)).cloned().collect(),
             added: Vec::new(),
             next_id: self.next_id,
         };
         (self.reader_count(statement.id) == 0).then_some(change)
+    }
+
+    fn replays_of(&self, subscription: &Statement) -> impl Iterator<Item = &Arc<Statement>> {
+        let id = subscription.id;
+        subscription
+            .inputs()
+            .into_iter()
+            .filter_map(|input| self.get(input))
+            .filter(move |input| input.is_replay_for(id))
     }
 
     /// The change must have been proposed on the present version.

@@ -5,7 +5,7 @@ use surmise_event::{StreamId, Version};
 use surmise_lang::LANGUAGE_VERSION;
 
 use super::draft::Draft;
-use super::{Catalog, Change};
+use super::{Catalog, Change, Replay};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredChange<'a> {
@@ -22,6 +22,7 @@ struct StoredStatement<'a> {
     version: Version,
     language: u16,
     text: &'a str,
+    replay: Option<Box<Replay>>,
 }
 
 impl Change {
@@ -31,6 +32,7 @@ impl Change {
             version: statement.version,
             language: LANGUAGE_VERSION,
             text: &statement.definition.text,
+            replay: statement.replay.clone(),
         });
         let removed = self.removed.iter().map(|statement| statement.id).collect();
         StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect() }
@@ -41,18 +43,17 @@ impl Catalog {
     /// Makes again a change that was proposed on the present version. The error says what no longer fits.
     pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
         let mut draft = Draft::new(self);
-        for &StoredStatement { id, version, language, text } in &stored.added {
+        for &StoredStatement { id, version, language, text, ref replay } in &stored.added {
             if language > LANGUAGE_VERSION {
                 return Err(format!(
                     "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
                 ));
             }
-            let parsed = surmise_lang::parse(text).next().ok_or("a statement is empty")?;
-            let statement = parsed
-                .map_err(|unparsed| unparsed.diagnostic)
-                .and_then(|parsed| draft.statement(&parsed, id, version, &mut Vec::new()))
-                .map_err(|error| format!("{} in: {text}", error.message))?;
-            draft.insert(statement);
+            let statement = draft.statement_of(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
+            draft.insert(match replay {
+                Some(replay) => statement.into_replay(Replay::clone(replay)),
+                None => statement,
+            });
         }
         let removed = stored.removed.iter().map(|&id| self.get(id).cloned().ok_or("a removed statement never existed"));
         Ok(Change {

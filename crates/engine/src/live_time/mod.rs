@@ -5,7 +5,9 @@
 //! statement cannot move the time of one that reads other streams. Invariant: no mark goes back.
 
 mod clock;
+mod escrow;
 mod lineage;
+mod partition;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,40 +16,13 @@ use surmise_event::{Duration, StreamId, Timestamp};
 
 use crate::catalog::{Change, Statement, Timeline, count_down};
 use crate::marks::{Marks, Subject};
-use clock::{Clock, Mark, Stream, Streams};
+use clock::{Clock, Stream, Streams};
+pub use escrow::Escrow;
 use lineage::Lineages;
+pub use partition::{PartitionTime, Promise, Timeliness};
 
 /// A filter of several sources counts equal rows for this long behind the fastest, even if another never moves.
 const FILTER_MEMORY: Duration = Duration::from_secs(3_600);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timeliness {
-    InTime,
-    /// It is behind this mark of its own stream.
-    Late(Timestamp),
-    /// Some statements went on to this mark while its stream was idle.
-    Overtaken(Timestamp),
-    /// The most that it may be ahead of the clock.
-    TooFarAhead(Duration),
-}
-
-impl Timeliness {
-    /// What is wrong with an event of this time.
-    pub fn complaint(self, time: Timestamp) -> Option<String> {
-        Some(match self {
-            Self::InTime => return None,
-            Self::Late(mark) => {
-                format!("the event is late: it is dated {time}, and its stream's time has reached {mark}")
-            }
-            Self::Overtaken(mark) => {
-                format!(
-                    "the event is late: it is dated {time}, and while its stream was idle, statements that read it went on to {mark}"
-                )
-            }
-            Self::TooFarAhead(most) => format!("the event is dated {time}, more than {most} ahead of the clock"),
-        })
-    }
-}
 
 #[derive(Default)]
 pub struct LiveTime {
@@ -107,8 +82,7 @@ impl LiveTime {
         self.clocks.entry(timeline.clone()).or_insert_with(|| Clock::new(timeline))
     }
 
-    /// Judges an event that was received at `received`, and moves its stream's mark.
-    #[inline]
+    /// Judges an event of a stream that has one partition, and hears of it.
     pub fn observe(
         &mut self,
         stream: StreamId,
@@ -116,18 +90,19 @@ impl LiveTime {
         received: Timestamp,
         most_ahead: Duration,
     ) -> Timeliness {
-        let Some(stream) = self.streams.0.get_mut(&stream) else { return Timeliness::InTime };
-        if time > received.plus(most_ahead) {
-            return Timeliness::TooFarAhead(most_ahead);
+        let Some(&Stream { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
+        let mut partition = PartitionTime { promise: self.wanted_promise(stream), newest, spoke_at: None };
+        let timeliness = partition.observe(time, received, lateness, most_ahead);
+        self.hear(stream, partition.promise.mark, partition.newest, partition.spoke_at);
+        timeliness
+    }
+
+    /// Takes the news of a stream's partitions, as a [`PartitionTime`] gives it.
+    pub fn hear(&mut self, stream: StreamId, mark: Timestamp, newest: Timestamp, spoke_at: Option<Timestamp>) {
+        if let Some(stream) = self.streams.0.get_mut(&stream) {
+            stream.mark.time = stream.mark.time.max(mark);
+            (stream.newest, stream.spoke_at) = (stream.newest.max(newest), stream.spoke_at.max(spoke_at));
         }
-        if time < stream.mark.time {
-            return Timeliness::Late(stream.mark.time);
-        }
-        // A publisher that fell behind in a silence must be able to catch up, so a newest event counts for everyone.
-        stream.spoke_at = stream.spoke_at.max(Some(if time > stream.newest { Timestamp::END } else { time }));
-        stream.newest = stream.newest.max(time);
-        stream.mark.time = stream.mark.time.max(time.min(received).minus(stream.lateness));
-        if time < stream.overtaken_to { Timeliness::Overtaken(stream.overtaken_to) } else { Timeliness::InTime }
     }
 
     /// Says that the stream has events that are yet to be observed, so that the next tick does not find it idle.
@@ -188,9 +163,15 @@ impl LiveTime {
         }
     }
 
+    /// What the marks so far need of each of this stream's partitions.
+    pub fn wanted_promise(&self, stream: StreamId) -> Promise {
+        let promise = |stream: &Stream| Promise { mark: stream.mark.time, overtaken_to: stream.overtaken_to };
+        self.streams.0.get(&stream).map_or(Promise::NONE, promise)
+    }
+
     /// An event of this stream that is earlier is late for some statement.
     pub fn late_before(&self, stream: StreamId) -> Timestamp {
-        self.streams.0.get(&stream).map_or(Timestamp::BEGINNING, |stream| stream.mark.time.max(stream.overtaken_to))
+        self.wanted_promise(stream).late_before()
     }
 
     pub fn mark_of(&self, timeline: &Timeline) -> Timestamp {
@@ -198,13 +179,18 @@ impl LiveTime {
         own.max(self.streams.least_mark(timeline))
     }
 
-    /// A stream that this one's events must wait for.
-    pub fn slower_partner(&self, stream: StreamId) -> Option<StreamId> {
-        let mark = |id| self.streams.0.get(&id).map_or(Timestamp::BEGINNING, |stream| stream.mark.time);
-        let behind = self
-            .in_use()
-            .filter(|timeline| timeline.sources.contains(&stream) && self.mark_of(timeline) < mark(stream));
-        behind.flat_map(|timeline| &timeline.sources).copied().min_by_key(|&partner| mark(partner))
+    /// For each stream whose events must wait: the time before which none does, and the stream that they wait for.
+    pub fn waits(&self, promise_of: impl Fn(StreamId) -> Option<Promise>) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
+        let mut waits = BTreeMap::new();
+        let promised = |id| promise_of(id).unwrap_or(Promise::ALL).late_before();
+        for timeline in self.in_use() {
+            let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| promised(id)) else { continue };
+            let wait = (self.mark_of(timeline).min(promised(slowest)), slowest);
+            for &source in &timeline.sources {
+                waits.entry(source).and_modify(|least| *least = wait.min(*least)).or_insert(wait);
+            }
+        }
+        waits
     }
 
     /// No event after this time has yet been seen on the timeline, nor would be late. `None`: that holds of all time.
@@ -212,13 +198,8 @@ impl LiveTime {
         Some(self.streams.newest(timeline).max(self.mark_of(timeline))).filter(|&time| time > Timestamp::BEGINNING)
     }
 
-    /// A stream's mark and newest time, to be stored with its position.
-    pub fn save(&self, stream: StreamId) -> Option<[Timestamp; 2]> {
-        self.streams.0.get(&stream).map(|stream| [stream.mark.time, stream.newest])
-    }
-
-    pub fn load(&mut self, stream: StreamId, [mark, newest]: [Timestamp; 2]) {
-        self.streams.0.entry(stream).and_modify(|stream| (stream.mark, stream.newest) = (Mark::reported(mark), newest));
+    pub fn newest(&self, stream: StreamId) -> Timestamp {
+        self.streams.0.get(&stream).map_or(Timestamp::BEGINNING, |stream| stream.newest)
     }
 
     pub fn save_timelines(&self) -> Vec<(Arc<Timeline>, Timestamp)> {
@@ -227,8 +208,9 @@ impl LiveTime {
     }
 
     /// Silence goes on from these marks, and the time that the node was down is no part of it.
+    /// The next tick gives them again.
     pub fn load_timelines(&mut self, marks: &[(Arc<Timeline>, Timestamp)]) {
-        marks.iter().for_each(|(timeline, time)| self.clock(timeline).mark = Mark::reported(*time));
+        marks.iter().for_each(|(timeline, time)| self.clock(timeline).mark.time = *time);
         self.forget_silence();
         self.note_overtaking();
     }

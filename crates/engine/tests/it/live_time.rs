@@ -133,7 +133,8 @@ fn events_that_are_expected_put_a_silence_off() {
 fn idle_never_holds_time_still() {
     let mut node = Node::new("idle = NEVER", BOTH);
     node.receive(A, 100, 1_000);
-    assert_eq!((node.time_of("both", 1_000_000), node.live.slower_partner(A)), (Timestamp::BEGINNING, Some(B)));
+    assert_eq!(node.time_of("both", 1_000_000), Timestamp::BEGINNING);
+    assert_eq!(node.live.waits(|stream| Some(node.live.wanted_promise(stream)))[&A], (Timestamp::BEGINNING, B));
     assert_eq!(node.receive(B, 1, 1_000_000), Timeliness::InTime);
 }
 
@@ -161,7 +162,9 @@ fn the_time_that_a_node_was_down_is_not_silence() {
     assert_eq!(before.time_of("both", 1_006), at(105));
     let mut node = Node::new("lateness = 1s", BOTH);
     node.live.load_timelines(&before.live.save_timelines());
-    [A, B].into_iter().for_each(|stream| node.live.load(stream, before.live.save(stream).unwrap()));
+    for stream in [A, B] {
+        node.live.hear(stream, before.live.wanted_promise(stream).mark, before.live.newest(stream), None);
+    }
     assert_eq!([9_000, 9_004, 9_010].map(|now| node.time_of("both", now)), [at(105), at(105), at(115)]);
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::Source;
+use crate::plan::{Source, TOPIC_NAME_RULE, is_topic_name};
 use crate::syntax::ast::{self, Form, Name, Spanned};
 
 const EPOCHS: [(&str, Unit); 4] = [
@@ -38,6 +38,7 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
     Ok(Source {
         schema: Arc::new(schema),
         topic: stream.topic.as_ref().map_or(Ok(name.text.clone()), topic)?,
+        start: stream.start.unwrap_or_default(),
         lateness: stream.lateness.unwrap_or(Duration::from_secs(1)),
         idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
     })
@@ -117,13 +118,6 @@ fn noise(column: &ast::Column, stream: &ast::Stream) -> Result<Option<Noise>> {
 }
 
 /// Kafka's rule for a topic's name.
-fn topic(name: &Spanned<Text>) -> Result<Text> {
-    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    if matches!(name.value.as_str(), "" | "." | "..") || name.value.len() > 249 || !name.value.chars().all(legal) {
-        return Err(Diagnostic::error(
-            name.span,
-            "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
-        ));
-    }
-    Ok(name.value.clone())
+pub(super) fn topic(name: &Spanned<Text>) -> Result<Text> {
+    is_topic_name(&name.value).then(|| name.value.clone()).ok_or_else(|| Diagnostic::error(name.span, TOPIC_NAME_RULE))
 }

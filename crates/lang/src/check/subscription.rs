@@ -5,10 +5,10 @@ use std::sync::Arc;
 use surmise_event::{Duration, Schema};
 
 use super::expression::Checker;
-use super::{Streams, pattern, select, window};
+use super::{Streams, pattern, select, stream, window};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
-use crate::plan::{Connector, Emit, Member, Output, Pattern, Query, Readings, Step, Template};
+use crate::plan::{Connector, Emit, Ends, Member, Output, Pattern, Query, Readings, Step, Template};
 use crate::syntax::ast::{self, Name, Policy, Spanned};
 
 const DEFAULT_CONFIDENCE: f64 = 0.5;
@@ -28,7 +28,9 @@ pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, che
     };
     let confidence = subscription.confidence.as_ref().map_or(DEFAULT_CONFIDENCE, |confidence| confidence.value);
     let patterns = patterns.into_iter().map(Arc::new).collect();
+    let (start, topic) = (subscription.start, subscription.topic.as_ref().map(stream::topic).transpose()?);
     Ok(Query {
+        ends: (start.is_some() || topic.is_some()).then(|| Box::new(Ends { start: start.unwrap_or_default(), topic })),
         template: Arc::new(Template {
             patterns,
             output,

@@ -1,6 +1,7 @@
 //! Checked statements. A query is a template and its constants, so that queries that differ only in constants
 //! share everything that is compiled from the template.
 
+mod ends;
 mod pattern;
 mod reading;
 mod window;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use surmise_event::{Duration, Schema, StreamId, Text, Value};
 
 use crate::expr::Expr;
+pub use ends::{Ends, Start, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
 pub use reading::{Fold, Reading, Readings};
 pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
@@ -36,6 +38,7 @@ pub enum Body {
 pub struct Source {
     pub schema: Arc<Schema>,
     pub topic: Text,
+    pub start: Start,
     pub lateness: Duration,
     /// `None`: its silence never moves time.
     pub idle: Option<Duration>,
@@ -49,6 +52,7 @@ pub struct Query {
     pub confidence: f64,
     /// The same for queries whose first steps are written alike, which belong in one column of a cluster.
     pub affinity: u64,
+    pub ends: Option<Box<Ends>>,
 }
 
 /// Patterns find events, and the output makes rows of them.

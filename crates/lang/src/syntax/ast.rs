@@ -6,7 +6,7 @@ use surmise_event::{Duration, NoiseShape, Text, Type, Value, same_name};
 
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
-use crate::plan::{Connector, Repeat};
+use crate::plan::{Connector, Repeat, Start};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Spanned<T> {
@@ -55,6 +55,7 @@ pub(crate) struct Stream {
     pub(crate) time: Option<Name>,
     pub(crate) probability: Option<Name>,
     pub(crate) topic: Option<Spanned<Text>>,
+    pub(crate) start: Option<Start>,
     pub(crate) lateness: Option<Duration>,
     /// The inner `None` is `NEVER`.
     pub(crate) idle: Option<Option<Duration>>,
@@ -81,6 +82,8 @@ pub(crate) struct Subscription {
     pub(crate) emit: Option<Spanned<Policy>>,
     pub(crate) window: Option<Spanned<Window>>,
     pub(crate) having: Option<Node>,
+    pub(crate) start: Option<Start>,
+    pub(crate) topic: Option<Spanned<Text>>,
 }
 
 impl Subscription {

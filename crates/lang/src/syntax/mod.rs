@@ -12,6 +12,7 @@ use surmise_event::{StableHasher, Text};
 
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
+use crate::plan::Start;
 use ast::{Body, Name};
 use cursor::Cursor;
 use lexer::{Kind, Lexer};
@@ -39,6 +40,14 @@ impl Parsed<'_> {
     /// Whether it says `OR REPLACE`.
     pub fn replaces(&self) -> bool {
         self.replaces
+    }
+
+    /// Where a subscription begins, if that is in the past.
+    pub fn replays_from(&self) -> Option<Start> {
+        match &self.body {
+            Body::Stream(_) => None,
+            Body::Subscription(subscription) => subscription.start.filter(|&start| start != Start::Now),
+        }
     }
 
     /// The names of the streams that it reads.

@@ -1,12 +1,14 @@
 //! The grammar of `CREATE STREAM`.
 
-use surmise_event::NoiseShape;
+use surmise_event::{NoiseShape, Timestamp};
 
 use super::ast::{Column, Stream};
 use super::cursor::Cursor;
+use super::lexer::Kind;
 use super::{check_count, over_limit};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
+use crate::plan::Start;
 
 impl Cursor<'_, '_> {
     pub(super) fn stream(&mut self) -> Result<Stream> {
@@ -58,6 +60,8 @@ impl Cursor<'_, '_> {
             self.assign(&mut stream.probability, |cursor| cursor.name("a column's name"))
         } else if self.eat("topic") {
             self.assign(&mut stream.topic, |cursor| cursor.quoted_text("a topic's name in quotes"))
+        } else if self.eat("start") {
+            self.assign(&mut stream.start, Self::start)
         } else if self.eat("lateness") {
             self.assign(&mut stream.lateness, Self::duration)
         } else if self.eat("idle") {
@@ -66,8 +70,23 @@ impl Cursor<'_, '_> {
                 |cursor| if cursor.eat("NEVER") { Ok(None) } else { cursor.duration().map(Some) },
             )
         } else {
-            Err(self.unexpected_word(&["time", "probability", "topic", "lateness", "idle"]))
+            Err(self.unexpected_word(&["time", "probability", "topic", "start", "lateness", "idle"]))
         }
+    }
+
+    pub(super) fn start(&mut self) -> Result<Start> {
+        const EXPECTED: &str = "NOW, EARLIEST, a time in quotes, or a length such as 1h AGO";
+        if let Some(start) = self.eat_one_of(&[("NOW", Start::Now), ("EARLIEST", Start::Earliest)]) {
+            return Ok(start);
+        }
+        if self.kind() == Kind::Duration {
+            let length = self.duration()?;
+            return self.expect_word("AGO").map(|()| Start::Ago(length));
+        }
+        let time = self.quoted_text(EXPECTED)?;
+        Timestamp::parse(&time.value).map(Start::At).ok_or_else(|| {
+            Diagnostic::error(time.span, "this is not a time").help("write it as '2026-01-05T09:00:00Z'")
+        })
     }
 
     fn assign<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Result, nearest};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
-const CLAUSES: [&str; 6] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING"];
+const CLAUSES: [&str; 8] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "START", "INTO"];
 
 impl Cursor<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
@@ -90,7 +90,12 @@ impl Cursor<'_, '_> {
 
     /// A word that could start a clause or a step is an alias only where what follows rules those out.
     fn sees_alias(&self) -> bool {
-        let is_keyword = |distance| CLAUSES.iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word));
+        let is_keyword = |distance| {
+            let is_pair =
+                |[first, second]: [&str; 2]| self.sees_at(distance, first) && self.sees_at(distance + 1, second);
+            CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word))
+                || [["START", "FROM"], ["INTO", "TOPIC"]].into_iter().any(is_pair)
+        };
         let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
         let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration
             || self.sees_at(1, "PARTITION") && self.sees_at(2, "BY")
@@ -150,6 +155,12 @@ impl Cursor<'_, '_> {
             self.once(&mut subscription.window, |cursor| cursor.spanned(Self::window))
         } else if self.eat("HAVING") {
             self.once(&mut subscription.having, Self::expression)
+        } else if self.eat("START") {
+            self.once(&mut subscription.start, |cursor| cursor.expect_word("FROM").and_then(|()| cursor.start()))
+        } else if self.eat("INTO") {
+            self.once(&mut subscription.topic, |cursor| {
+                cursor.expect_word("TOPIC").and_then(|()| cursor.quoted_text("a topic's name in quotes"))
+            })
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
         } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {

@@ -1,137 +1,160 @@
-//! The log in one redb file. A commit is one write transaction, synced before it returns.
+//! The log in one redb file, for one process, which holds every seat.
 
+mod store;
 mod tables;
 
-use std::fs::{self, File, TryLockError};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-use parking_lot::RwLock;
-use redb::{Database, ReadableDatabase, ReadableTable};
-
-use crate::{Batch, Chunk, Fetched, Log, LogError, Position, Retention, Topic, Transaction};
-use tables::{BOUNDS, CHUNKS, POSITIONS, Tables, position_key, topic_key};
+use crate::bell::Wake;
+use crate::{At, Bell, Board, Feed, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic};
+use crate::{Transaction, Usher, Wish, Writer};
+use store::Store;
 
 /// Covers the tables and the records in them. A build refuses a directory of a later format.
 const FORMAT: u64 = 1;
-const CACHE_BYTES: usize = 64 << 20;
-
-enum Store {
-    Open(Database),
-    /// After an I/O error redb must be opened again, which may succeed once the disk has room.
-    Failed,
-    Closed,
-}
 
 pub struct EmbeddedLog {
-    path: PathBuf,
-    store: RwLock<Store>,
-    /// Held even while the store is being opened again.
-    _lock: File,
+    store: Arc<Store>,
+    shape: Shape,
 }
 
 impl EmbeddedLog {
     /// Makes the directory if it is missing.
-    pub fn open(directory: &Path) -> Result<Self, LogError> {
-        let unusable = |cause| LogError::Directory { path: directory.to_owned(), cause };
-        let lock =
-            fs::create_dir_all(directory).and_then(|()| File::create(directory.join("lock"))).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => LogError::InUse(directory.to_owned()),
-            TryLockError::Error(cause) => unusable(cause),
+    pub fn open(directory: &Path, wish: Wish) -> Result<Self, LogError> {
+        let store = Store::open(directory)?;
+        let found = store.write(|tables| tables.count_or("format", FORMAT))?;
+        if found > FORMAT {
+            return Err(LogError::FormatTooNew { found, newest: FORMAT });
+        }
+        let wanted = wish.or(Shape { rows: 1, columns: 1 });
+        let shape = store.write(|tables| {
+            let rows = tables.count_or("rows", wanted.rows.into())? as u32;
+            Ok(Shape { rows, columns: tables.count_or("columns", wanted.columns.into())? as u32 })
         })?;
-        let log = Self { path: directory.join("log.redb"), store: RwLock::new(Store::Failed), _lock: lock };
-        let found = log.write(|tables| tables.format_or(FORMAT))?;
         // A new file is durable only once its directory is.
         if cfg!(unix) {
-            File::open(directory).and_then(|directory| directory.sync_all()).map_err(unusable)?;
+            let synced = std::fs::File::open(directory).and_then(|directory| directory.sync_all());
+            synced.map_err(|cause| LogError::directory(directory, cause))?;
         }
-        if found > FORMAT { Err(LogError::FormatTooNew { found, newest: FORMAT }) } else { Ok(log) }
-    }
-
-    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
-        let failed = |error: &dyn std::fmt::Display| LogError::Store(format!("{}: {error}", self.path.display()));
-        if matches!(*self.store.read(), Store::Failed)
-            && let store @ Store::Failed = &mut *self.store.write()
-        {
-            *store = Store::Open(
-                Database::builder().set_cache_size(CACHE_BYTES).create(&self.path).map_err(|error| failed(&error))?,
-            );
-        }
-        let result = match &*self.store.read() {
-            Store::Open(database) => work(database),
-            Store::Failed | Store::Closed => return Err(failed(&"it is closed")),
-        };
-        if matches!(result, Err(redb::Error::Io(_) | redb::Error::PreviousIo))
-            && let store @ Store::Open(_) = &mut *self.store.write()
-        {
-            *store = Store::Failed;
-        }
-        result.map_err(|error| failed(&error))
-    }
-
-    fn write<T>(&self, work: impl FnOnce(&mut Tables<'_>) -> Result<T, redb::Error>) -> Result<T, LogError> {
-        self.with(|database| {
-            let transaction = database.begin_write()?;
-            let mut tables = Tables::open(&transaction)?;
-            let result = work(&mut tables)?;
-            if tables.finish()? {
-                transaction.commit()?
-            } else {
-                transaction.abort()?
-            }
-            Ok(result)
-        })
+        store.load_board()?;
+        Ok(Self { store: Arc::new(store), shape: wish.accept(shape)? })
     }
 }
 
 impl Log for EmbeddedLog {
-    fn commit(&self, transactions: &[Transaction], now: i64) -> Result<(), LogError> {
-        self.write(|tables| transactions.iter().flatten().try_for_each(|operation| tables.apply(operation, now)))
+    fn shape(&self) -> Shape {
+        self.shape
     }
 
-    fn read(&self, topic: Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        self.with(|database| {
-            let (transaction, (kind, id)) = (database.begin_read()?, topic_key(topic));
-            let mut fetched =
-                Fetched { kept: tables::kept(&transaction.open_table(BOUNDS)?, topic)?, from, chunks: Vec::new() };
-            let mut bytes = 0;
-            for entry in transaction.open_table(CHUNKS)?.range((kind, id, from)..=(kind, id, u64::MAX))? {
-                let (key, value) = entry?;
-                let (time, count, records) = value.value();
-                fetched.chunks.push(Chunk {
-                    first_offset: key.value().2 + 1 - count,
-                    time,
-                    records: Batch::from_raw(records, count),
-                });
-                bytes += records.len();
-                if bytes >= most_bytes {
-                    break;
-                }
-            }
-            Ok(fetched)
-        })
+    fn cluster(&self) -> Option<&str> {
+        None
     }
 
-    fn kept(&self, topic: Topic) -> Result<Range<u64>, LogError> {
-        self.with(|database| tables::kept(&database.begin_read()?.open_table(BOUNDS)?, topic))
+    fn own_topics(&self) -> Vec<&str> {
+        Vec::new()
     }
 
-    fn position(&self, position: Position) -> Result<Option<Vec<u8>>, LogError> {
-        self.with(|database| {
-            Ok(database
-                .begin_read()?
-                .open_table(POSITIONS)?
-                .get(position_key(position))?
-                .map(|value| value.value().to_vec()))
-        })
+    fn most_record_bytes(&self) -> usize {
+        1 << 30
     }
 
-    fn expire(&self, retention: Retention, unread: &dyn Fn(Topic) -> u64) -> Result<u64, LogError> {
-        self.write(|tables| tables.expire(retention, unread))
+    fn board(&self) -> &Board {
+        &self.store.board
+    }
+
+    fn announce(&self, position: Position, value: Option<Vec<u8>>) {
+        self.store.board.set(position, value.as_deref());
+    }
+
+    fn source(&self, stream: u64, _: &str, _: u32) -> Topic {
+        Topic::Source(stream)
+    }
+
+    fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError> {
+        Ok(vec![1; topics.len()])
+    }
+
+    fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
+        self.store.offsets(topics, at)
+    }
+
+    fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
+        self.store.read(topic, from, most_bytes)
+    }
+
+    fn reader(&self, wake: Wake) -> Box<dyn Reader> {
+        Box::new(EmbeddedReader { store: self.store.clone(), wake })
+    }
+
+    fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool {
+        self.store.bells.add(topic, bell);
+        true
+    }
+
+    fn writer(&self, _: Role) -> Result<Box<dyn Writer>, LogError> {
+        self.store.load_board()?;
+        Ok(Box::new(self.store.clone()))
+    }
+
+    fn join(&self, usher: Arc<dyn Usher>) -> Result<(), LogError> {
+        usher.take(&Vec::from_iter(0..self.shape.cells()));
+        Ok(())
+    }
+
+    fn link(&self) -> Link {
+        Link::Up
+    }
+
+    fn expire(&self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
+        self.store.bells.forget_the_dead();
+        self.store.write(|tables| tables.expire(retention, unread))
     }
 
     fn close(&self) {
-        *self.store.write() = Store::Closed;
+        self.store.close();
+    }
+}
+
+impl Writer for Arc<Store> {
+    fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
+        Store::commit(self, transaction).map(|()| 0)
+    }
+}
+
+struct EmbeddedReader {
+    store: Arc<Store>,
+    wake: Wake,
+}
+
+impl Reader for EmbeddedReader {
+    fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
+        let bell = Bell::new(self.wake.clone());
+        self.store.bells.add(&topic, &bell);
+        Ok(Box::new(EmbeddedFeed { store: self.store.clone(), topic, next: from, bell }))
+    }
+}
+
+struct EmbeddedFeed {
+    store: Arc<Store>,
+    topic: Topic,
+    next: u64,
+    bell: Arc<Bell>,
+}
+
+impl Feed for EmbeddedFeed {
+    fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError> {
+        if !self.bell.take() {
+            return Ok(Fetched::starting_at(self.next));
+        }
+        let fetched = self.store.read(&self.topic, self.next, most_bytes)?;
+        if fetched.kept.start > self.next {
+            return Err(LogError::Gap { wanted: self.next, kept: fetched.kept });
+        }
+        self.next = fetched.next;
+        if self.next < fetched.kept.end {
+            self.bell.keep_ringing();
+        }
+        Ok(fetched)
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
-use crate::{Batch, Operation, Position, Retention, Topic};
+use crate::names::PositionKey;
+use crate::{Batch, Operation, Retention, Topic};
 
 type Key = (u8, u64);
 type ChunkKey = (u8, u64, u64);
@@ -17,44 +18,50 @@ type Arrival = (ChunkKey, i64);
 pub(super) const CHUNKS: TableDefinition<'_, ChunkKey, ChunkValue> = TableDefinition::new("chunks");
 /// Each topic's first kept offset, and its next.
 pub(super) const BOUNDS: TableDefinition<'_, Key, (u64, u64)> = TableDefinition::new("bounds");
-pub(super) const POSITIONS: TableDefinition<'_, Key, &[u8]> = TableDefinition::new("positions");
+pub(super) const POSITIONS: TableDefinition<'_, PositionKey, &[u8]> = TableDefinition::new("positions");
 /// The chunks that expire, oldest first, so that retention need not visit a million topics.
 const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 
-/// Just under a size of page, since redb rounds a large value up to a power of two.
-const CHUNK_BYTES: usize = (32 << 10) - 256;
 const ARRIVAL_BYTES: u64 = 64;
 
-pub(super) fn topic_key(topic: Topic) -> Key {
-    match topic {
+pub(super) fn topic_key(topic: &Topic) -> Key {
+    match *topic {
         Topic::Catalog => (0, 0),
         Topic::Source(id) => (1, id),
         Topic::Row(row) => (2, row.into()),
         Topic::Output(id) => (3, id),
         Topic::DeadLetters => (4, 0),
         Topic::Snapshots(cell) => (5, cell.into()),
+        Topic::Named(..) => unreachable!("only a Kafka log names such a topic"),
     }
 }
 
 fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
     [Topic::Source(id), Topic::Output(id)]
         .into_iter()
-        .find(|&topic| topic_key(topic).0 == kind)
+        .find(|topic| topic_key(topic).0 == kind)
         .unwrap_or(Topic::DeadLetters)
 }
 
-pub(super) fn position_key(position: Position) -> Key {
-    match position {
-        Position::Grid => (0, 0),
-        Position::Dispatcher => (1, 0),
-        Position::Source(id) => (2, id),
-        Position::Cell(cell) => (3, cell.into()),
-        Position::Since(id) => (4, id),
+/// The offset of the first record that was committed at this time or later.
+pub(super) fn first_from(
+    chunks: &impl ReadableTable<ChunkKey, ChunkValue>,
+    topic: &Topic,
+    time: i64,
+) -> Result<Option<u64>, Error> {
+    let (kind, id) = topic_key(topic);
+    for entry in chunks.range((kind, id, 0)..=(kind, id, u64::MAX))? {
+        let (key, value) = entry?;
+        let (committed, count, _) = value.value();
+        if committed >= time {
+            return Ok(Some(key.value().2 + 1 - count));
+        }
     }
+    Ok(None)
 }
 
-pub(super) fn kept(bounds: &impl ReadableTable<Key, (u64, u64)>, topic: Topic) -> Result<Range<u64>, Error> {
+pub(super) fn kept(bounds: &impl ReadableTable<Key, (u64, u64)>, topic: &Topic) -> Result<Range<u64>, Error> {
     Ok(bounds.get(topic_key(topic))?.map(|bounds| bounds.value()).map_or(0..0, |(start, end)| start..end))
 }
 
@@ -69,7 +76,7 @@ fn charge(records: &[u8]) -> u64 {
 pub(super) struct Tables<'t> {
     chunks: Table<'t, ChunkKey, ChunkValue>,
     bounds: Table<'t, Key, (u64, u64)>,
-    positions: Table<'t, Key, &'static [u8]>,
+    positions: Table<'t, PositionKey, &'static [u8]>,
     arrivals: Table<'t, u64, Arrival>,
     counts: Table<'t, &'static str, u64>,
     retained_bytes: u64,
@@ -97,34 +104,36 @@ impl<'t> Tables<'t> {
         Ok(self.is_changed)
     }
 
-    /// The stored format, which in a new file becomes the given one.
-    pub(super) fn format_or(&mut self, format: u64) -> Result<u64, Error> {
-        if let Some(found) = self.counts.get("format")? {
+    /// A stored number, which in a new file becomes the given one.
+    pub(super) fn count_or(&mut self, name: &str, count: u64) -> Result<u64, Error> {
+        if let Some(found) = self.counts.get(name)? {
             return Ok(found.value());
         }
-        self.counts.insert("format", format)?;
+        self.counts.insert(name, count)?;
         self.is_changed = true;
-        Ok(format)
+        Ok(count)
     }
 
     pub(super) fn apply(&mut self, operation: &Operation, now: i64) -> Result<(), Error> {
         self.is_changed = true;
         match operation {
-            Operation::Append(topic, batch) => self.append(*topic, batch, now)?,
-            Operation::Set(position, value) => drop(self.positions.insert(position_key(*position), &value[..])?),
-            Operation::Clear(position) => drop(self.positions.remove(position_key(*position))?),
-            Operation::Trim(topic, before) => self.trim(*topic, *before)?,
+            Operation::Append(topic, batch) => self.append(topic, batch, now)?,
+            // There is nowhere to send them. They are in their statement's own topic too.
+            Operation::Export(..) => {}
+            Operation::Set(position, value) => drop(self.positions.insert(position.key(), &value[..])?),
+            Operation::Clear(position) => drop(self.positions.remove(position.key())?),
+            Operation::Trim(topic, before) => self.trim(topic, *before)?,
             Operation::Delete(topic) => {
-                self.trim(*topic, u64::MAX)?;
-                self.bounds.remove(topic_key(*topic))?;
+                self.trim(topic, u64::MAX)?;
+                self.bounds.remove(topic_key(topic))?;
             }
         }
         Ok(())
     }
 
-    fn append(&mut self, topic: Topic, batch: &Batch, now: i64) -> Result<(), Error> {
+    fn append(&mut self, topic: &Topic, batch: &Batch, now: i64) -> Result<(), Error> {
         let ((kind, id), mut kept) = (topic_key(topic), kept(&self.bounds, topic)?);
-        for (records, count) in batch.pieces(CHUNK_BYTES) {
+        for (records, count) in batch.pieces() {
             kept.end += count;
             let key = (kind, id, kept.end - 1);
             self.chunks.insert(key, (now, count, records))?;
@@ -138,7 +147,7 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    fn trim(&mut self, topic: Topic, before: u64) -> Result<(), Error> {
+    fn trim(&mut self, topic: &Topic, before: u64) -> Result<(), Error> {
         let ((kind, id), mut start) = (topic_key(topic), None);
         for entry in self.chunks.extract_if((kind, id, 0)..(kind, id, before), |_, _| true)? {
             let (key, value) = entry?;
@@ -152,7 +161,7 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    pub(super) fn expire(&mut self, retention: Retention, unread: &dyn Fn(Topic) -> u64) -> Result<u64, Error> {
+    pub(super) fn expire(&mut self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, Error> {
         let mut next = 0;
         loop {
             let oldest = self
@@ -167,8 +176,8 @@ impl<'t> Tables<'t> {
                 return Ok(self.retained_bytes);
             };
             let (topic, last_offset) = (expiring_topic(chunk), chunk.2);
-            if last_offset < unread(topic) {
-                self.trim(topic, last_offset + 1)?;
+            if last_offset < unread(&topic) {
+                self.trim(&topic, last_offset + 1)?;
                 self.arrivals.remove(number)?;
                 self.retained_bytes -= ARRIVAL_BYTES;
                 self.is_changed = true;

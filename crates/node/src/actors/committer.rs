@@ -1,107 +1,116 @@
-//! The only writer to the log. Transactions that arrive while one is being synced share the next sync.
-//! It also applies retention.
+//! Commits what is published through the API. Requests that come during one commit share the next.
+//! It also applies retention, on a log that does not do that itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use actix::prelude::*;
 use surmise_event::StreamId;
-use surmise_log::{Operation, Retention, Topic, Transaction};
+use surmise_log::{LogError, Operation, Position, Retention, Topic, Transaction};
 use tokio::sync::oneshot;
 
+use super::{Post, Worker};
+use crate::error::NodeError;
+use crate::notes::Plan;
 use crate::shared::{Shared, now};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Commit {
     pub(crate) transaction: Transaction,
-    pub(crate) reply: oneshot::Sender<Result<(), String>>,
-}
-
-impl Message for Commit {
-    type Result = ();
+    /// It is dropped if the outcome is not known.
+    pub(crate) reply: oneshot::Sender<Result<(), NodeError>>,
 }
 
 pub(crate) struct Committer {
     shared: Arc<Shared>,
-    pending: Vec<Commit>,
+    pub(crate) waiting: Vec<Commit>,
+    /// The requests of this step, each with how many of its operations are theirs.
+    under_way: Vec<(usize, oneshot::Sender<Result<(), NodeError>>)>,
+    expired: Instant,
     bytes_since_expiry: u64,
 }
 
 impl Committer {
-    pub(crate) fn start(shared: &Arc<Shared>, arbiter: &Arbiter) -> Addr<Self> {
-        let shared = shared.clone();
-        Supervisor::start_in_arbiter(&arbiter.handle(), move |_| Self {
+    /// For each source topic, the least offset that one of its streams has yet to read.
+    fn unread(&self) -> Result<BTreeMap<Topic, u64>, NodeError> {
+        let (log, mut unread) = (&self.shared.log, BTreeMap::new());
+        for (position, plan) in self.shared.notes::<Plan>(Position::Plan) {
+            let Position::Plan(id) = position else { continue };
+            // This node may have yet to hear of it, or already have heard that it is gone.
+            let original = self.shared.view.catalog.read().get(StreamId(id)).map_or(id, |source| source.original().0);
+            for progress in plan.all_progress(log.board(), StreamId(id))? {
+                let least = unread.entry(Topic::Source(original)).or_insert(u64::MAX);
+                *least = progress.offset.min(*least);
+            }
+        }
+        Ok(unread)
+    }
+
+    fn expire(&mut self) -> Result<(), NodeError> {
+        let (Shared { log, settings, metrics, .. }, unread) = (&*self.shared, self.unread()?);
+        let retention = Retention { before: now().minus(settings.retention).micros(), bytes: settings.retention_bytes };
+        let retained = log.expire(retention, &|topic| unread.get(topic).copied().unwrap_or(u64::MAX))?;
+        metrics.retained_bytes.set(retained as i64);
+        (self.expired, self.bytes_since_expiry) = (Instant::now(), 0);
+        Ok(())
+    }
+}
+
+impl Worker for Committer {
+    type Seat = ();
+
+    fn recover(Post { shared, .. }: Post, (): ()) -> Result<Self, NodeError> {
+        Ok(Self {
             shared,
-            pending: Vec::new(),
-            bytes_since_expiry: 0,
+            waiting: Vec::new(),
+            under_way: Vec::new(),
+            expired: Instant::now(),
+            bytes_since_expiry: u64::MAX,
         })
     }
 
-    fn flush(&mut self) {
-        let (transactions, replies): (Vec<_>, Vec<_>) =
-            self.pending.drain(..).map(|commit| (commit.transaction, commit.reply)).unzip();
-        // Said before the commit's time is read, so that no silence can carry a mark past that time.
-        let sources = transactions.iter().flatten().filter_map(|operation| match operation {
-            Operation::Append(Topic::Source(id), _) => Some(StreamId(*id)),
-            _ => None,
-        });
-        *self.shared.committing_sources.lock() = sources.collect();
-        let timer = self.shared.metrics.commit_duration.start_timer();
-        let outcome = self.shared.log.commit(&transactions, now().micros()).map_err(|error| error.to_string());
-        let seconds = timer.stop_and_record();
-        tracing::trace!(transactions = transactions.len(), seconds, "committed");
-        self.shared.report("committer", outcome.clone().err());
-        // Also after an error, since the records may be there all the same.
-        for operation in transactions.iter().flatten() {
+    fn step(&mut self) -> Result<Transaction, NodeError> {
+        let is_due = self.expired.elapsed() > EXPIRY_INTERVAL
+            || self.bytes_since_expiry > self.shared.settings.retention_bytes / 16;
+        if is_due && self.shared.log.cluster().is_none() {
+            self.expire()?;
+        }
+        let mut all = Transaction::new();
+        for Commit { transaction, reply } in self.waiting.drain(..) {
+            self.under_way.push((transaction.len(), reply));
+            all.extend(transaction);
+        }
+        for operation in &all {
             if let Operation::Append(topic, batch) = operation {
-                self.bytes_since_expiry += batch.byte_len() as u64;
-                self.shared.announce(*topic, batch);
+                self.bytes_since_expiry = self.bytes_since_expiry.saturating_add(batch.byte_len() as u64);
+                if let Topic::Source(id) = topic {
+                    self.shared.streams.entry(StreamId(*id)).or_default().backlog_bytes += batch.byte_len() as u64;
+                }
             }
         }
-        self.shared.committing_sources.lock().clear();
-        replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
-        if self.bytes_since_expiry > self.shared.settings.retention_bytes / 16 {
-            self.expire();
-        }
+        Ok(all)
     }
 
-    fn expire(&mut self) {
-        let Shared { log, settings, streams, catalog, .. } = &*self.shared;
-        let unread = |topic| match topic {
-            Topic::Source(id) if catalog.read().get(StreamId(id)).is_some() => {
-                streams.get(&StreamId(id)).map_or(0, |stats| stats.dispatched)
+    fn amend(&mut self, transaction: &mut Transaction, topic: &Arc<str>, cause: &str) -> bool {
+        let (count, mut all) = (self.under_way.len(), std::mem::take(transaction).into_iter());
+        for (length, reply) in std::mem::take(&mut self.under_way) {
+            let own: Vec<_> = all.by_ref().take(length).collect();
+            if own
+                .iter()
+                .any(|operation| matches!(operation, Operation::Append(Topic::Named(name, _), _) if name == topic))
+            {
+                _ = reply.send(Err(LogError::Refused { topic: topic.clone(), cause: cause.to_owned() }.into()));
+            } else {
+                self.under_way.push((length, reply));
+                transaction.extend(own);
             }
-            _ => u64::MAX,
-        };
-        let retention = Retention { before: now().minus(settings.retention).micros(), bytes: settings.retention_bytes };
-        let retained = log.expire(retention, &unread).map(|bytes| self.shared.metrics.retained_bytes.set(bytes as i64));
-        self.shared.report("committer", retained.err().map(|error| error.to_string()));
-        self.bytes_since_expiry = 0;
-    }
-}
-
-impl Actor for Committer {
-    type Context = Context<Self>;
-
-    fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(EXPIRY_INTERVAL, |committer, _| {
-            committer.expire();
-            committer.shared.watched.retain(|_, readers| readers.receiver_count() > 0);
-        });
-    }
-}
-
-impl Supervised for Committer {}
-
-impl Handler<Commit> for Committer {
-    type Result = ();
-
-    fn handle(&mut self, commit: Commit, context: &mut Context<Self>) {
-        // A spawned future runs once the mailbox is empty.
-        if self.pending.is_empty() {
-            context.spawn(fut::ready(()).map(|(), committer: &mut Self, _| committer.flush()));
         }
-        self.pending.push(commit);
+        self.under_way.len() < count
+    }
+
+    fn committed(&mut self) -> bool {
+        self.under_way.drain(..).for_each(|(_, reply)| _ = reply.send(Ok(())));
+        false
     }
 }

@@ -1,25 +1,21 @@
-//! Keeps the catalog: it checks each request, writes the change to the catalog log, and folds that log into the
-//! view that everyone reads. Once most of the log is of statements that are gone, a checkpoint replaces it.
+//! Keeps this node's view of the catalog, and makes the changes that this node is asked for: it checks each,
+//! writes it to the catalog log, and answers once it has met it there. Once most of the log is of statements that
+//! are gone, a checkpoint replaces it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use surmise_engine::{Change, Outcome, Refusal, Statement, StoredChange};
+use surmise_engine::{Change, Outcome, Refusal, Statement};
 use surmise_lang::Diagnostic;
-use surmise_log::{Batch, Operation, Topic, Transaction};
+use surmise_log::{At, Feed, Operation, Position, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 
-use super::{Wake, Worker};
+use super::snapshots::CellPosition;
+use super::{Post, Worker};
 use crate::error::NodeError;
-use crate::frame::{decode, encode};
-use crate::history::History;
+use crate::fold::{Bid, Fold};
 use crate::shared::Shared;
-
-const LEAST_GARBAGE_BYTES: usize = 256 << 10;
-/// What a statement costs the log beside its text.
-const OVERHEAD_BYTES: usize = 64;
 
 #[derive(Debug)]
 pub struct Created {
@@ -40,99 +36,48 @@ pub(crate) enum Request {
     Delete(String, oneshot::Sender<Removal>),
 }
 
-#[derive(Serialize, Deserialize)]
-enum Entry<'a> {
-    Change(#[serde(borrow)] StoredChange<'a>),
-    /// The whole catalog at the version before it.
-    Checkpoint(#[serde(borrow)] StoredChange<'a>),
-}
-
-/// How much of the log is in the view. It outlives a keeper that fails, as the view does.
-#[derive(Default)]
-pub(crate) struct Fold {
-    offset: u64,
-    live_bytes: usize,
-    garbage_bytes: usize,
-    /// One that the log is yet to be trimmed to, and its offset.
-    checkpoint: Option<(u64, Arc<Change>)>,
-}
-
-impl Fold {
-    pub(crate) fn catch_up(&mut self, shared: &Shared) -> Result<(), NodeError> {
-        loop {
-            let fetched = shared.log.read(Topic::Catalog, self.offset, 1 << 20)?;
-            for record in fetched.records() {
-                let revive = |stored| shared.catalog.read().revive(stored).map(Arc::new).map_err(NodeError::Damaged);
-                let (entry, is_first) = (decode(record.bytes)?, self.offset == 0);
-                self.offset = record.offset;
-                match &entry {
-                    Entry::Change(stored) => self.apply(shared, revive(stored)?),
-                    Entry::Checkpoint(stored) if is_first => {
-                        let whole = revive(stored)?;
-                        self.apply(shared, whole.clone());
-                        *shared.history.lock() = History::starting_with(whole);
-                    }
-                    Entry::Checkpoint(_) => self.note_checkpoint(shared.catalog.read().as_change()),
-                }
-            }
-            if self.offset >= fetched.kept.end {
-                return Ok(());
-            }
+impl Request {
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Create(_, reply) => reply.is_closed(),
+            Self::Delete(_, reply) => reply.is_closed(),
         }
     }
-
-    fn apply(&mut self, shared: &Shared, change: Arc<Change>) {
-        let bytes = |statements: &[Arc<Statement>]| {
-            statements.iter().map(|statement| statement.definition.text.len() + OVERHEAD_BYTES).sum::<usize>()
-        };
-        self.live_bytes = self.live_bytes + bytes(&change.added) - bytes(&change.removed);
-        self.garbage_bytes += bytes(&change.removed);
-        self.offset += 1;
-        let mut catalog = shared.catalog.write();
-        catalog.apply(&change);
-        shared.metrics.statements.set(catalog.len() as i64);
-        shared.history.lock().push(change);
-    }
-
-    fn note_checkpoint(&mut self, whole: Change) {
-        (self.checkpoint, self.garbage_bytes) = (Some((self.offset, Arc::new(whole))), 0);
-        self.offset += 1;
-    }
-}
-
-/// What a step's transaction holds, to be acted on once it is durable.
-enum Pending {
-    Nothing,
-    Change(Change, Box<dyn FnOnce()>),
-    Checkpoint(Change),
-    Trim,
 }
 
 pub(crate) struct Keeper {
     shared: Arc<Shared>,
     fold: Arc<Mutex<Fold>>,
+    feed: Box<dyn Feed>,
     pub(crate) requests: VecDeque<Request>,
-    pending: Pending,
+    bid: Option<Bid>,
+    /// The request that the bid is for, and for a create, its answer should the bid win.
+    bidder: Option<(Request, Option<Created>)>,
+    has_read: bool,
 }
 
 impl Keeper {
-    /// The change that a request asks for, and how to answer once it is made. Others are answered at once.
-    fn consider(&self, request: Request) -> Option<(Change, Box<dyn FnOnce()>)> {
-        let catalog = self.shared.catalog.read();
+    /// The change that a request asks for. One that asks for none is answered at once.
+    fn consider(&mut self, request: Request) -> Option<Change> {
+        let catalog = self.shared.view.catalog.read();
         match request {
             Request::Create(source, reply) => match catalog.propose(&source) {
                 Ok(proposal) => {
-                    let created = Ok(Created { outcomes: proposal.outcomes, warnings: proposal.warnings });
+                    let created = Created { outcomes: proposal.outcomes, warnings: proposal.warnings };
                     if !proposal.change.is_empty() {
-                        return Some((proposal.change, Box::new(|| _ = reply.send(created))));
+                        self.bidder = Some((Request::Create(source, reply), Some(created)));
+                        return Some(proposal.change);
                     }
-                    _ = reply.send(created);
+                    _ = reply.send(Ok(created));
                 }
                 Err(refusal) => _ = reply.send(Err(refusal)),
             },
             Request::Delete(name, reply) => {
                 match catalog.find(&name).map(|statement| (statement.id, catalog.propose_removal(statement))) {
-                    Some((_, Some(change))) => return Some((change, Box::new(|| _ = reply.send(Removal::Done)))),
+                    Some((_, Some(change))) => {
+                        self.bidder = Some((Request::Delete(name, reply), None));
+                        return Some(change);
+                    }
                     Some((id, None)) => {
                         let readers = catalog.readers(id).take(5).map(|reader| reader.name().to_owned()).collect();
                         _ = reply.send(Removal::StillRead(readers, catalog.reader_count(id)));
@@ -144,70 +89,88 @@ impl Keeper {
         None
     }
 
-    fn compact(&mut self) -> Option<Operation> {
-        let fold = self.fold.lock();
-        match &fold.checkpoint {
-            None if fold.garbage_bytes > fold.live_bytes.max(LEAST_GARBAGE_BYTES) => {
-                let whole = self.shared.catalog.read().as_change();
-                let append = append(&Entry::Checkpoint(whole.stored()));
-                self.pending = Pending::Checkpoint(whole);
-                Some(append)
+    fn read(&mut self) -> Result<(), NodeError> {
+        let (shared, fetched, mut fold) = (&self.shared, self.feed.read(4 << 20)?, self.fold.lock());
+        fetched.records().try_for_each(|record| fold.take(&*shared.log, &shared.view, record, &mut self.bid))?;
+        (fold.offset, self.has_read) = (fetched.next, !fetched.is_empty());
+        shared.folded.send_if_modified(|folded| std::mem::replace(folded, fold.offset) != fold.offset);
+        if self.has_read {
+            shared.wake(|role| !matches!(role, Role::Keeper | Role::Publisher));
+        }
+        Ok(())
+    }
+
+    fn settle_bid(&mut self) {
+        let Some(bid) = self.bid.take_if(|bid| bid.has_won.is_some()) else { return };
+        let Some((request, created)) = self.bidder.take() else { return };
+        if bid.has_won == Some(false) {
+            return self.requests.push_front(request);
+        }
+        tracing::info!(version = self.shared.view.catalog.read().version().0, "changed the catalog");
+        match request {
+            Request::Create(_, reply) => {
+                created.into_iter().zip([reply]).for_each(|(created, reply)| _ = reply.send(Ok(created)))
             }
-            Some((offset, whole))
-                if self.shared.cells.lock().iter().all(|cell| cell.oldest_needed.1 >= whole.version) =>
-            {
-                self.pending = Pending::Trim;
-                Some(Operation::Trim(Topic::Catalog, *offset))
-            }
-            _ => None,
+            Request::Delete(_, reply) => _ = reply.send(Removal::Done),
         }
     }
-}
 
-fn append(entry: &Entry<'_>) -> Operation {
-    Operation::Append(Topic::Catalog, Batch::of(&encode(entry)))
+    /// One node is enough to write checkpoints and to trim, but every node lets go of its own history.
+    fn compact(&mut self) -> Result<Option<Operation>, NodeError> {
+        let (shared, mut fold) = (&self.shared, self.fold.lock());
+        let is_in_charge = || shared.actors().iter().any(|actor| actor.role == Role::Timekeeper);
+        let Some((keep_from, whole)) = fold.checkpoint.clone() else {
+            if !fold.is_mostly_garbage() || !self.requests.is_empty() || !is_in_charge() {
+                return Ok(None);
+            }
+            let (bid, append) = fold.bid(shared.view.catalog.read().as_change(), true);
+            self.bid = Some(bid);
+            return Ok(Some(append));
+        };
+        for seat in 0..shared.seats() {
+            if shared.note::<CellPosition>(Position::Cell(seat))?.unwrap_or_default().older.version < whole.version {
+                return Ok(None);
+            }
+        }
+        fold.checkpoint = None;
+        shared.view.history.lock().condense(whole);
+        Ok(is_in_charge().then_some(Operation::Trim(Topic::Catalog, keep_from)))
+    }
 }
 
 impl Worker for Keeper {
     type Seat = Arc<Mutex<Fold>>;
 
-    fn recover(shared: &Arc<Shared>, fold: Self::Seat) -> Result<Self, NodeError> {
-        fold.lock().catch_up(shared)?;
-        Ok(Self { shared: shared.clone(), fold, requests: VecDeque::new(), pending: Pending::Nothing })
+    fn recover(post: Post, fold: Self::Seat) -> Result<Self, NodeError> {
+        let shared = post.shared.clone();
+        // This node was away while another trimmed the log.
+        if shared.log.offset(&Topic::Catalog, At::Start)? > fold.lock().offset {
+            let (loaded, view) = Fold::load(&*shared.log)?;
+            *fold.lock() = loaded;
+            *shared.view.catalog.write() = view.catalog.into_inner();
+            *shared.view.history.lock() = view.history.into_inner();
+        }
+        let feed = post.reader().open(Topic::Catalog, fold.lock().offset)?;
+        Ok(Self { shared, fold, feed, requests: VecDeque::new(), bid: None, bidder: None, has_read: false })
     }
 
     fn step(&mut self) -> Result<Transaction, NodeError> {
-        if let Some(compaction) = self.compact() {
+        self.read()?;
+        self.settle_bid();
+        if self.bid.is_some() || self.has_read {
+            return Ok(Vec::new());
+        }
+        if let Some(compaction) = self.compact()? {
             return Ok(vec![compaction]);
         }
-        let Some((change, answer)) = self.requests.pop_front().and_then(|request| self.consider(request)) else {
-            return Ok(Vec::new());
-        };
-        let transaction = vec![append(&Entry::Change(change.stored()))];
-        self.pending = Pending::Change(change, answer);
-        Ok(transaction)
+        let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
+        let Some(change) = request.and_then(|request| self.consider(request)) else { return Ok(Vec::new()) };
+        let (bid, append) = self.fold.lock().bid(change, false);
+        self.bid = Some(bid);
+        Ok(vec![append])
     }
 
     fn committed(&mut self) -> bool {
-        let mut fold = self.fold.lock();
-        match std::mem::replace(&mut self.pending, Pending::Nothing) {
-            Pending::Nothing => {}
-            Pending::Change(change, answer) => {
-                tracing::info!(
-                    version = change.version.0,
-                    added = change.added.len(),
-                    removed = change.removed.len(),
-                    "changed the catalog"
-                );
-                fold.apply(&self.shared, Arc::new(change));
-                _ = self.shared.mailboxes.wait().dispatcher.try_send(Wake);
-                answer();
-            }
-            Pending::Checkpoint(whole) => fold.note_checkpoint(whole),
-            Pending::Trim => {
-                fold.checkpoint.take().into_iter().for_each(|(_, whole)| self.shared.history.lock().condense(whole))
-            }
-        }
-        !self.requests.is_empty()
+        self.has_read || self.bid.is_none() && !self.requests.is_empty()
     }
 }

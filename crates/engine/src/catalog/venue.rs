@@ -1,0 +1,49 @@
+//! Where statements are to run, and what that asks of their topics.
+
+use surmise_event::Text;
+use surmise_lang::plan::{TOPIC_NAME_RULE, is_topic_name};
+use surmise_lang::{Diagnostic, Span};
+
+use super::Statement;
+
+#[derive(Clone, Debug, Default)]
+pub enum Venue {
+    /// Files are read whole, so topics and starts mean nothing.
+    #[default]
+    Files,
+    Embedded,
+    Kafka {
+        own_topics: Vec<Text>,
+    },
+}
+
+impl Venue {
+    /// Returns a warning, if there is one. `topics_read` are those of the statement's sources.
+    pub(super) fn admit<'a>(
+        &self,
+        statement: &Statement,
+        mut topics_read: impl Iterator<Item = &'a str>,
+        span: Span,
+    ) -> Result<Option<Diagnostic>, Diagnostic> {
+        let written = statement.query().and_then(|query| query.ends.as_ref()?.topic.as_ref());
+        let Some(topic) = written.or(statement.source().map(|source| &source.topic)) else { return Ok(None) };
+        let refuse = |message: String| Diagnostic::error(span, message);
+        match self {
+            Self::Files => Ok(None),
+            Self::Embedded => {
+                Ok(written.map(|_| Diagnostic::warning(span, "INTO TOPIC has no effect on a server without Kafka")))
+            }
+            Self::Kafka { .. } if !is_topic_name(topic) => {
+                Err(refuse(format!("`{topic}` cannot be this stream's topic: {TOPIC_NAME_RULE}"))
+                    .help("name its topic: WITH (topic = '...')"))
+            }
+            Self::Kafka { own_topics } if own_topics.contains(topic) || topic.starts_with("__") => {
+                Err(refuse(format!("the topic {topic} is Surmise's or Kafka's own")))
+            }
+            Self::Kafka { .. } if written.is_some() && topics_read.any(|read| read == topic) => {
+                Err(refuse(format!("its rows would go to the topic {topic}, which it reads, and so go round for ever")))
+            }
+            Self::Kafka { .. } => Ok(None),
+        }
+    }
+}

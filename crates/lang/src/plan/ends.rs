@@ -1,0 +1,28 @@
+//! Where in a topic a statement begins, and to which topic its rows go.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::{Duration, Text, Timestamp};
+
+pub const TOPIC_NAME_RULE: &str = "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores";
+
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    !matches!(name, "" | "." | "..") && name.len() <= 249 && name.chars().all(is_legal)
+}
+
+/// By when events were published, which need not be the time that they carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    #[default]
+    Now,
+    Earliest,
+    At(Timestamp),
+    Ago(Duration),
+}
+
+/// A subscription's `START FROM` and `INTO TOPIC`. Most have neither.
+#[derive(Debug)]
+pub struct Ends {
+    pub start: Start,
+    pub topic: Option<Text>,
+}

@@ -1,0 +1,39 @@
+//! Why a log cannot do what it is asked.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::Shape;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("another process is using the data directory {}", .0.display())]
+    InUse(PathBuf),
+    #[error("cannot use the data directory {}: {cause}", .path.display())]
+    Directory { path: PathBuf, cause: Arc<std::io::Error> },
+    #[error("the stored data has format {found}; this build reads up to {newest}")]
+    FormatTooNew { found: u64, newest: u64 },
+    #[error("the data was created with rows = {} and columns = {}, which cannot change", .0.rows, .0.columns)]
+    OtherShape(Shape),
+    #[error("the store failed: {0}")]
+    Store(String),
+    /// The operator must change a setting.
+    #[error("{0}")]
+    Settings(String),
+    /// It may pass by itself, and no restart of this node would help.
+    #[error("Kafka is not available: {0}")]
+    Unavailable(String),
+    #[error("another node has taken over this work")]
+    Fenced,
+    #[error("the topic {topic} takes no records: {cause}")]
+    Refused { topic: Arc<str>, cause: String },
+    #[error("offset {wanted} is wanted, but only those from {} to {} are there", .kept.start, .kept.end)]
+    Gap { wanted: u64, kept: Range<u64> },
+}
+
+impl LogError {
+    pub(crate) fn directory(path: &std::path::Path, cause: std::io::Error) -> Self {
+        Self::Directory { path: path.to_owned(), cause: Arc::new(cause) }
+    }
+}

@@ -1,0 +1,104 @@
+//! What every librdkafka client has in common: how it is made, logs, reports errors, and ends.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
+
+use crate::LogError;
+
+#[derive(Default)]
+pub(super) struct Context {
+    /// A call that times out does not say why, but the client's last error usually does.
+    pub(super) last_error: Mutex<Option<(Code, String)>>,
+    /// The topics that a producer could not deliver to, each with the first cause.
+    pub(super) undelivered: Mutex<Vec<(Arc<str>, Code)>>,
+}
+
+/// Every client meets the same outage, which the node reports once, so what they say of it is only for debugging.
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if matches!(level, RDKafkaLogLevel::Emerg | RDKafkaLogLevel::Alert | RDKafkaLogLevel::Critical) {
+            tracing::error!(target: "librdkafka", facility, "{message}");
+        } else {
+            tracing::debug!(target: "librdkafka", facility, "{message}");
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) =
+            error.rdkafka_error_code().filter(|code| ![Code::PartitionEOF, Code::AllBrokersDown].contains(code))
+        {
+            tracing::debug!(target: "librdkafka", %code, "{reason}");
+            *self.last_error.lock() = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            let mut undelivered = self.undelivered.lock();
+            if !undelivered.iter().any(|(topic, _)| **topic == *message.topic()) {
+                undelivered.push((message.topic().into(), error.rdkafka_error_code().unwrap_or(Code::Unknown)));
+            }
+        }
+    }
+}
+
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    config: &ClientConfig,
+    context: C,
+) -> Result<T, LogError> {
+    config.create_with_context(context).map_err(|error| match error {
+        // The error's own text would show the value.
+        KafkaError::ClientConfig(_, _, key, _) => LogError::Settings(format!("the Kafka option {key} is refused")),
+        KafkaError::ClientCreation(cause) => LogError::Settings(format!("the Kafka options are refused: {cause}")),
+        other => unavailable(other),
+    })
+}
+
+pub(super) fn unavailable(error: KafkaError) -> LogError {
+    LogError::Unavailable(match error {
+        KafkaError::Transaction(error) => error.to_string(),
+        other => other.rdkafka_error_code().map_or_else(|| other.to_string(), |code| code.to_string()),
+    })
+}
+
+/// Is dropped on a thread of its own, since closing a client waits for a broker that may be gone.
+pub(super) struct Detached<T: Send + 'static>(Option<T>);
+
+impl<T: Send + 'static> Detached<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send + 'static> Deref for Detached<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is taken only on drop")
+    }
+}
+
+impl<T: Send + 'static> Drop for Detached<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        _ = std::thread::Builder::new().name("kafka-close".to_owned()).spawn(move || drop(value));
+    }
+}
+
+pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, LogError> {
+    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    spawned.map_err(|error| LogError::Store(format!("cannot start a thread: {error}")))
+}

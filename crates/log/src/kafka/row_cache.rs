@@ -1,0 +1,113 @@
+//! Rows by statement and offset, in a file that has no name and so ends with the process.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use redb::backends::FileBackend;
+use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinition};
+
+use crate::{Batch, Fetched, LogError};
+
+/// By statement and last offset. Each record of a chunk is a row after its offset, as eight bytes.
+const CHUNKS: TableDefinition<'_, (u64, u64), &[u8]> = TableDefinition::new("chunks");
+/// Each chunk's statement, by partition and last offset.
+const ARRIVALS: TableDefinition<'_, (i32, u64), u64> = TableDefinition::new("arrivals");
+const CACHE_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct RowsByStatement(BTreeMap<u64, Batch>);
+
+impl RowsByStatement {
+    pub(super) fn push(&mut self, statement: u64, offset: u64, row: &[u8]) {
+        self.0.entry(statement).or_default().push_with(|out| {
+            out.extend(offset.to_le_bytes());
+            out.extend_from_slice(row);
+        });
+    }
+
+    pub(super) fn statements(&self) -> impl Iterator<Item = u64> {
+        self.0.keys().copied()
+    }
+}
+
+fn rows_in(chunk: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    Batch::records_in(chunk)
+        .filter_map(<[u8]>::split_first_chunk)
+        .map(|(offset, row)| (u64::from_le_bytes(*offset), row))
+}
+
+pub(super) struct RowCache(Database);
+
+impl RowCache {
+    pub(super) fn new(directory: &Path) -> Result<Self, LogError> {
+        let file = std::fs::create_dir_all(directory).and_then(|()| tempfile::tempfile_in(directory));
+        let file = file.map_err(|cause| LogError::directory(directory, cause))?;
+        let cache = Self(
+            Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .create_with_backend(FileBackend::new(file))
+                .map_err(failed)?,
+        );
+        cache.expire(0, 0).map(|()| cache)
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
+        work(&self.0).map_err(failed)
+    }
+
+    pub(super) fn add(&self, partition: i32, rows: &RowsByStatement) -> Result<(), LogError> {
+        if rows.0.is_empty() {
+            return Ok(());
+        }
+        self.with(|database| {
+            let mut transaction = database.begin_write()?;
+            transaction.set_durability(Durability::None)?;
+            let (mut chunks, mut arrivals) = (transaction.open_table(CHUNKS)?, transaction.open_table(ARRIVALS)?);
+            for (&statement, batch) in &rows.0 {
+                for (chunk, _) in batch.pieces() {
+                    let last = rows_in(chunk).last().map_or(0, |(offset, _)| offset);
+                    chunks.insert((statement, last), chunk)?;
+                    arrivals.insert((partition, last), statement)?;
+                }
+            }
+            drop((chunks, arrivals));
+            Ok(transaction.commit()?)
+        })
+    }
+
+    /// Its commit is synced, without which redb would not reuse the space.
+    pub(super) fn expire(&self, partition: i32, before: u64) -> Result<(), LogError> {
+        self.with(|database| {
+            let transaction = database.begin_write()?;
+            let (mut chunks, mut arrivals) = (transaction.open_table(CHUNKS)?, transaction.open_table(ARRIVALS)?);
+            for entry in arrivals.extract_if((partition, 0)..(partition, before), |_, _| true)? {
+                let (key, statement) = entry?;
+                chunks.remove((statement.value(), key.value().1))?;
+            }
+            drop((chunks, arrivals));
+            Ok(transaction.commit()?)
+        })
+    }
+
+    pub(super) fn read(&self, statement: u64, offsets: Range<u64>, most_bytes: usize) -> Result<Fetched, LogError> {
+        self.with(|database| {
+            let mut fetched = Fetched::starting_at(offsets.start);
+            let chunks = database.begin_read()?.open_table(CHUNKS)?;
+            for entry in chunks.range((statement, offsets.start)..=(statement, u64::MAX))? {
+                let (_, chunk) = entry?;
+                let wanted = rows_in(chunk.value()).filter(|(offset, _)| offsets.contains(offset));
+                wanted.for_each(|(offset, row)| fetched.push(offset, 0, Some(row)));
+                if !fetched.is_empty() && fetched.byte_len() >= most_bytes {
+                    return Ok(fetched);
+                }
+            }
+            fetched.next = offsets.end.max(offsets.start);
+            Ok(fetched)
+        })
+    }
+}
+
+fn failed(error: impl std::fmt::Display) -> LogError {
+    LogError::Store(format!("the cache of rows: {error}"))
+}

@@ -1,0 +1,122 @@
+//! One consumer group deals out the seats, as the partitions of a topic that stays empty.
+//! It only says who should work. That two never do is up to the fencing of their writers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use super::brokers::Brokers;
+use super::client::{Context, create, spawn, unavailable};
+use super::layout::Layout;
+use crate::{LogError, Usher};
+
+#[derive(Default)]
+pub(super) struct Held(Mutex<BTreeSet<u32>>);
+
+impl Held {
+    pub(super) fn contains(&self, seat: u32) -> bool {
+        self.0.lock().contains(&seat)
+    }
+
+    fn remove(&self, seats: &[u32]) {
+        self.0.lock().retain(|seat| !seats.contains(seat));
+    }
+}
+
+struct Member {
+    context: Context,
+    held: Arc<Held>,
+    usher: Arc<dyn Usher>,
+    seats: u32,
+}
+
+impl Member {
+    fn seats_in(&self, list: &TopicPartitionList) -> Vec<u32> {
+        list.elements().iter().map(|element| element.partition() as u32).filter(|&seat| seat < self.seats).collect()
+    }
+
+    fn give_up(&self, seats: &[u32], are_lost: bool) {
+        if are_lost {
+            self.held.remove(seats);
+        }
+        self.usher.give_up(seats, are_lost);
+        self.held.remove(seats);
+    }
+}
+
+impl ClientContext for Member {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.context.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.context.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Member {
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Revoke(list) = rebalance {
+            self.give_up(&self.seats_in(list), consumer.assignment_lost());
+        }
+    }
+
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance {
+            _ = consumer.pause(list);
+            let seats = self.seats_in(list);
+            self.held.0.lock().extend(&seats);
+            self.usher.take(&seats);
+        }
+    }
+}
+
+/// Stays in the group until the log is closed. The receiver is cut off once the node has left.
+pub(super) fn join(
+    brokers: &Arc<Brokers>,
+    layout: &Arc<Layout>,
+    held: &Arc<Held>,
+    usher: Arc<dyn Usher>,
+) -> Result<Receiver<()>, LogError> {
+    let (brokers, layout, held) = (brokers.clone(), layout.clone(), held.clone());
+    let config = brokers.settings.for_member();
+    let subscribe = move || {
+        let member = Member {
+            context: Context::default(),
+            held: held.clone(),
+            usher: usher.clone(),
+            seats: layout.shape.cells(),
+        };
+        let consumer: BaseConsumer<Member> = create(&config, member)?;
+        consumer.subscribe(&[&layout.seats]).map_err(unavailable).map(|()| consumer)
+    };
+    let (mut consumer, (left, has_left)) = (subscribe()?, channel());
+    spawn("kafka-seats", move || {
+        while !brokers.is_closed() {
+            let Some(Err(error)) = consumer.poll(Duration::from_millis(100)) else { continue };
+            let is_outage = matches!(
+                error.rdkafka_error_code(),
+                Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve)
+            );
+            if !is_outage {
+                tracing::warn!(%error, "the group that deals out the cells reports an error");
+            }
+            if consumer.client().fatal_error().is_some() {
+                let seats = Vec::from_iter(0..consumer.context().seats);
+                consumer.context().give_up(&seats, true);
+                std::thread::sleep(Duration::from_secs(1));
+                consumer = subscribe().unwrap_or(consumer);
+            }
+        }
+        drop(consumer);
+        drop(left);
+    })?;
+    Ok(has_left)
+}

@@ -1,0 +1,282 @@
+//! Commits transactions. A seat's roles have fixed transactional ids, so a new holder fences the old one.
+//! A transaction is all in memory, so one that Kafka rejects is aborted and sent again, and no state is rewound.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
+
+use super::brokers::Brokers;
+use super::client::{Context, Detached, create, unavailable};
+use super::layout::{Layout, STATEMENT_HEADER, key_of};
+use super::seats::Held;
+use crate::{Batch, LogError, Operation, Role, Topic, Transaction, Writer};
+
+/// A seat's next holder ends what a dead one left open, so this can be long enough for a large snapshot.
+const SEAT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Nobody takes over from the others, whose open transaction holds readers up for this long.
+const NODE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A call that waits for the broker is made in parts, so that a lost seat is noticed.
+const CALL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(1);
+
+/// What a topic answers when no retry can help.
+const REFUSALS: [Code; 9] = [
+    Code::TopicAuthorizationFailed,
+    Code::UnknownTopicOrPartition,
+    Code::UnknownTopic,
+    Code::UnknownPartition,
+    Code::InvalidTopic,
+    Code::InvalidRecord,
+    Code::InvalidTimestamp,
+    Code::MessageSizeTooLarge,
+    Code::MessageBatchTooLarge,
+];
+
+enum Setback {
+    /// Nothing is committed, and it must be aborted.
+    Rejected(KafkaError),
+    Final(LogError),
+}
+
+pub(super) struct KafkaWriter {
+    producer: Detached<BaseProducer<Context>>,
+    brokers: Arc<Brokers>,
+    layout: Arc<Layout>,
+    held: Arc<Held>,
+    role: Role,
+    give_up: Instant,
+    /// The users' topics that are known to exist.
+    existing: BTreeSet<Arc<str>>,
+}
+
+impl KafkaWriter {
+    pub(super) fn new(
+        brokers: &Arc<Brokers>,
+        layout: &Arc<Layout>,
+        held: &Arc<Held>,
+        role: Role,
+        node: u64,
+    ) -> Result<Self, LogError> {
+        let id = match role {
+            Role::Timekeeper => "timekeeper".to_owned(),
+            Role::Dispatcher(seat) => format!("dispatcher-{seat}"),
+            Role::Cell(seat) => format!("cell-{seat}"),
+            Role::Keeper => format!("keeper-{node:016x}"),
+            Role::Publisher => format!("publisher-{node:016x}"),
+        };
+        let producer = create(&brokers.settings.for_writer(&id, timeout_of(role)), Context::default())?;
+        let writer = Self {
+            producer: Detached::new(producer),
+            brokers: brokers.clone(),
+            layout: layout.clone(),
+            held: held.clone(),
+            role,
+            give_up: Instant::now() + timeout_of(role),
+            existing: BTreeSet::new(),
+        };
+        writer.call(|producer| producer.init_transactions(CALL)).map_err(Setback::into_error)?;
+        Ok(writer)
+    }
+
+    fn may_go_on(&self) -> Result<(), Setback> {
+        if seat_of(self.role).is_some_and(|seat| !self.held.contains(seat)) {
+            return Err(Setback::Final(LogError::Fenced));
+        }
+        if Instant::now() > self.give_up || self.brokers.is_closed() {
+            let cause = self.producer.context().last_error.lock().take().map(|(_, cause)| cause);
+            let cause = cause.unwrap_or_else(|| "a transaction timed out".to_owned());
+            return Err(Setback::Final(LogError::Unavailable(cause)));
+        }
+        Ok(())
+    }
+
+    /// Repeats a transactional call for as long as it asks to be.
+    fn call(&self, call: impl Fn(&BaseProducer<Context>) -> KafkaResult<()>) -> Result<(), Setback> {
+        loop {
+            self.may_go_on()?;
+            match call(&self.producer) {
+                Ok(()) => return Ok(()),
+                Err(KafkaError::Transaction(error)) if error.txn_requires_abort() => {
+                    return Err(Setback::Rejected(KafkaError::Transaction(error)));
+                }
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => self.producer.poll(POLL),
+                Err(KafkaError::Flush(_)) => {}
+                Err(error) => return Err(self.judge(error)),
+            }
+        }
+    }
+
+    fn judge(&self, error: KafkaError) -> Setback {
+        let code = match &error {
+            KafkaError::Transaction(error) => Some(error.code()),
+            _ => self.producer.client().fatal_error().map(|(code, _)| code),
+        };
+        match code {
+            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => Setback::Final(LogError::Fenced),
+            Some(Code::TransactionalIdAuthorizationFailed | Code::InvalidTransactionTimeout) => {
+                Setback::Final(LogError::Settings(format!("Kafka allows no transaction: {error}")))
+            }
+            Some(_) => Setback::Final(unavailable(error)),
+            None => Setback::Rejected(error),
+        }
+    }
+
+    fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), Setback> {
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => {
+                    self.may_go_on()?;
+                    self.producer.poll(POLL);
+                    record = unsent;
+                }
+                Err((error, unsent)) => {
+                    let failure = error.rdkafka_error_code().map(|code| (unsent.topic.into(), code));
+                    self.producer.context().undelivered.lock().extend(failure);
+                    return Err(self.judge(error));
+                }
+            }
+        }
+    }
+
+    fn send_batch(
+        &self,
+        topic: &str,
+        partition: Option<i32>,
+        batch: &Batch,
+        statement: Option<String>,
+    ) -> Result<(), Setback> {
+        batch.iter().try_for_each(|value| {
+            let header =
+                |id| OwnedHeaders::new_with_capacity(1).insert(Header { key: STATEMENT_HEADER, value: Some(id) });
+            let (key, headers) = (batch.key.as_deref().map(str::as_bytes), statement.as_ref().map(header));
+            self.send(BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) })
+        })
+    }
+
+    fn send_operation(&self, operation: &Operation) -> Result<(), Setback> {
+        let set = |position, payload| {
+            let ((topic, partition), key) = (self.layout.positions_of(Some(self.role)), key_of(position));
+            self.send(BaseRecord { payload, ..BaseRecord::to(&topic).partition(partition).key(&key[..]) })
+        };
+        match operation {
+            Operation::Append(topic, batch) => {
+                let (name, partition) = self.layout.place(topic);
+                let statement = if let Topic::Output(id) = topic { Some(id.to_string()) } else { None };
+                self.send_batch(&name, Some(partition), batch, statement)
+            }
+            Operation::Export(topic, batch) => self.send_batch(topic, None, batch, None),
+            Operation::Set(position, value) => set(*position, Some(&value[..])),
+            Operation::Clear(position) => set(*position, None),
+            // Trimming cannot be undone, so it follows the commit. A deleted statement's rows are left to retention.
+            Operation::Trim(..) | Operation::Delete(_) => Ok(()),
+        }
+    }
+
+    /// The wrapper's own flush waits in steps of 100 ms, and an abort hangs on reports that nobody has polled.
+    fn await_deliveries(&self) -> Result<(), Setback> {
+        while self.producer.in_flight_count() > 0 {
+            self.may_go_on()?;
+            self.producer.poll(POLL);
+        }
+        Ok(())
+    }
+
+    fn attempt(&self, transaction: &Transaction) -> Result<(), Setback> {
+        self.call(Producer::begin_transaction)?;
+        transaction.iter().try_for_each(|operation| self.send_operation(operation))?;
+        self.await_deliveries()?;
+        let has_snapshot =
+            transaction.iter().any(|operation| matches!(operation, Operation::Append(Topic::Snapshots(_), _)));
+        tracing::debug!(role = ?self.role, has_snapshot, "committing");
+        self.call(|producer| producer.commit_transaction(CALL))
+    }
+
+    fn abort(&self) -> Result<(), Setback> {
+        self.producer.purge(PurgeConfig::default().queue());
+        self.await_deliveries()?;
+        self.call(|producer| producer.abort_transaction(CALL))
+    }
+
+    fn make_missing_topics(&mut self, transaction: &Transaction) -> Result<(), LogError> {
+        for operation in transaction {
+            let (topic, partitions) = match operation {
+                Operation::Append(Topic::Named(topic, _), _) => (topic, Some(1)),
+                Operation::Export(topic, _) => (topic, None),
+                _ => continue,
+            };
+            if !self.existing.contains(topic) {
+                self.brokers.ensure(topic, partitions, &[])?;
+                self.existing.insert(topic.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The topic that is to blame for a rejection, if one is.
+    fn refusal(&mut self, error: &KafkaError) -> Option<LogError> {
+        let undelivered = std::mem::take(&mut *self.producer.context().undelivered.lock());
+        let blamed = undelivered.into_iter().find(|(_, code)| REFUSALS.contains(code));
+        // One that we may not write to is refused as it is added to the transaction, before any delivery.
+        let (topic, code) = blamed.or_else(|| match error {
+            KafkaError::Transaction(error) if error.code() == Code::TopicAuthorizationFailed => {
+                Some((self.existing.last()?.clone(), error.code()))
+            }
+            _ => None,
+        })?;
+        self.existing.remove(&topic);
+        Some(LogError::Refused { topic, cause: code.to_string() })
+    }
+}
+
+impl Writer for KafkaWriter {
+    fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
+        if seat_of(self.role).is_none() {
+            self.brokers.expect_answers()?;
+        }
+        self.make_missing_topics(transaction)?;
+        self.give_up = Instant::now() + timeout_of(self.role);
+        let mut redone = 0;
+        while let Err(setback) = self.attempt(transaction) {
+            let Setback::Rejected(error) = setback else { return Err(setback.into_error()) };
+            self.abort().map_err(Setback::into_error)?;
+            if let Some(refusal) = self.refusal(&error) {
+                return Err(refusal);
+            }
+            tracing::warn!(%error, "a transaction was rejected, and is redone");
+            redone += 1;
+            std::thread::sleep(Duration::from_millis(20) * redone.min(50));
+        }
+        for operation in transaction.iter() {
+            if let Operation::Trim(topic, before @ 1..) = operation {
+                self.brokers.trim(&self.layout.place(topic), *before);
+            }
+        }
+        Ok(redone)
+    }
+}
+
+impl Setback {
+    fn into_error(self) -> LogError {
+        match self {
+            Self::Rejected(error) => unavailable(error),
+            Self::Final(error) => error,
+        }
+    }
+}
+
+fn seat_of(role: Role) -> Option<u32> {
+    match role {
+        Role::Timekeeper => Some(0),
+        Role::Dispatcher(seat) | Role::Cell(seat) => Some(seat),
+        Role::Keeper | Role::Publisher => None,
+    }
+}
+
+fn timeout_of(role: Role) -> Duration {
+    seat_of(role).map_or(NODE_TIMEOUT, |_| SEAT_TIMEOUT)
+}

@@ -1,0 +1,315 @@
+//! One partition of one source: reads it, judges its events, and decides when it is quiet or too far ahead.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{Promise, Router, Statement, Timeliness};
+use surmise_event::{Origin, Timestamp, Version};
+use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
+use surmise_lang::plan::Source;
+use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
+
+use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::error::NodeError;
+use crate::frame::FrameWriter;
+use crate::notes::{Plan, Progress};
+use crate::settings::Settings;
+use crate::shared::now;
+
+const BYTES_IN_A_READ: usize = 1 << 20;
+/// Events ahead of the clock wait for it, and holding up their stream would not release them. So when too many
+/// are waiting, no more are taken than clocks that differ a little can explain.
+const MOST_AHEAD_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
+/// A change waits this long for the events that were published before it. Then it comes in the middle of them.
+const CUT_PATIENCE: Duration = Duration::from_secs(5);
+/// A shorter pause is only the timekeeper's answer on its way.
+const HELD_UP_AFTER: Duration = Duration::from_secs(1);
+
+/// What one step sends on.
+pub(super) struct Outbox {
+    pub(super) frames: FrameWriter,
+    pub(super) dead_letters: DeadLetters,
+    pub(super) events: u64,
+    pub(super) tombstones: u64,
+    pub(super) null_keys: u64,
+}
+
+/// The log's answer to where the partition ends, with what was known when it was asked.
+#[derive(Clone, Copy)]
+struct Word {
+    end: u64,
+    asked: Instant,
+    wanted: Promise,
+}
+
+/// A catalog version that the partition is to stop for.
+struct Cut {
+    version: Version,
+    noticed: Instant,
+    end: Option<u64>,
+}
+
+pub(super) struct Lane {
+    pub(super) statement: Arc<Statement>,
+    partition: u32,
+    pub(super) topic: Topic,
+    decoder: Decoder,
+    feed: Box<dyn Feed>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) progress: Progress,
+    /// As the board has it.
+    saved: Progress,
+    heard: Instant,
+    /// One that the partition has yet to be read up to.
+    word: Option<Word>,
+    pub(super) end: u64,
+    cut: Option<Cut>,
+    /// How many events of each batch may be waiting in the cells, by the latest time in it.
+    waiting: BTreeMap<Timestamp, u64>,
+    paused: Option<Instant>,
+}
+
+impl Lane {
+    pub(super) fn open(
+        statement: Arc<Statement>,
+        partition: u32,
+        topic: Topic,
+        plan: Arc<Plan>,
+        saved: Progress,
+        reader: &mut dyn Reader,
+    ) -> Result<Self, NodeError> {
+        Ok(Self {
+            decoder: Decoder::new(statement.definition.schema().clone()),
+            feed: reader.open(topic.clone(), saved.offset)?,
+            statement,
+            partition,
+            topic,
+            plan,
+            // Nobody was listening in the meantime.
+            progress: Progress { is_quiet: false, ..saved },
+            saved,
+            heard: Instant::now(),
+            word: None,
+            end: saved.offset,
+            cut: None,
+            waiting: [(saved.time.newest, saved.waiting)].into(),
+            paused: None,
+        })
+    }
+
+    pub(super) fn redefine(&mut self, statement: &Arc<Statement>) {
+        if !Arc::ptr_eq(&self.statement, statement) {
+            (self.decoder, self.statement) = (Decoder::new(statement.definition.schema().clone()), statement.clone());
+        }
+    }
+
+    fn source(&self) -> &Source {
+        self.statement.source().expect("only a source has lanes")
+    }
+
+    /// Whether so many of its events wait that it may take no more than it must.
+    fn is_crowded(&mut self, settings: &Settings) -> bool {
+        let passed = self.plan.wait.map_or(Timestamp::END, |(passed, _)| passed);
+        while let Some(batch) = self.waiting.first_entry().filter(|batch| *batch.key() < passed) {
+            self.progress.waiting -= batch.remove();
+        }
+        self.progress.waiting > (settings.max_waiting_events / self.plan.partitions.len().max(1)) as u64
+    }
+
+    /// Returns how many bytes it has read.
+    pub(super) fn read(
+        &mut self,
+        version: Version,
+        router: &Router,
+        settings: &Settings,
+        reader: &mut dyn Reader,
+        outbox: &mut Outbox,
+    ) -> Result<usize, NodeError> {
+        let is_crowded = self.is_crowded(settings);
+        // The slowest partition is never ahead, so one is always read.
+        let is_ahead = self.plan.wait.is_some_and(|(passed, _)| self.progress.time.promise.mark > passed);
+        self.paused = (is_crowded && is_ahead).then(|| self.paused.unwrap_or_else(Instant::now));
+        let is_held_up = self.paused.is_some_and(|since| since.elapsed() > HELD_UP_AFTER);
+        if is_held_up && !self.progress.is_held_up {
+            let (stream, partition) = (self.statement.name(), self.partition);
+            tracing::warn!(stream, partition, "too many events wait for slower ones, so a partition is held up");
+        }
+        self.progress.is_held_up = is_held_up;
+        if self.paused.is_some() || self.progress.ready_for > version {
+            return Ok(0);
+        }
+        let fetched = match self.feed.read(BYTES_IN_A_READ) {
+            Err(LogError::Gap { wanted, kept }) => return self.skip_gap(wanted, kept, reader, outbox).map(|()| 1),
+            fetched => fetched?,
+        };
+        if !fetched.is_empty() {
+            let most_ahead =
+                if is_crowded { settings.most_ahead.min(MOST_AHEAD_WHEN_CROWDED) } else { settings.most_ahead };
+            self.dispatch(&fetched, version, router, most_ahead, outbox);
+        }
+        (self.progress.offset, self.end) = (fetched.next, self.end.max(fetched.next));
+        Ok(fetched.byte_len())
+    }
+
+    fn skip_gap(
+        &mut self,
+        wanted: u64,
+        kept: std::ops::Range<u64>,
+        reader: &mut dyn Reader,
+        outbox: &mut Outbox,
+    ) -> Result<(), NodeError> {
+        let cause = match wanted < kept.start {
+            true => {
+                format!("the records from offset {wanted} to {} were removed before they were read", kept.start - 1)
+            }
+            false => {
+                format!("the partition no longer reaches offset {wanted}, so it is read again from {}", kept.start)
+            }
+        };
+        let (stream, origin) = (self.statement.name(), Whence::Topic { partition: self.partition, offset: wanted });
+        tracing::error!(stream, partition = self.partition, "{cause}");
+        outbox.dead_letters.push(DeadLetter {
+            stream,
+            reason: Reason::Lost,
+            cause: &cause,
+            received: now(),
+            origin,
+            record: &[],
+        });
+        self.feed = reader.open(self.topic.clone(), kept.start)?;
+        (self.progress.offset, self.end, self.word) = (kept.start, kept.end, None);
+        self.progress.dead_letters += 1;
+        Ok(())
+    }
+
+    fn dispatch(
+        &mut self,
+        fetched: &Fetched,
+        version: Version,
+        router: &Router,
+        most_ahead: surmise_event::Duration,
+        outbox: &mut Outbox,
+    ) {
+        let (lateness, clock, letters) = (self.source().lateness, now(), outbox.dead_letters.len());
+        let (mut rows, mut latest, mut sent, mut null_keys) = (Vec::new(), Timestamp::BEGINNING, 0, 0);
+        let Self { statement, partition, decoder, progress, .. } = self;
+        progress.time.spoke_at = None;
+        for record in fetched.records() {
+            if record.is_tombstone {
+                outbox.tombstones += 1;
+                continue;
+            }
+            (progress.events, outbox.events) = (progress.events + 1, outbox.events + 1);
+            // A publisher may stamp its records as it likes, but none was received later than now.
+            let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
+            let (received, origin) =
+                (record_time.min(clock), Origin { source: statement.id, partition: *partition, offset: record.offset });
+            let mut reject = |reason, cause: &str| {
+                let (stream, origin) =
+                    (statement.name(), Whence::Topic { partition: *partition, offset: record.offset });
+                outbox.dead_letters.push(DeadLetter { stream, reason, cause, received, origin, record: record.bytes });
+            };
+            let decoded = match record.bytes.len() {
+                ..=MAX_RECORD_BYTES => {
+                    decoder.decode(&surmise_format::Record::json(record.bytes), Stamp { origin, version, record_time })
+                }
+                _ => Err(DecodeError::TooLarge),
+            };
+            let mut event = match decoded {
+                Ok(event) => event,
+                Err(error) => {
+                    reject(Reason::of(&error), &error.to_string());
+                    continue;
+                }
+            };
+            let timeliness = progress.time.observe(event.time(), received, lateness, most_ahead);
+            match (timeliness, timeliness.complaint(event.time())) {
+                (_, None) => {}
+                (Timeliness::Late(_), Some(cause)) => {
+                    reject(Reason::Late, &cause);
+                    event = event.marked_late();
+                }
+                (Timeliness::Overtaken(_), Some(cause)) => reject(Reason::Late, &cause),
+                (_, Some(cause)) => {
+                    reject(Reason::Future, &cause);
+                    continue;
+                }
+            }
+            null_keys += u64::from(router.route(&event, &mut rows));
+            rows.iter().for_each(|&row| outbox.frames.send(row, event.clone()));
+            (latest, sent) = (latest.max(event.time()), sent + 1);
+        }
+        progress.dead_letters += (outbox.dead_letters.len() - letters) as u64;
+        (progress.null_keys, outbox.null_keys) = (progress.null_keys + null_keys, outbox.null_keys + null_keys);
+        progress.waiting += sent;
+        *self.waiting.entry(latest).or_default() += sent;
+        if progress.time.spoke_at >= Some(progress.time.promise.overtaken_to) {
+            self.forget_silence();
+        }
+    }
+
+    /// Silence counts only while the log could have broken it.
+    pub(super) fn forget_silence(&mut self) {
+        (self.heard, self.word, self.progress.is_quiet) = (Instant::now(), None, false);
+    }
+
+    fn is_silent_at(&self, moment: Instant) -> bool {
+        self.source()
+            .idle
+            .is_some_and(|idle| moment.saturating_duration_since(self.heard).as_secs_f64() >= idle.seconds())
+    }
+
+    /// Whether something waits for the log to say where the partition ends.
+    pub(super) fn needs_word(&self) -> bool {
+        let has_promised = self.progress.is_quiet && self.progress.time.promise.covers(self.plan.wanted);
+        self.cut.as_ref().is_some_and(|cut| cut.end.is_none())
+            || self.word.is_none() && !has_promised && self.is_silent_at(Instant::now())
+    }
+
+    pub(super) fn hear(&mut self, end: u64, asked: Instant) {
+        self.end = end;
+        self.cut.iter_mut().for_each(|cut| _ = cut.end.get_or_insert(end));
+        if self.is_silent_at(asked) {
+            self.word.get_or_insert(Word { end, asked, wanted: self.plan.wanted });
+        }
+    }
+
+    /// `due` is the latest catalog version that touches its source.
+    pub(super) fn notice_change(&mut self, due: Version, version: Version) {
+        if self.cut.is_none() && due > self.progress.ready_for && self.progress.ready_for <= version && due > version {
+            self.cut = Some(Cut { version: due, noticed: Instant::now(), end: None });
+        }
+    }
+
+    /// Draws the consequences of what has been read.
+    pub(super) fn conclude(&mut self) {
+        let progress = &mut self.progress;
+        // The promise was asked for before the word, so all that was published before the marks moved has been read.
+        if let Some(Word { wanted, .. }) =
+            self.word.take_if(|word| word.end <= progress.offset && word.asked >= self.heard)
+        {
+            progress.is_quiet = true;
+            progress.time.promise = Promise { mark: wanted.mark.max(progress.time.promise.mark), ..wanted };
+        }
+        // A statement that had gone on is gone, so nothing is late for it any more.
+        progress.time.promise.overtaken_to = progress.time.promise.overtaken_to.min(self.plan.wanted.overtaken_to);
+        let is_reached = |cut: &mut Cut| {
+            cut.end.is_some_and(|end| end <= progress.offset)
+                || progress.is_held_up
+                || cut.noticed.elapsed() > CUT_PATIENCE
+        };
+        if let Some(cut) = self.cut.take_if(is_reached) {
+            progress.ready_for = cut.version;
+        }
+    }
+
+    /// Its progress, if the board must hear of it.
+    pub(super) fn take_news(&mut self) -> Option<Progress> {
+        let is_news = Progress { waiting: self.saved.waiting, ..self.progress } != self.saved;
+        is_news.then(|| {
+            self.saved = self.progress;
+            self.progress
+        })
+    }
+}

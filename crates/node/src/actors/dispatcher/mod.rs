@@ -1,0 +1,277 @@
+//! Reads one seat's share of the source partitions, decodes each event once, judges its time, and writes it to the
+//! rows that need it. In the same transaction it tells the timekeeper how far each partition has come.
+
+mod lane;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{Change, Router, Statement};
+use surmise_event::{StreamId, Version};
+use surmise_log::{At, Link, LogError, Operation, Position, Reader, Topic, Transaction};
+
+use super::{LONGEST_PAUSE, Post, Worker};
+use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::error::NodeError;
+use crate::frame::{FrameWriter, decode};
+use crate::history::sources_touched;
+use crate::notes::{self, Plan, Told, seat_of};
+use crate::shared::now;
+use crate::status::cell_offsets;
+use lane::{Lane, Outbox};
+
+const BYTES_IN_A_STEP: usize = 4 << 20;
+/// The log is asked where the partitions end at least this often, which also shows that it can be heard.
+const WORD_INTERVAL: Duration = Duration::from_millis(500);
+/// With a cell this many records behind, nothing more is read. A cluster's cells are heard from less often.
+const MOST_LAG: u64 = 1_024;
+const MOST_LAG_IN_A_CLUSTER: u64 = 16_384;
+
+/// What is counted once a step is committed.
+#[derive(Default)]
+struct Tally {
+    events: u64,
+    tombstones: u64,
+    null_keys: u64,
+    reasons: Vec<Reason>,
+    bytes: BTreeMap<StreamId, u64>,
+}
+
+pub(crate) struct Dispatcher {
+    post: Post,
+    seat: u32,
+    reader: Box<dyn Reader>,
+    /// The catalog version that events are stamped with, and the one that the row logs have been told of.
+    version: Version,
+    told: Version,
+    router: Router,
+    sources: BTreeMap<StreamId, Arc<Statement>>,
+    /// The changes up to this one are in `due`: for each source, the latest that touches it.
+    noticed: Version,
+    due: BTreeMap<StreamId, Version>,
+    board_seen: u64,
+    plans: BTreeMap<StreamId, Arc<Plan>>,
+    /// The sources whose lanes may not be as their plans and definitions are.
+    unsettled: BTreeSet<StreamId>,
+    lanes: BTreeMap<(StreamId, u32), Lane>,
+    /// The lanes take turns to be first.
+    turn: usize,
+    asked: Instant,
+    stepped: Instant,
+    /// How many more records may be written before the cells' lag is looked at.
+    allowance: u64,
+    tally: Tally,
+}
+
+impl Dispatcher {
+    fn apply(&mut self, change: &Change, transaction: &mut Transaction) {
+        let (board, seats) = (self.post.shared.log.board(), self.post.shared.seats());
+        self.version = change.version;
+        self.router.apply(change);
+        for id in change.dropped().filter(|statement| statement.source().is_some()).map(|source| source.id) {
+            self.sources.remove(&id);
+            self.plans.remove(&id);
+            self.due.remove(&id);
+            self.lanes.retain(|(source, _), _| *source != id);
+            self.post.shared.streams.remove(&id);
+            let all = board.range(Position::Progress(id.0, 0)..=Position::Progress(id.0, u32::MAX));
+            let is_own = |at: &Position| matches!(*at, Position::Progress(_, partition) if seat_of(id, partition, seats) == self.seat);
+            transaction.extend(all.into_iter().map(|(at, _)| at).filter(is_own).map(Operation::Clear));
+        }
+        for source in change.added.iter().filter(|statement| statement.source().is_some()) {
+            self.sources.insert(source.id, source.clone());
+            self.unsettled.insert(source.id);
+        }
+    }
+
+    fn follow_timekeeper(&mut self, transaction: &mut Transaction) -> Result<(), NodeError> {
+        let shared = self.post.shared.clone();
+        let is_wanted = |at| matches!(at, Position::Plan(_) | Position::Timekeeper);
+        for (at, bytes) in shared.log.board().news(&mut self.board_seen, is_wanted) {
+            match at {
+                Position::Plan(id) => {
+                    self.plans.insert(StreamId(id), Arc::new(decode(&bytes)?));
+                    self.unsettled.insert(StreamId(id));
+                }
+                _ => self.told = decode::<Told>(&bytes)?.version,
+            }
+        }
+        while self.version < self.told
+            && let Some(change) = shared.change_after(self.version)?
+        {
+            self.apply(&change, transaction);
+        }
+        for id in std::mem::take(&mut self.unsettled) {
+            self.settle(id)?;
+        }
+        self.noticed = self.noticed.max(self.version);
+        while let Some(change) = shared.change_after(self.noticed)? {
+            self.due.extend(sources_touched(&change).into_iter().map(|source| (source, change.version)));
+            self.noticed = change.version;
+        }
+        for ((source, _), lane) in &mut self.lanes {
+            lane.notice_change(self.due.get(source).copied().unwrap_or_default(), self.version);
+        }
+        Ok(())
+    }
+
+    /// Gives a source the lanes that its plan asks for.
+    fn settle(&mut self, id: StreamId) -> Result<(), NodeError> {
+        let (log, plan) = (&self.post.shared.log, self.plans.get(&id).filter(|plan| plan.version <= self.version));
+        let Some((statement, plan)) = self.sources.get(&id).zip(plan) else { return Ok(()) };
+        self.lanes.extract_if((id, 0)..=(id, u32::MAX), |_, lane| lane.progress.epoch != plan.epoch).for_each(drop);
+        let partitions = 0..plan.partitions.len() as u32;
+        for partition in partitions.filter(|&partition| seat_of(id, partition, log.shape().cells()) == self.seat) {
+            if let Some(lane) = self.lanes.get_mut(&(id, partition)) {
+                lane.plan = plan.clone();
+                lane.redefine(statement);
+                continue;
+            }
+            let (topic, saved) =
+                (crate::topic_of(&**log, statement, partition), plan.progress(log.board(), id, partition)?);
+            let lane = Lane::open(statement.clone(), partition, topic, plan.clone(), saved, &mut *self.reader)?;
+            self.lanes.insert((id, partition), lane);
+        }
+        Ok(())
+    }
+
+    fn ask_for_word(&mut self) -> Result<(), NodeError> {
+        let log = &self.post.shared.log;
+        let mut is_deaf =
+            std::mem::replace(&mut self.stepped, Instant::now()).elapsed() > LONGEST_PAUSE || log.link() != Link::Up;
+        if self.asked.elapsed() > WORD_INTERVAL || self.lanes.values().any(Lane::needs_word) {
+            self.asked = Instant::now();
+            let topics: Vec<_> = self.lanes.values().map(|lane| lane.topic.clone()).collect();
+            match log.offsets(&topics, At::End) {
+                Ok(ends) => self.lanes.values_mut().zip(ends).for_each(|(lane, end)| lane.hear(end, self.asked)),
+                Err(LogError::Unavailable(_)) => is_deaf = true,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if is_deaf || self.stepped.elapsed() > LONGEST_PAUSE {
+            self.lanes.values_mut().for_each(Lane::forget_silence);
+        }
+        Ok(())
+    }
+
+    fn cells_keep_up(&mut self) -> Result<bool, NodeError> {
+        let shared = &*self.post.shared;
+        if self.allowance == 0 {
+            let rows: Vec<_> = shared.grid.cells().map(|cell| Topic::Row(cell.row)).collect();
+            let ends = match shared.log.offsets(&rows, At::Readable) {
+                Err(LogError::Unavailable(_)) => return Ok(false),
+                ends => ends?,
+            };
+            let lags = ends.into_iter().zip(cell_offsets(shared)).map(|(end, offset)| end.saturating_sub(offset));
+            let most = if shared.log.cluster().is_some() { MOST_LAG_IN_A_CLUSTER } else { MOST_LAG };
+            self.allowance = most.saturating_sub(lags.max().unwrap_or(0)).min(most / 4);
+        }
+        Ok(self.allowance > 0)
+    }
+
+    fn read(&mut self, transaction: &mut Transaction) -> Result<(), NodeError> {
+        let (shared, mut bytes) = (&*self.post.shared, 0);
+        let (frames, dead_letters) = (FrameWriter::new(&*shared.log), DeadLetters::new(&*shared.log));
+        let mut outbox = Outbox { frames, dead_letters, events: 0, tombstones: 0, null_keys: 0 };
+        let mut lanes: Vec<_> = self.lanes.values_mut().collect();
+        let first = self.turn % lanes.len();
+        lanes.rotate_left(first);
+        for lane in lanes {
+            if bytes >= BYTES_IN_A_STEP {
+                break;
+            }
+            let read = lane.read(self.version, &self.router, &shared.settings, &mut *self.reader, &mut outbox)?;
+            (bytes, self.turn) = (bytes + read, self.turn + 1);
+            if read > 0 {
+                *self.tally.bytes.entry(lane.statement.id).or_default() += read as u64;
+            }
+        }
+        let Outbox { frames, mut dead_letters, events, tombstones, null_keys } = outbox;
+        (self.tally.events, self.tally.tombstones, self.tally.null_keys) = (events, tombstones, null_keys);
+        let (frames, too_large) = frames.finish();
+        for origin in too_large.iter().map(|event| event.order().origin) {
+            dead_letters.push(DeadLetter {
+                stream: self.sources.get(&origin.source).map_or("", |source| source.name()),
+                reason: Reason::TooLarge,
+                cause: "its columns together are too large for a record of the row log",
+                received: now(),
+                origin: Whence::Topic { partition: origin.partition, offset: origin.offset },
+                record: &[],
+            });
+        }
+        for operation in frames.chain(dead_letters.finish(&mut self.tally.reasons)) {
+            if let Operation::Append(Topic::Row(_), batch) = &operation {
+                self.allowance = self.allowance.saturating_sub(batch.len());
+            }
+            transaction.push(operation);
+        }
+        Ok(())
+    }
+}
+
+impl Worker for Dispatcher {
+    type Seat = u32;
+
+    fn recover(post: Post, seat: u32) -> Result<Self, NodeError> {
+        let told = post.shared.note::<Told>(Position::Timekeeper)?.unwrap_or_default().version;
+        let changes = post.shared.changes_up_to(told)?;
+        let (version, sources, due, plans, unsettled, lanes, tally) = Default::default();
+        let mut dispatcher = Self {
+            reader: post.reader(),
+            router: Router::new(post.shared.grid),
+            post,
+            seat,
+            version,
+            told,
+            sources,
+            noticed: told,
+            due,
+            board_seen: 0,
+            plans,
+            unsettled,
+            lanes,
+            turn: 0,
+            asked: Instant::now(),
+            stepped: Instant::now(),
+            allowance: 0,
+            tally,
+        };
+        changes.iter().for_each(|change| dispatcher.apply(change, &mut Vec::new()));
+        Ok(dispatcher)
+    }
+
+    fn step(&mut self) -> Result<Transaction, NodeError> {
+        let mut transaction = Transaction::new();
+        self.follow_timekeeper(&mut transaction)?;
+        if self.lanes.is_empty() {
+            return Ok(transaction);
+        }
+        self.ask_for_word()?;
+        if self.cells_keep_up()? {
+            self.read(&mut transaction)?;
+        }
+        for (&(source, partition), lane) in &mut self.lanes {
+            lane.conclude();
+            transaction.extend(lane.take_news().map(|news| notes::set(Position::Progress(source.0, partition), &news)));
+        }
+        Ok(transaction)
+    }
+
+    fn committed(&mut self) -> bool {
+        let (shared, tally) = (&*self.post.shared, std::mem::take(&mut self.tally));
+        shared.metrics.events_dispatched.inc_by(tally.events);
+        shared.metrics.tombstones.inc_by(tally.tombstones);
+        shared.metrics.null_keys.inc_by(tally.null_keys);
+        shared.count_dead_letters(&tally.reasons);
+        for (id, bytes) in &tally.bytes {
+            shared
+                .streams
+                .entry(*id)
+                .and_modify(|stats| stats.backlog_bytes = stats.backlog_bytes.saturating_sub(*bytes));
+        }
+        let lags = self.lanes.values().map(|lane| lane.end.saturating_sub(lane.progress.offset));
+        self.post.vitals.figures.lock().source_lag = lags.sum();
+        !tally.bytes.is_empty()
+    }
+}

@@ -1,0 +1,148 @@
+//! What the timekeeper knows of one source: its partitions, and what their dispatchers have said of them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{LiveTime, Promise, Statement};
+use surmise_event::{Timestamp, Version};
+use surmise_lang::plan::{Source, Start};
+use surmise_log::{At, Board, Log, LogError};
+
+use crate::actors::LONGEST_PAUSE;
+use crate::error::NodeError;
+use crate::notes::{Opening, Plan, Progress};
+use crate::shared::now;
+
+/// A broker may not know of a topic for a moment, and taking it for deleted would have it read again.
+const GONE_AFTER: Duration = Duration::from_secs(10);
+
+pub(super) struct Watch {
+    pub(super) statement: Arc<Statement>,
+    pub(super) plan: Plan,
+    /// As the board has it.
+    saved: Option<Plan>,
+    partitions: Vec<Progress>,
+    /// Whether a dispatcher has said something that time has yet to hear.
+    pub(super) has_news: bool,
+    spoke_at: Option<Timestamp>,
+    /// Since when a quiet partition has owed a promise.
+    owing: Option<Instant>,
+    shrunk: Option<Instant>,
+}
+
+pub(super) fn source_of(statement: &Statement) -> &Source {
+    statement.source().expect("only a source is watched")
+}
+
+impl Watch {
+    pub(super) fn new(statement: Arc<Statement>, plan: Plan, is_saved: bool, board: &Board) -> Result<Self, NodeError> {
+        let (partitions, saved) = (plan.all_progress(board, statement.id)?, is_saved.then(|| plan.clone()));
+        Ok(Self { statement, plan, saved, partitions, has_news: true, spoke_at: None, owing: None, shrunk: None })
+    }
+
+    /// Finds where a new source begins, or one that has been given another topic.
+    pub(super) fn first_plan(
+        log: &dyn Log,
+        statement: &Statement,
+        version: Version,
+        old: Option<&Plan>,
+    ) -> Result<Plan, LogError> {
+        let source = source_of(statement);
+        let (at, begins) = match source.start {
+            Start::Now => (At::Readable, Some(now())),
+            Start::Earliest => (At::Start, None),
+            Start::At(time) => (At::Time(time.micros()), Some(time)),
+            Start::Ago(length) => {
+                (At::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
+            }
+        };
+        let count = log.partitions(&[&source.topic])?[0];
+        let topics: Vec<_> = (0..count).map(|partition| crate::topic_of(log, statement, partition)).collect();
+        let (offsets, promise) = (log.offsets(&topics, at)?, old.map_or(Promise::NONE, |old| old.wanted));
+        Ok(Plan {
+            epoch: old.map_or(0, |old| old.epoch + 1),
+            version,
+            begins: begins.filter(|_| offsets.iter().any(|&offset| offset > 0)),
+            partitions: offsets.into_iter().map(|offset| Opening { offset, promise, version }).collect(),
+            wanted: promise,
+            newest: Timestamp::BEGINNING,
+            wait: None,
+        })
+    }
+
+    /// Whether the topic has other partitions than those that are being read.
+    pub(super) fn differs(&mut self, count: u32) -> bool {
+        let known = self.partitions.len() as u32;
+        self.shrunk = (count < known).then(|| self.shrunk.unwrap_or_else(Instant::now));
+        count > known || self.shrunk.is_some_and(|since| since.elapsed() > GONE_AFTER)
+    }
+
+    /// New partitions are read from their start. With fewer than before, it is another topic of the same name.
+    pub(super) fn repartition(&mut self, log: &dyn Log, count: u32, version: Version) -> Result<(), NodeError> {
+        let (stream, topic) = (self.statement.name(), &source_of(&self.statement).topic);
+        if (count as usize) < self.partitions.len() {
+            tracing::warn!(stream, %topic, "the topic is gone; should it come back, it is read from its start");
+            (self.plan.epoch, self.plan.partitions, self.partitions) = (self.plan.epoch + 1, Vec::new(), Vec::new());
+        }
+        let new = self.partitions.len() as u32..count;
+        let topics: Vec<_> = new.clone().map(|partition| crate::topic_of(log, &self.statement, partition)).collect();
+        for (partition, offset) in new.zip(log.offsets(&topics, At::Start)?) {
+            self.plan.partitions.push(Opening { offset, promise: self.plan.wanted, version });
+            self.partitions.push(self.plan.progress(log.board(), self.statement.id, partition)?);
+        }
+        tracing::info!(stream, %topic, partitions = count, "reading a topic");
+        (self.has_news, self.shrunk) = (true, None);
+        Ok(())
+    }
+
+    pub(super) fn is_missing(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
+    pub(super) fn take_progress(&mut self, partition: u32, progress: Progress) {
+        let Some(known) = self.partitions.get_mut(partition as usize).filter(|_| progress.epoch == self.plan.epoch)
+        else {
+            return;
+        };
+        if known.is_quiet && !progress.is_quiet {
+            self.spoke_at = Some(Timestamp::END);
+        } else if progress.events > known.events {
+            self.spoke_at = self.spoke_at.max(progress.time.spoke_at);
+        }
+        (*known, self.has_news) = (progress, true);
+    }
+
+    /// A stream's mark is the least of its partitions that are not quiet, or else the highest of all.
+    pub(super) fn tell(&mut self, time: &mut LiveTime) {
+        let marks = |is_quiet| {
+            let partitions = self.partitions.iter().filter(move |partition| partition.is_quiet == is_quiet);
+            partitions.map(|partition| partition.time.promise.mark)
+        };
+        let (least_active, highest_quiet) = (marks(false).min(), marks(true).max());
+        let is_owing = least_active.is_none() && !self.promise().covers(self.plan.wanted);
+        self.owing = is_owing.then(|| self.owing.unwrap_or_else(Instant::now));
+        // Its dispatcher is down, so nobody knows whether the stream is silent.
+        let is_unheard = self.owing.is_some_and(|since| since.elapsed() > LONGEST_PAUSE);
+        let newest = self.partitions.iter().map(|partition| partition.time.newest).max();
+        let (id, never) = (self.statement.id, Timestamp::BEGINNING);
+        let spoke_at = self.spoke_at.take().max(is_unheard.then_some(Timestamp::END));
+        time.hear(id, least_active.or(highest_quiet).unwrap_or(never), newest.unwrap_or(never), spoke_at);
+        if least_active.is_some() {
+            time.expect(id);
+        }
+        self.has_news = false;
+    }
+
+    pub(super) fn promise(&self) -> Promise {
+        self.partitions.iter().fold(Promise::ALL, |least, partition| least.least(partition.time.promise))
+    }
+
+    pub(super) fn is_ready_for(&self, version: Version) -> bool {
+        self.partitions.iter().all(|partition| partition.ready_for >= version)
+    }
+
+    /// Its plan, if the board must hear of it.
+    pub(super) fn take_news(&mut self) -> Option<&Plan> {
+        (self.saved.as_ref() != Some(&self.plan)).then(|| &*self.saved.insert(self.plan.clone()))
+    }
+}

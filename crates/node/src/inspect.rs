@@ -1,0 +1,116 @@
+//! What a node can say of one statement, and reading its records.
+
+use std::sync::Arc;
+
+use surmise_engine::{Overrun, Statement};
+use surmise_event::{StreamId, Timestamp};
+use surmise_log::{At, Bell, Fetched, Position, Topic};
+use tokio::sync::Notify;
+
+use crate::error::NodeError;
+use crate::node::Node;
+use crate::notes::{Plan, Since};
+use crate::status::live_nodes;
+
+/// How one statement is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// A stream's events, or a subscription's rows, ever. These three are `None` if a cell cannot say.
+    pub records: Option<u64>,
+    pub held: Option<usize>,
+    pub null_keys: Option<u64>,
+    pub dead_letters: u64,
+    /// For a source: an event before this is late.
+    pub mark: Option<Timestamp>,
+    /// For a source: the slower one, or itself for a slower partition, that it must wait for.
+    pub held_up_by: Option<StreamId>,
+}
+
+/// Says when topics have grown.
+pub struct Growth {
+    grown: Arc<Notify>,
+    _bell: Arc<Bell>,
+    /// If not, it never says, and a reader must look now and then.
+    pub is_told: bool,
+}
+
+impl Growth {
+    pub async fn wait(&self) {
+        self.grown.notified().await;
+    }
+}
+
+impl Node {
+    /// Where a statement's events or rows are kept. Waits for the log.
+    pub fn topics_of(&self, statement: &Statement) -> Result<Vec<Topic>, NodeError> {
+        let log = &*self.shared.log;
+        let count = statement
+            .source()
+            .map(|source| log.partitions(&[&source.topic]))
+            .transpose()?
+            .map_or(1, |counts| counts[0]);
+        Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
+    }
+
+    /// Waits for the log.
+    pub fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, NodeError> {
+        Ok(self.shared.log.read(topic, from, most_bytes)?)
+    }
+
+    /// Waits for the log.
+    pub fn end_of(&self, topic: &Topic) -> Result<u64, NodeError> {
+        Ok(self.shared.log.offset(topic, At::Readable)?)
+    }
+
+    pub fn watch(&self, topics: &[Topic]) -> Growth {
+        let grown = Arc::new(Notify::new());
+        let told = grown.clone();
+        let bell = Bell::new(Arc::new(move || told.notify_one()));
+        let is_told = !topics.is_empty() && topics.iter().all(|topic| self.shared.log.watch(topic, &bell));
+        Growth { grown, _bell: bell, is_told }
+    }
+
+    /// For a statement that depends on order: it sees every event timed after this, with no holes.
+    pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
+        if !statement.needs_order() {
+            return Ok(None);
+        }
+        let all: Since = self.shared.note(Position::Since(statement.version.0))?.unwrap_or_default();
+        let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
+        Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
+    }
+
+    /// Why a statement has stopped, if it has.
+    pub fn suspension(&self, statement: &Statement) -> Option<Overrun> {
+        let mut cells = self.shared.suspended.iter().filter(|cell| cell.version >= statement.version);
+        cells.find_map(|cell| cell.statements.get(&statement.id).copied())
+    }
+
+    pub async fn counts(&self, statement: &Statement) -> Result<Counts, NodeError> {
+        let (shared, id) = (&*self.shared, statement.id);
+        if statement.source().is_none() {
+            let tally = self.gossip.tally(id).await;
+            let (records, held) = tally.map(|tally| (tally.rows, tally.held)).unzip();
+            return Ok(Counts { records, held, null_keys: tally.map(|tally| tally.null_keys), ..Counts::default() });
+        }
+        let Some(plan) = shared.note::<Plan>(Position::Plan(id.0))? else { return Ok(Counts::default()) };
+        let partitions = plan.all_progress(shared.log.board(), id)?;
+        let rejected: u64 = live_nodes(shared).iter().filter_map(|node| node.rejected.get(&id)).sum();
+        // A stream of an embedded log has had all that its topic has, and one on Kafka what it has read.
+        let records = match shared.log.cluster().is_none() && statement.replay.is_none() {
+            true => self.end_of(&Topic::Source(id.0))?,
+            false => partitions.iter().map(|partition| partition.events).sum(),
+        };
+        Ok(Counts {
+            records: Some(records),
+            held: Some(0),
+            null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
+            dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
+            mark: Some(plan.wanted.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
+            held_up_by: plan
+                .wait
+                .map(|(_, slowest)| slowest)
+                .filter(|_| partitions.iter().any(|partition| partition.is_held_up)),
+        })
+    }
+}

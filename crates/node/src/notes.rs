@@ -1,0 +1,148 @@
+//! What the roles put on the log's board. Each note is both a role's own position and its word to the others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use surmise_engine::{Budget, Overrun, PartitionTime, Promise, Timeline};
+use surmise_event::{StreamId, Timestamp, Version};
+use surmise_log::{Board, Operation, Position};
+
+use crate::error::NodeError;
+use crate::frame::{decode, encode};
+
+pub(crate) fn read<T: DeserializeOwned>(board: &Board, position: Position) -> Result<Option<T>, NodeError> {
+    board.get(position).map(|bytes| decode(&bytes)).transpose()
+}
+
+pub(crate) fn set(position: Position, note: &impl Serialize) -> Operation {
+    Operation::Set(position, encode(note))
+}
+
+/// What the row logs have last been told. It is the last note of the timekeeper's transaction, so whoever sees it
+/// has seen the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Told {
+    pub(crate) version: Version,
+    pub(crate) budget: Option<Budget>,
+}
+
+/// Where the order-dependent statements of one catalog version began.
+pub(crate) type Since = Vec<(Arc<Timeline>, Timestamp)>;
+
+/// How a partition is to be read at first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub(crate) offset: u64,
+    pub(crate) promise: Promise,
+    pub(crate) version: Version,
+}
+
+/// The timekeeper's word on a source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// Grows whenever the source comes to read another topic, or one that was made anew.
+    pub(crate) epoch: u64,
+    /// The catalog version from which it has read this topic.
+    pub(crate) version: Version,
+    pub(crate) partitions: Vec<Opening>,
+    /// Events that were published before this were passed over.
+    pub(crate) begins: Option<Timestamp>,
+    /// What a quiet partition should promise, so that time can move on without it.
+    pub(crate) wanted: Promise,
+    pub(crate) newest: Timestamp,
+    /// If its events must wait: the time before which none does, and the stream that they wait for.
+    pub(crate) wait: Option<(Timestamp, StreamId)>,
+}
+
+/// A dispatcher's word on a partition. The events before `offset` are in the row logs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) epoch: u64,
+    pub(crate) offset: u64,
+    pub(crate) time: PartitionTime,
+    /// The log has said that nothing is left, after a silence of the stream's `idle`.
+    pub(crate) is_quiet: bool,
+    pub(crate) is_held_up: bool,
+    /// It is not read until the row logs have been told of this version.
+    pub(crate) ready_for: Version,
+    /// About how many of its events wait in the cells.
+    pub(crate) waiting: u64,
+    pub(crate) events: u64,
+    pub(crate) dead_letters: u64,
+    pub(crate) null_keys: u64,
+}
+
+impl Plan {
+    /// A partition's progress, which at first is its opening.
+    pub(crate) fn progress(&self, board: &Board, source: StreamId, partition: u32) -> Result<Progress, NodeError> {
+        let Opening { offset, promise, version } = self.partitions[partition as usize];
+        let stored = read::<Progress>(board, Position::Progress(source.0, partition))?;
+        Ok(stored.filter(|progress| progress.epoch == self.epoch).unwrap_or(Progress {
+            epoch: self.epoch,
+            offset,
+            time: PartitionTime::new(promise),
+            is_quiet: false,
+            is_held_up: false,
+            ready_for: version,
+            waiting: 0,
+            events: 0,
+            dead_letters: 0,
+            null_keys: 0,
+        }))
+    }
+
+    pub(crate) fn all_progress(&self, board: &Board, source: StreamId) -> Result<Vec<Progress>, NodeError> {
+        (0..self.partitions.len() as u32).map(|partition| self.progress(board, source, partition)).collect()
+    }
+}
+
+/// The seat whose dispatcher reads a partition. Stored progress follows this rule, so it can never change.
+pub(crate) fn seat_of(source: StreamId, partition: u32, seats: u32) -> u32 {
+    ((source.0 + u64::from(partition)) % u64::from(seats)) as u32
+}
+
+/// The statements that a cell had stopped at a catalog version. A later definition is not suspended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Suspended {
+    pub(crate) version: Version,
+    pub(crate) statements: BTreeMap<StreamId, Overrun>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CellStatus {
+    /// Whether it has been through all that was committed before it last started.
+    pub(crate) is_recovered: bool,
+    pub(crate) offset: u64,
+    pub(crate) partial_matches: usize,
+    pub(crate) waiting_events: usize,
+    pub(crate) clusters: usize,
+    pub(crate) snapshot_bytes: usize,
+}
+
+/// What a node announces of itself. Nothing that must be right depends on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub(crate) name: String,
+    pub(crate) release: String,
+    pub(crate) at: Timestamp,
+    pub(crate) cells: BTreeMap<u32, CellStatus>,
+    /// By stream: the records of this node's requests that were dead letters at once.
+    pub(crate) rejected: BTreeMap<StreamId, u64>,
+}
+
+/// What some cells know of one statement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(crate) rows: u64,
+    /// Partial matches, windows and keys.
+    pub(crate) held: usize,
+    /// Its rows that a reader skipped for a null in its key.
+    pub(crate) null_keys: u64,
+}
+
+/// The statements that a node wants tallies of, each by a number that no other question has.
+pub(crate) type Questions = BTreeMap<u64, StreamId>;
+/// By question and seat.
+pub(crate) type Answers = BTreeMap<u64, BTreeMap<u32, Tally>>;

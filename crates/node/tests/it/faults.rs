@@ -1,0 +1,88 @@
+//! A node over a log that misbehaves: its actors must start again, and lose and repeat nothing.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use surmise_engine::Budget;
+use surmise_event::Duration;
+use surmise_log::{At, Log, Topic};
+use surmise_node::{BodyFormat, Node, Publication, Settings};
+
+use crate::faulty_log::FaultyLog;
+
+async fn start(log: &Arc<FaultyLog>) -> Node {
+    let hour = Duration::from_secs(3_600);
+    let settings = Settings {
+        node_name: "test".to_owned(),
+        budget: Budget::default(),
+        most_ahead: hour,
+        snapshot_interval: hour,
+        retention: hour,
+        retention_bytes: 1 << 30,
+        max_waiting_events: 1_000,
+    };
+    let node = Node::start(log.clone(), settings).unwrap();
+    let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 0s);
+                   CREATE SUBSCRIPTION pairs AS SELECT a.n FROM s a NEXT s b WITHIN 1h;";
+    node.create(program.into()).await.unwrap().unwrap();
+    node
+}
+
+/// Publishes the numbers. Each one's row comes once two more have followed it.
+async fn publish(node: &Node, numbers: Range<u64>) {
+    let body: String = numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
+    let source = node.catalog().find("s").unwrap().clone();
+    node.publish(Publication::read(node, &source, BodyFormat::Json, body.as_bytes()).unwrap()).await.unwrap();
+}
+
+/// Waits until the node works and has so many rows, which must then be each number once.
+async fn assert_rows(node: &Node, count: u64) {
+    let topic = Topic::Output(node.catalog().find("pairs").unwrap().id.0);
+    for _ in 0..3_000 {
+        let fetched = node.read(&topic, 0, usize::MAX).unwrap();
+        if fetched.kept.end >= count && node.faults().is_empty() && node.has_recovered() {
+            let number =
+                |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["data"]["n"].as_u64().unwrap();
+            return assert!(fetched.records().map(|record| number(record.bytes)).eq(0..count));
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    panic!("the rows never came: {:?}", node.faults());
+}
+
+#[test]
+fn a_commit_that_fails_is_redone_only_if_it_was_lost() {
+    actix::System::new().block_on(async {
+        let directory = tempfile::tempdir().unwrap();
+        let log = FaultyLog::open(&directory);
+        let node = start(&log).await;
+        for round in 1..=3 {
+            log.failures.store(if round == 2 { 2 } else { 1 }, Relaxed);
+            publish(&node, 10 * (round - 1)..10 * round).await;
+            assert_rows(&node, 10 * round - 2).await;
+        }
+        assert!(node.render_metrics().contains("surmise_actor_restarts_total 3"));
+        node.stop();
+    });
+}
+
+#[test]
+fn a_damaged_snapshot_gives_way_to_the_one_before() {
+    actix::System::new().block_on(async {
+        let directory = tempfile::tempdir().unwrap();
+        let log = FaultyLog::open(&directory);
+        for round in 1..=5 {
+            log.spoils_next_snapshot.store(round == 3, Relaxed);
+            let node = start(&log).await;
+            publish(&node, 10 * (round - 1)..10 * round).await;
+            assert_rows(&node, 10 * round - 2).await;
+            node.stop();
+            assert!(!log.spoils_next_snapshot.load(Relaxed), "a snapshot was taken");
+        }
+        assert!(
+            log.offset(&Topic::Row(0), At::Start).unwrap() > 0,
+            "the row log was trimmed, so a snapshot was needed"
+        );
+    });
+}

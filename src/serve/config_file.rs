@@ -1,0 +1,80 @@
+//! The config file and the variables. The file only supplies the flags' defaults, so one parser checks all three.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Arg, Args, Command};
+use surmise_lang::nearest;
+
+use super::Arguments;
+use super::kafka_options::{TABLE, VARIABLE_PREFIX};
+
+/// Refuses unknown `SURMISE_*` variables, and gives `serve` the config file's values as its defaults.
+pub(crate) fn with_config_file(command: Command, path: Option<&Path>) -> anyhow::Result<Command> {
+    let serve = Arguments::augment_args(Command::new("serve"));
+    check_variables(&serve)?;
+    let Some(path) = path else { return Ok(command) };
+    let values = read(path, &serve).with_context(|| format!("in the config file {}", path.display()))?;
+    let set_default =
+        |serve: Command, (key, value): (String, String)| serve.mut_arg(key, |flag| flag.default_value(value));
+    Ok(command.mut_subcommand("serve", |serve| values.into_iter().fold(serve, set_default)))
+}
+
+/// The prefix is left out of the comparison, or it would make every name seem near.
+fn unknown<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    let hint = nearest(&name[prefix.len()..], known.map(|known| &known[prefix.len()..]))
+        .map_or("`surmise serve --help` lists them".to_owned(), |near| format!("did you mean {prefix}{near}?"));
+    anyhow!("{name} is not a setting; {hint}")
+}
+
+fn check_variables(serve: &Command) -> anyhow::Result<()> {
+    let known = || serve.get_arguments().filter_map(|flag| flag.get_env()?.to_str());
+    // Kubernetes describes a service named surmise to every pod, in variables like these.
+    let is_service_link =
+        |name: &str| name.ends_with("_SERVICE_HOST") || name.ends_with("_PORT") || name.contains("_PORT_");
+    let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with("SURMISE_")
+            && !name.starts_with(VARIABLE_PREFIX)
+            && !known().any(|known| known == name)
+            && !(in_kubernetes && is_service_link(&name))
+        {
+            return Err(unknown("SURMISE_", &name, known()));
+        }
+    }
+    Ok(())
+}
+
+/// An error gives only the number of its line, which may hold a secret.
+pub(super) fn parse(path: &Path) -> anyhow::Result<toml::Table> {
+    let text = surmise_format::read_text(std::fs::File::open(path)?)?;
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start).min(text.len())];
+        anyhow!("line {}: {}", 1 + before.iter().filter(|&&byte| byte == b'\n').count(), error.message())
+    })
+}
+
+fn read(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {
+    let mut table = parse(path)?;
+    table.remove(TABLE);
+    let settings = || serve.get_arguments().filter(|flag| flag.get_env().is_some() && flag.get_id() != "config");
+    let mut values = Vec::new();
+    for (key, value) in table {
+        let flag = settings()
+            .find(|flag| flag.get_id() == &key)
+            .ok_or_else(|| unknown("", &key, settings().map(|flag| flag.get_id().as_str())))?;
+        let text = match value {
+            toml::Value::String(text) => text,
+            toml::Value::Integer(number) => number.to_string(),
+            other => bail!("{key} takes text or a whole number, not a {}", other.type_str()),
+        };
+        let trial = Command::new("")
+            .arg(Arg::new("value").value_name(key.clone()).value_parser(flag.get_value_parser().clone()));
+        if let Err(error) = trial.try_get_matches_from(["", "--", &text]) {
+            bail!("{}", error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default());
+        }
+        values.push((key, text));
+    }
+    Ok(values)
+}
