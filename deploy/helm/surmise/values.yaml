@@ -1,0 +1,143 @@
+# No image is published. Build deploy/Dockerfile, and push it where your cluster can pull it.
+image:
+  repository: surmise
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+kafka:
+  # Required: host:port, or several with commas between them.
+  brokers: ""
+  # The replicas of each topic that Surmise creates. If null: 3, or the number of brokers if that is fewer.
+  replication: null
+  # Any librdkafka setting, such as security.protocol: sasl_ssl. Passwords are refused here.
+  options: {}
+  # Settings whose values are in an existing Secret.
+  secret:
+    name: ""
+    # Each librdkafka setting, with the Secret's key that holds it, such as sasl.password: password.
+    options: {}
+  # PEM files from an existing Secret. Without them, the brokers are checked against the public authorities.
+  tls:
+    secretName: ""
+    # The Secret's keys. The last two are for brokers that ask for a client's certificate.
+    ca: ca.crt
+    certificate: ""
+    key: ""
+
+# The prefix of the cluster's topics. Releases with the same brokers and the same name here are one cluster.
+cluster: surmise
+# The grid, which is fixed when the cluster is first started. There can be at most rows x columns replicas.
+rows: 4
+columns: 1
+
+# Any other key of config/surmise.toml, such as retention: 3d.
+settings:
+  log_format: json
+
+# Not used with autoscaling.
+replicas: 2
+
+autoscaling:
+  # none; keda, which asks Prometheus; or hpa, which needs an adapter that serves the lags as pod metrics.
+  mode: none
+  minReplicas: 2
+  # If null: rows x columns.
+  maxReplicas: null
+  # Nodes are added while the average node has more than this to read: of its sources, and of its row logs.
+  sourceLag: 50000
+  rowLogLag: 500
+  # Or while it uses more than this percentage of its CPU request; 0 for none. Nodes that only just keep up
+  # have no lag, so without this they are taken away until the rest fall behind.
+  cpu: 70
+  # Each change moves cells, which lag while they recover. So take one step, and wait.
+  behavior:
+    scaleUp:
+      stabilizationWindowSeconds: 120
+      policies: [{type: Pods, value: 1, periodSeconds: 120}]
+    scaleDown:
+      stabilizationWindowSeconds: 900
+      policies: [{type: Pods, value: 1, periodSeconds: 300}]
+  keda:
+    # Required for keda: the URL of a Prometheus that scrapes the nodes.
+    prometheus: ""
+
+# A node's memory depends on its statements, so no limit is set. Add one once you have measured it.
+resources:
+  requests:
+    cpu: "1"
+    memory: 1Gi
+
+# The emptyDir of the data directory, which is only a cache. A pod that passes a sizeLimit is evicted.
+cache: {}
+
+# A stopping pod serves for 5 more seconds, and then has 30 to hand its cells over.
+terminationGracePeriodSeconds: 45
+
+# /healthz holds while Kafka is away, so an outage restarts nothing.
+probes:
+  startup: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
+  readiness: {periodSeconds: 5, timeoutSeconds: 3, failureThreshold: 2}
+  liveness: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# The API has no access control: whoever reaches it can publish, read, and delete statements.
+service:
+  type: ClusterIP
+  port: 7878
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # The NetworkPolicy peers that may reach the API, Prometheus among them. If empty, none may.
+  from: []
+
+monitoring:
+  # The label matchers by which the alerts and KEDA find this release's series. If empty, those that the
+  # PodMonitor gives: namespace="NAMESPACE",job="NAME".
+  selector: ""
+  # These two need the Prometheus operator, and the labels by which it selects them.
+  podMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # The names of alerts to leave out.
+    disabled: []
+  # A ConfigMap for Grafana's sidecar. The dashboard shows any release, so enable it in only one.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+fullnameOverride: ""
+serviceAccountName: ""
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# If empty, pods are spread over machines as far as they can be.
+topologySpreadConstraints: []
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]

@@ -1,0 +1,84 @@
+# A cluster on one machine, for trying Surmise out: docker compose up --build --wait --scale surmise=3
+# Nothing here has access control, so every port is published on loopback only. See docs/deploy.md.
+name: surmise
+
+x-node: &node
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+  environment:
+    SURMISE_KAFKA: kafka:19092
+    # Fixed when the cluster is first started. `docker compose down --volumes` starts afresh.
+    SURMISE_ROWS: 4
+    SURMISE_COLUMNS: 2
+  depends_on:
+    kafka:
+      condition: service_healthy
+  healthcheck:
+    # The image has no HTTP client.
+    test:
+      - CMD
+      - bash
+      - -c
+      - exec 3<>/dev/tcp/127.0.0.1/7878 && printf 'GET /readyz HTTP/1.0\r\n\r\n' >&3 && head -n 1 <&3 | grep -q ' 200 '
+    interval: 5s
+    timeout: 3s
+    start_period: 2m
+  restart: unless-stopped
+  # A node has up to 30 seconds to hand its cells over.
+  stop_grace_period: 40s
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  tmpfs: [/tmp]
+  # Unnamed, so that each node has a cache of its own.
+  volumes: [/var/lib/surmise]
+
+services:
+  # The nodes to scale. Docker picks their ports: docker compose port --index 2 surmise 7878
+  surmise:
+    <<: *node
+    ports: ["127.0.0.1::7878"]
+
+  # One more node like the others, on a port that is known beforehand.
+  entry:
+    <<: *node
+    ports: ["127.0.0.1:7878:7878"]
+
+  kafka:
+    image: apache/kafka:4.3.1
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      # Containers use kafka:19092, and programs on the host 127.0.0.1:9092.
+      KAFKA_LISTENERS: CONTAINERS://:19092,HOST://:9092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: CONTAINERS://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CONTAINERS:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      # By default, groups and transactions need three brokers.
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "127.0.0.1:9092", --list]
+      interval: 15s
+      timeout: 15s
+      start_period: 2m
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    command: [--config.file=/deploy/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy:/deploy:ro", "prometheus:/prometheus"]
+
+volumes:
+  kafka:
+  prometheus:
