@@ -35,11 +35,8 @@ fn check_variables(serve: &Command) -> anyhow::Result<()> {
     let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();
-        if name.starts_with("SURMISE_")
-            && !name.starts_with(VARIABLE_PREFIX)
-            && !known().any(|known| known == name)
-            && !(in_kubernetes && is_service_link(&name))
-        {
+        let is_known = name.starts_with(VARIABLE_PREFIX) || known().any(|known| known == name);
+        if name.starts_with("SURMISE_") && !(is_known || in_kubernetes && is_service_link(&name)) {
             return Err(unknown("SURMISE_", &name, known()));
         }
     }

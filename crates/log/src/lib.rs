@@ -112,8 +112,8 @@ pub trait Log: Send + Sync {
     /// Where a partition of a stream's events is, given the stream's id and its `topic` option.
     fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic;
 
-    /// How many partitions each `topic` option has now: 0 if it does not exist.
-    fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError>;
+    /// How many partitions each `topic` option has now: 0 if it does not exist, and `None` if it may not be seen.
+    fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
 
     /// Always a fresh word from the store.
     fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;

@@ -4,11 +4,13 @@
 //! nodes that race, the first to finish writing wins, and the other hears of it and tries again.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Catalog, Change, Statement, StoredChange, Venue};
+use surmise_event::Version;
 use surmise_log::{At, Batch, Log, Operation, Record, Topic};
 
 use crate::error::NodeError;
@@ -22,8 +24,8 @@ const OVERHEAD_BYTES: usize = 64;
 #[derive(Serialize, Deserialize)]
 struct Entry<'a> {
     base: u64,
-    /// If so, it is the whole catalog as its base left it.
-    is_checkpoint: bool,
+    /// Makes it a checkpoint: the whole catalog as its base left it. All that came after is from this offset on.
+    rest_from: Option<u64>,
     #[serde(borrow)]
     change: StoredChange<'a>,
 }
@@ -55,42 +57,110 @@ pub(crate) struct Fold {
     pub(crate) offset: u64,
     /// The id of the latest entry that counted.
     head: u64,
-    /// Each with the offset of its first piece.
-    unfinished: BTreeMap<u64, (u64, Vec<u8>)>,
+    unfinished: Unfinished,
     live_bytes: usize,
     garbage_bytes: usize,
     /// One that the log is yet to be trimmed to, and the offset from which it must then be kept.
     pub(crate) checkpoint: Option<(u64, Arc<Change>)>,
 }
 
-fn venue(log: &dyn Log) -> Venue {
-    match log.cluster() {
-        Some(_) => Venue::Kafka { own_topics: log.own_topics().into_iter().map(Into::into).collect() },
-        None => Venue::Embedded,
+/// By entry: the offset of its first piece, and its bytes so far.
+#[derive(Default)]
+struct Unfinished(BTreeMap<u64, (u64, Vec<u8>)>);
+
+impl Unfinished {
+    /// Hands the piece's entry to `take` if that is now whole. After an error the piece may be given again.
+    fn add<T>(
+        &mut self,
+        record: Record<'_>,
+        take: impl FnOnce(u64, Entry<'_>, usize) -> Result<T, NodeError>,
+    ) -> Result<Option<T>, NodeError> {
+        let piece: Piece<'_> = decode(record.bytes)?;
+        if piece.is_first {
+            self.0.insert(piece.entry, (record.offset, Vec::new()));
+        }
+        // An entry whose start has been trimmed is older than the checkpoint.
+        let Some((_, bytes)) = self.0.get_mut(&piece.entry) else { return Ok(None) };
+        let known = bytes.len();
+        bytes.extend_from_slice(piece.bytes);
+        if !piece.is_last {
+            return Ok(None);
+        }
+        let taken = decode(bytes).and_then(|entry| take(piece.entry, entry, bytes.len()));
+        bytes.truncate(known);
+        taken.map(Some).inspect(|_| _ = self.0.remove(&piece.entry))
+    }
+}
+
+impl View {
+    fn new(log: &dyn Log) -> Self {
+        let venue = match log.cluster() {
+            Some(_) => Venue::Kafka { own_topics: log.own_topics().into_iter().map(Into::into).collect() },
+            None => Venue::Embedded,
+        };
+        Self { catalog: RwLock::new(Catalog::at(venue)), history: Mutex::new(History::starting_with(Arc::default())) }
+    }
+
+    fn revive(&self, stored: &StoredChange<'_>) -> Result<Arc<Change>, NodeError> {
+        self.catalog.read().revive(stored).map(Arc::new).map_err(NodeError::Damaged)
+    }
+
+    /// The change that makes a past version from nothing, unless the history already starts later.
+    fn whole_at(&self, version: Version) -> Option<Arc<Change>> {
+        let (changes, mut then) = (self.history.lock().up_to(version).ok()??, Catalog::default());
+        changes.iter().for_each(|change| then.apply(change));
+        Some(Arc::new(then.as_change()))
     }
 }
 
 impl Fold {
-    /// Folds all that is kept into a new view. In a trimmed log, what comes before the checkpoint may mislead it
-    /// for a while, so nobody may look before this returns.
+    /// Folds all that is kept into a new view.
     pub(crate) fn load(log: &dyn Log) -> Result<(Self, View), NodeError> {
-        let history = Mutex::new(History::starting_with(Arc::default()));
-        let (mut fold, view) = (Self::default(), View { catalog: RwLock::new(Catalog::at(venue(log))), history });
+        let (mut fold, view) = (Self::default(), View::new(log));
         let kept = log.offset(&Topic::Catalog, At::Start)?..log.offset(&Topic::Catalog, At::Readable)?;
-        fold.offset = read_range(log, Topic::Catalog, kept.clone(), |record| {
-            fold.take(log, &view, record, &mut None).map(|()| true)
-        })?;
-        if kept.start > 0 && fold.head == 0 {
-            return Err(NodeError::Damaged(
-                "the start of the catalog log is gone, and it has no checkpoint".to_owned(),
-            ));
+        if kept.start > 0 {
+            fold.load_checkpoint(log, &view, kept.clone())?;
         }
+        fold.offset = read_range(log, Topic::Catalog, fold.offset..kept.end, |record| {
+            fold.take(&view, record, &mut None).map(|()| true)
+        })?;
         Ok((fold, view))
     }
 
-    pub(crate) fn bid(&self, change: Change, is_checkpoint: bool) -> (Bid, Operation) {
+    /// Takes the first one that all the rest is still there for.
+    fn load_checkpoint(&mut self, log: &dyn Log, view: &View, kept: Range<u64>) -> Result<(), NodeError> {
+        let mut unfinished = Unfinished::default();
+        read_range(log, Topic::Catalog, kept.clone(), |record| {
+            unfinished.add(record, |_, entry, _| {
+                if let Some(rest_from) = entry.rest_from.filter(|&rest_from| rest_from >= kept.start) {
+                    let whole = view.revive(&entry.change)?;
+                    self.apply(view, &whole);
+                    *view.history.lock() = History::starting_with(whole);
+                    (self.head, self.offset) = (entry.base, rest_from);
+                }
+                Ok(())
+            })?;
+            Ok(self.head == 0)
+        })?;
+        match self.head {
+            0 => Err(NodeError::Damaged("the start of the catalog log is gone, and it has no checkpoint".to_owned())),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn bid(&self, change: Change) -> (Bid, Operation) {
+        self.write(change, None)
+    }
+
+    /// Unlike a change, it holds whatever comes between.
+    pub(crate) fn bid_checkpoint(&self, view: &View) -> (Bid, Operation) {
+        let rest_from = self.unfinished.0.values().map(|(offset, _)| *offset).fold(self.offset, u64::min);
+        self.write(view.catalog.read().as_change(), Some(rest_from))
+    }
+
+    fn write(&self, change: Change, rest_from: Option<u64>) -> (Bid, Operation) {
         let (id, mut batch) = (fastrand::u64(1..), Batch::default());
-        let bytes = encode(&Entry { base: self.head, is_checkpoint, change: change.stored() });
+        let bytes = encode(&Entry { base: self.head, rest_from, change: change.stored() });
         let count = bytes.len().div_ceil(CHUNK_BYTES);
         for (index, bytes) in bytes.chunks(CHUNK_BYTES).enumerate() {
             batch.push(&encode(&Piece { entry: id, is_first: index == 0, is_last: index + 1 == count, bytes }));
@@ -102,78 +172,27 @@ impl Fold {
         self.garbage_bytes > self.live_bytes.max(LEAST_GARBAGE_BYTES)
     }
 
-    pub(crate) fn take(
-        &mut self,
-        log: &dyn Log,
-        view: &View,
-        record: Record<'_>,
-        bid: &mut Option<Bid>,
-    ) -> Result<(), NodeError> {
-        let piece: Piece<'_> = decode(record.bytes)?;
-        if piece.is_first {
-            self.unfinished.insert(piece.entry, (record.offset, Vec::new()));
-        }
-        // An entry whose start has been trimmed is older than the checkpoint.
-        if let Some((first_offset, mut bytes)) = self.unfinished.remove(&piece.entry) {
-            let known = bytes.len();
-            bytes.extend_from_slice(piece.bytes);
-            let bid = bid.as_mut().filter(|bid| bid.id == piece.entry);
-            match piece.is_last.then(|| self.count(log, view, piece.entry, first_offset, &bytes, bid)) {
-                Some(Ok(())) => {}
-                None => drop(self.unfinished.insert(piece.entry, (first_offset, bytes))),
-                // The piece will be read again.
-                Some(Err(error)) => {
-                    bytes.truncate(known);
-                    self.unfinished.insert(piece.entry, (first_offset, bytes));
-                    return Err(error);
-                }
-            }
-        }
-        self.offset = record.offset + 1;
-        Ok(())
-    }
-
-    fn count(
-        &mut self,
-        log: &dyn Log,
-        view: &View,
-        id: u64,
-        first_offset: u64,
-        bytes: &[u8],
-        bid: Option<&mut Bid>,
-    ) -> Result<(), NodeError> {
-        let entry: Entry<'_> = decode(bytes)?;
-        let counts = entry.base == self.head;
-        let own = bid.map(|bid| {
-            bid.has_won = Some(counts);
-            bid.change.clone()
-        });
-        let revive = |catalog: &Catalog| catalog.revive(&entry.change).map(Arc::new).map_err(NodeError::Damaged);
-        let version = view.catalog.read().version();
-        match (counts, entry.is_checkpoint) {
-            (true, false) => {
-                let change = own.map_or_else(|| revive(&view.catalog.read()), Ok)?;
+    pub(crate) fn take(&mut self, view: &View, record: Record<'_>, bid: &mut Option<Bid>) -> Result<(), NodeError> {
+        let mut unfinished = std::mem::take(&mut self.unfinished);
+        let outcome = unfinished.add(record, |id, entry, size| {
+            let bid = bid.as_mut().filter(|bid| bid.id == id);
+            let counts = entry.rest_from.is_none() && entry.base == self.head;
+            if counts {
+                let change = bid.as_ref().map_or_else(|| view.revive(&entry.change), |bid| Ok(bid.change.clone()))?;
                 self.apply(view, &change);
                 view.history.lock().push(change);
                 self.head = id;
-            }
-            (true, true) => {
-                // Entries that began before it and end after it may yet count.
-                let keep_from = self.unfinished.values().map(|(offset, _)| *offset).fold(first_offset, u64::min);
-                self.checkpoint = Some((keep_from, Arc::new(view.catalog.read().as_change())));
+            } else if let Some(rest_from) = entry.rest_from {
+                self.checkpoint = view.whole_at(entry.change.version).map(|whole| (rest_from, whole));
                 self.garbage_bytes = 0;
+            } else {
+                self.garbage_bytes += size;
             }
-            (false, true) if entry.change.version >= version => {
-                let empty = Catalog::at(venue(log));
-                let whole = revive(&empty)?;
-                (*view.catalog.write(), self.live_bytes, self.garbage_bytes) = (empty, 0, 0);
-                self.apply(view, &whole);
-                *view.history.lock() = History::starting_with(whole);
-                self.head = entry.base;
-            }
-            (false, _) => self.garbage_bytes += bytes.len(),
-        }
-        Ok(())
+            bid.into_iter().for_each(|bid| bid.has_won = Some(counts));
+            Ok(())
+        });
+        self.unfinished = unfinished;
+        outcome.map(|_| self.offset = record.offset + 1)
     }
 
     fn apply(&mut self, view: &View, change: &Change) {
@@ -183,5 +202,74 @@ impl Fold {
         self.live_bytes = self.live_bytes + bytes(&change.added) - bytes(&change.removed);
         self.garbage_bytes += bytes(&change.removed);
         view.catalog.write().apply(change);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use surmise_log::{EmbeddedLog, Role, Wish};
+
+    use super::*;
+
+    struct Folder {
+        fold: Fold,
+        view: View,
+        bid: Option<Bid>,
+        /// The pieces of its bid that are yet to be written, last first.
+        unwritten: Vec<Vec<u8>>,
+    }
+
+    fn names(view: &View) -> Vec<(u64, String)> {
+        view.catalog.read().after(None).map(|statement| (statement.id.0, statement.name().to_owned())).collect()
+    }
+
+    /// Three nodes bid from views of different ages, their pieces mix, and the log is trimmed to checkpoints.
+    #[test]
+    fn every_node_and_every_newcomer_folds_to_the_same_catalog() {
+        let (directory, mut dice) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
+        let log = EmbeddedLog::open(directory.path(), Wish::default()).unwrap();
+        let commit = |operation| log.writer(Role::Keeper).unwrap().commit(&Arc::new(vec![operation])).unwrap();
+        let catch_up = |Folder { fold, view, bid, .. }: &mut Folder| {
+            let fetched = log.read(&Topic::Catalog, fold.offset, usize::MAX).unwrap();
+            fetched.records().for_each(|record| fold.take(view, record, bid).unwrap());
+            bid.take_if(|bid| bid.has_won.is_some()).and_then(|bid| bid.has_won)
+        };
+        let new =
+            |_| Fold::load(&log).map(|(fold, view)| Folder { fold, view, bid: None, unwritten: Vec::new() }).unwrap();
+        let (mut nodes, mut outcomes, mut trims): ([Folder; 3], _, _) = (std::array::from_fn(new), Vec::new(), 0);
+        for turn in 0..400 {
+            let node = &mut nodes[dice.usize(..3)];
+            if let Some(piece) = node.unwritten.pop() {
+                commit(Operation::Append(Topic::Catalog, Batch::of(&piece)));
+            } else if node.bid.is_some() {
+                outcomes.extend(catch_up(node));
+            } else {
+                let padding = " ".repeat(if dice.u8(..8) == 0 { 60_000 } else { 0 });
+                let stream = |number| format!("CREATE OR REPLACE STREAM s{number} ({padding}c{turn} INT);");
+                let change = node.view.catalog.read().propose(&(0..dice.usize(1..20)).map(stream).collect::<String>());
+                let (bid, append) = match turn > 20 && dice.u8(..6) == 0 {
+                    true => node.fold.bid_checkpoint(&node.view),
+                    false => node.fold.bid(change.unwrap().change),
+                };
+                let Operation::Append(_, pieces) = append else { unreachable!() };
+                (node.bid, node.unwritten) = (Some(bid), pieces.iter().map(<[u8]>::to_vec).collect());
+                node.unwritten.reverse();
+            }
+            if turn % 25 == 24 {
+                outcomes.extend(nodes.iter_mut().filter_map(catch_up));
+
+                if let Some((rest_from, _)) = nodes[0].fold.checkpoint.take() {
+                    commit(Operation::Trim(Topic::Catalog, rest_from));
+                    trims += 1;
+                }
+                let newcomer = new(0);
+                for node in &nodes {
+                    assert_eq!((node.fold.head, names(&node.view)), (newcomer.fold.head, names(&newcomer.view)));
+                }
+            }
+        }
+        assert!(
+            trims > 3 && [true, false].iter().all(|outcome| outcomes.iter().filter(|&had| had == outcome).count() > 15)
+        );
     }
 }

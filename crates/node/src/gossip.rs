@@ -2,6 +2,7 @@
 //! It goes by the board, so there is no connection between nodes.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,8 +80,8 @@ impl Gossip {
             answers.retain(|number, _| questions.contains_key(number));
             let known = answers.len();
             for (number, statement) in questions {
-                if !answers.contains_key(&number) {
-                    answers.insert(number, self.seats.tallies(statement).await);
+                if let Entry::Vacant(answer) = answers.entry(number) {
+                    answer.insert(self.seats.tallies(statement).await);
                 }
             }
             if answers.len() > known {

@@ -48,7 +48,7 @@ impl Node {
             .source()
             .map(|source| log.partitions(&[&source.topic]))
             .transpose()?
-            .map_or(1, |counts| counts[0]);
+            .map_or(1, |counts| counts[0].unwrap_or(0));
         Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
     }
 

@@ -71,8 +71,8 @@ impl Log for EmbeddedLog {
         Topic::Source(stream)
     }
 
-    fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError> {
-        Ok(vec![1; topics.len()])
+    fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
+        Ok(vec![Some(1); topics.len()])
     }
 
     fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {

@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::KafkaSettings;
-use super::client::{Context, create, unavailable};
+use super::client::{Context, Heartbeat, create, unavailable};
 use crate::{At, Link, LogError};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -28,7 +29,7 @@ pub(super) type Place = (Arc<str>, i32);
 
 #[derive(Default)]
 struct Outage {
-    cause: Option<String>,
+    cause: Option<LogError>,
     ended: Option<Instant>,
 }
 
@@ -38,6 +39,7 @@ pub(super) struct Brokers {
     uncommitted: BaseConsumer<Context>,
     admin: AdminClient<Context>,
     outage: Mutex<Outage>,
+    pulse: Heartbeat,
     is_closed: AtomicBool,
 }
 
@@ -48,6 +50,7 @@ impl Brokers {
             uncommitted: create(&settings.for_probe("read_uncommitted"), Context::default())?,
             admin: create(&settings.for_admin(), Context::default())?,
             outage: Mutex::default(),
+            pulse: Heartbeat::default(),
             is_closed: AtomicBool::new(false),
             settings,
         })
@@ -70,22 +73,27 @@ impl Brokers {
         Ok(metadata.map_err(|error| self.explain(error))?.brokers().len())
     }
 
-    /// 0 for a topic that does not exist, or that this user may not see.
-    pub(super) fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError> {
-        let asked =
-            if topics.len() > MOST_ASKED_SINGLY { vec![None] } else { topics.iter().copied().map(Some).collect() };
-        let mut counts = BTreeMap::new();
-        for topic in asked {
-            for found in self.uncommitted.fetch_metadata(topic, PATIENCE).map_err(unavailable)?.topics() {
-                match found.error().map(Code::from) {
-                    None => _ = counts.insert(found.name().to_owned(), found.partitions().len() as u32),
-                    Some(Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed | Code::InvalidTopic) => {}
-                    Some(_) if !topics.contains(&found.name()) => {}
-                    Some(code) => return Err(LogError::Unavailable(format!("the topic {}: {code}", found.name()))),
-                }
+    pub(super) fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
+        let mut known = BTreeMap::new();
+        let mut ask = |topic: Option<&str>| {
+            if topic.is_none_or(|topic| !known.contains_key(topic)) {
+                let metadata = self.uncommitted.fetch_metadata(topic, PATIENCE).map_err(unavailable)?;
+                let answer =
+                    |found: &MetadataTopic| (found.name().to_owned(), (found.error(), found.partitions().len()));
+                known.extend(metadata.topics().iter().map(answer));
             }
-        }
-        Ok(topics.iter().map(|topic| counts.get(*topic).copied().unwrap_or(0)).collect())
+            Ok(())
+        };
+        // The list of all leaves out those that may not be seen, as it does those that do not exist.
+        let all = (topics.len() > MOST_ASKED_SINGLY).then_some(None);
+        all.into_iter().chain(topics.iter().copied().map(Some)).try_for_each::<_, Result<(), LogError>>(&mut ask)?;
+        let count = |topic: &&str| match known.get(*topic).map(|&(error, count)| (error.map(Code::from), count)) {
+            Some((None, count)) => Ok(Some(count as u32)),
+            Some((Some(Code::UnknownTopicOrPartition | Code::InvalidTopic), _)) | None => Ok(Some(0)),
+            Some((Some(Code::TopicAuthorizationFailed), _)) => Ok(None),
+            Some((Some(code), _)) => Err(LogError::Unavailable(format!("the topic {topic}: {code}"))),
+        };
+        topics.iter().map(count).collect()
     }
 
     pub(super) fn offsets(&self, places: &[Place], at: At) -> Result<Vec<u64>, LogError> {
@@ -117,8 +125,15 @@ impl Brokers {
         partitions: Option<u32>,
         options: &[(&str, String)],
     ) -> Result<u32, LogError> {
-        if let count @ 1.. = self.partitions(&[topic])?[0] {
-            return Ok(count);
+        match self.partitions(&[topic])?[0] {
+            Some(0) => {}
+            Some(count) => return Ok(count),
+            None => {
+                return Err(LogError::Refused {
+                    topic: topic.into(),
+                    cause: Code::TopicAuthorizationFailed.to_string(),
+                });
+            }
         }
         let replicas = match self.settings.replication {
             Some(replicas) => replicas.into(),
@@ -139,7 +154,7 @@ impl Brokers {
         // It takes a moment for every broker to hear of it, and for its partitions to have leaders.
         let give_up = Instant::now() + ADMIN_PATIENCE;
         while Instant::now() < give_up {
-            let count = self.partitions(&[topic]).unwrap_or_default().pop().unwrap_or(0);
+            let count = self.partitions(&[topic]).unwrap_or_default().pop().flatten().unwrap_or(0);
             let places: Vec<Place> = (0..count as i32).map(|partition| (topic.into(), partition)).collect();
             if count > 0 && self.offsets(&places, At::End).is_ok() {
                 return Ok(count);
@@ -172,7 +187,8 @@ impl Brokers {
     pub(super) fn take_pulse(&self) {
         while self.committed.poll(Duration::ZERO).or_else(|| self.uncommitted.poll(Duration::ZERO)).is_some() {}
         let answer = self.uncommitted.fetch_watermarks(&self.settings.name("catalog"), 0, PATIENCE);
-        let cause = answer.err().map(|error| self.explain(error).to_string());
+        let cause = answer.err().map(|error| self.explain(error));
+        self.pulse.beat();
         let mut outage = self.outage.lock();
         match (&outage.cause, &cause) {
             (None, Some(cause)) => tracing::error!("{cause}"),
@@ -188,7 +204,8 @@ impl Brokers {
 
     pub(super) fn link(&self) -> Link {
         match &*self.outage.lock() {
-            Outage { cause: Some(cause), .. } => Link::Down(cause.clone()),
+            _ if self.pulse.has_stopped() => Link::Hung("a Kafka client does not return from a call".to_owned()),
+            Outage { cause: Some(cause), .. } => Link::Down(cause.to_string()),
             Outage { ended: Some(ended), .. } if ended.elapsed() < SETTLING => Link::Settling,
             _ => Link::Up,
         }
@@ -196,8 +213,12 @@ impl Brokers {
 
     /// Fails at once in an outage, where a request would only time out.
     pub(super) fn expect_answers(&self) -> Result<(), LogError> {
-        let cause = self.outage.lock().cause.clone();
-        cause.map_or(Ok(()), |cause| Err(LogError::Unavailable(cause.replace("Kafka is not available: ", ""))))
+        match &self.outage.lock().cause {
+            None => Ok(()),
+            Some(cause @ LogError::Unavailable(_)) => Err(cause.clone()),
+            // A node that is running waits for its login to be mended.
+            Some(other) => Err(LogError::Unavailable(other.to_string())),
+        }
     }
 
     pub(super) fn close(&self) {

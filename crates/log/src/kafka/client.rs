@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -11,6 +12,9 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::LogError;
+
+/// Twice as long as a question to a broker or a handover may take.
+const HUNG_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Context {
@@ -72,6 +76,20 @@ pub(super) fn unavailable(error: KafkaError) -> LogError {
         KafkaError::Transaction(error) => error.to_string(),
         other => other.rdkafka_error_code().map_or_else(|| other.to_string(), |code| code.to_string()),
     })
+}
+
+/// Shows that a thread still returns from its calls to a client.
+#[derive(Default)]
+pub(super) struct Heartbeat(Mutex<Option<Instant>>);
+
+impl Heartbeat {
+    pub(super) fn beat(&self) {
+        *self.0.lock() = Some(Instant::now());
+    }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        self.0.lock().is_some_and(|beat| beat.elapsed() > HUNG_AFTER)
+    }
 }
 
 /// Is dropped on a thread of its own, since closing a client waits for a broker that may be gone.

@@ -125,7 +125,7 @@ impl Log for KafkaLog {
         Topic::Named(topic.into(), partition)
     }
 
-    fn partitions(&self, topics: &[&str]) -> Result<Vec<u32>, LogError> {
+    fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
         self.brokers.expect_answers()?;
         self.brokers.partitions(topics)
     }
@@ -172,6 +172,7 @@ impl Log for KafkaLog {
     fn link(&self) -> Link {
         match (self.brokers.link(), self.follower.fault.lock().clone()) {
             (Link::Up | Link::Settling, Some(fault)) => Link::Hung(fault),
+            _ if self.held.member.has_stopped() => Link::Hung("the client that is given cells hangs".to_owned()),
             (link, _) => link,
         }
     }

@@ -13,20 +13,24 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::brokers::Brokers;
-use super::client::{Context, create, spawn, unavailable};
+use super::client::{Context, Heartbeat, create, spawn, unavailable};
 use super::layout::Layout;
 use crate::{LogError, Usher};
 
 #[derive(Default)]
-pub(super) struct Held(Mutex<BTreeSet<u32>>);
+pub(super) struct Held {
+    seats: Mutex<BTreeSet<u32>>,
+    pub(super) member: Heartbeat,
+}
 
 impl Held {
+    /// A member that hangs would not hear that it has lost them.
     pub(super) fn contains(&self, seat: u32) -> bool {
-        self.0.lock().contains(&seat)
+        self.seats.lock().contains(&seat) && !self.member.has_stopped()
     }
 
     fn remove(&self, seats: &[u32]) {
-        self.0.lock().retain(|seat| !seats.contains(seat));
+        self.seats.lock().retain(|seat| !seats.contains(seat));
     }
 }
 
@@ -72,7 +76,7 @@ impl ConsumerContext for Member {
         if let Rebalance::Assign(list) = rebalance {
             _ = consumer.pause(list);
             let seats = self.seats_in(list);
-            self.held.0.lock().extend(&seats);
+            self.held.seats.lock().extend(&seats);
             self.usher.take(&seats);
         }
     }
@@ -100,6 +104,10 @@ pub(super) fn join(
     let (mut consumer, (left, has_left)) = (subscribe()?, channel());
     spawn("kafka-seats", move || {
         while !brokers.is_closed() {
+            // Unlike a poll, this needs an answer from the client's own thread.
+            if consumer.assignment().is_ok() {
+                consumer.context().held.member.beat();
+            }
             let Some(Err(error)) = consumer.poll(Duration::from_millis(100)) else { continue };
             let is_outage = matches!(
                 error.rdkafka_error_code(),

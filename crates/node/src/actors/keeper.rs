@@ -91,7 +91,7 @@ impl Keeper {
 
     fn read(&mut self) -> Result<(), NodeError> {
         let (shared, fetched, mut fold) = (&self.shared, self.feed.read(4 << 20)?, self.fold.lock());
-        fetched.records().try_for_each(|record| fold.take(&*shared.log, &shared.view, record, &mut self.bid))?;
+        fetched.records().try_for_each(|record| fold.take(&shared.view, record, &mut self.bid))?;
         (fold.offset, self.has_read) = (fetched.next, !fetched.is_empty());
         shared.folded.send_if_modified(|folded| std::mem::replace(folded, fold.offset) != fold.offset);
         if self.has_read {
@@ -123,7 +123,7 @@ impl Keeper {
             if !fold.is_mostly_garbage() || !self.requests.is_empty() || !is_in_charge() {
                 return Ok(None);
             }
-            let (bid, append) = fold.bid(shared.view.catalog.read().as_change(), true);
+            let (bid, append) = fold.bid_checkpoint(&shared.view);
             self.bid = Some(bid);
             return Ok(Some(append));
         };
@@ -165,7 +165,7 @@ impl Worker for Keeper {
         }
         let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
         let Some(change) = request.and_then(|request| self.consider(request)) else { return Ok(Vec::new()) };
-        let (bid, append) = self.fold.lock().bid(change, false);
+        let (bid, append) = self.fold.lock().bid(change);
         self.bid = Some(bid);
         Ok(vec![append])
     }

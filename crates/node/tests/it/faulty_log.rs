@@ -71,7 +71,7 @@ impl Log for FaultyLog {
         board() -> &Board;
         announce(position: Position, value: Option<Vec<u8>>) -> ();
         source(stream: u64, topic: &str, partition: u32) -> Topic;
-        partitions(topics: &[&str]) -> Result<Vec<u32>, LogError>;
+        partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
         offsets(topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
         read(topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError>;
         reader(wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;

@@ -270,6 +270,10 @@ impl Worker for Dispatcher {
                 .entry(*id)
                 .and_modify(|stats| stats.backlog_bytes = stats.backlog_bytes.saturating_sub(*bytes));
         }
+        // A publisher's commit that failed was counted too, and will never be read.
+        for lane in self.lanes.values().filter(|lane| lane.end == lane.progress.offset && tally.bytes.is_empty()) {
+            shared.streams.entry(lane.statement.id).and_modify(|stats| stats.backlog_bytes = 0);
+        }
         let lags = self.lanes.values().map(|lane| lane.end.saturating_sub(lane.progress.offset));
         self.post.vitals.figures.lock().source_lag = lags.sum();
         !tally.bytes.is_empty()

@@ -25,6 +25,8 @@ use watch::{Watch, source_of};
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 const CHANGES_IN_A_STEP: usize = 1_000;
 
+type Plans = BTreeMap<StreamId, Plan>;
+
 pub(crate) struct Timekeeper {
     shared: Arc<Shared>,
     told: Told,
@@ -105,7 +107,7 @@ impl Timekeeper {
             self.next_survey = Instant::now() + (4 * started.elapsed()).min(SURVEY_INTERVAL);
         }
         for (watch, count) in watches.iter_mut().zip(counts) {
-            if watch.differs(count) {
+            if let Some(count) = watch.other_count(count) {
                 watch.repartition(log, count, self.told.version)?;
             }
         }
@@ -127,7 +129,7 @@ impl Timekeeper {
     }
 
     /// The next change if it can be made now, with a plan for each source that it gives a topic.
-    fn next_change(&mut self) -> Result<Option<(Arc<Change>, BTreeMap<StreamId, Plan>)>, NodeError> {
+    fn next_change(&mut self) -> Result<Option<(Arc<Change>, Plans)>, NodeError> {
         if self.next.is_none() {
             self.next =
                 self.shared.change_after(self.told.version)?.map(|change| (change.clone(), sources_touched(&change)));
@@ -148,12 +150,7 @@ impl Timekeeper {
         Ok(self.next.take().map(|(change, _)| (change, plans)))
     }
 
-    fn make_cut(
-        &mut self,
-        change: &Change,
-        mut plans: BTreeMap<StreamId, Plan>,
-        transaction: &mut Transaction,
-    ) -> Result<(), NodeError> {
+    fn make_cut(&mut self, change: &Change, mut plans: Plans, transaction: &mut Transaction) -> Result<(), NodeError> {
         transaction.extend(self.apply(change).into_iter().map(|version| Operation::Clear(Position::Since(version.0))));
         let log = &*self.shared.log;
         for source in change.dropped().filter(|statement| statement.source().is_some()) {

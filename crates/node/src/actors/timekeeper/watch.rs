@@ -28,6 +28,7 @@ pub(super) struct Watch {
     /// Since when a quiet partition has owed a promise.
     owing: Option<Instant>,
     shrunk: Option<Instant>,
+    is_forbidden: bool,
 }
 
 pub(super) fn source_of(statement: &Statement) -> &Source {
@@ -37,7 +38,17 @@ pub(super) fn source_of(statement: &Statement) -> &Source {
 impl Watch {
     pub(super) fn new(statement: Arc<Statement>, plan: Plan, is_saved: bool, board: &Board) -> Result<Self, NodeError> {
         let (partitions, saved) = (plan.all_progress(board, statement.id)?, is_saved.then(|| plan.clone()));
-        Ok(Self { statement, plan, saved, partitions, has_news: true, spoke_at: None, owing: None, shrunk: None })
+        Ok(Self {
+            statement,
+            plan,
+            saved,
+            partitions,
+            has_news: true,
+            spoke_at: None,
+            owing: None,
+            shrunk: None,
+            is_forbidden: false,
+        })
     }
 
     /// Finds where a new source begins, or one that has been given another topic.
@@ -56,7 +67,7 @@ impl Watch {
                 (At::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
             }
         };
-        let count = log.partitions(&[&source.topic])?[0];
+        let count = log.partitions(&[&source.topic])?[0].unwrap_or(0);
         let topics: Vec<_> = (0..count).map(|partition| crate::topic_of(log, statement, partition)).collect();
         let (offsets, promise) = (log.offsets(&topics, at)?, old.map_or(Promise::NONE, |old| old.wanted));
         Ok(Plan {
@@ -70,11 +81,15 @@ impl Watch {
         })
     }
 
-    /// Whether the topic has other partitions than those that are being read.
-    pub(super) fn differs(&mut self, count: u32) -> bool {
+    /// Takes how many partitions the topic has, and returns that if others are being read.
+    pub(super) fn other_count(&mut self, count: Option<u32>) -> Option<u32> {
+        if !std::mem::replace(&mut self.is_forbidden, count.is_none()) && count.is_none() {
+            let (stream, topic) = (self.statement.name(), &source_of(&self.statement).topic);
+            tracing::error!(stream, %topic, "Kafka does not let this user read the topic");
+        }
         let known = self.partitions.len() as u32;
-        self.shrunk = (count < known).then(|| self.shrunk.unwrap_or_else(Instant::now));
-        count > known || self.shrunk.is_some_and(|since| since.elapsed() > GONE_AFTER)
+        self.shrunk = count.filter(|&count| count < known).map(|_| self.shrunk.unwrap_or_else(Instant::now));
+        count.filter(|&count| count > known || self.shrunk.is_some_and(|since| since.elapsed() > GONE_AFTER))
     }
 
     /// New partitions are read from their start. With fewer than before, it is another topic of the same name.
