@@ -37,8 +37,11 @@ pub(crate) async fn home() -> HttpResponse {
 /// Prometheus metrics
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The text format", body = String)))]
 pub(crate) async fn metrics(api: Data<Api>) -> Result<HttpResponse, ApiError> {
-    let text = web::block(move || api.node.render_metrics()).await?;
-    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
+    Ok(metrics_response(web::block(move || api.node.render_metrics()).await?))
+}
+
+pub(crate) fn metrics_response(text: String) -> HttpResponse {
+    HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }
 
 /// Whether the node itself is sound

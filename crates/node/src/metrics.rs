@@ -97,6 +97,13 @@ impl Metrics {
         metrics
     }
 
+    /// Those of a process that has no node yet: it is sound, and has not reached its log.
+    pub fn while_starting() -> String {
+        let metrics = Self::new();
+        metrics.healthy.set(1);
+        metrics.render()
+    }
+
     pub(crate) fn render(&self) -> String {
         TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered families are sound")
     }

@@ -26,6 +26,9 @@ const CUT_PATIENCE: Duration = Duration::from_secs(5);
 /// A shorter pause is only the timekeeper's answer on its way.
 const HELD_UP_AFTER: Duration = Duration::from_secs(1);
 
+/// After the log has not said where a partition ends, it is not asked again for this long.
+const UNANSWERED_FOR: Duration = Duration::from_secs(3);
+
 /// What one step sends on.
 pub(super) struct Outbox {
     pub(super) frames: FrameWriter,
@@ -68,6 +71,7 @@ pub(super) struct Lane {
     /// How many events of each batch may be waiting in the cells, by the latest time in it.
     waiting: BTreeMap<Timestamp, u64>,
     paused: Option<Instant>,
+    unanswered: Option<Instant>,
 }
 
 impl Lane {
@@ -95,6 +99,7 @@ impl Lane {
             cut: None,
             waiting: [(saved.time.newest, saved.waiting)].into(),
             paused: None,
+            unanswered: None,
         })
     }
 
@@ -254,6 +259,15 @@ impl Lane {
         (self.heard, self.word, self.progress.is_quiet) = (Instant::now(), None, false);
     }
 
+    pub(super) fn go_unanswered(&mut self) {
+        self.unanswered = Some(Instant::now());
+        self.forget_silence();
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.unanswered.is_some_and(|since| since.elapsed() < UNANSWERED_FOR)
+    }
+
     fn is_silent_at(&self, moment: Instant) -> bool {
         self.source()
             .idle
@@ -268,6 +282,9 @@ impl Lane {
     }
 
     pub(super) fn hear(&mut self, end: u64, asked: Instant) {
+        if self.unanswered.take().is_some() {
+            self.forget_silence();
+        }
         self.end = end;
         self.cut.iter_mut().for_each(|cut| _ = cut.end.get_or_insert(end));
         if self.is_silent_at(asked) {

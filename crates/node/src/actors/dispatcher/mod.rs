@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{Change, Router, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_log::{At, Link, LogError, Operation, Position, Reader, Topic, Transaction};
+use surmise_log::{At, Link, Log, LogError, Operation, Position, Reader, Topic, Transaction};
 
 use super::{LONGEST_PAUSE, Post, Worker};
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
@@ -137,19 +137,20 @@ impl Dispatcher {
     }
 
     fn ask_for_word(&mut self) -> Result<(), NodeError> {
-        let log = &self.post.shared.log;
-        let mut is_deaf =
-            std::mem::replace(&mut self.stepped, Instant::now()).elapsed() > LONGEST_PAUSE || log.link() != Link::Up;
-        if self.asked.elapsed() > WORD_INTERVAL || self.lanes.values().any(Lane::needs_word) {
+        let (log, stepped) = (&*self.post.shared.log, std::mem::replace(&mut self.stepped, Instant::now()));
+        let mut lanes: Vec<_> = self.lanes.values_mut().filter(|lane| !lane.is_unanswered()).collect();
+        if self.asked.elapsed() > WORD_INTERVAL || lanes.iter().any(|lane| lane.needs_word()) {
             self.asked = Instant::now();
-            let topics: Vec<_> = self.lanes.values().map(|lane| lane.topic.clone()).collect();
-            match log.offsets(&topics, At::End) {
-                Ok(ends) => self.lanes.values_mut().zip(ends).for_each(|(lane, end)| lane.hear(end, self.asked)),
-                Err(LogError::Unavailable(_)) => is_deaf = true,
-                Err(error) => return Err(error.into()),
+            // A topic that is gone or forbidden must not keep the others from being heard of.
+            if !ask(log, &mut lanes)? && log.link() == Link::Up {
+                for source in lanes.chunk_by_mut(|a, b| a.statement.id == b.statement.id) {
+                    if self.asked.elapsed() > 2 * LONGEST_PAUSE || !ask(log, source)? {
+                        source.iter_mut().for_each(|lane| lane.go_unanswered());
+                    }
+                }
             }
         }
-        if is_deaf || self.stepped.elapsed() > LONGEST_PAUSE {
+        if stepped.elapsed() > LONGEST_PAUSE || log.link() != Link::Up {
             self.lanes.values_mut().for_each(Lane::forget_silence);
         }
         Ok(())
@@ -208,6 +209,17 @@ impl Dispatcher {
         }
         Ok(())
     }
+}
+
+/// Tells the lanes where their partitions end. Returns false if the log does not say.
+fn ask(log: &dyn Log, lanes: &mut [&mut Lane]) -> Result<bool, LogError> {
+    let (topics, asked): (Vec<_>, _) = (lanes.iter().map(|lane| lane.topic.clone()).collect(), Instant::now());
+    match log.offsets(&topics, At::End) {
+        Ok(ends) => lanes.iter_mut().zip(ends).for_each(|(lane, end)| lane.hear(end, asked)),
+        Err(LogError::Unavailable(_)) => return Ok(false),
+        Err(error) => return Err(error),
+    }
+    Ok(true)
 }
 
 impl Worker for Dispatcher {

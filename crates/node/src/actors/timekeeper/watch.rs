@@ -105,7 +105,9 @@ impl Watch {
             self.plan.partitions.push(Opening { offset, promise: self.plan.wanted, version });
             self.partitions.push(self.plan.progress(log.board(), self.statement.id, partition)?);
         }
-        tracing::info!(stream, %topic, partitions = count, "reading a topic");
+        if count > 0 {
+            tracing::info!(stream, %topic, partitions = count, "reading a topic");
+        }
         (self.has_news, self.shrunk) = (true, None);
         Ok(())
     }
