@@ -137,7 +137,8 @@ impl Clock {
                 least_active = Some(stream.mark.time.min(least_active.unwrap_or(Timestamp::END)));
             }
         }
-        self.mark_when_heard.get_or_insert_with(|| self.mark.time.max(streams.highest_mark(timeline)));
+        // A stream's mark also rises in a silence, as its slower partitions fall idle.
+        self.mark_when_heard = Some(self.mark_when_heard.unwrap_or(self.mark.time).max(streams.highest_mark(timeline)));
         let mark = self.mark.time.max(streams.least_mark(timeline));
         let time =
             least_active.or_else(|| self.after_silence(timeline, streams, mark, now)).map(|time| time.min(ceiling));

@@ -1,7 +1,7 @@
 //! The rules of live time, on a simulated clock. All times here are in seconds.
 
-use surmise_engine::{Catalog, LiveTime, Timeliness};
-use surmise_event::{StreamId, Timestamp};
+use surmise_engine::{Catalog, Escrow, LiveTime, Marks, PartitionTime, Promise, Timeliness};
+use surmise_event::{Duration, StreamId, Timestamp};
 
 const A: StreamId = StreamId(0);
 const B: StreamId = StreamId(1);
@@ -223,4 +223,31 @@ fn a_new_statement_on_an_idle_stream_makes_no_event_late_for_another() {
     assert_eq!(node.receive(A, 101, 1_020), Timeliness::Overtaken(at(110)), "not flagged, so `both` still takes it");
     node.change("alone", 1_020);
     assert_eq!(node.receive(A, 102, 1_020), Timeliness::InTime);
+}
+
+#[test]
+fn a_mark_goes_out_only_as_far_as_every_partition_has_promised() {
+    let (mut escrow, marks) = (Escrow::default(), |time| Marks::of_sources(vec![(A, at(time))]));
+    let promised = |time| move |_| Some(Promise { mark: at(time), ..Promise::NONE });
+    assert_eq!(escrow.release(marks(100), promised(40)), marks(40));
+    assert!(escrow.release(Marks::of_sources(Vec::new()), promised(40)).is_empty());
+    assert_eq!(escrow.release(Marks::of_sources(Vec::new()), promised(500)), marks(100));
+    assert!(escrow.release(marks(200), |_| None).is_empty(), "its stream is gone");
+}
+
+#[test]
+fn a_partition_that_time_has_passed_can_catch_up() {
+    let mut partition = PartitionTime::new(Promise { mark: at(100), ..Promise::NONE });
+    let timeliness = partition.observe(at(50), at(1_000), Duration::ZERO, LiveTime::USUAL_MOST_AHEAD);
+    assert_eq!((timeliness, partition.spoke_at), (Timeliness::Late(at(100)), Some(Timestamp::END)));
+    assert_eq!(partition.promise.mark, at(100), "a promise is never taken back");
+}
+
+#[test]
+fn silence_counts_from_the_mark_that_idle_partitions_held_back() {
+    let mut node = Node::new("idle = 5s", ALONE);
+    node.live.hear(A, Timestamp::BEGINNING, at(100), Some(Timestamp::END));
+    assert_eq!(node.time_of("alone", 1_000), Timestamp::BEGINNING);
+    node.live.hear(A, at(99), at(100), None);
+    assert_eq!(node.time_of("alone", 1_010), at(109));
 }

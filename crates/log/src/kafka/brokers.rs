@@ -1,6 +1,6 @@
 //! Questions and requests to the brokers that are neither reads nor writes, and whether they are being answered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -236,6 +236,24 @@ fn admin_options() -> AdminOptions {
 
 /// `None` where a partition has no record so late.
 fn list_offsets(client: &BaseConsumer<Context>, places: &[Place], at: Offset) -> Result<Vec<Option<u64>>, LogError> {
+    // A client goes by what it last heard of a topic, which may since have gained partitions or new leaders.
+    let asked = Instant::now();
+    list_known_offsets(client, places, at).or_else(|error| {
+        for topic in BTreeSet::from_iter(places.iter().map(|(topic, _)| topic)) {
+            if asked.elapsed() >= PATIENCE {
+                return Err(error);
+            }
+            client.fetch_metadata(Some(topic), PATIENCE).map_err(unavailable)?;
+        }
+        list_known_offsets(client, places, at)
+    })
+}
+
+fn list_known_offsets(
+    client: &BaseConsumer<Context>,
+    places: &[Place],
+    at: Offset,
+) -> Result<Vec<Option<u64>>, LogError> {
     // A broker refuses a request that names a partition twice.
     let mut found: BTreeMap<(&str, i32), _> = places.iter().map(|(topic, index)| ((&**topic, *index), None)).collect();
     if found.is_empty() {

@@ -21,6 +21,7 @@ use crate::{At, Bell, Feed, Fetched, LogError, Reader, Topic};
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// After so many new clients in a row that bring nothing, the feed fails.
 const MOST_RENEWALS: u32 = 4;
+const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 const READ_PATIENCE: Duration = Duration::from_secs(20);
 
 type Client = Arc<Detached<Arc<BaseConsumer<Context>>>>;
@@ -29,6 +30,7 @@ pub(super) struct KafkaReader {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     wake: Wake,
+    began: Instant,
     /// Each with every place that it has ever read. No client reads one twice, so no old position can mislead.
     clients: Vec<(Client, BTreeSet<Place>)>,
 }
@@ -39,7 +41,7 @@ fn new_client(brokers: &Brokers) -> Result<Client, LogError> {
 
 impl KafkaReader {
     pub(super) fn new(brokers: &Arc<Brokers>, layout: &Arc<Layout>, wake: Wake) -> Self {
-        Self { brokers: brokers.clone(), layout: layout.clone(), wake, clients: Vec::new() }
+        Self { brokers: brokers.clone(), layout: layout.clone(), wake, began: Instant::now(), clients: Vec::new() }
     }
 
     pub(super) fn follow(&mut self, place: Place, from: u64) -> Result<KafkaFeed, LogError> {
@@ -47,7 +49,13 @@ impl KafkaReader {
         let unused =
             self.clients.iter_mut().find_map(|(client, used)| used.insert(place.clone()).then(|| client.clone()));
         let client = match unused {
-            Some(client) => client,
+            Some(client) => {
+                // It may remember the topic as it was before it had this partition.
+                if self.began.elapsed() > REFRESH_PATIENCE && self.brokers.expect_answers().is_ok() {
+                    _ = client.fetch_metadata(Some(&place.0), REFRESH_PATIENCE);
+                }
+                client
+            }
             None => self.clients.push_mut((new_client(&self.brokers)?, [place.clone()].into())).0.clone(),
         };
         let bell = Bell::new(self.wake.clone());
