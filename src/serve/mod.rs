@@ -46,12 +46,12 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
 
 async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Path) -> anyhow::Result<()> {
     let mut stop_signal = std::pin::pin!(stop_signal()?);
-    let (settings, (cause, why_not_ready)) =
-        (arguments.node_settings(), watch::channel("the node is starting".to_owned()));
+    let (settings, startup) = (arguments.node_settings(), watch::Sender::new(Err("the node is starting".to_owned())));
+    let progress = startup.clone();
     let data_dir = kafka.as_ref().map_or(directory, |kafka| &kafka.cache_dir).to_owned();
     let (place, start): (_, Box<dyn FnOnce() -> _ + Send>) = match kafka {
         Some(kafka) => {
-            (format!("Kafka at {}", kafka.brokers), Box::new(move || start_on_kafka(&kafka, &settings, &cause)))
+            (format!("Kafka at {}", kafka.brokers), Box::new(move || start_on_kafka(&kafka, &settings, &progress)))
         }
         None => {
             // A second node on the same settings should hear of the directory, which matters more than the port.
@@ -65,17 +65,14 @@ async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Pa
     if !address.ip().is_loopback() {
         tracing::warn!(%address, "the API has no access control, and this address is not loopback");
     }
-    let stand_in = surmise_api::serve_while_starting(listener.try_clone()?, why_not_ready)?;
-    let stand_in_handle = stand_in.handle();
-    actix::spawn(stand_in);
+    let server = surmise_api::serve(startup.subscribe(), listener, arguments.max_body_bytes.as_u64() as usize)?;
+    let (handle, mut server) = (server.handle(), actix::spawn(server));
     tracing::info!(data_dir = %data_dir.display(), "listening on http://{address}");
     let node = tokio::select! {
         () = &mut stop_signal => return Ok(()),
         node = on_own_thread(start) => Arc::new(node?.with_context(|| format!("cannot start on {place}"))?),
     };
-    let server = surmise_api::serve(node.clone(), listener, arguments.max_body_bytes.as_u64() as usize)?;
-    let (handle, mut server) = (server.handle(), actix::spawn(server));
-    actix::spawn(stand_in_handle.stop(true));
+    _ = startup.send_replace(Ok(node.clone()));
     let outcome = tokio::select! {
         () = stop_signal => Ok(()),
         outcome = demo::run(&node, address), if arguments.demo => outcome,
@@ -97,7 +94,7 @@ async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Pa
 fn start_on_kafka(
     kafka: &KafkaSettings,
     settings: &Settings,
-    cause: &watch::Sender<String>,
+    progress: &watch::Sender<Result<Arc<Node>, String>>,
 ) -> Result<Node, NodeError> {
     loop {
         let started = KafkaLog::open(kafka).map_err(NodeError::from).and_then(|log| {
@@ -107,7 +104,7 @@ fn start_on_kafka(
         match started {
             Err(error) if error.is_passing() => {
                 tracing::warn!(%error, "cannot start yet");
-                cause.send_replace(error.to_string());
+                _ = progress.send_replace(Err(error.to_string()));
                 std::thread::sleep(Duration::from_secs(1));
             }
             outcome => return outcome,

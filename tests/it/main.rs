@@ -6,4 +6,5 @@ mod conformance;
 mod durability;
 mod live_time;
 mod operating;
+mod replays;
 mod support;

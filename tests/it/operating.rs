@@ -144,3 +144,23 @@ fn the_demo_prints_matches_and_leaves_nothing_behind() {
     assert!(fs::exists(&directory).unwrap());
     assert_eq!((server.stop(), fs::exists(&directory).unwrap()), (Some(0), false));
 }
+
+#[test]
+fn a_bad_kafka_option_is_refused_without_its_value() {
+    let scratch = Scratch::with(&[("bad.toml", "[kafka_options]\nsasl.password = hunter2")]);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let unanswered = listener.local_addr().unwrap().to_string();
+    // Each is refused before any broker is asked.
+    for (flags, cause) in [
+        (["--kafka-option", "sasl.pasword=hunter2"], "No such configuration property"),
+        (["--kafka-option", "security.protocol=hunter2"], "security.protocol is refused"),
+        (["--kafka-option", "isolation.level=hunter2"], "exactly-once"),
+        (["--kafka-option", "hunter2"], "KEY=VALUE"),
+        (["--config", "bad.toml"], "line 2"),
+    ] {
+        let done = scratch.run(&[&["serve", "--listen", "127.0.0.1:0", "--kafka", &unanswered], &flags[..]].concat());
+        done.assert_fails(2, cause);
+        assert!(!done.stderr.contains("hunter2"), "{}", done.stderr);
+    }
+    scratch.run(&["serve", "--kafka-option", "linger.ms=1"]).assert_fails(2, "no brokers");
+}

@@ -17,13 +17,13 @@ use std::sync::Arc;
 
 use actix_web::dev::Server;
 use actix_web::middleware::{DefaultHeaders, from_fn};
-use actix_web::web::{self, Bytes, Data, Payload};
+use actix_web::web::{self, Bytes, Payload};
 use actix_web::{App, HttpRequest, HttpServer};
 use surmise_engine::Statement;
 use surmise_node::Node;
 
 use error::{ApiError, Code};
-pub use starting::serve_while_starting;
+pub use starting::Startup;
 
 const SHUTDOWN_SECONDS: u64 = 10;
 
@@ -65,18 +65,18 @@ impl Api {
 }
 
 /// The server runs while it is awaited. Signals are left to the caller.
-pub fn serve(node: Arc<Node>, listener: TcpListener, max_body_bytes: usize) -> io::Result<Server> {
-    let api = Data::new(Api { node, max_body_bytes });
+pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> io::Result<Server> {
     let app = move || {
+        let startup = startup.clone();
         let resource = |path| web::resource(path).default_service(web::to(operations::wrong_method));
         let bad_query = |error: actix_web::error::QueryPayloadError, _: &HttpRequest| {
             ApiError::new(Code::BadRequest, error.to_string()).into()
         };
         App::new()
-            .app_data(api.clone())
             .app_data(web::QueryConfig::default().error_handler(bad_query))
             .wrap(DefaultHeaders::new().add(("X-Content-Type-Options", "nosniff")))
             .wrap(from_fn(observe::observe))
+            .wrap(from_fn(move |request, next| starting::await_node(startup.clone(), max_body_bytes, request, next)))
             .service(resource("/v1/statements").post(statements::create).get(statements::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))

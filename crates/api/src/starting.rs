@@ -1,28 +1,48 @@
-//! Answers while there is no node yet, so that probes hear the truth from one that waits for Kafka.
+//! The server listens before there is a node, so that probes hear the truth from one that waits for Kafka.
 
-use std::io;
-use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
-use actix_web::dev::Server;
-use actix_web::http::KeepAlive;
-use actix_web::{App, HttpServer, web};
-use surmise_node::Metrics;
+use actix_web::body::{BoxBody, MessageBody};
+use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
+use actix_web::middleware::Next;
+use actix_web::web::Data;
+use actix_web::{Error, HttpResponse, ResponseError};
+use surmise_node::{Metrics, Node};
 use tokio::sync::watch;
 
+use crate::Api;
 use crate::error::{ApiError, Code};
 use crate::operations::metrics_response;
 
-/// `/healthz` and `/metrics` are 200, and all else is 503 with the latest cause.
-pub fn serve_while_starting(listener: TcpListener, cause: watch::Receiver<String>) -> io::Result<Server> {
-    let app = move || {
-        let cause = cause.clone();
-        let refuse =
-            move || std::future::ready(Err::<&str, _>(ApiError::new(Code::Unavailable, cause.borrow().clone())));
-        App::new()
-            .route("/healthz", web::get().to(async || "ok\n"))
-            .route("/metrics", web::get().to(async || metrics_response(Metrics::while_starting())))
-            .default_service(web::to(refuse))
+/// A request that is no probe waits this long for the node.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The node, or why there is none yet.
+pub type Startup = watch::Receiver<Result<Arc<Node>, String>>;
+
+/// Gives the request its [`Api`], or answers it.
+pub(crate) async fn await_node(
+    mut startup: Startup,
+    max_body_bytes: usize,
+    mut request: ServiceRequest,
+    next: Next<impl MessageBody + 'static>,
+) -> Result<ServiceResponse<BoxBody>, Error> {
+    if !["/healthz", "/readyz", "/metrics"].contains(&request.path()) {
+        _ = tokio::time::timeout(PATIENCE, startup.wait_for(Result::is_ok)).await;
+    }
+    let node = startup.borrow().clone();
+    let response = match (node, request.path()) {
+        (Ok(node), _) => {
+            let mut data = Extensions::new();
+            data.insert(Data::new(Api { node, max_body_bytes }));
+            request.add_data_container(Rc::new(data));
+            return Ok(next.call(request).await?.map_into_boxed_body());
+        }
+        (_, "/healthz") => HttpResponse::Ok().body("ok\n"),
+        (_, "/metrics") => metrics_response(Metrics::while_starting()),
+        (Err(cause), _) => ApiError::new(Code::Unavailable, cause).error_response(),
     };
-    let server = HttpServer::new(app).workers(1).disable_signals().keep_alive(KeepAlive::Disabled).shutdown_timeout(1);
-    Ok(server.listen(listener)?.run())
+    Ok(request.into_response(response))
 }
