@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No node answers Prometheus.
-          description: None runs, none is scraped, or all have just started and wait for Kafka. Their logs say which.
+          description: None runs, or none is scraped.
 
       - alert: SurmiseNodeDown
         expr: up{job="surmise"} == 0
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer Prometheus."
-          description: It has stopped, or has started and waits for Kafka. See its log, and that the others keep up.
+          description: It has stopped or hangs. See its log, and that the others keep up.
 
       # An average, because a liveness probe's restart makes the node look healthy for a moment.
       - alert: SurmiseNodeUnhealthy
