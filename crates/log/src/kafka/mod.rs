@@ -160,6 +160,8 @@ impl Log for KafkaLog {
         let writer = KafkaWriter::new(&self.brokers, &self.layout, &self.held, role, self.node)?;
         if !matches!(role, Role::Keeper | Role::Publisher) {
             self.follower.catch_up(&self.brokers, &[self.layout.positions_of(Some(role))], At::End)?;
+            // What its predecessor had heard from the timekeeper, it must have heard too.
+            self.follower.catch_up(&self.brokers, &[self.layout.positions_of(Some(Role::Timekeeper))], At::Readable)?;
         }
         Ok(Box::new(writer))
     }

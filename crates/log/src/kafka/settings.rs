@@ -74,6 +74,10 @@ impl KafkaSettings {
         self.option("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(USUAL_MESSAGE_BYTES)
     }
 
+    pub(super) fn transaction_timeout(&self) -> Option<Duration> {
+        self.option("transaction.timeout.ms")?.parse().ok().map(Duration::from_millis)
+    }
+
     pub(super) fn name(&self, suffix: &str) -> String {
         format!("{}.{suffix}", self.cluster)
     }

@@ -48,6 +48,7 @@ pub(super) struct KafkaWriter {
     layout: Arc<Layout>,
     held: Arc<Held>,
     role: Role,
+    timeout: Duration,
     give_up: Instant,
     /// The users' topics that are known to exist.
     existing: BTreeSet<Arc<str>>,
@@ -68,14 +69,17 @@ impl KafkaWriter {
             Role::Keeper => format!("keeper-{node:016x}"),
             Role::Publisher => format!("publisher-{node:016x}"),
         };
-        let producer = create(&brokers.settings.for_writer(&id, timeout_of(role)), Context::default())?;
+        let timeout =
+            brokers.settings.transaction_timeout().unwrap_or(seat_of(role).map_or(NODE_TIMEOUT, |_| SEAT_TIMEOUT));
+        let producer = create(&brokers.settings.for_writer(&id, timeout), Context::default())?;
         let writer = Self {
             producer: Detached::new(producer),
             brokers: brokers.clone(),
             layout: layout.clone(),
             held: held.clone(),
             role,
-            give_up: Instant::now() + timeout_of(role),
+            timeout,
+            give_up: Instant::now() + timeout,
             existing: BTreeSet::new(),
         };
         writer.call(|producer| producer.init_transactions(CALL)).map_err(Setback::into_error)?;
@@ -239,7 +243,7 @@ impl Writer for KafkaWriter {
             self.brokers.expect_answers()?;
         }
         self.make_missing_topics(transaction)?;
-        self.give_up = Instant::now() + timeout_of(self.role);
+        self.give_up = Instant::now() + self.timeout;
         let mut redone = 0;
         while let Err(setback) = self.attempt(transaction) {
             let Setback::Rejected(error) = setback else { return Err(setback.into_error()) };
@@ -275,8 +279,4 @@ fn seat_of(role: Role) -> Option<u32> {
         Role::Dispatcher(seat) | Role::Cell(seat) => Some(seat),
         Role::Keeper | Role::Publisher => None,
     }
-}
-
-fn timeout_of(role: Role) -> Duration {
-    seat_of(role).map_or(NODE_TIMEOUT, |_| SEAT_TIMEOUT)
 }

@@ -25,8 +25,8 @@ pub(super) struct Watch {
     /// Whether a dispatcher has said something that time has yet to hear.
     pub(super) has_news: bool,
     spoke_at: Option<Timestamp>,
-    /// Since when a quiet partition has owed a promise.
-    owing: Option<Instant>,
+    /// If its partitions are quiet and owe a promise: the last that they gave, and since when.
+    owing: Option<(Promise, Instant)>,
     shrunk: Option<Instant>,
     is_forbidden: bool,
 }
@@ -136,10 +136,12 @@ impl Watch {
             partitions.map(|partition| partition.time.promise.mark)
         };
         let (least_active, highest_quiet) = (marks(false).min(), marks(true).max());
-        let is_owing = least_active.is_none() && !self.promise().covers(self.plan.wanted);
-        self.owing = is_owing.then(|| self.owing.unwrap_or_else(Instant::now));
+        let promise = self.promise();
+        let is_owing = least_active.is_none() && !promise.covers(self.plan.wanted);
+        self.owing =
+            is_owing.then(|| self.owing.filter(|(last, _)| *last == promise).unwrap_or((promise, Instant::now())));
         // Its dispatcher is down, so nobody knows whether the stream is silent.
-        let is_unheard = self.owing.is_some_and(|since| since.elapsed() > LONGEST_PAUSE);
+        let is_unheard = self.owing.is_some_and(|(_, since)| since.elapsed() > LONGEST_PAUSE);
         let newest = self.partitions.iter().map(|partition| partition.time.newest).max();
         let (id, never) = (self.statement.id, Timestamp::BEGINNING);
         let spoke_at = self.spoke_at.take().max(is_unheard.then_some(Timestamp::END));
