@@ -3,6 +3,7 @@
 
 mod api;
 mod crashes;
+mod damage;
 mod login;
 mod outages;
 mod partitions;

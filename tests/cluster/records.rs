@@ -4,7 +4,7 @@ use rdkafka::Message;
 use serde_json::Value;
 
 use crate::rig::program::{self, NEVER_IDLE};
-use crate::rig::{Cluster, Feed, ORDERS, PAYMENTS, Reader, STREAMS, assert_same, rows_of_run};
+use crate::rig::{Cluster, Feed, ORDERS, PAYMENTS, Reader, assert_same, rows_of_run};
 use crate::support::eventually;
 
 const BROKEN: [&[u8]; 5] = [
@@ -77,7 +77,7 @@ fn a_node_restores_from_topics_that_end_in_transaction_markers() {
 
     // Nothing is published while a node starts, so no later record can end a wait for the marker's offset.
     publisher.commit(&feed.take(2_000));
-    await_all_read(&mut cluster);
+    cluster.await_all_read();
     assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
     for topic in [ORDERS, "rows", "snapshots"] {
         assert_ends_in_markers(&cluster, topic);
@@ -87,22 +87,13 @@ fn a_node_restores_from_topics_that_end_in_transaction_markers() {
     let events = feed.take(2_000);
     publisher.commit(&events);
     publisher.abort(&events);
-    await_all_read(&mut cluster);
+    cluster.await_all_read();
     cluster.nodes.clear();
     cluster.grow(1);
-    await_all_read(&mut cluster);
+    cluster.await_all_read();
 
     cluster.publisher(&[]).close(&feed);
     cluster.assert_gives(&rows_of_run(&program, &feed.events));
-}
-
-fn await_all_read(cluster: &mut Cluster) {
-    let end: i64 =
-        STREAMS.iter().flat_map(|stream| cluster.broker.offsets(&cluster.topic(stream))).map(|held| held.end).sum();
-    cluster.await_view("the sources to be read past their markers", |_, view| {
-        view["sources"].as_array().unwrap().iter().filter_map(|source| source["offset"].as_i64()).sum::<i64>() >= end
-    });
-    cluster.await_no_lag();
 }
 
 fn assert_ends_in_markers(cluster: &Cluster, topic: &str) {

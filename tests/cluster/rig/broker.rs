@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::support::{Finished, Scratch, eventually};
 
@@ -70,7 +70,12 @@ impl Broker {
     }
 
     pub(crate) fn create_topic(&self, topic: &str, partitions: i32) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        self.create_topic_with(topic, partitions, &[]);
+    }
+
+    pub(crate) fn create_topic_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let new =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)) };
         answer(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions);
     }
@@ -82,7 +87,22 @@ impl Broker {
     }
 
     fn await_partitions(&self, topic: &str, partitions: i32) {
-        eventually("the new partitions", || (self.offsets(topic).len() == partitions as usize).then_some(()));
+        eventually("the change of partitions", || (self.offsets(topic).len() == partitions as usize).then_some(()));
+    }
+
+    /// Removes all that the topic holds, as retention might.
+    pub(crate) fn delete_records(&self, topic: &str) {
+        let mut ends = TopicPartitionList::new();
+        for (partition, held) in (0..).zip(self.offsets(topic)) {
+            ends.add_partition_offset(topic, partition, Offset::Offset(held.end)).unwrap();
+        }
+        let outcomes = answer(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
+        outcomes.elements().iter().for_each(|outcome| outcome.error().unwrap());
+    }
+
+    pub(crate) fn delete_topic(&self, topic: &str) {
+        answer(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.await_partitions(topic, 0);
     }
 
     pub(super) fn delete_topics(&self, prefix: &str) {

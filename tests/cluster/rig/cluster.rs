@@ -147,8 +147,20 @@ impl Cluster {
         })
     }
 
+    /// Waits until the cells have all that the source topics hold, a last transaction marker included.
     #[track_caller]
-    pub(crate) fn await_no_lag(&mut self) -> Value {
+    pub(crate) fn await_all_read(&mut self) {
+        let offsets = STREAMS.iter().flat_map(|stream| self.broker.offsets(&self.topic(stream)));
+        let end: i64 = offsets.map(|held| held.end).sum();
+        self.await_view("the sources to be read to their ends", |_, view| {
+            let sources = view["sources"].as_array().unwrap();
+            sources.iter().filter_map(|source| source["offset"].as_i64()).sum::<i64>() == end
+        });
+        self.await_no_lag();
+    }
+
+    #[track_caller]
+    fn await_no_lag(&mut self) -> Value {
         self.await_view("the lag to be 0", |_, view| {
             ["cells", "sources"].iter().flat_map(|part| view[part].as_array().unwrap()).all(|part| part["lag"] == 0)
         })

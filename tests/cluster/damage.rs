@@ -1,0 +1,106 @@
+//! Topics lose records, vanish or refuse rows. What is lost is reported, and the rest goes on.
+
+use serde_json::{Value, json};
+
+use crate::rig::program::{self, NEVER_IDLE};
+use crate::rig::{Cluster, Feed, ORDERS, Row, assert_same, rows_of_run};
+use crate::support::eventually;
+
+/// One node that has read the start of the feed.
+fn under_way(seed: u64) -> (Cluster, String, Feed) {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --snapshot-interval 1h"), Feed::new(seed));
+    cluster.create_sources([2, 2]);
+    cluster.grow(1);
+    let program = program::whole(&cluster, NEVER_IDLE);
+    cluster.nodes[0].create(&program);
+    cluster.publisher(&[]).publish(&feed.take(4_000));
+    cluster.await_all_read();
+    (cluster, program, feed)
+}
+
+/// Publishes the rest of the feed, checks all rows, and returns the dead letters.
+fn finish(cluster: &mut Cluster, program: &str, feed: &mut Feed) -> Vec<Value> {
+    let publisher = cluster.publisher(&[]);
+    publisher.publish(&feed.take(1_000));
+    publisher.close(feed);
+    let wanted = rows_of_run(program, &feed.events);
+    cluster.await_rows(&wanted);
+    assert_same(cluster.finish(), &wanted);
+    cluster.reader("dead-letters").values_to_end()
+}
+
+#[test]
+fn a_source_topic_that_is_made_anew_is_read_from_its_start() {
+    let (mut cluster, program, mut feed) = under_way(22);
+    cluster.broker.delete_topic(&cluster.topic(ORDERS));
+    cluster.broker.create_topic(&cluster.topic(ORDERS), 2);
+    let letters = finish(&mut cluster, &program, &mut feed);
+    assert!(letters.iter().all(|letter| letter["reason"] == "lost" && letter["stream"] == ORDERS), "{letters:?}");
+}
+
+#[test]
+fn events_removed_unread_leave_one_dead_letter_for_each_gap() {
+    let (mut cluster, program, mut feed) = under_way(23);
+    assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
+    let read = cluster.broker.offsets(&cluster.topic(ORDERS));
+    let (before, unread) = (feed.events.len(), feed.take(500));
+    cluster.publisher(&[]).publish(&unread);
+    cluster.broker.delete_records(&cluster.topic(ORDERS));
+    feed.events.truncate(before);
+    feed.events.extend(unread.into_iter().filter(|event| event.stream != ORDERS));
+
+    cluster.grow(1);
+    let letters = finish(&mut cluster, &program, &mut feed);
+    let mut found: Vec<_> = letters.iter().map(|letter| json!([letter["reason"], letter["origin"]])).collect();
+    found.sort_by_key(|letter| letter[1]["partition"].as_u64());
+    assert_eq!(found, [0, 1].map(|partition| json!(["lost", {"partition": partition, "offset": read[partition].end}])));
+}
+
+#[test]
+fn a_gap_in_a_row_log_stops_its_cell_loudly() {
+    let (mut cluster, _, mut feed) = under_way(24);
+    // Killed before any snapshot, so its successor needs the whole row log.
+    cluster.nodes.clear();
+    cluster.broker.delete_records(&cluster.topic("rows"));
+    let resumed = feed.time();
+    let publisher = cluster.publisher(&[]);
+    publisher.publish(&feed.take(1_000));
+    publisher.close(&feed);
+
+    cluster.start("successor");
+    let node = &cluster.nodes[0];
+    eventually("/healthz to name the gap", || {
+        let health = node.get("/healthz");
+        (health.status == 503 && health.text.contains("gap")).then_some(())
+    });
+    assert_eq!(node.get("/readyz").status, 503);
+    assert!(node.log().lines().any(|line| line.contains("ERROR") && line.contains("gap")));
+    assert!(cluster.nodes.remove(0).stop().is_some());
+    let rows = cluster.reader("matches").rows_to_end();
+    assert!(!rows.is_empty() && rows.iter().all(|row| row.time < resumed), "a cell went on without its state");
+}
+
+#[test]
+fn rows_that_their_topic_refuses_are_dead_letters_and_harm_no_other_statement() {
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(25));
+    cluster.create_sources([2, 2]);
+    let narrow = cluster.topic("narrow");
+    cluster.broker.create_topic_with(&narrow, 1, &[("max.message.bytes", "100")]);
+    cluster.grow(1);
+    let program = program::whole(&cluster, NEVER_IDLE)
+        + &format!("CREATE SUBSCRIPTION refused AS SELECT * FROM payments WHERE amount < 10 INTO TOPIC '{narrow}'");
+    cluster.nodes[0].create(&program);
+    cluster.publisher(&[]).publish(&feed.take(4_000));
+
+    let letters = finish(&mut cluster, &program, &mut feed);
+    let row_in = |letter: &Value| {
+        assert!(letter["reason"] == "undeliverable" && letter["stream"] == "refused", "{letter}");
+        Row::from(&letter["record"].as_str().unwrap().parse().unwrap())
+    };
+    let wanted = rows_of_run(&program, &feed.events);
+    assert_same(
+        &letters.iter().map(row_in).collect::<Vec<_>>(),
+        wanted.iter().filter(|row| row.statement == "refused"),
+    );
+    assert_eq!(cluster.reader("narrow").rows_to_end(), []);
+}
