@@ -46,7 +46,7 @@ services:
     ports: ["127.0.0.1:7878:7878"]
 
   kafka:
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.2.1
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller

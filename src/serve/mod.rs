@@ -29,6 +29,7 @@ const STOPPING_PATIENCE: Duration = Duration::from_secs(25);
 
 pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     start_logging(arguments).map_err(Failure::Refused)?;
+    allow_many_files();
     let kafka = arguments.kafka_settings().map_err(Failure::Refused)?;
     let scratch = (arguments.demo && arguments.data_dir.is_none())
         .then(|| tempfile::tempdir().context("cannot make a directory for the demo"));
@@ -120,6 +121,13 @@ async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
         _ = done.send(work());
     })?;
     outcome.await.context("a thread panicked")
+}
+
+/// Kafka clients and readers each take some, and the usual soft limit is far under the hard one.
+fn allow_many_files() {
+    if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
+        tracing::warn!(%error, "cannot raise the limit of open files");
+    }
 }
 
 /// Listens from now on, so that a signal during start-up is not fatal.

@@ -143,3 +143,24 @@ fn events_that_the_server_times_are_never_late() {
     });
     assert_eq!(counted(), 800_000);
 }
+
+#[test]
+fn an_event_behind_a_timeline_that_is_in_use_again_is_a_dead_letter() {
+    const PAIRS: &str = "CREATE SUBSCRIPTION pairs AS SELECT a.kind FROM s a NEXT s b WITHIN 1h";
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&format!("CREATE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = 100ms, lateness = 0s); {PAIRS}"));
+    server.publish("s", &event(Timestamp::EPOCH, "A"));
+    let has_moved = |mark: &str| mark > "1970-01-01T00:00:01";
+    eventually("time to move", || {
+        server.get("/v1/statements/s").json["time_mark"].as_str().map(has_moved)?.then_some(())
+    });
+    assert_eq!(server.send("DELETE", "/v1/statements/pairs", "").status, 204);
+    server.create("CREATE OR REPLACE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = NEVER, lateness = 0s)");
+    let at = |micros, kind| event(Timestamp::clamped(micros), kind);
+    server.publish("s", &at(1, "B"));
+    server.create(PAIRS);
+    server.publish("s", &at(2, "C"));
+    let letters = eventually("a dead letter", || Some(server.dead_letters()).filter(|letters| !letters.is_empty()));
+    assert!(letters.len() == 1 && letters[0]["record"] == at(2, "C").trim(), "{letters:?}");
+}

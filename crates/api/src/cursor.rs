@@ -4,23 +4,22 @@
 use std::fmt;
 use std::ops::Range;
 
-use surmise_event::StreamId;
-
 use crate::error::{ApiError, Code};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cursor {
-    /// `None` for the dead letters.
-    stream: Option<StreamId>,
+    /// Hexadecimal digits and `x`.
+    stream: String,
     /// The next offset to read. Where there is none, it is the oldest that is kept.
     offsets: Vec<Option<u64>>,
 }
 
 impl Cursor {
-    pub(crate) fn parse(text: Option<&str>, stream: Option<StreamId>) -> Result<Self, ApiError> {
+    pub(crate) fn parse(text: Option<&str>, stream: String) -> Result<Self, ApiError> {
         let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(Self { stream, offsets: Vec::new() }) };
         let parsed = text.split_once('-').and_then(|(stream, offsets)| {
-            let stream = if stream == "d" { None } else { Some(StreamId(stream.parse().ok()?)) };
+            let is_sound = !stream.is_empty() && stream.chars().all(|c| c.is_ascii_hexdigit() || c == 'x');
+            let stream = is_sound.then(|| stream.to_owned())?;
             let offset = |text: &str| if text == "_" { Some(None) } else { text.parse().ok().map(Some) };
             Some(Self { stream, offsets: offsets.split('.').map(offset).collect::<Option<_>>()? })
         });
@@ -69,10 +68,7 @@ fn expired(cause: &str) -> ApiError {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.stream {
-            Some(stream) => write!(f, "{}", stream.0)?,
-            None => f.write_str("d")?,
-        }
+        f.write_str(&self.stream)?;
         (0..self.offsets.len().max(1)).try_for_each(|partition| {
             f.write_str(if partition == 0 { "-" } else { "." })?;
             match self.offset(partition) {

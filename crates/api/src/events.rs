@@ -3,7 +3,8 @@
 use actix_web::web::{self, Data, Path, Payload, Query};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 
-use surmise_node::{BodyFormat, Publication, PublishError};
+use surmise_log::LogError;
+use surmise_node::{BodyFormat, NodeError, Publication, PublishError};
 
 use crate::Api;
 use crate::error::{ApiError, Code};
@@ -22,7 +23,7 @@ use crate::wire::{Page, Published, Remark};
         (status = 202, description = "Stored", body = Published),
         (status = 400, description = "No record is good", body = ApiError),
         (status = 404, description = "No such stream", body = ApiError),
-        (status = 409, description = "The name is a subscription's", body = ApiError),
+        (status = 409, description = "The name is a subscription's, or the topic refuses the events", body = ApiError),
         (status = 413, description = "The body is too large", body = ApiError),
         (status = 429, description = "Nothing was stored; try again", body = ApiError),
     )
@@ -73,6 +74,9 @@ impl From<PublishError> for ApiError {
                 Self::new(Code::InvalidEvents, error.to_string())
             }
             PublishError::Overloaded => Self::new(Code::Overloaded, error.to_string()),
+            PublishError::Node(NodeError::Log(LogError::Refused(refusal))) => {
+                Self::new(Code::Conflict, refusal.to_string())
+            }
             PublishError::Node(error) => error.into(),
         }
     }

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use surmise_engine::Statement;
+use surmise_event::StableHasher;
 use surmise_log::Topic;
 use surmise_node::{Growth, Node};
 use utoipa::IntoParams;
@@ -55,6 +56,17 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
+    /// What its cursors begin with. On Kafka a stream can be given another topic.
+    fn label(&self) -> String {
+        let Some(statement) = &self.statement else { return "d".to_owned() };
+        match statement.source().filter(|_| self.node.is_in_cluster()) {
+            Some(source) => {
+                format!("{}x{:x}", statement.id.0, StableHasher::default().text(&source.topic).finish() as u32)
+            }
+            None => statement.id.0.to_string(),
+        }
+    }
+
     fn topics(&self) -> Result<Vec<Topic>, ApiError> {
         Ok(self.statement.as_ref().map_or(Ok(vec![Topic::DeadLetters]), |statement| self.node.topics_of(statement))?)
     }
@@ -103,7 +115,7 @@ impl Shelf {
 
 pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest) -> Result<HttpResponse, ApiError> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
-    let stream = shelf.statement.as_ref().map(|statement| statement.id);
+    let stream = shelf.label();
     if !header("accept").is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream")) {
         let (cursor, limit) = (Cursor::parse(paging.after.as_deref(), stream)?, paging.limit()?);
         return Ok(HttpResponse::Ok().json(web::block(move || shelf.page(cursor, limit)).await??));

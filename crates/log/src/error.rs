@@ -26,10 +26,30 @@ pub enum LogError {
     Unavailable(String),
     #[error("another node has taken over this work")]
     Fenced,
-    #[error("the topic {topic} takes no records: {cause}")]
-    Refused { topic: Arc<str>, cause: String },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("offset {wanted} is wanted, but only those from {} to {} are there", .kept.start, .kept.end)]
     Gap { wanted: u64, kept: Range<u64> },
+}
+
+/// A topic will not take some records, and asking again cannot help.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the topic {topic} {cause}")]
+pub struct Refusal {
+    pub topic: Arc<str>,
+    pub(crate) cause: String,
+    /// If so, it takes the records that are no larger.
+    pub(crate) most_bytes: Option<usize>,
+}
+
+impl Refusal {
+    pub(crate) fn of_all(topic: &str, cause: impl std::fmt::Display) -> LogError {
+        Self { topic: topic.into(), cause: format!("takes no records: {cause}"), most_bytes: None }.into()
+    }
+
+    pub fn covers(&self, record: &[u8]) -> bool {
+        self.most_bytes.is_none_or(|most| record.len() > most)
+    }
 }
 
 impl LogError {

@@ -16,7 +16,7 @@ pub use batch::Batch;
 pub use bell::Bell;
 pub use board::Board;
 pub use embedded::EmbeddedLog;
-pub use error::LogError;
+pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
 pub use kafka::{KafkaLog, KafkaSettings};
 pub use names::{Position, Role, Shape, Topic, Wish};
@@ -55,7 +55,7 @@ pub enum Link {
     /// It was down a moment ago, so publishers may not be back yet.
     Settling,
     Down(String),
-    /// The log answers, but a client of ours has stopped working.
+    /// The log answers, but a client of ours does not work.
     Hung(String),
 }
 

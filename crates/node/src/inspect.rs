@@ -44,11 +44,12 @@ impl Node {
     /// Where a statement's events or rows are kept. Waits for the log.
     pub fn topics_of(&self, statement: &Statement) -> Result<Vec<Topic>, NodeError> {
         let log = &*self.shared.log;
-        let count = statement
-            .source()
-            .map(|source| log.partitions(&[&source.topic]))
-            .transpose()?
-            .map_or(1, |counts| counts[0].unwrap_or(0));
+        let count = match statement.source() {
+            None => 1,
+            Some(source) => log.partitions(&[&source.topic])?[0].ok_or_else(|| {
+                NodeError::Unavailable(format!("Kafka does not let this node read the topic {}", source.topic))
+            })?,
+        };
         Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
     }
 

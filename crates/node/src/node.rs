@@ -163,6 +163,10 @@ impl Node {
         Ok(())
     }
 
+    pub fn is_in_cluster(&self) -> bool {
+        self.shared.log.cluster().is_some()
+    }
+
     pub fn metrics(&self) -> &Metrics {
         &self.shared.metrics
     }

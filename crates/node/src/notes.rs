@@ -34,6 +34,8 @@ pub(crate) type Since = Vec<(Arc<Timeline>, Timestamp)>;
 /// How a partition is to be read at first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Opening {
+    /// Progress of another epoch is of another partition, that had this number.
+    pub(crate) epoch: u64,
     pub(crate) offset: u64,
     pub(crate) promise: Promise,
     pub(crate) version: Version,
@@ -42,13 +44,15 @@ pub(crate) struct Opening {
 /// The timekeeper's word on a source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Plan {
-    /// Grows whenever the source comes to read another topic, or one that was made anew.
+    /// For new openings. It grows whenever the source loses partitions, or comes to read another topic.
     pub(crate) epoch: u64,
     /// The catalog version from which it has read this topic.
     pub(crate) version: Version,
     pub(crate) partitions: Vec<Opening>,
     /// Events that were published before this were passed over.
     pub(crate) begins: Option<Timestamp>,
+    /// If its topic could not be seen when it began: the time that it is to be read from, once it can.
+    pub(crate) unseen_from: Option<Timestamp>,
     /// What a quiet partition should promise, so that time can move on without it.
     pub(crate) wanted: Promise,
     pub(crate) newest: Timestamp,
@@ -61,7 +65,11 @@ pub(crate) struct Plan {
 pub(crate) struct Progress {
     pub(crate) epoch: u64,
     pub(crate) offset: u64,
+    /// A time before which it had records. One that has none is of a topic that was made anew.
+    pub(crate) had_records_by: Option<Timestamp>,
     pub(crate) time: PartitionTime,
+    /// The furthest that statements were ever let go on without it. They may since have been deleted.
+    pub(crate) ever_overtaken_to: Timestamp,
     /// The log has said that nothing is left, after a silence of the stream's `idle`.
     pub(crate) is_quiet: bool,
     pub(crate) is_held_up: bool,
@@ -77,12 +85,14 @@ pub(crate) struct Progress {
 impl Plan {
     /// A partition's progress, which at first is its opening.
     pub(crate) fn progress(&self, board: &Board, source: StreamId, partition: u32) -> Result<Progress, NodeError> {
-        let Opening { offset, promise, version } = self.partitions[partition as usize];
+        let Opening { epoch, offset, promise, version } = self.partitions[partition as usize];
         let stored = read::<Progress>(board, Position::Progress(source.0, partition))?;
-        Ok(stored.filter(|progress| progress.epoch == self.epoch).unwrap_or(Progress {
-            epoch: self.epoch,
+        Ok(stored.filter(|progress| progress.epoch == epoch).unwrap_or(Progress {
+            epoch,
+            had_records_by: None,
             offset,
             time: PartitionTime::new(promise),
+            ever_overtaken_to: promise.overtaken_to,
             is_quiet: false,
             is_held_up: false,
             ready_for: version,

@@ -63,6 +63,11 @@ impl Statement {
         }
     }
 
+    /// The topic of its `INTO TOPIC`.
+    pub fn export(&self) -> Option<&Text> {
+        self.query()?.ends.as_ref()?.topic.as_ref()
+    }
+
     pub fn needs_order(&self) -> bool {
         self.query().is_some_and(|query| query.template.needs_order())
     }
@@ -165,6 +170,7 @@ pub struct Catalog {
     by_id: BTreeMap<StreamId, Arc<Statement>>,
     by_name: HashMap<Text, Arc<Statement>>,
     readers: HashMap<StreamId, usize>,
+    streams_by_topic: HashMap<Text, usize>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
 }
@@ -245,6 +251,7 @@ impl Catalog {
             statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
             statement.query().iter().for_each(|query| self.templates.release(&query.template));
             self.timelines.release(&statement.timeline);
+            statement.source().iter().for_each(|source| count_down(&mut self.streams_by_topic, source.topic.clone()));
         }
         for statement in &change.added {
             self.by_id.insert(statement.id, statement.clone());
@@ -252,6 +259,10 @@ impl Catalog {
             statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);
             statement.query().iter().for_each(|query| self.templates.acquire(&query.template));
             self.timelines.acquire(&statement.timeline);
+            statement
+                .source()
+                .iter()
+                .for_each(|source| *self.streams_by_topic.entry(source.topic.clone()).or_default() += 1);
         }
     }
 

@@ -6,6 +6,9 @@ use surmise_lang::{Diagnostic, Span};
 
 use super::Statement;
 
+/// Each one costs a Kafka client for every seat that reads the topic.
+pub(super) const MOST_STREAMS_ON_A_TOPIC: isize = 16;
+
 #[derive(Clone, Debug, Default)]
 pub enum Venue {
     /// Files are read whole, so topics and starts mean nothing.
@@ -25,7 +28,7 @@ impl Venue {
         mut topics_read: impl Iterator<Item = &'a str>,
         span: Span,
     ) -> Result<Option<Diagnostic>, Diagnostic> {
-        let written = statement.query().and_then(|query| query.ends.as_ref()?.topic.as_ref());
+        let written = statement.export();
         let Some(topic) = written.or(statement.source().map(|source| &source.topic)) else { return Ok(None) };
         let refuse = |message: String| Diagnostic::error(span, message);
         match self {

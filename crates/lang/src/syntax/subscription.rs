@@ -94,7 +94,7 @@ impl Cursor<'_, '_> {
             let is_pair =
                 |[first, second]: [&str; 2]| self.sees_at(distance, first) && self.sees_at(distance + 1, second);
             CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word))
-                || [["START", "FROM"], ["INTO", "TOPIC"]].into_iter().any(is_pair)
+                || [["START", "FROM"], ["INTO", "TOPIC"], ["INTO", "WEBHOOK"]].into_iter().any(is_pair)
         };
         let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
         let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration

@@ -15,7 +15,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::KafkaSettings;
 use super::client::{Context, Heartbeat, create, unavailable};
-use crate::{At, Link, LogError};
+use crate::{At, Link, LogError, Refusal};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const ADMIN_PATIENCE: Duration = Duration::from_secs(15);
@@ -23,6 +23,8 @@ const ADMIN_PATIENCE: Duration = Duration::from_secs(15);
 const SETTLING: Duration = Duration::from_secs(10);
 /// For more topics, one request for all is cheaper than one for each.
 const MOST_ASKED_SINGLY: usize = 8;
+
+const UNLISTED_FOR: Duration = Duration::from_secs(60);
 
 /// A topic's name, and one of its partitions.
 pub(super) type Place = (Arc<str>, i32);
@@ -40,6 +42,10 @@ pub(super) struct Brokers {
     admin: AdminClient<Context>,
     outage: Mutex<Outage>,
     pulse: Heartbeat,
+    /// The last answer for each topic that is missing or forbidden, and when it came.
+    unlisted: Mutex<BTreeMap<String, (Option<u32>, Instant)>>,
+    /// The users' topics that this node may not be allowed to write to.
+    pub(super) suspects: Mutex<BTreeSet<Arc<str>>>,
     is_closed: AtomicBool,
 }
 
@@ -51,6 +57,8 @@ impl Brokers {
             admin: create(&settings.for_admin(), Context::default())?,
             outage: Mutex::default(),
             pulse: Heartbeat::default(),
+            unlisted: Mutex::default(),
+            suspects: Mutex::default(),
             is_closed: AtomicBool::new(false),
             settings,
         })
@@ -73,27 +81,44 @@ impl Brokers {
         Ok(metadata.map_err(|error| self.explain(error))?.brokers().len())
     }
 
+    /// By topic: its partitions, or why it has none. With no topic, all that this user may see.
+    fn list_topics(&self, topic: Option<&str>) -> Result<BTreeMap<String, Result<u32, Code>>, LogError> {
+        let metadata = self.uncommitted.fetch_metadata(topic, PATIENCE).map_err(unavailable)?;
+        let answer =
+            |found: &MetadataTopic| found.error().map_or(Ok(found.partitions().len() as u32), |code| Err(code.into()));
+        Ok(metadata.topics().iter().map(|found| (found.name().to_owned(), answer(found))).collect())
+    }
+
     pub(super) fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
-        let mut known = BTreeMap::new();
-        let mut ask = |topic: Option<&str>| {
-            if topic.is_none_or(|topic| !known.contains_key(topic)) {
-                let metadata = self.uncommitted.fetch_metadata(topic, PATIENCE).map_err(unavailable)?;
-                let answer =
-                    |found: &MetadataTopic| (found.name().to_owned(), (found.error(), found.partitions().len()));
-                known.extend(metadata.topics().iter().map(answer));
+        let is_many = topics.len() > MOST_ASKED_SINGLY;
+        let mut known = if is_many { self.list_topics(None)? } else { BTreeMap::new() };
+        let (mut counts, mut asked) = (Vec::new(), 0);
+        for &topic in topics {
+            // The list does not say whether a topic is missing or forbidden. That seldom changes, so few are asked again.
+            let last = self.unlisted.lock().get(topic).copied().filter(|_| is_many && !known.contains_key(topic));
+            if let Some((count, _)) =
+                last.filter(|(_, when)| asked >= MOST_ASKED_SINGLY || when.elapsed() < UNLISTED_FOR)
+            {
+                counts.push(count);
+                continue;
             }
-            Ok(())
-        };
-        // The list of all leaves out those that may not be seen, as it does those that do not exist.
-        let all = (topics.len() > MOST_ASKED_SINGLY).then_some(None);
-        all.into_iter().chain(topics.iter().copied().map(Some)).try_for_each::<_, Result<(), LogError>>(&mut ask)?;
-        let count = |topic: &&str| match known.get(*topic).map(|&(error, count)| (error.map(Code::from), count)) {
-            Some((None, count)) => Ok(Some(count as u32)),
-            Some((Some(Code::UnknownTopicOrPartition | Code::InvalidTopic), _)) | None => Ok(Some(0)),
-            Some((Some(Code::TopicAuthorizationFailed), _)) => Ok(None),
-            Some((Some(code), _)) => Err(LogError::Unavailable(format!("the topic {topic}: {code}"))),
-        };
-        topics.iter().map(count).collect()
+            if !known.contains_key(topic) {
+                known.append(&mut self.list_topics(Some(topic))?);
+                asked += 1;
+            }
+            let count = match known.get(topic) {
+                Some(Ok(count)) => Some(*count),
+                Some(Err(Code::UnknownTopicOrPartition | Code::InvalidTopic)) | None => Some(0),
+                Some(Err(Code::TopicAuthorizationFailed)) => None,
+                Some(Err(code)) => return Err(LogError::Unavailable(format!("the topic {topic}: {code}"))),
+            };
+            match count {
+                Some(1..) => self.unlisted.lock().remove(topic),
+                _ => self.unlisted.lock().insert(topic.to_owned(), (count, Instant::now())),
+            };
+            counts.push(count);
+        }
+        Ok(counts)
     }
 
     pub(super) fn offsets(&self, places: &[Place], at: At) -> Result<Vec<u64>, LogError> {
@@ -129,10 +154,7 @@ impl Brokers {
             Some(0) => {}
             Some(count) => return Ok(count),
             None => {
-                return Err(LogError::Refused {
-                    topic: topic.into(),
-                    cause: Code::TopicAuthorizationFailed.to_string(),
-                });
+                return Err(Refusal::of_all(topic, Code::TopicAuthorizationFailed));
             }
         }
         let replicas = match self.settings.replication {
@@ -147,8 +169,8 @@ impl Brokers {
             Some(Ok(_)) => tracing::info!(topic, replicas, "created a topic"),
             Some(Err((_, Code::TopicAlreadyExists | Code::RequestTimedOut))) | None => {}
             Some(Err((_, code))) => {
-                let cause = format!("it cannot be created with a replication of {replicas}: {code}");
-                return Err(LogError::Refused { topic: topic.into(), cause });
+                let cause = format!("cannot be created with a replication of {replicas}: {code}");
+                return Err(Refusal { topic: topic.into(), cause, most_bytes: None }.into());
             }
         }
         // It takes a moment for every broker to hear of it, and for its partitions to have leaders.

@@ -67,6 +67,8 @@ impl KafkaReader {
             checked: Instant::now(),
             stuck_at: None,
             renewals: 0,
+            is_users: false,
+            is_forbidden: false,
             end_before_tap: 0,
         })
     }
@@ -74,7 +76,9 @@ impl KafkaReader {
 
 impl Reader for KafkaReader {
     fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
-        Ok(Box::new(self.follow(self.layout.place(&topic), from)?))
+        let mut feed = self.follow(self.layout.place(&topic), from)?;
+        feed.is_users = matches!(topic, Topic::Named(..));
+        Ok(Box::new(feed))
     }
 }
 
@@ -123,6 +127,9 @@ pub(super) struct KafkaFeed {
     /// Where it stood at the last check, if the broker had more.
     stuck_at: Option<u64>,
     renewals: u32,
+    /// A user's topic may stay forbidden for as long as its owner likes. Any other feed fails in the end.
+    is_users: bool,
+    is_forbidden: bool,
     /// Once the tap says that it is at the end, it is at least here, though compaction left no record to show it.
     end_before_tap: u64,
 }
@@ -138,7 +145,7 @@ impl KafkaFeed {
             match polled {
                 Ok(message) if (message.offset() as u64) < self.next => {}
                 Ok(message) => {
-                    self.next = message.offset() as u64 + 1;
+                    (self.next, self.is_forbidden) = (message.offset() as u64 + 1, false);
                     if !take(&message) {
                         self.bell.keep_ringing();
                         (self.checked, self.renewals) = (Instant::now(), 0);
@@ -149,6 +156,11 @@ impl KafkaFeed {
                 // Such as an offset that is out of range. The next call finds out which it is.
                 Err(error) => {
                     tracing::debug!(topic = %self.tap.place.0, %error, "a read failed");
+                    if error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed)
+                        && !std::mem::replace(&mut self.is_forbidden, true)
+                    {
+                        tracing::error!(topic = %self.tap.place.0, "Kafka does not let this user read the topic");
+                    }
                     if error.rdkafka_error_code() == Some(Code::AutoOffsetReset) {
                         self.checked = Instant::now().checked_sub(CHECK_INTERVAL).unwrap_or(self.checked);
                         return Ok(());
@@ -187,9 +199,12 @@ impl KafkaFeed {
             )));
         }
         if was_stuck {
-            tracing::warn!(%topic, partition, offset = self.next, "a reader stands still, so it gets a new client");
+            if !(self.is_users && self.is_forbidden) {
+                tracing::warn!(%topic, partition, offset = self.next, "a reader stands still, so it gets a new client");
+                self.renewals += 1;
+            }
             self.tap = Tap::new(new_client(&self.brokers)?, self.tap.place.clone(), self.next, &self.bell)?;
-            (self.renewals, self.end_before_tap) = (self.renewals + 1, readable);
+            self.end_before_tap = readable;
         }
         self.stuck_at = (readable > self.next).then_some(self.next);
         Ok(())

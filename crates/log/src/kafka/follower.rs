@@ -68,11 +68,14 @@ impl Follower {
     /// Returns once these partitions are on the board, as far as they now reach.
     pub(super) fn catch_up(&self, brokers: &Brokers, places: &[Place], at: At) -> Result<(), LogError> {
         let ends = brokers.offsets(places, at)?;
-        let is_behind =
-            |reached: &mut Vec<u64>| places.iter().zip(&ends).any(|((_, index), end)| reached[*index as usize] < *end);
-        match self.moved.wait_while_for(&mut self.reached.lock(), is_behind, PATIENCE).timed_out() {
-            true => Err(LogError::Unavailable("the positions are still being read".to_owned())),
-            false => Ok(()),
-        }
+        let behind =
+            |reached: &[u64]| places.iter().zip(&ends).find(|((_, index), end)| reached[*index as usize] < **end);
+        let mut reached = self.reached.lock();
+        self.moved.wait_while_for(&mut reached, |reached| behind(reached).is_some(), PATIENCE);
+        behind(&reached).map_or(Ok(()), |((topic, partition), _)| {
+            let cause =
+                format!("partition {partition} of {topic} cannot be read to its end; a transaction may hang there");
+            Err(LogError::Unavailable(cause))
+        })
     }
 }

@@ -1,9 +1,11 @@
 //! A cluster's own topics: how they are made, and which partition holds what.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::brokers::{Brokers, Place};
-use crate::{LogError, Position, Role, Shape, Topic};
+use super::settings::LEAST_MESSAGE_BYTES;
+use crate::{At, LogError, Position, Role, Shape, Topic};
 
 /// Covers the topics, their partitions, and the keys and headers in them.
 const FORMAT: u64 = 1;
@@ -23,6 +25,8 @@ pub(super) struct Layout {
     pub(super) shape: Shape,
     /// As first found. Partitions that are added later stay empty, so that no cursor changes its meaning.
     matches_partitions: u32,
+    /// The largest message that all of them take.
+    pub(super) message_bytes: usize,
     catalog: Arc<str>,
     rows: Arc<str>,
     snapshots: Arc<str>,
@@ -35,11 +39,12 @@ pub(super) struct Layout {
 impl Layout {
     /// Makes the topics that are missing. Of nodes that race with different wishes, the first to make each wins.
     pub(super) fn settle(brokers: &Brokers) -> Result<Self, LogError> {
-        let wanted = brokers.settings.wish.or(USUAL_SHAPE);
-        let (rows, row_count) = make(brokers, "rows", wanted.rows, Keeping::UntilTrimmed)?;
-        let (seats, cells) = make(brokers, "seats", row_count * wanted.columns, Keeping::ByRetention)?;
-        let (matches, matches_partitions) = make(brokers, "matches", cells, Keeping::ByRetention)?;
-        let exact = |suffix, partitions, keeping| match make(brokers, suffix, partitions, keeping)? {
+        check_whole(brokers)?;
+        let (wanted, most) = (brokers.settings.wish.or(USUAL_SHAPE), &Cell::new(brokers.settings.message_bytes()));
+        let (rows, row_count) = make(brokers, most, "rows", wanted.rows, Keeping::UntilTrimmed)?;
+        let (seats, cells) = make(brokers, most, "seats", row_count * wanted.columns, Keeping::ByRetention)?;
+        let (matches, matches_partitions) = make(brokers, most, "matches", cells, Keeping::ByRetention)?;
+        let exact = |suffix, partitions, keeping| match make(brokers, most, suffix, partitions, keeping)? {
             (name, found) if found < partitions => {
                 Err(LogError::Settings(format!("the topic {name} has {found} partitions, but needs {partitions}")))
             }
@@ -52,6 +57,7 @@ impl Layout {
             snapshots: exact("snapshots", cells, Keeping::UntilTrimmed)?,
             dead_letters: exact("dead-letters", 1, Keeping::ByRetention)?,
             positions: exact("positions", 2 + 2 * cells, Keeping::LatestOfEachKey)?,
+            message_bytes: most.get(),
             rows,
             matches,
             seats,
@@ -124,8 +130,30 @@ pub(super) fn position_of(key: &[u8]) -> Option<Position> {
     Position::of_key(postcard::from_bytes(key).ok()?)
 }
 
-/// Returns the topic's name and how many partitions it has.
-fn make(brokers: &Brokers, suffix: &str, partitions: u32, keeping: Keeping) -> Result<(Arc<str>, u32), LogError> {
+/// Once a cluster has begun, a topic of its state that was made again empty would have rows repeated or lost.
+fn check_whole(brokers: &Brokers) -> Result<(), LogError> {
+    let names = ["catalog", "rows", "snapshots", "positions"].map(|suffix| brokers.settings.name(suffix));
+    let names = names.each_ref().map(String::as_str);
+    let found = names.into_iter().zip(brokers.partitions(&names)?).filter(|(_, count)| *count > Some(0));
+    let ends = brokers.offsets(&Vec::from_iter(found.map(|(name, _)| (name.into(), 0))), At::End)?;
+    // Asked again, since another node may have made them all and begun in the meantime.
+    let missing = names.into_iter().zip(brokers.partitions(&names)?).find(|(_, count)| *count == Some(0));
+    match missing.filter(|_| ends.iter().any(|&end| end > 0)) {
+        Some((name, _)) => Err(LogError::Settings(format!(
+            "the topic {name} is missing from a cluster that has state; restore it, or delete the cluster's other topics too"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Returns the topic's name and how many partitions it has, and lowers `most` to the largest message that it takes.
+fn make(
+    brokers: &Brokers,
+    most: &Cell<usize>,
+    suffix: &str,
+    partitions: u32,
+    keeping: Keeping,
+) -> Result<(Arc<str>, u32), LogError> {
     let (settings, text) = (&brokers.settings, str::to_owned);
     let vital = match keeping {
         Keeping::UntilTrimmed => {
@@ -151,9 +179,19 @@ fn make(brokers: &Brokers, suffix: &str, partitions: u32, keeping: Keeping) -> R
         ],
     };
     let (name, largest) = (settings.name(suffix), ("max.message.bytes", settings.message_bytes().to_string()));
-    let count = brokers.ensure(&name, Some(partitions), &[&vital[..], &usual, &[largest]].concat())?;
+    let count = brokers.ensure(&name, Some(partitions), &[&vital[..], &usual, &[largest]].concat());
+    let count = count.map_err(|error| match error {
+        LogError::Refused(refusal) => LogError::Settings(refusal.to_string()),
+        other => other,
+    })?;
     // It may have been made by hand, and the broker would then discard state in silence.
     let found = brokers.options_of(&name);
+    most.set(found.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX).min(most.get()));
+    if most.get() < LEAST_MESSAGE_BYTES {
+        return Err(LogError::Settings(format!(
+            "the topic {name} needs a max.message.bytes of {LEAST_MESSAGE_BYTES} or more"
+        )));
+    }
     match vital.iter().find(|(key, value)| found.get(*key).is_some_and(|found| found != value)) {
         Some((key, value)) => {
             Err(LogError::Settings(format!("the topic {name} has {key}={}, but needs {value}", found[*key])))

@@ -17,6 +17,7 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::bell::Wake;
@@ -24,7 +25,7 @@ use crate::{
     At, Bell, Board, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic, Usher, Writer,
 };
 use brokers::Brokers;
-use client::{Context, create, spawn};
+use client::{Context, Detached, create, spawn};
 use feed::{KafkaReader, read_once};
 use follower::Follower;
 use layout::{Layout, key_of};
@@ -54,12 +55,17 @@ impl KafkaLog {
     /// Makes the cluster's topics if they are missing, and reads the board.
     /// After [`LogError::Unavailable`] it is worth trying again.
     pub fn open(settings: &KafkaSettings) -> Result<Self, LogError> {
+        // Set up by librdkafka, OpenSSL would free itself at exit, under client threads that are still running.
+        openssl_sys::init();
         settings.check()?;
         let brokers = Arc::new(Brokers::new(settings.clone())?);
         Self::open_on(&brokers).inspect_err(|_| brokers.close())
     }
 
     fn open_on(brokers: &Arc<Brokers>) -> Result<Self, LogError> {
+        // A node whose options are of no use must find that out before it takes cells from the others.
+        let reader: BaseConsumer<Context> = create(&brokers.settings.for_reader(), Context::default())?;
+        drop(Detached::new(reader));
         brokers.count()?;
         let mut layout = Layout::settle(brokers)?;
         let follower = Follower::start(brokers, &Arc::new(layout.clone()))?;
@@ -78,6 +84,7 @@ impl KafkaLog {
             has_left: Mutex::default(),
             node: fastrand::u64(..),
         };
+        log.writer(Role::Keeper)?;
         if stored.is_none() {
             log.announce(Position::Shape, Some(log.layout.stored()));
         }
@@ -106,7 +113,7 @@ impl Log for KafkaLog {
     }
 
     fn most_record_bytes(&self) -> usize {
-        self.brokers.settings.message_bytes() - OVERHEAD_BYTES
+        self.layout.message_bytes - OVERHEAD_BYTES
     }
 
     fn board(&self) -> &Board {
@@ -172,7 +179,7 @@ impl Log for KafkaLog {
     }
 
     fn link(&self) -> Link {
-        match (self.brokers.link(), self.follower.fault.lock().clone()) {
+        match (self.brokers.link(), self.follower.fault.lock().clone().or_else(|| self.held.fault.lock().clone())) {
             (Link::Up | Link::Settling, Some(fault)) => Link::Hung(fault),
             _ if self.held.member.has_stopped() => Link::Hung("the client that is given cells hangs".to_owned()),
             (link, _) => link,

@@ -21,6 +21,8 @@ use crate::{LogError, Usher};
 pub(super) struct Held {
     seats: Mutex<BTreeSet<u32>>,
     pub(super) member: Heartbeat,
+    /// Why the group will not have this node.
+    pub(super) fault: Mutex<Option<String>>,
 }
 
 impl Held {
@@ -74,6 +76,7 @@ impl ConsumerContext for Member {
 
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         if let Rebalance::Assign(list) = rebalance {
+            *self.held.fault.lock() = None;
             _ = consumer.pause(list);
             let seats = self.seats_in(list);
             self.held.seats.lock().extend(&seats);
@@ -113,6 +116,13 @@ pub(super) fn join(
                 error.rdkafka_error_code(),
                 Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve)
             );
+            if matches!(
+                error.rdkafka_error_code(),
+                Some(Code::InvalidSessionTimeout | Code::GroupAuthorizationFailed | Code::InconsistentGroupProtocol)
+            ) {
+                *consumer.context().held.fault.lock() =
+                    Some(format!("the group that deals out the cells refuses this node: {error}"));
+            }
             if !is_outage {
                 tracing::warn!(%error, "the group that deals out the cells reports an error");
             }

@@ -12,7 +12,7 @@ use crate::{LogError, Wish};
 /// What our own topics take, unless `message.max.bytes` says otherwise.
 const USUAL_MESSAGE_BYTES: usize = 8 << 20;
 /// Under this, a snapshot's chunk or the largest event would not fit.
-const LEAST_MESSAGE_BYTES: usize = 1_000_000;
+pub(super) const LEAST_MESSAGE_BYTES: usize = 1_000_000;
 
 /// Each with the reason that an operator cannot set it.
 const RESERVED: [(&[&str], &str); 4] = [
@@ -48,7 +48,9 @@ impl KafkaSettings {
     pub(super) fn check(&self) -> Result<(), LogError> {
         for (key, value) in &self.options {
             let refuse = |cause: &str| Err(LogError::Settings(format!("the Kafka option {key} is refused: {cause}")));
-            if let Some((_, reason)) = RESERVED.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
+            if let Some((_, reason)) =
+                RESERVED.iter().find(|(keys, _)| keys.contains(&key.trim_start_matches("topic.")))
+            {
                 return refuse(reason);
             }
             match ClientConfig::new().set(key, value).create_native_config() {
@@ -119,7 +121,6 @@ impl KafkaSettings {
             ("fetch.error.backoff.ms", "100"),
             // For each partition, since each has a queue of its own.
             ("queued.max.messages.kbytes", "4096"),
-            ("fetch.max.bytes", "52428800"),
         ];
         let group = self.name("readers");
         let fixed = [

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_event::StreamId;
-use surmise_log::{LogError, Operation, Position, Retention, Topic, Transaction};
+use surmise_log::{LogError, Operation, Position, Refusal, Retention, Topic, Transaction};
 use tokio::sync::oneshot;
 
 use super::{Post, Worker};
@@ -92,15 +92,15 @@ impl Worker for Committer {
         Ok(all)
     }
 
-    fn amend(&mut self, transaction: &mut Transaction, topic: &Arc<str>, cause: &str) -> bool {
+    fn amend(&mut self, transaction: &mut Transaction, refusal: &Refusal) -> bool {
         let (count, mut all) = (self.under_way.len(), std::mem::take(transaction).into_iter());
         for (length, reply) in std::mem::take(&mut self.under_way) {
             let own: Vec<_> = all.by_ref().take(length).collect();
             if own
                 .iter()
-                .any(|operation| matches!(operation, Operation::Append(Topic::Named(name, _), _) if name == topic))
+                .any(|operation| matches!(operation, Operation::Append(Topic::Named(name, _), batch) if *name == refusal.topic && batch.iter().any(|event| refusal.covers(event))))
             {
-                _ = reply.send(Err(LogError::Refused { topic: topic.clone(), cause: cause.to_owned() }.into()));
+                _ = reply.send(Err(LogError::Refused(refusal.clone()).into()));
             } else {
                 self.under_way.push((length, reply));
                 transaction.extend(own);

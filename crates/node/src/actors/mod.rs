@@ -16,7 +16,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
-use surmise_log::{LogError, Reader, Role, Transaction, Writer};
+use surmise_log::{LogError, Reader, Refusal, Role, Transaction, Writer};
 
 use crate::error::NodeError;
 use crate::shared::Shared;
@@ -55,7 +55,7 @@ pub(crate) trait Worker: Sized + Unpin + 'static {
     fn step(&mut self) -> Result<Transaction, NodeError>;
 
     /// Takes out of the step's transaction what a user's topic has refused. Returns whether it could.
-    fn amend(&mut self, _transaction: &mut Transaction, _topic: &Arc<str>, _cause: &str) -> bool {
+    fn amend(&mut self, _transaction: &mut Transaction, _refusal: &Refusal) -> bool {
         false
     }
 
@@ -131,8 +131,7 @@ impl<W: Worker> Shell<W> {
                     timer.observe_duration();
                     break;
                 }
-                Err(LogError::Refused { topic, cause })
-                    if worker.amend(Arc::make_mut(&mut transaction), &topic, &cause) => {}
+                Err(LogError::Refused(refusal)) if worker.amend(Arc::make_mut(&mut transaction), &refusal) => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -14,6 +14,9 @@ use crate::notes::CellStatus;
 /// Longer than any call to the log may take, and than the largest snapshot or change should.
 const HUNG_AFTER: Duration = Duration::from_secs(300);
 
+/// An actor that starts again has a few good steps before it meets the record that it failed on.
+const MENDED_AFTER: Duration = Duration::from_secs(3);
+
 pub(crate) struct Wake;
 
 impl Message for Wake {
@@ -25,6 +28,8 @@ pub(crate) struct Fault {
     pub(crate) cause: String,
     /// If so, since when. No restart of this node would help.
     pub(crate) passing_since: Option<Instant>,
+    /// Since when the actor has worked again.
+    mended: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -85,7 +90,10 @@ impl Vitals {
         let (actor, mut fault) = (&self.name, self.fault.lock());
         self.is_up.store(error.is_none(), Ordering::SeqCst);
         let Some(error) = error else {
-            return fault.take().iter().for_each(|_| tracing::info!(actor, "works again"));
+            let is_mended = |fault: &mut Fault| {
+                fault.passing_since.is_some() || fault.mended.get_or_insert_with(Instant::now).elapsed() > MENDED_AFTER
+            };
+            return fault.take_if(is_mended).iter().for_each(|_| tracing::info!(actor, "works again"));
         };
         let (cause, old) = (error.to_string(), fault.take());
         match error.is_passing() {
@@ -95,12 +103,12 @@ impl Vitals {
             false => tracing::error!(actor, fault = cause, "failed"),
         }
         let since = old.and_then(|old| old.passing_since).unwrap_or_else(Instant::now);
-        *fault = Some(Fault { cause, passing_since: error.is_passing().then_some(since) });
+        *fault = Some(Fault { cause, passing_since: error.is_passing().then_some(since), mended: None });
     }
 
     pub(crate) fn fault(&self) -> Option<Fault> {
         let silence = self.beat.lock().elapsed();
         let hung = (silence > HUNG_AFTER).then(|| format!("it has hung for {} seconds", silence.as_secs()));
-        hung.map(|cause| Fault { cause, passing_since: None }).or_else(|| self.fault.lock().clone())
+        hung.map(|cause| Fault { cause, passing_since: None, mended: None }).or_else(|| self.fault.lock().clone())
     }
 }

@@ -8,14 +8,14 @@ use surmise_engine::{Promise, Router, Statement, Timeliness};
 use surmise_event::{Origin, Timestamp, Version};
 use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
 use surmise_lang::plan::Source;
-use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
+use surmise_log::{At, Feed, Fetched, Log, LogError, Reader, Topic};
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
 use crate::error::NodeError;
 use crate::frame::FrameWriter;
 use crate::notes::{Plan, Progress};
 use crate::settings::Settings;
-use crate::shared::now;
+use crate::shared::{Shared, now};
 
 const BYTES_IN_A_READ: usize = 1 << 20;
 /// Events ahead of the clock wait for it, and holding up their stream would not release them. So when too many
@@ -28,6 +28,9 @@ const HELD_UP_AFTER: Duration = Duration::from_secs(1);
 
 /// After the log has not said where a partition ends, it is not asked again for this long.
 const UNANSWERED_FOR: Duration = Duration::from_secs(3);
+
+/// A reader needs longer than this to find a topic that has been deleted and made again.
+const LEAST_REMAKING: Duration = Duration::from_millis(100);
 
 /// What one step sends on.
 pub(super) struct Outbox {
@@ -59,6 +62,9 @@ pub(super) struct Lane {
     pub(super) topic: Topic,
     decoder: Decoder,
     feed: Box<dyn Feed>,
+    /// What has been read, but may be of a topic that was made anew; and when the partition last gave something.
+    unchecked: Option<Fetched>,
+    moved: Option<Instant>,
     pub(super) plan: Arc<Plan>,
     pub(super) progress: Progress,
     /// As the board has it.
@@ -86,6 +92,8 @@ impl Lane {
         Ok(Self {
             decoder: Decoder::new(statement.definition.schema().clone()),
             feed: reader.open(topic.clone(), saved.offset)?,
+            unchecked: None,
+            moved: None,
             statement,
             partition,
             topic,
@@ -127,11 +135,11 @@ impl Lane {
         &mut self,
         version: Version,
         router: &Router,
-        settings: &Settings,
+        shared: &Shared,
         reader: &mut dyn Reader,
         outbox: &mut Outbox,
     ) -> Result<usize, NodeError> {
-        let is_crowded = self.is_crowded(settings);
+        let (settings, is_crowded) = (&shared.settings, self.is_crowded(&shared.settings));
         // The slowest partition is never ahead, so one is always read.
         let is_ahead = self.plan.wait.is_some_and(|(passed, _)| self.progress.time.promise.mark > passed);
         self.paused = (is_crowded && is_ahead).then(|| self.paused.unwrap_or_else(Instant::now));
@@ -141,13 +149,26 @@ impl Lane {
             tracing::warn!(stream, partition, "too many events wait for slower ones, so a partition is held up");
         }
         self.progress.is_held_up = is_held_up;
+        // That time counts only while some statement is on the timeline that has reached it.
+        self.progress.time.promise.overtaken_to = self.progress.ever_overtaken_to.min(self.plan.wanted.overtaken_to);
         if self.paused.is_some() || self.progress.ready_for > version {
             return Ok(0);
         }
-        let fetched = match self.feed.read(BYTES_IN_A_READ) {
+        let fetched = match self.unchecked.take().map_or_else(|| self.feed.read(BYTES_IN_A_READ), Ok) {
             Err(LogError::Gap { wanted, kept }) => return self.skip_gap(wanted, kept, reader, outbox).map(|()| 1),
             fetched => fetched?,
         };
+        if fetched.next > self.progress.offset || self.moved.is_none() {
+            match self.is_made_anew(&*shared.log) {
+                Ok(false) => self.moved = Some(Instant::now()),
+                Ok(true) => return self.skip_gap(self.progress.offset, 0..0, reader, outbox).map(|()| 1),
+                Err(LogError::Unavailable(_)) => {
+                    self.unchecked = Some(fetched);
+                    return Ok(0);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
         if !fetched.is_empty() {
             let most_ahead =
                 if is_crowded { settings.most_ahead.min(MOST_AHEAD_WHEN_CROWDED) } else { settings.most_ahead };
@@ -155,6 +176,25 @@ impl Lane {
         }
         (self.progress.offset, self.end) = (fetched.next, self.end.max(fetched.next));
         Ok(fetched.byte_len())
+    }
+
+    /// The client does not say when a topic is deleted and made again, but that makes a pause, so after each pause
+    /// the broker is asked whether the old records are still there, or were once.
+    fn is_made_anew(&mut self, log: &dyn Log) -> Result<bool, LogError> {
+        if log.cluster().is_none() {
+            return Ok(false);
+        }
+        let has_records_by =
+            |time: Timestamp| log.offset(&self.topic, At::Time(time.micros())).map(|offset| offset > 0);
+        match self.progress.had_records_by {
+            Some(_) if self.moved.is_some_and(|moved| moved.elapsed() < LEAST_REMAKING) => Ok(false),
+            Some(time) => has_records_by(time).map(|has_records| !has_records),
+            None => {
+                let time = now();
+                self.progress.had_records_by = has_records_by(time)?.then_some(time);
+                Ok(false)
+            }
+        }
     }
 
     fn skip_gap(
@@ -169,7 +209,7 @@ impl Lane {
                 format!("the records from offset {wanted} to {} were removed before they were read", kept.start - 1)
             }
             false => {
-                format!("the partition no longer reaches offset {wanted}, so it is read again from {}", kept.start)
+                format!("the topic was made anew or cut short at offset {wanted}, so it is read from {}", kept.start)
             }
         };
         let (stream, origin) = (self.statement.name(), Whence::Topic { partition: self.partition, offset: wanted });
@@ -184,6 +224,7 @@ impl Lane {
         });
         self.feed = reader.open(self.topic.clone(), kept.start)?;
         (self.progress.offset, self.end, self.word) = (kept.start, kept.end, None);
+        (self.progress.had_records_by, self.moved) = (None, None);
         self.progress.dead_letters += 1;
         Ok(())
     }
@@ -198,7 +239,7 @@ impl Lane {
     ) {
         let (lateness, clock, letters) = (self.source().lateness, now(), outbox.dead_letters.len());
         let (mut rows, mut latest, mut sent, mut null_keys) = (Vec::new(), Timestamp::BEGINNING, 0, 0);
-        let Self { statement, partition, decoder, progress, .. } = self;
+        let Self { statement, partition, topic, decoder, progress, .. } = self;
         progress.time.spoke_at = None;
         for record in fetched.records() {
             if record.is_tombstone {
@@ -206,10 +247,13 @@ impl Lane {
                 continue;
             }
             (progress.events, outbox.events) = (progress.events + 1, outbox.events + 1);
-            // A publisher may stamp its records as it likes, but none was received later than now.
+
             let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
-            let (received, origin) =
-                (record_time.min(clock), Origin { source: statement.id, partition: *partition, offset: record.offset });
+            // On Kafka a publisher stamps its records as it likes, so their time is no clock.
+            let (received, origin) = (
+                if matches!(topic, Topic::Named(..)) { clock } else { record_time },
+                Origin { source: statement.id, partition: *partition, offset: record.offset },
+            );
             let mut reject = |reason, cause: &str| {
                 let (stream, origin) =
                     (statement.name(), Whence::Topic { partition: *partition, offset: record.offset });
@@ -308,9 +352,8 @@ impl Lane {
         {
             progress.is_quiet = true;
             progress.time.promise = Promise { mark: wanted.mark.max(progress.time.promise.mark), ..wanted };
+            progress.ever_overtaken_to = progress.ever_overtaken_to.max(wanted.overtaken_to);
         }
-        // A statement that had gone on is gone, so nothing is late for it any more.
-        progress.time.promise.overtaken_to = progress.time.promise.overtaken_to.min(self.plan.wanted.overtaken_to);
         let is_reached = |cut: &mut Cut| {
             cut.end.is_some_and(|end| end <= progress.offset)
                 || progress.is_held_up

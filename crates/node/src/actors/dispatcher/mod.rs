@@ -120,7 +120,10 @@ impl Dispatcher {
     fn settle(&mut self, id: StreamId) -> Result<(), NodeError> {
         let (log, plan) = (&self.post.shared.log, self.plans.get(&id).filter(|plan| plan.version <= self.version));
         let Some((statement, plan)) = self.sources.get(&id).zip(plan) else { return Ok(()) };
-        self.lanes.extract_if((id, 0)..=(id, u32::MAX), |_, lane| lane.progress.epoch != plan.epoch).for_each(drop);
+        let epoch = |partition: u32| plan.partitions.get(partition as usize).map(|opening| opening.epoch);
+        self.lanes
+            .extract_if((id, 0)..=(id, u32::MAX), |(_, partition), lane| epoch(*partition) != Some(lane.progress.epoch))
+            .for_each(drop);
         let partitions = 0..plan.partitions.len() as u32;
         for partition in partitions.filter(|&partition| seat_of(id, partition, log.shape().cells()) == self.seat) {
             if let Some(lane) = self.lanes.get_mut(&(id, partition)) {
@@ -182,7 +185,7 @@ impl Dispatcher {
             if bytes >= BYTES_IN_A_STEP {
                 break;
             }
-            let read = lane.read(self.version, &self.router, &shared.settings, &mut *self.reader, &mut outbox)?;
+            let read = lane.read(self.version, &self.router, shared, &mut *self.reader, &mut outbox)?;
             (bytes, self.turn) = (bytes + read, self.turn + 1);
             if read > 0 {
                 *self.tally.bytes.entry(lane.statement.id).or_default() += read as u64;

@@ -7,20 +7,18 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{Forward, Output, Statement};
 use surmise_event::StreamId;
-use surmise_log::{Batch, Operation, Topic, Transaction};
+use surmise_log::{Batch, Operation, Refusal, Topic, Transaction};
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
 use crate::frame::{Frame, FrameWriter};
 use crate::shared::{Shared, now};
 
-/// What a topic takes by default, less room for the key.
-const MOST_EXPORTED_BYTES: usize = 999_000;
 /// A topic that has refused rows is not tried again for this long, since each try costs the whole transaction.
 const REFUSAL_LASTS: Duration = Duration::from_secs(30);
 
 pub(super) struct Delivery {
     shared: Arc<Shared>,
-    refusals: BTreeMap<Arc<str>, (Instant, String)>,
+    refusals: BTreeMap<Arc<str>, (Instant, Refusal)>,
     /// These two are of the transaction that is under way.
     rows: u64,
     reasons: Vec<Reason>,
@@ -46,12 +44,13 @@ impl Delivery {
         let mut dead_letters = DeadLetters::new(&*log);
         for (id, (statement, mut batch)) in by_statement {
             batch.key = Some(statement.name().into());
-            let topic = statement.query().and_then(|query| query.ends.as_ref()?.topic.as_ref());
-            let batch = within(batch, log.most_record_bytes(), "the matches topic", &mut dead_letters);
-            if let Some(topic) = topic.filter(|_| log.cluster().is_some()) {
-                let exported = within(batch.clone(), MOST_EXPORTED_BYTES, topic, &mut dead_letters);
-                transaction.push(Operation::Export(topic.as_str().into(), exported));
+
+            let (most, cause) = (log.most_record_bytes(), "the row is too large for the matches topic");
+            if batch.byte_len() > most {
+                sift(&mut batch, |row| row.len() > most, Reason::TooLarge, cause, &mut dead_letters);
             }
+            let topic = statement.export().filter(|_| log.cluster().is_some());
+            transaction.extend(topic.map(|topic| Operation::Export(topic.as_str().into(), batch.clone())));
             self.rows += batch.len();
             transaction.push(Operation::Append(Topic::Output(id.0), batch));
         }
@@ -79,23 +78,26 @@ impl Delivery {
         transaction
     }
 
-    /// Returns whether the transaction had rows for that topic.
-    pub(super) fn note_refusal(&mut self, transaction: &mut Transaction, topic: &Arc<str>, cause: &str) -> bool {
-        tracing::warn!(%topic, cause, "a topic takes no rows, so they become dead letters");
-        self.refusals.insert(topic.clone(), (Instant::now(), format!("the topic {topic} takes no rows: {cause}")));
-        self.divert(transaction)
+    /// Returns whether the transaction had such rows.
+    pub(super) fn note_refusal(&mut self, transaction: &mut Transaction, refusal: &Refusal) -> bool {
+        self.refusals.insert(refusal.topic.clone(), (Instant::now(), refusal.clone()));
+        let has_diverted = self.divert(transaction);
+        if has_diverted {
+            tracing::warn!("{refusal}, so rows become dead letters");
+        }
+        has_diverted
     }
 
     fn divert(&mut self, transaction: &mut Transaction) -> bool {
-        let (count, mut dead_letters) = (transaction.len(), DeadLetters::new(&*self.shared.log));
-        transaction.retain(|operation| {
+        let mut dead_letters = DeadLetters::new(&*self.shared.log);
+        transaction.retain_mut(|operation| {
             let Operation::Export(topic, batch) = operation else { return true };
-            let Some((_, cause)) = self.refusals.get(topic) else { return true };
-            let stream = batch.key.as_deref().unwrap_or_default();
-            batch.iter().for_each(|row| dead_letters.push(letter(stream, Reason::Undeliverable, cause, row)));
-            false
+            if let Some((_, refusal)) = self.refusals.get(topic) {
+                sift(batch, |row| refusal.covers(row), Reason::Undeliverable, &refusal.to_string(), &mut dead_letters);
+            }
+            !batch.is_empty()
         });
-        let has_diverted = transaction.len() < count;
+        let has_diverted = dead_letters.len() > 0;
         transaction.extend(dead_letters.finish(&mut self.reasons));
         has_diverted
     }
@@ -106,20 +108,22 @@ impl Delivery {
     }
 }
 
-/// The rows that fit. The others become dead letters.
-fn within(batch: Batch, most_bytes: usize, topic: &str, dead_letters: &mut DeadLetters) -> Batch {
-    if batch.byte_len() <= most_bytes || batch.iter().all(|row| row.len() <= most_bytes) {
-        return batch;
-    }
-    let mut fitting = Batch::default();
-    for row in batch.iter() {
-        if row.len() <= most_bytes {
-            fitting.push(row);
-        } else {
-            let cause = format!("the row has {} bytes, but {topic} takes {most_bytes}", row.len());
-            dead_letters.push(letter(batch.key.as_deref().unwrap_or_default(), Reason::TooLarge, &cause, row));
+/// Makes dead letters of a batch's bad rows.
+fn sift(
+    batch: &mut Batch,
+    is_bad: impl Fn(&[u8]) -> bool,
+    reason: Reason,
+    cause: &str,
+    dead_letters: &mut DeadLetters,
+) {
+    if batch.iter().any(&is_bad) {
+        let all = std::mem::take(batch);
+        for row in all.iter() {
+            match is_bad(row) {
+                true => dead_letters.push(letter(all.key.as_deref().unwrap_or_default(), reason, cause, row)),
+                false => batch.push(row),
+            }
         }
+        batch.key = all.key;
     }
-    fitting.key = batch.key;
-    fitting
 }

@@ -4,12 +4,12 @@
 mod delivery;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
 use std::time::Instant;
 
-use surmise_engine::{Advance, Budget, Cell, Engine, Output};
-use surmise_event::{Event, StreamId, Version};
-use surmise_log::{Feed, Fetched, LogError, Operation, Position, Record, Topic, Transaction};
+use surmise_engine::{Advance, Budget, Cell, Engine, Output, Row};
+use surmise_event::{Event, StreamId, Value, Version};
+use surmise_log::{Feed, Fetched, LogError, Operation, Position, Record, Refusal, Topic, Transaction};
 
 use super::snapshots::{CellPosition, Manifest};
 use super::{Post, Worker};
@@ -20,8 +20,9 @@ use crate::shared::Shared;
 use delivery::Delivery;
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
-/// A step also ends once it has this many rows.
+/// A step also ends once it has this many rows, or about this many bytes of them.
 const ROWS_IN_A_STEP: usize = 20_000;
+const ROW_BYTES_IN_A_STEP: usize = 16 << 20;
 
 /// What is left of one record. One can give any number of rows, so it is done in slices: an event, or a stretch of time.
 enum Work {
@@ -141,11 +142,15 @@ impl Matcher {
             (self.fetched, self.done) = (self.feed.read(BYTES_IN_A_STEP).map_err(explain_gap)?, 0);
         }
         let fetched = std::mem::take(&mut self.fetched);
+        let (mut weighed, mut row_bytes) = (0, 0);
         self.has_worked = false;
         while let Some(record) = fetched.get(self.done)
             && self.output.rows.len() < ROWS_IN_A_STEP
+            && row_bytes < ROW_BYTES_IN_A_STEP
             && self.do_slice(record)?
         {
+            let new_rows = self.output.rows.iter().skip(std::mem::replace(&mut weighed, self.output.rows.len()));
+            row_bytes += new_rows.flat_map(Row::data).map(weight).sum::<usize>();
             self.has_worked = true;
         }
         if self.done == fetched.len() {
@@ -216,6 +221,14 @@ impl Matcher {
     }
 }
 
+fn weight(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => text.len(),
+        Value::List(items) => items.iter().map(weight).sum(),
+        _ => 8,
+    }
+}
+
 fn explain_gap(error: LogError) -> NodeError {
     match error {
         LogError::Gap { .. } => NodeError::Damaged(format!("the row log has a gap: {error}")),
@@ -276,8 +289,8 @@ impl Worker for Matcher {
         Ok(transaction)
     }
 
-    fn amend(&mut self, transaction: &mut Transaction, topic: &Arc<str>, cause: &str) -> bool {
-        self.delivery.note_refusal(transaction, topic, cause)
+    fn amend(&mut self, transaction: &mut Transaction, refusal: &Refusal) -> bool {
+        self.delivery.note_refusal(transaction, refusal)
     }
 
     fn committed(&mut self) -> bool {

@@ -67,14 +67,17 @@ impl Watch {
                 (At::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
             }
         };
-        let count = log.partitions(&[&source.topic])?[0].unwrap_or(0);
-        let topics: Vec<_> = (0..count).map(|partition| crate::topic_of(log, statement, partition)).collect();
+        let count = log.partitions(&[&source.topic])?[0];
+        let topics: Vec<_> =
+            (0..count.unwrap_or(0)).map(|partition| crate::topic_of(log, statement, partition)).collect();
         let (offsets, promise) = (log.offsets(&topics, at)?, old.map_or(Promise::NONE, |old| old.wanted));
+        let epoch = old.map_or(0, |old| old.epoch + 1);
         Ok(Plan {
-            epoch: old.map_or(0, |old| old.epoch + 1),
+            epoch,
             version,
-            begins: begins.filter(|_| offsets.iter().any(|&offset| offset > 0)),
-            partitions: offsets.into_iter().map(|offset| Opening { offset, promise, version }).collect(),
+            unseen_from: count.is_none().then(|| begins.unwrap_or(Timestamp::EARLIEST)),
+            begins: begins.filter(|_| count.is_none() || offsets.iter().any(|&offset| offset > 0)),
+            partitions: offsets.into_iter().map(|offset| Opening { epoch, offset, promise, version }).collect(),
             wanted: promise,
             newest: Timestamp::BEGINNING,
             wait: None,
@@ -87,22 +90,27 @@ impl Watch {
             let (stream, topic) = (self.statement.name(), &source_of(&self.statement).topic);
             tracing::error!(stream, %topic, "Kafka does not let this user read the topic");
         }
+        self.plan.unseen_from.take_if(|_| count == Some(0));
         let known = self.partitions.len() as u32;
         self.shrunk = count.filter(|&count| count < known).map(|_| self.shrunk.unwrap_or_else(Instant::now));
         count.filter(|&count| count > known || self.shrunk.is_some_and(|since| since.elapsed() > GONE_AFTER))
     }
 
-    /// New partitions are read from their start. With fewer than before, it is another topic of the same name.
+    /// New partitions are read from their start. With fewer than before, the topic is gone or has been made anew.
     pub(super) fn repartition(&mut self, log: &dyn Log, count: u32, version: Version) -> Result<(), NodeError> {
         let (stream, topic) = (self.statement.name(), &source_of(&self.statement).topic);
         if (count as usize) < self.partitions.len() {
-            tracing::warn!(stream, %topic, "the topic is gone; should it come back, it is read from its start");
-            (self.plan.epoch, self.plan.partitions, self.partitions) = (self.plan.epoch + 1, Vec::new(), Vec::new());
+            tracing::warn!(stream, %topic, left = count, "partitions are gone; should they come back, they are read from their start");
+            self.plan.epoch += 1;
+            self.plan.partitions.truncate(count as usize);
+            self.partitions.truncate(count as usize);
         }
         let new = self.partitions.len() as u32..count;
         let topics: Vec<_> = new.clone().map(|partition| crate::topic_of(log, &self.statement, partition)).collect();
-        for (partition, offset) in new.zip(log.offsets(&topics, At::Start)?) {
-            self.plan.partitions.push(Opening { offset, promise: self.plan.wanted, version });
+        let offsets = log.offsets(&topics, self.plan.unseen_from.map_or(At::Start, |time| At::Time(time.micros())))?;
+        self.plan.unseen_from = None;
+        for (partition, offset) in new.zip(offsets) {
+            self.plan.partitions.push(Opening { epoch: self.plan.epoch, offset, promise: self.plan.wanted, version });
             self.partitions.push(self.plan.progress(log.board(), self.statement.id, partition)?);
         }
         if count > 0 {
@@ -117,7 +125,7 @@ impl Watch {
     }
 
     pub(super) fn take_progress(&mut self, partition: u32, progress: Progress) {
-        let Some(known) = self.partitions.get_mut(partition as usize).filter(|_| progress.epoch == self.plan.epoch)
+        let Some(known) = self.partitions.get_mut(partition as usize).filter(|known| known.epoch == progress.epoch)
         else {
             return;
         };
@@ -146,7 +154,7 @@ impl Watch {
         let (id, never) = (self.statement.id, Timestamp::BEGINNING);
         let spoke_at = self.spoke_at.take().max(is_unheard.then_some(Timestamp::END));
         time.hear(id, least_active.or(highest_quiet).unwrap_or(never), newest.unwrap_or(never), spoke_at);
-        if least_active.is_some() {
+        if least_active.is_some() || self.is_forbidden || self.plan.unseen_from.is_some() {
             time.expect(id);
         }
         self.has_news = false;

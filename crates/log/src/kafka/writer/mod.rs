@@ -1,7 +1,9 @@
 //! Commits transactions. A seat's roles have fixed transactional ids, so a new holder fences the old one.
 //! A transaction is all in memory, so one that Kafka rejects is aborted and sent again, and no state is rewound.
 
-use std::collections::BTreeSet;
+mod user_topics;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,11 +11,12 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
-use super::brokers::Brokers;
-use super::client::{Context, Detached, create, unavailable};
-use super::layout::{Layout, STATEMENT_HEADER, key_of};
-use super::seats::Held;
+use crate::kafka::brokers::Brokers;
+use crate::kafka::client::{Context, Detached, create, unavailable};
+use crate::kafka::layout::{Layout, STATEMENT_HEADER, key_of};
+use crate::kafka::seats::Held;
 use crate::{Batch, LogError, Operation, Role, Topic, Transaction, Writer};
+use user_topics::overhead_in;
 
 /// A seat's next holder ends what a dead one left open, so this can be long enough for a large snapshot.
 const SEAT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,19 +25,6 @@ const NODE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A call that waits for the broker is made in parts, so that a lost seat is noticed.
 const CALL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(1);
-
-/// What a topic answers when no retry can help.
-const REFUSALS: [Code; 9] = [
-    Code::TopicAuthorizationFailed,
-    Code::UnknownTopicOrPartition,
-    Code::UnknownTopic,
-    Code::UnknownPartition,
-    Code::InvalidTopic,
-    Code::InvalidRecord,
-    Code::InvalidTimestamp,
-    Code::MessageSizeTooLarge,
-    Code::MessageBatchTooLarge,
-];
 
 enum Setback {
     /// Nothing is committed, and it must be aborted.
@@ -48,10 +38,11 @@ pub(super) struct KafkaWriter {
     layout: Arc<Layout>,
     held: Arc<Held>,
     role: Role,
+    id: String,
     timeout: Duration,
     give_up: Instant,
-    /// The users' topics that are known to exist.
-    existing: BTreeSet<Arc<str>>,
+    /// The users' topics that are known to exist, each with the largest batch that it takes.
+    existing: BTreeMap<Arc<str>, usize>,
 }
 
 impl KafkaWriter {
@@ -69,6 +60,20 @@ impl KafkaWriter {
             Role::Keeper => format!("keeper-{node:016x}"),
             Role::Publisher => format!("publisher-{node:016x}"),
         };
+        Self::start(brokers, layout, held, role, id)
+    }
+
+    fn with_id(&self, id: String) -> Result<Self, LogError> {
+        Self::start(&self.brokers, &self.layout, &self.held, self.role, id)
+    }
+
+    fn start(
+        brokers: &Arc<Brokers>,
+        layout: &Arc<Layout>,
+        held: &Arc<Held>,
+        role: Role,
+        id: String,
+    ) -> Result<Self, LogError> {
         let timeout =
             brokers.settings.transaction_timeout().unwrap_or(seat_of(role).map_or(NODE_TIMEOUT, |_| SEAT_TIMEOUT));
         let producer = create(&brokers.settings.for_writer(&id, timeout), Context::default())?;
@@ -78,9 +83,10 @@ impl KafkaWriter {
             layout: layout.clone(),
             held: held.clone(),
             role,
+            id,
             timeout,
             give_up: Instant::now() + timeout,
-            existing: BTreeSet::new(),
+            existing: BTreeMap::new(),
         };
         writer.call(|producer| producer.init_transactions(CALL)).map_err(Setback::into_error)?;
         Ok(writer)
@@ -154,7 +160,14 @@ impl KafkaWriter {
         batch: &Batch,
         statement: Option<String>,
     ) -> Result<(), Setback> {
+        let (most, mut unsent) = (self.most_at_once(topic), usize::MAX);
         batch.iter().try_for_each(|value| {
+            let size = value.len() + overhead_in(batch);
+            if most.is_some_and(|most| unsent.saturating_add(size) > most) {
+                self.await_deliveries()?;
+                unsent = 0;
+            }
+            unsent = unsent.saturating_add(size);
             let header =
                 |id| OwnedHeaders::new_with_capacity(1).insert(Header { key: STATEMENT_HEADER, value: Some(id) });
             let (key, headers) = (batch.key.as_deref().map(str::as_bytes), statement.as_ref().map(header));
@@ -205,36 +218,6 @@ impl KafkaWriter {
         self.await_deliveries()?;
         self.call(|producer| producer.abort_transaction(CALL))
     }
-
-    fn make_missing_topics(&mut self, transaction: &Transaction) -> Result<(), LogError> {
-        for operation in transaction {
-            let (topic, partitions) = match operation {
-                Operation::Append(Topic::Named(topic, _), _) => (topic, Some(1)),
-                Operation::Export(topic, _) => (topic, None),
-                _ => continue,
-            };
-            if !self.existing.contains(topic) {
-                self.brokers.ensure(topic, partitions, &[])?;
-                self.existing.insert(topic.clone());
-            }
-        }
-        Ok(())
-    }
-
-    /// The topic that is to blame for a rejection, if one is.
-    fn refusal(&mut self, error: &KafkaError) -> Option<LogError> {
-        let undelivered = std::mem::take(&mut *self.producer.context().undelivered.lock());
-        let blamed = undelivered.into_iter().find(|(_, code)| REFUSALS.contains(code));
-        // One that we may not write to is refused as it is added to the transaction, before any delivery.
-        let (topic, code) = blamed.or_else(|| match error {
-            KafkaError::Transaction(error) if error.code() == Code::TopicAuthorizationFailed => {
-                Some((self.existing.last()?.clone(), error.code()))
-            }
-            _ => None,
-        })?;
-        self.existing.remove(&topic);
-        Some(LogError::Refused { topic, cause: code.to_string() })
-    }
 }
 
 impl Writer for KafkaWriter {
@@ -242,15 +225,15 @@ impl Writer for KafkaWriter {
         if seat_of(self.role).is_none() {
             self.brokers.expect_answers()?;
         }
-        self.make_missing_topics(transaction)?;
+        self.check_topics(transaction)?;
         self.give_up = Instant::now() + self.timeout;
         let mut redone = 0;
         while let Err(setback) = self.attempt(transaction) {
             let Setback::Rejected(error) = setback else { return Err(setback.into_error()) };
-            self.abort().map_err(Setback::into_error)?;
-            if let Some(refusal) = self.refusal(&error) {
-                return Err(refusal);
-            }
+            let aborted = self.abort().map_err(Setback::into_error);
+            let refusal = self.blame(transaction, &error, aborted.is_ok() || matches!(aborted, Err(LogError::Fenced)));
+            aborted.and(refusal.map_or(Ok(()), Err))?;
+            self.check_topics(transaction)?;
             tracing::warn!(%error, "a transaction was rejected, and is redone");
             redone += 1;
             std::thread::sleep(Duration::from_millis(20) * redone.min(50));

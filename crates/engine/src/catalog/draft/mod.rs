@@ -1,5 +1,7 @@
 //! A catalog with statements pencilled in, so that later ones in the same text can read earlier ones.
 
+mod admission;
+
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use surmise_lang::plan::{Body, Definition, Input, Start, Template};
 use surmise_lang::{Diagnostic, Parsed, Streams};
 
 use super::replay::replay_name;
-use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Shared, Statement, Timeline, Venue};
+use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
 
 /// Past this, the rest of a text is not read.
 const MOST_ERRORS: usize = 20;
@@ -20,6 +22,7 @@ pub(super) struct Draft<'a> {
     /// Places in `change.added`.
     by_name: HashMap<Text, usize>,
     more_readers: HashMap<StreamId, isize>,
+    more_streams: HashMap<Text, isize>,
     pencilled_sources: HashMap<StreamId, Arc<Statement>>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
@@ -61,8 +64,8 @@ enum Failure {
 impl<'a> Draft<'a> {
     pub(super) fn new(catalog: &'a Catalog) -> Self {
         let change = Change { version: Version(catalog.version.0 + 1), next_id: catalog.next_id, ..Change::default() };
-        let (by_name, more_readers, pencilled_sources, templates, timelines) = Default::default();
-        Self { catalog, change, by_name, more_readers, pencilled_sources, templates, timelines }
+        let (by_name, more_readers, more_streams, pencilled_sources, templates, timelines) = Default::default();
+        Self { catalog, change, by_name, more_readers, more_streams, pencilled_sources, templates, timelines }
     }
 
     fn find(&self, name: &str) -> Option<&Arc<Statement>> {
@@ -150,6 +153,7 @@ impl<'a> Draft<'a> {
         }
         for gone in [&old].into_iter().chain(self.catalog.replays_of(&old)) {
             gone.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() -= 1);
+            gone.source().iter().for_each(|source| *self.more_streams.entry(source.topic.clone()).or_default() -= 1);
             self.change.removed.extend((!is_pencilled).then(|| gone.clone()));
         }
         Ok((self.insert(new), Outcome::Replaced))
@@ -157,46 +161,6 @@ impl<'a> Draft<'a> {
 
     fn get(&self, id: StreamId) -> Option<&Arc<Statement>> {
         self.pencilled_sources.get(&id).or_else(|| self.catalog.get(id))
-    }
-
-    /// Fits a checked statement to the venue.
-    fn admit(
-        &mut self,
-        parsed: &Parsed<'_>,
-        mut new: Statement,
-        warnings: &mut Vec<Diagnostic>,
-    ) -> Result<Statement, Failure> {
-        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.venue, Venue::Files)) {
-            self.add_replays(parsed, new.id, start).map_err(Failure::Invalid)?;
-            new = self.statement(parsed, new.id, new.version, &mut Vec::new()).map_err(Failure::Invalid)?;
-        }
-        let topics = new.timeline.sources.iter().filter_map(|&id| Some(self.get(id)?.source()?.topic.as_str()));
-        warnings.extend(self.catalog.venue.admit(&new, topics, parsed.name_span()).map_err(Failure::Invalid)?);
-        Ok(new)
-    }
-
-    fn add_replays(&mut self, parsed: &Parsed<'_>, subscription: StreamId, start: Start) -> Result<(), Diagnostic> {
-        let refuse = |message: String| Diagnostic::error(parsed.name_span(), message);
-        let mut originals: Vec<_> = parsed.inputs().into_iter().filter_map(|name| self.find(name).cloned()).collect();
-        // Events of equal time are ordered by their streams' ids.
-        originals.sort_by_key(|original| original.id);
-        originals.dedup_by_key(|original| original.id);
-        for original in originals {
-            let name = replay_name(original.name(), parsed.name());
-            if original.source().is_none() {
-                return Err(refuse(format!("START FROM replays published streams, but `{}` is a subscription", original.name()))
-                    .help("give START FROM to the subscriptions that read the streams, and create their readers in the same request"));
-            }
-            if self.find(&name).is_some_and(|other| !other.is_replay_for(subscription)) {
-                return Err(refuse(format!("its replay is to be named `{name}`, but that name is taken")));
-            }
-            let stream = self
-                .statement_of(&original.definition.text, self.change.next_id, self.change.version)
-                .map_err(refuse)?;
-            self.change.next_id.0 += 1;
-            self.insert(stream.into_replay(Replay { original: original.id, subscription, name, start }));
-        }
-        Ok(())
     }
 
     /// For a text that has been checked before.
@@ -253,6 +217,7 @@ impl<'a> Draft<'a> {
     pub(super) fn insert(&mut self, statement: Statement) -> Arc<Statement> {
         let statement = Arc::new(statement);
         statement.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() += 1);
+        statement.source().iter().for_each(|source| *self.more_streams.entry(source.topic.clone()).or_default() += 1);
         self.pencilled_sources.extend(statement.source().map(|_| (statement.id, statement.clone())));
         let added = &mut self.change.added;
         match *self.by_name.entry(fold_case(statement.name())).or_insert(added.len()) {
