@@ -41,7 +41,7 @@ fn a_source_topic_that_is_made_anew_is_read_from_its_start() {
 #[test]
 fn events_removed_unread_leave_one_dead_letter_for_each_gap() {
     let (mut cluster, program, mut feed) = under_way(23);
-    assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
+    assert_eq!(cluster.nodes.remove(0).stop(), 0);
     let read = cluster.broker.offsets(&cluster.topic(ORDERS));
     let (before, unread) = (feed.events.len(), feed.take(500));
     cluster.publisher(&[]).publish(&unread);
@@ -75,7 +75,7 @@ fn a_gap_in_a_row_log_stops_its_cell_loudly() {
     });
     assert_eq!(node.get("/readyz").status, 503);
     assert!(node.log().lines().any(|line| line.contains("ERROR") && line.contains("gap")));
-    assert!(cluster.nodes.remove(0).stop().is_some());
+    cluster.nodes.remove(0).stop();
     let rows = cluster.reader("matches").rows_to_end();
     assert!(!rows.is_empty() && rows.iter().all(|row| row.time < resumed), "a cell went on without its state");
 }

@@ -78,7 +78,7 @@ fn a_node_restores_from_topics_that_end_in_transaction_markers() {
     // Nothing is published while a node starts, so no later record can end a wait for the marker's offset.
     publisher.commit(&feed.take(2_000));
     cluster.await_all_read();
-    assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
+    assert_eq!(cluster.nodes.remove(0).stop(), 0);
     for topic in [ORDERS, "rows", "snapshots"] {
         assert_ends_in_markers(&cluster, topic);
     }

@@ -28,7 +28,7 @@ fn one_node_grows_to_three_and_shrinks_to_two() {
     let (mut cluster, program, load) = loaded(1, 1);
     cluster.grow(2);
     cluster.await_progress(&load);
-    assert_eq!(cluster.nodes.remove(0).stop(), Some(0));
+    assert_eq!(cluster.nodes.remove(0).stop(), 0);
     cluster.await_settled();
     cluster.await_progress(&load);
     cluster.assert_gives(&rows_of_run(&program, &load.finish()));
@@ -40,7 +40,7 @@ fn a_rolling_restart_crashes_nothing() {
     for _ in 0..3 {
         let node = cluster.nodes.remove(0);
         let name = node.name.clone();
-        assert_eq!((node.metric("surmise_actor_restarts_total"), node.stop()), (0.0, Some(0)), "{name}");
+        assert_eq!((node.metric("surmise_actor_restarts_total"), node.stop()), (0.0, 0), "{name}");
         cluster.start(&name);
         // An orchestrator waits for no more than this.
         cluster.nodes[2].await_ready();

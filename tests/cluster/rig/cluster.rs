@@ -205,7 +205,7 @@ impl Cluster {
     pub(crate) fn finish(&mut self) -> &[Row] {
         self.await_settled();
         self.await_no_lag();
-        self.nodes.drain(..).for_each(|node| assert_eq!(node.stop(), Some(0)));
+        self.nodes.drain(..).for_each(|node| assert_eq!(node.stop(), 0));
         assert!(!self.logs().contains("panicked"), "a node panicked");
         let rest = self.matches().read_to_end();
         self.note(&rest);

@@ -36,11 +36,11 @@ impl Node {
 
     /// Sends SIGTERM, and returns the exit status.
     #[track_caller]
-    pub(crate) fn stop(self) -> Option<i32> {
+    pub(crate) fn stop(self) -> i32 {
         let asked = Instant::now();
         let status = self.server.stop();
         assert!(asked.elapsed() < STOP_LIMIT, "{} took {:?} to stop", self.name, asked.elapsed());
-        status
+        status.unwrap_or_else(|| panic!("{} died of a signal as it stopped", self.name))
     }
 
     pub(crate) fn signal_in_commit(&self, signal: Signal) {
