@@ -1,9 +1,10 @@
 //! Topics lose records, vanish or refuse rows. What is lost is reported, and the rest goes on.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::program::{self, NEVER_IDLE};
-use crate::rig::{Cluster, Feed, ORDERS, Row, assert_same, rows_of_run};
+use crate::rig::{Cluster, Event, Feed, ORDERS, PAYMENTS, Row, assert_same, rows_of_run};
 use crate::support::eventually;
 
 /// One node that has read the start of the feed.
@@ -32,10 +33,25 @@ fn finish(cluster: &mut Cluster, program: &str, feed: &mut Feed) -> Vec<Value> {
 #[test]
 fn a_source_topic_that_is_made_anew_is_read_from_its_start() {
     let (mut cluster, program, mut feed) = under_way(22);
-    cluster.broker.delete_topic(&cluster.topic(ORDERS));
-    cluster.broker.create_topic(&cluster.topic(ORDERS), 2);
+    let remake = |cluster: &Cluster, stream, partitions, events: &[Event]| {
+        cluster.broker.delete_topic(&cluster.topic(stream));
+        cluster.broker.create_topic(&cluster.topic(stream), partitions);
+        cluster.publisher(&[]).publish(events);
+    };
+    // Shorter than before.
+    remake(&cluster, ORDERS, 2, &feed.take(1_000));
+    cluster.await_all_read();
+    // Longer than before by the time that the node looks.
+    cluster.nodes[0].signal(Signal::SIGSTOP);
+    remake(&cluster, PAYMENTS, 2, &feed.take(7_000));
+    cluster.nodes[0].signal(Signal::SIGCONT);
+    cluster.await_all_read();
+    // With fewer partitions, which the node only believes after a while.
+    remake(&cluster, ORDERS, 1, &feed.take(1_000));
+    cluster.await_all_read();
+
     let letters = finish(&mut cluster, &program, &mut feed);
-    assert!(letters.iter().all(|letter| letter["reason"] == "lost" && letter["stream"] == ORDERS), "{letters:?}");
+    assert!(letters.iter().all(|letter| letter["reason"] == "lost"), "{letters:?}");
 }
 
 #[test]
@@ -93,14 +109,43 @@ fn rows_that_their_topic_refuses_are_dead_letters_and_harm_no_other_statement() 
     cluster.publisher(&[]).publish(&feed.take(4_000));
 
     let letters = finish(&mut cluster, &program, &mut feed);
-    let row_in = |letter: &Value| {
-        assert!(letter["reason"] == "undeliverable" && letter["stream"] == "refused", "{letter}");
-        Row::from(&letter["record"].as_str().unwrap().parse().unwrap())
-    };
     let wanted = rows_of_run(&program, &feed.events);
     assert_same(
-        &letters.iter().map(row_in).collect::<Vec<_>>(),
+        &letters.iter().map(Row::undeliverable).collect::<Vec<_>>(),
         wanted.iter().filter(|row| row.statement == "refused"),
     );
     assert_eq!(cluster.reader("narrow").rows_to_end(), []);
+}
+
+#[test]
+fn topics_with_small_messages_take_all_that_fits() {
+    const BROKEN_BYTES: usize = 850_000;
+    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(26));
+    cluster.create_sources([2, 2]);
+    let (modest, note) = (cluster.topic("modest"), "x".repeat(150_000));
+    cluster.broker.create_topic_with(&modest, 1, &[("max.message.bytes", "100000")]);
+    // As an operator might make it. In base64, the broken record is over this.
+    cluster.broker.create_topic_with(&cluster.topic("dead-letters"), 1, &[("max.message.bytes", "1048588")]);
+    cluster.grow(1);
+    // Written first, so that the rows come at once, in batches that the topic would refuse.
+    let publisher = cluster.publisher(&[]);
+    publisher.publish(&feed.take(6_000));
+    let oversized = feed.time();
+    publisher.publish(&[feed.take_one(PAYMENTS, r#""amount":-1"#)]);
+    publisher.publish_bytes(ORDERS, 0, Some(&vec![0xff; BROKEN_BYTES]));
+    let program = program::whole(&cluster, "idle = NEVER, start = EARLIEST")
+        + &format!(
+            "CREATE SUBSCRIPTION noted AS SELECT shop, CASE WHEN amount < 0 THEN '{note}' END AS note FROM payments
+             WHERE amount IS NOT NULL INTO TOPIC '{modest}'"
+        );
+    cluster.nodes[0].create(&program);
+
+    let letters = finish(&mut cluster, &program, &mut feed);
+    let (broken, refused): (Vec<_>, Vec<_>) = letters.iter().partition(|letter| letter["reason"] == "malformed");
+    let kept: Vec<_> = broken.iter().map(|letter| letter["record_base64"].as_str().unwrap().len() / 4 * 3).collect();
+    assert!(matches!(kept[..], [1..BROKEN_BYTES]), "the letters keep {kept:?} bytes");
+    let noted = rows_of_run(&program, &feed.events).into_iter().filter(|row| row.statement == "noted");
+    let (large, small): (Vec<_>, Vec<_>) = noted.partition(|row| row.time == oversized);
+    assert_same(&refused.into_iter().map(Row::undeliverable).collect::<Vec<_>>(), &large);
+    assert_same(&cluster.reader("modest").rows_to_end(), &small);
 }

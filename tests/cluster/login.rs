@@ -1,13 +1,9 @@
 //! SCRAM over TLS, with the password kept out of all that a node says.
 
-use std::fs::{self, File};
-use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::process::Command;
 
 use crate::rig::program::{self, NEVER_IDLE};
-use crate::rig::{Cluster, Feed, OwnBroker, Turn, rows_of_run};
-use crate::support::Scratch;
+use crate::rig::{Cluster, Feed, OwnBroker, Turn, refusal_of, rows_of_run};
 
 const PASSWORD: &str = "correct-heron-7f3a";
 const WRONG_PASSWORD: &str = "mistaken-heron-7f3a";
@@ -31,22 +27,6 @@ fn with_variables(cluster: &Cluster, name: &str) -> Command {
     command
 }
 
-fn assert_is_refused(mut command: Command) {
-    let scratch = Scratch::with(&[]);
-    let mut node = command.stdout(Stdio::null()).stderr(File::create(scratch.join("log")).unwrap()).spawn().unwrap();
-    let give_up = Instant::now() + Duration::from_secs(90);
-    while node.try_wait().unwrap().is_none() && Instant::now() < give_up {
-        sleep(Duration::from_millis(20));
-    }
-    _ = node.kill();
-    let status = node.wait().unwrap();
-    let log = fs::read_to_string(scratch.join("log")).unwrap();
-    let last_words = log.lines().rev().filter(|line| !line.contains("TRACE")).take(3).collect::<String>();
-    assert!(matches!(status.code(), Some(1 | 2)), "{status}: {last_words}");
-    assert!(last_words.to_lowercase().contains("authentication"), "{last_words}");
-    assert!(!log.contains(SECRET), "the wrong password is in the log");
-}
-
 #[test]
 fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
     let (turn, kafka) = (Turn::wait(), OwnBroker::start(Some(PASSWORD)));
@@ -54,7 +34,7 @@ fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
     let flags = "--rows 2 --log trace --kafka-option debug=conf,security";
     let (mut cluster, mut feed) = (Cluster::on(turn, kafka.broker.clone(), flags), Feed::new(21));
     cluster.create_sources([2, 2]);
-    assert_is_refused(with_flags(&cluster, "stranger", WRONG_PASSWORD));
+    let refusal = refusal_of(with_flags(&cluster, "stranger", WRONG_PASSWORD), "cannot log in");
     cluster.start_as("flags", with_flags(&cluster, "flags", PASSWORD));
     cluster.start_as("variables", with_variables(&cluster, "variables"));
     cluster.await_settled();
@@ -67,7 +47,7 @@ fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
         assert!(["/v1/cluster", "/metrics", "/readyz", "/"].iter().all(|path| !node.get(path).text.contains(SECRET)));
     }
     cluster.assert_gives(&rows_of_run(&program, &feed.events));
-    let logs = cluster.logs();
+    let logs = cluster.logs() + &refusal;
     assert!(logs.contains("TRACE"), "the nodes did not log at the level asked for");
     assert_eq!(logs.lines().find(|line| line.contains(SECRET)), None);
 }

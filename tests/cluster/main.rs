@@ -1,6 +1,7 @@
 //! Real nodes on real Kafka. What a `read_committed` consumer sees must be the rows of `surmise run`, each once.
 //! `scripts/test` supplies the broker.
 
+mod access;
 mod api;
 mod crashes;
 mod damage;
@@ -9,6 +10,7 @@ mod outages;
 mod partitions;
 mod publishers;
 mod records;
+mod refusals;
 mod rig;
 mod scaling;
 mod starting;

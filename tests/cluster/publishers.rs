@@ -1,13 +1,10 @@
-//! Publishers need not agree on keys, partitioners, compression or numbers of partitions.
+//! Publishers need not agree on keys, partitioners, compression, clocks or numbers of partitions.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::process::Command;
 
 use rdkafka::Message;
 
-use crate::rig::{Cluster, Event, Feed, PAYMENTS, kafka_script, program, rows_of_run};
-use crate::support::{Finished, Scratch};
+use crate::rig::{Cluster, Event, Feed, PAYMENTS, program, rows_of_run};
 
 fn key(event: &Event) -> &'static str {
     ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"][usize::from(event.shop)]
@@ -16,14 +13,7 @@ fn key(event: &Event) -> &'static str {
 /// Kafka's own client, which hashes keys with murmur2.
 fn publish_from_java(cluster: &Cluster, events: &[Event]) {
     let line = |event: &Event| format!("{}\t{}\t{}\n", cluster.topic(event.stream), key(event), event.json);
-    let scratch = Scratch::with(&[("records", &events.iter().map(line).collect::<String>())]);
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/Publisher.java");
-    let output = Command::new("java")
-        .args(["-XX:TieredStopAtLevel=1", "-cp", &kafka_script("classpath", &[]), source, &cluster.broker.address])
-        .stdin(File::open(scratch.join("records")).unwrap())
-        .output();
-    let finished = Finished::from(output.unwrap());
-    assert_eq!(finished.status, Some(0), "the Java publisher, which needs a JDK, failed: {}", finished.stderr);
+    cluster.broker.run_java("Publisher", &events.iter().map(line).collect::<String>());
 }
 
 #[test]
@@ -43,7 +33,8 @@ fn every_match_is_found_however_its_events_were_partitioned() {
         publisher.publish_as(&share(index), |record, event| record.key(key(event).as_bytes()));
     }
     let keyless = cluster.publisher(&[("sticky.partitioning.linger.ms", "0"), ("compression.type", "snappy")]);
-    keyless.publish_as(&share(3), |record, _| record);
+    // Stamped in seconds by mistake, so that each event is decades ahead of its record.
+    keyless.publish_as(&share(3), |record, _| record.timestamp(1_700_000_000));
     keyless.close(&feed);
 
     let records = cluster.reader(PAYMENTS).read_to_end();

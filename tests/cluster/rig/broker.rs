@@ -1,6 +1,6 @@
 //! The broker that tests share, and brokers of their own for those that disturb one.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -21,7 +21,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
 
 /// Runs `scripts/kafka`, and returns what it prints.
-pub(crate) fn kafka_script(action: &str, variables: &[(&str, &str)]) -> String {
+fn kafka_script(action: &str, variables: &[(&str, &str)]) -> String {
     let finished = Finished::from(Command::new(SCRIPT).arg(action).envs(variables.iter().copied()).output().unwrap());
     assert_eq!(finished.status, Some(0), "scripts/kafka {action} failed: {}", finished.stderr);
     finished.stdout.trim_end().to_owned()
@@ -67,6 +67,18 @@ impl Broker {
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.client().create().unwrap()
+    }
+
+    /// Runs one of the programs in `tests/cluster/java` on Kafka's own client, with this input.
+    pub(crate) fn run_java(&self, program: &str, input: &str) {
+        let scratch = Scratch::with(&[("input", input)]);
+        let source = format!("{}/tests/cluster/java/{program}.java", env!("CARGO_MANIFEST_DIR"));
+        let output = Command::new("java")
+            .args(["-XX:TieredStopAtLevel=1", "-cp", &kafka_script("classpath", &[]), &source, &self.address])
+            .stdin(File::open(scratch.join("input")).unwrap())
+            .output();
+        let finished = Finished::from(output.unwrap());
+        assert_eq!(finished.status, Some(0), "{program}.java, which needs a JDK, failed: {}", finished.stderr);
     }
 
     pub(crate) fn create_topic(&self, topic: &str, partitions: i32) {

@@ -1,18 +1,36 @@
 //! One process of a cluster.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::support::Server;
+use crate::support::{Scratch, Server};
 
 const STOP_LIMIT: Duration = Duration::from_secs(30);
+/// Only ends a test that has failed.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Runs a node that must refuse to start, and returns its log.
+#[track_caller]
+pub(crate) fn refusal_of(mut command: Command, cause: &str) -> String {
+    let scratch = Scratch::with(&[]);
+    let mut node = command.stdout(Stdio::null()).stderr(File::create(scratch.join("log")).unwrap()).spawn().unwrap();
+    let give_up = Instant::now() + PATIENCE;
+    while node.try_wait().unwrap().is_none() && Instant::now() < give_up {
+        sleep(Duration::from_millis(20));
+    }
+    _ = node.kill();
+    let (status, log) = (node.wait().unwrap(), fs::read_to_string(scratch.join("log")).unwrap());
+    let error = log.lines().find(|line| line.starts_with("error:")).unwrap_or("no error");
+    assert!(status.code() == Some(2) && error.contains(cause), "{status}: {error}");
+    log
+}
 
 /// Dropping it is `kill -9`.
 pub(crate) struct Node {
@@ -55,7 +73,7 @@ impl Node {
     fn signal_on_line(&self, signal: Signal, words: &[&str]) {
         let (mut log, mut line) = (BufReader::new(File::open(&self.log).unwrap()), String::new());
         log.seek(SeekFrom::End(0)).unwrap();
-        let give_up = Instant::now() + Duration::from_secs(90);
+        let give_up = Instant::now() + PATIENCE;
         while !words.iter().all(|word| line.contains(word)) {
             assert!(Instant::now() < give_up, "gave up waiting for {} to log {words:?}", self.name);
             if line.ends_with('\n') {

@@ -31,6 +31,17 @@ impl From<&Value> for Row {
     }
 }
 
+impl Row {
+    /// The one that a topic refused.
+    #[track_caller]
+    pub(crate) fn undeliverable(letter: &Value) -> Self {
+        assert_eq!(letter["reason"], "undeliverable", "{}", letter["cause"]);
+        let row = Self::from(&letter["record"].as_str().unwrap().parse().unwrap());
+        assert_eq!(letter["stream"], row.statement);
+        row
+    }
+}
+
 pub(crate) fn rows_of_run(program: &str, events: &[Event]) -> Vec<Row> {
     let [orders, payments]: [String; 2] = STREAMS.map(|stream| {
         events.iter().filter(|event| event.stream == stream).flat_map(|event| [&event.json, "\n"]).collect()
@@ -48,7 +59,7 @@ pub(crate) fn rows_of_run(program: &str, events: &[Event]) -> Vec<Row> {
 
 /// Compares them as multisets.
 #[track_caller]
-pub(crate) fn assert_same<'a>(found: impl IntoIterator<Item = &'a Row>, wanted: impl IntoIterator<Item = &'a Row>) {
+pub(crate) fn assert_same<'a, 'b>(found: impl IntoIterator<Item = &'a Row>, wanted: impl IntoIterator<Item = &'b Row>) {
     let mut counts: BTreeMap<&Row, (usize, usize)> = BTreeMap::new();
     found.into_iter().for_each(|row| counts.entry(row).or_default().0 += 1);
     wanted.into_iter().for_each(|row| counts.entry(row).or_default().1 += 1);

@@ -1,0 +1,56 @@
+//! Requests and starts that would harm a cluster are refused.
+
+use crate::rig::{Cluster, refusal_of};
+
+#[test]
+fn the_api_refuses_loops_crowded_topics_and_cursors_into_a_former_topic() {
+    let mut cluster = Cluster::new("--rows 1");
+    cluster.grow(1);
+    let (node, [first, second, output]) =
+        (&cluster.nodes[0], ["first", "second", "output"].map(|name| cluster.topic(name)));
+    let stream = |name: &str, topic: &str| format!("CREATE OR REPLACE STREAM {name} (n INT) WITH (topic = '{topic}');");
+    let assert_refused = |statement: &str, cause: &str| {
+        let reply = node.send("POST", "/v1/statements", statement);
+        assert!(reply.status == 400 && reply.text.contains(cause), "{}: {}", reply.status, reply.text);
+    };
+
+    node.create(&stream("s", &first));
+    node.publish("s", &"{\"n\":1}\n".repeat(5));
+    let mut cursor = String::new();
+    assert_eq!(node.read_on("/v1/streams/s/events", &mut cursor).len(), 5);
+    node.create(&stream("s", &second));
+    node.publish("s", &"{\"n\":2}\n".repeat(20));
+    assert_eq!((node.get(&format!("/v1/streams/s/events?after={cursor}")).status, node.rows("s").len()), (410, 20));
+
+    node.create(&format!("CREATE SUBSCRIPTION echo AS SELECT n FROM s INTO TOPIC '{output}'"));
+    assert_refused(&stream("s", &output), &output);
+
+    let replay = |index| format!("CREATE SUBSCRIPTION replay_{index} AS SELECT n FROM s START FROM EARLIEST;");
+    node.create(&(2..=16).map(replay).collect::<String>());
+    assert_refused(&replay(17), "16");
+    assert_refused(&stream("another", &second), "16");
+    assert_eq!(node.await_rows("replay_16", 20).len(), 20);
+}
+
+#[test]
+fn a_node_refuses_to_start_with_an_unusable_option_or_without_its_positions() {
+    let mut cluster = Cluster::new("--rows 1");
+    cluster.grow(1);
+    cluster.nodes[0].create(&format!(
+        "CREATE STREAM s (n INT) WITH (topic = '{}'); CREATE SUBSCRIPTION every AS SELECT n FROM s;",
+        cluster.topic("source")
+    ));
+    cluster.nodes[0].publish("s", r#"{"n":1}"#);
+    cluster.nodes[0].await_rows("every", 1);
+
+    // It is longer than a transaction may last, which only shows when a producer is made.
+    let mut command = cluster.command("misconfigured");
+    command.args(["--kafka-option", "message.timeout.ms=300000"]);
+    assert!(!refusal_of(command, "message.timeout.ms").contains("took cells"));
+
+    cluster.finish();
+    let positions = cluster.topic("positions");
+    cluster.broker.delete_topic(&positions);
+    refusal_of(cluster.command("forgetful"), &positions);
+    assert_eq!(cluster.reader("matches").rows_to_end().len(), 1);
+}
