@@ -14,7 +14,7 @@ use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::KafkaSettings;
-use super::client::{Context, Heartbeat, create, unavailable};
+use super::client::{Context, Heartbeat, create, serve_queue, unavailable};
 use crate::{At, Link, LogError, Refusal};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -66,7 +66,7 @@ impl Brokers {
 
     /// Adds what the client knows of why. A login or a certificate that is refused is for the operator to mend.
     fn explain(&self, error: KafkaError) -> LogError {
-        while self.uncommitted.poll(Duration::from_millis(1)).is_some() {}
+        serve_queue(&self.uncommitted, Duration::from_millis(200));
         match self.uncommitted.context().last_error.lock().clone() {
             Some((Code::Authentication | Code::SSL, cause)) => {
                 LogError::Settings(format!("cannot log in to Kafka: {cause}"))
@@ -207,7 +207,9 @@ impl Brokers {
 
     /// Asks one question, and notes whether it is answered.
     pub(super) fn take_pulse(&self) {
-        while self.committed.poll(Duration::ZERO).or_else(|| self.uncommitted.poll(Duration::ZERO)).is_some() {}
+        [&self.committed, &self.uncommitted]
+            .into_iter()
+            .for_each(|probe| _ = serve_queue(probe, Duration::from_millis(5)));
         let answer = self.uncommitted.fetch_watermarks(&self.settings.name("catalog"), 0, PATIENCE);
         let cause = answer.err().map(|error| self.explain(error));
         self.pulse.beat();

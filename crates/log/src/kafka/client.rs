@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
@@ -76,6 +76,13 @@ pub(super) fn unavailable(error: KafkaError) -> LogError {
         KafkaError::Transaction(error) => error.to_string(),
         other => other.rdkafka_error_code().map_or_else(|| other.to_string(), |code| code.to_string()),
     })
+}
+
+/// Takes the errors and log lines off a client's common queue, and returns whether a record was among them.
+/// A poll gives nothing for a log line, as it does for an empty queue, so only time can end this.
+pub(super) fn serve_queue(consumer: &BaseConsumer<Context>, length: Duration) -> bool {
+    let started = Instant::now();
+    std::iter::from_fn(|| consumer.poll(length.checked_sub(started.elapsed())?)).any(|polled| polled.is_ok())
 }
 
 /// Shows that a thread still returns from its calls to a client.

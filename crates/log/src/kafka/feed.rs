@@ -13,7 +13,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, Place};
-use super::client::{Context, Detached, create, unavailable};
+use super::client::{Context, Detached, create, serve_queue, unavailable};
 use super::layout::Layout;
 use crate::bell::{Sleeper, Wake};
 use crate::{At, Bell, Feed, Fetched, LogError, Reader, Topic};
@@ -64,6 +64,7 @@ impl KafkaReader {
             brokers: self.brokers.clone(),
             bell,
             next: from,
+            served: Instant::now(),
             checked: Instant::now(),
             stuck_at: None,
             renewals: 0,
@@ -123,6 +124,7 @@ pub(super) struct KafkaFeed {
     brokers: Arc<Brokers>,
     bell: Arc<Bell>,
     pub(super) next: u64,
+    served: Instant,
     checked: Instant,
     /// Where it stood at the last check, if the broker had more.
     stuck_at: Option<u64>,
@@ -137,6 +139,12 @@ pub(super) struct KafkaFeed {
 impl KafkaFeed {
     /// Hands over the records that have come, for as long as `take` returns true. An error comes only with none.
     pub(super) fn drain(&mut self, mut take: impl FnMut(&BorrowedMessage<'_>) -> bool) -> Result<(), LogError> {
+        if self.served.elapsed() > CHECK_INTERVAL {
+            self.served = Instant::now();
+            if serve_queue(&self.tap.client, Duration::from_millis(1)) {
+                return Err(LogError::Store(format!("a record of {} went to the wrong queue", self.tap.place.0)));
+            }
+        }
         if !self.bell.take() {
             return if self.checked.elapsed() > CHECK_INTERVAL { self.check() } else { Ok(()) };
         }
@@ -177,11 +185,6 @@ impl KafkaFeed {
 
     fn check(&mut self) -> Result<(), LogError> {
         let (topic, partition) = self.tap.place.clone();
-        while let Some(polled) = self.tap.client.poll(Duration::ZERO) {
-            if polled.is_ok() {
-                return Err(LogError::Store(format!("a record of {topic} went to the wrong queue")));
-            }
-        }
         let offset = |at| self.brokers.expect_answers().and_then(|()| self.brokers.offset(&self.tap.place, at));
         let readable = offset(At::Readable);
         self.checked = Instant::now();
