@@ -91,13 +91,22 @@ fn rows_expire_with_age() {
 
 #[test]
 fn a_stream_far_ahead_of_its_partner_is_held_up_and_loses_nothing() {
+    is_held_up("", "fast", "slow");
+}
+
+#[test]
+fn a_replay_that_is_held_up_holds_publishers_up_too() {
+    is_held_up("START FROM EARLIEST", "fast@lone", "slow@lone");
+}
+
+fn is_held_up(start: &str, fast: &str, slow: &str) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-waiting-events", "100", "--retention-bytes", "2MiB"]);
-    server.create(
+    server.create(&format!(
         "CREATE STREAM fast (ts TIMESTAMP FORMAT 'epoch_s', padding TEXT) WITH (idle = NEVER, lateness = 0s);
          CREATE STREAM slow (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER);
-         CREATE SUBSCRIPTION lone AS SELECT f.ts FROM fast f THEN NOT slow WITHIN 1s;",
-    );
+         CREATE SUBSCRIPTION lone AS SELECT f.ts FROM fast f THEN NOT slow WITHIN 1s {start};"
+    ));
     let mut sent = 0;
     let refusal = loop {
         let events: String =
@@ -109,8 +118,11 @@ fn a_stream_far_ahead_of_its_partner_is_held_up_and_loses_nothing() {
     };
     assert_eq!((refusal.status, &refusal.json["error"]), (429, &json!("overloaded")));
     assert_eq!(
-        (server.get("/v1/statements/fast").json["held_up_by"].as_str(), server.metric("surmise_streams_held_up")),
-        (Some("slow"), 1.0)
+        (
+            server.get(&format!("/v1/statements/{fast}")).json["held_up_by"].as_str(),
+            server.metric("surmise_streams_held_up")
+        ),
+        (Some(slow), 1.0)
     );
     server.publish("slow", r#"{"ts":1000000}"#);
     eventually("every row", || (server.get("/v1/statements/lone").json["counts"]["rows"] == sent - 2).then_some(()));

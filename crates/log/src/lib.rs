@@ -141,6 +141,11 @@ pub trait Log: Send + Sync {
     /// Ends all use, within seconds, so that the next start has nothing to repair and no node waits for this one.
     fn close(&self);
 
+    /// Each topic at a time of its own.
+    fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
+        topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, At::Time(time))).collect()
+    }
+
     fn offset(&self, topic: &Topic, at: At) -> Result<u64, LogError> {
         Ok(self.offsets(std::slice::from_ref(topic), at)?[0])
     }

@@ -141,7 +141,7 @@ impl Node {
         while shared
             .streams
             .get(&source.id)
-            .is_some_and(|stats| stats.backlog_bytes > shared.settings.most_backlog_bytes())
+            .is_some_and(|stats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.most_backlog_bytes()))
         {
             if Instant::now() > give_up {
                 return Err(PublishError::Overloaded);

@@ -1,6 +1,7 @@
 //! What one node's actors and its API have in common. The log is the truth; all of this is a view that speeds
 //! them up. No reference into a `DashMap` outlives the statement that takes it, since two at once can deadlock.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
@@ -30,10 +31,10 @@ pub fn now() -> Timestamp {
 }
 
 /// Of the requests that this process has taken for a source.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct StreamStats {
-    /// What is yet to be dispatched. Kafka is its own buffer, so only an embedded node counts it.
-    pub(crate) backlog_bytes: u64,
+    /// The bytes that it and each of its replays have yet to read. Kafka is its own buffer, so there it is empty.
+    pub(crate) backlogs: BTreeMap<StreamId, u64>,
     pub(crate) rejected: u64,
 }
 

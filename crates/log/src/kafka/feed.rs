@@ -2,7 +2,7 @@
 //!
 //! A feed that stands still while the broker has more is taken for a hung client, and moves to a new one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,8 @@ pub(super) struct KafkaReader {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     wake: Wake,
-    began: Instant,
+    /// When it last began to read a partition of each topic.
+    opened: BTreeMap<Arc<str>, Instant>,
     /// Each with every place that it has ever read. No client reads one twice, so no old position can mislead.
     clients: Vec<(Client, BTreeSet<Place>)>,
 }
@@ -41,31 +42,33 @@ fn new_client(brokers: &Brokers) -> Result<Client, LogError> {
 
 impl KafkaReader {
     pub(super) fn new(brokers: &Arc<Brokers>, layout: &Arc<Layout>, wake: Wake) -> Self {
-        Self { brokers: brokers.clone(), layout: layout.clone(), wake, began: Instant::now(), clients: Vec::new() }
+        Self { brokers: brokers.clone(), layout: layout.clone(), wake, opened: BTreeMap::new(), clients: Vec::new() }
     }
 
     pub(super) fn follow(&mut self, place: Place, from: u64) -> Result<KafkaFeed, LogError> {
         self.clients.retain(|(client, _)| Arc::strong_count(client) > 1);
         let unused =
             self.clients.iter_mut().find_map(|(client, used)| used.insert(place.clone()).then(|| client.clone()));
+        let is_stale = self.opened.get(&place.0).is_some_and(|opened| opened.elapsed() > REFRESH_PATIENCE);
         let client = match unused {
             Some(client) => {
                 // It may remember the topic as it was before it had this partition.
-                if self.began.elapsed() > REFRESH_PATIENCE && self.brokers.expect_answers().is_ok() {
+                if is_stale && self.brokers.expect_answers().is_ok() {
                     _ = client.fetch_metadata(Some(&place.0), REFRESH_PATIENCE);
                 }
                 client
             }
             None => self.clients.push_mut((new_client(&self.brokers)?, [place.clone()].into())).0.clone(),
         };
+        self.opened.insert(place.0.clone(), Instant::now());
         let bell = Bell::new(self.wake.clone());
         Ok(KafkaFeed {
             tap: Tap::new(client, place, from, &bell)?,
             brokers: self.brokers.clone(),
             bell,
             next: from,
-            served: Instant::now(),
-            checked: Instant::now(),
+            served: Instant::now() + CHECK_INTERVAL.mul_f32(fastrand::f32()),
+            checked: Instant::now() + CHECK_INTERVAL.mul_f32(fastrand::f32()),
             stuck_at: None,
             renewals: 0,
             is_users: false,
@@ -187,7 +190,8 @@ impl KafkaFeed {
         let (topic, partition) = self.tap.place.clone();
         let offset = |at| self.brokers.expect_answers().and_then(|()| self.brokers.offset(&self.tap.place, at));
         let readable = offset(At::Readable);
-        self.checked = Instant::now();
+        // Spread out, so that the feeds of one reader do not all ask in the same step.
+        self.checked = Instant::now() + CHECK_INTERVAL.mul_f32(fastrand::f32());
         let was_stuck = self.stuck_at.take() == Some(self.next);
         let Some(readable) = readable.ok().filter(|&readable| readable != self.next) else { return Ok(()) };
         let (Ok(start), Ok(end)) = (offset(At::Start), offset(At::End)) else { return Ok(()) };

@@ -64,8 +64,12 @@ impl Mirror {
                     feeds.insert(place.clone(), reader.follow(place.clone(), copied.end)?);
                 }
                 match feeds.get_mut(&place).map(|feed| self.copy(&cache, &place, feed)) {
-                    Some(Err(LogError::Gap { kept, .. })) => {
+                    Some(Err(LogError::Gap { wanted, kept })) => {
                         self.copied.lock().insert(place.clone(), kept.start..kept.start);
+                        // The topic has been made anew, so what is cached is of another.
+                        if wanted > kept.start {
+                            return Err(LogError::Gap { wanted, kept });
+                        }
                         feeds.remove(&place);
                     }
                     outcome => has_more |= outcome.transpose()? == Some(true),

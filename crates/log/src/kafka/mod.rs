@@ -142,6 +142,11 @@ impl Log for KafkaLog {
         self.brokers.offsets(&topics.iter().map(|topic| self.layout.place(topic)).collect::<Vec<_>>(), at)
     }
 
+    fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
+        self.brokers.expect_answers()?;
+        self.brokers.offsets_by_time(&topics.iter().map(|topic| self.layout.place(topic)).collect::<Vec<_>>(), times)
+    }
+
     fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
         if let Topic::Output(statement) = topic {
             return self.mirror.read(*statement, from, most_bytes);

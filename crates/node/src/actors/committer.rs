@@ -85,7 +85,8 @@ impl Worker for Committer {
             if let Operation::Append(topic, batch) = operation {
                 self.bytes_since_expiry = self.bytes_since_expiry.saturating_add(batch.byte_len() as u64);
                 if let Topic::Source(id) = topic {
-                    self.shared.streams.entry(StreamId(*id)).or_default().backlog_bytes += batch.byte_len() as u64;
+                    let mut stats = self.shared.streams.entry(StreamId(*id)).or_default();
+                    stats.backlogs.values_mut().for_each(|bytes| *bytes += batch.byte_len() as u64);
                 }
             }
         }

@@ -3,6 +3,7 @@
 
 mod user_topics;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,6 +44,8 @@ pub(super) struct KafkaWriter {
     give_up: Instant,
     /// The users' topics that are known to exist, each with the largest batch that it takes.
     existing: BTreeMap<Arc<str>, usize>,
+    /// The bytes that may be on their way to those of them that take only small batches.
+    unsent: Cell<usize>,
 }
 
 impl KafkaWriter {
@@ -87,6 +90,7 @@ impl KafkaWriter {
             timeout,
             give_up: Instant::now() + timeout,
             existing: BTreeMap::new(),
+            unsent: Cell::new(0),
         };
         writer.call(|producer| producer.init_transactions(CALL)).map_err(Setback::into_error)?;
         Ok(writer)
@@ -160,14 +164,15 @@ impl KafkaWriter {
         batch: &Batch,
         statement: Option<String>,
     ) -> Result<(), Setback> {
-        let (most, mut unsent) = (self.most_at_once(topic), usize::MAX);
+        let most = self.most_at_once(topic);
         batch.iter().try_for_each(|value| {
-            let size = value.len() + overhead_in(batch);
-            if most.is_some_and(|most| unsent.saturating_add(size) > most) {
-                self.await_deliveries()?;
-                unsent = 0;
+            if let Some(most) = most {
+                let size = value.len() + overhead_in(batch);
+                if self.unsent.get() + size > most {
+                    self.await_deliveries()?;
+                }
+                self.unsent.set(self.unsent.get() + size);
             }
-            unsent = unsent.saturating_add(size);
             let header =
                 |id| OwnedHeaders::new_with_capacity(1).insert(Header { key: STATEMENT_HEADER, value: Some(id) });
             let (key, headers) = (batch.key.as_deref().map(str::as_bytes), statement.as_ref().map(header));
@@ -200,6 +205,7 @@ impl KafkaWriter {
             self.may_go_on()?;
             self.producer.poll(POLL);
         }
+        self.unsent.set(0);
         Ok(())
     }
 

@@ -11,6 +11,8 @@ use crate::{Batch, LogError, Operation, Refusal, Topic, Transaction};
 
 /// What a topic takes by default.
 const USUAL_BATCH_BYTES: usize = 1 << 20;
+/// To a topic that takes less, a large step could not be sent within its time.
+const LEAST_BATCH_BYTES: usize = 16 << 10;
 /// The most that Kafka's format adds to a record, and to a batch of them.
 const RECORD_OVERHEAD: usize = 32;
 const BATCH_OVERHEAD: usize = 64;
@@ -56,6 +58,10 @@ impl KafkaWriter {
                     topic.clone(),
                     most.unwrap_or(USUAL_BATCH_BYTES).min(self.brokers.settings.message_bytes()),
                 );
+            }
+            if self.existing[topic] < LEAST_BATCH_BYTES {
+                self.existing.remove(topic);
+                return Err(Refusal::of_all(topic, format_args!("its max.message.bytes is under {LEAST_BATCH_BYTES}")));
             }
             let most = self.existing[topic].saturating_sub(BATCH_OVERHEAD + overhead_in(batch));
             if batch.byte_len() > most && batch.iter().any(|record| record.len() > most) {

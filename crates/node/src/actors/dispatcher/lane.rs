@@ -8,14 +8,15 @@ use surmise_engine::{Promise, Router, Statement, Timeliness};
 use surmise_event::{Origin, Timestamp, Version};
 use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
 use surmise_lang::plan::Source;
-use surmise_log::{At, Feed, Fetched, Log, LogError, Reader, Topic};
+use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
 
+use super::witness::Witness;
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
 use crate::error::NodeError;
 use crate::frame::FrameWriter;
 use crate::notes::{Plan, Progress};
 use crate::settings::Settings;
-use crate::shared::{Shared, now};
+use crate::shared::now;
 
 const BYTES_IN_A_READ: usize = 1 << 20;
 /// Events ahead of the clock wait for it, and holding up their stream would not release them. So when too many
@@ -29,9 +30,6 @@ const HELD_UP_AFTER: Duration = Duration::from_secs(1);
 /// After the log has not said where a partition ends, it is not asked again for this long.
 const UNANSWERED_FOR: Duration = Duration::from_secs(3);
 
-/// A reader needs longer than this to find a topic that has been deleted and made again.
-const LEAST_REMAKING: Duration = Duration::from_millis(100);
-
 /// What one step sends on.
 pub(super) struct Outbox {
     pub(super) frames: FrameWriter,
@@ -41,11 +39,10 @@ pub(super) struct Outbox {
     pub(super) null_keys: u64,
 }
 
-/// The log's answer to where the partition ends, with what was known when it was asked.
+/// The log's answer to where the partition ends, with what the timekeeper wanted when it was asked.
 #[derive(Clone, Copy)]
 struct Word {
     end: u64,
-    asked: Instant,
     wanted: Promise,
 }
 
@@ -62,9 +59,10 @@ pub(super) struct Lane {
     pub(super) topic: Topic,
     decoder: Decoder,
     feed: Box<dyn Feed>,
-    /// What has been read, but may be of a topic that was made anew; and when the partition last gave something.
-    unchecked: Option<Fetched>,
-    moved: Option<Instant>,
+    /// What has been read and not yet sent on, and whether in this step it may be.
+    fetched: Option<Fetched>,
+    is_open: bool,
+    pub(super) witness: Witness,
     pub(super) plan: Arc<Plan>,
     pub(super) progress: Progress,
     /// As the board has it.
@@ -92,8 +90,9 @@ impl Lane {
         Ok(Self {
             decoder: Decoder::new(statement.definition.schema().clone()),
             feed: reader.open(topic.clone(), saved.offset)?,
-            unchecked: None,
-            moved: None,
+            fetched: None,
+            is_open: false,
+            witness: Witness::default(),
             statement,
             partition,
             topic,
@@ -130,16 +129,15 @@ impl Lane {
         self.progress.waiting > (settings.max_waiting_events / self.plan.partitions.len().max(1)) as u64
     }
 
-    /// Returns how many bytes it has read.
-    pub(super) fn read(
+    /// Takes what has come, if it may, and returns how many bytes that is.
+    pub(super) fn fetch(
         &mut self,
         version: Version,
-        router: &Router,
-        shared: &Shared,
+        settings: &Settings,
         reader: &mut dyn Reader,
         outbox: &mut Outbox,
     ) -> Result<usize, NodeError> {
-        let (settings, is_crowded) = (&shared.settings, self.is_crowded(&shared.settings));
+        let is_crowded = self.is_crowded(settings);
         // The slowest partition is never ahead, so one is always read.
         let is_ahead = self.plan.wait.is_some_and(|(passed, _)| self.progress.time.promise.mark > passed);
         self.paused = (is_crowded && is_ahead).then(|| self.paused.unwrap_or_else(Instant::now));
@@ -151,53 +149,39 @@ impl Lane {
         self.progress.is_held_up = is_held_up;
         // That time counts only while some statement is on the timeline that has reached it.
         self.progress.time.promise.overtaken_to = self.progress.ever_overtaken_to.min(self.plan.wanted.overtaken_to);
-        if self.paused.is_some() || self.progress.ready_for > version {
-            return Ok(0);
-        }
-        let fetched = match self.unchecked.take().map_or_else(|| self.feed.read(BYTES_IN_A_READ), Ok) {
-            Err(LogError::Gap { wanted, kept }) => return self.skip_gap(wanted, kept, reader, outbox).map(|()| 1),
-            fetched => fetched?,
-        };
-        if fetched.next > self.progress.offset || self.moved.is_none() {
-            match self.is_made_anew(&*shared.log) {
-                Ok(false) => self.moved = Some(Instant::now()),
-                Ok(true) => return self.skip_gap(self.progress.offset, 0..0, reader, outbox).map(|()| 1),
-                Err(LogError::Unavailable(_)) => {
-                    self.unchecked = Some(fetched);
-                    return Ok(0);
-                }
-                Err(error) => return Err(error.into()),
+        self.is_open = self.paused.is_none() && self.progress.ready_for <= version;
+        if self.is_open && self.fetched.is_none() {
+            match self.feed.read(BYTES_IN_A_READ) {
+                Err(LogError::Gap { wanted, kept }) => self.skip_gap(wanted, kept, reader, outbox)?,
+                fetched => self.fetched = Some(fetched?).filter(|fetched| fetched.next > self.progress.offset),
             }
         }
+        Ok(self.fetched.as_ref().map_or(0, Fetched::byte_len))
+    }
+
+    pub(super) fn has_fetched(&self) -> bool {
+        self.is_open && self.fetched.is_some()
+    }
+
+    /// Sends on what was fetched, and returns how many bytes that is.
+    pub(super) fn send_on(
+        &mut self,
+        version: Version,
+        router: &Router,
+        settings: &Settings,
+        outbox: &mut Outbox,
+    ) -> usize {
+        let is_open = self.is_open;
+        let Some(fetched) = self.fetched.take_if(|_| is_open) else { return 0 };
         if !fetched.is_empty() {
-            let most_ahead =
-                if is_crowded { settings.most_ahead.min(MOST_AHEAD_WHEN_CROWDED) } else { settings.most_ahead };
-            self.dispatch(&fetched, version, router, most_ahead, outbox);
+            let most_ahead = if self.is_crowded(settings) { MOST_AHEAD_WHEN_CROWDED } else { settings.most_ahead };
+            self.dispatch(&fetched, version, router, most_ahead.min(settings.most_ahead), outbox);
         }
         (self.progress.offset, self.end) = (fetched.next, self.end.max(fetched.next));
-        Ok(fetched.byte_len())
+        fetched.byte_len()
     }
 
-    /// The client does not say when a topic is deleted and made again, but that makes a pause, so after each pause
-    /// the broker is asked whether the old records are still there, or were once.
-    fn is_made_anew(&mut self, log: &dyn Log) -> Result<bool, LogError> {
-        if log.cluster().is_none() {
-            return Ok(false);
-        }
-        let has_records_by =
-            |time: Timestamp| log.offset(&self.topic, At::Time(time.micros())).map(|offset| offset > 0);
-        match self.progress.had_records_by {
-            Some(_) if self.moved.is_some_and(|moved| moved.elapsed() < LEAST_REMAKING) => Ok(false),
-            Some(time) => has_records_by(time).map(|has_records| !has_records),
-            None => {
-                let time = now();
-                self.progress.had_records_by = has_records_by(time)?.then_some(time);
-                Ok(false)
-            }
-        }
-    }
-
-    fn skip_gap(
+    pub(super) fn skip_gap(
         &mut self,
         wanted: u64,
         kept: std::ops::Range<u64>,
@@ -224,7 +208,7 @@ impl Lane {
         });
         self.feed = reader.open(self.topic.clone(), kept.start)?;
         (self.progress.offset, self.end, self.word) = (kept.start, kept.end, None);
-        (self.progress.had_records_by, self.moved) = (None, None);
+        (self.progress.had_records_by, self.fetched) = (None, None);
         self.progress.dead_letters += 1;
         Ok(())
     }
@@ -332,7 +316,7 @@ impl Lane {
         self.end = end;
         self.cut.iter_mut().for_each(|cut| _ = cut.end.get_or_insert(end));
         if self.is_silent_at(asked) {
-            self.word.get_or_insert(Word { end, asked, wanted: self.plan.wanted });
+            self.word.get_or_insert(Word { end, wanted: self.plan.wanted });
         }
     }
 
@@ -347,9 +331,7 @@ impl Lane {
     pub(super) fn conclude(&mut self) {
         let progress = &mut self.progress;
         // The promise was asked for before the word, so all that was published before the marks moved has been read.
-        if let Some(Word { wanted, .. }) =
-            self.word.take_if(|word| word.end <= progress.offset && word.asked >= self.heard)
-        {
+        if let Some(Word { wanted, .. }) = self.word.take_if(|word| word.end <= progress.offset) {
             progress.is_quiet = true;
             progress.time.promise = Promise { mark: wanted.mark.max(progress.time.promise.mark), ..wanted };
             progress.ever_overtaken_to = progress.ever_overtaken_to.max(wanted.overtaken_to);

@@ -2,6 +2,7 @@
 //! rows that need it. In the same transaction it tells the timekeeper how far each partition has come.
 
 mod lane;
+mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::notes::{self, Plan, Told, seat_of};
 use crate::shared::now;
 use crate::status::cell_offsets;
 use lane::{Lane, Outbox};
+use witness::Verdict;
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
 /// The log is asked where the partitions end at least this often, which also shows that it can be heard.
@@ -35,7 +37,8 @@ struct Tally {
     tombstones: u64,
     null_keys: u64,
     reasons: Vec<Reason>,
-    bytes: BTreeMap<StreamId, u64>,
+    /// By the stream that they were published to, and the one that read them.
+    bytes: BTreeMap<(StreamId, StreamId), u64>,
 }
 
 pub(crate) struct Dispatcher {
@@ -61,15 +64,19 @@ pub(crate) struct Dispatcher {
     stepped: Instant,
     /// How many more records may be written before the cells' lag is looked at.
     allowance: u64,
+    /// Clears the progress of sources that are gone.
+    leftovers: Transaction,
     tally: Tally,
 }
 
 impl Dispatcher {
-    fn apply(&mut self, change: &Change, transaction: &mut Transaction) {
+    fn apply(&mut self, change: &Change) {
         let (board, seats) = (self.post.shared.log.board(), self.post.shared.seats());
         self.version = change.version;
         self.router.apply(change);
-        for id in change.dropped().filter(|statement| statement.source().is_some()).map(|source| source.id) {
+        for source in change.dropped().filter(|statement| statement.source().is_some()) {
+            let id = source.id;
+            self.post.shared.streams.entry(source.original()).and_modify(|stats| _ = stats.backlogs.remove(&id));
             self.sources.remove(&id);
             self.plans.remove(&id);
             self.due.remove(&id);
@@ -77,7 +84,7 @@ impl Dispatcher {
             self.post.shared.streams.remove(&id);
             let all = board.range(Position::Progress(id.0, 0)..=Position::Progress(id.0, u32::MAX));
             let is_own = |at: &Position| matches!(*at, Position::Progress(_, partition) if seat_of(id, partition, seats) == self.seat);
-            transaction.extend(all.into_iter().map(|(at, _)| at).filter(is_own).map(Operation::Clear));
+            self.leftovers.extend(all.into_iter().map(|(at, _)| at).filter(is_own).map(Operation::Clear));
         }
         for source in change.added.iter().filter(|statement| statement.source().is_some()) {
             self.sources.insert(source.id, source.clone());
@@ -85,7 +92,7 @@ impl Dispatcher {
         }
     }
 
-    fn follow_timekeeper(&mut self, transaction: &mut Transaction) -> Result<(), NodeError> {
+    fn follow_timekeeper(&mut self) -> Result<(), NodeError> {
         let shared = self.post.shared.clone();
         let is_wanted = |at| matches!(at, Position::Plan(_) | Position::Timekeeper);
         for (at, bytes) in shared.log.board().news(&mut self.board_seen, is_wanted) {
@@ -100,7 +107,7 @@ impl Dispatcher {
         while self.version < self.told
             && let Some(change) = shared.change_after(self.version)?
         {
-            self.apply(&change, transaction);
+            self.apply(&change);
         }
         for id in std::mem::take(&mut self.unsettled) {
             self.settle(id)?;
@@ -181,14 +188,24 @@ impl Dispatcher {
         let mut lanes: Vec<_> = self.lanes.values_mut().collect();
         let first = self.turn % lanes.len();
         lanes.rotate_left(first);
-        for lane in lanes {
-            if bytes >= BYTES_IN_A_STEP {
-                break;
-            }
-            let read = lane.read(self.version, &self.router, shared, &mut *self.reader, &mut outbox)?;
-            (bytes, self.turn) = (bytes + read, self.turn + 1);
-            if read > 0 {
-                *self.tally.bytes.entry(lane.statement.id).or_default() += read as u64;
+        let mut visited = 0;
+        while visited < lanes.len() && bytes < BYTES_IN_A_STEP {
+            bytes += lanes[visited].fetch(self.version, &shared.settings, &mut *self.reader, &mut outbox)?;
+            visited += 1;
+        }
+        lanes.truncate(visited);
+        self.turn += visited;
+        for (verdict, lane) in witness::judge(&*shared.log, &mut lanes)?.into_iter().zip(lanes) {
+            match verdict {
+                Verdict::Same => match lane.send_on(self.version, &self.router, &shared.settings, &mut outbox) {
+                    0 => {}
+                    sent => {
+                        *self.tally.bytes.entry((lane.statement.original(), lane.statement.id)).or_default() +=
+                            sent as u64
+                    }
+                },
+                Verdict::MadeAnew => lane.skip_gap(lane.progress.offset, 0..0, &mut *self.reader, &mut outbox)?,
+                Verdict::Unknown => {}
             }
         }
         let Outbox { frames, mut dead_letters, events, tombstones, null_keys } = outbox;
@@ -250,15 +267,16 @@ impl Worker for Dispatcher {
             asked: Instant::now(),
             stepped: Instant::now(),
             allowance: 0,
+            leftovers: Vec::new(),
             tally,
         };
-        changes.iter().for_each(|change| dispatcher.apply(change, &mut Vec::new()));
+        changes.iter().for_each(|change| dispatcher.apply(change));
         Ok(dispatcher)
     }
 
     fn step(&mut self) -> Result<Transaction, NodeError> {
-        let mut transaction = Transaction::new();
-        self.follow_timekeeper(&mut transaction)?;
+        self.follow_timekeeper()?;
+        let mut transaction = std::mem::take(&mut self.leftovers);
         if self.lanes.is_empty() {
             return Ok(transaction);
         }
@@ -279,15 +297,13 @@ impl Worker for Dispatcher {
         shared.metrics.tombstones.inc_by(tally.tombstones);
         shared.metrics.null_keys.inc_by(tally.null_keys);
         shared.count_dead_letters(&tally.reasons);
-        for (id, bytes) in &tally.bytes {
-            shared
-                .streams
-                .entry(*id)
-                .and_modify(|stats| stats.backlog_bytes = stats.backlog_bytes.saturating_sub(*bytes));
-        }
-        // A publisher's commit that failed was counted too, and will never be read.
-        for lane in self.lanes.values().filter(|lane| lane.end == lane.progress.offset && tally.bytes.is_empty()) {
-            shared.streams.entry(lane.statement.id).and_modify(|stats| stats.backlog_bytes = 0);
+        for lane in self.lanes.values().filter(|_| shared.log.cluster().is_none()) {
+            let (original, id) = (lane.statement.original(), lane.statement.id);
+            // A publisher's commit that failed was counted too, and will never be read.
+            let is_drained = lane.end == lane.progress.offset && !lane.progress.is_held_up && tally.bytes.is_empty();
+            let read = if is_drained { u64::MAX } else { tally.bytes.get(&(original, id)).copied().unwrap_or(0) };
+            let mut stats = shared.streams.entry(original).or_default();
+            stats.backlogs.entry(id).and_modify(|bytes| *bytes = bytes.saturating_sub(read)).or_default();
         }
         let lags = self.lanes.values().map(|lane| lane.end.saturating_sub(lane.progress.offset));
         self.post.vitals.figures.lock().source_lag = lags.sum();

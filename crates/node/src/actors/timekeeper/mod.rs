@@ -23,6 +23,8 @@ use crate::shared::{Shared, now};
 use watch::{Watch, source_of};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// Every later change waits too, so one waits no longer than this for partitions that are out of reach.
+const OPENING_PATIENCE: Duration = Duration::from_secs(10);
 const CHANGES_IN_A_STEP: usize = 1_000;
 
 type Plans = BTreeMap<StreamId, Plan>;
@@ -36,6 +38,8 @@ pub(crate) struct Timekeeper {
     sources: BTreeMap<StreamId, Watch>,
     /// The next change, and the sources that must stop for it.
     next: Option<(Arc<Change>, BTreeSet<StreamId>)>,
+    /// Since when it has waited to hear where a new source begins.
+    put_off: Option<Instant>,
     /// How many order-dependent statements each version still has.
     ordered: BTreeMap<Version, usize>,
     board_seen: u64,
@@ -142,11 +146,16 @@ impl Timekeeper {
         for source in sources_in(&change.added) {
             let old = self.sources.get(&source.id);
             if old.is_none_or(|old| crate::topic_of(log, &old.statement, 0) != crate::topic_of(log, source, 0)) {
-                let plan = Watch::first_plan(log, source, change.version, old.map(|old| &old.plan));
-                let Some(plan) = if_available(plan)? else { return Ok(None) };
+                let must_not_wait = self.put_off.is_some_and(|since| since.elapsed() > OPENING_PATIENCE);
+                let plan = Watch::first_plan(log, source, change.version, old.map(|old| &old.plan), must_not_wait);
+                let Some(plan) = if_available(plan)? else {
+                    self.put_off.get_or_insert_with(Instant::now);
+                    return Ok(None);
+                };
                 plans.insert(source.id, plan);
             }
         }
+        self.put_off = None;
         Ok(self.next.take().map(|(change, _)| (change, plans)))
     }
 
@@ -204,6 +213,7 @@ impl Worker for Timekeeper {
             saved_timelines: shared.note(Position::Timelines)?.unwrap_or_default(),
             sources,
             next: None,
+            put_off: None,
             ordered,
             board_seen: 0,
             last_tick: now(),

@@ -29,6 +29,8 @@ pub(super) struct Watch {
     owing: Option<(Promise, Instant)>,
     shrunk: Option<Instant>,
     is_forbidden: bool,
+    /// It has partitions that could not be opened yet.
+    is_blind: bool,
 }
 
 pub(super) fn source_of(statement: &Statement) -> &Source {
@@ -48,15 +50,18 @@ impl Watch {
             owing: None,
             shrunk: None,
             is_forbidden: false,
+            is_blind: false,
         })
     }
 
-    /// Finds where a new source begins, or one that has been given another topic.
+    /// Finds where a new source begins, or one that has been given another topic. If that `must_not_wait` for
+    /// partitions that are out of reach, it is found later, by the time.
     pub(super) fn first_plan(
         log: &dyn Log,
         statement: &Statement,
         version: Version,
         old: Option<&Plan>,
+        must_not_wait: bool,
     ) -> Result<Plan, LogError> {
         let source = source_of(statement);
         let (at, begins) = match source.start {
@@ -67,16 +72,23 @@ impl Watch {
                 (At::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
             }
         };
-        let count = log.partitions(&[&source.topic])?[0];
-        let topics: Vec<_> =
-            (0..count.unwrap_or(0)).map(|partition| crate::topic_of(log, statement, partition)).collect();
-        let (offsets, promise) = (log.offsets(&topics, at)?, old.map_or(Promise::NONE, |old| old.wanted));
+        let find = || {
+            let Some(count) = log.partitions(&[&source.topic])?[0] else { return Ok(None) };
+            log.offsets(&Vec::from_iter((0..count).map(|partition| crate::topic_of(log, statement, partition))), at)
+                .map(Some)
+        };
+        let found = match find() {
+            Err(LogError::Unavailable(_)) if must_not_wait => None,
+            found => found?,
+        };
+        let (is_unseen, offsets) = (found.is_none(), found.unwrap_or_default());
+        let promise = old.map_or(Promise::NONE, |old| old.wanted);
         let epoch = old.map_or(0, |old| old.epoch + 1);
         Ok(Plan {
             epoch,
             version,
-            unseen_from: count.is_none().then(|| begins.unwrap_or(Timestamp::EARLIEST)),
-            begins: begins.filter(|_| count.is_none() || offsets.iter().any(|&offset| offset > 0)),
+            unseen_from: is_unseen.then(|| begins.unwrap_or(Timestamp::EARLIEST)),
+            begins: begins.filter(|_| is_unseen || offsets.iter().any(|&offset| offset > 0)),
             partitions: offsets.into_iter().map(|offset| Opening { epoch, offset, promise, version }).collect(),
             wanted: promise,
             newest: Timestamp::BEGINNING,
@@ -92,6 +104,7 @@ impl Watch {
         }
         self.plan.unseen_from.take_if(|_| count == Some(0));
         let known = self.partitions.len() as u32;
+        self.is_blind &= count > Some(known);
         self.shrunk = count.filter(|&count| count < known).map(|_| self.shrunk.unwrap_or_else(Instant::now));
         count.filter(|&count| count > known || self.shrunk.is_some_and(|since| since.elapsed() > GONE_AFTER))
     }
@@ -107,7 +120,17 @@ impl Watch {
         }
         let new = self.partitions.len() as u32..count;
         let topics: Vec<_> = new.clone().map(|partition| crate::topic_of(log, &self.statement, partition)).collect();
-        let offsets = log.offsets(&topics, self.plan.unseen_from.map_or(At::Start, |time| At::Time(time.micros())))?;
+        let offsets =
+            match log.offsets(&topics, self.plan.unseen_from.map_or(At::Start, |time| At::Time(time.micros()))) {
+                Err(LogError::Unavailable(cause)) => {
+                    if !std::mem::replace(&mut self.is_blind, true) {
+                        tracing::warn!(stream, cause, "a partition is out of reach, so the stream's time waits");
+                    }
+                    return Ok(());
+                }
+                offsets => offsets?,
+            };
+        self.is_blind = false;
         self.plan.unseen_from = None;
         for (partition, offset) in new.zip(offsets) {
             self.plan.partitions.push(Opening { epoch: self.plan.epoch, offset, promise: self.plan.wanted, version });
@@ -153,8 +176,13 @@ impl Watch {
         let newest = self.partitions.iter().map(|partition| partition.time.newest).max();
         let (id, never) = (self.statement.id, Timestamp::BEGINNING);
         let spoke_at = self.spoke_at.take().max(is_unheard.then_some(Timestamp::END));
-        time.hear(id, least_active.or(highest_quiet).unwrap_or(never), newest.unwrap_or(never), spoke_at);
-        if least_active.is_some() || self.is_forbidden || self.plan.unseen_from.is_some() {
+        time.hear(
+            id,
+            least_active.or(highest_quiet).filter(|_| !self.is_blind).unwrap_or(never),
+            newest.unwrap_or(never),
+            spoke_at,
+        );
+        if least_active.is_some() || self.is_forbidden || self.is_blind || self.plan.unseen_from.is_some() {
             time.expect(id);
         }
         self.has_news = false;

@@ -1,5 +1,7 @@
 //! Questions and requests to the brokers that are neither reads nor writes, and whether they are being answered.
 
+mod offsets;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,8 +15,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::KafkaSettings;
-use super::client::{Context, Heartbeat, create, serve_queue, unavailable};
+use crate::kafka::KafkaSettings;
+use crate::kafka::client::{Context, Heartbeat, create, serve_queue, unavailable};
 use crate::{At, Link, LogError, Refusal};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -27,7 +29,7 @@ const MOST_ASKED_SINGLY: usize = 8;
 const UNLISTED_FOR: Duration = Duration::from_secs(60);
 
 /// A topic's name, and one of its partitions.
-pub(super) type Place = (Arc<str>, i32);
+pub(in crate::kafka) type Place = (Arc<str>, i32);
 
 #[derive(Default)]
 struct Outage {
@@ -35,22 +37,24 @@ struct Outage {
     ended: Option<Instant>,
 }
 
-pub(super) struct Brokers {
-    pub(super) settings: KafkaSettings,
+pub(in crate::kafka) struct Brokers {
+    pub(in crate::kafka) settings: KafkaSettings,
     committed: BaseConsumer<Context>,
     uncommitted: BaseConsumer<Context>,
     admin: AdminClient<Context>,
     outage: Mutex<Outage>,
     pulse: Heartbeat,
+    /// The topics of questions that went unanswered.
+    troubled: Mutex<BTreeSet<Arc<str>>>,
     /// The last answer for each topic that is missing or forbidden, and when it came.
     unlisted: Mutex<BTreeMap<String, (Option<u32>, Instant)>>,
     /// The users' topics that this node may not be allowed to write to.
-    pub(super) suspects: Mutex<BTreeSet<Arc<str>>>,
+    pub(in crate::kafka) suspects: Mutex<BTreeSet<Arc<str>>>,
     is_closed: AtomicBool,
 }
 
 impl Brokers {
-    pub(super) fn new(settings: KafkaSettings) -> Result<Self, LogError> {
+    pub(in crate::kafka) fn new(settings: KafkaSettings) -> Result<Self, LogError> {
         Ok(Self {
             committed: create(&settings.for_probe("read_committed"), Context::default())?,
             uncommitted: create(&settings.for_probe("read_uncommitted"), Context::default())?,
@@ -58,6 +62,7 @@ impl Brokers {
             outage: Mutex::default(),
             pulse: Heartbeat::default(),
             unlisted: Mutex::default(),
+            troubled: Mutex::default(),
             suspects: Mutex::default(),
             is_closed: AtomicBool::new(false),
             settings,
@@ -76,7 +81,7 @@ impl Brokers {
         }
     }
 
-    pub(super) fn count(&self) -> Result<usize, LogError> {
+    pub(in crate::kafka) fn count(&self) -> Result<usize, LogError> {
         let metadata = self.uncommitted.fetch_metadata(Some(&self.settings.name("catalog")), PATIENCE);
         Ok(metadata.map_err(|error| self.explain(error))?.brokers().len())
     }
@@ -89,7 +94,7 @@ impl Brokers {
         Ok(metadata.topics().iter().map(|found| (found.name().to_owned(), answer(found))).collect())
     }
 
-    pub(super) fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
+    pub(in crate::kafka) fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
         let is_many = topics.len() > MOST_ASKED_SINGLY;
         let mut known = if is_many { self.list_topics(None)? } else { BTreeMap::new() };
         let (mut counts, mut asked) = (Vec::new(), 0);
@@ -121,30 +126,8 @@ impl Brokers {
         Ok(counts)
     }
 
-    pub(super) fn offsets(&self, places: &[Place], at: At) -> Result<Vec<u64>, LogError> {
-        let known = |offsets: Vec<Option<u64>>| {
-            let missing = || LogError::Unavailable("a partition has no leader".to_owned());
-            offsets.into_iter().map(|offset| offset.ok_or_else(missing)).collect::<Result<Vec<_>, _>>()
-        };
-        match at {
-            At::Start => known(list_offsets(&self.uncommitted, places, Offset::Beginning)?),
-            At::Readable => known(list_offsets(&self.committed, places, Offset::End)?),
-            At::End => known(list_offsets(&self.uncommitted, places, Offset::End)?),
-            At::Time(micros) => {
-                // The end is asked for first, so that a record that comes between the two is not passed over.
-                let ends = self.offsets(places, At::End)?;
-                let found = list_offsets(&self.uncommitted, places, Offset::Offset((micros / 1_000).max(0)))?;
-                Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
-            }
-        }
-    }
-
-    pub(super) fn offset(&self, place: &Place, at: At) -> Result<u64, LogError> {
-        Ok(self.offsets(std::slice::from_ref(place), at)?[0])
-    }
-
     /// Makes the topic unless it exists, and returns how many partitions it has. With none, the broker chooses.
-    pub(super) fn ensure(
+    pub(in crate::kafka) fn ensure(
         &self,
         topic: &str,
         partitions: Option<u32>,
@@ -187,14 +170,14 @@ impl Brokers {
     }
 
     /// Empty if this user may not see them.
-    pub(super) fn options_of(&self, topic: &str) -> BTreeMap<String, String> {
+    pub(in crate::kafka) fn options_of(&self, topic: &str) -> BTreeMap<String, String> {
         let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options()));
         let entries = described.into_iter().flatten().flatten().flat_map(|resource| resource.entries);
         entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
     }
 
     /// A failure only leaves the records for the next time.
-    pub(super) fn trim(&self, (topic, partition): &Place, before: u64) {
+    pub(in crate::kafka) fn trim(&self, (topic, partition): &Place, before: u64) {
         let mut list = TopicPartitionList::new();
         let outcome = list
             .add_partition_offset(topic, *partition, Offset::Offset(before as i64))
@@ -206,7 +189,7 @@ impl Brokers {
     }
 
     /// Asks one question, and notes whether it is answered.
-    pub(super) fn take_pulse(&self) {
+    pub(in crate::kafka) fn take_pulse(&self) {
         [&self.committed, &self.uncommitted]
             .into_iter()
             .for_each(|probe| _ = serve_queue(probe, Duration::from_millis(5)));
@@ -226,7 +209,7 @@ impl Brokers {
         outage.cause = cause;
     }
 
-    pub(super) fn link(&self) -> Link {
+    pub(in crate::kafka) fn link(&self) -> Link {
         match &*self.outage.lock() {
             _ if self.pulse.has_stopped() => Link::Hung("a Kafka client does not return from a call".to_owned()),
             Outage { cause: Some(cause), .. } => Link::Down(cause.to_string()),
@@ -236,7 +219,7 @@ impl Brokers {
     }
 
     /// Fails at once in an outage, where a request would only time out.
-    pub(super) fn expect_answers(&self) -> Result<(), LogError> {
+    pub(in crate::kafka) fn expect_answers(&self) -> Result<(), LogError> {
         match &self.outage.lock().cause {
             None => Ok(()),
             Some(cause @ LogError::Unavailable(_)) => Err(cause.clone()),
@@ -245,50 +228,15 @@ impl Brokers {
         }
     }
 
-    pub(super) fn close(&self) {
+    pub(in crate::kafka) fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(in crate::kafka) fn is_closed(&self) -> bool {
         self.is_closed.load(Ordering::Relaxed)
     }
 }
 
 fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(ADMIN_PATIENCE)).operation_timeout(Some(ADMIN_PATIENCE / 2))
-}
-
-/// `None` where a partition has no record so late.
-fn list_offsets(client: &BaseConsumer<Context>, places: &[Place], at: Offset) -> Result<Vec<Option<u64>>, LogError> {
-    // A client goes by what it last heard of a topic, which may since have gained partitions or new leaders.
-    let asked = Instant::now();
-    list_known_offsets(client, places, at).or_else(|error| {
-        for topic in BTreeSet::from_iter(places.iter().map(|(topic, _)| topic)) {
-            if asked.elapsed() >= PATIENCE {
-                return Err(error);
-            }
-            client.fetch_metadata(Some(topic), PATIENCE).map_err(unavailable)?;
-        }
-        list_known_offsets(client, places, at)
-    })
-}
-
-fn list_known_offsets(
-    client: &BaseConsumer<Context>,
-    places: &[Place],
-    at: Offset,
-) -> Result<Vec<Option<u64>>, LogError> {
-    // A broker refuses a request that names a partition twice.
-    let mut found: BTreeMap<(&str, i32), _> = places.iter().map(|(topic, index)| ((&**topic, *index), None)).collect();
-    if found.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut list = TopicPartitionList::with_capacity(found.len());
-    found.keys().try_for_each(|(topic, index)| list.add_partition_offset(topic, *index, at)).map_err(unavailable)?;
-    let answer = client.offsets_for_times(list, PATIENCE).map_err(unavailable)?;
-    for (slot, element) in found.values_mut().zip(answer.elements()) {
-        element.error().map_err(unavailable)?;
-        *slot = element.offset().to_raw().and_then(|offset| u64::try_from(offset).ok());
-    }
-    Ok(places.iter().map(|(topic, index)| found[&(&**topic, *index)]).collect())
 }
