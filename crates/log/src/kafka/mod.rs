@@ -88,6 +88,15 @@ impl KafkaLog {
         if stored.is_none() {
             log.announce(Position::Shape, Some(log.layout.stored()));
         }
+        let trimmer = brokers.clone();
+        spawn("kafka-trim", move || {
+            while !trimmer.is_closed() {
+                if trimmer.expect_answers().is_ok() {
+                    trimmer.do_trims();
+                }
+                std::thread::sleep(PULSE_INTERVAL);
+            }
+        })?;
         let (brokers, announcer) = (brokers.clone(), log.announcer.clone());
         spawn("kafka-pulse", move || {
             while !brokers.is_closed() {

@@ -44,6 +44,7 @@ pub(in crate::kafka) struct Brokers {
     admin: AdminClient<Context>,
     outage: Mutex<Outage>,
     pulse: Heartbeat,
+    trims: Mutex<BTreeMap<Place, u64>>,
     /// The topics of questions that went unanswered.
     troubled: Mutex<BTreeSet<Arc<str>>>,
     /// The last answer for each topic that is missing or forbidden, and when it came.
@@ -63,6 +64,7 @@ impl Brokers {
             pulse: Heartbeat::default(),
             unlisted: Mutex::default(),
             troubled: Mutex::default(),
+            trims: Mutex::default(),
             suspects: Mutex::default(),
             is_closed: AtomicBool::new(false),
             settings,
@@ -176,15 +178,27 @@ impl Brokers {
         entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
     }
 
-    /// A failure only leaves the records for the next time.
-    pub(in crate::kafka) fn trim(&self, (topic, partition): &Place, before: u64) {
-        let mut list = TopicPartitionList::new();
-        let outcome = list
-            .add_partition_offset(topic, *partition, Offset::Offset(before as i64))
-            .and_then(|()| block_on(self.admin.delete_records(&list, &admin_options())))
-            .and_then(|done| done.elements().iter().try_for_each(|element| element.error()));
-        if let Err(error) = outcome {
-            tracing::warn!(%topic, partition, %error, "could not trim");
+    /// It is done by `do_trims`, since it waits for every replica, and one may be down.
+    pub(in crate::kafka) fn trim(&self, place: Place, before: u64) {
+        self.trims.lock().entry(place).and_modify(|wanted| *wanted = before.max(*wanted)).or_insert(before);
+    }
+
+    /// Those that fail are kept for the next call.
+    pub(in crate::kafka) fn do_trims(&self) {
+        let trims = std::mem::take(&mut *self.trims.lock());
+        for ((topic, partition), before) in trims {
+            let mut list = TopicPartitionList::new();
+            let outcome = list
+                .add_partition_offset(&topic, partition, Offset::Offset(before as i64))
+                .and_then(|()| block_on(self.admin.delete_records(&list, &admin_options())))
+                .and_then(|done| done.elements().iter().try_for_each(|element| element.error()));
+            if let Err(error) = outcome {
+                tracing::warn!(%topic, partition, %error, "could not trim yet");
+                // The partition may have another leader by now.
+                _ = self.admin.inner().fetch_metadata(Some(&topic), PATIENCE);
+                self.trim((topic, partition), before);
+                std::thread::sleep(PATIENCE);
+            }
         }
     }
 

@@ -246,7 +246,7 @@ impl Writer for KafkaWriter {
         }
         for operation in transaction.iter() {
             if let Operation::Trim(topic, before @ 1..) = operation {
-                self.brokers.trim(&self.layout.place(topic), *before);
+                self.brokers.trim(self.layout.place(topic), *before);
             }
         }
         Ok(redone)
