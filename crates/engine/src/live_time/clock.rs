@@ -28,6 +28,8 @@ pub(super) struct Stream {
     pub(super) lateness: Duration,
     pub(super) idle: Option<Duration>,
     pub(super) mark: Mark,
+    /// The highest mark of its partitions, which its own comes to as the others fall idle.
+    pub(super) lead: Timestamp,
     /// The latest time of any event, even one that is ahead of the clock.
     pub(super) newest: Timestamp,
     /// Since the last tick: it has ended the silence of every timeline that is not past this time.
@@ -42,6 +44,7 @@ impl Stream {
         lateness: Duration::ZERO,
         idle: None,
         mark: Mark::reported(Timestamp::BEGINNING),
+        lead: Timestamp::BEGINNING,
         newest: Timestamp::BEGINNING,
         spoke_at: None,
         has_unread: false,
@@ -137,8 +140,8 @@ impl Clock {
                 least_active = Some(stream.mark.time.min(least_active.unwrap_or(Timestamp::END)));
             }
         }
-        // A stream's mark also rises in a silence, as its slower partitions fall idle.
-        self.mark_when_heard = Some(self.mark_when_heard.unwrap_or(self.mark.time).max(streams.highest_mark(timeline)));
+        let leads = streams.of(timeline).map(|stream| stream.lead.max(stream.mark.time));
+        self.mark_when_heard.get_or_insert_with(|| leads.fold(self.mark.time, Timestamp::max));
         let mark = self.mark.time.max(streams.least_mark(timeline));
         let time =
             least_active.or_else(|| self.after_silence(timeline, streams, mark, now)).map(|time| time.min(ceiling));

@@ -93,14 +93,20 @@ impl LiveTime {
         let Some(&Stream { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
         let mut partition = PartitionTime { promise: self.wanted_promise(stream), newest, spoke_at: None };
         let timeliness = partition.observe(time, received, lateness, most_ahead);
-        self.hear(stream, partition.promise.mark, partition.newest, partition.spoke_at);
+        self.hear(stream, [partition.promise.mark; 2], partition.newest, partition.spoke_at);
         timeliness
     }
 
-    /// Takes the news of a stream's partitions, as a [`PartitionTime`] gives it.
-    pub fn hear(&mut self, stream: StreamId, mark: Timestamp, newest: Timestamp, spoke_at: Option<Timestamp>) {
+    /// Takes the news of a stream's partitions: the mark that they give it, and the highest of their own.
+    pub fn hear(
+        &mut self,
+        stream: StreamId,
+        [mark, lead]: [Timestamp; 2],
+        newest: Timestamp,
+        spoke_at: Option<Timestamp>,
+    ) {
         if let Some(stream) = self.streams.0.get_mut(&stream) {
-            stream.mark.time = stream.mark.time.max(mark);
+            (stream.mark.time, stream.lead) = (stream.mark.time.max(mark), stream.lead.max(lead));
             (stream.newest, stream.spoke_at) = (stream.newest.max(newest), stream.spoke_at.max(spoke_at));
         }
     }

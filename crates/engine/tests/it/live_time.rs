@@ -163,7 +163,7 @@ fn the_time_that_a_node_was_down_is_not_silence() {
     let mut node = Node::new("lateness = 1s", BOTH);
     node.live.load_timelines(&before.live.save_timelines());
     for stream in [A, B] {
-        node.live.hear(stream, before.live.wanted_promise(stream).mark, before.live.newest(stream), None);
+        node.live.hear(stream, [before.live.wanted_promise(stream).mark; 2], before.live.newest(stream), None);
     }
     assert_eq!([9_000, 9_004, 9_010].map(|now| node.time_of("both", now)), [at(105), at(105), at(115)]);
 }
@@ -246,8 +246,8 @@ fn a_partition_that_time_has_passed_can_catch_up() {
 #[test]
 fn silence_counts_from_the_mark_that_idle_partitions_held_back() {
     let mut node = Node::new("idle = 5s", ALONE);
-    node.live.hear(A, Timestamp::BEGINNING, at(100), Some(Timestamp::END));
+    node.live.hear(A, [Timestamp::BEGINNING, at(99)], at(100), Some(Timestamp::END));
     assert_eq!(node.time_of("alone", 1_000), Timestamp::BEGINNING);
-    node.live.hear(A, at(99), at(100), None);
+    node.live.hear(A, [at(99); 2], at(100), None);
     assert_eq!(node.time_of("alone", 1_010), at(109));
 }

@@ -230,7 +230,7 @@ impl Worker for Timekeeper {
         for (id, source) in sources {
             let missing = || NodeError::Damaged(format!("the stream `{}` has no position", source.name()));
             let plan: Plan = shared.note(Position::Plan(id.0))?.ok_or_else(missing)?;
-            timekeeper.time.hear(id, plan.wanted.mark, plan.newest, None);
+            timekeeper.time.hear(id, [plan.wanted.mark; 2], plan.newest, None);
             timekeeper.sources.insert(id, Watch::new(source, plan, true, shared.log.board())?);
         }
         timekeeper.time.load_timelines(&timekeeper.saved_timelines);

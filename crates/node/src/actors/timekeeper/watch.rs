@@ -176,12 +176,9 @@ impl Watch {
         let newest = self.partitions.iter().map(|partition| partition.time.newest).max();
         let (id, never) = (self.statement.id, Timestamp::BEGINNING);
         let spoke_at = self.spoke_at.take().max(is_unheard.then_some(Timestamp::END));
-        time.hear(
-            id,
-            least_active.or(highest_quiet).filter(|_| !self.is_blind).unwrap_or(never),
-            newest.unwrap_or(never),
-            spoke_at,
-        );
+        let mark = least_active.or(highest_quiet).filter(|_| !self.is_blind);
+        let lead = self.partitions.iter().map(|partition| partition.time.promise.mark).max();
+        time.hear(id, [mark, lead].map(|mark| mark.unwrap_or(never)), newest.unwrap_or(never), spoke_at);
         if least_active.is_some() || self.is_forbidden || self.is_blind || self.plan.unseen_from.is_some() {
             time.expect(id);
         }
