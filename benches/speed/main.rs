@@ -1,0 +1,85 @@
+//! Measures Surmise beside its peers, and writes the tables and plots of docs/performance.md.
+
+mod bench;
+mod figures;
+mod report;
+mod usage;
+mod workload;
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use bench::Bench;
+use report::Report;
+use workload::Kind;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+type Section = fn(&Bench) -> Result<Report>;
+
+const SECTIONS: &[(&str, Section)] = &[
+    // name, function
+];
+
+/// Measure Surmise beside its peers, and write the tables and plots of docs/performance.md
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --")]
+struct Arguments {
+    /// Measure only these. The other results stay as they are
+    #[arg(value_name = "SECTION", value_parser = PossibleValuesParser::new(SECTIONS.iter().map(|section| section.0)))]
+    sections: Vec<String>,
+    /// Measure only these workloads
+    #[arg(short, long = "workload", value_name = "NAME", value_delimiter = ',')]
+    workloads: Vec<Kind>,
+    /// Try everything at a small size, and write to a copy of the manual in the build directory
+    #[arg(long)]
+    quick: bool,
+    /// Take each median over this many rounds
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// The binary to measure, instead of the one that Cargo built
+    #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_surmise"), hide_default_value = true)]
+    surmise: PathBuf,
+    /// Cargo passes this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    if let Some(done) = usage::act_as_meter() {
+        return done;
+    }
+    let Arguments { sections, workloads, quick, rounds, surmise, .. } = Arguments::parse();
+    let build = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let mut docs = Path::new(PROJECT).join("docs");
+    if quick {
+        let copy = build.join("quick");
+        fs::create_dir_all(&copy)?;
+        fs::copy(docs.join("performance.md"), copy.join("performance.md"))?;
+        docs = copy;
+    }
+    fs::create_dir_all(build)?;
+    let surmise = surmise.canonicalize().with_context(|| format!("cannot find {}", surmise.display()))?;
+    let bench =
+        Bench { surmise, quick, workloads, rounds: rounds.map(usize::from), scratch: tempfile::tempdir_in(build)? };
+
+    for (name, measure) in SECTIONS.iter().filter(|(name, _)| sections.is_empty() || sections.iter().any(|s| s == name))
+    {
+        eprintln!("Measuring {name}");
+        let started = Instant::now();
+        let report = measure(&bench).with_context(|| format!("in the section {name}"))?;
+        eprintln!("That took {:.0} s\n", started.elapsed().as_secs_f64());
+        report::publish(report, &bench, &docs)?;
+    }
+    eprintln!("Wrote {}", docs.join("performance.md").display());
+    Ok(())
+}
