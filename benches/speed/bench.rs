@@ -27,6 +27,11 @@ impl Bench {
         if self.quick { quick } else { full }
     }
 
+    /// Enough for the start-up of `surmise run` not to matter.
+    pub(crate) fn events(&self) -> usize {
+        self.full_or_quick(3_000_000, 20_000)
+    }
+
     pub(crate) fn rounds(&self, usual: usize) -> usize {
         self.rounds.unwrap_or(self.full_or_quick(usual, 1))
     }
@@ -37,8 +42,10 @@ impl Bench {
     }
 
     pub(crate) fn program(&self, workload: &Workload) -> Result<PathBuf> {
-        let Workload { kind, count, within_ms, uncertain } = workload;
-        self.once(&format!("{kind}-{count}-{within_ms}-{uncertain}.cepsl"), |path| workload.write_program(path))
+        let Workload { kind, count, within_ms, completes, uncertain } = workload;
+        self.once(&format!("{kind}-{count}-{within_ms}-{completes}-{uncertain}.cepsl"), |path| {
+            workload.write_program(path)
+        })
     }
 
     pub(crate) fn quotes(&self, workload: &Workload, events: usize) -> Result<PathBuf> {

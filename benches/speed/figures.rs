@@ -40,3 +40,18 @@ pub(crate) fn verdict(met: bool) -> &'static str {
 pub(crate) fn spelled(value: f64) -> String {
     if value.fract() == 0.0 { grouped(value) } else { value.to_string() }
 }
+
+/// The median of the rounds' own ratios, since a machine's speed drifts from one round to the next.
+pub(crate) fn ratio(above: &[f64], below: &[f64]) -> f64 {
+    median(ratios(above, below))
+}
+
+pub(crate) fn ratios(above: &[f64], below: &[f64]) -> Vec<f64> {
+    above.iter().zip(below).map(|(above, below)| above / below).collect()
+}
+
+/// The least and the greatest.
+pub(crate) fn spread(values: &[f64]) -> String {
+    let [least, greatest] = [f64::min, f64::max].map(|pick| values.iter().copied().fold(f64::NAN, pick));
+    format!("{} to {}", rounded(least), rounded(greatest))
+}

@@ -2,7 +2,9 @@
 
 mod bench;
 mod figures;
+mod peers;
 mod report;
+mod run;
 mod usage;
 mod workload;
 
@@ -27,7 +29,13 @@ const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 type Section = fn(&Bench) -> Result<Report>;
 
 const SECTIONS: &[(&str, Section)] = &[
-    // name, function
+    ("peers", peers::measure),
+    ("decoding", run::decoding::measure),
+    ("subscriptions", run::subscriptions::measure),
+    ("window", run::window::measure),
+    ("hot-key", run::hot_key::measure),
+    ("probabilities", run::probabilities::measure),
+    ("cores", run::cores::measure),
 ];
 
 /// Measure Surmise beside its peers, and write the tables and plots of docs/performance.md

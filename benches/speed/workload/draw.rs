@@ -20,7 +20,7 @@ pub(super) fn shape(workload: &Workload, index: usize, floors: &[i32], dice: &mu
         Kind::Window => Shape::Window {
             venues: [VENUES[0], VENUES[1], VENUES[2]],
             volume: 6_000,
-            last_volume: VOLUMES[1],
+            last_volume: if workload.completes { 9_900 } else { VOLUMES[1] },
             within_ms: workload.within_ms,
         },
     }

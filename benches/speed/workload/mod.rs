@@ -19,7 +19,7 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use serde::Serialize;
 
-pub(crate) use quotes::Quotes;
+pub(crate) use quotes::{Quote, Quotes};
 pub(crate) use shape::Shape;
 
 const SEED: u64 = 1;
@@ -48,6 +48,8 @@ pub(crate) struct Workload {
     pub(crate) count: usize,
     /// For `window`.
     pub(crate) within_ms: u32,
+    /// For `window`: whether its last step is sometimes true, so that there are rows to compare.
+    pub(crate) completes: bool,
     /// Whether each quote has a probability, and each subscription a confidence.
     pub(crate) uncertain: bool,
 }
@@ -71,7 +73,7 @@ impl Subscription {
 impl Workload {
     pub(crate) const fn new(kind: Kind) -> Self {
         let count = if matches!(kind, Kind::Many | Kind::Ranges | Kind::Filters) { 1_000 } else { 1 };
-        Self { kind, count, within_ms: 100, uncertain: false }
+        Self { kind, count, within_ms: 100, completes: false, uncertain: false }
     }
 
     pub(crate) const fn sized(kind: Kind, count: usize) -> Self {
@@ -80,6 +82,10 @@ impl Workload {
 
     pub(crate) const fn window(within_ms: u32) -> Self {
         Self { within_ms, ..Self::new(Kind::Window) }
+    }
+
+    pub(crate) const fn window_with_rows() -> Self {
+        Self { completes: true, ..Self::window(50) }
     }
 
     /// The statement that creates the stream `quotes`.
@@ -120,6 +126,11 @@ impl Workload {
         write_file(path, [self.stream()].into_iter().chain(statements))
     }
 
+    /// As JSON Lines, for the peers.
+    pub(crate) fn write_constants(&self, path: &Path) -> Result<()> {
+        write_file(path, self.subscriptions().map(|subscription| format!("{}\n", serde_json::json!(subscription))))
+    }
+
     pub(crate) fn write_quotes(&self, path: &Path, events: usize) -> Result<()> {
         write_file(path, self.quotes().take(events).map(|quote| format!("{quote}\n")))
     }
@@ -130,6 +141,7 @@ impl fmt::Display for Workload {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.kind {
             Kind::Sequence | Kind::Rebound => write!(out, "`{}`", self.kind),
+            Kind::Window if self.completes => write!(out, "`window` with rows"),
             Kind::Window if self.within_ms.is_multiple_of(1_000) => {
                 write!(out, "`window`, {} s", self.within_ms / 1_000)
             }

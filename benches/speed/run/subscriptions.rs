@@ -1,0 +1,46 @@
+//! What an event, loading and memory cost as subscriptions grow in number.
+
+use anyhow::Result;
+
+use super::{Outcome, workloads_in_turns};
+use crate::bench::Bench;
+use crate::figures::{at_most, grouped, rounded};
+use crate::report::{Plot, Report, Table};
+use crate::workload::{Kind, Workload};
+
+const MOST_GROWTH: f64 = 3.0;
+const MOST_BYTES_EACH: f64 = 1_500.0;
+
+pub(crate) fn measure(bench: &Bench) -> Result<Report> {
+    let counts = bench.full_or_quick(&[1_000, 10_000, 100_000, 1_000_000][..], &[1_000, 3_000]);
+    let mut table = Table::new(&[
+        "Workload",
+        "An event, ns",
+        "Against 1,000",
+        "Loading, s",
+        "Peak memory, MB",
+        "Bytes a subscription",
+    ]);
+    let mut plot = Plot::lines("Nanoseconds of CPU time for an event", "Subscriptions");
+    for kind in [Kind::Many, Kind::Ranges, Kind::Filters].into_iter().filter(|&kind| bench.wants(kind)) {
+        let workloads: Vec<_> = counts.iter().map(|&count| Workload::sized(kind, count)).collect();
+        let (sizes, mut points) = (workloads_in_turns(bench, 3, &workloads)?, Vec::new());
+        for (workload, rounds) in workloads.iter().zip(&sizes) {
+            let cost = rounds.median(Outcome::nanos_per_event_once_loaded);
+            let growth = rounds.against(&sizes[0], Outcome::nanos_per_event_once_loaded);
+            let (loading, peak) =
+                (rounds.median(|run| run.stats.load_seconds), rounds.median(|run| run.usage.peak_bytes));
+            let mut cells =
+                vec![workload.to_string(), rounded(cost), rounded(growth), rounded(loading), rounded(peak / 1e6)];
+            if counts.last() == Some(&workload.count) {
+                let each = peak / workload.count as f64;
+                cells[2] += &format!(" ({})", at_most(MOST_GROWTH, growth));
+                cells.push(format!("{} ({})", grouped(each), at_most(MOST_BYTES_EACH, each)));
+            }
+            table.row(kind, cells);
+            points.push((workload.count as f64, cost));
+        }
+        plot.line(kind, &kind.to_string(), points);
+    }
+    Ok(Report::default().table("subscriptions", table).plot("subscriptions-plot", plot))
+}
