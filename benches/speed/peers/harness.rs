@@ -12,8 +12,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-/// The collector that took the least CPU time, and a heap that needs no page faults once it runs.
-const JVM_FLAGS: [&str; 4] = ["-XX:+UseSerialGC", "-Xms2g", "-Xmx6g", "-XX:+AlwaysPreTouch"];
+/// A collector that spends no CPU time on short pauses, and a roomy heap that needs no page faults once it runs.
+const JVM_FLAGS: [&str; 5] = ["-XX:+UseSerialGC", "-Xmn1500m", "-Xms2g", "-Xmx6g", "-XX:+AlwaysPreTouch"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Peer {
@@ -49,10 +49,6 @@ impl Peer {
             Self::Ruler => with_maven(&folder, "ruler"),
             Self::ATree => with_cargo(&folder.join("a-tree")),
         }
-    }
-
-    pub(super) fn compiles_as_it_runs(self) -> bool {
-        self != Self::ATree
     }
 }
 
@@ -97,6 +93,9 @@ pub(super) struct Pass {
     pub(super) events: usize,
     /// Of the whole process, from the first event to the last row.
     pub(super) cpu_seconds: f64,
+    /// How long a JVM's compiler was at work in that time.
+    #[serde(default)]
+    pub(super) compiling_seconds: f64,
 }
 
 impl Running {

@@ -15,8 +15,9 @@ use crate::run::Run;
 use crate::workload::{Kind, Workload};
 use harness::{Harness, Peer};
 
-/// A JVM's passes do not count until it has had this much CPU time for them.
-const WARM_UP_SECONDS: f64 = 12.0;
+/// A JVM is warm from the first pass in which its compiler works for less than this share of the CPU time.
+const WARM_SHARE: f64 = 0.1;
+const MOST_COLD_PASSES: usize = 6;
 
 struct Contest {
     workload: Workload,
@@ -115,14 +116,16 @@ fn hold(bench: &Bench, contest: &Contest, events: usize, harness: &Harness) -> R
     else {
         return Ok(None);
     };
-    let mut cold_seconds = if peer.compiles_as_it_runs() && !bench.quick { WARM_UP_SECONDS } else { 0.0 };
+    let mut cold_passes_left = bench.full_or_quick(MOST_COLD_PASSES, 0);
     let mut score = Score::default();
     while score.ours.len() < bench.rounds(3) {
         let Some(pass) = warn(*peer, running.pass()) else { return Ok(None) };
-        if cold_seconds > 0.0 {
-            cold_seconds -= pass.cpu_seconds;
+        eprintln!("    {peer} took {:.2} s, and compiled for {:.2} s", pass.cpu_seconds, pass.compiling_seconds);
+        if cold_passes_left > 0 && pass.compiling_seconds > WARM_SHARE * pass.cpu_seconds {
+            cold_passes_left -= 1;
             continue;
         }
+        cold_passes_left = 0;
         score.ours.push(1e9 / run.on_one_thread(&our_rows)?.nanos_per_event());
         ensure!(pass.events == events, "the peer read {} of {events} events", pass.events);
         score.theirs.push(events as f64 / pass.cpu_seconds);

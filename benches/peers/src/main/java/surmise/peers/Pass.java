@@ -3,11 +3,13 @@ package surmise.peers;
 import com.fasterxml.jackson.core.JsonEncoding;
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.util.MinimalPrettyPrinter;
+import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.sun.management.OperatingSystemMXBean;
 import java.io.BufferedReader;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.lang.management.CompilationMXBean;
 import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
@@ -16,11 +18,12 @@ import java.time.Instant;
 public final class Pass {
   private static final OperatingSystemMXBean SYSTEM =
       ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
+  private static final CompilationMXBean COMPILER = ManagementFactory.getCompilationMXBean();
 
   private final JsonGenerator rows;
   private long events;
-  private long startedNanos;
-  private long spentNanos;
+  private long cpuNanos;
+  private long compilingMillis;
 
   /** What a peer does for a pass. */
   public interface Work {
@@ -39,9 +42,13 @@ public final class Pass {
     while (requests.readLine() != null) {
       Pass pass = new Pass(rowsFile);
       work.run(pass);
-      System.out.printf(
-          "{\"version\":\"%s on Java %d\",\"events\":%s,\"cpu_seconds\":%s}%n",
-          version, Runtime.version().feature(), pass.events, pass.spentNanos / 1e9);
+      System.out.println(
+          JsonNodeFactory.instance
+              .objectNode()
+              .put("version", version + " on Java " + Runtime.version().feature())
+              .put("events", pass.events)
+              .put("cpu_seconds", pass.cpuNanos / 1e9)
+              .put("compiling_seconds", pass.compilingMillis / 1e3));
     }
   }
 
@@ -49,7 +56,8 @@ public final class Pass {
   public void countEvent() {
     if (events++ == 0) {
       System.gc();
-      startedNanos = SYSTEM.getProcessCpuTime();
+      cpuNanos -= SYSTEM.getProcessCpuTime();
+      compilingMillis -= COMPILER.getTotalCompilationTime();
     }
   }
 
@@ -57,7 +65,8 @@ public final class Pass {
   public void stop() throws IOException {
     if (!rows.isClosed()) {
       rows.close();
-      spentNanos = SYSTEM.getProcessCpuTime() - startedNanos;
+      cpuNanos += SYSTEM.getProcessCpuTime();
+      compilingMillis += COMPILER.getTotalCompilationTime();
     }
   }
 
