@@ -37,6 +37,10 @@ impl Program {
         }
     }
 
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Arc<Statement>> {
+        self.0.added.iter().filter(|statement| statement.source().is_some())
+    }
+
     pub(crate) fn find(&self, name: &str) -> Result<&Arc<Statement>, Failure> {
         self.0.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
             let near = nearest(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));

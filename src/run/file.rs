@@ -1,64 +1,68 @@
 //! A complete file. A first pass reads only the times, to learn how early an event may still come after each
-//! block. Those are exact time marks: an ordered file streams through, and any other waits in the engine's inbox.
+//! chunk. Those are exact time marks: an ordered file streams through, and any other waits in the engine's inbox.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::anyhow;
-use surmise_event::{Event, Timestamp};
-use surmise_format::{Decoder, Format, Records, Stamp};
+use parking_lot::Mutex;
+use surmise_event::Timestamp;
+use surmise_format::{Chunk, Decoder, Format, Records, Survey};
 
+use super::block::Block;
+use super::crew::on_threads;
+use super::inputs::{Input, Partition, Undecoded};
 use super::report::Report;
-use super::{BLOCK, Input, Partition};
 use crate::failure::Failure;
 
 pub(super) struct FileInput {
-    partition: Partition,
-    records: Records<'static>,
-    decoder: Decoder,
-    /// For each block to come, the earliest time in it or after it. The next block's is last.
-    marks: Vec<Timestamp>,
-    offset: u64,
+    partition: Arc<Partition>,
+    file: File,
     /// What the first pass saw. Records that are appended later are not read.
-    length: u64,
+    size: u64,
+    records: Records<'static>,
+    /// For each chunk to come, the earliest time in it or after it. The next chunk's is last.
+    surveys: Vec<Survey>,
+    offset: u64,
 }
 
 impl FileInput {
-    pub(super) fn open(path: &Path, partition: Partition, report: &mut Report) -> Result<Self, Failure> {
+    pub(super) fn open(
+        path: &Path,
+        partition: Partition,
+        threads: usize,
+        report: &mut Report,
+    ) -> Result<Self, Failure> {
         let file =
             rewindable(path).map_err(|error| Failure::Refused(anyhow!("cannot read {}: {error}", partition.label)))?;
         let label = partition.label.clone();
-        Self::scan(file, format_of(path), partition, report).map_err(|error| unreadable(&label, &error))
+        Self::scan(file, format_of(path), partition, threads, report).map_err(|error| unreadable(&label, &error))
     }
 
-    fn scan(mut file: File, format: Option<Format>, partition: Partition, report: &mut Report) -> io::Result<Self> {
-        let schema = partition.source.definition.schema().clone();
-        let mut decoder = Decoder::new(schema.clone());
-        let (mut marks, mut length, mut previous) = (Vec::new(), 0, Timestamp::BEGINNING);
-        let mut records = Records::open(report.scanning(&file, file.metadata()?.len()), format, &schema)?;
-        while let Some((_, record)) = records.read()? {
-            if length % BLOCK == 0 {
-                marks.push(Timestamp::LATEST);
+    fn scan(
+        mut file: File,
+        format: Option<Format>,
+        partition: Partition,
+        threads: usize,
+        report: &mut Report,
+    ) -> io::Result<Self> {
+        let (schema, size) = (partition.source.definition.schema(), file.metadata()?.len());
+        let mut surveys =
+            survey(Records::open(report.scanning((&file).take(size), size), format, schema)?, &partition, threads)?;
+        if schema.time.is_none() {
+            let mut offset = 0;
+            for survey in &mut surveys {
+                (survey.earliest, offset) = (Partition::time_of(offset), offset + survey.records);
             }
-            // A step back costs memory, so it is believed only of a record that is sound.
-            let stamp = stamp(&partition, length);
-            let time = decoder
-                .time_of(&record, stamp)
-                .filter(|&time| time >= previous || decoder.decode(&record, stamp).is_ok());
-            if let Some((time, earliest)) = time.zip(marks.last_mut()) {
-                (*earliest, previous) = (time.min(*earliest), time);
-            }
-            length += 1;
         }
-        drop(records);
-        marks.reverse();
-        for block in 1..marks.len() {
-            marks[block] = marks[block].min(marks[block - 1]);
+        surveys.reverse();
+        for chunk in 1..surveys.len() {
+            surveys[chunk].earliest = surveys[chunk].earliest.min(surveys[chunk - 1].earliest);
         }
         file.rewind()?;
-        let size = file.metadata()?.len();
-        let records = Records::open(report.reading(file, size), format, &schema)?;
+        let records = Records::open(report.reading(file.try_clone()?.take(size), size), format, schema)?;
         partition.absent_columns(&records).into_iter().for_each(|warning| report.warn(warning));
         if schema.time.is_none() {
             report.warn(format_args!(
@@ -66,37 +70,48 @@ impl FileInput {
                 partition.source.name()
             ));
         }
-        Ok(Self { partition, records, decoder, marks, offset: 0, length })
+        Ok(Self { partition: Arc::new(partition), file, size, records, surveys, offset: 0 })
+    }
+
+    fn cut(&mut self, chunk: &mut Chunk) -> io::Result<Undecoded> {
+        let survey = self.surveys.pop().expect("an input is read only until its end");
+        if !self.records.read_chunk(chunk)? || (self.surveys.is_empty() && self.file.metadata()?.len() < self.size) {
+            return Err(io::Error::other("it was shortened while it was read"));
+        }
+        let first_offset = self.offset;
+        self.offset += survey.records;
+        Ok(Undecoded { partition: self.partition.clone(), first_offset, not_before: survey.earliest })
     }
 }
 
 impl Input for FileInput {
     fn mark(&self) -> Timestamp {
-        self.marks.last().copied().unwrap_or(Timestamp::END)
+        self.surveys.last().map_or(Timestamp::END, |survey| survey.earliest)
     }
 
-    fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure> {
-        let (mark, label) = (self.marks.pop().unwrap_or(Timestamp::END), &self.partition.label);
-        let end = self.length.min(self.offset + BLOCK);
-        for offset in std::mem::replace(&mut self.offset, end)..end {
-            let Some((line, record)) = self.records.read().map_err(|error| unreadable(label, &error))? else {
-                return Err(Failure::Incomplete(anyhow!("{label} was shortened while it was read")));
-            };
-            match self.decoder.decode(&record, stamp(&self.partition, offset)) {
-                Ok(event) if event.time() >= mark => events.push(event),
-                Ok(_) => {
-                    report.bad_record(label, line, "the record gives its time twice, or changed while it was read")
-                }
-                Err(cause) => report.bad_record(label, line, cause),
-            }
-        }
-        Ok(())
+    fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<Undecoded>, Failure> {
+        self.cut(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
     }
 }
 
-/// A file's records have no time of their own, so they are numbered from the epoch.
-fn stamp(partition: &Partition, offset: u64) -> Stamp {
-    partition.stamp(offset, Timestamp::clamped(offset as i64))
+fn survey(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {
+    let source = Mutex::new((records, 0_usize));
+    let cut = |chunk: &mut Chunk| {
+        let (records, count) = &mut *source.lock();
+        *count += 1;
+        io::Result::Ok(records.read_chunk(chunk)?.then_some(*count))
+    };
+    let shares = on_threads(0..threads, |_| {
+        let (mut decoder, mut chunk) = (Decoder::new(partition.source.definition.schema().clone()), Chunk::default());
+        let mut share = Vec::new();
+        while let Some(number) = cut(&mut chunk)? {
+            share.push((number, decoder.survey(&chunk)));
+        }
+        Ok(share)
+    });
+    let mut surveys = shares.into_iter().collect::<io::Result<Vec<_>>>()?.concat();
+    surveys.sort_by_key(|(number, _)| *number);
+    Ok(surveys.into_iter().map(|(_, survey)| survey).collect())
 }
 
 fn unreadable(label: &str, error: &io::Error) -> Failure {

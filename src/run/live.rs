@@ -1,19 +1,23 @@
 //! Standard input, taken as a server takes a stream: with lateness, idleness and the clock.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
 use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
-use surmise_event::{Event, Timestamp};
-use surmise_format::{DecodeError, Decoder, Records};
+use surmise_event::{Event, Header, Timestamp};
+use surmise_format::{Chunk, DecodeError, Decoder, Records};
 use surmise_node::now;
 
+use super::block::Block;
+use super::inputs::{Input, Partition, Undecoded};
 use super::report::Report;
-use super::{BLOCK, Input, Partition};
 use crate::failure::Failure;
 
+/// How many records are read between time marks.
+const BLOCK: usize = 512;
 /// How often a silence is looked at.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -24,7 +28,7 @@ enum Message {
 }
 
 pub(super) struct LiveInput {
-    partition: Partition,
+    partition: Arc<Partition>,
     messages: Receiver<Message>,
     time: LiveTime,
     has_ended: bool,
@@ -32,7 +36,8 @@ pub(super) struct LiveInput {
 
 impl LiveInput {
     pub(super) fn start(partition: Partition) -> Self {
-        let (sender, messages) = mpsc::sync_channel(4 * BLOCK as usize);
+        let (sender, messages) = mpsc::sync_channel(4 * BLOCK);
+        let partition = Arc::new(partition);
         let theirs = partition.clone();
         std::thread::spawn(move || {
             relay(&theirs, &sender).unwrap_or_else(|error| _ = sender.send(Message::Broken(error)))
@@ -61,18 +66,19 @@ impl Input for LiveInput {
         if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
     }
 
-    fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure> {
+    fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure> {
+        block.events.reset(self.partition.decoder.width());
         let (stream, label) = (self.partition.source.id, &self.partition.label);
         let first = match self.messages.recv_timeout(TICK) {
             Ok(first) => first,
             Err(silence) => {
                 self.has_ended = silence == RecvTimeoutError::Disconnected;
                 self.time.tick(now());
-                return Ok(());
+                return Ok(None);
             }
         };
         let mut read = 0;
-        for message in std::iter::once(first).chain(self.messages.try_iter()).take(BLOCK as usize) {
+        for message in std::iter::once(first).chain(self.messages.try_iter()).take(BLOCK) {
             read += 1;
             match message {
                 Message::Warning(warning) => report.warn(warning),
@@ -85,8 +91,10 @@ impl Input for LiveInput {
                         .into_iter()
                         .for_each(|cause| report.bad_record(label, line, cause));
                     match timeliness {
-                        Timeliness::InTime => events.push(event),
-                        Timeliness::Late(_) | Timeliness::Overtaken(_) => events.push(event.marked_late()),
+                        Timeliness::InTime => block.events.push(*event.header(), event.values()),
+                        Timeliness::Late(_) | Timeliness::Overtaken(_) => {
+                            block.events.push(Header { late: true, ..*event.header() }, event.values())
+                        }
                         Timeliness::TooFarAhead(_) => {}
                     }
                 }
@@ -96,6 +104,6 @@ impl Input for LiveInput {
             self.time.expect(stream);
         }
         self.time.tick(now());
-        Ok(())
+        Ok(None)
     }
 }

@@ -1,28 +1,36 @@
-//! `surmise run`: one engine, fed from files and standard input.
-//! The input that holds time back the most is always read next, so memory follows disorder and not length.
+//! `surmise run`: a program over files and standard input, on all cores.
+//! The keys are shared among lanes as among the rows of a grid, so the rows are the same with any number.
 
+mod block;
+mod crew;
 mod file;
+mod inputs;
+mod lane;
 mod live;
-mod pump;
 mod report;
+mod stats;
 mod writer;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::num::NonZero;
+use std::path::PathBuf;
 
-use anyhow::anyhow;
-use surmise_engine::{Budget, Statement};
-use surmise_event::{Event, Origin, StreamId, Timestamp, Version};
-use surmise_format::{Records, Stamp};
+use parking_lot::Mutex;
+use surmise_engine::{Budget, Grid, Router};
+use surmise_event::Timestamp;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, tell};
 use crate::program::Program;
-use file::FileInput;
-use live::LiveInput;
-use pump::Pump;
+use crew::{Crew, on_threads};
+use inputs::{Inputs, is_standard_input};
+use lane::Lane;
 use report::Report;
+use stats::{Spent, Stats};
 use writer::RowWriter;
+
+/// More would wait for the one that reads.
+const MOST_THREADS_UNASKED: usize = 16;
+/// Each lane has its own index of the keyed statements, so a large program gets few lanes.
+const MOST_STATEMENTS_REPEATED: usize = 200_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -40,6 +48,12 @@ pub(crate) struct Arguments {
     /// Suspend a statement that would have more rows from one event
     #[arg(long, value_name = "N", default_value_t = Budget::default().rows)]
     max_rows: usize,
+    /// How many threads to use [default: one for each core, up to 16]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: Option<u16>,
+    /// End with a line of JSON on standard error, which has counts and times
+    #[arg(long)]
+    stats: bool,
 }
 
 fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
@@ -48,122 +62,59 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     Ok((stream.to_owned(), path.into()))
 }
 
-/// How many records are read between time marks.
-const BLOCK: u64 = 512;
-
-/// Which part of which stream an input is.
-#[derive(Clone)]
-struct Partition {
-    source: Arc<Statement>,
-    number: u32,
-    version: Version,
-    /// What messages call it.
-    label: String,
-}
-
-impl Partition {
-    fn stamp(&self, offset: u64, record_time: Timestamp) -> Stamp {
-        Stamp {
-            origin: Origin { source: self.source.id, partition: self.number, offset },
-            version: self.version,
-            record_time,
-        }
+/// Rows that other statements read would have to cross between lanes, and a budget that was chosen is meant for a
+/// whole statement. With one lane, the other threads still decode.
+fn grid_for(program: &Program, budget: Budget, threads: usize) -> Grid {
+    let statements = &program.0.added;
+    if budget != Budget::default() || statements.iter().any(|statement| statement.timeline.depth > 1) {
+        return Grid::SINGLE;
     }
-
-    /// A warning for each declared column that a CSV header lacks.
-    fn absent_columns(&self, records: &Records<'_>) -> Vec<String> {
-        let columns = &self.source.definition.schema().columns;
-        let absent = records.csv_layout().into_iter().flat_map(|layout| layout.absent_columns());
-        absent
-            .map(|column| {
-                format!(
-                    "{}: the header has no field {}, so that column is null",
-                    self.label,
-                    columns[column].field_path().join(".")
-                )
-            })
-            .collect()
-    }
-}
-
-trait Input {
-    /// Every event before this time has been read. `Timestamp::END` once all have.
-    fn mark(&self) -> Timestamp;
-
-    /// Reads up to a block of events, reporting the bad ones.
-    fn read(&mut self, events: &mut Vec<Event>, report: &mut Report) -> Result<(), Failure>;
+    Grid { rows: threads.min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1)) as u32, columns: 1 }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let mut program = Program::load(&arguments.program)?;
+    let (checking, program) = Spent::on(|| Program::load(&arguments.program));
+    let mut program = program?;
     let chosen = program.narrow(&arguments.only)?;
-    let mut report = Report::new();
-    let mut inputs = open(arguments, &program, &mut report)?;
     let is_live = arguments.inputs.iter().any(|(_, path)| is_standard_input(path));
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS_UNASKED);
+    let threads = if is_live { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
+    let mut report = Report::new();
+    let (surveying, inputs) = Spent::on(|| Inputs::open(&arguments.inputs, &program, threads, &mut report));
+    let inputs = inputs?;
 
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
-    let mut pump = Pump::new(&program.0, budget, RowWriter::new(chosen), is_live);
-    pump.advance(unfed(&program, &inputs, &mut report), Timestamp::BEGINNING, &mut report)?;
-    let mut events = Vec::new();
-    while let Some((stream, input)) =
-        inputs.iter_mut().filter(|(_, input)| input.mark() < Timestamp::END).min_by_key(|(_, input)| input.mark())
-    {
-        let stream = *stream;
-        input.read(&mut events, &mut report)?;
-        let least_mark = |of: Option<StreamId>| {
-            let marks =
-                inputs.iter().filter(|(stream, _)| of.is_none_or(|of| of == *stream)).map(|(_, input)| input.mark());
-            marks.min().unwrap_or(Timestamp::END)
+    let grid = grid_for(&program, budget, threads);
+    let mut router = Router::new(grid);
+    let (installing, mut lanes) = Spent::on(|| {
+        router.apply(&program.0);
+        on_threads(0..grid.rows, |row| Lane::new(&program.0, grid, row, budget))
+    });
+
+    let writer = RowWriter::new(chosen, lanes.len(), is_live);
+    let (matching, outcome) = Spent::on(|| {
+        let marks: Vec<_> = program.sources().map(|source| (source.id, inputs.mark_of(source.id))).collect();
+        lanes.iter_mut().try_for_each(|lane| lane.advance(marks.clone(), Timestamp::BEGINNING, &writer, &report))?;
+        let inputs = Mutex::new(inputs);
+        Crew { inputs: &inputs, router: &router, writer: &writer, report: &report }.work(&mut lanes, threads)?;
+        inputs.into_inner().failure.map_or(Ok(()), Err)
+    });
+    outcome?;
+
+    let outcome = report.finish(&program, lanes[0].null_keys());
+    if arguments.stats {
+        let stats = Stats {
+            statements: program.0.added.len(),
+            loading: checking + installing,
+            running: surveying + matching,
+            events: lanes[0].events,
+            rows: writer.rows(),
+            runs_started: lanes.iter().map(Lane::runs_started).sum(),
+            threads,
         };
-        pump.feed(stream, &mut events, least_mark(Some(stream)), least_mark(None), &mut report)?;
+        tell(stats.json());
     }
-    pump.advance(Vec::new(), Timestamp::END, &mut report)?;
-    report.finish(&program, pump.null_keys())
-}
-
-fn is_standard_input(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-type Inputs = Vec<(StreamId, Box<dyn Input>)>;
-
-fn open(arguments: &Arguments, program: &Program, report: &mut Report) -> Result<Inputs, Failure> {
-    if arguments.inputs.iter().filter(|(_, path)| is_standard_input(path)).count() > 1 {
-        return Err(Failure::Refused(anyhow!("standard input can feed only one stream")));
-    }
-    let (mut inputs, mut counts) = (Inputs::new(), BTreeMap::<_, u32>::new());
-    for (name, path) in &arguments.inputs {
-        let source = program.find(name)?.clone();
-        if source.source().is_none() {
-            return Err(Failure::Refused(anyhow!("`{name}` is made by its statement, so no file can feed it")));
-        }
-        let (id, count) = (source.id, counts.entry(source.id).or_default());
-        let partition =
-            Partition { source, number: *count, version: program.0.version, label: path.display().to_string() };
-        *count += 1;
-        let input: Box<dyn Input> = match is_standard_input(path) {
-            true => Box::new(LiveInput::start(Partition { label: "standard input".to_owned(), ..partition })),
-            false => Box::new(FileInput::open(path, partition, report)?),
-        };
-        inputs.push((id, input));
-    }
-    Ok(inputs)
-}
-
-/// The marks that close the sources with no input.
-fn unfed(program: &Program, inputs: &Inputs, report: &mut Report) -> Vec<(StreamId, Timestamp)> {
-    let fed: BTreeSet<_> = inputs.iter().map(|(stream, _)| *stream).collect();
-    let unfed: Vec<_> = program
-        .0
-        .added
-        .iter()
-        .filter(|statement| statement.source().is_some() && !fed.contains(&statement.id))
-        .collect();
-    for source in &unfed {
-        if program.0.added.iter().any(|reader| reader.query().is_some() && reader.timeline.sources.contains(&source.id))
-        {
-            report.warn(format_args!("no file is given for `{}`, so it has no events", source.name()));
-        }
-    }
-    unfed.iter().map(|source| (source.id, Timestamp::END)).collect()
+    // Freeing a million statements one by one would take seconds, and the process is about to end.
+    std::mem::forget((program, router, lanes));
+    outcome
 }

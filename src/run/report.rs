@@ -1,11 +1,13 @@
 //! All that `run` says on standard error: progress on a terminal, bad records, and the closing account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::Read;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 use surmise_engine::{Overrun, Statement};
 use surmise_event::StreamId;
 
@@ -16,8 +18,8 @@ pub(super) struct Report {
     /// Draws nothing unless standard error is a terminal.
     bar: ProgressBar,
     bytes_to_read: u64,
-    bad_records: u64,
-    suspended: u64,
+    bad_records: AtomicU64,
+    suspended: Mutex<BTreeSet<StreamId>>,
 }
 
 fn bar(action: &'static str, bytes: u64) -> ProgressBar {
@@ -28,7 +30,7 @@ fn bar(action: &'static str, bytes: u64) -> ProgressBar {
 
 impl Report {
     pub(super) fn new() -> Self {
-        Self { bar: bar("matching", 0), bytes_to_read: 0, bad_records: 0, suspended: 0 }
+        Self { bar: bar("matching", 0), bytes_to_read: 0, bad_records: AtomicU64::new(0), suspended: Mutex::default() }
     }
 
     /// Shows the progress of a file's first pass.
@@ -52,14 +54,15 @@ impl Report {
         self.aside(|| tell(format_args!("warning: {warning}")));
     }
 
-    pub(super) fn bad_record(&mut self, file: &str, line: u64, cause: impl Display) {
-        self.bad_records += 1;
+    pub(super) fn bad_record(&self, file: &str, line: u64, cause: impl Display) {
+        self.bad_records.fetch_add(1, Ordering::Relaxed);
         self.aside(|| tell(format_args!("{file}:{line}: {cause}")));
     }
 
-    pub(super) fn suspended(&mut self, statement: &Statement, overrun: Overrun) {
-        self.suspended += 1;
-        self.aside(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
+    pub(super) fn suspended(&self, statement: &Statement, overrun: Overrun) {
+        if self.suspended.lock().insert(statement.id) {
+            self.aside(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
+        }
     }
 
     pub(super) fn finish(self, program: &Program, null_keys: &BTreeMap<StreamId, u64>) -> Result<(), Failure> {
@@ -73,7 +76,10 @@ impl Report {
                 statement.name()
             ));
         }
-        let troubles = [(self.bad_records, "bad record"), (self.suspended, "suspended statement")];
+        let troubles = [
+            (self.bad_records.into_inner(), "bad record"),
+            (self.suspended.into_inner().len() as u64, "suspended statement"),
+        ];
         let troubles: Vec<_> =
             troubles.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
         if troubles.is_empty() {

@@ -1,8 +1,10 @@
-//! Writes all statements' rows to standard output in order of time, so that the same input gives the same bytes.
+//! Writes all lanes' rows to standard output in order of time, so that the same input gives the same bytes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io::{self, IsTerminal, Write};
 
+use parking_lot::{Condvar, Mutex};
 use surmise_engine::Row;
 use surmise_event::{Order, StreamId, Timestamp};
 
@@ -10,45 +12,98 @@ use super::report::Report;
 use crate::failure::Failure;
 
 const WRITTEN_AT_ONCE: usize = 1 << 16;
+/// With this many rows held, a lane that is ahead waits for the others.
+const MOST_HELD: usize = 100_000;
 
 pub(super) struct RowWriter {
     /// With none, all are.
     chosen: BTreeSet<StreamId>,
-    /// Rows that an earlier one may yet precede.
-    held: BTreeMap<(Order, u128), Row>,
-    text: Vec<u8>,
+    /// Live rows are written at once, rather than in order of time.
+    is_live: bool,
     is_terminal: bool,
+    state: Mutex<State>,
+    moved_on: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The lines of rows that an earlier one may yet precede.
+    held: BinaryHeap<Reverse<(Order, u128, Box<[u8]>)>>,
+    /// For each lane, the time before which it has given all its rows.
+    floors: Vec<Timestamp>,
+    text: Vec<u8>,
+    rows: u64,
+    is_abandoned: bool,
+}
+
+impl State {
+    fn floor(&self) -> Timestamp {
+        self.floors.iter().copied().min().unwrap_or(Timestamp::END)
+    }
 }
 
 impl RowWriter {
-    pub(super) fn new(chosen: BTreeSet<StreamId>) -> Self {
-        Self { chosen, held: BTreeMap::new(), text: Vec::new(), is_terminal: io::stdout().is_terminal() }
+    pub(super) fn new(chosen: BTreeSet<StreamId>, lanes: usize, is_live: bool) -> Self {
+        let state = Mutex::new(State { floors: vec![Timestamp::BEGINNING; lanes], ..State::default() });
+        Self { chosen, is_live, is_terminal: io::stdout().is_terminal(), state, moved_on: Condvar::new() }
     }
 
-    /// Empties `rows`, and writes all that are before `mark`.
-    pub(super) fn take(&mut self, rows: &mut Vec<Row>, mark: Timestamp, report: &Report) -> Result<(), Failure> {
-        rows.retain(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
-        self.held
-            .extend(rows.extract_if(.., |row| row.event.time() >= mark).map(|row| ((*row.event.order(), row.id), row)));
-        while let Some(entry) = self.held.first_entry().filter(|entry| entry.key().0.time < mark) {
-            rows.push(entry.remove());
-        }
-        rows.sort_by(|a, b| a.event.order().cmp(b.event.order()));
-        for row in rows.drain(..) {
-            row.write_json(&mut self.text);
-            self.text.push(b'\n');
-            if self.text.len() >= WRITTEN_AT_ONCE {
-                self.flush(report)?;
+    /// Empties `rows`. The lane has no more that are before `floor`.
+    pub(super) fn take(
+        &self,
+        lane: usize,
+        rows: &mut Vec<Row>,
+        floor: Timestamp,
+        report: &Report,
+    ) -> Result<(), Failure> {
+        let mut line = Vec::with_capacity(512);
+        let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
+        let spell = |row: Row| {
+            line.clear();
+            row.write_json(&mut line);
+            line.push(b'\n');
+            Reverse((*row.event.order(), row.id, Box::from(&line[..])))
+        };
+        let lines: Vec<_> = chosen.map(spell).collect();
+
+        let mut state = self.state.lock();
+        state.rows += lines.len() as u64;
+        state.held.extend(lines);
+        state.floors[lane] = if self.is_live { Timestamp::END } else { floor };
+        let settled = state.floor();
+        while state.held.peek().is_some_and(|Reverse((order, ..))| order.time < settled)
+            && let Some(Reverse((.., line))) = state.held.pop()
+        {
+            state.text.extend_from_slice(&line);
+            if state.text.len() >= WRITTEN_AT_ONCE {
+                self.flush(&mut state.text, report)?;
             }
         }
-        if mark == Timestamp::END || self.is_terminal { self.flush(report) } else { Ok(()) }
+        if settled == Timestamp::END || self.is_terminal {
+            self.flush(&mut state.text, report)?;
+        }
+        self.moved_on.notify_all();
+        self.moved_on.wait_while(&mut state, |state| {
+            state.held.len() > MOST_HELD && state.floors[lane] > state.floor() && !state.is_abandoned
+        });
+        Ok(())
     }
 
-    fn flush(&mut self, report: &Report) -> Result<(), Failure> {
-        if !self.text.is_empty() {
-            let write = || io::stdout().write_all(&self.text);
+    /// Says that a lane has failed, so that none waits for it.
+    pub(super) fn abandon(&self) {
+        self.state.lock().is_abandoned = true;
+        self.moved_on.notify_all();
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.state.lock().rows
+    }
+
+    fn flush(&self, text: &mut Vec<u8>, report: &Report) -> Result<(), Failure> {
+        if !text.is_empty() {
+            let write = || io::stdout().write_all(text);
             if self.is_terminal { report.aside(write) } else { write() }.map_err(Failure::of_output)?;
-            self.text.clear();
+            text.clear();
         }
         Ok(())
     }

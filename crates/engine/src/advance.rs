@@ -8,6 +8,7 @@ use crate::engine::Engine;
 use crate::grid::Grid;
 use crate::marks::{Marks, Subject};
 use crate::output::{Forward, Output};
+use crate::stage::Overruns;
 
 /// What is left to do for some marks.
 #[must_use]
@@ -44,14 +45,8 @@ impl Engine {
         let mut floor = Timestamp::END;
         advance.unfinished.retain(|&(place, mark)| {
             let Some(stage) = &mut self.stages[place] else { return false };
-            let (paused_at, mut overruns) = stage.advance(floor.min(mark), self.budget, &mut self.operators);
-            overruns.sort_by_key(|(id, _)| *id);
-            for (id, overrun) in overruns {
-                self.operators.suspended.insert(id, overrun);
-                output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
-            }
-            self.publish(output);
-            self.deliver_derived(false, output);
+            let (paused_at, overruns) = stage.advance(floor.min(mark), self.budget, &mut self.operators);
+            self.conclude(overruns, output);
             floor = paused_at.unwrap_or(floor);
             paused_at.is_some() || floor < mark
         });
@@ -66,6 +61,17 @@ impl Engine {
             self.prune_row_counts(floor);
         }
         (!advance.unfinished.is_empty()).then_some(floor)
+    }
+
+    /// Follows a stage's work: suspends the statements that passed their budget, and hands on the rows.
+    pub(crate) fn conclude(&mut self, mut overruns: Overruns, output: &mut Output) {
+        overruns.sort_by_key(|(id, _)| *id);
+        for (id, overrun) in overruns {
+            self.operators.suspended.insert(id, overrun);
+            output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
+        }
+        self.publish(output);
+        self.deliver_derived(false, output);
     }
 
     pub(crate) fn relay(&self, depth: u8, times: Vec<(Subject, Timestamp)>, output: &mut Output) {

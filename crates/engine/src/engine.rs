@@ -3,10 +3,10 @@
 //! Plain filters see an event as it is pushed. Every other statement is in the stage of its timeline, where the
 //! event waits for a mark.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use surmise_event::{Event, StreamId};
+use surmise_event::{Event, EventRef, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, Shard};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
@@ -33,6 +33,8 @@ pub struct Load {
     pub waiting_events: usize,
     /// Guards evaluated and runs judged by the matchers that it still has.
     pub visits: u64,
+    /// Events that those matchers have bound to a first step.
+    pub starts: u64,
 }
 
 pub struct Engine {
@@ -44,7 +46,7 @@ pub struct Engine {
     /// A place stays with its stage, and is reused once that is gone.
     pub(crate) stages: Vec<Option<Stage>>,
     pub(crate) places: BTreeMap<Arc<Timeline>, usize>,
-    readers: Readers,
+    pub(crate) readers: Readers,
     pub(crate) marks: KnownMarks,
     /// These two cover the whole catalog, and not only this cell's share.
     router: Router,
@@ -95,12 +97,14 @@ impl Engine {
             .dropped()
             .filter(|statement| statement.source().is_some())
             .for_each(|source| self.marks.forget(source.id));
+        let mut grown = BTreeSet::new();
         for statement in &change.added {
             self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
             if statement.query().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
-                self.install(statement);
+                grown.insert(self.install(statement));
             }
         }
+        grown.into_iter().for_each(|destination| self.matcher_at(destination).file());
         for depth in deepest_before.max(1)..self.deepest() {
             self.relay(depth, self.marks.at_depth(depth), output);
         }
@@ -110,7 +114,7 @@ impl Engine {
         self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
     }
 
-    fn install(&mut self, statement: &Arc<Statement>) {
+    fn install(&mut self, statement: &Arc<Statement>) -> Destination {
         let destination = statement.needs_order().then(|| {
             let place = *self.places.entry(statement.timeline.clone()).or_insert_with(|| {
                 self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
@@ -120,12 +124,15 @@ impl Engine {
             });
             let shard = Shard { row: self.cell.row, rows: self.grid.rows };
             let mark = || self.marks.of(&statement.timeline, self.grid);
-            self.stages[place].get_or_insert_with(|| Stage::new(shard, self.budget, mark())).statements += 1;
+            self.stages[place]
+                .get_or_insert_with(|| Stage::new(shard, self.budget, mark(), statement.timeline.depth > 1))
+                .statements += 1;
             place
         });
         subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
         statement.inputs().into_iter().for_each(|input| self.readers.add(input, destination, statement.version));
         self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory: None });
+        destination
     }
 
     pub(crate) fn uninstall(&mut self, id: StreamId) -> Option<Arc<Statement>> {
@@ -152,7 +159,7 @@ impl Engine {
         self.places.get(&statement.timeline).copied().filter(|_| statement.needs_order())
     }
 
-    fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
+    pub(crate) fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
         destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
@@ -167,10 +174,10 @@ impl Engine {
     #[inline]
     fn deliver(&mut self, event: Event, is_pushed: bool, output: &mut Output) {
         let (mut last_place, mut is_filtered) = (None, false);
-        for destination in self.readers.of(&event) {
+        for destination in self.readers.of(event.header()) {
             match destination {
                 None => is_filtered = true,
-                Some(_) if event.header().late => {}
+
                 // The last stage gets the event itself, which saves the usual one a shared count.
                 Some(place) => last_place
                     .replace(place)
@@ -179,14 +186,21 @@ impl Engine {
             }
         }
         if is_filtered {
-            let is_behind = |timeline: &Timeline| {
-                is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
-            };
-            self.filters.push(&event, &mut |found| _ = self.operators.take(found, &is_behind));
-            self.publish(output);
+            self.filter(&event.lend(), is_pushed, output);
         }
         if let Some(place) = last_place {
             enqueue(&mut self.stages, place, event);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn filter(&mut self, event: &EventRef<'_>, is_pushed: bool, output: &mut Output) {
+        let is_behind = |timeline: &Timeline| {
+            is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
+        };
+        self.filters.push(event, &mut |found| _ = self.operators.take(found, &is_behind));
+        if !self.operators.fresh.is_empty() {
+            self.publish(output);
         }
     }
 
@@ -198,11 +212,10 @@ impl Engine {
     }
 
     /// Moves the fresh rows to the output, in an order that no hash has touched, and sends them to their readers.
-    #[inline]
     pub(crate) fn publish(&mut self, output: &mut Output) {
         self.operators.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
         for row in self.operators.fresh.drain(..) {
-            if self.router.route(&row.event, &mut self.rows_wanted) {
+            if self.router.route(&row.event.lend(), &mut self.rows_wanted) {
                 *output.null_keys.entry(row.statement.id).or_default() += 1;
             }
             for &wanted in &self.rows_wanted {
@@ -253,6 +266,7 @@ impl Engine {
             load.runs += footprint.runs;
             load.index_entries += footprint.index_entries;
             load.visits += footprint.visits;
+            load.starts += footprint.starts;
         }
         load
     }
@@ -260,7 +274,7 @@ impl Engine {
 
 #[inline]
 fn enqueue(stages: &mut [Option<Stage>], place: usize, event: Event) {
-    if let Some(stage) = stages[place].as_mut().filter(|stage| event.time() >= stage.mark) {
+    if let Some(stage) = stages[place].as_mut().filter(|stage| stage.is_in_time(event.header())) {
         stage.inbox.push(event);
     }
 }

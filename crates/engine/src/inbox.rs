@@ -1,90 +1,116 @@
 //! Holds events until a time mark passes them.
-//! Invariant: they leave in the contract's order, however they came. One that comes in order costs O(1).
+//! Invariant: they leave in the contract's order, however they came. Each partition's events queue up while they come
+//! in order, so only the first of each queue, and those that came out of turn, are in the heap.
 
 use std::cmp::Ordering;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
-use surmise_event::{Event, StreamId, Timestamp};
+use foldhash::HashMap;
+use surmise_event::{Event, Order, StreamId, Timestamp};
 
 /// The earliest is at the top.
-struct Straggler(Event);
+struct Candidate {
+    /// The event's, so that most comparisons need not read it.
+    time: Timestamp,
+    event: Event,
+    /// The queue that it is the first of.
+    queue: Option<u32>,
+}
 
-impl Ord for Straggler {
+impl Ord for Candidate {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        other.0.order().cmp(self.0.order())
+        other.time.cmp(&self.time).then_with(|| other.event.order().cmp(self.event.order()))
     }
 }
 
-impl PartialOrd for Straggler {
+impl PartialOrd for Candidate {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Straggler {
+impl PartialEq for Candidate {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Straggler {}
+impl Eq for Candidate {}
+
+#[derive(Default)]
+struct Queue {
+    /// `None` if it is empty.
+    last: Option<Order>,
+    behind_the_first: VecDeque<Event>,
+}
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    in_order: VecDeque<Event>,
-    stragglers: BinaryHeap<Straggler>,
+    heap: BinaryHeap<Candidate>,
+    queues: Vec<Queue>,
+    by_partition: HashMap<(StreamId, u32), u32>,
+    len: usize,
 }
 
 impl Inbox {
     #[inline]
     pub(crate) fn push(&mut self, event: Event) {
-        match self.in_order.back() {
-            Some(last) if last.order() > event.order() => self.stragglers.push(Straggler(event)),
-            _ => self.in_order.push_back(event),
+        let order = *event.order();
+        let place = *self.by_partition.entry((order.stream, order.origin.partition)).or_insert_with(|| {
+            self.queues.push(Queue::default());
+            self.queues.len() as u32 - 1
+        });
+        let queue = &mut self.queues[place as usize];
+        self.len += 1;
+        if queue.last.is_some_and(|last| last > order) {
+            return self.heap.push(Candidate { time: order.time, event, queue: None });
+        }
+        match queue.last.replace(order) {
+            Some(_) => queue.behind_the_first.push_back(event),
+            None => self.heap.push(Candidate { time: order.time, event, queue: Some(place) }),
         }
     }
 
     #[inline]
     pub(crate) fn next_time(&self) -> Option<Timestamp> {
-        self.in_order
-            .front()
-            .into_iter()
-            .chain(self.stragglers.peek().map(|straggler| &straggler.0))
-            .map(Event::time)
-            .min()
+        self.heap.peek().map(|first| first.time)
     }
 
     #[inline]
-    pub(crate) fn pop_before(&mut self, mark: Timestamp) -> Option<Event> {
-        match self.stragglers.peek() {
-            Some(Straggler(first)) if self.in_order.front().is_none_or(|front| first.order() < front.order()) => {
-                if first.time() < mark {
-                    self.stragglers.pop().map(|straggler| straggler.0)
-                } else {
-                    None
-                }
+    pub(crate) fn pop_before(&mut self, limit: &Order) -> Option<Event> {
+        let mut first = self.heap.peek_mut().filter(|first| first.event.order() < limit)?;
+        self.len -= 1;
+        if let Some(queue) = first.queue.map(|place| &mut self.queues[place as usize]) {
+            if let Some(next) = queue.behind_the_first.pop_front() {
+                first.time = next.time();
+                return Some(std::mem::replace(&mut first.event, next));
             }
-            _ => self.in_order.pop_front_if(|first| first.time() < mark),
+            queue.last = None;
+            queue.behind_the_first.shrink_to(4_096);
         }
+        Some(PeekMut::pop(first).event)
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.in_order.len() + self.stragglers.len()
+        self.len
     }
 
     pub(crate) fn events(&self) -> impl Iterator<Item = &Event> {
-        self.in_order.iter().chain(self.stragglers.iter().map(|straggler| &straggler.0))
+        let queued = self.queues.iter().flat_map(|queue| &queue.behind_the_first);
+        self.heap.iter().map(|candidate| &candidate.event).chain(queued)
     }
 
     pub(crate) fn forget(&mut self, stream: StreamId) {
-        self.in_order.retain(|event| event.stream() != stream);
-        self.stragglers.retain(|straggler| straggler.0.stream() != stream);
+        let old = std::mem::take(self);
+        old.events().filter(|event| event.stream() != stream).for_each(|event| self.push(event.clone()));
     }
 
     pub(crate) fn shrink_if_sparse(&mut self) {
-        if self.in_order.capacity() + self.stragglers.capacity() > 16 * self.len() + 65_536 {
-            self.in_order.shrink_to_fit();
-            self.stragglers.shrink_to_fit();
+        if self.heap.capacity() > 16 * self.heap.len() + 65_536 {
+            self.heap.shrink_to_fit();
         }
     }
 }

@@ -7,6 +7,7 @@
 mod advance;
 mod catalog;
 mod engine;
+mod feed;
 mod grid;
 mod inbox;
 mod live_time;
@@ -24,6 +25,7 @@ pub use catalog::{
     Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
 };
 pub use engine::{Engine, Load};
+pub use feed::Turn;
 pub use grid::{Cell, Grid};
 pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
 pub use marks::Marks;

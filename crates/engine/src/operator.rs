@@ -82,7 +82,7 @@ impl Operators {
         let Operator { statement, memory } = self.all.get_mut(&found.tag.statement)?;
         let query = statement.query()?;
         let (member, event) = found.events.last()?;
-        let key = query.template.patterns[usize::from(found.tag.pattern)].members[*member].key_of(event);
+        let key = query.template.patterns[usize::from(found.tag.pattern)].members[*member].key_of(event.values());
         match &query.template.output {
             Output::Matches(projection) => {
                 projection.readings.over(found.events, &query.constants, &mut self.slots);

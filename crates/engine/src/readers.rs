@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use surmise_event::{Event, StreamId, Version};
+use surmise_event::{Header, StreamId, Version};
 
 /// A place in the engine's list of stages, or `None` for its plain filters.
 pub(crate) type Destination = Option<usize>;
@@ -42,8 +42,8 @@ impl Readers {
     }
 
     #[inline]
-    pub(crate) fn of(&self, event: &Event) -> impl Iterator<Item = Destination> {
-        let (version, readers) = (event.header().version, self.0.get(&event.stream()).into_iter().flatten());
+    pub(crate) fn of(&self, event: &Header) -> impl Iterator<Item = Destination> {
+        let (version, readers) = (event.version, self.0.get(&event.order.stream).into_iter().flatten());
         readers.filter(move |reader| reader.since <= version).map(|reader| reader.destination)
     }
 }

@@ -1,7 +1,7 @@
 //! Says which rows need an event: one for each key by which its stream is read, and those of keyless readers.
 
 use foldhash::HashMap;
-use surmise_event::{Event, StreamId};
+use surmise_event::{EventRef, StreamId};
 use surmise_matcher::Shard;
 
 use crate::catalog::{Change, Statement};
@@ -48,7 +48,7 @@ impl Router {
 
     /// Fills `rows`, each once. Returns whether a null in a key keeps the event from some statement.
     #[inline]
-    pub fn route(&self, event: &Event, rows: &mut Vec<u32>) -> bool {
+    pub fn route(&self, event: &EventRef<'_>, rows: &mut Vec<u32>) -> bool {
         rows.clear();
         let mut has_null_key = false;
         for (route, _) in self.routes.get(&event.stream()).into_iter().flatten() {

@@ -4,20 +4,22 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use surmise_event::{StreamId, Timestamp};
+use surmise_event::{EventRef, Header, Order, Origin, StreamId, Timestamp};
 use surmise_matcher::{Budget, Match, Matcher, Overrun, Shard};
 
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
 
 /// A stage pauses once it has made this many rows. A stored position counts slices, so this is part of its format.
-const ROWS_IN_A_SLICE: usize = 10_000;
+pub(crate) const ROWS_IN_A_SLICE: usize = 10_000;
 
 pub(crate) struct Stage {
     pub(crate) inbox: Inbox,
     pub(crate) matcher: Matcher,
     pub(crate) alarms: Alarms,
     pub(crate) statements: usize,
+    /// Whether some of its events are the rows of other statements.
+    pub(crate) reads_rows: bool,
     /// All before this is done, so an earlier event is too late for it.
     pub(crate) mark: Timestamp,
 }
@@ -43,22 +45,29 @@ impl Alarms {
         }
     }
 
+    #[inline]
     fn first(&self) -> Option<(i64, StreamId)> {
         self.by_time.first().copied()
     }
 }
 
-type Overruns = Vec<(StreamId, Overrun)>;
+pub(crate) type Overruns = Vec<(StreamId, Overrun)>;
 
 impl Stage {
-    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp) -> Self {
+    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp, reads_rows: bool) -> Self {
         Self {
             inbox: Inbox::default(),
             matcher: Matcher::new(shard, budget),
             alarms: Alarms::default(),
             statements: 0,
+            reads_rows,
             mark,
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_in_time(&self, event: &Header) -> bool {
+        !event.late && event.order.time >= self.mark
     }
 
     /// Does what comes before `until`, or one slice of it. Returns the time before which all is done if it paused,
@@ -69,35 +78,78 @@ impl Stage {
         budget: Budget,
         operators: &mut Operators,
     ) -> (Option<Timestamp>, Overruns) {
-        let (mut overruns, mut paused_at) = (Overruns::new(), None);
+        let (stream, mut overruns) = (StreamId(0), Overruns::new());
+        let limit = Order { time: until, stream, origin: Origin { source: stream, partition: 0, offset: 0 }, tie: 0 };
+        let paused_at = self.work(&limit, budget, operators, &mut overruns);
+        self.inbox.shrink_if_sparse();
+        self.add_overruns(&mut overruns);
+        (paused_at, overruns)
+    }
+
+    /// For an event that no other can still come before. It waits only if more than a slice is to be done first.
+    #[inline(always)]
+    pub(crate) fn take_now(
+        &mut self,
+        event: &EventRef<'_>,
+        budget: Budget,
+        operators: &mut Operators,
+        overruns: &mut Overruns,
+    ) {
+        let is_first = self.inbox.len() == 0 && self.next_timer() >= event.time().micros();
+        if is_first || self.work(event.order(), budget, operators, overruns).is_none() {
+            self.matcher.push(event, &mut taker(&mut self.alarms, overruns, budget, operators));
+        } else {
+            self.inbox.push(event.keep());
+        }
+        self.add_overruns(overruns);
+    }
+
+    #[inline]
+    fn add_overruns(&mut self, overruns: &mut Overruns) {
+        while let Some((tag, overrun)) = self.matcher.take_overrun() {
+            overruns.push((tag.statement, overrun));
+        }
+    }
+
+    /// In microseconds from the epoch.
+    #[inline]
+    fn next_timer(&self) -> i64 {
+        let deadline = self.matcher.next_deadline().map_or(i64::MAX, Timestamp::micros);
+        self.alarms.first().map_or(deadline, |(due, _)| due.min(deadline))
+    }
+
+    fn work(
+        &mut self,
+        limit: &Order,
+        budget: Budget,
+        operators: &mut Operators,
+        overruns: &mut Overruns,
+    ) -> Option<Timestamp> {
+        let mut paused_at = None;
         while paused_at.is_none() {
-            let next_event = self.inbox.next_time().map_or(until, |time| time.min(until));
-            let timers = [self.matcher.next_deadline().map(Timestamp::micros), self.alarms.first().map(|(due, _)| due)];
-            let done_before = match timers.into_iter().flatten().min().filter(|&due| due < next_event.micros()) {
-                Some(due) => {
-                    let after = Timestamp::just_after(due);
-                    self.matcher.advance(after, &mut taker(&mut self.alarms, &mut overruns, budget, operators));
-                    while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
-                        self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
-                    }
-                    after
+            let (next_event, due) =
+                (self.inbox.next_time().map_or(limit.time, |time| time.min(limit.time)), self.next_timer());
+            let done_before = if due < next_event.micros() {
+                let after = Timestamp::just_after(due);
+                self.matcher.advance(after, &mut taker(&mut self.alarms, overruns, budget, operators));
+                while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
+                    self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
                 }
-                None => {
-                    let Some(event) = self.inbox.pop_before(until) else { break };
-                    self.matcher.push(&event, &mut taker(&mut self.alarms, &mut overruns, budget, operators));
-                    next_event
-                }
+                after
+            } else {
+                let Some(event) = self.inbox.pop_before(limit) else { break };
+                self.matcher.push(&event.lend(), &mut taker(&mut self.alarms, overruns, budget, operators));
+                next_event
             };
             paused_at = (operators.fresh.len() >= ROWS_IN_A_SLICE).then_some(done_before);
         }
-        self.mark = self.mark.max(paused_at.unwrap_or(until));
-        self.inbox.shrink_if_sparse();
-        overruns.extend(self.matcher.take_overruns().into_iter().map(|(tag, overrun)| (tag.statement, overrun)));
-        (paused_at, overruns)
+        self.mark = self.mark.max(paused_at.unwrap_or(limit.time));
+        paused_at
     }
 }
 
 /// Hands matches to their statements, until one holds more than its budget.
+#[inline]
 fn taker(
     alarms: &mut Alarms,
     overruns: &mut Overruns,

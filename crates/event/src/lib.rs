@@ -1,11 +1,13 @@
 //! Values, time, events and schemas: what every other crate speaks in.
 
+mod batch;
 mod event;
 mod key;
 mod schema;
 mod time;
 mod value;
 
+pub use batch::{Batch, EventRef};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use key::{Key, StableHasher};
 pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};

@@ -24,6 +24,7 @@ pub enum Unit {
 }
 
 impl Unit {
+    #[inline]
     pub fn whole_to_micros(self, count: i64) -> Option<i64> {
         match self {
             Unit::Nanoseconds => Some(count.div_euclid(1_000)),
@@ -55,16 +56,19 @@ impl Timestamp {
     /// 9999-12-30T00:00:00Z.
     pub const LATEST: Self = Self(253_402_128_000_000_000);
 
+    #[inline]
     pub fn from_micros(micros: i64) -> Option<Self> {
         (Self::EARLIEST.0..=Self::LATEST.0).contains(&micros).then_some(Self(micros))
     }
 
     /// The nearest instant that an event may have.
+    #[inline]
     pub fn clamped(micros: i64) -> Self {
         Self(micros.clamp(Self::EARLIEST.0, Self::LATEST.0))
     }
 
     /// The least mark that is past this many microseconds from the epoch.
+    #[inline]
     pub fn just_after(micros: i64) -> Self {
         Self(micros.saturating_add(1))
     }
@@ -73,6 +77,7 @@ impl Timestamp {
         self.0
     }
 
+    #[inline]
     pub fn plus(self, length: Duration) -> Self {
         Self::clamped(self.0.saturating_add(length.0))
     }

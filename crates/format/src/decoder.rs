@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use surmise_event::{Column, Event, Header, Order, Origin, Schema, Spread, Timestamp, Value, Version};
+use surmise_event::{Column, Event, Header, Order, Origin, Schema, Spread, StreamId, Timestamp, Value, Version};
 
-use crate::json::{self, Fields};
-use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, write_text};
+use crate::fields::Fields;
+use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, json, scan};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum DecodeError {
@@ -36,6 +36,8 @@ pub enum DecodeError {
     OpenQuote,
     #[error("the header names the field {0} twice")]
     HeaderRepeats(String),
+    #[error("the record gives its time twice, or changed while it was read")]
+    TimeChanged,
 }
 
 impl DecodeError {
@@ -61,14 +63,24 @@ pub struct Stamp {
     pub record_time: Timestamp,
 }
 
+impl Stamp {
+    /// For an event that is only checked.
+    pub(crate) const NONE: Self = Self {
+        origin: Origin { source: StreamId(0), partition: 0, offset: 0 },
+        version: Version(0),
+        record_time: Timestamp::EPOCH,
+    };
+}
+
 pub struct Decoder {
     schema: Arc<Schema>,
     fields: Fields,
-    values: Vec<Value>,
+    /// Only those that the time column reads.
+    time_fields: Fields,
     /// The columns that hold the spread of another's noise.
     spreads: Vec<usize>,
-    /// How a JSON record begins if the time is its first field.
-    time_opening: Vec<u8>,
+    /// A row of nulls between calls.
+    scratch: Vec<Value>,
 }
 
 impl Decoder {
@@ -78,63 +90,109 @@ impl Decoder {
             Spread::Column(index) => Some(index),
             Spread::Constant(_) => None,
         });
-        let mut time_opening = vec![b'{'];
-        write_text(
-            &schema.time.map(|index| schema.columns[index].field_path().join(".")).unwrap_or_default(),
-            &mut time_opening,
-        );
-        time_opening.push(b':');
-        Self { fields: Fields::of(&schema), values: Vec::new(), spreads: spreads.collect(), time_opening, schema }
+        Self {
+            fields: Fields::of(&schema),
+            time_fields: Fields::of_some(&schema.columns, schema.time.into_iter()),
+            spreads: spreads.collect(),
+            scratch: vec![Value::Null; schema.columns.len()],
+            schema,
+        }
+    }
+
+    /// How many columns its events have.
+    pub fn width(&self) -> usize {
+        self.schema.columns.len()
     }
 
     pub fn decode(&mut self, record: &Record<'_>, stamp: Stamp) -> Result<Event, DecodeError> {
-        self.values.clear();
-        self.values.resize(self.schema.columns.len(), Value::Null);
+        let mut values = std::mem::take(&mut self.scratch);
+        let header = self.decode_into(record, stamp, &mut values).inspect_err(|_| values.fill(Value::Null));
+        let event = header.map(|header| Event::new(header, values.iter_mut().map(std::mem::take)));
+        self.scratch = values;
+        event
+    }
+
+    /// Fills a row of nulls, such as `Batch::try_push` lends.
+    pub fn decode_into(&self, record: &Record<'_>, stamp: Stamp, values: &mut [Value]) -> Result<Header, DecodeError> {
         match *record {
             Record::TooLarge(_) => return Err(DecodeError::TooLarge),
-            Record::Json(bytes) => json::read(as_text(bytes)?, &self.schema, &self.fields, &mut self.values)?,
-            Record::Csv { cells, layout, .. } => self.read_cells(cells, layout)?,
+            Record::Json(bytes) => {
+                let text = as_text(bytes)?;
+                if self.scan_line(text, values) != Some(text.len()) {
+                    values.fill(Value::Null);
+                    json::read(text, &self.schema, &self.fields, values)?;
+                }
+            }
+            Record::Csv { cells, layout, .. } => self.read_cells(cells, layout, values)?,
         }
-        let time = match self.schema.time.map(|index| (index, &self.values[index])) {
+        self.header(values, stamp)
+    }
+
+    /// The length of the text's first line, with its end, if that is an object that the quick way can read.
+    #[inline(always)]
+    pub(crate) fn scan_line(&self, text: &str, values: &mut [Value]) -> Option<usize> {
+        let end = scan::object::<false>(text, 0, &self.fields, &self.schema.columns, values)?;
+        match text.as_bytes().get(end..)? {
+            [b'\n', ..] => Some(end + 1),
+            [b'\r', b'\n', ..] => Some(end + 2),
+            [] => Some(end),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self, values: &[Value], stamp: Stamp) -> Result<Header, DecodeError> {
+        let time = match self.schema.time.map(|index| (index, &values[index])) {
             None => stamp.record_time,
             Some((_, Value::Timestamp(time))) => *time,
             Some((index, _)) => return Err(DecodeError::NoTime(self.schema.columns[index].field_path().join("."))),
         };
         for &index in &self.spreads {
-            self.number_within(index, f64::INFINITY, "is negative, so it is no spread of noise")?;
+            self.number_within(values, index, f64::INFINITY, "is negative, so it is no spread of noise")?;
         }
         let probability = match self.schema.probability {
-            Some(index) => self.number_within(index, 1.0, "is not a probability from 0 to 1")?.unwrap_or(1.0),
+            Some(index) => self.number_within(values, index, 1.0, "is not a probability from 0 to 1")?.unwrap_or(1.0),
             None => 1.0,
         };
         let order = Order { time, stream: stamp.origin.source, origin: stamp.origin, tie: 0 };
-        Ok(Event::new(Header { order, probability, version: stamp.version, late: false }, self.values.drain(..)))
+        Ok(Header { order, probability, version: stamp.version, late: false })
     }
 
-    /// The time that `decode` would give the record, if it gives any. Where it can, it reads only that field,
-    /// and so gives the first time of a JSON record that has two.
-    #[inline]
-    pub fn time_of(&mut self, record: &Record<'_>, stamp: Stamp) -> Option<Timestamp> {
-        let Some(index) = self.schema.time else { return Some(stamp.record_time) };
-        let field = match *record {
-            Record::Json(bytes) => json::leading_scalar(bytes, &self.time_opening),
-            Record::Csv { cells, layout } => layout.cells[index].and_then(|cell| cells.get(cell)),
-            Record::TooLarge(_) => None,
-        };
-        match field.and_then(|field| convert::from_text(&self.schema.columns[index], as_text(field).ok()?).ok()) {
-            Some(Value::Timestamp(time)) => Some(time),
-            _ => self.decode(record, stamp).ok().map(|event| event.time()),
+    /// The first time that the JSON object at the start of the text gives, if the quick way finds one.
+    #[inline(always)]
+    pub(crate) fn leading_time(&mut self, text: &str) -> Option<Timestamp> {
+        let index = self.schema.time?;
+        let found = scan::object::<true>(text, 0, &self.time_fields, &self.schema.columns, &mut self.scratch);
+        match std::mem::take(&mut self.scratch[index]) {
+            Value::Timestamp(time) => found.map(|_| time),
+            _ => None,
         }
     }
 
-    fn read_cells(&mut self, cells: &csv::ByteRecord, layout: &CsvLayout) -> Result<(), DecodeError> {
+    /// The time in the record, if it has one and decodes. Where it can, it reads only that field,
+    /// and so gives the first time of a JSON record that has two.
+    pub fn time_of(&mut self, record: &Record<'_>) -> Option<Timestamp> {
+        let index = self.schema.time?;
+        let of_cell = |cell: &[u8]| match convert::from_text(&self.schema.columns[index], as_text(cell).ok()?) {
+            Ok(Value::Timestamp(time)) => Some(time),
+            _ => None,
+        };
+        let quick = match *record {
+            Record::Json(bytes) => self.leading_time(as_text(bytes).ok()?),
+            Record::Csv { cells, layout } => layout.cells[index].and_then(|cell| cells.get(cell)).and_then(of_cell),
+            Record::TooLarge(_) => None,
+        };
+        quick.or_else(|| Some(self.decode(record, Stamp::NONE).ok()?.time()))
+    }
+
+    fn read_cells(&self, cells: &csv::ByteRecord, layout: &CsvLayout, values: &mut [Value]) -> Result<(), DecodeError> {
         if layout.quote_left_open {
             return Err(DecodeError::OpenQuote);
         }
         if cells.len() != layout.width {
             return Err(DecodeError::FieldCount { found: cells.len(), expected: layout.width });
         }
-        for ((column, cell), value) in self.schema.columns.iter().zip(&layout.cells).zip(&mut self.values) {
+        for ((column, cell), value) in self.schema.columns.iter().zip(&layout.cells).zip(values) {
             let text = as_text(cell.map_or(&[], |cell| &cells[cell]))?;
             if !text.is_empty() {
                 *value = convert::from_text(column, text).map_err(|cause| DecodeError::misfit(column, &text, cause))?;
@@ -143,8 +201,15 @@ impl Decoder {
         Ok(())
     }
 
-    fn number_within(&self, index: usize, most: f64, cause: &str) -> Result<Option<f64>, DecodeError> {
-        match self.values[index].position() {
+    #[inline]
+    fn number_within(
+        &self,
+        values: &[Value],
+        index: usize,
+        most: f64,
+        cause: &str,
+    ) -> Result<Option<f64>, DecodeError> {
+        match values[index].position() {
             Some(number) if !(0.0..=most).contains(&number) => {
                 Err(DecodeError::misfit(&self.schema.columns[index], &number, cause.to_owned()))
             }
@@ -155,5 +220,5 @@ impl Decoder {
 
 #[inline]
 fn as_text(bytes: &[u8]) -> Result<&str, DecodeError> {
-    std::str::from_utf8(bytes).map_err(|_| DecodeError::NotText)
+    simdutf8::basic::from_utf8(bytes).map_err(|_| DecodeError::NotText)
 }

@@ -1,81 +1,13 @@
-//! Reads one JSON object straight into a row of values. Fields that no column names are skipped.
+//! Reads any JSON object straight into a row of values, or says why not. Fields that no column names are skipped.
 
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use surmise_event::{Column, Schema, Text, Value, fold_case, same_name};
+use surmise_event::{Column, Schema, Value};
 
 use crate::convert::{self, Misfit};
 use crate::decoder::DecodeError;
-
-/// The fields that a schema reads at one level of nesting.
-#[derive(Debug, Default)]
-pub(crate) struct Fields {
-    list: Vec<Field>,
-    /// Each field's folded name and place, sorted.
-    by_name: Vec<(Text, usize)>,
-}
-
-/// Up to this many fields, going through them is quicker than folding a key and searching.
-const FEW_FIELDS: usize = 16;
-
-#[derive(Debug, Default)]
-struct Field {
-    name: Text,
-    columns: Vec<usize>,
-    inner: Fields,
-}
-
-impl Fields {
-    pub(crate) fn of(schema: &Schema) -> Self {
-        let mut fields = Self::default();
-        for (index, column) in schema.columns.iter().enumerate() {
-            fields.insert(column.field_path(), index);
-        }
-        // Flattened exports write `device.id` as one name.
-        for (index, column) in schema.columns.iter().enumerate().filter(|(_, column)| column.path.len() > 1) {
-            fields.insert(&[column.path.join(".").into()], index);
-        }
-        fields.index();
-        fields
-    }
-
-    fn index(&mut self) {
-        self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
-        self.by_name.sort_unstable();
-        self.list.iter_mut().for_each(|field| field.inner.index());
-    }
-
-    /// The field that a key names, and whether it is spelt exactly.
-    #[inline]
-    fn find(&self, key: &str) -> Option<(usize, bool)> {
-        let exact = |index: &usize| self.list[*index].name == key;
-        let found = if self.list.len() <= FEW_FIELDS {
-            (0..self.list.len()).find(exact).or_else(|| self.list.iter().position(|field| same_name(&field.name, key)))
-        } else {
-            let key = fold_case(key);
-            let from = &self.by_name[self.by_name.partition_point(|(name, _)| *name < key)..];
-            let mut alike = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
-            alike.clone().find(exact).or_else(|| alike.next())
-        };
-        found.map(|index| (index, exact(&index)))
-    }
-
-    fn insert(&mut self, path: &[Text], column: usize) {
-        let Some((name, rest)) = path.split_first() else { return };
-        // Paths through one object share its field, in whatever case each writes it.
-        let shares = |field: &Field| !rest.is_empty() && !field.inner.list.is_empty() && same_name(&field.name, name);
-        let index = self.list.iter().position(|field| field.name == name || shares(field)).unwrap_or_else(|| {
-            self.list.push(Field { name: name.clone(), ..Field::default() });
-            self.list.len() - 1
-        });
-        if rest.is_empty() {
-            self.list[index].columns.push(column)
-        } else {
-            self.list[index].inner.insert(rest, column)
-        }
-    }
-}
+use crate::fields::{Field, Fields};
 
 pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
     let mut row = Row { columns: &schema.columns, values, misfit: None, only_gaps: false };
@@ -84,17 +16,6 @@ pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [V
     match row.misfit {
         Some(misfit) => Err(misfit),
         None => parsed.map_err(|error| DecodeError::Json(cause(&error, text))),
-    }
-}
-
-/// The text of the number or plain string that follows `opening`, if the record begins so.
-#[inline]
-pub(crate) fn leading_scalar<'a>(record: &'a [u8], opening: &[u8]) -> Option<&'a [u8]> {
-    match record.strip_prefix(opening)?.trim_ascii_start() {
-        [b'"', text @ ..] => {
-            memchr::memchr2(b'"', b'\\', text).filter(|&end| text[end] == b'"').map(|end| &text[..end])
-        }
-        number => number.iter().position(|byte| matches!(byte, b',' | b'}')).map(|end| &number[..end]),
     }
 }
 

@@ -7,7 +7,7 @@ use surmise_event::{Schema, Text, fold_case};
 use crate::decoder::{DecodeError, shortened};
 
 /// Which cell of a CSV row holds each column.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CsvLayout {
     pub(crate) cells: Vec<Option<usize>>,
     pub(crate) width: usize,

@@ -1,14 +1,18 @@
 //! Reads events from JSON and CSV, and writes values as JSON.
 
+mod chunk;
 mod convert;
 mod decoder;
+mod fields;
 mod json;
 mod layout;
 mod records;
 mod rows;
+mod scan;
 mod text;
 mod write;
 
+pub use chunk::{Chunk, Survey};
 pub use decoder::{DecodeError, Decoder, Stamp};
 pub use layout::CsvLayout;
 pub use records::{Format, MAX_RECORD_BYTES, Record, Records, as_utf8};

@@ -6,6 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use surmise_event::Schema;
 
 use crate::CsvLayout;
+use crate::chunk::{CHUNK_BYTES, Chunk};
 use crate::rows::Rows;
 
 /// Leaves room for headers under Kafka's default limit of a million bytes.
@@ -65,7 +66,7 @@ impl<'a> Records<'a> {
     /// With no format given, input that starts with `{` or `[` is JSON Lines and anything else is CSV.
     /// A JSON array of objects, or a CSV header that cannot serve the schema, is an `InvalidData` error.
     pub fn open(input: impl Read + Send + 'a, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
-        let mut input: Input<'a> = BufReader::with_capacity(1 << 16, Box::new(as_utf8(input)));
+        let mut input: Input<'a> = BufReader::with_capacity(CHUNK_BYTES / 2, Box::new(as_utf8(input)));
         let mut line = 0;
         let first = loop {
             match input.fill_buf()?.first().copied() {
@@ -105,6 +106,17 @@ impl<'a> Records<'a> {
             Reader::Csv(rows) => rows.read(),
         }
     }
+
+    /// Returns whether the input had any more. The same input is always cut at the same places.
+    /// An input is read either by this or by `read`.
+    pub fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<bool> {
+        (chunk.length, chunk.layout) = (0, None);
+        match &mut self.0 {
+            Reader::Json(lines) => lines.read_chunk(chunk)?,
+            Reader::Csv(rows) => rows.read_chunk(chunk)?,
+        }
+        Ok(chunk.length > 0)
+    }
 }
 
 struct Lines<'a> {
@@ -112,11 +124,52 @@ struct Lines<'a> {
     line: u64,
     /// How much of the input's buffer the last record borrowed.
     lent: usize,
-    /// A line that crossed the end of that buffer.
+    /// A line that crossed the end of that buffer, or of the last chunk.
     spilled: Vec<u8>,
 }
 
+/// A record at the limit, and a line end of two bytes.
+const LONGEST_LINE: usize = MAX_RECORD_BYTES + 2;
+
 impl Lines<'_> {
+    fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<()> {
+        let (text, mut length) = (&mut chunk.text, self.spilled.len());
+        text.resize(length + CHUNK_BYTES, 0);
+        text[..length].copy_from_slice(&self.spilled);
+        self.spilled.clear();
+        while length < text.len() {
+            match self.input.read(&mut text[length..]) {
+                Ok(0) => break,
+                Ok(read) => length += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if length == text.len() {
+            length = match memchr::memrchr(b'\n', text) {
+                Some(end) => {
+                    self.spilled.extend_from_slice(&text[end + 1..]);
+                    end + 1
+                }
+                None => self.finish_long_line(text)?,
+            };
+        }
+        (chunk.length, chunk.first_line) = (length, self.line + 1);
+        self.line += memchr::memchr_iter(b'\n', &text[..length]).count() as u64;
+        Ok(())
+    }
+
+    /// Returns its length. Of a line over the limit, only a stand-in that is over it too is kept.
+    fn finish_long_line(&mut self, line: &mut Vec<u8>) -> io::Result<usize> {
+        self.input.by_ref().take((LONGEST_LINE - line.len()) as u64).read_until(b'\n', line)?;
+        if line.len() == LONGEST_LINE && line.last() != Some(&b'\n') {
+            self.input.skip_until(b'\n')?;
+            line.fill(b'.');
+            line.push(b'\n');
+        }
+        Ok(line.len())
+    }
+
     #[inline]
     fn read(&mut self) -> io::Result<Option<(u64, Record<'_>)>> {
         loop {
@@ -130,7 +183,7 @@ impl Lines<'_> {
                 continue;
             }
             self.spilled.clear();
-            let most = MAX_RECORD_BYTES as u64 + 2;
+            let most = LONGEST_LINE as u64;
             let taken = self.input.by_ref().take(most).read_until(b'\n', &mut self.spilled)?;
             if taken == 0 {
                 return Ok(None);

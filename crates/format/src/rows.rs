@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use surmise_event::Schema;
 
+use crate::chunk::{CHUNK_BYTES, Chunk};
 use crate::records::Input;
 use crate::{CsvLayout, DecodeError, MAX_RECORD_BYTES, Record};
 
@@ -57,6 +58,29 @@ impl<'a> Rows<'a> {
             layout => layout,
         };
         Ok(Self { layout: layout.map_err(invalid)?, reader, cells: csv::ByteRecord::new(), blank_lines_before })
+    }
+
+    pub(crate) fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<()> {
+        chunk.layout = Some(CsvLayout { quote_left_open: false, ..self.layout.clone() });
+        let end = self.reader.position().byte() + CHUNK_BYTES as u64;
+        while self.reader.position().byte() < end
+            && let Some((line, record)) = self.read()?
+        {
+            let flaw = match record {
+                Record::Csv { layout, .. } => layout.quote_left_open.then_some(DecodeError::OpenQuote),
+                _ => Some(DecodeError::TooLarge),
+            };
+            chunk.rows.resize_with(chunk.rows.len().max(chunk.length + 1), Default::default);
+            let row = &mut chunk.rows[chunk.length];
+            (row.line, row.flaw) = (line, flaw);
+            std::mem::swap(&mut row.cells, &mut self.cells);
+            // The buffers of long rows would else pile up, one in each place.
+            if self.cells.as_slice().len() > CHUNK_BYTES {
+                self.cells = csv::ByteRecord::new();
+            }
+            chunk.length += 1;
+        }
+        Ok(())
     }
 
     pub(crate) fn read(&mut self) -> io::Result<Option<(u64, Record<'_>)>> {

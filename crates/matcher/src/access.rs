@@ -51,7 +51,7 @@ impl Access {
         (hashes, !hashes && !self.ranges.is_empty())
     }
 
-    fn of(conjuncts: &[Expr], input: &Input, given: &[usize]) -> Self {
+    pub(crate) fn of(conjuncts: &[Expr], input: &Input, given: &[usize]) -> Self {
         let mut access = Self {
             stream: input.id,
             equalities: Vec::new(),
@@ -102,6 +102,28 @@ impl Access {
         }
     }
 
+    /// Without the listed one.
+    pub(crate) fn hashed_columns(&self) -> &[usize] {
+        &self.columns[0]
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self, scope: &Scope<'_>, given: u64, addresser: &Addresser) -> u64 {
+        let part = |(column, value): &(usize, Expr)| addresser.part(*column, &value.operand(scope));
+        self.equalities.iter().map(part).fold(given, u64::wrapping_add)
+    }
+
+    #[inline(always)]
+    pub(crate) fn bounds(&self, scope: &Scope<'_>) -> Bounds {
+        let mut bounds = Bounds::EVERYTHING;
+        for ([low, high], range) in bounds.0.as_chunks_mut().0.iter_mut().zip(&self.ranges) {
+            let position = |bound: &Expr| bound.operand(scope).position();
+            *low = range.lower.iter().filter_map(position).fold(*low, f64::max);
+            *high = range.upper.iter().filter_map(position).fold(*high, f64::min);
+        }
+        bounds
+    }
+
     /// The entries for these constants. `given` is the sum of the address parts of the given columns.
     /// A list of more than `longest_list` values is left to the condition.
     #[inline]
@@ -114,15 +136,8 @@ impl Access {
         mut each: impl FnMut(Entry<'_>),
     ) {
         let scope = Scope { constants, ..Scope::default() };
-        let part = |(column, value): &(usize, Expr)| addresser.part(*column, &value.operand(&scope));
-        let address = self.equalities.iter().map(part).fold(given, u64::wrapping_add);
-        let (mut axes, mut bounds): (Axes, _) = ([None; 2], Bounds::EVERYTHING);
-        for (axis, range) in self.ranges.iter().enumerate() {
-            let position = |bound: &Expr| bound.operand(&scope).position();
-            axes[axis] = Some(range.column as u16);
-            bounds.0[2 * axis] = range.lower.iter().filter_map(position).fold(f64::NEG_INFINITY, f64::max);
-            bounds.0[2 * axis + 1] = range.upper.iter().filter_map(position).fold(f64::INFINITY, f64::min);
-        }
+        let (address, bounds) = (self.address(&scope, given, addresser), self.bounds(&scope));
+        let axes: Axes = [0, 1].map(|axis| self.ranges.get(axis).map(|range| range.column as u16));
         let entry = Entry { stream: self.stream, columns: &self.columns[0], address, axes, bounds };
         match self.listed.map(|(column, list)| (column, &constants[list])) {
             Some((column, Value::List(values))) if values.len() <= longest_list => {

@@ -11,14 +11,16 @@ use surmise_lang::expr::{Comparison, Expr};
 use surmise_lang::plan::{Connector, Emit, Member, Pattern};
 
 use crate::access::{Access, against_column, is_lower_bound};
+use crate::waiting::Listing;
 
 /// A set of members, one bit each.
 pub(crate) type Members = u64;
 
-pub(crate) fn each_member(mut members: Members) -> impl Iterator<Item = usize> {
+#[inline(always)]
+pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lowest = (members != 0).then(|| members.trailing_zeros() as usize);
-        members &= members.wrapping_sub(1);
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
         lowest
     })
 }
@@ -78,6 +80,9 @@ pub(crate) struct Test {
     pub(crate) threshold: Option<Threshold>,
     pub(crate) start_access: Vec<Access>,
     pub(crate) wait_access: Vec<Access>,
+    /// The same as one way, for the few runs of a list.
+    pub(crate) list_access: Access,
+    pub(crate) listing: Listing,
 }
 
 /// A bound on a column that each run sets for itself, by which waiting runs are ordered.
@@ -113,6 +118,8 @@ impl Test {
         Self {
             member: index,
             stream: member.input.id,
+            list_access: Access::of(&guard, &member.input, &given),
+            listing: Listing::default(),
             guard,
             correlated,
             noisy,
@@ -187,7 +194,7 @@ impl Automaton {
         let pattern = &self.pattern;
         let own = step.map_or(pattern.members.len()..pattern.members.len(), |step| pattern.steps[step].members.clone());
         let mut live = vec![false; pattern.readings.0.len()];
-        for member in each_member(forbidden).chain(own.start..pattern.members.len()) {
+        for member in each_bit(forbidden).chain(own.start..pattern.members.len()) {
             for conjunct in &pattern.members[member].conjuncts {
                 conjunct.walk(&mut |part| {
                     if let Expr::Slot(slot) = *part {
@@ -208,7 +215,7 @@ impl Automaton {
         let reads_it = |next: &State| {
             let mut readings = self.pattern.readings.0.iter().zip(&next.live);
             readings.any(|(reading, &is_live)| {
-                is_live && each_member(state.wanted).any(|member| reading.source(member).is_some())
+                is_live && each_bit(state.wanted).any(|member| reading.source(member).is_some())
             })
         };
         let is_indifferent =
@@ -249,7 +256,7 @@ impl Automaton {
             Connector::Next => (0, self.pattern.members.len()..self.tests.len()),
             _ => (self.open_members(state, progress) | state.forbidden, 0..0),
         };
-        each_member(members).chain(streams)
+        each_bit(members).chain(streams)
     }
 
     /// Calls `go` with each state and progress that follows once `member` has bound an event.

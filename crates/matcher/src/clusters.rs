@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use siphasher::sip128::{Hasher128, SipHasher13};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Event, Value};
+use surmise_event::{EventRef, Value};
 use surmise_lang::expr::{Expr, Scope};
 
 use crate::automaton::{Automaton, Test};
@@ -98,14 +98,27 @@ impl Clusters {
         }
     }
 
+    pub(crate) fn file(&mut self) {
+        self.index.file();
+    }
+
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        self.index.is_large()
+    }
+
+    pub(crate) fn look_ahead<'e>(&self, events: impl Iterator<Item = EventRef<'e>>) {
+        self.index.look_ahead(events, &self.addresser);
+    }
+
     /// Adds the first-step members whose guards the event passes, perhaps more than once.
     /// Returns how many guards were evaluated.
-    #[inline]
-    pub(crate) fn reach(&self, event: &Event, reached: &mut Vec<(SubscriberKey, u32)>) -> u64 {
+    #[inline(always)]
+    pub(crate) fn reach(&self, event: &EventRef<'_>, reached: &mut Vec<(SubscriberKey, u32)>) -> u64 {
         let mut evaluated = 0;
         self.index.find(event, &self.addresser, |key| {
             let cluster = &self.all[key];
-            let scope = Scope::of(event, &cluster.constants);
+            let scope = Scope::over(event.values(), &cluster.constants);
             evaluated += 1;
             if cluster.test().guard.iter().all(|part| part.holds(&scope)) {
                 reached.extend_from_slice(&cluster.subscribers);

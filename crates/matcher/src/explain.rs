@@ -8,7 +8,7 @@ use surmise_lang::expr::{Expr, Labels};
 use surmise_lang::plan::Connector;
 
 use crate::access::Access;
-use crate::automaton::{Automaton, Merging, State, Test, each_member};
+use crate::automaton::{Automaton, Merging, State, Test, each_bit};
 use crate::matcher::Matcher;
 use crate::subscription::Tag;
 
@@ -57,7 +57,7 @@ impl Matcher {
     /// Constants are shown where one subscription has the automaton to itself, and else numbered.
     pub fn automata(&self) -> Vec<AutomatonView> {
         let (mut places, mut groups) = (HashMap::default(), Vec::new());
-        for subscriber in self.subscribers.values() {
+        for subscriber in self.subscribers.values().filter(|subscriber| !subscriber.is_retired()) {
             let place = *places.entry(Arc::as_ptr(&subscriber.automaton)).or_insert_with(|| {
                 groups.push((subscriber, Vec::new()));
                 groups.len() - 1
@@ -80,7 +80,7 @@ impl Automaton {
         let matched = self.states.len();
         let mut edges = Vec::new();
         for (from, state) in self.states.iter().enumerate() {
-            for member in each_member(state.wanted | state.forbidden) {
+            for member in each_bit(state.wanted | state.forbidden) {
                 let (test, written) = (&self.tests[member], &self.pattern.members[member]);
                 let labels = self.labels(test, constants);
                 let mut to = Vec::new();

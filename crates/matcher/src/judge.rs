@@ -1,12 +1,12 @@
 //! What one event means to one run: the chance that each member binds it, and that the run passes it over.
 
 use smallvec::SmallVec;
-use surmise_event::Event;
+use surmise_event::EventRef;
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Connector;
 use surmise_prob::Formula;
 
-use crate::automaton::{Automaton, Members, State, each_member};
+use crate::automaton::{Automaton, Members, State, each_bit};
 
 pub(crate) struct Verdict {
     pub(crate) bindings: SmallVec<[(usize, f64); 1]>,
@@ -23,14 +23,14 @@ impl Automaton {
         state: &State,
         progress: u32,
         reached: Members,
-        event: &Event,
+        event: &EventRef<'_>,
         scope: &Scope<'_>,
     ) -> Verdict {
         let is_next = state.connector == Connector::Next;
         let open = self.open_members(state, progress);
         let mut verdict = Verdict { bindings: SmallVec::new(), passed_over: 1.0 };
         let (mut taken, mut forbidden) = (Truth::No, Truth::No);
-        for member in each_member(if is_next { open } else { open & reached }) {
+        for member in each_bit(if is_next { open } else { open & reached }) {
             let satisfied = self.satisfies(member, is_next, event, scope);
             // An event fills the first member that it satisfies.
             let chance = satisfied.chance_without(&taken);
@@ -42,7 +42,7 @@ impl Automaton {
                 break;
             }
         }
-        for member in each_member(state.forbidden & reached) {
+        for member in each_bit(state.forbidden & reached) {
             forbidden = forbidden.or(self.satisfies(member, false, event, scope));
         }
         let harmful = match state.connector {
@@ -56,7 +56,7 @@ impl Automaton {
     }
 
     #[inline]
-    fn satisfies(&self, member: usize, check_guard: bool, event: &Event, scope: &Scope<'_>) -> Truth {
+    fn satisfies(&self, member: usize, check_guard: bool, event: &EventRef<'_>, scope: &Scope<'_>) -> Truth {
         let test = &self.tests[member];
         if check_guard && !(test.stream == event.stream() && test.guard.iter().all(|part| part.holds(scope))) {
             return Truth::No;

@@ -9,11 +9,14 @@
 mod access;
 mod automaton;
 mod clusters;
+mod deadlines;
 mod emit;
 mod explain;
 mod index;
 mod judge;
 mod matcher;
+mod outcome;
+mod roster;
 mod runs;
 mod snapshot;
 mod subscription;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
-use surmise_event::{Event, Origin, Timestamp, Value};
+use surmise_event::{Event, EventRef, Origin, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Emit, Pattern, Reading};
 use surmise_prob::reported;
 
 use crate::automaton::{Automaton, Members};
 use crate::clusters::Clusters;
-use crate::emit::{Finished, Finishers};
-use crate::runs::{Run, RunKey, Runs, Slots};
-use crate::subscription::{Budget, Overrun, Shard, Subscriber, SubscriberKey, Subscribers, Subscription, Tag};
+use crate::emit::Finished;
+use crate::outcome::{Outcome, Parent};
+use crate::roster::Retired;
+use crate::runs::{RunKey, Runs, Slots};
+use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
 use crate::trail::{Node, Reached, Trail};
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,8 @@ pub struct Footprint {
     pub index_entries: usize,
     /// Guards evaluated and runs judged, since it was made.
     pub visits: u64,
+    /// Events that its first steps have bound, since it was made.
+    pub starts: u64,
 }
 
 pub struct Matcher {
@@ -44,12 +47,14 @@ pub struct Matcher {
     pub(crate) subscribers: Subscribers,
     pub(crate) by_tag: HashMap<Tag, SubscriberKey>,
     /// Each with the number of its subscriptions.
-    automata: HashMap<Arc<Pattern>, (Arc<Automaton>, usize)>,
+    pub(crate) automata: HashMap<Arc<Pattern>, (Arc<Automaton>, usize)>,
+    pub(crate) retired: Retired,
     pub(crate) clusters: Clusters,
     pub(crate) runs: Runs,
     /// Numbers the events and deadlines.
     pub(crate) clock: u64,
     visits: u64,
+    starts: u64,
     overruns: Vec<(Tag, Overrun)>,
     scratch: Scratch,
 }
@@ -65,79 +70,6 @@ struct Scratch {
     path: Vec<(usize, Event)>,
 }
 
-/// What binding an event leads to. It takes effect once the event has met every older run.
-#[derive(Default)]
-struct Outcome {
-    born: Vec<Run>,
-    finishers: Finishers,
-}
-
-impl Outcome {
-    /// `run` is the run as it stands after binding, but still with its old state, progress and readings.
-    #[inline]
-    fn bind(&mut self, subscriber: &Subscriber, run: Parent<'_>, member: usize, trail: Trail, event: &Event) {
-        let automaton = &*subscriber.automaton;
-        let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
-        let scope = Scope::of(event, &subscriber.constants);
-        let is_match = automaton.follow(step, run.progress, member, |state, progress| {
-            let mut readings = Slots::new();
-            for (own, (reading, &is_live)) in
-                automaton.pattern.readings.0.iter().zip(&automaton.states[state].live).enumerate()
-            {
-                readings.push(if is_live { reading.after(own, run.readings, member, scope) } else { Value::Null });
-            }
-            let (subscriber, start, key, trail) = (run.subscriber, run.start, run.key.clone(), trail.clone());
-            self.born.push(Run {
-                subscriber,
-                state: state as u32,
-                progress,
-                key,
-                readings,
-                trail,
-                start,
-                buckets: SmallVec::new(),
-            });
-        });
-        if is_match {
-            self.finish(subscriber, run, trail);
-        }
-    }
-
-    #[inline]
-    fn finish(&mut self, subscriber: &Subscriber, run: Parent<'_>, trail: Trail) {
-        let emit = subscriber.automaton.pattern.emit;
-        // A match under the confidence must not beat one that reaches it.
-        if emit == Emit::All || reported(trail.best()) >= subscriber.confidence {
-            self.finishers.offer(emit, run.subscriber, run.key, run.start, trail);
-        }
-    }
-}
-
-/// What a run hands down. A start has these too, without being a run.
-#[derive(Clone, Copy)]
-struct Parent<'a> {
-    subscriber: SubscriberKey,
-    state: u32,
-    progress: u32,
-    key: &'a surmise_event::Key,
-    readings: &'a [Value],
-    start: u64,
-}
-
-impl<'a> Parent<'a> {
-    #[inline]
-    fn of(run: &'a Run) -> Self {
-        Self {
-            subscriber: run.subscriber,
-            state: run.state,
-            progress: run.progress,
-            key: &run.key,
-            readings: &run.readings,
-            start: run.start,
-        }
-    }
-}
-
 /// Groups what an index found by owner, with the members that each was reached through.
 #[inline]
 fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, Members)> {
@@ -150,8 +82,22 @@ fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, 
 
 impl Matcher {
     pub fn new(shard: Shard, budget: Budget) -> Self {
-        let (subscribers, by_tag, automata, clusters, runs, overruns, scratch) = Default::default();
-        Self { shard, budget, subscribers, by_tag, automata, clusters, runs, clock: 0, visits: 0, overruns, scratch }
+        let (subscribers, by_tag, automata, retired, clusters, runs, overruns, scratch) = Default::default();
+        Self {
+            shard,
+            budget,
+            subscribers,
+            by_tag,
+            automata,
+            retired,
+            clusters,
+            runs,
+            clock: 0,
+            visits: 0,
+            starts: 0,
+            overruns,
+            scratch,
+        }
     }
 
     pub fn set_budget(&mut self, budget: Budget) {
@@ -164,36 +110,19 @@ impl Matcher {
         self.runs.next_deadline()
     }
 
-    /// Replaces any subscription with the same tag.
-    pub fn subscribe(&mut self, subscription: Subscription) {
-        let (tag, pattern) = (subscription.tag, subscription.pattern.clone());
-        self.unsubscribe(tag);
-        let (automaton, users) = self
-            .automata
-            .entry(pattern)
-            .or_insert_with_key(|pattern| (Arc::new(Automaton::compile(pattern.clone())), 0));
-        *users += 1;
-        let key = self.subscribers.insert(Subscriber::new(subscription, automaton.clone()));
-        self.by_tag.insert(tag, key);
-        self.clusters.join(key, &mut self.subscribers);
+    /// Whether `look_ahead` would pay.
+    #[inline]
+    pub fn is_large(&self) -> bool {
+        self.clusters.is_large()
     }
 
-    pub fn unsubscribe(&mut self, tag: Tag) {
-        let Some(key) = self.by_tag.remove(&tag) else { return };
-        self.clusters.leave(key, &mut self.subscribers);
-        self.runs.remove_all_of(key, &mut self.subscribers);
-        let Some(subscriber) = self.subscribers.remove(key) else { return };
-        let pattern = &subscriber.automaton.pattern;
-        match self.automata.get_mut(pattern) {
-            Some((_, users @ 2..)) => *users -= 1,
-            _ => drop(self.automata.remove(pattern)),
-        }
-        self.runs.shrink_if_sparse(&mut self.subscribers);
+    /// Makes a few dozen events that are about to be pushed quicker to look up. It changes nothing.
+    pub fn look_ahead<'e>(&self, events: impl Iterator<Item = EventRef<'e>>) {
+        self.clusters.look_ahead(events);
     }
 
     /// Events must come in order, unless every pattern is a filter.
-    #[inline]
-    pub fn push(&mut self, event: &Event, found: &mut impl FnMut(Match<'_>)) {
+    pub fn push(&mut self, event: &EventRef<'_>, found: &mut dyn FnMut(Match<'_>)) {
         self.advance(event.time(), found);
         if event.probability() == 0.0 {
             return;
@@ -202,25 +131,34 @@ impl Matcher {
         self.visits +=
             self.runs.waiting.reach(event, &self.subscribers, &self.runs.all, &mut self.scratch.reached_runs);
         self.visits += self.clusters.reach(event, &mut self.scratch.reached_starts);
-        if !(self.scratch.reached_runs.is_empty() && self.scratch.reached_starts.is_empty()) {
+        let (moves, starts) = (!self.scratch.reached_runs.is_empty(), !self.scratch.reached_starts.is_empty());
+        if moves {
             self.move_runs(event);
+        }
+        if starts {
             self.start_runs(event, found);
+        }
+        if moves || starts {
             self.settle(event.time(), event.order().origin, found);
         }
     }
 
     /// Says that every event before `mark` has been pushed, so that the deadlines before it pass.
     #[inline]
-    pub fn advance(&mut self, mark: Timestamp, found: &mut impl FnMut(Match<'_>)) {
+    pub fn advance(&mut self, mark: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
         while let Some(deadline) = self.runs.next_deadline().filter(|&deadline| deadline < mark) {
             self.pass(deadline, found);
         }
     }
 
-    fn pass(&mut self, deadline: Timestamp, found: &mut impl FnMut(Match<'_>)) {
+    fn pass(&mut self, deadline: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
         self.clock += 1;
         while let Some(run) = self.runs.take_due(deadline, &mut self.subscribers) {
             let subscriber = &self.subscribers[run.subscriber];
+            if subscriber.is_retired() {
+                self.retired.runs -= 1;
+                continue;
+            }
             if !subscriber.branches.is_empty() {
                 self.scratch.bereaved.push(run.subscriber);
             }
@@ -229,10 +167,10 @@ impl Matcher {
             }
         }
         self.settle(deadline, Origin::DEADLINE, found);
-        self.runs.shrink_if_sparse(&mut self.subscribers);
+        self.tidy();
     }
 
-    fn move_runs(&mut self, event: &Event) {
+    fn move_runs(&mut self, event: &EventRef<'_>) {
         let Scratch { reached_runs, outcome, bereaved, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
         for (key, reached) in grouped(reached_runs) {
@@ -246,12 +184,12 @@ impl Matcher {
             }) {
                 continue;
             }
-            let scope = Scope { slots: &run.readings, ..Scope::of(event, &subscriber.constants) };
+            let scope = Scope { slots: &run.readings, ..Scope::over(event.values(), &subscriber.constants) };
             let verdict = automaton.judge(&automaton.states[run.state as usize], run.progress, reached, event, &scope);
             for &(member, chance) in &verdict.bindings {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
-                    let node = Node::bound(Some(run.trail.node.clone()), event.clone(), member, self.clock, chance);
+                    let node = Node::bound(Some(run.trail.node.clone()), event.keep(), member, self.clock, chance);
                     outcome.bind(subscriber, Parent::of(run), member, Trail::at(node), event);
                 }
             }
@@ -266,25 +204,26 @@ impl Matcher {
         reached_runs.clear();
     }
 
-    fn start_runs(&mut self, event: &Event, found: &mut impl FnMut(Match<'_>)) {
+    fn start_runs(&mut self, event: &EventRef<'_>, found: &mut dyn FnMut(Match<'_>)) {
         let Scratch { reached_starts, outcome, .. } = &mut self.scratch;
         self.visits += reached_starts.len() as u64;
         for (owner, reached) in grouped(reached_starts) {
             let subscriber = &self.subscribers[owner];
             let (automaton, pattern) = (&*subscriber.automaton, &*subscriber.automaton.pattern);
-            let key = pattern.members[reached.trailing_zeros() as usize].key_of(event);
+            let key = pattern.members[reached.trailing_zeros() as usize].key_of(event.values());
             if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
                 continue;
             }
             let readings: Slots = pattern.readings.0.iter().map(Reading::initial).collect();
-            let scope = Scope { slots: &readings, ..Scope::of(event, &subscriber.constants) };
+            let scope = Scope { slots: &readings, ..Scope::over(event.values(), &subscriber.constants) };
             for &(member, chance) in &automaton.judge(&automaton.states[0], 0, reached, event, &scope).bindings {
+                self.starts += 1;
                 if pattern.emit == Emit::All && pattern.is_filter() {
                     let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
                     if probability >= subscriber.confidence {
                         found(Match {
                             tag,
-                            events: &[(member, event.clone())],
+                            events: &[(member, event.keep())],
                             probability,
                             time: order.time,
                             origin: order.origin,
@@ -299,7 +238,7 @@ impl Matcher {
                         readings: &readings,
                         start: self.clock,
                     };
-                    let node = Node::bound(None, event.clone(), member, self.clock, chance);
+                    let node = Node::bound(None, event.keep(), member, self.clock, chance);
                     outcome.bind(subscriber, start, member, Trail::at(node), event);
                 }
             }
@@ -308,7 +247,7 @@ impl Matcher {
     }
 
     /// Closes one end: admits the new runs, emits the chosen matches, and tidies up.
-    fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut impl FnMut(Match<'_>)) {
+    fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let earlier_overruns = self.overruns.len();
         while let Some(run) = self.scratch.outcome.born.pop() {
             let owner = run.subscriber;
@@ -327,13 +266,13 @@ impl Matcher {
             let subscriber = &mut self.subscribers[owner];
             subscriber.release_branches(if subscriber.runs == 0 { Timestamp::END } else { time });
         }
-        self.runs.waiting.sweep(&mut self.subscribers);
+        self.runs.waiting.sweep(&self.subscribers);
         for index in earlier_overruns..self.overruns.len() {
             self.unsubscribe(self.overruns[index].0);
         }
     }
 
-    fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut impl FnMut(Match<'_>)) {
+    fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let subscriber = &self.subscribers[finished.subscriber];
         let is_viable =
             |node: &Node, after: f64| subscriber.deadline_of(node) >= time && subscriber.may_reach(node.best * after);
@@ -373,9 +312,10 @@ impl Matcher {
         }
     }
 
-    /// The subscriptions that passed their budget since the last call. They are already gone.
-    pub fn take_overruns(&mut self) -> Vec<(Tag, Overrun)> {
-        std::mem::take(&mut self.overruns)
+    /// A subscription that has passed its budget, and is already gone.
+    #[inline]
+    pub fn take_overrun(&mut self) -> Option<(Tag, Overrun)> {
+        self.overruns.pop()
     }
 
     /// How many partial matches a subscription holds.
@@ -387,9 +327,10 @@ impl Matcher {
         Footprint {
             automata: self.automata.len(),
             clusters: self.clusters.all.len(),
-            runs: self.runs.all.len(),
+            runs: self.runs.all.len() - self.retired.runs,
             index_entries: self.clusters.index_len() + self.runs.index_len(),
             visits: self.visits,
+            starts: self.starts,
         }
     }
 }

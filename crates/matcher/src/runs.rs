@@ -1,8 +1,6 @@
 //! Holds the partial matches, and keeps every way of finding one in step: by event, by deadline, by likeness
 //! and by family. When most of them are gone, their memory is given back.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
@@ -13,10 +11,11 @@ use surmise_event::{Key, Timestamp, Value};
 use surmise_lang::plan::Emit;
 
 use crate::automaton::Merging;
+use crate::deadlines::{Deadlines, TimerKey};
 use crate::emit::{Family, preference};
 use crate::subscription::{SubscriberKey, Subscribers};
 use crate::trail::Trail;
-use crate::waiting::{BucketKey, Waiting};
+use crate::waiting::{Post, Waiting};
 
 new_key_type! { pub(crate) struct RunKey; }
 
@@ -32,7 +31,14 @@ pub(crate) struct Run {
     pub(crate) trail: Trail,
     /// The number of its first event. It means nothing once runs of several starts have merged.
     pub(crate) start: u64,
-    pub(crate) buckets: SmallVec<[BucketKey; 2]>,
+    pub(crate) filing: Filing,
+}
+
+/// Where a run is to be found, once it has been inserted.
+#[derive(Default)]
+pub(crate) struct Filing {
+    posts: SmallVec<[Post; 1]>,
+    timer: TimerKey,
 }
 
 impl Run {
@@ -57,8 +63,7 @@ struct Relatives {
 pub(crate) struct Runs {
     pub(crate) all: SlotMap<RunKey, Run>,
     pub(crate) waiting: Waiting,
-    /// May name runs that are gone, or whose deadline a merge has put off.
-    deadlines: BinaryHeap<Reverse<(Timestamp, RunKey)>>,
+    deadlines: Deadlines,
     by_likeness: HashMap<u64, SmallVec<[RunKey; 1]>>,
     families: HashMap<Family, Relatives>,
 }
@@ -86,6 +91,7 @@ impl Runs {
             let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
             let (subscriber, twin) = (&mut subscribers[run.subscriber], &mut self.all[twin]);
             let merged = twin.trail.merged(&run.trail);
+            self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&merged.node));
             subscriber.release_branches(now);
             subscriber.branches.extend([std::mem::replace(&mut twin.trail, merged).node, run.trail.node]);
             return;
@@ -120,14 +126,11 @@ impl Runs {
             relatives.runs.push(key);
         }
         for test in automaton.watched(&automaton.states[run.state as usize], run.progress) {
-            let bucket = self.waiting.enter(key, run, test, subscriber);
-            run.buckets.push(bucket);
+            let post = self.waiting.enter(key, run, test, subscriber);
+            run.filing.posts.push(post);
         }
         subscriber.runs += 1;
-        self.deadlines.push(Reverse((subscriber.deadline_of(&run.trail.node), key)));
-        if self.deadlines.len() > 2 * self.all.len() + 256 {
-            self.deadlines.retain(|Reverse((_, run))| self.all.contains_key(*run));
-        }
+        run.filing.timer = self.deadlines.start(key, subscriber.deadline_of(&run.trail.node));
     }
 
     #[inline]
@@ -135,7 +138,8 @@ impl Runs {
         let run = self.all.remove(key)?;
         let subscriber = &mut subscribers[run.subscriber];
         subscriber.runs -= 1;
-        run.buckets.iter().for_each(|&bucket| self.waiting.leave(bucket, &self.all));
+        run.filing.posts.iter().for_each(|&post| self.waiting.leave(post, key, &self.all));
+        self.deadlines.stop(run.filing.timer);
         let merging = subscriber.automaton.merging;
         if merging != Merging::Never
             && let Entry::Occupied(mut alike) =
@@ -166,8 +170,10 @@ impl Runs {
         }
     }
 
-    pub(crate) fn remove_all_of(&mut self, subscriber: SubscriberKey, subscribers: &mut Subscribers) {
-        for run in self.waiting.runs_of(&subscribers[subscriber]) {
+    /// Goes through all runs.
+    pub(crate) fn remove_retired(&mut self, subscribers: &mut Subscribers) {
+        let retired = self.all.iter().filter(|(_, run)| subscribers[run.subscriber].is_retired());
+        for run in retired.map(|(key, _)| key).collect::<Vec<_>>() {
             self.remove(run, subscribers);
         }
         self.waiting.sweep(subscribers);
@@ -176,33 +182,32 @@ impl Runs {
     /// No run's deadline is earlier.
     #[inline]
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        self.deadlines.peek().map(|Reverse((deadline, _))| *deadline)
+        self.deadlines.next()
     }
 
     /// Takes out a run whose deadline is `now`, which must be the next.
+    #[inline]
     pub(crate) fn take_due(&mut self, now: Timestamp, subscribers: &mut Subscribers) -> Option<Run> {
-        while self.next_deadline() == Some(now) {
-            let Reverse((_, key)) = self.deadlines.pop()?;
-            match self.all.get(key).map(|run| subscribers[run.subscriber].deadline_of(&run.trail.node)) {
-                Some(later) if later > now => self.deadlines.push(Reverse((later, key))),
-                Some(_) => return self.remove(key, subscribers),
-                None => {}
-            }
+        let key = self.deadlines.take_due(now)?;
+        self.remove(key, subscribers)
+    }
+
+    #[inline]
+    pub(crate) fn shrink_if_sparse(&mut self, subscribers: &mut Subscribers) {
+        if self.all.capacity() >= 16 * self.all.len() + 4_096 {
+            self.refile(subscribers);
         }
-        None
     }
 
     /// Slots cannot move, so the few runs that are left are filed anew.
-    #[inline]
-    pub(crate) fn shrink_if_sparse(&mut self, subscribers: &mut Subscribers) {
-        if self.all.capacity() < 16 * self.all.len() + 4_096 {
-            return;
+    #[cold]
+    fn refile(&mut self, subscribers: &mut Subscribers) {
+        let Self { all, waiting, .. } = std::mem::take(self);
+        self.waiting = waiting;
+        self.waiting.clear();
+        for (_, run) in all {
+            subscribers[run.subscriber].runs -= 1;
+            self.insert(Run { filing: Filing::default(), ..run }, subscribers);
         }
-        let left: Vec<_> = std::mem::take(self).all.into_iter().map(|(_, run)| run).collect();
-        for run in &left {
-            let subscriber = &mut subscribers[run.subscriber];
-            (subscriber.runs, subscriber.first_bucket) = (0, None);
-        }
-        left.into_iter().for_each(|run| self.insert(Run { buckets: SmallVec::new(), ..run }, subscribers));
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+
 use surmise_event::{Event, Key, Timestamp};
 
 use crate::matcher::Matcher;
-use crate::runs::{Run, Slots};
+use crate::runs::{Filing, Run, Slots};
 use crate::subscription::Tag;
 use crate::trail::{Link, Node, Trail};
 
@@ -95,7 +95,7 @@ impl Matcher {
     pub fn save(&self) -> MatcherState {
         let mut writer = Writer::default();
         writer.state.clock = self.clock;
-        for run in self.runs.all.values() {
+        for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
             let (tag, node) = (self.subscribers[run.subscriber].tag, writer.node(&run.trail.node));
             let (key, readings, passed_over) = (run.key.clone(), run.readings.clone(), run.trail.passed_over);
             writer.state.runs.push(StoredRun {
@@ -154,7 +154,7 @@ impl Matcher {
             }
             let trail = Trail { node: at(&nodes, node)?, passed_over };
             self.runs.insert(
-                Run { subscriber, state, progress, key, readings, trail, start, buckets: SmallVec::new() },
+                Run { subscriber, state, progress, key, readings, trail, start, filing: Filing::default() },
                 &mut self.subscribers,
             );
         }

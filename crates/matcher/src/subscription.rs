@@ -12,7 +12,6 @@ use surmise_lang::plan::Pattern;
 use crate::automaton::Automaton;
 use crate::clusters::Seat;
 use crate::trail::Node;
-use crate::waiting::BucketKey;
 
 /// Names one of a statement's patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -93,8 +92,7 @@ pub(crate) struct Subscriber {
     /// One for each member of the first step.
     pub(crate) seats: SmallVec<[Seat; 1]>,
     pub(crate) runs: usize,
-    /// The head of the list of its buckets, through which its runs are found.
-    pub(crate) first_bucket: Option<BucketKey>,
+
     /// Owns the branches of merged runs until their deadlines. Forks only point at them.
     pub(crate) branches: VecDeque<Arc<Node>>,
     /// The latest end at which it had rows, and how many.
@@ -105,19 +103,16 @@ impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
         let Subscription { tag, constants, within, confidence, since, pattern: _ } = subscription;
         let (seats, branches) = Default::default();
-        Self {
-            tag,
-            automaton,
-            constants,
-            within,
-            confidence,
-            since,
-            seats,
-            runs: 0,
-            first_bucket: None,
-            branches,
-            rows_at_end: (0, 0),
-        }
+        Self { tag, automaton, constants, within, confidence, since, seats, runs: 0, branches, rows_at_end: (0, 0) }
+    }
+
+    /// No event reaches its runs from now on.
+    pub(crate) fn retire(&mut self) {
+        (self.since, self.branches) = (Version(u64::MAX), VecDeque::new());
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.since == Version(u64::MAX)
     }
 
     pub(crate) fn held(&self) -> usize {

@@ -209,7 +209,7 @@ fn deleting_every_subscription_empties_the_engine() {
         let mut live: Vec<_> = live.map(|life| life.statement.clone()).collect();
         live.sort_by_key(|statement| statement.timeline.depth);
         live.iter().rev().for_each(|statement| cluster.act(&Action::Delete(statement.name().to_owned())));
-        assert_eq!(Load { visits: 0, ..cluster.load() }, Load::default());
+        assert_eq!(Load { visits: 0, starts: 0, ..cluster.load() }, Load::default());
         Some(())
     });
     tally.expect("runs", 1_000);

@@ -23,7 +23,7 @@ fn forgets_a_million_keys(statement: &str) {
     assert_eq!(rows + rig.output.rows.len(), KEYS as usize);
     assert!((5_000..50_000).contains(&most_held), "ten seconds have 10,000 keys, but it held {most_held}");
     assert_eq!(rig.engine.held_by(id), 0);
-    assert_eq!(Load { visits: 0, ..rig.engine.load() }, empty_load);
+    assert_eq!(Load { visits: 0, starts: 0, ..rig.engine.load() }, empty_load);
     // A statement that says it holds nothing is left out of a snapshot, which would hide a leak.
     rig.push(KEYS + 60_000, 0, 1);
     rig.advance(KEYS + 60_001);

@@ -31,7 +31,7 @@ pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema:
     while let Some((line, record)) = records.read()? {
         let decoded = decoder.decode(&record, STAMP);
         if let Ok(event) = &decoded {
-            assert_eq!(decoder.time_of(&record, STAMP), Some(event.time()), "line {line}");
+            assert_eq!(decoder.time_of(&record), schema.time.map(|_| event.time()), "line {line}");
             if let Record::Csv { cells, layout } = record {
                 let mut json = Vec::new();
                 write_csv_as_json(cells, layout, schema, &mut json);

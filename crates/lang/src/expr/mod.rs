@@ -65,7 +65,12 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     #[inline]
     pub fn of(event: &'a Event, constants: &'a [Value]) -> Self {
-        Self { columns: event.values(), constants, ..Self::default() }
+        Self::over(event.values(), constants)
+    }
+
+    #[inline]
+    pub fn over(columns: &'a [Value], constants: &'a [Value]) -> Self {
+        Self { columns, constants, ..Self::default() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use surmise_event::{Event, Key, Text};
+use surmise_event::{Key, Text, Value};
 
 use super::{Input, Readings};
 use crate::expr::Expr;
@@ -18,6 +18,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    #[inline]
     pub fn is_filter(&self) -> bool {
         matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none())
     }
@@ -74,7 +75,12 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn key_of(&self, event: &Event) -> Key {
-        self.key.iter().map(|&column| event.values()[column].clone()).collect()
+    #[inline]
+    pub fn key_of(&self, values: &[Value]) -> Key {
+        match self.key[..] {
+            [] => Key::new(),
+            [only] => Key::from_buf([values[only].clone()]),
+            _ => self.key.iter().map(|&column| values[column].clone()).collect(),
+        }
     }
 }

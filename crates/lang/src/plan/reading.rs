@@ -39,6 +39,7 @@ impl Reading {
     }
 
     /// Its value over no events.
+    #[inline]
     pub fn initial(&self) -> Value {
         match self.fold {
             Fold::Count => Value::Int(0),

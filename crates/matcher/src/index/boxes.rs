@@ -1,46 +1,53 @@
 //! Finds the ranges that hold a point, in two dimensions at once: a k-d tree over the four edges of each box.
 //! It only compares edges, so columns of any scale and ranges open at one end suit it equally.
+//! Five levels of cuts make one wide node, so a million boxes are four nodes deep.
 //! A change is O(log n) amortised, because a subtree is rebuilt when it grows lopsided.
 
 use std::cmp::Ordering;
 
+use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
-/// Low and high on the first axis, then on the second. All four are inclusive.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bounds(pub(crate) [f64; 4]);
+use super::Bounds;
+use super::sieve::Sieve;
+use crate::automaton::each_bit;
 
-impl Bounds {
-    pub(crate) const EVERYTHING: Self = Self([f64::NEG_INFINITY, f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY]);
-    const NOTHING: Self = Self([f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY, f64::NEG_INFINITY]);
+const LEAF_CAPACITY: usize = 48;
+const MOST_CHILDREN: usize = 32;
+/// A child may have this many times its share.
+const MOST_LOPSIDED: usize = 8;
 
-    #[inline(always)]
-    fn holds(&self, [x, y]: [f64; 2]) -> bool {
-        (self.0[0] <= x) & (x <= self.0[1]) & (self.0[2] <= y) & (y <= self.0[3])
-    }
+pub(super) type Item<T> = (Bounds, T);
 
-    fn with(self, other: Self) -> Self {
-        let (a, b) = (self.0, other.0);
-        Self([a[0].min(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].max(b[3])])
-    }
+pub(super) enum Boxes<T> {
+    One(Item<T>),
+    Many(Node<T>),
 }
 
-const LEAF_CAPACITY: usize = 16;
-
-type Item<T> = (Bounds, T);
-
-pub(crate) enum Boxes<T> {
-    Leaf(SmallVec<[Item<T>; 1]>),
-    Branch(Box<Branch<T>>),
+pub(super) struct Node<T> {
+    /// Over its items, or over its children's hulls.
+    sieve: Sieve,
+    content: Content<T>,
 }
 
-pub(crate) struct Branch<T> {
-    hulls: [Bounds; 2],
-    children: [Boxes<T>; 2],
-    edge: usize,
-    /// Items that sort before it on that edge are in the first child, and those after it in the second.
-    pivot: Item<T>,
+enum Content<T> {
+    Leaf(Vec<Item<T>>),
+    Branch(Box<[Node<T>]>, Box<Plan<T>>),
+}
+
+/// What only a change needs of a branch.
+struct Plan<T> {
+    /// Each halves the children that are left. It is followed by the cuts of its first half, then of its second.
+    cuts: Vec<Cut<T>>,
+    hulls: Vec<Bounds>,
     len: usize,
+    built_len: usize,
+}
+
+/// Items that sort before the pivot on this edge are in the first half, and those after it in the second.
+struct Cut<T> {
+    edge: usize,
+    pivot: Item<T>,
 }
 
 fn order<T: Ord>(edge: usize, a: &Item<T>, b: &Item<T>) -> Ordering {
@@ -48,128 +55,204 @@ fn order<T: Ord>(edge: usize, a: &Item<T>, b: &Item<T>) -> Ordering {
 }
 
 impl<T: Copy + Ord> Boxes<T> {
-    pub(crate) fn of(item: Item<T>) -> Self {
-        Self::Leaf(SmallVec::from_buf([item]))
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Leaf(items) => items.len(),
-            Self::Branch(branch) => branch.len,
-        }
+    pub(super) fn of(items: &mut [Item<T>]) -> Self {
+        if let [only] = items { Self::One(*only) } else { Self::Many(Node::build(items, 0)) }
     }
 
     #[inline(always)]
-    pub(crate) fn stab(&self, point: [f64; 2], found: &mut impl FnMut(T)) {
+    pub(super) fn stab(&self, point: [f64; 2], found: &mut impl FnMut(T)) {
         match self {
-            Self::Leaf(items) => {
-                items.iter().filter(|(bounds, _)| bounds.holds(point)).for_each(|(_, value)| found(*value))
-            }
-            Self::Branch(branch) => branch.stab(point, found),
+            Self::One((bounds, value)) if bounds.holds(point) => found(*value),
+            Self::One(_) => {}
+            Self::Many(node) => node.stab(point, found),
         }
     }
 
-    pub(crate) fn insert(&mut self, item: Item<T>) {
-        self.insert_at(item, 0);
-    }
-
-    fn insert_at(&mut self, item: Item<T>, depth: usize) {
+    pub(super) fn extend(&mut self, items: &[Item<T>]) {
         match self {
-            Self::Leaf(items) => items.push(item),
-            Self::Branch(branch) => {
-                let side = usize::from(order(branch.edge, &item, &branch.pivot).is_ge());
-                branch.hulls[side] = branch.hulls[side].with(item.0);
-                branch.children[side].insert_at(item, depth + 1);
-                branch.len += 1;
-            }
+            Self::One(only) => *self = Self::of(&mut [&[*only], items].concat()),
+            Self::Many(node) if items.len() > node.len() / 8 => node.rebuild(items.to_vec(), 0),
+            Self::Many(node) => items.iter().for_each(|item| node.insert(*item, 0)),
         }
-        self.keep_in_shape(depth);
     }
 
-    pub(crate) fn remove(&mut self, item: Item<T>) {
-        let removed = self.remove_at(item, 0);
+    /// Returns whether that was the last, in which case the rest is to be dropped.
+    pub(super) fn remove(&mut self, item: Item<T>) -> bool {
+        let Self::Many(node) = self else { return true };
+        let removed = node.remove(item, 0);
         debug_assert!(removed, "only what was inserted is removed");
+        node.len() == 0
+    }
+}
+
+impl<T: Copy + Ord> Plan<T> {
+    /// The child that an item belongs in. `is_second` judges its order against a pivot.
+    fn child_for(&self, item: &Item<T>, is_second: fn(Ordering) -> bool) -> usize {
+        let (mut first, mut count, mut at) = (0, self.hulls.len(), 0);
+        while count > 1 {
+            let (Cut { edge, pivot }, half) = (&self.cuts[at], count / 2);
+            (first, count, at) = match is_second(order(*edge, item, pivot)) {
+                true => (first + half, count - half, at + half),
+                false => (first, half, at + 1),
+            };
+        }
+        first
+    }
+}
+
+impl<T: Copy + Ord> Node<T> {
+    fn len(&self) -> usize {
+        match &self.content {
+            Content::Leaf(items) => items.len(),
+            Content::Branch(_, plan) => plan.len,
+        }
     }
 
-    fn remove_at(&mut self, item: Item<T>, depth: usize) -> bool {
-        match self {
-            Self::Leaf(items) => {
+    fn stab(&self, point: [f64; 2], found: &mut impl FnMut(T)) {
+        let passing = each_bit(self.sieve.passing(point));
+        match &self.content {
+            Content::Leaf(items) => {
+                passing.map(|index| &items[index]).filter(|item| item.0.holds(point)).for_each(|item| found(item.1))
+            }
+            Content::Branch(children, _) => passing.for_each(|index| children[index].stab(point, found)),
+        }
+    }
+
+    pub(super) fn prefetch(&self) {
+        self.sieve.prefetch();
+    }
+
+    /// Asks for the memory of what `stab` would read after this node, and gives the children among that.
+    #[inline]
+    pub(super) fn look_ahead<'a>(&'a self, point: [f64; 2], mut child: impl FnMut(&'a Self)) {
+        for index in each_bit(self.sieve.passing(point)) {
+            match &self.content {
+                Content::Leaf(items) => prefetch_index(items, index),
+                Content::Branch(children, _) => {
+                    prefetch_index(children, index);
+                    child(&children[index]);
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self, item: Item<T>, level: usize) {
+        match &mut self.content {
+            Content::Leaf(items) => {
+                items.reserve_exact(1);
+                items.push(item);
+                self.keep_in_shape(None, level);
+            }
+            Content::Branch(children, plan) => {
+                let child = plan.child_for(&item, Ordering::is_ge);
+                children[child].insert(item, level + 1);
+                plan.len += 1;
+                let hull = plan.hulls[child].with(item.0);
+                self.keep_in_shape(Some((child, hull)), level);
+            }
+        }
+    }
+
+    fn remove(&mut self, item: Item<T>, level: usize) -> bool {
+        match &mut self.content {
+            Content::Leaf(items) => {
                 let Some(index) = items.iter().position(|held| *held == item) else { return false };
                 items.swap_remove(index);
+                self.keep_in_shape(None, level);
             }
-            Self::Branch(branch) => {
-                let mut sides = match order(branch.edge, &item, &branch.pivot) {
-                    Ordering::Less => 0..1,
-                    Ordering::Equal => 0..2,
-                    Ordering::Greater => 1..2,
-                };
-                let Some(side) = sides.find(|&side| branch.children[side].remove_at(item, depth + 1)) else {
+            Content::Branch(children, plan) => {
+                // One that ties with a pivot may be on either side.
+                let mut candidates = plan.child_for(&item, Ordering::is_gt)..=plan.child_for(&item, Ordering::is_ge);
+                let Some(child) = candidates.find(|&child| children[child].remove(item, level + 1)) else {
                     return false;
                 };
-                branch.hulls[side] = branch.children[side].hull();
-                branch.len -= 1;
-                self.keep_in_shape(depth);
+                plan.len -= 1;
+                let hull = children[child].hull();
+                self.keep_in_shape(Some((child, hull)), level);
             }
         }
         true
     }
 
     fn hull(&self) -> Bounds {
-        match self {
-            Self::Leaf(items) => items.iter().fold(Bounds::NOTHING, |hull, (bounds, _)| hull.with(*bounds)),
-            Self::Branch(branch) => branch.hulls[0].with(branch.hulls[1]),
+        match &self.content {
+            Content::Leaf(items) => items.iter().fold(Bounds::NOTHING, |hull, (bounds, _)| hull.with(*bounds)),
+            Content::Branch(_, plan) => plan.hulls.iter().fold(Bounds::NOTHING, |hull, bounds| hull.with(*bounds)),
         }
     }
 
-    #[inline]
-    fn keep_in_shape(&mut self, depth: usize) {
-        let is_misshapen = match &*self {
-            Self::Leaf(items) => items.len() > LEAF_CAPACITY,
-            Self::Branch(branch) => {
-                branch.len <= LEAF_CAPACITY / 2 || branch.children.iter().any(|child| child.len() * 5 > branch.len * 4)
+    /// For a branch, `changed` is the child that changed and its hull.
+    fn keep_in_shape(&mut self, changed: Option<(usize, Bounds)>, level: usize) {
+        match (&mut self.content, changed) {
+            (Content::Leaf(items), _) if items.len() <= LEAF_CAPACITY => {
+                self.sieve = Sieve::of(items.iter().map(|item| item.0));
             }
-        };
-        if is_misshapen {
-            let mut items = Vec::with_capacity(self.len());
-            self.gather(&mut items);
-            *self = Self::build(&mut items, depth);
+            (Content::Branch(children, plan), Some((child, hull)))
+                if plan.len > (plan.built_len / 4).max(LEAF_CAPACITY / 2)
+                    && (children.len() == MOST_CHILDREN || plan.len < 2 * plan.built_len)
+                    && children[child].len() * children.len() <= MOST_LOPSIDED * plan.len =>
+            {
+                if std::mem::replace(&mut plan.hulls[child], hull) != hull {
+                    self.sieve = Sieve::of(plan.hulls.iter().copied());
+                }
+            }
+            _ => self.rebuild(Vec::new(), level),
         }
+    }
+
+    fn rebuild(&mut self, mut items: Vec<Item<T>>, level: usize) {
+        items.reserve_exact(self.len());
+        self.gather(&mut items);
+        self.content = Content::Leaf(Vec::new());
+        *self = Self::build(&mut items, level);
     }
 
     fn gather(&self, into: &mut Vec<Item<T>>) {
-        match self {
-            Self::Leaf(items) => into.extend_from_slice(items),
-            Self::Branch(branch) => branch.children.iter().for_each(|child| child.gather(into)),
+        match &self.content {
+            Content::Leaf(items) => into.extend_from_slice(items),
+            Content::Branch(children, _) => children.iter().for_each(|child| child.gather(into)),
         }
     }
 
-    fn build(items: &mut [Item<T>], depth: usize) -> Self {
-        if items.len() <= LEAF_CAPACITY {
-            return Self::Leaf(SmallVec::from_slice(items));
+    fn build(items: &mut [Item<T>], level: usize) -> Self {
+        let len = items.len();
+        if len <= LEAF_CAPACITY {
+            return Self { sieve: Sieve::of(items.iter().map(|item| item.0)), content: Content::Leaf(items.to_vec()) };
         }
-        let (edge, len) = (best_edge(items, depth), items.len());
-        let pivot = *items.select_nth_unstable_by(len / 2, |a, b| order(edge, a, b)).1;
-        let (low, high) = items.split_at_mut(len / 2);
-        let children = [Self::build(low, depth + 1), Self::build(high, depth + 1)];
-        Self::Branch(Box::new(Branch { hulls: [children[0].hull(), children[1].hull()], children, edge, pivot, len }))
+        let count = len.div_ceil(LEAF_CAPACITY / 2).min(MOST_CHILDREN);
+        let (mut cuts, mut children) = (Vec::with_capacity(count - 1), Vec::with_capacity(count));
+        divide(items, count, level, &mut cuts, &mut |part| children.push(Self::build(part, level + 1)));
+        let hulls: Vec<_> = children.iter().map(Self::hull).collect();
+        Self {
+            sieve: Sieve::of(hulls.iter().copied()),
+            content: Content::Branch(children.into(), Box::new(Plan { cuts, hulls, len, built_len: len })),
+        }
     }
 }
 
-impl<T: Copy + Ord> Branch<T> {
-    fn stab(&self, point: [f64; 2], found: &mut impl FnMut(T)) {
-        for (hull, child) in self.hulls.iter().zip(&self.children) {
-            if hull.holds(point) {
-                child.stab(point, found);
-            }
-        }
+/// Cuts the items into `count` equal parts, and gives them in order.
+fn divide<T: Copy + Ord>(
+    items: &mut [Item<T>],
+    count: usize,
+    turn: usize,
+    cuts: &mut Vec<Cut<T>>,
+    part: &mut dyn FnMut(&mut [Item<T>]),
+) {
+    if count == 1 {
+        return part(items);
     }
+    let (edge, middle) = (best_edge(items, turn), items.len() * (count / 2) / count);
+    cuts.push(Cut { edge, pivot: *items.select_nth_unstable_by(middle, |a, b| order(edge, a, b)).1 });
+    let (low, high) = items.split_at_mut(middle);
+    divide(low, count / 2, turn + 1, cuts, part);
+    divide(high, count - count / 2, turn + 1, cuts, part);
 }
 
 /// Edges take turns, unless one is the same for all boxes, or its axis cuts through many more than the other.
-fn best_edge<T: Copy + Ord>(items: &[Item<T>], depth: usize) -> usize {
+fn best_edge<T: Copy + Ord>(items: &[Item<T>], turn: usize) -> usize {
     let mut sample: SmallVec<[Bounds; 64]> =
         items.iter().step_by(items.len().div_ceil(64)).map(|item| item.0).collect();
-    let in_turn = (0..4).map(|turn| [0, 2, 1, 3][(depth + turn) % 4]);
+    let in_turn = (turn..turn + 4).map(|turn| [0, 2, 1, 3][turn % 4]);
     let mut cost = |edge: usize| {
         let middle = sample.len() / 2;
         let cut = sample.select_nth_unstable_by(middle, |a, b| a.0[edge].total_cmp(&b.0[edge])).1.0[edge];
@@ -186,43 +269,53 @@ fn best_edge<T: Copy + Ord>(items: &[Item<T>], depth: usize) -> usize {
 mod tests {
     use super::*;
 
-    fn depth(boxes: &Boxes<u32>) -> usize {
-        match boxes {
-            Boxes::Leaf(_) => 0,
-            Boxes::Branch(branch) => 1 + branch.children.iter().map(depth).max().unwrap_or(0),
+    fn depth(node: &Node<u32>) -> usize {
+        match &node.content {
+            Content::Leaf(_) => 1,
+            Content::Branch(children, _) => 1 + children.iter().map(depth).max().unwrap_or(0),
         }
     }
 
     #[test]
     fn finds_what_a_scan_finds_while_boxes_come_and_go() {
-        let mut dice = fastrand::Rng::with_seed(1);
-        let (mut boxes, mut all) = (Boxes::Leaf(SmallVec::new()), Vec::new());
-        for round in 0..6_000 {
-            if dice.u32(..6_000) < round && !all.is_empty() {
-                boxes.remove(all.swap_remove(dice.usize(..all.len())));
-            } else {
-                let [x, y] = [0, 0].map(|_| f64::from(dice.u8(..100)));
-                let high = if dice.bool() { f64::INFINITY } else { x + f64::from(dice.u8(..10)) };
-                let item = (Bounds([x, high, y, y + 20.0]), dice.u32(..50));
-                boxes.insert(item);
-                all.push(item);
+        // The last is about now, in microseconds, where 32 bits cannot tell one minute from the next.
+        for (seed, offset) in [(1, 0.0), (2, -50.3), (3, 1.8e15)] {
+            let mut dice = fastrand::Rng::with_seed(seed);
+            let (mut boxes, mut all) = (Node::build(&mut [], 0), Vec::new());
+            for round in 0..9_000 {
+                let mut place = |most: u8| offset + f64::from(dice.u8(..most));
+                let ([x, y], point) = ([place(100), place(100)], [place(120), place(120)]);
+                if dice.u32(..8_000) < round && !all.is_empty() {
+                    assert!(boxes.remove(all.swap_remove(dice.usize(..all.len())), 0));
+                } else {
+                    let high = if dice.bool() { f64::INFINITY } else { x + f64::from(dice.u8(..10)) };
+                    let fresh = (Bounds([x, high, y, y + 20.0]), dice.u32(..50));
+                    let item = all.last().copied().filter(|_| dice.u8(..10) == 0).unwrap_or(fresh);
+                    boxes.insert(item, 0);
+                    all.push(item);
+                }
+                let mut found = Vec::new();
+                boxes.stab(point, &mut |value| found.push(value));
+                let mut wanted: Vec<_> =
+                    all.iter().filter(|(bounds, _)| bounds.holds(point)).map(|(_, value)| *value).collect();
+                found.sort_unstable();
+                wanted.sort_unstable();
+                assert_eq!(found, wanted, "seed {seed}, round {round}");
             }
-            let point = [0, 0].map(|_| f64::from(dice.u8(..120)));
-            let mut found = Vec::new();
-            boxes.stab(point, &mut |value| found.push(value));
-            let mut wanted: Vec<_> =
-                all.iter().filter(|(bounds, _)| bounds.holds(point)).map(|(_, value)| *value).collect();
-            found.sort_unstable();
-            wanted.sort_unstable();
-            assert_eq!(found, wanted, "round {round}");
         }
     }
 
     #[test]
     fn sorted_inserts_leave_it_shallow() {
-        let item = |index: u32| (Bounds([index.into(), index.into(), 0.0, 0.0]), index);
-        let mut boxes = Boxes::of(item(0));
-        (1..50_000).for_each(|index| boxes.insert(item(index)));
-        assert!(depth(&boxes) < 30, "{}", depth(&boxes));
+        let mut boxes = Node::build(&mut [], 0);
+        (0..50_000).for_each(|index: u32| boxes.insert((Bounds([index.into(), index.into(), 0.0, 0.0]), index), 0));
+        assert!(depth(&boxes) <= 7, "{}", depth(&boxes));
+    }
+
+    #[test]
+    fn a_sieve_tells_near_boxes_apart_far_from_zero() {
+        let instant = |micros: u8| 1.8e15 + f64::from(micros);
+        let sieve = Sieve::of((0..40).map(|n| Bounds([instant(n), instant(n), f64::NEG_INFINITY, f64::INFINITY])));
+        assert_eq!(sieve.passing([instant(37), 0.0]), 1 << 37);
     }
 }

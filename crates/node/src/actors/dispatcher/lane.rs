@@ -269,7 +269,7 @@ impl Lane {
                     continue;
                 }
             }
-            null_keys += u64::from(router.route(&event, &mut rows));
+            null_keys += u64::from(router.route(&event.lend(), &mut rows));
             rows.iter().for_each(|&row| outbox.frames.send(row, event.clone()));
             (latest, sent) = (latest.max(event.time()), sent + 1);
         }

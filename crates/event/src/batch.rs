@@ -1,0 +1,120 @@
+//! Events side by side in memory, and the view through which one is read.
+//! Most events are only looked at, so they get an allocation of their own only when something keeps them.
+
+use std::cell::OnceCell;
+
+use crate::{Event, Header, Order, StreamId, Timestamp, Value};
+
+/// An event that is borrowed from a [`Batch`] or from an [`Event`].
+pub struct EventRef<'a> {
+    header: &'a Header,
+    values: &'a [Value],
+    lender: Option<&'a Event>,
+    copy: OnceCell<Event>,
+}
+
+impl<'a> EventRef<'a> {
+    #[inline]
+    pub fn header(&self) -> &'a Header {
+        self.header
+    }
+
+    #[inline]
+    pub fn values(&self) -> &'a [Value] {
+        self.values
+    }
+
+    #[inline]
+    pub fn order(&self) -> &'a Order {
+        &self.header.order
+    }
+
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.order().time
+    }
+
+    #[inline]
+    pub fn stream(&self) -> StreamId {
+        self.order().stream
+    }
+
+    #[inline]
+    pub fn probability(&self) -> f64 {
+        self.header.probability
+    }
+
+    /// All who keep it share one allocation.
+    #[inline]
+    pub fn keep(&self) -> Event {
+        let copy = || self.copy.get_or_init(|| Event::new(*self.header, self.values.iter().cloned()));
+        self.lender.unwrap_or_else(copy).clone()
+    }
+}
+
+impl Event {
+    #[inline]
+    pub fn lend(&self) -> EventRef<'_> {
+        EventRef { header: self.header(), values: self.values(), lender: Some(self), copy: OnceCell::new() }
+    }
+}
+
+/// Events that all have the same number of columns.
+#[derive(Debug, Default)]
+pub struct Batch {
+    width: usize,
+    headers: Vec<Header>,
+    values: Vec<Value>,
+}
+
+impl Batch {
+    /// Empties it for events of this many columns, and keeps its memory.
+    pub fn reset(&mut self, width: usize) {
+        self.width = width;
+        self.headers.clear();
+        self.values.clear();
+    }
+
+    /// `fill` is given a row of nulls. If it fails, nothing is added.
+    #[inline(always)]
+    pub fn try_push<E>(&mut self, fill: impl FnOnce(&mut [Value]) -> Result<Header, E>) -> Result<(), E> {
+        let start = self.values.len();
+        self.values.resize_with(start + self.width, || Value::Null);
+        match fill(&mut self.values[start..]) {
+            Ok(header) => self.headers.push(header),
+            Err(error) => {
+                self.values.truncate(start);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, header: Header, values: &[Value]) {
+        assert_eq!(values.len(), self.width);
+        self.headers.push(header);
+        self.values.extend_from_slice(values);
+    }
+
+    pub fn headers(&self) -> &[Header] {
+        &self.headers
+    }
+
+    pub fn len(&self) -> usize {
+        self.headers.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.headers.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> EventRef<'_> {
+        let (header, values) = (&self.headers[index], &self.values[index * self.width..][..self.width]);
+        EventRef { header, values, lender: None, copy: OnceCell::new() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}

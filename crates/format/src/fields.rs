@@ -1,0 +1,141 @@
+//! The names that a schema looks for in a JSON object.
+
+use surmise_event::{Column, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
+
+use crate::write_text;
+
+/// The fields that a schema reads at one level of nesting.
+#[derive(Debug, Default)]
+pub(crate) struct Fields {
+    pub(crate) list: Vec<Field>,
+    /// Each field's folded name and place, sorted.
+    by_name: Vec<(Text, usize)>,
+}
+
+/// Up to this many fields, going through them is quicker than folding a key and searching.
+const FEW_FIELDS: usize = 16;
+
+#[derive(Debug, Default)]
+pub(crate) struct Field {
+    pub(crate) name: Text,
+    pub(crate) columns: Vec<usize>,
+    pub(crate) inner: Fields,
+    pub(crate) opening: Opening,
+    pub(crate) target: Target,
+}
+
+impl Fields {
+    pub(crate) fn of(schema: &Schema) -> Self {
+        Self::of_some(&schema.columns, 0..schema.columns.len())
+    }
+
+    pub(crate) fn of_some(columns: &[Column], wanted: impl Iterator<Item = usize> + Clone) -> Self {
+        let mut fields = Self::default();
+        for index in wanted.clone() {
+            fields.insert(columns[index].field_path(), index);
+        }
+        // Flattened exports write `device.id` as one name.
+        for index in wanted.filter(|&index| columns[index].path.len() > 1) {
+            fields.insert(&[columns[index].path.join(".").into()], index);
+        }
+        fields.index(columns);
+        fields
+    }
+
+    fn index(&mut self, columns: &[Column]) {
+        self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
+        self.by_name.sort_unstable();
+        for field in &mut self.list {
+            (field.opening, field.target) = (Opening::of(&field.name), Target::of(&field.columns, columns));
+            field.inner.index(columns);
+        }
+    }
+
+    /// The field that a key names, and whether it is spelt exactly.
+    #[inline]
+    pub(crate) fn find(&self, key: &str) -> Option<(usize, bool)> {
+        let exact = |index: &usize| self.list[*index].name == key;
+        let found = if self.list.len() <= FEW_FIELDS {
+            (0..self.list.len()).find(exact).or_else(|| self.list.iter().position(|field| same_name(&field.name, key)))
+        } else {
+            let key = fold_case(key);
+            let from = &self.by_name[self.by_name.partition_point(|(name, _)| *name < key)..];
+            let mut alike = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
+            alike.clone().find(exact).or_else(|| alike.next())
+        };
+        found.map(|index| (index, exact(&index)))
+    }
+
+    fn insert(&mut self, path: &[Text], column: usize) {
+        let Some((name, rest)) = path.split_first() else { return };
+        // Paths through one object share its field, in whatever case each writes it.
+        let shares = |field: &Field| !rest.is_empty() && !field.inner.list.is_empty() && same_name(&field.name, name);
+        let index = self.list.iter().position(|field| field.name == name || shares(field)).unwrap_or_else(|| {
+            self.list.push(Field { name: name.clone(), ..Field::default() });
+            self.list.len() - 1
+        });
+        if rest.is_empty() {
+            self.list[index].columns.push(column)
+        } else {
+            self.list[index].inner.insert(rest, column)
+        }
+    }
+}
+
+/// A field's only column, if that takes the field as it stands.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Target {
+    Text(usize),
+    Int(usize),
+    Float(usize),
+    Epoch(usize, Unit),
+    #[default]
+    Other,
+}
+
+impl Target {
+    fn of(readers: &[usize], columns: &[Column]) -> Self {
+        let &[only] = readers else { return Self::Other };
+        match (columns[only].kind, &columns[only].spelling) {
+            (Type::Text, _) => Self::Text(only),
+            (Type::Int, _) => Self::Int(only),
+            (Type::Float, _) => Self::Float(only),
+            (Type::Timestamp, Some(Spelling::Count(unit))) => Self::Epoch(only, *unit),
+            _ => Self::Other,
+        }
+    }
+}
+
+/// A key as it is usually written, with its quotes and colon.
+#[derive(Debug, Default)]
+pub(crate) struct Opening {
+    bytes: Vec<u8>,
+    /// The first 16 bytes, and which of them there are.
+    head: u128,
+    mask: u128,
+}
+
+impl Opening {
+    fn of(name: &str) -> Self {
+        let mut bytes = Vec::new();
+        write_text(name, &mut bytes);
+        bytes.push(b':');
+        let head = bytes.iter().take(16).rev();
+        let (head, mask) = head.fold((0, 0), |(head, mask), &byte| (head << 8 | u128::from(byte), mask << 8 | 0xff));
+        Self { bytes, head, mask }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_at(&self, text: &[u8], at: usize) -> bool {
+        let rest = text.get(at..).unwrap_or_default();
+        match rest.first_chunk() {
+            Some(head) if self.len() <= 16 => u128::from_le_bytes(*head) & self.mask == self.head,
+            _ => rest.starts_with(&self.bytes),
+        }
+    }
+}

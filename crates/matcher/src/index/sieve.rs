@@ -1,0 +1,61 @@
+//! Tests a point against a few dozen boxes, four at a time and with no branch.
+//! Edges are kept as 32-bit distances from their median. Rounding keeps their order, so a box that holds the point
+//! always passes, and one that does not passes only if it is very near.
+
+use prefetch_index::prefetch_index;
+use smallvec::SmallVec;
+use wide::f32x4;
+
+use super::Bounds;
+
+/// The lows and the highs of four boxes on one axis.
+type Quad = [f32x4; 2];
+
+pub(super) struct Sieve {
+    origin: [f64; 2],
+    /// Each four boxes have a quad for each axis.
+    quads: Box<[Quad]>,
+    /// No box has an edge on the second axis, which is then left out.
+    is_flat: bool,
+}
+
+impl Sieve {
+    /// Takes up to 64 boxes.
+    pub(super) fn of(boxes: impl Iterator<Item = Bounds>) -> Self {
+        let boxes: SmallVec<[Bounds; 64]> = boxes.collect();
+        let median = |axis: usize| {
+            let edges = boxes.iter().flat_map(|bounds| [bounds.0[2 * axis], bounds.0[2 * axis + 1]]);
+            let mut edges: SmallVec<[f64; 128]> = edges.filter(|edge| edge.is_finite()).collect();
+            let middle = edges.len() / 2;
+            (!edges.is_empty()).then(|| *edges.select_nth_unstable_by(middle, f64::total_cmp).1)
+        };
+        let medians = [median(0), median(1)];
+        let (origin, axes) = (medians.map(Option::unwrap_or_default), 1 + usize::from(medians[1].is_some()));
+        let lanes = |four: &[Bounds], edge: usize| {
+            let distance = |lane: usize| four.get(lane).map_or(f64::NAN, |bounds| bounds.0[edge] - origin[edge / 2]);
+            f32x4::from_array(std::array::from_fn(|lane| distance(lane) as f32))
+        };
+        let mut quads = Vec::with_capacity(boxes.len().div_ceil(4) * axes);
+        for four in boxes.chunks(4) {
+            quads.extend((0..axes).map(|axis| [lanes(four, 2 * axis), lanes(four, 2 * axis + 1)]));
+        }
+        Self { origin, quads: quads.into(), is_flat: axes == 1 }
+    }
+
+    /// A bit for each box that may hold the point.
+    #[inline(always)]
+    pub(super) fn passing(&self, point: [f64; 2]) -> u64 {
+        let [x, y] = [0, 1].map(|axis| f32x4::splat((point[axis] - self.origin[axis]) as f32));
+        let within = |[low, high]: &Quad, along: f32x4| low.simd_le(along) & along.simd_le(*high);
+        let append = |bits: u64, passed: f32x4| bits << 4 | u64::from(passed.to_bitmask());
+        if self.is_flat {
+            return self.quads.iter().rev().map(|quad| within(quad, x)).fold(0, append);
+        }
+        self.quads.as_chunks().0.iter().rev().map(|[across, up]| within(across, x) & within(up, y)).fold(0, append)
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        (0..=self.quads.len()).step_by(2).for_each(|quad| prefetch_index(&self.quads, quad));
+    }
+}

@@ -1,0 +1,165 @@
+//! Shares a run's work among threads. Any thread decodes the next block, and each lane's own thread takes all
+//! blocks in order. A thread decodes only when its lane has nothing to take, so the work evens itself out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use surmise_engine::Router;
+use surmise_format::Chunk;
+
+use super::block::Block;
+use super::inputs::Inputs;
+use super::lane::Lane;
+use super::report::Report;
+use super::writer::RowWriter;
+use crate::failure::Failure;
+
+/// How many blocks may lie between the slowest lane and the input, for each thread.
+const BLOCKS_AHEAD: usize = 16;
+
+/// Does the work for each item on a thread of its own, the first on this one.
+pub(super) fn on_threads<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
+    let (mut items, work) = (items.into_iter(), &work);
+    std::thread::scope(|scope| {
+        let own = items.next();
+        let others: Vec<_> = items.map(|item| scope.spawn(move || work(item))).collect();
+        let joined =
+            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        own.map(work).into_iter().chain(joined).collect()
+    })
+}
+
+pub(super) struct Crew<'a> {
+    pub(super) inputs: &'a Mutex<Inputs>,
+    pub(super) router: &'a Router,
+    pub(super) writer: &'a RowWriter,
+    pub(super) report: &'a Report,
+}
+
+/// The blocks that some lane has yet to finish.
+#[derive(Default)]
+struct Belt {
+    /// The number of the first.
+    first: usize,
+    /// `None` while it is being decoded.
+    blocks: VecDeque<Option<Arc<Block>>>,
+    /// For each lane, the number of the block that it is at.
+    lanes: Vec<usize>,
+    decoding: usize,
+    room: usize,
+    spare: Vec<Block>,
+    input_has_ended: bool,
+    is_abandoned: bool,
+}
+
+enum Task {
+    Take(Arc<Block>),
+    Decode(Block),
+    Rest,
+    Leave,
+}
+
+impl Belt {
+    fn task_for(&mut self, lane: Option<usize>) -> Task {
+        let next = lane.and_then(|lane| self.blocks.get(self.lanes[lane] - self.first));
+        match next {
+            _ if self.is_abandoned => Task::Leave,
+            Some(Some(block)) => Task::Take(block.clone()),
+            _ if !self.input_has_ended && self.blocks.len() < self.room => {
+                self.decoding += 1;
+                Task::Decode(self.spare.pop().unwrap_or_default())
+            }
+            _ if self.input_has_ended && (lane.is_none() || self.decoding == 0) => Task::Leave,
+            _ => Task::Rest,
+        }
+    }
+
+    fn put(&mut self, number: usize, block: Block) {
+        let place = number - self.first;
+        self.blocks.resize(self.blocks.len().max(place + 1), None);
+        self.blocks[place] = Some(Arc::new(block));
+    }
+
+    fn move_on(&mut self, lane: usize) {
+        self.lanes[lane] += 1;
+        if self.lanes.iter().all(|&at| at > self.first) {
+            self.first += 1;
+            self.spare.extend(self.blocks.pop_front().flatten().and_then(Arc::into_inner));
+        }
+    }
+}
+
+/// Stops the other threads if its own fails or panics.
+struct Alarm<'a> {
+    belt: &'a Mutex<Belt>,
+    changed: &'a Condvar,
+    writer: &'a RowWriter,
+    is_armed: bool,
+}
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        if self.is_armed {
+            self.belt.lock().is_abandoned = true;
+            self.changed.notify_all();
+            self.writer.abandon();
+        }
+    }
+}
+
+impl Crew<'_> {
+    /// Takes every block through every lane. There are at least as many threads as lanes.
+    pub(super) fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Failure> {
+        let belt = Mutex::new(Belt { lanes: vec![0; lanes.len()], room: BLOCKS_AHEAD * threads, ..Belt::default() });
+        let (changed, count) = (Condvar::new(), lanes.len());
+        let hands = lanes.iter_mut().map(Some).chain(std::iter::repeat_with(|| None)).take(threads);
+        let outcomes = on_threads(hands, |lane| {
+            let mut alarm = Alarm { belt: &belt, changed: &changed, writer: self.writer, is_armed: true };
+            self.serve(lane, count, &belt, &changed).inspect(|()| alarm.is_armed = false)
+        });
+        outcomes.into_iter().collect()
+    }
+
+    fn serve(
+        &self,
+        mut lane: Option<&mut Lane>,
+        lanes: usize,
+        belt: &Mutex<Belt>,
+        changed: &Condvar,
+    ) -> Result<(), Failure> {
+        let (mut chunk, mut held) = (Chunk::default(), belt.lock());
+        loop {
+            match (held.task_for(lane.as_ref().map(|lane| lane.number)), &mut lane) {
+                (Task::Take(block), Some(lane)) => {
+                    drop(held);
+                    lane.take(&block, self.writer, self.report)?;
+                    drop(block);
+                    held = belt.lock();
+                    held.move_on(lane.number);
+                    // Waking a thread for each block would cost more than it decodes.
+                    if held.blocks.len() <= held.room / 2 {
+                        changed.notify_all();
+                    }
+                }
+                (Task::Decode(mut block), _) => {
+                    drop(held);
+                    let begun = self.inputs.lock().read(&mut chunk, &mut block, self.report);
+                    if let Some((_, undecoded)) = &begun {
+                        undecoded.iter().for_each(|undecoded| block.decode(&chunk, undecoded));
+                        block.deal(self.router, lanes);
+                    }
+                    held = belt.lock();
+                    held.decoding -= 1;
+                    match begun {
+                        Some((number, _)) => held.put(number, block),
+                        None => held.input_has_ended = true,
+                    }
+                    changed.notify_all();
+                }
+                (Task::Rest, _) => changed.wait(&mut held),
+                (Task::Leave | Task::Take(_), _) => return Ok(()),
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The files of a run as one sequence of blocks.
+//! The input that holds time back the most is always read next, so memory follows disorder and not length.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use surmise_engine::Statement;
+use surmise_event::{Origin, StreamId, Timestamp, Version};
+use surmise_format::{Chunk, Decoder, Records, Stamp};
+
+use super::block::{Block, Passage};
+use super::file::FileInput;
+use super::live::LiveInput;
+use super::report::Report;
+use crate::failure::Failure;
+use crate::program::Program;
+
+/// Which part of which stream an input is.
+pub(super) struct Partition {
+    pub(super) source: Arc<Statement>,
+    pub(super) decoder: Decoder,
+    number: u32,
+    version: Version,
+    /// What messages call it.
+    pub(super) label: String,
+}
+
+impl Partition {
+    #[inline]
+    pub(super) fn stamp(&self, offset: u64, record_time: Timestamp) -> Stamp {
+        let origin = Origin { source: self.source.id, partition: self.number, offset };
+        Stamp { origin, version: self.version, record_time }
+    }
+
+    /// A file's records have no time of their own, so they are numbered from the epoch.
+    #[inline]
+    pub(super) fn time_of(offset: u64) -> Timestamp {
+        Timestamp::clamped(offset as i64)
+    }
+
+    /// A warning for each declared column that a CSV header lacks.
+    pub(super) fn absent_columns(&self, records: &Records<'_>) -> Vec<String> {
+        let columns = &self.source.definition.schema().columns;
+        let absent = records.csv_layout().into_iter().flat_map(|layout| layout.absent_columns());
+        let warning = |column: usize| {
+            let field = columns[column].field_path().join(".");
+            format!("{}: the header has no field {field}, so that column is null", self.label)
+        };
+        absent.map(warning).collect()
+    }
+}
+
+/// What a chunk's records need to become events.
+pub(super) struct Undecoded {
+    pub(super) partition: Arc<Partition>,
+    pub(super) first_offset: u64,
+    pub(super) not_before: Timestamp,
+}
+
+pub(super) trait Input: Send {
+    /// Every event before this time has been read. `Timestamp::END` once all have.
+    fn mark(&self) -> Timestamp;
+
+    /// Reads either records into the chunk, for any thread to decode, or events into the block.
+    fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure>;
+}
+
+pub(super) struct Inputs {
+    all: Vec<(StreamId, Box<dyn Input>)>,
+    is_live: bool,
+    blocks: usize,
+    /// What ended the sequence early.
+    pub(super) failure: Option<Failure>,
+}
+
+pub(super) fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+impl Inputs {
+    pub(super) fn open(
+        named: &[(String, PathBuf)],
+        program: &Program,
+        threads: usize,
+        report: &mut Report,
+    ) -> Result<Self, Failure> {
+        let live = named.iter().filter(|(_, path)| is_standard_input(path)).count();
+        if live > 1 {
+            return Err(Failure::Refused(anyhow!("standard input can feed only one stream")));
+        }
+        let (mut all, mut counts) = (Vec::new(), BTreeMap::<_, u32>::new());
+        for (name, path) in named {
+            let source = program.find(name)?.clone();
+            if source.source().is_none() {
+                return Err(Failure::Refused(anyhow!("`{name}` is made by its statement, so no file can feed it")));
+            }
+            let (id, count) = (source.id, counts.entry(source.id).or_default());
+            let (decoder, label) = (Decoder::new(source.definition.schema().clone()), path.display().to_string());
+            let partition = Partition { source, decoder, number: *count, version: program.0.version, label };
+            *count += 1;
+            let input: Box<dyn Input> = match is_standard_input(path) {
+                true => Box::new(LiveInput::start(Partition { label: "standard input".to_owned(), ..partition })),
+                false => Box::new(FileInput::open(path, partition, threads, report)?),
+            };
+            all.push((id, input));
+        }
+        let inputs = Self { all, is_live: live > 0, blocks: 0, failure: None };
+        inputs.warn_of_unfed(program, report);
+        Ok(inputs)
+    }
+
+    fn warn_of_unfed(&self, program: &Program, report: &Report) {
+        for source in program.sources().filter(|source| self.all.iter().all(|(fed, _)| *fed != source.id)) {
+            let mut readers = program.0.added.iter().filter(|reader| reader.query().is_some());
+            if readers.any(|reader| reader.timeline.sources.contains(&source.id)) {
+                report.warn(format_args!("no file is given for `{}`, so it has no events", source.name()));
+            }
+        }
+    }
+
+    fn least_mark(&self, is_counted: impl Fn(usize, StreamId) -> bool) -> Timestamp {
+        let counted = self.all.iter().enumerate().filter(|(place, (stream, _))| is_counted(*place, *stream));
+        counted.map(|(_, (_, input))| input.mark()).min().unwrap_or(Timestamp::END)
+    }
+
+    /// Every event of the stream before this time has been read.
+    pub(super) fn mark_of(&self, wanted: StreamId) -> Timestamp {
+        self.least_mark(|_, stream| stream == wanted)
+    }
+
+    /// Begins the next block. Returns its number, and what is left to do for its events.
+    pub(super) fn read(
+        &mut self,
+        chunk: &mut Chunk,
+        block: &mut Block,
+        report: &Report,
+    ) -> Option<(usize, Option<Undecoded>)> {
+        let open = self.all.iter_mut().enumerate().filter(|(_, (_, input))| input.mark() < Timestamp::END);
+        let (place, (stream, input)) =
+            open.min_by_key(|(_, (_, input))| input.mark()).filter(|_| self.failure.is_none())?;
+        let undecoded = input.read(chunk, block, report).map_err(|failure| self.failure = Some(failure)).ok()?;
+        // Of two events with one time, the earlier in its input goes first.
+        let (stream, just_after_own) = (*stream, Timestamp::just_after(input.mark().micros()));
+        block.passage = Some(Passage {
+            stream,
+            mark: self.mark_of(stream),
+            least: self.least_mark(|_, _| true),
+            unrivalled: match self.is_live {
+                true => Timestamp::BEGINNING,
+                false => self.least_mark(|other, _| other != place).min(just_after_own),
+            },
+        });
+        self.blocks += 1;
+        Some((self.blocks - 1, undecoded))
+    }
+}

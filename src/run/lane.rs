@@ -1,0 +1,84 @@
+//! One engine, with a share of the keys. Its rows are taken away often enough that they never pile up.
+
+use std::collections::BTreeMap;
+
+use surmise_engine::{Budget, Cell, Change, Engine, Grid, Marks, Output, Turn};
+use surmise_event::{StreamId, Timestamp};
+
+use super::block::{Block, Passage};
+use super::report::Report;
+use super::writer::RowWriter;
+use crate::failure::Failure;
+
+pub(super) struct Lane {
+    pub(super) number: usize,
+    engine: Engine,
+    output: Output,
+    /// Only the first lane counts these, since it sees every block.
+    pub(super) events: u64,
+}
+
+impl Lane {
+    pub(super) fn new(program: &Change, grid: Grid, row: u32, budget: Budget) -> Self {
+        let (mut engine, mut output) = (Engine::for_cell(grid, Cell { row, column: 0 }, budget), Output::default());
+        engine.apply(program, &mut output);
+        Self { number: row as usize, engine, output, events: 0 }
+    }
+
+    pub(super) fn take(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), Failure> {
+        let Some(Passage { stream, mark, least, .. }) = block.passage else { return Ok(()) };
+        if self.number == 0 {
+            block.report_bad_records(report);
+            self.events += block.events.len() as u64;
+            if block.null_keys > 0 {
+                *self.output.null_keys.entry(stream).or_default() += block.null_keys;
+            }
+        }
+        let mut left = &block.shares[self.number][..];
+        loop {
+            let (events, turn) = match left.partition_point(|&place| (place as usize) < block.in_turn) {
+                0 => (left, Turn::Unknown),
+                in_turn => (&left[..in_turn], Turn::Now),
+            };
+            let taken = self.engine.feed(&block.events, events, turn, &mut self.output);
+            let is_interrupted = taken < events.len();
+            left = &left[taken..];
+            if is_interrupted || left.is_empty() {
+                let times = left.iter().map(|&place| block.events.headers()[place as usize].order.time);
+                let mark = times.fold(mark, Timestamp::min);
+                self.advance(vec![(stream, mark)], least.min(mark), writer, report)?;
+            }
+            if left.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Moves these streams on, and writes the rows before `least`, which all streams have reached.
+    pub(super) fn advance(
+        &mut self,
+        marks: Vec<(StreamId, Timestamp)>,
+        least: Timestamp,
+        writer: &RowWriter,
+        report: &Report,
+    ) -> Result<(), Failure> {
+        let mut advance = self.engine.begin_advance(&Marks::of_sources(marks));
+        loop {
+            let floor = self.engine.continue_advance(&mut advance, &mut self.output);
+            self.output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));
+            writer.take(self.number, &mut self.output.rows, floor.map_or(least, |floor| floor.min(least)), report)?;
+            if floor.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The first lane has them all: only a lone lane runs statements that read rows.
+    pub(super) fn null_keys(&self) -> &BTreeMap<StreamId, u64> {
+        &self.output.null_keys
+    }
+
+    pub(super) fn runs_started(&self) -> u64 {
+        self.engine.load().starts
+    }
+}

@@ -1,0 +1,60 @@
+//! What `--stats` reports.
+
+use std::ops::Add;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+/// Time by the clock, and the user and system time of all threads.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spent {
+    wall: Duration,
+    cpu: Duration,
+}
+
+impl Spent {
+    pub(super) fn on<T>(work: impl FnOnce() -> T) -> (Self, T) {
+        let cpu = || {
+            let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
+            Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64))
+        };
+        let (start, cpu_before) = (Instant::now(), cpu());
+        let result = work();
+        (Self { wall: start.elapsed(), cpu: cpu().saturating_sub(cpu_before) }, result)
+    }
+}
+
+impl Add for Spent {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { wall: self.wall + other.wall, cpu: self.cpu + other.cpu }
+    }
+}
+
+pub(super) struct Stats {
+    pub(super) statements: usize,
+    pub(super) loading: Spent,
+    pub(super) running: Spent,
+    pub(super) events: u64,
+    pub(super) rows: u64,
+    pub(super) runs_started: u64,
+    pub(super) threads: usize,
+}
+
+impl Stats {
+    pub(super) fn json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "statements": self.statements,
+            "load_seconds": self.loading.wall.as_secs_f64(),
+            "load_cpu_seconds": self.loading.cpu.as_secs_f64(),
+            "events": self.events,
+            "rows": self.rows,
+            "run_seconds": self.running.wall.as_secs_f64(),
+            "run_cpu_seconds": self.running.cpu.as_secs_f64(),
+            "runs_started": self.runs_started,
+            "threads": self.threads,
+        })
+    }
+}
