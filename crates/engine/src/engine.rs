@@ -64,7 +64,8 @@ impl Engine {
 
     pub fn for_cell(grid: Grid, cell: Cell, budget: Budget) -> Self {
         let (operators, stages, places, readers, marks, derived, rows_wanted) = Default::default();
-        let (filters, router) = (Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED), Router::new(grid));
+        let (filters, router) =
+            (Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED), Router::of_rows(grid));
         let statements_by_depth = [0; MAX_DEPTH as usize + 1];
         Self {
             grid,

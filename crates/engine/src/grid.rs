@@ -6,6 +6,8 @@ use surmise_event::StableHasher;
 use surmise_lang::plan::Query;
 use surmise_matcher::Shard;
 
+use crate::gate::Gate;
+
 /// A row is a hash range of keys, and a column a set of subscription clusters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid {
@@ -32,9 +34,21 @@ impl Grid {
     }
 
     /// The one row of a statement with no key. A keyed one is on every row.
+    ///
+    /// Those whose first members ask for the same values share a row, so that an event with these goes to no other.
     pub(crate) fn home_row(self, query: &Query) -> Option<u32> {
-        let is_keyless = query.template.members().all(|member| member.key.is_empty());
-        is_keyless.then(|| Shard::row_of_hash(query.affinity, self.rows))
+        if query.template.members().any(|member| !member.key.is_empty()) {
+            return None;
+        }
+        if self.rows == 1 {
+            return Some(0);
+        }
+        let pattern = &query.template.patterns[0];
+        let hash = match Gate::of(pattern, &pattern.members[0], &query.constants) {
+            Some(gate) if let [slot] = gate.slots[..] => slot.hash(),
+            _ => query.affinity,
+        };
+        Some(Shard::row_of_hash(hash, self.rows))
     }
 
     pub(crate) fn runs_on(self, query: &Query, cell: Cell) -> bool {

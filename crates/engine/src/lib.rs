@@ -8,6 +8,7 @@ mod advance;
 mod catalog;
 mod engine;
 mod feed;
+mod gate;
 mod grid;
 mod inbox;
 mod live_time;

@@ -1,27 +1,97 @@
-//! Says which rows need an event: one for each key by which its stream is read, and those of keyless readers.
+//! Says which rows need an event: for each member whose gate it passes, the row of its key or the statement's own.
 
 use foldhash::HashMap;
-use surmise_event::{EventRef, StreamId};
+use smallvec::SmallVec;
+use surmise_event::{EventRef, StreamId, Value};
 use surmise_matcher::Shard;
 
 use crate::catalog::{Change, Statement};
+use crate::gate::{Gate, Slot};
 use crate::grid::Grid;
 
-#[derive(PartialEq, Eq)]
-enum Route {
-    ByKey(Vec<usize>),
-    ToRow(u32),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    Row(u32),
+    /// A place in the stream's list of keys.
+    RowOfKey(u32),
+}
+
+/// Each with the number of members that need it.
+#[derive(Default)]
+struct Targets(SmallVec<[(Target, u32); 1]>);
+
+impl Targets {
+    fn count(&mut self, target: Target, step: i32) {
+        match self.0.iter_mut().find(|(known, _)| *known == target) {
+            Some((_, members)) => *members = members.saturating_add_signed(step),
+            None => self.0.push((target, 1)),
+        }
+        self.0.retain(|(_, members)| *members > 0);
+    }
+}
+
+/// Those of one stream.
+#[derive(Default)]
+struct Routes {
+    /// The columns of each key that it is read by, and how many members have it. An unused place is taken again.
+    keys: Vec<(Vec<usize>, u32)>,
+    ungated: Targets,
+    /// By the gates' columns.
+    gated: Vec<(SmallVec<[usize; 2]>, HashMap<Slot, Targets>)>,
+}
+
+impl Routes {
+    fn count_key(&mut self, key: &[usize], step: i32) -> u32 {
+        let known = self.keys.iter().position(|(columns, _)| columns == key);
+        let place = known.unwrap_or_else(|| {
+            let place = self.keys.iter().position(|(_, members)| *members == 0).unwrap_or(self.keys.len());
+            self.keys.resize(self.keys.len().max(place + 1), Default::default());
+            self.keys[place].0 = key.to_vec();
+            place
+        });
+        self.keys[place].1 = self.keys[place].1.saturating_add_signed(step);
+        place as u32
+    }
+
+    fn count(&mut self, gate: Option<Gate>, target: Target, step: i32) {
+        let Some(Gate { columns, slots }) = gate else { return self.ungated.count(target, step) };
+        let place = self.gated.iter().position(|(known, _)| *known == columns).unwrap_or_else(|| {
+            self.gated.push((columns, HashMap::default()));
+            self.gated.len() - 1
+        });
+        let (_, by_slot) = &mut self.gated[place];
+        for slot in slots {
+            let targets = by_slot.entry(slot).or_default();
+            targets.count(target, step);
+            if targets.0.is_empty() {
+                by_slot.remove(&slot);
+            }
+        }
+        if by_slot.is_empty() {
+            self.gated.remove(place);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ungated.0.is_empty() && self.gated.is_empty()
+    }
 }
 
 pub struct Router {
     grid: Grid,
-    /// Each with the number of members that need it.
-    routes: HashMap<StreamId, Vec<(Route, usize)>>,
+    /// Statements that are less deep are passed over.
+    least_depth: u8,
+    routes: HashMap<StreamId, Routes>,
 }
 
 impl Router {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, routes: HashMap::default() }
+        Self { grid, least_depth: 1, routes: HashMap::default() }
+    }
+
+    /// One that is only given statements' rows, and so need not know of the statements that read only sources.
+    pub(crate) fn of_rows(grid: Grid) -> Self {
+        Self { least_depth: 2, ..Self::new(grid) }
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -29,19 +99,18 @@ impl Router {
         change.added.iter().for_each(|statement| self.count(statement, 1));
     }
 
-    fn count(&mut self, statement: &Statement, step: isize) {
-        let Some(query) = statement.query() else { return };
+    fn count(&mut self, statement: &Statement, step: i32) {
+        let Some(query) = statement.query().filter(|_| statement.timeline.depth >= self.least_depth) else { return };
         let home_row = self.grid.home_row(query);
-        for member in query.template.members() {
-            let route = home_row.map_or_else(|| Route::ByKey(member.key.clone()), Route::ToRow);
-            let routes = self.routes.entry(member.input.id).or_default();
-            match routes.iter_mut().find(|(known, _)| *known == route) {
-                Some((_, users)) => *users = users.saturating_add_signed(step),
-                None => routes.push((route, 1)),
-            }
-            routes.retain(|(_, users)| *users > 0);
-            if routes.is_empty() {
-                self.routes.remove(&member.input.id);
+        for pattern in &query.template.patterns {
+            for member in &pattern.members {
+                let routes = self.routes.entry(member.input.id).or_default();
+                let target =
+                    home_row.map_or_else(|| Target::RowOfKey(routes.count_key(&member.key, step)), Target::Row);
+                routes.count(Gate::of(pattern, member, &query.constants), target, step);
+                if routes.is_empty() {
+                    self.routes.remove(&member.input.id);
+                }
             }
         }
     }
@@ -49,23 +118,37 @@ impl Router {
     /// Fills `rows`, each once. Returns whether a null in a key keeps the event from some statement.
     #[inline]
     pub fn route(&self, event: &EventRef<'_>, rows: &mut Vec<u32>) -> bool {
+        self.route_values(event.stream(), event.values(), rows)
+    }
+
+    /// As `route` does, for an event of this stream with these values.
+    #[inline]
+    pub fn route_values(&self, stream: StreamId, values: &[Value], rows: &mut Vec<u32>) -> bool {
         rows.clear();
-        let mut has_null_key = false;
-        for (route, _) in self.routes.get(&event.stream()).into_iter().flatten() {
-            let row = match route {
-                Route::ToRow(row) => *row,
-                Route::ByKey(columns) if columns.iter().any(|&column| event.values()[column].is_null()) => {
-                    has_null_key = true;
-                    continue;
+        let Some(routes) = self.routes.get(&stream) else { return false };
+        let has_null = |columns: &[usize]| columns.iter().any(|&column| values[column].is_null());
+        let add = |targets: &Targets, rows: &mut Vec<u32>| {
+            for &(target, _) in &targets.0 {
+                let row = match target {
+                    Target::Row(row) => row,
+                    Target::RowOfKey(place) => match &routes.keys[place as usize].0 {
+                        key if has_null(key) => continue,
+                        key => Shard::row_of_key(key.iter().map(|&column| &values[column]), self.grid.rows),
+                    },
+                };
+                if !rows.contains(&row) {
+                    rows.push(row);
                 }
-                Route::ByKey(columns) => {
-                    Shard::row_of_key(columns.iter().map(|&column| &event.values()[column]), self.grid.rows)
-                }
-            };
-            if !rows.contains(&row) {
-                rows.push(row);
+            }
+        };
+        add(&routes.ungated, rows);
+        for (columns, by_slot) in &routes.gated {
+            if rows.len() < self.grid.rows as usize
+                && let Some(targets) = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])))
+            {
+                add(targets, rows);
             }
         }
-        has_null_key
+        routes.keys.iter().any(|(key, members)| *members > 0 && has_null(key))
     }
 }

@@ -1,5 +1,6 @@
 //! How long after a source's event each statement may still give a row, and whose rows it must wait for.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -32,8 +33,8 @@ impl Lineage {
 #[derive(Default)]
 pub(super) struct Lineages {
     all: HashMap<StreamId, Lineage>,
-    /// How many of them read another.
-    deep: usize,
+    /// Those that read another.
+    deep: BTreeSet<StreamId>,
 }
 
 impl Lineages {
@@ -48,12 +49,12 @@ impl Lineages {
         for dropped in change.dropped() {
             self.remove(dropped.id, count);
         }
-        if let Some(depth) = shallowest_replaced.filter(|_| self.deep > 0) {
+        if let Some(depth) = shallowest_replaced.filter(|_| !self.deep.is_empty()) {
             let named: foldhash::HashSet<_> = added.iter().map(|statement| statement.id).collect();
             let deeper = self
-                .all
-                .values()
-                .map(|lineage| &lineage.statement)
+                .deep
+                .iter()
+                .map(|id| &self.all[id].statement)
                 .filter(|statement| statement.timeline.depth > depth && !named.contains(&statement.id));
             added.extend(deeper.cloned());
             added.sort_by_key(|statement| statement.timeline.depth);
@@ -63,7 +64,7 @@ impl Lineages {
             let lineage = self.trace(statement);
             lineage.report(1, count);
             self.remove(lineage.statement.id, count);
-            self.deep += usize::from(lineage.statement.timeline.depth > 1);
+            self.deep.extend((lineage.statement.timeline.depth > 1).then_some(lineage.statement.id));
             self.all.insert(lineage.statement.id, lineage);
         }
     }
@@ -71,7 +72,7 @@ impl Lineages {
     fn remove(&mut self, id: StreamId, count: Counter<'_>) {
         if let Some(lineage) = self.all.remove(&id) {
             lineage.report(-1, count);
-            self.deep -= usize::from(lineage.statement.timeline.depth > 1);
+            self.deep.remove(&id);
         }
     }
 

@@ -10,6 +10,7 @@ mod model;
 mod naive;
 mod properties;
 mod rig;
+mod routing;
 mod scale;
 mod slices;
 mod snapshots;
