@@ -14,8 +14,8 @@ use surmise_event::Version;
 use surmise_log::{At, Batch, Log, Operation, Record, Topic};
 
 use crate::error::NodeError;
-use crate::frame::{CHUNK_BYTES, decode, encode, read_range};
 use crate::history::History;
+use crate::records::{CHUNK_BYTES, decode, encode, read_range};
 
 const LEAST_GARBAGE_BYTES: usize = 256 << 10;
 /// What a statement costs the log beside its text.

@@ -1,73 +1,21 @@
-//! The records of a row log, and how all of a node's own records are encoded: a format byte, then postcard.
-
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+//! The records of a row log.
 
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Budget, Marks};
-use surmise_event::{Event, Version};
-use surmise_log::{Batch, Log, LogError, Operation, Record, Topic};
+use surmise_event::{Header, Order, Origin, Timestamp, Value, Version};
+use surmise_log::{Batch, Log, Operation, Topic};
 
 use crate::error::NodeError;
+use crate::records::encode;
 
-const FORMAT: u8 = 1;
-/// Under Kafka's default limit for a message, and under a size of page in the embedded store.
-pub(crate) const CHUNK_BYTES: usize = (512 << 10) - 512;
-const EVENTS_IN_A_FRAME: usize = 256;
-
-pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, vec![FORMAT]).expect("memory takes any record")
-}
-
-/// Also returns the bytes that follow it.
-pub(crate) fn decode_first<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), NodeError> {
-    match bytes {
-        [FORMAT, body @ ..] => Ok(postcard::take_from_bytes(body)?),
-        _ => Err(NodeError::Damaged(format!("a record is not of format {FORMAT}, the only one that this build reads"))),
-    }
-}
-
-pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, NodeError> {
-    decode_first(bytes).map(|(value, _)| value)
-}
-
-/// Waits for the records at these offsets, for as long as `take` wants more. Returns the offset to go on from.
-pub(crate) fn read_range(
-    log: &dyn Log,
-    topic: Topic,
-    mut offsets: Range<u64>,
-    mut take: impl FnMut(Record<'_>) -> Result<bool, NodeError>,
-) -> Result<u64, NodeError> {
-    const PATIENCE: Duration = Duration::from_secs(30);
-    if offsets.is_empty() {
-        return Ok(offsets.start);
-    }
-    let thread = std::thread::current();
-    let (mut feed, mut moved) =
-        (log.reader(Arc::new(move || thread.unpark())).open(topic, offsets.start)?, Instant::now());
-    while !offsets.is_empty() {
-        let fetched = feed.read(1 << 20)?;
-        for record in fetched.records() {
-            if !take(record)? {
-                return Ok(record.offset + 1);
-            }
-        }
-        if std::mem::replace(&mut offsets.start, fetched.next) < fetched.next {
-            moved = Instant::now();
-        } else if moved.elapsed() > PATIENCE {
-            return Err(LogError::Unavailable("a read timed out".to_owned()).into());
-        } else {
-            std::thread::park_timeout(Duration::from_millis(100));
-        }
-    }
-    Ok(offsets.start)
-}
+/// Back-pressure counts records, so this bounds how far a cell can fall behind. Two fit a chunk of the embedded log.
+const USUAL_FRAME_BYTES: usize = (16 << 10) - 256;
 
 /// New kinds go at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
-    Events(Vec<Event>),
+    /// They fill the rest of the record, each a [`Lead`] and a list of values.
+    Events,
     Marks(Marks),
     /// From here on, the catalog has this version.
     Catalog(Version),
@@ -75,64 +23,217 @@ pub(crate) enum Frame {
     Budget(Budget),
 }
 
+/// An event's header, which is mostly that of the event before it.
+#[derive(Serialize, Deserialize)]
+enum Lead {
+    Whole(Header),
+    Further { micros: i64, offsets: u64 },
+}
+
+impl Lead {
+    #[inline]
+    fn of(header: &Header, last: Option<&Header>) -> Self {
+        let step = last.and_then(|last| {
+            let micros = header.order.time.micros().checked_sub(last.order.time.micros())?;
+            let offsets = header.order.origin.offset.checked_sub(last.order.origin.offset)?;
+            (further(last, micros, offsets)? == *header).then_some(Self::Further { micros, offsets })
+        });
+        step.unwrap_or(Self::Whole(*header))
+    }
+}
+
+#[inline]
+fn further(last: &Header, micros: i64, offsets: u64) -> Option<Header> {
+    let time = Timestamp::from_micros(last.order.time.micros().checked_add(micros)?)?;
+    let origin = Origin { offset: last.order.origin.offset.checked_add(offsets)?, ..last.order.origin };
+    Some(Header { order: Order { time, origin, ..last.order }, ..*last })
+}
+
+/// A place among the events of one record.
+pub(crate) struct EventReader {
+    unread_bytes: usize,
+    last: Option<Header>,
+}
+
+impl EventReader {
+    pub(crate) fn of_last(unread_bytes: usize) -> Self {
+        Self { unread_bytes, last: None }
+    }
+
+    pub(crate) fn has_more(&self) -> bool {
+        self.unread_bytes > 0
+    }
+
+    /// Adds the next event's values to `values`.
+    #[inline]
+    pub(crate) fn read(&mut self, record: &[u8], values: &mut Vec<Value>) -> Result<Header, NodeError> {
+        let mut rest = postcard::Deserializer::from_bytes(&record[record.len() - self.unread_bytes..]);
+        let header = match Lead::deserialize(&mut rest)? {
+            Lead::Whole(header) => Some(header),
+            Lead::Further { micros, offsets } => self.last.and_then(|last| further(&last, micros, offsets)),
+        };
+        for _ in 0..usize::deserialize(&mut rest)? {
+            values.push(Value::deserialize(&mut rest)?);
+        }
+        (self.unread_bytes, self.last) = (rest.finalize()?.len(), header);
+        header.ok_or_else(|| NodeError::Damaged("an event of the row log has no header".to_owned()))
+    }
+}
+
+/// What one row is to get.
+#[derive(Default)]
+struct RowFrames {
+    sealed: Batch,
+    /// The frame of events that is being filled, and the header of its last.
+    open: Vec<u8>,
+    last: Option<Header>,
+}
+
+impl RowFrames {
+    #[inline]
+    fn add(&mut self, header: &Header, values: &[u8]) {
+        if self.open.len() + values.len() > USUAL_FRAME_BYTES {
+            self.seal();
+        }
+        if self.last.is_none() {
+            self.open.extend(encode(&Frame::Events));
+        }
+        append(&mut self.open, &Lead::of(header, self.last.as_ref()));
+        self.open.extend_from_slice(values);
+        self.last = Some(*header);
+    }
+
+    fn seal(&mut self) {
+        if self.last.take().is_some() {
+            self.sealed.push(&self.open);
+            self.open.clear();
+        }
+    }
+}
+
+#[inline]
+fn append(bytes: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    postcard::to_io(value, bytes).expect("memory takes any event");
+}
+
 /// Gathers what one transaction adds to the row logs, keeping its order.
 pub(crate) struct FrameWriter {
-    rows: Vec<(Vec<Event>, Batch)>,
-    most_bytes: usize,
+    rows: Vec<RowFrames>,
+    /// Those of the event at hand, encoded.
+    values: Vec<u8>,
+    most_value_bytes: usize,
     /// The events that no record can hold.
-    too_large: Vec<Event>,
+    too_large: Vec<Order>,
 }
 
 impl FrameWriter {
     pub(crate) fn new(log: &dyn Log) -> Self {
-        let rows = (0..log.shape().rows).map(|_| Default::default()).collect();
-        Self { rows, most_bytes: log.most_record_bytes(), too_large: Vec::new() }
+        Self::with(log.shape().rows, log.most_record_bytes())
     }
 
-    pub(crate) fn send(&mut self, row: u32, event: Event) {
-        let (events, _) = &mut self.rows[row as usize];
-        events.push(event);
-        if events.len() == EVENTS_IN_A_FRAME {
-            self.seal(row as usize);
+    fn with(rows: u32, most_record_bytes: usize) -> Self {
+        let most_value_bytes = most_record_bytes - 2 * size_of::<Header>();
+        let rows = (0..rows).map(|_| RowFrames::default()).collect();
+        Self { rows, values: Vec::new(), most_value_bytes, too_large: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, rows: &[u32], header: &Header, values: &[Value]) {
+        self.values.clear();
+        append(&mut self.values, values);
+        if self.values.len() > self.most_value_bytes {
+            return self.too_large.push(header.order);
         }
+        rows.iter().for_each(|&row| self.rows[row as usize].add(header, &self.values));
     }
 
     pub(crate) fn send_to_all(&mut self, frame: &Frame) {
         let bytes = encode(frame);
-        for row in 0..self.rows.len() {
-            self.seal(row);
-            self.rows[row].1.push(&bytes);
+        for row in &mut self.rows {
+            row.seal();
+            row.sealed.push(&bytes);
         }
     }
 
     /// Also returns the events that were left out for their size, each once.
-    pub(crate) fn finish(mut self) -> (impl Iterator<Item = Operation>, Vec<Event>) {
-        (0..self.rows.len()).for_each(|row| self.seal(row));
-        self.too_large.sort_by_key(|event| *event.order());
-        self.too_large.dedup_by_key(|event| *event.order());
-        let batches = (0..).zip(self.rows).filter(|(_, (_, batch))| !batch.is_empty());
-        (batches.map(|(row, (_, batch))| Operation::Append(Topic::Row(row), batch)), self.too_large)
+    pub(crate) fn finish(mut self) -> (impl Iterator<Item = Operation>, Vec<Order>) {
+        self.rows.iter_mut().for_each(RowFrames::seal);
+        self.too_large.sort();
+        self.too_large.dedup();
+        let filled = (0..).zip(self.rows).filter(|(_, frames)| !frames.sealed.is_empty());
+        (filled.map(|(row, frames)| Operation::Append(Topic::Row(row), frames.sealed)), self.too_large)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use surmise_event::StreamId;
+
+    use super::*;
+    use crate::records::decode_first;
+
+    const MOST_RECORD_BYTES: usize = 100_000;
+
+    fn header(micros: i64, partition: u32, offset: u64) -> Header {
+        let origin = Origin { source: StreamId(7), partition, offset };
+        let order = Order { time: Timestamp::clamped(micros), stream: origin.source, origin, tie: 0 };
+        Header { order, probability: 1.0, version: Version(3), late: false }
     }
 
-    fn seal(&mut self, row: usize) {
-        let events = std::mem::take(&mut self.rows[row].0);
-        self.write(row, events);
+    /// The records of a lone row, and the events that were left out.
+    fn write(events: &[(Header, Vec<Value>)]) -> (Batch, Vec<Order>) {
+        let mut writer = FrameWriter::with(1, MOST_RECORD_BYTES);
+        events.iter().for_each(|(header, values)| writer.send(&[0], header, values));
+        let (mut operations, too_large) = writer.finish();
+        let Some(Operation::Append(_, records)) = operations.next() else { panic!("nothing was written") };
+        (records, too_large)
     }
 
-    fn write(&mut self, row: usize, events: Vec<Event>) {
-        if events.is_empty() {
-            return;
+    fn read(record: &[u8]) -> Result<Vec<(Header, Vec<Value>)>, NodeError> {
+        let (mut reader, mut events) = (EventReader::of_last(decode_first::<Frame>(record)?.1.len()), Vec::new());
+        while reader.has_more() {
+            let mut values = Vec::new();
+            events.push((reader.read(record, &mut values)?, values));
         }
-        let frame = Frame::Events(events);
-        let bytes = encode(&frame);
-        match frame {
-            Frame::Events(mut events) if bytes.len() > CHUNK_BYTES && events.len() > 1 => {
-                let later = events.split_off(events.len() / 2);
-                self.write(row, events);
-                self.write(row, later);
+        Ok(events)
+    }
+
+    #[test]
+    fn events_come_back_as_they_were_unless_no_record_can_hold_them() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let events = Vec::from_iter((0..5_000).map(|offset| {
+            let mut header = header(if dice.u8(..9) == 0 { dice.i64(..) } else { dice.i64(..0) / 1_000 }, 0, offset);
+            match dice.u8(..20) {
+                0 => header.late = true,
+                1 => header.probability = dice.f64(),
+                2 => header.order.origin = Origin::DEADLINE,
+                3 => header.order.tie = dice.u64(..),
+                4 => header.order.origin.offset = dice.u64(..),
+                _ => {}
             }
-            Frame::Events(events) if bytes.len() > self.most_bytes => self.too_large.extend(events),
-            _ => self.rows[row].1.push(&bytes),
-        }
+            let length = if dice.u8(..100) == 0 { dice.usize(..2 * MOST_RECORD_BYTES) } else { 3 };
+            (header, vec![Value::Text("x".repeat(length).into()), Value::Null, Value::Float(dice.f64())])
+        }));
+        let (records, too_large) = write(&events);
+        assert!(records.iter().all(|record| record.len() <= MOST_RECORD_BYTES));
+        let (left_out, kept): (Vec<_>, Vec<_>) =
+            events.into_iter().partition(|(header, _)| too_large.contains(&header.order));
+        assert!(left_out.len() > 5);
+        assert!(left_out.iter().all(|(_, values)| values[0].as_text().unwrap().len() > MOST_RECORD_BYTES - 200));
+        assert!(records.iter().flat_map(|record| read(record).unwrap()).eq(kept));
+    }
+
+    #[test]
+    fn a_header_that_follows_another_of_its_partition_takes_four_bytes() {
+        let events = Vec::from_iter((0..1_000).map(|index| (header(1_000 * index, 2, index as u64), Vec::new())));
+        let (records, _) = write(&events);
+        assert!(records.byte_len() < 5 * events.len() + 50);
+    }
+
+    #[test]
+    fn a_record_that_is_cut_short_is_an_error() {
+        let (records, _) = write(&[(header(5, 0, 0), vec![Value::Text("abc".into())])]);
+        let record = records.iter().next().unwrap();
+        assert!((3..record.len()).all(|length| read(&record[..length]).is_err()));
     }
 }

@@ -11,8 +11,8 @@ use surmise_event::StreamId;
 use surmise_log::Position;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::frame::encode;
 use crate::notes::{Answers, NodeStatus, Questions, Tally};
+use crate::records::encode;
 use crate::seats::Seats;
 use crate::shared::{Shared, now};
 use crate::status::own_status;

@@ -22,12 +22,14 @@ mod metrics;
 mod node;
 mod notes;
 mod publish;
+mod records;
 mod seats;
 mod settings;
 mod shared;
 mod status;
 
 use surmise_engine::Statement;
+use surmise_lang::plan::Source;
 use surmise_log::{Log, Topic};
 
 pub use actors::keeper::{Created, Removal};
@@ -46,4 +48,8 @@ fn topic_of(log: &dyn Log, statement: &Statement, partition: u32) -> Topic {
         Some(source) => log.source(statement.original().0, &source.topic, partition),
         None => Topic::Output(statement.id.0),
     }
+}
+
+fn source_of(stream: &Statement) -> &Source {
+    stream.source().expect("only a source is read or watched")
 }

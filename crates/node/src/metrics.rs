@@ -12,6 +12,8 @@ pub struct Metrics {
     registry: Registry,
     pub(crate) events_published: IntCounter,
     pub(crate) events_dispatched: IntCounter,
+    pub(crate) events_unneeded: IntCounter,
+    pub(crate) cell_events: IntCounter,
     pub(crate) null_keys: IntCounter,
     pub(crate) dead_letters: IntCounterVec,
     pub(crate) rows: IntCounter,
@@ -61,6 +63,8 @@ impl Metrics {
         let metrics = Self {
             events_published: counter("events_published_total", "Events acknowledged to publishers."),
             events_dispatched: counter("events_dispatched_total", "Events read from their topics and routed."),
+            events_unneeded: counter("events_unneeded_total", "Events that no statement needed, and so no row got."),
+            cell_events: counter("cell_events_total", "Events that cells took from their row logs."),
             null_keys: counter("null_key_events_total", "Events that a statement skipped for a null in its key."),
             dead_letters: counters("dead_letters_total", "Events recorded as dead letters.", &["reason"]),
             rows: counter("rows_total", "Rows committed, of all statements."),

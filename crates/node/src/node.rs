@@ -219,8 +219,8 @@ impl Node {
             return Some("the node is stopping".to_owned());
         }
         let trouble = self.troubles(PASSING_FOR).pop();
-        let has_been_ready =
-            self.has_been_ready.fetch_or(self.has_recovered(), Ordering::SeqCst) || self.has_recovered();
+        let has_been_ready = self.has_been_ready.load(Ordering::SeqCst) || self.has_recovered();
+        self.has_been_ready.fetch_or(has_been_ready, Ordering::SeqCst);
         trouble.or_else(|| (!has_been_ready).then(|| "the node is still recovering".to_owned()))
     }
 

@@ -10,7 +10,7 @@ use surmise_event::{StreamId, Timestamp, Version};
 use surmise_log::{Board, Operation, Position};
 
 use crate::error::NodeError;
-use crate::frame::{decode, encode};
+use crate::records::{decode, encode};
 
 pub(crate) fn read<T: DeserializeOwned>(board: &Board, position: Position) -> Result<Option<T>, NodeError> {
     board.get(position).map(|bytes| decode(&bytes)).transpose()

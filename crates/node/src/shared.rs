@@ -111,7 +111,7 @@ impl Shared {
     /// All the notes of one kind that this build can read.
     pub(crate) fn notes<T: DeserializeOwned>(&self, kind: fn(u64) -> Position) -> Vec<(Position, T)> {
         let all = self.log.board().range(kind(0)..=kind(u64::MAX));
-        all.into_iter().filter_map(|(at, bytes)| Some((at, crate::frame::decode(&bytes).ok()?))).collect()
+        all.into_iter().filter_map(|(at, bytes)| Some((at, crate::records::decode(&bytes).ok()?))).collect()
     }
 
     pub(crate) fn seats(&self) -> u32 {
@@ -129,7 +129,8 @@ impl Shared {
     }
 
     pub(crate) fn wake(&self, is_concerned: impl Fn(Role) -> bool) {
-        self.actors().iter().filter(|actor| is_concerned(actor.role)).for_each(|actor| actor.wake());
+        let actors = self.actors.lock();
+        actors.iter().filter_map(Weak::upgrade).filter(|actor| is_concerned(actor.role)).for_each(|actor| actor.wake());
     }
 
     pub(crate) fn change_after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {

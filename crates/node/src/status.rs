@@ -79,13 +79,11 @@ pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
 }
 
 /// By seat: how far each cell is known to have come in its row log.
-pub(crate) fn cell_offsets(shared: &Shared) -> Vec<u64> {
+pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
     let committed =
         |seat| shared.note::<CellPosition>(Position::Cell(seat)).ok().flatten().unwrap_or_default().committed.0;
     let mut offsets: Vec<_> = (0..shared.seats()).map(committed).collect();
-    let nodes =
-        shared.notes::<NodeStatus>(Position::Node).into_iter().map(|(_, node)| node).chain([own_status(shared)]);
-    for (seat, cell) in nodes.flat_map(|node| node.cells) {
+    for (&seat, cell) in nodes.iter().flat_map(|node| &node.cells) {
         offsets.get_mut(seat as usize).into_iter().for_each(|offset| *offset = cell.offset.max(*offset));
     }
     offsets
@@ -118,7 +116,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
         .flat_map(|(node, status)| status.cells.iter().map(move |(seat, cell)| (*seat, (node, *cell))));
     let owners: BTreeMap<_, _> = claims.collect();
     let owner = |seat| owners.get(&seat).map(|(node, _)| nodes[*node].name.clone());
-    let rows = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared));
+    let rows = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared, &nodes));
     let cells = (0..).zip(shared.grid.cells()).zip(lags(shared, rows.collect())).map(|((seat, cell), lag)| {
         let CellStatus { is_recovered, partial_matches, waiting_events, .. } =
             owners.get(&seat).map(|(_, status)| *status).unwrap_or_default();

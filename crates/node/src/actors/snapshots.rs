@@ -5,7 +5,7 @@ use surmise_event::Version;
 use surmise_log::{At, Batch, Log, LogError, Operation, Topic};
 
 use crate::error::NodeError;
-use crate::frame::{CHUNK_BYTES, read_range};
+use crate::records::{CHUNK_BYTES, read_range};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {

@@ -1,24 +1,23 @@
-//! One partition of one source: reads it, judges its events, and decides when it is quiet or too far ahead.
+//! One partition of one source: reads it, and decides when it is quiet or too far ahead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Promise, Router, Statement, Timeliness};
-use surmise_event::{Origin, Timestamp, Version};
-use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
-use surmise_lang::plan::Source;
+use surmise_engine::{Promise, Statement};
+use surmise_event::{Timestamp, Version};
+use surmise_format::Decoder;
 use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
 
+use super::outbox::{Outbox, Sender};
 use super::witness::Witness;
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::dead_letter::{DeadLetter, Reason, Whence};
 use crate::error::NodeError;
-use crate::frame::FrameWriter;
 use crate::notes::{Plan, Progress};
 use crate::settings::Settings;
 use crate::shared::now;
+use crate::source_of;
 
-const BYTES_IN_A_READ: usize = 1 << 20;
 /// Events ahead of the clock wait for it, and holding up their stream would not release them. So when too many
 /// are waiting, no more are taken than clocks that differ a little can explain.
 const MOST_AHEAD_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
@@ -29,15 +28,6 @@ const HELD_UP_AFTER: Duration = Duration::from_secs(1);
 
 /// After the log has not said where a partition ends, it is not asked again for this long.
 const UNANSWERED_FOR: Duration = Duration::from_secs(3);
-
-/// What one step sends on.
-pub(super) struct Outbox {
-    pub(super) frames: FrameWriter,
-    pub(super) dead_letters: DeadLetters,
-    pub(super) events: u64,
-    pub(super) tombstones: u64,
-    pub(super) null_keys: u64,
-}
 
 /// The log's answer to where the partition ends, with what the timekeeper wanted when it was asked.
 #[derive(Clone, Copy)]
@@ -74,6 +64,8 @@ pub(super) struct Lane {
     cut: Option<Cut>,
     /// How many events of each batch may be waiting in the cells, by the latest time in it.
     waiting: BTreeMap<Timestamp, u64>,
+    /// So many wait that it may take no more than it must.
+    is_crowded: bool,
     paused: Option<Instant>,
     unanswered: Option<Instant>,
 }
@@ -105,6 +97,7 @@ impl Lane {
             end: saved.offset,
             cut: None,
             waiting: [(saved.time.newest, saved.waiting)].into(),
+            is_crowded: false,
             paused: None,
             unanswered: None,
         })
@@ -116,31 +109,27 @@ impl Lane {
         }
     }
 
-    fn source(&self) -> &Source {
-        self.statement.source().expect("only a source has lanes")
-    }
-
-    /// Whether so many of its events wait that it may take no more than it must.
-    fn is_crowded(&mut self, settings: &Settings) -> bool {
+    fn count_waiting(&mut self, settings: &Settings) {
         let passed = self.plan.wait.map_or(Timestamp::END, |(passed, _)| passed);
         while let Some(batch) = self.waiting.first_entry().filter(|batch| *batch.key() < passed) {
             self.progress.waiting -= batch.remove();
         }
-        self.progress.waiting > (settings.max_waiting_events / self.plan.partitions.len().max(1)) as u64
+        self.is_crowded =
+            self.progress.waiting > (settings.max_waiting_events / self.plan.partitions.len().max(1)) as u64;
     }
 
     /// Takes what has come, if it may, and returns how many bytes that is.
     pub(super) fn fetch(
         &mut self,
-        version: Version,
+        most_bytes: usize,
         settings: &Settings,
         reader: &mut dyn Reader,
-        outbox: &mut Outbox,
+        outbox: &mut Outbox<'_>,
     ) -> Result<usize, NodeError> {
-        let is_crowded = self.is_crowded(settings);
+        self.count_waiting(settings);
         // The slowest partition is never ahead, so one is always read.
         let is_ahead = self.plan.wait.is_some_and(|(passed, _)| self.progress.time.promise.mark > passed);
-        self.paused = (is_crowded && is_ahead).then(|| self.paused.unwrap_or_else(Instant::now));
+        self.paused = (self.is_crowded && is_ahead).then(|| self.paused.unwrap_or_else(Instant::now));
         let is_held_up = self.paused.is_some_and(|since| since.elapsed() > HELD_UP_AFTER);
         if is_held_up && !self.progress.is_held_up {
             let (stream, partition) = (self.statement.name(), self.partition);
@@ -149,9 +138,9 @@ impl Lane {
         self.progress.is_held_up = is_held_up;
         // That time counts only while some statement is on the timeline that has reached it.
         self.progress.time.promise.overtaken_to = self.progress.ever_overtaken_to.min(self.plan.wanted.overtaken_to);
-        self.is_open = self.paused.is_none() && self.progress.ready_for <= version;
+        self.is_open = self.paused.is_none() && self.progress.ready_for <= outbox.version;
         if self.is_open && self.fetched.is_none() {
-            match self.feed.read(BYTES_IN_A_READ) {
+            match self.feed.read(most_bytes) {
                 Err(LogError::Gap { wanted, kept }) => self.skip_gap(wanted, kept, reader, outbox)?,
                 fetched => self.fetched = Some(fetched?).filter(|fetched| fetched.next > self.progress.offset),
             }
@@ -164,18 +153,20 @@ impl Lane {
     }
 
     /// Sends on what was fetched, and returns how many bytes that is.
-    pub(super) fn send_on(
-        &mut self,
-        version: Version,
-        router: &Router,
-        settings: &Settings,
-        outbox: &mut Outbox,
-    ) -> usize {
+    pub(super) fn send_on(&mut self, settings: &Settings, outbox: &mut Outbox<'_>) -> usize {
         let is_open = self.is_open;
         let Some(fetched) = self.fetched.take_if(|_| is_open) else { return 0 };
         if !fetched.is_empty() {
-            let most_ahead = if self.is_crowded(settings) { MOST_AHEAD_WHEN_CROWDED } else { settings.most_ahead };
-            self.dispatch(&fetched, version, router, most_ahead.min(settings.most_ahead), outbox);
+            let most_ahead = if self.is_crowded { MOST_AHEAD_WHEN_CROWDED } else { settings.most_ahead };
+            let Self { statement: stream, partition, decoder, progress, .. } = self;
+            let most_ahead = most_ahead.min(settings.most_ahead);
+            let (sent, latest) =
+                outbox.take(&fetched, Sender { stream, partition: *partition, decoder, progress, most_ahead });
+            progress.waiting += sent;
+            *self.waiting.entry(latest).or_default() += sent;
+            if progress.time.spoke_at >= Some(progress.time.promise.overtaken_to) {
+                self.forget_silence();
+            }
         }
         (self.progress.offset, self.end) = (fetched.next, self.end.max(fetched.next));
         fetched.byte_len()
@@ -186,7 +177,7 @@ impl Lane {
         wanted: u64,
         kept: std::ops::Range<u64>,
         reader: &mut dyn Reader,
-        outbox: &mut Outbox,
+        outbox: &mut Outbox<'_>,
     ) -> Result<(), NodeError> {
         let cause = match wanted < kept.start {
             true => {
@@ -213,75 +204,6 @@ impl Lane {
         Ok(())
     }
 
-    fn dispatch(
-        &mut self,
-        fetched: &Fetched,
-        version: Version,
-        router: &Router,
-        most_ahead: surmise_event::Duration,
-        outbox: &mut Outbox,
-    ) {
-        let (lateness, clock, letters) = (self.source().lateness, now(), outbox.dead_letters.len());
-        let (mut rows, mut latest, mut sent, mut null_keys) = (Vec::new(), Timestamp::BEGINNING, 0, 0);
-        let Self { statement, partition, topic, decoder, progress, .. } = self;
-        progress.time.spoke_at = None;
-        for record in fetched.records() {
-            if record.is_tombstone {
-                outbox.tombstones += 1;
-                continue;
-            }
-            (progress.events, outbox.events) = (progress.events + 1, outbox.events + 1);
-
-            let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
-            // On Kafka a publisher stamps its records as it likes, so their time is no clock.
-            let (received, origin) = (
-                if matches!(topic, Topic::Named(..)) { clock } else { record_time },
-                Origin { source: statement.id, partition: *partition, offset: record.offset },
-            );
-            let mut reject = |reason, cause: &str| {
-                let (stream, origin) =
-                    (statement.name(), Whence::Topic { partition: *partition, offset: record.offset });
-                outbox.dead_letters.push(DeadLetter { stream, reason, cause, received, origin, record: record.bytes });
-            };
-            let decoded = match record.bytes.len() {
-                ..=MAX_RECORD_BYTES => {
-                    decoder.decode(&surmise_format::Record::json(record.bytes), Stamp { origin, version, record_time })
-                }
-                _ => Err(DecodeError::TooLarge),
-            };
-            let mut event = match decoded {
-                Ok(event) => event,
-                Err(error) => {
-                    reject(Reason::of(&error), &error.to_string());
-                    continue;
-                }
-            };
-            let timeliness = progress.time.observe(event.time(), received, lateness, most_ahead);
-            match (timeliness, timeliness.complaint(event.time())) {
-                (_, None) => {}
-                (Timeliness::Late(_), Some(cause)) => {
-                    reject(Reason::Late, &cause);
-                    event = event.marked_late();
-                }
-                (Timeliness::Overtaken(_), Some(cause)) => reject(Reason::Late, &cause),
-                (_, Some(cause)) => {
-                    reject(Reason::Future, &cause);
-                    continue;
-                }
-            }
-            null_keys += u64::from(router.route(&event.lend(), &mut rows));
-            rows.iter().for_each(|&row| outbox.frames.send(row, event.clone()));
-            (latest, sent) = (latest.max(event.time()), sent + 1);
-        }
-        progress.dead_letters += (outbox.dead_letters.len() - letters) as u64;
-        (progress.null_keys, outbox.null_keys) = (progress.null_keys + null_keys, outbox.null_keys + null_keys);
-        progress.waiting += sent;
-        *self.waiting.entry(latest).or_default() += sent;
-        if progress.time.spoke_at >= Some(progress.time.promise.overtaken_to) {
-            self.forget_silence();
-        }
-    }
-
     /// Silence counts only while the log could have broken it.
     pub(super) fn forget_silence(&mut self) {
         (self.heard, self.word, self.progress.is_quiet) = (Instant::now(), None, false);
@@ -297,7 +219,7 @@ impl Lane {
     }
 
     fn is_silent_at(&self, moment: Instant) -> bool {
-        self.source()
+        source_of(&self.statement)
             .idle
             .is_some_and(|idle| moment.saturating_duration_since(self.heard).as_secs_f64() >= idle.seconds())
     }

@@ -2,6 +2,7 @@
 //! rows that need it. In the same transaction it tells the timekeeper how far each partition has come.
 
 mod lane;
+mod outbox;
 mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +14,16 @@ use surmise_event::{StreamId, Version};
 use surmise_log::{At, Link, Log, LogError, Operation, Position, Reader, Topic, Transaction};
 
 use super::{LONGEST_PAUSE, Post, Worker};
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::dead_letter::{DeadLetter, Reason, Whence};
 use crate::error::NodeError;
-use crate::frame::{FrameWriter, decode};
+
 use crate::history::sources_touched;
 use crate::notes::{self, Plan, Told, seat_of};
+use crate::records::decode;
 use crate::shared::now;
-use crate::status::cell_offsets;
-use lane::{Lane, Outbox};
+use crate::status::{cell_offsets, live_nodes};
+use lane::Lane;
+use outbox::{Counts, Outbox};
 use witness::Verdict;
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
@@ -33,9 +36,7 @@ const MOST_LAG_IN_A_CLUSTER: u64 = 16_384;
 /// What is counted once a step is committed.
 #[derive(Default)]
 struct Tally {
-    events: u64,
-    tombstones: u64,
-    null_keys: u64,
+    counts: Counts,
     reasons: Vec<Reason>,
     /// By the stream that they were published to, and the one that read them.
     bytes: BTreeMap<(StreamId, StreamId), u64>,
@@ -174,7 +175,8 @@ impl Dispatcher {
                 Err(LogError::Unavailable(_)) => return Ok(false),
                 ends => ends?,
             };
-            let lags = ends.into_iter().zip(cell_offsets(shared)).map(|(end, offset)| end.saturating_sub(offset));
+            let offsets = cell_offsets(shared, &live_nodes(shared));
+            let lags = ends.into_iter().zip(offsets).map(|(end, offset)| end.saturating_sub(offset));
             let most = if shared.log.cluster().is_some() { MOST_LAG_IN_A_CLUSTER } else { MOST_LAG };
             self.allowance = most.saturating_sub(lags.max().unwrap_or(0)).min(most / 4);
         }
@@ -183,21 +185,20 @@ impl Dispatcher {
 
     fn read(&mut self, transaction: &mut Transaction) -> Result<(), NodeError> {
         let (shared, mut bytes) = (&*self.post.shared, 0);
-        let (frames, dead_letters) = (FrameWriter::new(&*shared.log), DeadLetters::new(&*shared.log));
-        let mut outbox = Outbox { frames, dead_letters, events: 0, tombstones: 0, null_keys: 0 };
+        let mut outbox = Outbox::new(&*shared.log, &self.router, self.version);
         let mut lanes: Vec<_> = self.lanes.values_mut().collect();
         let first = self.turn % lanes.len();
         lanes.rotate_left(first);
-        let mut visited = 0;
+        let (share, mut visited) = (BYTES_IN_A_STEP / lanes.len().min(4), 0);
         while visited < lanes.len() && bytes < BYTES_IN_A_STEP {
-            bytes += lanes[visited].fetch(self.version, &shared.settings, &mut *self.reader, &mut outbox)?;
+            bytes += lanes[visited].fetch(share, &shared.settings, &mut *self.reader, &mut outbox)?;
             visited += 1;
         }
         lanes.truncate(visited);
         self.turn += visited;
         for (verdict, lane) in witness::judge(&*shared.log, &mut lanes)?.into_iter().zip(lanes) {
             match verdict {
-                Verdict::Same => match lane.send_on(self.version, &self.router, &shared.settings, &mut outbox) {
+                Verdict::Same => match lane.send_on(&shared.settings, &mut outbox) {
                     0 => {}
                     sent => {
                         *self.tally.bytes.entry((lane.statement.original(), lane.statement.id)).or_default() +=
@@ -208,10 +209,10 @@ impl Dispatcher {
                 Verdict::Unknown => {}
             }
         }
-        let Outbox { frames, mut dead_letters, events, tombstones, null_keys } = outbox;
-        (self.tally.events, self.tally.tombstones, self.tally.null_keys) = (events, tombstones, null_keys);
+        let Outbox { frames, mut dead_letters, counts, .. } = outbox;
+        self.tally.counts = counts;
         let (frames, too_large) = frames.finish();
-        for origin in too_large.iter().map(|event| event.order().origin) {
+        for origin in too_large.iter().map(|order| order.origin) {
             dead_letters.push(DeadLetter {
                 stream: self.sources.get(&origin.source).map_or("", |source| source.name()),
                 reason: Reason::TooLarge,
@@ -293,9 +294,10 @@ impl Worker for Dispatcher {
 
     fn committed(&mut self) -> bool {
         let (shared, tally) = (&*self.post.shared, std::mem::take(&mut self.tally));
-        shared.metrics.events_dispatched.inc_by(tally.events);
-        shared.metrics.tombstones.inc_by(tally.tombstones);
-        shared.metrics.null_keys.inc_by(tally.null_keys);
+        shared.metrics.events_dispatched.inc_by(tally.counts.events);
+        shared.metrics.events_unneeded.inc_by(tally.counts.unneeded);
+        shared.metrics.tombstones.inc_by(tally.counts.tombstones);
+        shared.metrics.null_keys.inc_by(tally.counts.null_keys);
         shared.count_dead_letters(&tally.reasons);
         for lane in self.lanes.values().filter(|_| shared.log.cluster().is_none()) {
             let (original, id) = (lane.statement.original(), lane.statement.id);

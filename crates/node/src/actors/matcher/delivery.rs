@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_engine::{Forward, Output, Statement};
-use surmise_event::StreamId;
+use surmise_event::{Order, StreamId};
 use surmise_log::{Batch, Operation, Refusal, Topic, Transaction};
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
@@ -57,14 +57,14 @@ impl Delivery {
         let mut frames = FrameWriter::new(&*log);
         for forward in std::mem::take(&mut output.forwards) {
             match forward {
-                Forward::Event(row, event) => frames.send(row, event),
+                Forward::Event(row, event) => frames.send(&[row], event.header(), event.values()),
                 Forward::Marks(marks) => frames.send_to_all(&Frame::Marks(marks)),
             }
         }
         let (frames, too_large) = frames.finish();
-        for event in too_large {
-            let statement = self.shared.view.catalog.read().get(event.stream()).cloned();
-            let cause = format!("its row of {} is too large to be passed to the statements that read it", event.time());
+        for Order { stream, time, .. } in too_large {
+            let statement = self.shared.view.catalog.read().get(stream).cloned();
+            let cause = format!("its row of {time} is too large to be passed to the statements that read it");
             dead_letters.push(letter(
                 statement.as_ref().map_or("", |found| found.name()),
                 Reason::TooLarge,

@@ -14,8 +14,9 @@ use surmise_log::{Feed, Fetched, LogError, Operation, Position, Record, Refusal,
 use super::snapshots::{CellPosition, Manifest};
 use super::{Post, Worker};
 use crate::error::NodeError;
-use crate::frame::{Frame, decode, decode_first, encode};
+use crate::frame::{EventReader, Frame};
 use crate::notes::{self, CellStatus, Suspended, Tally};
+use crate::records::{decode_first, encode};
 use crate::shared::Shared;
 use delivery::Delivery;
 
@@ -26,7 +27,7 @@ const ROW_BYTES_IN_A_STEP: usize = 16 << 20;
 
 /// What is left of one record. One can give any number of rows, so it is done in slices: an event, or a stretch of time.
 enum Work {
-    Events(std::vec::IntoIter<Event>),
+    Events(EventReader),
     Advance(Advance),
     Nothing,
 }
@@ -50,6 +51,10 @@ pub(crate) struct Matcher {
     begun: Option<Work>,
     slices: u64,
     position: CellPosition,
+    /// Those of the event at hand.
+    values: Vec<Value>,
+    /// How many this step has taken.
+    events: u64,
     output: Output,
     delivery: Delivery,
     /// The statements that this step has seen deleted.
@@ -92,9 +97,10 @@ impl Matcher {
     }
 
     /// `None` if it names a catalog version that this node has yet to read.
-    fn begin(&mut self, frame: Frame) -> Result<Option<Work>, NodeError> {
+    fn begin(&mut self, record: &[u8]) -> Result<Option<Work>, NodeError> {
+        let (frame, rest) = decode_first(record)?;
         match frame {
-            Frame::Events(events) => return Ok(Some(Work::Events(events.into_iter()))),
+            Frame::Events => return Ok(Some(Work::Events(EventReader::of_last(rest.len())))),
             Frame::Marks(marks) => return Ok(Some(Work::Advance(self.engine.begin_advance(&marks)))),
             Frame::Budget(budget) => self.engine.set_budget(budget),
             Frame::Catalog(version) => {
@@ -114,12 +120,14 @@ impl Matcher {
     /// Does the next slice of a record, and moves on if that was its last. Returns false if it must wait.
     fn do_slice(&mut self, record: Record<'_>) -> Result<bool, NodeError> {
         if self.begun.is_none() {
-            (self.offset, self.begun) = (record.offset, self.begin(decode(record.bytes)?)?);
+            (self.offset, self.begun) = (record.offset, self.begin(record.bytes)?);
         }
         let has_more = match &mut self.begun {
             Some(Work::Events(events)) => {
-                events.next().into_iter().for_each(|event| self.engine.push(event, &mut self.output));
-                events.len() > 0
+                let header = events.read(record.bytes, &mut self.values)?;
+                self.engine.push(Event::new(header, self.values.drain(..)), &mut self.output);
+                self.events += 1;
+                events.has_more()
             }
             Some(Work::Advance(advance)) => self.engine.continue_advance(advance, &mut self.output).is_some(),
             Some(Work::Nothing) => false,
@@ -132,7 +140,7 @@ impl Matcher {
         }
         if self.place() <= self.position.committed {
             self.count();
-            (self.output, self.dropped, self.has_other_suspensions) = Default::default();
+            (self.output, self.dropped, self.has_other_suspensions, self.events) = Default::default();
         }
         Ok(true)
     }
@@ -264,6 +272,8 @@ impl Worker for Matcher {
             begun: None,
             slices: 0,
             position,
+            values: Vec::new(),
+            events: 0,
             output: Output::default(),
             delivery: Delivery::new(shared),
             dropped: Vec::new(),
@@ -295,6 +305,7 @@ impl Worker for Matcher {
 
     fn committed(&mut self) -> bool {
         self.delivery.committed();
+        self.post.shared.metrics.cell_events.inc_by(std::mem::take(&mut self.events));
         self.post.shared.metrics.null_keys.inc_by(std::mem::take(&mut self.output.null_keys).into_values().sum());
         let load = self.engine.load();
         self.post.vitals.figures.lock().cell = CellStatus {

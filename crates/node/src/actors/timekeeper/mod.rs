@@ -16,11 +16,13 @@ use surmise_log::{Link, LogError, Operation, Position, Transaction};
 
 use super::{LONGEST_PAUSE, Post, Worker};
 use crate::error::NodeError;
-use crate::frame::{Frame, FrameWriter, decode};
+use crate::frame::{Frame, FrameWriter};
 use crate::history::sources_touched;
 use crate::notes::{self, Plan, Since, Told};
+use crate::records::decode;
 use crate::shared::{Shared, now};
-use watch::{Watch, source_of};
+use crate::source_of;
+use watch::Watch;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// Every later change waits too, so one waits no longer than this for partitions that are out of reach.

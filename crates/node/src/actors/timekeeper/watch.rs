@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{LiveTime, Promise, Statement};
 use surmise_event::{Timestamp, Version};
-use surmise_lang::plan::{Source, Start};
+use surmise_lang::plan::Start;
 use surmise_log::{At, Board, Log, LogError};
 
 use crate::actors::LONGEST_PAUSE;
 use crate::error::NodeError;
 use crate::notes::{Opening, Plan, Progress};
 use crate::shared::now;
+use crate::source_of;
 
 /// A broker may not know of a topic for a moment, and taking it for deleted would have it read again.
 const GONE_AFTER: Duration = Duration::from_secs(10);
@@ -31,10 +32,6 @@ pub(super) struct Watch {
     is_forbidden: bool,
     /// It has partitions that could not be opened yet.
     is_blind: bool,
-}
-
-pub(super) fn source_of(statement: &Statement) -> &Source {
-    statement.source().expect("only a source is watched")
 }
 
 impl Watch {

@@ -1,0 +1,103 @@
+//! What one step of a dispatcher sends on: it decodes each record, judges its time, and routes it.
+
+use surmise_engine::{Router, Statement, Timeliness};
+use surmise_event::{Duration, Header, Origin, Timestamp, Version};
+use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
+use surmise_log::{Fetched, Log};
+
+use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::frame::FrameWriter;
+use crate::notes::Progress;
+use crate::shared::now;
+use crate::source_of;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub(super) events: u64,
+    pub(super) unneeded: u64,
+    pub(super) tombstones: u64,
+    pub(super) null_keys: u64,
+}
+
+pub(super) struct Outbox<'a> {
+    router: &'a Router,
+    /// Of the catalog that the router has.
+    pub(super) version: Version,
+    /// On Kafka a publisher stamps its records as it likes, so their time is no clock.
+    trusts_record_time: bool,
+    pub(super) frames: FrameWriter,
+    pub(super) dead_letters: DeadLetters,
+    pub(super) counts: Counts,
+}
+
+/// The partition that some records are from.
+pub(super) struct Sender<'a> {
+    pub(super) stream: &'a Statement,
+    pub(super) partition: u32,
+    pub(super) decoder: &'a mut Decoder,
+    pub(super) progress: &'a mut Progress,
+    pub(super) most_ahead: Duration,
+}
+
+impl<'a> Outbox<'a> {
+    pub(super) fn new(log: &dyn Log, router: &'a Router, version: Version) -> Self {
+        let (frames, dead_letters) = (FrameWriter::new(log), DeadLetters::new(log));
+        let trusts_record_time = log.cluster().is_none();
+        Self { router, version, trusts_record_time, frames, dead_letters, counts: Counts::default() }
+    }
+
+    /// Returns how many events went to some row, and the latest time of those.
+    pub(super) fn take(&mut self, fetched: &Fetched, sender: Sender<'_>) -> (u64, Timestamp) {
+        let Sender { stream, partition, decoder, progress, most_ahead } = sender;
+        let (lateness, clock) = (source_of(stream).lateness, now());
+        let (before, letters) = (self.counts, self.dead_letters.len());
+        let (mut rows, mut sent, mut latest) = (Vec::new(), 0, Timestamp::BEGINNING);
+        progress.time.spoke_at = None;
+        for record in fetched.records() {
+            if record.is_tombstone {
+                self.counts.tombstones += 1;
+                continue;
+            }
+            self.counts.events += 1;
+            let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
+            let received = if self.trusts_record_time { record_time } else { clock };
+            let mut reject = |reason, cause: &str| {
+                let (stream, origin) = (stream.name(), Whence::Topic { partition, offset: record.offset });
+                self.dead_letters.push(DeadLetter { stream, reason, cause, received, origin, record: record.bytes });
+            };
+            let origin = Origin { source: stream.id, partition, offset: record.offset };
+            let stamp = Stamp { origin, version: self.version, record_time };
+            let decoded = match record.bytes.len() {
+                ..=MAX_RECORD_BYTES => decoder.decode(&surmise_format::Record::json(record.bytes), stamp),
+                _ => Err(DecodeError::TooLarge),
+            };
+            let event = match decoded {
+                Ok(event) => event,
+                Err(error) => {
+                    reject(Reason::of(&error), &error.to_string());
+                    continue;
+                }
+            };
+            let timeliness = progress.time.observe(event.time(), received, lateness, most_ahead);
+            if let Some(cause) = timeliness.complaint(event.time()) {
+                if matches!(timeliness, Timeliness::TooFarAhead(_)) {
+                    reject(Reason::Future, &cause);
+                    continue;
+                }
+                reject(Reason::Late, &cause);
+            }
+            self.counts.null_keys += u64::from(self.router.route(&event, &mut rows));
+            if rows.is_empty() {
+                self.counts.unneeded += 1;
+                continue;
+            }
+            let header = Header { late: matches!(timeliness, Timeliness::Late(_)), ..*event.header() };
+            self.frames.send(&rows, &header, event.values());
+            (sent, latest) = (sent + 1, latest.max(event.time()));
+        }
+        progress.events += self.counts.events - before.events;
+        progress.null_keys += self.counts.null_keys - before.null_keys;
+        progress.dead_letters += (self.dead_letters.len() - letters) as u64;
+        (sent, latest)
+    }
+}
