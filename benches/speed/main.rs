@@ -5,6 +5,7 @@ mod figures;
 mod peers;
 mod report;
 mod run;
+mod serve;
 mod usage;
 mod workload;
 
@@ -36,6 +37,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("hot-key", run::hot_key::measure),
     ("probabilities", run::probabilities::measure),
     ("cores", run::cores::measure),
+    ("server", serve::server),
+    ("kafka", serve::kafka),
 ];
 
 /// Measure Surmise beside its peers, and write the tables and plots of docs/performance.md

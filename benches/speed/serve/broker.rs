@@ -1,0 +1,99 @@
+//! The Kafka broker that a section runs on.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::await_that;
+use crate::PROJECT;
+use crate::bench::Bench;
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) struct Broker {
+    pub(super) address: String,
+    /// If it was started here.
+    directory: Option<PathBuf>,
+}
+
+fn script(action: &str, directory: &PathBuf) -> Result<String> {
+    let done = Command::new(format!("{PROJECT}/scripts/kafka")).arg(action).env("KAFKA_DIR", directory).output()?;
+    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+    Ok(String::from_utf8(done.stdout)?.trim_end().to_owned())
+}
+
+impl Broker {
+    /// The one that `KAFKA_BROKERS` names, or else a new one.
+    pub(super) fn find(bench: &Bench) -> Result<Self> {
+        if let Some(address) = env::var("KAFKA_BROKERS").ok().filter(|address| !address.is_empty()) {
+            return Ok(Self { address, directory: None });
+        }
+        let directory = bench.path("broker");
+        Ok(Self { address: script("start", &directory)?, directory: Some(directory) })
+    }
+
+    pub(super) fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("socket.nagle.disable", "true");
+        config
+    }
+
+    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
+        Ok(self.client().create()?)
+    }
+
+    pub(super) fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        let (admin, new) = (self.admin()?, NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)));
+        for outcome in block_on(admin.create_topics([&new], &AdminOptions::new()))? {
+            outcome.map_err(|(_, code)| anyhow!("cannot create the topic {topic}: {code}"))?;
+        }
+        let has_leader = |partition| admin.inner().fetch_watermarks(topic, partition, REQUEST_LIMIT).is_ok();
+        await_that("the new topic", || Ok((0..partitions).all(has_leader)))
+    }
+
+    pub(super) fn delete_topics(&self, prefix: &str) -> Result<()> {
+        let admin = self.admin()?;
+        let metadata = admin.inner().fetch_metadata(None, REQUEST_LIMIT)?;
+        let names = metadata.topics().iter().map(|topic| topic.name());
+        let names = Vec::from_iter(names.filter(|name| name.starts_with(prefix)));
+        block_on(admin.delete_topics(&names, &AdminOptions::new()))?;
+        Ok(())
+    }
+
+    /// It reads the committed records of the whole topic, from its start.
+    pub(super) fn consumer(&self, topic: &str) -> Result<BaseConsumer> {
+        let consumer: BaseConsumer = (self.client())
+            .set("isolation.level", "read_committed")
+            .set("group.id", format!("{topic}.reader"))
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            // By default a full queue stops fetching for a second, and a long queue outgrows the CPU's cache.
+            .set("fetch.queue.backoff.ms", "10")
+            .set("queued.max.messages.kbytes", "4096")
+            .create()?;
+        let mut partitions = TopicPartitionList::new();
+        for found in consumer.fetch_metadata(Some(topic), REQUEST_LIMIT)?.topics() {
+            for partition in found.partitions() {
+                partitions.add_partition_offset(topic, partition.id(), Offset::Beginning)?;
+            }
+        }
+        consumer.assign(&partitions)?;
+        Ok(consumer)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.directory.as_ref().map(|directory| script("stop", directory)) {
+            eprintln!("The broker may still be running: {error}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Rows, as they are compared.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use surmise_event::Timestamp;
+
+use crate::bench::Bench;
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub(super) struct Row {
+    pub(super) stream: String,
+    id: String,
+    time: String,
+    probability: f64,
+    data: Value,
+}
+
+impl Row {
+    /// The `ts` of the quote that completed it.
+    pub(super) fn ts(&self) -> Result<i64> {
+        Ok(Timestamp::parse(&self.time).context("a row has no time")?.micros() / 1_000)
+    }
+}
+
+pub(super) fn rows_of_run(bench: &Bench, program: &Path, quotes: &Path) -> Result<Vec<Row>> {
+    let input = format!("quotes={}", quotes.display());
+    let done = Command::new(&bench.surmise).arg("run").arg(program).arg(input).output()?;
+    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+    let rows: Vec<Row> = serde_json::Deserializer::from_slice(&done.stdout).into_iter().collect::<Result<_, _>>()?;
+    ensure!(!rows.is_empty(), "`surmise run` gave no row to compare with");
+    Ok(rows)
+}
+
+pub(super) fn ensure_same(found: &[Row], wanted: &[Row]) -> Result<()> {
+    let [found, wanted] = [found, wanted].map(|rows| {
+        let mut rows = Vec::from_iter(rows);
+        rows.sort_by_key(|row| &row.id);
+        rows
+    });
+    ensure!(found.len() == wanted.len(), "the server gave {} rows, and `surmise run` {}", found.len(), wanted.len());
+    let difference = found.into_iter().zip(wanted).find(|(found, wanted)| found != wanted);
+    ensure!(difference.is_none(), "the rows of the server and of `surmise run` differ: {difference:?}");
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! A `surmise serve` process with default settings, and a client for it.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use ureq::http::Request;
+
+use super::{PATIENCE, await_that};
+use crate::bench::Bench;
+
+/// Dropping it is `kill -9`.
+pub(super) struct Server {
+    child: Child,
+    url: String,
+    agent: ureq::Agent,
+}
+
+impl Server {
+    /// Returns once it is ready.
+    pub(super) fn start(bench: &Bench, directory: &Path, flags: &[&str]) -> Result<Self> {
+        fs::create_dir_all(directory)?;
+        let log = directory.join("log");
+        let mut command = Command::new(&bench.surmise);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(directory.join("data")).args(flags);
+        let config = (ureq::Agent::config_builder().http_status_as_error(false).proxy(None))
+            .max_idle_age(Duration::from_secs(2))
+            .timeout_global(Some(PATIENCE));
+        let child = command.stderr(File::create(&log)?).spawn()?;
+        let mut server = Self { child, url: String::new(), agent: config.build().into() };
+        let announcement = regex::Regex::new(r"listening on (http://[0-9.:]+) ")?;
+        await_that("the server to be ready", || {
+            let log = fs::read_to_string(&log)?;
+            ensure!(server.child.try_wait()?.is_none(), "the server ended: {log}");
+            server.url = announcement.captures(&log).map(|found| found[1].to_owned()).unwrap_or_default();
+            Ok(!server.url.is_empty() && server.get("/readyz").is_ok())
+        })?;
+        Ok(server)
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(super) fn stop(mut self) -> Result<()> {
+        kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM)?;
+        ensure!(self.child.wait()?.success(), "the server did not stop cleanly");
+        Ok(())
+    }
+
+    pub(super) fn send(&self, method: &str, path: &str, body: &str) -> Result<String> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url)).body(body)?;
+        let mut response = self.agent.run(request)?;
+        let text = response.body_mut().with_config().limit(u64::MAX).read_to_string()?;
+        ensure!(response.status().is_success(), "{method} {path}: {}: {text}", response.status());
+        Ok(text)
+    }
+
+    pub(super) fn get(&self, path: &str) -> Result<String> {
+        self.send("GET", path, "")
+    }
+
+    pub(super) fn get_json(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.get(path)?)?)
+    }
+
+    pub(super) fn create(&self, statements: &str) -> Result<()> {
+        self.send("POST", "/v1/statements", statements).map(drop)
+    }
+
+    pub(super) fn publish(&self, quotes: &str) -> Result<()> {
+        self.send("POST", "/v1/streams/quotes/events", quotes).map(drop)
+    }
+
+    /// A statement's rows, as server-sent events.
+    pub(super) fn follow(&self, name: &str) -> Result<impl std::io::Read + use<>> {
+        let request = self.agent.get(format!("{}/v1/streams/{name}/events", self.url));
+        let request = request.header("Accept", "text/event-stream").config().timeout_global(None).build();
+        Ok(request.call()?.into_body().into_reader())
+    }
+
+    /// One that has no labels.
+    pub(super) fn metric(&self, name: &str) -> Result<f64> {
+        let (text, start) = (self.get("/metrics")?, format!("surmise_{name} "));
+        Ok(text.lines().find_map(|line| line.strip_prefix(&start)).context("there is no such metric")?.parse()?)
+    }
+
+    /// Returns once the cells have been through all that is published.
+    pub(super) fn await_no_lag(&self) -> Result<()> {
+        await_that("the lag to be 0", || {
+            let view = self.get_json("/v1/cluster")?;
+            Ok(["cells", "sources"]
+                .iter()
+                .filter_map(|part| view[part].as_array())
+                .flatten()
+                .all(|part| part["lag"] == 0))
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
