@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use rdkafka::Message;
 use surmise_engine::Catalog;
-use surmise_event::{Origin, Timestamp};
+use surmise_event::{Origin, Timestamp, Value};
 use surmise_format::{Decoder, Record, Stamp};
 
 use super::broker::Broker;
@@ -63,7 +63,8 @@ impl<'a> Trial<'a> {
     fn decode_alone(&self, topic: &str) -> Result<f64> {
         let proposal = Catalog::default().propose(&self.workload.stream());
         let stream = proposal.map_err(|refusal| anyhow!("{}", refusal.errors[0].message))?.change.added.remove(0);
-        let mut decoder = Decoder::new(stream.definition.schema().clone());
+        let schema = stream.definition.schema();
+        let (decoder, mut values) = (Decoder::new(schema.clone()), vec![Value::Null; schema.columns.len()]);
         let consume = || {
             let consumer = self.broker.consumer(topic)?;
             for _ in &self.events {
@@ -71,7 +72,12 @@ impl<'a> Trial<'a> {
                 let (partition, offset) = (record.partition() as u32, record.offset() as u64);
                 let origin = Origin { source: stream.id, partition, offset };
                 let stamp = Stamp { origin, version: stream.version, record_time: Timestamp::EPOCH };
-                black_box(decoder.decode(&Record::json(record.payload().unwrap_or_default()), stamp)?);
+                values.fill(Value::Null);
+                black_box(decoder.decode_into(
+                    &Record::json(record.payload().unwrap_or_default()),
+                    stamp,
+                    &mut values,
+                )?);
             }
             Ok(consumer)
         };

@@ -108,9 +108,9 @@ impl View {
     /// The change that makes a past version from nothing, unless the history already starts later.
     fn whole_at(&self, version: Version) -> Option<Arc<Change>> {
         if self.catalog.read().version() == version {
-return Some(Arc::new(self.catalog.read().as_change()));
-}
-let (changes, mut then) = (self.history.lock().up_to(version).ok()??, Catalog::default());
+            return Some(Arc::new(self.catalog.read().as_change()));
+        }
+        let (changes, mut then) = (self.history.lock().up_to(version).ok()??, Catalog::default());
         changes.iter().for_each(|change| then.apply(change));
         Some(Arc::new(then.as_change()))
     }

@@ -210,12 +210,13 @@ impl KafkaWriter {
     }
 
     fn attempt(&self, transaction: &Transaction) -> Result<(), Setback> {
+        let began = Instant::now();
         self.call(Producer::begin_transaction)?;
         transaction.iter().try_for_each(|operation| self.send_operation(operation))?;
         self.await_deliveries()?;
         let has_snapshot =
             transaction.iter().any(|operation| matches!(operation, Operation::Append(Topic::Snapshots(_), _)));
-        tracing::debug!(role = ?self.role, has_snapshot, "committing");
+        tracing::debug!(role = ?self.role, has_snapshot, sent_in = ?began.elapsed(), "committing");
         self.call(|producer| producer.commit_transaction(CALL))
     }
 

@@ -1,7 +1,7 @@
 //! What one step of a dispatcher sends on: it decodes each record, judges its time, and routes it.
 
 use surmise_engine::{Router, Statement, Timeliness};
-use surmise_event::{Duration, Header, Origin, Timestamp, Version};
+use surmise_event::{Duration, Origin, Timestamp, Value, Version};
 use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
 use surmise_log::{Fetched, Log};
 
@@ -34,7 +34,7 @@ pub(super) struct Outbox<'a> {
 pub(super) struct Sender<'a> {
     pub(super) stream: &'a Statement,
     pub(super) partition: u32,
-    pub(super) decoder: &'a mut Decoder,
+    pub(super) decoder: &'a Decoder,
     pub(super) progress: &'a mut Progress,
     pub(super) most_ahead: Duration,
 }
@@ -52,6 +52,7 @@ impl<'a> Outbox<'a> {
         let (lateness, clock) = (source_of(stream).lateness, now());
         let (before, letters) = (self.counts, self.dead_letters.len());
         let (mut rows, mut sent, mut latest) = (Vec::new(), 0, Timestamp::BEGINNING);
+        let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
         progress.time.spoke_at = None;
         for record in fetched.records() {
             if record.is_tombstone {
@@ -67,33 +68,37 @@ impl<'a> Outbox<'a> {
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };
             let stamp = Stamp { origin, version: self.version, record_time };
+            values.fill(Value::Null);
             let decoded = match record.bytes.len() {
-                ..=MAX_RECORD_BYTES => decoder.decode(&surmise_format::Record::json(record.bytes), stamp),
+                ..=MAX_RECORD_BYTES => {
+                    decoder.decode_into(&surmise_format::Record::json(record.bytes), stamp, &mut values)
+                }
                 _ => Err(DecodeError::TooLarge),
             };
-            let event = match decoded {
-                Ok(event) => event,
+            let mut header = match decoded {
+                Ok(header) => header,
                 Err(error) => {
                     reject(Reason::of(&error), &error.to_string());
                     continue;
                 }
             };
-            let timeliness = progress.time.observe(event.time(), received, lateness, most_ahead);
-            if let Some(cause) = timeliness.complaint(event.time()) {
+            let time = header.order.time;
+            let timeliness = progress.time.observe(time, received, lateness, most_ahead);
+            if let Some(cause) = timeliness.complaint(time) {
                 if matches!(timeliness, Timeliness::TooFarAhead(_)) {
                     reject(Reason::Future, &cause);
                     continue;
                 }
                 reject(Reason::Late, &cause);
             }
-            self.counts.null_keys += u64::from(self.router.route(&event, &mut rows));
+            self.counts.null_keys += u64::from(self.router.route_values(stream.id, &values, &mut rows));
             if rows.is_empty() {
                 self.counts.unneeded += 1;
                 continue;
             }
-            let header = Header { late: matches!(timeliness, Timeliness::Late(_)), ..*event.header() };
-            self.frames.send(&rows, &header, event.values());
-            (sent, latest) = (sent + 1, latest.max(event.time()));
+            header.late = matches!(timeliness, Timeliness::Late(_));
+            self.frames.send(&rows, &header, &values);
+            (sent, latest) = (sent + 1, latest.max(time));
         }
         progress.events += self.counts.events - before.events;
         progress.null_keys += self.counts.null_keys - before.null_keys;
