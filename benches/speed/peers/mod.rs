@@ -32,19 +32,19 @@ const fn contest(workload: Workload, peer: Peer, events: usize, least_ratio: f64
 }
 
 const CONTESTS: [Contest; 13] = [
-    contest(Workload::new(Kind::Sequence), Peer::Flink, 300_000, 25.0),
-    contest(Workload::new(Kind::Rebound), Peer::Flink, 500_000, 12.0),
-    contest(Workload::sized(Kind::Many, 1_000), Peer::Flink, 300_000, 50.0),
-    contest(Workload::sized(Kind::Many, 1_000), Peer::Esper, 500_000, 1.0),
-    contest(Workload::sized(Kind::Ranges, 100), Peer::Flink, 1_000_000, 10.0),
-    contest(Workload::sized(Kind::Filters, 1_000), Peer::Ruler, 500_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 1_000), Peer::ATree, 100_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 10_000), Peer::Ruler, 500_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 10_000), Peer::ATree, 10_000, 1.0),
-    contest(Workload::window(50), Peer::Flink, 300_000, 1.0),
+    contest(Workload::new(Kind::Sequence), Peer::Flink, 200_000, 25.0),
+    contest(Workload::new(Kind::Rebound), Peer::Flink, 400_000, 12.0),
+    contest(Workload::sized(Kind::Many, 1_000), Peer::Flink, 200_000, 50.0),
+    contest(Workload::sized(Kind::Many, 1_000), Peer::Esper, 200_000, 1.0),
+    contest(Workload::sized(Kind::Ranges, 100), Peer::Flink, 500_000, 10.0),
+    contest(Workload::sized(Kind::Filters, 1_000), Peer::Ruler, 200_000, 1.0),
+    contest(Workload::sized(Kind::Filters, 1_000), Peer::ATree, 50_000, 1.0),
+    contest(Workload::sized(Kind::Filters, 10_000), Peer::Ruler, 50_000, 1.0),
+    contest(Workload::sized(Kind::Filters, 10_000), Peer::ATree, 5_000, 1.0),
+    contest(Workload::window(50), Peer::Flink, 400_000, 1.0),
     contest(Workload::window(100), Peer::Flink, 100_000, 1.0),
     contest(Workload::window(200), Peer::Flink, 20_000, 1.0),
-    contest(Workload::window_with_rows(), Peer::Flink, 300_000, 1.0),
+    contest(Workload::window_with_rows(), Peer::Flink, 200_000, 1.0),
 ];
 
 /// Each round's events per CPU-second.

@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use surmise_engine::Catalog;
-use surmise_event::{Origin, Timestamp};
-use surmise_format::{Decoder, Records, Stamp};
+use surmise_event::{Batch, Origin, Timestamp};
+use surmise_format::{Chunk, Decoder, Records, Stamp};
 
 use super::{ONE_OF_EACH, Run};
 use crate::bench::Bench;
@@ -74,11 +74,15 @@ fn with_own_decoder(source: &Workload, quotes: &Path) -> Result<u64> {
     let proposal = Catalog::default().propose(&source.stream());
     let added = proposal.map_err(|refusal| anyhow!("{}", refusal.errors[0].message))?.change.added;
     let (stream, schema) = (&added[0], added[0].definition.schema());
-    let (mut records, mut decoder) = (Records::open(File::open(quotes)?, None, schema)?, Decoder::new(schema.clone()));
-    let mut origin = Origin { source: stream.id, partition: 0, offset: 0 };
-    while let Some((_, record)) = records.read()? {
-        black_box(decoder.decode(&record, Stamp { origin, version: stream.version, record_time: Timestamp::EPOCH })?);
-        origin.offset += 1;
+    let (mut records, decoder) = (Records::open(File::open(quotes)?, None, schema)?, Decoder::new(schema.clone()));
+    let (mut chunk, mut batch, mut events) = (Chunk::default(), Batch::default(), 0);
+    while records.read_chunk(&mut chunk)? {
+        let stamp = |index| {
+            let origin = Origin { source: stream.id, partition: 0, offset: events + index };
+            Stamp { origin, version: stream.version, record_time: Timestamp::EPOCH }
+        };
+        decoder.decode_chunk(&chunk, Timestamp::BEGINNING, stamp, &mut batch, |_, cause| panic!("{cause}"));
+        events += black_box(&batch).len() as u64;
     }
-    Ok(origin.offset)
+    Ok(events)
 }

@@ -59,10 +59,11 @@ public final class Main {
     settings.set(TaskManagerOptions.BIND_HOST, "127.0.0.1");
     var job = StreamExecutionEnvironment.createLocalEnvironment(1, settings);
 
+    int operators = subscriptions.size();
     DataStream<Quote> quotes =
         job.fromSource(
             FileSource.forRecordStreamFormat(new JsonLines(), new Path(quotesFile)).build(),
-            WatermarkStrategy.<Quote>forMonotonousTimestamps()
+            WatermarkStrategy.<Quote>forGenerator(context -> new CountedWatermarks(operators))
                 .withTimestampAssigner((quote, unset) -> quote.ts),
             "quotes");
     List<DataStream<Quote>> inputs = Routes.split(quotes, subscriptions);

@@ -91,6 +91,11 @@ final class Patterns {
     return s.thenVolumes().hold(quote) && s.thenPrices().hold(quote);
   }
 
+  static boolean fitsWindow(Subscription s, Quote quote) {
+    return quote.volume > s.lastVolume()
+        || quote.volume > s.volume() && s.venues().contains(quote.venue);
+  }
+
   private static boolean falls(Quote quote, Context<Quote> run) throws Exception {
     Quote fallen = last(run, "b");
     return quote.price < (fallen == null ? last(run, "a") : fallen).price;

@@ -17,7 +17,7 @@ import surmise.peers.Quote;
 import surmise.peers.Subscription;
 
 /**
- * Gives each subscription only the quotes of its symbol, or those in one of its ranges.
+ * Gives each subscription only the quotes of its symbol, or those that one of its steps takes.
  *
  * <p>Flink offers a record to each side output in turn, so they stand in two levels.
  */
@@ -30,7 +30,9 @@ final class Routes {
 
   static List<DataStream<Quote>> split(DataStream<Quote> quotes, List<Subscription> subscriptions) {
     if (subscriptions.size() == 1) {
-      return List.of(quotes);
+      Subscription only = subscriptions.get(0);
+      boolean skips = only.shape().equals("window");
+      return List.of(skips ? quotes.filter(quote -> Patterns.fitsWindow(only, quote)) : quotes);
     }
     var groupTags = tags(subscriptions.size() / FAN_OUT + 1, ADDRESSED);
     var memberTags = tags(FAN_OUT, Main.QUOTE);
