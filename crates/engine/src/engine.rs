@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use surmise_event::{Event, EventRef, StreamId};
-use surmise_matcher::{Budget, Matcher, Overrun, Shard};
+use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
 use crate::grid::{Cell, Grid};
@@ -160,7 +160,7 @@ impl Engine {
         self.places.get(&statement.timeline).copied().filter(|_| statement.needs_order())
     }
 
-    pub(crate) fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
+    fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
         destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
@@ -187,7 +187,7 @@ impl Engine {
             }
         }
         if is_filtered {
-            self.filter(&event.lend(), is_pushed, output);
+            self.filter(&event.lend(), (&mut Preview::default(), std::iter::empty), is_pushed, output);
         }
         if let Some(place) = last_place {
             enqueue(&mut self.stages, place, event);
@@ -195,11 +195,17 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn filter(&mut self, event: &EventRef<'_>, is_pushed: bool, output: &mut Output) {
+    pub(crate) fn filter<'a, I: Iterator<Item = EventRef<'a>>>(
+        &mut self,
+        event: &EventRef<'a>,
+        (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),
+        is_pushed: bool,
+        output: &mut Output,
+    ) {
         let is_behind = |timeline: &Timeline| {
             is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
         };
-        self.filters.push(event, &mut |found| _ = self.operators.take(found, &is_behind));
+        self.filters.push(event, preview, upcoming, &mut |found| _ = self.operators.take(found, &is_behind));
         if !self.operators.fresh.is_empty() {
             self.publish(output);
         }

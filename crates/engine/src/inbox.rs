@@ -74,11 +74,6 @@ impl Inbox {
     }
 
     #[inline]
-    pub(crate) fn next_time(&self) -> Option<Timestamp> {
-        self.heap.peek().map(|first| first.time)
-    }
-
-    #[inline]
     pub(crate) fn pop_before(&mut self, limit: &Order) -> Option<Event> {
         let mut first = self.heap.peek_mut().filter(|first| first.event.order() < limit)?;
         self.len -= 1;

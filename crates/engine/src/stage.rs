@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use surmise_event::{EventRef, Header, Order, Origin, StreamId, Timestamp};
-use surmise_matcher::{Budget, Match, Matcher, Overrun, Shard};
+use smallvec::SmallVec;
+use surmise_event::{Event, EventRef, Header, Order, Origin, StreamId, Timestamp};
+use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shard};
 
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
@@ -88,18 +89,23 @@ impl Stage {
 
     /// For an event that no other can still come before. It waits only if more than a slice is to be done first.
     #[inline(always)]
-    pub(crate) fn take_now(
+    pub(crate) fn take_now<'a, I: Iterator<Item = EventRef<'a>>>(
         &mut self,
-        event: &EventRef<'_>,
+        event: &EventRef<'a>,
+        (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),
         budget: Budget,
         operators: &mut Operators,
         overruns: &mut Overruns,
     ) {
-        let is_first = self.inbox.len() == 0 && self.next_timer() >= event.time().micros();
-        if is_first || self.work(event.order(), budget, operators, overruns).is_none() {
-            self.matcher.push(event, &mut taker(&mut self.alarms, overruns, budget, operators));
-        } else {
-            self.inbox.push(event.keep());
+        let paused_at = match self.inbox.len() {
+            0 => self.pass_time(event.time(), budget, operators, overruns),
+            _ => self.work(event.order(), budget, operators, overruns),
+        };
+        match paused_at {
+            None => {
+                self.matcher.push(event, preview, upcoming, &mut taker(&mut self.alarms, overruns, budget, operators))
+            }
+            Some(_) => self.inbox.push(event.keep()),
         }
         self.add_overruns(overruns);
     }
@@ -111,13 +117,33 @@ impl Stage {
         }
     }
 
-    /// In microseconds from the epoch.
-    #[inline]
-    fn next_timer(&self) -> i64 {
-        let deadline = self.matcher.next_deadline().map_or(i64::MAX, Timestamp::micros);
-        self.alarms.first().map_or(deadline, |(due, _)| due.min(deadline))
+    /// Lets the deadlines and alarms before `until` pass. Returns the time before which all is done if it paused.
+    #[inline(always)]
+    fn pass_time(
+        &mut self,
+        until: Timestamp,
+        budget: Budget,
+        operators: &mut Operators,
+        overruns: &mut Overruns,
+    ) -> Option<Timestamp> {
+        loop {
+            let deadline = self.matcher.next_deadline().micros();
+            let due = self.alarms.first().map_or(deadline, |(due, _)| due.min(deadline));
+            if due >= until.micros() {
+                return None;
+            }
+            let after = Timestamp::just_after(due);
+            self.matcher.advance(after, &mut taker(&mut self.alarms, overruns, budget, operators));
+            while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
+                self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
+            }
+            if operators.fresh.len() >= ROWS_IN_A_SLICE {
+                return Some(after);
+            }
+        }
     }
 
+    /// Does what comes before `limit`. Returns as `pass_time` does.
     fn work(
         &mut self,
         limit: &Order,
@@ -125,24 +151,32 @@ impl Stage {
         operators: &mut Operators,
         overruns: &mut Overruns,
     ) -> Option<Timestamp> {
-        let mut paused_at = None;
-        while paused_at.is_none() {
-            let (next_event, due) =
-                (self.inbox.next_time().map_or(limit.time, |time| time.min(limit.time)), self.next_timer());
-            let done_before = if due < next_event.micros() {
-                let after = Timestamp::just_after(due);
-                self.matcher.advance(after, &mut taker(&mut self.alarms, overruns, budget, operators));
-                while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
-                    self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
+        let mut events = SmallVec::<[Event; MOST_AHEAD]>::new();
+        let paused_at = loop {
+            events.clear();
+            events.extend(std::iter::from_fn(|| self.inbox.pop_before(limit)).take(MOST_AHEAD));
+            if events.is_empty() {
+                break self.pass_time(limit.time, budget, operators, overruns);
+            }
+            let (mut preview, mut left, mut paused_at) = (Preview::default(), &events[..], None);
+            while let ([event, rest @ ..], None) = (left, paused_at) {
+                paused_at = self.pass_time(event.time(), budget, operators, overruns);
+                if paused_at.is_none() {
+                    let upcoming = || rest.iter().map(Event::lend);
+                    self.matcher.push(
+                        &event.lend(),
+                        &mut preview,
+                        upcoming,
+                        &mut taker(&mut self.alarms, overruns, budget, operators),
+                    );
+                    (left, paused_at) = (rest, (operators.fresh.len() >= ROWS_IN_A_SLICE).then_some(event.time()));
                 }
-                after
-            } else {
-                let Some(event) = self.inbox.pop_before(limit) else { break };
-                self.matcher.push(&event.lend(), &mut taker(&mut self.alarms, overruns, budget, operators));
-                next_event
-            };
-            paused_at = (operators.fresh.len() >= ROWS_IN_A_SLICE).then_some(done_before);
-        }
+            }
+            if paused_at.is_some() {
+                left.iter().for_each(|event| self.inbox.push(event.clone()));
+                break paused_at;
+            }
+        };
         self.mark = self.mark.max(paused_at.unwrap_or(limit.time));
         paused_at
     }

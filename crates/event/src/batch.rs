@@ -50,6 +50,16 @@ impl<'a> EventRef<'a> {
         let copy = || self.copy.get_or_init(|| Event::new(*self.header, self.values.iter().cloned()));
         self.lender.unwrap_or_else(copy).clone()
     }
+
+    /// Like `keep`, but takes over the memory of an event that is no longer needed, if it can.
+    #[inline]
+    pub fn keep_in(&self, spent: &mut Event) {
+        if self.lender.is_none() && self.copy.get().is_none() && spent.overwrite(self.header, self.values) {
+            self.copy.get_or_init(|| spent.clone());
+        } else {
+            *spent = self.keep();
+        }
+    }
 }
 
 impl Event {

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use triomphe::ThinArc;
+use triomphe::{Arc, ThinArc};
 
+use crate::prefetch::prefetch_from;
 use crate::{Timestamp, Value};
 
 /// Names a stream, and so the statement that defines it. Ids grow in order of creation and are never reused.
@@ -54,6 +55,26 @@ impl Event {
     #[inline]
     pub fn new(header: Header, values: impl ExactSizeIterator<Item = Value>) -> Self {
         Self(ThinArc::from_header_and_iter(header, values))
+    }
+
+    /// Makes it another event in place, unless it is shared or has another width. Returns whether it did.
+    #[inline]
+    pub(crate) fn overwrite(&mut self, header: &Header, values: &[Value]) -> bool {
+        self.0.with_arc_mut(|shared| {
+            let Some(own) = Arc::get_mut(shared) else { return false };
+            if own.slice_mut().len() != values.len() {
+                return false;
+            }
+            *own.header_mut() = *header;
+            own.slice_mut().clone_from_slice(values);
+            true
+        })
+    }
+
+    /// Asks for the first few lines of its memory, without reading any.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_from(self.0.as_ptr(), 256);
     }
 
     #[must_use]

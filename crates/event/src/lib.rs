@@ -3,6 +3,7 @@
 mod batch;
 mod event;
 mod key;
+mod prefetch;
 mod schema;
 mod time;
 mod value;
@@ -10,6 +11,7 @@ mod value;
 pub use batch::{Batch, EventRef};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use key::{Key, StableHasher};
+pub use prefetch::{prefetch, prefetch_from};
 pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
 pub use time::{Duration, Timestamp, Unit};
 pub use value::{Text, Value};

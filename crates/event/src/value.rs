@@ -12,7 +12,7 @@ use crate::{Duration, Timestamp};
 
 pub type Text = compact_str::CompactString;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub enum Value {
     #[default]
     Null,
@@ -23,6 +23,23 @@ pub enum Value {
     Timestamp(Timestamp),
     Duration(Duration),
     List(Arc<[Value]>),
+}
+
+/// By hand, because the derived one is too large to be inlined.
+impl Clone for Value {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match self {
+            Value::Null => Value::Null,
+            Value::Bool(truth) => Value::Bool(*truth),
+            Value::Int(number) => Value::Int(*number),
+            Value::Float(number) => Value::Float(*number),
+            Value::Text(text) => Value::Text(text.clone()),
+            Value::Timestamp(time) => Value::Timestamp(*time),
+            Value::Duration(length) => Value::Duration(*length),
+            Value::List(items) => Value::List(items.clone()),
+        }
+    }
 }
 
 const TWO_TO_THE_63: f64 = -(i64::MIN as f64);

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use surmise_event::StreamId;
+use surmise_event::{StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
-use surmise_lang::plan::{Connector, Emit, Member, Pattern};
+use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
 
 use crate::access::{Access, against_column, is_lower_bound};
 use crate::waiting::Listing;
@@ -34,6 +34,8 @@ pub(crate) struct Automaton {
     /// One for each member, then an unconditional one for each stream, with which `NEXT` watches it.
     pub(crate) tests: Vec<Test>,
     pub(crate) merging: Merging,
+    /// The readings over no events.
+    pub(crate) first_readings: Vec<Value>,
 }
 
 pub(crate) struct State {
@@ -140,8 +142,15 @@ impl Automaton {
                 tests.push(Test::new(index, member, &[]));
             }
         }
-        let mut automaton =
-            Self { pattern: pattern.clone(), states: Vec::new(), exits: Vec::new(), tests, merging: Merging::Never };
+        let first_readings = pattern.readings.0.iter().map(Reading::initial).collect();
+        let mut automaton = Self {
+            first_readings,
+            pattern: pattern.clone(),
+            states: Vec::new(),
+            exits: Vec::new(),
+            tests,
+            merging: Merging::Never,
+        };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.exits = (0..pattern.steps.len()).map(|step| automaton.exits_of(step)).collect();
         automaton.merging = automaton.merging();

@@ -1,6 +1,7 @@
 //! Groups subscriptions by the condition that starts them, and indexes each group by its access predicate.
 //! A cluster's guard is evaluated once for an event, however many subscriptions it has.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::Arc;
 
@@ -8,14 +9,17 @@ use foldhash::HashMap;
 use siphasher::sip128::{Hasher128, SipHasher13};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{EventRef, Value};
+use surmise_event::{StreamId, Value, prefetch};
 use surmise_lang::expr::{Expr, Scope};
 
 use crate::automaton::{Automaton, Test};
-use crate::index::{Addresser, Entry, Index};
+use crate::index::{Addresser, Addresses, Entry, Index};
 use crate::subscription::{SubscriberKey, Subscribers};
 
 new_key_type! { pub(crate) struct ClusterKey; }
+
+/// An event's place among those that are looked up together, and a cluster that it concerns.
+pub(crate) type Hit = (u32, ClusterKey);
 
 /// A subscription's place in a cluster.
 #[derive(Clone, Copy)]
@@ -49,7 +53,6 @@ pub(crate) struct Clusters {
     pub(crate) all: SlotMap<ClusterKey, Cluster>,
     by_guard: HashMap<[u64; 2], ClusterKey>,
     index: Index<ClusterKey>,
-    addresser: Addresser,
     /// Secret, so that nobody can write a guard that passes for another.
     keys: (u64, u64),
 }
@@ -57,8 +60,8 @@ pub(crate) struct Clusters {
 impl Default for Clusters {
     fn default() -> Self {
         let secret = RandomState::new();
-        let (all, by_guard, index, addresser) = Default::default();
-        Self { all, by_guard, index, addresser, keys: (secret.hash_one(0), secret.hash_one(1)) }
+        let (all, by_guard, index) = Default::default();
+        Self { all, by_guard, index, keys: (secret.hash_one(0), secret.hash_one(1)) }
     }
 }
 
@@ -67,14 +70,14 @@ impl Clusters {
         self.index.len() + self.by_guard.len()
     }
 
-    pub(crate) fn join(&mut self, key: SubscriberKey, subscribers: &mut Subscribers) {
+    pub(crate) fn join(&mut self, key: SubscriberKey, subscribers: &mut Subscribers, addresser: &Addresser) {
         let subscriber = &mut subscribers[key];
         for member in subscriber.automaton.pattern.steps[0].members.clone() {
             let identity = identity(&subscriber.automaton.tests[member], &subscriber.constants, self.keys);
             let cluster = *self.by_guard.entry(identity).or_insert_with(|| {
                 let (automaton, constants) = (subscriber.automaton.clone(), subscriber.constants.clone());
                 let cluster = self.all.insert(Cluster { automaton, constants, member, subscribers: SmallVec::new() });
-                self.all[cluster].entries(&self.addresser, |entry| self.index.insert(entry, cluster));
+                self.all[cluster].entries(addresser, |entry| self.index.insert(entry, cluster));
                 cluster
             });
             let seated = &mut self.all[cluster].subscribers;
@@ -83,7 +86,7 @@ impl Clusters {
         }
     }
 
-    pub(crate) fn leave(&mut self, key: SubscriberKey, subscribers: &mut Subscribers) {
+    pub(crate) fn leave(&mut self, key: SubscriberKey, subscribers: &mut Subscribers, addresser: &Addresser) {
         while let Some(seat) = subscribers[key].seats.pop() {
             let cluster = &mut self.all[seat.cluster];
             cluster.subscribers.swap_remove(seat.index as usize);
@@ -91,7 +94,7 @@ impl Clusters {
                 subscribers[moved].seats[member as usize] = seat;
             }
             if cluster.subscribers.is_empty() {
-                cluster.entries(&self.addresser, |entry| self.index.remove(entry, seat.cluster));
+                cluster.entries(addresser, |entry| self.index.remove(entry, seat.cluster));
                 self.by_guard.remove(&identity(cluster.test(), &cluster.constants, self.keys));
                 self.all.remove(seat.cluster);
             }
@@ -102,29 +105,31 @@ impl Clusters {
         self.index.file();
     }
 
-    #[inline]
-    pub(crate) fn is_large(&self) -> bool {
-        self.index.is_large()
-    }
-
-    pub(crate) fn look_ahead<'e>(&self, events: impl Iterator<Item = EventRef<'e>>) {
-        self.index.look_ahead(events, &self.addresser);
-    }
-
-    /// Adds the first-step members whose guards the event passes, perhaps more than once.
-    /// Returns how many guards were evaluated.
-    #[inline(always)]
-    pub(crate) fn reach(&self, event: &EventRef<'_>, reached: &mut Vec<(SubscriberKey, u32)>) -> u64 {
-        let mut evaluated = 0;
-        self.index.find(event, &self.addresser, |key| {
+    /// Fills `hits` with the clusters whose guards these events pass, the last event's first, and some more than once.
+    /// Returns how many guards were evaluated, or `None` if it must be given fewer events.
+    pub(crate) fn reach(
+        &self,
+        stream: StreamId,
+        rows: &[&[Value]],
+        addresses: (&Addresser, &mut Addresses),
+        subscribers: &Subscribers,
+        hits: &mut Vec<Hit>,
+    ) -> Option<usize> {
+        hits.clear();
+        self.index.find_all(stream, rows, addresses, hits)?;
+        for (_, key) in hits.iter() {
+            let cluster = &self.all[*key];
+            prefetch(&*cluster.constants);
+            prefetch(&subscribers[cluster.subscribers[0].0]);
+        }
+        let evaluated = hits.len();
+        hits.retain(|&(place, key)| {
             let cluster = &self.all[key];
-            let scope = Scope::over(event.values(), &cluster.constants);
-            evaluated += 1;
-            if cluster.test().guard.iter().all(|part| part.holds(&scope)) {
-                reached.extend_from_slice(&cluster.subscribers);
-            }
+            let scope = Scope::over(rows[place as usize], &cluster.constants);
+            cluster.test().guard.iter().all(|part| part.holds(&scope))
         });
-        evaluated
+        hits.sort_unstable_by_key(|(place, _)| Reverse(*place));
+        Some(evaluated)
     }
 }
 

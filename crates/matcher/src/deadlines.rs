@@ -1,11 +1,9 @@
-//! Says which runs are due. Most runs end early, so a timer that is stopped stays in the heap, and the next run
-//! takes it over if it will ring soon enough. A run that follows its parent then costs the heap nothing.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! Says which runs are due. Most runs end early, so a timer that is stopped stays in the agenda, and the next run
+//! takes it over if it will ring soon enough. A run that follows its parent then costs the agenda nothing.
 
 use surmise_event::Timestamp;
 
+use crate::agenda::Agenda;
 use crate::runs::RunKey;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +12,7 @@ pub(crate) struct TimerKey(u32);
 struct Timer {
     run: Option<RunKey>,
     deadline: Timestamp,
-    /// When its entry in the heap comes up. Any other entry for it is void.
+    /// When its entry in the agenda comes up. Any other entry for it is void.
     rings_at: Timestamp,
 }
 
@@ -22,7 +20,7 @@ struct Timer {
 pub(crate) struct Deadlines {
     timers: Vec<Timer>,
     stopped: Vec<TimerKey>,
-    heap: BinaryHeap<Reverse<(Timestamp, TimerKey)>>,
+    agenda: Agenda<TimerKey>,
 }
 
 impl Deadlines {
@@ -36,10 +34,11 @@ impl Deadlines {
         (timer.run, timer.deadline) = (Some(run), deadline);
         if deadline < timer.rings_at {
             timer.rings_at = deadline;
-            self.heap.push(Reverse((deadline, key)));
-            if self.heap.len() > 2 * self.timers.len() + 256 {
+            self.agenda.push(deadline, key);
+            if self.agenda.len() > 2 * self.timers.len() + 256 {
+                self.agenda = Agenda::default();
                 let live = (0..).map(TimerKey).zip(&self.timers).filter(|(_, timer)| timer.rings_at < Timestamp::END);
-                self.heap = live.map(|(key, timer)| Reverse((timer.rings_at, key))).collect();
+                live.for_each(|(key, timer)| self.agenda.push(timer.rings_at, key));
             }
         }
         key
@@ -58,15 +57,22 @@ impl Deadlines {
 
     /// No run's deadline is earlier.
     #[inline]
-    pub(crate) fn next(&self) -> Option<Timestamp> {
-        self.heap.peek().map(|Reverse((time, _))| *time)
+    pub(crate) fn next(&self) -> Timestamp {
+        self.agenda.earliest()
+    }
+
+    /// Most of the runs that are due before this time.
+    #[inline]
+    pub(crate) fn due_before(&self, limit: Timestamp) -> impl Iterator<Item = RunKey> {
+        let timers = self.agenda.before(limit).map(|key| &self.timers[key.0 as usize]);
+        timers.filter_map(move |timer| timer.run.filter(|_| timer.deadline < limit))
     }
 
     /// A run whose deadline is `now`, which must be the next. Its timer is then to be stopped.
     #[inline]
     pub(crate) fn take_due(&mut self, now: Timestamp) -> Option<RunKey> {
-        while self.next() == Some(now) {
-            let Reverse((_, key)) = self.heap.pop()?;
+        while self.next() == now {
+            let key = self.agenda.pop()?;
             let timer = &mut self.timers[key.0 as usize];
             if timer.rings_at != now {
                 continue;
@@ -75,7 +81,7 @@ impl Deadlines {
             match timer.run {
                 Some(_) if timer.deadline > now => {
                     timer.rings_at = timer.deadline;
-                    self.heap.push(Reverse((timer.deadline, key)));
+                    self.agenda.push(timer.deadline, key);
                 }
                 Some(run) => return Some(run),
                 None => {}

@@ -17,7 +17,7 @@ pub(crate) struct Verdict {
 impl Automaton {
     /// `reached` are the members whose guards the event is known to pass; it fails the others.
     /// `NEXT` is told of every event, and ignores it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn judge(
         &self,
         state: &State,

@@ -7,6 +7,7 @@
 //! The set of matches is a function of the events. Their order within one event or deadline is not.
 
 mod access;
+mod agenda;
 mod automaton;
 mod clusters;
 mod deadlines;
@@ -14,6 +15,7 @@ mod emit;
 mod explain;
 mod index;
 mod judge;
+mod lookups;
 mod matcher;
 mod outcome;
 mod roster;
@@ -24,6 +26,7 @@ mod trail;
 mod waiting;
 
 pub use explain::{AutomatonView, ClusterView, Edge};
+pub use lookups::{MOST_AHEAD, Preview};
 pub use matcher::{Footprint, Match, Matcher};
 pub use snapshot::{MatcherState, StateMismatch};
 pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};

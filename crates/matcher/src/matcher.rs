@@ -5,17 +5,18 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use surmise_event::{Event, EventRef, Origin, Timestamp, Value};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::{Emit, Pattern, Reading};
+use surmise_lang::plan::{Emit, Pattern};
 use surmise_prob::reported;
 
 use crate::automaton::{Automaton, Members};
 use crate::clusters::Clusters;
 use crate::emit::Finished;
+use crate::lookups::{Lookups, Preview};
 use crate::outcome::{Outcome, Parent};
 use crate::roster::Retired;
-use crate::runs::{RunKey, Runs, Slots};
+use crate::runs::{Run, RunKey, Runs};
 use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
-use crate::trail::{Node, Reached, Trail};
+use crate::trail::{Node, Reached, Spares};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Match<'a> {
@@ -53,7 +54,8 @@ pub struct Matcher {
     pub(crate) runs: Runs,
     /// Numbers the events and deadlines.
     pub(crate) clock: u64,
-    visits: u64,
+    pub(crate) lookups: Lookups,
+    pub(crate) visits: u64,
     starts: u64,
     overruns: Vec<(Tag, Overrun)>,
     scratch: Scratch,
@@ -68,12 +70,15 @@ struct Scratch {
     /// Subscribers that have branches and have lost a run.
     bereaved: Vec<SubscriberKey>,
     path: Vec<(usize, Event)>,
+    spares: Spares,
 }
 
 /// Groups what an index found by owner, with the members that each was reached through.
 #[inline]
 fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, Members)> {
-    reached.sort_unstable();
+    if reached.len() > 1 {
+        reached.sort_unstable();
+    }
     let members = |group: &[(K, u32)]| {
         group.iter().fold(0, |members, (_, test)| members | Members::checked_shl(1, *test).unwrap_or(0))
     };
@@ -82,7 +87,7 @@ fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, 
 
 impl Matcher {
     pub fn new(shard: Shard, budget: Budget) -> Self {
-        let (subscribers, by_tag, automata, retired, clusters, runs, overruns, scratch) = Default::default();
+        let (subscribers, by_tag, automata, retired, clusters, runs, overruns, scratch, lookups) = Default::default();
         Self {
             shard,
             budget,
@@ -92,6 +97,7 @@ impl Matcher {
             retired,
             clusters,
             runs,
+            lookups,
             clock: 0,
             visits: 0,
             starts: 0,
@@ -104,33 +110,38 @@ impl Matcher {
         self.budget = budget;
     }
 
-    /// No deadline is earlier.
+    /// No deadline is earlier. With none, it may be `Timestamp::END`.
     #[inline]
-    pub fn next_deadline(&self) -> Option<Timestamp> {
+    pub fn next_deadline(&self) -> Timestamp {
         self.runs.next_deadline()
     }
 
-    /// Whether `look_ahead` would pay.
-    #[inline]
-    pub fn is_large(&self) -> bool {
-        self.clusters.is_large()
+    /// Events must come in order, unless every pattern is a filter. `upcoming` gives those that will probably be
+    /// pushed next with the same preview, which makes them quicker.
+    #[inline(always)]
+    pub fn push<'a, I: Iterator<Item = EventRef<'a>>>(
+        &mut self,
+        event: &EventRef<'a>,
+        preview: &mut Preview<'a>,
+        upcoming: impl FnOnce() -> I,
+        found: &mut dyn FnMut(Match<'_>),
+    ) {
+        let place = self.look_up(event, preview, upcoming);
+        self.take(event, place, found);
     }
 
-    /// Makes a few dozen events that are about to be pushed quicker to look up. It changes nothing.
-    pub fn look_ahead<'e>(&self, events: impl Iterator<Item = EventRef<'e>>) {
-        self.clusters.look_ahead(events);
-    }
-
-    /// Events must come in order, unless every pattern is a filter.
-    pub fn push(&mut self, event: &EventRef<'_>, found: &mut dyn FnMut(Match<'_>)) {
+    fn take(&mut self, event: &EventRef<'_>, place: usize, found: &mut dyn FnMut(Match<'_>)) {
         self.advance(event.time(), found);
+        let Scratch { reached_runs, reached_starts, .. } = &mut self.scratch;
+        while let Some((_, cluster)) = self.lookups.starts.pop_if(|(of, _)| *of as usize == place) {
+            reached_starts.extend(self.clusters.all.get(cluster).iter().flat_map(|cluster| &cluster.subscribers));
+        }
         if event.probability() == 0.0 {
-            return;
+            return reached_starts.clear();
         }
         self.clock += 1;
-        self.visits +=
-            self.runs.waiting.reach(event, &self.subscribers, &self.runs.all, &mut self.scratch.reached_runs);
-        self.visits += self.clusters.reach(event, &mut self.scratch.reached_starts);
+        let looked_up = (&self.lookups, place);
+        self.visits += self.runs.waiting.reach(event, looked_up, &self.subscribers, &self.runs.all, reached_runs);
         let (moves, starts) = (!self.scratch.reached_runs.is_empty(), !self.scratch.reached_starts.is_empty());
         if moves {
             self.move_runs(event);
@@ -146,8 +157,8 @@ impl Matcher {
     /// Says that every event before `mark` has been pushed, so that the deadlines before it pass.
     #[inline]
     pub fn advance(&mut self, mark: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
-        while let Some(deadline) = self.runs.next_deadline().filter(|&deadline| deadline < mark) {
-            self.pass(deadline, found);
+        while self.runs.next_deadline() < mark {
+            self.pass(self.runs.next_deadline(), found);
         }
     }
 
@@ -165,13 +176,15 @@ impl Matcher {
             if subscriber.automaton.states[run.state as usize].step.is_none() {
                 self.scratch.outcome.finish(subscriber, Parent::of(&run), run.trail.clone());
             }
+            self.scratch.spares.take_back(run.trail);
         }
         self.settle(deadline, Origin::DEADLINE, found);
         self.tidy();
     }
 
+    #[inline(never)]
     fn move_runs(&mut self, event: &EventRef<'_>) {
-        let Scratch { reached_runs, outcome, bereaved, .. } = &mut self.scratch;
+        let Scratch { reached_runs, outcome, bereaved, spares, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
         for (key, reached) in grouped(reached_runs) {
             let Some(run) = self.runs.all.get_mut(key) else { continue };
@@ -189,8 +202,8 @@ impl Matcher {
             for &(member, chance) in &verdict.bindings {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
-                    let node = Node::bound(Some(run.trail.node.clone()), event.keep(), member, self.clock, chance);
-                    outcome.bind(subscriber, Parent::of(run), member, Trail::at(node), event);
+                    let trail = spares.bound(Some(&run.trail.node), event, member, self.clock, chance);
+                    outcome.bind(subscriber, Parent::of(run), member, trail, event);
                 }
             }
             run.trail.passed_over *= verdict.passed_over;
@@ -198,14 +211,17 @@ impl Matcher {
                 if !subscriber.branches.is_empty() {
                     bereaved.push(run.subscriber);
                 }
-                self.runs.remove(key, &mut self.subscribers);
+                if let Some(Run { trail, .. }) = self.runs.remove(key, &mut self.subscribers) {
+                    spares.take_back(trail);
+                }
             }
         }
         reached_runs.clear();
     }
 
+    #[inline(never)]
     fn start_runs(&mut self, event: &EventRef<'_>, found: &mut dyn FnMut(Match<'_>)) {
-        let Scratch { reached_starts, outcome, .. } = &mut self.scratch;
+        let Scratch { reached_starts, outcome, spares, .. } = &mut self.scratch;
         self.visits += reached_starts.len() as u64;
         for (owner, reached) in grouped(reached_starts) {
             let subscriber = &self.subscribers[owner];
@@ -214,8 +230,8 @@ impl Matcher {
             if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
                 continue;
             }
-            let readings: Slots = pattern.readings.0.iter().map(Reading::initial).collect();
-            let scope = Scope { slots: &readings, ..Scope::over(event.values(), &subscriber.constants) };
+            let readings = &automaton.first_readings;
+            let scope = Scope { slots: readings, ..Scope::over(event.values(), &subscriber.constants) };
             for &(member, chance) in &automaton.judge(&automaton.states[0], 0, reached, event, &scope).bindings {
                 self.starts += 1;
                 if pattern.emit == Emit::All && pattern.is_filter() {
@@ -230,16 +246,15 @@ impl Matcher {
                         });
                     }
                 } else if subscriber.may_reach(chance) {
-                    let start = Parent {
-                        subscriber: owner,
-                        state: 0,
-                        progress: 0,
-                        key: &key,
-                        readings: &readings,
-                        start: self.clock,
-                    };
-                    let node = Node::bound(None, event.keep(), member, self.clock, chance);
-                    outcome.bind(subscriber, start, member, Trail::at(node), event);
+                    let start =
+                        Parent { subscriber: owner, state: 0, progress: 0, key: &key, readings, start: self.clock };
+                    outcome.bind(
+                        subscriber,
+                        start,
+                        member,
+                        spares.bound(None, event, member, self.clock, chance),
+                        event,
+                    );
                 }
             }
         }
@@ -261,6 +276,7 @@ impl Matcher {
             if let Some(family) = &finished.family {
                 self.runs.remove_family(family, &mut self.subscribers);
             }
+            self.scratch.spares.take_back(finished.trail);
         }
         while let Some(owner) = self.scratch.bereaved.pop() {
             let subscriber = &mut self.subscribers[owner];

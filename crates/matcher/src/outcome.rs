@@ -38,7 +38,7 @@ impl Outcome {
             {
                 readings.push(if is_live { reading.after(own, run.readings, member, scope) } else { Value::Null });
             }
-            let (subscriber, start, key, trail) = (run.subscriber, run.start, run.key.clone(), trail.clone());
+            let (subscriber, start, key, trail) = (run.subscriber, run.start, copy_of(run.key), trail.clone());
             self.born.push(Run {
                 subscriber,
                 state: state as u32,
@@ -87,5 +87,15 @@ impl<'a> Parent<'a> {
             readings: &run.readings,
             start: run.start,
         }
+    }
+}
+
+/// A key is nearly always of one column or none, which `clone` is slow for.
+#[inline(always)]
+fn copy_of(key: &Key) -> Key {
+    match &key[..] {
+        [] => Key::new(),
+        [only] => Key::from_buf([only.clone()]),
+        _ => key.clone(),
     }
 }

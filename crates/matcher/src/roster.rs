@@ -29,7 +29,7 @@ impl Matcher {
         *users += 1;
         let key = self.subscribers.insert(Subscriber::new(subscription, automaton.clone()));
         self.by_tag.insert(tag, key);
-        self.clusters.join(key, &mut self.subscribers);
+        self.clusters.join(key, &mut self.subscribers, &self.runs.waiting.addresser);
     }
 
     /// Puts the new subscriptions in the index, which is much cheaper for many at once.
@@ -39,7 +39,7 @@ impl Matcher {
 
     pub fn unsubscribe(&mut self, tag: Tag) {
         let Some(key) = self.by_tag.remove(&tag) else { return };
-        self.clusters.leave(key, &mut self.subscribers);
+        self.clusters.leave(key, &mut self.subscribers, &self.runs.waiting.addresser);
         match self.subscribers[key].runs {
             0 => self.forget(key),
             runs => {

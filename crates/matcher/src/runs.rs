@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Key, Timestamp, Value};
+use surmise_event::{Key, Timestamp, Value, prefetch};
 use surmise_lang::plan::Emit;
 
 use crate::automaton::Merging;
@@ -181,8 +181,21 @@ impl Runs {
 
     /// No run's deadline is earlier.
     #[inline]
-    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+    pub(crate) fn next_deadline(&self) -> Timestamp {
         self.deadlines.next()
+    }
+
+    /// Asks for the memory of the runs that will be due by then, which nothing may have read since they began.
+    pub(crate) fn expect_deadlines(&self, until: Timestamp, subscribers: &Subscribers) {
+        let keys: SmallVec<[_; 64]> = self.deadlines.due_before(until).take(64).collect();
+        let due = || keys.iter().map(|&key| &self.all[key]);
+        due().for_each(prefetch);
+        for run in due() {
+            prefetch(&*run.trail.node);
+            prefetch(&subscribers[run.subscriber]);
+            run.filing.posts.iter().take(1).for_each(|&post| self.waiting.prefetch(post));
+        }
+        due().for_each(|run| run.trail.node.prefetch_links());
     }
 
     /// Takes out a run whose deadline is `now`, which must be the next.

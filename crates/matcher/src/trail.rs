@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::sync::{Arc, Weak};
 
-use surmise_event::{Event, Timestamp};
+use surmise_event::{Event, EventRef, Timestamp, prefetch};
 
 pub(crate) struct Node {
     /// Over all paths that end here: the latest first event, and the highest probability.
@@ -41,11 +41,24 @@ pub(crate) struct Trail {
 impl Node {
     #[inline]
     pub(crate) fn bound(before: Option<Arc<Node>>, event: Event, member: usize, number: u64, chance: f64) -> Arc<Self> {
-        let (latest_start, best, length) = match &before {
-            Some(node) => (node.latest_start, node.best * chance, node.length.map(|length| length.saturating_add(1))),
-            None => (event.time(), chance, Some(1)),
-        };
+        let (latest_start, best, length) = Self::measure(before.as_deref(), event.time(), chance);
         Arc::new(Self { latest_start, best, length, link: Link::Bound { event, member, number, chance, before } })
+    }
+
+    #[inline(always)]
+    fn measure(before: Option<&Node>, time: Timestamp, chance: f64) -> (Timestamp, f64, Option<u32>) {
+        match before {
+            Some(node) => (node.latest_start, node.best * chance, node.length.map(|length| length.saturating_add(1))),
+            None => (time, chance, Some(1)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_links(&self) {
+        if let Link::Bound { event, before, .. } = &self.link {
+            event.prefetch();
+            before.as_deref().into_iter().for_each(prefetch);
+        }
     }
 
     pub(crate) fn fork(branches: [(Weak<Node>, f64); 2], latest_start: Timestamp, best: f64) -> Arc<Self> {
@@ -68,6 +81,48 @@ impl Drop for Node {
         while let Some(mut node) = before.and_then(Arc::into_inner) {
             before = node.take_before();
         }
+    }
+}
+
+/// Nodes that no run needs any more, each with its event. Their memory is still in the cache, unlike the allocator's.
+#[derive(Default)]
+pub(crate) struct Spares(Vec<Arc<Node>>);
+
+impl Spares {
+    const MOST: usize = 64;
+
+    #[inline]
+    pub(crate) fn take_back(&mut self, trail: Trail) {
+        let mut next = Some(trail.node);
+        while let Some(mut node) = next.take().filter(|node| self.0.len() < Self::MOST && Arc::strong_count(node) == 1)
+            && let Some(Node { link: Link::Bound { before, .. }, .. }) = Arc::get_mut(&mut node)
+        {
+            next = before.take();
+            self.0.push(node);
+        }
+    }
+
+    /// As `Node::bound`.
+    #[inline]
+    pub(crate) fn bound(
+        &mut self,
+        last: Option<&Arc<Node>>,
+        event: &EventRef<'_>,
+        member: usize,
+        number: u64,
+        chance: f64,
+    ) -> Trail {
+        if let Some(mut spare) = self.0.pop()
+            && let Some(node) = Arc::get_mut(&mut spare)
+            && let Link::Bound { event: kept, member: its_member, number: its_number, chance: its_chance, before } =
+                &mut node.link
+        {
+            (node.latest_start, node.best, node.length) = Node::measure(last.map(Arc::as_ref), event.time(), chance);
+            (*its_member, *its_number, *its_chance, *before) = (member, number, chance, last.cloned());
+            event.keep_in(kept);
+            return Trail::at(spare);
+        }
+        Trail::at(Node::bound(last.cloned(), event.keep(), member, number, chance))
     }
 }
 

@@ -5,8 +5,8 @@
 
 use std::cmp::Ordering;
 
-use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
+use surmise_event::prefetch;
 
 use super::Bounds;
 use super::sieve::Sieve;
@@ -122,14 +122,22 @@ impl<T: Copy + Ord> Node<T> {
         self.sieve.prefetch();
     }
 
-    /// Asks for the memory of what `stab` would read after this node, and gives the children among that.
-    #[inline]
-    pub(super) fn look_ahead<'a>(&'a self, point: [f64; 2], mut child: impl FnMut(&'a Self)) {
+    /// One level of `stab`, which only asks for the memory of what it leads to.
+    #[inline(always)]
+    pub(super) fn descend<'a>(
+        &'a self,
+        point: [f64; 2],
+        mut child: impl FnMut(&'a Self),
+        mut item: impl FnMut(&'a Item<T>),
+    ) {
         for index in each_bit(self.sieve.passing(point)) {
             match &self.content {
-                Content::Leaf(items) => prefetch_index(items, index),
+                Content::Leaf(items) => {
+                    prefetch(&items[index]);
+                    item(&items[index]);
+                }
                 Content::Branch(children, _) => {
-                    prefetch_index(children, index);
+                    prefetch(&children[index]);
                     child(&children[index]);
                 }
             }

@@ -3,18 +3,24 @@
 //! A lookup costs one probe for each set of columns that is hashed on the event's stream.
 //! Hashes may collide and bounds are inclusive, so it may find too much, but never too little.
 
+mod address;
 mod boxes;
 mod sieve;
 
 use std::collections::hash_map::Entry as Slot;
-use std::hash::BuildHasher;
 
 use foldhash::HashMap;
-use foldhash::quality::RandomState;
-use smallvec::SmallVec;
-use surmise_event::{EventRef, StreamId, Value};
 
-use boxes::{Boxes, Item};
+use smallvec::SmallVec;
+use surmise_event::{EventRef, StreamId, Value, prefetch};
+
+pub(crate) use address::{Addresser, Addresses};
+use boxes::{Boxes, Item, Node};
+
+/// A lookup for several events gives up at this many finds, which bounds its memory.
+const MOST_FOUND_TOGETHER: usize = 4_096;
+/// So many entries stay near the processor without being asked for.
+const FITS_IN_CACHE: usize = 4_096;
 
 /// The columns whose ranges are indexed.
 pub(crate) type Axes = [Option<u16>; 2];
@@ -39,27 +45,10 @@ impl Bounds {
 }
 
 /// Where a column's value lies on its axis. A null lies in no range, as NaN does.
-/// A deleted statement's runs may outlive the column that they wait on, so that too may be missing.
+
 #[inline(always)]
 pub(crate) fn position(values: &[Value], column: usize) -> f64 {
     values.get(column).and_then(Value::position).unwrap_or(f64::NAN)
-}
-
-/// An address is the sum of its parts, so its constant and its changing parts can be worked out apart.
-#[derive(Clone, Default)]
-pub(crate) struct Addresser(RandomState);
-
-impl Addresser {
-    #[inline]
-    pub(crate) fn part(&self, column: usize, value: &Value) -> u64 {
-        self.0.hash_one((column, value))
-    }
-
-    #[inline(always)]
-    pub(crate) fn of(&self, columns: &[usize], values: &[Value]) -> u64 {
-        let parts = columns.iter().filter_map(|&column| Some(self.part(column, values.get(column)?)));
-        parts.fold(0, u64::wrapping_add)
-    }
 }
 
 /// Where in the index something stands.
@@ -106,6 +95,7 @@ impl<T: Copy + Ord> Index<T> {
             Some(shape) => shape.entries += 1,
             None => shapes.push(Shape { columns: entry.columns.into(), entries: 1 }),
         }
+
         self.entries += 1;
         self.unfiled.push((((entry.stream, entry.address), entry.axes), (entry.bounds, value)));
     }
@@ -130,6 +120,7 @@ impl<T: Copy + Ord> Index<T> {
     pub(crate) fn remove(&mut self, entry: Entry<'_>, value: T) {
         self.file();
         self.entries -= 1;
+
         if let Slot::Occupied(mut shapes) = self.shapes.entry(entry.stream)
             && let Some(index) = shapes.get().iter().position(|shape| shape.columns.iter().eq(entry.columns))
         {
@@ -153,54 +144,76 @@ impl<T: Copy + Ord> Index<T> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn find(&self, event: &EventRef<'_>, addresser: &Addresser, mut found: impl FnMut(T)) {
         debug_assert!(self.unfiled.is_empty());
-        self.trees_for(event, addresser, |boxes, point| boxes.stab(point, &mut found));
-    }
-
-    #[inline(always)]
-    fn trees_for<'a>(
-        &'a self,
-        event: &EventRef<'_>,
-        addresser: &Addresser,
-        mut each: impl FnMut(&'a Boxes<T>, [f64; 2]),
-    ) {
         let (stream, values) = (event.stream(), event.values());
-        let Some(shapes) = self.shapes.get(&stream) else { return };
-        for shape in shapes {
-            let Some(trees) = self.addresses.get(&(stream, addresser.of(&shape.columns, values))) else { continue };
-            for (axes, boxes) in trees {
-                let along = |axis: Option<u16>| axis.map_or(0.0, |column| position(values, column.into()));
-                each(boxes, [along(axes[0]), along(axes[1])]);
-            }
+        for shape in self.shapes.get(&stream).into_iter().flatten() {
+            let trees = self.addresses.get(&(stream, addresser.of(&shape.columns, values)));
+            trees.into_iter().flatten().for_each(|(axes, boxes)| boxes.stab(point(*axes, values), &mut found));
         }
     }
 
-    /// Whether it is too large for a processor's nearer caches.
-    #[inline]
-    pub(crate) fn is_large(&self) -> bool {
-        self.entries > 50_000
-    }
-
-    /// Brings what these events will look at into the cache. It goes down the trees a level at a time for all of
-    /// them, so that their waits for memory overlap.
-    pub(crate) fn look_ahead<'e>(&self, events: impl Iterator<Item = EventRef<'e>>, addresser: &Addresser) {
-        const MOST_NODES: usize = 512;
-        let (mut level, mut next) = (Vec::with_capacity(128), Vec::with_capacity(128));
-        for event in events {
-            self.trees_for(&event, addresser, |boxes, point| {
-                if let Boxes::Many(node) = boxes {
-                    level.push((node, point));
+    /// `find` for each of a few events, with its place among them. Each step is taken for all of them before the next,
+    /// so that their waits for memory overlap. Returns `None` if there are several events and too many finds.
+    pub(crate) fn find_all(
+        &self,
+        stream: StreamId,
+        rows: &[&[Value]],
+        (addresser, addresses): (&Addresser, &mut Addresses),
+        found: &mut Vec<(u32, T)>,
+    ) -> Option<()> {
+        debug_assert!(self.unfiled.is_empty());
+        let has_room = |count: usize| (rows.len() == 1 || count <= MOST_FOUND_TOGETHER).then_some(());
+        let (mut reached, mut items) = (SmallVec::<[_; 64]>::new(), SmallVec::<[_; 64]>::new());
+        let (mut level, mut next) = (SmallVec::<[_; 128]>::new(), SmallVec::<[_; 128]>::new());
+        let (mut level, mut next) = (&mut level, &mut next);
+        for shape in self.shapes.get(&stream).into_iter().flatten() {
+            reached.clear();
+            if shape.columns.is_empty() {
+                let trees = self.addresses.get(&(stream, 0));
+                trees.into_iter().for_each(|trees| reached.extend((0..rows.len() as u32).map(|place| (place, trees))));
+            } else {
+                let start = addresses.add(&shape.columns, rows, addresser);
+                for (place, &address) in (0..).zip(&addresses.all[start..][..rows.len()]) {
+                    if let Some(trees) = self.addresses.get(&(stream, address)) {
+                        prefetch(trees);
+                        reached.push((place, trees));
+                    }
                 }
-            });
-        }
-        while (1..=MOST_NODES).contains(&level.len()) {
-            level.iter().for_each(|(node, _)| node.prefetch());
-            for (node, point) in level.drain(..) {
-                node.look_ahead(point, |child| next.push((child, point)));
             }
+            for &(place, trees) in &reached {
+                for (axes, boxes) in trees {
+                    let point = point(*axes, rows[place as usize]);
+                    match boxes {
+                        Boxes::Many(node) => level.push((place, point, node)),
+                        // Written and perhaps taken back, since a branch here could not be predicted.
+                        Boxes::One((bounds, value)) => {
+                            found.push((place, *value));
+                            found.truncate(found.len() - usize::from(!bounds.holds(point)));
+                        }
+                    }
+                }
+            }
+        }
+        while !level.is_empty() {
+            if self.entries > FITS_IN_CACHE {
+                level.iter().for_each(|(_, _, node): &(_, _, &Node<T>)| node.prefetch());
+            }
+            for &(place, point, node) in level.iter() {
+                node.descend(point, |child| next.push((place, point, child)), |item| items.push((place, point, item)));
+                has_room(next.len() + items.len())?;
+            }
+            level.clear();
             std::mem::swap(&mut level, &mut next);
         }
+        let holding = items.iter().filter(|(_, point, (bounds, _))| bounds.holds(*point));
+        found.extend(holding.map(|&(place, _, &(_, value))| (place, value)));
+        Some(())
     }
+}
+
+#[inline(always)]
+fn point(axes: Axes, values: &[Value]) -> [f64; 2] {
+    let along = |axis: Option<u16>| axis.map_or(0.0, |column| position(values, column.into()));
+    [along(axes[0]), along(axes[1])]
 }

@@ -2,8 +2,8 @@
 //! Edges are kept as 32-bit distances from their median. Rounding keeps their order, so a box that holds the point
 //! always passes, and one that does not passes only if it is very near.
 
-use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
+use surmise_event::prefetch;
 use wide::f32x4;
 
 use super::Bounds;
@@ -56,6 +56,6 @@ impl Sieve {
 
     #[inline]
     pub(super) fn prefetch(&self) {
-        (0..=self.quads.len()).step_by(2).for_each(|quad| prefetch_index(&self.quads, quad));
+        prefetch(&*self.quads);
     }
 }

@@ -4,15 +4,18 @@
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{EventRef, StreamId};
+use surmise_event::{StreamId, Value, prefetch_from};
 
-use crate::automaton::Test;
-use crate::index::{Addresser, Bounds, position};
+use crate::automaton::{Test, each_bit};
+use crate::index::{Addresser, Addresses, Bounds, position};
+use crate::lookups::Lookups;
 use crate::runs::RunKey;
 
 const LONGEST_LIST: usize = 32;
 /// The first is no column, and the ranges of any past the last are left to the condition.
 const AXES: usize = 16;
+/// So many lists stay near the processor without being asked for.
+const FITS_IN_CACHE: usize = 64;
 
 new_key_type! { pub(crate) struct ShelfKey; }
 
@@ -21,6 +24,13 @@ new_key_type! { pub(crate) struct ShelfKey; }
 pub(crate) struct Listing {
     pub(super) shelf: ShelfKey,
     axes: [u8; 2],
+}
+
+/// A shelf that some events must look at.
+pub(crate) struct ShelfVisit {
+    shelf: ShelfKey,
+    /// Where their addresses start, unless it was empty.
+    addresses: Option<usize>,
 }
 
 struct Listed {
@@ -123,22 +133,59 @@ impl Lists {
         }
     }
 
+    /// Fills `visits` for these events, and asks for the memory of the lists that they will read.
+    pub(super) fn look_ahead(
+        &self,
+        stream: StreamId,
+        rows: &[&[Value]],
+        (addresser, addresses): (&Addresser, &mut Addresses),
+        visits: &mut Vec<ShelfVisit>,
+    ) {
+        visits.clear();
+        for &key in self.by_stream.get(&stream).into_iter().flatten() {
+            let shelf = &self.shelves[key];
+            let start = (shelf.filled > 0).then(|| addresses.add(&shelf.columns, rows, addresser));
+            if let Some(start) = start.filter(|_| shelf.lists.len() > FITS_IN_CACHE) {
+                addresses.all[start..][..rows.len()].iter().for_each(|&address| self.prefetch(key, address));
+            }
+            visits.push(ShelfVisit { shelf: key, addresses: start });
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, shelf: ShelfKey, address: u64) {
+        if let Some(list) = self.shelves[shelf].lists.get(&address) {
+            // Always two lines, since a loop by its length would wait for that to be read.
+            prefetch_from(list.as_ptr(), 128);
+        }
+    }
+
     /// Gives each run, with its test, whose address and ranges the event fits.
     #[inline(always)]
-    pub(super) fn find(&self, event: &EventRef<'_>, addresser: &Addresser, mut found: impl FnMut(RunKey, u32)) {
-        let Some(shelves) = self.by_stream.get(&event.stream()) else { return };
-        for shelf in shelves.iter().map(|&key| &self.shelves[key]).filter(|shelf| shelf.filled > 0) {
-            let Some(list) = shelf.lists.get(&addresser.of(&shelf.columns, event.values())) else { continue };
+    pub(super) fn find(
+        &self,
+        values: &[Value],
+        (lookups, place): (&Lookups, usize),
+        addresser: &Addresser,
+        mut found: impl FnMut(RunKey, u32),
+    ) {
+        for visit in &lookups.shelves {
+            let Some(shelf) = self.shelves.get(visit.shelf).filter(|shelf| shelf.filled > 0) else { continue };
+            let address = match visit.addresses {
+                Some(start) => lookups.addresses.all[start + place],
+                None => addresser.of(&shelf.columns, values),
+            };
+            let Some(list) = shelf.lists.get(&address) else { continue };
             let mut point = [0.0; AXES];
             for (along, &column) in point[1..].iter_mut().zip(&shelf.axes) {
-                *along = position(event.values(), column) as f32;
+                *along = position(values, column) as f32;
             }
-            for Listed { bounds, run, test, axes } in list {
-                let [x, y] = axes.map(|axis| point[usize::from(axis) % AXES]);
-                if (bounds[0] <= x) & (x <= bounds[1]) & (bounds[2] <= y) & (y <= bounds[3]) {
-                    found(*run, u32::from(*test));
-                }
-            }
+            let fits = |Listed { bounds, axes, .. }: &Listed| {
+                let [x, y] = [0, 1].map(|side| point[usize::from(axes[side]) % AXES]);
+                (bounds[0] <= x) & (x <= bounds[1]) & (bounds[2] <= y) & (y <= bounds[3])
+            };
+            let fitting = list.iter().rev().fold(0, |bits, listed| bits << 1 | u64::from(fits(listed)));
+            each_bit(fitting).for_each(|index| found(list[index].run, u32::from(list[index].test)));
         }
     }
 }

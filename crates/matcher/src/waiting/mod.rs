@@ -8,15 +8,16 @@ mod buckets;
 mod lists;
 
 use slotmap::SlotMap;
-use surmise_event::EventRef;
+use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::Scope;
 
 use crate::automaton::{Automaton, Test};
-use crate::index::{Addresser, Bounds};
+use crate::index::{Addresser, Addresses, Bounds};
+use crate::lookups::Lookups;
 use crate::runs::{Run, RunKey};
 use crate::subscription::{Subscriber, Subscribers};
 use buckets::{BucketKey, Buckets, Watch};
-pub(crate) use lists::Listing;
+pub(crate) use lists::{Listing, ShelfVisit};
 use lists::{Lists, ShelfKey};
 
 /// Where a run waits for one of its tests.
@@ -30,7 +31,8 @@ pub(crate) enum Post {
 pub(crate) struct Waiting {
     lists: Lists,
     buckets: Buckets,
-    addresser: Addresser,
+    /// The index of first steps uses it too, so that an event is hashed once for both.
+    pub(crate) addresser: Addresser,
 }
 
 #[inline(always)]
@@ -100,18 +102,36 @@ impl Waiting {
         self.buckets.sweep(subscribers, &self.addresser);
     }
 
+    pub(crate) fn look_ahead(
+        &self,
+        stream: StreamId,
+        rows: &[&[Value]],
+        addresses: &mut Addresses,
+        visits: &mut Vec<ShelfVisit>,
+    ) {
+        self.lists.look_ahead(stream, rows, (&self.addresser, addresses), visits);
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, post: Post) {
+        if let Post::Listed(shelf, address) = post {
+            self.lists.prefetch(shelf, address);
+        }
+    }
+
     /// Adds the runs that the event may move, each with the test whose guard it passes.
     /// Some may be gone, and some there more than once. Returns how many guards were evaluated.
     #[inline(always)]
     pub(crate) fn reach(
         &mut self,
         event: &EventRef<'_>,
+        looked_up: (&Lookups, usize),
         subscribers: &Subscribers,
         runs: &SlotMap<RunKey, Run>,
         reached: &mut Vec<(RunKey, u32)>,
     ) -> u64 {
         let mut evaluated = 0;
-        self.lists.find(event, &self.addresser, |run, test| {
+        self.lists.find(event.values(), looked_up, &self.addresser, |run, test| {
             let subscriber = &subscribers[runs[run].subscriber];
             evaluated += 1;
             if passes(&subscriber.automaton.tests[test as usize], subscriber, event) {
