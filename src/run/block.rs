@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use surmise_engine::Router;
-use surmise_event::{Batch, StreamId, Timestamp};
+use surmise_event::{Batch, EventRef, StreamId, Timestamp};
 use surmise_format::{Chunk, DecodeError};
 
 use super::inputs::{Partition, Undecoded};
@@ -45,13 +45,20 @@ impl Block {
     pub(super) fn deal(&mut self, router: &Router, lanes: usize) {
         self.shares.resize(lanes, Vec::new());
         self.shares.iter_mut().for_each(Vec::clear);
-        let mut wanted = Vec::new();
-        self.null_keys = 0;
-        for (event, place) in self.events.iter().zip(0..) {
-            self.null_keys += u64::from(router.route(&event, &mut wanted));
-            wanted.iter().for_each(|&lane| self.shares[lane as usize].push(place));
+        let Some(Passage { stream, unrivalled, .. }) = self.passage else { return };
+        let has_null = |column: usize, event: &EventRef<'_>| event.values()[column].is_null();
+        let keys = router.key_columns(stream);
+        self.null_keys = self.events.iter().filter(|event| keys.iter().any(|&key| has_null(key, event))).count() as u64;
+        if let [only] = &mut self.shares[..] {
+            only.extend(0..self.events.len() as u32);
+        } else {
+            let mut wanted = Vec::new();
+            for (event, place) in self.events.iter().zip(0..) {
+                router.route(&event, &mut wanted);
+                wanted.iter().for_each(|&lane| self.shares[lane as usize].push(place));
+            }
         }
-        let mut limit = self.passage.map_or(Timestamp::BEGINNING, |passage| passage.unrivalled);
+        let mut limit = unrivalled;
         self.in_turn = self.events.len();
         for (place, header) in self.events.headers().iter().enumerate().rev() {
             if header.order.time < limit {

@@ -115,6 +115,12 @@ impl Router {
         }
     }
 
+    /// The columns of the stream in which a null keeps an event from some statement.
+    pub fn key_columns(&self, stream: StreamId) -> Vec<usize> {
+        let keys = self.routes.get(&stream).into_iter().flat_map(|routes| &routes.keys);
+        keys.filter(|(_, members)| *members > 0).flat_map(|(columns, _)| columns).copied().collect()
+    }
+
     /// Fills `rows`, each once. Returns whether a null in a key keeps the event from some statement.
     #[inline]
     pub fn route(&self, event: &EventRef<'_>, rows: &mut Vec<u32>) -> bool {

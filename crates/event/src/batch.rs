@@ -89,9 +89,10 @@ impl Batch {
     #[inline(always)]
     pub fn try_push<E>(&mut self, fill: impl FnOnce(&mut [Value]) -> Result<Header, E>) -> Result<(), E> {
         let start = self.values.len();
+        self.headers.reserve(1);
         self.values.resize_with(start + self.width, || Value::Null);
         match fill(&mut self.values[start..]) {
-            Ok(header) => self.headers.push(header),
+            Ok(header) => self.headers.extend(std::iter::once_with(|| header)),
             Err(error) => {
                 self.values.truncate(start);
                 return Err(error);

@@ -66,7 +66,7 @@ impl Event {
                 return false;
             }
             *own.header_mut() = *header;
-            own.slice_mut().clone_from_slice(values);
+            own.slice_mut().iter_mut().zip(values).for_each(|(old, new)| old.set(|| new.clone()));
             true
         })
     }

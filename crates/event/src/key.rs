@@ -2,25 +2,68 @@
 
 use smallvec::SmallVec;
 
-use crate::Value;
+use crate::{Value, fold_case};
 
 /// The values of a statement's `PARTITION BY` columns.
 pub type Key = SmallVec<[Value; 1]>;
 
 /// A hash that is the same on every machine and in every release: row ids and stored state depend on it.
-#[derive(Default)]
 pub struct StableHasher {
-    bytes: SmallVec<[u8; 128]>,
+    /// The bytes so far, while they fit. Then they are all in `long`.
+    short: [u8; SHORT],
+    length: usize,
+    long: Vec<u8>,
+}
+
+const SHORT: usize = 128;
+
+impl Default for StableHasher {
+    #[inline]
+    fn default() -> Self {
+        Self { short: [0; SHORT], length: 0, long: Vec::new() }
+    }
 }
 
 impl StableHasher {
+    #[inline(always)]
+    fn append(&mut self, bytes: &[u8]) -> &mut [u8] {
+        let start = self.length;
+        self.length += bytes.len();
+        if self.length <= SHORT {
+            self.short[start..self.length].copy_from_slice(bytes);
+            return &mut self.short[start..self.length];
+        }
+        if start <= SHORT {
+            self.long.reserve(8 * SHORT);
+            self.long.extend_from_slice(&self.short[..start]);
+        }
+        self.long.extend_from_slice(bytes);
+        &mut self.long[start..]
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.short.get(..self.length).unwrap_or(&self.long)
+    }
+
+    #[inline]
     pub fn number(&mut self, number: u64) -> &mut Self {
-        self.bytes.extend_from_slice(&number.to_le_bytes());
+        self.append(&number.to_le_bytes());
         self
     }
 
+    #[inline]
     pub fn text(&mut self, text: &str) -> &mut Self {
-        self.number(text.len() as u64).bytes.extend_from_slice(text.as_bytes());
+        self.number(text.len() as u64).append(text.as_bytes());
+        self
+    }
+
+    /// Names that differ only in letter case hash alike.
+    pub fn name(&mut self, name: &str) -> &mut Self {
+        if !name.is_ascii() {
+            return self.text(&fold_case(name));
+        }
+        self.number(name.len() as u64).append(name.as_bytes()).make_ascii_lowercase();
         self
     }
 
@@ -45,16 +88,32 @@ impl StableHasher {
         values.into_iter().fold(self, Self::value)
     }
 
+    #[inline]
     fn tag(&mut self, tag: u8) -> &mut Self {
-        self.bytes.push(tag);
+        self.append(&[tag]);
         self
     }
 
     pub fn finish(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(&self.bytes)
+        xxhash_rust::xxh3::xxh3_64(self.bytes())
     }
 
     pub fn finish_wide(&self) -> u128 {
-        xxhash_rust::xxh3::xxh3_128(&self.bytes)
+        xxhash_rust::xxh3::xxh3_128(self.bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_xxh3_of_the_parts_at_any_length() {
+        for length in [0, 100, 111, 112, 113, 119, 120, 121, 5_000] {
+            let (upper, lower) = ("A".repeat(length), "a".repeat(length));
+            let bytes = [&(length as u64).to_le_bytes()[..], lower.as_bytes(), &7_u64.to_le_bytes()].concat();
+            let hash = StableHasher::default().name(&upper).number(7).finish();
+            assert_eq!(hash, xxhash_rust::xxh3::xxh3_64(&bytes), "{length}");
+        }
     }
 }

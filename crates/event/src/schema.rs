@@ -114,6 +114,7 @@ impl Schema {
 }
 
 /// Names ignore letter case.
+#[inline]
 pub fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { fold_case(a) == fold_case(b) }
 }
@@ -124,6 +125,8 @@ pub fn fold_case(name: &str) -> Text {
         return Text::from_str_to_lowercase(name);
     }
     let mut folded = Text::new(name);
-    folded.make_ascii_lowercase();
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        folded.make_ascii_lowercase();
+    }
     folded
 }

@@ -137,9 +137,12 @@ impl Timestamp {
     /// Appends the RFC 3339 spelling, with three decimals, or six where they are needed.
     pub fn write(self, out: &mut Vec<u8>) {
         let civil = self.civil();
-        let mut digits = |number: i32, width: u32, after: u8| {
-            out.extend((0..width).rev().map(|place| b'0' + (number / 10_i32.pow(place) % 10) as u8));
-            out.push(after);
+        let mut digits = |number: i32, width: usize, after: u8| {
+            let (mut text, mut rest) = ([after; 7], number as u32);
+            for digit in text[..6].iter_mut().rev() {
+                (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
+            }
+            out.extend_from_slice(&text[6 - width..]);
         };
         digits(civil.year().into(), 4, b'-');
         digits(civil.month().into(), 2, b'-');

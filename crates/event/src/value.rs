@@ -70,12 +70,29 @@ impl Value {
         matches!(self, Value::Null)
     }
 
+    /// An assignment that writes the new value in place. `=` makes it aside and copies it, which stalls the processor.
+    #[inline(always)]
+    pub fn set(&mut self, make: impl FnOnce() -> Value) {
+        if matches!(self, Value::Text(_) | Value::List(_)) {
+            *self = Value::Null;
+        }
+        // What it replaces owns no memory.
+        std::mem::forget(std::mem::replace(self, make()));
+    }
+
     /// Where a number, instant or duration lies on its axis. Rounding keeps order but may merge neighbours.
-    #[inline]
+    #[inline(always)]
     pub fn position(&self) -> Option<f64> {
         match self {
             Value::Float(number) => Some(*number),
             Value::Int(number) => Some(*number as f64),
+            _ => self.position_in_time(),
+        }
+    }
+
+    #[inline(never)]
+    fn position_in_time(&self) -> Option<f64> {
+        match self {
             Value::Timestamp(time) => Some(time.micros() as f64),
             Value::Duration(length) => Some(length.micros() as f64),
             _ => None,

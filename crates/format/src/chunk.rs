@@ -92,7 +92,11 @@ impl Decoder {
             let mut length = 0;
             let pushed = batch.try_push(|values| {
                 length = self.scan_line(text, values).ok_or(())?;
-                self.header(values, stamp(index)).ok().filter(|header| header.order.time >= not_before).ok_or(())
+                let stamp = stamp(index);
+                match self.time_and_probability(values, &stamp) {
+                    Ok((time, probability)) if time >= not_before => Ok(stamp.header(time, probability)),
+                    _ => Err(()),
+                }
             });
             pushed.ok().map(|()| length)
         };

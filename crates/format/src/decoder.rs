@@ -70,6 +70,12 @@ impl Stamp {
         version: Version(0),
         record_time: Timestamp::EPOCH,
     };
+
+    #[inline(always)]
+    pub(crate) fn header(self, time: Timestamp, probability: f64) -> Header {
+        let order = Order { time, stream: self.origin.source, origin: self.origin, tie: 0 };
+        Header { order, probability, version: self.version, late: false }
+    }
 }
 
 pub struct Decoder {
@@ -125,7 +131,7 @@ impl Decoder {
             }
             Record::Csv { cells, layout, .. } => self.read_cells(cells, layout, values)?,
         }
-        self.header(values, stamp)
+        self.time_and_probability(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
     }
 
     /// The length of the text's first line, with its end, if that is an object that the quick way can read.
@@ -141,7 +147,11 @@ impl Decoder {
     }
 
     #[inline(always)]
-    pub(crate) fn header(&self, values: &[Value], stamp: Stamp) -> Result<Header, DecodeError> {
+    pub(crate) fn time_and_probability(
+        &self,
+        values: &[Value],
+        stamp: &Stamp,
+    ) -> Result<(Timestamp, f64), DecodeError> {
         let time = match self.schema.time.map(|index| (index, &values[index])) {
             None => stamp.record_time,
             Some((_, Value::Timestamp(time))) => *time,
@@ -154,8 +164,7 @@ impl Decoder {
             Some(index) => self.number_within(values, index, 1.0, "is not a probability from 0 to 1")?.unwrap_or(1.0),
             None => 1.0,
         };
-        let order = Order { time, stream: stamp.origin.source, origin: stamp.origin, tie: 0 };
-        Ok(Header { order, probability, version: stamp.version, late: false })
+        Ok((time, probability))
     }
 
     /// The first time that the JSON object at the start of the text gives, if the quick way finds one.
@@ -163,10 +172,9 @@ impl Decoder {
     pub(crate) fn leading_time(&mut self, text: &str) -> Option<Timestamp> {
         let index = self.schema.time?;
         let found = scan::object::<true>(text, 0, &self.time_fields, &self.schema.columns, &mut self.scratch);
-        match std::mem::take(&mut self.scratch[index]) {
-            Value::Timestamp(time) => found.map(|_| time),
-            _ => None,
-        }
+        let Value::Timestamp(time) = self.scratch[index] else { return None };
+        self.scratch[index].set(|| Value::Null);
+        found.map(|_| time)
     }
 
     /// The time in the record, if it has one and decodes. Where it can, it reads only that field,

@@ -5,7 +5,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use surmise_event::{Column, Timestamp, Value};
+use surmise_event::{Column, Text, Timestamp, Value};
 
 use crate::convert::{self, Misfit};
 use crate::fields::{Field, Fields, Target};
@@ -83,19 +83,24 @@ fn content<const FIRST_ONLY: bool>(
     let bytes = text.as_bytes();
     match field.target {
         Target::Text(column) if let Some((found, end)) = plain_text(text, at) => {
-            values[column] = Value::Text(found.into());
+            // The same either way, but a short one is then made in registers.
+            match found.len() <= size_of::<Text>() {
+                true => values[column].set(|| Value::Text(found.into())),
+                false => values[column] = Value::Text(found.into()),
+            }
             Some(end)
         }
         Target::Int(column) if let Some((Number::Whole(found), end)) = number(bytes, at) => {
-            values[column] = Value::Int(found);
+            values[column].set(|| Value::Int(found));
             Some(end)
         }
         Target::Float(column) if let Some((found, end)) = number(bytes, at) => {
-            values[column] = Value::Float(found.as_float());
+            values[column].set(|| Value::Float(found.as_float()));
             Some(end)
         }
         Target::Epoch(column, unit) if let Some((Number::Whole(count), end)) = number(bytes, at) => {
-            values[column] = Value::Timestamp(Timestamp::from_micros(unit.whole_to_micros(count)?)?);
+            let time = Timestamp::from_micros(unit.whole_to_micros(count)?)?;
+            values[column].set(|| Value::Timestamp(time));
             Some(end)
         }
         _ => any_content::<FIRST_ONLY>(text, at, field, columns, values),

@@ -1,12 +1,13 @@
 //! The runs and matches that one event gives rise to.
 
+use smallvec::SmallVec;
 use surmise_event::{EventRef, Key, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Emit;
 use surmise_prob::reported;
 
 use crate::emit::Finishers;
-use crate::runs::{Filing, Run, Slots};
+use crate::runs::{Filing, Run};
 use crate::subscription::{Subscriber, SubscriberKey};
 use crate::trail::Trail;
 
@@ -32,23 +33,24 @@ impl Outcome {
         let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
         let scope = Scope::over(event.values(), &subscriber.constants);
         let is_match = automaton.follow(step, run.progress, member, |state, progress| {
-            let mut readings = Slots::new();
-            for (own, (reading, &is_live)) in
-                automaton.pattern.readings.0.iter().zip(&automaton.states[state].live).enumerate()
-            {
-                readings.push(if is_live { reading.after(own, run.readings, member, scope) } else { Value::Null });
-            }
-            let (subscriber, start, key, trail) = (run.subscriber, run.start, copy_of(run.key), trail.clone());
-            self.born.push(Run {
-                subscriber,
+            // Filled where it lies, since copying values that were just written stalls the processor.
+            let born = self.born.push_mut(Run {
+                subscriber: run.subscriber,
                 state: state as u32,
                 progress,
-                key,
-                readings,
-                trail,
-                start,
+                key: nulls(run.key.len()),
+                readings: nulls(run.readings.len()),
+                trail: trail.clone(),
+                start: run.start,
                 filing: Filing::default(),
             });
+            born.key.iter_mut().zip(run.key).for_each(|(own, value)| own.set(|| value.clone()));
+            let readings = automaton.pattern.readings.0.iter().zip(&automaton.states[state].live);
+            for (own, (slot, (reading, &is_live))) in born.readings.iter_mut().zip(readings).enumerate() {
+                if is_live {
+                    reading.write_after(slot, own, run.readings, member, &scope);
+                }
+            }
         });
         if is_match {
             self.finish(subscriber, run, trail);
@@ -90,12 +92,10 @@ impl<'a> Parent<'a> {
     }
 }
 
-/// A key is nearly always of one column or none, which `clone` is slow for.
 #[inline(always)]
-fn copy_of(key: &Key) -> Key {
-    match &key[..] {
-        [] => Key::new(),
-        [only] => Key::from_buf([only.clone()]),
-        _ => key.clone(),
+fn nulls<const INLINE: usize>(count: usize) -> SmallVec<[Value; INLINE]> {
+    match count <= INLINE {
+        true => SmallVec::from_buf_and_len([const { Value::Null }; INLINE], count),
+        false => SmallVec::from_vec(vec![Value::Null; count]),
     }
 }

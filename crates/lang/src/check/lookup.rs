@@ -10,6 +10,9 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Input;
 use crate::syntax::ast::Name;
 
+/// Up to this many, going through them is quicker than making a table.
+const FEW_COLUMNS: usize = 16;
+
 /// Numbers distinct items in the order in which they first come.
 pub(super) struct Numbering<T>(HashMap<T, usize>);
 
@@ -38,6 +41,9 @@ pub(super) struct Columns(RefCell<HashMap<StreamId, HashMap<Text, usize>>>);
 
 impl Columns {
     pub(super) fn position(&self, name: &Name, input: &Input) -> Option<usize> {
+        if input.schema.columns.len() <= FEW_COLUMNS {
+            return input.schema.find(&name.text);
+        }
         let by_name = || input.schema.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect();
         self.0.borrow_mut().entry(input.id).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
     }

@@ -55,9 +55,18 @@ impl Reading {
         }
     }
 
-    /// Its value once `member` has bound an event. `before` has all readings as they were, this one at `own`.
-    #[inline]
-    pub fn after(&self, own: usize, before: &[Value], member: usize, event: Scope<'_>) -> Value {
+    /// Writes its value once `member` has bound an event. `before` has all readings as they were, this one at `own`.
+    #[inline(always)]
+    pub fn write_after(&self, slot: &mut Value, own: usize, before: &[Value], member: usize, event: &Scope<'_>) {
+        let copied = match (self.source(member), self.fold) {
+            (None, _) => &before[own],
+            (Some(Expr::Column(column)), Fold::Last) => &event.columns[*column],
+            _ => return *slot = self.after(own, before, member, *event),
+        };
+        slot.set(|| copied.clone());
+    }
+
+    fn after(&self, own: usize, before: &[Value], member: usize, event: Scope<'_>) -> Value {
         let old = &before[own];
         let Some(source) = self.source(member) else { return old.clone() };
         let new = source.value(&event);

@@ -1,6 +1,6 @@
 //! Walks one statement's tokens, and reads the small things that every part of the grammar uses.
 
-use surmise_event::{Duration, StableHasher, Text, Type, Value, fold_case};
+use surmise_event::{Duration, StableHasher, Text, Type, Value};
 
 use super::ast::{Name, Spanned};
 use super::lexer::{Kind, Token};
@@ -74,7 +74,7 @@ impl<'a, 't> Cursor<'a, 't> {
     }
 
     /// Whether the token that far ahead is this keyword or symbol. Quotes keep names and texts from matching.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sees_at(&self, distance: usize, word: &str) -> bool {
         let span = self.ahead(distance).span;
         self.source.as_bytes()[span.start..span.end].eq_ignore_ascii_case(word.as_bytes())
@@ -197,10 +197,12 @@ impl<'a, 't> Cursor<'a, 't> {
         let span = self.advance();
         let text = self.text(span);
         let has_unit =
-            Duration::parse(&format!("1{}", text.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))).is_some();
+            || Duration::parse(&format!("1{}", text.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))).is_some();
         match Duration::parse(text) {
             Some(length) if length <= Duration::from_secs(limits::DURATION_DAYS * 86_400) => Ok(length),
-            _ if has_unit => Err(over_limit(span, "this duration is too long", format!("{}d", limits::DURATION_DAYS))),
+            _ if has_unit() => {
+                Err(over_limit(span, "this duration is too long", format!("{}d", limits::DURATION_DAYS)))
+            }
             _ => {
                 Err(Diagnostic::error(span, "this duration has no known unit")
                     .help("the units are us, ms, s, m, h and d"))
@@ -270,7 +272,7 @@ impl<'a, 't> Cursor<'a, 't> {
     pub(super) fn wording_since(&self, start: usize, hasher: &mut StableHasher) -> u64 {
         for token in &self.tokens[start..self.at] {
             match token.kind {
-                Kind::Word => hasher.text(&fold_case(self.text(token.span))),
+                Kind::Word => hasher.name(self.text(token.span)),
                 _ => hasher.text(self.text(token.span)),
             };
         }
