@@ -15,6 +15,9 @@ const WRITTEN_AT_ONCE: usize = 1 << 16;
 /// With this many rows held, a lane that is ahead waits for the others.
 const MOST_HELD: usize = 100_000;
 
+/// A row's place, id and text.
+type Line = (Order, u128, Box<[u8]>);
+
 pub(super) struct RowWriter {
     /// With none, all are.
     chosen: BTreeSet<StreamId>,
@@ -28,7 +31,7 @@ pub(super) struct RowWriter {
 #[derive(Default)]
 struct State {
     /// The lines of rows that an earlier one may yet precede.
-    held: BinaryHeap<Reverse<(Order, u128, Box<[u8]>)>>,
+    held: BinaryHeap<Reverse<Line>>,
     /// For each lane, the time before which it has given all its rows.
     floors: Vec<Timestamp>,
     text: Vec<u8>,

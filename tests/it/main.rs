@@ -8,3 +8,4 @@ mod live_time;
 mod operating;
 mod replays;
 mod support;
+mod threads;

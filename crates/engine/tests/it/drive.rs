@@ -33,7 +33,7 @@ pub(crate) struct Cluster {
     rng: Rng,
     /// The chance that an engine is rebuilt from its snapshot before a call.
     restart_chance: f64,
-    catalog: Catalog,
+    pub(crate) catalog: Catalog,
     router: Router,
     engines: Vec<Engine>,
     /// By receiver and sender. The dispatcher is `None`.

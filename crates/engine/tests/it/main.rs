@@ -3,6 +3,7 @@
 //!
 //! `PROPERTY_SEEDS=1000..50000` runs the properties on other seeds, and `PROPERTY_SEEDS=7..8` replays one.
 
+mod batches;
 mod drive;
 mod generate;
 mod live_time;

@@ -16,10 +16,10 @@ use crate::naive;
 
 /// Counts of what the scripts did, so that a generator that goes quiet fails its tests.
 #[derive(Debug, Default)]
-struct Tally(BTreeMap<String, usize>);
+pub(crate) struct Tally(BTreeMap<String, usize>);
 
 impl Tally {
-    fn add(&mut self, what: &str, count: usize) {
+    pub(crate) fn add(&mut self, what: &str, count: usize) {
         *self.0.entry(what.to_owned()).or_default() += count;
     }
 
@@ -29,7 +29,7 @@ impl Tally {
 
     /// One replayed seed cannot be expected to cover everything.
     #[track_caller]
-    fn expect(&self, what: &str, least: usize) {
+    pub(crate) fn expect(&self, what: &str, least: usize) {
         assert!(chosen_seeds().is_some() || self.get(what) >= least, "under {least} of {what}: {self:?}");
     }
 }
@@ -41,7 +41,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 }
 
 /// `check` gives `None` for a script that is too big to judge.
-fn for_scripts(plan: &[(Profile, u64)], check: impl Fn(u64, &Script, &mut Tally) -> Option<()>) -> Tally {
+pub(crate) fn for_scripts(plan: &[(Profile, u64)], check: impl Fn(u64, &Script, &mut Tally) -> Option<()>) -> Tally {
     let mut tally = Tally::default();
     for &(profile, count) in plan {
         for seed in chosen_seeds().unwrap_or(0..count) {
@@ -157,13 +157,13 @@ fn a_crowd_of_subscriptions_gives_the_naive_rows() {
 }
 
 #[track_caller]
-fn assert_same(expected: &[String], actual: &[String]) {
+pub(crate) fn assert_same(expected: &[String], actual: &[String]) {
     let place = expected.iter().zip(actual).take_while(|(a, b)| a == b).count();
     assert_eq!(expected.get(place), actual.get(place), "row {place}, of {} and {}", expected.len(), actual.len());
 }
 
 /// The script with no changes after its first event.
-fn steady(script: &Script) -> (Vec<String>, Script) {
+pub(crate) fn steady(script: &Script) -> (Vec<String>, Script) {
     let created = script.actions.iter().map_while(|action| match action {
         Action::Create(subscription) => Some(subscription.name.clone()),
         _ => None,

@@ -42,13 +42,18 @@ impl Rig {
     }
 
     pub(crate) fn push(&mut self, millis: i64, key: i64, x: i64) {
+        let event = self.event(millis, key, x);
+        self.engine.push(event, &mut self.output);
+    }
+
+    pub(crate) fn event(&mut self, millis: i64, key: i64, x: i64) -> Event {
         let (time, stream) = (Timestamp::clamped(millis * 1_000), self.stream);
         self.offset += 1;
         let order =
             Order { time, stream, origin: Origin { source: stream, partition: 0, offset: self.offset }, tie: 0 };
         let header = Header { order, probability: 1.0, version: self.catalog.version(), late: false };
         let values = [Value::Int(key), Value::Int(x), Value::Timestamp(time)];
-        self.engine.push(Event::new(header, values.into_iter()), &mut self.output);
+        Event::new(header, values.into_iter())
     }
 
     pub(crate) fn advance(&mut self, millis: i64) {

@@ -67,6 +67,26 @@ fn runs_that_outlive_a_burst_still_match() {
     assert_eq!(rig.data("q"), [0, 1, 2].map(|key| json!({"key": key})));
 }
 
+#[test]
+fn a_deleted_statements_runs_give_no_row_while_they_linger() {
+    let waits = |name, x| {
+        format!(
+            "CREATE SUBSCRIPTION {name} AS SELECT key FROM s a WHERE x = {x} THEN NOT s WHERE x < 0 PARTITION BY key WITHIN 1s;"
+        )
+    };
+    let mut rig = Rig::new(&(waits("gone", 0) + &waits("kept", 1)));
+    (0..100).for_each(|key| rig.push(key, key, i64::from(key % 10 > 0)));
+    rig.advance(200);
+    let removal = rig.catalog.propose_removal(rig.catalog.find("gone").unwrap()).unwrap();
+    rig.catalog.apply(&removal);
+    rig.engine.apply(&removal, &mut rig.output);
+    assert_eq!((rig.engine.load().runs, rig.engine.load().automata), (90, 1));
+    rig.advance(1_050);
+    rig.restart();
+    rig.advance(2_000);
+    assert_eq!((rig.output.rows.len(), rig.data("kept").len(), rig.engine.load().runs), (90, 90, 0));
+}
+
 /// The visits and rows that events of one key cost, one a millisecond from `start`.
 fn cost(rig: &mut Rig, start: i64, values: impl IntoIterator<Item = i64>) -> (u64, usize) {
     let (visits, rows) = (rig.engine.load().visits, rig.output.rows.len());

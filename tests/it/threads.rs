@@ -1,0 +1,69 @@
+//! `run` on several threads.
+
+use serde_json::Value;
+
+use crate::support::{Finished, Scratch};
+
+const STREAMS: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, v INT);
+    CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_ms', k INT, v INT);";
+const KEYED_AND_NOT: &str = "
+    CREATE SUBSCRIPTION high AS SELECT k FROM s WHERE v = 9;
+    CREATE SUBSCRIPTION rise AS SELECT k, b.v FROM s a NEXT s b WHERE v > a.v + 5 PARTITION BY k WITHIN 1s;
+    CREATE SUBSCRIPTION echo AS SELECT a.k FROM s a WHERE v = 0 THEN t b WHERE v = 0 PARTITION BY k WITHIN 2s;
+    CREATE SUBSCRIPTION lone AS SELECT a.v FROM s a WHERE k = 3 THEN NOT t WHERE k = 3 WITHIN 50ms;
+    CREATE SUBSCRIPTION by_v AS SELECT v, COUNT(*) AS n FROM s PARTITION BY v WINDOW TUMBLE(1s);";
+const DERIVED: &str = "CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM rise WINDOW TUMBLE(1s);";
+
+/// Many chunks of events that share times, with some out of order, some bad and some with no key.
+fn events(seed: u64) -> String {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let line = |n: i32| {
+        let ts = n / 3 * 10 - if dice.u16(..3_000) == 0 { dice.i32(0..9_000) } else { 0 };
+        match dice.u16(..2_000) {
+            0 => "broken\n".to_owned(),
+            1 => format!("{{\"ts\":{ts},\"v\":1}}\n\n"),
+            _ => format!("{{\"ts\":{ts},\"k\":{},\"v\":{}}}\n", dice.u8(..20), dice.u8(..10)),
+        }
+    };
+    (0..20_000).map(line).collect()
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_bytes_and_reports() {
+    for more in ["", DERIVED] {
+        let program = format!("{STREAMS}{KEYED_AND_NOT}{more}");
+        let scratch = Scratch::with(&[("p", &program), ("a", &events(1)), ("b", &events(2)), ("c", &events(3))]);
+        let run = |threads| scratch.run(&["run", "p", "s=a", "s=b", "t=c", "--threads", threads]);
+        let alone = run("1");
+        alone.assert_fails(1, "had a null in a key");
+        for name in ["high", "rise", "echo", "lone", "by_v"] {
+            assert!(alone.stdout.matches(&format!("\"stream\":\"{name}\"")).count() > 100, "{name}");
+        }
+        for threads in ["2", "3", "8"] {
+            let Finished { stdout, stderr, status } = run(threads);
+            assert!(stdout == alone.stdout, "{threads} threads");
+            assert_eq!((&stderr, status), (&alone.stderr, alone.status));
+        }
+    }
+}
+
+#[test]
+fn an_empty_file_holds_no_statement_back() {
+    let program = format!("{STREAMS}{KEYED_AND_NOT}");
+    let scratch = Scratch::with(&[("p", &program), ("a", "{\"ts\":1,\"k\":3,\"v\":5}"), ("empty", "")]);
+    let rows = scratch.run(&["run", "p", "s=a", "t=empty", "--only", "lone"]).rows();
+    assert_eq!(rows.iter().map(|row| &row["time"]).collect::<Vec<_>>(), ["1970-01-01T00:00:00.051Z"]);
+}
+
+#[test]
+fn stats_count_events_rows_and_starts() {
+    let program =
+        format!("{STREAMS} CREATE SUBSCRIPTION q AS SELECT k FROM s a WHERE v < 2 NEXT s PARTITION BY k WITHIN 1s");
+    let events: String =
+        (0..6).map(|n| format!("{{\"ts\":{n},\"k\":{n},\"v\":{n}}}\n{{\"ts\":9,\"k\":{n},\"v\":1}}\n")).collect();
+    let done =
+        Scratch::with(&[("p", &program), ("in", &events)]).run(&["run", "p", "s=in", "--stats", "--threads", "3"]);
+    let stats: Value = serde_json::from_str(&done.stderr).unwrap();
+    let counts = ["statements", "events", "rows", "runs_started", "threads"].map(|name| stats[name].as_u64());
+    assert_eq!(counts, [3, 12, 2, 8, 3].map(Some));
+}
