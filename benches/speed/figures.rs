@@ -16,7 +16,8 @@ pub(crate) fn rounded(value: f64) -> String {
     if !value.is_normal() {
         return value.to_string();
     }
-    let decimals = 2 - value.abs().log10().floor() as i32;
+    // What rounds up to a power of ten has that power's digits.
+    let decimals = 2 - (value.abs() / 0.9995).log10().floor() as i32;
     if decimals > 0 {
         return format!("{value:.*}", decimals as usize);
     }

@@ -38,7 +38,7 @@ fn rows_differ_by_statement_time_data_or_number() {
 fn a_ratio_pairs_the_rounds() {
     assert_eq!(figures::ratio(&[10.0, 40.0, 90.0], &[5.0, 20.0, 10.0]), 2.0);
     assert_eq!(figures::median([4.0, 1.0, 2.0, 9.0]), 3.0);
-    assert_eq!([0.01234, 12.34, 1_236_000.0].map(figures::rounded), ["0.0123", "12.3", "1,240,000"]);
+    assert_eq!([0.01234, 0.9996, 12.34, 1_236_000.0].map(figures::rounded), ["0.0123", "1.00", "12.3", "1,240,000"]);
 }
 
 #[test]

@@ -13,7 +13,15 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 /// A collector that spends no CPU time on short pauses, and a roomy heap that needs no page faults once it runs.
-const JVM_FLAGS: [&str; 5] = ["-XX:+UseSerialGC", "-Xmn1500m", "-Xms2g", "-Xmx6g", "-XX:+AlwaysPreTouch"];
+/// Compiler threads stay, so that their time can be told apart.
+const JVM_FLAGS: [&str; 6] = [
+    "-XX:+UseSerialGC",
+    "-Xmn1500m",
+    "-Xms2g",
+    "-Xmx6g",
+    "-XX:+AlwaysPreTouch",
+    "-XX:-UseDynamicNumberOfCompilerThreads",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Peer {
@@ -91,9 +99,9 @@ pub(super) struct Running {
 pub(super) struct Pass {
     pub(super) version: String,
     pub(super) events: usize,
-    /// Of the whole process, from the first event to the last row.
+    /// Of the whole process but a JVM's compiler, from the first event to the last row.
     pub(super) cpu_seconds: f64,
-    /// How long a JVM's compiler was at work in that time.
+    /// What that compiler took meanwhile.
     #[serde(default)]
     pub(super) compiling_seconds: f64,
 }

@@ -17,7 +17,7 @@ use harness::{Harness, Peer};
 
 /// A JVM is warm from the first pass in which its compiler works for less than this share of the CPU time.
 const WARM_SHARE: f64 = 0.1;
-const MOST_COLD_PASSES: usize = 6;
+const MOST_COLD_PASSES: usize = 5;
 
 struct Contest {
     workload: Workload,

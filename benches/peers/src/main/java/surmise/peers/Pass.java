@@ -9,7 +9,6 @@ import java.io.BufferedReader;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStreamReader;
-import java.lang.management.CompilationMXBean;
 import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
@@ -18,12 +17,12 @@ import java.time.Instant;
 public final class Pass {
   private static final OperatingSystemMXBean SYSTEM =
       ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
-  private static final CompilationMXBean COMPILER = ManagementFactory.getCompilationMXBean();
 
+  private final JitThreads compiler;
   private final JsonGenerator rows;
   private long events;
   private long cpuNanos;
-  private long compilingMillis;
+  private long compilingNanos;
 
   /** What a peer does for a pass. */
   public interface Work {
@@ -31,7 +30,8 @@ public final class Pass {
     void run(Pass pass) throws Exception;
   }
 
-  private Pass(String rowsFile) throws IOException {
+  private Pass(String rowsFile, JitThreads compiler) throws IOException {
+    this.compiler = compiler;
     rows = Quote.JSON.createGenerator(new File(rowsFile), JsonEncoding.UTF8);
     rows.setPrettyPrinter(new MinimalPrettyPrinter("\n"));
   }
@@ -39,25 +39,26 @@ public final class Pass {
   /** Makes a pass for each line of standard input, and answers with what it took. */
   public static void serve(String version, String rowsFile, Work work) throws Exception {
     var requests = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    JitThreads compiler = new JitThreads();
     while (requests.readLine() != null) {
-      Pass pass = new Pass(rowsFile);
+      Pass pass = new Pass(rowsFile, compiler);
       work.run(pass);
       System.out.println(
           JsonNodeFactory.instance
               .objectNode()
               .put("version", version + " on Java " + Runtime.version().feature())
               .put("events", pass.events)
-              .put("cpu_seconds", pass.cpuNanos / 1e9)
-              .put("compiling_seconds", pass.compilingMillis / 1e3));
+              .put("cpu_seconds", (pass.cpuNanos - pass.compilingNanos) / 1e9)
+              .put("compiling_seconds", pass.compilingNanos / 1e9));
     }
   }
 
   /** The first event starts the clock, so that neither start-up nor its garbage is counted. */
-  public void countEvent() {
+  public void countEvent() throws IOException {
     if (events++ == 0) {
       System.gc();
       cpuNanos -= SYSTEM.getProcessCpuTime();
-      compilingMillis -= COMPILER.getTotalCompilationTime();
+      compilingNanos -= compiler.cpuNanos();
     }
   }
 
@@ -66,7 +67,7 @@ public final class Pass {
     if (!rows.isClosed()) {
       rows.close();
       cpuNanos += SYSTEM.getProcessCpuTime();
-      compilingMillis += COMPILER.getTotalCompilationTime();
+      compilingNanos += compiler.cpuNanos();
     }
   }
 

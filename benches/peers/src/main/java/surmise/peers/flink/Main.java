@@ -2,6 +2,7 @@ package surmise.peers.flink;
 
 import com.fasterxml.jackson.core.JsonParser;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
@@ -14,6 +15,7 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.JobManagerOptions;
 import org.apache.flink.configuration.PipelineOptions;
 import org.apache.flink.configuration.RestOptions;
+import org.apache.flink.configuration.RpcOptions;
 import org.apache.flink.configuration.TaskManagerOptions;
 import org.apache.flink.connector.file.src.FileSource;
 import org.apache.flink.connector.file.src.reader.SimpleStreamFormat;
@@ -54,6 +56,8 @@ public final class Main {
     settings.set(PipelineOptions.OBJECT_REUSE, true);
     settings.set(PipelineOptions.GENERIC_TYPES, false); // a fall back to Kryo is an error
     settings.set(PipelineOptions.MAX_PARALLELISM, 1);
+    // Submitting a thousand operators can outlast the usual ten seconds.
+    settings.set(RpcOptions.ASK_TIMEOUT_DURATION, Duration.ofMinutes(5));
     settings.set(RestOptions.BIND_ADDRESS, "127.0.0.1");
     settings.set(JobManagerOptions.BIND_HOST, "127.0.0.1");
     settings.set(TaskManagerOptions.BIND_HOST, "127.0.0.1");
