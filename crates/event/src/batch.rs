@@ -74,6 +74,7 @@ impl Event {
 pub struct Batch {
     width: usize,
     headers: Vec<Header>,
+    /// It may go on past the last event, with values that are left from an earlier use.
     values: Vec<Value>,
 }
 
@@ -81,30 +82,33 @@ impl Batch {
     /// Empties it for events of this many columns, and keeps its memory.
     pub fn reset(&mut self, width: usize) {
         self.width = width;
+        self.values.truncate(self.headers.len() * width);
         self.headers.clear();
-        self.values.clear();
     }
 
     /// `fill` is given a row of nulls. If it fails, nothing is added.
     #[inline(always)]
     pub fn try_push<E>(&mut self, fill: impl FnOnce(&mut [Value]) -> Result<Header, E>) -> Result<(), E> {
-        let start = self.values.len();
         self.headers.reserve(1);
-        self.values.resize_with(start + self.width, || Value::Null);
-        match fill(&mut self.values[start..]) {
-            Ok(header) => self.headers.extend(std::iter::once_with(|| header)),
-            Err(error) => {
-                self.values.truncate(start);
-                return Err(error);
-            }
-        }
+        let row = self.next_row();
+        row.iter_mut().for_each(|value| value.set(|| Value::Null));
+        let header = fill(row)?;
+        self.headers.extend(std::iter::once_with(|| header));
         Ok(())
     }
 
     pub fn push(&mut self, header: Header, values: &[Value]) {
-        assert_eq!(values.len(), self.width);
+        self.next_row().clone_from_slice(values);
         self.headers.push(header);
-        self.values.extend_from_slice(values);
+    }
+
+    #[inline(always)]
+    fn next_row(&mut self) -> &mut [Value] {
+        let start = self.headers.len() * self.width;
+        if self.values.len() < start + self.width {
+            self.values.resize(start + self.width, Value::Null);
+        }
+        &mut self.values[start..][..self.width]
     }
 
     pub fn headers(&self) -> &[Header] {

@@ -63,7 +63,7 @@ impl Matcher {
             preview.rows.push(later.values());
             until = later.time();
         }
-        let Lookups { serial, caution, addresses, shelves, starts } = &mut self.lookups;
+        let Lookups { serial, caution, addresses, starts, .. } = &mut self.lookups;
         *serial += 1;
         (preview.serial, preview.next) = (*serial, 0);
         loop {
@@ -82,7 +82,6 @@ impl Matcher {
             *caution = (*caution + 1).min(MOST_AHEAD.ilog2());
             preview.rows.truncate(preview.rows.len() / 2);
         }
-        self.runs.waiting.look_ahead(stream, &preview.rows, addresses, shelves);
-        self.runs.expect_deadlines(until, &self.subscribers);
+        self.runs.look_ahead(stream, &preview.rows, until, &mut self.lookups, &self.subscribers);
     }
 }

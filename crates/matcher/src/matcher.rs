@@ -14,7 +14,7 @@ use crate::emit::Finished;
 use crate::lookups::{Lookups, Preview};
 use crate::outcome::{Outcome, Parent};
 use crate::roster::Retired;
-use crate::runs::{Run, RunKey, Runs};
+use crate::runs::{RunKey, Runs};
 use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
 use crate::trail::{Node, Reached, Spares};
 
@@ -164,19 +164,18 @@ impl Matcher {
 
     fn pass(&mut self, deadline: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
         self.clock += 1;
-        while let Some(run) = self.runs.take_due(deadline, &mut self.subscribers) {
+        while let Some(key) = self.runs.next_due(deadline) {
+            let run = &self.runs.all[key];
             let subscriber = &self.subscribers[run.subscriber];
-            if subscriber.is_retired() {
-                self.retired.runs -= 1;
-                continue;
-            }
             if !subscriber.branches.is_empty() {
                 self.scratch.bereaved.push(run.subscriber);
             }
-            if subscriber.automaton.states[run.state as usize].step.is_none() {
-                self.scratch.outcome.finish(subscriber, Parent::of(&run), run.trail.clone());
+            if subscriber.is_retired() {
+                self.retired.runs -= 1;
+            } else if subscriber.automaton.states[run.state as usize].step.is_none() {
+                self.scratch.outcome.finish(subscriber, Parent::of(run), run.trail.clone());
             }
-            self.scratch.spares.take_back(run.trail);
+            self.scratch.spares.take_back(self.runs.remove(key, &mut self.subscribers));
         }
         self.settle(deadline, Origin::DEADLINE, found);
         self.tidy();
@@ -211,9 +210,7 @@ impl Matcher {
                 if !subscriber.branches.is_empty() {
                     bereaved.push(run.subscriber);
                 }
-                if let Some(Run { trail, .. }) = self.runs.remove(key, &mut self.subscribers) {
-                    spares.take_back(trail);
-                }
+                spares.take_back(self.runs.remove(key, &mut self.subscribers));
             }
         }
         reached_runs.clear();
@@ -276,7 +273,7 @@ impl Matcher {
             if let Some(family) = &finished.family {
                 self.runs.remove_family(family, &mut self.subscribers);
             }
-            self.scratch.spares.take_back(finished.trail);
+            self.scratch.spares.take_back(Some(finished.trail));
         }
         while let Some(owner) = self.scratch.bereaved.pop() {
             let subscriber = &mut self.subscribers[owner];

@@ -7,15 +7,19 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Key, Timestamp, Value, prefetch};
+use surmise_event::{Key, StreamId, Timestamp, Value, prefetch};
 use surmise_lang::plan::Emit;
 
 use crate::automaton::Merging;
 use crate::deadlines::{Deadlines, TimerKey};
 use crate::emit::{Family, preference};
+use crate::lookups::Lookups;
 use crate::subscription::{SubscriberKey, Subscribers};
 use crate::trail::Trail;
 use crate::waiting::{Post, Waiting};
+
+/// So many runs stay near the processor without being asked for.
+const FITS_IN_CACHE: usize = 512;
 
 new_key_type! { pub(crate) struct RunKey; }
 
@@ -74,13 +78,17 @@ impl Runs {
     }
 
     /// Adds a run, unless one that is alike can stand for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
+        match subscribers[run.subscriber].automaton.merging {
+            Merging::Never => self.insert(run, subscribers),
+            _ => self.merge(run, subscribers, now),
+        }
+    }
+
+    fn merge(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
         let automaton = &subscribers[run.subscriber].automaton;
         let (merging, emit) = (automaton.merging, automaton.pattern.emit);
-        if merging == Merging::Never {
-            return self.insert(run, subscribers);
-        }
         let mut alike = self
             .by_likeness
             .get(&self.by_likeness.hasher().hash_one(run.likeness(merging)))
@@ -110,11 +118,15 @@ impl Runs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, run: Run, subscribers: &mut Subscribers) {
-        let subscriber = &mut subscribers[run.subscriber];
         let key = self.all.insert(run);
+        self.file(key, subscribers);
+    }
+
+    fn file(&mut self, key: RunKey, subscribers: &mut Subscribers) {
         let run = &mut self.all[key];
+        let subscriber = &mut subscribers[run.subscriber];
         let automaton = &subscriber.automaton;
         if automaton.merging != Merging::Never {
             let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton.merging));
@@ -134,8 +146,8 @@ impl Runs {
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<Run> {
-        let run = self.all.remove(key)?;
+    pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<Trail> {
+        let run = self.all.get(key)?;
         let subscriber = &mut subscribers[run.subscriber];
         subscriber.runs -= 1;
         run.filing.posts.iter().for_each(|&post| self.waiting.leave(post, key, &self.all));
@@ -161,7 +173,7 @@ impl Runs {
                 relatives.runs.retain(|&run| self.all.contains_key(run));
             }
         }
-        Some(run)
+        self.all.remove(key).map(|run| run.trail)
     }
 
     pub(crate) fn remove_family(&mut self, family: &Family, subscribers: &mut Subscribers) {
@@ -185,24 +197,39 @@ impl Runs {
         self.deadlines.next()
     }
 
-    /// Asks for the memory of the runs that will be due by then, which nothing may have read since they began.
-    pub(crate) fn expect_deadlines(&self, until: Timestamp, subscribers: &Subscribers) {
-        let keys: SmallVec<[_; 64]> = self.deadlines.due_before(until).take(64).collect();
-        let due = || keys.iter().map(|&key| &self.all[key]);
-        due().for_each(prefetch);
-        for run in due() {
+    /// Looks these events up, and asks for the memory of the runs that they will move or that will be due by `until`.
+    pub(crate) fn look_ahead(
+        &mut self,
+        stream: StreamId,
+        rows: &[&[Value]],
+        until: Timestamp,
+        lookups: &mut Lookups,
+        subscribers: &Subscribers,
+    ) {
+        let mut keys = SmallVec::<[_; 128]>::new();
+        self.waiting.look_ahead(stream, rows, lookups, |run| keys.push(run));
+        if self.all.len() <= FITS_IN_CACHE {
+            return;
+        }
+        let moved = keys.len();
+        self.deadlines.due_before(until).take(64).for_each(|run| keys.push(run));
+        let runs = || keys.iter().map(|&key| &self.all[key]);
+        runs().for_each(prefetch);
+        for run in runs() {
             prefetch(&*run.trail.node);
             prefetch(&subscribers[run.subscriber]);
+        }
+        runs().take(moved).for_each(|run| prefetch(&*subscribers[run.subscriber].constants));
+        for run in runs().skip(moved) {
+            run.trail.node.prefetch_links();
             run.filing.posts.iter().take(1).for_each(|&post| self.waiting.prefetch(post));
         }
-        due().for_each(|run| run.trail.node.prefetch_links());
     }
 
-    /// Takes out a run whose deadline is `now`, which must be the next.
+    /// A run whose deadline is `now`, which must be the next. It is then to be removed.
     #[inline]
-    pub(crate) fn take_due(&mut self, now: Timestamp, subscribers: &mut Subscribers) -> Option<Run> {
-        let key = self.deadlines.take_due(now)?;
-        self.remove(key, subscribers)
+    pub(crate) fn next_due(&mut self, now: Timestamp) -> Option<RunKey> {
+        self.deadlines.take_due(now)
     }
 
     #[inline]

@@ -92,8 +92,8 @@ impl Spares {
     const MOST: usize = 64;
 
     #[inline]
-    pub(crate) fn take_back(&mut self, trail: Trail) {
-        let mut next = Some(trail.node);
+    pub(crate) fn take_back(&mut self, trail: Option<Trail>) {
+        let mut next = trail.map(|trail| trail.node);
         while let Some(mut node) = next.take().filter(|node| self.0.len() < Self::MOST && Arc::strong_count(node) == 1)
             && let Some(Node { link: Link::Bound { before, .. }, .. }) = Arc::get_mut(&mut node)
         {

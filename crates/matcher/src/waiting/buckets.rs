@@ -113,7 +113,7 @@ impl Buckets {
         bucket
     }
 
-    /// Counts out a run that is no longer among `runs`.
+    /// Counts out a run that is about to leave `runs`.
     pub(super) fn leave(&mut self, key: BucketKey, runs: &SlotMap<RunKey, Run>) {
         let bucket = &mut self.buckets[key];
         bucket.live -= 1;

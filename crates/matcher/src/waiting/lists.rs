@@ -1,21 +1,22 @@
-//! Holds the runs of an address that has few, as nearly all do, in one short list. An entry carries two ranges that
+//! Holds the runs of an address that has few, as nearly all do, in one short list. An entry carries the ranges that
 //! the event must lie in, so a run that it cannot move is not even read.
+
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 use surmise_event::{StreamId, Value, prefetch_from};
+use wide::f32x4;
 
 use crate::automaton::{Test, each_bit};
 use crate::index::{Addresser, Addresses, Bounds, position};
-use crate::lookups::Lookups;
+use crate::lookups::{Lookups, MOST_AHEAD};
 use crate::runs::RunKey;
 
 const LONGEST_LIST: usize = 32;
-/// The first is no column, and the ranges of any past the last are left to the condition.
-const AXES: usize = 16;
-/// So many lists stay near the processor without being asked for.
-const FITS_IN_CACHE: usize = 64;
+/// How many columns the ranges of one shelf can be on.
+const AXES: usize = 4;
 
 new_key_type! { pub(crate) struct ShelfKey; }
 
@@ -23,7 +24,8 @@ new_key_type! { pub(crate) struct ShelfKey; }
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Listing {
     pub(super) shelf: ShelfKey,
-    axes: [u8; 2],
+    /// Those of its ranges, and then of its threshold.
+    axes: [u8; 3],
 }
 
 /// A shelf that some events must look at.
@@ -31,14 +33,39 @@ pub(crate) struct ShelfVisit {
     shelf: ShelfKey,
     /// Where their addresses start, unless it was empty.
     addresses: Option<usize>,
+    /// A bit for each of them that fitted a run when they were looked up.
+    fitted: u64,
 }
 
+/// The edges are rounded, which keeps their order.
 struct Listed {
-    /// Rounded, which keeps their order.
-    bounds: [f32; 4],
+    lows: f32x4,
+    highs: f32x4,
     run: RunKey,
-    test: u16,
-    axes: [u8; 2],
+    test: u32,
+}
+
+/// A bit for each entry that the point is not outside. A null is outside nothing, since the axis may not be the entry's.
+#[inline(always)]
+fn fitting(list: &[Listed], point: f32x4) -> u64 {
+    let fits = |listed: &Listed| (point.simd_lt(listed.lows) | point.simd_gt(listed.highs)).to_bitmask() == 0;
+    list.iter().rev().fold(0, |bits, listed| bits << 1 | u64::from(fits(listed)))
+}
+
+/// A set of addresses that may seem to hold others too.
+#[derive(Default)]
+struct Sketch([u64; 32]);
+
+impl Sketch {
+    #[inline(always)]
+    fn add(&mut self, address: u64) {
+        self.0[(address >> 6) as usize % self.0.len()] |= 1 << (address % 64);
+    }
+
+    #[inline(always)]
+    fn may_hold(&self, address: u64) -> bool {
+        self.0[(address >> 6) as usize % self.0.len()] >> (address % 64) & 1 == 1
+    }
 }
 
 /// The lists whose addresses are made of one set of columns.
@@ -46,7 +73,7 @@ struct Shelf {
     stream: StreamId,
     columns: SmallVec<[usize; 2]>,
     /// The columns that its ranges are on.
-    axes: SmallVec<[usize; 4]>,
+    axes: SmallVec<[usize; AXES]>,
     tests: usize,
     /// Empty ones stay for a while, since their address often has a run again soon.
     lists: HashMap<u64, Vec<Listed>>,
@@ -57,6 +84,8 @@ struct Shelf {
 pub(super) struct Lists {
     shelves: SlotMap<ShelfKey, Shelf>,
     by_stream: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
+    /// Where runs have entered since the last look ahead.
+    entered: Sketch,
 }
 
 impl Lists {
@@ -66,7 +95,14 @@ impl Lists {
 
     pub(super) fn register(&mut self, test: &Test) -> Listing {
         let (known, columns) = (self.by_stream.entry(test.stream).or_default(), test.list_access.hashed_columns());
-        let found = known.iter().copied().find(|&key| self.shelves[key].columns[..] == *columns);
+        let ranges = test.list_access.ranges.iter().map(|range| Some(range.column)).chain([None; 2]).take(2);
+        let ranged: Vec<_> = ranges.chain([test.threshold.as_ref().map(|threshold| threshold.column)]).collect();
+        let has_room =
+            |axes: &[usize]| axes.iter().chain(ranged.iter().flatten()).collect::<BTreeSet<_>>().len() <= AXES;
+        let found = known
+            .iter()
+            .copied()
+            .find(|&key| self.shelves[key].columns[..] == *columns && has_room(&self.shelves[key].axes));
         let key = found.unwrap_or_else(|| {
             let (axes, lists) = Default::default();
             let shelf = Shelf { stream: test.stream, columns: columns.into(), axes, tests: 0, lists, filled: 0 };
@@ -75,15 +111,14 @@ impl Lists {
         });
         let shelf = &mut self.shelves[key];
         shelf.tests += 1;
-        let mut listing = Listing { shelf: key, axes: [0; 2] };
-        let ranges = test.list_access.ranges.iter().map(|range| range.column);
-        for (axis, column) in listing.axes.iter_mut().zip(test.threshold.iter().map(|it| it.column).chain(ranges)) {
-            if !shelf.axes.contains(&column) && shelf.axes.len() + 1 < AXES {
+        let mut axis_of = |column: usize| {
+            shelf.axes.iter().position(|&known| known == column).unwrap_or_else(|| {
                 shelf.axes.push(column);
-            }
-            *axis = shelf.axes.iter().position(|&known| known == column).map_or(0, |index| index as u8 + 1);
-        }
-        listing
+                shelf.axes.len() - 1
+            })
+        };
+        // What it does not have is without bounds, so any axis will do for that.
+        Listing { shelf: key, axes: std::array::from_fn(|place| ranged[place].map_or(0, &mut axis_of) as u8) }
     }
 
     /// For a test that no run waits for.
@@ -104,9 +139,15 @@ impl Lists {
         self.shelves.values_mut().for_each(|shelf| (shelf.lists, shelf.filled) = Default::default());
     }
 
-    /// Returns whether the list had room. `bounds` are the threshold's if the test has one, then its ranges'.
-    #[inline]
-    pub(super) fn enter(&mut self, listing: Listing, address: u64, bounds: Bounds, run: RunKey, test: usize) -> bool {
+    /// Returns whether the list had room.
+    #[inline(always)]
+    pub(super) fn enter(
+        &mut self,
+        listing: Listing,
+        address: u64,
+        (Bounds(ranges), threshold): (Bounds, [f64; 2]),
+        (run, test): (RunKey, usize),
+    ) -> bool {
         let shelf = &mut self.shelves[listing.shelf];
         if shelf.lists.len() > 4 * shelf.filled + 4_096 {
             shelf.lists.retain(|_, list| !list.is_empty());
@@ -116,8 +157,16 @@ impl Lists {
             return false;
         }
         shelf.filled += usize::from(list.is_empty());
-        let edge = |edge: usize| if listing.axes[edge / 2] == 0 { 0.0 } else { bounds.0[edge] as f32 };
-        list.push(Listed { bounds: std::array::from_fn(edge), run, test: test as u16, axes: listing.axes });
+        let (mut lows, mut highs) = (f32x4::splat(f32::NEG_INFINITY), f32x4::splat(f32::INFINITY));
+        for (axis, [low, high]) in
+            listing.axes.into_iter().zip([[ranges[0], ranges[1]], [ranges[2], ranges[3]], threshold])
+        {
+            let is_own = f32x4::from_array([0.0, 1.0, 2.0, 3.0]).simd_eq(f32x4::splat(axis.into()));
+            lows = is_own.select(lows.fast_max(f32x4::splat(low as f32)), lows);
+            highs = is_own.select(highs.fast_min(f32x4::splat(high as f32)), highs);
+        }
+        list.push(Listed { lows, highs, run, test: test as u32 });
+        self.entered.add(address);
         true
     }
 
@@ -133,30 +182,45 @@ impl Lists {
         }
     }
 
-    /// Fills `visits` for these events, and asks for the memory of the lists that they will read.
+    /// Fills `visits` for these events, and gives a run for each event that fits one as things stand.
     pub(super) fn look_ahead(
-        &self,
+        &mut self,
         stream: StreamId,
         rows: &[&[Value]],
         (addresser, addresses): (&Addresser, &mut Addresses),
         visits: &mut Vec<ShelfVisit>,
+        mut likely: impl FnMut(RunKey),
     ) {
         visits.clear();
+        self.entered = Sketch::default();
         for &key in self.by_stream.get(&stream).into_iter().flatten() {
-            let shelf = &self.shelves[key];
-            let start = (shelf.filled > 0).then(|| addresses.add(&shelf.columns, rows, addresser));
-            if let Some(start) = start.filter(|_| shelf.lists.len() > FITS_IN_CACHE) {
-                addresses.all[start..][..rows.len()].iter().for_each(|&address| self.prefetch(key, address));
+            let (shelf, mut visit) = (&self.shelves[key], ShelfVisit { shelf: key, addresses: None, fitted: 0 });
+            if shelf.filled > 0 {
+                let start = *visit.addresses.insert(addresses.add(&shelf.columns, rows, addresser));
+                let (mut lists, mut points) = ([&[][..]; MOST_AHEAD], [[0.0; AXES]; MOST_AHEAD]);
+                for (list, address) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]) {
+                    *list = shelf.lists.get(address).map_or(&[], Vec::as_slice);
+                    prefetch_list(list);
+                }
+                for (axis, &column) in (0..AXES).zip(&shelf.axes) {
+                    points.iter_mut().zip(rows).for_each(|(point, row)| point[axis] = position(row, column) as f32);
+                }
+                let mut found = [0; MOST_AHEAD];
+                for place in 0..rows.len() {
+                    found[place] = fitting(lists[place], f32x4::from_array(points[place]));
+                    visit.fitted |= u64::from(found[place] != 0) << place;
+                }
+                each_bit(visit.fitted)
+                    .for_each(|place| likely(lists[place][found[place].trailing_zeros() as usize].run));
             }
-            visits.push(ShelfVisit { shelf: key, addresses: start });
+            visits.push(visit);
         }
     }
 
     #[inline(always)]
     pub(super) fn prefetch(&self, shelf: ShelfKey, address: u64) {
         if let Some(list) = self.shelves[shelf].lists.get(&address) {
-            // Always two lines, since a loop by its length would wait for that to be read.
-            prefetch_from(list.as_ptr(), 128);
+            prefetch_list(list);
         }
     }
 
@@ -170,22 +234,22 @@ impl Lists {
         mut found: impl FnMut(RunKey, u32),
     ) {
         for visit in &lookups.shelves {
-            let Some(shelf) = self.shelves.get(visit.shelf).filter(|shelf| shelf.filled > 0) else { continue };
-            let address = match visit.addresses {
-                Some(start) => lookups.addresses.all[start + place],
-                None => addresser.of(&shelf.columns, values),
-            };
-            let Some(list) = shelf.lists.get(&address) else { continue };
-            let mut point = [0.0; AXES];
-            for (along, &column) in point[1..].iter_mut().zip(&shelf.axes) {
-                *along = position(values, column) as f32;
+            let address = visit.addresses.map(|start| lookups.addresses.all[start + place]);
+            if address.is_some_and(|address| (visit.fitted >> place & 1 == 0) & !self.entered.may_hold(address)) {
+                continue;
             }
-            let fits = |Listed { bounds, axes, .. }: &Listed| {
-                let [x, y] = [0, 1].map(|side| point[usize::from(axes[side]) % AXES]);
-                (bounds[0] <= x) & (x <= bounds[1]) & (bounds[2] <= y) & (y <= bounds[3])
-            };
-            let fitting = list.iter().rev().fold(0, |bits, listed| bits << 1 | u64::from(fits(listed)));
-            each_bit(fitting).for_each(|index| found(list[index].run, u32::from(list[index].test)));
+            let Some(shelf) = self.shelves.get(visit.shelf).filter(|shelf| shelf.filled > 0) else { continue };
+            let address = address.unwrap_or_else(|| addresser.of(&shelf.columns, values));
+            let Some(list) = shelf.lists.get(&address) else { continue };
+            let along = |axis: usize| shelf.axes.get(axis).map_or(0.0, |&column| position(values, column) as f32);
+            let point = f32x4::from_array([along(0), along(1), along(2), along(3)]);
+            each_bit(fitting(list, point)).for_each(|index| found(list[index].run, list[index].test));
         }
     }
+}
+
+/// Always as much, since a loop by its length would have to wait for that to be read.
+#[inline(always)]
+fn prefetch_list(list: &[Listed]) {
+    prefetch_from(list.as_ptr(), 4 * size_of::<Listed>());
 }

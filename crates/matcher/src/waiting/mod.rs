@@ -12,7 +12,7 @@ use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::Scope;
 
 use crate::automaton::{Automaton, Test};
-use crate::index::{Addresser, Addresses, Bounds};
+use crate::index::Addresser;
 use crate::lookups::Lookups;
 use crate::runs::{Run, RunKey};
 use crate::subscription::{Subscriber, Subscribers};
@@ -73,21 +73,19 @@ impl Waiting {
         for (column, value) in &wanted.joins {
             given = given.wrapping_add(addresser.part(*column, &value.operand(&scope)));
         }
-        let (mut bounds, mut least) = (wanted.list_access.bounds(&scope), f64::NEG_INFINITY);
+        let (mut least, mut passing) = (f64::NEG_INFINITY, [f64::NEG_INFINITY, f64::INFINITY]);
         if let Some(threshold) = &wanted.threshold {
             least = threshold.bound.operand(&scope).position().map_or(f64::INFINITY, |bound| bound * threshold.sign);
-            let [low, high] = if threshold.sign > 0.0 { [least, f64::INFINITY] } else { [f64::NEG_INFINITY, -least] };
-            bounds = Bounds([low, high, bounds.0[0], bounds.0[1]]);
+            passing = if threshold.sign > 0.0 { [least, f64::INFINITY] } else { [f64::NEG_INFINITY, -least] };
         }
         let address = wanted.list_access.address(&scope, given, addresser);
-        if self.lists.enter(wanted.listing, address, bounds, key, test) {
+        if self.lists.enter(wanted.listing, address, (wanted.list_access.bounds(&scope), passing), (key, test)) {
             return Post::Listed(wanted.listing.shelf, address);
         }
         let watch = Watch { subscriber: run.subscriber, test: test as u32, given };
         Post::Bucket(self.buckets.enter(watch, key, least, subscriber, addresser))
     }
 
-    /// For a run that is no longer among `runs`.
     #[inline]
     pub(crate) fn leave(&mut self, post: Post, run: RunKey, runs: &SlotMap<RunKey, Run>) {
         match post {
@@ -102,14 +100,16 @@ impl Waiting {
         self.buckets.sweep(subscribers, &self.addresser);
     }
 
+    /// Gives most of the runs that these events will move.
+    #[inline]
     pub(crate) fn look_ahead(
-        &self,
+        &mut self,
         stream: StreamId,
         rows: &[&[Value]],
-        addresses: &mut Addresses,
-        visits: &mut Vec<ShelfVisit>,
+        lookups: &mut Lookups,
+        likely: impl FnMut(RunKey),
     ) {
-        self.lists.look_ahead(stream, rows, (&self.addresser, addresses), visits);
+        self.lists.look_ahead(stream, rows, (&self.addresser, &mut lookups.addresses), &mut lookups.shelves, likely);
     }
 
     #[inline]
