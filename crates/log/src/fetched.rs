@@ -35,6 +35,17 @@ impl Fetched {
         Self { next, ..Self::default() }
     }
 
+    /// Makes room for about as much as `size` says.
+    pub(crate) fn with_room((records, bytes): (usize, usize)) -> Self {
+        let (entries, bytes) = (Vec::with_capacity(records + records / 8), Vec::with_capacity(bytes + bytes / 8));
+        Self { entries, bytes, ..Self::default() }
+    }
+
+    pub(crate) fn size(&self) -> (usize, usize) {
+        (self.entries.len(), self.bytes.len())
+    }
+
+    #[inline]
     pub(crate) fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value.unwrap_or_default());
@@ -55,6 +66,7 @@ impl Fetched {
         self.entries.is_empty()
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
         let Entry { offset, time, bytes } = self.entries.get(index)?;
         let (is_tombstone, bytes) = (bytes.is_none(), &self.bytes[bytes.clone().unwrap_or_default()]);

@@ -74,6 +74,7 @@ impl KafkaReader {
             is_users: false,
             is_forbidden: false,
             end_before_tap: 0,
+            last_size: (0, 0),
         })
     }
 }
@@ -137,6 +138,8 @@ pub(super) struct KafkaFeed {
     is_forbidden: bool,
     /// Once the tap says that it is at the end, it is at least here, though compaction left no record to show it.
     end_before_tap: u64,
+    /// Of the last read, which the next is likely to be like.
+    last_size: (usize, usize),
 }
 
 impl KafkaFeed {
@@ -230,8 +233,10 @@ impl KafkaFeed {
 
 impl Feed for KafkaFeed {
     fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError> {
-        let mut fetched = Fetched::default();
-        self.read_into(&mut fetched, most_bytes).map(|()| fetched)
+        let mut fetched = Fetched::with_room(self.last_size);
+        self.read_into(&mut fetched, most_bytes)?;
+        self.last_size = fetched.size();
+        Ok(fetched)
     }
 }
 

@@ -150,6 +150,7 @@ impl KafkaSettings {
             ("transaction.timeout.ms", timeout.as_str()),
             ("linger.ms", "2"),
             ("retry.backoff.ms", "10"),
+            ("delivery.report.only.error", "true"),
             ("partitioner", "murmur2_random"),
             ("queue.buffering.max.kbytes", "65536"),
             ("topic.metadata.propagation.max.ms", "3000"),

@@ -201,9 +201,11 @@ impl KafkaWriter {
 
     /// The wrapper's own flush waits in steps of 100 ms, and an abort hangs on reports that nobody has polled.
     fn await_deliveries(&self) -> Result<(), Setback> {
+        let began = Instant::now();
         while self.producer.in_flight_count() > 0 {
             self.may_go_on()?;
-            self.producer.poll(POLL);
+            // A poll lasts its whole time, and each costs a wake-up.
+            self.producer.poll((began.elapsed() / 8).clamp(POLL, 10 * POLL));
         }
         self.unsent.set(0);
         Ok(())
