@@ -1,5 +1,6 @@
 //! The records of a row log.
 
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Budget, Marks};
 use surmise_event::{Header, Order, Origin, Timestamp, Value, Version};
@@ -111,9 +112,36 @@ impl RowFrames {
     }
 }
 
+/// Postcard writes a few bytes at a time, for which a call to copy memory costs more than the copy.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes.len() {
+            ..8 => bytes.iter().for_each(|&byte| self.0.push(byte)),
+            8 => self.0.extend_from_slice(&bytes[..8]),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 #[inline]
 fn append(bytes: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    postcard::to_io(value, bytes).expect("memory takes any event");
+    postcard::serialize_with_flavor(value, Appender(bytes)).expect("memory takes any event");
 }
 
 /// Gathers what one transaction adds to the row logs, keeping its order.

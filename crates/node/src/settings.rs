@@ -1,7 +1,8 @@
 //! What an operator may choose about a node.
 
-use surmise_engine::{Budget, Grid};
+use surmise_engine::Budget;
 use surmise_event::Duration;
+use surmise_log::Log;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -21,8 +22,10 @@ pub struct Settings {
 /// The working buffers scale with retention, so that they never dwarf it.
 impl Settings {
     /// How much of a row log is read before a snapshot lets it be trimmed.
-    pub(crate) fn bytes_between_snapshots(&self, grid: Grid) -> usize {
-        (self.retention_bytes / 16 / u64::from(grid.rows)).clamp(64 << 10, 64 << 20) as usize
+    pub(crate) fn bytes_between_snapshots(&self, log: &dyn Log) -> usize {
+        // On Kafka, retention is for each partition.
+        let sharers = if log.cluster().is_some() { 1 } else { log.shape().rows };
+        (self.retention_bytes / 16 / u64::from(sharers)).clamp(64 << 10, 64 << 20) as usize
     }
 
     /// How much of one stream may await the dispatcher before its publishers are held up.

@@ -25,6 +25,9 @@ use vitals::Wake;
 
 /// How often a worker looks without being told to, which is also how often idle time moves.
 const TICK: Duration = Duration::from_millis(100);
+/// A worker that keeps up rests for as long as its commit took, up to this. Transactions that follow one another with
+/// no pause load the broker until each is slow, and an open one hides the others' records from readers.
+const LONGEST_REST: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// After a longer one it was the node that stood still, and not a stream that fell silent.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -62,6 +65,11 @@ pub(crate) trait Worker: Sized + Unpin + 'static {
     /// Called once the step's transaction is durable. Returns whether more work is waiting.
     fn committed(&mut self) -> bool;
 
+    /// Whether its last step took all that had come, and what comes next can wait a little for company.
+    fn may_rest(&self) -> bool {
+        false
+    }
+
     /// Says that the next step is the last.
     fn wind_up(&mut self) {}
 }
@@ -71,6 +79,7 @@ pub(crate) struct Shell<W: Worker> {
     seat: W::Seat,
     at_work: Option<(W, Box<dyn Writer>)>,
     not_before: Instant,
+    rests_until: Instant,
 }
 
 /// An actor, and the thread that it has until this is dropped.
@@ -85,7 +94,13 @@ impl<W: Worker> Hired<W> {
         let (arbiter, vitals) = (Arbiter::new(), Arc::new(Vitals::new(role, name)));
         shared.enrol(&vitals);
         let post = Post { shared: shared.clone(), vitals: vitals.clone() };
-        let shell = move |_: &mut _| Shell { post, seat, at_work: None, not_before: Instant::now() };
+        let shell = move |_: &mut _| Shell {
+            post,
+            seat,
+            at_work: None,
+            not_before: Instant::now(),
+            rests_until: Instant::now(),
+        };
         Self { address: Supervisor::start_in_arbiter(&arbiter.handle(), shell), vitals, arbiter }
     }
 
@@ -122,18 +137,21 @@ impl<W: Worker> Shell<W> {
                 self.at_work.insert((W::recover(self.post.clone(), self.seat.clone())?, writer))
             }
         };
-        let mut transaction = Arc::new(worker.step()?);
+        let (mut transaction, mut rest) = (Arc::new(worker.step()?), Duration::ZERO);
         while !transaction.is_empty() {
             let timer = shared.metrics.commit_duration.start_timer();
             match writer.commit(&transaction) {
                 Ok(redone) => {
                     shared.metrics.redone.inc_by(redone.into());
-                    timer.observe_duration();
+                    rest = Duration::from_secs_f64(timer.stop_and_record()).min(LONGEST_REST);
                     break;
                 }
                 Err(LogError::Refused(refusal)) if worker.amend(Arc::make_mut(&mut transaction), &refusal) => {}
                 Err(error) => return Err(error.into()),
             }
+        }
+        if worker.may_rest() {
+            self.rests_until = Instant::now() + rest;
         }
         Ok(worker.committed())
     }
@@ -166,6 +184,8 @@ impl<W: Worker> Actor for Shell<W> {
     fn started(&mut self, context: &mut Context<Self>) {
         self.post.vitals.mailbox.get_or_init(|| context.address().downgrade().recipient());
         context.run_interval(TICK, |shell, _| shell.post.vitals.wake());
+        // A call to look that was put off is lost in a restart.
+        self.post.vitals.beat();
         self.post.vitals.wake();
     }
 }
@@ -176,6 +196,10 @@ impl<W: Worker> Handler<Wake> for Shell<W> {
     type Result = ();
 
     fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
+        if let Some(rest) = self.rests_until.checked_duration_since(Instant::now()) {
+            context.notify_later(Wake, rest);
+            return;
+        }
         self.post.vitals.beat();
         let Some(has_more) = self.attempt(context, Self::take_step) else { return };
         self.post.vitals.report(None);

@@ -37,6 +37,8 @@ const MOST_LAG_IN_A_CLUSTER: u64 = 16_384;
 #[derive(Default)]
 struct Tally {
     counts: Counts,
+    /// Whether it may have left records that had come.
+    is_full: bool,
     reasons: Vec<Reason>,
     /// By the stream that they were published to, and the one that read them.
     bytes: BTreeMap<(StreamId, StreamId), u64>,
@@ -191,8 +193,9 @@ impl Dispatcher {
         lanes.rotate_left(first);
         let (share, mut visited) = (BYTES_IN_A_STEP / lanes.len().min(4), 0);
         while visited < lanes.len() && bytes < BYTES_IN_A_STEP {
-            bytes += lanes[visited].fetch(share, &shared.settings, &mut *self.reader, &mut outbox)?;
-            visited += 1;
+            let fetched = lanes[visited].fetch(share, &shared.settings, &mut *self.reader, &mut outbox)?;
+            (bytes, visited) = (bytes + fetched, visited + 1);
+            self.tally.is_full |= fetched >= share || bytes >= BYTES_IN_A_STEP;
         }
         lanes.truncate(visited);
         self.turn += visited;
@@ -290,6 +293,10 @@ impl Worker for Dispatcher {
             transaction.extend(lane.take_news().map(|news| notes::set(Position::Progress(source.0, partition), &news)));
         }
         Ok(transaction)
+    }
+
+    fn may_rest(&self) -> bool {
+        !self.tally.is_full
     }
 
     fn committed(&mut self) -> bool {

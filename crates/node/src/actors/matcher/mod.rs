@@ -25,7 +25,8 @@ const BYTES_IN_A_STEP: usize = 4 << 20;
 const ROWS_IN_A_STEP: usize = 20_000;
 const ROW_BYTES_IN_A_STEP: usize = 16 << 20;
 
-/// What is left of one record. One can give any number of rows, so it is done in slices: an event, or a stretch of time.
+/// What is left of one record. One can give any number of rows, so it is done in slices: the events up to one that
+/// gives rows, or a stretch of time.
 enum Work {
     Events(EventReader),
     Advance(Advance),
@@ -124,9 +125,12 @@ impl Matcher {
         }
         let has_more = match &mut self.begun {
             Some(Work::Events(events)) => {
-                let header = events.read(record.bytes, &mut self.values)?;
-                self.engine.push(Event::new(header, self.values.drain(..)), &mut self.output);
-                self.events += 1;
+                let rows = self.output.rows.len();
+                while events.has_more() && self.output.rows.len() == rows {
+                    let header = events.read(record.bytes, &mut self.values)?;
+                    self.engine.push(Event::new(header, self.values.drain(..)), &mut self.output);
+                    self.events += 1;
+                }
                 events.has_more()
             }
             Some(Work::Advance(advance)) => self.engine.continue_advance(advance, &mut self.output).is_some(),
@@ -194,9 +198,9 @@ impl Matcher {
     }
 
     fn is_due_for_snapshot(&self) -> bool {
-        let (Shared { settings, grid, .. }, (taken, size)) = (&*self.post.shared, self.last_snapshot);
+        let (Shared { settings, log, .. }, (taken, size)) = (&*self.post.shared, self.last_snapshot);
         // Waiting for as much log as the state is large keeps snapshots from costing more than the events do.
-        let is_long = self.bytes_since_snapshot > size.max(settings.bytes_between_snapshots(*grid));
+        let is_long = self.bytes_since_snapshot > size.max(settings.bytes_between_snapshots(&**log));
         let is_old = taken.elapsed().as_secs_f64() >= settings.snapshot_interval.seconds();
         self.begun.is_none()
             && self.bytes_since_snapshot > 0
@@ -301,6 +305,10 @@ impl Worker for Matcher {
 
     fn amend(&mut self, transaction: &mut Transaction, refusal: &Refusal) -> bool {
         self.delivery.note_refusal(transaction, refusal)
+    }
+
+    fn may_rest(&self) -> bool {
+        self.done == self.fetched.len() && self.fetched.byte_len() < BYTES_IN_A_STEP
     }
 
     fn committed(&mut self) -> bool {

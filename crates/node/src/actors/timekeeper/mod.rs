@@ -263,6 +263,10 @@ impl Worker for Timekeeper {
         Ok(transaction)
     }
 
+    fn may_rest(&self) -> bool {
+        self.next.is_none() && !self.has_more
+    }
+
     fn committed(&mut self) -> bool {
         self.has_more
     }
