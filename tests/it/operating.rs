@@ -176,3 +176,29 @@ fn a_bad_kafka_option_is_refused_without_its_value() {
     }
     scratch.run(&["serve", "--kafka-option", "linger.ms=1"]).assert_fails(2, "no brokers");
 }
+
+#[test]
+fn an_event_goes_only_to_the_row_that_asks_for_its_value_and_from_when_it_asks() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "4"]);
+    let pair = |key| {
+        format!("CREATE SUBSCRIPTION k{key} AS SELECT b.n FROM s a WHERE k = {key} THEN s b WHERE k = {key} WITHIN 1h;")
+    };
+    let publish = |numbers: std::ops::Range<u64>| {
+        server.publish("s", &String::from_iter(numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n},\"k\":{}}}\n", n % 20))))
+    };
+    let await_counts = |wanted| {
+        let counts = || ["surmise_cell_events_total", "surmise_events_unneeded_total"].map(|name| server.metric(name));
+        eventually(&format!("the counts {wanted:?}"), || (counts() == wanted).then_some(()));
+    };
+    server.create("CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT, k INT) WITH (idle = NEVER, lateness = 0s);");
+    server.create(&String::from_iter((0..10).map(pair)));
+    publish(0..100);
+    await_counts([50.0, 50.0]);
+    server.create(&pair(15));
+    publish(100..200);
+    await_counts([105.0, 95.0]);
+    // The events after the last of these were dropped, and moved time all the same.
+    assert_eq!(column(&server.await_rows("k15", 4), "n"), json!([135, 155, 175, 195]));
+    assert_eq!(server.await_rows("k9", 9).len(), 9);
+}

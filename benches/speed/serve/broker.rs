@@ -1,7 +1,7 @@
 //! The Kafka broker that a section runs on.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(super) struct Broker {
     directory: Option<PathBuf>,
 }
 
-fn script(action: &str, directory: &PathBuf) -> Result<String> {
+fn script(action: &str, directory: &Path) -> Result<String> {
     let done = Command::new(format!("{PROJECT}/scripts/kafka")).arg(action).env("KAFKA_DIR", directory).output()?;
     ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
     Ok(String::from_utf8(done.stdout)?.trim_end().to_owned())

@@ -95,7 +95,8 @@ impl<'a> Cluster<'a> {
 
     /// The event at `index` is due `index / rate` seconds after the start.
     pub(super) fn publish_steadily(&self, events: &[String], rate: f64, wanted: &[Row]) -> Result<Outcome> {
-        let producer: BaseProducer = self.broker.client().set("enable.idempotence", "true").create()?;
+        // An idempotent producer that lingers less would take a core, and half of the broker's requests.
+        let producer: BaseProducer = self.broker.client().set("linger.ms", "20").create()?;
         let topic = self.source();
         self.observe(wanted, |started| {
             let mut sent = 0;

@@ -10,6 +10,8 @@ use surmise_lang::plan::{Connector, Member, Pattern};
 const SLOT_BITS: u32 = 18;
 const LONGEST_LIST: usize = 64;
 
+pub(crate) type Columns = SmallVec<[usize; 2]>;
+
 /// The start of a hash of some columns' values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slot(u32);
@@ -28,7 +30,7 @@ impl Slot {
 
 /// Only an event whose values in these columns fall in one of these slots satisfies the member.
 pub(crate) struct Gate {
-    pub(crate) columns: SmallVec<[usize; 2]>,
+    pub(crate) columns: Columns,
     pub(crate) slots: SmallVec<[Slot; 1]>,
 }
 
