@@ -6,7 +6,7 @@ use surmise_event::{EventRef, StreamId, Value};
 use surmise_matcher::Shard;
 
 use crate::catalog::{Change, Statement};
-use crate::gate::{Gate, Slot};
+use crate::gate::{Columns, Gate, Slot};
 use crate::grid::Grid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ struct Routes {
     keys: Vec<(Vec<usize>, u32)>,
     ungated: Targets,
     /// By the gates' columns.
-    gated: Vec<(SmallVec<[usize; 2]>, HashMap<Slot, Targets>)>,
+    gated: Vec<(Columns, HashMap<Slot, Targets>)>,
 }
 
 impl Routes {
