@@ -16,7 +16,7 @@ use super::writer::RowWriter;
 use crate::failure::Failure;
 
 /// How many blocks may lie between the slowest lane and the input, for each thread.
-const BLOCKS_AHEAD: usize = 16;
+const BLOCKS_AHEAD: usize = 8;
 
 /// Does the work for each item on a thread of its own, the first on this one.
 pub(super) fn on_threads<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
@@ -42,13 +42,14 @@ pub(super) struct Crew<'a> {
 struct Belt {
     /// The number of the first.
     first: usize,
-    /// `None` while it is being decoded.
-    blocks: VecDeque<Option<Arc<Block>>>,
+    /// Each with the thread that filled it, or `None` while one is at it.
+    blocks: VecDeque<Option<(usize, Arc<Block>)>>,
     /// For each lane, the number of the block that it is at.
     lanes: Vec<usize>,
     decoding: usize,
     room: usize,
-    spare: Vec<Block>,
+    /// For each thread, the blocks that it has filled before, whose memory its core may still have.
+    spare: Vec<Vec<Block>>,
     input_has_ended: bool,
     is_abandoned: bool,
 }
@@ -61,31 +62,35 @@ enum Task {
 }
 
 impl Belt {
-    fn task_for(&mut self, lane: Option<usize>) -> Task {
-        let next = lane.and_then(|lane| self.blocks.get(self.lanes[lane] - self.first));
+    /// The first threads have the lanes of their own numbers.
+    fn task_for(&mut self, thread: usize) -> Task {
+        let lane = self.lanes.get(thread);
+        let next = lane.and_then(|at| self.blocks.get(at - self.first));
         match next {
             _ if self.is_abandoned => Task::Leave,
-            Some(Some(block)) => Task::Take(block.clone()),
+            Some(Some((_, block))) => Task::Take(block.clone()),
             _ if !self.input_has_ended && self.blocks.len() < self.room => {
                 self.decoding += 1;
-                Task::Decode(self.spare.pop().unwrap_or_default())
+                Task::Decode(self.spare[thread].pop().unwrap_or_default())
             }
             _ if self.input_has_ended && (lane.is_none() || self.decoding == 0) => Task::Leave,
             _ => Task::Rest,
         }
     }
 
-    fn put(&mut self, number: usize, block: Block) {
+    fn put(&mut self, number: usize, thread: usize, block: Block) {
         let place = number - self.first;
         self.blocks.resize(self.blocks.len().max(place + 1), None);
-        self.blocks[place] = Some(Arc::new(block));
+        self.blocks[place] = Some((thread, Arc::new(block)));
     }
 
     fn move_on(&mut self, lane: usize) {
         self.lanes[lane] += 1;
         if self.lanes.iter().all(|&at| at > self.first) {
             self.first += 1;
-            self.spare.extend(self.blocks.pop_front().flatten().and_then(Arc::into_inner));
+            if let Some((thread, block)) = self.blocks.pop_front().flatten() {
+                self.spare[thread].extend(Arc::into_inner(block));
+            }
         }
     }
 }
@@ -111,26 +116,28 @@ impl Drop for Alarm<'_> {
 impl Crew<'_> {
     /// Takes every block through every lane. There are at least as many threads as lanes.
     pub(super) fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Failure> {
-        let belt = Mutex::new(Belt { lanes: vec![0; lanes.len()], room: BLOCKS_AHEAD * threads, ..Belt::default() });
+        let spare = (0..threads).map(|_| Vec::new()).collect();
+        let belt =
+            Mutex::new(Belt { spare, lanes: vec![0; lanes.len()], room: BLOCKS_AHEAD * threads, ..Belt::default() });
         let (changed, count) = (Condvar::new(), lanes.len());
         let hands = lanes.iter_mut().map(Some).chain(std::iter::repeat_with(|| None)).take(threads);
-        let outcomes = on_threads(hands, |lane| {
+        let outcomes = on_threads(hands.enumerate(), |hand| {
             let mut alarm = Alarm { belt: &belt, changed: &changed, writer: self.writer, is_armed: true };
-            self.serve(lane, count, &belt, &changed).inspect(|()| alarm.is_armed = false)
+            self.serve(hand, count, &belt, &changed).inspect(|()| alarm.is_armed = false)
         });
         outcomes.into_iter().collect()
     }
 
     fn serve(
         &self,
-        mut lane: Option<&mut Lane>,
+        (thread, mut lane): (usize, Option<&mut Lane>),
         lanes: usize,
         belt: &Mutex<Belt>,
         changed: &Condvar,
     ) -> Result<(), Failure> {
         let (mut chunk, mut held) = (Chunk::default(), belt.lock());
         loop {
-            match (held.task_for(lane.as_ref().map(|lane| lane.number)), &mut lane) {
+            match (held.task_for(thread), &mut lane) {
                 (Task::Take(block), Some(lane)) => {
                     drop(held);
                     lane.take(&block, self.writer, self.report)?;
@@ -152,7 +159,7 @@ impl Crew<'_> {
                     held = belt.lock();
                     held.decoding -= 1;
                     match begun {
-                        Some((number, _)) => held.put(number, block),
+                        Some((number, _)) => held.put(number, thread, block),
                         None => held.input_has_ended = true,
                     }
                     changed.notify_all();

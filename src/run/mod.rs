@@ -63,10 +63,11 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 /// Rows that other statements read would have to cross between lanes, and a budget that was chosen is meant for a
-/// whole statement. With one lane, the other threads still decode.
+/// whole statement. Plain filters gain nothing from lanes. With one lane, the other threads still decode.
 fn grid_for(program: &Program, budget: Budget, threads: usize) -> Grid {
     let statements = &program.0.added;
-    if budget != Budget::default() || statements.iter().any(|statement| statement.timeline.depth > 1) {
+    let reads_rows = statements.iter().any(|statement| statement.timeline.depth > 1);
+    if reads_rows || budget != Budget::default() || !statements.iter().any(|statement| statement.needs_order()) {
         return Grid::SINGLE;
     }
     Grid { rows: threads.min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1)) as u32, columns: 1 }

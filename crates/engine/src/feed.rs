@@ -1,7 +1,7 @@
 //! Takes events from a batch, where they lie side by side. One that no run or window keeps is never copied.
 
 use surmise_event::{Batch, EventRef};
-use surmise_matcher::Preview;
+use surmise_matcher::{MOST_AHEAD, Preview};
 
 use crate::engine::Engine;
 use crate::output::Output;
@@ -23,7 +23,11 @@ impl Engine {
     /// all once the output has a slice's worth of rows.
     pub fn feed(&mut self, batch: &Batch, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
         let (mut readers, mut read) = (Vec::new(), None);
+        picked.iter().take(MOST_AHEAD).for_each(|&place| batch.prefetch(place as usize));
         for (taken, &place) in (1..).zip(picked) {
+            if let Some(&later) = picked.get(taken - 1 + MOST_AHEAD) {
+                batch.prefetch(later as usize);
+            }
             let event = batch.get(place as usize);
             let kind = Some((event.stream(), event.header().version, self.operators.suspended.len()));
             if read != kind {

@@ -2,7 +2,7 @@
 //! Stored state follows these rules, as it does the grid's.
 
 use smallvec::SmallVec;
-use surmise_event::{StableHasher, Value};
+use surmise_event::{Value, placement_hash};
 use surmise_lang::expr::{Comparison, Expr, Scope};
 use surmise_lang::plan::{Connector, Member, Pattern};
 
@@ -19,7 +19,7 @@ pub(crate) struct Slot(u32);
 impl Slot {
     #[inline]
     pub(crate) fn of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
-        Self((StableHasher::default().values(values).finish() >> (64 - SLOT_BITS)) as u32)
+        Self((placement_hash(values) >> (64 - SLOT_BITS)) as u32)
     }
 
     /// The least hash that has this slot.

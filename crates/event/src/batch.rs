@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 
-use crate::{Event, Header, Order, StreamId, Timestamp, Value};
+use crate::{Event, Header, Order, StreamId, Timestamp, Value, prefetch};
 
 /// An event that is borrowed from a [`Batch`] or from an [`Event`].
 pub struct EventRef<'a> {
@@ -127,6 +127,13 @@ impl Batch {
     pub fn get(&self, index: usize) -> EventRef<'_> {
         let (header, values) = (&self.headers[index], &self.values[index * self.width..][..self.width]);
         EventRef { header, values, lender: None, copy: OnceCell::new() }
+    }
+
+    /// Asks for an event's memory, which another core may have written.
+    #[inline]
+    pub fn prefetch(&self, index: usize) {
+        prefetch(&self.headers[index]);
+        prefetch(&self.values[index * self.width..][..self.width]);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {

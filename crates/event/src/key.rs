@@ -1,11 +1,26 @@
-//! Partition keys, and the hash that places keys and names rows.
+//! Partition keys, and the hashes that place keys and name rows.
 
 use smallvec::SmallVec;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use crate::{Value, fold_case};
 
 /// The values of a statement's `PARTITION BY` columns.
 pub type Key = SmallVec<[Value; 1]>;
+
+/// Places a key on a grid. It is the same on every machine and in every release, and for equal values of any type.
+#[inline]
+pub fn placement_hash<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
+    key.into_iter().fold(0, |seed, value| {
+        let number = match value {
+            Value::Text(text) => return xxh3_64_with_seed(text.as_bytes(), seed),
+            Value::Int(number) => *number as u64,
+            Value::Float(number) => Value::exact_int(*number).map_or(number.to_bits(), |whole| whole as u64),
+            other => StableHasher::default().value(other).finish(),
+        };
+        xxh3_64_with_seed(&number.to_le_bytes(), seed)
+    })
+}
 
 /// A hash that is the same on every machine and in every release: row ids and stored state depend on it.
 pub struct StableHasher {
@@ -95,11 +110,11 @@ impl StableHasher {
     }
 
     pub fn finish(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(self.bytes())
+        xxh3_64(self.bytes())
     }
 
     pub fn finish_wide(&self) -> u128 {
-        xxhash_rust::xxh3::xxh3_128(self.bytes())
+        xxh3_128(self.bytes())
     }
 }
 
@@ -108,12 +123,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn equal_keys_are_placed_alike_and_others_apart() {
+        assert_eq!(
+            placement_hash(&[Value::Int(0), Value::Int(3)]),
+            placement_hash(&[Value::Float(-0.0), Value::Float(3.0)])
+        );
+        assert_ne!(placement_hash(&[Value::Int(0), Value::Int(3)]), placement_hash(&[Value::Int(3), Value::Int(0)]));
+    }
+
+    #[test]
     fn it_is_xxh3_of_the_parts_at_any_length() {
         for length in [0, 100, 111, 112, 113, 119, 120, 121, 5_000] {
             let (upper, lower) = ("A".repeat(length), "a".repeat(length));
             let bytes = [&(length as u64).to_le_bytes()[..], lower.as_bytes(), &7_u64.to_le_bytes()].concat();
             let hash = StableHasher::default().name(&upper).number(7).finish();
-            assert_eq!(hash, xxhash_rust::xxh3::xxh3_64(&bytes), "{length}");
+            assert_eq!(hash, xxh3_64(&bytes), "{length}");
         }
     }
 }

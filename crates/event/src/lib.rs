@@ -10,7 +10,7 @@ mod value;
 
 pub use batch::{Batch, EventRef};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
-pub use key::{Key, StableHasher};
+pub use key::{Key, StableHasher, placement_hash};
 pub use prefetch::{prefetch, prefetch_from};
 pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
 pub use time::{Duration, Timestamp, Unit};

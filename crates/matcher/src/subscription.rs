@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Duration, StableHasher, StreamId, Timestamp, Value, Version};
+use surmise_event::{Duration, StreamId, Timestamp, Value, Version, placement_hash};
 use surmise_lang::plan::Pattern;
 
 use crate::automaton::Automaton;
@@ -64,12 +64,14 @@ pub struct Shard {
 impl Shard {
     pub const WHOLE: Self = Self { row: 0, rows: 1 };
 
+    #[inline]
     pub fn row_of_hash(hash: u64, rows: u32) -> u32 {
         ((u128::from(hash) * u128::from(rows)) >> 64) as u32
     }
 
+    #[inline]
     pub fn row_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, rows: u32) -> u32 {
-        if rows == 1 { 0 } else { Self::row_of_hash(StableHasher::default().values(key).finish(), rows) }
+        if rows == 1 { 0 } else { Self::row_of_hash(placement_hash(key), rows) }
     }
 
     /// A statement with no key is given to one row only, which then owns all of it.

@@ -67,13 +67,14 @@ struct Shape {
 }
 
 type Address = (StreamId, u64);
+type Tree = (Address, Axes);
 type Trees<T> = SmallVec<[(Axes, Boxes<T>); 1]>;
 
 pub(crate) struct Index<T> {
     shapes: HashMap<StreamId, SmallVec<[Shape; 1]>>,
     addresses: HashMap<Address, Trees<T>>,
     /// Entries that no lookup finds yet. Many are filed far more cheaply together than one by one.
-    unfiled: Vec<((Address, Axes), Item<T>)>,
+    unfiled: Vec<(Tree, Item<T>)>,
     entries: usize,
 }
 
