@@ -30,14 +30,13 @@ pub(super) struct Block {
     /// How many of the first events no later one goes before.
     pub(super) in_turn: usize,
     pub(super) null_keys: u64,
-    bad_records: Vec<(Arc<Partition>, u64, DecodeError)>,
+    pub(super) bad_records: Vec<(Arc<Partition>, u64, DecodeError)>,
 }
 
 impl Block {
     pub(super) fn decode(&mut self, chunk: &Chunk, undecoded: &Undecoded) {
         let Undecoded { partition, first_offset, not_before } = undecoded;
         let stamp = |index| partition.stamp(first_offset + index, Partition::time_of(first_offset + index));
-        self.bad_records.clear();
         let refuse = |line, cause| self.bad_records.push((partition.clone(), line, cause));
         partition.decoder.decode_chunk(chunk, *not_before, stamp, &mut self.events, refuse);
     }

@@ -10,10 +10,9 @@ use surmise_format::Chunk;
 
 use super::block::Block;
 use super::inputs::Inputs;
-use super::lane::Lane;
+use super::lane::{Lane, Stop};
 use super::report::Report;
 use super::writer::RowWriter;
-use crate::failure::Failure;
 
 /// How many blocks may lie between the slowest lane and the input, for each thread.
 const BLOCKS_AHEAD: usize = 8;
@@ -115,7 +114,7 @@ impl Drop for Alarm<'_> {
 
 impl Crew<'_> {
     /// Takes every block through every lane. There are at least as many threads as lanes.
-    pub(super) fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Failure> {
+    pub(super) fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Stop> {
         let spare = (0..threads).map(|_| Vec::new()).collect();
         let belt =
             Mutex::new(Belt { spare, lanes: vec![0; lanes.len()], room: BLOCKS_AHEAD * threads, ..Belt::default() });
@@ -134,7 +133,7 @@ impl Crew<'_> {
         lanes: usize,
         belt: &Mutex<Belt>,
         changed: &Condvar,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Stop> {
         let (mut chunk, mut held) = (Chunk::default(), belt.lock());
         loop {
             match (held.task_for(thread), &mut lane) {

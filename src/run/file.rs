@@ -23,8 +23,10 @@ pub(super) struct FileInput {
     /// What the first pass saw. Records that are appended later are not read.
     size: u64,
     records: Records<'static>,
-    /// For each chunk to come, the earliest time in it or after it. The next chunk's is last.
+    format: Option<Format>,
+    /// For each chunk, with the earliest time in it or after it.
     surveys: Vec<Survey>,
+    next_chunk: usize,
     offset: u64,
 }
 
@@ -42,7 +44,7 @@ impl FileInput {
     }
 
     fn scan(
-        mut file: File,
+        file: File,
         format: Option<Format>,
         partition: Partition,
         threads: usize,
@@ -57,12 +59,10 @@ impl FileInput {
                 (survey.earliest, offset) = (Partition::time_of(offset), offset + survey.records);
             }
         }
-        surveys.reverse();
-        for chunk in 1..surveys.len() {
-            surveys[chunk].earliest = surveys[chunk].earliest.min(surveys[chunk - 1].earliest);
+        for chunk in (1..surveys.len()).rev() {
+            surveys[chunk - 1].earliest = surveys[chunk - 1].earliest.min(surveys[chunk].earliest);
         }
-        file.rewind()?;
-        let records = Records::open(report.reading(file.try_clone()?.take(size), size), format, schema)?;
+        let records = from_the_start(&file, size, format, &partition, report)?;
         partition.absent_columns(&records).into_iter().for_each(|warning| report.warn(warning));
         if schema.time.is_none() {
             report.warn(format_args!(
@@ -70,12 +70,15 @@ impl FileInput {
                 partition.source.name()
             ));
         }
-        Ok(Self { partition: Arc::new(partition), file, size, records, surveys, offset: 0 })
+        Ok(Self { partition: Arc::new(partition), file, size, records, format, surveys, next_chunk: 0, offset: 0 })
     }
 
     fn cut(&mut self, chunk: &mut Chunk) -> io::Result<Undecoded> {
-        let survey = self.surveys.pop().expect("an input is read only until its end");
-        if !self.records.read_chunk(chunk)? || (self.surveys.is_empty() && self.file.metadata()?.len() < self.size) {
+        let survey = self.surveys[self.next_chunk];
+        self.next_chunk += 1;
+        if !self.records.read_chunk(chunk)?
+            || (self.next_chunk == self.surveys.len() && self.file.metadata()?.len() < self.size)
+        {
             return Err(io::Error::other("it was shortened while it was read"));
         }
         let first_offset = self.offset;
@@ -86,12 +89,30 @@ impl FileInput {
 
 impl Input for FileInput {
     fn mark(&self) -> Timestamp {
-        self.surveys.last().map_or(Timestamp::END, |survey| survey.earliest)
+        self.surveys.get(self.next_chunk).map_or(Timestamp::END, |survey| survey.earliest)
     }
 
     fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<Undecoded>, Failure> {
         self.cut(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
     }
+
+    fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
+        let records = from_the_start(&self.file, self.size, self.format, &self.partition, report);
+        self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
+        (self.next_chunk, self.offset) = (0, 0);
+        Ok(())
+    }
+}
+
+fn from_the_start(
+    mut file: &File,
+    size: u64,
+    format: Option<Format>,
+    partition: &Partition,
+    report: &mut Report,
+) -> io::Result<Records<'static>> {
+    file.rewind()?;
+    Records::open(report.reading(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
 }
 
 fn survey(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {

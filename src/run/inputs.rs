@@ -65,6 +65,9 @@ pub(super) trait Input: Send {
 
     /// Reads either records into the chunk, for any thread to decode, or events into the block.
     fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure>;
+
+    /// Goes back to the start.
+    fn rewind(&mut self, report: &mut Report) -> Result<(), Failure>;
 }
 
 pub(super) struct Inputs {
@@ -120,6 +123,11 @@ impl Inputs {
         }
     }
 
+    pub(super) fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
+        (self.blocks, self.failure) = (0, None);
+        self.all.iter_mut().try_for_each(|(_, input)| input.rewind(report))
+    }
+
     fn least_mark(&self, is_counted: impl Fn(usize, StreamId) -> bool) -> Timestamp {
         let counted = self.all.iter().enumerate().filter(|(place, (stream, _))| is_counted(*place, *stream));
         counted.map(|(_, (_, input))| input.mark()).min().unwrap_or(Timestamp::END)
@@ -140,6 +148,7 @@ impl Inputs {
         let open = self.all.iter_mut().enumerate().filter(|(_, (_, input))| input.mark() < Timestamp::END);
         let (place, (stream, input)) =
             open.min_by_key(|(_, (_, input))| input.mark()).filter(|_| self.failure.is_none())?;
+        block.bad_records.clear();
         let undecoded = input.read(chunk, block, report).map_err(|failure| self.failure = Some(failure)).ok()?;
         // Of two events with one time, the earlier in its input goes first.
         let (stream, just_after_own) = (*stream, Timestamp::just_after(input.mark().micros()));

@@ -10,7 +10,15 @@ use super::report::Report;
 use super::writer::RowWriter;
 use crate::failure::Failure;
 
+/// Why a lane cannot go on.
+pub(super) enum Stop {
+    Failed(Failure),
+    /// A statement has passed this lane's share of its budget. Only a lone lane can tell whether it passes the whole.
+    OverShare,
+}
+
 pub(super) struct Lane {
+    is_alone: bool,
     pub(super) number: usize,
     engine: Engine,
     output: Output,
@@ -20,12 +28,15 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn new(program: &Change, grid: Grid, row: u32, budget: Budget) -> Self {
+        // Halved, since merged runs are released at moments that depend on which keys share an engine.
+        let shares = if grid == Grid::SINGLE { 1 } else { 2 * grid.rows as usize };
+        let budget = Budget { runs: budget.runs / shares, rows: budget.rows / shares };
         let (mut engine, mut output) = (Engine::for_cell(grid, Cell { row, column: 0 }, budget), Output::default());
         engine.apply(program, &mut output);
-        Self { number: row as usize, engine, output, events: 0 }
+        Self { is_alone: grid == Grid::SINGLE, number: row as usize, engine, output, events: 0 }
     }
 
-    pub(super) fn take(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), Failure> {
+    pub(super) fn take(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), Stop> {
         let Some(Passage { stream, mark, least, .. }) = block.passage else { return Ok(()) };
         if self.number == 0 {
             block.report_bad_records(report);
@@ -61,12 +72,17 @@ impl Lane {
         least: Timestamp,
         writer: &RowWriter,
         report: &Report,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Stop> {
         let mut advance = self.engine.begin_advance(&Marks::of_sources(marks));
         loop {
             let floor = self.engine.continue_advance(&mut advance, &mut self.output);
+            if !(self.is_alone || self.output.suspended.is_empty()) {
+                return Err(Stop::OverShare);
+            }
             self.output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));
-            writer.take(self.number, &mut self.output.rows, floor.map_or(least, |floor| floor.min(least)), report)?;
+            writer
+                .take(self.number, &mut self.output.rows, floor.map_or(least, |floor| floor.min(least)), report)
+                .map_err(Stop::Failed)?;
             if floor.is_none() {
                 return Ok(());
             }

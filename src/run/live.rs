@@ -66,6 +66,10 @@ impl Input for LiveInput {
         if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
     }
 
+    fn rewind(&mut self, _: &mut Report) -> Result<(), Failure> {
+        Err(Failure::Incomplete(anyhow!("{} cannot be read again", self.partition.label)))
+    }
+
     fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure> {
         block.events.reset(self.partition.decoder.width());
         let (stream, label) = (self.partition.source.id, &self.partition.label);

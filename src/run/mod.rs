@@ -22,7 +22,7 @@ use crate::failure::{Failure, tell};
 use crate::program::Program;
 use crew::{Crew, on_threads};
 use inputs::{Inputs, is_standard_input};
-use lane::Lane;
+use lane::{Lane, Stop};
 use report::Report;
 use stats::{Spent, Stats};
 use writer::RowWriter;
@@ -62,12 +62,12 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     Ok((stream.to_owned(), path.into()))
 }
 
-/// Rows that other statements read would have to cross between lanes, and a budget that was chosen is meant for a
-/// whole statement. Plain filters gain nothing from lanes. With one lane, the other threads still decode.
-fn grid_for(program: &Program, budget: Budget, threads: usize) -> Grid {
+/// Rows that other statements read would have to cross between lanes, and plain filters gain nothing from lanes.
+/// With one lane, the other threads still decode.
+fn grid_for(program: &Program, threads: usize) -> Grid {
     let statements = &program.0.added;
     let reads_rows = statements.iter().any(|statement| statement.timeline.depth > 1);
-    if reads_rows || budget != Budget::default() || !statements.iter().any(|statement| statement.needs_order()) {
+    if reads_rows || !statements.iter().any(|statement| statement.needs_order()) {
         return Grid::SINGLE;
     }
     Grid { rows: threads.min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1)) as u32, columns: 1 }
@@ -82,32 +82,44 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let threads = if is_live { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
     let mut report = Report::new();
     let (surveying, inputs) = Spent::on(|| Inputs::open(&arguments.inputs, &program, threads, &mut report));
-    let inputs = inputs?;
+    let mut inputs = Mutex::new(inputs?);
 
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
-    let grid = grid_for(&program, budget, threads);
-    let mut router = Router::new(grid);
-    let (installing, mut lanes) = Spent::on(|| {
-        router.apply(&program.0);
-        on_threads(0..grid.rows, |row| Lane::new(&program.0, grid, row, budget))
-    });
-
-    let writer = RowWriter::new(chosen, lanes.len(), is_live);
-    let (matching, outcome) = Spent::on(|| {
-        let marks: Vec<_> = program.sources().map(|source| (source.id, inputs.mark_of(source.id))).collect();
-        lanes.iter_mut().try_for_each(|lane| lane.advance(marks.clone(), Timestamp::BEGINNING, &writer, &report))?;
-        let inputs = Mutex::new(inputs);
-        Crew { inputs: &inputs, router: &router, writer: &writer, report: &report }.work(&mut lanes, threads)?;
-        inputs.into_inner().failure.map_or(Ok(()), Err)
-    });
-    outcome?;
+    let mut grid = grid_for(&program, threads);
+    let writer = RowWriter::new(chosen, grid.rows as usize, is_live);
+    let (mut loading, mut running) = (checking, surveying);
+    let (router, lanes) = loop {
+        let mut router = Router::new(grid);
+        let (installing, mut lanes) = Spent::on(|| {
+            router.apply(&program.0);
+            on_threads(0..grid.rows, |row| Lane::new(&program.0, grid, row, budget))
+        });
+        let marks: Vec<_> = program.sources().map(|source| (source.id, inputs.get_mut().mark_of(source.id))).collect();
+        let (matching, outcome) = Spent::on(|| {
+            lanes
+                .iter_mut()
+                .try_for_each(|lane| lane.advance(marks.clone(), Timestamp::BEGINNING, &writer, &report))?;
+            Crew { inputs: &inputs, router: &router, writer: &writer, report: &report }.work(&mut lanes, threads)
+        });
+        (loading, running) = (loading + installing, running + matching);
+        match outcome {
+            Ok(()) => break (router, lanes),
+            Err(Stop::Failed(failure)) => return Err(failure),
+            // All that has been written and told so far is what one lane would begin with.
+            Err(Stop::OverShare) => grid = Grid::SINGLE,
+        }
+        writer.start_over();
+        report.start_over();
+        inputs.get_mut().rewind(&mut report)?;
+    };
+    inputs.into_inner().failure.map_or(Ok(()), Err)?;
 
     let outcome = report.finish(&program, lanes[0].null_keys());
     if arguments.stats {
         let stats = Stats {
             statements: program.0.added.len(),
-            loading: checking + installing,
-            running: surveying + matching,
+            loading,
+            running,
             events: lanes[0].events,
             rows: writer.rows(),
             runs_started: lanes.iter().map(Lane::runs_started).sum(),

@@ -1,13 +1,13 @@
 //! All that `run` says on standard error: progress on a terminal, bad records, and the closing account.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use parking_lot::Mutex;
+
 use surmise_engine::{Overrun, Statement};
 use surmise_event::StreamId;
 
@@ -19,7 +19,9 @@ pub(super) struct Report {
     bar: ProgressBar,
     bytes_to_read: u64,
     bad_records: AtomicU64,
-    suspended: Mutex<BTreeSet<StreamId>>,
+    /// How many of them an earlier attempt has told of.
+    already_told: u64,
+    suspended: AtomicU64,
 }
 
 fn bar(action: &'static str, bytes: u64) -> ProgressBar {
@@ -30,7 +32,13 @@ fn bar(action: &'static str, bytes: u64) -> ProgressBar {
 
 impl Report {
     pub(super) fn new() -> Self {
-        Self { bar: bar("matching", 0), bytes_to_read: 0, bad_records: AtomicU64::new(0), suspended: Mutex::default() }
+        Self {
+            bar: bar("matching", 0),
+            bytes_to_read: 0,
+            bad_records: AtomicU64::new(0),
+            already_told: 0,
+            suspended: AtomicU64::new(0),
+        }
     }
 
     /// Shows the progress of a file's first pass.
@@ -55,14 +63,20 @@ impl Report {
     }
 
     pub(super) fn bad_record(&self, file: &str, line: u64, cause: impl Display) {
-        self.bad_records.fetch_add(1, Ordering::Relaxed);
-        self.aside(|| tell(format_args!("{file}:{line}: {cause}")));
+        if self.bad_records.fetch_add(1, Ordering::Relaxed) >= self.already_told {
+            self.aside(|| tell(format_args!("{file}:{line}: {cause}")));
+        }
+    }
+
+    /// For an input that is to be read again.
+    pub(super) fn start_over(&mut self) {
+        (self.already_told, self.bytes_to_read) = (std::mem::take(self.bad_records.get_mut()), 0);
+        self.bar.reset();
     }
 
     pub(super) fn suspended(&self, statement: &Statement, overrun: Overrun) {
-        if self.suspended.lock().insert(statement.id) {
-            self.aside(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
-        }
+        self.suspended.fetch_add(1, Ordering::Relaxed);
+        self.aside(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
     }
 
     pub(super) fn finish(self, program: &Program, null_keys: &BTreeMap<StreamId, u64>) -> Result<(), Failure> {
@@ -76,10 +90,8 @@ impl Report {
                 statement.name()
             ));
         }
-        let troubles = [
-            (self.bad_records.into_inner(), "bad record"),
-            (self.suspended.into_inner().len() as u64, "suspended statement"),
-        ];
+        let troubles =
+            [(self.bad_records.into_inner(), "bad record"), (self.suspended.into_inner(), "suspended statement")];
         let troubles: Vec<_> =
             troubles.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
         if troubles.is_empty() {

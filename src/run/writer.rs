@@ -35,7 +35,9 @@ struct State {
     /// For each lane, the time before which it has given all its rows.
     floors: Vec<Timestamp>,
     text: Vec<u8>,
+    /// How many have been given in order, and how many of those an earlier attempt has written.
     rows: u64,
+    already_written: u64,
     is_abandoned: bool,
 }
 
@@ -70,14 +72,17 @@ impl RowWriter {
         let lines: Vec<_> = chosen.map(spell).collect();
 
         let mut state = self.state.lock();
-        state.rows += lines.len() as u64;
+
         state.held.extend(lines);
         state.floors[lane] = if self.is_live { Timestamp::END } else { floor };
         let settled = state.floor();
         while state.held.peek().is_some_and(|Reverse((order, ..))| order.time < settled)
             && let Some(Reverse((.., line))) = state.held.pop()
         {
-            state.text.extend_from_slice(&line);
+            state.rows += 1;
+            if state.rows > state.already_written {
+                state.text.extend_from_slice(&line);
+            }
             if state.text.len() >= WRITTEN_AT_ONCE {
                 self.flush(&mut state.text, report)?;
             }
@@ -96,6 +101,13 @@ impl RowWriter {
     pub(super) fn abandon(&self) {
         self.state.lock().is_abandoned = true;
         self.moved_on.notify_all();
+    }
+
+    /// For one lane that is to give all rows again.
+    pub(super) fn start_over(&self) {
+        let state = &mut *self.state.lock();
+        let (text, floors) = (std::mem::take(&mut state.text), vec![Timestamp::BEGINNING]);
+        *state = State { text, floors, already_written: state.rows, ..State::default() };
     }
 
     pub(super) fn rows(&self) -> u64 {

@@ -1,5 +1,8 @@
 //! `run` on several threads.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use serde_json::Value;
 
 use crate::support::{Finished, Scratch};
@@ -66,4 +69,28 @@ fn stats_count_events_rows_and_starts() {
     let stats: Value = serde_json::from_str(&done.stderr).unwrap();
     let counts = ["statements", "events", "rows", "runs_started", "threads"].map(|name| stats[name].as_u64());
     assert_eq!(counts, [3, 12, 2, 8, 3].map(Some));
+}
+
+#[test]
+fn a_budget_is_for_a_whole_statement_with_any_number_of_threads() {
+    let greedy = "CREATE SUBSCRIPTION greedy AS SELECT k FROM s a WHERE v = 1 THEN ANY s b WHERE v = 2 AND k < 0 PARTITION BY k WITHIN 1h;";
+    let scratch = Scratch::with(&[("p", &format!("{STREAMS}{KEYED_AND_NOT}{greedy}")), ("a", &events(1))]);
+    // About 2,000 runs start, which is over the first budget, and over any thread's share of the second.
+    for (budget, is_suspended) in [("1500", true), ("3000", false)] {
+        let run = |threads| scratch.run(&["run", "p", "s=a", "--max-runs", budget, "--threads", threads]);
+        let (alone, shared) = (run("1"), run("3"));
+        assert_eq!(alone.stderr.contains("`greedy` is suspended"), is_suspended, "{}", alone.stderr);
+        assert!(shared.stdout == alone.stdout && alone.rows().len() > 1_000);
+        assert_eq!(shared.stderr, alone.stderr);
+    }
+}
+
+#[test]
+fn a_files_bad_record_is_told_once_beside_standard_input() {
+    let scratch = Scratch::with(&[("p", &format!("{STREAMS}{KEYED_AND_NOT}")), ("a", "{\"ts\":1,\"k\":1}\n{")]);
+    let mut command = scratch.command(&["run", "p", "s=a", "t=-"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let lines: String = (0..3_000).map(|n| format!("{{\"ts\":{},\"k\":1}}\n", 100_000 + n)).collect();
+    child.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+    Finished::from(child.wait_with_output().unwrap()).assert_fails(1, "1 bad record;");
 }

@@ -130,6 +130,7 @@ fn hold(bench: &Bench, contest: &Contest, events: usize, harness: &Harness) -> R
         ensure!(pass.events == events, "the peer read {} of {events} events", pass.events);
         score.theirs.push(events as f64 / pass.cpu_seconds);
         score.rows = rows::agree(&expected, &fs::read_to_string(&their_rows)?)?;
+        ensure!(score.rows > 0 || workload.kind == Kind::Window, "neither side gave a row");
         score.version = pass.version;
     }
     Ok(Some(score))

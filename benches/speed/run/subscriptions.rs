@@ -1,6 +1,6 @@
 //! What an event, loading and memory cost as subscriptions grow in number.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Outcome, workloads_in_turns};
 use crate::bench::Bench;
@@ -26,6 +26,9 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         let workloads: Vec<_> = counts.iter().map(|&count| Workload::sized(kind, count)).collect();
         let (sizes, mut points) = (workloads_in_turns(bench, 3, &workloads)?, Vec::new());
         for (workload, rounds) in workloads.iter().zip(&sizes) {
+            // An index that lost subscriptions would otherwise only look quick.
+            let started = rounds.against(&sizes[0], |run| run.stats.runs_started);
+            ensure!((0.7..1.5).contains(&started), "{workload} starts {started} times the runs of the smallest");
             let cost = rounds.median(Outcome::nanos_per_event_once_loaded);
             let growth = rounds.against(&sizes[0], Outcome::nanos_per_event_once_loaded);
             let (loading, peak) =

@@ -1,11 +1,17 @@
 //! Whole records that are cut from an input, so that any thread can decode them.
 
-use surmise_event::{Batch, Timestamp};
+use surmise_event::{Batch, Schema, Timestamp};
 
 use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp};
 
 /// About how much of the input a chunk has. It and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
+
+/// Every column of an event takes memory, even if its record leaves it out.
+pub(crate) fn most_records(schema: &Schema) -> usize {
+    const MOST_VALUES: usize = 1 << 14;
+    MOST_VALUES.div_ceil(schema.columns.len().max(1))
+}
 
 /// Reading into it again reuses its memory.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use surmise_event::Schema;
 
 use crate::CsvLayout;
-use crate::chunk::{CHUNK_BYTES, Chunk};
+use crate::chunk::{CHUNK_BYTES, Chunk, most_records};
 use crate::rows::Rows;
 
 /// Leaves room for headers under Kafka's default limit of a million bytes.
@@ -55,7 +55,10 @@ pub fn as_utf8(input: impl Read) -> impl Read {
 
 pub(crate) type Input<'a> = BufReader<Box<dyn Read + Send + 'a>>;
 
-pub struct Records<'a>(Reader<'a>);
+pub struct Records<'a> {
+    reader: Reader<'a>,
+    most_in_a_chunk: usize,
+}
 
 enum Reader<'a> {
     Json(Lines<'a>),
@@ -83,16 +86,17 @@ impl<'a> Records<'a> {
                 "this is a JSON array, but only JSON Lines is read: one object on each line, with no commas between";
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }
-        Ok(Self(match (format, first) {
+        let reader = match (format, first) {
             (Some(Format::JsonLines), _) | (_, None) | (None, Some(b'{' | b'[')) => {
                 Reader::Json(Lines { input, line, lent: 0, spilled: Vec::new() })
             }
             _ => Reader::Csv(Box::new(Rows::open(input, line, schema)?)),
-        }))
+        };
+        Ok(Self { reader, most_in_a_chunk: most_records(schema) })
     }
 
     pub fn csv_layout(&self) -> Option<&CsvLayout> {
-        match &self.0 {
+        match &self.reader {
             Reader::Json(_) => None,
             Reader::Csv(rows) => Some(&rows.layout),
         }
@@ -101,7 +105,7 @@ impl<'a> Records<'a> {
     /// The next record that is not blank, and its line, counted from 1.
     #[inline]
     pub fn read(&mut self) -> io::Result<Option<(u64, Record<'_>)>> {
-        match &mut self.0 {
+        match &mut self.reader {
             Reader::Json(lines) => lines.read(),
             Reader::Csv(rows) => rows.read(),
         }
@@ -111,9 +115,9 @@ impl<'a> Records<'a> {
     /// An input is read either by this or by `read`.
     pub fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<bool> {
         (chunk.length, chunk.layout) = (0, None);
-        match &mut self.0 {
-            Reader::Json(lines) => lines.read_chunk(chunk)?,
-            Reader::Csv(rows) => rows.read_chunk(chunk)?,
+        match &mut self.reader {
+            Reader::Json(lines) => lines.read_chunk(chunk, self.most_in_a_chunk)?,
+            Reader::Csv(rows) => rows.read_chunk(chunk, self.most_in_a_chunk)?,
         }
         Ok(chunk.length > 0)
     }
@@ -124,7 +128,7 @@ struct Lines<'a> {
     line: u64,
     /// How much of the input's buffer the last record borrowed.
     lent: usize,
-    /// A line that crossed the end of that buffer, or of the last chunk.
+    /// A line that crossed the end of that buffer, or what was read after the last chunk.
     spilled: Vec<u8>,
 }
 
@@ -132,9 +136,9 @@ struct Lines<'a> {
 const LONGEST_LINE: usize = MAX_RECORD_BYTES + 2;
 
 impl Lines<'_> {
-    fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<()> {
+    fn read_chunk(&mut self, chunk: &mut Chunk, most_lines: usize) -> io::Result<()> {
         let (text, mut length) = (&mut chunk.text, self.spilled.len());
-        text.resize(length + CHUNK_BYTES, 0);
+        text.resize(CHUNK_BYTES, 0);
         text[..length].copy_from_slice(&self.spilled);
         self.spilled.clear();
         while length < text.len() {
@@ -145,17 +149,24 @@ impl Lines<'_> {
                 Err(error) => return Err(error),
             }
         }
+        let mut end = length;
         if length == text.len() {
-            length = match memchr::memrchr(b'\n', text) {
-                Some(end) => {
-                    self.spilled.extend_from_slice(&text[end + 1..]);
-                    end + 1
+            match memchr::memrchr(b'\n', text) {
+                Some(last) => end = last + 1,
+                None => {
+                    length = self.finish_long_line(text)?;
+                    end = length;
                 }
-                None => self.finish_long_line(text)?,
-            };
+            }
         }
-        (chunk.length, chunk.first_line) = (length, self.line + 1);
-        self.line += memchr::memchr_iter(b'\n', &text[..length]).count() as u64;
+        let line_ends = || memchr::memchr_iter(b'\n', &text[..length]);
+        let lines = line_ends().count();
+        if lines > most_lines {
+            end = line_ends().nth(most_lines - 1).map_or(end, |last| last + 1);
+        }
+        self.spilled.extend_from_slice(&text[end..length]);
+        (chunk.length, chunk.first_line) = (end, self.line + 1);
+        self.line += lines.min(most_lines) as u64;
         Ok(())
     }
 

@@ -60,10 +60,11 @@ impl<'a> Rows<'a> {
         Ok(Self { layout: layout.map_err(invalid)?, reader, cells: csv::ByteRecord::new(), blank_lines_before })
     }
 
-    pub(crate) fn read_chunk(&mut self, chunk: &mut Chunk) -> io::Result<()> {
+    pub(crate) fn read_chunk(&mut self, chunk: &mut Chunk, most_rows: usize) -> io::Result<()> {
         chunk.layout = Some(CsvLayout { quote_left_open: false, ..self.layout.clone() });
         let end = self.reader.position().byte() + CHUNK_BYTES as u64;
         while self.reader.position().byte() < end
+            && chunk.length < most_rows
             && let Some((line, record)) = self.read()?
         {
             let flaw = match record {

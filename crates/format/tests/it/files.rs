@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use surmise_event::{Schema, Type};
-use surmise_format::{Format, MAX_RECORD_BYTES};
+use surmise_format::{Chunk, Decoder, Format, MAX_RECORD_BYTES, Records};
 
 use crate::reading::{read, read_from, schema, shown};
 
@@ -153,4 +153,16 @@ fn other_dialects_are_refused_by_name() {
     assert!(refusal("time,größe\n", &timed).contains("has no field ts, which holds the event's time"));
     assert_eq!(refusal("n,s,n\n", &pair()), "the header names the field n twice");
     assert_eq!(read(b"n,s,\xB0C\n1,a,\xB0", &pair()), ["2: 1, 'a'"]);
+}
+
+#[test]
+fn a_chunk_of_a_wide_stream_has_few_records() {
+    let names: Vec<_> = (0..500).map(|column| format!("c{column}")).collect();
+    let wide = schema(&names.iter().map(|name| (name.as_str(), Type::Int)).collect::<Vec<_>>());
+    for input in ["{\"c7\":1}\n\n".repeat(4_000), format!("c7\n{}", "1\n".repeat(4_000))] {
+        assert_eq!(read_from(input.as_bytes(), None, &wide).unwrap().len(), 4_000);
+        let (mut records, mut chunk) = (Records::open(input.as_bytes(), None, &wide).unwrap(), Chunk::default());
+        assert!(records.read_chunk(&mut chunk).unwrap());
+        assert!((1..50).contains(&Decoder::new(wide.clone().into()).survey(&chunk).records));
+    }
 }

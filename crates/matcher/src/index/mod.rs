@@ -45,7 +45,6 @@ impl Bounds {
 }
 
 /// Where a column's value lies on its axis. A null lies in no range, as NaN does.
-
 #[inline(always)]
 pub(crate) fn position(values: &[Value], column: usize) -> f64 {
     values.get(column).and_then(Value::position).unwrap_or(f64::NAN)

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{StreamId, Value, prefetch_from};
+use surmise_event::{EventRef, StreamId, Value, prefetch_from};
 use wide::f32x4;
 
 use crate::automaton::{Test, each_bit};
@@ -31,8 +31,8 @@ pub(crate) struct Listing {
 /// A shelf that some events must look at.
 pub(crate) struct ShelfVisit {
     shelf: ShelfKey,
-    /// Where their addresses start, unless it was empty.
-    addresses: Option<usize>,
+    /// Where their addresses start.
+    addresses: usize,
     /// A bit for each of them that fitted a run when they were looked up.
     fitted: u64,
 }
@@ -78,14 +78,19 @@ struct Shelf {
     /// Empty ones stay for a while, since their address often has a run again soon.
     lists: HashMap<u64, Vec<Listed>>,
     filled: usize,
+    /// Whether it is among its stream's shelves in use.
+    is_in_use: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Lists {
     shelves: SlotMap<ShelfKey, Shelf>,
     by_stream: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
-    /// Where runs have entered since the last look ahead.
+    /// The only ones that an event looks at. One that is empty is taken out at the next look ahead.
+    in_use: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
+    /// Since the last look ahead: where runs have entered, and the shelves that have come into use.
     entered: Sketch,
+    newly_in_use: Vec<ShelfKey>,
 }
 
 impl Lists {
@@ -105,7 +110,15 @@ impl Lists {
             .find(|&key| self.shelves[key].columns[..] == *columns && has_room(&self.shelves[key].axes));
         let key = found.unwrap_or_else(|| {
             let (axes, lists) = Default::default();
-            let shelf = Shelf { stream: test.stream, columns: columns.into(), axes, tests: 0, lists, filled: 0 };
+            let shelf = Shelf {
+                stream: test.stream,
+                columns: columns.into(),
+                axes,
+                tests: 0,
+                lists,
+                filled: 0,
+                is_in_use: false,
+            };
             known.push(self.shelves.insert(shelf));
             known[known.len() - 1]
         });
@@ -131,6 +144,7 @@ impl Lists {
             known.retain(|key| *key != listing.shelf);
             if known.is_empty() {
                 self.by_stream.remove(&shelf.stream);
+                self.in_use.remove(&shelf.stream);
             }
         }
     }
@@ -149,6 +163,10 @@ impl Lists {
         (run, test): (RunKey, usize),
     ) -> bool {
         let shelf = &mut self.shelves[listing.shelf];
+        if !std::mem::replace(&mut shelf.is_in_use, true) {
+            self.in_use.entry(shelf.stream).or_default().push(listing.shelf);
+            self.newly_in_use.push(listing.shelf);
+        }
         if shelf.lists.len() > 4 * shelf.filled + 4_096 {
             shelf.lists.retain(|_, list| !list.is_empty());
         }
@@ -193,26 +211,32 @@ impl Lists {
     ) {
         visits.clear();
         self.entered = Sketch::default();
-        for &key in self.by_stream.get(&stream).into_iter().flatten() {
-            let (shelf, mut visit) = (&self.shelves[key], ShelfVisit { shelf: key, addresses: None, fitted: 0 });
-            if shelf.filled > 0 {
-                let start = *visit.addresses.insert(addresses.add(&shelf.columns, rows, addresser));
-                let (mut lists, mut points) = ([&[][..]; MOST_AHEAD], [[0.0; AXES]; MOST_AHEAD]);
-                for (list, address) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]) {
-                    *list = shelf.lists.get(address).map_or(&[], Vec::as_slice);
-                    prefetch_list(list);
-                }
-                for (axis, &column) in (0..AXES).zip(&shelf.axes) {
-                    points.iter_mut().zip(rows).for_each(|(point, row)| point[axis] = position(row, column) as f32);
-                }
-                let mut found = [0; MOST_AHEAD];
-                for place in 0..rows.len() {
-                    found[place] = fitting(lists[place], f32x4::from_array(points[place]));
-                    visit.fitted |= u64::from(found[place] != 0) << place;
-                }
-                each_bit(visit.fitted)
-                    .for_each(|place| likely(lists[place][found[place].trailing_zeros() as usize].run));
+        self.newly_in_use.clear();
+        let Some(in_use) = self.in_use.get_mut(&stream) else { return };
+        in_use.retain(|&mut key| {
+            self.shelves.get_mut(key).is_some_and(|shelf| {
+                shelf.is_in_use = shelf.filled > 0;
+                shelf.is_in_use
+            })
+        });
+        for &key in in_use.iter() {
+            let shelf = &self.shelves[key];
+            let start = addresses.add(&shelf.columns, rows, addresser);
+            let mut visit = ShelfVisit { shelf: key, addresses: start, fitted: 0 };
+            let (mut lists, mut points) = ([&[][..]; MOST_AHEAD], [[0.0; AXES]; MOST_AHEAD]);
+            for (list, address) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]) {
+                *list = shelf.lists.get(address).map_or(&[], Vec::as_slice);
+                prefetch_list(list);
             }
+            for (axis, &column) in (0..AXES).zip(&shelf.axes) {
+                points.iter_mut().zip(rows).for_each(|(point, row)| point[axis] = position(row, column) as f32);
+            }
+            let mut found = [0; MOST_AHEAD];
+            for place in 0..rows.len() {
+                found[place] = fitting(lists[place], f32x4::from_array(points[place]));
+                visit.fitted |= u64::from(found[place] != 0) << place;
+            }
+            each_bit(visit.fitted).for_each(|place| likely(lists[place][found[place].trailing_zeros() as usize].run));
             visits.push(visit);
         }
     }
@@ -228,23 +252,33 @@ impl Lists {
     #[inline(always)]
     pub(super) fn find(
         &self,
-        values: &[Value],
+        event: &EventRef<'_>,
         (lookups, place): (&Lookups, usize),
         addresser: &Addresser,
         mut found: impl FnMut(RunKey, u32),
     ) {
         for visit in &lookups.shelves {
-            let address = visit.addresses.map(|start| lookups.addresses.all[start + place]);
-            if address.is_some_and(|address| (visit.fitted >> place & 1 == 0) & !self.entered.may_hold(address)) {
-                continue;
+            let address = lookups.addresses.all[visit.addresses + place];
+            if (visit.fitted >> place & 1 == 1) | self.entered.may_hold(address)
+                && let Some(shelf) = self.shelves.get(visit.shelf)
+            {
+                shelf.find(address, event.values(), &mut found);
             }
-            let Some(shelf) = self.shelves.get(visit.shelf).filter(|shelf| shelf.filled > 0) else { continue };
-            let address = address.unwrap_or_else(|| addresser.of(&shelf.columns, values));
-            let Some(list) = shelf.lists.get(&address) else { continue };
-            let along = |axis: usize| shelf.axes.get(axis).map_or(0.0, |&column| position(values, column) as f32);
-            let point = f32x4::from_array([along(0), along(1), along(2), along(3)]);
-            each_bit(fitting(list, point)).for_each(|index| found(list[index].run, list[index].test));
         }
+        let unforeseen = self.newly_in_use.iter().filter_map(|&key| self.shelves.get(key));
+        for shelf in unforeseen.filter(|shelf| shelf.stream == event.stream()) {
+            shelf.find(addresser.of(&shelf.columns, event.values()), event.values(), &mut found);
+        }
+    }
+}
+
+impl Shelf {
+    #[inline(always)]
+    fn find(&self, address: u64, values: &[Value], found: &mut impl FnMut(RunKey, u32)) {
+        let Some(list) = self.lists.get(&address) else { return };
+        let along = |axis: usize| self.axes.get(axis).map_or(0.0, |&column| position(values, column) as f32);
+        let point = f32x4::from_array([along(0), along(1), along(2), along(3)]);
+        each_bit(fitting(list, point)).for_each(|index| found(list[index].run, list[index].test));
     }
 }
 

@@ -131,7 +131,7 @@ impl Waiting {
         reached: &mut Vec<(RunKey, u32)>,
     ) -> u64 {
         let mut evaluated = 0;
-        self.lists.find(event.values(), looked_up, &self.addresser, |run, test| {
+        self.lists.find(event, looked_up, &self.addresser, |run, test| {
             let subscriber = &subscribers[runs[run].subscriber];
             evaluated += 1;
             if passes(&subscriber.automaton.tests[test as usize], subscriber, event) {
