@@ -9,6 +9,9 @@ use crate::catalog::{Change, Statement};
 use crate::gate::{Columns, Gate, Slot};
 use crate::grid::Grid;
 
+/// Each set of gated columns costs an event a hash. Past this many, letting every event through is cheaper.
+const MOST_SETS_OF_GATES: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Target {
     Row(u32),
@@ -35,6 +38,7 @@ impl Targets {
 struct Routes {
     /// The columns of each key that it is read by, and how many members have it. An unused place is taken again.
     keys: Vec<(Vec<usize>, u32)>,
+    all: Targets,
     ungated: Targets,
     /// By the gates' columns.
     gated: Vec<(Columns, HashMap<Slot, Targets>)>,
@@ -54,6 +58,7 @@ impl Routes {
     }
 
     fn count(&mut self, gate: Option<Gate>, target: Target, step: i32) {
+        self.all.count(target, step);
         let Some(Gate { columns, slots }) = gate else { return self.ungated.count(target, step) };
         let place = self.gated.iter().position(|(known, _)| *known == columns).unwrap_or_else(|| {
             self.gated.push((columns, HashMap::default()));
@@ -73,7 +78,7 @@ impl Routes {
     }
 
     fn is_empty(&self) -> bool {
-        self.ungated.0.is_empty() && self.gated.is_empty()
+        self.all.0.is_empty()
     }
 }
 
@@ -147,8 +152,12 @@ impl Router {
                 }
             }
         };
-        add(&routes.ungated, rows);
-        for (columns, by_slot) in &routes.gated {
+        let (open, gated) = match routes.gated.len() {
+            ..=MOST_SETS_OF_GATES => (&routes.ungated, &routes.gated[..]),
+            _ => (&routes.all, &[][..]),
+        };
+        add(open, rows);
+        for (columns, by_slot) in gated {
             if rows.len() < self.grid.rows as usize
                 && let Some(targets) = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])))
             {

@@ -81,3 +81,19 @@ fn a_null_key_is_reported_even_if_the_event_is_dropped() {
     let mut rows = Vec::new();
     assert!(rig.1.route_values(StreamId(0), &[Value::Null, Value::Float(2.0)], &mut rows) && rows.is_empty());
 }
+
+#[test]
+fn with_many_sets_of_gated_columns_every_event_goes_through() {
+    let columns = String::from_iter((0..9).map(|n| format!("c{n} INT,")));
+    let statements =
+        String::from_iter((0..9).map(|n| format!("CREATE SUBSCRIPTION q{n} AS SELECT x FROM w WHERE c{n} = 1;")));
+    let mut rig = Rig::new(&format!("CREATE STREAM w ({columns} x INT); {statements}"));
+    let rows_for_zeros = |rig: &Rig| {
+        let mut rows = Vec::new();
+        rig.1.route_values(StreamId(1), &[const { Value::Int(0) }; 10], &mut rows);
+        rows.len()
+    };
+    assert!(rows_for_zeros(&rig) > 0);
+    rig.delete("q0");
+    assert_eq!(rows_for_zeros(&rig), 0);
+}
