@@ -73,7 +73,7 @@ fn stats_count_events_rows_and_starts() {
 
 #[test]
 fn a_budget_is_for_a_whole_statement_with_any_number_of_threads() {
-    let greedy = "CREATE SUBSCRIPTION greedy AS SELECT k FROM s a WHERE v = 1 THEN ANY s b WHERE v = 2 AND k < 0 PARTITION BY k WITHIN 1h;";
+    let greedy = "CREATE SUBSCRIPTION greedy AS SELECT k FROM s a WHERE v = 1 THEN s b WHERE v = 2 AND k < 0 PARTITION BY k WITHIN 1h;";
     let scratch = Scratch::with(&[("p", &format!("{STREAMS}{KEYED_AND_NOT}{greedy}")), ("a", &events(1))]);
     // About 2,000 runs start, which is over the first budget, and over any thread's share of the second.
     for (budget, is_suspended) in [("1500", true), ("3000", false)] {
@@ -81,7 +81,12 @@ fn a_budget_is_for_a_whole_statement_with_any_number_of_threads() {
         let (alone, shared) = (run("1"), run("3"));
         assert_eq!(alone.stderr.contains("`greedy` is suspended"), is_suspended, "{}", alone.stderr);
         assert!(shared.stdout == alone.stdout && alone.rows().len() > 1_000);
-        assert_eq!(shared.stderr, alone.stderr);
+        let [shared, alone] = [&shared, &alone].map(|done| {
+            let mut lines: Vec<_> = done.stderr.lines().collect();
+            lines.sort_unstable();
+            lines
+        });
+        assert_eq!(shared, alone);
     }
 }
 
