@@ -53,7 +53,7 @@ impl Block {
         } else {
             let mut wanted = Vec::new();
             for (event, place) in self.events.iter().zip(0..) {
-                router.route(&event, &mut wanted);
+                router.route(stream, event.values(), &mut wanted);
                 wanted.iter().for_each(|&lane| self.shares[lane as usize].push(place));
             }
         }

@@ -72,7 +72,6 @@ impl RowWriter {
         let lines: Vec<_> = chosen.map(spell).collect();
 
         let mut state = self.state.lock();
-
         state.held.extend(lines);
         state.floors[lane] = if self.is_live { Timestamp::END } else { floor };
         let settled = state.floor();

@@ -178,7 +178,6 @@ impl Engine {
         for destination in self.readers.of(event.header()) {
             match destination {
                 None => is_filtered = true,
-
                 // The last stage gets the event itself, which saves the usual one a shared count.
                 Some(place) => last_place
                     .replace(place)
@@ -222,7 +221,7 @@ impl Engine {
     pub(crate) fn publish(&mut self, output: &mut Output) {
         self.operators.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
         for row in self.operators.fresh.drain(..) {
-            if self.router.route(&row.event.lend(), &mut self.rows_wanted) {
+            if self.router.route(row.event.stream(), row.event.values(), &mut self.rows_wanted) {
                 *output.null_keys.entry(row.statement.id).or_default() += 1;
             }
             for &wanted in &self.rows_wanted {

@@ -71,10 +71,6 @@ fn minds_other_events(pattern: &Pattern) -> bool {
 }
 
 fn equality(conjunct: &Expr) -> Option<(usize, &Expr)> {
-    match conjunct {
-        Expr::Compare(Comparison::Equal, sides) if let [Expr::Column(column), value] = &**sides => {
-            value.is_constant().then_some((*column, value))
-        }
-        _ => None,
-    }
+    let (column, comparison, value) = conjunct.against_column()?;
+    (comparison == Comparison::Equal && value.is_constant()).then_some((column, value))
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use surmise_event::{EventRef, StreamId, Value};
+use surmise_event::{StreamId, Value};
 use surmise_matcher::Shard;
 
 use crate::catalog::{Change, Statement};
@@ -128,13 +128,7 @@ impl Router {
 
     /// Fills `rows`, each once. Returns whether a null in a key keeps the event from some statement.
     #[inline]
-    pub fn route(&self, event: &EventRef<'_>, rows: &mut Vec<u32>) -> bool {
-        self.route_values(event.stream(), event.values(), rows)
-    }
-
-    /// As `route` does, for an event of this stream with these values.
-    #[inline]
-    pub fn route_values(&self, stream: StreamId, values: &[Value], rows: &mut Vec<u32>) -> bool {
+    pub fn route(&self, stream: StreamId, values: &[Value], rows: &mut Vec<u32>) -> bool {
         rows.clear();
         let Some(routes) = self.routes.get(&stream) else { return false };
         let has_null = |columns: &[usize]| columns.iter().any(|&column| values[column].is_null());

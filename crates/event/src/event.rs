@@ -77,11 +77,6 @@ impl Event {
         prefetch_from(self.0.as_ptr(), 256);
     }
 
-    #[must_use]
-    pub fn marked_late(&self) -> Self {
-        Self::new(Header { late: true, ..*self.header() }, self.values().iter().cloned())
-    }
-
     #[inline]
     pub fn header(&self) -> &Header {
         &self.0.header.header

@@ -85,7 +85,7 @@ impl Access {
             Expr::In { subject, list } if let Expr::Column(column) = **subject => {
                 self.listed = self.listed.or(Some((column, *list)))
             }
-            _ => match against_column(conjunct).filter(|(_, _, other)| other.is_constant()) {
+            _ => match conjunct.against_column().filter(|(_, _, other)| other.is_constant()) {
                 Some((column, Comparison::Equal, value)) => self.equalities.push((column, value.clone())),
                 Some((column, comparison, bound))
                     if comparison != Comparison::NotEqual && input.schema.columns[column].kind.has_position() =>
@@ -151,16 +151,6 @@ impl Access {
             }
             _ => each(entry),
         }
-    }
-}
-
-/// The parts of `column <comparison> other`, where `other` does not read the event.
-pub(crate) fn against_column(conjunct: &Expr) -> Option<(usize, Comparison, &Expr)> {
-    match conjunct {
-        Expr::Compare(comparison, sides) if let [Expr::Column(column), other] = &**sides => {
-            (!other.reads_event()).then_some((*column, *comparison, other))
-        }
-        _ => None,
     }
 }
 

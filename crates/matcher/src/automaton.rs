@@ -10,7 +10,7 @@ use surmise_event::{StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
 use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
 
-use crate::access::{Access, against_column, is_lower_bound};
+use crate::access::{Access, is_lower_bound};
 use crate::waiting::Listing;
 
 /// A set of members, one bit each.
@@ -100,7 +100,7 @@ impl Test {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
         let (correlated, guard): (Vec<_>, Vec<_>) = certain.into_iter().partition(Expr::reads_slots);
         let (mut joins, mut threshold) = (Vec::new(), None);
-        for (column, comparison, other) in correlated.iter().filter_map(against_column) {
+        for (column, comparison, other) in correlated.iter().filter_map(Expr::against_column) {
             match comparison {
                 Comparison::Equal => joins.push((column, other.clone())),
                 Comparison::NotEqual => {}

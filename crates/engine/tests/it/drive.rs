@@ -104,7 +104,7 @@ impl Cluster {
             }
             Action::Push(published) => {
                 let (event, mut rows) = (self.stamp(published), Vec::new());
-                self.router.route(&event.lend(), &mut rows);
+                self.router.route(event.stream(), event.values(), &mut rows);
                 rows.into_iter().for_each(|row| self.send(None, &Forward::Event(row, event.clone())));
                 self.log.push((published.stream.clone(), event));
             }

@@ -24,7 +24,7 @@ impl Rig {
 
     fn rows(&self, key: i64, x: f64) -> Vec<u32> {
         let mut rows = Vec::new();
-        self.1.route_values(StreamId(0), &[Value::Int(key), Value::Float(x)], &mut rows);
+        self.1.route(StreamId(0), &[Value::Int(key), Value::Float(x)], &mut rows);
         rows
     }
 }
@@ -79,7 +79,7 @@ fn a_value_is_routed_until_its_last_statement_is_gone() {
 fn a_null_key_is_reported_even_if_the_event_is_dropped() {
     let rig = Rig::new("CREATE SUBSCRIPTION q AS SELECT x FROM s WHERE x = 1 PARTITION BY key;");
     let mut rows = Vec::new();
-    assert!(rig.1.route_values(StreamId(0), &[Value::Null, Value::Float(2.0)], &mut rows) && rows.is_empty());
+    assert!(rig.1.route(StreamId(0), &[Value::Null, Value::Float(2.0)], &mut rows) && rows.is_empty());
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn with_many_sets_of_gated_columns_every_event_goes_through() {
     let mut rig = Rig::new(&format!("CREATE STREAM w ({columns} x INT); {statements}"));
     let rows_for_zeros = |rig: &Rig| {
         let mut rows = Vec::new();
-        rig.1.route_values(StreamId(1), &[const { Value::Int(0) }; 10], &mut rows);
+        rig.1.route(StreamId(1), &[const { Value::Int(0) }; 10], &mut rows);
         rows.len()
     };
     assert!(rows_for_zeros(&rig) > 0);

@@ -194,6 +194,16 @@ impl Expr {
         self.contains(&|part| matches!(part, Expr::Slot(_) | Expr::Running(_)))
     }
 
+    /// The parts of `column <comparison> other`, where `other` does not read the event.
+    pub fn against_column(&self) -> Option<(usize, Comparison, &Expr)> {
+        match self {
+            Expr::Compare(comparison, sides) if let [Expr::Column(column), other] = &**sides => {
+                (!other.reads_event()).then_some((*column, *comparison, other))
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_noisy(&self) -> bool {
         self.contains(&|part| matches!(part, Expr::Noisy { .. }))
     }

@@ -91,7 +91,7 @@ impl<'a> Outbox<'a> {
                 }
                 reject(Reason::Late, &cause);
             }
-            self.counts.null_keys += u64::from(self.router.route_values(stream.id, &values, &mut rows));
+            self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut rows));
             if rows.is_empty() {
                 self.counts.unneeded += 1;
                 continue;
