@@ -5,6 +5,7 @@ use surmise_event::Timestamp;
 
 use crate::catalog::{Statement, Timeline};
 use crate::engine::Engine;
+use crate::errand::Errands;
 use crate::grid::Grid;
 use crate::marks::{Marks, Subject};
 use crate::output::{Forward, Output};
@@ -15,8 +16,8 @@ use crate::stage::Overruns;
 pub struct Advance {
     depth: u8,
     moved: Vec<(Subject, Timestamp)>,
-    /// The stages that have yet to reach their marks: each one's place, and that mark.
-    unfinished: Vec<(usize, Timestamp)>,
+    /// The stages that have yet to reach their marks: each one's place, that mark, and what it has handed out.
+    unfinished: Vec<(usize, Timestamp, Errands)>,
 }
 
 impl Engine {
@@ -35,7 +36,8 @@ impl Engine {
                 && moved.iter().any(|(subject, _)| subject.concerns(timeline))
         };
         let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
-        let unfinished = due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid))).collect();
+        let unfinished =
+            due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid), Errands::default())).collect();
         Advance { depth: marks.depth, moved, unfinished }
     }
 
@@ -43,11 +45,15 @@ impl Engine {
     /// Where the slices end depends only on the rows, so a replay cuts them alike.
     pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
         let mut floor = Timestamp::END;
-        advance.unfinished.retain(|&(place, mark)| {
+        advance.unfinished.retain_mut(|&mut (place, mark, ref mut errands)| {
             let Some(stage) = &mut self.stages[place] else { return false };
-            let (paused_at, overruns) = stage.advance(floor.min(mark), self.budget, &mut self.operators);
+            let until = floor.min(mark);
+            let (paused_at, overruns) = match &self.specialists {
+                Some(specialists) => errands.advance(stage, until, self.budget, &mut self.operators, &**specialists),
+                None => stage.advance(until, self.budget, &mut self.operators),
+            };
             self.conclude(overruns, output);
-            floor = paused_at.unwrap_or(floor);
+            floor = paused_at.map_or(floor, |paused_at| paused_at.min(floor));
             paused_at.is_some() || floor < mark
         });
         if advance.depth < self.deepest() {

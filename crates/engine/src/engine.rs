@@ -10,6 +10,7 @@ use surmise_event::{Event, EventRef, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
+use crate::errand::Specialists;
 use crate::grid::{Cell, Grid};
 use crate::marks::KnownMarks;
 use crate::operator::{Operator, Operators, subscriptions};
@@ -42,6 +43,7 @@ pub struct Engine {
     pub(crate) cell: Cell,
     pub(crate) budget: Budget,
     pub(crate) operators: Operators,
+    pub(crate) specialists: Option<Arc<dyn Specialists>>,
     filters: Matcher,
     /// A place stays with its stage, and is reused once that is gone.
     pub(crate) stages: Vec<Option<Stage>>,
@@ -72,6 +74,7 @@ impl Engine {
             cell,
             budget,
             operators,
+            specialists: None,
             filters,
             stages,
             places,
@@ -82,6 +85,11 @@ impl Engine {
             derived,
             rows_wanted,
         }
+    }
+
+    /// Without them it does all its work itself. They change where slices end, but no row.
+    pub fn hand_out_to(&mut self, specialists: Arc<dyn Specialists>) {
+        self.specialists = Some(specialists);
     }
 
     /// No other statement's state is touched.

@@ -7,6 +7,7 @@
 mod advance;
 mod catalog;
 mod engine;
+mod errand;
 mod feed;
 mod gate;
 mod grid;
@@ -26,10 +27,12 @@ pub use catalog::{
     Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
 };
 pub use engine::{Engine, Load};
+pub use errand::{Errand, Specialists};
 pub use feed::Turn;
 pub use grid::{Cell, Grid};
 pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
 pub use marks::Marks;
+pub use operator::Specialty;
 pub use output::{Forward, Output};
 pub use router::Router;
 pub use row::Row;

@@ -66,6 +66,19 @@ pub(crate) struct Draft<'a> {
     pub(crate) salt: Option<Order>,
 }
 
+impl<'a> Draft<'a> {
+    /// The row of a statement that takes its events in order.
+    pub(crate) fn in_order(
+        key: &'a [Value],
+        time: Timestamp,
+        origin: Origin,
+        probability: f64,
+        data: Vec<Value>,
+    ) -> Self {
+        Self { key, time, origin, probability, data, member: 0, late: false, salt: None }
+    }
+}
+
 /// Counts equal rows for as long as another of their time may come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RowMaker {

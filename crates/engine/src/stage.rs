@@ -137,7 +137,7 @@ impl Stage {
             while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
                 self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
             }
-            if operators.fresh.len() >= ROWS_IN_A_SLICE {
+            if operators.is_full() {
                 return Some(after);
             }
         }
@@ -169,7 +169,7 @@ impl Stage {
                         upcoming,
                         &mut taker(&mut self.alarms, overruns, budget, operators),
                     );
-                    (left, paused_at) = (rest, (operators.fresh.len() >= ROWS_IN_A_SLICE).then_some(event.time()));
+                    (left, paused_at) = (rest, operators.is_full().then_some(event.time()));
                 }
             }
             if paused_at.is_some() {

@@ -96,6 +96,11 @@ impl StableHasher {
             Value::Timestamp(time) => self.tag(5).number(time.micros() as u64),
             Value::Duration(length) => self.tag(6).number(length.micros() as u64),
             Value::List(items) => self.tag(7).number(items.len() as u64).values(items.iter()),
+            Value::Object(fields) => {
+                fields.iter().fold(self.tag(8).number(fields.len() as u64), |hasher, (name, number)| {
+                    hasher.text(name).value(&Value::Float(*number))
+                })
+            }
         }
     }
 

@@ -15,11 +15,17 @@ pub enum Type {
     Timestamp,
     Duration,
     List,
+    Object,
 }
 
 impl Type {
     pub fn is_number(self) -> bool {
         matches!(self, Type::Int | Type::Float)
+    }
+
+    /// Such values have no order, and cannot be compared or cast.
+    pub fn is_compound(self) -> bool {
+        matches!(self, Type::List | Type::Object)
     }
 
     /// Whether values of this type have a [`crate::Value::position`].
@@ -48,6 +54,7 @@ impl fmt::Display for Type {
             Type::Timestamp => "TIMESTAMP",
             Type::Duration => "DURATION",
             Type::List => "LIST",
+            Type::Object => "OBJECT",
         })
     }
 }

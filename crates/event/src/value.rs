@@ -23,6 +23,8 @@ pub enum Value {
     Timestamp(Timestamp),
     Duration(Duration),
     List(Arc<[Value]>),
+    /// Named numbers, such as a model's distribution.
+    Object(Arc<[(Text, f64)]>),
 }
 
 /// By hand, because the derived one is too large to be inlined.
@@ -38,6 +40,7 @@ impl Clone for Value {
             Value::Timestamp(time) => Value::Timestamp(*time),
             Value::Duration(length) => Value::Duration(*length),
             Value::List(items) => Value::List(items.clone()),
+            Value::Object(fields) => Value::Object(fields.clone()),
         }
     }
 }
@@ -73,7 +76,7 @@ impl Value {
     /// An assignment that writes the new value in place. `=` makes it aside and copies it, which stalls the processor.
     #[inline(always)]
     pub fn set(&mut self, make: impl FnOnce() -> Value) {
-        if matches!(self, Value::Text(_) | Value::List(_)) {
+        if matches!(self, Value::Text(_) | Value::List(_) | Value::Object(_)) {
             *self = Value::Null;
         }
         // What it replaces owns no memory.
@@ -145,6 +148,7 @@ impl PartialEq for Value {
             (Value::Text(a), Value::Text(b)) => a == b,
             (Value::Null, Value::Null) => true,
             (Value::List(a), Value::List(b)) => a == b,
+            (Value::Object(a), Value::Object(b)) => a == b,
             _ => self.compare(other) == Some(Ordering::Equal),
         }
     }
@@ -164,6 +168,7 @@ impl Hash for Value {
             Value::Timestamp(time) => state.write_i64(time.micros()),
             Value::Duration(length) => state.write_i64(length.micros()),
             Value::List(items) => items.hash(state),
+            Value::Object(fields) => fields.iter().for_each(|(_, number)| Value::Float(*number).hash(state)),
         }
     }
 }
@@ -180,6 +185,10 @@ impl fmt::Display for Value {
             Value::Timestamp(time) => write!(f, "TIMESTAMP '{time}'"),
             Value::Duration(length) => write!(f, "{length}"),
             Value::List(items) => write!(f, "({})", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")),
+            Value::Object(fields) => {
+                let fields: Vec<_> = fields.iter().map(|(name, number)| format!("{name} = {number:?}")).collect();
+                write!(f, "({})", fields.join(", "))
+            }
         }
     }
 }

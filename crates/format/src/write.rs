@@ -38,6 +38,18 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
             }
             out.push(b']');
         }
+        Value::Object(fields) => {
+            out.push(b'{');
+            for (index, (name, number)) in fields.iter().enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                write_text(name, out);
+                out.push(b':');
+                write_scalar(number, out);
+            }
+            out.push(b'}');
+        }
     }
 }
 

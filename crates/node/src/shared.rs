@@ -15,6 +15,7 @@ use surmise_log::{Log, Position, Role};
 use tokio::sync::watch;
 
 use crate::actors::Vitals;
+use crate::actors::specialists::Staff;
 use crate::dead_letter::Reason;
 use crate::error::NodeError;
 use crate::fold::View;
@@ -57,6 +58,7 @@ pub(crate) struct Shared {
     /// By seat.
     pub(crate) suspended: DashMap<u32, Suspended>,
     actors: Mutex<Vec<Weak<Vitals>>>,
+    pub(crate) staff: Arc<Staff>,
     pub(crate) is_stopping: AtomicBool,
 }
 
@@ -77,6 +79,7 @@ impl Shared {
             streams: DashMap::new(),
             suspended: DashMap::new(),
             actors: Mutex::default(),
+            staff: Arc::default(),
             is_stopping: AtomicBool::new(false),
         });
         let weak = Arc::downgrade(&shared);

@@ -244,7 +244,7 @@ pub(super) fn common(so_far: Type, next: Type, what: &str, span: Span) -> Result
 
 pub(super) fn comparable(left: Type, right: Type, span: Span) -> Result<()> {
     match left.common(right) {
-        None | Some(Type::List) => Err(with_unit_hint(
+        None | Some(Type::List | Type::Object) => Err(with_unit_hint(
             Diagnostic::error(span, format!("the types {left} and {right} cannot be compared")),
             left,
             right,
@@ -278,5 +278,6 @@ fn type_of(literal: &Value) -> Type {
         Value::Timestamp(_) => Type::Timestamp,
         Value::Duration(_) => Type::Duration,
         Value::List(_) => Type::List,
+        Value::Object(_) => Type::Object,
     }
 }

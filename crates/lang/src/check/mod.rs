@@ -5,6 +5,7 @@ mod call;
 mod expression;
 mod lookup;
 mod pattern;
+mod query;
 mod select;
 mod stream;
 mod subscription;

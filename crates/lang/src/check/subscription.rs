@@ -1,20 +1,17 @@
-//! Checks that a subscription's clauses go together, and assembles its query.
+//! Checks that a subscription's clauses go together.
 
-use std::sync::Arc;
-
-use surmise_event::{Duration, Schema};
+use surmise_event::Schema;
 
 use super::expression::Checker;
-use super::{Streams, pattern, select, stream, window};
+use super::query::{DEFAULT_CONFIDENCE, Parts, assemble};
+use super::{Streams, pattern, select, window};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
-use crate::plan::{Connector, Emit, Ends, Member, Output, Pattern, Query, Readings, Step, Template};
+use crate::plan::{Emit, Member, Output, Pattern, Query};
 use crate::syntax::ast::{self, Name, Policy, Spanned};
 
-const DEFAULT_CONFIDENCE: f64 = 0.5;
-
 pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let key = subscription.key.as_deref().unwrap_or_default();
+    let key = subscription.clauses.key();
     let emit = match subscription.emit.as_ref().map(|emit| emit.value) {
         Some(Policy::First) => Emit::First,
         Some(Policy::Latest) => Emit::Latest,
@@ -26,22 +23,8 @@ pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, che
         Some(window) => windowed(subscription, window, &mut patterns, key, streams, checker)?,
         None => projected(subscription, &patterns[0], checker)?,
     };
-    let confidence = subscription.confidence.as_ref().map_or(DEFAULT_CONFIDENCE, |confidence| confidence.value);
-    let patterns = patterns.into_iter().map(Arc::new).collect();
-    let (start, topic) = (subscription.start, subscription.topic.as_ref().map(stream::topic).transpose()?);
-    Ok(Query {
-        ends: (start.is_some() || topic.is_some()).then(|| Box::new(Ends { start: start.unwrap_or_default(), topic })),
-        template: Arc::new(Template {
-            patterns,
-            output,
-            schema: Arc::new(schema),
-            uncertain: uncertain && confidence < 1.0,
-        }),
-        constants: std::mem::take(&mut checker.constants).into(),
-        within: subscription.within.as_ref().map_or(Duration::ZERO, |within| within.value),
-        confidence,
-        affinity: subscription.first_step_wording,
-    })
+    let parts = Parts { patterns, output, schema, uncertain, default_confidence: DEFAULT_CONFIDENCE };
+    assemble(parts, &subscription.clauses, checker)
 }
 
 fn projected(
@@ -60,7 +43,7 @@ fn projected(
             .help("read this pattern's rows in a second subscription, and emit the changes there"));
     }
     let (projection, schema) = select::check(&subscription.items, pattern, changes.is_some(), checker)?;
-    if !pattern.is_filter() && subscription.within.is_none() {
+    if !pattern.is_filter() && subscription.clauses.within.is_none() {
         let last_step = &subscription.steps[subscription.steps.len() - 1];
         return Err(Diagnostic::error(
             last_step.span,
@@ -87,20 +70,14 @@ fn windowed(
     if let Some(emit) = subscription.emit.as_ref().filter(|_| patterns[0].emit != Emit::All) {
         return Err(Diagnostic::error(emit.span, "with a WINDOW, EMIT is ALL or CHANGES"));
     }
-    if let Some(within) = &subscription.within {
+    if let Some(within) = &subscription.clauses.within {
         checker.warnings.push(Diagnostic::warning(within.span, "WITHIN has no effect on a WINDOW"));
     }
     let mut opener_is_uncertain = false;
     if let ast::Window::During(stream, _) = &written.value {
         let opener = pattern::unconditional(stream, None, key, patterns[0].members.first(), streams, checker)?;
         opener_is_uncertain = opener.input.uncertain;
-        let step = Step { connector: Connector::Then, members: 0..1, all_of: false, repeat: None };
-        patterns.push(Pattern {
-            steps: vec![step],
-            members: vec![opener],
-            readings: Readings::default(),
-            emit: Emit::All,
-        });
+        patterns.push(Pattern::of_one(opener));
     }
     let (content, opener) = (&patterns[0].members[0], &patterns[patterns.len() - 1].members[0]);
     let (window, schema) = window::check(subscription, written, content, opener, checker)?;

@@ -144,7 +144,7 @@ impl Arithmetic {
 impl super::Expr {
     pub(crate) fn can_cast(from: Type, to: Type) -> bool {
         match (from, to) {
-            (Type::List, _) => false,
+            (Type::List | Type::Object, _) => false,
             (Type::Null | Type::Text, _) | (_, Type::Text) | (Type::Bool, Type::Int) | (Type::Int, Type::Bool) => true,
             _ => from == to || (from.is_number() && to.has_position()) || (to.is_number() && from.has_position()),
         }
@@ -183,6 +183,6 @@ fn parse(text: &str, kind: Type) -> Option<Value> {
         Type::Float => text.parse().ok().map(Value::float),
         Type::Timestamp => Timestamp::parse(text).map(Value::Timestamp),
         Type::Duration => Duration::parse(text).map(Value::Duration),
-        Type::Null | Type::Text | Type::List => None,
+        Type::Null | Type::Text | Type::List | Type::Object => None,
     }
 }

@@ -18,6 +18,12 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// The filter of a member whose condition reads no other event.
+    pub(crate) fn of_one(member: Member) -> Self {
+        let step = Step { connector: Connector::Then, members: 0..1, all_of: false, repeat: None };
+        Self { steps: vec![step], members: vec![member], readings: Readings::default(), emit: Emit::All }
+    }
+
     #[inline]
     pub fn is_filter(&self) -> bool {
         matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none())

@@ -49,6 +49,23 @@ pub(crate) enum Body {
     Subscription(Box<Subscription>),
 }
 
+impl Body {
+    pub(crate) fn clauses(&self) -> Option<&Clauses> {
+        match self {
+            Self::Stream(_) => None,
+            Self::Subscription(subscription) => Some(&subscription.clauses),
+        }
+    }
+
+    /// The streams that it reads.
+    pub(crate) fn inputs(&self) -> Vec<&Name> {
+        match self {
+            Self::Stream(_) => Vec::new(),
+            Self::Subscription(subscription) => subscription.inputs().collect(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
     pub(crate) columns: Vec<Column>,
@@ -70,20 +87,32 @@ pub(crate) struct Column {
     pub(crate) noise: Option<(NoiseShape, Node)>,
 }
 
+/// Those that any statement which reads streams may have.
+#[derive(Debug, Default)]
+pub(crate) struct Clauses {
+    pub(crate) key: Option<Vec<Name>>,
+    pub(crate) within: Option<Spanned<Duration>>,
+    pub(crate) confidence: Option<Spanned<f64>>,
+    pub(crate) start: Option<Start>,
+    pub(crate) topic: Option<Spanned<Text>>,
+    /// A hash of the first step's words.
+    pub(crate) first_step_wording: u64,
+}
+
+impl Clauses {
+    pub(crate) fn key(&self) -> &[Name] {
+        self.key.as_deref().unwrap_or_default()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Subscription {
     pub(crate) items: Vec<Item>,
     pub(crate) steps: Vec<Step>,
-    /// A hash of the first step's words.
-    pub(crate) first_step_wording: u64,
-    pub(crate) key: Option<Vec<Name>>,
-    pub(crate) within: Option<Spanned<Duration>>,
-    pub(crate) confidence: Option<Spanned<f64>>,
+    pub(crate) clauses: Clauses,
     pub(crate) emit: Option<Spanned<Policy>>,
     pub(crate) window: Option<Spanned<Window>>,
     pub(crate) having: Option<Node>,
-    pub(crate) start: Option<Start>,
-    pub(crate) topic: Option<Spanned<Text>>,
 }
 
 impl Subscription {

@@ -2,6 +2,7 @@
 //! A mistake spoils only its own statement. Few words are reserved: the rest are keywords by their place.
 
 pub(crate) mod ast;
+mod clauses;
 mod cursor;
 mod expression;
 mod lexer;
@@ -44,18 +45,12 @@ impl Parsed<'_> {
 
     /// Where a subscription begins, if that is in the past.
     pub fn replays_from(&self) -> Option<Start> {
-        match &self.body {
-            Body::Stream(_) => None,
-            Body::Subscription(subscription) => subscription.start.filter(|&start| start != Start::Now),
-        }
+        self.body.clauses()?.start.filter(|&start| start != Start::Now)
     }
 
     /// The names of the streams that it reads.
     pub fn inputs(&self) -> Vec<&str> {
-        match &self.body {
-            Body::Stream(_) => Vec::new(),
-            Body::Subscription(subscription) => subscription.inputs().map(|name| name.text.as_str()).collect(),
-        }
+        self.body.inputs().into_iter().map(|name| name.text.as_str()).collect()
     }
 }
 
@@ -81,11 +76,16 @@ fn statement<'a>(mut cursor: Cursor<'a, '_>, name_so_far: &mut Option<Text>) -> 
     let start = cursor.span();
     cursor.expect_word("CREATE")?;
     let replaces = cursor.eat_words(&["OR", "REPLACE"]);
-    let is_stream = cursor.one_of_words(&[("STREAM", true), ("SUBSCRIPTION", false)])?;
+    type Grammar<'a, 't> = fn(&mut Cursor<'a, 't>) -> Result<Body>;
+    let kinds: [(&str, Grammar<'_, '_>); _] = [
+        ("STREAM", |cursor| cursor.stream().map(Body::Stream)),
+        ("SUBSCRIPTION", |cursor| cursor.subscription().map(Body::Subscription)),
+    ];
+    let grammar = cursor.one_of_words(&kinds)?;
     let name = cursor.name("a name for the statement")?;
     *name_so_far = Some(name.text.clone());
     let body_start = cursor.position();
-    let body = if is_stream { Body::Stream(cursor.stream()?) } else { Body::Subscription(cursor.subscription()?) };
+    let body = grammar(&mut cursor)?;
     if cursor.kind() != Kind::End {
         return Err(cursor.unexpected("`;`"));
     }

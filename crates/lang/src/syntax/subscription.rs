@@ -16,14 +16,10 @@ impl Cursor<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
         self.expect_word("AS")?;
         self.expect_word("SELECT")?;
-        let mut subscription = Box::new(Subscription { items: self.list(Self::item)?, ..Subscription::default() });
-        check_count(subscription.items.len(), self.last_span(), "too many selected items")?;
-        if !self.eat("FROM") {
-            return Err(self.unexpected_word(&["AS", ",", "FROM"]));
-        }
+        let mut subscription = Box::new(Subscription { items: self.items_up_to_from()?, ..Subscription::default() });
         let first_step = self.position();
         subscription.steps.push(self.step(Connector::Then)?);
-        subscription.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
+        subscription.clauses.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
         loop {
             if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MEMBERS {
                 return Err(over_limit(self.last_span(), "too many steps and members", limits::MEMBERS));
@@ -35,6 +31,13 @@ impl Cursor<'_, '_> {
             self.clause(&mut subscription)?;
         }
         Ok(subscription)
+    }
+
+    /// Reads what follows `SELECT`, and the word `FROM`.
+    pub(super) fn items_up_to_from(&mut self) -> Result<Vec<Item>> {
+        let items = self.list(Self::item)?;
+        check_count(items.len(), self.last_span(), "too many selected items")?;
+        if self.eat("FROM") { Ok(items) } else { Err(self.unexpected_word(&["AS", ",", "FROM"])) }
     }
 
     fn item(&mut self) -> Result<Item> {
@@ -132,16 +135,8 @@ impl Cursor<'_, '_> {
     }
 
     fn clause(&mut self, subscription: &mut Subscription) -> Result<()> {
-        if self.eat("PARTITION") {
-            self.once(&mut subscription.key, |cursor| {
-                cursor.expect_word("BY")?;
-                let key = cursor.list(|cursor| cursor.name("a column's name"))?;
-                check_count(key.len(), cursor.last_span(), "too many key columns").map(|()| key)
-            })
-        } else if self.eat("WITHIN") {
-            self.once(&mut subscription.within, |cursor| cursor.spanned(Self::duration))
-        } else if self.eat("CONFIDENCE") {
-            self.once(&mut subscription.confidence, |cursor| cursor.spanned(Self::confidence))
+        if self.shared_clause(&mut subscription.clauses)? {
+            Ok(())
         } else if self.eat("EMIT") {
             let policies = [
                 ("ALL", Policy::All),
@@ -155,12 +150,6 @@ impl Cursor<'_, '_> {
             self.once(&mut subscription.window, |cursor| cursor.spanned(Self::window))
         } else if self.eat("HAVING") {
             self.once(&mut subscription.having, Self::expression)
-        } else if self.eat("START") {
-            self.once(&mut subscription.start, |cursor| cursor.expect_word("FROM").and_then(|()| cursor.start()))
-        } else if self.eat("INTO") {
-            self.once(&mut subscription.topic, |cursor| {
-                cursor.expect_word("TOPIC").and_then(|()| cursor.quoted_text("a topic's name in quotes"))
-            })
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
         } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {
@@ -179,12 +168,6 @@ impl Cursor<'_, '_> {
         let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN"]))?;
         let message = format!("{alias} reads as an alias, which what follows does not fit");
         Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
-    }
-
-    fn confidence(&mut self) -> Result<f64> {
-        let negative = self.eat("-");
-        let confidence = self.number(negative)?.position().filter(|&chance| chance > 0.0 && chance <= 1.0);
-        confidence.ok_or_else(|| Diagnostic::error(self.last_span(), "CONFIDENCE must be above 0 and at most 1"))
     }
 
     fn window(&mut self) -> Result<Window> {

@@ -8,6 +8,7 @@ pub(crate) mod dispatcher;
 pub(crate) mod keeper;
 pub(crate) mod matcher;
 pub(crate) mod snapshots;
+pub(crate) mod specialists;
 pub(crate) mod timekeeper;
 mod vitals;
 

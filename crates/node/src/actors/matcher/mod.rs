@@ -88,6 +88,7 @@ impl Matcher {
 
     fn load(shared: &Shared, cell: Cell, manifest: &Manifest) -> Result<(Engine, Counts, usize), NodeError> {
         let mut engine = Engine::for_cell(shared.grid, cell, Budget::default());
+        engine.hand_out_to(shared.staff.clone());
         shared.changes_up_to(manifest.version)?.iter().for_each(|change| engine.apply(change, &mut Output::default()));
         let Some(bytes) = manifest.load(&*shared.log, shared.grid.index(cell))? else {
             return Ok((engine, Counts::new(), 0));
@@ -237,6 +238,7 @@ fn weight(value: &Value) -> usize {
     match value {
         Value::Text(text) => text.len(),
         Value::List(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => fields.iter().map(|(name, _)| name.len() + 8).sum(),
         _ => 8,
     }
 }

@@ -1,0 +1,92 @@
+//! The one place that lists the kinds of statement: what each remembers, and who does its work.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::{Event, Timestamp};
+use surmise_lang::plan::{Output, Query};
+
+use super::filter::FilterMemory;
+use super::windows::{self, WindowMemory};
+use crate::row::Draft;
+
+/// An event that a pattern of one step has taken, and the chance that it happened and passed.
+pub(crate) struct Found {
+    pub(crate) pattern: usize,
+    pub(crate) member: usize,
+    pub(crate) event: Event,
+    pub(crate) probability: f64,
+}
+
+pub(super) type Drafts<'a> = &'a mut dyn FnMut(Draft<'_>);
+
+/// Work that a node gives to actors of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Specialty {
+    Predictor,
+    Ptmon,
+}
+
+impl Specialty {
+    pub(crate) fn of(query: &Query) -> Option<Self> {
+        match query.template.output {
+            Output::Matches(_) | Output::Windows(_) => None,
+        }
+    }
+}
+
+/// The least chance at which a match of this pattern concerns the statement.
+pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
+    match query.template.output {
+        Output::Windows(_) if pattern == 0 => windows::LEAST_CHANCE,
+        // An opener under the confidence could only give a row under it.
+        Output::Windows(_) | Output::Matches(_) => query.confidence,
+    }
+}
+
+/// What a statement remembers beside its runs. Stored in snapshots, so new kinds go at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Memory {
+    Filter(FilterMemory),
+    Windows(WindowMemory),
+}
+
+impl Memory {
+    pub(crate) fn new(query: &Query) -> Box<Self> {
+        Box::new(match query.template.output {
+            Output::Matches(_) => Self::Filter(FilterMemory::default()),
+            Output::Windows(_) => Self::Windows(WindowMemory::default()),
+        })
+    }
+
+    /// All that was due before the event has been done.
+    pub(crate) fn take(&mut self, query: &Query, found: &Found, drafts: Drafts<'_>) {
+        let key = query.template.patterns[found.pattern].members[found.member].key_of(found.event.values());
+        match self {
+            Self::Filter(_) => {}
+            Self::Windows(memory) => memory.take(query, &key, found, drafts),
+        }
+    }
+
+    /// All events before `mark` have been given.
+    pub(crate) fn advance(&mut self, query: &Query, mark: Timestamp, drafts: Drafts<'_>) {
+        match self {
+            Self::Filter(_) => {}
+            Self::Windows(memory) => memory.advance(query, mark, drafts),
+        }
+    }
+
+    /// What counts against the budget. A memory that holds nothing is left out of a snapshot.
+    pub(crate) fn held(&self) -> usize {
+        match self {
+            Self::Filter(memory) => memory.held(),
+            Self::Windows(memory) => memory.held(),
+        }
+    }
+
+    /// It must be advanced once the mark is past this many microseconds from the epoch.
+    pub(crate) fn next_due(&self) -> Option<i64> {
+        match self {
+            Self::Filter(_) => None,
+            Self::Windows(memory) => memory.next_due(),
+        }
+    }
+}
