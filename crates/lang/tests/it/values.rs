@@ -21,6 +21,7 @@ pub(crate) fn value(expression: &str) -> Value {
         Value::Text(_) => Type::Text,
         Value::Timestamp(_) => Type::Timestamp,
         Value::Duration(_) => Type::Duration,
+        Value::Object(_) => Type::Object,
     };
     assert_eq!(kind, definition.schema().columns[0].kind, "{expression}");
     value
