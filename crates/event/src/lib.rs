@@ -1,6 +1,7 @@
 //! Values, time, events and schemas: what every other crate speaks in.
 
 mod batch;
+mod delay;
 mod event;
 mod key;
 mod prefetch;
@@ -9,6 +10,7 @@ mod time;
 mod value;
 
 pub use batch::{Batch, EventRef};
+pub use delay::{Delay, EventDelay, NoDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use key::{Key, StableHasher, placement_hash};
 pub use prefetch::{prefetch, prefetch_from};

@@ -1,8 +1,9 @@
 //! The columns of a stream, and how a record spells them.
 
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Text, Unit};
+use crate::{Delay, Text, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -112,6 +113,8 @@ pub struct Schema {
     pub time: Option<usize>,
     /// The column that holds the chance that the event happened.
     pub probability: Option<usize>,
+    /// How long before its time an event occurred.
+    pub delay: Option<Arc<Delay>>,
 }
 
 impl Schema {

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use surmise_event::{Column, Event, Header, Order, Origin, Schema, Spread, StreamId, Timestamp, Value, Version};
+use surmise_event::{
+    Column, Delay, Event, Header, NoDelay, Order, Origin, Schema, Spread, StreamId, Timestamp, Value, Version,
+};
 
 use crate::fields::Fields;
 use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, json, scan};
@@ -160,6 +162,9 @@ impl Decoder {
         for &index in &self.spreads {
             self.number_within(values, index, f64::INFINITY, "is negative, so it is no spread of noise")?;
         }
+        if let Some(delay) = &self.schema.delay {
+            self.check_delay(delay, values)?;
+        }
         let probability = match self.schema.probability {
             Some(index) => self.number_within(values, index, 1.0, "is not a probability from 0 to 1")?.unwrap_or(1.0),
             None => 1.0,
@@ -207,6 +212,13 @@ impl Decoder {
             }
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn check_delay(&self, delay: &Delay, values: &[Value]) -> Result<(), DecodeError> {
+        delay.of(values).map(drop).map_err(|NoDelay { column, cause }| {
+            DecodeError::misfit(&self.schema.columns[column], &format_args!("{}", values[column]), cause)
+        })
     }
 
     #[inline]

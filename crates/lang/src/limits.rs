@@ -16,6 +16,14 @@ pub const REPEATS: u32 = 1_000_000;
 pub const NOISY_COLUMNS: usize = 12;
 /// How many `HOP` windows may cover one instant.
 pub const HOP_OVERLAP: i64 = 100_000;
+/// Of a `TIMING`.
+pub const ROLES: usize = 16;
+pub const CONSTRAINTS: usize = 64;
+/// Of a `DELAY BY`.
+pub const SENSORS: usize = 1_000;
+pub const KAPPA: u8 = 100;
+/// How many pairs of delays a `TIMING` or a `JOIN` may have to compare before it can judge events.
+pub const DELAY_PAIRS: u64 = 1_000_000;
 pub const DURATION_DAYS: i64 = 36_525;
 /// The regular expressions of one statement: how many, and their text in all. Compiling them is the dearest check.
 pub const REGEXES: usize = 100;

@@ -13,6 +13,12 @@ pub fn reported(probability: f64) -> f64 {
     }
 }
 
+/// A probability under this is not [`reported`] as reaching the confidence.
+#[inline]
+pub fn least_reaching(confidence: f64) -> f64 {
+    confidence - 1e-11
+}
+
 /// Five triangular fuzzy sets over probability, with peaks a quarter apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Likelihood {

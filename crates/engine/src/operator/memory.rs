@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{Output, Query};
+use surmise_ptmon::{Joiner, Monitor};
 
 use super::filter::FilterMemory;
 use super::windows::{self, WindowMemory};
+use super::{join, timing};
 use crate::row::Draft;
 
 /// An event that a pattern of one step has taken, and the chance that it happened and passed.
@@ -29,6 +31,7 @@ impl Specialty {
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {
             Output::Matches(_) | Output::Windows(_) => None,
+            Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
         }
     }
 }
@@ -39,6 +42,8 @@ pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
         Output::Windows(_) if pattern == 0 => windows::LEAST_CHANCE,
         // An opener under the confidence could only give a row under it.
         Output::Windows(_) | Output::Matches(_) => query.confidence,
+        // A pair is no likelier than either of its events, and a role's events are certain.
+        Output::Join(_) | Output::Timing(_) => query.confidence,
     }
 }
 
@@ -47,6 +52,8 @@ pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
 pub(crate) enum Memory {
     Filter(FilterMemory),
     Windows(WindowMemory),
+    Timing(Monitor),
+    Join(Joiner),
 }
 
 impl Memory {
@@ -54,6 +61,8 @@ impl Memory {
         Box::new(match query.template.output {
             Output::Matches(_) => Self::Filter(FilterMemory::default()),
             Output::Windows(_) => Self::Windows(WindowMemory::default()),
+            Output::Timing(_) => Self::Timing(Monitor::default()),
+            Output::Join(_) => Self::Join(Joiner::default()),
         })
     }
 
@@ -63,6 +72,8 @@ impl Memory {
         match self {
             Self::Filter(_) => {}
             Self::Windows(memory) => memory.take(query, &key, found, drafts),
+            Self::Timing(monitor) => timing::take(monitor, query, &key, found, drafts),
+            Self::Join(joiner) => join::take(joiner, query, &key, found, drafts),
         }
     }
 
@@ -71,6 +82,8 @@ impl Memory {
         match self {
             Self::Filter(_) => {}
             Self::Windows(memory) => memory.advance(query, mark, drafts),
+            Self::Timing(monitor) => timing::advance(monitor, query, mark, drafts),
+            Self::Join(joiner) => joiner.advance(mark),
         }
     }
 
@@ -79,6 +92,8 @@ impl Memory {
         match self {
             Self::Filter(memory) => memory.held(),
             Self::Windows(memory) => memory.held(),
+            Self::Timing(monitor) => monitor.held(),
+            Self::Join(joiner) => joiner.held(),
         }
     }
 
@@ -87,6 +102,8 @@ impl Memory {
         match self {
             Self::Filter(_) => None,
             Self::Windows(memory) => memory.next_due(),
+            Self::Timing(monitor) => monitor.next_due(),
+            Self::Join(joiner) => joiner.next_due(),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What each kind of statement does with the matches of its patterns, and with the passing of time.
 
 mod filter;
+mod join;
 mod memory;
+mod timing;
 mod windows;
 
 use std::collections::BTreeMap;

@@ -15,7 +15,7 @@ pub(crate) fn schema(columns: &[(&str, Type)]) -> Schema {
         ..Column::plain(name, kind)
     };
     let time = columns.iter().position(|(_, kind)| *kind == Type::Timestamp);
-    Schema { columns: columns.iter().map(column).collect(), time, probability: None }
+    Schema { columns: columns.iter().map(column).collect(), time, ..Schema::default() }
 }
 
 pub(crate) fn spelt(mut schema: Schema, spelling: Spelling) -> Schema {

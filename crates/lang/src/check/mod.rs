@@ -2,13 +2,17 @@
 
 mod bound;
 mod call;
+mod delay;
 mod expression;
+mod implication;
+mod join;
 mod lookup;
 mod pattern;
 mod query;
 mod select;
 mod stream;
 mod subscription;
+mod timing;
 mod window;
 
 use surmise_event::StableHasher;
@@ -36,6 +40,7 @@ pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<
     let body = match &parsed.body {
         ast::Body::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
         ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),
+        ast::Body::Timing(timing) => Body::Query(timing::check(timing, streams, &mut checker)?),
     };
     let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
     // Output keeps names as written, so their letter case is part of the definition.

@@ -33,6 +33,7 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
         });
     }
     schema.time = time_column(stream)?;
+    schema.delay = super::delay::check(stream, schema.time)?.map(Arc::new);
     schema.probability =
         stream.probability.as_ref().map(|name| exact_number(name, stream, "a probability")).transpose()?;
     Ok(Source {
@@ -44,7 +45,7 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
     })
 }
 
-fn find(name: &Name, stream: &ast::Stream) -> Result<usize> {
+pub(super) fn find(name: &Name, stream: &ast::Stream) -> Result<usize> {
     stream.columns.iter().position(|column| column.name == *name).ok_or_else(|| {
         let known = stream.columns.iter().map(|column| column.name.text.as_str());
         Diagnostic::error(name.span, format!("this stream has no column {name}")).suggest(&name.text, known)

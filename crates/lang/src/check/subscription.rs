@@ -4,13 +4,16 @@ use surmise_event::Schema;
 
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, Parts, assemble};
-use super::{Streams, pattern, select, window};
+use super::{Streams, join, pattern, select, window};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::plan::{Emit, Member, Output, Pattern, Query};
 use crate::syntax::ast::{self, Name, Policy, Spanned};
 
 pub(super) fn check(subscription: &ast::Subscription, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
+    if let Some(word) = subscription.join {
+        return join::check(subscription, word, streams, checker);
+    }
     let key = subscription.clauses.key();
     let emit = match subscription.emit.as_ref().map(|emit| emit.value) {
         Some(Policy::First) => Emit::First,

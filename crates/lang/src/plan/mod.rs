@@ -4,6 +4,7 @@
 mod ends;
 mod pattern;
 mod reading;
+mod timing;
 mod window;
 
 use std::hash::{Hash, Hasher};
@@ -15,6 +16,7 @@ use crate::expr::Expr;
 pub use ends::{Ends, Start, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
 pub use reading::{Fold, Reading, Readings};
+pub use timing::{Constraint, Edge, Join, Pruned, Timing};
 pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
 
 #[derive(Debug)]
@@ -71,6 +73,8 @@ pub struct Template {
 pub enum Output {
     Matches(Projection),
     Windows(Window),
+    Timing(Timing),
+    Join(Box<Join>),
 }
 
 /// Makes a row of each match. Its expressions see the last bound event, the readings, and the running functions.
@@ -94,6 +98,8 @@ impl Query {
     pub fn reach(&self) -> Duration {
         match &self.template.output {
             Output::Matches(_) => self.within,
+            Output::Timing(_) => self.within,
+            Output::Join(_) => Duration::ZERO,
             Output::Windows(window) => match &window.bounds {
                 Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
@@ -115,6 +121,7 @@ impl Template {
         match &self.output {
             Output::Matches(projection) => projection.remembers_keys() || !self.patterns[0].is_filter(),
             Output::Windows(_) => true,
+            Output::Timing(_) | Output::Join(_) => true,
         }
     }
 

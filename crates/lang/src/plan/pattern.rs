@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use surmise_event::{Key, Text, Value};
+use surmise_event::{Delay, Key, Text, Value};
 
 use super::{Input, Readings};
 use crate::expr::Expr;
@@ -81,6 +81,11 @@ pub struct Member {
 }
 
 impl Member {
+    #[inline]
+    pub fn delay(&self) -> &Delay {
+        self.input.schema.delay.as_deref().unwrap_or_else(|| Delay::none())
+    }
+
     #[inline]
     pub fn key_of(&self, values: &[Value]) -> Key {
         match self.key[..] {

@@ -4,6 +4,8 @@ use std::mem::discriminant;
 
 use surmise_event::{Duration, NoiseShape, Text, Type, Value, same_name};
 
+use super::delay::Delay;
+use super::timing::Timing;
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
 use crate::plan::{Connector, Repeat, Start};
@@ -47,6 +49,7 @@ impl std::fmt::Display for Name {
 pub(crate) enum Body {
     Stream(Stream),
     Subscription(Box<Subscription>),
+    Timing(Box<Timing>),
 }
 
 impl Body {
@@ -54,6 +57,7 @@ impl Body {
         match self {
             Self::Stream(_) => None,
             Self::Subscription(subscription) => Some(&subscription.clauses),
+            Self::Timing(timing) => Some(&timing.clauses),
         }
     }
 
@@ -62,6 +66,7 @@ impl Body {
         match self {
             Self::Stream(_) => Vec::new(),
             Self::Subscription(subscription) => subscription.inputs().collect(),
+            Self::Timing(timing) => timing.roles.members.iter().map(|role| &role.stream).collect(),
         }
     }
 }
@@ -85,6 +90,7 @@ pub(crate) struct Column {
     pub(crate) path: Option<Vec<Text>>,
     pub(crate) format: Option<Spanned<Text>>,
     pub(crate) noise: Option<(NoiseShape, Node)>,
+    pub(crate) delay: Option<Delay>,
 }
 
 /// Those that any statement which reads streams may have.
@@ -109,6 +115,8 @@ impl Clauses {
 pub(crate) struct Subscription {
     pub(crate) items: Vec<Item>,
     pub(crate) steps: Vec<Step>,
+    /// Where `JOIN` stands between the first two steps.
+    pub(crate) join: Option<Span>,
     pub(crate) clauses: Clauses,
     pub(crate) emit: Option<Spanned<Policy>>,
     pub(crate) window: Option<Spanned<Window>>,

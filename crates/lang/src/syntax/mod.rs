@@ -4,10 +4,12 @@
 pub(crate) mod ast;
 mod clauses;
 mod cursor;
+pub(crate) mod delay;
 mod expression;
 mod lexer;
 mod stream;
 mod subscription;
+pub(crate) mod timing;
 
 use surmise_event::{StableHasher, Text};
 
@@ -80,6 +82,7 @@ fn statement<'a>(mut cursor: Cursor<'a, '_>, name_so_far: &mut Option<Text>) -> 
     let kinds: [(&str, Grammar<'_, '_>); _] = [
         ("STREAM", |cursor| cursor.stream().map(Body::Stream)),
         ("SUBSCRIPTION", |cursor| cursor.subscription().map(Body::Subscription)),
+        ("TIMING", |cursor| cursor.timing().map(Body::Timing)),
     ];
     let grammar = cursor.one_of_words(&kinds)?;
     let name = cursor.name("a name for the statement")?;

@@ -22,7 +22,7 @@ impl Cursor<'_, '_> {
 
     fn column(&mut self) -> Result<Column> {
         let name = self.name("a column's name")?;
-        let mut column = Column { name, kind: self.type_name()?, path: None, format: None, noise: None };
+        let mut column = Column { name, kind: self.type_name()?, path: None, format: None, noise: None, delay: None };
         loop {
             if self.eat("FROM") {
                 self.once(&mut column.path, Self::path)?;
@@ -34,10 +34,12 @@ impl Cursor<'_, '_> {
                         cursor.one_of_words(&[("GAUSSIAN", NoiseShape::Gaussian), ("UNIFORM", NoiseShape::Uniform)])?;
                     Ok((shape, cursor.in_brackets(Self::expression)?))
                 })?;
+            } else if self.eat("DELAY") {
+                self.once(&mut column.delay, Self::delay)?;
             } else if self.sees(",") || self.sees(")") {
                 return Ok(column);
             } else {
-                return Err(self.unexpected_word(&["FROM", "FORMAT", "NOISE", ",", ")"]));
+                return Err(self.unexpected_word(&["FROM", "FORMAT", "NOISE", "DELAY", ",", ")"]));
             }
         }
     }

@@ -20,6 +20,10 @@ impl Cursor<'_, '_> {
         let first_step = self.position();
         subscription.steps.push(self.step(Connector::Then)?);
         subscription.clauses.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
+        if self.eat("JOIN") {
+            subscription.join = Some(self.last_span());
+            subscription.steps.push(self.step(Connector::ThenAny)?);
+        }
         loop {
             if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MEMBERS {
                 return Err(over_limit(self.last_span(), "too many steps and members", limits::MEMBERS));
@@ -83,7 +87,7 @@ impl Cursor<'_, '_> {
         Ok(Step { connector, members, group, repeat, span: start.to(self.last_span()) })
     }
 
-    fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<Member> {
+    pub(super) fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<Member> {
         let stream = self.name("a stream's name")?;
         let alias = if self.eat("AS") || self.sees_alias() { Some(self.name("an alias")?) } else { None };
         *repeat = self.quantifier()?.or(repeat.take());
@@ -93,11 +97,19 @@ impl Cursor<'_, '_> {
 
     /// A word that could start a clause or a step is an alias only where what follows rules those out.
     fn sees_alias(&self) -> bool {
-        let is_keyword = |distance| {
+        let starts_clause = |distance| {
             let is_pair =
                 |[first, second]: [&str; 2]| self.sees_at(distance, first) && self.sees_at(distance + 1, second);
             CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word))
                 || [["START", "FROM"], ["INTO", "TOPIC"], ["INTO", "WEBHOOK"]].into_iter().any(is_pair)
+                || self.sees_require_at(distance)
+        };
+        let is_keyword = |distance| {
+            starts_clause(distance)
+                || self.sees_at(distance, "JOIN")
+                    && self.sees_name_at(distance + 1)
+                    && !starts_clause(distance + 1)
+                    && !self.sees_at(distance + 1, "JOIN")
         };
         let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
         let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration
@@ -152,6 +164,8 @@ impl Cursor<'_, '_> {
             self.once(&mut subscription.having, Self::expression)
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
+        } else if self.sees("JOIN") {
+            Err(self.unexpected("a clause or `;`").help("a JOIN is of two streams, and comes right after the first"))
         } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {
             Err(mistake)
         } else if self.sees("GROUP") || self.sees("BY") {
@@ -165,7 +179,7 @@ impl Cursor<'_, '_> {
     fn keyword_taken_for_alias(&self, subscription: &Subscription) -> Option<Diagnostic> {
         let alias = subscription.steps.last()?.members.last()?.alias.as_ref();
         let alias = alias.filter(|alias| alias.span == self.last_span())?;
-        let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN"]))?;
+        let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN", "JOIN"]))?;
         let message = format!("{alias} reads as an alias, which what follows does not fit");
         Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
     }

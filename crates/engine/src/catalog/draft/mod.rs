@@ -146,7 +146,7 @@ impl<'a> Draft<'a> {
         let readers = self.catalog.reader_count(id) as isize + self.more_readers.get(&id).unwrap_or(&0);
         if readers > 0 && !reads_alike(&old, &new) {
             let message = format!(
-                "`{}` is read by other statements, so its columns, certainty and sources must stay as they are",
+                "`{}` is read by other statements, so its columns, delays, certainty and sources must stay as they are",
                 old.name()
             );
             return conflict(message, "delete its readers first, or give the new definition a new name");
@@ -244,4 +244,5 @@ fn reads_alike(old: &Statement, new: &Statement) -> bool {
     old.timeline == new.timeline
         && old.definition.uncertain() == new.definition.uncertain()
         && columns(old) == columns(new)
+        && old.definition.schema().delay == new.definition.schema().delay
 }

@@ -1,0 +1,144 @@
+//! Checks `CREATE TIMING`.
+
+use surmise_event::{Column, Duration, Schema, Type};
+
+use super::expression::Checker;
+use super::query::{DEFAULT_CONFIDENCE, Parts, assemble};
+use super::{Streams, delay, implication, pattern};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::expr::Expr;
+use crate::plan::{Constraint, Emit, Member, Output, Query, Timing};
+use crate::syntax::ast::{self, Form, Name, Node};
+use crate::syntax::timing;
+
+const VERDICT_COLUMNS: [(&str, Type); 3] =
+    [("verdict", Type::Text), ("constraint", Type::Text), ("satisfaction", Type::Float)];
+
+pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
+    let (clauses, span) = (&written.clauses, written.roles.span);
+    written.roles.members.iter().try_for_each(check_reads_only_itself)?;
+    let pattern = pattern::check(std::slice::from_ref(&written.roles), clauses.key(), Emit::All, streams, checker)?;
+    let roles = &pattern.members;
+    roles.iter().zip(&written.roles.members).try_for_each(|(role, written)| check_is_certain(role, written))?;
+    let mut constraints = Vec::new();
+    for (index, constraint) in written.constraints.iter().enumerate() {
+        if written.constraints[..index].iter().any(|earlier| earlier.name == constraint.name) {
+            let message = format!("there are two constraints named {}", constraint.name);
+            return Err(Diagnostic::error(constraint.name.span, message));
+        }
+        constraints.push(resolve(constraint, roles)?);
+    }
+    if let Some(confidence) = &clauses.confidence {
+        return Err(Diagnostic::error(
+            confidence.span,
+            "in a TIMING, CONFIDENCE follows the constraint that it is for",
+        ));
+    }
+    if clauses.within.is_none() {
+        return Err(Diagnostic::error(span, "a TIMING needs WITHIN")
+            .help("say how long an instance may stay open, as in WITHIN 1h"));
+    }
+    delay::check_pairs(constraints.iter().map(|constraint| [&roles[constraint.from], &roles[constraint.to]]), span)?;
+    for constraint in &mut constraints {
+        let [known, missing] = [constraint.from, constraint.to].map(|role| &roles[role].delay().families);
+        constraint.windows =
+            known.iter().map(|family| family.violation_window(missing, constraint.confidence)).collect();
+    }
+    let edges = implication::edges(&constraints, roles.len()).map_err(|cycle| never_hold(&cycle, written))?;
+    let parts = Parts {
+        schema: schema(clauses.key(), roles)?,
+        patterns: vec![pattern],
+        output: Output::Timing(Timing { constraints, edges }),
+        uncertain: false,
+        default_confidence: DEFAULT_CONFIDENCE,
+    };
+    assemble(parts, clauses, checker)
+}
+
+fn check_reads_only_itself(role: &ast::Member) -> Result<()> {
+    fn other_alias<'a>(node: &'a Node, own: &Name) -> Option<&'a Name> {
+        match &node.form {
+            Form::Column { alias, .. } => alias.as_ref().filter(|alias| *alias != own),
+            _ => node.operands.iter().find_map(|operand| other_alias(operand, own)),
+        }
+    }
+    let own = role.alias.as_ref().unwrap_or(&role.stream);
+    match role.condition.as_ref().and_then(|condition| other_alias(condition, own)) {
+        Some(other) => Err(Diagnostic::error(other.span, format!("only {own} can be read here, not {other}"))
+            .help("PARTITION BY brings together the events that share a value")),
+        None => Ok(()),
+    }
+}
+
+fn check_is_certain(role: &Member, written: &ast::Member) -> Result<()> {
+    if role.input.uncertain {
+        let message = format!("the events of {} may not have happened, but a role's must be certain", written.stream);
+        return Err(Diagnostic::error(written.stream.span, message));
+    }
+    match &written.condition {
+        Some(condition) if role.conjuncts.iter().any(Expr::is_noisy) => {
+            Err(Diagnostic::error(condition.span, "this tests a noisy column, but a role's events must be certain")
+                .help("wrap the column in REPORTED(...) to use the value as it was sent"))
+        }
+        Some(condition) if role.conjuncts.iter().any(Expr::reads_slots) => {
+            Err(Diagnostic::error(condition.span, "a role's condition reads only its own event"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Its windows are left to be filled.
+fn resolve(written: &timing::Constraint, roles: &[Member]) -> Result<Constraint> {
+    let (from, to) = (find_role(&written.from, roles)?, find_role(&written.to, roles)?);
+    if from == to {
+        return Err(Diagnostic::error(
+            written.name.span,
+            format!("{} compares {} with itself", written.name, written.to),
+        ));
+    }
+    let (name, confidence) = (written.name.text.clone(), written.confidence.unwrap_or(DEFAULT_CONFIDENCE));
+    Ok(Constraint { name, from, to, slack: written.slack, confidence, windows: Vec::new() })
+}
+
+fn find_role(name: &Name, roles: &[Member]) -> Result<usize> {
+    let labels = || roles.iter().map(|role| role.label.as_str());
+    let mut named = (0..roles.len()).filter(|&role| name.is(&roles[role].label));
+    match (named.next(), named.next()) {
+        (Some(role), None) => Ok(role),
+        (Some(_), Some(_)) => Err(Diagnostic::error(name.span, format!("{name} could mean more than one role"))
+            .help("give each role an alias of its own")),
+        (None, _) => Err(Diagnostic::error(name.span, format!("there is no role {name}"))
+            .help(format!("the roles are {}", labels().collect::<Vec<_>>().join(", ")))
+            .suggest(&name.text, labels())),
+    }
+}
+
+fn never_hold(cycle: &implication::Path, written: &timing::Timing) -> Diagnostic {
+    let mut among = cycle.constraints.clone();
+    among.sort_unstable();
+    among.dedup();
+    let names: Vec<_> = among.iter().map(|&index| &written.constraints[index].name).collect();
+    let listed = names.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let shortfall = Duration::from_micros(cycle.length.saturating_neg());
+    Diagnostic::error(names[names.len() - 1].span, format!("these constraints can never hold together: {listed}"))
+        .help(format!("at their confidences and with their streams' delays, they leave {shortfall} too little"))
+}
+
+fn schema(key: &[Name], roles: &[Member]) -> Result<Schema> {
+    let mut schema = Schema::default();
+    for (place, name) in key.iter().enumerate() {
+        if VERDICT_COLUMNS.iter().any(|(own, _)| name.is(own)) {
+            return Err(Diagnostic::error(name.span, format!("a TIMING's rows have a column {name} of their own"))
+                .help(format!("in the stream, give the column another name: other TEXT FROM {}", name.text)));
+        }
+        let kinds = roles.iter().map(|role| role.input.schema.columns[role.key[place]].kind);
+        let kind = kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far));
+        schema.columns.push(Column::plain(name.text.clone(), kind));
+    }
+    schema.columns.extend(VERDICT_COLUMNS.map(|(name, kind)| Column::plain(name, kind)));
+    if schema.find("time").is_none() {
+        schema.time = Some(schema.columns.len());
+        schema.columns.push(Column::plain("time", Type::Timestamp));
+    }
+    Ok(schema)
+}
