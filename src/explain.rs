@@ -79,6 +79,10 @@ impl Explanation<'_> {
                 "its events open windows"
             }
             Some(plan::Template { output: plan::Output::Windows(_), .. }) => "its events go into windows",
+            Some(plan::Template { output: plan::Output::Model(_), .. }) if tag.pattern > 0 => {
+                "the latest of its events are looked up"
+            }
+            Some(plan::Template { output: plan::Output::Model(_), .. }) => "each of its events is a step of the model",
             _ => "one step, so it holds no runs",
         }
     }

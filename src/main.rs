@@ -2,6 +2,7 @@
 
 mod explain;
 mod failure;
+mod model;
 mod program;
 mod run;
 mod serve;
@@ -35,6 +36,9 @@ enum Command {
     },
     /// Show a program's clusters, access predicates and automata
     Explain(explain::Arguments),
+    /// Work on models
+    #[command(subcommand)]
+    Model(model::Command),
     /// Run a node: take statements and events over HTTP, and keep them in a data directory
     Serve(serve::Arguments),
 }
@@ -52,6 +56,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Check { program } => program::check(&program),
         Command::Explain(arguments) => explain::explain(&arguments),
+        Command::Model(command) => model::model(&command),
         Command::Serve(arguments) => serve::serve(&arguments),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -11,6 +11,7 @@ use crate::workload::{Kind, Workload};
 pub(crate) struct Bench {
     /// The binary to measure.
     pub(crate) surmise: PathBuf,
+    pub(crate) data: Option<PathBuf>,
     pub(crate) quick: bool,
     /// Empty for all.
     pub(crate) workloads: Vec<Kind>,

@@ -1,5 +1,6 @@
 //! Measures Surmise beside its peers, and writes the tables and plots of docs/performance.md.
 
+mod accuracy;
 mod bench;
 mod figures;
 mod peers;
@@ -36,6 +37,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("window", run::window::measure),
     ("hot-key", run::hot_key::measure),
     ("probabilities", run::probabilities::measure),
+    ("model", run::model::measure),
+    ("accuracy", accuracy::measure),
     ("cores", run::cores::measure),
     ("server", serve::server),
     ("kafka", serve::kafka),
@@ -60,6 +63,9 @@ struct Arguments {
     /// The binary to measure, instead of the one that Cargo built
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_surmise"), hide_default_value = true)]
     surmise: PathBuf,
+    /// A folder with the public data sets `occupancy` and `stocks-daily`, for the section `accuracy`
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
     /// Cargo passes this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
@@ -69,7 +75,7 @@ fn main() -> Result<()> {
     if let Some(done) = usage::act_as_meter() {
         return done;
     }
-    let Arguments { sections, workloads, quick, rounds, surmise, .. } = Arguments::parse();
+    let Arguments { sections, workloads, quick, rounds, surmise, data, .. } = Arguments::parse();
     let build = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let mut docs = Path::new(PROJECT).join("docs");
     if quick {
@@ -80,8 +86,14 @@ fn main() -> Result<()> {
     }
     fs::create_dir_all(build)?;
     let surmise = surmise.canonicalize().with_context(|| format!("cannot find {}", surmise.display()))?;
-    let bench =
-        Bench { surmise, quick, workloads, rounds: rounds.map(usize::from), scratch: tempfile::tempdir_in(build)? };
+    let bench = Bench {
+        surmise,
+        data,
+        quick,
+        workloads,
+        rounds: rounds.map(usize::from),
+        scratch: tempfile::tempdir_in(build)?,
+    };
 
     for (name, measure) in SECTIONS.iter().filter(|(name, _)| sections.is_empty() || sections.iter().any(|s| s == name))
     {

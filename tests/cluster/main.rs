@@ -6,6 +6,7 @@ mod api;
 mod crashes;
 mod damage;
 mod login;
+mod models;
 mod outages;
 mod partitions;
 mod publishers;

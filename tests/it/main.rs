@@ -5,6 +5,8 @@ mod commands;
 mod conformance;
 mod durability;
 mod live_time;
+mod model_examples;
+mod models;
 mod operating;
 mod replays;
 mod support;

@@ -47,7 +47,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
 }
 
 /// `decode` returns the number of events.
-fn timed(decode: impl FnOnce() -> Result<u64>) -> Result<f64> {
+pub(super) fn timed(decode: impl FnOnce() -> Result<u64>) -> Result<f64> {
     own_cpu_seconds(decode).map(|(seconds, events)| seconds * 1e9 / events as f64)
 }
 
@@ -70,7 +70,7 @@ fn with_serde(quotes: &Path) -> Result<u64> {
     Ok(events)
 }
 
-fn with_own_decoder(source: &Workload, quotes: &Path) -> Result<u64> {
+pub(super) fn with_own_decoder(source: &Workload, quotes: &Path) -> Result<u64> {
     let proposal = Catalog::default().propose(&source.stream());
     let added = proposal.map_err(|refusal| anyhow!("{}", refusal.errors[0].message))?.change.added;
     let (stream, schema) = (&added[0], added[0].definition.schema());

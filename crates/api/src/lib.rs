@@ -4,6 +4,7 @@ mod cluster;
 mod cursor;
 mod error;
 mod events;
+mod models;
 mod observe;
 mod operations;
 mod reading;
@@ -80,6 +81,7 @@ pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> 
             .service(resource("/v1/statements").post(statements::create).get(statements::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
+            .service(resource("/v1/models/{name}").get(models::show))
             .service(resource("/v1/dead-letters").get(events::dead_letters))
             .service(resource("/v1/cluster").get(cluster::show))
             .service(resource("/metrics").get(operations::metrics))

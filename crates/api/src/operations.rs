@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use utoipa::OpenApi;
 
 use crate::error::{ApiError, Code};
-use crate::{Api, cluster, events, statements};
+use crate::{Api, cluster, events, models, statements};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,6 +18,7 @@ use crate::{Api, cluster, events, statements};
         events::publish,
         events::read,
         events::dead_letters,
+        models::show,
         cluster::show,
         metrics,
         health,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use surmise_engine::Statement;
 use surmise_lang::Diagnostic;
+use surmise_lang::plan::Output;
 use surmise_node::BadRecord;
 use utoipa::ToSchema;
 
@@ -44,11 +45,16 @@ impl Remark {
 pub(crate) enum Kind {
     Stream,
     Subscription,
+    Model,
 }
 
 impl Kind {
     pub(crate) fn of(statement: &Statement) -> Self {
-        if statement.source().is_some() { Self::Stream } else { Self::Subscription }
+        match statement.query().map(|query| &query.template.output) {
+            None => Self::Stream,
+            Some(Output::Model(_)) => Self::Model,
+            Some(_) => Self::Subscription,
+        }
     }
 }
 

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use surmise_event::{Event, EventRef, StreamId};
+use surmise_event::{Event, EventRef, Key, StreamId, Version};
 use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard};
+use surmise_predict::{Portrait, Predictor};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
 use crate::errand::Specialists;
 use crate::grid::{Cell, Grid};
 use crate::marks::KnownMarks;
-use crate::operator::{Operator, Operators, subscriptions};
+use crate::operator::{Memory, Operator, Operators, subscriptions};
 use crate::output::{Forward, Output};
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
@@ -262,6 +263,16 @@ impl Engine {
             subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
         });
         runs + memory.as_ref().map_or(0, |memory| memory.held())
+    }
+
+    /// What a model believes of a key, and a page of what it has learned. `None` unless that version of it runs here.
+    pub fn portrait(&self, id: StreamId, version: Version, key: Option<&Key>, skipped_rows: usize) -> Option<Portrait> {
+        let Operator { statement, memory } = self.operators.all.get(&id)?;
+        let model = statement.definition.model().filter(|_| statement.version == version)?;
+        Some(match memory.as_deref() {
+            Some(Memory::Model(predictor)) => predictor.portrait(model, key, skipped_rows),
+            _ => Predictor::default().portrait(model, key, skipped_rows),
+        })
     }
 
     /// The matcher of the plain filters, then that of each timeline.

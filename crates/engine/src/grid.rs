@@ -2,7 +2,7 @@
 //! Stored state follows these rules, so they can never change for a grid that exists.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::StableHasher;
+use surmise_event::{StableHasher, Value};
 use surmise_lang::plan::Query;
 use surmise_matcher::Shard;
 
@@ -51,8 +51,19 @@ impl Grid {
         Some(Shard::row_of_hash(hash, self.rows))
     }
 
+    fn column(self, query: &Query) -> u32 {
+        Shard::row_of_hash(StableHasher::default().number(query.affinity).finish(), self.columns)
+    }
+
+    /// The cell that has this key of the statement.
+    pub fn cell_of(self, query: &Query, key: &[Value]) -> Cell {
+        Cell {
+            row: self.home_row(query).unwrap_or_else(|| Shard::row_of_key(key, self.rows)),
+            column: self.column(query),
+        }
+    }
+
     pub(crate) fn runs_on(self, query: &Query, cell: Cell) -> bool {
-        let column = Shard::row_of_hash(StableHasher::default().number(query.affinity).finish(), self.columns);
-        column == cell.column && self.home_row(query).is_none_or(|row| row == cell.row)
+        self.column(query) == cell.column && self.home_row(query).is_none_or(|row| row == cell.row)
     }
 }

@@ -17,6 +17,8 @@ enum Target {
     Row(u32),
     /// A place in the stream's list of keys.
     RowOfKey(u32),
+    /// For what any key may look up.
+    EveryRow,
 }
 
 /// Each with the number of members that need it.
@@ -107,11 +109,18 @@ impl Router {
     fn count(&mut self, statement: &Statement, step: i32) {
         let Some(query) = statement.query().filter(|_| statement.timeline.depth >= self.least_depth) else { return };
         let home_row = self.grid.home_row(query);
-        for pattern in &query.template.patterns {
+        for (index, pattern) in query.template.patterns.iter().enumerate() {
             for member in &pattern.members {
                 let routes = self.routes.entry(member.input.id).or_default();
-                let target =
-                    home_row.map_or_else(|| Target::RowOfKey(routes.count_key(&member.key, step)), Target::Row);
+                let target = match home_row {
+                    Some(row) => Target::Row(row),
+                    None if member.key.is_empty() => Target::EveryRow,
+                    None => Target::RowOfKey(routes.count_key(&member.key, step)),
+                };
+                // A shared model's key places nothing, but a null in it is counted all the same.
+                if let Some(model) = query.template.model().filter(|model| index == 0 && model.is_shared()) {
+                    routes.count_key(&model.key, step);
+                }
                 routes.count(Gate::of(pattern, member, &query.constants), target, step);
                 if routes.is_empty() {
                     self.routes.remove(&member.input.id);
@@ -136,6 +145,7 @@ impl Router {
             for &(target, _) in &targets.0 {
                 let row = match target {
                     Target::Row(row) => row,
+                    Target::EveryRow => return *rows = (0..self.grid.rows).collect(),
                     Target::RowOfKey(place) => match &routes.keys[place as usize].0 {
                         key if has_null(key) => continue,
                         key => Shard::row_of_key(key.iter().map(|&column| &values[column]), self.grid.rows),

@@ -10,7 +10,7 @@ mod syntax;
 
 pub use check::{Checked, Streams, check};
 pub use diagnostic::{Diagnostic, Severity, Span, nearest};
-pub use syntax::{Parsed, Unparsed, parse};
+pub use syntax::{Parsed, Unparsed, parse, spelt_name};
 
 /// Stored with each statement, so that a later release reads it as it was meant.
 pub const LANGUAGE_VERSION: u16 = 1;

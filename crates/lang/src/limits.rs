@@ -33,3 +33,13 @@ pub const CASELESS_REGEX_CLASSES: usize = 200;
 pub const COMPILED_REGEX_BYTES: usize = 1 << 20;
 /// A longer computed text is an overflow, and so null.
 pub const COMPUTED_TEXT_BYTES: usize = 1 << 20;
+pub const MODEL_VARIABLES: usize = 256;
+/// Of one variable.
+pub const MODEL_STATES: usize = 1_000;
+/// Products and sums in one step of a model.
+pub const MODEL_STEP_COST: usize = 4_000_000;
+/// The rows of tables that a model's rules apply to, added up over the rules.
+pub const MODEL_RULE_ROWS: usize = 20_000_000;
+pub const LOOKUPS: usize = 16;
+/// The events that `MOVING_AVG` or `RSI` looks back over.
+pub const RUNNING_PERIOD: usize = 1_000;

@@ -1,17 +1,16 @@
 //! What nodes tell each other for people's sake: that they are there, and what their cells know of a statement.
 //! It goes by the board, so there is no connection between nodes.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use surmise_event::StreamId;
+
 use surmise_log::Position;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::notes::{Answers, NodeStatus, Questions, Tally};
+use crate::notes::{Answer, Answers, NodeStatus, Question, Questions};
 use crate::records::encode;
 use crate::seats::Seats;
 use crate::shared::{Shared, now};
@@ -32,9 +31,9 @@ pub(crate) struct Gossip {
 }
 
 /// Is on the board for as long as it lives.
-struct Question<'a>(&'a Gossip, u64);
+struct Posted<'a>(&'a Gossip, u64);
 
-impl Drop for Question<'_> {
+impl Drop for Posted<'_> {
     fn drop(&mut self) {
         self.0.change_questions(|questions| _ = questions.remove(&self.1));
     }
@@ -79,9 +78,9 @@ impl Gossip {
                 shared.notes::<Questions>(Position::Questions).into_iter().flat_map(|(_, all)| all).collect();
             answers.retain(|number, _| questions.contains_key(number));
             let known = answers.len();
-            for (number, statement) in questions {
+            for (number, question) in questions {
                 if let Entry::Vacant(answer) = answers.entry(number) {
-                    answer.insert(self.seats.tallies(statement).await);
+                    answer.insert(self.seats.ask(&question).await);
                 }
             }
             if answers.len() > known {
@@ -96,27 +95,22 @@ impl Gossip {
         self.shared.log.announce(Position::Questions(self.shared.id), Some(encode(&*questions)));
     }
 
-    /// Over all cells. `None` if one of them is moving, recovering or too busy to say.
-    pub(crate) async fn tally(&self, statement: StreamId) -> Option<Tally> {
-        let (shared, mut tallies) = (&*self.shared, self.seats.tallies(statement).await);
-        let is_whole = |tallies: &BTreeMap<u32, Tally>| tallies.len() == shared.seats() as usize;
-        if !is_whole(&tallies) {
+    /// The answers of all the cells that it concerns. `None` if one of them is moving, recovering or too busy to say.
+    pub(crate) async fn ask(&self, question: Question) -> Option<impl Iterator<Item = Answer>> {
+        let (shared, mut answers) = (&*self.shared, self.seats.ask(&question).await);
+        let wanted = (0..shared.seats()).filter(|&seat| question.concerns(seat)).count();
+        if answers.len() < wanted {
             shared.log.cluster()?;
-            let (question, mut answered) = (Question(self, fastrand::u64(..)), shared.answered.subscribe());
-            self.change_questions(|questions| _ = questions.insert(question.1, statement));
+            let (posted, mut answered) = (Posted(self, fastrand::u64(..)), shared.answered.subscribe());
+            self.change_questions(|questions| _ = questions.insert(posted.1, question));
             let gather = async {
-                while !is_whole(&tallies) && answered.changed().await.is_ok() {
+                while answers.len() < wanted && answered.changed().await.is_ok() {
                     let all = shared.notes::<Answers>(Position::Answers);
-                    tallies
-                        .extend(all.into_iter().filter_map(|(_, mut answers)| answers.remove(&question.1)).flatten());
+                    answers.extend(all.into_iter().filter_map(|(_, mut given)| given.remove(&posted.1)).flatten());
                 }
             };
             timeout(ANSWER_PATIENCE, gather).await.ok()?;
         }
-        tallies.into_values().reduce(|a, b| Tally {
-            rows: a.rows + b.rows,
-            held: a.held + b.held,
-            null_keys: a.null_keys + b.null_keys,
-        })
+        Some(answers.into_values())
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use surmise_engine::{Overrun, Statement};
-use surmise_event::{StreamId, Timestamp};
+use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::{At, Bell, Fetched, Position, Topic};
+use surmise_predict::Portrait;
 use tokio::sync::Notify;
 
 use crate::error::NodeError;
 use crate::node::Node;
-use crate::notes::{Plan, Since};
+use crate::notes::{Answer, Plan, Question, Since, Tally};
 use crate::status::live_nodes;
 
 /// How one statement is doing.
@@ -87,10 +88,36 @@ impl Node {
         cells.find_map(|cell| cell.statements.get(&statement.id).copied())
     }
 
+    /// What a model believes of a key, and a page of what it has learned.
+    pub async fn portrait(
+        &self,
+        model: &Statement,
+        key: Option<Key>,
+        skipped_rows: usize,
+    ) -> Result<Portrait, NodeError> {
+        let grid = self.shared.grid;
+        let seat = model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
+        let question = Question::Portrait { seat, model: model.id, version: model.version, key, skipped_rows };
+        match self.gossip.ask(question).await.and_then(|mut answers| answers.next()) {
+            Some(Answer::Portrait(portrait)) => Ok(portrait),
+            _ => Err(NodeError::Unavailable("the cell that has this key is moving, or too busy to say".to_owned())),
+        }
+    }
+
+    async fn tally(&self, statement: StreamId) -> Option<Tally> {
+        let answers = self.gossip.ask(Question::Tally(statement)).await?;
+        let tallies = answers.filter_map(|answer| if let Answer::Tally(tally) = answer { Some(tally) } else { None });
+        tallies.reduce(|a, b| Tally {
+            rows: a.rows + b.rows,
+            held: a.held + b.held,
+            null_keys: a.null_keys + b.null_keys,
+        })
+    }
+
     pub async fn counts(&self, statement: &Statement) -> Result<Counts, NodeError> {
         let (shared, id) = (&*self.shared, statement.id);
         if statement.source().is_none() {
-            let tally = self.gossip.tally(id).await;
+            let tally = self.tally(id).await;
             let (records, held) = tally.map(|tally| (tally.rows, tally.held)).unzip();
             return Ok(Counts { records, held, null_keys: tally.map(|tally| tally.null_keys), ..Counts::default() });
         }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Budget, Overrun, PartitionTime, Promise, Timeline};
-use surmise_event::{StreamId, Timestamp, Version};
+use surmise_event::{Key, StreamId, Timestamp, Version};
 use surmise_log::{Board, Operation, Position};
+use surmise_predict::Portrait;
 
 use crate::error::NodeError;
 use crate::records::{decode, encode};
@@ -152,7 +153,35 @@ pub(crate) struct Tally {
     pub(crate) null_keys: u64,
 }
 
-/// The statements that a node wants tallies of, each by a number that no other question has.
-pub(crate) type Questions = BTreeMap<u64, StreamId>;
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Question {
+    /// For every cell.
+    Tally(StreamId),
+    Portrait {
+        seat: u32,
+        model: StreamId,
+        version: Version,
+        key: Option<Key>,
+        skipped_rows: usize,
+    },
+}
+
+impl Question {
+    pub(crate) fn concerns(&self, seat: u32) -> bool {
+        match self {
+            Self::Tally(_) => true,
+            Self::Portrait { seat: asked, .. } => *asked == seat,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Tally(Tally),
+    Portrait(Portrait),
+}
+
+/// What a node asks of the cells, each by a number that no other question has.
+pub(crate) type Questions = BTreeMap<u64, Question>;
 /// By question and seat.
-pub(crate) type Answers = BTreeMap<u64, BTreeMap<u32, Tally>>;
+pub(crate) type Answers = BTreeMap<u64, BTreeMap<u32, Answer>>;

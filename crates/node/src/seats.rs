@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use actix::System;
 use parking_lot::Mutex;
-use surmise_event::StreamId;
+
 use surmise_log::{Role, Usher};
 
 use crate::actors::Hired;
 use crate::actors::dispatcher::Dispatcher;
 use crate::actors::matcher::Matcher;
 use crate::actors::timekeeper::Timekeeper;
-use crate::notes::Tally;
+use crate::notes::{Answer, Question};
 use crate::shared::Shared;
 
 /// How long the last snapshots may take. Without them the next holder only has more to replay.
@@ -50,15 +50,18 @@ impl Seats {
     }
 
     /// By seat, from those that answer in time.
-    pub(crate) async fn tallies(&self, statement: StreamId) -> BTreeMap<u32, Tally> {
-        let ask = |(index, seat): (&u32, &Seat)| (*index, seat.matcher.visit(move |matcher| matcher.tally(statement)));
-        let visits: Vec<_> = self.held.lock().iter().map(ask).collect();
-        let (give_up, mut tallies) = (tokio::time::Instant::now() + VISITOR_PATIENCE, BTreeMap::new());
+    pub(crate) async fn ask(&self, question: &Question) -> BTreeMap<u32, Answer> {
+        let ask = |(index, seat): (&u32, &Seat)| {
+            let question = question.clone();
+            (*index, seat.matcher.visit(move |matcher| matcher.answer(&question)))
+        };
+        let visits: Vec<_> = self.held.lock().iter().filter(|(index, _)| question.concerns(**index)).map(ask).collect();
+        let (give_up, mut answers) = (tokio::time::Instant::now() + VISITOR_PATIENCE, BTreeMap::new());
         for (index, visit) in visits {
-            let tally = tokio::time::timeout_at(give_up, visit).await.ok().flatten().flatten();
-            tallies.extend(tally.map(|tally| (index, tally)));
+            let answer = tokio::time::timeout_at(give_up, visit).await.ok().flatten().flatten();
+            answers.extend(answer.map(|answer| (index, answer)));
         }
-        tallies
+        answers
     }
 
     pub(crate) fn give_up_all(&self) {

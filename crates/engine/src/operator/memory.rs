@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{Output, Query};
+use surmise_predict::Predictor;
 use surmise_ptmon::{Joiner, Monitor};
 
 use super::filter::FilterMemory;
+use super::model;
 use super::windows::{self, WindowMemory};
 use super::{join, timing};
 use crate::row::Draft;
@@ -32,6 +34,7 @@ impl Specialty {
         match query.template.output {
             Output::Matches(_) | Output::Windows(_) => None,
             Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
+            Output::Model(_) => Some(Self::Predictor),
         }
     }
 }
@@ -44,6 +47,8 @@ pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
         Output::Windows(_) | Output::Matches(_) => query.confidence,
         // A pair is no likelier than either of its events, and a role's events are certain.
         Output::Join(_) | Output::Timing(_) => query.confidence,
+        // Its confidence chooses among rows, and every event is a step.
+        Output::Model(_) => 0.0,
     }
 }
 
@@ -54,6 +59,7 @@ pub(crate) enum Memory {
     Windows(WindowMemory),
     Timing(Monitor),
     Join(Joiner),
+    Model(Predictor),
 }
 
 impl Memory {
@@ -63,6 +69,7 @@ impl Memory {
             Output::Windows(_) => Self::Windows(WindowMemory::default()),
             Output::Timing(_) => Self::Timing(Monitor::default()),
             Output::Join(_) => Self::Join(Joiner::default()),
+            Output::Model(_) => Self::Model(Predictor::default()),
         })
     }
 
@@ -74,13 +81,14 @@ impl Memory {
             Self::Windows(memory) => memory.take(query, &key, found, drafts),
             Self::Timing(monitor) => timing::take(monitor, query, &key, found, drafts),
             Self::Join(joiner) => join::take(joiner, query, &key, found, drafts),
+            Self::Model(predictor) => model::take(predictor, query, key, found, drafts),
         }
     }
 
     /// All events before `mark` have been given.
     pub(crate) fn advance(&mut self, query: &Query, mark: Timestamp, drafts: Drafts<'_>) {
         match self {
-            Self::Filter(_) => {}
+            Self::Filter(_) | Self::Model(_) => {}
             Self::Windows(memory) => memory.advance(query, mark, drafts),
             Self::Timing(monitor) => timing::advance(monitor, query, mark, drafts),
             Self::Join(joiner) => joiner.advance(mark),
@@ -94,13 +102,14 @@ impl Memory {
             Self::Windows(memory) => memory.held(),
             Self::Timing(monitor) => monitor.held(),
             Self::Join(joiner) => joiner.held(),
+            Self::Model(predictor) => predictor.held(),
         }
     }
 
     /// It must be advanced once the mark is past this many microseconds from the epoch.
     pub(crate) fn next_due(&self) -> Option<i64> {
         match self {
-            Self::Filter(_) => None,
+            Self::Filter(_) | Self::Model(_) => None,
             Self::Windows(memory) => memory.next_due(),
             Self::Timing(monitor) => monitor.next_due(),
             Self::Join(joiner) => joiner.next_due(),

@@ -3,6 +3,7 @@
 mod filter;
 mod join;
 mod memory;
+mod model;
 mod timing;
 mod windows;
 

@@ -5,6 +5,7 @@
 
 mod batches;
 mod drive;
+mod errands;
 mod generate;
 mod live_time;
 mod model;
@@ -12,6 +13,7 @@ mod naive;
 mod properties;
 mod rig;
 mod routing;
+mod running;
 mod scale;
 mod slices;
 mod snapshots;

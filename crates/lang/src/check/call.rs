@@ -23,7 +23,7 @@ const AGGREGATES: [(&str, Aggregation); 11] = [
     ("SAMPLE", Aggregation::Sample),
     ("EXTRAPOLATE", Aggregation::Extrapolate),
 ];
-const RUNNING: [&str; 3] = ["LAG", "EWMA", "ZONE"];
+const RUNNING: [&str; 6] = ["LAG", "LATEST", "EWMA", "MOVING_AVG", "RSI", "ZONE"];
 
 /// The aggregate that a node calls, if it calls one, with its name and its argument.
 pub(super) fn as_aggregate(node: &Node) -> Result<Option<(Aggregation, &Name, &Node)>> {

@@ -7,6 +7,7 @@ mod expression;
 mod implication;
 mod join;
 mod lookup;
+mod model;
 mod pattern;
 mod query;
 mod select;
@@ -41,12 +42,16 @@ pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<
         ast::Body::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
         ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),
         ast::Body::Timing(timing) => Body::Query(timing::check(timing, streams, &mut checker)?),
+        ast::Body::Model(model) => Body::Query(model::check(model, streams, &mut checker)?),
     };
     let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
     // Output keeps names as written, so their letter case is part of the definition.
     let mut hasher = StableHasher::default();
     hasher.number(parsed.wording).text(&definition.name);
     definition.schema().columns.iter().fold(&mut hasher, |hasher, column| hasher.text(&column.name));
+    if let Some(model) = definition.model() {
+        model.variables[model.prediction.variable].states.iter().fold(&mut hasher, |hasher, state| hasher.text(state));
+    }
     definition.fingerprint = hasher.finish();
     Ok(Checked { definition, warnings: checker.warnings })
 }

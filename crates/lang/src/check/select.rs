@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use surmise_event::{Column, Schema, Text, Type, fold_case};
+use surmise_event::{Column, Schema, Text, Type, Value, fold_case};
 
 use super::bound::{Bound, OneEvent};
 use super::call::as_call;
@@ -31,13 +31,21 @@ impl Selection {
         place: &mut dyn Place,
     ) -> Result<()> {
         let typed = checker.check(node, place)?;
-        match (name, &node.form) {
-            (Some(name), _) | (None, Form::Column { name, .. }) => self.push(name, typed),
+        self.push(Self::name_of(node, name)?, typed)
+    }
+
+    pub(super) fn name_of<'a>(node: &'a Node, given: Option<&'a Name>) -> Result<&'a Name> {
+        match (given, &node.form) {
+            (Some(name), _) | (None, Form::Column { name, .. }) => Ok(name),
             _ => Err(Diagnostic::error(node.span, "this item needs a name").help("follow it with AS and a name")),
         }
     }
 
-    fn push(&mut self, name: &Name, typed: Typed) -> Result<()> {
+    pub(super) fn has(&self, name: &Name) -> bool {
+        self.names.contains(&fold_case(&name.text))
+    }
+
+    pub(super) fn push(&mut self, name: &Name, typed: Typed) -> Result<()> {
         if !self.names.insert(fold_case(&name.text)) {
             return Err(
                 Diagnostic::error(name.span, format!("two selected items are named {name}")).help("rename one with AS")
@@ -139,6 +147,26 @@ impl WholeMatch<'_> {
         if let Some([value]) = as_call(node, "LAG", 1..=1)? {
             let value = checker.check(value, self)?;
             return Ok(Some((Running::Lag(value.expr), value.kind)));
+        }
+        if let Some([value]) = as_call(node, "LATEST", 1..=1)? {
+            let value = checker.check(value, self)?;
+            return Ok(Some((Running::Latest(value.expr), value.kind)));
+        }
+        type OverPeriod = fn(Expr, usize) -> Running;
+        for (name, function) in
+            [("MOVING_AVG", Running::MovingAverage as OverPeriod), ("RSI", Running::RelativeStrength)]
+        {
+            let Some([value, period]) = as_call(node, name, 2..=2)? else { continue };
+            let value = checker.of_type(value, Type::Float, &format!("the value of {name}"), self)?;
+            return match period.form {
+                Form::Literal(Value::Int(count)) if (1..=limits::RUNNING_PERIOD as i64).contains(&count) => {
+                    Ok(Some((function(value, count as usize), Type::Float)))
+                }
+                _ => Err(Diagnostic::error(
+                    period.span,
+                    format!("the period of {name} must be a whole number from 1 to {}", limits::RUNNING_PERIOD),
+                )),
+            };
         }
         if let Some([value, alpha]) = as_call(node, "EWMA", 2..=2)? {
             let value = checker.of_type(value, Type::Float, "the value of EWMA", self)?;

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
-use surmise_event::{Duration, Text, Type, Value, fold_case};
+use surmise_event::{Duration, Text, Type, Value, fold_case, same_name};
 
 use super::{Arithmetic, Expr, Scope, text, time};
 
@@ -145,6 +145,7 @@ static FUNCTIONS: &[Definition] = &[
         fixed(&[Type::List], 0, Type::Int),
         Body::Strict(|[x, ..]| if let Value::List(items) = x { Some(Value::Int(items.len() as i64)) } else { None }),
     ),
+    Definition("CHANCE", fixed(&[Type::Object, Type::Text], 0, Type::Float), Body::Strict(chance)),
     Definition("EXTRACT", EXTRACTING, Body::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float))),
     Definition(
         "DATE_PART",
@@ -296,6 +297,11 @@ fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
     // The quotient of two rounded logarithms can miss a whole power.
     let near = number.log2() / first.log2();
     Some(Value::float(if near.is_finite() && first.powf(near.round()) == number { near.round() } else { near }))
+}
+
+fn chance([distribution, state, _]: &[Value; 3]) -> Option<Value> {
+    let (Value::Object(fields), state) = (distribution, state.as_text()?) else { return None };
+    fields.iter().find(|(name, _)| same_name(name, state)).map(|(_, chance)| Value::Float(*chance))
 }
 
 fn piece(text: &str) -> Option<Value> {

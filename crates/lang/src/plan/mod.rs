@@ -2,6 +2,8 @@
 //! share everything that is compiled from the template.
 
 mod ends;
+mod junction_tree;
+mod model;
 mod pattern;
 mod reading;
 mod timing;
@@ -14,6 +16,9 @@ use surmise_event::{Duration, Schema, StreamId, Text, Value};
 
 use crate::expr::Expr;
 pub use ends::{Ends, Start, TOPIC_NAME_RULE, is_topic_name};
+pub(crate) use junction_tree::entries;
+pub use junction_tree::{Clique, JunctionTree, joint};
+pub use model::{Chances, Lookup, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
 pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
 pub use reading::{Fold, Reading, Readings};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
@@ -75,6 +80,7 @@ pub enum Output {
     Windows(Window),
     Timing(Timing),
     Join(Box<Join>),
+    Model(Box<Model>),
 }
 
 /// Makes a row of each match. Its expressions see the last bound event, the readings, and the running functions.
@@ -99,7 +105,7 @@ impl Query {
         match &self.template.output {
             Output::Matches(_) => self.within,
             Output::Timing(_) => self.within,
-            Output::Join(_) => Duration::ZERO,
+            Output::Join(_) | Output::Model(_) => Duration::ZERO,
             Output::Windows(window) => match &window.bounds {
                 Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
@@ -120,9 +126,12 @@ impl Template {
     pub fn needs_order(&self) -> bool {
         match &self.output {
             Output::Matches(projection) => projection.remembers_keys() || !self.patterns[0].is_filter(),
-            Output::Windows(_) => true,
-            Output::Timing(_) | Output::Join(_) => true,
+            Output::Windows(_) | Output::Model(_) | Output::Timing(_) | Output::Join(_) => true,
         }
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        if let Output::Model(model) = &self.output { Some(model) } else { None }
     }
 
     /// Every member of every pattern.
@@ -137,6 +146,10 @@ impl Definition {
             Body::Source(source) => &source.schema,
             Body::Query(query) => &query.template.schema,
         }
+    }
+
+    pub fn model(&self) -> Option<&Model> {
+        if let Body::Query(query) = &self.body { query.template.model() } else { None }
     }
 
     /// Whether its events may not have happened.

@@ -69,6 +69,10 @@ pub enum Aggregation {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Running {
     Lag(Expr),
+    Latest(Expr),
+    /// These two have a period, in values.
+    MovingAverage(Expr, usize),
+    RelativeStrength(Expr, usize),
     Ewma {
         value: Expr,
         alpha: Expr,

@@ -50,6 +50,7 @@ pub(crate) enum Body {
     Stream(Stream),
     Subscription(Box<Subscription>),
     Timing(Box<Timing>),
+    Model(Box<super::model::Model>),
 }
 
 impl Body {
@@ -58,6 +59,7 @@ impl Body {
             Self::Stream(_) => None,
             Self::Subscription(subscription) => Some(&subscription.clauses),
             Self::Timing(timing) => Some(&timing.clauses),
+            Self::Model(model) => Some(&model.clauses),
         }
     }
 
@@ -67,6 +69,7 @@ impl Body {
             Self::Stream(_) => Vec::new(),
             Self::Subscription(subscription) => subscription.inputs().collect(),
             Self::Timing(timing) => timing.roles.members.iter().map(|role| &role.stream).collect(),
+            Self::Model(model) => model.inputs().collect(),
         }
     }
 }
@@ -164,7 +167,7 @@ pub(crate) enum Group {
     AllOf,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Member {
     pub(crate) stream: Name,
     pub(crate) alias: Option<Name>,

@@ -280,6 +280,16 @@ impl<'a, 't> Cursor<'a, 't> {
     }
 }
 
+/// A name as a program must write it.
+pub fn spelt_name(name: &str) -> String {
+    let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    match is_word && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+        true => name.to_owned(),
+        false => format!("\"{}\"", name.replace('"', "\"\"")),
+    }
+}
+
 fn unquote(quoted: &str) -> Text {
     let (quote, inner) = (&quoted[..1], &quoted[1..quoted.len() - 1]);
     if inner.contains(quote) { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() }

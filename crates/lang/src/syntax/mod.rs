@@ -7,6 +7,7 @@ mod cursor;
 pub(crate) mod delay;
 mod expression;
 mod lexer;
+pub(crate) mod model;
 mod stream;
 mod subscription;
 pub(crate) mod timing;
@@ -18,6 +19,7 @@ use crate::limits;
 use crate::plan::Start;
 use ast::{Body, Name};
 use cursor::Cursor;
+pub use cursor::spelt_name;
 use lexer::{Kind, Lexer};
 
 /// One statement that is well formed, but not yet checked.
@@ -83,6 +85,7 @@ fn statement<'a>(mut cursor: Cursor<'a, '_>, name_so_far: &mut Option<Text>) -> 
         ("STREAM", |cursor| cursor.stream().map(Body::Stream)),
         ("SUBSCRIPTION", |cursor| cursor.subscription().map(Body::Subscription)),
         ("TIMING", |cursor| cursor.timing().map(Body::Timing)),
+        ("MODEL", |cursor| cursor.model().map(Body::Model)),
     ];
     let grammar = cursor.one_of_words(&kinds)?;
     let name = cursor.name("a name for the statement")?;

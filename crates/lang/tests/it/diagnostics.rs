@@ -4,7 +4,7 @@ use crate::program::{Program, STREAMS, refused, subscription};
 
 /// `marked` has `»` at the place of the mistake. The message and the help must contain what is given.
 #[track_caller]
-fn says(marked: &str, message: &str, help: &str) {
+pub(crate) fn says(marked: &str, message: &str, help: &str) {
     let source = marked.replace('»', "");
     let error = refused(&source);
     assert!(error.message.contains(message), "{marked}: {error:?}");

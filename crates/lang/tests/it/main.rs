@@ -2,6 +2,7 @@ mod diagnostics;
 mod fuzz;
 mod limits;
 mod manual;
+mod models;
 mod names;
 mod program;
 mod values;

@@ -8,7 +8,8 @@ use crate::program::Program;
 const MANUAL: &str = include_str!("../../../../docs/language.md");
 
 pub(crate) fn examples() -> Vec<&'static str> {
-    MANUAL.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+    let pages = [MANUAL, include_str!("../../../../docs/models.md")];
+    pages.iter().flat_map(|page| page.split("```sql").skip(1)).map(|rest| rest.split("```").next().unwrap()).collect()
 }
 
 /// The texts in a table that the crate keeps private.
@@ -63,6 +64,12 @@ fn every_limit_has_its_value() {
         ("Character classes", limits::CASELESS_REGEX_CLASSES),
         ("A compiled", limits::COMPILED_REGEX_BYTES),
         ("Text made", limits::COMPUTED_TEXT_BYTES),
+        ("The period", limits::RUNNING_PERIOD),
+        ("A model's variables", limits::MODEL_VARIABLES),
+        ("A variable's states", limits::MODEL_STATES),
+        ("A model's lookups", limits::LOOKUPS),
+        ("Sums and products", limits::MODEL_STEP_COST),
+        ("Rows of tables", limits::MODEL_RULE_ROWS),
     ] {
         let line = section.lines().find(|line| line.starts_with(&format!("| {row}"))).expect(row);
         assert!(line.rsplit('|').nth(1).unwrap().contains(&format!(" {limit} ")), "{line}");

@@ -15,7 +15,7 @@ use super::snapshots::{CellPosition, Manifest};
 use super::{Post, Worker};
 use crate::error::NodeError;
 use crate::frame::{EventReader, Frame};
-use crate::notes::{self, CellStatus, Suspended, Tally};
+use crate::notes::{self, Answer, CellStatus, Question, Suspended, Tally};
 use crate::records::{decode_first, encode};
 use crate::shared::Shared;
 use delivery::Delivery;
@@ -69,9 +69,17 @@ pub(crate) struct Matcher {
 
 impl Matcher {
     /// `None` until it has recovered.
-    pub(crate) fn tally(&self, statement: StreamId) -> Option<Tally> {
-        let (rows, null_keys) = self.counts.get(&statement).copied().unwrap_or_default();
-        self.is_recovered().then(|| Tally { rows, held: self.engine.held_by(statement), null_keys })
+    pub(crate) fn answer(&self, question: &Question) -> Option<Answer> {
+        match *question {
+            _ if !self.is_recovered() => None,
+            Question::Tally(statement) => {
+                let (rows, null_keys) = self.counts.get(&statement).copied().unwrap_or_default();
+                Some(Answer::Tally(Tally { rows, held: self.engine.held_by(statement), null_keys }))
+            }
+            Question::Portrait { model, version, ref key, skipped_rows, .. } => {
+                self.engine.portrait(model, version, key.as_ref(), skipped_rows).map(Answer::Portrait)
+            }
+        }
     }
 
     fn seat(&self) -> u32 {

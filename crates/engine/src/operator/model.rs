@@ -1,0 +1,26 @@
+//! Drives a statement's model.
+
+use surmise_event::{Key, Value};
+use surmise_lang::plan::Query;
+use surmise_predict::{Context, Predictor};
+
+use super::memory::{Drafts, Found};
+use crate::row::Draft;
+
+#[inline]
+pub(super) fn take(predictor: &mut Predictor, query: &Query, key: Key, found: &Found, drafts: Drafts<'_>) {
+    let (Some(model), event) = (query.template.model(), &found.event) else { return };
+    if let Some(lookup) = found.pattern.checked_sub(1) {
+        return predictor.look(model, lookup, event.values());
+    }
+    // The pattern of a shared model has no key, so that one cell gets all its events.
+    let key =
+        if key.is_empty() { model.key.iter().map(|&column| event.values()[column].clone()).collect() } else { key };
+    let context = Context { model, constants: &query.constants, confidence: query.confidence };
+    if !key.iter().any(Value::is_null)
+        && let Some((probability, data)) =
+            predictor.step(&context, &key, (event.time(), event.values()), found.probability)
+    {
+        drafts(Draft::in_order(&key, event.time(), event.order().origin, probability, data));
+    }
+}

@@ -1,0 +1,91 @@
+//! What is said of a model's mistakes, and what it may leave out.
+
+use surmise_lang::limits;
+
+use crate::diagnostics::says;
+use crate::program::{Program, STREAMS, accepted, columns, refused};
+
+fn model(body: &str) -> String {
+    format!("{STREAMS}CREATE MODEL out AS {body};")
+}
+
+#[test]
+fn a_variables_mistake_is_named_in_its_place() {
+    for (variable, message, help) in [
+        ("(a, »A)", "the state `A` is declared twice", ""),
+        ("(»'a', b)", "expected a state's name", "double quotes"),
+        ("(a, b) RULES (ELSE »(a = 0.33, b = 0.66))", "must sum to 1, but sum to 0.99", ""),
+        ("(a, b) RULES (ELSE (a = »-0.5, b = 1.5))", "from 0 to 1", ""),
+        ("(a, b) RULES (ELSE (a = 0.5, »a = 0.5))", "given twice", ""),
+        ("(open, shut) RULES (IF PREV(v) IS »opne THEN shut)", "has no state `opne`", "did you mean `open`?"),
+        ("(a, b) RULES (IF »w IS a THEN b)", "no variable `w`", "it has v"),
+        ("(a, b) RULES (IF PREV(v) IS a »OR PREV(v) IS b THEN b)", "only joins", "a rule for each case"),
+        ("(a, b) RULES (ELSE a) »LEARN GIVEN ()", "one table", ""),
+        ("(a, b) LEARN GIVEN (PREV(v), PREV(»v))", "given twice", ""),
+        ("(a, b) LEARN FORGET »0", "above 0", "1 forgets nothing"),
+        ("(a, b) »RULE (ELSE a)", "but found `RULE`", "`RULES`"),
+        ("(a, b) FROM »price > 1", "but this is BOOL", "CASE WHEN"),
+        ("(a = TRIANGLE(0, 1, 2), »b) FROM price", "needs a membership", "TRAPEZOID"),
+        ("(a = »TRIANGLE(0, 2, 1)) FROM price", "from least to greatest", ""),
+        ("(a = »TRIANGLE(0, 1, 2, 3)) FROM price", "takes 3 corners, not 4", ""),
+        ("(a = »TRIANGLE(0s, 1s, 2s)) FROM price", "must fit the observed FLOAT", ""),
+        ("(a, b) FROM »p.symbol", "no alias `p`", "this model reads quotes"),
+    ] {
+        says(&model(&format!("FROM quotes VARIABLE v {variable} PREDICT v")), message, help);
+    }
+}
+
+#[test]
+fn a_clauses_mistake_is_named_in_its_place() {
+    for (body, message, help) in [
+        ("FROM quotes VARIABLE v (a, b»)", "predicts nothing", "PREDICT"),
+        ("FROM quotes VARIABLE v (a) PREDICT v »EMIT CHANGES", "a clause of a model", "put a subscription"),
+        ("SELECT price AS »state FROM quotes VARIABLE v (a) PREDICT v", "of their own", "AS"),
+        ("FROM quotes LOOKUP »quotes q ON symbol VARIABLE v (a) PREDICT v", "another stream", "LAG"),
+        ("FROM quotes LOOKUP probes p ON »price VARIABLE v (a) PREDICT v", "`probes` has no column `price`", ""),
+        (
+            "FROM quotes VARIABLE u (a) LEARN GIVEN (v) VARIABLE »v (a) LEARN GIVEN (w) VARIABLE w (a) LEARN GIVEN (v) PREDICT u",
+            "`v` depends on `w`, which depends on `v`",
+            "PREV(v)",
+        ),
+    ] {
+        says(&model(body), message, help);
+    }
+}
+
+#[test]
+fn its_keywords_are_names_elsewhere() {
+    for body in [
+        "FROM quotes variable VARIABLE next (is, true) FROM variable.symbol PREDICT next IS is",
+        "FROM quotes PREDICT next CONFIDENCE 0 VARIABLE next (a) VARIABLE prev (a) RULES (IF prev(prev) IS a THEN a)",
+        "FROM quotes lookup LOOKUP probes ON symbol PREDICT NEXT next VARIABLE next (a = TRIANGLE(-1, 0, 1)) FROM temp",
+    ] {
+        assert_eq!(columns(&accepted(&model(body))), ["state", "distribution", "time"]);
+    }
+    let everything = accepted(&model("SELECT * FROM quotes PARTITION BY Symbol VARIABLE v (a) PREDICT v"));
+    assert_eq!(columns(&everything), ["Symbol", "ts", "price", "volume", "state", "distribution", "time"]);
+}
+
+#[test]
+fn what_has_no_effect_is_warned_of() {
+    let program = Program::of(&model(
+        "FROM quotes VARIABLE v (a = TRIANGLE(0, 1, 2)) INITIAL a RULES (ELSE a, ELSE a) PREDICT v",
+    ));
+    let warnings: Vec<_> = program.warnings.iter().map(|warning| &warning.message[..14]).collect();
+    assert_eq!(warnings, ["`v` has no FRO", "this rule neve", "INITIAL has no"]);
+}
+
+#[test]
+fn one_that_is_too_big_is_refused_with_its_size() {
+    let chains = |count| {
+        let chains: String =
+            (0..count).map(|own| format!("VARIABLE v{own} (a, b) LEARN GIVEN (PREV(v{own})) ")).collect();
+        model(&format!("FROM quotes {chains} PREDICT v0"))
+    };
+    accepted(&chains(12));
+    let error = refused(&chains(30));
+    assert!(error.message.contains("too big for exact inference"), "{error:?}");
+    assert!(error.help.unwrap().contains(&format!("has {} entries", 1_u64 << 31)));
+    assert!(refused(&chains(limits::MODEL_VARIABLES)).message.contains("too big"));
+    assert!(refused(&chains(limits::MODEL_VARIABLES + 1)).message.contains("too many variables"));
+}

@@ -1,0 +1,56 @@
+//! `surmise model`: work on models that needs no events.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use surmise_engine::Catalog;
+use surmise_predict::Part;
+
+use crate::failure::Failure;
+use crate::program::Program;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Join two hidden Markov models of states that exclude each other, and print the result as CEPSL
+    Combine(Combine),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Combine {
+    /// A file of CEPSL statements
+    program: PathBuf,
+    /// A model's name
+    first: String,
+    /// Another model's name
+    second: String,
+    /// The state of the first chain that means "none of the others" [default: its last]
+    #[arg(long, value_name = "STATE")]
+    first_negative: Option<String>,
+    /// The same for the second chain
+    #[arg(long, value_name = "STATE")]
+    second_negative: Option<String>,
+    /// The new model's name
+    #[arg(long, default_value = "combined")]
+    name: String,
+}
+
+pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure> {
+    let mut program = Program::load(&arguments.program)?;
+    let (first, second) = (program.find(&arguments.first)?.clone(), program.find(&arguments.second)?.clone());
+    let parts = [(&first, &arguments.first_negative), (&second, &arguments.second_negative)]
+        .map(|(statement, negative)| Part { definition: &statement.definition, negative: negative.as_deref() });
+    let model = surmise_predict::combine(parts, &arguments.name).map_err(|error| Failure::Refused(error.into()))?;
+
+    // With the statements that it reads, the output is a whole program.
+    program.narrow(std::slice::from_ref(&arguments.first))?;
+    let read = program.0.added.iter().filter(|statement| match statement.source() {
+        Some(_) => first.timeline.sources.contains(&statement.id),
+        None => statement.id != first.id,
+    });
+    let text: String = read.map(|statement| format!("{};\n\n", statement.definition.text)).chain([model]).collect();
+    if let Err(refusal) = Catalog::default().propose(&text) {
+        return Err(Failure::Refused(anyhow!("the combined model would be refused: {}", refusal.errors[0].message)));
+    }
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
+}
