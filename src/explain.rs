@@ -9,6 +9,7 @@ use surmise_event::StreamId;
 use surmise_lang::plan;
 use surmise_matcher::{AutomatonView, ClusterView, Matcher, Tag};
 
+use crate::constraint_graph::ConstraintGraph;
 use crate::failure::{Failure, counted};
 use crate::program::Program;
 
@@ -83,6 +84,8 @@ impl Explanation<'_> {
                 "the latest of its events are looked up"
             }
             Some(plan::Template { output: plan::Output::Model(_), .. }) => "each of its events is a step of the model",
+            Some(plan::Template { output: plan::Output::Timing(_), .. }) => "its events fill roles",
+            Some(plan::Template { output: plan::Output::Join(_), .. }) => "its events are a side of the join",
             _ => "one step, so it holds no runs",
         }
     }
@@ -134,7 +137,11 @@ impl Explanation<'_> {
                 }
             }
         }
-        Ok(())
+        self.constraint_graphs().try_for_each(|graph| graph.write_text(out))
+    }
+
+    fn constraint_graphs(&self) -> impl Iterator<Item = ConstraintGraph<'_>> {
+        self.statements.values().filter_map(|statement| ConstraintGraph::of(statement))
     }
 
     fn write_dot(&self, out: &mut impl Write) -> io::Result<()> {
@@ -174,11 +181,12 @@ impl Explanation<'_> {
             started.dedup();
             started.iter().try_for_each(|automaton| writeln!(out, "  c{number} -> a{automaton}_0;"))?;
         }
+        self.constraint_graphs().enumerate().try_for_each(|(number, graph)| graph.write_dot(number, out))?;
         writeln!(out, "}}")
     }
 }
 
 /// Graphviz reads backslash escapes and HTML entities even between quotes.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\n"))
 }

@@ -1,5 +1,6 @@
 //! The `surmise` command.
 
+mod constraint_graph;
 mod explain;
 mod failure;
 mod model;

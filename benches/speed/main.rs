@@ -7,6 +7,7 @@ mod peers;
 mod report;
 mod run;
 mod serve;
+mod timing;
 mod usage;
 mod workload;
 
@@ -39,6 +40,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("probabilities", run::probabilities::measure),
     ("model", run::model::measure),
     ("accuracy", accuracy::measure),
+    ("violations", timing::violations::measure),
+    ("instances", run::instances::measure),
+    ("join", timing::join::measure),
     ("cores", run::cores::measure),
     ("server", serve::server),
     ("kafka", serve::kafka),

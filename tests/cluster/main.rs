@@ -19,3 +19,4 @@ mod statements;
 #[allow(dead_code, unused_imports, reason = "the tests in `it` use the rest")]
 #[path = "../it/support/mod.rs"]
 mod support;
+mod timing;

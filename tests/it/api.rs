@@ -210,7 +210,7 @@ fn a_suspended_statement_says_why_until_it_is_replaced() {
 fn every_described_route_exists_and_every_metric_is_documented() {
     let (server, _scratch) = started(&[]);
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
-    assert_eq!(description["paths"].as_object().unwrap().len(), 8);
+    assert_eq!(description["paths"].as_object().unwrap().len(), 9);
     for path in description["paths"].as_object().unwrap().keys() {
         assert!(server.get(&path.replace("{name}", "s")).status == 200 && manual.contains(path), "{path}");
     }

@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use surmise_event::Timestamp;
 
 use crate::support::{Finished, surmise};
 
@@ -28,8 +29,17 @@ fn agrees(wanted: &Value, got: &Value) -> bool {
             let (a, b) = (a.as_f64().unwrap(), b.as_f64().unwrap());
             (a - b).abs() <= 1e-6 * a.abs().max(1.0)
         }
+        // A violation time is the last whole microsecond that is in time, where a case has the nearest.
+        (Value::String(a), Value::String(b)) if let [Some(a), Some(b)] = [a, b].map(|text| fine_time(text)) => {
+            a.since(b).micros().abs() <= 3
+        }
         _ => wanted == got,
     }
+}
+
+/// A time that is written to the microsecond.
+fn fine_time(text: &str) -> Option<Timestamp> {
+    Timestamp::parse(text).filter(|time| time.micros() % 1_000 != 0)
 }
 
 fn check(case: &Path) -> Result<(), String> {
@@ -77,6 +87,16 @@ fn check_folder(name: &str) {
 #[test]
 fn patterns() {
     check_folder("patterns");
+}
+
+#[test]
+fn join() {
+    check_folder("join");
+}
+
+#[test]
+fn timing() {
+    check_folder("timing");
 }
 
 #[test]

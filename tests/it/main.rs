@@ -11,3 +11,4 @@ mod operating;
 mod replays;
 mod support;
 mod threads;
+mod timing;

@@ -3,6 +3,7 @@
 pub(crate) mod cores;
 pub(crate) mod decoding;
 pub(crate) mod hot_key;
+pub(crate) mod instances;
 pub(crate) mod model;
 pub(crate) mod probabilities;
 pub(crate) mod subscriptions;

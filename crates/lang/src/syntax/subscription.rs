@@ -118,7 +118,7 @@ impl Cursor<'_, '_> {
             || self.sees_at(1, "WINDOW") && self.ahead(2).kind == Kind::Word && self.sees_at(3, "(")
             // Only these two can be followed by a name.
             || is_keyword(1) && !self.sees("NEXT") && !self.sees("HAVING");
-        self.sees_name_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
+        self.sees_name_at(0) && !self.sees_require_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
     }
 
     fn quantifier(&mut self) -> Result<Option<Spanned<Repeat>>> {

@@ -43,14 +43,14 @@ const MORE: [&str; 4] = [
     "SELECT * FROM ONE OF (quotes a WHERE symbol MATCHES 'é+', probes b)",
 ];
 
-fn tokens(text: &str) -> Vec<&str> {
+pub(crate) fn tokens(text: &str) -> Vec<&str> {
     let pieces = text.split_inclusive([' ', '(', ')', ',', '.']);
     pieces
         .flat_map(|piece| <[&str; 2]>::from(piece.split_at(piece.trim_end_matches([' ', '(', ')', ',', '.']).len())))
         .collect()
 }
 
-fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> String {
+pub(crate) fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> String {
     for _ in 0..rng.usize(1..=3) {
         let (at, other) = (rng.usize(..parts.len()), rng.usize(..parts.len()));
         match rng.u8(..8) {
@@ -66,7 +66,7 @@ fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> Str
 }
 
 /// Whether the program is valid.
-fn survives(source: &str) -> bool {
+pub(crate) fn survives(source: &str) -> bool {
     let program = Program::of(source);
     for diagnostic in program.errors.iter().chain(&program.warnings) {
         assert!(source.get(diagnostic.span.start..diagnostic.span.end).is_some(), "{diagnostic:?}");

@@ -5,4 +5,5 @@ mod manual;
 mod models;
 mod names;
 mod program;
+mod timing;
 mod values;

@@ -1,0 +1,44 @@
+//! The sections that drive the operators for uncertain time directly, beside the baselines of their thesis.
+
+pub(crate) mod join;
+pub(crate) mod violations;
+
+use anyhow::{Result, anyhow, bail};
+use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Value, Version};
+use surmise_lang::plan::{Body, Input, Query};
+use surmise_lang::{Streams, check, parse};
+
+struct Declared(Vec<Input>);
+
+impl Streams for Declared {
+    fn find(&self, name: &str) -> Option<Input> {
+        self.0.iter().find(|input| input.name == name).cloned()
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(self.0.iter().map(|input| input.name.as_str()))
+    }
+}
+
+/// The query that ends a program. Its streams are numbered from 0.
+fn query(program: &str) -> Result<Query> {
+    let mut streams = Declared(Vec::new());
+    for parsed in parse(program) {
+        let checked = parsed.map_err(|unparsed| unparsed.diagnostic).and_then(|parsed| check(&parsed, &streams));
+        let definition = checked.map_err(|error| anyhow!(error.message))?.definition;
+        let (id, schema) = (StreamId(streams.0.len() as u64), definition.schema().clone());
+        match definition.body {
+            Body::Source(_) => streams.0.push(Input { id, name: definition.name, schema, uncertain: false }),
+            Body::Query(query) => return Ok(query),
+        }
+    }
+    bail!("the program has no query")
+}
+
+/// Its columns are its time and this value.
+fn event(stream: usize, micros: i64, value: Value) -> Event {
+    let (stream, time) = (StreamId(stream as u64), Timestamp::clamped(micros));
+    let order = Order { time, stream, origin: Origin { source: stream, partition: 0, offset: 0 }, tie: 0 };
+    let header = Header { order, probability: 1.0, version: Version(0), late: false };
+    Event::new(header, [Value::Timestamp(time), value].into_iter())
+}

@@ -1,0 +1,6 @@
+//! Seeded properties against evaluators that try everything. Delays are tens of microseconds, so that they can.
+
+mod delays;
+mod join;
+mod program;
+mod timing;
