@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use surmise_engine::Router;
+use surmise_event::Timestamp;
 use surmise_format::Chunk;
 
-use super::block::Block;
+use super::block::{Block, Sharing};
 use super::inputs::Inputs;
 use super::lane::{Lane, Stop};
 use super::report::Report;
@@ -32,6 +33,7 @@ pub(super) fn on_threads<I: Send, T: Send>(items: impl IntoIterator<Item = I>, w
 pub(super) struct Crew<'a> {
     pub(super) inputs: &'a Mutex<Inputs>,
     pub(super) router: &'a Router,
+    pub(super) sharing: Sharing,
     pub(super) writer: &'a RowWriter,
     pub(super) report: &'a Report,
 }
@@ -113,16 +115,42 @@ impl Drop for Alarm<'_> {
 }
 
 impl Crew<'_> {
-    /// Takes every block through every lane. There are at least as many threads as lanes.
-    pub(super) fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Stop> {
+    /// Takes every block through every lane, and lets out the rows that rest on trust once that has proved right.
+    pub(super) fn finish(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Stop> {
+        let marks = self.inputs.lock().marks();
+        let least = marks.iter().map(|(_, mark)| *mark).min().unwrap_or(Timestamp::END);
+        lanes.iter_mut().try_for_each(|lane| lane.advance(marks.clone(), least, self.writer, self.report))?;
+        self.work(lanes, threads)?;
+        let mut inputs = self.inputs.lock();
+        if !inputs.is_trusted() {
+            return Ok(());
+        }
+        if let Some(failure) = inputs.failure.take() {
+            return Err(Stop::Failed(failure));
+        }
+        if inputs.has_ended() {
+            return self.writer.release().map_err(Stop::Failed);
+        }
+        if Some(inputs.survey(threads, self.report).map_err(Stop::Failed)?) < lanes[0].trusted {
+            return Err(Stop::Distrust);
+        }
+        lanes.iter_mut().for_each(|lane| lane.trusted = None);
+        drop(inputs);
+        self.writer.release().map_err(Stop::Failed)?;
+        self.finish(lanes, threads)
+    }
+
+    /// Takes blocks through every lane, until the input ends or the writer can withhold no more.
+    /// There are at least as many threads as lanes.
+    fn work(&self, lanes: &mut [Lane], threads: usize) -> Result<(), Stop> {
         let spare = (0..threads).map(|_| Vec::new()).collect();
         let belt =
             Mutex::new(Belt { spare, lanes: vec![0; lanes.len()], room: BLOCKS_AHEAD * threads, ..Belt::default() });
-        let (changed, count) = (Condvar::new(), lanes.len());
+        let changed = Condvar::new();
         let hands = lanes.iter_mut().map(Some).chain(std::iter::repeat_with(|| None)).take(threads);
         let outcomes = on_threads(hands.enumerate(), |hand| {
             let mut alarm = Alarm { belt: &belt, changed: &changed, writer: self.writer, is_armed: true };
-            self.serve(hand, count, &belt, &changed).inspect(|()| alarm.is_armed = false)
+            self.serve(hand, &belt, &changed).inspect(|()| alarm.is_armed = false)
         });
         outcomes.into_iter().collect()
     }
@@ -130,7 +158,6 @@ impl Crew<'_> {
     fn serve(
         &self,
         (thread, mut lane): (usize, Option<&mut Lane>),
-        lanes: usize,
         belt: &Mutex<Belt>,
         changed: &Condvar,
     ) -> Result<(), Stop> {
@@ -150,10 +177,11 @@ impl Crew<'_> {
                 }
                 (Task::Decode(mut block), _) => {
                     drop(held);
-                    let begun = self.inputs.lock().read(&mut chunk, &mut block, self.report);
+                    let read = || self.inputs.lock().read(&mut chunk, &mut block, self.report);
+                    let begun = (!self.writer.can_withhold_no_more()).then(read).flatten();
                     if let Some((_, undecoded)) = &begun {
                         undecoded.iter().for_each(|undecoded| block.decode(&chunk, undecoded));
-                        block.deal(self.router, lanes);
+                        block.deal(self.router, self.sharing, thread);
                     }
                     held = belt.lock();
                     held.decoding -= 1;

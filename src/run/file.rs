@@ -1,14 +1,15 @@
-//! A complete file. A first pass reads only the times, to learn how early an event may still come after each
-//! chunk. Those are exact time marks: an ordered file streams through, and any other waits in the engine's inbox.
+//! A complete file. A survey reads only the times, to learn how early an event may still come after each chunk.
+//! Those are exact time marks: an ordered file streams through, and any other waits in the engine's inbox.
+//! Until it is surveyed, a file is read on trust: each block's latest time is taken as a mark.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use surmise_event::Timestamp;
+use surmise_event::{Batch, Timestamp};
 use surmise_format::{Chunk, Decoder, Format, Records, Survey};
 
 use super::block::Block;
@@ -17,42 +18,74 @@ use super::inputs::{Input, Partition, Undecoded};
 use super::report::Report;
 use crate::failure::Failure;
 
+/// Most disorder shows within this many chunks.
+const CHUNKS_SAMPLED: usize = 8;
+
 pub(super) struct FileInput {
     partition: Arc<Partition>,
     file: File,
-    /// What the first pass saw. Records that are appended later are not read.
+    /// When it was opened. Records that are appended later are not read.
     size: u64,
     records: Records<'static>,
     format: Option<Format>,
-    /// For each chunk, with the earliest time in it or after it.
-    surveys: Vec<Survey>,
+    /// For each chunk, with the earliest time in it or after it. `None` while it is read on trust.
+    surveys: Option<Vec<Survey>>,
+    has_ended: bool,
     next_chunk: usize,
     offset: u64,
 }
 
 impl FileInput {
+    /// Surveys it, unless it may be trusted and begins in order.
     pub(super) fn open(
         path: &Path,
         partition: Partition,
+        may_trust: bool,
         threads: usize,
         report: &mut Report,
     ) -> Result<Self, Failure> {
         let file =
             rewindable(path).map_err(|error| Failure::Refused(anyhow!("cannot read {}: {error}", partition.label)))?;
         let label = partition.label.clone();
-        Self::scan(file, format_of(path), partition, threads, report).map_err(|error| unreadable(&label, &error))
+        Self::begin(file, format_of(path), partition, may_trust, threads, report)
+            .map_err(|error| unreadable(&label, &error))
     }
 
-    fn scan(
+    fn begin(
         file: File,
         format: Option<Format>,
         partition: Partition,
+        may_trust: bool,
         threads: usize,
         report: &mut Report,
     ) -> io::Result<Self> {
-        let (schema, size) = (partition.source.definition.schema(), file.metadata()?.len());
-        let mut surveys =
-            survey(Records::open(report.scanning((&file).take(size), size), format, schema)?, &partition, threads)?;
+        let (schema, size) = (partition.source.definition.schema().clone(), file.metadata()?.len());
+        let is_trusted = may_trust
+            && schema.time.is_some()
+            && begins_in_order(Records::open((&file).take(size), format, &schema)?, &partition)?;
+        let records = from_the_start(&file, size, format, &partition, report)?;
+        let partition = Arc::new(partition);
+        let mut input =
+            Self { partition, file, size, records, format, surveys: None, has_ended: false, next_chunk: 0, offset: 0 };
+        if !is_trusted {
+            input.take_survey(threads, report)?;
+        }
+        input.partition.absent_columns(&input.records).into_iter().for_each(|warning| report.warn(warning));
+        if schema.time.is_none() {
+            report.warn(format_args!(
+                "`{}` has no TIMESTAMP column, so its records are timed a microsecond apart",
+                input.partition.source.name()
+            ));
+        }
+        Ok(input)
+    }
+
+    fn take_survey(&mut self, threads: usize, report: &Report) -> io::Result<()> {
+        let (schema, position) = (self.partition.source.definition.schema(), self.file.stream_position()?);
+        self.file.rewind()?;
+        let records = Records::open(report.scanning((&self.file).take(self.size), self.size), self.format, schema)?;
+        let mut surveys = survey(records, &self.partition, threads)?;
+        self.file.seek(SeekFrom::Start(position))?;
         if schema.time.is_none() {
             let mut offset = 0;
             for survey in &mut surveys {
@@ -62,34 +95,43 @@ impl FileInput {
         for chunk in (1..surveys.len()).rev() {
             surveys[chunk - 1].earliest = surveys[chunk - 1].earliest.min(surveys[chunk].earliest);
         }
-        let records = from_the_start(&file, size, format, &partition, report)?;
-        partition.absent_columns(&records).into_iter().for_each(|warning| report.warn(warning));
-        if schema.time.is_none() {
-            report.warn(format_args!(
-                "`{}` has no TIMESTAMP column, so its records are timed a microsecond apart",
-                partition.source.name()
-            ));
-        }
-        Ok(Self { partition: Arc::new(partition), file, size, records, format, surveys, next_chunk: 0, offset: 0 })
+        self.surveys = Some(surveys);
+        Ok(())
     }
 
     fn cut(&mut self, chunk: &mut Chunk) -> io::Result<Undecoded> {
-        let survey = self.surveys[self.next_chunk];
+        let (survey, has_more) = (self.next_survey(), self.records.read_chunk(chunk)?);
         self.next_chunk += 1;
-        if !self.records.read_chunk(chunk)?
-            || (self.next_chunk == self.surveys.len() && self.file.metadata()?.len() < self.size)
-        {
+        self.has_ended = if survey.is_some() { self.next_survey().is_none() } else { !has_more };
+        if (survey.is_some() && !has_more) || (self.has_ended && self.file.metadata()?.len() < self.size) {
             return Err(io::Error::other("it was shortened while it was read"));
         }
         let first_offset = self.offset;
-        self.offset += survey.records;
-        Ok(Undecoded { partition: self.partition.clone(), first_offset, not_before: survey.earliest })
+        // With a time column, offsets need only be in order.
+        self.offset += survey.map_or(chunk.lines(), |survey| survey.records);
+        let not_before = survey.map_or(Timestamp::BEGINNING, |survey| survey.earliest);
+        Ok(Undecoded { partition: self.partition.clone(), first_offset, not_before })
+    }
+
+    fn next_survey(&self) -> Option<Survey> {
+        self.surveys.as_ref()?.get(self.next_chunk).copied()
     }
 }
 
 impl Input for FileInput {
     fn mark(&self) -> Timestamp {
-        self.surveys.get(self.next_chunk).map_or(Timestamp::END, |survey| survey.earliest)
+        match self.next_survey() {
+            None if self.is_trusted() && !self.has_ended => Timestamp::BEGINNING,
+            survey => survey.map_or(Timestamp::END, |survey| survey.earliest),
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.surveys.is_none()
+    }
+
+    fn survey(&mut self, threads: usize, report: &Report) -> Result<(), Failure> {
+        self.take_survey(threads, report).map_err(|error| unreadable(&self.partition.label, &error))
     }
 
     fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<Undecoded>, Failure> {
@@ -99,7 +141,7 @@ impl Input for FileInput {
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
         let records = from_the_start(&self.file, self.size, self.format, &self.partition, report);
         self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
-        (self.next_chunk, self.offset) = (0, 0);
+        (self.next_chunk, self.offset, self.has_ended) = (0, 0, false);
         Ok(())
     }
 }
@@ -113,6 +155,17 @@ fn from_the_start(
 ) -> io::Result<Records<'static>> {
     file.rewind()?;
     Records::open(report.reading(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
+}
+
+fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Result<bool> {
+    let (mut chunk, mut events, mut times) = (Chunk::default(), Batch::default(), Vec::new());
+    for _ in 0..CHUNKS_SAMPLED {
+        records.read_chunk(&mut chunk)?;
+        let stamp = |index| partition.stamp(index, Timestamp::EPOCH);
+        partition.decoder.decode_chunk(&chunk, Timestamp::BEGINNING, stamp, &mut events, |_, _| {});
+        times.extend(events.iter().map(|event| event.time()));
+    }
+    Ok(times.is_sorted())
 }
 
 fn survey(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {

@@ -63,6 +63,16 @@ pub(super) trait Input: Send {
     /// Every event before this time has been read. `Timestamp::END` once all have.
     fn mark(&self) -> Timestamp;
 
+    /// Whether its order is taken on trust. Its mark then says only whether it has ended.
+    fn is_trusted(&self) -> bool {
+        false
+    }
+
+    /// Ends the trust, and keeps its place.
+    fn survey(&mut self, _threads: usize, _: &Report) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Reads either records into the chunk, for any thread to decode, or events into the block.
     fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure>;
 
@@ -72,6 +82,8 @@ pub(super) trait Input: Send {
 
 pub(super) struct Inputs {
     all: Vec<(StreamId, Box<dyn Input>)>,
+    /// All of the program's, with a file or without.
+    sources: Vec<StreamId>,
     is_live: bool,
     blocks: usize,
     /// What ended the sequence early.
@@ -83,9 +95,11 @@ pub(super) fn is_standard_input(path: &Path) -> bool {
 }
 
 impl Inputs {
+    /// Only a lone file can be trusted: of several, the marks must say which to read before any is decoded.
     pub(super) fn open(
         named: &[(String, PathBuf)],
         program: &Program,
+        may_trust: bool,
         threads: usize,
         report: &mut Report,
     ) -> Result<Self, Failure> {
@@ -105,11 +119,12 @@ impl Inputs {
             *count += 1;
             let input: Box<dyn Input> = match is_standard_input(path) {
                 true => Box::new(LiveInput::start(Partition { label: "standard input".to_owned(), ..partition })),
-                false => Box::new(FileInput::open(path, partition, threads, report)?),
+                false => Box::new(FileInput::open(path, partition, may_trust && named.len() == 1, threads, report)?),
             };
             all.push((id, input));
         }
-        let inputs = Self { all, is_live: live > 0, blocks: 0, failure: None };
+        let sources = program.sources().map(|source| source.id).collect();
+        let inputs = Self { all, sources, is_live: live > 0, blocks: 0, failure: None };
         inputs.warn_of_unfed(program, report);
         Ok(inputs)
     }
@@ -123,6 +138,22 @@ impl Inputs {
         }
     }
 
+    pub(super) fn is_trusted(&self) -> bool {
+        self.all.iter().any(|(_, input)| input.is_trusted())
+    }
+
+    /// Ends any trust. Returns a time before which no event is left to read.
+    pub(super) fn survey(&mut self, threads: usize, report: &Report) -> Result<Timestamp, Failure> {
+        let mut trusted = self.all.iter_mut().filter(|(_, input)| input.is_trusted());
+        trusted.try_for_each(|(_, input)| input.survey(threads, report))?;
+        self.blocks = 0;
+        Ok(self.least_mark(|_, _| true))
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.least_mark(|_, _| true) == Timestamp::END
+    }
+
     pub(super) fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
         (self.blocks, self.failure) = (0, None);
         self.all.iter_mut().try_for_each(|(_, input)| input.rewind(report))
@@ -134,8 +165,12 @@ impl Inputs {
     }
 
     /// Every event of the stream before this time has been read.
-    pub(super) fn mark_of(&self, wanted: StreamId) -> Timestamp {
+    fn mark_of(&self, wanted: StreamId) -> Timestamp {
         self.least_mark(|_, stream| stream == wanted)
+    }
+
+    pub(super) fn marks(&self) -> Vec<(StreamId, Timestamp)> {
+        self.sources.iter().map(|&source| (source, self.mark_of(source))).collect()
     }
 
     /// Begins the next block. Returns its number, and what is left to do for its events.
@@ -152,8 +187,10 @@ impl Inputs {
         let undecoded = input.read(chunk, block, report).map_err(|failure| self.failure = Some(failure)).ok()?;
         // Of two events with one time, the earlier in its input goes first.
         let (stream, just_after_own) = (*stream, Timestamp::just_after(input.mark().micros()));
+        let is_trusted = input.is_trusted();
         block.passage = Some(Passage {
             stream,
+            is_trusted,
             mark: self.mark_of(stream),
             least: self.least_mark(|_, _| true),
             unrivalled: match self.is_live {

@@ -15,6 +15,8 @@ pub(super) enum Stop {
     Failed(Failure),
     /// A statement has passed this lane's share of its budget. Only a lone lane can tell whether it passes the whole.
     OverShare,
+    /// A file that was read on trust has an event out of order, or may have suspended a statement for want of one.
+    Distrust,
 }
 
 pub(super) struct Lane {
@@ -22,22 +24,33 @@ pub(super) struct Lane {
     pub(super) number: usize,
     engine: Engine,
     output: Output,
+    /// The latest mark that was taken on trust, while that lasts.
+    pub(super) trusted: Option<Timestamp>,
     /// Only the first lane counts these, since it sees every block.
     pub(super) events: u64,
 }
 
 impl Lane {
-    pub(super) fn new(program: &Change, grid: Grid, row: u32, budget: Budget) -> Self {
+    pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget) -> Self {
         // Halved, since merged runs are released at moments that depend on which keys share an engine.
         let shares = if grid == Grid::SINGLE { 1 } else { 2 * grid.rows as usize };
         let budget = Budget { runs: budget.runs / shares, rows: budget.rows / shares };
-        let (mut engine, mut output) = (Engine::for_cell(grid, Cell { row, column: 0 }, budget), Output::default());
+        let cell = Cell { row: number as u32 % grid.rows, column: 0 };
+        let (mut engine, mut output) = (Engine::for_cell(grid, cell, budget), Output::default());
         engine.apply(program, &mut output);
-        Self { is_alone: grid == Grid::SINGLE, number: row as usize, engine, output, events: 0 }
+        Self { is_alone: grid == Grid::SINGLE, number, engine, output, trusted: None, events: 0 }
     }
 
     pub(super) fn take(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), Stop> {
-        let Some(Passage { stream, mark, least, .. }) = block.passage else { return Ok(()) };
+        let Some(Passage { stream, is_trusted, mut mark, mut least, .. }) = block.passage else { return Ok(()) };
+        if block.earliest.is_some_and(|earliest| Some(earliest) < self.trusted) {
+            return Err(Stop::Distrust);
+        }
+        if is_trusted {
+            // A block with no events says nothing of the time.
+            mark = self.trusted.map_or(mark, |trusted| trusted.max(mark));
+            (least, self.trusted) = (mark, Some(mark));
+        }
         if self.number == 0 {
             block.report_bad_records(report);
             self.events += block.events.len() as u64;
@@ -55,7 +68,7 @@ impl Lane {
             let is_interrupted = taken < events.len();
             left = &left[taken..];
             if is_interrupted || left.is_empty() {
-                let times = left.iter().map(|&place| block.events.headers()[place as usize].order.time);
+                let times = left.iter().map(|&place| block.events.time(place as usize));
                 let mark = times.fold(mark, Timestamp::min);
                 self.advance(vec![(stream, mark)], least.min(mark), writer, report)?;
             }
@@ -78,6 +91,9 @@ impl Lane {
             let floor = self.engine.continue_advance(&mut advance, &mut self.output);
             if !(self.is_alone || self.output.suspended.is_empty()) {
                 return Err(Stop::OverShare);
+            }
+            if self.trusted.is_some() && !self.output.suspended.is_empty() {
+                return Err(Stop::Distrust);
             }
             self.output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));
             writer

@@ -11,15 +11,16 @@ mod report;
 mod stats;
 mod writer;
 
+use std::io::IsTerminal;
 use std::num::NonZero;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use surmise_engine::{Budget, Grid, Router};
-use surmise_event::Timestamp;
 
 use crate::failure::{Failure, tell};
 use crate::program::Program;
+use block::Sharing;
 use crew::{Crew, on_threads};
 use inputs::{Inputs, is_standard_input};
 use lane::{Lane, Stop};
@@ -29,6 +30,8 @@ use writer::RowWriter;
 
 /// More would wait for the one that reads.
 const MOST_THREADS_UNASKED: usize = 16;
+/// Each is a bit of a word.
+const MOST_LANES: usize = 64;
 /// Each lane has its own index of the keyed statements, so a large program gets few lanes.
 const MOST_STATEMENTS_REPEATED: usize = 200_000;
 
@@ -62,15 +65,18 @@ fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     Ok((stream.to_owned(), path.into()))
 }
 
-/// Rows that other statements read would have to cross between lanes, and plain filters gain nothing from lanes.
-/// With one lane, the other threads still decode.
-fn grid_for(program: &Program, threads: usize) -> Grid {
+/// Rows that other statements read would have to cross between lanes. Plain filters gain from lanes only on an
+/// ordered file, where no two blocks have much time in common. With one lane, the other threads still decode.
+fn sharing_for(program: &Program, threads: usize, is_trusted: bool) -> Sharing {
     let statements = &program.0.added;
-    let reads_rows = statements.iter().any(|statement| statement.timeline.depth > 1);
-    if reads_rows || !statements.iter().any(|statement| statement.needs_order()) {
-        return Grid::SINGLE;
+    let lanes = threads.min(MOST_LANES).min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1));
+    if statements.iter().any(|statement| statement.timeline.depth > 1) {
+        Sharing::NONE
+    } else if statements.iter().any(|statement| statement.needs_order()) {
+        Sharing::ByKey(Grid { rows: lanes as u32, columns: 1 })
+    } else {
+        Sharing::ByBlock(if is_trusted { lanes } else { 1 })
     }
-    Grid { rows: threads.min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1)) as u32, columns: 1 }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
@@ -81,36 +87,38 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS_UNASKED);
     let threads = if is_live { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
     let mut report = Report::new();
-    let (surveying, inputs) = Spent::on(|| Inputs::open(&arguments.inputs, &program, threads, &mut report));
+    // Trust holds rows back, which someone who watches would mind.
+    let may_trust = !std::io::stdout().is_terminal();
+    let (surveying, inputs) = Spent::on(|| Inputs::open(&arguments.inputs, &program, may_trust, threads, &mut report));
     let mut inputs = Mutex::new(inputs?);
 
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
-    let mut grid = grid_for(&program, threads);
-    let writer = RowWriter::new(chosen, grid.rows as usize, is_live);
+    let is_trusted = inputs.get_mut().is_trusted();
+    let mut sharing = sharing_for(&program, threads, is_trusted);
+    let writer = RowWriter::new(chosen, sharing.lanes(), is_live, is_trusted);
     let (mut loading, mut running) = (checking, surveying);
     let (router, lanes) = loop {
-        let mut router = Router::new(grid);
+        let mut router = Router::new(sharing.grid());
         let (installing, mut lanes) = Spent::on(|| {
             router.apply(&program.0);
-            on_threads(0..grid.rows, |row| Lane::new(&program.0, grid, row, budget))
+            on_threads(0..sharing.lanes(), |number| Lane::new(&program.0, sharing.grid(), number, budget))
         });
-        let marks: Vec<_> = program.sources().map(|source| (source.id, inputs.get_mut().mark_of(source.id))).collect();
-        let (matching, outcome) = Spent::on(|| {
-            lanes
-                .iter_mut()
-                .try_for_each(|lane| lane.advance(marks.clone(), Timestamp::BEGINNING, &writer, &report))?;
-            Crew { inputs: &inputs, router: &router, writer: &writer, report: &report }.work(&mut lanes, threads)
-        });
+        let crew = Crew { inputs: &inputs, router: &router, sharing, writer: &writer, report: &report };
+        let (matching, outcome) = Spent::on(|| crew.finish(&mut lanes, threads));
         (loading, running) = (loading + installing, running + matching);
         match outcome {
             Ok(()) => break (router, lanes),
             Err(Stop::Failed(failure)) => return Err(failure),
             // All that has been written and told so far is what one lane would begin with.
-            Err(Stop::OverShare) => grid = Grid::SINGLE,
+            Err(Stop::OverShare) => sharing = Sharing::NONE,
+            Err(Stop::Distrust) => sharing = sharing_for(&program, threads, false),
         }
-        writer.start_over();
+        writer.start_over(sharing.lanes());
         report.start_over();
         inputs.get_mut().rewind(&mut report)?;
+        let (surveying, outcome) = Spent::on(|| inputs.get_mut().survey(threads, &report));
+        running = running + surveying;
+        outcome?;
     };
     inputs.into_inner().failure.map_or(Ok(()), Err)?;
 

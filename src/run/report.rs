@@ -70,7 +70,8 @@ impl Report {
 
     /// For an input that is to be read again.
     pub(super) fn start_over(&mut self) {
-        (self.already_told, self.bytes_to_read) = (std::mem::take(self.bad_records.get_mut()), 0);
+        self.already_told = self.already_told.max(std::mem::take(self.bad_records.get_mut()));
+        self.bytes_to_read = 0;
         self.bar.reset();
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use surmise_engine::Row;
@@ -14,6 +15,8 @@ use crate::failure::Failure;
 const WRITTEN_AT_ONCE: usize = 1 << 16;
 /// With this many rows held, a lane that is ahead waits for the others.
 const MOST_HELD: usize = 100_000;
+/// How many bytes of rows may wait for a file to prove to be in order.
+const MOST_WITHHELD: usize = 32 << 20;
 
 /// A row's place, id and text.
 type Line = (Order, u128, Box<[u8]>);
@@ -26,6 +29,7 @@ pub(super) struct RowWriter {
     is_terminal: bool,
     state: Mutex<State>,
     moved_on: Condvar,
+    is_full: AtomicBool,
 }
 
 #[derive(Default)]
@@ -35,6 +39,8 @@ struct State {
     /// For each lane, the time before which it has given all its rows.
     floors: Vec<Timestamp>,
     text: Vec<u8>,
+    /// What would have been written, while the rows rest on trust.
+    withheld: Option<Vec<Vec<u8>>>,
     /// How many have been given in order, and how many of those an earlier attempt has written.
     rows: u64,
     already_written: u64,
@@ -48,9 +54,11 @@ impl State {
 }
 
 impl RowWriter {
-    pub(super) fn new(chosen: BTreeSet<StreamId>, lanes: usize, is_live: bool) -> Self {
-        let state = Mutex::new(State { floors: vec![Timestamp::BEGINNING; lanes], ..State::default() });
-        Self { chosen, is_live, is_terminal: io::stdout().is_terminal(), state, moved_on: Condvar::new() }
+    pub(super) fn new(chosen: BTreeSet<StreamId>, lanes: usize, is_live: bool, withholds: bool) -> Self {
+        let (floors, withheld) = (vec![Timestamp::BEGINNING; lanes], withholds.then(Vec::new));
+        let (state, is_terminal) =
+            (Mutex::new(State { floors, withheld, ..State::default() }), io::stdout().is_terminal());
+        Self { chosen, is_live, is_terminal, state, moved_on: Condvar::new(), is_full: AtomicBool::new(false) }
     }
 
     /// Empties `rows`. The lane has no more that are before `floor`.
@@ -83,11 +91,11 @@ impl RowWriter {
                 state.text.extend_from_slice(&line);
             }
             if state.text.len() >= WRITTEN_AT_ONCE {
-                self.flush(&mut state.text, report)?;
+                self.flush(&mut state, report)?;
             }
         }
         if settled == Timestamp::END || self.is_terminal {
-            self.flush(&mut state.text, report)?;
+            self.flush(&mut state, report)?;
         }
         self.moved_on.notify_all();
         self.moved_on.wait_while(&mut state, |state| {
@@ -102,19 +110,38 @@ impl RowWriter {
         self.moved_on.notify_all();
     }
 
-    /// For one lane that is to give all rows again.
-    pub(super) fn start_over(&self) {
+    pub(super) fn can_withhold_no_more(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    /// Writes what was withheld, and withholds no more.
+    pub(super) fn release(&self) -> Result<(), Failure> {
+        self.is_full.store(false, Ordering::Relaxed);
         let state = &mut *self.state.lock();
-        let (text, floors) = (std::mem::take(&mut state.text), vec![Timestamp::BEGINNING]);
-        *state = State { text, floors, already_written: state.rows, ..State::default() };
+        let Some(pieces) = state.withheld.take() else { return Ok(()) };
+        let mut pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
+        pieces.try_for_each(|piece| io::stdout().write_all(&piece)).map_err(Failure::of_output)
+    }
+
+    /// For lanes that are to give all rows again. What was withheld is forgotten.
+    pub(super) fn start_over(&self, lanes: usize) {
+        self.is_full.store(false, Ordering::Relaxed);
+        let old = std::mem::take(&mut *self.state.lock());
+        let (text, already_written) = if old.withheld.is_some() { (Vec::new(), 0) } else { (old.text, old.rows) };
+        *self.state.lock() =
+            State { text, floors: vec![Timestamp::BEGINNING; lanes], already_written, ..State::default() };
     }
 
     pub(super) fn rows(&self) -> u64 {
         self.state.lock().rows
     }
 
-    fn flush(&self, text: &mut Vec<u8>, report: &Report) -> Result<(), Failure> {
-        if !text.is_empty() {
+    fn flush(&self, State { text, withheld, .. }: &mut State, report: &Report) -> Result<(), Failure> {
+        if let Some(pieces) = withheld {
+            pieces.push(text.clone());
+            text.clear();
+            self.is_full.store(pieces.len() * WRITTEN_AT_ONCE > MOST_WITHHELD, Ordering::Relaxed);
+        } else if !text.is_empty() {
             let write = || io::stdout().write_all(text);
             if self.is_terminal { report.aside(write) } else { write() }.map_err(Failure::of_output)?;
             text.clear();

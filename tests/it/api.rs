@@ -211,8 +211,10 @@ fn every_described_route_exists_and_every_metric_is_documented() {
     let (server, _scratch) = started(&[]);
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
     assert_eq!(description["paths"].as_object().unwrap().len(), 9);
+    server.create("CREATE MODEL m AS FROM s VARIABLE lamp (lit, dark) LEARN PREDICT lamp");
     for path in description["paths"].as_object().unwrap().keys() {
-        assert!(server.get(&path.replace("{name}", "s")).status == 200 && manual.contains(path), "{path}");
+        let name = if path.contains("models") { "m" } else { "s" };
+        assert!(server.get(&path.replace("{name}", name)).status == 200 && manual.contains(path), "{path}");
     }
     for name in server.get("/metrics").text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(include_str!("../../docs/operations.md").contains(name), "{name}");

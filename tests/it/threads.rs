@@ -50,6 +50,65 @@ fn any_number_of_threads_gives_the_same_bytes_and_reports() {
     }
 }
 
+/// Many chunks of events in order, of which many are equal, with a stretch of bad records.
+fn ordered_events() -> String {
+    let line = |n: u32| match n {
+        12_000..12_002 => format!("{}\n\n", "broken".repeat(9_000)),
+        _ => format!("{{\"ts\":{},\"k\":{},\"v\":{}}}\n", n / 50 * 10, n % 7, n * n / 3 % 10),
+    };
+    (0..30_000).map(line).collect()
+}
+
+/// A lone file is read on trust, and one beside another is surveyed first.
+fn assert_trust_changes_nothing(statements: &str, events: &str, flags: &[&str]) -> Finished {
+    let scratch = Scratch::with(&[("p", &format!("{STREAMS}{statements}")), ("a", events), ("empty", "")]);
+    let run = |inputs: &[&str]| scratch.run(&[&["run", "p", "s=a"], inputs, flags].concat());
+    let told = |done: &Finished| {
+        let mut lines: Vec<_> =
+            done.stderr.lines().filter(|line| !line.contains("no file")).map(String::from).collect();
+        lines.sort_unstable();
+        lines
+    };
+    let surveyed = run(&["t=empty", "--threads", "1"]);
+    for threads in ["1", "3"] {
+        let trusted = run(&["--threads", threads]);
+        assert!(trusted.stdout == surveyed.stdout, "{threads} threads");
+        assert_eq!((told(&trusted), trusted.status), (told(&surveyed), surveyed.status));
+    }
+    surveyed
+}
+
+const STRAGGLER: &str = "{\"ts\":5,\"k\":3,\"v\":9}\n";
+
+#[test]
+fn a_file_that_begins_in_order_need_not_stay_so() {
+    let filter = "CREATE SUBSCRIPTION high AS SELECT k FROM s WHERE v > 4;";
+    for statements in [KEYED_AND_NOT, &format!("{KEYED_AND_NOT}{DERIVED}"), filter] {
+        for last in ["", STRAGGLER] {
+            let done = assert_trust_changes_nothing(statements, &(ordered_events() + last), &[]);
+            done.assert_fails(1, "2 bad records");
+            assert!(done.rows().len() > 1_000);
+        }
+    }
+}
+
+#[test]
+fn a_statement_is_not_suspended_for_want_of_an_event_that_comes_late() {
+    let waiting = "CREATE SUBSCRIPTION q AS SELECT a.v FROM s a WHERE k = 1 THEN s b WHERE k = 9 WITHIN 1h;";
+    for (last, is_suspended) in [("", true), ("{\"ts\":3000,\"k\":9}\n", false)] {
+        let done = assert_trust_changes_nothing(waiting, &(ordered_events() + last), &["--max-runs", "3000"]);
+        assert_eq!(done.stderr.contains("`q` is suspended"), is_suspended, "{}", done.stderr);
+    }
+}
+
+#[test]
+fn more_rows_than_can_be_withheld_all_come_out() {
+    let wide = format!("CREATE SUBSCRIPTION wide AS SELECT k, '{}' AS filling FROM s;", "x".repeat(1_500));
+    for last in ["", STRAGGLER] {
+        assert!(assert_trust_changes_nothing(&wide, &(ordered_events() + last), &[]).stdout.len() > 48_000_000);
+    }
+}
+
 #[test]
 fn an_empty_file_holds_no_statement_back() {
     let program = format!("{STREAMS}{KEYED_AND_NOT}");

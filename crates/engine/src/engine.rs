@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use surmise_event::{Event, EventRef, Key, StreamId, Version};
-use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard};
+use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard, Upcoming};
 use surmise_predict::{Portrait, Predictor};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
@@ -45,7 +45,7 @@ pub struct Engine {
     pub(crate) budget: Budget,
     pub(crate) operators: Operators,
     pub(crate) specialists: Option<Arc<dyn Specialists>>,
-    filters: Matcher,
+    pub(crate) filters: Matcher,
     /// A place stays with its stage, and is reused once that is gone.
     pub(crate) stages: Vec<Option<Stage>>,
     pub(crate) places: BTreeMap<Arc<Timeline>, usize>,
@@ -203,7 +203,7 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn filter<'a, I: Iterator<Item = EventRef<'a>>>(
+    pub(crate) fn filter<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),

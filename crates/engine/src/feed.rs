@@ -1,12 +1,15 @@
 //! Takes events from a batch, where they lie side by side. One that no run or window keeps is never copied.
 
-use surmise_event::{Batch, EventRef};
-use surmise_matcher::{MOST_AHEAD, Preview};
+use surmise_event::{Batch, EventRef, Header};
+use surmise_matcher::{MOST_AHEAD, Preview, Upcoming};
 
 use crate::engine::Engine;
 use crate::output::Output;
 use crate::readers::Destination;
 use crate::stage::{Overruns, ROWS_IN_A_SLICE};
+
+/// Asking for more at once would fill the processor's queue, and make it wait.
+const FETCHED_TOGETHER: usize = 8;
 
 /// What the caller knows of the events that it feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,35 +22,61 @@ pub enum Turn {
 }
 
 impl Engine {
-    /// Has the effect of `push` for the picked events of the batch. Returns how many it took, which is fewer than
-    /// all once the output has a slice's worth of rows.
+    /// Has the effect of `push` for the picked events of the batch, whose places must rise. Returns how many it took,
+    /// which is fewer than all once the output has a slice's worth of rows.
     pub fn feed(&mut self, batch: &Batch, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
-        let (mut readers, mut read) = (Vec::new(), None);
-        picked.iter().take(MOST_AHEAD).for_each(|&place| batch.prefetch(place as usize));
-        for (taken, &place) in (1..).zip(picked) {
-            if let Some(&later) = picked.get(taken - 1 + MOST_AHEAD) {
-                batch.prefetch(later as usize);
+        let mut taken = 0;
+        while let Some(&first) = picked.get(taken) {
+            let (header, places) = batch.alike(first as usize);
+            let count = picked[taken..].partition_point(|&place| (place as usize) < places.end);
+            taken += self.feed_alike(batch, header, &picked[taken..][..count], turn, output);
+            if output.rows.len() >= ROWS_IN_A_SLICE {
+                break;
             }
-            let event = batch.get(place as usize);
-            let kind = Some((event.stream(), event.header().version, self.operators.suspended.len()));
-            if read != kind {
-                readers.clear();
-                readers.extend(self.readers.of(event.header()).map(|destination| (destination, Preview::default())));
-                read = kind;
+        }
+        taken
+    }
+
+    /// For events with one stream and version. It also stops once a statement has been suspended.
+    fn feed_alike(&mut self, batch: &Batch, alike: &Header, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
+        let mut readers: Vec<_> = self.readers.of(alike).map(|reader| (reader, Preview::default())).collect();
+        let (mut taken, mut fetched, suspended) = (0, 0, self.operators.suspended.len());
+        while let Some(&place) = picked.get(taken) {
+            while fetched < picked.len().min(taken + 2 * MOST_AHEAD) {
+                let last = picked.len().min(fetched + FETCHED_TOGETHER) - 1;
+                batch.prefetch(&picked[fetched..=last]);
+                fetched = last + 1;
             }
-            let upcoming = || picked[taken..].iter().map(|&place| batch.get(place as usize));
+            taken += 1;
+            let event = batch.get_among(place as usize, alike);
+            let upcoming =
+                || picked[taken..].iter().map(|&place| (batch.time(place as usize), batch.row(place as usize)));
             for (destination, preview) in &mut readers {
                 self.give(&event, *destination, (preview, upcoming), turn, output);
             }
-            if output.rows.len() >= ROWS_IN_A_SLICE {
-                return taken;
+            if output.rows.len() >= ROWS_IN_A_SLICE || self.operators.suspended.len() != suspended {
+                break;
             }
+            // Their time passes with the next event or mark.
+            let idle = readers.iter().map(|(destination, preview)| self.idle_after(&event, *destination, preview));
+            let idle = idle.min().unwrap_or(0);
+            readers.iter_mut().for_each(|(_, preview)| preview.skip(idle));
+            taken += idle;
         }
-        picked.len()
+        taken
     }
 
     #[inline(always)]
-    fn give<'a, I: Iterator<Item = EventRef<'a>>>(
+    fn idle_after(&self, event: &EventRef<'_>, destination: Destination, preview: &Preview<'_>) -> usize {
+        match destination.map(|place| &self.stages[place]) {
+            None => self.filters.idle_after(event, preview),
+            Some(Some(stage)) if stage.inbox.len() == 0 => stage.matcher.idle_after(event, preview),
+            Some(_) => 0,
+        }
+    }
+
+    #[inline(always)]
+    fn give<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         destination: Destination,

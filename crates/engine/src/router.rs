@@ -79,6 +79,31 @@ impl Routes {
         }
     }
 
+    /// Gives the rows that need an event. `add` returns `None` for one that it has had.
+    #[inline(always)]
+    fn find(&self, values: &[Value], grid: Grid, mut add: impl FnMut(u32) -> Option<()>) {
+        let (mut targets, gated) = match self.gated.len() {
+            ..=MOST_SETS_OF_GATES => (Some(&self.ungated), &self.gated[..]),
+            _ => (Some(&self.all), &[][..]),
+        };
+        let (mut gated, mut left) = (gated.iter(), self.all.0.len().min(grid.rows as usize));
+        loop {
+            for &(target, _) in targets.map_or(&[][..], |targets| &targets.0) {
+                let row = match target {
+                    Target::Row(row) => row,
+                    Target::EveryRow => return (0..grid.rows).for_each(|row| _ = add(row)),
+                    Target::RowOfKey(place) => match &self.keys[place as usize].0 {
+                        key if has_null(key, values) => continue,
+                        key => Shard::row_of_key(key.iter().map(|&column| &values[column]), grid.rows),
+                    },
+                };
+                left -= usize::from(add(row).is_some());
+            }
+            let Some((columns, by_slot)) = gated.next().filter(|_| left > 0) else { return };
+            targets = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])));
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.all.0.is_empty()
     }
@@ -140,34 +165,32 @@ impl Router {
     pub fn route(&self, stream: StreamId, values: &[Value], rows: &mut Vec<u32>) -> bool {
         rows.clear();
         let Some(routes) = self.routes.get(&stream) else { return false };
-        let has_null = |columns: &[usize]| columns.iter().any(|&column| values[column].is_null());
-        let add = |targets: &Targets, rows: &mut Vec<u32>| {
-            for &(target, _) in &targets.0 {
-                let row = match target {
-                    Target::Row(row) => row,
-                    Target::EveryRow => return *rows = (0..self.grid.rows).collect(),
-                    Target::RowOfKey(place) => match &routes.keys[place as usize].0 {
-                        key if has_null(key) => continue,
-                        key => Shard::row_of_key(key.iter().map(|&column| &values[column]), self.grid.rows),
-                    },
-                };
-                if !rows.contains(&row) {
-                    rows.push(row);
-                }
-            }
-        };
-        let (open, gated) = match routes.gated.len() {
-            ..=MOST_SETS_OF_GATES => (&routes.ungated, &routes.gated[..]),
-            _ => (&routes.all, &[][..]),
-        };
-        add(open, rows);
-        for (columns, by_slot) in gated {
-            if rows.len() < self.grid.rows as usize
-                && let Some(targets) = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])))
-            {
-                add(targets, rows);
-            }
-        }
-        routes.keys.iter().any(|(key, members)| *members > 0 && has_null(key))
+        routes.find(values, self.grid, |row| (!rows.contains(&row)).then(|| rows.push(row)));
+        routes.keys.iter().any(|(key, members)| *members > 0 && has_null(key, values))
     }
+
+    /// Gives for each event a bit for each row that needs it. The grid has at most 64.
+    pub fn route_all<'a>(
+        &self,
+        stream: StreamId,
+        events: impl Iterator<Item = &'a [Value]>,
+    ) -> impl Iterator<Item = u64> {
+        let routes = self.routes.get(&stream);
+        events.map(move |values| {
+            let mut rows = 0;
+            if let Some(routes) = routes {
+                routes.find(values, self.grid, |row| {
+                    let is_new = rows >> row & 1 == 0;
+                    rows |= 1 << row;
+                    is_new.then_some(())
+                });
+            }
+            rows
+        })
+    }
+}
+
+#[inline(always)]
+fn has_null(columns: &[usize], values: &[Value]) -> bool {
+    columns.iter().any(|&column| values[column].is_null())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{Event, EventRef, Header, Order, Origin, StreamId, Timestamp};
-use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shard};
+use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shard, Upcoming};
 
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
@@ -89,7 +89,7 @@ impl Stage {
 
     /// For an event that no other can still come before. It waits only if more than a slice is to be done first.
     #[inline(always)]
-    pub(crate) fn take_now<'a, I: Iterator<Item = EventRef<'a>>>(
+    pub(crate) fn take_now<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),
@@ -162,7 +162,9 @@ impl Stage {
             while let ([event, rest @ ..], None) = (left, paused_at) {
                 paused_at = self.pass_time(event.time(), budget, operators, overruns);
                 if paused_at.is_none() {
-                    let upcoming = || rest.iter().map(Event::lend);
+                    let kind = |event: &Event| (event.stream(), event.header().version);
+                    let alike = rest.iter().take_while(|later| kind(later) == kind(event));
+                    let upcoming = || alike.map(|later| (later.time(), later.values()));
                     self.matcher.push(
                         &event.lend(),
                         &mut preview,

@@ -48,6 +48,17 @@ pub struct Header {
     pub late: bool,
 }
 
+/// Assigns a value of a known kind. It is quickest where the old one is of that kind too, as in a reused row.
+#[macro_export]
+macro_rules! overwrite {
+    ($slot:expr, $kind:ident, $content:expr) => {
+        match &mut $slot {
+            $crate::Value::$kind(old) => *old = $content,
+            other => other.set(|| $crate::Value::$kind($content)),
+        }
+    };
+}
+
 #[derive(Clone)]
 pub struct Event(ThinArc<Header, Value>);
 
@@ -66,7 +77,7 @@ impl Event {
                 return false;
             }
             *own.header_mut() = *header;
-            own.slice_mut().iter_mut().zip(values).for_each(|(old, new)| old.set(|| new.clone()));
+            own.slice_mut().iter_mut().zip(values).for_each(|(old, new)| old.clone_from(new));
             true
         })
     }

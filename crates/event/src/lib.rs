@@ -9,7 +9,7 @@ mod schema;
 mod time;
 mod value;
 
-pub use batch::{Batch, EventRef};
+pub use batch::{Batch, EventRef, Keepers};
 pub use delay::{Delay, EventDelay, NoDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use key::{Key, StableHasher, placement_hash};

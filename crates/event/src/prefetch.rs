@@ -18,3 +18,11 @@ pub fn prefetch_from<T>(start: *const T, bytes: usize) {
         branches::prefetch_read_data::<T, NEAREST_CACHE>(start.wrapping_byte_add(line * CACHE_LINE));
     }
 }
+
+/// As `prefetch_from`, for memory that will be written.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<T>(start: *const T, bytes: usize) {
+    for line in 0..bytes.div_ceil(CACHE_LINE) {
+        branches::prefetch_write_data::<T, NEAREST_CACHE>(start.wrapping_byte_add(line * CACHE_LINE));
+    }
+}

@@ -43,6 +43,17 @@ impl Clone for Value {
             Value::Object(fields) => Value::Object(fields.clone()),
         }
     }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        match (self, source) {
+            (Value::Int(old), Value::Int(new)) => *old = *new,
+            (Value::Float(old), Value::Float(new)) => *old = *new,
+            (Value::Text(old), Value::Text(new)) => old.clone_from(new),
+            (Value::Timestamp(old), Value::Timestamp(new)) => *old = *new,
+            (old, new) => old.set(|| new.clone()),
+        }
+    }
 }
 
 const TWO_TO_THE_63: f64 = -(i64::MIN as f64);

@@ -1,11 +1,14 @@
 //! Whole records that are cut from an input, so that any thread can decode them.
 
-use surmise_event::{Batch, Schema, Timestamp};
+use surmise_event::{Batch, Schema, Timestamp, Value};
 
 use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp};
 
 /// About how much of the input a chunk has. It and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
+
+/// A mould that has failed this many more lines than it has read is given up for the rest of its chunk.
+const MOST_MISFITS: i32 = 8;
 
 /// Every column of an event takes memory, even if its record leaves it out.
 pub(crate) fn most_records(schema: &Schema) -> usize {
@@ -20,6 +23,7 @@ pub struct Chunk {
     pub(crate) text: Vec<u8>,
     pub(crate) length: usize,
     pub(crate) first_line: u64,
+    pub(crate) line_ends: u64,
     /// Or CSV, in `rows[..length]`.
     pub(crate) rows: Vec<CsvRow>,
     pub(crate) layout: Option<CsvLayout>,
@@ -41,13 +45,18 @@ pub struct Survey {
 }
 
 impl Chunk {
+    /// It has no more records than this, except for a last line with no end.
+    pub fn lines(&self) -> u64 {
+        if self.layout.is_some() { self.length as u64 } else { self.line_ends }
+    }
+
     /// Visits each record with its line, and returns how many there are. `quickly` is first offered a JSON line as
     /// the text from its start on, and returns the line's length if it has dealt with it.
     #[inline(always)]
     fn visit<S>(
         &self,
         state: &mut S,
-        quickly: impl Fn(&mut S, u64, &str) -> Option<usize>,
+        mut quickly: impl FnMut(&mut S, u64, &str) -> Option<usize>,
         mut fully: impl FnMut(&mut S, u64, u64, Result<Record<'_>, DecodeError>),
     ) -> u64 {
         if let Some(layout) = &self.layout {
@@ -94,10 +103,16 @@ impl Decoder {
         mut refuse: impl FnMut(u64, DecodeError),
     ) -> u64 {
         batch.reset(self.width());
+        let (mut mould, mut misfits) = (None, 0);
         let quickly = |batch: &mut Batch, index, text: &str| {
+            if index == 0 {
+                mould = self.mould(text);
+            }
             let mut length = 0;
-            let pushed = batch.try_push(|values| {
-                length = self.scan_line(text, values).ok_or(())?;
+            let pushed = batch.try_overwrite(|values| {
+                let moulded = mould.as_ref().filter(|_| misfits < MOST_MISFITS).and_then(|it| it.read(text, values));
+                misfits += if moulded.is_some() { -1 } else { 1 };
+                length = moulded.or_else(|| self.scan_afresh(text, values)).ok_or(())?;
                 let stamp = stamp(index);
                 match self.time_and_probability(values, &stamp) {
                     Ok((time, probability)) if time >= not_before => Ok(stamp.header(time, probability)),
@@ -113,6 +128,12 @@ impl Decoder {
             });
             pushed.unwrap_or_else(|cause| refuse(line, cause));
         })
+    }
+
+    #[inline(never)]
+    fn scan_afresh(&self, text: &str, values: &mut [Value]) -> Option<usize> {
+        values.iter_mut().for_each(|value| value.set(|| Value::Null));
+        self.scan_line(text, values)
     }
 
     /// Reads little more than the times.

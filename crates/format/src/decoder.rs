@@ -8,6 +8,7 @@ use surmise_event::{
 };
 
 use crate::fields::Fields;
+use crate::mould::Mould;
 use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, json, scan};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -137,15 +138,14 @@ impl Decoder {
     }
 
     /// The length of the text's first line, with its end, if that is an object that the quick way can read.
-    #[inline(always)]
     pub(crate) fn scan_line(&self, text: &str, values: &mut [Value]) -> Option<usize> {
         let end = scan::object::<false>(text, 0, &self.fields, &self.schema.columns, values)?;
-        match text.as_bytes().get(end..)? {
-            [b'\n', ..] => Some(end + 1),
-            [b'\r', b'\n', ..] => Some(end + 2),
-            [] => Some(end),
-            _ => None,
-        }
+        scan::past_line_end(text.as_bytes(), end)
+    }
+
+    /// That of the text's first line.
+    pub(crate) fn mould(&self, text: &str) -> Option<Mould<'_>> {
+        Mould::of(text, &self.fields, &self.schema.columns)
     }
 
     #[inline(always)]

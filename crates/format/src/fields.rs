@@ -1,6 +1,7 @@
 //! The names that a schema looks for in a JSON object.
 
 use surmise_event::{Column, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
+use wide::u8x16;
 
 use crate::write_text;
 
@@ -20,7 +21,8 @@ pub(crate) struct Field {
     pub(crate) name: Text,
     pub(crate) columns: Vec<usize>,
     pub(crate) inner: Fields,
-    pub(crate) opening: Opening,
+    /// The key as it is usually written, with its quotes and colon.
+    pub(crate) opening: Literal,
     pub(crate) target: Target,
 }
 
@@ -46,7 +48,7 @@ impl Fields {
         self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
         self.by_name.sort_unstable();
         for field in &mut self.list {
-            (field.opening, field.target) = (Opening::of(&field.name), Target::of(&field.columns, columns));
+            (field.opening, field.target) = (Literal::of_key(&field.name), Target::of(&field.columns, columns));
             field.inner.index(columns);
         }
     }
@@ -94,6 +96,13 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    pub(crate) fn column(self) -> Option<usize> {
+        match self {
+            Self::Text(column) | Self::Int(column) | Self::Float(column) | Self::Epoch(column, _) => Some(column),
+            Self::Other => None,
+        }
+    }
+
     fn of(readers: &[usize], columns: &[Column]) -> Self {
         let &[only] = readers else { return Self::Other };
         match (columns[only].kind, &columns[only].spelling) {
@@ -106,36 +115,37 @@ impl Target {
     }
 }
 
-/// A key as it is usually written, with its quotes and colon.
+/// Text that is expected at some place.
 #[derive(Debug, Default)]
-pub(crate) struct Opening {
+pub(crate) struct Literal {
     bytes: Vec<u8>,
-    /// The first 16 bytes, and which of them there are.
-    head: u128,
-    mask: u128,
+    /// The first 16 bytes, and a bit for each of them that there is.
+    head: u8x16,
+    present: u32,
 }
 
-impl Opening {
-    fn of(name: &str) -> Self {
+impl Literal {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        let head = u8x16::from(std::array::from_fn(|place| bytes.get(place).copied().unwrap_or(0)));
+        Self { bytes: bytes.to_vec(), head, present: (1 << bytes.len().min(16)) - 1 }
+    }
+
+    fn of_key(name: &str) -> Self {
         let mut bytes = Vec::new();
         write_text(name, &mut bytes);
         bytes.push(b':');
-        let head = bytes.iter().take(16).rev();
-        let (head, mask) = head.fold((0, 0), |(head, mask), &byte| (head << 8 | u128::from(byte), mask << 8 | 0xff));
-        Self { bytes, head, mask }
+        Self::of(&bytes)
     }
 
+    /// What follows it, if the text starts with it.
     #[inline(always)]
-    pub(crate) fn len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_at(&self, text: &[u8], at: usize) -> bool {
-        let rest = text.get(at..).unwrap_or_default();
-        match rest.first_chunk() {
-            Some(head) if self.len() <= 16 => u128::from_le_bytes(*head) & self.mask == self.head,
-            _ => rest.starts_with(&self.bytes),
+    pub(crate) fn strip_from<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        match text.first_chunk() {
+            Some(head) if self.bytes.len() <= 16 => {
+                let equal = u8x16::from(*head).simd_eq(self.head).to_bitmask();
+                (equal & self.present == self.present).then(|| &text[self.bytes.len()..])
+            }
+            _ => text.strip_prefix(&self.bytes[..]),
         }
     }
 }

@@ -6,6 +6,7 @@ mod decoder;
 mod fields;
 mod json;
 mod layout;
+mod mould;
 mod records;
 mod rows;
 mod scan;

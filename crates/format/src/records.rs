@@ -166,7 +166,8 @@ impl Lines<'_> {
         }
         self.spilled.extend_from_slice(&text[end..length]);
         (chunk.length, chunk.first_line) = (end, self.line + 1);
-        self.line += lines.min(most_lines) as u64;
+        chunk.line_ends = lines.min(most_lines) as u64;
+        self.line += chunk.line_ends;
         Ok(())
     }
 

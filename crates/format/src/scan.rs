@@ -13,7 +13,7 @@ use crate::fields::{Field, Fields, Target};
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const HIGH_BITS: u64 = ONES * 0x80;
 
-const POWERS_OF_TEN: [u64; 20] = {
+pub(crate) const POWERS_OF_TEN: [u64; 20] = {
     let (mut powers, mut exponent) = ([1; 20], 1);
     while exponent < powers.len() {
         powers[exponent] = powers[exponent - 1] * 10;
@@ -36,12 +36,13 @@ pub(crate) fn object<const FIRST_ONLY: bool>(
     let (mut at, mut expected) = (past(bytes, at, b'{')?, 0);
     loop {
         at = past_blanks(bytes, at);
-        let field = match fields.list.get(expected).filter(|field| field.opening.is_at(bytes, at)) {
-            Some(field) => {
-                (at, expected) = (at + field.opening.len(), expected + 1);
+        let opened = |field: &Field| field.opening.strip_from(bytes.get(at..)?);
+        let field = match fields.list.get(expected) {
+            Some(field) if let Some(rest) = opened(field) => {
+                (at, expected) = (bytes.len() - rest.len(), expected + 1);
                 Some(field)
             }
-            None => {
+            _ => {
                 let found;
                 (found, at) = any_key(text, at, fields)?;
                 expected = found.map_or(expected, |index| index + 1);
@@ -63,7 +64,7 @@ pub(crate) fn object<const FIRST_ONLY: bool>(
 
 /// The field that the key at `at` names, and where its colon ends.
 #[inline(never)]
-fn any_key(text: &str, at: usize, fields: &Fields) -> Option<(Option<usize>, usize)> {
+pub(crate) fn any_key(text: &str, at: usize, fields: &Fields) -> Option<(Option<usize>, usize)> {
     let (key, end) = plain_text(text, at)?;
     let found = match fields.find(key) {
         Some((_, false)) => return None,
@@ -73,7 +74,7 @@ fn any_key(text: &str, at: usize, fields: &Fields) -> Option<(Option<usize>, usi
 }
 
 #[inline(always)]
-fn content<const FIRST_ONLY: bool>(
+pub(crate) fn content<const FIRST_ONLY: bool>(
     text: &str,
     at: usize,
     field: &Field,
@@ -142,7 +143,7 @@ fn any_content<const FIRST_ONLY: bool>(
 }
 
 #[inline(never)]
-fn skip(text: &str, at: usize) -> Option<usize> {
+pub(crate) fn skip(text: &str, at: usize) -> Option<usize> {
     let simple = plain_text(text, at).map(|(_, end)| end).or_else(|| Some(number(text.as_bytes(), at)?.1));
     simple.or_else(|| Some(parsed::<IgnoredAny>(text, at)?.1))
 }
@@ -156,7 +157,7 @@ fn parsed<'a, T: Deserialize<'a>>(text: &'a str, at: usize) -> Option<(T, usize)
 }
 
 #[inline(always)]
-fn past_blanks(bytes: &[u8], mut at: usize) -> usize {
+pub(crate) fn past_blanks(bytes: &[u8], mut at: usize) -> usize {
     while bytes.get(at) == Some(&b' ') {
         at += 1;
     }
@@ -164,12 +165,23 @@ fn past_blanks(bytes: &[u8], mut at: usize) -> usize {
 }
 
 #[inline(always)]
-fn past(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
+pub(crate) fn past(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
     if bytes.get(at) == Some(&wanted) {
         return Some(at + 1);
     }
     let at = past_blanks(bytes, at);
     (bytes.get(at) == Some(&wanted)).then_some(at + 1)
+}
+
+/// The text's end counts as one.
+#[inline(always)]
+pub(crate) fn past_line_end(bytes: &[u8], at: usize) -> Option<usize> {
+    match bytes.get(at..)? {
+        [b'\n', ..] => Some(at + 1),
+        [b'\r', b'\n', ..] => Some(at + 2),
+        [] => Some(at),
+        _ => None,
+    }
 }
 
 /// Eight bytes, the first lowest, with zeros past the end.
@@ -222,20 +234,38 @@ impl Number {
     }
 }
 
+/// Turns each byte that is a digit into its value, and any other into more than 9.
+#[inline(always)]
+pub(crate) fn digit_values(word: u64) -> u64 {
+    word ^ (ONES * u64::from(b'0'))
+}
+
+/// How many of these values, from the first on, are those of digits.
+#[inline(always)]
+pub(crate) fn digit_count(values: u64) -> usize {
+    ((values.wrapping_add(ONES * (0x80 - 10)) | values) & HIGH_BITS).trailing_zeros() as usize / 8
+}
+
+/// The number that the first `count` values spell. There is at least one.
+#[inline(always)]
+pub(crate) fn joined(values: u64, count: usize) -> u64 {
+    // Neighbours are joined three times over: into pairs, fours and the whole.
+    let singles = values << (64 - 8 * count);
+    let pairs = (singles.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    fours.wrapping_mul(10_000 << 32 | 1) >> 32
+}
+
 /// Appends the digits at `at` to `number`, which wraps past 19 of them. Returns it, and where they end.
 #[inline(always)]
 fn digits(bytes: &[u8], mut at: usize, mut number: u64) -> (u64, usize) {
     loop {
-        let word = word(bytes, at) ^ (ONES * u64::from(b'0'));
-        let count = ((word.wrapping_add(ONES * (0x80 - 10)) | word) & HIGH_BITS).trailing_zeros() as usize / 8;
+        let values = digit_values(word(bytes, at));
+        let count = digit_count(values);
         if count == 0 {
             return (number, at);
         }
-        // Neighbours are joined three times over: into pairs, fours and the whole.
-        let singles = word << (64 - 8 * count);
-        let pairs = (singles.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-        number = number.wrapping_mul(POWERS_OF_TEN[count]).wrapping_add(fours.wrapping_mul(10_000 << 32 | 1) >> 32);
+        number = number.wrapping_mul(POWERS_OF_TEN[count]).wrapping_add(joined(values, count));
         at += count;
         if count < 8 {
             return (number, at);
@@ -289,6 +319,7 @@ mod tests {
     use surmise_event::{Schema, Spelling, Type, Unit};
 
     use super::*;
+    use crate::mould::Mould;
 
     const KEYS: [&str; 10] = ["ts", "name", "n", "x", "ok", "d", "other", "Name", "a.b", "a"];
     const ODD: &str = r#"null true false nul 0 -0 -0.0 01 1. .5 - 1e 1e+ 1E-2 2.5e3 1e999 1e-999 1.2.3 +1 0x1 "" "7" "é"
@@ -306,13 +337,47 @@ mod tests {
         }
     }
 
-    #[test]
-    fn gives_the_full_parsers_values_or_gives_up() {
+    fn schema() -> Schema {
         let kinds = [Type::Timestamp, Type::Text, Type::Int, Type::Float, Type::Bool, Type::Duration];
         let mut columns: Vec<_> = KEYS.iter().zip(kinds).map(|(name, kind)| Column::plain(*name, kind)).collect();
         columns[0].spelling = Some(Spelling::Count(Unit::Milliseconds));
         columns.push(Column { path: vec!["a".into(), "b".into()], ..Column::plain("inner", Type::Text) });
-        let schema = Schema { columns, ..Schema::default() };
+        Schema { columns, ..Schema::default() }
+    }
+
+    #[test]
+    fn a_mould_gives_the_scanners_values_or_gives_up() {
+        let schema = schema();
+        let (fields, odd) = (Fields::of(&schema), ODD.split_whitespace().collect::<Vec<_>>());
+        let (mut moulded, mut taken) = (vec![Value::Null; schema.columns.len()], 0);
+        for seed in 0..60_000 {
+            let mut dice = Rng::with_seed(seed);
+            let keys: Vec<_> = (0..dice.usize(1..4)).map(|_| KEYS[dice.usize(..KEYS.len())]).collect();
+            let (blank, end) = (["", " ", "                "][dice.usize(..3)], ["\n", "\r\n"][dice.usize(..2)]);
+            let line = |value: &mut dyn FnMut() -> String| {
+                let pairs: Vec<_> = keys.iter().map(|key| format!("\"{key}\":{blank}{}", value())).collect();
+                format!("{{{}}}{end}{}", pairs.join(","), " ".repeat(seed as usize % 40))
+            };
+            let text = line(&mut || match dice.u8(..4) {
+                0 => format!("{}.{:02}", dice.u32(..) >> dice.u32(8..32), dice.u32(..) >> dice.u32(16..32)),
+                1 => format!("\"{}\"", ["a", "é", "\t", "\\n"][dice.usize(..4)].repeat(dice.usize(..18))),
+                _ => value(&mut dice, &odd),
+            });
+            let mould = Mould::of(&line(&mut || "0".to_owned()), &fields, &schema.columns);
+            if let Some(length) = mould.and_then(|mould| mould.read(&text, &mut moulded)) {
+                let mut scanned = vec![Value::Null; schema.columns.len()];
+                let end = object::<false>(&text, 0, &fields, &schema.columns, &mut scanned);
+                assert_eq!(end.and_then(|end| past_line_end(text.as_bytes(), end)), Some(length), "{text}");
+                assert_eq!(format!("{moulded:?}"), format!("{scanned:?}"), "{text}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 5_000, "it took only {taken} records");
+    }
+
+    #[test]
+    fn gives_the_full_parsers_values_or_gives_up() {
+        let schema = schema();
         let (fields, odd) = (Fields::of(&schema), ODD.split_whitespace().collect::<Vec<_>>());
         let mut taken = 0;
         for seed in 0..60_000 {

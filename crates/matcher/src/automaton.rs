@@ -58,6 +58,15 @@ pub(crate) struct Exits {
     pub(crate) accepts: bool,
 }
 
+/// What becomes of a run that has bound an event.
+pub(crate) struct Sequel<'a> {
+    /// The state and progress in which it waits for more of the same step.
+    pub(crate) again: Option<(usize, u32)>,
+    pub(crate) onward: &'a [usize],
+    /// Whether it is also a match as it stands.
+    pub(crate) is_match: bool,
+}
+
 /// Runs that are alike in all that conditions can read have the same future, and can be held as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Merging {
@@ -268,10 +277,9 @@ impl Automaton {
         each_bit(members).chain(streams)
     }
 
-    /// Calls `go` with each state and progress that follows once `member` has bound an event.
-    /// Returns whether the run is also a match as it stands.
-    #[inline]
-    pub(crate) fn follow(&self, step: usize, progress: u32, member: usize, mut go: impl FnMut(usize, u32)) -> bool {
+    /// What follows once `member` has bound an event.
+    #[inline(always)]
+    pub(crate) fn follow(&self, step: usize, progress: u32, member: usize) -> Sequel<'_> {
         let (exits, step) = (&self.exits[step], &self.pattern.steps[step]);
         let (again, is_done) = match step.repeat {
             _ if step.all_of => {
@@ -289,12 +297,7 @@ impl Automaton {
             },
             None => (None, true),
         };
-        if let Some((state, progress)) = exits.again.zip(again) {
-            go(state, progress);
-        }
-        if is_done {
-            exits.onward.iter().for_each(|&state| go(state, 0));
-        }
-        is_done && exits.accepts
+        let onward = if is_done { &exits.onward[..] } else { &[] };
+        Sequel { again: exits.again.zip(again), onward, is_match: is_done && exits.accepts }
     }
 }

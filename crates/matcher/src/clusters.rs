@@ -1,7 +1,6 @@
 //! Groups subscriptions by the condition that starts them, and indexes each group by its access predicate.
 //! A cluster's guard is evaluated once for an event, however many subscriptions it has.
 
-use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::Arc;
 
@@ -128,7 +127,9 @@ impl Clusters {
             let scope = Scope::over(rows[place as usize], &cluster.constants);
             cluster.test().guard.iter().all(|part| part.holds(&scope))
         });
-        hits.sort_unstable_by_key(|(place, _)| Reverse(*place));
+        // They are often in order already, which a sort sees at once.
+        hits.sort_unstable_by_key(|(place, _)| *place);
+        hits.reverse();
         Some(evaluated)
     }
 }

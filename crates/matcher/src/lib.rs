@@ -26,7 +26,7 @@ mod trail;
 mod waiting;
 
 pub use explain::{AutomatonView, ClusterView, Edge};
-pub use lookups::{MOST_AHEAD, Preview};
+pub use lookups::{MOST_AHEAD, Preview, Upcoming};
 pub use matcher::{Footprint, Match, Matcher};
 pub use snapshot::{MatcherState, StateMismatch};
 pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};

@@ -2,7 +2,7 @@
 //! different events can overlap. What is found ahead does not depend on the runs, which the events between will move.
 
 use smallvec::SmallVec;
-use surmise_event::{EventRef, Value};
+use surmise_event::{EventRef, Timestamp, Value};
 
 use crate::clusters::Hit;
 use crate::index::Addresses;
@@ -12,12 +12,23 @@ use crate::waiting::ShelfVisit;
 /// How many events are looked up together.
 pub const MOST_AHEAD: usize = 64;
 
+/// The time and values of an event that has the stream and version of the one at hand.
+pub type Upcoming<'a> = (Timestamp, &'a [Value]);
+
 /// The events that a matcher has looked up for one caller. Borrowing them keeps others from passing for them.
 #[derive(Default)]
 pub struct Preview<'a> {
     rows: SmallVec<[&'a [Value]; MOST_AHEAD]>,
     next: usize,
     serial: u64,
+}
+
+impl Preview<'_> {
+    /// For events that `Matcher::idle_after` has counted, which need not be pushed.
+    #[inline]
+    pub fn skip(&mut self, count: usize) {
+        self.next += count;
+    }
 }
 
 /// What was found for the latest preview.
@@ -30,12 +41,25 @@ pub(crate) struct Lookups {
     pub(crate) shelves: Vec<ShelfVisit>,
     /// The last event's are first.
     pub(crate) starts: Vec<Hit>,
+    /// A bit for each event that has a start, or that fitted a run when it was looked up.
+    concerned: u64,
 }
 
 impl Matcher {
+    /// How many of the events after this one, if it was the last to be pushed, can neither start nor move a run.
+    #[inline(always)]
+    pub fn idle_after(&self, event: &EventRef<'_>, preview: &Preview<'_>) -> usize {
+        let was_last = preview.rows[..preview.next].last().is_some_and(|row| std::ptr::eq(*row, event.values()));
+        if !was_last || preview.serial != self.lookups.serial || preview.next == preview.rows.len() {
+            return 0;
+        }
+        let concerned = (self.lookups.concerned | self.runs.waiting.unforeseen()) >> preview.next;
+        (concerned.trailing_zeros() as usize).min(preview.rows.len() - preview.next)
+    }
+
     /// Returns the event's place among those that have been looked up.
     #[inline(always)]
-    pub(crate) fn look_up<'a, I: Iterator<Item = EventRef<'a>>>(
+    pub(crate) fn look_up<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         preview: &mut Preview<'a>,
@@ -54,15 +78,13 @@ impl Matcher {
         &mut self,
         event: &EventRef<'a>,
         preview: &mut Preview<'a>,
-        upcoming: impl Iterator<Item = EventRef<'a>>,
+        upcoming: impl Iterator<Item = Upcoming<'a>>,
     ) {
         let (stream, mut until) = (event.stream(), event.time());
+        let later = upcoming.take((MOST_AHEAD >> self.lookups.caution) - 1);
         preview.rows.clear();
         preview.rows.push(event.values());
-        for later in upcoming.take((MOST_AHEAD >> self.lookups.caution) - 1).take_while(|it| it.stream() == stream) {
-            preview.rows.push(later.values());
-            until = later.time();
-        }
+        preview.rows.extend(later.inspect(|(time, _)| until = *time).map(|(_, values)| values));
         let Lookups { serial, caution, addresses, starts, .. } = &mut self.lookups;
         *serial += 1;
         (preview.serial, preview.next) = (*serial, 0);
@@ -83,5 +105,8 @@ impl Matcher {
             preview.rows.truncate(preview.rows.len() / 2);
         }
         self.runs.look_ahead(stream, &preview.rows, until, &mut self.lookups, &self.subscribers);
+        let Lookups { shelves, starts, concerned, .. } = &mut self.lookups;
+        let (fitted, started) = (shelves.iter().map(|visit| visit.fitted), starts.iter().map(|(place, _)| 1 << place));
+        *concerned = fitted.chain(started).fold(0, |all, bits| all | bits);
     }
 }

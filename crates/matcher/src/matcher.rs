@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use surmise_event::{Event, EventRef, Origin, Timestamp, Value};
+use surmise_event::{Event, EventRef, Keepers, Origin, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Emit, Pattern};
 use surmise_prob::reported;
@@ -11,7 +11,7 @@ use surmise_prob::reported;
 use crate::automaton::{Automaton, Members};
 use crate::clusters::Clusters;
 use crate::emit::Finished;
-use crate::lookups::{Lookups, Preview};
+use crate::lookups::{Lookups, Preview, Upcoming};
 use crate::outcome::{Outcome, Parent};
 use crate::roster::Retired;
 use crate::runs::{RunKey, Runs};
@@ -119,7 +119,7 @@ impl Matcher {
     /// Events must come in order, unless every pattern is a filter. `upcoming` gives those that will probably be
     /// pushed next with the same preview, which makes them quicker.
     #[inline(always)]
-    pub fn push<'a, I: Iterator<Item = EventRef<'a>>>(
+    pub fn push<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         preview: &mut Preview<'a>,
@@ -134,7 +134,10 @@ impl Matcher {
         self.advance(event.time(), found);
         let Scratch { reached_runs, reached_starts, .. } = &mut self.scratch;
         while let Some((_, cluster)) = self.lookups.starts.pop_if(|(of, _)| *of as usize == place) {
-            reached_starts.extend(self.clusters.all.get(cluster).iter().flat_map(|cluster| &cluster.subscribers));
+            match self.clusters.all.get(cluster).map_or(&[][..], |cluster| &cluster.subscribers) {
+                [only] => reached_starts.push(*only),
+                all => reached_starts.extend_from_slice(all),
+            }
         }
         if event.probability() == 0.0 {
             return reached_starts.clear();
@@ -143,11 +146,13 @@ impl Matcher {
         let looked_up = (&self.lookups, place);
         self.visits += self.runs.waiting.reach(event, looked_up, &self.subscribers, &self.runs.all, reached_runs);
         let (moves, starts) = (!self.scratch.reached_runs.is_empty(), !self.scratch.reached_starts.is_empty());
+        let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
+        let keepers = if reached <= 2 { Keepers::Few } else { Keepers::Many };
         if moves {
-            self.move_runs(event);
+            self.move_runs(event, keepers);
         }
         if starts {
-            self.start_runs(event, found);
+            self.start_runs(event, keepers, found);
         }
         if moves || starts {
             self.settle(event.time(), event.order().origin, found);
@@ -182,7 +187,7 @@ impl Matcher {
     }
 
     #[inline(never)]
-    fn move_runs(&mut self, event: &EventRef<'_>) {
+    fn move_runs(&mut self, event: &EventRef<'_>, keepers: Keepers) {
         let Scratch { reached_runs, outcome, bereaved, spares, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
         for (key, reached) in grouped(reached_runs) {
@@ -192,17 +197,17 @@ impl Matcher {
             // Addresses are hashes, so the event may be of another key.
             let own = automaton.pattern.members.iter().find(|member| member.input.id == event.stream());
             if !own.is_some_and(|member| {
-                member.key.iter().zip(&run.key).all(|(&column, value)| event.values()[column] == *value)
+                member.key.iter().zip(&run.carried.key).all(|(&column, value)| event.values()[column] == *value)
             }) {
                 continue;
             }
-            let scope = Scope { slots: &run.readings, ..Scope::over(event.values(), &subscriber.constants) };
+            let scope = Scope { slots: &run.carried.readings, ..Scope::over(event.values(), &subscriber.constants) };
             let verdict = automaton.judge(&automaton.states[run.state as usize], run.progress, reached, event, &scope);
             for &(member, chance) in &verdict.bindings {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
-                    let trail = spares.bound(Some(&run.trail.node), event, member, self.clock, chance);
-                    outcome.bind(subscriber, Parent::of(run), member, trail, event);
+                    let trail = spares.bound(Some(&run.trail.node), (event, keepers), member, self.clock, chance);
+                    outcome.bind(subscriber, Parent::of(run), member, trail, event, &mut self.runs.castoffs);
                 }
             }
             run.trail.passed_over *= verdict.passed_over;
@@ -217,7 +222,7 @@ impl Matcher {
     }
 
     #[inline(never)]
-    fn start_runs(&mut self, event: &EventRef<'_>, found: &mut dyn FnMut(Match<'_>)) {
+    fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, found: &mut dyn FnMut(Match<'_>)) {
         let Scratch { reached_starts, outcome, spares, .. } = &mut self.scratch;
         self.visits += reached_starts.len() as u64;
         for (owner, reached) in grouped(reached_starts) {
@@ -245,13 +250,8 @@ impl Matcher {
                 } else if subscriber.may_reach(chance) {
                     let start =
                         Parent { subscriber: owner, state: 0, progress: 0, key: &key, readings, start: self.clock };
-                    outcome.bind(
-                        subscriber,
-                        start,
-                        member,
-                        spares.bound(None, event, member, self.clock, chance),
-                        event,
-                    );
+                    let trail = spares.bound(None, (event, keepers), member, self.clock, chance);
+                    outcome.bind(subscriber, start, member, trail, event, &mut self.runs.castoffs);
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! The runs and matches that one event gives rise to.
 
-use smallvec::SmallVec;
 use surmise_event::{EventRef, Key, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Emit;
 use surmise_prob::reported;
 
+use crate::automaton::Sequel;
 use crate::emit::Finishers;
-use crate::runs::{Filing, Run};
+use crate::runs::{Castoffs, Filing, Run};
 use crate::subscription::{Subscriber, SubscriberKey};
 use crate::trail::Trail;
 
@@ -28,31 +28,29 @@ impl Outcome {
         member: usize,
         trail: Trail,
         event: &EventRef<'_>,
+        castoffs: &mut Castoffs,
     ) {
         let automaton = &*subscriber.automaton;
         let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
         let scope = Scope::over(event.values(), &subscriber.constants);
-        let is_match = automaton.follow(step, run.progress, member, |state, progress| {
-            // Filled where it lies, since copying values that were just written stalls the processor.
-            let born = self.born.push_mut(Run {
-                subscriber: run.subscriber,
-                state: state as u32,
-                progress,
-                key: nulls(run.key.len()),
-                readings: nulls(run.readings.len()),
-                trail: trail.clone(),
-                start: run.start,
-                filing: Filing::default(),
-            });
-            born.key.iter_mut().zip(run.key).for_each(|(own, value)| own.set(|| value.clone()));
+        let Sequel { again, onward, is_match } = automaton.follow(step, run.progress, member);
+        let mut trails =
+            std::iter::repeat_n(trail, usize::from(again.is_some()) + onward.len() + usize::from(is_match));
+        for ((state, progress), trail) in
+            again.into_iter().chain(onward.iter().map(|&state| (state, 0))).zip(&mut trails)
+        {
+            let mut carried = castoffs.take(run.key, run.readings.len());
             let readings = automaton.pattern.readings.0.iter().zip(&automaton.states[state].live);
-            for (own, (slot, (reading, &is_live))) in born.readings.iter_mut().zip(readings).enumerate() {
-                if is_live {
-                    reading.write_after(slot, own, run.readings, member, &scope);
+            for (own, (slot, (reading, &is_live))) in carried.readings.iter_mut().zip(readings).enumerate() {
+                match is_live {
+                    true => reading.write_after(slot, own, run.readings, member, &scope),
+                    false => slot.set(|| Value::Null),
                 }
             }
-        });
-        if is_match {
+            let (subscriber, start, filing) = (run.subscriber, run.start, Filing::default());
+            self.born.push(Run { subscriber, state: state as u32, progress, carried, trail, start, filing });
+        }
+        if let Some(trail) = trails.next() {
             self.finish(subscriber, run, trail);
         }
     }
@@ -85,17 +83,9 @@ impl<'a> Parent<'a> {
             subscriber: run.subscriber,
             state: run.state,
             progress: run.progress,
-            key: &run.key,
-            readings: &run.readings,
+            key: &run.carried.key,
+            readings: &run.carried.readings,
             start: run.start,
         }
-    }
-}
-
-#[inline(always)]
-fn nulls<const INLINE: usize>(count: usize) -> SmallVec<[Value; INLINE]> {
-    match count <= INLINE {
-        true => SmallVec::from_buf_and_len([const { Value::Null }; INLINE], count),
-        false => SmallVec::from_vec(vec![Value::Null; count]),
     }
 }

@@ -29,19 +29,53 @@ pub(crate) struct Run {
     pub(crate) subscriber: SubscriberKey,
     pub(crate) state: u32,
     pub(crate) progress: u32,
-    pub(crate) key: Key,
-    /// What later conditions read of its events.
-    pub(crate) readings: Slots,
+    pub(crate) carried: Box<Carried>,
     pub(crate) trail: Trail,
     /// The number of its first event. It means nothing once runs of several starts have merged.
     pub(crate) start: u64,
     pub(crate) filing: Filing,
 }
 
+/// It lies apart from its run, which is then cheap to move, and is overwritten for another.
+#[derive(Default)]
+pub(crate) struct Carried {
+    pub(crate) key: Key,
+    /// What later conditions read of its events.
+    pub(crate) readings: Slots,
+}
+
+/// What runs that have ended carried.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the allocations are what it keeps")]
+pub(crate) struct Castoffs(Vec<Box<Carried>>);
+
+impl Castoffs {
+    const MOST: usize = 256;
+
+    #[inline(always)]
+    fn put(&mut self, carried: Box<Carried>) {
+        if self.0.len() < Self::MOST {
+            self.0.push(carried);
+        }
+    }
+
+    /// With this key, and this many readings of any value.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, key: &[Value], readings: usize) -> Box<Carried> {
+        let mut carried = self.0.pop().unwrap_or_default();
+        if (carried.key.len(), carried.readings.len()) != (key.len(), readings) {
+            carried.key.resize(key.len(), Value::Null);
+            carried.readings.resize(readings, Value::Null);
+        }
+        carried.key.iter_mut().zip(key).for_each(|(own, value)| own.clone_from(value));
+        carried
+    }
+}
+
 /// Where a run is to be found, once it has been inserted.
 #[derive(Default)]
 pub(crate) struct Filing {
-    posts: SmallVec<[Post; 1]>,
+    posts: SmallVec<[Post; 2]>,
     timer: TimerKey,
 }
 
@@ -49,11 +83,12 @@ impl Run {
     /// All that its future depends on.
     fn likeness(&self, merging: Merging) -> (SubscriberKey, u32, u32, &[Value], &[Value], u64) {
         let start = if merging == Merging::AcrossStarts { 0 } else { self.start };
-        (self.subscriber, self.state, self.progress, &self.key, &self.readings, start)
+        (self.subscriber, self.state, self.progress, &self.carried.key, &self.carried.readings, start)
     }
 
     fn family(&self, emit: Emit) -> Option<Family> {
-        matches!(emit, Emit::First | Emit::Disjoint).then(|| Family::of(emit, self.subscriber, &self.key, self.start))
+        matches!(emit, Emit::First | Emit::Disjoint)
+            .then(|| Family::of(emit, self.subscriber, &self.carried.key, self.start))
     }
 }
 
@@ -67,6 +102,7 @@ struct Relatives {
 pub(crate) struct Runs {
     pub(crate) all: SlotMap<RunKey, Run>,
     pub(crate) waiting: Waiting,
+    pub(crate) castoffs: Castoffs,
     deadlines: Deadlines,
     by_likeness: HashMap<u64, SmallVec<[RunKey; 1]>>,
     families: HashMap<Family, Relatives>,
@@ -102,14 +138,14 @@ impl Runs {
             self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&merged.node));
             subscriber.release_branches(now);
             subscriber.branches.extend([std::mem::replace(&mut twin.trail, merged).node, run.trail.node]);
-            return;
+            return self.castoffs.put(run.carried);
         }
         // Only one match of a family is emitted, so a run that another beats in rank and in probability is of no use.
         let beats = |a: &Run, b: &Run| {
             preference(emit, (a.start, &a.trail), (b.start, &b.trail)).is_le() && a.trail.best() >= b.trail.best()
         };
         if alike.iter().any(|&other| beats(&self.all[other], &run)) {
-            return;
+            return self.castoffs.put(run.carried);
         }
         alike.retain(|&mut other| beats(&run, &self.all[other]));
         self.insert(run, subscribers);
@@ -173,7 +209,9 @@ impl Runs {
                 relatives.runs.retain(|&run| self.all.contains_key(run));
             }
         }
-        self.all.remove(key).map(|run| run.trail)
+        let Run { carried, trail, .. } = self.all.remove(key)?;
+        self.castoffs.put(carried);
+        Some(trail)
     }
 
     pub(crate) fn remove_family(&mut self, family: &Family, subscribers: &mut Subscribers) {
@@ -216,6 +254,7 @@ impl Runs {
         let runs = || keys.iter().map(|&key| &self.all[key]);
         runs().for_each(prefetch);
         for run in runs() {
+            prefetch(&*run.carried);
             prefetch(&*run.trail.node);
             prefetch(&subscribers[run.subscriber]);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp};
 
 use crate::matcher::Matcher;
-use crate::runs::{Filing, Run, Slots};
+use crate::runs::{Carried, Filing, Run, Slots};
 use crate::subscription::Tag;
 use crate::trail::{Link, Node, Trail};
 
@@ -97,7 +97,8 @@ impl Matcher {
         writer.state.clock = self.clock;
         for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
             let (tag, node) = (self.subscribers[run.subscriber].tag, writer.node(&run.trail.node));
-            let (key, readings, passed_over) = (run.key.clone(), run.readings.clone(), run.trail.passed_over);
+            let (key, readings, passed_over) =
+                (run.carried.key.clone(), run.carried.readings.clone(), run.trail.passed_over);
             writer.state.runs.push(StoredRun {
                 tag,
                 state: run.state,
@@ -152,9 +153,10 @@ impl Matcher {
             if automaton.states.get(state as usize).is_none_or(|state| state.live.len() != readings.len()) {
                 return Err(StateMismatch);
             }
+            let carried = Box::new(Carried { key, readings });
             let trail = Trail { node: at(&nodes, node)?, passed_over };
             self.runs.insert(
-                Run { subscriber, state, progress, key, readings, trail, start, filing: Filing::default() },
+                Run { subscriber, state, progress, carried, trail, start, filing: Filing::default() },
                 &mut self.subscribers,
             );
         }

@@ -5,9 +5,10 @@
 //! by fresh starts therefore holds no more than one window of history.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use surmise_event::{Event, EventRef, Timestamp, prefetch};
+use surmise_event::{Event, EventRef, Keepers, Timestamp, prefetch};
 
 pub(crate) struct Node {
     /// Over all paths that end here: the latest first event, and the highest probability.
@@ -86,19 +87,24 @@ impl Drop for Node {
 
 /// Nodes that no run needs any more, each with its event. Their memory is still in the cache, unlike the allocator's.
 #[derive(Default)]
-pub(crate) struct Spares(Vec<Arc<Node>>);
+pub(crate) struct Spares(VecDeque<Arc<Node>>);
 
 impl Spares {
-    const MOST: usize = 64;
+    const MOST: usize = 256;
 
     #[inline]
     pub(crate) fn take_back(&mut self, trail: Option<Trail>) {
         let mut next = trail.map(|trail| trail.node);
-        while let Some(mut node) = next.take().filter(|node| self.0.len() < Self::MOST && Arc::strong_count(node) == 1)
-            && let Some(Node { link: Link::Bound { before, .. }, .. }) = Arc::get_mut(&mut node)
+        let is_sole = |node: &Arc<Node>| Arc::strong_count(node) == 1 && Arc::weak_count(node) == 0;
+        while let Some(mut node) = next.take().filter(|node| self.0.len() < Self::MOST && is_sole(node))
+            && let Link::Bound { event, before, .. } = &node.link
         {
-            next = before.take();
-            self.0.push(node);
+            event.prefetch();
+            // Getting it to change takes an atomic step, which waits for all earlier writes.
+            if before.is_some() {
+                next = Arc::get_mut(&mut node).and_then(Node::take_before);
+            }
+            self.0.push_back(node);
         }
     }
 
@@ -107,19 +113,19 @@ impl Spares {
     pub(crate) fn bound(
         &mut self,
         last: Option<&Arc<Node>>,
-        event: &EventRef<'_>,
+        (event, keepers): (&EventRef<'_>, Keepers),
         member: usize,
         number: u64,
         chance: f64,
     ) -> Trail {
-        if let Some(mut spare) = self.0.pop()
+        if let Some(mut spare) = self.0.pop_front()
             && let Some(node) = Arc::get_mut(&mut spare)
             && let Link::Bound { event: kept, member: its_member, number: its_number, chance: its_chance, before } =
                 &mut node.link
         {
             (node.latest_start, node.best, node.length) = Node::measure(last.map(Arc::as_ref), event.time(), chance);
             (*its_member, *its_number, *its_chance, *before) = (member, number, chance, last.cloned());
-            event.keep_in(kept);
+            event.keep_in(kept, keepers);
             return Trail::at(spare);
         }
         Trail::at(Node::bound(last.cloned(), event.keep(), member, number, chance))

@@ -49,7 +49,7 @@ pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema:
         let events = || wanted.iter().filter_map(|(_, decoded)| decoded.as_ref().ok());
         let errors = wanted.iter().filter_map(|(line, decoded)| Some((*line, decoded.clone().err()?)));
         assert_eq!(refused, errors.collect::<Vec<_>>());
-        assert!(batch.iter().map(|it| (it.header(), it.values())).eq(events().map(|it| (it.header(), it.values()))));
+        assert!(batch.iter().map(|it| (*it.header(), it.values())).eq(events().map(|it| (*it.header(), it.values()))));
         let earliest = events().map(Event::time).min().filter(|_| schema.time.is_some()).unwrap_or(Timestamp::LATEST);
         assert_eq!(decoder.survey(&chunk), Survey { records: count, earliest });
     }

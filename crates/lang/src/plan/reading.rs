@@ -63,7 +63,7 @@ impl Reading {
             (Some(Expr::Column(column)), Fold::Last) => &event.columns[*column],
             _ => return *slot = self.after(own, before, member, *event),
         };
-        slot.set(|| copied.clone());
+        slot.clone_from(copied);
     }
 
     fn after(&self, own: usize, before: &[Value], member: usize, event: Scope<'_>) -> Value {

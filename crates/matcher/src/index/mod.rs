@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{EventRef, StreamId, Value, prefetch};
 
+use crate::automaton::each_bit;
 pub(crate) use address::{Addresser, Addresses};
 use boxes::{Boxes, Item, Node};
 
@@ -153,7 +154,7 @@ impl<T: Copy + Ord> Index<T> {
         }
     }
 
-    /// `find` for each of a few events, with its place among them. Each step is taken for all of them before the next,
+    /// `find` for each of up to 64 events, with its place among them. Each step is taken for all of them before the next,
     /// so that their waits for memory overlap. Returns `None` if there are several events and too many finds.
     pub(crate) fn find_all(
         &self,
@@ -170,8 +171,16 @@ impl<T: Copy + Ord> Index<T> {
         for shape in self.shapes.get(&stream).into_iter().flatten() {
             reached.clear();
             if shape.columns.is_empty() {
-                let trees = self.addresses.get(&(stream, 0));
-                trees.into_iter().for_each(|trees| reached.extend((0..rows.len() as u32).map(|place| (place, trees))));
+                for (axes, boxes) in self.addresses.get(&(stream, 0)).into_iter().flatten() {
+                    let points = (0..).zip(rows.iter().map(|row| point(*axes, row)));
+                    match boxes {
+                        Boxes::Many(node) => level.extend(points.map(|(place, point)| (place, point, node))),
+                        Boxes::One((bounds, value)) => {
+                            let bits = points.fold(0, |bits, (place, at)| bits | u64::from(bounds.holds(at)) << place);
+                            found.extend(each_bit(bits).map(|place| (place as u32, *value)));
+                        }
+                    }
+                }
             } else {
                 let start = addresses.add(&shape.columns, rows, addresser);
                 for (place, &address) in (0..).zip(&addresses.all[start..][..rows.len()]) {

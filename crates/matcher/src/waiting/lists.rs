@@ -34,7 +34,7 @@ pub(crate) struct ShelfVisit {
     /// Where their addresses start.
     addresses: usize,
     /// A bit for each of them that fitted a run when they were looked up.
-    fitted: u64,
+    pub(crate) fitted: u64,
 }
 
 /// The edges are rounded, which keeps their order.
@@ -52,19 +52,28 @@ fn fitting(list: &[Listed], point: f32x4) -> u64 {
     list.iter().rev().fold(0, |bits, listed| bits << 1 | u64::from(fits(listed)))
 }
 
-/// A set of addresses that may seem to hold others too.
-#[derive(Default)]
-struct Sketch([u64; 32]);
+/// Leads from an address to the events of the last look ahead that have it, and to few others.
+struct Expected {
+    /// Each is for one part of an address, and has a bit for each event.
+    by_part: [[u64; 64]; 2],
+}
 
-impl Sketch {
+impl Default for Expected {
+    fn default() -> Self {
+        Self { by_part: [[0; 64]; 2] }
+    }
+}
+
+impl Expected {
     #[inline(always)]
-    fn add(&mut self, address: u64) {
-        self.0[(address >> 6) as usize % self.0.len()] |= 1 << (address % 64);
+    fn add(&mut self, address: u64, events: u64) {
+        self.by_part[0][address as usize % 64] |= events;
+        self.by_part[1][address as usize / 64 % 64] |= events;
     }
 
     #[inline(always)]
-    fn may_hold(&self, address: u64) -> bool {
-        self.0[(address >> 6) as usize % self.0.len()] >> (address % 64) & 1 == 1
+    fn at(&self, address: u64) -> u64 {
+        self.by_part[0][address as usize % 64] & self.by_part[1][address as usize / 64 % 64]
     }
 }
 
@@ -88,8 +97,9 @@ pub(super) struct Lists {
     by_stream: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
     /// The only ones that an event looks at. One that is empty is taken out at the next look ahead.
     in_use: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
-    /// Since the last look ahead: where runs have entered, and the shelves that have come into use.
-    entered: Sketch,
+    expected: Expected,
+    /// Since the last look ahead: the events at whose addresses runs have entered, and shelves come into use.
+    overtaken: u64,
     newly_in_use: Vec<ShelfKey>,
 }
 
@@ -184,7 +194,7 @@ impl Lists {
             highs = is_own.select(highs.fast_min(f32x4::splat(high as f32)), highs);
         }
         list.push(Listed { lows, highs, run, test: test as u32 });
-        self.entered.add(address);
+        self.overtaken |= self.expected.at(address);
         true
     }
 
@@ -210,9 +220,10 @@ impl Lists {
         mut likely: impl FnMut(RunKey),
     ) {
         visits.clear();
-        self.entered = Sketch::default();
+        self.overtaken = 0;
         self.newly_in_use.clear();
         let Some(in_use) = self.in_use.get_mut(&stream) else { return };
+        self.expected = Expected::default();
         in_use.retain(|&mut key| {
             self.shelves.get_mut(key).is_some_and(|shelf| {
                 shelf.is_in_use = shelf.filled > 0;
@@ -224,9 +235,17 @@ impl Lists {
             let start = addresses.add(&shelf.columns, rows, addresser);
             let mut visit = ShelfVisit { shelf: key, addresses: start, fitted: 0 };
             let (mut lists, mut points) = ([&[][..]; MOST_AHEAD], [[0.0; AXES]; MOST_AHEAD]);
-            for (list, address) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]) {
-                *list = shelf.lists.get(address).map_or(&[], Vec::as_slice);
-                prefetch_list(list);
+            let list_at = |address| shelf.lists.get(address).map_or(&[][..], Vec::as_slice);
+            if shelf.columns.is_empty() {
+                self.expected.add(0, u64::MAX);
+                lists.fill(list_at(&0));
+            } else {
+                for (place, (list, address)) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]).enumerate()
+                {
+                    self.expected.add(*address, 1 << place);
+                    *list = list_at(address);
+                    prefetch_list(list);
+                }
             }
             for (axis, &column) in (0..AXES).zip(&shelf.axes) {
                 points.iter_mut().zip(rows).for_each(|(point, row)| point[axis] = position(row, column) as f32);
@@ -239,6 +258,11 @@ impl Lists {
             each_bit(visit.fitted).for_each(|place| likely(lists[place][found[place].trailing_zeros() as usize].run));
             visits.push(visit);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn unforeseen(&self) -> u64 {
+        if self.newly_in_use.is_empty() { self.overtaken } else { u64::MAX }
     }
 
     #[inline(always)]
@@ -258,11 +282,10 @@ impl Lists {
         mut found: impl FnMut(RunKey, u32),
     ) {
         for visit in &lookups.shelves {
-            let address = lookups.addresses.all[visit.addresses + place];
-            if (visit.fitted >> place & 1 == 1) | self.entered.may_hold(address)
+            if (visit.fitted | self.overtaken) >> place & 1 == 1
                 && let Some(shelf) = self.shelves.get(visit.shelf)
             {
-                shelf.find(address, event.values(), &mut found);
+                shelf.find(lookups.addresses.all[visit.addresses + place], event.values(), &mut found);
             }
         }
         let unforeseen = self.newly_in_use.iter().filter_map(|&key| self.shelves.get(key));

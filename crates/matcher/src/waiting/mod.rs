@@ -65,9 +65,9 @@ impl Waiting {
     pub(crate) fn enter(&mut self, key: RunKey, run: &Run, test: usize, subscriber: &Subscriber) -> Post {
         let (automaton, addresser) = (&*subscriber.automaton, &self.addresser);
         let wanted = &automaton.tests[test];
-        let scope = Scope { constants: &subscriber.constants, slots: &run.readings, ..Scope::default() };
+        let scope = Scope { constants: &subscriber.constants, slots: &run.carried.readings, ..Scope::default() };
         let mut given = 0_u64;
-        for (column, value) in automaton.pattern.members[wanted.member].key.iter().zip(&run.key) {
+        for (column, value) in automaton.pattern.members[wanted.member].key.iter().zip(&run.carried.key) {
             given = given.wrapping_add(addresser.part(*column, value));
         }
         for (column, value) in &wanted.joins {
@@ -110,6 +110,12 @@ impl Waiting {
         likely: impl FnMut(RunKey),
     ) {
         self.lists.look_ahead(stream, rows, (&self.addresser, &mut lookups.addresses), &mut lookups.shelves, likely);
+    }
+
+    /// A bit for each event of the last look ahead that may reach a run which that did not see.
+    #[inline(always)]
+    pub(crate) fn unforeseen(&self) -> u64 {
+        if self.buckets.is_empty() { self.lists.unforeseen() } else { u64::MAX }
     }
 
     #[inline]
