@@ -86,6 +86,8 @@ impl Explanation<'_> {
             Some(plan::Template { output: plan::Output::Model(_), .. }) => "each of its events is a step of the model",
             Some(plan::Template { output: plan::Output::Timing(_), .. }) => "its events fill roles",
             Some(plan::Template { output: plan::Output::Join(_), .. }) => "its events are a side of the join",
+            Some(plan::Template { output: plan::Output::Monitor(_), .. }) => "its events are readings of objects",
+            Some(plan::Template { output: plan::Output::Recovery(_), .. }) => "its events give the inputs their values",
             _ => "one step, so it holds no runs",
         }
     }

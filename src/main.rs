@@ -1,12 +1,15 @@
 //! The `surmise` command.
 
 mod constraint_graph;
+mod edge;
 mod explain;
 mod failure;
 mod model;
 mod program;
 mod run;
 mod serve;
+mod signals;
+mod tune;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,6 +43,10 @@ enum Command {
     /// Work on models
     #[command(subcommand)]
     Model(model::Command),
+    /// Score a recovery against a recording's true modes, over a grid of windows and thresholds
+    Tune(tune::Arguments),
+    /// Publish a sensor's readings, but hold back those that can change no monitor's rows
+    Edge(edge::Arguments),
     /// Run a node: take statements and events over HTTP, and keep them in a data directory
     Serve(serve::Arguments),
 }
@@ -58,6 +65,8 @@ fn main() -> ExitCode {
         Command::Check { program } => program::check(&program),
         Command::Explain(arguments) => explain::explain(&arguments),
         Command::Model(command) => model::model(&command),
+        Command::Tune(arguments) => tune::tune(&arguments),
+        Command::Edge(arguments) => edge::edge(&arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -2,12 +2,14 @@
 
 mod accuracy;
 mod bench;
+mod edges;
 mod figures;
 mod peers;
 mod report;
 mod run;
 mod serve;
 mod timing;
+mod twice;
 mod usage;
 mod workload;
 
@@ -43,6 +45,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("violations", timing::violations::measure),
     ("instances", run::instances::measure),
     ("join", timing::join::measure),
+    ("edges", edges::measure),
+    ("twice", twice::measure),
     ("cores", run::cores::measure),
     ("server", serve::server),
     ("kafka", serve::kafka),
@@ -67,7 +71,7 @@ struct Arguments {
     /// The binary to measure, instead of the one that Cargo built
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_surmise"), hide_default_value = true)]
     surmise: PathBuf,
-    /// A folder with the public data sets `occupancy` and `stocks-daily`, for the section `accuracy`
+    /// A folder with the public data sets `occupancy`, `stocks-daily` and `wsn-singlehop`
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
     /// Cargo passes this to every benchmark.

@@ -55,6 +55,7 @@ struct Belt {
     is_abandoned: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "one is made at a time, and used at once")]
 enum Task {
     Take(Arc<Block>),
     Decode(Block),

@@ -204,7 +204,7 @@ fn rewindable(path: &Path) -> io::Result<File> {
     Ok(copy)
 }
 
-fn format_of(path: &Path) -> Option<Format> {
+pub(crate) fn format_of(path: &Path) -> Option<Format> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
         "csv" => Some(Format::Csv),
         "jsonl" | "ndjson" | "json" => Some(Format::JsonLines),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use surmise_engine::{Budget, Cell, Change, Engine, Grid, Marks, Output, Turn};
-use surmise_event::{StreamId, Timestamp};
+use surmise_event::{Duration, StreamId, Timestamp};
 
 use super::block::{Block, Passage};
 use super::report::Report;
@@ -24,6 +24,8 @@ pub(super) struct Lane {
     pub(super) number: usize,
     engine: Engine,
     output: Output,
+    /// How far behind the marks a row may be.
+    lag: Duration,
     /// The latest mark that was taken on trust, while that lasts.
     pub(super) trusted: Option<Timestamp>,
     /// Only the first lane counts these, since it sees every block.
@@ -38,7 +40,8 @@ impl Lane {
         let cell = Cell { row: number as u32 % grid.rows, column: 0 };
         let (mut engine, mut output) = (Engine::for_cell(grid, cell, budget), Output::default());
         engine.apply(program, &mut output);
-        Self { is_alone: grid == Grid::SINGLE, number, engine, output, trusted: None, events: 0 }
+        let lag = program.added.iter().map(|statement| statement.lag()).max().unwrap_or(Duration::ZERO);
+        Self { is_alone: grid == Grid::SINGLE, number, engine, output, lag, trusted: None, events: 0 }
     }
 
     pub(super) fn take(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), Stop> {
@@ -96,9 +99,8 @@ impl Lane {
                 return Err(Stop::Distrust);
             }
             self.output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));
-            writer
-                .take(self.number, &mut self.output.rows, floor.map_or(least, |floor| floor.min(least)), report)
-                .map_err(Stop::Failed)?;
+            let settled = floor.map_or(least, |floor| floor.min(least)).held_back(self.lag);
+            writer.take(self.number, &mut self.output.rows, settled, report).map_err(Stop::Failed)?;
             if floor.is_none() {
                 return Ok(());
             }

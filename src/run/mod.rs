@@ -22,6 +22,7 @@ use crate::failure::{Failure, tell};
 use crate::program::Program;
 use block::Sharing;
 use crew::{Crew, on_threads};
+pub(crate) use file::format_of;
 use inputs::{Inputs, is_standard_input};
 use lane::{Lane, Stop};
 use report::Report;
@@ -59,7 +60,7 @@ pub(crate) struct Arguments {
     stats: bool,
 }
 
-fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
+pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     let (stream, path) =
         text.split_once('=').ok_or("name the stream that the file is for, as in quotes=quotes.jsonl")?;
     Ok((stream.to_owned(), path.into()))

@@ -1,8 +1,10 @@
 //! Writes all lanes' rows to standard output in order of time, so that the same input gives the same bytes.
 
-use std::cmp::Reverse;
+use std::cmp::{self, Reverse};
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
@@ -12,14 +14,49 @@ use surmise_event::{Order, StreamId, Timestamp};
 use super::report::Report;
 use crate::failure::Failure;
 
+const USUAL_ROW_BYTES: usize = 256;
 const WRITTEN_AT_ONCE: usize = 1 << 16;
 /// With this many rows held, a lane that is ahead waits for the others.
 const MOST_HELD: usize = 100_000;
 /// How many bytes of rows may wait for a file to prove to be in order.
 const MOST_WITHHELD: usize = 32 << 20;
 
-/// A row's place, id and text.
-type Line = (Order, u128, Box<[u8]>);
+/// A row's place and id, and where its text is among that of the rows that came with it.
+type Line = (Order, u128, Range<usize>);
+
+/// Rows that a lane gave at once.
+struct Delivery {
+    text: Vec<u8>,
+    /// Those that are still to be written, the earliest last. There is at least one.
+    lines: Vec<Line>,
+}
+
+impl Delivery {
+    fn next(&self) -> Option<Reverse<(&Order, u128)>> {
+        self.lines.last().map(|(order, id, _)| Reverse((order, *id)))
+    }
+}
+
+/// The one with the earliest row is the greatest.
+impl Ord for Delivery {
+    fn cmp(&self, other: &Self) -> cmp::Ordering {
+        self.next().cmp(&other.next())
+    }
+}
+
+impl PartialOrd for Delivery {
+    fn partial_cmp(&self, other: &Self) -> Option<cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Delivery {
+    fn eq(&self, other: &Self) -> bool {
+        self.next() == other.next()
+    }
+}
+
+impl Eq for Delivery {}
 
 pub(super) struct RowWriter {
     /// With none, all are.
@@ -34,8 +71,9 @@ pub(super) struct RowWriter {
 
 #[derive(Default)]
 struct State {
-    /// The lines of rows that an earlier one may yet precede.
-    held: BinaryHeap<Reverse<Line>>,
+    /// The rows that an earlier one may yet precede, and how many they are.
+    held: BinaryHeap<Delivery>,
+    rows_held: usize,
     /// For each lane, the time before which it has given all its rows.
     floors: Vec<Timestamp>,
     text: Vec<u8>,
@@ -48,6 +86,20 @@ struct State {
 }
 
 impl State {
+    /// Moves the earliest row to the text, if it is before this time. Returns whether it did.
+    fn take_row_before(&mut self, settled: Timestamp) -> bool {
+        let Some(mut first) = self.held.peek_mut() else { return false };
+        let Some((.., place)) = first.lines.pop_if(|(order, ..)| order.time < settled) else { return false };
+        (self.rows, self.rows_held) = (self.rows + 1, self.rows_held - 1);
+        if self.rows > self.already_written {
+            self.text.extend_from_slice(&first.text[place]);
+        }
+        if first.lines.is_empty() {
+            PeekMut::pop(first);
+        }
+        true
+    }
+
     fn floor(&self) -> Timestamp {
         self.floors.iter().copied().min().unwrap_or(Timestamp::END)
     }
@@ -69,27 +121,23 @@ impl RowWriter {
         floor: Timestamp,
         report: &Report,
     ) -> Result<(), Failure> {
-        let mut line = Vec::with_capacity(512);
+        let mut text = Vec::with_capacity(USUAL_ROW_BYTES * rows.len());
         let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
         let spell = |row: Row| {
-            line.clear();
-            row.write_json(&mut line);
-            line.push(b'\n');
-            Reverse((*row.event.order(), row.id, Box::from(&line[..])))
+            let start = text.len();
+            row.write_json(&mut text);
+            text.push(b'\n');
+            (*row.event.order(), row.id, start..text.len())
         };
-        let lines: Vec<_> = chosen.map(spell).collect();
+        let mut lines: Vec<Line> = chosen.map(spell).collect();
+        lines.sort_unstable_by(|a, b| (&b.0, b.1).cmp(&(&a.0, a.1)));
 
         let mut state = self.state.lock();
-        state.held.extend(lines);
+        state.rows_held += lines.len();
+        state.held.extend((!lines.is_empty()).then_some(Delivery { text, lines }));
         state.floors[lane] = if self.is_live { Timestamp::END } else { floor };
         let settled = state.floor();
-        while state.held.peek().is_some_and(|Reverse((order, ..))| order.time < settled)
-            && let Some(Reverse((.., line))) = state.held.pop()
-        {
-            state.rows += 1;
-            if state.rows > state.already_written {
-                state.text.extend_from_slice(&line);
-            }
+        while state.take_row_before(settled) {
             if state.text.len() >= WRITTEN_AT_ONCE {
                 self.flush(&mut state, report)?;
             }
@@ -99,7 +147,7 @@ impl RowWriter {
         }
         self.moved_on.notify_all();
         self.moved_on.wait_while(&mut state, |state| {
-            state.held.len() > MOST_HELD && state.floors[lane] > state.floor() && !state.is_abandoned
+            state.rows_held > MOST_HELD && state.floors[lane] > state.floor() && !state.is_abandoned
         });
         Ok(())
     }

@@ -19,6 +19,7 @@ use tokio::sync::{oneshot, watch};
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, wants_colour};
+use crate::signals::stop_signal;
 pub(crate) use config_file::with_config_file;
 pub(crate) use settings::Arguments;
 use settings::LogFormat;
@@ -128,21 +129,6 @@ fn allow_many_files() {
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit of open files");
     }
-}
-
-/// Listens from now on, so that a signal during start-up is not fatal.
-#[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
 }
 
 fn start_logging(arguments: &Arguments) -> anyhow::Result<()> {

@@ -7,6 +7,7 @@ mod crashes;
 mod damage;
 mod login;
 mod models;
+mod monitors;
 mod outages;
 mod partitions;
 mod publishers;

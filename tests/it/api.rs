@@ -210,8 +210,8 @@ fn a_suspended_statement_says_why_until_it_is_replaced() {
 fn every_described_route_exists_and_every_metric_is_documented() {
     let (server, _scratch) = started(&[]);
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
-    assert_eq!(description["paths"].as_object().unwrap().len(), 9);
-    server.create("CREATE MODEL m AS FROM s VARIABLE lamp (lit, dark) LEARN PREDICT lamp");
+    assert_eq!(description["paths"].as_object().unwrap().len(), 11);
+    server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
     for path in description["paths"].as_object().unwrap().keys() {
         let name = if path.contains("models") { "m" } else { "s" };
         assert!(server.get(&path.replace("{name}", name)).status == 200 && manual.contains(path), "{path}");

@@ -95,6 +95,21 @@ fn join() {
 }
 
 #[test]
+fn model() {
+    check_folder("model");
+}
+
+#[test]
+fn monitor() {
+    check_folder("monitor");
+}
+
+#[test]
+fn recovery() {
+    check_folder("recovery");
+}
+
+#[test]
 fn timing() {
     check_folder("timing");
 }

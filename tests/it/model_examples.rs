@@ -1,36 +1,8 @@
 //! The examples of models do what their pages say.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Finished, column, surmise};
-
-struct Rows(Vec<Value>);
-
-impl Rows {
-    /// By the command on the example's page, for all its statements.
-    fn of(example: &str) -> Self {
-        let folder = format!("{}/examples/{example}", env!("CARGO_MANIFEST_DIR"));
-        let page = std::fs::read_to_string(format!("{folder}/README.md")).unwrap();
-        let command = page.lines().find(|line| line.starts_with("surmise run")).unwrap();
-        let arguments = command.split(' ').skip(1).take_while(|&word| word != "--only");
-        let done = Finished::from(surmise().current_dir(folder).args(arguments).output().unwrap());
-        assert_eq!((done.status, done.stderr.as_str()), (Some(0), ""));
-        Self(done.rows())
-    }
-
-    fn from(&self, stream: &str) -> Vec<Value> {
-        self.0.iter().filter(|row| row["stream"] == stream).cloned().collect()
-    }
-
-    fn column(&self, stream: &str, name: &str) -> Value {
-        column(&self.from(stream), name)
-    }
-
-    /// Of the day.
-    fn times(&self, stream: &str) -> Vec<String> {
-        self.from(stream).iter().map(|row| row["time"].as_str().unwrap()[11..19].to_owned()).collect()
-    }
-}
+use crate::support::{Rows, column};
 
 #[test]
 fn health_screening_refers_on_repeated_evidence() {

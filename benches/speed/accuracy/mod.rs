@@ -26,7 +26,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
 }
 
 /// These fields of each line but the header, as numbers.
-fn numbers<const N: usize>(file: &Path, fields: [usize; N]) -> Result<Vec<[f64; N]>> {
+pub(crate) fn numbers<const N: usize>(file: &Path, fields: [usize; N]) -> Result<Vec<[f64; N]>> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     let of_line = |line: &str| {
         let found = fields.iter().map(|&field| line.split(',').nth(field)?.trim().parse().ok());

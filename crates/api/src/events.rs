@@ -6,10 +6,10 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use surmise_log::LogError;
 use surmise_node::{BodyFormat, NodeError, Publication, PublishError};
 
-use crate::Api;
 use crate::error::{ApiError, Code};
-use crate::reading::{self, Paging, Shelf};
+use crate::reading::{self, Contents, Paging, Shelf};
 use crate::wire::{Page, Published, Remark};
+use crate::{Api, published};
 
 /// Publish events
 ///
@@ -38,15 +38,9 @@ pub(crate) async fn publish(
     // A publisher is spared the question to Kafka, unless its stream is new to this node.
     let known = api.node.catalog().find(&name).cloned();
     let source = match known {
-        Some(source) => source,
-        None => api.find(&name).await?,
+        Some(source) => published(source)?,
+        None => api.find_published(&name).await?,
     };
-    if source.source().is_none() || source.replay.is_some() {
-        return Err(ApiError::new(
-            Code::Conflict,
-            format!("`{}` is made by its statement, so nothing can be published to it", source.name()),
-        ));
-    }
     let format = match request.content_type().to_ascii_lowercase() {
         kind if kind.ends_with("csv") => BodyFormat::Csv,
         kind if kind.contains("json") => BodyFormat::Json,
@@ -55,16 +49,16 @@ pub(crate) async fn publish(
     let node = api.node.clone();
     let publication = web::block(move || Publication::read(&node, &source, format, &body)).await??;
     let bad_records = publication.bad_records();
-    let published = Published {
+    let outcome = Published {
         accepted: publication.accepted(),
         rejected: bad_records.len(),
         errors: Remark::of_bad_records(bad_records),
     };
     api.node.publish(publication).await?;
-    if published.accepted == 0 && published.rejected > 0 {
-        return Err(ApiError::of_all(Code::InvalidEvents, published.errors));
+    if outcome.accepted == 0 && outcome.rejected > 0 {
+        return Err(ApiError::of_all(Code::InvalidEvents, outcome.errors));
     }
-    Ok(HttpResponse::Accepted().json(published))
+    Ok(HttpResponse::Accepted().json(outcome))
 }
 
 impl From<PublishError> for ApiError {
@@ -101,8 +95,8 @@ pub(crate) async fn read(
     paging: Query<Paging>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let statement = Some(api.find(&name).await?);
-    reading::respond(Shelf { node: api.node.clone(), statement }, paging.into_inner(), &request).await
+    let contents = Contents::Records(api.find(&name).await?);
+    reading::respond(Shelf { node: api.node.clone(), contents }, paging.into_inner(), &request).await
 }
 
 /// Read the dead letters
@@ -122,5 +116,6 @@ pub(crate) async fn dead_letters(
     paging: Query<Paging>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    reading::respond(Shelf { node: api.node.clone(), statement: None }, paging.into_inner(), &request).await
+    reading::respond(Shelf { node: api.node.clone(), contents: Contents::DeadLetters }, paging.into_inner(), &request)
+        .await
 }

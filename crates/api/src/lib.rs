@@ -2,6 +2,7 @@
 
 mod cluster;
 mod cursor;
+mod edges;
 mod error;
 mod events;
 mod models;
@@ -40,6 +41,10 @@ impl Api {
         catalog.find(name).cloned().ok_or_else(|| ApiError::not_found(name, &catalog))
     }
 
+    async fn find_published(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
+        self.find(name).await.and_then(published)
+    }
+
     async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes, ApiError> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         let too_large = || {
@@ -65,6 +70,15 @@ impl Api {
     }
 }
 
+/// Fails unless it is a stream that takes events.
+fn published(statement: Arc<Statement>) -> Result<Arc<Statement>, ApiError> {
+    if statement.source().is_none() || statement.replay.is_some() {
+        let cause = format!("`{}` is made by its statement, so nothing can be published to it", statement.name());
+        return Err(ApiError::new(Code::Conflict, cause));
+    }
+    Ok(statement)
+}
+
 /// The server runs while it is awaited. Signals are left to the caller.
 pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> io::Result<Server> {
     let app = move || {
@@ -81,6 +95,8 @@ pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> 
             .service(resource("/v1/statements").post(statements::create).get(statements::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
+            .service(resource("/v1/streams/{name}/edge").get(edges::terms))
+            .service(resource("/v1/streams/{name}/filters").get(edges::filters))
             .service(resource("/v1/models/{name}").get(models::show))
             .service(resource("/v1/dead-letters").get(events::dead_letters))
             .service(resource("/v1/cluster").get(cluster::show))

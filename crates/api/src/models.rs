@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use actix_web::web::{Data, Json, Path, Query};
 use serde::Serialize;
 use surmise_engine::Statement;
-use surmise_event::{Key, Text, Value};
+use surmise_event::{Key, Text, Type, Value};
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Model, Parent, Table, joint};
 use surmise_predict::{self as predict, states_in_row};
@@ -119,14 +119,15 @@ fn key_of(statement: &Statement, model: &Model, given: &[&str]) -> Result<Option
     }
     let values = columns.iter().zip(given).map(|(column, &text)| {
         let cast = Expr::Cast(Box::new(Expr::Constant(0)), column.kind);
-        Some(cast.value(&Scope::over(&[], &[Value::Text(text.into())]))).filter(|value| !value.is_null()).ok_or_else(
-            || {
-                ApiError::new(
-                    Code::BadRequest,
-                    format!("the key column `{}` is {}, but {text:?} is not", column.name, column.kind),
-                )
-            },
-        )
+        // A row spells a duration as a number of seconds.
+        let is_seconds = column.kind == Type::Duration && text.parse::<f64>().is_ok();
+        let spelt = Value::Text(if is_seconds { format!("{text}s").into() } else { text.into() });
+        Some(cast.value(&Scope::over(&[], &[spelt]))).filter(|value| !value.is_null()).ok_or_else(|| {
+            ApiError::new(
+                Code::BadRequest,
+                format!("the key column `{}` is {}, but {text:?} is not", column.name, column.kind),
+            )
+        })
     });
     values.collect::<Result<_, _>>().map(Some)
 }

@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use utoipa::OpenApi;
 
 use crate::error::{ApiError, Code};
-use crate::{Api, cluster, events, models, statements};
+use crate::{Api, cluster, edges, events, models, statements};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,6 +18,8 @@ use crate::{Api, cluster, events, models, statements};
         events::publish,
         events::read,
         events::dead_letters,
+        edges::terms,
+        edges::filters,
         models::show,
         cluster::show,
         metrics,

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use surmise_engine::Statement;
-use surmise_event::StableHasher;
+use surmise_event::{StableHasher, StreamId};
 use surmise_log::Topic;
 use surmise_node::{Growth, Node};
 use utoipa::IntoParams;
@@ -36,7 +36,7 @@ pub(crate) struct Paging {
     /// The `next` of an earlier page. Without it, the oldest that is kept comes first.
     pub(crate) after: Option<String>,
     /// 1,000 by default. A page has at most 100,000, and about 32 MiB.
-    limit: Option<usize>,
+    pub(crate) limit: Option<usize>,
 }
 
 impl Paging {
@@ -48,17 +48,56 @@ impl Paging {
     }
 }
 
-/// Where records are read from: a statement's topics, or the dead letters.
+#[derive(Clone)]
+pub(crate) enum Contents {
+    /// A statement's rows, or a stream's events.
+    Records(Arc<Statement>),
+    DeadLetters,
+    /// With an edge's id, those that are for other edges are passed over.
+    Filters {
+        stream: Arc<Statement>,
+        edge: Option<String>,
+    },
+}
+
+/// Where records are read from.
 #[derive(Clone)]
 pub(crate) struct Shelf {
     pub(crate) node: Arc<Node>,
-    pub(crate) statement: Option<Arc<Statement>>,
+    pub(crate) contents: Contents,
+}
+
+pub(crate) fn label_of_filters(stream: StreamId) -> String {
+    format!("f{}", stream.0)
+}
+
+#[derive(Deserialize)]
+struct Addressed {
+    edge: Option<String>,
 }
 
 impl Shelf {
+    fn is_deleted(&self) -> bool {
+        match &self.contents {
+            Contents::Records(stream) | Contents::Filters { stream, .. } => {
+                self.node.catalog().get(stream.id).is_none()
+            }
+            Contents::DeadLetters => false,
+        }
+    }
+
+    fn passes_over(&self, record: &RawValue) -> bool {
+        let Contents::Filters { edge: Some(wanted), .. } = &self.contents else { return false };
+        serde_json::from_str(record.get()).is_ok_and(|Addressed { edge }| edge.is_some_and(|edge| edge != *wanted))
+    }
+
     /// What its cursors begin with. On Kafka a stream can be given another topic.
     fn label(&self) -> String {
-        let Some(statement) = &self.statement else { return "d".to_owned() };
+        let statement = match &self.contents {
+            Contents::Records(statement) => statement,
+            Contents::DeadLetters => return "d".to_owned(),
+            Contents::Filters { stream, .. } => return label_of_filters(stream.id),
+        };
         match statement.source().filter(|_| self.node.is_in_cluster()) {
             Some(source) => {
                 format!("{}x{:x}", statement.id.0, StableHasher::default().text(&source.topic).finish() as u32)
@@ -68,7 +107,11 @@ impl Shelf {
     }
 
     fn topics(&self) -> Result<Vec<Topic>, ApiError> {
-        Ok(self.statement.as_ref().map_or(Ok(vec![Topic::DeadLetters]), |statement| self.node.topics_of(statement))?)
+        Ok(match &self.contents {
+            Contents::Records(statement) => self.node.topics_of(statement)?,
+            Contents::DeadLetters => vec![Topic::DeadLetters],
+            Contents::Filters { stream, .. } => vec![Topic::Filters(stream.id.0)],
+        })
     }
 
     /// Hands over up to `limit` records, each with the cursor after it, and leaves the cursor where to go on from.
@@ -87,6 +130,7 @@ impl Shelf {
                 for record in fetched.records() {
                     cursor.move_to(partition, record.offset + 1);
                     match serde_json::from_slice::<&RawValue>(record.bytes) {
+                        Ok(json) if self.passes_over(json) => continue,
                         Ok(json) if json.get().starts_with('{') => take(json, cursor),
                         // Anyone may write to a Kafka topic. What is no event is among the dead letters.
                         _ if matches!(topic, Topic::Named(..)) => continue,
@@ -158,10 +202,8 @@ impl Follower {
     async fn next(mut self) -> Option<(Vec<Event>, Option<Self>)> {
         let (node, mut fetched) = (self.shelf.node.clone(), None::<Instant>);
         while !node.is_stopping() {
-            let is_deleted =
-                self.shelf.statement.as_ref().is_some_and(|statement| node.catalog().get(statement.id).is_none());
             let events = match fetched {
-                _ if is_deleted => Err(ApiError::new(Code::NotFound, "the stream has been deleted")),
+                _ if self.shelf.is_deleted() => Err(ApiError::new(Code::NotFound, "the stream has been deleted")),
                 // Even with no rows of its own the cursor must move, or retention would pass it.
                 Some(when) if when.elapsed() < KEEP_ALIVE => Ok(Vec::new()),
                 _ => {

@@ -46,6 +46,9 @@ pub(crate) enum Kind {
     Stream,
     Subscription,
     Model,
+    Timing,
+    Monitor,
+    Recovery,
 }
 
 impl Kind {
@@ -53,7 +56,10 @@ impl Kind {
         match statement.query().map(|query| &query.template.output) {
             None => Self::Stream,
             Some(Output::Model(_)) => Self::Model,
-            Some(_) => Self::Subscription,
+            Some(Output::Timing(_)) => Self::Timing,
+            Some(Output::Monitor(_)) => Self::Monitor,
+            Some(Output::Recovery(_)) => Self::Recovery,
+            Some(Output::Matches(_) | Output::Windows(_) | Output::Join(_)) => Self::Subscription,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Lets time pass. One mark can release any number of rows, so the work is done in slices, between which the
 //! caller takes the output. Stages advance shallowest first, so a row is in its readers' inboxes before they move.
 
-use surmise_event::Timestamp;
+use surmise_event::{Duration, Timestamp};
 
 use crate::catalog::{Statement, Timeline};
 use crate::engine::Engine;
@@ -16,8 +16,8 @@ use crate::stage::Overruns;
 pub struct Advance {
     depth: u8,
     moved: Vec<(Subject, Timestamp)>,
-    /// The stages that have yet to reach their marks: each one's place, that mark, and what it has handed out.
-    unfinished: Vec<(usize, Timestamp, Errands)>,
+    /// The stages that have yet to reach their marks: each one's place, mark and lag, and what it has handed out.
+    unfinished: Vec<(usize, Timestamp, Duration, Errands)>,
 }
 
 impl Engine {
@@ -36,25 +36,27 @@ impl Engine {
                 && moved.iter().any(|(subject, _)| subject.concerns(timeline))
         };
         let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
-        let unfinished =
-            due.map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid), Errands::default())).collect();
+        let unfinished = due
+            .map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid), timeline.lag, Errands::default()))
+            .collect();
         Advance { depth: marks.depth, moved, unfinished }
     }
 
-    /// Does one slice. Returns `None` once all is done, and else a time before which no row is still to come.
+    /// Does one slice. Returns `None` once all is done, and else a time before which no row is still to come,
+    /// but for a statement's lag.
     /// Where the slices end depends only on the rows, so a replay cuts them alike.
     pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
         let mut floor = Timestamp::END;
-        advance.unfinished.retain_mut(|&mut (place, mark, ref mut errands)| {
+        advance.unfinished.retain_mut(|&mut (place, mark, lag, ref mut errands)| {
             let Some(stage) = &mut self.stages[place] else { return false };
-            let until = floor.min(mark);
+            let until = floor.held_back(lag).min(mark);
             let (paused_at, overruns) = match &self.specialists {
                 Some(specialists) => errands.advance(stage, until, self.budget, &mut self.operators, &**specialists),
                 None => stage.advance(until, self.budget, &mut self.operators),
             };
             self.conclude(overruns, output);
             floor = paused_at.map_or(floor, |paused_at| paused_at.min(floor));
-            paused_at.is_some() || floor < mark
+            paused_at.is_some() || until < mark
         });
         if advance.depth < self.deepest() {
             self.relay(

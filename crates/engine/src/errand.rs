@@ -66,10 +66,11 @@ pub(crate) struct Errands {
 }
 
 impl Errands {
-    /// Counts an event or an alarm. Returns the statement's queue of events, if it has a specialty.
+    /// Counts an event or an alarm, by its effort. Returns the statement's queue of events, if it has a specialty.
     pub(crate) fn add(&mut self, statement: &Arc<Statement>) -> Option<&mut VecDeque<Found>> {
-        let specialty = Specialty::of(statement.query()?)?;
-        self.size += 1;
+        let query = statement.query()?;
+        let specialty = Specialty::of(query)?;
+        self.size += query.template.effort();
         let errand = self.all.entry(statement.id).or_insert_with(|| Errand {
             statement: statement.clone(),
             specialty,

@@ -104,6 +104,7 @@ impl KnownMarks {
             .map(|&source| of(Subject::Source(source)))
             .fold(Timestamp::END, Timestamp::min)
             .max(of(higher))
+            .held_back(timeline.lag)
     }
 
     pub(crate) fn at_depth(&self, depth: u8) -> Vec<(Subject, Timestamp)> {

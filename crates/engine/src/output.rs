@@ -12,7 +12,7 @@ use crate::row::Row;
 
 #[derive(Debug, Default)]
 pub struct Output {
-    /// A plain filter's come as its events do, and any other statement's in order of time.
+    /// A plain filter's come as its events do, and any other statement's in order of time for each key.
     pub rows: Vec<Row>,
     /// To be given to other cells in this order. A lone cell has none.
     pub forwards: Vec<Forward>,

@@ -27,12 +27,19 @@ impl Row {
         &self.event.values()[..self.statement.query().map_or(0, |query| query.template.width())]
     }
 
+    /// If it is a tick of a `RECOVERY`.
+    pub fn tick_status(&self) -> Option<&str> {
+        let template = &self.statement.query().filter(|query| query.template.recovery().is_some())?.template;
+        self.data()[template.schema.find("status")?].as_text()
+    }
+
     /// Appends the row as one JSON object, with no line end.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(b"{\"stream\":");
         write_text(self.statement.name(), out);
         out.extend_from_slice(b",\"id\":\"");
-        out.extend((0..32).rev().map(|digit| b"0123456789abcdef"[(self.id >> (4 * digit)) as usize & 15]));
+        let digits = |byte: u8| [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
+        out.extend_from_slice(self.id.to_be_bytes().map(digits).as_flattened());
         out.extend_from_slice(b"\",\"time\":\"");
         self.event.time().write(out);
         out.extend_from_slice(b"\",\"probability\":");

@@ -36,6 +36,7 @@ impl Alarms {
     pub(crate) fn set(&mut self, statement: StreamId, due: Option<i64>) {
         let old = match due {
             Some(due) => self.by_statement.insert(statement, due),
+            None if self.by_time.is_empty() => return,
             None => self.by_statement.remove(&statement),
         };
         if old != due {

@@ -86,6 +86,11 @@ impl Timestamp {
         Self::clamped(self.0.saturating_sub(length.0))
     }
 
+    /// As `minus`, for a mark: the two that are no instant stay as they are.
+    pub fn held_back(self, lag: Duration) -> Self {
+        if self == Self::END { self } else { Self(self.0.saturating_sub(lag.0)) }
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration(self.0.saturating_sub(earlier.0))
     }
@@ -116,11 +121,16 @@ impl Timestamp {
         parsed.ok_or_else(|| "it is outside the years 1 to 9999".to_owned())
     }
 
+    /// Writes it in UTC by a strftime pattern.
+    pub fn format_by(self, pattern: &str) -> Result<String, String> {
+        let instant = jiff::Timestamp::from_microsecond(self.0).map_err(|error| error.to_string())?;
+        let zoned = instant.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+        jiff::fmt::strtime::format(pattern, &zoned).map_err(|error| error.to_string())
+    }
+
     /// Says why `parse_by` could never read anything by this pattern.
     pub fn check_pattern(pattern: &str) -> Result<(), String> {
-        let sample = jiff::Timestamp::constant(1_767_603_723, 0).to_zoned_datetime(jiff::tz::TimeZone::UTC);
-        let written = jiff::fmt::strtime::format(pattern, &sample).map_err(|error| error.to_string())?;
-        Self::parse_by(pattern, &written).map(drop)
+        Self::parse_by(pattern, &Self(1_767_603_723_000_000).format_by(pattern)?).map(drop)
     }
 
     pub fn from_civil(civil: jiff::civil::DateTime, offset: Offset) -> Option<Self> {

@@ -67,8 +67,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// For an event that is only checked.
-    pub(crate) const NONE: Self = Self {
+    /// For an event whose place does not matter.
+    pub const NONE: Self = Self {
         origin: Origin { source: StreamId(0), partition: 0, offset: 0 },
         version: Version(0),
         record_time: Timestamp::EPOCH,

@@ -10,8 +10,15 @@ fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
     serde_json::to_writer(out, scalar).expect("memory takes any scalar");
 }
 
+#[inline]
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
-    write_scalar(text, out);
+    if text.bytes().fold(false, |needs_escape, byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return write_scalar(text, out);
+    }
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// A timestamp is RFC 3339 text, and a duration a number of seconds.
@@ -51,6 +58,12 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
             out.push(b'}');
         }
     }
+}
+
+pub fn as_json(value: &Value) -> serde_json::Value {
+    let mut text = Vec::new();
+    write_value(value, &mut text);
+    serde_json::from_slice(&text).unwrap_or_default()
 }
 
 /// Writes the declared cells of a CSV row as a JSON object of texts, which decodes to the same event.

@@ -43,3 +43,15 @@ pub const MODEL_RULE_ROWS: usize = 20_000_000;
 pub const LOOKUPS: usize = 16;
 /// The events that `MOVING_AVG` or `RSI` looks back over.
 pub const RUNNING_PERIOD: usize = 1_000;
+/// The constraints of a `MONITOR`.
+pub const BANDS: usize = 1_000;
+pub const RECOVERY_INPUTS: usize = MEMBERS;
+pub const SIGNATURES: usize = 64;
+/// The numbers that a signature's constant is compared with.
+pub const SIGNATURE_BOUNDS: usize = 64;
+/// A tick goes through its window once for each signature.
+pub const RECOVERY_WINDOW: usize = 10_000;
+/// How many times `EVERY` fits in `WITHIN`.
+pub const TICKS_WITHIN: i64 = 100_000;
+/// The same as `DELAY_PAIRS`, for the searches that a `TIMING` makes for each event that brings its own delay.
+pub const DELAY_PAIRS_FOR_AN_EVENT: u64 = 100_000;

@@ -15,14 +15,21 @@ pub enum Topic {
     /// A statement's rows, by its id.
     Output(u64),
     DeadLetters,
+    /// What the edges of a stream are told, by its id.
+    Filters(u64),
     /// A cell's snapshots, by its index.
     Snapshots(u32),
 }
 
 impl Topic {
+    /// For one that shares a Kafka partition with others of its kind: the id that tells its records from theirs.
+    pub(crate) fn statement(&self) -> Option<u64> {
+        if let Self::Output(id) | Self::Filters(id) = self { Some(*id) } else { None }
+    }
+
     /// Whether retention removes its records. The others are trimmed by their readers.
     pub(crate) fn expires(&self) -> bool {
-        matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters)
+        matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters | Self::Filters(_))
     }
 }
 
@@ -40,6 +47,7 @@ pub enum Position {
     Progress(u64, u32),
     Cell(u32),
     Suspended(u32),
+    Thinning,
     /// These three are announced, each by the node with this id.
     Node(u64),
     Questions(u64),
@@ -62,22 +70,24 @@ impl Position {
             Self::Node(node) => (8, node, 0),
             Self::Questions(node) => (9, node, 0),
             Self::Answers(node) => (10, node, 0),
+            Self::Thinning => (11, 0, 0),
         }
     }
 
     /// `None` for a kind that only a later release knows.
     pub(crate) fn of_key(key @ (_, id, index): PositionKey) -> Option<Self> {
-        let singles = [Self::Shape, Self::Timekeeper, Self::Timelines];
+        let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning];
         let by_id = [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers].map(|kind| kind(id));
         let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
         singles.into_iter().chain(by_id).chain(by_index).find(|position| position.key() == key)
     }
 }
 
-/// Who writes. The first three belong to a seat, and the timekeeper's is seat 0.
+/// Who writes. The first four belong to a seat, and that of the timekeeper and the thinner is seat 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Timekeeper,
+    Thinner,
     Dispatcher(u32),
     Cell(u32),
     /// Every node has one of each of these. They set no position.

@@ -71,6 +71,8 @@ struct Scratch {
     bereaved: Vec<SubscriberKey>,
     path: Vec<(usize, Event)>,
     spares: Spares,
+    /// What a filter last matched. Unless something has kept it, the next event takes its memory.
+    last_filtered: Option<(usize, Event)>,
 }
 
 /// Groups what an index found by owner, with the members that each was reached through.
@@ -140,7 +142,9 @@ impl Matcher {
             }
         }
         if event.probability() == 0.0 {
-            return reached_starts.clear();
+            // It cannot move a run, and only a model wants to hear of it.
+            reached_starts.retain(|(owner, _)| self.subscribers[*owner].confidence == 0.0);
+            return self.start_runs(event, Keepers::Many, found);
         }
         self.clock += 1;
         let looked_up = (&self.lookups, place);
@@ -223,7 +227,7 @@ impl Matcher {
 
     #[inline(never)]
     fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, found: &mut dyn FnMut(Match<'_>)) {
-        let Scratch { reached_starts, outcome, spares, .. } = &mut self.scratch;
+        let Scratch { reached_starts, outcome, spares, last_filtered, .. } = &mut self.scratch;
         self.visits += reached_starts.len() as u64;
         for (owner, reached) in grouped(reached_starts) {
             let subscriber = &self.subscribers[owner];
@@ -239,13 +243,15 @@ impl Matcher {
                 if pattern.emit == Emit::All && pattern.is_filter() {
                     let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
                     if probability >= subscriber.confidence {
-                        found(Match {
-                            tag,
-                            events: &[(member, event.keep())],
-                            probability,
-                            time: order.time,
-                            origin: order.origin,
-                        });
+                        let lent = match last_filtered {
+                            Some((_, spent)) => {
+                                event.keep_in(spent, keepers);
+                                last_filtered.as_mut_slice()
+                            }
+                            None => std::slice::from_mut(last_filtered.insert((member, event.keep()))),
+                        };
+                        lent[0].0 = member;
+                        found(Match { tag, events: lent, probability, time: order.time, origin: order.origin });
                     }
                 } else if subscriber.may_reach(chance) {
                     let start =

@@ -8,6 +8,7 @@ use surmise_log::{At, Bell, Fetched, Position, Topic};
 use surmise_predict::Portrait;
 use tokio::sync::Notify;
 
+use crate::actors::thinner::Thinning;
 use crate::error::NodeError;
 use crate::node::Node;
 use crate::notes::{Answer, Plan, Question, Since, Tally};
@@ -80,6 +81,11 @@ impl Node {
         let all: Since = self.shared.note(Position::Since(statement.version.0))?.unwrap_or_default();
         let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
         Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
+    }
+
+    /// The version of the latest message to any edge.
+    pub fn last_edge_message(&self) -> Result<u64, NodeError> {
+        Ok(self.shared.note::<Thinning>(Position::Thinning)?.unwrap_or_default().version)
     }
 
     /// Why a statement has stopped, if it has.

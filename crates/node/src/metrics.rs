@@ -6,6 +6,9 @@ use prometheus::{
     TextEncoder,
 };
 
+use surmise_recovery::Status;
+
+use crate::actors::thinner;
 use crate::dead_letter::Reason;
 
 pub struct Metrics {
@@ -17,6 +20,8 @@ pub struct Metrics {
     pub(crate) null_keys: IntCounter,
     pub(crate) dead_letters: IntCounterVec,
     pub(crate) rows: IntCounter,
+    pub(crate) ticks: IntCounterVec,
+    pub(crate) edge_messages: IntCounterVec,
     pub(crate) statements: IntGauge,
     pub(crate) suspended: IntGauge,
     pub(crate) held_up: IntGauge,
@@ -68,6 +73,8 @@ impl Metrics {
             null_keys: counter("null_key_events_total", "Events that a statement skipped for a null in its key."),
             dead_letters: counters("dead_letters_total", "Events recorded as dead letters.", &["reason"]),
             rows: counter("rows_total", "Rows committed, of all statements."),
+            ticks: counters("recovery_ticks_total", "Ticks committed, of all recoveries.", &["status"]),
+            edge_messages: counters("edge_messages_total", "Orders to edges, and reports on them.", &["kind"]),
             statements: gauge("statements", "Streams and subscriptions in the catalog."),
             suspended: gauge("statements_suspended", "Statements that passed their budget."),
             held_up: gauge("streams_held_up", "Streams that are not being read until a slower one catches up."),
@@ -98,6 +105,8 @@ impl Metrics {
             registry: registry.clone(),
         };
         Reason::ALL.iter().for_each(|reason| metrics.dead_letters.with_label_values(&[reason.label()]).reset());
+        Status::ALL.iter().for_each(|status| metrics.ticks.with_label_values(&[status.label()]).reset());
+        thinner::KINDS.iter().for_each(|kind| metrics.edge_messages.with_label_values(&[kind]).reset());
         metrics
     }
 

@@ -1,4 +1,5 @@
-//! The seats that this node holds. A seat is a cell and a share of the source partitions; the first also keeps time.
+//! The seats that this node holds. A seat is a cell and a share of the source partitions; the first also keeps time,
+//! and gives edges their filters.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +14,7 @@ use surmise_log::{Role, Usher};
 use crate::actors::Hired;
 use crate::actors::dispatcher::Dispatcher;
 use crate::actors::matcher::Matcher;
+use crate::actors::thinner::Thinner;
 use crate::actors::timekeeper::Timekeeper;
 use crate::notes::{Answer, Question};
 use crate::shared::Shared;
@@ -25,6 +27,7 @@ struct Seat {
     matcher: Hired<Matcher>,
     dispatcher: Hired<Dispatcher>,
     timekeeper: Option<Hired<Timekeeper>>,
+    thinner: Option<Hired<Thinner>>,
 }
 
 pub(crate) struct Seats {
@@ -82,6 +85,7 @@ impl Usher for Seats {
                 matcher: Hired::start(shared, Role::Cell(index), name("matcher"), cell),
                 dispatcher: Hired::start(shared, Role::Dispatcher(index), name("dispatcher"), index),
                 timekeeper: (index == 0).then(|| Hired::start(shared, Role::Timekeeper, "timekeeper".to_owned(), ())),
+                thinner: (index == 0).then(|| Hired::start(shared, Role::Thinner, "thinner".to_owned(), ())),
             });
         }
         self.has_joined.store(true, Ordering::SeqCst);
@@ -104,6 +108,7 @@ impl Usher for Seats {
             seat.matcher.wind_up(&done);
             seat.dispatcher.wind_up(&done);
             seat.timekeeper.iter().for_each(|timekeeper| timekeeper.wind_up(&done));
+            seat.thinner.iter().for_each(|thinner| thinner.wind_up(&done));
         }
         drop(done);
         _ = all_done.recv_timeout(HANDOVER_PATIENCE);

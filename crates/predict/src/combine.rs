@@ -15,7 +15,7 @@ pub enum CombineError {
     NotAChain { model: Text, cause: String },
     #[error("the chain of `{model}` has no state `{state}`")]
     NoSuchState { model: Text, state: String },
-    #[error("the two models must have the same FROM and the same PARTITION BY")]
+    #[error("the two models must have the same FROM, with the same alias and WHERE, and the same PARTITION BY")]
     OtherEvents,
     #[error("both models have a {0} named `{1}`; rename one")]
     Clash(&'static str, Text),

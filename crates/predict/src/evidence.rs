@@ -27,13 +27,10 @@ pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Va
 fn membership(corners: &[Number; 4], number: f64) -> f64 {
     let [start, top_start, top_end, end] = corners.map(|corner| corner.0);
     // Halves, because the distance between two floats may not be one.
-    let climbed = |foot: f64, top: f64| ((number / 2.0 - foot / 2.0) / (top / 2.0 - foot / 2.0)).min(1.0);
-    match number {
-        _ if number < start || number > end => 0.0,
-        _ if number < top_start => climbed(start, top_start),
-        _ if number > top_end => climbed(end, top_end).abs(),
-        _ => 1.0,
-    }
+    let climbed = |foot: f64, top: f64| (number / 2.0 - foot / 2.0) / (top / 2.0 - foot / 2.0).abs();
+    // With no branch, which would be taken at random. On a vertical edge, `min` passes over the 0 / 0.
+    let height = climbed(start, top_start).min(1.0).min(-climbed(end, top_end));
+    if height > 0.0 { height } else { 0.0 }
 }
 
 #[cfg(test)]

@@ -1,15 +1,22 @@
 //! How a probability is reported.
 
 /// The probability that a row shows, and that is compared with a confidence.
-/// Twelve decimals hide the rounding of products, so that 0.7 × 0.1 reaches 0.07.
+/// Twelve decimals hide the rounding of products, so that 0.7 × 0.1 reaches 0.07. A small one gets more.
 #[inline]
 pub fn reported(probability: f64) -> f64 {
     if probability >= 1.0 {
         1.0
-    } else if probability < 1e-4 {
+    } else if probability < 1e-12 {
         probability.max(0.0)
     } else {
-        (probability * 1e12).round() / 1e12
+        let scale = if probability >= 1e-4 {
+            1e12
+        } else if probability >= 1e-8 {
+            1e16
+        } else {
+            1e20
+        };
+        (probability * scale).round() / scale
     }
 }
 

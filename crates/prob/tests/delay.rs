@@ -101,3 +101,38 @@ fn a_narrow_delay_beside_a_very_wide_one_loses_no_digits() {
     assert!((narrow.ge(&wide, -1 << 50) - 0.841_344_746).abs() < 1e-9);
     assert!((wide.longest_gap(&narrow, 0.158_655_254) as f64 / (1_i64 << 50) as f64 - 1.0).abs() < 1e-8);
 }
+
+#[test]
+fn wide_bounds_hide_no_peak_of_a_histogram() {
+    for seed in 0..150 {
+        let dice = &mut Rng::with_seed(seed);
+        let weights: Vec<_> = (0..dice.usize(3..10)).map(|_| dice.f64() + 0.05).collect();
+        let (total, mut end) = (weights.iter().sum::<f64>(), 0);
+        let spike = |weight: &f64| {
+            end += dice.i64(2..100);
+            (end - 1, end, weight / total)
+        };
+        let spikes = histogram(&weights.iter().map(spike).collect::<Vec<_>>());
+        let tau = dice.choice([0.5, 0.6, 0.75]).unwrap();
+        let (kind, confidence) = (Scalable::Uniform { tau }, tau + 0.05 * dice.f64());
+        let (wide, spreads) = (Family::Scaled(kind, [0, 3_600_000 * MS]), || (0..3_000).map(|spread| kind.at(spread)));
+        let time = spikes.violation_time(std::slice::from_ref(&wide), confidence);
+        assert!(!spreads().any(|missing| spikes.holds(&missing, time + 1, confidence)), "seed {seed}");
+        let confidence = 1.0 - tau + 0.05 * dice.f64();
+        let most = wide.violation_window(&[Family::Fixed(spikes.clone())], confidence).most;
+        assert!(!spreads().any(|known| known.holds(&spikes, most + 1, confidence)), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_narrow_peak_between_two_others_is_found() {
+    let starts = [(30, 0.03), (100, 0.09), (110, 0.25), (190, 0.22), (260, 0.19), (350, 0.06), (390, 0.16)];
+    let known = histogram(&starts.map(|(from, chance)| (from * MS, (from + 1) * MS, chance)));
+    let time = |bounds| known.violation_time(&[Family::Scaled(Scalable::Uniform { tau: 0.6 }, bounds)], 0.61);
+    assert_eq!(time([0, 3_600_000 * MS]), time([260 * MS, 270 * MS]));
+}
+
+#[test]
+fn a_small_product_reaches_its_confidence() {
+    assert_eq!(surmise_prob::reported(0.009 * 0.01), 0.000_09);
+}

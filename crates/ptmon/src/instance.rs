@@ -87,7 +87,8 @@ impl Instance {
         if !falls_short && self.is_full() {
             return Some(Verdict::Satisfied);
         }
-        (falls_short || !self.set_deadlines(rules, role) || self.deadline() < now).then(|| self.violation(rules, now))
+        (falls_short || !self.set_deadlines(rules, role) || self.deadline() < now)
+            .then(|| self.violation(rules, now - 1))
     }
 
     /// Follows the edges from a role. Returns whether the events that they lead to, where known, were in time.
@@ -113,14 +114,14 @@ impl Instance {
         true
     }
 
-    /// The verdict of an instance that cannot be satisfied after `now`.
-    pub(crate) fn violation(&self, rules: Rules<'_>, now: i64) -> Verdict {
+    /// The verdict of an instance that cannot be satisfied. No more events can come at `passed` or before.
+    pub(crate) fn violation(&self, rules: Rules<'_>, passed: i64) -> Verdict {
         let violated_alone = |(index, constraint): (usize, &Constraint)| match (
             self.filled(constraint.from)?,
             self.filled(constraint.to),
         ) {
             (from, Some(to)) => rules.shortfall(constraint, from, to).map(|chance| (Some(index), Some(chance))),
-            (from, None) => (rules.deadline(constraint, from) <= now).then_some((Some(index), None)),
+            (from, None) => (rules.deadline(constraint, from) <= passed).then_some((Some(index), None)),
         };
         let (constraint, satisfaction) =
             rules.timing.constraints.iter().enumerate().find_map(violated_alone).unwrap_or_default();

@@ -2,7 +2,7 @@
 //! A key's events are in order of detection, so its satisfied and probing ranges are found by bisection. The
 //! probing ranges are as wide as the delays, however long the window is.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
@@ -34,6 +34,7 @@ pub struct Tally {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Held {
+    serial: u64,
     time: i64,
     delay: EventDelay,
     /// That it happened and passed its own condition.
@@ -44,8 +45,9 @@ struct Held {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Joiner {
     buffers: HashMap<Key, [VecDeque<Held>; 2]>,
-    /// For each side: the last instant at which each held event can find a partner, oldest first.
-    expiries: [VecDeque<(i64, Key)>; 2],
+    /// The side and key of each held event, by the last instant at which it can find a partner, and by its serial.
+    expiries: BTreeMap<(i64, u64), (usize, Key)>,
+    taken: u64,
     #[serde(skip)]
     prospects: Option<Box<[Prospects; 2]>>,
     #[serde(skip)]
@@ -77,7 +79,7 @@ impl Joiner {
             };
             Box::new([of(0), of(1)])
         })[side];
-        let (retention, ranges) = (prospects.retention(), prospects.ranges(own, other, &delay));
+        let (retention, ranges) = (prospects.retention(&delay), prospects.ranges(own, other, &delay));
         for held in
             self.buffers.get(key).into_iter().flat_map(|sides| at_gaps(&sides[1 - side], time, &ranges.possible))
         {
@@ -99,8 +101,10 @@ impl Joiner {
             }
         }
         if retention >= 0 {
-            self.expiries[side].push_back((time + retention, key.clone()));
+            self.taken += 1;
+            self.expiries.insert((time + retention, self.taken), (side, key.clone()));
             self.buffers.entry(key.clone()).or_default()[side].push_back(Held {
+                serial: self.taken,
                 time,
                 delay,
                 chance,
@@ -111,28 +115,26 @@ impl Joiner {
 
     /// Drops the events that nothing from `mark` on can pair with.
     pub fn advance(&mut self, mark: Timestamp) {
-        for (side, expiries) in self.expiries.iter_mut().enumerate() {
-            while let Some((_, key)) = expiries.pop_front_if(|(last, _)| *last < mark.micros()) {
-                let Some(sides) = self.buffers.get_mut(&key) else { continue };
-                sides[side].pop_front();
-                shrink_if_sparse(&mut sides[side]);
-                if sides.iter().all(VecDeque::is_empty) {
-                    self.buffers.remove(&key);
-                    crate::shrink_if_sparse(&mut self.buffers);
-                }
+        while let Some(first) = self.expiries.first_entry().filter(|first| first.key().0 < mark.micros()) {
+            let ((_, serial), (side, key)) = first.remove_entry();
+            let Some(sides) = self.buffers.get_mut(&key) else { continue };
+            sides[side].remove(sides[side].partition_point(|held| held.serial < serial));
+            shrink_if_sparse(&mut sides[side]);
+            if sides.iter().all(VecDeque::is_empty) {
+                self.buffers.remove(&key);
+                crate::shrink_if_sparse(&mut self.buffers);
             }
-            shrink_if_sparse(expiries);
         }
     }
 
     /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
     pub fn next_due(&self) -> Option<i64> {
-        self.expiries.iter().filter_map(|expiries| Some(expiries.front()?.0)).min()
+        self.expiries.first_key_value().map(|(&(last, _), _)| last)
     }
 
     /// How many events it holds.
     pub fn held(&self) -> usize {
-        self.expiries.iter().map(VecDeque::len).sum()
+        self.expiries.len()
     }
 
     pub fn tally(&self) -> Tally {

@@ -37,7 +37,6 @@ pub(crate) struct Prospects {
     confidence: f64,
     /// For each family: how long past the window an event of the other side can come after one of it.
     waits: Vec<i64>,
-    longest_wait: i64,
     /// The shortest and the longest of the other side's delays.
     others_support: [f64; 2],
     /// For each family, made when its first event arrives. All at once could hold a cell up for seconds.
@@ -52,7 +51,6 @@ impl Prospects {
         Self {
             window,
             confidence,
-            longest_wait: waits.iter().copied().max().unwrap_or(0),
             waits,
             others_support: supports.fold([f64::MAX, f64::MIN], |all, one| [all[0].min(one[0]), all[1].max(one[1])]),
             rows: own.families.iter().map(|_| None).collect(),
@@ -60,8 +58,10 @@ impl Prospects {
     }
 
     /// How long after its detection an event of this side is obsolete. It may be less than nothing.
-    pub(crate) fn retention(&self) -> i64 {
-        self.window + self.longest_wait
+    pub(crate) fn retention(&self, delay: &EventDelay) -> i64 {
+        let (of_family, slowest_partner) = (self.waits[delay.family], Shape::Exact(self.others_support[1]));
+        let own = |shape: &Shape| shape.longest_gap(&slowest_partner, self.confidence).min(of_family);
+        self.window + delay.own.as_ref().map_or(of_family, own)
     }
 
     pub(crate) fn ranges(&mut self, own: &Delay, other: &Delay, arriving: &EventDelay) -> Ranges<'_> {

@@ -50,7 +50,7 @@ pub(crate) fn rows_of_run(program: &str, events: &[Event]) -> Vec<Row> {
     let finished = scratch.run(&["run", "program", "orders=orders.jsonl", "payments=payments.jsonl"]);
     assert_eq!(finished.status, Some(0), "{}", finished.stderr);
     let rows: Vec<_> = finished.stdout.lines().map(|line| Row::from(&serde_json::from_str(line).unwrap())).collect();
-    for found in Regex::new(r"(?:SUBSCRIPTION|MODEL|TIMING) (\w+)").unwrap().captures_iter(program) {
+    for found in Regex::new(r"(?:SUBSCRIPTION|MODEL|TIMING|MONITOR|RECOVERY) (\w+)").unwrap().captures_iter(program) {
         let count = rows.iter().filter(|row| row.statement == found[1]).count();
         assert!(count >= FEWEST_OF_EACH, "`run` gives only {count} rows of {}", &found[1]);
     }

@@ -1,5 +1,7 @@
 //! Runs the binary in a scratch directory.
 
+mod example;
+mod gauges;
 mod server;
 
 use std::fs;
@@ -8,6 +10,8 @@ use std::process::{Command, Output};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use example::Rows;
+pub(crate) use gauges::Gauges;
 use serde_json::Value;
 pub(crate) use server::{Reply, Server};
 

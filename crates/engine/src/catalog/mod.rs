@@ -1,19 +1,20 @@
 //! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
 
 mod draft;
+mod monitors;
 mod replay;
 mod stored;
 mod venue;
 
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use surmise_event::{StreamId, Text, Version, fold_case};
+use surmise_event::{Duration, StreamId, Text, Version, fold_case};
 use surmise_lang::Diagnostic;
 use surmise_lang::plan::{Body, Definition, Query, Source, Template};
 
@@ -42,6 +43,8 @@ pub struct Timeline {
     pub depth: u8,
     /// The sources that it reads, directly or not, in order.
     pub sources: Vec<StreamId>,
+    /// How long after their time the rows that it reads may come. Its mark stays that far behind.
+    pub lag: Duration,
 }
 
 impl Statement {
@@ -70,6 +73,12 @@ impl Statement {
 
     pub fn needs_order(&self) -> bool {
         self.query().is_some_and(|query| query.template.needs_order())
+    }
+
+    /// How far behind its sources' mark a row of it may be.
+    pub fn lag(&self) -> Duration {
+        let own = self.query().map_or(Duration::ZERO, Query::lag);
+        Duration::from_micros(self.timeline.lag.micros() + own.micros())
     }
 
     /// The streams that it names, each once.
@@ -170,6 +179,8 @@ pub struct Catalog {
     by_id: BTreeMap<StreamId, Arc<Statement>>,
     by_name: HashMap<Text, Arc<Statement>>,
     readers: HashMap<StreamId, usize>,
+    /// Each published stream with each of its monitors.
+    monitors: BTreeSet<(StreamId, StreamId)>,
     streams_by_topic: HashMap<Text, usize>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
@@ -246,6 +257,9 @@ impl Catalog {
     pub fn apply(&mut self, change: &Change) {
         (self.version, self.next_id) = (change.version, change.next_id);
         for statement in &change.removed {
+            self.monitoring(statement).iter().for_each(|pair| _ = self.monitors.remove(pair));
+        }
+        for statement in &change.removed {
             self.by_id.remove(&statement.id);
             self.by_name.remove(&fold_case(statement.name()));
             statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
@@ -254,6 +268,7 @@ impl Catalog {
             statement.source().iter().for_each(|source| count_down(&mut self.streams_by_topic, source.topic.clone()));
         }
         for statement in &change.added {
+            self.monitors.extend(self.monitoring(statement));
             self.by_id.insert(statement.id, statement.clone());
             self.by_name.insert(fold_case(statement.name()), statement.clone());
             statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);

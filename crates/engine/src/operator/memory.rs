@@ -1,15 +1,16 @@
 //! The one place that lists the kinds of statement: what each remembers, and who does its work.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, Timestamp};
+use surmise_event::{Event, Timestamp, Type, Value};
 use surmise_lang::plan::{Output, Query};
 use surmise_predict::Predictor;
 use surmise_ptmon::{Joiner, Monitor};
+use surmise_recovery::Repairer;
+use surmise_spmon::Watcher;
 
 use super::filter::FilterMemory;
-use super::model;
 use super::windows::{self, WindowMemory};
-use super::{join, timing};
+use super::{join, model, monitor, recovery, timing};
 use crate::row::Draft;
 
 /// An event that a pattern of one step has taken, and the chance that it happened and passed.
@@ -22,11 +23,24 @@ pub(crate) struct Found {
 
 pub(super) type Drafts<'a> = &'a mut dyn FnMut(Draft<'_>);
 
+/// A row's data: its key, and then the rest. An INT may stand where another stream or a correction has a FLOAT.
+pub(super) fn data_of(query: &Query, key: &[Value], rest: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let columns = &query.template.schema.columns;
+    let mut data = Vec::with_capacity(columns.len());
+    data.extend(key.iter().cloned().chain(rest).zip(columns).map(|(value, column)| match (value, column.kind) {
+        (Value::Int(number), Type::Float) => Value::Float(number as f64),
+        (value, _) => value,
+    }));
+    data
+}
+
 /// Work that a node gives to actors of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Specialty {
     Predictor,
     Ptmon,
+    Spmon,
+    Recovery,
 }
 
 impl Specialty {
@@ -35,6 +49,8 @@ impl Specialty {
             Output::Matches(_) | Output::Windows(_) => None,
             Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
             Output::Model(_) => Some(Self::Predictor),
+            Output::Monitor(_) => Some(Self::Spmon),
+            Output::Recovery(_) => Some(Self::Recovery),
         }
     }
 }
@@ -45,8 +61,8 @@ pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
         Output::Windows(_) if pattern == 0 => windows::LEAST_CHANCE,
         // An opener under the confidence could only give a row under it.
         Output::Windows(_) | Output::Matches(_) => query.confidence,
-        // A pair is no likelier than either of its events, and a role's events are certain.
-        Output::Join(_) | Output::Timing(_) => query.confidence,
+        // A pair is no likelier than either of its events, and the others' events are certain.
+        Output::Join(_) | Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => query.confidence,
         // Its confidence chooses among rows, and every event is a step.
         Output::Model(_) => 0.0,
     }
@@ -60,6 +76,8 @@ pub(crate) enum Memory {
     Timing(Monitor),
     Join(Joiner),
     Model(Predictor),
+    Monitor(Watcher),
+    Recovery(Repairer),
 }
 
 impl Memory {
@@ -70,6 +88,8 @@ impl Memory {
             Output::Timing(_) => Self::Timing(Monitor::default()),
             Output::Join(_) => Self::Join(Joiner::default()),
             Output::Model(_) => Self::Model(Predictor::default()),
+            Output::Monitor(_) => Self::Monitor(Watcher::default()),
+            Output::Recovery(_) => Self::Recovery(Repairer::default()),
         })
     }
 
@@ -82,6 +102,10 @@ impl Memory {
             Self::Timing(monitor) => timing::take(monitor, query, &key, found, drafts),
             Self::Join(joiner) => join::take(joiner, query, &key, found, drafts),
             Self::Model(predictor) => model::take(predictor, query, key, found, drafts),
+            Self::Monitor(watcher) => watcher.take(query, key, &found.event),
+            Self::Recovery(repairer) => {
+                repairer.take(query, key, found.member, &found.event, &mut recovery::rows(query, drafts))
+            }
         }
     }
 
@@ -92,6 +116,8 @@ impl Memory {
             Self::Windows(memory) => memory.advance(query, mark, drafts),
             Self::Timing(monitor) => timing::advance(monitor, query, mark, drafts),
             Self::Join(joiner) => joiner.advance(mark),
+            Self::Monitor(watcher) => monitor::advance(watcher, query, mark, drafts),
+            Self::Recovery(repairer) => repairer.advance(query, mark, &mut recovery::rows(query, drafts)),
         }
     }
 
@@ -103,6 +129,8 @@ impl Memory {
             Self::Timing(monitor) => monitor.held(),
             Self::Join(joiner) => joiner.held(),
             Self::Model(predictor) => predictor.held(),
+            Self::Monitor(watcher) => watcher.held(),
+            Self::Recovery(repairer) => repairer.held(),
         }
     }
 
@@ -113,6 +141,8 @@ impl Memory {
             Self::Windows(memory) => memory.next_due(),
             Self::Timing(monitor) => monitor.next_due(),
             Self::Join(joiner) => joiner.next_due(),
+            Self::Monitor(watcher) => watcher.next_due(),
+            Self::Recovery(repairer) => repairer.next_due(),
         }
     }
 }

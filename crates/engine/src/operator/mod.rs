@@ -4,6 +4,8 @@ mod filter;
 mod join;
 mod memory;
 mod model;
+mod monitor;
+mod recovery;
 mod timing;
 mod windows;
 

@@ -1,10 +1,10 @@
 //! Makes rows of a `TIMING`'s verdicts.
 
-use surmise_event::{Key, Timestamp, Type, Value};
+use surmise_event::{Key, Timestamp, Value};
 use surmise_lang::plan::{Output, Query};
 use surmise_ptmon::{Judgement, Monitor, Verdict};
 
-use super::memory::{Drafts, Found};
+use super::memory::{Drafts, Found, data_of};
 use crate::row::Draft;
 
 pub(super) fn take(monitor: &mut Monitor, query: &Query, key: &Key, found: &Found, drafts: Drafts<'_>) {
@@ -22,17 +22,10 @@ fn draft(query: &Query, Judgement { key, time, origin, verdict }: Judgement<'_>,
         Verdict::Violated { constraint, satisfaction } => ("violated", constraint, satisfaction),
         Verdict::Unknown => ("unknown", None, None),
     };
-    let columns = &query.template.schema.columns;
-    let mut data = Vec::with_capacity(columns.len());
-    // One role's key may be an INT where another's is a FLOAT.
-    data.extend(key.iter().zip(columns).map(|(value, column)| match (value, column.kind) {
-        (Value::Int(number), Type::Float) => Value::Float(*number as f64),
-        _ => value.clone(),
-    }));
-    data.extend([
+    let own = [
         Value::Text(verdict.into()),
         constraint.map_or(Value::Null, |index| Value::Text(timing.constraints[index].name.clone())),
         satisfaction.map_or(Value::Null, Value::Float),
-    ]);
-    drafts(Draft::in_order(key, time, origin, 1.0, data));
+    ];
+    drafts(Draft::in_order(key, time, origin, 1.0, data_of(query, key, own)));
 }

@@ -64,3 +64,18 @@ fn models_and_their_readers_give_the_same_rows() {
     let (names, suspended) = gives_the_same_rows(&statements, Budget { runs: 7_000, ..Budget::default() }, 50);
     assert_eq!((names.join(" ").as_str(), suspended), ("each greedy second sure", vec![StreamId(2)]));
 }
+
+/// `mended` gives its rows up to a second after their times, which its readers must wait for.
+#[test]
+fn monitors_recoveries_and_their_readers_give_the_same_rows() {
+    let statements = "
+        CREATE SUBSCRIPTION rare AS SELECT key, x FROM s WHERE x > 6;
+        CREATE RECOVERY mended AS INPUT a = LATEST(s.x), b = INTERPOLATE(rare.x) PARTITION BY key EVERY 30ms WITHIN 1s
+          ERROR b - a SIGNATURE normal(k): k WHERE ABS(k) < 2, low(k): k WHERE k > 4 CORRECT a = b
+          WINDOW ROWS(3) THRESHOLD 0.8;
+        CREATE MONITOR watch AS FROM mended VALUE a PER key REQUIRE high: EACH BETWEEN 5 AND 9, near: 1 - 2 BETWEEN -1 AND 1;
+        CREATE SUBSCRIPTION after AS SELECT key FROM watch w WHERE verdict = 'violated' THEN s WHERE x = 0 AND key = w.object
+          WITHIN 50ms;";
+    let (names, suspended) = gives_the_same_rows(statements, Budget::default(), 50);
+    assert_eq!((names.join(" ").as_str(), suspended), ("after mended rare watch", vec![]));
+}

@@ -158,7 +158,7 @@ impl<'a> Bound<'a> {
             }
             _ => {}
         }
-        let member = match (first_alias(argument), default) {
+        let member = match (argument.first_alias(), default) {
             (Some(alias), _) => self.member(alias)?,
             (None, Some(member)) => member,
             (None, None) => {
@@ -188,12 +188,5 @@ impl<'a> Bound<'a> {
             _ => self.read(fold, member, value.expr),
         };
         Ok(Some(Typed::new(expr, kind)))
-    }
-}
-
-fn first_alias(node: &Node) -> Option<&Name> {
-    match &node.form {
-        Form::Column { alias, .. } => alias.as_ref(),
-        _ => node.operands.iter().find_map(first_alias),
     }
 }

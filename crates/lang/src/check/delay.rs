@@ -51,6 +51,9 @@ fn family(model: &Spanned<Model>, stream: &ast::Stream) -> Result<(Family, Optio
             let column = column_of(&spread.column, stream, &[Type::Duration], "the spread of a DELAY is a DURATION")?;
             (Family::Scaled(*kind, spread.bounds), Some(column))
         }
+        Model::Carried(text) if text.bounds[0] == text.bounds[1] => {
+            return Err(Diagnostic::error(model.span, "no bucket fits between these bounds"));
+        }
         Model::Carried(text) => {
             let column = column_of(&text.column, stream, &[Type::Text], "an event's own histogram is a TEXT")?;
             (Family::Bounded(text.bounds), Some(column))
@@ -76,5 +79,20 @@ pub(super) fn check_pairs<'a>(pairs: impl IntoIterator<Item = [&'a Member; 2]>, 
         )
         .help("let sensors that are alike share a value in the column of DELAY BY")),
         _ => Ok(()),
+    }
+}
+
+/// Refuses a `TIMING` whose events would each take too long. Each pair is a known role and a missing one.
+pub(super) fn pairs_for_an_event<'a>(pairs: impl Iterator<Item = [&'a Member; 2]>, span: Span) -> Result<u64> {
+    let count =
+        pairs.map(|[known, missing]| Family::pairs_for_an_event(&known.delay().families, &missing.delay().families));
+    match count.sum() {
+        count @ ..=limits::DELAY_PAIRS_FOR_AN_EVENT => Ok(count),
+        count => {
+            let limit = limits::DELAY_PAIRS_FOR_AN_EVENT;
+            let message =
+                format!("this statement compares {count} pairs of delays for each event: the limit is {limit}");
+            Err(Diagnostic::error(span, message).help("declare the delays, or let sensors that are alike share one"))
+        }
     }
 }

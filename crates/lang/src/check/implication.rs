@@ -28,7 +28,8 @@ impl Path {
 
 /// The edges in the order of their first constraints, or else a cycle that no detection times can satisfy.
 pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge>, Path> {
-    let shortest = shortest_paths(constraints, roles)?;
+    let shortest = shortest_paths(constraints.iter().map(|it| (it, it.window().most)).enumerate(), roles)?;
+    refuse_contradictions(constraints, roles)?;
     let mut edges = Vec::new();
     for (index, first) in constraints.iter().enumerate() {
         let onward = shortest[first.to].iter().enumerate().filter_map(|(to, rest)| Some((to, rest.as_ref()?)));
@@ -52,8 +53,27 @@ pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge
     Ok(edges)
 }
 
-/// Floyd and Warshall's algorithm.
-fn shortest_paths(constraints: &[Constraint], roles: usize) -> Result<Vec<Vec<Option<Path>>>, Path> {
+/// Where delays vary, each edge has the ones that suit it best, which can hide a contradiction. But constraints that
+/// no times of occurrence can meet leave no world in which all hold, so their chances of failing must add up to 1.
+fn refuse_contradictions(constraints: &[Constraint], roles: usize) -> Result<(), Path> {
+    let varies = constraints.iter().any(|constraint| constraint.window().least < constraint.window().most);
+    for least in constraints.iter().filter(|_| varies).map(|constraint| constraint.confidence) {
+        let sure =
+            constraints.iter().map(|it| (it, it.slack)).enumerate().filter(|(_, (it, _))| it.confidence >= least);
+        if let Err(cycle) = shortest_paths(sure, roles)
+            && cycle.constraints.iter().map(|&step| 1.0 - constraints[step].confidence).sum::<f64>() < 1.0 - 1e-9
+        {
+            return Err(cycle);
+        }
+    }
+    Ok(())
+}
+
+/// Floyd and Warshall's algorithm, over constraints with their places and lengths.
+fn shortest_paths<'a>(
+    steps: impl Iterator<Item = (usize, (&'a Constraint, i64))>,
+    roles: usize,
+) -> Result<Vec<Vec<Option<Path>>>, Path> {
     let offer = |best: &mut Option<Path>, path: Path| {
         if best.as_ref().is_none_or(|best| path.rank() < best.rank()) {
             *best = Some(path);
@@ -61,8 +81,8 @@ fn shortest_paths(constraints: &[Constraint], roles: usize) -> Result<Vec<Vec<Op
     };
     let own = |from| (0..roles).map(|to| (from == to).then(Path::default)).collect();
     let mut shortest: Vec<Vec<_>> = (0..roles).map(own).collect();
-    for (index, constraint) in constraints.iter().enumerate() {
-        let step = Path { length: constraint.window().most, constraints: vec![index] };
+    for (index, (constraint, length)) in steps {
+        let step = Path { length, constraints: vec![index] };
         offer(&mut shortest[constraint.from][constraint.to], step);
     }
     for via in 0..roles {

@@ -6,15 +6,24 @@ use super::{Streams, delay, pattern, select};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::plan::{Emit, Join, Member, Output, Pattern, Query};
-use crate::syntax::ast::{Policy, Subscription};
+use crate::syntax::ast::{Name, Policy, Subscription};
 
 /// `word` is where `JOIN` stands.
 pub(super) fn check(written: &Subscription, word: Span, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
     check_form(written, word)?;
+    let [first, second] = [0, 1].map(|side| &written.steps[side].members[0]);
+    let is_sql =
+        |alias: &&Name| !alias.is_quoted() && ["LEFT", "RIGHT", "FULL", "OUTER"].iter().any(|word| alias.is(word));
+    if let Some(alias) = first.alias.as_ref().filter(is_sql).filter(|_| first.condition.is_none())
+        && second.alias.as_ref().filter(is_sql).is_none()
+    {
+        let warning = Diagnostic::warning(alias.span, format!("{alias} is an alias here, and a JOIN gives only pairs"));
+        checker.warnings.push(warning.help("for an event with no partner, use THEN NOT or a TIMING"));
+    }
     let both = pattern::check(&written.steps, written.clauses.key(), Emit::All, streams, checker)?;
     let (projection, schema) = select::check(&written.items, &both, false, checker)?;
     let Pattern { mut members, readings, .. } = both;
-    if let Some(first) = written.steps[0].members[0].condition.as_ref()
+    if let Some(first) = &first.condition
         && members[0].conjuncts.iter().any(Expr::reads_slots)
     {
         return Err(Diagnostic::error(first.span, "the first condition of a JOIN reads only its own event"));

@@ -8,8 +8,10 @@ mod implication;
 mod join;
 mod lookup;
 mod model;
+mod monitor;
 mod pattern;
 mod query;
+mod recovery;
 mod select;
 mod stream;
 mod subscription;
@@ -43,14 +45,16 @@ pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<
         ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),
         ast::Body::Timing(timing) => Body::Query(timing::check(timing, streams, &mut checker)?),
         ast::Body::Model(model) => Body::Query(model::check(model, streams, &mut checker)?),
+        ast::Body::Monitor(monitor) => Body::Query(monitor::check(monitor, streams, &mut checker)?),
+        ast::Body::Recovery(recovery) => Body::Query(recovery::check(recovery, streams, &mut checker)?),
     };
     let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
     // Output keeps names as written, so their letter case is part of the definition.
     let mut hasher = StableHasher::default();
     hasher.number(parsed.wording).text(&definition.name);
     definition.schema().columns.iter().fold(&mut hasher, |hasher, column| hasher.text(&column.name));
-    if let Some(model) = definition.model() {
-        model.variables[model.prediction.variable].states.iter().fold(&mut hasher, |hasher, state| hasher.text(state));
+    if let Body::Query(query) = &definition.body {
+        query.template.output.labels().into_iter().fold(&mut hasher, |hasher, label| hasher.text(label));
     }
     definition.fingerprint = hasher.finish();
     Ok(Checked { definition, warnings: checker.warnings })

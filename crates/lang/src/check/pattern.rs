@@ -77,6 +77,25 @@ pub(super) fn unconditional(
     Ok(Member { label: alias.unwrap_or(stream).text.clone(), input, key: columns, conjuncts: Vec::new() })
 }
 
+/// For the kinds of statement that cannot weigh an event. `whose` is as in "a role's".
+pub(super) fn check_is_certain(member: &Member, written: &ast::Member, whose: &str) -> Result<()> {
+    if member.input.uncertain {
+        let message = format!("the events of {} may not have happened, but {whose} must be certain", written.stream);
+        return Err(Diagnostic::error(written.stream.span, message));
+    }
+    match &written.condition {
+        Some(condition) if member.conjuncts.iter().any(Expr::is_noisy) => Err(Diagnostic::error(
+            condition.span,
+            format!("this tests a noisy column, but {whose} events must be certain"),
+        )
+        .help("wrap the column in REPORTED(...) to use the value as it was sent")),
+        Some(condition) if member.conjuncts.iter().any(Expr::reads_slots) => {
+            Err(Diagnostic::error(condition.span, format!("{whose} condition reads only its own event")))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn repeated<'a>(names: &[&'a Name]) -> Option<&'a Name> {
     (0..names.len()).find(|&index| names[..index].contains(&names[index])).map(|index| names[index])
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use surmise_event::{Duration, Schema};
+use surmise_event::{Column, Duration, Schema, Type};
 
 use super::expression::Checker;
 use super::stream;
-use crate::diagnostic::Result;
-use crate::plan::{Ends, Output, Pattern, Query, Template};
-use crate::syntax::ast::Clauses;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::plan::{Ends, Member, Output, Pattern, Query, Template};
+use crate::syntax::ast::{Clauses, Name};
 
 pub(super) const DEFAULT_CONFIDENCE: f64 = 0.5;
 
@@ -38,4 +38,40 @@ pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -
         confidence,
         affinity: clauses.first_step_wording,
     })
+}
+
+pub(super) fn refuse_confidence(clauses: &Clauses, message: &str) -> Result<()> {
+    clauses.confidence.as_ref().map_or(Ok(()), |confidence| Err(Diagnostic::error(confidence.span, message)))
+}
+
+/// For a kind of statement with no `SELECT`: the key, the columns that the statement names, and the kind's own.
+pub(super) fn keyed_schema(
+    key: &[Name],
+    members: &[Member],
+    named: &[(Name, Type)],
+    own: &[(&str, Type)],
+    kind: &str,
+) -> Result<Schema> {
+    let key_type = |place: usize| {
+        let kinds = members.iter().map(|member| member.input.schema.columns[member.key[place]].kind);
+        kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far))
+    };
+    let keys = key.iter().enumerate().map(|(place, name)| (name, key_type(place)));
+    let mut schema = Schema::default();
+    for (name, its_type) in keys.chain(named.iter().map(|(name, kind)| (name, *kind))) {
+        if own.iter().any(|(taken, _)| name.is(taken)) || schema.find(&name.text).is_some() {
+            let error = Diagnostic::error(name.span, format!("a {kind}'s rows have a column {name} of their own"));
+            return Err(error.help(match schema.columns.len() < key.len() {
+                true => format!("in the stream, give the column another name: other TEXT FROM {}", name.text),
+                false => "choose another name".to_owned(),
+            }));
+        }
+        schema.columns.push(Column::plain(name.text.clone(), its_type));
+    }
+    schema.columns.extend(own.iter().map(|&(name, kind)| Column::plain(name, kind)));
+    if schema.find("time").is_none() {
+        schema.time = Some(schema.columns.len());
+        schema.columns.push(Column::plain("time", Type::Timestamp));
+    }
+    Ok(schema)
 }

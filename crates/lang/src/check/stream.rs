@@ -6,7 +6,7 @@ use std::sync::Arc;
 use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Source, TOPIC_NAME_RULE, is_topic_name};
+use crate::plan::{Source, TOPIC_NAME_RULE, Thinning, is_topic_name};
 use crate::syntax::ast::{self, Form, Name, Spanned};
 
 const EPOCHS: [(&str, Unit); 4] = [
@@ -42,7 +42,14 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
         start: stream.start.unwrap_or_default(),
         lateness: stream.lateness.unwrap_or(Duration::from_secs(1)),
         idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
+        thinning: stream.thinning.unwrap_or(Thinning::Auto),
+        heartbeat: stream.heartbeat.as_ref().map_or(Ok(Duration::from_secs(60)), heartbeat)?,
     })
+}
+
+fn heartbeat(written: &Spanned<Duration>) -> Result<Duration> {
+    let too_short = || Diagnostic::error(written.span, "a heartbeat is at least 1s");
+    Some(written.value).filter(|&length| length >= Duration::from_secs(1)).ok_or_else(too_short)
 }
 
 pub(super) fn find(name: &Name, stream: &ast::Stream) -> Result<usize> {

@@ -1,14 +1,13 @@
 //! Checks `CREATE TIMING`.
 
-use surmise_event::{Column, Duration, Schema, Type};
+use surmise_event::{Duration, Type};
 
 use super::expression::Checker;
-use super::query::{DEFAULT_CONFIDENCE, Parts, assemble};
+use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_confidence};
 use super::{Streams, delay, implication, pattern};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::expr::Expr;
 use crate::plan::{Constraint, Emit, Member, Output, Query, Timing};
-use crate::syntax::ast::{self, Form, Name, Node};
+use crate::syntax::ast::{self, Name};
 use crate::syntax::timing;
 
 const VERDICT_COLUMNS: [(&str, Type); 3] =
@@ -19,7 +18,10 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
     written.roles.members.iter().try_for_each(check_reads_only_itself)?;
     let pattern = pattern::check(std::slice::from_ref(&written.roles), clauses.key(), Emit::All, streams, checker)?;
     let roles = &pattern.members;
-    roles.iter().zip(&written.roles.members).try_for_each(|(role, written)| check_is_certain(role, written))?;
+    roles
+        .iter()
+        .zip(&written.roles.members)
+        .try_for_each(|(role, written)| pattern::check_is_certain(role, written, "a role's"))?;
     let mut constraints = Vec::new();
     for (index, constraint) in written.constraints.iter().enumerate() {
         if written.constraints[..index].iter().any(|earlier| earlier.name == constraint.name) {
@@ -28,27 +30,30 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
         }
         constraints.push(resolve(constraint, roles)?);
     }
-    if let Some(confidence) = &clauses.confidence {
-        return Err(Diagnostic::error(
-            confidence.span,
-            "in a TIMING, CONFIDENCE follows the constraint that it is for",
-        ));
-    }
-    if clauses.within.is_none() {
+    refuse_confidence(clauses, "in a TIMING, CONFIDENCE follows the constraint that it is for")?;
+    let Some(within) = &clauses.within else {
         return Err(Diagnostic::error(span, "a TIMING needs WITHIN")
             .help("say how long an instance may stay open, as in WITHIN 1h"));
-    }
-    delay::check_pairs(constraints.iter().map(|constraint| [&roles[constraint.from], &roles[constraint.to]]), span)?;
+    };
+    let pairs = || constraints.iter().map(|constraint| [&roles[constraint.from], &roles[constraint.to]]);
+    delay::check_pairs(pairs(), span)?;
+    let pairs_for_an_event = delay::pairs_for_an_event(pairs(), span)?;
     for constraint in &mut constraints {
         let [known, missing] = [constraint.from, constraint.to].map(|role| &roles[role].delay().families);
         constraint.windows =
             known.iter().map(|family| family.violation_window(missing, constraint.confidence)).collect();
     }
     let edges = implication::edges(&constraints, roles.len()).map_err(|cycle| never_hold(&cycle, written))?;
+    if let Some(gap) = edges.iter().map(|edge| edge.window.most.saturating_neg()).max().map(Duration::from_micros)
+        && gap > within.value
+    {
+        let message = format!("no instance can be satisfied within this, since two of its roles must be {gap} apart");
+        checker.warnings.push(Diagnostic::warning(within.span, message));
+    }
     let parts = Parts {
-        schema: schema(clauses.key(), roles)?,
+        schema: keyed_schema(clauses.key(), roles, &[], &VERDICT_COLUMNS, "TIMING")?,
         patterns: vec![pattern],
-        output: Output::Timing(Timing { constraints, edges }),
+        output: Output::Timing(Timing { constraints, edges, pairs_for_an_event }),
         uncertain: false,
         default_confidence: DEFAULT_CONFIDENCE,
     };
@@ -56,34 +61,11 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
 }
 
 fn check_reads_only_itself(role: &ast::Member) -> Result<()> {
-    fn other_alias<'a>(node: &'a Node, own: &Name) -> Option<&'a Name> {
-        match &node.form {
-            Form::Column { alias, .. } => alias.as_ref().filter(|alias| *alias != own),
-            _ => node.operands.iter().find_map(|operand| other_alias(operand, own)),
-        }
-    }
     let own = role.alias.as_ref().unwrap_or(&role.stream);
-    match role.condition.as_ref().and_then(|condition| other_alias(condition, own)) {
+    match role.condition.as_ref().and_then(|condition| condition.find_alias(&|alias| alias != own)) {
         Some(other) => Err(Diagnostic::error(other.span, format!("only {own} can be read here, not {other}"))
             .help("PARTITION BY brings together the events that share a value")),
         None => Ok(()),
-    }
-}
-
-fn check_is_certain(role: &Member, written: &ast::Member) -> Result<()> {
-    if role.input.uncertain {
-        let message = format!("the events of {} may not have happened, but a role's must be certain", written.stream);
-        return Err(Diagnostic::error(written.stream.span, message));
-    }
-    match &written.condition {
-        Some(condition) if role.conjuncts.iter().any(Expr::is_noisy) => {
-            Err(Diagnostic::error(condition.span, "this tests a noisy column, but a role's events must be certain")
-                .help("wrap the column in REPORTED(...) to use the value as it was sent"))
-        }
-        Some(condition) if role.conjuncts.iter().any(Expr::reads_slots) => {
-            Err(Diagnostic::error(condition.span, "a role's condition reads only its own event"))
-        }
-        _ => Ok(()),
     }
 }
 
@@ -122,23 +104,4 @@ fn never_hold(cycle: &implication::Path, written: &timing::Timing) -> Diagnostic
     let shortfall = Duration::from_micros(cycle.length.saturating_neg());
     Diagnostic::error(names[names.len() - 1].span, format!("these constraints can never hold together: {listed}"))
         .help(format!("at their confidences and with their streams' delays, they leave {shortfall} too little"))
-}
-
-fn schema(key: &[Name], roles: &[Member]) -> Result<Schema> {
-    let mut schema = Schema::default();
-    for (place, name) in key.iter().enumerate() {
-        if VERDICT_COLUMNS.iter().any(|(own, _)| name.is(own)) {
-            return Err(Diagnostic::error(name.span, format!("a TIMING's rows have a column {name} of their own"))
-                .help(format!("in the stream, give the column another name: other TEXT FROM {}", name.text)));
-        }
-        let kinds = roles.iter().map(|role| role.input.schema.columns[role.key[place]].kind);
-        let kind = kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far));
-        schema.columns.push(Column::plain(name.text.clone(), kind));
-    }
-    schema.columns.extend(VERDICT_COLUMNS.map(|(name, kind)| Column::plain(name, kind)));
-    if schema.find("time").is_none() {
-        schema.time = Some(schema.columns.len());
-        schema.columns.push(Column::plain("time", Type::Timestamp));
-    }
-    Ok(schema)
 }

@@ -4,8 +4,10 @@
 mod ends;
 mod junction_tree;
 mod model;
+mod monitor;
 mod pattern;
 mod reading;
+mod recovery;
 mod timing;
 mod window;
 
@@ -19,8 +21,10 @@ pub use ends::{Ends, Start, TOPIC_NAME_RULE, is_topic_name};
 pub(crate) use junction_tree::entries;
 pub use junction_tree::{Clique, JunctionTree, joint};
 pub use model::{Chances, Lookup, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
+pub use monitor::{Band, Monitor};
 pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
 pub use reading::{Fold, Reading, Readings};
+pub use recovery::{Method, Recovery, Selected, Signature};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
 pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
 
@@ -49,6 +53,18 @@ pub struct Source {
     pub lateness: Duration,
     /// `None`: its silence never moves time.
     pub idle: Option<Duration>,
+    pub thinning: Thinning,
+    /// The longest that an edge filter stays in force.
+    pub heartbeat: Duration,
+}
+
+/// When edges may hold back readings that would change no monitor's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thinning {
+    /// While only monitors read the stream.
+    Auto,
+    Always,
+    Never,
 }
 
 #[derive(Debug)]
@@ -81,6 +97,21 @@ pub enum Output {
     Timing(Timing),
     Join(Box<Join>),
     Model(Box<Model>),
+    Monitor(Box<Monitor>),
+    Recovery(Box<Recovery>),
+}
+
+impl Output {
+    /// The names that its rows have as values.
+    pub(crate) fn labels(&self) -> Vec<&Text> {
+        match self {
+            Self::Matches(_) | Self::Windows(_) | Self::Join(_) => Vec::new(),
+            Self::Timing(timing) => timing.constraints.iter().map(|constraint| &constraint.name).collect(),
+            Self::Model(model) => model.variables[model.prediction.variable].states.iter().collect(),
+            Self::Monitor(monitor) => monitor.bands.iter().map(|band| &band.name).collect(),
+            Self::Recovery(recovery) => recovery.signatures.iter().map(|signature| &signature.name).collect(),
+        }
+    }
 }
 
 /// Makes a row of each match. Its expressions see the last bound event, the readings, and the running functions.
@@ -100,12 +131,21 @@ impl Projection {
 }
 
 impl Query {
+    /// How long after its own time a row may come, which the statements that read it must allow for.
+    pub fn lag(&self) -> Duration {
+        match &self.template.output {
+            Output::Recovery(recovery) if recovery.interpolates() => self.within,
+            _ => Duration::ZERO,
+        }
+    }
+
     /// The longest that a row can come after the last event that it depends on.
     pub fn reach(&self) -> Duration {
         match &self.template.output {
-            Output::Matches(_) => self.within,
-            Output::Timing(_) => self.within,
-            Output::Join(_) | Output::Model(_) => Duration::ZERO,
+            Output::Matches(_) | Output::Timing(_) => self.within,
+            Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
+            Output::Recovery(recovery) if recovery.every.is_none() => self.lag(),
+            Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.lag().micros()),
             Output::Windows(window) => match &window.bounds {
                 Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
@@ -122,16 +162,34 @@ impl Template {
         self.schema.time.unwrap_or(self.schema.columns.len())
     }
 
+    /// About how many plain events one of its events is worth, in work.
+    pub fn effort(&self) -> usize {
+        1 + match &self.output {
+            Output::Model(model) => model.step_cost / 500,
+            Output::Timing(timing) => timing.pairs_for_an_event as usize / 20,
+            Output::Recovery(recovery) => recovery.window * recovery.signatures.len() / 500,
+            _ => 0,
+        }
+    }
+
     /// False for a plain filter, which takes events as they come.
     pub fn needs_order(&self) -> bool {
         match &self.output {
             Output::Matches(projection) => projection.remembers_keys() || !self.patterns[0].is_filter(),
-            Output::Windows(_) | Output::Model(_) | Output::Timing(_) | Output::Join(_) => true,
+            _ => true,
         }
     }
 
     pub fn model(&self) -> Option<&Model> {
         if let Output::Model(model) = &self.output { Some(model) } else { None }
+    }
+
+    pub fn monitor(&self) -> Option<&Monitor> {
+        if let Output::Monitor(monitor) = &self.output { Some(monitor) } else { None }
+    }
+
+    pub fn recovery(&self) -> Option<&Recovery> {
+        if let Output::Recovery(recovery) = &self.output { Some(recovery) } else { None }
     }
 
     /// Every member of every pattern.

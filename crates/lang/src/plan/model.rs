@@ -7,7 +7,7 @@ use surmise_event::Text;
 use super::JunctionTree;
 use crate::expr::Expr;
 
-/// A finite float that can be part of a template.
+/// A float, never NaN, that can be part of a template.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Number(pub f64);
 
@@ -27,6 +27,8 @@ pub struct Model {
     /// The variables that `PREV` names, in order. The belief is their joint, in which the last varies fastest.
     pub carried: Vec<usize>,
     pub tree: JunctionTree,
+    /// About how many products and sums a step takes.
+    pub(crate) step_cost: usize,
     pub key: Vec<usize>,
     pub lookups: Vec<Lookup>,
     /// What expressions read as slots: a lookup, and a column of its stream.

@@ -14,6 +14,8 @@ pub struct Timing {
     pub constraints: Vec<Constraint>,
     /// In the order of their first constraints.
     pub edges: Vec<Edge>,
+    /// The most pairs of shapes of delay that the searches for one event's violation times look at.
+    pub pairs_for_an_event: u64,
 }
 
 /// The role `to` occurs at most `slack` after the role `from`, with that confidence.

@@ -8,7 +8,7 @@ use super::delay::Delay;
 use super::timing::Timing;
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
-use crate::plan::{Connector, Repeat, Start};
+use crate::plan::{Connector, Repeat, Start, Thinning};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Spanned<T> {
@@ -47,10 +47,12 @@ impl std::fmt::Display for Name {
 
 #[derive(Debug)]
 pub(crate) enum Body {
-    Stream(Stream),
+    Stream(Box<Stream>),
     Subscription(Box<Subscription>),
     Timing(Box<Timing>),
     Model(Box<super::model::Model>),
+    Monitor(Box<super::monitor::Monitor>),
+    Recovery(Box<super::recovery::Recovery>),
 }
 
 impl Body {
@@ -60,6 +62,8 @@ impl Body {
             Self::Subscription(subscription) => Some(&subscription.clauses),
             Self::Timing(timing) => Some(&timing.clauses),
             Self::Model(model) => Some(&model.clauses),
+            Self::Monitor(monitor) => Some(&monitor.clauses),
+            Self::Recovery(recovery) => Some(&recovery.clauses),
         }
     }
 
@@ -70,6 +74,8 @@ impl Body {
             Self::Subscription(subscription) => subscription.inputs().collect(),
             Self::Timing(timing) => timing.roles.members.iter().map(|role| &role.stream).collect(),
             Self::Model(model) => model.inputs().collect(),
+            Self::Monitor(monitor) => vec![&monitor.source.stream],
+            Self::Recovery(recovery) => recovery.inputs.iter().map(|input| &input.stream).collect(),
         }
     }
 }
@@ -84,6 +90,8 @@ pub(crate) struct Stream {
     pub(crate) lateness: Option<Duration>,
     /// The inner `None` is `NEVER`.
     pub(crate) idle: Option<Option<Duration>>,
+    pub(crate) thinning: Option<Thinning>,
+    pub(crate) heartbeat: Option<Spanned<Duration>>,
 }
 
 #[derive(Debug)]
@@ -243,6 +251,17 @@ impl Node {
             && self.operands.len() == other.operands.len()
             && same_form()
             && self.operands.iter().zip(&other.operands).all(|(ours, theirs)| ours.same_as(theirs, label))
+    }
+
+    pub(crate) fn find_alias(&self, is_wanted: &impl Fn(&Name) -> bool) -> Option<&Name> {
+        match &self.form {
+            Form::Column { alias, .. } => alias.as_ref().filter(|alias| is_wanted(alias)),
+            _ => self.operands.iter().find_map(|operand| operand.find_alias(is_wanted)),
+        }
+    }
+
+    pub(crate) fn first_alias(&self) -> Option<&Name> {
+        self.find_alias(&|_| true)
     }
 
     pub(crate) fn number(&self) -> Option<f64> {

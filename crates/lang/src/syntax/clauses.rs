@@ -30,6 +30,11 @@ impl Cursor<'_, '_> {
         Ok(true)
     }
 
+    /// For the end of a statement, which must have had this clause.
+    pub(super) fn required<T>(&self, clause: Option<T>, word: &str, help: &str) -> Result<T> {
+        clause.ok_or_else(|| self.unexpected(&format!("`{word}`")).help(help))
+    }
+
     pub(super) fn confidence(&mut self) -> Result<f64> {
         let negative = self.eat("-");
         let confidence = self.number(negative)?.position().filter(|&chance| chance > 0.0 && chance <= 1.0);

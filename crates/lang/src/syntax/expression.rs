@@ -33,6 +33,11 @@ impl Cursor<'_, '_> {
         self.tighter_than(Level::Start)
     }
 
+    /// One that ends before a comparison, an `AND` or an `OR`.
+    pub(super) fn side_of_equality(&mut self) -> Result<Node> {
+        self.tighter_than(Level::Test)
+    }
+
     fn tighter_than(&mut self, floor: Level) -> Result<Node> {
         self.nesting += 1;
         if self.nesting > limits::EXPRESSION_DEPTH {

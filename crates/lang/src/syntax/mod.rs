@@ -8,6 +8,8 @@ pub(crate) mod delay;
 mod expression;
 mod lexer;
 pub(crate) mod model;
+pub(crate) mod monitor;
+pub(crate) mod recovery;
 mod stream;
 mod subscription;
 pub(crate) mod timing;
@@ -82,10 +84,12 @@ fn statement<'a>(mut cursor: Cursor<'a, '_>, name_so_far: &mut Option<Text>) -> 
     let replaces = cursor.eat_words(&["OR", "REPLACE"]);
     type Grammar<'a, 't> = fn(&mut Cursor<'a, 't>) -> Result<Body>;
     let kinds: [(&str, Grammar<'_, '_>); _] = [
-        ("STREAM", |cursor| cursor.stream().map(Body::Stream)),
+        ("STREAM", |cursor| cursor.stream().map(Box::new).map(Body::Stream)),
         ("SUBSCRIPTION", |cursor| cursor.subscription().map(Body::Subscription)),
         ("TIMING", |cursor| cursor.timing().map(Body::Timing)),
         ("MODEL", |cursor| cursor.model().map(Body::Model)),
+        ("MONITOR", |cursor| cursor.monitor().map(Body::Monitor)),
+        ("RECOVERY", |cursor| cursor.recovery().map(Body::Recovery)),
     ];
     let grammar = cursor.one_of_words(&kinds)?;
     let name = cursor.name("a name for the statement")?;

@@ -117,6 +117,9 @@ impl Cursor<'_, '_> {
                 .unexpected("a clause of a model")
                 .help("a model reads one stream and has a row for each event; put a subscription before or after it");
         }
+        if self.sees("WHERE") {
+            return self.unexpected("a clause of a model").help("WHERE comes right after FROM and its stream");
+        }
         self.unexpected_word(&[if follows_variable { &PARTS_OF_A_VARIABLE[..] } else { &[] }, &CLAUSES].concat())
     }
 
@@ -185,12 +188,17 @@ impl Cursor<'_, '_> {
                 }
                 variable.table = Some(match is_learned {
                     true => self.learning()?,
-                    false => Table::Rules(self.in_brackets(|cursor| cursor.list(Self::rule))?),
+                    false => Table::Rules(self.in_brackets(Self::rules)?),
                 });
             } else {
                 return Ok(variable);
             }
         }
+    }
+
+    fn rules(&mut self) -> Result<Vec<Rule>> {
+        let rules = self.list(Self::rule)?;
+        if self.sees("IF") || self.sees("ELSE") { Err(self.unexpected("`,` between two rules")) } else { Ok(rules) }
     }
 
     /// A triangle is a trapezoid whose top has no width.

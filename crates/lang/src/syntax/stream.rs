@@ -8,7 +8,7 @@ use super::lexer::Kind;
 use super::{check_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::Start;
+use crate::plan::{Start, Thinning};
 
 impl Cursor<'_, '_> {
     pub(super) fn stream(&mut self) -> Result<Stream> {
@@ -71,8 +71,14 @@ impl Cursor<'_, '_> {
                 &mut stream.idle,
                 |cursor| if cursor.eat("NEVER") { Ok(None) } else { cursor.duration().map(Some) },
             )
+        } else if self.eat("thinning") {
+            let choices = [("AUTO", Thinning::Auto), ("ALWAYS", Thinning::Always), ("NEVER", Thinning::Never)];
+            self.assign(&mut stream.thinning, |cursor| cursor.one_of_words(&choices))
+        } else if self.eat("heartbeat") {
+            self.assign(&mut stream.heartbeat, |cursor| cursor.spanned(Self::duration))
         } else {
-            Err(self.unexpected_word(&["time", "probability", "topic", "start", "lateness", "idle"]))
+            let options = ["time", "probability", "topic", "start", "lateness", "idle", "thinning", "heartbeat"];
+            Err(self.unexpected_word(&options))
         }
     }
 

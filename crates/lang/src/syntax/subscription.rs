@@ -166,6 +166,10 @@ impl Cursor<'_, '_> {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
         } else if self.sees("JOIN") {
             Err(self.unexpected("a clause or `;`").help("a JOIN is of two streams, and comes right after the first"))
+        } else if self.sees("ON") && subscription.join.is_some() {
+            Err(self
+                .unexpected("a clause or `;`")
+                .help("a JOIN has its equalities in PARTITION BY, and the rest in WHERE"))
         } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {
             Err(mistake)
         } else if self.sees("GROUP") || self.sees("BY") {

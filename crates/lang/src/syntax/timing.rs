@@ -48,8 +48,8 @@ impl Cursor<'_, '_> {
                 return Err(self.unexpected_word(&[",", "REQUIRE", "PARTITION", "WITHIN", "START", "INTO", ";"]));
             }
         }
-        let constraints = constraints
-            .ok_or_else(|| self.unexpected("`REQUIRE`").help("add a constraint, such as REQUIRE soon: b <= a + 1m"))?;
+        let constraints =
+            self.required(constraints, "REQUIRE", "add a constraint, such as REQUIRE soon: b <= a + 1m")?;
         match constraints.get(limits::CONSTRAINTS) {
             Some(extra) => Err(over_limit(extra.name.span, "too many constraints", limits::CONSTRAINTS)),
             None => Ok(Box::new(Timing { roles, constraints, clauses })),

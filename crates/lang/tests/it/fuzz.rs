@@ -43,14 +43,14 @@ const MORE: [&str; 4] = [
     "SELECT * FROM ONE OF (quotes a WHERE symbol MATCHES 'é+', probes b)",
 ];
 
-pub(crate) fn tokens(text: &str) -> Vec<&str> {
+fn tokens(text: &str) -> Vec<&str> {
     let pieces = text.split_inclusive([' ', '(', ')', ',', '.']);
     pieces
         .flat_map(|piece| <[&str; 2]>::from(piece.split_at(piece.trim_end_matches([' ', '(', ')', ',', '.']).len())))
         .collect()
 }
 
-pub(crate) fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> String {
+fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> String {
     for _ in 0..rng.usize(1..=3) {
         let (at, other) = (rng.usize(..parts.len()), rng.usize(..parts.len()));
         match rng.u8(..8) {
@@ -66,7 +66,7 @@ pub(crate) fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut 
 }
 
 /// Whether the program is valid.
-pub(crate) fn survives(source: &str) -> bool {
+fn survives(source: &str) -> bool {
     let program = Program::of(source);
     for diagnostic in program.errors.iter().chain(&program.warnings) {
         assert!(source.get(diagnostic.span.start..diagnostic.span.end).is_some(), "{diagnostic:?}");
@@ -110,4 +110,16 @@ fn mangled_programs_never_panic() {
         valid += usize::from(outcome.unwrap_or_else(|_| panic!("seed {seed}: {mangled:?}")));
     }
     assert!((300..29_000).contains(&valid), "{valid} were valid, so the mangling tests little");
+}
+
+#[test]
+fn mangled_timings_monitors_and_recoveries_never_panic() {
+    let examples = manual::examples_of(&manual::OTHER_PAGES);
+    let others: Vec<_> = examples.iter().flat_map(|text| tokens(text)).collect();
+    let valid = (0..12_000).filter(|&seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let mangled = mangle(tokens(examples[rng.usize(..examples.len())]), &others, rng);
+        std::panic::catch_unwind(|| survives(&mangled)).unwrap_or_else(|_| panic!("seed {seed}: {mangled:?}"))
+    });
+    assert!((100..11_000).contains(&valid.count()), "the mangling tests little");
 }

@@ -7,9 +7,19 @@ use crate::program::Program;
 
 const MANUAL: &str = include_str!("../../../../docs/language.md");
 
-pub(crate) fn examples() -> Vec<&'static str> {
-    let pages = [MANUAL, include_str!("../../../../docs/models.md")];
+/// Pages whose examples each declare the streams that they read.
+pub(crate) const OTHER_PAGES: [&str; 3] = [
+    include_str!("../../../../docs/timing.md"),
+    include_str!("../../../../docs/monitors.md"),
+    include_str!("../../../../docs/recovery.md"),
+];
+
+pub(crate) fn examples_of(pages: &[&'static str]) -> Vec<&'static str> {
     pages.iter().flat_map(|page| page.split("```sql").skip(1)).map(|rest| rest.split("```").next().unwrap()).collect()
+}
+
+pub(crate) fn examples() -> Vec<&'static str> {
+    examples_of(&[MANUAL, include_str!("../../../../docs/models.md")])
 }
 
 /// The texts in a table that the crate keeps private.
@@ -22,9 +32,11 @@ fn table<'a>(source: &'a str, name: &str) -> Vec<&'a str> {
 
 #[test]
 fn the_examples_are_one_valid_program() {
-    let program = Program::of(&examples().concat());
-    assert_eq!((program.errors, program.warnings), (vec![], vec![]));
-    assert!(program.definitions.len() >= examples().len().max(5));
+    for examples in [examples(), examples_of(&OTHER_PAGES)] {
+        let program = Program::of(&examples.concat());
+        assert_eq!((program.errors, program.warnings), (vec![], vec![]));
+        assert!(program.definitions.len() >= examples.len().max(5));
+    }
 }
 
 #[test]
@@ -70,6 +82,12 @@ fn every_limit_has_its_value() {
         ("A model's lookups", limits::LOOKUPS),
         ("Sums and products", limits::MODEL_STEP_COST),
         ("Rows of tables", limits::MODEL_RULE_ROWS),
+        ("A monitor's constraints", limits::BANDS),
+        ("A recovery's inputs", limits::RECOVERY_INPUTS),
+        ("A recovery's signatures", limits::SIGNATURES),
+        ("Bounds in a signature", limits::SIGNATURE_BOUNDS),
+        ("A recovery's `WINDOW`", limits::RECOVERY_WINDOW),
+        ("A recovery's `WITHIN`", limits::TICKS_WITHIN as usize),
     ] {
         let line = section.lines().find(|line| line.starts_with(&format!("| {row}"))).expect(row);
         assert!(line.rsplit('|').nth(1).unwrap().contains(&format!(" {limit} ")), "{line}");

@@ -38,6 +38,14 @@ fn a_variables_mistake_is_named_in_its_place() {
 #[test]
 fn a_clauses_mistake_is_named_in_its_place() {
     for (body, message, help) in [
+        ("FROM quotes PREDICT »v", "has no variable `v`", "declare it with VARIABLE"),
+        ("FROM quotes PARTITION BY symbol »WHERE price > 1", "a clause of a model", "right after FROM"),
+        (
+            "FROM quotes WHERE »p.x > 1 LOOKUP probes p ON ts VARIABLE v (a) PREDICT v",
+            "cannot read the lookup",
+            "SELECT",
+        ),
+        ("FROM quotes VARIABLE v (a) RULES (IF PREV(v) IS a THEN a »ELSE a) PREDICT v", "`,` between two rules", ""),
         ("FROM quotes VARIABLE v (a, b»)", "predicts nothing", "PREDICT"),
         ("FROM quotes VARIABLE v (a) PREDICT v »EMIT CHANGES", "a clause of a model", "put a subscription"),
         ("SELECT price AS »state FROM quotes VARIABLE v (a) PREDICT v", "of their own", "AS"),
@@ -73,6 +81,8 @@ fn what_has_no_effect_is_warned_of() {
     ));
     let warnings: Vec<_> = program.warnings.iter().map(|warning| &warning.message[..14]).collect();
     assert_eq!(warnings, ["`v` has no FRO", "this rule neve", "INITIAL has no"]);
+    let misspelt = Program::of(&model("FROM quotes VARIABLE v (up) FROM CASE WHEN price > 1 THEN 'upp' END PREDICT v"));
+    assert!(misspelt.warnings[0].message.contains("names no state of `v`"));
 }
 
 #[test]

@@ -4,16 +4,13 @@ use surmise_lang::limits;
 use surmise_lang::plan::{Body, Output, Pruned};
 
 use crate::diagnostics::says;
-use crate::fuzz::{mangle, survives, tokens};
 use crate::program::{Program, STREAMS, accepted, columns, refused, subscription};
-
-const MANUAL: &str = include_str!("../../../../docs/timing.md");
 
 fn timing(body: &str) -> String {
     format!("{STREAMS}CREATE TIMING out AS FROM {body};")
 }
 
-fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
+pub(crate) fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect::<Vec<_>>().join(", ")
 }
 
@@ -139,7 +136,7 @@ fn each_limit_is_allowed_and_one_more_is_not() {
             format!("{} CREATE TIMING t AS FROM s a, s b WITHIN 1s REQUIRE {constraints}", sensors(500))
         }),
     ];
-    let manual = MANUAL.split_once("## Limits").unwrap().1.replace(',', "");
+    let manual = crate::manual::OTHER_PAGES[0].split_once("## Limits").unwrap().1.replace(',', "");
     for (row, limit, program) in limits {
         accepted(&program(limit));
         assert!(refused(&program(limit + 1)).message.ends_with(&format!("the limit is {limit}")), "{row}");
@@ -181,24 +178,25 @@ fn implied_edges_are_found_and_idle_ones_pruned() {
 }
 
 #[test]
-fn the_examples_of_the_manual_are_one_valid_program() {
-    let program = Program::of(&examples().concat());
-    assert_eq!((program.errors, program.warnings), (vec![], vec![]));
-    assert!(program.definitions.len() > 5);
-}
-
-fn examples() -> Vec<&'static str> {
-    MANUAL.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+fn varying_delays_hide_no_contradiction() {
+    let program = |confidence| {
+        format!(
+            "CREATE STREAM s (ts TIMESTAMP DELAY GAUSSIAN(blur BETWEEN 0s AND 9s, 2), blur DURATION);
+             CREATE TIMING t AS FROM s a, s b WITHIN 1h
+             REQUIRE x: b <= a + 1s CONFIDENCE {confidence}, y: b >= a + 2s CONFIDENCE {confidence}"
+        )
+    };
+    assert!(refused(&program(0.6)).message.contains("can never hold together"));
+    accepted(&program(0.4));
 }
 
 #[test]
-fn mangled_programs_never_panic() {
-    let examples = examples();
-    let others: Vec<_> = examples.iter().flat_map(|text| tokens(text)).collect();
-    let valid = (0..5_000).filter(|&seed| {
-        let rng = &mut fastrand::Rng::with_seed(seed);
-        let mangled = mangle(tokens(examples[rng.usize(..examples.len())]), &others, rng);
-        std::panic::catch_unwind(|| survives(&mangled)).unwrap_or_else(|_| panic!("seed {seed}: {mangled:?}"))
-    });
-    assert!((50..4_900).contains(&valid.count()), "the mangling tests little");
+fn what_cannot_do_as_meant_is_warned_of() {
+    for (program, message) in [
+        (timing("quotes a, quotes b WITHIN 1s REQUIRE x: b >= a + 2s"), "no instance can be satisfied"),
+        (subscription("SELECT b.price FROM quotes LEFT JOIN quotes b WITHIN 1s"), "is an alias here"),
+    ] {
+        let warnings = Program::of(&program).warnings;
+        assert!(warnings.len() == 1 && warnings[0].message.contains(message), "{warnings:?}");
+    }
 }

@@ -10,7 +10,7 @@ use crate::{At, LogError, Position, Role, Shape, Topic};
 /// Covers the topics, their partitions, and the keys and headers in them.
 const FORMAT: u64 = 1;
 const USUAL_SHAPE: Shape = Shape { rows: 4, columns: 1 };
-/// On each row of the matches topic: the id of its statement, in decimal.
+/// On each record of the matches and filters topics: the id of its statement, in decimal.
 pub(super) const STATEMENT_HEADER: &str = "surmise-statement";
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,7 @@ pub(super) struct Layout {
     snapshots: Arc<str>,
     matches: Arc<str>,
     dead_letters: Arc<str>,
+    filters: Arc<str>,
     positions: Arc<str>,
     pub(super) seats: Arc<str>,
 }
@@ -56,7 +57,8 @@ impl Layout {
             catalog: exact("catalog", 1, Keeping::UntilTrimmed)?,
             snapshots: exact("snapshots", cells, Keeping::UntilTrimmed)?,
             dead_letters: exact("dead-letters", 1, Keeping::ByRetention)?,
-            positions: exact("positions", 2 + 2 * cells, Keeping::LatestOfEachKey)?,
+            filters: exact("filters", 1, Keeping::ByRetention)?,
+            positions: exact("positions", 3 + 2 * cells, Keeping::LatestOfEachKey)?,
             message_bytes: most.get(),
             rows,
             matches,
@@ -71,6 +73,7 @@ impl Layout {
             &self.snapshots,
             &self.matches,
             &self.dead_letters,
+            &self.filters,
             &self.positions,
             &self.seats,
         ]
@@ -100,6 +103,7 @@ impl Layout {
             Topic::Row(row) => (self.rows.clone(), *row as i32),
             Topic::Output(id) => (self.matches.clone(), (id % u64::from(self.matches_partitions)) as i32),
             Topic::DeadLetters => (self.dead_letters.clone(), 0),
+            Topic::Filters(_) => (self.filters.clone(), 0),
             Topic::Snapshots(cell) => (self.snapshots.clone(), *cell as i32),
             Topic::Source(_) => unreachable!("only an embedded log names such a topic"),
         }
@@ -111,14 +115,15 @@ impl Layout {
         let partition = match role {
             None | Some(Role::Keeper | Role::Publisher) => 0,
             Some(Role::Timekeeper) => 1,
-            Some(Role::Dispatcher(seat)) => 2 + 2 * seat,
-            Some(Role::Cell(seat)) => 3 + 2 * seat,
+            Some(Role::Thinner) => 2,
+            Some(Role::Dispatcher(seat)) => 3 + 2 * seat,
+            Some(Role::Cell(seat)) => 4 + 2 * seat,
         };
         (self.positions.clone(), partition as i32)
     }
 
     pub(super) fn all_positions(&self) -> Vec<Place> {
-        (0..2 + 2 * self.shape.cells() as i32).map(|partition| (self.positions.clone(), partition)).collect()
+        (0..3 + 2 * self.shape.cells() as i32).map(|partition| (self.positions.clone(), partition)).collect()
     }
 }
 

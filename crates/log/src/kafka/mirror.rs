@@ -1,4 +1,4 @@
-//! Copies partitions of the matches topic to this node's disk, sorted by statement, so that reading one
+//! Copies partitions of the matches and filters topics to this node's disk, sorted by statement, so that reading one
 //! statement's rows costs only those rows. A partition is copied once a reader asks for it, and from then on.
 
 use std::collections::BTreeMap;
@@ -19,6 +19,7 @@ use crate::bell::{Bells, Sleeper};
 use crate::{At, Fetched, LogError, Topic};
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
+const FILTERS: i32 = -1;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -96,10 +97,11 @@ impl Mirror {
             }
             bytes < BYTES_IN_A_STEP
         })?;
-        cache.add(place.1, &rows)?;
+        cache.add(self.shelf_of(place), &rows)?;
         self.copied.lock().entry(place.clone()).and_modify(|copied| copied.end = feed.next);
         self.moved.notify_all();
-        rows.statements().for_each(|statement| self.bells.ring(&Topic::Output(statement)));
+        let topic = if self.shelf_of(place) == FILTERS { Topic::Filters } else { Topic::Output };
+        rows.statements().for_each(|statement| self.bells.ring(&topic(statement)));
         Ok(bytes >= BYTES_IN_A_STEP)
     }
 
@@ -113,13 +115,17 @@ impl Mirror {
                 .lock()
                 .entry(place.clone())
                 .and_modify(|copied| copied.start = start.clamp(copied.start, copied.end));
-            cache.expire(place.1, start)?;
+            cache.expire(self.shelf_of(&place), start)?;
         }
         Ok(())
     }
 
-    pub(super) fn read(&self, statement: u64, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        let place = self.layout.place(&Topic::Output(statement));
+    /// What the cache calls a partition.
+    fn shelf_of(&self, place: &Place) -> i32 {
+        if *place == self.layout.place(&Topic::Filters(0)) { FILTERS } else { place.1 }
+    }
+
+    pub(super) fn read(&self, place: Place, statement: u64, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
         let is_copied = self.copied.lock().contains_key(&place);
         if !is_copied {
             let start = self.brokers.expect_answers().and_then(|()| self.brokers.offset(&place, At::Start))?;
@@ -139,7 +145,7 @@ impl Mirror {
         let is_behind = self.moved.wait_while_for(&mut self.copied.lock(), |copied| copied[&place].end < end, PATIENCE);
         match self.read_copied(&place, statement, from, most_bytes)? {
             fetched if fetched.is_empty() && is_behind.timed_out() => {
-                Err(LogError::Unavailable("this node is still indexing the matches topic".to_owned()))
+                Err(LogError::Unavailable(format!("this node is still indexing the topic {}", place.0)))
             }
             fetched => Ok(fetched),
         }
@@ -150,7 +156,7 @@ impl Mirror {
             let copied = self.copied.lock();
             (copied[place].clone(), self.cache.lock().clone())
         };
-        let mut fetched = cache.read(statement, from.max(kept.start)..kept.end, most_bytes)?;
+        let mut fetched = cache.read((self.shelf_of(place), statement), from.max(kept.start)..kept.end, most_bytes)?;
         // Rows may have expired during the read.
         fetched.kept = self.copied.lock()[place].start.min(kept.end)..kept.end;
         Ok(fetched)

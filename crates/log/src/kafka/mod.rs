@@ -157,8 +157,8 @@ impl Log for KafkaLog {
     }
 
     fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        if let Topic::Output(statement) = topic {
-            return self.mirror.read(*statement, from, most_bytes);
+        if let Some(statement) = topic.statement() {
+            return self.mirror.read(self.layout.place(topic), statement, from, most_bytes);
         }
         self.brokers.expect_answers()?;
         read_once(&self.brokers, &self.layout, self.layout.place(topic), from, most_bytes)
@@ -169,7 +169,7 @@ impl Log for KafkaLog {
     }
 
     fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool {
-        let is_mirrored = matches!(topic, Topic::Output(_));
+        let is_mirrored = topic.statement().is_some();
         if is_mirrored {
             self.mirror.bells.add(topic, bell);
         }

@@ -9,8 +9,8 @@ use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinitio
 
 use crate::{Batch, Fetched, LogError};
 
-/// By statement and last offset. Each record of a chunk is a row after its offset, as eight bytes.
-const CHUNKS: TableDefinition<'_, (u64, u64), &[u8]> = TableDefinition::new("chunks");
+/// By partition, statement and last offset. Each record of a chunk is a row after its offset, as eight bytes.
+const CHUNKS: TableDefinition<'_, (i32, u64, u64), &[u8]> = TableDefinition::new("chunks");
 /// Each chunk's statement, by partition and last offset.
 const ARRIVALS: TableDefinition<'_, (i32, u64), u64> = TableDefinition::new("arrivals");
 const CACHE_BYTES: usize = 32 << 20;
@@ -67,7 +67,7 @@ impl RowCache {
             for (&statement, batch) in &rows.0 {
                 for (chunk, _) in batch.pieces() {
                     let last = rows_in(chunk).last().map_or(0, |(offset, _)| offset);
-                    chunks.insert((statement, last), chunk)?;
+                    chunks.insert((partition, statement, last), chunk)?;
                     arrivals.insert((partition, last), statement)?;
                 }
             }
@@ -83,18 +83,23 @@ impl RowCache {
             let (mut chunks, mut arrivals) = (transaction.open_table(CHUNKS)?, transaction.open_table(ARRIVALS)?);
             for entry in arrivals.extract_if((partition, 0)..(partition, before), |_, _| true)? {
                 let (key, statement) = entry?;
-                chunks.remove((statement.value(), key.value().1))?;
+                chunks.remove((partition, statement.value(), key.value().1))?;
             }
             drop((chunks, arrivals));
             Ok(transaction.commit()?)
         })
     }
 
-    pub(super) fn read(&self, statement: u64, offsets: Range<u64>, most_bytes: usize) -> Result<Fetched, LogError> {
+    pub(super) fn read(
+        &self,
+        (partition, statement): (i32, u64),
+        offsets: Range<u64>,
+        most_bytes: usize,
+    ) -> Result<Fetched, LogError> {
         self.with(|database| {
             let mut fetched = Fetched::starting_at(offsets.start);
             let chunks = database.begin_read()?.open_table(CHUNKS)?;
-            for entry in chunks.range((statement, offsets.start)..=(statement, u64::MAX))? {
+            for entry in chunks.range((partition, statement, offsets.start)..=(partition, statement, u64::MAX))? {
                 let (_, chunk) = entry?;
                 let wanted = rows_in(chunk.value()).filter(|(offset, _)| offsets.contains(offset));
                 wanted.for_each(|(offset, row)| fetched.push(offset, 0, Some(row)));

@@ -9,6 +9,7 @@ pub(crate) mod keeper;
 pub(crate) mod matcher;
 pub(crate) mod snapshots;
 pub(crate) mod specialists;
+pub(crate) mod thinner;
 pub(crate) mod timekeeper;
 mod vitals;
 

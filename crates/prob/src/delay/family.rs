@@ -2,7 +2,8 @@
 
 use statrs::function::erf::erfc_inv;
 
-use super::search::highest;
+use super::histogram::MOST_BUCKETS;
+use super::search::{highest, highest_in_pieces};
 use super::shape::Shape;
 
 /// A prime, so that steps of this length visit all of a list.
@@ -32,6 +33,25 @@ impl Scalable {
                     Some(tau * spread).filter(|to| (to - to.round()).abs() > 1e-6).unwrap_or((tau * spread).round());
                 Shape::Uniform { from: to - spread, to }
             }
+        }
+    }
+
+    /// The spread at which `chance` is greatest. That compares this delay with `other` and `shift`.
+    fn likeliest(
+        self,
+        spreads: [i64; 2],
+        hint: i64,
+        (other, shift): (&Shape, i64),
+        chance: impl Fn(Shape) -> f64,
+    ) -> i64 {
+        let height = |spread| chance(self.at(spread));
+        match (self, other) {
+            // The chance has a joint wherever an end of this delay meets a knot.
+            (Self::Uniform { tau }, Shape::Uniform { .. } | Shape::Histogram(_)) => other.with_knots(|knots| {
+                let meetings = knots.iter().flat_map(|knot| [tau, tau - 1.0].map(|end| (knot.at + shift as f64) / end));
+                highest_in_pieces(spreads, meetings.filter(|spread| spread.is_finite()), height)
+            }),
+            _ => highest(spreads, hint, height),
         }
     }
 
@@ -110,7 +130,7 @@ impl Shape {
             _ => {
                 let mut spread = if best == widest { most } else { least };
                 loop {
-                    spread = highest(spreads, spread, |spread| self.ge(&kind.at(spread), best + 1));
+                    spread = kind.likeliest(spreads, spread, (self, best + 1), |missing| self.ge(&missing, best + 1));
                     match outdo(best, spread) {
                         better if better > best => best = better,
                         _ => return best,
@@ -122,21 +142,34 @@ impl Shape {
 }
 
 impl Family {
+    /// How many delays it counts as when it is compared with these.
+    fn weight(&self, facing: &[Self]) -> u64 {
+        // Against those, each bucket is a comparison of its own.
+        let is_dear = |family: &Self| matches!(family, Self::Fixed(Shape::Gaussian { .. }) | Self::Scaled(..));
+        match self {
+            Self::Fixed(Shape::Histogram(histogram)) if facing.iter().any(is_dear) => histogram.0.len() as u64 - 1,
+            Self::Fixed(_) | Self::Bounded(_) => 1,
+            Self::Scaled(..) => SPREADS_TRIED,
+        }
+    }
+
+    fn weights(all: &[Self], facing: &[Self]) -> u64 {
+        all.iter().map(|family| family.weight(facing)).sum()
+    }
+
     /// How many pairs of delays two lists make, weighted by what comparing them costs.
     pub fn pairs(one: &[Self], other: &[Self]) -> u64 {
-        let is_normal = |family: &Self| {
-            matches!(family, Self::Fixed(Shape::Gaussian { .. }) | Self::Scaled(Scalable::Gaussian { .. }, _))
-        };
-        let count = |own: &[Self], facing: &[Self]| -> u64 {
-            let faces_normal = facing.iter().any(is_normal);
-            let weight = |family: &Self| match family {
-                Self::Fixed(Shape::Histogram(histogram)) if faces_normal => histogram.0.len() as u64 - 1,
-                Self::Fixed(_) | Self::Bounded(_) => 1,
-                Self::Scaled(..) => SPREADS_TRIED,
-            };
-            own.iter().map(weight).sum()
-        };
-        count(one, other) * count(other, one)
+        Self::weights(one, other) * Self::weights(other, one)
+    }
+
+    /// The same for the search that one known event needs, if it brings its own delay.
+    pub fn pairs_for_an_event(known: &[Self], missing: &[Self]) -> u64 {
+        let buckets = known.iter().map(|family| match family {
+            Self::Fixed(_) => 0,
+            Self::Scaled(..) => 1,
+            Self::Bounded(_) => MOST_BUCKETS as u64,
+        });
+        buckets.max().unwrap_or(0) * Self::weights(missing, known)
     }
 
     /// The shortest and the longest that any of its delays can be.
@@ -171,8 +204,19 @@ impl Family {
                     let spread = highest(spreads, spreads[0], |spread| sign * time(&kind.at(spread)) as f64);
                     time(&kind.at(spread))
                 };
+                // A histogram may have peaks between the points of that search, so each is asked for a better one.
+                let mut most = extreme(1.0);
+                for family in missing {
+                    while let Self::Fixed(shape @ Shape::Histogram(_)) = family
+                        && let gap = most + 1
+                        && let spread = kind.likeliest(spreads, spreads[0], (shape, -gap), |known| known.ge(shape, gap))
+                        && kind.at(spread).holds(shape, gap, confidence)
+                    {
+                        most = kind.at(spread).longest_gap(shape, confidence).max(gap);
+                    }
+                }
                 // Times are whole, so the search can stop on the step next to the top.
-                ViolationWindow { least: extreme(-1.0) - 1, most: extreme(1.0) + 1 }
+                ViolationWindow { least: extreme(-1.0) - 1, most: most + 1 }
             }
         }
     }

@@ -2,8 +2,9 @@
 
 /// After this many steps of interpolation, halving bounds the rest.
 const INTERPOLATED_STEPS: u32 = 16;
-/// Points on a scale from which the search for a peak sets out.
+/// The search for a peak sets out from at least this many points, each at most this many times the one before.
 const GRID_STEPS: i32 = 24;
+const GRID_RATIO: f64 = 1.3;
 
 /// The last point that holds, where `good` has the chance 1 and `bad` the chance 0, and the chance falls in between.
 /// `judge` gives a point's chance and whether it holds. This is the Illinois method.
@@ -27,8 +28,9 @@ pub(super) fn last_holding([mut good, mut bad]: [i64; 2], confidence: f64, judge
 /// scale, as anything is that depends on the spread of a distribution. `hint` is tried too.
 pub(super) fn highest([least, most]: [i64; 2], hint: i64, height: impl Fn(i64) -> f64) -> i64 {
     let first = least.max(1) as f64;
-    let ratio = (most as f64 / first).powf(1.0 / f64::from(GRID_STEPS));
-    let inner = (0..GRID_STEPS).map(|step| ((first * ratio.powi(step)) as i64).clamp(least, most));
+    let steps = ((most as f64 / first).log(GRID_RATIO) as i32).max(GRID_STEPS);
+    let ratio = (most as f64 / first).powf(1.0 / f64::from(steps));
+    let inner = (0..steps).map(|step| ((first * ratio.powi(step)) as i64).clamp(least, most));
     let mut points: Vec<_> = inner.chain([least, hint, most]).collect();
     points.sort_unstable();
     points.dedup();
@@ -39,6 +41,31 @@ pub(super) fn highest([least, most]: [i64; 2], hint: i64, height: impl Fn(i64) -
         is_peak.then(|| climb([left.0, right.0], here, &height))
     });
     peaks.fold(grid[0], |best, peak| if peak.1 > best.1 { peak } else { best }).0
+}
+
+/// Where `height` is greatest, given that between two neighbouring `joints` it is `a x + b + c / x`.
+pub(super) fn highest_in_pieces(
+    [least, most]: [i64; 2],
+    joints: impl Iterator<Item = f64>,
+    height: impl Fn(i64) -> f64,
+) -> i64 {
+    let around = |point: f64| [point.floor(), point.ceil()].map(|whole| (whole as i64).clamp(least, most));
+    let mut points: Vec<_> = joints.flat_map(around).chain([least, most]).collect();
+    points.sort_unstable();
+    points.dedup();
+    let ends: Vec<_> = points.into_iter().map(|point| (point, height(point))).collect();
+    let peaks = ends.windows(2).filter(|piece| piece[1].0 - piece[0].0 > 1).flat_map(|piece| {
+        // Times x, it is a parabola, which three points give.
+        let middle = piece[0].0.midpoint(piece[1].0);
+        let [(x0, y0), (x1, y1), (x2, y2)] =
+            [piece[0], (middle, height(middle)), piece[1]].map(|(x, y)| (x as f64, x as f64 * y));
+        let slope = (y1 - y0) / (x1 - x0);
+        let a = ((y2 - y1) / (x2 - x1) - slope) / (x2 - x0);
+        let c = y0 - slope * x0 + a * x0 * x1;
+        (a < 0.0 && c < 0.0).then(|| around((c / a).sqrt())).into_iter().flatten()
+    });
+    let all = peaks.map(|point| (point, height(point))).chain(ends.iter().copied());
+    all.fold(ends[0], |best, other| if other.1 > best.1 { other } else { best }).0
 }
 
 /// A golden-section search, from a point that is at least as high as both ends.

@@ -103,7 +103,7 @@ impl Shape {
 
     /// For a histogram, or a uniform delay as one of a single bucket.
     #[inline]
-    fn with_knots(&self, read: impl FnOnce(&[Knot]) -> f64) -> f64 {
+    pub(super) fn with_knots<T>(&self, read: impl FnOnce(&[Knot]) -> T) -> T {
         match (self, self.support()) {
             (Self::Histogram(Histogram(knots)), _) => read(knots),
             (_, [from, to]) => read(&Knot::uniform(from, to)),

@@ -120,6 +120,19 @@ fn an_event_is_held_for_just_as_long_as_it_can_find_a_partner() {
 }
 
 #[test]
+fn each_sensor_is_held_for_its_own_time() {
+    let slow = "HISTOGRAM(59m TO 60m = 1)";
+    let query =
+        join_of(&format!("DELAY BY sensor (0 = UNIFORM(1s), 1 = {slow})"), &format!("DELAY {slow}"), "WITHIN 1s");
+    let joiner = &mut Joiner::default();
+    for (offset, sensor) in [0, 1, 1, 0, 1].into_iter().enumerate() {
+        give(joiner, &query, &event(0, offset, offset as i64, [Value::Int(sensor)]), 1.0, [0, 1]);
+    }
+    joiner.advance(Timestamp::clamped(2_000_000));
+    assert_eq!(joiner.held(), 2);
+}
+
+#[test]
 fn a_longer_window_adds_pairs_but_no_probes() {
     let delay = "DELAY BY sensor (0 = UNIFORM(100ms), 1 = HISTOGRAM(0ms TO 50ms = 0.2, 300ms TO 500ms = 0.8))";
     // Of the last ten seconds of events, when the longest window is full.

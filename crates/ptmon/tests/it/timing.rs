@@ -185,7 +185,9 @@ impl Case {
     }
 
     fn violation(&self, known: &[Option<Sighting>], now: i64) -> Verdict {
-        let constraint = (0..self.rules.len()).find(|&index| self.last_hope(known, index..index + 1) <= now);
+        // If an event brought it about, another of the same instant may yet meet a constraint.
+        let passed = if self.last_hope(known, 0..self.rules.len()) < now { now - 1 } else { now };
+        let constraint = (0..self.rules.len()).find(|&index| self.last_hope(known, index..index + 1) <= passed);
         let satisfaction = constraint.map(|index| &self.rules[index]).and_then(|rule| {
             let (early, late) = (known[rule.early]?, known[rule.late]?);
             Some(self.chance(rule, [early.choice, late.choice], late.time - early.time))

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use surmise_event::{StreamId, Text, Version, fold_case, same_name};
+use surmise_event::{Duration, StreamId, Text, Version, fold_case, same_name};
 use surmise_lang::plan::{Body, Definition, Input, Start, Template};
 use surmise_lang::{Diagnostic, Parsed, Streams};
 
@@ -146,7 +146,7 @@ impl<'a> Draft<'a> {
         let readers = self.catalog.reader_count(id) as isize + self.more_readers.get(&id).unwrap_or(&0);
         if readers > 0 && !reads_alike(&old, &new) {
             let message = format!(
-                "`{}` is read by other statements, so its columns, delays, certainty and sources must stay as they are",
+                "`{}` is read by other statements, so its columns, delays, certainty, waiting and sources must stay as they are",
                 old.name()
             );
             return conflict(message, "delete its readers first, or give the new definition a new name");
@@ -203,11 +203,12 @@ impl<'a> Draft<'a> {
     }
 
     fn timeline(&self, id: StreamId, definition: &Definition) -> Timeline {
-        let Body::Query(query) = &definition.body else { return Timeline { depth: 0, sources: vec![id] } };
-        let mut timeline = Timeline { depth: 0, sources: Vec::new() };
+        let mut timeline = Timeline { depth: 0, sources: Vec::new(), lag: Duration::ZERO };
+        let Body::Query(query) = &definition.body else { return Timeline { sources: vec![id], ..timeline } };
         for input in query.template.members().filter_map(|member| self.find(&member.input.name)) {
             timeline.depth = timeline.depth.max(input.timeline.depth + 1);
             timeline.sources.extend(&input.timeline.sources);
+            timeline.lag = timeline.lag.max(input.lag());
         }
         timeline.sources.sort_unstable();
         timeline.sources.dedup();
@@ -242,6 +243,7 @@ fn reads_alike(old: &Statement, new: &Statement) -> bool {
         columns.map(|column| (column.name.clone(), column.kind, column.noise.clone())).collect::<Vec<_>>()
     };
     old.timeline == new.timeline
+        && old.lag() == new.lag()
         && old.definition.uncertain() == new.definition.uncertain()
         && columns(old) == columns(new)
         && old.definition.schema().delay == new.definition.schema().delay

@@ -24,20 +24,30 @@ pub(super) fn check(model: &written::Model, streams: &dyn Streams, checker: &mut
     if let Some(within) = &model.clauses.within {
         checker.warnings.push(Diagnostic::warning(within.span, "WITHIN has no effect on a MODEL"));
     }
+    let reads = |lookup: &written::Lookup| {
+        model.source.condition.as_ref()?.find_alias(&|alias| alias == lookup.alias.as_ref().unwrap_or(&lookup.stream))
+    };
+    if let Some(alias) =
+        model.lookups.iter().find_map(reads).filter(|&alias| Some(alias) != model.source.alias.as_ref())
+    {
+        return Err(Diagnostic::error(alias.span, format!("WHERE cannot read the lookup {alias}"))
+            .help("a lookup is read by SELECT and by a variable's FROM"));
+    }
     let (members, span) = (vec![model.source.clone()], model.source.stream.span);
     let step = ast::Step { connector: Connector::Then, members, group: None, repeat: None, span };
     let mut steps = pattern::check(&[step], model.clauses.key(), Emit::All, streams, checker)?;
     let mut reach = Reach::new(&steps.members[0], &model.lookups, streams, checker)?;
     let names = Names::of(&model.variables)?;
-    let (variables, carried, tree) = network::check(&model.variables, &names, &mut reach, checker)?;
     let variable = names.variable(&model.prediction.variable)?;
+    let (variables, carried, tree) = network::check(&model.variables, &names, &mut reach, checker)?;
     let state = model.prediction.state.as_ref().map(|state| names.state(variable, state)).transpose()?;
     let prediction = Prediction { variable, state, is_next: model.prediction.is_next };
     let (mut items, schema) = select(model, &mut reach, checker)?.finish();
     items.truncate(items.len() - PREDICTED.len());
     let (lookups, slots, others) = reach.finish();
     let (key, source_text) = (steps.members[0].key.clone(), model.source_text.clone());
-    let checked = Model { variables, carried, tree, key, lookups, slots, items, prediction, source_text };
+    let step_cost = tree.cost(&variables, &carried) as usize;
+    let checked = Model { variables, carried, tree, step_cost, key, lookups, slots, items, prediction, source_text };
     if checked.is_shared() {
         steps.members[0].key.clear();
     }

@@ -10,11 +10,14 @@ use crate::check::lookup::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Chances, JunctionTree, Number, Observation, Parent, Rule, Table, Variable, entries};
-use crate::syntax::ast::{Name, Spanned};
+use crate::syntax::ast::{Form, Name, Node, Spanned};
 use crate::syntax::model as written;
 
 /// How far from 1 a row may sum, so that thirds can be written.
 const SLACK: f64 = 1.000_001e-6;
+
+/// Each costs a search for a near name.
+const MOST_WARNINGS: usize = 20;
 
 /// Finds variables and states by name.
 pub(super) struct Names<'a> {
@@ -96,16 +99,16 @@ impl<'a> Names<'a> {
                 Table::Learned { kept: Number(kept.unwrap_or(1.0)), is_shared: *is_shared }
             }
             Some(written::Table::Rules(written)) => {
-                let (mut rules, mut follows_else) = (Vec::new(), false);
+                let (mut rules, mut cases) = (Vec::new(), BTreeSet::new());
                 for rule in written {
-                    let (mut conditions, mut can_apply) = (BTreeMap::new(), !follows_else);
+                    let (mut conditions, mut can_apply) = (BTreeMap::new(), !cases.contains(&BTreeMap::new()));
                     for (parent, state) in &rule.conditions {
                         let parent = self.parent(parent)?;
                         let state = self.state(parent.variable, state)?;
                         can_apply &= *conditions.entry(parents.number(parent)).or_insert(state) == state;
                     }
                     let row = self.chances(own, &rule.row)?;
-                    follows_else |= conditions.is_empty();
+                    can_apply = can_apply && cases.insert(conditions.clone());
                     match can_apply {
                         true => rules.push(Rule { conditions: conditions.into_iter().collect(), row }),
                         false => checker.warnings.push(Diagnostic::warning(rule.row.span, "this rule never applies")),
@@ -169,7 +172,13 @@ fn observation(
     let typed = checker.check(node, reach)?;
     let mut memberships = Vec::new();
     match typed.kind {
-        Type::Text | Type::Null => {}
+        Type::Text | Type::Null => {
+            let unused = |shape: &Spanned<_>| {
+                Diagnostic::warning(shape.span, "a text names its state, so memberships have no effect")
+            };
+            checker.warnings.extend(shapes().next().map(unused));
+            warn_of_strangers(node, variable, &mut checker.warnings);
+        }
         Type::Int | Type::Float | Type::Duration => {
             for (state, shape) in &variable.states {
                 let shape = shape.as_ref().ok_or_else(|| {
@@ -200,6 +209,21 @@ fn observation(
         }
     }
     Ok(Some(Observation { value: typed.expr, memberships, text: text.clone() }))
+}
+
+/// For each text that an observation gives outright, and that is none of its states.
+fn warn_of_strangers(node: &Node, variable: &written::Variable, warnings: &mut Vec<Diagnostic>) {
+    let states = || variable.states.iter().map(|(state, _)| state);
+    match &node.form {
+        Form::Case => {
+            node.operands.chunks(2).for_each(|arm| warn_of_strangers(&arm[arm.len() - 1], variable, warnings))
+        }
+        Form::Literal(Value::Text(text)) if warnings.len() < MOST_WARNINGS && !states().any(|state| state.is(text)) => {
+            let message = format!("this names no state of {}, so it is no evidence", variable.name);
+            warnings.push(Diagnostic::warning(node.span, message).suggest(text, states().map(|it| it.text.as_str())));
+        }
+        _ => {}
+    }
 }
 
 fn refuse_cycles(variables: &[Variable], written: &[written::Variable]) -> Result<()> {

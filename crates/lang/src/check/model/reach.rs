@@ -28,7 +28,7 @@ impl<'a> Reach<'a> {
         for written::Lookup { stream, alias, column } in lookups {
             let member = pattern::unconditional(stream, alias.as_ref(), &[], None, streams, checker)?;
             if member.input.id == source.input.id {
-                return Err(Diagnostic::error(stream.span, "LOOKUP reads another stream than the model's own")
+                return Err(Diagnostic::error(stream.span, "LOOKUP must read another stream than the model's own")
                     .help("for an earlier event's value, use LAG in a subscription that feeds the model"));
             }
             let label = alias.as_ref().unwrap_or(stream);

@@ -58,6 +58,7 @@ impl KafkaWriter {
     ) -> Result<Self, LogError> {
         let id = match role {
             Role::Timekeeper => "timekeeper".to_owned(),
+            Role::Thinner => "thinner".to_owned(),
             Role::Dispatcher(seat) => format!("dispatcher-{seat}"),
             Role::Cell(seat) => format!("cell-{seat}"),
             Role::Keeper => format!("keeper-{node:016x}"),
@@ -188,7 +189,7 @@ impl KafkaWriter {
         match operation {
             Operation::Append(topic, batch) => {
                 let (name, partition) = self.layout.place(topic);
-                let statement = if let Topic::Output(id) = topic { Some(id.to_string()) } else { None };
+                let statement = topic.statement().map(|id| id.to_string());
                 self.send_batch(&name, Some(partition), batch, statement)
             }
             Operation::Export(topic, batch) => self.send_batch(topic, None, batch, None),
@@ -267,7 +268,7 @@ impl Setback {
 
 fn seat_of(role: Role) -> Option<u32> {
     match role {
-        Role::Timekeeper => Some(0),
+        Role::Timekeeper | Role::Thinner => Some(0),
         Role::Dispatcher(seat) | Role::Cell(seat) => Some(seat),
         Role::Keeper | Role::Publisher => None,
     }

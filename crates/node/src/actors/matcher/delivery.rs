@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_engine::{Forward, Output, Statement};
-use surmise_event::{Order, StreamId};
+use surmise_event::{Order, StreamId, Text};
 use surmise_log::{Batch, Operation, Refusal, Topic, Transaction};
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
@@ -19,8 +19,9 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(30);
 pub(super) struct Delivery {
     shared: Arc<Shared>,
     refusals: BTreeMap<Arc<str>, (Instant, Refusal)>,
-    /// These two are of the transaction that is under way.
+    /// These three are of the transaction that is under way.
     rows: u64,
+    ticks: BTreeMap<Text, u64>,
     reasons: Vec<Reason>,
 }
 
@@ -30,7 +31,7 @@ fn letter<'a>(stream: &'a str, reason: Reason, cause: &'a str, record: &'a [u8])
 
 impl Delivery {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, refusals: BTreeMap::new(), rows: 0, reasons: Vec::new() }
+        Self { shared, refusals: BTreeMap::new(), rows: 0, ticks: BTreeMap::new(), reasons: Vec::new() }
     }
 
     pub(super) fn write(&mut self, output: &mut Output) -> Transaction {
@@ -40,6 +41,7 @@ impl Delivery {
             let (_, batch) =
                 by_statement.entry(row.statement.id).or_insert_with(|| (row.statement.clone(), Batch::default()));
             batch.push_with(|out| row.write_json(out));
+            row.tick_status().into_iter().for_each(|status| *self.ticks.entry(status.into()).or_default() += 1);
         }
         let mut dead_letters = DeadLetters::new(&*log);
         for (id, (statement, mut batch)) in by_statement {
@@ -104,6 +106,9 @@ impl Delivery {
 
     pub(super) fn committed(&mut self) {
         self.shared.metrics.rows.inc_by(std::mem::take(&mut self.rows));
+        for (status, count) in std::mem::take(&mut self.ticks) {
+            self.shared.metrics.ticks.with_label_values(&[status]).inc_by(count);
+        }
         self.shared.count_dead_letters(&std::mem::take(&mut self.reasons));
     }
 }

@@ -5,7 +5,7 @@ mod delivery;
 
 use std::collections::BTreeMap;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use surmise_engine::{Advance, Budget, Cell, Engine, Output, Row};
 use surmise_event::{Event, StreamId, Value, Version};
@@ -24,6 +24,8 @@ const BYTES_IN_A_STEP: usize = 4 << 20;
 /// A step also ends once it has this many rows, or about this many bytes of them.
 const ROWS_IN_A_STEP: usize = 20_000;
 const ROW_BYTES_IN_A_STEP: usize = 16 << 20;
+/// Or once it has taken this long, so that the rows so far come out and questions are answered.
+const LONGEST_STEP: Duration = Duration::from_millis(500);
 
 /// What is left of one record. One can give any number of rows, so it is done in slices: the events up to one that
 /// gives rows, or a stretch of time.
@@ -163,11 +165,12 @@ impl Matcher {
             (self.fetched, self.done) = (self.feed.read(BYTES_IN_A_STEP).map_err(explain_gap)?, 0);
         }
         let fetched = std::mem::take(&mut self.fetched);
-        let (mut weighed, mut row_bytes) = (0, 0);
+        let (mut weighed, mut row_bytes, begun) = (0, 0, Instant::now());
         self.has_worked = false;
         while let Some(record) = fetched.get(self.done)
             && self.output.rows.len() < ROWS_IN_A_STEP
             && row_bytes < ROW_BYTES_IN_A_STEP
+            && begun.elapsed() < LONGEST_STEP
             && self.do_slice(record)?
         {
             let new_rows = self.output.rows.iter().skip(std::mem::replace(&mut weighed, self.output.rows.len()));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{Change, Escrow, LiveTime, Statement};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Link, LogError, Operation, Position, Transaction};
+use surmise_log::{Link, LogError, Operation, Position, Topic, Transaction};
 
 use super::{LONGEST_PAUSE, Post, Worker};
 use crate::error::NodeError;
@@ -166,7 +166,10 @@ impl Timekeeper {
         let log = &*self.shared.log;
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             self.sources.remove(&source.id);
-            transaction.push(Operation::Clear(Position::Plan(source.id.0)));
+            transaction.extend([
+                Operation::Clear(Position::Plan(source.id.0)),
+                Operation::Delete(Topic::Filters(source.id.0)),
+            ]);
             transaction.extend(source.replay.is_none().then(|| Operation::Delete(crate::topic_of(log, source, 0))));
         }
         for source in sources_in(&change.added) {

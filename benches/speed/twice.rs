@@ -1,0 +1,82 @@
+//! `surmise tune` on the PILOTS paper's Twice, for each of its sets of signatures.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use serde_json::Value;
+
+use crate::bench::Bench;
+use crate::report::{Report, Table};
+use crate::workload::write_file;
+
+const PROGRAM: &str = include_str!("../../examples/twice/program.cepsl");
+const SKEW: &str = "skewed(k): k WHERE ABS(k) > 20";
+const MODES_BY_MINUTE: [&str; 8] = ["normal", "b_stuck", "skewed", "a_stuck", "a_stuck", "skewed", "b_stuck", "normal"];
+const DRAWS: u64 = 5;
+
+/// Each input counts on unless it is stuck, with a noise of 0.05, and is from 300 ms early to 100 ms late.
+fn record(bench: &Bench, dice: &mut Rng) -> Result<()> {
+    for (input, stride) in [("a", 1.0), ("b", 2.0)] {
+        let mut count = 0.0;
+        let lines = (0..480).map(|second: i64| {
+            count += if MODES_BY_MINUTE[second as usize / 60] == format!("{input}_stuck") { 0.0 } else { stride };
+            let noise = 0.05 * ((0..12).map(|_| dice.f64()).sum::<f64>() - 6.0);
+            format!("{{\"ts\":{},\"value\":{}}}\n", 1_000 * (second + 1) + dice.i64(-300..=100), count + noise)
+        });
+        write_file(&bench.path(input), lines)?;
+    }
+    let truth = MODES_BY_MINUTE.iter().enumerate();
+    write_file(
+        &bench.path("truth"),
+        truth.map(|(minute, mode)| format!("{{\"ts\":{},\"mode\":\"{mode}\"}}\n", 60_000 * minute + 1_000)),
+    )
+}
+
+/// The mean accuracy and response time.
+fn score(bench: &Bench, program: &str, window: &str, threshold: &str) -> Result<[f64; 2]> {
+    write_file(&bench.path("twice"), [program.to_owned()])?;
+    let mut means = [0.0; 2];
+    for seed in 0..DRAWS {
+        record(bench, &mut Rng::with_seed(seed))?;
+        let mut command = Command::new(&bench.surmise);
+        command.current_dir(bench.scratch.path()).args("tune twice sa=a sb=b --truth truth --json".split(' '));
+        let done = command.args(["--windows", window, "--thresholds", threshold]).output()?;
+        ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+        let trial: Value = serde_json::from_slice(&done.stdout)?;
+        for (mean, field) in means.iter_mut().zip(["accuracy", "response_seconds"]) {
+            *mean += trial[field].as_f64().context("a trial has no score")? / DRAWS as f64;
+        }
+    }
+    Ok(means)
+}
+
+pub(crate) fn measure(bench: &Bench) -> Result<Report> {
+    let without = PROGRAM.replace(&format!(",\n          {SKEW}"), "");
+    let base = PROGRAM.replace(SKEW, "skewed(k): k");
+    ensure!(base != PROGRAM && without != PROGRAM, "the example has changed");
+    let mut table = Table::new(&[
+        "Signatures",
+        "Window",
+        "Threshold",
+        "Accuracy",
+        "Response, s",
+        "Reference: accuracy",
+        "Response, s",
+    ]);
+    for (set, program, cells) in [
+        ("Base: any skew", base.as_str(), ["5", "0.8", "0.729", "18.5"]),
+        ("Restricted: a skew over 20", PROGRAM, ["5", "0.8", "0.970", "1.7"]),
+        ("Removed: a skew is `unknown`", &without, ["10", "0.8", "0.933", "3.8"]),
+        ("Removed", &without, ["5", "0.6", "0.951", "1.6"]),
+    ] {
+        let [window, threshold, reference_accuracy, reference_response] = cells;
+        let [accuracy, response] = score(bench, program, window, threshold)?;
+        let (accuracy, response) = (format!("{accuracy:.3}"), format!("{response:.1}"));
+        table.row(
+            set,
+            [set, window, threshold, &accuracy, &response, reference_accuracy, reference_response].map(str::to_owned),
+        );
+    }
+    Ok(Report::default().table("twice", table))
+}

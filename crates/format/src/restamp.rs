@@ -1,0 +1,61 @@
+//! Gives a JSON record another time, spelt as its stream declares.
+
+use serde_json::{Map, Value};
+use surmise_event::{Column, Spelling, Text, Timestamp, Unit, same_name};
+
+/// `None` if the record has no such field. The spelling may be too coarse for the time, so decode the result.
+pub fn restamp(record: &[u8], column: &Column, time: Timestamp) -> Option<Vec<u8>> {
+    let mut record = serde_json::from_slice(record).ok()?;
+    *field(&mut record, column.field_path())? = spelt(column, time)?;
+    serde_json::to_vec(&record).ok()
+}
+
+/// A nested field may also stand at the top, with dots in its name.
+fn field<'a>(object: &'a mut Map<String, Value>, path: &[Text]) -> Option<&'a mut Value> {
+    let dotted = path.join(".");
+    object.iter_mut().find_map(|(name, value)| match path {
+        [first, rest @ ..] if value.is_object() && same_name(name, first) => field(value.as_object_mut()?, rest),
+        _ => same_name(name, &dotted).then_some(value),
+    })
+}
+
+fn spelt(column: &Column, time: Timestamp) -> Option<Value> {
+    let count = |micros_in_unit: i64| match time.micros() % micros_in_unit {
+        0 => Value::from(time.micros() / micros_in_unit),
+        _ => Value::from(time.micros() as f64 / micros_in_unit as f64),
+    };
+    Some(match &column.spelling {
+        None => time.to_string().into(),
+        Some(Spelling::Strftime(pattern)) => time.format_by(pattern).ok()?.into(),
+        Some(Spelling::Count(Unit::Nanoseconds)) => time.micros().checked_mul(1_000)?.into(),
+        Some(Spelling::Count(Unit::Microseconds)) => count(1),
+        Some(Spelling::Count(Unit::Milliseconds)) => count(1_000),
+        Some(Spelling::Count(Unit::Seconds)) => count(1_000_000),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use surmise_event::Type;
+
+    use super::*;
+
+    #[test]
+    fn the_time_is_found_and_spelt_as_declared() {
+        let restamped = |record: &str, path: &[&str], spelling| {
+            let path = path.iter().map(|&name| name.into()).collect();
+            let column = Column { path, spelling, ..Column::plain("ts", Type::Timestamp) };
+            restamp(record.as_bytes(), &column, Timestamp::clamped(61_500_000))
+                .map(String::from_utf8)
+                .map(Result::unwrap)
+        };
+        let (seconds, pattern) = (Spelling::Count(Unit::Seconds), Spelling::Strftime("%F %T%.f".into()));
+        assert_eq!(restamped(r#"{"TS":1,"v":2}"#, &[], Some(seconds)).unwrap(), r#"{"TS":61.5,"v":2}"#);
+        assert_eq!(restamped(r#"{"a.t":0}"#, &["a", "t"], None).unwrap(), r#"{"a.t":"1970-01-01T00:01:01.500Z"}"#);
+        assert_eq!(
+            restamped(r#"{"a":{"t":0}}"#, &["a", "t"], Some(pattern)).unwrap(),
+            r#"{"a":{"t":"1970-01-01 00:01:01.5"}}"#
+        );
+        assert_eq!(restamped(r#"{"other":1}"#, &[], None), None);
+    }
+}
