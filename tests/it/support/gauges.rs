@@ -1,4 +1,4 @@
-//! Two real `surmise edge` processes, each with a gauge whose pressure wanders, kept in step with a server.
+//! Two real `surmise edge` processes, each with a gauge whose pressure drifts and jumps, kept in step with a server.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -72,7 +72,9 @@ impl Gauges {
         let start = 1_700_000_000 + self.rounds * READINGS_IN_A_ROUND;
         for ((edge, name), pressure) in self.edges.iter_mut().zip(NAMES).zip(&mut self.pressures) {
             let reading = |ts| {
-                *pressure += 3.0 * (self.dice.f64() - 0.5) + (100.0 - *pressure) / 1_000.0;
+                let is_jump = self.dice.u16(..250) == 0;
+                *pressure =
+                    if is_jump { 50.0 + 80.0 * self.dice.f64() } else { *pressure + 0.4 * (self.dice.f64() - 0.5) };
                 let sd = 2.0 + self.dice.f64() / 20.0;
                 format!("{}\n", json!({"ts": ts, "sensor": name, "pressure": pressure, "sd": sd}))
             };
@@ -118,7 +120,7 @@ impl Gauges {
         let sorted = |rows: &[Value]| std::collections::BTreeSet::from_iter(rows.iter().map(Value::to_string));
         let found = server.await_rows("pipe", wanted.len());
         assert_eq!(sorted(&found[..wanted.len()]), sorted(&wanted));
-        assert!(wanted.len() > 20, "{} rows show little", wanted.len());
+        assert!(wanted.len() > 12, "{} rows show little", wanted.len());
         assert_eq!(server.dead_letters(), Vec::<Value>::new());
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use surmise_engine::{Budget, Errand, Marks, Specialists};
+use surmise_engine::{Budget, Errand, Marks, Row, Specialists};
 use surmise_event::{StreamId, Timestamp};
 
 use crate::rig::{Rig, json};
@@ -37,9 +37,8 @@ pub(crate) fn gives_the_same_rows(statements: &str, budget: Budget, keys: i64) -
             let mut floor = Some(Timestamp::BEGINNING);
             while let Some(last_floor) = floor {
                 floor = rig.engine.continue_advance(&mut advance, &mut rig.output);
-                assert!(
-                    rig.output.rows.len() < 50_000 && rig.output.rows.iter().all(|row| row.event.time() >= last_floor)
-                );
+                let is_due = |row: &Row| row.event.time() >= last_floor.held_back(row.statement.lag());
+                assert!(rig.output.rows.len() < 50_000 && rig.output.rows.iter().all(is_due));
                 lines.extend(rig.output.rows.drain(..).map(|row| (row.statement.name().to_owned(), json(&row))));
             }
         }
@@ -74,7 +73,7 @@ fn monitors_recoveries_and_their_readers_give_the_same_rows() {
           ERROR b - a SIGNATURE normal(k): k WHERE ABS(k) < 2, low(k): k WHERE k > 4 CORRECT a = b
           WINDOW ROWS(3) THRESHOLD 0.8;
         CREATE MONITOR watch AS FROM mended VALUE a PER key REQUIRE high: EACH BETWEEN 5 AND 9, near: 1 - 2 BETWEEN -1 AND 1;
-        CREATE SUBSCRIPTION after AS SELECT key FROM watch w WHERE verdict = 'violated' THEN s WHERE x = 0 AND key = w.object
+        CREATE SUBSCRIPTION after AS SELECT s.key FROM watch w WHERE verdict = 'violated' THEN s WHERE x = 0 AND key = w.object
           WITHIN 50ms;";
     let (names, suspended) = gives_the_same_rows(statements, Budget::default(), 50);
     assert_eq!((names.join(" ").as_str(), suspended), ("after mended rare watch", vec![]));

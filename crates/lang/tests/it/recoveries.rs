@@ -70,7 +70,8 @@ fn a_constant_is_confined_to_closed_intervals() {
 
 #[test]
 fn its_parts_are_limited() {
-    let cases: [(usize, fn(usize) -> String); _] = [
+    type Writer = fn(usize) -> String;
+    let cases: [(usize, Writer); _] = [
         (limits::SIGNATURES, |count| recovery(INPUT, &repeated(count, |number| format!("s{number}: {number}")))),
         (limits::SIGNATURE_BOUNDS, |count| {
             recovery(INPUT, &format!("x(k): k WHERE k IN ({})", repeated(count, |number| number.to_string())))
