@@ -55,6 +55,10 @@ impl Reply {
         Self { status: status.as_u16(), ..reply }
     }
 
+    pub(super) fn is_of_the_records(&self) -> bool {
+        self.status == 413 || self.error == "invalid_events"
+    }
+
     /// Whether asking again as it is cannot help.
     pub(super) fn is_final(&self) -> bool {
         (300..500).contains(&self.status) && self.status != 429

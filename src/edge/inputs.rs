@@ -22,6 +22,8 @@ pub(super) enum Input {
     Restart(Terms),
     /// Messages do not come.
     Deaf,
+    /// A request to publish has ended.
+    Answered,
 }
 
 pub(super) fn read_lines(inputs: &SyncSender<Input>) -> io::Result<()> {

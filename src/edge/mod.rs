@@ -4,6 +4,7 @@ mod client;
 mod codec;
 mod inputs;
 mod pace;
+mod publisher;
 mod relay;
 mod state;
 
@@ -18,6 +19,7 @@ use crate::failure::{Failure, counted, tell};
 use crate::signals::on_stop_signal;
 use client::{Client, Reply};
 use inputs::Input;
+use publisher::Publisher;
 use relay::{Counts, Relay};
 use state::State;
 
@@ -26,7 +28,6 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const STOPPING_PATIENCE: Duration = Duration::from_secs(5);
 const INPUTS_AT_ONCE: usize = 1_000;
-const BYTES_IN_A_REQUEST: usize = 1 << 20;
 /// With this many records unpublished, it takes no more input.
 const MOST_UNPUBLISHED: usize = 100_000;
 
@@ -50,26 +51,32 @@ fn parse_server(text: &str) -> Result<String, String> {
     }
 }
 
+/// Says each trouble with the node once.
+struct Troubles {
+    server: String,
+    /// Why the last request failed, if it did.
+    last: Option<String>,
+}
+
+impl Troubles {
+    fn note(&mut self, failure: Reply) {
+        if self.last.as_ref() != Some(&failure.cause) {
+            tell(format_args!("warning: {}: {}; trying again", self.server, failure.cause));
+        }
+        self.last = Some(failure.cause);
+    }
+}
+
 struct Session<'a> {
     arguments: &'a Arguments,
     client: Client,
     /// When it was told to stop.
     stop: Arc<OnceLock<Instant>>,
-    /// Why the last request failed, if it did.
-    trouble: Option<String>,
-    most_bytes: usize,
+    troubles: Troubles,
+    publisher: Publisher,
 }
 
 impl Session<'_> {
-    /// Says each trouble once, and waits.
-    fn endure(&mut self, failure: Reply) {
-        if self.trouble.as_ref() != Some(&failure.cause) {
-            tell(format_args!("warning: {}: {}; trying again", self.arguments.server, failure.cause));
-        }
-        self.trouble = Some(failure.cause);
-        std::thread::sleep(RETRY_AFTER);
-    }
-
     fn first_state(&mut self) -> Result<State, Failure> {
         let Arguments { stream, state, server } = self.arguments;
         let load = |path: &PathBuf| State::load(path, stream).with_context(|| format!("cannot use {}", path.display()));
@@ -82,8 +89,9 @@ impl Session<'_> {
                 Err(refusal) if refusal.is_final() => {
                     return Err(Failure::Refused(anyhow!("{server}: {}", refusal.cause)));
                 }
-                Err(failure) => self.endure(failure),
+                Err(failure) => self.troubles.note(failure),
             }
+            std::thread::sleep(RETRY_AFTER);
         }
         Err(Failure::Incomplete(anyhow!("{server} never answered, so no reading was taken")))
     }
@@ -93,42 +101,15 @@ impl Session<'_> {
         self.arguments.state.iter().try_for_each(save)
     }
 
-    /// Makes one request, if there is something to publish.
-    fn publish(&mut self, Relay { state, counts, .. }: &mut Relay) -> anyhow::Result<()> {
-        let (mut body, mut count) = (String::new(), 0);
-        while let Some(line) =
-            state.outbox.get(count).filter(|line| count == 0 || body.len() + line.len() < self.most_bytes)
-        {
-            body.extend([line, "\n"]);
-            count += 1;
-        }
-        let (rejected, errors) = match self.client.publish(&body) {
-            Ok(Reply { rejected, errors, .. }) => (rejected, errors),
-            Err(refusal) if refusal.status == 413 && count > 1 => {
-                self.most_bytes = body.len() / 2;
-                return Ok(());
-            }
-            Err(refusal) if refusal.status == 413 => (1, vec![refusal]),
-            Err(refusal) if refusal.error == "invalid_events" => (count as u64, refusal.errors),
-            Err(failure) => {
-                self.endure(failure);
-                return Ok(());
-            }
-        };
-        errors.iter().for_each(|error| tell(format_args!("a record was refused: {}", error.cause)));
-        (counts.sent, counts.bad_records) = (counts.sent + count as u64, counts.bad_records + rejected);
-        state.outbox.drain(..count);
-        self.trouble = None;
-        self.save(state)
-    }
-
     /// Until the input ends, or it is told to stop.
     fn relay(&mut self, relay: &mut Relay, inputs: &Receiver<Input>) -> anyhow::Result<()> {
         loop {
-            let (waiting, is_stopping) = (relay.state.outbox.len(), self.stop.get().is_some());
-            let first = if waiting == 0 && !is_stopping { inputs.recv_timeout(LOOK_INTERVAL).ok() } else { None };
-            let room = if waiting < MOST_UNPUBLISHED || is_stopping { INPUTS_AT_ONCE + 1 } else { 0 };
-            let mut has_changed = false;
+            let is_stopping = self.stop.get().is_some();
+            let has_room = relay.state.outbox.len() < MOST_UNPUBLISHED || is_stopping;
+            self.publisher.send(relay);
+            let first = if has_room && !is_stopping { inputs.recv_timeout(LOOK_INTERVAL).ok() } else { None };
+            let (room, patience) = if has_room { (INPUTS_AT_ONCE + 1, Duration::ZERO) } else { (0, LOOK_INTERVAL) };
+            let mut has_changed = self.publisher.settle(relay, &mut self.troubles, patience);
             for input in first.into_iter().chain(inputs.try_iter().take(room)) {
                 match input {
                     Input::End(outcome) => return outcome.context("cannot read standard input"),
@@ -142,18 +123,21 @@ impl Session<'_> {
             if has_changed {
                 self.save(&relay.state)?;
             }
-            if !relay.state.outbox.is_empty() {
-                self.publish(relay)?;
-            }
         }
     }
 
     fn finish(&mut self, relay: &mut Relay) -> anyhow::Result<()> {
         relay.leave();
-        let saved = self.save(&relay.state);
-        while !relay.state.outbox.is_empty() && self.stop.get().is_none_or(|told| told.elapsed() < STOPPING_PATIENCE) {
+        let mut saved = self.save(&relay.state);
+        self.publisher.is_refused = false;
+        while !(relay.state.outbox.is_empty() || self.publisher.is_refused)
+            && self.stop.get().is_none_or(|told| told.elapsed() < STOPPING_PATIENCE)
+        {
             // What cannot be saved can still be published.
-            _ = self.publish(relay);
+            self.publisher.send(relay);
+            if self.publisher.settle(relay, &mut self.troubles, LOOK_INTERVAL) {
+                saved = self.save(&relay.state);
+            }
         }
         let Counts { readings, bad_records, sent, filters, probes } = relay.counts;
         let (readings, filters, probes) =
@@ -174,12 +158,13 @@ pub(crate) fn edge(arguments: &Arguments) -> Result<(), Failure> {
     let (client, stop) = (Client::new(&arguments.server, &arguments.stream), Arc::new(OnceLock::new()));
     let told = stop.clone();
     on_stop_signal(move || _ = told.set(Instant::now())).map_err(|error| Failure::Refused(error.into()))?;
-    let mut session =
-        Session { arguments, client: client.clone(), stop, trouble: None, most_bytes: BYTES_IN_A_REQUEST };
+    let ((sender, inputs), troubles) =
+        (mpsc::sync_channel(INPUTS_AT_ONCE), Troubles { server: arguments.server.clone(), last: None });
+    let publisher = Publisher::start(client.clone(), sender.clone());
+    let mut session = Session { arguments, client: client.clone(), stop, troubles, publisher };
     let mut relay = Relay::new(session.first_state()?);
     session.save(&relay.state).map_err(Failure::Refused)?;
 
-    let (sender, inputs) = mpsc::sync_channel(INPUTS_AT_ONCE);
     let (id, cursor, lines) = (relay.state.edge.id().to_owned(), relay.state.terms.next.clone(), sender.clone());
     std::thread::spawn(move || inputs::follow_messages(&client, &id, cursor, &sender));
     std::thread::spawn(move || lines.send(Input::End(inputs::read_lines(&lines))).is_ok());

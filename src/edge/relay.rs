@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use surmise_edge::{Edge, Order, Outgoing};
+use surmise_edge::{Edge, Order, Outgoing, Reading};
+use surmise_engine::LiveTime;
 
 use super::client::Terms;
 use super::codec::Codec;
@@ -70,14 +71,18 @@ impl Relay {
             Input::Deaf if std::mem::take(&mut self.may_have_filters) => {
                 self.state.edge.surrender(self.reach(), &mut self.out)
             }
-            Input::Deaf | Input::End(_) => {}
+            Input::Deaf | Input::Answered | Input::End(_) => {}
         }
         self.write_out();
     }
 
     fn take_line(&mut self, line: String) {
         self.counts.readings += 1;
-        let Some((object, reading)) = self.codec.as_mut().and_then(|codec| codec.read(&line)) else {
+        // After a reading from the future, every true one would seem out of order.
+        let horizon = surmise_node::now().plus(LiveTime::USUAL_MOST_AHEAD).micros();
+        let is_credible = |(_, reading): &(_, Reading<String>)| reading.time <= horizon;
+        let Some((object, reading)) = self.codec.as_mut().and_then(|codec| codec.read(&line)).filter(is_credible)
+        else {
             return self.state.outbox.push_back(line);
         };
         if let Some(from) = self.pace.outrun(Instant::now(), reading.time, self.reach()).filter(|_| self.reach() > 0)

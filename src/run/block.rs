@@ -132,6 +132,6 @@ impl Block {
     }
 
     pub(super) fn report_bad_records(&self, report: &Report) {
-        self.bad_records.iter().for_each(|(partition, line, cause)| report.bad_record(&partition.label, *line, cause));
+        self.bad_records.iter().for_each(|(partition, line, cause)| report.undecodable(&partition.label, *line, cause));
     }
 }

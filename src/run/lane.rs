@@ -95,7 +95,7 @@ impl Lane {
             if !(self.is_alone || self.output.suspended.is_empty()) {
                 return Err(Stop::OverShare);
             }
-            if self.trusted.is_some() && !self.output.suspended.is_empty() {
+            if self.trusted.is_some() && (writer.overflows() || !self.output.suspended.is_empty()) {
                 return Err(Stop::Distrust);
             }
             self.output.suspended.drain(..).for_each(|(statement, overrun)| report.suspended(&statement, overrun));

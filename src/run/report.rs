@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use surmise_engine::{Overrun, Statement};
 use surmise_event::StreamId;
+use surmise_format::DecodeError;
 
 use crate::failure::{Failure, counted, tell};
 use crate::program::Program;
@@ -18,9 +19,10 @@ pub(super) struct Report {
     /// Draws nothing unless standard error is a terminal.
     bar: ProgressBar,
     bytes_to_read: u64,
-    bad_records: AtomicU64,
-    /// How many of them an earlier attempt has told of.
-    already_told: u64,
+    /// Those that any attempt finds, and those that show only once the times have been read first.
+    bad_records: [AtomicU64; 2],
+    /// How many of each an earlier attempt has told of.
+    already_told: [u64; 2],
     suspended: AtomicU64,
 }
 
@@ -35,8 +37,8 @@ impl Report {
         Self {
             bar: bar("matching", 0),
             bytes_to_read: 0,
-            bad_records: AtomicU64::new(0),
-            already_told: 0,
+            bad_records: Default::default(),
+            already_told: [0; 2],
             suspended: AtomicU64::new(0),
         }
     }
@@ -63,14 +65,24 @@ impl Report {
     }
 
     pub(super) fn bad_record(&self, file: &str, line: u64, cause: impl Display) {
-        if self.bad_records.fetch_add(1, Ordering::Relaxed) >= self.already_told {
+        self.bad_record_of_kind(0, file, line, cause);
+    }
+
+    pub(super) fn undecodable(&self, file: &str, line: u64, cause: &DecodeError) {
+        self.bad_record_of_kind(usize::from(*cause == DecodeError::TimeChanged), file, line, cause);
+    }
+
+    fn bad_record_of_kind(&self, kind: usize, file: &str, line: u64, cause: impl Display) {
+        if self.bad_records[kind].fetch_add(1, Ordering::Relaxed) >= self.already_told[kind] {
             self.aside(|| tell(format_args!("{file}:{line}: {cause}")));
         }
     }
 
     /// For an input that is to be read again.
     pub(super) fn start_over(&mut self) {
-        self.already_told = self.already_told.max(std::mem::take(self.bad_records.get_mut()));
+        for (told, found) in self.already_told.iter_mut().zip(&mut self.bad_records) {
+            *told = std::mem::take(found.get_mut()).max(*told);
+        }
         self.bytes_to_read = 0;
         self.bar.reset();
     }
@@ -91,8 +103,10 @@ impl Report {
                 statement.name()
             ));
         }
-        let troubles =
-            [(self.bad_records.into_inner(), "bad record"), (self.suspended.into_inner(), "suspended statement")];
+        let troubles = [
+            (self.bad_records.map(AtomicU64::into_inner).iter().sum(), "bad record"),
+            (self.suspended.into_inner(), "suspended statement"),
+        ];
         let troubles: Vec<_> =
             troubles.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
         if troubles.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use surmise_engine::Row;
@@ -66,7 +66,7 @@ pub(super) struct RowWriter {
     is_terminal: bool,
     state: Mutex<State>,
     moved_on: Condvar,
-    is_full: AtomicBool,
+    bytes_withheld: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl RowWriter {
         let (floors, withheld) = (vec![Timestamp::BEGINNING; lanes], withholds.then(Vec::new));
         let (state, is_terminal) =
             (Mutex::new(State { floors, withheld, ..State::default() }), io::stdout().is_terminal());
-        Self { chosen, is_live, is_terminal, state, moved_on: Condvar::new(), is_full: AtomicBool::new(false) }
+        Self { chosen, is_live, is_terminal, state, moved_on: Condvar::new(), bytes_withheld: AtomicUsize::new(0) }
     }
 
     /// Empties `rows`. The lane has no more that are before `floor`.
@@ -159,12 +159,17 @@ impl RowWriter {
     }
 
     pub(super) fn can_withhold_no_more(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
+        self.bytes_withheld.load(Ordering::Relaxed) > MOST_WITHHELD
+    }
+
+    /// The blocks that were under way when it could withhold no more have given as much again.
+    pub(super) fn overflows(&self) -> bool {
+        self.bytes_withheld.load(Ordering::Relaxed) > 2 * MOST_WITHHELD
     }
 
     /// Writes what was withheld, and withholds no more.
     pub(super) fn release(&self) -> Result<(), Failure> {
-        self.is_full.store(false, Ordering::Relaxed);
+        self.bytes_withheld.store(0, Ordering::Relaxed);
         let state = &mut *self.state.lock();
         let Some(pieces) = state.withheld.take() else { return Ok(()) };
         let mut pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
@@ -173,7 +178,7 @@ impl RowWriter {
 
     /// For lanes that are to give all rows again. What was withheld is forgotten.
     pub(super) fn start_over(&self, lanes: usize) {
-        self.is_full.store(false, Ordering::Relaxed);
+        self.bytes_withheld.store(0, Ordering::Relaxed);
         let old = std::mem::take(&mut *self.state.lock());
         let (text, already_written) = if old.withheld.is_some() { (Vec::new(), 0) } else { (old.text, old.rows) };
         *self.state.lock() =
@@ -187,8 +192,8 @@ impl RowWriter {
     fn flush(&self, State { text, withheld, .. }: &mut State, report: &Report) -> Result<(), Failure> {
         if let Some(pieces) = withheld {
             pieces.push(text.clone());
+            self.bytes_withheld.fetch_add(text.len(), Ordering::Relaxed);
             text.clear();
-            self.is_full.store(pieces.len() * WRITTEN_AT_ONCE > MOST_WITHHELD, Ordering::Relaxed);
         } else if !text.is_empty() {
             let write = || io::stdout().write_all(text);
             if self.is_terminal { report.aside(write) } else { write() }.map_err(Failure::of_output)?;

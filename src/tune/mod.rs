@@ -141,6 +141,10 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
         };
         return Err(Failure::Refused(anyhow!(cause)));
     }
+    let idle = keys.iter().map(|(_, changes)| changes.len() as u64).sum::<u64>() - extent.1;
+    if idle > 0 {
+        tell(format_args!("warning: no tick falls in {}; check the truth's times", counted(idle, "true mode")));
+    }
     let text = if arguments.json { as_json(&trials) } else { as_table(&trials, extent) };
     io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
 }

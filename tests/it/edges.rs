@@ -1,8 +1,10 @@
 //! Real `surmise edge` processes beside a real server.
 
 use std::fs::File;
-use std::process::Stdio;
+use std::io::Write;
+use std::process::{Child, ChildStdin, Stdio};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Finished, Gauges, Rows, Scratch, Server, column, eventually};
@@ -76,6 +78,70 @@ fn a_probe_with_no_answer_and_a_dead_edge_are_reported() {
     eventually("the metric", || {
         (server.metric("surmise_edge_messages_total{kind=\"unanswered\"}") == 1.0).then_some(())
     });
+}
+
+/// An edge of the stream `s`, and its standard input.
+fn spawn_edge(scratch: &Scratch, server: &Server) -> (Child, ChildStdin) {
+    let mut command = scratch.command(&["edge", "s", "--server", &server.url, "--state", "state"]);
+    let mut edge = command.env("NO_PROXY", "*").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let input = edge.stdin.take().unwrap();
+    (edge, input)
+}
+
+#[test]
+fn a_filters_silence_is_not_idleness_and_delays_no_verdict() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&format!(
+        "{STREAM} WITH (idle = 1s, heartbeat = 1h, lateness = 5s);
+         CREATE MONITOR m AS FROM s VALUE x PER o REQUIRE low: EACH BETWEEN 0 AND 10;
+         CREATE SUBSCRIPTION hourly AS SELECT COUNT(*) AS n FROM m WINDOW TUMBLE(1h);"
+    ));
+    let ((mut edge, mut input), mut ts) = (spawn_edge(&scratch, &server), 0);
+    let mut measure_until = |what, x: i32, is_done: &dyn Fn() -> bool| {
+        eventually(what, || {
+            ts += 1;
+            writeln!(input, "{}\n{}", json!({"ts": ts, "o": "a", "x": x}), json!({"ts": 4e9, "o": "a", "x": x}))
+                .unwrap();
+            is_done().then_some(())
+        });
+    };
+    let is_lasting = |message: &Value| message["until"].as_i64() > Some(3_600_000_000);
+    measure_until("a filter", 5, &|| messages(&server, "s").iter().any(is_lasting));
+    let mark = || server.get("/v1/statements/s").json["time_mark"].clone();
+    let [before, after] = [(); 2].map(|()| {
+        std::thread::sleep(std::time::Duration::from_millis(1_500));
+        mark()
+    });
+    assert_eq!(before, after, "time went on without the sensor");
+    measure_until("the verdict", 50, &|| server.rows("m").len() == 2);
+    assert!(ts < 3_600, "it took a heartbeat");
+    assert!(server.dead_letters().iter().all(|letter| letter["reason"] == "future"));
+    drop(input);
+    assert!(edge.wait().unwrap().success());
+}
+
+#[test]
+fn readings_are_saved_while_the_node_hangs() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(STREAM);
+    let (mut edge, mut input) = spawn_edge(&scratch, &server);
+    writeln!(input, "{{\"ts\":0}}").unwrap();
+    server.await_rows("s", 1);
+    server.signal(Signal::SIGSTOP);
+    for ts in 1..=20 {
+        writeln!(input, "{{\"ts\":{ts}}}").unwrap();
+        let is_saved = || std::fs::read_to_string(scratch.join("state")).unwrap().contains(&format!(":{ts}}}"));
+        eventually("the reading to be saved", || is_saved().then_some(()));
+    }
+    edge.kill().unwrap();
+    edge.wait().unwrap();
+    server.signal(Signal::SIGCONT);
+    let (mut edge, _) = spawn_edge(&scratch, &server);
+    assert!(edge.wait().unwrap().success());
+    let times = std::collections::BTreeSet::from_iter(server.rows("s").iter().map(|event| event["ts"].as_u64()));
+    assert_eq!(times.len(), 21);
 }
 
 #[test]

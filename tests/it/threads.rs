@@ -158,3 +158,17 @@ fn a_files_bad_record_is_told_once_beside_standard_input() {
     child.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
     Finished::from(child.wait_with_output().unwrap()).assert_fails(1, "1 bad record;");
 }
+
+#[test]
+fn a_burst_of_rows_and_a_time_given_twice_survive_a_fresh_start() {
+    let program = format!(
+        "CREATE STREAM q (ts TIMESTAMP FORMAT 'epoch_ms');
+         CREATE SUBSCRIPTION pairs AS SELECT '{}' AS padding FROM q a THEN ANY q b WITHIN 1h",
+        "x".repeat(1_000)
+    );
+    let events: String = (2..402).map(|ts| format!("{{\"ts\":{ts}}}\n")).collect();
+    let scratch = Scratch::with(&[("p", &program), ("q", &format!("{{\"ts\":9,\"ts\":1}}\nbad\n{events}"))]);
+    let done = scratch.run(&["run", "p", "q=q"]);
+    assert_eq!(done.stdout.lines().count(), 400 * 399 / 2);
+    assert_eq!([done.stderr.matches("q:1:").count(), done.stderr.matches("q:2:").count()], [1, 1], "{}", done.stderr);
+}

@@ -64,7 +64,7 @@ fn measure(bench: &Bench, name: &str, flags: &[&str], workload: &Workload, state
         column.extend([
             ("Creating the rest, seconds".into(), format!("{} ({})", rounded(seconds), at_most(60.0, seconds))),
             ("Longest wait for a row meanwhile".into(), millis(gap)),
-            ("Peak memory, bytes a subscription".into(), rounded(bytes)),
+            ("Peak memory, bytes a subscription".into(), format!("{} ({})", rounded(bytes), at_most(1_500.0, bytes))),
         ]);
         column.extend(change_some(&server, arrivals, statements.len())?);
         Ok(())

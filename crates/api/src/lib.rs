@@ -73,7 +73,7 @@ impl Api {
 /// Fails unless it is a stream that takes events.
 fn published(statement: Arc<Statement>) -> Result<Arc<Statement>, ApiError> {
     if statement.source().is_none() || statement.replay.is_some() {
-        let cause = format!("`{}` is made by its statement, so nothing can be published to it", statement.name());
+        let cause = format!("`{}` is made by its statement, so it has no publishers or edges", statement.name());
         return Err(ApiError::new(Code::Conflict, cause));
     }
     Ok(statement)

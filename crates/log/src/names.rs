@@ -48,6 +48,8 @@ pub enum Position {
     Cell(u32),
     Suspended(u32),
     Thinning,
+    /// The streams whose edges may be holding readings back.
+    Quietened,
     /// These three are announced, each by the node with this id.
     Node(u64),
     Questions(u64),
@@ -67,6 +69,7 @@ impl Position {
             Self::Progress(source, partition) => (5, source, partition),
             Self::Cell(cell) => (6, 0, cell),
             Self::Suspended(cell) => (7, 0, cell),
+            Self::Quietened => (13, 0, 0),
             Self::Node(node) => (8, node, 0),
             Self::Questions(node) => (9, node, 0),
             Self::Answers(node) => (10, node, 0),
@@ -76,7 +79,7 @@ impl Position {
 
     /// `None` for a kind that only a later release knows.
     pub(crate) fn of_key(key @ (_, id, index): PositionKey) -> Option<Self> {
-        let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning];
+        let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning, Self::Quietened];
         let by_id = [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers].map(|kind| kind(id));
         let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
         singles.into_iter().chain(by_id).chain(by_index).find(|position| position.key() == key)

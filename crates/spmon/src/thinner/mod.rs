@@ -116,15 +116,20 @@ impl Thinner {
         let sensor = &mut self.sensors[place];
         self.reports.extend(sensor.hear(status, now, self.late_before).into_iter().map(|report| (place, report)));
         sensor.newest = sensor.newest.max(time);
+        let mut has_new_verdict = false;
         for &(pact, side) in sensor.pacts.iter().flatten() {
             let pact = &mut self.pacts[pact];
             let Some(measure) = self.charter.gauge(pact.rule).read(event) else { continue };
             if time > self.unseen_until {
                 pact.hear(side, time, measure);
+                has_new_verdict |= pact.has_new_verdict(&self.charter);
             }
             if time <= self.unseen_until || time < self.late_before {
                 pact.doubt(side, time);
             }
+        }
+        if has_new_verdict {
+            sensor.owe(time + self.charter.lateness.micros() + 1);
         }
         if !std::mem::replace(&mut sensor.is_listed, true) {
             self.listed.push(place);
@@ -159,6 +164,11 @@ impl Thinner {
             }
         }
         orders.into_iter().map(|(place, version, order)| self.directive(place, version, order)).collect()
+    }
+
+    /// Whether the stream's silence may be a filter's doing. It looks at every object.
+    pub fn may_be_quietened(&self) -> bool {
+        self.sensors.iter().any(Sensor::may_hold_back)
     }
 
     /// Says that until now an edge may have spoken without being heard.
@@ -221,7 +231,9 @@ impl Thinner {
                 column.into_iter().for_each(|column| narrow(&mut region, self.charter.name_of(column), ends));
             }
         }
-        Some(Filter { since, until: since.saturating_add(self.charter.heartbeat.micros()), region })
+        // More readings may come with the time of the last, and a row of that time is made of the last of them.
+        let (since, owed) = (since + 1, self.sensors[place].still_owed().map_or(i64::MAX, |[first, _]| first));
+        Some(Filter { since, until: owed.min(since - 1 + self.charter.heartbeat.micros()), region })
     }
 }
 

@@ -27,14 +27,16 @@ pub(super) struct Pact {
     /// For a sensor that lags behind its partner: the terms before, and from when each side had sent all under them.
     former: Option<Terms>,
     complete_from: [i64; 2],
+    /// On the latest measures.
+    verdict: Option<bool>,
     /// How often each side's value and spread have lately left their patch.
     breaks: [[f64; 2]; 2],
 }
 
 impl Pact {
     pub(super) fn new(rule: Rule, sides: Vec<usize>) -> Self {
-        let (latest, terms, broken_at, former, breaks) = Default::default();
-        Self { rule, sides, latest, terms, broken_at, former, complete_from: [i64::MIN; 2], breaks }
+        let (latest, terms, broken_at, former, verdict, breaks) = Default::default();
+        Self { rule, sides, latest, terms, broken_at, former, complete_from: [i64::MIN; 2], verdict, breaks }
     }
 
     /// The terms, while they hold.
@@ -61,6 +63,16 @@ impl Pact {
             self.breaks[side].iter_mut().zip(inside).for_each(|(count, is_inside)| *count += f64::from(!is_inside));
         }
         self.broken_at = Some(self.broken_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Whether the latest measures give the monitor a row.
+    pub(super) fn has_new_verdict(&mut self, charter: &Charter) -> bool {
+        let measure =
+            |side: usize| if side < self.sides.len() { Some(self.latest[side]?.1) } else { Some(Measure::default()) };
+        let test = charter.test(self.rule).filter(|_| self.broken_at.is_some());
+        let Some((test, measures)) = test.zip(measure(0).zip(measure(1))) else { return false };
+        let verdict = test.satisfaction(measures.into()) >= test.confidence;
+        self.verdict.replace(verdict) != Some(verdict)
     }
 
     /// New terms around the latest measures.

@@ -20,6 +20,8 @@ pub(super) struct Sensor {
     pub(super) pacts: Option<Vec<(usize, usize)>>,
     /// The latest time of its readings.
     pub(super) newest: i64,
+    /// The first and the last time that its readings must reach, for the stream's time to let a new verdict's row out.
+    owed: Option<[i64; 2]>,
     pub(super) edge: Option<String>,
     /// While it is known to hold nothing back: the time from which it has sent all.
     pub(super) complete_from: Option<i64>,
@@ -43,6 +45,7 @@ impl Sensor {
             identity,
             pacts,
             newest,
+            owed: None,
             edge,
             complete_from,
             last_order,
@@ -98,6 +101,20 @@ impl Sensor {
     fn unanswered(&mut self, from: i64, cause: &str) -> Order {
         self.account.distrust();
         Order::Unanswered { from, cause: cause.to_owned() }
+    }
+
+    pub(super) fn owe(&mut self, time: i64) {
+        self.owed = Some(self.still_owed().map_or([time; 2], |[first, last]| [first.min(time), last.max(time)]));
+    }
+
+    pub(super) fn still_owed(&self) -> Option<[i64; 2]> {
+        let [first, last] = self.owed.filter(|[_, last]| *last > self.newest)?;
+        Some([if first > self.newest { first } else { last }, last])
+    }
+
+    /// Whether it is alive, and its silence may be a filter's doing.
+    pub(super) fn may_hold_back(&self) -> bool {
+        self.heard_at.is_some() && self.complete_from.is_none()
     }
 
     pub(super) fn has_sent_all_from(&self, time: i64) -> bool {

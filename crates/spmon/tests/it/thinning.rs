@@ -17,7 +17,7 @@ fn constraints(objects: usize, dice: &mut Rng) -> String {
     (0..3).map(constraint).collect::<Vec<_>>().join(", ")
 }
 
-/// Sensors skip steps, lack values and have clocks of their own, links delay, and the thinner is restarted.
+/// Sensors skip steps, lack values, and have clocks of their own, which may be coarse. Links delay, and the thinner is restarted.
 fn play(seed: u64) -> Field {
     let dice = &mut Rng::with_seed(seed);
     let (objects, noise) =
@@ -26,6 +26,7 @@ fn play(seed: u64) -> Field {
     let mut field = Field::new(noise.unwrap(), "lateness = 100s, heartbeat = 200s", &monitors, objects);
     field.most_delay = dice.choice([0, 0, SECOND, 3 * SECOND]).unwrap();
     let (stride, skips, gaps) = (dice.choice([0.3, 1.0, 3.0]).unwrap(), dice.choice([0, 30]).unwrap(), dice.u8(..2));
+    let grain = dice.choice([1, 1, 5 * SECOND]).unwrap();
     let sensor = |_| (100.0 * dice.f64(), 4.0, if dice.bool() { 0 } else { dice.i64(0..4 * SECOND) });
     let mut sensors: Vec<_> = (0..objects).map(sensor).collect();
     for now in (10..1_000).map(|step| step * SECOND) {
@@ -33,7 +34,7 @@ fn play(seed: u64) -> Field {
         for (object, (value, spread, behind)) in sensors.iter_mut().enumerate() {
             (*value, *spread) = (walked(*value, stride, [0.0, 100.0], dice), walked(*spread, 0.1, [0.0, 9.0], dice));
             let sample = Sample {
-                time: now - *behind,
+                time: (now - *behind) / grain * grain,
                 object,
                 value: (dice.u8(..100) >= gaps).then_some(*value),
                 spread: *spread,

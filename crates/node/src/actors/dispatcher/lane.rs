@@ -58,6 +58,8 @@ pub(super) struct Lane {
     /// As the board has it.
     saved: Progress,
     heard: Instant,
+    /// Edges may be holding its readings back, so a silence of up to a heartbeat is none.
+    is_quietened: bool,
     /// One that the partition has yet to be read up to.
     word: Option<Word>,
     pub(super) end: u64,
@@ -93,6 +95,7 @@ impl Lane {
             progress: Progress { is_quiet: false, ..saved },
             saved,
             heard: Instant::now(),
+            is_quietened: false,
             word: None,
             end: saved.offset,
             cut: None,
@@ -218,10 +221,17 @@ impl Lane {
         self.unanswered.is_some_and(|since| since.elapsed() < UNANSWERED_FOR)
     }
 
+    pub(super) fn set_quietened(&mut self, is_quietened: bool) {
+        if std::mem::replace(&mut self.is_quietened, is_quietened) != is_quietened {
+            self.forget_silence();
+        }
+    }
+
     fn is_silent_at(&self, moment: Instant) -> bool {
-        source_of(&self.statement)
-            .idle
-            .is_some_and(|idle| moment.saturating_duration_since(self.heard).as_secs_f64() >= idle.seconds())
+        let (source, silence) =
+            (source_of(&self.statement), moment.saturating_duration_since(self.heard).as_secs_f64());
+        let excused = if self.is_quietened { source.heartbeat.seconds() } else { 0.0 };
+        source.idle.is_some_and(|idle| silence >= idle.seconds() + excused)
     }
 
     /// Whether something waits for the log to say where the partition ends.

@@ -60,6 +60,7 @@ pub(crate) struct Dispatcher {
     plans: BTreeMap<StreamId, Arc<Plan>>,
     /// The sources whose lanes may not be as their plans and definitions are.
     unsettled: BTreeSet<StreamId>,
+    quietened: BTreeSet<StreamId>,
     lanes: BTreeMap<(StreamId, u32), Lane>,
     /// The lanes take turns to be first.
     turn: usize,
@@ -97,13 +98,14 @@ impl Dispatcher {
 
     fn follow_timekeeper(&mut self) -> Result<(), NodeError> {
         let shared = self.post.shared.clone();
-        let is_wanted = |at| matches!(at, Position::Plan(_) | Position::Timekeeper);
+        let is_wanted = |at| matches!(at, Position::Plan(_) | Position::Timekeeper | Position::Quietened);
         for (at, bytes) in shared.log.board().news(&mut self.board_seen, is_wanted) {
             match at {
                 Position::Plan(id) => {
                     self.plans.insert(StreamId(id), Arc::new(decode(&bytes)?));
                     self.unsettled.insert(StreamId(id));
                 }
+                Position::Quietened => self.quietened = decode(&bytes)?,
                 _ => self.told = decode::<Told>(&bytes)?.version,
             }
         }
@@ -122,6 +124,7 @@ impl Dispatcher {
         }
         for ((source, _), lane) in &mut self.lanes {
             lane.notice_change(self.due.get(source).copied().unwrap_or_default(), self.version);
+            lane.set_quietened(self.quietened.contains(source));
         }
         Ok(())
     }
@@ -266,6 +269,7 @@ impl Worker for Dispatcher {
             board_seen: 0,
             plans,
             unsettled,
+            quietened: BTreeSet::new(),
             lanes,
             turn: 0,
             asked: Instant::now(),

@@ -3,7 +3,7 @@
 
 mod vigil;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -49,6 +49,8 @@ pub(crate) struct Thinner {
     reader: Box<dyn Reader>,
     position: Thinning,
     vigils: BTreeMap<StreamId, Vigil>,
+    /// As the board has it.
+    quietened: BTreeSet<StreamId>,
     /// The last version of the catalog that it has looked at, and what it found, until the cells have that version.
     noticed: Option<Version>,
     commission: Option<Commission>,
@@ -165,8 +167,21 @@ impl Worker for Thinner {
     fn recover(post: Post, (): ()) -> Result<Self, NodeError> {
         let (vigils, noticed, commission, messages, kinds, is_unsaved, has_more) = Default::default();
         let (reader, position) = (post.reader(), post.shared.note(Position::Thinning)?.unwrap_or_default());
-        let saved = Instant::now();
-        Ok(Self { post, reader, position, vigils, noticed, commission, messages, kinds, saved, is_unsaved, has_more })
+        let (quietened, saved) = (post.shared.note(Position::Quietened)?.unwrap_or_default(), Instant::now());
+        Ok(Self {
+            post,
+            reader,
+            position,
+            vigils,
+            quietened,
+            noticed,
+            commission,
+            messages,
+            kinds,
+            saved,
+            is_unsaved,
+            has_more,
+        })
     }
 
     fn step(&mut self) -> Result<Transaction, NodeError> {
@@ -200,6 +215,11 @@ impl Worker for Thinner {
         let messages = std::mem::take(&mut self.messages).into_iter();
         let mut transaction: Vec<_> =
             messages.map(|(id, batch)| Operation::Append(Topic::Filters(id.0), batch)).collect();
+        let quietened = self.vigils.iter().filter(|(_, vigil)| vigil.is_quietened).map(|(id, _)| *id);
+        if self.commission.is_none() && !quietened.clone().eq(self.quietened.iter().copied()) {
+            self.quietened = quietened.collect();
+            transaction.push(notes::set(Position::Quietened, &self.quietened));
+        }
         if !transaction.is_empty() || self.is_unsaved && self.saved.elapsed() > SAVING_INTERVAL {
             transaction.push(notes::set(Position::Thinning, &self.position));
             (self.saved, self.is_unsaved) = (Instant::now(), false);

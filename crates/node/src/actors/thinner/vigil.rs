@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
-use surmise_edge::Status;
+use surmise_edge::{Order, Status};
 use surmise_engine::Statement;
 use surmise_event::Timestamp;
 use surmise_format::{Decoder, Record, Stamp};
@@ -43,6 +43,8 @@ pub(super) struct Vigil {
     inherited: Option<Trail>,
     has_edges: bool,
     has_gap: bool,
+    /// Whether its edges may be holding readings back.
+    pub(super) is_quietened: bool,
     looked: Instant,
 }
 
@@ -64,7 +66,17 @@ impl Vigil {
     pub(super) fn new(stream: Arc<Statement>, thinner: Thinner, inherited: Option<Trail>) -> Self {
         let (decoder, has_edges) = (Decoder::new(stream.definition.schema().clone()), inherited.is_some());
         let (partitions, looked) = (Vec::new(), Instant::now());
-        Self { stream, thinner, decoder, partitions, inherited, has_edges, has_gap: false, looked }
+        Self {
+            stream,
+            thinner,
+            decoder,
+            partitions,
+            inherited,
+            has_edges,
+            has_gap: false,
+            is_quietened: has_edges,
+            looked,
+        }
     }
 
     /// `None` while no edge can have a filter, or it has yet to read.
@@ -121,31 +133,34 @@ impl Vigil {
                 fetched => fetched?,
             };
             let unheard = self.partitions[place].unheard;
-            fetched.records().for_each(|record| self.hear(record.bytes, record.offset < unheard, now));
+            fetched.records().for_each(|record| self.hear(record.bytes, record.offset < unheard, now, shared));
             self.partitions[place].unheard = unheard.max(fetched.next);
             round.has_read |= !fetched.is_empty();
             is_behind |= fetched.byte_len() >= BYTES_IN_A_STEP;
         }
         round.directives = self.thinner.decide(now, version);
+        self.is_quietened |= round.directives.iter().any(|directive| matches!(directive.order, Order::Filter(_)));
         // Silence means nothing while there is more to read, or nothing can be.
         if is_behind || shared.log.link() != Link::Up {
             self.thinner.excuse_silence(now);
         } else if self.looked.elapsed() > LOOK_INTERVAL {
             self.looked = Instant::now();
             round.directives.append(&mut self.thinner.look_around(now, version));
+            self.is_quietened = self.thinner.may_be_quietened();
         }
         Ok(round)
     }
 
-    fn hear(&mut self, record: &[u8], is_answered: bool, now: Timestamp) {
+    fn hear(&mut self, record: &[u8], is_answered: bool, now: Timestamp, shared: &Shared) {
         let marked = memmem::find(record, Status::FIELD.as_bytes()).and_then(|_| serde_json::from_slice(record).ok());
         let status = marked.map(|Marked { status }| status);
         self.has_edges |= status.is_some();
         if !self.has_edges || is_answered && status.is_none() {
             return;
         }
-        // What does not decode is the dispatchers' dead letter.
-        let Ok(event) = self.decoder.decode(&Record::json(record), Stamp::NONE) else { return };
+        // What does not decode, or is too far ahead, is the dispatchers' dead letter.
+        let event = self.decoder.decode(&Record::json(record), Stamp::NONE).ok();
+        let Some(event) = event.filter(|event| event.time() <= now.plus(shared.settings.most_ahead)) else { return };
         match &status {
             Some(status) if is_answered => self.thinner.recall(event.values(), status, now),
             status => self.thinner.hear(event.time(), event.values(), status.as_ref(), now),

@@ -1,0 +1,89 @@
+//! Publishes the outbox, a request at a time. Requests are made on a thread of their own, so that a node which hangs
+//! keeps no reading from being taken and saved.
+
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::time::Duration;
+
+use super::client::{Client, Reply};
+use super::inputs::Input;
+use super::relay::Relay;
+use super::{RETRY_AFTER, Troubles};
+use crate::failure::tell;
+
+const BYTES_IN_A_REQUEST: usize = 1 << 20;
+
+pub(super) struct Publisher {
+    bodies: Sender<String>,
+    outcomes: Receiver<Result<Reply, Reply>>,
+    /// The records and the bytes of the request that is under way.
+    under_way: Option<(usize, usize)>,
+    most_bytes: usize,
+    /// The last request was refused, and the same again will be too.
+    pub(super) is_refused: bool,
+}
+
+impl Publisher {
+    pub(super) fn start(client: Client, inputs: SyncSender<Input>) -> Self {
+        let ((bodies, to_send), (done, outcomes)) = (mpsc::channel::<String>(), mpsc::channel());
+        std::thread::spawn(move || {
+            for body in to_send {
+                let outcome = client.publish(&body);
+                let pause = if outcome.as_ref().is_err_and(|failure| !failure.is_of_the_records()) {
+                    RETRY_AFTER
+                } else {
+                    Duration::ZERO
+                };
+                _ = done.send(outcome);
+                _ = inputs.try_send(Input::Answered);
+                std::thread::sleep(pause);
+            }
+        });
+        Self { bodies, outcomes, under_way: None, most_bytes: BYTES_IN_A_REQUEST, is_refused: false }
+    }
+
+    /// Begins a request, if there is none under way and something to publish.
+    pub(super) fn send(&mut self, relay: &Relay) {
+        let (outbox, mut body, mut count) = (&relay.state.outbox, String::new(), 0);
+        if self.under_way.is_some() || outbox.is_empty() {
+            return;
+        }
+        while let Some(line) = outbox.get(count).filter(|line| count == 0 || body.len() + line.len() < self.most_bytes)
+        {
+            body.extend([line, "\n"]);
+            count += 1;
+        }
+        self.under_way = Some((count, body.len()));
+        _ = self.bodies.send(body);
+    }
+
+    /// Waits so long for the request to end. Returns whether records have left the outbox.
+    pub(super) fn settle(
+        &mut self,
+        Relay { state, counts, .. }: &mut Relay,
+        troubles: &mut Troubles,
+        patience: Duration,
+    ) -> bool {
+        let Ok(outcome) = self.outcomes.recv_timeout(patience) else { return false };
+        let (count, bytes) = self.under_way.take().unwrap_or_default();
+        self.is_refused = false;
+        let (rejected, errors) = match outcome {
+            Ok(Reply { rejected, errors, .. }) => (rejected, errors),
+            Err(failure) if !failure.is_of_the_records() => {
+                self.is_refused = failure.is_final();
+                troubles.note(failure);
+                return false;
+            }
+            Err(refusal) if refusal.status != 413 => (count as u64, refusal.errors),
+            Err(refusal) if count == 1 => (1, vec![refusal]),
+            Err(_) => {
+                self.most_bytes = bytes / 2;
+                return false;
+            }
+        };
+        errors.iter().for_each(|error| tell(format_args!("a record was refused: {}", error.cause)));
+        (counts.sent, counts.bad_records) = (counts.sent + count as u64, counts.bad_records + rejected);
+        state.outbox.drain(..count);
+        troubles.last = None;
+        true
+    }
+}
