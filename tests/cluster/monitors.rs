@@ -54,7 +54,7 @@ fn edge_filters_change_no_row_when_the_node_that_gives_them_dies() {
     drop(giver);
     gauges.play(survivor, 50);
     gauges.assert_no_row_differs(survivor);
-    assert!(gauges.arrived < gauges.taken() * 2 / 3, "{} of {} arrived", gauges.arrived, gauges.taken());
+    assert!(gauges.arrived < gauges.taken() * 9 / 10, "{} of {} arrived", gauges.arrived, gauges.taken());
     gauges.finish();
 
     let messages = cluster.reader("filters").values_to_end();

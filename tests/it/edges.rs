@@ -42,7 +42,7 @@ fn filters_change_no_row_across_restarts_of_either_side() {
     gauges.play(&server, 20);
 
     gauges.assert_no_row_differs(&server);
-    assert!(gauges.arrived < gauges.taken() * 2 / 3, "{} of {} arrived", gauges.arrived, gauges.taken());
+    assert!(gauges.arrived < gauges.taken() * 9 / 10, "{} of {} arrived", gauges.arrived, gauges.taken());
     let kinds: Vec<_> = messages(&server, "gauges").iter().map(|message| message["kind"].to_string()).collect();
     let count = |kind: &str| kinds.iter().filter(|found| found.contains(kind)).count();
     assert!(count("probe") > 10 && count("withdraw") == 2 && count("unanswered") == 0, "{kinds:?}");

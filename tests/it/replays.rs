@@ -42,7 +42,7 @@ fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
     assert_eq!(names(&server), ["s", "pairs", "every", "s@pairs"]);
     for (method, path, body, status, cause) in [
         ("DELETE", "/v1/statements/s@pairs", "", 409, "read by `pairs`"),
-        ("POST", "/v1/streams/s@pairs/events", "{}", 409, "nothing can be published"),
+        ("POST", "/v1/streams/s@pairs/events", "{}", 409, "no publishers"),
         ("POST", "/v1/statements", "CREATE SUBSCRIPTION t AS SELECT n FROM \"s@pairs\"", 400, "no stream"),
         (
             "POST",

@@ -24,6 +24,7 @@ type Turn<'a> = Box<dyn Fn() -> Result<f64> + 'a>;
 pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let source = ONE_OF_EACH[0];
     let (quotes, rows) = (bench.quotes(&source, bench.events())?, bench.path("rows.jsonl"));
+    let run = Run::of(bench, &source, bench.events())?;
     let mut turns: Vec<(String, String, Turn)> = vec![
         ("serde".into(), "`serde_json` into a borrowed struct".into(), Box::new(|| timed(|| with_serde(&quotes)))),
         ("own".into(), "Surmise's decoder".into(), Box::new(|| timed(|| with_own_decoder(&source, &quotes)))),
@@ -33,6 +34,8 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         let turn = move || Ok(run.on_one_thread(rows)?.nanos_per_event());
         turns.push((workload.kind.to_string(), format!("`surmise run` of {workload}"), Box::new(turn)));
     }
+    let work = format!("`surmise run` of {source}, reading its times first");
+    turns.push(("two passes".into(), work, Box::new(|| Ok(run.in_two_passes(&rows)?.nanos_per_event()))));
     let mut costs = vec![Vec::new(); turns.len()];
     for _ in 0..bench.rounds(3) {
         for ((_, _, turn), costs) in turns.iter().zip(&mut costs) {

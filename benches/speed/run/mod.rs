@@ -74,6 +74,13 @@ impl<'a> Run<'a> {
         self.start(&[], &["--threads", "1"], rows)
     }
 
+    /// With a second file, even an empty one, the times are read first.
+    fn in_two_passes(&self, rows: &Path) -> Result<Outcome> {
+        let empty = self.bench.path("empty.jsonl");
+        File::create(&empty)?;
+        self.start(&[], &["--threads", "1", &format!("quotes={}", empty.display())], rows)
+    }
+
     /// `cores` is a list as `taskset` takes it.
     fn on_cores(&self, cores: &str, rows: &Path) -> Result<Outcome> {
         self.start(&["taskset", "--cpu-list", cores], &[], rows)
@@ -84,7 +91,7 @@ impl<'a> Run<'a> {
         input.push(&self.quotes);
         let mut command: Vec<_> = launcher.iter().map(OsString::from).collect();
         command.extend([self.bench.surmise.clone().into(), "run".into(), "--stats".into()]);
-        command.extend(flags.iter().map(OsString::from).chain([self.program.clone().into(), input]));
+        command.extend([self.program.clone().into(), input].into_iter().chain(flags.iter().map(OsString::from)));
         let (usage, errors) = usage::measure(&command, File::create(rows)?)?;
         let stats: Stats = serde_json::from_str(errors.lines().last().unwrap_or_default())
             .with_context(|| format!("`surmise run --stats` ended with no statistics:\n{errors}"))?;

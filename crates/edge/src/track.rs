@@ -67,8 +67,10 @@ impl<R: Clone> Track<R> {
         if !is_in_order || lacks_a_value {
             due = self.release(time);
         }
+        // A row is made of the last reading of its time.
+        let corrects_one_sent = self.history.back().is_some_and(|last| last.is_sent && last.reading.time == time);
         let place = self.insert(Entry { reading, is_sent: false, is_copy: false });
-        if self.filter.as_ref().is_some_and(|filter| time >= filter.since) {
+        if self.filter.as_ref().is_some_and(|filter| time >= filter.since) && !corrects_one_sent {
             self.complete_from = i64::MAX;
         } else {
             self.complete_from = self.complete_from.min(time.max(self.remembered_from));
