@@ -1,13 +1,16 @@
-# A cluster on one machine, for trying Surmise out: docker compose up --build --wait --scale surmise=3
-# Nothing here has access control, so every port is published on loopback only. See docs/deploy.md.
+# A cluster on one machine, for trying Surmise out. See docs/deploy.md.
+#   docker compose run --build --rm token admin --role admin
+#   docker compose up --build --wait --scale surmise=3
+# Kafka and Prometheus have no access control here, so every port is published on loopback only.
 name: surmise
 
 x-node: &node
-  build:
+  build: &build
     context: .
     dockerfile: deploy/Dockerfile
   environment:
     SURMISE_KAFKA: kafka:19092
+    SURMISE_TOKENS_FILE: /etc/surmise/tokens.toml
     # Fixed when the cluster is first started. `docker compose down --volumes` starts afresh.
     SURMISE_ROWS: 4
     SURMISE_COLUMNS: 2
@@ -31,8 +34,8 @@ x-node: &node
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   tmpfs: [/tmp]
-  # Unnamed, so that each node has a cache of its own.
-  volumes: [/var/lib/surmise]
+  # The first is unnamed, so that each node has a cache of its own.
+  volumes: [/var/lib/surmise, "tokens:/etc/surmise:ro"]
 
 services:
   # The nodes to scale. Docker picks their ports: docker compose port --index 2 surmise 7878
@@ -44,6 +47,17 @@ services:
   entry:
     <<: *node
     ports: ["127.0.0.1:7878:7878"]
+
+  # Adds a token for the nodes, and prints it. `up` does not start it.
+  token:
+    build: *build
+    profiles: [tools]
+    entrypoint: [surmise, token]
+    environment:
+      SURMISE_TOKENS_FILE: /etc/surmise/tokens.toml
+    network_mode: none
+    logging: {driver: none}
+    volumes: ["tokens:/etc/surmise"]
 
   kafka:
     image: apache/kafka:4.2.1
@@ -82,3 +96,4 @@ services:
 volumes:
   kafka:
   prometheus:
+  tokens:

@@ -15,7 +15,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
 FROM debian:bookworm-slim
 RUN groupadd --gid 10001 surmise \
     && useradd --uid 10001 --gid 10001 --no-create-home --shell /usr/sbin/nologin surmise \
-    && install -d -o 10001 -g 10001 /var/lib/surmise
+    && install -d -o 10001 -g 10001 /var/lib/surmise /etc/surmise
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /usr/local/bin/surmise /usr/local/bin/
 COPY LICENSE /usr/share/doc/surmise/

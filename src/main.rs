@@ -5,10 +5,12 @@ mod edge;
 mod explain;
 mod failure;
 mod model;
+mod plan;
 mod program;
 mod run;
 mod serve;
 mod signals;
+mod token;
 mod tune;
 
 use std::path::PathBuf;
@@ -47,8 +49,12 @@ enum Command {
     Tune(tune::Arguments),
     /// Publish a sensor's readings, but hold back those that can change no monitor's rows
     Edge(edge::Arguments),
+    /// Work out a load's loss, latency and memory, and the nodes that it needs
+    Plan(plan::Arguments),
+    /// Make an access token, and add its hash to a file of tokens
+    Token(token::Arguments),
     /// Run a node: take statements and events over HTTP, and keep them in a data directory
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
 }
 
 /// The arguments of `serve` are read twice: the first time to learn of the config file.
@@ -67,6 +73,8 @@ fn main() -> ExitCode {
         Command::Model(command) => model::model(&command),
         Command::Tune(arguments) => tune::tune(&arguments),
         Command::Edge(arguments) => edge::edge(&arguments),
+        Command::Plan(arguments) => plan::plan(&arguments),
+        Command::Token(arguments) => token::token(arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -50,6 +50,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("cores", run::cores::measure),
     ("server", serve::server),
     ("kafka", serve::kafka),
+    ("capacity", serve::capacity),
+    ("overload", serve::overload),
 ];
 
 /// Measure Surmise beside its peers, and write the tables and plots of docs/performance.md

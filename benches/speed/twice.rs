@@ -15,14 +15,15 @@ const SKEW: &str = "skewed(k): k WHERE ABS(k) > 20";
 const MODES_BY_MINUTE: [&str; 8] = ["normal", "b_stuck", "skewed", "a_stuck", "a_stuck", "skewed", "b_stuck", "normal"];
 const DRAWS: u64 = 5;
 
-/// Each input counts on unless it is stuck, with a noise of 0.05, and is from 300 ms early to 100 ms late.
+/// Each input counts on unless it is stuck, with a noise of 0.05, and is up to 300 ms early or, one time in ten, 100 ms late.
 fn record(bench: &Bench, dice: &mut Rng) -> Result<()> {
     for (input, stride) in [("a", 1.0), ("b", 2.0)] {
         let mut count = 0.0;
         let lines = (0..480).map(|second: i64| {
             count += if MODES_BY_MINUTE[second as usize / 60] == format!("{input}_stuck") { 0.0 } else { stride };
             let noise = 0.05 * ((0..12).map(|_| dice.f64()).sum::<f64>() - 6.0);
-            format!("{{\"ts\":{},\"value\":{}}}\n", 1_000 * (second + 1) + dice.i64(-300..=100), count + noise)
+            let offset = if dice.u8(..10) == 0 { dice.i64(1..=100) } else { -dice.i64(0..=300) };
+            format!("{{\"ts\":{},\"value\":{}}}\n", 1_000 * (second + 1) + offset, count + noise)
         });
         write_file(&bench.path(input), lines)?;
     }

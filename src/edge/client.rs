@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use surmise_edge::Message;
-use ureq::http::Response;
-use ureq::{Agent, Body};
+use ureq::http::{HeaderValue, Request, Response};
+use ureq::middleware::MiddlewareNext;
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::{Agent, Body, SendBody};
 
 /// A node says something on an open stream every 15 seconds.
 const LONGEST_SILENCE: Duration = Duration::from_secs(35);
@@ -72,11 +74,24 @@ pub(super) struct Client {
     base: String,
 }
 
+fn authorize(mut request: Request<SendBody<'_>>, next: MiddlewareNext<'_>) -> Result<Response<Body>, ureq::Error> {
+    if let Ok(token) = std::env::var(super::TOKEN_VARIABLE) {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim())).map_err(ureq::http::Error::from)?;
+        value.set_sensitive(true);
+        request.headers_mut().insert("authorization", value);
+    }
+    next.handle(request)
+}
+
 impl Client {
     pub(super) fn new(server: &str, stream: &str) -> Self {
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
+            .tls_config(
+                TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build(),
+            )
+            .middleware(authorize)
             .max_idle_age(Duration::from_secs(2))
             .timeout_connect(Some(CONNECT_PATIENCE))
             .timeout_per_read(Some(LONGEST_SILENCE))

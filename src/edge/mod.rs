@@ -23,6 +23,8 @@ use publisher::Publisher;
 use relay::{Counts, Relay};
 use state::State;
 
+/// A flag would show in the list of processes.
+pub(crate) const TOKEN_VARIABLE: &str = "SURMISE_TOKEN";
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How often it looks whether it has been told to stop, and for how long it then tries to publish.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +37,7 @@ const MOST_UNPUBLISHED: usize = 100_000;
 pub(crate) struct Arguments {
     /// The stream that the readings are for. They come on standard input, as JSON Lines
     stream: String,
-    /// Any node
+    /// Any node. Its token, if it needs one, is taken from the variable SURMISE_TOKEN
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:7878", value_parser = parse_server)]
     server: String,
     /// Keep what is held back or unpublished in this file, so that a crash loses none of it
@@ -46,7 +48,7 @@ pub(crate) struct Arguments {
 fn parse_server(text: &str) -> Result<String, String> {
     let address = text.parse::<ureq::http::Uri>().ok().filter(|address| address.query().is_none());
     match address.as_ref().and_then(|address| address.scheme_str()) {
-        Some("http") => Ok(text.to_owned()),
+        Some("http" | "https") => Ok(text.to_owned()),
         _ => Err("write it as in http://127.0.0.1:7878".to_owned()),
     }
 }

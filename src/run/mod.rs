@@ -16,7 +16,8 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
-use surmise_engine::{Budget, Grid, Router};
+use surmise_engine::{Budget, Grid, Router, Statement};
+use surmise_lang::plan::Allowance;
 
 use crate::failure::{Failure, tell};
 use crate::program::Program;
@@ -66,12 +67,13 @@ pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     Ok((stream.to_owned(), path.into()))
 }
 
-/// Rows that other statements read would have to cross between lanes. Plain filters gain from lanes only on an
+/// Rows that other statements read would have to cross between lanes, and a `BUDGET` be shared out. Plain filters gain from lanes only on an
 /// ordered file, where no two blocks have much time in common. With one lane, the other threads still decode.
 fn sharing_for(program: &Program, threads: usize, is_trusted: bool) -> Sharing {
     let statements = &program.0.added;
     let lanes = threads.min(MOST_LANES).min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1));
-    if statements.iter().any(|statement| statement.timeline.depth > 1) {
+    let has_budget = |statement: &Statement| statement.query().is_some_and(|query| query.allowance() != Allowance::ANY);
+    if statements.iter().any(|statement| statement.timeline.depth > 1 || has_budget(statement)) {
         Sharing::NONE
     } else if statements.iter().any(|statement| statement.needs_order()) {
         Sharing::ByKey(Grid { rows: lanes as u32, columns: 1 })

@@ -35,7 +35,9 @@ fn check_variables(serve: &Command) -> anyhow::Result<()> {
     let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();
-        let is_known = name.starts_with(VARIABLE_PREFIX) || known().any(|known| known == name);
+        let is_known = name.starts_with(VARIABLE_PREFIX)
+            || name == crate::edge::TOKEN_VARIABLE
+            || known().any(|known| known == name);
         if name.starts_with("SURMISE_") && !(is_known || in_kubernetes && is_service_link(&name)) {
             return Err(unknown("SURMISE_", &name, known()));
         }
@@ -52,6 +54,10 @@ pub(super) fn parse(path: &Path) -> anyhow::Result<toml::Table> {
     })
 }
 
+fn is_list(flag: &Arg) -> bool {
+    flag.get_value_names().is_some_and(|names| names.iter().any(|name| name.ends_with("...")))
+}
+
 fn read(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {
     let mut table = parse(path)?;
     table.remove(TABLE);
@@ -64,6 +70,10 @@ fn read(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {
         let text = match value {
             toml::Value::String(text) => text,
             toml::Value::Integer(number) => number.to_string(),
+            toml::Value::Boolean(truth) => truth.to_string(),
+            toml::Value::Array(items) if is_list(flag) && items.iter().all(toml::Value::is_str) => {
+                items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
+            }
             other => bail!("{key} takes text or a whole number, not a {}", other.type_str()),
         };
         let trial = Command::new("")

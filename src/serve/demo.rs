@@ -1,11 +1,11 @@
 //! `serve --demo`: made-up events go through the node as a publisher's would, and the matches are printed.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use serde_json::{Value, json};
+use surmise_access::Caller;
 use surmise_node::{BodyFormat, Node, Publication};
 
 use crate::failure::tell;
@@ -41,11 +41,8 @@ impl Feed {
 }
 
 /// Ends only on an error.
-pub(super) async fn run(node: &Node, address: SocketAddr) -> anyhow::Result<()> {
-    let created = node
-        .create(PROGRAM.into())
-        .await?
-        .map_err(|refusal| anyhow!("the demo cannot be set up: {}", refusal.errors[0].message))?;
+pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
+    let created = node.create(PROGRAM.into(), Caller::ANONYMOUS).await.context("the demo cannot be set up")?;
     let subscriptions = created.outcomes.iter().filter(|(statement, _)| statement.query().is_some());
     let mut tails = Vec::new();
     for (statement, _) in subscriptions {
@@ -55,8 +52,8 @@ pub(super) async fn run(node: &Node, address: SocketAddr) -> anyhow::Result<()> 
     }
     tell(format_args!(
         "\n{PROGRAM}\nTheir matches follow; Ctrl-C stops the demo. In another terminal, add a subscription and watch it:\n\n  \
-         curl http://{address}/v1/statements -d 'CREATE SUBSCRIPTION big AS SELECT * FROM quotes WHERE volume > 4800'\n  \
-         curl -N -H 'Accept: text/event-stream' http://{address}/v1/streams/big/events\n"
+         curl {address}/v1/statements -d 'CREATE SUBSCRIPTION big AS SELECT * FROM quotes WHERE volume > 4800'\n  \
+         curl -N -H 'Accept: text/event-stream' {address}/v1/streams/big/events\n"
     ));
     let mut feed = Feed {
         dice: fastrand::Rng::with_seed(7),

@@ -1,5 +1,6 @@
 //! `surmise serve`: a node on Kafka or on the embedded log, behind the HTTP API.
 
+mod access;
 mod config_file;
 mod demo;
 mod kafka_options;
@@ -21,8 +22,8 @@ use tracing_subscriber::EnvFilter;
 use crate::failure::{Failure, wants_colour};
 use crate::signals::stop_signal;
 pub(crate) use config_file::with_config_file;
-pub(crate) use settings::Arguments;
 use settings::LogFormat;
+pub(crate) use settings::{Arguments, duration};
 
 const USUAL_DATA_DIR: &str = "surmise-data";
 /// Kubernetes kills a pod 30 seconds after it has asked it to stop.
@@ -32,6 +33,8 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     start_logging(arguments).map_err(Failure::Refused)?;
     allow_many_files();
     let kafka = arguments.kafka_settings().map_err(Failure::Refused)?;
+    let node = arguments.node_settings().map_err(Failure::Refused)?;
+    let api = arguments.api_settings().map_err(Failure::Refused)?;
     let scratch = (arguments.demo && arguments.data_dir.is_none())
         .then(|| tempfile::tempdir().context("cannot make a directory for the demo"));
     let scratch = scratch.transpose().map_err(Failure::Incomplete)?;
@@ -40,15 +43,20 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
         .as_deref()
         .or(scratch.as_ref().map(|scratch| scratch.path()))
         .unwrap_or(Path::new(USUAL_DATA_DIR));
-    System::new().block_on(run(arguments, kafka, directory)).map_err(|error| match error.downcast_ref() {
+    System::new().block_on(run(arguments, (node, api), kafka, directory)).map_err(|error| match error.downcast_ref() {
         Some(NodeError::Log(LogError::OtherShape(_) | LogError::Settings(_))) => Failure::Refused(error),
         _ => Failure::Incomplete(error),
     })
 }
 
-async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Path) -> anyhow::Result<()> {
+async fn run(
+    arguments: &Arguments,
+    (settings, api): (Settings, surmise_api::Settings),
+    kafka: Option<KafkaSettings>,
+    directory: &Path,
+) -> anyhow::Result<()> {
     let mut stop_signal = std::pin::pin!(stop_signal()?);
-    let (settings, startup) = (arguments.node_settings(), watch::Sender::new(Err("the node is starting".to_owned())));
+    let startup = watch::Sender::new(Err("the node is starting".to_owned()));
     let progress = startup.clone();
     let data_dir = kafka.as_ref().map_or(directory, |kafka| &kafka.cache_dir).to_owned();
     let (place, start): (_, Box<dyn FnOnce() -> _ + Send>) = match kafka {
@@ -63,13 +71,10 @@ async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Pa
     };
     let listener =
         TcpListener::bind(&arguments.listen).with_context(|| format!("cannot listen on {}", arguments.listen))?;
-    let address = listener.local_addr()?;
-    if !address.ip().is_loopback() {
-        tracing::warn!(%address, "the API has no access control, and this address is not loopback");
-    }
-    let server = surmise_api::serve(startup.subscribe(), listener, arguments.max_body_bytes.as_u64() as usize)?;
+    let address = format!("{}://{}", if api.tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    let server = surmise_api::serve(startup.subscribe(), listener, api)?;
     let (handle, mut server) = (server.handle(), actix::spawn(server));
-    tracing::info!(data_dir = %data_dir.display(), "listening on http://{address}");
+    tracing::info!(data_dir = %data_dir.display(), "listening on {address}");
     let node = tokio::select! {
         () = &mut stop_signal => return Ok(()),
         node = on_own_thread(start) => Arc::new(node?.with_context(|| format!("cannot start on {place}"))?),
@@ -77,7 +82,7 @@ async fn run(arguments: &Arguments, kafka: Option<KafkaSettings>, directory: &Pa
     _ = startup.send_replace(Ok(node.clone()));
     let outcome = tokio::select! {
         () = stop_signal => Ok(()),
-        outcome = demo::run(&node, address), if arguments.demo => outcome,
+        outcome = demo::run(&node, &address), if arguments.demo => outcome,
         outcome = &mut server => Err(anyhow!("the HTTP server ended: {outcome:?}")),
     };
     tracing::info!("stopping");
@@ -136,7 +141,7 @@ fn start_logging(arguments: &Arguments) -> anyhow::Result<()> {
     for bare in arguments.log.split(',').filter(|directive| !directive.contains('=')) {
         bare.parse::<tracing::level_filters::LevelFilter>().with_context(|| format!("the setting log has `{bare}`"))?;
     }
-    let filter = EnvFilter::try_new(format!("actix_server=warn,{}", arguments.log))
+    let filter = EnvFilter::try_new(format!("actix_server=warn,audit=info,{}", arguments.log))
         .context("the setting log is not a filter")?;
     let logger = tracing_subscriber::fmt().log_internal_errors(false).with_env_filter(filter).with_writer(io::stderr);
     match arguments.log_format {

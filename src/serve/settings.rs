@@ -1,17 +1,22 @@
 //! A node's settings. Each is declared once, and is a flag, a `SURMISE_*` variable and a key of the config file,
 //! which win in that order.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
+use surmise_api::Tls;
 use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
 use surmise_log::{KafkaSettings, Wish};
+use surmise_node::{HostRule, Objectives, Webhooks};
 
-use super::kafka_options;
+use super::{access, kafka_options};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -24,6 +29,37 @@ pub(crate) struct Arguments {
     /// The address of the HTTP API
     #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = address)]
     pub(super) listen: String,
+    /// The file of tokens, as `surmise token` writes it. With none, whoever reaches the API is an admin
+    #[arg(long, env = "SURMISE_TOKENS_FILE", value_name = "FILE")]
+    tokens_file: Option<PathBuf>,
+    /// Listen beyond loopback, or answer to any host name, even with no tokens
+    #[arg(long, env = "SURMISE_ALLOW_NO_TOKENS", value_name = "BOOL", default_value_t = false)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set)]
+    allow_no_tokens: bool,
+    /// Serve HTTPS with this certificate or chain, in PEM
+    #[arg(long, env = "SURMISE_TLS_CERTIFICATE", value_name = "FILE")]
+    tls_certificate: Option<PathBuf>,
+    /// The certificate's key, in PEM
+    #[arg(long, env = "SURMISE_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// What the topic of an INTO TOPIC must begin with [default: any topic for an admin, and none for a subscriber]
+    #[arg(long, env = "SURMISE_TOPIC_PREFIXES", value_name = "PREFIX,...", value_parser = |text: &str| list(text, topic_prefix))]
+    topic_prefixes: Option<List<String>>,
+    /// Where INTO WEBHOOK may point, such as hooks.example.com,*.example.com:8443 [default: nowhere]
+    #[arg(long, env = "SURMISE_WEBHOOK_HOSTS", value_name = "HOST,...", value_parser = |text: &str| list(text, str::parse::<HostRule>))]
+    webhook_hosts: Option<List<HostRule>>,
+    /// A file of at least 32 random bytes, from which the secrets of webhooks follow. It is the same on all nodes
+    #[arg(long, env = "SURMISE_WEBHOOK_KEY_FILE", value_name = "FILE")]
+    webhook_key_file: Option<PathBuf>,
+    /// For how long a webhook is tried with a row, before that is a dead letter
+    #[arg(long, env = "SURMISE_WEBHOOK_PATIENCE", value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    webhook_patience: Duration,
+    /// Refuse a statement that would take a cell's predicted mean latency past this
+    #[arg(long, env = "SURMISE_LATENCY_OBJECTIVE", value_name = "DURATION", value_parser = duration)]
+    latency_objective: Option<Duration>,
+    /// Refuse a statement that would take a node's memory past this
+    #[arg(long, env = "SURMISE_MEMORY_OBJECTIVE", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { u64::MAX }>)]
+    memory_objective: Option<ByteSize>,
     /// Where everything is stored; with Kafka, only a cache [default: surmise-data; with Kafka or the demo, a temporary one]
     #[arg(long, env = "SURMISE_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
@@ -72,7 +108,10 @@ pub(crate) struct Arguments {
     max_waiting_events: usize,
     /// The largest body of a request
     #[arg(long, env = "SURMISE_MAX_BODY_BYTES", value_name = "SIZE", default_value = "128MiB", value_parser = size::<{ 1 << 10 }, { 1 << 30 }>)]
-    pub(super) max_body_bytes: ByteSize,
+    max_body_bytes: ByteSize,
+    /// The most connections to the API
+    #[arg(long, env = "SURMISE_MAX_CONNECTIONS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_connections: u32,
     /// What is logged: a level, or a tracing filter such as info,surmise_api=debug
     #[arg(long, env = "SURMISE_LOG", value_name = "FILTER", default_value = "info")]
     pub(super) log: String,
@@ -85,6 +124,20 @@ pub(crate) struct Arguments {
 pub(super) enum LogFormat {
     Text,
     Json,
+}
+
+/// One value of a flag, with commas in it.
+type List<T> = Arc<[T]>;
+
+fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
+    text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(item).collect()
+}
+
+fn topic_prefix(text: &str) -> Result<String, String> {
+    let is_sound = is_topic_name(&format!("{text}_"));
+    is_sound
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("`{text}` is not the start of a topic's name, such as alerts."))
 }
 
 /// A host's name is resolved only when the port is opened.
@@ -103,7 +156,7 @@ fn cluster_name(text: &str) -> Result<String, &'static str> {
     is_sound.then(|| text.to_owned()).ok_or("expected up to 200 letters, digits, dots, dashes and underscores")
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     Duration::parse(text)
         .filter(|&length| length > Duration::ZERO)
         .ok_or("expected a duration above zero, such as 500ms, 30s, 15m, 2h or 7d")
@@ -137,8 +190,38 @@ impl Arguments {
         }))
     }
 
-    pub(super) fn node_settings(&self) -> surmise_node::Settings {
-        surmise_node::Settings {
+    pub(super) fn api_settings(&self) -> anyhow::Result<surmise_api::Settings> {
+        let tls = match (&self.tls_certificate, &self.tls_key) {
+            (Some(certificate), Some(key)) => Some(Tls::load([certificate, key]).map_err(|cause| anyhow!(cause))?),
+            (None, None) => None,
+            _ => bail!("tls_certificate and tls_key are set together, or not at all"),
+        };
+        Ok(surmise_api::Settings {
+            access: access::settle(&self.listen, self.tokens_file.as_deref(), self.allow_no_tokens)?,
+            tls,
+            max_body_bytes: self.max_body_bytes.as_u64() as usize,
+            max_connections: self.max_connections as usize,
+        })
+    }
+
+    fn webhooks(&self) -> anyhow::Result<Option<Webhooks>> {
+        let Some(hosts) = self.webhook_hosts.as_ref().filter(|hosts| !hosts.is_empty()) else { return Ok(None) };
+        let path = self
+            .webhook_key_file
+            .as_ref()
+            .context("webhook_hosts needs webhook_key_file, as `openssl rand -hex 32` writes")?;
+        let (unreadable, mut key) = (|| format!("cannot read the webhook key in {}", path.display()), Vec::new());
+        File::open(path).and_then(|file| file.take(4_097).read_to_end(&mut key)).with_context(unreadable)?;
+        ensure!(
+            (32..=4_096).contains(&key.trim_ascii().len()),
+            "the webhook key in {} must have 32 to 4,096 bytes",
+            path.display()
+        );
+        Ok(Some(Webhooks { hosts: hosts.to_vec(), key: key.trim_ascii().into(), patience: self.webhook_patience }))
+    }
+
+    pub(super) fn node_settings(&self) -> anyhow::Result<surmise_node::Settings> {
+        Ok(surmise_node::Settings {
             node_name: self
                 .node_name
                 .clone()
@@ -149,7 +232,13 @@ impl Arguments {
             retention: self.retention,
             retention_bytes: self.retention_bytes.as_u64(),
             max_waiting_events: self.max_waiting_events,
-        }
+            objectives: Objectives {
+                latency: self.latency_objective,
+                memory_bytes: self.memory_objective.map(|size| size.as_u64()),
+            },
+            topic_prefixes: self.topic_prefixes.as_deref().unwrap_or_default().to_vec(),
+            webhooks: self.webhooks()?,
+        })
     }
 }
 

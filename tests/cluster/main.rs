@@ -21,3 +21,4 @@ mod statements;
 #[path = "../it/support/mod.rs"]
 mod support;
 mod timing;
+mod webhooks;

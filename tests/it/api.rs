@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Reply, Scratch, Server, column, eventually};
+use crate::support::{Scratch, Server, column, eventually};
 
 const PROGRAM: &str =
     "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k TEXT, v INT) WITH (idle = NEVER, lateness = 0s);
@@ -20,11 +20,6 @@ fn events(times: impl IntoIterator<Item = i32>) -> String {
     times.into_iter().map(|ts| format!("{{\"ts\":{ts},\"k\":\"a\",\"v\":{ts}}}\n")).collect()
 }
 
-#[track_caller]
-fn assert_refused(reply: &Reply, status: u16, cause: &str) {
-    assert!(reply.status == status && reply.json["cause"].as_str().unwrap().contains(cause), "{reply:?}");
-}
-
 #[test]
 fn statements_are_taken_all_or_not_at_all() {
     let (server, _scratch) = started(&[]);
@@ -33,13 +28,13 @@ fn statements_are_taken_all_or_not_at_all() {
         "/v1/statements",
         "CREATE SUBSCRIPTION fine AS SELECT v FROM s;\nCREATE SUBSCRIPTION q AS SELECT v FROM evry;",
     );
-    assert_refused(&reply, 400, "no stream `evry`");
+    reply.assert_refused(400, "no stream `evry`");
     assert_eq!(
         [&reply.json["line"], &reply.json["column"], &reply.json["help"]],
         [&json!(2), &json!(40), &json!("did you mean `every`?")]
     );
     assert_eq!(server.get("/v1/statements/fine").status, 404);
-    assert_refused(&server.send("POST", "/v1/statements", "-- nothing"), 400, "no statement");
+    server.send("POST", "/v1/statements", "-- nothing").assert_refused(400, "no statement");
 }
 
 #[test]
@@ -47,23 +42,19 @@ fn a_name_keeps_its_definition_unless_it_is_replaced() {
     let (server, _scratch) = started(&[]);
     let outcome = |text| server.create(text)["statements"][0]["outcome"].clone();
     assert_eq!(outcome("create subscription every as -- again\n select k , v from S"), "unchanged");
-    assert_refused(
-        &server.send("POST", "/v1/statements", "CREATE SUBSCRIPTION EVERY AS SELECT v FROM s"),
-        409,
-        "another definition",
-    );
+    server
+        .send("POST", "/v1/statements", "CREATE SUBSCRIPTION EVERY AS SELECT v FROM s")
+        .assert_refused(409, "another definition");
     server.create("CREATE SUBSCRIPTION reader AS SELECT v FROM every");
     server.publish("s", &events([1, 2]));
-    assert_refused(
-        &server.send("POST", "/v1/statements", "CREATE OR REPLACE SUBSCRIPTION every AS SELECT k FROM s"),
-        409,
-        "is read by other",
-    );
+    server
+        .send("POST", "/v1/statements", "CREATE OR REPLACE SUBSCRIPTION every AS SELECT k FROM s")
+        .assert_refused(409, "is read by other");
     assert_eq!(outcome("CREATE OR REPLACE SUBSCRIPTION every AS SELECT k, v FROM s WHERE v > 3"), "replaced");
     server.publish("s", &events([3, 4]));
     assert_eq!(column(&server.await_rows("reader", 3), "v"), json!([1, 2, 4]));
 
-    assert_refused(&server.send("DELETE", "/v1/statements/every", ""), 409, "is read by `reader`");
+    server.send("DELETE", "/v1/statements/every", "").assert_refused(409, "is read by `reader`");
     assert_eq!(
         ["reader", "reader", "every", "s"]
             .map(|name| server.send("DELETE", &format!("/v1/statements/{name}"), "").status),
@@ -108,7 +99,7 @@ fn the_list_is_paged() {
         json!({"statements": [{"name": "a/b c", "kind": "subscription", "status": "running"}], "next": null, "total": 3})
     );
     assert_eq!(server.get("/v1/statements/a%2Fb%20c").json["name"], "a/b c");
-    assert_refused(&server.get("/v1/statements?limt=2"), 400, "limt");
+    server.get("/v1/statements?limt=2").assert_refused(400, "limt");
 }
 
 #[test]
@@ -151,11 +142,11 @@ fn bad_records_become_dead_letters_with_their_bytes() {
     assert_eq!((&letters[1]["record_base64"], &letters[2]["reason"]), (&json!("//4="), &json!("too_large")));
     assert_eq!(server.metric("surmise_dead_letters_total{reason=\"malformed\"}"), 2.0);
 
-    assert_refused(&server.send("POST", "/v1/streams/s/events", "{\"v\":1}"), 400, "has no time");
-    assert_refused(&server.send("POST", "/v1/streams/s/events", "[{\"ts\":1},"), 400, "not JSON");
-    assert_refused(&server.send("POST", "/v1/streams/s/events", &"{}\n".repeat(10_001)), 400, "none was taken");
-    assert_refused(&server.send("POST", "/v1/streams/every/events", "{}"), 409, "made by its statement");
-    assert_refused(&server.send("POST", "/v1/streams/t/events", "{}"), 404, "no stream");
+    server.send("POST", "/v1/streams/s/events", "{\"v\":1}").assert_refused(400, "has no time");
+    server.send("POST", "/v1/streams/s/events", "[{\"ts\":1},").assert_refused(400, "not JSON");
+    server.send("POST", "/v1/streams/s/events", &"{}\n".repeat(10_001)).assert_refused(400, "none was taken");
+    server.send("POST", "/v1/streams/every/events", "{}").assert_refused(409, "made by its statement");
+    server.send("POST", "/v1/streams/t/events", "{}").assert_refused(404, "no stream");
     assert_eq!(server.dead_letters().len(), 4);
 }
 
@@ -168,11 +159,11 @@ fn a_cursor_reads_each_row_once() {
     let mut cursor = page["next"].as_str().unwrap().to_owned();
     assert_eq!(column(page["events"].as_array().unwrap(), "v"), json!([1, 2]));
     assert_eq!(column(&server.read_on("/v1/streams/every/events", &mut cursor), "v"), json!([3, 4, 5]));
-    assert_refused(&server.get(&format!("/v1/streams/every/events?after={cursor}0")), 400, "past the end");
-    assert_refused(&server.get("/v1/streams/every/events?after=start"), 400, "not a cursor");
+    server.get(&format!("/v1/streams/every/events?after={cursor}0")).assert_refused(400, "past the end");
+    server.get("/v1/streams/every/events?after=start").assert_refused(400, "not a cursor");
     server.send("DELETE", "/v1/statements/every", "");
     server.create(PROGRAM);
-    assert_refused(&server.get(&format!("/v1/streams/every/events?after={cursor}")), 410, "deleted");
+    server.get(&format!("/v1/streams/every/events?after={cursor}")).assert_refused(410, "deleted");
 }
 
 #[test]
@@ -210,18 +201,19 @@ fn a_suspended_statement_says_why_until_it_is_replaced() {
 fn every_described_route_exists_and_every_metric_is_documented() {
     let (server, _scratch) = started(&[]);
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
-    assert_eq!(description["paths"].as_object().unwrap().len(), 11);
+    assert_eq!(description["paths"].as_object().unwrap().len(), 15);
     server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
     for path in description["paths"].as_object().unwrap().keys() {
         let name = if path.contains("models") { "m" } else { "s" };
-        assert!(server.get(&path.replace("{name}", name)).status == 200 && manual.contains(path), "{path}");
+        let wanted = if description["paths"][path]["get"].is_null() { 405 } else { 200 };
+        assert!(server.get(&path.replace("{name}", name)).status == wanted && manual.contains(path), "{path}");
     }
     for name in server.get("/metrics").text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(include_str!("../../docs/operations.md").contains(name), "{name}");
     }
     assert!(server.get("/").text.contains("<h1>Surmise"));
-    assert_refused(&server.send("PUT", "/v1/statements", ""), 405, "takes GET or POST");
-    assert_refused(&server.get("/v2"), 404, "no route");
+    server.send("PUT", "/v1/statements", "").assert_refused(405, "takes GET or POST");
+    server.get("/v2").assert_refused(404, "no route");
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! Drives the real binary, as a user would.
 
+mod access;
 mod api;
+mod budgets;
+mod capacity;
 mod commands;
 mod conformance;
+mod dead_letters;
 mod durability;
 mod edges;
+mod limits;
 mod live_time;
 mod model_examples;
 mod models;
@@ -14,3 +19,5 @@ mod replays;
 mod support;
 mod threads;
 mod timing;
+mod tls;
+mod webhooks;

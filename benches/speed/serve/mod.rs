@@ -4,6 +4,7 @@ mod broker;
 mod cluster;
 mod flow;
 mod kafka;
+mod load;
 mod million;
 mod rows;
 mod server;
@@ -15,6 +16,7 @@ use anyhow::{Result, ensure};
 
 use crate::workload::Workload;
 pub(crate) use kafka::kafka;
+pub(crate) use load::{capacity, overload};
 pub(crate) use million::server;
 
 /// Only ends a measurement that has failed.

@@ -77,6 +77,14 @@ impl Server {
         self.send("POST", "/v1/streams/quotes/events", quotes).map(drop)
     }
 
+    /// Whether they were taken. The only refusal that is no error is a 429 that says when to try again.
+    pub(super) fn offer(&self, quotes: &str) -> Result<bool> {
+        let mut response = self.agent.post(format!("{}/v1/streams/quotes/events", self.url)).send(quotes)?;
+        let (status, text) = (response.status(), response.body_mut().read_to_string()?);
+        ensure!(status == 202 || status == 429 && response.headers().contains_key("retry-after"), "{status}: {text}");
+        Ok(status == 202)
+    }
+
     /// A statement's rows, as server-sent events.
     pub(super) fn follow(&self, name: &str) -> Result<impl std::io::Read + use<>> {
         let request = self.agent.get(format!("{}/v1/streams/{name}/events", self.url));

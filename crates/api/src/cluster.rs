@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::Api;
 use crate::error::ApiError;
+use crate::permit::Admin;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Cluster {
@@ -69,10 +70,10 @@ struct Partition {
 
 /// Show the nodes, the cells and the source partitions, with their lag
 #[utoipa::path(get, path = "/v1/cluster", responses((status = 200, description = "As this node sees them", body = Cluster)))]
-pub(crate) async fn show(api: Data<Api>) -> Result<Json<Cluster>, ApiError> {
+pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<Cluster>, ApiError> {
     let view = web::block(move || api.node.cluster()).await?;
-    let node = |NodeView { name, release, cells, is_this }| Node { name, version: release, cells, is_this };
-    let cell = |CellView { cell, node, is_recovered, lag, partial_matches, waiting_events }| {
+    let node = |NodeView { name, release, cells, is_this, .. }| Node { name, version: release, cells, is_this };
+    let cell = |CellView { cell, node, is_recovered, lag, partial_matches, waiting_events, .. }| {
         let state =
             node.as_ref().map_or(State::Unowned, |_| if is_recovered { State::Running } else { State::Recovering });
         Cell { row: cell.row, column: cell.column, node, state, lag, partial_matches, waiting_events }

@@ -9,6 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::Api;
 use crate::cursor::Cursor;
 use crate::error::ApiError;
+use crate::permit::Publisher;
 use crate::reading::{self, Contents, Paging, Shelf};
 use crate::wire::Page;
 
@@ -51,11 +52,11 @@ struct Thinning {
         (status = 409, description = "The name is a statement's that takes no events", body = ApiError),
     )
 )]
-pub(crate) async fn terms(api: Data<Api>, name: Path<String>) -> Result<Json<EdgeTerms>, ApiError> {
-    let (id, node) = (api.find_published(&name).await?.id, api.node.clone());
+pub(crate) async fn terms(caller: Publisher, api: Data<Api>, name: Path<String>) -> Result<Json<EdgeTerms>, ApiError> {
+    let (id, node) = (api.find_published(&name, &caller).await?.id, api.node.clone());
     // The cursor is taken first, so that a message after it tells of any change to the rest.
     let end = web::block(move || node.end_of(&Topic::Filters(id.0))).await??;
-    let (version, stream) = (api.node.last_edge_message()?, api.find_published(&name).await?);
+    let (version, stream) = (api.node.last_edge_message()?, api.find_published(&name, &caller).await?);
     let mut next = Cursor::parse(None, reading::label_of_filters(id))?;
     next.move_to(0, end);
     let charter = api.node.catalog().charter(stream.id);
@@ -99,12 +100,13 @@ pub(crate) struct Selection {
     )
 )]
 pub(crate) async fn filters(
+    caller: Publisher,
     api: Data<Api>,
     name: Path<String>,
     selection: Query<Selection>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
     let Selection { edge, after, limit } = selection.into_inner();
-    let contents = Contents::Filters { stream: api.find_published(&name).await?, edge };
-    reading::respond(Shelf { node: api.node.clone(), contents }, Paging { after, limit }, &request).await
+    let contents = Contents::Filters { stream: api.find_published(&name, &caller).await?, edge };
+    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, limit }, &request).await
 }

@@ -4,8 +4,9 @@ use actix_web::error::BlockingError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
+use surmise_access::{Caller, Role};
 use surmise_engine::Catalog;
-use surmise_node::NodeError;
+use surmise_node::{ChangeError, NodeError};
 use utoipa::ToSchema;
 
 use crate::wire::Remark;
@@ -16,9 +17,13 @@ pub(crate) enum Code {
     BadRequest,
     InvalidStatement,
     InvalidEvents,
+    Unauthorized,
+    Forbidden,
     NotFound,
     MethodNotAllowed,
+    RequestTimeout,
     Conflict,
+    OverCapacity,
     CursorExpired,
     TooLarge,
     UnsupportedEncoding,
@@ -48,11 +53,12 @@ impl ApiError {
         Self { error, first: errors.first().cloned().unwrap_or_default(), errors }
     }
 
-    pub(crate) fn not_found(name: &str, catalog: &Catalog) -> Self {
+    pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {
         const MOST_SEARCHED: usize = 10_000;
-        let near =
-            surmise_lang::nearest(name, catalog.after(None).take(MOST_SEARCHED).map(|statement| statement.name()));
-        Self::new(Code::NotFound, format!("there is no stream or statement named `{name}`"))
+        let known = catalog.after(None).take(MOST_SEARCHED).filter(|statement| caller.may_see(statement));
+        let near = surmise_lang::nearest(name, known.map(|statement| statement.name()));
+        let scope = if caller.role() == Role::Admin { "" } else { " that this token may see" };
+        Self::new(Code::NotFound, format!("there is no stream or statement named `{name}`{scope}"))
             .help(near.map(|near| format!("did you mean `{near}`?")))
     }
 
@@ -76,9 +82,12 @@ impl ResponseError for ApiError {
     fn status_code(&self) -> StatusCode {
         match self.error {
             Code::BadRequest | Code::InvalidStatement | Code::InvalidEvents => StatusCode::BAD_REQUEST,
+            Code::Unauthorized => StatusCode::UNAUTHORIZED,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Code::Conflict => StatusCode::CONFLICT,
+            Code::Conflict | Code::OverCapacity => StatusCode::CONFLICT,
             Code::CursorExpired => StatusCode::GONE,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -92,6 +101,9 @@ impl ResponseError for ApiError {
         if self.may_pass() {
             response.insert_header(("Retry-After", "1"));
         }
+        if matches!(self.error, Code::Unauthorized) {
+            response.insert_header(("WWW-Authenticate", "Bearer"));
+        }
         response.json(self)
     }
 }
@@ -99,6 +111,19 @@ impl ResponseError for ApiError {
 impl From<NodeError> for ApiError {
     fn from(error: NodeError) -> Self {
         Self::new(Code::Unavailable, error.to_string())
+    }
+}
+
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Refused(_) => Self::new(Code::InvalidStatement, error.to_string()),
+            ChangeError::OverCapacity(cause) => Self::new(Code::OverCapacity, cause).help(Some(
+                "narrow its conditions, shorten its WITHIN or give it a BUDGET; GET /v1/capacity shows the load"
+                    .to_owned(),
+            )),
+            ChangeError::Node(error) => error.into(),
+        }
     }
 }
 

@@ -1,12 +1,16 @@
-//! Publishing events, and reading events, rows and dead letters.
+//! Publishing events, and reading events and rows.
+
+use std::sync::Arc;
 
 use actix_web::web::{self, Data, Path, Payload, Query};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
-
+use surmise_access::Caller;
+use surmise_engine::Statement;
 use surmise_log::LogError;
 use surmise_node::{BodyFormat, NodeError, Publication, PublishError};
 
 use crate::error::{ApiError, Code};
+use crate::permit::{Publisher, Subscriber};
 use crate::reading::{self, Contents, Paging, Shelf};
 use crate::wire::{Page, Published, Remark};
 use crate::{Api, published};
@@ -29,25 +33,28 @@ use crate::{Api, published};
     )
 )]
 pub(crate) async fn publish(
+    caller: Publisher,
     api: Data<Api>,
     name: Path<String>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let body = api.body(&request, payload).await?;
-    // A publisher is spared the question to Kafka, unless its stream is new to this node.
-    let known = api.node.catalog().find(&name).cloned();
-    let source = match known {
-        Some(source) => published(source)?,
-        None => api.find_published(&name).await?,
+    let rations = &api.gate.rations;
+    rations.check_headers(&request)?;
+    // The body stays with the client until there is room for it.
+    let source = match await_stream(&api, &name, &caller).await {
+        Ok(source) => source,
+        Err(refusal) => return Err(rations.decline(payload, refusal).await),
     };
+    let body = rations.read(payload).await?;
     let format = match request.content_type().to_ascii_lowercase() {
         kind if kind.ends_with("csv") => BodyFormat::Csv,
         kind if kind.contains("json") => BodyFormat::Json,
         _ => BodyFormat::Unknown,
     };
     let node = api.node.clone();
-    let publication = web::block(move || Publication::read(&node, &source, format, &body)).await??;
+    let read = move || Publication::read(&node, &source, format, &body.bytes).map(|publication| (publication, body));
+    let (publication, _held) = web::block(read).await??;
     let bad_records = publication.bad_records();
     let outcome = Published {
         accepted: publication.accepted(),
@@ -59,6 +66,17 @@ pub(crate) async fn publish(
         return Err(ApiError::of_all(Code::InvalidEvents, outcome.errors));
     }
     Ok(HttpResponse::Accepted().json(outcome))
+}
+
+async fn await_stream(api: &Api, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+    // A publisher is spared the question to Kafka, unless its stream is new to this node.
+    let known = api.node.catalog().find(name).filter(|found| caller.may_see(found)).cloned();
+    let source = match known {
+        Some(source) => published(source)?,
+        None => api.find_published(name, caller).await?,
+    };
+    api.node.await_room(&source).await?;
+    Ok(source)
 }
 
 impl From<PublishError> for ApiError {
@@ -90,32 +108,12 @@ impl From<PublishError> for ApiError {
     )
 )]
 pub(crate) async fn read(
+    caller: Subscriber,
     api: Data<Api>,
     name: Path<String>,
     paging: Query<Paging>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let contents = Contents::Records(api.find(&name).await?);
-    reading::respond(Shelf { node: api.node.clone(), contents }, paging.into_inner(), &request).await
-}
-
-/// Read the dead letters
-///
-/// They are paged or streamed as rows are.
-#[utoipa::path(
-    get,
-    path = "/v1/dead-letters",
-    params(Paging),
-    responses(
-        (status = 200, description = "A page, or an open stream", content((Page = "application/json"), (String = "text/event-stream"))),
-        (status = 410, description = "The cursor has expired", body = ApiError),
-    )
-)]
-pub(crate) async fn dead_letters(
-    api: Data<Api>,
-    paging: Query<Paging>,
-    request: HttpRequest,
-) -> Result<HttpResponse, ApiError> {
-    reading::respond(Shelf { node: api.node.clone(), contents: Contents::DeadLetters }, paging.into_inner(), &request)
-        .await
+    let contents = Contents::Records(api.find_readable(&name, &caller).await?);
+    reading::respond(Shelf::new(&api, &caller, contents), paging.into_inner(), &request).await
 }

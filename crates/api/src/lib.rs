@@ -1,13 +1,18 @@
 //! The HTTP API of a node. It has wire types of its own, so that the engine's can change.
 
+mod capacity;
 mod cluster;
 mod cursor;
+mod dead_letters;
 mod edges;
 mod error;
 mod events;
+mod following;
 mod models;
 mod observe;
 mod operations;
+mod permit;
+mod rations;
 mod reading;
 mod starting;
 mod statements;
@@ -15,58 +20,109 @@ mod wire;
 
 use std::io;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix_web::dev::Server;
 use actix_web::middleware::{DefaultHeaders, from_fn};
-use actix_web::web::{self, Bytes, Payload};
-use actix_web::{App, HttpRequest, HttpServer};
+use actix_web::{App, HttpRequest, HttpServer, web};
+use openssl::ssl::{SslAcceptor, SslAcceptorBuilder, SslFiletype, SslMethod};
+use surmise_access::{Caller, Tokens};
 use surmise_engine::Statement;
 use surmise_node::Node;
+use tokio::sync::watch;
 
 use error::{ApiError, Code};
+use rations::Rations;
 pub use starting::Startup;
 
 const SHUTDOWN_SECONDS: u64 = 10;
+/// Those past the limit are accepted too, to be told so.
+const SPARE_CONNECTIONS: usize = 1_000;
+
+pub enum Access {
+    /// Everyone is an admin.
+    Open {
+        takes_any_host: bool,
+    },
+    ByToken(watch::Receiver<Tokens>),
+}
+
+pub struct Settings {
+    pub access: Access,
+    pub tls: Option<Tls>,
+    pub max_body_bytes: usize,
+    pub max_connections: usize,
+}
+
+pub struct Tls(SslAcceptorBuilder);
+
+impl Tls {
+    /// Both are PEM files. The first may have a chain.
+    pub fn load([certificate, key]: [&PathBuf; 2]) -> Result<Self, String> {
+        let unusable = |what: &str, path: &PathBuf, error: openssl::error::ErrorStack| {
+            let reason = std::fs::File::open(path).map_or_else(
+                |error| error.to_string(),
+                |_| error.errors().first().and_then(|first| first.reason()).unwrap_or("it is not PEM").to_owned(),
+            );
+            format!("cannot use {} as {what}: {reason}", path.display())
+        };
+        let mut builder =
+            SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).map_err(|error| error.to_string())?;
+        builder
+            .set_certificate_chain_file(certificate)
+            .map_err(|error| unusable("a certificate", certificate, error))?;
+        let keyed = builder.set_private_key_file(key, SslFiletype::PEM).and_then(|()| builder.check_private_key());
+        keyed.map(|()| Self(builder)).map_err(|error| unusable("the certificate's key", key, error))
+    }
+}
+
+/// What every request passes.
+struct Gate {
+    access: Access,
+    rations: Rations,
+}
+
+impl Gate {
+    /// For a request that lasts.
+    fn confirm(&self, caller: &Caller) -> Result<(), ApiError> {
+        match &self.access {
+            Access::ByToken(tokens) if !tokens.borrow().confirms(caller) => {
+                Err(ApiError::new(Code::Unauthorized, "the token has been changed or removed"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 struct Api {
     node: Arc<Node>,
-    max_body_bytes: usize,
+    gate: Arc<Gate>,
 }
 
 impl Api {
-    async fn find(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
+    /// One that the caller may not see is as if it did not exist.
+    async fn find(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
         self.node.catch_up().await;
         let catalog = self.node.catalog();
-        catalog.find(name).cloned().ok_or_else(|| ApiError::not_found(name, &catalog))
+        let found = catalog.find(name).filter(|found| caller.may_see(found));
+        found.cloned().ok_or_else(|| ApiError::not_found(name, &catalog, caller))
     }
 
-    async fn find_published(&self, name: &str) -> Result<Arc<Statement>, ApiError> {
-        self.find(name).await.and_then(published)
+    async fn find_published(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+        self.find(name, caller).await.and_then(published)
     }
 
-    async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes, ApiError> {
-        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        let too_large = || {
-            let cause = format!("the body is over the limit of {} bytes", self.max_body_bytes);
-            ApiError::new(Code::TooLarge, cause)
-                .help(Some("send it in parts, or raise the setting max_body_bytes".to_owned()))
-        };
-        if header("content-length")
-            .and_then(|length| length.parse::<u64>().ok())
-            .is_some_and(|length| length > self.max_body_bytes as u64)
-        {
-            return Err(too_large());
+    /// For what it has made of its streams.
+    async fn find_readable(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+        let statement = self.find(name, caller).await?;
+        match caller.lost_input(&statement, &self.node.catalog()) {
+            Some(input) => Err(ApiError::new(
+                Code::Forbidden,
+                format!("`{name}` reads `{}`, which this token may not see", input.name()),
+            )),
+            None => Ok(statement),
         }
-        if let Some(encoding) = header("content-encoding").filter(|encoding| !encoding.eq_ignore_ascii_case("identity"))
-        {
-            return Err(ApiError::new(
-                Code::UnsupportedEncoding,
-                format!("the body must not be compressed, but it is {encoding}"),
-            ));
-        }
-        let body = payload.to_bytes_limited(self.max_body_bytes).await.map_err(|_| too_large())?;
-        body.map_err(|error| ApiError::new(Code::BadRequest, format!("the body could not be read: {error}")))
     }
 }
 
@@ -80,9 +136,12 @@ fn published(statement: Arc<Statement>) -> Result<Arc<Statement>, ApiError> {
 }
 
 /// The server runs while it is awaited. Signals are left to the caller.
-pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> io::Result<Server> {
+pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io::Result<Server> {
+    let Settings { access, tls, max_body_bytes, max_connections } = settings;
+    let gate = Arc::new(Gate { access, rations: Rations::new(max_body_bytes, max_connections) });
+    let doorway = gate.clone();
     let app = move || {
-        let startup = startup.clone();
+        let (startup, gate) = (startup.clone(), gate.clone());
         let resource = |path| web::resource(path).default_service(web::to(operations::wrong_method));
         let bad_query = |error: actix_web::error::QueryPayloadError, _: &HttpRequest| {
             ApiError::new(Code::BadRequest, error.to_string()).into()
@@ -91,14 +150,18 @@ pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> 
             .app_data(web::QueryConfig::default().error_handler(bad_query))
             .wrap(DefaultHeaders::new().add(("X-Content-Type-Options", "nosniff")))
             .wrap(from_fn(observe::observe))
-            .wrap(from_fn(move |request, next| starting::await_node(startup.clone(), max_body_bytes, request, next)))
+            .wrap(from_fn(move |request, next| starting::await_node(startup.clone(), gate.clone(), request, next)))
             .service(resource("/v1/statements").post(statements::create).get(statements::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
+            .service(resource("/v1/statements/{name}/pause").post(statements::pause))
+            .service(resource("/v1/statements/{name}/resume").post(statements::resume))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
             .service(resource("/v1/streams/{name}/edge").get(edges::terms))
             .service(resource("/v1/streams/{name}/filters").get(edges::filters))
             .service(resource("/v1/models/{name}").get(models::show))
-            .service(resource("/v1/dead-letters").get(events::dead_letters))
+            .service(resource("/v1/dead-letters").get(dead_letters::list))
+            .service(resource("/v1/dead-letters/replay").post(dead_letters::replay))
+            .service(resource("/v1/capacity").get(capacity::show))
             .service(resource("/v1/cluster").get(cluster::show))
             .service(resource("/metrics").get(operations::metrics))
             .service(resource("/healthz").get(operations::health))
@@ -107,10 +170,15 @@ pub fn serve(startup: Startup, listener: TcpListener, max_body_bytes: usize) -> 
             .service(resource("/").get(operations::home))
             .default_service(web::to(operations::no_route))
     };
-    Ok(HttpServer::new(app)
+    let server = HttpServer::new(app)
         .disable_signals()
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .tcp_nodelay(true)
-        .listen(listener)?
-        .run())
+        .max_connections(max_connections + SPARE_CONNECTIONS)
+        .on_connect(move |_, data| drop(data.insert(doorway.rations.connection())));
+    let server = match tls {
+        Some(Tls(builder)) => server.listen_openssl(listener, builder),
+        None => server.listen(listener),
+    };
+    Ok(server?.run())
 }

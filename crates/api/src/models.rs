@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 
 use crate::Api;
 use crate::error::{ApiError, Code};
+use crate::permit::Subscriber;
 
 /// By state.
 type Distribution = BTreeMap<String, f64>;
@@ -145,16 +146,17 @@ fn key_of(statement: &Statement, model: &Model, given: &[&str]) -> Result<Option
         (status = 200, description = "The belief, and a page of the tables", body = ModelState),
         (status = 400, description = "The key does not fit", body = ApiError),
         (status = 404, description = "No such model, or the key has had no event", body = ApiError),
-        (status = 409, description = "The model is suspended", body = ApiError),
+        (status = 409, description = "The model is paused or suspended", body = ApiError),
         (status = 503, description = "The key's cell cannot say now", body = ApiError),
     )
 )]
 pub(crate) async fn show(
+    caller: Subscriber,
     api: Data<Api>,
     name: Path<String>,
     query: Query<Vec<(String, String)>>,
 ) -> Result<Json<ModelState>, ApiError> {
-    let statement = api.find(&name).await?;
+    let statement = api.find_readable(&name, &caller).await?;
     let model = statement
         .definition
         .model()
@@ -163,6 +165,9 @@ pub(crate) async fn show(
     let key = key_of(&statement, model, &Vec::from_iter(given("key")))?;
     let after = given("after").next_back().filter(|after| !after.is_empty()).map_or(Ok(0), str::parse::<u32>);
     let after = after.map_err(|_| ApiError::new(Code::BadRequest, "`after` must be the `next` of an earlier page"))?;
+    if statement.is_paused {
+        return Err(ApiError::new(Code::Conflict, format!("`{name}` is paused")));
+    }
     if let Some(overrun) = api.node.suspension(&statement) {
         return Err(ApiError::new(Code::Conflict, format!("`{name}` is suspended: {overrun}")));
     }

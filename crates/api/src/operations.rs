@@ -2,14 +2,17 @@
 
 use actix_web::web::{self, Data};
 use actix_web::{HttpRequest, HttpResponse};
-use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{Modify, OpenApi};
 
 use crate::error::{ApiError, Code};
-use crate::{Api, cluster, edges, events, models, statements};
+use crate::{Api, capacity, cluster, dead_letters, edges, events, models, statements};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Surmise", description = "Publish events, subscribe with patterns, and read the matches."),
+    modifiers(&Guarded),
     paths(
         statements::create,
         statements::list,
@@ -17,7 +20,11 @@ use crate::{Api, cluster, edges, events, models, statements};
         statements::delete,
         events::publish,
         events::read,
-        events::dead_letters,
+        statements::pause,
+        statements::resume,
+        dead_letters::list,
+        dead_letters::replay,
+        capacity::show,
         edges::terms,
         edges::filters,
         models::show,
@@ -28,6 +35,32 @@ use crate::{Api, cluster, edges, events, models, statements};
     )
 )]
 struct Description;
+
+/// Adds what all routes under `/v1` have in common.
+struct Guarded;
+
+impl Modify for Guarded {
+    fn modify(&self, description: &mut utoipa::openapi::OpenApi) {
+        let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+        description.components.get_or_insert_default().add_security_scheme("token", scheme);
+        let routes = description.paths.paths.iter_mut().filter(|(path, _)| path.starts_with("/v1/"));
+        for operation in routes.flat_map(|(_, route)| [&mut route.get, &mut route.post, &mut route.delete]).flatten() {
+            let token = SecurityRequirement::new::<_, _, &str>("token", []);
+            operation.security = Some(vec![token, SecurityRequirement::default()]);
+            for (status, meaning) in [
+                ("400", "A parameter is wrong"),
+                ("401", "The token is missing or unknown"),
+                ("403", "The caller may not do this"),
+                ("429", "The node is overloaded; try again"),
+                ("503", "The node cannot answer now; try again"),
+            ] {
+                let error = Content::new(Some(Ref::from_schema_name("Error")));
+                let response = ResponseBuilder::new().description(meaning).content("application/json", error);
+                operation.responses.responses.entry(status.to_owned()).or_insert(response.build().into());
+            }
+        }
+    }
+}
 
 pub(crate) async fn description() -> HttpResponse {
     HttpResponse::Ok().json(Description::openapi())

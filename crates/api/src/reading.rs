@@ -2,32 +2,26 @@
 //! Each reader pulls from the log at its own pace, so a slow one holds up nobody.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use actix_web::{HttpRequest, HttpResponse, Responder, web};
-use actix_web_lab::sse::{Data, Event, Sse};
-use futures_util::{StreamExt, stream};
+use actix_web::{HttpRequest, HttpResponse, web};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_event::{StableHasher, StreamId};
 use surmise_log::Topic;
-use surmise_node::{Growth, Node};
+use surmise_node::Node;
 use utoipa::IntoParams;
 
 use crate::cursor::Cursor;
+use crate::dead_letters::Choice;
 use crate::error::{ApiError, Code};
 use crate::wire::Page;
+use crate::{Api, Gate, following};
 
 const USUAL_LIMIT: usize = 1_000;
 const MOST_LIMIT: usize = 100_000;
 const BYTES_IN_A_READ: usize = 512 << 10;
-const EVENTS_IN_A_PUSH: usize = 2_000;
-const BYTES_IN_A_PAGE: usize = 32 << 20;
-/// How soon a waiting reader notices that its stream is deleted, that the node is stopping, or that a topic has
-/// grown whose growth is not told.
-const LOOK_AROUND: Duration = Duration::from_millis(500);
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -52,7 +46,7 @@ impl Paging {
 pub(crate) enum Contents {
     /// A statement's rows, or a stream's events.
     Records(Arc<Statement>),
-    DeadLetters,
+    DeadLetters(Choice),
     /// With an edge's id, those that are for other edges are passed over.
     Filters {
         stream: Arc<Statement>,
@@ -64,7 +58,9 @@ pub(crate) enum Contents {
 #[derive(Clone)]
 pub(crate) struct Shelf {
     pub(crate) node: Arc<Node>,
-    pub(crate) contents: Contents,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) caller: Caller,
+    contents: Contents,
 }
 
 pub(crate) fn label_of_filters(stream: StreamId) -> String {
@@ -77,25 +73,33 @@ struct Addressed {
 }
 
 impl Shelf {
-    fn is_deleted(&self) -> bool {
+    pub(crate) fn new(api: &Api, caller: &Caller, contents: Contents) -> Self {
+        Self { node: api.node.clone(), gate: api.gate.clone(), caller: caller.clone(), contents }
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
         match &self.contents {
             Contents::Records(stream) | Contents::Filters { stream, .. } => {
                 self.node.catalog().get(stream.id).is_none()
             }
-            Contents::DeadLetters => false,
+            Contents::DeadLetters(_) => false,
         }
     }
 
     fn passes_over(&self, record: &RawValue) -> bool {
-        let Contents::Filters { edge: Some(wanted), .. } = &self.contents else { return false };
-        serde_json::from_str(record.get()).is_ok_and(|Addressed { edge }| edge.is_some_and(|edge| edge != *wanted))
+        match &self.contents {
+            Contents::Filters { edge: Some(wanted), .. } => serde_json::from_str(record.get())
+                .is_ok_and(|Addressed { edge }| edge.is_some_and(|edge| edge != *wanted)),
+            Contents::DeadLetters(choice) => !choice.has(record, &self.caller, &self.node),
+            _ => false,
+        }
     }
 
     /// What its cursors begin with. On Kafka a stream can be given another topic.
-    fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         let statement = match &self.contents {
             Contents::Records(statement) => statement,
-            Contents::DeadLetters => return "d".to_owned(),
+            Contents::DeadLetters(_) => return "d".to_owned(),
             Contents::Filters { stream, .. } => return label_of_filters(stream.id),
         };
         match statement.source().filter(|_| self.node.is_in_cluster()) {
@@ -106,19 +110,19 @@ impl Shelf {
         }
     }
 
-    fn topics(&self) -> Result<Vec<Topic>, ApiError> {
+    pub(crate) fn topics(&self) -> Result<Vec<Topic>, ApiError> {
         Ok(match &self.contents {
             Contents::Records(statement) => self.node.topics_of(statement)?,
-            Contents::DeadLetters => vec![Topic::DeadLetters],
+            Contents::DeadLetters(_) => vec![Topic::DeadLetters],
             Contents::Filters { stream, .. } => vec![Topic::Filters(stream.id.0)],
         })
     }
 
-    /// Hands over up to `limit` records, each with the cursor after it, and leaves the cursor where to go on from.
-    fn read(
+    /// Hands over up to so many records or about so many bytes, each with the cursor after it, and leaves the cursor where to go on from.
+    pub(crate) fn read(
         &self,
         cursor: &mut Cursor,
-        limit: usize,
+        (limit, most_bytes): (usize, usize),
         mut take: impl FnMut(&RawValue, &Cursor),
     ) -> Result<(), ApiError> {
         let (topics, mut count, mut bytes) = (self.topics()?, 0, 0);
@@ -137,7 +141,7 @@ impl Shelf {
                         _ => return Err(ApiError::new(Code::Unavailable, "a stored record is damaged")),
                     }
                     (count, bytes) = (count + 1, bytes + record.bytes.len());
-                    if count == limit || bytes >= BYTES_IN_A_PAGE {
+                    if count == limit || bytes >= most_bytes {
                         return Ok(());
                     }
                 }
@@ -150,7 +154,7 @@ impl Shelf {
         Ok(())
     }
 
-    fn page(&self, mut cursor: Cursor, limit: usize) -> Result<Page, ApiError> {
+    pub(crate) fn page(&self, mut cursor: Cursor, limit: (usize, usize)) -> Result<Page, ApiError> {
         let mut events = Vec::new();
         self.read(&mut cursor, limit, |json, _| events.push(json.to_owned()))?;
         Ok(Page { events, next: cursor.to_string() })
@@ -162,66 +166,12 @@ pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest)
     let stream = shelf.label();
     if !header("accept").is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream")) {
         let (cursor, limit) = (Cursor::parse(paging.after.as_deref(), stream)?, paging.limit()?);
-        return Ok(HttpResponse::Ok().json(web::block(move || shelf.page(cursor, limit)).await??));
+        let share = shelf.gate.rations.page();
+        let limit = (limit, share.bytes());
+        return Ok(share.answer(&web::block(move || shelf.page(cursor, limit)).await??));
     }
     // A browser that reconnects repeats the address, so the header is the newer of the two.
     let cursor =
         Cursor::parse(header("last-event-id").filter(|id| !id.is_empty()).or(paging.after.as_deref()), stream)?;
-    let watch = move || shelf.topics().map(|topics| Follower { growth: shelf.node.watch(&topics), shelf, cursor });
-    let mut follower = web::block(watch).await??;
-    let first = follower.fetch().await?;
-    let later = stream::unfold(Some(follower), async |follower| follower?.next().await).flat_map(stream::iter);
-    let events = stream::iter([Event::Comment("connected".into())]).chain(stream::iter(first)).chain(later);
-    Ok(Sse::from_infallible_stream(events).with_keep_alive(KEEP_ALIVE).respond_to(request).map_into_boxed_body())
-}
-
-struct Follower {
-    shelf: Shelf,
-    cursor: Cursor,
-    growth: Growth,
-}
-
-impl Follower {
-    async fn fetch(&mut self) -> Result<Vec<Event>, ApiError> {
-        let (shelf, mut cursor, mut events) = (self.shelf.clone(), self.cursor.clone(), Vec::new());
-        let read = move || {
-            // In sound JSON a line end can only be spacing.
-            let event = |json: &RawValue, after: &Cursor| {
-                Data::new(json.get().replace(['\r', '\n'], " ")).id(after.to_string())
-            };
-            let outcome =
-                shelf.read(&mut cursor, EVENTS_IN_A_PUSH, |json, after| events.push(event(json, after).into()));
-            outcome.map(|()| (events, cursor))
-        };
-        let events;
-        (events, self.cursor) = web::block(read).await??;
-        Ok(events)
-    }
-
-    /// The next events, and the follower again unless they are the last.
-    async fn next(mut self) -> Option<(Vec<Event>, Option<Self>)> {
-        let (node, mut fetched) = (self.shelf.node.clone(), None::<Instant>);
-        while !node.is_stopping() {
-            let events = match fetched {
-                _ if self.shelf.is_deleted() => Err(ApiError::new(Code::NotFound, "the stream has been deleted")),
-                // Even with no rows of its own the cursor must move, or retention would pass it.
-                Some(when) if when.elapsed() < KEEP_ALIVE => Ok(Vec::new()),
-                _ => {
-                    fetched = Some(Instant::now());
-                    self.fetch().await
-                }
-            };
-            match events {
-                Ok(events) if !events.is_empty() => return Some((events, Some(self))),
-                Err(error) if !error.may_pass() => {
-                    return Some((vec![Data::new_json(error).ok()?.event("end").into()], None));
-                }
-                outcome => {
-                    let has_grown = tokio::time::timeout(LOOK_AROUND, self.growth.wait()).await.is_ok();
-                    fetched = fetched.filter(|_| outcome.is_ok() && self.growth.is_told && !has_grown);
-                }
-            }
-        }
-        None
-    }
+    following::respond(shelf, cursor, request).await
 }

@@ -92,6 +92,7 @@ pub(crate) struct Created {
 pub(crate) enum Status {
     Running,
     Suspended,
+    Paused,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -102,6 +103,9 @@ pub(crate) struct Summary {
     /// Why it is suspended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
+    /// The subscriber who made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -146,6 +150,21 @@ pub(crate) struct Detail {
     /// For a stream: the slower one that it must wait for before more of it is read; itself, for a slower partition.
     pub(crate) held_up_by: Option<String>,
     pub(crate) counts: Counts,
+    /// For one with `INTO WEBHOOK`, if the caller may change it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) webhook: Option<Webhook>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Webhook {
+    /// What its requests are signed with. Null on a node that allows no webhooks.
+    pub(crate) secret: Option<String>,
+    /// Rows that were taken, and that became dead letters.
+    pub(crate) delivered: u64,
+    pub(crate) given_up: u64,
+    /// While a row is being tried again: since when, and why.
+    pub(crate) failing_since: Option<String>,
+    pub(crate) failure: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -98,7 +98,13 @@ impl Engine {
         let deepest_before = self.deepest();
         self.router.apply(change);
         self.operators.maker.version = change.version;
+        let mut learned = BTreeMap::new();
         for statement in &change.removed {
+            if statement.definition.model().is_some() {
+                let running = self.operators.all.get_mut(&statement.id).and_then(|operator| operator.memory.take());
+                let memory = running.or_else(|| self.operators.resting.remove(&statement.id));
+                learned.extend(memory.map(|memory| ((statement.id, statement.definition.fingerprint), memory)));
+            }
             self.statements_by_depth[usize::from(statement.timeline.depth)] -= 1;
             self.operators.suspended.remove(&statement.id);
             self.uninstall(statement.id);
@@ -110,8 +116,12 @@ impl Engine {
         let mut grown = BTreeSet::new();
         for statement in &change.added {
             self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
-            if statement.query().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
-                grown.insert(self.install(statement));
+            // A model that is only paused or resumed keeps what it has learned.
+            let memory = learned.remove(&(statement.id, statement.definition.fingerprint));
+            if statement.running().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
+                grown.insert(self.install(statement, memory));
+            } else {
+                self.operators.resting.extend(memory.map(|memory| (statement.id, memory)));
             }
         }
         grown.into_iter().for_each(|destination| self.matcher_at(destination).file());
@@ -124,7 +134,7 @@ impl Engine {
         self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
     }
 
-    fn install(&mut self, statement: &Arc<Statement>) -> Destination {
+    fn install(&mut self, statement: &Arc<Statement>, memory: Option<Box<Memory>>) -> Destination {
         let destination = statement.needs_order().then(|| {
             let place = *self.places.entry(statement.timeline.clone()).or_insert_with(|| {
                 self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
@@ -141,7 +151,7 @@ impl Engine {
         });
         subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
         statement.inputs().into_iter().for_each(|input| self.readers.add(input, destination, statement.version));
-        self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory: None });
+        self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory });
         destination
     }
 

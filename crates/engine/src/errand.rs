@@ -111,7 +111,8 @@ impl Errands {
         let share = ROWS_IN_A_SLICE.div_ceil(self.all.len());
         let equip = |(id, errand): (StreamId, Errand)| {
             let memory = operators.all.get_mut(&id)?.memory.take();
-            Some(Errand { memory, most_held: budget.runs, most_rows: share + errand.found.len(), ..errand })
+            let most_held = budget.within(errand.statement.query()?.allowance()).runs;
+            Some(Errand { memory, most_held, most_rows: share + errand.found.len(), ..errand })
         };
         for mut errand in specialists.run(std::mem::take(&mut self.all).into_iter().filter_map(equip).collect()) {
             for (key, time, origin, probability, data) in errand.rows.drain(..) {
@@ -120,8 +121,8 @@ impl Errands {
             }
             let (id, memory) = (errand.statement.id, errand.memory.take());
             stage.alarms.set(id, memory.as_deref().and_then(Memory::next_due));
-            if memory.as_ref().is_some_and(|memory| memory.held() > budget.runs) {
-                overruns.push((id, Overrun::Runs(budget.runs)));
+            if memory.as_ref().is_some_and(|memory| memory.held() > errand.most_held) {
+                overruns.push((id, Overrun::Runs(errand.most_held)));
             } else if let Some(own) = errand.paused_at {
                 paused_at = Some(paused_at.map_or(own, |other| other.min(own)));
                 self.all.insert(id, errand);

@@ -36,7 +36,7 @@ impl Grid {
     /// The one row of a statement with no key. A keyed one is on every row.
     ///
     /// Those whose first members ask for the same values share a row, so that an event with these goes to no other.
-    pub(crate) fn home_row(self, query: &Query) -> Option<u32> {
+    pub fn home_row(self, query: &Query) -> Option<u32> {
         if query.template.members().any(|member| !member.key.is_empty()) {
             return None;
         }

@@ -24,7 +24,8 @@ mod stage;
 
 pub use advance::Advance;
 pub use catalog::{
-    Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
+    Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange,
+    Timeline, Venue,
 };
 pub use engine::{Engine, Load};
 pub use errand::{Errand, Specialists};

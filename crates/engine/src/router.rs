@@ -132,7 +132,7 @@ impl Router {
     }
 
     fn count(&mut self, statement: &Statement, step: i32) {
-        let Some(query) = statement.query().filter(|_| statement.timeline.depth >= self.least_depth) else { return };
+        let Some(query) = statement.running().filter(|_| statement.timeline.depth >= self.least_depth) else { return };
         let home_row = self.grid.home_row(query);
         for (index, pattern) in query.template.patterns.iter().enumerate() {
             for member in &pattern.members {

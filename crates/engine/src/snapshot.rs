@@ -45,6 +45,7 @@ struct Snapshot<M> {
     suspended: Vec<(StreamId, Overrun)>,
     stages: Vec<(Timeline, Vec<Event>, MatcherState)>,
     memories: Vec<(StreamId, M)>,
+    resting: Vec<(StreamId, M)>,
 }
 
 impl Engine {
@@ -63,6 +64,7 @@ impl Engine {
             suspended: self.suspended().collect(),
             stages: stages.collect(),
             memories: memories.filter(|(_, memory)| memory.held() > 0).collect(),
+            resting: self.operators.resting.iter().map(|(id, memory)| (*id, &**memory)).collect(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
     }
@@ -84,6 +86,7 @@ impl Engine {
         }
         (self.operators.maker, self.marks) = (snapshot.maker, snapshot.marks);
         self.set_budget(snapshot.budget);
+        self.operators.resting = snapshot.resting.into_iter().collect();
         for (id, overrun) in snapshot.suspended {
             self.uninstall(id);
             self.operators.suspended.insert(id, overrun);

@@ -196,8 +196,9 @@ fn taker(
     move |found| {
         let statement = found.tag.statement;
         if overruns.iter().all(|(id, _)| *id != statement)
-            && let Some(memory) = operators.take(found, &|_| false)
+            && let Some((memory, allowance)) = operators.take(found, &|_| false)
         {
+            let budget = budget.within(allowance);
             let is_over = memory.held() > budget.runs;
             alarms.set(statement, memory.next_due().filter(|_| !is_over));
             overruns.extend(is_over.then_some((statement, Overrun::Runs(budget.runs))));

@@ -55,3 +55,5 @@ pub const RECOVERY_WINDOW: usize = 10_000;
 pub const TICKS_WITHIN: i64 = 100_000;
 /// The same as `DELAY_PAIRS`, for the searches that a `TIMING` makes for each event that brings its own delay.
 pub const DELAY_PAIRS_FOR_AN_EVENT: u64 = 100_000;
+/// Of a webhook.
+pub const URL_BYTES: usize = 2_048;

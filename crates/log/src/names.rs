@@ -17,6 +17,8 @@ pub enum Topic {
     DeadLetters,
     /// What the edges of a stream are told, by its id.
     Filters(u64),
+    /// The rows that a statement's webhook is to be given, by its id.
+    Outbox(u64),
     /// A cell's snapshots, by its index.
     Snapshots(u32),
 }
@@ -24,12 +26,12 @@ pub enum Topic {
 impl Topic {
     /// For one that shares a Kafka partition with others of its kind: the id that tells its records from theirs.
     pub(crate) fn statement(&self) -> Option<u64> {
-        if let Self::Output(id) | Self::Filters(id) = self { Some(*id) } else { None }
+        if let Self::Output(id) | Self::Filters(id) | Self::Outbox(id) = self { Some(*id) } else { None }
     }
 
     /// Whether retention removes its records. The others are trimmed by their readers.
     pub(crate) fn expires(&self) -> bool {
-        matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters | Self::Filters(_))
+        matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters | Self::Filters(_) | Self::Outbox(_))
     }
 }
 
@@ -50,6 +52,8 @@ pub enum Position {
     Thinning,
     /// The streams whose edges may be holding readings back.
     Quietened,
+    /// How far a statement's webhook has come, by its id.
+    Delivered(u64),
     /// These three are announced, each by the node with this id.
     Node(u64),
     Questions(u64),
@@ -74,23 +78,26 @@ impl Position {
             Self::Questions(node) => (9, node, 0),
             Self::Answers(node) => (10, node, 0),
             Self::Thinning => (11, 0, 0),
+            Self::Delivered(statement) => (12, statement, 0),
         }
     }
 
     /// `None` for a kind that only a later release knows.
     pub(crate) fn of_key(key @ (_, id, index): PositionKey) -> Option<Self> {
         let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning, Self::Quietened];
-        let by_id = [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers].map(|kind| kind(id));
+        let by_id =
+            [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers, Self::Delivered].map(|kind| kind(id));
         let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
         singles.into_iter().chain(by_id).chain(by_index).find(|position| position.key() == key)
     }
 }
 
-/// Who writes. The first four belong to a seat, and that of the timekeeper and the thinner is seat 0.
+/// Who writes. The first five belong to a seat, which for the first three is seat 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Timekeeper,
     Thinner,
+    Courier,
     Dispatcher(u32),
     Cell(u32),
     /// Every node has one of each of these. They set no position.

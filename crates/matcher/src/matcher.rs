@@ -270,8 +270,10 @@ impl Matcher {
         while let Some(run) = self.scratch.outcome.born.pop() {
             let owner = run.subscriber;
             self.runs.admit(run, &mut self.subscribers, time);
-            if self.subscribers[owner].held() > self.budget.runs {
-                self.overrun(owner, Overrun::Runs(self.budget.runs));
+            let subscriber = &self.subscribers[owner];
+            let most = self.budget.within(subscriber.allowance).runs;
+            if subscriber.held() > most {
+                self.overrun(owner, Overrun::Runs(most));
             }
         }
         while let Some(finished) = self.scratch.outcome.finishers.take() {
@@ -295,7 +297,7 @@ impl Matcher {
         let subscriber = &self.subscribers[finished.subscriber];
         let is_viable =
             |node: &Node, after: f64| subscriber.deadline_of(node) >= time && subscriber.may_reach(node.best * after);
-        let (end, rows) = subscriber.rows_at_end;
+        let ((end, rows), most) = (subscriber.rows_at_end, self.budget.within(subscriber.allowance).rows);
         let mut rows = if end == self.clock { rows } else { 0 };
         if finished.trail.has_forks() {
             // Counting first keeps an explosion from flooding the output before it is caught.
@@ -303,12 +305,12 @@ impl Matcher {
             finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
                 *if matches!(reached, Reached::DeadEnd) { &mut dead_ends } else { &mut rows } += 1;
                 rows = rows.max(dead_ends / 16);
-                rows <= self.budget.rows
+                rows <= most
             });
         } else {
             rows += 1;
         }
-        if rows <= self.budget.rows {
+        if rows <= most {
             finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
                 if let Reached::Path(events, probability) = reached
                     && let probability = reported(probability)
@@ -319,7 +321,7 @@ impl Matcher {
                 true
             });
         } else {
-            self.overrun(finished.subscriber, Overrun::Rows(self.budget.rows));
+            self.overrun(finished.subscriber, Overrun::Rows(most));
         }
         self.subscribers[finished.subscriber].rows_at_end = (self.clock, rows);
     }

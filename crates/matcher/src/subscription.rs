@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 use surmise_event::{Duration, StreamId, Timestamp, Value, Version, placement_hash};
-use surmise_lang::plan::Pattern;
+use surmise_lang::plan::{Allowance, Pattern};
 
 use crate::automaton::Automaton;
 use crate::clusters::Seat;
@@ -29,6 +29,7 @@ pub struct Subscription {
     pub confidence: f64,
     /// Events stamped with an earlier version are not its concern.
     pub since: Version,
+    pub allowance: Allowance,
 }
 
 /// What one statement may cost before it is suspended.
@@ -38,6 +39,13 @@ pub struct Budget {
     pub runs: usize,
     /// Rows from one event or one deadline.
     pub rows: usize,
+}
+
+impl Budget {
+    #[inline]
+    pub fn within(self, own: Allowance) -> Self {
+        Self { runs: self.runs.min(own.runs as usize), rows: self.rows.min(own.rows as usize) }
+    }
 }
 
 impl Default for Budget {
@@ -93,6 +101,7 @@ pub(crate) struct Subscriber {
     pub(crate) within: Duration,
     pub(crate) confidence: f64,
     pub(crate) since: Version,
+    pub(crate) allowance: Allowance,
     /// One for each member of the first step.
     pub(crate) seats: SmallVec<[Seat; 1]>,
     pub(crate) runs: usize,
@@ -105,9 +114,21 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
-        let Subscription { tag, constants, within, confidence, since, pattern: _ } = subscription;
+        let Subscription { tag, constants, within, confidence, since, allowance, pattern: _ } = subscription;
         let (seats, branches) = Default::default();
-        Self { tag, automaton, constants, within, confidence, since, seats, runs: 0, branches, rows_at_end: (0, 0) }
+        Self {
+            tag,
+            automaton,
+            constants,
+            within,
+            confidence,
+            since,
+            allowance,
+            seats,
+            runs: 0,
+            branches,
+            rows_at_end: (0, 0),
+        }
     }
 
     /// No event reaches its runs from now on.

@@ -2,31 +2,32 @@
 
 use base64::Engine;
 use serde::Serialize;
+use surmise_engine::Statement;
 use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
 use surmise_log::{Batch, Log, Operation, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub enum Reason {
     Malformed,
     TooLarge,
     Late,
     Future,
     /// Its topic no longer had it.
     Lost,
-    /// It is a row that its `INTO TOPIC` did not take.
+    /// It is a row that its `INTO TOPIC` or `INTO WEBHOOK` did not take.
     Undeliverable,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 6] =
+    pub const ALL: [Self; 6] =
         [Self::Malformed, Self::TooLarge, Self::Late, Self::Future, Self::Lost, Self::Undeliverable];
 
     pub(crate) fn of(error: &DecodeError) -> Self {
         if *error == DecodeError::TooLarge { Self::TooLarge } else { Self::Malformed }
     }
 
-    pub(crate) fn label(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
             Self::TooLarge => "too_large",
@@ -50,7 +51,8 @@ pub(crate) enum Whence {
 }
 
 pub(crate) struct DeadLetter<'a> {
-    pub(crate) stream: &'a str,
+    /// `None` if it has been deleted meanwhile.
+    pub(crate) stream: Option<&'a Statement>,
     pub(crate) reason: Reason,
     pub(crate) cause: &'a str,
     pub(crate) received: Timestamp,
@@ -61,6 +63,8 @@ pub(crate) struct DeadLetter<'a> {
 #[derive(Serialize)]
 struct Written<'a> {
     stream: &'a str,
+    /// Tells it from an earlier or later one of that name.
+    stream_id: Option<u64>,
     reason: &'static str,
     cause: &'a str,
     received: String,
@@ -70,6 +74,9 @@ struct Written<'a> {
     /// Instead of `record`, for bytes that are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     record_base64: Option<String>,
+    /// A row of CSV means nothing without its header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record_json: Option<&'a str>,
 }
 
 /// Dead letters on their way to the log, with the reason of each.
@@ -88,16 +95,38 @@ impl DeadLetters {
         self.reasons.len()
     }
 
+    pub(crate) fn byte_len(&self) -> usize {
+        self.batch.byte_len()
+    }
+
     /// Of a record that is too long for the log, it keeps the start.
-    pub(crate) fn push(&mut self, DeadLetter { stream, reason, cause, received, origin, record }: DeadLetter<'_>) {
+    pub(crate) fn push(&mut self, letter: DeadLetter<'_>) {
+        self.push_with_json(letter, None);
+    }
+
+    pub(crate) fn push_with_json(&mut self, letter: DeadLetter<'_>, mut record_json: Option<&str>) {
+        let DeadLetter { stream, reason, cause, received, origin, record } = letter;
+        let (stream, stream_id) = (stream.map_or("", Statement::name), stream.map(|stream| stream.id.0));
         let mut kept = record.len().min(MAX_RECORD_BYTES);
         let bytes = loop {
             let text = std::str::from_utf8(record).ok().map(|text| &text[..text.floor_char_boundary(kept)]);
             let record_base64 = text.is_none().then(|| base64::prelude::BASE64_STANDARD.encode(&record[..kept]));
             let (reason, received) = (reason.label(), received.to_string());
-            let written = Written { stream, reason, cause, received, origin, record: text, record_base64 };
+            let written = Written {
+                stream,
+                stream_id,
+                reason,
+                cause,
+                received,
+                origin,
+                record: text,
+                record_base64,
+                record_json,
+            };
             match serde_json::to_vec(&written).expect("memory takes any dead letter") {
-                bytes if bytes.len() > self.most_bytes && kept > 0 => kept /= 2,
+                bytes if bytes.len() > self.most_bytes && kept > 0 => {
+                    kept /= if record_json.take().is_some() { 1 } else { 2 }
+                }
                 bytes => break bytes,
             }
         };

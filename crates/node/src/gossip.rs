@@ -14,7 +14,7 @@ use crate::notes::{Answer, Answers, NodeStatus, Question, Questions};
 use crate::records::encode;
 use crate::seats::Seats;
 use crate::shared::{Shared, now};
-use crate::status::own_status;
+use crate::status::{own_status, weighed};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A node that has nothing new says so this often.
@@ -47,7 +47,7 @@ impl Gossip {
     pub(crate) async fn keep_announcing(self: Arc<Self>) {
         let (shared, mut last) = (&*self.shared, None::<(NodeStatus, Instant)>);
         loop {
-            let status = own_status(shared);
+            let status = weighed(own_status(shared));
             let is_known = |(said, when): &(NodeStatus, Instant)| {
                 NodeStatus { at: said.at, ..status.clone() } == *said && when.elapsed() < HEARTBEAT
             };

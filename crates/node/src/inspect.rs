@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use surmise_engine::{Overrun, Statement};
 use surmise_event::{Key, StreamId, Timestamp};
-use surmise_log::{At, Bell, Fetched, Position, Topic};
+use surmise_log::{At, Bell, Fetched, Log, Position, Topic};
 use surmise_predict::Portrait;
 use tokio::sync::Notify;
 
+use crate::actors::courier;
 use crate::actors::thinner::Thinning;
 use crate::error::NodeError;
 use crate::node::Node;
@@ -37,6 +38,14 @@ pub struct Growth {
 }
 
 impl Growth {
+    pub(crate) fn of(log: &dyn Log, topics: &[Topic]) -> Self {
+        let grown = Arc::new(Notify::new());
+        let told = grown.clone();
+        let bell = Bell::new(Arc::new(move || told.notify_one()));
+        let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &bell));
+        Self { grown, _bell: bell, is_told }
+    }
+
     pub async fn wait(&self) {
         self.grown.notified().await;
     }
@@ -66,16 +75,12 @@ impl Node {
     }
 
     pub fn watch(&self, topics: &[Topic]) -> Growth {
-        let grown = Arc::new(Notify::new());
-        let told = grown.clone();
-        let bell = Bell::new(Arc::new(move || told.notify_one()));
-        let is_told = !topics.is_empty() && topics.iter().all(|topic| self.shared.log.watch(topic, &bell));
-        Growth { grown, _bell: bell, is_told }
+        Growth::of(&*self.shared.log, topics)
     }
 
     /// For a statement that depends on order: it sees every event timed after this, with no holes.
     pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
-        if !statement.needs_order() {
+        if !statement.needs_order() || statement.is_paused {
             return Ok(None);
         }
         let all: Since = self.shared.note(Position::Since(statement.version.0))?.unwrap_or_default();
@@ -90,8 +95,14 @@ impl Node {
 
     /// Why a statement has stopped, if it has.
     pub fn suspension(&self, statement: &Statement) -> Option<Overrun> {
-        let mut cells = self.shared.suspended.iter().filter(|cell| cell.version >= statement.version);
-        cells.find_map(|cell| cell.statements.get(&statement.id).copied())
+        self.shared.suspension(statement)
+    }
+
+    /// For a statement with a webhook: how that is doing, and the secret that its requests are signed with.
+    pub fn webhook(&self, statement: &Statement) -> Result<Option<(courier::Progress, Option<String>)>, NodeError> {
+        let progress = self.shared.note(Position::Delivered(statement.id.0))?.unwrap_or_default();
+        let secret = self.shared.settings.webhooks.as_ref().and_then(|settings| settings.secret(statement));
+        Ok(statement.webhook().map(|_| (progress, secret.map(|secret| secret.reveal()))))
     }
 
     /// What a model believes of a key, and a page of what it has learned.

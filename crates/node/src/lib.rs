@@ -11,6 +11,9 @@
 //! position. So an actor that fails, a process that is killed and a seat that moves all just start again.
 
 mod actors;
+mod admission;
+mod author;
+mod changes;
 mod dead_letter;
 mod error;
 mod fold;
@@ -18,29 +21,38 @@ mod frame;
 mod gossip;
 mod history;
 mod inspect;
+mod meter;
 mod metrics;
 mod node;
 mod notes;
 mod publish;
 mod records;
+mod redelivery;
 mod seats;
 mod settings;
 mod shared;
 mod status;
+mod webhook;
 
 use surmise_engine::Statement;
 use surmise_lang::plan::Source;
 use surmise_log::{Log, Topic};
 
-pub use actors::keeper::{Created, Removal};
+pub use actors::courier::Progress as WebhookProgress;
+pub use actors::keeper::{Action, Created, Handling};
+pub use changes::ChangeError;
+pub use dead_letter::Reason;
 pub use error::NodeError;
 pub use inspect::{Counts, Growth};
+pub use meter::Rates;
 pub use metrics::Metrics;
 pub use node::Node;
 pub use publish::{BadRecord, BodyFormat, Publication, PublishError};
-pub use settings::Settings;
+pub use redelivery::Replayed;
+pub use settings::{Objectives, Settings};
 pub use shared::now;
 pub use status::{CellView, ClusterView, NodeView, PartitionView};
+pub use webhook::{HostRule, Webhooks};
 
 /// Where a statement's rows are, or a partition of a stream's events.
 fn topic_of(log: &dyn Log, statement: &Statement, partition: u32) -> Topic {

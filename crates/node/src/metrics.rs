@@ -2,13 +2,13 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
 use surmise_recovery::Status;
 
-use crate::actors::thinner;
+use crate::actors::{courier, thinner};
 use crate::dead_letter::Reason;
 
 pub struct Metrics {
@@ -22,6 +22,11 @@ pub struct Metrics {
     pub(crate) rows: IntCounter,
     pub(crate) ticks: IntCounterVec,
     pub(crate) edge_messages: IntCounterVec,
+    pub(crate) webhook_requests: IntCounterVec,
+    pub(crate) refused_changes: IntCounter,
+    /// Arrival, service, predicted latency and observed latency.
+    pub(crate) rates: [GaugeVec; 4],
+    pub(crate) memory: IntGauge,
     pub(crate) statements: IntGauge,
     pub(crate) suspended: IntGauge,
     pub(crate) held_up: IntGauge,
@@ -75,6 +80,16 @@ impl Metrics {
             rows: counter("rows_total", "Rows committed, of all statements."),
             ticks: counters("recovery_ticks_total", "Ticks committed, of all recoveries.", &["status"]),
             edge_messages: counters("edge_messages_total", "Orders to edges, and reports on them.", &["kind"]),
+            webhook_requests: counters("webhook_requests_total", "Requests to webhooks.", &["outcome"]),
+            refused_changes: counter("changes_refused_total", "Changes that would have broken an objective."),
+            rates: [
+                ("arrival_events_per_second", "The rate at which a cell has lately got events."),
+                ("service_events_per_second", "The rate that would keep a cell busy all the time."),
+                ("predicted_latency_seconds", "A cell's mean latency by the queueing model."),
+                ("observed_latency_seconds", "A cell's mean latency as it was measured."),
+            ]
+            .map(|(name, help)| registered(&registry, GaugeVec::new(opts(name, help), &["row", "column"]))),
+            memory: gauge("memory_bytes", "The node's resident memory."),
             statements: gauge("statements", "Streams and subscriptions in the catalog."),
             suspended: gauge("statements_suspended", "Statements that passed their budget."),
             held_up: gauge("streams_held_up", "Streams that are not being read until a slower one catches up."),
@@ -107,6 +122,7 @@ impl Metrics {
         Reason::ALL.iter().for_each(|reason| metrics.dead_letters.with_label_values(&[reason.label()]).reset());
         Status::ALL.iter().for_each(|status| metrics.ticks.with_label_values(&[status.label()]).reset());
         thinner::KINDS.iter().for_each(|kind| metrics.edge_messages.with_label_values(&[kind]).reset());
+        courier::OUTCOMES.iter().for_each(|outcome| metrics.webhook_requests.with_label_values(&[outcome]).reset());
         metrics
     }
 

@@ -6,29 +6,29 @@ use std::time::Duration;
 
 use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
-use surmise_engine::{Catalog, Refusal};
+use surmise_engine::{Catalog, Statement};
 use surmise_event::Version;
-use surmise_log::{At, Link, Log, Operation, Role, Topic};
+use surmise_log::{At, Link, Log, Operation, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::actors::committer::{Commit, Committer};
-use crate::actors::keeper::{Created, Keeper, Removal, Request};
+use crate::actors::keeper::Keeper;
 use crate::actors::{Hired, Worker};
+use crate::admission::Admission;
 use crate::error::NodeError;
 use crate::fold::Fold;
 use crate::gossip::Gossip;
 use crate::metrics::Metrics;
 use crate::publish::{Publication, PublishError};
 use crate::seats::Seats;
-use crate::settings::Settings;
-use crate::shared::Shared;
+use crate::settings::{Objectives, Settings};
+use crate::shared::{Shared, StreamStats};
 use crate::status::{self, ClusterView};
 
 /// How long a publisher is held up before it is told to come back later.
-const PUBLISHER_PATIENCE: Duration = Duration::from_secs(10);
-const CHANGE_PATIENCE: Duration = Duration::from_secs(300);
+const PUBLISHER_PATIENCE: Duration = Duration::from_secs(5);
 const CUT_PATIENCE: Duration = Duration::from_secs(60);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 /// A cell that moves or a transaction that is fenced takes less. A longer trouble makes the node unready.
@@ -36,7 +36,8 @@ const PASSING_FOR: Duration = Duration::from_secs(15);
 
 pub struct Node {
     pub(crate) shared: Arc<Shared>,
-    keeper: Hired<Keeper>,
+    pub(crate) keeper: Hired<Keeper>,
+    pub(crate) admission: Arc<Admission>,
     committer: Hired<Committer>,
     seats: Arc<Seats>,
     pub(crate) gossip: Arc<Gossip>,
@@ -57,6 +58,7 @@ impl Node {
         let seats = Arc::new(Seats::new(&shared));
         let node = Self {
             keeper: Hired::start(&shared, Role::Keeper, "keeper".to_owned(), Arc::new(Mutex::new(fold))),
+            admission: Arc::default(),
             committer: Hired::start(&shared, Role::Publisher, "committer".to_owned(), ()),
             gossip: Arc::new(Gossip::new(&shared, &seats)),
             gossip_thread: Arbiter::new(),
@@ -88,21 +90,12 @@ impl Node {
         }
     }
 
-    /// Takes CEPSL text, all or nothing. Once this returns, its statements see every event that is published.
-    pub async fn create(&self, source: Arc<str>) -> Result<Result<Created, Refusal>, NodeError> {
-        self.change(|reply| Request::Create(source, reply)).await
-    }
-
-    pub async fn delete(&self, name: String) -> Result<Removal, NodeError> {
-        self.change(|reply| Request::Delete(name, reply)).await
-    }
-
-    fn unavailable(&self, otherwise: &str) -> NodeError {
+    pub(crate) fn unavailable(&self, otherwise: &str) -> NodeError {
         NodeError::Unavailable(self.troubles(Duration::ZERO).pop().unwrap_or_else(|| otherwise.to_owned()))
     }
 
     /// Gives an actor something to do, once it has started. If it is down, that is dropped with its reply.
-    async fn hand<W: Worker>(&self, actor: &Hired<W>, visit: impl FnOnce(&mut W) + Send + 'static) {
+    pub(crate) async fn hand<W: Worker>(&self, actor: &Hired<W>, visit: impl FnOnce(&mut W) + Send + 'static) {
         let is_down = || matches!(self.shared.log.link(), Link::Down(_));
         let give_up = Instant::now() + CATCH_UP_PATIENCE;
         while !actor.vitals.is_up() && !is_down() && Instant::now() < give_up {
@@ -113,54 +106,53 @@ impl Node {
         }
     }
 
-    async fn await_cut(&self, version: Version) -> Result<(), NodeError> {
+    pub(crate) async fn await_cut(&self, version: Version) -> Result<(), NodeError> {
         match timeout(CUT_PATIENCE, self.shared.told.subscribe().wait_for(|&told| told >= version)).await {
             Ok(Ok(_)) => Ok(()),
             _ => Err(self.unavailable("the change is stored, but has yet to reach the cells")),
         }
     }
 
-    async fn change<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T, NodeError> {
-        self.catch_up().await;
-        let (reply, answer) = oneshot::channel();
-        let request = request(reply);
-        self.hand(&self.keeper, |keeper| keeper.requests.push_back(request)).await;
-        let answer =
-            timeout(CHANGE_PATIENCE, answer).await.map_err(|_| self.unavailable("other changes keep coming first"))?;
-        let answer = answer.map_err(|_| self.unavailable("the catalog is starting again"))?;
-        let version = self.catalog().version();
-        self.await_cut(version).await.map(|()| answer)
-    }
-
-    /// Returns once the events and the dead letters are durable.
-    pub async fn publish(&self, publication: Publication) -> Result<(), PublishError> {
-        let (shared, Publication { source, events, dead_letters, .. }) = (&*self.shared, publication);
+    /// Waits while the stream has too large a backlog to take more. A publisher calls it before it reads a body.
+    pub async fn await_room(&self, source: &Statement) -> Result<(), PublishError> {
+        let (shared, give_up) = (&*self.shared, Instant::now() + PUBLISHER_PATIENCE);
         // Until then, where the stream begins is open, and could be after these events.
         self.await_cut(source.version).await?;
-        let give_up = Instant::now() + PUBLISHER_PATIENCE;
-        while shared
-            .streams
-            .get(&source.id)
-            .is_some_and(|stats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.most_backlog_bytes()))
-        {
+        let is_full =
+            |stats: &StreamStats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.most_backlog_bytes());
+        while shared.streams.get(&source.id).is_some_and(|stats| is_full(&stats)) {
             if Instant::now() > give_up {
                 return Err(PublishError::Overloaded);
             }
             sleep(Duration::from_millis(5)).await;
         }
+        Ok(())
+    }
+
+    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<(), NodeError> {
+        let (reply, outcome) = oneshot::channel();
+        self.hand(&self.committer, |committer| committer.waiting.push(Commit { transaction, reply })).await;
+        outcome.await.map_err(|_| self.unavailable("the node cannot write"))?
+    }
+
+    /// Returns once the events and the dead letters are durable.
+    pub async fn publish(&self, publication: Publication) -> Result<(), PublishError> {
+        let (shared, Publication { source, events, dead_letters, .. }) = (&*self.shared, publication);
+        self.await_cut(source.version).await?;
         // One partition keeps the order of events of equal time, whichever nodes took them.
         let (count, topic, mut reasons) = (events.len(), crate::topic_of(&*shared.log, &source, 0), Vec::new());
         let events = (count > 0).then_some(Operation::Append(topic, events));
-        let (transaction, (reply, outcome)) =
-            (events.into_iter().chain(dead_letters.finish(&mut reasons)).collect(), oneshot::channel());
-        self.hand(&self.committer, |committer| committer.waiting.push(Commit { transaction, reply })).await;
-        outcome.await.map_err(|_| self.unavailable("the node cannot write"))??;
+        self.commit(events.into_iter().chain(dead_letters.finish(&mut reasons)).collect()).await?;
         shared.metrics.events_published.inc_by(count);
         shared.count_dead_letters(&reasons);
         if !reasons.is_empty() {
             shared.streams.entry(source.id).or_default().rejected += reasons.len() as u64;
         }
         Ok(())
+    }
+
+    pub fn objectives(&self) -> Objectives {
+        self.shared.settings.objectives
     }
 
     pub fn is_in_cluster(&self) -> bool {

@@ -11,6 +11,7 @@ use surmise_log::{Board, Operation, Position};
 use surmise_predict::Portrait;
 
 use crate::error::NodeError;
+use crate::meter::Rates;
 use crate::records::{decode, encode};
 
 pub(crate) fn read<T: DeserializeOwned>(board: &Board, position: Position) -> Result<Option<T>, NodeError> {
@@ -130,6 +131,7 @@ pub(crate) struct CellStatus {
     pub(crate) waiting_events: usize,
     pub(crate) clusters: usize,
     pub(crate) snapshot_bytes: usize,
+    pub(crate) rates: Rates,
 }
 
 /// What a node announces of itself. Nothing that must be right depends on it.
@@ -138,6 +140,8 @@ pub(crate) struct NodeStatus {
     pub(crate) name: String,
     pub(crate) release: String,
     pub(crate) at: Timestamp,
+    /// Resident, in whole mebibytes, so that an idle node has no news.
+    pub(crate) memory_bytes: u64,
     pub(crate) cells: BTreeMap<u32, CellStatus>,
     /// By stream: the records of this node's requests that were dead letters at once.
     pub(crate) rejected: BTreeMap<StreamId, u64>,

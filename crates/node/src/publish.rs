@@ -140,15 +140,19 @@ impl Sorter<'_> {
         if bad_records.len() == MOST_BAD_RECORDS {
             return Err(PublishError::MostlyBad(bad_records.swap_remove(0)));
         }
-        let (stream, reason, cause) = (self.source.name(), Reason::of(&error), error.to_string());
-        dead_letters.push(DeadLetter {
-            stream,
-            reason,
-            cause: &cause,
-            received: self.received,
-            origin: Whence::Request { line },
-            record: &record.bytes(),
-        });
+        let (stream, reason, cause) = (Some(self.source), Reason::of(&error), error.to_string());
+        self.json.clear();
+        if let Record::Csv { cells, layout } = *record
+            && !matches!(
+                error,
+                DecodeError::TooLarge | DecodeError::NotText | DecodeError::FieldCount { .. } | DecodeError::OpenQuote
+            )
+        {
+            write_csv_as_json(cells, layout, self.source.definition.schema(), &mut self.json);
+        }
+        let (received, origin, record) = (self.received, Whence::Request { line }, &record.bytes());
+        let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
+        dead_letters.push_with_json(DeadLetter { stream, reason, cause: &cause, received, origin, record }, json);
         bad_records.push(BadRecord { line, cause });
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! The seats that this node holds. A seat is a cell and a share of the source partitions; the first also keeps time,
-//! and gives edges their filters.
+//! gives edges their filters, and webhooks their rows.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use surmise_log::{Role, Usher};
 
 use crate::actors::Hired;
+use crate::actors::courier::Courier;
 use crate::actors::dispatcher::Dispatcher;
 use crate::actors::matcher::Matcher;
 use crate::actors::thinner::Thinner;
@@ -28,6 +29,7 @@ struct Seat {
     dispatcher: Hired<Dispatcher>,
     timekeeper: Option<Hired<Timekeeper>>,
     thinner: Option<Hired<Thinner>>,
+    courier: Option<Hired<Courier>>,
 }
 
 pub(crate) struct Seats {
@@ -86,6 +88,7 @@ impl Usher for Seats {
                 dispatcher: Hired::start(shared, Role::Dispatcher(index), name("dispatcher"), index),
                 timekeeper: (index == 0).then(|| Hired::start(shared, Role::Timekeeper, "timekeeper".to_owned(), ())),
                 thinner: (index == 0).then(|| Hired::start(shared, Role::Thinner, "thinner".to_owned(), ())),
+                courier: (index == 0).then(|| Hired::start(shared, Role::Courier, "courier".to_owned(), ())),
             });
         }
         self.has_joined.store(true, Ordering::SeqCst);
@@ -109,6 +112,7 @@ impl Usher for Seats {
             seat.dispatcher.wind_up(&done);
             seat.timekeeper.iter().for_each(|timekeeper| timekeeper.wind_up(&done));
             seat.thinner.iter().for_each(|thinner| thinner.wind_up(&done));
+            seat.courier.iter().for_each(|courier| courier.wind_up(&done));
         }
         drop(done);
         _ = all_done.recv_timeout(HANDOVER_PATIENCE);

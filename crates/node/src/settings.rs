@@ -4,6 +4,8 @@ use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::Log;
 
+use crate::webhook::Webhooks;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How other nodes show it.
@@ -17,6 +19,19 @@ pub struct Settings {
     pub retention_bytes: u64,
     /// With more of a stream's events waiting for time to pass, its partitions that are ahead are held up.
     pub max_waiting_events: usize,
+    pub objectives: Objectives,
+    /// What the topic of an `INTO TOPIC` must begin with. With none, an admin may name any topic, and a subscriber none.
+    pub topic_prefixes: Vec<String>,
+    pub webhooks: Option<Webhooks>,
+}
+
+/// A statement that would break one is refused.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Objectives {
+    /// The mean that is predicted for any cell.
+    pub latency: Option<Duration>,
+    /// Of any node.
+    pub memory_bytes: Option<u64>,
 }
 
 /// The working buffers scale with retention, so that they never dwarf it.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use surmise_engine::{Change, Grid};
+use surmise_engine::{Change, Grid, Overrun, Statement};
 use surmise_event::{StreamId, Timestamp, Version};
 use surmise_log::{Log, Position, Role};
 use tokio::sync::watch;
@@ -115,6 +115,11 @@ impl Shared {
     pub(crate) fn notes<T: DeserializeOwned>(&self, kind: fn(u64) -> Position) -> Vec<(Position, T)> {
         let all = self.log.board().range(kind(0)..=kind(u64::MAX));
         all.into_iter().filter_map(|(at, bytes)| Some((at, crate::records::decode(&bytes).ok()?))).collect()
+    }
+
+    pub(crate) fn suspension(&self, statement: &Statement) -> Option<Overrun> {
+        let mut cells = self.suspended.iter().filter(|cell| cell.version >= statement.version);
+        cells.find_map(|cell| cell.statements.get(&statement.id).copied())
     }
 
     pub(crate) fn seats(&self) -> u32 {

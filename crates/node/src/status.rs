@@ -8,6 +8,7 @@ use surmise_event::{StreamId, Version};
 use surmise_log::{At, Position, Role, Topic};
 
 use crate::actors::snapshots::CellPosition;
+use crate::meter::Rates;
 use crate::notes::{CellStatus, NodeStatus, Plan, Progress, seat_of};
 use crate::shared::{Shared, now};
 
@@ -28,6 +29,7 @@ pub struct NodeView {
     pub name: String,
     pub release: String,
     pub cells: usize,
+    pub memory_bytes: u64,
     pub is_this: bool,
 }
 
@@ -39,6 +41,7 @@ pub struct CellView {
     pub lag: Option<u64>,
     pub partial_matches: usize,
     pub waiting_events: usize,
+    pub rates: Rates,
 }
 
 pub struct PartitionView {
@@ -62,9 +65,23 @@ pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
         name: shared.settings.node_name.clone(),
         release: env!("CARGO_PKG_VERSION").to_owned(),
         at: now(),
+        memory_bytes: 0,
         cells: cells.collect(),
         rejected: rejected.collect(),
     }
+}
+
+/// With its memory, which costs a call to the system.
+pub(crate) fn weighed(status: NodeStatus) -> NodeStatus {
+    let bytes = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
+    NodeStatus { memory_bytes: bytes.next_multiple_of(1 << 20), ..status }
+}
+
+/// The live nodes, each with its memory.
+pub(crate) fn weighed_nodes(shared: &Shared) -> Vec<NodeStatus> {
+    let mut nodes = live_nodes(shared);
+    let own = nodes.pop().map(weighed);
+    nodes.into_iter().chain(own).collect()
 }
 
 /// The other nodes, with the one that spoke last at the end, and then this one.
@@ -108,7 +125,7 @@ fn lags(shared: &Shared, places: Vec<(Topic, u64)>) -> impl Iterator<Item = Opti
 
 /// Waits for the log.
 pub(crate) fn cluster(shared: &Shared) -> ClusterView {
-    let nodes = live_nodes(shared);
+    let nodes = weighed_nodes(shared);
     // Of two nodes that claim a cell, the one that spoke last has it.
     let claims = nodes
         .iter()
@@ -118,9 +135,9 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
     let owner = |seat| owners.get(&seat).map(|(node, _)| nodes[*node].name.clone());
     let rows = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared, &nodes));
     let cells = (0..).zip(shared.grid.cells()).zip(lags(shared, rows.collect())).map(|((seat, cell), lag)| {
-        let CellStatus { is_recovered, partial_matches, waiting_events, .. } =
+        let CellStatus { is_recovered, partial_matches, waiting_events, rates, .. } =
             owners.get(&seat).map(|(_, status)| *status).unwrap_or_default();
-        CellView { cell, node: owner(seat), is_recovered, lag, partial_matches, waiting_events }
+        CellView { cell, node: owner(seat), is_recovered, lag, partial_matches, waiting_events, rates }
     });
     let mut partitions = Vec::new();
     for (source, _, progress) in sources(shared) {
@@ -141,6 +158,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
         name: node.name.clone(),
         release: node.release.clone(),
         cells: owners.values().filter(|(owner, _)| *owner == index).count(),
+        memory_bytes: node.memory_bytes,
         is_this: index + 1 == nodes.len(),
     });
     let mut views: Vec<_> = views.collect();
@@ -152,7 +170,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
 
 /// Sets the gauges, which are only worked out when they are asked for. Waits for the log.
 pub(crate) fn measure(shared: &Shared) {
-    let (metrics, own) = (&shared.metrics, own_status(shared));
+    let (metrics, own) = (&shared.metrics, weighed(own_status(shared)));
     let held: Vec<_> =
         (0..).zip(shared.grid.cells()).filter_map(|(seat, cell)| Some((cell, *own.cells.get(&seat)?))).collect();
     let lags = lags(shared, held.iter().map(|(cell, status)| (Topic::Row(cell.row), status.offset)).collect());
@@ -165,6 +183,13 @@ pub(crate) fn measure(shared: &Shared) {
             gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value as i64);
         }
     }
+    metrics.rates.iter().for_each(|gauges| gauges.reset());
+    for (cell, CellStatus { rates, .. }) in &held {
+        let values = [Some(rates.arrival), rates.service(), rates.predicted_latency(), rates.observed_latency];
+        for (gauges, value) in metrics.rates.iter().zip(values) {
+            gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value.unwrap_or(0.0));
+        }
+    }
     let suspended: BTreeSet<_> =
         shared.suspended.iter().flat_map(|cell| Vec::from_iter(cell.statements.keys().copied())).collect();
     let held_up =
@@ -172,6 +197,7 @@ pub(crate) fn measure(shared: &Shared) {
     let statements = shared.view.catalog.read().len();
     for (gauge, value) in [
         (&metrics.statements, statements),
+        (&metrics.memory, own.memory_bytes as usize),
         (&metrics.suspended, suspended.len()),
         (&metrics.held_up, held_up),
         (&metrics.cells, shared.seats() as usize),

@@ -1,6 +1,7 @@
 //! One key's events in their roles, and how long each missing role may still take.
 
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 use surmise_event::{Event, EventDelay, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Constraint, Member, Timing};
@@ -57,11 +58,11 @@ impl Rules<'_> {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Instance(Box<[Role]>);
+pub(crate) struct Instance(SmallVec<[Role; 2]>);
 
 impl Instance {
     pub(crate) fn new(rules: Rules<'_>) -> Self {
-        Self(vec![Role::Missing { deadline: i64::MAX }; rules.roles.len()].into())
+        Self(smallvec![Role::Missing { deadline: i64::MAX }; rules.roles.len()])
     }
 
     /// Gives the event the first unfilled role that it satisfies, if any. It satisfies `first`, and none before.

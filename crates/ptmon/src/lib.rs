@@ -6,6 +6,7 @@ mod instance;
 mod join;
 mod monitor;
 mod ranges;
+mod register;
 
 pub use instance::Verdict;
 pub use join::{Joiner, Pair, Tally};

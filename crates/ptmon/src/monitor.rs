@@ -1,16 +1,11 @@
-//! The open instances of one `TIMING`, and their timers.
-//! Invariant: each instance has exactly one timer, so a closed one leaves nothing behind. An event costs one hash
-//! lookup and at most two changes to a B-tree.
+//! Gives a `TIMING`'s events to its instances, and judges those whose time is up.
 
-use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
-
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Origin, Timestamp};
 use surmise_lang::plan::{Output, Query};
 
 use crate::instance::{Instance, Rules, Verdict};
+use crate::register::Register;
 
 #[derive(Debug)]
 pub struct Judgement<'a> {
@@ -22,28 +17,9 @@ pub struct Judgement<'a> {
 
 type Judgements<'a> = &'a mut dyn FnMut(Judgement<'_>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Timer {
-    due: i64,
-    /// Numbers the instances as they open.
-    serial: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Open {
-    instance: Instance,
-    /// The last instant of `WITHIN`.
-    ends: i64,
-    timer: Timer,
-    /// It has given its row, and stays only to take up its remaining events.
-    is_judged: bool,
-}
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Monitor {
-    open: HashMap<Key, Open>,
-    timers: BTreeMap<Timer, Key>,
-    opened: u64,
+    open: Register,
 }
 
 fn rules(query: &Query) -> Option<Rules<'_>> {
@@ -59,19 +35,8 @@ impl Monitor {
         let Some(rules) = rules(query) else { return };
         // An event with no delay was a dead letter.
         let Ok(delay) = rules.roles[role].delay().of(event.values()) else { return };
-        let (mut entry, old_timer) = match self.open.entry(key.clone()) {
-            Entry::Occupied(entry) => {
-                let timer = entry.get().timer;
-                (entry, Some(timer))
-            }
-            Entry::Vacant(entry) => {
-                self.opened += 1;
-                let ends = time.micros() + query.within.micros();
-                let timer = Timer { due: ends, serial: self.opened };
-                (entry.insert_entry(Open { instance: Instance::new(rules), ends, timer, is_judged: false }), None)
-            }
-        };
-        let open = entry.get_mut();
+        let place = self.open.find_or_open(key, || (Instance::new(rules), time.micros() + query.within.micros()));
+        let Some(open) = self.open.get(place) else { return };
         let Some(role) = open.instance.fill(rules, role, event, delay) else { return };
         if !open.is_judged
             && let Some(verdict) = open.instance.judge(rules, role)
@@ -79,42 +44,33 @@ impl Monitor {
             open.is_judged = true;
             judgements(Judgement { key, time, origin: event.order().origin, verdict });
         }
-        open.timer.due = if open.is_judged { open.ends } else { open.instance.deadline().min(open.ends) };
-        let new_timer = (!open.instance.is_full()).then_some(open.timer);
-        if new_timer != old_timer {
-            let stored_key = old_timer.and_then(|timer| self.timers.remove(&timer));
-            self.timers.extend(new_timer.map(|timer| (timer, stored_key.unwrap_or_else(|| key.clone()))));
-        }
-        if new_timer.is_none() {
-            entry.remove();
-            crate::shrink_if_sparse(&mut self.open);
-        }
+        let due = if open.is_judged { open.ends } else { open.instance.deadline().min(open.ends) };
+        if open.instance.is_full() { self.open.close(place) } else { self.open.set_timer(place, due) }
     }
 
     /// Says that every event before `mark` has been given.
     pub fn advance(&mut self, query: &Query, mark: Timestamp, judgements: Judgements<'_>) {
         let Some(rules) = rules(query) else { return };
-        while let Some(first) = self.timers.first_entry().filter(|first| first.key().due < mark.micros()) {
-            let (Timer { due, .. }, key) = first.remove_entry();
-            let Some(open) = self.open.get_mut(&key) else { continue };
+        while let Some((place, due)) = self.open.take_due(mark.micros()) {
+            let Some(open) = self.open.get(place) else { continue };
             if !std::mem::replace(&mut open.is_judged, true) {
                 let is_overdue = open.instance.deadline() <= due;
                 let verdict = if is_overdue { open.instance.violation(rules, due) } else { Verdict::Unknown };
-                judgements(Judgement { key: &key, time: Timestamp::clamped(due), origin: Origin::DEADLINE, verdict });
+                judgements(Judgement {
+                    key: &open.key,
+                    time: Timestamp::clamped(due),
+                    origin: Origin::DEADLINE,
+                    verdict,
+                });
             }
-            if due < open.ends {
-                open.timer.due = open.ends;
-                self.timers.insert(open.timer, key);
-            } else {
-                self.open.remove(&key);
-                crate::shrink_if_sparse(&mut self.open);
-            }
+            let ends = open.ends;
+            if due < ends { self.open.set_timer(place, ends) } else { self.open.close(place) }
         }
     }
 
     /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
     pub fn next_due(&self) -> Option<i64> {
-        self.timers.first_key_value().map(|(timer, _)| timer.due)
+        self.open.next_due()
     }
 
     /// How many instances are open.

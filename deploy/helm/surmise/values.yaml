@@ -26,6 +26,20 @@ kafka:
     certificate: ""
     key: ""
 
+api:
+  # Required: an existing Secret with the key tokens.toml, as `surmise token` writes it. Pods follow its changes.
+  tokensSecretName: ""
+  # Or, with this, whoever reaches the Service is an admin.
+  allowNoTokens: false
+  # An existing Secret with tls.crt and tls.key, for HTTPS.
+  tlsSecretName: ""
+
+webhooks:
+  # Where INTO WEBHOOK may point, such as hooks.example.com.
+  hosts: []
+  # An existing Secret whose key `key` has at least 32 random bytes.
+  keySecretName: ""
+
 # The prefix of the cluster's topics. Releases with the same brokers and the same name here are one cluster.
 cluster: surmise
 # The grid, which is fixed when the cluster is first started. There can be at most rows x columns replicas.
@@ -85,7 +99,6 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# The API has no access control: whoever reaches it can publish, read, and delete statements.
 service:
   type: ClusterIP
   port: 7878

@@ -2,6 +2,7 @@
 
 mod example;
 mod gauges;
+mod receiver;
 mod server;
 
 use std::fs;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use example::Rows;
 pub(crate) use gauges::Gauges;
+pub(crate) use receiver::{Call, Receiver};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server};
 

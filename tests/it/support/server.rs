@@ -27,6 +27,13 @@ pub(crate) struct Reply {
     pub(crate) json: Value,
 }
 
+impl Reply {
+    #[track_caller]
+    pub(crate) fn assert_refused(&self, status: u16, cause: &str) {
+        assert!(self.status == status && self.json["cause"].as_str().unwrap().contains(cause), "{self:?}");
+    }
+}
+
 impl Server {
     /// Its data directory is `data` in the scratch directory.
     pub(crate) fn start(scratch: &Scratch, flags: &[&str]) -> Self {
@@ -56,7 +63,7 @@ impl Server {
             .max_idle_age(std::time::Duration::from_secs(2))
             .timeout_global(Some(std::time::Duration::from_secs(120)));
         let mut server = Self { child, url: String::new(), agent: config.build().into(), log };
-        let announcement = regex::Regex::new(r#"listening on (http://[0-9.:]+)[ "]"#).unwrap();
+        let announcement = regex::Regex::new(r#"listening on (https?://[0-9.:]+)[ "]"#).unwrap();
         server.url = eventually("the server to listen", || {
             assert!(server.child.try_wait().unwrap().is_none(), "the server ended: {}", server.log());
             announcement.captures(&server.log()).map(|found| found[1].to_owned())
@@ -73,8 +80,12 @@ impl Server {
         fs::read_to_string(&self.log).unwrap()
     }
 
+    pub(crate) fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.pid()), signal).unwrap();
     }
 
     /// Sends SIGTERM, and returns the exit status.
@@ -96,6 +107,11 @@ impl Server {
     pub(crate) fn send(&self, method: &str, path: &str, body: &str) -> Reply {
         self.try_send(method, path, &[], body.as_bytes())
             .unwrap_or_else(|| panic!("no answer to {path}: {}", self.log()))
+    }
+
+    #[track_caller]
+    pub(crate) fn send_as(&self, token: &str, method: &str, path: &str, body: &str) -> Reply {
+        self.try_send(method, path, &[("Authorization", &format!("Bearer {token}"))], body.as_bytes()).unwrap()
     }
 
     #[track_caller]

@@ -1,5 +1,6 @@
 //! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
 
+mod authority;
 mod draft;
 mod monitors;
 mod replay;
@@ -18,6 +19,8 @@ use surmise_event::{Duration, StreamId, Text, Version, fold_case};
 use surmise_lang::Diagnostic;
 use surmise_lang::plan::{Body, Definition, Query, Source, Template};
 
+pub use authority::Authority;
+use authority::Unrestricted;
 use draft::Draft;
 pub use replay::Replay;
 pub use stored::StoredChange;
@@ -34,6 +37,9 @@ pub struct Statement {
     pub definition: Definition,
     pub timeline: Arc<Timeline>,
     pub replay: Option<Box<Replay>>,
+    /// The subscriber who made it. With none, it is the operator's.
+    pub owner: Option<Arc<Text>>,
+    pub is_paused: bool,
 }
 
 /// Statements with one timeline wait for the same events, and none of them reads another.
@@ -64,6 +70,16 @@ impl Statement {
             Body::Source(_) => None,
             Body::Query(query) => Some(query),
         }
+    }
+
+    /// Its query, unless that is paused.
+    pub fn running(&self) -> Option<&Query> {
+        self.query().filter(|_| !self.is_paused)
+    }
+
+    /// The URL of its `INTO WEBHOOK`.
+    pub fn webhook(&self) -> Option<&Text> {
+        self.query()?.ends.as_ref()?.webhook.as_ref()
     }
 
     /// The topic of its `INTO TOPIC`.
@@ -103,6 +119,12 @@ pub struct Change {
 }
 
 impl Change {
+    /// One that makes just these statements from nothing. They must have all that they read among them.
+    pub fn of(version: Version, mut added: Vec<Arc<Statement>>) -> Self {
+        added.sort_by_key(|statement| statement.timeline.depth);
+        Self { version, added, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.removed.is_empty() && self.added.is_empty()
     }
@@ -135,8 +157,17 @@ pub struct Proposal {
 pub struct Refusal {
     /// Never empty.
     pub errors: Vec<Diagnostic>,
-    /// Whether the statements are all sound, and only clash with ones that exist.
-    pub is_conflict: bool,
+    /// The gravest of theirs.
+    pub ground: Ground,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ground {
+    /// It is sound, and only clashes with one that exists.
+    Conflict,
+    /// It is sound, but not for this author to make.
+    Forbidden,
+    Invalid,
 }
 
 /// One copy of each value that statements have in common, for as long as one uses it.
@@ -181,6 +212,8 @@ pub struct Catalog {
     readers: HashMap<StreamId, usize>,
     /// Each published stream with each of its monitors.
     monitors: BTreeSet<(StreamId, StreamId)>,
+    webhooks: BTreeSet<StreamId>,
+    owned: HashMap<Arc<Text>, usize>,
     streams_by_topic: HashMap<Text, usize>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
@@ -230,7 +263,37 @@ impl Catalog {
 
     /// Checks CEPSL text of any number of statements, to be taken all or not at all.
     pub fn propose(&self, source: &str) -> Result<Proposal, Refusal> {
-        Draft::new(self).propose(source)
+        self.propose_as(source, &Unrestricted)
+    }
+
+    pub fn propose_as(&self, source: &str, author: &dyn Authority) -> Result<Proposal, Refusal> {
+        Draft::new(self, author).propose(source)
+    }
+
+    /// Starts a query afresh, running or paused.
+    pub fn propose_restart(&self, old: &Arc<Statement>, is_paused: bool) -> Result<Change, String> {
+        let mut draft = Draft::new(self, &Unrestricted);
+        let new = draft.statement_of(&old.definition.text, old.id, draft.change.version)?;
+        draft.insert(Statement { owner: old.owner.clone(), is_paused, ..new });
+        Ok(Change { removed: vec![old.clone()], ..draft.change })
+    }
+
+    /// The statements with `INTO WEBHOOK`.
+    pub fn webhooks(&self) -> impl Iterator<Item = &Arc<Statement>> {
+        self.webhooks.iter().filter_map(|&id| self.get(id))
+    }
+
+    /// These, and all that they read, directly or not. `known` comes before the catalog.
+    pub fn with_inputs(&self, known: &[Arc<Statement>]) -> Vec<Arc<Statement>> {
+        let mut all: BTreeMap<_, _> = known.iter().map(|statement| (statement.id, statement.clone())).collect();
+        let mut wanted: Vec<_> = known.iter().flat_map(|statement| statement.inputs()).collect();
+        while let Some(id) = wanted.pop() {
+            if let Some(input) = self.get(id).filter(|_| !all.contains_key(&id)) {
+                wanted.extend(input.inputs());
+                all.insert(id, input.clone());
+            }
+        }
+        all.into_values().collect()
     }
 
     /// `None` while another statement reads it.
@@ -261,6 +324,8 @@ impl Catalog {
         }
         for statement in &change.removed {
             self.by_id.remove(&statement.id);
+            self.webhooks.remove(&statement.id);
+            statement.owner.iter().for_each(|owner| count_down(&mut self.owned, owner.clone()));
             self.by_name.remove(&fold_case(statement.name()));
             statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
             statement.query().iter().for_each(|query| self.templates.release(&query.template));
@@ -270,6 +335,8 @@ impl Catalog {
         for statement in &change.added {
             self.monitors.extend(self.monitoring(statement));
             self.by_id.insert(statement.id, statement.clone());
+            self.webhooks.extend(statement.webhook().map(|_| statement.id));
+            statement.owner.iter().for_each(|owner| *self.owned.entry(owner.clone()).or_default() += 1);
             self.by_name.insert(fold_case(statement.name()), statement.clone());
             statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);
             statement.query().iter().for_each(|query| self.templates.acquire(&query.template));
@@ -283,8 +350,6 @@ impl Catalog {
 
     /// The change that makes this catalog from an empty one.
     pub fn as_change(&self) -> Change {
-        let mut added: Vec<_> = self.after(None).cloned().collect();
-        added.sort_by_key(|statement| statement.timeline.depth);
-        Change { version: self.version, removed: Vec::new(), added, next_id: self.next_id }
+        Change { next_id: self.next_id, ..Change::of(self.version, self.after(None).cloned().collect()) }
     }
 }

@@ -8,7 +8,7 @@ use super::{Catalog, Statement};
 impl Catalog {
     /// For a monitor whose stream is in the catalog: that stream, as it is published, and the monitor.
     pub(super) fn monitoring(&self, statement: &Statement) -> Option<(StreamId, StreamId)> {
-        let template = &statement.query().filter(|query| query.template.monitor().is_some())?.template;
+        let template = &statement.running().filter(|query| query.template.monitor().is_some())?.template;
         let stream = self.get(template.members().next()?.input.id).filter(|stream| stream.source().is_some())?;
         Some((stream.original(), statement.id))
     }

@@ -1,11 +1,14 @@
 //! A change as it is kept: the statements' text, to be checked again by the language version that first read it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use surmise_event::{StreamId, Version};
+use surmise_event::{StreamId, Text, Version};
 use surmise_lang::LANGUAGE_VERSION;
 
 use super::draft::Draft;
-use super::{Catalog, Change, Replay};
+use super::{Catalog, Change, Replay, Statement, Unrestricted};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredChange<'a> {
@@ -23,6 +26,8 @@ struct StoredStatement<'a> {
     language: u16,
     text: &'a str,
     replay: Option<Box<Replay>>,
+    owner: Option<&'a str>,
+    is_paused: bool,
 }
 
 impl Change {
@@ -33,6 +38,8 @@ impl Change {
             language: LANGUAGE_VERSION,
             text: &statement.definition.text,
             replay: statement.replay.clone(),
+            owner: statement.owner.as_deref().map(Text::as_str),
+            is_paused: statement.is_paused,
         });
         let removed = self.removed.iter().map(|statement| statement.id).collect();
         StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect() }
@@ -42,14 +49,16 @@ impl Change {
 impl Catalog {
     /// Makes again a change that was proposed on the present version. The error says what no longer fits.
     pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
-        let mut draft = Draft::new(self);
-        for &StoredStatement { id, version, language, text, ref replay } in &stored.added {
+        let (mut draft, mut owners) = (Draft::new(self, &Unrestricted), BTreeMap::new());
+        for &StoredStatement { id, version, language, text, ref replay, owner, is_paused } in &stored.added {
             if language > LANGUAGE_VERSION {
                 return Err(format!(
                     "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
                 ));
             }
             let statement = draft.statement_of(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
+            let owner = owner.map(|name| owners.entry(name).or_insert_with(|| Arc::new(Text::from(name))).clone());
+            let statement = Statement { owner, is_paused, ..statement };
             draft.insert(match replay {
                 Some(replay) => statement.into_replay(Replay::clone(replay)),
                 None => statement,

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{StreamId, Timestamp};
-use surmise_lang::plan::Output;
+use surmise_lang::plan::{Allowance, Output};
 use surmise_matcher::{Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
@@ -35,6 +35,7 @@ pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subsc
             within: query.within,
             confidence: memory::least_chance(query, index),
             since: statement.version,
+            allowance: query.allowance(),
         })
     })
 }
@@ -50,6 +51,8 @@ pub(crate) struct Operator {
 pub(crate) struct Operators {
     pub(crate) all: HashMap<StreamId, Operator>,
     pub(crate) suspended: BTreeMap<StreamId, Overrun>,
+    /// What paused models have learned.
+    pub(crate) resting: BTreeMap<StreamId, Box<Memory>>,
     pub(crate) maker: RowMaker,
     pub(crate) fresh: Vec<Row>,
     /// While there is one, the work of a specialty is put here instead of being done.
@@ -65,7 +68,11 @@ impl Operators {
     }
 
     /// Returns the statement's memory, if that has changed. `is_behind` says whether a timeline has passed the event.
-    pub(crate) fn take(&mut self, found: Match<'_>, is_behind: &dyn Fn(&Timeline) -> bool) -> Option<&Memory> {
+    pub(crate) fn take(
+        &mut self,
+        found: Match<'_>,
+        is_behind: &dyn Fn(&Timeline) -> bool,
+    ) -> Option<(&Memory, Allowance)> {
         let Operator { statement, memory } = self.all.get_mut(&found.tag.statement)?;
         let query = statement.query()?;
         let (&(member, ref event), pattern) = (found.events.last()?, usize::from(found.tag.pattern));
@@ -77,7 +84,7 @@ impl Operators {
                 let draft = Draft { key: &key, time, origin, probability, data, member, late, salt };
                 self.fresh.push(self.maker.make(statement, draft));
             }
-            return memory.as_deref();
+            return memory.as_deref().map(|memory| (memory, query.allowance()));
         }
         let found = Found { pattern, member, event: event.clone(), probability: found.probability };
         if let Some(errand) = self.errands.as_mut().and_then(|errands| errands.add(statement)) {
@@ -86,10 +93,10 @@ impl Operators {
         }
         let memory = memory.get_or_insert_with(|| Memory::new(query));
         memory.take(query, &found, &mut |draft| self.fresh.push(self.maker.make(statement, draft)));
-        Some(memory)
+        Some((memory, query.allowance()))
     }
 
-    /// Tells one statement that all events before `mark` have been given. Returns as `take` does.
+    /// Tells one statement that all events before `mark` have been given. Returns its memory, if that has changed.
     pub(crate) fn advance(&mut self, id: StreamId, mark: Timestamp) -> Option<&Memory> {
         let Operator { statement, memory } = self.all.get_mut(&id)?;
         if self.errands.as_mut().and_then(|errands| errands.add(statement)).is_some() {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use surmise_event::{Column, Duration, Schema, Type};
+use surmise_event::{Column, Duration, Schema, Text, Type};
 
 use super::expression::Checker;
 use super::stream;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Ends, Member, Output, Pattern, Query, Template};
-use crate::syntax::ast::{Clauses, Name};
+use crate::limits;
+use crate::plan::{Allowance, Ends, Member, Output, Pattern, Query, Template};
+use crate::syntax::ast::{Clauses, Destination, Name, Spanned};
 
 pub(super) const DEFAULT_CONFIDENCE: f64 = 0.5;
 
@@ -24,9 +25,8 @@ pub(super) struct Parts {
 pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -> Result<Query> {
     let Parts { patterns, output, schema, uncertain, default_confidence } = parts;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
-    let (start, topic) = (clauses.start, clauses.topic.as_ref().map(stream::topic).transpose()?);
     Ok(Query {
-        ends: (start.is_some() || topic.is_some()).then(|| Box::new(Ends { start: start.unwrap_or_default(), topic })),
+        ends: ends(clauses)?,
         template: Arc::new(Template {
             patterns: patterns.into_iter().map(Arc::new).collect(),
             output,
@@ -38,6 +38,34 @@ pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -
         confidence,
         affinity: clauses.first_step_wording,
     })
+}
+
+fn ends(clauses: &Clauses) -> Result<Option<Box<Ends>>> {
+    let (topic, webhook) = match &clauses.into {
+        Some((Destination::Topic, name)) => (Some(stream::topic(name)?), None),
+        Some((Destination::Webhook, url)) => (None, Some(webhook(url)?)),
+        None if clauses.start.is_none() && clauses.budget.is_none() => return Ok(None),
+        None => (None, None),
+    };
+    let (start, budget) = (clauses.start.unwrap_or_default(), clauses.budget.unwrap_or(Allowance::ANY));
+    Ok(Some(Box::new(Ends { start, topic, webhook, budget })))
+}
+
+/// Which hosts may be named is for a server to say.
+fn webhook(url: &Spanned<Text>) -> Result<Text> {
+    let rest = url.value.strip_prefix("https://").or(url.value.strip_prefix("http://")).unwrap_or_default();
+    let message = match rest.split(['/', '?', '#']).next().unwrap_or_default() {
+        "" => "a webhook is a URL that begins with https:// or http://, and a host".to_owned(),
+        host if host.contains('@') => {
+            "a webhook's URL cannot have a user or a password; its requests are signed".to_owned()
+        }
+        _ if url.value.len() > limits::URL_BYTES => format!("this URL is too long: the limit is {}", limits::URL_BYTES),
+        _ if !url.value.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            "spaces and characters beyond ASCII must be percent-encoded in a URL".to_owned()
+        }
+        _ => return Ok(url.value.clone()),
+    };
+    Err(Diagnostic::error(url.span, message))
 }
 
 pub(super) fn refuse_confidence(clauses: &Clauses, message: &str) -> Result<()> {

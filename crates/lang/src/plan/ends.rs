@@ -1,4 +1,4 @@
-//! Where in a topic a statement begins, and to which topic its rows go.
+//! Where in a topic a statement begins, where its rows go, and what it may cost.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Text, Timestamp};
@@ -20,9 +20,22 @@ pub enum Start {
     Ago(Duration),
 }
 
-/// A subscription's `START FROM` and `INTO TOPIC`. Most have neither.
+/// A subscription's `START FROM`, `INTO` and `BUDGET`. Most have none.
 #[derive(Debug)]
 pub struct Ends {
     pub start: Start,
     pub topic: Option<Text>,
+    pub webhook: Option<Text>,
+    pub budget: Allowance,
+}
+
+/// A statement's own `BUDGET`. It can only lower the operator's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    pub runs: u32,
+    pub rows: u32,
+}
+
+impl Allowance {
+    pub const ANY: Self = Self { runs: u32::MAX, rows: u32::MAX };
 }

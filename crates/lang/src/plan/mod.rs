@@ -17,7 +17,7 @@ use std::sync::Arc;
 use surmise_event::{Duration, Schema, StreamId, Text, Value};
 
 use crate::expr::Expr;
-pub use ends::{Ends, Start, TOPIC_NAME_RULE, is_topic_name};
+pub use ends::{Allowance, Ends, Start, TOPIC_NAME_RULE, is_topic_name};
 pub(crate) use junction_tree::entries;
 pub use junction_tree::{Clique, JunctionTree, joint};
 pub use model::{Chances, Lookup, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
@@ -131,6 +131,10 @@ impl Projection {
 }
 
 impl Query {
+    pub fn allowance(&self) -> Allowance {
+        self.ends.as_ref().map_or(Allowance::ANY, |ends| ends.budget)
+    }
+
     /// How long after its own time a row may come, which the statements that read it must allow for.
     pub fn lag(&self) -> Duration {
         match &self.template.output {

@@ -111,9 +111,16 @@ pub(crate) struct Clauses {
     pub(crate) within: Option<Spanned<Duration>>,
     pub(crate) confidence: Option<Spanned<f64>>,
     pub(crate) start: Option<Start>,
-    pub(crate) topic: Option<Spanned<Text>>,
+    pub(crate) into: Option<(Destination, Spanned<Text>)>,
+    pub(crate) budget: Option<crate::plan::Allowance>,
     /// A hash of the first step's words.
     pub(crate) first_step_wording: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Destination {
+    Topic,
+    Webhook,
 }
 
 impl Clauses {

@@ -71,7 +71,7 @@ pub(crate) struct Prediction {
     pub(crate) is_next: bool,
 }
 
-const CLAUSES: [&str; 8] = ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "CONFIDENCE", "START", "INTO", ";"];
+const CLAUSES: [&str; 9] = ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
 const PARTS_OF_A_VARIABLE: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
 
 impl Cursor<'_, '_> {
@@ -137,8 +137,7 @@ impl Cursor<'_, '_> {
             || word(0, "PREDICT") && named
             || word(0, "PARTITION") && word(1, "BY")
             || word(0, "CONFIDENCE") && next == Kind::Number
-            || word(0, "START") && word(1, "FROM")
-            || word(0, "INTO") && word(1, "TOPIC")
+            || self.sees_closing_clause_at(distance)
     }
 
     fn lookup(&mut self) -> Result<Lookup> {

@@ -9,8 +9,8 @@ use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 
-const CLAUSES: [&str; 9] =
-    ["EVERY", "WITHIN", "ERROR", "SIGNATURE", "WINDOW", "THRESHOLD", "PARTITION", "START", "INTO"];
+const CLAUSES: [&str; 10] =
+    ["EVERY", "WITHIN", "ERROR", "SIGNATURE", "WINDOW", "THRESHOLD", "PARTITION", "START", "INTO", "BUDGET"];
 
 #[derive(Debug)]
 pub(crate) struct Recovery {

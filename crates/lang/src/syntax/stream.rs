@@ -97,7 +97,7 @@ impl Cursor<'_, '_> {
         })
     }
 
-    fn assign<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+    pub(super) fn assign<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
         self.once(slot, |cursor| cursor.expect_word("=").and_then(|()| read(cursor)))
     }
 }

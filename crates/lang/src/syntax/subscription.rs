@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Result, nearest};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
-const CLAUSES: [&str; 8] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "START", "INTO"];
+const CLAUSES: [&str; 9] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "START", "INTO", "BUDGET"];
 
 impl Cursor<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
@@ -98,10 +98,8 @@ impl Cursor<'_, '_> {
     /// A word that could start a clause or a step is an alias only where what follows rules those out.
     fn sees_alias(&self) -> bool {
         let starts_clause = |distance| {
-            let is_pair =
-                |[first, second]: [&str; 2]| self.sees_at(distance, first) && self.sees_at(distance + 1, second);
             CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word))
-                || [["START", "FROM"], ["INTO", "TOPIC"], ["INTO", "WEBHOOK"]].into_iter().any(is_pair)
+                || self.sees_closing_clause_at(distance)
                 || self.sees_require_at(distance)
         };
         let is_keyword = |distance| {

@@ -45,7 +45,16 @@ impl Cursor<'_, '_> {
             if self.eat("REQUIRE") {
                 self.once(&mut constraints, |cursor| cursor.list(Self::constraint))?;
             } else if !self.shared_clause(&mut clauses)? {
-                return Err(self.unexpected_word(&[",", "REQUIRE", "PARTITION", "WITHIN", "START", "INTO", ";"]));
+                return Err(self.unexpected_word(&[
+                    ",",
+                    "REQUIRE",
+                    "PARTITION",
+                    "WITHIN",
+                    "START",
+                    "INTO",
+                    "BUDGET",
+                    ";",
+                ]));
             }
         }
         let constraints =

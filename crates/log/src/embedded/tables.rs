@@ -34,12 +34,13 @@ pub(super) fn topic_key(topic: &Topic) -> Key {
         Topic::DeadLetters => (4, 0),
         Topic::Snapshots(cell) => (5, cell.into()),
         Topic::Filters(id) => (6, id),
+        Topic::Outbox(id) => (7, id),
         Topic::Named(..) => unreachable!("only a Kafka log names such a topic"),
     }
 }
 
 fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
-    [Topic::Source(id), Topic::Output(id), Topic::Filters(id)]
+    [Topic::Source(id), Topic::Output(id), Topic::Filters(id), Topic::Outbox(id)]
         .into_iter()
         .find(|topic| topic_key(topic).0 == kind)
         .unwrap_or(Topic::DeadLetters)

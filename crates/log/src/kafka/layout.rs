@@ -10,7 +10,7 @@ use crate::{At, LogError, Position, Role, Shape, Topic};
 /// Covers the topics, their partitions, and the keys and headers in them.
 const FORMAT: u64 = 1;
 const USUAL_SHAPE: Shape = Shape { rows: 4, columns: 1 };
-/// On each record of the matches and filters topics: the id of its statement, in decimal.
+/// On each record of the matches, filters and webhooks topics: the id of its statement, in decimal.
 pub(super) const STATEMENT_HEADER: &str = "surmise-statement";
 
 #[derive(Clone, Copy)]
@@ -33,6 +33,7 @@ pub(super) struct Layout {
     matches: Arc<str>,
     dead_letters: Arc<str>,
     filters: Arc<str>,
+    webhooks: Arc<str>,
     positions: Arc<str>,
     pub(super) seats: Arc<str>,
 }
@@ -58,7 +59,8 @@ impl Layout {
             snapshots: exact("snapshots", cells, Keeping::UntilTrimmed)?,
             dead_letters: exact("dead-letters", 1, Keeping::ByRetention)?,
             filters: exact("filters", 1, Keeping::ByRetention)?,
-            positions: exact("positions", 3 + 2 * cells, Keeping::LatestOfEachKey)?,
+            webhooks: exact("webhooks", 1, Keeping::ByRetention)?,
+            positions: exact("positions", 4 + 2 * cells, Keeping::LatestOfEachKey)?,
             message_bytes: most.get(),
             rows,
             matches,
@@ -74,6 +76,7 @@ impl Layout {
             &self.matches,
             &self.dead_letters,
             &self.filters,
+            &self.webhooks,
             &self.positions,
             &self.seats,
         ]
@@ -104,6 +107,7 @@ impl Layout {
             Topic::Output(id) => (self.matches.clone(), (id % u64::from(self.matches_partitions)) as i32),
             Topic::DeadLetters => (self.dead_letters.clone(), 0),
             Topic::Filters(_) => (self.filters.clone(), 0),
+            Topic::Outbox(_) => (self.webhooks.clone(), 0),
             Topic::Snapshots(cell) => (self.snapshots.clone(), *cell as i32),
             Topic::Source(_) => unreachable!("only an embedded log names such a topic"),
         }
@@ -116,14 +120,15 @@ impl Layout {
             None | Some(Role::Keeper | Role::Publisher) => 0,
             Some(Role::Timekeeper) => 1,
             Some(Role::Thinner) => 2,
-            Some(Role::Dispatcher(seat)) => 3 + 2 * seat,
-            Some(Role::Cell(seat)) => 4 + 2 * seat,
+            Some(Role::Courier) => 3,
+            Some(Role::Dispatcher(seat)) => 4 + 2 * seat,
+            Some(Role::Cell(seat)) => 5 + 2 * seat,
         };
         (self.positions.clone(), partition as i32)
     }
 
     pub(super) fn all_positions(&self) -> Vec<Place> {
-        (0..3 + 2 * self.shape.cells() as i32).map(|partition| (self.positions.clone(), partition)).collect()
+        (0..4 + 2 * self.shape.cells() as i32).map(|partition| (self.positions.clone(), partition)).collect()
     }
 }
 

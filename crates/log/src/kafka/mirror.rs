@@ -1,4 +1,4 @@
-//! Copies partitions of the matches and filters topics to this node's disk, sorted by statement, so that reading one
+//! Copies partitions of the matches, filters and webhooks topics to this node's disk, sorted by statement, so that reading one
 //! statement's rows costs only those rows. A partition is copied once a reader asks for it, and from then on.
 
 use std::collections::BTreeMap;
@@ -19,9 +19,10 @@ use crate::bell::{Bells, Sleeper};
 use crate::{At, Fetched, LogError, Topic};
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
-const FILTERS: i32 = -1;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(10);
+
+type Kind = fn(u64) -> Topic;
 
 pub(super) struct Mirror {
     brokers: Arc<Brokers>,
@@ -97,10 +98,10 @@ impl Mirror {
             }
             bytes < BYTES_IN_A_STEP
         })?;
-        cache.add(self.shelf_of(place), &rows)?;
+        let (shelf, topic) = self.shelf_of(place);
+        cache.add(shelf, &rows)?;
         self.copied.lock().entry(place.clone()).and_modify(|copied| copied.end = feed.next);
         self.moved.notify_all();
-        let topic = if self.shelf_of(place) == FILTERS { Topic::Filters } else { Topic::Output };
         rows.statements().for_each(|statement| self.bells.ring(&topic(statement)));
         Ok(bytes >= BYTES_IN_A_STEP)
     }
@@ -115,14 +116,15 @@ impl Mirror {
                 .lock()
                 .entry(place.clone())
                 .and_modify(|copied| copied.start = start.clamp(copied.start, copied.end));
-            cache.expire(self.shelf_of(&place), start)?;
+            cache.expire(self.shelf_of(&place).0, start)?;
         }
         Ok(())
     }
 
-    /// What the cache calls a partition.
-    fn shelf_of(&self, place: &Place) -> i32 {
-        if *place == self.layout.place(&Topic::Filters(0)) { FILTERS } else { place.1 }
+    /// What the cache calls a partition, and the kind of topic that it holds.
+    fn shelf_of(&self, place: &Place) -> (i32, Kind) {
+        let lone: [(_, Kind); _] = [(-1, Topic::Filters), (-2, Topic::Outbox)];
+        lone.into_iter().find(|(_, kind)| *place == self.layout.place(&kind(0))).unwrap_or((place.1, Topic::Output))
     }
 
     pub(super) fn read(&self, place: Place, statement: u64, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
@@ -156,7 +158,8 @@ impl Mirror {
             let copied = self.copied.lock();
             (copied[place].clone(), self.cache.lock().clone())
         };
-        let mut fetched = cache.read((self.shelf_of(place), statement), from.max(kept.start)..kept.end, most_bytes)?;
+        let mut fetched =
+            cache.read((self.shelf_of(place).0, statement), from.max(kept.start)..kept.end, most_bytes)?;
         // Rows may have expired during the read.
         fetched.kept = self.copied.lock()[place].start.min(kept.end)..kept.end;
         Ok(fetched)

@@ -99,7 +99,7 @@ impl Worker for Committer {
             let own: Vec<_> = all.by_ref().take(length).collect();
             if own
                 .iter()
-                .any(|operation| matches!(operation, Operation::Append(Topic::Named(name, _), batch) if *name == refusal.topic && batch.iter().any(|event| refusal.covers(event))))
+                .any(|operation| matches!(operation, Operation::Append(Topic::Named(name, _), batch) | Operation::Export(name, batch) if *name == refusal.topic && batch.iter().any(|event| refusal.covers(event))))
             {
                 _ = reply.send(Err(LogError::Refused(refusal.clone()).into()));
             } else {

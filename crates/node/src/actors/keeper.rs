@@ -6,16 +6,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use surmise_engine::{Change, Outcome, Refusal, Statement};
+use surmise_access::Caller;
+use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement};
 use surmise_lang::Diagnostic;
 use surmise_log::{At, Feed, Operation, Position, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 
 use super::snapshots::CellPosition;
 use super::{Post, Worker};
+use crate::author::Author;
 use crate::error::NodeError;
 use crate::fold::{Bid, Fold};
 use crate::shared::Shared;
+
+const NAMES_IN_A_LINE: usize = 1_000;
 
 #[derive(Debug)]
 pub struct Created {
@@ -23,25 +27,69 @@ pub struct Created {
     pub warnings: Vec<Diagnostic>,
 }
 
+/// What can be done to a statement by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Delete,
+    Pause,
+    /// For one that is paused or suspended.
+    Resume,
+}
+
 #[derive(Debug)]
-pub enum Removal {
+pub enum Handling {
     Done,
     NoSuchStatement,
+    NotYours,
+    /// It is a stream, which is never paused.
+    NoQuery,
     /// Some of the statements that read it, and how many there are.
     StillRead(Vec<String>, usize),
 }
 
+impl Action {
+    /// Fails with the answer, if nothing is to change.
+    pub(crate) fn propose(
+        self,
+        name: &str,
+        caller: &Caller,
+        shared: &Shared,
+        catalog: &Catalog,
+    ) -> Result<Change, Handling> {
+        let statement = catalog.find(name).filter(|found| caller.may_see(found)).ok_or(Handling::NoSuchStatement)?;
+        match self {
+            _ if !caller.may_change(statement) => Err(Handling::NotYours),
+            Self::Delete => catalog.propose_removal(statement).ok_or_else(|| {
+                let readers = catalog.readers(statement.id).take(5).map(|reader| reader.name().to_owned()).collect();
+                Handling::StillRead(readers, catalog.reader_count(statement.id))
+            }),
+            _ if statement.query().is_none() => Err(Handling::NoQuery),
+            Self::Pause if statement.is_paused => Err(Handling::Done),
+            Self::Resume if !statement.is_paused && shared.suspension(statement).is_none() => Err(Handling::Done),
+            _ => catalog.propose_restart(statement, self == Self::Pause).map_err(|_| Handling::NoQuery),
+        }
+    }
+}
+
 pub(crate) enum Request {
-    Create(Arc<str>, oneshot::Sender<Result<Created, Refusal>>),
-    Delete(String, oneshot::Sender<Removal>),
+    Create(Arc<str>, Caller, oneshot::Sender<Result<Created, Refusal>>),
+    Act(Action, String, Caller, oneshot::Sender<Handling>),
 }
 
 impl Request {
     fn is_abandoned(&self) -> bool {
         match self {
-            Self::Create(_, reply) => reply.is_closed(),
-            Self::Delete(_, reply) => reply.is_closed(),
+            Self::Create(.., reply) => reply.is_closed(),
+            Self::Act(.., reply) => reply.is_closed(),
         }
+    }
+}
+
+/// Says who has changed what. A statement's text is left out, since a webhook's URL may be a secret.
+fn audit<'a>(caller: &Caller, action: &str, names: impl Iterator<Item = &'a str>) {
+    let names: Vec<_> = names.collect();
+    for statements in names.chunks(NAMES_IN_A_LINE) {
+        tracing::info!(target: "audit", by = caller.name(), action, ?statements, "changed the catalog");
     }
 }
 
@@ -61,30 +109,26 @@ impl Keeper {
     fn consider(&mut self, request: Request) -> Option<Change> {
         let catalog = self.shared.view.catalog.read();
         match request {
-            Request::Create(source, reply) => match catalog.propose(&source) {
-                Ok(proposal) => {
-                    let created = Created { outcomes: proposal.outcomes, warnings: proposal.warnings };
-                    if !proposal.change.is_empty() {
-                        self.bidder = Some((Request::Create(source, reply), Some(created)));
-                        return Some(proposal.change);
+            Request::Create(source, caller, reply) => {
+                match catalog.propose_as(&source, &Author(&caller, &self.shared.settings)) {
+                    Ok(proposal) => {
+                        let created = Created { outcomes: proposal.outcomes, warnings: proposal.warnings };
+                        if !proposal.change.is_empty() {
+                            self.bidder = Some((Request::Create(source, caller, reply), Some(created)));
+                            return Some(proposal.change);
+                        }
+                        _ = reply.send(Ok(created));
                     }
-                    _ = reply.send(Ok(created));
-                }
-                Err(refusal) => _ = reply.send(Err(refusal)),
-            },
-            Request::Delete(name, reply) => {
-                match catalog.find(&name).map(|statement| (statement.id, catalog.propose_removal(statement))) {
-                    Some((_, Some(change))) => {
-                        self.bidder = Some((Request::Delete(name, reply), None));
-                        return Some(change);
-                    }
-                    Some((id, None)) => {
-                        let readers = catalog.readers(id).take(5).map(|reader| reader.name().to_owned()).collect();
-                        _ = reply.send(Removal::StillRead(readers, catalog.reader_count(id)));
-                    }
-                    None => _ = reply.send(Removal::NoSuchStatement),
+                    Err(refusal) => _ = reply.send(Err(refusal)),
                 }
             }
+            Request::Act(action, name, caller, reply) => match action.propose(&name, &caller, &self.shared, &catalog) {
+                Ok(change) => {
+                    self.bidder = Some((Request::Act(action, name, caller, reply), None));
+                    return Some(change);
+                }
+                Err(answer) => _ = reply.send(answer),
+            },
         }
         None
     }
@@ -106,12 +150,19 @@ impl Keeper {
         if bid.has_won == Some(false) {
             return self.requests.push_front(request);
         }
-        tracing::info!(version = self.shared.view.catalog.read().version().0, "changed the catalog");
-        match request {
-            Request::Create(_, reply) => {
-                created.into_iter().zip([reply]).for_each(|(created, reply)| _ = reply.send(Ok(created)))
+        match (request, created) {
+            (Request::Create(_, caller, reply), Some(created)) => {
+                for (action, wanted) in [("create", Outcome::Created), ("replace", Outcome::Replaced)] {
+                    let changed = created.outcomes.iter().filter(|(_, outcome)| *outcome == wanted);
+                    audit(&caller, action, changed.map(|(statement, _)| statement.name()));
+                }
+                _ = reply.send(Ok(created));
             }
-            Request::Delete(_, reply) => _ = reply.send(Removal::Done),
+            (Request::Act(action, name, caller, reply), _) => {
+                audit(&caller, &format!("{action:?}").to_lowercase(), std::iter::once(name.as_str()));
+                _ = reply.send(Handling::Done);
+            }
+            (Request::Create(..), None) => {}
         }
     }
 

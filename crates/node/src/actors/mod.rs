@@ -4,6 +4,7 @@
 //! transaction, and hears when that is durable.
 
 pub(crate) mod committer;
+pub(crate) mod courier;
 pub(crate) mod dispatcher;
 pub(crate) mod keeper;
 pub(crate) mod matcher;

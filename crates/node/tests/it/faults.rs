@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use surmise_access::Caller;
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::{At, Log, Topic};
-use surmise_node::{BodyFormat, Node, Publication, Settings};
+use surmise_node::{BodyFormat, Node, Objectives, Publication, Settings};
 
 use crate::faulty_log::FaultyLog;
 
@@ -21,11 +22,14 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
         retention: hour,
         retention_bytes: 1 << 30,
         max_waiting_events: 1_000,
+        objectives: Objectives::default(),
+        topic_prefixes: Vec::new(),
+        webhooks: None,
     };
     let node = Node::start(log.clone(), settings).unwrap();
     let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 0s);
                    CREATE SUBSCRIPTION pairs AS SELECT a.n FROM s a NEXT s b WITHIN 1h;";
-    node.create(program.into()).await.unwrap().unwrap();
+    node.create(program.into(), Caller::ANONYMOUS).await.unwrap();
     node
 }
 

@@ -38,3 +38,5 @@ topologySpreadConstraints:
     whenUnsatisfiable: DoNotSchedule
     labelSelector:
       matchLabels: {app: surmise}
+api:
+  allowNoTokens: true

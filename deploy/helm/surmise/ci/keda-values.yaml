@@ -47,3 +47,9 @@ monitoring:
     disabled: [SurmiseDeadLetters]
   dashboard:
     enabled: true
+api:
+  tokensSecretName: surmise-tokens
+  tlsSecretName: surmise-tls
+webhooks:
+  hosts: [hooks.example.com, "*.team.example.com:8443"]
+  keySecretName: surmise-webhooks

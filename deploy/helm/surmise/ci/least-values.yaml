@@ -1,2 +1,4 @@
 kafka:
   brokers: kafka:9092
+api:
+  tokensSecretName: surmise-tokens

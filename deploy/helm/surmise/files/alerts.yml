@@ -69,7 +69,7 @@ groups:
           ) > 0
         labels: {severity: critical}
         annotations:
-          summary: A source's retention removed events before they were read.
+          summary: Retention removed events before they were read, or rows before a webhook had them.
           description: Matches may be missing. The dead letters say where. Keep that topic longer, or add nodes.
 
       - alert: SurmiseRowsUndeliverable
@@ -83,8 +83,8 @@ groups:
           ) > 0
         labels: {severity: critical}
         annotations:
-          summary: The topic of an INTO TOPIC refused rows.
-          description: They are in the dead letters, each with the cause.
+          summary: A topic or a webhook did not take rows.
+          description: They are in the dead letters, each with the cause, and can be replayed.
 
       - alert: SurmiseDeadLetters
         expr: >-

@@ -46,6 +46,19 @@ SURMISE_KAFKA_OPTION_{{ . | replace "." "_" | upper }}
 {{- end }}
 
 {{/* What values.schema.json cannot check, or cannot explain. */}}
+{{/* Each Secret that is mounted under /etc/surmise, with the setting for each of its keys. */}}
+{{- define "surmise.secretFiles" -}}
+{{- with .Values.api.tokensSecretName }}
+tokens: {secret: {{ quote . }}, files: {TOKENS_FILE: tokens.toml}}
+{{- end }}
+{{- with .Values.api.tlsSecretName }}
+https: {secret: {{ quote . }}, files: {TLS_CERTIFICATE: tls.crt, TLS_KEY: tls.key}}
+{{- end }}
+{{- with .Values.webhooks.keySecretName }}
+webhooks: {secret: {{ quote . }}, files: {WEBHOOK_KEY_FILE: key}}
+{{- end }}
+{{- end }}
+
 {{- define "surmise.check" -}}
 {{- $kafka := .Values.kafka -}}
 {{- if not $kafka.brokers -}}
@@ -75,7 +88,14 @@ SURMISE_KAFKA_OPTION_{{ . | replace "." "_" | upper }}
   {{- fail "kafka.tls has no effect unless kafka.options has security.protocol: ssl or sasl_ssl" -}}
 {{- end -}}
 
-{{- $elsewhere := list "kafka" "kafka_option" "kafka_options" "replication" "cluster" "rows" "columns" "node_name" "listen" "data_dir" -}}
+{{- if eq (empty .Values.api.tokensSecretName) (not .Values.api.allowNoTokens) -}}
+  {{- fail "set either api.tokensSecretName, to a Secret with the tokens.toml of `surmise token`, or api.allowNoTokens" -}}
+{{- end -}}
+{{- if ne (empty .Values.webhooks.hosts) (empty .Values.webhooks.keySecretName) -}}
+  {{- fail "webhooks needs both hosts and a keySecretName" -}}
+{{- end -}}
+
+{{- $elsewhere := list "tokens_file" "allow_no_tokens" "tls_certificate" "tls_key" "webhook_hosts" "webhook_key_file" "kafka" "kafka_option" "kafka_options" "replication" "cluster" "rows" "columns" "node_name" "listen" "data_dir" -}}
 {{- range $key, $_ := .Values.settings -}}
   {{- if has $key $elsewhere -}}
     {{- fail (printf "settings.%s is set by the chart; see values.yaml" $key) -}}

@@ -1,6 +1,8 @@
 {{- include "surmise.check" . -}}
 {{- $kafka := .Values.kafka -}}
 {{- $tlsFiles := include "surmise.tlsFiles" . | fromYaml -}}
+{{- $secrets := include "surmise.secretFiles" . | fromYaml -}}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.api.tlsSecretName) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -80,6 +82,20 @@ spec:
             - name: SURMISE_REPLICATION
               value: {{ quote . }}
             {{- end }}
+            {{- range $folder, $mounted := $secrets }}
+            {{- range $setting, $file := $mounted.files }}
+            - name: SURMISE_{{ $setting }}
+              value: /etc/surmise/{{ $folder }}/{{ $file }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.api.allowNoTokens }}
+            - name: SURMISE_ALLOW_NO_TOKENS
+              value: "true"
+            {{- end }}
+            {{- with .Values.webhooks.hosts }}
+            - name: SURMISE_WEBHOOK_HOSTS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- range $key, $value := .Values.settings }}
             - name: SURMISE_{{ upper $key }}
               value: {{ include "surmise.text" $value }}
@@ -106,13 +122,13 @@ spec:
             - name: http
               containerPort: 7878
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }} }
             {{- toYaml .Values.probes.startup | nindent 12 }}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }} }
             {{- toYaml .Values.probes.readiness | nindent 12 }}
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }} }
             {{- toYaml .Values.probes.liveness | nindent 12 }}
           lifecycle:
             # Requests still come for a moment after a pod is taken out of the Service.
@@ -126,6 +142,9 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /var/lib/surmise}
             - {name: tmp, mountPath: /tmp}
+            {{- range $folder, $_ := $secrets }}
+            - {name: {{ $folder }}, mountPath: /etc/surmise/{{ $folder }}, readOnly: true}
+            {{- end }}
             {{- if $tlsFiles }}
             - {name: tls, mountPath: /etc/surmise/tls, readOnly: true}
             {{- end }}
@@ -135,6 +154,15 @@ spec:
             {{- toYaml .Values.cache | nindent 12 }}
         - name: tmp
           emptyDir: {}
+        {{- range $folder, $mounted := $secrets }}
+        - name: {{ $folder }}
+          secret:
+            secretName: {{ quote $mounted.secret }}
+            items:
+              {{- range values $mounted.files | sortAlpha }}
+              - {key: {{ . }}, path: {{ . }} }
+              {{- end }}
+        {{- end }}
         {{- if $tlsFiles }}
         - name: tls
           secret:

@@ -13,6 +13,11 @@ spec:
   podMetricsEndpoints:
     - port: http
       path: /metrics
+      {{- if .Values.api.tlsSecretName }}
+      scheme: https
+      # Pods are scraped by address, which no certificate names, and a scrape sends no secret.
+      tlsConfig: {insecureSkipVerify: true}
+      {{- end }}
       interval: {{ .Values.monitoring.podMonitor.interval }}
       relabelings:
         - {action: replace, targetLabel: job, replacement: {{ include "surmise.name" . }}}

@@ -1,17 +1,46 @@
-//! Fits a checked statement to its venue: gives it its replays, and sees that its topics can be used.
+//! Fits a checked statement to its venue: sees that its author may make it, gives it its replays, and sees that its
+//! topics can be used.
 
 use std::sync::Arc;
 
-use surmise_event::StreamId;
 use surmise_lang::plan::Start;
-use surmise_lang::{Diagnostic, Parsed};
+use surmise_lang::{Diagnostic, Parsed, Span};
 
 use super::{Draft, Failure};
 use crate::catalog::replay::replay_name;
 use crate::catalog::venue::MOST_STREAMS_ON_A_TOPIC;
-use crate::catalog::{Replay, Statement, Venue};
+use crate::catalog::{Ground, Replay, Statement, Venue};
+
+/// Each has a connection of its own.
+const MOST_WEBHOOKS: usize = 10_000;
 
 impl Draft<'_> {
+    pub(super) fn permit(&mut self, new: &Statement, old: Option<&Statement>, span: Span) -> Result<(), Failure> {
+        let forbidden = |message: String| Err(Failure(Ground::Forbidden, Diagnostic::error(span, message)));
+        if let Some(objection) = self.author.objection(new) {
+            return forbidden(objection);
+        }
+        if old.is_some_and(|old| !self.author.may_change(old)) {
+            let error = Diagnostic::error(span, format!("the name `{}` is taken by someone else", new.name()));
+            return Err(Failure(Ground::Conflict, error.help("choose another name")));
+        }
+        if let Some((owner, most)) = self.author.owner().filter(|_| old.is_none()) {
+            let added = self.change.added.len().saturating_sub(self.change.removed.len());
+            if self.catalog.owned.get(owner).unwrap_or(&0) + added >= most {
+                return forbidden(format!("`{owner}` would have too many statements: the limit is {most}"));
+            }
+        }
+        if new.webhook().is_some() && old.is_none_or(|old| old.webhook().is_none()) {
+            self.more_webhooks += 1;
+            if self.catalog.webhooks.len() + self.more_webhooks > MOST_WEBHOOKS
+                && !matches!(self.catalog.venue, Venue::Files)
+            {
+                return forbidden(format!("too many statements have webhooks: the limit is {MOST_WEBHOOKS}"));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn admit(
         &mut self,
         parsed: &Parsed<'_>,
@@ -19,16 +48,19 @@ impl Draft<'_> {
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Failure> {
         if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.venue, Venue::Files)) {
-            self.add_replays(parsed, new.id, start).map_err(Failure::Invalid)?;
-            new = self.statement(parsed, new.id, new.version, &mut Vec::new()).map_err(Failure::Invalid)?;
+            self.add_replays(parsed, &new, start)?;
+            let Statement { definition, timeline, .. } =
+                self.statement(parsed, new.id, new.version, &mut Vec::new())?;
+            new = Statement { definition, timeline, ..new };
         }
-        self.check_stream(&new, parsed, warnings).map_err(Failure::Invalid)?;
+        self.check_stream(&new, parsed, warnings)?;
         let topics = new.timeline.sources.iter().filter_map(|&id| Some(self.get(id)?.source()?.topic.as_str()));
-        warnings.extend(self.catalog.venue.admit(&new, topics, parsed.name_span()).map_err(Failure::Invalid)?);
+        warnings.extend(self.catalog.venue.admit(&new, topics, parsed.name_span())?);
         Ok(new)
     }
 
-    fn add_replays(&mut self, parsed: &Parsed<'_>, subscription: StreamId, start: Start) -> Result<(), Diagnostic> {
+    fn add_replays(&mut self, parsed: &Parsed<'_>, reader: &Statement, start: Start) -> Result<(), Diagnostic> {
+        let (subscription, owner) = (reader.id, &reader.owner);
         let refuse = |message: String| Diagnostic::error(parsed.name_span(), message);
         let mut originals: Vec<_> = parsed.inputs().into_iter().filter_map(|name| self.find(name).cloned()).collect();
         // Events of equal time are ordered by their streams' ids.
@@ -48,7 +80,8 @@ impl Draft<'_> {
                 .map_err(refuse)?;
             self.check_stream(&stream, parsed, &mut Vec::new())?;
             self.change.next_id.0 += 1;
-            self.insert(stream.into_replay(Replay { original: original.id, subscription, name, start }));
+            let stream = stream.into_replay(Replay { original: original.id, subscription, name, start });
+            self.insert(Statement { owner: owner.clone(), ..stream });
         }
         Ok(())
     }

@@ -11,13 +11,16 @@ use surmise_lang::plan::{Body, Definition, Input, Start, Template};
 use surmise_lang::{Diagnostic, Parsed, Streams};
 
 use super::replay::replay_name;
-use super::{Catalog, Change, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
+use super::{Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
 
 /// Past this, the rest of a text is not read.
 const MOST_ERRORS: usize = 20;
 
 pub(super) struct Draft<'a> {
     catalog: &'a Catalog,
+    author: &'a dyn Authority,
+    /// How many of the added statements have a webhook that is new.
+    more_webhooks: usize,
     pub(super) change: Change,
     /// Places in `change.added`.
     by_name: HashMap<Text, usize>,
@@ -40,7 +43,7 @@ impl Streams for Others<'_> {
     fn find(&self, name: &str) -> Option<Input> {
         let replay = |id| self.draft.find(&replay_name(name, self.own)).filter(|found| found.is_replay_for(id));
         let shared = self.draft.find(name).filter(|found| found.replay.is_none() && !same_name(name, self.own));
-        let statement = self.replayer.and_then(replay).or(shared)?;
+        let statement = self.replayer.and_then(replay).or(shared).filter(|found| self.draft.author.may_see(found))?;
         let definition = &statement.definition;
         Some(Input {
             id: statement.id,
@@ -52,20 +55,39 @@ impl Streams for Others<'_> {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         let statements = self.draft.catalog.after(None).chain(&self.draft.change.added);
-        Box::new(statements.map(|statement| statement.name()).filter(|name| !same_name(name, self.own)))
+        Box::new(
+            statements
+                .filter(|statement| self.draft.author.may_see(statement))
+                .map(|statement| statement.name())
+                .filter(|name| !same_name(name, self.own)),
+        )
     }
 }
 
-enum Failure {
-    Invalid(Diagnostic),
-    Conflict(Diagnostic),
+struct Failure(Ground, Diagnostic);
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self(Ground::Invalid, error)
+    }
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(catalog: &'a Catalog) -> Self {
+    pub(super) fn new(catalog: &'a Catalog, author: &'a dyn Authority) -> Self {
         let change = Change { version: Version(catalog.version.0 + 1), next_id: catalog.next_id, ..Change::default() };
         let (by_name, more_readers, more_streams, pencilled_sources, templates, timelines) = Default::default();
-        Self { catalog, change, by_name, more_readers, more_streams, pencilled_sources, templates, timelines }
+        Self {
+            catalog,
+            author,
+            more_webhooks: 0,
+            change,
+            by_name,
+            more_readers,
+            more_streams,
+            pencilled_sources,
+            templates,
+            timelines,
+        }
     }
 
     fn find(&self, name: &str) -> Option<&Arc<Statement>> {
@@ -75,12 +97,12 @@ impl<'a> Draft<'a> {
 
     pub(super) fn propose(mut self, source: &str) -> Result<Proposal, Refusal> {
         let (mut outcomes, mut warnings) = (Vec::new(), Vec::new());
-        let mut refusal = Refusal { errors: Vec::new(), is_conflict: true };
+        let mut refusal = Refusal { errors: Vec::new(), ground: Ground::Conflict };
         // Those who read a broken statement are passed over: their errors would only echo its own.
         let mut broken = HashSet::default();
         for parsed in surmise_lang::parse(source) {
             let (name, failure) = match parsed {
-                Err(unparsed) => (unparsed.name, Some(Failure::Invalid(unparsed.diagnostic))),
+                Err(unparsed) => (unparsed.name, Some(unparsed.diagnostic.into())),
                 Ok(parsed)
                     if !broken.is_empty() && parsed.inputs().iter().any(|input| broken.contains(&fold_case(input))) =>
                 {
@@ -95,8 +117,10 @@ impl<'a> Draft<'a> {
                 },
             };
             broken.extend(name.as_deref().map(fold_case));
-            refusal.is_conflict &= !matches!(failure, Some(Failure::Invalid(_)));
-            refusal.errors.extend(failure.map(|(Failure::Invalid(error) | Failure::Conflict(error))| error));
+            if let Some(Failure(ground, error)) = failure {
+                refusal.ground = refusal.ground.max(ground);
+                refusal.errors.push(error);
+            }
             if refusal.errors.len() == MOST_ERRORS {
                 break;
             }
@@ -116,13 +140,18 @@ impl<'a> Draft<'a> {
     ) -> Result<(Arc<Statement>, Outcome), Failure> {
         let old = self.find(parsed.name()).cloned();
         let id = old.as_ref().map_or(self.change.next_id, |old| old.id);
-        let new = self.statement(parsed, id, self.change.version, warnings).map_err(Failure::Invalid)?;
+        let mut new = self.statement(parsed, id, self.change.version, warnings)?;
+        (new.owner, new.is_paused) = match &old {
+            Some(old) => (old.owner.clone(), old.is_paused && new.query().is_some()),
+            None => (self.author.owner().map(|(owner, _)| owner.clone()), false),
+        };
+        self.permit(&new, old.as_deref(), parsed.name_span())?;
         let Some(old) = old else {
             self.change.next_id.0 += 1;
             return Ok((self.admit(parsed, new, warnings).map(|new| self.insert(new))?, Outcome::Created));
         };
         let conflict = |message: String, help: &str| {
-            Err(Failure::Conflict(Diagnostic::error(parsed.name_span(), message).help(help)))
+            Err(Failure(Ground::Conflict, Diagnostic::error(parsed.name_span(), message).help(help)))
         };
         if old.replay.is_some() {
             return conflict(format!("`{}` is a subscription's replay", old.name()), "choose another name");
@@ -195,6 +224,8 @@ impl<'a> Draft<'a> {
         }
         Ok(Statement {
             replay: None,
+            owner: None,
+            is_paused: false,
             id,
             version,
             definition,

@@ -59,6 +59,7 @@ impl KafkaWriter {
         let id = match role {
             Role::Timekeeper => "timekeeper".to_owned(),
             Role::Thinner => "thinner".to_owned(),
+            Role::Courier => "courier".to_owned(),
             Role::Dispatcher(seat) => format!("dispatcher-{seat}"),
             Role::Cell(seat) => format!("cell-{seat}"),
             Role::Keeper => format!("keeper-{node:016x}"),
@@ -268,7 +269,7 @@ impl Setback {
 
 fn seat_of(role: Role) -> Option<u32> {
     match role {
-        Role::Timekeeper | Role::Thinner => Some(0),
+        Role::Timekeeper | Role::Thinner | Role::Courier => Some(0),
         Role::Dispatcher(seat) | Role::Cell(seat) => Some(seat),
         Role::Keeper | Role::Publisher => None,
     }

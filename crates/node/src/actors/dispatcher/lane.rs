@@ -193,7 +193,7 @@ impl Lane {
         let (stream, origin) = (self.statement.name(), Whence::Topic { partition: self.partition, offset: wanted });
         tracing::error!(stream, partition = self.partition, "{cause}");
         outbox.dead_letters.push(DeadLetter {
-            stream,
+            stream: Some(&self.statement),
             reason: Reason::Lost,
             cause: &cause,
             received: now(),

@@ -220,7 +220,7 @@ impl Dispatcher {
         let (frames, too_large) = frames.finish();
         for origin in too_large.iter().map(|order| order.origin) {
             dead_letters.push(DeadLetter {
-                stream: self.sources.get(&origin.source).map_or("", |source| source.name()),
+                stream: self.sources.get(&origin.source).map(|source| &**source),
                 reason: Reason::TooLarge,
                 cause: "its columns together are too large for a record of the row log",
                 received: now(),

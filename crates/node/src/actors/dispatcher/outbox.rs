@@ -63,7 +63,7 @@ impl<'a> Outbox<'a> {
             let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
             let received = if self.trusts_record_time { record_time } else { clock };
             let mut reject = |reason, cause: &str| {
-                let (stream, origin) = (stream.name(), Whence::Topic { partition, offset: record.offset });
+                let (stream, origin) = (Some(stream), Whence::Topic { partition, offset: record.offset });
                 self.dead_letters.push(DeadLetter { stream, reason, cause, received, origin, record: record.bytes });
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };

@@ -25,7 +25,7 @@ pub(super) struct Delivery {
     reasons: Vec<Reason>,
 }
 
-fn letter<'a>(stream: &'a str, reason: Reason, cause: &'a str, record: &'a [u8]) -> DeadLetter<'a> {
+fn letter<'a>(stream: Option<&'a Statement>, reason: Reason, cause: &'a str, record: &'a [u8]) -> DeadLetter<'a> {
     DeadLetter { stream, reason, cause, received: now(), origin: Whence::Statement, record }
 }
 
@@ -49,10 +49,15 @@ impl Delivery {
 
             let (most, cause) = (log.most_record_bytes(), "the row is too large for the matches topic");
             if batch.byte_len() > most {
-                sift(&mut batch, |row| row.len() > most, Reason::TooLarge, cause, &mut dead_letters);
+                sift(
+                    &mut batch,
+                    |row| row.len() > most,
+                    |row| dead_letters.push(letter(Some(&statement), Reason::TooLarge, cause, row)),
+                );
             }
             let topic = statement.export().filter(|_| log.cluster().is_some());
             transaction.extend(topic.map(|topic| Operation::Export(topic.as_str().into(), batch.clone())));
+            transaction.extend(statement.webhook().map(|_| Operation::Append(Topic::Outbox(id.0), batch.clone())));
             self.rows += batch.len();
             transaction.push(Operation::Append(Topic::Output(id.0), batch));
         }
@@ -67,12 +72,7 @@ impl Delivery {
         for Order { stream, time, .. } in too_large {
             let statement = self.shared.view.catalog.read().get(stream).cloned();
             let cause = format!("its row of {time} is too large to be passed to the statements that read it");
-            dead_letters.push(letter(
-                statement.as_ref().map_or("", |found| found.name()),
-                Reason::TooLarge,
-                &cause,
-                &[],
-            ));
+            dead_letters.push(letter(statement.as_deref(), Reason::TooLarge, &cause, &[]));
         }
         transaction.extend(frames.chain(dead_letters.finish(&mut self.reasons)));
         self.refusals.retain(|_, (since, _)| since.elapsed() < REFUSAL_LASTS);
@@ -95,7 +95,14 @@ impl Delivery {
         transaction.retain_mut(|operation| {
             let Operation::Export(topic, batch) = operation else { return true };
             if let Some((_, refusal)) = self.refusals.get(topic) {
-                sift(batch, |row| refusal.covers(row), Reason::Undeliverable, &refusal.to_string(), &mut dead_letters);
+                let statement =
+                    batch.key.as_deref().and_then(|name| self.shared.view.catalog.read().find(name).cloned());
+                let (stream, cause) = (statement.as_deref(), refusal.to_string());
+                sift(
+                    batch,
+                    |row| refusal.covers(row),
+                    |row| dead_letters.push(letter(stream, Reason::Undeliverable, &cause, row)),
+                );
             }
             !batch.is_empty()
         });
@@ -113,19 +120,13 @@ impl Delivery {
     }
 }
 
-/// Makes dead letters of a batch's bad rows.
-fn sift(
-    batch: &mut Batch,
-    is_bad: impl Fn(&[u8]) -> bool,
-    reason: Reason,
-    cause: &str,
-    dead_letters: &mut DeadLetters,
-) {
+/// Takes the bad rows out of a batch.
+fn sift(batch: &mut Batch, is_bad: impl Fn(&[u8]) -> bool, mut reject: impl FnMut(&[u8])) {
     if batch.iter().any(&is_bad) {
         let all = std::mem::take(batch);
         for row in all.iter() {
             match is_bad(row) {
-                true => dead_letters.push(letter(all.key.as_deref().unwrap_or_default(), reason, cause, row)),
+                true => reject(row),
                 false => batch.push(row),
             }
         }

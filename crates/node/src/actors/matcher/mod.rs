@@ -2,6 +2,7 @@
 //! seldom: to recover, it loads a snapshot and replays in silence up to the committed position.
 
 mod delivery;
+mod timesheet;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ use crate::notes::{self, Answer, CellStatus, Question, Suspended, Tally};
 use crate::records::{decode_first, encode};
 use crate::shared::Shared;
 use delivery::Delivery;
+use timesheet::Timesheet;
 
 const BYTES_IN_A_STEP: usize = 4 << 20;
 /// A step also ends once it has this many rows, or about this many bytes of them.
@@ -60,6 +62,7 @@ pub(crate) struct Matcher {
     events: u64,
     output: Output,
     delivery: Delivery,
+    timesheet: Timesheet,
     /// The statements that this step has seen deleted.
     dropped: Vec<StreamId>,
     has_other_suspensions: bool,
@@ -121,7 +124,9 @@ impl Matcher {
                     return Err(NodeError::Damaged(format!("the catalog log has no version {}", version.0)));
                 }
                 self.has_other_suspensions |= !change.removed.is_empty() && self.engine.suspended().next().is_some();
+                let begun = Instant::now();
                 self.engine.apply(&change, &mut self.output);
+                self.timesheet.aside += begun.elapsed();
                 self.version = version;
                 self.dropped.extend(change.dropped().map(|statement| statement.id));
             }
@@ -136,12 +141,13 @@ impl Matcher {
         }
         let has_more = match &mut self.begun {
             Some(Work::Events(events)) => {
-                let rows = self.output.rows.len();
+                let (rows, before) = (self.output.rows.len(), self.events);
                 while events.has_more() && self.output.rows.len() == rows {
                     let header = events.read(record.bytes, &mut self.values)?;
                     self.engine.push(Event::new(header, self.values.drain(..)), &mut self.output);
                     self.events += 1;
                 }
+                self.timesheet.note_events(self.events - before, record.time);
                 events.has_more()
             }
             Some(Work::Advance(advance)) => self.engine.continue_advance(advance, &mut self.output).is_some(),
@@ -293,6 +299,7 @@ impl Worker for Matcher {
             events: 0,
             output: Output::default(),
             delivery: Delivery::new(shared),
+            timesheet: Timesheet::default(),
             dropped: Vec::new(),
             has_other_suspensions: false,
             has_worked: false,
@@ -305,8 +312,10 @@ impl Worker for Matcher {
     fn step(&mut self) -> Result<Transaction, NodeError> {
         let mut transaction = if self.is_due_for_snapshot() { self.snapshot()? } else { Vec::new() };
         if transaction.is_empty() {
+            let begun = Instant::now();
             self.work()?;
             transaction = self.write_output();
+            self.timesheet.note_work(begun);
         }
         // Records that gave nothing need no commit: read again, they give nothing again.
         if !transaction.is_empty() {
@@ -328,7 +337,8 @@ impl Worker for Matcher {
         self.delivery.committed();
         self.post.shared.metrics.cell_events.inc_by(std::mem::take(&mut self.events));
         self.post.shared.metrics.null_keys.inc_by(std::mem::take(&mut self.output.null_keys).into_values().sum());
-        let load = self.engine.load();
+        let counts = self.has_worked && self.post.vitals.figures.lock().cell.is_recovered;
+        let (load, rates) = (self.engine.load(), self.timesheet.close(counts, &self.post.shared.metrics));
         self.post.vitals.figures.lock().cell = CellStatus {
             is_recovered: self.is_recovered(),
             offset: self.offset,
@@ -336,6 +346,7 @@ impl Worker for Matcher {
             waiting_events: load.waiting_events,
             clusters: load.clusters,
             snapshot_bytes: self.last_snapshot.1,
+            rates,
         };
         self.has_worked
     }

@@ -1,0 +1,7 @@
+//! Who is asking, and what they may see and change. Which routes a role may use is the API's to say.
+
+mod caller;
+mod tokens;
+
+pub use caller::Caller;
+pub use tokens::{Grant, Role, Tokens};

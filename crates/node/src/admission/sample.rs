@@ -1,0 +1,53 @@
+//! The latest events of some statements' sources, and how fast they come.
+
+use surmise_engine::Change;
+use surmise_event::{Event, Origin, Timestamp};
+use surmise_format::{Decoder, Record, Stamp};
+use surmise_log::At;
+
+use crate::error::NodeError;
+use crate::meter::WINDOW;
+use crate::shared::{Shared, now};
+use crate::source_of;
+
+const MOST_EVENTS: u64 = 20_000;
+const MOST_BYTES: usize = 8 << 20;
+/// Each costs a read. The rate is that of all.
+const MOST_PARTITIONS_READ: usize = 8;
+
+pub(super) struct Sample {
+    /// In order.
+    pub(super) events: Vec<Event>,
+    /// Events a second.
+    pub(super) rate: f64,
+}
+
+impl Sample {
+    pub(super) fn of(shared: &Shared, statements: &Change) -> Result<Self, NodeError> {
+        let (log, mut partitions) = (&*shared.log, Vec::new());
+        for source in statements.added.iter().filter(|statement| statement.source().is_some()) {
+            let count = log.partitions(&[&source_of(source).topic])?[0].unwrap_or(0);
+            partitions.extend((0..count).map(|partition| (source, partition)));
+        }
+        partitions.sort_by_key(|(_, partition)| *partition);
+        let topics: Vec<_> =
+            partitions.iter().map(|&(source, partition)| crate::topic_of(log, source, partition)).collect();
+        let since = At::Time(now().micros() - WINDOW.as_micros() as i64);
+        let (recent, ends) = (log.offsets(&topics, since)?, log.offsets(&topics, At::Readable)?);
+        let rate = recent.iter().zip(&ends).map(|(recent, end)| end.saturating_sub(*recent)).sum::<u64>() as f64
+            / WINDOW.as_secs_f64();
+
+        let (mut events, count) = (Vec::new(), topics.len().min(MOST_PARTITIONS_READ));
+        for (((source, partition), topic), end) in partitions.into_iter().zip(&topics).zip(ends).take(count) {
+            let fetched = log.read(topic, end.saturating_sub(MOST_EVENTS / count as u64), MOST_BYTES / count)?;
+            let mut decoder = Decoder::new(source.definition.schema().clone());
+            events.extend(fetched.records().filter_map(|record| {
+                let origin = Origin { source: source.id, partition, offset: record.offset };
+                let stamp = Stamp { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
+                decoder.decode(&Record::json(record.bytes), stamp).ok()
+            }));
+        }
+        events.sort_by(|a, b| a.order().cmp(b.order()));
+        Ok(Self { events, rate })
+    }
+}

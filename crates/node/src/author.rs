@@ -1,0 +1,52 @@
+//! What a caller may put in the catalog, by their token and by the operator's settings.
+
+use std::sync::Arc;
+
+use surmise_access::{Caller, Role};
+use surmise_engine::{Authority, Statement};
+use surmise_event::Text;
+
+use crate::settings::Settings;
+use crate::webhook::Webhooks;
+
+pub(crate) struct Author<'a>(pub(crate) &'a Caller, pub(crate) &'a Settings);
+
+impl Author<'_> {
+    fn objection_to_topic(&self, topic: &str) -> Option<String> {
+        match &self.1.topic_prefixes[..] {
+            [] if self.0.role() == Role::Admin => None,
+            [] => Some("a subscriber may write to no topic, since the setting topic_prefixes is empty".to_owned()),
+            prefixes if prefixes.iter().any(|prefix| topic.starts_with(prefix)) => None,
+            prefixes => {
+                Some(format!("rows may not go to the topic {topic}: it must begin with {}", prefixes.join(" or ")))
+            }
+        }
+    }
+}
+
+impl Authority for Author<'_> {
+    fn owner(&self) -> Option<(&Arc<Text>, usize)> {
+        self.0.owner()
+    }
+
+    fn may_see(&self, statement: &Statement) -> bool {
+        self.0.may_see(statement)
+    }
+
+    fn may_change(&self, statement: &Statement) -> bool {
+        self.0.may_change(statement)
+    }
+
+    fn objection(&self, statement: &Statement) -> Option<String> {
+        match (statement.source(), statement.export(), statement.webhook()) {
+            // A stream can name any topic, and so read around a scope.
+            (Some(_), ..) if self.0.role() != Role::Admin => Some("only an admin may create a stream".to_owned()),
+            (Some(_), ..) if statement.owner.is_some() => {
+                Some("a subscriber's statement cannot become a stream".to_owned())
+            }
+            (_, Some(topic), _) => self.objection_to_topic(topic),
+            (.., Some(url)) => Webhooks::admit(self.1.webhooks.as_ref(), url).err(),
+            _ => None,
+        }
+    }
+}

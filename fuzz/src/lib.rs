@@ -1,0 +1,40 @@
+//! What the fuzzers share.
+
+use surmise_engine::{Budget, Change, Engine, Marks, Output};
+use surmise_event::{Duration, Event, Header, Order, Origin, Timestamp, Type, Value};
+
+/// Small, so that no statement can make a run slow.
+pub fn engine_of(change: &Change) -> Engine {
+    let mut engine = Engine::new(Budget { runs: 200, rows: 200 });
+    engine.apply(change, &mut Output::default());
+    engine
+}
+
+/// Gives each stream a few events of its own types, and lets time pass most of them.
+pub fn exercise(engine: &mut Engine, change: &Change) {
+    let (sources, mut output) = (change.added.iter().filter(|it| it.source().is_some()).take(4), Output::default());
+    for number in 0..8_i64 {
+        let time = Timestamp::clamped(number * 1_000_000);
+        for source in sources.clone().filter(|source| source.definition.schema().delay.is_none()) {
+            let value = |kind| match kind {
+                Type::Timestamp => Value::Timestamp(time),
+                _ if number == 3 => Value::Null,
+                Type::Int => Value::Int(number % 3),
+                Type::Float => Value::Float(number as f64 * 1.5),
+                Type::Text => Value::Text(["a", "b"][number as usize / 6].into()),
+                Type::Bool => Value::Bool(number % 2 == 0),
+                Type::Duration => Value::Duration(Duration::from_secs(number)),
+                _ => Value::Null,
+            };
+            let origin = Origin { source: source.id, partition: 0, offset: number as u64 };
+            let order = Order { time, stream: source.id, origin, tie: 0 };
+            let header = Header { order, probability: 1.0, version: change.version, late: false };
+            let values = source.definition.schema().columns.iter().map(|column| value(column.kind));
+            engine.push(Event::new(header, values), &mut output);
+        }
+    }
+    let marks = Marks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());
+    let mut advance = engine.begin_advance(&marks);
+    engine.continue_advance(&mut advance, &mut output);
+    output.rows.iter().take(100).for_each(|row| row.write_json(&mut Vec::new()));
+}

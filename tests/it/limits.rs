@@ -1,0 +1,143 @@
+//! What a node does at its limits: of input, of connections, of memory for requests, and of its disk.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use rlimit::Resource;
+
+use crate::support::{Scratch, Server, column, eventually};
+
+const PROGRAM: &str = "CREATE STREAM s (n INT, t TEXT); CREATE SUBSCRIPTION every AS SELECT n FROM s;";
+const MOST_MEMORY_KIB: u64 = 400 << 10;
+
+fn connect(server: &Server, head: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+    write!(stream, "{head}\r\nHost: localhost\r\n\r\n").unwrap();
+    stream
+}
+
+fn start_of_answer(stream: &mut TcpStream) -> String {
+    let mut bytes = [0; 4_096];
+    let count = stream.read(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes[..count]).into_owned()
+}
+
+fn peak_kib(server: &Server) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn each_limit_of_input_is_refused_by_name_in_little_memory() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--max-body-bytes", "16MiB"]);
+    server.create(PROGRAM);
+    let (open, close) = ("(".repeat(200_000), ")".repeat(200_000));
+    for (query, cause) in [
+        (format!("n FROM s WHERE t = '{}'", "x".repeat(15 << 20)), "the limit is 1048576"),
+        (format!("n FROM s WHERE {open}n{close} > 1"), "the limit is 64"),
+        (format!("n FROM s WHERE n IN ({}1)", "1,".repeat(200_000)), "the limit is 100000"),
+        ("n FROM s WHERE t MATCHES '((a{1000}){1000}){1000}'".to_owned(), "1048576"),
+        (format!("n FROM s WHERE t MATCHES '{}'", "a".repeat(70_000)), "65536 bytes in all"),
+        ("COUNT(a) AS n FROM s a{1000001} WITHIN 1s".to_owned(), "the limit is 1000000"),
+        (format!("a.n FROM s a {} WITHIN 1s", "THEN s ".repeat(100)), "the limit is 64"),
+        ("COUNT(*) AS n FROM s WINDOW ROWS(1000001)".to_owned(), "the limit is 1000000"),
+        ("COUNT(*) AS n FROM s WINDOW HOP(1d, 1us)".to_owned(), "100000"),
+        ("COUNT(*) AS n FROM s WINDOW SLIDING(99999d)".to_owned(), "36525"),
+    ] {
+        server
+            .send("POST", "/v1/statements", &format!("CREATE SUBSCRIPTION q AS SELECT {query}"))
+            .assert_refused(400, cause);
+    }
+    for (body, cause) in [
+        (format!("{{\"t\":\"{}\"}}", "x".repeat(15 << 20)), "over the limit of 900000 bytes"),
+        (format!("{{\"t\":{}{}}}", "[".repeat(400_000), "]".repeat(400_000)), "column t"),
+        ("[".repeat(15 << 20), "not JSON"),
+        ("{\"n\":\"x\"}\n".repeat(1 << 20), "more than 10000 records are bad"),
+    ] {
+        server.send("POST", "/v1/streams/s/events", &body).assert_refused(400, cause);
+    }
+    let mut huge = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 99999999999");
+    assert!(start_of_answer(&mut huge).starts_with("HTTP/1.1 413"));
+    let mut endless = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nTransfer-Encoding: chunked");
+    _ = write!(endless, "1000001\r\n{}\r\n", " ".repeat(0x100_0001));
+    assert!(start_of_answer(&mut endless).starts_with("HTTP/1.1 413"));
+    assert!(peak_kib(&server) < MOST_MEMORY_KIB, "{} KiB", peak_kib(&server));
+}
+
+#[test]
+fn connections_past_the_limit_are_told_so() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--max-connections", "8"]);
+    server.create(PROGRAM);
+    let mut open = Vec::new();
+    let refusal = loop {
+        let mut stream = connect(&server, "GET /v1/streams/every/events HTTP/1.1\r\nAccept: text/event-stream");
+        match start_of_answer(&mut stream) {
+            answer if answer.starts_with("HTTP/1.1 200") && open.len() < 8 => open.push(stream),
+            answer => break answer,
+        }
+    };
+    assert!(open.len() >= 6 && refusal.contains("retry-after: 1") && refusal.contains("the limit is 8"), "{refusal}");
+    assert!(start_of_answer(&mut connect(&server, "GET /healthz HTTP/1.1")).starts_with("HTTP/1.1 200"));
+    drop(open);
+    let has_room = || start_of_answer(&mut connect(&server, "GET /v1/statements HTTP/1.1")).starts_with("HTTP/1.1 200");
+    eventually("room", || has_room().then_some(()));
+}
+
+#[test]
+fn clients_that_stall_hold_up_nobody() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--max-body-bytes", "8MiB"]);
+    server.create(PROGRAM);
+    let event = format!("{{\"n\":1,\"t\":\"{}\"}}\n", "x".repeat(1_000));
+    (0..5).for_each(|_| _ = server.publish("s", &event.repeat(7_000)));
+    let reader =
+        |accept| connect(&server, &format!("GET /v1/streams/s/events?limit=99999 HTTP/1.1\r\nAccept: {accept}"));
+    let mut readers = Vec::new();
+    for accept in ["text/event-stream", "application/json"].repeat(40) {
+        assert!(start_of_answer(readers.push_mut(reader(accept))).starts_with("HTTP/1.1 200"));
+    }
+    assert_eq!(server.rows("every").len(), 35_000);
+    assert!(peak_kib(&server) < 2 * MOST_MEMORY_KIB, "{} KiB", peak_kib(&server));
+
+    let writers = [(); 2].map(|()| {
+        let mut stream = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 8388608");
+        stream.write_all(&[b' '; 8_000_000]).map(|()| stream).unwrap()
+    });
+    let publish = || server.send("POST", "/v1/streams/s/events", &" ".repeat(2 << 20));
+    eventually("a refusal", || Some(publish()).filter(|reply| reply.status == 429))
+        .assert_refused(429, "too many requests");
+    server.publish("s", &event);
+    drop(writers);
+    eventually("room", || (publish().status != 429).then_some(()));
+}
+
+/// A limit on the size of files stands in for the disk, since it needs no privilege.
+#[test]
+fn a_full_disk_gives_errors_and_then_loses_nothing() {
+    let (scratch, mut shell) = (Scratch::with(&[]), Command::new("sh"));
+    shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve --listen 127.0.0.1:0", env!("CARGO_BIN_EXE_surmise")]);
+    shell.current_dir(scratch.join(""));
+    let server = Server::of(&scratch, shell);
+    server.create(PROGRAM);
+    let allow = |bytes| rlimit::prlimit(server.pid(), Resource::FSIZE, Some((bytes, rlimit::INFINITY)), None).unwrap();
+    let publish =
+        |n: u32| server.send("POST", "/v1/streams/s/events", &format!("{{\"n\":{n},\"t\":\"{:60000}\"}}", ""));
+    allow(8 << 20);
+    let refused = (0..1_000).find(|&n| publish(n).status != 202).unwrap();
+    let mut acknowledged = Vec::from_iter(0..refused);
+    eventually("the probe to fail", || {
+        acknowledged.extend(Some(2_000 + acknowledged.len() as u32).filter(|&n| publish(n).status == 202));
+        Some(server.get("/healthz")).filter(|reply| reply.status == 503)
+    });
+    assert!(refused > 10 && server.log().contains("File too large"), "{}", server.log());
+
+    allow(rlimit::INFINITY);
+    eventually("a write", || (publish(1_000).status == 202).then_some(()));
+    server.await_ready();
+    let stored: Vec<_> = server.rows("s").iter().map(|event| event["n"].clone()).collect();
+    assert!(acknowledged.iter().all(|&n| stored.contains(&n.into())));
+    assert_eq!(column(&server.await_rows("every", stored.len()), "n"), serde_json::Value::from(stored));
+}
