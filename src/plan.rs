@@ -28,8 +28,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "P", value_parser = share)]
     max_loss: Option<f64>,
     /// The size of an event, for the memory
-    #[arg(long, value_name = "N")]
-    event_bytes: Option<u64>,
+    #[arg(long, value_name = "SIZE")]
+    event_bytes: Option<ByteSize>,
     /// Find the greatest arrival rate, and the nodes needed, for this mean latency, such as 50ms
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     max_latency: Option<Duration>,
@@ -122,7 +122,7 @@ impl Arguments {
                 "no buffer meets --max-loss: at a load of {load}, the loss stays above {least}{remedy}"
             ))
         })?;
-        let bytes = |events: f64| self.event_bytes.map(|bytes| bytes as f64 * events);
+        let bytes = |events: f64| self.event_bytes.map(|bytes| bytes.as_u64() as f64 * events);
         Ok(Plan {
             load: queue.load(),
             buffer: queue.buffer,

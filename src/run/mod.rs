@@ -50,7 +50,7 @@ pub(crate) struct Arguments {
     /// Suspend a statement that holds more partial matches, windows or keys
     #[arg(long, value_name = "N", default_value_t = Budget::default().runs)]
     max_runs: usize,
-    /// Suspend a statement that would have more rows from one event
+    /// Suspend a pattern that would have more rows from one event
     #[arg(long, value_name = "N", default_value_t = Budget::default().rows)]
     max_rows: usize,
     /// How many threads to use [default: one for each core, up to 16]

@@ -28,7 +28,6 @@ pub(super) fn settle(listen: &str, tokens_file: Option<&Path>, allows_none: bool
     let unusable = || format!("cannot use the tokens in {}", path.display());
     let text = read(path).map_err(|cause| anyhow!("{cause}; `surmise token` makes the file")).with_context(unusable)?;
     let (sender, tokens) = watch::channel(Tokens::parse(&text).map_err(|cause| anyhow!(cause)).with_context(unusable)?);
-    ensure!(tokens.borrow().count() > 0, "{} has no token; `surmise token` adds one", path.display());
     let path = path.to_owned();
     std::thread::Builder::new().spawn(move || follow(path, Ok(text), &sender))?;
     Ok(Access::ByToken(tokens))

@@ -100,7 +100,7 @@ pub(crate) struct Arguments {
     /// Suspend a statement that holds more partial matches, windows or keys in one cell
     #[arg(long, env = "SURMISE_MAX_RUNS", value_name = "N", default_value_t = Budget::default().runs)]
     max_runs: usize,
-    /// Suspend a statement that would have more rows from one event
+    /// Suspend a pattern that would have more rows from one event
     #[arg(long, env = "SURMISE_MAX_ROWS", value_name = "N", default_value_t = Budget::default().rows)]
     max_rows: usize,
     /// With more of a stream's events waiting for slower ones, its partitions that are ahead are held up
@@ -134,7 +134,7 @@ fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<
 }
 
 fn topic_prefix(text: &str) -> Result<String, String> {
-    let is_sound = is_topic_name(&format!("{text}_"));
+    let is_sound = is_topic_name(&(text.replace("{name}", "name") + "_"));
     is_sound
         .then(|| text.to_owned())
         .ok_or_else(|| format!("`{text}` is not the start of a topic's name, such as alerts."))

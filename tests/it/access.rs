@@ -162,6 +162,31 @@ fn a_subscriber_reaches_nothing_beyond_its_scope() {
 }
 
 #[test]
+fn no_subscriber_gets_at_what_is_an_admins_or_holds_up_the_others() {
+    let flags =
+        ["--topic-prefixes", "out.{name}.", "--webhook-hosts", "127.0.0.1:*", "--webhook-key-file", "tokens.toml"];
+    let teams = teams(&flags);
+    let Teams { admin, subscriber, rival, server, .. } = &teams;
+    let big = |rest: &str| format!("CREATE OR REPLACE SUBSCRIPTION big AS SELECT n FROM {rest}");
+    teams.create(subscriber, &big("shop_orders INTO TOPIC 'out.audit.x'")).assert_refused(403, "with out.alerts.");
+    assert_eq!(teams.create(subscriber, &big("shop_orders INTO TOPIC 'out.alerts.x'")).status, 201);
+    for rest in ["payroll", "shop_orders INTO WEBHOOK 'http://127.0.0.1:1/'"] {
+        teams.create(admin, &big(rest)).assert_refused(409, "belongs to `alerts`");
+    }
+    assert!(teams.create(admin, &big("shop_orders WHERE n > 5")).text.contains("still belongs to `alerts`"));
+    assert_eq!(teams.create(admin, "CREATE SUBSCRIPTION inquiry AS SELECT n FROM big").status, 201);
+    server.send_as(subscriber, "DELETE", "/v1/statements/big", "").assert_refused(409, "read by an admin's statement");
+
+    let both =
+        |name: &str| format!("CREATE SUBSCRIPTION {name} AS SELECT a.n FROM payroll a THEN shop_orders b WITHIN 1s");
+    teams.create(rival, &both("first")).assert_refused(403, "`shop_orders` has idle = NEVER");
+    assert_eq!([teams.create(admin, &both("first")).status, teams.create(rival, &both("second")).status], [201; 2]);
+
+    let hook = |n| format!("CREATE SUBSCRIPTION h{n} AS SELECT n FROM payroll INTO WEBHOOK 'http://127.0.0.1:1/';");
+    teams.create(rival, &String::from_iter((0..1_001).map(hook))).assert_refused(403, "too many webhooks");
+}
+
+#[test]
 fn tokens_change_while_it_runs_and_owners_last() {
     let mut teams = teams(&[]);
     assert_eq!(teams.create(&teams.subscriber, "CREATE SUBSCRIPTION mine AS SELECT n FROM shop_orders").status, 201);
@@ -179,11 +204,18 @@ fn tokens_change_while_it_runs_and_owners_last() {
     eventually("the slip to be noticed", || teams.server.log().contains("stay as they were").then_some(()));
     assert!(known(&teams.admin) && !teams.server.log().contains(&teams.admin));
 
-    fs::remove_file(&file).unwrap();
-    let narrower = issue(&teams.scratch, "alerts --role subscriber --streams other");
+    fs::write(&file, "").unwrap();
+    eventually("the empty file to be noticed", || teams.server.log().contains("has no token").then_some(()));
+    assert!(known(&teams.admin));
+
+    let narrower = issue(&teams.scratch, "alerts --role subscriber --streams payroll");
     eventually("the new token", || (teams.get(&narrower, "/v1/statements").status == 200).then_some(()));
     assert!(!known(&teams.subscriber) && lines.any(|line| line.contains("has been changed or removed")));
     teams.get(&narrower, "/v1/streams/mine/events").assert_refused(403, "reads `shop_orders`");
+    for text in ["SUBSCRIPTION copy AS SELECT n FROM mine", "OR REPLACE SUBSCRIPTION mine AS SELECT n FROM payroll"] {
+        teams.create(&narrower, &format!("CREATE {text}")).assert_refused(403, "can only be deleted");
+    }
+    teams.scratch.run(&["token", "alerts", "--role", "admin"]).assert_fails(2, "has the role subscriber");
     assert_eq!(teams.server.send_as(&narrower, "DELETE", "/v1/statements/mine", "").status, 204);
 }
 

@@ -71,6 +71,22 @@ fn a_statements_own_budget_holds_in_a_file_too() {
 }
 
 #[test]
+fn listed_values_and_repeated_events_count_against_the_budget() {
+    for query in [
+        "LIST(n) AS l FROM s WINDOW TUMBLE(1d)",
+        "LIST(n) AS l FROM s WINDOW SESSION(1h)",
+        "COUNT(DISTINCT n) AS c FROM s WINDOW HOP(1d, 20s)",
+        "a.n FROM s a WHERE n = 0 NEXT s b+ NEXT s c WHERE n < 0 WITHIN 1d",
+    ] {
+        for (runs, status, cause) in [(30, 1, "more than 30"), (60, 0, "")] {
+            let program = format!("{STREAM} CREATE SUBSCRIPTION q AS SELECT {query} BUDGET (runs = {runs})");
+            let scratch = Scratch::with(&[("p", &program), ("s.jsonl", &events(0..50))]);
+            scratch.run(&["run", "p", "s=s.jsonl"]).assert_fails(status, cause);
+        }
+    }
+}
+
+#[test]
 fn a_paused_statement_sees_nothing_and_a_model_keeps_what_it_learned() {
     let (scratch, flags) = (Scratch::with(&[]), ["--rows", "2"]);
     let mut server = Server::start(&scratch, &flags);

@@ -100,6 +100,22 @@ fn a_statement_that_would_break_an_objective_is_refused_with_the_numbers() {
         "{refusal:?}"
     );
     assert_eq!((server.get("/v1/statements/q").status, server.metric("surmise_changes_refused_total")), (404, 1.0));
+    for growing in
+        ["a.n FROM s a JOIN s b WHERE n < 0 PARTITION BY n WITHIN 30d", "n FROM s PARTITION BY n EMIT CHANGES"]
+    {
+        let text = format!("CREATE SUBSCRIPTION q AS SELECT {growing}");
+        server.send("POST", "/v1/statements", &text).assert_refused(409, "would hold about");
+    }
+    let bomb = |n| {
+        format!(
+            "CREATE SUBSCRIPTION b{n} AS SELECT a.n FROM s a THEN ANY s b+ THEN ANY s c
+             WHERE n < -SUM(b.n * b.n * b.n) WITHIN 1d;"
+        )
+    };
+    server
+        .send("POST", "/v1/statements", &String::from_iter((0..200).map(bomb)))
+        .assert_refused(409, "would hold about");
+    assert!(server.get("/v1/capacity").json["nodes"][0]["memory_bytes"].as_u64() < Some(800 << 20));
     server.create(&pattern("s", "n = -a.n - 1", "1m"));
     server.create(&pattern("s", "n = -a.n - 1", "1h BUDGET (runs = 100000)"));
 

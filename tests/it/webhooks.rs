@@ -134,6 +134,24 @@ fn a_row_that_the_receiver_cannot_take_costs_only_itself() {
 }
 
 #[test]
+fn a_pause_outlasts_the_patience() {
+    let answer = Arc::new(AtomicU16::new(503));
+    let status = answer.clone();
+    let (scratch, receiver) = (scratch(), Receiver::start(move |_, _| status.load(Ordering::SeqCst)));
+    let server = start(&scratch, "3s");
+    hook(&server, "out", &receiver);
+    publish(&server, 0..3);
+    await_status(&server, "out", |status| status["failure"].is_string());
+    assert_eq!(server.send("POST", "/v1/statements/out/pause", "").status, 204);
+    hook(&server, "later", &receiver);
+    publish(&server, 9..10);
+    await_status(&server, "later", |status| status["given_up"] == 1);
+    answer.store(200, Ordering::SeqCst);
+    assert_eq!(server.send("POST", "/v1/statements/out/resume", "").status, 204);
+    assert_eq!(numbers(&receiver.await_rows(3)), [0, 1, 2]);
+}
+
+#[test]
 fn only_listed_hosts_are_called() {
     let (scratch, listed, other) = (scratch(), Receiver::start(|_, _| 200), Receiver::start(|_, _| 200));
     let server = start(&scratch, "1h");

@@ -115,9 +115,16 @@ impl Tokens {
         if let Some(format) = file.format.filter(|&format| format > FORMAT) {
             return Err(format!("it has format {format}; this build reads up to {FORMAT}"));
         }
-        let mut tokens = Self::default();
+        if file.token.is_empty() {
+            return Err("it has no token; `surmise token` adds one".to_owned());
+        }
+        let (mut tokens, mut roles) = (Self::default(), HashMap::new());
         for mut grant in file.token {
             grant.check()?;
+            // The log of changes knows them only by name.
+            if let Some(role) = roles.insert(grant.name.clone(), grant.role).filter(|&role| role != grant.role) {
+                return Err(format!("the token {:?}: another of that name has the role {role}", grant.name));
+            }
             grant.sha256.make_ascii_lowercase();
             grant.streams.iter_mut().for_each(|scope| *scope = fold_case(scope).into());
             if let Some(twin) = tokens.0.insert(grant.sha256.clone(), Arc::new(grant)) {

@@ -3,7 +3,9 @@
 use actix_web::web::{self, Data, Json, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
+use surmise_access::Role;
 use surmise_log::Topic;
+use surmise_spmon::Unthinned;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Api;
@@ -60,7 +62,12 @@ pub(crate) async fn terms(caller: Publisher, api: Data<Api>, name: Path<String>)
     let mut next = Cursor::parse(None, reading::label_of_filters(id))?;
     next.move_to(0, end);
     let charter = api.node.catalog().charter(stream.id);
-    let reason = charter.as_ref().err().map(ToString::to_string);
+    let reason = charter.as_ref().err().map(|reason| match reason {
+        Unthinned::Selective(_) | Unthinned::OtherObjects(_) if caller.role() != Role::Admin => {
+            "one of its monitors does not allow it; an admin can see which".to_owned()
+        }
+        _ => reason.to_string(),
+    });
     let thinning = charter.ok().map(|charter| Thinning {
         object: charter.object_columns(),
         values: charter.value_columns().into_iter().collect(),

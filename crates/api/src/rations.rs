@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use surmise_access::{Caller, Role};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::error::{ApiError, Code};
 
@@ -112,7 +112,8 @@ impl Rations {
     /// Memory is taken as the bytes come, so a client cannot hold what it does not send.
     pub(crate) async fn read(&self, mut payload: Payload) -> Result<Body, ApiError> {
         let mut body = Body { bytes: Vec::new(), share: Vec::new() };
-        while let Some(chunk) = next_chunk(&mut payload).await? {
+        let mut pace = Pace::new();
+        while let Some(chunk) = pace.next_chunk(&mut payload).await? {
             if body.bytes.len() + chunk.len() > self.most_body_bytes {
                 return Err(self.too_large());
             }
@@ -132,8 +133,8 @@ impl Rations {
 
     /// Reads a body and drops it, since a client that is cut off in mid-send never hears why.
     pub(crate) async fn decline(&self, mut payload: Payload, refusal: ApiError) -> ApiError {
-        let mut left = self.most_body_bytes;
-        while let Ok(Some(chunk)) = next_chunk(&mut payload).await
+        let (mut left, mut pace) = (self.most_body_bytes, Pace::new());
+        while let Ok(Some(chunk)) = pace.next_chunk(&mut payload).await
             && let Some(rest) = left.checked_sub(chunk.len())
         {
             left = rest;
@@ -147,12 +148,32 @@ impl Rations {
     }
 }
 
-async fn next_chunk(payload: &mut Payload) -> Result<Option<Bytes>, ApiError> {
-    let stalled = |_| {
-        ApiError::new(Code::RequestTimeout, format!("no more of the body came for {} seconds", BODY_PATIENCE.as_secs()))
-    };
-    let chunk = timeout(BODY_PATIENCE, payload.next()).await.map_err(stalled)?;
-    chunk.transpose().map_err(|error| ApiError::new(Code::BadRequest, format!("the body could not be read: {error}")))
+/// A body that trickles would hold its memory for good.
+struct Pace {
+    deadline: Instant,
+    owed: usize,
+}
+
+impl Pace {
+    fn new() -> Self {
+        Self { deadline: Instant::now() + BODY_PATIENCE, owed: FREE_BODY_BYTES }
+    }
+
+    async fn next_chunk(&mut self, payload: &mut Payload) -> Result<Option<Bytes>, ApiError> {
+        let stalled = |_| {
+            let cause =
+                format!("less than {FREE_BODY_BYTES} bytes of the body came in {} seconds", BODY_PATIENCE.as_secs());
+            ApiError::new(Code::RequestTimeout, cause)
+        };
+        let chunk = timeout_at(self.deadline, payload.next()).await.map_err(stalled)?.transpose();
+        let chunk =
+            chunk.map_err(|error| ApiError::new(Code::BadRequest, format!("the body could not be read: {error}")))?;
+        self.owed = self.owed.saturating_sub(chunk.as_ref().map_or(0, Bytes::len));
+        if self.owed == 0 {
+            *self = Self::new();
+        }
+        Ok(chunk)
+    }
 }
 
 impl PageShare {

@@ -150,7 +150,10 @@ pub(crate) async fn show(caller: Member, api: Data<Api>, name: Path<String>) -> 
             .collect(),
         since: since.map(|since| since.to_string()),
         time_mark: counts.mark.map(|mark| mark.to_string()),
-        held_up_by: counts.held_up_by.and_then(|id| catalog.get(id)).map(|slower| slower.name().to_owned()),
+        held_up_by: counts.held_up_by.and_then(|id| catalog.get(id)).map(|slower| match caller.may_see(slower) {
+            true => slower.name().to_owned(),
+            false => "(hidden)".to_owned(),
+        }),
         counts: Counts {
             rows: counts.records,
             partial_matches: counts.held,
@@ -219,6 +222,9 @@ async fn act(action: Action, name: &str, caller: &Caller, api: &Api) -> Result<H
             ApiError::new(Code::Forbidden, format!("`{name}` does not belong to `{}`", caller.name()))
         }
         Handling::NoQuery => ApiError::new(Code::Conflict, format!("`{name}` is a stream, which is never paused")),
+        Handling::StillRead(readers, _) if readers.is_empty() => {
+            ApiError::new(Code::Conflict, format!("`{name}` is read by an admin's statement"))
+        }
         Handling::StillRead(readers, count) => {
             let more =
                 if count > readers.len() { format!(" and {} more", count - readers.len()) } else { String::new() };

@@ -57,6 +57,7 @@ pub struct Engine {
     /// Rows that a lone cell has yet to hand to their readers.
     derived: VecDeque<Event>,
     rows_wanted: Vec<u32>,
+    row_bytes: u64,
 }
 
 impl Engine {
@@ -85,6 +86,7 @@ impl Engine {
             statements_by_depth,
             derived,
             rows_wanted,
+            row_bytes: 0,
         }
     }
 
@@ -252,6 +254,12 @@ impl Engine {
             output.rows.push(row);
         }
         self.operators.fresh.shrink_to(1 << 15);
+        self.row_bytes += std::mem::take(&mut self.operators.maker.fresh_bytes);
+    }
+
+    /// About how large all the rows are that it has given.
+    pub fn row_bytes(&self) -> u64 {
+        self.row_bytes
     }
 
     /// From now on. It is an input like any other, so a replay must set it at the same point.

@@ -1,12 +1,12 @@
 //! Takes events from a batch, where they lie side by side. One that no run or window keeps is never copied.
 
-use surmise_event::{Batch, EventRef, Header};
+use surmise_event::{Batch, Event, EventRef, Header};
 use surmise_matcher::{MOST_AHEAD, Preview, Upcoming};
 
 use crate::engine::Engine;
 use crate::output::Output;
 use crate::readers::Destination;
-use crate::stage::{Overruns, ROWS_IN_A_SLICE};
+use crate::stage::{BYTES_IN_A_SLICE, Overruns, ROWS_IN_A_SLICE};
 
 /// Asking for more at once would fill the processor's queue, and make it wait.
 const FETCHED_TOGETHER: usize = 8;
@@ -25,20 +25,39 @@ impl Engine {
     /// Has the effect of `push` for the picked events of the batch, whose places must rise. Returns how many it took,
     /// which is fewer than all once the output has a slice's worth of rows.
     pub fn feed(&mut self, batch: &Batch, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
-        let mut taken = 0;
+        let (mut taken, most_bytes) = (0, self.row_bytes() + BYTES_IN_A_SLICE);
         while let Some(&first) = picked.get(taken) {
             let (header, places) = batch.alike(first as usize);
             let count = picked[taken..].partition_point(|&place| (place as usize) < places.end);
-            taken += self.feed_alike(batch, header, &picked[taken..][..count], turn, output);
-            if output.rows.len() >= ROWS_IN_A_SLICE {
+            taken += self.feed_alike(batch, header, &picked[taken..][..count], (turn, most_bytes), output);
+            if self.is_full(output, most_bytes) {
                 break;
             }
         }
         taken
     }
 
+    /// Feeds one event whose turn is `Now`.
+    pub fn push_now(&mut self, event: &Event, output: &mut Output) {
+        for destination in self.readers.of(event.header()).collect::<smallvec::SmallVec<[_; 4]>>() {
+            self.give(&event.lend(), destination, (&mut Preview::default(), std::iter::empty), Turn::Now, output);
+        }
+    }
+
+    #[inline(always)]
+    fn is_full(&self, output: &Output, most_bytes: u64) -> bool {
+        output.rows.len() >= ROWS_IN_A_SLICE || self.row_bytes() >= most_bytes
+    }
+
     /// For events with one stream and version. It also stops once a statement has been suspended.
-    fn feed_alike(&mut self, batch: &Batch, alike: &Header, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
+    fn feed_alike(
+        &mut self,
+        batch: &Batch,
+        alike: &Header,
+        picked: &[u32],
+        (turn, most_bytes): (Turn, u64),
+        output: &mut Output,
+    ) -> usize {
         let mut readers: Vec<_> = self.readers.of(alike).map(|reader| (reader, Preview::default())).collect();
         let (mut taken, mut fetched, suspended) = (0, 0, self.operators.suspended.len());
         while let Some(&place) = picked.get(taken) {
@@ -54,7 +73,7 @@ impl Engine {
             for (destination, preview) in &mut readers {
                 self.give(&event, *destination, (preview, upcoming), turn, output);
             }
-            if output.rows.len() >= ROWS_IN_A_SLICE || self.operators.suspended.len() != suspended {
+            if self.is_full(output, most_bytes) || self.operators.suspended.len() != suspended {
                 break;
             }
             // Their time passes with the next event or mark.

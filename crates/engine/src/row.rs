@@ -86,6 +86,16 @@ impl<'a> Draft<'a> {
     }
 }
 
+#[inline]
+fn weight(value: &Value) -> u64 {
+    8 + match value {
+        Value::Text(text) => text.len() as u64,
+        Value::List(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => fields.iter().map(|(name, _)| name.len() as u64 + 8).sum(),
+        _ => 0,
+    }
+}
+
 /// Counts equal rows for as long as another of their time may come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RowMaker {
@@ -93,6 +103,9 @@ pub(crate) struct RowMaker {
     #[serde(skip)]
     len_after_pruning: usize,
     pub(crate) version: Version,
+    /// About how large the rows are that have yet to be published.
+    #[serde(skip)]
+    pub(crate) fresh_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -105,6 +118,7 @@ struct Seen {
 impl RowMaker {
     pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>) -> Row {
         let Draft { key, time, origin, probability, mut data, member, late, salt } = draft;
+        self.fresh_bytes += data.iter().map(weight).sum::<u64>();
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
         let content = hasher.number(member as u64).values(key).values(&data).finish_wide();

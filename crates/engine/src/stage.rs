@@ -11,8 +11,10 @@ use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shar
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
 
-/// A stage pauses once it has made this many rows. A stored position counts slices, so this is part of its format.
+/// A stage pauses once it has made this many rows, or about this many bytes of them. A stored position counts slices,
+/// so these are part of its format.
 pub(crate) const ROWS_IN_A_SLICE: usize = 10_000;
+pub(crate) const BYTES_IN_A_SLICE: u64 = 8 << 20;
 
 pub(crate) struct Stage {
     pub(crate) inbox: Inbox,

@@ -268,11 +268,12 @@ impl Matcher {
     fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let earlier_overruns = self.overruns.len();
         while let Some(run) = self.scratch.outcome.born.pop() {
-            let owner = run.subscriber;
+            let (owner, events) = (run.subscriber, run.trail.len());
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[owner];
             let most = self.budget.within(subscriber.allowance).runs;
-            if subscriber.held() > most {
+            // A repetition can make one run hold any number of events.
+            if subscriber.held() > most || events > most && events > most + subscriber.automaton.pattern.members.len() {
                 self.overrun(owner, Overrun::Runs(most));
             }
         }

@@ -57,7 +57,7 @@ impl Default for Budget {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Overrun {
     #[error(
-        "it held more than {0} partial matches, windows or keys; narrow its conditions, its keys or the time that it waits"
+        "it held more than {0} partial matches, windows, keys or listed values; narrow its conditions, its keys or the time that it waits"
     )]
     Runs(usize),
     #[error("one event or deadline would have given it more than {0} rows; choose among them with EMIT")]

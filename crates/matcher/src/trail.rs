@@ -150,6 +150,12 @@ impl Trail {
         self.node.best * self.passed_over
     }
 
+    /// How many events it has. With forks that is 0, since its branches are counted instead.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.node.length.unwrap_or(0) as usize
+    }
+
     pub(crate) fn has_forks(&self) -> bool {
         self.node.length.is_none()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use surmise_access::{Caller, Role};
-use surmise_engine::{Authority, Statement};
+use surmise_engine::{Authority, Catalog, Statement};
 use surmise_event::Text;
 
 use crate::settings::Settings;
@@ -13,7 +13,11 @@ pub(crate) struct Author<'a>(pub(crate) &'a Caller, pub(crate) &'a Settings);
 
 impl Author<'_> {
     fn objection_to_topic(&self, topic: &str) -> Option<String> {
-        match &self.1.topic_prefixes[..] {
+        let own = |prefix: &String| match (self.0.owner(), prefix.split_once("{name}")) {
+            (Some((name, _)), _) => prefix.replace("{name}", name),
+            (None, parts) => parts.map_or(&**prefix, |(before, _)| before).to_owned(),
+        };
+        match &Vec::from_iter(self.1.topic_prefixes.iter().map(own))[..] {
             [] if self.0.role() == Role::Admin => None,
             [] => Some("a subscriber may write to no topic, since the setting topic_prefixes is empty".to_owned()),
             prefixes if prefixes.iter().any(|prefix| topic.starts_with(prefix)) => None,
@@ -35,6 +39,10 @@ impl Authority for Author<'_> {
 
     fn may_change(&self, statement: &Statement) -> bool {
         self.0.may_change(statement)
+    }
+
+    fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>> {
+        self.0.lost_input(statement, catalog)
     }
 
     fn objection(&self, statement: &Statement) -> Option<String> {

@@ -57,7 +57,7 @@ pub struct PartitionView {
 pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     let cells = shared.actors().into_iter().filter_map(|actor| {
         let Role::Cell(seat) = actor.role else { return None };
-        let status = actor.figures.lock().cell;
+        let status = actor.cell();
         Some((seat, CellStatus { is_recovered: status.is_recovered && actor.is_up(), ..status }))
     });
     let rejected = shared.streams.iter().map(|stats| (*stats.key(), stats.rejected)).filter(|(_, count)| *count > 0);

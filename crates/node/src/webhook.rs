@@ -12,6 +12,8 @@ use openssl::sign::Signer;
 use surmise_engine::Statement;
 use surmise_event::Duration;
 
+const LONGEST_HOST: usize = 253;
+
 #[derive(Clone, Copy, Debug)]
 enum Ports {
     /// 443 for https, and 80 for http.
@@ -82,11 +84,20 @@ impl Webhooks {
                     Ports::Any => true,
                 }
         };
-        if rules.iter().any(allows) {
-            Ok(uri)
-        } else {
-            Err(format!("{host}:{port} is not in the setting webhook_hosts"))
+        if !rules.iter().any(allows) {
+            return Err(format!("{host}:{port} is not in the setting webhook_hosts"));
         }
+        // The TLS client can name neither to its server.
+        if host.len() > LONGEST_HOST || host.starts_with('[') && uri.scheme_str() == Some("https") {
+            return Err(format!(
+                "a webhook's host is a name of at most {LONGEST_HOST} bytes or an address, and not IPv6 with https"
+            ));
+        }
+        // A query must have a path before it.
+        let target = uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
+        let mut parts = uri.into_parts();
+        parts.path_and_query = target.parse().ok();
+        Uri::from_parts(parts).map_err(|error| format!("the webhook's URL cannot be read: {error}"))
     }
 
     pub(crate) fn secret(&self, statement: &Statement) -> Option<Secret> {
@@ -129,6 +140,8 @@ mod tests {
             "http://[::1]:9/",
         ];
         assert_eq!(good.into_iter().find(|url| !admits(url)), None);
+        let bare = Webhooks::admit(Some(&settings), "http://hooks.example?x=1").unwrap();
+        assert_eq!(bare.path_and_query().unwrap().as_str(), "/?x=1");
         let bad = [
             "http://hooks.example:443/",
             "http://hooks.example:99999/",
@@ -141,6 +154,7 @@ mod tests {
             "http://team.example:8443/",
             "http://xteam.example:8443/",
             "http://a.team.example/",
+            "https://[::1]:9/",
         ];
         assert_eq!(bad.into_iter().find(admits), None);
         assert!(

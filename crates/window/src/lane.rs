@@ -49,11 +49,13 @@ pub(crate) enum Lane {
 
 impl Lane {
     pub(crate) fn held(&self) -> usize {
+        let of = |pane: &Option<Pane>| pane.as_ref().map_or(1, Pane::held);
         match self {
             Self::Empty => 0,
-            Self::Hop { sealed: queue, .. } | Self::Trailing(queue) => 1 + queue.len(),
-            Self::Spell { .. } => 1,
-            Self::During { open, .. } => 1 + open.len(),
+            Self::Hop { sealed, open, .. } => of(open) + sealed.held,
+            Self::Trailing(queue) => 1 + queue.held,
+            Self::Spell { pane, .. } => pane.held(),
+            Self::During { instant, open } => of(instant) + open.iter().map(|window| of(&window.pane)).sum::<usize>(),
         }
     }
 

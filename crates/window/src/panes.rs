@@ -38,6 +38,11 @@ impl Pane {
         Self { first: time, last: time, partials: partials.chain(chances).collect() }
     }
 
+    /// What it counts for in a budget: the values of its longest list or set, and at least 1.
+    pub(crate) fn held(&self) -> usize {
+        self.partials.iter().map(Partial::bulk).fold(1, usize::max)
+    }
+
     pub(crate) fn extend(&mut self, later: &Self) {
         self.last = later.last;
         self.partials.iter_mut().zip(&later.partials).for_each(|(partial, more)| partial.merge(more));
@@ -75,6 +80,8 @@ pub(crate) struct Queue {
     entered: Summary,
     /// For each `COUNT(DISTINCT)`, how many panes hold each value.
     distinct: Vec<HashMap<Value, u32>>,
+    /// Of all its panes.
+    pub(crate) held: usize,
 }
 
 impl Queue {
@@ -102,11 +109,13 @@ impl Queue {
             self.distinct.resize_with(self.distinct.len().max(index + 1), HashMap::default);
             *self.distinct[index].entry(value.clone()).or_default() += 1;
         }
+        self.held += pane.held();
         self.panes.push_back(pane);
     }
 
     pub(crate) fn pop(&mut self) {
         let Some(pane) = self.panes.pop_front() else { return };
+        self.held -= pane.held();
         if self.leaving.pop().is_none() {
             self.entered = Summary::default();
             for pane in self.panes.iter().rev() {

@@ -102,6 +102,15 @@ impl Partial {
         matches!(self, Self::Values(_) | Self::Distinct(_))
     }
 
+    /// How many values a bulky one has.
+    pub(crate) fn bulk(&self) -> usize {
+        match self {
+            Self::Values(values) => values.len(),
+            Self::Distinct(values) => values.len(),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn merge(&mut self, later: &Self) {
         match (&mut *self, later) {
             (Self::Empty, _) | (Self::Last(_), Self::Last(_)) => *self = later.clone(),

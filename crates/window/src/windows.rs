@@ -183,7 +183,7 @@ impl Windows {
         self.timers.peek().map(|timer| timer.due)
     }
 
-    /// How many keys, panes and open windows it holds.
+    /// How many keys, panes, open windows and listed values it holds.
     pub fn held(&self) -> usize {
         self.held
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use surmise_event::Text;
 
-use super::Statement;
+use super::{Catalog, Statement};
 
 pub trait Authority {
     /// Whom its new statements belong to, and the most that they may have.
@@ -14,6 +14,9 @@ pub trait Authority {
     fn may_see(&self, statement: &Statement) -> bool;
 
     fn may_change(&self, statement: &Statement) -> bool;
+
+    /// What one of its own statements reads, though it may no longer see that.
+    fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>>;
 
     /// Why it may not make this statement, if it may not.
     fn objection(&self, statement: &Statement) -> Option<String>;
@@ -32,6 +35,10 @@ impl Authority for Unrestricted {
 
     fn may_change(&self, _: &Statement) -> bool {
         true
+    }
+
+    fn lost_input(&self, _: &Arc<Statement>, _: &Catalog) -> Option<Arc<Statement>> {
+        None
     }
 
     fn objection(&self, _: &Statement) -> Option<String> {

@@ -20,7 +20,7 @@ use surmise_matcher::{Match, Overrun, Subscription, Tag};
 use crate::catalog::{Statement, Timeline};
 use crate::errand::Errands;
 use crate::row::{Draft, Row, RowMaker};
-use crate::stage::ROWS_IN_A_SLICE;
+use crate::stage::{BYTES_IN_A_SLICE, ROWS_IN_A_SLICE};
 use filter::Projector;
 pub use memory::Specialty;
 pub(crate) use memory::{Found, Memory};
@@ -65,6 +65,7 @@ impl Operators {
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.fresh.len() + self.errands.as_ref().map_or(0, Errands::size) >= ROWS_IN_A_SLICE
+            || self.maker.fresh_bytes >= BYTES_IN_A_SLICE
     }
 
     /// Returns the statement's memory, if that has changed. `is_behind` says whether a timeline has passed the event.

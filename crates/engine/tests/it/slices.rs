@@ -23,3 +23,16 @@ fn neither_rows_nor_their_readers_inboxes_pile_up() {
     assert_eq!(rig.data("total"), [serde_json::json!({"n": 5 * 20_003})]);
     assert_eq!(rows + rig.output.rows.len(), 5 * 20_003 + 400 * 399 / 2 + 1);
 }
+
+#[test]
+fn a_few_large_rows_fill_a_slice() {
+    let mut rig = Rig::new("CREATE SUBSCRIPTION lists AS SELECT LIST(x) AS l FROM s WINDOW SLIDING(1h)");
+    (0..2_500).for_each(|event| rig.push(event, 0, event));
+    let mut advance = rig.engine.begin_advance(&Marks::of_sources(vec![(StreamId(0), Timestamp::END)]));
+    let mut slices = Vec::new();
+    while rig.engine.continue_advance(&mut advance, &mut rig.output).is_some() {
+        slices.push(std::mem::take(&mut rig.output.rows).len());
+    }
+    // The first 1,447 lists have a million values together.
+    assert_eq!((slices[0], slices.iter().sum::<usize>() + rig.output.rows.len()), (1_447, 2_500));
+}

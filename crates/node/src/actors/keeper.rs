@@ -60,7 +60,8 @@ impl Action {
         match self {
             _ if !caller.may_change(statement) => Err(Handling::NotYours),
             Self::Delete => catalog.propose_removal(statement).ok_or_else(|| {
-                let readers = catalog.readers(statement.id).take(5).map(|reader| reader.name().to_owned()).collect();
+                let seen = catalog.readers(statement.id).filter(|reader| caller.may_see(reader));
+                let readers = seen.take(5).map(|reader| reader.name().to_owned()).collect();
                 Handling::StillRead(readers, catalog.reader_count(statement.id))
             }),
             _ if statement.query().is_none() => Err(Handling::NoQuery),

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use surmise_log::Role;
 
 use crate::error::NodeError;
+use crate::meter::WINDOW;
 use crate::notes::CellStatus;
 
 /// Longer than any call to the log may take, and than the largest snapshot or change should.
@@ -16,6 +17,8 @@ const HUNG_AFTER: Duration = Duration::from_secs(300);
 
 /// An actor that starts again has a few good steps before it meets the record that it failed on.
 const MENDED_AFTER: Duration = Duration::from_secs(3);
+
+const LONG_STEP: Duration = Duration::from_secs(2);
 
 pub(crate) struct Wake;
 
@@ -104,6 +107,15 @@ impl Vitals {
         }
         let since = old.and_then(|old| old.passing_since).unwrap_or_else(Instant::now);
         *fault = Some(Fault { cause, passing_since: error.is_passing().then_some(since), mended: None });
+    }
+
+    /// A cell reports after each step, so one long step would leave it looking idle.
+    pub(crate) fn cell(&self) -> CellStatus {
+        let (mut cell, silence) = (self.figures.lock().cell, self.beat.lock().elapsed());
+        if silence > LONG_STEP {
+            cell.rates.load = (cell.rates.load + silence.div_duration_f64(WINDOW)).min(1.0);
+        }
+        cell
     }
 
     pub(crate) fn fault(&self) -> Option<Fault> {

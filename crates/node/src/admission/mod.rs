@@ -16,9 +16,9 @@ use crate::shared::Shared;
 use crate::status::weighed_nodes;
 use sample::Sample;
 
-/// As the benchmarks find them: for a statement in one cell, and for a partial match with the event that it holds.
+/// As the benchmarks find them: for a statement in one cell, and for a partial match besides its event.
 const STATEMENT_BYTES: f64 = 1_300.0;
-const RUN_BYTES: f64 = 600.0;
+const RUN_BYTES: f64 = 500.0;
 /// For a cell that has had no events, since no statement needed them.
 const USUAL_BATCHES_A_SECOND: f64 = 50.0;
 
@@ -41,24 +41,31 @@ impl Admission {
         propose: impl FnOnce(&Shared, &Catalog) -> Option<Change>,
     ) -> Result<Option<String>, NodeError> {
         let (mut recent, catalog) = (self.0.lock(), shared.view.catalog.read());
-        let Some(Change { version, removed, mut added, .. }) = propose(shared, &catalog) else { return Ok(None) };
+        let Some(Change { version, mut removed, mut added, .. }) = propose(shared, &catalog) else { return Ok(None) };
         let all = Change::of(version, catalog.with_inputs(&added));
-        drop(catalog);
         let growth = added.len().saturating_sub(removed.len()) as f64;
+        removed.retain(|statement| statement.running().is_some() && shared.suspension(statement).is_none());
+        let all_before = Change::of(version, catalog.with_inputs(&removed));
+        drop(catalog);
         added.retain(|statement| statement.running().is_some());
         if added.is_empty() {
             return Ok(None);
         }
         let sample = Sample::of(shared, &all)?;
         let cost = trial::cost(&all, &added, &sample.events, shared.settings.budget);
+        // What a replacement frees is taken off, so that the cure of an excess is never refused.
+        let before = Sample::of(shared, &all_before)?;
+        let freed = trial::cost(&all_before, &removed, &before.events, shared.settings.budget);
 
         let nodes = weighed_nodes(shared);
         let is_spread =
             added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_row(query).is_none());
         let rows = if is_spread { f64::from(shared.grid.rows) } else { 1.0 };
         let most_cells = nodes.iter().map(|node| node.cells.len()).fold(1, usize::max) as f64;
-        let bytes = (growth * STATEMENT_BYTES + cost.held * RUN_BYTES / rows) * most_cells.min(rows);
-        let demand = Demand { load: sample.rate * cost.seconds_an_event / rows, bytes };
+        let held_bytes = (cost.held - freed.held).max(0.0) * (RUN_BYTES + sample.bytes_an_event);
+        let bytes = (growth * STATEMENT_BYTES + held_bytes / rows) * most_cells.min(rows);
+        let load = (sample.rate * cost.seconds_an_event - before.rate * freed.seconds_an_event).max(0.0) / rows;
+        let demand = Demand { load, bytes };
 
         recent.retain(|(when, _)| when.elapsed() < WINDOW);
         let unseen = |part: fn(&Demand) -> f64| {
@@ -81,7 +88,7 @@ impl Admission {
                 )
             },
         );
-        let large = objectives.memory_bytes.filter(|&most| fullest + bytes > most as f64).map(|most| {
+        let large = objectives.memory_bytes.filter(|&most| bytes > 0.0 && fullest + bytes > most as f64).map(|most| {
             let [now, then, most] = [fullest as u64, (fullest + bytes) as u64, most].map(ByteSize);
             format!(
                 "it would hold about {:.0} partial matches, and take a node's memory from {now} to {then}; the objective is {most}",

@@ -20,6 +20,7 @@ pub(super) struct Sample {
     pub(super) events: Vec<Event>,
     /// Events a second.
     pub(super) rate: f64,
+    pub(super) bytes_an_event: f64,
 }
 
 impl Sample {
@@ -37,9 +38,10 @@ impl Sample {
         let rate = recent.iter().zip(&ends).map(|(recent, end)| end.saturating_sub(*recent)).sum::<u64>() as f64
             / WINDOW.as_secs_f64();
 
-        let (mut events, count) = (Vec::new(), topics.len().min(MOST_PARTITIONS_READ));
+        let (mut events, mut bytes, count) = (Vec::new(), 0, topics.len().min(MOST_PARTITIONS_READ));
         for (((source, partition), topic), end) in partitions.into_iter().zip(&topics).zip(ends).take(count) {
             let fetched = log.read(topic, end.saturating_sub(MOST_EVENTS / count as u64), MOST_BYTES / count)?;
+            bytes += fetched.byte_len();
             let mut decoder = Decoder::new(source.definition.schema().clone());
             events.extend(fetched.records().filter_map(|record| {
                 let origin = Origin { source: source.id, partition, offset: record.offset };
@@ -48,6 +50,6 @@ impl Sample {
             }));
         }
         events.sort_by(|a, b| a.order().cmp(b.order()));
-        Ok(Self { events, rate })
+        Ok(Self { bytes_an_event: bytes as f64 / events.len().max(1) as f64, events, rate })
     }
 }

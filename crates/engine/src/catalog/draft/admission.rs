@@ -1,46 +1,16 @@
-//! Fits a checked statement to its venue: sees that its author may make it, gives it its replays, and sees that its
-//! topics can be used.
+//! Fits a checked statement to its venue: gives it its replays, and sees that its topics can be used.
 
 use std::sync::Arc;
 
 use surmise_lang::plan::Start;
-use surmise_lang::{Diagnostic, Parsed, Span};
+use surmise_lang::{Diagnostic, Parsed};
 
 use super::{Draft, Failure};
 use crate::catalog::replay::replay_name;
 use crate::catalog::venue::MOST_STREAMS_ON_A_TOPIC;
-use crate::catalog::{Ground, Replay, Statement, Venue};
-
-/// Each has a connection of its own.
-const MOST_WEBHOOKS: usize = 10_000;
+use crate::catalog::{Replay, Statement, Venue};
 
 impl Draft<'_> {
-    pub(super) fn permit(&mut self, new: &Statement, old: Option<&Statement>, span: Span) -> Result<(), Failure> {
-        let forbidden = |message: String| Err(Failure(Ground::Forbidden, Diagnostic::error(span, message)));
-        if let Some(objection) = self.author.objection(new) {
-            return forbidden(objection);
-        }
-        if old.is_some_and(|old| !self.author.may_change(old)) {
-            let error = Diagnostic::error(span, format!("the name `{}` is taken by someone else", new.name()));
-            return Err(Failure(Ground::Conflict, error.help("choose another name")));
-        }
-        if let Some((owner, most)) = self.author.owner().filter(|_| old.is_none()) {
-            let added = self.change.added.len().saturating_sub(self.change.removed.len());
-            if self.catalog.owned.get(owner).unwrap_or(&0) + added >= most {
-                return forbidden(format!("`{owner}` would have too many statements: the limit is {most}"));
-            }
-        }
-        if new.webhook().is_some() && old.is_none_or(|old| old.webhook().is_none()) {
-            self.more_webhooks += 1;
-            if self.catalog.webhooks.len() + self.more_webhooks > MOST_WEBHOOKS
-                && !matches!(self.catalog.venue, Venue::Files)
-            {
-                return forbidden(format!("too many statements have webhooks: the limit is {MOST_WEBHOOKS}"));
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn admit(
         &mut self,
         parsed: &Parsed<'_>,
@@ -79,6 +49,7 @@ impl Draft<'_> {
                 .statement_of(&original.definition.text, self.change.next_id, self.change.version)
                 .map_err(refuse)?;
             self.check_stream(&stream, parsed, &mut Vec::new())?;
+            self.check_share_of_topic(&stream, reader).map_err(refuse)?;
             self.change.next_id.0 += 1;
             let stream = stream.into_replay(Replay { original: original.id, subscription, name, start });
             self.insert(Statement { owner: owner.clone(), ..stream });

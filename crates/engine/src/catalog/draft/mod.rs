@@ -1,6 +1,7 @@
 //! A catalog with statements pencilled in, so that later ones in the same text can read earlier ones.
 
 mod admission;
+mod permission;
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub(super) struct Draft<'a> {
     author: &'a dyn Authority,
     /// How many of the added statements have a webhook that is new.
     more_webhooks: usize,
+    /// How many of the catalog's are the author's, once that has been counted.
+    own_webhooks: Option<usize>,
     pub(super) change: Change,
     /// Places in `change.added`.
     by_name: HashMap<Text, usize>,
@@ -80,6 +83,7 @@ impl<'a> Draft<'a> {
             catalog,
             author,
             more_webhooks: 0,
+            own_webhooks: None,
             change,
             by_name,
             more_readers,
@@ -145,7 +149,7 @@ impl<'a> Draft<'a> {
             Some(old) => (old.owner.clone(), old.is_paused && new.query().is_some()),
             None => (self.author.owner().map(|(owner, _)| owner.clone()), false),
         };
-        self.permit(&new, old.as_deref(), parsed.name_span())?;
+        self.permit(&new, old.as_ref(), parsed.name_span())?;
         let Some(old) = old else {
             self.change.next_id.0 += 1;
             return Ok((self.admit(parsed, new, warnings).map(|new| self.insert(new))?, Outcome::Created));
@@ -184,6 +188,10 @@ impl<'a> Draft<'a> {
             gone.inputs().into_iter().for_each(|input| *self.more_readers.entry(input).or_default() -= 1);
             gone.source().iter().for_each(|source| *self.more_streams.entry(source.topic.clone()).or_default() -= 1);
             self.change.removed.extend((!is_pencilled).then(|| gone.clone()));
+        }
+        if let Some(owner) = old.owner.as_ref().filter(|_| self.author.owner().is_none()) {
+            warnings
+                .push(Diagnostic::warning(parsed.name_span(), format!("`{}` still belongs to `{owner}`", old.name())));
         }
         Ok((self.insert(new), Outcome::Replaced))
     }

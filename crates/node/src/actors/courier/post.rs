@@ -1,9 +1,11 @@
 //! One request to a webhook.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use awc::http::StatusCode;
 use awc::{Client, Connector};
+use futures_util::FutureExt;
 use serde::Deserialize;
 use surmise_engine::Statement;
 
@@ -47,7 +49,9 @@ thread_local! {
 }
 
 pub(super) async fn post(shared: &Shared, statement: &Statement, row: &[u8]) -> Result<(), Failure> {
-    let outcome = request(shared.settings.webhooks.as_ref(), statement, row).await;
+    // A panic in the client would end the statement's task, which nothing starts again.
+    let outcome = AssertUnwindSafe(request(shared.settings.webhooks.as_ref(), statement, row)).catch_unwind().await;
+    let outcome = outcome.unwrap_or_else(|_| Err("the HTTP client has failed".to_owned().into()));
     shared.metrics.webhook_requests.with_label_values(&[OUTCOMES[usize::from(outcome.is_err())]]).inc();
     outcome
 }

@@ -97,14 +97,20 @@ impl Round {
         }
     }
 
-    /// A new definition may have a better URL, so it starts with a clean record.
-    fn follow_catalog(&mut self) -> Option<()> {
-        let present = self.shared.view.catalog.read().get(self.statement.id)?.clone();
-        if present.webhook() != self.statement.webhook() {
-            (self.progress.failing, self.overdue_before, self.outage) = (None, 0, None);
+    /// Waits while the statement is paused. After that, or with another URL, it has a clean record.
+    async fn follow_catalog(&mut self) -> Option<()> {
+        loop {
+            let present = self.shared.view.catalog.read().get(self.statement.id)?.clone();
+            if present.webhook() != self.statement.webhook() || present.is_paused {
+                (self.progress.failing, self.overdue_before, self.outage) = (None, 0, None);
+            }
+            self.statement = present;
+            if !self.statement.is_paused {
+                return Some(());
+            }
+            self.report();
+            self.changes.changed().await.ok()?;
         }
-        self.statement = present;
-        Some(())
     }
 
     async fn deliver(&mut self, row: &[u8], offset: u64) -> Option<()> {
@@ -115,7 +121,7 @@ impl Round {
             sleep(FIRST_WAIT).await;
         }
         let cause = loop {
-            self.follow_catalog()?;
+            self.follow_catalog().await?;
             let is_overdue = offset < self.overdue_before;
             if let Some(cause) = self.outage.take().filter(|_| is_overdue) {
                 break self.outage.insert(cause).clone();

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Advance, Budget, Cell, Engine, Output, Row};
+use surmise_engine::{Advance, Budget, Cell, Engine, Output};
 use surmise_event::{Event, StreamId, Value, Version};
 use surmise_log::{Feed, Fetched, LogError, Operation, Position, Record, Refusal, Topic, Transaction};
 
@@ -25,7 +25,7 @@ use timesheet::Timesheet;
 const BYTES_IN_A_STEP: usize = 4 << 20;
 /// A step also ends once it has this many rows, or about this many bytes of them.
 const ROWS_IN_A_STEP: usize = 20_000;
-const ROW_BYTES_IN_A_STEP: usize = 16 << 20;
+const ROW_BYTES_IN_A_STEP: u64 = 16 << 20;
 /// Or once it has taken this long, so that the rows so far come out and questions are answered.
 const LONGEST_STEP: Duration = Duration::from_millis(500);
 
@@ -171,16 +171,14 @@ impl Matcher {
             (self.fetched, self.done) = (self.feed.read(BYTES_IN_A_STEP).map_err(explain_gap)?, 0);
         }
         let fetched = std::mem::take(&mut self.fetched);
-        let (mut weighed, mut row_bytes, begun) = (0, 0, Instant::now());
+        let (most_row_bytes, begun) = (self.engine.row_bytes() + ROW_BYTES_IN_A_STEP, Instant::now());
         self.has_worked = false;
         while let Some(record) = fetched.get(self.done)
             && self.output.rows.len() < ROWS_IN_A_STEP
-            && row_bytes < ROW_BYTES_IN_A_STEP
+            && self.engine.row_bytes() < most_row_bytes
             && begun.elapsed() < LONGEST_STEP
             && self.do_slice(record)?
         {
-            let new_rows = self.output.rows.iter().skip(std::mem::replace(&mut weighed, self.output.rows.len()));
-            row_bytes += new_rows.flat_map(Row::data).map(weight).sum::<usize>();
             self.has_worked = true;
         }
         if self.done == fetched.len() {
@@ -248,15 +246,6 @@ impl Matcher {
         transaction.push(Operation::Trim(Topic::Row(self.cell.row), needed));
         (self.last_snapshot, self.bytes_since_snapshot, self.has_worked) = ((Instant::now(), size), 0, true);
         Ok(transaction)
-    }
-}
-
-fn weight(value: &Value) -> usize {
-    match value {
-        Value::Text(text) => text.len(),
-        Value::List(items) => items.iter().map(weight).sum(),
-        Value::Object(fields) => fields.iter().map(|(name, _)| name.len() + 8).sum(),
-        _ => 8,
     }
 }
 

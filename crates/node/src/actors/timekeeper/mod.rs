@@ -139,6 +139,13 @@ impl Timekeeper {
         if self.next.is_none() {
             self.next =
                 self.shared.change_after(self.told.version)?.map(|change| (change.clone(), sources_touched(&change)));
+            // A topic may have been made since the last look, and what it holds comes before the change.
+            let is_touched = |id: &StreamId| self.next.as_ref().is_some_and(|(_, touched)| touched.contains(id));
+            let missing = self.sources.iter_mut().filter(|(id, watch)| watch.is_missing() && is_touched(id));
+            if missing.map(|(_, watch)| watch.has_news = true).count() > 0 {
+                self.has_more = true;
+                return Ok(None);
+            }
         }
         let Some((change, touched)) = &self.next else { return Ok(None) };
         if !touched.iter().filter_map(|id| self.sources.get(id)).all(|watch| watch.is_ready_for(change.version)) {
