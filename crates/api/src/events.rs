@@ -54,7 +54,7 @@ pub(crate) async fn publish(
     };
     let node = api.node.clone();
     let read = move || Publication::read(&node, &source, format, &body.bytes).map(|publication| (publication, body));
-    let (publication, _held) = web::block(read).await??;
+    let (publication, _held) = rations.decode(read).await??;
     let bad_records = publication.bad_records();
     let outcome = Published {
         accepted: publication.accepted(),

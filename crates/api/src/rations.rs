@@ -1,4 +1,4 @@
-//! What clients have to share: connections, and memory for the bodies of requests and answers.
+//! What clients have to share: connections, threads, and memory for the bodies of requests and answers.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::body::SizedStream;
-use actix_web::web::{Bytes, Payload};
+use actix_web::web::{self, Bytes, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -32,6 +32,7 @@ pub(crate) struct Rations {
     /// These two count bytes.
     bodies: Arc<Semaphore>,
     pages: Arc<Semaphore>,
+    decoders: Arc<Semaphore>,
 }
 
 /// Lives as long as its connection. It has nothing if there were too many.
@@ -56,6 +57,7 @@ impl Rations {
             open_streams: Mutex::default(),
             bodies: room(2 * most_body_bytes),
             pages: room(8 * MOST_PAGE_BYTES),
+            decoders: room(1 + std::thread::available_parallelism().map_or(1, usize::from)),
         }
     }
 
@@ -129,6 +131,15 @@ impl Rations {
             }
         }
         Ok(body)
+    }
+
+    /// Publishers who were held up all come at once, and each thread that they got would keep memory of its own.
+    pub(crate) async fn decode<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = self.decoders.clone().acquire_owned().await;
+        Ok(web::block(move || (work(), turn)).await?.0)
     }
 
     /// Reads a body and drops it, since a client that is cut off in mid-send never hears why.
