@@ -15,6 +15,7 @@ const MOST_BYTES: usize = 8 << 20;
 /// Each costs a read. The rate is that of all.
 const MOST_PARTITIONS_READ: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Sample {
     /// In order.
     pub(super) events: Vec<Event>,
@@ -29,6 +30,9 @@ impl Sample {
         for source in statements.added.iter().filter(|statement| statement.source().is_some()) {
             let count = log.partitions(&[&source_of(source).topic])?[0].unwrap_or(0);
             partitions.extend((0..count).map(|partition| (source, partition)));
+        }
+        if partitions.is_empty() {
+            return Ok(Self::default());
         }
         partitions.sort_by_key(|(_, partition)| *partition);
         let topics: Vec<_> =

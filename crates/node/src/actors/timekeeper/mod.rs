@@ -141,8 +141,10 @@ impl Timekeeper {
                 self.shared.change_after(self.told.version)?.map(|change| (change.clone(), sources_touched(&change)));
             // A topic may have been made since the last look, and what it holds comes before the change.
             let is_touched = |id: &StreamId| self.next.as_ref().is_some_and(|(_, touched)| touched.contains(id));
-            let missing = self.sources.iter_mut().filter(|(id, watch)| watch.is_missing() && is_touched(id));
-            if missing.map(|(_, watch)| watch.has_news = true).count() > 0 {
+            let mut missing =
+                self.sources.iter_mut().filter(|(id, watch)| watch.is_missing() && is_touched(id)).peekable();
+            if missing.peek().is_some() {
+                missing.for_each(|(_, watch)| watch.has_news = true);
                 self.has_more = true;
                 return Ok(None);
             }
