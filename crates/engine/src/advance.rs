@@ -65,7 +65,7 @@ impl Engine {
                 output,
             );
         }
-        if self.operators.maker.is_due_for_pruning() {
+        if self.operators.outlet.maker.is_due_for_pruning() {
             self.prune_row_counts(floor);
         }
         (!advance.unfinished.is_empty()).then_some(floor)
@@ -73,6 +73,7 @@ impl Engine {
 
     /// Follows a stage's work: suspends the statements that passed their budget, and hands on the rows.
     pub(crate) fn conclude(&mut self, mut overruns: Overruns, output: &mut Output) {
+        self.operators.outlet.close(self.budget, &mut overruns);
         overruns.sort_by_key(|(id, _)| *id);
         for (id, overrun) in overruns {
             self.operators.suspended.insert(id, overrun);
@@ -97,7 +98,7 @@ impl Engine {
         };
         // Many rows are of few statements.
         let mut known = foldhash::HashMap::default();
-        self.operators.maker.prune(|id| {
+        self.operators.outlet.maker.prune(|id| {
             *known.entry(id).or_insert_with(|| {
                 all.get(&id).map_or(Timestamp::END, |operator| floor.min(mark_of(&operator.statement)))
             })

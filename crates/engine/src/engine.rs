@@ -99,7 +99,7 @@ impl Engine {
     pub fn apply(&mut self, change: &Change, output: &mut Output) {
         let deepest_before = self.deepest();
         self.router.apply(change);
-        self.operators.maker.version = change.version;
+        self.operators.outlet.maker.version = change.version;
         let mut learned = BTreeMap::new();
         for statement in &change.removed {
             if statement.definition.model().is_some() {
@@ -160,6 +160,7 @@ impl Engine {
     pub(crate) fn uninstall(&mut self, id: StreamId) -> Option<Arc<Statement>> {
         let statement = self.operators.all.remove(&id)?.statement;
         let destination = self.destination(&statement);
+        self.operators.outlet.throttles.remove(&id);
         subscriptions(&statement).for_each(|subscription| self.matcher_at(destination).unsubscribe(subscription.tag));
         let unread: Vec<_> =
             statement.inputs().into_iter().filter(|&input| self.readers.remove(input, destination)).collect();
@@ -226,7 +227,7 @@ impl Engine {
             is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
         };
         self.filters.push(event, preview, upcoming, &mut |found| _ = self.operators.take(found, &is_behind));
-        if !self.operators.fresh.is_empty() {
+        if !self.operators.outlet.fresh.is_empty() {
             self.publish(output);
         }
     }
@@ -240,8 +241,8 @@ impl Engine {
 
     /// Moves the fresh rows to the output, in an order that no hash has touched, and sends them to their readers.
     pub(crate) fn publish(&mut self, output: &mut Output) {
-        self.operators.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
-        for row in self.operators.fresh.drain(..) {
+        self.operators.outlet.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
+        for row in self.operators.outlet.fresh.drain(..) {
             if self.router.route(row.event.stream(), row.event.values(), &mut self.rows_wanted) {
                 *output.null_keys.entry(row.statement.id).or_default() += 1;
             }
@@ -253,8 +254,8 @@ impl Engine {
             }
             output.rows.push(row);
         }
-        self.operators.fresh.shrink_to(1 << 15);
-        self.row_bytes += std::mem::take(&mut self.operators.maker.fresh_bytes);
+        self.operators.outlet.fresh.shrink_to(1 << 15);
+        self.row_bytes += std::mem::take(&mut self.operators.outlet.maker.fresh_bytes);
     }
 
     /// About how large all the rows are that it has given.
@@ -280,7 +281,8 @@ impl Engine {
         let runs = stage.map_or(0, |stage| {
             subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
         });
-        runs + memory.as_ref().map_or(0, |memory| memory.held())
+        let quiet = self.operators.outlet.throttles.get(&id).map_or(0, |throttle| throttle.held());
+        runs + quiet + memory.as_ref().map_or(0, |memory| memory.held())
     }
 
     /// What a model believes of a key, and a page of what it has learned. `None` unless that version of it runs here.

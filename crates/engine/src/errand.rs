@@ -8,7 +8,7 @@ use surmise_event::{Key, Origin, StreamId, Timestamp, Value};
 use surmise_matcher::{Budget, Overrun};
 
 use crate::catalog::Statement;
-use crate::operator::{Found, Memory, Operators, Specialty};
+use crate::operator::{Cause, Found, Memory, Operators, Specialty};
 use crate::row::Draft;
 use crate::stage::{Overruns, ROWS_IN_A_SLICE, Stage};
 
@@ -27,7 +27,7 @@ pub struct Errand {
     until: Timestamp,
     most_held: usize,
     most_rows: usize,
-    rows: Vec<(Key, Timestamp, Origin, f64, Vec<Value>)>,
+    rows: Vec<(Key, Timestamp, Origin, f64, Vec<Value>, Cause)>,
     /// The time before which all is done, if it stopped short.
     paused_at: Option<Timestamp>,
 }
@@ -45,8 +45,9 @@ impl Errand {
             let next = self.found.front().map_or(self.until, |found| found.event.time());
             let due = memory.next_due().filter(|&due| due < next.micros());
             let is_full = self.rows.len() >= self.most_rows;
+            let cause = self.found.front().filter(|_| due.is_none()).map(|found| *found.event.order());
             let mut keep = |Draft { key, time, origin, probability, data, .. }: Draft<'_>| {
-                self.rows.push((key.into(), time, origin, probability, data));
+                self.rows.push((key.into(), time, origin, probability, data, cause));
             };
             match due {
                 None if self.found.is_empty() => break,
@@ -115,9 +116,9 @@ impl Errands {
             Some(Errand { memory, most_held, most_rows: share + errand.found.len(), ..errand })
         };
         for mut errand in specialists.run(std::mem::take(&mut self.all).into_iter().filter_map(equip).collect()) {
-            for (key, time, origin, probability, data) in errand.rows.drain(..) {
+            for (key, time, origin, probability, data, cause) in errand.rows.drain(..) {
                 let draft = Draft::in_order(&key, time, origin, probability, data);
-                operators.fresh.push(operators.maker.make(&errand.statement, draft));
+                operators.outlet.add(&errand.statement, draft, cause);
             }
             let (id, memory) = (errand.statement.id, errand.memory.take());
             stage.alarms.set(id, memory.as_deref().and_then(Memory::next_due));

@@ -113,7 +113,7 @@ impl Engine {
         }
         let mut overruns = Overruns::new();
         stage.take_now(event, ahead, self.budget, &mut self.operators, &mut overruns);
-        if !(overruns.is_empty() && self.operators.fresh.is_empty()) {
+        if !(overruns.is_empty() && self.operators.outlet.fresh.is_empty()) {
             self.conclude(overruns, output);
         }
     }

@@ -41,9 +41,10 @@ impl Gate {
             return None;
         }
         let scope = Scope { constants, ..Scope::default() };
-        let mut equalities: SmallVec<[_; 2]> = member.conjuncts.iter().filter_map(equality).collect();
+        let own = || member.conjuncts.iter().filter(|conjunct| !member.is_looked_up(conjunct));
+        let mut equalities: SmallVec<[_; 2]> = own().filter_map(equality).collect();
         if equalities.is_empty() {
-            return member.conjuncts.iter().find_map(|conjunct| Self::of_list(conjunct, constants));
+            return own().find_map(|conjunct| Self::of_list(conjunct, constants));
         }
         equalities.sort_by_key(|(column, _)| *column);
         equalities.dedup_by_key(|(column, _)| *column);

@@ -1,9 +1,12 @@
 //! An engine's state as bytes: four magic bytes, a format number, and postcard.
 //! Statements are not in it. It is loaded into an engine that already has those of its version.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, StreamId, Timestamp, Version};
 use surmise_matcher::{Budget, MatcherState, Overrun, StateMismatch};
+use surmise_window::Throttle;
 
 use crate::catalog::Timeline;
 use crate::engine::Engine;
@@ -46,6 +49,7 @@ struct Snapshot<M> {
     stages: Vec<(Timeline, Vec<Event>, MatcherState)>,
     memories: Vec<(StreamId, M)>,
     resting: Vec<(StreamId, M)>,
+    throttles: BTreeMap<StreamId, Throttle>,
 }
 
 impl Engine {
@@ -59,12 +63,13 @@ impl Engine {
         let snapshot = Snapshot {
             grid: self.grid,
             budget: self.budget,
-            maker: self.operators.maker.clone(),
+            maker: self.operators.outlet.maker.clone(),
             marks: self.marks.clone(),
             suspended: self.suspended().collect(),
             stages: stages.collect(),
             memories: memories.filter(|(_, memory)| memory.held() > 0).collect(),
             resting: self.operators.resting.iter().map(|(id, memory)| (*id, &**memory)).collect(),
+            throttles: self.operators.outlet.throttles.clone(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
     }
@@ -77,14 +82,15 @@ impl Engine {
             FORMAT => postcard::from_bytes(body)?,
             other => return Err(RestoreError::UnknownFormat(other)),
         };
-        let (stored, present) = (snapshot.maker.version, self.operators.maker.version);
+        let (stored, present) = (snapshot.maker.version, self.operators.outlet.maker.version);
         if stored != present {
             return Err(RestoreError::OtherVersion { stored, present });
         }
         if snapshot.grid != self.grid {
             return Err(RestoreError::OtherStatements);
         }
-        (self.operators.maker, self.marks) = (snapshot.maker, snapshot.marks);
+        (self.operators.outlet.maker, self.marks) = (snapshot.maker, snapshot.marks);
+        self.operators.outlet.throttles = snapshot.throttles;
         self.set_budget(snapshot.budget);
         self.operators.resting = snapshot.resting.into_iter().collect();
         for (id, overrun) in snapshot.suspended {

@@ -14,7 +14,7 @@ pub const ALL_OF_MEMBERS: usize = 16;
 pub const REPEATS: u32 = 1_000_000;
 /// The exact chance of a condition may cost twice as much for each.
 pub const NOISY_COLUMNS: usize = 12;
-/// How many `HOP` windows may cover one instant.
+/// How many `HOP` windows may cover one instant, and how many empty ones may follow an event.
 pub const HOP_OVERLAP: i64 = 100_000;
 /// Of a `TIMING`.
 pub const ROLES: usize = 16;

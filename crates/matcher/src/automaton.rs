@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use surmise_event::{StreamId, Value};
+use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
 use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
 
@@ -31,9 +31,11 @@ pub(crate) struct Automaton {
     pub(crate) states: Vec<State>,
     /// For each step, what follows once it has bound an event.
     pub(crate) exits: Vec<Exits>,
-    /// One for each member, then an unconditional one for each stream, with which `NEXT` watches it.
+    /// One for each member, then an unconditional one for each stream and key, with which `NEXT` watches it.
     pub(crate) tests: Vec<Test>,
     pub(crate) merging: Merging,
+    /// Whether it has none of these: something to recall, a `FOR`, and a stream that it reads by two keys.
+    pub(crate) is_plain: bool,
     /// The readings over no events.
     pub(crate) first_readings: Vec<Value>,
 }
@@ -48,6 +50,8 @@ pub(crate) struct State {
     pub(crate) live: Vec<bool>,
     /// Whether the run is spent once it has surely bound an event, though its connector is `THEN ANY`.
     pub(crate) first_suffices: bool,
+    /// Whether its deadline counts from the last event. Its runs are then never alike.
+    pub(crate) has_own_deadline: bool,
 }
 
 #[derive(Default)]
@@ -83,7 +87,7 @@ pub(crate) struct Test {
     pub(crate) stream: StreamId,
     /// Parts that need only the event, and so hold or fail for all runs at once.
     pub(crate) guard: Vec<Expr>,
-    /// Parts that read earlier events.
+    /// Parts that read earlier events or a lookup.
     pub(crate) correlated: Vec<Expr>,
     pub(crate) noisy: Vec<Expr>,
     /// Columns that must equal something of earlier events. They join the key in a run's address.
@@ -107,9 +111,12 @@ pub(crate) struct Threshold {
 impl Test {
     fn new(index: usize, member: &Member, conjuncts: &[Expr]) -> Self {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
-        let (correlated, guard): (Vec<_>, Vec<_>) = certain.into_iter().partition(Expr::reads_slots);
+        let (correlated, guard): (Vec<_>, Vec<_>) =
+            certain.into_iter().partition(|part| part.reads_slots() || member.is_looked_up(part));
         let (mut joins, mut threshold) = (Vec::new(), None);
-        for (column, comparison, other) in correlated.iter().filter_map(Expr::against_column) {
+        for (column, comparison, other) in
+            correlated.iter().filter(|part| !member.is_looked_up(part)).filter_map(Expr::against_column)
+        {
             match comparison {
                 Comparison::Equal => joins.push((column, other.clone())),
                 Comparison::NotEqual => {}
@@ -146,8 +153,11 @@ impl Automaton {
     pub(crate) fn compile(pattern: Arc<Pattern>) -> Self {
         let members = || pattern.members.iter().enumerate();
         let mut tests: Vec<_> = members().map(|(index, member)| Test::new(index, member, &member.conjuncts)).collect();
+        let mut is_plain = !pattern.recalls() && pattern.quiet_for.is_none();
         for (index, member) in members() {
-            if !pattern.members[..index].iter().any(|earlier| earlier.input.id == member.input.id) {
+            let alike = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
+            if alike().all(|earlier| earlier.key != member.key) {
+                is_plain &= alike().next().is_none();
                 tests.push(Test::new(index, member, &[]));
             }
         }
@@ -159,6 +169,7 @@ impl Automaton {
             exits: Vec::new(),
             tests,
             merging: Merging::Never,
+            is_plain,
         };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.exits = (0..pattern.steps.len()).map(|step| automaton.exits_of(step)).collect();
@@ -223,7 +234,8 @@ impl Automaton {
             }
         }
         let wanted = own.fold(0, |wanted, member| wanted | 1 << member);
-        State { step, connector, wanted, forbidden, live, first_suffices: false }
+        let has_own_deadline = step.is_none() && pattern.quiet_for.is_some();
+        State { step, connector, wanted, forbidden, live, first_suffices: false, has_own_deadline }
     }
 
     /// Where all that follows skips freely and reads nothing of this step, a later event here could lead only to
@@ -256,6 +268,22 @@ impl Automaton {
             Emit::All | Emit::Latest if !reports_deadlines => Merging::AcrossStarts,
             _ => Merging::WithinAStart,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn merging_in(&self, state: u32) -> Merging {
+        match self.merging {
+            Merging::WithinAStart if self.states[state as usize].has_own_deadline => Merging::Never,
+            merging => merging,
+        }
+    }
+
+    /// The members for which the event is of this key.
+    pub(crate) fn members_with_key(&self, event: &EventRef<'_>, key: &[Value]) -> Members {
+        let members = self.pattern.members.iter().enumerate();
+        let own =
+            members.filter(|(_, member)| member.input.id == event.stream() && member.has_key(event.values(), key));
+        own.fold(0, |members, (index, _)| members | 1 << index)
     }
 
     /// The members that a run may bind next. In an `ALL OF`, its progress says which are filled.

@@ -16,18 +16,18 @@ pub(crate) struct Verdict {
 
 impl Automaton {
     /// `reached` are the members whose guards the event is known to pass; it fails the others.
-    /// `NEXT` is told of every event, and ignores it.
+    /// `NEXT` is told of every event, and ignores it. `eligible` are those that it can concern at all.
     #[inline(always)]
     pub(crate) fn judge(
         &self,
         state: &State,
         progress: u32,
-        reached: Members,
+        (reached, eligible): (Members, Members),
         event: &EventRef<'_>,
         scope: &Scope<'_>,
     ) -> Verdict {
         let is_next = state.connector == Connector::Next;
-        let open = self.open_members(state, progress);
+        let open = self.open_members(state, progress) & eligible;
         let mut verdict = Verdict { bindings: SmallVec::new(), passed_over: 1.0 };
         let (mut taken, mut forbidden) = (Truth::No, Truth::No);
         for member in each_bit(if is_next { open } else { open & reached }) {
@@ -42,7 +42,7 @@ impl Automaton {
                 break;
             }
         }
-        for member in each_bit(state.forbidden & reached) {
+        for member in each_bit(state.forbidden & reached & eligible) {
             forbidden = forbidden.or(self.satisfies(member, false, event, scope));
         }
         let harmful = match state.connector {

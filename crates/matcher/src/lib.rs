@@ -18,6 +18,7 @@ mod judge;
 mod lookups;
 mod matcher;
 mod outcome;
+mod recall;
 mod roster;
 mod runs;
 mod snapshot;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use surmise_event::{Event, EventRef, Keepers, Origin, Timestamp, Value};
+use surmise_event::{Event, EventRef, Keepers, Key, Origin, StreamId, Timestamp, Value};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::{Emit, Pattern};
+use surmise_lang::plan::{Emit, Pattern, Purpose};
 use surmise_prob::reported;
 
 use crate::automaton::{Automaton, Members};
@@ -13,6 +13,7 @@ use crate::clusters::Clusters;
 use crate::emit::Finished;
 use crate::lookups::{Lookups, Preview, Upcoming};
 use crate::outcome::{Outcome, Parent};
+use crate::recall::Recall;
 use crate::roster::Retired;
 use crate::runs::{RunKey, Runs};
 use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
@@ -26,6 +27,7 @@ pub struct Match<'a> {
     pub probability: f64,
     pub time: Timestamp,
     pub origin: Origin,
+    pub ends_at_deadline: bool,
 }
 
 /// How much a matcher holds, and how much it has done.
@@ -52,6 +54,8 @@ pub struct Matcher {
     pub(crate) retired: Retired,
     pub(crate) clusters: Clusters,
     pub(crate) runs: Runs,
+    /// By statement.
+    pub(crate) recalls: HashMap<StreamId, Recall>,
     /// Numbers the events and deadlines.
     pub(crate) clock: u64,
     pub(crate) lookups: Lookups,
@@ -73,6 +77,7 @@ struct Scratch {
     spares: Spares,
     /// What a filter last matched. Unless something has kept it, the next event takes its memory.
     last_filtered: Option<(usize, Event)>,
+    to_recall: Vec<(SubscriberKey, Key, Event)>,
 }
 
 /// Groups what an index found by owner, with the members that each was reached through.
@@ -99,6 +104,7 @@ impl Matcher {
             retired,
             clusters,
             runs,
+            recalls: HashMap::default(),
             lookups,
             clock: 0,
             visits: 0,
@@ -142,9 +148,10 @@ impl Matcher {
             }
         }
         if event.probability() == 0.0 {
-            // It cannot move a run, and only a model wants to hear of it.
+            // It cannot move a run, and only a model or a lookup wants to hear of it.
             reached_starts.retain(|(owner, _)| self.subscribers[*owner].confidence == 0.0);
-            return self.start_runs(event, Keepers::Many, found);
+            self.start_runs(event, Keepers::Many, found);
+            return self.settle(event.time(), event.order().origin, found);
         }
         self.clock += 1;
         let looked_up = (&self.lookups, place);
@@ -199,14 +206,26 @@ impl Matcher {
             let subscriber = &self.subscribers[run.subscriber];
             let automaton = &*subscriber.automaton;
             // Addresses are hashes, so the event may be of another key.
-            let own = automaton.pattern.members.iter().find(|member| member.input.id == event.stream());
-            if !own.is_some_and(|member| {
-                member.key.iter().zip(&run.carried.key).all(|(&column, value)| event.values()[column] == *value)
-            }) {
+            let Some(own) = automaton.pattern.members.iter().find(|member| member.input.id == event.stream()) else {
+                continue;
+            };
+            let (mut event, mut eligible) = (event, Members::MAX);
+            let (widened, lent);
+            if !automaton.is_plain {
+                eligible = automaton.members_with_key(event, &run.carried.key);
+                if eligible == 0 {
+                    continue;
+                }
+                eligible &= subscriber.members_in_time(run, event.time());
+                widened = Recall::widened(self.recalls.get(&subscriber.tag.statement), own, event);
+                lent = widened.as_ref().map(Event::lend);
+                event = lent.as_ref().unwrap_or(event);
+            } else if !own.has_key(event.values(), &run.carried.key) {
                 continue;
             }
             let scope = Scope { slots: &run.carried.readings, ..Scope::over(event.values(), &subscriber.constants) };
-            let verdict = automaton.judge(&automaton.states[run.state as usize], run.progress, reached, event, &scope);
+            let state = &automaton.states[run.state as usize];
+            let verdict = automaton.judge(state, run.progress, (reached, eligible), event, &scope);
             for &(member, chance) in &verdict.bindings {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
@@ -227,46 +246,109 @@ impl Matcher {
 
     #[inline(never)]
     fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, found: &mut dyn FnMut(Match<'_>)) {
-        let Scratch { reached_starts, outcome, spares, last_filtered, .. } = &mut self.scratch;
+        let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
-        for (owner, reached) in grouped(reached_starts) {
-            let subscriber = &self.subscribers[owner];
-            let (automaton, pattern) = (&*subscriber.automaton, &*subscriber.automaton.pattern);
-            let key = pattern.members[reached.trailing_zeros() as usize].key_of(event.values());
-            if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
-                continue;
-            }
-            let readings = &automaton.first_readings;
-            let scope = Scope { slots: readings, ..Scope::over(event.values(), &subscriber.constants) };
-            for &(member, chance) in &automaton.judge(&automaton.states[0], 0, reached, event, &scope).bindings {
-                self.starts += 1;
-                if pattern.emit == Emit::All && pattern.is_filter() {
-                    let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
-                    if probability >= subscriber.confidence {
-                        let lent = match last_filtered {
-                            Some((_, spent)) => {
-                                event.keep_in(spent, keepers);
-                                last_filtered.as_mut_slice()
-                            }
-                            None => std::slice::from_mut(last_filtered.insert((member, event.keep()))),
-                        };
-                        lent[0].0 = member;
-                        found(Match { tag, events: lent, probability, time: order.time, origin: order.origin });
-                    }
-                } else if subscriber.may_reach(chance) {
-                    let start =
-                        Parent { subscriber: owner, state: 0, progress: 0, key: &key, readings, start: self.clock };
-                    let trail = spares.bound(None, (event, keepers), member, self.clock, chance);
-                    outcome.bind(subscriber, start, member, trail, event, &mut self.runs.castoffs);
-                }
+        for (owner, reached) in grouped(&mut reached_starts) {
+            match self.subscribers[owner].automaton.is_plain {
+                true => self.start_run::<true>(owner, reached, (event, keepers), found),
+                false => self.start_for_each_key(owner, reached, (event, keepers), found),
             }
         }
         reached_starts.clear();
+        self.scratch.reached_starts = reached_starts;
+    }
+
+    #[inline(never)]
+    fn start_for_each_key(
+        &mut self,
+        owner: SubscriberKey,
+        mut reached: Members,
+        (event, keepers): (&EventRef<'_>, Keepers),
+        found: &mut dyn FnMut(Match<'_>),
+    ) {
+        let (automaton, statement) = (self.subscribers[owner].automaton.clone(), self.subscribers[owner].tag.statement);
+        let first_of = |members: Members| &automaton.pattern.members[members.trailing_zeros() as usize];
+        let widened = Recall::widened(self.recalls.get(&statement), first_of(reached), event);
+        let lent = widened.as_ref().map(Event::lend);
+        while reached != 0 {
+            let alike = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
+            self.start_run::<false>(owner, reached & alike, (lent.as_ref().unwrap_or(event), keepers), found);
+            reached &= !alike;
+        }
+    }
+
+    /// The event has one key for all the members that it has reached.
+    #[inline(always)]
+    fn start_run<const IS_PLAIN: bool>(
+        &mut self,
+        owner: SubscriberKey,
+        reached: Members,
+        (event, keepers): (&EventRef<'_>, Keepers),
+        found: &mut dyn FnMut(Match<'_>),
+    ) {
+        let Scratch { outcome, spares, last_filtered, to_recall, .. } = &mut self.scratch;
+        let (subscriber, first) = (&self.subscribers[owner], reached.trailing_zeros());
+        let (automaton, pattern) = (&*subscriber.automaton, &*subscriber.automaton.pattern);
+        let key = pattern.members[first as usize].key_of(event.values());
+        if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
+            return;
+        }
+        let readings = &automaton.first_readings;
+        let scope = Scope { slots: readings, ..Scope::over(event.values(), &subscriber.constants) };
+        for &(member, mut chance) in
+            &automaton.judge(&automaton.states[0], 0, (reached, reached), event, &scope).bindings
+        {
+            if !IS_PLAIN && pattern.purpose != Purpose::Output {
+                return to_recall.push((owner, key, event.keep()));
+            }
+            if !IS_PLAIN
+                && let Some(unless) = &pattern.unless
+                && let Some(recall) = self.recalls.get(&subscriber.tag.statement)
+            {
+                chance *= recall.unprecedented(unless, &key, (member, event), &subscriber.constants);
+            }
+            self.starts += 1;
+            if pattern.emit == Emit::All && pattern.is_filter() {
+                let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
+                if probability >= subscriber.confidence {
+                    let lent = match last_filtered {
+                        Some((_, spent)) => {
+                            event.keep_in(spent, keepers);
+                            last_filtered.as_mut_slice()
+                        }
+                        None => std::slice::from_mut(last_filtered.insert((member, event.keep()))),
+                    };
+                    lent[0].0 = member;
+                    found(Match {
+                        tag,
+                        events: lent,
+                        probability,
+                        time: order.time,
+                        origin: order.origin,
+                        ends_at_deadline: false,
+                    });
+                }
+            } else if subscriber.may_reach(chance) {
+                let start = self.clock * u64::from(Members::BITS) + u64::from(first);
+                let start = Parent { subscriber: owner, state: 0, progress: 0, key: &key, readings, start };
+                let trail = spares.bound(None, (event, keepers), member, self.clock, chance);
+                outcome.bind(subscriber, start, member, trail, event, &mut self.runs.castoffs);
+            }
+        }
     }
 
     /// Closes one end: admits the new runs, emits the chosen matches, and tidies up.
     fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let earlier_overruns = self.overruns.len();
+        while let Some((owner, key, event)) = self.scratch.to_recall.pop() {
+            let subscriber = &self.subscribers[owner];
+            let recall = self.recalls.entry(subscriber.tag.statement).or_default();
+            recall.add(subscriber.automaton.pattern.purpose, key, event);
+            let most = self.budget.within(subscriber.allowance).runs;
+            if recall.held() > most {
+                self.overrun(owner, Overrun::Runs(most));
+            }
+        }
         while let Some(run) = self.scratch.outcome.born.pop() {
             let (owner, events) = (run.subscriber, run.trail.len());
             self.runs.admit(run, &mut self.subscribers, time);
@@ -297,8 +379,9 @@ impl Matcher {
     fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let subscriber = &self.subscribers[finished.subscriber];
         let is_viable =
-            |node: &Node, after: f64| subscriber.deadline_of(node) >= time && subscriber.may_reach(node.best * after);
+            |node: &Node, after: f64| subscriber.last_end_of(node) >= time && subscriber.may_reach(node.best * after);
         let ((end, rows), most) = (subscriber.rows_at_end, self.budget.within(subscriber.allowance).rows);
+        let ends_at_deadline = !finished.trail.node.is_numbered(self.clock);
         let mut rows = if end == self.clock { rows } else { 0 };
         if finished.trail.has_forks() {
             // Counting first keeps an explosion from flooding the output before it is caught.
@@ -317,7 +400,7 @@ impl Matcher {
                     && let probability = reported(probability)
                     && (finished.family.is_some() || probability >= subscriber.confidence)
                 {
-                    found(Match { tag: subscriber.tag, events, probability, time, origin });
+                    found(Match { tag: subscriber.tag, events, probability, time, origin, ends_at_deadline });
                 }
                 true
             });
@@ -327,10 +410,12 @@ impl Matcher {
         self.subscribers[finished.subscriber].rows_at_end = (self.clock, rows);
     }
 
+    /// All of a statement's patterns stop together, since one may feed another.
     fn overrun(&mut self, subscriber: SubscriberKey, overrun: Overrun) {
-        let tag = self.subscribers[subscriber].tag;
-        if self.overruns.iter().all(|(known, _)| *known != tag) {
-            self.overruns.push((tag, overrun));
+        let statement = self.subscribers[subscriber].tag.statement;
+        if self.overruns.iter().all(|(known, _)| known.statement != statement) {
+            let tags = (0..).map(|pattern| Tag { statement, pattern }).take_while(|tag| self.by_tag.contains_key(tag));
+            self.overruns.extend(tags.map(|tag| (tag, overrun)));
         }
     }
 
@@ -340,9 +425,10 @@ impl Matcher {
         self.overruns.pop()
     }
 
-    /// How many partial matches a subscription holds.
+    /// How many partial matches a subscription holds. A statement's first has what it recalls too.
     pub fn held_by(&self, tag: Tag) -> usize {
-        self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].held())
+        let recalled = self.recalls.get(&tag.statement).filter(|_| tag.pattern == 0).map_or(0, Recall::held);
+        recalled + self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].held())
     }
 
     pub fn footprint(&self) -> Footprint {

@@ -39,6 +39,9 @@ impl Matcher {
 
     pub fn unsubscribe(&mut self, tag: Tag) {
         let Some(key) = self.by_tag.remove(&tag) else { return };
+        if !self.subscribers[key].automaton.is_plain {
+            self.recalls.remove(&tag.statement);
+        }
         self.clusters.leave(key, &mut self.subscribers, &self.runs.waiting.addresser);
         match self.subscribers[key].runs {
             0 => self.forget(key),

@@ -31,7 +31,7 @@ pub(crate) struct Run {
     pub(crate) progress: u32,
     pub(crate) carried: Box<Carried>,
     pub(crate) trail: Trail,
-    /// The number of its first event. It means nothing once runs of several starts have merged.
+    /// Orders its first event among all, and differs for each key that this starts. It means nothing once runs of several starts have merged.
     pub(crate) start: u64,
     pub(crate) filing: Filing,
 }
@@ -116,7 +116,7 @@ impl Runs {
     /// Adds a run, unless one that is alike can stand for it.
     #[inline(always)]
     pub(crate) fn admit(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
-        match subscribers[run.subscriber].automaton.merging {
+        match subscribers[run.subscriber].automaton.merging_in(run.state) {
             Merging::Never => self.insert(run, subscribers),
             _ => self.merge(run, subscribers, now),
         }
@@ -164,7 +164,7 @@ impl Runs {
         let run = &mut self.all[key];
         let subscriber = &mut subscribers[run.subscriber];
         let automaton = &subscriber.automaton;
-        if automaton.merging != Merging::Never {
+        if automaton.merging_in(run.state) != Merging::Never {
             let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton.merging));
             self.by_likeness.entry(likeness).or_default().push(key);
         }
@@ -178,7 +178,7 @@ impl Runs {
             run.filing.posts.push(post);
         }
         subscriber.runs += 1;
-        run.filing.timer = self.deadlines.start(key, subscriber.deadline_of(&run.trail.node));
+        run.filing.timer = self.deadlines.start(key, subscriber.deadline_of_run(run));
     }
 
     #[inline]
@@ -188,7 +188,7 @@ impl Runs {
         subscriber.runs -= 1;
         run.filing.posts.iter().for_each(|&post| self.waiting.leave(post, key, &self.all));
         self.deadlines.stop(run.filing.timer);
-        let merging = subscriber.automaton.merging;
+        let merging = subscriber.automaton.merging_in(run.state);
         if merging != Merging::Never
             && let Entry::Occupied(mut alike) =
                 self.by_likeness.entry(self.by_likeness.hasher().hash_one(run.likeness(merging)))

@@ -6,9 +6,10 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use surmise_event::{Event, Key, Timestamp};
+use surmise_event::{Event, Key, StreamId, Timestamp, Value};
 
 use crate::matcher::Matcher;
+use crate::recall::Recall;
 use crate::runs::{Carried, Filing, Run, Slots};
 use crate::subscription::Tag;
 use crate::trail::{Link, Node, Trail};
@@ -22,6 +23,7 @@ pub struct MatcherState {
     nodes: Vec<StoredNode>,
     runs: Vec<StoredRun>,
     branches: Vec<(Tag, Vec<usize>)>,
+    recalls: HashMap<StreamId, Recall>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,7 +52,8 @@ pub struct StateMismatch;
 struct Writer {
     state: MatcherState,
     nodes: HashMap<*const Node, usize>,
-    events: HashMap<u64, usize>,
+    /// By number and address: each statement with lookups has its own copy of an event.
+    events: HashMap<(u64, *const Value), usize>,
 }
 
 impl Writer {
@@ -73,7 +76,7 @@ impl Writer {
             }
             let stored = match &node.link {
                 Link::Bound { event, member, number, chance, .. } => {
-                    let event = *self.events.entry(*number).or_insert_with(|| {
+                    let event = *self.events.entry((*number, event.values().as_ptr())).or_insert_with(|| {
                         self.state.events.push((*number, event.clone()));
                         self.state.events.len() - 1
                     });
@@ -94,7 +97,7 @@ impl Writer {
 impl Matcher {
     pub fn save(&self) -> MatcherState {
         let mut writer = Writer::default();
-        writer.state.clock = self.clock;
+        (writer.state.clock, writer.state.recalls) = (self.clock, self.recalls.clone());
         for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
             let (tag, node) = (self.subscribers[run.subscriber].tag, writer.node(&run.trail.node));
             let (key, readings, passed_over) =
@@ -119,7 +122,7 @@ impl Matcher {
 
     /// For a matcher that has the subscriptions of the saved one, and has seen no event.
     pub fn load(&mut self, state: MatcherState) -> Result<(), StateMismatch> {
-        self.clock = state.clock;
+        (self.clock, self.recalls) = (state.clock, state.recalls);
         let mut nodes: Vec<Arc<Node>> = Vec::with_capacity(state.nodes.len());
         let at = |nodes: &[Arc<Node>], place: usize| nodes.get(place).cloned().ok_or(StateMismatch);
         for stored in state.nodes {

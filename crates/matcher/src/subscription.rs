@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use surmise_event::{Duration, StreamId, Timestamp, Value, Version, placement_hash};
 use surmise_lang::plan::{Allowance, Pattern};
 
-use crate::automaton::Automaton;
+use crate::automaton::{Automaton, Members};
 use crate::clusters::Seat;
+use crate::runs::Run;
 use crate::trail::Node;
 
 /// Names one of a statement's patterns.
@@ -148,6 +149,38 @@ impl Subscriber {
         node.latest_start.plus(self.within)
     }
 
+    #[inline(always)]
+    pub(crate) fn deadline_of_run(&self, run: &Run) -> Timestamp {
+        match self.quiet_until(run) {
+            None => self.deadline_of(&run.trail.node),
+            Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.trail.node)),
+            Some((own, _)) => own,
+        }
+    }
+
+    /// For a run that waits out a `FOR`: its end, and the forbidden members that go by `WITHIN` instead.
+    #[inline(always)]
+    fn quiet_until(&self, run: &Run) -> Option<(Timestamp, Members)> {
+        let (pattern, states) = (&self.automaton.pattern, &self.automaton.states);
+        let length = pattern.quiet_for.filter(|_| states[run.state as usize].has_own_deadline)?;
+        let others = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
+        Some((run.trail.node.time()?.plus(length), others))
+    }
+
+    /// The members whose time has not run out for this run.
+    pub(crate) fn members_in_time(&self, run: &Run, now: Timestamp) -> Members {
+        match self.quiet_until(run) {
+            Some((own, others)) if now > own => others,
+            Some((_, others)) if now > self.deadline_of(&run.trail.node) => !others,
+            _ => Members::MAX,
+        }
+    }
+
+    /// The latest that a match through this node can end.
+    pub(crate) fn last_end_of(&self, node: &Node) -> Timestamp {
+        self.deadline_of(node).plus(self.automaton.pattern.quiet_for.unwrap_or_default())
+    }
+
     /// Whether a path with this probability, or a bound on it, may still reach the confidence.
     /// The slack is wider than any rounding, so that only the finished match is judged exactly.
     pub(crate) fn may_reach(&self, probability: f64) -> bool {
@@ -155,7 +188,7 @@ impl Subscriber {
     }
 
     pub(crate) fn release_branches(&mut self, now: Timestamp) {
-        while self.branches.front().is_some_and(|node| self.deadline_of(node) < now) {
+        while self.branches.front().is_some_and(|node| self.last_end_of(node) < now) {
             self.branches.pop_front();
         }
         if self.branches.capacity() > 4 * self.branches.len() + 64 {

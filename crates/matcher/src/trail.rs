@@ -54,6 +54,15 @@ impl Node {
         }
     }
 
+    pub(crate) fn is_numbered(&self, wanted: u64) -> bool {
+        matches!(self.link, Link::Bound { number, .. } if number == wanted)
+    }
+
+    /// That of its event. A fork has none.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        if let Link::Bound { event, .. } = &self.link { Some(event.time()) } else { None }
+    }
+
     #[inline]
     pub(crate) fn prefetch_links(&self) {
         if let Link::Bound { event, before, .. } = &self.link {

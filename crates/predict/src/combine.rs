@@ -115,7 +115,7 @@ fn flaw(model: &Model) -> Option<String> {
             _ => None,
         }
     };
-    let lookup = (!model.lookups.is_empty()).then(|| "it has a LOOKUP".to_owned());
+    let lookup = model.has_lookups.then(|| "it has a LOOKUP".to_owned());
     lookup.or_else(|| model.variables.iter().enumerate().find_map(of_variable))
 }
 

@@ -39,8 +39,6 @@ pub struct Predictor {
     pub(crate) keys: HashMap<Key, Keyed>,
     /// Empty until the first step.
     pub(crate) shared: Vec<Wide>,
-    /// For each lookup: the latest event with each value, as the model's slots. Those of other lookups are null.
-    latest: Vec<HashMap<Value, Box<[Value]>>>,
     held: usize,
     #[serde(skip)]
     stepper: Option<Box<Stepper>>,
@@ -51,22 +49,9 @@ pub struct Predictor {
 struct Stepper {
     layout: Layout,
     network: Network,
-    slots: Vec<Value>,
 }
 
 impl Predictor {
-    /// Takes an event of a lookup's stream.
-    pub fn look(&mut self, model: &Model, lookup: usize, event: &[Value]) {
-        let on = &event[model.lookups[lookup].other];
-        if on.is_null() {
-            return;
-        }
-        let read =
-            model.slots.iter().map(|&(own, column)| if own == lookup { event[column].clone() } else { Value::Null });
-        self.latest.resize_with(model.lookups.len(), HashMap::default);
-        self.held += usize::from(self.latest[lookup].insert(on.clone(), read.collect()).is_none());
-    }
-
     /// Takes an event that happened with this chance. Returns the row's probability and data, if it has a row.
     pub fn step(
         &mut self,
@@ -88,19 +73,12 @@ impl Predictor {
             }
         };
         (keyed.steps, keyed.time) = (keyed.steps + 1, time);
-        let mut slots = std::mem::take(&mut stepper.slots);
-        for (place, (slot, &(lookup, _))) in slots.iter_mut().zip(&model.slots).enumerate() {
-            let latest = self.latest.get(lookup).and_then(|latest| latest.get(&event[model.lookups[lookup].own]));
-            *slot = latest.map_or(Value::Null, |latest| latest[place].clone());
-        }
-        let scope = Scope { slots: &slots, ..Scope::over(event, constants) };
+        let scope = Scope::over(event, constants);
         stepper.step(model, &scope, chance, &mut keyed.numbers, &mut self.shared);
-        let row = row(model, &scope, &keyed.numbers[stepper.layout.distribution.clone()], chance, confidence);
-        stepper.slots = slots;
-        row
+        row(model, &scope, &keyed.numbers[stepper.layout.distribution.clone()], chance, confidence)
     }
 
-    /// Keys and looked-up events. A key with large tables counts as several.
+    /// Keys. One with large tables counts as several.
     pub fn held(&self) -> usize {
         self.held
     }
@@ -138,7 +116,7 @@ fn row(
 impl Stepper {
     fn of(model: &Model) -> Self {
         let layout = Layout::of(model);
-        Self { network: Network::of(model, &layout), layout, slots: vec![Value::Null; model.slots.len()] }
+        Self { network: Network::of(model, &layout), layout }
     }
 
     fn step(&mut self, model: &Model, event: &Scope<'_>, chance: f64, own: &mut [Wide], shared: &mut [Wide]) {

@@ -68,8 +68,11 @@ impl Instance {
     /// Gives the event the first unfilled role that it satisfies, if any. It satisfies `first`, and none before.
     pub(crate) fn fill(&mut self, rules: Rules<'_>, first: usize, event: &Event, delay: EventDelay) -> Option<usize> {
         let scope = Scope::of(event, rules.constants);
-        let satisfies =
-            |role: &Member| role.input.id == event.stream() && role.conjuncts.iter().all(|part| part.holds(&scope));
+        let satisfies = |role: &Member| {
+            role.input.id == event.stream()
+                && role.has_key(event.values(), &rules.roles[first].key_of(event.values()))
+                && role.conjuncts.iter().all(|part| part.holds(&scope))
+        };
         let role = (first..self.0.len())
             .find(|&role| self.filled(role).is_none() && (role == first || satisfies(&rules.roles[role])))?;
         self.0[role] = Role::Filled(Detection { time: event.time().micros(), delay });

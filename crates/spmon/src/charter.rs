@@ -87,7 +87,7 @@ impl Charter {
         let identity = Vec::from_iter(BTreeSet::from_iter(member.key.iter().copied().chain([monitor.per])));
         match self.clients.len() {
             MOST_MONITORS => return Err(Unthinned::Crowded),
-            _ if member.input.id != stream || !member.conjuncts.is_empty() => {
+            _ if member.input.id != stream || !member.conjuncts.is_empty() || !member.attachments.is_empty() => {
                 return Err(Unthinned::Selective(name.into()));
             }
             1.. if identity != self.identity => return Err(Unthinned::OtherObjects(name.into())),

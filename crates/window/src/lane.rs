@@ -37,8 +37,8 @@ pub(crate) struct Opened {
 pub(crate) enum Lane {
     #[default]
     Empty,
-    /// Panes are cut wherever a window starts or ends.
-    Hop { sealed: Queue, open: Option<Pane>, next_end: i64 },
+    /// Panes are cut wherever a window starts or ends. A window that ends by `last_end` is given even if it is empty.
+    Hop { sealed: Queue, open: Option<Pane>, next_end: i64, last_end: i64 },
     /// `SLIDING` and `ROWS`: a pane for each event.
     Trailing(Queue),
     /// `SESSION` and `STATE`.
@@ -78,7 +78,9 @@ impl Lane {
     pub(crate) fn add(&mut self, event: &Event, chance: f64, context: &Context<'_>, close: &mut dyn FnMut(Closed<'_>)) {
         let (now, new) = (event.time().micros(), Pane::of(event, chance, context));
         match (&context.window.bounds, &mut *self) {
-            (Bounds::Hop { size, every }, _) => self.add_to_hop(new, size.micros(), every.micros()),
+            (Bounds::Hop { size, every, empty_for }, _) => {
+                self.add_to_hop(new, size.micros(), every.micros(), now + empty_for.micros())
+            }
             (Bounds::Sliding(size), Self::Trailing(queue)) => {
                 queue.push(new);
                 queue.drop_before(now - size.micros());
@@ -110,26 +112,20 @@ impl Lane {
         }
     }
 
-    fn add_to_hop(&mut self, new: Pane, size: i64, every: i64) {
+    fn add_to_hop(&mut self, new: Pane, size: i64, every: i64, until: i64) {
         let now = new.first.micros();
-        if now.rem_euclid(every) >= size {
-            return;
-        }
         let starts_and_ends_until = |time: i64| (time.div_euclid(every), (time - size).div_euclid(every));
-        match self {
-            Self::Hop { open: Some(pane), .. }
-                if starts_and_ends_until(pane.first.micros()) == starts_and_ends_until(now) =>
-            {
-                pane.extend(&new)
-            }
-            Self::Hop { sealed, open, .. } => open.replace(new).into_iter().for_each(|pane| sealed.push(pane)),
-            _ => {
-                *self = Self::Hop {
-                    sealed: Queue::default(),
-                    open: Some(new),
-                    next_end: (starts_and_ends_until(now).1 + 1) * every + size,
-                }
-            }
+        if matches!(self, Self::Empty) {
+            let next_end = (starts_and_ends_until(now).1 + 1) * every + size;
+            *self = Self::Hop { sealed: Queue::default(), open: None, next_end, last_end: until };
+        }
+        let Self::Hop { sealed, open, last_end, .. } = self else { return };
+        *last_end = until;
+        match open {
+            Some(pane) if starts_and_ends_until(pane.first.micros()) == starts_and_ends_until(now) => pane.extend(&new),
+            // It falls between two windows.
+            _ if size < every && now.rem_euclid(every) >= size => {}
+            _ => open.replace(new).into_iter().for_each(|pane| sealed.push(pane)),
         }
     }
 
@@ -147,12 +143,14 @@ impl Lane {
     /// Closes what is `due`.
     pub(crate) fn expire(&mut self, due: i64, bounds: &Bounds, close: &mut dyn FnMut(Closed<'_>)) {
         let is_spent = match (&mut *self, bounds) {
-            (Self::Hop { sealed, open, next_end }, Bounds::Hop { size, every }) => {
+            (Self::Hop { sealed, open, next_end, last_end }, Bounds::Hop { size, every, .. }) => {
                 open.take().into_iter().for_each(|pane| sealed.push(pane));
-                close(Closed::new(sealed, *next_end - size.micros(), *next_end));
+                if sealed.len() > 0 || next_end <= last_end {
+                    close(Closed::new(sealed, *next_end - size.micros(), *next_end));
+                }
                 *next_end += every.micros();
                 sealed.drop_before(*next_end - size.micros());
-                sealed.len() == 0
+                sealed.len() == 0 && next_end > last_end
             }
             (Self::During { instant, open }, _) => {
                 instant.take_if(|pane| pane.last.micros() <= due);

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Timestamp, Value};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::{Aggregate, Aggregation};
+use surmise_lang::plan::{Aggregate, Aggregation, Window};
 use surmise_prob::CountDistribution;
 
 use crate::partial::Partial;
+use crate::ranks::Ranks;
 use crate::windows::Context;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,10 +27,10 @@ impl Pane {
     pub(crate) fn of(event: &Event, chance: f64, context: &Context<'_>) -> Self {
         let (window, scope, time) = (context.window, Scope::of(event, context.constants), event.time());
         let weight = window.uncertain.then_some(chance);
-        let partials = window
-            .aggregates
-            .iter()
-            .map(|aggregate| Partial::of(aggregate.function, aggregate.argument.value(&scope), time, weight));
+        let partials = window.aggregates.iter().map(|aggregate| match &aggregate.filter {
+            Some(filter) if !filter.holds(&scope) => Partial::Empty,
+            _ => Partial::of(aggregate.function, aggregate.argument.value(&scope), time, weight),
+        });
         let chances = context.count_ceiling().map(|ceiling| {
             let mut count = CountDistribution::none(ceiling);
             count.add_event(chance);
@@ -80,6 +81,8 @@ pub(crate) struct Queue {
     entered: Summary,
     /// For each `COUNT(DISTINCT)`, how many panes hold each value.
     distinct: Vec<HashMap<Value, u32>>,
+    /// For each `PERCENTILE`.
+    ranks: Vec<Ranks>,
     /// Of all its panes.
     pub(crate) held: usize,
 }
@@ -109,6 +112,10 @@ impl Queue {
             self.distinct.resize_with(self.distinct.len().max(index + 1), HashMap::default);
             *self.distinct[index].entry(value.clone()).or_default() += 1;
         }
+        for (index, (share, values)) in ranked_values(&pane) {
+            self.ranks.resize_with(self.ranks.len().max(index + 1), Ranks::default);
+            self.ranks[index].add(values, *share);
+        }
         self.held += pane.held();
         self.panes.push_back(pane);
     }
@@ -116,6 +123,7 @@ impl Queue {
     pub(crate) fn pop(&mut self) {
         let Some(pane) = self.panes.pop_front() else { return };
         self.held -= pane.held();
+        ranked_values(&pane).for_each(|(index, (share, values))| self.ranks[index].remove(values, *share));
         if self.leaving.pop().is_none() {
             self.entered = Summary::default();
             for pane in self.panes.iter().rev() {
@@ -141,12 +149,8 @@ impl Queue {
         }
     }
 
-    /// The aggregates over a queue that is not empty, and the chances of each count if they are kept.
-    pub(crate) fn results(
-        &self,
-        aggregates: &[Aggregate],
-        end: Timestamp,
-    ) -> (Vec<Value>, Option<Box<CountDistribution>>) {
+    /// The aggregates, and the chances of each count if they are kept.
+    pub(crate) fn results(&self, window: &Window, end: Timestamp) -> (Vec<Value>, Option<Box<CountDistribution>>) {
         let mut total = self.leaving.last().cloned().unwrap_or_default();
         total.append(&self.entered.0);
         let result = |(index, aggregate): (usize, &Aggregate)| match aggregate.function {
@@ -158,9 +162,10 @@ impl Queue {
                 });
                 Value::List(listed.cloned().collect())
             }
-            _ => total.0[index].result(aggregate, end),
+            Aggregation::Percentile(_) => self.ranks.get(index).map_or(Value::Null, Ranks::value),
+            _ => total.0.get(index).unwrap_or(&Partial::Empty).result(aggregate, window.uncertain, end),
         };
-        let results = aggregates.iter().enumerate().map(result).collect();
+        let results = window.aggregates.iter().enumerate().map(result).collect();
         match total.0.pop() {
             Some(Partial::Chances(chances)) => (results, Some(chances)),
             _ => (results, None),
@@ -174,4 +179,11 @@ fn distinct_values(pane: &Pane) -> impl Iterator<Item = (usize, &Value)> {
         _ => None,
     });
     sets.flat_map(|(index, values)| values.iter().map(move |value| (index, value)))
+}
+
+fn ranked_values(pane: &Pane) -> impl Iterator<Item = (usize, &(f64, Vec<Value>))> {
+    pane.partials.iter().enumerate().filter_map(|(index, partial)| match partial {
+        Partial::Ranked(ranked) => Some((index, &**ranked)),
+        _ => None,
+    })
 }

@@ -34,6 +34,8 @@ pub(crate) enum Partial {
     Chances(Box<CountDistribution>),
     Values(Vec<Value>),
     Distinct(Box<HashSet<Value>>),
+    /// With the share of its `PERCENTILE`.
+    Ranked(Box<(f64, Vec<Value>)>),
 }
 
 /// Centred sums of values `x` and times `t`. Times count from `first`, which keeps their digits.
@@ -80,6 +82,7 @@ impl Partial {
                 Self::Whole { count: 1, sum: length.micros().into() }
             }
             (Aggregation::Sum | Aggregation::Avg, ..) => Self::Fraction { weight: 1.0, sum: number, lost: 0.0 },
+            (Aggregation::Percentile(share), value, _) => Self::Ranked(Box::new((share.0, vec![value]))),
             (Aggregation::Min, value, _) => Self::Min(value),
             (Aggregation::Max, value, _) => Self::Max(value),
             (Aggregation::Sample, value, _) => {
@@ -99,7 +102,7 @@ impl Partial {
 
     /// Whether it grows with its events. Such a partial stays in its pane, and is never copied into a summary.
     pub(crate) fn is_bulky(&self) -> bool {
-        matches!(self, Self::Values(_) | Self::Distinct(_))
+        matches!(self, Self::Values(_) | Self::Distinct(_) | Self::Ranked(_))
     }
 
     /// How many values a bulky one has.
@@ -107,6 +110,7 @@ impl Partial {
         match self {
             Self::Values(values) => values.len(),
             Self::Distinct(values) => values.len(),
+            Self::Ranked(ranked) => ranked.1.len(),
             _ => 0,
         }
     }
@@ -134,19 +138,21 @@ impl Partial {
             (Self::Moments(moments), Self::Moments(more)) => moments.merge(more),
             (Self::Chances(chances), Self::Chances(more)) => chances.merge(more),
             (Self::Values(values), Self::Values(more)) => values.extend_from_slice(more),
+            (Self::Ranked(ranked), Self::Ranked(more)) => ranked.1.extend_from_slice(&more.1),
             (Self::Distinct(values), Self::Distinct(more)) => values.extend(more.iter().cloned()),
             _ => {}
         }
     }
 
     /// The aggregate's value for a window that ends at `end`. Bulky ones are read from the panes instead.
-    pub(crate) fn result(&self, aggregate: &Aggregate, end: Timestamp) -> Value {
+    pub(crate) fn result(&self, aggregate: &Aggregate, is_expected: bool, end: Timestamp) -> Value {
         let measure = |number: f64| match aggregate.argument_type {
             Type::Duration => Duration::from_fractional_micros(number).map_or(Value::Null, Value::Duration),
             _ => Value::float(number),
         };
         match (aggregate.function, self) {
-            (Aggregation::Count, Self::Empty) => Value::Int(0),
+            (Aggregation::CountAll, Self::Empty) if is_expected => Value::Float(0.0),
+            (Aggregation::Count | Aggregation::CountAll, Self::Empty) => Value::Int(0),
             (_, Self::Count(count)) => Value::Int(*count),
             (Aggregation::CountAll, Self::Fraction { weight, .. }) => Value::float(*weight),
             (Aggregation::Sum, Self::Fraction { sum, lost, .. }) => measure(sum + lost),

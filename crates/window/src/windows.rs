@@ -47,7 +47,7 @@ impl Context<'_> {
 
     fn row<'k>(&self, key: &'k Key, origin: Origin, closed: &Closed<'_>) -> Option<WindowRow<'k>> {
         let time = Timestamp::clamped(closed.end);
-        let (results, chances) = closed.panes.results(&self.window.aggregates, time);
+        let (results, chances) = closed.panes.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),
             WindowSlot::Start => Value::Timestamp(Timestamp::clamped(closed.start)),

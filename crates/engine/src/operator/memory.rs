@@ -2,15 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Timestamp, Type, Value};
-use surmise_lang::plan::{Output, Query};
+use surmise_lang::plan::{Output, Purpose, Query};
 use surmise_predict::Predictor;
 use surmise_ptmon::{Joiner, Monitor};
 use surmise_recovery::Repairer;
 use surmise_spmon::Watcher;
+use surmise_window::Episodes;
 
 use super::filter::FilterMemory;
 use super::windows::{self, WindowMemory};
-use super::{join, model, monitor, recovery, timing};
+use super::{episode, join, model, monitor, recovery, timing};
 use crate::row::Draft;
 
 /// An event that a pattern of one step has taken, and the chance that it happened and passed.
@@ -46,7 +47,7 @@ pub enum Specialty {
 impl Specialty {
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {
-            Output::Matches(_) | Output::Windows(_) => None,
+            Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => None,
             Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
             Output::Model(_) => Some(Self::Predictor),
             Output::Monitor(_) => Some(Self::Spmon),
@@ -58,6 +59,9 @@ impl Specialty {
 /// The least chance at which a match of this pattern concerns the statement.
 pub(super) fn least_chance(query: &Query, pattern: usize) -> f64 {
     match query.template.output {
+        _ if query.template.patterns[pattern].purpose != Purpose::Output => 0.0,
+        // An event that is unlikely in itself still changes the chances of those around it.
+        Output::Episode(_) => f64::MIN_POSITIVE,
         Output::Windows(_) if pattern == 0 => windows::LEAST_CHANCE,
         // An opener under the confidence could only give a row under it.
         Output::Windows(_) | Output::Matches(_) => query.confidence,
@@ -78,6 +82,7 @@ pub(crate) enum Memory {
     Model(Predictor),
     Monitor(Watcher),
     Recovery(Repairer),
+    Episode(Episodes),
 }
 
 impl Memory {
@@ -90,6 +95,7 @@ impl Memory {
             Output::Model(_) => Self::Model(Predictor::default()),
             Output::Monitor(_) => Self::Monitor(Watcher::default()),
             Output::Recovery(_) => Self::Recovery(Repairer::default()),
+            Output::Episode(_) => Self::Episode(Episodes::default()),
         })
     }
 
@@ -102,6 +108,7 @@ impl Memory {
             Self::Timing(monitor) => timing::take(monitor, query, &key, found, drafts),
             Self::Join(joiner) => join::take(joiner, query, &key, found, drafts),
             Self::Model(predictor) => model::take(predictor, query, key, found, drafts),
+            Self::Episode(episodes) => episode::take(episodes, query, &key, found),
             Self::Monitor(watcher) => watcher.take(query, key, &found.event),
             Self::Recovery(repairer) => {
                 repairer.take(query, key, found.member, &found.event, &mut recovery::rows(query, drafts))
@@ -115,6 +122,7 @@ impl Memory {
             Self::Filter(_) | Self::Model(_) => {}
             Self::Windows(memory) => memory.advance(query, mark, drafts),
             Self::Timing(monitor) => timing::advance(monitor, query, mark, drafts),
+            Self::Episode(episodes) => episode::advance(episodes, query, mark, drafts),
             Self::Join(joiner) => joiner.advance(mark),
             Self::Monitor(watcher) => monitor::advance(watcher, query, mark, drafts),
             Self::Recovery(repairer) => repairer.advance(query, mark, &mut recovery::rows(query, drafts)),
@@ -131,6 +139,7 @@ impl Memory {
             Self::Model(predictor) => predictor.held(),
             Self::Monitor(watcher) => watcher.held(),
             Self::Recovery(repairer) => repairer.held(),
+            Self::Episode(episodes) => episodes.held(),
         }
     }
 
@@ -143,6 +152,7 @@ impl Memory {
             Self::Join(joiner) => joiner.next_due(),
             Self::Monitor(watcher) => watcher.next_due(),
             Self::Recovery(repairer) => repairer.next_due(),
+            Self::Episode(episodes) => episodes.next_due(),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What each kind of statement does with the matches of its patterns, and with the passing of time.
 
+mod episode;
 mod filter;
 mod join;
 mod memory;
 mod model;
 mod monitor;
+mod outlet;
 mod recovery;
 mod timing;
 mod windows;
@@ -19,11 +21,13 @@ use surmise_matcher::{Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
 use crate::errand::Errands;
-use crate::row::{Draft, Row, RowMaker};
+use crate::row::Draft;
 use crate::stage::{BYTES_IN_A_SLICE, ROWS_IN_A_SLICE};
 use filter::Projector;
 pub use memory::Specialty;
 pub(crate) use memory::{Found, Memory};
+pub(crate) use outlet::Cause;
+use outlet::Outlet;
 
 /// What a matcher must find for this statement.
 pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subscription> {
@@ -53,8 +57,7 @@ pub(crate) struct Operators {
     pub(crate) suspended: BTreeMap<StreamId, Overrun>,
     /// What paused models have learned.
     pub(crate) resting: BTreeMap<StreamId, Box<Memory>>,
-    pub(crate) maker: RowMaker,
-    pub(crate) fresh: Vec<Row>,
+    pub(crate) outlet: Outlet,
     /// While there is one, the work of a specialty is put here instead of being done.
     pub(crate) errands: Option<Errands>,
     projector: Projector,
@@ -64,8 +67,8 @@ impl Operators {
     /// Whether a slice's worth of rows has been made, or is to be.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.fresh.len() + self.errands.as_ref().map_or(0, Errands::size) >= ROWS_IN_A_SLICE
-            || self.maker.fresh_bytes >= BYTES_IN_A_SLICE
+        self.outlet.fresh.len() + self.errands.as_ref().map_or(0, Errands::size) >= ROWS_IN_A_SLICE
+            || self.outlet.maker.fresh_bytes >= BYTES_IN_A_SLICE
     }
 
     /// Returns the statement's memory, if that has changed. `is_behind` says whether a timeline has passed the event.
@@ -83,7 +86,7 @@ impl Operators {
                 let (late, Match { time, origin, probability, .. }) = (event.header().late, found);
                 let salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
                 let draft = Draft { key: &key, time, origin, probability, data, member, late, salt };
-                self.fresh.push(self.maker.make(statement, draft));
+                self.outlet.add(statement, draft, (!found.ends_at_deadline).then_some(*event.order()));
             }
             return memory.as_deref().map(|memory| (memory, query.allowance()));
         }
@@ -93,7 +96,7 @@ impl Operators {
             return None;
         }
         let memory = memory.get_or_insert_with(|| Memory::new(query));
-        memory.take(query, &found, &mut |draft| self.fresh.push(self.maker.make(statement, draft)));
+        memory.take(query, &found, &mut |draft| self.outlet.add(statement, draft, Some(*event.order())));
         Some((memory, query.allowance()))
     }
 
@@ -104,7 +107,7 @@ impl Operators {
             return None;
         }
         let (query, memory) = (statement.query()?, memory.as_deref_mut()?);
-        memory.advance(query, mark, &mut |draft| self.fresh.push(self.maker.make(statement, draft)));
+        memory.advance(query, mark, &mut |draft| self.outlet.add(statement, draft, None));
         Some(memory)
     }
 }

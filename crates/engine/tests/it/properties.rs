@@ -9,7 +9,7 @@ use surmise_engine::{Grid, Load};
 use surmise_event::Timestamp;
 
 use crate::drive::{Cluster, Life};
-use crate::generate::Profile::{Chain, Crowd, HotKey, Layered, Mixed};
+use crate::generate::Profile::{Alerting, Chain, Crowd, HotKey, Layered, Mixed};
 use crate::generate::{Action, Profile, Script};
 use crate::model::{Connector, Fact, Subscription};
 use crate::naive;
@@ -93,9 +93,12 @@ fn compare_with_naive(cluster: &Cluster, life: &Life) -> Option<usize> {
 
 fn forms(subscription: &Subscription) -> BTreeSet<String> {
     let text = subscription.to_string();
-    let spelled = FORMS.iter().filter(|form| text.contains(*form)).map(|form| (*form).to_owned());
+    let spelled = FORMS.iter().chain(ALERTING_FORMS).filter(|form| text.contains(*form)).map(|form| (*form).to_owned());
     let traits = [
         ("trailing NOT", subscription.steps.last().is_some_and(|step| step.connector == Connector::ThenNot)),
+        ("lasting", subscription.alerting.lasts.is_some() && subscription.steps.len() == 1),
+        ("own deadline", subscription.alerting.lasts.is_some() && subscription.steps.len() > 1),
+        ("two keys", !subscription.alerting.keyed_by_x.is_empty()),
         ("uncertain", subscription.has_uncertain_members()),
         ("derived", subscription.members().any(|member| member.stream.name.starts_with('q'))),
     ];
@@ -108,6 +111,8 @@ const FORMS: &[&str] = &[
     "EMIT CHANGES", "PREV", "REPORTED", "TUMBLE", "HOP", "SLIDING", "ROWS", "SESSION", "STATE", "DURING", "HAVING",
     "DISTINCT", "STDDEV", "SAMPLE", "EXTRAPOLATE", "LAG", "EWMA", "ZONE",
 ];
+
+const ALERTING_FORMS: &[&str] = &["UNLESS", "LOOKUP", "THROTTLE", "EMIT EMPTY", "FILTER", "PERCENTILE"];
 
 fn equals_naive(profile: Profile, scripts: u64) -> Tally {
     for_scripts(&[(profile, scripts)], |_, script, tally| {
@@ -130,6 +135,14 @@ fn every_form_gives_the_naive_rows() {
     let tally = equals_naive(Mixed, 1_500);
     for form in FORMS.iter().chain(&["trailing NOT", "uncertain", "rows of ended statements"]) {
         tally.expect(form, 500);
+    }
+}
+
+#[test]
+fn the_forms_for_alerting_give_the_naive_rows() {
+    let tally = equals_naive(Alerting, 1_500);
+    for form in ALERTING_FORMS.iter().chain(&["lasting", "own deadline", "two keys", "uncertain"]) {
+        tally.expect(form, 1_000);
     }
 }
 
@@ -198,7 +211,7 @@ fn deleting_some_subscriptions_leaves_the_others_alone() {
 
 #[test]
 fn deleting_every_subscription_empties_the_engine() {
-    let plan = [(Mixed, 200), (Layered, 100), (HotKey, 30), (Crowd, 30)];
+    let plan = [(Mixed, 200), (Layered, 100), (HotKey, 30), (Crowd, 30), (Alerting, 100)];
     let tally = for_scripts(&plan, |_, script, tally| {
         let mut script = script.clone();
         script.actions.truncate(script.actions.len() * 3 / 4);
@@ -218,7 +231,7 @@ fn deleting_every_subscription_empties_the_engine() {
 
 #[test]
 fn restoring_from_snapshots_changes_no_row() {
-    let plan = [(Mixed, 200), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 10)];
+    let plan = [(Mixed, 200), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 10), (Alerting, 300)];
     let tally = for_scripts(&plan, |seed, script, tally| {
         let expected = Cluster::single().play(script)?.lines();
         let restarted = Cluster::new(Grid::SINGLE, seed, 0.1).play(script)?;
@@ -233,7 +246,7 @@ fn restoring_from_snapshots_changes_no_row() {
 
 #[test]
 fn any_grid_gives_the_rows_of_a_single_engine() {
-    let plan = [(Mixed, 100), (Layered, 400), (Crowd, 15)];
+    let plan = [(Mixed, 100), (Layered, 400), (Crowd, 15), (Alerting, 300)];
     let tally = for_scripts(&plan, |seed, script, tally| {
         let mut rng = Rng::with_seed(!seed);
         let grid = Grid { rows: rng.u32(1..=4), columns: rng.u32(1..=3) };

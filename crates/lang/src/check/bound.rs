@@ -4,7 +4,7 @@ use surmise_event::{Text, Type, fold_case};
 
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Place, Typed, common};
-use super::lookup::Numbering;
+use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
 use crate::plan::{Aggregation, Connector, Fold, Input, Member, Reading, Step};
@@ -102,6 +102,30 @@ impl<'a> Bound<'a> {
         }
     }
 
+    /// The members that have this column from a lookup, and that bind events or are being tested.
+    pub(super) fn having_attached(&self, checker: &Checker, name: &Name) -> Vec<usize> {
+        let has = |member: &Member| {
+            !member.attachments.is_empty() && checker.columns.position(name, &member.input) >= Some(member.width())
+        };
+        let is_known = |member| self.binds(member) || self.testing == Some(member);
+        (0..self.members.len()).filter(|&member| has(&self.members[member]) && is_known(member)).collect()
+    }
+
+    /// A key column by the name that any step has for it.
+    pub(super) fn key(&mut self, checker: &Checker, name: &Name) -> Option<Typed> {
+        let place = self.members.iter().find_map(|member| {
+            let column = checker.columns.position(name, &member.input)?;
+            member.key.iter().position(|&own| own == column)
+        })?;
+        let column_of = |member: &Member| {
+            Typed::new(Expr::Column(member.key[place]), member.input.schema.columns[member.key[place]].kind)
+        };
+        let binding = || self.members.iter().enumerate().filter(|(member, _)| self.binds(*member));
+        let kind = binding().try_fold(Type::Null, |kind, (_, member)| kind.common(column_of(member).kind))?;
+        let sources = binding().map(|(index, member)| (index, column_of(member).widened(kind))).collect();
+        Some(Typed::new(Expr::Slot(self.readings.number(Reading { fold: Fold::Last, sources })), kind))
+    }
+
     fn read(&mut self, fold: Fold, member: usize, source: Expr) -> Expr {
         Expr::Slot(self.readings.number(Reading { fold, sources: vec![(member, source)] }))
     }
@@ -153,12 +177,12 @@ impl<'a> Bound<'a> {
                 return Err(needs_window("COUNT(*)").help("in a pattern, COUNT(alias) counts a step's events"));
             }
             Aggregation::CountDistinct => return Err(needs_window("COUNT(DISTINCT ...)")),
-            Aggregation::Stddev | Aggregation::Sample | Aggregation::Extrapolate => {
+            Aggregation::Stddev | Aggregation::Sample | Aggregation::Extrapolate | Aggregation::Percentile(_) => {
                 return Err(needs_window(&name.to_string()));
             }
             _ => {}
         }
-        let member = match (argument.first_alias(), default) {
+        let member = match (argument.find_alias(&|alias| !checker.lookups.has(alias)), default) {
             (Some(alias), _) => self.member(alias)?,
             (None, Some(member)) => member,
             (None, None) => {

@@ -7,10 +7,10 @@ use surmise_event::{Type, Value, fold_case};
 use super::expression::{Checker, Place, Typed, common, comparable};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr, Function, Signature};
-use crate::plan::Aggregation;
+use crate::plan::{Aggregation, Number};
 use crate::syntax::ast::{Form, Name, Node};
 
-const AGGREGATES: [(&str, Aggregation); 11] = [
+const AGGREGATES: [(&str, Aggregation); 12] = [
     ("COUNT", Aggregation::Count),
     ("SUM", Aggregation::Sum),
     ("AVG", Aggregation::Avg),
@@ -22,6 +22,7 @@ const AGGREGATES: [(&str, Aggregation); 11] = [
     ("STDDEV", Aggregation::Stddev),
     ("SAMPLE", Aggregation::Sample),
     ("EXTRAPOLATE", Aggregation::Extrapolate),
+    ("PERCENTILE", Aggregation::Percentile(Number(0.0))),
 ];
 const RUNNING: [&str; 6] = ["LAG", "LATEST", "EWMA", "MOVING_AVG", "RSI", "ZONE"];
 
@@ -29,11 +30,22 @@ const RUNNING: [&str; 6] = ["LAG", "LATEST", "EWMA", "MOVING_AVG", "RSI", "ZONE"
 pub(super) fn as_aggregate(node: &Node) -> Result<Option<(Aggregation, &Name, &Node)>> {
     let Form::Call { name, distinct } = &node.form else { return Ok(None) };
     let Some(&(_, function)) = AGGREGATES.iter().find(|(known, _)| name.is(known)) else { return Ok(None) };
-    let argument = &arguments(node, &name.text, 1..=1)?[0];
+    let count = if matches!(function, Aggregation::Percentile(_)) { 2 } else { 1 };
+    let argument = &arguments(node, &name.text, count..=count)?[0];
     let function = match (function, distinct, &argument.form) {
         (Aggregation::Count, false, Form::Star) => Aggregation::CountAll,
         (Aggregation::Count, true, _) => Aggregation::CountDistinct,
         (_, true, _) => return Err(only_count_is_distinct(node)),
+        (Aggregation::Percentile(_), ..) => match node.operands[1].number() {
+            Some(share @ 0.0..=1.0) => Aggregation::Percentile(Number(share)),
+            _ => {
+                return Err(Diagnostic::error(
+                    node.operands[1].span,
+                    "the share of PERCENTILE is a number from 0 to 1",
+                )
+                .help("the 99th percentile is PERCENTILE(x, 0.99)"));
+            }
+        },
         _ => function,
     };
     Ok(Some((function, name, argument)))
@@ -44,7 +56,7 @@ pub(super) fn aggregate_type(function: Aggregation, name: &Name, argument: Type,
         (Aggregation::CountAll | Aggregation::Count | Aggregation::CountDistinct, _) => Type::Int,
         (Aggregation::List, _) if argument != Type::List => Type::List,
         (Aggregation::First | Aggregation::Last | Aggregation::Sample, _) => argument,
-        (Aggregation::Min | Aggregation::Max, _) if !argument.is_compound() => argument,
+        (Aggregation::Min | Aggregation::Max | Aggregation::Percentile(_), _) if !argument.is_compound() => argument,
         (Aggregation::Sum, Type::Int) | (_, Type::Null | Type::Duration) => argument,
         (_, Type::Int | Type::Float) => Type::Float,
         _ => return Err(Diagnostic::error(node.span, format!("{name} does not apply to the type {argument}"))),

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use surmise_event::{Timestamp, Type, Value};
 
-use super::lookup::Columns;
+use super::lookup::Lookups;
+use super::numbering::Columns;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
@@ -38,6 +39,7 @@ pub(super) struct Checker {
     /// Set in a `WHERE` outside `REPORTED`, where a noisy column is not its reported value.
     pub(super) minds_noise: bool,
     pub(super) columns: Columns,
+    pub(super) lookups: Lookups,
     copied_terms: usize,
     regexes: usize,
     regex_bytes: usize,
@@ -76,8 +78,13 @@ impl Checker {
     }
 
     pub(super) fn check(&mut self, node: &Node, place: &mut dyn Place) -> Result<Typed> {
-        if let Some(typed) = place.resolve(self, node)? {
-            return Ok(typed);
+        if let Some(attached) = self.lookups.qualified(node, &self.columns)? {
+            return self.check(&attached, place);
+        }
+        match place.resolve(self, node) {
+            Ok(None) => {}
+            Ok(Some(typed)) => return Ok(typed),
+            Err(error) => return self.check(&self.lookups.unqualified(node, &self.columns)?.ok_or(error)?, place),
         }
         let operands = &node.operands;
         let truth = |expr| Ok(Typed::new(expr, Type::Bool));
@@ -88,6 +95,7 @@ impl Checker {
                 Err(Diagnostic::error(node.span, format!("the column {name} cannot be read here")))
             }
             Form::Star => Err(Diagnostic::error(node.span, "`*` stands only in COUNT(*) or as a selected item")),
+            Form::Filtered => Err(Diagnostic::error(node.span, "FILTER follows only an aggregate of a WINDOW")),
             Form::Not => truth(Expr::Not(Box::new(self.condition(&operands[0], place)?))),
             Form::And => {
                 truth(Expr::And(operands.iter().map(|part| self.condition(part, place)).collect::<Result<_>>()?))

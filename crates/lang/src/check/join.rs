@@ -2,7 +2,7 @@
 
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, Parts, assemble};
-use super::{Streams, delay, pattern, select};
+use super::{Streams, advice, delay, pattern, select};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::plan::{Emit, Join, Member, Output, Pattern, Query};
@@ -21,7 +21,10 @@ pub(super) fn check(written: &Subscription, word: Span, streams: &dyn Streams, c
         checker.warnings.push(warning.help("for an event with no partner, use THEN NOT or a TIMING"));
     }
     let both = pattern::check(&written.steps, written.clauses.key(), Emit::All, streams, checker)?;
-    let (projection, schema) = select::check(&written.items, &both, false, checker)?;
+    let (projection, schema) = select::check(&written.items, &both, false, false, checker)?;
+    let is_uncertain = |member: &Member| member.is_uncertain() || member.input.schema.delay.is_some();
+    let uncertain = both.members.iter().any(is_uncertain);
+    checker.warnings.extend(advice::on_subscription(written, &both, uncertain));
     let Pattern { mut members, readings, .. } = both;
     if let Some(first) = &first.condition
         && members[0].conjuncts.iter().any(Expr::reads_slots)
@@ -29,10 +32,6 @@ pub(super) fn check(written: &Subscription, word: Span, streams: &dyn Streams, c
         return Err(Diagnostic::error(first.span, "the first condition of a JOIN reads only its own event"));
     }
     delay::check_pairs([[&members[0], &members[1]]], word)?;
-    let is_uncertain = |member: &Member| {
-        member.input.uncertain || member.input.schema.delay.is_some() || member.conjuncts.iter().any(Expr::is_noisy)
-    };
-    let uncertain = members.iter().any(is_uncertain);
     // Tests of noisy values are not independent, so if one must wait for the pair, they all do.
     let second = &mut members[1].conjuncts;
     let noise_waits = second.iter().any(|part| part.is_noisy() && part.reads_slots());
@@ -58,6 +57,10 @@ fn check_form(written: &Subscription, word: Span) -> Result<()> {
     if let Some(span) = written.window.as_ref().map(|window| window.span).or(written.having.as_ref().map(|it| it.span))
     {
         return refuse(span, "a JOIN takes no WINDOW or HAVING");
+    }
+    let lengths = written.steps.iter().flat_map(|step| &step.lasts).chain(&written.emit_empty);
+    if let Some(span) = lengths.map(|length| length.span).chain(written.unless.as_ref().map(|it| it.span)).next() {
+        return refuse(span, "a JOIN takes no FOR or UNLESS");
     }
     if let Some(emit) = written.emit.as_ref().filter(|emit| emit.value != Policy::All) {
         return refuse(emit.span, "a JOIN emits all its pairs");

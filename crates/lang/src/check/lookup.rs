@@ -1,61 +1,141 @@
-//! Tables that keep checking linear in a statement's length, however many columns and readings it has.
+//! `LOOKUP`. An event is read with the columns of each lookup after its own, named `alias.column`.
+//! So conditions, items and operators need to know nothing of lookups.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::sync::Arc;
 
-use surmise_event::{StreamId, Text, fold_case};
+use surmise_event::{Column, Schema, Text};
 
-use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::Input;
-use crate::syntax::ast::Name;
+use super::expression::comparable;
+use super::numbering::Columns;
+use super::{Streams, find_stream};
+use crate::diagnostic::{Diagnostic, Result, Span};
+use crate::plan::{Attachment, Input, Member, Pattern, Purpose};
+use crate::syntax::ast::{Body, Form, Name, Node};
 
-/// Up to this many, going through them is quicker than making a table.
-const FEW_COLUMNS: usize = 16;
+struct Table {
+    label: Name,
+    input: Input,
+    on: usize,
+    /// The name of the column that an event is looked up by.
+    own: Name,
+}
 
-/// Numbers distinct items in the order in which they first come.
-pub(super) struct Numbering<T>(HashMap<T, usize>);
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
+impl Table {
+    fn name_of(&self, column: usize) -> Text {
+        format!("{}.{}", self.label.text, self.input.schema.columns[column].name).into()
     }
 }
 
-impl<T: Eq + Hash> Numbering<T> {
-    pub(super) fn number(&mut self, item: T) -> usize {
-        let next = self.0.len();
-        *self.0.entry(item).or_insert(next)
-    }
-
-    pub(super) fn into_items(self) -> Vec<T> {
-        let mut numbered: Vec<_> = self.0.into_iter().collect();
-        numbered.sort_unstable_by_key(|(_, number)| *number);
-        numbered.into_iter().map(|(item, _)| item).collect()
-    }
-}
-
-/// The columns of the streams that a statement reads, by name.
 #[derive(Default)]
-pub(super) struct Columns(RefCell<HashMap<StreamId, HashMap<Text, usize>>>);
+pub(super) struct Lookups {
+    tables: Vec<Table>,
+    /// The streams that the statement is about.
+    subjects: Vec<Input>,
+}
 
-impl Columns {
-    pub(super) fn position(&self, name: &Name, input: &Input) -> Option<usize> {
-        if input.schema.columns.len() <= FEW_COLUMNS {
-            return input.schema.find(&name.text);
+impl Lookups {
+    pub(super) fn declare(body: &Body, streams: &dyn Streams, columns: &Columns) -> Result<Self> {
+        let Some(clauses) = body.clauses().filter(|clauses| !clauses.lookups.is_empty()) else {
+            return Ok(Self::default());
+        };
+        let subjects = body.subjects().into_iter().map(|name| find_stream(name, streams)).collect::<Result<_>>()?;
+        let mut lookups = Self { tables: Vec::new(), subjects };
+        for lookup in &clauses.lookups {
+            lookups.check_is_free(&lookup.label)?;
+            let input = find_stream(&lookup.stream, streams)?;
+            if lookups.subjects.iter().all(|subject| columns.position(&lookup.own, subject).is_none()) {
+                columns.find(&lookup.own, &lookups.subjects[0])?;
+            }
+            let on = columns.find(&lookup.other, &input)?;
+            lookups.tables.push(Table { label: lookup.label.clone(), input, on, own: lookup.own.clone() });
         }
-        let by_name = || input.schema.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect();
-        self.0.borrow_mut().entry(input.id).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
+        Ok(lookups)
     }
 
-    pub(super) fn find(&self, name: &Name, input: &Input) -> Result<usize> {
-        self.position(name, input).ok_or_else(|| {
-            let known = || input.schema.columns.iter().map(|column| column.name.as_str());
-            let listed: Vec<_> = known().take(20).chain((known().len() > 20).then_some("...")).collect();
-            let or_text = if name.is_quoted() { "; text is written in single quotes" } else { "" };
-            Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name))
-                .help(format!("its columns are {}{or_text}", listed.join(", ")))
-                .suggest(&name.text, known())
+    fn table(&self, label: &Name) -> Option<&Table> {
+        self.tables.iter().find(|table| table.label == *label)
+    }
+
+    pub(super) fn has(&self, label: &Name) -> bool {
+        self.table(label).is_some()
+    }
+
+    pub(super) fn check_is_free(&self, label: &Name) -> Result<()> {
+        match self.has(label) {
+            true => Err(Diagnostic::error(label.span, format!("the alias {label} is used twice"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Gives the member the columns of each lookup that its events can be looked up in.
+    pub(super) fn attach(&self, member: &mut Member, columns: &Columns) -> Result<()> {
+        let mut attached = Vec::new();
+        for (place, table) in self.tables.iter().enumerate() {
+            let Some(on) = columns.position(&table.own, &member.input) else { continue };
+            let others = &table.input.schema.columns;
+            comparable(member.input.schema.columns[on].kind, others[table.on].kind, table.own.span)?;
+            for (index, other) in others.iter().enumerate() {
+                let name = Name { text: table.name_of(index), span: table.label.span };
+                if columns.position(&name, &member.input).is_some() {
+                    let message = format!("stream `{}` has a column {name} of its own", member.input.name);
+                    return Err(Diagnostic::error(name.span, message).help("give the lookup another alias"));
+                }
+                attached.push(Column::plain(name.text, other.kind));
+            }
+            member.attachments.push(Attachment { table: place, on, width: others.len() });
+        }
+        if !attached.is_empty() {
+            let mut schema = Schema::clone(&member.input.schema);
+            schema.columns.extend(attached);
+            member.input.schema = Arc::new(schema);
+        }
+        Ok(())
+    }
+
+    /// The node as it reads an attached column, if it is `alias.column` of a lookup.
+    pub(super) fn qualified(&self, node: &Node, columns: &Columns) -> Result<Option<Node>> {
+        match &node.form {
+            Form::Column { alias: Some(alias), name } if let Some(table) = self.table(alias) => {
+                Ok(Some(node.renamed(table.name_of(columns.find(name, &table.input)?))))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Likewise, if it is a bare name that only a lookup has.
+    pub(super) fn unqualified(&self, node: &Node, columns: &Columns) -> Result<Option<Node>> {
+        let Form::Column { alias: None, name } = &node.form else { return Ok(None) };
+        if self.subjects.iter().any(|subject| columns.position(name, subject).is_some()) {
+            return Ok(None);
+        }
+        let mut found =
+            self.tables.iter().filter_map(|table| Some(table.name_of(columns.position(name, &table.input)?)));
+        match (found.next(), found.next()) {
+            (Some(first), Some(_)) => {
+                Err(Diagnostic::error(name.span, format!("more than one lookup has a column {name}"))
+                    .help(format!("say which: {first}")))
+            }
+            (only, _) => Ok(only.map(|text| node.renamed(text))),
+        }
+    }
+
+    /// For `alias.*` of a lookup: each column's own name, and its name as attached.
+    pub(super) fn every_column(&self, alias: &Name, span: Span) -> Option<Vec<[Name; 2]>> {
+        let table = self.table(alias)?;
+        let columns = table.input.schema.columns.iter().enumerate();
+        Some(
+            columns
+                .map(|(index, column)| [column.name.clone(), table.name_of(index)].map(|text| Name { text, span }))
+                .collect(),
+        )
+    }
+
+    /// Those that fill the tables. They have no key, so every row of a grid gets all their events.
+    pub(super) fn patterns(&self) -> impl Iterator<Item = Pattern> {
+        self.tables.iter().enumerate().map(|(place, table)| {
+            let (label, input) = (table.label.text.clone(), table.input.clone());
+            let member = Member { label, input, attachments: Vec::new(), key: Vec::new(), conjuncts: Vec::new() };
+            Pattern { purpose: Purpose::Lookup { table: place, on: table.on }, ..Pattern::of_one(member) }
         })
     }
 }

@@ -1,14 +1,18 @@
 //! Gives names their meaning and expressions their types. It stops at a statement's first mistake.
 
+mod advice;
+mod alerting;
 mod bound;
 mod call;
 mod delay;
 mod expression;
 mod implication;
 mod join;
+mod key;
 mod lookup;
 mod model;
 mod monitor;
+mod numbering;
 mod pattern;
 mod query;
 mod recovery;
@@ -40,6 +44,7 @@ pub struct Checked {
 
 pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
     let mut checker = expression::Checker::default();
+    checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &checker.columns)?;
     let body = match &parsed.body {
         ast::Body::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
         ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),

@@ -11,14 +11,12 @@ use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_con
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
-use crate::plan::{Band, Connector, Emit, Member, Monitor, Number, Output, Query};
+use crate::plan::{Band, Emit, Member, Monitor, Number, Output, Query};
 use crate::syntax::ast::{self, Node};
 use crate::syntax::monitor as written;
 
 pub(super) fn check(monitor: &written::Monitor, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let (clauses, members) = (&monitor.clauses, vec![monitor.source.clone()]);
-    let span = monitor.source.stream.span;
-    let step = ast::Step { connector: Connector::Then, members, group: None, repeat: None, span };
+    let (clauses, step) = (&monitor.clauses, ast::Step::any_of(vec![monitor.source.clone()]));
     let pattern = pattern::check(&[step], clauses.key(), Emit::All, streams, checker)?;
     let source = &pattern.members[0];
     pattern::check_is_certain(source, &monitor.source, "a MONITOR's")?;

@@ -6,18 +6,18 @@ use surmise_event::Type;
 
 use super::bound::{Bound, OneEvent};
 use super::call::as_call;
-use super::expression::{Checker, Place, Typed, common, comparable};
-use super::lookup::Numbering;
-use super::{Streams, find_stream};
+use super::expression::{Checker, Place, Typed, comparable};
+use super::numbering::Numbering;
+use super::{Streams, find_stream, key};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
 use crate::plan::{Connector, Emit, Member, Pattern, Readings, Step};
-use crate::syntax::ast::{self, Form, Group, Name, Node};
+use crate::syntax::ast::{self, Form, Group, KeyPart, Name, Node};
 
 pub(super) fn check(
     written: &[ast::Step],
-    key: &[Name],
+    key: &[KeyPart],
     emit: Emit,
     streams: &dyn Streams,
     checker: &mut Checker,
@@ -50,31 +50,27 @@ pub(super) fn check(
         cut_at_ands(condition, &mut members[index].conjuncts);
         check_noisy_columns(&members, node)?;
     }
-    Ok(Pattern { steps, members, readings: Readings(readings.into_items()), emit })
+    let quiet_for =
+        written.last().filter(|step| step.connector == Connector::ThenNot).and_then(|step| step.lasts.as_ref());
+    let (readings, quiet_for) = (Readings(readings.into_items()), quiet_for.map(|lasts| lasts.value));
+    Ok(Pattern { readings, emit, quiet_for, ..Pattern::of(steps, members) })
 }
 
 /// A member with no condition yet. Its key must be comparable with that of `other`.
 pub(super) fn unconditional(
     stream: &Name,
     alias: Option<&Name>,
-    key: &[Name],
+    key: &[KeyPart],
     other: Option<&Member>,
     streams: &dyn Streams,
     checker: &Checker,
 ) -> Result<Member> {
-    let input = find_stream(stream, streams)?;
-    let mut columns = Vec::new();
-    for (place, name) in key.iter().enumerate() {
-        let index = checker.columns.find(name, &input)?;
-        if columns.contains(&index) {
-            return Err(Diagnostic::error(name.span, format!("the key names {name} twice")));
-        }
-        let kind = input.schema.columns[index].kind;
-        let others = other.map_or(kind, |other| other.input.schema.columns[other.key[place]].kind);
-        common(others, kind, &format!("the key column {name} in all streams"), name.span)?;
-        columns.push(index);
-    }
-    Ok(Member { label: alias.unwrap_or(stream).text.clone(), input, key: columns, conjuncts: Vec::new() })
+    let (label, input) = (alias.unwrap_or(stream), find_stream(stream, streams)?);
+    checker.lookups.check_is_free(label)?;
+    let key = key::columns(key, (label, &input), other, checker)?;
+    let mut member = Member { label: label.text.clone(), input, attachments: Vec::new(), key, conjuncts: Vec::new() };
+    checker.lookups.attach(&mut member, &checker.columns)?;
+    Ok(member)
 }
 
 /// For the kinds of statement that cannot weigh an event. `whose` is as in "a role's".
@@ -207,6 +203,12 @@ impl Place for Condition<'_> {
         let Form::Column { alias, name } = &node.form else {
             return self.bound.aggregate(checker, node, Some(self.own));
         };
+        // A step that has nothing to look up by reads what the last step before it found.
+        let lookups = self.bound.having_attached(checker, name);
+        let earlier: Vec<_> = lookups.iter().copied().filter(|&member| member < self.own).collect();
+        if !lookups.contains(&self.own) && !earlier.is_empty() {
+            return self.bound.last_of_any(checker, &earlier, name).map(Some);
+        }
         match alias.as_ref().map_or(Ok(self.own), |alias| self.bound.member(alias))? {
             member if member == self.own => OneEvent::of(&self.bound.members[member]).column(checker, name).map(Some),
             member => self.bound.last(checker, member, name).map(Some),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use surmise_event::{Column, Duration, Schema, Text, Type};
 
 use super::expression::Checker;
-use super::stream;
+use super::{key, stream};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Allowance, Ends, Member, Output, Pattern, Query, Template};
-use crate::syntax::ast::{Clauses, Destination, Name, Spanned};
+use crate::syntax::ast::{Clauses, Destination, KeyPart, Name, Spanned};
 
 pub(super) const DEFAULT_CONFIDENCE: f64 = 0.5;
 
@@ -24,14 +24,16 @@ pub(super) struct Parts {
 
 pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -> Result<Query> {
     let Parts { patterns, output, schema, uncertain, default_confidence } = parts;
+    key::check_aliases(clauses.key(), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
     Ok(Query {
         ends: ends(clauses)?,
         template: Arc::new(Template {
-            patterns: patterns.into_iter().map(Arc::new).collect(),
+            patterns: patterns.into_iter().chain(checker.lookups.patterns()).map(Arc::new).collect(),
             output,
             schema: Arc::new(schema),
             uncertain: uncertain && confidence < 1.0,
+            throttle: clauses.throttle,
         }),
         constants: std::mem::take(&mut checker.constants).into(),
         within: clauses.within.as_ref().map_or(Duration::ZERO, |within| within.value),
@@ -74,7 +76,7 @@ pub(super) fn refuse_confidence(clauses: &Clauses, message: &str) -> Result<()> 
 
 /// For a kind of statement with no `SELECT`: the key, the columns that the statement names, and the kind's own.
 pub(super) fn keyed_schema(
-    key: &[Name],
+    key: &[KeyPart],
     members: &[Member],
     named: &[(Name, Type)],
     own: &[(&str, Type)],
@@ -84,7 +86,7 @@ pub(super) fn keyed_schema(
         let kinds = members.iter().map(|member| member.input.schema.columns[member.key[place]].kind);
         kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far))
     };
-    let keys = key.iter().enumerate().map(|(place, name)| (name, key_type(place)));
+    let keys = key.iter().enumerate().map(|(place, part)| (part.name(), key_type(place)));
     let mut schema = Schema::default();
     for (name, its_type) in keys.chain(named.iter().map(|(name, kind)| (name, *kind))) {
         if own.iter().any(|(taken, _)| name.is(taken)) || schema.find(&name.text).is_some() {

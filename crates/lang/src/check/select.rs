@@ -7,7 +7,7 @@ use surmise_event::{Column, Schema, Text, Type, Value, fold_case};
 use super::bound::{Bound, OneEvent};
 use super::call::as_call;
 use super::expression::{Checker, Place, Typed, comparable};
-use super::lookup::Numbering;
+use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
@@ -74,17 +74,24 @@ impl Selection {
 pub(super) fn check(
     items: &[Item],
     pattern: &Pattern,
+    is_filter: bool,
     only_changes: bool,
     checker: &mut Checker,
 ) -> Result<(Projection, Schema)> {
     let mut readings = Numbering::default();
     let bound = Bound::new(&pattern.steps, &pattern.members, None, &mut readings);
-    let mut place = WholeMatch { bound, is_filter: pattern.is_filter(), running: Vec::new() };
+    let mut place = WholeMatch { bound, is_filter, running: Vec::new() };
     let mut selection = Selection::default();
     for item in items {
         match item {
             Item::One(node, name) => selection.add(checker, node, name.as_ref(), &mut place)?,
             Item::Everything(alias, span) => {
+                if let Some(columns) = alias.as_ref().and_then(|alias| checker.lookups.every_column(alias, *span)) {
+                    for [name, attached] in columns {
+                        selection.push(&name, place.column(checker, None, &attached)?)?;
+                    }
+                    continue;
+                }
                 for name in place.every_column(alias.as_ref(), *span)? {
                     selection.push(&name, place.column(checker, alias.as_ref(), &name)?)?;
                 }
@@ -112,7 +119,7 @@ impl WholeMatch<'_> {
             }
         };
         let mut seen = HashSet::new();
-        let columns = members.iter().flat_map(|member| &member.input.schema.columns);
+        let columns = members.iter().flat_map(|member| &member.input.schema.columns[..member.width()]);
         let distinct = columns.filter(|column| seen.insert(fold_case(&column.name)));
         Ok(distinct.map(|column| Name { text: column.name.clone(), span }).collect())
     }
@@ -126,19 +133,23 @@ impl WholeMatch<'_> {
         if let Some(member) = member {
             return self.bound.last(checker, member, name);
         }
+        let attached = self.bound.having_attached(checker, name);
+        if !attached.is_empty() {
+            return self.bound.last_of_any(checker, &attached, name);
+        }
+        if self.bound.steps.len() > 1
+            && let Some(key) = self.bound.key(checker, name)
+        {
+            return Ok(key);
+        }
         let binding: Vec<_> = (0..members.len()).filter(|&member| self.bound.binds(member)).collect();
-        let holder = binding
-            .iter()
-            .map(|&member| &members[member])
-            .find_map(|member| Some((member, checker.columns.position(name, &member.input)?)));
-        match holder {
-            Some((holder, column)) if self.bound.steps.len() > 1 && !holder.key.contains(&column) => {
-                Err(Diagnostic::error(
-                    name.span,
-                    format!("{name} is not a key column, so it must say which step it is from"),
-                )
-                .help(format!("write {}.{}", holder.label, name.text)))
-            }
+        let mut holders = binding.iter().map(|&member| &members[member]);
+        match holders.find(|member| checker.columns.position(name, &member.input).is_some()) {
+            Some(holder) if self.bound.steps.len() > 1 => Err(Diagnostic::error(
+                name.span,
+                format!("{name} is not a key column, so it must say which step it is from"),
+            )
+            .help(format!("write {}.{}", holder.label, name.text))),
             _ => self.bound.last_of_any(checker, &binding, name),
         }
     }

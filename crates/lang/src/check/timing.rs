@@ -4,7 +4,7 @@ use surmise_event::{Duration, Type};
 
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_confidence};
-use super::{Streams, delay, implication, pattern};
+use super::{Streams, advice, delay, implication, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::{Constraint, Emit, Member, Output, Query, Timing};
 use crate::syntax::ast::{self, Name};
@@ -15,7 +15,7 @@ const VERDICT_COLUMNS: [(&str, Type); 3] =
 
 pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
     let (clauses, span) = (&written.clauses, written.roles.span);
-    written.roles.members.iter().try_for_each(check_reads_only_itself)?;
+    written.roles.members.iter().try_for_each(|role| check_reads_only_itself(role, checker))?;
     let pattern = pattern::check(std::slice::from_ref(&written.roles), clauses.key(), Emit::All, streams, checker)?;
     let roles = &pattern.members;
     roles
@@ -50,6 +50,8 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
         let message = format!("no instance can be satisfied within this, since two of its roles must be {gap} apart");
         checker.warnings.push(Diagnostic::warning(within.span, message));
     }
+    let second = written.roles.members.get(1);
+    checker.warnings.extend(second.and_then(|role| advice::on_key(clauses, role.stream.span)));
     let parts = Parts {
         schema: keyed_schema(clauses.key(), roles, &[], &VERDICT_COLUMNS, "TIMING")?,
         patterns: vec![pattern],
@@ -60,9 +62,13 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
     assemble(parts, clauses, checker)
 }
 
-fn check_reads_only_itself(role: &ast::Member) -> Result<()> {
+fn check_reads_only_itself(role: &ast::Member, checker: &Checker) -> Result<()> {
     let own = role.alias.as_ref().unwrap_or(&role.stream);
-    match role.condition.as_ref().and_then(|condition| condition.find_alias(&|alias| alias != own)) {
+    match role
+        .condition
+        .as_ref()
+        .and_then(|condition| condition.find_alias(&|alias| alias != own && !checker.lookups.has(alias)))
+    {
         Some(other) => Err(Diagnostic::error(other.span, format!("only {own} can be read here, not {other}"))
             .help("PARTITION BY brings together the events that share a value")),
         None => Ok(()),

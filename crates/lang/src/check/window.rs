@@ -1,14 +1,15 @@
 //! Checks a statement with a `WINDOW`.
 
-use surmise_event::{Schema, Type};
+use surmise_event::{Duration, Schema, Type};
 
 use super::bound::OneEvent;
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Place, Typed};
-use super::lookup::Numbering;
+use super::numbering::Numbering;
 use super::select::Selection;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
+use crate::limits;
 use crate::plan::{Aggregate, Aggregation, Bounds, Member, Window, WindowSlot};
 use crate::syntax::ast::{self, Form, Item, Node, Policy, Spanned};
 
@@ -16,11 +17,11 @@ use crate::syntax::ast::{self, Form, Item, Node, Policy, Spanned};
 pub(super) fn check(
     subscription: &ast::Subscription,
     written: &Spanned<ast::Window>,
-    content: &Member,
-    opener: &Member,
+    [content, opener]: [&Member; 2],
+    uncertain: bool,
     checker: &mut Checker,
 ) -> Result<(Window, Schema)> {
-    let uncertain = content.input.uncertain || content.conjuncts.iter().any(Expr::is_noisy);
+    let empty_for = empty_for(subscription, &written.value)?;
     let mut place =
         WholeWindow { content, uncertain, state: None, aggregates: Numbering::default(), slots: Numbering::default() };
     let needs_certainty =
@@ -30,7 +31,7 @@ pub(super) fn check(
             false => Ok(()),
         };
     let bounds = match &written.value {
-        ast::Window::Hop { size, every } => Bounds::Hop { size: *size, every: *every },
+        ast::Window::Hop { size, every } => Bounds::Hop { size: *size, every: *every, empty_for },
         ast::Window::Sliding(size) => Bounds::Sliding(*size),
         ast::Window::Rows(count) => needs_certainty("ROWS").map(|()| Bounds::Rows(*count))?,
         ast::Window::Session(gap) => needs_certainty("SESSION").map(|()| Bounds::Session(*gap))?,
@@ -69,6 +70,22 @@ pub(super) fn check(
     Ok((Window { bounds, aggregates, slots, having, items, only_changes, uncertain }, schema))
 }
 
+fn empty_for(subscription: &ast::Subscription, window: &ast::Window) -> Result<Duration> {
+    let Some(Spanned { value: length, span }) = &subscription.emit_empty else { return Ok(Duration::ZERO) };
+    let message = match window {
+        ast::Window::Hop { every, .. } if length.micros() / every.micros() <= limits::HOP_OVERLAP => {
+            return Ok(*length);
+        }
+        ast::Window::Hop { .. } => {
+            format!("too many empty windows would follow an event: the limit is {}", limits::HOP_OVERLAP)
+        }
+        _ => EMPTY_NEEDS_HOP.to_owned(),
+    };
+    Err(Diagnostic::error(*span, message))
+}
+
+pub(super) const EMPTY_NEEDS_HOP: &str = "EMIT EMPTY is for a WINDOW of TUMBLE or HOP";
+
 fn not_when_uncertain(span: Span, what: &str) -> Diagnostic {
     Diagnostic::error(span, format!("{what} does not apply where it is uncertain which events are in the window"))
 }
@@ -100,7 +117,9 @@ struct WholeWindow<'a> {
 
 impl WholeWindow<'_> {
     fn aggregate(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<(WindowSlot, Type)>> {
-        let Some((function, name, argument)) = as_aggregate(node)? else { return Ok(None) };
+        let is_filtered = node.form == Form::Filtered;
+        let call = if is_filtered { &node.operands[0] } else { node };
+        let Some((function, name, argument)) = as_aggregate(call)? else { return Ok(None) };
         if self.uncertain && !matches!(function, Aggregation::CountAll | Aggregation::Sum | Aggregation::Avg) {
             return Err(not_when_uncertain(node.span, &format!("this {name}"))
                 .help("only COUNT(*), SUM and AVG have expected values"));
@@ -113,7 +132,9 @@ impl WholeWindow<'_> {
             Type::Int if self.uncertain => Type::Float,
             kind => kind,
         };
-        let aggregate = Aggregate { function, argument: argument.expr, argument_type: argument.kind };
+        let filter = is_filtered.then(|| checker.condition(&node.operands[1], &mut OneEvent::of(self.content)));
+        let filter = filter.transpose()?;
+        let aggregate = Aggregate { function, argument: argument.expr, argument_type: argument.kind, filter };
         Ok(Some((WindowSlot::Aggregate(self.aggregates.number(aggregate)), kind)))
     }
 
@@ -130,6 +151,14 @@ impl WholeWindow<'_> {
                 let column = checker
                     .check(node, &mut OneEvent::of(self.content))
                     .map_err(|error| error.suggest(&name.text, ["WINDOW_START", "WINDOW_END"]))?;
+                if self.content.is_looked_up(&column.expr) {
+                    if self.uncertain {
+                        return Err(not_when_uncertain(node.span, "a lookup outside an aggregate"));
+                    }
+                    let Typed { expr: argument, kind } = column;
+                    let last = Aggregate { function: Aggregation::Last, argument, argument_type: kind, filter: None };
+                    return Ok(Some((WindowSlot::Aggregate(self.aggregates.number(last)), kind)));
+                }
                 match self.content.key.iter().position(|&index| column.expr == Expr::Column(index)) {
                     Some(place) => Ok(Some((WindowSlot::Key(place), column.kind))),
                     None => Err(Diagnostic::error(

@@ -20,9 +20,9 @@ use crate::expr::Expr;
 pub use ends::{Allowance, Ends, Start, TOPIC_NAME_RULE, is_topic_name};
 pub(crate) use junction_tree::entries;
 pub use junction_tree::{Clique, JunctionTree, joint};
-pub use model::{Chances, Lookup, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
+pub use model::{Chances, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
 pub use monitor::{Band, Monitor};
-pub use pattern::{Connector, Emit, Member, Pattern, Repeat, Step};
+pub use pattern::{Attachment, Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
 pub use reading::{Fold, Reading, Readings};
 pub use recovery::{Method, Recovery, Selected, Signature};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
@@ -81,13 +81,15 @@ pub struct Query {
 /// Patterns find events, and the output makes rows of them.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Template {
-    /// The first is the `FROM` clause. A `DURING` window has a second, for the events that open it.
+    /// The first is the `FROM` clause. The output may have more, as for the events that open a `DURING` window.
+    /// Last come those for `UNLESS PRECEDED BY` and each `LOOKUP`.
     pub patterns: Vec<Arc<Pattern>>,
     pub output: Output,
     /// The selected items, and after them the row's time unless an item is named `time`.
     pub schema: Arc<Schema>,
     /// Whether a row's probability can be under 1.
     pub uncertain: bool,
+    pub throttle: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -99,13 +101,22 @@ pub enum Output {
     Model(Box<Model>),
     Monitor(Box<Monitor>),
     Recovery(Box<Recovery>),
+    Episode(Box<Episode>),
+}
+
+/// `WHERE condition FOR length`. Its patterns find the events that can begin or end an episode.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Episode {
+    pub condition: Expr,
+    pub length: Duration,
+    pub projection: Projection,
 }
 
 impl Output {
     /// The names that its rows have as values.
     pub(crate) fn labels(&self) -> Vec<&Text> {
         match self {
-            Self::Matches(_) | Self::Windows(_) | Self::Join(_) => Vec::new(),
+            Self::Matches(_) | Self::Windows(_) | Self::Join(_) | Self::Episode(_) => Vec::new(),
             Self::Timing(timing) => timing.constraints.iter().map(|constraint| &constraint.name).collect(),
             Self::Model(model) => model.variables[model.prediction.variable].states.iter().collect(),
             Self::Monitor(monitor) => monitor.bands.iter().map(|band| &band.name).collect(),
@@ -146,12 +157,18 @@ impl Query {
     /// The longest that a row can come after the last event that it depends on.
     pub fn reach(&self) -> Duration {
         match &self.template.output {
-            Output::Matches(_) | Output::Timing(_) => self.within,
+            Output::Matches(_) => {
+                let quiet_for = self.template.patterns[0].quiet_for.unwrap_or_default();
+                Duration::from_micros(self.within.micros() + quiet_for.micros())
+            }
+            Output::Timing(_) => self.within,
+            Output::Episode(episode) => episode.length,
             Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
             Output::Recovery(recovery) if recovery.every.is_none() => self.lag(),
             Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.lag().micros()),
             Output::Windows(window) => match &window.bounds {
-                Bounds::Hop { size, .. } | Bounds::Sliding(size) | Bounds::Session(size) => *size,
+                Bounds::Hop { size, empty_for, .. } => *size.max(empty_for),
+                Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
                 Bounds::During(Expr::Constant(index)) if let Value::Duration(length) = self.constants[*index] => length,
                 Bounds::During(_) => Duration::LONGEST,
@@ -179,7 +196,10 @@ impl Template {
     /// False for a plain filter, which takes events as they come.
     pub fn needs_order(&self) -> bool {
         match &self.output {
-            Output::Matches(projection) => projection.remembers_keys() || !self.patterns[0].is_filter(),
+            Output::Matches(projection) => {
+                let is_plain = matches!(&self.patterns[..], [only] if only.is_filter());
+                !is_plain || projection.remembers_keys() || self.throttle.is_some()
+            }
             _ => true,
         }
     }

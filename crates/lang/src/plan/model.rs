@@ -20,7 +20,6 @@ impl Hash for Number {
     }
 }
 
-/// The first pattern of its template gives its steps, and each other feeds a lookup.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Model {
     pub variables: Vec<Variable>,
@@ -30,9 +29,7 @@ pub struct Model {
     /// About how many products and sums a step takes.
     pub(crate) step_cost: usize,
     pub key: Vec<usize>,
-    pub lookups: Vec<Lookup>,
-    /// What expressions read as slots: a lookup, and a column of its stream.
-    pub slots: Vec<(usize, usize)>,
+    pub has_lookups: bool,
     /// The key's columns and the selected items. `state` and `distribution` follow them.
     pub items: Vec<Expr>,
     pub prediction: Prediction,
@@ -102,13 +99,6 @@ pub struct Rule {
     /// Places among the parents, each at most once, with the state that each must have.
     pub conditions: Vec<(usize, usize)>,
     pub row: Chances,
-}
-
-/// The column of the step's event, and the column of the other stream that must equal it.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Lookup {
-    pub own: usize,
-    pub other: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -2,6 +2,7 @@
 
 use surmise_event::{Duration, Type};
 
+use super::Number;
 use crate::expr::Expr;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub enum Bounds {
     Hop {
         size: Duration,
         every: Duration,
+        /// How long after a key's last event its empty windows still end.
+        empty_for: Duration,
     },
     Sliding(Duration),
     Rows(u32),
@@ -47,6 +50,7 @@ pub struct Aggregate {
     pub function: Aggregation,
     pub argument: Expr,
     pub argument_type: Type,
+    pub filter: Option<Expr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +68,7 @@ pub enum Aggregation {
     List,
     Sample,
     Extrapolate,
+    Percentile(Number),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

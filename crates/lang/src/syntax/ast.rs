@@ -69,11 +69,17 @@ impl Body {
 
     /// The streams that it reads.
     pub(crate) fn inputs(&self) -> Vec<&Name> {
+        let lookups = self.clauses().into_iter().flat_map(|clauses| &clauses.lookups);
+        self.subjects().into_iter().chain(lookups.map(|lookup| &lookup.stream)).collect()
+    }
+
+    /// The same, without those that it only looks up.
+    pub(crate) fn subjects(&self) -> Vec<&Name> {
         match self {
             Self::Stream(_) => Vec::new(),
             Self::Subscription(subscription) => subscription.inputs().collect(),
             Self::Timing(timing) => timing.roles.members.iter().map(|role| &role.stream).collect(),
-            Self::Model(model) => model.inputs().collect(),
+            Self::Model(model) => vec![&model.source.stream],
             Self::Monitor(monitor) => vec![&monitor.source.stream],
             Self::Recovery(recovery) => recovery.inputs.iter().map(|input| &input.stream).collect(),
         }
@@ -107,7 +113,9 @@ pub(crate) struct Column {
 /// Those that any statement which reads streams may have.
 #[derive(Debug, Default)]
 pub(crate) struct Clauses {
-    pub(crate) key: Option<Vec<Name>>,
+    pub(crate) key: Option<Vec<KeyPart>>,
+    pub(crate) lookups: Vec<Lookup>,
+    pub(crate) throttle: Option<Duration>,
     pub(crate) within: Option<Spanned<Duration>>,
     pub(crate) confidence: Option<Spanned<f64>>,
     pub(crate) start: Option<Start>,
@@ -117,6 +125,27 @@ pub(crate) struct Clauses {
     pub(crate) first_step_wording: u64,
 }
 
+/// One column of a key: the names that it goes by, each perhaps for one step only. There is at least one.
+#[derive(Debug)]
+pub(crate) struct KeyPart(pub(crate) Vec<(Option<Name>, Name)>);
+
+impl KeyPart {
+    /// What a row calls it.
+    pub(crate) fn name(&self) -> &Name {
+        &self.0[0].1
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Lookup {
+    pub(crate) stream: Name,
+    /// Its alias, or else its stream's name.
+    pub(crate) label: Name,
+    /// The column of the statement's event, and the column of this stream that must equal it.
+    pub(crate) own: Name,
+    pub(crate) other: Name,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Destination {
     Topic,
@@ -124,7 +153,7 @@ pub(crate) enum Destination {
 }
 
 impl Clauses {
-    pub(crate) fn key(&self) -> &[Name] {
+    pub(crate) fn key(&self) -> &[KeyPart] {
         self.key.as_deref().unwrap_or_default()
     }
 }
@@ -136,7 +165,10 @@ pub(crate) struct Subscription {
     /// Where `JOIN` stands between the first two steps.
     pub(crate) join: Option<Span>,
     pub(crate) clauses: Clauses,
+    /// `UNLESS PRECEDED BY`, and its `FOR`.
+    pub(crate) unless: Option<Spanned<(Member, Duration)>>,
     pub(crate) emit: Option<Spanned<Policy>>,
+    pub(crate) emit_empty: Option<Spanned<Duration>>,
     pub(crate) window: Option<Spanned<Window>>,
     pub(crate) having: Option<Node>,
 }
@@ -147,7 +179,8 @@ impl Subscription {
             Some(Spanned { value: Window::During(stream, _), .. }) => Some(stream),
             _ => None,
         };
-        self.steps.iter().flat_map(|step| &step.members).map(|member| &member.stream).chain(opener)
+        let members = self.steps.iter().flat_map(|step| &step.members);
+        members.chain(self.unless.iter().map(|unless| &unless.value.0)).map(|member| &member.stream).chain(opener)
     }
 }
 
@@ -173,7 +206,17 @@ pub(crate) struct Step {
     pub(crate) members: Vec<Member>,
     pub(crate) group: Option<Group>,
     pub(crate) repeat: Option<Spanned<Repeat>>,
+    /// Its `FOR`.
+    pub(crate) lasts: Option<Spanned<Duration>>,
     pub(crate) span: Span,
+}
+
+impl Step {
+    /// The only step of a statement that takes events one by one.
+    pub(crate) fn any_of(members: Vec<Member>) -> Self {
+        let (span, group) = (members[0].stream.span, (members.len() > 1).then_some(Group::OneOf));
+        Self { connector: Connector::Then, members, group, repeat: None, lasts: None, span }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,6 +278,8 @@ pub(crate) enum Form {
     /// Conditions and results in turn, then the result for `ELSE`.
     Case,
     Cast(Type),
+    /// A call, and the condition of its `FILTER`.
+    Filtered,
     Call {
         name: Name,
         distinct: bool,
@@ -265,6 +310,11 @@ impl Node {
             Form::Column { alias, .. } => alias.as_ref().filter(|alias| is_wanted(alias)),
             _ => self.operands.iter().find_map(|operand| operand.find_alias(is_wanted)),
         }
+    }
+
+    /// Another name for a column that this node reads.
+    pub(crate) fn renamed(&self, text: Text) -> Self {
+        Self { form: Form::Column { alias: None, name: Name { text, span: self.span } }, ..self.clone() }
     }
 
     pub(crate) fn first_alias(&self) -> Option<&Name> {

@@ -186,7 +186,13 @@ impl Cursor<'_, '_> {
         let start = name.span;
         if self.sees("(") {
             let (form, operands) = self.in_brackets(|cursor| cursor.arguments(name))?;
-            return self.node(form, operands, start);
+            let call = self.node(form, operands, start)?;
+            if !self.eat_words(&["FILTER", "(", "WHERE"]) {
+                return Ok(call);
+            }
+            let condition = self.expression()?;
+            self.expect_word(")")?;
+            return self.node(Form::Filtered, vec![call, condition], start);
         }
         if name.is("TIMESTAMP") && self.kind() == Kind::Text {
             let text = self.quoted_text("a time")?;

@@ -15,22 +15,8 @@ pub(crate) struct Model {
     pub(crate) source: Member,
     pub(crate) source_text: Box<str>,
     pub(crate) clauses: Clauses,
-    pub(crate) lookups: Vec<Lookup>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) prediction: Prediction,
-}
-
-impl Model {
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Name> {
-        [&self.source.stream].into_iter().chain(self.lookups.iter().map(|lookup| &lookup.stream))
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Lookup {
-    pub(crate) stream: Name,
-    pub(crate) alias: Option<Name>,
-    pub(crate) column: Name,
 }
 
 #[derive(Debug)]
@@ -71,7 +57,8 @@ pub(crate) struct Prediction {
     pub(crate) is_next: bool,
 }
 
-const CLAUSES: [&str; 9] = ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
+const CLAUSES: [&str; 10] =
+    ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "THROTTLE", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
 const PARTS_OF_A_VARIABLE: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
 
 impl Cursor<'_, '_> {
@@ -87,15 +74,12 @@ impl Cursor<'_, '_> {
         let (source, source_text) = (Member { stream, alias, condition }, self.text(start.to(self.last_span())).into());
         let first_step_wording = self.wording_since(first_token, &mut StableHasher::default());
         let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
-        let (mut lookups, mut variables, mut prediction, mut follows_variable) = (Vec::new(), Vec::new(), None, false);
+        let (mut variables, mut prediction, mut follows_variable) = (Vec::new(), None, false);
         while self.kind() != Kind::End {
             let known_variables = variables.len();
             if self.eat("VARIABLE") {
                 self.check_most(variables.len(), "variables", limits::MODEL_VARIABLES)?;
                 variables.push(self.variable()?);
-            } else if self.eat("LOOKUP") {
-                self.check_most(lookups.len(), "lookups", limits::LOOKUPS)?;
-                lookups.push(self.lookup()?);
             } else if self.eat("PREDICT") {
                 self.once(&mut prediction, Self::prediction)?;
             } else if self.eat("CONFIDENCE") {
@@ -108,7 +92,7 @@ impl Cursor<'_, '_> {
         let prediction = prediction.ok_or_else(|| {
             Diagnostic::error(self.last_span(), "this model predicts nothing").help("add PREDICT and a variable's name")
         })?;
-        Ok(Box::new(Model { items, source, source_text, clauses, lookups, variables, prediction }))
+        Ok(Box::new(Model { items, source, source_text, clauses, variables, prediction }))
     }
 
     fn not_a_model_clause(&self, follows_variable: bool) -> Diagnostic {
@@ -133,18 +117,10 @@ impl Cursor<'_, '_> {
         let (next, named) = (self.ahead(distance + 1).kind, self.sees_name_at(distance + 1));
         word(0, "WHERE")
             || word(0, "VARIABLE") && named && word(2, "(")
-            || word(0, "LOOKUP") && named && (word(2, "ON") || word(3, "ON") || word(2, "AS"))
             || word(0, "PREDICT") && named
             || word(0, "PARTITION") && word(1, "BY")
             || word(0, "CONFIDENCE") && next == Kind::Number
             || self.sees_closing_clause_at(distance)
-    }
-
-    fn lookup(&mut self) -> Result<Lookup> {
-        let stream = self.name("a stream's name")?;
-        let alias = (self.eat("AS") || !self.sees("ON")).then(|| self.name("an alias")).transpose()?;
-        self.expect_word("ON")?;
-        Ok(Lookup { stream, alias, column: self.name("a column's name")? })
     }
 
     fn prediction(&mut self) -> Result<Prediction> {

@@ -9,7 +9,7 @@ use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 
-const CLAUSES: [&str; 7] = ["VALUE", "PER", "REQUIRE", "PARTITION", "START", "INTO", "BUDGET"];
+const CLAUSES: [&str; 9] = ["VALUE", "PER", "REQUIRE", "PARTITION", "LOOKUP", "THROTTLE", "START", "INTO", "BUDGET"];
 
 #[derive(Debug)]
 pub(crate) struct Monitor {

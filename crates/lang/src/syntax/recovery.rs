@@ -9,8 +9,20 @@ use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 
-const CLAUSES: [&str; 10] =
-    ["EVERY", "WITHIN", "ERROR", "SIGNATURE", "WINDOW", "THRESHOLD", "PARTITION", "START", "INTO", "BUDGET"];
+const CLAUSES: [&str; 12] = [
+    "EVERY",
+    "WITHIN",
+    "ERROR",
+    "SIGNATURE",
+    "WINDOW",
+    "THRESHOLD",
+    "PARTITION",
+    "LOOKUP",
+    "THROTTLE",
+    "START",
+    "INTO",
+    "BUDGET",
+];
 
 #[derive(Debug)]
 pub(crate) struct Recovery {
@@ -53,7 +65,7 @@ impl Cursor<'_, '_> {
     pub(super) fn recovery(&mut self) -> Result<Box<Recovery>> {
         self.expect_word("AS")?;
         self.expect_word("INPUT")?;
-        let (start, inputs) = (self.position(), self.list(Self::input)?);
+        let (start, mut inputs) = (self.position(), self.list(Self::input)?);
         if let Some(extra) = inputs.get(limits::RECOVERY_INPUTS) {
             return Err(over_limit(extra.name.span, "too many inputs", limits::RECOVERY_INPUTS));
         }
@@ -74,6 +86,13 @@ impl Cursor<'_, '_> {
             } else if !self.shared_clause(&mut clauses)? {
                 return Err(self.unexpected_word(&[&CLAUSES[..], &[";"]].concat()));
             }
+        }
+        for input in &mut inputs {
+            let is_stream = |alias: &Name| clauses.lookups.iter().all(|lookup| lookup.label != *alias);
+            input.stream = input.value.find_alias(&is_stream).cloned().ok_or_else(|| {
+                Diagnostic::error(input.value.span, "this names only a lookup")
+                    .help("a lookup is read beside a stream's event, as in LATEST(s.value - l.offset)")
+            })?;
         }
         let error = self.required(error, "ERROR", "say how the inputs should agree, as in ERROR b - 2 * a")?;
         let signatures = self.required(signatures, "SIGNATURE", "the first is the normal one: SIGNATURE normal: 0")?;

@@ -10,7 +10,8 @@ use crate::diagnostic::{Diagnostic, Result, nearest};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
-const CLAUSES: [&str; 9] = ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "START", "INTO", "BUDGET"];
+const CLAUSES: [&str; 11] =
+    ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "LOOKUP", "THROTTLE", "START", "INTO", "BUDGET"];
 
 impl Cursor<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
@@ -18,18 +19,18 @@ impl Cursor<'_, '_> {
         self.expect_word("SELECT")?;
         let mut subscription = Box::new(Subscription { items: self.items_up_to_from()?, ..Subscription::default() });
         let first_step = self.position();
-        subscription.steps.push(self.step(Connector::Then)?);
+        self.add_step(Connector::Then, &mut subscription)?;
         subscription.clauses.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
         if self.eat("JOIN") {
             subscription.join = Some(self.last_span());
-            subscription.steps.push(self.step(Connector::ThenAny)?);
+            self.add_step(Connector::ThenAny, &mut subscription)?;
         }
         loop {
             if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MEMBERS {
                 return Err(over_limit(self.last_span(), "too many steps and members", limits::MEMBERS));
             }
             let Some(connector) = self.connector() else { break };
-            subscription.steps.push(self.step(connector)?);
+            self.add_step(connector, &mut subscription)?;
         }
         while self.kind() != Kind::End {
             self.clause(&mut subscription)?;
@@ -70,6 +71,39 @@ impl Cursor<'_, '_> {
         }
     }
 
+    /// Reads a step and what may follow it. A `LOOKUP` may stand before the `WHERE` that reads it.
+    fn add_step(&mut self, connector: Connector, subscription: &mut Subscription) -> Result<()> {
+        let mut step = self.step(connector)?;
+        while self.sees_lookup_at(0) {
+            self.lookup(&mut subscription.clauses)?;
+            if step.group.is_none() && step.members[0].condition.is_none() && self.eat("WHERE") {
+                step.members[0].condition = Some(self.expression()?);
+            }
+        }
+        if self.sees("FOR") {
+            step.lasts = Some(self.spanned(Self::lasting)?);
+        }
+        if subscription.steps.is_empty() && self.sees("UNLESS") {
+            subscription.unless = Some(self.spanned(Self::unless)?);
+        }
+        subscription.steps.push(step);
+        Ok(())
+    }
+
+    fn lasting(&mut self) -> Result<Duration> {
+        self.expect_word("FOR").and_then(|()| self.duration())
+    }
+
+    fn unless(&mut self) -> Result<(Member, Duration)> {
+        ["UNLESS", "PRECEDED", "BY"].into_iter().try_for_each(|word| self.expect_word(word))?;
+        let mut repeat = None;
+        let member = self.member(&mut repeat)?;
+        if let Some(repeat) = repeat {
+            return Err(Diagnostic::error(repeat.span, "UNLESS PRECEDED BY takes no quantifier"));
+        }
+        Ok((member, self.lasting().map_err(|error| error.help("say how far back to look, as in FOR 10m"))?))
+    }
+
     fn step(&mut self, connector: Connector) -> Result<Step> {
         let start = self.span();
         let groups = [("ONE", Group::OneOf), ("ALL", Group::AllOf)];
@@ -84,7 +118,7 @@ impl Cursor<'_, '_> {
         } else {
             vec![self.member(&mut repeat)?]
         };
-        Ok(Step { connector, members, group, repeat, span: start.to(self.last_span()) })
+        Ok(Step { connector, members, group, repeat, lasts: None, span: start.to(self.last_span()) })
     }
 
     pub(super) fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<Member> {
@@ -147,6 +181,8 @@ impl Cursor<'_, '_> {
     fn clause(&mut self, subscription: &mut Subscription) -> Result<()> {
         if self.shared_clause(&mut subscription.clauses)? {
             Ok(())
+        } else if self.eat_words(&["EMIT", "EMPTY"]) {
+            self.once(&mut subscription.emit_empty, |cursor| cursor.spanned(Self::lasting))
         } else if self.eat("EMIT") {
             let policies = [
                 ("ALL", Policy::All),
@@ -162,6 +198,10 @@ impl Cursor<'_, '_> {
             self.once(&mut subscription.having, Self::expression)
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
+        } else if self.sees("UNLESS") || self.sees("FOR") {
+            Err(self
+                .unexpected("a clause or `;`")
+                .help("FOR comes right after its step, and UNLESS PRECEDED BY right after the first"))
         } else if self.sees("JOIN") {
             Err(self.unexpected("a clause or `;`").help("a JOIN is of two streams, and comes right after the first"))
         } else if self.sees("ON") && subscription.join.is_some() {

@@ -2,13 +2,12 @@
 
 use surmise_event::StableHasher;
 
-use super::ast::{Clauses, Group, Member, Name, Step};
+use super::ast::{Clauses, Member, Name, Step};
 use super::cursor::Cursor;
 use super::lexer::Kind;
 use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::Connector;
 
 #[derive(Debug)]
 pub(crate) struct Timing {
@@ -37,8 +36,7 @@ impl Cursor<'_, '_> {
         if let Some(extra) = members.value.get(limits::ROLES) {
             return Err(over_limit(extra.stream.span, "too many roles", limits::ROLES));
         }
-        let (group, span) = (Some(Group::OneOf), members.span);
-        let roles = Step { connector: Connector::Then, members: members.value, group, repeat: None, span };
+        let roles = Step { span: members.span, ..Step::any_of(members.value) };
         let first_step_wording = self.wording_since(start, &mut StableHasher::default());
         let (mut clauses, mut constraints) = (Clauses { first_step_wording, ..Clauses::default() }, None);
         while self.kind() != Kind::End {
@@ -50,6 +48,8 @@ impl Cursor<'_, '_> {
                     "REQUIRE",
                     "PARTITION",
                     "WITHIN",
+                    "LOOKUP",
+                    "THROTTLE",
                     "START",
                     "INTO",
                     "BUDGET",

@@ -114,6 +114,7 @@ impl<'a> Draft<'a> {
                 }
                 Ok(parsed) => match self.add(&parsed, &mut warnings) {
                     Ok(outcome) => {
+                        warnings.truncate(MOST_ERRORS);
                         outcomes.push(outcome);
                         continue;
                     }
@@ -133,7 +134,6 @@ impl<'a> Draft<'a> {
             return Err(refusal);
         }
         self.change.added.sort_by_key(|statement| statement.timeline.depth);
-        warnings.truncate(MOST_ERRORS);
         Ok(Proposal { change: self.change, outcomes, warnings })
     }
 

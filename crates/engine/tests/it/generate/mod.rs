@@ -1,5 +1,6 @@
 //! Makes a whole script from one seed: statements, events in a shuffled order, marks, and changes on the way.
 
+mod alerting;
 mod condition;
 mod statement;
 
@@ -24,13 +25,15 @@ pub(crate) enum Profile {
     HotKey,
     /// Many statements that differ only in their constants.
     Crowd,
+    /// As `Mixed`, with the forms for alerting.
+    Alerting,
 }
 
 impl Profile {
     /// Numbers in events and conditions are below this.
     fn range(self) -> i64 {
         match self {
-            Self::Mixed | Self::Chain | Self::Layered => 5,
+            Self::Mixed | Self::Chain | Self::Layered | Self::Alerting => 5,
             Self::HotKey => 40,
             Self::Crowd => 24,
         }
@@ -86,7 +89,7 @@ impl Script {
         });
         let sources = sources.collect();
         let (statements, forms, events) = match profile {
-            Profile::Mixed => (6, 12, 60),
+            Profile::Mixed | Profile::Alerting => (6, 12, 60),
             Profile::Chain => (4, 12, 50),
             Profile::Layered => (7, 100, 50),
             Profile::HotKey => (3, 3, 250),

@@ -23,11 +23,11 @@ impl Writer {
         choices[self.form.usize(..choices.len())].clone()
     }
 
-    fn stream(&mut self) -> Stream {
+    pub(super) fn stream(&mut self) -> Stream {
         self.form.choice(&self.streams).unwrap().clone()
     }
 
-    fn seconds(&mut self) -> i64 {
+    pub(super) fn seconds(&mut self) -> i64 {
         self.constants.i64(if self.profile == Profile::HotKey { 30..120 } else { 1..10 })
     }
 
@@ -42,6 +42,7 @@ impl Writer {
             having: None,
             confidence: self.constants.choice([None, Some(0.07), Some(0.25), Some(0.8)]).unwrap(),
             emit: Emit::All,
+            alerting: Default::default(),
         };
         match self.form.u8(..10) {
             _ if self.profile == Profile::Chain => self.pattern(&mut subscription),
@@ -50,6 +51,9 @@ impl Writer {
             2 | 3 => self.windowed(&mut subscription),
             4 if self.profile == Profile::Layered => self.windowed(&mut subscription),
             _ => self.pattern(&mut subscription),
+        }
+        if self.profile == Profile::Alerting {
+            self.add_alerting(&mut subscription);
         }
         subscription
     }
@@ -90,6 +94,7 @@ impl Writer {
     fn pattern(&mut self, subscription: &mut Subscription) {
         let lengths = match self.profile {
             Profile::Mixed => 1..=4,
+            Profile::Alerting => 1..=3,
             Profile::Chain => 3..=4,
             Profile::HotKey => 2..=3,
             Profile::Layered | Profile::Crowd => 1..=3,
@@ -181,6 +186,7 @@ impl Writer {
     fn windowed(&mut self, subscription: &mut Subscription) {
         use Aggregate::*;
         subscription.steps.push(self.only_step());
+        self.add_unless(subscription);
         let is_uncertain = subscription.has_uncertain_members();
         let window = self.window(is_uncertain);
         let over = |function, column| Expr::OverWindow(function, Box::new(Expr::Column(column)));

@@ -61,6 +61,8 @@ pub(crate) enum Aggregate {
     List,
     Sample,
     Extrapolate,
+    /// In hundredths.
+    Percentile(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +77,7 @@ pub(crate) enum Expr {
     Reported(&'static str),
     Alias(usize, &'static str),
     Prev(&'static str),
+    LookedUp(&'static str),
     CountOf(usize),
     OverAlias(Aggregate, usize, &'static str),
     Binary(Box<Expr>, Operator, Box<Expr>),
@@ -87,6 +90,8 @@ pub(crate) enum Expr {
     Case(Vec<[Expr; 2]>),
     CountAll,
     OverWindow(Aggregate, Box<Expr>),
+    /// An aggregate of a window, and its condition.
+    Filtered(Box<[Expr; 2]>),
     WindowStart,
     WindowEnd,
     Lag(Box<Expr>),
@@ -119,6 +124,7 @@ impl Aggregate {
     fn of(self, argument: impl Display) -> String {
         match self {
             Self::CountDistinct => format!("COUNT(DISTINCT {argument})"),
+            Self::Percentile(share) => format!("PERCENTILE({argument}, {})", share as f64 / 100.0),
             _ => format!("{}({argument})", format!("{self:?}").to_uppercase()),
         }
     }
@@ -134,6 +140,8 @@ impl Display for Expr {
             Self::Reported(column) => write!(f, "REPORTED({column})"),
             Self::Alias(alias, column) => write!(f, "m{alias}.{column}"),
             Self::Prev(column) => write!(f, "PREV({column})"),
+            Self::LookedUp(column) => write!(f, "l.{column}"),
+            Self::Filtered(parts) => write!(f, "{} FILTER (WHERE {})", parts[0], parts[1]),
             Self::CountOf(alias) => write!(f, "COUNT(m{alias})"),
             Self::OverAlias(function, alias, column) => f.write_str(&function.of(Self::Alias(*alias, column))),
             Self::Binary(left, operator, right) => write!(f, "({left} {operator} {right})"),

@@ -38,19 +38,31 @@ impl Stream {
 }
 
 /// An event or a row, as the naive evaluator reads it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Fact {
     pub(crate) stream: String,
     /// In microseconds.
     pub(crate) time: i64,
     pub(crate) probability: f64,
     pub(crate) values: Vec<Datum>,
+    /// The event that its `LOOKUP` finds.
+    pub(crate) looked_up: Option<Box<Fact>>,
+    /// The members for which it has another key than the one at hand.
+    pub(crate) foreign_to: Vec<usize>,
+    /// Of an event, its place among all. Of a row, that of the event that it was made at, if any.
+    pub(crate) place: Option<usize>,
 }
 
 impl Fact {
     pub(crate) fn of(stream: &str, event: &Event) -> Self {
         let values = event.values().iter().map(Datum::from).collect();
-        Self { stream: stream.to_owned(), time: event.time().micros(), probability: event.probability(), values }
+        Self {
+            stream: stream.to_owned(),
+            time: event.time().micros(),
+            probability: event.probability(),
+            values,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn get(&self, column: &str) -> Datum {
@@ -124,6 +136,21 @@ pub(crate) struct Subscription {
     pub(crate) having: Option<Expr>,
     pub(crate) confidence: Option<f64>,
     pub(crate) emit: Emit,
+    pub(crate) alerting: Alerting,
+}
+
+/// Lengths are in seconds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Alerting {
+    /// The last step's `FOR`.
+    pub(crate) lasts: Option<i64>,
+    pub(crate) unless: Option<(Member, i64)>,
+    /// The members whose key has `x` where the others' has `g`.
+    pub(crate) keyed_by_x: Vec<usize>,
+    /// It is `l`, and is looked up by `g`.
+    pub(crate) lookup: Option<Stream>,
+    pub(crate) throttle: Option<i64>,
+    pub(crate) empty_for: Option<i64>,
 }
 
 impl Subscription {
@@ -136,7 +163,17 @@ impl Subscription {
     }
 
     pub(crate) fn reads(&self, name: &str) -> bool {
-        self.members().map(|member| &member.stream).chain(self.opener()).any(|stream| stream.name == name)
+        let streams = self.members().chain(self.precedent()).map(|member| &member.stream);
+        streams.chain(self.opener()).chain(&self.alerting.lookup).any(|stream| stream.name == name)
+    }
+
+    pub(crate) fn precedent(&self) -> Option<&Member> {
+        self.alerting.unless.as_ref().map(|(member, _)| member)
+    }
+
+    pub(crate) fn key_of(&self, alias: usize) -> impl Iterator<Item = &'static str> {
+        let is_by_x = self.alerting.keyed_by_x.contains(&alias);
+        self.key.iter().map(move |&column| if column == "g" && is_by_x { "x" } else { column })
     }
 
     pub(crate) fn has_one_event(&self) -> bool {
@@ -147,12 +184,16 @@ impl Subscription {
     pub(crate) fn is_plain_filter(&self) -> bool {
         let is_running = |part: &&Expr| matches!(part, Expr::Lag(_) | Expr::Ewma(..) | Expr::Zone(..));
         let remembers = self.items.iter().flat_map(Expr::parts).any(|part| is_running(&part));
-        self.has_one_event() && self.window.is_none() && self.emit != Emit::Changes && !remembers
+        let Alerting { lasts, unless, lookup, throttle, .. } = &self.alerting;
+        let alerts = lasts.is_some() || unless.is_some() || lookup.is_some() || throttle.is_some();
+        !alerts && self.has_one_event() && self.window.is_none() && self.emit != Emit::Changes && !remembers
     }
 
     pub(crate) fn has_uncertain_members(&self) -> bool {
         let is_noisy = |condition: &Expr| condition.parts().iter().any(|part| matches!(part, Expr::Noisy(_)));
-        self.members().any(|member| member.stream.is_uncertain || member.condition.as_ref().is_some_and(is_noisy))
+        self.members()
+            .chain(self.precedent())
+            .any(|member| member.stream.is_uncertain || member.condition.as_ref().is_some_and(is_noisy))
     }
 
     pub(crate) fn as_stream(&self) -> Stream {
@@ -222,6 +263,12 @@ impl Display for Subscription {
             listed(items),
             self.steps[0]
         )?;
+        let Alerting { lasts, unless, keyed_by_x, lookup, throttle, empty_for } = &self.alerting;
+        if let Some((member, seconds)) = unless {
+            let step =
+                Step { connector: Connector::Then, members: vec![member.clone()], is_all_of: false, repeat: None };
+            write!(f, "\n  UNLESS PRECEDED BY {step} FOR {seconds}s")?;
+        }
         for step in &self.steps[1..] {
             let connector = match step.connector {
                 Connector::Next => "NEXT",
@@ -231,8 +278,14 @@ impl Display for Subscription {
             };
             write!(f, "\n  {connector} {step}")?;
         }
+        let others: String = keyed_by_x.iter().map(|alias| format!(" = m{alias}.x")).collect();
+        let key = self.key.iter().map(|&column| format!("{column}{}", if column == "g" { &others } else { "" }));
         let clauses = [
-            (!self.key.is_empty()).then(|| format!("PARTITION BY {}", listed(&self.key))),
+            lasts.map(|seconds| format!("FOR {seconds}s")),
+            (!self.key.is_empty()).then(|| format!("PARTITION BY {}", listed(key))),
+            lookup.as_ref().map(|stream| format!("LOOKUP {} l ON g", stream.name)),
+            throttle.map(|seconds| format!("THROTTLE {seconds}s")),
+            empty_for.map(|seconds| format!("EMIT EMPTY FOR {seconds}s")),
             self.within.map(|within| format!("WITHIN {within}s")),
             self.window.as_ref().map(|window| format!("WINDOW {window}")),
             self.having.as_ref().map(|having| format!("HAVING {having}")),

@@ -6,7 +6,7 @@ use crate::model::{Datum, Expr, Fact, Member, UNIFORM_WIDTH};
 /// `test` is told, in each world, whether the event satisfies each of `members`.
 pub(super) fn that(event: &Fact, bound: &[(usize, &Fact)], members: &[&Member], test: impl Fn(&[bool]) -> bool) -> f64 {
     let scope = Scope { bound, ..Scope::of(&event) };
-    let is_own = |member: &Member| member.stream.name == event.stream;
+    let is_own = |member: &Member| member.stream.name == event.stream && !event.foreign_to.contains(&member.alias);
     let conditions: Vec<_> = members
         .iter()
         .filter(|member| is_own(member) && member.stream.is_noisy)

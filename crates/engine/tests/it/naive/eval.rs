@@ -50,6 +50,17 @@ impl<'a> Scope<'a> {
             Expr::Noisy(column) => self.truth.iter().find(|(name, _)| name == column).unwrap().1.clone(),
             Expr::Alias(alias, column) => column_of(self.under(*alias).last(), column),
             Expr::Prev(column) => column_of(self.bound.last().map(|(_, event)| *event), column),
+            Expr::LookedUp(column) => {
+                let last =
+                    self.window.map_or(self.history.last().copied(), |window| window.events.last().map(|last| last.0));
+                column_of(last.and_then(|event| event.looked_up.as_deref()), column)
+            }
+            Expr::Filtered(parts) => {
+                let mut events = self.window.unwrap().events.clone();
+                events.retain(|(event, _)| Scope::of(event).holds(Some(&parts[1])));
+                let count = events.iter().map(|(_, chance)| chance).sum();
+                Scope { window: Some(&Contents { events, count, ..*self.window.unwrap() }), ..self }.value(&parts[0])
+            }
             Expr::CountOf(alias) => Datum::Number(self.under(*alias).count() as f64),
             Expr::OverAlias(function, alias, column) => {
                 let readings =
@@ -163,6 +174,7 @@ fn aggregate(function: Aggregate, readings: &[Reading]) -> Datum {
         Aggregate::Avg => Datum::Number(mean(&value)),
         Aggregate::Min => sorted[0].clone(),
         Aggregate::Max => sorted[sorted.len() - 1].clone(),
+        Aggregate::Percentile(share) => sorted[(share * sorted.len()).div_ceil(100).max(1) - 1].clone(),
         Aggregate::Sample => Datum::AnyOf(sorted),
         Aggregate::Stddev if known.len() < 2 => Datum::Null,
         Aggregate::Stddev => {

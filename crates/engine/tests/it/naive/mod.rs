@@ -1,9 +1,12 @@
 //! What the language reference says a statement emits, worked out the slow and obvious way from all its events.
 
+mod alerting;
 mod chance;
 mod eval;
 mod pattern;
 mod window;
+
+use std::slice::from_ref;
 
 use crate::model::{Datum, Emit, Fact, Subscription};
 
@@ -15,21 +18,35 @@ pub(crate) fn rows(subscription: &Subscription, events: &[Fact]) -> Option<Vec<F
     if events.len() > MOST_EVENTS {
         return None;
     }
-    let key_of = |event: &Fact| subscription.key.iter().map(|column| event.get(column)).collect::<Vec<_>>();
+    let events = alerting::with_lookups(subscription, events);
+    let members: Vec<_> = subscription.members().chain(subscription.precedent()).collect();
+    let key_of = |event: &Fact, alias| subscription.key_of(alias).map(|column| event.get(column)).collect::<Vec<_>>();
     let (mut keys, mut rows) = (Vec::new(), Vec::new());
-    for key in events.iter().map(key_of) {
+    for key in events.iter().flat_map(|event| members.iter().map(|member| key_of(event, member.alias))) {
         if key.contains(&Datum::Null) || keys.contains(&key) {
             continue;
         }
-        let events: Vec<_> = events.iter().filter(|event| key_of(event) == key).collect();
-        let mut of_key = match &subscription.window {
-            Some(window) => window::rows(subscription, window, &events),
-            None => pattern::rows(subscription, &events)?,
+        let as_seen = |event: &Fact| {
+            let foreign_to = members.iter().map(|member| member.alias).filter(|&alias| key_of(event, alias) != key);
+            Fact { foreign_to: foreign_to.collect(), ..event.clone() }
+        };
+        let events: Vec<_> = events
+            .iter()
+            .filter(|event| members.iter().any(|member| key_of(event, member.alias) == key))
+            .map(as_seen)
+            .collect();
+        let events: Vec<_> = events.iter().collect();
+        let mut of_key = match (&subscription.window, subscription.alerting.lasts) {
+            (Some(window), _) => window::rows(subscription, window, &events),
+            (None, Some(seconds)) if subscription.steps.len() == 1 => {
+                alerting::episodes(subscription, seconds, &events)
+            }
+            _ => pattern::rows(subscription, &events)?,
         };
         if subscription.emit == Emit::Changes {
             of_key.dedup_by(|row, before| row.values == before.values);
         }
-        rows.extend(of_key);
+        rows.extend(alerting::throttled(subscription, of_key));
         keys.push(key);
     }
     Some(rows)
@@ -43,6 +60,9 @@ fn reaches_confidence(subscription: &Subscription, probability: f64) -> bool {
 /// Pairs off equal rows, and returns an expected one that is missing or else an actual one that is left over.
 pub(crate) fn difference(expected: &[Fact], actual: &[Fact]) -> Option<String> {
     let mut unpaired: Vec<_> = actual.iter().collect();
+    // A row that leaves a choice open must not take the match of one that does not.
+    let mut expected: Vec<_> = expected.iter().collect();
+    expected.sort_by_key(|row| row.values.iter().any(|value| matches!(value, Datum::AnyOf(_))));
     for row in expected {
         let is_same = |other: &&Fact| {
             row.time == other.time && is_close(row.probability, other.probability) && fit(&row.values, &other.values)
@@ -64,7 +84,7 @@ fn fit(expected: &[Datum], actual: &[Datum]) -> bool {
     expected.len() == actual.len()
         && expected.iter().zip(actual).all(|pair| match pair {
             (Datum::Number(a), Datum::Number(b)) => is_close(*a, *b),
-            (Datum::AnyOf(choices), chosen) => choices.contains(chosen),
+            (Datum::AnyOf(choices), chosen) => choices.iter().any(|choice| fit(from_ref(choice), from_ref(chosen))),
             (a, b) => a == b,
         })
 }

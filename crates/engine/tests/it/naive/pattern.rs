@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::eval::Scope;
-use super::{chance, reaches_confidence};
+use super::{alerting, chance, reaches_confidence};
 use crate::model::{Connector, Emit, Fact, Member, Repeat, SECOND, Subscription};
 
 /// The most events that one key's search may look at.
@@ -31,17 +31,33 @@ struct Match<'a> {
 
 struct Search<'a> {
     subscription: &'a Subscription,
+    /// Those that its steps can meet, and those with the ones that only precede.
     events: &'a [&'a Fact],
+    all: &'a [&'a Fact],
     patience: usize,
 }
 
-pub(super) fn rows(subscription: &Subscription, events: &[&Fact]) -> Option<Vec<Fact>> {
-    let matches = choose(subscription.emit, Search { subscription, events, patience: PATIENCE }.matches()?);
+pub(super) fn rows(subscription: &Subscription, all: &[&Fact]) -> Option<Vec<Fact>> {
+    let is_met = |event: &&Fact| {
+        subscription
+            .members()
+            .any(|member| member.stream.name == event.stream && !event.foreign_to.contains(&member.alias))
+    };
+    let events = &all.iter().copied().filter(is_met).collect::<Vec<_>>();
+    let matches = choose(subscription.emit, Search { subscription, events, all, patience: PATIENCE }.matches()?);
     let last_events: Vec<_> = matches.iter().map(|found| found.run.bound.last().unwrap().1).collect();
     let rows = matches.iter().enumerate().map(|(place, Match { run, end, .. })| {
         let scope = Scope { history: &last_events[..=place], bound: &run.bound, ..Scope::default() };
         let values = subscription.items.iter().map(|item| scope.value(item)).collect();
-        Fact { stream: subscription.name.clone(), time: end.0, probability: run.probability, values }
+        let place = events.get(end.1).and_then(|event| event.place);
+        Fact {
+            stream: subscription.name.clone(),
+            time: end.0,
+            probability: run.probability,
+            values,
+            place,
+            ..Fact::default()
+        }
     });
     Some(rows.collect())
 }
@@ -98,7 +114,10 @@ impl<'a> Search<'a> {
             self.patience = self.patience.checked_sub(1)?;
             for (place, member) in open.iter().enumerate() {
                 let is_first = |satisfied: &[bool]| satisfied.iter().position(|&is| is) == Some(place);
-                let probability = so_far * chance::that(event, &run.bound, open, is_first);
+                let mut probability = so_far * chance::that(event, &run.bound, open, is_first);
+                if run.bound.is_empty() {
+                    probability *= alerting::unprecedented(self.subscription, self.all, (member.alias, event));
+                }
                 if reaches_confidence(self.subscription, probability) {
                     let bound = [&run.bound[..], &[(member.alias, event)]].concat();
                     let indexes = [&run.indexes[..], &[index]].concat();
@@ -118,13 +137,21 @@ impl<'a> Search<'a> {
     fn finish(&self, mut run: Run<'a>) -> Match<'a> {
         let position = |index: usize| (self.events[index].time, index);
         let (start, mut end) = (position(run.indexes[0]), position(run.indexes[run.indexes.len() - 1]));
-        if !run.forbidden.is_empty() {
-            end = (self.deadline(&run), DEADLINE);
-            for (_, event) in self.ahead(&run) {
-                run.probability *=
-                    1.0 - chance::that(event, &run.bound, &run.forbidden, |satisfied| satisfied.contains(&true));
+        let last = self.subscription.members().last().unwrap().alias;
+        let deadline_of = |member: &Member| match self.subscription.alerting.lasts {
+            Some(seconds) if member.alias == last => end.0 + seconds * SECOND,
+            _ => self.deadline(&run),
+        };
+        let deadlines: Vec<_> = run.forbidden.iter().map(|&member| (member, deadline_of(member))).collect();
+        for event in &self.events[end.1 + 1..] {
+            let in_force: Vec<_> =
+                deadlines.iter().filter(|(_, until)| event.time <= *until).map(|(member, _)| *member).collect();
+            if in_force.is_empty() {
+                break;
             }
+            run.probability *= 1.0 - chance::that(event, &run.bound, &in_force, |satisfied| satisfied.contains(&true));
         }
+        end = deadlines.iter().map(|(_, until)| (*until, DEADLINE)).max().unwrap_or(end);
         Match { run, start, end }
     }
 }

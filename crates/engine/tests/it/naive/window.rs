@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::eval::{Contents, Scope};
-use super::{chance, reaches_confidence};
+use super::{alerting, chance, reaches_confidence};
 use crate::model::{Fact, SECOND, Subscription, Window};
 
 /// Each with its chance of being in.
@@ -11,23 +11,39 @@ type Held<'a> = [(&'a Fact, f64)];
 
 pub(super) fn rows(subscription: &Subscription, window: &Window, events: &[&Fact]) -> Vec<Fact> {
     let member = &subscription.steps[0].members[0];
-    let chances = events.iter().map(|&event| (event, chance::that(event, &[], &[member], |satisfied| satisfied[0])));
+    let chances = events.iter().map(|&event| {
+        let passes = chance::that(event, &[], &[member], |satisfied| satisfied[0]);
+        (event, passes * alerting::unprecedented(subscription, events, (0, event)))
+    });
     let held: Vec<_> = chances.filter(|(_, chance)| *chance >= 1e-9).collect();
-    let mut windows = windows(window, &held, events);
-    windows.retain(|(contents, _)| !contents.events.is_empty());
+    let empty_for = subscription.alerting.empty_for.unwrap_or(0) * SECOND;
+    let mut windows = windows(window, &held, events, empty_for / SECOND);
+    let follows = |end: i64| held.iter().any(|(event, _)| event.time < end && end <= event.time + empty_for);
+    windows.retain(|(contents, _)| !contents.events.is_empty() || follows(contents.end));
     windows.sort_by_key(|(contents, _)| contents.end);
-    let rows = windows.iter().map(|(contents, scale)| Fact {
-        stream: subscription.name.clone(),
-        time: contents.end,
-        probability: scale * chance_of_having(subscription, contents),
-        values: subscription.items.iter().map(|item| within(contents, |scope| scope.value(item))).collect(),
+    let rows = windows.iter().map(|(contents, scale)| {
+        // Any of its events will do for the key and the state.
+        let sample = contents.events.first().unwrap_or(&held[0]).0;
+        let place = match window {
+            Window::Sliding(_) | Window::Rows(_) => contents.events.last().unwrap().0.place,
+            // The rows of one time come in the order of their first events.
+            Window::State(_) => sample.place,
+            _ => None,
+        };
+        Fact {
+            stream: subscription.name.clone(),
+            time: contents.end,
+            probability: scale * chance_of_having(subscription, contents),
+            values: subscription
+                .items
+                .iter()
+                .map(|item| Scope { window: Some(contents), ..Scope::of(&sample) }.value(item))
+                .collect(),
+            place,
+            ..Fact::default()
+        }
     });
     rows.filter(|row| reaches_confidence(subscription, row.probability)).collect()
-}
-
-/// Any of its events will do for the key and the state.
-fn within<T>(contents: &Contents<'_>, read: impl Fn(Scope<'_>) -> T) -> T {
-    read(Scope { window: Some(contents), ..Scope::of(&contents.events[0].0) })
 }
 
 fn chance_of_having(subscription: &Subscription, contents: &Contents<'_>) -> f64 {
@@ -38,13 +54,13 @@ fn chance_of_having(subscription: &Subscription, contents: &Contents<'_>) -> f64
     }
     let holds = |count: usize| {
         let world = Contents { count: count as f64, events: contents.events.clone(), ..*contents };
-        within(&world, |scope| scope.holds(subscription.having.as_ref()))
+        Scope { window: Some(&world), ..Scope::default() }.holds(subscription.having.as_ref())
     };
     by_count.iter().enumerate().filter(|&(count, &chance)| chance > 0.0 && holds(count)).map(|(_, chance)| chance).sum()
 }
 
 /// Each with the chance that it was opened.
-fn windows<'a>(window: &Window, held: &Held<'a>, all: &[&Fact]) -> Vec<(Contents<'a>, f64)> {
+fn windows<'a>(window: &Window, held: &Held<'a>, all: &[&Fact], empty_for: i64) -> Vec<(Contents<'a>, f64)> {
     let of = |start, end, events: &Held<'a>| {
         let count = events.iter().map(|(_, chance)| chance).sum();
         (Contents { start, end, events: events.to_vec(), count }, 1.0)
@@ -58,10 +74,10 @@ fn windows<'a>(window: &Window, held: &Held<'a>, all: &[&Fact]) -> Vec<(Contents
     };
     let prefixes = (0..held.len()).map(|last| (&held[..=last], held[last].0.time));
     match window {
-        Window::Tumble(size) => windows(&Window::Hop(*size, *size), held, all),
+        Window::Tumble(size) => windows(&Window::Hop(*size, *size), held, all, empty_for),
         Window::Hop(size, every) => {
             let seconds = held.iter().map(|(event, _)| event.time.div_euclid(SECOND));
-            let starts: BTreeSet<_> = seconds.flat_map(|second| second - size..=second).collect();
+            let starts: BTreeSet<_> = seconds.flat_map(|second| second - size..=second + empty_for).collect();
             let starts = starts.into_iter().filter(|start| start % every == 0);
             starts.map(|start| spanning(start * SECOND, (start + size) * SECOND)).collect()
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use surmise_event::{Text, Type, Value, fold_case};
 
-use super::reach::Reach;
+use crate::check::bound::OneEvent;
 use crate::check::expression::Checker;
-use crate::check::lookup::Numbering;
+use crate::check::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Chances, JunctionTree, Number, Observation, Parent, Rule, Table, Variable, entries};
@@ -125,12 +125,12 @@ impl<'a> Names<'a> {
 pub(super) fn check(
     written: &[written::Variable],
     names: &Names<'_>,
-    reach: &mut Reach<'_>,
+    event: &mut OneEvent<'_>,
     checker: &mut Checker,
 ) -> Result<(Vec<Variable>, Vec<usize>, JunctionTree)> {
     let mut variables = Vec::new();
     for (own, variable) in written.iter().enumerate() {
-        let observation = observation(variable, reach, checker)?;
+        let observation = observation(variable, event, checker)?;
         let initial = variable.initial.as_ref().map(|initial| names.chances(own, initial)).transpose()?;
         let (parents, table) = names.table(own, checker)?;
         let states = variable.states.iter().map(|(name, _)| name.text.clone()).collect();
@@ -154,7 +154,7 @@ pub(super) fn check(
 
 fn observation(
     variable: &written::Variable,
-    reach: &mut Reach<'_>,
+    event: &mut OneEvent<'_>,
     checker: &mut Checker,
 ) -> Result<Option<Observation>> {
     let shapes = || variable.states.iter().filter_map(|(_, shape)| shape.as_ref());
@@ -169,7 +169,7 @@ fn observation(
         checker.warnings.extend(shapes().next().map(unused));
         return Ok(None);
     };
-    let typed = checker.check(node, reach)?;
+    let typed = checker.check(node, event)?;
     let mut memberships = Vec::new();
     match typed.kind {
         Type::Text | Type::Null => {

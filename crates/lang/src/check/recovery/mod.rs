@@ -11,8 +11,8 @@ use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Connector, Emit, Member, Method, Number, Output, Query, Recovery, Selected, Signature};
-use crate::syntax::ast::{self, Form, Group, Name, Node};
+use crate::plan::{Emit, Member, Method, Number, Output, Query, Recovery, Selected, Signature};
+use crate::syntax::ast::{self, Form, Name, Node};
 use crate::syntax::recovery as written;
 
 /// What follows the key and the inputs.
@@ -94,8 +94,7 @@ fn one_of_its_streams(recovery: &written::Recovery) -> ast::Step {
             members.push(ast::Member { stream: input.stream.clone(), alias: None, condition: None });
         }
     }
-    let span = members[0].stream.span;
-    ast::Step { connector: Connector::Then, members, group: Some(Group::OneOf), repeat: None, span }
+    ast::Step::any_of(members)
 }
 
 fn check_times(recovery: &written::Recovery) -> Result<()> {

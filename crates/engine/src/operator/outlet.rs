@@ -1,0 +1,66 @@
+//! Every row of every kind of statement passes here: it is throttled, and given its id.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use surmise_event::{Key, Order, StreamId};
+use surmise_matcher::{Budget, Overrun};
+use surmise_window::Throttle;
+
+use crate::catalog::Statement;
+use crate::row::{Draft, Row, RowMaker};
+use crate::stage::Overruns;
+
+/// The event that a row was made at. With none, it was the passing of its time.
+pub(crate) type Cause = Option<Order>;
+
+#[derive(Default)]
+pub(crate) struct Outlet {
+    pub(crate) maker: RowMaker,
+    pub(crate) fresh: Vec<Row>,
+    pub(crate) throttles: BTreeMap<StreamId, Throttle>,
+    /// For each throttled key that has a fresh row: its cause, and its place.
+    chosen: HashMap<(StreamId, Key), (Cause, usize)>,
+}
+
+impl Outlet {
+    #[inline]
+    pub(crate) fn add(&mut self, statement: &Arc<Statement>, draft: Draft<'_>, cause: Cause) {
+        match statement.query().and_then(|query| query.template.throttle) {
+            None => self.fresh.push(self.maker.make(statement, draft)),
+            Some(length) => {
+                let (throttle, key) =
+                    (self.throttles.entry(statement.id).or_default(), (statement.id, draft.key.into()));
+                if throttle.admits(draft.key, draft.time, length, statement.lag()) {
+                    self.chosen.insert(key, (cause, self.fresh.len()));
+                    self.fresh.push(self.maker.make(statement, draft));
+                } else if let Some(&(_, place)) = self.chosen.get(&key).filter(|(own, _)| *own == cause) {
+                    self.contest(place, statement, draft);
+                }
+            }
+        }
+    }
+
+    /// The rows of one cause come in no order, so the likeliest is kept, and of those the one with the least id.
+    fn contest(&mut self, place: usize, statement: &Arc<Statement>, draft: Draft<'_>) {
+        let kept = &mut self.fresh[place];
+        if draft.time == kept.event.time() && draft.probability >= kept.event.probability() {
+            let rival = self.maker.make(statement, draft);
+            if rival.event.probability() > kept.event.probability() || rival.id < kept.id {
+                *kept = rival;
+            }
+        }
+    }
+
+    /// To be called before the fresh rows are taken. Adds the statements that hold too many keys quiet.
+    pub(crate) fn close(&mut self, budget: Budget, overruns: &mut Overruns) {
+        if self.chosen.is_empty() {
+            return;
+        }
+        overruns.extend(std::mem::take(&mut self.chosen).into_iter().filter_map(|((id, _), (_, place))| {
+            let most = budget.within(self.fresh[place].statement.query()?.allowance()).runs;
+            (self.throttles.get(&id)?.held() > most).then_some((id, Overrun::Runs(most)))
+        }));
+    }
+}
