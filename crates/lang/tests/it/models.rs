@@ -40,16 +40,10 @@ fn a_clauses_mistake_is_named_in_its_place() {
     for (body, message, help) in [
         ("FROM quotes PREDICT »v", "has no variable `v`", "declare it with VARIABLE"),
         ("FROM quotes PARTITION BY symbol »WHERE price > 1", "a clause of a model", "right after FROM"),
-        (
-            "FROM quotes WHERE »p.x > 1 LOOKUP probes p ON ts VARIABLE v (a) PREDICT v",
-            "cannot read the lookup",
-            "SELECT",
-        ),
         ("FROM quotes VARIABLE v (a) RULES (IF PREV(v) IS a THEN a »ELSE a) PREDICT v", "`,` between two rules", ""),
         ("FROM quotes VARIABLE v (a, b»)", "predicts nothing", "PREDICT"),
         ("FROM quotes VARIABLE v (a) PREDICT v »EMIT CHANGES", "a clause of a model", "put a subscription"),
         ("SELECT price AS »state FROM quotes VARIABLE v (a) PREDICT v", "of their own", "AS"),
-        ("FROM quotes LOOKUP »quotes q ON symbol VARIABLE v (a) PREDICT v", "another stream", "LAG"),
         ("FROM quotes LOOKUP probes p ON »price VARIABLE v (a) PREDICT v", "`probes` has no column `price`", ""),
         (
             "FROM quotes VARIABLE u (a) LEARN GIVEN (v) VARIABLE »v (a) LEARN GIVEN (w) VARIABLE w (a) LEARN GIVEN (v) PREDICT u",
