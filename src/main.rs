@@ -4,6 +4,7 @@ mod constraint_graph;
 mod edge;
 mod explain;
 mod failure;
+mod infer;
 mod model;
 mod plan;
 mod program;
@@ -33,8 +34,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program over files, and write its rows as JSON Lines
+    /// Run a program over files, and write its rows
     Run(run::Arguments),
+    /// Print a CREATE STREAM that reads a file, or a Kafka topic
+    Infer(infer::Arguments),
     /// Report a program's mistakes
     Check {
         /// A file of CEPSL statements
@@ -68,6 +71,7 @@ fn parse_arguments() -> Result<Arguments, Failure> {
 fn main() -> ExitCode {
     let outcome = parse_arguments().and_then(|arguments| match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Infer(arguments) => infer::infer(&arguments),
         Command::Check { program } => program::check(&program),
         Command::Explain(arguments) => explain::explain(&arguments),
         Command::Model(command) => model::model(&command),

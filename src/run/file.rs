@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use surmise_event::{Batch, Timestamp};
-use surmise_format::{Chunk, Decoder, Format, Records, Survey};
+use surmise_event::{Batch, Schema, Timestamp};
+use surmise_format::{Audit, Chunk, Decoder, Format, Records, Survey};
 
 use super::block::Block;
 use super::crew::on_threads;
@@ -60,6 +60,10 @@ impl FileInput {
         report: &mut Report,
     ) -> io::Result<Self> {
         let (schema, size) = (partition.source.definition.schema().clone(), file.metadata()?.len());
+        for warning in audit(Records::open((&file).take(size), format, &schema)?, &schema)? {
+            report.warn(format_args!("{}: {warning}", partition.label));
+        }
+        (&file).rewind()?;
         let is_trusted = may_trust
             && schema.time.is_some()
             && begins_in_order(Records::open((&file).take(size), format, &schema)?, &partition)?;
@@ -70,7 +74,6 @@ impl FileInput {
         if !is_trusted {
             input.take_survey(threads, report)?;
         }
-        input.partition.absent_columns(&input.records).into_iter().for_each(|warning| report.warn(warning));
         if schema.time.is_none() {
             report.warn(format_args!(
                 "`{}` has no TIMESTAMP column, so its records are timed a microsecond apart",
@@ -157,6 +160,17 @@ fn from_the_start(
     Records::open(report.reading(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
 }
 
+/// It reads on only while some column is still missing from every record.
+fn audit(mut records: Records<'_>, schema: &Arc<Schema>) -> io::Result<Vec<String>> {
+    let mut audit = Audit::new(schema.clone());
+    while !audit.is_settled()
+        && let Some((_, record)) = records.read()?
+    {
+        audit.see(&record);
+    }
+    Ok([records.remarks(), &audit.warnings()].concat())
+}
+
 fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Result<bool> {
     let (mut chunk, mut events, mut times) = (Chunk::default(), Batch::default(), Vec::new());
     for _ in 0..CHUNKS_SAMPLED {
@@ -206,7 +220,8 @@ fn rewindable(path: &Path) -> io::Result<File> {
 
 pub(crate) fn format_of(path: &Path) -> Option<Format> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
-        "csv" => Some(Format::Csv),
+        "gz" => format_of(path.file_stem()?.as_ref()),
+        "csv" | "tsv" => Some(Format::Csv),
         "jsonl" | "ndjson" | "json" => Some(Format::JsonLines),
         _ => None,
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use surmise_engine::Statement;
 use surmise_event::{Origin, StreamId, Timestamp, Version};
-use surmise_format::{Chunk, Decoder, Records, Stamp};
+use surmise_format::{Chunk, Decoder, Stamp};
 
 use super::block::{Block, Passage};
 use super::file::FileInput;
@@ -38,17 +38,6 @@ impl Partition {
     #[inline]
     pub(super) fn time_of(offset: u64) -> Timestamp {
         Timestamp::clamped(offset as i64)
-    }
-
-    /// A warning for each declared column that a CSV header lacks.
-    pub(super) fn absent_columns(&self, records: &Records<'_>) -> Vec<String> {
-        let columns = &self.source.definition.schema().columns;
-        let absent = records.csv_layout().into_iter().flat_map(|layout| layout.absent_columns());
-        let warning = |column: usize| {
-            let field = columns[column].field_path().join(".");
-            format!("{}: the header has no field {field}, so that column is null", self.label)
-        };
-        absent.map(warning).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
 use surmise_event::{Event, Header, Timestamp};
-use surmise_format::{Chunk, DecodeError, Decoder, Records};
+use surmise_format::{Audit, Chunk, DecodeError, Decoder, Records};
 use surmise_node::now;
 
 use super::block::Block;
@@ -18,6 +18,8 @@ use crate::failure::Failure;
 
 /// How many records are read between time marks.
 const BLOCK: usize = 512;
+/// A live input has no end to wait for, so a column that this many records lack is reported.
+const RECORDS_AUDITED: u64 = 100;
 /// How often a silence is looked at.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -48,16 +50,26 @@ impl LiveInput {
 
 fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
-    let (mut records, mut decoder) = (Records::open(io::stdin(), None, schema)?, Decoder::new(schema.clone()));
-    for warning in partition.absent_columns(&records) {
-        _ = sender.send(Message::Warning(warning));
-    }
+    let (mut records, mut decoder) = (Records::open_live(io::stdin(), schema)?, Decoder::new(schema.clone()));
+    let warn = |warnings: &[String]| {
+        warnings
+            .iter()
+            .for_each(|warning| _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label))));
+    };
+    warn(records.remarks());
+    let (mut audit, mut count) = (Some(Audit::new(schema.clone())), 0);
     while let Some((line, record)) = records.read()? {
+        count += 1;
+        audit.iter_mut().for_each(|audit| audit.see(&record));
+        if let Some(audit) = audit.take_if(|audit| audit.is_settled() || count == RECORDS_AUDITED) {
+            warn(&Vec::from_iter(audit.warnings().iter().map(|warning| format!("so far, {warning}"))));
+        }
         if sender.send(Message::Record { line, event: decoder.decode(&record, partition.stamp(line, now())) }).is_err()
         {
             break;
         }
     }
+    audit.iter().for_each(|audit| warn(&audit.warnings()));
     Ok(())
 }
 

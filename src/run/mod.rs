@@ -8,6 +8,7 @@ mod inputs;
 mod lane;
 mod live;
 mod report;
+mod spelling;
 mod stats;
 mod writer;
 
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 use surmise_engine::{Budget, Grid, Router, Statement};
 use surmise_lang::plan::Allowance;
 
-use crate::failure::{Failure, tell};
+use crate::failure::{Failure, counted, tell};
 use crate::program::Program;
 use block::Sharing;
 use crew::{Crew, on_threads};
@@ -27,6 +28,7 @@ pub(crate) use file::format_of;
 use inputs::{Inputs, is_standard_input};
 use lane::{Lane, Stop};
 use report::Report;
+use spelling::{OutputFormat, Spelling};
 use stats::{Spent, Stats};
 use writer::RowWriter;
 
@@ -41,12 +43,15 @@ const MOST_STATEMENTS_REPEATED: usize = 200_000;
 pub(crate) struct Arguments {
     /// A file of CEPSL statements
     program: PathBuf,
-    /// A stream's events, as JSON Lines or CSV. A FILE of - is standard input, taken as live
+    /// A stream's events, as JSON or CSV, plain or in gzip. A FILE of - is standard input, taken as live
     #[arg(value_name = "STREAM=FILE", required = true, value_parser = parse_input)]
     inputs: Vec<(String, PathBuf)>,
     /// Write only this statement's rows. May be repeated
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
+    /// How rows are written
+    #[arg(long, value_enum, default_value_t = OutputFormat::Json)]
+    format: OutputFormat,
     /// Suspend a statement that holds more partial matches, windows or keys
     #[arg(long, value_name = "N", default_value_t = Budget::default().runs)]
     max_runs: usize,
@@ -86,6 +91,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (checking, program) = Spent::on(|| Program::load(&arguments.program));
     let mut program = program?;
     let chosen = program.narrow(&arguments.only)?;
+    let written = program.0.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
+    let spelling = Spelling::new(arguments.format, written.map(|statement| &**statement))?;
     let is_live = arguments.inputs.iter().any(|(_, path)| is_standard_input(path));
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS_UNASKED);
     let threads = if is_live { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
@@ -98,7 +105,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
     let is_trusted = inputs.get_mut().is_trusted();
     let mut sharing = sharing_for(&program, threads, is_trusted);
-    let writer = RowWriter::new(chosen, sharing.lanes(), is_live, is_trusted);
+    let writer = RowWriter::new(chosen, spelling, sharing.lanes(), is_live, is_trusted);
     let (mut loading, mut running) = (checking, surveying);
     let (router, lanes) = loop {
         let mut router = Router::new(sharing.grid());
@@ -125,6 +132,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     };
     inputs.into_inner().failure.map_or(Ok(()), Err)?;
 
+    if program.0.added.iter().all(|statement| statement.query().is_none()) {
+        tell(format_args!("note: read {}; add a subscription to get rows", counted(lanes[0].events, "event")));
+    }
+    writer.finish()?;
     let outcome = report.finish(&program, lanes[0].null_keys());
     if arguments.stats {
         let stats = Stats {

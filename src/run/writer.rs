@@ -3,7 +3,7 @@
 use std::cmp::{self, Reverse};
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,6 +12,7 @@ use surmise_engine::Row;
 use surmise_event::{Order, StreamId, Timestamp};
 
 use super::report::Report;
+use super::spelling::Spelling;
 use crate::failure::Failure;
 
 const USUAL_ROW_BYTES: usize = 256;
@@ -64,6 +65,7 @@ pub(super) struct RowWriter {
     /// Live rows are written at once, rather than in order of time.
     is_live: bool,
     is_terminal: bool,
+    spelling: Spelling,
     state: Mutex<State>,
     moved_on: Condvar,
     bytes_withheld: AtomicUsize,
@@ -106,11 +108,25 @@ impl State {
 }
 
 impl RowWriter {
-    pub(super) fn new(chosen: BTreeSet<StreamId>, lanes: usize, is_live: bool, withholds: bool) -> Self {
+    pub(super) fn new(
+        chosen: BTreeSet<StreamId>,
+        spelling: Spelling,
+        lanes: usize,
+        is_live: bool,
+        withholds: bool,
+    ) -> Self {
         let (floors, withheld) = (vec![Timestamp::BEGINNING; lanes], withholds.then(Vec::new));
         let (state, is_terminal) =
             (Mutex::new(State { floors, withheld, ..State::default() }), io::stdout().is_terminal());
-        Self { chosen, is_live, is_terminal, state, moved_on: Condvar::new(), bytes_withheld: AtomicUsize::new(0) }
+        Self {
+            chosen,
+            spelling,
+            is_live,
+            is_terminal,
+            state,
+            moved_on: Condvar::new(),
+            bytes_withheld: AtomicUsize::new(0),
+        }
     }
 
     /// Empties `rows`. The lane has no more that are before `floor`.
@@ -125,8 +141,7 @@ impl RowWriter {
         let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
         let spell = |row: Row| {
             let start = text.len();
-            row.write_json(&mut text);
-            text.push(b'\n');
+            self.spelling.spell(&row, &mut text);
             (*row.event.order(), row.id, start..text.len())
         };
         let mut lines: Vec<Line> = chosen.map(spell).collect();
@@ -172,8 +187,11 @@ impl RowWriter {
         self.bytes_withheld.store(0, Ordering::Relaxed);
         let state = &mut *self.state.lock();
         let Some(pieces) = state.withheld.take() else { return Ok(()) };
-        let mut pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
-        pieces.try_for_each(|piece| io::stdout().write_all(&piece)).map_err(Failure::of_output)
+        let pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
+        pieces
+            .filter(|piece| !piece.is_empty())
+            .try_for_each(|piece| self.spelling.emit(&piece))
+            .map_err(Failure::of_output)
     }
 
     /// For lanes that are to give all rows again. What was withheld is forgotten.
@@ -183,6 +201,11 @@ impl RowWriter {
         let (text, already_written) = if old.withheld.is_some() { (Vec::new(), 0) } else { (old.text, old.rows) };
         *self.state.lock() =
             State { text, floors: vec![Timestamp::BEGINNING; lanes], already_written, ..State::default() };
+    }
+
+    /// A header is written even above no rows.
+    pub(super) fn finish(&self) -> Result<(), Failure> {
+        self.spelling.emit(&[]).map_err(Failure::of_output)
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -195,7 +218,7 @@ impl RowWriter {
             self.bytes_withheld.fetch_add(text.len(), Ordering::Relaxed);
             text.clear();
         } else if !text.is_empty() {
-            let write = || io::stdout().write_all(text);
+            let write = || self.spelling.emit(text);
             if self.is_terminal { report.aside(write) } else { write() }.map_err(Failure::of_output)?;
             text.clear();
         }

@@ -69,7 +69,14 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
             else {
                 continue;
             };
-            node.publish(Publication::read(node, &source, BodyFormat::Json, &serde_json::to_vec(&events)?)?).await?;
+            node.publish(Publication::read(
+                node,
+                &source,
+                &BodyFormat::Json,
+                &serde_json::to_vec(&events)?,
+                usize::MAX,
+            )?)
+            .await?;
         }
         for (offset, topic) in &mut tails {
             for record in node.read(topic, *offset, 1 << 20)?.records() {

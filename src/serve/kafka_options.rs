@@ -13,7 +13,7 @@ const WITH_UNDERSCORES: [&str; 2] = ["log_level", "enabled_events"];
 
 type Options = Vec<(String, String)>;
 
-pub(super) fn gather(config_file: Option<&Path>, flags: &[String]) -> anyhow::Result<Options> {
+pub(crate) fn gather(config_file: Option<&Path>, flags: &[String]) -> anyhow::Result<Options> {
     let mut options = Options::new();
     if let Some(table) = config_file.map(super::config_file::parse).transpose()?.and_then(|mut file| file.remove(TABLE))
     {

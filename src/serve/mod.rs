@@ -3,7 +3,7 @@
 mod access;
 mod config_file;
 mod demo;
-mod kafka_options;
+pub(crate) mod kafka_options;
 mod settings;
 
 use std::io;
@@ -23,7 +23,7 @@ use crate::failure::{Failure, wants_colour};
 use crate::signals::stop_signal;
 pub(crate) use config_file::with_config_file;
 use settings::LogFormat;
-pub(crate) use settings::{Arguments, duration};
+pub(crate) use settings::{Arguments, duration, registry};
 
 const USUAL_DATA_DIR: &str = "surmise-data";
 /// Kubernetes kills a pod 30 seconds after it has asked it to stop.

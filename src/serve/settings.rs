@@ -15,6 +15,7 @@ use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
 use surmise_log::{KafkaSettings, Wish};
 use surmise_node::{HostRule, Objectives, Webhooks};
+use surmise_payload::{Registry, Schemas};
 
 use super::{access, kafka_options};
 
@@ -45,6 +46,18 @@ pub(crate) struct Arguments {
     /// What the topic of an INTO TOPIC must begin with [default: any topic for an admin, and none for a subscriber]
     #[arg(long, env = "SURMISE_TOPIC_PREFIXES", value_name = "PREFIX,...", value_parser = |text: &str| list(text, topic_prefix))]
     topic_prefixes: Option<List<String>>,
+    /// The URL of a Confluent-style schema registry. A user and password in it are sent by basic authentication
+    #[arg(
+        long,
+        env = "SURMISE_SCHEMA_REGISTRY",
+        value_name = "URL",
+        hide_env_values = true,
+        hide_default_value = true
+    )]
+    schema_registry: Option<String>,
+    /// The directory of the .avsc and .proto files that streams may name. It is the same on all nodes
+    #[arg(long, env = "SURMISE_SCHEMA_DIR", value_name = "DIR")]
+    schema_dir: Option<PathBuf>,
     /// Where INTO WEBHOOK may point, such as hooks.example.com,*.example.com:8443 [default: nowhere]
     #[arg(long, env = "SURMISE_WEBHOOK_HOSTS", value_name = "HOST,...", value_parser = |text: &str| list(text, str::parse::<HostRule>))]
     webhook_hosts: Option<List<HostRule>>,
@@ -238,6 +251,7 @@ impl Arguments {
             },
             topic_prefixes: self.topic_prefixes.as_deref().unwrap_or_default().to_vec(),
             webhooks: self.webhooks()?,
+            schemas: Schemas::new(registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
         })
     }
 }
@@ -263,4 +277,9 @@ mod tests {
         }
         assert!(shown.is_empty(), "{shown:?}");
     }
+}
+
+/// It is not parsed by clap, whose error would repeat the password.
+pub(crate) fn registry(url: Option<&str>) -> anyhow::Result<Option<Registry>> {
+    url.filter(|url| !url.is_empty()).map(str::parse).transpose().map_err(anyhow::Error::msg)
 }

@@ -48,18 +48,23 @@ pub(crate) async fn publish(
     };
     let body = rations.read(payload).await?;
     let format = match request.content_type().to_ascii_lowercase() {
-        kind if kind.ends_with("csv") => BodyFormat::Csv,
+        _ if source.definition.schema().dialect().cloud_events && request.headers().contains_key("ce-specversion") => {
+            BodyFormat::CloudEventData(cloud_event_attributes(&request))
+        }
+        kind if kind.ends_with("csv") || kind.ends_with("tab-separated-values") => BodyFormat::Csv,
         kind if kind.contains("json") => BodyFormat::Json,
         _ => BodyFormat::Unknown,
     };
-    let node = api.node.clone();
-    let read = move || Publication::read(&node, &source, format, &body.bytes).map(|publication| (publication, body));
+    let (node, most) = (api.node.clone(), rations.most_body_bytes);
+    let read =
+        move || Publication::read(&node, &source, &format, &body.bytes, most).map(|publication| (publication, body));
     let (publication, _held) = rations.decode(read).await??;
     let bad_records = publication.bad_records();
     let outcome = Published {
         accepted: publication.accepted(),
         rejected: bad_records.len(),
         errors: Remark::of_bad_records(bad_records),
+        warnings: publication.warnings().to_vec(),
     };
     api.node.publish(publication).await?;
     if outcome.accepted == 0 && outcome.rejected > 0 {
@@ -85,6 +90,7 @@ impl From<PublishError> for ApiError {
             PublishError::Unreadable(_) | PublishError::MostlyBad(_) => {
                 Self::new(Code::InvalidEvents, error.to_string())
             }
+            PublishError::UnpacksTooLarge(_) => Self::new(Code::TooLarge, error.to_string()),
             PublishError::Overloaded => Self::new(Code::Overloaded, error.to_string()),
             PublishError::Node(NodeError::Log(LogError::Refused(refusal))) => {
                 Self::new(Code::Conflict, refusal.to_string())
@@ -116,4 +122,13 @@ pub(crate) async fn read(
 ) -> Result<HttpResponse, ApiError> {
     let contents = Contents::Records(api.find_readable(&name, &caller).await?);
     reading::respond(Shelf::new(&api, &caller, contents), paging.into_inner(), &request).await
+}
+
+/// Those of the binary mode of CloudEvents over HTTP, whose values are percent-encoded.
+fn cloud_event_attributes(request: &HttpRequest) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let attributes = request.headers().iter().filter_map(|(name, value)| match name.as_str() {
+        "content-type" => Some((b"datacontenttype".to_vec(), value.as_bytes().to_vec())),
+        name => Some((name.strip_prefix("ce-")?.into(), percent_encoding::percent_decode(value.as_bytes()).collect())),
+    });
+    attributes.collect()
 }

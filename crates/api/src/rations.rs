@@ -24,7 +24,7 @@ const MOST_PAGE_BYTES: usize = 32 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Rations {
-    most_body_bytes: usize,
+    pub(crate) most_body_bytes: usize,
     most_connections: usize,
     connections: Arc<Semaphore>,
     /// By the name of a token.

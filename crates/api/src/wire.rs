@@ -174,6 +174,10 @@ pub(crate) struct Published {
     pub(crate) rejected: usize,
     /// The first 20 of them.
     pub(crate) errors: Vec<Remark>,
+    /// What was taken but is likely to be a mistake, such as a column that none of the records has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub(crate) warnings: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -35,7 +35,18 @@ impl Row {
 
     /// Appends the row as one JSON object, with no line end.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(b"{\"stream\":");
+        self.write_object(b"{\"stream\":", b"", out);
+    }
+
+    /// Appends the row as a CloudEvent in the structured form. No attribute of one can be a fraction.
+    pub fn write_cloud_event(&self, out: &mut Vec<u8>) {
+        let opening = br#"{"specversion":"1.0","source":"/surmise","datacontenttype":"application/json","type":"#;
+        self.write_object(opening, b"\"", out);
+    }
+
+    #[inline(always)]
+    fn write_object(&self, opening: &[u8], around_probability: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(opening);
         write_text(self.statement.name(), out);
         out.extend_from_slice(b",\"id\":\"");
         let digits = |byte: u8| [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
@@ -43,7 +54,9 @@ impl Row {
         out.extend_from_slice(b"\",\"time\":\"");
         self.event.time().write(out);
         out.extend_from_slice(b"\",\"probability\":");
+        out.extend_from_slice(around_probability);
         write_value(&Value::Float(self.event.probability()), out);
+        out.extend_from_slice(around_probability);
         out.extend_from_slice(b",\"likelihood\":\"");
         out.extend_from_slice(Likelihood::of(self.event.probability()).label().as_bytes());
         out.extend_from_slice(b"\",\"data\":{");

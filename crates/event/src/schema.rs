@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Delay, Text, Unit};
+use crate::{Delay, Dialect, Provenance, Text, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -91,14 +91,20 @@ pub struct Column {
     pub name: Text,
     pub kind: Type,
     /// The field that holds it, outermost name first. Empty: the field of the column's own name.
+    /// In an array, a step is an item's place from 0, or [`crate::EVERY_ITEM`].
     pub path: Vec<Text>,
+    pub provenance: Provenance,
     pub spelling: Option<Spelling>,
     pub noise: Option<Noise>,
 }
 
 impl Column {
     pub fn plain(name: impl Into<Text>, kind: Type) -> Self {
-        Self { name: name.into(), kind, path: Vec::new(), spelling: None, noise: None }
+        Self { name: name.into(), kind, path: Vec::new(), provenance: Provenance::Field, spelling: None, noise: None }
+    }
+
+    pub fn is_computed(&self) -> bool {
+        matches!(self.provenance, Provenance::Computed(_))
     }
 
     pub fn field_path(&self) -> &[Text] {
@@ -115,9 +121,20 @@ pub struct Schema {
     pub probability: Option<usize>,
     /// How long before its time an event occurred.
     pub delay: Option<Arc<Delay>>,
+    pub dialect: Option<Arc<Dialect>>,
 }
 
 impl Schema {
+    /// The places of the columns that are not computed.
+    pub fn read_columns(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.columns.len()).filter(|&index| !self.columns[index].is_computed())
+    }
+
+    pub fn dialect(&self) -> &Dialect {
+        static USUAL: Dialect = Dialect::USUAL;
+        self.dialect.as_deref().unwrap_or(&USUAL)
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| same_name(&column.name, name))
     }

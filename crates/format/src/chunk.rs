@@ -114,7 +114,7 @@ impl Decoder {
                 misfits += if moulded.is_some() { -1 } else { 1 };
                 length = moulded.or_else(|| self.scan_afresh(text, values)).ok_or(())?;
                 let stamp = stamp(index);
-                match self.time_and_probability(values, &stamp) {
+                match self.complete(values, &stamp) {
                     Ok((time, probability)) if time >= not_before => Ok(stamp.header(time, probability)),
                     _ => Err(()),
                 }

@@ -2,6 +2,9 @@
 
 use surmise_event::{Column, Duration, Spelling, Timestamp, Type, Unit, Value};
 
+use crate::dates::{self, Order};
+use crate::numbers::{self, Mark};
+
 /// Why a field does not fit, as the end of a sentence that starts with the field.
 pub(crate) type Misfit = String;
 
@@ -15,6 +18,7 @@ fn not_a(column: &Column) -> Misfit {
             "is not a time of the years 1 to 9999 in the unit of the column's FORMAT".to_owned()
         }
         (Type::Text, _) => "is not a TEXT; without quotes, only a whole number of 64 bits is read as one".to_owned(),
+        (Type::List, _) => "is not a LIST, which is written as a JSON array".to_owned(),
         (kind, _) => format!("is not a {kind}"),
     }
 }
@@ -39,7 +43,17 @@ pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Misfit> {
         (Type::Timestamp | Type::Duration, _) => time(column, unit(column, number as f64)?.whole_to_micros(number)),
         _ => None,
     };
-    value.ok_or_else(|| not_a(column))
+    value.ok_or_else(|| not_a_count(column, number as f64))
+}
+
+#[cold]
+fn not_a_count(column: &Column, number: f64) -> Misfit {
+    match column.kind {
+        Type::Timestamp if (1e11..1e19).contains(&number) => {
+            format!("{}; it looks like FORMAT '{}'", not_a(column), likely_epoch(number))
+        }
+        _ => not_a(column),
+    }
 }
 
 #[inline]
@@ -51,7 +65,31 @@ pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Misfit> 
         Type::Timestamp | Type::Duration => time(column, unit(column, number)?.fraction_to_micros(number)),
         _ => None,
     };
-    value.ok_or_else(|| not_a(column))
+    value.ok_or_else(|| not_a_count(column, number))
+}
+
+/// For what a formula gives.
+pub(crate) fn from_value(column: &Column, value: &Value) -> Result<Value, Misfit> {
+    match value {
+        Value::Text(text) => from_text(column, text),
+        Value::Int(number) => from_int(column, *number),
+        Value::Float(number) => from_float(column, *number),
+        same => Ok(same.clone()),
+    }
+}
+
+/// An item that is itself an object or an array is kept as its JSON text.
+pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a serde_json::Value>) -> Value {
+    let item = |item: &serde_json::Value| match item {
+        serde_json::Value::Null => Value::Null,
+        serde_json::Value::Bool(truth) => Value::Bool(*truth),
+        serde_json::Value::Number(number) => {
+            number.as_i64().map(Value::Int).or_else(|| number.as_f64().map(Value::float)).unwrap_or_default()
+        }
+        serde_json::Value::String(text) => Value::Text(text.into()),
+        nested => Value::Text(nested.to_string().into()),
+    };
+    Value::List(items.into_iter().map(item).collect())
 }
 
 #[inline]
@@ -71,11 +109,36 @@ fn parse(column: &Column, text: &str) -> Result<Value, Misfit> {
         (Type::Bool, _) => Value::parse_bool(text),
         _ if let Ok(number) = text.parse() => return from_int(column, number),
         _ if let Ok(number) = text.parse() => return from_float(column, number),
-        (Type::Timestamp, None) => Timestamp::parse(text).map(Value::Timestamp),
-        (Type::Duration, _) => Duration::parse(text).map(Value::Duration),
-        _ => None,
+        (Type::Timestamp, None) => {
+            return Timestamp::parse(text).map_or_else(|| date(column, text), Ok).map(Value::Timestamp);
+        }
+        // Avro's and Protobuf's own times arrive so, whatever unit they were counted in.
+        (Type::Timestamp, _) if let Some(time) = Timestamp::parse(text) => Some(Value::Timestamp(time)),
+        (Type::Duration, _) if let Some(length) = Duration::parse(text) => Some(Value::Duration(length)),
+        (Type::List, _) => serde_json::from_str::<Vec<_>>(text).ok().as_ref().map(list),
+        _ => return local_number(column, text),
     };
     value.ok_or_else(|| not_a(column))
+}
+
+fn date(column: &Column, text: &str) -> Result<Timestamp, Misfit> {
+    dates::read(text).ok_or_else(|| not_a(column))?.by(None).ok_or_else(|| {
+        let [day, month] = [Order::DayFirst, Order::MonthFirst].map(|order| dates::pattern(text, order));
+        format!("may have the day or the month first; settle it with FORMAT '{day}' or FORMAT '{month}'")
+    })
+}
+
+fn local_number(column: &Column, text: &str) -> Result<Value, Misfit> {
+    let mark = match numbers::mark_of(text).ok_or_else(|| not_a(column))? {
+        Mark::Unseen => b'.',
+        Mark::Is(mark) => mark,
+        Mark::InDoubt(_) => {
+            return Err("may have a decimal comma or a comma between thousands; \
+                for CSV, settle it with the stream's option decimal = ',' or decimal = '.'"
+                .to_owned());
+        }
+    };
+    parse(column, &numbers::with_mark(text, mark).ok_or_else(|| not_a(column))?)
 }
 
 fn time(column: &Column, micros: Option<i64>) -> Option<Value> {

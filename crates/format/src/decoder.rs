@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use surmise_event::{
-    Column, Delay, Event, Header, NoDelay, Order, Origin, Schema, Spread, StreamId, Timestamp, Value, Version,
+    Column, Delay, Event, Header, NoDelay, Order, Origin, Provenance, Schema, Spread, StreamId, Timestamp, Value,
+    Version,
 };
 
 use crate::fields::Fields;
@@ -19,22 +20,30 @@ pub enum DecodeError {
     NotText,
     #[error("the record is not a JSON object: {0}")]
     Json(String),
-    #[error("the row has {found} fields, but the header has {expected}")]
+    /// Its framing or its encoding is unsound.
+    #[error("{0}")]
+    Payload(String),
+    #[error("the record's key is not a JSON object: {0}")]
+    Key(String),
+    #[error("the row has {found} fields, but should have {expected}")]
     FieldCount { found: usize, expected: usize },
     #[error("column {column}: {found} {cause}")]
     Misfit { column: String, found: String, cause: String },
     #[error("the event has no time: its field {0} is missing or empty")]
     NoTime(String),
+    #[error("the event has no time: its column {0} is computed as null")]
+    NoComputedTime(String),
+    #[error("the header has no field {missing}, which holds the event's time; its fields are: {found}{nearest}")]
+    HeaderLacksTime { missing: String, found: String, nearest: String },
     #[error(
-        "the header, which is the first line, has no field {missing}, which holds the event's time; its fields are: {found}"
+        "no row near the top names any of the stream's columns; the first is: {0}. \
+        If there is no header, give the stream the option header = FALSE"
     )]
-    HeaderLacksTime { missing: String, found: String },
-    #[error("the first line is taken as the header, but names none of the stream's columns: {0}")]
     HeaderLacksAll(String),
-    #[error("the header's fields are separated by {0:?}, but only commas are read")]
-    HeaderSeparator(char),
-    #[error("the header is not UTF-8 text; a file that is compressed or in another encoding must be converted first")]
+    #[error("this is neither JSON nor CSV: its first line is not text")]
     HeaderNotText,
+    #[error("the header is over the limit of {MAX_RECORD_BYTES} bytes")]
+    HeaderTooLarge,
     #[error("a quote is opened and never closed, so the row takes in the rest of the input")]
     OpenQuote,
     #[error("the header names the field {0} twice")]
@@ -82,8 +91,13 @@ impl Stamp {
 }
 
 pub struct Decoder {
-    schema: Arc<Schema>,
+    pub(crate) schema: Arc<Schema>,
     fields: Fields,
+    pub(crate) key_fields: Fields,
+    /// The columns that come from a key, a header or a record's time.
+    pub(crate) beside: Vec<usize>,
+    /// Those that `complete` gives a value.
+    derived: Vec<usize>,
     /// Only those that the time column reads.
     time_fields: Fields,
     /// The columns that hold the spread of another's noise.
@@ -99,9 +113,22 @@ impl Decoder {
             Spread::Column(index) => Some(index),
             Spread::Constant(_) => None,
         });
+        let provenances = || schema.columns.iter().map(|column| &column.provenance).enumerate();
+        let those =
+            |test: fn(&Provenance) -> bool| provenances().filter(move |(_, it)| test(it)).map(|(index, _)| index);
+        let in_key = provenances().filter_map(|(index, provenance)| match provenance {
+            Provenance::Key(path) if !path.is_empty() => Some((index, &path[..])),
+            _ => None,
+        });
+        let read_time = schema.time.filter(|&time| !schema.columns[time].is_computed());
         Self {
             fields: Fields::of(&schema),
-            time_fields: Fields::of_some(&schema.columns, schema.time.into_iter()),
+            key_fields: Fields::of_paths(&schema.columns, in_key),
+            beside: those(|it| !matches!(it, Provenance::Field | Provenance::Computed(_))).collect(),
+            derived: those(|it| *it == Provenance::RecordTime)
+                .chain(those(|it| matches!(it, Provenance::Computed(_))))
+                .collect(),
+            time_fields: Fields::of_some(&schema.columns, read_time.into_iter()),
             spreads: spreads.collect(),
             scratch: vec![Value::Null; schema.columns.len()],
             schema,
@@ -123,6 +150,12 @@ impl Decoder {
 
     /// Fills a row of nulls, such as `Batch::try_push` lends.
     pub fn decode_into(&self, record: &Record<'_>, stamp: Stamp, values: &mut [Value]) -> Result<Header, DecodeError> {
+        self.read_fields(record, values)?;
+        self.complete(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
+    }
+
+    #[inline]
+    pub(crate) fn read_fields(&self, record: &Record<'_>, values: &mut [Value]) -> Result<(), DecodeError> {
         match *record {
             Record::TooLarge(_) => return Err(DecodeError::TooLarge),
             Record::Json(bytes) => {
@@ -134,7 +167,7 @@ impl Decoder {
             }
             Record::Csv { cells, layout, .. } => self.read_cells(cells, layout, values)?,
         }
-        self.time_and_probability(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
+        Ok(())
     }
 
     /// The length of the text's first line, with its end, if that is an object that the quick way can read.
@@ -148,16 +181,39 @@ impl Decoder {
         Mould::of(text, &self.fields, &self.schema.columns)
     }
 
+    #[inline(never)]
+    fn derive(&self, values: &mut [Value], stamp: &Stamp) -> Result<(), DecodeError> {
+        for &index in &self.derived {
+            let column = &self.schema.columns[index];
+            if let Provenance::Computed(formula) = &column.provenance {
+                let result = formula.value(values);
+                values[index] = convert::from_value(column, &result)
+                    .map_err(|cause| DecodeError::misfit(column, &format_args!("{result}"), cause))?;
+            } else if values[index].is_null() {
+                values[index] = Value::Timestamp(stamp.record_time);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn no_time(&self, index: usize) -> DecodeError {
+        match &self.schema.columns[index] {
+            column if column.is_computed() => DecodeError::NoComputedTime(column.name.to_string()),
+            column => DecodeError::NoTime(column.field_path().join(".")),
+        }
+    }
+
+    /// Computes the columns that are not read, and checks all. Returns the event's time and probability.
     #[inline(always)]
-    pub(crate) fn time_and_probability(
-        &self,
-        values: &[Value],
-        stamp: &Stamp,
-    ) -> Result<(Timestamp, f64), DecodeError> {
+    pub(crate) fn complete(&self, values: &mut [Value], stamp: &Stamp) -> Result<(Timestamp, f64), DecodeError> {
+        if !self.derived.is_empty() {
+            self.derive(values, stamp)?;
+        }
         let time = match self.schema.time.map(|index| (index, &values[index])) {
             None => stamp.record_time,
             Some((_, Value::Timestamp(time))) => *time,
-            Some((index, _)) => return Err(DecodeError::NoTime(self.schema.columns[index].field_path().join("."))),
+            Some((index, _)) => return Err(self.no_time(index)),
         };
         for &index in &self.spreads {
             self.number_within(values, index, f64::INFINITY, "is negative, so it is no spread of noise")?;
@@ -186,13 +242,14 @@ impl Decoder {
     /// and so gives the first time of a JSON record that has two.
     pub fn time_of(&mut self, record: &Record<'_>) -> Option<Timestamp> {
         let index = self.schema.time?;
-        let of_cell = |cell: &[u8]| match convert::from_text(&self.schema.columns[index], as_text(cell).ok()?) {
+        let column = &self.schema.columns[index];
+        let of_cell = |cell, layout: &CsvLayout| match convert::from_text(column, &layout.text(column, cell)?) {
             Ok(Value::Timestamp(time)) => Some(time),
             _ => None,
         };
         let quick = match *record {
             Record::Json(bytes) => self.leading_time(as_text(bytes).ok()?),
-            Record::Csv { cells, layout } => layout.cells[index].and_then(|cell| cells.get(cell)).and_then(of_cell),
+            Record::Csv { cells, layout } => layout.cells[index].and_then(|cell| of_cell(cells.get(cell)?, layout)),
             Record::TooLarge(_) => None,
         };
         quick.or_else(|| Some(self.decode(record, Stamp::NONE).ok()?.time()))
@@ -206,9 +263,11 @@ impl Decoder {
             return Err(DecodeError::FieldCount { found: cells.len(), expected: layout.width });
         }
         for ((column, cell), value) in self.schema.columns.iter().zip(&layout.cells).zip(values) {
-            let text = as_text(cell.map_or(&[], |cell| &cells[cell]))?;
+            let Some(cell) = *cell else { continue };
+            let text = layout.text(column, &cells[cell]).ok_or(DecodeError::NotText)?;
             if !text.is_empty() {
-                *value = convert::from_text(column, text).map_err(|cause| DecodeError::misfit(column, &text, cause))?;
+                *value =
+                    convert::from_text(column, &text).map_err(|cause| DecodeError::misfit(column, &text, cause))?;
             }
         }
         Ok(())

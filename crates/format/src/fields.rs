@@ -1,6 +1,6 @@
 //! The names that a schema looks for in a JSON object.
 
-use surmise_event::{Column, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
+use surmise_event::{Column, EVERY_ITEM, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
 use wide::u8x16;
 
 use crate::write_text;
@@ -20,6 +20,8 @@ const FEW_FIELDS: usize = 16;
 pub(crate) struct Field {
     pub(crate) name: Text,
     pub(crate) columns: Vec<usize>,
+    /// The columns that take something from every item of its array, with the way there from an item.
+    pub(crate) gatherers: Vec<(usize, Vec<Text>)>,
     pub(crate) inner: Fields,
     /// The key as it is usually written, with its quotes and colon.
     pub(crate) opening: Literal,
@@ -28,20 +30,22 @@ pub(crate) struct Field {
 
 impl Fields {
     pub(crate) fn of(schema: &Schema) -> Self {
-        Self::of_some(&schema.columns, 0..schema.columns.len())
+        Self::of_some(&schema.columns, schema.read_columns())
+    }
+
+    pub(crate) fn of_paths<'a>(columns: &[Column], paths: impl Iterator<Item = (usize, &'a [Text])>) -> Self {
+        let mut fields = Self::default();
+        paths.for_each(|(index, path)| fields.insert(path, index));
+        fields.index(columns);
+        fields
     }
 
     pub(crate) fn of_some(columns: &[Column], wanted: impl Iterator<Item = usize> + Clone) -> Self {
-        let mut fields = Self::default();
-        for index in wanted.clone() {
-            fields.insert(columns[index].field_path(), index);
-        }
         // Flattened exports write `device.id` as one name.
-        for index in wanted.filter(|&index| columns[index].path.len() > 1) {
-            fields.insert(&[columns[index].path.join(".").into()], index);
-        }
-        fields.index(columns);
-        fields
+        let nested = wanted.clone().filter(|&index| columns[index].path.len() > 1);
+        let flat: Vec<(_, [Text; 1])> = nested.map(|index| (index, [columns[index].path.join(".").into()])).collect();
+        let paths = wanted.map(|index| (index, columns[index].field_path()));
+        Self::of_paths(columns, paths.chain(flat.iter().map(|(index, name)| (*index, &name[..]))))
     }
 
     fn index(&mut self, columns: &[Column]) {
@@ -76,10 +80,10 @@ impl Fields {
             self.list.push(Field { name: name.clone(), ..Field::default() });
             self.list.len() - 1
         });
-        if rest.is_empty() {
-            self.list[index].columns.push(column)
-        } else {
-            self.list[index].inner.insert(rest, column)
+        match rest {
+            [] => self.list[index].columns.push(column),
+            [step, way @ ..] if step == EVERY_ITEM => self.list[index].gatherers.push((column, way.to_vec())),
+            _ => self.list[index].inner.insert(rest, column),
         }
     }
 }

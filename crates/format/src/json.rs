@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::Deserialize;
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use surmise_event::{Column, Schema, Value};
+use surmise_event::{Column, EVERY_ITEM, Schema, Text, Type, Value, same_name};
 
 use crate::convert::{self, Misfit};
 use crate::decoder::DecodeError;
@@ -124,9 +126,39 @@ impl Content<'_, '_> {
         Ok(())
     }
 
-    fn refuse_container<E: de::Error>(&mut self, what: &str) -> Result<(), E> {
-        self.fill(format_args!("{what}"), |column| Err(format!("is not a {}", column.kind)))
+    fn take_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
+        self.fill(format_args!("an array"), |column| match column.kind {
+            Type::List => Ok(convert::list(items)),
+            kind => Err(format!("is not a {kind}; declare a LIST, or take one item, as in FROM {}[0]", column.name)),
+        })?;
+        for (column, way) in &self.field.gatherers {
+            let mut found = Vec::new();
+            items.iter().for_each(|item| gather(item, way, &mut found));
+            self.row.values[*column] = convert::list(found);
+        }
+        for field in &self.field.inner.list {
+            if let Some(item) = field.name.parse().ok().and_then(|place: usize| items.get(place)) {
+                Content { field, row: self.row }.deserialize(item).map_err(E::custom)?;
+            }
+        }
+        Ok(())
     }
+}
+
+/// Adds all that lies at the end of a path.
+pub(crate) fn gather<'a>(value: &'a serde_json::Value, path: &[Text], found: &mut Vec<&'a serde_json::Value>) {
+    let Some((step, rest)) = path.split_first() else { return found.push(value) };
+    let next = match value {
+        serde_json::Value::Array(items) if step == EVERY_ITEM => {
+            return items.iter().for_each(|item| gather(item, rest, found));
+        }
+        serde_json::Value::Array(items) => step.parse().ok().and_then(|place: usize| items.get(place)),
+        serde_json::Value::Object(fields) => {
+            fields.get(step.as_str()).or_else(|| Some(fields.iter().find(|(name, _)| same_name(name, step))?.1))
+        }
+        _ => None,
+    };
+    next.into_iter().for_each(|next| gather(next, rest, found));
 }
 
 impl<'de> DeserializeSeed<'de> for Content<'_, '_> {
@@ -178,13 +210,14 @@ impl<'de> Visitor<'de> for Content<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<(), A::Error> {
         if self.field.inner.list.is_empty() {
-            self.refuse_container("an object")?;
+            self.fill(format_args!("an object"), |column| {
+                Err(format!("is not a {}; reach into it, as in FROM {}.name", column.kind, column.name))
+            })?;
         }
         Object { fields: &self.field.inner, row: self.row }.visit_map(map)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<(), A::Error> {
-        self.refuse_container("an array")?;
-        IgnoredAny.visit_seq(items).map(drop)
+        self.take_array(&Vec::deserialize(SeqAccessDeserializer::new(items))?)
     }
 }

@@ -1,23 +1,37 @@
-//! Reads events from JSON and CSV, and writes values as JSON.
+//! Reads events from JSON and CSV, however they were saved, and writes values as JSON.
 
+mod audit;
 mod chunk;
 mod convert;
+mod dates;
 mod decoder;
 mod fields;
+mod flatten;
+mod head;
 mod json;
 mod layout;
+mod message;
 mod mould;
+mod numbers;
 mod records;
 mod restamp;
 mod rows;
+mod sample;
 mod scan;
+mod sketch;
+mod sniff;
 mod text;
+mod unpack;
 mod write;
 
+pub use audit::Audit;
 pub use chunk::{Chunk, Survey};
 pub use decoder::{DecodeError, Decoder, Stamp};
 pub use layout::CsvLayout;
-pub use records::{Format, MAX_RECORD_BYTES, Record, Records, as_utf8};
+pub use message::Sidecar;
+pub use records::{Format, MAX_RECORD_BYTES, Record, Records};
 pub use restamp::restamp;
+pub use sketch::{Clue, Sketch, SketchedField, Step};
 pub use text::read_text;
+pub use unpack::{as_utf8, unpacked};
 pub use write::{as_json, write_csv_as_json, write_text, write_value};

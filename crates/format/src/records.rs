@@ -2,18 +2,20 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use surmise_event::Schema;
 
-use crate::CsvLayout;
 use crate::chunk::{CHUNK_BYTES, Chunk, most_records};
+use crate::head::{FIRST_ROWS, Head};
 use crate::rows::Rows;
+use crate::unpack::invalid;
+use crate::{CsvLayout, sniff};
 
 /// Leaves room for headers under Kafka's default limit of a million bytes.
 pub const MAX_RECORD_BYTES: usize = 900_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
+    /// JSON Lines, an array of objects, or objects that are spread over lines.
     JsonLines,
     Csv,
 }
@@ -38,9 +40,13 @@ impl<'a> Record<'a> {
     pub fn bytes(&self) -> Vec<u8> {
         match *self {
             Self::Json(bytes) | Self::TooLarge(bytes) => bytes.to_vec(),
-            Self::Csv { cells, .. } => {
+            Self::Csv { cells, layout } => {
                 let mut line = Vec::new();
-                csv::Writer::from_writer(&mut line).write_byte_record(cells).expect("memory takes any row");
+                let written = csv::WriterBuilder::new()
+                    .delimiter(layout.delimiter)
+                    .from_writer(&mut line)
+                    .write_byte_record(cells);
+                written.expect("memory takes any row");
                 line.pop();
                 line
             }
@@ -48,16 +54,12 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Drops a byte-order mark, and makes UTF-8 of the UTF-16 that one announces.
-pub fn as_utf8(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
-
 pub(crate) type Input<'a> = BufReader<Box<dyn Read + Send + 'a>>;
 
 pub struct Records<'a> {
     reader: Reader<'a>,
     most_in_a_chunk: usize,
+    remarks: Vec<String>,
 }
 
 enum Reader<'a> {
@@ -66,40 +68,36 @@ enum Reader<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// With no format given, input that starts with `{` or `[` is JSON Lines and anything else is CSV.
-    /// A JSON array of objects, or a CSV header that cannot serve the schema, is an `InvalidData` error.
+    /// With no format given, input that starts with `{` or `[{` is JSON, and anything else is CSV.
+    /// CSV that cannot serve the schema is an `InvalidData` error.
     pub fn open(input: impl Read + Send + 'a, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
-        let mut input: Input<'a> = BufReader::with_capacity(CHUNK_BYTES / 2, Box::new(as_utf8(input)));
-        let mut line = 0;
-        let first = loop {
-            match input.fill_buf()?.first().copied() {
-                Some(blank) if blank.is_ascii_whitespace() => line += u64::from(blank == b'\n'),
-                first => break first,
-            }
-            input.consume(1);
-        };
-        // Of an array with an object on each line, only the last would read as a record.
-        if let [b'[', rest @ ..] = input.buffer()
-            && matches!(rest.trim_ascii_start().first(), Some(b'{') | None)
-        {
-            let cause =
-                "this is a JSON array, but only JSON Lines is read: one object on each line, with no commas between";
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-        }
-        let reader = match (format, first) {
-            (Some(Format::JsonLines), _) | (_, None) | (None, Some(b'{' | b'[')) => {
-                Reader::Json(Lines { input, line, lent: 0, spilled: Vec::new() })
-            }
-            _ => Reader::Csv(Box::new(Rows::open(input, line, schema)?)),
-        };
-        Ok(Self { reader, most_in_a_chunk: most_records(schema) })
+        Self::of(Head::of(input, false)?, format, schema)
     }
 
-    pub fn csv_layout(&self) -> Option<&CsvLayout> {
-        match &self.reader {
-            Reader::Json(_) => None,
-            Reader::Csv(rows) => Some(&rows.layout),
+    /// As `open`, but it waits for no more of the input than it needs to begin.
+    pub fn open_live(input: impl Read + Send + 'a, schema: &Schema) -> io::Result<Self> {
+        Self::of(Head::of(input, true)?, None, schema)
+    }
+
+    pub(crate) fn of(mut head: Head<'a>, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
+        let most_in_a_chunk = most_records(schema);
+        if head.is_json(format) {
+            let lines = Lines { input: head.into_lines(), line: 0, lent: 0, spilled: Vec::new() };
+            return Ok(Self { reader: Reader::Json(lines), most_in_a_chunk, remarks: Vec::new() });
         }
+        let sniff::Table { layout, start, remarks } = loop {
+            match sniff::table(&head, schema) {
+                // What has come so far may be only a title.
+                Err(_) if memchr::memchr_iter(b'\n', &head.bytes).count() < FIRST_ROWS && head.grow()? => {}
+                outcome => break outcome.map_err(invalid)?,
+            }
+        };
+        Ok(Self { reader: Reader::Csv(Box::new(Rows::open(head, start, layout))), most_in_a_chunk, remarks })
+    }
+
+    /// Warnings about a CSV input as a whole.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
     }
 
     /// The next record that is not blank, and its line, counted from 1.

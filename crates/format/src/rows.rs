@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead, Read};
 
-use surmise_event::Schema;
-
 use crate::chunk::{CHUNK_BYTES, Chunk};
+use crate::head::Head;
 use crate::records::Input;
+use crate::sample::csv_reader;
+use crate::unpack::invalid;
 use crate::{CsvLayout, DecodeError, MAX_RECORD_BYTES, Record};
 
 /// So that a quote left open cannot swallow the input.
@@ -40,24 +41,18 @@ impl Feed<'_> {
 
 pub(crate) struct Rows<'a> {
     reader: csv::Reader<io::Take<Feed<'a>>>,
-    pub(crate) layout: CsvLayout,
+    layout: CsvLayout,
     cells: csv::ByteRecord,
-    blank_lines_before: u64,
+    lines_before: u64,
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn open(input: Input<'a>, blank_lines_before: u64, schema: &Schema) -> io::Result<Self> {
-        let feed = Feed { input: input.chain(&b"\n"[..]), offset: 0, lent: 0, ended: false };
-        let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(feed.take(MOST_READ_FOR_A_ROW));
-        let header = reader.byte_headers()?;
-        if too_large(header) {
-            return Err(invalid(format!("the header is over the limit of {MAX_RECORD_BYTES} bytes")));
-        }
-        let layout = match CsvLayout::new(schema, header) {
-            Ok(_) if reader.get_ref().get_ref().ended => Err(DecodeError::OpenQuote),
-            layout => layout,
-        };
-        Ok(Self { layout: layout.map_err(invalid)?, reader, cells: csv::ByteRecord::new(), blank_lines_before })
+    /// Those from this offset on.
+    pub(crate) fn open(head: Head<'a>, start: usize, layout: CsvLayout) -> Self {
+        let lines_before = memchr::memchr_iter(b'\n', &head.bytes[..start]).count() as u64;
+        let feed = Feed { input: head.into_input(start).chain(&b"\n"[..]), offset: 0, lent: 0, ended: false };
+        let reader = csv_reader(layout.delimiter).from_reader(feed.take(MOST_READ_FOR_A_ROW));
+        Self { layout, reader, cells: csv::ByteRecord::new(), lines_before }
     }
 
     pub(crate) fn read_chunk(&mut self, chunk: &mut Chunk, most_rows: usize) -> io::Result<()> {
@@ -96,7 +91,7 @@ impl<'a> Rows<'a> {
             // The line feed of a CRLF is left for the next row.
             let own_line_end = !cut_off && feed.line_ends_at(end.byte())?;
             let line_ends = memchr::memchr_iter(b'\n', text).count() as u64 + u64::from(own_line_end);
-            let line = self.blank_lines_before + end.line() - line_ends;
+            let line = self.lines_before + end.line() - line_ends;
             if cut_off {
                 return Err(invalid(format!(
                     "the row at line {line} has no end in {MOST_READ_FOR_A_ROW} bytes; is a quote left open?"
@@ -115,11 +110,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// Commas count, and quotes do not.
+/// Delimiters count, and quotes do not.
 fn too_large(cells: &csv::ByteRecord) -> bool {
     cells.as_slice().len() + cells.len().saturating_sub(1) > MAX_RECORD_BYTES
-}
-
-fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
 }

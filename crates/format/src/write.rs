@@ -72,13 +72,14 @@ pub fn write_csv_as_json(cells: &csv::ByteRecord, layout: &CsvLayout, schema: &S
     out.push(b'{');
     let start = out.len();
     for &(cell, column) in &layout.fields {
-        let Some(cell) = cells.get(cell).filter(|cell| !cell.is_empty()) else { continue };
+        let text = cells.get(cell).and_then(|cell| layout.text(&schema.columns[column], cell));
+        let Some(text) = text.filter(|text| !text.is_empty()) else { continue };
         if out.len() > start {
             out.push(b',');
         }
         write_text(&schema.columns[column].field_path().join("."), out);
         out.push(b':');
-        write_text(&String::from_utf8_lossy(cell), out);
+        write_text(&text, out);
     }
     out.push(b'}');
 }

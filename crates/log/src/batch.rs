@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::Beside;
+
 /// Just under a size of page, since redb rounds a large value up to a power of two.
 const PIECE_BYTES: usize = (32 << 10) - 256;
 
@@ -11,6 +13,7 @@ pub struct Batch {
     len: u64,
     /// The Kafka key of them all.
     pub key: Option<Arc<str>>,
+    beside: Vec<u8>,
 }
 
 impl Batch {
@@ -18,6 +21,21 @@ impl Batch {
         let mut batch = Self::default();
         batch.push(record);
         batch
+    }
+
+    /// Gives them all these headers on Kafka, and this key in place of `key`.
+    pub fn set_beside<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
+        self.beside.clear();
+        Beside::write(key, headers, &mut self.beside);
+    }
+
+    pub(crate) fn beside(&self) -> Beside<'_> {
+        Beside(&self.beside)
+    }
+
+    /// One with the same key and headers, and no records.
+    pub fn emptied(&self) -> Self {
+        Self { key: self.key.clone(), beside: self.beside.clone(), ..Self::default() }
     }
 
     pub fn push(&mut self, record: &[u8]) {

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use crate::Beside;
+
 #[derive(Debug)]
 struct Entry {
     offset: u64,
     time: i64,
     /// `None` for a tombstone.
     bytes: Option<Range<usize>>,
+    /// Where its key and headers end. They follow its bytes.
+    end: usize,
 }
 
 #[derive(Debug, Default)]
@@ -28,6 +32,8 @@ pub struct Record<'a> {
     pub bytes: &'a [u8],
     /// It has no value, not even an empty one.
     pub is_tombstone: bool,
+    /// Empty but in a user's Kafka topic.
+    pub beside: Beside<'a>,
 }
 
 impl Fetched {
@@ -49,8 +55,17 @@ impl Fetched {
     pub(crate) fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.entries.push(Entry { offset, time, bytes: value.map(|_| start..self.bytes.len()) });
+        self.entries.push(Entry { offset, time, bytes: value.map(|_| start..self.bytes.len()), end: self.bytes.len() });
         self.next = offset + 1;
+    }
+
+    /// For the record that was pushed last.
+    #[inline]
+    pub(crate) fn push_beside<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
+        if let Some(last) = self.entries.last_mut().filter(|last| last.bytes.is_some()) {
+            Beside::write(key, headers, &mut self.bytes);
+            last.end = self.bytes.len();
+        }
     }
 
     /// Counts empty records too, so that no run of them is read without end.
@@ -68,9 +83,10 @@ impl Fetched {
 
     #[inline]
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
-        let Entry { offset, time, bytes } = self.entries.get(index)?;
+        let Entry { offset, time, bytes, end } = self.entries.get(index)?;
+        let beside = Beside(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
         let (is_tombstone, bytes) = (bytes.is_none(), &self.bytes[bytes.clone().unwrap_or_default()]);
-        Some(Record { offset: *offset, time: *time, bytes, is_tombstone })
+        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, beside })
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -3,6 +3,7 @@
 
 mod batch;
 mod bell;
+mod beside;
 mod board;
 mod embedded;
 mod error;
@@ -14,11 +15,12 @@ use std::sync::Arc;
 
 pub use batch::Batch;
 pub use bell::Bell;
+pub use beside::Beside;
 pub use board::Board;
 pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
-pub use kafka::{KafkaLog, KafkaSettings};
+pub use kafka::{KafkaLog, KafkaSettings, latest_records};
 pub use names::{Position, Role, Shape, Topic, Wish};
 
 #[derive(Clone, Debug)]

@@ -158,6 +158,7 @@ fn write_part(part: &Expr, constants: &[Value], hasher: &mut impl Hasher) {
         Expr::Noisy { column, comparison, .. } => (column, comparison).hash(hasher),
         Expr::Arithmetic(operator, _) => operator.hash(hasher),
         Expr::Matches(_, regex) => regex.hash(hasher),
+        Expr::Extract(_, regex, group) => (regex, group).hash(hasher),
         Expr::Cast(_, kind) => kind.hash(hasher),
         Expr::Call(function, _) => function.hash(hasher),
         Expr::Null | Expr::True | Expr::Not(_) | Expr::And(_) | Expr::Or(_) | Expr::Case(_) => {}

@@ -52,6 +52,7 @@ impl Authority for Author<'_> {
             (Some(_), ..) if statement.owner.is_some() => {
                 Some("a subscriber's statement cannot become a stream".to_owned())
             }
+            (Some(_), ..) => self.1.schemas.check(crate::payloads::schema_file(statement)?).err(),
             (_, Some(topic), _) => self.objection_to_topic(topic),
             (.., Some(url)) => Webhooks::admit(self.1.webhooks.as_ref(), url).err(),
             _ => None,

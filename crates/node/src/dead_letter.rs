@@ -1,11 +1,11 @@
 //! The record of an event that was not processed in full: its bytes, where it came from, and why.
 
 use base64::Engine;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
 use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
-use surmise_log::{Batch, Log, Operation, Topic};
+use surmise_log::{Batch, Beside, Log, Operation, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -60,6 +60,35 @@ pub(crate) struct DeadLetter<'a> {
     pub(crate) record: &'a [u8],
 }
 
+/// What a record needs beside its bytes to mean the same again.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    pub(crate) beside: Beside<'a>,
+    pub(crate) json: Option<&'a str>,
+}
+
+/// A key, or the name or value of a header.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Blob {
+    Text(String),
+    Bytes { base64: String },
+}
+
+impl Blob {
+    fn of(bytes: &[u8]) -> Self {
+        let encoded = |_| Self::Bytes { base64: base64::prelude::BASE64_STANDARD.encode(bytes) };
+        String::from_utf8(bytes.to_vec()).map_or_else(encoded, Self::Text)
+    }
+
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        match self {
+            Self::Text(text) => text.into_bytes(),
+            Self::Bytes { base64 } => base64::prelude::BASE64_STANDARD.decode(base64).unwrap_or_default(),
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct Written<'a> {
     stream: &'a str,
@@ -77,6 +106,12 @@ struct Written<'a> {
     /// A row of CSV means nothing without its header.
     #[serde(skip_serializing_if = "Option::is_none")]
     record_json: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Blob>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<(Blob, Blob)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_cut_short: bool,
 }
 
 /// Dead letters on their way to the log, with the reason of each.
@@ -101,10 +136,11 @@ impl DeadLetters {
 
     /// Of a record that is too long for the log, it keeps the start.
     pub(crate) fn push(&mut self, letter: DeadLetter<'_>) {
-        self.push_with_json(letter, None);
+        self.push_with(letter, Extras::default());
     }
 
-    pub(crate) fn push_with_json(&mut self, letter: DeadLetter<'_>, mut record_json: Option<&str>) {
+    pub(crate) fn push_with(&mut self, letter: DeadLetter<'_>, extras: Extras<'_>) {
+        let Extras { mut beside, json: mut record_json } = extras;
         let DeadLetter { stream, reason, cause, received, origin, record } = letter;
         let (stream, stream_id) = (stream.map_or("", Statement::name), stream.map(|stream| stream.id.0));
         let mut kept = record.len().min(MAX_RECORD_BYTES);
@@ -122,8 +158,12 @@ impl DeadLetters {
                 record: text,
                 record_base64,
                 record_json,
+                key: beside.key().map(Blob::of),
+                headers: beside.headers().map(|(name, value)| (Blob::of(name), Blob::of(value))).collect(),
+                is_cut_short: kept < record.len() || beside.is_empty() != extras.beside.is_empty(),
             };
             match serde_json::to_vec(&written).expect("memory takes any dead letter") {
+                bytes if bytes.len() > self.most_bytes && !beside.is_empty() => beside = Beside::default(),
                 bytes if bytes.len() > self.most_bytes && kept > 0 => {
                     kept /= if record_json.take().is_some() { 1 } else { 2 }
                 }

@@ -9,11 +9,11 @@ use serde_json::value::RawValue;
 use surmise_engine::Statement;
 use surmise_event::{Origin, Timestamp};
 use surmise_format::{
-    DecodeError, Decoder, Format, MAX_RECORD_BYTES, Record, Records, Stamp, as_utf8, write_csv_as_json,
+    Audit, DecodeError, Decoder, Format, MAX_RECORD_BYTES, Record, Records, Stamp, unpacked, write_csv_as_json,
 };
 use surmise_log::Batch;
 
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::dead_letter::{DeadLetter, DeadLetters, Extras, Reason, Whence};
 use crate::error::NodeError;
 use crate::node::Node;
 use crate::shared::now;
@@ -21,13 +21,15 @@ use crate::shared::now;
 /// A body with more is refused whole: it is the wrong file, and would flood the dead letters.
 const MOST_BAD_RECORDS: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BodyFormat {
     Csv,
     /// One object, an array of them, or JSON Lines.
     Json,
     /// JSON if it starts with `{` or `[`, and else CSV.
     Unknown,
+    /// The data of one CloudEvent that has these attributes.
+    CloudEventData(Vec<(Vec<u8>, Vec<u8>)>),
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ pub enum PublishError {
     Unreadable(String),
     #[error("more than {MOST_BAD_RECORDS} records are bad, so none was taken; the first, at line {}: {}", .0.line, .0.cause)]
     MostlyBad(BadRecord),
+    #[error("the body unpacks to more than the limit of {0} bytes")]
+    UnpacksTooLarge(usize),
     #[error("events of this stream are arriving faster than they can be processed")]
     Overloaded,
     #[error(transparent)]
@@ -54,27 +58,54 @@ pub struct Publication {
     pub(crate) events: Batch,
     pub(crate) dead_letters: DeadLetters,
     pub(crate) bad_records: Vec<BadRecord>,
+    warnings: Vec<String>,
 }
 
 impl Publication {
-    pub fn read(node: &Node, source: &Arc<Statement>, format: BodyFormat, body: &[u8]) -> Result<Self, PublishError> {
+    pub fn read(
+        node: &Node,
+        source: &Arc<Statement>,
+        format: &BodyFormat,
+        body: &[u8],
+        most_bytes: usize,
+    ) -> Result<Self, PublishError> {
         let unreadable = |error: &dyn std::fmt::Display| PublishError::Unreadable(error.to_string());
         let mut text = Vec::with_capacity(body.len() + 1);
-        as_utf8(body).read_to_end(&mut text).map_err(|error| unreadable(&error))?;
+        if let Some(file) = crate::payloads::schema_file(source) {
+            let cause =
+                format_args!("this stream's records have the schema {}, so they are published to Kafka", file.path);
+            return Err(unreadable(&cause));
+        } else if let BodyFormat::CloudEventData(attributes) = format {
+            surmise_payload::structured(
+                attributes.iter().map(|(name, value)| (&name[..], &value[..])),
+                body,
+                &mut text,
+            );
+        } else {
+            // Text of UTF-16 may grow by half.
+            let most = most_bytes.max(body.len() + body.len() / 2);
+            let read =
+                unpacked(body).and_then(|body| body.take((most as u64).saturating_add(1)).read_to_end(&mut text));
+            if read.map_err(|error| unreadable(&error))? > most {
+                return Err(PublishError::UnpacksTooLarge(most_bytes));
+            }
+        }
         let publication = Self {
             source: source.clone(),
             events: Batch::default(),
             dead_letters: DeadLetters::new(&*node.shared.log),
             bad_records: Vec::new(),
+            warnings: Vec::new(),
         };
         let mut sorter = Sorter {
             source,
             decoder: Decoder::new(source.definition.schema().clone()),
+            audit: Audit::new(source.definition.schema().clone()),
             received: now(),
             json: Vec::new(),
             publication,
         };
-        if format != BodyFormat::Csv
+        if *format != BodyFormat::Csv
             && let Some(values) =
                 whole_values(&text).map_err(|error| unreadable(&format_args!("the body is not JSON: {error}")))?
         {
@@ -86,11 +117,11 @@ impl Publication {
                         as u64;
                 sorter.sort(line, &Record::json(value.get().as_bytes()))?;
             }
-            return Ok(sorter.publication);
+            return Ok(sorter.finish());
         }
         let format = match format {
             BodyFormat::Csv => Some(Format::Csv),
-            BodyFormat::Json => Some(Format::JsonLines),
+            BodyFormat::Json | BodyFormat::CloudEventData(_) => Some(Format::JsonLines),
             BodyFormat::Unknown => None,
         };
         let mut records =
@@ -98,11 +129,17 @@ impl Publication {
         while let Some((line, record)) = records.read().map_err(|error| unreadable(&error))? {
             sorter.sort(line, &record)?;
         }
-        Ok(sorter.publication)
+        sorter.publication.warnings.extend_from_slice(records.remarks());
+        Ok(sorter.finish())
     }
 
     pub fn accepted(&self) -> u64 {
         self.events.len()
+    }
+
+    /// What decodes, but is likely to be a mistake.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub fn bad_records(&self) -> &[BadRecord] {
@@ -125,13 +162,20 @@ fn whole_values(text: &[u8]) -> serde_json::Result<Option<Vec<&RawValue>>> {
 struct Sorter<'a> {
     source: &'a Statement,
     decoder: Decoder,
+    audit: Audit,
     received: Timestamp,
     json: Vec<u8>,
     publication: Publication,
 }
 
 impl Sorter<'_> {
+    fn finish(mut self) -> Publication {
+        self.publication.warnings.extend(self.audit.warnings());
+        self.publication
+    }
+
     fn sort(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
+        self.audit.see(record);
         let Err(error) = self.as_json(record) else {
             self.publication.events.push(&self.json);
             return Ok(());
@@ -152,7 +196,10 @@ impl Sorter<'_> {
         }
         let (received, origin, record) = (self.received, Whence::Request { line }, &record.bytes());
         let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
-        dead_letters.push_with_json(DeadLetter { stream, reason, cause: &cause, received, origin, record }, json);
+        dead_letters.push_with(
+            DeadLetter { stream, reason, cause: &cause, received, origin, record },
+            Extras { json, ..Extras::default() },
+        );
         bad_records.push(BadRecord { line, cause });
         Ok(())
     }

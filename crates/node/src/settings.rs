@@ -1,8 +1,11 @@
 //! What an operator may choose about a node.
 
+use std::sync::Arc;
+
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::Log;
+use surmise_payload::Schemas;
 
 use crate::webhook::Webhooks;
 
@@ -23,6 +26,8 @@ pub struct Settings {
     /// What the topic of an `INTO TOPIC` must begin with. With none, an admin may name any topic, and a subscriber none.
     pub topic_prefixes: Vec<String>,
     pub webhooks: Option<Webhooks>,
+    /// For Avro and Protobuf.
+    pub schemas: Arc<Schemas>,
 }
 
 /// A statement that would break one is refused.

@@ -202,6 +202,7 @@ pub(crate) fn measure(shared: &Shared) {
         (&metrics.held_up, held_up),
         (&metrics.cells, shared.seats() as usize),
         (&metrics.cells_owned, held.len()),
+        (&metrics.awaiting_schemas, shared.actors().iter().map(|actor| actor.figures.lock().awaiting_schemas).sum()),
         (&metrics.source_lag, shared.actors().iter().map(|actor| actor.figures.lock().source_lag as usize).sum()),
     ] {
         gauge.set(value as i64);

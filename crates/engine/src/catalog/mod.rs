@@ -87,6 +87,11 @@ impl Statement {
         self.query()?.ends.as_ref()?.topic.as_ref()
     }
 
+    /// Whether its `INTO` says `AS CLOUDEVENTS`.
+    pub fn sends_cloud_events(&self) -> bool {
+        self.query().and_then(|query| query.ends.as_ref()).is_some_and(|ends| ends.cloud_events)
+    }
+
     pub fn needs_order(&self) -> bool {
         self.query().is_some_and(|query| query.template.needs_order())
     }

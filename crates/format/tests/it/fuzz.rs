@@ -59,7 +59,9 @@ fn mangled_input_never_panics() {
                 if rng.u8(..4) == 0 { &byte[..] } else { ODD[rng.usize(..ODD.len())] }.iter().copied(),
             );
         }
-        let outcomes = std::panic::catch_unwind(|| read_from(&input[..], None, schema).unwrap_or_default());
+        let outcomes = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            read_from(&input[..], None, schema).unwrap_or_default()
+        }));
         let outcomes = outcomes.unwrap_or_else(|_| panic!("seed {seed}: {}", input.escape_ascii()));
         let lines = 1..=input.split(|&byte| byte == b'\n').count() as u64;
         assert!(outcomes.is_sorted_by_key(|(line, _)| *line), "seed {seed}");

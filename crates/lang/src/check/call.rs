@@ -97,6 +97,9 @@ impl Checker {
             self.minds_noise = minded;
             return typed;
         }
+        if let Some(given) = as_call(node, "REGEXP_EXTRACT", 2..=3)? {
+            return self.extraction(given, place);
+        }
         let refuse = |message: String| Err(Diagnostic::error(name.span, message));
         match Function::named(&name.text) {
             _ if as_aggregate(node)?.is_some() => refuse(format!("the aggregate {name} cannot stand here")),
@@ -107,8 +110,12 @@ impl Checker {
                 refuse(format!("the running function {name} stands only in the SELECT of a filter with no WINDOW"))
             }
             None => {
-                let special =
-                    AGGREGATES.iter().map(|(known, _)| *known).chain(RUNNING).chain(["PREV", "REPORTED", "CAST"]);
+                let special = AGGREGATES.iter().map(|(known, _)| *known).chain(RUNNING).chain([
+                    "PREV",
+                    "REPORTED",
+                    "CAST",
+                    "REGEXP_EXTRACT",
+                ]);
                 Err(Diagnostic::error(name.span, format!("there is no function {name}"))
                     .suggest(&name.text, Function::names().chain(special)))
             }
@@ -158,6 +165,12 @@ impl Checker {
             Signature::Anything { least, most, gives } => {
                 let given = self.each(arguments(node, name, least..=most)?, place)?;
                 (given.into_iter().map(|operand| operand.expr).collect(), gives)
+            }
+            Signature::Searching => {
+                let given = arguments(node, name, 2..=2)?;
+                let (list, item) = (self.of_type(&given[0], Type::List, &what, place)?, self.check(&given[1], place)?);
+                comparable(item.kind, item.kind, given[1].span)?;
+                (vec![list, item.expr], Type::Bool)
             }
             Signature::PartOfTime { parts, gives } => {
                 (self.part_of_time(parts, arguments(node, name, 2..=2)?, &what, place)?, gives)

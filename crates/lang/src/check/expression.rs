@@ -56,7 +56,7 @@ impl Checker {
     pub(super) fn constant_number(&self, expr: &Expr) -> Option<f64> {
         let on_text = |part: &Expr| match part {
             Expr::Call(function, _) => function.takes_text(),
-            other => matches!(other, Expr::Matches(..)),
+            other => matches!(other, Expr::Matches(..) | Expr::Extract(..)),
         };
         let scope = Scope { constants: &self.constants, ..Scope::default() };
         (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).position())?
@@ -205,9 +205,31 @@ impl Checker {
 
     fn matches(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
         let subject = self.of_type(&node.operands[0], Type::Text, "what MATCHES searches", place)?;
-        let pattern = &node.operands[1];
+        Ok(Expr::Matches(Box::new(subject), self.regex(&node.operands[1], "MATCHES")?))
+    }
+
+    /// Of `REGEXP_EXTRACT`. With no group named it takes the first, or the whole match if there is none.
+    pub(super) fn extraction(&mut self, given: &[Node], place: &mut dyn Place) -> Result<Typed> {
+        let subject = self.of_type(&given[0], Type::Text, "what REGEXP_EXTRACT searches", place)?;
+        let regex = self.regex(&given[1], "REGEXP_EXTRACT")?;
+        let group = match given.get(2) {
+            None => regex.groups().min(1),
+            Some(Node { form: Form::Literal(Value::Int(group)), .. })
+                if (0..=regex.groups().into()).contains(group) =>
+            {
+                *group as u32
+            }
+            Some(other) => {
+                let message = format!("the group is a number from 0, for the whole match, to {}", regex.groups());
+                return Err(Diagnostic::error(other.span, message));
+            }
+        };
+        Ok(Typed::new(Expr::Extract(Box::new(subject), regex, group), Type::Text))
+    }
+
+    fn regex(&mut self, pattern: &Node, user: &str) -> Result<Regex> {
         let Form::Literal(Value::Text(source)) = &pattern.form else {
-            return Err(Diagnostic::error(pattern.span, "MATCHES takes a regular expression in single quotes"));
+            return Err(Diagnostic::error(pattern.span, format!("{user} takes a regular expression in single quotes")));
         };
         self.regexes += 1;
         self.regex_bytes += source.len();
@@ -223,10 +245,9 @@ impl Checker {
             let message = format!("too many character classes under (?i): the limit is {limit}");
             return Err(Diagnostic::error(pattern.span, message).help("match LOWER(...) instead"));
         }
-        let regex = Regex::new(source).map_err(|cause| {
+        Regex::new(source).map_err(|cause| {
             Diagnostic::error(pattern.span, format!("this is not a usable regular expression: {cause}"))
-        })?;
-        Ok(Expr::Matches(Box::new(subject), regex))
+        })
     }
 
     fn case(&mut self, node: &Node, place: &mut dyn Place) -> Result<Typed> {

@@ -15,6 +15,7 @@ mod monitor;
 mod numbering;
 mod pattern;
 mod query;
+mod records;
 mod recovery;
 mod select;
 mod stream;

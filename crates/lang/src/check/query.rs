@@ -50,7 +50,7 @@ fn ends(clauses: &Clauses) -> Result<Option<Box<Ends>>> {
         None => (None, None),
     };
     let (start, budget) = (clauses.start.unwrap_or_default(), clauses.budget.unwrap_or(Allowance::ANY));
-    Ok(Some(Box::new(Ends { start, topic, webhook, budget })))
+    Ok(Some(Box::new(Ends { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
 }
 
 /// Which hosts may be named is for a server to say.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
 
+use super::expression::Checker;
+use super::records::{self, Origins};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::{Source, TOPIC_NAME_RULE, Thinning, is_topic_name};
 use crate::syntax::ast::{self, Form, Name, Spanned};
@@ -20,18 +22,22 @@ const LENGTHS: [(&str, Unit); 4] =
 
 pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
     let (mut schema, mut names) = (Schema::default(), HashSet::new());
-    for column in &stream.columns {
+    let (mut origins, mut checker) = (Origins::of(stream), Checker::default());
+    for (index, column) in stream.columns.iter().enumerate() {
         if !names.insert(fold_case(&column.name.text)) {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
         }
+        let (path, provenance) = origins.check(index, &mut checker)?;
         schema.columns.push(Column {
             name: column.name.text.clone(),
             kind: column.kind,
-            path: column.path.clone().unwrap_or_default(),
+            path,
+            provenance,
             spelling: column.format.as_ref().map(|format| spelling(column.kind, format)).transpose()?,
             noise: noise(column, stream)?,
         });
     }
+    schema.dialect = records::dialect(stream)?;
     schema.time = time_column(stream)?;
     schema.delay = super::delay::check(stream, schema.time)?.map(Arc::new);
     schema.probability =
@@ -44,6 +50,7 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
         idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
         thinning: stream.thinning.unwrap_or(Thinning::Auto),
         heartbeat: stream.heartbeat.as_ref().map_or(Ok(Duration::from_secs(60)), heartbeat)?,
+        schema_file: records::schema_file(stream)?,
     })
 }
 

@@ -20,6 +20,8 @@ pub(crate) enum Signature {
     Anything { least: usize, most: usize, gives: Type },
     /// One of these words, and an instant.
     PartOfTime { parts: &'static [&'static str], gives: Type },
+    /// A list, and a value that can be compared.
+    Searching,
     /// The same as the `%` operator.
     Remainder,
 }
@@ -141,9 +143,14 @@ static FUNCTIONS: &[Definition] = &[
         Body::Lazy(|operands, scope| text::concatenate(known(operands, scope)).map(Value::Text)),
     ),
     Definition(
+        "LIST_CONTAINS",
+        Signature::Searching,
+        Body::Strict(|[x, item, _]| Some(Value::Bool(items(x)?.contains(item)))),
+    ),
+    Definition(
         "CARDINALITY",
         fixed(&[Type::List], 0, Type::Int),
-        Body::Strict(|[x, ..]| if let Value::List(items) = x { Some(Value::Int(items.len() as i64)) } else { None }),
+        Body::Strict(|[x, ..]| Some(Value::Int(items(x)?.len() as i64))),
     ),
     Definition("CHANCE", fixed(&[Type::Object, Type::Text], 0, Type::Float), Body::Strict(chance)),
     Definition("EXTRACT", EXTRACTING, Body::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float))),
@@ -256,6 +263,10 @@ fn order(a: &Value, b: &Value) -> Ordering {
 
 fn int(value: &Value) -> Option<i64> {
     if let Value::Int(number) = value { Some(*number) } else { None }
+}
+
+fn items(value: &Value) -> Option<&[Value]> {
+    if let Value::List(items) = value { Some(items) } else { None }
 }
 
 fn negate(value: &Value) -> Option<Value> {

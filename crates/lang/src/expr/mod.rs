@@ -47,6 +47,8 @@ pub enum Expr {
         list: usize,
     },
     Matches(Box<Expr>, Regex),
+    /// A group of the first match.
+    Extract(Box<Expr>, Regex, u32),
     /// Conditions and results in turn, then the result for `ELSE`.
     Case(Vec<Expr>),
     Cast(Box<Expr>, Type),
@@ -116,6 +118,11 @@ impl Expr {
                 taken.or(arms.last()).map_or(Value::Null, |result| result.value(scope))
             }
             Expr::Cast(operand, kind) => operator::cast(operand.value(scope), *kind),
+            Expr::Extract(subject, regex, group) => subject
+                .operand(scope)
+                .as_text()
+                .and_then(|text| regex.extract(text, *group))
+                .map_or(Value::Null, Value::Text),
             Expr::Call(function, operands) => function.apply(operands, scope),
             Expr::True
             | Expr::Not(_)
@@ -170,6 +177,7 @@ impl Expr {
             | Expr::Noisy { threshold: only, .. }
             | Expr::In { subject: only, .. }
             | Expr::Matches(only, _)
+            | Expr::Extract(only, ..)
             | Expr::Cast(only, _) => std::slice::from_ref(only),
             Expr::Compare(_, sides) | Expr::Arithmetic(_, sides) => &sides[..],
             Expr::And(parts) | Expr::Or(parts) | Expr::Case(parts) | Expr::Call(_, parts) => parts,

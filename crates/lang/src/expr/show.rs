@@ -42,6 +42,9 @@ impl Labels<'_> {
             Expr::Matches(subject, regex) => {
                 format!("{} MATCHES {}", self.nested(subject), Value::Text(regex.source().into()))
             }
+            Expr::Extract(subject, regex, group) => {
+                format!("REGEXP_EXTRACT({}, {}, {group})", self.show(subject), Value::Text(regex.source().into()))
+            }
             Expr::Case(arms) => {
                 let arm = |arm: &[Expr]| match arm {
                     [test, result] => format!("WHEN {} THEN {} ", self.show(test), self.show(result)),

@@ -37,6 +37,14 @@ impl Regex {
     pub(super) fn is_found_in(&self, text: &str) -> bool {
         self.0.is_match(text)
     }
+
+    pub(crate) fn groups(&self) -> u32 {
+        self.0.captures_len() as u32 - 1
+    }
+
+    pub(super) fn extract(&self, text: &str, group: u32) -> Option<Text> {
+        Some(self.0.captures(text)?.get(group as usize)?.as_str().into())
+    }
 }
 
 impl PartialEq for Regex {

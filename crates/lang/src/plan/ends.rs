@@ -26,6 +26,8 @@ pub struct Ends {
     pub start: Start,
     pub topic: Option<Text>,
     pub webhook: Option<Text>,
+    /// Whether each row is sent there as a CloudEvent.
+    pub cloud_events: bool,
     pub budget: Allowance,
 }
 

@@ -56,6 +56,16 @@ pub struct Source {
     pub thinning: Thinning,
     /// The longest that an edge filter stays in force.
     pub heartbeat: Duration,
+    /// Set where the records are Avro or Protobuf with no id of their schema.
+    pub schema_file: Option<SchemaFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SchemaFile {
+    /// Below the server's directory of schemas. It ends in `.avsc` or `.proto`.
+    pub path: Text,
+    /// Of a `.proto`. With none, its first.
+    pub message: Option<Text>,
 }
 
 /// When edges may hold back readings that would change no monitor's rows.

@@ -98,13 +98,32 @@ pub(crate) struct Stream {
     pub(crate) idle: Option<Option<Duration>>,
     pub(crate) thinning: Option<Thinning>,
     pub(crate) heartbeat: Option<Spanned<Duration>>,
+    pub(crate) has_header: Option<bool>,
+    pub(crate) delimiter: Option<Spanned<Text>>,
+    pub(crate) decimal: Option<Spanned<Text>>,
+    pub(crate) encoding: Option<Spanned<Text>>,
+    pub(crate) missing: Option<Spanned<Text>>,
+    pub(crate) schema: Option<Spanned<Text>>,
+    pub(crate) message: Option<Spanned<Text>>,
+    pub(crate) cloud_events: Option<()>,
+}
+
+/// What follows a column's `FROM` or `AS`.
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Field(Vec<Text>),
+    Key(Vec<Text>),
+    Header(Text),
+    RecordTime,
+    /// With a hash of its words.
+    Computed(Node, u64),
 }
 
 #[derive(Debug)]
 pub(crate) struct Column {
     pub(crate) name: Name,
     pub(crate) kind: Type,
-    pub(crate) path: Option<Vec<Text>>,
+    pub(crate) origin: Option<Spanned<Origin>>,
     pub(crate) format: Option<Spanned<Text>>,
     pub(crate) noise: Option<(NoiseShape, Node)>,
     pub(crate) delay: Option<Delay>,
@@ -120,6 +139,7 @@ pub(crate) struct Clauses {
     pub(crate) confidence: Option<Spanned<f64>>,
     pub(crate) start: Option<Start>,
     pub(crate) into: Option<(Destination, Spanned<Text>)>,
+    pub(crate) cloud_events: bool,
     pub(crate) budget: Option<crate::plan::Allowance>,
     /// A hash of the first step's words.
     pub(crate) first_step_wording: u64,

@@ -35,6 +35,10 @@ impl Cursor<'_, '_> {
                 let wanted = if let Destination::Topic = kind { "a topic's name in quotes" } else { "a URL in quotes" };
                 Ok((kind, cursor.quoted_text(wanted)?))
             })?;
+            if self.eat("AS") {
+                self.expect_word("CLOUDEVENTS")?;
+                clauses.cloud_events = true;
+            }
         } else if self.eat("BUDGET") {
             self.once(&mut clauses.budget, |cursor| cursor.in_brackets(Self::allowance))?;
         } else {

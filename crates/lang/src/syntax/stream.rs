@@ -1,14 +1,33 @@
 //! The grammar of `CREATE STREAM`.
 
-use surmise_event::{NoiseShape, Timestamp};
+use surmise_event::{EVERY_ITEM, NoiseShape, StableHasher, Text, Timestamp, Type, Value};
 
-use super::ast::{Column, Stream};
+use super::ast::{Column, Origin, Stream};
 use super::cursor::Cursor;
 use super::lexer::Kind;
 use super::{check_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Start, Thinning};
+
+const OPTIONS: [&str; 16] = [
+    "time",
+    "probability",
+    "topic",
+    "start",
+    "lateness",
+    "idle",
+    "thinning",
+    "heartbeat",
+    "header",
+    "delimiter",
+    "decimal",
+    "encoding",
+    "missing",
+    "schema",
+    "message",
+    "envelope",
+];
 
 impl Cursor<'_, '_> {
     pub(super) fn stream(&mut self) -> Result<Stream> {
@@ -22,10 +41,15 @@ impl Cursor<'_, '_> {
 
     fn column(&mut self) -> Result<Column> {
         let name = self.name("a column's name")?;
-        let mut column = Column { name, kind: self.type_name()?, path: None, format: None, noise: None, delay: None };
+        let kind = if self.eat("LIST") { Type::List } else { self.type_name()? };
+        let mut column = Column { name, kind, origin: None, format: None, noise: None, delay: None };
         loop {
-            if self.eat("FROM") {
-                self.once(&mut column.path, Self::path)?;
+            if column.origin.is_some() && (self.sees("FROM") || self.sees("AS")) {
+                return Err(Diagnostic::error(self.span(), "a column has one FROM or one AS, but here is another"));
+            } else if self.eat("FROM") {
+                column.origin = Some(self.spanned(Self::origin)?);
+            } else if self.eat("AS") {
+                column.origin = Some(self.spanned(Self::formula)?);
             } else if self.eat("FORMAT") {
                 self.once(&mut column.format, |cursor| cursor.quoted_text("a format in quotes, such as 'epoch_ms'"))?;
             } else if self.eat("NOISE") {
@@ -39,20 +63,49 @@ impl Cursor<'_, '_> {
             } else if self.sees(",") || self.sees(")") {
                 return Ok(column);
             } else {
-                return Err(self.unexpected_word(&["FROM", "FORMAT", "NOISE", "DELAY", ",", ")"]));
+                return Err(self.unexpected_word(&["FROM", "AS", "FORMAT", "NOISE", "DELAY", ",", ")"]));
             }
         }
     }
 
-    fn path(&mut self) -> Result<Vec<surmise_event::Text>> {
-        let mut path = vec![self.any_name("a field's name")?.text];
-        while self.eat(".") {
+    fn origin(&mut self) -> Result<Origin> {
+        if self.eat_words(&["RECORD", "KEY"]) {
+            self.path(Vec::new()).map(Origin::Key)
+        } else if self.eat_words(&["RECORD", "HEADER"]) {
+            Ok(Origin::Header(self.quoted_text("a header's name in quotes")?.value))
+        } else if self.eat_words(&["RECORD", "TIME"]) {
+            Ok(Origin::RecordTime)
+        } else {
+            let first = self.any_name("a field's name")?.text;
+            self.path(vec![first]).map(Origin::Field)
+        }
+    }
+
+    fn formula(&mut self) -> Result<Origin> {
+        let start = self.position();
+        let node = self.expression()?;
+        Ok(Origin::Computed(node, self.wording_since(start, &mut StableHasher::default())))
+    }
+
+    /// Reads any further steps.
+    fn path(&mut self, mut path: Vec<Text>) -> Result<Vec<Text>> {
+        while self.sees(".") || self.sees("[") {
             if path.len() == limits::FIELD_DEPTH {
                 return Err(over_limit(self.span(), "this field is nested too deeply", limits::FIELD_DEPTH));
             }
-            path.push(self.any_name("a field's name")?.text);
+            path.push(if self.eat(".") { self.any_name("a field's name")?.text } else { self.array_step()? });
         }
         Ok(path)
+    }
+
+    fn array_step(&mut self) -> Result<Text> {
+        self.expect_word("[")?;
+        let step = match self.kind() {
+            Kind::Number if let Value::Int(place) = self.number(false)? => place.to_string().into(),
+            _ if self.eat("*") => EVERY_ITEM.into(),
+            _ => return Err(self.unexpected("an item's place, counted from 0, or `*`")),
+        };
+        self.expect_word("]").map(|()| step)
     }
 
     fn option(&mut self, stream: &mut Stream) -> Result<()> {
@@ -76,9 +129,23 @@ impl Cursor<'_, '_> {
             self.assign(&mut stream.thinning, |cursor| cursor.one_of_words(&choices))
         } else if self.eat("heartbeat") {
             self.assign(&mut stream.heartbeat, |cursor| cursor.spanned(Self::duration))
+        } else if self.eat("header") {
+            self.assign(&mut stream.has_header, |cursor| cursor.one_of_words(&[("TRUE", true), ("FALSE", false)]))
+        } else if self.eat("envelope") {
+            self.assign(&mut stream.cloud_events, |cursor| cursor.expect_word("CLOUDEVENTS"))
         } else {
-            let options = ["time", "probability", "topic", "start", "lateness", "idle", "thinning", "heartbeat"];
-            Err(self.unexpected_word(&options))
+            let texts = [
+                ("delimiter", &mut stream.delimiter, "a character in quotes, such as ';'"),
+                ("decimal", &mut stream.decimal, "',' or '.'"),
+                ("encoding", &mut stream.encoding, "an encoding's name in quotes, such as 'windows-1251'"),
+                ("missing", &mut stream.missing, "a text in quotes, such as 'NA'"),
+                ("schema", &mut stream.schema, "a file's name in quotes, such as 'orders.avsc'"),
+                ("message", &mut stream.message, "a message's name in quotes"),
+            ];
+            match texts.into_iter().find(|(option, ..)| self.eat(option)) {
+                Some((_, slot, expected)) => self.assign(slot, |cursor| cursor.quoted_text(expected)),
+                None => Err(self.unexpected_word(&OPTIONS)),
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, Place};
@@ -221,13 +221,23 @@ impl KafkaFeed {
     }
 
     fn read_into(&mut self, fetched: &mut Fetched, most_bytes: usize) -> Result<(), LogError> {
+        let is_users = self.is_users;
         self.drain(|message| {
-            let time = message.timestamp().to_millis().unwrap_or(0).saturating_mul(1_000);
-            fetched.push(message.offset() as u64, time, message.payload());
+            push(fetched, message, is_users);
             fetched.byte_len() < most_bytes
         })?;
         fetched.next = self.next;
         Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn push(fetched: &mut Fetched, message: &BorrowedMessage<'_>, with_beside: bool) {
+    let time = message.timestamp().to_millis().unwrap_or(0).saturating_mul(1_000);
+    fetched.push(message.offset() as u64, time, message.payload());
+    if with_beside {
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        fetched.push_beside(message.key(), headers.filter_map(|header| Some((header.key.as_bytes(), header.value?))));
     }
 }
 

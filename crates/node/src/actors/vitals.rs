@@ -39,6 +39,7 @@ pub(crate) struct Fault {
 pub(crate) struct Figures {
     pub(crate) cell: CellStatus,
     pub(crate) source_lag: u64,
+    pub(crate) awaiting_schemas: usize,
 }
 
 pub(crate) struct Vitals {

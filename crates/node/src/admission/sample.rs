@@ -1,12 +1,13 @@
 //! The latest events of some statements' sources, and how fast they come.
 
 use surmise_engine::Change;
-use surmise_event::{Event, Origin, Timestamp};
-use surmise_format::{Decoder, Record, Stamp};
+use surmise_event::{Event, Origin, Timestamp, Value};
+use surmise_format::Stamp;
 use surmise_log::At;
 
 use crate::error::NodeError;
 use crate::meter::WINDOW;
+use crate::payloads::{Logged, decoder_of};
 use crate::shared::{Shared, now};
 use crate::source_of;
 
@@ -14,6 +15,7 @@ const MOST_EVENTS: u64 = 20_000;
 const MOST_BYTES: usize = 8 << 20;
 /// Each costs a read. The rate is that of all.
 const MOST_PARTITIONS_READ: usize = 8;
+const SCHEMA_PATIENCE: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Sample {
@@ -46,11 +48,16 @@ impl Sample {
         for (((source, partition), topic), end) in partitions.into_iter().zip(&topics).zip(ends).take(count) {
             let fetched = log.read(topic, end.saturating_sub(MOST_EVENTS / count as u64), MOST_BYTES / count)?;
             bytes += fetched.byte_len();
-            let mut decoder = Decoder::new(source.definition.schema().clone());
-            events.extend(fetched.records().filter_map(|record| {
+            let (mut decoder, messages) =
+                (decoder_of(source, &shared.settings.schemas), Vec::from_iter(Logged::all(&fetched)));
+            // A sample can do without the records whose schemas are slow to come.
+            _ = decoder.prepare_within(&messages, SCHEMA_PATIENCE);
+            events.extend(messages.into_iter().filter_map(|message @ Logged(record)| {
                 let origin = Origin { source: source.id, partition, offset: record.offset };
                 let stamp = Stamp { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
-                decoder.decode(&Record::json(record.bytes), stamp).ok()
+                let mut values = vec![Value::Null; source.definition.schema().columns.len()];
+                let header = decoder.decode_into(message, stamp, &mut values).ok()?;
+                Some(Event::new(header, values.into_iter()))
             }));
         }
         events.sort_by(|a, b| a.order().cmp(b.order()));

@@ -25,6 +25,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
         objectives: Objectives::default(),
         topic_prefixes: Vec::new(),
         webhooks: None,
+        schemas: Default::default(),
     };
     let node = Node::start(log.clone(), settings).unwrap();
     let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 0s);
@@ -37,7 +38,9 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
 async fn publish(node: &Node, numbers: Range<u64>) {
     let body: String = numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
     let source = node.catalog().find("s").unwrap().clone();
-    node.publish(Publication::read(node, &source, BodyFormat::Json, body.as_bytes()).unwrap()).await.unwrap();
+    node.publish(Publication::read(node, &source, &BodyFormat::Json, body.as_bytes(), usize::MAX).unwrap())
+        .await
+        .unwrap();
 }
 
 /// Waits until the node works and has so many rows, which must then be each number once.

@@ -175,9 +175,13 @@ impl KafkaWriter {
                 }
                 self.unsent.set(self.unsent.get() + size);
             }
-            let header =
-                |id| OwnedHeaders::new_with_capacity(1).insert(Header { key: STATEMENT_HEADER, value: Some(id) });
-            let (key, headers) = (batch.key.as_deref().map(str::as_bytes), statement.as_ref().map(header));
+            let own = statement.iter().map(|id| (STATEMENT_HEADER.as_bytes(), id.as_bytes()));
+            let headers =
+                own.chain(batch.beside().headers()).fold(None, |headers: Option<OwnedHeaders>, (name, value)| {
+                    let header = Header { key: &String::from_utf8_lossy(name), value: Some(value) };
+                    Some(headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(1)).insert(header))
+                });
+            let key = batch.beside().key().or(batch.key.as_deref().map(str::as_bytes));
             self.send(BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) })
         })
     }

@@ -40,7 +40,7 @@ fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, &B
 }
 
 pub(super) fn overhead_in(batch: &Batch) -> usize {
-    RECORD_OVERHEAD + batch.key.as_deref().map_or(0, str::len)
+    RECORD_OVERHEAD + batch.key.as_deref().map_or(0, str::len) + batch.beside().0.len()
 }
 
 fn is_forbidden(error: &KafkaError) -> bool {

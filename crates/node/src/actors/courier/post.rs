@@ -62,7 +62,8 @@ async fn request(settings: Option<&Webhooks>, statement: &Statement, row: &[u8])
     let (id, seconds) = (serde_json::from_slice(row).map_or("", |Identified { id }| id), now().micros() / 1_000_000);
     let signature =
         settings.and_then(|settings| settings.secret(statement)).map(|secret| secret.sign(id, seconds, row));
-    let request = CLIENT.with(|client| client.post(uri)).content_type("application/json");
+    let kind = if statement.sends_cloud_events() { surmise_payload::CLOUD_EVENT_TYPE } else { "application/json" };
+    let request = CLIENT.with(|client| client.post(uri)).content_type(kind);
     let request = request.insert_header(("webhook-id", id)).insert_header(("Idempotency-Key", id));
     let request = request
         .insert_header(("webhook-timestamp", seconds))

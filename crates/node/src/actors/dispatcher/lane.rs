@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{Promise, Statement};
 use surmise_event::{Timestamp, Version};
-use surmise_format::Decoder;
 use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
+use surmise_payload::Schemas;
 
+use super::intake::Intake;
 use super::outbox::{Outbox, Sender};
 use super::witness::Witness;
 use crate::dead_letter::{DeadLetter, Reason, Whence};
@@ -47,7 +48,7 @@ pub(super) struct Lane {
     pub(super) statement: Arc<Statement>,
     partition: u32,
     pub(super) topic: Topic,
-    decoder: Decoder,
+    pub(super) intake: Intake,
     feed: Box<dyn Feed>,
     /// What has been read and not yet sent on, and whether in this step it may be.
     fetched: Option<Fetched>,
@@ -79,10 +80,11 @@ impl Lane {
         topic: Topic,
         plan: Arc<Plan>,
         saved: Progress,
+        schemas: &Arc<Schemas>,
         reader: &mut dyn Reader,
     ) -> Result<Self, NodeError> {
         Ok(Self {
-            decoder: Decoder::new(statement.definition.schema().clone()),
+            intake: Intake::new(&statement, schemas),
             feed: reader.open(topic.clone(), saved.offset)?,
             fetched: None,
             is_open: false,
@@ -106,9 +108,9 @@ impl Lane {
         })
     }
 
-    pub(super) fn redefine(&mut self, statement: &Arc<Statement>) {
+    pub(super) fn redefine(&mut self, statement: &Arc<Statement>, schemas: &Arc<Schemas>) {
         if !Arc::ptr_eq(&self.statement, statement) {
-            (self.decoder, self.statement) = (Decoder::new(statement.definition.schema().clone()), statement.clone());
+            (self.intake, self.statement) = (Intake::new(statement, schemas), statement.clone());
         }
     }
 
@@ -148,6 +150,12 @@ impl Lane {
                 fetched => self.fetched = Some(fetched?).filter(|fetched| fetched.next > self.progress.offset),
             }
         }
+        if let Some(fetched) = self.fetched.as_ref().filter(|_| self.is_open)
+            && !self.intake.is_ready_for(fetched, self.statement.name(), self.partition)
+        {
+            (self.is_open, self.end) = (false, self.end.max(fetched.next));
+            return Ok(0);
+        }
         Ok(self.fetched.as_ref().map_or(0, Fetched::byte_len))
     }
 
@@ -161,7 +169,7 @@ impl Lane {
         let Some(fetched) = self.fetched.take_if(|_| is_open) else { return 0 };
         if !fetched.is_empty() {
             let most_ahead = if self.is_crowded { MOST_AHEAD_WHEN_CROWDED } else { settings.most_ahead };
-            let Self { statement: stream, partition, decoder, progress, .. } = self;
+            let Self { statement: stream, partition, intake: Intake { decoder, .. }, progress, .. } = self;
             let most_ahead = most_ahead.min(settings.most_ahead);
             let (sent, latest) =
                 outbox.take(&fetched, Sender { stream, partition: *partition, decoder, progress, most_ahead });

@@ -1,6 +1,7 @@
 //! Reads one seat's share of the source partitions, decodes each event once, judges its time, and writes it to the
 //! rows that need it. In the same transaction it tells the timekeeper how far each partition has come.
 
+mod intake;
 mod lane;
 mod outbox;
 mod witness;
@@ -138,15 +139,17 @@ impl Dispatcher {
             .extract_if((id, 0)..=(id, u32::MAX), |(_, partition), lane| epoch(*partition) != Some(lane.progress.epoch))
             .for_each(drop);
         let partitions = 0..plan.partitions.len() as u32;
+        let schemas = &self.post.shared.settings.schemas;
         for partition in partitions.filter(|&partition| seat_of(id, partition, log.shape().cells()) == self.seat) {
             if let Some(lane) = self.lanes.get_mut(&(id, partition)) {
                 lane.plan = plan.clone();
-                lane.redefine(statement);
+                lane.redefine(statement, schemas);
                 continue;
             }
             let (topic, saved) =
                 (crate::topic_of(&**log, statement, partition), plan.progress(log.board(), id, partition)?);
-            let lane = Lane::open(statement.clone(), partition, topic, plan.clone(), saved, &mut *self.reader)?;
+            let lane =
+                Lane::open(statement.clone(), partition, topic, plan.clone(), saved, schemas, &mut *self.reader)?;
             self.lanes.insert((id, partition), lane);
         }
         Ok(())
@@ -319,7 +322,9 @@ impl Worker for Dispatcher {
             stats.backlogs.entry(id).and_modify(|bytes| *bytes = bytes.saturating_sub(read)).or_default();
         }
         let lags = self.lanes.values().map(|lane| lane.end.saturating_sub(lane.progress.offset));
-        self.post.vitals.figures.lock().source_lag = lags.sum();
+        let mut figures = self.post.vitals.figures.lock();
+        figures.source_lag = lags.sum();
+        figures.awaiting_schemas = self.lanes.values().filter(|lane| lane.intake.is_stalled()).count();
         !tally.bytes.is_empty()
     }
 }

@@ -2,12 +2,14 @@
 
 use surmise_engine::{Router, Statement, Timeliness};
 use surmise_event::{Duration, Origin, Timestamp, Value, Version};
-use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Stamp};
+use surmise_format::Stamp;
 use surmise_log::{Fetched, Log};
+use surmise_payload::MessageDecoder;
 
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
+use crate::dead_letter::{DeadLetter, DeadLetters, Extras, Reason, Whence};
 use crate::frame::FrameWriter;
 use crate::notes::Progress;
+use crate::payloads::Logged;
 use crate::shared::now;
 use crate::source_of;
 
@@ -34,7 +36,7 @@ pub(super) struct Outbox<'a> {
 pub(super) struct Sender<'a> {
     pub(super) stream: &'a Statement,
     pub(super) partition: u32,
-    pub(super) decoder: &'a Decoder,
+    pub(super) decoder: &'a mut MessageDecoder,
     pub(super) progress: &'a mut Progress,
     pub(super) most_ahead: Duration,
 }
@@ -64,18 +66,13 @@ impl<'a> Outbox<'a> {
             let received = if self.trusts_record_time { record_time } else { clock };
             let mut reject = |reason, cause: &str| {
                 let (stream, origin) = (Some(stream), Whence::Topic { partition, offset: record.offset });
-                self.dead_letters.push(DeadLetter { stream, reason, cause, received, origin, record: record.bytes });
+                let letter = DeadLetter { stream, reason, cause, received, origin, record: record.bytes };
+                self.dead_letters.push_with(letter, Extras { beside: record.beside, json: None });
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };
             let stamp = Stamp { origin, version: self.version, record_time };
             values.fill(Value::Null);
-            let decoded = match record.bytes.len() {
-                ..=MAX_RECORD_BYTES => {
-                    decoder.decode_into(&surmise_format::Record::json(record.bytes), stamp, &mut values)
-                }
-                _ => Err(DecodeError::TooLarge),
-            };
-            let mut header = match decoded {
+            let mut header = match decoder.decode_into(Logged(record), stamp, &mut values) {
                 Ok(header) => header,
                 Err(error) => {
                     reject(Reason::of(&error), &error.to_string());

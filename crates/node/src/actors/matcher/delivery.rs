@@ -11,6 +11,7 @@ use surmise_log::{Batch, Operation, Refusal, Topic, Transaction};
 
 use crate::dead_letter::{DeadLetter, DeadLetters, Reason, Whence};
 use crate::frame::{Frame, FrameWriter};
+use crate::payloads::outgoing;
 use crate::shared::{Shared, now};
 
 /// A topic that has refused rows is not tried again for this long, since each try costs the whole transaction.
@@ -36,28 +37,33 @@ impl Delivery {
 
     pub(super) fn write(&mut self, output: &mut Output) -> Transaction {
         let (log, mut transaction) = (self.shared.log.clone(), Transaction::new());
-        let mut by_statement = BTreeMap::<StreamId, (Arc<Statement>, Batch)>::new();
+        // Each statement's rows, and the same as CloudEvents if it sends those.
+        let mut by_statement = BTreeMap::<StreamId, (Arc<Statement>, Batch, Option<Batch>)>::new();
         for row in std::mem::take(&mut output.rows) {
-            let (_, batch) =
-                by_statement.entry(row.statement.id).or_insert_with(|| (row.statement.clone(), Batch::default()));
+            let (_, batch, events) = by_statement.entry(row.statement.id).or_insert_with(|| {
+                let events = row.statement.sends_cloud_events().then(|| outgoing(&row.statement));
+                (row.statement.clone(), Batch::default(), events)
+            });
             batch.push_with(|out| row.write_json(out));
+            events.iter_mut().for_each(|events| events.push_with(|out| row.write_cloud_event(out)));
             row.tick_status().into_iter().for_each(|status| *self.ticks.entry(status.into()).or_default() += 1);
         }
         let mut dead_letters = DeadLetters::new(&*log);
-        for (id, (statement, mut batch)) in by_statement {
+        for (id, (statement, mut batch, mut events)) in by_statement {
             batch.key = Some(statement.name().into());
 
             let (most, cause) = (log.most_record_bytes(), "the row is too large for the matches topic");
-            if batch.byte_len() > most {
+            for batch in events.iter_mut().chain([&mut batch]).filter(|batch| batch.byte_len() > most) {
                 sift(
-                    &mut batch,
+                    batch,
                     |row| row.len() > most,
                     |row| dead_letters.push(letter(Some(&statement), Reason::TooLarge, cause, row)),
                 );
             }
-            let topic = statement.export().filter(|_| log.cluster().is_some());
-            transaction.extend(topic.map(|topic| Operation::Export(topic.as_str().into(), batch.clone())));
-            transaction.extend(statement.webhook().map(|_| Operation::Append(Topic::Outbox(id.0), batch.clone())));
+            let (topic, sent) =
+                (statement.export().filter(|_| log.cluster().is_some()), events.as_ref().unwrap_or(&batch));
+            transaction.extend(topic.map(|topic| Operation::Export(topic.as_str().into(), sent.clone())));
+            transaction.extend(statement.webhook().map(|_| Operation::Append(Topic::Outbox(id.0), sent.clone())));
             self.rows += batch.len();
             transaction.push(Operation::Append(Topic::Output(id.0), batch));
         }
@@ -123,13 +129,12 @@ impl Delivery {
 /// Takes the bad rows out of a batch.
 fn sift(batch: &mut Batch, is_bad: impl Fn(&[u8]) -> bool, mut reject: impl FnMut(&[u8])) {
     if batch.iter().any(&is_bad) {
-        let all = std::mem::take(batch);
+        let all = std::mem::replace(batch, batch.emptied());
         for row in all.iter() {
             match is_bad(row) {
                 true => reject(row),
                 false => batch.push(row),
             }
         }
-        batch.key = all.key;
     }
 }

@@ -1,0 +1,70 @@
+//! Fills the columns that come from a Kafka record's key, headers and time.
+
+use surmise_event::{Column, Header, Provenance, Type, Value};
+
+use crate::{DecodeError, Decoder, Record, Stamp, convert, json};
+
+/// What a record has beside its payload.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sidecar<'a> {
+    /// As text. One with fields is a JSON object.
+    pub key: Option<&'a [u8]>,
+    pub headers: &'a [(&'a [u8], &'a [u8])],
+}
+
+impl Decoder {
+    /// As `decode_into`. What the record lacks is taken from the payload's field of the column's name.
+    pub fn decode_message(
+        &self,
+        record: &Record<'_>,
+        sidecar: Sidecar<'_>,
+        stamp: Stamp,
+        values: &mut [Value],
+    ) -> Result<Header, DecodeError> {
+        self.read_fields(record, values)?;
+        for &index in &self.beside {
+            let column = &self.schema.columns[index];
+            let bytes = match &column.provenance {
+                Provenance::Key(path) if path.is_empty() => sidecar.key,
+                // Of headers with one name, the last counts, as in Kafka's own clients.
+                Provenance::Header(wanted) => {
+                    sidecar.headers.iter().rfind(|(name, _)| *name == wanted.as_bytes()).map(|(_, value)| *value)
+                }
+                Provenance::RecordTime => {
+                    values[index] = Value::Timestamp(stamp.record_time);
+                    None
+                }
+                _ => None,
+            };
+            if let Some(bytes) = bytes {
+                values[index] = from_bytes(column, bytes)?;
+            }
+        }
+        if let Some(key) = sidecar.key.filter(|_| !self.key_fields.list.is_empty()) {
+            let text = str::from_utf8(key).map_err(|_| DecodeError::Key("it is not UTF-8 text".to_owned()))?;
+            json::read(text, &self.schema, &self.key_fields, values).map_err(|error| match error {
+                DecodeError::Json(cause) => DecodeError::Key(cause),
+                other => other,
+            })?;
+        }
+        self.complete(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
+    }
+}
+
+fn from_bytes(column: &Column, bytes: &[u8]) -> Result<Value, DecodeError> {
+    let text = str::from_utf8(bytes).ok();
+    // As Kafka's serializers of Java's long and int write them.
+    let binary = match (bytes.try_into(), bytes.try_into()) {
+        _ if column.kind == Type::Text || text.is_some_and(|text| !text.contains(char::is_control)) => None,
+        _ if column.kind == Type::Float => None,
+        (Ok(eight), _) => Some(i64::from_be_bytes(eight)),
+        (_, Ok(four)) => Some(i32::from_be_bytes(four).into()),
+        _ => None,
+    };
+    let value = match (binary, text) {
+        (Some(number), _) => convert::from_int(column, number),
+        (_, Some(text)) => convert::from_text(column, text),
+        _ => Err("is not UTF-8 text".to_owned()),
+    };
+    value.map_err(|cause| DecodeError::misfit(column, &String::from_utf8_lossy(bytes), cause))
+}
