@@ -152,6 +152,7 @@ tests:
       - {series: 'surmise_row_log_lag_records{job="surmise",instance="b",row="1",column="0"}', values: _x10 6000x20}
       - {series: 'surmise_streams_held_up{job="surmise",instance="a"}', values: 0x30}
       - {series: 'surmise_streams_held_up{job="surmise",instance="b"}', values: 1x30}
+      - {series: 'surmise_partitions_awaiting_schemas{job="surmise",instance="a"}', values: 2x30}
     promql_expr_test:
       - {eval_time: 14m, expr: *firing, exp_samples: []}
       - eval_time: 15m
@@ -160,6 +161,7 @@ tests:
           - {labels: '{alertname="SurmiseSourceLag"}', value: 1}
           - {labels: '{alertname="SurmiseCellLag",row="1",column="0"}', value: 1}
           - {labels: '{alertname="SurmiseStreamHeldUp"}', value: 1}
+          - {labels: '{alertname="SurmiseSchemasMissing"}', value: 1}
 
   - name: troubles that last
     interval: 1m

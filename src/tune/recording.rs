@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use surmise_engine::{Budget, Engine, Marks, Output, Statement};
-use surmise_event::{Column, Event, Key, Origin, Schema, Timestamp, Type, Value};
+use surmise_event::{Column, Event, Key, Origin, Provenance, Schema, Timestamp, Type, Value};
 use surmise_format::{Decoder, Records, Stamp};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, tell};
 use crate::program::Program;
 use crate::run::format_of;
 
@@ -46,6 +46,9 @@ fn events(path: &Path, schema: &Arc<Schema>, mut stamp: Stamp) -> Result<Vec<Eve
         let opened = File::open(path).and_then(|file| Records::open(file, format_of(path), schema));
         let (mut records, mut decoder, mut events) =
             (opened.with_context(unreadable)?, Decoder::new(schema.clone()), vec![]);
+        for remark in records.remarks() {
+            tell(format_args!("warning: {}: {remark}", path.display()));
+        }
         while let Some((line, record)) = records.read().with_context(unreadable)? {
             (stamp.origin.offset, stamp.record_time) = (line, Timestamp::clamped(events.len() as i64));
             events.push(decoder.decode(&record, stamp).with_context(|| format!("{}:{line}", path.display()))?);
@@ -99,7 +102,13 @@ pub(super) fn truth(
     let as_in_source = |column: &Column| source.find(&column.name).map_or(column, |own| &source.columns[own]).clone();
     let mut columns: Vec<_> = recovery.definition.schema().columns[..width].iter().map(as_in_source).collect();
     columns.extend([Column::plain(mode, Type::Text), source.columns[time].clone()]);
-    columns.iter_mut().for_each(|column| column.noise = None);
+    for column in &mut columns {
+        column.noise = None;
+        // Its formula reads columns that this file does not have.
+        if matches!(column.provenance, Provenance::Computed(_)) {
+            *column = Column::plain(column.name.clone(), column.kind);
+        }
+    }
     let events = events(path, &Arc::new(Schema { columns, time: Some(width + 1), ..Schema::default() }), Stamp::NONE)?;
     let labelled = events.iter().filter(|event| !event.values()[width].is_null());
     let truth =

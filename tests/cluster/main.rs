@@ -10,6 +10,7 @@ mod models;
 mod monitors;
 mod outages;
 mod partitions;
+mod payloads;
 mod publishers;
 mod records;
 mod refusals;

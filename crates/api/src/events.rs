@@ -40,7 +40,7 @@ pub(crate) async fn publish(
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
     let rations = &api.gate.rations;
-    rations.check_headers(&request)?;
+    rations.check_headers(&request, &["gzip"])?;
     // The body stays with the client until there is room for it.
     let source = match await_stream(&api, &name, &caller).await {
         Ok(source) => source,

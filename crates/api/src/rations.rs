@@ -96,16 +96,17 @@ impl Rations {
             .help(Some("send it in parts, or raise the setting max_body_bytes".to_owned()))
     }
 
-    /// Refuses what the headers alone rule out.
-    pub(crate) fn check_headers(&self, request: &HttpRequest) -> Result<(), ApiError> {
+    /// Refuses what the headers alone rule out. `encodings` are those that the route undoes.
+    pub(crate) fn check_headers(&self, request: &HttpRequest, encodings: &[&str]) -> Result<(), ApiError> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         if header("content-length").and_then(|length| length.parse().ok()) > Some(self.most_body_bytes as u64) {
             return Err(self.too_large());
         }
-        match header("content-encoding").filter(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
+        let is_known = |name: &str| encodings.iter().chain(&["identity"]).any(|known| known.eq_ignore_ascii_case(name));
+        match header("content-encoding").filter(|encoding| !is_known(encoding)) {
             Some(encoding) => Err(ApiError::new(
                 Code::UnsupportedEncoding,
-                format!("the body must not be compressed, but it is {encoding}"),
+                format!("this route does not take a body that is compressed by {encoding}"),
             )),
             None => Ok(()),
         }

@@ -10,7 +10,7 @@ use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_event::{StableHasher, StreamId};
 use surmise_log::Topic;
-use surmise_node::Node;
+use surmise_node::{Node, Viewer};
 use utoipa::IntoParams;
 
 use crate::cursor::Cursor;
@@ -127,20 +127,28 @@ impl Shelf {
     ) -> Result<(), ApiError> {
         let (topics, mut count, mut bytes) = (self.topics()?, 0, 0);
         let first = cursor.first_of(topics.len());
+        let mut viewer = match (&self.contents, topics.first()) {
+            (Contents::Records(stream), Some(Topic::Named(..))) => Some(Viewer::new(&self.node, stream)),
+            _ => None,
+        };
         for (partition, topic) in topics.iter().enumerate().cycle().skip(first).take(topics.len()) {
             loop {
                 let fetched = self.node.read(topic, cursor.offset(partition).unwrap_or(0), BYTES_IN_A_READ)?;
                 cursor.check(partition, &fetched.kept)?;
+                if let Some(viewer) = &mut viewer {
+                    viewer.prepare(&fetched)?;
+                }
                 for record in fetched.records() {
                     cursor.move_to(partition, record.offset + 1);
-                    match serde_json::from_slice::<&RawValue>(record.bytes) {
+                    let text = viewer.as_mut().map_or(record.bytes, |viewer| viewer.json(record).unwrap_or_default());
+                    match serde_json::from_slice::<&RawValue>(text) {
                         Ok(json) if self.passes_over(json) => continue,
                         Ok(json) if json.get().starts_with('{') => take(json, cursor),
                         // Anyone may write to a Kafka topic. What is no event is among the dead letters.
                         _ if matches!(topic, Topic::Named(..)) => continue,
                         _ => return Err(ApiError::new(Code::Unavailable, "a stored record is damaged")),
                     }
-                    (count, bytes) = (count + 1, bytes + record.bytes.len());
+                    (count, bytes) = (count + 1, bytes + text.len());
                     if count == limit || bytes >= most_bytes {
                         return Ok(());
                     }

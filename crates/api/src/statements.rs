@@ -36,7 +36,7 @@ pub(crate) async fn create(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    api.gate.rations.check_headers(&request)?;
+    api.gate.rations.check_headers(&request, &[])?;
     let body = api.gate.rations.read(payload).await?;
     let text = surmise_format::read_text(&body.bytes[..]);
     let source: Arc<str> = text.map_err(|error| ApiError::new(Code::InvalidStatement, error.to_string()))?.into();

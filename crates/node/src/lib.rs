@@ -48,7 +48,7 @@ pub use inspect::{Counts, Growth};
 pub use meter::Rates;
 pub use metrics::Metrics;
 pub use node::Node;
-pub use payloads::Logged;
+pub use payloads::{Logged, Viewer};
 pub use publish::{BadRecord, BodyFormat, Publication, PublishError};
 pub use redelivery::Replayed;
 pub use settings::{Objectives, Settings};

@@ -1,10 +1,16 @@
 //! Joins the log's records to the decoder of their payloads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use surmise_engine::Statement;
 use surmise_log::{Batch, Fetched, Record};
 use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaFile, Schemas};
+
+use crate::error::NodeError;
+use crate::node::Node;
+
+const READERS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A record of the log, as a decoder takes it.
 #[derive(Clone, Copy)]
@@ -30,6 +36,26 @@ impl<'a> Message<'a> for Logged<'a> {
     #[inline]
     fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.0.beside.headers()
+    }
+}
+
+/// Shows a stream's records as JSON, whatever they were written in.
+pub struct Viewer(MessageDecoder);
+
+impl Viewer {
+    pub fn new(node: &Node, stream: &Statement) -> Self {
+        Self(decoder_of(stream, &node.shared.settings.schemas))
+    }
+
+    /// Must succeed before these records are shown.
+    pub fn prepare(&mut self, fetched: &Fetched) -> Result<(), NodeError> {
+        self.0.prepare_within(&Vec::from_iter(Logged::all(fetched)), READERS_PATIENCE).map_err(|wait| {
+            NodeError::Unavailable(wait.trouble.unwrap_or_else(|| "the schema registry has yet to answer".to_owned()))
+        })
+    }
+
+    pub fn json<'s>(&'s mut self, record: Record<'s>) -> Option<&'s [u8]> {
+        self.0.json(Logged(record)).ok()
     }
 }
 

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
 use super::{Broker, Event, Feed, STREAMS};
+use crate::support::Recorded;
 
 /// Longer than any outage that a test causes.
 const DELIVERY_LIMIT: Duration = Duration::from_secs(180);
@@ -66,6 +68,13 @@ impl Publisher {
     pub(crate) fn publish_bytes(&self, stream: &str, partition: i32, value: Option<&[u8]>) {
         let topic = self.topic(stream);
         self.send(Record { payload: value, ..Record::to(&topic).partition(partition).key(b"key") });
+        self.flush();
+    }
+
+    pub(crate) fn publish_recorded(&self, stream: &str, record: &Recorded) {
+        let (topic, header) = (self.topic(stream), |key, value| Header { key, value: Some(value) });
+        let headers = record.headers.iter().fold(OwnedHeaders::new(), |all, (key, it)| all.insert(header(key, it)));
+        self.send(Record { key: record.key.as_deref(), ..Record::to(&topic).payload(&record.value).headers(headers) });
         self.flush();
     }
 

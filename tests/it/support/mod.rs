@@ -2,6 +2,7 @@
 
 mod example;
 mod gauges;
+mod payloads;
 mod receiver;
 mod server;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use example::Rows;
 pub(crate) use gauges::Gauges;
+pub(crate) use payloads::{ORDER_COLUMNS, Recorded, Registry, SCHEMA_DIR};
 pub(crate) use receiver::{Call, Receiver};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server};

@@ -5,7 +5,7 @@ use surmise_engine::{Budget, Catalog, Engine, Marks, Output, Turn};
 use surmise_event::{Batch, Event, Timestamp};
 
 use crate::drive::Cluster;
-use crate::generate::Profile::{Chain, Crowd, HotKey, Layered, Mixed};
+use crate::generate::Profile::{Alerting, Chain, Crowd, HotKey, Layered, Mixed};
 use crate::properties::{assert_same, for_scripts, steady};
 use crate::rig::{Rig, json};
 
@@ -47,7 +47,7 @@ fn fed(catalog: &Catalog, mut events: &[Event], dice: &mut Rng) -> Vec<String> {
 
 #[test]
 fn batches_give_the_rows_of_single_events() {
-    let plan = [(Mixed, 300), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 20)];
+    let plan = [(Mixed, 300), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 20), (Alerting, 300)];
     let tally = for_scripts(&plan, |seed, script, tally| {
         let Cluster { catalog, log, .. } = Cluster::single().play(&steady(script).1)?;
         let is_published = |event: &Event| catalog.get(event.stream()).is_some_and(|stream| stream.source().is_some());

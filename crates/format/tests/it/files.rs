@@ -133,22 +133,16 @@ fn an_open_quote_is_never_read_as_text() {
 }
 
 #[test]
-fn other_dialects_are_refused_by_name() {
+fn a_file_that_would_be_misread_is_refused_by_name() {
     let timed = schema(&[("ts", Type::Timestamp), ("größe", Type::Int)]);
-    for schema in [&timed, &pair()] {
-        for (input, cause) in [
-            (&b"ts;n;s\n2026-01-05;1;a"[..], "separated by ';'"),
-            (b"ts\tn\ts\n2026-01-05\t1\ta", "separated by '\\t'"),
-            (b"Daily report,,\nts,n,s\n2026-01-05,1,a", "the first line"),
-            (b"ts,gr\xF6\xDFe\n2026-01-05,1", "not UTF-8"),
-            (b"t\0s\0,\0n\0\n\0", "not UTF-8"),
-            (b"\x1F\x8B\x08\0\0\0", "compressed"),
-            (b"[{\"n\":1}]", "a JSON array"),
-            (b"[\n  {\"n\":1},\n  {\"n\":2}\n]", "a JSON array"),
-        ] {
-            let refusal = refusal(input, schema);
-            assert!(refusal.contains(cause), "{refusal}");
-        }
+    for (input, cause) in [
+        (&b"\x1F\x8B\x08\0\0\0"[..], "the gzip data is cut short"),
+        (b"PK\x03\x04\x14\0", "an Excel workbook"),
+        (b"PAR1\x15\x04", "a Parquet file"),
+        (b"\xff\xfe\0\0t\0\0\0", "UTF-32"),
+    ] {
+        let refusal = refusal(input, &timed);
+        assert!(refusal.contains(cause), "{refusal}");
     }
     assert!(refusal("time,größe\n", &timed).contains("has no field ts, which holds the event's time"));
     assert_eq!(refusal("n,s,n\n", &pair()), "the header names the field n twice");

@@ -1,3 +1,4 @@
+mod alerting;
 mod diagnostics;
 mod fuzz;
 mod limits;

@@ -8,7 +8,8 @@ use crate::program::Program;
 const MANUAL: &str = include_str!("../../../../docs/language.md");
 
 /// Pages whose examples each declare the streams that they read.
-pub(crate) const OTHER_PAGES: [&str; 3] = [
+pub(crate) const OTHER_PAGES: [&str; 4] = [
+    include_str!("../../../../docs/formats.md"),
     include_str!("../../../../docs/timing.md"),
     include_str!("../../../../docs/monitors.md"),
     include_str!("../../../../docs/recovery.md"),
@@ -79,7 +80,7 @@ fn every_limit_has_its_value() {
         ("The period", limits::RUNNING_PERIOD),
         ("A model's variables", limits::MODEL_VARIABLES),
         ("A variable's states", limits::MODEL_STATES),
-        ("A model's lookups", limits::LOOKUPS),
+        ("A statement's lookups", limits::LOOKUPS),
         ("Sums and products", limits::MODEL_STEP_COST),
         ("Rows of tables", limits::MODEL_RULE_ROWS),
         ("A monitor's constraints", limits::BANDS),

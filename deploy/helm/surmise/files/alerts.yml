@@ -129,6 +129,14 @@ groups:
           summary: A stream is not read until a slower one catches up.
           description: Its held_up_by in GET /v1/statements/NAME names the slower stream.
 
+      - alert: SurmiseSchemasMissing
+        expr: sum by (namespace, job) (surmise_partitions_awaiting_schemas{job="surmise"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A partition is not read until its records' schema can be fetched.
+          description: The log of its node says what is wrong with the schema registry or the schema file.
+
       # Actors also restart while Kafka is away, which has alerts of its own.
       - alert: SurmiseActorRestarts
         expr: >-

@@ -1,0 +1,57 @@
+//! What is said of the forms for alerting, of a stream's records, and of defaults that surprise.
+
+use crate::diagnostics::says;
+use crate::program::{Program, subscription};
+
+#[test]
+fn a_misplaced_form_is_explained() {
+    for (body, message, help) in [
+        ("SELECT * FROM quotes »FOR 5m", "FOR needs a WHERE", ""),
+        (
+            "SELECT a.price FROM quotes a WHERE price > 1 »FOR 5m THEN quotes WITHIN 1h",
+            "FOR follows",
+            "later statement",
+        ),
+        ("SELECT * FROM quotes WHERE price > 1 PARTITION BY symbol »FOR 5m", "found `FOR`", "right after its step"),
+        ("SELECT * FROM quotes UNLESS PRECEDED BY probes »WITHIN 5m", "FOR", "how far back"),
+        ("SELECT * FROM quotes LOOKUP probes p ON »symbl", "no column `symbl`", "`symbol`"),
+        ("SELECT * FROM quotes q LOOKUP probes p ON q».symbol = p.symbol", "found `.`", "bare names"),
+        ("SELECT PERCENTILE(price, »99) AS p FROM quotes WINDOW TUMBLE(1m)", "from 0 to 1", "0.99"),
+    ] {
+        says(&subscription(body), message, help);
+    }
+}
+
+#[test]
+fn a_mistake_about_records_is_explained() {
+    for (rest, message) in [
+        ("(a TEXT FROM »items[*].sku)", "must be LIST"),
+        ("(a TEXT FROM »RECORD TIME)", "is a TIMESTAMP"),
+        ("(a INT AS »b + 1, b INT AS 2)", "not computed yet"),
+        ("(a INT) WITH (delimiter = »'ab')", "one mark"),
+        ("(a INT) WITH (encoding = »'shift_jis')", "one byte for each character"),
+        ("(a INT) WITH (schema = »'../secret.avsc')", "`schema_dir`"),
+        ("(a INT) WITH (message = »'Order')", "goes with a `schema`"),
+    ] {
+        says(&format!("CREATE STREAM s {rest}"), message, "");
+    }
+}
+
+#[test]
+fn a_surprising_default_is_warned_of_until_a_choice_is_made() {
+    for (body, choice, warning) in [
+        ("SELECT symbol FROM quotes a+ PARTITION BY symbol WITHIN 1m", "EMIT ALL", "with no EMIT"),
+        ("SELECT symbol FROM quotes a THEN ANY quotes b PARTITION BY symbol WITHIN 1m", "EMIT FIRST", "with no EMIT"),
+        ("SELECT a.price FROM quotes a THEN quotes b WITHIN 1m", "PARTITION BY symbol", "with no PARTITION BY"),
+        ("SELECT * FROM probes WHERE temp > 3 AND symbol = 'A'", "CONFIDENCE 0.5", "under 0.5"),
+        ("SELECT * FROM quotes WHERE symbol LIKE '%A'", "AND price > 3", "no index"),
+    ] {
+        let warnings = |body: &str| Program::of(&subscription(body)).warnings;
+        assert!(
+            matches!(&warnings(body)[..], [only] if only.message.contains(warning)),
+            "{body}: {:?}",
+            warnings(body)
+        );
+        assert_eq!(warnings(&format!("{body} {choice}")), [], "{body}");
+    }
+}

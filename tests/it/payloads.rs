@@ -1,0 +1,135 @@
+//! Bytes that the Python serializers wrote, read by the decoder that a node uses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use surmise_engine::Catalog;
+use surmise_event::Value;
+use surmise_format::Stamp;
+use surmise_payload::{Message, MessageDecoder, SchemaFile, Schemas};
+
+use crate::support::{ORDER_COLUMNS, Recorded, Registry, SCHEMA_DIR, eventually};
+
+const ORDER: &str = "TIMESTAMP '2026-01-05T09:00:00.250Z', 9007199254740993, -12.5, 'USD'";
+
+impl<'a> Message<'a> for &'a Recorded {
+    fn value(self) -> &'a [u8] {
+        &self.value
+    }
+
+    fn key(self) -> Option<&'a [u8]> {
+        self.key.as_deref()
+    }
+
+    fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.headers.iter().map(|(name, value)| (name.as_bytes(), &value[..]))
+    }
+}
+
+struct Stream(MessageDecoder, usize);
+
+impl Stream {
+    fn new(columns: &str, options: &str, registry: Option<&Registry>) -> Self {
+        let text = format!("CREATE STREAM s ({columns}) {options}");
+        let stream = Catalog::default().propose(&text).unwrap().outcomes.remove(0).0;
+        let file = stream.source().unwrap().schema_file.as_ref();
+        let file = file.map(|file| SchemaFile { path: &file.path, message: file.message.as_deref() });
+        let schemas: Arc<_> = Schemas::new(registry.map(|it| it.url.parse().unwrap()), Some(SCHEMA_DIR.into()));
+        let schema = stream.definition.schema();
+        Self(MessageDecoder::new(schema, file, &schemas), schema.columns.len())
+    }
+
+    /// Its values as literals, or its error.
+    fn read(&mut self, record: &Recorded) -> String {
+        eventually("a schema", || self.0.prepare_within(&[record], Duration::from_secs(1)).ok());
+        let mut values = vec![Value::Null; self.1];
+        match self.0.decode_into(record, Stamp::NONE, &mut values) {
+            Ok(_) => values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    fn read_named(&mut self, name: &str) -> String {
+        self.read(&Recorded::named(name))
+    }
+}
+
+#[test]
+fn every_framing_gives_the_same_event() {
+    let registry = Registry::start();
+    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
+    for format in ["avro", "protobuf", "json"] {
+        for name in [format.to_owned(), format!("{format}-id-in-header")] {
+            assert_eq!(stream.read_named(&name), format!("{ORDER}, ['é']"), "{name}");
+        }
+    }
+    assert_eq!(stream.read_named("avro-with-reference"), format!("{ORDER}, ['é']"));
+    for name in ["protobuf-nested", "protobuf-nested-id-in-header"] {
+        assert_eq!(stream.read_named(name), format!("{ORDER}, NULL"), "{name}");
+    }
+}
+
+#[test]
+fn each_version_is_read_by_its_own_schema_and_so_is_a_key() {
+    let registry = Registry::start();
+    let columns = "channel TEXT, shop TEXT FROM RECORD KEY.shop";
+    assert_eq!(Stream::new(columns, "", Some(&registry)).read_named("avro-second-version"), "'web', 'north'");
+    let mut stream = Stream::new("channel TEXT, shop TEXT FROM RECORD KEY", "", Some(&registry));
+    for name in ["avro", "avro-id-in-header"] {
+        assert_eq!(stream.read_named(name), "NULL, 'north'", "{name}");
+    }
+}
+
+#[test]
+fn a_schema_file_reads_plain_records() {
+    for (name, options, tags) in [
+        ("avro-plain", "schema = 'order.avsc'", "['é']"),
+        ("protobuf-plain", "schema = 'order.proto'", "['é']"),
+        ("protobuf-nested-plain", "schema = 'order.proto', message = 'Desk.Order'", "NULL"),
+    ] {
+        let mut stream = Stream::new(ORDER_COLUMNS, &format!("WITH ({options})"), None);
+        assert_eq!(stream.read_named(name), format!("{ORDER}, {tags}"));
+    }
+}
+
+#[test]
+fn both_modes_of_cloud_events_give_the_same_event() {
+    let columns = "id TEXT, source TEXT, type TEXT, amount FLOAT FROM data.total.amount";
+    let mut stream = Stream::new(columns, "WITH (envelope = CLOUDEVENTS)", None);
+    for name in ["cloud-event-binary", "cloud-event-structured"] {
+        assert_eq!(stream.read_named(name), "'1', '/shop', 'order', -12.5", "{name}");
+    }
+}
+
+#[test]
+fn a_record_that_cannot_be_read_says_why() {
+    let (registry, mut avro) = (Registry::start(), Recorded::named("avro"));
+    let cause = Stream::new(ORDER_COLUMNS, "", None).read(&avro);
+    assert!(cause.contains("framed for a schema registry, with the id 2, but the setting schema_registry"), "{cause}");
+
+    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
+    avro.value.push(0);
+    assert!(stream.read(&avro).contains("left over"));
+    avro.value.truncate(12);
+    assert!(stream.read(&avro).contains("cut short"));
+    avro.value[4] = 99;
+    assert!(stream.read(&avro).contains("the schema registry has no schema 99"));
+}
+
+#[test]
+fn a_damaged_record_spoils_no_other() {
+    let (registry, mut dice) = (Registry::start(), fastrand::Rng::with_seed(9));
+    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
+    for whole in ["avro", "avro-with-reference", "protobuf", "protobuf-nested", "json"].map(Recorded::named) {
+        let wanted = stream.read(&whole);
+        for _ in 0..2_000 {
+            let mut damaged = whole.clone();
+            for _ in 0..dice.usize(1..4) {
+                damaged.value[dice.usize(5..whole.value.len())] = dice.u8(..);
+            }
+            damaged.value.truncate(dice.usize(5..2 * whole.value.len()));
+            stream.read(&damaged);
+        }
+        assert_eq!(stream.read(&whole), wanted);
+    }
+}

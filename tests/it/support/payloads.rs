@@ -1,0 +1,67 @@
+//! The records of `tests/payloads`, and a registry that answers as the one that they were written against did.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+pub(crate) const SCHEMA_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/payloads/schemas");
+/// Every record holds the same order.
+pub(crate) const ORDER_COLUMNS: &str =
+    "ts TIMESTAMP, order_id INT, amount FLOAT FROM total.amount, currency TEXT FROM total.currency, tags LIST";
+
+static FIXTURE: LazyLock<Value> = LazyLock::new(|| include_str!("../../payloads/records.json").parse().unwrap());
+
+#[derive(Clone)]
+pub(crate) struct Recorded {
+    pub(crate) value: Vec<u8>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) headers: Vec<(String, Vec<u8>)>,
+}
+
+impl Recorded {
+    pub(crate) fn named(name: &str) -> Self {
+        let bytes = |text: &Value| Some(base64::prelude::BASE64_STANDARD.decode(text.as_str()?).unwrap());
+        let record = &FIXTURE["records"][name];
+        let headers = record["headers"].as_object().expect(name).iter();
+        let headers = headers.map(|(name, value)| (name.clone(), bytes(value).unwrap())).collect();
+        Self { value: bytes(&record["value"]).unwrap(), key: bytes(&record["key"]), headers }
+    }
+}
+
+pub(crate) struct Registry {
+    pub(crate) url: String,
+    is_down: Arc<AtomicBool>,
+}
+
+impl Registry {
+    pub(crate) fn start() -> Self {
+        let (listener, is_down) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicBool::new(false)));
+        let registry = Self { url: format!("http://{}", listener.local_addr().unwrap()), is_down: is_down.clone() };
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().map_while(Result::ok) {
+                let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let head = head.collect::<Vec<_>>().join(" ");
+                let path = percent_encoding::percent_decode_str(head.split([' ', '?']).nth(1).unwrap_or_default());
+                let (status, body) = match &FIXTURE["registry"][&*path.decode_utf8_lossy()] {
+                    _ if is_down.load(Ordering::Relaxed) => (503, String::new()),
+                    Value::Null => (404, json!({"error_code": 40403}).to_string()),
+                    schema => (200, schema.to_string()),
+                };
+                let length = body.len();
+                _ = write!(
+                    stream,
+                    "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+                );
+            }
+        });
+        registry
+    }
+
+    pub(crate) fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, Ordering::Relaxed);
+    }
+}
