@@ -20,6 +20,14 @@ impl Failure {
         }
     }
 
+    /// A refusal is no longer the whole truth once some of the work is done.
+    pub(crate) fn after_some(self, is_begun: bool) -> Self {
+        match self {
+            Self::Refused(error) if is_begun => Self::Incomplete(error),
+            other => other,
+        }
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         let (error, status) = match self {
             Self::Refused(error) => (error, 2),

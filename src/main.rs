@@ -1,6 +1,6 @@
 //! The `surmise` command.
 
-mod constraint_graph;
+mod client;
 mod edge;
 mod explain;
 mod failure;
@@ -8,12 +8,15 @@ mod infer;
 mod model;
 mod plan;
 mod program;
+mod remote;
 mod run;
 mod serve;
 mod signals;
+mod terminal;
 mod token;
 mod tune;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -58,6 +61,10 @@ enum Command {
     Token(token::Arguments),
     /// Run a node: take statements and events over HTTP, and keep them in a data directory
     Serve(Box<serve::Arguments>),
+    #[command(flatten)]
+    Client(client::Command),
+    /// Print a shell's script for completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The arguments of `serve` are read twice: the first time to learn of the config file.
@@ -66,6 +73,13 @@ fn parse_arguments() -> Result<Arguments, Failure> {
     let Command::Serve(serve) = &arguments.command else { return Ok(arguments) };
     let command = serve::with_config_file(Arguments::command(), serve.config.as_deref()).map_err(Failure::Refused)?;
     Ok(Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
+}
+
+fn write_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    // Given a closed pipe, the generator would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "surmise", &mut script);
+    std::io::stdout().write_all(&script).map_err(Failure::of_output)
 }
 
 fn main() -> ExitCode {
@@ -80,6 +94,8 @@ fn main() -> ExitCode {
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Token(arguments) => token::token(arguments),
         Command::Serve(arguments) => serve::serve(&arguments),
+        Command::Client(command) => client::run(&command),
+        Command::Completions { shell } => write_completions(shell),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

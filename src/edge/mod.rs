@@ -16,15 +16,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 
 use crate::failure::{Failure, counted, tell};
+use crate::remote::{Address, Reply};
 use crate::signals::on_stop_signal;
-use client::{Client, Reply};
+use client::Client;
 use inputs::Input;
 use publisher::Publisher;
 use relay::{Counts, Relay};
 use state::State;
 
-/// A flag would show in the list of processes.
-pub(crate) const TOKEN_VARIABLE: &str = "SURMISE_TOKEN";
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How often it looks whether it has been told to stop, and for how long it then tries to publish.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,20 +36,11 @@ const MOST_UNPUBLISHED: usize = 100_000;
 pub(crate) struct Arguments {
     /// The stream that the readings are for. They come on standard input, as JSON Lines
     stream: String,
-    /// Any node. Its token, if it needs one, is taken from the variable SURMISE_TOKEN
-    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:7878", value_parser = parse_server)]
-    server: String,
+    #[command(flatten)]
+    address: Address,
     /// Keep what is held back or unpublished in this file, so that a crash loses none of it
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-}
-
-fn parse_server(text: &str) -> Result<String, String> {
-    let address = text.parse::<ureq::http::Uri>().ok().filter(|address| address.query().is_none());
-    match address.as_ref().and_then(|address| address.scheme_str()) {
-        Some("http" | "https") => Ok(text.to_owned()),
-        _ => Err("write it as in http://127.0.0.1:7878".to_owned()),
-    }
 }
 
 /// Says each trouble with the node once.
@@ -61,7 +51,7 @@ struct Troubles {
 }
 
 impl Troubles {
-    fn note(&mut self, failure: Reply) {
+    fn note(&mut self, failure: Box<Reply>) {
         if self.last.as_ref() != Some(&failure.cause) {
             tell(format_args!("warning: {}: {}; trying again", self.server, failure.cause));
         }
@@ -80,7 +70,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn first_state(&mut self) -> Result<State, Failure> {
-        let Arguments { stream, state, server } = self.arguments;
+        let Arguments { stream, state, address: Address { server } } = self.arguments;
         let load = |path: &PathBuf| State::load(path, stream).with_context(|| format!("cannot use {}", path.display()));
         if let Some(stored) = state.as_ref().map(load).transpose().map_err(Failure::Refused)?.flatten() {
             return Ok(stored);
@@ -157,11 +147,11 @@ impl Session<'_> {
 }
 
 pub(crate) fn edge(arguments: &Arguments) -> Result<(), Failure> {
-    let (client, stop) = (Client::new(&arguments.server, &arguments.stream), Arc::new(OnceLock::new()));
+    let (client, stop) = (Client::new(&arguments.address.server, &arguments.stream), Arc::new(OnceLock::new()));
     let told = stop.clone();
     on_stop_signal(move || _ = told.set(Instant::now())).map_err(|error| Failure::Refused(error.into()))?;
     let ((sender, inputs), troubles) =
-        (mpsc::sync_channel(INPUTS_AT_ONCE), Troubles { server: arguments.server.clone(), last: None });
+        (mpsc::sync_channel(INPUTS_AT_ONCE), Troubles { server: arguments.address.server.clone(), last: None });
     let publisher = Publisher::start(client.clone(), sender.clone());
     let mut session = Session { arguments, client: client.clone(), stop, troubles, publisher };
     let mut relay = Relay::new(session.first_state()?);

@@ -4,17 +4,18 @@
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
-use super::client::{Client, Reply};
+use super::client::Client;
 use super::inputs::Input;
 use super::relay::Relay;
 use super::{RETRY_AFTER, Troubles};
 use crate::failure::tell;
+use crate::remote::{Answer, Reply};
 
 const BYTES_IN_A_REQUEST: usize = 1 << 20;
 
 pub(super) struct Publisher {
     bodies: Sender<String>,
-    outcomes: Receiver<Result<Reply, Reply>>,
+    outcomes: Receiver<Answer<Reply>>,
     /// The records and the bytes of the request that is under way.
     under_way: Option<(usize, usize)>,
     most_bytes: usize,
@@ -74,7 +75,7 @@ impl Publisher {
                 return false;
             }
             Err(refusal) if refusal.status != 413 => (count as u64, refusal.errors),
-            Err(refusal) if count == 1 => (1, vec![refusal]),
+            Err(refusal) if count == 1 => (1, vec![*refusal]),
             Err(_) => {
                 self.most_bytes = bytes / 2;
                 return false;

@@ -85,6 +85,7 @@ impl<'a> Draft<'a> {
             };
             draft.warnings.push(format!("the field {:.80} is left out: {cause}", spelt_path(&field.path)));
         }
+        draft.warnings.extend(sketch.remark.map(str::to_owned));
         draft.add_options(sketch);
         draft
     }

@@ -10,6 +10,8 @@ use super::report::Report;
 use super::writer::RowWriter;
 use crate::failure::Failure;
 
+const LINEAGE_BYTES: usize = 1 << 30;
+
 /// Why a lane cannot go on.
 pub(super) enum Stop {
     Failed(Failure),
@@ -33,12 +35,15 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget) -> Self {
+    pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget, explains: bool) -> Self {
         // Halved, since merged runs are released at moments that depend on which keys share an engine.
         let shares = if grid == Grid::SINGLE { 1 } else { 2 * grid.rows as usize };
         let budget = Budget { runs: budget.runs / shares, rows: budget.rows / shares };
         let cell = Cell { row: number as u32 % grid.rows, column: 0 };
         let (mut engine, mut output) = (Engine::for_cell(grid, cell, budget), Output::default());
+        if explains {
+            engine.watch(LINEAGE_BYTES);
+        }
         engine.apply(program, &mut output);
         let lag = program.added.iter().map(|statement| statement.lag()).max().unwrap_or(Duration::ZERO);
         Self { is_alone: grid == Grid::SINGLE, number, engine, output, lag, trusted: None, events: 0 }

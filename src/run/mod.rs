@@ -52,6 +52,9 @@ pub(crate) struct Arguments {
     /// How rows are written
     #[arg(long, value_enum, default_value_t = OutputFormat::Json)]
     format: OutputFormat,
+    /// Give each row its lineage: the events behind it, and the factors of its probability
+    #[arg(long, conflicts_with = "format")]
+    explain: bool,
     /// Suspend a statement that holds more partial matches, windows or keys
     #[arg(long, value_name = "N", default_value_t = Budget::default().runs)]
     max_runs: usize,
@@ -92,10 +95,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut program = program?;
     let chosen = program.narrow(&arguments.only)?;
     let written = program.0.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
-    let spelling = Spelling::new(arguments.format, written.map(|statement| &**statement))?;
+    let spelling = Spelling::new(
+        if arguments.explain { OutputFormat::Explained } else { arguments.format },
+        written.map(|statement| &**statement),
+    )?;
     let is_live = arguments.inputs.iter().any(|(_, path)| is_standard_input(path));
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS_UNASKED);
-    let threads = if is_live { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
+    let threads = if is_live || arguments.explain { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
     let mut report = Report::new();
     // Trust holds rows back, which someone who watches would mind.
     let may_trust = !std::io::stdout().is_terminal();
@@ -111,7 +117,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         let mut router = Router::new(sharing.grid());
         let (installing, mut lanes) = Spent::on(|| {
             router.apply(&program.0);
-            on_threads(0..sharing.lanes(), |number| Lane::new(&program.0, sharing.grid(), number, budget))
+            on_threads(0..sharing.lanes(), |number| {
+                Lane::new(&program.0, sharing.grid(), number, budget, arguments.explain)
+            })
         });
         let crew = Crew { inputs: &inputs, router: &router, sharing, writer: &writer, report: &report };
         let (matching, outcome) = Spent::on(|| crew.finish(&mut lanes, threads));

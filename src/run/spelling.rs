@@ -12,6 +12,7 @@ use surmise_prob::Likelihood;
 use unicode_width::UnicodeWidthStr;
 
 use crate::failure::Failure;
+use crate::terminal::harmless;
 
 const MOST_COLUMNS: usize = 1_000;
 /// A longer cell pushes the rest of its own row aside, and no other.
@@ -29,6 +30,8 @@ pub(crate) enum OutputFormat {
     Table,
     /// CloudEvents in JSON, one on each line
     Cloudevents,
+    #[value(skip)]
+    Explained,
 }
 
 pub(super) struct Spelling {
@@ -52,7 +55,7 @@ impl Spelling {
     ) -> Result<Self, Failure> {
         let mut spelling = Self { format, items: HashMap::new(), sheet: Mutex::default() };
         let own: &[&str] = match format {
-            OutputFormat::Json | OutputFormat::Cloudevents => return Ok(spelling),
+            OutputFormat::Json | OutputFormat::Cloudevents | OutputFormat::Explained => return Ok(spelling),
             OutputFormat::Csv => &OF_CSV,
             OutputFormat::Table => &OF_TABLE,
         };
@@ -87,6 +90,7 @@ impl Spelling {
     pub(super) fn spell(&self, row: &Row, out: &mut Vec<u8>) {
         match self.format {
             OutputFormat::Json => row.write_json(out),
+            OutputFormat::Explained => row.write_explained(out),
             OutputFormat::Cloudevents => row.write_cloud_event(out),
             OutputFormat::Csv | OutputFormat::Table => return self.spell_cells(row, out),
         }
@@ -159,12 +163,6 @@ fn write_quoted(text: &str, out: &mut Vec<u8>) {
     out.extend(["\"", guard, &text.replace('"', "\"\""), "\""].iter().flat_map(|part| part.bytes()));
 }
 
-/// Text must not steer a terminal, nor turn the line around.
-pub(crate) fn write_escaped(text: &str, out: &mut Vec<u8>) {
-    for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => out.extend(c.escape_default().to_string().bytes()),
-            false => out.extend(c.encode_utf8(&mut [0; 4]).bytes()),
-        }
-    }
+fn write_escaped(text: &str, out: &mut Vec<u8>) {
+    out.extend(harmless(text).bytes());
 }

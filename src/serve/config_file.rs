@@ -36,7 +36,7 @@ fn check_variables(serve: &Command) -> anyhow::Result<()> {
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();
         let is_known = name.starts_with(VARIABLE_PREFIX)
-            || name == crate::edge::TOKEN_VARIABLE
+            || [crate::remote::TOKEN_VARIABLE, crate::remote::SERVER_VARIABLE].contains(&&*name)
             || known().any(|known| known == name);
         if name.starts_with("SURMISE_") && !(is_known || in_kubernetes && is_service_link(&name)) {
             return Err(unknown("SURMISE_", &name, known()));

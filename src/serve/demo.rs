@@ -51,7 +51,8 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
         }
     }
     tell(format_args!(
-        "\n{PROGRAM}\nTheir matches follow; Ctrl-C stops the demo. In another terminal, add a subscription and watch it:\n\n  \
+        "\n{PROGRAM}\nTheir matches follow; Ctrl-C stops the demo. The console is at {address}/\n\
+         Or, in another terminal, add a subscription and watch it:\n\n  \
          curl {address}/v1/statements -d 'CREATE SUBSCRIPTION big AS SELECT * FROM quotes WHERE volume > 4800'\n  \
          curl -N -H 'Accept: text/event-stream' {address}/v1/streams/big/events\n"
     ));

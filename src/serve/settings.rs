@@ -119,6 +119,9 @@ pub(crate) struct Arguments {
     /// With more of a stream's events waiting for slower ones, its partitions that are ahead are held up
     #[arg(long, env = "SURMISE_MAX_WAITING_EVENTS", value_name = "N", default_value_t = 2_000_000)]
     max_waiting_events: usize,
+    /// The memory in which each cell keeps why its latest rows came
+    #[arg(long, env = "SURMISE_LINEAGE_BYTES", value_name = "SIZE", default_value = "16MiB", value_parser = size::<0, { 1 << 40 }>)]
+    lineage_bytes: ByteSize,
     /// The largest body of a request
     #[arg(long, env = "SURMISE_MAX_BODY_BYTES", value_name = "SIZE", default_value = "128MiB", value_parser = size::<{ 1 << 10 }, { 1 << 30 }>)]
     max_body_bytes: ByteSize,
@@ -245,6 +248,7 @@ impl Arguments {
             retention: self.retention,
             retention_bytes: self.retention_bytes.as_u64(),
             max_waiting_events: self.max_waiting_events,
+            lineage_bytes: self.lineage_bytes.as_u64() as usize,
             objectives: Objectives {
                 latency: self.latency_objective,
                 memory_bytes: self.memory_objective.map(|size| size.as_u64()),

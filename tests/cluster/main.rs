@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod console;
 mod crashes;
 mod damage;
 mod login;

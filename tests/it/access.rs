@@ -81,13 +81,30 @@ fn every_route_answers_every_role_as_it_should() {
         ("GET", "/v1/dead-letters", "", "", [200, 200, 200, 200]),
         ("POST", "/v1/dead-letters/replay?stream={name}", "shop_orders", "", [200, 403, 403, 200]),
         ("POST", "/v1/dead-letters/replay?stream={name}", "payroll", "", [404, 404, 403, 200]),
+        ("POST", "/v1/statements?dry_run=true", "", OWN, [403, 200, 409, 200]),
+        (
+            "POST",
+            "/v1/trials",
+            "",
+            r#"{"statements":"CREATE SUBSCRIPTION t AS SELECT n FROM payroll"}"#,
+            [403, 400, 200, 200],
+        ),
+        ("POST", "/v1/trials", "", r#"{"statements":"CREATE STREAM t (n INT)"}"#, [403, 403, 403, 200]),
+        ("GET", "/v1/statements?reads={name}", "payroll", "", [404, 404, 200, 200]),
+        ("GET", "/v1/statements/{name}/steps", "mine", "", [403, 200, 404, 200]),
+        ("GET", "/v1/statements/{name}/steps", "shop_pay", "", [403, 403, 200, 200]),
+        ("GET", "/v1/streams/{name}/events/{id}/lineage", "mine", "", [403, 400, 404, 400]),
+        ("GET", "/v1/streams/{name}/events/{id}/lineage", "shop_pay", "", [403, 403, 400, 400]),
+        ("GET", "/v1/graph", "", "", [200, 200, 200, 200]),
         ("GET", "/v1/cluster", "", "", [403, 403, 403, 200]),
         ("GET", "/v1/capacity", "", "", [403, 403, 403, 200]),
     ];
     let teams = teams(&[]);
     let Teams { server, admin, publisher, subscriber, rival, .. } = &teams;
+    assert_eq!(teams.create(admin, "CREATE SUBSCRIPTION shop_pay AS SELECT n FROM payroll").status, 201);
+    assert!(!teams.get(subscriber, "/v1/graph").text.contains("payroll"));
     for (method, route, name, body, statuses) in table {
-        let path = route.replace("{name}", name);
+        let path = route.replace("{name}", name).replace("{id}", "7");
         let found = [publisher, subscriber, rival, admin].map(|token| {
             assert_eq!(teams.create(subscriber, OWN).status, 201);
             server.send_as(token, method, &path, body).status

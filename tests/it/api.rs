@@ -211,7 +211,7 @@ fn every_described_route_exists_and_every_metric_is_documented() {
     for name in server.get("/metrics").text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(include_str!("../../docs/operations.md").contains(name), "{name}");
     }
-    assert!(server.get("/").text.contains("<h1>Surmise"));
+    assert!(server.get("/").text.contains("<title>Surmise"));
     server.send("PUT", "/v1/statements", "").assert_refused(405, "takes GET or POST");
     server.get("/v2").assert_refused(404, "no route");
 }

@@ -81,6 +81,10 @@ fn what_is_in_doubt_names_the_setting_that_settles_it() {
         assert_eq!(column(&run(&with("BOOL)", option), grouped, &[]).rows(), "price"), json!([price]));
     }
 
+    assert!(run(PROGRAM, "ts;name;price;ok\n2026-01-05;a;1.000;t\n", &[]).stderr.contains("decimal = ','"));
+    run(&with("TIMESTAMP", "TIMESTAMP FORMAT '%d/%m/%Y'"), "ts,name,price,ok\n05/01/26,a,1,t\n", &[])
+        .assert_fails(1, "%y");
+
     let seconds = run(&with("TIMESTAMP", "TIMESTAMP FORMAT 'epoch_ms'"), "ts,name,price,ok\n1767603600,a,1,t\n", &[]);
     assert!(seconds.stderr.contains("FORMAT 'epoch_s'"), "{}", seconds.stderr);
 }
@@ -139,7 +143,9 @@ fn cloud_events_that_are_written_can_be_published_in_either_mode() {
     server.publish("c", &written.stdout);
     let attributes = [("ce-specversion", "1.0"), ("ce-type", "a%20b"), ("ce-time", "2026-02-01T00:00:00Z")];
     let headers = [&attributes[..], &[("Content-Type", "application/json")]].concat();
-    server.try_send("POST", "/v1/streams/c/events", &headers, br#"{"name":"third"}"#).unwrap();
+    let post = |body: &[u8]| server.try_send("POST", "/v1/streams/c/events", &headers, body).unwrap();
+    post(br#"{"name":"#).assert_refused(400, "is not JSON");
+    post(&gzip(br#"{"name":"third"}"#));
     let rows = server.await_rows("o", 3);
     assert_eq!(
         [column(&rows, "type"), column(&rows, "name")],

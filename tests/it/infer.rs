@@ -36,7 +36,7 @@ fn the_time_is_found_however_it_is_written() {
 fn text_stays_text_and_an_unnamed_column_shifts_nothing() {
     let file = "\"date\",\"case\",\"zip\",\"temp\"\n\"1\",2026-01-05,NA,01234,NA\n\"2\",2026-01-06,XJ,20095,3.5\n";
     let events = inferred(file);
-    let found = Vec::from_iter(events.iter().map(|(_, data)| json!([data["case"], data["zip"], data["temp"]])));
+    let found = Vec::from_iter(events.iter().map(|(_, data)| json!([data["case_"], data["zip"], data["temp"]])));
     assert_eq!(found, [json!(["NA", "01234", null]), json!(["XJ", "20095", 3.5])]);
 }
 
@@ -53,4 +53,12 @@ fn a_file_with_nothing_to_go_by_is_refused() {
     scratch.run(&["infer", "sheet"]).assert_fails(2, "Excel");
     scratch.run(&["infer", "empty"]).assert_fails(2, "empty");
     scratch.run(&["infer", "absent"]).assert_fails(2, "absent");
+}
+
+#[test]
+fn addresses_are_no_numbers_and_a_total_leaves_the_times_alone() {
+    let events = inferred("ts,ip,secs\n2026-01-05,192.168.100.200,1.250\n2026-01-06,192.168.100.201,2.375\n");
+    assert_eq!([&events[0].1["ip"], &events[0].1["secs"]], [&json!("192.168.100.200"), &json!(1.25)]);
+    let scratch = Scratch::with(&[("input", &format!("at,n\n{}Total,20\n", "2026-01-05 09:00,1\n".repeat(20)))]);
+    assert!(scratch.run(&["infer", "input"]).stdout.contains("time = at"));
 }

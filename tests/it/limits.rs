@@ -52,7 +52,7 @@ fn each_limit_of_input_is_refused_by_name_in_little_memory() {
     }
     for (body, cause) in [
         (format!("{{\"t\":\"{}\"}}", "x".repeat(15 << 20)), "over the limit of 900000 bytes"),
-        (format!("{{\"t\":{}{}}}", "[".repeat(400_000), "]".repeat(400_000)), "column t"),
+        (format!("{{\"t\":{}{}}}", "[".repeat(400_000), "]".repeat(400_000)), "recursion limit"),
         ("[".repeat(15 << 20), "not JSON"),
         ("{\"n\":\"x\"}\n".repeat(1 << 20), "more than 10000 records are bad"),
     ] {

@@ -60,10 +60,10 @@ fn every_framing_gives_the_same_event() {
     let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
     for format in ["avro", "protobuf", "json"] {
         for name in [format.to_owned(), format!("{format}-id-in-header")] {
-            assert_eq!(stream.read_named(&name), format!("{ORDER}, ['é']"), "{name}");
+            assert_eq!(stream.read_named(&name), format!("{ORDER}, ('é')"), "{name}");
         }
     }
-    assert_eq!(stream.read_named("avro-with-reference"), format!("{ORDER}, ['é']"));
+    assert_eq!(stream.read_named("avro-with-reference"), format!("{ORDER}, ('é')"));
     for name in ["protobuf-nested", "protobuf-nested-id-in-header"] {
         assert_eq!(stream.read_named(name), format!("{ORDER}, NULL"), "{name}");
     }
@@ -78,13 +78,20 @@ fn each_version_is_read_by_its_own_schema_and_so_is_a_key() {
     for name in ["avro", "avro-id-in-header"] {
         assert_eq!(stream.read_named(name), "NULL, 'north'", "{name}");
     }
+    let mut stream = Stream::new("shop INT FROM RECORD KEY", "", Some(&registry));
+    for key in [7_i64, 40_000_000, 1 << 40] {
+        assert_eq!(
+            stream.read(&Recorded { key: Some(key.to_be_bytes().into()), ..Recorded::named("avro") }),
+            key.to_string()
+        );
+    }
 }
 
 #[test]
 fn a_schema_file_reads_plain_records() {
     for (name, options, tags) in [
-        ("avro-plain", "schema = 'order.avsc'", "['é']"),
-        ("protobuf-plain", "schema = 'order.proto'", "['é']"),
+        ("avro-plain", "schema = 'order.avsc'", "('é')"),
+        ("protobuf-plain", "schema = 'order.proto'", "('é')"),
         ("protobuf-nested-plain", "schema = 'order.proto', message = 'Desk.Order'", "NULL"),
     ] {
         let mut stream = Stream::new(ORDER_COLUMNS, &format!("WITH ({options})"), None);
@@ -114,6 +121,17 @@ fn a_record_that_cannot_be_read_says_why() {
     assert!(stream.read(&avro).contains("cut short"));
     avro.value[4] = 99;
     assert!(stream.read(&avro).contains("the schema registry has no schema 99"));
+}
+
+#[test]
+fn an_outage_is_waited_out_and_is_no_verdict_on_the_record() {
+    let (registry, avro) = (Registry::start(), Recorded::named("avro"));
+    let mut stream = Stream::new("order_id INT", "", Some(&registry));
+    registry.set_down(true);
+    let trouble = eventually("the trouble", || stream.0.prepare([&avro].into_iter()).unwrap_err().trouble);
+    assert!(trouble.contains("answers 503"), "{trouble}");
+    registry.set_down(false);
+    assert_eq!(stream.read(&avro), "9007199254740993");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The programs of `docs/recipes.md` give the rows that stand below them, from files and on a server.
+//! The programs of `docs/recipes.md` and `docs/flink.md` give the rows that stand below them, from files and on a server.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,11 @@ fn recipes() -> Vec<Recipe> {
         let rows = after("-- out ").map(|line| line.split_once(' ').unwrap());
         Recipe { program, inputs, rows: rows.map(|(time, data)| (time.to_owned(), data.parse().unwrap())).collect() }
     };
-    let all: Vec<_> = include_str!("../../docs/recipes.md").split("```sql").skip(1).map(recipe).collect();
+    let all: Vec<_> = [include_str!("../../docs/recipes.md"), include_str!("../../docs/flink.md")]
+        .iter()
+        .flat_map(|page| page.split("```sql").skip(1))
+        .map(recipe)
+        .collect();
     assert!(all.len() >= 8 && all.iter().all(|recipe| !recipe.rows.is_empty()));
     all
 }

@@ -63,6 +63,8 @@ pub(crate) struct Listed {
     reason: Option<String>,
     /// The `next` of an earlier page. Without it, the oldest that is kept comes first.
     after: Option<String>,
+    /// In place of `after`: begin so many before the end.
+    last: Option<usize>,
     /// 1,000 by default.
     limit: Option<usize>,
 }
@@ -85,9 +87,9 @@ pub(crate) async fn list(
     query: Query<Listed>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let Listed { stream, reason, after, limit } = query.into_inner();
+    let Listed { stream, reason, after, last, limit } = query.into_inner();
     let contents = Contents::DeadLetters(Choice::new(stream, reason.as_deref())?);
-    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, limit }, &request).await
+    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last, limit }, &request).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -149,7 +151,7 @@ pub(crate) async fn replay(caller: Member, api: Data<Api>, query: Query<Chosen>)
     }
     let shelf = Shelf::new(&api, &caller, Contents::DeadLetters(Choice::new(Some(stream.clone()), reason.as_deref())?));
     let (cursor, share) = (Cursor::parse(after.as_deref(), shelf.label())?, api.gate.rations.page());
-    let (limit, bytes) = (Paging { after, limit }.limit()?, share.bytes());
+    let (limit, bytes) = (reading::page_size(limit)?, share.bytes());
     let sort = move || {
         let Page { events, next } = shelf.page(cursor, (limit, bytes))?;
         Ok::<_, ApiError>((Replayed::sort(&shelf.node, target, events.iter().map(|letter| letter.get())), next))

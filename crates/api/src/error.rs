@@ -5,7 +5,7 @@ use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
 use surmise_access::{Caller, Role};
-use surmise_engine::Catalog;
+use surmise_engine::{Catalog, Ground};
 use surmise_node::{ChangeError, NodeError};
 use utoipa::ToSchema;
 
@@ -51,6 +51,21 @@ impl ApiError {
 
     pub(crate) fn of_all(error: Code, errors: Vec<Remark>) -> Self {
         Self { error, first: errors.first().cloned().unwrap_or_default(), errors }
+    }
+
+    /// For a change that was asked for by this text.
+    pub(crate) fn of_text(error: ChangeError, source: &str) -> Self {
+        let ChangeError::Refused(refusal) = error else { return error.into() };
+        let code = match refusal.ground {
+            Ground::Conflict => Code::Conflict,
+            Ground::Forbidden => Code::Forbidden,
+            Ground::Invalid => Code::InvalidStatement,
+        };
+        Self::of_all(code, Remark::of_diagnostics(&refusal.errors, source))
+    }
+
+    pub(crate) fn no_statement() -> Self {
+        Self::new(Code::InvalidStatement, "the body has no statement")
     }
 
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {

@@ -2,12 +2,16 @@
 
 mod capacity;
 mod cluster;
+mod console;
 mod cursor;
 mod dead_letters;
 mod edges;
 mod error;
 mod events;
 mod following;
+mod graph;
+mod lineage;
+mod listing;
 mod models;
 mod observe;
 mod operations;
@@ -16,25 +20,27 @@ mod rations;
 mod reading;
 mod starting;
 mod statements;
+mod steps;
+mod tls;
+mod trials;
 mod wire;
 
 use std::io;
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix_web::dev::Server;
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::{App, HttpRequest, HttpServer, web};
-use openssl::ssl::{SslAcceptor, SslAcceptorBuilder, SslFiletype, SslMethod};
 use surmise_access::{Caller, Tokens};
-use surmise_engine::Statement;
+use surmise_engine::{Proposal, Statement};
 use surmise_node::Node;
 use tokio::sync::watch;
 
 use error::{ApiError, Code};
 use rations::Rations;
 pub use starting::Startup;
+pub use tls::Tls;
 
 const SHUTDOWN_SECONDS: u64 = 10;
 /// Those past the limit are accepted too, to be told so.
@@ -53,28 +59,6 @@ pub struct Settings {
     pub tls: Option<Tls>,
     pub max_body_bytes: usize,
     pub max_connections: usize,
-}
-
-pub struct Tls(SslAcceptorBuilder);
-
-impl Tls {
-    /// Both are PEM files. The first may have a chain.
-    pub fn load([certificate, key]: [&PathBuf; 2]) -> Result<Self, String> {
-        let unusable = |what: &str, path: &PathBuf, error: openssl::error::ErrorStack| {
-            let reason = std::fs::File::open(path).map_or_else(
-                |error| error.to_string(),
-                |_| error.errors().first().and_then(|first| first.reason()).unwrap_or("it is not PEM").to_owned(),
-            );
-            format!("cannot use {} as {what}: {reason}", path.display())
-        };
-        let mut builder =
-            SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).map_err(|error| error.to_string())?;
-        builder
-            .set_certificate_chain_file(certificate)
-            .map_err(|error| unusable("a certificate", certificate, error))?;
-        let keyed = builder.set_private_key_file(key, SslFiletype::PEM).and_then(|()| builder.check_private_key());
-        keyed.map(|()| Self(builder)).map_err(|error| unusable("the certificate's key", key, error))
-    }
 }
 
 /// What every request passes.
@@ -124,6 +108,28 @@ impl Api {
             None => Ok(statement),
         }
     }
+
+    /// For what it shows of the events that it reads.
+    async fn find_traceable(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+        let statement = self.find_readable(name, caller).await?;
+        let catalog = self.node.catalog();
+        if statement.query().is_none() {
+            Err(ApiError::new(Code::Conflict, format!("`{name}` is a stream, whose events are published")))
+        } else if statement.inputs().iter().filter_map(|&id| catalog.get(id)).all(|input| caller.may_see(input)) {
+            Ok(statement)
+        } else {
+            Err(ApiError::new(Code::Forbidden, format!("`{name}` reads a stream that this token may not see")))
+        }
+    }
+
+    /// What creating these would do.
+    async fn propose(&self, source: &Arc<str>, caller: &Caller) -> Result<Proposal, ApiError> {
+        self.node.catch_up().await;
+        let (node, text, caller) = (self.node.clone(), source.clone(), caller.clone());
+        let proposed = self.gate.rations.search(move || node.propose(&text, &caller)).await?;
+        let proposal = proposed.map_err(|error| ApiError::of_text(error, source))?;
+        if proposal.outcomes.is_empty() { Err(ApiError::no_statement()) } else { Ok(proposal) }
+    }
 }
 
 /// Fails unless it is a stream that takes events.
@@ -151,11 +157,15 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .wrap(DefaultHeaders::new().add(("X-Content-Type-Options", "nosniff")))
             .wrap(from_fn(observe::observe))
             .wrap(from_fn(move |request, next| starting::await_node(startup.clone(), gate.clone(), request, next)))
-            .service(resource("/v1/statements").post(statements::create).get(statements::list))
+            .service(resource("/v1/statements").post(statements::create).get(listing::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/statements/{name}/pause").post(statements::pause))
             .service(resource("/v1/statements/{name}/resume").post(statements::resume))
+            .service(resource("/v1/statements/{name}/steps").get(steps::show))
+            .service(resource("/v1/trials").post(trials::run))
+            .service(resource("/v1/graph").get(graph::show))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
+            .service(resource("/v1/streams/{name}/events/{id}/lineage").get(lineage::show))
             .service(resource("/v1/streams/{name}/edge").get(edges::terms))
             .service(resource("/v1/streams/{name}/filters").get(edges::filters))
             .service(resource("/v1/models/{name}").get(models::show))
@@ -167,7 +177,8 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .service(resource("/healthz").get(operations::health))
             .service(resource("/readyz").get(operations::readiness))
             .service(resource("/openapi.json").get(operations::description))
-            .service(resource("/").get(operations::home))
+            .service(resource("/").get(console::page))
+            .service(resource("/console/{file:.*}").get(console::asset))
             .default_service(web::to(operations::no_route))
     };
     let server = HttpServer::new(app)

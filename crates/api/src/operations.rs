@@ -7,7 +7,9 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use crate::error::{ApiError, Code};
-use crate::{Api, capacity, cluster, dead_letters, edges, events, models, statements};
+use crate::{
+    Api, capacity, cluster, dead_letters, edges, events, graph, lineage, listing, models, statements, steps, trials,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -15,7 +17,11 @@ use crate::{Api, capacity, cluster, dead_letters, edges, events, models, stateme
     modifiers(&Guarded),
     paths(
         statements::create,
-        statements::list,
+        listing::list,
+        steps::show,
+        lineage::show,
+        trials::run,
+        graph::show,
         statements::show,
         statements::delete,
         events::publish,
@@ -64,10 +70,6 @@ impl Modify for Guarded {
 
 pub(crate) async fn description() -> HttpResponse {
     HttpResponse::Ok().json(Description::openapi())
-}
-
-pub(crate) async fn home() -> HttpResponse {
-    HttpResponse::Ok().content_type("text/html; charset=utf-8").body(include_str!("home.html"))
 }
 
 /// Prometheus metrics

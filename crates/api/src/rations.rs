@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use surmise_access::{Caller, Role};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::error::{ApiError, Code};
 
@@ -22,6 +22,7 @@ const FREE_BODY_BYTES: usize = 16 << 10;
 const FREE_PAGE_BYTES: usize = 64 << 10;
 const MOST_PAGE_BYTES: usize = 32 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const REHEARSAL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Rations {
     pub(crate) most_body_bytes: usize,
@@ -33,6 +34,8 @@ pub(crate) struct Rations {
     bodies: Arc<Semaphore>,
     pages: Arc<Semaphore>,
     decoders: Arc<Semaphore>,
+    searches: Arc<Semaphore>,
+    rehearsals: Arc<Semaphore>,
 }
 
 /// Lives as long as its connection. It has nothing if there were too many.
@@ -58,6 +61,8 @@ impl Rations {
             bodies: room(2 * most_body_bytes),
             pages: room(8 * MOST_PAGE_BYTES),
             decoders: room(1 + std::thread::available_parallelism().map_or(1, usize::from)),
+            searches: room(2),
+            rehearsals: room(1),
         }
     }
 
@@ -139,7 +144,24 @@ impl Rations {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let turn = self.decoders.clone().acquire_owned().await;
+        in_turn(&self.decoders, work).await
+    }
+
+    /// For work that goes through the whole catalog.
+    pub(crate) async fn search<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        in_turn(&self.searches, work).await
+    }
+
+    /// For work that runs an engine of its own. It takes a core at most, and waits only so long for that.
+    pub(crate) async fn rehearse<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let busy = |_| ApiError::new(Code::Overloaded, "this node is busy with other trials");
+        let turn = timeout(REHEARSAL_PATIENCE, self.rehearsals.clone().acquire_owned()).await.map_err(busy)?;
         Ok(web::block(move || (work(), turn)).await?.0)
     }
 
@@ -158,6 +180,14 @@ impl Rations {
     pub(crate) fn page(&self) -> PageShare {
         PageShare(self.pages.clone().try_acquire_many_owned(MOST_PAGE_BYTES as u32).ok())
     }
+}
+
+async fn in_turn<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    let turn = turns.clone().acquire_owned().await;
+    Ok(web::block(move || (work(), turn)).await?.0)
 }
 
 /// A body that trickles would hold its memory for good.

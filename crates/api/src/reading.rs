@@ -1,6 +1,7 @@
 //! Reads a topic for a client, as a page or as server-sent events.
 //! Each reader pulls from the log at its own pace, so a slow one holds up nobody.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -29,16 +30,16 @@ const BYTES_IN_A_READ: usize = 512 << 10;
 pub(crate) struct Paging {
     /// The `next` of an earlier page. Without it, the oldest that is kept comes first.
     pub(crate) after: Option<String>,
+    /// In place of `after`: begin about so many before the end. With 0, only what is new comes.
+    pub(crate) last: Option<usize>,
     /// 1,000 by default. A page has at most 100,000, and about 32 MiB.
     pub(crate) limit: Option<usize>,
 }
 
-impl Paging {
-    pub(crate) fn limit(&self) -> Result<usize, ApiError> {
-        match self.limit.unwrap_or(USUAL_LIMIT) {
-            0 => Err(ApiError::new(Code::BadRequest, "limit must be at least 1")),
-            limit => Ok(limit.min(MOST_LIMIT)),
-        }
+pub(crate) fn page_size(limit: Option<usize>) -> Result<usize, ApiError> {
+    match limit.unwrap_or(USUAL_LIMIT) {
+        0 => Err(ApiError::new(Code::BadRequest, "limit must be at least 1")),
+        limit => Ok(limit.min(MOST_LIMIT)),
     }
 }
 
@@ -162,6 +163,30 @@ impl Shelf {
         Ok(())
     }
 
+    /// Offsets may hold other statements' rows, or nothing, so it looks further and further back.
+    fn before_last(&self, count: usize) -> Result<Cursor, ApiError> {
+        let kept = |topic: &Topic| Ok(self.node.read(topic, self.node.end_of(topic)?, 1)?.kept);
+        let kept: Vec<_> = self.topics()?.iter().map(kept).collect::<Result<_, ApiError>>()?;
+        let mut back = count.div_ceil(kept.len().max(1)) as u64;
+        loop {
+            let mut cursor = Cursor::parse(None, self.label())?;
+            for (partition, kept) in kept.iter().enumerate().filter(|(_, kept)| kept.end - kept.start >= back) {
+                cursor.move_to(partition, kept.end - back);
+            }
+            let mut places = VecDeque::from([cursor.clone()]);
+            if count > 0 {
+                self.read(&mut cursor, (usize::MAX, usize::MAX), |_, after| {
+                    places.push_back(after.clone());
+                    places.drain(..places.len().saturating_sub(count + 1));
+                })?;
+            }
+            if places.len() > count || kept.iter().all(|kept| kept.end - kept.start <= back) {
+                return Ok(places.pop_front().unwrap_or(cursor));
+            }
+            back = back.saturating_mul(8);
+        }
+    }
+
     pub(crate) fn page(&self, mut cursor: Cursor, limit: (usize, usize)) -> Result<Page, ApiError> {
         let mut events = Vec::new();
         self.read(&mut cursor, limit, |json, _| events.push(json.to_owned()))?;
@@ -171,15 +196,21 @@ impl Shelf {
 
 pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest) -> Result<HttpResponse, ApiError> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
-    let stream = shelf.label();
-    if !header("accept").is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream")) {
-        let (cursor, limit) = (Cursor::parse(paging.after.as_deref(), stream)?, paging.limit()?);
-        let share = shelf.gate.rations.page();
-        let limit = (limit, share.bytes());
-        return Ok(share.answer(&web::block(move || shelf.page(cursor, limit)).await??));
-    }
+    let follows = header("accept").is_some_and(|accept| accept.to_ascii_lowercase().contains("text/event-stream"));
     // A browser that reconnects repeats the address, so the header is the newer of the two.
-    let cursor =
-        Cursor::parse(header("last-event-id").filter(|id| !id.is_empty()).or(paging.after.as_deref()), stream)?;
-    following::respond(shelf, cursor, request).await
+    let resumed = header("last-event-id").filter(|id| follows && !id.is_empty());
+    let cursor = match (paging.after.as_deref(), paging.last) {
+        (Some(_), Some(_)) => return Err(ApiError::new(Code::BadRequest, "give `after` or `last`, but not both")),
+        (None, Some(count)) if resumed.is_none() => {
+            let shelf = shelf.clone();
+            web::block(move || shelf.before_last(count.min(MOST_LIMIT))).await??
+        }
+        (after, _) => Cursor::parse(resumed.or(after), shelf.label())?,
+    };
+    if follows {
+        return following::respond(shelf, cursor, request).await;
+    }
+    let share = shelf.gate.rations.page();
+    let limit = (page_size(paging.limit)?, share.bytes());
+    Ok(share.answer(&web::block(move || shelf.page(cursor, limit)).await??))
 }

@@ -1,20 +1,28 @@
-//! Creating, listing, showing, pausing and deleting statements.
+//! Creating, showing, pausing and deleting statements.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::web::{self, Data, Json, Path, Payload, Query};
 use actix_web::{HttpRequest, HttpResponse};
-use surmise_access::{Caller, Role};
-use surmise_engine::{Ground, Outcome, Statement};
-use surmise_event::StreamId;
-use surmise_node::{Action, ChangeError, Handling, Node, NodeError};
+use serde::Deserialize;
+use surmise_access::Caller;
+use surmise_engine::{Outcome, Proposal, Statement};
+use surmise_node::{Action, Handling, Node, NodeError};
+use utoipa::IntoParams;
 
 use crate::Api;
 use crate::error::{ApiError, Code};
 use crate::permit::{Member, Subscriber};
-use crate::reading::Paging;
-use crate::wire::{self, Column, Counts, Created, Detail, Kind, Listing, Registered, Remark, Status, Summary, Webhook};
+use crate::wire::{Column, Counts, Created, Detail, Registered, Remark, Summary, Webhook};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Manner {
+    /// Say what would be done, and do nothing. Objectives are not checked.
+    dry_run: Option<bool>,
+}
 
 /// Create statements
 ///
@@ -22,8 +30,10 @@ use crate::wire::{self, Column, Counts, Created, Detail, Kind, Listing, Register
 #[utoipa::path(
     post,
     path = "/v1/statements",
+    params(Manner),
     request_body(content = String, content_type = "text/plain", description = "CEPSL"),
     responses(
+        (status = 200, description = "What a dry run would do", body = Created),
         (status = 201, description = "They exist, as written", body = Created),
         (status = 400, description = "A statement is wrong", body = ApiError),
         (status = 409, description = "A name has another definition, or an objective would be broken", body = ApiError),
@@ -33,6 +43,7 @@ use crate::wire::{self, Column, Counts, Created, Detail, Kind, Listing, Register
 pub(crate) async fn create(
     caller: Subscriber,
     api: Data<Api>,
+    manner: Query<Manner>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
@@ -40,17 +51,17 @@ pub(crate) async fn create(
     let body = api.gate.rations.read(payload).await?;
     let text = surmise_format::read_text(&body.bytes[..]);
     let source: Arc<str> = text.map_err(|error| ApiError::new(Code::InvalidStatement, error.to_string()))?.into();
-    let created = api.node.create(source.clone(), caller.0).await.map_err(|error| {
-        let ChangeError::Refused(refusal) = error else { return error.into() };
-        let code = match refusal.ground {
-            Ground::Conflict => Code::Conflict,
-            Ground::Forbidden => Code::Forbidden,
-            Ground::Invalid => Code::InvalidStatement,
-        };
-        ApiError::of_all(code, Remark::of_diagnostics(&refusal.errors, &source))
-    })?;
+    if manner.dry_run == Some(true) {
+        let Proposal { outcomes, warnings, .. } = api.propose(&source, &caller).await?;
+        let statements =
+            outcomes.iter().map(|(statement, outcome)| Registered::of(statement, *outcome, None)).collect();
+        return Ok(
+            HttpResponse::Ok().json(Created { statements, warnings: Remark::of_diagnostics(&warnings, &source) })
+        );
+    }
+    let created = api.node.create(source.clone(), caller.0).await.map_err(|error| ApiError::of_text(error, &source))?;
     if created.outcomes.is_empty() {
-        return Err(ApiError::new(Code::InvalidStatement, "the body has no statement"));
+        return Err(ApiError::no_statement());
     }
     let statements =
         web::block(move || registered(&api.node, &created.outcomes).map(|statements| (statements, created.warnings)));
@@ -67,52 +78,17 @@ fn registered(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Result<Vec
         if !known.contains_key(&beginning) {
             known.insert(beginning.clone(), node.since(statement)?.map(|since| since.to_string()));
         }
-        let outcome = match outcome {
-            Outcome::Created => wire::Outcome::Created,
-            Outcome::Replaced => wire::Outcome::Replaced,
-            Outcome::Unchanged => wire::Outcome::Unchanged,
-        };
-        Ok(Registered {
-            name: statement.name().to_owned(),
-            kind: Kind::of(statement),
-            outcome,
-            since: known[&beginning].clone(),
-        })
+        Ok(Registered::of(statement, *outcome, known[&beginning].clone()))
     };
     outcomes.iter().map(describe).collect()
 }
 
-fn summary(node: &Node, statement: &Statement) -> Summary {
-    let reason = node.suspension(statement).map(|overrun| overrun.to_string());
-    let status = match reason {
-        _ if statement.is_paused => Status::Paused,
-        Some(_) => Status::Suspended,
-        None => Status::Running,
-    };
-    let owner = statement.owner.as_ref().map(|owner| owner.to_string());
-    Summary { name: statement.name().to_owned(), kind: Kind::of(statement), status, reason, owner }
-}
-
-/// List statements
-///
-/// In order of creation.
-#[utoipa::path(get, path = "/v1/statements", params(Paging), responses((status = 200, description = "A page", body = Listing)))]
-pub(crate) async fn list(caller: Member, api: Data<Api>, paging: Query<Paging>) -> Result<Json<Listing>, ApiError> {
-    let after =
-        paging.after.as_deref().filter(|after| !after.is_empty()).map(|after| after.parse().map(StreamId)).transpose();
-    let after = after.map_err(|_| ApiError::new(Code::BadRequest, "`after` must be the `next` of an earlier page"))?;
-    api.node.catch_up().await;
-    let limit = paging.limit()?;
-    let listing = web::block(move || {
-        let catalog = api.node.catalog();
-        let seen_after = |id| catalog.after(id).filter(|statement| caller.may_see(statement));
-        let page: Vec<_> = seen_after(after).take(limit).collect();
-        let next = page.last().map(|last| last.id).filter(|&last| seen_after(Some(last)).next().is_some());
-        let total = if caller.role() == Role::Admin { catalog.len() } else { seen_after(None).count() };
-        let statements = page.into_iter().map(|statement| summary(&api.node, statement)).collect();
-        Listing { statements, next: next.map(|id| id.0.to_string()), total }
-    });
-    Ok(Json(listing.await?))
+/// As its first step names them.
+fn key_of(statement: &Statement) -> Vec<String> {
+    let Some(template) = statement.query().map(|query| &query.template) else { return Vec::new() };
+    let first = &template.patterns[0].members[0];
+    let key = template.model().map_or(&first.key, |model| &model.key);
+    key.iter().map(|&column| first.input.schema.columns[column].name.to_string()).collect()
 }
 
 /// Show a statement, with its status and counts
@@ -135,12 +111,17 @@ pub(crate) async fn show(caller: Member, api: Data<Api>, name: Path<String>) -> 
     let (counts, since) = (api.node.counts(&statement).await?, api.node.since(&statement)?);
     let (catalog, columns) = (api.node.catalog(), &statement.definition.schema().columns);
     Ok(Json(Detail {
-        summary: summary(&api.node, &statement),
+        summary: Summary::of(&api.node, &statement),
         text,
         webhook,
         columns: columns
             .iter()
-            .map(|column| Column { name: column.name.to_string(), kind: column.kind.to_string() })
+            .enumerate()
+            .map(|(place, column)| Column {
+                name: column.name.to_string(),
+                kind: column.kind.to_string(),
+                is_row_time: statement.query().is_some_and(|query| place == query.template.width()),
+            })
             .collect(),
         reads: statement
             .inputs()
@@ -148,6 +129,7 @@ pub(crate) async fn show(caller: Member, api: Data<Api>, name: Path<String>) -> 
             .filter_map(|id| catalog.get(id))
             .map(|input| input.name().to_owned())
             .collect(),
+        key: key_of(&statement),
         since: since.map(|since| since.to_string()),
         time_mark: counts.mark.map(|mark| mark.to_string()),
         held_up_by: counts.held_up_by.and_then(|id| catalog.get(id)).map(|slower| match caller.may_see(slower) {
@@ -158,6 +140,7 @@ pub(crate) async fn show(caller: Member, api: Data<Api>, name: Path<String>) -> 
             rows: counts.records,
             partial_matches: counts.held,
             dead_letters: counts.dead_letters,
+            late: counts.late,
             null_keys: counts.null_keys,
             readers: catalog.reader_count(statement.id),
         },

@@ -1,10 +1,10 @@
 //! The JSON that the API answers with. Fields may be added, but none renamed or removed.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
 use surmise_lang::Diagnostic;
 use surmise_lang::plan::Output;
-use surmise_node::BadRecord;
+use surmise_node::{BadRecord, Node};
 use utoipa::ToSchema;
 
 /// Something wrong or doubtful, and where it is.
@@ -40,7 +40,7 @@ impl Remark {
     }
 }
 
-#[derive(Clone, Copy, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     Stream,
@@ -81,18 +81,39 @@ pub(crate) struct Registered {
     pub(crate) since: Option<String>,
 }
 
+impl Registered {
+    pub(crate) fn of(statement: &Statement, outcome: surmise_engine::Outcome, since: Option<String>) -> Self {
+        let outcome = match outcome {
+            surmise_engine::Outcome::Created => Outcome::Created,
+            surmise_engine::Outcome::Replaced => Outcome::Replaced,
+            surmise_engine::Outcome::Unchanged => Outcome::Unchanged,
+        };
+        Self { name: statement.name().to_owned(), kind: Kind::of(statement), outcome, since }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Created {
     pub(crate) statements: Vec<Registered>,
     pub(crate) warnings: Vec<Remark>,
 }
 
-#[derive(Clone, Copy, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Status {
     Running,
     Suspended,
     Paused,
+}
+
+impl Status {
+    pub(crate) fn of(node: &Node, statement: &Statement) -> Self {
+        match node.suspension(statement) {
+            _ if statement.is_paused => Self::Paused,
+            Some(_) => Self::Suspended,
+            None => Self::Running,
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -108,6 +129,18 @@ pub(crate) struct Summary {
     pub(crate) owner: Option<String>,
 }
 
+impl Summary {
+    pub(crate) fn of(node: &Node, statement: &Statement) -> Self {
+        Self {
+            name: statement.name().to_owned(),
+            kind: Kind::of(statement),
+            status: Status::of(node, statement),
+            reason: node.suspension(statement).map(|overrun| overrun.to_string()),
+            owner: statement.owner.as_ref().map(|owner| owner.to_string()),
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Listing {
     pub(crate) statements: Vec<Summary>,
@@ -121,6 +154,8 @@ pub(crate) struct Column {
     pub(crate) name: String,
     #[serde(rename = "type")]
     pub(crate) kind: String,
+    /// It is a row's own `time`, which readers have as a column, and is not in its `data`.
+    pub(crate) is_row_time: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -133,6 +168,8 @@ pub(crate) struct Counts {
     pub(crate) null_keys: Option<u64>,
     /// A stream's. Those that a request was told of count for as long as its node runs.
     pub(crate) dead_letters: u64,
+    /// Those of them that were late.
+    pub(crate) late: u64,
     /// Statements that read this one.
     pub(crate) readers: usize,
 }
@@ -144,6 +181,8 @@ pub(crate) struct Detail {
     pub(crate) text: String,
     pub(crate) columns: Vec<Column>,
     pub(crate) reads: Vec<String>,
+    /// The columns of its `PARTITION BY`.
+    pub(crate) key: Vec<String>,
     pub(crate) since: Option<String>,
     /// For a stream: an event before this is late.
     pub(crate) time_mark: Option<String>,

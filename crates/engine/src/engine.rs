@@ -6,9 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use surmise_event::{Event, EventRef, Key, StreamId, Version};
+use surmise_event::{Event, EventRef, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard, Upcoming};
-use surmise_predict::{Portrait, Predictor};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
 use crate::errand::Specialists;
@@ -23,28 +22,13 @@ use crate::stage::Stage;
 /// A filter holds nothing, and has at most a row for each member.
 const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 
-/// How much an engine holds, and how much it has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    pub automata: usize,
-    pub clusters: usize,
-    pub runs: usize,
-    /// Entries in the matchers' lookup tables.
-    pub index_entries: usize,
-    /// Events that wait for a mark.
-    pub waiting_events: usize,
-    /// Guards evaluated and runs judged by the matchers that it still has.
-    pub visits: u64,
-    /// Events that those matchers have bound to a first step.
-    pub starts: u64,
-}
-
 pub struct Engine {
     pub(crate) grid: Grid,
     pub(crate) cell: Cell,
     pub(crate) budget: Budget,
     pub(crate) operators: Operators,
     pub(crate) specialists: Option<Arc<dyn Specialists>>,
+    pub(crate) is_watched: bool,
     pub(crate) filters: Matcher,
     /// A place stays with its stage, and is reused once that is gone.
     pub(crate) stages: Vec<Option<Stage>>,
@@ -77,6 +61,7 @@ impl Engine {
             budget,
             operators,
             specialists: None,
+            is_watched: false,
             filters,
             stages,
             places,
@@ -151,6 +136,9 @@ impl Engine {
                 .statements += 1;
             place
         });
+        if self.is_watched {
+            self.matcher_at(destination).count_steps();
+        }
         subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
         statement.inputs().into_iter().for_each(|input| self.readers.add(input, destination, statement.version));
         self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory });
@@ -182,7 +170,7 @@ impl Engine {
         self.places.get(&statement.timeline).copied().filter(|_| statement.needs_order())
     }
 
-    fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
+    pub(crate) fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
         destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
@@ -255,6 +243,7 @@ impl Engine {
             output.rows.push(row);
         }
         self.operators.outlet.fresh.shrink_to(1 << 15);
+        self.operators.outlet.tracer.iter_mut().for_each(|tracer| tracer.fresh_bytes = 0);
         self.row_bytes += std::mem::take(&mut self.operators.outlet.maker.fresh_bytes);
     }
 
@@ -272,48 +261,6 @@ impl Engine {
     /// The statements that passed their budget here, and have stopped.
     pub fn suspended(&self) -> impl Iterator<Item = (StreamId, Overrun)> {
         self.operators.suspended.iter().map(|(id, overrun)| (*id, *overrun))
-    }
-
-    /// How many partial matches, windows and keys a statement holds here.
-    pub fn held_by(&self, id: StreamId) -> usize {
-        let Some(Operator { statement, memory }) = self.operators.all.get(&id) else { return 0 };
-        let stage = self.destination(statement).and_then(|place| self.stages[place].as_ref());
-        let runs = stage.map_or(0, |stage| {
-            subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
-        });
-        let quiet = self.operators.outlet.throttles.get(&id).map_or(0, |throttle| throttle.held());
-        runs + quiet + memory.as_ref().map_or(0, |memory| memory.held())
-    }
-
-    /// What a model believes of a key, and a page of what it has learned. `None` unless that version of it runs here.
-    pub fn portrait(&self, id: StreamId, version: Version, key: Option<&Key>, skipped_rows: usize) -> Option<Portrait> {
-        let Operator { statement, memory } = self.operators.all.get(&id)?;
-        let model = statement.definition.model().filter(|_| statement.version == version)?;
-        Some(match memory.as_deref() {
-            Some(Memory::Model(predictor)) => predictor.portrait(model, key, skipped_rows),
-            _ => Predictor::default().portrait(model, key, skipped_rows),
-        })
-    }
-
-    /// The matcher of the plain filters, then that of each timeline.
-    pub fn matchers(&self) -> impl Iterator<Item = &Matcher> {
-        std::iter::once(&self.filters).chain(self.stages.iter().flatten().map(|stage| &stage.matcher))
-    }
-
-    pub fn load(&self) -> Load {
-        let mut load = Load {
-            waiting_events: self.stages.iter().flatten().map(|stage| stage.inbox.len()).sum(),
-            ..Load::default()
-        };
-        for footprint in self.matchers().map(Matcher::footprint) {
-            load.automata += footprint.automata;
-            load.clusters += footprint.clusters;
-            load.runs += footprint.runs;
-            load.index_entries += footprint.index_entries;
-            load.visits += footprint.visits;
-            load.starts += footprint.starts;
-        }
-        load
     }
 }
 

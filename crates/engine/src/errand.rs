@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use surmise_event::{Key, Origin, StreamId, Timestamp, Value};
+use surmise_event::{Key, StreamId, Timestamp};
 use surmise_matcher::{Budget, Overrun};
 
 use crate::catalog::Statement;
-use crate::operator::{Cause, Found, Memory, Operators, Specialty};
+use crate::lineage::Basis;
+use crate::operator::{Cause, Found, Memory, Operators, Outlet, Specialty};
 use crate::row::Draft;
 use crate::stage::{Overruns, ROWS_IN_A_SLICE, Stage};
 
@@ -27,7 +28,9 @@ pub struct Errand {
     until: Timestamp,
     most_held: usize,
     most_rows: usize,
-    rows: Vec<(Key, Timestamp, Origin, f64, Vec<Value>, Cause)>,
+    rows: Vec<(Key, Draft<'static>, Cause)>,
+    /// If rows get a lineage: the events that it has taken, each after so many rows.
+    taken: Option<Vec<(usize, Found)>>,
     /// The time before which all is done, if it stopped short.
     paused_at: Option<Timestamp>,
 }
@@ -35,6 +38,19 @@ pub struct Errand {
 impl Errand {
     pub fn specialty(&self) -> Specialty {
         self.specialty
+    }
+
+    /// The tracer hears of events and rows in the order that it would with no errand.
+    fn hand_in(&mut self, outlet: &mut Outlet) {
+        let mut taken = self.taken.take().into_iter().flatten().peekable();
+        for (place, row) in self.rows.drain(..).map(Some).chain([None]).enumerate() {
+            while let Some((_, found)) = taken.next_if(|(after, _)| *after <= place) {
+                outlet.tracer.iter_mut().for_each(|tracer| tracer.note(&self.statement, &found));
+            }
+            if let Some((key, draft, cause)) = row {
+                outlet.add(&self.statement, Draft { key: &key, ..draft }, cause);
+            }
+        }
     }
 
     pub fn run(&mut self) {
@@ -46,14 +62,22 @@ impl Errand {
             let due = memory.next_due().filter(|&due| due < next.micros());
             let is_full = self.rows.len() >= self.most_rows;
             let cause = self.found.front().filter(|_| due.is_none()).map(|found| *found.event.order());
-            let mut keep = |Draft { key, time, origin, probability, data, .. }: Draft<'_>| {
-                self.rows.push((key.into(), time, origin, probability, data, cause));
+            let made = self.rows.len();
+            let mut keep = |Draft { key, time, origin, probability, data, basis, .. }: Draft<'_>| {
+                let draft = Draft::in_order(&[], time, origin, probability, data).resting_on(Basis::into_owned(basis));
+                self.rows.push((key.into(), draft, cause));
             };
             match due {
                 None if self.found.is_empty() => break,
                 _ if is_full => return self.paused_at = Some(due.map_or(next, |due| Timestamp::just_after(due - 1))),
                 Some(due) => memory.advance(query, Timestamp::just_after(due), &mut keep),
-                None => self.found.pop_front().iter().for_each(|found| memory.take(query, found, &mut keep)),
+                None => {
+                    let Some(found) = self.found.pop_front() else { break };
+                    memory.take(query, &found, &mut keep);
+                    if let Some(taken) = &mut self.taken {
+                        taken.push((made, found));
+                    }
+                }
             }
         }
     }
@@ -81,6 +105,7 @@ impl Errands {
             most_held: 0,
             most_rows: 0,
             rows: Vec::new(),
+            taken: None,
             paused_at: None,
         });
         Some(&mut errand.found)
@@ -113,13 +138,11 @@ impl Errands {
         let equip = |(id, errand): (StreamId, Errand)| {
             let memory = operators.all.get_mut(&id)?.memory.take();
             let most_held = budget.within(errand.statement.query()?.allowance()).runs;
-            Some(Errand { memory, most_held, most_rows: share + errand.found.len(), ..errand })
+            let taken = operators.outlet.tracer.is_some().then(Vec::new);
+            Some(Errand { memory, taken, most_held, most_rows: share + errand.found.len(), ..errand })
         };
         for mut errand in specialists.run(std::mem::take(&mut self.all).into_iter().filter_map(equip).collect()) {
-            for (key, time, origin, probability, data, cause) in errand.rows.drain(..) {
-                let draft = Draft::in_order(&key, time, origin, probability, data);
-                operators.outlet.add(&errand.statement, draft, cause);
-            }
+            errand.hand_in(&mut operators.outlet);
             let (id, memory) = (errand.statement.id, errand.memory.take());
             stage.alarms.set(id, memory.as_deref().and_then(Memory::next_due));
             if memory.as_ref().is_some_and(|memory| memory.held() > errand.most_held) {

@@ -12,6 +12,8 @@ mod feed;
 mod gate;
 mod grid;
 mod inbox;
+mod inspect;
+mod lineage;
 mod live_time;
 mod marks;
 mod operator;
@@ -27,10 +29,12 @@ pub use catalog::{
     Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange,
     Timeline, Venue,
 };
-pub use engine::{Engine, Load};
+pub use engine::Engine;
 pub use errand::{Errand, Specialists};
 pub use feed::Turn;
 pub use grid::{Cell, Grid};
+pub use inspect::{Funnel, Load};
+pub use lineage::Lineage;
 pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
 pub use marks::Marks;
 pub use operator::Specialty;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, Header, Order, Origin, StableHasher, StreamId, Timestamp, Value, Version};
+use surmise_event::{Column, Event, Header, Order, Origin, StableHasher, StreamId, Timestamp, Value, Version};
 use surmise_format::{write_text, write_value};
 use surmise_prob::Likelihood;
 
 use crate::catalog::Statement;
+use crate::lineage::{Basis, Lineage};
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -19,6 +20,8 @@ pub struct Row {
     pub id: u128,
     /// The row as later statements read it.
     pub event: Event,
+    /// Only an engine that is watched gives one.
+    pub lineage: Option<Box<Lineage>>,
 }
 
 impl Row {
@@ -59,17 +62,24 @@ impl Row {
         out.extend_from_slice(around_probability);
         out.extend_from_slice(b",\"likelihood\":\"");
         out.extend_from_slice(Likelihood::of(self.event.probability()).label().as_bytes());
-        out.extend_from_slice(b"\",\"data\":{");
-        for (index, (column, value)) in self.statement.definition.schema().columns.iter().zip(self.data()).enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
-            write_text(&column.name, out);
-            out.push(b':');
-            write_value(value, out);
-        }
-        out.extend_from_slice(b"}}");
+        out.extend_from_slice(b"\",\"data\":");
+        write_data(&self.statement.definition.schema().columns, self.data(), out);
+        out.push(b'}');
     }
+}
+
+#[inline(always)]
+pub(crate) fn write_data(columns: &[Column], values: &[Value], out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (index, (column, value)) in columns.iter().zip(values).enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_text(&column.name, out);
+        out.push(b':');
+        write_value(value, out);
+    }
+    out.push(b'}');
 }
 
 /// A row before it has an id.
@@ -84,10 +94,11 @@ pub(crate) struct Draft<'a> {
     pub(crate) late: bool,
     /// For the row of an event that its statement's time has passed: that event's place.
     pub(crate) salt: Option<Order>,
+    pub(crate) basis: Basis<'a>,
 }
 
 impl<'a> Draft<'a> {
-    /// The row of a statement that takes its events in order.
+    /// The row of a statement that takes its events in order. It rests on all that its key has had.
     pub(crate) fn in_order(
         key: &'a [Value],
         time: Timestamp,
@@ -95,12 +106,17 @@ impl<'a> Draft<'a> {
         probability: f64,
         data: Vec<Value>,
     ) -> Self {
-        Self { key, time, origin, probability, data, member: 0, late: false, salt: None }
+        let basis = Basis::Since(Timestamp::BEGINNING);
+        Self { key, time, origin, probability, data, member: 0, late: false, salt: None, basis }
+    }
+
+    pub(crate) fn resting_on(self, basis: Basis<'a>) -> Self {
+        Self { basis, ..self }
     }
 }
 
 #[inline]
-fn weight(value: &Value) -> u64 {
+pub(crate) fn weight(value: &Value) -> u64 {
     8 + match value {
         Value::Text(text) => text.len() as u64,
         Value::List(items) => items.iter().map(weight).sum(),
@@ -129,8 +145,8 @@ struct Seen {
 }
 
 impl RowMaker {
-    pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>) -> Row {
-        let Draft { key, time, origin, probability, mut data, member, late, salt } = draft;
+    pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>, lineage: Option<Box<Lineage>>) -> Row {
+        let Draft { key, time, origin, probability, mut data, member, late, salt, basis: _ } = draft;
         self.fresh_bytes += data.iter().map(weight).sum::<u64>();
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
@@ -152,7 +168,7 @@ impl RowMaker {
         }
         let order = Order { time, stream: statement.id, origin, tie: (id >> 64) as u64 };
         let header = Header { order, probability, version: self.version, late };
-        Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()) }
+        Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }
 
     pub(crate) fn is_due_for_pruning(&self) -> bool {

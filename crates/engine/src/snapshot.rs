@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, StreamId, Timestamp, Version};
-use surmise_matcher::{Budget, MatcherState, Overrun, StateMismatch};
+use surmise_matcher::{Budget, Matcher, MatcherState, Overrun, StateMismatch, Tag};
 use surmise_window::Throttle;
 
 use crate::catalog::Timeline;
@@ -50,6 +50,7 @@ struct Snapshot<M> {
     memories: Vec<(StreamId, M)>,
     resting: Vec<(StreamId, M)>,
     throttles: BTreeMap<StreamId, Throttle>,
+    step_counts: Vec<(Tag, Vec<u64>)>,
 }
 
 impl Engine {
@@ -70,6 +71,7 @@ impl Engine {
             memories: memories.filter(|(_, memory)| memory.held() > 0).collect(),
             resting: self.operators.resting.iter().map(|(id, memory)| (*id, &**memory)).collect(),
             throttles: self.operators.outlet.throttles.clone(),
+            step_counts: self.matchers().flat_map(Matcher::step_counts).collect(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
     }
@@ -103,6 +105,13 @@ impl Engine {
             events.into_iter().for_each(|event| stage.inbox.push(event));
             stage.matcher.load(runs)?;
             stage.mark = self.marks.of(&timeline, self.grid);
+            if let Some(tracer) = &mut self.operators.outlet.tracer {
+                tracer.forgotten_until = tracer.forgotten_until.max(Some(stage.mark));
+            }
+        }
+        for (tag, counts) in snapshot.step_counts {
+            let statement = &self.operators.all.get(&tag.statement).ok_or(StateMismatch)?.statement;
+            self.matcher_at(self.destination(statement)).restore_step_counts(tag, &counts);
         }
         for (id, memory) in snapshot.memories {
             let place = self.operators.all.get(&id).and_then(|operator| self.destination(&operator.statement));

@@ -111,6 +111,9 @@ impl Timestamp {
     /// Reads text by a strftime pattern. A missing time of day is midnight, and a missing zone UTC.
     pub fn parse_by(pattern: &str, text: &str) -> Result<Self, String> {
         let parts = jiff::fmt::strtime::parse(pattern, text.trim()).map_err(|error| error.to_string())?;
+        if parts.year().is_some_and(|year| (0..100).contains(&year) && !text.contains(&format!("{year:04}"))) {
+            return Err("its year has two digits, which is %y".to_owned());
+        }
         let parsed = match parts.timestamp() {
             Some(instant) => Self::from_micros(instant.as_microsecond()),
             None => {

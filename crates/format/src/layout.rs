@@ -98,8 +98,8 @@ impl CsvLayout {
         typed.peek().is_some() && typed.all(fits)
     }
 
-    /// Takes from the rows what settles `1,234` and `03/04/2026`, where they all agree.
-    pub(crate) fn learn(&mut self, schema: &Schema, rows: &[SampleRow]) {
+    /// Takes from the rows what settles `1,234` and `03/04/2026`, where they all agree. Returns what the user should know.
+    pub(crate) fn learn(&mut self, schema: &Schema, rows: &[SampleRow]) -> Option<String> {
         let (mut marks, mut orders) = (Marks::default(), Vec::new());
         for (column, text) in rows.iter().flat_map(|row| self.cells_of(schema, row)) {
             if is_counted(column) && text.contains([',', '.']) {
@@ -109,8 +109,10 @@ impl CsvLayout {
             }
         }
         orders.dedup();
+        let remark = marks.remark(self.delimiter).filter(|_| self.decimal_mark.is_none());
         self.decimal_mark = self.decimal_mark.or(marks.shared(self.delimiter));
         self.date_order = if let [only] = orders[..] { Some(only) } else { None };
+        remark.map(str::to_owned)
     }
 
     /// The cell's text, with all that is peculiar to this file taken out. `None` if it is not text.

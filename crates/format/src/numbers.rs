@@ -12,6 +12,9 @@ pub(crate) enum Mark {
 
 /// `None` for what is no number by either mark.
 pub(crate) fn mark_of(text: &str) -> Option<Mark> {
+    if text.parse::<std::net::Ipv4Addr>().is_ok() {
+        return None;
+    }
     match (with_mark(text, b'.'), with_mark(text, b',')) {
         (Some(a), Some(b)) if a == b => Some(Mark::Unseen),
         (Some(_), Some(_)) => Some(Mark::InDoubt(if text.contains(',') { b',' } else { b'.' })),
@@ -58,6 +61,7 @@ pub(crate) struct Marks {
     point: bool,
     comma: bool,
     pub(crate) comma_in_doubt: bool,
+    point_in_doubt: bool,
 }
 
 impl Marks {
@@ -65,12 +69,30 @@ impl Marks {
         self.point |= mark == Mark::Is(b'.');
         self.comma |= mark == Mark::Is(b',');
         self.comma_in_doubt |= mark == Mark::InDoubt(b',');
+        self.point_in_doubt |= mark == Mark::InDoubt(b'.');
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.point |= other.point;
         self.comma |= other.comma;
         self.comma_in_doubt |= other.comma_in_doubt;
+        self.point_in_doubt |= other.point_in_doubt;
+    }
+
+    /// What is to be said where `1.250` is read against the habit of files with this delimiter.
+    pub(crate) fn remark(self, delimiter: u8) -> Option<&'static str> {
+        match (self.shared(delimiter), delimiter == b';') {
+            _ if !self.point_in_doubt => None,
+            (None, true) => Some(
+                "a number such as 1.250 is read as having a decimal point; \
+                if it has thousands, give the stream the option decimal = ','",
+            ),
+            (Some(b','), false) => Some(
+                "a number such as 1.250 is read as having thousands, since another has a decimal comma; \
+                if it has a decimal point, give the stream the option decimal = '.'",
+            ),
+            _ => None,
+        }
     }
 
     /// Semicolons are used between fields because commas are in the numbers.

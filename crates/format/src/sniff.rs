@@ -96,8 +96,8 @@ impl Sniffer<'_, '_> {
             (CsvLayout::by_position(self.schema, delimiter, self.charset), Vec::from_iter(self.rows(delimiter)));
         layout.width = usual_width(&rows).max(wanted);
         layout.is_padded = rows.len() > 1 && layout.width > 1 && rows.iter().all(SampleRow::is_padded);
-        layout.learn(self.schema, &rows);
-        Table { layout, start: 0, remarks: Vec::new() }
+        let remarks = Vec::from_iter(layout.learn(self.schema, &rows));
+        Table { layout, start: 0, remarks }
     }
 
     fn under_header(&self, delimiter: u8, place: usize) -> Result<Table, DecodeError> {
@@ -126,11 +126,11 @@ impl Sniffer<'_, '_> {
         self.allow_for_an_unnamed_field(&mut layout, header, rows);
         let has_padding = header.cells.iter().skip(1).any(|name| !name.is_empty());
         layout.is_padded = has_padding && all[place..].iter().all(SampleRow::is_padded);
-        layout.learn(self.schema, rows);
+        let doubt = layout.learn(self.schema, rows);
 
         let names = || header.cells.iter().map(|name| name.trim());
         let remark = |&column: &usize| absence("the header has no", self.schema, column, names());
-        let mut remarks: Vec<_> = absent.iter().map(remark).collect();
+        let mut remarks: Vec<_> = absent.iter().map(remark).chain(doubt).collect();
         if above.iter().any(|row| row.cells.len() == layout.width && layout.fits(self.schema, row)) {
             remarks.push("rows above its header look like data, but are not read".to_owned());
         }
@@ -140,16 +140,20 @@ impl Sniffer<'_, '_> {
     /// Some programs end each line with a delimiter, and R begins each row with its name.
     fn allow_for_an_unnamed_field(&self, layout: &mut CsvLayout, header: &SampleRow, rows: &[SampleRow]) {
         let ends_blank = |row: &SampleRow| row.cells.last().is_some_and(|last| last.trim().is_empty());
-        let all_have = |width| !rows.is_empty() && rows.iter().all(|row| row.cells.len() == width);
-        if all_have(layout.width - 1) && ends_blank(header) {
+        // A row that was cut short says nothing of the others.
+        let width = usual_width(rows);
+        let usual = || rows.iter().filter(|row| row.cells.len() == width);
+        let most_have = |wanted| width == wanted && 2 * usual().count() > rows.len();
+        if most_have(layout.width - 1) && ends_blank(header) {
             layout.width -= 1;
-        } else if all_have(layout.width + 1) {
-            let (shifted, sample) = (layout.shifted(), &rows[..rows.len().min(FIRST_ROWS)]);
-            let fitting = |layout: &CsvLayout| sample.iter().filter(|row| layout.fits(self.schema, row)).count();
+        } else if most_have(layout.width + 1) {
+            let shifted = layout.shifted();
+            let fitting =
+                |layout: &CsvLayout| usual().take(FIRST_ROWS).filter(|row| layout.fits(self.schema, row)).count();
             let is_numbered =
                 || rows.len() > 1 && rows.iter().zip(1..).all(|(row, number)| row.cells[0].parse() == Ok(number));
             let (as_named, when_shifted) = (fitting(layout), fitting(&shifted));
-            if rows.iter().all(ends_blank) && as_named >= when_shifted {
+            if usual().all(ends_blank) && as_named >= when_shifted {
                 layout.width += 1;
             } else if when_shifted > as_named || (when_shifted == as_named && is_numbered()) {
                 *layout = shifted;

@@ -10,6 +10,8 @@ use crate::automaton::{Automaton, Members, State, each_bit};
 
 pub(crate) struct Verdict {
     pub(crate) bindings: SmallVec<[(usize, f64); 1]>,
+    /// The forbidden members that it may satisfy.
+    pub(crate) offences: Members,
     /// The chance that the event is absent or harmless.
     pub(crate) passed_over: f64,
 }
@@ -28,7 +30,7 @@ impl Automaton {
     ) -> Verdict {
         let is_next = state.connector == Connector::Next;
         let open = self.open_members(state, progress) & eligible;
-        let mut verdict = Verdict { bindings: SmallVec::new(), passed_over: 1.0 };
+        let mut verdict = Verdict { bindings: SmallVec::new(), offences: 0, passed_over: 1.0 };
         let (mut taken, mut forbidden) = (Truth::No, Truth::No);
         for member in each_bit(if is_next { open } else { open & reached }) {
             let satisfied = self.satisfies(member, is_next, event, scope);
@@ -43,7 +45,9 @@ impl Automaton {
             }
         }
         for member in each_bit(state.forbidden & reached & eligible) {
-            forbidden = forbidden.or(self.satisfies(member, false, event, scope));
+            let satisfied = self.satisfies(member, false, event, scope);
+            verdict.offences |= Members::from(!matches!(satisfied, Truth::No)) << member;
+            forbidden = forbidden.or(satisfied);
         }
         let harmful = match state.connector {
             Connector::Next => Truth::Yes,

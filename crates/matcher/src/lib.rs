@@ -13,6 +13,7 @@ mod clusters;
 mod deadlines;
 mod emit;
 mod explain;
+mod funnel;
 mod index;
 mod judge;
 mod lookups;

@@ -8,9 +8,10 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Emit, Pattern, Purpose};
 use surmise_prob::reported;
 
-use crate::automaton::{Automaton, Members};
+use crate::automaton::{Automaton, Members, each_bit};
 use crate::clusters::Clusters;
 use crate::emit::Finished;
+use crate::funnel::Funnels;
 use crate::lookups::{Lookups, Preview, Upcoming};
 use crate::outcome::{Outcome, Parent};
 use crate::recall::Recall;
@@ -59,6 +60,7 @@ pub struct Matcher {
     /// Numbers the events and deadlines.
     pub(crate) clock: u64,
     pub(crate) lookups: Lookups,
+    pub(crate) funnels: Funnels,
     pub(crate) visits: u64,
     starts: u64,
     overruns: Vec<(Tag, Overrun)>,
@@ -106,6 +108,7 @@ impl Matcher {
             runs,
             recalls: HashMap::default(),
             lookups,
+            funnels: Funnels::default(),
             clock: 0,
             visits: 0,
             starts: 0,
@@ -226,7 +229,9 @@ impl Matcher {
             let scope = Scope { slots: &run.carried.readings, ..Scope::over(event.values(), &subscriber.constants) };
             let state = &automaton.states[run.state as usize];
             let verdict = automaton.judge(state, run.progress, (reached, eligible), event, &scope);
+            each_bit(verdict.offences).for_each(|member| self.funnels.note(run.subscriber, member, self.clock));
             for &(member, chance) in &verdict.bindings {
+                self.funnels.note(run.subscriber, member, self.clock);
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
                     let trail = spares.bound(Some(&run.trail.node), (event, keepers), member, self.clock, chance);
@@ -298,6 +303,7 @@ impl Matcher {
         for &(member, mut chance) in
             &automaton.judge(&automaton.states[0], 0, (reached, reached), event, &scope).bindings
         {
+            self.funnels.note(owner, member, self.clock);
             if !IS_PLAIN && pattern.purpose != Purpose::Output {
                 return to_recall.push((owner, key, event.keep()));
             }

@@ -45,6 +45,10 @@ impl Authority for Author<'_> {
         self.0.lost_input(statement, catalog)
     }
 
+    fn flaw(&self, statement: &Statement) -> Option<String> {
+        self.1.schemas.check(crate::payloads::schema_file(statement)?).err()
+    }
+
     fn objection(&self, statement: &Statement) -> Option<String> {
         match (statement.source(), statement.export(), statement.webhook()) {
             // A stream can name any topic, and so read around a scope.
@@ -52,7 +56,6 @@ impl Authority for Author<'_> {
             (Some(_), ..) if statement.owner.is_some() => {
                 Some("a subscriber's statement cannot become a stream".to_owned())
             }
-            (Some(_), ..) => self.1.schemas.check(crate::payloads::schema_file(statement)?).err(),
             (_, Some(topic), _) => self.objection_to_topic(topic),
             (.., Some(url)) => Webhooks::admit(self.1.webhooks.as_ref(), url).err(),
             _ => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surmise_access::Caller;
-use surmise_engine::{Catalog, Change, Refusal};
+use surmise_engine::{Catalog, Change, Proposal, Refusal};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -38,6 +38,11 @@ impl Node {
         })
         .await?;
         self.change(|reply| Request::Create(source, caller, reply)).await?.map_err(ChangeError::Refused)
+    }
+
+    /// What `create` would do, but for the objectives. It blocks, and changes nothing.
+    pub fn propose(&self, source: &str, caller: &Caller) -> Result<Proposal, ChangeError> {
+        self.catalog().propose_as(source, &Author(caller, &self.shared.settings)).map_err(ChangeError::Refused)
     }
 
     pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<Handling, ChangeError> {

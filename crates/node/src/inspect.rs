@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use surmise_engine::{Overrun, Statement};
+use surmise_engine::{Funnel, Overrun, Row, Statement};
 use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::{At, Bell, Fetched, Log, Position, Topic};
 use surmise_predict::Portrait;
@@ -23,6 +23,7 @@ pub struct Counts {
     pub held: Option<usize>,
     pub null_keys: Option<u64>,
     pub dead_letters: u64,
+    pub late: u64,
     /// For a source: an event before this is late.
     pub mark: Option<Timestamp>,
     /// For a source: the slower one, or itself for a slower partition, that it must wait for.
@@ -49,6 +50,12 @@ impl Growth {
     pub async fn wait(&self) {
         self.grown.notified().await;
     }
+}
+
+pub(crate) fn lineage_of(row: &Row) -> String {
+    let mut json = Vec::new();
+    row.write_lineage(&mut json);
+    String::from_utf8_lossy(&json).into_owned()
 }
 
 impl Node {
@@ -121,6 +128,27 @@ impl Node {
         }
     }
 
+    /// Added up over the cells. `None` if one cannot say now.
+    pub async fn funnel(&self, statement: &Statement) -> Option<Funnel> {
+        let members: Vec<_> = statement.query()?.template.members().collect();
+        let mut all = Funnel { members: vec![(0, 0); members.len()], waiting_events: 0 };
+        for answer in self.gossip.ask(Question::Funnel(statement.id, statement.version)).await? {
+            let Answer::Funnel(Some(funnel)) = answer else { continue };
+            all.waiting_events += funnel.waiting_events;
+            for ((sum, own), member) in all.members.iter_mut().zip(funnel.members).zip(&members) {
+                // A lookup has no key, and every row of the grid takes all its events.
+                *sum = (if member.key.is_empty() { sum.0.max(own.0) } else { sum.0 + own.0 }, sum.1 + own.1);
+            }
+        }
+        Some(all)
+    }
+
+    /// As JSON, if the cell that made the row still has it.
+    pub async fn lineage(&self, statement: &Statement, row: u128) -> Option<String> {
+        let mut answers = self.gossip.ask(Question::Lineage(statement.id, row)).await?;
+        answers.find_map(|answer| if let Answer::Lineage(lineage) = answer { lineage } else { None })
+    }
+
     async fn tally(&self, statement: StreamId) -> Option<Tally> {
         let answers = self.gossip.ask(Question::Tally(statement)).await?;
         let tallies = answers.filter_map(|answer| if let Answer::Tally(tally) = answer { Some(tally) } else { None });
@@ -151,6 +179,7 @@ impl Node {
             held: Some(0),
             null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
             dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
+            late: partitions.iter().map(|partition| partition.late).sum(),
             mark: Some(plan.wanted.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
             held_up_by: plan
                 .wait

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, Overrun, PartitionTime, Promise, Timeline};
+use surmise_engine::{Budget, Funnel, Overrun, PartitionTime, Promise, Timeline};
 use surmise_event::{Key, StreamId, Timestamp, Version};
 use surmise_log::{Board, Operation, Position};
 use surmise_predict::Portrait;
@@ -81,6 +81,8 @@ pub(crate) struct Progress {
     pub(crate) waiting: u64,
     pub(crate) events: u64,
     pub(crate) dead_letters: u64,
+    /// Those of them that were late.
+    pub(crate) late: u64,
     pub(crate) null_keys: u64,
 }
 
@@ -101,6 +103,7 @@ impl Plan {
             waiting: 0,
             events: 0,
             dead_letters: 0,
+            late: 0,
             null_keys: 0,
         }))
     }
@@ -168,12 +171,15 @@ pub(crate) enum Question {
         key: Option<Key>,
         skipped_rows: usize,
     },
+    /// These two are for every cell. The number is a row's id.
+    Funnel(StreamId, Version),
+    Lineage(StreamId, u128),
 }
 
 impl Question {
     pub(crate) fn concerns(&self, seat: u32) -> bool {
         match self {
-            Self::Tally(_) => true,
+            Self::Tally(_) | Self::Funnel(..) | Self::Lineage(..) => true,
             Self::Portrait { seat: asked, .. } => *asked == seat,
         }
     }
@@ -183,6 +189,9 @@ impl Question {
 pub(crate) enum Answer {
     Tally(Tally),
     Portrait(Portrait),
+    Funnel(Option<Funnel>),
+    /// As JSON.
+    Lineage(Option<String>),
 }
 
 /// What a node asks of the cells, each by a number that no other question has.

@@ -75,20 +75,17 @@ impl Publication {
             let cause =
                 format_args!("this stream's records have the schema {}, so they are published to Kafka", file.path);
             return Err(unreadable(&cause));
-        } else if let BodyFormat::CloudEventData(attributes) = format {
-            surmise_payload::structured(
-                attributes.iter().map(|(name, value)| (&name[..], &value[..])),
-                body,
-                &mut text,
-            );
-        } else {
-            // Text of UTF-16 may grow by half.
-            let most = most_bytes.max(body.len() + body.len() / 2);
-            let read =
-                unpacked(body).and_then(|body| body.take((most as u64).saturating_add(1)).read_to_end(&mut text));
-            if read.map_err(|error| unreadable(&error))? > most {
-                return Err(PublishError::UnpacksTooLarge(most_bytes));
-            }
+        }
+        // Text of UTF-16 may grow by half.
+        let most = most_bytes.max(body.len() + body.len() / 2);
+        let read = unpacked(body).and_then(|body| body.take((most as u64).saturating_add(1)).read_to_end(&mut text));
+        if read.map_err(|error| unreadable(&error))? > most {
+            return Err(PublishError::UnpacksTooLarge(most_bytes));
+        }
+        if let BodyFormat::CloudEventData(attributes) = format {
+            let (attributes, data) =
+                (attributes.iter().map(|(name, it)| (&name[..], &it[..])), std::mem::take(&mut text));
+            surmise_payload::structured(attributes, &data, &mut text).map_err(|error| unreadable(&error))?;
         }
         let publication = Self {
             source: source.clone(),

@@ -22,6 +22,8 @@ pub struct Settings {
     pub retention_bytes: u64,
     /// With more of a stream's events waiting for time to pass, its partitions that are ahead are held up.
     pub max_waiting_events: usize,
+    /// For each cell.
+    pub lineage_bytes: usize,
     pub objectives: Objectives,
     /// What the topic of an `INTO TOPIC` must begin with. With none, an admin may name any topic, and a subscriber none.
     pub topic_prefixes: Vec<String>,

@@ -2,14 +2,20 @@
 
 use base64::Engine;
 use serde::de::IgnoredAny;
-use surmise_format::write_text;
+use surmise_format::{DecodeError, write_text};
 
 pub const CLOUD_EVENT_TYPE: &str = "application/cloudevents+json; charset=UTF-8";
 
 /// Appends the event that has these attributes and this data.
-pub fn structured<'a>(attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>, data: &[u8], out: &mut Vec<u8>) {
+pub fn structured<'a>(
+    attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    data: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<(), DecodeError> {
+    let mut must_be_json = false;
     out.push(b'{');
     for (name, value) in attributes {
+        must_be_json |= name == b"datacontenttype" && String::from_utf8_lossy(value).to_lowercase().contains("json");
         write_text(&String::from_utf8_lossy(name), out);
         out.push(b':');
         write_text(&String::from_utf8_lossy(value), out);
@@ -21,6 +27,9 @@ pub fn structured<'a>(attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>, da
             out.extend_from_slice(b"\"data\":");
             out.extend_from_slice(data);
         }
+        _ if must_be_json => {
+            return Err(DecodeError::Payload("the CloudEvent's data is not JSON, though its type says so".to_owned()));
+        }
         Ok(text) => {
             out.extend_from_slice(b"\"data\":");
             write_text(text, out);
@@ -31,4 +40,5 @@ pub fn structured<'a>(attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>, da
         }
     }
     out.push(b'}');
+    Ok(())
 }

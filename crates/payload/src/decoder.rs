@@ -130,7 +130,13 @@ impl MessageDecoder {
             return self.decoder.decode_into(&record, stamp, values);
         }
         let key = match Some(message).filter(|_| self.reads_key).and_then(|message| self.unwrapper.key_frame(message)) {
-            Some(frame) => self.unwrapper.key_text(frame, &mut self.key)?,
+            Some(frame) => match self.unwrapper.key_text(frame, &mut self.key) {
+                // A large `long` only looks like a frame.
+                Err(_) if frame.header_rest.is_none() && message.key().is_some_and(|key| key.len() == 8) => {
+                    message.key()
+                }
+                text => text?,
+            },
             None => message.key(),
         };
         self.decoder.decode_message(
@@ -204,7 +210,7 @@ impl Unwrapper {
                 _ => Some((name.strip_prefix(b"ce_")?, value)),
             });
             let data = std::mem::take(out);
-            structured(attributes, &data, out);
+            structured(attributes, &data, out)?;
         }
         Ok(out)
     }

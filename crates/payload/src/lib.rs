@@ -5,6 +5,7 @@ mod cloud_event;
 mod codec;
 mod decoder;
 mod framing;
+mod known_types;
 mod protobuf;
 mod registry;
 mod schemas;

@@ -4,38 +4,25 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use base64::Engine;
-use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMessage, SerializeOptions, Value};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver};
 use protox::{Compiler, Error};
 
-const OWN_NAME: &str = "registered-schema.proto";
+use crate::known_types;
 
-/// A registry takes these as known, so it lists no reference to them. Only their names and numbers matter.
-const CONFLUENT: [(&str, &str); 2] = [
-    (
-        "confluent/meta.proto",
-        r#"syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
-        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
-    ),
-    (
-        "confluent/type/decimal.proto",
-        r#"syntax = "proto3"; package confluent.type;
-        message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }"#,
-    ),
-];
+const OWN_NAME: &str = "registered-schema.proto";
 
 /// Files by name: as source, or as a descriptor in base 64, which some clients register.
 struct Texts(HashMap<String, String>);
 
 impl FileResolver for Texts {
     fn open_file(&self, name: &str) -> Result<File, Error> {
-        let built_in = || CONFLUENT.iter().find(|(known, _)| *known == name).map(|(_, text)| *text);
-        let text = self.0.get(name).map(String::as_str).or_else(built_in).ok_or_else(|| Error::file_not_found(name))?;
+        let text = &self
+            .0
+            .get(name)
+            .cloned()
+            .or_else(|| known_types::source(name))
+            .ok_or_else(|| Error::file_not_found(name))?;
         let Ok(bytes) = base64::prelude::BASE64_STANDARD.decode(text) else { return File::from_source(name, text) };
         let mut descriptor =
             File::decode_file_descriptor_proto(&bytes[..]).map_err(Error::new)?.file_descriptor_proto().clone();
@@ -80,12 +67,37 @@ pub(crate) fn message_named(file: &FileDescriptor, name: Option<&str>) -> Result
 }
 
 pub(crate) fn write_json(message: MessageDescriptor, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-    let message = DynamicMessage::decode(message, bytes).map_err(|error| error.to_string())?;
+    let mut message = DynamicMessage::decode(message, bytes).map_err(|error| error.to_string())?;
+    drop_unknown_any(&mut message);
     let options =
         SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false).stringify_64_bit_integers(false);
     message
         .serialize_with_options(&mut serde_json::Serializer::new(Bounded(out)), &options)
         .map_err(|error| error.to_string())
+}
+
+/// An `Any` of a type that the schema does not import has no JSON, and must not spoil the fields beside it.
+fn drop_unknown_any(message: &mut DynamicMessage) {
+    let mut unknown = Vec::new();
+    for (field, value) in message.fields_mut() {
+        unknown.extend((!keeps(value)).then_some(field));
+    }
+    unknown.iter().for_each(|field| message.clear_field(field));
+}
+
+fn keeps(value: &mut Value) -> bool {
+    match value {
+        Value::Message(any) if any.descriptor().full_name() == "google.protobuf.Any" => {
+            let url = any.get_field_by_name("type_url");
+            let name = url.as_ref().and_then(|url| url.as_str()?.rsplit('/').next());
+            return name.is_some_and(|name| any.descriptor().parent_pool().get_message_by_name(name).is_some());
+        }
+        Value::Message(inner) => drop_unknown_any(inner),
+        Value::List(items) => items.retain_mut(keeps),
+        Value::Map(entries) => entries.retain(|_, value| keeps(value)),
+        _ => {}
+    }
+    true
 }
 
 /// Two bytes of an empty message stand for all its defaults, so a record can grow without measure.
@@ -100,5 +112,25 @@ impl std::io::Write for Bounded<'_> {
 
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_types_need_no_reference_and_an_unknown_any_spoils_nothing() {
+        let google = "calendar_period color date datetime dayofweek decimal expr fraction interval latlng \
+            localized_text money month phone_number postal_address quaternion timeofday";
+        let files = google.split(' ').map(|file| format!("google/type/{file}"));
+        let files = files.chain(["google/protobuf/any", "confluent/meta", "confluent/type/variant"].map(String::from));
+        let imports: String = files.map(|file| format!("import \"{file}.proto\";")).collect();
+        let text = format!(
+            "syntax = \"proto3\"; {imports} message M {{ google.type.Date day = 1; google.protobuf.Any more = 2; }}"
+        );
+        let (message, mut json) = (message_at(&compile(&text, &[]).unwrap(), &[0]).unwrap(), Vec::new());
+        write_json(message, b"\x0a\x02\x10\x05\x12\x05\x0a\x03x/Y", &mut json).unwrap();
+        assert_eq!(String::from_utf8(json).unwrap(), r#"{"day":{"year":0,"month":5,"day":0}}"#);
     }
 }

@@ -10,6 +10,8 @@ use crate::register::Register;
 #[derive(Debug)]
 pub struct Judgement<'a> {
     pub key: &'a Key,
+    /// The time of its instance's first event.
+    pub opened: Timestamp,
     pub time: Timestamp,
     pub origin: Origin,
     pub verdict: Verdict,
@@ -42,7 +44,8 @@ impl Monitor {
             && let Some(verdict) = open.instance.judge(rules, role)
         {
             open.is_judged = true;
-            judgements(Judgement { key, time, origin: event.order().origin, verdict });
+            let opened = Timestamp::clamped(open.ends - query.within.micros());
+            judgements(Judgement { key, opened, time, origin: event.order().origin, verdict });
         }
         let due = if open.is_judged { open.ends } else { open.instance.deadline().min(open.ends) };
         if open.instance.is_full() { self.open.close(place) } else { self.open.set_timer(place, due) }
@@ -58,6 +61,7 @@ impl Monitor {
                 let verdict = if is_overdue { open.instance.violation(rules, due) } else { Verdict::Unknown };
                 judgements(Judgement {
                     key: &open.key,
+                    opened: Timestamp::clamped(open.ends - query.within.micros()),
                     time: Timestamp::clamped(due),
                     origin: Origin::DEADLINE,
                     verdict,

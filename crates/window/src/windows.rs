@@ -24,6 +24,7 @@ pub struct Context<'a> {
 #[derive(Debug)]
 pub struct WindowRow<'a> {
     pub key: &'a Key,
+    pub start: Timestamp,
     pub time: Timestamp,
     pub origin: Origin,
     pub probability: f64,
@@ -46,11 +47,11 @@ impl Context<'_> {
     }
 
     fn row<'k>(&self, key: &'k Key, origin: Origin, closed: &Closed<'_>) -> Option<WindowRow<'k>> {
-        let time = Timestamp::clamped(closed.end);
+        let (start, time) = (Timestamp::clamped(closed.start), Timestamp::clamped(closed.end));
         let (results, chances) = closed.panes.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),
-            WindowSlot::Start => Value::Timestamp(Timestamp::clamped(closed.start)),
+            WindowSlot::Start => Value::Timestamp(start),
             WindowSlot::End => Value::Timestamp(time),
             WindowSlot::State => closed.state.clone(),
             WindowSlot::Aggregate(index) => results[index].clone(),
@@ -71,7 +72,7 @@ impl Context<'_> {
         };
         let probability = reported(chance * closed.chance);
         let data = || self.window.items.iter().map(|item: &Expr| item.value(&scope)).collect();
-        (probability >= self.confidence).then(|| WindowRow { key, time, origin, probability, data: data() })
+        (probability >= self.confidence).then(|| WindowRow { key, start, time, origin, probability, data: data() })
     }
 }
 

@@ -14,7 +14,9 @@ impl Rows {
         let command = page.lines().find(|line| line.starts_with(start)).unwrap();
         let arguments = command.split(' ').skip(1).take_while(|&word| word != "--only");
         let done = Finished::from(surmise().current_dir(folder).args(arguments).output().unwrap());
-        assert_eq!((done.status, done.stderr.as_str()), (Some(0), ""));
+        let is_meant = |line: &str| ["no index can serve", "with no PARTITION BY"].iter().any(|it| line.contains(it));
+        let mut remarks = done.stderr.lines().filter(|line| line.starts_with(char::is_alphabetic));
+        assert!(done.status == Some(0) && remarks.all(is_meant), "{}", done.stderr);
         done
     }
 

@@ -1,10 +1,12 @@
 //! Runs the binary in a scratch directory.
 
+mod every_kind;
 mod example;
 mod gauges;
 mod payloads;
 mod receiver;
 mod server;
+mod tutorial;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,12 +14,14 @@ use std::process::{Command, Output};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use every_kind::EveryKind;
 pub(crate) use example::Rows;
 pub(crate) use gauges::Gauges;
 pub(crate) use payloads::{ORDER_COLUMNS, Recorded, Registry, SCHEMA_DIR};
 pub(crate) use receiver::{Call, Receiver};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server};
+pub(crate) use tutorial::follow_tutorial;
 
 pub(crate) fn surmise() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_surmise"));

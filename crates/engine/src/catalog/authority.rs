@@ -20,6 +20,11 @@ pub trait Authority {
 
     /// Why it may not make this statement, if it may not.
     fn objection(&self, statement: &Statement) -> Option<String>;
+
+    /// Why it could not run there, whoever made it.
+    fn flaw(&self, _: &Statement) -> Option<String> {
+        None
+    }
 }
 
 pub(super) struct Unrestricted;

@@ -7,6 +7,7 @@ use surmise_window::Episodes;
 
 use super::filter::Projector;
 use super::memory::{Drafts, Found};
+use crate::lineage::Basis;
 use crate::row::Draft;
 
 pub(super) fn take(episodes: &mut Episodes, query: &Query, key: &Key, found: &Found) {
@@ -20,8 +21,12 @@ pub(super) fn advance(episodes: &mut Episodes, query: &Query, mark: Timestamp, d
     let Output::Episode(episode) = &query.template.output else { return };
     let mut projector = Projector::default();
     episodes.advance(mark, episode.length, &mut |key, first, time, probability| {
-        if let Some(data) = projector.project(&episode.projection, &query.constants, key, &[(0, first)], &mut None) {
-            drafts(Draft::in_order(key, time, Origin::DEADLINE, probability, data));
+        if let Some(data) =
+            projector.project(&episode.projection, &query.constants, key, &[(0, first.clone())], &mut None)
+        {
+            drafts(
+                Draft::in_order(key, time, Origin::DEADLINE, probability, data).resting_on(Basis::Since(first.time())),
+            );
         }
     });
 }

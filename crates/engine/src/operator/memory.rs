@@ -1,7 +1,7 @@
 //! The one place that lists the kinds of statement: what each remembers, and who does its work.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, Timestamp, Type, Value};
+use surmise_event::{Event, Key, Timestamp, Type, Value};
 use surmise_lang::plan::{Output, Purpose, Query};
 use surmise_predict::Predictor;
 use surmise_ptmon::{Joiner, Monitor};
@@ -20,6 +20,15 @@ pub(crate) struct Found {
     pub(crate) member: usize,
     pub(crate) event: Event,
     pub(crate) probability: f64,
+}
+
+#[inline]
+pub(crate) fn key_of(query: &Query, Found { pattern, member, event, .. }: &Found) -> Key {
+    match query.template.model() {
+        // The pattern of a shared model has no key, so that one cell gets all its events.
+        Some(model) => model.key.iter().map(|&column| event.values()[column].clone()).collect(),
+        None => query.template.patterns[*pattern].members[*member].key_of(event.values()),
+    }
 }
 
 pub(super) type Drafts<'a> = &'a mut dyn FnMut(Draft<'_>);
@@ -101,7 +110,7 @@ impl Memory {
 
     /// All that was due before the event has been done.
     pub(crate) fn take(&mut self, query: &Query, found: &Found, drafts: Drafts<'_>) {
-        let key = query.template.patterns[found.pattern].members[found.member].key_of(found.event.values());
+        let key = key_of(query, found);
         match self {
             Self::Filter(_) => {}
             Self::Windows(memory) => memory.take(query, &key, found, drafts),

@@ -21,13 +21,13 @@ use surmise_matcher::{Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
 use crate::errand::Errands;
+use crate::lineage::Basis;
 use crate::row::Draft;
 use crate::stage::{BYTES_IN_A_SLICE, ROWS_IN_A_SLICE};
 use filter::Projector;
 pub use memory::Specialty;
-pub(crate) use memory::{Found, Memory};
-pub(crate) use outlet::Cause;
-use outlet::Outlet;
+pub(crate) use memory::{Found, Memory, key_of};
+pub(crate) use outlet::{Cause, Outlet};
 
 /// What a matcher must find for this statement.
 pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subscription> {
@@ -85,7 +85,8 @@ impl Operators {
             if let Some(data) = self.projector.project(projection, &query.constants, &key, found.events, memory) {
                 let (late, Match { time, origin, probability, .. }) = (event.header().late, found);
                 let salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
-                let draft = Draft { key: &key, time, origin, probability, data, member, late, salt };
+                let basis = Basis::Bound(found.events.into());
+                let draft = Draft { key: &key, time, origin, probability, data, member, late, salt, basis };
                 self.outlet.add(statement, draft, (!found.ends_at_deadline).then_some(*event.order()));
             }
             return memory.as_deref().map(|memory| (memory, query.allowance()));
@@ -95,6 +96,7 @@ impl Operators {
             errand.push_back(found);
             return None;
         }
+        self.outlet.tracer.iter_mut().for_each(|tracer| tracer.note(statement, &found));
         let memory = memory.get_or_insert_with(|| Memory::new(query));
         memory.take(query, &found, &mut |draft| self.outlet.add(statement, draft, Some(*event.order())));
         Some((memory, query.allowance()))

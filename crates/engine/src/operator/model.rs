@@ -10,9 +10,6 @@ use crate::row::Draft;
 #[inline]
 pub(super) fn take(predictor: &mut Predictor, query: &Query, key: Key, found: &Found, drafts: Drafts<'_>) {
     let (Some(model), event) = (query.template.model(), &found.event) else { return };
-    // The pattern of a shared model has no key, so that one cell gets all its events.
-    let key =
-        if key.is_empty() { model.key.iter().map(|&column| event.values()[column].clone()).collect() } else { key };
     let context = Context { model, constants: &query.constants, confidence: query.confidence };
     if !key.iter().any(Value::is_null)
         && let Some((probability, data)) =

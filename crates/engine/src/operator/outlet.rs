@@ -9,6 +9,7 @@ use surmise_matcher::{Budget, Overrun};
 use surmise_window::Throttle;
 
 use crate::catalog::Statement;
+use crate::lineage::Tracer;
 use crate::row::{Draft, Row, RowMaker};
 use crate::stage::Overruns;
 
@@ -20,6 +21,7 @@ pub(crate) struct Outlet {
     pub(crate) maker: RowMaker,
     pub(crate) fresh: Vec<Row>,
     pub(crate) throttles: BTreeMap<StreamId, Throttle>,
+    pub(crate) tracer: Option<Box<Tracer>>,
     /// For each throttled key that has a fresh row: its cause, and its place.
     chosen: HashMap<(StreamId, Key), (Cause, usize)>,
 }
@@ -27,28 +29,21 @@ pub(crate) struct Outlet {
 impl Outlet {
     #[inline]
     pub(crate) fn add(&mut self, statement: &Arc<Statement>, draft: Draft<'_>, cause: Cause) {
+        let mut make = |draft: Draft<'_>| {
+            let lineage = self.tracer.as_mut().and_then(|tracer| tracer.lineage(statement, &draft));
+            self.maker.make(statement, draft, lineage)
+        };
         match statement.query().and_then(|query| query.template.throttle) {
-            None => self.fresh.push(self.maker.make(statement, draft)),
+            None => self.fresh.push(make(draft)),
             Some(length) => {
                 let (throttle, key) =
                     (self.throttles.entry(statement.id).or_default(), (statement.id, draft.key.into()));
                 if throttle.admits(draft.key, draft.time, length, statement.lag()) {
                     self.chosen.insert(key, (cause, self.fresh.len()));
-                    self.fresh.push(self.maker.make(statement, draft));
+                    self.fresh.push(make(draft));
                 } else if let Some(&(_, place)) = self.chosen.get(&key).filter(|(own, _)| *own == cause) {
-                    self.contest(place, statement, draft);
+                    contest(&mut self.fresh[place], draft, make);
                 }
-            }
-        }
-    }
-
-    /// The rows of one cause come in no order, so the likeliest is kept, and of those the one with the least id.
-    fn contest(&mut self, place: usize, statement: &Arc<Statement>, draft: Draft<'_>) {
-        let kept = &mut self.fresh[place];
-        if draft.time == kept.event.time() && draft.probability >= kept.event.probability() {
-            let rival = self.maker.make(statement, draft);
-            if rival.event.probability() > kept.event.probability() || rival.id < kept.id {
-                *kept = rival;
             }
         }
     }
@@ -62,5 +57,15 @@ impl Outlet {
             let most = budget.within(self.fresh[place].statement.query()?.allowance()).runs;
             (self.throttles.get(&id)?.held() > most).then_some((id, Overrun::Runs(most)))
         }));
+    }
+}
+
+/// The rows of one cause come in no order, so the likeliest is kept, and of those the one with the least id.
+fn contest(kept: &mut Row, draft: Draft<'_>, make: impl FnOnce(Draft<'_>) -> Row) {
+    if draft.time == kept.event.time() && draft.probability >= kept.event.probability() {
+        let rival = make(draft);
+        if rival.event.probability() > kept.event.probability() || rival.id < kept.id {
+            *kept = rival;
+        }
     }
 }

@@ -5,6 +5,7 @@ use surmise_lang::plan::{Output, Query};
 use surmise_ptmon::{Judgement, Monitor, Verdict};
 
 use super::memory::{Drafts, Found, data_of};
+use crate::lineage::Basis;
 use crate::row::Draft;
 
 pub(super) fn take(monitor: &mut Monitor, query: &Query, key: &Key, found: &Found, drafts: Drafts<'_>) {
@@ -15,7 +16,7 @@ pub(super) fn advance(monitor: &mut Monitor, query: &Query, mark: Timestamp, dra
     monitor.advance(query, mark, &mut |judgement| draft(query, judgement, drafts));
 }
 
-fn draft(query: &Query, Judgement { key, time, origin, verdict }: Judgement<'_>, drafts: Drafts<'_>) {
+fn draft(query: &Query, Judgement { key, opened, time, origin, verdict }: Judgement<'_>, drafts: Drafts<'_>) {
     let Output::Timing(timing) = &query.template.output else { return };
     let (verdict, constraint, satisfaction) = match verdict {
         Verdict::Satisfied => ("satisfied", None, None),
@@ -27,5 +28,5 @@ fn draft(query: &Query, Judgement { key, time, origin, verdict }: Judgement<'_>,
         constraint.map_or(Value::Null, |index| Value::Text(timing.constraints[index].name.clone())),
         satisfaction.map_or(Value::Null, Value::Float),
     ];
-    drafts(Draft::in_order(key, time, origin, 1.0, data_of(query, key, own)));
+    drafts(Draft::in_order(key, time, origin, 1.0, data_of(query, key, own)).resting_on(Basis::Since(opened)));
 }

@@ -6,6 +6,7 @@ use surmise_lang::plan::{Output, Query};
 use surmise_window::{Changes, Context, WindowRow, Windows};
 
 use super::memory::{Drafts, Found};
+use crate::lineage::Basis;
 use crate::row::Draft;
 
 /// A window leaves out an event whose chance of being in it is less.
@@ -45,9 +46,9 @@ impl WindowMemory {
     ) {
         let Output::Windows(window) = &query.template.output else { return };
         let context = Context { window, constants: &query.constants, confidence: query.confidence };
-        drive(&mut self.windows, &context, &mut |WindowRow { key, time, origin, probability, data }| {
+        drive(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
             if !window.only_changes || self.changes.admits(key, &data) {
-                drafts(Draft::in_order(key, time, origin, probability, data));
+                drafts(Draft::in_order(key, time, origin, probability, data).resting_on(Basis::Since(start)));
             }
         });
     }

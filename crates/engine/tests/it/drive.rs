@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use surmise_engine::{Budget, Catalog, Change, Engine, Forward, Grid, Load, Marks, Output, Router, Row, Statement};
+use surmise_engine::{
+    Budget, Catalog, Cell, Change, Engine, Forward, Grid, Load, Marks, Output, Router, Row, Statement,
+};
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Version};
 
 use crate::generate::{Action, Published, Script};
@@ -50,7 +52,22 @@ pub(crate) struct Cluster {
     pub(crate) most_runs: usize,
 }
 
+fn watched(grid: Grid, cell: Cell) -> Engine {
+    let mut engine = Engine::for_cell(grid, cell, BUDGET);
+    engine.watch(1 << 30);
+    engine
+}
+
 impl Cluster {
+    /// For each statement, the events that each of its members has taken.
+    pub(crate) fn step_counts(&self) -> Vec<Vec<u64>> {
+        let funnels = self
+            .catalog
+            .after(None)
+            .flat_map(|it| self.engines.iter().filter_map(|engine| engine.funnel(it.id, it.version)));
+        funnels.map(|funnel| funnel.members.iter().map(|(events, _)| *events).collect()).collect()
+    }
+
     pub(crate) fn single() -> Self {
         Self::new(Grid::SINGLE, 0, 0.0)
     }
@@ -62,7 +79,7 @@ impl Cluster {
             restart_chance,
             catalog: Catalog::default(),
             router: Router::new(grid),
-            engines: grid.cells().map(|cell| Engine::for_cell(grid, cell, BUDGET)).collect(),
+            engines: grid.cells().map(|cell| watched(grid, cell)).collect(),
             queues: BTreeMap::new(),
             marks: BTreeMap::new(),
             stale_version: Version(0),
@@ -199,7 +216,7 @@ impl Cluster {
             let bytes = postcard::to_stdvec(&change.stored()).unwrap();
             change = Catalog::default().revive(&postcard::from_bytes(&bytes).unwrap()).unwrap();
         }
-        let mut engine = Engine::for_cell(self.grid, self.grid.cells().nth(cell).unwrap(), BUDGET);
+        let mut engine = watched(self.grid, self.grid.cells().nth(cell).unwrap());
         engine.apply(&change, &mut Output::default());
         engine.restore(&self.engines[cell].snapshot()).unwrap();
         self.engines[cell] = engine;

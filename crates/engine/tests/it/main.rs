@@ -7,6 +7,7 @@ mod batches;
 mod drive;
 mod errands;
 mod generate;
+mod lineage;
 mod live_time;
 mod model;
 mod naive;

@@ -15,6 +15,8 @@ const EPOCHS: [(f64, &str); 4] = [(1.0, "epoch_s"), (1e3, "epoch_ms"), (1e6, "ep
 /// From 1980 to 2100, in seconds.
 const LIKELY_TIMES: std::ops::Range<f64> = 3.15e8..4.1e9;
 
+const VALUES_FOR_A_STRAY: u64 = 10;
+
 /// Each flag holds while every value so far is such.
 pub(super) struct Evidence {
     count: u64,
@@ -29,6 +31,8 @@ pub(super) struct Evidence {
     text: bool,
     /// By the day first, and by the month first.
     time: [bool; 2],
+    /// Values that are no times, such as the label of a total. A few leave it a column of times.
+    strays: u64,
     /// Some date in it can be read both ways.
     in_doubt: bool,
     date_only: bool,
@@ -55,6 +59,7 @@ impl Default for Evidence {
             list: true,
             text: true,
             time: [true; 2],
+            strays: 0,
             in_doubt: false,
             date_only: true,
             clock: true,
@@ -119,6 +124,9 @@ impl Evidence {
         if self.time != [false; 2] {
             let reading = Timestamp::parse(text).map(Reading::Plain).or_else(|| dates::read(text));
             let reading = reading.filter(|_| text.parse::<f64>().is_err());
+            if reading.is_none() && self.count > VALUES_FOR_A_STRAY * (self.strays + 1) {
+                return self.strays += 1;
+            }
             self.in_doubt |= reading.is_some_and(|reading| reading.by(None).is_none());
             for (holds, order) in self.time.iter_mut().zip([Order::DayFirst, Order::MonthFirst]) {
                 *holds &= reading.is_some_and(|reading| reading.by(Some(order)).is_some());

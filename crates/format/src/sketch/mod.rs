@@ -72,6 +72,8 @@ pub struct Sketch {
     pub has_decimal_comma: Option<bool>,
     /// Some number is like `1,234`, and no other says what that means.
     pub is_comma_in_doubt: bool,
+    /// What to say of a guess about numbers like `1.250`.
+    pub remark: Option<&'static str>,
     /// What stands for no value among numbers.
     pub missing: Option<&'static str>,
 }
@@ -110,6 +112,7 @@ impl Sketch {
         }
         let mark = delimiter.and_then(|delimiter| marks.shared(delimiter));
         self.has_decimal_comma = mark.map(|mark| mark == b',').filter(|&is_comma| is_comma || marks.comma_in_doubt);
+        self.remark = delimiter.and_then(|delimiter| marks.remark(delimiter));
         self.is_comma_in_doubt = mark.is_none() && marks.comma_in_doubt;
         self
     }

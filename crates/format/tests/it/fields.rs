@@ -42,7 +42,7 @@ fn integers_are_exact_or_refused() {
             ("9223372036854775808", "is not an INT"),
             ("-9223372036854775809", "is not an INT"),
             ("9007199254740993.0", "is not an INT"),
-            ("\"1,000\"", "is not an INT"),
+            ("\"1,000\"", "may have a decimal comma"),
             ("true", "is not an INT"),
             ("[1]", "an array is not"),
             ("{}", "an object is not"),
@@ -61,7 +61,7 @@ fn floats_are_finite() {
             ("\"-1.5e-3\"", "-0.0015"),
             ("\"NaN\"", "NULL"),
             ("\"inf\"", "NULL"),
-            ("\"1,5\"", "is not a FLOAT"),
+            ("\"1,5\"", "1.5"),
         ],
     );
 }
@@ -111,7 +111,7 @@ fn times_are_iso_unless_a_format_says_otherwise() {
             ("\"2026-01-05T10:00:00+01:00\"", NINE),
             ("\"2026-01-05T09:00:00.0000009Z\"", NINE),
             ("\"2026-01-05\"", "TIMESTAMP '2026-01-05T00:00:00.000Z'"),
-            ("\"05/01/2026\"", "give the column a FORMAT"),
+            ("\"05/01/2026\"", "may have the day or the month first"),
             ("\"2026-02-30\"", "is not a TIMESTAMP"),
             ("1767603600000", "FORMAT 'epoch_ms'"),
             ("\"1767603600\"", "FORMAT 'epoch_s'"),

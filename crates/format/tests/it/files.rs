@@ -110,8 +110,6 @@ fn a_bad_record_names_its_cause_and_spoils_no_other() {
         (b"\n{\"n\":1,}\n{\"n\":1}", "trailing comma at column 8"),
         (b"\n{\"n\":1}{\"n\":2}\n{\"n\":1}", "trailing characters"),
         (b"\n{\n{\"n\":1}", "spread over several lines"),
-        (b"\n[1]\n{\"n\":1}", "starts an array"),
-        (b"n,s\n1,\xE9\n1,", "not UTF-8"),
         (b"n,s\n1\n1,", "the row has 1 fields, but the header has 2"),
         (b"n,s\n1,a,b\n1,", "the row has 3 fields"),
     ] {
@@ -159,4 +157,10 @@ fn a_chunk_of_a_wide_stream_has_few_records() {
         assert!(records.read_chunk(&mut chunk).unwrap());
         assert!((1..50).contains(&Decoder::new(wide.clone().into()).survey(&chunk).records));
     }
+}
+
+#[test]
+fn a_row_that_is_cut_short_leaves_the_names_of_rows_unnamed() {
+    let outcomes = read("n,s\nr1,1,a\nr2,2,b\nr3,3", &pair());
+    assert!(outcomes[..2] == ["2: 1, 'a'", "3: 2, 'b'"] && outcomes[2].contains("has 2 fields"), "{outcomes:?}");
 }

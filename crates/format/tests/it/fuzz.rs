@@ -66,7 +66,7 @@ fn mangled_input_never_panics() {
         let lines = 1..=input.split(|&byte| byte == b'\n').count() as u64;
         assert!(outcomes.is_sorted_by_key(|(line, _)| *line), "seed {seed}");
         for (line, decoded) in outcomes {
-            assert!(lines.contains(&line), "seed {seed}");
+            assert!(lines.contains(&line), "seed {seed}: line {line} of {}", input.escape_ascii());
             *(if decoded.is_ok() { &mut good } else { &mut bad }) += 1;
         }
     }

@@ -3,7 +3,7 @@
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Comparison, Expr};
 use crate::plan::{Connector, Member, Pattern};
-use crate::syntax::ast::{Clauses, Step, Subscription};
+use crate::syntax::ast::{Clauses, Step, Subscription, Window};
 
 /// `pattern` has the members of the written steps.
 pub(super) fn on_subscription(written: &Subscription, pattern: &Pattern, is_uncertain: bool) -> Vec<Diagnostic> {
@@ -34,7 +34,17 @@ pub(super) fn on_subscription(written: &Subscription, pattern: &Pattern, is_unce
             .help("among many subscriptions, add a comparison of a plain column with a constant")
         })
     });
-    [overlap, second.and_then(|span| on_key(clauses, span)), doubt, unindexed].into_iter().flatten().collect()
+    let never_empty = written.emit_empty.as_ref().filter(|length| {
+        matches!(written.window.as_ref().map(|it| &it.value), Some(Window::Hop { size, .. }) if length.value <= *size)
+    });
+    let never_empty = never_empty.map(|length| {
+        Diagnostic::warning(length.span, "no empty window ends this soon after an event")
+            .help("make it at least twice the window's size")
+    });
+    [never_empty, overlap, second.and_then(|span| on_key(clauses, span)), doubt, unindexed]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// For a statement that has a second step there.

@@ -27,10 +27,13 @@ pub(super) fn columns(
     Ok(columns)
 }
 
+/// Is given a name of a key's column, with its alias.
+type Choice<'a> = &'a dyn Fn(&Option<Name>, &Name) -> bool;
+
 /// The name under the step's alias, or else a bare one that its stream has, or else any that it has.
 fn name_in<'a>(part: &'a KeyPart, label: &Name, input: &Input, checker: &Checker) -> Result<&'a Name> {
     let has = |name: &Name| checker.columns.position(name, input).is_some();
-    let choices: [&dyn Fn(&Option<Name>, &Name) -> bool; 3] =
+    let choices: [Choice<'_>; 3] =
         [&|alias, _| alias.as_ref() == Some(label), &|alias, name| alias.is_none() && has(name), &|_, name| has(name)];
     for fits in choices {
         let mut names = part.0.iter().filter(|(alias, name)| fits(alias, name)).map(|(_, name)| name);

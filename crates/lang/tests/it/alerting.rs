@@ -55,3 +55,9 @@ fn a_surprising_default_is_warned_of_until_a_choice_is_made() {
         assert_eq!(warnings(&format!("{body} {choice}")), [], "{body}");
     }
 }
+
+#[test]
+fn empty_windows_that_can_never_come_are_warned_of() {
+    let body = |length| format!("SELECT COUNT(*) AS n FROM quotes WINDOW TUMBLE(1m) EMIT EMPTY FOR {length}");
+    assert_eq!(["1m", "2m"].map(|length| Program::of(&subscription(&body(length))).warnings.len()), [1, 0]);
+}

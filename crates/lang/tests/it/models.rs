@@ -29,7 +29,7 @@ fn a_variables_mistake_is_named_in_its_place() {
         ("(a = »TRIANGLE(0, 2, 1)) FROM price", "from least to greatest", ""),
         ("(a = »TRIANGLE(0, 1, 2, 3)) FROM price", "takes 3 corners, not 4", ""),
         ("(a = »TRIANGLE(0s, 1s, 2s)) FROM price", "must fit the observed FLOAT", ""),
-        ("(a, b) FROM »p.symbol", "no alias `p`", "this model reads quotes"),
+        ("(a, b) FROM »p.symbol", "only `quotes` can be read here, not `p`", ""),
     ] {
         says(&model(&format!("FROM quotes VARIABLE v {variable} PREDICT v")), message, help);
     }

@@ -193,8 +193,14 @@ fn varying_delays_hide_no_contradiction() {
 #[test]
 fn what_cannot_do_as_meant_is_warned_of() {
     for (program, message) in [
-        (timing("quotes a, quotes b WITHIN 1s REQUIRE x: b >= a + 2s"), "no instance can be satisfied"),
-        (subscription("SELECT b.price FROM quotes LEFT JOIN quotes b WITHIN 1s"), "is an alias here"),
+        (
+            timing("quotes a, quotes b PARTITION BY symbol WITHIN 1s REQUIRE x: b >= a + 2s"),
+            "no instance can be satisfied",
+        ),
+        (
+            subscription("SELECT b.price FROM quotes LEFT JOIN quotes b PARTITION BY symbol WITHIN 1s"),
+            "is an alias here",
+        ),
     ] {
         let warnings = Program::of(&program).warnings;
         assert!(warnings.len() == 1 && warnings[0].message.contains(message), "{warnings:?}");

@@ -254,10 +254,11 @@ impl Feed for KafkaFeed {
 pub(super) fn read_once(
     brokers: &Arc<Brokers>,
     layout: &Arc<Layout>,
-    place: Place,
+    topic: &Topic,
     from: u64,
     most_bytes: usize,
 ) -> Result<Fetched, LogError> {
+    let place = layout.place(topic);
     let (start, end) = (brokers.offset(&place, At::Start)?, brokers.offset(&place, At::Readable)?);
     let mut fetched = Fetched::starting_at(from.max(start));
     fetched.kept = start..end;
@@ -266,7 +267,7 @@ pub(super) fn read_once(
     }
     let (sleeper, give_up) = (Arc::new(Sleeper::default()), Instant::now() + READ_PATIENCE);
     let mut feed = KafkaReader::new(brokers, layout, sleeper.waker()).follow(place, fetched.next)?;
-    feed.end_before_tap = end;
+    (feed.end_before_tap, feed.is_users) = (end, matches!(topic, Topic::Named(..)));
     while fetched.next < end && (fetched.is_empty() || fetched.byte_len() < most_bytes) {
         if Instant::now() > give_up {
             return Err(LogError::Unavailable("a read timed out".to_owned()));

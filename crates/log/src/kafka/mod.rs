@@ -163,7 +163,7 @@ impl Log for KafkaLog {
             return self.mirror.read(self.layout.place(topic), statement, from, most_bytes);
         }
         self.brokers.expect_answers()?;
-        read_once(&self.brokers, &self.layout, self.layout.place(topic), from, most_bytes)
+        read_once(&self.brokers, &self.layout, topic, from, most_bytes)
     }
 
     fn reader(&self, wake: Wake) -> Box<dyn Reader> {

@@ -1,7 +1,6 @@
 //! Refuses a change that would break an objective. Its statements are tried on their streams' latest events, and what
 //! that costs is added to what the busiest cell and the fullest node have now.
 
-mod sample;
 mod trial;
 
 use std::time::Instant;
@@ -12,9 +11,9 @@ use surmise_engine::{Catalog, Change};
 
 use crate::error::NodeError;
 use crate::meter::{Rates, WINDOW};
+use crate::sample::Sample;
 use crate::shared::Shared;
 use crate::status::weighed_nodes;
-use sample::Sample;
 
 /// As the benchmarks find them: for a statement in one cell, and for a partial match besides its event.
 const STATEMENT_BYTES: f64 = 1_300.0;

@@ -22,6 +22,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
         retention: hour,
         retention_bytes: 1 << 30,
         max_waiting_events: 1_000,
+        lineage_bytes: 1 << 20,
         objectives: Objectives::default(),
         topic_prefixes: Vec::new(),
         webhooks: None,

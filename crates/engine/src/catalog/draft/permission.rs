@@ -20,6 +20,7 @@ impl Draft<'_> {
             objection.map_or(Ok(()), |message| Err(Failure(Ground::Forbidden, Diagnostic::error(span, message))))
         };
         forbid(self.author.objection(new))?;
+        self.author.flaw(new).map_or(Ok(()), |message| Err(Diagnostic::error(span, message)))?;
         if let Some(old) = old {
             self.permit_replacement(new, old, span)?;
         }

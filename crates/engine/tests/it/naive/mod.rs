@@ -62,7 +62,9 @@ pub(crate) fn difference(expected: &[Fact], actual: &[Fact]) -> Option<String> {
     let mut unpaired: Vec<_> = actual.iter().collect();
     // A row that leaves a choice open must not take the match of one that does not.
     let mut expected: Vec<_> = expected.iter().collect();
-    expected.sort_by_key(|row| row.values.iter().any(|value| matches!(value, Datum::AnyOf(_))));
+    let fitting = |row: &Fact| actual.iter().filter(|it| it.time == row.time && fit(&row.values, &it.values)).count();
+    let is_open = |row: &Fact| row.values.iter().any(|value| matches!(value, Datum::AnyOf(_)));
+    expected.sort_by_cached_key(|row| if is_open(row) { fitting(row) } else { 0 });
     for row in expected {
         let is_same = |other: &&Fact| {
             row.time == other.time && is_close(row.probability, other.probability) && fit(&row.values, &other.values)

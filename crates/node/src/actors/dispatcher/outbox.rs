@@ -87,6 +87,7 @@ impl<'a> Outbox<'a> {
                     continue;
                 }
                 reject(Reason::Late, &cause);
+                progress.late += 1;
             }
             self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut rows));
             if rows.is_empty() {

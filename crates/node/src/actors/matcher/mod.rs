@@ -1,11 +1,11 @@
 //! Runs one cell. A cell is a pure function of its row log, so rows and position are committed often and state
 //! seldom: to recover, it loads a snapshot and replays in silence up to the committed position.
 
+mod archive;
 mod delivery;
 mod timesheet;
 
 use std::collections::BTreeMap;
-
 use std::time::{Duration, Instant};
 
 use surmise_engine::{Advance, Budget, Cell, Engine, Output};
@@ -16,9 +16,11 @@ use super::snapshots::{CellPosition, Manifest};
 use super::{Post, Worker};
 use crate::error::NodeError;
 use crate::frame::{EventReader, Frame};
+use crate::inspect::lineage_of;
 use crate::notes::{self, Answer, CellStatus, Question, Suspended, Tally};
 use crate::records::{decode_first, encode};
 use crate::shared::Shared;
+use archive::Archive;
 use delivery::Delivery;
 use timesheet::Timesheet;
 
@@ -61,6 +63,7 @@ pub(crate) struct Matcher {
     /// How many this step has taken.
     events: u64,
     output: Output,
+    archive: Archive,
     delivery: Delivery,
     timesheet: Timesheet,
     /// The statements that this step has seen deleted.
@@ -81,6 +84,8 @@ impl Matcher {
                 let (rows, null_keys) = self.counts.get(&statement).copied().unwrap_or_default();
                 Some(Answer::Tally(Tally { rows, held: self.engine.held_by(statement), null_keys }))
             }
+            Question::Funnel(statement, version) => Some(Answer::Funnel(self.engine.funnel(statement, version))),
+            Question::Lineage(statement, id) => Some(Answer::Lineage(self.archive.find(statement, id).map(lineage_of))),
             Question::Portrait { model, version, ref key, skipped_rows, .. } => {
                 self.engine.portrait(model, version, key.as_ref(), skipped_rows).map(Answer::Portrait)
             }
@@ -101,6 +106,7 @@ impl Matcher {
 
     fn load(shared: &Shared, cell: Cell, manifest: &Manifest) -> Result<(Engine, Counts, usize), NodeError> {
         let mut engine = Engine::for_cell(shared.grid, cell, Budget::default());
+        engine.watch(shared.settings.lineage_bytes / 2);
         engine.hand_out_to(shared.staff.clone());
         shared.changes_up_to(manifest.version)?.iter().for_each(|change| engine.apply(change, &mut Output::default()));
         let Some(bytes) = manifest.load(&*shared.log, shared.grid.index(cell))? else {
@@ -190,6 +196,7 @@ impl Matcher {
 
     /// Must be called once for each output, before it is taken.
     fn count(&mut self) {
+        self.output.rows.iter_mut().for_each(|row| self.archive.add(row));
         for rows in self.output.rows.chunk_by(|a, b| a.statement.id == b.statement.id) {
             self.counts.entry(rows[0].statement.id).or_default().0 += rows.len() as u64;
         }
@@ -287,6 +294,7 @@ impl Worker for Matcher {
             values: Vec::new(),
             events: 0,
             output: Output::default(),
+            archive: Archive::new(shared.settings.lineage_bytes / 2),
             delivery: Delivery::new(shared),
             timesheet: Timesheet::default(),
             dropped: Vec::new(),

@@ -1,5 +1,7 @@
 //! `surmise explain`: what the matchers make of a program, as text or as a Graphviz graph.
 
+mod constraint_graph;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -9,9 +11,9 @@ use surmise_event::StreamId;
 use surmise_lang::plan;
 use surmise_matcher::{AutomatonView, ClusterView, Matcher, Tag};
 
-use crate::constraint_graph::ConstraintGraph;
 use crate::failure::{Failure, counted};
 use crate::program::Program;
+use constraint_graph::ConstraintGraph;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {

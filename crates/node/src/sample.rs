@@ -18,16 +18,16 @@ const MOST_PARTITIONS_READ: usize = 8;
 const SCHEMA_PATIENCE: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     /// In order.
-    pub(super) events: Vec<Event>,
+    pub(crate) events: Vec<Event>,
     /// Events a second.
-    pub(super) rate: f64,
-    pub(super) bytes_an_event: f64,
+    pub(crate) rate: f64,
+    pub(crate) bytes_an_event: f64,
 }
 
 impl Sample {
-    pub(super) fn of(shared: &Shared, statements: &Change) -> Result<Self, NodeError> {
+    pub(crate) fn of(shared: &Shared, statements: &Change) -> Result<Self, NodeError> {
         let (log, mut partitions) = (&*shared.log, Vec::new());
         for source in statements.added.iter().filter(|statement| statement.source().is_some()) {
             let count = log.partitions(&[&source_of(source).topic])?[0].unwrap_or(0);

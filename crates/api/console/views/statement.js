@@ -1,0 +1,147 @@
+// One statement: its text, its rows as they come, and how far events get. Or one stream, and its events.
+
+/** @import { Data, Detail, Progress, Remark, Row, View } from "../wire.js" */
+import { path, poll, request } from "../api.js";
+import { badge, card, field, fill, h, problem, quiet, scroller, table } from "../dom.js";
+import { count, counted, fields, moment } from "../format.js";
+import { follow } from "../parts/feed.js";
+import { highlighted } from "../parts/highlight.js";
+import { createHistory } from "../parts/history.js";
+import { createRows } from "../parts/rows.js";
+import { stepsOf } from "../parts/steps.js";
+
+const PAUSE = 2_000;
+
+/** @param {Element} place */
+const reportIn = (place) => (/** @type {unknown} */ error) => fill(place, error ? problem(error) : null);
+
+/** @param {Detail} detail */
+function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook }) {
+  const link = (/** @type {string} */ to, /** @type {Record<string, string>} */ query, /** @type {string} */ text) =>
+    h("a", { href: `#/${to}?${new URLSearchParams(query)}` }, text);
+  const all = [
+    kind,
+    owner && `of ${owner}`,
+    counts.rows !== null && counted(counts.rows, kind === "stream" ? "event" : "row"),
+    !!counts.partial_matches && `${count(counts.partial_matches)} held`,
+    counts.readers > 0 && link("statements", { reads: name }, counted(counts.readers, "reader")),
+    counts.dead_letters > 0 && link("dead-letters", { stream: name }, counted(counts.dead_letters, "dead letter")),
+    time_mark && `late before ${moment(time_mark)}`,
+    held_up_by && `held up by ${held_up_by}`,
+    webhook && `${count(webhook.delivered)} delivered to its webhook`,
+  ];
+  const trouble =
+    (reason && `It was suspended: ${reason}`) || (webhook?.failure && `Its webhook fails: ${webhook.failure}`);
+  return [
+    h(
+      "p",
+      { class: "facts" },
+      badge(status),
+      all.map((fact) => fact && h("span", {}, fact)),
+    ),
+    trouble && problem(trouble),
+  ];
+}
+
+/**
+ * @param {Detail} detail
+ * @param {AbortSignal} signal
+ */
+function streamParts({ name }, signal) {
+  const route = path`streams/${name}/events`;
+  const [events, trouble, outcome] = [h("div"), h("div"), h("div", { role: "status" })];
+  const show = (/** @type {Data[]} */ latest) => {
+    const rows = latest.toReversed().map((event) => [h("span", { class: "data" }, fields(event))]);
+    fill(events, rows.length > 0 ? table("Events", ["Newest first"], rows) : quiet("No events yet."));
+  };
+  follow(route, { most: 15, signal }, show, reportIn(trouble));
+  const text = h("textarea", { class: "code", rows: 8, spellcheck: "false" });
+  async function publish() {
+    /** @type {{ accepted: number, errors: Remark[], warnings?: string[] }} */
+    const { accepted, errors, warnings = [] } = await request(route, { signal, method: "POST", body: text.value });
+    const remarks = [...errors.map(({ line, cause }) => `Line ${line}: ${cause}`), ...warnings];
+    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}.`), remarks.map(problem));
+  }
+  const button = h("button", { class: "main", onclick: () => publish().catch(reportIn(outcome)) }, "Publish");
+  const form = card("Publish events", field("CSV or JSON", text), h("div", { class: "controls" }, button), outcome);
+  return h("div", { class: "pair" }, card("Latest events", trouble, events), form);
+}
+
+/**
+ * @param {Detail} detail
+ * @param {AbortSignal} signal
+ */
+function rowParts(detail, signal) {
+  const { name, kind, columns } = detail;
+  const explain = (/** @type {Row} */ { id }) => request(path`streams/${name}/events/${id}/lineage`, { signal });
+  const [rows, trouble] = [
+    createRows(
+      columns.filter((it) => !it.is_row_time).map((it) => it.name),
+      explain,
+    ),
+    h("div"),
+  ];
+  const history = kind === "model" || kind === "recovery" ? createHistory(detail) : null;
+  const show = (/** @type {Row[]} */ latest) => [rows, history].forEach((part) => part?.update(latest));
+  follow(path`streams/${name}/events`, { most: history ? 1_000 : 100, signal }, show, reportIn(trouble));
+  return h("div", {}, trouble, history?.element, rows.element);
+}
+
+/** @type {View} */
+export async function statement(page, query, signal) {
+  const route = path`statements/${query.get("name") ?? ""}`;
+  /** @type {Detail} */
+  let detail = await request(route, { signal });
+  const isStream = detail.kind === "stream";
+  const [summary, refusal, trouble, steps, text] = [
+    h("div"),
+    h("div"),
+    h("div"),
+    h("div"),
+    h("pre", { class: "code" }),
+  ];
+  const pause = h("button", { onclick: () => toggle().catch(reportIn(refusal)) });
+
+  function show() {
+    fill(summary, facts(detail));
+    fill(text, highlighted(detail.text));
+    fill(pause, detail.status === "running" ? "Pause" : "Resume");
+  }
+  async function refresh() {
+    detail = await request(route, { signal });
+    show();
+  }
+  async function toggle() {
+    const isRunning = detail.status === "running";
+    if (isRunning && !confirm(`Pause ${detail.name}? It loses its partial matches, and misses events meanwhile.`))
+      return;
+    await request(`${route}/${isRunning ? "pause" : "resume"}`, { signal, method: "POST" });
+    await refresh();
+  }
+  async function remove() {
+    if (!confirm(`Delete ${detail.name}, with its ${isStream ? "events" : "rows"}?`)) return;
+    await request(route, { signal, method: "DELETE" });
+    location.hash = "#/statements";
+  }
+  async function showSteps() {
+    if (detail.status !== "running") return fill(steps, quiet(`It is ${detail.status}, so it sees no events.`));
+    /** @type {Progress} */
+    const progress = await request(`${route}/steps`, { signal });
+    fill(steps, stepsOf(progress, detail.counts.rows === 0));
+  }
+
+  const edit = h("a", { class: "button", href: `#/write?${new URLSearchParams({ edit: detail.name })}` }, "Edit");
+  const drop = h("button", { onclick: () => remove().catch(reportIn(refusal)) }, "Delete");
+  const definition = card("Definition", scroller("Definition", text));
+  page.append(
+    h("div", { class: "heading" }, h("h1", {}, detail.name), edit, !isStream && pause, drop),
+    summary,
+    refusal,
+    trouble,
+    isStream ? definition : h("div", { class: "pair" }, definition, card("How far events get", steps)),
+    isStream ? streamParts(detail, signal) : rowParts(detail, signal),
+  );
+  show();
+  poll(PAUSE, signal, refresh, reportIn(trouble));
+  if (!isStream) poll(PAUSE, signal, showSteps, (error) => error && fill(steps, problem(error)));
+}

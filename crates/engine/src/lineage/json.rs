@@ -1,0 +1,83 @@
+//! Writes a row with its lineage.
+
+use surmise_event::Value;
+use surmise_format::{write_text, write_value};
+use surmise_lang::plan::{Query, Template};
+
+use super::factors::{self, Factor};
+use super::{Clue, Lineage};
+use crate::row::{Row, write_data};
+
+/// Past this, an event's `data` is null. A lineage must fit in a message between nodes.
+const MOST_BYTES_OF_DATA: usize = 128 << 10;
+
+impl Row {
+    /// Appends the row as `write_json` does, with the further field `lineage`.
+    pub fn write_explained(&self, out: &mut Vec<u8>) {
+        self.write_json(out);
+        out.pop();
+        out.extend_from_slice(b",\"lineage\":");
+        self.write_lineage(out);
+        out.push(b'}');
+    }
+
+    /// Null if it has none.
+    pub fn write_lineage(&self, out: &mut Vec<u8>) {
+        match self.lineage.as_deref().zip(self.statement.query()) {
+            Some((lineage, query)) => lineage.write(query, self.event.probability(), out),
+            None => out.extend_from_slice(b"null"),
+        }
+    }
+}
+
+fn write_list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, mut write: impl FnMut(T, &mut Vec<u8>)) {
+    out.push(b'[');
+    for (place, item) in items.into_iter().enumerate() {
+        out.extend((place > 0).then_some(b','));
+        write(item, out);
+    }
+    out.push(b']');
+}
+
+impl Lineage {
+    fn write(&self, query: &Query, probability: f64, out: &mut Vec<u8>) {
+        let most = out.len() + MOST_BYTES_OF_DATA;
+        out.extend_from_slice(b"{\"events\":");
+        write_list(&self.clues, out, |clue, out| clue.write(&query.template, most, out));
+        out.extend_from_slice(b",\"partial\":");
+        write_value(&Value::Bool(self.is_partial), out);
+        out.extend_from_slice(b",\"factors\":");
+        write_list(factors::of(self, query, probability), out, |Factor { kind, event, probability }, out| {
+            out.extend_from_slice(b"{\"kind\":");
+            write_text(kind, out);
+            out.extend_from_slice(b",\"event\":");
+            write_value(&event.map_or(Value::Null, |place| Value::Int(place as i64)), out);
+            out.extend_from_slice(b",\"probability\":");
+            write_value(&Value::Float(probability), out);
+            out.push(b'}');
+        });
+        out.push(b'}');
+    }
+}
+
+impl Clue {
+    fn write(&self, template: &Template, most: usize, out: &mut Vec<u8>) {
+        let member = self.member(template);
+        out.extend_from_slice(b"{\"step\":");
+        write_text(&member.label, out);
+        out.extend_from_slice(b",\"stream\":");
+        write_text(&member.input.name, out);
+        out.extend_from_slice(b",\"time\":");
+        write_value(&Value::Timestamp(self.event.time()), out);
+        out.extend_from_slice(b",\"probability\":");
+        write_value(&Value::Float(self.event.probability()), out);
+        out.extend_from_slice(b",\"data\":");
+        let start = out.len();
+        write_data(&member.input.schema.columns, self.event.values(), out);
+        if out.len() > most {
+            out.truncate(start);
+            out.extend_from_slice(b"null");
+        }
+        out.push(b'}');
+    }
+}

@@ -1,0 +1,109 @@
+//! `surmise tail`. It goes on from its cursor when a connection breaks, so no row is missed or written twice.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Client, Options, parsed, print};
+use crate::failure::{Failure, tell};
+use crate::remote::{self, answered, escaped};
+use crate::terminal::harmless;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A statement or a stream
+    name: String,
+    /// Begin so many before the end
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
+    last: u32,
+    /// Begin with the oldest that is kept
+    #[arg(long, conflicts_with = "last")]
+    all: bool,
+    /// End once there are no more, instead of waiting
+    #[arg(long)]
+    no_follow: bool,
+    /// End after so many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    events: Vec<Box<RawValue>>,
+    next: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "all its fields tell a row from a stream's event")]
+struct Row<'a> {
+    stream: &'a RawValue,
+    id: &'a str,
+    time: &'a str,
+    probability: f64,
+    likelihood: &'a str,
+    data: &'a RawValue,
+}
+
+/// In sound JSON a line end can only be spacing.
+fn line_of(json: &str, options: &Options) -> String {
+    let json = json.replace(['\r', '\n'], " ");
+    match serde_json::from_str(&json) {
+        _ if options.json => json,
+        Ok(Row { time, probability, data, .. }) => harmless(&format!("{time}  p={probability:.3}  {data}")),
+        Err(_) => harmless(&json),
+    }
+}
+
+pub(super) fn tail(Arguments { name, last, all, no_follow, count, options }: &Arguments) -> Result<(), Failure> {
+    let (client, mut left) =
+        (Client { agent: remote::agent(remote::LONGEST_SILENCE), options }, count.unwrap_or(u64::MAX));
+    let url = client.url(format_args!("/v1/streams/{}/events", escaped(name)));
+    let mut write = |json: &str| {
+        left -= 1;
+        print(line_of(json, options)).map(|()| left > 0)
+    };
+    let mut start = if *all { ("after", String::new()) } else { ("last", last.to_string()) };
+    // The first page also says where the end is, should the stream stay silent.
+    loop {
+        let page = client.send(|agent| agent.get(&url).query(start.0, &start.1).call()).and_then(|text| parsed(&text));
+        let Page { events, next } = page.map_err(|reply| client.failure(&reply))?;
+        for event in &events {
+            if !write(event.get())? {
+                return Ok(());
+            }
+        }
+        start = ("after", next);
+        if !*no_follow {
+            break;
+        } else if events.len() < 1_000 && events.iter().map(|event| event.get().len()).sum::<usize>() < 64 << 10 {
+            return Ok(());
+        }
+    }
+    let (mut cursor, mut trouble) = (start.1, String::new());
+    loop {
+        match answered(client.agent.get(&url).query("after", &cursor).header("Accept", "text/event-stream").call()) {
+            Ok(response) => {
+                trouble.clear();
+                for (json, after) in remote::pushed(response) {
+                    cursor = after;
+                    if !write(&json)? {
+                        return Ok(());
+                    }
+                }
+            }
+            Err(reply) if reply.is_final() => return Err(client.failure(&reply).after_some(true)),
+            Err(reply) if reply.cause == trouble => {}
+            Err(reply) => {
+                tell(format_args!("warning: {}; trying again", harmless(&reply.cause)));
+                trouble = reply.cause;
+            }
+        }
+        std::thread::sleep(RETRY_AFTER);
+    }
+}

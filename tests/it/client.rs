@@ -1,0 +1,133 @@
+//! The commands that act on a node.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::{Finished, Scratch, Server, column};
+
+const PROGRAM: &str =
+    "CREATE STREAM s (n INT, note TEXT);\nCREATE SUBSCRIPTION \"big one\" AS SELECT * FROM s WHERE n > 1;";
+
+fn ask(scratch: &Scratch, server: &Server, arguments: &[&str]) -> Finished {
+    scratch.command(arguments).env("SURMISE_SERVER", &server.url).output().unwrap().into()
+}
+
+#[test]
+fn apply_is_idempotent_and_shows_a_mistake_in_its_place() {
+    let changed = PROGRAM.replace("> 1", "> 2");
+    let scratch = Scratch::with(&[
+        ("p", PROGRAM),
+        ("changed", &changed),
+        ("replaced", &changed.replace("E SUB", "E OR REPLACE SUB")),
+    ]);
+    let server = Server::start(&scratch, &[]);
+    let apply = |arguments: &[&str]| ask(&scratch, &server, &[&["apply"], arguments].concat());
+    assert_eq!(
+        apply(&["p", "--dry-run"]).stdout,
+        "stream s: would be created\nsubscription big one: would be created\n"
+    );
+    assert_eq!(apply(&["p"]).stdout, "stream s: created\nsubscription big one: created\n");
+    assert_eq!(apply(&["p"]).stdout, "stream s: unchanged\nsubscription big one: unchanged\n");
+    apply(&["changed"]).assert_fails(2, "--> changed:2:21");
+    assert_eq!(apply(&["changed", "--json"]).rows()[0]["error"], "conflict");
+    for outcome in ["replaced", "unchanged"] {
+        assert_eq!(apply(&["replaced", "--json"]).rows()[0]["statements"][1]["outcome"], outcome);
+    }
+}
+
+#[test]
+fn statements_are_listed_shown_and_dropped() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let ask = |arguments: &[&str]| ask(&scratch, &server, arguments);
+    server.create(PROGRAM);
+    assert_eq!(
+        ask(&["list"]).stdout,
+        "NAME     KIND          STATUS   OWNER\ns        stream        running  -\nbig one  subscription  running  -\n"
+    );
+    assert_eq!(
+        ask(&["list", "BIG", "--json"]).rows(),
+        [json!({"name": "big one", "kind": "subscription", "status": "running"})]
+    );
+    assert!(ask(&["show", "big one"]).stdout.contains("s     takes  s       0       0        n > 1"));
+    assert_eq!(ask(&["show", "s", "--json"]).rows()[0]["counts"]["readers"], 1);
+    ask(&["show", "big on"]).assert_fails(2, "did you mean `big one`?");
+    let status = ask(&["status", "--json"]);
+    assert_eq!((status.status, &status.rows()[0]["statements"]), (Some(0), &json!(2)));
+
+    ask(&["drop", "s"]).assert_fails(2, "delete its readers first");
+    ask(&["drop", "big one", "s", "s"]).assert_fails(1, "no stream or statement named `s`");
+    assert_eq!(ask(&["drop", "s", "--if-exists", "--json"]).rows(), [json!({"name": "s", "outcome": "absent"})]);
+}
+
+#[test]
+fn a_file_larger_than_a_request_is_published_and_its_bad_records_are_named() {
+    let rows = String::from_iter((0..60_000).map(|n| format!("{n};\"two\nlines \x1b[2J\"\n")));
+    let scratch = Scratch::with(&[("events.csv", &format!("N;Note\nx;bad\n{rows}"))]);
+    let server = Server::start(&scratch, &["--max-body-bytes", "2MiB"]);
+    server.create(PROGRAM);
+    let done = ask(&scratch, &server, &["publish", "s", "events.csv"]);
+    done.assert_fails(1, "events.csv:2: column n");
+    assert_eq!(done.stdout, "published 60000 events to s\n");
+    let all = ask(&scratch, &server, &["tail", "big one", "--all", "--count", "59998", "--json"]).rows();
+    assert_eq!(column(&all, "n"), Value::from_iter(2..60_000));
+    assert_eq!(ask(&scratch, &server, &["tail", "s", "--all", "--no-follow"]).stdout.lines().count(), 60_000);
+    let last = ask(&scratch, &server, &["tail", "big one", "-n", "1", "--no-follow"]).stdout;
+    assert!(
+        last.ends_with("p=1.000  {\"n\":59999,\"note\":\"two\\nlines \\u001b[2J\"}\n") && last.lines().count() == 1,
+        "{last}"
+    );
+    ask(&scratch, &server, &["publish", "big one", "events.csv"]).assert_fails(2, "takes no events");
+}
+
+#[test]
+fn live_input_is_sent_as_it_comes_and_a_tail_outlasts_a_restart() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(PROGRAM);
+    let (url, start) = (server.url.clone(), |arguments: &[&str], url: &str| {
+        scratch.command(arguments).args(["--server", url]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    });
+    let (mut tail, mut publisher) =
+        (start(&["tail", "big one", "--json", "--count", "2"], &url), start(&["publish", "s"], &url));
+    let mut lines =
+        BufReader::new(tail.stdout.take().unwrap()).lines().map(|line| line.unwrap().parse::<Value>().unwrap());
+    writeln!(publisher.stdin.as_ref().unwrap(), r#"{{"n":2}}"#).unwrap();
+    assert_eq!(lines.next().unwrap()["data"]["n"], 2);
+    assert!(publisher.wait().unwrap().success());
+
+    assert_eq!(server.stop(), Some(0));
+    let server =
+        Server::of(&scratch, scratch.command(&["serve", "--data-dir", "data", "--listen", &url["http://".len()..]]));
+    server.publish("s", r#"{"n":3}"#);
+    assert_eq!(column(&Vec::from_iter(lines), "n"), json!([3]));
+    assert!(tail.wait().unwrap().success());
+}
+
+#[test]
+fn trouble_is_named_and_fails_the_command() {
+    let scratch = Scratch::with(&[]);
+    let token = scratch.run(&["token", "ops", "--role", "admin"]).stdout;
+    let server = Server::start(&scratch, &["--tokens-file", "tokens.toml"]);
+    ask(&scratch, &server, &["list"]).assert_fails(2, "put a token in the variable SURMISE_TOKEN");
+    let greedy = "CREATE STREAM s (n INT) WITH (idle = 10ms); CREATE SUBSCRIPTION o AS SELECT a.n FROM s a THEN NOT s WHERE n = 0 WITHIN 1h BUDGET (runs = 1)";
+    server.send_as(token.trim(), "POST", "/v1/statements", greedy);
+    server.send_as(token.trim(), "POST", "/v1/streams/s/events", "n\n1\n2\n");
+    let status = |url: &str| {
+        Finished::from(scratch.command(&["status", "--server", url]).env("SURMISE_TOKEN", &token).output().unwrap())
+    };
+    crate::support::eventually("the suspension", || Some(status(&server.url)).filter(|done| done.status != Some(0)))
+        .assert_fails(1, "1 statement suspended");
+    let url = server.url.clone();
+    server.stop();
+    status(&url).assert_fails(1, "no answer from");
+}
+
+#[test]
+fn each_shell_gets_completions_that_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(Scratch::with(&[]).run(&["completions", shell]).stdout.contains("dry-run"), "{shell}");
+    }
+}

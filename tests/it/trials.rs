@@ -1,0 +1,64 @@
+//! Trying statements, and dry runs: they show what would be, and leave nothing behind.
+
+use serde_json::{Value, json};
+
+use crate::support::{EveryKind, Reply, Scratch, Server, column};
+
+fn attempt(server: &Server, statements: &str, events: Value) -> Reply {
+    server.send("POST", "/v1/trials", &json!({"statements": statements, "events": events}).to_string())
+}
+
+#[test]
+fn a_trial_on_given_events_has_the_rows_and_lineage_of_run() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let trial = attempt(&server, EveryKind::PROGRAM, json!({"S": format!("{}{{\"ts\":[]}}", EveryKind::EVENTS)})).json;
+    let wanted = EveryKind::rows_of_run(&["--explain"]);
+    assert_eq!(
+        (&trial["row_count"], &trial["events"], &trial["complete"]),
+        (&json!(wanted.len()), &json!(161), &json!(true))
+    );
+    let rows = trial["rows"].as_array().unwrap();
+    assert!(rows.len() == 100 && rows.iter().all(|row| wanted.contains(row)), "{rows:?}");
+    assert!(trial["remarks"][0].as_str().unwrap().starts_with("s, line 162: column ts"), "{}", trial["remarks"]);
+    assert_eq!(server.send("POST", "/v1/statements?dry_run=true", EveryKind::PROGRAM).status, 200);
+    assert_eq!((server.get("/v1/statements").json["total"].clone(), server.dead_letters()), (json!(0), vec![]));
+}
+
+#[test]
+fn a_trial_of_a_replacement_on_the_latest_events_leaves_the_statement_alone() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE STREAM s (n INT); CREATE SUBSCRIPTION o AS SELECT n FROM s WHERE n > 2");
+    server.publish("s", "n\n1\n2\n3\n");
+    for start in ["", "START FROM EARLIEST"] {
+        let text = format!("CREATE OR REPLACE SUBSCRIPTION o AS SELECT n FROM s WHERE n > 1 {start}");
+        for (events, found) in [(Value::Null, json!([2, 3])), (json!({"s": "n\n7"}), json!([7]))] {
+            let trial = attempt(&server, &text, events).json;
+            assert_eq!(column(trial["rows"].as_array().expect(&text), "n"), found, "{text}");
+            assert_eq!(trial["statements"][0]["outcome"], "replaced");
+        }
+    }
+    assert_eq!(column(&server.await_rows("o", 1), "n"), json!([3]));
+}
+
+#[test]
+fn a_trial_is_bounded_and_says_by_what() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE STREAM s (n INT)");
+    let (filter, events) =
+        ("CREATE SUBSCRIPTION o AS SELECT n FROM s", |count| json!({"s": format!("n\n{}", "1\n".repeat(count))}));
+    let greedy = attempt(
+        &server,
+        "CREATE SUBSCRIPTION o AS SELECT a.n FROM s a THEN ANY s b+ WITHIN 1h BUDGET (rows = 50)",
+        events(200),
+    );
+    assert!(greedy.json["statements"][0]["suspended"].as_str().unwrap().contains("more than 50 rows"), "{greedy:?}");
+    attempt(&server, filter, events(50_001)).assert_refused(413, "50000 events");
+    attempt(&server, &format!("{filter};").repeat(101), Value::Null).assert_refused(413, "100 statements");
+    attempt(&server, filter, json!({"t": ""})).assert_refused(404, "no stream named `t`");
+    attempt(&server, "CREATE SUBSCRIPTION o AS SELECT m FROM s", Value::Null).assert_refused(400, "no column `m`");
+    server.send("POST", "/v1/trials", filter).assert_refused(400, "not a trial");
+    server.send("POST", "/v1/statements?dryrun=true", filter).assert_refused(400, "dryrun");
+}
