@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use surmise_engine::Catalog;
 use surmise_event::{Schema, Timestamp};
-use surmise_format::{Audit, DecodeError, Decoder, Record, Records, Stamp, write_csv_as_json};
+use surmise_format::{Audit, DecodeError, Decoder, Records, Stamp, write_json_line};
 
 use super::{Client, Options, parsed, print};
 use crate::failure::{Failure, counted, tell};
@@ -44,6 +44,7 @@ enum Item {
 struct Published {
     accepted: u64,
     rejected: u64,
+    errors: Vec<Reply>,
 }
 
 #[derive(Default)]
@@ -69,11 +70,7 @@ fn read(path: &Path, schema: &Arc<Schema>, items: &SyncSender<Item>) -> io::Resu
         let mut json = Vec::new();
         let item = decoder.decode(&record, Stamp::NONE).map(|event| {
             (behind, newest) = (behind + u64::from(event.time() < newest), newest.max(event.time()));
-            match record {
-                Record::Csv { cells, layout } => write_csv_as_json(cells, layout, schema, &mut json),
-                _ => json
-                    .extend(record.bytes().iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte })),
-            }
+            write_json_line(&record, schema, &mut json);
             Item::Event(json)
         });
         let bad = |error: DecodeError| Item::Bad(format!("{}:{line}: {error}", path.display()));
@@ -128,8 +125,9 @@ pub(super) fn publish(Arguments { stream, files, options }: &Arguments) -> Resul
         }
         if !part.is_empty() {
             let answer = client.send(|agent| agent.post(&url).content_type("application/x-ndjson").send(&part));
-            let Published { accepted, rejected } =
+            let Published { accepted, rejected, errors } =
                 answer.and_then(|text| parsed(&text)).map_err(|it| tally.stopped(&client, &it))?;
+            errors.iter().for_each(|error| tell(harmless(&error.cause)));
             (tally.accepted, tally.rejected) = (tally.accepted + accepted, tally.rejected + rejected);
         }
     }

@@ -13,7 +13,8 @@ const PAGE: &str = "10000";
 pub(crate) struct Search {
     /// Only those that have this in their name or text
     search: Option<String>,
-    #[arg(long, value_parser = ["stream", "subscription", "model", "timing", "monitor", "recovery"])]
+    /// Only those of this kind, such as stream or model
+    #[arg(long)]
     kind: Option<String>,
     #[arg(long, value_parser = ["running", "paused", "suspended"])]
     status: Option<String>,

@@ -51,7 +51,7 @@ struct Troubles {
 }
 
 impl Troubles {
-    fn note(&mut self, failure: Box<Reply>) {
+    fn note(&mut self, failure: Reply) {
         if self.last.as_ref() != Some(&failure.cause) {
             tell(format_args!("warning: {}: {}; trying again", self.server, failure.cause));
         }
@@ -81,7 +81,7 @@ impl Session<'_> {
                 Err(refusal) if refusal.is_final() => {
                     return Err(Failure::Refused(anyhow!("{server}: {}", refusal.cause)));
                 }
-                Err(failure) => self.troubles.note(failure),
+                Err(failure) => self.troubles.note(*failure),
             }
             std::thread::sleep(RETRY_AFTER);
         }

@@ -71,7 +71,7 @@ impl Publisher {
             Ok(Reply { rejected, errors, .. }) => (rejected, errors),
             Err(failure) if !failure.is_of_the_records() => {
                 self.is_refused = failure.is_final();
-                troubles.note(failure);
+                troubles.note(*failure);
                 return false;
             }
             Err(refusal) if refusal.status != 413 => (count as u64, refusal.errors),

@@ -75,22 +75,14 @@ impl Explanation<'_> {
     /// What follows the automaton, and how its runs are held.
     fn remark(&self, automaton: &AutomatonView) -> &'static str {
         let tag = automaton.subscriptions[0];
-        match self.statements[&tag.statement].query().map(|query| &*query.template) {
-            Some(template) if !template.patterns[usize::from(tag.pattern)].is_filter() => automaton.merging,
+        let Some(template) = self.statements[&tag.statement].query().map(|query| &*query.template) else { return "" };
+        let pattern = &template.patterns[usize::from(tag.pattern)];
+        match pattern.purpose {
+            _ if !pattern.is_filter() => automaton.merging,
             _ if automaton.subscriptions.len() > 1 => "one step, so it holds no runs",
-            Some(plan::Template { output: plan::Output::Windows(_), .. }) if tag.pattern > 0 => {
-                "its events open windows"
-            }
-            Some(plan::Template { output: plan::Output::Windows(_), .. }) => "its events go into windows",
-            Some(plan::Template { output: plan::Output::Model(_), .. }) if tag.pattern > 0 => {
-                "the latest of its events are looked up"
-            }
-            Some(plan::Template { output: plan::Output::Model(_), .. }) => "each of its events is a step of the model",
-            Some(plan::Template { output: plan::Output::Timing(_), .. }) => "its events fill roles",
-            Some(plan::Template { output: plan::Output::Join(_), .. }) => "its events are a side of the join",
-            Some(plan::Template { output: plan::Output::Monitor(_), .. }) => "its events are readings of objects",
-            Some(plan::Template { output: plan::Output::Recovery(_), .. }) => "its events give the inputs their values",
-            _ => "one step, so it holds no runs",
+            plan::Purpose::Lookup { .. } => "the latest of its events are looked up",
+            plan::Purpose::Precedent { .. } => "its events keep later ones from starting",
+            plan::Purpose::Output => template.output.use_of(tag.pattern.into()),
         }
     }
 

@@ -260,6 +260,11 @@ impl Arguments {
     }
 }
 
+/// It is not parsed by clap, whose error would repeat the password.
+pub(crate) fn registry(url: Option<&str>) -> anyhow::Result<Option<Registry>> {
+    url.filter(|url| !url.is_empty()).map(str::parse).transpose().map_err(anyhow::Error::msg)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -281,9 +286,4 @@ mod tests {
         }
         assert!(shown.is_empty(), "{shown:?}");
     }
-}
-
-/// It is not parsed by clap, whose error would repeat the password.
-pub(crate) fn registry(url: Option<&str>) -> anyhow::Result<Option<Registry>> {
-    url.filter(|url| !url.is_empty()).map(str::parse).transpose().map_err(anyhow::Error::msg)
 }

@@ -201,7 +201,7 @@ fn a_suspended_statement_says_why_until_it_is_replaced() {
 fn every_described_route_exists_and_every_metric_is_documented() {
     let (server, _scratch) = started(&[]);
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
-    assert_eq!(description["paths"].as_object().unwrap().len(), 15);
+    assert_eq!(description["paths"].as_object().unwrap().len(), 19);
     server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
     for path in description["paths"].as_object().unwrap().keys() {
         let name = if path.contains("models") { "m" } else { "s" };

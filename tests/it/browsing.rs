@@ -40,6 +40,8 @@ fn statements_are_searched_by_name_text_kind_status_and_input() {
     assert_eq!((&*first, total), ("over_2 over_20", 11));
     let (second, total, _) = found(&format!("search=over_2&limit=2&after={}", next.as_str().unwrap()));
     assert_eq!((&*second, total), ("over_21 over_22", 11));
+    server.create("CREATE SUBSCRIPTION past AS SELECT n FROM \"Größe\" START FROM EARLIEST");
+    assert_eq!(found("reads=Gr%C3%B6%C3%9Fe&kind=subscription").0, "past");
     server.get(&format!("/v1/statements?search={}", "x".repeat(1_001))).assert_refused(400, "at most 1000 bytes");
 }
 

@@ -38,7 +38,7 @@ fn a_match_lists_its_events_and_the_factors_of_its_probability() {
 #[test]
 fn a_window_lists_the_events_that_are_in_it_and_says_when_there_are_more() {
     let summary = |window: &str, count: u32| {
-        let events = String::from_iter((1..=count).map(|second| format!("{second},{},0,1\n", second / 3)));
+        let events = String::from_iter((1..=count).map(|second| format!("{},{},0,1\n", second / 2, second / 3)));
         let program = format!("SELECT COUNT(*) AS n FROM s WINDOW {window}");
         let scratch = Scratch::with(&[("events", &format!("ts,k,x,p\n{events}"))]);
         std::fs::write(

@@ -31,12 +31,15 @@ fn a_trial_of_a_replacement_on_the_latest_events_leaves_the_statement_alone() {
     let server = Server::start(&scratch, &[]);
     server.create("CREATE STREAM s (n INT); CREATE SUBSCRIPTION o AS SELECT n FROM s WHERE n > 2");
     server.publish("s", "n\n1\n2\n3\n");
+    server.await_rows("o", 1);
+    assert_eq!(server.send("POST", "/v1/statements/o/pause", "").status, 204);
     for start in ["", "START FROM EARLIEST"] {
         let text = format!("CREATE OR REPLACE SUBSCRIPTION o AS SELECT n FROM s WHERE n > 1 {start}");
         for (events, found) in [(Value::Null, json!([2, 3])), (json!({"s": "n\n7"}), json!([7]))] {
             let trial = attempt(&server, &text, events).json;
             assert_eq!(column(trial["rows"].as_array().expect(&text), "n"), found, "{text}");
             assert_eq!(trial["statements"][0]["outcome"], "replaced");
+            assert_eq!(trial["events"], if found[0] == 7 { 1 } else { 3 });
         }
     }
     assert_eq!(column(&server.await_rows("o", 1), "n"), json!([3]));
@@ -61,4 +64,14 @@ fn a_trial_is_bounded_and_says_by_what() {
     attempt(&server, "CREATE SUBSCRIPTION o AS SELECT m FROM s", Value::Null).assert_refused(400, "no column `m`");
     server.send("POST", "/v1/trials", filter).assert_refused(400, "not a trial");
     server.send("POST", "/v1/statements?dryrun=true", filter).assert_refused(400, "dryrun");
+}
+
+#[test]
+fn the_latest_events_reach_the_end_however_large_they_are() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE STREAM s (n INT)");
+    server.publish("s", &String::from_iter((0..1_200).map(|n| format!("{{\"n\":{n},\"more\":\"{:10000}\"}}\n", ""))));
+    let trial = attempt(&server, "CREATE SUBSCRIPTION o AS SELECT n FROM s", Value::Null).json;
+    assert_eq!(trial["rows"][99]["data"]["n"], 1_199);
 }

@@ -42,12 +42,15 @@ export function duration(millis) {
 
 /**
  * @param {unknown} value
+ * @param {number} digits Those that a fraction keeps.
  * @returns {string}
  */
-export function plain(value) {
-  if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(12)));
+export function plain(value, digits = 12) {
+  if (typeof value === "number" && !Number.isInteger(value))
+    return String(Number(value.toPrecision(Math.max(digits, Math.trunc(value).toString().length + 2))));
   if (value === null || typeof value !== "object") return String(value ?? null);
-  const inner = (/** @type {unknown} */ item) => (typeof item === "string" ? JSON.stringify(item) : plain(item));
+  const inner = (/** @type {unknown} */ item) =>
+    typeof item === "string" ? JSON.stringify(item) : plain(item, digits);
   if (Array.isArray(value)) return `[${value.map(inner).join(", ")}]`;
   const fields = Object.entries(value).map(([name, item]) => `${name}: ${inner(item)}`);
   return `{${fields.join(", ")}}`;

@@ -16,7 +16,7 @@ use crate::wire::Kind;
 
 const MOST_NODES: usize = 300;
 /// More that are alike are one node.
-const MOST_APART: usize = 6;
+const MOST_APART: usize = 12;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Graph {
@@ -42,7 +42,7 @@ fn graph(catalog: &Catalog, caller: &Caller) -> Graph {
     let mut omitted = 0;
     for statement in catalog.after(None).filter(|statement| caller.may_see(statement) && statement.replay.is_none()) {
         let own = (statement.source().is_some() || catalog.reader_count(statement.id) > 0).then_some(statement.id);
-        let key = (statement.timeline.depth, own, Kind::of(statement), statement.inputs());
+        let key = (statement.timeline.depth, own, Kind::of(statement), catalog.named_by(statement));
         if groups.len() == MOST_NODES && !groups.contains_key(&key) {
             omitted += 1;
             continue;
@@ -53,7 +53,7 @@ fn graph(catalog: &Catalog, caller: &Caller) -> Graph {
     }
     let mut nodes = Vec::new();
     for ((_, _, kind, inputs), (count, first_few)) in groups {
-        let originals = inputs.iter().filter_map(|&id| catalog.get(catalog.get(id)?.original()));
+        let originals = inputs.iter().filter_map(|&id| catalog.get(id));
         let reads = Vec::from_iter(originals.filter(|it| caller.may_see(it)).map(|it| it.name().to_owned()));
         let (shown, count) = if count > MOST_APART { (&first_few[..1], count) } else { (&first_few[..], 1) };
         nodes.extend(shown.iter().map(|it| GraphNode {

@@ -115,7 +115,12 @@ impl Api {
         let catalog = self.node.catalog();
         if statement.query().is_none() {
             Err(ApiError::new(Code::Conflict, format!("`{name}` is a stream, whose events are published")))
-        } else if statement.inputs().iter().filter_map(|&id| catalog.get(id)).all(|input| caller.may_see(input)) {
+        } else if catalog
+            .named_by(&statement)
+            .iter()
+            .filter_map(|&id| catalog.get(id))
+            .all(|input| caller.may_see(input))
+        {
             Ok(statement)
         } else {
             Err(ApiError::new(Code::Forbidden, format!("`{name}` reads a stream that this token may not see")))

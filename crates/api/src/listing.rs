@@ -61,6 +61,7 @@ pub(crate) async fn list(caller: Member, api: Data<Api>, sought: Query<Sought>) 
     let node = api.node.clone();
     let is_whole = caller.role() == Role::Admin && finder.is_none() && (kind, status, input) == (None, None, None);
     let list = move || {
+        let catalog = node.catalog();
         let has = |statement: &Statement, finder: &regex::Regex| {
             // The text may have a webhook's URL, which is for its owner only.
             let may_read = statement.webhook().is_none() || caller.may_change(statement);
@@ -69,11 +70,10 @@ pub(crate) async fn list(caller: Member, api: Data<Api>, sought: Query<Sought>) 
         let passes = |statement: &Statement| {
             caller.may_see(statement)
                 && kind.is_none_or(|kind| kind == Kind::of(statement))
-                && input.is_none_or(|id| statement.inputs().contains(&id))
+                && input.is_none_or(|id| catalog.named_by(statement).contains(&id))
                 && finder.as_ref().is_none_or(|finder| has(statement, finder))
                 && status.is_none_or(|status| status == Status::of(&node, statement))
         };
-        let catalog = node.catalog();
         let mut later = catalog.after(after).filter(|statement| passes(statement));
         let page: Vec<_> = later.by_ref().take(limit).collect();
         let earlier = || catalog.after(None).take_while(|it| Some(it.id) <= after).filter(|it| passes(it)).count();

@@ -30,7 +30,7 @@ struct Step {
     stream: String,
     role: StepRole,
     condition: Option<String>,
-    /// Events that could satisfy it when it was due, since the statement began.
+    /// Events that satisfied it when it was due, surely enough for the confidence, since the statement began.
     events: u64,
     /// Partial matches that wait for it now, or for the end of its absence.
     waiting: u64,

@@ -8,7 +8,7 @@ use actix_web::web::{Data, Json, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use surmise_access::Caller;
-use surmise_engine::{Proposal, Row, Statement};
+use surmise_engine::{Change, Proposal, Row, Statement};
 use surmise_event::{Event, Origin, Timestamp, Version, same_name};
 use surmise_format::{Audit, Decoder, Records, Stamp};
 use surmise_node::Node;
@@ -41,7 +41,7 @@ pub(crate) struct TrialRequest {
 struct Tried {
     #[serde(flatten)]
     registered: Registered,
-    /// As it stood after the last event. Null for a stream, and for one that is paused or was suspended.
+    /// As it stood after the last event. Null for a stream, and for one that was suspended.
     progress: Option<Progress>,
     /// Why it was suspended. A trial has a smaller budget than a node.
     suspended: Option<String>,
@@ -112,14 +112,14 @@ fn try_out(
 ) -> Result<Trial, ApiError> {
     let mut tried: Vec<_> = outcomes.iter().map(|(statement, _)| statement.clone()).collect();
     tried.extend(change.added.into_iter().filter(|added| added.replay.is_some()));
-    let (all, mut given) = (node.catalog().with_inputs(&tried), Given::default());
+    let (all, mut given) = (Change::of(change.version, node.catalog().with_inputs(&tried)), Given::default());
     for (name, text) in files.iter().flatten() {
         let is_named = |stream: &&Arc<Statement>| {
             let original = node.catalog().get(stream.original()).cloned();
             let original = original.as_ref().or_else(|| tried.iter().find(|it| it.id == stream.original()));
             original.is_some_and(|it| it.source().is_some() && same_name(it.name(), name) && caller.may_see(it))
         };
-        let streams: Vec<_> = all.iter().filter(is_named).collect();
+        let streams: Vec<_> = all.sources().filter(is_named).collect();
         if streams.is_empty() {
             return Err(ApiError::new(Code::NotFound, format!("these statements read no stream named `{name}`")));
         }
@@ -128,7 +128,11 @@ fn try_out(
     let outcome = node.rehearse(&tried, files.map(|_| given.events))?;
     let describe = |((statement, how), funnel): (&(Arc<Statement>, _), &Option<_>)| Tried {
         registered: Registered::of(statement, *how, None),
-        progress: funnel.as_ref().map(|funnel| Progress::of(statement, funnel)),
+        // A later definition in the text has taken the place of an earlier one.
+        progress: funnel
+            .as_ref()
+            .filter(|_| all.added.iter().any(|it| Arc::ptr_eq(it, statement)))
+            .map(|funnel| Progress::of(statement, funnel)),
         suspended: outcome.suspended.iter().find(|(it, _)| it.id == statement.id).map(|(_, why)| why.to_string()),
     };
     Ok(Trial {

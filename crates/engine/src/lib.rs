@@ -26,8 +26,7 @@ mod stage;
 
 pub use advance::Advance;
 pub use catalog::{
-    Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Replay, Statement, StoredChange,
-    Timeline, Venue,
+    Authority, Catalog, Change, Ground, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
 };
 pub use engine::Engine;
 pub use errand::{Errand, Specialists};

@@ -50,7 +50,8 @@ struct Snapshot<M> {
     memories: Vec<(StreamId, M)>,
     resting: Vec<(StreamId, M)>,
     throttles: BTreeMap<StreamId, Throttle>,
-    step_counts: Vec<(Tag, Vec<u64>)>,
+    /// Encoded apart. No row depends on them, so they can change with no new format.
+    step_counts: Vec<u8>,
 }
 
 impl Engine {
@@ -71,7 +72,8 @@ impl Engine {
             memories: memories.filter(|(_, memory)| memory.held() > 0).collect(),
             resting: self.operators.resting.iter().map(|(id, memory)| (*id, &**memory)).collect(),
             throttles: self.operators.outlet.throttles.clone(),
-            step_counts: self.matchers().flat_map(Matcher::step_counts).collect(),
+            step_counts: postcard::to_stdvec(&Vec::from_iter(self.matchers().flat_map(Matcher::step_counts)))
+                .unwrap_or_default(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
     }
@@ -109,9 +111,10 @@ impl Engine {
                 tracer.forgotten_until = tracer.forgotten_until.max(Some(stage.mark));
             }
         }
-        for (tag, counts) in snapshot.step_counts {
-            let statement = &self.operators.all.get(&tag.statement).ok_or(StateMismatch)?.statement;
-            self.matcher_at(self.destination(statement)).restore_step_counts(tag, &counts);
+        for (tag, counts) in postcard::from_bytes::<Vec<(Tag, Vec<u64>)>>(&snapshot.step_counts).unwrap_or_default() {
+            if let Some(operator) = self.operators.all.get(&tag.statement) {
+                self.matcher_at(self.destination(&operator.statement)).restore_step_counts(tag, &counts);
+            }
         }
         for (id, memory) in snapshot.memories {
             let place = self.operators.all.get(&id).and_then(|operator| self.destination(&operator.statement));

@@ -7,6 +7,7 @@ mod key;
 mod prefetch;
 mod provenance;
 mod schema;
+mod sparse;
 mod time;
 mod value;
 
@@ -17,5 +18,6 @@ pub use key::{Key, StableHasher, placement_hash};
 pub use prefetch::{prefetch, prefetch_from};
 pub use provenance::{Dialect, EVERY_ITEM, Formula, Provenance};
 pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
+pub use sparse::is_sparse;
 pub use time::{Duration, Timestamp, Unit};
 pub use value::{Text, Value};

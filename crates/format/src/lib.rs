@@ -34,4 +34,4 @@ pub use restamp::restamp;
 pub use sketch::{Clue, Sketch, SketchedField, Step};
 pub use text::read_text;
 pub use unpack::{as_utf8, unpacked};
-pub use write::{as_json, write_csv_as_json, write_text, write_value};
+pub use write::{as_json, write_csv_as_json, write_json_line, write_text, write_value};

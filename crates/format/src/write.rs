@@ -3,7 +3,7 @@
 use serde::Serialize;
 use surmise_event::{Schema, Value};
 
-use crate::CsvLayout;
+use crate::{CsvLayout, Record};
 
 #[inline]
 fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
@@ -64,6 +64,17 @@ pub fn as_json(value: &Value) -> serde_json::Value {
     let mut text = Vec::new();
     write_value(value, &mut text);
     serde_json::from_slice(&text).unwrap_or_default()
+}
+
+/// Writes a record that decodes as one line of JSON, which decodes to the same event.
+pub fn write_json_line(record: &Record<'_>, schema: &Schema, out: &mut Vec<u8>) {
+    match *record {
+        Record::Csv { cells, layout } => write_csv_as_json(cells, layout, schema, out),
+        // In sound JSON a line end can only be spacing.
+        Record::Json(bytes) | Record::TooLarge(bytes) => {
+            out.extend(bytes.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }))
+        }
+    }
 }
 
 /// Writes the declared cells of a CSV row as a JSON object of texts, which decodes to the same event.

@@ -21,7 +21,7 @@ pub const ROLES: usize = 16;
 pub const CONSTRAINTS: usize = 64;
 /// Of a `DELAY BY`.
 pub const SENSORS: usize = 1_000;
-pub const KAPPA: u8 = 100;
+pub(crate) const KAPPA: u8 = 100;
 /// How many pairs of delays a `TIMING` or a `JOIN` may have to compare before it can judge events.
 pub const DELAY_PAIRS: u64 = 1_000_000;
 pub const DURATION_DAYS: i64 = 36_525;
@@ -54,6 +54,6 @@ pub const RECOVERY_WINDOW: usize = 10_000;
 /// How many times `EVERY` fits in `WITHIN`.
 pub const TICKS_WITHIN: i64 = 100_000;
 /// The same as `DELAY_PAIRS`, for the searches that a `TIMING` makes for each event that brings its own delay.
-pub const DELAY_PAIRS_FOR_AN_EVENT: u64 = 100_000;
+pub(crate) const DELAY_PAIRS_FOR_AN_EVENT: u64 = 100_000;
 /// Of a webhook.
-pub const URL_BYTES: usize = 2_048;
+pub(crate) const URL_BYTES: usize = 2_048;

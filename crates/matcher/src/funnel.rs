@@ -21,8 +21,13 @@ pub(crate) struct Funnels(Option<SecondaryMap<SubscriberKey, SmallVec<[Count; 3]
 
 impl Funnels {
     #[inline(always)]
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline(always)]
     pub(crate) fn note(&mut self, owner: SubscriberKey, member: usize, number: u64) {
-        if self.0.is_some() {
+        if self.is_on() {
             self.add(owner, member, 1, number + 1);
         }
     }
@@ -71,6 +76,11 @@ impl Matcher {
 
     pub fn restore_step_counts(&mut self, tag: Tag, counts: &[u64]) {
         let Some(&owner) = self.by_tag.get(&tag) else { return };
-        counts.iter().enumerate().for_each(|(member, &events)| self.funnels.add(owner, member, events, 0));
+        let members = self.subscribers[owner].automaton.pattern.members.len();
+        counts
+            .iter()
+            .take(members)
+            .enumerate()
+            .for_each(|(member, &events)| self.funnels.add(owner, member, events, 0));
     }
 }

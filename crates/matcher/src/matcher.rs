@@ -231,9 +231,9 @@ impl Matcher {
             let verdict = automaton.judge(state, run.progress, (reached, eligible), event, &scope);
             each_bit(verdict.offences).for_each(|member| self.funnels.note(run.subscriber, member, self.clock));
             for &(member, chance) in &verdict.bindings {
-                self.funnels.note(run.subscriber, member, self.clock);
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
+                    self.funnels.note(run.subscriber, member, self.clock);
                     let trail = spares.bound(Some(&run.trail.node), (event, keepers), member, self.clock, chance);
                     outcome.bind(subscriber, Parent::of(run), member, trail, event, &mut self.runs.castoffs);
                 }
@@ -303,7 +303,9 @@ impl Matcher {
         for &(member, mut chance) in
             &automaton.judge(&automaton.states[0], 0, (reached, reached), event, &scope).bindings
         {
-            self.funnels.note(owner, member, self.clock);
+            if self.funnels.is_on() && chance > 0.0 && subscriber.may_reach(chance) {
+                self.funnels.note(owner, member, self.clock);
+            }
             if !IS_PLAIN && pattern.purpose != Purpose::Output {
                 return to_recall.push((owner, key, event.keep()));
             }

@@ -73,8 +73,6 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub const WHOLE: Self = Self { row: 0, rows: 1 };
-
     #[inline]
     pub fn row_of_hash(hash: u64, rows: u32) -> u32 {
         ((u128::from(hash) * u128::from(rows)) >> 64) as u32

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use surmise_log::Position;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::notes::{Answer, Answers, NodeStatus, Question, Questions};
+use crate::news::{Answer, Answers, NodeStatus, Question, Questions};
 use crate::records::encode;
 use crate::seats::Seats;
 use crate::shared::{Shared, now};

@@ -1,18 +1,16 @@
-//! What a node can say of one statement, and reading its records.
-
-use std::sync::Arc;
+//! What a node can say of one statement.
 
 use surmise_engine::{Funnel, Overrun, Row, Statement};
 use surmise_event::{Key, StreamId, Timestamp};
-use surmise_log::{At, Bell, Fetched, Log, Position, Topic};
+use surmise_log::{Position, Topic};
 use surmise_predict::Portrait;
-use tokio::sync::Notify;
 
 use crate::actors::courier;
 use crate::actors::thinner::Thinning;
 use crate::error::NodeError;
+use crate::news::{Answer, Question, Tally};
 use crate::node::Node;
-use crate::notes::{Answer, Plan, Question, Since, Tally};
+use crate::notes::{Plan, Since};
 use crate::status::live_nodes;
 
 /// How one statement is doing.
@@ -30,28 +28,6 @@ pub struct Counts {
     pub held_up_by: Option<StreamId>,
 }
 
-/// Says when topics have grown.
-pub struct Growth {
-    grown: Arc<Notify>,
-    _bell: Arc<Bell>,
-    /// If not, it never says, and a reader must look now and then.
-    pub is_told: bool,
-}
-
-impl Growth {
-    pub(crate) fn of(log: &dyn Log, topics: &[Topic]) -> Self {
-        let grown = Arc::new(Notify::new());
-        let told = grown.clone();
-        let bell = Bell::new(Arc::new(move || told.notify_one()));
-        let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &bell));
-        Self { grown, _bell: bell, is_told }
-    }
-
-    pub async fn wait(&self) {
-        self.grown.notified().await;
-    }
-}
-
 pub(crate) fn lineage_of(row: &Row) -> String {
     let mut json = Vec::new();
     row.write_lineage(&mut json);
@@ -59,32 +35,6 @@ pub(crate) fn lineage_of(row: &Row) -> String {
 }
 
 impl Node {
-    /// Where a statement's events or rows are kept. Waits for the log.
-    pub fn topics_of(&self, statement: &Statement) -> Result<Vec<Topic>, NodeError> {
-        let log = &*self.shared.log;
-        let count = match statement.source() {
-            None => 1,
-            Some(source) => log.partitions(&[&source.topic])?[0].ok_or_else(|| {
-                NodeError::Unavailable(format!("Kafka does not let this node read the topic {}", source.topic))
-            })?,
-        };
-        Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
-    }
-
-    /// Waits for the log.
-    pub fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, NodeError> {
-        Ok(self.shared.log.read(topic, from, most_bytes)?)
-    }
-
-    /// Waits for the log.
-    pub fn end_of(&self, topic: &Topic) -> Result<u64, NodeError> {
-        Ok(self.shared.log.offset(topic, At::Readable)?)
-    }
-
-    pub fn watch(&self, topics: &[Topic]) -> Growth {
-        Growth::of(&*self.shared.log, topics)
-    }
-
     /// For a statement that depends on order: it sees every event timed after this, with no holes.
     pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
         if !statement.needs_order() || statement.is_paused {

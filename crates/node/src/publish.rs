@@ -10,6 +10,7 @@ use surmise_engine::Statement;
 use surmise_event::{Origin, Timestamp};
 use surmise_format::{
     Audit, DecodeError, Decoder, Format, MAX_RECORD_BYTES, Record, Records, Stamp, unpacked, write_csv_as_json,
+    write_json_line,
 };
 use surmise_log::Batch;
 
@@ -205,15 +206,7 @@ impl Sorter<'_> {
         let origin = Origin { source: self.source.id, partition: 0, offset: 0 };
         self.decoder.decode(record, Stamp { origin, version: self.source.version, record_time: self.received })?;
         self.json.clear();
-        match *record {
-            Record::Csv { cells, layout } => {
-                write_csv_as_json(cells, layout, self.source.definition.schema(), &mut self.json)
-            }
-            // In sound JSON a line end can only be spacing.
-            Record::Json(bytes) | Record::TooLarge(bytes) => {
-                self.json.extend(bytes.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }))
-            }
-        }
+        write_json_line(record, self.source.definition.schema(), &mut self.json);
         if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }
     }
 }

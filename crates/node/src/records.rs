@@ -1,4 +1,7 @@
 //! How all of a node's own records are encoded, a format byte and then postcard, and how a range of them is read.
+//!
+//! Postcard has no names. An enum may gain a last variant. Any other change of a stored type takes the next format, for that
+//! type alone, and its reader must then go by the byte and keep the old type. `tests/stored` holds later builds to that.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +24,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 pub(crate) fn decode_first<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), NodeError> {
     match bytes {
         [FORMAT, body @ ..] => Ok(postcard::take_from_bytes(body)?),
-        _ => Err(NodeError::Damaged(format!("a record is not of format {FORMAT}, the only one that this build reads"))),
+        &[found, ..] if found > FORMAT => {
+            Err(LogError::FormatTooNew { found: found.into(), newest: FORMAT.into() }.into())
+        }
+        _ => Err(NodeError::Damaged("a record has no format".to_owned())),
     }
 }
 

@@ -32,32 +32,22 @@ pub struct Rehearsal {
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
 }
 
-struct Stage<'a> {
-    engine: Engine,
-    output: Output,
-    all: &'a Change,
-    is_wanted: &'a dyn Fn(&Row) -> bool,
+/// Moves the time of all these statements' sources to the mark. Returns false if the clock passed `give_up` first.
+pub(crate) fn advance_by(
     give_up: Instant,
-    outcome: Rehearsal,
-}
-
-impl Stage<'_> {
-    /// Returns false if the time was up first.
-    fn advance(&mut self, mark: Timestamp) -> bool {
-        let sources = self.all.added.iter().filter(|statement| statement.source().is_some());
-        let mut advance = self.engine.begin_advance(&Marks::of_sources(sources.map(|it| (it.id, mark)).collect()));
-        loop {
-            let is_done = self.engine.continue_advance(&mut advance, &mut self.output).is_none();
-            let Rehearsal { row_count, rows, ran_out_of_time, .. } = &mut self.outcome;
-            for row in self.output.rows.drain(..).filter(self.is_wanted) {
-                *row_count += 1;
-                rows.push_back(row);
-                rows.drain(..rows.len().saturating_sub(MOST_ROWS_KEPT));
-            }
-            *ran_out_of_time = Instant::now() > self.give_up;
-            if is_done || *ran_out_of_time {
-                return !*ran_out_of_time;
-            }
+    engine: &mut Engine,
+    (all, mark): (&Change, Timestamp),
+    output: &mut Output,
+    mut take: impl FnMut(Row),
+) -> bool {
+    let sources = all.added.iter().take_while(|statement| statement.source().is_some());
+    let mut advance = engine.begin_advance(&Marks::of_sources(sources.map(|it| (it.id, mark)).collect()));
+    loop {
+        let is_done = engine.continue_advance(&mut advance, output).is_none();
+        output.rows.drain(..).for_each(&mut take);
+        let is_in_time = Instant::now() <= give_up;
+        if is_done || !is_in_time {
+            return is_in_time;
         }
     }
 }
@@ -72,7 +62,13 @@ impl Node {
     /// As JSON, if the streams' latest events give a row of this id. It blocks.
     pub fn recompute_lineage(&self, statement: &Arc<Statement>, id: u128) -> Result<Option<String>, NodeError> {
         let is_wanted = |row: &Row| row.id == id && row.statement.id == statement.id;
-        Ok(self.play(std::slice::from_ref(statement), None, &is_wanted)?.rows.front().map(lineage_of))
+        let outcome = self.play(std::slice::from_ref(statement), None, &is_wanted)?;
+        match outcome.rows.front() {
+            None if outcome.ran_out_of_time => {
+                Err(NodeError::Unavailable("no cell has it, and working it out again took too long".to_owned()))
+            }
+            found => Ok(found.map(lineage_of)),
+        }
     }
 
     fn play(
@@ -81,7 +77,8 @@ impl Node {
         events: Option<Vec<Event>>,
         is_wanted: &dyn Fn(&Row) -> bool,
     ) -> Result<Rehearsal, NodeError> {
-        let statements = self.catalog().with_inputs(tried);
+        let running = |it: Arc<Statement>| Arc::new(Statement { is_paused: false, ..Statement::clone(&it) });
+        let statements = Vec::from_iter(self.catalog().with_inputs(tried).into_iter().map(running));
         let all = Change::of(statements.iter().map(|it| it.version).max().unwrap_or_default(), statements);
         let mut events = events.map_or_else(|| Sample::of(&self.shared, &all).map(|sample| sample.events), Ok)?;
         events.sort_by(|a, b| a.order().cmp(b.order()));
@@ -90,20 +87,24 @@ impl Node {
             (Engine::new(Budget { runs: budget.runs.min(share), rows: budget.rows.min(share) }), Output::default());
         engine.watch(LINEAGE_BYTES);
         engine.apply(&all, &mut output);
-        let (give_up, outcome) = (Instant::now() + LONGEST, Rehearsal::default());
-        let mut stage = Stage { engine, output, all: &all, is_wanted, give_up, outcome };
-        for step in events.chunks(EVENTS_IN_A_STEP) {
-            step.iter().for_each(|event| stage.engine.push(event.clone(), &mut stage.output));
-            stage.outcome.events += step.len();
-            let after_all = Timestamp::just_after(step[step.len() - 1].time().micros());
-            if !stage.advance(events.get(stage.outcome.events).map_or(after_all, Event::time)) {
-                break;
+        let (give_up, mut outcome) = (Instant::now() + LONGEST, Rehearsal::default());
+        let mut keep = |row| {
+            if is_wanted(&row) {
+                outcome.row_count += 1;
+                outcome.rows.push_back(row);
+                outcome.rows.drain(..outcome.rows.len().saturating_sub(MOST_ROWS_KEPT));
             }
-        }
-        stage.outcome.funnels = tried.iter().map(|it| stage.engine.funnel(it.id, it.version)).collect();
-        if !stage.outcome.ran_out_of_time {
-            stage.advance(Timestamp::END);
-        }
-        Ok(Rehearsal { suspended: stage.output.suspended, ..stage.outcome })
+        };
+        let is_in_time = events.chunks(EVENTS_IN_A_STEP).all(|step| {
+            step.iter().for_each(|event| engine.push(event.clone(), &mut output));
+            outcome.events += step.len();
+            let after_all = Timestamp::just_after(step[step.len() - 1].time().micros());
+            let mark = events.get(outcome.events).map_or(after_all, Event::time);
+            advance_by(give_up, &mut engine, (&all, mark), &mut output, &mut keep)
+        });
+        outcome.funnels = tried.iter().map(|it| engine.funnel(it.id, it.version)).collect();
+        outcome.ran_out_of_time =
+            !(is_in_time && advance_by(give_up, &mut engine, (&all, Timestamp::END), &mut output, keep));
+        Ok(Rehearsal { suspended: output.suspended, ..outcome })
     }
 }

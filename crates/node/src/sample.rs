@@ -3,7 +3,7 @@
 use surmise_engine::Change;
 use surmise_event::{Event, Origin, Timestamp, Value};
 use surmise_format::Stamp;
-use surmise_log::At;
+use surmise_log::{At, Fetched, Log, Topic};
 
 use crate::error::NodeError;
 use crate::meter::WINDOW;
@@ -26,10 +26,22 @@ pub(crate) struct Sample {
     pub(crate) bytes_an_event: f64,
 }
 
+/// A read stops at its bytes, so where records are large it must begin later to reach the end.
+fn latest(log: &dyn Log, topic: &Topic, end: u64, (mut back, bytes): (u64, usize)) -> Result<Fetched, NodeError> {
+    loop {
+        let fetched = log.read(topic, end.saturating_sub(back), bytes)?;
+        if fetched.next >= end || back <= 1 {
+            return Ok(fetched);
+        }
+        let covered = fetched.get(0).map_or(0, |first| fetched.next - first.offset);
+        back = (covered.min(back) * 9 / 10).max(1);
+    }
+}
+
 impl Sample {
     pub(crate) fn of(shared: &Shared, statements: &Change) -> Result<Self, NodeError> {
         let (log, mut partitions) = (&*shared.log, Vec::new());
-        for source in statements.added.iter().filter(|statement| statement.source().is_some()) {
+        for source in statements.sources() {
             let count = log.partitions(&[&source_of(source).topic])?[0].unwrap_or(0);
             partitions.extend((0..count).map(|partition| (source, partition)));
         }
@@ -46,7 +58,7 @@ impl Sample {
 
         let (mut events, mut bytes, count) = (Vec::new(), 0, topics.len().min(MOST_PARTITIONS_READ));
         for (((source, partition), topic), end) in partitions.into_iter().zip(&topics).zip(ends).take(count) {
-            let fetched = log.read(topic, end.saturating_sub(MOST_EVENTS / count as u64), MOST_BYTES / count)?;
+            let fetched = latest(log, topic, end, (MOST_EVENTS / count as u64, MOST_BYTES / count))?;
             bytes += fetched.byte_len();
             let (mut decoder, messages) =
                 (decoder_of(source, &shared.settings.schemas), Vec::from_iter(Logged::all(&fetched)));

@@ -17,7 +17,7 @@ use crate::actors::dispatcher::Dispatcher;
 use crate::actors::matcher::Matcher;
 use crate::actors::thinner::Thinner;
 use crate::actors::timekeeper::Timekeeper;
-use crate::notes::{Answer, Question};
+use crate::news::{Answer, Question};
 use crate::shared::Shared;
 
 /// How long the last snapshots may take. Without them the next holder only has more to replay.

@@ -9,7 +9,8 @@ use surmise_log::{At, Position, Role, Topic};
 
 use crate::actors::snapshots::CellPosition;
 use crate::meter::Rates;
-use crate::notes::{CellStatus, NodeStatus, Plan, Progress, seat_of};
+use crate::news::{CellStatus, NodeStatus};
+use crate::notes::{Plan, Progress, seat_of};
 use crate::shared::{Shared, now};
 
 /// A node that has said nothing for this long is taken to be gone.

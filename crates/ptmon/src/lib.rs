@@ -17,7 +17,7 @@ use surmise_event::Key;
 
 /// Gives back the memory of a burst of keys.
 fn shrink_if_sparse<T>(by_key: &mut HashMap<Key, T>) {
-    if by_key.capacity() > 16 * by_key.len() + 1_024 {
+    if surmise_event::is_sparse(by_key.len(), by_key.capacity()) {
         by_key.shrink_to_fit();
     }
 }

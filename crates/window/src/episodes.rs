@@ -42,7 +42,7 @@ impl Episodes {
             self.timers.push_back((event.time().plus(length), key.clone()));
         } else if spell.chance < NEGLIGIBLE {
             self.spells.remove(key);
-            if self.spells.capacity() > 16 * self.spells.len() + 1_024 {
+            if surmise_event::is_sparse(self.spells.len(), self.spells.capacity()) {
                 self.spells.shrink_to_fit();
             }
         }
@@ -58,7 +58,7 @@ impl Episodes {
                 rows(&key, first, due, reported(chance));
             }
         }
-        if self.timers.capacity() > 16 * self.timers.len() + 1_024 {
+        if surmise_event::is_sparse(self.timers.len(), self.timers.capacity()) {
             self.timers.shrink_to_fit();
         }
     }

@@ -157,7 +157,7 @@ impl Windows {
                     lane.expire(due, &context.window.bounds, &mut close);
                 }
             });
-            if self.lanes.capacity() > 16 * self.lanes.len() + 1_024 {
+            if surmise_event::is_sparse(self.lanes.len(), self.lanes.capacity()) {
                 self.lanes.shrink_to_fit();
                 self.timers.shrink_to_fit();
             }

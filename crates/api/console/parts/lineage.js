@@ -5,6 +5,8 @@ import { bar, h, quiet, svg, table } from "../dom.js";
 import { chance, duration, fields, moment, shortened } from "../format.js";
 
 const [WIDTH, LEFT, RIGHT, LANE] = [600, 110, 24, 30];
+const MOST_NUMBERED = 9;
+const DATE = "2026-01-05T".length;
 
 /** @type {Record<string, string>} */
 const FACTORS = {
@@ -39,8 +41,8 @@ function timeline(row, events) {
       "g",
       { class: probability < 1 ? "dot is-doubtful" : "dot", transform: `translate(${x(times[place])} ${y(step)})` },
       svg("title", {}, moment(time)),
-      svg("circle", { r: 10 }),
-      svg("text", { y: 4, "text-anchor": "middle" }, String(place + 1)),
+      svg("circle", { r: events.length > MOST_NUMBERED ? 5 : 10 }),
+      events.length <= MOST_NUMBERED && svg("text", { y: 4, "text-anchor": "middle" }, String(place + 1)),
     ),
   );
   return svg(
@@ -86,8 +88,12 @@ export function lineageOf(row, { lineage, recomputed }) {
   const cells = events.map(({ step, time, data }, place) => [
     String(place + 1),
     step,
-    moment(time).slice("2026-01-05 ".length),
-    h("span", { class: "data" }, data ? fields(data) : "(too large to show)"),
+    moment(time).slice(time.slice(0, DATE) === row.time.slice(0, DATE) ? DATE : 0),
+    h(
+      "span",
+      { class: "data" },
+      data ? fields(Object.fromEntries(Object.entries(data).filter(([, it]) => it !== time))) : "(too large to show)",
+    ),
   ]);
   return [
     events.length > 0 ? timeline(row, events) : quiet(partial ? "Its events are no longer kept." : "It had no events."),

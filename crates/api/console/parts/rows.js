@@ -27,13 +27,14 @@ export function createRows(columns, explain) {
   /** @param {Row} row */
   async function open(row) {
     opened = row;
+    element.classList.add("pair");
     const parts = await explain(row).then((explanation) => lineageOf(row, explanation), problem);
     if (opened === row) fill(reason, h("p", { class: "data" }, fields(row.data)), parts);
   }
 
   /** @param {Row} row */
   function lineOf(row) {
-    const values = columns?.map((name) => shortened(plain(row.data[name]), 200)) ?? [row.stream, fields(row.data)];
+    const values = columns?.map((name) => shortened(plain(row.data[name], 6), 200)) ?? [row.stream, fields(row.data)];
     const line = tableRow([
       h("button", { class: "link", tabindex: -1 }, moment(row.time)),
       chance(row.probability),
@@ -89,5 +90,6 @@ export function createRows(columns, explain) {
     scroller("Rows, newest first", h("table", { class: "rows" }, header(names), body)),
     notice,
   );
-  return { element: h("div", { class: "pair" }, rows, card("Why it matched", reason)), update };
+  const element = h("div", {}, rows, card("Why it matched", reason));
+  return { element, update };
 }

@@ -24,7 +24,7 @@ function diagnosis({ steps, waiting_events, inputs = [] }) {
     waiting_events > 0 && `Time has yet to pass ${counted(waiting_events, "event")}.`,
     unfilled && `The lookup ${unfilled.name} has had no events since the statement began.`,
     stuck &&
-      `No event has satisfied ${stuck.name}${stuck === taking[0] ? " since the statement began" : " in its turn"}.`,
+      `No event has satisfied ${stuck.name}${stuck === taking[0] ? " since the statement began" : " in its turn"}, or none surely enough for the CONFIDENCE.`,
     forbidding && `${counted(forbidding.events, "event")} of ${forbidding.name} ruled matches out.`,
     waiting && `Partial matches are waiting at ${waiting.name}.`,
   ];

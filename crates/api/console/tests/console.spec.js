@@ -80,7 +80,7 @@ test("many statements are paged, searched and drawn as one", async ({ page, node
   );
   await node.post("statements", `CREATE STREAM s (n INT); ${many.join("")}`);
   await node.open("graph");
-  await page.getByRole("link", { name: "5,000 of a kind" }).click();
+  await page.getByRole("link", { name: "5,000 × subscription" }).click();
   await page.getByRole("button", { name: "Next" }).click();
   await expect(page.getByText("51 to 100 of 5,000 statements")).toBeVisible();
   await page.getByRole("searchbox").fill("N > 4321");

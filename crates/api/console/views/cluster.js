@@ -44,12 +44,12 @@ function charts(samples) {
   return [
     card(
       "Throughput",
-      figure(read === null ? "–" : `${brief(read)} events/s`),
+      figure(read === null ? "Measuring…" : `${brief(read)} events/s`),
       lineChart("Events a second", [series("read", "read"), series("needed by cells", "matched")]),
     ),
     card(
       "Latency",
-      figure(observed === null ? "–" : duration(observed)),
+      figure(observed === null ? "No recent events" : duration(observed)),
       lineChart("The slowest cell's mean, in ms", [series("observed", "observed"), series("predicted", "predicted")]),
     ),
   ];

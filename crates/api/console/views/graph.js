@@ -43,7 +43,7 @@ function edge([from, to]) {
 /** @param {Placed} node */
 function box({ name, kind, count: alike, reads, x, y }) {
   const href = alike > 1 ? `#/statements?${new URLSearchParams({ kind, reads: reads[0] ?? "" })}` : statementPath(name);
-  const [title, subtitle] = alike > 1 ? [`${count(alike)} of a kind`, `${kind}, as ${name}`] : [name, kind];
+  const [title, subtitle] = alike > 1 ? [`${count(alike)} × ${kind}`, `such as ${name}`] : [name, kind];
   return svg(
     "a",
     { href, class: `node is-${kind}`, transform: `translate(${x} ${y})` },

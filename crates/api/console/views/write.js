@@ -70,11 +70,12 @@ function createSample(texts) {
   const isOffered = (/** @type {string} */ name) => [...streams.options].some(({ value }) => value === name);
   const events = () =>
     recent.checked ? null : Object.fromEntries([...texts].filter(([name, it]) => it.trim() && isOffered(name)));
+  const hint = quiet("Nothing is stored or sent. After the last event, time runs on until every deadline has passed.");
   const labels = [
     h("label", {}, recent, " The streams' latest events"),
     h("label", {}, pasted, " Events that I paste"),
   ];
-  return { element: card("Try it on", h("div", { class: "controls" }, labels), entry), offer, events };
+  return { element: card("Try it on", h("div", { class: "controls" }, labels), entry, hint), offer, events };
 }
 
 /** @param {Trial} trial */
@@ -83,7 +84,9 @@ function outcomeOf({ statements, remarks, events, complete, row_count, rows }) {
   table.update(rows);
   const steps = statements.map(({ name, kind, progress, suspended }) => {
     const isSilent = row_count === rows.length && rows.every(({ stream }) => stream !== name);
-    const otherwise = suspended ? problem(`The trial suspended it: ${suspended}`) : quiet("It is paused.");
+    const otherwise = suspended
+      ? problem(`The trial suspended it: ${suspended}`)
+      : quiet("A later definition takes its place.");
     return (
       kind !== "stream" && card(`How far events got in ${name}`, progress ? stepsOf(progress, isSilent) : otherwise)
     );

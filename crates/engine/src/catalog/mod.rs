@@ -1,9 +1,11 @@
 //! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
 
 mod authority;
+mod change;
 mod draft;
 mod monitors;
 mod replay;
+mod statement;
 mod stored;
 mod venue;
 
@@ -14,166 +16,20 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-use surmise_event::{Duration, StreamId, Text, Version, fold_case};
-use surmise_lang::Diagnostic;
-use surmise_lang::plan::{Body, Definition, Query, Source, Template};
+use surmise_event::{StreamId, Text, Version, fold_case};
+use surmise_lang::plan::Template;
 
 pub use authority::Authority;
 use authority::Unrestricted;
+pub use change::{Change, Ground, Outcome, Proposal, Refusal};
 use draft::Draft;
 pub use replay::Replay;
+pub use statement::{Statement, Timeline};
 pub use stored::StoredChange;
 pub use venue::Venue;
 
 /// How many statements may stand in one chain, each reading the one before.
-pub const MAX_DEPTH: u8 = 32;
-
-#[derive(Debug)]
-pub struct Statement {
-    pub id: StreamId,
-    /// The version of the catalog that it came with.
-    pub version: Version,
-    pub definition: Definition,
-    pub timeline: Arc<Timeline>,
-    pub replay: Option<Box<Replay>>,
-    /// The subscriber who made it. With none, it is the operator's.
-    pub owner: Option<Arc<Text>>,
-    pub is_paused: bool,
-}
-
-/// Statements with one timeline wait for the same events, and none of them reads another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Timeline {
-    /// 0 for a source, and else one more than the deepest input's.
-    pub depth: u8,
-    /// The sources that it reads, directly or not, in order.
-    pub sources: Vec<StreamId>,
-    /// How long after their time the rows that it reads may come. Its mark stays that far behind.
-    pub lag: Duration,
-}
-
-impl Statement {
-    pub fn name(&self) -> &str {
-        &self.definition.name
-    }
-
-    pub fn source(&self) -> Option<&Source> {
-        match &self.definition.body {
-            Body::Source(source) => Some(source),
-            Body::Query(_) => None,
-        }
-    }
-
-    pub fn query(&self) -> Option<&Query> {
-        match &self.definition.body {
-            Body::Source(_) => None,
-            Body::Query(query) => Some(query),
-        }
-    }
-
-    /// Its query, unless that is paused.
-    pub fn running(&self) -> Option<&Query> {
-        self.query().filter(|_| !self.is_paused)
-    }
-
-    /// The URL of its `INTO WEBHOOK`.
-    pub fn webhook(&self) -> Option<&Text> {
-        self.query()?.ends.as_ref()?.webhook.as_ref()
-    }
-
-    /// The topic of its `INTO TOPIC`.
-    pub fn export(&self) -> Option<&Text> {
-        self.query()?.ends.as_ref()?.topic.as_ref()
-    }
-
-    /// Whether its `INTO` says `AS CLOUDEVENTS`.
-    pub fn sends_cloud_events(&self) -> bool {
-        self.query().and_then(|query| query.ends.as_ref()).is_some_and(|ends| ends.cloud_events)
-    }
-
-    pub fn needs_order(&self) -> bool {
-        self.query().is_some_and(|query| query.template.needs_order())
-    }
-
-    /// How far behind its sources' mark a row of it may be.
-    pub fn lag(&self) -> Duration {
-        let own = self.query().map_or(Duration::ZERO, Query::lag);
-        Duration::from_micros(self.timeline.lag.micros() + own.micros())
-    }
-
-    /// The streams that it names, each once.
-    pub fn inputs(&self) -> Vec<StreamId> {
-        let mut inputs: Vec<_> =
-            self.query().iter().flat_map(|query| query.template.members()).map(|member| member.input.id).collect();
-        inputs.extend(self.replay.as_ref().map(|replay| replay.original));
-        inputs.sort_unstable();
-        inputs.dedup();
-        inputs
-    }
-}
-
-/// What makes one version of the catalog from the one before. A replaced statement is in both lists.
-#[derive(Debug, Default)]
-pub struct Change {
-    pub version: Version,
-    pub removed: Vec<Arc<Statement>>,
-    /// Each comes after those that it reads.
-    pub added: Vec<Arc<Statement>>,
-    next_id: StreamId,
-}
-
-impl Change {
-    /// One that makes just these statements from nothing. They must have all that they read among them.
-    pub fn of(version: Version, mut added: Vec<Arc<Statement>>) -> Self {
-        added.sort_by_key(|statement| statement.timeline.depth);
-        Self { version, added, ..Self::default() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.removed.is_empty() && self.added.is_empty()
-    }
-
-    /// The statements that it removes and does not replace.
-    pub fn dropped(&self) -> impl Iterator<Item = &Arc<Statement>> {
-        let replaced: foldhash::HashSet<_> =
-            self.added.iter().filter(|_| !self.removed.is_empty()).map(|added| added.id).collect();
-        self.removed.iter().filter(move |removed| !replaced.contains(&removed.id))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Created,
-    Replaced,
-    /// It already had this definition.
-    Unchanged,
-}
-
-#[derive(Debug)]
-pub struct Proposal {
-    pub change: Change,
-    /// One for each statement of the text.
-    pub outcomes: Vec<(Arc<Statement>, Outcome)>,
-    pub warnings: Vec<Diagnostic>,
-}
-
-#[derive(Debug)]
-pub struct Refusal {
-    /// Never empty.
-    pub errors: Vec<Diagnostic>,
-    /// The gravest of theirs.
-    pub ground: Ground,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ground {
-    /// It is sound, and only clashes with one that exists.
-    Conflict,
-    /// It is sound, but not for this author to make.
-    Forbidden,
-    Invalid,
-}
+pub(crate) const MAX_DEPTH: u8 = 32;
 
 /// One copy of each value that statements have in common, for as long as one uses it.
 struct Shared<T>(HashMap<Arc<T>, usize>);
@@ -261,6 +117,11 @@ impl Catalog {
         self.readers.get(&id).copied().unwrap_or(0)
     }
 
+    /// The streams that it names. A replay stands for its original.
+    pub fn named_by(&self, statement: &Statement) -> Vec<StreamId> {
+        statement.inputs().into_iter().filter_map(|id| self.get(id)).map(|input| input.original()).collect()
+    }
+
     /// Searches the whole catalog, so it suits error messages only.
     pub fn readers(&self, id: StreamId) -> impl Iterator<Item = &Arc<Statement>> {
         self.after(None).filter(move |statement| statement.inputs().contains(&id)).take(self.reader_count(id))
@@ -279,7 +140,7 @@ impl Catalog {
     pub fn propose_restart(&self, old: &Arc<Statement>, is_paused: bool) -> Result<Change, String> {
         let mut draft = Draft::new(self, &Unrestricted);
         let new = draft.statement_of(&old.definition.text, old.id, draft.change.version)?;
-        draft.insert(Statement { owner: old.owner.clone(), is_paused, ..new });
+        draft.insert(Statement { owner: old.owner.clone(), is_paused, language: old.language, ..new });
         Ok(Change { removed: vec![old.clone()], ..draft.change })
     }
 

@@ -35,7 +35,7 @@ impl Change {
         let added = self.added.iter().map(|statement| StoredStatement {
             id: statement.id,
             version: statement.version,
-            language: LANGUAGE_VERSION,
+            language: statement.language,
             text: &statement.definition.text,
             replay: statement.replay.clone(),
             owner: statement.owner.as_deref().map(Text::as_str),
@@ -58,7 +58,7 @@ impl Catalog {
             }
             let statement = draft.statement_of(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
             let owner = owner.map(|name| owners.entry(name).or_insert_with(|| Arc::new(Text::from(name))).clone());
-            let statement = Statement { owner, is_paused, ..statement };
+            let statement = Statement { owner, is_paused, language, ..statement };
             draft.insert(match replay {
                 Some(replay) => statement.into_replay(Replay::clone(replay)),
                 None => statement,

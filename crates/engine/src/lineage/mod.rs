@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{Member, Template};
 
-use crate::row::weight;
+use crate::row::{Row, weight};
 pub(crate) use tracer::Tracer;
 
 /// Which events a row rests on.
@@ -42,8 +42,7 @@ struct Clue {
 
 impl Clue {
     fn new(pattern: usize, member: usize, event: &Event) -> Self {
-        let bytes = 96 + event.values().iter().map(|value| 16 + weight(value)).sum::<u64>();
-        Self { event: event.clone(), pattern: pattern as u8, member: member as u8, bytes: bytes as u32 }
+        Self { event: event.clone(), pattern: pattern as u8, member: member as u8, bytes: bytes_of(event) }
     }
 
     fn member<'t>(&self, template: &'t Template) -> &'t Member {
@@ -58,9 +57,14 @@ pub struct Lineage {
     is_partial: bool,
 }
 
-impl Lineage {
-    /// About how much memory it keeps alive, were its events its own.
+impl Row {
+    /// About how much memory it keeps alive, were its lineage's events its own.
     pub fn bytes(&self) -> usize {
-        64 + self.clues.iter().map(|clue| clue.bytes as usize).sum::<usize>()
+        let clues = self.lineage.iter().flat_map(|lineage| &lineage.clues);
+        128 + bytes_of(&self.event) as usize + clues.map(|clue| clue.bytes as usize).sum::<usize>()
     }
+}
+
+fn bytes_of(event: &Event) -> u32 {
+    (96 + event.values().iter().map(|value| 16 + weight(value)).sum::<u64>()).try_into().unwrap_or(u32::MAX)
 }

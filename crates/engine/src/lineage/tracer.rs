@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use surmise_event::{Key, StreamId, Timestamp, Version};
-use surmise_lang::plan::{Bounds, Output};
+use surmise_lang::expr::Scope;
+use surmise_lang::plan::{Bounds, Output, Query};
 
 use super::{Basis, Clue, Lineage};
 use crate::catalog::Statement;
@@ -71,34 +72,40 @@ impl Tracer {
     }
 
     pub(crate) fn lineage(&mut self, statement: &Statement, draft: &Draft<'_>) -> Option<Box<Lineage>> {
-        let output = &statement.query().filter(|_| self.fresh_bytes < self.most_bytes)?.template.output;
+        let query = statement.query().filter(|_| self.fresh_bytes < self.most_bytes)?;
         let lineage = match &draft.basis {
             Basis::Bound(events) => {
                 let (last, others) = events.split_last()?;
-                let clue = |(place, event): &(usize, _)| match output {
+                let clue = |(place, event): &(usize, _)| match query.template.output {
                     Output::Join(_) => Clue::new(*place, 0, event),
                     _ => Clue::new(0, *place, event),
                 };
                 let clues = others.iter().take(MOST_OF_A_MATCH - 1).chain([last]).map(clue).collect();
                 Lineage { clues, is_partial: events.len() > MOST_OF_A_MATCH }
             }
-            Basis::Since(start) => self.since(*start, statement, output, draft),
+            Basis::Since(start) => self.since(*start, statement, query, draft),
         };
         self.fresh_bytes += size_of_val(&lineage.clues[..]);
         Some(Box::new(lineage))
     }
 
-    fn since(&self, start: Timestamp, statement: &Statement, output: &Output, draft: &Draft<'_>) -> Lineage {
+    fn since(&self, start: Timestamp, statement: &Statement, query: &Query, draft: &Draft<'_>) -> Lineage {
         let key = (statement.id, statement.version, Key::from(draft.key));
         let recent = self.young.keys.get(&key).or_else(|| self.old.keys.get(&key));
         let all = recent.into_iter().flat_map(|recent| &recent.clues);
         let mut clues: Vec<_> = all.filter(|clue| clue.event.time() >= start).cloned().collect();
         let mut is_partial = recent.map_or(self.forgotten_until, |recent| recent.lacks_until) >= Some(start);
-        match if let Output::Windows(window) = output { Some(&window.bounds) } else { None } {
+        match if let Output::Windows(window) = &query.template.output { Some(&window.bounds) } else { None } {
             // The events that open other windows are not in this one.
             Some(Bounds::During(_)) => clues.retain(|clue| clue.pattern == 0 || clue.event.time() == start),
-            // The event that ends it is the first of the next.
-            Some(Bounds::State(_)) => drop(clues.pop()),
+            // The event that ends it is the first of the next, and the one before may have ended at its start.
+            Some(Bounds::State(expr)) => {
+                clues.pop();
+                let state = |clue: &Clue| expr.value(&Scope::of(&clue.event, &query.constants));
+                let before = clues.iter().rposition(|clue| Some(state(clue)) != clues.last().map(state));
+                is_partial &= before.is_none();
+                clues.drain(..before.map_or(0, |place| place + 1));
+            }
             Some(&Bounds::Rows(count)) if clues.len() >= count as usize => {
                 clues.drain(..clues.len() - count as usize);
                 is_partial = false;

@@ -1,4 +1,4 @@
-//! The one place that lists the kinds of statement: what each remembers, and who does its work.
+//! What each kind of statement remembers, and who does its work.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Type, Value};

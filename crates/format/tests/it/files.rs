@@ -110,7 +110,7 @@ fn a_bad_record_names_its_cause_and_spoils_no_other() {
         (b"\n{\"n\":1,}\n{\"n\":1}", "trailing comma at column 8"),
         (b"\n{\"n\":1}{\"n\":2}\n{\"n\":1}", "trailing characters"),
         (b"\n{\n{\"n\":1}", "spread over several lines"),
-        (b"n,s\n1\n1,", "the row has 1 fields, but the header has 2"),
+        (b"n,s\n1\n1,", "the row has 1 fields, but should have 2"),
         (b"n,s\n1,a,b\n1,", "the row has 3 fields"),
     ] {
         let outcomes = read(input, &pair());

@@ -194,7 +194,7 @@ impl Expr {
         wanted(self) || self.children().iter().any(|child| child.contains(wanted))
     }
 
-    pub fn reads_event(&self) -> bool {
+    pub(crate) fn reads_event(&self) -> bool {
         self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. }))
     }
 

@@ -33,7 +33,7 @@ impl Comparison {
 
     /// The comparison that says the same with its sides swapped.
     #[must_use]
-    pub fn mirrored(self) -> Self {
+    pub(crate) fn mirrored(self) -> Self {
         match self {
             Self::Less => Self::Greater,
             Self::AtMost => Self::AtLeast,

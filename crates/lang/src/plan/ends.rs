@@ -21,7 +21,7 @@ pub enum Start {
 }
 
 /// A subscription's `START FROM`, `INTO` and `BUDGET`. Most have none.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ends {
     pub start: Start,
     pub topic: Option<Text>,

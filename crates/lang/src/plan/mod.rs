@@ -28,7 +28,7 @@ pub use recovery::{Method, Recovery, Selected, Signature};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
 pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Definition {
     pub name: Text,
     /// As it was written, without the closing `;`.
@@ -38,14 +38,14 @@ pub struct Definition {
     pub body: Body,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Body {
     Source(Box<Source>),
     Query(Query),
 }
 
 /// A stream that publishers write.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub schema: Arc<Schema>,
     pub topic: Text,
@@ -77,7 +77,7 @@ pub enum Thinning {
     Never,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Query {
     pub template: Arc<Template>,
     pub constants: Arc<[Value]>,
@@ -123,6 +123,21 @@ pub struct Episode {
 }
 
 impl Output {
+    /// What becomes of the events that a pattern of one step finds for it, in a few words.
+    pub fn use_of(&self, pattern: usize) -> &'static str {
+        match self {
+            Self::Matches(_) => "one step, so it holds no runs",
+            Self::Windows(_) if pattern > 0 => "its events open windows",
+            Self::Windows(_) => "its events go into windows",
+            Self::Timing(_) => "its events fill roles",
+            Self::Join(_) => "its events are a side of the join",
+            Self::Model(_) => "each of its events is a step of the model",
+            Self::Monitor(_) => "its events are readings of objects",
+            Self::Recovery(_) => "its events give the inputs their values",
+            Self::Episode(_) => "its events begin and end episodes",
+        }
+    }
+
     /// The names that its rows have as values.
     pub(crate) fn labels(&self) -> Vec<&Text> {
         match self {
@@ -160,7 +175,8 @@ impl Query {
     pub fn lag(&self) -> Duration {
         match &self.template.output {
             Output::Recovery(recovery) if recovery.interpolates() => self.within,
-            _ => Duration::ZERO,
+            Output::Recovery(_) | Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => Duration::ZERO,
+            Output::Timing(_) | Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
         }
     }
 

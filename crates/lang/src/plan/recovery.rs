@@ -48,7 +48,7 @@ impl Recovery {
     /// The mode of a tick that no signature fits clearly.
     pub const UNKNOWN: &str = "unknown";
 
-    pub fn interpolates(&self) -> bool {
+    pub(crate) fn interpolates(&self) -> bool {
         self.inputs.iter().any(|input| input.method == Method::Interpolate)
     }
 }

@@ -10,7 +10,7 @@ use surmise_log::Role;
 
 use crate::error::NodeError;
 use crate::meter::WINDOW;
-use crate::notes::CellStatus;
+use crate::news::CellStatus;
 
 /// Longer than any call to the log may take, and than the largest snapshot or change should.
 const HUNG_AFTER: Duration = Duration::from_secs(300);

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Budget, Change, Engine, Marks, Output, Overrun, Statement};
+use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement};
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{self, Query};
+
+use crate::rehearsal::advance_by;
 
 const LONGEST: Duration = Duration::from_millis(500);
 /// One that passes this is taken to go on to its real budget.
@@ -77,8 +79,6 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
     let mut engine = Engine::new(Budget { runs: budget.runs.min(MOST), rows: budget.rows.min(MOST) });
     let (mut output, mut json) = (Output::default(), Vec::new());
     engine.apply(all, &mut output);
-    let sources: Vec<_> =
-        all.added.iter().filter(|statement| statement.source().is_some()).map(|source| source.id).collect();
     let mut standing = Standing { events: 0, spent: Duration::ZERO, time: events.first()?.time(), held: 0.0 };
     let is_tried = |statement: &Statement| new.iter().any(|tried| tried.id == statement.id);
     let mut past = vec![standing];
@@ -97,18 +97,13 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
         let is_too_large = is_overgrown(&engine, &output);
         let mark =
             if standing.events == events.len() { Timestamp::just_after(standing.time.micros()) } else { standing.time };
-        let mut advance = engine.begin_advance(&Marks::of_sources(sources.iter().map(|&id| (id, mark)).collect()));
-        let is_cut_short = loop {
-            let is_done = engine.continue_advance(&mut advance, &mut output).is_none();
-            for row in output.rows.drain(..) {
-                json.clear();
-                row.write_json(&mut json);
-            }
-            let is_late = standing.spent + begun.elapsed() > LONGEST;
-            if is_done || is_late {
-                break is_late || output.suspended.iter().any(|(statement, _)| is_tried(statement));
-            }
+        let spell = |row: Row| {
+            json.clear();
+            row.write_json(&mut json);
         };
+        let give_up = begun + LONGEST.saturating_sub(standing.spent);
+        let is_cut_short = !advance_by(give_up, &mut engine, (all, mark), &mut output, spell)
+            || output.suspended.iter().any(|(statement, _)| is_tried(statement));
         standing.spent += begun.elapsed();
         let is_last = is_cut_short || is_too_large || standing.events == events.len();
         if is_last || number.is_power_of_two() {

@@ -234,6 +234,7 @@ impl<'a> Draft<'a> {
             replay: None,
             owner: None,
             is_paused: false,
+            language: surmise_lang::LANGUAGE_VERSION,
             id,
             version,
             definition,

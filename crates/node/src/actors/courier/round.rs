@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::post::{Failure, post};
 use super::{News, Progress};
 use crate::dead_letter::{DeadLetter, Reason, Whence};
-use crate::inspect::Growth;
+use crate::reading::Growth;
 use crate::shared::{Shared, now};
 
 const BYTES_IN_A_READ: usize = 64 << 10;

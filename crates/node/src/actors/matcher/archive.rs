@@ -8,7 +8,6 @@ use surmise_engine::Row;
 use surmise_event::StreamId;
 
 const LAST_FEW: usize = 20;
-const BYTES_OF_A_ROW: usize = 256;
 
 #[derive(Default)]
 struct Queue {
@@ -45,8 +44,9 @@ impl Archive {
     pub(super) fn add(&mut self, row: &mut Row) {
         let Some(lineage) = row.lineage.take() else { return };
         *self.counts.entry(row.statement.id).or_default() += 1;
-        let bytes = BYTES_OF_A_ROW + lineage.bytes();
-        self.latest.push(Row { lineage: Some(lineage), ..row.clone() }, bytes);
+        let kept = Row { lineage: Some(lineage), ..row.clone() };
+        let bytes = kept.bytes();
+        self.latest.push(kept, bytes);
         while let Some((oldest, bytes)) = self.latest.pop_if_over(self.most_in_a_queue)
             && let Entry::Occupied(mut count) = self.counts.entry(oldest.statement.id)
         {
