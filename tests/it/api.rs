@@ -203,10 +203,17 @@ fn every_described_route_exists_and_every_metric_is_documented() {
     let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
     assert_eq!(description["paths"].as_object().unwrap().len(), 19);
     server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
+    server.publish("s", r#"{"ts":1,"k":"a"}"#);
+    server.publish("s", r#"{"ts":100000,"k":"a"}"#);
+    let row = server.await_rows("m", 1).remove(0);
     for path in description["paths"].as_object().unwrap().keys() {
-        let name = if path.contains("models") { "m" } else { "s" };
+        let name = if ["models", "steps", "lineage"].iter().any(|part| path.contains(part)) { "m" } else { "s" };
         let wanted = if description["paths"][path]["get"].is_null() { 405 } else { 200 };
-        assert!(server.get(&path.replace("{name}", name)).status == wanted && manual.contains(path), "{path}");
+        assert!(
+            server.get(&path.replace("{name}", name).replace("{id}", row["id"].as_str().unwrap())).status == wanted
+                && manual.contains(path),
+            "{path}"
+        );
     }
     for name in server.get("/metrics").text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(include_str!("../../docs/operations.md").contains(name), "{name}");

@@ -83,6 +83,17 @@ fn a_file_larger_than_a_request_is_published_and_its_bad_records_are_named() {
 }
 
 #[test]
+fn a_file_is_published_in_order_of_time_and_a_second_time_is_late() {
+    let scratch = Scratch::with(&[("events", "ts\n30\n20\n10\n")]);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER); CREATE SUBSCRIPTION o AS SELECT a.ts FROM t a NEXT t b WITHIN 1m");
+    let publish = || ask(&scratch, &server, &["publish", "t", "events", "--json"]);
+    assert_eq!(publish().rows(), [json!({"accepted": 3, "rejected": 0, "late": 0})]);
+    assert_eq!(column(&server.await_rows("o", 1), "ts"), json!(["1970-01-01T00:00:10.000Z"]));
+    publish().assert_fails(1, "2 events came after the stream's time had passed");
+}
+
+#[test]
 fn live_input_is_sent_as_it_comes_and_a_tail_outlasts_a_restart() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);

@@ -73,6 +73,11 @@ fn a_node_gives_the_lineage_of_run_from_memory_or_from_the_latest_events() {
         let server = Server::start(&scratch, &["--rows", "2", "--columns", "2", "--lineage-bytes", bytes]);
         server.create(EveryKind::PROGRAM);
         server.publish("s", EveryKind::EVENTS);
+        // The same again is late, so it is behind no row.
+        let again = EveryKind::EVENTS
+            .lines()
+            .filter(|line| ["17", "18", "19"].iter().all(|x| !line.contains(&format!("\"x\":{x}"))));
+        server.publish("s", &Vec::from_iter(again.take(60)).join("\n"));
         EveryKind::assert_same_lineage(&server, every, recomputed);
         server.get(&format!("/v1/streams/plain/events/{:032}/lineage", 0)).assert_refused(404, "no cell has");
         server.get("/v1/streams/plain/events/7/lineage").assert_refused(400, "32 hexadecimal digits");

@@ -20,7 +20,7 @@ const FEW: usize = 1_000;
 const IN_A_REQUEST: usize = 20_000;
 const CHANGES: usize = 50;
 const EVENTS_COMPARED: usize = 30_000;
-const ROUTES: [&str; 3] = ["/metrics", "/v1/cluster", "/v1/statements"];
+const ROUTES: [&str; 5] = ["/metrics", "/v1/cluster", "/v1/statements", "/v1/statements?search=absent", "/v1/graph"];
 
 /// One server's figures, each after its label.
 type Column = Vec<(String, String)>;

@@ -42,15 +42,14 @@ export function duration(millis) {
 
 /**
  * @param {unknown} value
- * @param {number} digits Those that a fraction keeps.
+ * @param {boolean} isBrief A long fraction is then cut short, which an ellipsis shows. It is never rounded.
  * @returns {string}
  */
-export function plain(value, digits = 12) {
-  if (typeof value === "number" && !Number.isInteger(value))
-    return String(Number(value.toPrecision(Math.max(digits, Math.trunc(value).toString().length + 2))));
+export function plain(value, isBrief = false) {
+  if (typeof value === "number" && isBrief) return String(value).replace(/(\.\d{4})\d{5,}/, "$1…");
   if (value === null || typeof value !== "object") return String(value ?? null);
   const inner = (/** @type {unknown} */ item) =>
-    typeof item === "string" ? JSON.stringify(item) : plain(item, digits);
+    typeof item === "string" ? JSON.stringify(item) : plain(item, isBrief);
   if (Array.isArray(value)) return `[${value.map(inner).join(", ")}]`;
   const fields = Object.entries(value).map(([name, item]) => `${name}: ${inner(item)}`);
   return `{${fields.join(", ")}}`;

@@ -28,6 +28,7 @@ export interface Detail extends Summary {
   columns: { name: string; is_row_time: boolean }[];
   reads: string[];
   key: string[];
+  may_change: boolean;
   time_mark: string | null;
   held_up_by: string | null;
   counts: { rows: number | null; partial_matches: number | null; dead_letters: number; late: number; readers: number };
@@ -37,6 +38,7 @@ export interface Detail extends Summary {
 export interface Created {
   statements: { name: string; kind: string; outcome: string }[];
   warnings: Remark[];
+  streams?: string[];
 }
 
 export interface Lineage {
@@ -60,7 +62,15 @@ export interface Row {
 }
 
 export interface Progress {
-  steps: { name: string; stream: string; role: string; condition: string | null; events: number; waiting: number }[];
+  steps: {
+    name: string;
+    stream: string;
+    role: string;
+    need: number | null;
+    condition: string | null;
+    events: number;
+    waiting: number;
+  }[];
   waiting_events: number;
   inputs?: { name: string; events: number | null; null_keys: number | null; dead_letters: number; late: number }[];
 }

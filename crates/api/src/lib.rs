@@ -155,7 +155,11 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
         let (startup, gate) = (startup.clone(), gate.clone());
         let resource = |path| web::resource(path).default_service(web::to(operations::wrong_method));
         let bad_query = |error: actix_web::error::QueryPayloadError, _: &HttpRequest| {
-            ApiError::new(Code::BadRequest, error.to_string()).into()
+            ApiError::new(
+                Code::BadRequest,
+                error.to_string().replace("Query deserialize error", "a parameter is wrong"),
+            )
+            .into()
         };
         App::new()
             .app_data(web::QueryConfig::default().error_handler(bad_query))

@@ -52,12 +52,8 @@ pub(crate) async fn create(
     let text = surmise_format::read_text(&body.bytes[..]);
     let source: Arc<str> = text.map_err(|error| ApiError::new(Code::InvalidStatement, error.to_string()))?.into();
     if manner.dry_run == Some(true) {
-        let Proposal { outcomes, warnings, .. } = api.propose(&source, &caller).await?;
-        let statements =
-            outcomes.iter().map(|(statement, outcome)| Registered::of(statement, *outcome, None)).collect();
-        return Ok(
-            HttpResponse::Ok().json(Created { statements, warnings: Remark::of_diagnostics(&warnings, &source) })
-        );
+        let (proposal, node) = (api.propose(&source, &caller).await?, api.node.clone());
+        return Ok(HttpResponse::Ok().json(web::block(move || foreseen(&node, &caller, proposal, &source)).await?));
     }
     let created = api.node.create(source.clone(), caller.0).await.map_err(|error| ApiError::of_text(error, &source))?;
     if created.outcomes.is_empty() {
@@ -66,7 +62,22 @@ pub(crate) async fn create(
     let statements =
         web::block(move || registered(&api.node, &created.outcomes).map(|statements| (statements, created.warnings)));
     let (statements, warnings) = statements.await??;
-    Ok(HttpResponse::Created().json(Created { statements, warnings: Remark::of_diagnostics(&warnings, &source) }))
+    Ok(HttpResponse::Created().json(Created {
+        statements,
+        warnings: Remark::of_diagnostics(&warnings, &source),
+        streams: None,
+    }))
+}
+
+fn foreseen(node: &Node, caller: &Caller, Proposal { change, outcomes, warnings }: Proposal, source: &str) -> Created {
+    let known = Vec::from_iter(outcomes.iter().map(|(statement, _)| statement.clone()).chain(change.added));
+    let mut streams = node.catalog().with_inputs(&known);
+    streams.retain(|it| it.source().is_some() && it.replay.is_none() && caller.may_see(it));
+    Created {
+        statements: outcomes.iter().map(|(statement, outcome)| Registered::of(statement, *outcome, None)).collect(),
+        warnings: Remark::of_diagnostics(&warnings, source),
+        streams: Some(streams.iter().map(|stream| stream.name().to_owned()).collect()),
+    }
 }
 
 fn registered(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Result<Vec<Registered>, NodeError> {
@@ -129,6 +140,7 @@ pub(crate) async fn show(caller: Member, api: Data<Api>, name: Path<String>) -> 
             .filter_map(|id| catalog.get(id))
             .map(|input| input.name().to_owned())
             .collect(),
+        may_change: is_own,
         key: key_of(&statement),
         since: since.map(|since| since.to_string()),
         time_mark: counts.mark.map(|mark| mark.to_string()),

@@ -29,6 +29,8 @@ struct Step {
     name: String,
     stream: String,
     role: StepRole,
+    /// A match needs an event of some step of each such number. The members of a `ONE OF` share one. Null if it is optional.
+    need: Option<usize>,
     condition: Option<String>,
     /// Events that satisfied it when it was due, surely enough for the confidence, since the statement began.
     events: u64,
@@ -45,7 +47,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn of(statement: &Statement, funnel: &Funnel) -> Self {
-        let (mut steps, mut counts) = (Vec::new(), funnel.members.iter().copied());
+        let (mut steps, mut needs, mut counts) = (Vec::new(), 0, funnel.members.iter().copied());
         for (query, (place, pattern)) in statement
             .query()
             .into_iter()
@@ -70,8 +72,12 @@ impl Progress {
                     [only] => Some(labels.show(only)),
                     parts => Some(labels.show(&surmise_lang::expr::Expr::And(parts.to_vec()))),
                 };
+                let is_needed = matches!(role, StepRole::Takes) && !step.may_bind_nothing();
+                let is_first = step.all_of || std::ptr::eq(member, &pattern.members[step.members.start]);
+                needs += usize::from(is_needed && is_first);
+                let need = is_needed.then_some(needs);
                 let (name, stream) = (member.label.to_string(), member.input.name.to_string());
-                steps.push(Step { name, stream, role, condition, events, waiting });
+                steps.push(Step { name, stream, role, need, condition, events, waiting });
             }
         }
         Self { steps, waiting_events: funnel.waiting_events }

@@ -96,6 +96,9 @@ impl Registered {
 pub(crate) struct Created {
     pub(crate) statements: Vec<Registered>,
     pub(crate) warnings: Vec<Remark>,
+    /// In a dry run: the streams that they declare, or read directly or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) streams: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -181,6 +184,8 @@ pub(crate) struct Detail {
     pub(crate) text: String,
     pub(crate) columns: Vec<Column>,
     pub(crate) reads: Vec<String>,
+    /// Whether the caller may replace, pause and delete it.
+    pub(crate) may_change: bool,
     /// The columns of its `PARTITION BY`.
     pub(crate) key: Vec<String>,
     pub(crate) since: Option<String>,

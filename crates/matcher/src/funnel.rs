@@ -1,7 +1,8 @@
 //! Counts how far events get through each subscription's steps, for whoever wonders why it is silent.
 //! No match depends on it.
 
-use slotmap::SecondaryMap;
+use foldhash::fast::RandomState;
+use slotmap::SparseSecondaryMap;
 use smallvec::SmallVec;
 
 use crate::automaton::each_bit;
@@ -17,7 +18,7 @@ struct Count {
 
 /// By subscriber and member. `None` while nobody asks.
 #[derive(Default)]
-pub(crate) struct Funnels(Option<SecondaryMap<SubscriberKey, SmallVec<[Count; 3]>>>);
+pub(crate) struct Funnels(Option<SparseSecondaryMap<SubscriberKey, SmallVec<[Count; 3]>, RandomState>>);
 
 impl Funnels {
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The latest events of some statements' sources, and how fast they come.
 
-use surmise_engine::Change;
+use surmise_engine::{Change, PartitionTime, Promise, Timeliness};
 use surmise_event::{Event, Origin, Timestamp, Value};
 use surmise_format::Stamp;
 use surmise_log::{At, Fetched, Log, Topic};
@@ -19,7 +19,7 @@ const SCHEMA_PATIENCE: std::time::Duration = std::time::Duration::from_millis(25
 
 #[derive(Default)]
 pub(crate) struct Sample {
-    /// In order.
+    /// In order. One that was behind the others by more than its lateness is flagged, as it was live.
     pub(crate) events: Vec<Event>,
     /// Events a second.
     pub(crate) rate: f64,
@@ -64,11 +64,16 @@ impl Sample {
                 (decoder_of(source, &shared.settings.schemas), Vec::from_iter(Logged::all(&fetched)));
             // A sample can do without the records whose schemas are slow to come.
             _ = decoder.prepare_within(&messages, SCHEMA_PATIENCE);
+            let (mut time, lateness) = (PartitionTime::new(Promise::NONE), source_of(source).lateness);
             events.extend(messages.into_iter().filter_map(|message @ Logged(record)| {
                 let origin = Origin { source: source.id, partition, offset: record.offset };
                 let stamp = Stamp { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
                 let mut values = vec![Value::Null; source.definition.schema().columns.len()];
-                let header = decoder.decode_into(message, stamp, &mut values).ok()?;
+                let mut header = decoder.decode_into(message, stamp, &mut values).ok()?;
+                match time.observe(header.order.time, now(), lateness, shared.settings.most_ahead) {
+                    Timeliness::TooFarAhead(_) => return None,
+                    timeliness => header.late = matches!(timeliness, Timeliness::Late(_)),
+                }
                 Some(Event::new(header, values.into_iter()))
             }));
         }

@@ -1,7 +1,7 @@
 // Why a row came: its events on a timeline, and the factors of its probability.
 
 /** @import { Explanation, Lineage, Row } from "../wire.js" */
-import { bar, h, quiet, svg, table } from "../dom.js";
+import { bar, h, quiet, scroller, svg, table } from "../dom.js";
 import { chance, duration, fields, moment, shortened } from "../format.js";
 
 const [WIDTH, LEFT, RIGHT, LANE] = [600, 110, 24, 30];
@@ -96,7 +96,9 @@ export function lineageOf(row, { lineage, recomputed }) {
     ),
   ]);
   return [
-    events.length > 0 ? timeline(row, events) : quiet(partial ? "Its events are no longer kept." : "It had no events."),
+    events.length > 0
+      ? scroller("The timeline", timeline(row, events))
+      : quiet(partial ? "Its events are no longer kept." : "It had no events."),
     factors(row, lineage),
     events.length > 0 && table("The row's events", ["#", "Step", "Time", "Event"], cells),
     events.length > 0 && partial && quiet("It rests on more events than these."),

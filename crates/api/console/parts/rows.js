@@ -29,12 +29,18 @@ export function createRows(columns, explain) {
     opened = row;
     element.classList.add("pair");
     const parts = await explain(row).then((explanation) => lineageOf(row, explanation), problem);
-    if (opened === row) fill(reason, h("p", { class: "data" }, fields(row.data)), parts);
+    if (opened !== row) return;
+    fill(reason, h("p", { class: "data" }, fields(row.data)), parts);
+    // In a narrow window it is below the rows.
+    if (reason.getBoundingClientRect().top > innerHeight - 80) reason.scrollIntoView();
   }
 
   /** @param {Row} row */
   function lineOf(row) {
-    const values = columns?.map((name) => shortened(plain(row.data[name], 6), 200)) ?? [row.stream, fields(row.data)];
+    const values = columns?.map((name) => shortened(plain(row.data[name], true), 200)) ?? [
+      row.stream,
+      fields(row.data),
+    ];
     const line = tableRow([
       h("button", { class: "link", tabindex: -1 }, moment(row.time)),
       chance(row.probability),

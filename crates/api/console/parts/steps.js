@@ -9,12 +9,19 @@ const ROLES = { forbids: "NOT ", precedes: "UNLESS ", looks_up: "LOOKUP " };
 
 /** @param {Progress} progress */
 function diagnosis({ steps, waiting_events, inputs = [] }) {
-  const taking = steps.filter(({ role }) => role === "takes");
+  const needs = [
+    ...Map.groupBy(
+      steps.filter(({ need }) => need !== null),
+      ({ need }) => need,
+    ).values(),
+  ];
+  const named = (/** @type {Progress["steps"]} */ members) => members.map(({ name }) => name).join(" or ");
   const [empty, unfilled] = [
     inputs.find(({ events }) => events === 0),
     steps.find((it) => it.role === "looks_up" && !it.events),
   ];
-  const [stuck, waiting] = [taking.find(({ events }) => events === 0), steps.find(({ waiting }) => waiting > 0)];
+  const stuck = needs.find((members) => members.every(({ events }) => events === 0));
+  const waiting = steps.findLast(({ waiting }) => waiting > 0);
   const forbidding = steps.find(({ role, events }) => (role === "forbids" || role === "precedes") && events > 0);
   const skipped = inputs.find(({ dead_letters, null_keys }) => dead_letters || null_keys);
   const causes = [
@@ -24,7 +31,7 @@ function diagnosis({ steps, waiting_events, inputs = [] }) {
     waiting_events > 0 && `Time has yet to pass ${counted(waiting_events, "event")}.`,
     unfilled && `The lookup ${unfilled.name} has had no events since the statement began.`,
     stuck &&
-      `No event has satisfied ${stuck.name}${stuck === taking[0] ? " since the statement began" : " in its turn"}, or none surely enough for the CONFIDENCE.`,
+      `No event has satisfied ${named(stuck)}${stuck === needs[0] ? " since the statement began" : " in its turn"}, or none surely enough for the CONFIDENCE.`,
     forbidding && `${counted(forbidding.events, "event")} of ${forbidding.name} ruled matches out.`,
     waiting && `Partial matches are waiting at ${waiting.name}.`,
   ];

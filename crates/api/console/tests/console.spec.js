@@ -9,19 +9,20 @@ test("a newcomer tries the example, sees why it matched, registers it and watche
   await node.start();
   await node.open("");
   await page.getByRole("link", { name: "Write the first" }).click();
-  await expect(page.getByText("temps would be created; heating would be created")).toBeVisible();
+  await expect(page.getByText("racks would be created; heating would be created")).toBeVisible();
   const events = await page.getByLabel("Its events as CSV or JSON").inputValue();
   await page.getByRole("button", { name: "Try it" }).click();
   await expect(page.getByText("1 row from 5 events")).toBeVisible();
   await card(page, "Rows").getByRole("button", { name: "09:06:00" }).click();
   const why = card(page, "Why it matched");
   await expect(why.locator(".dot")).toHaveCount(2);
-  await expect(why.getByRole("row", { name: "Event 1 (cool) satisfied" })).toContainText("0.864");
+  await expect(why.getByRole("row", { name: "Event 2 (hot) satisfied" })).toContainText("0.933");
+  await expect(why.getByRole("row", { name: "got in the way" })).toContainText("0.885");
   const tried = await why.innerText();
 
   await page.getByRole("button", { name: "Register" }).click();
-  await expect(page.getByText("temps has had no events.")).toBeVisible();
-  await card(page, "How far events get").getByRole("link", { name: "temps" }).click();
+  await expect(page.getByText("racks has had no events.")).toBeVisible();
+  await card(page, "How far events get").getByRole("link", { name: "racks" }).click();
   await page.getByLabel("CSV or JSON").fill(events);
   await page.getByRole("button", { name: "Publish" }).click();
   await expect(page.getByText("Published 5 events.")).toBeVisible();
@@ -46,6 +47,25 @@ test("mistakes and warnings are marked where they are", async ({ page, node }) =
   await node.post("streams/s/events", "n,t\n1,a\n2,bb");
   await page.keyboard.press("Control+Enter");
   await expect(page.getByText("1 row from 2 events")).toBeVisible();
+});
+
+test("pasted events go to a stream that is read, and they and an edit outlast a reload", async ({ page, node }) => {
+  await node.start();
+  const text = `CREATE SUBSCRIPTION o AS SELECT c.x FROM z a WHERE x = 1 THEN z spare? WHERE x = 98
+    THEN ONE OF (z p WHERE x = 99, z q WHERE x = 5) THEN z c WHERE x < 1 WITHIN 1h EMIT ALL`;
+  await node.post("statements", `CREATE STREAM first (n INT); CREATE STREAM z (x FLOAT); ${text}`);
+  await node.open("write?edit=o");
+  await page.getByLabel("Statements").fill(`${await page.getByLabel("Statements").inputValue()}-- more`);
+  await page.getByLabel("Events that I paste").check();
+  await expect(page.getByRole("option", { name: "first" })).toHaveCount(0);
+  await page.getByLabel("Its events as CSV or JSON").fill("x\n1\n5");
+  await page.reload();
+  await expect(page.getByLabel("Statements")).toHaveValue(/-- more$/);
+  await page.getByRole("button", { name: "Try it" }).click();
+  await expect(page.getByText("No event has satisfied c in its turn")).toBeVisible();
+  await page.getByLabel("Its events as CSV or JSON").fill("x\n1\n5\n0.9999999");
+  await page.getByRole("button", { name: "Try it" }).click();
+  await expect(card(page, "Rows")).toContainText("x: 0.9999999");
 });
 
 test("a silent subscription says where its events stop, and which are dead letters", async ({ page, node }) => {

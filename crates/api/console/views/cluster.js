@@ -89,12 +89,12 @@ export async function cluster(page, _query, signal) {
     /** @type {[Cluster, Capacity]} */
     const [view, capacity] = await Promise.all([request("cluster", { signal }), request("capacity", { signal })]);
     samples = [...samples, sampleOf(view, capacity, samples.at(-1))].slice(-MOST_SAMPLES);
-    const memory = (/** @type {string} */ name) => capacity.nodes.find((node) => node.name === name)?.memory_bytes ?? 0;
-    const nodes = view.nodes.map((it) => [
+    const memory = (/** @type {number} */ place) => capacity.nodes[place]?.memory_bytes ?? 0;
+    const nodes = view.nodes.map((it, place) => [
       it.name,
       it.version,
       count(it.cells),
-      `${count(Math.round(memory(it.name) / 2 ** 20))} MiB`,
+      `${count(Math.round(memory(place) / 2 ** 20))} MiB`,
     ]);
     const sources = view.sources.map((it) => [
       statementLink(it.stream),

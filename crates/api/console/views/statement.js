@@ -134,7 +134,7 @@ export async function statement(page, query, signal) {
   const drop = h("button", { onclick: () => remove().catch(reportIn(refusal)) }, "Delete");
   const definition = card("Definition", scroller("Definition", text));
   page.append(
-    h("div", { class: "heading" }, h("h1", {}, detail.name), edit, !isStream && pause, drop),
+    h("div", { class: "heading" }, h("h1", {}, detail.name), detail.may_change && [edit, !isStream && pause, drop]),
     summary,
     refusal,
     trouble,

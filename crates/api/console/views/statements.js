@@ -31,8 +31,8 @@ export async function statements(page, query, signal) {
   const reads = h("input", { value: query.get("reads") ?? "", placeholder: "a stream's name" });
   const [results, summary] = [h("div"), h("span", { role: "status" })];
   /** Where each page so far begins, and the next. @type {(string | null)[]} */
-  let starts = [""];
-  let number = 0;
+  let starts = history.state?.starts ?? [""];
+  let number = history.state?.number ?? 0;
   const turn = (/** @type {number} */ by) => () => {
     if (typeof starts[number + by] !== "string") return;
     number += by;
@@ -44,7 +44,7 @@ export async function statements(page, query, signal) {
   async function show(signal) {
     const filters = { search: search.value, kind: kind.value, status: status.value, reads: reads.value };
     const given = Object.entries(filters).filter(([, value]) => value);
-    history.replaceState(null, "", `#/statements?${new URLSearchParams(given)}`);
+    history.replaceState({ starts, number }, "", `#/statements?${new URLSearchParams(given)}`);
     /** @type {Listing} */
     const found = await request("statements", { signal, query: { ...filters, after: starts[number], limit: PAGE } });
     starts[number + 1] = found.next;

@@ -8,23 +8,36 @@ import { createEditor } from "../parts/editor.js";
 import { createRows } from "../parts/rows.js";
 import { stepsOf } from "../parts/steps.js";
 
-const DRAFT = "surmise.draft";
-const EXAMPLE = `-- A sensor that is sometimes wrong, by about a degree.
-CREATE STREAM temps (ts TIMESTAMP, rack TEXT, temp FLOAT NOISE GAUSSIAN(1));
+const PASTED = "surmise.pasted";
+const EXAMPLE = `-- The thermometer is off by about a degree.
+CREATE STREAM racks (ts TIMESTAMP, rack TEXT, fan BOOL, temp FLOAT NOISE GAUSSIAN(1));
 
--- A rack that was cool, and then probably hot.
+-- A fan stops, and then the rack is probably hot.
 CREATE SUBSCRIPTION heating AS
 SELECT rack, hot.temp
-FROM temps cool WHERE temp < 25 THEN temps hot WHERE temp > 30
+FROM racks stop WHERE NOT fan THEN racks hot WHERE temp > 30
 PARTITION BY rack WITHIN 10m CONFIDENCE 0.5;
 `;
-const EXAMPLE_EVENTS = `ts,rack,temp
-2026-01-05 09:00,north,23.9
-2026-01-05 09:01,south,22.0
-2026-01-05 09:03,north,28.8
-2026-01-05 09:06,north,31.5
-2026-01-05 09:07,south,26.0
+const EXAMPLE_EVENTS = `ts,rack,fan,temp
+2026-01-05 09:00,north,off,23.9
+2026-01-05 09:01,south,on,22.0
+2026-01-05 09:03,north,on,28.8
+2026-01-05 09:06,north,on,31.5
+2026-01-05 09:07,south,on,26.0
 `;
+
+/**
+ * For as long as the tab lasts. What is too large for the browser is only not kept.
+ * @param {string} name
+ * @param {string} text
+ */
+function keep(name, text) {
+  try {
+    sessionStorage.setItem(name, text);
+  } catch {
+    sessionStorage.removeItem(name);
+  }
+}
 
 /** @param {string} name */
 const spelt = (name) => (/^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
@@ -40,8 +53,7 @@ async function firstText(edited, streams, signal) {
     const { text } = await request(path`statements/${edited}`, { signal });
     return `${text.replace(/^CREATE\s+(OR\s+REPLACE\s+)?/i, "CREATE OR REPLACE ")};\n`;
   }
-  const start = streams.length > 0 ? `CREATE SUBSCRIPTION mine AS\nSELECT * FROM ${spelt(streams[0])};\n` : EXAMPLE;
-  return sessionStorage.getItem(DRAFT) ?? start;
+  return streams.length > 0 ? `CREATE SUBSCRIPTION mine AS\nSELECT * FROM ${spelt(streams[0])};\n` : EXAMPLE;
 }
 
 /** @param {Map<string, string>} texts By stream. */
@@ -56,13 +68,13 @@ function createSample(texts) {
     text.value = texts.get(streams.value) ?? "";
   }
   streams.addEventListener("change", sync);
-  text.addEventListener("input", () => texts.set(streams.value, text.value));
+  text.addEventListener("input", () => keep(PASTED, JSON.stringify([...texts.set(streams.value, text.value)])));
   /** @param {string[]} names */
   function offer(names) {
     const chosen = streams.value;
     fill(
       streams,
-      [...new Set(names)].map((value) => h("option", { value }, value)),
+      names.map((value) => h("option", { value }, value)),
     );
     if (names.includes(chosen)) streams.value = chosen;
     else sync();
@@ -100,11 +112,17 @@ export async function write(page, query, signal) {
   /** @type {Listing} */
   const listing = await request("statements", { signal, query: { kind: "stream" } });
   const known = listing.statements.map(({ name }) => name);
-  const text = await firstText(query.get("edit"), known, signal);
-  const sample = createSample(new Map(text === EXAMPLE ? [["temps", EXAMPLE_EVENTS]] : []));
+  const first = await firstText(query.get("edit"), known, signal);
+  // The draft of an edit is of no use once the statement has changed.
+  const draft = `surmise.draft.${query.has("edit") ? first : ""}`;
+  const text = sessionStorage.getItem(draft) ?? first;
+  const pasted = sessionStorage.getItem(PASTED);
+  const sample = createSample(
+    new Map(pasted ? JSON.parse(pasted) : first === EXAMPLE ? [["racks", EXAMPLE_EVENTS]] : []),
+  );
   const [verdict, outcome] = [h("span", { class: "quiet", role: "status" }), h("div")];
   const editor = createEditor(text, () => {
-    sessionStorage.setItem(DRAFT, editor.input.value.slice(0, 1 << 20));
+    keep(draft, editor.input.value);
     fill(verdict);
     check(300);
   });
@@ -126,7 +144,7 @@ export async function write(page, query, signal) {
       query: { dry_run: "true" },
     });
     editor.mark(answer.warnings, "warning");
-    sample.offer([...answer.statements.filter(({ kind }) => kind === "stream").map(({ name }) => name), ...known]);
+    sample.offer(answer.streams ?? []);
     const effects = answer.statements.map(
       ({ name, outcome }) => `${name} ${outcome === "unchanged" ? "is" : "would be"} ${outcome}`,
     );
@@ -142,7 +160,7 @@ export async function write(page, query, signal) {
   async function register() {
     /** @type {Created} */
     const { statements } = await request("statements", { signal, method: "POST", body: editor.input.value });
-    sessionStorage.removeItem(DRAFT);
+    [draft, PASTED].forEach((name) => sessionStorage.removeItem(name));
     location.hash = statementPath(statements[statements.length - 1].name);
   }
   const check = latestOnly(signal, propose, (error) =>
