@@ -21,7 +21,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
             .replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "")
             .replace(' ', "-")
     };
-    for page in docs.filter(|path| path.is_file()).chain([root.join("README.md")]) {
+    for page in docs.filter(|path| path.extension() == Some("md".as_ref())).chain([root.join("README.md")]) {
         for found in link.captures_iter(&std::fs::read_to_string(&page).unwrap()) {
             let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
             let has = |anchor: regex::Match<'_>| {
