@@ -79,7 +79,7 @@ pub(super) struct Inputs {
     pub(super) failure: Option<Failure>,
 }
 
-pub(super) fn is_standard_input(path: &Path) -> bool {
+pub(crate) fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 

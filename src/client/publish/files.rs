@@ -9,7 +9,7 @@ use anyhow::Context;
 use surmise_event::{Schema, Timestamp};
 use surmise_format::{Audit, Decoder, Records, Stamp, write_json_line};
 
-use crate::run::format_of;
+use crate::run::{format_of, is_standard_input};
 
 pub(super) enum Item {
     /// A line of JSON.
@@ -23,13 +23,13 @@ type Taker<'a> = &'a mut dyn FnMut(Item) -> bool;
 
 /// Standard input or a pipe, which can be read only once and may never end.
 pub(super) fn is_live(path: &Path) -> bool {
-    path.to_str() == Some("-") || !path.is_file()
+    is_standard_input(path) || !path.is_file()
 }
 
 fn read_one(path: &Path, schema: &Arc<Schema>, take: Taker<'_>) -> io::Result<bool> {
-    let mut records = match path.to_str() {
-        Some("-") => Records::open_live(io::stdin(), schema)?,
-        _ => Records::open(File::open(path)?, format_of(path), schema)?,
+    let mut records = match is_standard_input(path) {
+        true => Records::open_live(io::stdin(), schema)?,
+        false => Records::open(File::open(path)?, format_of(path), schema)?,
     };
     let warning = |remark: &String| Item::Warning(format!("{}: {remark}", path.display()));
     let (mut decoder, mut audit) = (Decoder::new(schema.clone()), Audit::new(schema.clone()));

@@ -15,6 +15,7 @@ use surmise_lang::plan::Source;
 use super::{Client, Options, parsed, print};
 use crate::failure::{Failure, counted, tell};
 use crate::remote::{Reply, escaped};
+use crate::run::is_standard_input;
 use crate::terminal::harmless;
 use files::Item;
 
@@ -112,7 +113,7 @@ impl Tally {
 }
 
 pub(super) fn publish(Arguments { stream, files, options }: &Arguments) -> Result<(), Failure> {
-    for path in files.iter().filter(|path| path.to_str() != Some("-")) {
+    for path in files.iter().filter(|path| !is_standard_input(path)) {
         path.metadata().with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
     }
     let client = Client::new(options);
