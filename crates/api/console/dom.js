@@ -98,6 +98,12 @@ export const problem = (error) =>
   h("p", { class: "problem", role: "alert" }, error instanceof Error ? error.message : String(error));
 
 /**
+ * Gives a function that shows an error in this place, or clears it if there is none.
+ * @param {Element} place
+ */
+export const reportIn = (place) => (/** @type {unknown} */ error) => fill(place, error ? problem(error) : null);
+
+/**
  * @param {string} label
  * @param {Element} control
  */

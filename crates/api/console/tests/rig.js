@@ -5,9 +5,10 @@ import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { test as base, expect } from "@playwright/test";
 
-const ROOT = resolve(import.meta.dirname, "../../../..");
+const ROOT = fileURLToPath(new URL("../../../..", import.meta.url));
 const BINARY = resolve(ROOT, process.env.BINARY ?? "target/debug/surmise");
 
 export const file = (path) => readFileSync(join(ROOT, path), "utf8");

@@ -2,7 +2,7 @@
 
 /** @import { Capacity, Cluster, View } from "../wire.js" */
 import { poll, request } from "../api.js";
-import { badge, bar, card, fill, h, problem, quiet, statementLink, table } from "../dom.js";
+import { badge, bar, card, fill, h, quiet, reportIn, statementLink, table } from "../dom.js";
 import { brief, count, counted, duration } from "../format.js";
 import { COLOURS, lineChart } from "../parts/chart.js";
 
@@ -118,5 +118,5 @@ export async function cluster(page, _query, signal) {
     );
   }
   page.append(h("h1", {}, "Cluster"), trouble, body);
-  poll(PAUSE, signal, refresh, (error) => fill(trouble, error ? problem(error) : null));
+  poll(PAUSE, signal, refresh, reportIn(trouble));
 }

@@ -2,7 +2,7 @@
 
 /** @import { Letter, View } from "../wire.js" */
 import { latestOnly } from "../api.js";
-import { badge, choice, field, fill, h, problem, quiet, statementLink, table } from "../dom.js";
+import { badge, choice, field, fill, h, quiet, reportIn, statementLink, table } from "../dom.js";
 import { moment, shortened } from "../format.js";
 import { follow } from "../parts/feed.js";
 
@@ -28,7 +28,7 @@ export async function letters(page, query, signal) {
   const stream = h("input", { value: query.get("stream") ?? "", placeholder: "any" });
   const reason = choice(REASONS, query.get("reason"));
   const [trouble, list] = [h("div"), h("div", { class: "card" })];
-  const report = (/** @type {unknown} */ error) => fill(trouble, error ? problem(error) : null);
+  const report = reportIn(trouble);
   /** @param {AbortSignal} signal */
   async function start(signal) {
     const query = { stream: stream.value, reason: reason.value };

@@ -2,7 +2,7 @@
 
 /** @import { Data, Detail, Progress, Remark, Row, View } from "../wire.js" */
 import { path, poll, request } from "../api.js";
-import { badge, card, field, fill, h, problem, quiet, scroller, table } from "../dom.js";
+import { badge, card, field, fill, h, problem, quiet, reportIn, scroller, table } from "../dom.js";
 import { count, counted, fields, moment } from "../format.js";
 import { follow } from "../parts/feed.js";
 import { highlighted } from "../parts/highlight.js";
@@ -11,9 +11,6 @@ import { createRows } from "../parts/rows.js";
 import { stepsOf } from "../parts/steps.js";
 
 const PAUSE = 2_000;
-
-/** @param {Element} place */
-const reportIn = (place) => (/** @type {unknown} */ error) => fill(place, error ? problem(error) : null);
 
 /** @param {Detail} detail */
 function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook }) {
