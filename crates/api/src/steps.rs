@@ -3,8 +3,8 @@
 use actix_web::web::{Data, Json, Path};
 use serde::Serialize;
 use surmise_engine::{Funnel, Statement};
-use surmise_lang::expr::Labels;
-use surmise_lang::plan::{Connector, Output, Purpose};
+use surmise_lang::expr::{Expr, Labels};
+use surmise_lang::plan::{Connector, Output, Purpose, Query};
 use utoipa::ToSchema;
 
 use crate::Api;
@@ -47,40 +47,50 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn of(statement: &Statement, funnel: &Funnel) -> Self {
-        let (mut steps, mut needs, mut counts) = (Vec::new(), 0, funnel.members.iter().copied());
-        for (query, (place, pattern)) in statement
-            .query()
-            .into_iter()
-            .flat_map(|query| std::iter::repeat(query).zip(query.template.patterns.iter().enumerate()))
-        {
-            let members = pattern
-                .steps
-                .iter()
-                .flat_map(|step| std::iter::repeat(step).zip(&pattern.members[step.members.clone()]));
-            for ((step, member), (events, waiting)) in members.zip(&mut counts) {
-                let role = match (pattern.purpose, &query.template.output) {
-                    (Purpose::Lookup { .. }, _) => StepRole::LooksUp,
-                    (Purpose::Precedent { .. }, _) => StepRole::Precedes,
-                    // The pattern that ends an episode is not one that was written.
-                    (_, Output::Episode(_)) if place > 0 => continue,
-                    _ if step.connector == Connector::ThenNot => StepRole::Forbids,
-                    _ => StepRole::Takes,
-                };
+        let steps = statement.query().map(|query| steps_of(query, funnel));
+        Self { steps: steps.unwrap_or_default(), waiting_events: funnel.waiting_events }
+    }
+}
+
+/// The funnel has a count for each member of each pattern, in their order.
+fn steps_of(query: &Query, funnel: &Funnel) -> Vec<Step> {
+    let (mut steps, mut needs, mut counts) = (Vec::new(), 0, funnel.members.iter().copied());
+    for (place, pattern) in query.template.patterns.iter().enumerate() {
+        for step in &pattern.steps {
+            let role = match (pattern.purpose, &query.template.output) {
+                (Purpose::Lookup { .. }, _) => Some(StepRole::LooksUp),
+                (Purpose::Precedent { .. }, _) => Some(StepRole::Precedes),
+                // The pattern that ends an episode is not one that was written.
+                (_, Output::Episode(_)) if place > 0 => None,
+                _ if step.connector == Connector::ThenNot => Some(StepRole::Forbids),
+                _ => Some(StepRole::Takes),
+            };
+            let is_needed = matches!(role, Some(StepRole::Takes)) && !step.may_bind_nothing();
+            let members = pattern.members[step.members.clone()].iter().zip(&mut counts);
+            for (index, (member, (events, waiting))) in members.enumerate() {
+                let Some(role) = role else { continue };
+                needs += usize::from(is_needed && (step.all_of || index == 0));
                 let labels = Labels { schema: &member.input.schema, pattern, constants: Some(&query.constants) };
-                let condition = match &member.conjuncts[..] {
-                    [] => None,
-                    [only] => Some(labels.show(only)),
-                    parts => Some(labels.show(&surmise_lang::expr::Expr::And(parts.to_vec()))),
-                };
-                let is_needed = matches!(role, StepRole::Takes) && !step.may_bind_nothing();
-                let is_first = step.all_of || std::ptr::eq(member, &pattern.members[step.members.start]);
-                needs += usize::from(is_needed && is_first);
-                let need = is_needed.then_some(needs);
-                let (name, stream) = (member.label.to_string(), member.input.name.to_string());
-                steps.push(Step { name, stream, role, need, condition, events, waiting });
+                steps.push(Step {
+                    name: member.label.to_string(),
+                    stream: member.input.name.to_string(),
+                    role,
+                    need: is_needed.then_some(needs),
+                    condition: condition_of(&member.conjuncts, &labels),
+                    events,
+                    waiting,
+                });
             }
         }
-        Self { steps, waiting_events: funnel.waiting_events }
+    }
+    steps
+}
+
+fn condition_of(conjuncts: &[Expr], labels: &Labels<'_>) -> Option<String> {
+    match conjuncts {
+        [] => None,
+        [only] => Some(labels.show(only)),
+        parts => Some(labels.show(&Expr::And(parts.to_vec()))),
     }
 }
 

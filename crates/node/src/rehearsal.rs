@@ -80,8 +80,13 @@ impl Node {
         let running = |it: Arc<Statement>| Arc::new(Statement { is_paused: false, ..Statement::clone(&it) });
         let statements = Vec::from_iter(self.catalog().with_inputs(tried).into_iter().map(running));
         let all = Change::of(statements.iter().map(|it| it.version).max().unwrap_or_default(), statements);
-        let mut events = events.map_or_else(|| Sample::of(&self.shared, &all).map(|sample| sample.events), Ok)?;
-        events.sort_by(|a, b| a.order().cmp(b.order()));
+        let events = match events {
+            Some(mut given) => {
+                given.sort_by(|a, b| a.order().cmp(b.order()));
+                given
+            }
+            None => Sample::of(&self.shared, &all)?.events,
+        };
         let (budget, share) = (self.shared.settings.budget, MOST_HELD / all.added.len().max(1));
         let (mut engine, mut output) =
             (Engine::new(Budget { runs: budget.runs.min(share), rows: budget.rows.min(share) }), Output::default());
