@@ -61,6 +61,9 @@ pub(super) fn apply(Arguments { file, dry_run, options }: &Arguments) -> Result<
     let url = client.url(if *dry_run { "/v1/statements?dry_run=true" } else { "/v1/statements" });
     let answer = client.send(|agent| agent.post(&url).content_type("text/plain; charset=utf-8").send(&source));
     let answer = answer.map_err(|reply| match reply.line.filter(|_| !options.json) {
+        None if reply.status == 400 && !options.json => {
+            Failure::Refused(anyhow!("{} is refused: {}", file.display(), harmless(&reply.cause)))
+        }
         None => client.failure(&reply),
         Some(_) => {
             show(&reply.errors, Diagnostic::error);

@@ -11,6 +11,9 @@ use crate::remote::{self, answered, escaped};
 use crate::terminal::harmless;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const EVENTS_IN_A_PAGE: usize = 1_000;
+/// The API promises not to cut a page short of its limit before this.
+const LEAST_BYTES_OF_A_CUT_PAGE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -36,6 +39,14 @@ pub(crate) struct Arguments {
 struct Page {
     events: Vec<Box<RawValue>>,
     next: String,
+}
+
+impl Page {
+    /// A busy stream may never give an empty one.
+    fn reaches_the_end(&self) -> bool {
+        let bytes: usize = self.events.iter().map(|event| event.get().len()).sum();
+        self.events.len() < EVENTS_IN_A_PAGE && bytes < LEAST_BYTES_OF_A_CUT_PAGE
+    }
 }
 
 #[derive(Deserialize)]
@@ -71,18 +82,20 @@ pub(super) fn tail(Arguments { name, last, all, no_follow, count, options }: &Ar
     let mut start = if *all { ("after", String::new()) } else { ("last", last.to_string()) };
     // The first page also says where the end is, should the stream stay silent.
     loop {
-        let page = client.send(|agent| agent.get(&url).query(start.0, &start.1).call()).and_then(|text| parsed(&text));
-        let Page { events, next } = page.map_err(|reply| client.failure(&reply))?;
-        for event in &events {
+        let limit = EVENTS_IN_A_PAGE.to_string();
+        let text = client.send(|agent| agent.get(&url).query(start.0, &start.1).query("limit", &limit).call());
+        let page: Page = text.and_then(|text| parsed(&text)).map_err(|reply| client.failure(&reply))?;
+        for event in &page.events {
             if !write(event.get())? {
                 return Ok(());
             }
         }
-        start = ("after", next);
+        if *no_follow && page.reaches_the_end() {
+            return Ok(());
+        }
+        start = ("after", page.next);
         if !*no_follow {
             break;
-        } else if events.len() < 1_000 && events.iter().map(|event| event.get().len()).sum::<usize>() < 64 << 10 {
-            return Ok(());
         }
     }
     let (mut cursor, mut trouble) = (start.1, String::new());

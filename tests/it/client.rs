@@ -19,6 +19,7 @@ fn apply_is_idempotent_and_shows_a_mistake_in_its_place() {
     let changed = PROGRAM.replace("> 1", "> 2");
     let scratch = Scratch::with(&[
         ("p", PROGRAM),
+        ("empty", "-- to come"),
         ("changed", &changed),
         ("replaced", &changed.replace("E SUB", "E OR REPLACE SUB")),
     ]);
@@ -30,6 +31,7 @@ fn apply_is_idempotent_and_shows_a_mistake_in_its_place() {
     );
     assert_eq!(apply(&["p"]).stdout, "stream s: created\nsubscription big one: created\n");
     assert_eq!(apply(&["p"]).stdout, "stream s: unchanged\nsubscription big one: unchanged\n");
+    apply(&["empty"]).assert_fails(2, "empty is refused: there is no statement");
     apply(&["changed"]).assert_fails(2, "--> changed:2:21");
     assert_eq!(apply(&["changed", "--json"]).rows()[0]["error"], "conflict");
     for outcome in ["replaced", "unchanged"] {

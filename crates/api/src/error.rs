@@ -65,7 +65,7 @@ impl ApiError {
     }
 
     pub(crate) fn no_statement() -> Self {
-        Self::new(Code::InvalidStatement, "the body has no statement")
+        Self::new(Code::InvalidStatement, "there is no statement in it")
     }
 
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {

@@ -142,14 +142,15 @@ impl Shelf {
                 for record in fetched.records() {
                     cursor.move_to(partition, record.offset + 1);
                     let text = viewer.as_mut().map_or(record.bytes, |viewer| viewer.json(record).unwrap_or_default());
-                    match serde_json::from_slice::<&RawValue>(text) {
+                    let json = match serde_json::from_slice::<&RawValue>(text) {
                         Ok(json) if self.passes_over(json) => continue,
-                        Ok(json) if json.get().starts_with('{') => take(json, cursor),
+                        Ok(json) if json.get().starts_with('{') => json,
                         // Anyone may write to a Kafka topic. What is no event is among the dead letters.
                         _ if matches!(topic, Topic::Named(..)) => continue,
                         _ => return Err(ApiError::new(Code::Unavailable, "a stored record is damaged")),
-                    }
-                    (count, bytes) = (count + 1, bytes + text.len());
+                    };
+                    take(json, cursor);
+                    (count, bytes) = (count + 1, bytes + json.get().len());
                     if count == limit || bytes >= most_bytes {
                         return Ok(());
                     }
