@@ -19,6 +19,7 @@ mod rig;
 mod scaling;
 mod starting;
 mod statements;
+mod stored;
 #[allow(dead_code, unused_imports, reason = "the tests in `it` use the rest")]
 #[path = "../it/support/mod.rs"]
 mod support;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::{Child, Command, Stdio};
 use std::task::{Context, Poll, Waker};
@@ -173,6 +173,26 @@ impl OwnBroker {
     /// Runs `scripts/kafka` on this broker.
     pub(crate) fn script(&self, action: &str) {
         kafka_script(action, &[("KAFKA_DIR", self.directory.to_str().unwrap())]);
+    }
+
+    /// Writes all the broker's data to a gzipped tar file.
+    pub(crate) fn pack(&self, archive: &Path) {
+        self.script("halt");
+        self.tar("-czf", archive);
+        self.script("resume");
+    }
+
+    /// Puts what was packed in the place of the broker's data.
+    pub(crate) fn unpack(&self, archive: &Path) {
+        self.script("halt");
+        fs::remove_dir_all(self.directory.join("data")).unwrap();
+        self.tar("-xzf", archive);
+        self.script("resume");
+    }
+
+    fn tar(&self, action: &str, archive: &Path) {
+        let status = Command::new("tar").arg(action).arg(archive).arg("data").current_dir(&self.directory).status();
+        assert!(status.unwrap().success(), "tar {action} {} failed", archive.display());
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -2,6 +2,7 @@
 
 mod every_kind;
 mod example;
+mod fixture;
 mod gauges;
 mod payloads;
 mod receiver;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use every_kind::EveryKind;
 pub(crate) use example::Rows;
+pub(crate) use fixture::Fixture;
 pub(crate) use gauges::Gauges;
 pub(crate) use payloads::{ORDER_COLUMNS, Recorded, Registry, SCHEMA_DIR};
 pub(crate) use receiver::{Call, Receiver};

@@ -1,0 +1,71 @@
+//! The folders of `tests/stored`, and the work that a node does before one is stored and after it is opened.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{EveryKind, Server, eventually};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
+const HALF: usize = 80;
+const PAUSED: &str = "CREATE SUBSCRIPTION resting AS SELECT x FROM s";
+
+pub(crate) struct Fixture {
+    pub(crate) folder: PathBuf,
+    /// Those of the whole input.
+    pub(crate) rows: Vec<Value>,
+}
+
+impl Fixture {
+    pub(crate) const FLAGS: [&str; 6] = ["--rows", "2", "--columns", "2", "--retention", "36500d"];
+
+    pub(crate) fn all() -> Vec<Self> {
+        let read = |folder: PathBuf| {
+            let rows = fs::read_to_string(folder.join("rows.jsonl")).unwrap();
+            Self { folder, rows: rows.lines().map(|row| row.parse().unwrap()).collect() }
+        };
+        let entries = fs::read_dir(ROOT).unwrap().map(|entry| entry.unwrap().path());
+        let all = Vec::from_iter(entries.filter(|path| path.is_dir()).map(read));
+        assert!(!all.is_empty());
+        all
+    }
+
+    /// In the folder that `FIXTURE` names.
+    pub(crate) fn new_file(name: &str) -> PathBuf {
+        let folder = Path::new(ROOT).join(std::env::var("FIXTURE").expect("FIXTURE must name the new folder"));
+        fs::create_dir_all(&folder).unwrap();
+        assert!(!folder.join(name).exists(), "{name} is already stored in {}", folder.display());
+        folder.join(name)
+    }
+
+    /// Each event with its place in the whole input.
+    pub(crate) fn half(second: bool) -> impl Iterator<Item = (usize, &'static str)> {
+        EveryKind::EVENTS.lines().enumerate().filter(move |(place, _)| (*place >= HALF) == second)
+    }
+
+    fn text_of_half(second: bool) -> String {
+        Self::half(second).flat_map(|(_, line)| [line, "\n"]).collect()
+    }
+
+    pub(crate) fn give_first_half(server: &Server) {
+        server.create(&format!("{}{PAUSED}", EveryKind::PROGRAM));
+        assert_eq!(server.send("POST", "/v1/statements/resting/pause", "").status, 204);
+        server.publish("s", &(Self::text_of_half(false) + r#"{"ts":"soon"}"#));
+        eventually("the first half to be matched", || {
+            let view = server.get("/v1/cluster").json;
+            let has_lag =
+                ["cells", "sources"].iter().flat_map(|part| view[part].as_array().unwrap()).any(|it| it["lag"] != 0);
+            (!has_lag && !server.rows("hops").is_empty()).then_some(())
+        });
+    }
+
+    /// The server has opened this fixture.
+    pub(crate) fn assert_goes_on(&self, server: &Server) {
+        assert_eq!((server.rows("s").len(), server.dead_letters().len()), (HALF, 1));
+        assert_eq!(server.get("/v1/statements/resting").json["status"], "paused");
+        server.publish("s", &Self::text_of_half(true));
+        assert_eq!(EveryKind::rows_of(server, &self.rows), self.rows, "{:?}", self.folder);
+        assert!(!server.log().contains("of no use"), "a snapshot was passed over: {}", server.log());
+    }
+}
