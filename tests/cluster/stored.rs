@@ -31,6 +31,7 @@ fn record_a_fixture() {
     let mut cluster = cluster_on(turn, &kafka);
     Fixture::give_first_half(&cluster.nodes[0]);
     cluster.finish();
-    assert!(kafka.broker.offsets(&cluster.topic("snapshots")).iter().all(|held| !held.is_empty()));
+    let snapshots = kafka.broker.offsets(&cluster.topic("snapshots"));
+    assert_eq!(snapshots.iter().filter(|held| !held.is_empty()).count(), Fixture::CELLS);
     kafka.pack(&Fixture::new_file(FILE));
 }

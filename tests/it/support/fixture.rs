@@ -18,7 +18,9 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
-    pub(crate) const FLAGS: [&str; 6] = ["--rows", "2", "--columns", "2", "--retention", "36500d"];
+    pub(crate) const FLAGS: [&str; 8] =
+        ["--rows", "2", "--columns", "2", "--retention", "36500d", "--snapshot-interval", "1h"];
+    pub(crate) const CELLS: usize = 4;
 
     pub(crate) fn all() -> Vec<Self> {
         let read = |folder: PathBuf| {
@@ -62,10 +64,15 @@ impl Fixture {
 
     /// The server has opened this fixture.
     pub(crate) fn assert_goes_on(&self, server: &Server) {
+        // A cell that passed over its snapshot would come to the same rows from its log.
+        eventually("each cell to hold its stored snapshot", || {
+            let metrics = server.get("/metrics").text;
+            let sizes = metrics.lines().filter(|line| line.starts_with("surmise_snapshot_bytes{"));
+            (sizes.filter(|line| !line.ends_with(" 0")).count() == Self::CELLS).then_some(())
+        });
         assert_eq!((server.rows("s").len(), server.dead_letters().len()), (HALF, 1));
         assert_eq!(server.get("/v1/statements/resting").json["status"], "paused");
         server.publish("s", &Self::text_of_half(true));
         assert_eq!(EveryKind::rows_of(server, &self.rows), self.rows, "{:?}", self.folder);
-        assert!(!server.log().contains("of no use"), "a snapshot was passed over: {}", server.log());
     }
 }
