@@ -46,28 +46,28 @@ fn span_of(remark: &Reply, source: &str) -> Option<Span> {
 }
 
 pub(super) fn apply(Arguments { file, dry_run, options }: &Arguments) -> Result<(), Failure> {
-    let source = match is_standard_input(file) {
-        true => surmise_format::read_text(std::io::stdin()),
-        false => File::open(file).and_then(surmise_format::read_text),
+    let (label, source) = match is_standard_input(file) {
+        true => ("standard input".into(), surmise_format::read_text(std::io::stdin())),
+        false => (file.to_string_lossy(), File::open(file).and_then(surmise_format::read_text)),
     };
-    let source = source.with_context(|| format!("cannot read {}", file.display())).map_err(Failure::Refused)?;
+    let source = source.with_context(|| format!("cannot read {label}")).map_err(Failure::Refused)?;
     let show = |remarks: &[Reply], make: fn(Span, String) -> Diagnostic| {
         for (remark, span) in remarks.iter().filter_map(|remark| Some((remark, span_of(remark, &source)?))) {
             let diagnostic = Diagnostic { help: remark.help.clone(), ..make(span, remark.cause.clone()) };
-            tell(diagnostic.render(&source, &file.to_string_lossy(), wants_colour()) + "\n");
+            tell(diagnostic.render(&source, &label, wants_colour()) + "\n");
         }
     };
     let client = Client::new(options);
     let url = client.url(if *dry_run { "/v1/statements?dry_run=true" } else { "/v1/statements" });
     let answer = client.send(|agent| agent.post(&url).content_type("text/plain; charset=utf-8").send(&source));
     let answer = answer.map_err(|reply| match reply.line.filter(|_| !options.json) {
-        None if reply.status == 400 && !options.json => {
-            Failure::Refused(anyhow!("{} is refused: {}", file.display(), harmless(&reply.cause)))
+        None if reply.error == "invalid_statement" && !options.json => {
+            Failure::Refused(anyhow!("{label} is refused: {}", harmless(&reply.cause)))
         }
         None => client.failure(&reply),
         Some(_) => {
             show(&reply.errors, Diagnostic::error);
-            Failure::Refused(anyhow!("{} is refused, and nothing was changed", file.display()))
+            Failure::Refused(anyhow!("{label} is refused, and nothing was changed"))
         }
     })?;
     let Created { statements, warnings } = parsed(&answer).map_err(|reply| client.failure(&reply))?;

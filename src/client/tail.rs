@@ -11,9 +11,6 @@ use crate::remote::{self, answered, escaped};
 use crate::terminal::harmless;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const EVENTS_IN_A_PAGE: usize = 1_000;
-/// The API promises not to cut a page short of its limit before this.
-const LEAST_BYTES_OF_A_CUT_PAGE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -25,7 +22,7 @@ pub(crate) struct Arguments {
     /// Begin with the oldest that is kept
     #[arg(long, conflicts_with = "last")]
     all: bool,
-    /// End once there are no more, instead of waiting
+    /// End with the newest that there is now, instead of waiting
     #[arg(long)]
     no_follow: bool,
     /// End after so many
@@ -39,14 +36,6 @@ pub(crate) struct Arguments {
 struct Page {
     events: Vec<Box<RawValue>>,
     next: String,
-}
-
-impl Page {
-    /// A busy stream may never give an empty one.
-    fn reaches_the_end(&self) -> bool {
-        let bytes: usize = self.events.iter().map(|event| event.get().len()).sum();
-        self.events.len() < EVENTS_IN_A_PAGE && bytes < LEAST_BYTES_OF_A_CUT_PAGE
-    }
 }
 
 #[derive(Deserialize)]
@@ -79,26 +68,27 @@ pub(super) fn tail(Arguments { name, last, all, no_follow, count, options }: &Ar
         left -= 1;
         print(line_of(json, options)).map(|()| left > 0)
     };
-    let mut start = if *all { ("after", String::new()) } else { ("last", last.to_string()) };
+    let read = |query: &[(&str, &str)]| -> Result<Page, Failure> {
+        let text = client.send(|agent| agent.get(&url).query_pairs(query.iter().copied()).call());
+        text.and_then(|text| parsed(&text)).map_err(|reply| client.failure(&reply))
+    };
     // The first page also says where the end is, should the stream stay silent.
+    let mut page = if *all { read(&[])? } else { read(&[("last", &last.to_string())])? };
+    // Without a fixed end, a busy stream might never give an empty page.
+    let end = if *no_follow { Some(read(&[("last", "0")])?.next) } else { None };
     loop {
-        let limit = EVENTS_IN_A_PAGE.to_string();
-        let text = client.send(|agent| agent.get(&url).query(start.0, &start.1).query("limit", &limit).call());
-        let page: Page = text.and_then(|text| parsed(&text)).map_err(|reply| client.failure(&reply))?;
         for event in &page.events {
             if !write(event.get())? {
                 return Ok(());
             }
         }
-        if *no_follow && page.reaches_the_end() {
-            return Ok(());
-        }
-        start = ("after", page.next);
-        if !*no_follow {
-            break;
+        match &end {
+            Some(_) if page.events.is_empty() => return Ok(()),
+            Some(end) => page = read(&[("after", &page.next), ("until", end)])?,
+            None => break,
         }
     }
-    let (mut cursor, mut trouble) = (start.1, String::new());
+    let (mut cursor, mut trouble) = (page.next, String::new());
     loop {
         match answered(client.agent.get(&url).query("after", &cursor).header("Accept", "text/event-stream").call()) {
             Ok(response) => {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::Cluster;
-use crate::support::{EveryKind, Scratch, follow_tutorial};
+use crate::support::{EveryKind, Finished, Scratch, follow_tutorial};
 
 #[test]
 fn any_node_explains_a_row_counts_the_steps_and_tries_a_statement() {
@@ -19,6 +19,11 @@ fn any_node_explains_a_row_counts_the_steps_and_tries_a_statement() {
     assert_eq!(second.get("/v1/streams/plain/events?last=3").json["events"], json!(rows[rows.len() - 3..]));
     let events = Vec::from_iter(EveryKind::EVENTS.lines().map(|line| line.parse::<Value>().unwrap()));
     assert_eq!(second.get("/v1/streams/s/events?last=2").json["events"], json!(events[events.len() - 2..]));
+    let scratch = Scratch::with(&[]);
+    for (name, wanted) in [("plain", rows.len()), ("s", events.len())] {
+        let tail = scratch.command(&["tail", name, "--all", "--no-follow", "--server", &first.url]).output().unwrap();
+        assert_eq!((Finished::from(tail).stdout.lines().count(), name), (wanted, name));
+    }
     let trial = json!({"statements": "CREATE SUBSCRIPTION again AS SELECT k FROM s WHERE x > 17"});
     assert_eq!(second.send("POST", "/v1/trials", &trial.to_string()).json["row_count"], rows.len());
 }

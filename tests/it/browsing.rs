@@ -76,6 +76,27 @@ fn reading_can_begin_before_the_end() {
 }
 
 #[test]
+fn reading_can_end_at_a_cursor() {
+    let (_scratch, server) = crowd();
+    let page = |query: &str| server.get(&format!("/v1/streams/over_0/events?{query}"));
+    let next = |query: &str| page(query).json["next"].as_str().unwrap().to_owned();
+    let numbers = |query: String| column(page(&query).json["events"].as_array().unwrap(), "n");
+    let start = next("last=0");
+    server.publish("s", "n\n1\n2\n3\n4\n");
+    server.await_rows("over_0", 4);
+    let [first, third] = ["limit=1", "limit=3"].map(next);
+    assert_eq!(numbers(format!("until={start}")), json!([]));
+    assert_eq!(numbers(format!("until={third}")), json!([1, 2, 3]));
+    assert_eq!(numbers(format!("after={first}&until={third}")), json!([2, 3]));
+    assert_eq!(numbers(format!("after={}", next(&format!("until={third}")))), json!([4]));
+    assert_eq!(page(&format!("after={third}&until={first}")).json, json!({"events": [], "next": third}));
+    page("until=soon").assert_refused(400, "not a cursor");
+    let pushed = [("Accept", "text/event-stream")];
+    let reply = server.try_send("GET", &format!("/v1/streams/over_0/events?until={third}"), &pushed, b"");
+    reply.unwrap().assert_refused(400, "is for pages");
+}
+
+#[test]
 fn every_file_that_the_console_names_is_in_the_binary() {
     let scratch = Scratch::with(&[]);
     let (server, names) = (

@@ -31,7 +31,7 @@ fn apply_is_idempotent_and_shows_a_mistake_in_its_place() {
     );
     assert_eq!(apply(&["p"]).stdout, "stream s: created\nsubscription big one: created\n");
     assert_eq!(apply(&["p"]).stdout, "stream s: unchanged\nsubscription big one: unchanged\n");
-    apply(&["empty"]).assert_fails(2, "empty is refused: there is no statement");
+    apply(&["empty"]).assert_fails(2, "empty is refused: the text has no statement");
     apply(&["changed"]).assert_fails(2, "--> changed:2:21");
     assert_eq!(apply(&["changed", "--json"]).rows()[0]["error"], "conflict");
     for outcome in ["replaced", "unchanged"] {
@@ -82,6 +82,22 @@ fn a_file_larger_than_a_request_is_published_and_its_bad_records_are_named() {
         "{last}"
     );
     ask(&scratch, &server, &["publish", "big one", "events.csv"]).assert_fails(2, "takes no events");
+}
+
+#[test]
+fn a_tail_that_does_not_follow_leaves_out_what_comes_while_it_writes() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(PROGRAM);
+    // More than a pipe holds, so that the tail waits within its first page.
+    let events = format!("{}\n", json!({"n": 2, "note": "x".repeat(500)})).repeat(2_500);
+    server.publish("s", &events);
+    let mut command = scratch.command(&["tail", "s", "--all", "--no-follow", "--server", &server.url]);
+    let mut tail = command.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(tail.stdout.take().unwrap()).lines();
+    lines.next().unwrap().unwrap();
+    server.publish("s", &events);
+    assert_eq!((1 + lines.count(), tail.wait().unwrap().code()), (2_500, Some(0)));
 }
 
 #[test]

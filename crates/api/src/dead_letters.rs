@@ -65,6 +65,8 @@ pub(crate) struct Listed {
     after: Option<String>,
     /// In place of `after`: begin so many before the end.
     last: Option<usize>,
+    /// A cursor to end at, such as the `next` of `last=0`.
+    until: Option<String>,
     /// 1,000 by default.
     limit: Option<usize>,
 }
@@ -87,9 +89,9 @@ pub(crate) async fn list(
     query: Query<Listed>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let Listed { stream, reason, after, last, limit } = query.into_inner();
+    let Listed { stream, reason, after, last, until, limit } = query.into_inner();
     let contents = Contents::DeadLetters(Choice::new(stream, reason.as_deref())?);
-    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last, limit }, &request).await
+    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last, until, limit }, &request).await
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -115,5 +115,6 @@ pub(crate) async fn filters(
 ) -> Result<HttpResponse, ApiError> {
     let Selection { edge, after, limit } = selection.into_inner();
     let contents = Contents::Filters { stream: api.find_published(&name, &caller).await?, edge };
-    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last: None, limit }, &request).await
+    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last: None, until: None, limit }, &request)
+        .await
 }

@@ -65,7 +65,7 @@ impl ApiError {
     }
 
     pub(crate) fn no_statement() -> Self {
-        Self::new(Code::InvalidStatement, "there is no statement in it")
+        Self::new(Code::InvalidStatement, "the text has no statement")
     }
 
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {

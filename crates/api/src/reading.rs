@@ -32,6 +32,8 @@ pub(crate) struct Paging {
     pub(crate) after: Option<String>,
     /// In place of `after`: begin about so many before the end. With 0, only what is new comes.
     pub(crate) last: Option<usize>,
+    /// A cursor to end at, such as the `next` of `last=0`. Not for server-sent events.
+    pub(crate) until: Option<String>,
     /// 1,000 by default. A page has at most 100,000, and about 32 MiB.
     pub(crate) limit: Option<usize>,
 }
@@ -62,6 +64,8 @@ pub(crate) struct Shelf {
     pub(crate) gate: Arc<Gate>,
     pub(crate) caller: Caller,
     contents: Contents,
+    /// Nothing after it is read.
+    until: Option<Cursor>,
 }
 
 pub(crate) fn label_of_filters(stream: StreamId) -> String {
@@ -75,7 +79,7 @@ struct Addressed {
 
 impl Shelf {
     pub(crate) fn new(api: &Api, caller: &Caller, contents: Contents) -> Self {
-        Self { node: api.node.clone(), gate: api.gate.clone(), caller: caller.clone(), contents }
+        Self { node: api.node.clone(), gate: api.gate.clone(), caller: caller.clone(), contents, until: None }
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
@@ -133,13 +137,14 @@ impl Shelf {
             _ => None,
         };
         for (partition, topic) in topics.iter().enumerate().cycle().skip(first).take(topics.len()) {
-            loop {
+            let end = self.until.as_ref().map_or(u64::MAX, |until| until.offset(partition).unwrap_or(0));
+            while cursor.offset(partition).unwrap_or(0) < end {
                 let fetched = self.node.read(topic, cursor.offset(partition).unwrap_or(0), BYTES_IN_A_READ)?;
                 cursor.check(partition, &fetched.kept)?;
                 if let Some(viewer) = &mut viewer {
                     viewer.prepare(&fetched)?;
                 }
-                for record in fetched.records() {
+                for record in fetched.records().take_while(|record| record.offset < end) {
                     cursor.move_to(partition, record.offset + 1);
                     let text = viewer.as_mut().map_or(record.bytes, |viewer| viewer.json(record).unwrap_or_default());
                     let json = match serde_json::from_slice::<&RawValue>(text) {
@@ -155,7 +160,7 @@ impl Shelf {
                         return Ok(());
                     }
                 }
-                cursor.move_to(partition, fetched.next);
+                cursor.move_to(partition, fetched.next.min(end));
                 if fetched.next >= fetched.kept.end {
                     break;
                 }
@@ -208,9 +213,13 @@ pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest)
         }
         (after, _) => Cursor::parse(resumed.or(after), shelf.label())?,
     };
-    if follows {
+    if follows && paging.until.is_some() {
+        return Err(ApiError::new(Code::BadRequest, "`until` is for pages, and not for server-sent events"));
+    } else if follows {
         return following::respond(shelf, cursor, request).await;
     }
+    let until = paging.until.filter(|until| !until.is_empty());
+    let shelf = Shelf { until: until.map(|until| Cursor::parse(Some(&until), shelf.label())).transpose()?, ..shelf };
     let share = shelf.gate.rations.page();
     let limit = (page_size(paging.limit)?, share.bytes());
     Ok(share.answer(&web::block(move || shelf.page(cursor, limit)).await??))
