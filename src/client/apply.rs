@@ -10,7 +10,7 @@ use surmise_lang::{Diagnostic, Span};
 use super::{Client, Options, parsed, print};
 use crate::failure::{Failure, tell, wants_colour};
 use crate::remote::Reply;
-use crate::run::is_standard_input;
+use crate::run::{is_standard_input, label_of};
 use crate::terminal::harmless;
 
 #[derive(clap::Args)]
@@ -46,9 +46,10 @@ fn span_of(remark: &Reply, source: &str) -> Option<Span> {
 }
 
 pub(super) fn apply(Arguments { file, dry_run, options }: &Arguments) -> Result<(), Failure> {
-    let (label, source) = match is_standard_input(file) {
-        true => ("standard input".into(), surmise_format::read_text(std::io::stdin())),
-        false => (file.to_string_lossy(), File::open(file).and_then(surmise_format::read_text)),
+    let label = label_of(file);
+    let source = match is_standard_input(file) {
+        true => surmise_format::read_text(std::io::stdin()),
+        false => File::open(file).and_then(surmise_format::read_text),
     };
     let source = source.with_context(|| format!("cannot read {label}")).map_err(Failure::Refused)?;
     let show = |remarks: &[Reply], make: fn(Span, String) -> Diagnostic| {

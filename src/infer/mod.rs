@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow};
 use surmise_format::Sketch;
 
 use crate::failure::{Failure, counted, tell};
-use crate::run::format_of;
+use crate::run::{format_of, is_standard_input, label_of};
 use draft::Draft;
 
 #[derive(clap::Args)]
@@ -29,9 +29,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn infer(arguments: &Arguments) -> Result<(), Failure> {
     let (source, stem, (sketch, options)) = match (&arguments.file, &arguments.topic.topic) {
-        (Some(path), _) => {
-            (path.display().to_string(), stem(path), (read(path).map_err(Failure::Refused)?, Vec::new()))
-        }
+        (Some(path), _) => (label_of(path), stem(path), (read(path).map_err(Failure::Refused)?, Vec::new())),
         (None, topic) => {
             let topic = topic.clone().unwrap_or_default();
             (format!("the topic {topic}"), topic.clone(), topic::read(&topic, &arguments.topic)?)
@@ -54,11 +52,11 @@ pub(crate) fn infer(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn read(path: &Path) -> anyhow::Result<Sketch> {
-    let sketch = match path == Path::new("-") {
+    let sketch = match is_standard_input(path) {
         true => Sketch::of_file(io::stdin(), None),
         false => File::open(path).and_then(|file| Sketch::of_file(file, format_of(path))),
     };
-    sketch.with_context(|| format!("cannot read {}", path.display()))
+    sketch.with_context(|| format!("cannot read {}", label_of(path)))
 }
 
 fn stem(path: &Path) -> String {

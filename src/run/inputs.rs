@@ -83,6 +83,11 @@ pub(crate) fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// What messages call a file.
+pub(crate) fn label_of(path: &Path) -> String {
+    if is_standard_input(path) { "standard input".to_owned() } else { path.display().to_string() }
+}
+
 impl Inputs {
     /// Only a lone file can be trusted: of several, the marks must say which to read before any is decoded.
     pub(super) fn open(
@@ -103,11 +108,11 @@ impl Inputs {
                 return Err(Failure::Refused(anyhow!("`{name}` is made by its statement, so no file can feed it")));
             }
             let (id, count) = (source.id, counts.entry(source.id).or_default());
-            let (decoder, label) = (Decoder::new(source.definition.schema().clone()), path.display().to_string());
+            let (decoder, label) = (Decoder::new(source.definition.schema().clone()), label_of(path));
             let partition = Partition { source, decoder, number: *count, version: program.0.version, label };
             *count += 1;
             let input: Box<dyn Input> = match is_standard_input(path) {
-                true => Box::new(LiveInput::start(Partition { label: "standard input".to_owned(), ..partition })),
+                true => Box::new(LiveInput::start(partition)),
                 false => Box::new(FileInput::open(path, partition, may_trust && named.len() == 1, threads, report)?),
             };
             all.push((id, input));

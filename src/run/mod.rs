@@ -26,7 +26,7 @@ use block::Sharing;
 use crew::{Crew, on_threads};
 pub(crate) use file::format_of;
 use inputs::Inputs;
-pub(crate) use inputs::is_standard_input;
+pub(crate) use inputs::{is_standard_input, label_of};
 use lane::{Lane, Stop};
 use report::Report;
 use spelling::{OutputFormat, Spelling};

@@ -32,6 +32,7 @@ fn apply_is_idempotent_and_shows_a_mistake_in_its_place() {
     assert_eq!(apply(&["p"]).stdout, "stream s: created\nsubscription big one: created\n");
     assert_eq!(apply(&["p"]).stdout, "stream s: unchanged\nsubscription big one: unchanged\n");
     apply(&["empty"]).assert_fails(2, "empty is refused: the text has no statement");
+    apply(&["-"]).assert_fails(2, "standard input is refused");
     apply(&["changed"]).assert_fails(2, "--> changed:2:21");
     assert_eq!(apply(&["changed", "--json"]).rows()[0]["error"], "conflict");
     for outcome in ["replaced", "unchanged"] {

@@ -9,7 +9,7 @@ use anyhow::Context;
 use surmise_event::{Schema, Timestamp};
 use surmise_format::{Audit, Decoder, Records, Stamp, write_json_line};
 
-use crate::run::{format_of, is_standard_input};
+use crate::run::{format_of, is_standard_input, label_of};
 
 pub(super) enum Item {
     /// A line of JSON.
@@ -31,7 +31,8 @@ fn read_one(path: &Path, schema: &Arc<Schema>, take: Taker<'_>) -> io::Result<bo
         true => Records::open_live(io::stdin(), schema)?,
         false => Records::open(File::open(path)?, format_of(path), schema)?,
     };
-    let warning = |remark: &String| Item::Warning(format!("{}: {remark}", path.display()));
+    let label = label_of(path);
+    let warning = |remark: &String| Item::Warning(format!("{label}: {remark}"));
     let (mut decoder, mut audit) = (Decoder::new(schema.clone()), Audit::new(schema.clone()));
     let mut wants_more = records.remarks().iter().map(warning).all(&mut *take);
     while wants_more && let Some((line, record)) = records.read()? {
@@ -42,7 +43,7 @@ fn read_one(path: &Path, schema: &Arc<Schema>, take: Taker<'_>) -> io::Result<bo
                 write_json_line(&record, schema, &mut json);
                 Item::Event(event.time(), json)
             }
-            Err(error) => Item::Bad(format!("{}:{line}: {error}", path.display())),
+            Err(error) => Item::Bad(format!("{label}:{line}: {error}")),
         });
     }
     Ok(wants_more && audit.warnings().iter().map(warning).all(take))
@@ -51,7 +52,7 @@ fn read_one(path: &Path, schema: &Arc<Schema>, take: Taker<'_>) -> io::Result<bo
 /// Returns whether all was wanted.
 fn read_each(paths: &[PathBuf], schema: &Arc<Schema>, take: Taker<'_>) -> anyhow::Result<bool> {
     for path in paths {
-        if !read_one(path, schema, take).with_context(|| path.display().to_string())? {
+        if !read_one(path, schema, take).with_context(|| label_of(path))? {
             return Ok(false);
         }
     }
