@@ -100,7 +100,12 @@ test("many statements are paged, searched and drawn as one", async ({ page, node
   );
   await node.post("statements", `CREATE STREAM s (n INT); ${many.join("")}`);
   await node.open("graph");
+  const held = new Promise((resolve) => page.route(/v1\/statements\?.*limit=50/, resolve, { times: 1 }));
   await page.getByRole("link", { name: "5,000 × subscription" }).click();
+  const listing = await held;
+  await expect(page.getByText("Loading…")).toBeVisible();
+  await expect(page.getByRole("button", { name: "Next" })).toBeDisabled();
+  await listing.continue();
   await page.getByRole("button", { name: "Next" }).click();
   await expect(page.getByText("51 to 100 of 5,000 statements")).toBeVisible();
   await page.getByRole("searchbox").fill("N > 4321");

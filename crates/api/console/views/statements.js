@@ -2,7 +2,7 @@
 
 /** @import { Listing, View } from "../wire.js" */
 import { latestOnly, request } from "../api.js";
-import { badge, card, choice, field, fill, h, problem, statementLink, table } from "../dom.js";
+import { badge, card, choice, field, fill, h, problem, quiet, statementLink, table } from "../dom.js";
 import { count, counted } from "../format.js";
 
 const PAGE = 50;
@@ -29,27 +29,29 @@ export async function statements(page, query, signal) {
   const kind = choice(["", "stream", "subscription", "model", "timing", "monitor", "recovery"], query.get("kind"));
   const status = choice(["", "running", "paused", "suspended"], query.get("status"));
   const reads = h("input", { value: query.get("reads") ?? "", placeholder: "a stream's name" });
-  const [results, summary] = [h("div"), h("span", { role: "status" })];
+  const [results, summary] = [h("div", {}, quiet("Loading…")), h("span", { role: "status" })];
   /** Where each page so far begins, and the next. @type {(string | null)[]} */
   let starts = history.state?.starts ?? [""];
   let number = history.state?.number ?? 0;
+  const canTurn = (/** @type {number} */ by) => typeof starts[number + by] === "string";
   const turn = (/** @type {number} */ by) => () => {
-    if (typeof starts[number + by] !== "string") return;
+    if (!canTurn(by)) return;
     number += by;
     load();
   };
   const [back, on] = [h("button", { onclick: turn(-1) }, "Previous"), h("button", { onclick: turn(1) }, "Next")];
+  const markButtons = () => ([back.ariaDisabled, on.ariaDisabled] = [String(!canTurn(-1)), String(!canTurn(1))]);
 
   /** @param {AbortSignal} signal */
   async function show(signal) {
     const filters = { search: search.value, kind: kind.value, status: status.value, reads: reads.value };
     const given = Object.entries(filters).filter(([, value]) => value);
     history.replaceState({ starts, number }, "", `#/statements?${new URLSearchParams(given)}`);
+    markButtons();
     /** @type {Listing} */
     const found = await request("statements", { signal, query: { ...filters, after: starts[number], limit: PAGE } });
     starts[number + 1] = found.next;
-    back.ariaDisabled = String(number === 0);
-    on.ariaDisabled = String(found.next === null);
+    markButtons();
     const shown = `${count(number * PAGE + 1)} to ${count(number * PAGE + found.statements.length)} of `;
     fill(summary, found.total > PAGE && shown, counted(found.total, "statement"));
     const rows = found.statements.map((it) => [statementLink(it.name), it.kind, badge(it.status), it.owner ?? ""]);
@@ -65,6 +67,7 @@ export async function statements(page, query, signal) {
     load(200);
   };
   const filters = [field("Search", search), field("Kind", kind), field("Status", status), field("Reads", reads)];
+  markButtons();
   page.append(
     h(
       "div",
