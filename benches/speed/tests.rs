@@ -97,3 +97,11 @@ fn every_workload_runs_and_gives_a_few_rows_in_a_hundred_events() {
     }
     assert_eq!(count_rows(Workload::new(Kind::Window)), 0);
 }
+
+#[test]
+fn cargo_bench_runs_no_harness_that_would_refuse_its_flags() {
+    let manifest: toml::Table = include_str!("../../Cargo.toml").parse().unwrap();
+    for binary in manifest["bin"].as_array().unwrap() {
+        assert_eq!(binary.get("bench"), Some(&toml::Value::Boolean(false)), "{binary}");
+    }
+}
