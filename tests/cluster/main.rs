@@ -9,6 +9,7 @@ mod damage;
 mod login;
 mod models;
 mod monitors;
+mod order;
 mod outages;
 mod partitions;
 mod payloads;

@@ -105,6 +105,11 @@ fn monitor() {
 }
 
 #[test]
+fn order() {
+    check_folder("order");
+}
+
+#[test]
 fn recovery() {
     check_folder("recovery");
 }

@@ -19,6 +19,7 @@ mod manual;
 mod model_examples;
 mod models;
 mod operating;
+mod order;
 mod payloads;
 mod reasons;
 mod recipes;

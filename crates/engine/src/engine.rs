@@ -15,6 +15,7 @@ use crate::grid::{Cell, Grid};
 use crate::marks::KnownMarks;
 use crate::operator::{Memory, Operator, Operators, subscriptions};
 use crate::output::{Forward, Output};
+use crate::rank::Ranking;
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
 use crate::stage::Stage;
@@ -35,8 +36,9 @@ pub struct Engine {
     pub(crate) places: BTreeMap<Arc<Timeline>, usize>,
     pub(crate) readers: Readers,
     pub(crate) marks: KnownMarks,
-    /// These two cover the whole catalog, and not only this cell's share.
+    /// These three cover the whole catalog, and not only this cell's share.
     router: Router,
+    ranking: Ranking,
     statements_by_depth: [usize; MAX_DEPTH as usize + 1],
     /// Rows that a lone cell has yet to hand to their readers.
     derived: VecDeque<Event>,
@@ -68,6 +70,7 @@ impl Engine {
             readers,
             marks,
             router,
+            ranking: Ranking::default(),
             statements_by_depth,
             derived,
             rows_wanted,
@@ -85,6 +88,12 @@ impl Engine {
         let deepest_before = self.deepest();
         self.router.apply(change);
         self.operators.outlet.maker.version = change.version;
+        self.operators.outlet.originals.apply(change);
+        if self.ranking.apply(change) {
+            for stage in self.stages.iter_mut().flatten().filter(|stage| stage.reads_rows) {
+                stage.inbox.set_ranks(self.ranking.ranks.clone());
+            }
+        }
         let mut learned = BTreeMap::new();
         for statement in &change.removed {
             if statement.definition.model().is_some() {
@@ -131,8 +140,9 @@ impl Engine {
             });
             let shard = Shard { row: self.cell.row, rows: self.grid.rows };
             let mark = || self.marks.of(&statement.timeline, self.grid);
+            let reads_rows = statement.timeline.depth > 1;
             self.stages[place]
-                .get_or_insert_with(|| Stage::new(shard, self.budget, mark(), statement.timeline.depth > 1))
+                .get_or_insert_with(|| Stage::new(shard, self.budget, mark(), reads_rows, self.ranking.ranks.clone()))
                 .statements += 1;
             place
         });

@@ -18,6 +18,7 @@ mod live_time;
 mod marks;
 mod operator;
 mod output;
+mod rank;
 mod readers;
 mod router;
 mod row;

@@ -154,7 +154,9 @@ impl RowMaker {
         let id = match salt {
             // The count for its time may be forgotten, so its origin must tell it apart.
             Some(order) => {
-                let place = [order.origin.source.0, order.origin.partition.into(), order.origin.offset, order.tie];
+                // Where time completed the row, its tie does that alone.
+                let origin = if order.origin.is_deadline() { Origin::DEADLINE } else { order.origin };
+                let place = [origin.source.0, origin.partition.into(), origin.offset, order.tie];
                 place.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
             }
             None => {
@@ -166,7 +168,7 @@ impl RowMaker {
         if statement.definition.schema().time.is_some() {
             data.push(Value::Timestamp(time));
         }
-        let order = Order { time, stream: statement.id, origin, tie: (id >> 64) as u64 };
+        let order = Order::of_row(time, statement.id, origin, (id >> 64) as u64);
         let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }

@@ -10,6 +10,7 @@ use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shar
 
 use crate::inbox::Inbox;
 use crate::operator::{Memory, Operators};
+use crate::rank::Ranks;
 
 /// A stage pauses once it has made this many rows, or about this many bytes of them. A stored position counts slices,
 /// so these are part of its format.
@@ -58,9 +59,9 @@ impl Alarms {
 pub(crate) type Overruns = Vec<(StreamId, Overrun)>;
 
 impl Stage {
-    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp, reads_rows: bool) -> Self {
+    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp, reads_rows: bool, ranks: Ranks) -> Self {
         Self {
-            inbox: Inbox::default(),
+            inbox: Inbox::new(ranks),
             matcher: Matcher::new(shard, budget),
             alarms: Alarms::default(),
             statements: 0,

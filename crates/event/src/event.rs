@@ -16,7 +16,8 @@ pub struct StreamId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
-/// Where an event was published. A derived row has the origin of the event that completed it.
+/// Where an event was published. A derived row has the origin of the event that completed it, and a row that time
+/// completed is an origin itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Origin {
     pub source: StreamId,
@@ -25,18 +26,56 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// The origin of a row that the passing of time completed: after every event of its instant.
+    /// What an operator gives a row that time completed. [`Order::of_row`] replaces it.
     pub const DEADLINE: Self = Self { source: StreamId(u64::MAX), partition: 0, offset: 0 };
+
+    /// The partition of the rows that time completed. No topic or list of files has so many.
+    const DEADLINE_PARTITION: u32 = u32::MAX;
+
+    /// Whether it is a row that time completed, rather than a published event.
+    pub fn is_deadline(&self) -> bool {
+        self.partition == Self::DEADLINE_PARTITION
+    }
 }
 
-/// An event's place in the one order that all processing follows.
+/// What decides an event's turn. Published events are processed, and rows are written, as this sorts.
+/// Where a statement reads rows, the engine takes each directly after its origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredOrder")]
 pub struct Order {
     pub time: Timestamp,
     pub stream: StreamId,
     pub origin: Origin,
     /// Separates rows with one origin. It comes from the row's id, so no cluster layout can change it.
     pub tie: u64,
+}
+
+impl Order {
+    /// A row that time completed gets an origin in its own stream, which the rows that it completes inherit.
+    #[inline]
+    pub fn of_row(time: Timestamp, stream: StreamId, origin: Origin, tie: u64) -> Self {
+        let origin = match origin {
+            Origin::DEADLINE => Origin { source: stream, partition: Origin::DEADLINE_PARTITION, offset: tie },
+            inherited => inherited,
+        };
+        Self { time, stream, origin, tie }
+    }
+}
+
+/// Snapshots and row logs of format 1 may hold rows whose origin is [`Origin::DEADLINE`].
+#[derive(Deserialize)]
+struct StoredOrder {
+    time: Timestamp,
+    stream: StreamId,
+    origin: Origin,
+    tie: u64,
+}
+
+impl From<StoredOrder> for Order {
+    #[inline]
+    fn from(StoredOrder { time, stream, origin, tie }: StoredOrder) -> Self {
+        Self::of_row(time, stream, origin, tie)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

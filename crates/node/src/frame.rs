@@ -234,7 +234,7 @@ mod tests {
             match dice.u8(..20) {
                 0 => header.late = true,
                 1 => header.probability = dice.f64(),
-                2 => header.order.origin = Origin::DEADLINE,
+                2 => header.order = Order::of_row(header.order.time, StreamId(9), Origin::DEADLINE, dice.u64(..)),
                 3 => header.order.tie = dice.u64(..),
                 4 => header.order.origin.offset = dice.u64(..),
                 _ => {}
@@ -249,6 +249,15 @@ mod tests {
         assert!(left_out.len() > 5);
         assert!(left_out.iter().all(|(_, values)| values[0].as_text().unwrap().len() > MOST_RECORD_BYTES - 200));
         assert!(records.iter().flat_map(|record| read(record).unwrap()).eq(kept));
+    }
+
+    #[test]
+    fn a_stored_row_that_time_completed_gets_an_origin_in_its_own_stream() {
+        let mut stored = header(5, 0, 0);
+        stored.order = Order { origin: Origin::DEADLINE, tie: 42, ..stored.order };
+        let (records, _) = write(&[(stored, Vec::new())]);
+        let Order { origin, stream, .. } = read(records.iter().next().unwrap()).unwrap()[0].0.order;
+        assert_eq!((origin.source, origin.offset, origin.is_deadline()), (stream, 42, true));
     }
 
     #[test]

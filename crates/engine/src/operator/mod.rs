@@ -6,6 +6,7 @@ mod join;
 mod memory;
 mod model;
 mod monitor;
+mod originals;
 mod outlet;
 mod recovery;
 mod timing;

@@ -8,6 +8,7 @@ use surmise_event::{Key, Order, StreamId};
 use surmise_matcher::{Budget, Overrun};
 use surmise_window::Throttle;
 
+use super::originals::Originals;
 use crate::catalog::Statement;
 use crate::lineage::Tracer;
 use crate::row::{Draft, Row, RowMaker};
@@ -19,6 +20,7 @@ pub(crate) type Cause = Option<Order>;
 #[derive(Default)]
 pub(crate) struct Outlet {
     pub(crate) maker: RowMaker,
+    pub(crate) originals: Originals,
     pub(crate) fresh: Vec<Row>,
     pub(crate) throttles: BTreeMap<StreamId, Throttle>,
     pub(crate) tracer: Option<Box<Tracer>>,
@@ -28,7 +30,11 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     #[inline]
-    pub(crate) fn add(&mut self, statement: &Arc<Statement>, draft: Draft<'_>, cause: Cause) {
+    pub(crate) fn add(&mut self, statement: &Arc<Statement>, mut draft: Draft<'_>, cause: Cause) {
+        // A late row has no turn, and its origin is part of the ids of its readers' rows.
+        if !draft.late {
+            draft.origin = self.originals.of(draft.origin);
+        }
         let mut make = |draft: Draft<'_>| {
             let lineage = self.tracer.as_mut().and_then(|tracer| tracer.lineage(statement, &draft));
             self.maker.make(statement, draft, lineage)

@@ -11,6 +11,7 @@ mod lineage;
 mod live_time;
 mod model;
 mod naive;
+mod order;
 mod properties;
 mod rig;
 mod routing;

@@ -61,13 +61,13 @@ pub(crate) fn for_scripts(plan: &[(Profile, u64)], check: impl Fn(u64, &Script, 
 }
 
 /// A reader is judged on the rows that its inputs really gave, each of which is judged in its own turn.
-fn compare_with_naive(cluster: &Cluster, life: &Life) -> Option<usize> {
+pub(crate) fn compare_with_naive(cluster: &Cluster, life: &Life) -> Option<usize> {
     let Life { subscription, statement, end } = life;
     let is_plain = subscription.is_plain_filter();
     let (logged, mark) = end.unwrap_or((cluster.log.len(), Timestamp::END));
     let mut seen: Vec<_> = cluster.log[..logged].iter().filter(|(stream, _)| subscription.reads(stream)).collect();
     seen.retain(|(_, event)| event.header().version >= statement.version && (is_plain || !event.header().late));
-    seen.sort_by_key(|(_, event)| *event.order());
+    seen.sort_by_key(|(_, event)| naive::turn(event));
     let seen: Vec<_> = seen.into_iter().map(|(stream, event)| Fact::of(stream, event)).collect();
     let mut expected = naive::rows(subscription, &seen)?;
 
@@ -75,6 +75,7 @@ fn compare_with_naive(cluster: &Cluster, life: &Life) -> Option<usize> {
     let mut actual: Vec<_> = own
         .map(|row| Fact {
             values: row.data().iter().map(Into::into).collect(),
+            origin: Some(row.event.order().origin).filter(|origin| origin.source != statement.id),
             ..Fact::of(statement.name(), &row.event)
         })
         .collect();
@@ -91,7 +92,7 @@ fn compare_with_naive(cluster: &Cluster, life: &Life) -> Option<usize> {
     Some(actual.len())
 }
 
-fn forms(subscription: &Subscription) -> BTreeSet<String> {
+pub(crate) fn forms(subscription: &Subscription) -> BTreeSet<String> {
     let text = subscription.to_string();
     let spelled = FORMS.iter().chain(ALERTING_FORMS).filter(|form| text.contains(*form)).map(|form| (*form).to_owned());
     let traits = [

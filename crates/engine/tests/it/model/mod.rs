@@ -6,7 +6,7 @@ mod expr;
 use std::fmt::{self, Display, Formatter};
 
 pub(crate) use expr::{Aggregate, Datum, Expr, Operator};
-use surmise_event::Event;
+use surmise_event::{Event, Origin};
 
 pub(crate) const SECOND: i64 = 1_000_000;
 
@@ -51,6 +51,8 @@ pub(crate) struct Fact {
     pub(crate) foreign_to: Vec<usize>,
     /// Of an event, its place among all. Of a row, that of the event that it was made at, if any.
     pub(crate) place: Option<usize>,
+    /// Of a row, that of the event that completed it, or `None` if time did.
+    pub(crate) origin: Option<Origin>,
 }
 
 impl Fact {
@@ -61,6 +63,7 @@ impl Fact {
             time: event.time().micros(),
             probability: event.probability(),
             values,
+            origin: Some(event.order().origin),
             ..Self::default()
         }
     }

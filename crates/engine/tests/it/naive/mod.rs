@@ -8,10 +8,19 @@ mod window;
 
 use std::slice::from_ref;
 
+use surmise_event::Event;
+
 use crate::model::{Datum, Emit, Fact, Subscription};
 
 /// Some of the work is cubic in the events.
 const MOST_EVENTS: usize = 500;
+
+/// An event's turn, where no statement reads a later one. The origin of each row is checked along with its data.
+pub(crate) fn turn(event: &Event) -> impl Ord + use<> {
+    let (order, origin) = (event.order(), event.order().origin);
+    let completing_statement = (order.stream != origin.source).then_some(order.stream);
+    (order.time, origin.source, origin.partition, origin.offset, completing_statement, order.tie)
+}
 
 /// `events` are those of the streams that it names, in order. `None` if they, or their matches, are too many.
 pub(crate) fn rows(subscription: &Subscription, events: &[Fact]) -> Option<Vec<Fact>> {
@@ -67,7 +76,9 @@ pub(crate) fn difference(expected: &[Fact], actual: &[Fact]) -> Option<String> {
     expected.sort_by_cached_key(|row| if is_open(row) { fitting(row) } else { 0 });
     for row in expected {
         let is_same = |other: &&Fact| {
-            row.time == other.time && is_close(row.probability, other.probability) && fit(&row.values, &other.values)
+            (row.time, row.origin) == (other.time, other.origin)
+                && is_close(row.probability, other.probability)
+                && fit(&row.values, &other.values)
         };
         let Some(place) = unpaired.iter().position(is_same) else {
             let near: Vec<_> = unpaired.iter().filter(|other| other.time == row.time).take(5).collect();

@@ -56,6 +56,7 @@ pub(super) fn rows(subscription: &Subscription, all: &[&Fact]) -> Option<Vec<Fac
             probability: run.probability,
             values,
             place,
+            origin: events.get(end.1).and_then(|event| event.origin),
             ..Fact::default()
         }
     });

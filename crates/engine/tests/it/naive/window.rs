@@ -30,6 +30,12 @@ pub(super) fn rows(subscription: &Subscription, window: &Window, events: &[&Fact
             Window::State(_) => sample.place,
             _ => None,
         };
+        let last = contents.events.last().map(|(event, _)| *event);
+        let completed_by = match window {
+            Window::Sliding(_) | Window::Rows(_) => last,
+            Window::State(_) => held.iter().map(|(event, _)| *event).find(|event| event.place > last.unwrap().place),
+            _ => None,
+        };
         Fact {
             stream: subscription.name.clone(),
             time: contents.end,
@@ -40,6 +46,7 @@ pub(super) fn rows(subscription: &Subscription, window: &Window, events: &[&Fact
                 .map(|item| Scope { window: Some(contents), ..Scope::of(&sample) }.value(item))
                 .collect(),
             place,
+            origin: completed_by.and_then(|event| event.origin),
             ..Fact::default()
         }
     });

@@ -1,0 +1,102 @@
+//! The cases of `tests/conformance/order`, for the modes other than `run`, which must give its rows and ids.
+
+use std::fs;
+use std::path::Path;
+
+use regex::Regex;
+use serde_json::{Map, Value, json};
+
+use super::{EveryKind, Scratch, Server, eventually};
+
+pub(crate) struct OrderCase {
+    pub(crate) name: String,
+    pub(crate) program: String,
+    /// Each stream's name and events. The last event has only a time, which is past every deadline of the others.
+    pub(crate) inputs: Vec<(String, Vec<String>)>,
+}
+
+impl OrderCase {
+    pub(crate) fn all() -> Vec<Self> {
+        let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance/order")).unwrap();
+        let mut all = Vec::from_iter(folders.map(|folder| Self::read(&folder.unwrap().path())));
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        assert!(!all.is_empty());
+        all
+    }
+
+    fn read(folder: &Path) -> Self {
+        let program = fs::read_to_string(folder.join("program.cepsl")).unwrap();
+        let end = if program.contains("epoch_s") { json!({"ts": 1_776_211_200}) } else { json!({"ts": "2026-04-15"}) };
+        let events_of = |stream: &str| {
+            let read = |extension| fs::read_to_string(folder.join(stream).with_extension(extension));
+            let mut events = match read("csv") {
+                Ok(table) => json_lines(&table),
+                Err(_) => read("jsonl").unwrap_or_default().lines().map(str::to_owned).collect(),
+            };
+            events.push(end.to_string());
+            (stream.to_owned(), events)
+        };
+        let inputs = declaration().captures_iter(&program).map(|found| events_of(&found[1])).collect();
+        Self { name: folder.file_name().unwrap().display().to_string(), program, inputs }
+    }
+
+    /// The program for a server, where only events move time. A stream's topic is its name after the prefix.
+    pub(crate) fn live_program(&self, topic_prefix: &str) -> String {
+        let options = format!("$0 WITH (idle = NEVER, lateness = 0s, topic = '{topic_prefix}${{1}}')");
+        declaration().replace_all(&self.program, options).into_owned()
+    }
+
+    /// Sorted by id.
+    pub(crate) fn rows_of_run(&self, program: &str, flags: &[&str]) -> Vec<Value> {
+        let scratch = Scratch::with(&[("program", program)]);
+        let mut command = scratch.command(&[&["run", "program"], flags].concat());
+        for (stream, events) in &self.inputs {
+            fs::write(scratch.join(format!("{stream}.jsonl")), events.join("\n")).unwrap();
+            command.arg(format!("{stream}={stream}.jsonl"));
+        }
+        let done = super::Finished::from(command.output().unwrap());
+        assert!(done.status == Some(0) && !done.stdout.is_empty(), "{}: {}", self.name, done.stderr);
+        EveryKind::sorted(done.rows())
+    }
+
+    /// Publishes the first or the second half of each stream. The latest stream goes first, against the order.
+    pub(crate) fn publish_half(&self, server: &Server, is_second: bool) {
+        for (stream, events) in self.inputs.iter().rev() {
+            let (first, second) = events.split_at(events.len() / 2);
+            let half = if is_second { second } else { first };
+            if !half.is_empty() {
+                server.publish(stream, &half.join("\n"));
+            }
+        }
+    }
+
+    /// The server has been given all events. Its time stops at the last, so only earlier rows count.
+    #[track_caller]
+    pub(crate) fn assert_rows_of_run(&self, server: &Server, program: &str) {
+        let is_settled = |row: &Value| row["time"].as_str().unwrap() < "2026-04-15";
+        let wanted = Vec::from_iter(self.rows_of_run(program, &[]).into_iter().filter(is_settled));
+        let statements = self.statements();
+        let rows = eventually(&format!("the rows of {}", self.name), || {
+            let rows = Vec::from_iter(statements.iter().flat_map(|name| server.rows(name)).filter(is_settled));
+            (rows.len() >= wanted.len()).then_some(rows)
+        });
+        assert_eq!(EveryKind::sorted(rows), wanted, "{}", self.name);
+    }
+
+    pub(crate) fn statements(&self) -> Vec<String> {
+        let creation = Regex::new(r"CREATE (?:SUBSCRIPTION|MODEL|TIMING) (\w+)").unwrap();
+        creation.captures_iter(&self.program).map(|found| found[1].to_owned()).collect()
+    }
+}
+
+fn declaration() -> Regex {
+    Regex::new(r"CREATE STREAM (\w+) \([^)]*\)").unwrap()
+}
+
+/// For a table with a header and no quotes.
+fn json_lines(table: &str) -> Vec<String> {
+    let names = table.lines().next().unwrap().split(',').map(str::to_owned);
+    let value = |cell: &str| cell.parse().unwrap_or_else(|_| json!(cell));
+    let object = |line: &str| Value::Object(Map::from_iter(names.clone().zip(line.split(',').map(value))));
+    table.lines().skip(1).map(|line| object(line).to_string()).collect()
+}
