@@ -6,12 +6,16 @@ use surmise_event::{Duration, Event, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Bounds;
 
-use crate::panes::{Pane, Queue, extend};
+use crate::during::SharedPanes;
+use crate::panes::{Contents, Pane, Queue, extend};
 use crate::windows::Context;
+
+/// Up to so many open `DURING` windows, adding an event to each is quicker than sharing panes, and holds less.
+const MAX_SEPARATE_WINDOWS: usize = 8;
 
 /// A window whose contents are settled.
 pub(crate) struct Closed<'a> {
-    pub(crate) panes: &'a Queue,
+    pub(crate) contents: Contents<'a>,
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) state: &'a Value,
@@ -21,16 +25,26 @@ pub(crate) struct Closed<'a> {
 
 impl<'a> Closed<'a> {
     fn new(panes: &'a Queue, start: i64, end: i64) -> Self {
-        Self { panes, start, end, state: &Value::Null, chance: 1.0 }
+        Self { contents: panes.contents(), start, end, state: &Value::Null, chance: 1.0 }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Opened {
     start: i64,
-    end: i64,
+    pub(crate) end: i64,
     chance: f64,
-    pane: Option<Pane>,
+    pub(crate) pane: Option<Pane>,
+}
+
+impl Opened {
+    pub(crate) fn held(&self) -> usize {
+        self.pane.as_ref().map_or(1, Pane::held)
+    }
+
+    pub(crate) fn closed<'a>(&self, contents: Contents<'a>) -> Closed<'a> {
+        Closed { contents, start: self.start, end: self.end, state: &Value::Null, chance: self.chance }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -45,6 +59,8 @@ pub(crate) enum Lane {
     Spell { pane: Pane, state: Value },
     /// `instant` holds the events of the latest time, for a window that may yet open at that time.
     During { instant: Option<Pane>, open: Vec<Opened> },
+    /// `DURING`, from when many windows are open until none is.
+    DuringShared { instant: Option<Pane>, open: Box<SharedPanes> },
 }
 
 impl Lane {
@@ -55,7 +71,8 @@ impl Lane {
             Self::Hop { sealed, open, .. } => of(open) + sealed.held,
             Self::Trailing(queue) => 1 + queue.held,
             Self::Spell { pane, .. } => pane.held(),
-            Self::During { instant, open } => of(instant) + open.iter().map(|window| of(&window.pane)).sum::<usize>(),
+            Self::During { instant, open } => of(instant) + open.iter().map(Opened::held).sum::<usize>(),
+            Self::DuringShared { instant, open } => of(instant) + open.held(),
         }
     }
 
@@ -70,6 +87,12 @@ impl Lane {
             (Self::During { instant, open }, _) => {
                 open.iter().map(|window| window.end - 1).chain(instant.iter().map(|pane| pane.last.micros())).min()
             }
+            (Self::DuringShared { instant, open }, _) => open
+                .next_end()
+                .map(|end| end - 1)
+                .into_iter()
+                .chain(instant.iter().map(|pane| pane.last.micros()))
+                .min(),
             _ => None,
         }
     }
@@ -77,6 +100,7 @@ impl Lane {
     /// All that was due before the event's time must have expired.
     pub(crate) fn add(&mut self, event: &Event, chance: f64, context: &Context<'_>, close: &mut dyn FnMut(Closed<'_>)) {
         let (now, new) = (event.time().micros(), Pane::of(event, chance, context));
+        self.share_if_crowded();
         match (&context.window.bounds, &mut *self) {
             (Bounds::Hop { size, every, empty_for }, _) => {
                 self.add_to_hop(new, size.micros(), every.micros(), now + empty_for.micros())
@@ -100,6 +124,10 @@ impl Lane {
             },
             (Bounds::During(_), Self::During { instant, open }) => {
                 open.iter_mut().map(|window| &mut window.pane).chain([instant]).for_each(|pane| extend(pane, &new));
+            }
+            (Bounds::During(_), Self::DuringShared { instant, open }) => {
+                open.add(&new);
+                extend(instant, &new);
             }
             (Bounds::During(_), _) => *self = Self::During { instant: Some(new), open: Vec::new() },
         }
@@ -134,14 +162,30 @@ impl Lane {
         if matches!(self, Self::Empty) {
             *self = Self::During { instant: None, open: Vec::new() };
         }
-        if let Self::During { instant, open } = self {
-            let start = event.time().micros();
-            open.push(Opened { start, end: start.saturating_add(length.micros()), chance, pane: instant.clone() });
+        let start = event.time().micros();
+        let end = start.saturating_add(length.micros());
+        match self {
+            Self::During { instant, open } => open.push(Opened { start, end, chance, pane: instant.clone() }),
+            Self::DuringShared { instant, open } => open.open(Opened { start, end, chance, pane: instant.clone() }),
+            _ => {}
+        }
+        self.share_if_crowded();
+    }
+
+    #[inline]
+    fn share_if_crowded(&mut self) {
+        if let Self::During { instant, open } = self
+            && open.len() > MAX_SEPARATE_WINDOWS
+        {
+            let mut shared = Box::<SharedPanes>::default();
+            open.drain(..).for_each(|window| shared.open(window));
+            *self = Self::DuringShared { instant: instant.take(), open: shared };
         }
     }
 
     /// Closes what is `due`.
     pub(crate) fn expire(&mut self, due: i64, bounds: &Bounds, close: &mut dyn FnMut(Closed<'_>)) {
+        self.share_if_crowded();
         let is_spent = match (&mut *self, bounds) {
             (Self::Hop { sealed, open, next_end, last_end }, Bounds::Hop { size, every, .. }) => {
                 open.take().into_iter().for_each(|pane| sealed.push(pane));
@@ -154,12 +198,19 @@ impl Lane {
             }
             (Self::During { instant, open }, _) => {
                 instant.take_if(|pane| pane.last.micros() <= due);
-                for Opened { start, end, chance, pane } in open.extract_if(.., |window| window.end - 1 <= due) {
-                    pane.map(Queue::of)
-                        .iter()
-                        .for_each(|panes| close(Closed { chance, ..Closed::new(panes, start, end) }));
+                for mut window in open.extract_if(.., |window| window.end - 1 <= due) {
+                    window.pane.take().map(Queue::of).iter().for_each(|panes| close(window.closed(panes.contents())));
                 }
                 instant.is_none() && open.is_empty()
+            }
+            (Self::DuringShared { instant, open }, _) => {
+                instant.take_if(|pane| pane.last.micros() <= due);
+                open.expire(due, close);
+                let is_spent = instant.is_none() && open.next_end().is_none();
+                if open.next_end().is_none() {
+                    *self = Self::During { instant: instant.take(), open: Vec::new() };
+                }
+                is_spent
             }
             _ => true,
         };

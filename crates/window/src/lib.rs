@@ -3,6 +3,7 @@
 //! to its fields needs a new snapshot format.
 
 mod changes;
+mod during;
 mod episodes;
 mod lane;
 mod panes;

@@ -59,16 +59,65 @@ pub(crate) fn extend(pane: &mut Option<Pane>, later: &Pane) {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Summary(Vec<Partial>);
+pub(crate) struct Summary(Vec<Partial>);
 
 impl Summary {
-    fn append(&mut self, later: &[Partial]) {
+    pub(crate) fn of(pane: &Pane) -> Self {
+        let mut summary = Self::default();
+        summary.merge(&pane.partials);
+        summary
+    }
+
+    pub(crate) fn append(&mut self, later: &Self) {
+        self.merge(&later.0);
+    }
+
+    fn merge(&mut self, later: &[Partial]) {
         self.0.resize(later.len().max(self.0.len()), Partial::Empty);
         self.0
             .iter_mut()
             .zip(later)
             .filter(|(_, more)| !more.is_bulky())
             .for_each(|(partial, more)| partial.merge(more));
+    }
+}
+
+/// What a summary leaves out of some panes. A pane's values can be taken out of it again.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tallies {
+    /// For each `COUNT(DISTINCT)`, how many panes hold each value.
+    distinct: Vec<HashMap<Value, u32>>,
+    /// For each `PERCENTILE`.
+    ranks: Vec<Ranks>,
+}
+
+impl Tallies {
+    /// Whether no pane has ever had a value for it.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.distinct.is_empty() && self.ranks.is_empty()
+    }
+
+    pub(crate) fn add(&mut self, pane: &Pane) {
+        for (index, value) in distinct_values(pane) {
+            self.distinct.resize_with(self.distinct.len().max(index + 1), HashMap::default);
+            *self.distinct[index].entry(value.clone()).or_default() += 1;
+        }
+        for (index, (share, values)) in ranked_values(pane) {
+            self.ranks.resize_with(self.ranks.len().max(index + 1), Ranks::default);
+            self.ranks[index].add(values, *share);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, pane: &Pane) {
+        ranked_values(pane).for_each(|(index, (share, values))| self.ranks[index].remove(values, *share));
+        for (index, value) in distinct_values(pane) {
+            if let Entry::Occupied(mut holders) = self.distinct[index].entry(value.clone()) {
+                *holders.get_mut() -= 1;
+                if *holders.get() == 0 {
+                    holders.remove();
+                }
+            }
+        }
     }
 }
 
@@ -79,10 +128,7 @@ pub(crate) struct Queue {
     leaving: Vec<Summary>,
     /// The other panes together.
     entered: Summary,
-    /// For each `COUNT(DISTINCT)`, how many panes hold each value.
-    distinct: Vec<HashMap<Value, u32>>,
-    /// For each `PERCENTILE`.
-    ranks: Vec<Ranks>,
+    tallies: Tallies,
     /// Of all its panes.
     pub(crate) held: usize,
 }
@@ -107,15 +153,8 @@ impl Queue {
     }
 
     pub(crate) fn push(&mut self, pane: Pane) {
-        self.entered.append(&pane.partials);
-        for (index, value) in distinct_values(&pane) {
-            self.distinct.resize_with(self.distinct.len().max(index + 1), HashMap::default);
-            *self.distinct[index].entry(value.clone()).or_default() += 1;
-        }
-        for (index, (share, values)) in ranked_values(&pane) {
-            self.ranks.resize_with(self.ranks.len().max(index + 1), Ranks::default);
-            self.ranks[index].add(values, *share);
-        }
+        self.entered.merge(&pane.partials);
+        self.tallies.add(&pane);
         self.held += pane.held();
         self.panes.push_back(pane);
     }
@@ -123,22 +162,13 @@ impl Queue {
     pub(crate) fn pop(&mut self) {
         let Some(pane) = self.panes.pop_front() else { return };
         self.held -= pane.held();
-        ranked_values(&pane).for_each(|(index, (share, values))| self.ranks[index].remove(values, *share));
+        self.tallies.remove(&pane);
         if self.leaving.pop().is_none() {
             self.entered = Summary::default();
             for pane in self.panes.iter().rev() {
-                let mut summary = Summary::default();
-                summary.append(&pane.partials);
-                self.leaving.last().into_iter().for_each(|later| summary.append(&later.0));
+                let mut summary = Summary::of(pane);
+                self.leaving.last().into_iter().for_each(|later| summary.append(later));
                 self.leaving.push(summary);
-            }
-        }
-        for (index, value) in distinct_values(&pane) {
-            if let Entry::Occupied(mut holders) = self.distinct[index].entry(value.clone()) {
-                *holders.get_mut() -= 1;
-                if *holders.get() == 0 {
-                    holders.remove();
-                }
             }
         }
     }
@@ -149,20 +179,47 @@ impl Queue {
         }
     }
 
+    pub(crate) fn contents(&self) -> Contents<'_> {
+        let mut summary = self.leaving.last().cloned().unwrap_or_default();
+        summary.append(&self.entered);
+        Contents { summary, tallies: &self.tallies, panes: self }
+    }
+}
+
+/// A window's panes in order, which only `LIST` reads.
+pub(crate) trait Panes {
+    fn each(&self, visit: &mut dyn FnMut(&Pane));
+}
+
+impl Panes for Queue {
+    fn each(&self, visit: &mut dyn FnMut(&Pane)) {
+        self.panes.iter().for_each(visit);
+    }
+}
+
+/// All that a window's aggregates are read from.
+pub(crate) struct Contents<'a> {
+    pub(crate) summary: Summary,
+    pub(crate) tallies: &'a Tallies,
+    pub(crate) panes: &'a dyn Panes,
+}
+
+impl Contents<'_> {
     /// The aggregates, and the chances of each count if they are kept.
-    pub(crate) fn results(&self, window: &Window, end: Timestamp) -> (Vec<Value>, Option<Box<CountDistribution>>) {
-        let mut total = self.leaving.last().cloned().unwrap_or_default();
-        total.append(&self.entered.0);
+    pub(crate) fn results(self, window: &Window, end: Timestamp) -> (Vec<Value>, Option<Box<CountDistribution>>) {
+        let Self { summary: mut total, tallies, panes } = self;
         let result = |(index, aggregate): (usize, &Aggregate)| match aggregate.function {
-            Aggregation::CountDistinct => Value::Int(self.distinct.get(index).map_or(0, HashMap::len) as i64),
+            Aggregation::CountDistinct => Value::Int(tallies.distinct.get(index).map_or(0, HashMap::len) as i64),
             Aggregation::List => {
-                let listed = self.panes.iter().flat_map(|pane| match &pane.partials[index] {
-                    Partial::Values(values) => &values[..],
-                    _ => &[],
+                let mut listed = Vec::new();
+                panes.each(&mut |pane| {
+                    if let Partial::Values(values) = &pane.partials[index] {
+                        listed.extend_from_slice(values);
+                    }
                 });
-                Value::List(listed.cloned().collect())
+                Value::List(listed.into())
             }
-            Aggregation::Percentile(_) => self.ranks.get(index).map_or(Value::Null, Ranks::value),
+            Aggregation::Percentile(_) => tallies.ranks.get(index).map_or(Value::Null, Ranks::value),
             _ => total.0.get(index).unwrap_or(&Partial::Empty).result(aggregate, window.uncertain, end),
         };
         let results = window.aggregates.iter().enumerate().map(result).collect();

@@ -46,9 +46,9 @@ impl Context<'_> {
         Some((highest as u64).saturating_add(1))
     }
 
-    fn row<'k>(&self, key: &'k Key, origin: Origin, closed: &Closed<'_>) -> Option<WindowRow<'k>> {
+    fn row<'k>(&self, key: &'k Key, origin: Origin, closed: Closed<'_>) -> Option<WindowRow<'k>> {
         let (start, time) = (Timestamp::clamped(closed.start), Timestamp::clamped(closed.end));
-        let (results, chances) = closed.panes.results(self.window, time);
+        let (results, chances) = closed.contents.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),
             WindowSlot::Start => Value::Timestamp(start),
@@ -125,7 +125,7 @@ impl Windows {
         self.advance(context, event.time(), rows);
         self.change(context, key, |lane| {
             lane.add(event, chance, context, &mut |closed| {
-                context.row(key, event.order().origin, &closed).into_iter().for_each(&mut *rows)
+                context.row(key, event.order().origin, closed).into_iter().for_each(&mut *rows)
             });
         });
     }
@@ -152,7 +152,7 @@ impl Windows {
             self.change(context, &key, |lane| {
                 if lane.due(&context.window.bounds) == Some(due) {
                     let mut close = |closed: Closed<'_>| {
-                        context.row(&key, Origin::DEADLINE, &closed).into_iter().for_each(&mut *rows)
+                        context.row(&key, Origin::DEADLINE, closed).into_iter().for_each(&mut *rows)
                     };
                     lane.expire(due, &context.window.bounds, &mut close);
                 }
