@@ -11,6 +11,7 @@ use surmise_lang::expr::{Comparison, Expr};
 use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
 
 use crate::access::{Access, is_lower_bound};
+use crate::merging::MergePolicy;
 use crate::waiting::Listing;
 
 /// A set of members, one bit each.
@@ -33,7 +34,7 @@ pub(crate) struct Automaton {
     pub(crate) exits: Vec<Exits>,
     /// One for each member, then an unconditional one for each stream and key, with which `NEXT` watches it.
     pub(crate) tests: Vec<Test>,
-    pub(crate) merging: Merging,
+    pub(crate) policy: MergePolicy,
     /// Whether it has none of these: something to recall, a `FOR`, and a stream that it reads by two keys.
     pub(crate) is_plain: bool,
     /// The readings over no events.
@@ -54,6 +55,12 @@ pub(crate) struct State {
     pub(crate) has_own_deadline: bool,
 }
 
+impl State {
+    pub(crate) fn skips_freely(&self) -> bool {
+        self.step.is_some() && self.connector == Connector::ThenAny
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Exits {
     /// The state that waits for another event of the same step.
@@ -69,16 +76,6 @@ pub(crate) struct Sequel<'a> {
     pub(crate) onward: &'a [usize],
     /// Whether it is also a match as it stands.
     pub(crate) is_match: bool,
-}
-
-/// Runs that are alike in all that conditions can read have the same future, and can be held as one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Merging {
-    /// Runs do not multiply, so looking for alike ones would not pay.
-    Never,
-    /// Each start has its own deadline to report, or its own claim under `EMIT`.
-    WithinAStart,
-    AcrossStarts,
 }
 
 /// A member's condition, sorted by what each part needs.
@@ -168,15 +165,15 @@ impl Automaton {
             states: Vec::new(),
             exits: Vec::new(),
             tests,
-            merging: Merging::Never,
+            policy: MergePolicy::default(),
             is_plain,
         };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.exits = (0..pattern.steps.len()).map(|step| automaton.exits_of(step)).collect();
-        automaton.merging = automaton.merging();
         for index in 1..automaton.states.len() {
             automaton.states[index].first_suffices = automaton.first_suffices(&automaton.states[index]);
         }
+        automaton.policy = automaton.merge_policy();
         automaton
     }
 
@@ -254,28 +251,6 @@ impl Automaton {
             && exits.again.is_none()
             && !exits.accepts
             && exits.onward.iter().all(|&next| is_indifferent(&self.states[next]))
-    }
-
-    fn merging(&self) -> Merging {
-        let skips_freely =
-            self.states[1..].iter().any(|state| state.step.is_some() && state.connector == Connector::ThenAny);
-        let forks =
-            self.pattern.steps.iter().any(|step| step.repeat.is_some_and(|repeat| repeat.most != Some(repeat.least)));
-        let lingers = self.states[1..].iter().any(|state| state.connector != Connector::Next);
-        let reports_deadlines = self.states.iter().any(|state| state.step.is_none());
-        match self.pattern.emit {
-            _ if !(skips_freely || forks && lingers) => Merging::Never,
-            Emit::All | Emit::Latest if !reports_deadlines => Merging::AcrossStarts,
-            _ => Merging::WithinAStart,
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn merging_in(&self, state: u32) -> Merging {
-        match self.merging {
-            Merging::WithinAStart if self.states[state as usize].has_own_deadline => Merging::Never,
-            merging => merging,
-        }
     }
 
     /// The members for which the event is of this key.

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use surmise_event::Key;
 use surmise_lang::plan::Emit;
 
+use crate::automaton::Automaton;
 use crate::subscription::SubscriberKey;
 use crate::trail::Trail;
 
@@ -31,6 +32,8 @@ pub(crate) fn preference(emit: Emit, (a_start, a): (u64, &Trail), (b_start, b): 
 pub(crate) struct Finished {
     pub(crate) subscriber: SubscriberKey,
     pub(crate) trail: Trail,
+    /// Where the pattern is searched: the other trails of the key that end here.
+    pub(crate) rivals: Vec<Trail>,
     pub(crate) start: u64,
     /// `None` under `EMIT ALL`, where nothing competes.
     pub(crate) family: Option<Family>,
@@ -45,14 +48,28 @@ pub(crate) struct Finishers {
 
 impl Finishers {
     #[inline]
-    pub(crate) fn offer(&mut self, emit: Emit, subscriber: SubscriberKey, key: &Key, start: u64, trail: Trail) {
-        let family = (emit != Emit::All).then(|| Family::of(emit, subscriber, key, start));
+    pub(crate) fn offer(
+        &mut self,
+        automaton: &Automaton,
+        subscriber: SubscriberKey,
+        key: &Key,
+        start: u64,
+        trail: Trail,
+    ) {
+        let emit = automaton.pattern.emit;
+        let family = match emit {
+            Emit::All => None,
+            _ if automaton.searches() => Some(Family::Key(subscriber, key.clone())),
+            _ => Some(Family::of(emit, subscriber, key, start)),
+        };
         let place = family.clone().map(|family| self.by_family.entry(family));
-        let finished = Finished { subscriber, trail, start, family };
+        let finished = Finished { subscriber, trail, rivals: Vec::new(), start, family };
         match place {
             Some(Entry::Occupied(place)) => {
                 let rival = &mut self.chosen[*place.get()];
-                if preference(emit, (start, &finished.trail), (rival.start, &rival.trail)).is_lt() {
+                if automaton.searches() {
+                    rival.rivals.push(finished.trail);
+                } else if preference(emit, (start, &finished.trail), (rival.start, &rival.trail)).is_lt() {
                     *rival = finished;
                 }
             }

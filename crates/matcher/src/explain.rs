@@ -8,8 +8,9 @@ use surmise_lang::expr::{Expr, Labels};
 use surmise_lang::plan::Connector;
 
 use crate::access::Access;
-use crate::automaton::{Automaton, Merging, State, Test, each_bit};
+use crate::automaton::{Automaton, State, Test, each_bit};
 use crate::matcher::Matcher;
+use crate::merging::Merging;
 use crate::subscription::Tag;
 
 /// Subscriptions that the same condition starts.
@@ -101,10 +102,11 @@ impl Automaton {
             }
         }
         let names = self.states[1..].iter().map(|state| self.describe_state(state));
-        let merging = match self.merging {
+        let merging = match self.policy.merging {
             Merging::Never => "runs share their prefixes",
-            Merging::WithinAStart => "alike runs of one start are merged",
-            Merging::AcrossStarts => "alike runs are merged",
+            _ if self.policy.only_long_runs => "alike runs are merged once they are long",
+            Merging::WithinAStart if !self.searches() => "alike runs of one start are merged",
+            Merging::WithinAStart | Merging::AcrossStarts => "alike runs are merged",
         };
         let states = ["start".to_owned()].into_iter().chain(names).chain(["match".to_owned()]).collect();
         AutomatonView { states, edges, merging, subscriptions }

@@ -18,7 +18,7 @@ use crate::recall::Recall;
 use crate::roster::Retired;
 use crate::runs::{RunKey, Runs};
 use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
-use crate::trail::{Node, Reached, Spares};
+use crate::trail::{Node, Reached, Spares, start_of};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Match<'a> {
@@ -39,7 +39,7 @@ pub struct Footprint {
     pub runs: usize,
     /// Entries in all lookup tables.
     pub index_entries: usize,
-    /// Guards evaluated and runs judged, since it was made.
+    /// Guards evaluated, runs judged and nodes searched, since it was made.
     pub visits: u64,
     /// Events that its first steps have bound, since it was made.
     pub starts: u64,
@@ -47,7 +47,7 @@ pub struct Footprint {
 
 pub struct Matcher {
     shard: Shard,
-    budget: Budget,
+    pub(crate) budget: Budget,
     pub(crate) subscribers: Subscribers,
     pub(crate) by_tag: HashMap<Tag, SubscriberKey>,
     /// Each with the number of its subscriptions.
@@ -191,6 +191,8 @@ impl Matcher {
             }
             if subscriber.is_retired() {
                 self.retired.runs -= 1;
+            } else if subscriber.automaton.has_many_deadlines(run.state, &run.trail) {
+                self.visits += self.scratch.outcome.split(subscriber, run, deadline);
             } else if subscriber.automaton.states[run.state as usize].step.is_none() {
                 self.scratch.outcome.finish(subscriber, Parent::of(run), run.trail.clone());
             }
@@ -234,7 +236,8 @@ impl Matcher {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
                     self.funnels.note(run.subscriber, member, self.clock);
-                    let trail = spares.bound(Some(&run.trail.node), (event, keepers), member, self.clock, chance);
+                    let (last, counter) = (Some(&run.trail.node), subscriber.counter_after(&run.trail.node));
+                    let trail = spares.bound(last, (event, keepers), member, self.clock, chance, counter);
                     outcome.bind(subscriber, Parent::of(run), member, trail, event, &mut self.runs.castoffs);
                 }
             }
@@ -337,9 +340,16 @@ impl Matcher {
                     });
                 }
             } else if subscriber.may_reach(chance) {
-                let start = self.clock * u64::from(Members::BITS) + u64::from(first);
-                let start = Parent { subscriber: owner, state: 0, progress: 0, key: &key, readings, start };
-                let trail = spares.bound(None, (event, keepers), member, self.clock, chance);
+                let start = Parent {
+                    subscriber: owner,
+                    state: 0,
+                    progress: 0,
+                    key: &key,
+                    readings,
+                    start: start_of(self.clock, first as usize),
+                    first_deadline: Timestamp::BEGINNING,
+                };
+                let trail = spares.bound(None, (event, keepers), member, self.clock, chance, None);
                 outcome.bind(subscriber, start, member, trail, event, &mut self.runs.castoffs);
             }
         }
@@ -357,20 +367,24 @@ impl Matcher {
                 self.overrun(owner, Overrun::Runs(most));
             }
         }
+        self.scratch.outcome.order_born();
         while let Some(run) = self.scratch.outcome.born.pop() {
-            let (owner, events) = (run.subscriber, run.trail.len());
+            let owner = run.subscriber;
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[owner];
-            let most = self.budget.within(subscriber.allowance).runs;
-            // A repetition can make one run hold any number of events.
-            if subscriber.held() > most || events > most && events > most + subscriber.automaton.pattern.members.len() {
-                self.overrun(owner, Overrun::Runs(most));
+            if subscriber.held() > self.budget.within(subscriber.allowance).runs {
+                self.enforce_budget(owner, time);
             }
         }
         while let Some(finished) = self.scratch.outcome.finishers.take() {
-            self.emit(&finished, time, origin, found);
-            if let Some(family) = &finished.family {
-                self.runs.remove_family(family, &mut self.subscribers);
+            if self.subscribers[finished.subscriber].automaton.searches() {
+                self.emit_chosen(&finished, time, origin, found);
+                self.scratch.bereaved.push(finished.subscriber);
+            } else {
+                self.emit(&finished, time, origin, found);
+                if let Some(family) = &finished.family {
+                    self.runs.remove_family(family, &mut self.subscribers);
+                }
             }
             self.scratch.spares.take_back(Some(finished.trail));
         }
@@ -384,13 +398,27 @@ impl Matcher {
         }
     }
 
+    /// Suspends a subscriber that holds too much even without the branches that it no longer needs.
+    #[cold]
+    fn enforce_budget(&mut self, owner: SubscriberKey, now: Timestamp) {
+        let subscriber = &mut self.subscribers[owner];
+        if self.overruns.iter().any(|(tag, _)| *tag == subscriber.tag) {
+            return;
+        }
+        subscriber.sweep_branches(now);
+        let most = self.budget.within(subscriber.allowance).runs;
+        if subscriber.held() > most {
+            self.overrun(owner, Overrun::Runs(most));
+        }
+    }
+
     fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
         let subscriber = &self.subscribers[finished.subscriber];
         let is_viable =
             |node: &Node, after: f64| subscriber.last_end_of(node) >= time && subscriber.may_reach(node.best * after);
-        let ((end, rows), most) = (subscriber.rows_at_end, self.budget.within(subscriber.allowance).rows);
+        let most = self.budget.within(subscriber.allowance).rows;
         let ends_at_deadline = !finished.trail.node.is_numbered(self.clock);
-        let mut rows = if end == self.clock { rows } else { 0 };
+        let mut rows = subscriber.rows_at(self.clock);
         if finished.trail.has_forks() {
             // Counting first keeps an explosion from flooding the output before it is caught.
             let mut dead_ends = 0;
@@ -419,7 +447,7 @@ impl Matcher {
     }
 
     /// All of a statement's patterns stop together, since one may feed another.
-    fn overrun(&mut self, subscriber: SubscriberKey, overrun: Overrun) {
+    pub(crate) fn overrun(&mut self, subscriber: SubscriberKey, overrun: Overrun) {
         let statement = self.subscribers[subscriber].tag.statement;
         if self.overruns.iter().all(|(known, _)| known.statement != statement) {
             let tags = (0..).map(|pattern| Tag { statement, pattern }).take_while(|tag| self.by_tag.contains_key(tag));

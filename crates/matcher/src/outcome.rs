@@ -1,6 +1,8 @@
 //! The runs and matches that one event gives rise to.
 
-use surmise_event::{EventRef, Key, Value};
+use std::cmp::Reverse;
+
+use surmise_event::{EventRef, Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Emit;
 use surmise_prob::reported;
@@ -16,9 +18,20 @@ use crate::trail::Trail;
 pub(crate) struct Outcome {
     pub(crate) born: Vec<Run>,
     pub(crate) finishers: Finishers,
+    /// Whether a run has been born whose pattern is searched.
+    pub(crate) needs_order: bool,
 }
 
 impl Outcome {
+    /// Which searched runs are dropped and which joined depends on their order. What the budget counts must not
+    /// depend on where runs lie in memory, or a replay could be suspended at another event.
+    #[inline(always)]
+    pub(crate) fn order_born(&mut self) {
+        if std::mem::take(&mut self.needs_order) {
+            self.born.sort_by_key(|run| Reverse((run.start, run.trail.has_forks())));
+        }
+    }
+
     /// `run` is the run as it stands after binding, but still with its old state, progress and readings.
     #[inline]
     pub(crate) fn bind(
@@ -34,12 +47,14 @@ impl Outcome {
         let step = automaton.states[run.state as usize].step.expect("only a state with a step binds");
         let scope = Scope::over(event.values(), &subscriber.constants);
         let Sequel { again, onward, is_match } = automaton.follow(step, run.progress, member);
+        self.needs_order |= automaton.searches();
         let mut trails =
             std::iter::repeat_n(trail, usize::from(again.is_some()) + onward.len() + usize::from(is_match));
         for ((state, progress), trail) in
             again.into_iter().chain(onward.iter().map(|&state| (state, 0))).zip(&mut trails)
         {
             let mut carried = castoffs.take(run.key, run.readings.len());
+            carried.first_deadline = run.first_deadline;
             let readings = automaton.pattern.readings.0.iter().zip(&automaton.states[state].live);
             for (own, (slot, (reading, &is_live))) in carried.readings.iter_mut().zip(readings).enumerate() {
                 match is_live {
@@ -57,10 +72,10 @@ impl Outcome {
 
     #[inline]
     pub(crate) fn finish(&mut self, subscriber: &Subscriber, run: Parent<'_>, trail: Trail) {
-        let emit = subscriber.automaton.pattern.emit;
+        let automaton = &*subscriber.automaton;
         // A match under the confidence must not beat one that reaches it.
-        if emit == Emit::All || reported(trail.best()) >= subscriber.confidence {
-            self.finishers.offer(emit, run.subscriber, run.key, run.start, trail);
+        if automaton.pattern.emit == Emit::All || reported(trail.best()) >= subscriber.confidence {
+            self.finishers.offer(automaton, run.subscriber, run.key, run.start, trail);
         }
     }
 }
@@ -74,6 +89,7 @@ pub(crate) struct Parent<'a> {
     pub(crate) key: &'a Key,
     pub(crate) readings: &'a [Value],
     pub(crate) start: u64,
+    pub(crate) first_deadline: Timestamp,
 }
 
 impl<'a> Parent<'a> {
@@ -86,6 +102,7 @@ impl<'a> Parent<'a> {
             key: &run.carried.key,
             readings: &run.carried.readings,
             start: run.start,
+            first_deadline: run.carried.first_deadline,
         }
     }
 }

@@ -10,10 +10,11 @@ use smallvec::SmallVec;
 use surmise_event::{Key, StreamId, Timestamp, Value, prefetch};
 use surmise_lang::plan::Emit;
 
-use crate::automaton::Merging;
+use crate::automaton::Automaton;
 use crate::deadlines::{Deadlines, TimerKey};
 use crate::emit::{Family, preference};
 use crate::lookups::Lookups;
+use crate::merging::Merging;
 use crate::subscription::{SubscriberKey, Subscribers};
 use crate::trail::Trail;
 use crate::waiting::{Post, Waiting};
@@ -31,17 +32,25 @@ pub(crate) struct Run {
     pub(crate) progress: u32,
     pub(crate) carried: Box<Carried>,
     pub(crate) trail: Trail,
-    /// Orders its first event among all, and differs for each key that this starts. It means nothing once runs of several starts have merged.
+    /// As `start_of` gives it. Of several starts it is the latest, or any under `EMIT ALL`.
     pub(crate) start: u64,
     pub(crate) filing: Filing,
 }
 
 /// It lies apart from its run, which is then cheap to move, and is overwritten for another.
-#[derive(Default)]
+#[derive(Clone)]
 pub(crate) struct Carried {
     pub(crate) key: Key,
     /// What later conditions read of its events.
     pub(crate) readings: Slots,
+    /// For a trail that is searched and has forks: none of its starts has an earlier deadline still to come.
+    pub(crate) first_deadline: Timestamp,
+}
+
+impl Default for Carried {
+    fn default() -> Self {
+        Self { key: Key::new(), readings: Slots::new(), first_deadline: Timestamp::BEGINNING }
+    }
 }
 
 /// What runs that have ended carried.
@@ -79,11 +88,46 @@ pub(crate) struct Filing {
     timer: TimerKey,
 }
 
+/// All that a run's future depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a> {
+    subscriber: SubscriberKey,
+    state: u32,
+    progress: u32,
+    key: &'a [Value],
+    readings: &'a [Value],
+    starts: Starts,
+}
+
+/// The starts that one run may stand for.
+#[derive(PartialEq, Eq, Hash)]
+enum Starts {
+    Any,
+    Only(u64),
+    /// Keeps matches apart that share no events, so that a deadline's search does not go through them all.
+    FirstDue(Timestamp),
+}
+
 impl Run {
-    /// All that its future depends on.
-    fn likeness(&self, merging: Merging) -> (SubscriberKey, u32, u32, &[Value], &[Value], u64) {
-        let start = if merging == Merging::AcrossStarts { 0 } else { self.start };
-        (self.subscriber, self.state, self.progress, &self.carried.key, &self.carried.readings, start)
+    #[inline(always)]
+    fn merges(&self, automaton: &Automaton) -> bool {
+        automaton.merging_in(self.state, &self.trail) != Merging::Never
+    }
+
+    fn likeness(&self, automaton: &Automaton) -> Likeness<'_> {
+        let starts = match automaton.merging_in(self.state, &self.trail) {
+            _ if automaton.has_many_deadlines(self.state, &self.trail) => Starts::FirstDue(self.carried.first_deadline),
+            Merging::AcrossStarts => Starts::Any,
+            Merging::WithinAStart | Merging::Never => Starts::Only(self.start),
+        };
+        Likeness {
+            subscriber: self.subscriber,
+            state: self.state,
+            progress: automaton.compared_progress(self.state, self.progress),
+            key: &self.carried.key,
+            readings: &self.carried.readings,
+            starts,
+        }
     }
 
     fn family(&self, emit: Emit) -> Option<Family> {
@@ -116,33 +160,36 @@ impl Runs {
     /// Adds a run, unless one that is alike can stand for it.
     #[inline(always)]
     pub(crate) fn admit(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
-        match subscribers[run.subscriber].automaton.merging_in(run.state) {
-            Merging::Never => self.insert(run, subscribers),
-            _ => self.merge(run, subscribers, now),
+        match run.merges(&subscribers[run.subscriber].automaton) {
+            true => self.merge(run, subscribers, now),
+            false => self.insert(run, subscribers),
         }
     }
 
-    fn merge(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
-        let automaton = &subscribers[run.subscriber].automaton;
-        let (merging, emit) = (automaton.merging, automaton.pattern.emit);
-        let mut alike = self
-            .by_likeness
-            .get(&self.by_likeness.hasher().hash_one(run.likeness(merging)))
-            .cloned()
-            .unwrap_or_default();
-        alike.retain(|&mut other| self.all[other].likeness(merging) == run.likeness(merging));
+    fn merge(&mut self, mut run: Run, subscribers: &mut Subscribers, now: Timestamp) {
+        let automaton = &*subscribers[run.subscriber].automaton;
+        let emit = automaton.pattern.emit;
+        run.carried.first_deadline = run.carried.first_deadline.max(now);
+        let likeness = run.likeness(automaton);
+        let mut alike =
+            self.by_likeness.get(&self.by_likeness.hasher().hash_one(&likeness)).cloned().unwrap_or_default();
+        alike.retain(|&mut other| self.all[other].likeness(automaton) == likeness);
+        let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
         if emit == Emit::All {
-            let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
             let (subscriber, twin) = (&mut subscribers[run.subscriber], &mut self.all[twin]);
-            let merged = twin.trail.merged(&run.trail);
-            self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&merged.node));
-            subscriber.release_branches(now);
-            subscriber.branches.extend([std::mem::replace(&mut twin.trail, merged).node, run.trail.node]);
+            twin.trail = subscriber.fork(&twin.trail, &run.trail, now);
+            self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&twin.trail.node));
             return self.castoffs.put(run.carried);
+        }
+        let is_one_start = |a: &Run, b: &Run| a.start == b.start && !a.trail.has_forks() && !b.trail.has_forks();
+        if automaton.searches() && alike.iter().any(|&other| !is_one_start(&self.all[other], &run)) {
+            return self.join(run, &alike, subscribers, now);
         }
         // Only one match of a family is emitted, so a run that another beats in rank and in probability is of no use.
         let beats = |a: &Run, b: &Run| {
-            preference(emit, (a.start, &a.trail), (b.start, &b.trail)).is_le() && a.trail.best() >= b.trail.best()
+            a.progress <= b.progress
+                && a.trail.best() >= b.trail.best()
+                && preference(emit, (a.start, &a.trail), (b.start, &b.trail)).is_le()
         };
         if alike.iter().any(|&other| beats(&self.all[other], &run)) {
             return self.castoffs.put(run.carried);
@@ -152,6 +199,18 @@ impl Runs {
         for beaten in alike {
             self.remove(beaten, subscribers);
         }
+    }
+
+    /// Replaces the alike runs with one that has all their paths. It is filed anew, since its family may differ.
+    fn join(&mut self, mut run: Run, alike: &[RunKey], subscribers: &mut Subscribers, now: Timestamp) {
+        for &key in alike {
+            let (subscriber, other) = (&mut subscribers[run.subscriber], &self.all[key]);
+            run.carried.first_deadline = subscriber.first_deadline_of(&run).min(subscriber.first_deadline_of(other));
+            run.start = run.start.max(other.start);
+            run.trail = subscriber.fork(&other.trail, &run.trail, now);
+            self.remove(key, subscribers);
+        }
+        self.insert(run, subscribers);
     }
 
     #[inline(always)]
@@ -164,8 +223,8 @@ impl Runs {
         let run = &mut self.all[key];
         let subscriber = &mut subscribers[run.subscriber];
         let automaton = &subscriber.automaton;
-        if automaton.merging_in(run.state) != Merging::Never {
-            let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton.merging));
+        if run.merges(automaton) {
+            let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton));
             self.by_likeness.entry(likeness).or_default().push(key);
         }
         if let Some(family) = run.family(automaton.pattern.emit) {
@@ -188,10 +247,9 @@ impl Runs {
         subscriber.runs -= 1;
         run.filing.posts.iter().for_each(|&post| self.waiting.leave(post, key, &self.all));
         self.deadlines.stop(run.filing.timer);
-        let merging = subscriber.automaton.merging_in(run.state);
-        if merging != Merging::Never
+        if run.merges(&subscriber.automaton)
             && let Entry::Occupied(mut alike) =
-                self.by_likeness.entry(self.by_likeness.hasher().hash_one(run.likeness(merging)))
+                self.by_likeness.entry(self.by_likeness.hasher().hash_one(run.likeness(&subscriber.automaton)))
         {
             alike.get_mut().retain(|other| *other != key);
             if alike.get().is_empty() {
@@ -212,6 +270,11 @@ impl Runs {
         let Run { carried, trail, .. } = self.all.remove(key)?;
         self.castoffs.put(carried);
         Some(trail)
+    }
+
+    /// Some of them may be gone.
+    pub(crate) fn family(&self, family: &Family) -> Vec<RunKey> {
+        self.families.get(family).map_or(Vec::new(), |relatives| relatives.runs.clone())
     }
 
     pub(crate) fn remove_family(&mut self, family: &Family, subscribers: &mut Subscribers) {

@@ -12,7 +12,10 @@ use surmise_lang::plan::{Allowance, Pattern};
 use crate::automaton::{Automaton, Members};
 use crate::clusters::Seat;
 use crate::runs::Run;
-use crate::trail::Node;
+use crate::trail::{Node, NodeCounter, Trail};
+
+/// Branches are not swept while they are fewer than this.
+const MIN_SWEPT: usize = 64;
 
 /// Names one of a statement's patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -107,6 +110,10 @@ pub(crate) struct Subscriber {
 
     /// Owns the branches of merged runs until their deadlines. Forks only point at them.
     pub(crate) branches: VecDeque<Arc<Node>>,
+    /// How many branches it may have before they are next swept.
+    sweep_at: usize,
+    /// Counts the events that its long runs hold. `None` if its pattern has no long runs.
+    counter: Option<NodeCounter>,
     /// The latest end at which it had rows, and how many.
     pub(crate) rows_at_end: (u64, usize),
 }
@@ -115,6 +122,7 @@ impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
         let Subscription { tag, constants, within, confidence, since, allowance, pattern: _ } = subscription;
         let (seats, branches) = Default::default();
+        let counter = automaton.has_long_repeat().then(NodeCounter::default);
         Self {
             tag,
             automaton,
@@ -126,6 +134,8 @@ impl Subscriber {
             seats,
             runs: 0,
             branches,
+            sweep_at: MIN_SWEPT,
+            counter,
             rows_at_end: (0, 0),
         }
     }
@@ -139,8 +149,27 @@ impl Subscriber {
         self.since == Version(u64::MAX)
     }
 
+    #[inline]
     pub(crate) fn held(&self) -> usize {
-        self.runs + self.branches.len()
+        let repeats = self.counter.as_ref().map_or(0, |counter| Arc::strong_count(counter) - 1);
+        self.runs + self.branches.len() + repeats
+    }
+
+    /// What counts a node that is bound after this one, if it is to be counted.
+    #[inline(always)]
+    pub(crate) fn counter_after(&self, before: &Node) -> Option<NodeCounter> {
+        self.counter.as_ref().filter(|_| !before.is_short()).cloned()
+    }
+
+    /// How many rows it has had at this end.
+    #[inline]
+    pub(crate) fn rows_at(&self, end: u64) -> usize {
+        if self.rows_at_end.0 == end { self.rows_at_end.1 } else { 0 }
+    }
+
+    /// No start of the run has an earlier deadline.
+    pub(crate) fn first_deadline_of(&self, run: &Run) -> Timestamp {
+        if run.trail.has_forks() { run.carried.first_deadline } else { self.deadline_of(&run.trail.node) }
     }
 
     pub(crate) fn deadline_of(&self, node: &Node) -> Timestamp {
@@ -150,6 +179,7 @@ impl Subscriber {
     #[inline(always)]
     pub(crate) fn deadline_of_run(&self, run: &Run) -> Timestamp {
         match self.quiet_until(run) {
+            None if self.automaton.has_many_deadlines(run.state, &run.trail) => run.carried.first_deadline,
             None => self.deadline_of(&run.trail.node),
             Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.trail.node)),
             Some((own, _)) => own,
@@ -179,10 +209,53 @@ impl Subscriber {
         self.deadline_of(node).plus(self.automaton.pattern.quiet_for.unwrap_or_default())
     }
 
+    /// Whether a start behind this node may still give a row.
+    pub(crate) fn is_live(&self, node: &Node, now: Timestamp) -> bool {
+        !node.is_spent() && self.last_end_of(node) >= now
+    }
+
     /// Whether a path with this probability, or a bound on it, may still reach the confidence.
     /// The slack is wider than any rounding, so that only the finished match is judged exactly.
     pub(crate) fn may_reach(&self, probability: f64) -> bool {
         probability >= self.confidence * (1.0 - 1e-7)
+    }
+
+    /// A trail with the paths of both.
+    pub(crate) fn fork(&mut self, older: &Trail, newer: &Trail, now: Timestamp) -> Trail {
+        self.release_branches(now);
+        if self.automaton.searches() && self.branches.len() >= self.sweep_at {
+            self.sweep_branches(now);
+        }
+        self.add_branch(&older.node);
+        self.add_branch(&newer.node);
+        if newer.passed_over == 1.0 {
+            return older.merged(Some(&newer.node));
+        }
+        // Only a fork's first branch has a chance of its own.
+        let newer = newer.merged(None);
+        self.add_branch(&newer.node);
+        older.merged(Some(&newer.node))
+    }
+
+    pub(crate) fn add_branch(&mut self, node: &Arc<Node>) {
+        if !node.is_branch() {
+            node.set_branch(true);
+            self.branches.push_back(node.clone());
+        }
+    }
+
+    /// Drops every branch that has expired, or that no fork points at. What is left does not depend on earlier sweeps.
+    #[cold]
+    pub(crate) fn sweep_branches(&mut self, now: Timestamp) {
+        // The latest are dropped first, since they hold the forks that point at earlier ones.
+        for node in std::mem::take(&mut self.branches).into_iter().rev() {
+            let is_needed = Arc::weak_count(&node) > 0 && self.last_end_of(&node) >= now;
+            node.set_branch(is_needed);
+            if is_needed {
+                self.branches.push_front(node);
+            }
+        }
+        self.sweep_at = 2 * self.branches.len() + MIN_SWEPT;
     }
 
     pub(crate) fn release_branches(&mut self, now: Timestamp) {

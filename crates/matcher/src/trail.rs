@@ -6,30 +6,48 @@
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use surmise_event::{Event, EventRef, Keepers, Timestamp, prefetch};
+
+use crate::automaton::Members;
+
+/// A run's own cost covers so many events. The budget counts each further one of a repetition.
+pub(crate) const SHORT_TRAIL: u32 = 8;
+
+/// Counts nodes by its references, so that a node is counted out wherever it is dropped.
+pub(crate) type NodeCounter = Arc<()>;
+
+/// Orders a first event among all, and differs for each key that it starts.
+#[inline(always)]
+pub(crate) fn start_of(number: u64, member: usize) -> u64 {
+    number.wrapping_mul(Members::BITS.into()).wrapping_add(member as u64)
+}
 
 pub(crate) struct Node {
     /// Over all paths that end here: the latest first event, and the highest probability.
     pub(crate) latest_start: Timestamp,
     pub(crate) best: f64,
-    /// How many events the path has, or `None` if there is a fork behind it.
-    length: Option<u32>,
+    /// With no forks, how many events the path has. For a fork, its place among those with its number.
+    depth: u32,
+    /// The member that bound its event.
+    member: u8,
+    has_forks: bool,
+    /// Under `EMIT FIRST`: every start behind it is known to have had its row, or to have expired.
+    is_spent: AtomicBool,
+    /// Whether it is among its subscriber's branches.
+    is_branch: AtomicBool,
     pub(crate) link: Link,
 }
 
 pub(crate) enum Link {
     /// `chance` covers the event and all that was passed over since `before`.
     /// `number` counts the matcher's events, so it gives their order.
-    Bound {
-        event: Event,
-        member: usize,
-        number: u64,
-        chance: f64,
-        before: Option<Arc<Node>>,
-    },
-    Fork([(Weak<Node>, f64); 2]),
+    Bound { event: Event, number: u64, chance: f64, before: Option<Arc<Node>>, counter: Option<NodeCounter> },
+    /// `passed_over` belongs to the first branch. `number` is that of the latest event behind it.
+    Fork { branches: [Weak<Node>; 2], passed_over: f64, number: u64 },
 }
 
 /// Where a run stands: its last node, and the chance that all it has passed over since was absent or harmless.
@@ -41,17 +59,106 @@ pub(crate) struct Trail {
 
 impl Node {
     #[inline]
-    pub(crate) fn bound(before: Option<Arc<Node>>, event: Event, member: usize, number: u64, chance: f64) -> Arc<Self> {
-        let (latest_start, best, length) = Self::measure(before.as_deref(), event.time(), chance);
-        Arc::new(Self { latest_start, best, length, link: Link::Bound { event, member, number, chance, before } })
+    pub(crate) fn bound(
+        before: Option<Arc<Node>>,
+        event: Event,
+        member: usize,
+        number: u64,
+        chance: f64,
+        counter: Option<NodeCounter>,
+    ) -> Arc<Self> {
+        let time = event.time();
+        let mut node = Self::unmeasured(Link::Bound { event, number, chance, before, counter });
+        node.measure(time, member);
+        Arc::new(node)
     }
 
     #[inline(always)]
-    fn measure(before: Option<&Node>, time: Timestamp, chance: f64) -> (Timestamp, f64, Option<u32>) {
-        match before {
-            Some(node) => (node.latest_start, node.best * chance, node.length.map(|length| length.saturating_add(1))),
-            None => (time, chance, Some(1)),
+    fn unmeasured(link: Link) -> Self {
+        Self {
+            latest_start: Timestamp::BEGINNING,
+            best: 0.0,
+            depth: 0,
+            member: 0,
+            has_forks: false,
+            is_spent: AtomicBool::new(false),
+            is_branch: AtomicBool::new(false),
+            link,
         }
+    }
+
+    /// Fills in what follows from a bound node's link.
+    #[inline(always)]
+    fn measure(&mut self, time: Timestamp, member: usize) {
+        let Link::Bound { chance, before, .. } = &self.link else { return };
+        let before = before.as_deref();
+        self.latest_start = before.map_or(time, |node| node.latest_start);
+        self.best = before.map_or(*chance, |node| node.best * chance);
+        self.depth = before.map_or(1, |node| node.depth.saturating_add(1));
+        self.has_forks = before.is_some_and(|node| node.has_forks);
+        self.member = member as u8;
+        self.is_spent = AtomicBool::new(false);
+        self.is_branch = AtomicBool::new(false);
+    }
+
+    #[inline(always)]
+    pub(crate) fn member(&self) -> usize {
+        self.member.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_short(&self) -> bool {
+        !self.has_forks && self.depth <= SHORT_TRAIL
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        matches!(self.link, Link::Bound { before: None, .. })
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.is_spent.load(Relaxed)
+    }
+
+    pub(crate) fn mark_spent(&self) {
+        self.is_spent.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_branch(&self) -> bool {
+        self.is_branch.load(Relaxed)
+    }
+
+    pub(crate) fn set_branch(&self, is_branch: bool) {
+        self.is_branch.store(is_branch, Relaxed);
+    }
+
+    /// Greater than that of every node behind it.
+    pub(crate) fn rank(&self) -> (u64, u32) {
+        match self.link {
+            Link::Bound { number, .. } => (number, 0),
+            Link::Fork { number, .. } => (number, self.depth),
+        }
+    }
+
+    /// Those of a fork that are still held, each with the chance of what it had passed over.
+    pub(crate) fn branches(&self) -> impl Iterator<Item = (Arc<Node>, f64)> {
+        let branches = match &self.link {
+            Link::Fork { branches, passed_over, .. } => Some(branches.iter().zip([*passed_over, 1.0])),
+            Link::Bound { .. } => None,
+        };
+        branches.into_iter().flatten().filter_map(|(branch, chance)| Some((branch.upgrade()?, chance)))
+    }
+
+    pub(crate) fn predecessors(&self) -> impl Iterator<Item = Arc<Node>> + use<> {
+        let nodes = match &self.link {
+            Link::Bound { before, .. } => [before.clone(), None],
+            Link::Fork { branches, .. } => branches.each_ref().map(Weak::upgrade),
+        };
+        nodes.into_iter().flatten()
+    }
+
+    /// A fork has none.
+    pub(crate) fn event(&self) -> Option<&Event> {
+        if let Link::Bound { event, .. } = &self.link { Some(event) } else { None }
     }
 
     pub(crate) fn is_numbered(&self, wanted: u64) -> bool {
@@ -60,7 +167,7 @@ impl Node {
 
     /// That of its event. A fork has none.
     pub(crate) fn time(&self) -> Option<Timestamp> {
-        if let Link::Bound { event, .. } = &self.link { Some(event.time()) } else { None }
+        self.event().map(|event| event.time())
     }
 
     #[inline]
@@ -71,15 +178,27 @@ impl Node {
         }
     }
 
-    pub(crate) fn fork(branches: [(Weak<Node>, f64); 2], latest_start: Timestamp, best: f64) -> Arc<Self> {
-        Arc::new(Self { latest_start, best, length: None, link: Link::Fork(branches) })
+    pub(crate) fn fork(
+        branches: [Option<&Arc<Node>>; 2],
+        passed_over: f64,
+        latest_start: Timestamp,
+        best: f64,
+    ) -> Arc<Self> {
+        let (number, depth) = branches.iter().flatten().map(|branch| branch.rank()).max().unwrap_or_default();
+        let branches = branches.map(|branch| branch.map_or(Weak::new(), Arc::downgrade));
+        let mut node = Self::unmeasured(Link::Fork { branches, passed_over, number });
+        node.latest_start = latest_start;
+        node.best = best;
+        node.depth = depth.saturating_add(1);
+        node.has_forks = true;
+        Arc::new(node)
     }
 
+    /// Leaves it holding no other node, and uncounted.
     fn take_before(&mut self) -> Option<Arc<Node>> {
-        match &mut self.link {
-            Link::Bound { before, .. } => before.take(),
-            Link::Fork(_) => None,
-        }
+        let Link::Bound { before, counter, .. } = &mut self.link else { return None };
+        *counter = None;
+        before.take()
     }
 }
 
@@ -126,18 +245,22 @@ impl Spares {
         member: usize,
         number: u64,
         chance: f64,
+        counter: Option<NodeCounter>,
     ) -> Trail {
         if let Some(mut spare) = self.0.pop_front()
             && let Some(node) = Arc::get_mut(&mut spare)
-            && let Link::Bound { event: kept, member: its_member, number: its_number, chance: its_chance, before } =
+            && let Link::Bound { event: kept, number: its_number, chance: its_chance, before, counter: its_counter } =
                 &mut node.link
         {
-            (node.latest_start, node.best, node.length) = Node::measure(last.map(Arc::as_ref), event.time(), chance);
-            (*its_member, *its_number, *its_chance, *before) = (member, number, chance, last.cloned());
+            *its_number = number;
+            *its_chance = chance;
+            *before = last.cloned();
+            *its_counter = counter;
             event.keep_in(kept, keepers);
+            node.measure(event.time(), member);
             return Trail::at(spare);
         }
-        Trail::at(Node::bound(last.cloned(), event.keep(), member, number, chance))
+        Trail::at(Node::bound(last.cloned(), event.keep(), member, number, chance, counter))
     }
 }
 
@@ -159,24 +282,16 @@ impl Trail {
         self.node.best * self.passed_over
     }
 
-    /// How many events it has. With forks that is 0, since its branches are counted instead.
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.node.length.unwrap_or(0) as usize
-    }
-
+    #[inline(always)]
     pub(crate) fn has_forks(&self) -> bool {
-        self.node.length.is_none()
+        self.node.has_forks
     }
 
-    /// A trail with the paths of both. The caller must keep both nodes alive.
-    pub(crate) fn merged(&self, other: &Self) -> Self {
-        let branches = [self, other].map(|trail| (Arc::downgrade(&trail.node), trail.passed_over));
-        Self::at(Node::fork(
-            branches,
-            self.node.latest_start.max(other.node.latest_start),
-            self.best().max(other.best()),
-        ))
+    /// A trail with the paths of both. `other` must have passed nothing over. The caller must keep the nodes alive.
+    pub(crate) fn merged(&self, other: Option<&Arc<Node>>) -> Self {
+        let latest_start = self.node.latest_start.max(other.map_or(Timestamp::BEGINNING, |node| node.latest_start));
+        let best = self.best().max(other.map_or(0.0, |node| node.best));
+        Self::at(Node::fork([Some(&self.node), other], self.passed_over, latest_start, best))
     }
 
     /// Walks the paths that `is_viable` lets through, given a node and the chance of all that follows it.
@@ -197,8 +312,8 @@ impl Trail {
                     break visit(Reached::DeadEnd);
                 }
                 match &node.link {
-                    Link::Bound { event, member, chance, before, .. } => {
-                        path.push((*member, event.clone()));
+                    Link::Bound { event, chance, before, .. } => {
+                        path.push((node.member(), event.clone()));
                         after *= chance;
                         let Some(before) = before else {
                             path.reverse();
@@ -208,11 +323,8 @@ impl Trail {
                         };
                         node = before;
                     }
-                    Link::Fork(branches) => {
-                        let alive = branches
-                            .iter()
-                            .filter_map(|(node, chance)| Some((node.upgrade()?, after * chance, path.len())));
-                        pending.extend(alive);
+                    Link::Fork { .. } => {
+                        pending.extend(node.branches().map(|(branch, chance)| (branch, after * chance, path.len())));
                         break true;
                     }
                 }
@@ -227,16 +339,16 @@ impl Trail {
     /// `EMIT`'s last word between trails with no forks: more events, then earlier events, then earlier members.
     /// `Less` is preferred. Binding the same further events to both does not change the answer.
     pub(crate) fn tie_break(&self, other: &Self) -> Ordering {
-        other.node.length.cmp(&self.node.length).then_with(|| {
+        other.node.depth.cmp(&self.node.depth).then_with(|| {
             let (mut by_events, mut by_members) = (Ordering::Equal, Ordering::Equal);
             let (mut ours, mut theirs) = (Some(&self.node), Some(&other.node));
             // Walking backwards, the last difference seen is the first in the match.
             while let Some((a, b)) = ours.zip(theirs).filter(|(a, b)| !Arc::ptr_eq(a, b))
-                && let Link::Bound { number, member, before, .. } = &a.link
-                && let Link::Bound { number: their_number, member: their_member, before: their_before, .. } = &b.link
+                && let Link::Bound { number, before, .. } = &a.link
+                && let Link::Bound { number: their_number, before: their_before, .. } = &b.link
             {
                 by_events = number.cmp(their_number).then(by_events);
-                by_members = member.cmp(their_member).then(by_members);
+                by_members = a.member.cmp(&b.member).then(by_members);
                 (ours, theirs) = (before.as_ref(), their_before.as_ref());
             }
             by_events.then(by_members)
