@@ -13,6 +13,7 @@ mod model;
 mod naive;
 mod order;
 mod properties;
+mod repetition;
 mod rig;
 mod routing;
 mod running;

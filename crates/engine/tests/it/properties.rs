@@ -9,7 +9,7 @@ use surmise_engine::{Grid, Load};
 use surmise_event::Timestamp;
 
 use crate::drive::{Cluster, Life};
-use crate::generate::Profile::{Alerting, Chain, Crowd, HotKey, Layered, Mixed};
+use crate::generate::Profile::{Alerting, Chain, Crowd, HotKey, Layered, Mixed, Repeats};
 use crate::generate::{Action, Profile, Script};
 use crate::model::{Connector, Fact, Subscription};
 use crate::naive;
@@ -154,6 +154,15 @@ fn then_any_chains_give_the_naive_rows() {
 }
 
 #[test]
+fn long_repetitions_and_overlapping_windows_give_the_naive_rows() {
+    let tally = equals_naive(Repeats, 600);
+    let emits = ["EMIT FIRST", "EMIT LATEST", "EMIT DISJOINT"];
+    for form in emits.iter().chain(&["CONSECUTIVE", "trailing NOT", "own deadline", "uncertain", "DURING"]) {
+        tally.expect(form, 500);
+    }
+}
+
+#[test]
 fn derived_streams_give_the_naive_rows() {
     equals_naive(Layered, 600).expect("derived", 10_000);
 }
@@ -212,7 +221,7 @@ fn deleting_some_subscriptions_leaves_the_others_alone() {
 
 #[test]
 fn deleting_every_subscription_empties_the_engine() {
-    let plan = [(Mixed, 200), (Layered, 100), (HotKey, 30), (Crowd, 30), (Alerting, 100)];
+    let plan = [(Mixed, 200), (Layered, 100), (HotKey, 30), (Crowd, 30), (Alerting, 100), (Repeats, 50)];
     let tally = for_scripts(&plan, |_, script, tally| {
         let mut script = script.clone();
         script.actions.truncate(script.actions.len() * 3 / 4);
@@ -232,7 +241,7 @@ fn deleting_every_subscription_empties_the_engine() {
 
 #[test]
 fn restoring_from_snapshots_changes_no_row() {
-    let plan = [(Mixed, 200), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 10), (Alerting, 300)];
+    let plan = [(Mixed, 200), (Chain, 100), (Layered, 100), (HotKey, 30), (Crowd, 10), (Alerting, 300), (Repeats, 200)];
     let tally = for_scripts(&plan, |seed, script, tally| {
         let expected = Cluster::single().play(script)?.lines();
         let restarted = Cluster::new(Grid::SINGLE, seed, 0.1).play(script)?;

@@ -53,7 +53,7 @@ impl Writer {
         }
     }
 
-    fn add_to_window(&mut self, subscription: &mut Subscription) {
+    pub(super) fn add_to_window(&mut self, subscription: &mut Subscription) {
         if matches!(subscription.window, Some(Window::Tumble(_) | Window::Hop(..))) && self.one_in(2) {
             subscription.alerting.empty_for = Some(self.seconds());
         }

@@ -25,7 +25,7 @@ impl Writer {
             Profile::Crowd => true,
             // Few rows would otherwise reach the deeper layers, or the last steps.
             Profile::Layered | Profile::Chain => self.one_in(4),
-            Profile::Mixed | Profile::HotKey | Profile::Alerting => !self.one_in(3),
+            Profile::Mixed | Profile::HotKey | Profile::Alerting | Profile::Repeats => !self.one_in(3),
         };
         is_wanted.then(|| self.logic(sight, 2))
     }

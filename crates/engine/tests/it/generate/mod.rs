@@ -2,6 +2,7 @@
 
 mod alerting;
 mod condition;
+mod repeats;
 mod statement;
 
 use std::fmt::{self, Display, Formatter};
@@ -27,13 +28,15 @@ pub(crate) enum Profile {
     Crowd,
     /// As `Mixed`, with the forms for alerting.
     Alerting,
+    /// Long repetitions on one key, whose starts overlap and expire, and many `DURING` windows at once.
+    Repeats,
 }
 
 impl Profile {
     /// Numbers in events and conditions are below this.
     fn range(self) -> i64 {
         match self {
-            Self::Mixed | Self::Chain | Self::Layered | Self::Alerting => 5,
+            Self::Mixed | Self::Chain | Self::Layered | Self::Alerting | Self::Repeats => 5,
             Self::HotKey => 40,
             Self::Crowd => 24,
         }
@@ -82,7 +85,8 @@ impl Script {
     pub(crate) fn new(seed: u64, profile: Profile) -> Self {
         let mut rng = Rng::with_seed(seed);
         let has_doubt = rng.u8(..5) < 2;
-        let sources = (0..rng.usize(1..=3)).map(|number| Stream {
+        let max_sources = if profile == Profile::Repeats { 2 } else { 3 };
+        let sources = (0..rng.usize(1..=max_sources)).map(|number| Stream {
             name: format!("s{number}"),
             is_uncertain: has_doubt && rng.bool(),
             is_noisy: has_doubt && rng.bool(),
@@ -93,6 +97,7 @@ impl Script {
             Profile::Chain => (4, 12, 50),
             Profile::Layered => (7, 100, 50),
             Profile::HotKey => (3, 3, 250),
+            Profile::Repeats => (3, 12, 70),
             Profile::Crowd => (70, 2, 80),
         };
         let forms = (0..forms).map(|_| rng.u64(..)).collect();
@@ -177,7 +182,7 @@ impl Author {
     fn event(&mut self, time: i64, offset: u64) -> Published {
         let (rng, range) = (&mut self.rng, self.profile.range());
         let source = rng.choice(&self.sources).unwrap();
-        let is_hot = self.profile == Profile::HotKey && rng.u8(..10) > 0 || rng.u8(..3) == 0;
+        let is_hot = matches!(self.profile, Profile::HotKey | Profile::Repeats) && rng.u8(..10) > 0 || rng.u8(..3) == 0;
         let half = |rng: &mut Rng| Value::Float(rng.i64(-1..2 * range) as f64 / 2.0);
         let values = [
             Value::Text(WORDS[if is_hot { 0 } else { rng.usize(..3) }].into()),
@@ -190,8 +195,12 @@ impl Author {
             Value::Float(rng.choice([0.0, 0.3, 0.5]).unwrap() * range as f64),
         ];
         let mut values: Vec<_> = values.map(|value| if rng.u8(..16) == 0 { Value::Null } else { value }).into();
-        let probability =
-            if source.is_uncertain { rng.choice([1.0, 1.0, 0.9, 0.75, 0.5, 0.2, 0.0]).unwrap() } else { 1.0 };
+        // A long run outlives only slight doubts.
+        let chances = match self.profile {
+            Profile::Repeats => [1.0, 1.0, 1.0, 1.0, 1.0, 0.97, 0.6],
+            _ => [1.0, 1.0, 0.9, 0.75, 0.5, 0.2, 0.0],
+        };
+        let probability = if source.is_uncertain { rng.choice(chances).unwrap() } else { 1.0 };
         values.extend([Value::Float(probability), Value::Timestamp(Timestamp::clamped(time))]);
         let (stream, partition) = (source.name.clone(), rng.u32(..2));
         Published { stream, time, partition, offset, probability, values, is_stale: false, is_late: false }

@@ -28,7 +28,11 @@ impl Writer {
     }
 
     pub(super) fn seconds(&mut self) -> i64 {
-        self.constants.i64(if self.profile == Profile::HotKey { 30..120 } else { 1..10 })
+        self.constants.i64(match self.profile {
+            Profile::HotKey => 30..120,
+            Profile::Repeats => 5..45,
+            _ => 1..10,
+        })
     }
 
     pub(super) fn subscription(mut self, name: String) -> Subscription {
@@ -46,6 +50,11 @@ impl Writer {
         };
         match self.form.u8(..10) {
             _ if self.profile == Profile::Chain => self.pattern(&mut subscription),
+            0 | 1 if self.profile == Profile::Repeats => {
+                self.windowed(&mut subscription);
+                self.add_to_window(&mut subscription);
+            }
+            _ if self.profile == Profile::Repeats => self.pattern(&mut subscription),
             0 => self.filter(&mut subscription),
             1 if self.profile != Profile::HotKey => self.filter(&mut subscription),
             2 | 3 => self.windowed(&mut subscription),
@@ -93,7 +102,7 @@ impl Writer {
 
     fn pattern(&mut self, subscription: &mut Subscription) {
         let lengths = match self.profile {
-            Profile::Mixed => 1..=4,
+            Profile::Mixed | Profile::Repeats => 1..=4,
             Profile::Alerting => 1..=3,
             Profile::Chain => 3..=4,
             Profile::HotKey => 2..=3,
@@ -101,7 +110,10 @@ impl Writer {
         };
         let mut earlier = Vec::new();
         for _ in 0..self.form.usize(lengths) {
-            let step = self.step(&earlier, subscription.members().count());
+            let step = match self.profile {
+                Profile::Repeats => self.long_step(&earlier, subscription),
+                _ => self.step(&earlier, subscription.members().count()),
+            };
             if step.connector != Connector::ThenNot {
                 earlier.extend(step.members.iter().map(|member| member.alias));
             }
@@ -109,6 +121,9 @@ impl Writer {
         }
         subscription.within = (!subscription.has_one_event()).then(|| self.seconds());
         subscription.emit = self.pick(&[Emit::All, Emit::All, Emit::First, Emit::Latest, Emit::Disjoint]);
+        if self.profile == Profile::Repeats {
+            self.choose_among_repeats(subscription);
+        }
         let columns = ["k", "g", "x", "y", "n"];
         subscription.items = columns.map(|column| Expr::Alias(self.pick(&earlier), column)).into();
         if self.one_in(6) {
@@ -168,6 +183,7 @@ impl Writer {
 
     fn window(&mut self, is_uncertain: bool) -> Window {
         match self.form.u8(..if is_uncertain { 4 } else { 7 }) {
+            _ if self.profile == Profile::Repeats => self.overlapping_windows(),
             0 => Window::Tumble(self.seconds()),
             1 => Window::Hop(self.seconds(), self.constants.i64(1..8)),
             2 => Window::Sliding(self.seconds()),
