@@ -1,6 +1,6 @@
 //! A key's `DURING` windows, when so many are open that adding an event to each would cost too much.
 //!
-//! An event goes into one pane, and panes are cut where a window opens or closes. A window that closes reads the
+//! An instant's events go into one pane, and panes are cut where a window opens or closes. A window that closes reads the
 //! panes from its first to the newest. Each pane keeps a summary of those that it was last read with, so a
 //! close merges O(log n) summaries, amortised, in whatever order the windows end.
 
@@ -21,21 +21,15 @@ struct Sealed {
     windows: usize,
 }
 
-struct WindowPanes<'a> {
-    own: Option<&'a Pane>,
-    shared: vec_deque::Iter<'a, Sealed>,
-}
-
-impl Panes for WindowPanes<'_> {
+impl Panes for vec_deque::Iter<'_, Sealed> {
     fn each(&self, visit: &mut dyn FnMut(&Pane)) {
-        self.own.into_iter().chain(self.shared.clone().map(|sealed| &sealed.pane)).for_each(visit);
+        self.clone().for_each(|sealed| visit(&sealed.pane));
     }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SharedPanes {
-    /// By end, and then in order of opening. A window's own pane has its events from before its first shared pane,
-    /// whose number is beside it.
+    /// By end, and then in order of opening. Each has the number of its first pane, and no pane of its own.
     open: BTreeMap<(i64, u64), (Opened, usize)>,
     opened: u64,
     sealed: VecDeque<Sealed>,
@@ -60,13 +54,14 @@ impl SharedPanes {
         self.open.first_key_value().map(|((end, _), _)| *end)
     }
 
+    /// Takes the events of an instant once it is over, so that no sum depends on when in it a window opened.
     pub(crate) fn add(&mut self, pane: &Pane) {
         extend(&mut self.newest, pane);
     }
 
     pub(crate) fn open(&mut self, window: Opened) {
         self.seal();
-        self.held += window.held();
+        self.held += 1;
         self.windows_at_newest += 1;
         self.opened += 1;
         self.open.insert((window.end, self.opened), (window, self.sealed_end()));
@@ -77,12 +72,12 @@ impl SharedPanes {
         while let Some(entry) = self.open.first_entry().filter(|entry| entry.key().0 - 1 <= due) {
             let (window, from) = entry.remove();
             self.seal();
-            self.held -= window.held();
+            self.held -= 1;
             match self.sealed.get_mut(from - self.first) {
                 Some(sealed) => sealed.windows -= 1,
                 None => self.windows_at_newest -= 1,
             }
-            if window.pane.is_some() || from < self.sealed_end() {
+            if from < self.sealed_end() {
                 self.close(&window, from, close);
             }
             self.drop_unread();
@@ -103,13 +98,10 @@ impl SharedPanes {
     }
 
     fn close(&mut self, window: &Opened, from: usize, close: &mut dyn FnMut(Closed<'_>)) {
-        let mut summary = window.pane.as_ref().map(Summary::of).unwrap_or_default();
-        summary.append(&self.summary_from(from));
+        let summary = self.summary_from(from);
         self.tally_from(from);
-        window.pane.iter().for_each(|pane| self.tallies.add(pane));
-        let panes = WindowPanes { own: window.pane.as_ref(), shared: self.sealed.range(from - self.first..) };
+        let panes = self.sealed.range(from - self.first..);
         close(window.closed(Contents { summary, tallies: &self.tallies, panes: &panes }));
-        window.pane.iter().for_each(|pane| self.tallies.remove(pane));
     }
 
     /// Of the sealed panes from this one on. Each summary that it reads is extended to the newest of them.

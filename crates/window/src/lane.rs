@@ -34,11 +34,11 @@ pub(crate) struct Opened {
     start: i64,
     pub(crate) end: i64,
     chance: f64,
-    pub(crate) pane: Option<Pane>,
+    pane: Option<Pane>,
 }
 
 impl Opened {
-    pub(crate) fn held(&self) -> usize {
+    fn held(&self) -> usize {
         self.pane.as_ref().map_or(1, Pane::held)
     }
 
@@ -59,8 +59,8 @@ pub(crate) enum Lane {
     Spell { pane: Pane, state: Value },
     /// `instant` holds the events of the latest time, for a window that may yet open at that time.
     During { instant: Option<Pane>, open: Vec<Opened> },
-    /// `DURING`, from when many windows are open until none is.
-    DuringShared { instant: Option<Pane>, open: Box<SharedPanes> },
+    /// `DURING` with too many windows for that. The later ones are in `shared`, which is never empty.
+    DuringShared { instant: Option<Pane>, open: Vec<Opened>, shared: Box<SharedPanes> },
 }
 
 impl Lane {
@@ -72,7 +72,9 @@ impl Lane {
             Self::Trailing(queue) => 1 + queue.held,
             Self::Spell { pane, .. } => pane.held(),
             Self::During { instant, open } => of(instant) + open.iter().map(Opened::held).sum::<usize>(),
-            Self::DuringShared { instant, open } => of(instant) + open.held(),
+            Self::DuringShared { instant, open, shared } => {
+                of(instant) + open.iter().map(Opened::held).sum::<usize>() + shared.held()
+            }
         }
     }
 
@@ -84,15 +86,10 @@ impl Lane {
                 queue.newest().map(|pane| pane.last.micros() + size.micros())
             }
             (Self::Spell { pane, .. }, Bounds::Session(gap)) => Some(pane.last.micros() + gap.micros()),
-            (Self::During { instant, open }, _) => {
-                open.iter().map(|window| window.end - 1).chain(instant.iter().map(|pane| pane.last.micros())).min()
+            (Self::During { instant, open }, _) => due_during(instant, open),
+            (Self::DuringShared { instant, open, shared }, _) => {
+                due_during(instant, open).into_iter().chain(shared.next_end().map(|end| end - 1)).min()
             }
-            (Self::DuringShared { instant, open }, _) => open
-                .next_end()
-                .map(|end| end - 1)
-                .into_iter()
-                .chain(instant.iter().map(|pane| pane.last.micros()))
-                .min(),
             _ => None,
         }
     }
@@ -100,7 +97,6 @@ impl Lane {
     /// All that was due before the event's time must have expired.
     pub(crate) fn add(&mut self, event: &Event, chance: f64, context: &Context<'_>, close: &mut dyn FnMut(Closed<'_>)) {
         let (now, new) = (event.time().micros(), Pane::of(event, chance, context));
-        self.share_if_crowded();
         match (&context.window.bounds, &mut *self) {
             (Bounds::Hop { size, every, empty_for }, _) => {
                 self.add_to_hop(new, size.micros(), every.micros(), now + empty_for.micros())
@@ -122,12 +118,8 @@ impl Lane {
                 (value, Self::Spell { pane, state }) if value == *state => pane.extend(&new),
                 (state, _) => std::mem::replace(self, Self::Spell { pane: new, state }).end_spell(now, close),
             },
-            (Bounds::During(_), Self::During { instant, open }) => {
+            (Bounds::During(_), Self::During { instant, open } | Self::DuringShared { instant, open, .. }) => {
                 open.iter_mut().map(|window| &mut window.pane).chain([instant]).for_each(|pane| extend(pane, &new));
-            }
-            (Bounds::During(_), Self::DuringShared { instant, open }) => {
-                open.add(&new);
-                extend(instant, &new);
             }
             (Bounds::During(_), _) => *self = Self::During { instant: Some(new), open: Vec::new() },
         }
@@ -164,28 +156,23 @@ impl Lane {
         }
         let start = event.time().micros();
         let end = start.saturating_add(length.micros());
+        let window = Opened { start, end, chance, pane: None };
         match self {
-            Self::During { instant, open } => open.push(Opened { start, end, chance, pane: instant.clone() }),
-            Self::DuringShared { instant, open } => open.open(Opened { start, end, chance, pane: instant.clone() }),
+            Self::During { instant, open } if open.len() < MAX_SEPARATE_WINDOWS => {
+                open.push(Opened { pane: instant.clone(), ..window })
+            }
+            Self::During { instant, open } => {
+                let mut shared = Box::<SharedPanes>::default();
+                shared.open(window);
+                *self = Self::DuringShared { instant: instant.take(), open: std::mem::take(open), shared };
+            }
+            Self::DuringShared { shared, .. } => shared.open(window),
             _ => {}
-        }
-        self.share_if_crowded();
-    }
-
-    #[inline]
-    fn share_if_crowded(&mut self) {
-        if let Self::During { instant, open } = self
-            && open.len() > MAX_SEPARATE_WINDOWS
-        {
-            let mut shared = Box::<SharedPanes>::default();
-            open.drain(..).for_each(|window| shared.open(window));
-            *self = Self::DuringShared { instant: instant.take(), open: shared };
         }
     }
 
     /// Closes what is `due`.
     pub(crate) fn expire(&mut self, due: i64, bounds: &Bounds, close: &mut dyn FnMut(Closed<'_>)) {
-        self.share_if_crowded();
         let is_spent = match (&mut *self, bounds) {
             (Self::Hop { sealed, open, next_end, last_end }, Bounds::Hop { size, every, .. }) => {
                 open.take().into_iter().for_each(|pane| sealed.push(pane));
@@ -198,17 +185,16 @@ impl Lane {
             }
             (Self::During { instant, open }, _) => {
                 instant.take_if(|pane| pane.last.micros() <= due);
-                for mut window in open.extract_if(.., |window| window.end - 1 <= due) {
-                    window.pane.take().map(Queue::of).iter().for_each(|panes| close(window.closed(panes.contents())));
-                }
+                close_separate(open, due, close);
                 instant.is_none() && open.is_empty()
             }
-            (Self::DuringShared { instant, open }, _) => {
-                instant.take_if(|pane| pane.last.micros() <= due);
-                open.expire(due, close);
-                let is_spent = instant.is_none() && open.next_end().is_none();
-                if open.next_end().is_none() {
-                    *self = Self::During { instant: instant.take(), open: Vec::new() };
+            (Self::DuringShared { instant, open, shared }, _) => {
+                instant.take_if(|pane| pane.last.micros() <= due).iter().for_each(|pane| shared.add(pane));
+                close_separate(open, due, close);
+                shared.expire(due, close);
+                let is_spent = instant.is_none() && open.is_empty() && shared.next_end().is_none();
+                if shared.next_end().is_none() {
+                    *self = Self::During { instant: instant.take(), open: std::mem::take(open) };
                 }
                 is_spent
             }
@@ -224,5 +210,16 @@ impl Lane {
             let start = pane.first.micros();
             close(Closed { state: &state, ..Closed::new(&Queue::of(pane), start, end) });
         }
+    }
+}
+
+fn due_during(instant: &Option<Pane>, open: &[Opened]) -> Option<i64> {
+    open.iter().map(|window| window.end - 1).chain(instant.iter().map(|pane| pane.last.micros())).min()
+}
+
+/// Closes the `DURING` windows with panes of their own whose last instant is `due` or earlier.
+fn close_separate(open: &mut Vec<Opened>, due: i64, close: &mut dyn FnMut(Closed<'_>)) {
+    for mut window in open.extract_if(.., |window| window.end - 1 <= due) {
+        window.pane.take().map(Queue::of).iter().for_each(|panes| close(window.closed(panes.contents())));
     }
 }
