@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::{Value, json};
 use surmise_access::Caller;
-use surmise_node::{BodyFormat, Node, Publication};
+use surmise_node::{BodyBudget, BodyFormat, Node, Publication};
 
 use crate::failure::tell;
 
@@ -70,14 +70,9 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
             else {
                 continue;
             };
-            node.publish(Publication::read(
-                node,
-                &source,
-                &BodyFormat::Json,
-                &serde_json::to_vec(&events)?,
-                usize::MAX,
-            )?)
-            .await?;
+            let body = serde_json::to_vec(&events)?;
+            let budget = BodyBudget::new(body.len());
+            node.publish(Publication::read(node, &source, &BodyFormat::Json, &body, &budget, None)?).await?;
         }
         for (offset, topic) in &mut tails {
             for record in node.read(topic, *offset, 1 << 20)?.records() {

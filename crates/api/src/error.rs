@@ -23,6 +23,8 @@ pub(crate) enum Code {
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
+    IdempotencyKeyInProgress,
+    IdempotencyKeyReused,
     OverCapacity,
     CursorExpired,
     TooLarge,
@@ -78,7 +80,7 @@ impl ApiError {
     }
 
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self.error, Code::Overloaded | Code::Unavailable)
+        matches!(self.error, Code::Overloaded | Code::Unavailable | Code::IdempotencyKeyInProgress)
     }
 
     pub(crate) fn help(mut self, help: Option<String>) -> Self {
@@ -102,7 +104,8 @@ impl ResponseError for ApiError {
             Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Code::Conflict | Code::OverCapacity => StatusCode::CONFLICT,
+            Code::Conflict | Code::OverCapacity | Code::IdempotencyKeyInProgress => StatusCode::CONFLICT,
+            Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Code::CursorExpired => StatusCode::GONE,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,

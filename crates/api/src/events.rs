@@ -7,13 +7,13 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_log::LogError;
-use surmise_node::{BodyFormat, NodeError, Publication, PublishError};
+use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome};
 
 use crate::error::{ApiError, Code};
 use crate::permit::{Publisher, Subscriber};
 use crate::reading::{self, Contents, Paging, Shelf};
 use crate::wire::{Page, Published, Remark};
-use crate::{Api, published};
+use crate::{Api, idempotency, published};
 
 /// Publish events
 ///
@@ -21,14 +21,26 @@ use crate::{Api, published};
 #[utoipa::path(
     post,
     path = "/v1/streams/{name}/events",
-    params(("name" = String, Path)),
+    params(
+        ("name" = String, Path),
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            nullable = false,
+            min_length = 1,
+            description = "Makes the request safe to send again: up to 255 bytes, such as a UUID, in double quotes or \
+                not. For an hour, on any node, the same key and body from the same caller to the same stream store \
+                nothing and get the first answer. Past 128 MiB of keys, the callers with the most lose their oldest"
+        ),
+    ),
     request_body(content((Object = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
     responses(
         (status = 202, description = "Stored", body = Published),
-        (status = 400, description = "No record is good", body = ApiError),
+        (status = 400, description = "No record is good, or the Idempotency-Key is malformed", body = ApiError),
         (status = 404, description = "No such stream", body = ApiError),
-        (status = 409, description = "The name is a subscription's, or the topic refuses the events", body = ApiError),
-        (status = 413, description = "The body is too large", body = ApiError),
+        (status = 409, description = "The name is a subscription's, the topic refuses the events, or a request with this Idempotency-Key has been under way for 30 seconds", body = ApiError),
+        (status = 413, description = "The body is too large, as it came or as events", body = ApiError),
+        (status = 422, description = "The Idempotency-Key was used with another body", body = ApiError),
         (status = 429, description = "Nothing was stored; try again", body = ApiError),
     )
 )]
@@ -42,8 +54,8 @@ pub(crate) async fn publish(
     let rations = &api.gate.rations;
     rations.check_headers(&request, &["gzip"])?;
     // The body stays with the client until there is room for it.
-    let source = match await_stream(&api, &name, &caller).await {
-        Ok(source) => source,
+    let (source, key) = match admit(&api, &name, &caller, &request).await {
+        Ok(admitted) => admitted,
         Err(refusal) => return Err(rations.decline(payload, refusal).await),
     };
     let body = rations.read(payload).await?;
@@ -55,25 +67,26 @@ pub(crate) async fn publish(
         kind if kind.contains("json") => BodyFormat::Json,
         _ => BodyFormat::Unknown,
     };
-    let (node, most) = (api.node.clone(), rations.most_body_bytes);
-    let read =
-        move || Publication::read(&node, &source, &format, &body.bytes, most).map(|publication| (publication, body));
-    let (publication, _held) = rations.decode(read).await??;
-    let bad_records = publication.bad_records();
-    let outcome = Published {
-        accepted: publication.accepted(),
-        rejected: bad_records.len(),
-        errors: Remark::of_bad_records(bad_records),
-        warnings: publication.warnings().to_vec(),
-    };
-    api.node.publish(publication).await?;
-    if outcome.accepted == 0 && outcome.rejected > 0 {
-        return Err(ApiError::of_all(Code::InvalidEvents, outcome.errors));
+    let node = api.node.clone();
+    let budget = rations.decoded_bodies.clone();
+    let read = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key);
+    let publication = rations.decode(read).await??;
+    let PublishOutcome { accepted, rejected, errors, warnings } = api.node.publish(publication).await?;
+    let errors = Remark::of_bad_records(&errors);
+    if accepted == 0 && rejected > 0 {
+        return Err(ApiError::of_all(Code::InvalidEvents, errors));
     }
-    Ok(HttpResponse::Accepted().json(outcome))
+    Ok(HttpResponse::Accepted().json(Published { accepted, rejected, errors, warnings }))
 }
 
-async fn await_stream(api: &Api, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+/// Does all that needs no body, and waits until the stream has room.
+async fn admit(
+    api: &Api,
+    name: &str,
+    caller: &Caller,
+    request: &HttpRequest,
+) -> Result<(Arc<Statement>, Option<IdempotencyKey>), ApiError> {
+    let key = idempotency::key_of(request)?;
     // A publisher is spared the question to Kafka, unless its stream is new to this node.
     let known = api.node.catalog().find(name).filter(|found| caller.may_see(found)).cloned();
     let source = match known {
@@ -81,7 +94,8 @@ async fn await_stream(api: &Api, name: &str, caller: &Caller) -> Result<Arc<Stat
         None => api.find_published(name, caller).await?,
     };
     api.node.await_room(&source).await?;
-    Ok(source)
+    let key = key.map(|key| IdempotencyKey::new(caller, &source, key));
+    Ok((source, key))
 }
 
 impl From<PublishError> for ApiError {
@@ -90,8 +104,14 @@ impl From<PublishError> for ApiError {
             PublishError::Unreadable(_) | PublishError::MostlyBad(_) => {
                 Self::new(Code::InvalidEvents, error.to_string())
             }
-            PublishError::UnpacksTooLarge(_) => Self::new(Code::TooLarge, error.to_string()),
-            PublishError::Overloaded => Self::new(Code::Overloaded, error.to_string()),
+            PublishError::UnpacksTooLarge(_) | PublishError::ExpandsTooMuch(_) => {
+                Self::new(Code::TooLarge, error.to_string())
+                    .help(Some("send it in parts, as `surmise publish` does".to_owned()))
+            }
+            PublishError::Overloaded | PublishError::NoMemory => Self::new(Code::Overloaded, error.to_string()),
+            PublishError::KeyInProgress => Self::new(Code::IdempotencyKeyInProgress, error.to_string()),
+            PublishError::KeyReused => Self::new(Code::IdempotencyKeyReused, error.to_string())
+                .help(Some("give each new body a new key".to_owned())),
             PublishError::Node(NodeError::Log(LogError::Refused(refusal))) => {
                 Self::new(Code::Conflict, refusal.to_string())
             }

@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod following;
 mod graph;
+mod idempotency;
 mod lineage;
 mod listing;
 mod models;

@@ -12,6 +12,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde::Serialize;
 use surmise_access::{Caller, Role};
+use surmise_node::BodyBudget;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -25,7 +26,8 @@ const BODY_PATIENCE: Duration = Duration::from_secs(30);
 const REHEARSAL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Rations {
-    pub(crate) most_body_bytes: usize,
+    most_body_bytes: usize,
+    pub(crate) decoded_bodies: BodyBudget,
     most_connections: usize,
     connections: Arc<Semaphore>,
     /// By the name of a token.
@@ -43,8 +45,15 @@ pub(crate) struct Connection(Option<OwnedSemaphorePermit>);
 
 /// Counts against the memory for bodies until it is dropped.
 pub(crate) struct Body {
-    pub(crate) bytes: Vec<u8>,
-    share: Vec<OwnedSemaphorePermit>,
+    bytes: Vec<u8>,
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Body {
+    /// A closure that named the field would take it without the share.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// The memory that one page may take.
@@ -55,6 +64,7 @@ impl Rations {
         let room = |count| Arc::new(Semaphore::new(count));
         Self {
             most_body_bytes,
+            decoded_bodies: BodyBudget::new(most_body_bytes),
             most_connections,
             connections: room(most_connections),
             open_streams: Mutex::default(),
@@ -119,7 +129,7 @@ impl Rations {
 
     /// Memory is taken as the bytes come, so a client cannot hold what it does not send.
     pub(crate) async fn read(&self, mut payload: Payload) -> Result<Body, ApiError> {
-        let mut body = Body { bytes: Vec::new(), share: Vec::new() };
+        let mut body = Body { bytes: Vec::new(), share: None };
         let mut pace = Pace::new();
         while let Some(chunk) = pace.next_chunk(&mut payload).await? {
             if body.bytes.len() + chunk.len() > self.most_body_bytes {
@@ -133,7 +143,10 @@ impl Rations {
                         .decline(payload, ApiError::new(Code::Overloaded, "this node holds too many requests already"))
                         .await);
                 };
-                body.share.push(share);
+                match &mut body.share {
+                    Some(held) => held.merge(share),
+                    None => body.share = Some(share),
+                }
             }
         }
         Ok(body)
@@ -160,9 +173,14 @@ impl Rations {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let busy = |_| ApiError::new(Code::Overloaded, "this node is busy with other trials");
-        let turn = timeout(REHEARSAL_PATIENCE, self.rehearsals.clone().acquire_owned()).await.map_err(busy)?;
+        let turn = self.await_rehearsal().await?;
         Ok(web::block(move || (work(), turn)).await?.0)
+    }
+
+    /// No other such work begins until the result is dropped.
+    pub(crate) async fn await_rehearsal(&self) -> Result<impl Send + 'static + use<>, ApiError> {
+        let busy = |_| ApiError::new(Code::Overloaded, "this node is busy with other trials");
+        timeout(REHEARSAL_PATIENCE, self.rehearsals.clone().acquire_owned()).await.map_err(busy)
     }
 
     /// Reads a body and drops it, since a client that is cut off in mid-send never hears why.

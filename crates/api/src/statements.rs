@@ -49,7 +49,7 @@ pub(crate) async fn create(
 ) -> Result<HttpResponse, ApiError> {
     api.gate.rations.check_headers(&request, &[])?;
     let body = api.gate.rations.read(payload).await?;
-    let text = surmise_format::read_text(&body.bytes[..]);
+    let text = surmise_format::read_text(body.bytes());
     let source: Arc<str> = text.map_err(|error| ApiError::new(Code::InvalidStatement, error.to_string()))?.into();
     if manner.dry_run == Some(true) {
         let (proposal, node) = (api.propose(&source, &caller).await?, api.node.clone());

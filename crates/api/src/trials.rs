@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::HttpRequest;
-use actix_web::web::{Data, Json, Payload};
+use actix_web::web::{self, Data, Json, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use surmise_access::Caller;
 use surmise_engine::{Change, Proposal, Row, Statement};
 use surmise_event::{Event, Origin, Timestamp, Version, same_name};
-use surmise_format::{Audit, Decoder, Records, Stamp};
+use surmise_format::{Audit, Decoder, Records, Stamp, shortened};
 use surmise_node::Node;
 use utoipa::ToSchema;
 
@@ -84,18 +84,21 @@ pub(crate) async fn run(
 ) -> Result<Json<Trial>, ApiError> {
     api.gate.rations.check_headers(&request, &[])?;
     let body = api.gate.rations.read(payload).await?;
-    if body.bytes.len() > MOST_BODY_BYTES {
+    if body.bytes().len() > MOST_BODY_BYTES {
         return Err(too_large(MOST_BODY_BYTES, "bytes"));
     }
-    let TrialRequest { statements, events } = serde_json::from_slice(&body.bytes)
-        .map_err(|error| ApiError::new(Code::BadRequest, format!("the body is not a trial: {error}")))?;
+    // Parsed statements take many times the memory of their text, so trials wait their turn as text.
+    let turn = api.gate.rations.await_rehearsal().await?;
+    let TrialRequest { statements, events } = serde_json::from_slice(body.bytes()).map_err(|error| {
+        ApiError::new(Code::BadRequest, format!("the body is not a trial: {}", shortened(&error.to_string(), 300)))
+    })?;
     let source: Arc<str> = statements.into();
     let proposal = api.propose(&source, &caller).await?;
     if proposal.outcomes.len() > MOST_STATEMENTS {
         return Err(too_large(MOST_STATEMENTS, "statements"));
     }
     let node = api.node.clone();
-    Ok(Json(api.gate.rations.rehearse(move || (try_out(&node, &caller, &source, proposal, events), body).0).await??))
+    Ok(Json(web::block(move || (try_out(&node, &caller, &source, proposal, events), turn).0).await??))
 }
 
 fn too_large(limit: usize, what: &str) -> ApiError {

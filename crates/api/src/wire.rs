@@ -34,7 +34,6 @@ impl Remark {
     pub(crate) fn of_bad_records(records: &[BadRecord]) -> Vec<Self> {
         records
             .iter()
-            .take(20)
             .map(|record| Self { cause: record.cause.clone(), line: record.line.try_into().ok(), ..Self::default() })
             .collect()
     }
@@ -218,7 +217,7 @@ pub(crate) struct Published {
     pub(crate) rejected: usize,
     /// The first 20 of them.
     pub(crate) errors: Vec<Remark>,
-    /// What was taken but is likely to be a mistake, such as a column that none of the records has.
+    /// Up to 20 remarks on what was taken but is likely to be a mistake, such as a column that none of the records has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub(crate) warnings: Vec<String>,

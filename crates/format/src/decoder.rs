@@ -59,7 +59,8 @@ impl DecodeError {
     }
 }
 
-pub(crate) fn shortened(text: &str, most: usize) -> String {
+/// Its first characters, and an ellipsis if it has more.
+pub fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

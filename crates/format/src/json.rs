@@ -8,7 +8,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use surmise_event::{Column, EVERY_ITEM, Schema, Text, Type, Value, same_name};
 
 use crate::convert::{self, Misfit};
-use crate::decoder::DecodeError;
+use crate::decoder::{DecodeError, shortened};
 use crate::fields::{Field, Fields};
 
 pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
@@ -27,7 +27,8 @@ fn cause(error: &serde_json::Error, text: &str) -> String {
     match text.trim_start().as_bytes() {
         [b'[', ..] => "it starts an array, but each object must be a record of its own".to_owned(),
         [b'{', ..] if error.is_eof() => format!("{cause}; it is cut short, or spread over several lines"),
-        _ => cause,
+        // The parser quotes a text whole.
+        _ => shortened(&cause, 300),
     }
 }
 

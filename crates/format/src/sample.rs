@@ -6,6 +6,9 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
 use crate::head::Head;
 
+/// A head of the usual size has fewer. One whose lines end in a lone carriage return is much longer.
+const MAX_ROWS: usize = 1 << 16;
+
 pub(crate) const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +70,7 @@ pub(crate) fn rows(head: &Head<'_>, delimiter: u8, charset: Charset) -> impl Ite
         let is_whole = head.is_whole || matches!(head.bytes[end - 1], b'\n' | b'\r');
         is_whole.then(|| SampleRow { cells: cells.iter().map(text).collect(), start, end })
     });
-    all.filter(|row| row.cells.iter().any(|cell| !cell.trim().is_empty()))
+    all.filter(|row| row.cells.iter().any(|cell| !cell.trim().is_empty())).take(MAX_ROWS)
 }
 
 pub(crate) fn csv_reader(delimiter: u8) -> csv::ReaderBuilder {

@@ -24,10 +24,20 @@ pub fn as_utf8(input: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
+pub fn is_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x1f\x8b")
+}
+
+/// If so, [`unpacked`] would give these very bytes, so they need no copy.
+pub fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().take(4).all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+        && !FOREIGN.iter().any(|(magic, _)| bytes.starts_with(magic))
+}
+
 /// As [`as_utf8`], also for gzip, and for UTF-16 with no mark. A kind of file that is not read is `InvalidData`.
 pub fn unpacked<'a>(input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let (mut start, mut whole) = peek(Box::new(input))?;
-    if start.starts_with(b"\x1f\x8b") {
+    if is_gzip(&start) {
         (start, whole) = peek(Box::new(Gzip(MultiGzDecoder::new(whole))))?;
     }
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {

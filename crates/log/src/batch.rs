@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::Beside;
 
 /// Just under a size of page, since redb rounds a large value up to a power of two.
-const PIECE_BYTES: usize = (32 << 10) - 256;
+pub(crate) const PIECE_BYTES: usize = (32 << 10) - 256;
 
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
@@ -21,6 +21,14 @@ impl Batch {
         let mut batch = Self::default();
         batch.push(record);
         batch
+    }
+
+    pub(crate) fn from_parts(bytes: Vec<u8>, len: u64) -> Self {
+        Self { bytes, len, ..Self::default() }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// Gives them all these headers on Kafka, and this key in place of `key`.

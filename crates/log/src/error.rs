@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Shape;
+use crate::{Operation, ReceiptKey, Shape, Topic};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LogError {
@@ -32,7 +32,7 @@ pub enum LogError {
     Gap { wanted: u64, kept: Range<u64> },
 }
 
-/// A topic will not take some records, and asking again cannot help.
+/// A topic will not take some records. Asking again cannot help, unless they are receipts.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the topic {topic} {cause}")]
 pub struct Refusal {
@@ -40,11 +40,47 @@ pub struct Refusal {
     pub(crate) cause: String,
     /// If so, it takes the records that are no larger.
     pub(crate) most_bytes: Option<usize>,
+    /// If there are any, only the receipts with these keys are refused.
+    pub(crate) receipts: Vec<ReceiptKey>,
 }
 
 impl Refusal {
     pub(crate) fn of_all(topic: &str, cause: impl std::fmt::Display) -> LogError {
-        Self { topic: topic.into(), cause: format!("takes no records: {cause}"), most_bytes: None }.into()
+        Self {
+            topic: topic.into(),
+            cause: format!("takes no records: {cause}"),
+            most_bytes: None,
+            receipts: Vec::new(),
+        }
+        .into()
+    }
+
+    pub(crate) fn of_receipts(receipts: Vec<ReceiptKey>, cause: &str) -> Self {
+        Self { topic: "of receipts".into(), cause: cause.to_owned(), most_bytes: None, receipts }
+    }
+
+    /// Succeeds if there is no such key.
+    pub(crate) fn of_taken(keys: impl Iterator<Item = ReceiptKey>) -> Result<(), Self> {
+        let keys = Vec::from_iter(keys);
+        if keys.is_empty() { Ok(()) } else { Err(Self::of_receipts(keys, "has this key from another request")) }
+    }
+
+    pub fn is_of_receipts(&self) -> bool {
+        !self.receipts.is_empty()
+    }
+
+    /// Whether a transaction must go without this operation.
+    pub fn applies_to(&self, operation: &Operation) -> bool {
+        match operation {
+            Operation::Append(Topic::Named(name, _), batch) | Operation::Export(name, batch) => {
+                *name == self.topic && batch.iter().any(|record| self.covers(record))
+            }
+            Operation::AppendCompressed(Topic::Named(name, _), batch) => {
+                *name == self.topic && batch.to_batch().iter().any(|record| self.covers(record))
+            }
+            Operation::Receipt(key, _) => self.receipts.contains(key),
+            _ => false,
+        }
     }
 
     pub fn covers(&self, record: &[u8]) -> bool {

@@ -5,11 +5,13 @@ mod batch;
 mod bell;
 mod beside;
 mod board;
+mod compressed;
 mod embedded;
 mod error;
 mod fetched;
 mod kafka;
 mod names;
+mod receipts;
 
 use std::sync::Arc;
 
@@ -17,15 +19,19 @@ pub use batch::Batch;
 pub use bell::Bell;
 pub use beside::Beside;
 pub use board::Board;
+pub use compressed::CompressedBatch;
 pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
 pub use kafka::{KafkaLog, KafkaSettings, latest_records};
 pub use names::{Position, Role, Shape, Topic, Wish};
+pub use receipts::{Lookup, RECEIPT_TTL, ReceiptKey};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
     Append(Topic, Batch),
+    /// Readers see no difference from `Append`.
+    AppendCompressed(Topic, CompressedBatch),
     /// To a user's topic, in the partition of the batch's key.
     Export(Arc<str>, Batch),
     Set(Position, Vec<u8>),
@@ -34,6 +40,23 @@ pub enum Operation {
     Trim(Topic, u64),
     /// Its records may go.
     Delete(Topic),
+    /// The transaction is refused if the key has a receipt, or may be getting one. It has each key only once.
+    Receipt(ReceiptKey, Vec<u8>),
+}
+
+impl Operation {
+    pub fn receipt_key(&self) -> Option<ReceiptKey> {
+        if let Self::Receipt(key, _) = self { Some(*key) } else { None }
+    }
+
+    /// The topic that it appends to, and how many bytes a reader of it will count.
+    pub fn appended(&self) -> Option<(&Topic, usize)> {
+        match self {
+            Self::Append(topic, batch) => Some((topic, batch.byte_len())),
+            Self::AppendCompressed(topic, batch) => Some((topic, batch.inflated_len())),
+            _ => None,
+        }
+    }
 }
 
 /// Takes effect in order, and all or not at all.
@@ -107,6 +130,9 @@ pub trait Log: Send + Sync {
     fn most_record_bytes(&self) -> usize;
 
     fn board(&self) -> &Board;
+
+    /// It does not block.
+    fn receipt(&self, key: ReceiptKey) -> Lookup;
 
     /// Puts a value on the board, or takes it off, soon and with no promise that it lasts.
     fn announce(&self, position: Position, value: Option<Vec<u8>>);

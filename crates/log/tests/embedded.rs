@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use surmise_log::{At, Batch, EmbeddedLog, Log, LogError, Operation, Position, Retention, Role, Topic, Wish};
+use surmise_log::{CompressedBatch, Lookup, ReceiptKey};
 
 fn open(directory: &tempfile::TempDir) -> Result<EmbeddedLog, LogError> {
     EmbeddedLog::open(directory.path(), Wish::default())
@@ -46,6 +47,33 @@ fn records_and_positions_outlive_the_process() {
 }
 
 #[test]
+fn compressed_records_read_as_plain_ones_from_any_offset() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = open(&directory).unwrap();
+    let topic = Topic::Source(1);
+    let Operation::Append(_, batch) = append(topic.clone(), 10..200) else { unreachable!() };
+    let compressed = Operation::AppendCompressed(topic.clone(), CompressedBatch::of(&batch));
+    commit(&log, vec![append(topic.clone(), 0..10), compressed, append(topic.clone(), 200..210)]);
+    assert_eq!(numbers(&log, &topic, 0), Vec::from_iter(0..210));
+    assert_eq!(numbers(&log, &topic, 150), Vec::from_iter(150..210));
+    let little = log.read(&topic, 45, 0).unwrap();
+    assert!(little.len() < 40 && little.next == 45 + little.len() as u64);
+}
+
+#[test]
+fn a_key_is_committed_once_and_its_receipt_outlives_the_process() {
+    let directory = tempfile::tempdir().unwrap();
+    let key = ReceiptKey { scope: 1, digest: [2; 16] };
+    let transaction = |value| vec![Operation::Receipt(key, vec![value]), append(Topic::Source(1), 0..1)];
+    commit(&open(&directory).unwrap(), transaction(7));
+    let log = open(&directory).unwrap();
+    let again = log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction(8)));
+    assert!(matches!(again, Err(LogError::Refused(refusal)) if refusal.is_of_receipts()));
+    assert_eq!(log.receipt(key), Lookup::Stored([7].into()));
+    assert_eq!(kept(&log, &Topic::Source(1)), 0..1);
+}
+
+#[test]
 fn trimming_keeps_offsets_and_deleting_does_not() {
     let directory = tempfile::tempdir().unwrap();
     let (log, topic) = (open(&directory).unwrap(), Topic::Output(3));
@@ -79,8 +107,8 @@ fn a_later_format_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let database = redb::Database::create(directory.path().join("log.redb")).unwrap();
     let transaction = database.begin_write().unwrap();
-    transaction.open_table(redb::TableDefinition::<&str, u64>::new("counts")).unwrap().insert("format", 2).unwrap();
+    transaction.open_table(redb::TableDefinition::<&str, u64>::new("counts")).unwrap().insert("format", 3).unwrap();
     transaction.commit().unwrap();
     drop(database);
-    assert!(matches!(open(&directory), Err(LogError::FormatTooNew { found: 2, .. })));
+    assert!(matches!(open(&directory), Err(LogError::FormatTooNew { found: 3, .. })));
 }

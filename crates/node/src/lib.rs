@@ -53,7 +53,7 @@ pub use meter::Rates;
 pub use metrics::Metrics;
 pub use node::Node;
 pub use payloads::{Logged, Viewer};
-pub use publish::{BadRecord, BodyFormat, Publication, PublishError};
+pub use publish::{BadRecord, BodyBudget, BodyFormat, IdempotencyKey, Publication, PublishError, PublishOutcome};
 pub use reading::Growth;
 pub use redelivery::Replayed;
 pub use rehearsal::Rehearsal;

@@ -8,12 +8,12 @@ use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
 use surmise_engine::{Catalog, Statement};
 use surmise_event::Version;
-use surmise_log::{At, Link, Log, Operation, Role, Topic, Transaction};
+use surmise_log::{At, Link, Log, LogError, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::actors::committer::{Commit, Committer};
+use crate::actors::committer::{Commit, Committer, Refused};
 use crate::actors::keeper::Keeper;
 use crate::actors::{Hired, Worker};
 use crate::admission::Admission;
@@ -21,7 +21,7 @@ use crate::error::NodeError;
 use crate::fold::Fold;
 use crate::gossip::Gossip;
 use crate::metrics::Metrics;
-use crate::publish::{Publication, PublishError};
+use crate::publish::{PublishError, Reservation};
 use crate::seats::Seats;
 use crate::settings::{Objectives, Settings};
 use crate::shared::{Shared, StreamStats};
@@ -130,25 +130,19 @@ impl Node {
     }
 
     pub(crate) async fn commit(&self, transaction: Transaction) -> Result<(), NodeError> {
-        let (reply, outcome) = oneshot::channel();
-        self.hand(&self.committer, |committer| committer.waiting.push(Commit { transaction, reply })).await;
-        outcome.await.map_err(|_| self.unavailable("the node cannot write"))?
+        self.try_commit(transaction, None).await?.map_err(|refused| LogError::Refused(refused.refusal).into())
     }
 
-    /// Returns once the events and the dead letters are durable.
-    pub async fn publish(&self, publication: Publication) -> Result<(), PublishError> {
-        let (shared, Publication { source, events, dead_letters, .. }) = (&*self.shared, publication);
-        self.await_cut(source.version).await?;
-        // One partition keeps the order of events of equal time, whichever nodes took them.
-        let (count, topic, mut reasons) = (events.len(), crate::topic_of(&*shared.log, &source, 0), Vec::new());
-        let events = (count > 0).then_some(Operation::Append(topic, events));
-        self.commit(events.into_iter().chain(dead_letters.finish(&mut reasons)).collect()).await?;
-        shared.metrics.events_published.inc_by(count);
-        shared.count_dead_letters(&reasons);
-        if !reasons.is_empty() {
-            shared.streams.entry(source.id).or_default().rejected += reasons.len() as u64;
-        }
-        Ok(())
+    /// The reservation is held until the commit ends, even if the caller stops waiting.
+    pub(crate) async fn try_commit(
+        &self,
+        transaction: Transaction,
+        reservation: Option<Arc<Reservation>>,
+    ) -> Result<Result<(), Refused>, NodeError> {
+        let (reply, outcome) = oneshot::channel();
+        let commit = Commit { transaction, reservation, reply };
+        self.hand(&self.committer, |committer| committer.waiting.push_back(commit)).await;
+        outcome.await.map_err(|_| self.unavailable("the node cannot write"))
     }
 
     pub fn objectives(&self) -> Objectives {

@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use crate::bell::Wake;
 use crate::{At, Bell, Board, Feed, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic};
-use crate::{Transaction, Usher, Wish, Writer};
+use crate::{Lookup, Operation, ReceiptKey, Refusal, Transaction, Usher, Wish, Writer};
 use store::Store;
 
 /// Covers the tables and the records in them. A build refuses a directory of a later format.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// A directory has this until its first compressed chunk, so that a release which cannot read those can still open it.
+const UNCOMPRESSED_FORMAT: u64 = 1;
 
 pub struct EmbeddedLog {
     store: Arc<Store>,
@@ -23,7 +25,7 @@ impl EmbeddedLog {
     /// Makes the directory if it is missing.
     pub fn open(directory: &Path, wish: Wish) -> Result<Self, LogError> {
         let store = Store::open(directory)?;
-        let found = store.write(|tables| tables.count_or("format", FORMAT))?;
+        let found = store.write(|tables| tables.count_or("format", UNCOMPRESSED_FORMAT))?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
@@ -61,6 +63,10 @@ impl Log for EmbeddedLog {
 
     fn board(&self) -> &Board {
         &self.store.board
+    }
+
+    fn receipt(&self, key: ReceiptKey) -> Lookup {
+        self.store.receipts.lock().get(key).map_or(Lookup::Absent, Lookup::Stored)
     }
 
     fn announce(&self, position: Position, value: Option<Vec<u8>>) {
@@ -108,7 +114,11 @@ impl Log for EmbeddedLog {
 
     fn expire(&self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
         self.store.bells.forget_the_dead();
-        self.store.write(|tables| tables.expire(retention, unread))
+        let expired = self.store.receipts.lock().expire(crate::receipts::now());
+        self.store.write(|tables| {
+            tables.remove_receipts(&expired)?;
+            tables.expire(retention, unread)
+        })
     }
 
     fn close(&self) {
@@ -118,6 +128,9 @@ impl Log for EmbeddedLog {
 
 impl Writer for Arc<Store> {
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
+        // Only the publisher's writer commits receipts, so no key is taken between this check and the commit.
+        let keys = transaction.iter().filter_map(Operation::receipt_key);
+        Refusal::of_taken(keys.filter(|&key| self.receipts.lock().get(key).is_some()))?;
         Store::commit(self, transaction).map(|()| 0)
     }
 }

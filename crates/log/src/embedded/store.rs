@@ -3,14 +3,15 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
-use redb::{Database, ReadableDatabase, ReadableTable};
+use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 
-use super::tables::{self, BOUNDS, CHUNKS, POSITIONS, Tables, topic_key};
+use super::tables::{self, BOUNDS, CHUNKS, POSITIONS, RECEIPTS, Tables, topic_key};
+use crate::batch::PIECE_BYTES;
 use crate::bell::Bells;
-use crate::{At, Batch, Board, Fetched, LogError, Operation, Position, Topic, Transaction};
+use crate::receipts::{Receipts, now};
+use crate::{At, Batch, Board, Fetched, LogError, Operation, Position, ReceiptKey, Topic, Transaction};
 
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -27,9 +28,10 @@ pub(super) struct Store {
     path: PathBuf,
     state: RwLock<State>,
     waiting: Mutex<Vec<Waiting>>,
-    /// Held by whoever commits. It says whether the board is sure to be as the file is.
+    /// Held by whoever commits. It says whether the board and the receipts are sure to be as the file is.
     turn: Mutex<bool>,
     pub(super) board: Board,
+    pub(super) receipts: Mutex<Receipts>,
     pub(super) bells: Bells,
     /// Held even while the file is being opened again.
     _lock: File,
@@ -46,7 +48,7 @@ impl Store {
         })?;
         let (waiting, turn, board, bells) = Default::default();
         let (path, state) = (directory.join("log.redb"), RwLock::new(State::Failed));
-        Ok(Self { path, state, waiting, turn, board, bells, _lock: lock })
+        Ok(Self { path, state, waiting, turn, board, receipts: Mutex::default(), bells, _lock: lock })
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
@@ -93,6 +95,17 @@ impl Store {
                     let (key, value) = entry?;
                     Position::of_key(key.value()).into_iter().for_each(|at| self.board.set(at, Some(value.value())));
                 }
+                let receipts = match database.begin_read()?.open_table(RECEIPTS) {
+                    // An earlier release made the file, and nothing has been written since.
+                    Err(TableError::TableDoesNotExist(_)) => return Ok(()),
+                    table => table?,
+                };
+                for entry in receipts.iter()? {
+                    let (key, stored) = entry?;
+                    let (scope, digest) = key.value();
+                    let (time, value) = stored.value();
+                    self.receipts.lock().insert(ReceiptKey { scope, digest }, time, value);
+                }
                 Ok(())
             })?;
         }
@@ -109,13 +122,14 @@ impl Store {
         }
         let group = std::mem::take(&mut *self.waiting.lock());
         let operations = || group.iter().flat_map(|(transaction, _)| transaction.iter());
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+        let now = now();
         let result = self.write(|tables| operations().try_for_each(|operation| tables.apply(operation, now)));
         *is_sure &= result.is_ok();
         for operation in operations() {
             match operation {
                 // Also after an error, since the records may be there all the same.
-                Operation::Append(topic, _) => self.bells.ring(topic),
+                Operation::Append(topic, _) | Operation::AppendCompressed(topic, _) => self.bells.ring(topic),
+                Operation::Receipt(key, value) if result.is_ok() => self.receipts.lock().insert(*key, now, value),
                 Operation::Set(position, value) if result.is_ok() => self.board.set(*position, Some(value)),
                 Operation::Clear(position) if result.is_ok() => self.board.set(*position, None),
                 _ => {}
@@ -154,10 +168,15 @@ impl Store {
             for entry in transaction.open_table(CHUNKS)?.range((kind, id, from)..=(kind, id, u64::MAX))? {
                 let (key, value) = entry?;
                 let (time, count, records) = value.value();
-                let numbered = (key.value().2 + 1 - count..).zip(Batch::records_in(records));
-                numbered
-                    .filter(|(offset, _)| *offset >= from)
-                    .for_each(|(at, bytes)| fetched.push(at, time, Some(bytes)));
+                let records = tables::inflated(records)?;
+                let numbered = (key.value().2 + 1 - count..).zip(Batch::records_in(&records));
+                for (offset, bytes) in numbered.filter(|(offset, _)| *offset >= from) {
+                    fetched.push(offset, time, Some(bytes));
+                    // Only a compressed chunk is large enough to be read in parts.
+                    if fetched.byte_len() > most_bytes.saturating_add(PIECE_BYTES) {
+                        break;
+                    }
+                }
                 if fetched.byte_len() >= most_bytes {
                     break;
                 }

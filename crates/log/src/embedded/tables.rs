@@ -1,11 +1,13 @@
 //! How topics and positions lie in redb's tables. The numbers in the keys are part of the stored format.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
+use crate::compressed::inflate;
 use crate::names::PositionKey;
-use crate::{Batch, Operation, Retention, Topic};
+use crate::{Operation, ReceiptKey, Retention, Topic};
 
 type Key = (u8, u64);
 type ChunkKey = (u8, u64, u64);
@@ -14,16 +16,32 @@ type ChunkValue = (i64, u64, &'static [u8]);
 /// The chunk and its commit time.
 type Arrival = (ChunkKey, i64);
 
+/// A scope and a digest.
+type ReceiptId = (u64, [u8; 16]);
+/// The commit time, and the value.
+type ReceiptValue = (i64, &'static [u8]);
+
 /// By topic and last offset.
 pub(super) const CHUNKS: TableDefinition<'_, ChunkKey, ChunkValue> = TableDefinition::new("chunks");
 /// Each topic's first kept offset, and its next.
 pub(super) const BOUNDS: TableDefinition<'_, Key, (u64, u64)> = TableDefinition::new("bounds");
 pub(super) const POSITIONS: TableDefinition<'_, PositionKey, &[u8]> = TableDefinition::new("positions");
+pub(super) const RECEIPTS: TableDefinition<'_, ReceiptId, ReceiptValue> = TableDefinition::new("receipts");
 /// The chunks that expire, oldest first, so that retention need not visit a million topics.
 const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 
 const ARRIVAL_BYTES: u64 = 64;
+/// Begins a chunk whose records are deflated. No record is as long as these bytes would say.
+const COMPRESSED: &[u8] = &[0xff; 4];
+
+/// The records of a chunk, each after its length.
+pub(super) fn inflated(chunk: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
+    match chunk.strip_prefix(COMPRESSED) {
+        Some(deflated) => inflate(deflated).map(Cow::Owned).map_err(|error| Error::Corrupted(error.to_string())),
+        None => Ok(Cow::Borrowed(chunk)),
+    }
+}
 
 pub(super) fn topic_key(topic: &Topic) -> Key {
     match *topic {
@@ -79,6 +97,7 @@ pub(super) struct Tables<'t> {
     chunks: Table<'t, ChunkKey, ChunkValue>,
     bounds: Table<'t, Key, (u64, u64)>,
     positions: Table<'t, PositionKey, &'static [u8]>,
+    receipts: Table<'t, ReceiptId, ReceiptValue>,
     arrivals: Table<'t, u64, Arrival>,
     counts: Table<'t, &'static str, u64>,
     retained_bytes: u64,
@@ -93,6 +112,7 @@ impl<'t> Tables<'t> {
             chunks: transaction.open_table(CHUNKS)?,
             bounds: transaction.open_table(BOUNDS)?,
             positions: transaction.open_table(POSITIONS)?,
+            receipts: transaction.open_table(RECEIPTS)?,
             arrivals: transaction.open_table(ARRIVALS)?,
             counts,
             retained_bytes,
@@ -119,7 +139,12 @@ impl<'t> Tables<'t> {
     pub(super) fn apply(&mut self, operation: &Operation, now: i64) -> Result<(), Error> {
         self.is_changed = true;
         match operation {
-            Operation::Append(topic, batch) => self.append(topic, batch, now)?,
+            Operation::Append(topic, batch) => self.append(topic, batch.pieces(), now)?,
+            Operation::AppendCompressed(topic, batch) => {
+                self.counts.insert("format", super::FORMAT)?;
+                self.append(topic, [(&[COMPRESSED, &batch.deflated].concat()[..], batch.len)], now)?;
+            }
+            Operation::Receipt(key, value) => drop(self.receipts.insert((key.scope, key.digest), (now, &value[..]))?),
             // There is nowhere to send them. They are in their statement's own topic too.
             Operation::Export(..) => {}
             Operation::Set(position, value) => drop(self.positions.insert(position.key(), &value[..])?),
@@ -133,9 +158,23 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    fn append(&mut self, topic: &Topic, batch: &Batch, now: i64) -> Result<(), Error> {
+    pub(super) fn remove_receipts(&mut self, keys: &[ReceiptKey]) -> Result<(), Error> {
+        for key in keys {
+            self.receipts.remove((key.scope, key.digest))?;
+            self.is_changed = true;
+        }
+        Ok(())
+    }
+
+    /// Each chunk comes with its number of records.
+    fn append<'c>(
+        &mut self,
+        topic: &Topic,
+        chunks: impl IntoIterator<Item = (&'c [u8], u64)>,
+        now: i64,
+    ) -> Result<(), Error> {
         let ((kind, id), mut kept) = (topic_key(topic), kept(&self.bounds, topic)?);
-        for (records, count) in batch.pieces() {
+        for (records, count) in chunks {
             kept.end += count;
             let key = (kind, id, kept.end - 1);
             self.chunks.insert(key, (now, count, records))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::brokers::{Brokers, Place};
 use super::settings::LEAST_MESSAGE_BYTES;
-use crate::{At, LogError, Position, Role, Shape, Topic};
+use crate::{At, LogError, Position, RECEIPT_TTL, Role, Shape, Topic};
 
 /// Covers the topics, their partitions, and the keys and headers in them.
 const FORMAT: u64 = 1;
@@ -18,6 +18,7 @@ enum Keeping {
     UntilTrimmed,
     LatestOfEachKey,
     ByRetention,
+    ForReceiptTtl,
 }
 
 #[derive(Clone)]
@@ -35,6 +36,7 @@ pub(super) struct Layout {
     filters: Arc<str>,
     webhooks: Arc<str>,
     positions: Arc<str>,
+    receipts: Arc<str>,
     pub(super) seats: Arc<str>,
 }
 
@@ -61,6 +63,7 @@ impl Layout {
             filters: exact("filters", 1, Keeping::ByRetention)?,
             webhooks: exact("webhooks", 1, Keeping::ByRetention)?,
             positions: exact("positions", 4 + 2 * cells, Keeping::LatestOfEachKey)?,
+            receipts: exact("receipts", 1, Keeping::ForReceiptTtl)?,
             message_bytes: most.get(),
             rows,
             matches,
@@ -78,6 +81,7 @@ impl Layout {
             &self.filters,
             &self.webhooks,
             &self.positions,
+            &self.receipts,
             &self.seats,
         ]
     }
@@ -111,6 +115,10 @@ impl Layout {
             Topic::Snapshots(cell) => (self.snapshots.clone(), *cell as i32),
             Topic::Source(_) => unreachable!("only an embedded log names such a topic"),
         }
+    }
+
+    pub(super) fn receipts(&self) -> Place {
+        (self.receipts.clone(), 0)
     }
 
     /// Each role has a partition of the positions to itself, so that no open transaction hides another's.
@@ -170,7 +178,7 @@ fn make(
             vec![("cleanup.policy", text("delete")), ("retention.ms", text("-1")), ("retention.bytes", text("-1"))]
         }
         Keeping::LatestOfEachKey => vec![("cleanup.policy", text("compact"))],
-        Keeping::ByRetention => vec![("cleanup.policy", text("delete"))],
+        Keeping::ByRetention | Keeping::ForReceiptTtl => vec![("cleanup.policy", text("delete"))],
     };
     // Only whole segments are freed or compacted, and the newest never is.
     let segment_bytes = |bytes: u64| ("segment.bytes", bytes.max(2 * settings.message_bytes() as u64).to_string());
@@ -186,6 +194,13 @@ fn make(
             segment_bytes((settings.retention_bytes / 4).min(1 << 30)),
             ("retention.ms", settings.retention.as_millis().min(i64::MAX as u128).to_string()),
             ("retention.bytes", settings.retention_bytes.min(i64::MAX as u64).to_string()),
+        ],
+        Keeping::ForReceiptTtl => vec![
+            segment_bytes(64 << 20),
+            ("segment.ms", text("600000")),
+            // Twice as long, since the brokers' clocks may be ahead of the nodes'.
+            ("retention.ms", (2 * RECEIPT_TTL).as_millis().to_string()),
+            ("retention.bytes", (1_u64 << 30).to_string()),
         ],
     };
     let (name, largest) = (settings.name(suffix), ("max.message.bytes", settings.message_bytes().to_string()));

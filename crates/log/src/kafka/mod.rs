@@ -8,6 +8,7 @@ mod follower;
 mod layout;
 mod mirror;
 mod peek;
+mod receipts;
 mod row_cache;
 mod seats;
 mod settings;
@@ -23,7 +24,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::bell::Wake;
 use crate::{
-    At, Bell, Board, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic, Usher, Writer,
+    At, Bell, Board, Fetched, Link, Log, LogError, Lookup, Position, Reader, ReceiptKey, Retention, Role, Shape, Topic,
+    Usher, Writer,
 };
 use brokers::Brokers;
 use client::{Context, Detached, create, spawn};
@@ -32,6 +34,7 @@ use follower::Follower;
 use layout::{Layout, key_of};
 use mirror::Mirror;
 pub use peek::latest_records;
+use receipts::KafkaReceipts;
 use seats::Held;
 pub use settings::KafkaSettings;
 use writer::KafkaWriter;
@@ -46,6 +49,7 @@ pub struct KafkaLog {
     layout: Arc<Layout>,
     follower: Arc<Follower>,
     mirror: Arc<Mirror>,
+    receipts: Arc<KafkaReceipts>,
     announcer: Arc<BaseProducer<Context>>,
     held: Arc<Held>,
     has_left: Mutex<Option<Receiver<()>>>,
@@ -78,6 +82,7 @@ impl KafkaLog {
         let layout = Arc::new(layout);
         let log = Self {
             mirror: Mirror::start(brokers, &layout)?,
+            receipts: KafkaReceipts::start(brokers, &layout)?,
             announcer: Arc::new(create(&brokers.settings.for_announcer(), Context::default())?),
             brokers: brokers.clone(),
             layout,
@@ -131,6 +136,10 @@ impl Log for KafkaLog {
         &self.follower.board
     }
 
+    fn receipt(&self, key: ReceiptKey) -> Lookup {
+        self.receipts.lookup(key)
+    }
+
     fn announce(&self, position: Position, value: Option<Vec<u8>>) {
         let ((topic, partition), key) = (self.layout.positions_of(None), key_of(position));
         let record = BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).partition(partition).key(&key) };
@@ -180,7 +189,7 @@ impl Log for KafkaLog {
 
     fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError> {
         self.brokers.expect_answers()?;
-        let writer = KafkaWriter::new(&self.brokers, &self.layout, &self.held, role, self.node)?;
+        let writer = KafkaWriter::new(&self.brokers, &self.layout, &self.held, &self.receipts, role, self.node)?;
         if !matches!(role, Role::Keeper | Role::Publisher) {
             self.follower.catch_up(&self.brokers, &[self.layout.positions_of(Some(role))], At::End)?;
             // What its predecessor had heard from the timekeeper, it must have heard too.

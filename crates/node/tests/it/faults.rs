@@ -8,9 +8,9 @@ use surmise_access::Caller;
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::{At, Log, Topic};
-use surmise_node::{BodyFormat, Node, Objectives, Publication, Settings};
+use surmise_node::{BodyBudget, BodyFormat, IdempotencyKey, Node, Objectives, Publication, Settings};
 
-use crate::faulty_log::FaultyLog;
+use crate::faulty_log::{Failure, FaultyLog};
 
 async fn start(log: &Arc<FaultyLog>) -> Node {
     let hour = Duration::from_secs(3_600);
@@ -39,9 +39,12 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
 async fn publish(node: &Node, numbers: Range<u64>) {
     let body: String = numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
     let source = node.catalog().find("s").unwrap().clone();
-    node.publish(Publication::read(node, &source, &BodyFormat::Json, body.as_bytes(), usize::MAX).unwrap())
-        .await
-        .unwrap();
+    node.publish(
+        Publication::read(node, &source, &BodyFormat::Json, body.as_bytes(), &BodyBudget::new(body.len()), None)
+            .unwrap(),
+    )
+    .await
+    .unwrap();
 }
 
 /// Waits until the node works and has so many rows, which must then be each number once.
@@ -71,6 +74,29 @@ fn a_commit_that_fails_is_redone_only_if_it_was_lost() {
             assert_rows(&node, 10 * round - 2).await;
         }
         assert!(node.render_metrics().contains("surmise_actor_restarts_total 3"));
+        node.stop();
+    });
+}
+
+#[test]
+fn a_publish_of_unknown_outcome_is_stored_once_by_its_retries() {
+    actix::System::new().block_on(async {
+        let directory = tempfile::tempdir().unwrap();
+        let log = FaultyLog::open(&directory);
+        let node = start(&log).await;
+        let source = node.catalog().find("s").unwrap().clone();
+        // The first round's commit is lost, and the second's is durable though it reports failure.
+        for round in 1..=2_u64 {
+            let body: String = (10 * (round - 1)..10 * round).map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
+            let key = IdempotencyKey::new(&Caller::ANONYMOUS, &source, &round.to_le_bytes());
+            let budget = BodyBudget::new(body.len());
+            let read = || Publication::read(&node, &source, &BodyFormat::Json, body.as_bytes(), &budget, Some(key));
+            log.receipt_failure.lock().unwrap().replace(Failure { is_durable: round == 2 });
+            node.publish(read().unwrap()).await.unwrap_err();
+            assert_eq!(node.publish(read().unwrap()).await.unwrap().accepted, 10);
+            assert_eq!(log.offset(&Topic::Source(source.id.0), At::End).unwrap(), 10 * round);
+        }
+        assert_rows(&node, 18).await;
         node.stop();
     });
 }

@@ -1,22 +1,33 @@
 //! An embedded log that fails when it is told to.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use surmise_log::{At, Bell, Board, EmbeddedLog, Fetched, Link, Log, LogError, Operation, Position, Reader, Retention};
-use surmise_log::{Role, Shape, Topic, Transaction, Usher, Wish, Writer};
+use surmise_log::{Lookup, ReceiptKey, Role, Shape, Topic, Transaction, Usher, Wish, Writer};
+
+pub(crate) struct Failure {
+    pub(crate) is_durable: bool,
+}
 
 pub(crate) struct FaultyLog {
     real: EmbeddedLog,
     /// So many more commits of rows report failure. Every other one of them is durable all the same.
     pub(crate) failures: Arc<AtomicU64>,
     pub(crate) spoils_next_snapshot: Arc<AtomicBool>,
+    /// For the next commit of a receipt.
+    pub(crate) receipt_failure: Arc<Mutex<Option<Failure>>>,
 }
 
 impl FaultyLog {
     pub(crate) fn open(directory: &tempfile::TempDir) -> Arc<Self> {
         let real = EmbeddedLog::open(directory.path(), Wish::default()).unwrap();
-        Arc::new(Self { real, failures: Arc::default(), spoils_next_snapshot: Arc::default() })
+        Arc::new(Self {
+            real,
+            failures: Arc::default(),
+            spoils_next_snapshot: Arc::default(),
+            receipt_failure: Arc::default(),
+        })
     }
 }
 
@@ -24,10 +35,19 @@ struct FaultyWriter {
     real: Box<dyn Writer>,
     failures: Arc<AtomicU64>,
     spoils_next_snapshot: Arc<AtomicBool>,
+    receipt_failure: Arc<Mutex<Option<Failure>>>,
 }
 
 impl Writer for FaultyWriter {
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
+        if transaction.iter().any(|operation| operation.receipt_key().is_some())
+            && let Some(Failure { is_durable }) = self.receipt_failure.lock().unwrap().take()
+        {
+            if is_durable {
+                self.real.commit(transaction)?;
+            }
+            return Err(LogError::Store("the disk hiccupped".to_owned()));
+        }
         let (mut transaction, mut has_rows) = (transaction.clone(), false);
         for operation in Arc::make_mut(&mut transaction) {
             match operation {
@@ -57,7 +77,12 @@ macro_rules! pass_on {
 impl Log for FaultyLog {
     fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError> {
         let (failures, spoils_next_snapshot) = (self.failures.clone(), self.spoils_next_snapshot.clone());
-        Ok(Box::new(FaultyWriter { real: self.real.writer(role)?, failures, spoils_next_snapshot }))
+        Ok(Box::new(FaultyWriter {
+            real: self.real.writer(role)?,
+            failures,
+            spoils_next_snapshot,
+            receipt_failure: self.receipt_failure.clone(),
+        }))
     }
 
     /// The next node of the test goes on with it.
@@ -69,6 +94,7 @@ impl Log for FaultyLog {
         own_topics() -> Vec<&str>;
         most_record_bytes() -> usize;
         board() -> &Board;
+        receipt(key: ReceiptKey) -> Lookup;
         announce(position: Position, value: Option<Vec<u8>>) -> ();
         source(stream: u64, topic: &str, partition: u32) -> Topic;
         partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;

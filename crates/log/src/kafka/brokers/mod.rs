@@ -155,7 +155,7 @@ impl Brokers {
             Some(Err((_, Code::TopicAlreadyExists | Code::RequestTimedOut))) | None => {}
             Some(Err((_, code))) => {
                 let cause = format!("cannot be created with a replication of {replicas}: {code}");
-                return Err(Refusal { topic: topic.into(), cause, most_bytes: None }.into());
+                return Err(Refusal { topic: topic.into(), cause, most_bytes: None, receipts: Vec::new() }.into());
             }
         }
         // It takes a moment for every broker to hear of it, and for its partitions to have leaders.

@@ -15,8 +15,9 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use crate::kafka::brokers::Brokers;
 use crate::kafka::client::{Context, Detached, create, unavailable};
 use crate::kafka::layout::{Layout, STATEMENT_HEADER, key_of};
+use crate::kafka::receipts::{KafkaReceipts, record_key};
 use crate::kafka::seats::Held;
-use crate::{Batch, LogError, Operation, Role, Topic, Transaction, Writer};
+use crate::{Batch, LogError, Operation, ReceiptKey, Refusal, Role, Topic, Transaction, Writer};
 use user_topics::overhead_in;
 
 /// A seat's next holder ends what a dead one left open, so this can be long enough for a large snapshot.
@@ -30,6 +31,8 @@ const POLL: Duration = Duration::from_millis(1);
 enum Setback {
     /// Nothing is committed, and it must be aborted.
     Rejected(KafkaError),
+    /// The same, but it can be redone only without some receipts.
+    Contended(Refusal),
     Final(LogError),
 }
 
@@ -38,6 +41,7 @@ pub(super) struct KafkaWriter {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     held: Arc<Held>,
+    receipts: Arc<KafkaReceipts>,
     role: Role,
     id: String,
     timeout: Duration,
@@ -53,6 +57,7 @@ impl KafkaWriter {
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
         held: &Arc<Held>,
+        receipts: &Arc<KafkaReceipts>,
         role: Role,
         node: u64,
     ) -> Result<Self, LogError> {
@@ -65,17 +70,18 @@ impl KafkaWriter {
             Role::Keeper => format!("keeper-{node:016x}"),
             Role::Publisher => format!("publisher-{node:016x}"),
         };
-        Self::start(brokers, layout, held, role, id)
+        Self::start(brokers, layout, held, receipts, role, id)
     }
 
     fn with_id(&self, id: String) -> Result<Self, LogError> {
-        Self::start(&self.brokers, &self.layout, &self.held, self.role, id)
+        Self::start(&self.brokers, &self.layout, &self.held, &self.receipts, self.role, id)
     }
 
     fn start(
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
         held: &Arc<Held>,
+        receipts: &Arc<KafkaReceipts>,
         role: Role,
         id: String,
     ) -> Result<Self, LogError> {
@@ -87,6 +93,7 @@ impl KafkaWriter {
             brokers: brokers.clone(),
             layout: layout.clone(),
             held: held.clone(),
+            receipts: receipts.clone(),
             role,
             id,
             timeout,
@@ -186,16 +193,23 @@ impl KafkaWriter {
         })
     }
 
-    fn send_operation(&self, operation: &Operation) -> Result<(), Setback> {
+    fn send_operation(&self, operation: &Operation, attempt: u64) -> Result<(), Setback> {
         let set = |position, payload| {
             let ((topic, partition), key) = (self.layout.positions_of(Some(self.role)), key_of(position));
             self.send(BaseRecord { payload, ..BaseRecord::to(&topic).partition(partition).key(&key[..]) })
         };
+        let append = |topic: &Topic, batch: &Batch| {
+            let (name, partition) = self.layout.place(topic);
+            let statement = topic.statement().map(|id| id.to_string());
+            self.send_batch(&name, Some(partition), batch, statement)
+        };
         match operation {
-            Operation::Append(topic, batch) => {
-                let (name, partition) = self.layout.place(topic);
-                let statement = topic.statement().map(|id| id.to_string());
-                self.send_batch(&name, Some(partition), batch, statement)
+            Operation::Append(topic, batch) => append(topic, batch),
+            Operation::AppendCompressed(topic, batch) => append(topic, &batch.to_batch()),
+            Operation::Receipt(key, value) => {
+                let (topic, partition) = self.layout.receipts();
+                let key = record_key(*key, attempt);
+                self.send(BaseRecord::to(&topic).partition(partition).key(&key[..]).payload(&value[..]))
             }
             Operation::Export(topic, batch) => self.send_batch(topic, None, batch, None),
             Operation::Set(position, value) => set(*position, Some(&value[..])),
@@ -217,11 +231,18 @@ impl KafkaWriter {
         Ok(())
     }
 
-    fn attempt(&self, transaction: &Transaction) -> Result<(), Setback> {
+    fn attempt(&self, transaction: &Transaction, keys: &[ReceiptKey]) -> Result<(), Setback> {
         let began = Instant::now();
+        let attempt = fastrand::u64(..);
+        let undelivered = &self.producer.context().undelivered;
+        undelivered.lock().clear();
         self.call(Producer::begin_transaction)?;
-        transaction.iter().try_for_each(|operation| self.send_operation(operation))?;
+        transaction.iter().try_for_each(|operation| self.send_operation(operation, attempt))?;
         self.await_deliveries()?;
+        // After a failed delivery librdkafka refuses the commit, and its error says why.
+        if !keys.is_empty() && undelivered.lock().is_empty() {
+            self.receipts.confirm(keys, attempt).map_err(Setback::Contended)?;
+        }
         let has_snapshot =
             transaction.iter().any(|operation| matches!(operation, Operation::Append(Topic::Snapshots(_), _)));
         tracing::debug!(role = ?self.role, has_snapshot, sent_in = ?began.elapsed(), "committing");
@@ -240,13 +261,28 @@ impl Writer for KafkaWriter {
         if seat_of(self.role).is_none() {
             self.brokers.expect_answers()?;
         }
+        let keys = Vec::from_iter(transaction.iter().filter_map(Operation::receipt_key));
+        self.receipts.check(&keys)?;
         self.check_topics(transaction)?;
         self.give_up = Instant::now() + self.timeout;
         let mut redone = 0;
-        while let Err(setback) = self.attempt(transaction) {
-            let Setback::Rejected(error) = setback else { return Err(setback.into_error()) };
+        while let Err(setback) = self.attempt(transaction, &keys) {
+            let error = match setback {
+                Setback::Rejected(error) => error,
+                Setback::Contended(refusal) => {
+                    self.abort().map_err(Setback::into_error)?;
+                    return Err(refusal.into());
+                }
+                Setback::Final(error) => return Err(error),
+            };
             let aborted = self.abort().map_err(Setback::into_error);
             let refusal = self.blame(transaction, &error, aborted.is_ok() || matches!(aborted, Err(LogError::Fenced)));
+            let refusal = refusal.map(|error| match error {
+                LogError::Refused(refusal) if refusal.topic == self.layout.receipts().0 => {
+                    Refusal::of_receipts(keys.clone(), &refusal.cause).into()
+                }
+                other => other,
+            });
             aborted.and(refusal.map_or(Ok(()), Err))?;
             self.check_topics(transaction)?;
             tracing::warn!(%error, "a transaction was rejected, and is redone");
@@ -266,6 +302,7 @@ impl Setback {
     fn into_error(self) -> LogError {
         match self {
             Self::Rejected(error) => unavailable(error),
+            Self::Contended(refusal) => refusal.into(),
             Self::Final(error) => error,
         }
     }

@@ -1,6 +1,7 @@
 //! The users' topics that a transaction writes to. Each can refuse, and the writer must say which one did, since
 //! otherwise one statement would stop a whole cell.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -31,10 +32,13 @@ const REFUSALS: [Code; 9] = [
 ];
 
 /// Each topic with its records, and the partitions that it is to have should it be missing.
-fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, &Batch, Option<u32>)> {
+fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, Cow<'_, Batch>, Option<u32>)> {
     transaction.iter().filter_map(|operation| match operation {
-        Operation::Append(Topic::Named(topic, _), batch) => Some((topic, batch, Some(1))),
-        Operation::Export(topic, batch) => Some((topic, batch, None)),
+        Operation::Append(Topic::Named(topic, _), batch) => Some((topic, Cow::Borrowed(batch), Some(1))),
+        Operation::AppendCompressed(Topic::Named(topic, _), batch) => {
+            Some((topic, Cow::Owned(batch.to_batch()), Some(1)))
+        }
+        Operation::Export(topic, batch) => Some((topic, Cow::Borrowed(batch), None)),
         _ => None,
     })
 }
@@ -63,15 +67,17 @@ impl KafkaWriter {
                 self.existing.remove(topic);
                 return Err(Refusal::of_all(topic, format_args!("its max.message.bytes is under {LEAST_BATCH_BYTES}")));
             }
-            let most = self.existing[topic].saturating_sub(BATCH_OVERHEAD + overhead_in(batch));
+            let most = self.existing[topic].saturating_sub(BATCH_OVERHEAD + overhead_in(&batch));
             if batch.byte_len() > most && batch.iter().any(|record| record.len() > most) {
                 // The operator may raise its limit.
                 self.existing.remove(topic);
                 let cause = format!("takes no record of over {most} bytes");
-                return Err(Refusal { topic: topic.clone(), cause, most_bytes: Some(most) }.into());
+                return Err(
+                    Refusal { topic: topic.clone(), cause, most_bytes: Some(most), receipts: Vec::new() }.into()
+                );
             }
             if self.brokers.suspects.lock().contains(topic) {
-                self.try_writing(topic, batch)?;
+                self.try_writing(topic, &batch)?;
                 self.brokers.suspects.lock().remove(topic);
             }
         }

@@ -1,0 +1,46 @@
+//! A batch that is kept deflated, for records that mostly repeat the same names.
+
+use std::io::{self, Read, Write};
+
+use flate2::Compression;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+
+use crate::Batch;
+
+/// It has no key and no headers.
+#[derive(Clone, Debug)]
+pub struct CompressedBatch {
+    pub(crate) deflated: Box<[u8]>,
+    pub(crate) len: u64,
+    inflated_len: usize,
+}
+
+impl CompressedBatch {
+    pub fn of(batch: &Batch) -> Self {
+        // The fastest level has fixed codes, which suit such records badly.
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
+        let deflated =
+            encoder.write_all(batch.bytes()).and_then(|()| encoder.finish()).expect("memory takes any batch");
+        Self { deflated: deflated[..].into(), len: batch.len(), inflated_len: batch.byte_len() }
+    }
+
+    pub fn deflated_len(&self) -> usize {
+        self.deflated.len()
+    }
+
+    /// The `byte_len` of the batch that it was made of.
+    pub fn inflated_len(&self) -> usize {
+        self.inflated_len
+    }
+
+    pub fn to_batch(&self) -> Batch {
+        Batch::from_parts(inflate(&self.deflated).expect("it was deflated by `of`"), self.len)
+    }
+}
+
+pub(crate) fn inflate(deflated: &[u8]) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    DeflateDecoder::new(deflated).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

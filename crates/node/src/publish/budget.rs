@@ -1,0 +1,96 @@
+//! Bounds the memory that bodies take once they are read: their unpacked text, events and dead letters.
+//!
+//! Invariant: all requests together hold at most three times the limit on a body, beside [`FREE_BYTES`] each.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::PublishError;
+
+/// So much is never refused, so that small requests get through an overload.
+const FREE_BYTES: usize = 32 << 10;
+/// A lower limit on bodies lowers no other, since a short body can have long dead letters.
+const MIN_UNIT: usize = 4 << 20;
+
+#[derive(Clone)]
+pub struct BodyBudget {
+    pub(super) max_body_bytes: usize,
+    used: Arc<AtomicUsize>,
+}
+
+impl BodyBudget {
+    pub fn new(max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, used: Arc::default() }
+    }
+
+    /// What the other limits are multiples of.
+    pub(super) fn unit(&self) -> usize {
+        self.max_body_bytes.max(MIN_UNIT)
+    }
+}
+
+/// One request's part of the budget, until it is dropped.
+pub(crate) struct Reservation {
+    budget: BodyBudget,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub(super) fn new(budget: &BodyBudget) -> Self {
+        Self { budget: budget.clone(), bytes: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn charge(&self) -> usize {
+        self.bytes.saturating_sub(FREE_BYTES)
+    }
+
+    /// It does not wait for room, since requests that each hold a part would wait for one another.
+    pub(super) fn grow(&mut self, more: usize) -> Result<(), PublishError> {
+        let max = 3 * self.budget.unit();
+        if self.bytes + more > max {
+            return Err(PublishError::ExpandsTooMuch(max));
+        }
+        let extra = (self.bytes + more).saturating_sub(FREE_BYTES) - self.charge();
+        let added =
+            self.budget.used.fetch_update(Relaxed, Relaxed, |used| Some(used + extra).filter(|&sum| sum <= max));
+        added.map_err(|_| PublishError::NoMemory)?;
+        self.bytes += more;
+        Ok(())
+    }
+
+    pub(super) fn shrink(&mut self, less: usize) {
+        let before = self.charge();
+        self.bytes -= less;
+        self.budget.used.fetch_sub(before - self.charge(), Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.shrink(self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_share_the_budget_and_give_it_back() {
+        let budget = BodyBudget::new(MIN_UNIT);
+        let [mut first, mut second, mut small] = [(); 3].map(|()| Reservation::new(&budget));
+        first.grow(3 * MIN_UNIT).unwrap();
+        assert!(matches!(first.grow(1), Err(PublishError::ExpandsTooMuch(_))));
+        second.grow(2 * FREE_BYTES).unwrap();
+        assert!(matches!(second.grow(1), Err(PublishError::NoMemory)));
+        small.grow(FREE_BYTES).unwrap();
+        drop(first);
+        second.grow(2 * MIN_UNIT).unwrap();
+        drop((second, small));
+        assert_eq!(budget.used.load(Relaxed), 0);
+    }
+}

@@ -1,0 +1,149 @@
+//! Sorts the records of a body into events for the source topic, and dead letters.
+//! The topic holds each event as one line of JSON, whatever form it came in.
+
+use std::mem::{replace, take};
+
+use surmise_engine::Statement;
+use surmise_event::{Origin, Schema, Timestamp};
+use surmise_format::{
+    Audit, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp, shortened, write_csv_as_json, write_json_line,
+};
+use surmise_log::{Batch, Log, Operation};
+
+use super::staging::{BATCH_BYTES, Staging};
+use super::{BadRecord, MOST_BAD_RECORDS, PublishError, PublishOutcome};
+use crate::dead_letter::{DeadLetter, DeadLetters, Extras, Reason, Whence};
+use crate::shared::now;
+
+/// An outcome has at most so many errors and so many warnings, each of about so many characters.
+const MAX_REMARKS: usize = 20;
+const MAX_REMARK_CHARS: usize = 1_000;
+
+pub(super) struct Sorter<'a> {
+    log: &'a dyn Log,
+    source: &'a Statement,
+    decoder: Decoder,
+    audit: Audit,
+    received: Timestamp,
+    json: Vec<u8>,
+    /// These two have yet to be staged.
+    events: Batch,
+    dead_letters: DeadLetters,
+    reasons: Vec<Reason>,
+    outcome: PublishOutcome,
+    staging: Staging,
+    /// The part of the reservation that is needed only while the body is read.
+    scratch_bytes: usize,
+}
+
+pub(super) struct Sorted {
+    pub(super) staging: Staging,
+    /// One for each dead letter.
+    pub(super) reasons: Vec<Reason>,
+    pub(super) outcome: PublishOutcome,
+}
+
+impl<'a> Sorter<'a> {
+    pub(super) fn new(log: &'a dyn Log, source: &'a Statement, staging: Staging) -> Self {
+        Self {
+            log,
+            source,
+            decoder: Decoder::new(source.definition.schema().clone()),
+            audit: Audit::new(source.definition.schema().clone()),
+            received: now(),
+            json: Vec::new(),
+            events: Batch::default(),
+            dead_letters: DeadLetters::new(log),
+            reasons: Vec::new(),
+            outcome: PublishOutcome::default(),
+            scratch_bytes: staging.reservation.bytes(),
+            staging,
+        }
+    }
+
+    pub(super) fn schema(&self) -> &'a Schema {
+        self.source.definition.schema()
+    }
+
+    pub(super) fn reserve_scratch(&mut self, bytes: usize) -> Result<(), PublishError> {
+        self.staging.reservation.grow(bytes)?;
+        self.scratch_bytes += bytes;
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, remarks: Vec<String>) -> Result<Sorted, PublishError> {
+        self.staging.reservation.shrink(self.scratch_bytes);
+        self.stage_events()?;
+        self.stage_dead_letters()?;
+        let warnings = remarks.into_iter().chain(self.audit.warnings()).take(MAX_REMARKS);
+        self.outcome.warnings = warnings.map(|warning| shortened(&warning, MAX_REMARK_CHARS)).collect();
+        Ok(Sorted { staging: self.staging, reasons: self.reasons, outcome: self.outcome })
+    }
+
+    pub(super) fn sort(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
+        self.staging.input_bytes += match record {
+            Record::Json(bytes) | Record::TooLarge(bytes) => bytes.len() + 1,
+            Record::Csv { cells, .. } => cells.as_slice().len() + cells.len(),
+        };
+        self.audit.see(record);
+        if let Err(error) = self.as_json(record) {
+            return self.reject(line, record, &error);
+        }
+        self.events.push(&self.json);
+        self.outcome.accepted += 1;
+        if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
+    }
+
+    fn reject(&mut self, line: u64, record: &Record<'_>, error: &DecodeError) -> Result<(), PublishError> {
+        if self.outcome.rejected == MOST_BAD_RECORDS {
+            return Err(PublishError::MostlyBad(self.outcome.errors.swap_remove(0)));
+        }
+        self.json.clear();
+        if let Record::Csv { cells, layout } = *record
+            && !matches!(
+                error,
+                DecodeError::TooLarge | DecodeError::NotText | DecodeError::FieldCount { .. } | DecodeError::OpenQuote
+            )
+        {
+            write_csv_as_json(cells, layout, self.schema(), &mut self.json);
+        }
+        let cause = shortened(&error.to_string(), MAX_REMARK_CHARS);
+        let letter = DeadLetter {
+            stream: Some(self.source),
+            reason: Reason::of(error),
+            cause: &cause,
+            received: self.received,
+            origin: Whence::Request { line },
+            record: &record.bytes(),
+        };
+        let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
+        self.dead_letters.push_with(letter, Extras { json, ..Extras::default() });
+        self.outcome.rejected += 1;
+        if self.outcome.errors.len() < MAX_REMARKS {
+            self.outcome.errors.push(BadRecord { line, cause });
+        }
+        if self.dead_letters.byte_len() >= BATCH_BYTES { self.stage_dead_letters() } else { Ok(()) }
+    }
+
+    fn as_json(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
+        let origin = Origin { source: self.source.id, partition: 0, offset: 0 };
+        self.decoder.decode(record, Stamp { origin, version: self.source.version, record_time: self.received })?;
+        self.json.clear();
+        write_json_line(record, self.schema(), &mut self.json);
+        if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }
+    }
+
+    fn stage_events(&mut self) -> Result<(), PublishError> {
+        if self.events.is_empty() {
+            return Ok(());
+        }
+        // One partition keeps the order of events of equal time, whichever nodes took them.
+        let topic = crate::topic_of(self.log, self.source, 0);
+        self.staging.push(Operation::Append(topic, take(&mut self.events)))
+    }
+
+    fn stage_dead_letters(&mut self) -> Result<(), PublishError> {
+        let letters = replace(&mut self.dead_letters, DeadLetters::new(self.log));
+        letters.finish(&mut self.reasons).map_or(Ok(()), |operation| self.staging.push(operation))
+    }
+}
