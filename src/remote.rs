@@ -70,8 +70,22 @@ impl Reply {
 
     /// Whether asking again as it is cannot help.
     pub(crate) fn is_final(&self) -> bool {
-        (300..500).contains(&self.status) && self.status != 429
+        (300..500).contains(&self.status)
+            && ![408, 429].contains(&self.status)
+            && self.error != "idempotency_key_in_progress"
     }
+}
+
+/// Random from the system, since devices that start alike must not share keys. It is quoted, as the header wants it.
+pub(crate) fn new_idempotency_key() -> String {
+    let mut bytes = [0; 16];
+    openssl::rand::rand_bytes(&mut bytes).expect("the system gives random bytes");
+    format!("\"{:032x}\"", u128::from_le_bytes(bytes))
+}
+
+/// Sends JSON Lines to a stream's events. With the same key and lines, it is safe to repeat.
+pub(crate) fn post_events(agent: &Agent, url: &str, key: &str, lines: &[u8]) -> Result<Response<Body>, ureq::Error> {
+    agent.post(url).content_type("application/x-ndjson").header("Idempotency-Key", key).send(lines)
 }
 
 pub(crate) type Answer<T> = Result<T, Box<Reply>>;

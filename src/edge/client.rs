@@ -45,9 +45,9 @@ impl Client {
         serde_json::from_reader(response.body_mut().as_reader()).map_err(Reply::none)
     }
 
-    pub(super) fn publish(&self, lines: &str) -> Answer<Reply> {
-        let request = self.agent.post(format!("{}/events", self.base)).content_type("application/x-ndjson");
-        answered(request.send(lines)).map(|response| *Reply::of(response))
+    pub(super) fn publish(&self, key: &str, lines: &str) -> Answer<Reply> {
+        let url = format!("{}/events", self.base);
+        answered(remote::post_events(&self.agent, &url, key, lines.as_bytes())).map(|response| *Reply::of(response))
     }
 
     /// The messages for this edge, each with the cursor after it, until the connection ends.

@@ -98,7 +98,7 @@ impl Session<'_> {
         loop {
             let is_stopping = self.stop.get().is_some();
             let has_room = relay.state.outbox.len() < MOST_UNPUBLISHED || is_stopping;
-            self.publisher.send(relay);
+            self.publisher.send(&relay.state);
             let first = if has_room && !is_stopping { inputs.recv_timeout(LOOK_INTERVAL).ok() } else { None };
             let (room, patience) = if has_room { (INPUTS_AT_ONCE + 1, Duration::ZERO) } else { (0, LOOK_INTERVAL) };
             let mut has_changed = self.publisher.settle(relay, &mut self.troubles, patience);
@@ -112,6 +112,7 @@ impl Session<'_> {
             if is_stopping {
                 return Ok(());
             }
+            has_changed |= self.publisher.prepare(&mut relay.state);
             if has_changed {
                 self.save(&relay.state)?;
             }
@@ -125,8 +126,11 @@ impl Session<'_> {
         while !(relay.state.outbox.is_empty() || self.publisher.is_refused)
             && self.stop.get().is_none_or(|told| told.elapsed() < STOPPING_PATIENCE)
         {
+            if self.publisher.prepare(&mut relay.state) {
+                saved = self.save(&relay.state);
+            }
             // What cannot be saved can still be published.
-            self.publisher.send(relay);
+            self.publisher.send(&relay.state);
             if self.publisher.settle(relay, &mut self.troubles, LOOK_INTERVAL) {
                 saved = self.save(&relay.state);
             }

@@ -7,14 +7,16 @@ use std::time::Duration;
 use super::client::Client;
 use super::inputs::Input;
 use super::relay::Relay;
+use super::state::{Request, State};
 use super::{RETRY_AFTER, Troubles};
 use crate::failure::tell;
-use crate::remote::{Answer, Reply};
+use crate::remote::{Answer, Reply, new_idempotency_key};
 
 const BYTES_IN_A_REQUEST: usize = 1 << 20;
 
 pub(super) struct Publisher {
-    bodies: Sender<String>,
+    /// Each with its key.
+    bodies: Sender<(String, String)>,
     outcomes: Receiver<Answer<Reply>>,
     /// The records and the bytes of the request that is under way.
     under_way: Option<(usize, usize)>,
@@ -25,10 +27,10 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub(super) fn start(client: Client, inputs: SyncSender<Input>) -> Self {
-        let ((bodies, to_send), (done, outcomes)) = (mpsc::channel::<String>(), mpsc::channel());
+        let ((bodies, to_send), (done, outcomes)) = (mpsc::channel::<(String, String)>(), mpsc::channel());
         std::thread::spawn(move || {
-            for body in to_send {
-                let outcome = client.publish(&body);
+            for (key, body) in to_send {
+                let outcome = client.publish(&key, &body);
                 let pause = if outcome.as_ref().is_err_and(|failure| !failure.is_of_the_records()) {
                     RETRY_AFTER
                 } else {
@@ -42,19 +44,26 @@ impl Publisher {
         Self { bodies, outcomes, under_way: None, most_bytes: BYTES_IN_A_REQUEST, is_refused: false }
     }
 
-    /// Begins a request, if there is none under way and something to publish.
-    pub(super) fn send(&mut self, relay: &Relay) {
-        let (outbox, mut body, mut count) = (&relay.state.outbox, String::new(), 0);
-        if self.under_way.is_some() || outbox.is_empty() {
-            return;
+    /// Chooses the next request, unless the last is still to be answered. Returns whether it did.
+    pub(super) fn prepare(&self, state: &mut State) -> bool {
+        if state.request.is_some() || state.outbox.is_empty() {
+            return false;
         }
-        while let Some(line) = outbox.get(count).filter(|line| count == 0 || body.len() + line.len() < self.most_bytes)
-        {
-            body.extend([line, "\n"]);
-            count += 1;
-        }
-        self.under_way = Some((count, body.len()));
-        _ = self.bodies.send(body);
+        let mut bytes = 0;
+        let fitting = state.outbox.iter().take_while(|line| {
+            bytes += line.len() + 1;
+            bytes <= self.most_bytes
+        });
+        state.request = Some(Request { idempotency_key: new_idempotency_key(), records: fitting.count().max(1) });
+        true
+    }
+
+    /// Begins the request that is prepared, unless it is under way.
+    pub(super) fn send(&mut self, state: &State) {
+        let Some(request) = state.request.as_ref().filter(|_| self.under_way.is_none()) else { return };
+        let body = String::from_iter(state.outbox.iter().take(request.records).flat_map(|line| [line, "\n"]));
+        self.under_way = Some((request.records, body.len()));
+        _ = self.bodies.send((request.idempotency_key.clone(), body));
     }
 
     /// Waits so long for the request to end. Returns whether records have left the outbox.
@@ -67,6 +76,8 @@ impl Publisher {
         let Ok(outcome) = self.outcomes.recv_timeout(patience) else { return false };
         let (count, bytes) = self.under_way.take().unwrap_or_default();
         self.is_refused = false;
+        // A request of unknown outcome is repeated as it was.
+        state.request.take_if(|_| outcome.as_ref().err().is_none_or(|failure| failure.is_of_the_records()));
         let (rejected, errors) = match outcome {
             Ok(Reply { rejected, errors, .. }) => (rejected, errors),
             Err(failure) if !failure.is_of_the_records() => {

@@ -26,13 +26,22 @@ pub(super) struct State {
     pub(super) edge: Edge<String>,
     /// Records that no node has yet acknowledged.
     pub(super) outbox: VecDeque<String>,
+    /// It is saved before it is sent, so that a restarted edge repeats it exactly.
+    pub(super) request: Option<Request>,
+}
+
+/// A request to publish the first records of the outbox.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Request {
+    pub(super) idempotency_key: String,
+    pub(super) records: usize,
 }
 
 impl State {
     pub(super) fn new(stream: &str, terms: Terms) -> Self {
         let keep = terms.thinning.as_ref().map_or(0, |thinning| thinning.keep);
         let edge = Edge::new(format!("{:016x}", fastrand::u64(..)), terms.version, keep);
-        Self { format: FORMAT, stream: stream.to_owned(), terms, edge, outbox: VecDeque::new() }
+        Self { format: FORMAT, stream: stream.to_owned(), terms, edge, outbox: VecDeque::new(), request: None }
     }
 
     /// `None` if there is no such file yet.
@@ -45,6 +54,7 @@ impl State {
         ensure!(format <= FORMAT, "it has format {format}; this build reads up to {FORMAT}");
         let state: Self = serde_json::from_slice(&text).context("it is damaged")?;
         ensure!(surmise_event::same_name(&state.stream, stream), "it is of the stream `{}`", state.stream);
+        ensure!(state.request.as_ref().is_none_or(|request| request.records <= state.outbox.len()), "it is damaged");
         Ok(Some(state))
     }
 

@@ -38,6 +38,7 @@ function exactly(_name, value, context) {
  * @property {AbortSignal} signal
  * @property {string} [method]
  * @property {string} [body]
+ * @property {string} [idempotencyKey]
  * @property {Record<string, string | number | null | undefined>} [query] Empty ones are left out.
  */
 
@@ -47,10 +48,11 @@ function exactly(_name, value, context) {
  * @param {Options} options
  * @returns {Promise<T>}
  */
-export async function request(path, { signal, method = "GET", body, query = {} }) {
+export async function request(path, { signal, method = "GET", body, idempotencyKey, query = {} }) {
   const given = Object.entries(query).flatMap(([name, it]) => (it || it === 0 ? [[name, String(it)]] : []));
   const headers = new Headers(body === undefined ? {} : { "Content-Type": "text/plain; charset=utf-8" });
   if (token.get()) headers.set("Authorization", `Bearer ${token.get()}`);
+  if (idempotencyKey) headers.set("Idempotency-Key", `"${idempotencyKey}"`);
   let status = 0;
   let answer;
   try {
@@ -67,6 +69,32 @@ export async function request(path, { signal, method = "GET", body, query = {} }
     status,
     answer?.cause ? answer : { cause: `The node does not answer${status ? ` (${status})` : ""}.` },
   );
+}
+
+/**
+ * Publishes to one stream. A text keeps its key until it has been stored, so sending it again after a failure, or
+ * while it is under way, does not store it twice.
+ * @param {string} route
+ * @param {AbortSignal} signal
+ * @returns {(body: string) => Promise<{ accepted: number, errors: Remark[], warnings?: string[] }>}
+ */
+export function publisher(route, signal) {
+  /** @type {Map<string, string>} */
+  const keys = new Map();
+  return async (body) => {
+    // `randomUUID` is missing from a page that came by plain HTTP.
+    const idempotencyKey = keys.get(body) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+    keys.set(body, idempotencyKey);
+    try {
+      const answer = await request(route, { signal, method: "POST", body, idempotencyKey });
+      keys.delete(body);
+      return answer;
+    } catch (error) {
+      // The stream may be changed to fit the text, which must then get a new answer.
+      if (error instanceof Refusal && error.status === 400) keys.delete(body);
+      throw error;
+    }
+  };
 }
 
 /**

@@ -4,6 +4,7 @@ mod files;
 
 use std::path::PathBuf;
 use std::sync::mpsc;
+use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use surmise_lang::plan::Source;
 
 use super::{Client, Options, parsed, print};
 use crate::failure::{Failure, counted, tell};
-use crate::remote::{Reply, escaped};
+use crate::remote::{Answer, Reply, escaped, new_idempotency_key, post_events};
 use crate::run::is_standard_input;
 use crate::terminal::harmless;
 use files::Item;
@@ -22,6 +23,9 @@ use files::Item;
 const BYTES_IN_A_PART: usize = 1 << 20;
 const RECORDS_AHEAD: usize = 1_024;
 const MOST_TOLD: u64 = 20;
+/// How long a part is sent again while its fate is unknown. A node keeps its key for much longer.
+const RETRY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+const RETRY_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -112,6 +116,26 @@ impl Tally {
     }
 }
 
+/// Every try has the same key, so the part is stored once however many of them arrive.
+fn send_part(client: &Client<'_>, url: &str, part: &[u8]) -> Answer<String> {
+    let key = new_idempotency_key();
+    let mut first_failure = None;
+    loop {
+        let reply = match client.send(|agent| post_events(agent, url, &key, part)) {
+            // The client has already repeated a request that got 429.
+            Err(reply) if !reply.is_final() && reply.status != 429 => reply,
+            answer => return answer,
+        };
+        if first_failure.is_none() {
+            tell(format_args!("warning: {}; trying again", harmless(&reply.cause)));
+        }
+        if first_failure.get_or_insert_with(Instant::now).elapsed() > RETRY_TIMEOUT {
+            return Err(reply);
+        }
+        std::thread::sleep(RETRY_INTERVAL);
+    }
+}
+
 pub(super) fn publish(Arguments { stream, files, options }: &Arguments) -> Result<(), Failure> {
     for path in files.iter().filter(|path| !is_standard_input(path)) {
         path.metadata().with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
@@ -132,7 +156,7 @@ pub(super) fn publish(Arguments { stream, files, options }: &Arguments) -> Resul
             tally.take(item, &mut part);
         }
         if !part.is_empty() {
-            let answer = client.send(|agent| agent.post(&url).content_type("application/x-ndjson").send(&part));
+            let answer = send_part(&client, &url, &part);
             let Published { accepted, rejected, errors } =
                 answer.and_then(|text| parsed(&text)).map_err(|it| tally.stopped(&client, &it))?;
             errors.iter().for_each(|error| tell(harmless(&error.cause)));

@@ -31,6 +31,30 @@ test("a newcomer tries the example, sees why it matched, registers it and watche
   await expect(why).toHaveText(tried, { useInnerText: true });
 });
 
+test("events whose answer was lost are stored once", async ({ page, node }) => {
+  await node.start();
+  await node.post("statements", "CREATE STREAM s (n INT)");
+  await node.open("statements/s");
+  const keys = [];
+  await page.route("**/streams/s/events*", async (route) => {
+    if (route.request().method() !== "POST") return route.continue();
+    keys.push(route.request().headers()["idempotency-key"]);
+    const response = await route.fetch();
+    return keys.length === 1 ? route.abort() : route.fulfill({ response });
+  });
+  await page.getByLabel("CSV or JSON").fill("n\n1");
+  const publish = page.getByRole("button", { name: "Publish" });
+  await publish.click();
+  await expect(page.getByText("The node does not answer.")).toBeVisible();
+  await publish.click();
+  await expect(page.getByText("Published 1 event.")).toBeVisible();
+  await publish.click();
+  await expect.poll(() => keys.length).toBe(3);
+  expect(keys[1]).toBe(keys[0]);
+  expect(keys[2]).not.toBe(keys[0]);
+  await expect(card(page, "Latest events").locator(".data")).toHaveCount(2);
+});
+
 test("mistakes and warnings are marked where they are", async ({ page, node }) => {
   await node.start();
   await node.post("statements", "CREATE STREAM s (n INT, t TEXT)");

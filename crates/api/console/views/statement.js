@@ -1,7 +1,7 @@
 // One statement: its text, its rows as they come, and how far events get. Or one stream, and its events.
 
-/** @import { Data, Detail, Progress, Remark, Row, View } from "../wire.js" */
-import { path, poll, request } from "../api.js";
+/** @import { Data, Detail, Progress, Row, View } from "../wire.js" */
+import { path, poll, publisher, request } from "../api.js";
 import { badge, card, field, fill, h, problem, quiet, reportIn, scroller, table } from "../dom.js";
 import { count, counted, fields, moment } from "../format.js";
 import { follow } from "../parts/feed.js";
@@ -53,9 +53,9 @@ function streamParts({ name }, signal) {
   };
   follow(route, { most: 15, signal }, show, reportIn(trouble));
   const text = h("textarea", { class: "code", rows: 8, spellcheck: "false" });
+  const send = publisher(route, signal);
   async function publish() {
-    /** @type {{ accepted: number, errors: Remark[], warnings?: string[] }} */
-    const { accepted, errors, warnings = [] } = await request(route, { signal, method: "POST", body: text.value });
+    const { accepted, errors, warnings = [] } = await send(text.value);
     const remarks = [...errors.map(({ line, cause }) => `Line ${line}: ${cause}`), ...warnings];
     fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}.`), remarks.map(problem));
   }
