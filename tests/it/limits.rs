@@ -24,8 +24,7 @@ fn start_of_answer(stream: &mut TcpStream) -> String {
 }
 
 fn peak_kib(server: &Server) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    server.peak_bytes() as u64 >> 10
 }
 
 #[test]

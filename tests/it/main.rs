@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod bodies;
 mod browsing;
 mod budgets;
 mod capacity;
@@ -12,6 +13,7 @@ mod dead_letters;
 mod durability;
 mod edges;
 mod formats;
+mod idempotency;
 mod infer;
 mod limits;
 mod live_time;

@@ -46,7 +46,7 @@ impl Reader {
     }
 
     /// The records that have come since the last call. An error is a broken connection, which the client mends.
-    pub(super) fn arrived(&self) -> impl Iterator<Item = OwnedMessage> {
+    pub(crate) fn arrived(&self) -> impl Iterator<Item = OwnedMessage> {
         std::iter::from_fn(|| self.consumer.poll(Duration::from_millis(1))).flatten().map(|record| record.detach())
     }
 

@@ -133,6 +133,18 @@ impl Server {
         reply.json
     }
 
+    #[track_caller]
+    pub(crate) fn publish_with_key(&self, stream: &str, key: &str, events: &str) -> Reply {
+        let path = format!("/v1/streams/{stream}/events");
+        self.try_send("POST", &path, &[("Idempotency-Key", key)], events.as_bytes()).unwrap()
+    }
+
+    /// The most memory that the process has had.
+    pub(crate) fn peak_bytes(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
+    }
+
     /// All that a paged route has after the cursor, which is moved on.
     #[track_caller]
     pub(crate) fn read_on(&self, path: &str, cursor: &mut String) -> Vec<Value> {
