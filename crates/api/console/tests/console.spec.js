@@ -34,7 +34,7 @@ test("a newcomer tries the example, sees why it matched, registers it and watche
 test("events whose answer was lost are stored once", async ({ page, node }) => {
   await node.start();
   await node.post("statements", "CREATE STREAM s (n INT)");
-  await node.open("statements/s");
+  await node.open("statements?name=s");
   const keys = [];
   await page.route("**/streams/s/events*", async (route) => {
     if (route.request().method() !== "POST") return route.continue();
