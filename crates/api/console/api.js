@@ -7,7 +7,8 @@ const TOKEN = "surmise.token";
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
   set: (/** @type {string} */ text) => sessionStorage.setItem(TOKEN, text),
-  forget: () => sessionStorage.removeItem(TOKEN),
+  // Drafts and pasted events go with the token, since the next user of the tab may be someone else.
+  forget: () => sessionStorage.clear(),
 };
 
 export class Refusal extends Error {

@@ -79,7 +79,7 @@ function applyTheme() {
 theme.value = localStorage.getItem("surmise.theme") ?? "system";
 theme.addEventListener("change", applyTheme);
 forget.addEventListener("click", () => {
-  sessionStorage.clear();
+  token.forget();
   route();
 });
 document.getElementById("skip")?.addEventListener("click", () => main.focus());

@@ -209,6 +209,28 @@ test("it asks for a token, and works by keyboard alone", async ({ page, node }) 
   await expect(page.getByRole("heading", { name: "Sign in" })).toBeVisible();
 });
 
+test("a draft does not outlast the token that it was written under", async ({ page, node }) => {
+  const [first, second] = ["first", "second"].map((name) => node.token(name, "--role", "admin"));
+  await node.start("--tokens-file", "tokens.toml");
+  const signIn = async (token) => {
+    await page.getByLabel("Token", { exact: true }).fill(token);
+    await page.keyboard.press("Enter");
+  };
+  const editor = card(page, "CEPSL").locator("textarea");
+  await node.open("write");
+  await signIn(first);
+  await editor.fill("CREATE STREAM secret_plan (n INT);");
+  await page.getByLabel("Its events as CSV or JSON").fill("secret_events");
+  await page.reload();
+  await expect(editor).toHaveValue(/secret_plan/);
+
+  await page.evaluate(() => sessionStorage.setItem("surmise.token", "revoked"));
+  await page.reload();
+  await signIn(second);
+  await expect(editor).toHaveValue(/CREATE STREAM racks/);
+  expect(await page.evaluate(() => JSON.stringify(sessionStorage))).not.toContain("secret");
+});
+
 test("every page has its contents and meets the rules of access, in light and dark", async ({ page, node }, info) => {
   await node.start("--rows", "2", "--columns", "2");
   await node.post("statements", file("tests/stored/program.cepsl"));
