@@ -19,9 +19,7 @@ RUN groupadd --gid 10001 surmise \
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /usr/local/bin/surmise /usr/local/bin/
 COPY LICENSE /usr/share/doc/surmise/
-# The linked OpenSSL was not built with Debian's paths.
-ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt \
-    SURMISE_LISTEN=0.0.0.0:7878 \
+ENV SURMISE_LISTEN=0.0.0.0:7878 \
     SURMISE_DATA_DIR=/var/lib/surmise
 # Kubernetes can tell that a user is not root only by its number.
 USER 10001:10001

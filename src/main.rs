@@ -82,7 +82,15 @@ fn write_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     std::io::stdout().write_all(&script).map_err(Failure::of_output)
 }
 
+/// The linked OpenSSL knows nothing of this system's paths. Every TLS client, Kafka's too, reads the variables set here.
+#[expect(unsafe_code, reason = "it sets environment variables")]
+fn trust_system_authorities() {
+    // SAFETY: no other thread has been started, so none can be reading the environment.
+    unsafe { openssl_probe::try_init_openssl_env_vars() };
+}
+
 fn main() -> ExitCode {
+    trust_system_authorities();
     let outcome = parse_arguments().and_then(|arguments| match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Infer(arguments) => infer::infer(&arguments),

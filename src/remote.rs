@@ -126,17 +126,18 @@ pub(crate) fn answered(outcome: Result<Response<Body>, ureq::Error>) -> Answer<R
     }
 }
 
-/// The data of server-sent events, each with the cursor after it, until the connection ends.
-pub(crate) fn pushed(response: Response<Body>) -> impl Iterator<Item = (String, String)> {
+/// The cursors of server-sent events, each with its data unless it is a keep-alive, until the connection ends.
+pub(crate) fn pushed(response: Response<Body>) -> impl Iterator<Item = (Option<String>, String)> {
     let mut lines = BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok);
     std::iter::from_fn(move || {
         let (mut data, mut cursor) = (None, None);
         loop {
-            match (lines.next()?.split_once(": "), &data, &cursor) {
-                (Some(("data", text)), ..) => data = Some(text.to_owned()),
-                (Some(("id", text)), ..) => cursor = Some(text.to_owned()),
-                (None, Some(_), Some(_)) => return data.zip(cursor),
-                _ => {}
+            match lines.next()?.split_once(": ") {
+                Some(("data", text)) => data = Some(text.to_owned()),
+                Some(("id", text)) => cursor = Some(text.to_owned()),
+                Some(_) => {}
+                // Only the event that ends the stream has no id.
+                None => return Some((data, cursor?)),
             }
         }
     })

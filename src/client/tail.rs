@@ -95,7 +95,9 @@ pub(super) fn tail(Arguments { name, last, all, no_follow, count, options }: &Ar
                 trouble.clear();
                 for (json, after) in remote::pushed(response) {
                     cursor = after;
-                    if !write(&json)? {
+                    if let Some(json) = json
+                        && !write(&json)?
+                    {
                         return Ok(());
                     }
                 }

@@ -54,6 +54,7 @@ impl Client {
     pub(super) fn follow(&self, id: &str, after: &str) -> Answer<impl Iterator<Item = (Message, String)> + use<>> {
         let request = self.agent.get(format!("{}/filters", self.base)).query("edge", id).query("after", after);
         let events = remote::pushed(answered(request.header("Accept", "text/event-stream").call())?);
+        let events = events.filter_map(|(data, cursor)| Some((data?, cursor)));
         Ok(events.map_while(|(data, cursor)| Some((serde_json::from_str(&data).ok()?, cursor))))
     }
 }

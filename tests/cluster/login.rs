@@ -4,6 +4,7 @@ use std::process::Command;
 
 use crate::rig::program::{self, NEVER_IDLE};
 use crate::rig::{Cluster, Feed, OwnBroker, Turn, refusal_of, rows_of_run};
+use crate::support::with_system_authority;
 
 const PASSWORD: &str = "correct-heron-7f3a";
 const WRONG_PASSWORD: &str = "mistaken-heron-7f3a";
@@ -50,4 +51,26 @@ fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
     let logs = cluster.logs() + &refusal;
     assert!(logs.contains("TRACE"), "the nodes did not log at the level asked for");
     assert_eq!(logs.lines().find(|line| line.contains(SECRET)), None);
+}
+
+#[test]
+#[ignore = "it needs a mount namespace, so only .ci/run runs it"]
+fn kafka_clients_trust_the_system_authorities() {
+    let (turn, kafka) = (Turn::wait(), OwnBroker::start(Some(PASSWORD)));
+    let mut cluster = Cluster::on(turn, kafka.broker.clone(), "--rows 1");
+    let (authority, login): (Vec<_>, Vec<_>) =
+        kafka.broker.login.iter().partition(|(key, _)| *key == "ssl.ca.location");
+    let mut command = cluster.command("trusting");
+    for (key, value) in login {
+        command.args(["--kafka-option", &format!("{key}={value}")]);
+    }
+    cluster.start_as("trusting", with_system_authority(&command, authority[0].1.as_ref()));
+    cluster.await_settled();
+    let topic = cluster.topic("s");
+    let node = &cluster.nodes[0];
+    node.create(&format!(
+        "CREATE STREAM s (n INT) WITH (topic = '{topic}'); CREATE SUBSCRIPTION every AS SELECT n FROM s"
+    ));
+    node.publish("s", r#"{"n":1}"#);
+    assert_eq!(node.await_rows("every", 1)[0]["data"]["n"], 1);
 }

@@ -1,6 +1,7 @@
 //! HTTPS, between a node and its two kinds of client: an edge, and another node's webhook.
 
 use std::fs::{self, File};
+use std::process::Command;
 
 use openssl::asn1::Asn1Time;
 use openssl::ec::{EcGroup, EcKey};
@@ -10,7 +11,7 @@ use openssl::pkey::PKey;
 use openssl::x509::extension::SubjectAlternativeName;
 use openssl::x509::{X509, X509Name};
 
-use crate::support::{Finished, Scratch, Server, eventually};
+use crate::support::{Finished, Scratch, Server, eventually, with_system_authority};
 
 const STREAM: &str = "CREATE STREAM s (n INT)";
 
@@ -34,19 +35,41 @@ fn write_certificate(scratch: &Scratch) -> anyhow::Result<()> {
     Ok(fs::write(scratch.join("key"), key.private_key_to_pem_pkcs8()?)?)
 }
 
-#[test]
-fn only_a_client_that_trusts_the_certificate_gets_through() {
+fn serve(scratch: &Scratch, flags: &str) -> Command {
+    scratch.command(&Vec::from_iter("serve --listen 127.0.0.1:0".split(' ').chain(flags.split(' '))))
+}
+
+/// Returns a node that serves HTTPS, and a publisher's token for it.
+fn start_secure() -> (Scratch, Server, String) {
     let scratch = Scratch::with(&[("events", "{\"n\":1}"), ("webhook.key", &"k".repeat(32))]);
     write_certificate(&scratch).unwrap();
     let plain = Server::start(&scratch, &[]);
     plain.create(STREAM);
     assert_eq!(plain.stop(), Some(0));
     let token = scratch.run(&["token", "sensor", "--role", "publisher", "--streams", "s"]).stdout;
-    let serve =
-        |flags: &str| scratch.command(&Vec::from_iter("serve --listen 127.0.0.1:0".split(' ').chain(flags.split(' '))));
-    let secure = serve("--data-dir data --tls-certificate certificate --tls-key key --tokens-file tokens.toml");
-    let secure = Server::listening(secure, scratch.join("secure.log"));
+    let command =
+        serve(&scratch, "--data-dir data --tls-certificate certificate --tls-key key --tokens-file tokens.toml");
+    let secure = Server::listening(command, scratch.join("secure.log"));
+    (scratch, secure, token)
+}
 
+fn sender(scratch: &Scratch, data_dir: &str) -> Command {
+    serve(scratch, &format!("--data-dir {data_dir} --webhook-hosts 127.0.0.1:* --webhook-key-file webhook.key"))
+}
+
+/// A webhook that gets through the handshake is still refused, since it has no token.
+fn webhook_failure(sender: &Server, secure: &Server) -> String {
+    let url = &secure.url;
+    sender.create(&format!(
+        "{STREAM}; CREATE SUBSCRIPTION out AS SELECT n FROM s INTO WEBHOOK '{url}/v1/streams/s/events'"
+    ));
+    sender.publish("s", "{}");
+    eventually("a failure", || sender.get("/v1/statements/out").json["webhook"]["failure"].as_str().map(str::to_owned))
+}
+
+#[test]
+fn only_a_client_that_trusts_the_certificate_gets_through() {
+    let (scratch, secure, token) = start_secure();
     let edge = |token: &str| {
         let mut command = scratch.command(&["edge", "s", "--server", &secure.url]);
         command.envs([("NO_PROXY", "*"), ("SSL_CERT_FILE", "certificate"), ("SURMISE_TOKEN", token)]);
@@ -56,18 +79,18 @@ fn only_a_client_that_trusts_the_certificate_gets_through() {
     edge("wrong").assert_fails(2, "does not know the token");
 
     for (is_trusted, failure) in [(true, "answered 401"), (false, "certificate verify failed")] {
-        let mut command =
-            serve(&format!("--data-dir {is_trusted} --webhook-hosts 127.0.0.1:* --webhook-key-file webhook.key"));
+        let mut command = sender(&scratch, &is_trusted.to_string());
         command.envs(is_trusted.then_some(("SSL_CERT_FILE", "certificate")));
-        let sender = Server::of(&scratch, command);
-        let url = &secure.url;
-        sender.create(&format!(
-            "{STREAM}; CREATE SUBSCRIPTION out AS SELECT n FROM s INTO WEBHOOK '{url}/v1/streams/s/events'"
-        ));
-        sender.publish("s", "{}");
-        let found = eventually("a failure", || {
-            sender.get("/v1/statements/out").json["webhook"]["failure"].as_str().map(str::to_owned)
-        });
+        let found = webhook_failure(&Server::of(&scratch, command), &secure);
         assert!(found.contains(failure), "{found}");
     }
+}
+
+#[test]
+#[ignore = "it needs a mount namespace, so only .ci/run runs it"]
+fn a_webhook_trusts_the_system_authorities() {
+    let (scratch, secure, _) = start_secure();
+    let command = with_system_authority(&sender(&scratch, "sender"), &scratch.join("certificate"));
+    let found = webhook_failure(&Server::of(&scratch, command), &secure);
+    assert!(found.contains("answered 401"), "{found}");
 }

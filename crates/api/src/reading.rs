@@ -216,7 +216,7 @@ pub(crate) async fn respond(shelf: Shelf, paging: Paging, request: &HttpRequest)
     if follows && paging.until.is_some() {
         return Err(ApiError::new(Code::BadRequest, "`until` is for pages, and not for server-sent events"));
     } else if follows {
-        return following::respond(shelf, cursor, request).await;
+        return following::respond(shelf, cursor).await;
     }
     let until = paging.until.filter(|until| !until.is_empty());
     let shelf = Shelf { until: until.map(|until| Cursor::parse(Some(&until), shelf.label())).transpose()?, ..shelf };

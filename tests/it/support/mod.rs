@@ -1,5 +1,6 @@
 //! Runs the binary in a scratch directory.
 
+mod authority;
 mod every_kind;
 mod example;
 mod fixture;
@@ -16,6 +17,7 @@ use std::process::{Command, Output};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use authority::with_system_authority;
 pub(crate) use every_kind::EveryKind;
 pub(crate) use example::Rows;
 pub(crate) use fixture::Fixture;
