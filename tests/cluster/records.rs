@@ -1,11 +1,13 @@
 //! Records that are no events, and an event that makes very many rows.
 
 use rdkafka::Message;
-use serde_json::Value;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+use serde_json::{Value, json};
 
 use crate::rig::program::{self, NEVER_IDLE};
 use crate::rig::{Cluster, Feed, ORDERS, PAYMENTS, Reader, assert_same, rows_of_run};
-use crate::support::eventually;
+use crate::support::{column, eventually};
 
 const BROKEN: [&[u8]; 5] = [
     b"not json",
@@ -125,4 +127,33 @@ fn one_event_may_make_more_rows_than_the_producer_can_queue() {
     let wanted = rows_of_run(&program, &feed.events);
     assert!(wanted.iter().filter(|row| row.statement == "recalled" && row.time == time).count() > 15_000);
     cluster.assert_gives(&wanted);
+}
+
+#[test]
+fn neither_a_header_name_in_latin_1_nor_a_batch_too_large_to_decompress_stops_a_partition() {
+    let limits = "--kafka-option fetch.max.bytes=9000000 --kafka-option receive.message.max.bytes=10000000";
+    let mut cluster = Cluster::new(&format!("--rows 1 {limits}"));
+    let topic = cluster.topic("s");
+    cluster.broker.create_topic(&topic, 1);
+    cluster.grow(1);
+    let node = &cluster.nodes[0];
+    node.create(&format!(
+        "CREATE STREAM s (n INT) WITH (topic = '{topic}'); CREATE SUBSCRIPTION every AS SELECT n FROM s"
+    ));
+
+    let publisher = cluster.publisher(&[("compression.codec", "zstd"), ("message.max.bytes", "50000000")]);
+    #[expect(unsafe_code, reason = "the client takes a header's name only as a str")]
+    // SAFETY: the client only copies the name's bytes.
+    let latin_1 = unsafe { String::from_utf8_unchecked(b"gr\xf6\xdfe".to_vec()) };
+    for value in [br#"{"n":1}"#.to_vec(), b"not json".to_vec(), vec![b' '; 20_000_000], br#"{"n":2}"#.to_vec()] {
+        let headers = OwnedHeaders::new().insert(Header { key: &latin_1, value: Some("x") });
+        publisher.send(BaseRecord::to(&topic).payload(&value[..]).headers(headers));
+        publisher.flush();
+    }
+    assert_eq!(column(&node.await_rows("every", 2), "n"), json!([1, 2]));
+    let letters = eventually("the dead letters", || Some(node.dead_letters()).filter(|letters| letters.len() >= 2));
+    assert_eq!(Vec::from_iter(letters.iter().map(|letter| &letter["origin"]["offset"])), [1, 2]);
+    assert_eq!(letters[0]["headers"], json!([[{"base64": "Z3L232U="}, "x"]]));
+    assert!(letters[1]["cause"].as_str().unwrap().contains("cannot be decompressed"), "{letters:?}");
+    assert_eq!((node.rows("s").len(), node.metric("surmise_actor_restarts_total")), (2, 0.0));
 }

@@ -121,6 +121,33 @@ fn a_record_that_cannot_be_read_says_why() {
     assert!(stream.read(&avro).contains("cut short"));
     avro.value[4] = 99;
     assert!(stream.read(&avro).contains("the schema registry has no schema 99"));
+    avro.value[1..5].fill(0xff);
+    assert!(stream.read(&avro).contains("the schema registry answers 404 Not Found for it"));
+}
+
+#[test]
+fn a_panic_in_decoding_is_the_error_of_its_record() {
+    #[derive(Clone, Copy)]
+    struct Poison;
+
+    impl<'a> Message<'a> for Poison {
+        fn value(self) -> &'a [u8] {
+            panic!("as a library might")
+        }
+
+        fn key(self) -> Option<&'a [u8]> {
+            None
+        }
+
+        fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+            std::iter::empty()
+        }
+    }
+
+    let mut stream = Stream::new("n INT", "", None);
+    let errors = [stream.0.json(Poison).err(), stream.0.decode_into(Poison, Stamp::NONE, &mut [Value::Null]).err()];
+    assert!(errors.iter().all(|error| error.as_ref().unwrap().to_string().contains("the decoder failed on it")));
+    assert_eq!(stream.read(&Recorded { value: br#"{"n":1}"#.to_vec(), key: None, headers: Vec::new() }), "1");
 }
 
 #[test]

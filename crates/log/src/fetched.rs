@@ -20,6 +20,8 @@ pub struct Fetched {
     pub kept: Range<u64>,
     /// Where to read on from. It may be past the last record, over offsets that hold none.
     pub next: u64,
+    /// The offsets before `next` that were passed over, since the client cannot decompress their batch.
+    pub unreadable: Vec<u64>,
     entries: Vec<Entry>,
     bytes: Vec<u8>,
 }

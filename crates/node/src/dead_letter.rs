@@ -7,6 +7,9 @@ use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
 use surmise_log::{Batch, Beside, Log, Operation, Topic};
 
+/// A cause may quote its record, and must not make the letter too large for the log.
+const MAX_CAUSE_BYTES: usize = 4 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Malformed,
@@ -143,6 +146,7 @@ impl DeadLetters {
         let Extras { mut beside, json: mut record_json } = extras;
         let DeadLetter { stream, reason, cause, received, origin, record } = letter;
         let (stream, stream_id) = (stream.map_or("", Statement::name), stream.map(|stream| stream.id.0));
+        let cause = &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)];
         let mut kept = record.len().min(MAX_RECORD_BYTES);
         let bytes = loop {
             let text = std::str::from_utf8(record).ok().map(|text| &text[..text.floor_char_boundary(kept)]);

@@ -1,6 +1,7 @@
 //! Decodes the records of one stream, once the schemas that they need are at hand.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -114,12 +115,23 @@ impl MessageDecoder {
 
     /// The payload as the columns see it.
     pub fn json<'a: 's, 's>(&'s mut self, message: impl Message<'a>) -> Result<&'s [u8], DecodeError> {
-        self.unwrapper.json(message, &mut self.payload)
+        let Self { unwrapper, payload, .. } = self;
+        contain_panic(move || unwrapper.json(message, payload))
     }
 
     /// Fills a row of nulls.
     #[inline]
     pub fn decode_into<'a>(
+        &mut self,
+        message: impl Message<'a>,
+        stamp: Stamp,
+        values: &mut [Value],
+    ) -> Result<Header, DecodeError> {
+        contain_panic(|| self.decode(message, stamp, values))
+    }
+
+    #[inline]
+    fn decode<'a>(
         &mut self,
         message: impl Message<'a>,
         stamp: Stamp,
@@ -146,6 +158,13 @@ impl MessageDecoder {
             values,
         )
     }
+}
+
+/// A record that makes a decoder panic would do so again after every restart, so the panic is that record's error.
+#[inline]
+pub fn contain_panic<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, DecodeError> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(DecodeError::Payload("the decoder failed on it; the node's log says where".to_owned())))
 }
 
 impl Unwrapper {

@@ -11,6 +11,6 @@ mod registry;
 mod schemas;
 
 pub use cloud_event::{CLOUD_EVENT_TYPE, structured};
-pub use decoder::{Message, MessageDecoder, Wait};
+pub use decoder::{Message, MessageDecoder, Wait, contain_panic};
 pub use registry::Registry;
 pub use schemas::{SchemaFile, Schemas};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
+use ureq::http::StatusCode;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use crate::avro::Avro;
@@ -122,19 +123,36 @@ impl Registry {
     }
 
     fn get(&self, path: &str) -> Result<Registered, Setback> {
-        let outage = |cause: &dyn fmt::Display| Setback::Outage(format!("the schema registry at {} {cause}", self.url));
-        let silent = |error: ureq::Error| outage(&format_args!("does not answer: {error}"));
+        let (status, body) = self.request(path)?;
+        // A proxy's 404, or that of a wrong path, says nothing about the schema.
+        let is_of_a_schema =
+            || serde_json::from_slice(&body).is_ok_and(|Complaint { error_code }| error_code / 100 == 404);
+        match status.as_u16() {
+            200 => serde_json::from_slice(&body).map_err(|_| self.outage("answers with something that is no schema")),
+            404 if is_of_a_schema() => Err(Setback::Unknown),
+            // Any record can name an id that a working registry will never take, such as one past 31 bits.
+            400 | 404 | 422 if self.is_working() => {
+                Err(Setback::Unusable(format!("the schema registry answers {status} for it")))
+            }
+            _ => Err(self.outage(format_args!("answers {status}"))),
+        }
+    }
+
+    fn is_working(&self) -> bool {
+        self.request("schemas/types")
+            .is_ok_and(|(status, body)| status.is_success() && serde_json::from_slice::<Vec<String>>(&body).is_ok())
+    }
+
+    fn request(&self, path: &str) -> Result<(StatusCode, Vec<u8>), Setback> {
+        let silent = |error: ureq::Error| self.outage(format_args!("does not answer: {error}"));
         let request = self.agent.get(format!("{}/{path}", self.url));
         let request = self.authorization.iter().fold(request, |request, login| request.header("Authorization", login));
         let mut answer = request.call().map_err(silent)?;
         let body = answer.body_mut().with_config().limit(MOST_ANSWER_BYTES).read_to_vec().map_err(silent)?;
-        // A proxy's 404, or that of a wrong path, says nothing about the schema.
-        let is_of_a_schema =
-            || serde_json::from_slice(&body).is_ok_and(|Complaint { error_code }| error_code / 100 == 404);
-        match answer.status().as_u16() {
-            200 => serde_json::from_slice(&body).map_err(|_| outage(&"answers with something that is no schema")),
-            404 if is_of_a_schema() => Err(Setback::Unknown),
-            _ => Err(outage(&format_args!("answers {}", answer.status()))),
-        }
+        Ok((answer.status(), body))
+    }
+
+    fn outage(&self, cause: impl fmt::Display) -> Setback {
+        Setback::Outage(format!("the schema registry at {} {cause}", self.url))
     }
 }

@@ -104,12 +104,12 @@ impl Publisher {
         format!("{}{stream}", self.topic_prefix)
     }
 
-    fn send(&self, record: Record<'_>) {
+    pub(crate) fn send(&self, record: Record<'_>) {
         self.producer.send(record).map_err(|(error, _)| error).unwrap();
     }
 
     /// The client's own `flush` waits in steps of 100 ms.
-    fn flush(&self) {
+    pub(crate) fn flush(&self) {
         let give_up = Instant::now() + DELIVERY_LIMIT;
         while self.producer.in_flight_count() > 0 {
             assert!(Instant::now() < give_up, "gave up waiting for Kafka to take the events");

@@ -46,8 +46,12 @@ impl Registry {
                 let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
                 let head = head.collect::<Vec<_>>().join(" ");
                 let path = percent_encoding::percent_decode_str(head.split([' ', '?']).nth(1).unwrap_or_default());
-                let (status, body) = match &FIXTURE["registry"][&*path.decode_utf8_lossy()] {
+                let path = path.decode_utf8_lossy();
+                let (status, body) = match &FIXTURE["registry"][&*path] {
                     _ if is_down.load(Ordering::Relaxed) => (503, String::new()),
+                    _ if path == "/schemas/types" => (200, json!(["AVRO"]).to_string()),
+                    // Confluent's route takes a signed 32-bit id, so its web server refuses this one.
+                    _ if path == "/schemas/ids/4294967295" => (404, json!({"error_code": 404}).to_string()),
                     Value::Null => (404, json!({"error_code": 40403}).to_string()),
                     schema => (200, schema.to_string()),
                 };

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, Place};
 use super::client::{Context, Detached, create, serve_queue, unavailable};
+use super::headers::headers_of;
 use super::layout::Layout;
 use crate::bell::{Sleeper, Wake};
 use crate::{At, Bell, Feed, Fetched, LogError, Reader, Topic};
@@ -73,6 +74,7 @@ impl KafkaReader {
             renewals: 0,
             is_users: false,
             is_forbidden: false,
+            is_at_bad_batch: false,
             end_before_tap: 0,
             last_size: (0, 0),
         })
@@ -136,6 +138,8 @@ pub(super) struct KafkaFeed {
     /// A user's topic may stay forbidden for as long as its owner likes. Any other feed fails in the end.
     is_users: bool,
     is_forbidden: bool,
+    /// The client cannot decompress the batch that comes next, and would fetch it again for ever.
+    is_at_bad_batch: bool,
     /// Once the tap says that it is at the end, it is at least here, though compaction left no record to show it.
     end_before_tap: u64,
     /// Of the last read, which the next is likely to be like.
@@ -167,6 +171,10 @@ impl KafkaFeed {
                     }
                 }
                 Err(KafkaError::PartitionEOF(_)) => self.next = self.next.max(self.end_before_tap),
+                Err(KafkaError::MessageConsumption(Code::BadCompression)) if self.is_users => {
+                    self.is_at_bad_batch = true;
+                    break;
+                }
                 // Such as an offset that is out of range. The next call finds out which it is.
                 Err(error) => {
                     tracing::debug!(topic = %self.tap.place.0, %error, "a read failed");
@@ -226,6 +234,11 @@ impl KafkaFeed {
             push(fetched, message, is_users);
             fetched.byte_len() < most_bytes
         })?;
+        if std::mem::take(&mut self.is_at_bad_batch) {
+            self.tap = Tap::new(new_client(&self.brokers)?, self.tap.place.clone(), self.next + 1, &self.bell)?;
+            fetched.unreadable.push(self.next);
+            self.next += 1;
+        }
         fetched.next = self.next;
         Ok(())
     }
@@ -236,8 +249,7 @@ pub(super) fn push(fetched: &mut Fetched, message: &BorrowedMessage<'_>, with_be
     let time = message.timestamp().to_millis().unwrap_or(0).saturating_mul(1_000);
     fetched.push(message.offset() as u64, time, message.payload());
     if with_beside {
-        let headers = message.headers().into_iter().flat_map(Headers::iter);
-        fetched.push_beside(message.key(), headers.filter_map(|header| Some((header.key.as_bytes(), header.value?))));
+        fetched.push_beside(message.key(), headers_of(message));
     }
 }
 

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 
 use super::brokers::{Brokers, Place};
 use super::client::spawn;
 use super::feed::{KafkaFeed, KafkaReader};
+use super::headers::headers_of;
 use super::layout::{Layout, STATEMENT_HEADER};
 use super::row_cache::{RowCache, RowsByStatement};
 use crate::bell::{Bells, Sleeper};
@@ -167,6 +168,6 @@ impl Mirror {
 }
 
 fn statement_of(message: &BorrowedMessage<'_>) -> Option<u64> {
-    let header = message.headers()?.iter().find(|header| header.key == STATEMENT_HEADER)?;
-    std::str::from_utf8(header.value?).ok()?.parse().ok()
+    let (_, value) = headers_of(message).find(|(name, _)| *name == STATEMENT_HEADER.as_bytes())?;
+    std::str::from_utf8(value).ok()?.parse().ok()
 }

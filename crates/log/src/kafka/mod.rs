@@ -5,6 +5,7 @@ mod brokers;
 mod client;
 mod feed;
 mod follower;
+mod headers;
 mod layout;
 mod mirror;
 mod peek;

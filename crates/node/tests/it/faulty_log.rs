@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use surmise_log::{At, Bell, Board, EmbeddedLog, Fetched, Link, Log, LogError, Operation, Position, Reader, Retention};
-use surmise_log::{Lookup, ReceiptKey, Role, Shape, Topic, Transaction, Usher, Wish, Writer};
+use surmise_log::{Feed, Lookup, ReceiptKey, Role, Shape, Topic, Transaction, Usher, Wish, Writer};
 
 pub(crate) struct Failure {
     pub(crate) is_durable: bool,
@@ -68,6 +68,25 @@ impl Writer for FaultyWriter {
     }
 }
 
+/// Whoever reads a record with this in it panics.
+pub(crate) const POISON: &str = "poison";
+
+struct Poisonable<T>(T);
+
+impl Reader for Poisonable<Box<dyn Reader>> {
+    fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
+        Ok(Box::new(Poisonable(self.0.open(topic, from)?)))
+    }
+}
+
+impl Feed for Poisonable<Box<dyn Feed>> {
+    fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError> {
+        let fetched = self.0.read(most_bytes)?;
+        assert!(!fetched.records().any(|record| String::from_utf8_lossy(record.bytes).contains(POISON)));
+        Ok(fetched)
+    }
+}
+
 macro_rules! pass_on {
     ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
         $(fn $name(&self, $($argument: $kind),*) -> $result { self.real.$name($($argument),*) })*
@@ -85,6 +104,10 @@ impl Log for FaultyLog {
         }))
     }
 
+    fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader> {
+        Box::new(Poisonable(self.real.reader(wake)))
+    }
+
     /// The next node of the test goes on with it.
     fn close(&self) {}
 
@@ -100,7 +123,6 @@ impl Log for FaultyLog {
         partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
         offsets(topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
         read(topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError>;
-        reader(wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;
         watch(topic: &Topic, bell: &Arc<Bell>) -> bool;
         join(usher: Arc<dyn Usher>) -> Result<(), LogError>;
         link() -> Link;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use surmise_engine::Statement;
 use surmise_format::{Audit, Record};
 use surmise_log::Fetched;
-use surmise_payload::{MessageDecoder, Schemas};
+use surmise_payload::{MessageDecoder, Schemas, contain_panic};
 
 use crate::payloads::{Logged, decoder_of};
 
@@ -52,7 +52,8 @@ impl Intake {
     fn audit(&mut self, fetched: &Fetched, stream: &str, partition: u32) {
         let Some((audit, left)) = &mut self.audit else { return };
         for message in Logged::all(fetched).take(*left) {
-            self.decoder.json(message).into_iter().for_each(|json| audit.see(&Record::json(json)));
+            // A record that fails here becomes a dead letter when it is decoded.
+            _ = contain_panic(|| self.decoder.json(message).map(|json| audit.see(&Record::json(json))));
             *left -= 1;
         }
         if *left == 0 || audit.is_settled() {

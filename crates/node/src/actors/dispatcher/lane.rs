@@ -167,6 +167,10 @@ impl Lane {
     pub(super) fn send_on(&mut self, settings: &Settings, outbox: &mut Outbox<'_>) -> usize {
         let is_open = self.is_open;
         let Some(fetched) = self.fetched.take_if(|_| is_open) else { return 0 };
+        for &offset in &fetched.unreadable {
+            let cause = "its batch cannot be decompressed: it is damaged, or larger than receive.message.max.bytes";
+            self.report_loss(Reason::Malformed, offset, cause, outbox);
+        }
         if !fetched.is_empty() {
             let most_ahead = if self.is_crowded { MOST_AHEAD_WHEN_CROWDED } else { settings.most_ahead };
             let Self { statement: stream, partition, intake: Intake { decoder, .. }, progress, .. } = self;
@@ -198,21 +202,25 @@ impl Lane {
                 format!("the topic was made anew or cut short at offset {wanted}, so it is read from {}", kept.start)
             }
         };
-        let (stream, origin) = (self.statement.name(), Whence::Topic { partition: self.partition, offset: wanted });
-        tracing::error!(stream, partition = self.partition, "{cause}");
-        outbox.dead_letters.push(DeadLetter {
-            stream: Some(&self.statement),
-            reason: Reason::Lost,
-            cause: &cause,
-            received: now(),
-            origin,
-            record: &[],
-        });
+        self.report_loss(Reason::Lost, wanted, &cause, outbox);
         self.feed = reader.open(self.topic.clone(), kept.start)?;
         (self.progress.offset, self.end, self.word) = (kept.start, kept.end, None);
         (self.progress.had_records_by, self.fetched) = (None, None);
-        self.progress.dead_letters += 1;
         Ok(())
+    }
+
+    /// Writes the dead letter of records whose bytes cannot be had.
+    fn report_loss(&mut self, reason: Reason, offset: u64, cause: &str, outbox: &mut Outbox<'_>) {
+        tracing::error!(stream = self.statement.name(), partition = self.partition, offset, "{cause}");
+        outbox.dead_letters.push(DeadLetter {
+            stream: Some(&self.statement),
+            reason,
+            cause,
+            received: now(),
+            origin: Whence::Topic { partition: self.partition, offset },
+            record: &[],
+        });
+        self.progress.dead_letters += 1;
     }
 
     /// Silence counts only while the log could have broken it.
@@ -265,6 +273,13 @@ impl Lane {
         if self.cut.is_none() && due > self.progress.ready_for && self.progress.ready_for <= version && due > version {
             self.cut = Some(Cut { version: due, noticed: Instant::now(), end: None });
         }
+    }
+
+    /// Stops at once, for a stream that is being deleted. Were it to read up to its cut first, a partition that
+    /// cannot be read would hold back the very change that removes it, and every later one.
+    pub(super) fn stop_for(&mut self, version: Version) {
+        self.progress.ready_for = self.progress.ready_for.max(version);
+        self.cut = None;
     }
 
     /// Draws the consequences of what has been read.

@@ -57,6 +57,8 @@ pub(crate) struct Dispatcher {
     /// The changes up to this one are in `due`: for each source, the latest that touches it.
     noticed: Version,
     due: BTreeMap<StreamId, Version>,
+    /// The published streams that one of those changes deletes.
+    deleted: BTreeSet<StreamId>,
     board_seen: u64,
     plans: BTreeMap<StreamId, Arc<Plan>>,
     /// The sources whose lanes may not be as their plans and definitions are.
@@ -85,6 +87,7 @@ impl Dispatcher {
             self.sources.remove(&id);
             self.plans.remove(&id);
             self.due.remove(&id);
+            self.deleted.remove(&id);
             self.lanes.retain(|(source, _), _| *source != id);
             self.post.shared.streams.remove(&id);
             let all = board.range(Position::Progress(id.0, 0)..=Position::Progress(id.0, u32::MAX));
@@ -121,10 +124,16 @@ impl Dispatcher {
         self.noticed = self.noticed.max(self.version);
         while let Some(change) = shared.change_after(self.noticed)? {
             self.due.extend(sources_touched(&change).into_iter().map(|source| (source, change.version)));
+            let streams = change.dropped().filter(|dropped| dropped.source().is_some() && dropped.replay.is_none());
+            self.deleted.extend(streams.map(|stream| stream.id));
             self.noticed = change.version;
         }
         for ((source, _), lane) in &mut self.lanes {
-            lane.notice_change(self.due.get(source).copied().unwrap_or_default(), self.version);
+            let due = self.due.get(source).copied().unwrap_or_default();
+            if self.deleted.contains(&lane.statement.original()) {
+                lane.stop_for(due);
+            }
+            lane.notice_change(due, self.version);
             lane.set_quietened(self.quietened.contains(source));
         }
         Ok(())
@@ -269,6 +278,7 @@ impl Worker for Dispatcher {
             sources,
             noticed: told,
             due,
+            deleted: BTreeSet::new(),
             board_seen: 0,
             plans,
             unsettled,
