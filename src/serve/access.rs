@@ -49,7 +49,7 @@ fn follow(path: PathBuf, mut known: Result<String, String>, tokens: &watch::Send
         match text.clone().and_then(|text| Tokens::parse(&text)) {
             Ok(new) => {
                 tracing::info!(target: "audit", count = new.count(), "the tokens have changed");
-                tokens.send_replace(new);
+                tokens.send_modify(|tokens| *tokens = new.following(tokens));
             }
             Err(cause) => tracing::error!(file = %path.display(), cause, "the tokens stay as they were"),
         }

@@ -33,8 +33,8 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     start_logging(arguments).map_err(Failure::Refused)?;
     allow_many_files();
     let kafka = arguments.kafka_settings().map_err(Failure::Refused)?;
-    let node = arguments.node_settings().map_err(Failure::Refused)?;
     let api = arguments.api_settings().map_err(Failure::Refused)?;
+    let node = arguments.node_settings(&api.access).map_err(Failure::Refused)?;
     let scratch = (arguments.demo && arguments.data_dir.is_none())
         .then(|| tempfile::tempdir().context("cannot make a directory for the demo"));
     let scratch = scratch.transpose().map_err(Failure::Incomplete)?;

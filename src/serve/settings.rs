@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
-use surmise_api::Tls;
+use surmise_api::{Access, Tls};
 use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
@@ -236,7 +236,7 @@ impl Arguments {
         Ok(Some(Webhooks { hosts: hosts.to_vec(), key: key.trim_ascii().into(), patience: self.webhook_patience }))
     }
 
-    pub(super) fn node_settings(&self) -> anyhow::Result<surmise_node::Settings> {
+    pub(super) fn node_settings(&self, access: &Access) -> anyhow::Result<surmise_node::Settings> {
         Ok(surmise_node::Settings {
             node_name: self
                 .node_name
@@ -254,6 +254,10 @@ impl Arguments {
                 memory_bytes: self.memory_objective.map(|size| size.as_u64()),
             },
             topic_prefixes: self.topic_prefixes.as_deref().unwrap_or_default().to_vec(),
+            tokens: match access {
+                Access::ByToken(tokens) => Some(tokens.clone()),
+                Access::Open { .. } => None,
+            },
             webhooks: self.webhooks()?,
             schemas: Schemas::new(registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
         })

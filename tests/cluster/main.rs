@@ -6,6 +6,7 @@ mod api;
 mod console;
 mod crashes;
 mod damage;
+mod exports;
 mod idempotency;
 mod login;
 mod models;

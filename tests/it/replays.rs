@@ -67,3 +67,28 @@ fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
     assert_eq!(server.send("DELETE", "/v1/statements/pairs", "").status, 204);
     assert_eq!((names(&server), server.rows("s").len()), (["s", "every", "t"].map(String::from).to_vec(), 3));
 }
+
+#[test]
+fn a_replay_follows_its_stream_when_that_is_replaced() {
+    let scratch = Scratch::with(&[]);
+    let mut server = Server::start(&scratch, &[]);
+    let stream = |field: &str| format!("CREATE OR REPLACE STREAM pay (n INT FROM {field});");
+    let reader = |name: &str| format!("CREATE OR REPLACE SUBSCRIPTION {name} AS SELECT n FROM pay WHERE n > 0");
+    server.create(&(stream("a") + &reader("past") + " START FROM EARLIEST"));
+    server.publish("pay", r#"{"a":1}"#);
+    server.await_rows("past", 1);
+    server.create(&stream("b"));
+    server.publish("pay", r#"{"b":2}"#);
+    server.await_rows("past", 2);
+
+    // A reader that is made before the replace in one text has the new definition from its start.
+    server.create(&(reader("newcomer") + " START FROM EARLIEST;" + &stream("c")));
+    drop(server);
+    server = Server::start(&scratch, &[]);
+    server.publish("pay", r#"{"c":3}"#);
+    assert_eq!(column(&server.await_rows("past", 3), "n"), json!([1, 2, 3]));
+    assert_eq!(column(&server.await_rows("newcomer", 1), "n"), json!([3]));
+
+    server.create(&(stream("d") + &reader("past")));
+    assert_eq!(names(&server), ["pay", "past", "newcomer", "pay@newcomer"]);
+}

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Text, fold_case};
 
-use crate::Caller;
+use crate::{Caller, Owners};
 
 const FORMAT: u32 = 1;
 const USUAL_MOST_STATEMENTS: usize = 10_000;
@@ -32,7 +32,7 @@ impl std::fmt::Display for Role {
 }
 
 /// What one token gives.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     /// Tokens of one name own the same statements.
@@ -98,9 +98,14 @@ impl Grant {
     }
 }
 
-/// By hash.
-#[derive(Default)]
-pub struct Tokens(HashMap<String, Arc<Grant>>);
+/// The tokens that a node accepts.
+#[derive(Debug, Default)]
+pub struct Tokens {
+    by_hash: HashMap<String, Arc<Grant>>,
+    pub owners: Owners,
+    /// All that each name has had, in this file or in an earlier one that the process has read.
+    pub past_owners: Owners,
+}
 
 impl Tokens {
     /// An error quotes no line, in case a token has been pasted there.
@@ -127,23 +132,32 @@ impl Tokens {
             }
             grant.sha256.make_ascii_lowercase();
             grant.streams.iter_mut().for_each(|scope| *scope = fold_case(scope).into());
-            if let Some(twin) = tokens.0.insert(grant.sha256.clone(), Arc::new(grant)) {
+            tokens.owners.add(&grant);
+            if let Some(twin) = tokens.by_hash.insert(grant.sha256.clone(), Arc::new(grant)) {
                 return Err(format!("the token {:?}: another has the same sha256", twin.name));
             }
         }
+        tokens.past_owners = tokens.owners.clone();
         Ok(tokens)
     }
 
+    /// Takes the place of an earlier version of the file.
+    #[must_use]
+    pub fn following(mut self, earlier: &Self) -> Self {
+        earlier.past_owners.grants().for_each(|grant| self.past_owners.add(grant));
+        self
+    }
+
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.by_hash.len()
     }
 
     pub fn caller(&self, token: &str) -> Option<Caller> {
-        self.0.get(&hash(token)).cloned().map(|grant| Caller(Some(grant)))
+        self.by_hash.get(&hash(token)).cloned().map(|grant| Caller(Some(grant)))
     }
 
     /// Whether the caller's token is still there, and gives what it did.
     pub fn confirms(&self, caller: &Caller) -> bool {
-        caller.0.as_ref().is_some_and(|grant| self.0.get(&grant.sha256) == Some(grant))
+        caller.0.as_ref().is_some_and(|grant| self.by_hash.get(&grant.sha256) == Some(grant))
     }
 }

@@ -165,11 +165,11 @@ pub(crate) async fn show(
     let key = key_of(&statement, model, &Vec::from_iter(given("key")))?;
     let after = given("after").next_back().filter(|after| !after.is_empty()).map_or(Ok(0), str::parse::<u32>);
     let after = after.map_err(|_| ApiError::new(Code::BadRequest, "`after` must be the `next` of an earlier page"))?;
-    if statement.is_paused {
+    if statement.status.is_paused() {
         return Err(ApiError::new(Code::Conflict, format!("`{name}` is paused")));
     }
-    if let Some(overrun) = api.node.suspension(&statement) {
-        return Err(ApiError::new(Code::Conflict, format!("`{name}` is suspended: {overrun}")));
+    if let Some(suspension) = api.node.suspension(&statement) {
+        return Err(ApiError::new(Code::Conflict, format!("`{name}` is suspended: {suspension}")));
     }
     let portrait = api.node.portrait(&statement, key.clone(), after as usize).await?;
     if key.is_some() && portrait.belief.is_none() {

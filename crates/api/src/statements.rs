@@ -85,7 +85,7 @@ fn registered(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Result<Vec
     let mut known = BTreeMap::new();
     let describe = |(statement, outcome): &'_ (Arc<Statement>, Outcome)| {
         let beginning =
-            (statement.version, statement.timeline.clone(), statement.needs_order() && !statement.is_paused);
+            (statement.version, statement.timeline.clone(), statement.needs_order() && statement.status.is_running());
         if !known.contains_key(&beginning) {
             known.insert(beginning.clone(), node.since(statement)?.map(|since| since.to_string()));
         }
@@ -194,6 +194,7 @@ pub(crate) async fn pause(caller: Subscriber, api: Data<Api>, name: Path<String>
 /// Resume a statement that is paused or suspended
 ///
 /// It then sees every event that is published, as a new one does. One that is running is left as it is.
+/// Only an admin may resume what an admin has paused.
 #[utoipa::path(
     post,
     path = "/v1/statements/{name}/resume",
@@ -201,7 +202,7 @@ pub(crate) async fn pause(caller: Subscriber, api: Data<Api>, name: Path<String>
     responses(
         (status = 204, description = "It is running"),
         (status = 404, description = "No such statement", body = ApiError),
-        (status = 409, description = "It is a stream, or an objective would be broken", body = ApiError),
+        (status = 409, description = "It is a stream, its owner has lost access, or an objective would be broken", body = ApiError),
     )
 )]
 pub(crate) async fn resume(caller: Subscriber, api: Data<Api>, name: Path<String>) -> Result<HttpResponse, ApiError> {
@@ -216,6 +217,10 @@ async fn act(action: Action, name: &str, caller: &Caller, api: &Api) -> Result<H
         Handling::NotYours => {
             ApiError::new(Code::Forbidden, format!("`{name}` does not belong to `{}`", caller.name()))
         }
+        Handling::PausedByAdmin => {
+            ApiError::new(Code::Forbidden, format!("`{name}` was paused by an admin, so only an admin may resume it"))
+        }
+        Handling::AccessLost(cause) => ApiError::new(Code::Conflict, format!("`{name}` cannot be resumed: {cause}")),
         Handling::NoQuery => ApiError::new(Code::Conflict, format!("`{name}` is a stream, which is never paused")),
         Handling::StillRead(readers, _) if readers.is_empty() => {
             ApiError::new(Code::Conflict, format!("`{name}` is read by an admin's statement"))

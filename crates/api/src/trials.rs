@@ -114,7 +114,8 @@ fn try_out(
     files: Option<BTreeMap<String, String>>,
 ) -> Result<Trial, ApiError> {
     let mut tried: Vec<_> = outcomes.iter().map(|(statement, _)| statement.clone()).collect();
-    tried.extend(change.added.into_iter().filter(|added| added.replay.is_some()));
+    let inputs = std::collections::BTreeSet::from_iter(tried.iter().flat_map(|statement| statement.inputs()));
+    tried.extend(change.added.into_iter().filter(|added| added.replay.is_some() && inputs.contains(&added.id)));
     let (all, mut given) = (Change::of(change.version, node.catalog().with_inputs(&tried)), Given::default());
     for (name, text) in files.iter().flatten() {
         let is_named = |stream: &&Arc<Statement>| {

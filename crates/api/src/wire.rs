@@ -111,7 +111,7 @@ pub(crate) enum Status {
 impl Status {
     pub(crate) fn of(node: &Node, statement: &Statement) -> Self {
         match node.suspension(statement) {
-            _ if statement.is_paused => Self::Paused,
+            _ if statement.status.is_paused() => Self::Paused,
             Some(_) => Self::Suspended,
             None => Self::Running,
         }
@@ -137,7 +137,7 @@ impl Summary {
             name: statement.name().to_owned(),
             kind: Kind::of(statement),
             status: Status::of(node, statement),
-            reason: node.suspension(statement).map(|overrun| overrun.to_string()),
+            reason: node.suspension(statement).map(|suspension| suspension.to_string()),
             owner: statement.owner.as_ref().map(|owner| owner.to_string()),
         }
     }

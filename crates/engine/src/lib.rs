@@ -27,7 +27,8 @@ mod stage;
 
 pub use advance::Advance;
 pub use catalog::{
-    Authority, Catalog, Change, Ground, Outcome, Proposal, Refusal, Replay, Statement, StoredChange, Timeline, Venue,
+    Authority, Catalog, Change, Ground, Outcome, Proposal, Refusal, Replay, Statement, Status, StoredChange,
+    Suspension, Timeline, Venue,
 };
 pub use engine::Engine;
 pub use errand::{Errand, Specialists};

@@ -11,23 +11,6 @@ use crate::webhook::Webhooks;
 
 pub(crate) struct Author<'a>(pub(crate) &'a Caller, pub(crate) &'a Settings);
 
-impl Author<'_> {
-    fn objection_to_topic(&self, topic: &str) -> Option<String> {
-        let own = |prefix: &String| match (self.0.owner(), prefix.split_once("{name}")) {
-            (Some((name, _)), _) => prefix.replace("{name}", name),
-            (None, parts) => parts.map_or(&**prefix, |(before, _)| before).to_owned(),
-        };
-        match &Vec::from_iter(self.1.topic_prefixes.iter().map(own))[..] {
-            [] if self.0.role() == Role::Admin => None,
-            [] => Some("a subscriber may write to no topic, since the setting topic_prefixes is empty".to_owned()),
-            prefixes if prefixes.iter().any(|prefix| topic.starts_with(prefix)) => None,
-            prefixes => {
-                Some(format!("rows may not go to the topic {topic}: it must begin with {}", prefixes.join(" or ")))
-            }
-        }
-    }
-}
-
 impl Authority for Author<'_> {
     fn owner(&self) -> Option<(&Arc<Text>, usize)> {
         self.0.owner()
@@ -56,7 +39,7 @@ impl Authority for Author<'_> {
             (Some(_), ..) if statement.owner.is_some() => {
                 Some("a subscriber's statement cannot become a stream".to_owned())
             }
-            (_, Some(topic), _) => self.objection_to_topic(topic),
+            (_, Some(topic), _) => self.1.objection_to_topic(self.0, topic),
             (.., Some(url)) => Webhooks::admit(self.1.webhooks.as_ref(), url).err(),
             _ => None,
         }

@@ -47,7 +47,7 @@ pub(crate) struct View {
 /// An entry that this node has written, and has yet to meet in the log.
 pub(crate) struct Bid {
     id: u64,
-    change: Arc<Change>,
+    pub(crate) change: Arc<Change>,
     pub(crate) has_won: Option<bool>,
 }
 

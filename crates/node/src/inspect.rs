@@ -1,6 +1,6 @@
 //! What a node can say of one statement.
 
-use surmise_engine::{Funnel, Overrun, Row, Statement};
+use surmise_engine::{Funnel, Row, Statement, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::{Position, Topic};
 use surmise_predict::Portrait;
@@ -37,7 +37,7 @@ pub(crate) fn lineage_of(row: &Row) -> String {
 impl Node {
     /// For a statement that depends on order: it sees every event timed after this, with no holes.
     pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
-        if !statement.needs_order() || statement.is_paused {
+        if !statement.needs_order() || !statement.status.is_running() {
             return Ok(None);
         }
         let all: Since = self.shared.note(Position::Since(statement.version.0))?.unwrap_or_default();
@@ -51,7 +51,7 @@ impl Node {
     }
 
     /// Why a statement has stopped, if it has.
-    pub fn suspension(&self, statement: &Statement) -> Option<Overrun> {
+    pub fn suspension(&self, statement: &Statement) -> Option<Suspension> {
         self.shared.suspension(statement)
     }
 

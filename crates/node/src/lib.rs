@@ -37,6 +37,8 @@ mod seats;
 mod settings;
 mod shared;
 mod status;
+mod suspensions;
+mod topic_prefixes;
 mod webhook;
 
 use surmise_engine::Statement;

@@ -92,7 +92,10 @@ impl Metrics {
             .map(|(name, help)| registered(&registry, GaugeVec::new(opts(name, help), &["row", "column"]))),
             memory: gauge("memory_bytes", "The node's resident memory."),
             statements: gauge("statements", "Streams and subscriptions in the catalog."),
-            suspended: gauge("statements_suspended", "Statements that passed their budget."),
+            suspended: gauge(
+                "statements_suspended",
+                "Statements that passed their budget, or whose owner has lost access.",
+            ),
             held_up: gauge("streams_held_up", "Streams that are not being read until a slower one catches up."),
             partial_matches: by_cell("partial_matches", "Runs held."),
             waiting_events: by_cell("waiting_events", "Events held until their stream's time passes them."),

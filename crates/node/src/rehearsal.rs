@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Budget, Change, Engine, Funnel, Marks, Output, Overrun, Row, Statement};
+use surmise_engine::{Budget, Change, Engine, Funnel, Marks, Output, Overrun, Row, Statement, Status};
 use surmise_event::{Event, Timestamp};
 
 use crate::error::NodeError;
@@ -77,7 +77,7 @@ impl Node {
         events: Option<Vec<Event>>,
         is_wanted: &dyn Fn(&Row) -> bool,
     ) -> Result<Rehearsal, NodeError> {
-        let running = |it: Arc<Statement>| Arc::new(Statement { is_paused: false, ..Statement::clone(&it) });
+        let running = |it: Arc<Statement>| Arc::new(Statement { status: Status::Running, ..Statement::clone(&it) });
         let statements = Vec::from_iter(self.catalog().with_inputs(tried).into_iter().map(running));
         let all = Change::of(statements.iter().map(|it| it.version).max().unwrap_or_default(), statements);
         let events = match events {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use surmise_access::Tokens;
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::Log;
 use surmise_payload::Schemas;
+use tokio::sync::watch;
 
 use crate::webhook::Webhooks;
 
@@ -27,6 +29,8 @@ pub struct Settings {
     pub objectives: Objectives,
     /// What the topic of an `INTO TOPIC` must begin with. With none, an admin may name any topic, and a subscriber none.
     pub topic_prefixes: Vec<String>,
+    /// The file of tokens, as it changes. With none, every caller is an admin.
+    pub tokens: Option<watch::Receiver<Tokens>>,
     pub webhooks: Option<Webhooks>,
     /// For Avro and Protobuf.
     pub schemas: Arc<Schemas>,

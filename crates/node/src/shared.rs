@@ -1,7 +1,7 @@
 //! What one node's actors and its API have in common. The log is the truth; all of this is a view that speeds
 //! them up. No reference into a `DashMap` outlives the statement that takes it, since two at once can deadlock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use surmise_engine::{Change, Grid, Overrun, Statement};
+use surmise_engine::{Change, Grid, Overrun, Statement, Status, Suspension};
 use surmise_event::{StreamId, Timestamp, Version};
 use surmise_log::{Log, Position, Role};
 use tokio::sync::watch;
@@ -47,6 +47,8 @@ pub(crate) struct Shared {
     pub(crate) id: u64,
     pub(crate) metrics: Metrics,
     pub(crate) view: View,
+    /// The version of the catalog when this node started.
+    pub(crate) version_at_start: Version,
     /// How much of the catalog log is in the view.
     pub(crate) folded: watch::Sender<u64>,
     /// The catalog version that the row logs have been told of.
@@ -65,6 +67,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(log: Arc<dyn Log>, settings: Settings, view: View) -> Arc<Self> {
         let shape = log.shape();
+        let version_at_start = view.catalog.read().version();
         let shared = Arc::new(Self {
             log,
             settings,
@@ -72,6 +75,7 @@ impl Shared {
             id: fastrand::u64(..),
             metrics: Metrics::new(),
             view,
+            version_at_start,
             folded: watch::Sender::default(),
             told: watch::Sender::default(),
             asked: watch::Sender::default(),
@@ -117,7 +121,20 @@ impl Shared {
         all.into_iter().filter_map(|(at, bytes)| Some((at, crate::records::decode(&bytes).ok()?))).collect()
     }
 
-    pub(crate) fn suspension(&self, statement: &Statement) -> Option<Overrun> {
+    /// Why the statement is suspended: as the catalog says, or as a cell does while the catalog has yet to.
+    pub(crate) fn suspension(&self, statement: &Statement) -> Option<Suspension> {
+        match &statement.status {
+            Status::Running => self.overrun(statement).map(Suspension::OverBudget),
+            status => status.suspension().cloned(),
+        }
+    }
+
+    /// The statements that some cell has stopped. They may have been replaced or deleted since.
+    pub(crate) fn stopped_by_cells(&self) -> BTreeSet<StreamId> {
+        self.suspended.iter().flat_map(|cell| Vec::from_iter(cell.statements.keys().copied())).collect()
+    }
+
+    pub(crate) fn overrun(&self, statement: &Statement) -> Option<Overrun> {
         let mut cells = self.suspended.iter().filter(|cell| cell.version >= statement.version);
         cells.find_map(|cell| cell.statements.get(&statement.id).copied())
     }

@@ -1,6 +1,6 @@
 //! How the cluster stands, as this node sees it on the board.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use surmise_engine::{Cell, Grid, Statement};
@@ -191,15 +191,14 @@ pub(crate) fn measure(shared: &Shared) {
             gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value.unwrap_or(0.0));
         }
     }
-    let suspended: BTreeSet<_> =
-        shared.suspended.iter().flat_map(|cell| Vec::from_iter(cell.statements.keys().copied())).collect();
     let held_up =
         sources(shared).iter().filter(|(.., progress)| progress.iter().any(|partition| partition.is_held_up)).count();
     let statements = shared.view.catalog.read().len();
+    let suspended = shared.view.catalog.read().suspended_count();
     for (gauge, value) in [
         (&metrics.statements, statements),
         (&metrics.memory, own.memory_bytes as usize),
-        (&metrics.suspended, suspended.len()),
+        (&metrics.suspended, suspended),
         (&metrics.held_up, held_up),
         (&metrics.cells, shared.seats() as usize),
         (&metrics.cells_owned, held.len()),

@@ -3,9 +3,11 @@
 mod authority;
 mod change;
 mod draft;
+mod exports;
 mod monitors;
 mod replay;
 mod statement;
+mod status;
 mod stored;
 mod venue;
 
@@ -23,8 +25,10 @@ pub use authority::Authority;
 use authority::Unrestricted;
 pub use change::{Change, Ground, Outcome, Proposal, Refusal};
 use draft::Draft;
+use exports::Exports;
 pub use replay::Replay;
 pub use statement::{Statement, Timeline};
+pub use status::{Status, Suspension};
 pub use stored::StoredChange;
 pub use venue::Venue;
 
@@ -73,7 +77,11 @@ pub struct Catalog {
     readers: HashMap<StreamId, usize>,
     /// Each published stream with each of its monitors.
     monitors: BTreeSet<(StreamId, StreamId)>,
+    /// Each published stream with each of its replays.
+    replays: BTreeSet<(StreamId, StreamId)>,
     webhooks: BTreeSet<StreamId>,
+    exports: Exports,
+    suspended_count: usize,
     owned: HashMap<Arc<Text>, usize>,
     streams_by_topic: HashMap<Text, usize>,
     templates: Shared<Template>,
@@ -136,12 +144,20 @@ impl Catalog {
         Draft::new(self, author).propose(source)
     }
 
-    /// Starts a query afresh, running or paused.
-    pub fn propose_restart(&self, old: &Arc<Statement>, is_paused: bool) -> Result<Change, String> {
+    /// Gives queries other statuses. Each loses its state, and one that is to run starts afresh.
+    pub fn propose_statuses(&self, mut statuses: Vec<(Arc<Statement>, Status)>) -> Result<Change, String> {
+        statuses.sort_by_key(|(statement, _)| statement.timeline.depth);
         let mut draft = Draft::new(self, &Unrestricted);
-        let new = draft.statement_of(&old.definition.text, old.id, draft.change.version)?;
-        draft.insert(Statement { owner: old.owner.clone(), is_paused, language: old.language, ..new });
-        Ok(Change { removed: vec![old.clone()], ..draft.change })
+        for (old, status) in statuses {
+            let new = draft.statement_of(&old.definition.text, old.id, draft.change.version)?;
+            draft.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
+            draft.change.removed.push(old);
+        }
+        Ok(draft.change)
+    }
+
+    pub fn suspended_count(&self) -> usize {
+        self.suspended_count
     }
 
     /// The statements with `INTO WEBHOOK`.
@@ -191,6 +207,9 @@ impl Catalog {
         for statement in &change.removed {
             self.by_id.remove(&statement.id);
             self.webhooks.remove(&statement.id);
+            self.replays.remove(&(statement.original(), statement.id));
+            self.exports.count(statement, -1);
+            self.suspended_count -= usize::from(statement.status.suspension().is_some());
             statement.owner.iter().for_each(|owner| count_down(&mut self.owned, owner.clone()));
             self.by_name.remove(&fold_case(statement.name()));
             statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
@@ -202,6 +221,9 @@ impl Catalog {
             self.monitors.extend(self.monitoring(statement));
             self.by_id.insert(statement.id, statement.clone());
             self.webhooks.extend(statement.webhook().map(|_| statement.id));
+            self.replays.extend(statement.replay.as_ref().map(|replay| (replay.original, statement.id)));
+            self.exports.count(statement, 1);
+            self.suspended_count += usize::from(statement.status.suspension().is_some());
             statement.owner.iter().for_each(|owner| *self.owned.entry(owner.clone()).or_default() += 1);
             self.by_name.insert(fold_case(statement.name()), statement.clone());
             statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, StreamId, Text, Version};
 use surmise_lang::plan::{Body, Definition, Query, Source};
 
-use super::Replay;
+use super::{Replay, Status};
 
 #[derive(Clone, Debug)]
 pub struct Statement {
@@ -18,7 +18,7 @@ pub struct Statement {
     pub replay: Option<Box<Replay>>,
     /// The subscriber who made it. With none, it is the operator's.
     pub owner: Option<Arc<Text>>,
-    pub is_paused: bool,
+    pub status: Status,
     /// The version of the language that first read it.
     pub language: u16,
 }
@@ -53,9 +53,9 @@ impl Statement {
         }
     }
 
-    /// Its query, unless that is paused.
+    /// Its query, unless that is paused or suspended.
     pub fn running(&self) -> Option<&Query> {
-        self.query().filter(|_| !self.is_paused)
+        self.query().filter(|_| self.status.is_running())
     }
 
     /// The URL of its `INTO WEBHOOK`.

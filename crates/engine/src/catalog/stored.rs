@@ -8,7 +8,7 @@ use surmise_event::{StreamId, Text, Version};
 use surmise_lang::LANGUAGE_VERSION;
 
 use super::draft::Draft;
-use super::{Catalog, Change, Replay, Statement, Unrestricted};
+use super::{Catalog, Change, Replay, Statement, Status, Unrestricted};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredChange<'a> {
@@ -27,7 +27,7 @@ struct StoredStatement<'a> {
     text: &'a str,
     replay: Option<Box<Replay>>,
     owner: Option<&'a str>,
-    is_paused: bool,
+    status: Status,
 }
 
 impl Change {
@@ -39,7 +39,7 @@ impl Change {
             text: &statement.definition.text,
             replay: statement.replay.clone(),
             owner: statement.owner.as_deref().map(Text::as_str),
-            is_paused: statement.is_paused,
+            status: statement.status.clone(),
         });
         let removed = self.removed.iter().map(|statement| statement.id).collect();
         StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect() }
@@ -50,7 +50,7 @@ impl Catalog {
     /// Makes again a change that was proposed on the present version. The error says what no longer fits.
     pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
         let (mut draft, mut owners) = (Draft::new(self, &Unrestricted), BTreeMap::new());
-        for &StoredStatement { id, version, language, text, ref replay, owner, is_paused } in &stored.added {
+        for &StoredStatement { id, version, language, text, ref replay, owner, ref status } in &stored.added {
             if language > LANGUAGE_VERSION {
                 return Err(format!(
                     "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
@@ -58,7 +58,7 @@ impl Catalog {
             }
             let statement = draft.statement_of(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
             let owner = owner.map(|name| owners.entry(name).or_insert_with(|| Arc::new(Text::from(name))).clone());
-            let statement = Statement { owner, is_paused, language, ..statement };
+            let statement = Statement { owner, status: status.clone(), language, ..statement };
             draft.insert(match replay {
                 Some(replay) => statement.into_replay(Replay::clone(replay)),
                 None => statement,

@@ -21,13 +21,8 @@ pub enum Venue {
 }
 
 impl Venue {
-    /// Returns a warning, if there is one. `topics_read` are those of the statement's sources.
-    pub(super) fn admit<'a>(
-        &self,
-        statement: &Statement,
-        mut topics_read: impl Iterator<Item = &'a str>,
-        span: Span,
-    ) -> Result<Option<Diagnostic>, Diagnostic> {
+    /// Returns a warning, if there is one.
+    pub(super) fn admit(&self, statement: &Statement, span: Span) -> Result<Option<Diagnostic>, Diagnostic> {
         let written = statement.export();
         let Some(topic) = written.or(statement.source().map(|source| &source.topic)) else { return Ok(None) };
         let refuse = |message: String| Diagnostic::error(span, message);
@@ -42,9 +37,6 @@ impl Venue {
             }
             Self::Kafka { own_topics } if own_topics.contains(topic) || topic.starts_with("__") => {
                 Err(refuse(format!("the topic {topic} is Surmise's or Kafka's own")))
-            }
-            Self::Kafka { .. } if written.is_some() && topics_read.any(|read| read == topic) => {
-                Err(refuse(format!("its rows would go to the topic {topic}, which it reads, and so go round for ever")))
             }
             Self::Kafka { .. } => Ok(None),
         }

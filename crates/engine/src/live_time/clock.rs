@@ -88,6 +88,8 @@ pub(super) struct Clock {
     /// Those of its order-dependent statements, each with how many have it.
     reaches: BTreeMap<Duration, usize>,
     upstream: BTreeMap<Upstream, usize>,
+    /// How many of those statements events can reach.
+    fed: usize,
 }
 
 fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, step: isize) {
@@ -106,6 +108,7 @@ impl Clock {
             mark_when_heard: None,
             reaches: BTreeMap::new(),
             upstream: BTreeMap::new(),
+            fed: 0,
         }
     }
 
@@ -113,14 +116,22 @@ impl Clock {
         !self.reaches.is_empty()
     }
 
+    /// Whether events may be waiting for its mark.
+    pub(super) fn holds_events(&self) -> bool {
+        self.fed > 0
+    }
+
     /// Counts a statement in or out.
-    pub(super) fn count(&mut self, reach: Duration, upstream: &[Upstream], step: isize, now: Timestamp) {
+    pub(super) fn count(&mut self, reach: Duration, upstream: &[Upstream], is_fed: bool, step: isize, now: Timestamp) {
         // A silence that nothing was waiting on does not count against the first statement that waits.
         if !self.is_in_use() {
             self.heard.fill(now);
             self.mark_when_heard = None;
         }
         count(&mut self.reaches, &reach, step);
+        if is_fed {
+            self.fed = self.fed.saturating_add_signed(step);
+        }
         upstream.iter().for_each(|other| count(&mut self.upstream, other, step));
     }
 

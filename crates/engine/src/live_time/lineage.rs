@@ -11,21 +11,23 @@ use crate::catalog::{Change, Statement, Timeline};
 /// An order-dependent statement, as one that reads its rows sees it: its timeline and its reach.
 pub(super) type Upstream = (Arc<Timeline>, Duration);
 
-struct Lineage {
-    statement: Arc<Statement>,
+pub(super) struct Lineage {
+    pub(super) statement: Arc<Statement>,
     /// Its own, after the longest of its inputs'.
-    reach: Duration,
+    pub(super) reach: Duration,
     /// The nearest order-dependent statements that it reads, directly or through plain filters.
-    upstream: Vec<Upstream>,
+    pub(super) upstream: Vec<Upstream>,
+    /// Whether any event can reach it. None can where all that it reads is paused or suspended.
+    pub(super) is_fed: bool,
 }
 
-/// Is told of each order-dependent statement that comes (1) or goes (-1): its timeline, reach and upstream.
-type Counter<'a> = &'a mut dyn FnMut(&Arc<Timeline>, Duration, &[Upstream], isize);
+/// Is told of each running, order-dependent statement that comes (1) or goes (-1).
+type Counter<'a> = &'a mut dyn FnMut(&Lineage, isize);
 
 impl Lineage {
     fn report(&self, step: isize, count: Counter<'_>) {
-        if self.statement.needs_order() {
-            count(&self.statement.timeline, self.reach, &self.upstream, step);
+        if self.statement.needs_order() && self.statement.status.is_running() {
+            count(self, step);
         }
     }
 }
@@ -78,7 +80,16 @@ impl Lineages {
 
     fn trace(&self, statement: Arc<Statement>) -> Lineage {
         let (mut longest, mut upstream) = (Duration::ZERO, Vec::new());
-        for input in statement.inputs().iter().filter_map(|id| self.all.get(id)) {
+        let mut is_fed = false;
+        for id in statement.inputs() {
+            let Some(input) = self.all.get(&id) else {
+                is_fed = true; // It is a source stream.
+                continue;
+            };
+            if !input.statement.status.is_running() {
+                continue;
+            }
+            is_fed |= input.is_fed;
             longest = longest.max(input.reach);
             match input.statement.needs_order() {
                 true => upstream.push((input.statement.timeline.clone(), input.reach)),
@@ -88,6 +99,11 @@ impl Lineages {
         upstream.sort();
         upstream.dedup();
         let own = statement.query().filter(|_| statement.needs_order()).map_or(Duration::ZERO, |query| query.reach());
-        Lineage { reach: Duration::from_micros(longest.micros().saturating_add(own.micros())), upstream, statement }
+        Lineage {
+            reach: Duration::from_micros(longest.micros().saturating_add(own.micros())),
+            upstream,
+            is_fed,
+            statement,
+        }
     }
 }

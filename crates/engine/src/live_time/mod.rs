@@ -18,7 +18,7 @@ use crate::catalog::{Change, Statement, Timeline, count_down};
 use crate::marks::{Marks, Subject};
 use clock::{Clock, Stream, Streams};
 pub use escrow::Escrow;
-use lineage::Lineages;
+use lineage::{Lineage, Lineages};
 pub use partition::{PartitionTime, Promise, Timeliness};
 
 /// A filter of several sources counts equal rows for this long behind the fastest, even if another never moves.
@@ -41,7 +41,7 @@ impl LiveTime {
     pub fn of(source: &Statement, now: Timestamp) -> Self {
         let mut time = Self::default();
         time.add_source(source);
-        time.clock(&source.timeline).count(Duration::LONGEST, &[], 1, now);
+        time.clock(&source.timeline).count(Duration::LONGEST, &[], true, 1, now);
         time
     }
 
@@ -62,8 +62,9 @@ impl LiveTime {
             .filter(is_wide_filter)
             .for_each(|filter| *self.filters.entry(filter.timeline.clone()).or_default() += 1);
         let clocks = &mut self.clocks;
-        self.lineages.apply(change, &mut |timeline, reach, upstream, step| {
-            clocks.entry(timeline.clone()).or_insert_with(|| Clock::new(timeline)).count(reach, upstream, step, now);
+        self.lineages.apply(change, &mut |Lineage { statement, reach, upstream, is_fed }, step| {
+            let clock = clocks.entry(statement.timeline.clone()).or_insert_with(|| Clock::new(&statement.timeline));
+            clock.count(*reach, upstream, *is_fed, step, now);
         });
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             self.streams.0.remove(&source.id);
@@ -189,7 +190,7 @@ impl LiveTime {
     pub fn waits(&self, promise_of: impl Fn(StreamId) -> Option<Promise>) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
         let mut waits = BTreeMap::new();
         let promised = |id| promise_of(id).unwrap_or(Promise::ALL).late_before();
-        for timeline in self.in_use() {
+        for (timeline, _) in self.clocks.iter().filter(|(_, clock)| clock.holds_events()) {
             let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| promised(id)) else { continue };
             let wait = (self.mark_of(timeline).min(promised(slowest)), slowest);
             for &source in &timeline.sources {

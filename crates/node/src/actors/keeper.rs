@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use surmise_access::Caller;
-use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement};
+use surmise_access::{Caller, Role as CallerRole};
+use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
 use surmise_lang::Diagnostic;
 use surmise_log::{At, Feed, Operation, Position, Role, Topic, Transaction};
 use tokio::sync::oneshot;
@@ -18,6 +18,7 @@ use crate::author::Author;
 use crate::error::NodeError;
 use crate::fold::{Bid, Fold};
 use crate::shared::Shared;
+use crate::suspensions::SuspensionFinder;
 
 const NAMES_IN_A_LINE: usize = 1_000;
 
@@ -41,6 +42,10 @@ pub enum Handling {
     Done,
     NoSuchStatement,
     NotYours,
+    /// A subscriber may not resume it.
+    PausedByAdmin,
+    /// It cannot be resumed, for this cause.
+    AccessLost(String),
     /// It is a stream, which is never paused.
     NoQuery,
     /// Some of the statements that read it, and how many there are.
@@ -65,11 +70,31 @@ impl Action {
                 Handling::StillRead(readers, catalog.reader_count(statement.id))
             }),
             _ if statement.query().is_none() => Err(Handling::NoQuery),
-            Self::Pause if statement.is_paused => Err(Handling::Done),
-            Self::Resume if !statement.is_paused && shared.suspension(statement).is_none() => Err(Handling::Done),
-            _ => catalog.propose_restart(statement, self == Self::Pause).map_err(|_| Handling::NoQuery),
+            Self::Pause => pause(statement, caller, catalog),
+            Self::Resume => resume(statement, caller, shared, catalog),
         }
     }
+}
+
+fn pause(statement: &Arc<Statement>, caller: &Caller, catalog: &Catalog) -> Result<Change, Handling> {
+    let status = if caller.role() == CallerRole::Admin { Status::PausedByAdmin } else { Status::Paused };
+    if statement.status == status || statement.status == Status::PausedByAdmin {
+        return Err(Handling::Done);
+    }
+    catalog.propose_statuses(vec![(statement.clone(), status)]).map_err(|_| Handling::NoQuery)
+}
+
+fn resume(statement: &Arc<Statement>, caller: &Caller, shared: &Shared, catalog: &Catalog) -> Result<Change, Handling> {
+    if statement.status.is_running() && shared.overrun(statement).is_none() {
+        return Err(Handling::Done);
+    }
+    if statement.status == Status::PausedByAdmin && caller.role() != CallerRole::Admin {
+        return Err(Handling::PausedByAdmin);
+    }
+    if let Some(cause) = shared.denial(statement, catalog) {
+        return Err(Handling::AccessLost(cause));
+    }
+    catalog.propose_statuses(vec![(statement.clone(), Status::Running)]).map_err(|_| Handling::NoQuery)
 }
 
 pub(crate) enum Request {
@@ -94,6 +119,14 @@ fn audit<'a>(caller: &Caller, action: &str, names: impl Iterator<Item = &'a str>
     }
 }
 
+fn audit_revocations(change: &Change) {
+    for statement in &change.added {
+        if let Some(Suspension::AccessLost(cause)) = statement.status.suspension() {
+            tracing::info!(target: "audit", statement = statement.name(), cause, "suspended");
+        }
+    }
+}
+
 pub(crate) struct Keeper {
     shared: Arc<Shared>,
     fold: Arc<Mutex<Fold>>,
@@ -103,6 +136,7 @@ pub(crate) struct Keeper {
     /// The request that the bid is for, and for a create, its answer should the bid win.
     bidder: Option<(Request, Option<Created>)>,
     has_read: bool,
+    suspensions: SuspensionFinder,
 }
 
 impl Keeper {
@@ -134,6 +168,18 @@ impl Keeper {
         None
     }
 
+    /// The next change to make. Suspensions come before requests.
+    fn next_change(&mut self) -> Result<Option<Change>, NodeError> {
+        let catalog = self.shared.view.catalog.read();
+        let suspensions = self.suspensions.find(&self.shared, &catalog);
+        if !suspensions.is_empty() {
+            return catalog.propose_statuses(suspensions).map(Some).map_err(NodeError::Damaged);
+        }
+        drop(catalog);
+        let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
+        Ok(request.and_then(|request| self.consider(request)))
+    }
+
     fn read(&mut self) -> Result<(), NodeError> {
         let (shared, fetched, mut fold) = (&self.shared, self.feed.read(4 << 20)?, self.fold.lock());
         fetched.records().try_for_each(|record| fold.take(&shared.view, record, &mut self.bid))?;
@@ -147,7 +193,12 @@ impl Keeper {
 
     fn settle_bid(&mut self) {
         let Some(bid) = self.bid.take_if(|bid| bid.has_won.is_some()) else { return };
-        let Some((request, created)) = self.bidder.take() else { return };
+        let Some((request, created)) = self.bidder.take() else {
+            if bid.has_won == Some(true) {
+                audit_revocations(&bid.change);
+            }
+            return;
+        };
         if bid.has_won == Some(false) {
             return self.requests.push_front(request);
         }
@@ -203,7 +254,17 @@ impl Worker for Keeper {
             *shared.view.history.lock() = view.history.into_inner();
         }
         let feed = post.reader().open(Topic::Catalog, fold.lock().offset)?;
-        Ok(Self { shared, fold, feed, requests: VecDeque::new(), bid: None, bidder: None, has_read: false })
+        let suspensions = SuspensionFinder::new(&shared);
+        Ok(Self {
+            shared,
+            fold,
+            feed,
+            suspensions,
+            requests: VecDeque::new(),
+            bid: None,
+            bidder: None,
+            has_read: false,
+        })
     }
 
     fn step(&mut self) -> Result<Transaction, NodeError> {
@@ -215,8 +276,7 @@ impl Worker for Keeper {
         if let Some(compaction) = self.compact()? {
             return Ok(vec![compaction]);
         }
-        let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
-        let Some(change) = request.and_then(|request| self.consider(request)) else { return Ok(Vec::new()) };
+        let Some(change) = self.next_change()? else { return Ok(Vec::new()) };
         let (bid, append) = self.fold.lock().bid(change);
         self.bid = Some(bid);
         Ok(vec![append])

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use surmise_access::Caller;
 use surmise_engine::Budget;
 use surmise_event::Duration;
-use surmise_log::{At, Log, Topic};
-use surmise_node::{BodyBudget, BodyFormat, IdempotencyKey, Node, Objectives, Publication, Settings};
+use surmise_log::{At, Batch, Log, Operation, Role, Topic};
+use surmise_node::{Action, BodyBudget, BodyFormat, Handling, IdempotencyKey, Node, Objectives, Publication, Settings};
 
-use crate::faulty_log::{Failure, FaultyLog};
+use crate::faulty_log::{Failure, FaultyLog, POISON};
 
 async fn start(log: &Arc<FaultyLog>) -> Node {
     let hour = Duration::from_secs(3_600);
@@ -25,6 +25,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
         lineage_bytes: 1 << 20,
         objectives: Objectives::default(),
         topic_prefixes: Vec::new(),
+        tokens: None,
         webhooks: None,
         schemas: Default::default(),
     };
@@ -118,5 +119,25 @@ fn a_damaged_snapshot_gives_way_to_the_one_before() {
             log.offset(&Topic::Row(0), At::Start).unwrap() > 0,
             "the row log was trimmed, so a snapshot was needed"
         );
+    });
+}
+
+#[test]
+fn deleting_a_stream_that_cannot_be_read_frees_its_dispatcher() {
+    actix::System::new().block_on(async {
+        let directory = tempfile::tempdir().unwrap();
+        let log = FaultyLog::open(&directory);
+        let node = start(&log).await;
+        node.create("CREATE STREAM bad (n INT)".into(), Caller::ANONYMOUS).await.unwrap();
+        let topic = Topic::Source(node.catalog().find("bad").unwrap().id.0);
+        let poison = Arc::new(vec![Operation::Append(topic, Batch::of(POISON.as_bytes()))]);
+        log.writer(Role::Publisher).unwrap().commit(&poison).unwrap();
+        while node.faults().is_empty() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        assert!(matches!(node.act(Action::Delete, "bad".to_owned(), Caller::ANONYMOUS).await, Ok(Handling::Done)));
+        publish(&node, 0..10).await;
+        assert_rows(&node, 8).await;
+        node.stop();
     });
 }

@@ -1,9 +1,10 @@
 //! Fits a checked statement to its venue: gives it its replays, and sees that its topics can be used.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
+use surmise_event::StreamId;
 use surmise_lang::plan::Start;
-use surmise_lang::{Diagnostic, Parsed};
+use surmise_lang::{Diagnostic, Parsed, Span};
 
 use super::{Draft, Failure};
 use crate::catalog::replay::replay_name;
@@ -23,9 +24,13 @@ impl Draft<'_> {
                 self.statement(parsed, new.id, new.version, &mut Vec::new())?;
             new = Statement { definition, timeline, ..new };
         }
-        self.check_stream(&new, parsed, warnings)?;
-        let topics = new.timeline.sources.iter().filter_map(|&id| Some(self.get(id)?.source()?.topic.as_str()));
-        warnings.extend(self.catalog.venue.admit(&new, topics, parsed.name_span())?);
+        self.check_stream(&new, parsed.name_span(), warnings)?;
+        warnings.extend(self.catalog.venue.admit(&new, parsed.name_span())?);
+        let old_topic = self.get(new.id).and_then(|old| old.source()).map(|old| &old.topic);
+        let has_other_topic = old_topic.zip(new.source()).is_some_and(|(old, new)| *old != new.topic);
+        if has_other_topic || new.export().is_some() {
+            self.rerouted.push((new.name().into(), parsed.name_span()));
+        }
         Ok(new)
     }
 
@@ -48,7 +53,7 @@ impl Draft<'_> {
             let stream = self
                 .statement_of(&original.definition.text, self.change.next_id, self.change.version)
                 .map_err(refuse)?;
-            self.check_stream(&stream, parsed, &mut Vec::new())?;
+            self.check_stream(&stream, parsed.name_span(), &mut Vec::new())?;
             self.check_share_of_topic(&stream, reader).map_err(refuse)?;
             self.change.next_id.0 += 1;
             let stream = stream.into_replay(Replay { original: original.id, subscription, name, start });
@@ -57,14 +62,48 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Gives every replay of these streams its stream's present definition. A replay goes on where it is. One that
+    /// is given another topic begins there where its stream does, since its subscription's time cannot go back.
+    pub(super) fn redefine_replays(&mut self, streams: &BTreeMap<StreamId, Span>) -> Result<(), Diagnostic> {
+        if streams.is_empty() {
+            return Ok(());
+        }
+        let removed = BTreeSet::from_iter(self.change.removed.iter().map(|statement| statement.id));
+        let mut replays = Vec::from_iter(self.change.added.iter().filter(|it| it.replay.is_some()).cloned());
+        for &stream in streams.keys() {
+            let pairs = self.catalog.replays.range((stream, StreamId(0))..=(stream, StreamId(u64::MAX)));
+            let kept = pairs.filter(|(_, replay)| !removed.contains(replay));
+            replays.extend(kept.filter_map(|&(_, replay)| self.catalog.get(replay)).cloned());
+        }
+        for old in replays {
+            let Some((&span, original)) = streams.get(&old.original()).zip(self.get(old.original()).cloned()) else {
+                continue;
+            };
+            let (Some(replay), Some(old_source), Some(source)) = (&old.replay, old.source(), original.source()) else {
+                continue;
+            };
+            if old.definition.text == original.definition.text {
+                continue;
+            }
+            let mut replay = Replay::clone(replay);
+            if self.catalog.get(old.id).is_some() {
+                self.change.removed.push(old.clone());
+                if old_source.topic != source.topic {
+                    replay.start = source.start;
+                }
+            }
+            let stream = self.statement_of(&original.definition.text, old.id, self.change.version);
+            let stream = stream.map_err(|cause| Diagnostic::error(span, cause))?.into_replay(replay);
+            self.check_stream(&stream, span, &mut Vec::new())?;
+            *self.more_streams.entry(old_source.topic.clone()).or_default() -= 1;
+            self.insert(Statement { owner: old.owner.clone(), ..stream });
+        }
+        Ok(())
+    }
+
     /// For a stream that is about to be pencilled in.
-    fn check_stream(
-        &self,
-        stream: &Statement,
-        parsed: &Parsed<'_>,
-        warnings: &mut Vec<Diagnostic>,
-    ) -> Result<(), Diagnostic> {
-        let (Some(source), span) = (stream.source(), parsed.name_span()) else { return Ok(()) };
+    fn check_stream(&self, stream: &Statement, span: Span, warnings: &mut Vec<Diagnostic>) -> Result<(), Diagnostic> {
+        let Some(source) = stream.source() else { return Ok(()) };
         let is_kafka = matches!(self.catalog.venue, Venue::Kafka { .. });
         let old = self.get(stream.id).and_then(|old| old.source());
         if old.is_some_and(|old| old.topic == source.topic || !is_kafka) {
@@ -86,14 +125,6 @@ impl Draft<'_> {
             return Err(Diagnostic::error(span, message)
                 .help("many subscriptions can share one stream that starts in the past: WITH (start = ...)"));
         }
-        let goes_round =
-            |other: &&Arc<Statement>| other.export() == Some(topic) && other.timeline.sources.contains(&stream.id);
-        match old.and_then(|_| self.catalog.after(None).chain(&self.change.added).find(goes_round)) {
-            Some(other) => Err(Diagnostic::error(
-                span,
-                format!("`{}` writes to the topic {topic}, so its rows would go round for ever", other.name()),
-            )),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -1,18 +1,22 @@
 //! A catalog with statements pencilled in, so that later ones in the same text can read earlier ones.
 
 mod admission;
+mod cycles;
 mod permission;
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use surmise_event::{Duration, StreamId, Text, Version, fold_case, same_name};
 use surmise_lang::plan::{Body, Definition, Input, Start, Template};
-use surmise_lang::{Diagnostic, Parsed, Streams};
+use surmise_lang::{Diagnostic, Parsed, Span, Streams};
 
 use super::replay::replay_name;
-use super::{Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Timeline};
+use super::{
+    Authority, Catalog, Change, Ground, MAX_DEPTH, Outcome, Proposal, Refusal, Shared, Statement, Status, Timeline,
+};
 
 /// Past this, the rest of a text is not read.
 const MOST_ERRORS: usize = 20;
@@ -30,6 +34,8 @@ pub(super) struct Draft<'a> {
     more_readers: HashMap<StreamId, isize>,
     more_streams: HashMap<Text, isize>,
     pencilled_sources: HashMap<StreamId, Arc<Statement>>,
+    /// The statements that may close a cycle of topics: those with `INTO TOPIC`, and streams with another topic.
+    rerouted: Vec<(Text, Span)>,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
 }
@@ -89,6 +95,7 @@ impl<'a> Draft<'a> {
             more_readers,
             more_streams,
             pencilled_sources,
+            rerouted: Vec::new(),
             templates,
             timelines,
         }
@@ -104,6 +111,7 @@ impl<'a> Draft<'a> {
         let mut refusal = Refusal { errors: Vec::new(), ground: Ground::Conflict };
         // Those who read a broken statement are passed over: their errors would only echo its own.
         let mut broken = HashSet::default();
+        let mut streams = BTreeMap::new();
         for parsed in surmise_lang::parse(source) {
             let (name, failure) = match parsed {
                 Err(unparsed) => (unparsed.name, Some(unparsed.diagnostic.into())),
@@ -115,6 +123,9 @@ impl<'a> Draft<'a> {
                 Ok(parsed) => match self.add(&parsed, &mut warnings) {
                     Ok(outcome) => {
                         warnings.truncate(MOST_ERRORS);
+                        if outcome.0.source().is_some() {
+                            streams.insert(outcome.0.id, parsed.name_span());
+                        }
                         outcomes.push(outcome);
                         continue;
                     }
@@ -133,6 +144,8 @@ impl<'a> Draft<'a> {
         if !refusal.errors.is_empty() {
             return Err(refusal);
         }
+        let finished = self.redefine_replays(&streams).and_then(|()| self.check_cycles());
+        finished.map_err(|error| Refusal { errors: vec![error], ground: Ground::Invalid })?;
         self.change.added.sort_by_key(|statement| statement.timeline.depth);
         Ok(Proposal { change: self.change, outcomes, warnings })
     }
@@ -145,10 +158,13 @@ impl<'a> Draft<'a> {
         let old = self.find(parsed.name()).cloned();
         let id = old.as_ref().map_or(self.change.next_id, |old| old.id);
         let mut new = self.statement(parsed, id, self.change.version, warnings)?;
-        (new.owner, new.is_paused) = match &old {
-            Some(old) => (old.owner.clone(), old.is_paused && new.query().is_some()),
-            None => (self.author.owner().map(|(owner, _)| owner.clone()), false),
+        new.owner = match &old {
+            Some(old) => old.owner.clone(),
+            None => self.author.owner().map(|(owner, _)| owner.clone()),
         };
+        if let Some(old) = old.as_ref().filter(|_| new.query().is_some()) {
+            new.status = old.status.after_replace(self.author.owner().is_some());
+        }
         self.permit(&new, old.as_ref(), parsed.name_span())?;
         let Some(old) = old else {
             self.change.next_id.0 += 1;
@@ -233,7 +249,7 @@ impl<'a> Draft<'a> {
         Ok(Statement {
             replay: None,
             owner: None,
-            is_paused: false,
+            status: Status::Running,
             language: surmise_lang::LANGUAGE_VERSION,
             id,
             version,

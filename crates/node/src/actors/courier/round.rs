@@ -97,19 +97,25 @@ impl Round {
         }
     }
 
-    /// Waits while the statement is paused. After that, or with another URL, it has a clean record.
+    /// Waits while the statement is paused, or its owner has lost access. After that, or with another URL, it has a clean record.
     async fn follow_catalog(&mut self) -> Option<()> {
         loop {
             let present = self.shared.view.catalog.read().get(self.statement.id)?.clone();
-            if present.webhook() != self.statement.webhook() || present.is_paused {
+            let may_deliver = present.status.allows_delivery() && !self.shared.is_revoked(&present);
+            if present.webhook() != self.statement.webhook() || !may_deliver {
                 (self.progress.failing, self.overdue_before, self.outage) = (None, 0, None);
             }
             self.statement = present;
-            if !self.statement.is_paused {
+            if may_deliver {
                 return Some(());
             }
             self.report();
-            self.changes.changed().await.ok()?;
+            if self.statement.status.allows_delivery() {
+                // Either the catalog is about to suspend it, or the token comes back first and nothing changes there.
+                sleep(FIRST_WAIT).await;
+            } else {
+                self.changes.changed().await.ok()?;
+            }
         }
     }
 

@@ -60,8 +60,8 @@ impl Delivery {
                     |row| dead_letters.push(letter(Some(&statement), Reason::TooLarge, cause, row)),
                 );
             }
-            let (topic, sent) =
-                (statement.export().filter(|_| log.cluster().is_some()), events.as_ref().unwrap_or(&batch));
+            let topic = statement.export().filter(|_| log.cluster().is_some() && !self.shared.is_revoked(&statement));
+            let sent = events.as_ref().unwrap_or(&batch);
             transaction.extend(topic.map(|topic| Operation::Export(topic.as_str().into(), sent.clone())));
             transaction.extend(statement.webhook().map(|_| Operation::Append(Topic::Outbox(id.0), sent.clone())));
             self.rows += batch.len();

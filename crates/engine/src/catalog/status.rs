@@ -1,0 +1,56 @@
+//! Whether a statement runs, and if not, who or what stopped it.
+
+use serde::{Deserialize, Serialize};
+use surmise_matcher::Overrun;
+
+/// It is stored with its statement, so the variants keep their order. Format 1 has the first two, as a boolean.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Running,
+    /// Paused by its owner, who may resume it.
+    Paused,
+    /// Only an admin may resume it.
+    PausedByAdmin,
+    Suspended(Box<Suspension>),
+}
+
+/// Why Surmise itself has stopped a statement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Suspension {
+    #[error(transparent)]
+    OverBudget(Overrun),
+    /// Its owner may no longer have its rows, or send them where they go.
+    #[error("{0}")]
+    AccessLost(String),
+}
+
+impl Status {
+    pub fn is_running(&self) -> bool {
+        *self == Self::Running
+    }
+
+    pub fn is_paused(&self) -> bool {
+        matches!(self, Self::Paused | Self::PausedByAdmin)
+    }
+
+    pub fn suspension(&self) -> Option<&Suspension> {
+        match self {
+            Self::Suspended(suspension) => Some(suspension),
+            _ => None,
+        }
+    }
+
+    /// Whether the rows that the statement has already given may still go to its webhook.
+    pub fn allows_delivery(&self) -> bool {
+        self.is_running() || matches!(self.suspension(), Some(Suspension::OverBudget(_)))
+    }
+
+    /// The status of a statement's new definition. An owner who may replace a statement has access to it again.
+    pub(super) fn after_replace(&self, is_by_owner: bool) -> Self {
+        match self.suspension() {
+            Some(Suspension::OverBudget(_)) => Self::Running,
+            Some(Suspension::AccessLost(_)) if is_by_owner => Self::Running,
+            _ => self.clone(),
+        }
+    }
+}
