@@ -7,7 +7,8 @@ use crate::syntax::ast::{Clauses, Step, Subscription, Window};
 
 /// `pattern` has the members of the written steps.
 pub(super) fn on_subscription(written: &Subscription, pattern: &Pattern, is_uncertain: bool) -> Vec<Diagnostic> {
-    let (steps, clauses) = (&written.steps, &written.clauses);
+    let steps = &written.steps;
+    let clauses = &written.clauses;
     let multiplies = |step: &&Step| {
         step.connector == Connector::ThenAny && written.join.is_none()
             || step.repeat.as_ref().is_some_and(|repeat| repeat.value.most != Some(1))

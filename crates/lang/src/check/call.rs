@@ -168,7 +168,8 @@ impl Checker {
             }
             Signature::Searching => {
                 let given = arguments(node, name, 2..=2)?;
-                let (list, item) = (self.of_type(&given[0], Type::List, &what, place)?, self.check(&given[1], place)?);
+                let list = self.of_type(&given[0], Type::List, &what, place)?;
+                let item = self.check(&given[1], place)?;
                 comparable(item.kind, item.kind, given[1].span)?;
                 (vec![list, item.expr], Type::Bool)
             }

@@ -104,7 +104,8 @@ impl Checker {
                 truth(Expr::Or(operands.iter().map(|part| self.condition(part, place)).collect::<Result<_>>()?))
             }
             Form::Compare(comparison) => {
-                let (left, right) = (self.check(&operands[0], place)?, self.check(&operands[1], place)?);
+                let left = self.check(&operands[0], place)?;
+                let right = self.check(&operands[1], place)?;
                 truth(self.compare(*comparison, left, right, node.span)?)
             }
             Form::Arithmetic(operator) => self.arithmetic(*operator, node, place),
@@ -159,7 +160,8 @@ impl Checker {
     }
 
     pub(super) fn arithmetic(&mut self, operator: Arithmetic, node: &Node, place: &mut dyn Place) -> Result<Typed> {
-        let (left, right) = (self.check(&node.operands[0], place)?, self.check(&node.operands[1], place)?);
+        let left = self.check(&node.operands[0], place)?;
+        let right = self.check(&node.operands[1], place)?;
         let Some(kind) = operator.result_type(left.kind, right.kind) else {
             let message =
                 format!("`{}` does not apply to the types {} and {}", operator.symbol(), left.kind, right.kind);
@@ -171,7 +173,8 @@ impl Checker {
     /// The literals become one sorted constant, so that a list's length costs little and does not change the template.
     fn membership(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
         let subject = self.check(&node.operands[0], place)?;
-        let (mut listed, mut alternatives) = (Vec::new(), Vec::new());
+        let mut listed = Vec::new();
+        let mut alternatives = Vec::new();
         for item in &node.operands[1..] {
             match &item.form {
                 // Beside a TIMESTAMP, a text may have to be read as one.
@@ -187,7 +190,8 @@ impl Checker {
                         let message = format!("this IN has too many terms: the limit is {}", limits::EXPRESSION_TERMS);
                         return Err(Diagnostic::error(item.span, message));
                     }
-                    let (subject, value) = (Typed::new(subject.expr.clone(), subject.kind), self.check(item, place)?);
+                    let subject = Typed::new(subject.expr.clone(), subject.kind);
+                    let value = self.check(item, place)?;
                     alternatives.push(self.compare(Comparison::Equal, subject, value, item.span)?);
                 }
             }
@@ -251,7 +255,8 @@ impl Checker {
     }
 
     fn case(&mut self, node: &Node, place: &mut dyn Place) -> Result<Typed> {
-        let (mut kind, mut arms) = (Type::Null, Vec::new());
+        let mut kind = Type::Null;
+        let mut arms = Vec::new();
         for arm in node.operands.chunks(2) {
             if let [test, _] = arm {
                 arms.push(Typed::new(self.condition(test, place)?, Type::Bool));

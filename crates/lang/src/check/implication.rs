@@ -109,7 +109,8 @@ fn is_preempted(path: &[usize], constraints: &[Constraint]) -> bool {
 /// that is watched, so that no constraint is ever caught later than it would be alone.
 fn outruns(edges: &[Edge], winner: usize, loser: usize) -> bool {
     let rank = |index: usize| (edges[index].window.most, edges[index].path.len(), index);
-    let (short, long) = (&edges[winner], &edges[loser]);
+    let short = &edges[winner];
+    let long = &edges[loser];
     (short.from, short.to) == (long.from, long.to)
         && short.window.most <= long.window.least
         && rank(winner) < rank(loser)

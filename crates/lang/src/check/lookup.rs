@@ -133,7 +133,8 @@ impl Lookups {
     /// Those that fill the tables. They have no key, so every row of a grid gets all their events.
     pub(super) fn patterns(&self) -> impl Iterator<Item = Pattern> {
         self.tables.iter().enumerate().map(|(place, table)| {
-            let (label, input) = (table.label.text.clone(), table.input.clone());
+            let label = table.label.text.clone();
+            let input = table.input.clone();
             let member = Member { label, input, attachments: Vec::new(), key: Vec::new(), conjuncts: Vec::new() };
             Pattern { purpose: Purpose::Lookup { table: place, on: table.on }, ..Pattern::of_one(member) }
         })

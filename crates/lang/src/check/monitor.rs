@@ -16,7 +16,8 @@ use crate::syntax::ast::{self, Node};
 use crate::syntax::monitor as written;
 
 pub(super) fn check(monitor: &written::Monitor, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let (clauses, step) = (&monitor.clauses, ast::Step::any_of(vec![monitor.source.clone()]));
+    let clauses = &monitor.clauses;
+    let step = ast::Step::any_of(vec![monitor.source.clone()]);
     let pattern = pattern::check(&[step], clauses.key(), Emit::All, streams, checker)?;
     let source = &pattern.members[0];
     pattern::check_is_certain(source, &monitor.source, "a MONITOR's")?;
@@ -26,7 +27,9 @@ pub(super) fn check(monitor: &written::Monitor, streams: &dyn Streams, checker: 
     }
     let (value, _) = column(&monitor.value, "VALUE", Type::is_number, source, checker)?;
     let (per, kind) = column(&monitor.per, "PER", |kind| !kind.is_compound(), source, checker)?;
-    let (mut names, mut bands, mut named) = (HashSet::new(), Vec::new(), Vec::new());
+    let mut names = HashSet::new();
+    let mut bands = Vec::new();
+    let mut named = Vec::new();
     for (place, band) in monitor.bands.iter().enumerate() {
         if !names.insert(fold_case(&band.name.text)) {
             return Err(Diagnostic::error(band.name.span, format!("there are two constraints named {}", band.name)));

@@ -22,7 +22,8 @@ pub(super) fn check(
     streams: &dyn Streams,
     checker: &mut Checker,
 ) -> Result<Pattern> {
-    let (mut steps, mut members) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut members = Vec::new();
     for step in written {
         check_form(step, steps.is_empty())?;
         steps.push(Step {
@@ -52,7 +53,8 @@ pub(super) fn check(
     }
     let quiet_for =
         written.last().filter(|step| step.connector == Connector::ThenNot).and_then(|step| step.lasts.as_ref());
-    let (readings, quiet_for) = (Readings(readings.into_items()), quiet_for.map(|lasts| lasts.value));
+    let readings = Readings(readings.into_items());
+    let quiet_for = quiet_for.map(|lasts| lasts.value);
     Ok(Pattern { readings, emit, quiet_for, ..Pattern::of(steps, members) })
 }
 
@@ -65,7 +67,8 @@ pub(super) fn unconditional(
     streams: &dyn Streams,
     checker: &Checker,
 ) -> Result<Member> {
-    let (label, input) = (alias.unwrap_or(stream), find_stream(stream, streams)?);
+    let label = alias.unwrap_or(stream);
+    let input = find_stream(stream, streams)?;
     checker.lookups.check_is_free(label)?;
     let key = key::columns(key, (label, &input), other, checker)?;
     let mut member = Member { label: label.text.clone(), input, attachments: Vec::new(), key, conjuncts: Vec::new() };

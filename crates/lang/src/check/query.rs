@@ -49,7 +49,8 @@ fn ends(clauses: &Clauses) -> Result<Option<Box<Ends>>> {
         None if clauses.start.is_none() && clauses.budget.is_none() => return Ok(None),
         None => (None, None),
     };
-    let (start, budget) = (clauses.start.unwrap_or_default(), clauses.budget.unwrap_or(Allowance::ANY));
+    let start = clauses.start.unwrap_or_default();
+    let budget = clauses.budget.unwrap_or(Allowance::ANY);
     Ok(Some(Box::new(Ends { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
 }
 

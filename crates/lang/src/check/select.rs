@@ -98,7 +98,8 @@ pub(super) fn check(
             }
         }
     }
-    let (running, (items, schema)) = (place.running, selection.finish());
+    let running = place.running;
+    let (items, schema) = selection.finish();
     Ok((Projection { readings: Readings(readings.into_items()), running, items, only_changes }, schema))
 }
 
@@ -181,7 +182,8 @@ impl WholeMatch<'_> {
         }
         if let Some([value, alpha]) = as_call(node, "EWMA", 2..=2)? {
             let value = checker.of_type(value, Type::Float, "the value of EWMA", self)?;
-            let (span, alpha) = (alpha.span, checker.of_type(alpha, Type::Float, "the alpha of EWMA", self)?);
+            let span = alpha.span;
+            let alpha = checker.of_type(alpha, Type::Float, "the alpha of EWMA", self)?;
             if !checker.constant_number(&alpha).is_some_and(|alpha| alpha > 0.0 && alpha <= 1.0) {
                 return Err(Diagnostic::error(span, "the alpha of EWMA must be a constant above 0 and at most 1"));
             }
@@ -192,7 +194,8 @@ impl WholeMatch<'_> {
         let mut zones = Vec::new();
         for zone in written.chunks_exact(3) {
             let name = checker.check(&zone[0], self)?.expr;
-            let (low, high) = (checker.check(&zone[1], self)?, checker.check(&zone[2], self)?);
+            let low = checker.check(&zone[1], self)?;
+            let high = checker.check(&zone[2], self)?;
             comparable(value.kind, low.kind, zone[1].span)?;
             comparable(value.kind, high.kind, zone[2].span)?;
             if checker

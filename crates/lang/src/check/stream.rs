@@ -21,8 +21,10 @@ const LENGTHS: [(&str, Unit); 4] =
     [("s", Unit::Seconds), ("ms", Unit::Milliseconds), ("us", Unit::Microseconds), ("ns", Unit::Nanoseconds)];
 
 pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
-    let (mut schema, mut names) = (Schema::default(), HashSet::new());
-    let (mut origins, mut checker) = (Origins::of(stream), Checker::default());
+    let mut schema = Schema::default();
+    let mut names = HashSet::new();
+    let mut origins = Origins::of(stream);
+    let mut checker = Checker::default();
     for (index, column) in stream.columns.iter().enumerate() {
         if !names.insert(fold_case(&column.name.text)) {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));

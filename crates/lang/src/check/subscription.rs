@@ -77,7 +77,8 @@ fn projected(subscription: &ast::Subscription, pattern: Pattern, checker: &mut C
     }
     let uncertain = pattern.is_uncertain();
     checker.warnings.extend(advice::on_subscription(subscription, &pattern, uncertain));
-    let (patterns, output) = (vec![pattern], Output::Matches(projection));
+    let patterns = vec![pattern];
+    let output = Output::Matches(projection);
     Ok(Parts { patterns, output, schema, uncertain, default_confidence: DEFAULT_CONFIDENCE })
 }
 
@@ -117,7 +118,8 @@ fn windowed(
         return Err(Diagnostic::error(emit.span, "with a WINDOW, EMIT is ALL or CHANGES"));
     }
     warn_of_within(subscription, "a WINDOW", checker);
-    let (content, mut opener) = (&pattern.members[0], None);
+    let content = &pattern.members[0];
+    let mut opener = None;
     if let ast::Window::During(stream, _) = &written.value {
         opener =
             Some(pattern::unconditional(stream, None, subscription.clauses.key(), Some(content), streams, checker)?);

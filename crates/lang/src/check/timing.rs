@@ -14,7 +14,8 @@ const VERDICT_COLUMNS: [(&str, Type); 3] =
     [("verdict", Type::Text), ("constraint", Type::Text), ("satisfaction", Type::Float)];
 
 pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let (clauses, span) = (&written.clauses, written.roles.span);
+    let clauses = &written.clauses;
+    let span = written.roles.span;
     written.roles.members.iter().try_for_each(|role| check_reads_only_itself(role, checker))?;
     let pattern = pattern::check(std::slice::from_ref(&written.roles), clauses.key(), Emit::All, streams, checker)?;
     let roles = &pattern.members;
@@ -77,14 +78,16 @@ fn check_reads_only_itself(role: &ast::Member, checker: &Checker) -> Result<()> 
 
 /// Its windows are left to be filled.
 fn resolve(written: &timing::Constraint, roles: &[Member]) -> Result<Constraint> {
-    let (from, to) = (find_role(&written.from, roles)?, find_role(&written.to, roles)?);
+    let from = find_role(&written.from, roles)?;
+    let to = find_role(&written.to, roles)?;
     if from == to {
         return Err(Diagnostic::error(
             written.name.span,
             format!("{} compares {} with itself", written.name, written.to),
         ));
     }
-    let (name, confidence) = (written.name.text.clone(), written.confidence.unwrap_or(DEFAULT_CONFIDENCE));
+    let name = written.name.text.clone();
+    let confidence = written.confidence.unwrap_or(DEFAULT_CONFIDENCE);
     Ok(Constraint { name, from, to, slack: written.slack, confidence, windows: Vec::new() })
 }
 

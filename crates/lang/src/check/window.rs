@@ -66,7 +66,8 @@ pub(super) fn check(
     let having = subscription.having.as_ref().map(|node| checker.condition(node, &mut place)).transpose()?;
     let only_changes = subscription.emit.as_ref().is_some_and(|emit| emit.value == Policy::Changes);
     let (items, schema) = selection.finish();
-    let (aggregates, slots) = (place.aggregates.into_items(), place.slots.into_items());
+    let aggregates = place.aggregates.into_items();
+    let slots = place.slots.into_items();
     Ok((Window { bounds, aggregates, slots, having, items, only_changes, uncertain }, schema))
 }
 

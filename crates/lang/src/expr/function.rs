@@ -288,7 +288,8 @@ fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(
         (Value::Int(_), None | Some(0..)) => Some(value.clone()),
         (Value::Int(number), Some(places)) => {
             // Exactly, since a float would lose digits. Only whether the rest reaches a half is left to the rule.
-            let (number, unit) = (i128::from(*number), 10_i128.pow(places.unsigned_abs().min(20) as u32));
+            let number = i128::from(*number);
+            let unit = 10_i128.pow(places.unsigned_abs().min(20) as u32);
             let halves = (2 * (number % unit) / unit) as f64;
             i64::try_from((number / unit + to_places(halves / 2.0) as i128) * unit).ok().map(Value::Int)
         }

@@ -44,7 +44,8 @@ fn distribution(column: usize, schema: &Schema, scope: &Scope<'_>) -> Option<Dis
         Spread::Constant(spread) => spread,
         Spread::Column(index) => &scope.columns[*index],
     };
-    let (reported, spread) = (scope.columns[column].position()?, spread.position().filter(|&spread| spread > 0.0)?);
+    let reported = scope.columns[column].position()?;
+    let spread = spread.position().filter(|&spread| spread > 0.0)?;
     Some(match noise.shape {
         NoiseShape::Gaussian => Distribution::Gaussian { mean: reported, sd: spread },
         NoiseShape::Uniform => Distribution::Uniform { centre: reported, width: spread },

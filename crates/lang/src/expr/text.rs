@@ -63,7 +63,8 @@ impl Hash for Regex {
 
 /// `%` is any text, `_` any character, and a backslash makes the next character plain.
 pub(super) fn like(text: &str, pattern: &str) -> bool {
-    let (mut text, mut pattern) = (text.chars(), pattern.chars());
+    let mut text = text.chars();
+    let mut pattern = pattern.chars();
     // Only the latest `%` ever needs to take more: whatever an earlier one could take, it can too.
     let mut retry = None;
     loop {
@@ -84,7 +85,8 @@ pub(super) fn like(text: &str, pattern: &str) -> bool {
             if from.next().is_none() {
                 return false;
             }
-            (text, pattern) = (from.clone(), rest.clone());
+            text = from.clone();
+            pattern = rest.clone();
         }
     }
 }

@@ -234,7 +234,8 @@ pub(crate) struct Step {
 impl Step {
     /// The only step of a statement that takes events one by one.
     pub(crate) fn any_of(members: Vec<Member>) -> Self {
-        let (span, group) = (members[0].stream.span, (members.len() > 1).then_some(Group::OneOf));
+        let span = members[0].stream.span;
+        let group = (members.len() > 1).then_some(Group::OneOf);
         Self { connector: Connector::Then, members, group, repeat: None, lasts: None, span }
     }
 }

@@ -133,7 +133,8 @@ impl<'a, 't> Cursor<'a, 't> {
             _ => format!("`{}`", &text[..text.floor_char_boundary(40)]),
         };
         let error = Diagnostic::error(self.span(), format!("expected {expected}, but found {found}"));
-        let (span, last) = (self.span(), self.last_span());
+        let span = self.span();
+        let last = self.last_span();
         let joined = if last.end == span.start { self.text(last.to(span)) } else { "" };
         match (joined, text) {
             _ if self.sees("CREATE") => error.help("end the statement before this one with `;`"),
@@ -291,6 +292,7 @@ pub fn spelt_name(name: &str) -> String {
 }
 
 fn unquote(quoted: &str) -> Text {
-    let (quote, inner) = (&quoted[..1], &quoted[1..quoted.len() - 1]);
+    let quote = &quoted[..1];
+    let inner = &quoted[1..quoted.len() - 1];
     if inner.contains(quote) { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() }
 }

@@ -265,7 +265,8 @@ impl Cursor<'_, '_> {
             self.expect_word("WHEN")?;
             let mut test = self.expression()?;
             if let Some(subject) = &subject {
-                let (span, sides) = (test.span, vec![self.copy(subject)?, test]);
+                let span = test.span;
+                let sides = vec![self.copy(subject)?, test];
                 test = self.node(Form::Compare(Comparison::Equal), sides, span)?;
             }
             self.expect_word("THEN")?;

@@ -66,15 +66,19 @@ impl Cursor<'_, '_> {
         self.expect_word("AS")?;
         let has_items = self.one_of_words(&[("SELECT", true), ("FROM", false)])?;
         let items = if has_items { self.items_up_to_from()? } else { Vec::new() };
-        let (start, first_token) = (self.span(), self.position());
+        let start = self.span();
+        let first_token = self.position();
         let stream = self.name("a stream's name")?;
         let has_alias = self.eat("AS") || self.sees_name_at(0) && self.sees_after_model_alias_at(1);
         let alias = has_alias.then(|| self.name("an alias")).transpose()?;
         let condition = self.eat("WHERE").then(|| self.expression()).transpose()?;
-        let (source, source_text) = (Member { stream, alias, condition }, self.text(start.to(self.last_span())).into());
+        let source = Member { stream, alias, condition };
+        let source_text = self.text(start.to(self.last_span())).into();
         let first_step_wording = self.wording_since(first_token, &mut StableHasher::default());
         let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
-        let (mut variables, mut prediction, mut follows_variable) = (Vec::new(), None, false);
+        let mut variables = Vec::new();
+        let mut prediction = None;
+        let mut follows_variable = false;
         while self.kind() != Kind::End {
             let known_variables = variables.len();
             if self.eat("VARIABLE") {
@@ -114,7 +118,8 @@ impl Cursor<'_, '_> {
     /// Whether what stands there could follow a name, which is then no keyword.
     fn sees_after_model_alias_at(&self, distance: usize) -> bool {
         let word = |offset, word| self.sees_at(distance + offset, word);
-        let (next, named) = (self.ahead(distance + 1).kind, self.sees_name_at(distance + 1));
+        let next = self.ahead(distance + 1).kind;
+        let named = self.sees_name_at(distance + 1);
         word(0, "WHERE")
             || word(0, "VARIABLE") && named && word(2, "(")
             || word(0, "PREDICT") && named
@@ -200,7 +205,8 @@ impl Cursor<'_, '_> {
     }
 
     fn chance(&mut self, what: &str) -> Result<f64> {
-        let (start, negative) = (self.span(), self.eat("-"));
+        let start = self.span();
+        let negative = self.eat("-");
         let chance = self.number(negative)?.position().filter(|chance| (0.0..=1.0).contains(chance));
         chance.ok_or_else(|| Diagnostic::error(start.to(self.last_span()), format!("{what} must be from 0 to 1")))
     }
@@ -249,7 +255,8 @@ impl Cursor<'_, '_> {
             false if self.sees("(") => return Err(self.unexpected_word(&["GIVEN"])),
             false => Vec::new(),
         };
-        let (mut kept, mut shared) = (None, None);
+        let mut kept = None;
+        let mut shared = None;
         loop {
             if self.eat("FORGET") {
                 self.once(&mut kept, |cursor| {

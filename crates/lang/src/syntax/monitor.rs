@@ -33,13 +33,16 @@ impl Cursor<'_, '_> {
     pub(super) fn monitor(&mut self) -> Result<Box<Monitor>> {
         self.expect_word("AS")?;
         self.expect_word("FROM")?;
-        let (start, stream) = (self.position(), self.name("a stream's name")?);
+        let start = self.position();
+        let stream = self.name("a stream's name")?;
         let has_alias = self.eat("AS") || self.sees_monitor_alias();
         let alias = if has_alias { Some(self.name("an alias")?) } else { None };
         let condition = if self.eat("WHERE") { Some(self.expression()?) } else { None };
         let first_step_wording = self.wording_since(start, &mut StableHasher::default());
         let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
-        let (mut value, mut per, mut bands) = (None, None, None);
+        let mut value = None;
+        let mut per = None;
+        let mut bands = None;
         while self.kind() != Kind::End {
             if self.eat("VALUE") {
                 self.once(&mut value, Self::expression)?;

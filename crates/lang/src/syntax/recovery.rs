@@ -65,13 +65,18 @@ impl Cursor<'_, '_> {
     pub(super) fn recovery(&mut self) -> Result<Box<Recovery>> {
         self.expect_word("AS")?;
         self.expect_word("INPUT")?;
-        let (start, mut inputs) = (self.position(), self.list(Self::input)?);
+        let start = self.position();
+        let mut inputs = self.list(Self::input)?;
         if let Some(extra) = inputs.get(limits::RECOVERY_INPUTS) {
             return Err(over_limit(extra.name.span, "too many inputs", limits::RECOVERY_INPUTS));
         }
         let first_step_wording = self.wording_since(start, &mut StableHasher::default());
         let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
-        let (mut every, mut error, mut signatures, mut window, mut threshold) = (None, None, None, None, None);
+        let mut every = None;
+        let mut error = None;
+        let mut signatures = None;
+        let mut window = None;
+        let mut threshold = None;
         while self.kind() != Kind::End {
             if self.eat("EVERY") {
                 self.once(&mut every, |cursor| cursor.spanned(Self::duration))?;

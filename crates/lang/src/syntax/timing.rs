@@ -38,7 +38,8 @@ impl Cursor<'_, '_> {
         }
         let roles = Step { span: members.span, ..Step::any_of(members.value) };
         let first_step_wording = self.wording_since(start, &mut StableHasher::default());
-        let (mut clauses, mut constraints) = (Clauses { first_step_wording, ..Clauses::default() }, None);
+        let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
+        let mut constraints = None;
         while self.kind() != Kind::End {
             if self.eat("REQUIRE") {
                 self.once(&mut constraints, |cursor| cursor.list(Self::constraint))?;

@@ -52,7 +52,8 @@ fn tokens(text: &str) -> Vec<&str> {
 
 fn mangle<'a>(mut parts: Vec<&'a str>, others: &[&'a str], rng: &mut Rng) -> String {
     for _ in 0..rng.usize(1..=3) {
-        let (at, other) = (rng.usize(..parts.len()), rng.usize(..parts.len()));
+        let at = rng.usize(..parts.len());
+        let other = rng.usize(..parts.len());
         match rng.u8(..8) {
             0 => parts[at] = "",
             1 => parts.swap(at, other),

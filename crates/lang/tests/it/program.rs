@@ -19,7 +19,8 @@ impl Streams for Program {
     fn find(&self, name: &str) -> Option<Input> {
         let place = self.definitions.iter().rposition(|known| same_name(&known.name, name))?;
         let found = &self.definitions[place];
-        let (id, name) = (StreamId(place as u64), found.name.clone());
+        let id = StreamId(place as u64);
+        let name = found.name.clone();
         Some(Input { id, name, schema: found.schema().clone(), uncertain: found.uncertain() })
     }
 

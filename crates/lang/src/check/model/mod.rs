@@ -34,18 +34,22 @@ pub(super) fn check(model: &written::Model, streams: &dyn Streams, checker: &mut
     let (mut items, schema) = select(model, source, checker)?.finish();
     items.truncate(items.len() - PREDICTED.len());
     let has_lookups = !model.clauses.lookups.is_empty();
-    let (key, source_text) = (source.key.clone(), model.source_text.clone());
+    let key = source.key.clone();
+    let source_text = model.source_text.clone();
     let step_cost = tree.cost(&variables, &carried) as usize;
     let checked = Model { variables, carried, tree, step_cost, key, has_lookups, items, prediction, source_text };
     if checked.is_shared() {
         steps.members[0].key.clear();
     }
-    let (patterns, output) = (vec![steps], Output::Model(Box::new(checked)));
+    let patterns = vec![steps];
+    let output = Output::Model(Box::new(checked));
     assemble(Parts { patterns, output, schema, uncertain: true, default_confidence: 0.0 }, &model.clauses, checker)
 }
 
 fn select(model: &written::Model, source: &Member, checker: &mut Checker) -> Result<Selection> {
-    let (mut selection, key, mut event) = (Selection::default(), model.clauses.key(), OneEvent::of(source));
+    let mut selection = Selection::default();
+    let key = model.clauses.key();
+    let mut event = OneEvent::of(source);
     let mut add = |name: &Name, typed: Typed| {
         if PREDICTED.iter().any(|(taken, _)| name.is(taken)) {
             return Err(Diagnostic::error(name.span, format!("a model's rows have a column {name} of their own"))

@@ -99,9 +99,11 @@ impl<'a> Names<'a> {
                 Table::Learned { kept: Number(kept.unwrap_or(1.0)), is_shared: *is_shared }
             }
             Some(written::Table::Rules(written)) => {
-                let (mut rules, mut cases) = (Vec::new(), BTreeSet::new());
+                let mut rules = Vec::new();
+                let mut cases = BTreeSet::new();
                 for rule in written {
-                    let (mut conditions, mut can_apply) = (BTreeMap::new(), !cases.contains(&BTreeMap::new()));
+                    let mut conditions = BTreeMap::new();
+                    let mut can_apply = !cases.contains(&BTreeMap::new());
                     for (parent, state) in &rule.conditions {
                         let parent = self.parent(parent)?;
                         let state = self.state(parent.variable, state)?;

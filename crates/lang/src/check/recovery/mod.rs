@@ -47,19 +47,22 @@ impl Place for Inputs {
 }
 
 pub(super) fn check(recovery: &written::Recovery, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let (clauses, step) = (&recovery.clauses, one_of_its_streams(recovery));
+    let clauses = &recovery.clauses;
+    let step = one_of_its_streams(recovery);
     let pattern = pattern::check(std::slice::from_ref(&step), clauses.key(), Emit::All, streams, checker)?;
     for (member, written) in pattern.members.iter().zip(&step.members) {
         pattern::check_is_certain(member, written, "an input's")?;
     }
     refuse_confidence(clauses, "a RECOVERY takes no CONFIDENCE; THRESHOLD says how clear a mode must be")?;
     check_times(recovery)?;
-    let (mut inputs, mut selected) = (Inputs(Vec::new()), Vec::new());
+    let mut inputs = Inputs(Vec::new());
+    let mut selected = Vec::new();
     for input in &recovery.inputs {
         selected.push(select(input, &pattern.members, &mut inputs, checker)?);
     }
     let error = number(&recovery.error, "ERROR", &mut inputs, checker)?;
-    let (mut signatures, mut columns) = (Vec::<Signature>::new(), inputs.0.clone());
+    let mut signatures = Vec::<Signature>::new();
+    let mut columns = inputs.0.clone();
     for written in &recovery.signatures {
         let name = &written.name;
         if name.is(Recovery::UNKNOWN) {
@@ -75,7 +78,8 @@ pub(super) fn check(recovery: &written::Recovery, streams: &dyn Streams, checker
         }
         signatures.push(signature::check(written, corrections, checker)?);
     }
-    let (every, threshold) = (recovery.every.as_ref().map(|every| every.value), Number(recovery.threshold));
+    let every = recovery.every.as_ref().map(|every| every.value);
+    let threshold = Number(recovery.threshold);
     let checked = Recovery { inputs: selected, every, error, signatures, window: recovery.window, threshold };
     let parts = Parts {
         schema: keyed_schema(clauses.key(), &pattern.members, &columns, &OWN_COLUMNS, "RECOVERY")?,
@@ -154,7 +158,8 @@ fn corrections(
 ) -> Result<Vec<(usize, Expr)>> {
     let mut corrections = Vec::new();
     for (name, node) in &signature.corrections {
-        let (input, typed) = (inputs.find(name)?, checker.check(node, inputs)?);
+        let input = inputs.find(name)?;
+        let typed = checker.check(node, inputs)?;
         if corrections.iter().any(|(earlier, _)| *earlier == input) {
             return Err(Diagnostic::error(name.span, format!("{name} is corrected twice")));
         }

@@ -81,7 +81,8 @@ fn is_taken_away(node: &Node, constant: &Name) -> Result<bool> {
 
 /// The closure of the set of constants for which the condition holds.
 fn intervals(node: &Node, constant: &Name, checker: &mut Checker) -> Result<Vec<[f64; 2]>> {
-    let (condition, mut edges) = (checker.condition(node, &mut Variables(Some(constant)))?, Vec::new());
+    let condition = checker.condition(node, &mut Variables(Some(constant)))?;
+    let mut edges = Vec::new();
     find_edges(node, constant, checker, &mut edges)?;
     edges.extend([f64::NEG_INFINITY, f64::INFINITY]);
     edges.sort_by(f64::total_cmp);
