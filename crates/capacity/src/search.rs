@@ -1,27 +1,40 @@
-//! Finds where a condition turns, for one that turns once.
+//! Bisection for the point at which a monotonic condition changes. Capacity planning sizes buffers and rates with it.
 
 use crate::MOST_BUFFER;
 
-/// The least count from 1 that is enough.
+/// The smallest count from 1 to `MAX_BUFFER` that is enough, or `None` if no such count is.
 pub fn least_count(is_enough: impl Fn(u64) -> bool) -> Option<u64> {
-    let (mut short, mut enough) = (0, Some(MOST_BUFFER).filter(|&most| is_enough(most))?);
-    while enough - short > 1 {
-        let middle = short.midpoint(enough);
-        *if is_enough(middle) { &mut enough } else { &mut short } = middle;
+    // RENAME: min_count
+    let mut too_few = 0;
+    let mut enough = Some(MOST_BUFFER).filter(|&max| is_enough(max))?;
+    while enough - too_few > 1 {
+        let middle = too_few.midpoint(enough);
+        if is_enough(middle) {
+            enough = middle;
+        } else {
+            too_few = middle;
+        }
     }
     Some(enough)
 }
 
-/// The greatest rate that is fine, to about twelve digits. It is infinite if any is, and `None` if none is.
-pub fn most_rate(guess: f64, is_fine: impl Fn(f64) -> bool) -> Option<f64> {
-    const REACH: f64 = 1e18;
-    let (mut fine, mut excessive) = (Some(guess / REACH).filter(|&least| is_fine(least))?, guess * REACH);
-    if is_fine(excessive) {
+/// The greatest acceptable rate, to about twelve digits. The search covers a factor of 10¹⁸ on each side of `guess`.
+/// The result is infinite if all of that range is acceptable, and `None` if none of it is.
+pub fn most_rate(guess: f64, is_acceptable: impl Fn(f64) -> bool) -> Option<f64> {
+    // RENAME: max_rate
+    const SEARCH_FACTOR: f64 = 1e18;
+    let mut acceptable = Some(guess / SEARCH_FACTOR).filter(|&min| is_acceptable(min))?;
+    let mut excessive = guess * SEARCH_FACTOR;
+    if is_acceptable(excessive) {
         return Some(f64::INFINITY);
     }
     for _ in 0..48 {
-        let middle = fine.sqrt() * excessive.sqrt();
-        *if is_fine(middle) { &mut fine } else { &mut excessive } = middle;
+        let middle = acceptable.sqrt() * excessive.sqrt();
+        if is_acceptable(middle) {
+            acceptable = middle;
+        } else {
+            excessive = middle;
+        }
     }
-    Some(fine)
+    Some(acceptable)
 }
