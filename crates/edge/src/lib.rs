@@ -1,110 +1,129 @@
-//! The sensor's side of an edge filter: which readings to hold back, and which to send when the node asks.
-//! It has no clock and does no I/O. `docs/edge.md` has the protocol, and `surmise edge` is one user of it.
+//! The sensor's side of edge filtering: which readings to hold back, and which to send when the node asks. It has no
+//! clock and does no I/O. `docs/edge.md` describes the protocol, and `surmise edge` is built on this crate.
+//!
+//! The caller makes one [`Edge`] for a stream. It passes each sensor reading to [`Edge::process_reading`] and each
+//! message from the node to [`Edge::apply_message`], and publishes the [`Outgoing`] records in order. It calls
+//! [`Edge::flush`] when it loses the node, and [`Edge::leave`] before it exits.
 
+mod object_filter;
 mod protocol;
-mod track;
 
 use std::collections::BTreeMap;
 
+use object_filter::ObjectFilter;
 pub use protocol::{Filter, Interval, Message, Object, Order, Region, Status};
 use serde::{Deserialize, Serialize};
-use track::Track;
 
 /// One measurement of an object. Times are microseconds since the epoch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading<R> {
     pub time: i64,
-    /// By column. A missing value is left out, and a missing spread of noise is 0.
+    /// The monitored values and noise spreads, by column. The caller leaves a missing value out, and gives a missing
+    /// spread as 0.
     pub values: BTreeMap<String, f64>,
-    /// What is published.
+    /// The record to publish if the reading is sent.
     pub record: R,
 }
 
-/// A record to publish, with `status` as its field [`Status::FIELD`].
+/// A record to publish. The caller adds `status` to it as the field [`EdgeStatus::FIELD`].
 #[derive(Clone, Debug)]
 pub struct Outgoing<R> {
     pub record: R,
-    /// If there is one, it takes the place of the record's own time.
+    /// If set, the caller replaces the record's own time with this time.
     pub time: Option<i64>,
     pub status: Status,
 }
 
-/// The filters of all the objects that one sender measures.
+/// The filters and held readings of all the objects that one sender measures. `R` is the caller's type of record.
+/// Methods append the records to publish to `out`.
+///
+/// An edge is stored as JSON in the `--state` file, so its serialised field names must not change.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Edge<R> {
     id: String,
-    /// Of the last order that it has obeyed.
+    /// The version of the last message that was applied.
     version: u64,
-    /// For how long a reading that was held back can still be asked for.
+    /// For how many microseconds of event time a held reading can still be asked for.
     keep: i64,
-    tracks: BTreeMap<String, Track<R>>,
+    /// The state of each object, by `object_key`.
+    #[serde(rename = "tracks")]
+    objects: BTreeMap<String, ObjectFilter<R>>,
 }
 
-fn name_of(object: &Object) -> String {
-    serde_json::to_string(object).expect("memory takes any object")
+fn object_key(object: &Object) -> String {
+    serde_json::to_string(object).expect("an object is valid JSON")
 }
 
 impl<R: Clone> Edge<R> {
-    /// No other edge may have, or have had, this id. `version` and `keep` are the stream's at present.
+    /// No other edge may have, or have had, this `id`. `version` and `keep` come from `GET /v1/streams/{name}/edge`.
     pub fn new(id: String, version: u64, keep: i64) -> Self {
-        Self { id, version, keep, tracks: BTreeMap::new() }
+        Self { id, version, keep, objects: BTreeMap::new() }
     }
 
     pub fn id(&self) -> &str {
         &self.id
     }
 
+    /// The version of the last message that was applied.
     pub fn version(&self) -> u64 {
         self.version
     }
 
-    /// Holds it back, or adds to `out` what is to be published, in that order.
+    /// Holds the reading back if the object's filter allows that, and otherwise sends it.
     pub fn take(&mut self, object: &Object, reading: Reading<R>, out: &mut Vec<Outgoing<R>>) {
-        let track = self.tracks.entry(name_of(object)).or_default();
-        let due = track.take(reading, self.keep);
-        out.extend(track.report(due, &self.id, self.version));
+        // RENAME: process_reading
+        let state = self.objects.entry(object_key(object)).or_default();
+        let to_send = state.process_reading(reading, self.keep);
+        out.extend(state.with_status(to_send, &self.id, self.version));
     }
 
-    /// Messages must be given in their order, and none that is for this edge left out.
+    /// Applies a message from the node, unless it is for another edge. The caller must pass every message for this
+    /// edge, in order.
     pub fn obey(&mut self, message: &Message, out: &mut Vec<Outgoing<R>>) {
+        // RENAME: apply_message
         if message.edge.as_ref().is_some_and(|edge| *edge != self.id) {
             return;
         }
         self.version = message.version;
-        let track = message.object.as_ref().and_then(|object| self.tracks.get_mut(&name_of(object)));
-        match (&message.order, track) {
-            (Order::Filter(filter), Some(track)) => track.install(filter),
-            (Order::Probe { from }, Some(track)) => {
-                let due = track.answer(*from);
-                out.extend(track.report(due, &self.id, self.version));
+        let state = message.object.as_ref().and_then(|object| self.objects.get_mut(&object_key(object)));
+        match (&message.order, state) {
+            (Order::Filter(filter), Some(state)) => state.install(filter),
+            (Order::Probe { from }, Some(state)) => {
+                let to_send = state.answer_probe(*from);
+                out.extend(state.with_status(to_send, &self.id, self.version));
             }
             (Order::Withdraw { from }, _) => self.withdraw(from.unwrap_or(i64::MAX), out),
             _ => {}
         }
     }
 
-    /// Drops every filter, and sends what was held back from this time on.
+    /// Drops every filter, and sends the held readings whose time is `from` or later.
     pub fn withdraw(&mut self, from: i64, out: &mut Vec<Outgoing<R>>) {
-        for track in self.tracks.values_mut() {
-            let due = track.withdraw(from);
-            out.extend(track.report(due, &self.id, self.version));
+        for state in self.objects.values_mut() {
+            let to_send = state.withdraw(from);
+            out.extend(state.with_status(to_send, &self.id, self.version));
         }
     }
 
-    /// For when probes may not get through: drops every filter, and answers in advance those that reach this far back.
-    pub fn surrender(&mut self, reach: i64, out: &mut Vec<Outgoing<R>>) {
-        for track in self.tracks.values_mut() {
-            let due = track.surrender(reach);
-            out.extend(track.report(due, &self.id, self.version));
+    /// Drops every filter, and sends what a probe would ask for that reaches `lookback` microseconds before each
+    /// object's newest reading. It is for when real probes may not get through.
+    pub fn surrender(&mut self, lookback: i64, out: &mut Vec<Outgoing<R>>) {
+        // RENAME: flush
+        for state in self.objects.values_mut() {
+            let to_send = state.flush(lookback);
+            out.extend(state.with_status(to_send, &self.id, self.version));
         }
     }
 
-    /// Surrenders, and tells the node that its silence from now on is no fault.
-    pub fn leave(&mut self, reach: i64, out: &mut Vec<Outgoing<R>>) {
-        for mut track in std::mem::take(&mut self.tracks).into_values() {
-            let due = track.leave(reach);
-            let last_words = track.report(due, &self.id, self.version);
-            out.extend(last_words.map(|word| Outgoing { status: Status { leaving: true, ..word.status }, ..word }));
+    /// Flushes, forgets every object, and marks the last records as `leaving`, so that the node does not report the
+    /// silence that follows.
+    pub fn leave(&mut self, lookback: i64, out: &mut Vec<Outgoing<R>>) {
+        for mut state in std::mem::take(&mut self.objects).into_values() {
+            let to_send = state.leave(lookback);
+            for mut outgoing in state.with_status(to_send, &self.id, self.version) {
+                outgoing.status.leaving = true;
+                out.push(outgoing);
+            }
         }
     }
 }
