@@ -1,13 +1,18 @@
-//! Uncertain values: the verdicts of a `MONITOR`, and the filters with which sensors keep those verdicts and send less.
+//! Monitors over uncertain values, and the node's side of edge filtering.
+//!
+//! [`ValueMonitor`] is the operator of a `MONITOR` statement, and knows nothing of filters. For a stream that monitors
+//! read, the catalog derives a [`FilterPolicy`], and the node runs an [`EdgeController`] with it. The controller gives
+//! each edge a region from [`similarity_regions`] in which no verdict can change, so that the edge can hold back the
+//! readings inside it.
 
-mod chance;
-mod charter;
+mod constraint;
+mod controller;
+mod monitor;
+mod policy;
 mod region;
-mod thinner;
-mod watcher;
 
-pub use chance::{Measure, Test};
-pub use charter::{Charter, Unthinned};
-pub use region::{Patch, Weights, similar};
-pub use thinner::{Directive, Thinner};
-pub use watcher::{Verdict, Watcher};
+pub use constraint::{Measurement, RangeConstraint};
+pub use controller::{Directive, Thinner};
+pub use monitor::{Verdict, Watcher};
+pub use policy::{Charter, Unthinned};
+pub use region::{ObjectRegion, RegionWeights, similarity_regions};

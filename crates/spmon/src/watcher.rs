@@ -1,107 +1,137 @@
-//! The latest measures and verdicts of one `MONITOR`. It is stored as it is in a snapshot.
+//! The operator of one `MONITOR` statement. It keeps each object's latest measurement, and emits a verdict when a
+//! constraint is first evaluated or changes. Snapshots store it as it is.
+//!
+//! Constraints are evaluated only once the watermark has passed a time, so that all measurements of that time count
+//! together.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Value};
 use surmise_lang::plan::{Band, Query};
 
-use crate::chance::{Gauge, Measure, Test};
+use crate::constraint::{Measurement, MeasurementSource, RangeConstraint};
 
-/// A constraint's first verdict, or a change.
+/// A constraint's first verdict or a change of verdict, of which the engine makes a row.
 #[derive(Debug)]
 pub struct Verdict<'a> {
     pub key: &'a Key,
     pub time: Timestamp,
+    /// The constraint.
     pub band: &'a Band,
-    /// For `EACH`.
+    /// For an `EACH` constraint, the name of the object that the verdict is about.
     pub object: Option<&'a Value>,
     pub is_satisfied: bool,
+    /// The probability that the constraint's bounds are met.
     pub satisfaction: f64,
 }
 
+/// The state of one object, which is one value of the `PER` column.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Object {
-    measure: Measure,
-    /// For each `EACH`.
+struct MonitoredObject {
+    measurement: Measurement,
+    /// Whether the object last satisfied each `EACH` constraint. `None` before the first evaluation.
     verdicts: Vec<Option<bool>>,
-    is_fresh: bool,
+    /// Whether the object is in the monitor's `pending` list.
+    is_pending: bool,
 }
 
-/// Those of one key.
+/// The objects and verdicts of one `PARTITION BY` key.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Objects {
-    by_name: HashMap<Value, Object>,
-    /// By the place of their constraints, for those that name objects.
+struct KeyState {
+    by_name: HashMap<Value, MonitoredObject>,
+    /// Whether each constraint that names its objects was last satisfied, by the constraint's index.
     verdicts: HashMap<usize, bool>,
 }
 
+/// Runs one `MONITOR`. The engine passes events to `process` in order of time, and calls `advance` up to an event's
+/// time before that event, and whenever the watermark moves.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Watcher {
-    by_key: HashMap<Key, Objects>,
-    /// The objects that were measured at the time `due`, and are yet to be judged.
-    fresh: Vec<(Key, Value)>,
-    due: i64,
-    held: usize,
+    // RENAME: ValueMonitor
+    by_key: HashMap<Key, KeyState>,
+    /// The key and name of each object that was measured at `pending_time`, and whose constraints have not been
+    /// evaluated since.
+    pending: Vec<(Key, Value)>,
+    pending_time: i64,
+    /// How many objects there are, over all keys.
+    object_count: usize,
 }
 
 impl Watcher {
-    /// All that was due before the event has been done.
+    /// Records the event's measurement, if a constraint applies to its object. `advance` must have been called up to
+    /// the event's time.
     pub fn take(&mut self, query: &Query, key: Key, event: &Event) {
+        // RENAME: process
         let Some(monitor) = query.template.monitor() else { return };
-        let (name, gauge) = (&event.values()[monitor.per], Gauge::of(query, monitor.value));
-        let matters = !name.is_null() && (!monitor.each.is_empty() || monitor.naming(name).next().is_some());
-        let Some(measure) = gauge.read(event.values()).filter(|_| matters) else { return };
+        let name = &event.values()[monitor.per];
+        let source = MeasurementSource::of(query, monitor.value);
+        let is_constrained = !name.is_null() && (!monitor.each.is_empty() || monitor.naming(name).next().is_some());
+        if !is_constrained {
+            return;
+        }
+        let Some(measurement) = source.read(event.values()) else { return };
         let object = self.by_key.entry(key.clone()).or_default().by_name.entry(name.clone()).or_insert_with(|| {
-            self.held += 1;
-            Object { verdicts: vec![None; monitor.each.len()], ..Object::default() }
+            self.object_count += 1;
+            MonitoredObject { verdicts: vec![None; monitor.each.len()], ..MonitoredObject::default() }
         });
-        (object.measure, self.due) = (measure, event.time().micros());
-        if !std::mem::replace(&mut object.is_fresh, true) {
-            self.fresh.push((key, name.clone()));
+        object.measurement = measurement;
+        self.pending_time = event.time().micros();
+        if !object.is_pending {
+            object.is_pending = true;
+            self.pending.push((key, name.clone()));
         }
     }
 
-    /// Says that every event before `mark` has been given.
-    pub fn advance(&mut self, query: &Query, mark: Timestamp, verdicts: &mut dyn FnMut(Verdict<'_>)) {
-        let Some(monitor) = query.template.monitor().filter(|_| self.due < mark.micros()) else { return };
-        let (gauge, time) = (Gauge::of(query, monitor.value), Timestamp::clamped(self.due));
-        for (key, name) in self.fresh.drain(..) {
+    /// Evaluates the constraints of the objects that were measured before `watermark`. Every event before `watermark`
+    /// must have been processed.
+    pub fn advance(&mut self, query: &Query, watermark: Timestamp, emit: &mut dyn FnMut(Verdict<'_>)) {
+        if self.pending_time >= watermark.micros() {
+            return;
+        }
+        let Some(monitor) = query.template.monitor() else { return };
+        let source = MeasurementSource::of(query, monitor.value);
+        let time = Timestamp::clamped(self.pending_time);
+        for (key, name) in self.pending.drain(..) {
             let Some(objects) = self.by_key.get_mut(&key) else { continue };
-            let mut judge = |place: usize, object, measures, before: Option<bool>| {
-                let band = &monitor.bands[place];
-                let satisfaction = Test::of(band, &gauge).satisfaction(measures);
+            // Evaluates one constraint, emits its verdict if that differs from the previous one, and returns the
+            // verdict.
+            let mut evaluate = |index: usize, object, measurements, previous: Option<bool>| {
+                let band = &monitor.bands[index];
+                let satisfaction = RangeConstraint::of(band, &source).satisfaction(measurements);
                 let is_satisfied = satisfaction >= band.confidence.0;
-                if before != Some(is_satisfied) {
-                    verdicts(Verdict { key: &key, time, band, object, is_satisfied, satisfaction });
+                if previous != Some(is_satisfied) {
+                    emit(Verdict { key: &key, time, band, object, is_satisfied, satisfaction });
                 }
                 is_satisfied
             };
             if let Some(object) = objects.by_name.get_mut(&name) {
-                object.is_fresh = false;
-                for (&place, verdict) in monitor.each.iter().zip(&mut object.verdicts) {
-                    *verdict = Some(judge(place, Some(&name), [object.measure, Measure::default()], *verdict));
+                object.is_pending = false;
+                for (&index, verdict) in monitor.each.iter().zip(&mut object.verdicts) {
+                    *verdict =
+                        Some(evaluate(index, Some(&name), [object.measurement, Measurement::default()], *verdict));
                 }
             }
-            for place in monitor.naming(&name) {
-                let measure = |side: usize| match monitor.bands[place].objects.get(side) {
-                    Some(name) => objects.by_name.get(name).map(|object| object.measure),
-                    None => Some(Measure::default()),
+            for index in monitor.naming(&name) {
+                let measurement = |side: usize| match monitor.bands[index].objects.get(side) {
+                    Some(name) => objects.by_name.get(name).map(|object| object.measurement),
+                    None => Some(Measurement::default()),
                 };
-                if let Some(measures) = measure(0).zip(measure(1)) {
-                    let verdict = judge(place, None, measures.into(), objects.verdicts.get(&place).copied());
-                    objects.verdicts.insert(place, verdict);
+                if let Some(measurements) = measurement(0).zip(measurement(1)) {
+                    let verdict = evaluate(index, None, measurements.into(), objects.verdicts.get(&index).copied());
+                    objects.verdicts.insert(index, verdict);
                 }
             }
         }
     }
 
-    /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
+    /// The time, in microseconds since the epoch, that the watermark must pass before `advance` has work to do.
     pub fn next_due(&self) -> Option<i64> {
-        (!self.fresh.is_empty()).then_some(self.due)
+        (!self.pending.is_empty()).then_some(self.pending_time)
     }
 
-    /// How many objects it knows.
+    /// How many objects the monitor keeps.
     pub fn held(&self) -> usize {
-        self.held
+        // RENAME: state_size
+        self.object_count
     }
 }

@@ -1,249 +1,316 @@
-//! The node's side of the edge filters of one stream: it hears the readings as they come, and gives filters and probes.
+//! The node's side of edge filtering for one stream. It observes the stream's records, and decides which filters and
+//! probes to send to the edges. It reads no clock and does no I/O.
 //!
-//! The monitors know nothing of it. It sees to it that the stream has, within its lateness, every reading on which a
-//! row depends. It keeps nothing across a restart: a new one withdraws all filters, and trusts no earlier pact.
+//! Invariant: every reading on which a monitor's row depends reaches the stream within the stream's lateness. So the
+//! monitors need to know nothing of filters.
+//!
+//! Each constraint has a **region agreement** between its one or two objects, and an object's filter is the
+//! intersection of its agreed regions. When an object leaves its region, its partner is **probed** for the readings
+//! that it held back. Nothing is kept across a restart: the node withdraws all filters, and a new controller starts
+//! with no agreed regions.
 
-mod account;
-mod pact;
-mod sensor;
+mod agreement;
+mod budget;
+mod object_state;
 
 use foldhash::HashMap;
 use surmise_edge::{Filter, Object, Order, Region, Status};
 use surmise_event::{Duration, Key, Timestamp, Value};
 
-use crate::charter::{Charter, Rule};
-use pact::{Pact, Terms};
-use sensor::Sensor;
+use crate::policy::{Charter, ConstraintId};
+use agreement::{AgreedRegions, RegionAgreement};
+use object_state::ObjectState;
 
-/// Objects that are first heard after there are this many pacts or objects get no filter.
-const MOST_HELD: usize = 1_000_000;
-const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+/// Once there are this many objects or agreements, new objects are ignored, and so get no filter.
+const MAX_OBJECTS: usize = 1_000_000;
+/// The min time that an edge has to answer a probe before that is reported as unanswered.
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What is to be published about one object.
+/// A command or report about one object, which the node publishes as a message.
 #[derive(Debug)]
 pub struct Directive {
+    // RENAME: ObjectCommand
+    /// The version of the message.
     pub version: u64,
+    /// The id of the object's edge. `None` if that is unknown, so that the message goes to every edge.
     pub edge: Option<String>,
     pub object: Object,
-    pub order: Order,
+    pub order: Order, // RENAME: command
 }
 
+/// Controls the edge filters of one stream.
+///
+/// For each batch of records, the node calls `set_late_before`, then `observe` for each record, and then `decide`, and
+/// publishes the commands. Now and then it calls `check_timeouts`, or `reset_timeouts` while it cannot keep up with the
+/// stream. A parameter `now` is the node's clock, and an `i64` time is event time in microseconds.
 pub struct Thinner {
-    charter: Charter,
-    withdrawal: u64,
-    /// A monitor may not have the readings up to this time.
+    // RENAME: EdgeController
+    policy: Charter,
+    /// The version of the message that withdrew all earlier filters.
+    withdrawal_version: u64,
+    /// A monitor may have missed the readings up to and including this time, because it started later.
     unseen_until: i64,
-    /// An earlier reading is late.
+    /// Readings before this time are late, so the monitors may not get them.
     late_before: i64,
-    deaf_until: Timestamp,
-    sensors: Vec<Sensor>,
-    by_identity: HashMap<Key, usize>,
-    pacts: Vec<Pact>,
-    /// By their first objects.
-    by_rule: HashMap<(Rule, usize), usize>,
-    /// The objects that have been heard since the last decision.
-    listed: Vec<usize>,
+    /// Timeouts count from no earlier than this, since the node may have been unable to read the edges' records before.
+    timeouts_start: Timestamp,
+    objects: Vec<ObjectState>,
+    /// Each object's index in `objects`.
+    object_by_identity: HashMap<Key, usize>,
+    agreements: Vec<RegionAgreement>,
+    /// Each agreement's index in `agreements`, by its constraint and the index of its first object.
+    agreement_by_constraint: HashMap<(ConstraintId, usize), usize>,
+    /// The indexes of the objects that have had a record since the last decision.
+    pending: Vec<usize>,
+    /// The reports that the next decision publishes, each with its object's index.
     reports: Vec<(usize, Order)>,
 }
 
 impl Thinner {
-    /// `withdrawal` is the version of an order that has ended all earlier filters.
-    pub fn new(charter: Charter, withdrawal: u64, unseen_until: Timestamp) -> Self {
-        let (sensors, by_identity, pacts, by_rule, listed, reports) = Default::default();
-        let (unseen_until, late_before, deaf_until) = (unseen_until.micros(), i64::MIN, Timestamp::BEGINNING);
+    /// `withdrawal_version` is the version of a message that has withdrawn all earlier filters. A monitor may have
+    /// missed the readings up to and including `unseen_until`, so no filter is based on those.
+    pub fn new(policy: Charter, withdrawal_version: u64, unseen_until: Timestamp) -> Self {
         Self {
-            charter,
-            withdrawal,
-            unseen_until,
-            late_before,
-            deaf_until,
-            sensors,
-            by_identity,
-            pacts,
-            by_rule,
-            listed,
-            reports,
+            policy,
+            withdrawal_version,
+            unseen_until: unseen_until.micros(),
+            late_before: i64::MIN,
+            timeouts_start: Timestamp::BEGINNING,
+            objects: Vec::new(),
+            object_by_identity: HashMap::default(),
+            agreements: Vec::new(),
+            agreement_by_constraint: HashMap::default(),
+            pending: Vec::new(),
+            reports: Vec::new(),
         }
     }
 
     pub fn charter(&self) -> &Charter {
-        &self.charter
+        // RENAME: policy
+        &self.policy
     }
 
+    /// Sets the event time before which the stream rejects readings as late.
     pub fn set_late_before(&mut self, time: Timestamp) {
         self.late_before = time.micros();
     }
 
-    fn place_of(&mut self, identity: Key) -> usize {
-        *self.by_identity.entry(identity).or_insert_with_key(|identity| {
-            self.sensors.push(Sensor::new(identity.clone(), self.withdrawal));
-            self.sensors.len() - 1
+    /// The index of the object with this identity, which is added if it is new.
+    fn find_or_add_object(&mut self, identity: Key) -> usize {
+        *self.object_by_identity.entry(identity).or_insert_with_key(|identity| {
+            self.objects.push(ObjectState::new(identity.clone(), self.withdrawal_version));
+            self.objects.len() - 1
         })
     }
 
-    /// The place of the event's object, which is given its pacts when it is first met.
-    fn meet(&mut self, event: &[Value]) -> Option<usize> {
-        let identity = self.charter.identity_of(event)?;
-        let is_full = self.sensors.len().max(self.pacts.len()) >= MOST_HELD;
-        let place = if is_full { *self.by_identity.get(&identity)? } else { self.place_of(identity) };
-        if self.sensors[place].pacts.is_none() {
-            let (rules, mut own): (Vec<_>, _) =
-                (self.charter.rules_of(&self.sensors[place].identity).collect(), vec![]);
-            for (rule, identities) in rules {
-                let sides: Vec<_> = identities.into_iter().map(|identity| self.place_of(identity)).collect();
-                let side = usize::from(sides[0] != place);
-                let pact = self.by_rule.entry((rule, sides[0])).or_insert_with(|| {
-                    self.pacts.push(Pact::new(rule, sides));
-                    self.pacts.len() - 1
-                });
-                own.push((*pact, side));
-            }
-            self.sensors[place].pacts = Some(own);
+    /// The index of the event's object, which joins its agreements at its first record. `None` if the event has no
+    /// identity, or there is no room for a new object.
+    fn object_of(&mut self, event: &[Value]) -> Option<usize> {
+        let identity = self.policy.identity_of(event)?;
+        let is_full = self.objects.len().max(self.agreements.len()) >= MAX_OBJECTS;
+        let index = if is_full { *self.object_by_identity.get(&identity)? } else { self.find_or_add_object(identity) };
+        if self.objects[index].agreements.is_none() {
+            self.join_agreements(index);
         }
-        Some(place)
+        Some(index)
     }
 
-    /// Learns of an edge from a record that was dealt with before a restart, so that its silence can be noticed.
+    /// Finds or creates an agreement for each constraint on the object. Partners that are not known yet are added.
+    fn join_agreements(&mut self, index: usize) {
+        let constraints: Vec<_> = self.policy.constraints_of(&self.objects[index].identity).collect();
+        let mut memberships = Vec::new();
+        for (constraint_id, identities) in constraints {
+            let sides: Vec<_> = identities.into_iter().map(|identity| self.find_or_add_object(identity)).collect();
+            let side = usize::from(sides[0] != index);
+            let agreement = self.agreement_by_constraint.entry((constraint_id, sides[0])).or_insert_with(|| {
+                self.agreements.push(RegionAgreement::new(constraint_id, sides));
+                self.agreements.len() - 1
+            });
+            memberships.push((*agreement, side));
+        }
+        self.objects[index].agreements = Some(memberships);
+    }
+
+    /// Learns of an edge from a record that was already handled before a restart, so that its silence can be noticed.
     pub fn recall(&mut self, event: &[Value], status: &Status, now: Timestamp) {
-        if let Some(place) = self.meet(event) {
-            self.sensors[place].recall(status, now);
+        // RENAME: observe_replayed
+        if let Some(index) = self.object_of(event) {
+            self.objects[index].observe_activity(status, now);
         }
     }
 
-    /// Takes each event of the stream, in the order in which each object's were published.
+    /// Processes one record of the stream: its event time, its values, and its edge's status if it came from an edge.
+    /// Each object's records must come in the order in which they were published.
     pub fn hear(&mut self, time: Timestamp, event: &[Value], status: Option<&Status>, now: Timestamp) {
-        let (Some(place), time) = (self.meet(event), time.micros()) else { return };
-        let sensor = &mut self.sensors[place];
-        self.reports.extend(sensor.hear(status, now, self.late_before).into_iter().map(|report| (place, report)));
-        sensor.newest = sensor.newest.max(time);
+        // RENAME: observe
+        let Some(index) = self.object_of(event) else { return };
+        let time = time.micros();
+        let object = &mut self.objects[index];
+        self.reports.extend(object.observe(status, now, self.late_before).into_iter().map(|report| (index, report)));
+        object.newest_time = object.newest_time.max(time);
         let mut has_new_verdict = false;
-        for &(pact, side) in sensor.pacts.iter().flatten() {
-            let pact = &mut self.pacts[pact];
-            let Some(measure) = self.charter.gauge(pact.rule).read(event) else { continue };
+        for &(agreement, side) in object.agreements.iter().flatten() {
+            let agreement = &mut self.agreements[agreement];
+            let Some(measurement) = self.policy.measurement_source(agreement.constraint_id).read(event) else {
+                continue;
+            };
             if time > self.unseen_until {
-                pact.hear(side, time, measure);
-                has_new_verdict |= pact.has_new_verdict(&self.charter);
+                agreement.observe(side, time, measurement);
+                has_new_verdict |= agreement.update_verdict(&self.policy);
             }
             if time <= self.unseen_until || time < self.late_before {
-                pact.doubt(side, time);
+                agreement.forget_measurement(side, time);
             }
         }
         if has_new_verdict {
-            sensor.owe(time + self.charter.lateness.micros() + 1);
+            // The verdict's row is emitted once the watermark passes `time`. That needs a reading that is later by more
+            // than the stream's lateness.
+            object.add_release_time(time + self.policy.lateness.micros() + 1);
         }
-        if !std::mem::replace(&mut sensor.is_listed, true) {
-            self.listed.push(place);
+        if !object.is_pending {
+            object.is_pending = true;
+            self.pending.push(index);
         }
     }
 
-    /// Gives the probes and filters that follow from what it has heard. `version` is that of the last message.
+    /// Returns the reports, probes and filters that follow from the records observed since the last call. `version` is
+    /// the version of the last message, and is increased for each command.
     pub fn decide(&mut self, now: Timestamp, version: &mut u64) -> Vec<Directive> {
-        let (listed, reports) = (std::mem::take(&mut self.listed), std::mem::take(&mut self.reports));
-        let mut orders: Vec<_> = reports.into_iter().map(|(place, report)| (place, next(version), report)).collect();
+        let pending = std::mem::take(&mut self.pending);
+        let reports = std::mem::take(&mut self.reports);
+        let mut commands: Vec<_> =
+            reports.into_iter().map(|(index, report)| (index, next_version(version), report)).collect();
+        // The objects that may be ready for a new filter.
         let mut candidates = Vec::new();
-        for place in listed {
-            self.sensors[place].is_listed = false;
-            candidates.push(place);
-            for (pact, _) in self.sensors[place].pacts.clone().into_iter().flatten() {
-                let Pact { sides, broken_at, .. } = &self.pacts[pact];
-                let Some(from) = broken_at.filter(|_| sides.len() == 2) else { continue };
-                for &side in sides {
-                    if self.sensors[side].needs_probe(from) {
-                        orders.push((side, next(version), self.sensors[side].probe(from, *version, now)));
+        for index in pending {
+            self.objects[index].is_pending = false;
+            candidates.push(index);
+            for (agreement, _) in self.objects[index].agreements.clone().into_iter().flatten() {
+                let agreement = &self.agreements[agreement];
+                let Some(from) = agreement.probe_from() else { continue };
+                for &side in &agreement.sides {
+                    if self.objects[side].needs_probe(from) {
+                        let probe_version = next_version(version);
+                        commands.push((side, probe_version, self.objects[side].start_probe(from, probe_version, now)));
                     }
                 }
-                candidates.extend(sides);
+                candidates.extend(&agreement.sides);
             }
         }
         candidates.sort_unstable();
         candidates.dedup();
-        for place in candidates {
-            if let Some(filter) = self.filter_for(place) {
-                self.sensors[place].note_filter(next(version));
-                orders.push((place, *version, Order::Filter(filter)));
+        for index in candidates {
+            if let Some(filter) = self.make_filter(index) {
+                let filter_version = next_version(version);
+                self.objects[index].start_filter(filter_version);
+                commands.push((index, filter_version, Order::Filter(filter)));
             }
         }
-        orders.into_iter().map(|(place, version, order)| self.directive(place, version, order)).collect()
+        commands.into_iter().map(|(index, version, command)| self.address(index, version, command)).collect()
     }
 
-    /// Whether the stream's silence may be a filter's doing. It looks at every object.
+    /// Whether some edge may be holding readings back, so that a stream without records need not be idle. It scans
+    /// every object.
     pub fn may_be_quietened(&self) -> bool {
-        self.sensors.iter().any(Sensor::may_hold_back)
+        // RENAME: may_be_suppressed
+        self.objects.iter().any(ObjectState::may_hold_back)
     }
 
-    /// Says that until now an edge may have spoken without being heard.
+    /// Makes all timeouts count from `now`, because the node may have missed records of the edges until now.
     pub fn excuse_silence(&mut self, now: Timestamp) {
-        self.deaf_until = now;
+        // RENAME: reset_timeouts
+        self.timeouts_start = now;
     }
 
-    /// Reports the probes that are overdue, and the objects that have missed two heartbeats. It looks at them all.
+    /// Reports the probes that have timed out, and the objects that have been silent for two heartbeats. It scans every
+    /// object. `version` is as in `decide`.
     pub fn look_around(&mut self, now: Timestamp, version: &mut u64) -> Vec<Directive> {
-        let Charter { lateness, heartbeat, .. } = self.charter;
-        let (patience, mut directives) = (lateness.min(heartbeat).max(LEAST_PATIENCE), Vec::new());
-        let deaf_until = self.deaf_until;
-        for place in 0..self.sensors.len() {
-            for report in self.sensors[place].overdue(|time| now.since(time.max(deaf_until)), patience, heartbeat) {
-                directives.push(self.directive(place, next(version), report));
+        // RENAME: check_timeouts
+        let Charter { lateness, heartbeat, .. } = self.policy;
+        let probe_timeout = lateness.min(heartbeat).max(MIN_PROBE_TIMEOUT);
+        let mut commands = Vec::new();
+        let timeouts_start = self.timeouts_start;
+        let age = |time: Timestamp| now.since(time.max(timeouts_start));
+        for index in 0..self.objects.len() {
+            for report in self.objects[index].check_timeouts(age, probe_timeout, heartbeat) {
+                commands.push(self.address(index, next_version(version), report));
             }
         }
-        directives
+        commands
     }
 
-    fn directive(&self, place: usize, version: u64, order: Order) -> Directive {
-        let Sensor { edge, identity, .. } = &self.sensors[place];
-        Directive { version, edge: edge.clone(), object: self.charter.object(identity), order }
+    /// Addresses a command to the object at `index` and to its edge.
+    fn address(&self, index: usize, version: u64, to_send: Order) -> Directive {
+        let ObjectState { edge, identity, .. } = &self.objects[index];
+        Directive { version, edge: edge.clone(), object: self.policy.object(identity), order: to_send }
     }
 
-    /// From when each side has sent all, if none holds anything back or owes the other a reading.
-    fn open_sides(&self, pact: &Pact) -> Option<[i64; 2]> {
-        let needed_from = pact.broken_at.filter(|_| pact.sides.len() == 2).unwrap_or(i64::MAX);
-        let complete_from = |side: usize| match pact.sides.get(side).map(|&place| &self.sensors[place]) {
-            Some(sensor) => sensor.complete_from.filter(|_| sensor.has_sent_all_from(needed_from)),
+    /// If the agreement can be renewed, the time from which each side has sent every reading. It cannot while a side
+    /// may be holding readings back, or has not sent those from the time of the break.
+    fn renewable_from(&self, agreement: &RegionAgreement) -> Option<[i64; 2]> {
+        let needed_from = agreement.probe_from().unwrap_or(i64::MAX);
+        let complete_from = |side: usize| match agreement.sides.get(side).map(|&index| &self.objects[index]) {
+            Some(object) => object.complete_from.filter(|&from| from <= needed_from),
             None => Some(i64::MIN),
         };
         Some([complete_from(0)?, complete_from(1)?])
     }
 
-    /// The intersection of its patches, if it has them all and can afford a filter. Pacts are renewed where they can be.
-    fn filter_for(&mut self, place: usize) -> Option<Filter> {
-        let sensor = &mut self.sensors[place];
-        if !(sensor.is_ready_for_filter() && sensor.account.can_afford_filter()) {
+    /// Makes the object's next filter, which is the intersection of its regions in all of its agreements. Those that
+    /// can be renewed are renewed first. `None` if the object is not ready for a filter or cannot afford one, or some
+    /// agreement has no regions.
+    fn make_filter(&mut self, index: usize) -> Option<Filter> {
+        let object = &mut self.objects[index];
+        if !(object.is_ready_for_filter() && object.budget.can_afford_filter()) {
             return None;
         }
-        let own = sensor.pacts.clone()?;
-        let openings: Vec<_> = own.iter().map(|&(pact, _)| self.open_sides(&self.pacts[pact])).collect();
-        let pacts = || own.iter().map(|&(pact, _)| &self.pacts[pact]).zip(&openings);
-        if pacts().any(|(pact, opening)| opening.is_none() && pact.terms().is_none()) {
+        let memberships = object.agreements.clone()?;
+        let renewals: Vec<_> =
+            memberships.iter().map(|&(agreement, _)| self.renewable_from(&self.agreements[agreement])).collect();
+        let agreements = || memberships.iter().map(|&(agreement, _)| &self.agreements[agreement]).zip(&renewals);
+        // An agreement that has no valid regions and cannot be renewed is waiting for the partner.
+        if agreements().any(|(agreement, renewal)| renewal.is_none() && agreement.valid_regions().is_none()) {
             return None;
         }
-        let terms = pacts().map(|(pact, opening)| opening.map_or(pact.terms(), |_| pact.propose(&self.charter)));
-        let Some(all_terms) = terms.collect::<Option<Vec<Terms>>>() else {
-            self.sensors[place].account.back_off();
+        let proposals = agreements().map(|(agreement, renewal)| {
+            if renewal.is_some() { agreement.propose(&self.policy) } else { agreement.valid_regions() }
+        });
+        let Some(all_agreed) = proposals.collect::<Option<Vec<AgreedRegions>>>() else {
+            self.objects[index].budget.back_off();
             return None;
         };
-        let (mut region, mut since) = (Region::new(), self.sensors[place].newest);
-        for ((&(pact, side), opening), terms) in own.iter().zip(openings).zip(all_terms) {
-            let (pact, patch) = (&mut self.pacts[pact], terms.patches[side]);
-            opening.into_iter().for_each(|complete_from| pact.renew(terms, complete_from));
-            since = since.max(terms.since);
-            let gauge = self.charter.gauge(pact.rule);
-            for (column, ends) in [(Some(gauge.column), patch.value), (gauge.spread_column(), patch.spread)] {
-                column.into_iter().for_each(|column| narrow(&mut region, self.charter.name_of(column), ends));
+        let mut region = Region::new();
+        let mut newest_time = self.objects[index].newest_time;
+        for ((&(agreement, side), renewal), agreed) in memberships.iter().zip(renewals).zip(all_agreed) {
+            let agreement = &mut self.agreements[agreement];
+            if let Some(complete_from) = renewal {
+                agreement.renew(agreed, complete_from);
+            }
+            newest_time = newest_time.max(agreed.since);
+            let allowed = agreed.regions[side];
+            let source = self.policy.measurement_source(agreement.constraint_id);
+            intersect(&mut region, self.policy.column_name(source.column), allowed.value);
+            if let Some(column) = source.spread_column() {
+                intersect(&mut region, self.policy.column_name(column), allowed.spread);
             }
         }
-        // More readings may come with the time of the last, and a row of that time is made of the last of them.
-        let (since, owed) = (since + 1, self.sensors[place].still_owed().map_or(i64::MAX, |[first, _]| first));
-        Some(Filter { since, until: owed.min(since - 1 + self.charter.heartbeat.micros()), region })
+        // The filter starts after the newest reading. More readings may come with that same time, and a monitor uses
+        // the last of them.
+        let since = newest_time + 1;
+        let release_time = self.objects[index].pending_release_times().map_or(i64::MAX, |[first, _]| first);
+        Some(Filter { since, until: release_time.min(newest_time + self.policy.heartbeat.micros()), region })
     }
 }
 
-fn next(version: &mut u64) -> u64 {
+/// Increases the version, and returns the new value.
+fn next_version(version: &mut u64) -> u64 {
     *version += 1;
     *version
 }
 
-fn narrow(region: &mut Region, column: String, [low, high]: [f64; 2]) {
-    let [least, most] = region.entry(column).or_default();
-    *least = Some(least.map_or(low, |least| least.max(low))).filter(|end| end.is_finite());
-    *most = Some(most.map_or(high, |most| most.min(high))).filter(|end| end.is_finite());
+/// Intersects the region's interval for `column` with `[low, high]`. An infinite end means no bound.
+fn intersect(region: &mut Region, column: String, [low, high]: [f64; 2]) {
+    let [min, max] = region.entry(column).or_default();
+    *min = Some(min.map_or(low, |min| min.max(low))).filter(|end| end.is_finite());
+    *max = Some(max.map_or(high, |max| max.min(high))).filter(|end| end.is_finite());
 }

@@ -1,5 +1,6 @@
-//! Seeded properties: of chances, of regions, and of the whole loop between edges and a thinner.
+//! Seeded property tests of constraints' probabilities, of similarity regions, and of the whole loop between edges and
+//! an edge controller.
 
 mod field;
+mod filtering;
 mod regions;
-mod thinning;
