@@ -1,6 +1,9 @@
-//! The events that one `JOIN` holds, and the pairs that an arriving event makes with them.
-//! A key's events are in order of detection, so its satisfied and probing ranges are found by bisection. The
-//! probing ranges are as wide as the delays, however long the window is.
+//! The operator of one `JOIN` statement. It buffers each side's events, and pairs an arriving event with the other
+//! side's events that probably occurred within the window of it. Times are microseconds.
+//!
+//! A key's events are buffered in order of detection, so binary search finds the possible partners. In the **satisfied
+//! range** of gaps, two events are certainly within the window. Only in the **probing ranges** at its ends must their
+//! delays be compared. The probing ranges are as wide as the delays, however long the window is.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -10,115 +13,145 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, EventDelay, Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Join, Member, Output, Query};
-use surmise_prob::{Formula, least_reaching, reported};
+use surmise_prob::{Formula, min_probability_reaching, reported};
 
-use crate::ranges::Prospects;
+use crate::ranges::GapTable;
 
+/// Two events that join, of which the engine makes a row.
 #[derive(Debug)]
 pub struct Pair<'a> {
-    /// In the order of the sides.
+    /// The first side's event, and then the second side's.
     pub events: [&'a Event; 2],
+    /// The rounded probability that both events happened, met their conditions and occurred within the window.
     pub probability: f64,
 }
 
-/// The work done since it was made or restored.
+/// Counts of the work that a joiner has done since it was made or restored, for tests and benchmarks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Pairs in a satisfied range, whose times need no look.
+    // RENAME: JoinCounts
+    /// Pairs in a satisfied range, whose delays did not need comparing.
     pub satisfied: u64,
     /// Pairs in a probing range.
     pub probed: u64,
-    /// Those of them that their pair of families did not rule out, so that their delays were compared.
+    /// The probed pairs that no cheaper test ruled out, so that their delays were compared.
     pub compared: u64,
 }
 
+/// An event that waits for partners.
 #[derive(Debug, Serialize, Deserialize)]
-struct Held {
+struct BufferedEvent {
+    /// The event's number in order of buffering.
     serial: u64,
     time: i64,
     delay: EventDelay,
-    /// That it happened and passed its own condition.
-    chance: f64,
+    /// The probability that the event happened and met its own side's condition.
+    probability: f64,
     event: Event,
 }
 
+/// Runs one `JOIN`. The engine passes events to `process` in order, and calls `advance` when the watermark passes
+/// `next_due`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Joiner {
-    buffers: HashMap<Key, [VecDeque<Held>; 2]>,
-    /// The side and key of each held event, by the last instant at which it can find a partner, and by its serial.
+    /// Each key's events, for each side, in order of detection.
+    buffers: HashMap<Key, [VecDeque<BufferedEvent>; 2]>,
+    /// The side and key of each buffered event, by the last time at which it can find a partner and by its serial.
     expiries: BTreeMap<(i64, u64), (usize, Key)>,
-    taken: u64,
+    /// The serial of the last event that was buffered.
+    last_serial: u64,
+    /// A table for each side, built at the first event.
     #[serde(skip)]
-    prospects: Option<Box<[Prospects; 2]>>,
+    gap_tables: Option<Box<[GapTable; 2]>>,
+    /// Scratch space for the values that the join's condition reads from the first side's event.
     #[serde(skip)]
     slots: Vec<Value>,
     #[serde(skip)]
-    tally: Tally,
+    counts: Tally,
 }
 
 impl Joiner {
-    /// Takes an event of one side, with the chance that it happened and passed that side's pattern.
+    /// Emits the pairs that an event of `side` (0 or 1) makes, and buffers the event if it can find later partners.
+    /// `event_probability` is the probability that the event happened and met that side's condition.
     pub fn take(
+        // RENAME: process
         &mut self,
         query: &Query,
         key: &Key,
         side: usize,
-        (event, chance): (&Event, f64),
-        pairs: &mut dyn FnMut(Pair<'_>),
+        (event, event_probability): (&Event, f64),
+        emit: &mut dyn FnMut(Pair<'_>),
     ) {
         self.advance(event.time());
         let Output::Join(join) = &query.template.output else { return };
         let members = [0, 1].map(|side| &query.template.patterns[side].members[0]);
-        let (own, other) = (members[side].delay(), members[1 - side].delay());
-        // An event with no delay was a dead letter.
-        let Ok(delay) = own.of(event.values()) else { return };
-        let (time, window) = (event.time().micros(), query.within.micros());
-        let prospects = &mut self.prospects.get_or_insert_with(|| {
-            let of = |side: usize| {
-                Prospects::new(members[side].delay(), members[1 - side].delay(), window, query.confidence)
-            };
-            Box::new([of(0), of(1)])
-        })[side];
-        let (retention, ranges) = (prospects.retention(&delay), prospects.ranges(own, other, &delay));
-        for held in
-            self.buffers.get(key).into_iter().flat_map(|sides| at_gaps(&sides[1 - side], time, &ranges.possible))
-        {
-            let (gap, mut probability) = (time - held.time, chance * held.chance);
+        let own_delay = members[side].delay();
+        let other_delay = members[1 - side].delay();
+        // An event without a valid delay has already become a dead letter.
+        let Ok(delay) = own_delay.of(event.values()) else { return };
+        let time = event.time().micros();
+        let window = query.within.micros();
+        let gap_tables = self.gap_tables.get_or_insert_with(|| {
+            let table_of =
+                |side: usize| GapTable::new(members[side].delay(), members[1 - side].delay(), window, query.confidence);
+            Box::new([table_of(0), table_of(1)])
+        });
+        let retention = gap_tables[side].retention(&delay);
+        let ranges = gap_tables[side].ranges(own_delay, other_delay, &delay);
+        let candidates = self
+            .buffers
+            .get(key)
+            .into_iter()
+            .flat_map(|sides| events_at_gaps(&sides[1 - side], time, &ranges.possible));
+        for buffered in candidates {
+            let gap = time - buffered.time;
+            let mut probability = event_probability * buffered.probability;
             let is_satisfied = ranges.satisfied.contains(&gap);
-            *if is_satisfied { &mut self.tally.satisfied } else { &mut self.tally.probed } += 1;
-            if !is_satisfied && !ranges.admits(&held.delay, gap) || gap == 0 && held.event.order() == event.order() {
+            if is_satisfied {
+                self.counts.satisfied += 1;
+            } else {
+                self.counts.probed += 1;
+                if !ranges.families_allow(&buffered.delay, gap) {
+                    continue;
+                }
+            }
+            // When both sides read one stream, an event does not pair with itself.
+            if gap == 0 && buffered.event.order() == event.order() {
                 continue;
             }
-            let events = if side == 0 { [event, &held.event] } else { [&held.event, event] };
-            probability *= chance_of_condition(join, members[1], &query.constants, events, &mut self.slots);
+            let events = if side == 0 { [event, &buffered.event] } else { [&buffered.event, event] };
+            probability *= condition_probability(join, members[1], &query.constants, events, &mut self.slots);
             if !is_satisfied && probability > 0.0 {
-                self.tally.compared += 1;
-                let needed = least_reaching(query.confidence) / probability;
-                probability *= other.shape(&held.delay).within(own.shape(&delay), gap, window, needed).unwrap_or(0.0);
+                self.counts.compared += 1;
+                let needed = min_probability_reaching(query.confidence) / probability;
+                probability *= other_delay
+                    .shape(&buffered.delay)
+                    .within(own_delay.shape(&delay), gap, window, needed)
+                    .unwrap_or(0.0);
             }
             if reported(probability) >= query.confidence {
-                pairs(Pair { events, probability: reported(probability) });
+                emit(Pair { events, probability: reported(probability) });
             }
         }
         if retention >= 0 {
-            self.taken += 1;
-            self.expiries.insert((time + retention, self.taken), (side, key.clone()));
-            self.buffers.entry(key.clone()).or_default()[side].push_back(Held {
-                serial: self.taken,
+            self.last_serial += 1;
+            self.expiries.insert((time + retention, self.last_serial), (side, key.clone()));
+            self.buffers.entry(key.clone()).or_default()[side].push_back(BufferedEvent {
+                serial: self.last_serial,
                 time,
                 delay,
-                chance,
+                probability: event_probability,
                 event: event.clone(),
             });
         }
     }
 
-    /// Drops the events that nothing from `mark` on can pair with.
-    pub fn advance(&mut self, mark: Timestamp) {
-        while let Some(first) = self.expiries.first_entry().filter(|first| first.key().0 < mark.micros()) {
+    /// Drops the events that no event at or after `watermark` can pair with.
+    pub fn advance(&mut self, watermark: Timestamp) {
+        while let Some(first) = self.expiries.first_entry().filter(|first| first.key().0 < watermark.micros()) {
             let ((_, serial), (side, key)) = first.remove_entry();
             let Some(sides) = self.buffers.get_mut(&key) else { continue };
-            sides[side].remove(sides[side].partition_point(|held| held.serial < serial));
+            sides[side].remove(sides[side].partition_point(|buffered| buffered.serial < serial));
             shrink_if_sparse(&mut sides[side]);
             if sides.iter().all(VecDeque::is_empty) {
                 self.buffers.remove(&key);
@@ -127,33 +160,37 @@ impl Joiner {
         }
     }
 
-    /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
+    /// The time, in microseconds since the epoch, that the watermark must pass before `advance` has work to do.
     pub fn next_due(&self) -> Option<i64> {
         self.expiries.first_key_value().map(|(&(last, _), _)| last)
     }
 
-    /// How many events it holds.
+    /// How many events are buffered.
     pub fn held(&self) -> usize {
+        // RENAME: state_size
         self.expiries.len()
     }
 
     pub fn tally(&self) -> Tally {
-        self.tally
+        // RENAME: counts
+        self.counts
     }
 }
 
-fn at_gaps<'a>(
-    buffer: &'a VecDeque<Held>,
+/// The buffered events whose distance before `now` is in the range `gaps`.
+fn events_at_gaps<'a>(
+    buffer: &'a VecDeque<BufferedEvent>,
     now: i64,
     gaps: &RangeInclusive<i64>,
-) -> impl Iterator<Item = &'a Held> + use<'a> {
-    let start = buffer.partition_point(|held| now - held.time > *gaps.end());
-    let end = buffer.partition_point(|held| now - held.time >= *gaps.start());
+) -> impl Iterator<Item = &'a BufferedEvent> + use<'a> {
+    let start = buffer.partition_point(|buffered| now - buffered.time > *gaps.end());
+    let end = buffer.partition_point(|buffered| now - buffered.time >= *gaps.start());
     buffer.range(start..end.max(start))
 }
 
+/// The probability of the part of the join's condition that reads both events. `second` is the second side's member.
 #[inline]
-fn chance_of_condition(
+fn condition_probability(
     join: &Join,
     second: &Member,
     constants: &[Value],
@@ -168,6 +205,7 @@ fn chance_of_condition(
     Formula::all(join.condition.iter().map(|part| part.formula(&second.input.schema, &scope))).chance()
 }
 
+/// Frees a buffer's unused capacity after a burst of events.
 fn shrink_if_sparse<T>(queue: &mut VecDeque<T>) {
     if queue.capacity() > 16 * queue.len() + 64 {
         queue.shrink_to(2 * queue.len());

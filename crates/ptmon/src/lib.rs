@@ -1,12 +1,15 @@
-//! Uncertain time: the deadlines of a `TIMING`, and the pairs of a `JOIN`.
-//! Each type here is the state of one statement, and must be given its events in order. It is stored as it is in a
-//! snapshot, so a change to its fields needs a new snapshot format.
+//! The operators over uncertain time: [`TimingMonitor`] finds the verdicts of a `TIMING`, and [`Joiner`] finds the
+//! pairs of a `JOIN`. An event's timestamp is when it was **detected**. It **occurred** an uncertain delay earlier.
+//!
+//! Each operator is the state of one statement. The engine passes events to `process` in order, and calls `advance`
+//! when the watermark passes `next_due`. Snapshots store the operators as they are, so a change to their fields needs a
+//! new snapshot format.
 
 mod instance;
 mod join;
 mod monitor;
+mod open_instances;
 mod ranges;
-mod register;
 
 pub use instance::Verdict;
 pub use join::{Joiner, Pair, Tally};
@@ -15,7 +18,7 @@ pub use monitor::{Judgement, Monitor};
 use foldhash::HashMap;
 use surmise_event::Key;
 
-/// Gives back the memory of a burst of keys.
+/// Frees a map's unused capacity after a burst of keys.
 fn shrink_if_sparse<T>(by_key: &mut HashMap<Key, T>) {
     if surmise_event::is_sparse(by_key.len(), by_key.capacity()) {
         by_key.shrink_to_fit();

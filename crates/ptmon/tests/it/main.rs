@@ -1,4 +1,5 @@
-//! Seeded properties against evaluators that try everything. Delays are tens of microseconds, so that they can.
+//! Seeded property tests of `TIMING` and `JOIN` against brute-force evaluators. Delays are only tens of microseconds,
+//! so that those can try every value.
 
 mod delays;
 mod join;
