@@ -1,12 +1,18 @@
-//! Joins two hidden Markov models into one, as CEPSL, after chapter 8 of Evers's report on sensor data management.
+//! Combines two hidden Markov models into one, and writes it as CEPSL, for `surmise model combine`. The method is from
+//! chapter 8 of Evers's report on sensor data management.
+//!
+//! Each model has one hidden variable, which is a Markov chain, and **sensors**: observed variables that depend only on
+//! the hidden one. One state of each chain is **negative**, meaning "none of the others", and the rest are
+//! **positive**.
 
 use surmise_event::{Text, same_name};
 use surmise_lang::plan::{Body, Definition, Model, Parent, Query, Table, Variable};
 use surmise_lang::spelt_name;
 
-use crate::chain::{self, Chain, Misfit};
+use crate::chain::{self, Chain, JoinError};
 use crate::tables;
 
+/// Why two models cannot be combined.
 #[derive(Debug, thiserror::Error)]
 pub enum CombineError {
     #[error("`{0}` is not a model")]
@@ -25,62 +31,67 @@ pub enum CombineError {
         "no valid combination: the chains spend {:.1}% and {:.1}% of the time in their positive states, \
          which leaves none for the state between them", 100.0 * .0[0], 100.0 * .0[1]
     )]
-    NoRoom([f64; 2]),
+    NoTimeInNeither([f64; 2]),
     #[error(
         "no valid combination: the chains enter their positive states so often that the state between them would \
          have to be left with probability {0:.6}"
     )]
-    TooRestless(f64),
+    ExitsTooOften(f64),
 }
 
-/// A model whose predicted variable is a chain, and the state that stands for none of its others: by default the last.
+/// One of the two models to combine.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
+    // RENAME: CombineInput
     pub definition: &'a Definition,
+    /// The name of the chain's negative state. The default is its last state.
     pub negative: Option<&'a str>,
 }
 
-/// A part that has been checked.
-struct Side<'a> {
+/// An input that has been checked to be a plain hidden Markov model.
+struct HiddenMarkovModel<'a> {
     query: &'a Query,
     model: &'a Model,
-    /// The chain's states, with the negative one moved to the end. `chain` and `shares` are in this order.
+    /// The indexes of the hidden variable's states, with the negative state moved to the end. `chain` and `stationary`
+    /// are in this order.
     order: Vec<usize>,
     chain: Chain,
-    shares: Vec<f64>,
+    /// The chain's stationary distribution.
+    stationary: Vec<f64>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> HiddenMarkovModel<'a> {
     fn of(Part { definition, negative }: Part<'a>) -> Result<Self, CombineError> {
         let name = || definition.name.clone();
         let (Body::Query(query), Some(model)) = (&definition.body, definition.model()) else {
             return Err(CombineError::NotAModel(name()));
         };
-        if let Some(cause) = flaw(model) {
+        if let Some(cause) = why_not_hidden_markov(model) {
             return Err(CombineError::NotAChain { model: name(), cause });
         }
         let hidden = &model.variables[model.prediction.variable];
         let find = |state: &str| {
-            let place = hidden.states.iter().position(|own| same_name(own, state));
-            place.ok_or_else(|| CombineError::NoSuchState { model: name(), state: state.to_owned() })
+            let index = hidden.states.iter().position(|known| same_name(known, state));
+            index.ok_or_else(|| CombineError::NoSuchState { model: name(), state: state.to_owned() })
         };
         let negative = negative.map_or(Ok(hidden.states.len() - 1), find)?;
         let order: Vec<_> = (0..hidden.states.len()).filter(|&state| state != negative).chain([negative]).collect();
-        let rows = rows(model, hidden);
-        let chain = order.iter().map(|&from| order.iter().map(|&to| rows[from][to]).collect()).collect();
-        let shares = chain::stationary(&chain).map_err(|state| CombineError::NoWayBack {
+        let table = conditional_table(model, hidden);
+        let chain = order.iter().map(|&from| order.iter().map(|&to| table[from][to]).collect()).collect();
+        let stationary = chain::stationary(&chain).map_err(|state| CombineError::NoWayBack {
             model: name(),
             state: hidden.states[order[state]].clone(),
             negative: hidden.states[negative].clone(),
         })?;
-        Ok(Self { query, model, order, chain, shares })
+        Ok(Self { query, model, order, chain, stationary })
     }
 
     fn hidden(&self) -> &'a Variable {
         &self.model.variables[self.model.prediction.variable]
     }
 
-    fn positives(&self) -> impl Iterator<Item = (usize, &'a Text)> {
+    /// The index and name of each positive state.
+    fn positive_states(&self) -> impl Iterator<Item = (usize, &'a Text)> {
         self.order[..self.order.len() - 1].iter().map(|&state| (state, &self.hidden().states[state]))
     }
 
@@ -88,24 +99,26 @@ impl<'a> Side<'a> {
         self.model.variables.iter().filter(|variable| variable.name != self.hidden().name)
     }
 
-    /// In the other side's states, a sensor behaves as in its own negative one.
-    fn sensor(&self, sensor: &Variable, hidden: &str) -> String {
-        let rows = rows(self.model, sensor);
+    /// The sensor's `VARIABLE` clause in the combined model, whose hidden variable is named `hidden`. In the other
+    /// model's states, the sensor behaves as in its own model's negative state.
+    fn sensor_clause(&self, sensor: &Variable, hidden: &str) -> String {
+        let table = conditional_table(self.model, sensor);
         let given = |(state, name): (usize, &Text)| {
-            format!("IF {hidden} IS {} THEN {}", spelt_name(name), chances(&sensor.states, &rows[state]))
+            format!("IF {hidden} IS {} THEN {}", spelt_name(name), format_distribution(&sensor.states, &table[state]))
         };
-        let otherwise = format!("ELSE {}", chances(&sensor.states, &rows[self.order[self.order.len() - 1]]));
+        let otherwise =
+            format!("ELSE {}", format_distribution(&sensor.states, &table[self.order[self.order.len() - 1]]));
         let heading = sensor.observation.as_ref().map_or("", |observation| &observation.text);
-        format!("VARIABLE {heading}\n{}", rules(self.positives().map(given).chain([otherwise])))
+        format!("VARIABLE {heading}\n{}", rules_clause(self.positive_states().map(given).chain([otherwise])))
     }
 }
 
-/// What keeps the model from being one hidden chain with sensors that depend on it alone.
-fn flaw(model: &Model) -> Option<String> {
+/// Says why the model is not one hidden chain with sensors that depend on it alone. `None` if it is.
+fn why_not_hidden_markov(model: &Model) -> Option<String> {
     let hidden = model.prediction.variable;
-    let of_variable = |(own, Variable { name, parents, table, observation, .. }): (usize, &Variable)| {
-        let parent = Parent { variable: hidden, is_previous: own == hidden };
-        match (table, own == hidden, observation) {
+    let variable_problem = |(index, Variable { name, parents, table, observation, .. }): (usize, &Variable)| {
+        let parent = Parent { variable: hidden, is_previous: index == hidden };
+        match (table, index == hidden, observation) {
             (Table::Learned { .. }, ..) => Some(format!("`{name}` is learned; write its table as RULES")),
             _ if parents[..] != [parent] => {
                 Some(format!("`{name}` must depend on `{}`, and on nothing else", parent.spelt(&model.variables)))
@@ -116,27 +129,31 @@ fn flaw(model: &Model) -> Option<String> {
         }
     };
     let lookup = model.has_lookups.then(|| "it has a LOOKUP".to_owned());
-    lookup.or_else(|| model.variables.iter().enumerate().find_map(of_variable))
+    lookup.or_else(|| model.variables.iter().enumerate().find_map(variable_problem))
 }
 
-fn rows(model: &Model, variable: &Variable) -> Chain {
+/// The variable's distribution for each state of its one parent.
+fn conditional_table(model: &Model, variable: &Variable) -> Vec<Vec<f64>> {
     let rules = if let Table::Rules(rules) = &variable.table { &rules[..] } else { &[] };
-    tables::of_rules(model, variable, rules).chunks(variable.states.len()).map(<[f64]>::to_vec).collect()
+    tables::from_rules(model, variable, rules).chunks(variable.states.len()).map(<[f64]>::to_vec).collect()
 }
 
-fn chances(states: &[Text], row: &[f64]) -> String {
-    let given = states.iter().zip(row).filter(|(_, chance)| **chance > 0.0);
-    // Twelve significant digits hide rounding, and keep a tiny chance from becoming none.
-    let spelt = |chance: f64| format!("{chance:.11e}").parse().unwrap_or(chance).min(1.0);
-    let given: Vec<_> = given.map(|(state, &chance)| format!("{} = {:?}", spelt_name(state), spelt(chance))).collect();
+/// Writes a distribution as CEPSL, such as `(on = 0.25, off = 0.75)`, leaving out impossible states.
+fn format_distribution(states: &[Text], distribution: &[f64]) -> String {
+    let given = states.iter().zip(distribution).filter(|(_, probability)| **probability > 0.0);
+    // Twelve significant digits hide rounding errors, and keep a tiny probability from becoming 0.
+    let rounded = |probability: f64| format!("{probability:.11e}").parse().unwrap_or(probability).min(1.0);
+    let given: Vec<_> =
+        given.map(|(state, &probability)| format!("{} = {:?}", spelt_name(state), rounded(probability))).collect();
     format!("({})", given.join(", "))
 }
 
-fn rules(rules: impl Iterator<Item = String>) -> String {
+fn rules_clause(rules: impl Iterator<Item = String>) -> String {
     format!("  RULES ({})\n", Vec::from_iter(rules).join(",\n         "))
 }
 
-fn refuse_clash<'a>(
+/// Fails if a name is in both lists. `what` says what the names are of, for the error.
+fn check_no_clash<'a>(
     what: &'static str,
     first: &[Text],
     mut second: impl Iterator<Item = &'a Text>,
@@ -145,8 +162,8 @@ fn refuse_clash<'a>(
     clash.map_or(Ok(()), |name| Err(CombineError::Clash(what, name.clone())))
 }
 
-/// The wanted name, with as many `_` as set it apart from those taken.
-fn apart_from(taken: &[Text], wanted: &str) -> Text {
+/// The wanted name, with `_` appended until it differs from every taken name.
+fn unique_name(taken: &[Text], wanted: &str) -> Text {
     let mut name = Text::from(wanted);
     while taken.iter().any(|other| same_name(other, &name)) {
         name.push('_');
@@ -154,41 +171,46 @@ fn apart_from(taken: &[Text], wanted: &str) -> Text {
     name
 }
 
-/// The text of a model named `name`, which starts from its chain's stationary distribution.
+/// Returns the `CREATE MODEL` statement of the combined model, under `name`. The model starts from its chain's
+/// stationary distribution.
 pub fn combine([first, second]: [Part<'_>; 2], name: &str) -> Result<String, CombineError> {
-    let sides = [Side::of(first)?, Side::of(second)?];
-    let [first, second] = &sides;
+    let models = [HiddenMarkovModel::of(first)?, HiddenMarkovModel::of(second)?];
+    let [first, second] = &models;
+    // Equal affinities mean that the two models have the same `FROM` clause.
     if (first.query.affinity, &first.model.key) != (second.query.affinity, &second.model.key) {
         return Err(CombineError::OtherEvents);
     }
-    let mut states: Vec<_> = first.positives().map(|(_, name)| name.clone()).collect();
-    refuse_clash("positive state", &states, second.positives().map(|(_, name)| name))?;
-    states.extend(second.positives().map(|(_, name)| name.clone()));
-    states.push(apart_from(&states, "neither"));
+    let mut states: Vec<_> = first.positive_states().map(|(_, name)| name.clone()).collect();
+    check_no_clash("positive state", &states, second.positive_states().map(|(_, name)| name))?;
+    states.extend(second.positive_states().map(|(_, name)| name.clone()));
+    states.push(unique_name(&states, "neither"));
     let mut sensors: Vec<_> = first.sensors().map(|sensor| sensor.name.clone()).collect();
-    refuse_clash("sensor", &sensors, second.sensors().map(|sensor| &sensor.name))?;
+    check_no_clash("sensor", &sensors, second.sensors().map(|sensor| &sensor.name))?;
     sensors.extend(second.sensors().map(|sensor| sensor.name.clone()));
-    let hidden = spelt_name(&apart_from(&sensors, "situation"));
+    let hidden = spelt_name(&unique_name(&sensors, "situation"));
 
-    let (chain, shares) =
-        chain::join([&first.chain, &second.chain], [&first.shares, &second.shares]).map_err(|misfit| match misfit {
-            Misfit::NoRoom(busy) => CombineError::NoRoom(busy),
-            Misfit::TooRestless(leaving) => CombineError::TooRestless(leaving),
+    let (chain, stationary) = chain::join([&first.chain, &second.chain], [&first.stationary, &second.stationary])
+        .map_err(|error| match error {
+            JoinError::NoTimeInNeither(time_positive) => CombineError::NoTimeInNeither(time_positive),
+            JoinError::ExitsTooOften(leaving) => CombineError::ExitsTooOften(leaving),
         })?;
     let key =
         first.query.template.schema.columns[..first.model.key.len()].iter().map(|column| spelt_name(&column.name));
     let key = Vec::from_iter(key).join(", ");
-    let transition = |(from, row): (&Text, &Vec<f64>)| {
-        format!("IF PREV({hidden}) IS {} THEN {}", spelt_name(from), chances(&states, row))
+    let partition_by = if key.is_empty() { key } else { format!(" PARTITION BY {key}") };
+    let state_list = Vec::from_iter(states.iter().map(|state| spelt_name(state))).join(", ");
+    let transition = |(from, distribution): (&Text, &Vec<f64>)| {
+        format!("IF PREV({hidden}) IS {} THEN {}", spelt_name(from), format_distribution(&states, distribution))
     };
+    let initial = format_distribution(&states, &stationary);
+    let transitions = rules_clause(states.iter().zip(&chain).map(transition));
+    let sensor_clauses = String::from_iter(
+        models.iter().flat_map(|model| model.sensors().map(|sensor| model.sensor_clause(sensor, &hidden))),
+    );
     Ok(format!(
-        "CREATE MODEL {} AS\nFROM {}{}\nVARIABLE {hidden} ({})\n  INITIAL {}\n{}{}PREDICT {hidden};\n",
+        "CREATE MODEL {} AS\nFROM {}{partition_by}\nVARIABLE {hidden} ({state_list})\n  INITIAL {initial}\n\
+         {transitions}{sensor_clauses}PREDICT {hidden};\n",
         spelt_name(name),
         first.model.source_text,
-        if key.is_empty() { key } else { format!(" PARTITION BY {key}") },
-        Vec::from_iter(states.iter().map(|state| spelt_name(state))).join(", "),
-        chances(&states, &shares),
-        rules(states.iter().zip(&chain).map(transition)),
-        String::from_iter(sides.iter().flat_map(|side| side.sensors().map(|sensor| side.sensor(sensor, &hidden)))),
     ))
 }

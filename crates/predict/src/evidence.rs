@@ -1,35 +1,42 @@
-//! How much an observed value speaks for each state.
+//! Turns an observed value into evidence: a weight for each state of a model's variable. A text selects the state of
+//! that name. A number gives each state its membership in the state's fuzzy set, which is a trapezoid.
 
 use surmise_event::{Value, same_name};
 use surmise_lang::plan::{Number, Variable};
 
-use crate::wide::Wide;
+use crate::wide_float::WideFloat;
 
-/// With no evidence, every state weighs 1.
+/// Writes the weight of each state into `weights`. `memberships` has the corners of each state's trapezoid. A value
+/// that is null or fits no state is no evidence, and gives every state the weight 1.
 #[inline]
-pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Value, weights: &mut [Wide]) {
+pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Value, weights: &mut [WideFloat]) {
     let mut is_evidence = false;
-    let mut set = |weight: &mut Wide, to: f64| {
+    let mut set = |weight: &mut WideFloat, to: f64| {
         *weight = to.into();
         is_evidence |= to > 0.0;
     };
     if let Value::Text(text) = value {
-        weights.iter_mut().zip(&variable.states).for_each(|(weight, state)| set(weight, same_name(state, text).into()));
+        for (weight, state) in weights.iter_mut().zip(&variable.states) {
+            set(weight, same_name(state, text).into());
+        }
     } else if let Some(number) = value.position() {
-        weights.iter_mut().zip(memberships).for_each(|(weight, corners)| set(weight, membership(corners, number)));
+        for (weight, corners) in weights.iter_mut().zip(memberships) {
+            set(weight, membership(corners, number));
+        }
     }
     if !is_evidence {
-        weights.fill(Wide::ONE);
+        weights.fill(WideFloat::ONE);
     }
 }
 
+/// The height, from 0 to 1, of the trapezoid with these corners at `number`.
 #[inline]
 fn membership(corners: &[Number; 4], number: f64) -> f64 {
     let [start, top_start, top_end, end] = corners.map(|corner| corner.0);
-    // Halves, because the distance between two floats may not be one.
-    let climbed = |foot: f64, top: f64| (number / 2.0 - foot / 2.0) / (top / 2.0 - foot / 2.0).abs();
-    // With no branch, which would be taken at random. On a vertical edge, `min` passes over the 0 / 0.
-    let height = climbed(start, top_start).min(1.0).min(-climbed(end, top_end));
+    // The numbers are halved first, because the difference of two large floats can overflow.
+    let ramp = |foot: f64, top: f64| (number / 2.0 - foot / 2.0) / (top / 2.0 - foot / 2.0).abs();
+    // `min` avoids a branch that could not be predicted. It also ignores the NaN that a vertical side gives.
+    let height = ramp(start, top_start).min(1.0).min(-ramp(end, top_end));
     if height > 0.0 { height } else { 0.0 }
 }
 

@@ -1,5 +1,6 @@
-//! Where a key's numbers lie: its belief, its last distribution, and then the counts of its own tables. The counts
-//! that all keys share lie apart. Snapshots follow this order.
+//! The layout of a model's state in flat arrays of numbers. Each key has an array with its belief, its last predicted
+//! distribution, and the counts of its own learned tables. One more array has the counts of the `SHARED` tables.
+//! Snapshots store these arrays, so the order must not change.
 
 use std::ops::Range;
 
@@ -7,42 +8,54 @@ use surmise_lang::plan::{Model, Table, joint};
 
 use crate::tables;
 
+/// The ranges that the parts of a model's state have in a key's array and in the shared array.
 #[derive(Debug)]
 pub(crate) struct Layout {
+    /// The joint distribution of the variables that are carried from step to step (those that `PREV` names).
     pub(crate) belief: Range<usize>,
+    /// The distribution of the predicted variable at the last step.
     pub(crate) distribution: Range<usize>,
-    pub(crate) learned: Vec<Learned>,
-    pub(crate) own_numbers: usize,
-    pub(crate) shared_numbers: usize,
+    pub(crate) learned: Vec<LearnedLayout>,
+    /// The length of a key's array.
+    pub(crate) key_len: usize,
+    /// The length of the shared array.
+    pub(crate) shared_len: usize,
 }
 
+/// Where the counts of one `LEARN` variable are, and how they decay.
 #[derive(Debug)]
-pub(crate) struct Learned {
+pub(crate) struct LearnedLayout {
+    /// The variable's index in the model.
     pub(crate) variable: usize,
+    /// How many states the variable has. It has that many counts for each combination of its parents' states.
     pub(crate) states: usize,
-    pub(crate) kept: f64,
+    /// The factor of `FORGET`, by which each step multiplies the counts.
+    pub(crate) decay: f64,
     pub(crate) is_shared: bool,
+    /// A range of the shared array if `is_shared`, and otherwise of a key's array.
     pub(crate) counts: Range<usize>,
 }
 
-/// The next `count` places.
-pub(crate) fn take(used: &mut usize, count: usize) -> Range<usize> {
+/// Returns the range of the next `count` indexes after `used`, and adds `count` to `used`.
+pub(crate) fn next_range(used: &mut usize, count: usize) -> Range<usize> {
     *used += count;
     *used - count..*used
 }
 
 impl Layout {
     pub(crate) fn of(model: &Model) -> Self {
-        let (mut own_numbers, mut shared_numbers, mut learned) = (0, 0, Vec::new());
-        let belief = take(&mut own_numbers, tables::size(model, &joint(&model.carried, true)));
-        let distribution = take(&mut own_numbers, model.variables[model.prediction.variable].states.len());
-        for (own, variable) in model.variables.iter().enumerate() {
+        let mut key_len = 0;
+        let mut shared_len = 0;
+        let mut learned = Vec::new();
+        let belief = next_range(&mut key_len, tables::size(model, &joint(&model.carried, true)));
+        let distribution = next_range(&mut key_len, model.variables[model.prediction.variable].states.len());
+        for (index, variable) in model.variables.iter().enumerate() {
             let Table::Learned { kept, is_shared } = variable.table else { continue };
-            let (used, states) =
-                (if is_shared { &mut shared_numbers } else { &mut own_numbers }, variable.states.len());
-            let counts = take(used, model.rows(variable) * states);
-            learned.push(Learned { variable: own, states, kept: kept.0, is_shared, counts });
+            let used = if is_shared { &mut shared_len } else { &mut key_len };
+            let states = variable.states.len();
+            let counts = next_range(used, model.rows(variable) * states);
+            learned.push(LearnedLayout { variable: index, states, decay: kept.0, is_shared, counts });
         }
-        Self { belief, distribution, learned, own_numbers, shared_numbers }
+        Self { belief, distribution, learned, key_len, shared_len }
     }
 }

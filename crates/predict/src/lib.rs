@@ -1,5 +1,10 @@
-//! `CREATE MODEL`: a dynamic Bayesian network with fuzzy evidence, which takes one exact step for each event.
-//! Reads no clock. A step costs what the model's junction tree does, whatever came before it.
+//! The operator of `CREATE MODEL`: a dynamic Bayesian network with fuzzy evidence, which takes one exact inference step
+//! for each event. It reads no clock. A step's cost is set by the model's junction tree, and not by the events before
+//! it.
+//!
+//! The engine keeps one [`Predictor`] for each model, and calls [`Predictor::step`] for each event in order. The API
+//! reads beliefs and learned tables with [`Predictor::view`]. [`combine`] is separate: it makes the text of one model
+//! out of two.
 
 mod chain;
 mod circuit;
@@ -7,12 +12,12 @@ mod combine;
 mod evidence;
 mod layout;
 mod network;
-mod portrait;
 mod predictor;
 mod tables;
-mod wide;
+mod view;
+mod wide_float;
 
 pub use combine::{CombineError, Part, combine};
-pub use portrait::{Belief, LearnedRows, Portrait};
 pub use predictor::{Context, Predictor};
 pub use tables::states_in_row;
+pub use view::{Belief, LearnedRows, Portrait};

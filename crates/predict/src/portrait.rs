@@ -1,101 +1,124 @@
-//! What a model believes of one key and has learned, as plain numbers of a bounded size.
+//! A read-only view of a model for the API: what it believes about one key, and the tables that it has learned. The
+//! view has plain numbers and a bounded size, so large tables come in pages.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
 use surmise_lang::plan::{Model, Parent, joint};
 use surmise_prob::reported;
 
-use crate::layout::{Layout, take};
-use crate::predictor::{Keyed, Predictor};
+use crate::layout::{Layout, next_range};
+use crate::predictor::{KeyState, Predictor};
 use crate::tables::projection;
-use crate::wide::{Wide, normalise};
+use crate::wide_float::{WideFloat, normalise};
 
-/// A page of learned rows ends once it has this many probabilities, and a larger joint belief is left out.
-const MOST_NUMBERS: usize = 1_024;
+/// A page of learned distributions ends once it has this many probabilities. A larger joint belief is left out.
+const MAX_NUMBERS: usize = 1_024;
 
+/// One key's belief, and one page of the learned tables.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Portrait {
+    // RENAME: ModelView
     /// `None` if the key has had no event.
     pub belief: Option<Belief>,
     pub learned: Vec<LearnedRows>,
-    /// How many learned rows come before the next page, if there is one.
+    /// If there is another page, the value of `skip` that asks for it.
     pub next: Option<usize>,
 }
 
+/// What a model believes about one key. The **carried** variables are those that `PREV` names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Belief {
+    /// How many events the key has had.
     pub steps: u64,
+    /// The time of the key's last event.
     pub time: Timestamp,
-    /// That of the key's last step.
+    /// The distribution of the predicted variable at the key's last step.
     pub distribution: Vec<f64>,
-    /// For each carried variable.
+    /// The distribution of each carried variable.
     pub marginals: Vec<Vec<f64>>,
+    /// The joint distribution of the carried variables, unless it is too large to show.
     pub joint: Option<Vec<f64>>,
 }
 
-/// Some of one variable's rows: for each, the sum of its counts and their ratios.
+/// A consecutive part of one variable's learned table, which has a distribution for each combination of the parents'
+/// states.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LearnedRows {
+    // RENAME: LearnedDistributions
+    /// The variable's index in the model.
     pub variable: usize,
+    /// The index in the whole table of the first distribution here.
     pub first: usize,
-    pub rows: Vec<(f64, Vec<f64>)>,
+    /// For each distribution, the sum of its counts and its probabilities.
+    pub rows: Vec<(f64, Vec<f64>)>, // RENAME: distributions
 }
 
-fn shown(numbers: &[Wide]) -> Vec<f64> {
+/// Normalises the numbers, and rounds them as probabilities in a row are rounded.
+fn to_probabilities(numbers: &[WideFloat]) -> Vec<f64> {
     let mut numbers = numbers.to_vec();
     normalise(&mut numbers);
-    numbers.iter().map(|number| reported(number.narrow())).collect()
+    numbers.iter().map(|number| reported(number.to_f64())).collect()
 }
 
 impl Belief {
-    fn of(model: &Model, layout: &Layout, keyed: &Keyed) -> Self {
-        let (belief, carried) = (&keyed.numbers[layout.belief.clone()], joint(&model.carried, false));
+    fn of(model: &Model, layout: &Layout, key_state: &KeyState) -> Self {
+        let belief = &key_state.numbers[layout.belief.clone()];
+        let carried = joint(&model.carried, false);
         let marginal = |&member: &Parent| {
-            let mut sums = vec![Wide::ZERO; model.variables[member.variable].states.len()];
+            let mut sums = vec![WideFloat::ZERO; model.variables[member.variable].states.len()];
             let states = projection(model, &carried, &[member]);
-            states.into_iter().zip(belief).for_each(|(state, &chance)| sums[state] = sums[state] + chance);
-            shown(&sums)
+            for (state, &probability) in states.into_iter().zip(belief) {
+                sums[state] = sums[state] + probability;
+            }
+            to_probabilities(&sums)
         };
         Self {
-            steps: keyed.steps,
-            time: keyed.time,
-            distribution: shown(&keyed.numbers[layout.distribution.clone()]),
+            steps: key_state.steps,
+            time: key_state.time,
+            distribution: to_probabilities(&key_state.numbers[layout.distribution.clone()]),
             marginals: carried.iter().map(marginal).collect(),
-            joint: (belief.len() <= MOST_NUMBERS).then(|| shown(belief)),
+            joint: (belief.len() <= MAX_NUMBERS).then(|| to_probabilities(belief)),
         }
     }
 }
 
 impl Predictor {
-    /// With no key, or one that has had no event, it has only the shared tables. `skipped` counts learned rows.
-    pub fn portrait(&self, model: &Model, key: Option<&Key>, skipped: usize) -> Portrait {
-        let (layout, keyed) = (Layout::of(model), key.and_then(|key| self.keys.get(key)));
-        let mut portrait =
-            Portrait { belief: keyed.map(|keyed| Belief::of(model, &layout, keyed)), ..Portrait::default() };
-        let unlearned = vec![Wide::ONE; if self.shared.is_empty() { layout.shared_numbers } else { 0 }];
-        let shared = if self.shared.is_empty() { &unlearned } else { &self.shared };
-        let (mut rows_before, mut room) = (0, MOST_NUMBERS);
+    /// The view of one key. With no key, or a key that has had no event, the view has only the shared tables. The page
+    /// starts after the first `skip` learned distributions, counted over all tables.
+    pub fn portrait(&self, model: &Model, key: Option<&Key>, skip: usize) -> Portrait {
+        // RENAME: view
+        let layout = Layout::of(model);
+        let key_state = key.and_then(|key| self.keys.get(key));
+        let mut view = Portrait {
+            belief: key_state.map(|key_state| Belief::of(model, &layout, key_state)),
+            ..Portrait::default()
+        };
+        // The shared counts are not allocated before the first step. Each starts at 1.
+        let initial_counts = vec![WideFloat::ONE; if self.shared_counts.is_empty() { layout.shared_len } else { 0 }];
+        let shared = if self.shared_counts.is_empty() { &initial_counts } else { &self.shared_counts };
+        let mut distributions_before = 0;
+        let mut numbers_left = MAX_NUMBERS;
         for learned in &layout.learned {
-            let numbers = if learned.is_shared { Some(&shared[..]) } else { keyed.map(|keyed| &keyed.numbers[..]) };
+            let numbers =
+                if learned.is_shared { Some(&shared[..]) } else { key_state.map(|key_state| &key_state.numbers[..]) };
             let Some(numbers) = numbers else { continue };
-            let all = numbers[learned.counts.clone()].chunks_exact(learned.states);
-            let places = take(&mut rows_before, all.len());
-            let first = skipped.saturating_sub(places.start);
-            let page = all.skip(first).take(room.div_ceil(learned.states));
-            let rows: Vec<_> =
-                page.map(|counts| (counts.iter().copied().sum::<Wide>().narrow(), shown(counts))).collect();
-            room = room.saturating_sub(rows.len() * learned.states);
-            let end = places.start + first + rows.len();
-            portrait.learned.extend((!rows.is_empty()).then_some(LearnedRows {
-                variable: learned.variable,
-                first,
-                rows,
-            }));
-            if end < places.end {
-                portrait.next = Some(end);
+            let table = numbers[learned.counts.clone()].chunks_exact(learned.states);
+            let indexes = next_range(&mut distributions_before, table.len());
+            let first = skip.saturating_sub(indexes.start);
+            let page = table.skip(first).take(numbers_left.div_ceil(learned.states));
+            let in_page: Vec<_> = page
+                .map(|counts| (counts.iter().copied().sum::<WideFloat>().to_f64(), to_probabilities(counts)))
+                .collect();
+            numbers_left = numbers_left.saturating_sub(in_page.len() * learned.states);
+            let end = indexes.start + first + in_page.len();
+            if !in_page.is_empty() {
+                view.learned.push(LearnedRows { variable: learned.variable, first, rows: in_page });
+            }
+            if end < indexes.end {
+                view.next = Some(end);
                 break;
             }
         }
-        portrait
+        view
     }
 }

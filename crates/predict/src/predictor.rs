@@ -1,4 +1,5 @@
-//! What one model remembers, and its step: weigh the evidence, infer, learn, predict.
+//! The state of one `MODEL` statement, and the step that it takes for each event: weigh the evidence, infer, learn and
+//! predict. Snapshots store the state as it is, and the compiled network is rebuilt after a restore.
 
 use std::ops::Range;
 
@@ -9,176 +10,218 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::Model;
 use surmise_prob::reported;
 
-use crate::layout::{Layout, take};
+use crate::layout::{Layout, next_range};
 use crate::network::Network;
-use crate::wide::{Wide, normalise};
+use crate::wide_float::{WideFloat, normalise};
 use crate::{evidence, tables};
 
-/// So many numbers take about the memory of one partial match, which is the unit of a budget.
-const NUMBERS_IN_A_UNIT: usize = 16;
-/// States whose chances are nearer than this tie, since rounding alone may part them.
-const TIE: f64 = 1e-12;
+/// This many numbers take about the memory of one partial match, which is the unit of a statement's budget.
+const NUMBERS_PER_BUDGET_UNIT: usize = 16;
+/// States whose probabilities differ by less than this are tied, since rounding alone may cause such a difference. The
+/// earlier state wins a tie.
+const TIE_TOLERANCE: f64 = 1e-12;
 
-/// The statement that the model belongs to.
+/// The parts of the statement that a step needs.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
+    // RENAME: ModelContext
     pub model: &'a Model,
     pub constants: &'a [Value],
+    /// The min probability of a row.
     pub confidence: f64,
 }
 
+/// The state of one key.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Keyed {
-    pub(crate) numbers: Box<[Wide]>,
+pub(crate) struct KeyState {
+    /// The key's belief, last predicted distribution and learned counts, arranged by the model's `Layout`.
+    pub(crate) numbers: Box<[WideFloat]>,
+    /// How many events the key has had.
     pub(crate) steps: u64,
+    /// The time of the key's last event.
     pub(crate) time: Timestamp,
 }
 
+/// Runs one model. The engine starts from `default`, and calls `step` for each event in order, always with the same
+/// model.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Predictor {
-    pub(crate) keys: HashMap<Key, Keyed>,
-    /// Empty until the first step.
-    pub(crate) shared: Vec<Wide>,
-    held: usize,
+    pub(crate) keys: HashMap<Key, KeyState>,
+    /// The counts of the `SHARED` tables. Empty until the first step.
+    pub(crate) shared_counts: Vec<WideFloat>,
+    /// The size of all keys' state, in budget units.
+    size: usize,
+    /// Compiled at the first step.
     #[serde(skip)]
-    stepper: Option<Box<Stepper>>,
+    compiled: Option<Box<CompiledModel>>,
 }
 
-/// What is compiled from the model, and space to work in.
+/// The model's compiled inference step, with the memory that the step works in.
 #[derive(Debug)]
-struct Stepper {
+struct CompiledModel {
     layout: Layout,
     network: Network,
 }
 
 impl Predictor {
-    /// Takes an event that happened with this chance. Returns the row's probability and data, if it has a row.
+    /// Takes one step for an event that happened with the probability `event_probability`. Returns the probability and
+    /// the values of the resulting row, or `None` if that probability is under the statement's confidence.
     pub fn step(
         &mut self,
         context: &Context<'_>,
         key: &Key,
         (time, event): (Timestamp, &[Value]),
-        chance: f64,
+        event_probability: f64,
     ) -> Option<(f64, Vec<Value>)> {
         let Context { model, constants, confidence } = *context;
-        let stepper = self.stepper.get_or_insert_with(|| Box::new(Stepper::of(model)));
-        self.shared.resize(stepper.layout.shared_numbers, Wide::ONE);
-        let keyed = match self.keys.get_mut(key) {
-            Some(keyed) => keyed,
+        let compiled = self.compiled.get_or_insert_with(|| Box::new(CompiledModel::of(model)));
+        // Every learned count starts at 1.
+        self.shared_counts.resize(compiled.layout.shared_len, WideFloat::ONE);
+        let key_state = match self.keys.get_mut(key) {
+            Some(key_state) => key_state,
             None => {
                 let mut numbers = tables::initial_belief(model);
-                numbers.resize(stepper.layout.own_numbers, Wide::ONE);
-                self.held += numbers.len().div_ceil(NUMBERS_IN_A_UNIT);
-                self.keys.entry(key.clone()).or_insert(Keyed { numbers: numbers.into(), steps: 0, time })
+                numbers.resize(compiled.layout.key_len, WideFloat::ONE);
+                self.size += numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
+                self.keys.entry(key.clone()).or_insert(KeyState { numbers: numbers.into(), steps: 0, time })
             }
         };
-        (keyed.steps, keyed.time) = (keyed.steps + 1, time);
+        key_state.steps += 1;
+        key_state.time = time;
         let scope = Scope::over(event, constants);
-        stepper.step(model, &scope, chance, &mut keyed.numbers, &mut self.shared);
-        row(model, &scope, &keyed.numbers[stepper.layout.distribution.clone()], chance, confidence)
+        compiled.step(model, &scope, event_probability, &mut key_state.numbers, &mut self.shared_counts);
+        make_row(model, &scope, &key_state.numbers[compiled.layout.distribution.clone()], event_probability, confidence)
     }
 
-    /// Keys. One with large tables counts as several.
+    /// The size in budget units: one for each key, or several for a key with large tables.
     pub fn held(&self) -> usize {
-        self.held
+        // RENAME: state_size
+        self.size
     }
 
-    /// How many sums and products a step takes, once one has been taken.
-    pub fn operations(&self) -> Option<usize> {
-        self.stepper.as_ref().map(|stepper| stepper.network.circuit.operations())
+    /// How many arithmetic operations one run of the circuit takes. `None` until the first step.
+    pub fn operation_count(&self) -> Option<usize> {
+        self.compiled.as_ref().map(|compiled| compiled.network.circuit.operation_count())
     }
 }
 
-fn row(
+/// Makes the probability and the values of a step's row from the predicted distribution. `None` if the probability is
+/// under `confidence`.
+fn make_row(
     model: &Model,
     scope: &Scope<'_>,
-    distribution: &[Wide],
-    chance: f64,
+    distribution: &[WideFloat],
+    event_probability: f64,
     confidence: f64,
 ) -> Option<(f64, Vec<Value>)> {
-    let likelier = |best: usize, own: usize| {
-        if distribution[own].narrow() > distribution[best].narrow() + TIE { own } else { best }
+    let likelier = |best: usize, other: usize| {
+        if distribution[other].to_f64() > distribution[best].to_f64() + TIE_TOLERANCE { other } else { best }
     };
     let state = model.prediction.state.unwrap_or_else(|| (1..distribution.len()).fold(0, likelier));
-    let probability = reported(chance * distribution[state].narrow());
+    let probability = reported(event_probability * distribution[state].to_f64());
     if probability < confidence {
         return None;
     }
     let states = &model.variables[model.prediction.variable].states;
-    let named = states.iter().zip(distribution).map(|(name, chance)| (name.clone(), reported(chance.narrow())));
-    // One more, for the row's time.
-    let mut data = Vec::with_capacity(model.items.len() + 3);
-    data.extend(model.items.iter().map(|item| item.value(scope)));
-    data.extend([Value::Text(states[state].clone()), Value::Object(named.collect())]);
-    Some((probability, data))
+    let named = states.iter().zip(distribution).map(|(name, weight)| (name.clone(), reported(weight.to_f64())));
+    // The capacity covers the items, the state, the distribution, and the row's time, which the engine adds.
+    let mut values = Vec::with_capacity(model.items.len() + 3);
+    values.extend(model.items.iter().map(|item| item.value(scope)));
+    values.extend([Value::Text(states[state].clone()), Value::Object(named.collect())]);
+    Some((probability, values))
 }
 
-impl Stepper {
+impl CompiledModel {
     fn of(model: &Model) -> Self {
         let layout = Layout::of(model);
         Self { network: Network::of(model, &layout), layout }
     }
 
-    fn step(&mut self, model: &Model, event: &Scope<'_>, chance: f64, own: &mut [Wide], shared: &mut [Wide]) {
-        self.recall(own, shared);
+    /// Updates a key's numbers and the shared counts for one event.
+    fn step(
+        &mut self,
+        model: &Model,
+        event: &Scope<'_>,
+        event_probability: f64,
+        key_numbers: &mut [WideFloat],
+        shared_counts: &mut [WideFloat],
+    ) {
+        self.load_inputs(key_numbers, shared_counts);
         self.observe(model, event);
         self.network.circuit.run();
-        if self.network.totals.iter().any(|&total| self.network.circuit.numbers[total].is_zero()) {
+        let is_evidence_impossible =
+            self.network.totals.iter().any(|&total| self.network.circuit.numbers[total].is_zero());
+        if is_evidence_impossible {
             self.infer_without_evidence();
         }
-        self.learn(chance, own, shared);
+        self.learn(event_probability, key_numbers, shared_counts);
+        // `PREDICT NEXT` looks one step ahead of the updated belief, without storing that step.
         if model.prediction.is_next {
-            self.recall(own, shared);
+            self.load_inputs(key_numbers, shared_counts);
             self.infer_without_evidence();
         }
         let predicted = self.network.predicted.clone();
-        own[self.layout.distribution.clone()].copy_from_slice(posterior(&mut self.network, predicted));
+        key_numbers[self.layout.distribution.clone()].copy_from_slice(posterior(&mut self.network, predicted));
     }
 
-    /// Gives the circuit the key's belief and its learned tables.
-    fn recall(&mut self, own: &[Wide], shared: &[Wide]) {
+    /// Writes the key's belief and the learned tables, which are the normalised counts, into the circuit's inputs.
+    fn load_inputs(&mut self, key_numbers: &[WideFloat], shared_counts: &[WideFloat]) {
         let Network { circuit, belief_before, learned, .. } = &mut self.network;
-        circuit.numbers[belief_before.clone()].copy_from_slice(&own[self.layout.belief.clone()]);
-        for (learned, [table, _]) in self.layout.learned.iter().zip(learned) {
-            let table = &mut circuit.numbers[table.clone()];
-            table.copy_from_slice(&if learned.is_shared { shared } else { own }[learned.counts.clone()]);
-            table.chunks_exact_mut(learned.states).for_each(normalise);
+        circuit.numbers[belief_before.clone()].copy_from_slice(&key_numbers[self.layout.belief.clone()]);
+        for (learned, ranges) in self.layout.learned.iter().zip(learned) {
+            let table = &mut circuit.numbers[ranges.table.clone()];
+            let numbers = if learned.is_shared { shared_counts } else { key_numbers };
+            table.copy_from_slice(&numbers[learned.counts.clone()]);
+            for counts in table.chunks_exact_mut(learned.states) {
+                normalise(counts);
+            }
         }
     }
 
+    /// Writes the event's evidence into the circuit's inputs.
     fn observe(&mut self, model: &Model, event: &Scope<'_>) {
         let mut used = self.network.evidence.start;
         for variable in &model.variables {
             let Some(observation) = &variable.observation else { continue };
-            let weights = &mut self.network.circuit.numbers[take(&mut used, variable.states.len())];
+            let weights = &mut self.network.circuit.numbers[next_range(&mut used, variable.states.len())];
             evidence::weigh(variable, &observation.memberships, &observation.value.operand(event), weights);
         }
     }
 
     fn infer_without_evidence(&mut self) {
-        self.network.circuit.numbers[self.network.evidence.clone()].fill(Wide::ONE);
+        self.network.circuit.numbers[self.network.evidence.clone()].fill(WideFloat::ONE);
         self.network.circuit.run();
     }
 
-    /// Moves the belief and the counts towards the posterior, as far as the event is certain.
-    fn learn(&mut self, chance: f64, own: &mut [Wide], shared: &mut [Wide]) {
-        let blend = |old: &mut [Wide], kept: f64, new: &[Wide]| {
-            let (kept, chance) = (Wide::from(kept), Wide::from(chance));
-            old.iter_mut().zip(new).for_each(|(old, &new)| *old = kept * *old + chance * new);
+    /// Blends the posterior into the belief and the learned counts, weighted by the probability that the event
+    /// happened.
+    fn learn(&mut self, event_probability: f64, key_numbers: &mut [WideFloat], shared_counts: &mut [WideFloat]) {
+        let blend = |old: &mut [WideFloat], old_weight: f64, new: &[WideFloat]| {
+            let old_weight = WideFloat::from(old_weight);
+            let event_probability = WideFloat::from(event_probability);
+            for (old, &new) in old.iter_mut().zip(new) {
+                *old = old_weight * *old + event_probability * new;
+            }
         };
         let after = self.network.belief_after.clone();
-        blend(&mut own[self.layout.belief.clone()], 1.0 - chance, posterior(&mut self.network, after));
-        for (place, learned) in self.layout.learned.iter().enumerate() {
-            let counts = &mut if learned.is_shared { &mut *shared } else { &mut *own }[learned.counts.clone()];
-            let family = self.network.learned[place][1].clone();
-            blend(counts, learned.kept, posterior(&mut self.network, family));
+        blend(
+            &mut key_numbers[self.layout.belief.clone()],
+            1.0 - event_probability,
+            posterior(&mut self.network, after),
+        );
+        for (index, learned) in self.layout.learned.iter().enumerate() {
+            let numbers = if learned.is_shared { &mut *shared_counts } else { &mut *key_numbers };
+            let counts = &mut numbers[learned.counts.clone()];
+            let family = self.network.learned[index].posterior.clone();
+            blend(counts, learned.decay, posterior(&mut self.network, family));
         }
     }
 }
 
+/// Normalises one of the circuit's outputs in place, and returns it.
 #[inline]
-fn posterior(network: &mut Network, answer: Range<usize>) -> &[Wide] {
-    let numbers = &mut network.circuit.numbers[answer];
+fn posterior(network: &mut Network, output: Range<usize>) -> &[WideFloat] {
+    let numbers = &mut network.circuit.numbers[output];
     normalise(numbers);
     numbers
 }

@@ -1,58 +1,74 @@
-//! Tables over some variables. In each, the last variable varies fastest.
+//! Index arithmetic for a model's probability tables, and the tables that `RULES` and `INITIAL` give.
+//!
+//! A table's **scope** is the list of variables that it is over. The table is a flat array with one entry for each
+//! combination of their states, in which the last variable varies fastest.
 
 use surmise_lang::plan::{Chances, Model, Parent, Rule, Variable};
 
-use crate::wide::Wide;
+use crate::wide_float::WideFloat;
 
+/// How many entries a table over `scope` has.
 pub(crate) fn size(model: &Model, scope: &[Parent]) -> usize {
     scope.iter().map(|member| model.variables[member.variable].states.len()).product()
 }
 
-/// How far apart two entries are that differ by one in this variable. It is 0 for one that the table lacks.
+/// The distance between two entries that differ only by one state of `member`. It is 0 if `member` is not in the scope.
 fn stride(model: &Model, scope: &[Parent], member: Parent) -> usize {
-    scope.iter().position(|&own| own == member).map_or(0, |place| size(model, &scope[place + 1..]))
+    scope.iter().position(|&other| other == member).map_or(0, |index| size(model, &scope[index + 1..]))
 }
 
-/// For each entry of the table over `from`, in order: the entry of the table over `to` that agrees with it.
-/// A variable that only `to` has is in its first state.
+/// For each entry of a table over `from`, in order, the index of the entry with the same states in a table over `to`. A
+/// variable that only `to` has is taken to be in its first state.
 pub(crate) fn projection(model: &Model, from: &[Parent], to: &[Parent]) -> Vec<usize> {
     from.iter().fold(vec![0], |entries, &member| {
-        let (states, stride) = (model.variables[member.variable].states.len(), stride(model, to, member));
+        let states = model.variables[member.variable].states.len();
+        let stride = stride(model, to, member);
         entries.iter().flat_map(|entry| (0..states).map(move |state| entry + state * stride)).collect()
     })
 }
 
-/// The state that each of these variables has in an entry of their table.
-pub fn states_in_row<'a>(model: &'a Model, scope: &'a [Parent], row: usize) -> impl Iterator<Item = &'a str> {
+/// The name of the state that each variable of `scope` has in one entry of their table.
+pub fn states_in_row<'a>(model: &'a Model, scope: &'a [Parent], entry: usize) -> impl Iterator<Item = &'a str> {
+    // RENAME: states_of_entry
     scope.iter().map(move |&member| {
         let states = &model.variables[member.variable].states;
-        states[row / stride(model, scope, member) % states.len()].as_str()
+        states[entry / stride(model, scope, member) % states.len()].as_str()
     })
 }
 
-/// With no chances, it is uniform.
-fn row(variable: &Variable, chances: Option<&Chances>) -> Vec<f64> {
-    let mut row = vec![if chances.is_some() { 0.0 } else { 1.0 / variable.states.len() as f64 }; variable.states.len()];
-    chances.into_iter().flatten().for_each(|&(state, chance)| row[state] = chance.0);
-    row
-}
-
-/// The variable's chances, given each combination of its parents' states.
-pub(crate) fn of_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> Vec<f64> {
-    let (parents, mut winners) = (&variable.parents, vec![None; model.rows(variable)]);
-    for rule in rules.iter().rev() {
-        let fixed = rule.conditions.iter().map(|&(place, state)| state * stride(model, parents, parents[place]));
-        let is_free = |place: &usize| rule.conditions.iter().all(|(fixed, _)| fixed != place);
-        let (first, free) = (fixed.sum::<usize>(), (0..parents.len()).filter(is_free).map(|place| parents[place]));
-        projection(model, &Vec::from_iter(free), parents).iter().for_each(|row| winners[first + row] = Some(&rule.row));
+/// Expands the listed probabilities into one for each state. With no list, the distribution is uniform.
+fn distribution(variable: &Variable, listed: Option<&Chances>) -> Vec<f64> {
+    let states = variable.states.len();
+    let Some(listed) = listed else { return vec![1.0 / states as f64; states] };
+    let mut probabilities = vec![0.0; states];
+    for &(state, probability) in listed {
+        probabilities[state] = probability.0;
     }
-    winners.into_iter().flat_map(|chances| row(variable, chances)).collect()
+    probabilities
 }
 
-/// The belief before the first step.
-pub(crate) fn initial_belief(model: &Model) -> Vec<Wide> {
-    model.carried.iter().map(|&own| &model.variables[own]).fold(vec![Wide::ONE], |joint, variable| {
-        let own = row(variable, variable.initial.as_ref());
-        joint.iter().flat_map(|&so_far| own.iter().map(move |&chance| so_far * chance.into())).collect()
+/// The variable's distribution for each combination of its parents' states. The first rule that applies gives the
+/// distribution, which is uniform if none does.
+pub(crate) fn from_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> Vec<f64> {
+    let parents = &variable.parents;
+    let mut chosen = vec![None; model.rows(variable)];
+    // The rules are applied in reverse, so that an earlier rule overwrites a later one.
+    for rule in rules.iter().rev() {
+        let fixed = rule.conditions.iter().map(|&(index, state)| state * stride(model, parents, parents[index]));
+        let is_free = |index: &usize| rule.conditions.iter().all(|(fixed, _)| fixed != index);
+        let first = fixed.sum::<usize>();
+        let free = (0..parents.len()).filter(is_free).map(|index| parents[index]);
+        for offset in projection(model, &Vec::from_iter(free), parents) {
+            chosen[first + offset] = Some(&rule.row);
+        }
+    }
+    chosen.into_iter().flat_map(|listed| distribution(variable, listed)).collect()
+}
+
+/// The belief before the first step: the product of the `INITIAL` distributions of the variables that `PREV` names.
+pub(crate) fn initial_belief(model: &Model) -> Vec<WideFloat> {
+    model.carried.iter().map(|&index| &model.variables[index]).fold(vec![WideFloat::ONE], |joint, variable| {
+        let initial = distribution(variable, variable.initial.as_ref());
+        joint.iter().flat_map(|&so_far| initial.iter().map(move |&probability| so_far * probability.into())).collect()
     })
 }

@@ -1,5 +1,6 @@
-//! Models against the whole joint distribution, and at sizes and lengths that it could not reach.
+//! Tests of models: against a naive filter over the whole joint distribution, and at sizes that such a filter cannot
+//! reach.
 
+mod harness;
 mod naive;
-mod rig;
 mod scale;

@@ -1,13 +1,14 @@
-//! One model over `s (key INT, x FLOAT, word TEXT)`, stepped by hand.
+//! The tests' harness: one model over the stream `s (key INT, x FLOAT, word TEXT)`, which is stepped without an engine.
 
 use surmise_event::{Key, StreamId, Timestamp, Value};
 use surmise_lang::plan::{Body, Definition, Input, Query};
 use surmise_lang::{Streams, check, parse};
 use surmise_predict::{Context, Portrait, Predictor};
 
-struct Known(Option<Definition>);
+/// The last statement that was checked. The checker gets it for any stream's name.
+struct LastStatement(Option<Definition>);
 
-impl Streams for Known {
+impl Streams for LastStatement {
     fn find(&self, _: &str) -> Option<Input> {
         let input = |stream: &Definition| Input {
             id: StreamId(0),
@@ -23,42 +24,47 @@ impl Streams for Known {
     }
 }
 
-pub(crate) struct Rig {
+/// A checked model and its state.
+pub(crate) struct TestModel {
     query: Query,
     pub(crate) predictor: Predictor,
 }
 
-impl Rig {
+impl TestModel {
+    /// `clauses` is what follows `PARTITION BY key` in the model's text.
     pub(crate) fn new(clauses: &str) -> Self {
         let text = format!(
             "CREATE STREAM s (key INT, x FLOAT, word TEXT); CREATE MODEL m AS FROM s PARTITION BY key {clauses}"
         );
-        let last = parse(&text).fold(Known(None), |known, parsed| {
-            Known(Some(check(&parsed.unwrap(), &known).unwrap_or_else(|error| panic!("{text}\n{error:?}")).definition))
-        });
+        let mut last = LastStatement(None);
+        for parsed in parse(&text) {
+            let checked = check(&parsed.unwrap(), &last).unwrap_or_else(|error| panic!("{text}\n{error:?}"));
+            last = LastStatement(Some(checked.definition));
+        }
         let Body::Query(query) = last.0.unwrap().body else { panic!("not a query") };
         Self { query, predictor: Predictor::default() }
     }
 
-    /// The row's probability and distribution.
-    pub(crate) fn step(&mut self, key: i64, x: Option<f64>, word: &str, chance: f64) -> (f64, Vec<f64>) {
+    /// Takes a step for an event with these values. Returns the row's probability and predicted distribution.
+    pub(crate) fn step(&mut self, key: i64, x: Option<f64>, word: &str, event_probability: f64) -> (f64, Vec<f64>) {
         let event = [Value::Int(key), x.map_or(Value::Null, Value::Float), Value::Text(word.into())];
         let context =
             Context { model: self.query.template.model().unwrap(), constants: &self.query.constants, confidence: 0.0 };
-        let row = self.predictor.step(&context, &Key::from(&event[..1]), (Timestamp::EPOCH, &event), chance);
+        let row = self.predictor.step(&context, &Key::from(&event[..1]), (Timestamp::EPOCH, &event), event_probability);
         let Some((probability, [.., Value::Object(distribution)])) =
-            row.as_ref().map(|(chance, data)| (*chance, &data[..]))
+            row.as_ref().map(|(probability, data)| (*probability, &data[..]))
         else {
             panic!("{row:?} has no distribution")
         };
-        (probability, distribution.iter().map(|(_, chance)| *chance).collect())
+        (probability, distribution.iter().map(|(_, probability)| *probability).collect())
     }
 
-    pub(crate) fn restart(&mut self) {
+    /// Restores the state from a snapshot of itself.
+    pub(crate) fn snapshot_and_restore(&mut self) {
         self.predictor = postcard::from_bytes(&postcard::to_stdvec(&self.predictor).unwrap()).unwrap();
     }
 
-    pub(crate) fn portrait(&self, key: i64, skipped: usize) -> Portrait {
-        self.predictor.portrait(self.query.template.model().unwrap(), Some(&[Value::Int(key)].into()), skipped)
+    pub(crate) fn view(&self, key: i64, skip: usize) -> Portrait {
+        self.predictor.portrait(self.query.template.model().unwrap(), Some(&[Value::Int(key)].into()), skip)
     }
 }
