@@ -1,9 +1,12 @@
-//! The chance that a condition on independent noisy values holds.
-//! Comparisons of one value are not independent, so its axis is cut at their thresholds and each piece is
-//! judged whole. Parts that share no value are multiplied, which keeps the usual conditions linear in cost.
+//! The probability that a condition on independent noisy values holds.
+//!
+//! Two comparisons of the same value are not independent. So that value's axis is split at their thresholds, and the
+//! condition is evaluated once for each interval. Parts that share no value are multiplied, which keeps the cost of the
+//! usual conditions linear.
 
 use statrs::function::erf::erfc;
 
+/// The distribution of the true value behind a noisy reading.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Distribution {
     Gaussian { mean: f64, sd: f64 },
@@ -11,7 +14,8 @@ pub enum Distribution {
 }
 
 impl Distribution {
-    fn below(self, threshold: f64) -> f64 {
+    /// The probability that the value is under `threshold`.
+    fn cdf(self, threshold: f64) -> f64 {
         match self {
             Self::Gaussian { mean, sd } => erfc((mean - threshold) / sd / std::f64::consts::SQRT_2) / 2.0,
             Self::Uniform { centre, width } => ((threshold - centre) / width + 0.5).clamp(0.0, 1.0),
@@ -19,11 +23,16 @@ impl Distribution {
     }
 }
 
+/// A condition whose certain parts have been evaluated, so that only comparisons of noisy values with constants remain.
+/// Build it with `all`, `any` and `negated`, and then ask for its `probability`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Formula {
+    /// A condition that is certainly true or certainly false.
     Known(bool),
-    /// Holds when it is `below` that the variable lies under the threshold. Equality has no mass.
+    /// `variable < threshold` if `below` is true, and `variable > threshold` otherwise. Equality has probability 0.
     Side {
+        // RENAME: Comparison
+        /// Identifies the noisy value. Comparisons with the same `variable` read the same value.
         variable: usize,
         distribution: Distribution,
         threshold: f64,
@@ -42,20 +51,21 @@ impl Formula {
         Self::join(parts, false)
     }
 
-    fn join(parts: impl IntoIterator<Item = Formula>, conjunction: bool) -> Self {
+    /// Builds an `All` if `is_conjunction`, and an `Any` otherwise. Folds known parts and flattens nested ones.
+    fn join(parts: impl IntoIterator<Item = Formula>, is_conjunction: bool) -> Self {
         let mut kept = Vec::new();
         for part in parts {
             match part {
-                Self::Known(truth) if truth == conjunction => {}
+                Self::Known(truth) if truth == is_conjunction => {}
                 Self::Known(truth) => return Self::Known(truth),
-                Self::All(inner) if conjunction => kept.extend(inner),
-                Self::Any(inner) if !conjunction => kept.extend(inner),
+                Self::All(inner) if is_conjunction => kept.extend(inner),
+                Self::Any(inner) if !is_conjunction => kept.extend(inner),
                 other => kept.push(other),
             }
         }
         match kept.len() {
-            0 | 1 => kept.pop().unwrap_or(Self::Known(conjunction)),
-            _ if conjunction => Self::All(kept),
+            0 | 1 => kept.pop().unwrap_or(Self::Known(is_conjunction)),
+            _ if is_conjunction => Self::All(kept),
             _ => Self::Any(kept),
         }
     }
@@ -73,67 +83,81 @@ impl Formula {
     }
 
     pub fn chance(&self) -> f64 {
+        // RENAME: probability
         match self {
             Self::Known(truth) => f64::from(u8::from(*truth)),
-            Self::Side { distribution, threshold, below: true, .. } => distribution.below(*threshold),
-            Self::Side { distribution, threshold, below: false, .. } => 1.0 - distribution.below(*threshold),
+            Self::Side { distribution, threshold, below: true, .. } => distribution.cdf(*threshold),
+            Self::Side { distribution, threshold, below: false, .. } => 1.0 - distribution.cdf(*threshold),
             Self::All(parts) | Self::Any(parts) => match (shared_variable(parts), self) {
-                (Some((variable, distribution)), _) => self.chance_by_pieces(variable, distribution),
+                (Some((variable, distribution)), _) => self.probability_by_intervals(variable, distribution),
                 (None, Self::All(_)) => parts.iter().map(Self::chance).product(),
                 (None, _) => 1.0 - parts.iter().map(|part| 1.0 - part.chance()).product::<f64>(),
             },
         }
     }
 
-    fn chance_by_pieces(&self, cut: usize, distribution: Distribution) -> f64 {
-        let mut ends = Vec::new();
-        self.each_side(&mut |variable, _, threshold| ends.extend((variable == cut).then_some(threshold)));
-        ends.sort_by(f64::total_cmp);
-        ends.dedup();
-        let pieces = ends.iter().map(|&end| (end, distribution.below(end))).chain([(f64::INFINITY, 1.0)]);
-        let (mut total, mut before) = (0.0, 0.0);
-        for (end, up_to) in pieces {
-            if up_to > before {
-                total += (up_to - before) * self.given(cut, end).chance();
+    /// Splits a variable's axis at its thresholds, and sums the formula's probability over the intervals.
+    fn probability_by_intervals(&self, split_variable: usize, distribution: Distribution) -> f64 {
+        let mut thresholds = Vec::new();
+        self.visit_comparisons(&mut |variable, _, threshold| {
+            if variable == split_variable {
+                thresholds.push(threshold);
             }
-            before = up_to;
+        });
+        thresholds.sort_by(f64::total_cmp);
+        thresholds.dedup();
+        let intervals = thresholds.iter().map(|&end| (end, distribution.cdf(end))).chain([(f64::INFINITY, 1.0)]);
+        let mut total = 0.0;
+        let mut cdf_at_start = 0.0;
+        for (end, cdf_at_end) in intervals {
+            if cdf_at_end > cdf_at_start {
+                total += (cdf_at_end - cdf_at_start) * self.given(split_variable, end).chance();
+            }
+            cdf_at_start = cdf_at_end;
         }
         total
     }
 
-    /// What is left once the variable is known to lie in the piece that ends at `end`.
-    fn given(&self, cut: usize, end: f64) -> Self {
+    /// The formula that remains once `split_variable` is known to lie in the interval that ends at `end`.
+    fn given(&self, split_variable: usize, end: f64) -> Self {
         match self {
-            Self::Side { variable, threshold, below, .. } if *variable == cut => {
+            Self::Side { variable, threshold, below, .. } if *variable == split_variable => {
                 Self::Known((end <= *threshold) == *below)
             }
-            Self::All(parts) => Self::all(parts.iter().map(|part| part.given(cut, end))),
-            Self::Any(parts) => Self::any(parts.iter().map(|part| part.given(cut, end))),
+            Self::All(parts) => Self::all(parts.iter().map(|part| part.given(split_variable, end))),
+            Self::Any(parts) => Self::any(parts.iter().map(|part| part.given(split_variable, end))),
             other => other.clone(),
         }
     }
 
-    fn each_side(&self, visit: &mut impl FnMut(usize, Distribution, f64)) {
+    /// Calls `visit` with the variable, distribution and threshold of each comparison.
+    fn visit_comparisons(&self, visit: &mut impl FnMut(usize, Distribution, f64)) {
         match self {
             Self::Known(_) => {}
             Self::Side { variable, distribution, threshold, .. } => visit(*variable, *distribution, *threshold),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_side(visit)),
+            Self::All(parts) | Self::Any(parts) => {
+                for part in parts {
+                    part.visit_comparisons(visit);
+                }
+            }
         }
     }
 }
 
-/// A variable that two of the parts read.
+/// Finds a variable that two of the parts read. `None` means that the parts are independent.
 fn shared_variable(parts: &[Formula]) -> Option<(usize, Distribution)> {
+    // Each variable seen so far, with the index of the first part that reads it.
     let mut first_readers: Vec<(usize, usize)> = Vec::new();
     let mut shared = None;
     for (index, part) in parts.iter().enumerate() {
-        part.each_side(
-            &mut |variable, distribution, _| match first_readers.iter().find(|(seen, _)| *seen == variable) {
+        part.visit_comparisons(&mut |variable, distribution, _| {
+            let first_reader = first_readers.iter().find(|(seen, _)| *seen == variable);
+            match first_reader {
                 Some((_, reader)) if *reader != index => shared = shared.or(Some((variable, distribution))),
                 Some(_) => {}
                 None => first_readers.push((variable, index)),
-            },
-        );
+            }
+        });
     }
     shared
 }
@@ -142,27 +166,27 @@ fn shared_variable(parts: &[Formula]) -> Option<(usize, Distribution)> {
 mod tests {
     use super::*;
 
-    /// Every variable is uniform from 0 to 10.
-    fn side(variable: usize, below: bool, threshold: f64) -> Formula {
+    /// A comparison of a variable that is uniform from 0 to 10.
+    fn comparison(variable: usize, below: bool, threshold: f64) -> Formula {
         Formula::Side { variable, distribution: Distribution::Uniform { centre: 5.0, width: 10.0 }, threshold, below }
     }
 
     #[test]
     fn comparisons_of_one_value_are_one_interval() {
-        let band = Formula::all([side(0, false, 1.0), side(0, true, 4.0)]);
+        let band = Formula::all([comparison(0, false, 1.0), comparison(0, true, 4.0)]);
         assert!((band.chance() - 0.3).abs() < 1e-12);
         assert!((band.negated().chance() - 0.7).abs() < 1e-12);
     }
 
     #[test]
-    fn values_that_cross_between_parts_stay_exact() {
-        let low_corner = Formula::all([side(0, true, 5.0), side(1, true, 4.0)]);
-        let overlapping = Formula::all([side(0, true, 8.0), side(1, true, 2.0)]);
+    fn variables_shared_between_parts_give_the_exact_probability() {
+        let low_corner = Formula::all([comparison(0, true, 5.0), comparison(1, true, 4.0)]);
+        let overlapping = Formula::all([comparison(0, true, 8.0), comparison(1, true, 2.0)]);
         assert!((Formula::any([low_corner, overlapping]).chance() - (0.2 + 0.16 - 0.1)).abs() < 1e-12);
     }
 
     #[test]
     fn one_deviation_above_the_mean() {
-        assert!((Distribution::Gaussian { mean: 3.0, sd: 2.0 }.below(5.0) - 0.841_344_746).abs() < 1e-9);
+        assert!((Distribution::Gaussian { mean: 3.0, sd: 2.0 }.cdf(5.0) - 0.841_344_746).abs() < 1e-9);
     }
 }

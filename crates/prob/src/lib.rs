@@ -1,5 +1,9 @@
-//! Exact probabilities: of conditions on noisy values, of counts of events that may not have happened, and of the
-//! order of events whose times are uncertain.
+//! Exact probabilities for the checker and the operators. Everything here is a pure function of its arguments.
+//!
+//! [`Formula`] gives the probability of a condition on noisy values. [`CountDistribution`] gives that of a count of
+//! events that may not have happened. [`DelayDistribution`] and [`DelayFamily`] give that of the order of two events
+//! whose times are uncertain. Callers pass a result through [`round_probability`] before they show it or compare it
+//! with a confidence.
 
 mod count;
 mod delay;
@@ -9,4 +13,4 @@ mod likelihood;
 pub use count::CountDistribution;
 pub use delay::{Bucket, Family, Histogram, HistogramError, MOST_BUCKETS, Scalable, Shape, ViolationWindow};
 pub use formula::{Distribution, Formula};
-pub use likelihood::{Likelihood, least_reaching, reported};
+pub use likelihood::{Likelihood, min_probability_reaching, reported};

@@ -1,9 +1,12 @@
-//! How a probability is reported.
+//! How a probability is shown in a row: rounded, and with a label in words.
 
-/// The probability that a row shows, and that is compared with a confidence.
-/// Twelve decimals hide the rounding of products, so that 0.7 × 0.1 reaches 0.07. A small one gets more.
+/// Rounds a probability to the value that a row shows and that is compared with a confidence.
+///
+/// Twelve decimals hide the rounding error of products, so that 0.7 × 0.1 reaches 0.07. Small probabilities keep more
+/// decimals.
 #[inline]
 pub fn reported(probability: f64) -> f64 {
+    // RENAME: round_probability
     if probability >= 1.0 {
         1.0
     } else if probability < 1e-12 {
@@ -20,13 +23,13 @@ pub fn reported(probability: f64) -> f64 {
     }
 }
 
-/// A probability under this is not [`reported`] as reaching the confidence.
+/// A bound for stopping early: a probability under the result is still under `confidence` after [`round_probability`].
 #[inline]
-pub fn least_reaching(confidence: f64) -> f64 {
+pub fn min_probability_reaching(confidence: f64) -> f64 {
     confidence - 1e-11
 }
 
-/// Five triangular fuzzy sets over probability, with peaks a quarter apart.
+/// A row's `likelihood` label. The labels are five triangular fuzzy sets over probability, with peaks a quarter apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Likelihood {
     VeryLow,
@@ -37,7 +40,7 @@ pub enum Likelihood {
 }
 
 impl Likelihood {
-    /// The set with the greatest membership. A tie goes up.
+    /// The set in which the probability has the greatest membership. A tie goes to the higher set.
     pub fn of(probability: f64) -> Self {
         match probability {
             ..0.125 => Self::VeryLow,

@@ -1,83 +1,99 @@
-//! The delays that an event may have before it is seen, and the latest that it can then be detected.
+//! Families of delays, and how long to wait for an event that has not been detected yet.
+//!
+//! A **family** is the set of delay distributions that a stream's `DELAY` allows. The **violation time** of a known
+//! event is the max gap after its detection at which a missing event can still be detected and satisfy a constraint.
+//! The missing event's delay is unknown, so the most favourable one of its families is assumed. Lengths are
+//! microseconds.
 
 use statrs::function::erf::erfc_inv;
 
+use super::distribution::Shape;
 use super::histogram::MOST_BUCKETS;
-use super::search::{highest, highest_in_pieces};
-use super::shape::Shape;
+use super::search::{argmax, piecewise_argmax};
 
-/// A prime, so that steps of this length visit all of a list.
+/// The step by which a list of families is shuffled. It is a prime, so it visits every index of a list whose length is
+/// not a multiple of it.
 const STRIDE: usize = 619;
-/// About how many the search for the most favourable one takes.
+/// About how many spreads the search for the most favourable spread evaluates.
 const SPREADS_TRIED: u64 = 100;
 
-/// A kind of delay whose spread each event may give.
+/// A kind of delay distribution with one free parameter, the **spread**: a standard deviation or a width.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalable {
-    /// Its mean is `kappa` deviations.
+    // RENAME: ScalableDelay
+    /// The mean is `kappa` times the standard deviation.
     Gaussian { kappa: f64 },
-    /// It ends at `tau` widths.
+    /// The max delay is `tau` times the width.
     Uniform { tau: f64 },
 }
 
 impl Scalable {
-    /// With this deviation or width.
+    /// The distribution with this standard deviation or width.
     pub fn at(self, spread: i64) -> Shape {
+        // RENAME: with_spread
         let spread = spread as f64;
         match self {
             _ if spread == 0.0 => Shape::Exact(0.0),
             Self::Gaussian { kappa } => Shape::Gaussian { mean: kappa * spread, sd: spread },
             Self::Uniform { tau } => {
-                // An edge that should be whole must be so, or a detection on it would fall to either side.
-                let to =
-                    Some(tau * spread).filter(|to| (to - to.round()).abs() > 1e-6).unwrap_or((tau * spread).round());
+                // A bound that should be whole is made exactly so. Otherwise rounding would decide on which side a
+                // detection at that bound falls.
+                let end = tau * spread;
+                let to = if (end - end.round()).abs() > 1e-6 { end } else { end.round() };
                 Shape::Uniform { from: to - spread, to }
             }
         }
     }
 
-    /// The spread at which `chance` is greatest. That compares this delay with `other` and `shift`.
-    fn likeliest(
+    /// The spread in the range `spreads` at which `probability` is greatest. `probability` must compare its argument
+    /// with the delay `other`, moved by `shift`. `hint` is a spread that is worth trying.
+    fn best_spread(
         self,
         spreads: [i64; 2],
         hint: i64,
-        (other, shift): (&Shape, i64),
-        chance: impl Fn(Shape) -> f64,
+        other: &Shape,
+        shift: i64,
+        probability: impl Fn(Shape) -> f64,
     ) -> i64 {
-        let height = |spread| chance(self.at(spread));
+        let height = |spread| probability(self.at(spread));
         match (self, other) {
-            // The chance has a joint wherever an end of this delay meets a knot.
+            // The probability has a breakpoint wherever an end of this delay meets a knot of the other.
             (Self::Uniform { tau }, Shape::Uniform { .. } | Shape::Histogram(_)) => other.with_knots(|knots| {
-                let meetings = knots.iter().flat_map(|knot| [tau, tau - 1.0].map(|end| (knot.at + shift as f64) / end));
-                highest_in_pieces(spreads, meetings.filter(|spread| spread.is_finite()), height)
+                let breakpoints =
+                    knots.iter().flat_map(|knot| [tau, tau - 1.0].map(|end| (knot.at + shift as f64) / end));
+                piecewise_argmax(spreads, breakpoints.filter(|spread| spread.is_finite()), height)
             }),
-            _ => highest(spreads, hint, height),
+            _ => argmax(spreads, hint, height),
         }
     }
 
-    /// Whether a greater spread only ever makes it longer.
-    fn only_grows(self) -> bool {
+    /// Whether a greater spread can only make the delay longer, so that the extreme spreads are the extreme cases.
+    fn is_monotonic_in_spread(self) -> bool {
         self == Self::Uniform { tau: 1.0 }
     }
 }
 
+/// The set of delay distributions that the events of one stream, or of one sensor of it, may have.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Family {
+    // RENAME: DelayFamily
+    /// Every event has this distribution.
     Fixed(Shape),
-    /// With any spread between these two.
+    /// Each event gives its own spread, between this min and max.
     Scaled(Scalable, [i64; 2]),
-    /// Any delay at all that lies between these two.
+    /// Each event gives its own histogram, which lies between this min and max delay.
     Bounded([i64; 2]),
 }
 
-/// The least and the greatest violation time that the events of a family can have.
+/// The min and the max violation time that the events of a family can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ViolationWindow {
-    pub least: i64,
-    pub most: i64,
+    pub least: i64, // RENAME: min
+    pub most: i64,  // RENAME: max
 }
 
 impl ViolationWindow {
+    /// The window moved later by `length`.
     #[must_use]
     pub fn plus(self, length: i64) -> Self {
         Self { least: self.least.saturating_add(length), most: self.most.saturating_add(length) }
@@ -85,53 +101,61 @@ impl ViolationWindow {
 }
 
 impl Shape {
-    /// The longest gap at which an event with some delay of these families can still be detected, and have occurred
-    /// no later than this one with that confidence. There is at least one family.
+    /// The max gap after this event's detection at which a missing event can be detected, and still have occurred no
+    /// later than this event with the given confidence. The missing event may have any delay of the families in
+    /// `missing`, which must not be empty.
     pub fn violation_time(&self, missing: &[Family], confidence: f64) -> i64 {
-        // A family that beats the best so far costs a search, so a list that ascends is not taken in its order.
+        // Each family that beats the best gap so far costs a search. Shuffling keeps a sorted list from costing one for
+        // every family.
         let stride = if missing.len().is_multiple_of(STRIDE) { 1 } else { STRIDE };
         let families = (0..missing.len()).map(|index| &missing[index * stride % missing.len()]);
         families.fold(i64::MIN, |best, family| match *family {
-            Family::Fixed(ref shape) => self.outdo(best, shape, confidence),
-            Family::Bounded([_, longest]) => self.outdo(best, &Self::Exact(longest as f64), confidence),
-            Family::Scaled(kind, spreads) => self.outdo_at_any_spread(best, kind, spreads, confidence),
+            Family::Fixed(ref delay) => self.improve_gap(best, delay, confidence),
+            Family::Bounded([_, max_delay]) => self.improve_gap(best, &Self::Exact(max_delay as f64), confidence),
+            Family::Scaled(kind, spreads) => self.improve_gap_over_spreads(best, kind, spreads, confidence),
         })
     }
 
-    fn outdo(&self, best: i64, other: &Self, confidence: f64) -> i64 {
-        match best == i64::MIN || self.holds(other, best + 1, confidence) {
-            true => self.longest_gap(other, confidence).max(best),
-            false => best,
+    /// The greater of `best` and the max gap for the delay `other`. The search is skipped if it cannot beat `best`.
+    fn improve_gap(&self, best: i64, other: &Self, confidence: f64) -> i64 {
+        if best == i64::MIN || self.holds(other, best + 1, confidence) {
+            self.max_gap(other, confidence).max(best)
+        } else {
+            best
         }
     }
 
-    fn outdo_at_any_spread(
+    /// The greater of `best` and the max gap for a delay of this kind with any spread in the range.
+    fn improve_gap_over_spreads(
         &self,
         best: i64,
         kind: Scalable,
-        spreads @ [least, most]: [i64; 2],
+        spreads @ [min_spread, max_spread]: [i64; 2],
         confidence: f64,
     ) -> i64 {
-        let outdo = |best, spread| self.outdo(best, &kind.at(spread), confidence);
-        let widest = outdo(best, most);
-        let mut best = outdo(widest, least);
+        let improve_gap = |best, spread| self.improve_gap(best, &kind.at(spread), confidence);
+        let at_max_spread = improve_gap(best, max_spread);
+        let mut best = improve_gap(at_max_spread, min_spread);
         match (self, kind) {
             (Self::Exact(_), _) => best,
-            _ if kind.only_grows() => best,
-            // The gap is kappa s − z √(sd² + s²) and a constant, which has a peak only if z is over kappa.
+            _ if kind.is_monotonic_in_spread() => best,
+            // At the spread s, the gap is kappa s − z √(sd² + s²) plus a constant. That has a peak only if z > kappa.
             (Self::Gaussian { sd, .. }, Scalable::Gaussian { kappa }) if confidence < 1.0 => {
                 let z = -std::f64::consts::SQRT_2 * erfc_inv(2.0 * confidence);
                 let peak = if z > kappa { sd * kappa / (z * z - kappa * kappa).sqrt() } else { 0.0 };
                 [peak.floor(), peak.ceil()]
                     .into_iter()
-                    .fold(best, |best, peak| outdo(best, (peak as i64).clamp(least, most)))
+                    .fold(best, |best, peak| improve_gap(best, (peak as i64).clamp(min_spread, max_spread)))
             }
-            // Each round moves to the spread that is likeliest to hold just past the best, until none does.
+            // Each round tries the spread with the highest probability just past the best gap, until the gap stops
+            // growing.
             _ => {
-                let mut spread = if best == widest { most } else { least };
+                let mut spread = if best == at_max_spread { max_spread } else { min_spread };
                 loop {
-                    spread = kind.likeliest(spreads, spread, (self, best + 1), |missing| self.ge(&missing, best + 1));
-                    match outdo(best, spread) {
+                    spread = kind.best_spread(spreads, spread, self, best + 1, |missing| {
+                        self.probability_no_earlier(&missing, best + 1)
+                    });
+                    match improve_gap(best, spread) {
                         better if better > best => best = better,
                         _ => return best,
                     }
@@ -142,40 +166,44 @@ impl Shape {
 }
 
 impl Family {
-    /// How many delays it counts as when it is compared with these.
-    fn weight(&self, facing: &[Self]) -> u64 {
-        // Against those, each bucket is a comparison of its own.
-        let is_dear = |family: &Self| matches!(family, Self::Fixed(Shape::Gaussian { .. }) | Self::Scaled(..));
+    /// The factor that this family adds to the cost of a comparison with the families `others`.
+    fn cost_factor(&self, others: &[Self]) -> u64 {
+        // Against a Gaussian or scaled delay, each bucket of a histogram is a separate comparison.
+        let is_costly = |family: &Self| matches!(family, Self::Fixed(Shape::Gaussian { .. }) | Self::Scaled(..));
         match self {
-            Self::Fixed(Shape::Histogram(histogram)) if facing.iter().any(is_dear) => histogram.0.len() as u64 - 1,
+            Self::Fixed(Shape::Histogram(histogram)) if others.iter().any(is_costly) => histogram.0.len() as u64 - 1,
             Self::Fixed(_) | Self::Bounded(_) => 1,
             Self::Scaled(..) => SPREADS_TRIED,
         }
     }
 
-    fn weights(all: &[Self], facing: &[Self]) -> u64 {
-        all.iter().map(|family| family.weight(facing)).sum()
+    fn total_cost_factor(all: &[Self], others: &[Self]) -> u64 {
+        all.iter().map(|family| family.cost_factor(others)).sum()
     }
 
-    /// How many pairs of delays two lists make, weighted by what comparing them costs.
+    /// Estimates the cost of comparing every family of one list with every family of the other, in pairs of
+    /// distributions. The checker limits it.
     pub fn pairs(one: &[Self], other: &[Self]) -> u64 {
-        Self::weights(one, other) * Self::weights(other, one)
+        // RENAME: comparison_cost
+        Self::total_cost_factor(one, other) * Self::total_cost_factor(other, one)
     }
 
-    /// The same for the search that one known event needs, if it brings its own delay.
+    /// Estimates, in pairs of distributions, the cost of finding one known event's violation time. It is 0 if every
+    /// `known` family is fixed, since those violation times are computed in advance.
     pub fn pairs_for_an_event(known: &[Self], missing: &[Self]) -> u64 {
+        // RENAME: cost_per_event
         let buckets = known.iter().map(|family| match family {
             Self::Fixed(_) => 0,
             Self::Scaled(..) => 1,
             Self::Bounded(_) => MOST_BUCKETS as u64,
         });
-        buckets.max().unwrap_or(0) * Self::weights(missing, known)
+        buckets.max().unwrap_or(0) * Self::total_cost_factor(missing, known)
     }
 
-    /// The shortest and the longest that any of its delays can be.
+    /// The min and the max delay that any distribution of the family allows.
     pub fn support(&self) -> [f64; 2] {
         match *self {
-            Self::Fixed(ref shape) => shape.support(),
+            Self::Fixed(ref delay) => delay.support(),
             Self::Bounded(ends) => ends.map(|end| end as f64),
             Self::Scaled(kind, spreads) => {
                 let [narrow, wide] = spreads.map(|spread| kind.at(spread).support());
@@ -184,39 +212,43 @@ impl Family {
         }
     }
 
-    /// The range of [`Shape::violation_time`] over this family.
+    /// The range of [`DelayDistribution::violation_time`] over all distributions of this family.
     pub fn violation_window(&self, missing: &[Family], confidence: f64) -> ViolationWindow {
-        let time = |shape: &Shape| shape.violation_time(missing, confidence);
+        let time = |delay: &Shape| delay.violation_time(missing, confidence);
         match *self {
-            Self::Fixed(ref shape) => {
-                let only = time(shape);
+            Self::Fixed(ref delay) => {
+                let only = time(delay);
                 ViolationWindow { least: only, most: only }
             }
-            Self::Bounded([shortest, longest]) => ViolationWindow {
-                least: time(&Shape::Exact(longest as f64)),
-                most: time(&Shape::Exact(shortest as f64)),
+            Self::Bounded([min_delay, max_delay]) => ViolationWindow {
+                least: time(&Shape::Exact(max_delay as f64)),
+                most: time(&Shape::Exact(min_delay as f64)),
             },
-            Self::Scaled(kind, [least, most]) if kind.only_grows() => {
-                ViolationWindow { least: time(&kind.at(most)), most: time(&kind.at(least)) }
+            Self::Scaled(kind, [min_spread, max_spread]) if kind.is_monotonic_in_spread() => {
+                ViolationWindow { least: time(&kind.at(max_spread)), most: time(&kind.at(min_spread)) }
             }
             Self::Scaled(kind, spreads) => {
+                // The max violation time for the sign 1, and the min for the sign -1.
                 let extreme = |sign: f64| {
-                    let spread = highest(spreads, spreads[0], |spread| sign * time(&kind.at(spread)) as f64);
+                    let spread = argmax(spreads, spreads[0], |spread| sign * time(&kind.at(spread)) as f64);
                     time(&kind.at(spread))
                 };
-                // A histogram may have peaks between the points of that search, so each is asked for a better one.
-                let mut most = extreme(1.0);
+                // A histogram can give peaks between the points that `argmax` samples, so each histogram is checked for
+                // a spread that does better.
+                let mut max_time = extreme(1.0);
                 for family in missing {
-                    while let Self::Fixed(shape @ Shape::Histogram(_)) = family
-                        && let gap = most + 1
-                        && let spread = kind.likeliest(spreads, spreads[0], (shape, -gap), |known| known.ge(shape, gap))
-                        && kind.at(spread).holds(shape, gap, confidence)
+                    while let Self::Fixed(delay @ Shape::Histogram(_)) = family
+                        && let gap = max_time + 1
+                        && let spread = kind.best_spread(spreads, spreads[0], delay, -gap, |known| {
+                            known.probability_no_earlier(delay, gap)
+                        })
+                        && kind.at(spread).holds(delay, gap, confidence)
                     {
-                        most = kind.at(spread).longest_gap(shape, confidence).max(gap);
+                        max_time = kind.at(spread).max_gap(delay, confidence).max(gap);
                     }
                 }
-                // Times are whole, so the search can stop on the step next to the top.
-                ViolationWindow { least: extreme(-1.0) - 1, most: most + 1 }
+                // Violation times are whole numbers, so a search can stop one short of the true extreme.
+                ViolationWindow { least: extreme(-1.0) - 1, most: max_time + 1 }
             }
         }
     }

@@ -1,14 +1,15 @@
-//! Uncertain time: how long before its detection an event occurred, and what follows for two events.
-//! All lengths are microseconds. A **gap** is the other event's detection less this one's.
+//! Uncertain time: how long before its detection an event occurred (its **delay**), and what follows for the order of
+//! two events. All lengths are microseconds. A **gap** is the other event's detection time minus this event's.
 //!
-//! Every kind of delay is behind three functions: [`Shape::ge`], [`Shape::violation_time`] and
-//! [`Family::violation_window`]. The last two are found by searching the first, so kinds mix freely.
+//! Every kind of delay is used through three functions: [`DelayDistribution::probability_no_earlier`],
+//! [`DelayDistribution::violation_time`] and [`DelayFamily::violation_window`]. The last two are computed by searching
+//! the first, so different kinds can be mixed.
 
+mod distribution;
 mod family;
 mod histogram;
 mod search;
-mod shape;
 
+pub use distribution::Shape;
 pub use family::{Family, Scalable, ViolationWindow};
 pub use histogram::{Bucket, Histogram, HistogramError, MOST_BUCKETS};
-pub use shape::Shape;
