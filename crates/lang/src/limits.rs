@@ -1,59 +1,64 @@
-//! What one statement may hold. Each is checked before the work that it bounds.
+//! The limits on one statement. Each limit is checked before the work that it bounds.
 
-pub const STATEMENT_BYTES: usize = 1 << 20;
-pub const NAME_BYTES: usize = 255;
-pub const EXPRESSION_DEPTH: usize = 64;
-pub const EXPRESSION_TERMS: usize = 100_000;
-/// Of a stream, or of a `SELECT`.
-pub const COLUMNS: usize = 1_000;
-pub const FIELD_DEPTH: usize = 32;
-/// Steps, with each member of a group counted.
-pub const MEMBERS: usize = 64;
-/// An `ALL OF` has a state for each set of its members.
-pub const ALL_OF_MEMBERS: usize = 16;
-pub const REPEATS: u32 = 1_000_000;
-/// The exact chance of a condition may cost twice as much for each.
-pub const NOISY_COLUMNS: usize = 12;
+pub const MAX_STATEMENT_BYTES: usize = 1 << 20;
+pub const NAME_BYTES: usize = 255; // RENAME: MAX_NAME_BYTES
+pub const MAX_EXPRESSION_DEPTH: usize = 64;
+/// Nodes in all the expressions of a statement.
+pub const MAX_EXPRESSION_TERMS: usize = 100_000;
+/// Columns of a stream, or items of a `SELECT`.
+pub const MAX_COLUMNS: usize = 1_000;
+/// Steps in the path of a column's `FROM`, such as `order.items[0]`.
+pub const MAX_FIELD_DEPTH: usize = 32;
+/// Steps of a pattern, with each member of a group counted.
+pub const MAX_MEMBERS: usize = 64;
+/// Members of an `ALL OF`, whose automaton has a state for each subset of them.
+pub const MAX_ALL_OF_MEMBERS: usize = 16;
+/// The bounds of a quantifier, and the size of a `ROWS` window.
+pub const MAX_REPEATS: u32 = 1_000_000;
+/// Noisy columns that a pattern tests. Each may double the cost of computing a condition's exact probability.
+pub const MAX_NOISY_COLUMNS: usize = 12;
 /// How many `HOP` windows may cover one instant, and how many empty ones may follow an event.
-pub const HOP_OVERLAP: i64 = 100_000;
-/// Of a `TIMING`.
-pub const ROLES: usize = 16;
-pub const CONSTRAINTS: usize = 64;
-/// Of a `DELAY BY`.
-pub const SENSORS: usize = 1_000;
-pub(crate) const KAPPA: u8 = 100;
+pub const MAX_HOP_OVERLAP: i64 = 100_000;
+/// Roles of a `TIMING`.
+pub const MAX_ROLES: usize = 16;
+pub const MAX_TIMING_CONSTRAINTS: usize = 64;
+/// Sensors listed in a `DELAY BY`.
+pub const MAX_SENSORS: usize = 1_000;
+/// The kappa of a Gaussian delay: by how many standard deviations an event precedes its detection on average.
+pub(crate) const MAX_KAPPA: u8 = 100;
 /// How many pairs of delays a `TIMING` or a `JOIN` may have to compare before it can judge events.
-pub const DELAY_PAIRS: u64 = 1_000_000;
-pub const DURATION_DAYS: i64 = 36_525;
-/// The regular expressions of one statement: how many, and their text in all. Compiling them is the dearest check.
-pub const REGEXES: usize = 100;
-pub const REGEX_TEXT_BYTES: usize = 1 << 16;
-/// Character classes in those of them that ignore case. Each may take a pass over all of Unicode.
-pub const CASELESS_REGEX_CLASSES: usize = 200;
-pub const COMPILED_REGEX_BYTES: usize = 1 << 20;
-/// A longer computed text is an overflow, and so null.
-pub const COMPUTED_TEXT_BYTES: usize = 1 << 20;
-pub const MODEL_VARIABLES: usize = 256;
-/// Of one variable.
-pub const MODEL_STATES: usize = 1_000;
+pub const MAX_DELAY_PAIRS: u64 = 1_000_000;
+pub const MAX_DURATION_DAYS: i64 = 36_525;
+/// Regular expressions in a statement. Compiling them is the most expensive check.
+pub const MAX_REGEXES: usize = 100;
+/// The total length of a statement's regular expressions.
+pub const MAX_REGEX_TEXT_BYTES: usize = 1 << 16;
+/// Character classes in a statement's case-insensitive regular expressions. Each may take a pass over all Unicode.
+pub const MAX_CASELESS_REGEX_CLASSES: usize = 200;
+/// The compiled size of one regular expression.
+pub const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
+/// The length of a text that `CONCAT`, `||` or `REPLACE` computes. A longer result is null.
+pub const MAX_COMPUTED_TEXT_BYTES: usize = 1 << 20;
+pub const MAX_MODEL_VARIABLES: usize = 256;
+/// States of one variable of a model.
+pub const MAX_MODEL_STATES: usize = 1_000;
 /// Products and sums in one step of a model.
-pub const MODEL_STEP_COST: usize = 4_000_000;
-/// The rows of tables that a model's rules apply to, added up over the rules.
-pub const MODEL_RULE_ROWS: usize = 20_000_000;
-pub const LOOKUPS: usize = 16;
+pub const MAX_MODEL_STEP_COST: usize = 4_000_000;
+/// The distributions in a model's tables that its rules apply to, added up over the rules.
+pub const MAX_MODEL_RULE_DISTRIBUTIONS: usize = 20_000_000;
+pub const MAX_LOOKUPS: usize = 16;
 /// The events that `MOVING_AVG` or `RSI` looks back over.
-pub const RUNNING_PERIOD: usize = 1_000;
-/// The constraints of a `MONITOR`.
-pub const BANDS: usize = 1_000;
-pub const RECOVERY_INPUTS: usize = MEMBERS;
-pub const SIGNATURES: usize = 64;
+pub const MAX_RUNNING_PERIOD: usize = 1_000;
+pub const MAX_MONITOR_CONSTRAINTS: usize = 1_000;
+pub const MAX_RECOVERY_INPUTS: usize = MAX_MEMBERS;
+pub const MAX_SIGNATURES: usize = 64;
 /// The numbers that a signature's constant is compared with.
-pub const SIGNATURE_BOUNDS: usize = 64;
-/// A tick goes through its window once for each signature.
-pub const RECOVERY_WINDOW: usize = 10_000;
-/// How many times `EVERY` fits in `WITHIN`.
-pub const TICKS_WITHIN: i64 = 100_000;
-/// The same as `DELAY_PAIRS`, for the searches that a `TIMING` makes for each event that brings its own delay.
-pub(crate) const DELAY_PAIRS_FOR_AN_EVENT: u64 = 100_000;
-/// Of a webhook.
-pub(crate) const URL_BYTES: usize = 2_048;
+pub const MAX_SIGNATURE_BOUNDS: usize = 64;
+/// The ticks in a recovery's `WINDOW`. Each tick goes through the window once for each signature.
+pub const RECOVERY_WINDOW: usize = 10_000; // RENAME: MAX_RECOVERY_WINDOW
+/// How many times a recovery's `EVERY` fits in its `WITHIN`.
+pub const MAX_TICKS_WITHIN: i64 = 100_000;
+/// How many pairs of delays a `TIMING` may have to compare for each event that carries its own delay.
+pub(crate) const MAX_DELAY_PAIRS_PER_EVENT: u64 = 100_000;
+/// The length of a webhook's URL.
+pub(crate) const MAX_URL_BYTES: usize = 2_048;

@@ -1,15 +1,16 @@
-//! Checks calls of scalar functions, and explains the calls that belong somewhere else.
+//! Checks calls of scalar functions, recognises calls of aggregates, and explains calls that are out of place.
 
 use std::ops::RangeInclusive;
 
 use surmise_event::{Type, Value, fold_case};
 
-use super::expression::{Checker, Place, Typed, common, comparable};
+use super::expression::{Checker, Resolver, TypedExpr, common, comparable};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::expr::{Arithmetic, Expr, Function, Signature};
+use crate::expr::{Arithmetic, Expr, Function, FunctionSignature};
 use crate::plan::{Aggregation, Number};
-use crate::syntax::ast::{Form, Name, Node};
+use crate::syntax::ast::{ExprKind, ExprNode, Name};
 
+/// The aggregate functions by name. The share of `PERCENTILE` is a placeholder, which `as_aggregate` replaces.
 const AGGREGATES: [(&str, Aggregation); 12] = [
     ("COUNT", Aggregation::Count),
     ("SUM", Aggregation::Sum),
@@ -24,16 +25,17 @@ const AGGREGATES: [(&str, Aggregation); 12] = [
     ("EXTRAPOLATE", Aggregation::Extrapolate),
     ("PERCENTILE", Aggregation::Percentile(Number(0.0))),
 ];
+/// The names of the running functions, which `select` checks.
 const RUNNING: [&str; 6] = ["LAG", "LATEST", "EWMA", "MOVING_AVG", "RSI", "ZONE"];
 
 /// The aggregate that a node calls, if it calls one, with its name and its argument.
-pub(super) fn as_aggregate(node: &Node) -> Result<Option<(Aggregation, &Name, &Node)>> {
-    let Form::Call { name, distinct } = &node.form else { return Ok(None) };
+pub(super) fn as_aggregate(node: &ExprNode) -> Result<Option<(Aggregation, &Name, &ExprNode)>> {
+    let ExprKind::Call { name, distinct } = &node.kind else { return Ok(None) };
     let Some(&(_, function)) = AGGREGATES.iter().find(|(known, _)| name.is(known)) else { return Ok(None) };
     let count = if matches!(function, Aggregation::Percentile(_)) { 2 } else { 1 };
     let argument = &arguments(node, &name.text, count..=count)?[0];
-    let function = match (function, distinct, &argument.form) {
-        (Aggregation::Count, false, Form::Star) => Aggregation::CountAll,
+    let function = match (function, distinct, &argument.kind) {
+        (Aggregation::Count, false, ExprKind::Star) => Aggregation::CountAll,
         (Aggregation::Count, true, _) => Aggregation::CountDistinct,
         (_, true, _) => return Err(only_count_is_distinct(node)),
         (Aggregation::Percentile(_), ..) => match node.operands[1].number() {
@@ -51,7 +53,8 @@ pub(super) fn as_aggregate(node: &Node) -> Result<Option<(Aggregation, &Name, &N
     Ok(Some((function, name, argument)))
 }
 
-pub(super) fn aggregate_type(function: Aggregation, name: &Name, argument: Type, node: &Node) -> Result<Type> {
+/// The result type of an aggregate whose argument has the type `argument`.
+pub(super) fn aggregate_type(function: Aggregation, name: &Name, argument: Type, node: &ExprNode) -> Result<Type> {
     let kind = match (function, argument) {
         (Aggregation::CountAll | Aggregation::Count | Aggregation::CountDistinct, _) => Type::Int,
         (Aggregation::List, _) if argument != Type::List => Type::List,
@@ -64,47 +67,59 @@ pub(super) fn aggregate_type(function: Aggregation, name: &Name, argument: Type,
     Ok(kind)
 }
 
-/// The arguments of a call of this function, if the node is one.
-pub(super) fn as_call<'a>(node: &'a Node, function: &str, count: RangeInclusive<usize>) -> Result<Option<&'a [Node]>> {
-    match &node.form {
-        Form::Call { name, distinct: false } if name.is(function) => arguments(node, function, count).map(Some),
+/// The node's arguments, if it calls `function`. Fails if their number is not in `count`.
+pub(super) fn as_call<'a>(
+    node: &'a ExprNode,
+    function: &str,
+    count: RangeInclusive<usize>,
+) -> Result<Option<&'a [ExprNode]>> {
+    match &node.kind {
+        ExprKind::Call { name, distinct: false } if name.is(function) => arguments(node, function, count).map(Some),
         _ => Ok(None),
     }
 }
 
-fn arguments<'a>(node: &'a Node, function: &str, count: RangeInclusive<usize>) -> Result<&'a [Node]> {
+/// The node's operands. Fails if their number is not in `count`.
+fn arguments<'a>(node: &'a ExprNode, function: &str, count: RangeInclusive<usize>) -> Result<&'a [ExprNode]> {
     if count.contains(&node.operands.len()) {
         return Ok(&node.operands);
     }
     let wanted = match count.into_inner() {
         (1, 1) => "1 argument".to_owned(),
-        (least, usize::MAX) => format!("{least} or more arguments"),
-        (least, most) if least == most => format!("{least} arguments"),
-        (least, most) => format!("{least} or {most} arguments"),
+        (min, usize::MAX) => format!("{min} or more arguments"),
+        (min, max) if min == max => format!("{min} arguments"),
+        (min, max) => format!("{min} or {max} arguments"),
     };
     Err(Diagnostic::error(node.span, format!("{function} takes {wanted}, not {}", node.operands.len())))
 }
 
-fn only_count_is_distinct(node: &Node) -> Diagnostic {
+fn only_count_is_distinct(node: &ExprNode) -> Diagnostic {
     Diagnostic::error(node.span, "DISTINCT stands only in COUNT(DISTINCT ...)")
 }
 
 impl Checker {
-    pub(super) fn call(&mut self, name: &Name, distinct: bool, node: &Node, place: &mut dyn Place) -> Result<Typed> {
+    /// Checks a call that the resolver did not take for its own.
+    pub(super) fn call(
+        &mut self,
+        name: &Name,
+        distinct: bool,
+        node: &ExprNode,
+        resolver: &mut dyn Resolver,
+    ) -> Result<TypedExpr> {
         if let Some([operand]) = as_call(node, "REPORTED", 1..=1)? {
-            let minded = std::mem::replace(&mut self.minds_noise, false);
-            let typed = self.check(operand, place);
-            self.minds_noise = minded;
+            let previous = std::mem::replace(&mut self.rejects_noisy_columns, false);
+            let typed = self.check(operand, resolver);
+            self.rejects_noisy_columns = previous;
             return typed;
         }
         if let Some(given) = as_call(node, "REGEXP_EXTRACT", 2..=3)? {
-            return self.extraction(given, place);
+            return self.regexp_extract(given, resolver);
         }
         let refuse = |message: String| Err(Diagnostic::error(name.span, message));
         match Function::named(&name.text) {
             _ if as_aggregate(node)?.is_some() => refuse(format!("the aggregate {name} cannot stand here")),
             _ if distinct => Err(only_count_is_distinct(node)),
-            Some(function) => self.apply(function, node, place),
+            Some(function) => self.apply(function, node, resolver),
             None if name.is("PREV") => refuse(format!("{name} stands only in the WHERE of a pattern's step")),
             None if RUNNING.iter().any(|known| name.is(known)) => {
                 refuse(format!("the running function {name} stands only in the SELECT of a filter with no WINDOW"))
@@ -122,7 +137,13 @@ impl Checker {
         }
     }
 
-    pub(super) fn apply(&mut self, function: Function, node: &Node, place: &mut dyn Place) -> Result<Typed> {
+    /// Checks the node's operands against the signature of a scalar function or an operator.
+    pub(super) fn apply(
+        &mut self,
+        function: Function,
+        node: &ExprNode,
+        resolver: &mut dyn Resolver,
+    ) -> Result<TypedExpr> {
         let (name, part) = match function.operator() {
             // `IS TRUE` and `IS FALSE` come here too.
             Some("IS DISTINCT FROM") => ("IS", "operand"),
@@ -132,27 +153,33 @@ impl Checker {
         };
         let what = format!("this {part} of {name}");
         let (operands, kind) = match function.signature() {
-            Signature::Remainder => {
-                return arguments(node, name, 2..=2).and_then(|_| self.arithmetic(Arithmetic::Remainder, node, place));
+            FunctionSignature::Remainder => {
+                return arguments(node, name, 2..=2)
+                    .and_then(|_| self.arithmetic(Arithmetic::Remainder, node, resolver));
             }
-            Signature::Fixed { takes, optional, gives } => {
+            FunctionSignature::Fixed { takes, optional, gives } => {
                 let given = arguments(node, name, takes.len() - optional..=takes.len())?.iter().zip(takes);
-                (given.map(|(operand, kind)| self.of_type(operand, *kind, &what, place)).collect::<Result<_>>()?, gives)
+                (
+                    given
+                        .map(|(operand, kind)| self.of_type(operand, *kind, &what, resolver))
+                        .collect::<Result<_>>()?,
+                    gives,
+                )
             }
-            Signature::SameType { durations, places } => {
+            FunctionSignature::Numeric { durations, places } => {
                 let given = arguments(node, name, 1..=1 + usize::from(places))?;
-                let first = self.check(&given[0], place)?;
+                let first = self.check(&given[0], resolver)?;
                 if !(first.kind.is_number() || first.kind == Type::Null || durations && first.kind == Type::Duration) {
                     return Err(Diagnostic::error(
                         node.span,
                         format!("{name} does not apply to the type {}", first.kind),
                     ));
                 }
-                let places = given.get(1).map(|places| self.of_type(places, Type::Int, &what, place)).transpose()?;
+                let places = given.get(1).map(|places| self.of_type(places, Type::Int, &what, resolver)).transpose()?;
                 (std::iter::once(first.expr).chain(places).collect(), first.kind)
             }
-            Signature::Alike { least, most, gives } => {
-                let given = self.each(arguments(node, name, least..=most)?, place)?;
+            FunctionSignature::SameTypes { min, max, gives } => {
+                let given = self.check_all(arguments(node, name, min..=max)?, resolver)?;
                 let what = format!("the {part}s of {name}");
                 let kind =
                     given.iter().try_fold(Type::Null, |kind, operand| common(kind, operand.kind, &what, node.span))?;
@@ -162,31 +189,38 @@ impl Checker {
                 let kind = gives.unwrap_or(kind);
                 (given.into_iter().map(|operand| operand.widened(kind)).collect(), kind)
             }
-            Signature::Anything { least, most, gives } => {
-                let given = self.each(arguments(node, name, least..=most)?, place)?;
+            FunctionSignature::AnyTypes { min, max, gives } => {
+                let given = self.check_all(arguments(node, name, min..=max)?, resolver)?;
                 (given.into_iter().map(|operand| operand.expr).collect(), gives)
             }
-            Signature::Searching => {
+            FunctionSignature::ListSearch => {
                 let given = arguments(node, name, 2..=2)?;
-                let list = self.of_type(&given[0], Type::List, &what, place)?;
-                let item = self.check(&given[1], place)?;
+                let list = self.of_type(&given[0], Type::List, &what, resolver)?;
+                let item = self.check(&given[1], resolver)?;
                 comparable(item.kind, item.kind, given[1].span)?;
                 (vec![list, item.expr], Type::Bool)
             }
-            Signature::PartOfTime { parts, gives } => {
-                (self.part_of_time(parts, arguments(node, name, 2..=2)?, &what, place)?, gives)
+            FunctionSignature::PartOfTime { parts, gives } => {
+                (self.part_of_time(parts, arguments(node, name, 2..=2)?, &what, resolver)?, gives)
             }
         };
-        Ok(Typed::new(Expr::Call(function, operands), kind))
+        Ok(TypedExpr::new(Expr::Call(function, operands), kind))
     }
 
-    fn each(&mut self, nodes: &[Node], place: &mut dyn Place) -> Result<Vec<Typed>> {
-        nodes.iter().map(|node| self.check(node, place)).collect()
+    fn check_all(&mut self, nodes: &[ExprNode], resolver: &mut dyn Resolver) -> Result<Vec<TypedExpr>> {
+        nodes.iter().map(|node| self.check(node, resolver)).collect()
     }
 
-    fn part_of_time(&mut self, parts: &[&str], given: &[Node], what: &str, place: &mut dyn Place) -> Result<Vec<Expr>> {
-        let part = match &given[0].form {
-            Form::Literal(Value::Text(part)) if parts.contains(&fold_case(part).as_str()) => fold_case(part),
+    /// Checks the two arguments of `EXTRACT` or `DATE_TRUNC`. The first must be one of `parts`.
+    fn part_of_time(
+        &mut self,
+        parts: &[&str],
+        given: &[ExprNode],
+        what: &str,
+        resolver: &mut dyn Resolver,
+    ) -> Result<Vec<Expr>> {
+        let part = match &given[0].kind {
+            ExprKind::Literal(Value::Text(part)) if parts.contains(&fold_case(part).as_str()) => fold_case(part),
             _ => {
                 return Err(Diagnostic::error(
                     given[0].span,
@@ -194,7 +228,7 @@ impl Checker {
                 ));
             }
         };
-        let time = self.check(&given[1], place)?;
+        let time = self.check(&given[1], resolver)?;
         if !(matches!(time.kind, Type::Timestamp | Type::Null) || time.kind == Type::Duration && part == "epoch") {
             return Err(Diagnostic::error(
                 given[1].span,

@@ -1,45 +1,52 @@
-//! Types an expression. What its names mean depends on where it stands, which a [`Place`] knows.
+//! Type-checks expressions, and turns their syntax trees into [`Expr`]s.
+//! What a name means depends on the clause that the expression stands in, so the caller passes a [`Resolver`].
 
 use std::cmp::Ordering;
 
 use surmise_event::{Timestamp, Type, Value};
 
 use super::lookup::Lookups;
-use super::numbering::Columns;
+use super::numbering::ColumnIndex;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
-use crate::syntax::ast::{Form, Node};
+use crate::syntax::ast::{ExprKind, ExprNode};
 
-pub(super) struct Typed {
+/// A checked expression, and the type of its value.
+pub(super) struct TypedExpr {
     pub(super) expr: Expr,
     pub(super) kind: Type,
 }
 
-impl Typed {
+impl TypedExpr {
     pub(super) fn new(expr: Expr, kind: Type) -> Self {
         Self { expr, kind }
     }
 
-    /// An INT among FLOATs becomes one, so that a value always has its expression's type.
+    /// The expression, cast to FLOAT if it is an INT and `kind` is FLOAT, so that its values have the declared type.
     pub(super) fn widened(self, kind: Type) -> Expr {
         if (self.kind, kind) == (Type::Int, Type::Float) { Expr::Cast(Box::new(self.expr), kind) } else { self.expr }
     }
 }
 
-pub(super) trait Place {
-    /// Gives every column its meaning, and the functions that belong here. `None` leaves a node to the usual rules.
-    fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>>;
+/// Gives names their meaning in one kind of clause, such as a step's `WHERE` or a window's `SELECT`.
+pub(super) trait Resolver {
+    /// Checks the node if it is a column, or a function that only this clause has. `None` leaves it to the [`Checker`].
+    fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>>;
 }
 
+/// The state of checking one statement. Each clause passes its expressions to [`Checker::check`] with its own
+/// [`Resolver`], and at the end the query takes the constants that were collected.
 #[derive(Default)]
 pub(super) struct Checker {
+    /// The statement's literals, in the order in which they were checked.
     pub(super) constants: Vec<Value>,
     pub(super) warnings: Vec<Diagnostic>,
-    /// Set in a `WHERE` outside `REPORTED`, where a noisy column is not its reported value.
-    pub(super) minds_noise: bool,
-    pub(super) columns: Columns,
+    /// Set in a `WHERE` outside `REPORTED`, where a noisy column may only be compared with an exact value.
+    pub(super) rejects_noisy_columns: bool,
+    pub(super) columns: ColumnIndex,
     pub(super) lookups: Lookups,
+    /// The terms that `IN` has copied so far. This and the counts below are kept for the statement's limits.
     copied_terms: usize,
     regexes: usize,
     regex_bytes: usize,
@@ -47,12 +54,14 @@ pub(super) struct Checker {
 }
 
 impl Checker {
+    /// Adds a constant, and returns its index.
     pub(super) fn constant(&mut self, value: Value) -> usize {
         self.constants.push(value);
         self.constants.len() - 1
     }
 
-    /// The expression's number, if it reads nothing but constants. Work on text, which can be slow, is not done.
+    /// The expression's value as a number, if it reads only constants. Functions of text can be slow, so an expression
+    /// that has one gives `None`.
     pub(super) fn constant_number(&self, expr: &Expr) -> Option<f64> {
         let on_text = |part: &Expr| match part {
             Expr::Call(function, _) => function.takes_text(),
@@ -62,12 +71,19 @@ impl Checker {
         (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).position())?
     }
 
-    pub(super) fn condition(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
-        self.of_type(node, Type::Bool, "a condition", place)
+    pub(super) fn condition(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
+        self.of_type(node, Type::Bool, "a condition", resolver)
     }
 
-    pub(super) fn of_type(&mut self, node: &Node, wanted: Type, what: &str, place: &mut dyn Place) -> Result<Expr> {
-        let typed = self.check(node, place)?;
+    /// Checks an expression that must have the type `wanted`. `what` describes the expression in an error.
+    pub(super) fn of_type(
+        &mut self,
+        node: &ExprNode,
+        wanted: Type,
+        what: &str,
+        resolver: &mut dyn Resolver,
+    ) -> Result<Expr> {
+        let typed = self.check(node, resolver)?;
         if typed.kind.common(wanted) != Some(wanted) {
             return Err(Diagnostic::error(
                 node.span,
@@ -77,65 +93,72 @@ impl Checker {
         Ok(typed.expr)
     }
 
-    pub(super) fn check(&mut self, node: &Node, place: &mut dyn Place) -> Result<Typed> {
+    /// Checks any expression.
+    pub(super) fn check(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<TypedExpr> {
         if let Some(attached) = self.lookups.qualified(node, &self.columns)? {
-            return self.check(&attached, place);
+            return self.check(&attached, resolver);
         }
-        match place.resolve(self, node) {
+        match resolver.resolve(self, node) {
             Ok(None) => {}
             Ok(Some(typed)) => return Ok(typed),
-            Err(error) => return self.check(&self.lookups.unqualified(node, &self.columns)?.ok_or(error)?, place),
+            Err(error) => {
+                // A bare name that the clause does not know may be a column of a lookup.
+                let attached = self.lookups.unqualified(node, &self.columns)?.ok_or(error)?;
+                return self.check(&attached, resolver);
+            }
         }
         let operands = &node.operands;
-        let truth = |expr| Ok(Typed::new(expr, Type::Bool));
-        match &node.form {
-            Form::Literal(Value::Null) => Ok(Typed::new(Expr::Null, Type::Null)),
-            Form::Literal(value) => Ok(Typed::new(Expr::Constant(self.constant(value.clone())), type_of(value))),
-            Form::Column { name, .. } => {
+        let boolean = |expr| Ok(TypedExpr::new(expr, Type::Bool));
+        match &node.kind {
+            ExprKind::Literal(Value::Null) => Ok(TypedExpr::new(Expr::Null, Type::Null)),
+            ExprKind::Literal(value) => {
+                Ok(TypedExpr::new(Expr::Constant(self.constant(value.clone())), type_of(value)))
+            }
+            ExprKind::Column { name, .. } => {
                 Err(Diagnostic::error(node.span, format!("the column {name} cannot be read here")))
             }
-            Form::Star => Err(Diagnostic::error(node.span, "`*` stands only in COUNT(*) or as a selected item")),
-            Form::Filtered => Err(Diagnostic::error(node.span, "FILTER follows only an aggregate of a WINDOW")),
-            Form::Not => truth(Expr::Not(Box::new(self.condition(&operands[0], place)?))),
-            Form::And => {
-                truth(Expr::And(operands.iter().map(|part| self.condition(part, place)).collect::<Result<_>>()?))
+            ExprKind::Star => Err(Diagnostic::error(node.span, "`*` stands only in COUNT(*) or as a selected item")),
+            ExprKind::Filtered => Err(Diagnostic::error(node.span, "FILTER follows only an aggregate of a WINDOW")),
+            ExprKind::Not => boolean(Expr::Not(Box::new(self.condition(&operands[0], resolver)?))),
+            ExprKind::And => {
+                boolean(Expr::And(operands.iter().map(|part| self.condition(part, resolver)).collect::<Result<_>>()?))
             }
-            Form::Or => {
-                truth(Expr::Or(operands.iter().map(|part| self.condition(part, place)).collect::<Result<_>>()?))
+            ExprKind::Or => {
+                boolean(Expr::Or(operands.iter().map(|part| self.condition(part, resolver)).collect::<Result<_>>()?))
             }
-            Form::Compare(comparison) => {
-                let left = self.check(&operands[0], place)?;
-                let right = self.check(&operands[1], place)?;
-                truth(self.compare(*comparison, left, right, node.span)?)
+            ExprKind::Compare(comparison) => {
+                let left = self.check(&operands[0], resolver)?;
+                let right = self.check(&operands[1], resolver)?;
+                boolean(self.compare(*comparison, left, right, node.span)?)
             }
-            Form::Arithmetic(operator) => self.arithmetic(*operator, node, place),
-            Form::In => truth(self.membership(node, place)?),
-            Form::Matches => truth(self.matches(node, place)?),
-            Form::Case => self.case(node, place),
-            Form::Cast(kind) => match self.check(&operands[0], place)? {
+            ExprKind::Arithmetic(operator) => self.arithmetic(*operator, node, resolver),
+            ExprKind::In => boolean(self.in_list(node, resolver)?),
+            ExprKind::Matches => boolean(self.matches(node, resolver)?),
+            ExprKind::Case => self.case(node, resolver),
+            ExprKind::Cast(kind) => match self.check(&operands[0], resolver)? {
                 operand if Expr::can_cast(operand.kind, *kind) => {
-                    Ok(Typed::new(Expr::Cast(Box::new(operand.expr), *kind), *kind))
+                    Ok(TypedExpr::new(Expr::Cast(Box::new(operand.expr), *kind), *kind))
                 }
                 operand => {
                     Err(Diagnostic::error(node.span, format!("the type {} cannot be cast to {kind}", operand.kind)))
                 }
             },
-            Form::Negate => self.apply(Function::behind("-"), node, place),
-            Form::Concatenate => self.apply(Function::behind("||"), node, place),
-            Form::IsNull => self.apply(Function::behind("IS NULL"), node, place),
-            Form::IsDistinct => self.apply(Function::behind("IS DISTINCT FROM"), node, place),
-            Form::Like { ignore_case } => {
-                self.apply(Function::behind(if *ignore_case { "ILIKE" } else { "LIKE" }), node, place)
+            ExprKind::Negate => self.apply(Function::for_operator("-"), node, resolver),
+            ExprKind::Concatenate => self.apply(Function::for_operator("||"), node, resolver),
+            ExprKind::IsNull => self.apply(Function::for_operator("IS NULL"), node, resolver),
+            ExprKind::IsDistinct => self.apply(Function::for_operator("IS DISTINCT FROM"), node, resolver),
+            ExprKind::Like { ignore_case } => {
+                self.apply(Function::for_operator(if *ignore_case { "ILIKE" } else { "LIKE" }), node, resolver)
             }
-            Form::Call { name, distinct } => self.call(name, *distinct, node, place),
+            ExprKind::Call { name, distinct } => self.call(name, *distinct, node, resolver),
         }
     }
 
     pub(super) fn compare(
         &mut self,
         comparison: Comparison,
-        mut left: Typed,
-        mut right: Typed,
+        mut left: TypedExpr,
+        mut right: TypedExpr,
         span: Span,
     ) -> Result<Expr> {
         self.read_as_time(&mut left, right.kind);
@@ -149,76 +172,83 @@ impl Checker {
         })
     }
 
-    /// A text literal beside a TIMESTAMP is read as one.
-    fn read_as_time(&mut self, side: &mut Typed, other: Type) {
+    /// Turns a text literal into a TIMESTAMP, if it is compared with one and can be parsed as one.
+    fn read_as_time(&mut self, side: &mut TypedExpr, other: Type) {
         if let (Expr::Constant(index), Type::Timestamp) = (&side.expr, other)
             && let Some(time) = self.constants[*index].as_text().and_then(Timestamp::parse)
         {
-            // A new constant, since an IN may also compare the old one with a text.
-            *side = Typed::new(Expr::Constant(self.constant(Value::Timestamp(time))), Type::Timestamp);
+            // The text constant is left as it is, since an `IN` may also compare it with a text.
+            *side = TypedExpr::new(Expr::Constant(self.constant(Value::Timestamp(time))), Type::Timestamp);
         }
     }
 
-    pub(super) fn arithmetic(&mut self, operator: Arithmetic, node: &Node, place: &mut dyn Place) -> Result<Typed> {
-        let left = self.check(&node.operands[0], place)?;
-        let right = self.check(&node.operands[1], place)?;
+    pub(super) fn arithmetic(
+        &mut self,
+        operator: Arithmetic,
+        node: &ExprNode,
+        resolver: &mut dyn Resolver,
+    ) -> Result<TypedExpr> {
+        let left = self.check(&node.operands[0], resolver)?;
+        let right = self.check(&node.operands[1], resolver)?;
         let Some(kind) = operator.result_type(left.kind, right.kind) else {
             let message =
                 format!("`{}` does not apply to the types {} and {}", operator.symbol(), left.kind, right.kind);
             return Err(with_unit_hint(Diagnostic::error(node.span, message), left.kind, right.kind));
         };
-        Ok(Typed::new(Expr::Arithmetic(operator, Box::new([left.expr, right.expr])), kind))
+        Ok(TypedExpr::new(Expr::Arithmetic(operator, Box::new([left.expr, right.expr])), kind))
     }
 
-    /// The literals become one sorted constant, so that a list's length costs little and does not change the template.
-    fn membership(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
-        let subject = self.check(&node.operands[0], place)?;
-        let mut listed = Vec::new();
+    /// Checks `IN`. The literals become one sorted constant, so that the list's length costs little and does not change
+    /// the template. Each other item becomes an equality.
+    fn in_list(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
+        let subject = self.check(&node.operands[0], resolver)?;
+        let mut literals = Vec::new();
         let mut alternatives = Vec::new();
         for item in &node.operands[1..] {
-            match &item.form {
-                // Beside a TIMESTAMP, a text may have to be read as one.
-                Form::Literal(value)
+            match &item.kind {
+                // An item that involves a TIMESTAMP becomes an equality, where a text is parsed as a time.
+                ExprKind::Literal(value)
                     if !value.is_null() && ![subject.kind, type_of(value)].contains(&Type::Timestamp) =>
                 {
                     comparable(subject.kind, type_of(value), item.span)?;
-                    listed.push(value.clone());
+                    literals.push(value.clone());
                 }
                 _ => {
                     subject.expr.walk(&mut |_| self.copied_terms += 1);
-                    if self.copied_terms > limits::EXPRESSION_TERMS {
-                        let message = format!("this IN has too many terms: the limit is {}", limits::EXPRESSION_TERMS);
+                    if self.copied_terms > limits::MAX_EXPRESSION_TERMS {
+                        let message =
+                            format!("this IN has too many terms: the limit is {}", limits::MAX_EXPRESSION_TERMS);
                         return Err(Diagnostic::error(item.span, message));
                     }
-                    let subject = Typed::new(subject.expr.clone(), subject.kind);
-                    let value = self.check(item, place)?;
+                    let subject = TypedExpr::new(subject.expr.clone(), subject.kind);
+                    let value = self.check(item, resolver)?;
                     alternatives.push(self.compare(Comparison::Equal, subject, value, item.span)?);
                 }
             }
         }
-        if !listed.is_empty() {
+        if !literals.is_empty() {
             if subject.kind != Type::Null {
-                listed.sort_by(|a, b| a.compare(b).unwrap_or(Ordering::Equal));
+                literals.sort_by(|a, b| a.compare(b).unwrap_or(Ordering::Equal));
             }
-            listed.dedup();
+            literals.dedup();
             alternatives
-                .push(Expr::In { subject: Box::new(subject.expr), list: self.constant(Value::List(listed.into())) });
+                .push(Expr::In { subject: Box::new(subject.expr), list: self.constant(Value::List(literals.into())) });
         }
         Ok(if alternatives.len() == 1 { alternatives.remove(0) } else { Expr::Or(alternatives) })
     }
 
-    fn matches(&mut self, node: &Node, place: &mut dyn Place) -> Result<Expr> {
-        let subject = self.of_type(&node.operands[0], Type::Text, "what MATCHES searches", place)?;
+    fn matches(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
+        let subject = self.of_type(&node.operands[0], Type::Text, "what MATCHES searches", resolver)?;
         Ok(Expr::Matches(Box::new(subject), self.regex(&node.operands[1], "MATCHES")?))
     }
 
-    /// Of `REGEXP_EXTRACT`. With no group named it takes the first, or the whole match if there is none.
-    pub(super) fn extraction(&mut self, given: &[Node], place: &mut dyn Place) -> Result<Typed> {
-        let subject = self.of_type(&given[0], Type::Text, "what REGEXP_EXTRACT searches", place)?;
+    /// Checks the arguments of `REGEXP_EXTRACT`. The default group is the first, or the whole match if there is none.
+    pub(super) fn regexp_extract(&mut self, given: &[ExprNode], resolver: &mut dyn Resolver) -> Result<TypedExpr> {
+        let subject = self.of_type(&given[0], Type::Text, "what REGEXP_EXTRACT searches", resolver)?;
         let regex = self.regex(&given[1], "REGEXP_EXTRACT")?;
         let group = match given.get(2) {
             None => regex.groups().min(1),
-            Some(Node { form: Form::Literal(Value::Int(group)), .. })
+            Some(ExprNode { kind: ExprKind::Literal(Value::Int(group)), .. })
                 if (0..=regex.groups().into()).contains(group) =>
             {
                 *group as u32
@@ -228,24 +258,28 @@ impl Checker {
                 return Err(Diagnostic::error(other.span, message));
             }
         };
-        Ok(Typed::new(Expr::Extract(Box::new(subject), regex, group), Type::Text))
+        Ok(TypedExpr::new(Expr::Extract(Box::new(subject), regex, group), Type::Text))
     }
 
-    fn regex(&mut self, pattern: &Node, user: &str) -> Result<Regex> {
-        let Form::Literal(Value::Text(source)) = &pattern.form else {
-            return Err(Diagnostic::error(pattern.span, format!("{user} takes a regular expression in single quotes")));
+    /// Compiles a literal regular expression within the statement's limits. `function` names its user in an error.
+    fn regex(&mut self, pattern: &ExprNode, function: &str) -> Result<Regex> {
+        let ExprKind::Literal(Value::Text(source)) = &pattern.kind else {
+            return Err(Diagnostic::error(
+                pattern.span,
+                format!("{function} takes a regular expression in single quotes"),
+            ));
         };
         self.regexes += 1;
         self.regex_bytes += source.len();
-        if self.regexes > limits::REGEXES || self.regex_bytes > limits::REGEX_TEXT_BYTES {
-            let limit = format!("{}, of {} bytes in all", limits::REGEXES, limits::REGEX_TEXT_BYTES);
+        if self.regexes > limits::MAX_REGEXES || self.regex_bytes > limits::MAX_REGEX_TEXT_BYTES {
+            let limit = format!("{}, of {} bytes in all", limits::MAX_REGEXES, limits::MAX_REGEX_TEXT_BYTES);
             let message =
                 format!("this statement's regular expressions are too many or too long: the limit is {limit}");
             return Err(Diagnostic::error(pattern.span, message));
         }
         self.caseless_classes += Regex::caseless_classes(source);
-        if self.caseless_classes > limits::CASELESS_REGEX_CLASSES {
-            let limit = limits::CASELESS_REGEX_CLASSES;
+        if self.caseless_classes > limits::MAX_CASELESS_REGEX_CLASSES {
+            let limit = limits::MAX_CASELESS_REGEX_CLASSES;
             let message = format!("too many character classes under (?i): the limit is {limit}");
             return Err(Diagnostic::error(pattern.span, message).help("match LOWER(...) instead"));
         }
@@ -254,28 +288,30 @@ impl Checker {
         })
     }
 
-    fn case(&mut self, node: &Node, place: &mut dyn Place) -> Result<Typed> {
+    fn case(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<TypedExpr> {
         let mut kind = Type::Null;
         let mut arms = Vec::new();
         for arm in node.operands.chunks(2) {
             if let [test, _] = arm {
-                arms.push(Typed::new(self.condition(test, place)?, Type::Bool));
+                arms.push(TypedExpr::new(self.condition(test, resolver)?, Type::Bool));
             }
             let result = &arm[arm.len() - 1];
-            let typed = self.check(result, place)?;
+            let typed = self.check(result, resolver)?;
             kind = common(kind, typed.kind, "the results of CASE", result.span)?;
             arms.push(typed);
         }
-        Ok(Typed::new(Expr::Case(arms.into_iter().map(|arm| arm.widened(kind)).collect()), kind))
+        Ok(TypedExpr::new(Expr::Case(arms.into_iter().map(|arm| arm.widened(kind)).collect()), kind))
     }
 }
 
+/// The type that holds values of both types. `what` describes the values in an error.
 pub(super) fn common(so_far: Type, next: Type, what: &str, span: Span) -> Result<Type> {
     so_far
         .common(next)
         .ok_or_else(|| Diagnostic::error(span, format!("{what} must have one type, but here are {so_far} and {next}")))
 }
 
+/// Fails unless values of these types can be compared.
 pub(super) fn comparable(left: Type, right: Type, span: Span) -> Result<()> {
     match left.common(right) {
         None | Some(Type::List | Type::Object) => Err(with_unit_hint(
@@ -287,6 +323,7 @@ pub(super) fn comparable(left: Type, right: Type, span: Span) -> Result<()> {
     }
 }
 
+/// Adds help for the usual causes of a mismatch between two types.
 fn with_unit_hint(error: Diagnostic, left: Type, right: Type) -> Diagnostic {
     match (left, right) {
         (Type::Timestamp | Type::Duration, number) | (number, Type::Timestamp | Type::Duration)

@@ -1,14 +1,17 @@
-//! Gives names their meaning and expressions their types. It stops at a statement's first mistake.
+//! The checker: resolves the names in a parsed statement, types its expressions, and builds its plan.
+//!
+//! [`check`] calls the module for the statement's kind. Each kind of query checks its `FROM` with `pattern` and its
+//! expressions with `expression`, and ends in `query::assemble`. Checking stops at the first error.
 
-mod advice;
 mod alerting;
-mod bound;
+mod bound_events;
 mod call;
+mod constraint_graph;
 mod delay;
 mod expression;
-mod implication;
 mod join;
 mod key;
+mod lints;
 mod lookup;
 mod model;
 mod monitor;
@@ -31,39 +34,54 @@ use crate::syntax::{Parsed, ast};
 
 /// The streams that a statement may read.
 pub trait Streams {
+    /// The stream of this name, in any letter case. It may be a source or the rows of a query.
     fn find(&self, name: &str) -> Option<Input>;
 
-    /// For suggesting a near name.
+    /// The names of all streams, from which a diagnostic suggests one for a misspelt name.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 }
 
+/// A valid statement, and the warnings about it.
 #[derive(Debug)]
 pub struct Checked {
     pub definition: Definition,
     pub warnings: Vec<Diagnostic>,
 }
 
+/// Checks one statement against the streams that exist, and returns its plan or its first error.
 pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
     let mut checker = expression::Checker::default();
     checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &checker.columns)?;
     let body = match &parsed.body {
-        ast::Body::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
-        ast::Body::Subscription(subscription) => Body::Query(subscription::check(subscription, streams, &mut checker)?),
-        ast::Body::Timing(timing) => Body::Query(timing::check(timing, streams, &mut checker)?),
-        ast::Body::Model(model) => Body::Query(model::check(model, streams, &mut checker)?),
-        ast::Body::Monitor(monitor) => Body::Query(monitor::check(monitor, streams, &mut checker)?),
-        ast::Body::Recovery(recovery) => Body::Query(recovery::check(recovery, streams, &mut checker)?),
+        ast::StatementDecl::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
+        ast::StatementDecl::Subscription(subscription) => {
+            Body::Query(subscription::check(subscription, streams, &mut checker)?)
+        }
+        ast::StatementDecl::Timing(timing) => Body::Query(timing::check(timing, streams, &mut checker)?),
+        ast::StatementDecl::Model(model) => Body::Query(model::check(model, streams, &mut checker)?),
+        ast::StatementDecl::Monitor(monitor) => Body::Query(monitor::check(monitor, streams, &mut checker)?),
+        ast::StatementDecl::Recovery(recovery) => Body::Query(recovery::check(recovery, streams, &mut checker)?),
     };
     let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
-    // Output keeps names as written, so their letter case is part of the definition.
-    let mut hasher = StableHasher::default();
-    hasher.number(parsed.wording).text(&definition.name);
-    definition.schema().columns.iter().fold(&mut hasher, |hasher, column| hasher.text(&column.name));
-    if let Body::Query(query) = &definition.body {
-        query.template.output.labels().into_iter().fold(&mut hasher, |hasher, label| hasher.text(label));
-    }
-    definition.fingerprint = hasher.finish();
+    definition.fingerprint = fingerprint(parsed.token_hash, &definition);
     Ok(Checked { definition, warnings: checker.warnings })
+}
+
+/// A stable hash of a definition. Row ids depend on it, so what is hashed and its order must never change.
+///
+/// `token_hash` ignores letter case, but rows show names as they were written, so those names are hashed too.
+fn fingerprint(token_hash: u64, definition: &Definition) -> u64 {
+    let mut hasher = StableHasher::default();
+    hasher.number(token_hash).text(&definition.name);
+    for column in &definition.schema().columns {
+        hasher.text(&column.name);
+    }
+    if let Body::Query(query) = &definition.body {
+        for label in query.template.output.row_labels() {
+            hasher.text(label);
+        }
+    }
+    hasher.finish()
 }
 
 fn find_stream(name: &ast::Name, streams: &dyn Streams) -> Result<Input> {

@@ -1,23 +1,23 @@
-//! Checks `CREATE MONITOR`.
+//! Checks `CREATE MONITOR`: its `VALUE` and `PER` columns, and its constraints, which the plan calls bands.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use surmise_event::{Type, fold_case};
 
-use super::bound::OneEvent;
+use super::bound_events::EventResolver;
 use super::expression::Checker;
-use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_confidence};
+use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble, keyed_schema, refuse_confidence};
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::plan::{Band, Emit, Member, Monitor, Number, Output, Query};
-use crate::syntax::ast::{self, Node};
-use crate::syntax::monitor as written;
+use crate::syntax::ast::{self, ExprNode};
+use crate::syntax::monitor::{BandDecl, MonitorDecl};
 
-pub(super) fn check(monitor: &written::Monitor, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
+pub(super) fn check(monitor: &MonitorDecl, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
     let clauses = &monitor.clauses;
-    let step = ast::Step::any_of(vec![monitor.source.clone()]);
+    let step = ast::StepDecl::any_of(vec![monitor.source.clone()]);
     let pattern = pattern::check(&[step], clauses.key(), Emit::All, streams, checker)?;
     let source = &pattern.members[0];
     pattern::check_is_certain(source, &monitor.source, "a MONITOR's")?;
@@ -26,38 +26,40 @@ pub(super) fn check(monitor: &written::Monitor, streams: &dyn Streams, checker: 
         checker.warnings.push(Diagnostic::warning(within.span, "WITHIN has no effect on a MONITOR"));
     }
     let (value, _) = column(&monitor.value, "VALUE", Type::is_number, source, checker)?;
-    let (per, kind) = column(&monitor.per, "PER", |kind| !kind.is_compound(), source, checker)?;
+    let (per, object_type) = column(&monitor.per, "PER", |kind| !kind.is_compound(), source, checker)?;
     let mut names = HashSet::new();
     let mut bands = Vec::new();
-    let mut named = Vec::new();
-    for (place, band) in monitor.bands.iter().enumerate() {
+    let mut bands_by_object = Vec::new();
+    for (index, band) in monitor.bands.iter().enumerate() {
         if !names.insert(fold_case(&band.name.text)) {
             return Err(Diagnostic::error(band.name.span, format!("there are two constraints named {}", band.name)));
         }
-        bands.push(check_band(band, kind)?);
-        named.extend(band.objects.iter().map(|object| (object.value.clone(), place)));
+        bands.push(check_band(band, object_type)?);
+        bands_by_object.extend(band.objects.iter().map(|object| (object.value.clone(), index)));
     }
-    named.sort_by(|(a, _), (b, _)| a.compare(b).unwrap_or(Ordering::Equal));
-    let each = (0..bands.len()).filter(|&place| bands[place].objects.is_empty()).collect();
-    let own = [("constraint", Type::Text), ("object", kind), ("verdict", Type::Text), ("satisfaction", Type::Float)];
-    let parts = Parts {
-        schema: keyed_schema(clauses.key(), &pattern.members, &[], &own, "MONITOR")?,
+    bands_by_object.sort_by(|(a, _), (b, _)| a.compare(b).unwrap_or(Ordering::Equal));
+    let each = (0..bands.len()).filter(|&index| bands[index].objects.is_empty()).collect();
+    let own_columns =
+        [("constraint", Type::Text), ("object", object_type), ("verdict", Type::Text), ("satisfaction", Type::Float)];
+    let parts = QueryParts {
+        schema: keyed_schema(clauses.key(), &pattern.members, &[], &own_columns, "MONITOR")?,
         patterns: vec![pattern],
-        output: Output::Monitor(Box::new(Monitor { value, per, bands, each, named })),
+        output: Output::Monitor(Box::new(Monitor { value, per, bands, each, bands_by_object })),
         uncertain: false,
         default_confidence: DEFAULT_CONFIDENCE,
     };
     assemble(parts, clauses, checker)
 }
 
+/// Checks that `clause` is a bare column whose type `fits`, and returns the column's index and type.
 fn column(
-    node: &Node,
+    node: &ExprNode,
     clause: &str,
     fits: fn(Type) -> bool,
     source: &Member,
     checker: &mut Checker,
 ) -> Result<(usize, Type)> {
-    let typed = checker.check(node, &mut OneEvent::of(source))?;
+    let typed = checker.check(node, &mut EventResolver::of(source))?;
     match typed.expr {
         Expr::Column(column) if fits(typed.kind) => Ok((column, typed.kind)),
         Expr::Column(_) => {
@@ -67,10 +69,11 @@ fn column(
     }
 }
 
-fn check_band(band: &written::Band, per: Type) -> Result<Band> {
+/// Checks one constraint. `per` is the type of the `PER` column, which the named objects must have.
+fn check_band(band: &BandDecl, per: Type) -> Result<Band> {
     for object in &band.objects {
-        let is_text = object.value.as_text().is_some();
-        if if is_text { per != Type::Text } else { !per.is_number() } {
+        let fits = if object.value.as_text().is_some() { per == Type::Text } else { per.is_number() };
+        if !fits {
             let message = format!("PER has the type {per}, so no object is named {}", object.value);
             return Err(Diagnostic::error(object.span, message)
                 .help("a TEXT column's objects are named in single quotes, and a number's without"));

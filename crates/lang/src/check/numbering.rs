@@ -1,4 +1,4 @@
-//! Tables that keep checking linear in a statement's length, however many columns and readings it has.
+//! Hash tables that keep checking linear in a statement's length, however many columns and registers it has.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,8 +10,8 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Input;
 use crate::syntax::ast::Name;
 
-/// Up to this many, going through them is quicker than making a table.
-const FEW_COLUMNS: usize = 16;
+/// Up to this many columns, a linear search is quicker than building a hash table.
+const MAX_LINEAR_SEARCH_COLUMNS: usize = 16;
 
 /// Numbers distinct items in the order in which they first come.
 pub(super) struct Numbering<T>(HashMap<T, usize>);
@@ -23,11 +23,13 @@ impl<T> Default for Numbering<T> {
 }
 
 impl<T: Eq + Hash> Numbering<T> {
+    /// The item's number, which is the next free one if the item is new.
     pub(super) fn number(&mut self, item: T) -> usize {
         let next = self.0.len();
         *self.0.entry(item).or_insert(next)
     }
 
+    /// The items, in the order of their numbers.
     pub(super) fn into_items(self) -> Vec<T> {
         let mut numbered: Vec<_> = self.0.into_iter().collect();
         numbered.sort_unstable_by_key(|(_, number)| *number);
@@ -35,23 +37,25 @@ impl<T: Eq + Hash> Numbering<T> {
     }
 }
 
-/// The columns of the streams that a statement reads, by name.
+/// Finds columns by name in the streams that a statement reads. A wide stream's table is built at its first use.
 #[derive(Default)]
-pub(super) struct Columns(RefCell<HashMap<Widened, HashMap<Text, usize>>>);
+pub(super) struct ColumnIndex(RefCell<HashMap<SchemaKey, HashMap<Text, usize>>>);
 
-/// A stream, and how many columns it has with those of its lookups.
-type Widened = (StreamId, usize);
+/// Identifies a schema by its stream and its number of columns, which lookups may have increased.
+type SchemaKey = (StreamId, usize);
 
-impl Columns {
+impl ColumnIndex {
+    /// The index of the column, if the stream has it.
     pub(super) fn position(&self, name: &Name, input: &Input) -> Option<usize> {
-        if input.schema.columns.len() <= FEW_COLUMNS {
+        if input.schema.columns.len() <= MAX_LINEAR_SEARCH_COLUMNS {
             return input.schema.find(&name.text);
         }
         let by_name = || input.schema.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect();
-        let widened = (input.id, input.schema.columns.len());
-        self.0.borrow_mut().entry(widened).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
+        let schema_key = (input.id, input.schema.columns.len());
+        self.0.borrow_mut().entry(schema_key).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
     }
 
+    /// The index of the column, or an error that lists the stream's columns.
     pub(super) fn find(&self, name: &Name, input: &Input) -> Result<usize> {
         self.position(name, input).ok_or_else(|| {
             let known = || input.schema.columns.iter().map(|column| column.name.as_str());

@@ -1,22 +1,24 @@
-//! Checks a `FROM` clause: its steps, its key and its conditions.
+//! Checks a `FROM` clause: its steps, its key and its conditions, which together become a [`Pattern`].
+//! Every kind of query uses this to say which events it reads.
 
 use std::collections::BTreeSet;
 
 use surmise_event::Type;
 
-use super::bound::{Bound, OneEvent};
+use super::bound_events::{BoundEvents, EventResolver};
 use super::call::as_call;
-use super::expression::{Checker, Place, Typed, comparable};
+use super::expression::{Checker, Resolver, TypedExpr, comparable};
 use super::numbering::Numbering;
 use super::{Streams, find_stream, key};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Connector, Emit, Member, Pattern, Readings, Step};
-use crate::syntax::ast::{self, Form, Group, KeyPart, Name, Node};
+use crate::plan::{Connector, Emit, Member, Pattern, Registers, Step};
+use crate::syntax::ast::{self, ExprKind, ExprNode, Group, KeyPart, Name};
 
+/// Checks the steps into a pattern. All members are resolved before any condition, since conditions name other steps.
 pub(super) fn check(
-    written: &[ast::Step],
+    step_decls: &[ast::StepDecl],
     key: &[KeyPart],
     emit: Emit,
     streams: &dyn Streams,
@@ -24,8 +26,8 @@ pub(super) fn check(
 ) -> Result<Pattern> {
     let mut steps = Vec::new();
     let mut members = Vec::new();
-    for step in written {
-        check_form(step, steps.is_empty())?;
+    for step in step_decls {
+        check_structure(step, steps.is_empty())?;
         steps.push(Step {
             connector: step.connector,
             members: members.len()..members.len() + step.members.len(),
@@ -33,33 +35,44 @@ pub(super) fn check(
             repeat: step.repeat.as_ref().map(|repeat| repeat.value),
         });
         for member in &step.members {
-            members.push(unconditional(&member.stream, member.alias.as_ref(), key, members.first(), streams, checker)?);
+            members.push(resolve_member(
+                &member.stream,
+                member.alias.as_ref(),
+                key,
+                members.first(),
+                streams,
+                checker,
+            )?);
         }
     }
-    let written_members = || written.iter().flat_map(|step| &step.members);
-    let aliases: Vec<_> = written_members().filter_map(|member| member.alias.as_ref()).collect();
-    if let Some(again) = repeated(&aliases) {
-        return Err(Diagnostic::error(again.span, format!("the alias {again} is used twice")));
+    let member_decls = || step_decls.iter().flat_map(|step| &step.members);
+    let aliases: Vec<_> = member_decls().filter_map(|member| member.alias.as_ref()).collect();
+    if let Some(duplicate) = first_duplicate(&aliases) {
+        return Err(Diagnostic::error(duplicate.span, format!("the alias {duplicate} is used twice")));
     }
-    let mut readings = Numbering::default();
-    for (index, member) in written_members().enumerate() {
+    let mut registers = Numbering::default();
+    for (index, member) in member_decls().enumerate() {
         let Some(node) = &member.condition else { continue };
-        let bound = Bound::new(&steps, &members, Some(index), &mut readings);
-        checker.minds_noise = true;
-        let condition = Condition { bound, own: index }.logic(checker, node)?;
-        checker.minds_noise = false;
-        cut_at_ands(condition, &mut members[index].conjuncts);
+        let bound = BoundEvents::new(&steps, &members, Some(index), &mut registers);
+        checker.rejects_noisy_columns = true;
+        let condition = ConditionResolver { bound, member: index }.check_condition(checker, node)?;
+        checker.rejects_noisy_columns = false;
+        split_conjuncts(condition, &mut members[index].conjuncts);
         check_noisy_columns(&members, node)?;
     }
-    let quiet_for =
-        written.last().filter(|step| step.connector == Connector::ThenNot).and_then(|step| step.lasts.as_ref());
-    let readings = Readings(readings.into_items());
-    let quiet_for = quiet_for.map(|lasts| lasts.value);
-    Ok(Pattern { readings, emit, quiet_for, ..Pattern::of(steps, members) })
+    let final_absence = step_decls.last().filter(|step| step.connector == Connector::ThenNot);
+    let absence_timeout = final_absence.and_then(|step| step.for_duration.as_ref()).map(|timeout| timeout.value);
+    Ok(Pattern {
+        readings: Registers(registers.into_items()),
+        emit,
+        quiet_for: absence_timeout,
+        ..Pattern::of(steps, members)
+    })
 }
 
-/// A member with no condition yet. Its key must be comparable with that of `other`.
-pub(super) fn unconditional(
+/// Resolves a member's stream, key and lookups, and leaves its condition empty. The key's types must agree with those
+/// of `other`.
+pub(super) fn resolve_member(
     stream: &Name,
     alias: Option<&Name>,
     key: &[KeyPart],
@@ -70,19 +83,20 @@ pub(super) fn unconditional(
     let label = alias.unwrap_or(stream);
     let input = find_stream(stream, streams)?;
     checker.lookups.check_is_free(label)?;
-    let key = key::columns(key, (label, &input), other, checker)?;
+    let key = key::columns(key, label, &input, other, checker)?;
     let mut member = Member { label: label.text.clone(), input, attachments: Vec::new(), key, conjuncts: Vec::new() };
     checker.lookups.attach(&mut member, &checker.columns)?;
     Ok(member)
 }
 
-/// For the kinds of statement that cannot weigh an event. `whose` is as in "a role's".
-pub(super) fn check_is_certain(member: &Member, written: &ast::Member, whose: &str) -> Result<()> {
+/// For the kinds of statement that cannot use probabilities: fails if the member's events are uncertain, or if its
+/// condition is noisy or reads other events. `whose` goes into the error, as in "a role's".
+pub(super) fn check_is_certain(member: &Member, decl: &ast::MemberDecl, whose: &str) -> Result<()> {
     if member.input.uncertain {
-        let message = format!("the events of {} may not have happened, but {whose} must be certain", written.stream);
-        return Err(Diagnostic::error(written.stream.span, message));
+        let message = format!("the events of {} may not have happened, but {whose} must be certain", decl.stream);
+        return Err(Diagnostic::error(decl.stream.span, message));
     }
-    match &written.condition {
+    match &decl.condition {
         Some(condition) if member.conjuncts.iter().any(Expr::is_noisy) => Err(Diagnostic::error(
             condition.span,
             format!("this tests a noisy column, but {whose} events must be certain"),
@@ -95,11 +109,13 @@ pub(super) fn check_is_certain(member: &Member, written: &ast::Member, whose: &s
     }
 }
 
-fn repeated<'a>(names: &[&'a Name]) -> Option<&'a Name> {
+/// The first name that repeats an earlier one.
+fn first_duplicate<'a>(names: &[&'a Name]) -> Option<&'a Name> {
     (0..names.len()).find(|&index| names[..index].contains(&names[index])).map(|index| names[index])
 }
 
-fn check_form(step: &ast::Step, is_first: bool) -> Result<()> {
+/// Refuses the quantifiers and groups that a step cannot have.
+fn check_structure(step: &ast::StepDecl, is_first: bool) -> Result<()> {
     let refuse =
         |message: &str| Diagnostic::error(step.repeat.as_ref().map_or(step.span, |repeat| repeat.span), message);
     if step.connector == Connector::ThenNot && (step.repeat.is_some() || step.group.is_some()) {
@@ -111,20 +127,26 @@ fn check_form(step: &ast::Step, is_first: bool) -> Result<()> {
         return Err(refuse("the first step must bind at least one event")
             .help("its event starts the run, and the time that WITHIN counts"));
     }
-    if step.group == Some(Group::AllOf) && step.members.len() > limits::ALL_OF_MEMBERS {
-        return Err(refuse(&format!("this ALL OF has too many members: the limit is {}", limits::ALL_OF_MEMBERS)));
+    if step.group == Some(Group::AllOf) && step.members.len() > limits::MAX_ALL_OF_MEMBERS {
+        return Err(refuse(&format!("this ALL OF has too many members: the limit is {}", limits::MAX_ALL_OF_MEMBERS)));
     }
     Ok(())
 }
 
-fn cut_at_ands(condition: Expr, conjuncts: &mut Vec<Expr>) {
+/// Appends the parts of a condition between its `AND`s, however those are nested.
+fn split_conjuncts(condition: Expr, conjuncts: &mut Vec<Expr>) {
     match condition {
-        Expr::And(parts) => parts.into_iter().for_each(|part| cut_at_ands(part, conjuncts)),
+        Expr::And(parts) => {
+            for part in parts {
+                split_conjuncts(part, conjuncts);
+            }
+        }
         other => conjuncts.push(other),
     }
 }
 
-fn check_noisy_columns(members: &[Member], node: &Node) -> Result<()> {
+/// Fails at `node` if the conditions checked so far test too many noisy columns.
+fn check_noisy_columns(members: &[Member], node: &ExprNode) -> Result<()> {
     let mut tested = BTreeSet::new();
     for member in members {
         for conjunct in &member.conjuncts {
@@ -135,32 +157,35 @@ fn check_noisy_columns(members: &[Member], node: &Node) -> Result<()> {
             });
         }
     }
-    if tested.len() > limits::NOISY_COLUMNS {
-        let message = format!("this statement tests too many noisy columns: the limit is {}", limits::NOISY_COLUMNS);
+    if tested.len() > limits::MAX_NOISY_COLUMNS {
+        let message =
+            format!("this statement tests too many noisy columns: the limit is {}", limits::MAX_NOISY_COLUMNS);
         return Err(Diagnostic::error(node.span, message));
     }
     Ok(())
 }
 
-/// The `WHERE` of one member.
-struct Condition<'a> {
-    bound: Bound<'a>,
-    own: usize,
+/// Resolves names in the `WHERE` of one member. A bare column is one of the event being tested.
+struct ConditionResolver<'a> {
+    bound: BoundEvents<'a>,
+    /// The index of the member whose condition this is.
+    member: usize,
 }
 
-impl Condition<'_> {
-    /// The outer `AND`s, `OR`s and `NOT`s, among which alone a noisy column may be compared.
-    fn logic(&mut self, checker: &mut Checker, node: &Node) -> Result<Expr> {
-        let mut parts =
-            |place: &mut Self| node.operands.iter().map(|part| place.logic(checker, part)).collect::<Result<Vec<_>>>();
-        let (column, comparison, other) = match (&node.form, &node.operands[..]) {
-            (Form::And, _) => return parts(self).map(Expr::And),
-            (Form::Or, _) => return parts(self).map(Expr::Or),
-            (Form::Not, [operand]) => return Ok(Expr::Not(Box::new(self.logic(checker, operand)?))),
-            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(checker, left) => {
+impl ConditionResolver<'_> {
+    /// Checks a condition from its outer `AND`s, `OR`s and `NOT`s down. A noisy column may be compared only there.
+    fn check_condition(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Expr> {
+        let mut parts = |resolver: &mut Self| {
+            node.operands.iter().map(|part| resolver.check_condition(checker, part)).collect::<Result<Vec<_>>>()
+        };
+        let (column, comparison, other) = match (&node.kind, &node.operands[..]) {
+            (ExprKind::And, _) => return parts(self).map(Expr::And),
+            (ExprKind::Or, _) => return parts(self).map(Expr::Or),
+            (ExprKind::Not, [operand]) => return Ok(Expr::Not(Box::new(self.check_condition(checker, operand)?))),
+            (ExprKind::Compare(comparison), [left, right]) if let Some(column) = self.noisy_column(checker, left) => {
                 (column, *comparison, right)
             }
-            (Form::Compare(comparison), [left, right]) if let Some(column) = self.own_noisy(checker, right) => {
+            (ExprKind::Compare(comparison), [left, right]) if let Some(column) = self.noisy_column(checker, right) => {
                 (column, comparison.mirrored(), left)
             }
             _ => return checker.condition(node, self),
@@ -170,21 +195,23 @@ impl Condition<'_> {
         Ok(Expr::Noisy { column, comparison, threshold: Box::new(threshold.expr) })
     }
 
-    fn own_noisy(&self, checker: &Checker, node: &Node) -> Option<usize> {
-        let Form::Column { alias, name } = &node.form else { return None };
-        let own = &self.bound.members[self.own];
-        let index = checker.columns.position(name, &own.input)?;
-        (alias.as_ref().is_none_or(|alias| alias.is(&own.label)) && own.input.schema.columns[index].noise.is_some())
-            .then_some(index)
+    /// The index of the column, if the node is a noisy column of the event being tested.
+    fn noisy_column(&self, checker: &Checker, node: &ExprNode) -> Option<usize> {
+        let ExprKind::Column { alias, name } = &node.kind else { return None };
+        let member = &self.bound.members[self.member];
+        let index = checker.columns.position(name, &member.input)?;
+        (alias.as_ref().is_none_or(|alias| alias.is(&member.label))
+            && member.input.schema.columns[index].noise.is_some())
+        .then_some(index)
     }
 
-    /// The members that may have bound the event just before the one being tested.
+    /// The members that may have bound the event just before the one being tested, which `PREV` reads.
     fn predecessors(&self) -> Vec<usize> {
-        let at = self.bound.step_of(self.own);
-        let own_step = &self.bound.steps[at];
+        let step_index = self.bound.step_of(self.member);
+        let own_step = &self.bound.steps[step_index];
         let mut members: Vec<_> =
             own_step.members.clone().filter(|_| own_step.all_of || own_step.repeat.is_some()).collect();
-        for step in self.bound.steps[..at].iter().rev() {
+        for step in self.bound.steps[..step_index].iter().rev() {
             members.extend(step.members.clone().filter(|&member| self.bound.binds(member)));
             if !step.may_bind_nothing() {
                 break;
@@ -195,25 +222,27 @@ impl Condition<'_> {
     }
 }
 
-impl Place for Condition<'_> {
-    fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>> {
+impl Resolver for ConditionResolver<'_> {
+    fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
         if let Some([argument]) = as_call(node, "PREV", 1..=1)? {
-            let Form::Column { alias: None, name } = &argument.form else {
+            let ExprKind::Column { alias: None, name } = &argument.kind else {
                 return Err(Diagnostic::error(argument.span, "PREV takes a bare column, as in PREV(price)"));
             };
             return self.bound.last_of_any(checker, &self.predecessors(), name).map(Some);
         }
-        let Form::Column { alias, name } = &node.form else {
-            return self.bound.aggregate(checker, node, Some(self.own));
+        let ExprKind::Column { alias, name } = &node.kind else {
+            return self.bound.aggregate(checker, node, Some(self.member));
         };
-        // A step that has nothing to look up by reads what the last step before it found.
-        let lookups = self.bound.having_attached(checker, name);
-        let earlier: Vec<_> = lookups.iter().copied().filter(|&member| member < self.own).collect();
-        if !lookups.contains(&self.own) && !earlier.is_empty() {
+        // A step whose stream lacks a lookup's `ON` column reads what the lookup gave the last step before it.
+        let lookups = self.bound.members_with_attached(checker, name);
+        let earlier: Vec<_> = lookups.iter().copied().filter(|&member| member < self.member).collect();
+        if !lookups.contains(&self.member) && !earlier.is_empty() {
             return self.bound.last_of_any(checker, &earlier, name).map(Some);
         }
-        match alias.as_ref().map_or(Ok(self.own), |alias| self.bound.member(alias))? {
-            member if member == self.own => OneEvent::of(&self.bound.members[member]).column(checker, name).map(Some),
+        match alias.as_ref().map_or(Ok(self.member), |alias| self.bound.member(alias))? {
+            member if member == self.member => {
+                EventResolver::of(&self.bound.members[member]).column(checker, name).map(Some)
+            }
             member => self.bound.last(checker, member, name).map(Some),
         }
     }

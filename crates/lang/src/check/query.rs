@@ -8,26 +8,30 @@ use super::expression::Checker;
 use super::{key, stream};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Allowance, Ends, Member, Output, Pattern, Query, Template};
+use crate::plan::{Allowance, Member, Output, Pattern, Query, QueryOptions, Template};
 use crate::syntax::ast::{Clauses, Destination, KeyPart, Name, Spanned};
 
+/// The minimum probability of a row, or the confidence of a constraint, where the statement gives none.
 pub(super) const DEFAULT_CONFIDENCE: f64 = 0.5;
 
-pub(super) struct Parts {
+/// What the checker of one kind of statement hands to [`assemble`].
+pub(super) struct QueryParts {
     pub(super) patterns: Vec<Pattern>,
     pub(super) output: Output,
     pub(super) schema: Schema,
-    /// Whether a row's probability can be under 1, but for the confidence.
+    /// Whether a row's probability can be under 1 before the confidence is applied.
     pub(super) uncertain: bool,
+    /// The confidence to use if there is no `CONFIDENCE` clause.
     pub(super) default_confidence: f64,
 }
 
-pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -> Result<Query> {
-    let Parts { patterns, output, schema, uncertain, default_confidence } = parts;
+/// Builds the query. It adds the patterns of the lookups, and takes the constants out of `checker`.
+pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Checker) -> Result<Query> {
+    let QueryParts { patterns, output, schema, uncertain, default_confidence } = parts;
     key::check_aliases(clauses.key(), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
     Ok(Query {
-        ends: ends(clauses)?,
+        ends: options(clauses)?,
         template: Arc::new(Template {
             patterns: patterns.into_iter().chain(checker.lookups.patterns()).map(Arc::new).collect(),
             output,
@@ -38,11 +42,12 @@ pub(super) fn assemble(parts: Parts, clauses: &Clauses, checker: &mut Checker) -
         constants: std::mem::take(&mut checker.constants).into(),
         within: clauses.within.as_ref().map_or(Duration::ZERO, |within| within.value),
         confidence,
-        affinity: clauses.first_step_wording,
+        affinity: clauses.first_step_hash,
     })
 }
 
-fn ends(clauses: &Clauses) -> Result<Option<Box<Ends>>> {
+/// Checks `START FROM`, `INTO` and `BUDGET`. Returns `None` if the statement has none of them.
+fn options(clauses: &Clauses) -> Result<Option<Box<QueryOptions>>> {
     let (topic, webhook) = match &clauses.into {
         Some((Destination::Topic, name)) => (Some(stream::topic(name)?), None),
         Some((Destination::Webhook, url)) => (None, Some(webhook(url)?)),
@@ -51,10 +56,10 @@ fn ends(clauses: &Clauses) -> Result<Option<Box<Ends>>> {
     };
     let start = clauses.start.unwrap_or_default();
     let budget = clauses.budget.unwrap_or(Allowance::ANY);
-    Ok(Some(Box::new(Ends { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
+    Ok(Some(Box::new(QueryOptions { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
 }
 
-/// Which hosts may be named is for a server to say.
+/// Checks the form of a webhook's URL. The server decides which hosts are allowed.
 fn webhook(url: &Spanned<Text>) -> Result<Text> {
     let rest = url.value.strip_prefix("https://").or(url.value.strip_prefix("http://")).unwrap_or_default();
     let message = match rest.split(['/', '?', '#']).next().unwrap_or_default() {
@@ -62,7 +67,9 @@ fn webhook(url: &Spanned<Text>) -> Result<Text> {
         host if host.contains('@') => {
             "a webhook's URL cannot have a user or a password; its requests are signed".to_owned()
         }
-        _ if url.value.len() > limits::URL_BYTES => format!("this URL is too long: the limit is {}", limits::URL_BYTES),
+        _ if url.value.len() > limits::MAX_URL_BYTES => {
+            format!("this URL is too long: the limit is {}", limits::MAX_URL_BYTES)
+        }
         _ if !url.value.bytes().all(|byte| byte.is_ascii_graphic()) => {
             "spaces and characters beyond ASCII must be percent-encoded in a URL".to_owned()
         }
@@ -71,35 +78,42 @@ fn webhook(url: &Spanned<Text>) -> Result<Text> {
     Err(Diagnostic::error(url.span, message))
 }
 
+/// Fails with `message` if the statement has a `CONFIDENCE` clause.
 pub(super) fn refuse_confidence(clauses: &Clauses, message: &str) -> Result<()> {
-    clauses.confidence.as_ref().map_or(Ok(()), |confidence| Err(Diagnostic::error(confidence.span, message)))
+    match &clauses.confidence {
+        Some(confidence) => Err(Diagnostic::error(confidence.span, message)),
+        None => Ok(()),
+    }
 }
 
-/// For a kind of statement with no `SELECT`: the key, the columns that the statement names, and the kind's own.
+/// The schema of the rows of a statement with no `SELECT`. It has the key, then the columns that the statement names,
+/// then the fixed columns of its kind, and last the time. `keyword` names the kind in an error.
 pub(super) fn keyed_schema(
     key: &[KeyPart],
     members: &[Member],
     named: &[(Name, Type)],
-    own: &[(&str, Type)],
-    kind: &str,
+    fixed: &[(&str, Type)],
+    keyword: &str,
 ) -> Result<Schema> {
-    let key_type = |place: usize| {
-        let kinds = members.iter().map(|member| member.input.schema.columns[member.key[place]].kind);
+    let key_type = |key_index: usize| {
+        let kinds = members.iter().map(|member| member.input.schema.columns[member.key[key_index]].kind);
         kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far))
     };
-    let keys = key.iter().enumerate().map(|(place, part)| (part.name(), key_type(place)));
+    let keys = key.iter().enumerate().map(|(key_index, part)| (part.name(), key_type(key_index)));
     let mut schema = Schema::default();
-    for (name, its_type) in keys.chain(named.iter().map(|(name, kind)| (name, *kind))) {
-        if own.iter().any(|(taken, _)| name.is(taken)) || schema.find(&name.text).is_some() {
-            let error = Diagnostic::error(name.span, format!("a {kind}'s rows have a column {name} of their own"));
-            return Err(error.help(match schema.columns.len() < key.len() {
-                true => format!("in the stream, give the column another name: other TEXT FROM {}", name.text),
-                false => "choose another name".to_owned(),
+    for (name, column_type) in keys.chain(named.iter().map(|(name, kind)| (name, *kind))) {
+        if fixed.iter().any(|(taken, _)| name.is(taken)) || schema.find(&name.text).is_some() {
+            let error = Diagnostic::error(name.span, format!("a {keyword}'s rows have a column {name} of their own"));
+            let is_key_column = schema.columns.len() < key.len();
+            return Err(error.help(if is_key_column {
+                format!("in the stream, give the column another name: other TEXT FROM {}", name.text)
+            } else {
+                "choose another name".to_owned()
             }));
         }
-        schema.columns.push(Column::plain(name.text.clone(), its_type));
+        schema.columns.push(Column::plain(name.text.clone(), column_type));
     }
-    schema.columns.extend(own.iter().map(|&(name, kind)| Column::plain(name, kind)));
+    schema.columns.extend(fixed.iter().map(|&(name, kind)| Column::plain(name, kind)));
     if schema.find("time").is_none() {
         schema.time = Some(schema.columns.len());
         schema.columns.push(Column::plain("time", Type::Timestamp));

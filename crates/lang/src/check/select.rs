@@ -1,42 +1,46 @@
-//! Checks selected items, and what they may read in a statement with no window.
+//! Checks the items of a `SELECT`. [`SelectList`] serves every kind of query, and the rest of this file resolves what
+//! the items may read in a statement with no window.
 
 use std::collections::HashSet;
 
 use surmise_event::{Column, Schema, Text, Type, Value, fold_case};
 
-use super::bound::{Bound, OneEvent};
+use super::bound_events::{BoundEvents, EventResolver};
 use super::call::as_call;
-use super::expression::{Checker, Place, Typed, comparable};
+use super::expression::{Checker, Resolver, TypedExpr, comparable};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Pattern, Projection, Readings, Running};
-use crate::syntax::ast::{Form, Item, Name, Node};
+use crate::plan::{Pattern, Projection, Registers, Running};
+use crate::syntax::ast::{ExprKind, ExprNode, Name, SelectItem};
 
-/// The items of a `SELECT`, and the schema of its rows.
+/// Collects the items of a `SELECT`, and builds the schema of its rows.
 #[derive(Default)]
-pub(super) struct Selection {
+pub(super) struct SelectList {
     items: Vec<Expr>,
     schema: Schema,
+    /// The case-folded names of the items.
     names: HashSet<Text>,
 }
 
-impl Selection {
+impl SelectList {
+    /// Checks an item and appends it. `name` is the one after its `AS`.
     pub(super) fn add(
         &mut self,
         checker: &mut Checker,
-        node: &Node,
+        node: &ExprNode,
         name: Option<&Name>,
-        place: &mut dyn Place,
+        resolver: &mut dyn Resolver,
     ) -> Result<()> {
-        let typed = checker.check(node, place)?;
+        let typed = checker.check(node, resolver)?;
         self.push(Self::name_of(node, name)?, typed)
     }
 
-    pub(super) fn name_of<'a>(node: &'a Node, given: Option<&'a Name>) -> Result<&'a Name> {
-        match (given, &node.form) {
-            (Some(name), _) | (None, Form::Column { name, .. }) => Ok(name),
+    /// An item's name: the one `given` after `AS`, or else that of the column that the item reads.
+    pub(super) fn name_of<'a>(node: &'a ExprNode, given: Option<&'a Name>) -> Result<&'a Name> {
+        match (given, &node.kind) {
+            (Some(name), _) | (None, ExprKind::Column { name, .. }) => Ok(name),
             _ => Err(Diagnostic::error(node.span, "this item needs a name").help("follow it with AS and a name")),
         }
     }
@@ -45,16 +49,17 @@ impl Selection {
         self.names.contains(&fold_case(&name.text))
     }
 
-    pub(super) fn push(&mut self, name: &Name, typed: Typed) -> Result<()> {
+    /// Appends an item that is already checked.
+    pub(super) fn push(&mut self, name: &Name, typed: TypedExpr) -> Result<()> {
         if !self.names.insert(fold_case(&name.text)) {
             return Err(
                 Diagnostic::error(name.span, format!("two selected items are named {name}")).help("rename one with AS")
             );
         }
-        if self.items.len() == limits::COLUMNS {
+        if self.items.len() == limits::MAX_COLUMNS {
             return Err(Diagnostic::error(
                 name.span,
-                format!("too many selected items: the limit is {}", limits::COLUMNS),
+                format!("too many selected items: the limit is {}", limits::MAX_COLUMNS),
             ));
         }
         self.schema.columns.push(Column::plain(name.text.clone(), typed.kind));
@@ -62,6 +67,7 @@ impl Selection {
         Ok(())
     }
 
+    /// The items, and the schema. The schema ends in the row's time, unless an item is named `time`.
     pub(super) fn finish(mut self) -> (Vec<Expr>, Schema) {
         if self.schema.find("time").is_none() {
             self.schema.time = Some(self.items.len());
@@ -71,46 +77,59 @@ impl Selection {
     }
 }
 
+/// What the rest of a statement means for its `SELECT`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SelectOptions {
+    /// Whether the statement is a filter, the only kind that may call running functions.
+    pub(super) is_filter: bool,
+    /// Whether the statement has `EMIT CHANGES`.
+    pub(super) only_changes: bool,
+}
+
+/// Checks a `SELECT` over the matches of `pattern`.
 pub(super) fn check(
-    items: &[Item],
+    items: &[SelectItem],
     pattern: &Pattern,
-    is_filter: bool,
-    only_changes: bool,
+    options: SelectOptions,
     checker: &mut Checker,
 ) -> Result<(Projection, Schema)> {
-    let mut readings = Numbering::default();
-    let bound = Bound::new(&pattern.steps, &pattern.members, None, &mut readings);
-    let mut place = WholeMatch { bound, is_filter, running: Vec::new() };
-    let mut selection = Selection::default();
+    let SelectOptions { is_filter, only_changes } = options;
+    let mut registers = Numbering::default();
+    let bound = BoundEvents::new(&pattern.steps, &pattern.members, None, &mut registers);
+    let mut resolver = MatchResolver { bound, is_filter, running: Vec::new() };
+    let mut select_list = SelectList::default();
     for item in items {
         match item {
-            Item::One(node, name) => selection.add(checker, node, name.as_ref(), &mut place)?,
-            Item::Everything(alias, span) => {
-                if let Some(columns) = alias.as_ref().and_then(|alias| checker.lookups.every_column(alias, *span)) {
+            SelectItem::Expr(node, name) => select_list.add(checker, node, name.as_ref(), &mut resolver)?,
+            SelectItem::Wildcard(alias, span) => {
+                if let Some(columns) = alias.as_ref().and_then(|alias| checker.lookups.expand_wildcard(alias, *span)) {
                     for [name, attached] in columns {
-                        selection.push(&name, place.column(checker, None, &attached)?)?;
+                        select_list.push(&name, resolver.column(checker, None, &attached)?)?;
                     }
                     continue;
                 }
-                for name in place.every_column(alias.as_ref(), *span)? {
-                    selection.push(&name, place.column(checker, alias.as_ref(), &name)?)?;
+                for name in resolver.expand_wildcard(alias.as_ref(), *span)? {
+                    select_list.push(&name, resolver.column(checker, alias.as_ref(), &name)?)?;
                 }
             }
         }
     }
-    let running = place.running;
-    let (items, schema) = selection.finish();
-    Ok((Projection { readings: Readings(readings.into_items()), running, items, only_changes }, schema))
+    let running = resolver.running;
+    let (items, schema) = select_list.finish();
+    Ok((Projection { readings: Registers(registers.into_items()), running, items, only_changes }, schema))
 }
 
-struct WholeMatch<'a> {
-    bound: Bound<'a>,
+/// Resolves names in a `SELECT`, which reads a whole match.
+struct MatchResolver<'a> {
+    bound: BoundEvents<'a>,
     is_filter: bool,
+    /// The running functions that the items have called so far.
     running: Vec<Running>,
 }
 
-impl WholeMatch<'_> {
-    fn every_column(&self, alias: Option<&Name>, span: Span) -> Result<Vec<Name>> {
+impl MatchResolver<'_> {
+    /// Expands `*` or `alias.*` into the names of columns, each once and without those of lookups.
+    fn expand_wildcard(&self, alias: Option<&Name>, span: Span) -> Result<Vec<Name>> {
         let members = match alias {
             Some(alias) => std::slice::from_ref(&self.bound.members[self.bound.member(alias)?]),
             None if self.bound.steps.len() == 1 => self.bound.members,
@@ -125,16 +144,17 @@ impl WholeMatch<'_> {
         Ok(distinct.map(|column| Name { text: column.name.clone(), span }).collect())
     }
 
-    fn column(&mut self, checker: &Checker, alias: Option<&Name>, name: &Name) -> Result<Typed> {
+    /// Resolves a column. In a pattern of several steps, a bare name must be a key column or a lookup's.
+    fn column(&mut self, checker: &Checker, alias: Option<&Name>, name: &Name) -> Result<TypedExpr> {
         let member = alias.map(|alias| self.bound.member(alias)).transpose()?;
         let members = self.bound.members;
         if let [only] = members {
-            return OneEvent::of(only).column(checker, name);
+            return EventResolver::of(only).column(checker, name);
         }
         if let Some(member) = member {
             return self.bound.last(checker, member, name);
         }
-        let attached = self.bound.having_attached(checker, name);
+        let attached = self.bound.members_with_attached(checker, name);
         if !attached.is_empty() {
             return self.bound.last_of_any(checker, &attached, name);
         }
@@ -155,7 +175,8 @@ impl WholeMatch<'_> {
         }
     }
 
-    fn running(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<(Running, Type)>> {
+    /// Checks the node if it calls a running function, and returns the function with its result type.
+    fn running(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<(Running, Type)>> {
         if let Some([value]) = as_call(node, "LAG", 1..=1)? {
             let value = checker.check(value, self)?;
             return Ok(Some((Running::Lag(value.expr), value.kind)));
@@ -170,13 +191,13 @@ impl WholeMatch<'_> {
         {
             let Some([value, period]) = as_call(node, name, 2..=2)? else { continue };
             let value = checker.of_type(value, Type::Float, &format!("the value of {name}"), self)?;
-            return match period.form {
-                Form::Literal(Value::Int(count)) if (1..=limits::RUNNING_PERIOD as i64).contains(&count) => {
+            return match period.kind {
+                ExprKind::Literal(Value::Int(count)) if (1..=limits::MAX_RUNNING_PERIOD as i64).contains(&count) => {
                     Ok(Some((function(value, count as usize), Type::Float)))
                 }
                 _ => Err(Diagnostic::error(
                     period.span,
-                    format!("the period of {name} must be a whole number from 1 to {}", limits::RUNNING_PERIOD),
+                    format!("the period of {name} must be a whole number from 1 to {}", limits::MAX_RUNNING_PERIOD),
                 )),
             };
         }
@@ -189,10 +210,10 @@ impl WholeMatch<'_> {
             }
             return Ok(Some((Running::Ewma { value, alpha }, Type::Float)));
         }
-        let Some([value, written @ ..]) = as_call(node, "ZONE", 4..=usize::MAX)? else { return Ok(None) };
+        let Some([value, zone_arguments @ ..]) = as_call(node, "ZONE", 4..=usize::MAX)? else { return Ok(None) };
         let value = checker.check(value, self)?;
         let mut zones = Vec::new();
-        for zone in written.chunks_exact(3) {
+        for zone in zone_arguments.chunks_exact(3) {
             let name = checker.check(&zone[0], self)?.expr;
             let low = checker.check(&zone[1], self)?;
             let high = checker.check(&zone[2], self)?;
@@ -211,16 +232,16 @@ impl WholeMatch<'_> {
     }
 }
 
-impl Place for WholeMatch<'_> {
-    fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>> {
-        if let Form::Column { alias, name } = &node.form {
+impl Resolver for MatchResolver<'_> {
+    fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
+        if let ExprKind::Column { alias, name } = &node.kind {
             return self.column(checker, alias.as_ref(), name).map(Some);
         }
         if self.is_filter
             && let Some((running, kind)) = self.running(checker, node)?
         {
             self.running.push(running);
-            return Ok(Some(Typed::new(Expr::Running(self.running.len() - 1), kind)));
+            return Ok(Some(TypedExpr::new(Expr::Running(self.running.len() - 1), kind)));
         }
         let only_member = (self.bound.members.len() == 1).then_some(0);
         let aggregate = self.bound.aggregate(checker, node, only_member)?;

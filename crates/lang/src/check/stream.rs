@@ -1,4 +1,4 @@
-//! Checks `CREATE STREAM`.
+//! Checks `CREATE STREAM`: its columns and its options, for which this file has the defaults.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,36 +6,38 @@ use std::sync::Arc;
 use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
 
 use super::expression::Checker;
-use super::records::{self, Origins};
+use super::records::{self, ColumnSourceResolver};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::{Source, TOPIC_NAME_RULE, Thinning, is_topic_name};
-use crate::syntax::ast::{self, Form, Name, Spanned};
+use crate::syntax::ast::{self, ExprKind, Name, Spanned};
 
-const EPOCHS: [(&str, Unit); 4] = [
+/// The `FORMAT`s of a TIMESTAMP that is written as a count since the Unix epoch.
+const TIMESTAMP_UNITS: [(&str, Unit); 4] = [
     ("epoch_s", Unit::Seconds),
     ("epoch_ms", Unit::Milliseconds),
     ("epoch_us", Unit::Microseconds),
     ("epoch_ns", Unit::Nanoseconds),
 ];
-const LENGTHS: [(&str, Unit); 4] =
+/// The `FORMAT`s of a DURATION that is written as a count.
+const DURATION_UNITS: [(&str, Unit); 4] =
     [("s", Unit::Seconds), ("ms", Unit::Milliseconds), ("us", Unit::Microseconds), ("ns", Unit::Nanoseconds)];
 
-pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
+pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
     let mut schema = Schema::default();
     let mut names = HashSet::new();
-    let mut origins = Origins::of(stream);
+    let mut sources = ColumnSourceResolver::of(stream);
     let mut checker = Checker::default();
     for (index, column) in stream.columns.iter().enumerate() {
         if !names.insert(fold_case(&column.name.text)) {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
         }
-        let (path, provenance) = origins.check(index, &mut checker)?;
+        let (path, provenance) = sources.check(index, &mut checker)?;
         schema.columns.push(Column {
             name: column.name.text.clone(),
             kind: column.kind,
             path,
             provenance,
-            spelling: column.format.as_ref().map(|format| spelling(column.kind, format)).transpose()?,
+            spelling: column.format.as_ref().map(|format| time_format(column.kind, format)).transpose()?,
             noise: noise(column, stream)?,
         });
     }
@@ -43,7 +45,7 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
     schema.time = time_column(stream)?;
     schema.delay = super::delay::check(stream, schema.time)?.map(Arc::new);
     schema.probability =
-        stream.probability.as_ref().map(|name| exact_number(name, stream, "a probability")).transpose()?;
+        stream.probability.as_ref().map(|name| numeric_column(name, stream, "a probability")).transpose()?;
     Ok(Source {
         schema: Arc::new(schema),
         topic: stream.topic.as_ref().map_or(Ok(name.text.clone()), topic)?,
@@ -56,19 +58,23 @@ pub(super) fn check(name: &Name, stream: &ast::Stream) -> Result<Source> {
     })
 }
 
-fn heartbeat(written: &Spanned<Duration>) -> Result<Duration> {
-    let too_short = || Diagnostic::error(written.span, "a heartbeat is at least 1s");
-    Some(written.value).filter(|&length| length >= Duration::from_secs(1)).ok_or_else(too_short)
+fn heartbeat(decl: &Spanned<Duration>) -> Result<Duration> {
+    if decl.value < Duration::from_secs(1) {
+        return Err(Diagnostic::error(decl.span, "a heartbeat is at least 1s"));
+    }
+    Ok(decl.value)
 }
 
-pub(super) fn find(name: &Name, stream: &ast::Stream) -> Result<usize> {
+/// The index of the stream's column of this name.
+pub(super) fn find(name: &Name, stream: &ast::StreamDecl) -> Result<usize> {
     stream.columns.iter().position(|column| column.name == *name).ok_or_else(|| {
         let known = stream.columns.iter().map(|column| column.name.text.as_str());
         Diagnostic::error(name.span, format!("this stream has no column {name}")).suggest(&name.text, known)
     })
 }
 
-fn exact_number(name: &Name, stream: &ast::Stream, purpose: &str) -> Result<usize> {
+/// The index of a column that must be a number. `purpose` says in an error what the number is for.
+fn numeric_column(name: &Name, stream: &ast::StreamDecl, purpose: &str) -> Result<usize> {
     let index = find(name, stream)?;
     match stream.columns[index].kind {
         kind if kind.is_number() => Ok(index),
@@ -76,12 +82,16 @@ fn exact_number(name: &Name, stream: &ast::Stream, purpose: &str) -> Result<usiz
     }
 }
 
-fn time_column(stream: &ast::Stream) -> Result<Option<usize>> {
+/// The index of the column that holds the event's time: the one that the `time` option names, or else the only
+/// TIMESTAMP. `None` if the stream has no TIMESTAMP.
+fn time_column(stream: &ast::StreamDecl) -> Result<Option<usize>> {
     let is_time = |index: &usize| stream.columns[*index].kind == Type::Timestamp;
     if let Some(name) = &stream.time {
-        let not_a_time =
-            || Diagnostic::error(name.span, format!("the time column {name} must have the type TIMESTAMP"));
-        return Some(find(name, stream)?).filter(is_time).map(Some).ok_or_else(not_a_time);
+        let index = find(name, stream)?;
+        if !is_time(&index) {
+            return Err(Diagnostic::error(name.span, format!("the time column {name} must have the type TIMESTAMP")));
+        }
+        return Ok(Some(index));
     }
     let mut times = (0..stream.columns.len()).filter(is_time);
     match (times.next(), times.next()) {
@@ -94,11 +104,12 @@ fn time_column(stream: &ast::Stream) -> Result<Option<usize>> {
     }
 }
 
-fn spelling(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
+/// Checks the `FORMAT` of a column of the type `kind`.
+fn time_format(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
     let refuse = |message: String| Diagnostic::error(format.span, message);
     let units = match kind {
-        Type::Timestamp => EPOCHS,
-        Type::Duration => LENGTHS,
+        Type::Timestamp => TIMESTAMP_UNITS,
+        Type::Duration => DURATION_UNITS,
         _ => return Err(refuse(format!("FORMAT is for a TIMESTAMP or a DURATION, not for the type {kind}"))),
     };
     if let Some((_, unit)) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(&format.value)) {
@@ -116,16 +127,17 @@ fn spelling(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
         .suggest(&format.value, names))
 }
 
-fn noise(column: &ast::Column, stream: &ast::Stream) -> Result<Option<Noise>> {
+/// Checks a column's `NOISE`, if it has one.
+fn noise(column: &ast::ColumnDecl, stream: &ast::StreamDecl) -> Result<Option<Noise>> {
     let Some((shape, spread)) = &column.noise else { return Ok(None) };
     if !column.kind.is_number() {
         let message = format!("NOISE is for numbers, but the type of {} is {}", column.name, column.kind);
         return Err(Diagnostic::error(column.name.span, message));
     }
-    let spread = match (&spread.form, spread.number()) {
+    let spread = match (&spread.kind, spread.number()) {
         (_, Some(constant @ 0.0..)) => Spread::Constant(Value::Float(constant)),
-        (Form::Column { alias: None, name }, _) if *name != column.name => {
-            Spread::Column(exact_number(name, stream, "the spread of NOISE")?)
+        (ExprKind::Column { alias: None, name }, _) if *name != column.name => {
+            Spread::Column(numeric_column(name, stream, "the spread of NOISE")?)
         }
         _ => {
             return Err(Diagnostic::error(spread.span, "the spread of NOISE is a number from 0 up, or another column"));
@@ -134,7 +146,7 @@ fn noise(column: &ast::Column, stream: &ast::Stream) -> Result<Option<Noise>> {
     Ok(Some(Noise { shape: *shape, spread }))
 }
 
-/// Kafka's rule for a topic's name.
+/// Checks a topic's name by Kafka's rule.
 pub(super) fn topic(name: &Spanned<Text>) -> Result<Text> {
     is_topic_name(&name.value).then(|| name.value.clone()).ok_or_else(|| Diagnostic::error(name.span, TOPIC_NAME_RULE))
 }

@@ -1,31 +1,34 @@
-//! Checks `CREATE TIMING`.
+//! Checks `CREATE TIMING`: resolves its roles and constraints, computes each constraint's violation windows from the
+//! streams' delays, and has `constraint_graph` build the edges that are watched.
 
 use surmise_event::{Duration, Type};
 
 use super::expression::Checker;
-use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_confidence};
-use super::{Streams, advice, delay, implication, pattern};
+use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble, keyed_schema, refuse_confidence};
+use super::{Streams, constraint_graph, delay, lints, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::{Constraint, Emit, Member, Output, Query, Timing};
 use crate::syntax::ast::{self, Name};
-use crate::syntax::timing;
+use crate::syntax::timing::{ConstraintDecl, TimingDecl};
 
+/// The columns that follow the key in every row.
 const VERDICT_COLUMNS: [(&str, Type); 3] =
     [("verdict", Type::Text), ("constraint", Type::Text), ("satisfaction", Type::Float)];
 
-pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    let clauses = &written.clauses;
-    let span = written.roles.span;
-    written.roles.members.iter().try_for_each(|role| check_reads_only_itself(role, checker))?;
-    let pattern = pattern::check(std::slice::from_ref(&written.roles), clauses.key(), Emit::All, streams, checker)?;
+pub(super) fn check(decl: &TimingDecl, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
+    let clauses = &decl.clauses;
+    let span = decl.roles.span;
+    for role in &decl.roles.members {
+        check_reads_only_itself(role, checker)?;
+    }
+    let pattern = pattern::check(std::slice::from_ref(&decl.roles), clauses.key(), Emit::All, streams, checker)?;
     let roles = &pattern.members;
-    roles
-        .iter()
-        .zip(&written.roles.members)
-        .try_for_each(|(role, written)| pattern::check_is_certain(role, written, "a role's"))?;
+    for (role, role_decl) in roles.iter().zip(&decl.roles.members) {
+        pattern::check_is_certain(role, role_decl, "a role's")?;
+    }
     let mut constraints = Vec::new();
-    for (index, constraint) in written.constraints.iter().enumerate() {
-        if written.constraints[..index].iter().any(|earlier| earlier.name == constraint.name) {
+    for (index, constraint) in decl.constraints.iter().enumerate() {
+        if decl.constraints[..index].iter().any(|earlier| earlier.name == constraint.name) {
             let message = format!("there are two constraints named {}", constraint.name);
             return Err(Diagnostic::error(constraint.name.span, message));
         }
@@ -38,57 +41,56 @@ pub(super) fn check(written: &timing::Timing, streams: &dyn Streams, checker: &m
     };
     let pairs = || constraints.iter().map(|constraint| [&roles[constraint.from], &roles[constraint.to]]);
     delay::check_pairs(pairs(), span)?;
-    let pairs_for_an_event = delay::pairs_for_an_event(pairs(), span)?;
+    let pairs_per_event = delay::pairs_per_event(pairs(), span)?;
     for constraint in &mut constraints {
         let [known, missing] = [constraint.from, constraint.to].map(|role| &roles[role].delay().families);
         constraint.windows =
             known.iter().map(|family| family.violation_window(missing, constraint.confidence)).collect();
     }
-    let edges = implication::edges(&constraints, roles.len()).map_err(|cycle| never_hold(&cycle, written))?;
+    let edges =
+        constraint_graph::edges(&constraints, roles.len()).map_err(|cycle| contradiction_error(&cycle, decl))?;
     if let Some(gap) = edges.iter().map(|edge| edge.window.most.saturating_neg()).max().map(Duration::from_micros)
         && gap > within.value
     {
         let message = format!("no instance can be satisfied within this, since two of its roles must be {gap} apart");
         checker.warnings.push(Diagnostic::warning(within.span, message));
     }
-    let second = written.roles.members.get(1);
-    checker.warnings.extend(second.and_then(|role| advice::on_key(clauses, role.stream.span)));
-    let parts = Parts {
+    if let Some(second_role) = decl.roles.members.get(1)
+        && let Some(warning) = lints::missing_key(clauses, second_role.stream.span)
+    {
+        checker.warnings.push(warning);
+    }
+    let parts = QueryParts {
         schema: keyed_schema(clauses.key(), roles, &[], &VERDICT_COLUMNS, "TIMING")?,
         patterns: vec![pattern],
-        output: Output::Timing(Timing { constraints, edges, pairs_for_an_event }),
+        output: Output::Timing(Timing { constraints, edges, pairs_per_event }),
         uncertain: false,
         default_confidence: DEFAULT_CONFIDENCE,
     };
     assemble(parts, clauses, checker)
 }
 
-fn check_reads_only_itself(role: &ast::Member, checker: &Checker) -> Result<()> {
-    let own = role.alias.as_ref().unwrap_or(&role.stream);
-    match role
-        .condition
-        .as_ref()
-        .and_then(|condition| condition.find_alias(&|alias| alias != own && !checker.lookups.has(alias)))
-    {
-        Some(other) => Err(Diagnostic::error(other.span, format!("only {own} can be read here, not {other}"))
+/// Fails if a role's condition reads another role's event.
+fn check_reads_only_itself(role: &ast::MemberDecl, checker: &Checker) -> Result<()> {
+    let label = role.alias.as_ref().unwrap_or(&role.stream);
+    let is_other_role = |alias: &Name| alias != label && !checker.lookups.has(alias);
+    match role.condition.as_ref().and_then(|condition| condition.find_alias(&is_other_role)) {
+        Some(other) => Err(Diagnostic::error(other.span, format!("only {label} can be read here, not {other}"))
             .help("PARTITION BY brings together the events that share a value")),
         None => Ok(()),
     }
 }
 
-/// Its windows are left to be filled.
-fn resolve(written: &timing::Constraint, roles: &[Member]) -> Result<Constraint> {
-    let from = find_role(&written.from, roles)?;
-    let to = find_role(&written.to, roles)?;
+/// Resolves a constraint's roles. Its violation windows are left empty, for the caller to fill.
+fn resolve(decl: &ConstraintDecl, roles: &[Member]) -> Result<Constraint> {
+    let from = find_role(&decl.from, roles)?;
+    let to = find_role(&decl.to, roles)?;
     if from == to {
-        return Err(Diagnostic::error(
-            written.name.span,
-            format!("{} compares {} with itself", written.name, written.to),
-        ));
+        return Err(Diagnostic::error(decl.name.span, format!("{} compares {} with itself", decl.name, decl.to)));
     }
-    let name = written.name.text.clone();
-    let confidence = written.confidence.unwrap_or(DEFAULT_CONFIDENCE);
-    Ok(Constraint { name, from, to, slack: written.slack, confidence, windows: Vec::new() })
+    let name = decl.name.text.clone();
+    let confidence = decl.confidence.unwrap_or(DEFAULT_CONFIDENCE);
+    Ok(Constraint { name, from, to, slack: decl.slack, confidence, windows: Vec::new() })
 }
 
 fn find_role(name: &Name, roles: &[Member]) -> Result<usize> {
@@ -104,11 +106,12 @@ fn find_role(name: &Name, roles: &[Member]) -> Result<usize> {
     }
 }
 
-fn never_hold(cycle: &implication::Path, written: &timing::Timing) -> Diagnostic {
-    let mut among = cycle.constraints.clone();
-    among.sort_unstable();
-    among.dedup();
-    let names: Vec<_> = among.iter().map(|&index| &written.constraints[index].name).collect();
+/// The error for a cycle of constraints that can never hold together.
+fn contradiction_error(cycle: &constraint_graph::Path, decl: &TimingDecl) -> Diagnostic {
+    let mut indices = cycle.constraints.clone();
+    indices.sort_unstable();
+    indices.dedup();
+    let names: Vec<_> = indices.iter().map(|&index| &decl.constraints[index].name).collect();
     let listed = names.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let shortfall = Duration::from_micros(cycle.length.saturating_neg());
     Diagnostic::error(names[names.len() - 1].span, format!("these constraints can never hold together: {listed}"))

@@ -1,4 +1,5 @@
-//! The scalar functions: each one's name, what it takes and gives, and how it is computed.
+//! The table of scalar functions: the name, signature and implementation of each.
+//! The checker looks a [`Function`] up by name and checks its [`FunctionSignature`], and evaluation calls `apply`.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -7,197 +8,266 @@ use surmise_event::{Duration, Text, Type, Value, fold_case, same_name};
 
 use super::{Arithmetic, Expr, Scope, text, time};
 
-/// What a function takes and gives.
+/// The types of a function's arguments and of its result.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Signature {
-    /// These types, of which the last `optional` may be left out. An INT serves as a FLOAT.
+pub(crate) enum FunctionSignature {
+    /// Takes these types, of which the last `optional` may be left out. An INT serves as a FLOAT.
     Fixed { takes: &'static [Type], optional: usize, gives: Type },
-    /// A number, or for `durations` also a duration, and then perhaps some places. It gives the type that it took.
-    SameType { durations: bool, places: bool },
-    /// From `least` to `most` values of one type. It gives `gives`, or else that type.
-    Alike { least: usize, most: usize, gives: Option<Type> },
-    /// From `least` to `most` values of any types.
-    Anything { least: usize, most: usize, gives: Type },
-    /// One of these words, and an instant.
+    /// Takes a number, or also a duration if `durations`, and returns the same type. If `places`, a count of decimal
+    /// places may follow.
+    Numeric { durations: bool, places: bool },
+    /// Takes from `min` to `max` values of one type. The result has the type `gives`, or else that of the values.
+    SameTypes { min: usize, max: usize, gives: Option<Type> },
+    /// Takes from `min` to `max` values of any types.
+    AnyTypes { min: usize, max: usize, gives: Type },
+    /// Takes one of the words in `parts`, and a timestamp.
     PartOfTime { parts: &'static [&'static str], gives: Type },
-    /// A list, and a value that can be compared.
-    Searching,
+    /// Takes a list, and a value to look for in it.
+    ListSearch,
     /// The same as the `%` operator.
     Remainder,
 }
 
+/// How a function is computed. A result of `None` is null.
 #[derive(Clone, Copy, Debug)]
-enum Body {
+enum Implementation {
+    /// A function of one float.
     Float(fn(f64) -> f64),
-    /// Takes up to three values, none of them null. One that was left out is null.
+    /// Takes up to three values, and is not called if any is null. An argument that was left out is passed as null.
     Strict(fn(&[Value; 3]) -> Option<Value>),
     /// Evaluates its own operands, and may be given nulls.
     Lazy(fn(&[Expr], &Scope<'_>) -> Option<Value>),
 }
 
+/// A function's entry in the table.
 #[derive(Debug)]
-struct Definition(&'static str, Signature, Body);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Function(&'static Definition);
-
-const fn fixed(takes: &'static [Type], optional: usize, gives: Type) -> Signature {
-    Signature::Fixed { takes, optional, gives }
+struct FunctionEntry {
+    name: &'static str,
+    signature: FunctionSignature,
+    implementation: Implementation,
 }
 
-const MANY: usize = usize::MAX;
-const OF_FLOAT: Signature = fixed(&[Type::Float], 0, Type::Float);
-const OF_TWO_FLOATS: Signature = fixed(&[Type::Float, Type::Float], 0, Type::Float);
-const OF_TEXT: Signature = fixed(&[Type::Text], 0, Type::Text);
-const TRIMMING: Signature = fixed(&[Type::Text, Type::Text], 1, Type::Text);
-const TEXT_TEST: Signature = fixed(&[Type::Text, Type::Text], 0, Type::Bool);
-const TEXT_END: Signature = fixed(&[Type::Text, Type::Int], 0, Type::Text);
-const SLICING: Signature = fixed(&[Type::Text, Type::Int, Type::Int], 1, Type::Text);
-const MEASURING: Signature = fixed(&[Type::Text], 0, Type::Int);
-const ROUNDING: Signature = Signature::SameType { durations: false, places: false };
-const ROUNDING_TO_PLACES: Signature = Signature::SameType { durations: false, places: true };
-const SIGNED: Signature = Signature::SameType { durations: true, places: false };
-const CHOOSING: Signature = Signature::Alike { least: 1, most: MANY, gives: None };
-const EXTRACTING: Signature = Signature::PartOfTime { parts: &time::EXTRACTED, gives: Type::Float };
+const fn define(name: &'static str, signature: FunctionSignature, implementation: Implementation) -> FunctionEntry {
+    FunctionEntry { name, signature, implementation }
+}
 
-/// Names that start with `operator` stand behind syntax, and cannot be called.
-static FUNCTIONS: &[Definition] = &[
-    Definition(
+/// A scalar function, or an operator that is evaluated like one. Functions are compared by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Function(&'static FunctionEntry);
+
+const fn fixed(takes: &'static [Type], optional: usize, gives: Type) -> FunctionSignature {
+    FunctionSignature::Fixed { takes, optional, gives }
+}
+
+const UNBOUNDED: usize = usize::MAX;
+const FLOAT_TO_FLOAT: FunctionSignature = fixed(&[Type::Float], 0, Type::Float);
+const TWO_FLOATS_TO_FLOAT: FunctionSignature = fixed(&[Type::Float, Type::Float], 0, Type::Float);
+const TEXT_TO_TEXT: FunctionSignature = fixed(&[Type::Text], 0, Type::Text);
+const TRIMMING: FunctionSignature = fixed(&[Type::Text, Type::Text], 1, Type::Text);
+const TEXT_TEST: FunctionSignature = fixed(&[Type::Text, Type::Text], 0, Type::Bool);
+const TEXT_END: FunctionSignature = fixed(&[Type::Text, Type::Int], 0, Type::Text);
+const SLICING: FunctionSignature = fixed(&[Type::Text, Type::Int, Type::Int], 1, Type::Text);
+const TEXT_TO_INT: FunctionSignature = fixed(&[Type::Text], 0, Type::Int);
+const ROUNDING: FunctionSignature = FunctionSignature::Numeric { durations: false, places: false };
+const ROUNDING_TO_PLACES: FunctionSignature = FunctionSignature::Numeric { durations: false, places: true };
+const SIGNED: FunctionSignature = FunctionSignature::Numeric { durations: true, places: false };
+const ONE_OF_MANY: FunctionSignature = FunctionSignature::SameTypes { min: 1, max: UNBOUNDED, gives: None };
+const EXTRACTING: FunctionSignature = FunctionSignature::PartOfTime { parts: &time::EXTRACT_PARTS, gives: Type::Float };
+
+/// A name that starts with `operator` implements that operator, and cannot be called as a function.
+static FUNCTIONS: &[FunctionEntry] = &[
+    define(
         "ABS",
         SIGNED,
-        Body::Strict(|[x, ..]| if x.position()?.is_sign_negative() { negate(x) } else { Some(x.clone()) }),
+        Implementation::Strict(|[x, ..]| if x.position()?.is_sign_negative() { negate(x) } else { Some(x.clone()) }),
     ),
-    Definition("SIGN", ROUNDING, Body::Strict(|[x, ..]| keeping_type(x, |x| if x == 0.0 { 0.0 } else { x.signum() }))),
-    Definition(
+    define(
+        "SIGN",
+        ROUNDING,
+        Implementation::Strict(|[x, ..]| keeping_type(x, |x| if x == 0.0 { 0.0 } else { x.signum() })),
+    ),
+    define(
         "ROUND",
         ROUNDING_TO_PLACES,
-        Body::Strict(|[x, places, _]| round(x, places, f64::round_ties_even, f64::round)),
+        Implementation::Strict(|[x, places, _]| round(x, places, f64::round_ties_even, f64::round)),
     ),
-    Definition("TRUNC", ROUNDING_TO_PLACES, Body::Strict(|[x, places, _]| round(x, places, f64::trunc, f64::trunc))),
-    Definition("FLOOR", ROUNDING, Body::Strict(|[x, places, _]| round(x, places, f64::floor, f64::floor))),
-    Definition("CEIL", ROUNDING, Body::Strict(|[x, places, _]| round(x, places, f64::ceil, f64::ceil))),
-    Definition("CEILING", ROUNDING, Body::Strict(|[x, places, _]| round(x, places, f64::ceil, f64::ceil))),
-    Definition("MOD", Signature::Remainder, Body::Strict(|[x, y, _]| Some(Arithmetic::Remainder.apply(x, y)))),
-    Definition("SQRT", OF_FLOAT, Body::Float(f64::sqrt)),
-    Definition("CBRT", OF_FLOAT, Body::Float(f64::cbrt)),
-    Definition("POWER", OF_TWO_FLOATS, Body::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?))))),
-    Definition("POW", OF_TWO_FLOATS, Body::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?))))),
-    Definition("EXP", OF_FLOAT, Body::Float(f64::exp)),
-    Definition("LN", OF_FLOAT, Body::Float(f64::ln)),
-    Definition("LOG", fixed(&[Type::Float, Type::Float], 1, Type::Float), Body::Strict(logarithm)),
-    Definition("LOG10", OF_FLOAT, Body::Float(f64::log10)),
-    Definition("PI", fixed(&[], 0, Type::Float), Body::Strict(|_| Some(Value::Float(std::f64::consts::PI)))),
-    Definition("SIN", OF_FLOAT, Body::Float(f64::sin)),
-    Definition("COS", OF_FLOAT, Body::Float(f64::cos)),
-    Definition("TAN", OF_FLOAT, Body::Float(f64::tan)),
-    Definition("ASIN", OF_FLOAT, Body::Float(f64::asin)),
-    Definition("ACOS", OF_FLOAT, Body::Float(f64::acos)),
-    Definition("ATAN", OF_FLOAT, Body::Float(f64::atan)),
-    Definition(
+    define(
+        "TRUNC",
+        ROUNDING_TO_PLACES,
+        Implementation::Strict(|[x, places, _]| round(x, places, f64::trunc, f64::trunc)),
+    ),
+    define("FLOOR", ROUNDING, Implementation::Strict(|[x, places, _]| round(x, places, f64::floor, f64::floor))),
+    define("CEIL", ROUNDING, Implementation::Strict(|[x, places, _]| round(x, places, f64::ceil, f64::ceil))),
+    define("CEILING", ROUNDING, Implementation::Strict(|[x, places, _]| round(x, places, f64::ceil, f64::ceil))),
+    define(
+        "MOD",
+        FunctionSignature::Remainder,
+        Implementation::Strict(|[x, y, _]| Some(Arithmetic::Remainder.apply(x, y))),
+    ),
+    define("SQRT", FLOAT_TO_FLOAT, Implementation::Float(f64::sqrt)),
+    define("CBRT", FLOAT_TO_FLOAT, Implementation::Float(f64::cbrt)),
+    define(
+        "POWER",
+        TWO_FLOATS_TO_FLOAT,
+        Implementation::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?)))),
+    ),
+    define(
+        "POW",
+        TWO_FLOATS_TO_FLOAT,
+        Implementation::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?)))),
+    ),
+    define("EXP", FLOAT_TO_FLOAT, Implementation::Float(f64::exp)),
+    define("LN", FLOAT_TO_FLOAT, Implementation::Float(f64::ln)),
+    define("LOG", fixed(&[Type::Float, Type::Float], 1, Type::Float), Implementation::Strict(logarithm)),
+    define("LOG10", FLOAT_TO_FLOAT, Implementation::Float(f64::log10)),
+    define("PI", fixed(&[], 0, Type::Float), Implementation::Strict(|_| Some(Value::Float(std::f64::consts::PI)))),
+    define("SIN", FLOAT_TO_FLOAT, Implementation::Float(f64::sin)),
+    define("COS", FLOAT_TO_FLOAT, Implementation::Float(f64::cos)),
+    define("TAN", FLOAT_TO_FLOAT, Implementation::Float(f64::tan)),
+    define("ASIN", FLOAT_TO_FLOAT, Implementation::Float(f64::asin)),
+    define("ACOS", FLOAT_TO_FLOAT, Implementation::Float(f64::acos)),
+    define("ATAN", FLOAT_TO_FLOAT, Implementation::Float(f64::atan)),
+    define(
         "ATAN2",
-        OF_TWO_FLOATS,
-        Body::Strict(|[y, x, _]| Some(Value::float(y.position()?.atan2(x.position()?)))),
+        TWO_FLOATS_TO_FLOAT,
+        Implementation::Strict(|[y, x, _]| Some(Value::float(y.position()?.atan2(x.position()?)))),
     ),
-    Definition("DEGREES", OF_FLOAT, Body::Float(f64::to_degrees)),
-    Definition("RADIANS", OF_FLOAT, Body::Float(f64::to_radians)),
-    Definition("COALESCE", CHOOSING, Body::Lazy(|operands, scope| known(operands, scope).next())),
-    Definition("LEAST", CHOOSING, Body::Lazy(|operands, scope| known(operands, scope).min_by(order))),
-    Definition("GREATEST", CHOOSING, Body::Lazy(|operands, scope| known(operands, scope).max_by(order))),
-    Definition(
+    define("DEGREES", FLOAT_TO_FLOAT, Implementation::Float(f64::to_degrees)),
+    define("RADIANS", FLOAT_TO_FLOAT, Implementation::Float(f64::to_radians)),
+    define("COALESCE", ONE_OF_MANY, Implementation::Lazy(|operands, scope| non_null_values(operands, scope).next())),
+    define(
+        "LEAST",
+        ONE_OF_MANY,
+        Implementation::Lazy(|operands, scope| non_null_values(operands, scope).min_by(compare_values)),
+    ),
+    define(
+        "GREATEST",
+        ONE_OF_MANY,
+        Implementation::Lazy(|operands, scope| non_null_values(operands, scope).max_by(compare_values)),
+    ),
+    define(
         "NULLIF",
-        Signature::Alike { least: 2, most: 2, gives: None },
-        Body::Lazy(|sides, scope| Some(sides[0].value(scope)).filter(|value| *value != *sides[1].operand(scope))),
-    ),
-    Definition("LOWER", OF_TEXT, Body::Strict(|[x, ..]| Some(Value::Text(fold_case(x.as_text()?))))),
-    Definition("UPPER", OF_TEXT, Body::Strict(|[x, ..]| Some(Value::Text(Text::from_str_to_uppercase(x.as_text()?))))),
-    Definition("LENGTH", MEASURING, Body::Strict(|[x, ..]| Some(Value::Int(text::length(x.as_text()?))))),
-    Definition("CHAR_LENGTH", MEASURING, Body::Strict(|[x, ..]| Some(Value::Int(text::length(x.as_text()?))))),
-    Definition("TRIM", TRIMMING, Body::Strict(|[x, set, _]| piece(x.as_text()?.trim_matches(among(set))))),
-    Definition("LTRIM", TRIMMING, Body::Strict(|[x, set, _]| piece(x.as_text()?.trim_start_matches(among(set))))),
-    Definition("RTRIM", TRIMMING, Body::Strict(|[x, set, _]| piece(x.as_text()?.trim_end_matches(among(set))))),
-    Definition("SUBSTRING", SLICING, Body::Strict(substring)),
-    Definition("SUBSTR", SLICING, Body::Strict(substring)),
-    Definition("LEFT", TEXT_END, Body::Strict(|[x, count, _]| end_of(x.as_text()?, int(count)?, true))),
-    Definition("RIGHT", TEXT_END, Body::Strict(|[x, count, _]| end_of(x.as_text()?, int(count)?, false))),
-    Definition("STRPOS", fixed(&[Type::Text, Type::Text], 0, Type::Int), Body::Strict(position)),
-    Definition(
-        "STARTS_WITH",
-        TEXT_TEST,
-        Body::Strict(|[x, start, _]| Some(Value::Bool(x.as_text()?.starts_with(start.as_text()?)))),
-    ),
-    Definition(
-        "REPLACE",
-        fixed(&[Type::Text; 3], 0, Type::Text),
-        Body::Strict(|[x, old, new]| text::replace(x.as_text()?, old.as_text()?, new.as_text()?).map(Value::Text)),
-    ),
-    Definition(
-        "SPLIT_PART",
-        fixed(&[Type::Text, Type::Text, Type::Int], 0, Type::Text),
-        Body::Strict(|[x, separator, n]| {
-            text::split_part(x.as_text()?, separator.as_text()?, int(n)?).map(Value::Text)
+        FunctionSignature::SameTypes { min: 2, max: 2, gives: None },
+        Implementation::Lazy(|sides, scope| {
+            Some(sides[0].value(scope)).filter(|value| *value != *sides[1].operand(scope))
         }),
     ),
-    Definition(
+    define("LOWER", TEXT_TO_TEXT, Implementation::Strict(|[x, ..]| Some(Value::Text(fold_case(x.as_text()?))))),
+    define(
+        "UPPER",
+        TEXT_TO_TEXT,
+        Implementation::Strict(|[x, ..]| Some(Value::Text(Text::from_str_to_uppercase(x.as_text()?)))),
+    ),
+    define("LENGTH", TEXT_TO_INT, Implementation::Strict(|[x, ..]| Some(Value::Int(text::length(x.as_text()?))))),
+    define("CHAR_LENGTH", TEXT_TO_INT, Implementation::Strict(|[x, ..]| Some(Value::Int(text::length(x.as_text()?))))),
+    define(
+        "TRIM",
+        TRIMMING,
+        Implementation::Strict(|[x, set, _]| text_value(x.as_text()?.trim_matches(is_trimmed(set)))),
+    ),
+    define(
+        "LTRIM",
+        TRIMMING,
+        Implementation::Strict(|[x, set, _]| text_value(x.as_text()?.trim_start_matches(is_trimmed(set)))),
+    ),
+    define(
+        "RTRIM",
+        TRIMMING,
+        Implementation::Strict(|[x, set, _]| text_value(x.as_text()?.trim_end_matches(is_trimmed(set)))),
+    ),
+    define("SUBSTRING", SLICING, Implementation::Strict(substring)),
+    define("SUBSTR", SLICING, Implementation::Strict(substring)),
+    define("LEFT", TEXT_END, Implementation::Strict(|[x, count, _]| text_end(x.as_text()?, as_int(count)?, true))),
+    define("RIGHT", TEXT_END, Implementation::Strict(|[x, count, _]| text_end(x.as_text()?, as_int(count)?, false))),
+    define("STRPOS", fixed(&[Type::Text, Type::Text], 0, Type::Int), Implementation::Strict(position)),
+    define(
+        "STARTS_WITH",
+        TEXT_TEST,
+        Implementation::Strict(|[x, start, _]| Some(Value::Bool(x.as_text()?.starts_with(start.as_text()?)))),
+    ),
+    define(
+        "REPLACE",
+        fixed(&[Type::Text; 3], 0, Type::Text),
+        Implementation::Strict(|[x, old, new]| {
+            text::replace(x.as_text()?, old.as_text()?, new.as_text()?).map(Value::Text)
+        }),
+    ),
+    define(
+        "SPLIT_PART",
+        fixed(&[Type::Text, Type::Text, Type::Int], 0, Type::Text),
+        Implementation::Strict(|[x, separator, n]| {
+            text::split_part(x.as_text()?, separator.as_text()?, as_int(n)?).map(Value::Text)
+        }),
+    ),
+    define(
         "CONCAT",
-        Signature::Anything { least: 1, most: MANY, gives: Type::Text },
-        Body::Lazy(|operands, scope| text::concatenate(known(operands, scope)).map(Value::Text)),
+        FunctionSignature::AnyTypes { min: 1, max: UNBOUNDED, gives: Type::Text },
+        Implementation::Lazy(|operands, scope| text::concatenate(non_null_values(operands, scope)).map(Value::Text)),
     ),
-    Definition(
+    define(
         "LIST_CONTAINS",
-        Signature::Searching,
-        Body::Strict(|[x, item, _]| Some(Value::Bool(items(x)?.contains(item)))),
+        FunctionSignature::ListSearch,
+        Implementation::Strict(|[x, item, _]| Some(Value::Bool(as_list(x)?.contains(item)))),
     ),
-    Definition(
+    define(
         "CARDINALITY",
         fixed(&[Type::List], 0, Type::Int),
-        Body::Strict(|[x, ..]| Some(Value::Int(items(x)?.len() as i64))),
+        Implementation::Strict(|[x, ..]| Some(Value::Int(as_list(x)?.len() as i64))),
     ),
-    Definition("CHANCE", fixed(&[Type::Object, Type::Text], 0, Type::Float), Body::Strict(chance)),
-    Definition("EXTRACT", EXTRACTING, Body::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float))),
-    Definition(
+    define("CHANCE", fixed(&[Type::Object, Type::Text], 0, Type::Float), Implementation::Strict(chance)),
+    define(
+        "EXTRACT",
+        EXTRACTING,
+        Implementation::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float)),
+    ),
+    define(
         "DATE_PART",
         EXTRACTING,
-        Body::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float)),
+        Implementation::Strict(|[part, x, _]| time::extract(part.as_text()?, x).map(Value::Float)),
     ),
-    Definition(
+    define(
         "DATE_TRUNC",
-        Signature::PartOfTime { parts: &time::TRUNCATED, gives: Type::Timestamp },
-        Body::Strict(|[part, x, _]| match x {
+        FunctionSignature::PartOfTime { parts: &time::TRUNCATE_PARTS, gives: Type::Timestamp },
+        Implementation::Strict(|[part, x, _]| match x {
             Value::Timestamp(instant) => time::truncate(part.as_text()?, *instant).map(Value::Timestamp),
             _ => None,
         }),
     ),
-    Definition("operator -", SIGNED, Body::Strict(|[x, ..]| negate(x))),
-    Definition(
+    define("operator -", SIGNED, Implementation::Strict(|[x, ..]| negate(x))),
+    define(
         "operator ||",
-        Signature::Anything { least: 2, most: 2, gives: Type::Text },
-        Body::Strict(|sides| text::concatenate(sides.iter().cloned()).map(Value::Text)),
+        FunctionSignature::AnyTypes { min: 2, max: 2, gives: Type::Text },
+        Implementation::Strict(|sides| text::concatenate(sides.iter().cloned()).map(Value::Text)),
     ),
-    Definition("operator LIKE", TEXT_TEST, Body::Lazy(|sides, scope| like(sides, scope, text::like))),
-    Definition(
+    define("operator LIKE", TEXT_TEST, Implementation::Lazy(|sides, scope| like(sides, scope, text::like))),
+    define(
         "operator ILIKE",
         TEXT_TEST,
-        Body::Lazy(|sides, scope| like(sides, scope, |x, pattern| text::like(&fold_case(x), &fold_case(pattern)))),
+        Implementation::Lazy(|sides, scope| {
+            like(sides, scope, |x, pattern| text::like(&fold_case(x), &fold_case(pattern)))
+        }),
     ),
-    Definition(
+    define(
         "operator IS NULL",
-        Signature::Anything { least: 1, most: 1, gives: Type::Bool },
-        Body::Lazy(|operands, scope| Some(Value::Bool(operands[0].operand(scope).is_null()))),
+        FunctionSignature::AnyTypes { min: 1, max: 1, gives: Type::Bool },
+        Implementation::Lazy(|operands, scope| Some(Value::Bool(operands[0].operand(scope).is_null()))),
     ),
-    Definition(
+    define(
         "operator IS DISTINCT FROM",
-        Signature::Alike { least: 2, most: 2, gives: Some(Type::Bool) },
-        Body::Lazy(|sides, scope| Some(Value::Bool(sides[0].operand(scope) != sides[1].operand(scope)))),
+        FunctionSignature::SameTypes { min: 2, max: 2, gives: Some(Type::Bool) },
+        Implementation::Lazy(|sides, scope| Some(Value::Bool(sides[0].operand(scope) != sides[1].operand(scope)))),
     ),
 ];
 
 impl Function {
+    /// The callable function of this name, in any letter case.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let plain = !name.contains(' ');
-        FUNCTIONS.iter().find(|known| plain && known.0.eq_ignore_ascii_case(name)).map(Self)
+        let is_callable = !name.contains(' ');
+        FUNCTIONS.iter().find(|known| is_callable && known.name.eq_ignore_ascii_case(name)).map(Self)
     }
 
-    pub(crate) fn behind(operator: &str) -> Self {
+    /// The function that implements an operator, such as `||`.
+    pub(crate) fn for_operator(operator: &str) -> Self {
         FUNCTIONS.iter().map(Self).find(|known| known.operator() == Some(operator)).expect("every operator is listed")
     }
 
@@ -207,29 +277,31 @@ impl Function {
     }
 
     pub(crate) fn name(self) -> &'static str {
-        self.0.0
+        self.0.name
     }
 
+    /// The operator that this function implements, or `None` if it is called by name.
     pub(crate) fn operator(self) -> Option<&'static str> {
         self.name().strip_prefix("operator ")
     }
 
-    pub(crate) fn signature(self) -> Signature {
-        self.0.1
+    pub(crate) fn signature(self) -> FunctionSignature {
+        self.0.signature
     }
 
+    /// Whether the function works on text, and so may be slow on a long one.
     pub(crate) fn takes_text(self) -> bool {
         match self.signature() {
-            Signature::Fixed { takes, .. } => takes.contains(&Type::Text),
-            other => matches!(other, Signature::Anything { gives: Type::Text, .. }),
+            FunctionSignature::Fixed { takes, .. } => takes.contains(&Type::Text),
+            other => matches!(other, FunctionSignature::AnyTypes { gives: Type::Text, .. }),
         }
     }
 
     pub(super) fn apply(self, operands: &[Expr], scope: &Scope<'_>) -> Value {
-        let result = match self.0.2 {
-            Body::Float(compute) => operands[0].operand(scope).position().map(compute).map(Value::float),
-            Body::Lazy(compute) => compute(operands, scope),
-            Body::Strict(compute) => {
+        let result = match self.0.implementation {
+            Implementation::Float(compute) => operands[0].operand(scope).position().map(compute).map(Value::float),
+            Implementation::Lazy(compute) => compute(operands, scope),
+            Implementation::Strict(compute) => {
                 let values =
                     [0, 1, 2].map(|index| operands.get(index).map_or(Value::Null, |operand| operand.value(scope)));
                 if values[..operands.len()].iter().any(Value::is_null) { None } else { compute(&values) }
@@ -253,19 +325,20 @@ impl Hash for Function {
     }
 }
 
-fn known(operands: &[Expr], scope: &Scope<'_>) -> impl Iterator<Item = Value> {
+/// The values of the operands, without the nulls.
+fn non_null_values(operands: &[Expr], scope: &Scope<'_>) -> impl Iterator<Item = Value> {
     operands.iter().map(|operand| operand.value(scope)).filter(|value| !value.is_null())
 }
 
-fn order(a: &Value, b: &Value) -> Ordering {
+fn compare_values(a: &Value, b: &Value) -> Ordering {
     a.compare(b).unwrap_or(Ordering::Equal)
 }
 
-fn int(value: &Value) -> Option<i64> {
+fn as_int(value: &Value) -> Option<i64> {
     if let Value::Int(number) = value { Some(*number) } else { None }
 }
 
-fn items(value: &Value) -> Option<&[Value]> {
+fn as_list(value: &Value) -> Option<&[Value]> {
     if let Value::List(items) = value { Some(items) } else { None }
 }
 
@@ -277,17 +350,20 @@ fn negate(value: &Value) -> Option<Value> {
     }
 }
 
+/// Computes on the number as a float, and converts the result back if the number was an INT.
 fn keeping_type(value: &Value, compute: impl Fn(f64) -> f64) -> Option<Value> {
     let result = compute(value.position()?);
-    if int(value).is_some() { Value::exact_int(result).map(Value::Int) } else { Some(Value::float(result)) }
+    if as_int(value).is_some() { Value::exact_int(result).map(Value::Int) } else { Some(Value::float(result)) }
 }
 
-/// As in PostgreSQL, a float rounds to a whole number in binary, and to places as the decimal that it prints as.
+/// Rounds by `to_whole` if `places` is null, and else by `to_places`. As in PostgreSQL, a float is rounded to a whole
+/// number in binary, and to decimal places as the decimal that it prints as.
 fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(f64) -> f64) -> Option<Value> {
-    match (value, int(places)) {
+    match (value, as_int(places)) {
         (Value::Int(_), None | Some(0..)) => Some(value.clone()),
         (Value::Int(number), Some(places)) => {
-            // Exactly, since a float would lose digits. Only whether the rest reaches a half is left to the rule.
+            // Integer arithmetic keeps every digit. `to_places` only decides the rounding, from whether the remainder
+            // reaches half a unit.
             let number = i128::from(*number);
             let unit = 10_i128.pow(places.unsigned_abs().min(20) as u32);
             let halves = (2 * (number % unit) / unit) as f64;
@@ -303,44 +379,53 @@ fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(
     }
 }
 
+/// `LOG(x)` in base 10, or `LOG(base, x)`.
 fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
     let first = first.position().filter(|&number| number > 0.0)?;
     let Some(number) = second.position() else { return Some(Value::float(first.log10())) };
-    // The quotient of two rounded logarithms can miss a whole power.
-    let near = number.log2() / first.log2();
-    Some(Value::float(if near.is_finite() && first.powf(near.round()) == number { near.round() } else { near }))
+    // The quotient of two rounded logarithms can be slightly off where the exact result is a whole number.
+    let quotient = number.log2() / first.log2();
+    Some(Value::float(if quotient.is_finite() && first.powf(quotient.round()) == number {
+        quotient.round()
+    } else {
+        quotient
+    }))
 }
 
+/// `CHANCE`: the probability that a distribution gives the named state.
 fn chance([distribution, state, _]: &[Value; 3]) -> Option<Value> {
-    let (Value::Object(fields), state) = (distribution, state.as_text()?) else { return None };
+    let state = state.as_text()?;
+    let Value::Object(fields) = distribution else { return None };
     fields.iter().find(|(name, _)| same_name(name, state)).map(|(_, chance)| Value::Float(*chance))
 }
 
-fn piece(text: &str) -> Option<Value> {
+fn text_value(text: &str) -> Option<Value> {
     Some(Value::Text(text.into()))
 }
 
-fn among(set: &Value) -> impl Fn(char) -> bool {
+/// Tests whether a character is one that `TRIM` removes: one of `set`, or a space if `set` was left out.
+fn is_trimmed(set: &Value) -> impl Fn(char) -> bool {
     move |character| set.as_text().unwrap_or(" ").contains(character)
 }
 
 fn substring([whole, start, count]: &[Value; 3]) -> Option<Value> {
-    let end = match int(count) {
+    let end = match as_int(count) {
         Some(..0) => return None,
-        Some(count) => int(start)?.saturating_add(count),
+        Some(count) => as_int(start)?.saturating_add(count),
         None => i64::MAX,
     };
-    Some(Value::Text(text::between(whole.as_text()?, int(start)?, end)))
+    Some(Value::Text(text::between(whole.as_text()?, as_int(start)?, end)))
 }
 
-/// A negative count means all but that many.
-fn end_of(whole: &str, count: i64, left: bool) -> Option<Value> {
+/// `LEFT` or `RIGHT`: `count` characters from that end. A negative count drops as many from the other end.
+fn text_end(whole: &str, count: i64, is_left: bool) -> Option<Value> {
     let length = text::length(whole);
     let kept = if count < 0 { (length + count).max(0) } else { count.min(length) };
-    let start = if left { 1 } else { length - kept + 1 };
+    let start = if is_left { 1 } else { length - kept + 1 };
     Some(Value::Text(text::between(whole, start, start + kept)))
 }
 
+/// `STRPOS`: where `part` first occurs, counted in characters from 1, or 0 if it does not.
 fn position([whole, part, _]: &[Value; 3]) -> Option<Value> {
     let whole = whole.as_text()?;
     Some(Value::Int(whole.find(part.as_text()?).map_or(0, |start| text::length(&whole[..start]) + 1)))

@@ -1,10 +1,13 @@
-//! Checked expressions and their evaluation. Names are already positions, and literals are numbered constants.
-//! Evaluation cannot fail: what SQL would raise as an error is null.
+//! Checked expressions and their evaluation.
+//!
+//! The checker has replaced names with indices and literals with numbered constants. To evaluate an [`Expr`], a caller
+//! gathers the values in a [`Scope`], and calls [`Expr::value`], or [`Expr::holds`] for a condition. Evaluation cannot
+//! fail: what SQL would raise as an error is null.
 
 mod function;
 mod noise;
 mod operator;
-mod show;
+mod print;
 mod text;
 mod time;
 
@@ -14,19 +17,20 @@ use std::cmp::Ordering;
 use surmise_event::{Event, Type, Value};
 
 pub use function::Function;
-pub(crate) use function::Signature;
+pub(crate) use function::FunctionSignature;
 pub use operator::{Arithmetic, Comparison};
-pub use show::Labels;
+pub use print::Labels;
 pub use text::Regex;
 
+/// A type-checked expression. The indices in it refer to the slices of a [`Scope`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Null,
     True,
-    /// Of the event at hand.
+    /// A column of the current event.
     Column(usize),
     Constant(usize),
-    /// What the operator supplies: a reading of earlier events, or a property of a window.
+    /// A value that the operator supplies, such as a register of a run or an aggregate of a window.
     Slot(usize),
     /// The result of a running function.
     Running(usize),
@@ -34,20 +38,22 @@ pub enum Expr {
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Compare(Comparison, Box<[Expr; 2]>),
-    /// Compares the true value of a noisy column, on the left, with something certain.
+    /// Compares the true value of a noisy column, on the left, with an exact threshold. Plain evaluation uses the
+    /// reported value, and [`Expr::formula`] accounts for the noise.
     Noisy {
         column: usize,
         comparison: Comparison,
         threshold: Box<Expr>,
     },
     Arithmetic(Arithmetic, Box<[Expr; 2]>),
-    /// `list` is a constant: a sorted list with no nulls.
+    /// `list` is the index of a constant that is a sorted list with no nulls.
     In {
         subject: Box<Expr>,
         list: usize,
     },
+    /// `MATCHES`: whether the regular expression is found in a text.
     Matches(Box<Expr>, Regex),
-    /// A group of the first match.
+    /// `REGEXP_EXTRACT`: the capture group of this number in the first match.
     Extract(Box<Expr>, Regex, u32),
     /// Conditions and results in turn, then the result for `ELSE`.
     Case(Vec<Expr>),
@@ -58,18 +64,24 @@ pub enum Expr {
 /// Everything that an expression can read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope<'a> {
+    /// The values of the current event.
     pub columns: &'a [Value],
+    /// The query's constants.
     pub constants: &'a [Value],
+    /// The values that the operator supplies.
     pub slots: &'a [Value],
+    /// The results of the running functions.
     pub running: &'a [Value],
 }
 
 impl<'a> Scope<'a> {
+    /// A scope that has only an event and constants.
     #[inline]
     pub fn of(event: &'a Event, constants: &'a [Value]) -> Self {
         Self::over(event.values(), constants)
     }
 
+    /// The same as [`Self::of`], from an event's values.
     #[inline]
     pub fn over(columns: &'a [Value], constants: &'a [Value]) -> Self {
         Self { columns, constants, ..Self::default() }
@@ -77,18 +89,19 @@ impl<'a> Scope<'a> {
 }
 
 impl Expr {
+    /// Evaluates the expression.
     #[inline]
     pub fn value(&self, scope: &Scope<'_>) -> Value {
         self.operand(scope).into_owned()
     }
 
-    /// A condition holds only when it is true.
+    /// Whether a condition is true. A null does not hold.
     #[inline]
     pub fn holds(&self, scope: &Scope<'_>) -> bool {
         self.truth(scope) == Some(true)
     }
 
-    /// The value, borrowed where it is stored.
+    /// Evaluates the expression, and borrows the value if the scope already has it.
     #[inline(always)]
     pub fn operand<'a>(&self, scope: &Scope<'a>) -> Cow<'a, Value> {
         match self.stored(scope) {
@@ -97,6 +110,7 @@ impl Expr {
         }
     }
 
+    /// The value, if the expression is a plain reference into the scope.
     #[inline(always)]
     fn stored<'a>(&self, scope: &Scope<'a>) -> Option<&'a Value> {
         match *self {
@@ -135,6 +149,7 @@ impl Expr {
         }
     }
 
+    /// Evaluates a condition, with `None` for null. Comparisons are the hot case, so they are inlined.
     #[inline]
     fn truth(&self, scope: &Scope<'_>) -> Option<bool> {
         match self {
@@ -150,8 +165,8 @@ impl Expr {
         match self {
             Expr::True => Some(true),
             Expr::Not(operand) => operand.truth(scope).map(|truth| !truth),
-            Expr::And(parts) => settle(parts, false, scope),
-            Expr::Or(parts) => settle(parts, true, scope),
+            Expr::And(parts) => three_valued_fold(parts, false, scope),
+            Expr::Or(parts) => three_valued_fold(parts, true, scope),
             Expr::Noisy { column, comparison, threshold } => {
                 comparison.apply(&scope.columns[*column], &threshold.operand(scope))
             }
@@ -170,6 +185,7 @@ impl Expr {
         }
     }
 
+    /// The direct subexpressions.
     pub fn children(&self) -> &[Expr] {
         match self {
             Expr::Null | Expr::True | Expr::Column(_) | Expr::Constant(_) | Expr::Slot(_) | Expr::Running(_) => &[],
@@ -187,9 +203,12 @@ impl Expr {
     /// Visits this expression and every one inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
         visit(self);
-        self.children().iter().for_each(|child| child.walk(visit));
+        for child in self.children() {
+            child.walk(visit);
+        }
     }
 
+    /// Whether this expression or any inside it is `wanted`.
     pub fn contains(&self, wanted: &impl Fn(&Expr) -> bool) -> bool {
         wanted(self) || self.children().iter().any(|child| child.contains(wanted))
     }
@@ -198,12 +217,14 @@ impl Expr {
         self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. }))
     }
 
+    /// Whether the expression reads a slot or a running function, and so depends on more than the current event.
     pub fn reads_slots(&self) -> bool {
         self.contains(&|part| matches!(part, Expr::Slot(_) | Expr::Running(_)))
     }
 
-    /// The parts of `column <comparison> other`, where `other` does not read the event.
+    /// Splits `column <comparison> other` into those parts, provided that `other` does not read the current event.
     pub fn against_column(&self) -> Option<(usize, Comparison, &Expr)> {
+        // RENAME: as_column_comparison
         match self {
             Expr::Compare(comparison, sides) if let [Expr::Column(column), other] = &**sides => {
                 (!other.reads_event()).then_some((*column, *comparison, other))
@@ -212,6 +233,7 @@ impl Expr {
         }
     }
 
+    /// Whether the expression tests a noisy column.
     pub fn is_noisy(&self) -> bool {
         self.contains(&|part| matches!(part, Expr::Noisy { .. }))
     }
@@ -221,8 +243,9 @@ impl Expr {
     }
 }
 
-/// Three-valued `AND` and `OR`: one part with the deciding truth settles it, and else a null leaves it unknown.
-fn settle(parts: &[Expr], deciding: bool, scope: &Scope<'_>) -> Option<bool> {
+/// SQL's `AND` (`deciding` is false) or `OR` (`deciding` is true). A part that equals `deciding` decides the result.
+/// Failing that, a null part makes the result null.
+fn three_valued_fold(parts: &[Expr], deciding: bool, scope: &Scope<'_>) -> Option<bool> {
     let mut result = Some(!deciding);
     for part in parts {
         match part.truth(scope) {

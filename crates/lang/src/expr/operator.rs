@@ -1,9 +1,10 @@
-//! Comparison, arithmetic and casts: the types that each takes, and what it gives.
+//! Comparison, arithmetic and casts: the types that each accepts, and how each is evaluated.
 
 use std::cmp::Ordering;
 
 use surmise_event::{Duration, Timestamp, Type, Unit, Value};
 
+/// A comparison operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     Equal,
@@ -15,6 +16,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    /// Compares two values. The result is `None` if either is null, or if they are not comparable.
     #[inline]
     pub fn apply(self, left: &Value, right: &Value) -> Option<bool> {
         if let (Self::Equal, Value::Text(left), Value::Text(right)) = (self, left, right) {
@@ -55,6 +57,7 @@ impl Comparison {
     }
 }
 
+/// An arithmetic operator, on numbers, timestamps and durations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arithmetic {
     Add,
@@ -65,6 +68,7 @@ pub enum Arithmetic {
 }
 
 impl Arithmetic {
+    /// The type of the result, or `None` if the operator does not apply to these types.
     pub(crate) fn result_type(self, left: Type, right: Type) -> Option<Type> {
         use Type::{Duration, Float, Int, Null, Timestamp};
         match (left, self, right) {
@@ -80,6 +84,7 @@ impl Arithmetic {
         }
     }
 
+    /// Computes the result, which is null on overflow, on division by zero, or if an operand is null.
     #[inline]
     pub fn apply(self, left: &Value, right: &Value) -> Value {
         match (left, right) {
@@ -91,16 +96,17 @@ impl Arithmetic {
         }
     }
 
+    /// The cases off the hot path: times, durations, mixed numbers, and the division of integers.
     fn on_others(self, left: &Value, right: &Value) -> Option<Value> {
         let inexact = self.on_floats(left.position()?, right.position()?);
-        let length = |micros: Option<i64>| micros.map(Duration::from_micros).map(Value::Duration);
+        let duration = |micros: Option<i64>| micros.map(Duration::from_micros).map(Value::Duration);
         match (left, right) {
             (Value::Timestamp(time), Value::Duration(offset)) | (Value::Duration(offset), Value::Timestamp(time)) => {
                 Timestamp::from_micros(self.on_ints(time.micros(), offset.micros())?).map(Value::Timestamp)
             }
-            (Value::Timestamp(a), Value::Timestamp(b)) => length(self.on_ints(a.micros(), b.micros())),
+            (Value::Timestamp(a), Value::Timestamp(b)) => duration(self.on_ints(a.micros(), b.micros())),
             (Value::Duration(_), Value::Duration(_)) if self == Self::Divide => Some(Value::float(inexact)),
-            (Value::Duration(a), Value::Duration(b)) => length(self.on_ints(a.micros(), b.micros())),
+            (Value::Duration(a), Value::Duration(b)) => duration(self.on_ints(a.micros(), b.micros())),
             (Value::Duration(_), _) | (_, Value::Duration(_)) => {
                 Duration::from_fractional_micros(inexact).map(Value::Duration)
             }
@@ -151,11 +157,11 @@ impl super::Expr {
     }
 }
 
-/// Times and durations convert to and from numbers as seconds.
+/// Evaluates a `CAST`, which is null if it fails. Timestamps and durations convert to and from numbers as seconds.
 pub(super) fn cast(value: Value, kind: Type) -> Value {
     let converted = match (value, kind) {
         (Value::Null, _) => None,
-        (value, Type::Text) => Some(Value::Text(super::text::spelt(&value))),
+        (value, Type::Text) => Some(Value::Text(super::text::to_text(&value))),
         (Value::Text(text), _) => parse(text.trim(), kind),
         (Value::Bool(truth), Type::Int) => Some(Value::Int(truth.into())),
         (Value::Int(number), Type::Bool) => Some(Value::Bool(number != 0)),

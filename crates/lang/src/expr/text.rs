@@ -1,4 +1,4 @@
-//! Functions and tests on text. Positions count characters from 1.
+//! The text functions, `LIKE` and regular expressions. Positions count characters from 1.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -12,8 +12,9 @@ use crate::limits;
 pub struct Regex(Arc<regex::Regex>);
 
 impl Regex {
+    /// Compiles `source`. The error is a one-line cause for a diagnostic.
     pub(crate) fn new(source: &str) -> Result<Self, String> {
-        match regex::RegexBuilder::new(source).size_limit(limits::COMPILED_REGEX_BYTES).build() {
+        match regex::RegexBuilder::new(source).size_limit(limits::MAX_COMPILED_REGEX_BYTES).build() {
             Ok(regex) => Ok(Self(Arc::new(regex))),
             Err(error) => {
                 Err(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
@@ -21,7 +22,7 @@ impl Regex {
         }
     }
 
-    /// At least as many as the classes that compiling this would have to extend to both letter cases.
+    /// An upper bound on the character classes that compiling `source` would have to extend to both letter cases.
     pub(crate) fn caseless_classes(source: &str) -> usize {
         let sets_flag = |group: &str| group.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'i');
         if !source.split("(?").skip(1).any(sets_flag) {
@@ -38,10 +39,12 @@ impl Regex {
         self.0.is_match(text)
     }
 
+    /// The number of capture groups, not counting the whole match.
     pub(crate) fn groups(&self) -> u32 {
         self.0.captures_len() as u32 - 1
     }
 
+    /// The text of a capture group in the first match. Group 0 is the whole match.
     pub(super) fn extract(&self, text: &str, group: u32) -> Option<Text> {
         Some(self.0.captures(text)?.get(group as usize)?.as_str().into())
     }
@@ -61,11 +64,12 @@ impl Hash for Regex {
     }
 }
 
-/// `%` is any text, `_` any character, and a backslash makes the next character plain.
+/// SQL's `LIKE`: `%` matches any text, `_` matches any character, and a backslash escapes the next character.
 pub(super) fn like(text: &str, pattern: &str) -> bool {
     let mut text = text.chars();
     let mut pattern = pattern.chars();
-    // Only the latest `%` ever needs to take more: whatever an earlier one could take, it can too.
+    // On a mismatch, only the latest `%` takes one more character: it can take whatever an earlier `%` could have.
+    // `retry` has the text and the pattern that follow it.
     let mut retry = None;
     loop {
         let fits = match pattern.next() {
@@ -92,7 +96,7 @@ pub(super) fn like(text: &str, pattern: &str) -> bool {
 }
 
 /// The value as `CAST(... AS TEXT)` gives it.
-pub(super) fn spelt(value: &Value) -> Text {
+pub(super) fn to_text(value: &Value) -> Text {
     match value {
         Value::Null => Text::default(),
         Value::Text(text) => text.clone(),
@@ -103,11 +107,12 @@ pub(super) fn spelt(value: &Value) -> Text {
     }
 }
 
+/// Joins the parts as text. The result is `None` if it would be over the limit for a computed text.
 pub(super) fn concatenate(parts: impl Iterator<Item = Value>) -> Option<Text> {
     let mut whole = Text::default();
     for part in parts {
-        whole.push_str(&spelt(&part));
-        if whole.len() > limits::COMPUTED_TEXT_BYTES {
+        whole.push_str(&to_text(&part));
+        if whole.len() > limits::MAX_COMPUTED_TEXT_BYTES {
             return None;
         }
     }
@@ -125,15 +130,16 @@ pub(super) fn length(text: &str) -> i64 {
     text.chars().count() as i64
 }
 
+/// `REPLACE`. The result is `None` if it would be over the limit for a computed text.
 pub(super) fn replace(text: &str, old: &str, new: &str) -> Option<Text> {
     if old.is_empty() {
         return Some(text.into());
     }
     let growth = text.matches(old).count() * new.len().saturating_sub(old.len());
-    (text.len() + growth <= limits::COMPUTED_TEXT_BYTES).then(|| text.replace(old, new).into())
+    (text.len() + growth <= limits::MAX_COMPUTED_TEXT_BYTES).then(|| text.replace(old, new).into())
 }
 
-/// A negative position counts from the end.
+/// `SPLIT_PART`. Parts count from 1, or from the end if `position` is negative. Position 0 gives `None`.
 pub(super) fn split_part(text: &str, separator: &str, position: i64) -> Option<Text> {
     let skipped = position.unsigned_abs().checked_sub(1)? as usize;
     let part = match (separator, position > 0) {

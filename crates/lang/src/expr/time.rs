@@ -1,13 +1,16 @@
-//! Parts of instants, in UTC.
+//! `EXTRACT` and `DATE_TRUNC`, which work on the parts of a timestamp in UTC.
 
 use jiff::civil::{DateTime, date};
 use jiff::tz::Offset;
 use surmise_event::{Duration, Timestamp, Value};
 
-pub(crate) const EXTRACTED: [&str; 10] =
+/// The parts that `EXTRACT` accepts.
+pub(crate) const EXTRACT_PARTS: [&str; 10] =
     ["epoch", "year", "month", "day", "hour", "minute", "second", "dow", "isodow", "doy"];
-pub(crate) const TRUNCATED: [&str; 7] = ["year", "month", "week", "day", "hour", "minute", "second"];
+/// The parts that `DATE_TRUNC` accepts.
+pub(crate) const TRUNCATE_PARTS: [&str; 7] = ["year", "month", "week", "day", "hour", "minute", "second"];
 
+/// A part of a timestamp, or the seconds in a duration.
 pub(super) fn extract(part: &str, value: &Value) -> Option<f64> {
     let Value::Timestamp(time) = value else { return value.position().map(|micros| micros / 1e6) };
     let civil = time.civil();
@@ -26,6 +29,7 @@ pub(super) fn extract(part: &str, value: &Value) -> Option<f64> {
     })
 }
 
+/// Rounds a timestamp down to the start of its `part`. Weeks start on Monday.
 pub(super) fn truncate(part: &str, time: Timestamp) -> Option<Timestamp> {
     let civil = time.civil();
     let down_to = |seconds: i64| time.minus(Duration::from_micros(time.micros().rem_euclid(seconds * 1_000_000)));

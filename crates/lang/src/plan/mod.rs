@@ -1,13 +1,15 @@
-//! Checked statements. A query is a template and its constants, so that queries that differ only in constants
-//! share everything that is compiled from the template.
+//! Checked statements, in the form that the engine runs.
+//!
+//! A [`Definition`] is a [`Source`] or a [`Query`]. A query is a [`Template`] and its constants, so that queries that
+//! differ only in constants share everything that is compiled from the template.
 
-mod ends;
 mod junction_tree;
 mod model;
 mod monitor;
+mod options;
 mod pattern;
-mod reading;
 mod recovery;
+mod register;
 mod timing;
 mod window;
 
@@ -17,91 +19,104 @@ use std::sync::Arc;
 use surmise_event::{Duration, Schema, StreamId, Text, Value};
 
 use crate::expr::Expr;
-pub use ends::{Allowance, Ends, Start, TOPIC_NAME_RULE, is_topic_name};
-pub(crate) use junction_tree::entries;
+pub(crate) use junction_tree::table_size;
 pub use junction_tree::{Clique, JunctionTree, joint};
 pub use model::{Chances, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
 pub use monitor::{Band, Monitor};
+pub use options::{Allowance, QueryOptions, Start, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Attachment, Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
-pub use reading::{Fold, Reading, Readings};
 pub use recovery::{Method, Recovery, Selected, Signature};
+pub use register::{Fold, Reading, Registers};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
 pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
 
+/// A checked `CREATE` statement, as the catalog keeps it.
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub name: Text,
-    /// As it was written, without the closing `;`.
+    /// The statement as it was written, without the closing `;`.
     pub text: Box<str>,
-    /// The same for the same definition, however it is spaced and commented.
+    /// A stable hash of the definition that ignores spacing and comments. Row ids depend on it.
     pub fingerprint: u64,
     pub body: Body,
 }
 
+/// What a statement defines: a stream that publishers write, or a query over other streams.
 #[derive(Clone, Debug)]
 pub enum Body {
     Source(Box<Source>),
     Query(Query),
 }
 
-/// A stream that publishers write.
+/// A checked `CREATE STREAM`: a stream that publishers write.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub schema: Arc<Schema>,
     pub topic: Text,
     pub start: Start,
+    /// How far out of order an event may arrive before it is late.
     pub lateness: Duration,
-    /// `None`: its silence never moves time.
+    /// How long the stream may have no events before it is idle. With `None`, it is never idle.
     pub idle: Option<Duration>,
-    pub thinning: Thinning,
-    /// The longest that an edge filter stays in force.
+    pub thinning: Thinning, // RENAME: edge_filtering
+    /// The maximum time for which an edge filter stays in force.
     pub heartbeat: Duration,
-    /// Set where the records are Avro or Protobuf with no id of their schema.
+    /// The schema of Avro or Protobuf records that carry no schema id.
     pub schema_file: Option<SchemaFile>,
 }
 
+/// The file that holds a stream's Avro or Protobuf schema.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SchemaFile {
-    /// Below the server's directory of schemas. It ends in `.avsc` or `.proto`.
+    /// The path below the server's `schema_dir`. It ends in `.avsc` or `.proto`.
     pub path: Text,
-    /// Of a `.proto`. With none, its first.
+    /// The message to read from a `.proto` file. `None` means the file's first message.
     pub message: Option<Text>,
 }
 
-/// When edges may hold back readings that would change no monitor's rows.
+/// A stream's `thinning` option: when edges may hold back readings that would change no monitor's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Thinning {
-    /// While only monitors read the stream.
+    // RENAME: EdgeFiltering
+    /// Edges filter only while every reader of the stream is a monitor.
     Auto,
     Always,
     Never,
 }
 
+/// A checked statement that reads streams and gives rows: any kind but `CREATE STREAM`.
 #[derive(Clone, Debug)]
 pub struct Query {
     pub template: Arc<Template>,
+    /// The literals, which [`Expr::Constant`] refers to by index.
     pub constants: Arc<[Value]>,
+    /// The `WITHIN`, or zero if there is none. For an [`Episode`] it is the maximum duration.
     pub within: Duration,
+    /// The minimum probability of a row.
     pub confidence: f64,
-    /// The same for queries whose first steps are written alike, which belong in one column of a cluster.
-    pub affinity: u64,
-    pub ends: Option<Box<Ends>>,
+    /// A stable hash of the first step's tokens. It places the query on the grid, so that queries with the same first
+    /// step are in the same statement group and share the work of matching it.
+    pub affinity: u64, // RENAME: first_step_hash
+    /// `None` if the query has no `START FROM`, `INTO` or `BUDGET`, as most do not.
+    pub ends: Option<Box<QueryOptions>>, // RENAME: options
 }
 
-/// Patterns find events, and the output makes rows of them.
+/// A query without its constants. The patterns find events, and the output makes rows of them.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Template {
-    /// The first is the `FROM` clause. The output may have more, as for the events that open a `DURING` window.
-    /// Last come those for `UNLESS PRECEDED BY` and each `LOOKUP`.
+    /// The first pattern is the `FROM` clause. The output may need more, such as one for the events that open a
+    /// `DURING` window. Last come the patterns for `UNLESS PRECEDED BY` and for each `LOOKUP`.
     pub patterns: Vec<Arc<Pattern>>,
     pub output: Output,
     /// The selected items, and after them the row's time unless an item is named `time`.
     pub schema: Arc<Schema>,
     /// Whether a row's probability can be under 1.
     pub uncertain: bool,
+    /// The `THROTTLE`: the minimum time between two rows of one key.
     pub throttle: Option<Duration>,
 }
 
+/// The operator that turns the matches of a template's patterns into rows.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Output {
     Matches(Projection),
@@ -114,7 +129,8 @@ pub enum Output {
     Episode(Box<Episode>),
 }
 
-/// `WHERE condition FOR length`. Its patterns find the events that can begin or end an episode.
+/// `WHERE condition FOR length`: a row for each stretch of time in which the condition holds that long. The template's
+/// patterns find the events that can begin or end such a stretch.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Episode {
     pub condition: Expr,
@@ -123,8 +139,9 @@ pub struct Episode {
 }
 
 impl Output {
-    /// What becomes of the events that a pattern of one step finds for it, in a few words.
+    /// For `explain`: what this output does with the events of the one-step pattern at index `pattern`.
     pub fn use_of(&self, pattern: usize) -> &'static str {
+        // RENAME: describe_pattern
         match self {
             Self::Matches(_) => "one step, so it holds no runs",
             Self::Windows(_) if pattern > 0 => "its events open windows",
@@ -138,8 +155,8 @@ impl Output {
         }
     }
 
-    /// The names that its rows have as values.
-    pub(crate) fn labels(&self) -> Vec<&Text> {
+    /// The names from the statement that its rows carry as values: constraints, states or signatures.
+    pub(crate) fn row_labels(&self) -> Vec<&Text> {
         match self {
             Self::Matches(_) | Self::Windows(_) | Self::Join(_) | Self::Episode(_) => Vec::new(),
             Self::Timing(timing) => timing.constraints.iter().map(|constraint| &constraint.name).collect(),
@@ -150,29 +167,36 @@ impl Output {
     }
 }
 
-/// Makes a row of each match. Its expressions see the last bound event, the readings, and the running functions.
+/// A `SELECT` that makes a row of each match. Its expressions read the last bound event, the registers and the running
+/// functions.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Projection {
-    pub readings: Readings,
-    /// Inner ones come first.
+    pub readings: Registers, // RENAME: registers
+    /// The running functions, each after those that its arguments call.
     pub running: Vec<Running>,
     pub items: Vec<Expr>,
+    /// Whether the statement has `EMIT CHANGES`.
     pub only_changes: bool,
 }
 
 impl Projection {
+    /// Whether a row depends on earlier events of its key, so that the operator keeps state for each key.
     pub fn remembers_keys(&self) -> bool {
+        // RENAME: has_keyed_state
         self.only_changes || !self.running.is_empty()
     }
 }
 
 impl Query {
+    /// The query's own `BUDGET`, which is unlimited if it has none.
     pub fn allowance(&self) -> Allowance {
+        // RENAME: budget
         self.ends.as_ref().map_or(Allowance::ANY, |ends| ends.budget)
     }
 
-    /// How long after its own time a row may come, which the statements that read it must allow for.
+    /// How long after its own time a row may be emitted. The watermark of its readers is held back by as much.
     pub fn lag(&self) -> Duration {
+        // RENAME: watermark_lag
         match &self.template.output {
             Output::Recovery(recovery) if recovery.interpolates() => self.within,
             Output::Recovery(_) | Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => Duration::ZERO,
@@ -180,12 +204,13 @@ impl Query {
         }
     }
 
-    /// The longest that a row can come after the last event that it depends on.
+    /// The maximum time between the last event that a row depends on and the emission of the row.
     pub fn reach(&self) -> Duration {
+        // RENAME: max_row_delay
         match &self.template.output {
             Output::Matches(_) => {
-                let quiet_for = self.template.patterns[0].quiet_for.unwrap_or_default();
-                Duration::from_micros(self.within.micros() + quiet_for.micros())
+                let absence_timeout = self.template.patterns[0].quiet_for.unwrap_or_default();
+                Duration::from_micros(self.within.micros() + absence_timeout.micros())
             }
             Output::Timing(_) => self.within,
             Output::Episode(episode) => episode.length,
@@ -209,17 +234,18 @@ impl Template {
         self.schema.time.unwrap_or(self.schema.columns.len())
     }
 
-    /// About how many plain events one of its events is worth, in work.
+    /// The approximate cost of processing one event, where an event of a plain filter costs 1.
     pub fn effort(&self) -> usize {
+        // RENAME: cost_per_event
         1 + match &self.output {
             Output::Model(model) => model.step_cost / 500,
-            Output::Timing(timing) => timing.pairs_for_an_event as usize / 20,
+            Output::Timing(timing) => timing.pairs_per_event as usize / 20,
             Output::Recovery(recovery) => recovery.window * recovery.signatures.len() / 500,
             _ => 0,
         }
     }
 
-    /// False for a plain filter, which takes events as they come.
+    /// Whether events must reach the query in time order. Only a plain filter can take them as they arrive.
     pub fn needs_order(&self) -> bool {
         match &self.output {
             Output::Matches(projection) => {
@@ -249,6 +275,7 @@ impl Template {
 }
 
 impl Definition {
+    /// The columns of a source's events, or of a query's rows.
     pub fn schema(&self) -> &Arc<Schema> {
         match &self.body {
             Body::Source(source) => &source.schema,
@@ -260,7 +287,7 @@ impl Definition {
         if let Body::Query(query) = &self.body { query.template.model() } else { None }
     }
 
-    /// Whether its events may not have happened.
+    /// Whether the stream's events, or the query's rows, can have a probability under 1.
     pub fn uncertain(&self) -> bool {
         match &self.body {
             Body::Source(source) => source.schema.probability.is_some(),
@@ -275,6 +302,7 @@ pub struct Input {
     pub id: StreamId,
     pub name: Text,
     pub schema: Arc<Schema>,
+    /// Whether the stream's events can have a probability under 1.
     pub uncertain: bool,
 }
 

@@ -7,7 +7,7 @@ use surmise_event::Text;
 use super::JunctionTree;
 use crate::expr::Expr;
 
-/// A float, never NaN, that can be part of a template.
+/// A float that is never NaN, and so can be `Eq` and `Hash` as part of a template.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Number(pub f64);
 
@@ -15,22 +15,26 @@ impl Eq for Number {}
 
 impl Hash for Number {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // Adding zero makes -0 into 0, which it equals.
+        // -0 equals 0, so they must hash alike. Adding zero turns -0 into 0.
         (self.0 + 0.0).to_bits().hash(state);
     }
 }
 
+/// A model. Each event is one step: it updates the belief of its key, and gives a row with the prediction.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Model {
     pub variables: Vec<Variable>,
-    /// The variables that `PREV` names, in order. The belief is their joint, in which the last varies fastest.
+    /// The indices of the variables that some `PREV` reads, in ascending order. The belief that is carried from step to
+    /// step is their joint distribution, in which the last variable varies fastest.
     pub carried: Vec<usize>,
+    /// The plan for exact inference in one step.
     pub tree: JunctionTree,
     /// About how many products and sums a step takes.
     pub(crate) step_cost: usize,
+    /// The columns of `PARTITION BY`. A shared model's pattern has no key, but the model still has this one.
     pub key: Vec<usize>,
     pub has_lookups: bool,
-    /// The key's columns and the selected items. `state` and `distribution` follow them.
+    /// The key's columns and the selected items. In a row, `state` and `distribution` follow them.
     pub items: Vec<Expr>,
     pub prediction: Prediction,
     /// What follows `FROM`, as it was written.
@@ -43,25 +47,31 @@ impl Model {
         self.variables.iter().any(|variable| matches!(variable.table, Table::Learned { is_shared: true, .. }))
     }
 
-    /// How many rows the variable's table has. In their order, the last parent varies fastest.
+    /// How many combinations of states the variable's parents have. Its table has a distribution for each, ordered so
+    /// that the last parent varies fastest.
     pub fn rows(&self, variable: &Variable) -> usize {
+        // RENAME: parent_combinations
         variable.parents.iter().map(|parent| self.variables[parent.variable].states.len()).product()
     }
 }
 
+/// A discrete random variable of a model.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Variable {
     pub name: Text,
     pub states: Vec<Text>,
+    /// How an event gives evidence for the variable. `None` for a hidden variable.
     pub observation: Option<Observation>,
+    /// The `INITIAL` distribution, which `PREV` reads at a key's first step.
     pub initial: Option<Chances>,
     pub parents: Vec<Parent>,
     pub table: Table,
 }
 
-/// States with their chances, which sum to 1. A state that is left out has none.
-pub type Chances = Vec<(usize, Number)>;
+/// Indices of states with their probabilities, which sum to 1. A state that is left out has probability 0.
+pub type Chances = Vec<(usize, Number)>; // RENAME: SparseDistribution
 
+/// A variable at this step, or at the previous one if `is_previous`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Parent {
     pub variable: usize,
@@ -69,42 +79,54 @@ pub struct Parent {
 }
 
 impl Parent {
+    /// The parent as a program names it: `v` or `PREV(v)`.
     pub fn spelt(self, variables: &[Variable]) -> String {
+        // RENAME: display_name
         let name = &variables[self.variable].name;
         if self.is_previous { format!("PREV({name})") } else { name.to_string() }
     }
 }
 
+/// A variable's `FROM`: the value of an event that is evidence for its states.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Observation {
     pub value: Expr,
-    /// The corners of each state's trapezoid. Empty for a text.
+    /// The corners of each state's trapezoidal membership function. Empty if the value is a text, which names a state.
     pub memberships: Vec<[Number; 4]>,
-    /// From the variable's name to the end of its states, and its `FROM`, as they were written.
+    /// The source text from the variable's name to the end of its states, and then that of its `FROM`.
     pub text: Box<str>,
 }
 
+/// Where a variable's conditional probability table comes from.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Table {
-    /// The first that applies gives a row. With none, it is uniform.
+    /// For each combination of the parents' states, the first rule that applies gives the distribution. If none
+    /// applies, the distribution is uniform.
     Rules(Vec<Rule>),
+    /// The table is learned from the events.
     Learned {
-        kept: Number,
+        /// The factor of `FORGET`, by which the counts are multiplied at each step.
+        kept: Number, // RENAME: forgetting_factor
+        /// Whether all keys learn one table.
         is_shared: bool,
     },
 }
 
+/// `IF parent IS state AND ... THEN distribution`. An `ELSE` has no conditions.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
-    /// Places among the parents, each at most once, with the state that each must have.
+    /// Pairs of an index into the variable's parents and the state that this parent must have. No parent is there
+    /// twice.
     pub conditions: Vec<(usize, usize)>,
-    pub row: Chances,
+    pub row: Chances, // RENAME: distribution
 }
 
+/// A model's `PREDICT` clause.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Prediction {
     pub variable: usize,
-    /// `None` for the most probable.
+    /// The state of `PREDICT v IS state`. `None` means the most probable state.
     pub state: Option<usize>,
+    /// Whether the prediction is for the next step, and not for this one.
     pub is_next: bool,
 }

@@ -1,4 +1,4 @@
-//! A checked `CREATE MONITOR`.
+//! A checked `CREATE MONITOR`, which tests the readings of objects against ranges.
 
 use std::cmp::Ordering;
 
@@ -6,23 +6,25 @@ use surmise_event::{Text, Value};
 
 use super::Number;
 
+/// A monitor's columns and constraints.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Monitor {
-    /// The columns of `VALUE` and `PER`.
+    /// The column of `VALUE`, which holds the reading.
     pub value: usize,
+    /// The column of `PER`, which names the object that was measured.
     pub per: usize,
     pub bands: Vec<Band>,
-    /// The places of the `EACH` bands.
-    pub each: Vec<usize>,
-    /// In order, the objects that bands name, each with the place of such a band.
-    pub(crate) named: Vec<(Value, usize)>,
+    /// The indices of the `EACH` bands, which apply to every object.
+    pub each: Vec<usize>, // RENAME: each_bands
+    /// Each object that a band names, with the index of that band, sorted by object.
+    pub(crate) bands_by_object: Vec<(Value, usize)>,
 }
 
-/// One constraint.
+/// A monitor's constraint: a value must lie from `low` to `high`, with at least this confidence.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Band {
     pub name: Text,
-    /// None for `EACH`, and two for the first less the second.
+    /// Empty for `EACH`. With one object the value is its reading, and with two it is the first's minus the second's.
     pub objects: Vec<Value>,
     pub low: Number,
     pub high: Number,
@@ -30,9 +32,10 @@ pub struct Band {
 }
 
 impl Monitor {
-    /// The places of the bands that name this object.
+    /// The indices of the bands that name this object.
     pub fn naming<'a>(&'a self, object: &'a Value) -> impl Iterator<Item = usize> + 'a {
-        let first = self.named.partition_point(|(named, _)| named.compare(object) == Some(Ordering::Less));
-        self.named[first..].iter().take_while(move |(named, _)| named == object).map(|(_, band)| *band)
+        // RENAME: bands_naming
+        let first = self.bands_by_object.partition_point(|(other, _)| other.compare(object) == Some(Ordering::Less));
+        self.bands_by_object[first..].iter().take_while(move |(other, _)| other == object).map(|(_, band)| *band)
     }
 }

@@ -1,99 +1,127 @@
-//! A checked `FROM` clause.
+//! A checked `FROM` clause, which the matcher compiles into an automaton.
+//!
+//! A pattern is a sequence of steps. A step has one member, or several if it is a `ONE OF` or an `ALL OF`. A member is
+//! a stream and a condition, and binds the events that satisfy it.
 
 use std::ops::Range;
 
 use surmise_event::{Delay, Duration, Key, Text, Value};
 
-use super::{Input, Readings};
+use super::{Input, Registers};
 use crate::expr::Expr;
 
+/// A sequence of steps that the matcher looks for among each key's events.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     pub steps: Vec<Step>,
     /// The members of all steps, in the order written. A plain step has one.
     pub members: Vec<Member>,
     /// What the conditions read of the events bound so far.
-    pub readings: Readings,
+    pub readings: Registers, // RENAME: registers
     pub emit: Emit,
-    /// The `FOR` of a last `THEN NOT`.
-    pub quiet_for: Option<Duration>,
+    /// The `FOR` of a final `THEN NOT`: how long no such event may come.
+    pub quiet_for: Option<Duration>, // RENAME: absence_timeout
+    /// The `UNLESS PRECEDED BY` of the first step.
     pub unless: Option<Box<Unless>>,
     pub purpose: Purpose,
 }
 
+/// What a pattern's matches are used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
-    /// Its matches go to the statement's output.
+    /// The matches go to the statement's output.
     Output,
-    /// It fills one of the statement's tables with the latest event for each value of a column.
+    /// The pattern fills the statement's lookup table `table` with the latest event for each value of the column `on`.
     Lookup { table: usize, on: usize },
-    /// It finds what the statement's `UNLESS PRECEDED BY` looks back on, for this long.
-    Precedent { kept: Duration, is_correlated: bool },
+    /// The pattern finds the earlier events that the statement's `UNLESS PRECEDED BY` looks for.
+    Precedent {
+        /// How long each event is kept.
+        kept: Duration, // RENAME: retention
+        /// Whether [`Unless::condition`] has parts left to test on the kept events.
+        is_correlated: bool,
+    },
 }
 
-/// What keeps a first event from starting a run.
+/// `UNLESS PRECEDED BY`: an event starts no run if a matching event of `input` came up to `within` before it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Unless {
     pub within: Duration,
     pub input: Input,
-    /// The parts of its condition that are noisy or read the first event. They are tested on an earlier event.
+    /// The conjuncts that are noisy or read the run's first event. They are tested on each earlier event.
     pub condition: Vec<Expr>,
-    pub readings: Readings,
+    /// What `condition` reads of the run's first event.
+    pub readings: Registers, // RENAME: registers
 }
 
-/// Where a member's events get the columns of one lookup.
+/// How the columns of one `LOOKUP` are appended to a member's events.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Attachment {
+    /// The index of the lookup among those of the statement.
     pub table: usize,
     /// The event's column whose value is looked up.
     pub on: usize,
+    /// How many columns are appended.
     pub width: usize,
 }
 
 impl Pattern {
-    /// The filter of a member whose condition reads no other event.
+    /// A pattern of one step. The member's condition must read no other event.
     pub(crate) fn of_one(member: Member) -> Self {
         Self::of_each(Connector::Then, vec![member])
     }
 
-    /// A plain step for each member.
+    /// A pattern with a plain step for each member, joined by `connector`.
     pub(crate) fn of_each(connector: Connector, members: Vec<Member>) -> Self {
-        let step = |place: usize| {
-            let connector = if place == 0 { Connector::Then } else { connector };
-            Step { connector, members: place..place + 1, all_of: false, repeat: None }
+        let step = |index: usize| {
+            let connector = if index == 0 { Connector::Then } else { connector };
+            Step { connector, members: index..index + 1, all_of: false, repeat: None }
         };
         Self::of((0..members.len()).map(step).collect(), members)
     }
 
+    /// A pattern for the statement's output, with `EMIT ALL` and no registers.
     pub(crate) fn of(steps: Vec<Step>, members: Vec<Member>) -> Self {
-        let readings = Readings::default();
-        Self { steps, members, readings, emit: Emit::All, quiet_for: None, unless: None, purpose: Purpose::Output }
+        Self {
+            steps,
+            members,
+            readings: Registers::default(),
+            emit: Emit::All,
+            quiet_for: None,
+            unless: None,
+            purpose: Purpose::Output,
+        }
     }
 
     /// Whether a match's probability can be under 1.
     pub(crate) fn is_uncertain(&self) -> bool {
-        let doubts = |unless: &Unless| unless.input.uncertain || unless.condition.iter().any(Expr::is_noisy);
-        self.members.iter().any(Member::is_uncertain) || self.unless.as_deref().is_some_and(doubts)
+        let is_uncertain = |unless: &Unless| unless.input.uncertain || unless.condition.iter().any(Expr::is_noisy);
+        self.members.iter().any(Member::is_uncertain) || self.unless.as_deref().is_some_and(is_uncertain)
     }
 
-    /// Whether it reads or writes what its statement remembers of other events.
+    /// Whether the pattern reads or writes its statement's side state: lookup tables, and the events kept for `UNLESS
+    /// PRECEDED BY`.
     pub fn recalls(&self) -> bool {
+        // RENAME: uses_side_state
         self.purpose != Purpose::Output
             || self.unless.is_some()
             || self.members.iter().any(|member| !member.attachments.is_empty())
     }
 
+    /// Whether every match is a single event, so that the pattern holds no runs.
     #[inline]
     pub fn is_filter(&self) -> bool {
         matches!(&self.steps[..], [step] if !step.all_of && step.repeat.is_none())
     }
 }
 
+/// One step of a pattern.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Step {
-    /// `Then` for the first step.
+    /// How the step follows the one before it. The first step has `Then`.
     pub connector: Connector,
+    /// The step's part of [`Pattern::members`].
     pub members: Range<usize>,
+    /// Whether every member must bind an event (`ALL OF`), and not just one of them.
     pub all_of: bool,
     pub repeat: Option<Repeat>,
 }
@@ -105,21 +133,30 @@ impl Step {
     }
 }
 
+/// How a step follows the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Connector {
+    /// `NEXT`: the step takes the very next event, or the run ends.
     Next,
+    /// `THEN`: the step takes the first event that satisfies it.
     Then,
+    /// `THEN ANY`: each event that satisfies the step gives a run of its own.
     ThenAny,
+    /// `THEN NOT`: an event that satisfies the step ends the run.
     ThenNot,
 }
 
+/// A step's quantifier, such as `+` or `{2,5}`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Repeat {
-    pub least: u32,
-    pub most: Option<u32>,
+    pub least: u32, // RENAME: min
+    /// `None` if there is no upper bound.
+    pub most: Option<u32>, // RENAME: max
+    /// Whether no other event may come between the repeats.
     pub consecutive: bool,
 }
 
+/// The `EMIT` policy, which chooses among matches that overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Emit {
     All,
@@ -128,46 +165,51 @@ pub enum Emit {
     Disjoint,
 }
 
+/// A stream and a condition on its events.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     /// The alias, or else the stream's name.
     pub label: Text,
-    /// Its columns are the stream's own, and then those of each attachment.
+    /// The stream. Its schema has the stream's own columns, and then those of each attachment.
     pub input: Input,
     pub attachments: Vec<Attachment>,
-    /// Where this stream has the key's columns.
+    /// The indices of the `PARTITION BY` columns in this stream.
     pub key: Vec<usize>,
-    /// The condition, cut at its `AND`s.
+    /// The condition, split at its `AND`s.
     pub conjuncts: Vec<Expr>,
 }
 
 impl Member {
-    /// How many of its columns are the stream's own.
+    /// How many columns the stream has of its own, without the attachments.
     pub fn width(&self) -> usize {
         self.input.schema.columns.len() - self.attachments.iter().map(|attached| attached.width).sum::<usize>()
     }
 
-    /// Whether its events may not have happened, or may not satisfy it.
+    /// Whether an event may not have happened, or may satisfy the condition with a probability under 1.
     pub(crate) fn is_uncertain(&self) -> bool {
         self.input.uncertain || self.conjuncts.iter().any(Expr::is_noisy)
     }
 
-    /// Whether this cannot be told from the event as it was published.
+    /// Whether `expr` reads a column that a lookup attaches, and so cannot be evaluated on the event as published.
     pub fn is_looked_up(&self, expr: &Expr) -> bool {
+        // RENAME: reads_lookup
         let width = self.width();
         !self.attachments.is_empty() && expr.contains(&|part| matches!(part, Expr::Column(column) if *column >= width))
     }
 
+    /// Whether the event with these values belongs to `key`.
     #[inline]
     pub fn has_key(&self, values: &[Value], key: &[Value]) -> bool {
         self.key.iter().zip(key).all(|(&column, value)| values[column] == *value)
     }
 
+    /// The stream's `DELAY`, or a delay of zero if it declares none.
     #[inline]
     pub fn delay(&self) -> &Delay {
         self.input.schema.delay.as_deref().unwrap_or_else(|| Delay::none())
     }
 
+    /// The key of the event with these values.
     #[inline]
     pub fn key_of(&self, values: &[Value]) -> Key {
         match self.key[..] {

@@ -1,24 +1,25 @@
-//! Checked statements over uncertain time: `TIMING` and `JOIN`. Lengths are microseconds.
+//! Checked statements over uncertain time: `TIMING` and `JOIN`. Durations are in microseconds.
 
 use std::hash::{Hash, Hasher};
 
 use surmise_event::Text;
 use surmise_prob::ViolationWindow;
 
-use super::{Projection, Readings};
+use super::{Projection, Registers};
 use crate::expr::Expr;
 
-/// Its roles are the members of the statement's one pattern, which finds the first that an event satisfies.
+/// A checked `CREATE TIMING`. Its roles are the members of the statement's one pattern, and an event fills the first
+/// role whose condition it satisfies.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Timing {
     pub constraints: Vec<Constraint>,
-    /// In the order of their first constraints.
+    /// The constraint graph, sorted by each edge's first constraint.
     pub edges: Vec<Edge>,
-    /// The most pairs of shapes of delay that the searches for one event's violation times look at.
-    pub pairs_for_an_event: u64,
+    /// The maximum number of pairs of delays that are compared to find one event's violation times.
+    pub pairs_per_event: u64,
 }
 
-/// The role `to` occurs at most `slack` after the role `from`, with that confidence.
+/// The role `to` must occur at most `slack` after the role `from`, with at least this confidence.
 #[derive(Debug, PartialEq)]
 pub struct Constraint {
     pub name: Text,
@@ -26,16 +27,17 @@ pub struct Constraint {
     pub to: usize,
     pub slack: i64,
     pub confidence: f64,
-    /// For each family of delays that `from` may have, without the slack.
+    /// The violation window for each family of delays that `from` may have, without the slack.
     pub windows: Vec<ViolationWindow>,
 }
 
 impl Constraint {
-    /// How long after `from` is detected `to` can still be.
+    /// The violation window over all families of delays, with the slack: how long after `from` is detected `to` can
+    /// still be detected.
     pub fn window(&self) -> ViolationWindow {
-        let widened = |so_far: ViolationWindow, own: &ViolationWindow| ViolationWindow {
-            least: so_far.least.min(own.least),
-            most: so_far.most.max(own.most),
+        let widened = |so_far: ViolationWindow, next: &ViolationWindow| ViolationWindow {
+            least: so_far.least.min(next.least),
+            most: so_far.most.max(next.most),
         };
         self.windows.iter().fold(self.windows[0], widened).plus(self.slack)
     }
@@ -50,33 +52,35 @@ impl Hash for Constraint {
     }
 }
 
-/// A bound on how long after the role `from` the role `to` can be detected.
+/// An edge of the constraint graph: a bound on how long after the role `from` the role `to` can be detected.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Edge {
     pub from: usize,
     pub to: usize,
-    /// The constraints that it follows from: one if it is derived, and more if it is implied.
+    /// The indices of the constraints that give the bound: one for a derived edge, and more for an implied edge.
     pub path: Vec<usize>,
-    /// What those after the first add to the first's violation time.
-    pub rest: i64,
+    /// What the constraints after the first add to the first's violation time.
+    pub rest: i64, // RENAME: tail_length
     pub window: ViolationWindow,
+    /// `None` if the edge must be watched.
     pub pruned: Option<Pruned>,
 }
 
 /// Why an edge need not be watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pruned {
-    /// Another between the same roles is never longer.
+    /// Another edge between the same roles is never longer.
     Longer,
-    /// A part of its path is always violated no later.
+    /// A part of the edge's path is always violated no later than the whole.
     Preempted,
 }
 
-/// Each side is a pattern of one step. In the readings, the sides are the members 0 and 1.
+/// A checked `JOIN`. Each side is a pattern of one step. In the registers, the sides are the members 0 and 1.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Join {
-    /// The parts of the second side's condition that need the first side's event, and what they read of it.
+    /// The conjuncts of the second side's condition that can be tested only once there is a pair.
     pub condition: Vec<Expr>,
-    pub readings: Readings,
+    /// What `condition` reads of the first side's event.
+    pub readings: Registers, // RENAME: registers
     pub projection: Projection,
 }

@@ -1,58 +1,70 @@
-//! Checked windows and running functions.
+//! Checked windows, aggregates and running functions, which the `surmise-window` crate computes.
 
 use surmise_event::{Duration, Type};
 
 use super::Number;
 use crate::expr::Expr;
 
+/// The output of a subscription that has a `WINDOW`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub bounds: Bounds,
     pub aggregates: Vec<Aggregate>,
-    /// What `having` and `items` read.
+    /// What each [`Expr::Slot`] in `having` and `items` stands for.
     pub slots: Vec<WindowSlot>,
     pub having: Option<Expr>,
     pub items: Vec<Expr>,
+    /// Whether the statement has `EMIT CHANGES`.
     pub only_changes: bool,
-    /// Whether it is uncertain which events it holds. Aggregates are then expected values, and `having` is a
-    /// test of the true count.
+    /// Whether it is uncertain which events a window holds. Aggregates are then expected values, and `having` is a test
+    /// of the true count.
     pub uncertain: bool,
 }
 
+/// The kind of a window, which says where it starts and ends.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Bounds {
-    /// `TUMBLE` hops by its size.
+    /// `HOP`, or `TUMBLE`, for which `every` equals `size`.
     Hop {
         size: Duration,
         every: Duration,
-        /// How long after a key's last event its empty windows still end.
+        /// `EMIT EMPTY FOR`: how long after a key's last event its empty windows still give rows.
         empty_for: Duration,
     },
     Sliding(Duration),
     Rows(u32),
+    /// A window ends after a gap of this length.
     Session(Duration),
+    /// A window lasts while this expression keeps its value.
     State(Expr),
-    /// The length, over the event that opens the window.
+    /// An event of another stream opens a window. The expression, evaluated on that event, is the length.
     During(Expr),
 }
 
+/// A value that `SELECT` or `HAVING` reads of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WindowSlot {
+    /// The column at this index of `PARTITION BY`.
     Key(usize),
     Start,
     End,
+    /// The value of a `STATE` window's expression.
     State,
+    /// An index into [`Window::aggregates`].
     Aggregate(usize),
 }
 
+/// A call of an aggregate function in a window's `SELECT` or `HAVING`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Aggregate {
     pub function: Aggregation,
     pub argument: Expr,
     pub argument_type: Type,
+    /// The condition of `FILTER (WHERE ...)`.
     pub filter: Option<Expr>,
 }
 
+/// An aggregate function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aggregation {
     CountAll,
@@ -68,21 +80,25 @@ pub enum Aggregation {
     List,
     Sample,
     Extrapolate,
+    /// The share is from 0 to 1.
     Percentile(Number),
 }
 
+/// A function in a filter's `SELECT` whose result depends on the earlier events of the key.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Running {
+    // RENAME: RunningFunction
     Lag(Expr),
     Latest(Expr),
-    /// These two have a period, in values.
+    /// `MOVING_AVG`, with its period as a number of values.
     MovingAverage(Expr, usize),
+    /// `RSI`, with its period as a number of values.
     RelativeStrength(Expr, usize),
     Ewma {
         value: Expr,
         alpha: Expr,
     },
-    /// Each zone is a name and its two bounds.
+    /// Each zone is a name, a lower bound and an upper bound.
     Zone {
         value: Expr,
         zones: Vec<[Expr; 3]>,

@@ -1,22 +1,26 @@
-//! Statements as they were written.
+//! The syntax tree: statements as they were written, with spans for diagnostics and with names not yet resolved.
+//!
+//! A type whose name ends in `Decl` is the unchecked form of something that the checker turns into a plan. The trees of
+//! delays, timings, models, monitors and recoveries are beside their grammars.
 
 use std::mem::discriminant;
 
 use surmise_event::{Duration, NoiseShape, Text, Type, Value, same_name};
 
-use super::delay::Delay;
-use super::timing::Timing;
+use super::delay::DelayDecl;
+use super::timing::TimingDecl;
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
 use crate::plan::{Connector, Repeat, Start, Thinning};
 
+/// A value, and where the program has it.
 #[derive(Clone, Debug)]
 pub(crate) struct Spanned<T> {
     pub(crate) value: T,
     pub(crate) span: Span,
 }
 
-/// Names are equal whatever their case and place.
+/// An identifier, without its quotes. Two names are equal if they differ only in letter case or span.
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
     pub(crate) text: Text,
@@ -24,6 +28,7 @@ pub(crate) struct Name {
 }
 
 impl Name {
+    /// Whether this is the name `other`, ignoring letter case.
     pub(crate) fn is(&self, other: &str) -> bool {
         same_name(&self.text, other)
     }
@@ -45,17 +50,19 @@ impl std::fmt::Display for Name {
     }
 }
 
+/// What follows a statement's name, for each kind of statement.
 #[derive(Debug)]
-pub(crate) enum Body {
-    Stream(Box<Stream>),
-    Subscription(Box<Subscription>),
-    Timing(Box<Timing>),
-    Model(Box<super::model::Model>),
-    Monitor(Box<super::monitor::Monitor>),
-    Recovery(Box<super::recovery::Recovery>),
+pub(crate) enum StatementDecl {
+    Stream(Box<StreamDecl>),
+    Subscription(Box<SubscriptionDecl>),
+    Timing(Box<TimingDecl>),
+    Model(Box<super::model::ModelDecl>),
+    Monitor(Box<super::monitor::MonitorDecl>),
+    Recovery(Box<super::recovery::RecoveryDecl>),
 }
 
-impl Body {
+impl StatementDecl {
+    /// The clauses that all queries share. A stream has none.
     pub(crate) fn clauses(&self) -> Option<&Clauses> {
         match self {
             Self::Stream(_) => None,
@@ -67,14 +74,14 @@ impl Body {
         }
     }
 
-    /// The streams that it reads.
+    /// The names of all the streams that the statement reads.
     pub(crate) fn inputs(&self) -> Vec<&Name> {
         let lookups = self.clauses().into_iter().flat_map(|clauses| &clauses.lookups);
-        self.subjects().into_iter().chain(lookups.map(|lookup| &lookup.stream)).collect()
+        self.main_inputs().into_iter().chain(lookups.map(|lookup| &lookup.stream)).collect()
     }
 
-    /// The same, without those that it only looks up.
-    pub(crate) fn subjects(&self) -> Vec<&Name> {
+    /// The names of the streams that the statement reads, other than through a `LOOKUP`.
+    pub(crate) fn main_inputs(&self) -> Vec<&Name> {
         match self {
             Self::Stream(_) => Vec::new(),
             Self::Subscription(subscription) => subscription.inputs().collect(),
@@ -86,15 +93,16 @@ impl Body {
     }
 }
 
+/// `CREATE STREAM`: the columns, and each option of `WITH` that was given.
 #[derive(Debug, Default)]
-pub(crate) struct Stream {
-    pub(crate) columns: Vec<Column>,
+pub(crate) struct StreamDecl {
+    pub(crate) columns: Vec<ColumnDecl>,
     pub(crate) time: Option<Name>,
     pub(crate) probability: Option<Name>,
     pub(crate) topic: Option<Spanned<Text>>,
     pub(crate) start: Option<Start>,
     pub(crate) lateness: Option<Duration>,
-    /// The inner `None` is `NEVER`.
+    /// `Some(None)` is `idle = NEVER`.
     pub(crate) idle: Option<Option<Duration>>,
     pub(crate) thinning: Option<Thinning>,
     pub(crate) heartbeat: Option<Spanned<Duration>>,
@@ -105,67 +113,78 @@ pub(crate) struct Stream {
     pub(crate) missing: Option<Spanned<Text>>,
     pub(crate) schema: Option<Spanned<Text>>,
     pub(crate) message: Option<Spanned<Text>>,
+    /// `Some` if the stream has `envelope = CLOUDEVENTS`.
     pub(crate) cloud_events: Option<()>,
 }
 
-/// What follows a column's `FROM` or `AS`.
+/// Where a column's value comes from: what follows its `FROM` or `AS`.
 #[derive(Debug)]
-pub(crate) enum Origin {
+pub(crate) enum ColumnSource {
+    /// A path into the record's value.
     Field(Vec<Text>),
+    /// A path into the record's key.
     Key(Vec<Text>),
     Header(Text),
     RecordTime,
-    /// With a hash of its words.
-    Computed(Node, u64),
+    /// An expression, and a stable hash of its tokens.
+    Computed(ExprNode, u64),
 }
 
+/// One column of `CREATE STREAM`.
 #[derive(Debug)]
-pub(crate) struct Column {
+pub(crate) struct ColumnDecl {
     pub(crate) name: Name,
     pub(crate) kind: Type,
-    pub(crate) origin: Option<Spanned<Origin>>,
+    pub(crate) source: Option<Spanned<ColumnSource>>,
     pub(crate) format: Option<Spanned<Text>>,
-    pub(crate) noise: Option<(NoiseShape, Node)>,
-    pub(crate) delay: Option<Delay>,
+    /// The shape of the noise, and its spread.
+    pub(crate) noise: Option<(NoiseShape, ExprNode)>,
+    pub(crate) delay: Option<DelayDecl>,
 }
 
-/// Those that any statement which reads streams may have.
+/// The clauses that any statement which reads streams may have.
 #[derive(Debug, Default)]
 pub(crate) struct Clauses {
+    /// The columns of `PARTITION BY`.
     pub(crate) key: Option<Vec<KeyPart>>,
-    pub(crate) lookups: Vec<Lookup>,
+    pub(crate) lookups: Vec<LookupDecl>,
     pub(crate) throttle: Option<Duration>,
     pub(crate) within: Option<Spanned<Duration>>,
     pub(crate) confidence: Option<Spanned<f64>>,
     pub(crate) start: Option<Start>,
+    /// The kind of destination, with the topic's name or the webhook's URL.
     pub(crate) into: Option<(Destination, Spanned<Text>)>,
+    /// Whether `INTO` ends in `AS CLOUDEVENTS`.
     pub(crate) cloud_events: bool,
     pub(crate) budget: Option<crate::plan::Allowance>,
-    /// A hash of the first step's words.
-    pub(crate) first_step_wording: u64,
+    /// A stable hash of the first step's tokens, which places the statement on the grid.
+    pub(crate) first_step_hash: u64,
 }
 
-/// One column of a key: the names that it goes by, each perhaps for one step only. There is at least one.
+/// One column of `PARTITION BY`, such as `a.id = order_id`. It has at least one pair of an optional step alias and the
+/// column's name.
 #[derive(Debug)]
 pub(crate) struct KeyPart(pub(crate) Vec<(Option<Name>, Name)>);
 
 impl KeyPart {
-    /// What a row calls it.
+    /// The first of the names, which is the column's name in a row.
     pub(crate) fn name(&self) -> &Name {
         &self.0[0].1
     }
 }
 
+/// `LOOKUP stream label ON event_column = lookup_column`.
 #[derive(Debug)]
-pub(crate) struct Lookup {
+pub(crate) struct LookupDecl {
     pub(crate) stream: Name,
-    /// Its alias, or else its stream's name.
+    /// The alias, or else the stream's name.
     pub(crate) label: Name,
-    /// The column of the statement's event, and the column of this stream that must equal it.
-    pub(crate) own: Name,
-    pub(crate) other: Name,
+    pub(crate) event_column: Name,
+    /// The same as `event_column`, if only one name was written.
+    pub(crate) lookup_column: Name,
 }
 
+/// What `INTO` sends rows to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Destination {
     Topic,
@@ -173,30 +192,34 @@ pub(crate) enum Destination {
 }
 
 impl Clauses {
+    /// The columns of `PARTITION BY`, or none if there is no such clause.
     pub(crate) fn key(&self) -> &[KeyPart] {
         self.key.as_deref().unwrap_or_default()
     }
 }
 
+/// `CREATE SUBSCRIPTION`.
 #[derive(Debug, Default)]
-pub(crate) struct Subscription {
-    pub(crate) items: Vec<Item>,
-    pub(crate) steps: Vec<Step>,
-    /// Where `JOIN` stands between the first two steps.
+pub(crate) struct SubscriptionDecl {
+    pub(crate) items: Vec<SelectItem>,
+    pub(crate) steps: Vec<StepDecl>,
+    /// The span of the word `JOIN`, if it stands between the first two steps.
     pub(crate) join: Option<Span>,
     pub(crate) clauses: Clauses,
-    /// `UNLESS PRECEDED BY`, and its `FOR`.
-    pub(crate) unless: Option<Spanned<(Member, Duration)>>,
-    pub(crate) emit: Option<Spanned<Policy>>,
+    /// The member of `UNLESS PRECEDED BY`, and the duration of its `FOR`.
+    pub(crate) unless: Option<Spanned<(MemberDecl, Duration)>>,
+    pub(crate) emit: Option<Spanned<EmitPolicy>>,
+    /// The duration of `EMIT EMPTY FOR`.
     pub(crate) emit_empty: Option<Spanned<Duration>>,
-    pub(crate) window: Option<Spanned<Window>>,
-    pub(crate) having: Option<Node>,
+    pub(crate) window: Option<Spanned<WindowDecl>>,
+    pub(crate) having: Option<ExprNode>,
 }
 
-impl Subscription {
+impl SubscriptionDecl {
+    /// The streams of the steps, of `UNLESS PRECEDED BY` and of a `DURING` window.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &Name> {
         let opener = match &self.window {
-            Some(Spanned { value: Window::During(stream, _), .. }) => Some(stream),
+            Some(Spanned { value: WindowDecl::During(stream, _), .. }) => Some(stream),
             _ => None,
         };
         let members = self.steps.iter().flat_map(|step| &step.members);
@@ -204,8 +227,9 @@ impl Subscription {
     }
 }
 
+/// The word after `EMIT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Policy {
+pub(crate) enum EmitPolicy {
     All,
     First,
     Latest,
@@ -213,68 +237,83 @@ pub(crate) enum Policy {
     Changes,
 }
 
+/// One item of a `SELECT`.
 #[derive(Debug)]
-pub(crate) enum Item {
+pub(crate) enum SelectItem {
     /// `*`, or `alias.*`.
-    Everything(Option<Name>, Span),
-    One(Node, Option<Name>),
+    Wildcard(Option<Name>, Span),
+    /// An expression, and the name after its `AS`.
+    Expr(ExprNode, Option<Name>),
 }
 
+/// One step of a `FROM` clause.
 #[derive(Debug)]
-pub(crate) struct Step {
+pub(crate) struct StepDecl {
     pub(crate) connector: Connector,
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<MemberDecl>,
+    /// `None` for a plain step, which has one member.
     pub(crate) group: Option<Group>,
     pub(crate) repeat: Option<Spanned<Repeat>>,
-    /// Its `FOR`.
-    pub(crate) lasts: Option<Spanned<Duration>>,
+    /// The duration of the step's `FOR`.
+    pub(crate) for_duration: Option<Spanned<Duration>>,
     pub(crate) span: Span,
 }
 
-impl Step {
-    /// The only step of a statement that takes events one by one.
-    pub(crate) fn any_of(members: Vec<Member>) -> Self {
+impl StepDecl {
+    /// A step that takes one event of any of these members, for a statement that takes events one at a time.
+    pub(crate) fn any_of(members: Vec<MemberDecl>) -> Self {
         let span = members[0].stream.span;
         let group = (members.len() > 1).then_some(Group::OneOf);
-        Self { connector: Connector::Then, members, group, repeat: None, lasts: None, span }
+        Self { connector: Connector::Then, members, group, repeat: None, for_duration: None, span }
     }
 }
 
+/// `ONE OF (...)` or `ALL OF (...)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Group {
     OneOf,
     AllOf,
 }
 
+/// `stream alias WHERE condition`.
 #[derive(Clone, Debug)]
-pub(crate) struct Member {
+pub(crate) struct MemberDecl {
     pub(crate) stream: Name,
     pub(crate) alias: Option<Name>,
-    pub(crate) condition: Option<Node>,
+    pub(crate) condition: Option<ExprNode>,
 }
 
+/// The argument of `WINDOW`. `TUMBLE` is a `Hop` whose `every` equals its `size`.
 #[derive(Debug)]
-pub(crate) enum Window {
-    Hop { size: Duration, every: Duration },
+pub(crate) enum WindowDecl {
+    Hop {
+        size: Duration,
+        every: Duration,
+    },
     Sliding(Duration),
     Rows(u32),
     Session(Duration),
-    State(Node),
-    During(Name, Node),
+    State(ExprNode),
+    /// The stream whose events open windows, and the length of each window.
+    During(Name, ExprNode),
 }
 
+/// A node of an expression's syntax tree.
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub(crate) form: Form,
-    pub(crate) operands: Vec<Node>,
+pub(crate) struct ExprNode {
+    pub(crate) kind: ExprKind,
+    pub(crate) operands: Vec<ExprNode>,
     pub(crate) span: Span,
+    /// The height of this subtree, which the parser limits.
     pub(super) depth: usize,
+    /// The size of this subtree, as it counts towards the statement's limit on terms.
     pub(super) terms: usize,
 }
 
-/// `BETWEEN`, the negated forms and `CASE x WHEN` are spelt out in these by the parser.
+/// What an [`ExprNode`] does with its operands. The parser rewrites `BETWEEN`, `CASE x WHEN` and negated forms such as
+/// `NOT IN` in terms of these kinds.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Form {
+pub(crate) enum ExprKind {
     Literal(Value),
     Column {
         alias: Option<Name>,
@@ -291,6 +330,7 @@ pub(crate) enum Form {
     Concatenate,
     IsNull,
     IsDistinct,
+    /// The first operand is the subject, and the rest are the list.
     In,
     Like {
         ignore_case: bool,
@@ -299,7 +339,7 @@ pub(crate) enum Form {
     /// Conditions and results in turn, then the result for `ELSE`.
     Case,
     Cast(Type),
-    /// A call, and the condition of its `FILTER`.
+    /// The operands are a call and the condition of its `FILTER`.
     Filtered,
     Call {
         name: Name,
@@ -307,18 +347,18 @@ pub(crate) enum Form {
     },
 }
 
-impl Node {
-    /// Whether `other` is the same expression over the event named `label`, with or without that name.
-    pub(crate) fn same_as(&self, other: &Node, label: &str) -> bool {
-        let same_form = || match (&self.form, &other.form) {
-            (Form::Column { name, .. }, Form::Column { alias, name: other }) => {
+impl ExprNode {
+    /// Whether `other` is the same expression, where its columns may be qualified with the alias `label`.
+    pub(crate) fn same_as(&self, other: &ExprNode, label: &str) -> bool {
+        let same_form = || match (&self.kind, &other.kind) {
+            (ExprKind::Column { name, .. }, ExprKind::Column { alias, name: other }) => {
                 name == other && alias.as_ref().is_none_or(|alias| alias.is(label))
             }
             // 1 equals 1.0, but they give an expression different types.
-            (Form::Literal(ours), Form::Literal(theirs)) => {
+            (ExprKind::Literal(ours), ExprKind::Literal(theirs)) => {
                 discriminant(ours) == discriminant(theirs) && ours == theirs
             }
-            (form, other) => form == other,
+            (kind, other) => kind == other,
         };
         self.terms == other.terms
             && self.operands.len() == other.operands.len()
@@ -326,26 +366,28 @@ impl Node {
             && self.operands.iter().zip(&other.operands).all(|(ours, theirs)| ours.same_as(theirs, label))
     }
 
+    /// The first alias in the expression that qualifies a column and is wanted.
     pub(crate) fn find_alias(&self, is_wanted: &impl Fn(&Name) -> bool) -> Option<&Name> {
-        match &self.form {
-            Form::Column { alias, .. } => alias.as_ref().filter(|alias| is_wanted(alias)),
+        match &self.kind {
+            ExprKind::Column { alias, .. } => alias.as_ref().filter(|alias| is_wanted(alias)),
             _ => self.operands.iter().find_map(|operand| operand.find_alias(is_wanted)),
         }
     }
 
-    /// Another name for a column that this node reads.
+    /// A node with the same span that reads the bare column `text` instead.
     pub(crate) fn renamed(&self, text: Text) -> Self {
-        Self { form: Form::Column { alias: None, name: Name { text, span: self.span } }, ..self.clone() }
+        Self { kind: ExprKind::Column { alias: None, name: Name { text, span: self.span } }, ..self.clone() }
     }
 
     pub(crate) fn first_alias(&self) -> Option<&Name> {
         self.find_alias(&|_| true)
     }
 
+    /// The value of a numeric literal.
     pub(crate) fn number(&self) -> Option<f64> {
-        match self.form {
-            Form::Literal(Value::Int(number)) => Some(number as f64),
-            Form::Literal(Value::Float(number)) => Some(number),
+        match self.kind {
+            ExprKind::Literal(Value::Int(number)) => Some(number as f64),
+            ExprKind::Literal(Value::Float(number)) => Some(number),
             _ => None,
         }
     }

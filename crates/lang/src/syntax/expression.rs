@@ -1,24 +1,26 @@
-//! The grammar of expressions, with PostgreSQL's precedence.
+//! The grammar of expressions, parsed by precedence climbing with PostgreSQL's precedence.
 
 use surmise_event::{Timestamp, Value};
 
-use super::ast::{Form, Name, Node};
-use super::cursor::Cursor;
-use super::lexer::Kind;
+use super::ast::{ExprKind, ExprNode, Name};
+use super::lexer::TokenKind;
 use super::over_limit;
+use super::parser::Parser;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison};
 use crate::limits;
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Level {
-    Start,
+enum Precedence {
+    /// Below every operator.
+    Lowest,
     Or,
     And,
     Not,
     Is,
     Compare,
+    /// `BETWEEN`, `IN`, `LIKE`, `ILIKE` and `MATCHES`, each perhaps after `NOT`.
     Test,
     Concatenate,
     Sum,
@@ -28,151 +30,160 @@ enum Level {
     Cast,
 }
 
-impl Cursor<'_, '_> {
-    pub(super) fn expression(&mut self) -> Result<Node> {
-        self.tighter_than(Level::Start)
+impl Parser<'_, '_> {
+    pub(super) fn expression(&mut self) -> Result<ExprNode> {
+        self.expression_above(Precedence::Lowest)
     }
 
-    /// One that ends before a comparison, an `AND` or an `OR`.
-    pub(super) fn side_of_equality(&mut self) -> Result<Node> {
-        self.tighter_than(Level::Test)
+    /// Parses an expression that stops before a comparison, an `AND` or an `OR`.
+    pub(super) fn side_of_equality(&mut self) -> Result<ExprNode> {
+        self.expression_above(Precedence::Test)
     }
 
-    fn tighter_than(&mut self, floor: Level) -> Result<Node> {
+    /// Parses an expression whose outer operators all bind more tightly than `min`.
+    fn expression_above(&mut self, min: Precedence) -> Result<ExprNode> {
         self.nesting += 1;
-        if self.nesting > limits::EXPRESSION_DEPTH {
+        if self.nesting > limits::MAX_EXPRESSION_DEPTH {
             return Err(too_deep(self.span()));
         }
-        let mut left = self.prefixed()?;
-        while let Some(level) = self.operator_level().filter(|&level| level > floor) {
-            left = self.infix(left, level)?;
+        let mut left = self.prefix_expression()?;
+        while let Some(precedence) = self.operator_precedence().filter(|&precedence| precedence > min) {
+            left = self.infix(left, precedence)?;
         }
         self.nesting -= 1;
         Ok(left)
     }
 
-    fn operator_level(&self) -> Option<Level> {
+    /// The precedence of the next token, if it is an infix or postfix operator.
+    fn operator_precedence(&self) -> Option<Precedence> {
         match (self.kind(), self.text(self.span())) {
-            (Kind::Symbol, "=" | "<>" | "!=" | "<" | "<=" | ">" | ">=") => Some(Level::Compare),
-            (Kind::Symbol, "||") => Some(Level::Concatenate),
-            (Kind::Symbol, "+" | "-") => Some(Level::Sum),
-            (Kind::Symbol, "*" | "/" | "%") => Some(Level::Product),
-            (Kind::Symbol, "^") => Some(Level::Power),
-            (Kind::Symbol, "::") => Some(Level::Cast),
-            (Kind::Word, _) if self.sees("AND") => Some(Level::And),
-            (Kind::Word, _) if self.sees("OR") => Some(Level::Or),
-            (Kind::Word, _) if self.sees("IS") => Some(Level::Is),
-            (Kind::Word, _) => {
+            (TokenKind::Symbol, "=" | "<>" | "!=" | "<" | "<=" | ">" | ">=") => Some(Precedence::Compare),
+            (TokenKind::Symbol, "||") => Some(Precedence::Concatenate),
+            (TokenKind::Symbol, "+" | "-") => Some(Precedence::Sum),
+            (TokenKind::Symbol, "*" | "/" | "%") => Some(Precedence::Product),
+            (TokenKind::Symbol, "^") => Some(Precedence::Power),
+            (TokenKind::Symbol, "::") => Some(Precedence::Cast),
+            (TokenKind::Word, _) if self.next_is("AND") => Some(Precedence::And),
+            (TokenKind::Word, _) if self.next_is("OR") => Some(Precedence::Or),
+            (TokenKind::Word, _) if self.next_is("IS") => Some(Precedence::Is),
+            (TokenKind::Word, _) => {
                 let tests = ["NOT", "BETWEEN", "IN", "LIKE", "ILIKE", "MATCHES"];
-                tests.iter().any(|word| self.sees(word)).then_some(Level::Test)
+                tests.iter().any(|word| self.next_is(word)).then_some(Precedence::Test)
             }
             _ => None,
         }
     }
 
-    fn infix(&mut self, left: Node, level: Level) -> Result<Node> {
+    /// Parses the next operator, and whatever it takes on its right.
+    fn infix(&mut self, left: ExprNode, precedence: Precedence) -> Result<ExprNode> {
         let start = left.span;
-        if level == Level::Test {
+        if precedence == Precedence::Test {
             let negated = self.eat("NOT");
             let test = self.test(left)?;
             return self.negated_if(negated, test);
         }
         let operator = self.advance();
-        let form = match (level, self.text(operator)) {
-            (Level::Is, _) => return self.is(left),
-            (Level::And, _) => return self.chain(Form::And, "AND", level, left),
-            (Level::Or, _) => return self.chain(Form::Or, "OR", level, left),
-            (Level::Cast, _) => {
-                return self.type_name().and_then(|kind| self.node(Form::Cast(kind), vec![left], start));
+        let kind = match (precedence, self.text(operator)) {
+            (Precedence::Is, _) => return self.is_test(left),
+            (Precedence::And, _) => return self.chain(ExprKind::And, "AND", precedence, left),
+            (Precedence::Or, _) => return self.chain(ExprKind::Or, "OR", precedence, left),
+            (Precedence::Cast, _) => {
+                return self.type_name().and_then(|kind| self.node(ExprKind::Cast(kind), vec![left], start));
             }
-            (_, "=") => Form::Compare(Comparison::Equal),
-            (_, "<>" | "!=") => Form::Compare(Comparison::NotEqual),
-            (_, "<") => Form::Compare(Comparison::Less),
-            (_, "<=") => Form::Compare(Comparison::AtMost),
-            (_, ">") => Form::Compare(Comparison::Greater),
-            (_, ">=") => Form::Compare(Comparison::AtLeast),
-            (_, "||") => Form::Concatenate,
-            (_, "+") => Form::Arithmetic(Arithmetic::Add),
-            (_, "-") => Form::Arithmetic(Arithmetic::Subtract),
-            (_, "*") => Form::Arithmetic(Arithmetic::Multiply),
-            (_, "/") => Form::Arithmetic(Arithmetic::Divide),
-            (_, "%") => Form::Arithmetic(Arithmetic::Remainder),
+            (_, "=") => ExprKind::Compare(Comparison::Equal),
+            (_, "<>" | "!=") => ExprKind::Compare(Comparison::NotEqual),
+            (_, "<") => ExprKind::Compare(Comparison::Less),
+            (_, "<=") => ExprKind::Compare(Comparison::AtMost),
+            (_, ">") => ExprKind::Compare(Comparison::Greater),
+            (_, ">=") => ExprKind::Compare(Comparison::AtLeast),
+            (_, "||") => ExprKind::Concatenate,
+            (_, "+") => ExprKind::Arithmetic(Arithmetic::Add),
+            (_, "-") => ExprKind::Arithmetic(Arithmetic::Subtract),
+            (_, "*") => ExprKind::Arithmetic(Arithmetic::Multiply),
+            (_, "/") => ExprKind::Arithmetic(Arithmetic::Divide),
+            (_, "%") => ExprKind::Arithmetic(Arithmetic::Remainder),
+            // The only operator left is `^`.
             _ => call("POWER", operator),
         };
-        let right = self.tighter_than(level)?;
-        self.node(form, vec![left, right], start)
+        let right = self.expression_above(precedence)?;
+        self.node(kind, vec![left, right], start)
     }
 
-    /// A long `AND` or `OR` is one node, so that its length does not count as nesting.
-    fn chain(&mut self, form: Form, word: &str, level: Level, first: Node) -> Result<Node> {
+    /// Parses the rest of a chain of `AND`s or `OR`s into one node, so that its length does not count as nesting.
+    fn chain(&mut self, kind: ExprKind, word: &str, precedence: Precedence, first: ExprNode) -> Result<ExprNode> {
         let start = first.span;
-        let mut operands = vec![first, self.tighter_than(level)?];
+        let mut operands = vec![first, self.expression_above(precedence)?];
         while self.eat(word) {
-            operands.push(self.tighter_than(level)?);
+            operands.push(self.expression_above(precedence)?);
         }
-        self.node(form, operands, start)
+        self.node(kind, operands, start)
     }
 
-    fn is(&mut self, subject: Node) -> Result<Node> {
+    /// Parses what follows `IS`.
+    fn is_test(&mut self, subject: ExprNode) -> Result<ExprNode> {
         let start = subject.span;
         let negated = self.eat("NOT");
         if self.eat_words(&["DISTINCT", "FROM"]) {
-            let other = self.tighter_than(Level::Is)?;
-            let test = self.node(Form::IsDistinct, vec![subject, other], start)?;
+            let other = self.expression_above(Precedence::Is)?;
+            let test = self.node(ExprKind::IsDistinct, vec![subject, other], start)?;
             return self.negated_if(negated, test);
         }
-        let Some(truth) = self.one_of_words(&[("NULL", None), ("TRUE", Some(true)), ("FALSE", Some(false))])? else {
-            let test = self.node(Form::IsNull, vec![subject], start)?;
+        let Some(truth) = self.expect_one_of(&[("NULL", None), ("TRUE", Some(true)), ("FALSE", Some(false))])? else {
+            let test = self.node(ExprKind::IsNull, vec![subject], start)?;
             return self.negated_if(negated, test);
         };
         let truth = self.literal(Value::Bool(truth), self.last_span())?;
-        let differs = self.node(Form::IsDistinct, vec![subject, truth], start)?;
+        let differs = self.node(ExprKind::IsDistinct, vec![subject, truth], start)?;
         self.negated_if(!negated, differs)
     }
 
-    fn test(&mut self, subject: Node) -> Result<Node> {
+    /// Parses `BETWEEN`, `IN`, `LIKE`, `ILIKE` or `MATCHES`, with its operands.
+    fn test(&mut self, subject: ExprNode) -> Result<ExprNode> {
         let start = subject.span;
         if self.eat("BETWEEN") {
-            let low = vec![self.copy(&subject)?, self.tighter_than(Level::Test)?];
-            let low = self.node(Form::Compare(Comparison::AtLeast), low, start)?;
+            let low = vec![self.copy(&subject)?, self.expression_above(Precedence::Test)?];
+            let low = self.node(ExprKind::Compare(Comparison::AtLeast), low, start)?;
             self.expect_word("AND")?;
-            let high = vec![subject, self.tighter_than(Level::Test)?];
-            let high = self.node(Form::Compare(Comparison::AtMost), high, start)?;
-            return self.node(Form::And, vec![low, high], start);
+            let high = vec![subject, self.expression_above(Precedence::Test)?];
+            let high = self.node(ExprKind::Compare(Comparison::AtMost), high, start)?;
+            return self.node(ExprKind::And, vec![low, high], start);
         }
         if self.eat("IN") {
-            let mut operands = self.in_brackets(|cursor| cursor.list(Self::expression))?;
+            let mut operands = self.parenthesized(|parser| parser.list(Self::expression))?;
             operands.insert(0, subject);
-            return self.node(Form::In, operands, start);
+            return self.node(ExprKind::In, operands, start);
         }
-        let form = match self.eat_one_of(&[("LIKE", Some(false)), ("ILIKE", Some(true)), ("MATCHES", None)]) {
-            Some(Some(ignore_case)) => Form::Like { ignore_case },
-            Some(None) => Form::Matches,
+        let kind = match self.eat_one_of(&[("LIKE", Some(false)), ("ILIKE", Some(true)), ("MATCHES", None)]) {
+            Some(Some(ignore_case)) => ExprKind::Like { ignore_case },
+            Some(None) => ExprKind::Matches,
             None => return Err(self.unexpected_word(&["BETWEEN", "IN", "LIKE", "ILIKE", "MATCHES"])),
         };
-        let pattern = self.tighter_than(Level::Test)?;
-        self.node(form, vec![subject, pattern], start)
+        let pattern = self.expression_above(Precedence::Test)?;
+        self.node(kind, vec![subject, pattern], start)
     }
 
-    fn prefixed(&mut self) -> Result<Node> {
+    /// Parses an operand: a literal, a column, a call, a `CASE`, an expression in parentheses, or a prefix operator.
+    fn prefix_expression(&mut self) -> Result<ExprNode> {
         let start = self.span();
         match self.kind() {
-            Kind::Number => self.number(false).and_then(|number| self.literal(number, start)),
-            Kind::Duration => self.duration().and_then(|length| self.literal(Value::Duration(length), start)),
-            Kind::Text => self.quoted_text("text").and_then(|text| self.literal(Value::Text(text.value), start)),
-            _ if self.sees("(") => {
-                let inner = self.in_brackets(Self::expression)?;
-                Ok(Node { span: start.to(self.last_span()), ..inner })
+            TokenKind::Number => self.number(false).and_then(|number| self.literal(number, start)),
+            TokenKind::Duration => self.duration().and_then(|length| self.literal(Value::Duration(length), start)),
+            TokenKind::Text => self.quoted_text("text").and_then(|text| self.literal(Value::Text(text.value), start)),
+            _ if self.next_is("(") => {
+                let inner = self.parenthesized(Self::expression)?;
+                Ok(ExprNode { span: start.to(self.last_span()), ..inner })
             }
-            _ if self.eat("+") => self.tighter_than(Level::Sign),
+            _ if self.eat("+") => self.expression_above(Precedence::Sign),
             _ if self.eat("-") => match self.kind() {
-                Kind::Number => self.number(true).and_then(|number| self.literal(number, start)),
-                _ => self.tighter_than(Level::Sign).and_then(|operand| self.node(Form::Negate, vec![operand], start)),
+                TokenKind::Number => self.number(true).and_then(|number| self.literal(number, start)),
+                _ => self
+                    .expression_above(Precedence::Sign)
+                    .and_then(|operand| self.node(ExprKind::Negate, vec![operand], start)),
             },
-            _ if self.sees_name_at(0) => self.named(),
-            _ if self.eat("NOT") => {
-                self.tighter_than(Level::Not).and_then(|operand| self.node(Form::Not, vec![operand], start))
-            }
+            _ if self.is_name_at(0) => self.name_or_call(),
+            _ if self.eat("NOT") => self
+                .expression_above(Precedence::Not)
+                .and_then(|operand| self.node(ExprKind::Not, vec![operand], start)),
             _ if self.eat("CASE") => self.case(start),
             _ => match self.eat_one_of(&[("NULL", None), ("TRUE", Some(true)), ("FALSE", Some(false))]) {
                 Some(truth) => self.literal(truth.map_or(Value::Null, Value::Bool), start),
@@ -181,44 +192,47 @@ impl Cursor<'_, '_> {
         }
     }
 
-    fn named(&mut self) -> Result<Node> {
+    /// Parses what starts with a name: a call, a `TIMESTAMP '...'` literal, or a column.
+    fn name_or_call(&mut self) -> Result<ExprNode> {
         let name = self.any_name("a name")?;
         let start = name.span;
-        if self.sees("(") {
-            let (form, operands) = self.in_brackets(|cursor| cursor.arguments(name))?;
-            let call = self.node(form, operands, start)?;
+        if self.next_is("(") {
+            let (kind, operands) = self.parenthesized(|parser| parser.arguments(name))?;
+            let call = self.node(kind, operands, start)?;
             if !self.eat_words(&["FILTER", "(", "WHERE"]) {
                 return Ok(call);
             }
             let condition = self.expression()?;
             self.expect_word(")")?;
-            return self.node(Form::Filtered, vec![call, condition], start);
+            return self.node(ExprKind::Filtered, vec![call, condition], start);
         }
-        if name.is("TIMESTAMP") && self.kind() == Kind::Text {
+        if name.is("TIMESTAMP") && self.kind() == TokenKind::Text {
             let text = self.quoted_text("a time")?;
             let time = Timestamp::parse(&text.value)
                 .ok_or_else(|| Diagnostic::error(text.span, "this is not a time such as '2026-01-05T09:00:00Z'"))?;
             return self.literal(Value::Timestamp(time), start);
         }
-        let form = match self.eat(".") {
-            true => Form::Column { name: self.any_name("a column's name")?, alias: Some(name) },
-            false => Form::Column { alias: None, name },
+        let kind = if self.eat(".") {
+            ExprKind::Column { name: self.any_name("a column's name")?, alias: Some(name) }
+        } else {
+            ExprKind::Column { alias: None, name }
         };
-        self.node(form, Vec::new(), start)
+        self.node(kind, Vec::new(), start)
     }
 
-    fn arguments(&mut self, name: Name) -> Result<(Form, Vec<Node>)> {
+    /// Parses the arguments of a call of `name`, including SQL's special forms such as `CAST(x AS INT)`.
+    fn arguments(&mut self, name: Name) -> Result<(ExprKind, Vec<ExprNode>)> {
         let start = self.span();
         if name.is("CAST") {
             let operand = self.expression()?;
             self.expect_word("AS")?;
-            return Ok((Form::Cast(self.type_name()?), vec![operand]));
+            return Ok((ExprKind::Cast(self.type_name()?), vec![operand]));
         }
         let distinct = self.eat("DISTINCT");
-        let operands = if self.sees(")") {
+        let operands = if self.next_is(")") {
             Vec::new()
         } else if self.eat("*") {
-            vec![self.node(Form::Star, Vec::new(), start)?]
+            vec![self.node(ExprKind::Star, Vec::new(), start)?]
         } else if name.is("ZONE") {
             self.zones()?
         } else if name.is("EXTRACT") {
@@ -226,12 +240,12 @@ impl Cursor<'_, '_> {
             self.expect_word("FROM")?;
             vec![self.literal(Value::Text(field.text), start)?, self.expression()?]
         } else if name.is("POSITION") {
-            let needle = self.tighter_than(Level::Test)?;
+            let needle = self.expression_above(Precedence::Test)?;
             self.expect_word("IN")?;
             return Ok((call("STRPOS", name.span), vec![self.expression()?, needle]));
         } else {
             let mut operands = self.list(Self::expression)?;
-            if name.is("SUBSTRING") && operands.len() == 1 && (self.sees("FROM") || self.sees("FOR")) {
+            if name.is("SUBSTRING") && operands.len() == 1 && (self.next_is("FROM") || self.next_is("FOR")) {
                 operands.push(if self.eat("FROM") { self.expression()? } else { self.literal(Value::Int(1), start)? });
                 if self.eat("FOR") {
                     operands.push(self.expression()?);
@@ -239,84 +253,93 @@ impl Cursor<'_, '_> {
             }
             operands
         };
-        Ok((Form::Call { name, distinct }, operands))
+        Ok((ExprKind::Call { name, distinct }, operands))
     }
 
-    /// The value, then each zone's name and bounds.
-    fn zones(&mut self) -> Result<Vec<Node>> {
+    /// Parses the arguments of `ZONE` into a flat list: the value, and then each zone's name and two bounds.
+    fn zones(&mut self) -> Result<Vec<ExprNode>> {
         let mut operands = vec![self.expression()?];
         self.expect_word(",")?;
-        self.list(|cursor| {
-            let name = cursor.quoted_text("a zone such as 'cold' = 0 TO 18")?;
-            operands.push(cursor.literal(Value::Text(name.value), name.span)?);
+        self.list(|parser| {
+            let name = parser.quoted_text("a zone such as 'cold' = 0 TO 18")?;
+            operands.push(parser.literal(Value::Text(name.value), name.span)?);
             for word in ["=", "TO"] {
-                cursor.expect_word(word)?;
-                operands.push(cursor.tighter_than(Level::Test)?);
+                parser.expect_word(word)?;
+                operands.push(parser.expression_above(Precedence::Test)?);
             }
             Ok(())
         })?;
         Ok(operands)
     }
 
-    fn case(&mut self, start: Span) -> Result<Node> {
-        let subject = if self.sees("WHEN") { None } else { Some(self.expression()?) };
+    /// Parses what follows `CASE`. In `CASE x WHEN y`, each test becomes `x = y`.
+    fn case(&mut self, start: Span) -> Result<ExprNode> {
+        let subject = if self.next_is("WHEN") { None } else { Some(self.expression()?) };
         let mut operands = Vec::new();
-        while operands.is_empty() || self.sees("WHEN") {
+        while operands.is_empty() || self.next_is("WHEN") {
             self.expect_word("WHEN")?;
             let mut test = self.expression()?;
             if let Some(subject) = &subject {
                 let span = test.span;
                 let sides = vec![self.copy(subject)?, test];
-                test = self.node(Form::Compare(Comparison::Equal), sides, span)?;
+                test = self.node(ExprKind::Compare(Comparison::Equal), sides, span)?;
             }
             self.expect_word("THEN")?;
             operands.extend([test, self.expression()?]);
         }
         operands.push(if self.eat("ELSE") { self.expression()? } else { self.literal(Value::Null, self.last_span())? });
         self.expect_word("END")?;
-        self.node(Form::Case, operands, start)
+        self.node(ExprKind::Case, operands, start)
     }
 
-    fn negated_if(&mut self, negated: bool, test: Node) -> Result<Node> {
+    fn negated_if(&mut self, negated: bool, test: ExprNode) -> Result<ExprNode> {
         let start = test.span;
-        if negated { self.node(Form::Not, vec![test], start) } else { Ok(test) }
+        if negated { self.node(ExprKind::Not, vec![test], start) } else { Ok(test) }
     }
 
-    fn literal(&mut self, value: Value, start: Span) -> Result<Node> {
-        self.node(Form::Literal(value), Vec::new(), start)
+    fn literal(&mut self, value: Value, start: Span) -> Result<ExprNode> {
+        self.node(ExprKind::Literal(value), Vec::new(), start)
     }
 
     /// Makes a node that runs from `start` to the last token read.
-    fn node(&mut self, form: Form, operands: Vec<Node>, start: Span) -> Result<Node> {
+    fn node(&mut self, kind: ExprKind, operands: Vec<ExprNode>, start: Span) -> Result<ExprNode> {
         let span = start.to(self.last_span());
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
-        if depth > limits::EXPRESSION_DEPTH {
+        if depth > limits::MAX_EXPRESSION_DEPTH {
             return Err(too_deep(span));
         }
-        // A long text counts for more, so that copies of it are bounded too.
-        let own_terms = if let Form::Literal(Value::Text(text)) = &form { 1 + text.len() / 64 } else { 1 };
-        self.spend(own_terms, span)?;
+        // A long text counts as several terms, so that the memory of its copies is limited too.
+        let own_terms = if let ExprKind::Literal(Value::Text(text)) = &kind { 1 + text.len() / 64 } else { 1 };
+        self.count_terms(own_terms, span)?;
         let terms = own_terms + operands.iter().map(|operand| operand.terms).sum::<usize>();
-        Ok(Node { form, operands, span, depth, terms })
+        Ok(ExprNode { kind, operands, span, depth, terms })
     }
 
-    fn copy(&mut self, node: &Node) -> Result<Node> {
-        self.spend(node.terms, node.span).map(|()| node.clone())
+    /// Clones a node, and counts the copy's terms towards the limit.
+    fn copy(&mut self, node: &ExprNode) -> Result<ExprNode> {
+        self.count_terms(node.terms, node.span)?;
+        Ok(node.clone())
     }
 
-    fn spend(&mut self, terms: usize, span: Span) -> Result<()> {
+    /// Adds to the statement's terms, and fails if they go over the limit.
+    fn count_terms(&mut self, terms: usize, span: Span) -> Result<()> {
         self.terms += terms;
-        if self.terms > limits::EXPRESSION_TERMS {
-            return Err(over_limit(span, "this statement's expressions have too many terms", limits::EXPRESSION_TERMS));
+        if self.terms > limits::MAX_EXPRESSION_TERMS {
+            return Err(over_limit(
+                span,
+                "this statement's expressions have too many terms",
+                limits::MAX_EXPRESSION_TERMS,
+            ));
         }
         Ok(())
     }
 }
 
-fn call(function: &str, span: Span) -> Form {
-    Form::Call { name: Name { text: function.into(), span }, distinct: false }
+/// The node kind for a call that the parser writes in place of other syntax.
+fn call(function: &str, span: Span) -> ExprKind {
+    ExprKind::Call { name: Name { text: function.into(), span }, distinct: false }
 }
 
 fn too_deep(span: Span) -> Diagnostic {
-    over_limit(span, "this expression is nested too deeply", format!("{} levels", limits::EXPRESSION_DEPTH))
+    over_limit(span, "this expression is nested too deeply", format!("{} levels", limits::MAX_EXPRESSION_DEPTH))
 }

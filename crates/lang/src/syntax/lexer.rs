@@ -1,4 +1,4 @@
-//! Cuts text into tokens, and tokens into statements.
+//! Splits a program into statements, and each statement into tokens. Whitespace and comments are skipped.
 
 use logos::Logos;
 
@@ -6,15 +6,17 @@ use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
 
+/// The kind of a token.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\x0C\u{A0}\u{FEFF}]+")]
 #[logos(skip(r"--[^\r\n]*", allow_greedy = true))]
-pub(super) enum Kind {
+pub(super) enum TokenKind {
+    /// A keyword or a bare name.
     #[regex(r"[\p{L}_][\p{L}\p{M}0-9_]*")]
     Word,
-    #[token("\"", |lexer| closed(lexer, '"'))]
+    #[token("\"", |lexer| scan_quoted(lexer, '"'))]
     QuotedName,
-    #[token("'", |lexer| closed(lexer, '\''))]
+    #[token("'", |lexer| scan_quoted(lexer, '\''))]
     Text,
     #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")]
     Number,
@@ -22,12 +24,13 @@ pub(super) enum Kind {
     Duration,
     #[regex(r"<=|>=|<>|!=|\|\||::|[\[\](){},.:+*/%^?=<>-]")]
     Symbol,
+    /// The end of a statement.
     #[token(";")]
     End,
 }
 
-/// Takes text up to the closing quote. A doubled quote stands for itself.
-fn closed(lexer: &mut logos::Lexer<'_, Kind>, quote: char) -> bool {
+/// Consumes up to the closing quote, and returns whether there was one. A doubled quote stands for itself.
+fn scan_quoted(lexer: &mut logos::Lexer<'_, TokenKind>, quote: char) -> bool {
     while let Some(length) = lexer.remainder().find(quote) {
         lexer.bump(length + 1);
         if !lexer.remainder().starts_with(quote) {
@@ -39,50 +42,58 @@ fn closed(lexer: &mut logos::Lexer<'_, Kind>, quote: char) -> bool {
     false
 }
 
+/// A token. Its text is the span of the source.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Token {
-    pub(super) kind: Kind,
+    pub(super) kind: TokenKind,
     pub(super) span: Span,
 }
 
-pub(super) struct Lexer<'a>(logos::Lexer<'a, Kind>);
+/// Yields a program's tokens, one statement at a time.
+pub(super) struct Lexer<'a>(logos::Lexer<'a, TokenKind>);
 
 impl<'a> Lexer<'a> {
     pub(super) fn new(source: &'a str) -> Self {
-        Self(Kind::lexer(source))
+        Self(TokenKind::lexer(source))
     }
 
-    /// Fills `tokens` with the next statement. They close with `End`, even where the last `;` is left out.
+    /// Fills `tokens` with the next statement, or returns `None` at the end of the program. The last token is `End`,
+    /// even where the final `;` is left out. After an error, the rest of the statement is skipped.
     pub(super) fn next_statement(&mut self, tokens: &mut Vec<Token>) -> Option<Result<()>> {
         tokens.clear();
-        let mut mistake = None;
+        let mut error = None;
         while let Some(kind) = self.0.next() {
             let span = Span { start: self.0.span().start, end: self.0.source().ceil_char_boundary(self.0.span().end) };
             match kind {
-                Ok(Kind::End) if tokens.is_empty() && mistake.is_none() => {}
-                Ok(Kind::End) => {
-                    tokens.push(Token { kind: Kind::End, span });
-                    return Some(mistake.map_or(Ok(()), Err));
+                Ok(TokenKind::End) if tokens.is_empty() && error.is_none() => {}
+                Ok(TokenKind::End) => {
+                    tokens.push(Token { kind: TokenKind::End, span });
+                    return Some(error.map_or(Ok(()), Err));
                 }
-                _ if mistake.is_some() => {}
-                Err(()) => mistake = Some(stray(&self.0.source()[span.start..], span)),
-                Ok(_) if tokens.first().is_some_and(|first| span.end - first.span.start > limits::STATEMENT_BYTES) => {
-                    let limit = format!("{} bytes", limits::STATEMENT_BYTES);
-                    mistake = Some(over_limit(tokens[0].span, "this statement is too long", limit));
+                _ if error.is_some() => {}
+                Err(()) => error = Some(unexpected_character(&self.0.source()[span.start..], span)),
+                Ok(_)
+                    if tokens
+                        .first()
+                        .is_some_and(|first| span.end - first.span.start > limits::MAX_STATEMENT_BYTES) =>
+                {
+                    let limit = format!("{} bytes", limits::MAX_STATEMENT_BYTES);
+                    error = Some(over_limit(tokens[0].span, "this statement is too long", limit));
                 }
                 Ok(kind) => tokens.push(Token { kind, span }),
             }
         }
-        if let Some(mistake) = mistake {
-            return Some(Err(mistake));
+        if let Some(error) = error {
+            return Some(Err(error));
         }
         let end = tokens.last()?.span.end;
-        tokens.push(Token { kind: Kind::End, span: Span { start: end, end } });
+        tokens.push(Token { kind: TokenKind::End, span: Span { start: end, end } });
         Some(Ok(()))
     }
 }
 
-fn stray(rest: &str, span: Span) -> Diagnostic {
+/// The error for text that starts no token. `rest` is the program from there on.
+fn unexpected_character(rest: &str, span: Span) -> Diagnostic {
     match rest.chars().next().unwrap_or_default() {
         quote @ ('\'' | '"') => Diagnostic::error(span, format!("this {quote} is never closed")),
         quote @ ('‘' | '’' | '“' | '”' | '`') => {

@@ -1,37 +1,38 @@
-//! From text to syntax trees, one statement at a time, so that a program of any length takes little memory.
-//! A mistake spoils only its own statement. Few words are reserved: the rest are keywords by their place.
+//! The parser: from text to syntax trees, one statement at a time, so that a program of any length takes little memory.
+//! An error affects only its own statement. Few words are reserved: the rest are keywords only in their positions.
 
 pub(crate) mod ast;
 mod clauses;
-mod cursor;
 pub(crate) mod delay;
 mod expression;
 mod lexer;
 pub(crate) mod model;
 pub(crate) mod monitor;
+mod parser;
 pub(crate) mod recovery;
 mod stream;
 mod subscription;
 pub(crate) mod timing;
 
-use surmise_event::{StableHasher, Text};
+use surmise_event::Text;
 
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
 use crate::plan::Start;
-use ast::{Body, Name};
-use cursor::Cursor;
-pub use cursor::spelt_name;
-use lexer::{Kind, Lexer};
+use ast::{Name, StatementDecl};
+use lexer::{Lexer, TokenKind};
+use parser::Parser;
+pub use parser::spelt_name;
 
 /// One statement that is well formed, but not yet checked.
 #[derive(Debug)]
 pub struct Parsed<'a> {
     pub(crate) name: Name,
+    /// The statement's source text, without the closing `;`.
     pub(crate) text: &'a str,
-    pub(crate) body: Body,
-    /// A hash of the words after the name, blind to spacing, comments and letter case.
-    pub(crate) wording: u64,
+    pub(crate) body: StatementDecl,
+    /// A stable hash of the tokens after the name, which goes into the statement's fingerprint.
+    pub(crate) token_hash: u64,
     replaces: bool,
 }
 
@@ -44,70 +45,74 @@ impl Parsed<'_> {
         self.name.span
     }
 
-    /// Whether it says `OR REPLACE`.
+    /// Whether the statement says `OR REPLACE`.
     pub fn replaces(&self) -> bool {
         self.replaces
     }
 
-    /// Where a subscription begins, if that is in the past.
+    /// The query's `START FROM`, unless that is `NOW` or is left out.
     pub fn replays_from(&self) -> Option<Start> {
         self.body.clauses()?.start.filter(|&start| start != Start::Now)
     }
 
-    /// The names of the streams that it reads.
+    /// The names of the streams that the statement reads.
     pub fn inputs(&self) -> Vec<&str> {
         self.body.inputs().into_iter().map(|name| name.text.as_str()).collect()
     }
 }
 
-/// A statement that is not well formed, with its name if the mistake came after that.
+/// A statement with a syntax error.
 #[derive(Debug)]
 pub struct Unparsed {
+    /// The statement's name, if the error came after it.
     pub name: Option<Text>,
     pub diagnostic: Diagnostic,
 }
 
+/// Parses a program lazily, with one result for each statement.
 pub fn parse(source: &str) -> impl Iterator<Item = std::result::Result<Parsed<'_>, Unparsed>> {
     let mut lexer = Lexer::new(source);
     let mut tokens = Vec::new();
     std::iter::from_fn(move || {
         let mut name = None;
         let parsed =
-            lexer.next_statement(&mut tokens)?.and_then(|()| statement(Cursor::new(source, &tokens), &mut name));
+            lexer.next_statement(&mut tokens)?.and_then(|()| statement(Parser::new(source, &tokens), &mut name));
         Some(parsed.map_err(|diagnostic| Unparsed { name, diagnostic }))
     })
 }
 
-fn statement<'a>(mut cursor: Cursor<'a, '_>, name_so_far: &mut Option<Text>) -> Result<Parsed<'a>> {
-    let start = cursor.span();
-    cursor.expect_word("CREATE")?;
-    let replaces = cursor.eat_words(&["OR", "REPLACE"]);
-    type Grammar<'a, 't> = fn(&mut Cursor<'a, 't>) -> Result<Body>;
+/// Parses one `CREATE` statement. `name_so_far` is set as soon as the name is known, for the report of an error.
+fn statement<'a>(mut parser: Parser<'a, '_>, name_so_far: &mut Option<Text>) -> Result<Parsed<'a>> {
+    let start = parser.span();
+    parser.expect_word("CREATE")?;
+    let replaces = parser.eat_words(&["OR", "REPLACE"]);
+    type Grammar<'a, 't> = fn(&mut Parser<'a, 't>) -> Result<StatementDecl>;
     let kinds: [(&str, Grammar<'_, '_>); _] = [
-        ("STREAM", |cursor| cursor.stream().map(Box::new).map(Body::Stream)),
-        ("SUBSCRIPTION", |cursor| cursor.subscription().map(Body::Subscription)),
-        ("TIMING", |cursor| cursor.timing().map(Body::Timing)),
-        ("MODEL", |cursor| cursor.model().map(Body::Model)),
-        ("MONITOR", |cursor| cursor.monitor().map(Body::Monitor)),
-        ("RECOVERY", |cursor| cursor.recovery().map(Body::Recovery)),
+        ("STREAM", |parser| parser.stream().map(Box::new).map(StatementDecl::Stream)),
+        ("SUBSCRIPTION", |parser| parser.subscription().map(StatementDecl::Subscription)),
+        ("TIMING", |parser| parser.timing().map(StatementDecl::Timing)),
+        ("MODEL", |parser| parser.model().map(StatementDecl::Model)),
+        ("MONITOR", |parser| parser.monitor().map(StatementDecl::Monitor)),
+        ("RECOVERY", |parser| parser.recovery().map(StatementDecl::Recovery)),
     ];
-    let grammar = cursor.one_of_words(&kinds)?;
-    let name = cursor.name("a name for the statement")?;
+    let grammar = parser.expect_one_of(&kinds)?;
+    let name = parser.name("a name for the statement")?;
     *name_so_far = Some(name.text.clone());
-    let body_start = cursor.position();
-    let body = grammar(&mut cursor)?;
-    if cursor.kind() != Kind::End {
-        return Err(cursor.unexpected("`;`"));
+    let body_start = parser.position();
+    let body = grammar(&mut parser)?;
+    if parser.kind() != TokenKind::End {
+        return Err(parser.unexpected("`;`"));
     }
-    let text = cursor.text(start.to(cursor.last_span()));
-    let wording = cursor.wording_since(body_start, &mut StableHasher::default());
-    Ok(Parsed { name, text, body, wording, replaces })
+    let text = parser.text(start.to(parser.last_span()));
+    let token_hash = parser.hash_tokens_since(body_start);
+    Ok(Parsed { name, text, body, token_hash, replaces })
 }
 
 fn over_limit(span: Span, what: &str, limit: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::error(span, format!("{what}: the limit is {limit}"))
 }
 
-fn check_count(count: usize, span: Span, what: &str) -> Result<()> {
-    if count > limits::COLUMNS { Err(over_limit(span, what, limits::COLUMNS)) } else { Ok(()) }
+/// Refuses a list of columns or items that is over the limit. `what` starts the message.
+fn check_column_count(count: usize, span: Span, what: &str) -> Result<()> {
+    if count > limits::MAX_COLUMNS { Err(over_limit(span, what, limits::MAX_COLUMNS)) } else { Ok(()) }
 }

@@ -1,174 +1,199 @@
-//! The grammar of `CREATE MODEL`, and its tree.
+//! The grammar and syntax tree of `CREATE MODEL`, which declares a dynamic Bayesian network over one stream.
 
-use surmise_event::{Duration, StableHasher, Value};
+use surmise_event::{Duration, Value};
 
-use super::ast::{Clauses, Item, Member, Name, Node, Spanned};
-use super::cursor::Cursor;
-use super::lexer::Kind;
+use super::ast::{Clauses, ExprNode, MemberDecl, Name, SelectItem, Spanned};
+use super::lexer::TokenKind;
 use super::over_limit;
+use super::parser::Parser;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
 
+/// `CREATE MODEL`.
 #[derive(Debug)]
-pub(crate) struct Model {
-    pub(crate) items: Vec<Item>,
-    pub(crate) source: Member,
+pub(crate) struct ModelDecl {
+    /// The items of the `SELECT`, which may be left out.
+    pub(crate) items: Vec<SelectItem>,
+    pub(crate) source: MemberDecl,
+    /// The source text of `source`.
     pub(crate) source_text: Box<str>,
     pub(crate) clauses: Clauses,
-    pub(crate) variables: Vec<Variable>,
-    pub(crate) prediction: Prediction,
+    pub(crate) variables: Vec<VariableDecl>,
+    pub(crate) prediction: PredictionDecl,
 }
 
+/// A `VARIABLE` clause.
 #[derive(Debug)]
-pub(crate) struct Variable {
+pub(crate) struct VariableDecl {
     pub(crate) name: Name,
+    /// Each state's name, with the corners of its membership function if it has one.
     pub(crate) states: Vec<(Name, Option<Spanned<[Value; 4]>>)>,
-    /// With the text that declares it as observed.
-    pub(crate) observed: Option<(Node, Box<str>)>,
-    pub(crate) initial: Option<Chances>,
-    pub(crate) table: Option<Table>,
+    /// The expression of `FROM`, with the source text of the variable's name, states and `FROM`.
+    pub(crate) observed: Option<(ExprNode, Box<str>)>,
+    pub(crate) initial: Option<DistributionDecl>,
+    pub(crate) table: Option<TableDecl>,
 }
 
-pub(crate) type Chances = Spanned<Vec<(Name, f64)>>;
+/// States with their probabilities.
+pub(crate) type DistributionDecl = Spanned<Vec<(Name, f64)>>;
 
+/// A variable's `RULES` or `LEARN`.
 #[derive(Debug)]
-pub(crate) enum Table {
-    Rules(Vec<Rule>),
-    Learned { parents: Vec<Parent>, kept: Option<f64>, is_shared: bool },
+pub(crate) enum TableDecl {
+    Rules(Vec<RuleDecl>),
+    /// `LEARN GIVEN (parents) FORGET forgetting_factor SHARED`.
+    Learned {
+        parents: Vec<ParentDecl>,
+        forgetting_factor: Option<f64>,
+        is_shared: bool,
+    },
 }
 
+/// `variable`, or `PREV(variable)`.
 #[derive(Debug)]
-pub(crate) struct Parent {
+pub(crate) struct ParentDecl {
     pub(crate) name: Name,
     pub(crate) is_previous: bool,
 }
 
+/// `IF parent IS state AND ... THEN distribution`, or `ELSE distribution`.
 #[derive(Debug)]
-pub(crate) struct Rule {
-    /// Empty for `ELSE`.
-    pub(crate) conditions: Vec<(Parent, Name)>,
-    pub(crate) row: Chances,
+pub(crate) struct RuleDecl {
+    /// Each parent with the state that it must have. Empty for `ELSE`.
+    pub(crate) conditions: Vec<(ParentDecl, Name)>,
+    pub(crate) distribution: DistributionDecl,
 }
 
+/// `PREDICT [NEXT] variable [IS state]`.
 #[derive(Debug)]
-pub(crate) struct Prediction {
+pub(crate) struct PredictionDecl {
     pub(crate) variable: Name,
     pub(crate) state: Option<Name>,
     pub(crate) is_next: bool,
 }
 
+/// The words that an error offers in place of an unknown clause.
 const CLAUSES: [&str; 10] =
     ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "THROTTLE", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
-const PARTS_OF_A_VARIABLE: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
+const VARIABLE_CLAUSES: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
 
-impl Cursor<'_, '_> {
-    pub(super) fn model(&mut self) -> Result<Box<Model>> {
+impl Parser<'_, '_> {
+    pub(super) fn model(&mut self) -> Result<Box<ModelDecl>> {
         self.expect_word("AS")?;
-        let has_items = self.one_of_words(&[("SELECT", true), ("FROM", false)])?;
+        let has_items = self.expect_one_of(&[("SELECT", true), ("FROM", false)])?;
         let items = if has_items { self.items_up_to_from()? } else { Vec::new() };
         let start = self.span();
         let first_token = self.position();
         let stream = self.name("a stream's name")?;
-        let has_alias = self.eat("AS") || self.sees_name_at(0) && self.sees_after_model_alias_at(1);
+        let has_alias = self.eat("AS") || self.is_name_at(0) && self.is_model_clause_at(1);
         let alias = has_alias.then(|| self.name("an alias")).transpose()?;
         let condition = self.eat("WHERE").then(|| self.expression()).transpose()?;
-        let source = Member { stream, alias, condition };
+        let source = MemberDecl { stream, alias, condition };
         let source_text = self.text(start.to(self.last_span())).into();
-        let first_step_wording = self.wording_since(first_token, &mut StableHasher::default());
-        let mut clauses = Clauses { first_step_wording, ..Clauses::default() };
+        let first_step_hash = self.hash_tokens_since(first_token);
+        let mut clauses = Clauses { first_step_hash, ..Clauses::default() };
         let mut variables = Vec::new();
         let mut prediction = None;
         let mut follows_variable = false;
-        while self.kind() != Kind::End {
+        while self.kind() != TokenKind::End {
             let known_variables = variables.len();
             if self.eat("VARIABLE") {
-                self.check_most(variables.len(), "variables", limits::MODEL_VARIABLES)?;
+                self.check_limit(variables.len(), "variables", limits::MAX_MODEL_VARIABLES)?;
                 variables.push(self.variable()?);
             } else if self.eat("PREDICT") {
-                self.once(&mut prediction, Self::prediction)?;
+                self.parse_once(&mut prediction, Self::prediction)?;
             } else if self.eat("CONFIDENCE") {
-                self.once(&mut clauses.confidence, |cursor| cursor.spanned(|cursor| cursor.chance("CONFIDENCE")))?;
+                self.parse_once(&mut clauses.confidence, |parser| {
+                    parser.spanned(|parser| parser.probability("CONFIDENCE"))
+                })?;
             } else if !self.shared_clause(&mut clauses)? {
-                return Err(self.not_a_model_clause(follows_variable));
+                return Err(self.unexpected_model_clause(follows_variable));
             }
             follows_variable = variables.len() > known_variables;
         }
         let prediction = prediction.ok_or_else(|| {
             Diagnostic::error(self.last_span(), "this model predicts nothing").help("add PREDICT and a variable's name")
         })?;
-        Ok(Box::new(Model { items, source, source_text, clauses, variables, prediction }))
+        Ok(Box::new(ModelDecl { items, source, source_text, clauses, variables, prediction }))
     }
 
-    fn not_a_model_clause(&self, follows_variable: bool) -> Diagnostic {
-        if ["EMIT", "WINDOW", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
+    /// The error for a token that starts no clause. After a variable, the variable's own clauses are offered too.
+    fn unexpected_model_clause(&self, follows_variable: bool) -> Diagnostic {
+        if ["EMIT", "WINDOW", "THEN", "NEXT"].iter().any(|word| self.next_is(word)) {
             return self
                 .unexpected("a clause of a model")
                 .help("a model reads one stream and has a row for each event; put a subscription before or after it");
         }
-        if self.sees("WHERE") {
+        if self.next_is("WHERE") {
             return self.unexpected("a clause of a model").help("WHERE comes right after FROM and its stream");
         }
-        self.unexpected_word(&[if follows_variable { &PARTS_OF_A_VARIABLE[..] } else { &[] }, &CLAUSES].concat())
+        self.unexpected_word(&[if follows_variable { &VARIABLE_CLAUSES[..] } else { &[] }, &CLAUSES].concat())
     }
 
-    fn check_most(&self, so_far: usize, what: &str, most: usize) -> Result<()> {
-        if so_far < most { Ok(()) } else { Err(over_limit(self.last_span(), &format!("too many {what}"), most)) }
+    /// Fails if there is no room for one more after the `so_far` that have been parsed.
+    fn check_limit(&self, so_far: usize, what: &str, max: usize) -> Result<()> {
+        if so_far < max { Ok(()) } else { Err(over_limit(self.last_span(), &format!("too many {what}"), max)) }
     }
 
-    /// Whether what stands there could follow a name, which is then no keyword.
-    fn sees_after_model_alias_at(&self, distance: usize) -> bool {
-        let word = |offset, word| self.sees_at(distance + offset, word);
-        let next = self.ahead(distance + 1).kind;
-        let named = self.sees_name_at(distance + 1);
+    /// Whether a clause of a model starts `distance` tokens ahead. If so, the word before it is a name.
+    fn is_model_clause_at(&self, distance: usize) -> bool {
+        let word = |offset, word| self.peek_is(distance + offset, word);
+        let next = self.peek(distance + 1).kind;
+        let named = self.is_name_at(distance + 1);
         word(0, "WHERE")
             || word(0, "VARIABLE") && named && word(2, "(")
             || word(0, "PREDICT") && named
             || word(0, "PARTITION") && word(1, "BY")
-            || word(0, "CONFIDENCE") && next == Kind::Number
-            || self.sees_closing_clause_at(distance)
+            || word(0, "CONFIDENCE") && next == TokenKind::Number
+            || self.is_contextual_clause_at(distance)
     }
 
-    fn prediction(&mut self) -> Result<Prediction> {
-        let next_is_a_name = !self.sees_name_at(1) || self.sees_at(1, "IS") || self.sees_after_model_alias_at(1);
+    /// Parses what follows `PREDICT`. A variable may itself be named `next`.
+    fn prediction(&mut self) -> Result<PredictionDecl> {
+        let next_is_a_name = !self.is_name_at(1) || self.peek_is(1, "IS") || self.is_model_clause_at(1);
         let is_next = !next_is_a_name && self.eat("NEXT");
         let variable = self.name("a variable's name")?;
-        Ok(Prediction { variable, state: self.eat("IS").then(|| self.state()).transpose()?, is_next })
+        Ok(PredictionDecl { variable, state: self.eat("IS").then(|| self.state()).transpose()?, is_next })
     }
 
     fn state(&mut self) -> Result<Name> {
         self.any_name("a state's name").map_err(|error| match self.kind() {
-            Kind::Text | Kind::Number => error.help("a state is a name: bare, or in double quotes"),
+            TokenKind::Text | TokenKind::Number => error.help("a state is a name: bare, or in double quotes"),
             _ => error,
         })
     }
 
-    fn variable(&mut self) -> Result<Variable> {
+    fn variable(&mut self) -> Result<VariableDecl> {
         let name = self.name("a variable's name")?;
-        let mut count = 0..;
-        let states = self.in_brackets(|cursor| {
-            cursor.list(|cursor| {
-                cursor.check_most(count.next().unwrap_or_default(), "states", limits::MODEL_STATES)?;
-                Ok((cursor.state()?, cursor.eat("=").then(|| cursor.spanned(Self::membership)).transpose()?))
+        let mut count = 0;
+        let states = self.parenthesized(|parser| {
+            parser.list(|parser| {
+                parser.check_limit(count, "states", limits::MAX_MODEL_STATES)?;
+                count += 1;
+                let state = parser.state()?;
+                let membership = parser.eat("=").then(|| parser.spanned(Self::membership)).transpose()?;
+                Ok((state, membership))
             })
         })?;
         let heading = self.text(name.span.to(self.last_span()));
-        let mut variable = Variable { name, states, observed: None, initial: None, table: None };
+        let mut variable = VariableDecl { name, states, observed: None, initial: None, table: None };
         loop {
             let start = self.span();
             if self.eat("FROM") {
-                self.once(&mut variable.observed, |cursor| {
-                    let value = cursor.expression()?;
-                    Ok((value, format!("{heading} {}", cursor.text(start.to(cursor.last_span()))).into()))
+                self.parse_once(&mut variable.observed, |parser| {
+                    let value = parser.expression()?;
+                    Ok((value, format!("{heading} {}", parser.text(start.to(parser.last_span()))).into()))
                 })?;
             } else if self.eat("INITIAL") {
-                self.once(&mut variable.initial, Self::chances)?;
+                self.parse_once(&mut variable.initial, Self::distribution)?;
             } else if let Some(is_learned) = self.eat_one_of(&[("RULES", false), ("LEARN", true)]) {
                 if variable.table.is_some() {
                     return Err(Diagnostic::error(start, "a variable has one table: from RULES, or from LEARN"));
                 }
-                variable.table = Some(match is_learned {
-                    true => self.learning()?,
-                    false => Table::Rules(self.in_brackets(Self::rules)?),
+                variable.table = Some(if is_learned {
+                    self.learned_table()?
+                } else {
+                    TableDecl::Rules(self.parenthesized(Self::rules)?)
                 });
             } else {
                 return Ok(variable);
@@ -176,16 +201,20 @@ impl Cursor<'_, '_> {
         }
     }
 
-    fn rules(&mut self) -> Result<Vec<Rule>> {
+    fn rules(&mut self) -> Result<Vec<RuleDecl>> {
         let rules = self.list(Self::rule)?;
-        if self.sees("IF") || self.sees("ELSE") { Err(self.unexpected("`,` between two rules")) } else { Ok(rules) }
+        if self.next_is("IF") || self.next_is("ELSE") {
+            Err(self.unexpected("`,` between two rules"))
+        } else {
+            Ok(rules)
+        }
     }
 
-    /// A triangle is a trapezoid whose top has no width.
+    /// Parses `TRIANGLE(...)` or `TRAPEZOID(...)` into four corners. A triangle is a trapezoid whose top has no width.
     fn membership(&mut self) -> Result<[Value; 4]> {
         let start = self.span();
-        let wanted = self.one_of_words(&[("TRIANGLE", 3), ("TRAPEZOID", 4)])?;
-        match &self.in_brackets(|cursor| cursor.list(Self::corner))?[..] {
+        let wanted = self.expect_one_of(&[("TRIANGLE", 3), ("TRAPEZOID", 4)])?;
+        match &self.parenthesized(|parser| parser.list(Self::corner))?[..] {
             [a, b, c] if wanted == 3 => Ok([a, b, b, c].map(Value::clone)),
             [a, b, c, d] if wanted == 4 => Ok([a, b, c, d].map(Value::clone)),
             corners => {
@@ -195,87 +224,96 @@ impl Cursor<'_, '_> {
         }
     }
 
+    /// Parses a signed number or duration.
     fn corner(&mut self) -> Result<Value> {
         let negative = self.eat_one_of(&[("-", true), ("+", false)]).unwrap_or_default();
-        if self.kind() != Kind::Duration {
+        if self.kind() != TokenKind::Duration {
             return self.number(negative);
         }
         let micros = self.duration()?.micros();
         Ok(Value::Duration(Duration::from_micros(if negative { -micros } else { micros })))
     }
 
-    fn chance(&mut self, what: &str) -> Result<f64> {
+    /// Parses a number from 0 to 1. `what` describes it in an error.
+    fn probability(&mut self, what: &str) -> Result<f64> {
         let start = self.span();
         let negative = self.eat("-");
-        let chance = self.number(negative)?.position().filter(|chance| (0.0..=1.0).contains(chance));
-        chance.ok_or_else(|| Diagnostic::error(start.to(self.last_span()), format!("{what} must be from 0 to 1")))
+        let probability = self.number(negative)?.position().filter(|probability| (0.0..=1.0).contains(probability));
+        probability.ok_or_else(|| Diagnostic::error(start.to(self.last_span()), format!("{what} must be from 0 to 1")))
     }
 
-    fn chances(&mut self) -> Result<Chances> {
-        let one = |cursor: &mut Self| {
-            let state = cursor.state()?;
-            cursor.expect_word("=")?;
-            Ok((state, cursor.chance("a probability")?))
+    /// Parses `(state = probability, ...)`, or a single state, which then has probability 1.
+    fn distribution(&mut self) -> Result<DistributionDecl> {
+        let entry = |parser: &mut Self| {
+            let state = parser.state()?;
+            parser.expect_word("=")?;
+            Ok((state, parser.probability("a probability")?))
         };
-        self.spanned(|cursor| match cursor.sees("(") {
-            true => cursor.in_brackets(|cursor| cursor.list(one)),
-            false => Ok(vec![(cursor.state()?, 1.0)]),
+        self.spanned(|parser| {
+            if parser.next_is("(") {
+                parser.parenthesized(|parser| parser.list(entry))
+            } else {
+                Ok(vec![(parser.state()?, 1.0)])
+            }
         })
     }
 
-    fn parent(&mut self) -> Result<Parent> {
-        let name = |cursor: &mut Self| cursor.name("a variable's name");
-        let is_previous = self.sees_at(1, "(") && self.eat("PREV");
-        Ok(Parent { name: if is_previous { self.in_brackets(name)? } else { name(self)? }, is_previous })
+    fn parent(&mut self) -> Result<ParentDecl> {
+        let name = |parser: &mut Self| parser.name("a variable's name");
+        let is_previous = self.peek_is(1, "(") && self.eat("PREV");
+        Ok(ParentDecl { name: if is_previous { self.parenthesized(name)? } else { name(self)? }, is_previous })
     }
 
-    fn rule(&mut self) -> Result<Rule> {
+    fn rule(&mut self) -> Result<RuleDecl> {
         let mut conditions = Vec::new();
-        let mut has_more = self.one_of_words(&[("IF", true), ("ELSE", false)])?;
+        let mut has_more = self.expect_one_of(&[("IF", true), ("ELSE", false)])?;
         while has_more {
             let parent = self.parent()?;
             self.expect_word("IS")?;
-            if self.sees("NOT") && !self.sees_at(1, "THEN") && !self.sees_at(1, "AND") {
-                return Err(rule_is_too_rich(self.span()));
+            if self.next_is("NOT") && !self.peek_is(1, "THEN") && !self.peek_is(1, "AND") {
+                return Err(unsupported_rule_condition(self.span()));
             }
             conditions.push((parent, self.state()?));
-            if self.sees("OR") {
-                return Err(rule_is_too_rich(self.span()));
+            if self.next_is("OR") {
+                return Err(unsupported_rule_condition(self.span()));
             }
-            has_more = self.one_of_words(&[("AND", true), ("THEN", false)])?;
+            has_more = self.expect_one_of(&[("AND", true), ("THEN", false)])?;
         }
-        Ok(Rule { conditions, row: self.chances()? })
+        Ok(RuleDecl { conditions, distribution: self.distribution()? })
     }
 
-    fn learning(&mut self) -> Result<Table> {
-        let parents = match self.eat("GIVEN") {
-            true => {
-                self.in_brackets(|cursor| if cursor.sees(")") { Ok(Vec::new()) } else { cursor.list(Self::parent) })?
-            }
-            false if self.sees("(") => return Err(self.unexpected_word(&["GIVEN"])),
-            false => Vec::new(),
+    /// Parses what follows `LEARN`.
+    fn learned_table(&mut self) -> Result<TableDecl> {
+        let parents = if self.eat("GIVEN") {
+            self.parenthesized(|parser| if parser.next_is(")") { Ok(Vec::new()) } else { parser.list(Self::parent) })?
+        } else if self.next_is("(") {
+            return Err(self.unexpected_word(&["GIVEN"]));
+        } else {
+            Vec::new()
         };
-        let mut kept = None;
+        let mut forgetting_factor = None;
         let mut shared = None;
         loop {
             if self.eat("FORGET") {
-                self.once(&mut kept, |cursor| {
-                    let negative = cursor.eat("-");
-                    cursor.number(negative)?.position().filter(|&kept| kept > 0.0 && kept <= 1.0).ok_or_else(|| {
-                        Diagnostic::error(cursor.last_span(), "FORGET must be above 0 and at most 1")
-                            .help("counts are multiplied by it at each step, so 1 forgets nothing")
-                    })
+                self.parse_once(&mut forgetting_factor, |parser| {
+                    let negative = parser.eat("-");
+                    parser.number(negative)?.position().filter(|&factor| factor > 0.0 && factor <= 1.0).ok_or_else(
+                        || {
+                            Diagnostic::error(parser.last_span(), "FORGET must be above 0 and at most 1")
+                                .help("counts are multiplied by it at each step, so 1 forgets nothing")
+                        },
+                    )
                 })?;
             } else if self.eat("SHARED") {
-                self.once(&mut shared, |_| Ok(()))?;
+                self.parse_once(&mut shared, |_| Ok(()))?;
             } else {
-                return Ok(Table::Learned { parents, kept, is_shared: shared.is_some() });
+                return Ok(TableDecl::Learned { parents, forgetting_factor, is_shared: shared.is_some() });
             }
         }
     }
 }
 
-fn rule_is_too_rich(span: Span) -> Diagnostic {
+fn unsupported_rule_condition(span: Span) -> Diagnostic {
     Diagnostic::error(span, "a rule only joins `variable IS state` with AND")
         .help("write a rule for each case: the first that applies counts, and ELSE takes the rest")
 }

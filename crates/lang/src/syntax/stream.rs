@@ -1,15 +1,16 @@
-//! The grammar of `CREATE STREAM`.
+//! The grammar of `CREATE STREAM`: its columns, and the options of `WITH`.
 
-use surmise_event::{EVERY_ITEM, NoiseShape, StableHasher, Text, Timestamp, Type, Value};
+use surmise_event::{EVERY_ITEM, NoiseShape, Text, Timestamp, Type, Value};
 
-use super::ast::{Column, Origin, Stream};
-use super::cursor::Cursor;
-use super::lexer::Kind;
-use super::{check_count, over_limit};
+use super::ast::{ColumnDecl, ColumnSource, StreamDecl};
+use super::lexer::TokenKind;
+use super::parser::Parser;
+use super::{check_column_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
 use crate::plan::{Start, Thinning};
 
+/// The names that an error offers in place of an unknown option.
 const OPTIONS: [&str; 16] = [
     "time",
     "probability",
@@ -29,38 +30,41 @@ const OPTIONS: [&str; 16] = [
     "envelope",
 ];
 
-impl Cursor<'_, '_> {
-    pub(super) fn stream(&mut self) -> Result<Stream> {
-        let mut stream = Stream { columns: self.in_brackets(|cursor| cursor.list(Self::column))?, ..Stream::default() };
-        check_count(stream.columns.len(), self.last_span(), "too many columns")?;
+impl Parser<'_, '_> {
+    pub(super) fn stream(&mut self) -> Result<StreamDecl> {
+        let mut stream =
+            StreamDecl { columns: self.parenthesized(|parser| parser.list(Self::column))?, ..StreamDecl::default() };
+        check_column_count(stream.columns.len(), self.last_span(), "too many columns")?;
         if self.eat("WITH") {
-            self.in_brackets(|cursor| cursor.list(|cursor| cursor.option(&mut stream)))?;
+            self.parenthesized(|parser| parser.list(|parser| parser.option(&mut stream)))?;
         }
         Ok(stream)
     }
 
-    fn column(&mut self) -> Result<Column> {
+    fn column(&mut self) -> Result<ColumnDecl> {
         let name = self.name("a column's name")?;
         let kind = if self.eat("LIST") { Type::List } else { self.type_name()? };
-        let mut column = Column { name, kind, origin: None, format: None, noise: None, delay: None };
+        let mut column = ColumnDecl { name, kind, source: None, format: None, noise: None, delay: None };
         loop {
-            if column.origin.is_some() && (self.sees("FROM") || self.sees("AS")) {
+            if column.source.is_some() && (self.next_is("FROM") || self.next_is("AS")) {
                 return Err(Diagnostic::error(self.span(), "a column has one FROM or one AS, but here is another"));
             } else if self.eat("FROM") {
-                column.origin = Some(self.spanned(Self::origin)?);
+                column.source = Some(self.spanned(Self::source)?);
             } else if self.eat("AS") {
-                column.origin = Some(self.spanned(Self::formula)?);
+                column.source = Some(self.spanned(Self::formula)?);
             } else if self.eat("FORMAT") {
-                self.once(&mut column.format, |cursor| cursor.quoted_text("a format in quotes, such as 'epoch_ms'"))?;
+                self.parse_once(&mut column.format, |parser| {
+                    parser.quoted_text("a format in quotes, such as 'epoch_ms'")
+                })?;
             } else if self.eat("NOISE") {
-                self.once(&mut column.noise, |cursor| {
-                    let shape =
-                        cursor.one_of_words(&[("GAUSSIAN", NoiseShape::Gaussian), ("UNIFORM", NoiseShape::Uniform)])?;
-                    Ok((shape, cursor.in_brackets(Self::expression)?))
+                self.parse_once(&mut column.noise, |parser| {
+                    let shape = parser
+                        .expect_one_of(&[("GAUSSIAN", NoiseShape::Gaussian), ("UNIFORM", NoiseShape::Uniform)])?;
+                    Ok((shape, parser.parenthesized(Self::expression)?))
                 })?;
             } else if self.eat("DELAY") {
-                self.once(&mut column.delay, Self::delay)?;
-            } else if self.sees(",") || self.sees(")") {
+                self.parse_once(&mut column.delay, Self::delay)?;
+            } else if self.next_is(",") || self.next_is(")") {
                 return Ok(column);
             } else {
                 return Err(self.unexpected_word(&["FROM", "AS", "FORMAT", "NOISE", "DELAY", ",", ")"]));
@@ -68,30 +72,32 @@ impl Cursor<'_, '_> {
         }
     }
 
-    fn origin(&mut self) -> Result<Origin> {
+    /// Parses what follows a column's `FROM`.
+    fn source(&mut self) -> Result<ColumnSource> {
         if self.eat_words(&["RECORD", "KEY"]) {
-            self.path(Vec::new()).map(Origin::Key)
+            self.path(Vec::new()).map(ColumnSource::Key)
         } else if self.eat_words(&["RECORD", "HEADER"]) {
-            Ok(Origin::Header(self.quoted_text("a header's name in quotes")?.value))
+            Ok(ColumnSource::Header(self.quoted_text("a header's name in quotes")?.value))
         } else if self.eat_words(&["RECORD", "TIME"]) {
-            Ok(Origin::RecordTime)
+            Ok(ColumnSource::RecordTime)
         } else {
             let first = self.any_name("a field's name")?.text;
-            self.path(vec![first]).map(Origin::Field)
+            self.path(vec![first]).map(ColumnSource::Field)
         }
     }
 
-    fn formula(&mut self) -> Result<Origin> {
+    /// Parses the expression that follows a column's `AS`.
+    fn formula(&mut self) -> Result<ColumnSource> {
         let start = self.position();
         let node = self.expression()?;
-        Ok(Origin::Computed(node, self.wording_since(start, &mut StableHasher::default())))
+        Ok(ColumnSource::Computed(node, self.hash_tokens_since(start)))
     }
 
-    /// Reads any further steps.
+    /// Appends to `path` any further steps, such as `.name`, `[0]` and `[*]`.
     fn path(&mut self, mut path: Vec<Text>) -> Result<Vec<Text>> {
-        while self.sees(".") || self.sees("[") {
-            if path.len() == limits::FIELD_DEPTH {
-                return Err(over_limit(self.span(), "this field is nested too deeply", limits::FIELD_DEPTH));
+        while self.next_is(".") || self.next_is("[") {
+            if path.len() == limits::MAX_FIELD_DEPTH {
+                return Err(over_limit(self.span(), "this field is nested too deeply", limits::MAX_FIELD_DEPTH));
             }
             path.push(if self.eat(".") { self.any_name("a field's name")?.text } else { self.array_step()? });
         }
@@ -101,38 +107,40 @@ impl Cursor<'_, '_> {
     fn array_step(&mut self) -> Result<Text> {
         self.expect_word("[")?;
         let step = match self.kind() {
-            Kind::Number if let Value::Int(place) = self.number(false)? => place.to_string().into(),
+            TokenKind::Number if let Value::Int(index) = self.number(false)? => index.to_string().into(),
             _ if self.eat("*") => EVERY_ITEM.into(),
             _ => return Err(self.unexpected("an item's place, counted from 0, or `*`")),
         };
         self.expect_word("]").map(|()| step)
     }
 
-    fn option(&mut self, stream: &mut Stream) -> Result<()> {
+    /// Parses one `name = value` of `WITH` into `stream`.
+    fn option(&mut self, stream: &mut StreamDecl) -> Result<()> {
         if self.eat("time") {
-            self.assign(&mut stream.time, |cursor| cursor.name("a column's name"))
+            self.option_value(&mut stream.time, |parser| parser.name("a column's name"))
         } else if self.eat("probability") {
-            self.assign(&mut stream.probability, |cursor| cursor.name("a column's name"))
+            self.option_value(&mut stream.probability, |parser| parser.name("a column's name"))
         } else if self.eat("topic") {
-            self.assign(&mut stream.topic, |cursor| cursor.quoted_text("a topic's name in quotes"))
+            self.option_value(&mut stream.topic, |parser| parser.quoted_text("a topic's name in quotes"))
         } else if self.eat("start") {
-            self.assign(&mut stream.start, Self::start)
+            self.option_value(&mut stream.start, Self::start)
         } else if self.eat("lateness") {
-            self.assign(&mut stream.lateness, Self::duration)
+            self.option_value(&mut stream.lateness, Self::duration)
         } else if self.eat("idle") {
-            self.assign(
-                &mut stream.idle,
-                |cursor| if cursor.eat("NEVER") { Ok(None) } else { cursor.duration().map(Some) },
-            )
+            self.option_value(&mut stream.idle, |parser| {
+                if parser.eat("NEVER") { Ok(None) } else { parser.duration().map(Some) }
+            })
         } else if self.eat("thinning") {
             let choices = [("AUTO", Thinning::Auto), ("ALWAYS", Thinning::Always), ("NEVER", Thinning::Never)];
-            self.assign(&mut stream.thinning, |cursor| cursor.one_of_words(&choices))
+            self.option_value(&mut stream.thinning, |parser| parser.expect_one_of(&choices))
         } else if self.eat("heartbeat") {
-            self.assign(&mut stream.heartbeat, |cursor| cursor.spanned(Self::duration))
+            self.option_value(&mut stream.heartbeat, |parser| parser.spanned(Self::duration))
         } else if self.eat("header") {
-            self.assign(&mut stream.has_header, |cursor| cursor.one_of_words(&[("TRUE", true), ("FALSE", false)]))
+            self.option_value(&mut stream.has_header, |parser| {
+                parser.expect_one_of(&[("TRUE", true), ("FALSE", false)])
+            })
         } else if self.eat("envelope") {
-            self.assign(&mut stream.cloud_events, |cursor| cursor.expect_word("CLOUDEVENTS"))
+            self.option_value(&mut stream.cloud_events, |parser| parser.expect_word("CLOUDEVENTS"))
         } else {
             let texts = [
                 ("delimiter", &mut stream.delimiter, "a character in quotes, such as ';'"),
@@ -143,18 +151,19 @@ impl Cursor<'_, '_> {
                 ("message", &mut stream.message, "a message's name in quotes"),
             ];
             match texts.into_iter().find(|(option, ..)| self.eat(option)) {
-                Some((_, slot, expected)) => self.assign(slot, |cursor| cursor.quoted_text(expected)),
+                Some((_, slot, expected)) => self.option_value(slot, |parser| parser.quoted_text(expected)),
                 None => Err(self.unexpected_word(&OPTIONS)),
             }
         }
     }
 
+    /// Parses the value of a stream's `start`, or of a query's `START FROM`.
     pub(super) fn start(&mut self) -> Result<Start> {
         const EXPECTED: &str = "NOW, EARLIEST, a time in quotes, or a length such as 1h AGO";
         if let Some(start) = self.eat_one_of(&[("NOW", Start::Now), ("EARLIEST", Start::Earliest)]) {
             return Ok(start);
         }
-        if self.kind() == Kind::Duration {
+        if self.kind() == TokenKind::Duration {
             let length = self.duration()?;
             return self.expect_word("AGO").map(|()| Start::Ago(length));
         }
@@ -164,7 +173,12 @@ impl Cursor<'_, '_> {
         })
     }
 
-    pub(super) fn assign<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
-        self.once(slot, |cursor| cursor.expect_word("=").and_then(|()| read(cursor)))
+    /// Parses the `= value` of an option that may be given only once. Its name has just been consumed.
+    pub(super) fn option_value<T>(
+        &mut self,
+        slot: &mut Option<T>,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<()> {
+        self.parse_once(slot, |parser| parser.expect_word("=").and_then(|()| read(parser)))
     }
 }

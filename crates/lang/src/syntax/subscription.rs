@@ -1,64 +1,68 @@
-//! The grammar of `CREATE SUBSCRIPTION`.
+//! The grammar of `CREATE SUBSCRIPTION`: the `SELECT`, the steps of the pattern, `EMIT` and `WINDOW`.
 
-use surmise_event::{Duration, StableHasher};
+use surmise_event::Duration;
 
-use super::ast::{Group, Item, Member, Policy, Spanned, Step, Subscription, Window};
-use super::cursor::Cursor;
-use super::lexer::Kind;
-use super::{check_count, over_limit};
+use super::ast::{EmitPolicy, Group, MemberDecl, SelectItem, Spanned, StepDecl, SubscriptionDecl, WindowDecl};
+use super::lexer::TokenKind;
+use super::parser::Parser;
+use super::{check_column_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result, nearest};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
+/// The words that start a subscription's clauses. `next_is_alias` takes the first six for keywords by themselves, and
+/// the rest only with the tokens that follow them.
 const CLAUSES: [&str; 11] =
     ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "LOOKUP", "THROTTLE", "START", "INTO", "BUDGET"];
 
-impl Cursor<'_, '_> {
-    pub(super) fn subscription(&mut self) -> Result<Box<Subscription>> {
+impl Parser<'_, '_> {
+    pub(super) fn subscription(&mut self) -> Result<Box<SubscriptionDecl>> {
         self.expect_word("AS")?;
         self.expect_word("SELECT")?;
-        let mut subscription = Box::new(Subscription { items: self.items_up_to_from()?, ..Subscription::default() });
+        let mut subscription =
+            Box::new(SubscriptionDecl { items: self.items_up_to_from()?, ..SubscriptionDecl::default() });
         let first_step = self.position();
         self.add_step(Connector::Then, &mut subscription)?;
-        subscription.clauses.first_step_wording = self.wording_since(first_step, &mut StableHasher::default());
+        subscription.clauses.first_step_hash = self.hash_tokens_since(first_step);
         if self.eat("JOIN") {
             subscription.join = Some(self.last_span());
             self.add_step(Connector::ThenAny, &mut subscription)?;
         }
         loop {
-            if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MEMBERS {
-                return Err(over_limit(self.last_span(), "too many steps and members", limits::MEMBERS));
+            if subscription.steps.iter().map(|step| step.members.len()).sum::<usize>() > limits::MAX_MEMBERS {
+                return Err(over_limit(self.last_span(), "too many steps and members", limits::MAX_MEMBERS));
             }
             let Some(connector) = self.connector() else { break };
             self.add_step(connector, &mut subscription)?;
         }
-        while self.kind() != Kind::End {
+        while self.kind() != TokenKind::End {
             self.clause(&mut subscription)?;
         }
         Ok(subscription)
     }
 
-    /// Reads what follows `SELECT`, and the word `FROM`.
-    pub(super) fn items_up_to_from(&mut self) -> Result<Vec<Item>> {
+    /// Parses what follows `SELECT`, and the word `FROM`.
+    pub(super) fn items_up_to_from(&mut self) -> Result<Vec<SelectItem>> {
         let items = self.list(Self::item)?;
-        check_count(items.len(), self.last_span(), "too many selected items")?;
+        check_column_count(items.len(), self.last_span(), "too many selected items")?;
         if self.eat("FROM") { Ok(items) } else { Err(self.unexpected_word(&["AS", ",", "FROM"])) }
     }
 
-    fn item(&mut self) -> Result<Item> {
+    fn item(&mut self) -> Result<SelectItem> {
         let start = self.span();
         if self.eat("*") {
-            return Ok(Item::Everything(None, start));
+            return Ok(SelectItem::Wildcard(None, start));
         }
-        if self.sees_at(1, ".") && self.sees_at(2, "*") {
+        if self.peek_is(1, ".") && self.peek_is(2, "*") {
             let alias = self.name("an alias")?;
             self.eat_words(&[".", "*"]);
-            return Ok(Item::Everything(Some(alias), start.to(self.last_span())));
+            return Ok(SelectItem::Wildcard(Some(alias), start.to(self.last_span())));
         }
         let node = self.expression()?;
-        Ok(Item::One(node, if self.eat("AS") { Some(self.any_name("a name for the item")?) } else { None }))
+        Ok(SelectItem::Expr(node, if self.eat("AS") { Some(self.any_name("a name for the item")?) } else { None }))
     }
 
+    /// Consumes the words that join two steps, if they come next.
     fn connector(&mut self) -> Option<Connector> {
         if self.eat("NEXT") {
             Some(Connector::Next)
@@ -71,46 +75,50 @@ impl Cursor<'_, '_> {
         }
     }
 
-    /// Reads a step and what may follow it. A `LOOKUP` may stand before the `WHERE` that reads it.
-    fn add_step(&mut self, connector: Connector, subscription: &mut Subscription) -> Result<()> {
+    /// Parses a step and what may follow it. A `LOOKUP` may stand before the `WHERE` that reads it.
+    fn add_step(&mut self, connector: Connector, subscription: &mut SubscriptionDecl) -> Result<()> {
         let mut step = self.step(connector)?;
-        while self.sees_lookup_at(0) {
+        while self.is_lookup_at(0) {
             self.lookup(&mut subscription.clauses)?;
             if step.group.is_none() && step.members[0].condition.is_none() && self.eat("WHERE") {
                 step.members[0].condition = Some(self.expression()?);
             }
         }
-        if self.sees("FOR") {
-            step.lasts = Some(self.spanned(Self::lasting)?);
+        if self.next_is("FOR") {
+            step.for_duration = Some(self.spanned(Self::for_clause)?);
         }
-        if subscription.steps.is_empty() && self.sees("UNLESS") {
+        if subscription.steps.is_empty() && self.next_is("UNLESS") {
             subscription.unless = Some(self.spanned(Self::unless)?);
         }
         subscription.steps.push(step);
         Ok(())
     }
 
-    fn lasting(&mut self) -> Result<Duration> {
+    /// Parses `FOR duration`.
+    fn for_clause(&mut self) -> Result<Duration> {
         self.expect_word("FOR").and_then(|()| self.duration())
     }
 
-    fn unless(&mut self) -> Result<(Member, Duration)> {
-        ["UNLESS", "PRECEDED", "BY"].into_iter().try_for_each(|word| self.expect_word(word))?;
+    /// Parses `UNLESS PRECEDED BY member FOR duration`.
+    fn unless(&mut self) -> Result<(MemberDecl, Duration)> {
+        for word in ["UNLESS", "PRECEDED", "BY"] {
+            self.expect_word(word)?;
+        }
         let mut repeat = None;
         let member = self.member(&mut repeat)?;
         if let Some(repeat) = repeat {
             return Err(Diagnostic::error(repeat.span, "UNLESS PRECEDED BY takes no quantifier"));
         }
-        Ok((member, self.lasting().map_err(|error| error.help("say how far back to look, as in FOR 10m"))?))
+        Ok((member, self.for_clause().map_err(|error| error.help("say how far back to look, as in FOR 10m"))?))
     }
 
-    fn step(&mut self, connector: Connector) -> Result<Step> {
+    fn step(&mut self, connector: Connector) -> Result<StepDecl> {
         let start = self.span();
         let groups = [("ONE", Group::OneOf), ("ALL", Group::AllOf)];
         let group = groups.into_iter().find(|(word, _)| self.eat_words(&[word, "OF"])).map(|(_, group)| group);
         let mut repeat = None;
         let members = if group.is_some() {
-            let members = self.in_brackets(|cursor| cursor.list(|cursor| cursor.member(&mut repeat)))?;
+            let members = self.parenthesized(|parser| parser.list(|parser| parser.member(&mut repeat)))?;
             if let Some(quantifier) = repeat.take().or(self.quantifier()?) {
                 return Err(Diagnostic::error(quantifier.span, "a group and its members take no quantifier"));
             }
@@ -118,107 +126,117 @@ impl Cursor<'_, '_> {
         } else {
             vec![self.member(&mut repeat)?]
         };
-        Ok(Step { connector, members, group, repeat, lasts: None, span: start.to(self.last_span()) })
+        Ok(StepDecl { connector, members, group, repeat, for_duration: None, span: start.to(self.last_span()) })
     }
 
-    pub(super) fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<Member> {
+    /// Parses `stream [alias] [quantifier] [WHERE condition]`. A quantifier, if there is one, is stored in `repeat`.
+    pub(super) fn member(&mut self, repeat: &mut Option<Spanned<Repeat>>) -> Result<MemberDecl> {
         let stream = self.name("a stream's name")?;
-        let alias = if self.eat("AS") || self.sees_alias() { Some(self.name("an alias")?) } else { None };
-        *repeat = self.quantifier()?.or(repeat.take());
+        let alias = if self.eat("AS") || self.next_is_alias() { Some(self.name("an alias")?) } else { None };
+        if let Some(quantifier) = self.quantifier()? {
+            *repeat = Some(quantifier);
+        }
         let condition = if self.eat("WHERE") { Some(self.expression()?) } else { None };
-        Ok(Member { stream, alias, condition })
+        Ok(MemberDecl { stream, alias, condition })
     }
 
-    /// A word that could start a clause or a step is an alias only where what follows rules those out.
-    fn sees_alias(&self) -> bool {
+    /// Whether the next token is an alias. A word that could start a clause or a step is an alias only where the tokens
+    /// after it rule those out.
+    fn next_is_alias(&self) -> bool {
         let starts_clause = |distance| {
-            CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.sees_at(distance, word))
-                || self.sees_closing_clause_at(distance)
-                || self.sees_require_at(distance)
+            CLAUSES[..6].iter().chain(&["NEXT"]).any(|word| self.peek_is(distance, word))
+                || self.is_contextual_clause_at(distance)
+                || self.is_require_at(distance)
         };
         let is_keyword = |distance| {
             starts_clause(distance)
-                || self.sees_at(distance, "JOIN")
-                    && self.sees_name_at(distance + 1)
+                || self.peek_is(distance, "JOIN")
+                    && self.is_name_at(distance + 1)
                     && !starts_clause(distance + 1)
-                    && !self.sees_at(distance + 1, "JOIN")
+                    && !self.peek_is(distance + 1, "JOIN")
         };
-        let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.sees_at(1, word));
-        let clause_follows = self.sees_at(1, "WITHIN") && self.ahead(2).kind == Kind::Duration
-            || self.sees_at(1, "PARTITION") && self.sees_at(2, "BY")
-            || self.sees_at(1, "CONFIDENCE") && self.ahead(2).kind == Kind::Number
-            || self.sees_at(1, "WINDOW") && self.ahead(2).kind == Kind::Word && self.sees_at(3, "(")
-            // Only these two can be followed by a name.
-            || is_keyword(1) && !self.sees("NEXT") && !self.sees("HAVING");
-        self.sees_name_at(0) && !self.sees_require_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
+        let ends_alias = ["WHERE", "THEN", ",", ")", "+", "*", "?", "{"].iter().any(|word| self.peek_is(1, word));
+        let clause_follows = self.peek_is(1, "WITHIN") && self.peek(2).kind == TokenKind::Duration
+            || self.peek_is(1, "PARTITION") && self.peek_is(2, "BY")
+            || self.peek_is(1, "CONFIDENCE") && self.peek(2).kind == TokenKind::Number
+            || self.peek_is(1, "WINDOW") && self.peek(2).kind == TokenKind::Word && self.peek_is(3, "(")
+// Only `NEXT` and `HAVING` can be followed by a name, which may look like a keyword.
+            || is_keyword(1) && !self.next_is("NEXT") && !self.next_is("HAVING");
+        self.is_name_at(0) && !self.is_require_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
     }
 
+    /// Parses `+`, `*`, `?` or `{min,max}`, with any `CONSECUTIVE`, if one comes next.
     fn quantifier(&mut self) -> Result<Option<Spanned<Repeat>>> {
         let start = self.span();
-        let (least, most) = match self.eat_one_of(&[("+", (1, None)), ("*", (0, None)), ("?", (0, Some(1)))]) {
+        let (min, max) = match self.eat_one_of(&[("+", (1, None)), ("*", (0, None)), ("?", (0, Some(1)))]) {
             Some(bounds) => bounds,
             None if self.eat("{") => self.repeat_bounds()?,
             None => return Ok(None),
         };
         let span = start.to(self.last_span());
-        if most.is_some_and(|most| most < least) {
+        if max.is_some_and(|max| max < min) {
             return Err(Diagnostic::error(span, "this quantifier's upper bound is under its lower bound"));
         }
-        Ok(Some(Spanned { value: Repeat { least, most, consecutive: self.eat("CONSECUTIVE") }, span }))
+        Ok(Some(Spanned { value: Repeat { least: min, most: max, consecutive: self.eat("CONSECUTIVE") }, span }))
     }
 
+    /// Parses what follows a quantifier's `{`. The maximum is `None` in `{n,}`.
     fn repeat_bounds(&mut self) -> Result<(u32, Option<u32>)> {
-        let least = self.count("repeats")?;
-        let most = match self.eat(",") {
-            true if self.sees("}") => None,
-            true => Some(self.count("repeats")?),
-            false => Some(least),
+        let min = self.count("repeats")?;
+        let max = if !self.eat(",") {
+            Some(min)
+        } else if self.next_is("}") {
+            None
+        } else {
+            Some(self.count("repeats")?)
         };
         self.expect_word("}")?;
-        Ok((least, most))
+        Ok((min, max))
     }
 
-    fn clause(&mut self, subscription: &mut Subscription) -> Result<()> {
+    /// Parses one clause after the steps, or explains why the next token starts none.
+    fn clause(&mut self, subscription: &mut SubscriptionDecl) -> Result<()> {
         if self.shared_clause(&mut subscription.clauses)? {
             Ok(())
         } else if self.eat_words(&["EMIT", "EMPTY"]) {
-            self.once(&mut subscription.emit_empty, |cursor| cursor.spanned(Self::lasting))
+            self.parse_once(&mut subscription.emit_empty, |parser| parser.spanned(Self::for_clause))
         } else if self.eat("EMIT") {
             let policies = [
-                ("ALL", Policy::All),
-                ("FIRST", Policy::First),
-                ("LATEST", Policy::Latest),
-                ("DISJOINT", Policy::Disjoint),
-                ("CHANGES", Policy::Changes),
+                ("ALL", EmitPolicy::All),
+                ("FIRST", EmitPolicy::First),
+                ("LATEST", EmitPolicy::Latest),
+                ("DISJOINT", EmitPolicy::Disjoint),
+                ("CHANGES", EmitPolicy::Changes),
             ];
-            self.once(&mut subscription.emit, |cursor| cursor.spanned(|cursor| cursor.one_of_words(&policies)))
+            self.parse_once(&mut subscription.emit, |parser| parser.spanned(|parser| parser.expect_one_of(&policies)))
         } else if self.eat("WINDOW") {
-            self.once(&mut subscription.window, |cursor| cursor.spanned(Self::window))
+            self.parse_once(&mut subscription.window, |parser| parser.spanned(Self::window))
         } else if self.eat("HAVING") {
-            self.once(&mut subscription.having, Self::expression)
-        } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.sees(word)) {
+            self.parse_once(&mut subscription.having, Self::expression)
+        } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.next_is(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
-        } else if self.sees("UNLESS") || self.sees("FOR") {
+        } else if self.next_is("UNLESS") || self.next_is("FOR") {
             Err(self
                 .unexpected("a clause or `;`")
                 .help("FOR comes right after its step, and UNLESS PRECEDED BY right after the first"))
-        } else if self.sees("JOIN") {
+        } else if self.next_is("JOIN") {
             Err(self.unexpected("a clause or `;`").help("a JOIN is of two streams, and comes right after the first"))
-        } else if self.sees("ON") && subscription.join.is_some() {
+        } else if self.next_is("ON") && subscription.join.is_some() {
             Err(self
                 .unexpected("a clause or `;`")
                 .help("a JOIN has its equalities in PARTITION BY, and the rest in WHERE"))
-        } else if let Some(mistake) = self.keyword_taken_for_alias(subscription) {
-            Err(mistake)
-        } else if self.sees("GROUP") || self.sees("BY") {
+        } else if let Some(error) = self.misspelt_keyword_as_alias(subscription) {
+            Err(error)
+        } else if self.next_is("GROUP") || self.next_is("BY") {
             Err(self.unexpected("a clause or `;`").help("keys are given by `PARTITION BY column`"))
         } else {
             Err(self.unexpected_word(&[&["WHERE", "NEXT", "THEN"], &CLAUSES[..], &[";"]].concat()))
         }
     }
 
-    /// A misspelt keyword after a stream's name reads as an alias, so the mistake shows only at the next token.
-    fn keyword_taken_for_alias(&self, subscription: &Subscription) -> Option<Diagnostic> {
+    /// The error for a misspelt keyword after a stream's name. It was parsed as an alias, so parsing failed only at the
+    /// token after it.
+    fn misspelt_keyword_as_alias(&self, subscription: &SubscriptionDecl) -> Option<Diagnostic> {
         let alias = subscription.steps.last()?.members.last()?.alias.as_ref();
         let alias = alias.filter(|alias| alias.span == self.last_span())?;
         let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN", "JOIN"]))?;
@@ -226,39 +244,43 @@ impl Cursor<'_, '_> {
         Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
     }
 
-    fn window(&mut self) -> Result<Window> {
-        type Arguments<'a, 't> = fn(&mut Cursor<'a, 't>) -> Result<Window>;
-        let kinds: [(&str, Arguments<'_, '_>); 7] = [
-            ("TUMBLE", |cursor| cursor.length().map(|size| Window::Hop { size, every: size })),
+    fn window(&mut self) -> Result<WindowDecl> {
+        type ParseWindow<'a, 't> = fn(&mut Parser<'a, 't>) -> Result<WindowDecl>;
+        let kinds: [(&str, ParseWindow<'_, '_>); 7] = [
+            ("TUMBLE", |parser| parser.positive_duration().map(|size| WindowDecl::Hop { size, every: size })),
             ("HOP", Self::hop),
-            ("SLIDING", |cursor| cursor.duration().map(Window::Sliding)),
-            ("ROWS", |cursor| match cursor.count("rows")? {
-                0 => Err(Diagnostic::error(cursor.last_span(), "a window of ROWS holds at least 1")),
-                count => Ok(Window::Rows(count)),
+            ("SLIDING", |parser| parser.duration().map(WindowDecl::Sliding)),
+            ("ROWS", |parser| match parser.count("rows")? {
+                0 => Err(Diagnostic::error(parser.last_span(), "a window of ROWS holds at least 1")),
+                count => Ok(WindowDecl::Rows(count)),
             }),
-            ("SESSION", |cursor| cursor.duration().map(Window::Session)),
-            ("STATE", |cursor| cursor.expression().map(Window::State)),
-            ("DURING", |cursor| {
-                let stream = cursor.name("a stream's name")?;
-                cursor.expect_word(",")?;
-                Ok(Window::During(stream, cursor.expression()?))
+            ("SESSION", |parser| parser.duration().map(WindowDecl::Session)),
+            ("STATE", |parser| parser.expression().map(WindowDecl::State)),
+            ("DURING", |parser| {
+                let stream = parser.name("a stream's name")?;
+                parser.expect_word(",")?;
+                Ok(WindowDecl::During(stream, parser.expression()?))
             }),
         ];
-        let arguments = self.one_of_words(&kinds)?;
-        self.in_brackets(arguments)
+        let arguments = self.expect_one_of(&kinds)?;
+        self.parenthesized(arguments)
     }
 
-    fn hop(&mut self) -> Result<Window> {
-        let size = self.length()?;
+    fn hop(&mut self) -> Result<WindowDecl> {
+        let size = self.positive_duration()?;
         self.expect_word(",")?;
-        let every = self.length()?;
-        if size.micros() / every.micros() > limits::HOP_OVERLAP {
-            return Err(over_limit(self.last_span(), "too many of these windows would overlap", limits::HOP_OVERLAP));
+        let every = self.positive_duration()?;
+        if size.micros() / every.micros() > limits::MAX_HOP_OVERLAP {
+            return Err(over_limit(
+                self.last_span(),
+                "too many of these windows would overlap",
+                limits::MAX_HOP_OVERLAP,
+            ));
         }
-        Ok(Window::Hop { size, every })
+        Ok(WindowDecl::Hop { size, every })
     }
 
-    fn length(&mut self) -> Result<Duration> {
+    fn positive_duration(&mut self) -> Result<Duration> {
         match self.duration()? {
             Duration::ZERO => Err(Diagnostic::error(self.last_span(), "a window's size and step must be above zero")),
             length => Ok(length),

@@ -1,4 +1,5 @@
-//! What is said of the forms for alerting, of a stream's records, and of defaults that surprise.
+//! Diagnostics for the alerting forms (`FOR`, `UNLESS PRECEDED BY`, `LOOKUP`), for a stream's record options, and for
+//! defaults that may surprise.
 
 use crate::diagnostics::says;
 use crate::program::{Program, subscription};

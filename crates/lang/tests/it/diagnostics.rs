@@ -1,8 +1,9 @@
-//! Typical mistakes: what is said, and where.
+//! Typical mistakes in streams and subscriptions: the message, the help and the position that each gets.
 
 use crate::program::{Program, STREAMS, refused, subscription};
 
-/// `marked` has `»` at the place of the mistake. The message and the help must contain what is given.
+/// Asserts that a program has one error. `marked` is the program, with `»` where the error must start. The error's
+/// message and help must contain `message` and `help`.
 #[track_caller]
 pub(crate) fn says(marked: &str, message: &str, help: &str) {
     let source = marked.replace('»', "");
@@ -12,6 +13,7 @@ pub(crate) fn says(marked: &str, message: &str, help: &str) {
     assert_eq!(Some(error.span.start), marked.find('»'), "{marked}: {error:?}");
 }
 
+/// Each case is a subscription's body with a `»`, a part of the message, and a part of the help.
 fn subscriptions_say(cases: &[(&str, &str, &str)]) {
     for (body, message, help) in cases {
         says(&subscription(body), message, help);

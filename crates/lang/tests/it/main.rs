@@ -1,3 +1,5 @@
+//! The tests of the language, through its public interface. `program` has the helpers that they share.
+
 mod alerting;
 mod diagnostics;
 mod fuzz;

@@ -1,4 +1,4 @@
-//! What is said of a model's mistakes, and what it may leave out.
+//! Diagnostics for `CREATE MODEL`, its contextual keywords, and its limits.
 
 use surmise_lang::limits;
 
@@ -10,7 +10,7 @@ fn model(body: &str) -> String {
 }
 
 #[test]
-fn a_variables_mistake_is_named_in_its_place() {
+fn a_mistake_in_a_variable_is_explained() {
     for (variable, message, help) in [
         ("(a, »A)", "the state `A` is declared twice", ""),
         ("(»'a', b)", "expected a state's name", "double quotes"),
@@ -36,7 +36,7 @@ fn a_variables_mistake_is_named_in_its_place() {
 }
 
 #[test]
-fn a_clauses_mistake_is_named_in_its_place() {
+fn a_mistake_in_a_clause_is_explained() {
     for (body, message, help) in [
         ("FROM quotes PREDICT »v", "has no variable `v`", "declare it with VARIABLE"),
         ("FROM quotes PARTITION BY symbol »WHERE price > 1", "a clause of a model", "right after FROM"),
@@ -56,7 +56,7 @@ fn a_clauses_mistake_is_named_in_its_place() {
 }
 
 #[test]
-fn its_keywords_are_names_elsewhere() {
+fn model_keywords_are_names_elsewhere() {
     for body in [
         "FROM quotes variable VARIABLE next (is, true) FROM variable.symbol PREDICT next IS is",
         "FROM quotes PREDICT next CONFIDENCE 0 VARIABLE next (a) VARIABLE prev (a) RULES (IF prev(prev) IS a THEN a)",
@@ -69,7 +69,7 @@ fn its_keywords_are_names_elsewhere() {
 }
 
 #[test]
-fn what_has_no_effect_is_warned_of() {
+fn clauses_with_no_effect_are_warned_of() {
     let program = Program::of(&model(
         "FROM quotes VARIABLE v (a = TRIANGLE(0, 1, 2)) INITIAL a RULES (ELSE a, ELSE a) PREDICT v",
     ));
@@ -80,16 +80,16 @@ fn what_has_no_effect_is_warned_of() {
 }
 
 #[test]
-fn one_that_is_too_big_is_refused_with_its_size() {
+fn a_model_that_is_too_big_is_refused_with_its_size() {
     let chains = |count| {
         let chains: String =
-            (0..count).map(|own| format!("VARIABLE v{own} (a, b) LEARN GIVEN (PREV(v{own})) ")).collect();
+            (0..count).map(|index| format!("VARIABLE v{index} (a, b) LEARN GIVEN (PREV(v{index})) ")).collect();
         model(&format!("FROM quotes {chains} PREDICT v0"))
     };
     accepted(&chains(12));
     let error = refused(&chains(30));
     assert!(error.message.contains("too big for exact inference"), "{error:?}");
     assert!(error.help.unwrap().contains(&format!("has {} entries", 1_u64 << 31)));
-    assert!(refused(&chains(limits::MODEL_VARIABLES)).message.contains("too big"));
-    assert!(refused(&chains(limits::MODEL_VARIABLES + 1)).message.contains("too many variables"));
+    assert!(refused(&chains(limits::MAX_MODEL_VARIABLES)).message.contains("too big"));
+    assert!(refused(&chains(limits::MAX_MODEL_VARIABLES + 1)).message.contains("too many variables"));
 }

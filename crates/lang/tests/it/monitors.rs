@@ -1,4 +1,4 @@
-//! What is said of a monitor's mistakes.
+//! Diagnostics for `CREATE MONITOR`, and its limit on constraints.
 
 use surmise_lang::limits;
 
@@ -11,7 +11,7 @@ fn monitor(body: &str) -> String {
 }
 
 #[test]
-fn a_constraints_mistake_is_named_in_its_place() {
+fn a_mistake_in_a_constraint_is_explained() {
     for (constraints, message, help) in [
         ("»'a' BETWEEN 0 AND 1", "expected a name for the constraint", ""),
         ("x: »a BETWEEN 0 AND 1", "in single quotes", "name: EACH"),
@@ -26,7 +26,7 @@ fn a_constraints_mistake_is_named_in_its_place() {
 }
 
 #[test]
-fn a_clauses_mistake_is_named_in_its_place() {
+fn a_mistake_in_a_clause_is_explained() {
     for (clauses, message, help) in [
         ("VALUE »tmep PER symbol", "no column `tmep`", "`temp`"),
         ("VALUE »symbol PER symbol", "VALUE cannot be a column of the type TEXT", ""),
@@ -47,8 +47,8 @@ fn constraints_are_limited() {
         monitor(&format!("PARTITION BY ts VALUE temp PER symbol REQUIRE {constraints}"))
     };
     assert_eq!(
-        columns(&accepted(&with(limits::BANDS))),
+        columns(&accepted(&with(limits::MAX_MONITOR_CONSTRAINTS))),
         ["ts", "constraint", "object", "verdict", "satisfaction", "time"]
     );
-    assert!(refused(&with(limits::BANDS + 1)).message.contains("too many constraints"));
+    assert!(refused(&with(limits::MAX_MONITOR_CONSTRAINTS + 1)).message.contains("too many constraints"));
 }

@@ -1,13 +1,15 @@
-//! What may be a name, and when two statements are the same.
+//! Which words may be names, how letter case is treated, and when two statements have the same fingerprint.
 
 use surmise_lang::plan::Body;
 
 use crate::program::{accepted, columns, subscription};
 
+/// Words that must stay usable as names, although most are keywords somewhere. In the tests, `@` stands for each.
 const EVERYDAY: &str = "time value state end when window next first last confidence low count key error mode within \
     emit partition having by of one all any in is like between matches timestamp duration text cast zone prev sum \
     format noise with stream rows session to for replace consecutive topic größe 温度";
 
+/// The label of each member of the program's last statement: its alias, or else its stream's name.
 fn labels(source: &str) -> Vec<String> {
     let Body::Query(query) = accepted(source).body else { panic!("not a query") };
     query.template.members().map(|member| member.label.to_string()).collect()
@@ -66,9 +68,9 @@ fn a_star_gives_each_name_once() {
 
 #[test]
 fn a_fingerprint_follows_words_and_output_names_but_not_layout() {
-    let of = |body| accepted(&subscription(body)).fingerprint;
-    let plain = of("SELECT price FROM quotes WHERE symbol = 'a'");
-    assert_eq!(plain, of("select price -- the last\n from QUOTES where Symbol='a'"));
-    assert_ne!(plain, of("SELECT Price FROM quotes WHERE symbol = 'a'"));
-    assert_ne!(plain, of("SELECT price FROM quotes WHERE symbol = 'A'"));
+    let fingerprint = |body| accepted(&subscription(body)).fingerprint;
+    let plain = fingerprint("SELECT price FROM quotes WHERE symbol = 'a'");
+    assert_eq!(plain, fingerprint("select price -- the last\n from QUOTES where Symbol='a'"));
+    assert_ne!(plain, fingerprint("SELECT Price FROM quotes WHERE symbol = 'a'"));
+    assert_ne!(plain, fingerprint("SELECT price FROM quotes WHERE symbol = 'A'"));
 }

@@ -1,13 +1,14 @@
-//! Checks a program one statement at a time, as a catalog does.
+//! Helpers that check a program one statement at a time, as the engine's catalog does.
 
 use surmise_event::{StreamId, same_name};
 use surmise_lang::plan::{Definition, Input};
 use surmise_lang::{Diagnostic, Streams, check, parse};
 
-/// One line, so that what follows it starts on line 2.
+/// The streams that most tests read. They take one line, so that what follows starts on line 2.
 pub(crate) const STREAMS: &str = "CREATE STREAM quotes (ts TIMESTAMP, symbol TEXT, price FLOAT, volume INT); \
     CREATE STREAM probes (ts TIMESTAMP, symbol TEXT, temp FLOAT NOISE GAUSSIAN(1));\n";
 
+/// The outcome of checking a program. Each statement can read the valid ones before it.
 #[derive(Default)]
 pub(crate) struct Program {
     pub(crate) definitions: Vec<Definition>,
@@ -17,9 +18,9 @@ pub(crate) struct Program {
 
 impl Streams for Program {
     fn find(&self, name: &str) -> Option<Input> {
-        let place = self.definitions.iter().rposition(|known| same_name(&known.name, name))?;
-        let found = &self.definitions[place];
-        let id = StreamId(place as u64);
+        let index = self.definitions.iter().rposition(|known| same_name(&known.name, name))?;
+        let found = &self.definitions[index];
+        let id = StreamId(index as u64);
         let name = found.name.clone();
         Some(Input { id, name, schema: found.schema().clone(), uncertain: found.uncertain() })
     }
@@ -45,7 +46,7 @@ impl Program {
     }
 }
 
-/// `body` is on line 3.
+/// A program of `STREAMS` and one subscription, whose `body` is on line 3.
 pub(crate) fn subscription(body: &str) -> String {
     format!("{STREAMS}CREATE SUBSCRIPTION out AS\n{body};")
 }
@@ -66,6 +67,7 @@ pub(crate) fn refused(source: &str) -> Diagnostic {
     program.errors.remove(0)
 }
 
+/// The names of the columns of a definition's events or rows.
 pub(crate) fn columns(definition: &Definition) -> Vec<&str> {
     definition.schema().columns.iter().map(|column| column.name.as_str()).collect()
 }

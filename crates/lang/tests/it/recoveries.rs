@@ -1,4 +1,4 @@
-//! What is said of a recovery's mistakes, and what a signature's `WHERE` leaves its constant.
+//! Diagnostics and limits for `CREATE RECOVERY`, and the intervals that a signature's `WHERE` allows its constant.
 
 use surmise_lang::limits;
 use surmise_lang::plan::Body;
@@ -13,10 +13,11 @@ fn recovery(inputs: &str, signatures: &str) -> String {
     )
 }
 
+/// A valid input, for the tests of other clauses.
 const INPUT: &str = "a = LATEST(quotes.price)";
 
 #[test]
-fn an_inputs_mistake_is_named_in_its_place() {
+fn a_mistake_in_an_input_is_explained() {
     for (inputs, message, help) in [
         ("a = LATEST(»price)", "names no stream", "LATEST(stream.column)"),
         ("a = »LASTEST(quotes.price)", "but found `LASTEST`", "`LATEST`"),
@@ -33,7 +34,7 @@ fn an_inputs_mistake_is_named_in_its_place() {
 }
 
 #[test]
-fn a_signatures_mistake_is_named_in_its_place() {
+fn a_mistake_in_a_signature_is_explained() {
     for (signature, message, help) in [
         ("»unknown: 1", "fits no signature", ""),
         ("»Normal: 1", "two signatures named", ""),
@@ -54,12 +55,12 @@ fn a_signatures_mistake_is_named_in_its_place() {
 
 #[test]
 fn a_constant_is_confined_to_closed_intervals() {
-    const ANY: f64 = f64::INFINITY;
+    const INF: f64 = f64::INFINITY;
     let cases: [(_, &[[f64; 2]]); _] = [
-        ("t + k", &[[-ANY, ANY]]),
-        ("k WHERE ABS(k) > 20", &[[-ANY, -20.0], [20.0, ANY]]),
+        ("t + k", &[[-INF, INF]]),
+        ("k WHERE ABS(k) > 20", &[[-INF, -20.0], [20.0, INF]]),
         ("t - k WHERE k BETWEEN 1 AND 2", &[[-2.0, -1.0]]),
-        ("k WHERE k IN (3, 5) OR NOT k >= -1", &[[-ANY, -1.0], [3.0, 3.0], [5.0, 5.0]]),
+        ("k WHERE k IN (3, 5) OR NOT k >= -1", &[[-INF, -1.0], [3.0, 3.0], [5.0, 5.0]]),
     ];
     for (signature, wanted) in cases {
         let Body::Query(query) = accepted(&recovery(INPUT, &format!("x(k): {signature}"))).body else { panic!() };
@@ -69,14 +70,14 @@ fn a_constant_is_confined_to_closed_intervals() {
 }
 
 #[test]
-fn its_parts_are_limited() {
-    type Writer = fn(usize) -> String;
-    let cases: [(usize, Writer); _] = [
-        (limits::SIGNATURES, |count| recovery(INPUT, &repeated(count, |number| format!("s{number}: {number}")))),
-        (limits::SIGNATURE_BOUNDS, |count| {
+fn the_parts_of_a_recovery_are_limited() {
+    type ProgramOfSize = fn(usize) -> String;
+    let cases: [(usize, ProgramOfSize); _] = [
+        (limits::MAX_SIGNATURES, |count| recovery(INPUT, &repeated(count, |number| format!("s{number}: {number}")))),
+        (limits::MAX_SIGNATURE_BOUNDS, |count| {
             recovery(INPUT, &format!("x(k): k WHERE k IN ({})", repeated(count, |number| number.to_string())))
         }),
-        (limits::RECOVERY_INPUTS, |count| {
+        (limits::MAX_RECOVERY_INPUTS, |count| {
             let others = repeated(count - 1, |number| format!("i{number} = LATEST(quotes.volume)"));
             recovery(&format!("{INPUT}, {others}"), "normal: 0")
         }),

@@ -1,4 +1,4 @@
-//! `DELAY`, `TIMING` and `JOIN`: what is refused and where, their limits, and the graph that is compiled.
+//! `DELAY`, `TIMING` and `JOIN`: their diagnostics, their limits, and the constraint graph that is compiled.
 
 use surmise_lang::limits;
 use surmise_lang::plan::{Body, Output, Pruned};
@@ -10,6 +10,7 @@ fn timing(body: &str) -> String {
     format!("{STREAMS}CREATE TIMING out AS FROM {body};")
 }
 
+/// A comma-separated list of `count` items, each made from its index.
 pub(crate) fn repeated(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect::<Vec<_>>().join(", ")
 }
@@ -67,13 +68,13 @@ fn a_wrong_timing_is_explained() {
     ] {
         says(&timing(body), message, help);
     }
-    let blurred =
+    let prefix =
         "CREATE STREAM s (ts TIMESTAMP DELAY UNIFORM(1s), verdict INT); CREATE TIMING t AS FROM s a, s b WITHIN 1s";
-    let close = |confidence| format!("{blurred} REQUIRE x: b <= a + 100ms CONFIDENCE {confidence}, y: b >= a");
+    let close = |confidence| format!("{prefix} REQUIRE x: b <= a + 100ms CONFIDENCE {confidence}, y: b >= a");
     accepted(&close(0.595));
     assert!(refused(&close(0.596)).message.contains("can never hold together"));
     says(
-        &format!("{blurred} PARTITION BY »verdict REQUIRE x: b <= a"),
+        &format!("{prefix} PARTITION BY »verdict REQUIRE x: b <= a"),
         "a column `verdict` of their own",
         "FROM verdict",
     );
@@ -121,40 +122,40 @@ fn each_limit_is_allowed_and_one_more_is_not() {
     let sensors = |count| stream(format!("BY n ({})", repeated(count, |n| format!("{n} = UNIFORM({n}ms)"))));
     let buckets = |count| repeated(count, |n| format!("{n}s TO {}s = {}", n + 1, 1.0 / count as f64));
     let constraints = |count| repeated(count, |n| format!("c{n}: a <= b + {n}s"));
-    type Writer<'a> = &'a dyn Fn(usize) -> String;
-    let limits: [(&str, usize, Writer<'_>); _] = [
-        ("Roles", limits::ROLES, &|n| {
+    type ProgramOfSize<'a> = &'a dyn Fn(usize) -> String;
+    let limits: [(&str, usize, ProgramOfSize<'_>); _] = [
+        ("Roles", limits::MAX_ROLES, &|n| {
             timing(&format!("{} WITHIN 1s REQUIRE x: r0 <= r1", repeated(n, |n| format!("quotes r{n}"))))
         }),
-        ("Constraints", limits::CONSTRAINTS, &|n| {
+        ("Constraints", limits::MAX_TIMING_CONSTRAINTS, &|n| {
             timing(&format!("quotes a, quotes b WITHIN 1s REQUIRE {}", constraints(n)))
         }),
-        ("Sensors", limits::SENSORS, &sensors),
+        ("Sensors", limits::MAX_SENSORS, &sensors),
         ("Buckets", surmise_prob::MOST_BUCKETS, &|n| stream(format!("HISTOGRAM({})", buckets(n)))),
-        ("Pairs of delays", limits::DELAY_PAIRS as usize, &|n| {
+        ("Pairs of delays", limits::MAX_DELAY_PAIRS as usize, &|n| {
             let constraints = constraints(n.div_ceil(250_000));
             format!("{} CREATE TIMING t AS FROM s a, s b WITHIN 1s REQUIRE {constraints}", sensors(500))
         }),
     ];
     let manual = crate::manual::OTHER_PAGES[0].split_once("## Limits").unwrap().1.replace(',', "");
-    for (row, limit, program) in limits {
+    for (heading, limit, program) in limits {
         accepted(&program(limit));
-        assert!(refused(&program(limit + 1)).message.ends_with(&format!("the limit is {limit}")), "{row}");
-        let line = manual.lines().find(|line| line.starts_with(&format!("| {row}"))).expect(row);
+        assert!(refused(&program(limit + 1)).message.ends_with(&format!("the limit is {limit}")), "{heading}");
+        let line = manual.lines().find(|line| line.starts_with(&format!("| {heading}"))).expect(heading);
         assert!(line.ends_with(&format!("| {limit} |")), "{line}");
     }
 }
 
 #[test]
-fn the_longest_lengths_do_not_overflow() {
-    let roles = repeated(limits::ROLES, |n| format!("s r{n}"));
-    let chain = repeated(limits::ROLES - 1, |n| format!("c{n}: r{} <= r{n} + 36525d CONFIDENCE 1e-300", n + 1));
+fn the_maximum_durations_do_not_overflow() {
+    let roles = repeated(limits::MAX_ROLES, |n| format!("s r{n}"));
+    let chain = repeated(limits::MAX_ROLES - 1, |n| format!("c{n}: r{} <= r{n} + 36525d CONFIDENCE 1e-300", n + 1));
     let stream = "CREATE STREAM s (ts TIMESTAMP DELAY GAUSSIAN(blur BETWEEN 0s AND 36525d, 100), blur DURATION);";
     accepted(&format!("{stream} CREATE TIMING t AS FROM {roles} WITHIN 36525d REQUIRE {chain}"));
 }
 
 #[test]
-fn implied_edges_are_found_and_idle_ones_pruned() {
+fn implied_edges_are_found_and_redundant_ones_pruned() {
     let definition = accepted(&timing(
         "quotes a, quotes b, quotes c, quotes d WITHIN 1s
          REQUIRE ab: b <= a + 100ms, bc: c <= b - 90ms, ac: c <= a + 50ms, cd: d <= c + 5ms",
@@ -191,7 +192,7 @@ fn varying_delays_hide_no_contradiction() {
 }
 
 #[test]
-fn what_cannot_do_as_meant_is_warned_of() {
+fn an_unsatisfiable_timing_and_an_outer_join_are_warned_of() {
     for (program, message) in [
         (
             timing("quotes a, quotes b PARTITION BY symbol WITHIN 1s REQUIRE x: b >= a + 2s"),

@@ -1,4 +1,5 @@
-//! What operators and functions give. Values are written as literals, so that their types are compared too.
+//! The results of operators and functions. The cases in `values.txt` write each result as a literal, so that its type
+//! is compared too.
 
 use surmise_event::{Type, Value};
 use surmise_lang::expr::{Function, Scope};
@@ -6,7 +7,8 @@ use surmise_lang::plan::{Body, Output};
 
 use crate::program::{accepted, subscription};
 
-/// Every column is null, which gives a null of each type.
+/// Evaluates an expression over `quotes`, and asserts that the value has the checked type. Every column is null, which
+/// gives the cases a null of each type.
 pub(crate) fn value(expression: &str) -> Value {
     let definition = accepted(&subscription(&format!("SELECT {expression} AS x FROM quotes")));
     let Body::Query(query) = &definition.body else { panic!("not a query") };

@@ -1,32 +1,35 @@
-//! Checks a model's variables, their tables, and that exact inference over them is affordable.
+//! Checks a model's Bayesian network: its variables, their tables, and that exact inference over them is affordable.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use surmise_event::{Text, Type, Value, fold_case};
 
-use crate::check::bound::OneEvent;
+use crate::check::bound_events::EventResolver;
 use crate::check::expression::Checker;
 use crate::check::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Chances, JunctionTree, Number, Observation, Parent, Rule, Table, Variable, entries};
-use crate::syntax::ast::{Form, Name, Node, Spanned};
-use crate::syntax::model as written;
+use crate::plan::{Chances, JunctionTree, Number, Observation, Parent, Rule, Table, Variable, table_size};
+use crate::syntax::ast::{ExprKind, ExprNode, Name};
+use crate::syntax::model::{DistributionDecl, ParentDecl, TableDecl, VariableDecl};
 
-/// How far from 1 a row may sum, so that thirds can be written.
-const SLACK: f64 = 1.000_001e-6;
+/// How far from 1 a distribution may sum, so that thirds can be written.
+const SUM_TOLERANCE: f64 = 1.000_001e-6;
 
-/// Each costs a search for a near name.
-const MOST_WARNINGS: usize = 20;
+/// Warnings about unknown states stop at this many, since each costs a search for a similar name.
+const MAX_WARNINGS: usize = 20;
 
-/// Finds variables and states by name.
-pub(super) struct Names<'a> {
-    written: &'a [written::Variable],
+/// Finds a model's variables and states by name, and resolves the tables that use those names.
+pub(super) struct NetworkNames<'a> {
+    decls: &'a [VariableDecl],
+    /// The index of each variable, by its case-folded name.
     variables: HashMap<Text, usize>,
+    /// For each variable, the index of each state by its case-folded name.
     states: Vec<HashMap<Text, usize>>,
 }
 
-fn numbered<'a>(names: impl Iterator<Item = &'a Name>, what: &str) -> Result<HashMap<Text, usize>> {
+/// Maps each case-folded name to its index, and refuses duplicates. `what` names the items in an error.
+fn index_by_name<'a>(names: impl Iterator<Item = &'a Name>, what: &str) -> Result<HashMap<Text, usize>> {
     let mut numbers = HashMap::new();
     for (number, name) in names.enumerate() {
         if numbers.insert(fold_case(&name.text), number).is_some() {
@@ -36,7 +39,8 @@ fn numbered<'a>(names: impl Iterator<Item = &'a Name>, what: &str) -> Result<Has
     Ok(numbers)
 }
 
-fn unknown<'a>(name: &Name, message: String, known: impl Iterator<Item = &'a Name> + Clone) -> Diagnostic {
+/// The error for an unknown variable or state, with a list of the known ones as its help.
+fn unknown_name<'a>(name: &Name, message: String, known: impl Iterator<Item = &'a Name> + Clone) -> Diagnostic {
     let known = known.map(|name| name.text.as_str());
     let listed: Vec<_> = known.clone().take(20).chain(known.clone().nth(20).map(|_| "...")).collect();
     let help =
@@ -44,76 +48,82 @@ fn unknown<'a>(name: &Name, message: String, known: impl Iterator<Item = &'a Nam
     Diagnostic::error(name.span, message).help(help).suggest(&name.text, known)
 }
 
-impl<'a> Names<'a> {
-    pub(super) fn of(written: &'a [written::Variable]) -> Result<Self> {
-        let states = |variable: &written::Variable| numbered(variable.states.iter().map(|(name, _)| name), "state");
-        let variables = numbered(written.iter().map(|variable| &variable.name), "variable")?;
-        Ok(Self { written, variables, states: written.iter().map(states).collect::<Result<_>>()? })
+impl<'a> NetworkNames<'a> {
+    pub(super) fn of(decls: &'a [VariableDecl]) -> Result<Self> {
+        let states = |variable: &VariableDecl| index_by_name(variable.states.iter().map(|(name, _)| name), "state");
+        let variables = index_by_name(decls.iter().map(|variable| &variable.name), "variable")?;
+        Ok(Self { decls, variables, states: decls.iter().map(states).collect::<Result<_>>()? })
     }
 
     pub(super) fn variable(&self, name: &Name) -> Result<usize> {
         self.variables.get(&fold_case(&name.text)).copied().ok_or_else(|| {
-            unknown(name, format!("this model has no variable {name}"), self.written.iter().map(|known| &known.name))
+            unknown_name(name, format!("this model has no variable {name}"), self.decls.iter().map(|known| &known.name))
         })
     }
 
     pub(super) fn state(&self, variable: usize, name: &Name) -> Result<usize> {
         self.states[variable].get(&fold_case(&name.text)).copied().ok_or_else(|| {
-            let written::Variable { name: owner, states, .. } = &self.written[variable];
-            unknown(name, format!("the variable {owner} has no state {name}"), states.iter().map(|(known, _)| known))
+            let VariableDecl { name: owner, states, .. } = &self.decls[variable];
+            unknown_name(
+                name,
+                format!("the variable {owner} has no state {name}"),
+                states.iter().map(|(known, _)| known),
+            )
         })
     }
 
-    fn parent(&self, parent: &written::Parent) -> Result<Parent> {
+    fn parent(&self, parent: &ParentDecl) -> Result<Parent> {
         Ok(Parent { variable: self.variable(&parent.name)?, is_previous: parent.is_previous })
     }
 
-    fn chances(&self, variable: usize, written: &written::Chances) -> Result<Chances> {
-        let mut chances = BTreeMap::new();
-        for (name, chance) in &written.value {
-            if chances.insert(self.state(variable, name)?, *chance).is_some() {
+    /// Resolves a distribution over the states of `variable`, and normalises it to sum to exactly 1.
+    fn distribution(&self, variable: usize, decl: &DistributionDecl) -> Result<Chances> {
+        let mut distribution = BTreeMap::new();
+        for (name, chance) in &decl.value {
+            if distribution.insert(self.state(variable, name)?, *chance).is_some() {
                 return Err(Diagnostic::error(name.span, format!("the state {name} is given twice")));
             }
         }
-        let sum: f64 = chances.values().sum();
-        if (sum - 1.0).abs() > SLACK {
+        let sum: f64 = distribution.values().sum();
+        if (sum - 1.0).abs() > SUM_TOLERANCE {
             let sum = (sum * 1e9).round() / 1e9;
-            return Err(Diagnostic::error(
-                written.span,
-                format!("these probabilities must sum to 1, but sum to {sum}"),
-            ));
+            return Err(Diagnostic::error(decl.span, format!("these probabilities must sum to 1, but sum to {sum}")));
         }
-        Ok(chances.into_iter().map(|(state, chance)| (state, Number(chance / sum))).collect())
+        Ok(distribution.into_iter().map(|(state, chance)| (state, Number(chance / sum))).collect())
     }
 
-    fn table(&self, own: usize, checker: &mut Checker) -> Result<(Vec<Parent>, Table)> {
+    /// Resolves the table of the variable at `index`, and returns it with the parents that it mentions.
+    fn table(&self, index: usize, checker: &mut Checker) -> Result<(Vec<Parent>, Table)> {
         let mut parents = Numbering::default();
-        let table = match &self.written[own].table {
+        let table = match &self.decls[index].table {
             None => Table::Rules(Vec::new()),
-            Some(written::Table::Learned { parents: given, kept, is_shared }) => {
-                for (place, parent) in given.iter().enumerate() {
-                    if parents.number(self.parent(parent)?) != place {
+            Some(TableDecl::Learned { parents: given, forgetting_factor, is_shared }) => {
+                for (position, parent) in given.iter().enumerate() {
+                    if parents.number(self.parent(parent)?) != position {
                         return Err(Diagnostic::error(parent.name.span, "this parent is given twice"));
                     }
                 }
-                Table::Learned { kept: Number(kept.unwrap_or(1.0)), is_shared: *is_shared }
+                Table::Learned { kept: Number(forgetting_factor.unwrap_or(1.0)), is_shared: *is_shared }
             }
-            Some(written::Table::Rules(written)) => {
+            Some(TableDecl::Rules(rule_decls)) => {
                 let mut rules = Vec::new();
-                let mut cases = BTreeSet::new();
-                for rule in written {
+                let mut earlier_conditions = BTreeSet::new();
+                for rule in rule_decls {
+                    // A rule never applies if it follows an `ELSE`, wants two states of one parent, or repeats an
+                    // earlier rule's conditions.
+                    let follows_else = earlier_conditions.contains(&BTreeMap::new());
+                    let mut is_consistent = true;
                     let mut conditions = BTreeMap::new();
-                    let mut can_apply = !cases.contains(&BTreeMap::new());
                     for (parent, state) in &rule.conditions {
                         let parent = self.parent(parent)?;
                         let state = self.state(parent.variable, state)?;
-                        can_apply &= *conditions.entry(parents.number(parent)).or_insert(state) == state;
+                        is_consistent &= *conditions.entry(parents.number(parent)).or_insert(state) == state;
                     }
-                    let row = self.chances(own, &rule.row)?;
-                    can_apply = can_apply && cases.insert(conditions.clone());
-                    match can_apply {
-                        true => rules.push(Rule { conditions: conditions.into_iter().collect(), row }),
-                        false => checker.warnings.push(Diagnostic::warning(rule.row.span, "this rule never applies")),
+                    let distribution = self.distribution(index, &rule.distribution)?;
+                    if !follows_else && is_consistent && earlier_conditions.insert(conditions.clone()) {
+                        rules.push(Rule { conditions: conditions.into_iter().collect(), row: distribution });
+                    } else {
+                        checker.warnings.push(Diagnostic::warning(rule.distribution.span, "this rule never applies"));
                     }
                 }
                 Table::Rules(rules)
@@ -123,26 +133,26 @@ impl<'a> Names<'a> {
     }
 }
 
-/// Gives the variables, those of them that are carried, and the shape of their inference.
+/// Returns the checked variables, the indices of those that some `PREV` reads, and the junction tree.
 pub(super) fn check(
-    written: &[written::Variable],
-    names: &Names<'_>,
-    event: &mut OneEvent<'_>,
+    decls: &[VariableDecl],
+    names: &NetworkNames<'_>,
+    event: &mut EventResolver<'_>,
     checker: &mut Checker,
 ) -> Result<(Vec<Variable>, Vec<usize>, JunctionTree)> {
     let mut variables = Vec::new();
-    for (own, variable) in written.iter().enumerate() {
+    for (index, variable) in decls.iter().enumerate() {
         let observation = observation(variable, event, checker)?;
-        let initial = variable.initial.as_ref().map(|initial| names.chances(own, initial)).transpose()?;
-        let (parents, table) = names.table(own, checker)?;
+        let initial = variable.initial.as_ref().map(|initial| names.distribution(index, initial)).transpose()?;
+        let (parents, table) = names.table(index, checker)?;
         let states = variable.states.iter().map(|(name, _)| name.text.clone()).collect();
         variables.push(Variable { name: variable.name.text.clone(), states, observation, initial, parents, table });
     }
-    refuse_cycles(&variables, written)?;
+    refuse_cycles(&variables, decls)?;
     let previous = variables.iter().flat_map(|variable| &variable.parents).filter(|parent| parent.is_previous);
     let carried = Vec::from_iter(previous.map(|parent| parent.variable).collect::<BTreeSet<_>>());
-    for (own, variable) in written.iter().enumerate() {
-        if let Some(initial) = variable.initial.as_ref().filter(|_| !carried.contains(&own)) {
+    for (index, variable) in decls.iter().enumerate() {
+        if let Some(initial) = variable.initial.as_ref().filter(|_| !carried.contains(&index)) {
             let message = format!("INITIAL has no effect, since nothing reads PREV({})", variable.name.text);
             checker
                 .warnings
@@ -150,36 +160,37 @@ pub(super) fn check(
         }
     }
     let tree = JunctionTree::of(&variables, &carried);
-    refuse_too_big(&variables, &carried, &tree, written)?;
+    refuse_too_big(&variables, &carried, &tree, decls)?;
     Ok((variables, carried, tree))
 }
 
+/// Checks a variable's `FROM` and the membership functions of its states. Returns `None` for a hidden variable.
 fn observation(
-    variable: &written::Variable,
-    event: &mut OneEvent<'_>,
+    variable: &VariableDecl,
+    event: &mut EventResolver<'_>,
     checker: &mut Checker,
 ) -> Result<Option<Observation>> {
-    let shapes = || variable.states.iter().filter_map(|(_, shape)| shape.as_ref());
+    let written_shapes = || variable.states.iter().filter_map(|(_, shape)| shape.as_ref());
     let is_backwards = |corners: &[Value; 4]| !corners.is_sorted_by_key(Value::position);
-    if let Some(shape) = shapes().find(|shape| is_backwards(&shape.value)) {
+    if let Some(shape) = written_shapes().find(|shape| is_backwards(&shape.value)) {
         return Err(Diagnostic::error(shape.span, "these corners must go from least to greatest"));
     }
     let Some((node, text)) = &variable.observed else {
-        let unused = |shape: &Spanned<_>| {
-            Diagnostic::warning(shape.span, format!("{} has no FROM, so its memberships have no effect", variable.name))
-        };
-        checker.warnings.extend(shapes().next().map(unused));
+        if let Some(shape) = written_shapes().next() {
+            let message = format!("{} has no FROM, so its memberships have no effect", variable.name);
+            checker.warnings.push(Diagnostic::warning(shape.span, message));
+        }
         return Ok(None);
     };
     let typed = checker.check(node, event)?;
     let mut memberships = Vec::new();
     match typed.kind {
         Type::Text | Type::Null => {
-            let unused = |shape: &Spanned<_>| {
-                Diagnostic::warning(shape.span, "a text names its state, so memberships have no effect")
-            };
-            checker.warnings.extend(shapes().next().map(unused));
-            warn_of_strangers(node, variable, &mut checker.warnings);
+            if let Some(shape) = written_shapes().next() {
+                let message = "a text names its state, so memberships have no effect";
+                checker.warnings.push(Diagnostic::warning(shape.span, message));
+            }
+            warn_of_unknown_states(node, variable, &mut checker.warnings);
         }
         Type::Int | Type::Float | Type::Duration => {
             for (state, shape) in &variable.states {
@@ -213,78 +224,91 @@ fn observation(
     Ok(Some(Observation { value: typed.expr, memberships, text: text.clone() }))
 }
 
-/// For each text that an observation gives outright, and that is none of its states.
-fn warn_of_strangers(node: &Node, variable: &written::Variable, warnings: &mut Vec<Diagnostic>) {
+/// Warns of each text literal that an observation can give, alone or from a `CASE`, and that names no state.
+fn warn_of_unknown_states(node: &ExprNode, variable: &VariableDecl, warnings: &mut Vec<Diagnostic>) {
     let states = || variable.states.iter().map(|(state, _)| state);
-    match &node.form {
-        Form::Case => {
-            node.operands.chunks(2).for_each(|arm| warn_of_strangers(&arm[arm.len() - 1], variable, warnings))
+    match &node.kind {
+        ExprKind::Case => {
+            for arm in node.operands.chunks(2) {
+                warn_of_unknown_states(&arm[arm.len() - 1], variable, warnings);
+            }
         }
-        Form::Literal(Value::Text(text)) if warnings.len() < MOST_WARNINGS && !states().any(|state| state.is(text)) => {
+        ExprKind::Literal(Value::Text(text))
+            if warnings.len() < MAX_WARNINGS && !states().any(|state| state.is(text)) =>
+        {
             let message = format!("this names no state of {}, so it is no evidence", variable.name);
-            warnings.push(Diagnostic::warning(node.span, message).suggest(text, states().map(|it| it.text.as_str())));
+            warnings
+                .push(Diagnostic::warning(node.span, message).suggest(text, states().map(|state| state.text.as_str())));
         }
         _ => {}
     }
 }
 
-fn refuse_cycles(variables: &[Variable], written: &[written::Variable]) -> Result<()> {
-    let mut is_placed = vec![false; variables.len()];
-    let awaited = |own: usize, is_placed: &[bool]| {
-        let mut parents = variables[own].parents.iter();
-        parents.find(|parent| !parent.is_previous && !is_placed[parent.variable]).map(|parent| parent.variable)
+/// Fails if variables depend on each other within one step, which shows as a topological sort that cannot finish.
+fn refuse_cycles(variables: &[Variable], decls: &[VariableDecl]) -> Result<()> {
+    let mut is_sorted = vec![false; variables.len()];
+    let unsorted_parent = |index: usize, is_sorted: &[bool]| {
+        let mut parents = variables[index].parents.iter();
+        parents.find(|parent| !parent.is_previous && !is_sorted[parent.variable]).map(|parent| parent.variable)
     };
-    while let Some(ready) = (0..variables.len()).find(|&own| !is_placed[own] && awaited(own, &is_placed).is_none()) {
-        is_placed[ready] = true;
+    while let Some(ready) =
+        (0..variables.len()).find(|&index| !is_sorted[index] && unsorted_parent(index, &is_sorted).is_none())
+    {
+        is_sorted[ready] = true;
     }
-    // Each that is left waits for another, so following them leads into a cycle.
-    let walk = |from| std::iter::successors(from, |&own| awaited(own, &is_placed));
-    let Some(start) = walk(is_placed.iter().position(|is_placed| !is_placed)).nth(variables.len()) else {
+    // Every unsorted variable has an unsorted parent, so following those parents leads into a cycle.
+    let walk = |from| std::iter::successors(from, |&index| unsorted_parent(index, &is_sorted));
+    let Some(start) = walk(is_sorted.iter().position(|is_sorted| !is_sorted)).nth(variables.len()) else {
         return Ok(());
     };
-    let others = walk(Some(start)).skip(1).take_while(|&own| own != start);
-    let cycle: Vec<_> = others.chain([start]).map(|own| written[own].name.to_string()).collect();
-    let name = &written[start].name;
+    let others = walk(Some(start)).skip(1).take_while(|&index| index != start);
+    let cycle: Vec<_> = others.chain([start]).map(|index| decls[index].name.to_string()).collect();
+    let name = &decls[start].name;
     let message = format!("a cycle within one step: {name} depends on {}", cycle.join(", which depends on "));
     Err(Diagnostic::error(name.span, message).help(format!("for the step before, write PREV({})", name.text)))
 }
 
+/// Fails if a step of inference, or filling the tables from their rules, would be over its limit.
 fn refuse_too_big(
     variables: &[Variable],
     carried: &[usize],
     tree: &JunctionTree,
-    written: &[written::Variable],
+    decls: &[VariableDecl],
 ) -> Result<()> {
-    let spelt = |count: f64| if count < 1e15 { format!("{count}") } else { format!("{:.1e}", count.min(f64::MAX)) };
+    let format_count =
+        |count: f64| if count < 1e15 { format!("{count}") } else { format!("{:.1e}", count.min(f64::MAX)) };
     let cost = tree.cost(variables, carried);
-    let sized = tree.0.iter().map(|clique| (entries(variables, &clique.members), &clique.members));
+    let sized = tree.0.iter().map(|clique| (table_size(variables, &clique.members), &clique.members));
     if let Some((size, members)) =
-        sized.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| cost > limits::MODEL_STEP_COST as f64)
+        sized.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| cost > limits::MAX_MODEL_STEP_COST as f64)
     {
         let named = members.iter().take(8).map(|member| member.spelt(variables));
         let named: Vec<_> =
             named.chain((members.len() > 8).then(|| format!("and {} more", members.len() - 8))).collect();
         let message = format!(
             "this model is too big for exact inference: a step takes {} operations, and the limit is {}",
-            spelt(cost),
-            limits::MODEL_STEP_COST
+            format_count(cost),
+            limits::MAX_MODEL_STEP_COST
         );
-        return Err(Diagnostic::error(written[members[0].variable].name.span, message).help(format!(
+        return Err(Diagnostic::error(decls[members[0].variable].name.span, message).help(format!(
             "its largest table has {} entries, over {}; use fewer states, fewer parents or fewer PREVs",
-            spelt(size),
+            format_count(size),
             named.join(", ")
         )));
     }
     let mut covered = 0.0;
-    for (variable, written) in variables.iter().zip(written) {
+    for (variable, decl) in variables.iter().zip(decls) {
         let Table::Rules(rules) = &variable.table else { continue };
-        let fixed = |rule: &Rule| Vec::from_iter(rule.conditions.iter().map(|&(place, _)| variable.parents[place]));
-        let rows = entries(variables, &variable.parents);
-        covered += rules.iter().map(|rule| rows / entries(variables, &fixed(rule))).sum::<f64>();
-        if covered > limits::MODEL_RULE_ROWS as f64 {
-            let message =
-                format!("the rules cover too many rows, repeats counted: the limit is {}", limits::MODEL_RULE_ROWS);
-            return Err(Diagnostic::error(written.name.span, message));
+        let fixed =
+            |rule: &Rule| Vec::from_iter(rule.conditions.iter().map(|&(position, _)| variable.parents[position]));
+        let distributions = table_size(variables, &variable.parents);
+        covered += rules.iter().map(|rule| distributions / table_size(variables, &fixed(rule))).sum::<f64>();
+        if covered > limits::MAX_MODEL_RULE_DISTRIBUTIONS as f64 {
+            let message = format!(
+                "the rules cover too many rows, repeats counted: the limit is {}",
+                limits::MAX_MODEL_RULE_DISTRIBUTIONS
+            );
+            return Err(Diagnostic::error(decl.name.span, message));
         }
     }
     Ok(())

@@ -1,28 +1,28 @@
-//! Checks `CREATE RECOVERY`: its inputs, its ticks and what its rows have.
+//! Checks `CREATE RECOVERY`: its inputs, its ticks, its corrections and the columns of its rows.
 
 mod signature;
 
 use surmise_event::{Duration, Type};
 
-use super::bound::OneEvent;
-use super::expression::{Checker, Place, Typed};
-use super::query::{DEFAULT_CONFIDENCE, Parts, assemble, keyed_schema, refuse_confidence};
+use super::bound_events::EventResolver;
+use super::expression::{Checker, Resolver, TypedExpr};
+use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble, keyed_schema, refuse_confidence};
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
 use crate::plan::{Emit, Member, Method, Number, Output, Query, Recovery, Selected, Signature};
-use crate::syntax::ast::{self, Form, Name, Node};
-use crate::syntax::recovery as written;
+use crate::syntax::ast::{self, ExprKind, ExprNode, Name};
+use crate::syntax::recovery::{InputDecl, MethodDecl, RecoveryDecl, SignatureDecl};
 
-/// What follows the key and the inputs.
+/// The columns that follow the key and the inputs in every row.
 const OWN_COLUMNS: [(&str, Type); 4] =
     [("error", Type::Float), ("mode", Type::Text), ("status", Type::Text), ("likelihoods", Type::Object)];
 
-/// The place where inputs are read by their names.
-struct Inputs(Vec<(Name, Type)>);
+/// Resolves the names of inputs to slots. It has the name and type of each input that has been checked so far.
+struct InputResolver(Vec<(Name, Type)>);
 
-impl Inputs {
+impl InputResolver {
     fn find(&self, name: &Name) -> Result<usize> {
         self.0.iter().position(|(known, _)| known == name).ok_or_else(|| {
             let known = || self.0.iter().map(|(known, _)| known.text.as_str());
@@ -35,53 +35,58 @@ impl Inputs {
     }
 }
 
-impl Place for Inputs {
-    fn resolve(&mut self, _: &mut Checker, node: &Node) -> Result<Option<Typed>> {
-        match &node.form {
-            Form::Column { alias: Some(_), .. } => Err(Diagnostic::error(node.span, "only inputs can be read here")
-                .help("make it one, as in x = LATEST(stream.column)")),
-            Form::Column { name, .. } => self.find(name).map(|slot| Some(Typed::new(Expr::Slot(slot), self.0[slot].1))),
+impl Resolver for InputResolver {
+    fn resolve(&mut self, _: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
+        match &node.kind {
+            ExprKind::Column { alias: Some(_), .. } => {
+                Err(Diagnostic::error(node.span, "only inputs can be read here")
+                    .help("make it one, as in x = LATEST(stream.column)"))
+            }
+            ExprKind::Column { name, .. } => {
+                self.find(name).map(|slot| Some(TypedExpr::new(Expr::Slot(slot), self.0[slot].1)))
+            }
             _ => Ok(None),
         }
     }
 }
 
-pub(super) fn check(recovery: &written::Recovery, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
+pub(super) fn check(recovery: &RecoveryDecl, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
     let clauses = &recovery.clauses;
-    let step = one_of_its_streams(recovery);
+    let step = step_of_all_streams(recovery);
     let pattern = pattern::check(std::slice::from_ref(&step), clauses.key(), Emit::All, streams, checker)?;
-    for (member, written) in pattern.members.iter().zip(&step.members) {
-        pattern::check_is_certain(member, written, "an input's")?;
+    for (member, decl) in pattern.members.iter().zip(&step.members) {
+        pattern::check_is_certain(member, decl, "an input's")?;
     }
     refuse_confidence(clauses, "a RECOVERY takes no CONFIDENCE; THRESHOLD says how clear a mode must be")?;
-    check_times(recovery)?;
-    let mut inputs = Inputs(Vec::new());
-    let mut selected = Vec::new();
+    check_every_and_within(recovery)?;
+    let mut inputs = InputResolver(Vec::new());
+    let mut checked_inputs = Vec::new();
     for input in &recovery.inputs {
-        selected.push(select(input, &pattern.members, &mut inputs, checker)?);
+        checked_inputs.push(check_input(input, &pattern.members, &mut inputs, checker)?);
     }
     let error = number(&recovery.error, "ERROR", &mut inputs, checker)?;
     let mut signatures = Vec::<Signature>::new();
     let mut columns = inputs.0.clone();
-    for written in &recovery.signatures {
-        let name = &written.name;
+    for decl in &recovery.signatures {
+        let name = &decl.name;
         if name.is(Recovery::UNKNOWN) {
             return Err(Diagnostic::error(name.span, "`unknown` is the mode of a tick that fits no signature"));
         }
         if signatures.iter().any(|earlier| name.is(&earlier.name)) {
             return Err(Diagnostic::error(name.span, format!("there are two signatures named {name}")));
         }
-        let mut corrections = corrections(written, &mut inputs, &mut columns, checker)?;
-        if signatures.is_empty() && !std::mem::take(&mut corrections).is_empty() {
+        let mut corrections = corrections(decl, &mut inputs, &mut columns, checker)?;
+        if signatures.is_empty() && !corrections.is_empty() {
+            corrections.clear();
             let message = "the first signature is the normal one, so its CORRECT has no effect";
             checker.warnings.push(Diagnostic::warning(name.span, message));
         }
-        signatures.push(signature::check(written, corrections, checker)?);
+        signatures.push(signature::check(decl, corrections, checker)?);
     }
     let every = recovery.every.as_ref().map(|every| every.value);
     let threshold = Number(recovery.threshold);
-    let checked = Recovery { inputs: selected, every, error, signatures, window: recovery.window, threshold };
-    let parts = Parts {
+    let checked = Recovery { inputs: checked_inputs, every, error, signatures, window: recovery.window, threshold };
+    let parts = QueryParts {
         schema: keyed_schema(clauses.key(), &pattern.members, &columns, &OWN_COLUMNS, "RECOVERY")?,
         patterns: vec![pattern],
         output: Output::Recovery(Box::new(checked)),
@@ -91,68 +96,78 @@ pub(super) fn check(recovery: &written::Recovery, streams: &dyn Streams, checker
     assemble(parts, clauses, checker)
 }
 
-fn one_of_its_streams(recovery: &written::Recovery) -> ast::Step {
-    let mut members = Vec::<ast::Member>::new();
+/// A step with one member for each distinct stream that the inputs read.
+fn step_of_all_streams(recovery: &RecoveryDecl) -> ast::StepDecl {
+    let mut members = Vec::<ast::MemberDecl>::new();
     for input in &recovery.inputs {
         if members.iter().all(|known| known.stream != input.stream) {
-            members.push(ast::Member { stream: input.stream.clone(), alias: None, condition: None });
+            members.push(ast::MemberDecl { stream: input.stream.clone(), alias: None, condition: None });
         }
     }
-    ast::Step::any_of(members)
+    ast::StepDecl::any_of(members)
 }
 
-fn check_times(recovery: &written::Recovery) -> Result<()> {
+/// Checks that `WITHIN` is there if anything needs it, and that `EVERY` gives a bounded number of ticks.
+fn check_every_and_within(recovery: &RecoveryDecl) -> Result<()> {
     let Some(within) = &recovery.clauses.within else {
         let methods = recovery.inputs.iter().map(|input| &input.method);
-        let waiting = methods.filter(|method| method.value != written::Method::Latest).map(|method| method.span);
-        return recovery.every.iter().map(|every| every.span).chain(waiting).next().map_or(Ok(()), |span| {
-            Err(Diagnostic::error(span, "EVERY, INTERPOLATE and NEAREST need WITHIN")
-                .help("say how old a value may be, as in WITHIN 5s"))
-        });
+        let needing_within = methods.filter(|method| method.value != MethodDecl::Latest).map(|method| method.span);
+        let Some(span) = recovery.every.iter().map(|every| every.span).chain(needing_within).next() else {
+            return Ok(());
+        };
+        return Err(Diagnostic::error(span, "EVERY, INTERPOLATE and NEAREST need WITHIN")
+            .help("say how old a value may be, as in WITHIN 5s"));
     };
     match &recovery.every {
         Some(every) if every.value == Duration::ZERO => Err(Diagnostic::error(every.span, "EVERY must be above zero")),
-        Some(every) if within.value.micros() / every.value.micros() > limits::TICKS_WITHIN => {
-            let message = format!("too many ticks would fit in WITHIN: the limit is {}", limits::TICKS_WITHIN);
+        Some(every) if within.value.micros() / every.value.micros() > limits::MAX_TICKS_WITHIN => {
+            let message = format!("too many ticks would fit in WITHIN: the limit is {}", limits::MAX_TICKS_WITHIN);
             Err(Diagnostic::error(every.span, message))
         }
         _ => Ok(()),
     }
 }
 
-fn number(node: &Node, what: &str, place: &mut dyn Place, checker: &mut Checker) -> Result<Expr> {
-    match checker.check(node, place)? {
+/// Checks an expression that must be a number, and widens it to FLOAT. `what` describes it in an error.
+fn number(node: &ExprNode, what: &str, resolver: &mut dyn Resolver, checker: &mut Checker) -> Result<Expr> {
+    match checker.check(node, resolver)? {
         typed if typed.kind.is_number() => Ok(typed.widened(Type::Float)),
         typed => Err(Diagnostic::error(node.span, format!("{what} must be a number, but this is {}", typed.kind))),
     }
 }
 
-/// Adds the input to those that later ones can read.
-fn select(input: &written::Input, members: &[Member], earlier: &mut Inputs, checker: &mut Checker) -> Result<Selected> {
+/// Checks one input, and adds it to `earlier`, the inputs that later ones can read.
+fn check_input(
+    input: &InputDecl,
+    members: &[Member],
+    earlier: &mut InputResolver,
+    checker: &mut Checker,
+) -> Result<Selected> {
     let member = members.iter().position(|member| input.stream.is(&member.label)).unwrap_or_default();
-    let event = &mut OneEvent::of(&members[member]);
+    let event = &mut EventResolver::of(&members[member]);
     let value = match input.method.value {
-        written::Method::Interpolate => {
-            Typed::new(number(&input.value, "what is interpolated", event, checker)?, Type::Float)
+        MethodDecl::Interpolate => {
+            TypedExpr::new(number(&input.value, "what is interpolated", event, checker)?, Type::Float)
         }
         _ => checker.check(&input.value, event)?,
     };
-    let coordinate = |[reported, wanted]: &[Node; 2]| {
+    let coordinate = |[reported, wanted]: &[ExprNode; 2]| {
         Ok([number(reported, "a coordinate", event, checker)?, number(wanted, "a coordinate", earlier, checker)?])
     };
     let method = match input.method.value {
-        written::Method::Latest => Method::Latest,
-        written::Method::Interpolate => Method::Interpolate,
-        written::Method::Nearest => Method::Nearest(input.position.iter().map(coordinate).collect::<Result<_>>()?),
+        MethodDecl::Latest => Method::Latest,
+        MethodDecl::Interpolate => Method::Interpolate,
+        MethodDecl::Nearest => Method::Nearest(input.position.iter().map(coordinate).collect::<Result<_>>()?),
     };
     earlier.0.push((input.name.clone(), value.kind));
     Ok(Selected { member, value: value.expr, method })
 }
 
-/// Widens the column of an INT input that is corrected with a FLOAT.
+/// Checks a signature's `CORRECT`, and returns each corrected input's index with its new value. An INT input that is
+/// corrected with a FLOAT is widened in `columns`, the inputs' columns in a row.
 fn corrections(
-    signature: &written::Signature,
-    inputs: &mut Inputs,
+    signature: &SignatureDecl,
+    inputs: &mut InputResolver,
     columns: &mut [(Name, Type)],
     checker: &mut Checker,
 ) -> Result<Vec<(usize, Expr)>> {

@@ -1,5 +1,5 @@
-//! What conditions and `SELECT` read of a run's events: `a.price`, `PREV(price)`, `SUM(b.volume)`.
-//! Each reading is a fold over the bound events, so a run can carry its value instead of its history.
+//! Registers hold what conditions and `SELECT` read of a run's events: `a.price`, `PREV(price)`, `SUM(b.volume)`.
+//! Each register is a fold over the bound events, so a run carries its value instead of the events' history.
 
 use std::cmp::Ordering;
 
@@ -7,16 +7,17 @@ use surmise_event::{Event, Value};
 
 use crate::expr::{Arithmetic, Expr, Scope};
 
+/// How a register combines the values that it takes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fold {
-    /// Of values that are not null.
+    /// The number of values that are not null.
     Count,
     Last,
-    /// `count` is an earlier reading that tells "no event yet" from "a null came first".
+    /// `count` is an earlier register that tells "no event yet" from "a null came first".
     First {
         count: usize,
     },
-    /// `count` is an earlier reading that tells "no value yet" from "overflowed".
+    /// `count` is an earlier register that tells "no value yet" from "overflowed".
     Sum {
         count: usize,
     },
@@ -25,20 +26,23 @@ pub enum Fold {
     List,
 }
 
+/// The definition of one value that a run carries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reading {
+    // RENAME: Register
     pub fold: Fold,
-    /// The members whose events it takes in, and the value that each gives.
+    /// The indices of the members whose events the register takes in, each with the value that its event gives.
     pub sources: Vec<(usize, Expr)>,
 }
 
 impl Reading {
+    /// The value that an event of `member` gives, or `None` if the register ignores that member.
     #[inline]
     pub fn source(&self, member: usize) -> Option<&Expr> {
         self.sources.iter().find(|(source, _)| *source == member).map(|(_, expr)| expr)
     }
 
-    /// Its value over no events.
+    /// The register's value before any event is bound.
     #[inline]
     pub fn initial(&self) -> Value {
         match self.fold {
@@ -48,26 +52,33 @@ impl Reading {
         }
     }
 
+    /// The index of the `Count` register that this register depends on, if any.
     pub fn companion(&self) -> Option<usize> {
+        // RENAME: count_register
         match self.fold {
             Fold::First { count } | Fold::Sum { count } => Some(count),
             _ => None,
         }
     }
 
-    /// Writes its value once `member` has bound an event. `before` has all readings as they were, this one at `own`.
+    /// Writes to `slot` the register's value after `member` has bound `event`. `before` has the previous values of all
+    /// registers, and `index` is this register's position there.
     #[inline(always)]
-    pub fn write_after(&self, slot: &mut Value, own: usize, before: &[Value], member: usize, event: &Scope<'_>) {
+    pub fn write_after(&self, slot: &mut Value, index: usize, before: &[Value], member: usize, event: &Scope<'_>) {
+        // RENAME: write_updated
         let copied = match (self.source(member), self.fold) {
-            (None, _) => &before[own],
+            (None, _) => &before[index],
             (Some(Expr::Column(column)), Fold::Last) => &event.columns[*column],
-            _ => return *slot = self.after(own, before, member, *event),
+            _ => {
+                *slot = self.updated(index, before, member, *event);
+                return;
+            }
         };
         slot.clone_from(copied);
     }
 
-    fn after(&self, own: usize, before: &[Value], member: usize, event: Scope<'_>) -> Value {
-        let old = &before[own];
+    fn updated(&self, index: usize, before: &[Value], member: usize, event: Scope<'_>) -> Value {
+        let old = &before[index];
         let Some(source) = self.source(member) else { return old.clone() };
         let new = source.value(&event);
         let is_first = |count: usize| matches!(before[count], Value::Int(0));
@@ -86,26 +97,29 @@ impl Reading {
     }
 }
 
+/// The registers of a pattern or a projection. An [`Expr::Slot`] is an index into them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Readings(pub Vec<Reading>);
+pub struct Registers(pub Vec<Reading>);
 
-impl Readings {
-    /// Fills `slots` with every reading over a whole match: its events in order, each with its member.
+impl Registers {
+    /// Fills `slots` with the value of every register for a whole match. `bound` has the match's events in order, each
+    /// with the index of its member.
     pub fn over(&self, bound: &[(usize, Event)], constants: &[Value], slots: &mut Vec<Value>) {
+        // RENAME: compute_all
         slots.clear();
         slots.extend(self.0.iter().map(Reading::initial));
-        // Backwards, so that a reading still finds its companion as it was before the event.
+        // Registers are updated last to first, so that each reads its count register as it was before the event.
         for (member, event) in bound {
-            for (own, reading) in self.0.iter().enumerate().rev() {
-                if reading.fold != Fold::List && reading.source(*member).is_some() {
-                    slots[own] = reading.after(own, slots, *member, Scope::of(event, constants));
+            for (index, register) in self.0.iter().enumerate().rev() {
+                if register.fold != Fold::List && register.source(*member).is_some() {
+                    slots[index] = register.updated(index, slots, *member, Scope::of(event, constants));
                 }
             }
         }
         // A list is made in one go, since growing it event by event would copy it each time.
-        for (slot, reading) in slots.iter_mut().zip(&self.0).filter(|(_, reading)| reading.fold == Fold::List) {
+        for (slot, register) in slots.iter_mut().zip(&self.0).filter(|(_, register)| register.fold == Fold::List) {
             let item =
-                |(member, event): &(usize, Event)| Some(reading.source(*member)?.value(&Scope::of(event, constants)));
+                |(member, event): &(usize, Event)| Some(register.source(*member)?.value(&Scope::of(event, constants)));
             *slot = Value::List(bound.iter().filter_map(item).collect());
         }
     }

@@ -1,19 +1,21 @@
-//! Walks one statement's tokens, and reads the small things that every part of the grammar uses.
+//! The recursive-descent parser's position in one statement, and the primitives that the grammar is built from.
+//! The other files of `syntax` add the grammar as further methods of [`Parser`].
 
 use surmise_event::{Duration, StableHasher, Text, Type, Value};
 
 use super::ast::{Name, Spanned};
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use super::over_limit;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
 
-/// Never add to these: a program that uses the word as a name would stop working.
+/// The words that cannot be bare names. Never add one: a program that uses it as a name would stop working.
 const RESERVED: [&str; 15] = [
     "AND", "AS", "CASE", "CREATE", "DISTINCT", "ELSE", "FALSE", "FROM", "NOT", "NULL", "OR", "SELECT", "THEN", "TRUE",
     "WHERE",
 ];
 
+/// The names of types. The first six are canonical and appear in errors, and the rest are SQL's synonyms.
 const TYPES: [(&str, Type); 12] = [
     ("TEXT", Type::Text),
     ("INT", Type::Int),
@@ -29,60 +31,72 @@ const TYPES: [(&str, Type); 12] = [
     ("INTERVAL", Type::Duration),
 ];
 
-pub(super) struct Cursor<'a, 't> {
+/// Parses the tokens of one statement. A "word" in its methods is a keyword or a symbol, in any letter case.
+///
+/// `next_is` and `peek_is` only look. An `eat` method consumes a word if it is there, and an `expect` method fails if
+/// it is not. A method that is named for a part of the grammar consumes that part.
+pub(super) struct Parser<'a, 't> {
     source: &'a str,
+    /// The statement's tokens, of which the last is `End`.
     tokens: &'t [Token],
-    at: usize,
-    /// How many expressions are open, and how many terms have been made.
+    /// The index of the next token.
+    position: usize,
+    /// How many expressions are being parsed, one inside the other.
     pub(super) nesting: usize,
+    /// How many terms the statement's expressions have so far.
     pub(super) terms: usize,
 }
 
-impl<'a, 't> Cursor<'a, 't> {
+impl<'a, 't> Parser<'a, 't> {
     pub(super) fn new(source: &'a str, tokens: &'t [Token]) -> Self {
-        Self { source, tokens, at: 0, nesting: 0, terms: 0 }
+        Self { source, tokens, position: 0, nesting: 0, terms: 0 }
     }
 
     pub(super) fn position(&self) -> usize {
-        self.at
+        self.position
     }
 
-    pub(super) fn ahead(&self, distance: usize) -> Token {
-        self.tokens[(self.at + distance).min(self.tokens.len() - 1)]
+    /// The token `distance` after the next one. Past the end, it is `End`.
+    pub(super) fn peek(&self, distance: usize) -> Token {
+        self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
 
-    pub(super) fn kind(&self) -> Kind {
-        self.ahead(0).kind
+    /// The kind of the next token.
+    pub(super) fn kind(&self) -> TokenKind {
+        self.peek(0).kind
     }
 
+    /// The span of the next token.
     pub(super) fn span(&self) -> Span {
-        self.ahead(0).span
+        self.peek(0).span
     }
 
+    /// The span of the token that was consumed last.
     pub(super) fn last_span(&self) -> Span {
-        self.tokens[self.at.saturating_sub(1)].span
+        self.tokens[self.position.saturating_sub(1)].span
     }
 
     pub(super) fn text(&self, span: Span) -> &'a str {
         &self.source[span.start..span.end]
     }
 
+    /// Consumes the next token, and returns its span.
     pub(super) fn advance(&mut self) -> Span {
         let span = self.span();
-        self.at = (self.at + 1).min(self.tokens.len() - 1);
+        self.position = (self.position + 1).min(self.tokens.len() - 1);
         span
     }
 
-    /// Whether the token that far ahead is this keyword or symbol. Quotes keep names and texts from matching.
+    /// Whether the token `distance` ahead is this word. A quoted name or text never matches, because of its quotes.
     #[inline(always)]
-    pub(super) fn sees_at(&self, distance: usize, word: &str) -> bool {
-        let span = self.ahead(distance).span;
+    pub(super) fn peek_is(&self, distance: usize, word: &str) -> bool {
+        let span = self.peek(distance).span;
         self.source.as_bytes()[span.start..span.end].eq_ignore_ascii_case(word.as_bytes())
     }
 
     #[inline]
-    pub(super) fn sees(&self, word: &str) -> bool {
-        self.sees_at(0, word)
+    pub(super) fn next_is(&self, word: &str) -> bool {
+        self.peek_is(0, word)
     }
 
     #[inline]
@@ -90,28 +104,31 @@ impl<'a, 't> Cursor<'a, 't> {
         self.eat_words(&[word])
     }
 
+    /// Consumes the words if they all come next, and otherwise consumes nothing.
     #[inline]
     pub(super) fn eat_words(&mut self, words: &[&str]) -> bool {
-        let seen = words.iter().enumerate().all(|(distance, word)| self.sees_at(distance, word));
+        let seen = words.iter().enumerate().all(|(distance, word)| self.peek_is(distance, word));
         if seen {
-            self.at += words.len();
+            self.position += words.len();
         }
         seen
     }
 
     pub(super) fn expect_word(&mut self, word: &str) -> Result<()> {
-        self.one_of_words(&[(word, ())])
+        self.expect_one_of(&[(word, ())])
     }
 
+    /// Consumes the first of the words that comes next, and returns the value paired with it.
     pub(super) fn eat_one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
         choices.iter().find(|(word, _)| self.eat(word)).map(|&(_, meaning)| meaning)
     }
 
-    pub(super) fn one_of_words<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
+    pub(super) fn expect_one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
         self.eat_one_of(choices)
             .ok_or_else(|| self.unexpected_word(&choices.iter().map(|(word, _)| *word).collect::<Vec<_>>()))
     }
 
+    /// The error for a next token that is none of `words`, with a suggestion if it looks like a misspelling of one.
     pub(super) fn unexpected_word(&self, words: &[&str]) -> Diagnostic {
         let quoted: Vec<_> = words.iter().map(|word| format!("`{word}`")).collect();
         let expected = match quoted.split_last() {
@@ -119,13 +136,14 @@ impl<'a, 't> Cursor<'a, 't> {
             _ => quoted.concat(),
         };
         match self.kind() {
-            Kind::Word if !self.sees("CREATE") => {
+            TokenKind::Word if !self.next_is("CREATE") => {
                 self.unexpected(&expected).suggest(self.text(self.span()), words.iter().copied())
             }
             _ => self.unexpected(&expected),
         }
     }
 
+    /// The error "expected ..., but found ..." for the next token, with help for habits from other languages.
     pub(super) fn unexpected(&self, expected: &str) -> Diagnostic {
         let text = self.text(self.span());
         let found = match text {
@@ -137,27 +155,29 @@ impl<'a, 't> Cursor<'a, 't> {
         let last = self.last_span();
         let joined = if last.end == span.start { self.text(last.to(span)) } else { "" };
         match (joined, text) {
-            _ if self.sees("CREATE") => error.help("end the statement before this one with `;`"),
+            _ if self.next_is("CREATE") => error.help("end the statement before this one with `;`"),
             ("==", _) => error.help("equality is written with one `=`"),
             ("/*", _) => error.help("a comment starts with `--`"),
-            (_, "/") if self.sees_at(1, "*") => error.help("a comment starts with `--`"),
+            (_, "/") if self.peek_is(1, "*") => error.help("a comment starts with `--`"),
             _ => error,
         }
     }
 
-    pub(super) fn sees_name_at(&self, distance: usize) -> bool {
-        match self.ahead(distance).kind {
-            Kind::Word => !RESERVED.iter().any(|word| self.sees_at(distance, word)),
-            kind => kind == Kind::QuotedName,
+    /// Whether the token `distance` ahead is a quoted name, or a word that is not reserved.
+    pub(super) fn is_name_at(&self, distance: usize) -> bool {
+        match self.peek(distance).kind {
+            TokenKind::Word => !RESERVED.iter().any(|word| self.peek_is(distance, word)),
+            kind => kind == TokenKind::QuotedName,
         }
     }
 
+    /// Parses a name that is not a reserved word. `expected` describes the name in an error.
     pub(super) fn name(&mut self, expected: &str) -> Result<Name> {
-        if !self.sees_name_at(0) {
+        if !self.is_name_at(0) {
             let error = self.unexpected(expected);
             let word = self.text(self.span());
-            let reserved = self.kind() == Kind::Word && error.help.is_none();
-            return Err(if reserved {
+            let is_reserved = self.kind() == TokenKind::Word && error.help.is_none();
+            return Err(if is_reserved {
                 error.help(format!("`{word}` is reserved; as a name, write \"{word}\""))
             } else {
                 error
@@ -166,11 +186,11 @@ impl<'a, 't> Cursor<'a, 't> {
         self.any_name(expected)
     }
 
-    /// Reads a name where even a reserved word can mean nothing else.
+    /// Parses a name in a position where even a reserved word can mean nothing else.
     pub(super) fn any_name(&mut self, expected: &str) -> Result<Name> {
         let text = match self.kind() {
-            Kind::Word => self.text(self.span()).into(),
-            Kind::QuotedName => unquote(self.text(self.span())),
+            TokenKind::Word => self.text(self.span()).into(),
+            TokenKind::QuotedName => unquote(self.text(self.span())),
             _ => return Err(self.unexpected(expected)),
         };
         let span = self.advance();
@@ -184,7 +204,7 @@ impl<'a, 't> Cursor<'a, 't> {
     }
 
     pub(super) fn quoted_text(&mut self, expected: &str) -> Result<Spanned<Text>> {
-        if self.kind() != Kind::Text {
+        if self.kind() != TokenKind::Text {
             return Err(self.unexpected(expected));
         }
         let span = self.advance();
@@ -192,7 +212,7 @@ impl<'a, 't> Cursor<'a, 't> {
     }
 
     pub(super) fn duration(&mut self) -> Result<Duration> {
-        if self.kind() != Kind::Duration {
+        if self.kind() != TokenKind::Duration {
             return Err(self.unexpected("a duration such as 250ms, 1.5s, 15m, 2h or 7d"));
         }
         let span = self.advance();
@@ -200,9 +220,9 @@ impl<'a, 't> Cursor<'a, 't> {
         let has_unit =
             || Duration::parse(&format!("1{}", text.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))).is_some();
         match Duration::parse(text) {
-            Some(length) if length <= Duration::from_secs(limits::DURATION_DAYS * 86_400) => Ok(length),
+            Some(length) if length <= Duration::from_secs(limits::MAX_DURATION_DAYS * 86_400) => Ok(length),
             _ if has_unit() => {
-                Err(over_limit(span, "this duration is too long", format!("{}d", limits::DURATION_DAYS)))
+                Err(over_limit(span, "this duration is too long", format!("{}d", limits::MAX_DURATION_DAYS)))
             }
             _ => {
                 Err(Diagnostic::error(span, "this duration has no known unit")
@@ -211,8 +231,9 @@ impl<'a, 't> Cursor<'a, 't> {
         }
     }
 
+    /// Parses an INT, or else a FLOAT. `negative` says that the caller has consumed a minus sign.
     pub(super) fn number(&mut self, negative: bool) -> Result<Value> {
-        if self.kind() != Kind::Number {
+        if self.kind() != TokenKind::Number {
             return Err(self.unexpected("a number"));
         }
         let span = self.advance();
@@ -226,19 +247,20 @@ impl<'a, 't> Cursor<'a, 't> {
         }
     }
 
+    /// Parses a whole number of repeats or rows. `what` names them in an error.
     pub(super) fn count(&mut self, what: &str) -> Result<u32> {
         match self.number(false)? {
-            Value::Int(count) if count <= i64::from(limits::REPEATS) => Ok(count as u32),
-            Value::Int(_) => Err(over_limit(self.last_span(), &format!("too many {what}"), limits::REPEATS)),
+            Value::Int(count) if count <= i64::from(limits::MAX_REPEATS) => Ok(count as u32),
+            Value::Int(_) => Err(over_limit(self.last_span(), &format!("too many {what}"), limits::MAX_REPEATS)),
             _ => Err(Diagnostic::error(self.last_span(), format!("a count of {what} must be a whole number"))),
         }
     }
 
     pub(super) fn type_name(&mut self) -> Result<Type> {
-        self.eat_one_of(&TYPES).map_or_else(|| self.one_of_words(&TYPES[..6]), Ok)
+        self.eat_one_of(&TYPES).map_or_else(|| self.expect_one_of(&TYPES[..6]), Ok)
     }
 
-    /// Reads `item, item, ...`.
+    /// Parses `item, item, ...`, with at least one item.
     pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {
@@ -247,15 +269,19 @@ impl<'a, 't> Cursor<'a, 't> {
         Ok(items)
     }
 
-    pub(super) fn in_brackets<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn parenthesized<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expect_word("(")?;
         let inner = inside(self)?;
         self.expect_word(")")?;
         Ok(inner)
     }
 
-    /// Reads a clause or option that may be given only once. Its keyword was the last token.
-    pub(super) fn once<T>(&mut self, slot: &mut Option<T>, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<()> {
+    /// Parses into `slot` a clause or option that may be given only once. Its keyword has just been consumed.
+    pub(super) fn parse_once<T>(
+        &mut self,
+        slot: &mut Option<T>,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<()> {
         if slot.is_some() {
             let word = self.text(self.last_span());
             return Err(Diagnostic::error(self.last_span(), format!("`{word}` is given twice")));
@@ -264,16 +290,20 @@ impl<'a, 't> Cursor<'a, 't> {
         Ok(())
     }
 
+    /// Parses with `read`, and records the span of what that consumed.
     pub(super) fn spanned<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Spanned<T>> {
         let start = self.span();
         let value = read(self)?;
         Ok(Spanned { value, span: start.to(self.last_span()) })
     }
 
-    pub(super) fn wording_since(&self, start: usize, hasher: &mut StableHasher) -> u64 {
-        for token in &self.tokens[start..self.at] {
+    /// A stable hash of the tokens consumed since position `start`. It ignores spacing, comments and the letter case of
+    /// bare words. Row ids and placement depend on it, so it must never change.
+    pub(super) fn hash_tokens_since(&self, start: usize) -> u64 {
+        let mut hasher = StableHasher::default();
+        for token in &self.tokens[start..self.position] {
             match token.kind {
-                Kind::Word => hasher.name(self.text(token.span)),
+                TokenKind::Word => hasher.name(self.text(token.span)),
                 _ => hasher.text(self.text(token.span)),
             };
         }
@@ -281,16 +311,19 @@ impl<'a, 't> Cursor<'a, 't> {
     }
 }
 
-/// A name as a program must write it.
+/// A name as a program must write it: bare where that is safe, and otherwise in double quotes.
 pub fn spelt_name(name: &str) -> String {
+    // RENAME: quote_name
     let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    match is_word && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name)) {
-        true => name.to_owned(),
-        false => format!("\"{}\"", name.replace('"', "\"\"")),
+    if is_word && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
     }
 }
 
+/// Removes the outer quotes, and turns each doubled quote into a single one.
 fn unquote(quoted: &str) -> Text {
     let quote = &quoted[..1];
     let inner = &quoted[1..quoted.len() - 1];

@@ -1,16 +1,18 @@
-//! Where in a topic a statement begins, where its rows go, and what it may cost.
+//! A query's optional clauses: where in its topics it starts, where its rows go, and how much it may use.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Text, Timestamp};
 
+/// The error message for a name that [`is_topic_name`] refuses.
 pub const TOPIC_NAME_RULE: &str = "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores";
 
+/// Whether Kafka accepts this name for a topic.
 pub fn is_topic_name(name: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     !matches!(name, "" | "." | "..") && name.len() <= 249 && name.chars().all(is_legal)
 }
 
-/// By when events were published, which need not be the time that they carry.
+/// Where in a topic reading starts. Times are those at which events were published, not their event times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
     #[default]
@@ -20,24 +22,28 @@ pub enum Start {
     Ago(Duration),
 }
 
-/// A subscription's `START FROM`, `INTO` and `BUDGET`. Most have none.
+/// A query's `START FROM`, `INTO` and `BUDGET`.
 #[derive(Clone, Debug)]
-pub struct Ends {
+pub struct QueryOptions {
     pub start: Start,
+    /// The topic of `INTO TOPIC`.
     pub topic: Option<Text>,
+    /// The URL of `INTO WEBHOOK`.
     pub webhook: Option<Text>,
-    /// Whether each row is sent there as a CloudEvent.
+    /// Whether each row is sent to the topic or webhook as a CloudEvent.
     pub cloud_events: bool,
     pub budget: Allowance,
 }
 
-/// A statement's own `BUDGET`. It can only lower the operator's.
+/// A statement's own `BUDGET` of runs and rows. It can only lower the budget that the server sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
+    // RENAME: StatementBudget
     pub runs: u32,
     pub rows: u32,
 }
 
 impl Allowance {
-    pub const ANY: Self = Self { runs: u32::MAX, rows: u32::MAX };
+    /// The budget of a statement with no `BUDGET` clause.
+    pub const ANY: Self = Self { runs: u32::MAX, rows: u32::MAX }; // RENAME: UNLIMITED
 }

@@ -1,20 +1,23 @@
-//! Writes an expression back as CEPSL, for `explain`.
+//! Prints a checked expression back as CEPSL, for `explain` and for the API's view of a pattern's steps.
 
 use surmise_event::{Schema, Value};
 
 use super::Expr;
 use crate::plan::{Fold, Pattern};
 
-/// The names behind the positions in a member's condition.
+/// Prints the expressions of one member's condition, with names in place of indices.
 #[derive(Clone, Copy)]
 pub struct Labels<'a> {
+    // RENAME: ExprPrinter
+    /// The columns of the member's stream.
     pub schema: &'a Schema,
     pub pattern: &'a Pattern,
-    /// With none, constants are shown by number: `$1`.
+    /// With `None`, constants are shown by number: `$1`.
     pub constants: Option<&'a [Value]>,
 }
 
 impl Labels<'_> {
+    /// The expression as CEPSL, with no outer parentheses.
     pub fn show(self, expr: &Expr) -> String {
         let joined = |parts: &[Expr], by: &str| parts.iter().map(|part| self.nested(part)).collect::<Vec<_>>().join(by);
         match expr {
@@ -24,7 +27,7 @@ impl Labels<'_> {
             Expr::Constant(index) => {
                 self.constants.map_or(format!("${}", index + 1), |values| values[*index].to_string())
             }
-            Expr::Slot(index) | Expr::Running(index) => self.reading(*index),
+            Expr::Slot(index) | Expr::Running(index) => self.show_register(*index),
             Expr::Not(operand) => format!("NOT {}", self.nested(operand)),
             Expr::And(parts) => joined(parts, " AND "),
             Expr::Or(parts) => joined(parts, " OR "),
@@ -62,25 +65,27 @@ impl Labels<'_> {
         }
     }
 
-    /// Like `show`, in brackets if an operator around it could bind more tightly.
+    /// Like `show`, but in parentheses if an operator around the expression could bind more tightly.
     pub fn nested(self, expr: &Expr) -> String {
-        let is_closed = match expr {
+        // RENAME: show_operand
+        let is_atomic = match expr {
             Expr::Call(function, _) => function.operator().is_none(),
             Expr::Case(_) | Expr::Cast(..) => true,
             other => other.children().is_empty(),
         };
-        if is_closed { self.show(expr) } else { format!("({})", self.show(expr)) }
+        if is_atomic { self.show(expr) } else { format!("({})", self.show(expr)) }
     }
 
-    pub fn reading(self, slot: usize) -> String {
-        let reading = &self.pattern.readings.0[slot];
-        let Some((member, source)) = reading.sources.iter().find(|(_, source)| *source != Expr::Null) else {
+    /// The expression that the pattern's register at index `slot` stands for, such as `SUM(a.price)`.
+    fn show_register(self, slot: usize) -> String {
+        let register = &self.pattern.readings.0[slot];
+        let Some((member, source)) = register.sources.iter().find(|(_, source)| *source != Expr::Null) else {
             return "NULL".to_owned();
         };
         let member = &self.pattern.members[*member];
         let value = Labels { schema: &member.input.schema, ..self }.nested(source);
-        let function = match reading.fold {
-            Fold::Last if reading.sources.len() > 1 => return format!("PREV({value})"),
+        let function = match register.fold {
+            Fold::Last if register.sources.len() > 1 => return format!("PREV({value})"),
             Fold::Last => return format!("{}.{value}", member.label),
             Fold::Count if *source == Expr::True => return format!("COUNT({})", member.label),
             Fold::Count => "COUNT",

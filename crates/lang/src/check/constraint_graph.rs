@@ -1,19 +1,23 @@
 //! Compiles a conjunction of timing constraints into a graph over detection times.
 //!
-//! Each constraint gives a derived edge, and each shortest path that starts with it an implied one. An edge's first
-//! step is measured from the event that is known, and the rest by the top of their violation windows. So an edge
-//! never ends before a later event could still satisfy it, and is exact where no delay varies.
+//! Each constraint gives a derived edge, and each shortest path that starts with the constraint gives an implied edge.
+//! An edge's first step is measured from the event that is known, and each further step by the maximum of its violation
+//! window. So an edge never expires while a later event could still satisfy it, and it is exact where no delay varies.
 
 use crate::plan::{Constraint, Edge, Pruned};
 
+/// A path through the roles.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Path {
+    /// In microseconds.
     pub(super) length: i64,
+    /// The indices of the constraints along the path.
     pub(super) constraints: Vec<usize>,
 }
 
 impl Path {
-    /// Of equal paths the one with fewer steps wins, which pruning relies on.
+    /// The sort key for the shortest path. Of equally long paths the one with fewer steps wins, which pruning relies
+    /// on.
     fn rank(&self) -> (i64, usize) {
         (self.length, self.constraints.len())
     }
@@ -26,9 +30,11 @@ impl Path {
     }
 }
 
-/// The edges in the order of their first constraints, or else a cycle that no detection times can satisfy.
+/// The edges between `roles` roles, sorted by their first constraints. The error is a negative cycle, which no
+/// detection times can satisfy.
 pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge>, Path> {
-    let shortest = shortest_paths(constraints.iter().map(|it| (it, it.window().most)).enumerate(), roles)?;
+    let steps = constraints.iter().enumerate().map(|(index, constraint)| (index, constraint, constraint.window().most));
+    let shortest = shortest_paths(steps, roles)?;
     refuse_contradictions(constraints, roles)?;
     let mut edges = Vec::new();
     for (index, first) in constraints.iter().enumerate() {
@@ -36,7 +42,7 @@ pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge
         for (to, rest) in onward {
             let window = first.window().plus(rest.length);
             let passes_its_start = rest.constraints.iter().any(|&step| constraints[step].from == first.from);
-            // A way back to its start matters only if some event of that role leaves no room for it.
+            // A path back to the first role matters only if some event of that role leaves no room for it.
             if !passes_its_start && (to != first.from || window.least < 0) {
                 let path = [&[index], &rest.constraints[..]].concat();
                 let pruned = is_preempted(&path, constraints).then_some(Pruned::Preempted);
@@ -46,21 +52,27 @@ pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge
     }
     edges.sort_by_key(|edge| (edge.path[0], edge.path.len(), edge.to));
     for index in 0..edges.len() {
-        if (0..edges.len()).any(|other| outruns(&edges, other, index)) {
+        if (0..edges.len()).any(|other| dominates(&edges, other, index)) {
             edges[index].pruned = Some(Pruned::Longer);
         }
     }
     Ok(edges)
 }
 
-/// Where delays vary, each edge has the ones that suit it best, which can hide a contradiction. But constraints that
-/// no times of occurrence can meet leave no world in which all hold, so their chances of failing must add up to 1.
+/// Finds a contradiction that varying delays hide from the graph, where each edge has the delays that suit it best.
+///
+/// If no times of occurrence satisfy a cycle of constraints, one of them always fails. So their probabilities of
+/// failing add up to at least 1, and confidences that allow less can never be met.
 fn refuse_contradictions(constraints: &[Constraint], roles: usize) -> Result<(), Path> {
     let varies = constraints.iter().any(|constraint| constraint.window().least < constraint.window().most);
-    for least in constraints.iter().filter(|_| varies).map(|constraint| constraint.confidence) {
-        let sure =
-            constraints.iter().map(|it| (it, it.slack)).enumerate().filter(|(_, (it, _))| it.confidence >= least);
-        if let Err(cycle) = shortest_paths(sure, roles)
+    if !varies {
+        return Ok(());
+    }
+    for min_confidence in constraints.iter().map(|constraint| constraint.confidence) {
+        let confident =
+            constraints.iter().enumerate().filter(|(_, constraint)| constraint.confidence >= min_confidence);
+        let steps = confident.map(|(index, constraint)| (index, constraint, constraint.slack));
+        if let Err(cycle) = shortest_paths(steps, roles)
             && cycle.constraints.iter().map(|&step| 1.0 - constraints[step].confidence).sum::<f64>() < 1.0 - 1e-9
         {
             return Err(cycle);
@@ -69,45 +81,47 @@ fn refuse_contradictions(constraints: &[Constraint], roles: usize) -> Result<(),
     Ok(())
 }
 
-/// Floyd and Warshall's algorithm, over constraints with their places and lengths.
+/// The shortest path between each two roles, by the Floyd-Warshall algorithm. Each step is a constraint's index, the
+/// constraint, and its length. The error is a negative cycle.
 fn shortest_paths<'a>(
-    steps: impl Iterator<Item = (usize, (&'a Constraint, i64))>,
+    steps: impl Iterator<Item = (usize, &'a Constraint, i64)>,
     roles: usize,
 ) -> Result<Vec<Vec<Option<Path>>>, Path> {
-    let offer = |best: &mut Option<Path>, path: Path| {
+    let keep_shorter = |best: &mut Option<Path>, path: Path| {
         if best.as_ref().is_none_or(|best| path.rank() < best.rank()) {
             *best = Some(path);
         }
     };
-    let own = |from| (0..roles).map(|to| (from == to).then(Path::default)).collect();
-    let mut shortest: Vec<Vec<_>> = (0..roles).map(own).collect();
-    for (index, (constraint, length)) in steps {
+    let empty_paths_from = |from| (0..roles).map(|to| (from == to).then(Path::default)).collect();
+    let mut shortest: Vec<Vec<_>> = (0..roles).map(empty_paths_from).collect();
+    for (index, constraint, length) in steps {
         let step = Path { length, constraints: vec![index] };
-        offer(&mut shortest[constraint.from][constraint.to], step);
+        keep_shorter(&mut shortest[constraint.from][constraint.to], step);
     }
     for via in 0..roles {
         for (from, to) in (0..roles).flat_map(|from| (0..roles).map(move |to| (from, to))) {
             let (Some(there), Some(onward)) = (&shortest[from][via], &shortest[via][to]) else { continue };
             match there.then(onward) {
                 cycle if from == to && cycle.length < 0 => return Err(cycle),
-                path => offer(&mut shortest[from][to], path),
+                path => keep_shorter(&mut shortest[from][to], path),
             }
         }
     }
     Ok(shortest)
 }
 
-/// Whether a role on the way is due before the path's start, or no later than its end. That role is then either
-/// overdue first, or known and so gives an edge that is at least as tight.
+/// Whether a role on the path is due before the path's start, or no later than its end. That role is then either
+/// overdue first, or known, in which case it gives an edge that is at least as tight.
 fn is_preempted(path: &[usize], constraints: &[Constraint]) -> bool {
     let length =
         |steps: &[usize]| steps.iter().fold(0, |sum: i64, &step| sum.saturating_add(constraints[step].window().most));
-    (1..path.len()).any(|cut| length(&path[..cut]) < 0 || length(&path[cut..]) >= 0)
+    (1..path.len()).any(|split| length(&path[..split]) < 0 || length(&path[split..]) >= 0)
 }
 
-/// Whether one edge is never longer than another between the same roles. A derived edge gives way only to one
-/// that is watched, so that no constraint is ever caught later than it would be alone.
-fn outruns(edges: &[Edge], winner: usize, loser: usize) -> bool {
+/// Whether the edge `winner` makes `loser` redundant, by never being longer between the same roles. A derived edge
+/// gives way to an implied one only if that is watched, so that no violation is ever found later than it would be for
+/// the constraint alone.
+fn dominates(edges: &[Edge], winner: usize, loser: usize) -> bool {
     let rank = |index: usize| (edges[index].window.most, edges[index].path.len(), index);
     let short = &edges[winner];
     let long = &edges[loser];

@@ -1,30 +1,33 @@
-//! How expressions reach events: one event's columns, and readings of the events that a run has bound.
+//! Resolves what expressions read of events: the columns of one event, and the events that a run has bound.
+//! A read of a bound event becomes a register, which the run carries.
 
 use surmise_event::{Text, Type, fold_case};
 
 use super::call::{aggregate_type, as_aggregate};
-use super::expression::{Checker, Place, Typed, common};
+use super::expression::{Checker, Resolver, TypedExpr, common};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
 use crate::plan::{Aggregation, Connector, Fold, Input, Member, Reading, Step};
-use crate::syntax::ast::{Form, Name, Node};
+use crate::syntax::ast::{ExprKind, ExprNode, Name};
 
-/// The place where only one event can be read.
-pub(super) struct OneEvent<'a> {
+/// Resolves names where only one event can be read, as in the argument of an aggregate.
+pub(super) struct EventResolver<'a> {
+    /// The alias that may qualify the event's columns.
     pub(super) label: &'a str,
     pub(super) input: &'a Input,
 }
 
-impl<'a> OneEvent<'a> {
+impl<'a> EventResolver<'a> {
     pub(super) fn of(member: &'a Member) -> Self {
         Self { label: &member.label, input: &member.input }
     }
 
-    pub(super) fn column(&self, checker: &Checker, name: &Name) -> Result<Typed> {
+    /// Resolves a column of the event. In a `WHERE`, a noisy column is refused.
+    pub(super) fn column(&self, checker: &Checker, name: &Name) -> Result<TypedExpr> {
         let index = checker.columns.find(name, self.input)?;
         let column = &self.input.schema.columns[index];
-        if checker.minds_noise && column.noise.is_some() {
+        if checker.rejects_noisy_columns && column.noise.is_some() {
             let message = format!(
                 "{name} is noisy, so a WHERE can only compare it, alone and in the event being tested, with something certain"
             );
@@ -32,52 +35,55 @@ impl<'a> OneEvent<'a> {
                 Diagnostic::error(name.span, message).help("wrap it in REPORTED(...) to use the value as it was sent")
             );
         }
-        Ok(Typed::new(Expr::Column(index), column.kind))
+        Ok(TypedExpr::new(Expr::Column(index), column.kind))
     }
 }
 
-impl Place for OneEvent<'_> {
-    fn resolve(&mut self, checker: &mut Checker, node: &Node) -> Result<Option<Typed>> {
-        match &node.form {
-            Form::Column { alias: Some(alias), .. } if !alias.is(self.label) => {
+impl Resolver for EventResolver<'_> {
+    fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
+        match &node.kind {
+            ExprKind::Column { alias: Some(alias), .. } if !alias.is(self.label) => {
                 Err(Diagnostic::error(alias.span, format!("only `{}` can be read here, not {alias}", self.label)))
             }
-            Form::Column { name, .. } => self.column(checker, name).map(Some),
+            ExprKind::Column { name, .. } => self.column(checker, name).map(Some),
             _ => Ok(None),
         }
     }
 }
 
-/// The events bound so far, as a condition or a `SELECT` sees them.
-pub(super) struct Bound<'a> {
+/// Resolves reads of a pattern's bound events, for a condition or a `SELECT`, and allocates their registers.
+pub(super) struct BoundEvents<'a> {
     pub(super) steps: &'a [Step],
     pub(super) members: &'a [Member],
-    /// The member whose condition this is. In a `SELECT` there is none, and the match is whole.
+    /// The member whose condition is being checked. It is `None` in a `SELECT`, which sees the whole match.
     pub(super) testing: Option<usize>,
-    readings: &'a mut Numbering<Reading>,
-    /// Each member's label, as it is looked up.
+    registers: &'a mut Numbering<Reading>,
+    /// Each member's label, with its case folded.
     labels: Vec<Text>,
 }
 
-impl<'a> Bound<'a> {
+impl<'a> BoundEvents<'a> {
     pub(super) fn new(
         steps: &'a [Step],
         members: &'a [Member],
         testing: Option<usize>,
-        readings: &'a mut Numbering<Reading>,
+        registers: &'a mut Numbering<Reading>,
     ) -> Self {
         let labels = members.iter().map(|member| fold_case(&member.label)).collect();
-        Self { steps, members, testing, readings, labels }
+        Self { steps, members, testing, registers, labels }
     }
 
+    /// The index of the step that the member belongs to.
     pub(super) fn step_of(&self, member: usize) -> usize {
         self.steps.partition_point(|step| step.members.end <= member)
     }
 
+    /// Whether the member binds an event, which that of a `THEN NOT` does not.
     pub(super) fn binds(&self, member: usize) -> bool {
         self.steps[self.step_of(member)].connector != Connector::ThenNot
     }
 
+    /// The index of the member that `alias` names. Fails if that member's event cannot be read here.
     pub(super) fn member(&self, alias: &Name) -> Result<usize> {
         let label = fold_case(&alias.text);
         let named: Vec<_> = (0..self.members.len()).filter(|&index| self.labels[index] == label).collect();
@@ -103,7 +109,7 @@ impl<'a> Bound<'a> {
     }
 
     /// The members that have this column from a lookup, and that bind events or are being tested.
-    pub(super) fn having_attached(&self, checker: &Checker, name: &Name) -> Vec<usize> {
+    pub(super) fn members_with_attached(&self, checker: &Checker, name: &Name) -> Vec<usize> {
         let has = |member: &Member| {
             !member.attachments.is_empty() && checker.columns.position(name, &member.input) >= Some(member.width())
         };
@@ -111,65 +117,70 @@ impl<'a> Bound<'a> {
         (0..self.members.len()).filter(|&member| has(&self.members[member]) && is_known(member)).collect()
     }
 
-    /// A key column by the name that any step has for it.
-    pub(super) fn key(&mut self, checker: &Checker, name: &Name) -> Option<Typed> {
-        let place = self.members.iter().find_map(|member| {
+    /// Resolves a key column by the name that any step has for it. Returns `None` if `name` is not part of the key.
+    pub(super) fn key(&mut self, checker: &Checker, name: &Name) -> Option<TypedExpr> {
+        let key_index = self.members.iter().find_map(|member| {
             let column = checker.columns.position(name, &member.input)?;
-            member.key.iter().position(|&own| own == column)
+            member.key.iter().position(|&key_column| key_column == column)
         })?;
         let column_of = |member: &Member| {
-            Typed::new(Expr::Column(member.key[place]), member.input.schema.columns[member.key[place]].kind)
+            TypedExpr::new(Expr::Column(member.key[key_index]), member.input.schema.columns[member.key[key_index]].kind)
         };
         let binding = || self.members.iter().enumerate().filter(|(member, _)| self.binds(*member));
         let kind = binding().try_fold(Type::Null, |kind, (_, member)| kind.common(column_of(member).kind))?;
         let sources = binding().map(|(index, member)| (index, column_of(member).widened(kind))).collect();
-        Some(Typed::new(Expr::Slot(self.readings.number(Reading { fold: Fold::Last, sources })), kind))
+        Some(TypedExpr::new(Expr::Slot(self.registers.number(Reading { fold: Fold::Last, sources })), kind))
     }
 
+    /// The slot of the register that folds `source` over the member's events. Equal registers share a slot.
     fn read(&mut self, fold: Fold, member: usize, source: Expr) -> Expr {
-        Expr::Slot(self.readings.number(Reading { fold, sources: vec![(member, source)] }))
+        Expr::Slot(self.registers.number(Reading { fold, sources: vec![(member, source)] }))
     }
 
-    /// `alias.column`: the last event bound to that member.
-    pub(super) fn last(&mut self, checker: &Checker, member: usize, name: &Name) -> Result<Typed> {
-        let column = OneEvent::of(&self.members[member]).column(checker, name)?;
-        Ok(Typed::new(self.read(Fold::Last, member, column.expr), column.kind))
+    /// Resolves `alias.column`, which reads the last event bound to that member.
+    pub(super) fn last(&mut self, checker: &Checker, member: usize, name: &Name) -> Result<TypedExpr> {
+        let column = EventResolver::of(&self.members[member]).column(checker, name)?;
+        Ok(TypedExpr::new(self.read(Fold::Last, member, column.expr), column.kind))
     }
 
-    /// A column of whichever of these members bound an event last. It is null for one that lacks it.
-    pub(super) fn last_of_any(&mut self, checker: &Checker, members: &[usize], name: &Name) -> Result<Typed> {
-        let (mut kind, mut columns, what) = (Type::Null, Vec::new(), format!("the columns named {name}"));
+    /// Resolves a column of whichever of these members bound an event last. It is null if that member lacks the column.
+    pub(super) fn last_of_any(&mut self, checker: &Checker, members: &[usize], name: &Name) -> Result<TypedExpr> {
+        let what = format!("the columns named {name}");
+        let mut kind = Type::Null;
+        let mut columns = Vec::new();
         for &member in members {
             let column = match checker.columns.position(name, &self.members[member].input) {
-                Some(_) => OneEvent::of(&self.members[member]).column(checker, name)?,
-                None => Typed::new(Expr::Null, Type::Null),
+                Some(_) => EventResolver::of(&self.members[member]).column(checker, name)?,
+                None => TypedExpr::new(Expr::Null, Type::Null),
             };
             kind = common(kind, column.kind, &what, name.span)?;
             columns.push((member, column));
         }
         if kind == Type::Null {
-            // Always null, but a name that no step has is a slip.
+            // The value is always null, but a name that no step has is still an error.
             let holder = self.members.iter().find(|member| checker.columns.position(name, &member.input).is_some());
             let column =
-                OneEvent::of(holder.unwrap_or(&self.members[self.testing.unwrap_or(0)])).column(checker, name)?;
-            return Ok(Typed::new(Expr::Null, column.kind));
+                EventResolver::of(holder.unwrap_or(&self.members[self.testing.unwrap_or(0)])).column(checker, name)?;
+            return Ok(TypedExpr::new(Expr::Null, column.kind));
         }
         let sources = columns.into_iter().map(|(member, column)| (member, column.widened(kind))).collect();
-        Ok(Typed::new(Expr::Slot(self.readings.number(Reading { fold: Fold::Last, sources })), kind))
+        Ok(TypedExpr::new(Expr::Slot(self.registers.number(Reading { fold: Fold::Last, sources })), kind))
     }
 
-    /// Checks the node if it is an aggregate. Bare columns in it are those of `default`.
+    /// Checks the node if it calls an aggregate, and otherwise returns `None`. An argument with no alias reads the
+    /// events of `default_member`.
     pub(super) fn aggregate(
         &mut self,
         checker: &mut Checker,
-        node: &Node,
-        default: Option<usize>,
-    ) -> Result<Option<Typed>> {
+        node: &ExprNode,
+        default_member: Option<usize>,
+    ) -> Result<Option<TypedExpr>> {
         let Some((function, name, argument)) = as_aggregate(node)? else { return Ok(None) };
-        if let (Aggregation::Count, Form::Column { alias: None, name: alias }) = (function, &argument.form)
-            && (default.is_none() || self.labels.contains(&fold_case(&alias.text)))
+        // `COUNT(alias)` counts a member's events.
+        if let (Aggregation::Count, ExprKind::Column { alias: None, name: alias }) = (function, &argument.kind)
+            && (default_member.is_none() || self.labels.contains(&fold_case(&alias.text)))
         {
-            return Ok(Some(Typed::new(self.read(Fold::Count, self.member(alias)?, Expr::True), Type::Int)));
+            return Ok(Some(TypedExpr::new(self.read(Fold::Count, self.member(alias)?, Expr::True), Type::Int)));
         }
         let needs_window = |what: &str| Diagnostic::error(node.span, format!("{what} needs a WINDOW"));
         match function {
@@ -182,7 +193,7 @@ impl<'a> Bound<'a> {
             }
             _ => {}
         }
-        let member = match (argument.find_alias(&|alias| !checker.lookups.has(alias)), default) {
+        let member = match (argument.find_alias(&|alias| !checker.lookups.has(alias)), default_member) {
             (Some(alias), _) => self.member(alias)?,
             (None, Some(member)) => member,
             (None, None) => {
@@ -190,10 +201,10 @@ impl<'a> Bound<'a> {
                     .help(format!("write {}(alias.column)", name.text)));
             }
         };
-        let value = checker.check(argument, &mut OneEvent::of(&self.members[member]))?;
+        let value = checker.check(argument, &mut EventResolver::of(&self.members[member]))?;
         let kind = aggregate_type(function, name, value.kind, node)?;
         let mut count = |counted: &Expr| {
-            self.readings.number(Reading { fold: Fold::Count, sources: vec![(member, counted.clone())] })
+            self.registers.number(Reading { fold: Fold::Count, sources: vec![(member, counted.clone())] })
         };
         let fold = match function {
             Aggregation::Sum | Aggregation::Avg => Fold::Sum { count: count(&value.expr) },
@@ -211,6 +222,6 @@ impl<'a> Bound<'a> {
             ),
             _ => self.read(fold, member, value.expr),
         };
-        Ok(Some(Typed::new(expr, kind)))
+        Ok(Some(TypedExpr::new(expr, kind)))
     }
 }

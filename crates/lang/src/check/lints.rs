@@ -1,0 +1,92 @@
+//! Warnings for subscriptions that are valid, but where a default is likely to surprise the author.
+
+use crate::diagnostic::{Diagnostic, Span};
+use crate::expr::{Comparison, Expr};
+use crate::plan::{Connector, Member, Pattern};
+use crate::syntax::ast::{Clauses, StepDecl, SubscriptionDecl, WindowDecl};
+
+/// All the warnings for a subscription. `pattern` is its checked `FROM` clause.
+pub(super) fn for_subscription(decl: &SubscriptionDecl, pattern: &Pattern, is_uncertain: bool) -> Vec<Diagnostic> {
+    let second_step = decl.steps.get(1).map(|step| step.span).or(decl.unless.as_ref().map(|unless| unless.span));
+    let warnings = [
+        empty_windows_never_come(decl),
+        missing_emit(decl),
+        second_step.and_then(|span| missing_key(&decl.clauses, span)),
+        missing_confidence(decl, is_uncertain),
+        unindexed_condition(decl, pattern),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+/// Warns of an `EMIT EMPTY FOR` that ends before the first empty window does.
+fn empty_windows_never_come(decl: &SubscriptionDecl) -> Option<Diagnostic> {
+    let length = decl.emit_empty.as_ref()?;
+    let WindowDecl::Hop { size, .. } = decl.window.as_ref()?.value else { return None };
+    (length.value <= size).then(|| {
+        Diagnostic::warning(length.span, "no empty window ends this soon after an event")
+            .help("make it at least twice the window's size")
+    })
+}
+
+/// Warns of a step whose matches can overlap, where no `EMIT` chooses among them.
+fn missing_emit(decl: &SubscriptionDecl) -> Option<Diagnostic> {
+    let can_overlap = |step: &&StepDecl| {
+        step.connector == Connector::ThenAny && decl.join.is_none()
+            || step.repeat.as_ref().is_some_and(|repeat| repeat.value.most != Some(1))
+    };
+    let step = decl.steps.iter().find(can_overlap)?;
+    decl.emit.is_none().then(|| {
+        Diagnostic::warning(step.span, "with no EMIT, every match of this step has a row, though they share events")
+            .help("EMIT DISJOINT gives one row for each burst; EMIT ALL says that all are wanted")
+    })
+}
+
+/// Warns of uncertain input where the default confidence decides which rows are dropped.
+fn missing_confidence(decl: &SubscriptionDecl, is_uncertain: bool) -> Option<Diagnostic> {
+    (is_uncertain && decl.clauses.confidence.is_none()).then(|| {
+        let span = decl.steps[0].span;
+        Diagnostic::warning(span, "the input is uncertain, and rows with a probability under 0.5 are dropped")
+            .help("choose the threshold, as in CONFIDENCE 0.5")
+    })
+}
+
+/// Warns of the first condition that the matcher must test every event against.
+fn unindexed_condition(decl: &SubscriptionDecl, pattern: &Pattern) -> Option<Diagnostic> {
+    let steps = &decl.steps;
+    let member_decls = steps.iter().flat_map(|step| step.members.iter().map(move |member| (step, member)));
+    member_decls.zip(&pattern.members).enumerate().find_map(|(index, ((step, member_decl), member))| {
+        let is_found_by_key =
+            index >= steps[0].members.len() && (!member.key.is_empty() || step.connector == Connector::Next);
+        let condition = member_decl.condition.as_ref().filter(|_| !is_found_by_key)?;
+        (!member.conjuncts.iter().any(|part| can_be_indexed(part, member))).then(|| {
+            Diagnostic::warning(
+                condition.span,
+                "no index can serve this condition, so every event is tested against it",
+            )
+            .help("among many subscriptions, add a comparison of a plain column with a constant")
+        })
+    })
+}
+
+/// Warns of a statement that combines events but has no `PARTITION BY`. `second_step` is the span to point at.
+pub(super) fn missing_key(clauses: &Clauses, second_step: Span) -> Option<Diagnostic> {
+    clauses.key.is_none().then(|| {
+        Diagnostic::warning(second_step, "with no PARTITION BY, any events can go together, whoever they are about")
+            .help("name what the events must share, as in PARTITION BY account")
+    })
+}
+
+/// Whether the matcher can index this part of a condition. The cases mirror those of its access predicates.
+fn can_be_indexed(part: &Expr, member: &Member) -> bool {
+    let is_own_column = |expr: &Expr| matches!(expr, Expr::Column(_)) && !member.is_looked_up(expr);
+    match part {
+        Expr::And(parts) => parts.iter().any(|part| can_be_indexed(part, member)),
+        Expr::Or(parts) => parts.iter().all(|part| can_be_indexed(part, member)),
+        Expr::Not(column) | Expr::In { subject: column, .. } => is_own_column(column),
+        Expr::Column(_) => is_own_column(part),
+        _ => part.against_column().filter(|_| !member.is_looked_up(part)).is_some_and(|(column, comparison, _)| {
+            comparison == Comparison::Equal
+                || comparison != Comparison::NotEqual && member.input.schema.columns[column].kind.has_position()
+        }),
+    }
+}
