@@ -84,7 +84,10 @@ impl<R: Clone> ObjectFilter<R> {
             self.filter = None;
         }
         // If the reading lacks a value, a monitor goes on using the previous reading, so that one must be sent too.
-        let lacks_a_value = self.history.back().is_some_and(|last| last.reading.values.len() > reading.values.len());
+        let lacks_a_value = self
+            .history
+            .back()
+            .is_some_and(|last| last.reading.values.keys().any(|column| !reading.values.contains_key(column)));
         if !is_in_order || lacks_a_value {
             to_send = self.release(time);
         }
@@ -220,5 +223,19 @@ impl<R: Clone> ObjectFilter<R> {
                 Status { id: id.to_owned(), version, taken: self.taken, holding, complete_from, leaving: false };
             Outgoing { record, time, status }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_reading_is_sent_when_the_next_has_as_many_values_but_other_ones() {
+        let reading = |time, column: &str| Reading { time, values: [(column.to_owned(), 1.0)].into(), record: time };
+        let mut object = ObjectFilter::default();
+        object.install(&Filter { since: 0, until: 100, region: Default::default() });
+        assert_eq!(object.process_reading(reading(1, "a"), 100), []);
+        assert_eq!(object.process_reading(reading(2, "b"), 100).first(), Some(&(1, None)));
     }
 }

@@ -32,7 +32,7 @@ pub enum Unthinned {
     NoTimeColumn,
     #[error("more than {MAX_MONITORS} monitors read it")]
     TooManyMonitors,
-    #[error("the monitor `{0}` has WHERE or START FROM")]
+    #[error("the monitor `{0}` has WHERE, LOOKUP or START FROM")]
     Selective(Text), // RENAME: MonitorSkipsEvents
     #[error("the monitor `{0}` tells objects apart by other columns than an earlier one does")]
     OtherObjects(Text), // RENAME: DifferentObjectColumns
