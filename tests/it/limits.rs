@@ -140,3 +140,15 @@ fn a_full_disk_gives_errors_and_then_loses_nothing() {
     assert!(acknowledged.iter().all(|&n| stored.contains(&n.into())));
     assert_eq!(column(&server.await_rows("every", stored.len()), "n"), serde_json::Value::from(stored));
 }
+
+#[test]
+fn a_short_text_cannot_compile_to_any_amount_of_regular_expressions() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create("CREATE STREAM s (t TEXT)");
+    let rule = |n| format!("CREATE SUBSCRIPTION r{n} AS SELECT t FROM s WHERE t MATCHES '\\w{{20}}{n}';\n");
+    let reply = server.send("POST", "/v1/statements?dry_run=true", &String::from_iter((0..10_000).map(rule)));
+    reply.assert_refused(400, "take too much memory");
+    assert!((50..300).contains(&reply.json["line"].as_u64().unwrap()), "{reply:?}");
+    server.create(&rule(0));
+}

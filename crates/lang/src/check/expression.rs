@@ -50,6 +50,8 @@ pub(super) struct Checker {
     copied_terms: usize,
     regexes: usize,
     regex_bytes: usize,
+    /// The memory that the statement's regular expressions take once they are compiled.
+    pub(super) compiled_regex_bytes: usize,
     caseless_classes: usize,
 }
 
@@ -283,9 +285,11 @@ impl Checker {
             let message = format!("too many character classes under (?i): the limit is {limit}");
             return Err(Diagnostic::error(pattern.span, message).help("match LOWER(...) instead"));
         }
-        Regex::new(source).map_err(|cause| {
+        let regex = Regex::new(source).map_err(|cause| {
             Diagnostic::error(pattern.span, format!("this is not a usable regular expression: {cause}"))
-        })
+        })?;
+        self.compiled_regex_bytes += regex.memory_bytes();
+        Ok(regex)
     }
 
     fn case(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<TypedExpr> {

@@ -46,6 +46,8 @@ pub trait Streams {
 pub struct Checked {
     pub definition: Definition,
     pub warnings: Vec<Diagnostic>,
+    /// The memory of its compiled regular expressions, which can be thousands of times their text.
+    pub compiled_regex_bytes: usize,
 }
 
 /// Checks one statement against the streams that exist, and returns its plan or its first error.
@@ -64,7 +66,7 @@ pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<
     };
     let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
     definition.fingerprint = fingerprint(parsed.token_hash, &definition);
-    Ok(Checked { definition, warnings: checker.warnings })
+    Ok(Checked { definition, warnings: checker.warnings, compiled_regex_bytes: checker.compiled_regex_bytes })
 }
 
 /// A stable hash of a definition. Row ids depend on it, so what is hashed and its order must never change.

@@ -3,23 +3,40 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use regex_automata::meta;
 use surmise_event::{Text, Value};
 
 use crate::limits;
 
 /// A compiled regular expression, equal to any other with the same source.
 #[derive(Clone, Debug)]
-pub struct Regex(Arc<regex::Regex>);
+pub struct Regex(Arc<CompiledRegex>);
+
+/// The `regex` crate wraps the same engine, but does not say how much memory an expression takes.
+#[derive(Debug)]
+struct CompiledRegex {
+    source: Box<str>,
+    engine: meta::Regex,
+}
 
 impl Regex {
     /// Compiles `source`. The error is a one-line cause for a diagnostic.
     pub(crate) fn new(source: &str) -> Result<Self, String> {
-        match regex::RegexBuilder::new(source).size_limit(limits::MAX_COMPILED_REGEX_BYTES).build() {
-            Ok(regex) => Ok(Self(Arc::new(regex))),
-            Err(error) => {
-                Err(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
+        let config = meta::Config::new().nfa_size_limit(Some(limits::MAX_COMPILED_REGEX_BYTES));
+        let engine = meta::Regex::builder().configure(config).build(source).map_err(|error| {
+            match (error.syntax_error(), error.size_limit()) {
+                (Some(syntax), _) => {
+                    syntax.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+                }
+                (None, Some(limit)) => format!("Compiled regex exceeds size limit of {limit} bytes."),
+                (None, None) => error.to_string(),
             }
-        }
+        })?;
+        Ok(Self(Arc::new(CompiledRegex { source: source.into(), engine })))
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.0.engine.memory_usage()
     }
 
     /// An upper bound on the character classes that compiling `source` would have to extend to both letter cases.
@@ -32,21 +49,23 @@ impl Regex {
     }
 
     pub fn source(&self) -> &str {
-        self.0.as_str()
+        &self.0.source
     }
 
     pub(super) fn is_found_in(&self, text: &str) -> bool {
-        self.0.is_match(text)
+        self.0.engine.is_match(text)
     }
 
     /// The number of capture groups, not counting the whole match.
     pub(crate) fn groups(&self) -> u32 {
-        self.0.captures_len() as u32 - 1
+        self.0.engine.captures_len() as u32 - 1
     }
 
     /// The text of a capture group in the first match. Group 0 is the whole match.
     pub(super) fn extract(&self, text: &str, group: u32) -> Option<Text> {
-        Some(self.0.captures(text)?.get(group as usize)?.as_str().into())
+        let mut captures = self.0.engine.create_captures();
+        self.0.engine.captures(text, &mut captures);
+        Some(text[captures.get_group(group as usize)?].into())
     }
 }
 

@@ -11,7 +11,24 @@ use crate::catalog::replay::replay_name;
 use crate::catalog::venue::MOST_STREAMS_ON_A_TOPIC;
 use crate::catalog::{Replay, Statement, Venue};
 
+/// For one request to a server. Without it, a few kilobytes of text could take gigabytes.
+const MAX_COMPILED_REGEX_BYTES: usize = 128 << 20;
+
 impl Draft<'_> {
+    pub(super) fn has_too_many_regexes(&self) -> bool {
+        self.compiled_regex_bytes > MAX_COMPILED_REGEX_BYTES && !matches!(self.catalog.venue, Venue::Files)
+    }
+
+    pub(super) fn check_regex_memory(&self, span: Span) -> Result<(), Diagnostic> {
+        if !self.has_too_many_regexes() {
+            return Ok(());
+        }
+        let limit = MAX_COMPILED_REGEX_BYTES >> 20;
+        let message =
+            format!("the regular expressions up to here take too much memory: a request's limit is {limit} MiB");
+        Err(Diagnostic::error(span, message).help("send this statement and the later ones in another request"))
+    }
+
     pub(super) fn admit(
         &mut self,
         parsed: &Parsed<'_>,

@@ -36,6 +36,7 @@ pub(super) struct Draft<'a> {
     pencilled_sources: HashMap<StreamId, Arc<Statement>>,
     /// The statements that may close a cycle of topics: those with `INTO TOPIC`, and streams with another topic.
     rerouted: Vec<(Text, Span)>,
+    compiled_regex_bytes: usize,
     templates: Shared<Template>,
     timelines: Shared<Timeline>,
 }
@@ -96,6 +97,7 @@ impl<'a> Draft<'a> {
             more_streams,
             pencilled_sources,
             rerouted: Vec::new(),
+            compiled_regex_bytes: 0,
             templates,
             timelines,
         }
@@ -137,7 +139,7 @@ impl<'a> Draft<'a> {
                 refusal.ground = refusal.ground.max(ground);
                 refusal.errors.push(error);
             }
-            if refusal.errors.len() == MOST_ERRORS {
+            if refusal.errors.len() == MOST_ERRORS || self.has_too_many_regexes() {
                 break;
             }
         }
@@ -158,6 +160,7 @@ impl<'a> Draft<'a> {
         let old = self.find(parsed.name()).cloned();
         let id = old.as_ref().map_or(self.change.next_id, |old| old.id);
         let mut new = self.statement(parsed, id, self.change.version, warnings)?;
+        self.check_regex_memory(parsed.name_span())?;
         new.owner = match &old {
             Some(old) => old.owner.clone(),
             None => self.author.owner().map(|(owner, _)| owner.clone()),
@@ -237,6 +240,7 @@ impl<'a> Draft<'a> {
             &Others { draft: self, own: parsed.name(), replayer: parsed.replays_from().map(|_| id) },
         )?;
         warnings.extend(checked.warnings);
+        self.compiled_regex_bytes += checked.compiled_regex_bytes;
         let mut definition = checked.definition;
         let timeline = self.timeline(id, &definition);
         if timeline.depth > MAX_DEPTH {
