@@ -234,8 +234,9 @@ mod tests {
     fn a_held_reading_is_sent_when_the_next_has_as_many_values_but_other_ones() {
         let reading = |time, column: &str| Reading { time, values: [(column.to_owned(), 1.0)].into(), record: time };
         let mut object = ObjectFilter::default();
+        object.process_reading(reading(0, "a"), 100);
         object.install(&Filter { since: 0, until: 100, region: Default::default() });
         assert_eq!(object.process_reading(reading(1, "a"), 100), []);
-        assert_eq!(object.process_reading(reading(2, "b"), 100).first(), Some(&(1, None)));
+        assert_eq!(object.process_reading(reading(2, "b"), 100), [(1, Some(2)), (2, None)]);
     }
 }
