@@ -1,4 +1,5 @@
-//! Measures Surmise beside its peers, and writes the tables and plots of docs/performance.md.
+//! The benchmark that `cargo bench` runs. It measures Surmise and other engines, one section after another, and writes
+//! each section's tables and plots into the pages in docs/performance.
 
 mod accuracy;
 mod bench;
@@ -31,8 +32,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// Takes one section's measurements, and returns its tables and plots.
 type Section = fn(&Bench) -> Result<Report>;
 
+/// Each section with its name on the command line, in the order in which the sections run.
 const SECTIONS: &[(&str, Section)] = &[
     ("peers", peers::measure),
     ("decoding", run::decoding::measure),
@@ -54,11 +57,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("overload", serve::overload),
 ];
 
-/// Measure Surmise beside its peers, and write the tables and plots of docs/performance.md
+/// Measure Surmise and other engines, and write the tables and plots in docs/performance
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 struct Arguments {
-    /// Measure only these. The other results stay as they are
+    /// Measure only these sections. The other results stay as they are
     #[arg(value_name = "SECTION", value_parser = PossibleValuesParser::new(SECTIONS.iter().map(|section| section.0)))]
     sections: Vec<String>,
     /// Measure only these workloads
@@ -76,7 +79,7 @@ struct Arguments {
     /// A folder with the public data sets `occupancy`, `stocks-daily` and `wsn-singlehop`
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// Cargo passes this to every benchmark.
+    /// Cargo passes this flag to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -90,8 +93,7 @@ fn main() -> Result<()> {
     let mut docs = Path::new(PROJECT).join("docs");
     if quick {
         let copy = build.join("quick");
-        fs::create_dir_all(&copy)?;
-        fs::copy(docs.join("performance.md"), copy.join("performance.md"))?;
+        copy_performance_pages(&docs, &copy)?;
         docs = copy;
     }
     fs::create_dir_all(build)?;
@@ -105,14 +107,28 @@ fn main() -> Result<()> {
         scratch: tempfile::tempdir_in(build)?,
     };
 
-    for (name, measure) in SECTIONS.iter().filter(|(name, _)| sections.is_empty() || sections.iter().any(|s| s == name))
-    {
+    let is_selected = |name: &str| sections.is_empty() || sections.iter().any(|section| section == name);
+    for (name, measure) in SECTIONS.iter().filter(|(name, _)| is_selected(name)) {
         eprintln!("Measuring {name}");
         let started = Instant::now();
         let report = measure(&bench).with_context(|| format!("in the section {name}"))?;
         eprintln!("That took {:.0} s\n", started.elapsed().as_secs_f64());
         report::publish(report, &bench, &docs)?;
     }
-    eprintln!("Wrote {}", docs.join("performance.md").display());
+    eprintln!("Wrote the pages in {}", docs.join("performance").display());
+    Ok(())
+}
+
+/// Copies the pages on performance from `docs` to `copy`, so that a quick run does not overwrite the real figures.
+fn copy_performance_pages(docs: &Path, copy: &Path) -> Result<()> {
+    let folder = copy.join("performance");
+    fs::create_dir_all(&folder)?;
+    fs::copy(docs.join("performance.md"), copy.join("performance.md"))?;
+    for entry in fs::read_dir(docs.join("performance"))? {
+        let entry = entry?;
+        if entry.path().extension().is_some_and(|extension| extension == "md") {
+            fs::copy(entry.path(), folder.join(entry.file_name()))?;
+        }
+    }
     Ok(())
 }

@@ -14,7 +14,8 @@ fn the_tutorial_goes_from_a_file_to_a_live_subscription() {
 fn every_link_leads_to_a_file_and_a_heading() {
     let (root, link) =
         (Path::new(env!("CARGO_MANIFEST_DIR")), regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap());
-    let docs = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let entries = ["docs", "docs/performance"].map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
+    let docs = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
     let slug = |line: &str| {
         line.trim_start_matches(['#', ' '])
             .to_lowercase()

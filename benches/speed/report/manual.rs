@@ -1,8 +1,11 @@
-//! Writes results into docs/performance.md, and keeps them beside it for a later run to add to.
+//! Writes results into the manual's pages on performance: docs/performance.md, and the pages in docs/performance.
+//!
+//! The results are also stored in docs/performance/results.json, so that a later run can replace only some of them.
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -10,10 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::{Report, machine, svg};
 use crate::bench::Bench;
 
-const MANUAL: &str = "performance.md";
-/// Beside the manual.
+/// The page of headline figures, in `docs`.
+const OVERVIEW: &str = "performance.md";
+/// The folder in `docs` that holds the other pages, the plots and the stored results.
 const FOLDER: &str = "performance";
 
+/// The contents of `results.json`: the latest result of every section, all from one kind of machine.
 #[derive(Default, Serialize, Deserialize)]
 struct Results {
     hardware: String,
@@ -21,48 +26,103 @@ struct Results {
     report: Report,
 }
 
-/// Prints `report`, and writes it into the manual in `docs`.
-pub(crate) fn publish(report: Report, bench: &Bench, docs: &Path) -> Result<()> {
-    report.tables.values().filter(|table| !table.rows.is_empty()).for_each(|table| println!("{table}"));
+/// A Markdown page. Each result on it stands between the markers `<!-- begin NAME -->` and `<!-- end NAME -->`.
+struct Page {
+    path: PathBuf,
+    text: String,
+}
 
-    let (folder, hardware) = (docs.join(FOLDER), machine::hardware());
-    let stored = folder.join("results.json");
-    let mut results: Results = match fs::read(&stored) {
+impl Page {
+    /// The bytes between the markers of `name`, or `None` if the page lacks those markers.
+    fn block_range(&self, name: &str) -> Option<Range<usize>> {
+        let begin_marker = format!("<!-- begin {name} -->\n");
+        let end_marker = format!("<!-- end {name} -->");
+        let start = self.text.find(&begin_marker)? + begin_marker.len();
+        let length = self.text[start..].find(&end_marker)?;
+        Some(start..start + length)
+    }
+
+    /// Replaces the text between the markers of `name` with `block`. A page without those markers stays as it is.
+    fn fill(&mut self, name: &str, block: &str) {
+        if let Some(range) = self.block_range(name) {
+            self.text.replace_range(range, &format!("\n{block}\n"));
+        }
+    }
+}
+
+/// Prints the tables of `report`, merges `report` into the stored results, and writes those into the pages in `docs`.
+pub(crate) fn publish(report: Report, bench: &Bench, docs: &Path) -> Result<()> {
+    for table in report.tables.values().filter(|table| !table.rows.is_empty()) {
+        println!("{table}");
+    }
+
+    let folder = docs.join(FOLDER);
+    let results_path = folder.join("results.json");
+    let mut results: Results = match fs::read(&results_path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Results::default(),
-        read => serde_json::from_slice(&read?).with_context(|| format!("in {}", stored.display()))?,
+        read => serde_json::from_slice(&read?).with_context(|| format!("in {}", results_path.display()))?,
     };
-    let mut text = fs::read_to_string(docs.join(MANUAL))?;
+    let mut pages = read_pages(docs)?;
+    let hardware = machine::hardware();
     if results.hardware != hardware {
-        // The manual names one machine, so another's figures cannot stay.
+        // The manual names one machine, so figures from another machine cannot stay.
         for name in results.report.tables.keys().chain(results.report.plots.keys()) {
-            fill(&mut text, name, "Not measured on this machine.\n").ok();
+            for page in &mut pages {
+                page.fill(name, "Not measured on this machine.\n");
+            }
         }
         results = Results { hardware, report: Report::default() };
     }
-    results.report.update(report, !bench.workloads.is_empty());
-    fs::create_dir_all(&folder)?;
-    fs::write(&stored, serde_json::to_string_pretty(&results)? + "\n")?;
+    let is_partial = !bench.workloads.is_empty();
+    results.report.update(report, is_partial);
+    fs::write(&results_path, serde_json::to_string_pretty(&results)? + "\n")?;
 
     let versions: Vec<_> =
         [machine::version(&bench.surmise), machine::version("rustc")].into_iter().flatten().collect();
-    let mut blocks = vec![("machine", format!("Measured on {}, with {}.\n", results.hardware, versions.join(" and ")))];
-    blocks.extend(results.report.tables.iter().map(|(name, table)| (name.as_str(), table.to_string())));
-    for (name, plot) in results.report.plots.iter().filter(|(_, plot)| !plot.series.is_empty()) {
-        fs::write(folder.join(format!("{name}.svg")), svg::draw(plot)?)?;
-        blocks.push((name, format!("![{}]({FOLDER}/{name}.svg)\n", plot.title)));
+    if let Some(page) = find_page(&mut pages, "machine") {
+        page.fill("machine", &format!("Measured on {}, with {}.\n", results.hardware, versions.join(" and ")));
     }
-    for (name, block) in blocks {
-        if let Err(error) = fill(&mut text, name, &block) {
-            eprintln!("warning: {error}");
+    for (name, table) in &results.report.tables {
+        if let Some(page) = find_page(&mut pages, name) {
+            page.fill(name, &table.to_string());
         }
     }
-    Ok(fs::write(docs.join(MANUAL), text)?)
+    for (name, plot) in results.report.plots.iter().filter(|(_, plot)| !plot.series.is_empty()) {
+        let file = format!("{name}.svg");
+        fs::write(folder.join(&file), svg::draw(plot)?)?;
+        if let Some(page) = find_page(&mut pages, name) {
+            let link = if page.path.starts_with(&folder) { file } else { format!("{FOLDER}/{file}") };
+            page.fill(name, &format!("![{}]({link})\n", plot.title));
+        }
+    }
+    for page in &pages {
+        fs::write(&page.path, &page.text)?;
+    }
+    Ok(())
 }
 
-fn fill(text: &mut String, name: &str, block: &str) -> Result<()> {
-    let (begin, end) = (format!("<!-- begin {name} -->\n"), format!("<!-- end {name} -->"));
-    let place =
-        text.find(&begin).map(|at| at + begin.len()).and_then(|from| Some(from..from + text[from..].find(&end)?));
-    text.replace_range(place.with_context(|| format!("{MANUAL} has no place for `{name}`"))?, &format!("\n{block}\n"));
-    Ok(())
+/// Reads the overview and every Markdown page in the folder.
+fn read_pages(docs: &Path) -> Result<Vec<Page>> {
+    let mut paths = vec![docs.join(OVERVIEW)];
+    for entry in fs::read_dir(docs.join(FOLDER))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "md") {
+            paths.push(path);
+        }
+    }
+    let mut pages = Vec::new();
+    for path in paths {
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        pages.push(Page { path, text });
+    }
+    Ok(pages)
+}
+
+/// Finds the page that has the markers of `name`, and prints a warning if no page has them.
+fn find_page<'a>(pages: &'a mut [Page], name: &str) -> Option<&'a mut Page> {
+    let page = pages.iter_mut().find(|page| page.block_range(name).is_some());
+    if page.is_none() {
+        eprintln!("warning: no page on performance has the markers of `{name}`");
+    }
+    page
 }
