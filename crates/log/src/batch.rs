@@ -1,22 +1,27 @@
-//! Records in one buffer, each after its length as four bytes.
+//! The records that one operation appends to a topic.
 
 use std::sync::Arc;
 
 use crate::Beside;
 
-/// Just under a size of page, since redb rounds a large value up to a power of two.
-pub(crate) const PIECE_BYTES: usize = (32 << 10) - 256;
+/// The max size of a chunk of records in redb. It is just under a power of two, to which redb rounds a large value up.
+pub(crate) const MAX_CHUNK_BYTES: usize = (32 << 10) - 256;
 
+/// A sequence of records that share one Kafka key and one set of headers.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
+    /// The records, each after its length as four little-endian bytes.
     bytes: Vec<u8>,
+    /// The number of records.
     len: u64,
-    /// The Kafka key of them all.
+    /// The Kafka key of every record.
     pub key: Option<Arc<str>>,
-    beside: Vec<u8>,
+    /// An encoded [`KeyAndHeaders`]. If it has a key, that overrides `key`.
+    key_and_headers: Vec<u8>,
 }
 
 impl Batch {
+    /// Makes a batch of one record.
     pub fn of(record: &[u8]) -> Self {
         let mut batch = Self::default();
         batch.push(record);
@@ -31,19 +36,21 @@ impl Batch {
         &self.bytes
     }
 
-    /// Gives them all these headers on Kafka, and this key in place of `key`.
+    /// Sets the Kafka headers of every record, and a key that overrides the field `key`.
     pub fn set_beside<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
-        self.beside.clear();
-        Beside::write(key, headers, &mut self.beside);
+        // RENAME: set_key_and_headers
+        self.key_and_headers.clear();
+        Beside::write(key, headers, &mut self.key_and_headers);
     }
 
-    pub(crate) fn beside(&self) -> Beside<'_> {
-        Beside(&self.beside)
+    pub(crate) fn key_and_headers(&self) -> Beside<'_> {
+        Beside(&self.key_and_headers)
     }
 
-    /// One with the same key and headers, and no records.
+    /// Returns a batch with the same key and headers, and no records.
     pub fn emptied(&self) -> Self {
-        Self { key: self.key.clone(), beside: self.beside.clone(), ..Self::default() }
+        // RENAME: empty_like
+        Self { key: self.key.clone(), key_and_headers: self.key_and_headers.clone(), ..Self::default() }
     }
 
     pub fn push(&mut self, record: &[u8]) {
@@ -76,6 +83,7 @@ impl Batch {
         Self::records_in(&self.bytes)
     }
 
+    /// Splits a buffer of length-prefixed records.
     pub(crate) fn records_in(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         std::iter::from_fn(move || {
             let (length, after) = rest.split_first_chunk()?;
@@ -85,13 +93,17 @@ impl Batch {
         })
     }
 
-    /// Cuts the buffer between records into pieces that suit redb, or of one record, each with its count.
-    pub(crate) fn pieces(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        let (mut rest, mut sizes) = (&self.bytes[..], self.iter().map(|record| record.len() + 4).peekable());
+    /// Splits the buffer into chunks of whole records, each with its number of records. A chunk has at most
+    /// [`MAX_CHUNK_BYTES`], unless it is one larger record.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        let mut rest = &self.bytes[..];
+        let mut sizes = self.iter().map(|record| record.len() + 4).peekable();
         std::iter::from_fn(move || {
-            let (mut size, mut count) = (sizes.next()?, 1);
-            while let Some(more) = sizes.next_if(|more| size + more <= PIECE_BYTES) {
-                (size, count) = (size + more, count + 1);
+            let mut size = sizes.next()?;
+            let mut count = 1;
+            while let Some(next_size) = sizes.next_if(|next_size| size + next_size <= MAX_CHUNK_BYTES) {
+                size += next_size;
+                count += 1;
             }
             Some((rest.split_off(..size)?, count))
         })

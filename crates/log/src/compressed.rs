@@ -1,4 +1,4 @@
-//! A batch that is kept deflated, for records that mostly repeat the same names.
+//! A batch compressed with DEFLATE, which saves memory and disk when records mostly repeat the same field names.
 
 use std::io::{self, Read, Write};
 
@@ -8,17 +8,18 @@ use flate2::write::DeflateEncoder;
 
 use crate::Batch;
 
-/// It has no key and no headers.
+/// The compressed records of a [`Batch`], without its key and headers.
 #[derive(Clone, Debug)]
 pub struct CompressedBatch {
     pub(crate) deflated: Box<[u8]>,
+    /// The number of records.
     pub(crate) len: u64,
     inflated_len: usize,
 }
 
 impl CompressedBatch {
     pub fn of(batch: &Batch) -> Self {
-        // The fastest level has fixed codes, which suit such records badly.
+        // Level 1 is faster, but it uses fixed Huffman codes, which compress such records badly.
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
         let deflated =
             encoder.write_all(batch.bytes()).and_then(|()| encoder.finish()).expect("memory takes any batch");
@@ -29,7 +30,7 @@ impl CompressedBatch {
         self.deflated.len()
     }
 
-    /// The `byte_len` of the batch that it was made of.
+    /// The `byte_len` of the original batch.
     pub fn inflated_len(&self) -> usize {
         self.inflated_len
     }

@@ -1,41 +1,44 @@
-//! Records that have been read from one topic.
+//! The result of reading a topic: its records in one buffer, and the offset to continue from.
 
 use std::ops::Range;
 
 use crate::Beside;
 
+/// Locates one record in the buffer of a [`Fetched`].
 #[derive(Debug)]
 struct Entry {
     offset: u64,
     time: i64,
-    /// `None` for a tombstone.
+    /// The range of the record's value, or `None` for a tombstone.
     bytes: Option<Range<usize>>,
-    /// Where its key and headers end. They follow its bytes.
+    /// The end of the record's key and headers, which directly follow its value.
     end: usize,
 }
 
+/// Records that were read from one topic, in order of offset.
 #[derive(Debug, Default)]
 pub struct Fetched {
-    /// The offsets that the topic had. A feed does not say.
-    pub kept: Range<u64>,
-    /// Where to read on from. It may be past the last record, over offsets that hold none.
-    pub next: u64,
-    /// The offsets before `next` that were passed over, since the client cannot decompress their batch.
+    /// The offsets that the topic retained at the time of the read. Only `Log::read` is sure to set this.
+    pub kept: Range<u64>, // RENAME: retained
+    /// The offset at which the next read starts. It may be well past the last record, since some offsets hold none.
+    pub next: u64, // RENAME: next_offset
+    /// The offsets that were skipped because the Kafka client cannot decompress their batch.
     pub unreadable: Vec<u64>,
     entries: Vec<Entry>,
     bytes: Vec<u8>,
 }
 
+/// One record of a [`Fetched`].
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub offset: u64,
-    /// When it was published, in microseconds since the epoch; 0 if that is not known.
+    /// When the record was published, in microseconds since the epoch, or 0 if that is not known.
     pub time: i64,
     pub bytes: &'a [u8],
-    /// It has no value, not even an empty one.
+    /// Whether the record's value is null, as opposed to empty.
     pub is_tombstone: bool,
-    /// Empty but in a user's Kafka topic.
-    pub beside: Beside<'a>,
+    /// Empty unless the record is from a user's Kafka topic.
+    pub beside: Beside<'a>, // RENAME: key_and_headers
 }
 
 impl Fetched {
@@ -43,16 +46,19 @@ impl Fetched {
         Self { next, ..Self::default() }
     }
 
-    /// Makes room for about as much as `size` says.
-    pub(crate) fn with_room((records, bytes): (usize, usize)) -> Self {
-        let (entries, bytes) = (Vec::with_capacity(records + records / 8), Vec::with_capacity(bytes + bytes / 8));
+    /// Reserves space for a little more than the `size` of an earlier read.
+    pub(crate) fn with_capacity((records, bytes): (usize, usize)) -> Self {
+        let entries = Vec::with_capacity(records + records / 8);
+        let bytes = Vec::with_capacity(bytes + bytes / 8);
         Self { entries, bytes, ..Self::default() }
     }
 
+    /// The number of records, and the bytes in the buffer.
     pub(crate) fn size(&self) -> (usize, usize) {
         (self.entries.len(), self.bytes.len())
     }
 
+    /// Adds a record. A `value` of `None` is a tombstone.
     #[inline]
     pub(crate) fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
         let start = self.bytes.len();
@@ -61,16 +67,20 @@ impl Fetched {
         self.next = offset + 1;
     }
 
-    /// For the record that was pushed last.
+    /// Attaches a key and headers to the record that was pushed last, unless that is a tombstone.
     #[inline]
-    pub(crate) fn push_beside<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
+    pub(crate) fn push_key_and_headers<'h>(
+        &mut self,
+        key: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'h [u8], &'h [u8])>,
+    ) {
         if let Some(last) = self.entries.last_mut().filter(|last| last.bytes.is_some()) {
             Beside::write(key, headers, &mut self.bytes);
             last.end = self.bytes.len();
         }
     }
 
-    /// Counts empty records too, so that no run of them is read without end.
+    /// The size that limits a read. Each record counts for four bytes more, so that a run of empty records also ends.
     pub fn byte_len(&self) -> usize {
         self.bytes.len() + 4 * self.entries.len()
     }
@@ -86,9 +96,10 @@ impl Fetched {
     #[inline]
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
         let Entry { offset, time, bytes, end } = self.entries.get(index)?;
-        let beside = Beside(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
-        let (is_tombstone, bytes) = (bytes.is_none(), &self.bytes[bytes.clone().unwrap_or_default()]);
-        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, beside })
+        let key_and_headers = Beside(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
+        let is_tombstone = bytes.is_none();
+        let bytes = &self.bytes[bytes.clone().unwrap_or_default()];
+        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, beside: key_and_headers })
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -1,46 +1,62 @@
-//! The interface through which a node stores everything and meets other nodes: topics of records, a board of
-//! positions, transactions over both, and seats. [`KafkaLog`] is shared by a cluster; [`EmbeddedLog`] is one directory.
+//! The interface through which a node stores everything and coordinates with other nodes. A [`Log`] has topics of
+//! records, a store of small metadata values, transactions that span both, and task slots that are shared among the
+//! nodes. [`KafkaLog`] serves a cluster. [`EmbeddedLog`] serves one node from one directory.
+//!
+//! A node drives a log in this order:
+//!
+//! 1. It opens the log and calls [`Log::join`], after which its [`RebalanceListener`] is given task slots.
+//! 2. Each actor calls [`Log::writer`], which fences the actor's predecessor. Only then does the actor read its saved
+//!    offsets from [`Log::metadata`].
+//! 3. The actor opens a [`Feed`] at each of those offsets, through [`Log::reader`].
+//! 4. The actor loops: it reads its feeds, and commits its output and its new offsets in one [`Transaction`]. After a
+//!    failure it goes back to step 2.
+//! 5. The node calls [`Log::expire`] from time to time, and [`Log::close`] at the end.
 
 mod batch;
-mod bell;
-mod beside;
-mod board;
 mod compressed;
 mod embedded;
 mod error;
 mod fetched;
 mod kafka;
+mod key_and_headers;
+mod metadata;
 mod names;
+mod notifier;
 mod receipts;
 
 use std::sync::Arc;
 
 pub use batch::Batch;
-pub use bell::Bell;
-pub use beside::Beside;
-pub use board::Board;
 pub use compressed::CompressedBatch;
 pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
 pub use kafka::{KafkaLog, KafkaSettings, latest_records};
+pub use key_and_headers::Beside;
+pub use metadata::Board;
 pub use names::{Position, Role, Shape, Topic, Wish};
+pub use notifier::Bell;
 pub use receipts::{Lookup, RECEIPT_TTL, ReceiptKey};
 
+/// One write of a [`Transaction`].
 #[derive(Clone, Debug)]
 pub enum Operation {
     Append(Topic, Batch),
-    /// Readers see no difference from `Append`.
+    /// Appends a batch that is already compressed. Readers see no difference from `Append`.
     AppendCompressed(Topic, CompressedBatch),
-    /// To a user's topic, in the partition of the batch's key.
+    /// Appends to the user's Kafka topic of this name, in the partition that the batch's key hashes to. The embedded
+    /// log ignores this operation.
     Export(Arc<str>, Batch),
+    /// Stores a value in the metadata store.
     Set(Position, Vec<u8>),
+    /// Removes a value from the metadata store.
     Clear(Position),
-    /// Records before this offset may go.
+    /// Allows the log to remove the topic's records before this offset.
     Trim(Topic, u64),
-    /// Its records may go.
+    /// Allows the log to remove all of the topic's records.
     Delete(Topic),
-    /// The transaction is refused if the key has a receipt, or may be getting one. It has each key only once.
+    /// Stores a receipt. The transaction is refused if the key already has one, or if another open transaction is
+    /// writing one. A transaction may name each key only once.
     Receipt(ReceiptKey, Vec<u8>),
 }
 
@@ -49,7 +65,7 @@ impl Operation {
         if let Self::Receipt(key, _) = self { Some(*key) } else { None }
     }
 
-    /// The topic that it appends to, and how many bytes a reader of it will count.
+    /// For an append, returns the topic and the batch's uncompressed size in bytes.
     pub fn appended(&self) -> Option<(&Topic, usize)> {
         match self {
             Self::Append(topic, batch) => Some((topic, batch.byte_len())),
@@ -59,49 +75,67 @@ impl Operation {
     }
 }
 
-/// Takes effect in order, and all or not at all.
+/// Operations that take effect in order, and either all or not at all.
 pub type Transaction = Vec<Operation>;
 
-/// A place in a topic.
+/// Which offset of a topic is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum At {
+    // RENAME: OffsetSpec
+    /// The first offset that is still retained.
     Start,
-    /// After all that can be read now.
-    Readable,
-    /// After all that has been written, open transactions included.
+    /// The offset after all that a reader of committed records can read now: Kafka's last stable offset.
+    Readable, // RENAME: LastStable
+    /// The offset after all that has been written, including open transactions.
     End,
-    /// Before the first record of this time or later, in microseconds since the epoch.
+    /// The offset of the first record at or after this time, in microseconds since the epoch. If there is no such
+    /// record, the end offset.
     Time(i64),
 }
 
+/// The health of this node's connection to the log. A string gives the cause, for the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
+    // RENAME: ConnectionState
     Up,
-    /// It was down a moment ago, so publishers may not be back yet.
-    Settling,
+    /// An outage has just ended, so publishers may not have reconnected yet.
+    Settling, // RENAME: Recovering
     Down(String),
-    /// The log answers, but a client of ours does not work.
+    /// One of this node's Kafka clients does not work, for a reason other than an outage.
     Hung(String),
 }
 
+/// The limits that [`Log::expire`] applies.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// Records committed before this may go, in microseconds since the epoch.
+    /// Records committed before this time are removed. It is in microseconds since the epoch.
     pub before: i64,
-    /// Past this, the oldest go whatever their age.
-    pub bytes: u64,
+    /// While the topics take more bytes than this, their oldest records are removed whatever their age.
+    pub bytes: u64, // RENAME: max_bytes
 }
 
+/// Commits the transactions of one [`Role`], one at a time.
+///
+/// An actor gets a writer from [`Log::writer`] before it reads its saved state, and then calls `commit` once for each
+/// step. After [`LogError::Refused`] the actor may remove the refused operations and commit again. After any other
+/// error it must drop the writer, get a new one, and read its saved state again.
 pub trait Writer: Send {
-    /// Returns once it is durable, with how often it had to be redone. After [`LogError::Refused`] nothing was
-    /// written. After any other error it is all or none, and only a new writer can tell which.
+    /// Blocks until the transaction is durable, and returns the number of retries that it took.
+    ///
+    /// After [`LogError::Refused`] nothing was written. After any other error the transaction may or may not have been
+    /// committed, and the metadata store shows which only once a new writer has been made.
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError>;
 }
 
-/// Follows one topic. It holds little in advance, so not reading it is back-pressure.
+/// Reads one topic's committed records in order, from the offset given to [`Reader::open`].
+///
+/// The owner calls `read` whenever the reader's `wake` is called, and goes on until the result is empty. It should also
+/// call `read` now and then unprompted, since a Kafka feed checks its own health only then. A feed prefetches little,
+/// so an owner applies back-pressure by not reading.
 pub trait Feed: Send {
-    /// About `most_bytes` of what has come. It does not wait for more.
-    fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError>;
+    /// Returns up to about `max_bytes` of the records that have arrived, without waiting for more. Fails with
+    /// [`LogError::Gap`] if the next offset is no longer in the topic.
+    fn read(&mut self, max_bytes: usize) -> Result<Fetched, LogError>;
 }
 
 /// Opens feeds that share a connection.
@@ -109,67 +143,80 @@ pub trait Reader: Send {
     fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError>;
 }
 
-/// Is told which seats this node holds. There is a seat for each cell, and each is held by one node.
+/// Is told which task slots this node holds. There is a task slot for each cell of the grid, numbered from 0, and each
+/// is assigned to one node.
 pub trait Usher: Send + Sync {
-    /// Called after each round of assignment, with the seats that are new.
-    fn take(&self, seats: &[u32]);
+    // RENAME: RebalanceListener
+    /// Called after each rebalance with the newly assigned task slots, of which there may be none.
+    fn take(&self, task_slots: &[u32]); // RENAME: on_assigned
 
-    /// The next holder starts once this returns, unless the seats are already lost.
-    fn give_up(&self, seats: &[u32], are_lost: bool);
+    /// Called when task slots are taken away. Their next holder starts only once this returns, unless `are_lost` is
+    /// true, in which case another node may hold them already.
+    fn give_up(&self, task_slots: &[u32], are_lost: bool); // RENAME: on_revoked
 }
 
+/// All that a node knows of storage and of other nodes. All of the node's threads share one log, and the [crate's
+/// documentation](crate) gives the order of calls. A method that returns a `Result` may block on a broker or the disk.
 pub trait Log: Send + Sync {
-    fn shape(&self) -> Shape;
+    /// The size of the grid, which was fixed when the log was created.
+    fn shape(&self) -> Shape; // RENAME: grid_size
 
-    /// The name of the cluster, if other nodes and publishers may use this log too.
+    /// The cluster's name if other nodes and publishers may use this log too, and `None` for the embedded log.
     fn cluster(&self) -> Option<&str>;
 
-    /// The Kafka topics that no statement may name.
+    /// The cluster's internal Kafka topics, which no statement may name.
     fn own_topics(&self) -> Vec<&str>;
 
-    fn most_record_bytes(&self) -> usize;
+    fn most_record_bytes(&self) -> usize; // RENAME: max_record_bytes
 
-    fn board(&self) -> &Board;
+    /// This node's in-memory copy of the committed metadata.
+    fn board(&self) -> &Board; // RENAME: metadata
 
-    /// It does not block.
+    /// Returns what this node knows of a receipt, without blocking.
     fn receipt(&self, key: ReceiptKey) -> Lookup;
 
-    /// Puts a value on the board, or takes it off, soon and with no promise that it lasts.
-    fn announce(&self, position: Position, value: Option<Vec<u8>>);
+    /// Sets a metadata value outside any transaction, or removes it if `value` is `None`. This is best effort: the
+    /// change may arrive late, and may be lost.
+    fn announce(&self, key: Position, value: Option<Vec<u8>>);
 
-    /// Where a partition of a stream's events is, given the stream's id and its `topic` option.
+    /// Returns the topic that holds one partition of a stream's events, given the stream's id and its `topic` option.
     fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic;
 
-    /// How many partitions each `topic` option has now: 0 if it does not exist, and `None` if it may not be seen.
+    /// Returns each Kafka topic's current number of partitions: 0 if the topic does not exist, and `None` if this user
+    /// may not see it. The embedded log always answers 1.
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
 
-    /// Always a fresh word from the store.
+    /// Returns one offset for each topic. The answer comes from the brokers or the disk, and never from a cache.
     fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
 
-    /// The kept records from an offset on: about `most_bytes` of them, and at least one if there is one.
-    fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError>;
+    /// Reads about `max_bytes` of the retained records from the offset `from` on, and at least one record if there is
+    /// one. Unlike a [`Feed`], it skips offsets that are no longer retained.
+    fn read(&self, topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError>;
 
-    /// `wake` is called when one of its feeds may have more.
+    /// Makes a reader. `wake` is called, from any thread, when one of the reader's feeds may have more records.
     fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;
 
-    /// Rings the bell whenever the topic grows, for as long as the bell lives. Returns false if it cannot.
-    fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool;
+    /// Notifies `notifier` whenever the topic grows, until the notifier is dropped. Returns false if this topic cannot
+    /// be watched, in which case the caller must poll.
+    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool;
 
-    /// No earlier writer of the role can commit once this returns, and all that they committed is on the board.
+    /// Makes the role's writer. Once this returns, no earlier writer of the role can commit, and all the metadata that
+    /// those writers committed is in the metadata store.
     fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError>;
 
-    fn join(&self, usher: Arc<dyn Usher>) -> Result<(), LogError>;
+    /// Joins the group of nodes that share the task slots. The listener is told of each change to this node's slots.
+    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError>;
 
-    fn link(&self) -> Link;
+    fn link(&self) -> Link; // RENAME: connection_state
 
-    /// Removes expired records, oldest first, but none from a topic's `unread` offset on.
-    /// Returns the bytes of this node's disk that such topics still take.
-    fn expire(&self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
+    /// Removes the records that `retention` no longer covers, oldest first. `first_unread` gives the offset from which
+    /// a topic's records must stay regardless. Returns the bytes of this node's disk that expiring topics still take.
+    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
 
-    /// Ends all use, within seconds, so that the next start has nothing to repair and no node waits for this one.
+    /// Shuts the log down within seconds, so that the next start has nothing to repair and no node waits for this one.
     fn close(&self);
 
-    /// Each topic at a time of its own.
+    /// Like `offsets` with [`OffsetSpec::Time`], but with a separate time for each topic.
     fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
         topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, At::Time(time))).collect()
     }

@@ -1,69 +1,81 @@
-//! The names of what a log holds. The numbers in a position's key are part of both stored formats.
+//! Identifiers for a log's topics, metadata values and writers, and the size of its grid.
 
 use std::sync::Arc;
 
-/// One ordered sequence of records. Offsets grow, but may have gaps.
+/// One ordered sequence of records, which on Kafka is all or part of one partition. Offsets grow, but may have gaps.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Topic {
+    /// The changes to the catalog of statements.
     Catalog,
-    /// The events published to a stream of an embedded log, by its id.
+    /// The events published to the stream with this id. Only the embedded log has such topics.
     Source(u64),
-    /// A partition of a user's Kafka topic.
-    Named(Arc<str>, u32),
-    /// Everything that the cells of a row are to see, in order.
-    Row(u32),
-    /// A statement's rows, by its id.
+    /// A user's Kafka topic, by name and partition. Only the Kafka log has such topics.
+    Named(Arc<str>, u32), // RENAME: User
+    /// The shard log of the shard with this index: all input of the shard's cells, in order.
+    Row(u32), // RENAME: Shard
+    /// The rows of the statement with this id.
     Output(u64),
     DeadLetters,
-    /// What the edges of a stream are told, by its id.
+    /// The filters and probes for the edges of the stream with this id.
     Filters(u64),
-    /// The rows that a statement's webhook is to be given, by its id.
+    /// The rows to be posted to the webhook of the statement with this id.
     Outbox(u64),
-    /// A cell's snapshots, by its index.
+    /// The snapshots of the cell with this index.
     Snapshots(u32),
 }
 
 impl Topic {
-    /// For one that shares a Kafka partition with others of its kind: the id that tells its records from theirs.
+    /// For a topic that shares a Kafka partition with others of its kind, returns the id that marks its records.
     pub(crate) fn statement(&self) -> Option<u64> {
         if let Self::Output(id) | Self::Filters(id) | Self::Outbox(id) = self { Some(*id) } else { None }
     }
 
-    /// Whether retention removes its records. The others are trimmed by their readers.
+    /// Whether retention removes the topic's records. Other topics lose records only when an actor trims them.
     pub(crate) fn expires(&self) -> bool {
         matches!(self, Self::Source(_) | Self::Output(_) | Self::DeadLetters | Self::Filters(_) | Self::Outbox(_))
     }
 }
 
-/// Names a small value on the board.
+/// The key of a small value in the metadata store. The log does not interpret any value but that of `GridSize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Position {
-    Shape,
-    Timekeeper,
+    // RENAME: MetadataKey
+    /// The format and the grid size of a Kafka cluster.
+    Shape, // RENAME: GridSize
+    /// The catalog version that the coordinator has last written to the shard logs.
+    Timekeeper, // RENAME: AppliedVersion
+    /// The coordinator's saved state of the timelines.
     Timelines,
-    /// What the timekeeper says of a source, by its id.
-    Plan(u64),
-    /// Where the statements of a catalog version began.
-    Since(u64),
-    /// What a dispatcher says of a source's partition.
+    /// The coordinator's plan for reading the source with this id.
+    Plan(u64), // RENAME: SourcePlan
+    /// The event times at which the statements of this catalog version began.
+    Since(u64), // RENAME: StartTimes
+    /// How far a dispatcher has read, by source id and partition.
     Progress(u64, u32),
+    /// The committed progress of the cell with this index.
     Cell(u32),
+    /// The statements that are suspended in the cell with this index.
     Suspended(u32),
-    Thinning,
+    /// The edge controller's committed progress.
+    Thinning, // RENAME: EdgeProgress
     /// The streams whose edges may be holding readings back.
-    Quietened,
-    /// How far a statement's webhook has come, by its id.
-    Delivered(u64),
-    /// These three are announced, each by the node with this id.
-    Node(u64),
-    Questions(u64),
-    Answers(u64),
+    Quietened, // RENAME: SuppressedStreams
+    /// How far the webhook of the statement with this id has been delivered.
+    Delivered(u64), // RENAME: WebhookProgress
+    /// The status of the node with this id. That node writes this key and the next two, with `Log::announce`.
+    Node(u64), // RENAME: NodeStatus
+    /// The queries that the node with this id has for other nodes.
+    Questions(u64), // RENAME: Queries
+    /// The replies of the node with this id to other nodes' queries.
+    Answers(u64), // RENAME: Replies
 }
 
-pub(crate) type PositionKey = (u8, u64, u32);
+/// A [`MetadataKey`] as it is stored: a number for its variant, an id and an index.
+pub(crate) type StoredMetadataKey = (u8, u64, u32);
 
 impl Position {
-    pub(crate) fn key(self) -> PositionKey {
+    /// These numbers are part of both stored formats, and must not change.
+    pub(crate) fn to_stored(self) -> StoredMetadataKey {
         match self {
             Self::Shape => (0, 0, 0),
             Self::Timekeeper => (1, 0, 0),
@@ -82,34 +94,39 @@ impl Position {
         }
     }
 
-    /// `None` for a kind that only a later release knows.
-    pub(crate) fn of_key(key @ (_, id, index): PositionKey) -> Option<Self> {
+    /// Returns `None` for a kind of key that only a later release knows.
+    pub(crate) fn from_stored(stored @ (_, id, index): StoredMetadataKey) -> Option<Self> {
         let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning, Self::Quietened];
         let by_id =
             [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers, Self::Delivered].map(|kind| kind(id));
         let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
-        singles.into_iter().chain(by_id).chain(by_index).find(|position| position.key() == key)
+        singles.into_iter().chain(by_id).chain(by_index).find(|candidate| candidate.to_stored() == stored)
     }
 }
 
-/// Who writes. The first five belong to a seat, which for the first three is seat 0.
+/// The actor that a writer belongs to.
+///
+/// A dispatcher and a cell have the number of their task slot. The coordinator, the edge controller and the webhook
+/// sink run in task slot 0. The other two roles run on every node, and write no metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Timekeeper,
-    Thinner,
-    Courier,
+    Timekeeper, // RENAME: Coordinator
+    Thinner,    // RENAME: EdgeController
+    Courier,    // RENAME: WebhookSink
     Dispatcher(u32),
     Cell(u32),
-    /// Every node has one of each of these. They set no position.
-    Keeper,
+    /// Appends to the catalog log.
+    Keeper, // RENAME: CatalogManager
+    /// Commits what is published through the API.
     Publisher,
 }
 
-/// The grid that a log was made for.
+/// The size of the grid that a log was created for. A cell is one shard of one statement group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    pub rows: u32,
-    pub columns: u32,
+    // RENAME: GridSize
+    pub rows: u32,    // RENAME: shards
+    pub columns: u32, // RENAME: statement_groups
 }
 
 impl Shape {
@@ -118,19 +135,22 @@ impl Shape {
     }
 }
 
-/// The shape that an operator asks for. What is left open is as stored, or else as usual.
+/// The grid size that the operator asks for. A dimension that is `None` takes the stored value, or else the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wish {
-    pub rows: Option<u32>,
-    pub columns: Option<u32>,
+    // RENAME: RequestedGrid
+    pub rows: Option<u32>,    // RENAME: shards
+    pub columns: Option<u32>, // RENAME: statement_groups
 }
 
 impl Wish {
-    pub(crate) fn or(self, usual: Shape) -> Shape {
-        Shape { rows: self.rows.unwrap_or(usual.rows), columns: self.columns.unwrap_or(usual.columns) }
+    /// Takes the dimensions that were left open from `default`.
+    pub(crate) fn or(self, default: Shape) -> Shape {
+        Shape { rows: self.rows.unwrap_or(default.rows), columns: self.columns.unwrap_or(default.columns) }
     }
 
-    pub(crate) fn accept(self, found: Shape) -> Result<Shape, crate::LogError> {
-        if self.or(found) == found { Ok(found) } else { Err(crate::LogError::OtherShape(found)) }
+    /// Returns the stored size, or an error if it contradicts this request.
+    pub(crate) fn check_against(self, stored: Shape) -> Result<Shape, crate::LogError> {
+        if self.or(stored) == stored { Ok(stored) } else { Err(crate::LogError::OtherShape(stored)) }
     }
 }

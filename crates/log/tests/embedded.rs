@@ -1,4 +1,4 @@
-//! The embedded log, through the interface that the actors use.
+//! Tests the embedded log through the interface that the actors use.
 
 use std::sync::Arc;
 
@@ -13,37 +13,39 @@ fn commit(log: &dyn Log, transaction: Vec<Operation>) {
     log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction)).unwrap();
 }
 
-fn kept(log: &dyn Log, topic: &Topic) -> std::ops::Range<u64> {
+fn retained(log: &dyn Log, topic: &Topic) -> std::ops::Range<u64> {
     log.offset(topic, At::Start).unwrap()..log.offset(topic, At::End).unwrap()
 }
 
-/// Records of a kilobyte, each filled with its number.
+/// Appends one record of 1,000 bytes for each number, filled with that number.
 fn append(topic: Topic, numbers: std::ops::Range<u8>) -> Operation {
     let mut batch = Batch::default();
     numbers.for_each(|number| batch.push(&[number; 1_000]));
     Operation::Append(topic, batch)
 }
 
+/// Reads from an offset to the end, and returns the number that `append` filled each record with.
 fn numbers(log: &dyn Log, topic: &Topic, from: u64) -> Vec<u8> {
     log.read(topic, from, usize::MAX).unwrap().records().map(|record| record.bytes[0]).collect()
 }
 
 #[test]
-fn records_and_positions_outlive_the_process() {
+fn records_and_metadata_survive_reopening() {
     let directory = tempfile::tempdir().unwrap();
-    let (log, row) = (open(&directory).unwrap(), Topic::Row(0));
+    let log = open(&directory).unwrap();
+    let shard = Topic::Row(0);
     commit(&log, vec![append(Topic::Row(0), 0..100), Operation::Set(Position::Cell(0), vec![7])]);
     commit(&log, vec![append(Topic::Row(1), 0..1), append(Topic::Row(0), 100..200)]);
     assert!(matches!(open(&directory), Err(LogError::InUse(_))));
     drop(log);
 
     let log = open(&directory).unwrap();
-    assert_eq!(numbers(&log, &row, 45), (45..200).collect::<Vec<_>>());
+    assert_eq!(numbers(&log, &shard, 45), (45..200).collect::<Vec<_>>());
     assert_eq!((log.board().get(Position::Cell(0)), log.board().get(Position::Cell(1))), (Some([7].into()), None));
-    let little = log.read(&row, 45, 0).unwrap();
-    assert!(little.len() < 40 && little.get(0).unwrap().offset == 45);
-    let second_commit = log.read(&row, 100, 0).unwrap().get(0).unwrap().time;
-    assert_eq!([0, second_commit, i64::MAX].map(|time| log.offset(&row, At::Time(time)).unwrap()), [0, 100, 200]);
+    let small_read = log.read(&shard, 45, 0).unwrap();
+    assert!(small_read.len() < 40 && small_read.get(0).unwrap().offset == 45);
+    let second_commit = log.read(&shard, 100, 0).unwrap().get(0).unwrap().time;
+    assert_eq!([0, second_commit, i64::MAX].map(|time| log.offset(&shard, At::Time(time)).unwrap()), [0, 100, 200]);
 }
 
 #[test]
@@ -56,8 +58,8 @@ fn compressed_records_read_as_plain_ones_from_any_offset() {
     commit(&log, vec![append(topic.clone(), 0..10), compressed, append(topic.clone(), 200..210)]);
     assert_eq!(numbers(&log, &topic, 0), Vec::from_iter(0..210));
     assert_eq!(numbers(&log, &topic, 150), Vec::from_iter(150..210));
-    let little = log.read(&topic, 45, 0).unwrap();
-    assert!(little.len() < 40 && little.next == 45 + little.len() as u64);
+    let small_read = log.read(&topic, 45, 0).unwrap();
+    assert!(small_read.len() < 40 && small_read.next == 45 + small_read.len() as u64);
 }
 
 #[test]
@@ -70,33 +72,36 @@ fn a_key_is_committed_once_and_its_receipt_outlives_the_process() {
     let again = log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction(8)));
     assert!(matches!(again, Err(LogError::Refused(refusal)) if refusal.is_of_receipts()));
     assert_eq!(log.receipt(key), Lookup::Stored([7].into()));
-    assert_eq!(kept(&log, &Topic::Source(1)), 0..1);
+    assert_eq!(retained(&log, &Topic::Source(1)), 0..1);
 }
 
 #[test]
 fn trimming_keeps_offsets_and_deleting_does_not() {
     let directory = tempfile::tempdir().unwrap();
-    let (log, topic) = (open(&directory).unwrap(), Topic::Output(3));
+    let log = open(&directory).unwrap();
+    let topic = Topic::Output(3);
     commit(&log, vec![append(topic.clone(), 0..200), Operation::Trim(topic.clone(), 100)]);
-    let left = kept(&log, &topic);
-    assert!((60..=100).contains(&left.start) && left.end == 200, "{left:?}");
-    assert_eq!(numbers(&log, &topic, 0), (left.start as u8..200).collect::<Vec<_>>());
+    let after_trim = retained(&log, &topic);
+    assert!((60..=100).contains(&after_trim.start) && after_trim.end == 200, "{after_trim:?}");
+    assert_eq!(numbers(&log, &topic, 0), (after_trim.start as u8..200).collect::<Vec<_>>());
     let mut feed = log.reader(Arc::new(|| {})).open(topic.clone(), 0).unwrap();
-    assert!(matches!(feed.read(0), Err(LogError::Gap { wanted: 0, kept }) if kept == left));
+    assert!(matches!(feed.read(0), Err(LogError::Gap { wanted: 0, kept }) if kept == after_trim));
     commit(&log, vec![Operation::Delete(topic.clone())]);
-    assert_eq!((kept(&log, &topic), numbers(&log, &topic, 0)), (0..0, vec![]));
+    assert_eq!((retained(&log, &topic), numbers(&log, &topic, 0)), (0..0, vec![]));
 }
 
 #[test]
-fn retention_takes_the_oldest_but_nothing_unread_or_internal() {
+fn retention_removes_the_oldest_but_nothing_unread_or_internal() {
     let directory = tempfile::tempdir().unwrap();
     let log = open(&directory).unwrap();
     let topics = [Topic::Source(0), Topic::Row(0), Topic::Output(1), Topic::DeadLetters];
-    topics.iter().for_each(|topic| commit(&log, vec![append(topic.clone(), 0..10)]));
+    for topic in &topics {
+        commit(&log, vec![append(topic.clone(), 0..10)]);
+    }
     let starts = || log.offsets(&topics, At::Start).unwrap();
-    let source_is_unread = |topic: &Topic| if *topic == Topic::Source(0) { 9 } else { u64::MAX };
-    let all = log.expire(Retention { before: 0, bytes: u64::MAX }, &source_is_unread).unwrap();
-    assert!(log.expire(Retention { before: 0, bytes: all - 1 }, &source_is_unread).unwrap() < all);
+    let first_unread = |topic: &Topic| if *topic == Topic::Source(0) { 9 } else { u64::MAX };
+    let total_bytes = log.expire(Retention { before: 0, bytes: u64::MAX }, &first_unread).unwrap();
+    assert!(log.expire(Retention { before: 0, bytes: total_bytes - 1 }, &first_unread).unwrap() < total_bytes);
     assert_eq!(starts(), [0, 0, 10, 0]);
     assert_eq!(log.expire(Retention { before: i64::MAX, bytes: u64::MAX }, &|_| u64::MAX).unwrap(), 0);
     assert_eq!(starts(), [10, 0, 10, 10]);

@@ -1,4 +1,5 @@
-//! The log in one redb file, for one process, which holds every seat.
+//! Implements [`Log`] on one redb file, for a node that runs without Kafka. `store` manages the file and its commits,
+//! and `tables` defines what is in the file.
 
 mod store;
 mod tables;
@@ -6,47 +7,50 @@ mod tables;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::bell::Wake;
+use crate::notifier::WakeFn;
 use crate::{At, Bell, Board, Feed, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic};
 use crate::{Lookup, Operation, ReceiptKey, Refusal, Transaction, Usher, Wish, Writer};
 use store::Store;
 
-/// Covers the tables and the records in them. A build refuses a directory of a later format.
+/// The version of the tables and of the framing of their records. A build refuses a directory of a later format.
 const FORMAT: u64 = 2;
-/// A directory has this until its first compressed chunk, so that a release which cannot read those can still open it.
+/// A directory keeps this format until it gets its first compressed chunk, so that a release which cannot read such
+/// chunks can still open it.
 const UNCOMPRESSED_FORMAT: u64 = 1;
 
+/// A log in a data directory. One process uses it at a time, and holds every task slot.
 pub struct EmbeddedLog {
     store: Arc<Store>,
-    shape: Shape,
+    grid_size: Shape,
 }
 
 impl EmbeddedLog {
-    /// Makes the directory if it is missing.
-    pub fn open(directory: &Path, wish: Wish) -> Result<Self, LogError> {
+    /// Opens and locks the directory, and creates it if it is missing.
+    pub fn open(directory: &Path, requested: Wish) -> Result<Self, LogError> {
         let store = Store::open(directory)?;
-        let found = store.write(|tables| tables.count_or("format", UNCOMPRESSED_FORMAT))?;
+        let found = store.write(|tables| tables.get_or_init_count("format", UNCOMPRESSED_FORMAT))?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        let wanted = wish.or(Shape { rows: 1, columns: 1 });
-        let shape = store.write(|tables| {
-            let rows = tables.count_or("rows", wanted.rows.into())? as u32;
-            Ok(Shape { rows, columns: tables.count_or("columns", wanted.columns.into())? as u32 })
+        let wanted = requested.or(Shape { rows: 1, columns: 1 });
+        let grid_size = store.write(|tables| {
+            let shards = tables.get_or_init_count("rows", wanted.rows.into())? as u32;
+            let statement_groups = tables.get_or_init_count("columns", wanted.columns.into())? as u32;
+            Ok(Shape { rows: shards, columns: statement_groups })
         })?;
         // A new file is durable only once its directory is.
         if cfg!(unix) {
             let synced = std::fs::File::open(directory).and_then(|directory| directory.sync_all());
             synced.map_err(|cause| LogError::directory(directory, cause))?;
         }
-        store.load_board()?;
-        Ok(Self { store: Arc::new(store), shape: wish.accept(shape)? })
+        store.load_metadata()?;
+        Ok(Self { store: Arc::new(store), grid_size: requested.check_against(grid_size)? })
     }
 }
 
 impl Log for EmbeddedLog {
     fn shape(&self) -> Shape {
-        self.shape
+        self.grid_size
     }
 
     fn cluster(&self) -> Option<&str> {
@@ -62,15 +66,15 @@ impl Log for EmbeddedLog {
     }
 
     fn board(&self) -> &Board {
-        &self.store.board
+        &self.store.metadata
     }
 
     fn receipt(&self, key: ReceiptKey) -> Lookup {
         self.store.receipts.lock().get(key).map_or(Lookup::Absent, Lookup::Stored)
     }
 
-    fn announce(&self, position: Position, value: Option<Vec<u8>>) {
-        self.store.board.set(position, value.as_deref());
+    fn announce(&self, key: Position, value: Option<Vec<u8>>) {
+        self.store.metadata.set(key, value.as_deref());
     }
 
     fn source(&self, stream: u64, _: &str, _: u32) -> Topic {
@@ -85,26 +89,26 @@ impl Log for EmbeddedLog {
         self.store.offsets(topics, at)
     }
 
-    fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        self.store.read(topic, from, most_bytes)
+    fn read(&self, topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError> {
+        self.store.read(topic, from, max_bytes)
     }
 
-    fn reader(&self, wake: Wake) -> Box<dyn Reader> {
+    fn reader(&self, wake: WakeFn) -> Box<dyn Reader> {
         Box::new(EmbeddedReader { store: self.store.clone(), wake })
     }
 
-    fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool {
-        self.store.bells.add(topic, bell);
+    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool {
+        self.store.notifiers.add(topic, notifier);
         true
     }
 
     fn writer(&self, _: Role) -> Result<Box<dyn Writer>, LogError> {
-        self.store.load_board()?;
+        self.store.load_metadata()?;
         Ok(Box::new(self.store.clone()))
     }
 
-    fn join(&self, usher: Arc<dyn Usher>) -> Result<(), LogError> {
-        usher.take(&Vec::from_iter(0..self.shape.cells()));
+    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError> {
+        listener.take(&Vec::from_iter(0..self.grid_size.cells()));
         Ok(())
     }
 
@@ -112,12 +116,12 @@ impl Log for EmbeddedLog {
         Link::Up
     }
 
-    fn expire(&self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
-        self.store.bells.forget_the_dead();
+    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
+        self.store.notifiers.remove_dropped();
         let expired = self.store.receipts.lock().expire(crate::receipts::now());
         self.store.write(|tables| {
             tables.remove_receipts(&expired)?;
-            tables.expire(retention, unread)
+            tables.expire(retention, first_unread)
         })
     }
 
@@ -130,43 +134,44 @@ impl Writer for Arc<Store> {
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
         // Only the publisher's writer commits receipts, so no key is taken between this check and the commit.
         let keys = transaction.iter().filter_map(Operation::receipt_key);
-        Refusal::of_taken(keys.filter(|&key| self.receipts.lock().get(key).is_some()))?;
+        Refusal::refuse_taken_keys(keys.filter(|&key| self.receipts.lock().get(key).is_some()))?;
         Store::commit(self, transaction).map(|()| 0)
     }
 }
 
 struct EmbeddedReader {
     store: Arc<Store>,
-    wake: Wake,
+    wake: WakeFn,
 }
 
 impl Reader for EmbeddedReader {
     fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
-        let bell = Bell::new(self.wake.clone());
-        self.store.bells.add(&topic, &bell);
-        Ok(Box::new(EmbeddedFeed { store: self.store.clone(), topic, next: from, bell }))
+        let notifier = Bell::new(self.wake.clone());
+        self.store.notifiers.add(&topic, &notifier);
+        Ok(Box::new(EmbeddedFeed { store: self.store.clone(), topic, next_offset: from, notifier }))
     }
 }
 
+/// Reads the file only when its notifier says that the topic may have grown.
 struct EmbeddedFeed {
     store: Arc<Store>,
     topic: Topic,
-    next: u64,
-    bell: Arc<Bell>,
+    next_offset: u64,
+    notifier: Arc<Bell>,
 }
 
 impl Feed for EmbeddedFeed {
-    fn read(&mut self, most_bytes: usize) -> Result<Fetched, LogError> {
-        if !self.bell.take() {
-            return Ok(Fetched::starting_at(self.next));
+    fn read(&mut self, max_bytes: usize) -> Result<Fetched, LogError> {
+        if !self.notifier.take_notification() {
+            return Ok(Fetched::starting_at(self.next_offset));
         }
-        let fetched = self.store.read(&self.topic, self.next, most_bytes)?;
-        if fetched.kept.start > self.next {
-            return Err(LogError::Gap { wanted: self.next, kept: fetched.kept });
+        let fetched = self.store.read(&self.topic, self.next_offset, max_bytes)?;
+        if fetched.kept.start > self.next_offset {
+            return Err(LogError::Gap { wanted: self.next_offset, kept: fetched.kept });
         }
-        self.next = fetched.next;
-        if self.next < fetched.kept.end {
-            self.bell.keep_ringing();
+        self.next_offset = fetched.next;
+        if self.next_offset < fetched.kept.end {
+            self.notifier.stay_notified();
         }
         Ok(fetched)
     }

@@ -1,4 +1,5 @@
-//! The redb file. A commit is synced before it returns, and those that come during one sync share the next.
+//! The embedded log's redb file, with group commit: a commit is synced before it returns, and the transactions that
+//! arrive during one sync share the next.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -7,37 +8,41 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 
-use super::tables::{self, BOUNDS, CHUNKS, POSITIONS, RECEIPTS, Tables, topic_key};
-use crate::batch::PIECE_BYTES;
-use crate::bell::Bells;
+use super::tables::{self, BOUNDS, CHUNKS, METADATA, RECEIPTS, Tables, topic_key};
+use crate::batch::MAX_CHUNK_BYTES;
+use crate::notifier::TopicNotifiers;
 use crate::receipts::{Receipts, now};
 use crate::{At, Batch, Board, Fetched, LogError, Operation, Position, ReceiptKey, Topic, Transaction};
 
 const CACHE_BYTES: usize = 64 << 20;
 
-enum State {
+enum DatabaseState {
     Open(Database),
-    /// After an I/O error redb must be opened again, which may succeed once the disk has room.
-    Failed,
+    /// The file must be opened before its next use. This is the state at the start and after an I/O error, since
+    /// opening again may succeed once the disk has room.
+    NeedsOpening,
     Closed,
 }
 
-type Waiting = (Arc<Transaction>, Arc<OnceLock<Result<(), LogError>>>);
+/// A queued transaction, and the cell in which the thread that commits it leaves the result.
+type QueuedCommit = (Arc<Transaction>, Arc<OnceLock<Result<(), LogError>>>);
 
+/// The database, and the in-memory copies of its metadata and receipts. All of the log's readers and writers share it.
 pub(super) struct Store {
     path: PathBuf,
-    state: RwLock<State>,
-    waiting: Mutex<Vec<Waiting>>,
-    /// Held by whoever commits. It says whether the board and the receipts are sure to be as the file is.
-    turn: Mutex<bool>,
-    pub(super) board: Board,
+    state: RwLock<DatabaseState>,
+    queue: Mutex<Vec<QueuedCommit>>,
+    /// Held during a commit. The value says whether `metadata` and `receipts` are known to match the file.
+    commit_lock: Mutex<bool>,
+    pub(super) metadata: Board,
     pub(super) receipts: Mutex<Receipts>,
-    pub(super) bells: Bells,
-    /// Held even while the file is being opened again.
+    pub(super) notifiers: TopicNotifiers,
+    /// The lock on the directory, which stays held while the database is reopened.
     _lock: File,
 }
 
 impl Store {
+    /// Locks the directory. The database itself is opened on first use.
     pub(super) fn open(directory: &Path) -> Result<Self, LogError> {
         let unusable = |cause| LogError::directory(directory, cause);
         let lock =
@@ -46,34 +51,43 @@ impl Store {
             TryLockError::WouldBlock => LogError::InUse(directory.to_owned()),
             TryLockError::Error(cause) => unusable(cause),
         })?;
-        let (waiting, turn, board, bells) = Default::default();
-        let (path, state) = (directory.join("log.redb"), RwLock::new(State::Failed));
-        Ok(Self { path, state, waiting, turn, board, receipts: Mutex::default(), bells, _lock: lock })
+        Ok(Self {
+            path: directory.join("log.redb"),
+            state: RwLock::new(DatabaseState::NeedsOpening),
+            queue: Mutex::default(),
+            commit_lock: Mutex::new(false),
+            metadata: Board::default(),
+            receipts: Mutex::default(),
+            notifiers: TopicNotifiers::default(),
+            _lock: lock,
+        })
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
+    /// Runs `work` on the database, which is first opened if need be.
+    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
         let failed = |error: &dyn std::fmt::Display| LogError::Store(format!("{}: {error}", self.path.display()));
-        if matches!(*self.state.read(), State::Failed)
-            && let state @ State::Failed = &mut *self.state.write()
+        if matches!(*self.state.read(), DatabaseState::NeedsOpening)
+            && let state @ DatabaseState::NeedsOpening = &mut *self.state.write()
         {
-            *state = State::Open(
+            *state = DatabaseState::Open(
                 Database::builder().set_cache_size(CACHE_BYTES).create(&self.path).map_err(|error| failed(&error))?,
             );
         }
         let result = match &*self.state.read() {
-            State::Open(database) => work(database),
-            State::Failed | State::Closed => return Err(failed(&"it is closed")),
+            DatabaseState::Open(database) => work(database),
+            DatabaseState::NeedsOpening | DatabaseState::Closed => return Err(failed(&"it is closed")),
         };
         if matches!(result, Err(redb::Error::Io(_) | redb::Error::PreviousIo))
-            && let state @ State::Open(_) = &mut *self.state.write()
+            && let state @ DatabaseState::Open(_) = &mut *self.state.write()
         {
-            *state = State::Failed;
+            *state = DatabaseState::NeedsOpening;
         }
         result.map_err(|error| failed(&error))
     }
 
+    /// Runs `work` in a write transaction, which is committed only if it changed something.
     pub(super) fn write<T>(&self, work: impl FnOnce(&mut Tables<'_>) -> Result<T, redb::Error>) -> Result<T, LogError> {
-        self.with(|database| {
+        self.with_database(|database| {
             let transaction = database.begin_write()?;
             let mut tables = Tables::open(&transaction)?;
             let result = work(&mut tables)?;
@@ -86,14 +100,17 @@ impl Store {
         })
     }
 
-    /// Needed at the start, and after a commit that failed but may be in the file all the same.
-    pub(super) fn load_board(&self) -> Result<(), LogError> {
-        let mut is_sure = self.turn.lock();
-        if !*is_sure {
-            self.with(|database| {
-                for entry in database.begin_read()?.open_table(POSITIONS)?.iter()? {
+    /// Loads the metadata and the receipts from the file, unless memory is known to match it. This is needed at the
+    /// start, and after a commit that failed but may have reached the file anyway.
+    pub(super) fn load_metadata(&self) -> Result<(), LogError> {
+        let mut is_in_sync = self.commit_lock.lock();
+        if !*is_in_sync {
+            self.with_database(|database| {
+                for entry in database.begin_read()?.open_table(METADATA)?.iter()? {
                     let (key, value) = entry?;
-                    Position::of_key(key.value()).into_iter().for_each(|at| self.board.set(at, Some(value.value())));
+                    if let Some(key) = Position::from_stored(key.value()) {
+                        self.metadata.set(key, Some(value.value()));
+                    }
                 }
                 let receipts = match database.begin_read()?.open_table(RECEIPTS) {
                     // An earlier release made the file, and nothing has been written since.
@@ -109,75 +126,82 @@ impl Store {
                 Ok(())
             })?;
         }
-        *is_sure = true;
+        *is_in_sync = true;
         Ok(())
     }
 
+    /// Queues the transaction. The next thread to get the commit lock commits the whole queue at once.
     pub(super) fn commit(&self, transaction: &Arc<Transaction>) -> Result<(), LogError> {
         let outcome = Arc::new(OnceLock::new());
-        self.waiting.lock().push((transaction.clone(), outcome.clone()));
-        let mut is_sure = self.turn.lock();
+        self.queue.lock().push((transaction.clone(), outcome.clone()));
+        let mut is_in_sync = self.commit_lock.lock();
+        // Another thread may have committed this transaction while this one waited for the lock.
         if let Some(shared_outcome) = outcome.get() {
             return shared_outcome.clone();
         }
-        let group = std::mem::take(&mut *self.waiting.lock());
+        let group = std::mem::take(&mut *self.queue.lock());
         let operations = || group.iter().flat_map(|(transaction, _)| transaction.iter());
         let now = now();
         let result = self.write(|tables| operations().try_for_each(|operation| tables.apply(operation, now)));
-        *is_sure &= result.is_ok();
+        *is_in_sync &= result.is_ok();
         for operation in operations() {
             match operation {
-                // Also after an error, since the records may be there all the same.
-                Operation::Append(topic, _) | Operation::AppendCompressed(topic, _) => self.bells.ring(topic),
+                // Readers are notified even after an error, since the records may have reached the file anyway.
+                Operation::Append(topic, _) | Operation::AppendCompressed(topic, _) => self.notifiers.notify(topic),
                 Operation::Receipt(key, value) if result.is_ok() => self.receipts.lock().insert(*key, now, value),
-                Operation::Set(position, value) if result.is_ok() => self.board.set(*position, Some(value)),
-                Operation::Clear(position) if result.is_ok() => self.board.set(*position, None),
+                Operation::Set(key, value) if result.is_ok() => self.metadata.set(*key, Some(value)),
+                Operation::Clear(key) if result.is_ok() => self.metadata.set(*key, None),
                 _ => {}
             }
         }
-        group.iter().for_each(|(_, outcome)| _ = outcome.set(result.clone()));
+        for (_, outcome) in &group {
+            _ = outcome.set(result.clone());
+        }
         result
     }
 
     pub(super) fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
-        // A commit that is under way has already given its records their time, so they must be counted.
+        // Wait for a commit that is under way. Its records already have their time, so the end must include them.
         if at == At::End {
-            drop(self.turn.lock());
+            drop(self.commit_lock.lock());
         }
-        self.with(|database| {
+        self.with_database(|database| {
             let transaction = database.begin_read()?;
-            let (bounds, chunks) = (transaction.open_table(BOUNDS)?, transaction.open_table(CHUNKS)?);
+            let bounds = transaction.open_table(BOUNDS)?;
+            let chunks = transaction.open_table(CHUNKS)?;
             let offset = |topic| {
-                let kept = tables::kept(&bounds, topic)?;
+                let retained = tables::retained(&bounds, topic)?;
                 match at {
-                    At::Start => Ok(kept.start),
-                    At::Readable | At::End => Ok(kept.end),
-                    At::Time(time) => Ok(tables::first_from(&chunks, topic, time)?.unwrap_or(kept.end)),
+                    At::Start => Ok(retained.start),
+                    At::Readable | At::End => Ok(retained.end),
+                    At::Time(time) => Ok(tables::first_offset_at_time(&chunks, topic, time)?.unwrap_or(retained.end)),
                 }
             };
             topics.iter().map(offset).collect()
         })
     }
 
-    pub(super) fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        self.with(|database| {
-            let (transaction, (kind, id)) = (database.begin_read()?, topic_key(topic));
-            let kept = tables::kept(&transaction.open_table(BOUNDS)?, topic)?;
-            let mut fetched = Fetched::starting_at(from.max(kept.start));
-            fetched.kept = kept;
+    pub(super) fn read(&self, topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError> {
+        self.with_database(|database| {
+            let transaction = database.begin_read()?;
+            let (kind, id) = topic_key(topic);
+            let retained = tables::retained(&transaction.open_table(BOUNDS)?, topic)?;
+            let mut fetched = Fetched::starting_at(from.max(retained.start));
+            fetched.kept = retained;
             for entry in transaction.open_table(CHUNKS)?.range((kind, id, from)..=(kind, id, u64::MAX))? {
                 let (key, value) = entry?;
                 let (time, count, records) = value.value();
                 let records = tables::inflated(records)?;
-                let numbered = (key.value().2 + 1 - count..).zip(Batch::records_in(&records));
+                let (_, _, last_offset) = key.value();
+                let numbered = (last_offset + 1 - count..).zip(Batch::records_in(&records));
                 for (offset, bytes) in numbered.filter(|(offset, _)| *offset >= from) {
                     fetched.push(offset, time, Some(bytes));
                     // Only a compressed chunk is large enough to be read in parts.
-                    if fetched.byte_len() > most_bytes.saturating_add(PIECE_BYTES) {
+                    if fetched.byte_len() > max_bytes.saturating_add(MAX_CHUNK_BYTES) {
                         break;
                     }
                 }
-                if fetched.byte_len() >= most_bytes {
+                if fetched.byte_len() >= max_bytes {
                     break;
                 }
             }
@@ -186,6 +210,6 @@ impl Store {
     }
 
     pub(super) fn close(&self) {
-        *self.state.write() = State::Closed;
+        *self.state.write() = DatabaseState::Closed;
     }
 }

@@ -1,4 +1,5 @@
-//! How topics and positions lie in redb's tables. The numbers in the keys are part of the stored format.
+//! How the embedded log lays out topics, metadata and receipts in redb's tables. A topic's records are stored in chunks
+//! of consecutive records. The tables' names and the numbers in their keys are part of the stored format.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -6,14 +7,16 @@ use std::ops::Range;
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use crate::compressed::inflate;
-use crate::names::PositionKey;
+use crate::names::StoredMetadataKey;
 use crate::{Operation, ReceiptKey, Retention, Topic};
 
-type Key = (u8, u64);
+/// A number for the kind of topic, and the topic's id.
+type TopicKey = (u8, u64);
+/// A [`TopicKey`], and the offset of the chunk's last record.
 type ChunkKey = (u8, u64, u64);
 /// The commit time, the number of records, and the records.
 type ChunkValue = (i64, u64, &'static [u8]);
-/// The chunk and its commit time.
+/// A chunk's key and its commit time.
 type Arrival = (ChunkKey, i64);
 
 /// A scope and a digest.
@@ -21,29 +24,31 @@ type ReceiptId = (u64, [u8; 16]);
 /// The commit time, and the value.
 type ReceiptValue = (i64, &'static [u8]);
 
-/// By topic and last offset.
+/// The records of all topics.
 pub(super) const CHUNKS: TableDefinition<'_, ChunkKey, ChunkValue> = TableDefinition::new("chunks");
-/// Each topic's first kept offset, and its next.
-pub(super) const BOUNDS: TableDefinition<'_, Key, (u64, u64)> = TableDefinition::new("bounds");
-pub(super) const POSITIONS: TableDefinition<'_, PositionKey, &[u8]> = TableDefinition::new("positions");
+/// Each topic's first retained offset and its end offset.
+pub(super) const BOUNDS: TableDefinition<'_, TopicKey, (u64, u64)> = TableDefinition::new("bounds");
+pub(super) const METADATA: TableDefinition<'_, StoredMetadataKey, &[u8]> = TableDefinition::new("positions");
 pub(super) const RECEIPTS: TableDefinition<'_, ReceiptId, ReceiptValue> = TableDefinition::new("receipts");
-/// The chunks that expire, oldest first, so that retention need not visit a million topics.
+/// The chunks that are subject to retention, numbered in order of commit, so that retention need not visit every topic.
 const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
+/// Named numbers: the format, the grid size, and the bytes that count against retention.
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 
+/// About what an entry of [`ARRIVALS`] takes on disk.
 const ARRIVAL_BYTES: u64 = 64;
-/// Begins a chunk whose records are deflated. No record is as long as these bytes would say.
-const COMPRESSED: &[u8] = &[0xff; 4];
+/// The prefix of a compressed chunk. A plain chunk starts with a record's length, and no record is this long.
+const COMPRESSED_PREFIX: &[u8] = &[0xff; 4];
 
-/// The records of a chunk, each after its length.
+/// Returns a chunk's length-prefixed records, decompressed if need be.
 pub(super) fn inflated(chunk: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
-    match chunk.strip_prefix(COMPRESSED) {
+    match chunk.strip_prefix(COMPRESSED_PREFIX) {
         Some(deflated) => inflate(deflated).map(Cow::Owned).map_err(|error| Error::Corrupted(error.to_string())),
         None => Ok(Cow::Borrowed(chunk)),
     }
 }
 
-pub(super) fn topic_key(topic: &Topic) -> Key {
+pub(super) fn topic_key(topic: &Topic) -> TopicKey {
     match *topic {
         Topic::Catalog => (0, 0),
         Topic::Source(id) => (1, id),
@@ -57,6 +62,7 @@ pub(super) fn topic_key(topic: &Topic) -> Key {
     }
 }
 
+/// Returns the topic of a chunk that is listed in [`ARRIVALS`].
 fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
     [Topic::Source(id), Topic::Output(id), Topic::Filters(id), Topic::Outbox(id)]
         .into_iter()
@@ -65,7 +71,7 @@ fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
 }
 
 /// The offset of the first record that was committed at this time or later.
-pub(super) fn first_from(
+pub(super) fn first_offset_at_time(
     chunks: &impl ReadableTable<ChunkKey, ChunkValue>,
     topic: &Topic,
     time: i64,
@@ -81,25 +87,28 @@ pub(super) fn first_from(
     Ok(None)
 }
 
-pub(super) fn kept(bounds: &impl ReadableTable<Key, (u64, u64)>, topic: &Topic) -> Result<Range<u64>, Error> {
+/// The offsets that the topic still has.
+pub(super) fn retained(bounds: &impl ReadableTable<TopicKey, (u64, u64)>, topic: &Topic) -> Result<Range<u64>, Error> {
     Ok(bounds.get(topic_key(topic))?.map(|bounds| bounds.value()).map_or(0..0, |(start, end)| start..end))
 }
 
-/// About what a chunk takes on disk: small ones share pages that are half full.
-fn charge(records: &[u8]) -> u64 {
+/// Estimates what a chunk takes on disk. Small chunks share pages that are half full, and redb rounds large ones up.
+fn disk_bytes(records: &[u8]) -> u64 {
     match records.len() as u64 + 64 {
         small @ ..2_048 => 2 * small,
         large => large.next_power_of_two(),
     }
 }
 
+/// All tables, opened in one write transaction. The caller makes its changes, and calls `finish` before it commits.
 pub(super) struct Tables<'t> {
     chunks: Table<'t, ChunkKey, ChunkValue>,
-    bounds: Table<'t, Key, (u64, u64)>,
-    positions: Table<'t, PositionKey, &'static [u8]>,
+    bounds: Table<'t, TopicKey, (u64, u64)>,
+    metadata: Table<'t, StoredMetadataKey, &'static [u8]>,
     receipts: Table<'t, ReceiptId, ReceiptValue>,
     arrivals: Table<'t, u64, Arrival>,
     counts: Table<'t, &'static str, u64>,
+    /// The estimated disk space of the chunks that are subject to retention.
     retained_bytes: u64,
     is_changed: bool,
 }
@@ -111,7 +120,7 @@ impl<'t> Tables<'t> {
         Ok(Self {
             chunks: transaction.open_table(CHUNKS)?,
             bounds: transaction.open_table(BOUNDS)?,
-            positions: transaction.open_table(POSITIONS)?,
+            metadata: transaction.open_table(METADATA)?,
             receipts: transaction.open_table(RECEIPTS)?,
             arrivals: transaction.open_table(ARRIVALS)?,
             counts,
@@ -126,29 +135,36 @@ impl<'t> Tables<'t> {
         Ok(self.is_changed)
     }
 
-    /// A stored number, which in a new file becomes the given one.
-    pub(super) fn count_or(&mut self, name: &str, count: u64) -> Result<u64, Error> {
+    /// Returns the number stored under `name`. If there is none, stores and returns `default`.
+    pub(super) fn get_or_init_count(&mut self, name: &str, default: u64) -> Result<u64, Error> {
         if let Some(found) = self.counts.get(name)? {
             return Ok(found.value());
         }
-        self.counts.insert(name, count)?;
+        self.counts.insert(name, default)?;
         self.is_changed = true;
-        Ok(count)
+        Ok(default)
     }
 
+    /// `now` is the commit time, in microseconds since the epoch.
     pub(super) fn apply(&mut self, operation: &Operation, now: i64) -> Result<(), Error> {
         self.is_changed = true;
         match operation {
-            Operation::Append(topic, batch) => self.append(topic, batch.pieces(), now)?,
+            Operation::Append(topic, batch) => self.append(topic, batch.chunks(), now)?,
             Operation::AppendCompressed(topic, batch) => {
                 self.counts.insert("format", super::FORMAT)?;
-                self.append(topic, [(&[COMPRESSED, &batch.deflated].concat()[..], batch.len)], now)?;
+                self.append(topic, [(&[COMPRESSED_PREFIX, &batch.deflated].concat()[..], batch.len)], now)?;
             }
-            Operation::Receipt(key, value) => drop(self.receipts.insert((key.scope, key.digest), (now, &value[..]))?),
-            // There is nowhere to send them. They are in their statement's own topic too.
+            Operation::Receipt(key, value) => {
+                self.receipts.insert((key.scope, key.digest), (now, &value[..]))?;
+            }
+            // The embedded log has no user topics. The rows are also in their statement's output topic.
             Operation::Export(..) => {}
-            Operation::Set(position, value) => drop(self.positions.insert(position.key(), &value[..])?),
-            Operation::Clear(position) => drop(self.positions.remove(position.key())?),
+            Operation::Set(key, value) => {
+                self.metadata.insert(key.to_stored(), &value[..])?;
+            }
+            Operation::Clear(key) => {
+                self.metadata.remove(key.to_stored())?;
+            }
             Operation::Trim(topic, before) => self.trim(topic, *before)?,
             Operation::Delete(topic) => {
                 self.trim(topic, u64::MAX)?;
@@ -166,43 +182,51 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    /// Each chunk comes with its number of records.
+    /// Appends chunks, each of which comes with its number of records.
     fn append<'c>(
         &mut self,
         topic: &Topic,
         chunks: impl IntoIterator<Item = (&'c [u8], u64)>,
         now: i64,
     ) -> Result<(), Error> {
-        let ((kind, id), mut kept) = (topic_key(topic), kept(&self.bounds, topic)?);
+        let (kind, id) = topic_key(topic);
+        let mut retained = retained(&self.bounds, topic)?;
         for (records, count) in chunks {
-            kept.end += count;
-            let key = (kind, id, kept.end - 1);
+            retained.end += count;
+            let key = (kind, id, retained.end - 1);
             self.chunks.insert(key, (now, count, records))?;
             if topic.expires() {
                 let next = self.arrivals.last()?.map_or(0, |(last, _)| last.value() + 1);
                 self.arrivals.insert(next, (key, now))?;
-                self.retained_bytes += charge(records) + ARRIVAL_BYTES;
+                self.retained_bytes += disk_bytes(records) + ARRIVAL_BYTES;
             }
         }
-        self.bounds.insert((kind, id), (kept.start, kept.end))?;
+        self.bounds.insert((kind, id), (retained.start, retained.end))?;
         Ok(())
     }
 
+    /// Removes the chunks whose records are all before the offset `before`.
     fn trim(&mut self, topic: &Topic, before: u64) -> Result<(), Error> {
-        let ((kind, id), mut start) = (topic_key(topic), None);
+        let (kind, id) = topic_key(topic);
+        let mut start = None;
         for entry in self.chunks.extract_if((kind, id, 0)..(kind, id, before), |_, _| true)? {
             let (key, value) = entry?;
             start = Some(key.value().2 + 1);
-            self.retained_bytes -= if topic.expires() { charge(value.value().2) } else { 0 };
+            if topic.expires() {
+                let (_, _, records) = value.value();
+                self.retained_bytes -= disk_bytes(records);
+            }
         }
         if let Some(start) = start {
-            let end = kept(&self.bounds, topic)?.end;
+            let end = retained(&self.bounds, topic)?.end;
             self.bounds.insert((kind, id), (start, end))?;
         }
         Ok(())
     }
 
-    pub(super) fn expire(&mut self, retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, Error> {
+    /// Removes the oldest chunks until `retention` is met, but skips those with a record at or after their topic's
+    /// `first_unread` offset. Returns the bytes that remain.
+    pub(super) fn expire(&mut self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, Error> {
         let mut next = 0;
         loop {
             let oldest = self
@@ -216,8 +240,9 @@ impl<'t> Tables<'t> {
             else {
                 return Ok(self.retained_bytes);
             };
-            let (topic, last_offset) = (expiring_topic(chunk), chunk.2);
-            if last_offset < unread(&topic) {
+            let topic = expiring_topic(chunk);
+            let (_, _, last_offset) = chunk;
+            if last_offset < first_unread(&topic) {
                 self.trim(&topic, last_offset + 1)?;
                 self.arrivals.remove(number)?;
                 self.retained_bytes -= ARRIVAL_BYTES;

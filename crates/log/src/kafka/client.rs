@@ -1,4 +1,5 @@
-//! What every librdkafka client has in common: how it is made, logs, reports errors, and ends.
+//! What all of the Kafka log's librdkafka clients share: how they are created, how they log and report errors, and how
+//! they are closed.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,19 +14,20 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::LogError;
 
-/// Twice as long as a question to a broker or a handover may take.
+/// A thread with no heartbeat for this long is hung. It is twice what a request to a broker or a handover may take.
 const HUNG_AFTER: Duration = Duration::from_secs(30);
 
+/// Receives a client's callbacks, and keeps the errors that they report.
 #[derive(Default)]
-pub(super) struct Context {
+pub(super) struct KafkaContext {
     /// A call that times out does not say why, but the client's last error usually does.
     pub(super) last_error: Mutex<Option<(Code, String)>>,
-    /// The topics that a producer could not deliver to, each with the first cause.
+    /// The topics that a producer could not deliver to, each with the first error.
     pub(super) undelivered: Mutex<Vec<(Arc<str>, Code)>>,
 }
 
-/// Every client meets the same outage, which the node reports once, so what they say of it is only for debugging.
-impl ClientContext for Context {
+/// Every client sees the same outage, which the node reports once. So all but critical messages go to the debug level.
+impl ClientContext for KafkaContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if matches!(level, RDKafkaLogLevel::Emerg | RDKafkaLogLevel::Alert | RDKafkaLogLevel::Critical) {
             tracing::error!(target: "librdkafka", facility, "{message}");
@@ -44,9 +46,9 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {}
+impl ConsumerContext for KafkaContext {}
 
-impl ProducerContext for Context {
+impl ProducerContext for KafkaContext {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -59,6 +61,7 @@ impl ProducerContext for Context {
     }
 }
 
+/// Creates a client. An error names a refused option, but never shows its value, which may be a secret.
 pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
@@ -78,14 +81,16 @@ pub(super) fn unavailable(error: KafkaError) -> LogError {
     })
 }
 
-/// Takes the errors and log lines off a client's common queue, and returns whether a record was among them.
-/// A poll gives nothing for a log line, as it does for an empty queue, so only time can end this.
-pub(super) fn serve_queue(consumer: &BaseConsumer<Context>, length: Duration) -> bool {
+/// Polls a consumer's main queue for `duration`, which runs the callbacks for errors and log lines. Returns whether a
+/// record was on the queue. A poll returns `None` both for a log line and for an empty queue, so the loop can only end
+/// by time.
+pub(super) fn poll_main_queue(consumer: &BaseConsumer<KafkaContext>, duration: Duration) -> bool {
     let started = Instant::now();
-    std::iter::from_fn(|| consumer.poll(length.checked_sub(started.elapsed())?)).any(|polled| polled.is_ok())
+    std::iter::from_fn(|| consumer.poll(duration.checked_sub(started.elapsed())?)).any(|polled| polled.is_ok())
 }
 
-/// Shows that a thread still returns from its calls to a client.
+/// Detects a thread that is stuck in a call to a client. The thread calls `beat` in its loop, and any other thread may
+/// call `has_stopped`.
 #[derive(Default)]
 pub(super) struct Heartbeat(Mutex<Option<Instant>>);
 
@@ -99,7 +104,7 @@ impl Heartbeat {
     }
 }
 
-/// Is dropped on a thread of its own, since closing a client waits for a broker that may be gone.
+/// Drops its value on a separate thread, since closing a client waits for a broker that may be gone.
 pub(super) struct Detached<T: Send + 'static>(Option<T>);
 
 impl<T: Send + 'static> Detached<T> {
@@ -123,6 +128,7 @@ impl<T: Send + 'static> Drop for Detached<T> {
     }
 }
 
+/// Starts a named thread.
 pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, LogError> {
     let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
     spawned.map_err(|error| LogError::Store(format!("cannot start a thread: {error}")))

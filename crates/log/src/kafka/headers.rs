@@ -1,4 +1,5 @@
-//! Reads a record's headers as bytes. Kafka does not check that a name is UTF-8, and rdkafka panics on one that is not.
+//! Reads a Kafka record's headers as bytes. Kafka does not check that a header's name is UTF-8, and rdkafka's own
+//! accessor panics on a name that is not.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -14,7 +15,9 @@ pub(super) fn headers_of<'a>(message: &'a BorrowedMessage<'_>) -> impl Iterator<
     // SAFETY: the message is alive, and it owns the list that this call lends.
     let has_headers = unsafe { rd_kafka_message_headers(message.ptr(), &mut headers) } == OK;
     let header_at = move |index| {
-        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut size = 0;
         // SAFETY: the list lives as long as the message, and an index past its end is only an error. On success the
         // name ends in a null byte, and a value that is not null has `size` bytes; the list owns both.
         unsafe {

@@ -1,113 +1,133 @@
-//! A cluster's own topics: how they are made, and which partition holds what.
+//! A cluster's internal topics: how they are created, and which partition holds what. Each topic's name is the
+//! cluster's name, a dot and a suffix. The suffixes are part of the stored format.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::brokers::{Brokers, Place};
-use super::settings::LEAST_MESSAGE_BYTES;
+use super::brokers::{Brokers, TopicPartition};
+use super::settings::MIN_MESSAGE_BYTES;
 use crate::{At, LogError, Position, RECEIPT_TTL, Role, Shape, Topic};
 
-/// Covers the topics, their partitions, and the keys and headers in them.
+/// The version of the set of topics, their partitions, and the keys and headers of their records.
 const FORMAT: u64 = 1;
-const USUAL_SHAPE: Shape = Shape { rows: 4, columns: 1 };
-/// On each record of the matches, filters and webhooks topics: the id of its statement, in decimal.
+const DEFAULT_GRID_SIZE: Shape = Shape { rows: 4, columns: 1 };
+/// The header that each record of the matches, filters and webhooks topics has: its statement's id, in decimal.
 pub(super) const STATEMENT_HEADER: &str = "surmise-statement";
 
+/// How long a topic keeps its records.
 #[derive(Clone, Copy)]
-enum Keeping {
+enum RetentionPolicy {
+    /// Records stay until an actor trims them.
     UntilTrimmed,
-    LatestOfEachKey,
-    ByRetention,
-    ForReceiptTtl,
+    Compacted,
+    /// Records stay within the operator's limits of time and size.
+    Configured,
+    ReceiptTtl,
 }
 
+/// The names and sizes of a cluster's topics. The log calls `ensure_topics`, reads the stored grid size from the
+/// metadata, and passes that to `restore` if there is one.
 #[derive(Clone)]
 pub(super) struct Layout {
-    pub(super) shape: Shape,
-    /// As first found. Partitions that are added later stay empty, so that no cursor changes its meaning.
+    pub(super) grid_size: Shape,
+    /// The number of partitions that the matches topic first had. Partitions that are added later stay empty, so that
+    /// no cursor changes its meaning.
     matches_partitions: u32,
-    /// The largest message that all of them take.
-    pub(super) message_bytes: usize,
+    /// The largest message that all of these topics accept.
+    pub(super) max_message_bytes: usize,
     catalog: Arc<str>,
-    rows: Arc<str>,
+    /// The shard logs, one in each partition.
+    shard_logs: Arc<str>,
     snapshots: Arc<str>,
+    /// The rows of all statements.
     matches: Arc<str>,
     dead_letters: Arc<str>,
     filters: Arc<str>,
     webhooks: Arc<str>,
-    positions: Arc<str>,
+    /// The metadata store.
+    metadata: Arc<str>,
     receipts: Arc<str>,
-    pub(super) seats: Arc<str>,
+    /// An empty topic with a partition for each task slot, which the consumer group assigns.
+    pub(super) task_slots: Arc<str>,
 }
 
 impl Layout {
-    /// Makes the topics that are missing. Of nodes that race with different wishes, the first to make each wins.
-    pub(super) fn settle(brokers: &Brokers) -> Result<Self, LogError> {
-        check_whole(brokers)?;
-        let (wanted, most) = (brokers.settings.wish.or(USUAL_SHAPE), &Cell::new(brokers.settings.message_bytes()));
-        let (rows, row_count) = make(brokers, most, "rows", wanted.rows, Keeping::UntilTrimmed)?;
-        let (seats, cells) = make(brokers, most, "seats", row_count * wanted.columns, Keeping::ByRetention)?;
-        let (matches, matches_partitions) = make(brokers, most, "matches", cells, Keeping::ByRetention)?;
-        let exact = |suffix, partitions, keeping| match make(brokers, most, suffix, partitions, keeping)? {
+    /// Creates the topics that are missing. If nodes race with different grids, the first to create each topic decides
+    /// its size.
+    pub(super) fn ensure_topics(brokers: &Brokers) -> Result<Self, LogError> {
+        check_no_state_topic_is_missing(brokers)?;
+        let wanted = brokers.settings.requested_grid.or(DEFAULT_GRID_SIZE);
+        let max_message_bytes = &Cell::new(brokers.settings.max_message_bytes());
+        let ensure =
+            |suffix, partitions, policy| ensure_internal_topic(brokers, max_message_bytes, suffix, partitions, policy);
+        let (shard_logs, shard_count) = ensure("rows", wanted.rows, RetentionPolicy::UntilTrimmed)?;
+        let (task_slots, cells) = ensure("seats", shard_count * wanted.columns, RetentionPolicy::Configured)?;
+        let (matches, matches_partitions) = ensure("matches", cells, RetentionPolicy::Configured)?;
+        // The three topics above decide the sizes. An existing one of the others must be large enough for them.
+        let ensure_at_least = |suffix, partitions, policy| match ensure(suffix, partitions, policy)? {
             (name, found) if found < partitions => {
                 Err(LogError::Settings(format!("the topic {name} has {found} partitions, but needs {partitions}")))
             }
             (name, _) => Ok(name),
         };
         Ok(Self {
-            shape: Shape { rows: row_count, columns: (cells / row_count).max(1) },
+            grid_size: Shape { rows: shard_count, columns: (cells / shard_count).max(1) },
             matches_partitions,
-            catalog: exact("catalog", 1, Keeping::UntilTrimmed)?,
-            snapshots: exact("snapshots", cells, Keeping::UntilTrimmed)?,
-            dead_letters: exact("dead-letters", 1, Keeping::ByRetention)?,
-            filters: exact("filters", 1, Keeping::ByRetention)?,
-            webhooks: exact("webhooks", 1, Keeping::ByRetention)?,
-            positions: exact("positions", 4 + 2 * cells, Keeping::LatestOfEachKey)?,
-            receipts: exact("receipts", 1, Keeping::ForReceiptTtl)?,
-            message_bytes: most.get(),
-            rows,
+            catalog: ensure_at_least("catalog", 1, RetentionPolicy::UntilTrimmed)?,
+            snapshots: ensure_at_least("snapshots", cells, RetentionPolicy::UntilTrimmed)?,
+            dead_letters: ensure_at_least("dead-letters", 1, RetentionPolicy::Configured)?,
+            filters: ensure_at_least("filters", 1, RetentionPolicy::Configured)?,
+            webhooks: ensure_at_least("webhooks", 1, RetentionPolicy::Configured)?,
+            metadata: ensure_at_least("positions", metadata_partition_count(cells), RetentionPolicy::Compacted)?,
+            receipts: ensure_at_least("receipts", 1, RetentionPolicy::ReceiptTtl)?,
+            max_message_bytes: max_message_bytes.get(),
+            shard_logs,
             matches,
-            seats,
+            task_slots,
         })
     }
 
     pub(super) fn topics(&self) -> Vec<&str> {
         vec![
             &self.catalog,
-            &self.rows,
+            &self.shard_logs,
             &self.snapshots,
             &self.matches,
             &self.dead_letters,
             &self.filters,
             &self.webhooks,
-            &self.positions,
+            &self.metadata,
             &self.receipts,
-            &self.seats,
+            &self.task_slots,
         ]
     }
 
-    /// What the board is to keep, since partitions can be added.
-    pub(super) fn stored(&self) -> Vec<u8> {
-        let numbers = (FORMAT, self.shape.rows, self.shape.columns, self.matches_partitions);
+    /// Encodes the format and the sizes for the metadata store. They are stored because an operator can add partitions,
+    /// after which the topics no longer show them.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let numbers = (FORMAT, self.grid_size.rows, self.grid_size.columns, self.matches_partitions);
         postcard::to_stdvec(&numbers).expect("memory takes four numbers")
     }
 
+    /// Replaces the sizes that were found from the topics with those that `encode` stored.
     pub(super) fn restore(&mut self, stored: &[u8]) -> Result<(), LogError> {
         let damaged = |error| LogError::Store(format!("the cluster's shape is damaged: {error}"));
         let (found, rest) = postcard::take_from_bytes(stored).map_err(damaged)?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        (self.shape.rows, self.shape.columns, self.matches_partitions) = postcard::from_bytes(rest).map_err(damaged)?;
+        (self.grid_size.rows, self.grid_size.columns, self.matches_partitions) =
+            postcard::from_bytes(rest).map_err(damaged)?;
         Ok(())
     }
 
-    /// All of a statement's rows are in one partition, so that one offset is a cursor.
-    pub(super) fn place(&self, topic: &Topic) -> Place {
+    /// Returns the Kafka partition that holds a topic. All of a statement's rows are in one partition, so that one
+    /// offset is a cursor.
+    pub(super) fn partition_of(&self, topic: &Topic) -> TopicPartition {
         match topic {
             Topic::Catalog => (self.catalog.clone(), 0),
             Topic::Named(name, partition) => (name.clone(), *partition as i32),
-            Topic::Row(row) => (self.rows.clone(), *row as i32),
+            Topic::Row(shard) => (self.shard_logs.clone(), *shard as i32),
             Topic::Output(id) => (self.matches.clone(), (id % u64::from(self.matches_partitions)) as i32),
             Topic::DeadLetters => (self.dead_letters.clone(), 0),
             Topic::Filters(_) => (self.filters.clone(), 0),
@@ -117,44 +137,53 @@ impl Layout {
         }
     }
 
-    pub(super) fn receipts(&self) -> Place {
+    pub(super) fn receipts(&self) -> TopicPartition {
         (self.receipts.clone(), 0)
     }
 
-    /// Each role has a partition of the positions to itself, so that no open transaction hides another's.
-    /// Announcements are in the first.
-    pub(super) fn positions_of(&self, role: Option<Role>) -> Place {
+    /// Returns the metadata partition that a role writes to, or with `None` the one for announcements. Each role that
+    /// writes metadata has its own partition, so that its open transaction cannot hide another role's commits.
+    pub(super) fn metadata_partition(&self, role: Option<Role>) -> TopicPartition {
         let partition = match role {
             None | Some(Role::Keeper | Role::Publisher) => 0,
             Some(Role::Timekeeper) => 1,
             Some(Role::Thinner) => 2,
             Some(Role::Courier) => 3,
-            Some(Role::Dispatcher(seat)) => 4 + 2 * seat,
-            Some(Role::Cell(seat)) => 5 + 2 * seat,
+            Some(Role::Dispatcher(task_slot)) => 4 + 2 * task_slot,
+            Some(Role::Cell(task_slot)) => 5 + 2 * task_slot,
         };
-        (self.positions.clone(), partition as i32)
+        (self.metadata.clone(), partition as i32)
     }
 
-    pub(super) fn all_positions(&self) -> Vec<Place> {
-        (0..4 + 2 * self.shape.cells() as i32).map(|partition| (self.positions.clone(), partition)).collect()
+    pub(super) fn metadata_partitions(&self) -> Vec<TopicPartition> {
+        let count = metadata_partition_count(self.grid_size.cells());
+        (0..count as i32).map(|partition| (self.metadata.clone(), partition)).collect()
     }
 }
 
-pub(super) fn key_of(position: Position) -> Vec<u8> {
-    postcard::to_stdvec(&position.key()).expect("memory takes three numbers")
+/// The metadata topic has a partition for announcements, three for the roles that run once in a cluster, and two for
+/// each task slot.
+fn metadata_partition_count(task_slot_count: u32) -> u32 {
+    4 + 2 * task_slot_count
 }
 
-pub(super) fn position_of(key: &[u8]) -> Option<Position> {
-    Position::of_key(postcard::from_bytes(key).ok()?)
+/// Encodes the Kafka key of a record in the metadata topic.
+pub(super) fn encode_metadata_key(key: Position) -> Vec<u8> {
+    postcard::to_stdvec(&key.to_stored()).expect("memory takes three numbers")
 }
 
-/// Once a cluster has begun, a topic of its state that was made again empty would have rows repeated or lost.
-fn check_whole(brokers: &Brokers) -> Result<(), LogError> {
+pub(super) fn decode_metadata_key(key: &[u8]) -> Option<Position> {
+    Position::from_stored(postcard::from_bytes(key).ok()?)
+}
+
+/// Fails if a topic with the cluster's state is missing while another has records. Creating the missing topic again,
+/// empty, would repeat or lose rows.
+fn check_no_state_topic_is_missing(brokers: &Brokers) -> Result<(), LogError> {
     let names = ["catalog", "rows", "snapshots", "positions"].map(|suffix| brokers.settings.name(suffix));
     let names = names.each_ref().map(String::as_str);
     let found = names.into_iter().zip(brokers.partitions(&names)?).filter(|(_, count)| *count > Some(0));
     let ends = brokers.offsets(&Vec::from_iter(found.map(|(name, _)| (name.into(), 0))), At::End)?;
-    // Asked again, since another node may have made them all and begun in the meantime.
+    // Ask again, since another node may have created all the topics and begun to write in the meantime.
     let missing = names.into_iter().zip(brokers.partitions(&names)?).find(|(_, count)| *count == Some(0));
     match missing.filter(|_| ends.iter().any(|&end| end > 0)) {
         Some((name, _)) => Err(LogError::Settings(format!(
@@ -164,38 +193,41 @@ fn check_whole(brokers: &Brokers) -> Result<(), LogError> {
     }
 }
 
-/// Returns the topic's name and how many partitions it has, and lowers `most` to the largest message that it takes.
-fn make(
+/// Creates a topic unless it exists, checks its configs, and returns its name and its number of partitions. Lowers
+/// `max_message_bytes` to the topic's own limit.
+fn ensure_internal_topic(
     brokers: &Brokers,
-    most: &Cell<usize>,
+    max_message_bytes: &Cell<usize>,
     suffix: &str,
     partitions: u32,
-    keeping: Keeping,
+    policy: RetentionPolicy,
 ) -> Result<(Arc<str>, u32), LogError> {
-    let (settings, text) = (&brokers.settings, str::to_owned);
-    let vital = match keeping {
-        Keeping::UntilTrimmed => {
+    let settings = &brokers.settings;
+    let text = str::to_owned;
+    // An existing topic must have these configs too. The defaults below apply only to a new topic.
+    let required = match policy {
+        RetentionPolicy::UntilTrimmed => {
             vec![("cleanup.policy", text("delete")), ("retention.ms", text("-1")), ("retention.bytes", text("-1"))]
         }
-        Keeping::LatestOfEachKey => vec![("cleanup.policy", text("compact"))],
-        Keeping::ByRetention | Keeping::ForReceiptTtl => vec![("cleanup.policy", text("delete"))],
+        RetentionPolicy::Compacted => vec![("cleanup.policy", text("compact"))],
+        RetentionPolicy::Configured | RetentionPolicy::ReceiptTtl => vec![("cleanup.policy", text("delete"))],
     };
-    // Only whole segments are freed or compacted, and the newest never is.
-    let segment_bytes = |bytes: u64| ("segment.bytes", bytes.max(2 * settings.message_bytes() as u64).to_string());
-    let usual = match keeping {
-        Keeping::UntilTrimmed => vec![segment_bytes(64 << 20)],
-        Keeping::LatestOfEachKey => vec![
+    // Kafka deletes and compacts only whole segments, and never the newest, so segments are kept small.
+    let segment_bytes = |bytes: u64| ("segment.bytes", bytes.max(2 * settings.max_message_bytes() as u64).to_string());
+    let defaults = match policy {
+        RetentionPolicy::UntilTrimmed => vec![segment_bytes(64 << 20)],
+        RetentionPolicy::Compacted => vec![
             segment_bytes(0),
             ("segment.ms", text("600000")),
             ("min.cleanable.dirty.ratio", text("0.1")),
             ("delete.retention.ms", text("3600000")),
         ],
-        Keeping::ByRetention => vec![
+        RetentionPolicy::Configured => vec![
             segment_bytes((settings.retention_bytes / 4).min(1 << 30)),
             ("retention.ms", settings.retention.as_millis().min(i64::MAX as u128).to_string()),
             ("retention.bytes", settings.retention_bytes.min(i64::MAX as u64).to_string()),
         ],
-        Keeping::ForReceiptTtl => vec![
+        RetentionPolicy::ReceiptTtl => vec![
             segment_bytes(64 << 20),
             ("segment.ms", text("600000")),
             // Twice as long, since the brokers' clocks may be ahead of the nodes'.
@@ -203,21 +235,23 @@ fn make(
             ("retention.bytes", (1_u64 << 30).to_string()),
         ],
     };
-    let (name, largest) = (settings.name(suffix), ("max.message.bytes", settings.message_bytes().to_string()));
-    let count = brokers.ensure(&name, Some(partitions), &[&vital[..], &usual, &[largest]].concat());
+    let name = settings.name(suffix);
+    let size_limit = ("max.message.bytes", settings.max_message_bytes().to_string());
+    let count = brokers.ensure_topic(&name, Some(partitions), &[&required[..], &defaults, &[size_limit]].concat());
     let count = count.map_err(|error| match error {
         LogError::Refused(refusal) => LogError::Settings(refusal.to_string()),
         other => other,
     })?;
-    // It may have been made by hand, and the broker would then discard state in silence.
-    let found = brokers.options_of(&name);
-    most.set(found.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX).min(most.get()));
-    if most.get() < LEAST_MESSAGE_BYTES {
+    // An operator may have created the topic with configs under which the broker would silently discard state.
+    let found = brokers.topic_configs(&name);
+    let topic_limit = found.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX);
+    max_message_bytes.set(topic_limit.min(max_message_bytes.get()));
+    if max_message_bytes.get() < MIN_MESSAGE_BYTES {
         return Err(LogError::Settings(format!(
-            "the topic {name} needs a max.message.bytes of {LEAST_MESSAGE_BYTES} or more"
+            "the topic {name} needs a max.message.bytes of {MIN_MESSAGE_BYTES} or more"
         )));
     }
-    match vital.iter().find(|(key, value)| found.get(*key).is_some_and(|found| found != value)) {
+    match required.iter().find(|(key, value)| found.get(*key).is_some_and(|found| found != value)) {
         Some((key, value)) => {
             Err(LogError::Settings(format!("the topic {name} has {key}={}, but needs {value}", found[*key])))
         }

@@ -1,5 +1,6 @@
-//! Copies partitions of the matches, filters and webhooks topics to this node's disk, sorted by statement, so that reading one
-//! statement's rows costs only those rows. A partition is copied once a reader asks for it, and from then on.
+//! Copies partitions of the matches, filters and webhooks topics to a cache on this node's disk. Many statements share
+//! such a partition, and the cache sorts its records by statement, so that reading one statement's rows costs only
+//! those rows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,163 +11,217 @@ use parking_lot::{Condvar, Mutex};
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use super::brokers::{Brokers, Place};
+use super::brokers::{Brokers, TopicPartition};
 use super::client::spawn;
 use super::feed::{KafkaFeed, KafkaReader};
 use super::headers::headers_of;
 use super::layout::{Layout, STATEMENT_HEADER};
 use super::row_cache::{RowCache, RowsByStatement};
-use crate::bell::{Bells, Sleeper};
+use crate::notifier::{Parker, TopicNotifiers};
 use crate::{At, Fetched, LogError, Topic};
 
-const BYTES_IN_A_STEP: usize = 4 << 20;
+/// About how much of one partition is copied before the next partition gets its turn.
+const MAX_STEP_BYTES: usize = 4 << 20;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(10);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Kind = fn(u64) -> Topic;
+/// A variant of [`Topic`] that takes a statement's id.
+type TopicKind = fn(u64) -> Topic;
 
+/// The cache and the thread that fills it. The first `read` of a partition has the thread copy that partition from then
+/// on, until the log is closed.
 pub(super) struct Mirror {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     cache: Mutex<Arc<RowCache>>,
     /// For each partition that has been asked for, the offsets that the cache has.
-    copied: Mutex<BTreeMap<Place, Range<u64>>>,
-    moved: Condvar,
-    sleeper: Arc<Sleeper>,
-    pub(super) bells: Bells,
+    copied: Mutex<BTreeMap<TopicPartition, Range<u64>>>,
+    /// Signalled after each step of copying.
+    progressed: Condvar,
+    parker: Arc<Parker>,
+    pub(super) notifiers: TopicNotifiers,
 }
 
 impl Mirror {
     pub(super) fn start(brokers: &Arc<Brokers>, layout: &Arc<Layout>) -> Result<Arc<Self>, LogError> {
-        let (copied, moved, sleeper, bells) = Default::default();
         let cache = Mutex::new(Arc::new(RowCache::new(&brokers.settings.cache_dir)?));
-        let mirror =
-            Arc::new(Self { brokers: brokers.clone(), layout: layout.clone(), cache, copied, moved, sleeper, bells });
-        let own = mirror.clone();
+        let mirror = Arc::new(Self {
+            brokers: brokers.clone(),
+            layout: layout.clone(),
+            cache,
+            copied: Mutex::default(),
+            progressed: Condvar::new(),
+            parker: Arc::default(),
+            notifiers: TopicNotifiers::default(),
+        });
+        let this = mirror.clone();
         spawn("kafka-mirror", move || {
-            while let Err(error) = own.follow() {
+            while let Err(error) = this.follow() {
                 tracing::error!(%error, "cannot copy rows for the API's readers; starting again");
                 std::thread::sleep(Duration::from_secs(1));
-                if let Ok(empty) = RowCache::new(&own.brokers.settings.cache_dir) {
-                    let mut copied = own.copied.lock();
-                    *own.cache.lock() = Arc::new(empty);
-                    copied.values_mut().for_each(|copied| copied.end = copied.start);
-                }
+                this.reset_cache();
             }
         })?;
         Ok(mirror)
     }
 
+    /// Swaps in an empty cache, so that every partition is copied again. If none can be made, the old cache stays.
+    fn reset_cache(&self) {
+        let Ok(empty) = RowCache::new(&self.brokers.settings.cache_dir) else { return };
+        let mut copied = self.copied.lock();
+        *self.cache.lock() = Arc::new(empty);
+        for offsets in copied.values_mut() {
+            offsets.end = offsets.start;
+        }
+    }
+
+    /// Copies until the log is closed, or until an error after which the caller resets the cache and starts it again.
     fn follow(&self) -> Result<(), LogError> {
-        let mut reader = KafkaReader::new(&self.brokers, &self.layout, self.sleeper.waker());
-        let (cache, mut feeds, mut expired) = (self.cache.lock().clone(), BTreeMap::new(), Instant::now());
+        let mut reader = KafkaReader::new(&self.brokers, &self.layout, self.parker.waker());
+        let cache = self.cache.lock().clone();
+        let mut feeds = BTreeMap::new();
+        let mut expired_at = Instant::now();
         while !self.brokers.is_closed() {
-            let (wanted, mut has_more) = (self.copied.lock().clone(), false);
-            for (place, copied) in wanted {
-                if !feeds.contains_key(&place) {
-                    feeds.insert(place.clone(), reader.follow(place.clone(), copied.end)?);
+            let wanted = self.copied.lock().clone();
+            let mut has_more = false;
+            for (topic_partition, copied) in wanted {
+                if !feeds.contains_key(&topic_partition) {
+                    feeds.insert(topic_partition.clone(), reader.follow(topic_partition.clone(), copied.end)?);
                 }
-                match feeds.get_mut(&place).map(|feed| self.copy(&cache, &place, feed)) {
+                match feeds.get_mut(&topic_partition).map(|feed| self.copy(&cache, &topic_partition, feed)) {
                     Some(Err(LogError::Gap { wanted, kept })) => {
-                        self.copied.lock().insert(place.clone(), kept.start..kept.start);
-                        // The topic has been made anew, so what is cached is of another.
+                        self.copied.lock().insert(topic_partition.clone(), kept.start..kept.start);
+                        // An offset past the end means that the topic was recreated, so the cached rows are invalid.
                         if wanted > kept.start {
                             return Err(LogError::Gap { wanted, kept });
                         }
-                        feeds.remove(&place);
+                        feeds.remove(&topic_partition);
                     }
                     outcome => has_more |= outcome.transpose()? == Some(true),
                 }
             }
-            if expired.elapsed() > EXPIRY_INTERVAL {
+            if expired_at.elapsed() > EXPIRY_INTERVAL {
                 self.expire(&cache)?;
-                expired = Instant::now();
+                expired_at = Instant::now();
             }
             if !has_more {
-                self.sleeper.sleep(Duration::from_millis(200));
+                self.parker.park(Duration::from_millis(200));
             }
         }
         Ok(())
     }
 
-    /// Returns whether there is more.
-    fn copy(&self, cache: &RowCache, place: &Place, feed: &mut KafkaFeed) -> Result<bool, LogError> {
-        let (mut rows, mut bytes) = (RowsByStatement::default(), 0);
+    /// Copies one step of a partition, and returns whether more records may be waiting.
+    fn copy(&self, cache: &RowCache, topic_partition: &TopicPartition, feed: &mut KafkaFeed) -> Result<bool, LogError> {
+        let mut rows = RowsByStatement::default();
+        let mut bytes = 0;
         feed.drain(|message| {
             if let Some((statement, row)) = statement_of(message).zip(message.payload()) {
                 rows.push(statement, message.offset() as u64, row);
                 bytes += row.len();
             }
-            bytes < BYTES_IN_A_STEP
+            bytes < MAX_STEP_BYTES
         })?;
-        let (shelf, topic) = self.shelf_of(place);
-        cache.add(shelf, &rows)?;
-        self.copied.lock().entry(place.clone()).and_modify(|copied| copied.end = feed.next);
-        self.moved.notify_all();
-        rows.statements().for_each(|statement| self.bells.ring(&topic(statement)));
-        Ok(bytes >= BYTES_IN_A_STEP)
+        let (cache_partition, topic) = self.cache_partition_of(topic_partition);
+        cache.add(cache_partition, &rows)?;
+        self.copied.lock().entry(topic_partition.clone()).and_modify(|copied| copied.end = feed.next_offset);
+        self.progressed.notify_all();
+        for statement in rows.statements() {
+            self.notifiers.notify(&topic(statement));
+        }
+        Ok(bytes >= MAX_STEP_BYTES)
     }
 
-    /// Lets go of what Kafka has, so that every node gives the same answer.
+    /// Removes the rows that Kafka no longer retains, so that every node gives the same answer.
     fn expire(&self, cache: &RowCache) -> Result<(), LogError> {
-        self.bells.forget_the_dead();
-        let places: Vec<_> = self.copied.lock().keys().cloned().collect();
-        let starts = self.brokers.expect_answers().and_then(|()| self.brokers.offsets(&places, At::Start));
-        for (place, start) in places.into_iter().zip(starts.unwrap_or_default()) {
+        self.notifiers.remove_dropped();
+        let topic_partitions: Vec<_> = self.copied.lock().keys().cloned().collect();
+        let starts = self.brokers.check_available().and_then(|()| self.brokers.offsets(&topic_partitions, At::Start));
+        for (topic_partition, start) in topic_partitions.into_iter().zip(starts.unwrap_or_default()) {
             self.copied
                 .lock()
-                .entry(place.clone())
+                .entry(topic_partition.clone())
                 .and_modify(|copied| copied.start = start.clamp(copied.start, copied.end));
-            cache.expire(self.shelf_of(&place).0, start)?;
+            cache.expire(self.cache_partition_of(&topic_partition).0, start)?;
         }
         Ok(())
     }
 
-    /// What the cache calls a partition, and the kind of topic that it holds.
-    fn shelf_of(&self, place: &Place) -> (i32, Kind) {
-        let lone: [(_, Kind); _] = [(-1, Topic::Filters), (-2, Topic::Outbox)];
-        lone.into_iter().find(|(_, kind)| *place == self.layout.place(&kind(0))).unwrap_or((place.1, Topic::Output))
+    /// Returns a Kafka partition's number in the cache, and the kind of topic that it holds. The matches topic's
+    /// partitions keep their numbers, and the two topics of one partition get negative numbers.
+    fn cache_partition_of(&self, topic_partition: &TopicPartition) -> (i32, TopicKind) {
+        let single_partition_topics: [(_, TopicKind); _] = [(-1, Topic::Filters), (-2, Topic::Outbox)];
+        single_partition_topics
+            .into_iter()
+            .find(|(_, kind)| *topic_partition == self.layout.partition_of(&kind(0)))
+            .unwrap_or((topic_partition.1, Topic::Output))
     }
 
-    pub(super) fn read(&self, place: Place, statement: u64, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
-        let is_copied = self.copied.lock().contains_key(&place);
+    /// Reads a statement's rows from the offset `from` on. If the cache has none, first waits until it has caught up.
+    pub(super) fn read(
+        &self,
+        topic_partition: TopicPartition,
+        statement: u64,
+        from: u64,
+        max_bytes: usize,
+    ) -> Result<Fetched, LogError> {
+        let is_copied = self.copied.lock().contains_key(&topic_partition);
         if !is_copied {
-            let start = self.brokers.expect_answers().and_then(|()| self.brokers.offset(&place, At::Start))?;
-            self.copied.lock().entry(place.clone()).or_insert(start..start);
-            self.sleeper.waker()();
+            let start =
+                self.brokers.check_available().and_then(|()| self.brokers.offset(&topic_partition, At::Start))?;
+            self.copied.lock().entry(topic_partition.clone()).or_insert(start..start);
+            self.parker.waker()();
         }
-        let fetched = self.read_copied(&place, statement, from, most_bytes)?;
+        let fetched = self.read_copied(&topic_partition, statement, from, max_bytes)?;
         if !fetched.is_empty() {
             return Ok(fetched);
         }
-        // "There is no more" must be true of the cluster, and not only of this copy.
-        let end = match self.brokers.expect_answers().and_then(|()| self.brokers.offset(&place, At::Readable)) {
-            Ok(end) => end,
-            Err(_) if from <= fetched.kept.end => return Ok(fetched),
-            Err(error) => return Err(error),
-        };
-        let is_behind = self.moved.wait_while_for(&mut self.copied.lock(), |copied| copied[&place].end < end, PATIENCE);
-        match self.read_copied(&place, statement, from, most_bytes)? {
-            fetched if fetched.is_empty() && is_behind.timed_out() => {
-                Err(LogError::Unavailable(format!("this node is still indexing the topic {}", place.0)))
+        // An empty answer must be true of the cluster, and not only of this copy. In an outage the copy is trusted for
+        // the offsets that it has.
+        let end =
+            match self.brokers.check_available().and_then(|()| self.brokers.offset(&topic_partition, At::Readable)) {
+                Ok(end) => end,
+                Err(_) if from <= fetched.kept.end => return Ok(fetched),
+                Err(error) => return Err(error),
+            };
+        let wait = self.progressed.wait_while_for(
+            &mut self.copied.lock(),
+            |copied| copied[&topic_partition].end < end,
+            CATCH_UP_TIMEOUT,
+        );
+        match self.read_copied(&topic_partition, statement, from, max_bytes)? {
+            fetched if fetched.is_empty() && wait.timed_out() => {
+                Err(LogError::Unavailable(format!("this node is still indexing the topic {}", topic_partition.0)))
             }
             fetched => Ok(fetched),
         }
     }
 
-    fn read_copied(&self, place: &Place, statement: u64, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
+    fn read_copied(
+        &self,
+        topic_partition: &TopicPartition,
+        statement: u64,
+        from: u64,
+        max_bytes: usize,
+    ) -> Result<Fetched, LogError> {
+        // Both are read under one lock, so that the offsets describe this very cache.
         let (kept, cache) = {
             let copied = self.copied.lock();
-            (copied[place].clone(), self.cache.lock().clone())
+            (copied[topic_partition].clone(), self.cache.lock().clone())
         };
-        let mut fetched =
-            cache.read((self.shelf_of(place).0, statement), from.max(kept.start)..kept.end, most_bytes)?;
+        let mut fetched = cache.read(
+            self.cache_partition_of(topic_partition).0,
+            statement,
+            from.max(kept.start)..kept.end,
+            max_bytes,
+        )?;
         // Rows may have expired during the read.
-        fetched.kept = self.copied.lock()[place].start.min(kept.end)..kept.end;
+        fetched.kept = self.copied.lock()[topic_partition].start.min(kept.end)..kept.end;
         Ok(fetched)
     }
 }
 
+/// Reads the id of a record's statement from its header.
 fn statement_of(message: &BorrowedMessage<'_>) -> Option<u64> {
     let (_, value) = headers_of(message).find(|(name, _)| *name == STATEMENT_HEADER.as_bytes())?;
     std::str::from_utf8(value).ok()?.parse().ok()

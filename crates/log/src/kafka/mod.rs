@@ -1,18 +1,18 @@
-//! The log on Kafka, which any number of nodes share. A consumer group deals out the seats, transactions commit and
-//! fence, and a compacted topic holds the board. Nothing on a node's own disk is needed again.
+//! Implements [`Log`] on Kafka, where any number of nodes share it. A consumer group assigns the task slots, Kafka
+//! transactions commit and fence, and a compacted topic holds the metadata. A node's own disk holds only a cache.
 
 mod brokers;
 mod client;
 mod feed;
-mod follower;
 mod headers;
 mod layout;
+mod metadata_follower;
 mod mirror;
 mod peek;
 mod receipts;
 mod row_cache;
-mod seats;
 mod settings;
+mod task_slots;
 mod writer;
 
 use std::sync::Arc;
@@ -23,46 +23,50 @@ use parking_lot::Mutex;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::bell::Wake;
+use crate::notifier::WakeFn;
 use crate::{
     At, Bell, Board, Fetched, Link, Log, LogError, Lookup, Position, Reader, ReceiptKey, Retention, Role, Shape, Topic,
     Usher, Writer,
 };
 use brokers::Brokers;
-use client::{Context, Detached, create, spawn};
+use client::{Detached, KafkaContext, create, spawn};
 use feed::{KafkaReader, read_once};
-use follower::Follower;
-use layout::{Layout, key_of};
+use layout::{Layout, encode_metadata_key};
+use metadata_follower::MetadataFollower;
 use mirror::Mirror;
 pub use peek::latest_records;
 use receipts::KafkaReceipts;
-use seats::Held;
 pub use settings::KafkaSettings;
+use task_slots::Assignment;
 use writer::KafkaWriter;
 
-const PULSE_INTERVAL: Duration = Duration::from_millis(500);
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
-/// Room in a message for its key, its header, and the batch around it.
+/// The pause between two health checks, and between two rounds of trimming.
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The space to leave in a Kafka message for its key, its headers, and the batch around it.
 const OVERHEAD_BYTES: usize = 4 << 10;
 
+/// A node's connection to its cluster's topics. It runs background threads from `open` until [`Log::close`].
 pub struct KafkaLog {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
-    follower: Arc<Follower>,
+    follower: Arc<MetadataFollower>,
     mirror: Arc<Mirror>,
     receipts: Arc<KafkaReceipts>,
-    announcer: Arc<BaseProducer<Context>>,
-    held: Arc<Held>,
+    /// The producer for [`Log::announce`], which uses no transactions.
+    announcer: Arc<BaseProducer<KafkaContext>>,
+    assignment: Arc<Assignment>,
+    /// Set by `join`. The channel disconnects once this node has left the consumer group.
     has_left: Mutex<Option<Receiver<()>>>,
-    /// Keeps this process's transactional ids apart from every other's.
-    node: u64,
+    /// A random id, which makes the transactional ids of this process's own roles unique.
+    node_id: u64,
 }
 
 impl KafkaLog {
-    /// Makes the cluster's topics if they are missing, and reads the board.
-    /// After [`LogError::Unavailable`] it is worth trying again.
+    /// Creates the cluster's topics if they are missing, and loads the metadata. After [`LogError::Unavailable`] the
+    /// caller may try again.
     pub fn open(settings: &KafkaSettings) -> Result<Self, LogError> {
-        // Set up by librdkafka, OpenSSL would free itself at exit, under client threads that are still running.
+        // If librdkafka initialized OpenSSL, OpenSSL would free itself at exit while client threads still use it.
         openssl_sys::init();
         settings.check()?;
         let brokers = Arc::new(Brokers::new(settings.clone())?);
@@ -70,55 +74,71 @@ impl KafkaLog {
     }
 
     fn open_on(brokers: &Arc<Brokers>) -> Result<Self, LogError> {
-        // A node whose options are of no use must find that out before it takes cells from the others.
-        let reader: BaseConsumer<Context> = create(&brokers.settings.for_reader(), Context::default())?;
+        // Try the consumer options now, so that a node with bad ones fails before it takes task slots from other nodes.
+        let reader: BaseConsumer<KafkaContext> = create(&brokers.settings.for_reader(), KafkaContext::default())?;
         drop(Detached::new(reader));
+        // This first request reports unreachable brokers or a refused login with the cause.
         brokers.count()?;
-        let mut layout = Layout::settle(brokers)?;
-        let follower = Follower::start(brokers, &Arc::new(layout.clone()))?;
-        follower.catch_up(brokers, &layout.all_positions(), At::Readable)?;
-        let stored = follower.board.get(Position::Shape);
-        stored.iter().try_for_each(|stored| layout.restore(stored))?;
-        brokers.settings.wish.accept(layout.shape)?;
+        let mut layout = Layout::ensure_topics(brokers)?;
+        let follower = MetadataFollower::start(brokers, &Arc::new(layout.clone()))?;
+        follower.catch_up(brokers, &layout.metadata_partitions(), At::Readable)?;
+        let stored = follower.metadata.get(Position::Shape);
+        if let Some(stored) = &stored {
+            layout.restore(stored)?;
+        }
+        brokers.settings.requested_grid.check_against(layout.grid_size)?;
         let layout = Arc::new(layout);
         let log = Self {
             mirror: Mirror::start(brokers, &layout)?,
             receipts: KafkaReceipts::start(brokers, &layout)?,
-            announcer: Arc::new(create(&brokers.settings.for_announcer(), Context::default())?),
+            announcer: Arc::new(create(&brokers.settings.for_announcer(), KafkaContext::default())?),
             brokers: brokers.clone(),
             layout,
             follower,
-            held: Arc::default(),
+            assignment: Arc::default(),
             has_left: Mutex::default(),
-            node: fastrand::u64(..),
+            node_id: fastrand::u64(..),
         };
+        // Making a writer proves that Kafka lets this user run transactions.
         log.writer(Role::Keeper)?;
         if stored.is_none() {
-            log.announce(Position::Shape, Some(log.layout.stored()));
+            log.announce(Position::Shape, Some(log.layout.encode()));
         }
-        let trimmer = brokers.clone();
+        log.start_trimming()?;
+        log.start_health_checks()?;
+        Ok(log)
+    }
+
+    fn start_trimming(&self) -> Result<(), LogError> {
+        let brokers = self.brokers.clone();
         spawn("kafka-trim", move || {
-            while !trimmer.is_closed() {
-                if trimmer.expect_answers().is_ok() {
-                    trimmer.do_trims();
+            while !brokers.is_closed() {
+                if brokers.check_available().is_ok() {
+                    brokers.run_pending_trims();
                 }
-                std::thread::sleep(PULSE_INTERVAL);
+                std::thread::sleep(MAINTENANCE_INTERVAL);
             }
         })?;
-        let (brokers, announcer) = (brokers.clone(), log.announcer.clone());
+        Ok(())
+    }
+
+    fn start_health_checks(&self) -> Result<(), LogError> {
+        let brokers = self.brokers.clone();
+        let announcer = self.announcer.clone();
         spawn("kafka-pulse", move || {
             while !brokers.is_closed() {
-                brokers.take_pulse();
-                announcer.poll(PULSE_INTERVAL);
+                brokers.check_health();
+                // The poll serves the producer's callbacks, and is also the pause between checks.
+                announcer.poll(MAINTENANCE_INTERVAL);
             }
         })?;
-        Ok(log)
+        Ok(())
     }
 }
 
 impl Log for KafkaLog {
     fn shape(&self) -> Shape {
-        self.layout.shape
+        self.layout.grid_size
     }
 
     fn cluster(&self) -> Option<&str> {
@@ -130,19 +150,20 @@ impl Log for KafkaLog {
     }
 
     fn most_record_bytes(&self) -> usize {
-        self.layout.message_bytes - OVERHEAD_BYTES
+        self.layout.max_message_bytes - OVERHEAD_BYTES
     }
 
     fn board(&self) -> &Board {
-        &self.follower.board
+        &self.follower.metadata
     }
 
     fn receipt(&self, key: ReceiptKey) -> Lookup {
         self.receipts.lookup(key)
     }
 
-    fn announce(&self, position: Position, value: Option<Vec<u8>>) {
-        let ((topic, partition), key) = (self.layout.positions_of(None), key_of(position));
+    fn announce(&self, metadata_key: Position, value: Option<Vec<u8>>) {
+        let (topic, partition) = self.layout.metadata_partition(None);
+        let key = encode_metadata_key(metadata_key);
         let record = BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).partition(partition).key(&key) };
         if let Err((error, _)) = self.announcer.send(record) {
             tracing::debug!(%error, "could not announce");
@@ -154,72 +175,85 @@ impl Log for KafkaLog {
     }
 
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
-        self.brokers.expect_answers()?;
+        self.brokers.check_available()?;
         self.brokers.partitions(topics)
     }
 
     fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
-        self.brokers.expect_answers()?;
-        self.brokers.offsets(&topics.iter().map(|topic| self.layout.place(topic)).collect::<Vec<_>>(), at)
+        self.brokers.check_available()?;
+        self.brokers.offsets(&topics.iter().map(|topic| self.layout.partition_of(topic)).collect::<Vec<_>>(), at)
     }
 
     fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
-        self.brokers.expect_answers()?;
-        self.brokers.offsets_by_time(&topics.iter().map(|topic| self.layout.place(topic)).collect::<Vec<_>>(), times)
+        self.brokers.check_available()?;
+        self.brokers
+            .offsets_by_time(&topics.iter().map(|topic| self.layout.partition_of(topic)).collect::<Vec<_>>(), times)
     }
 
-    fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, LogError> {
+    fn read(&self, topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError> {
         if let Some(statement) = topic.statement() {
-            return self.mirror.read(self.layout.place(topic), statement, from, most_bytes);
+            return self.mirror.read(self.layout.partition_of(topic), statement, from, max_bytes);
         }
-        self.brokers.expect_answers()?;
-        read_once(&self.brokers, &self.layout, topic, from, most_bytes)
+        self.brokers.check_available()?;
+        read_once(&self.brokers, &self.layout, topic, from, max_bytes)
     }
 
-    fn reader(&self, wake: Wake) -> Box<dyn Reader> {
+    fn reader(&self, wake: WakeFn) -> Box<dyn Reader> {
         Box::new(KafkaReader::new(&self.brokers, &self.layout, wake))
     }
 
-    fn watch(&self, topic: &Topic, bell: &Arc<Bell>) -> bool {
+    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool {
         let is_mirrored = topic.statement().is_some();
         if is_mirrored {
-            self.mirror.bells.add(topic, bell);
+            self.mirror.notifiers.add(topic, notifier);
         }
         is_mirrored
     }
 
     fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError> {
-        self.brokers.expect_answers()?;
-        let writer = KafkaWriter::new(&self.brokers, &self.layout, &self.held, &self.receipts, role, self.node)?;
+        self.brokers.check_available()?;
+        let writer =
+            KafkaWriter::new(&self.brokers, &self.layout, &self.assignment, &self.receipts, role, self.node_id)?;
         if !matches!(role, Role::Keeper | Role::Publisher) {
-            self.follower.catch_up(&self.brokers, &[self.layout.positions_of(Some(role))], At::End)?;
-            // What its predecessor had heard from the timekeeper, it must have heard too.
-            self.follower.catch_up(&self.brokers, &[self.layout.positions_of(Some(Role::Timekeeper))], At::Readable)?;
+            // The earlier writer is now fenced. Load all that it committed.
+            self.follower.catch_up(&self.brokers, &[self.layout.metadata_partition(Some(role))], At::End)?;
+            // The new actor must also see all of the coordinator's metadata that its predecessor saw.
+            self.follower.catch_up(
+                &self.brokers,
+                &[self.layout.metadata_partition(Some(Role::Timekeeper))],
+                At::Readable,
+            )?;
         }
         Ok(Box::new(writer))
     }
 
-    fn join(&self, usher: Arc<dyn Usher>) -> Result<(), LogError> {
-        *self.has_left.lock() = Some(seats::join(&self.brokers, &self.layout, &self.held, usher)?);
+    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError> {
+        *self.has_left.lock() = Some(task_slots::join(&self.brokers, &self.layout, &self.assignment, listener)?);
         Ok(())
     }
 
     fn link(&self) -> Link {
-        match (self.brokers.link(), self.follower.fault.lock().clone().or_else(|| self.held.fault.lock().clone())) {
+        let state = self.brokers.connection_state();
+        let fault = self.follower.fault.lock().clone().or_else(|| self.assignment.fault.lock().clone());
+        match (state, fault) {
             (Link::Up | Link::Settling, Some(fault)) => Link::Hung(fault),
-            _ if self.held.member.has_stopped() => Link::Hung("the client that is given cells hangs".to_owned()),
-            (link, _) => link,
+            _ if self.assignment.heartbeat.has_stopped() => {
+                Link::Hung("the client that is given cells hangs".to_owned())
+            }
+            (state, _) => state,
         }
     }
 
-    /// The brokers apply retention.
+    /// Does nothing, since the brokers apply retention.
     fn expire(&self, _: Retention, _: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
         Ok(0)
     }
 
     fn close(&self) {
         self.brokers.close();
-        self.has_left.lock().take().into_iter().for_each(|has_left| _ = has_left.recv_timeout(CLOSING_PATIENCE));
-        _ = self.announcer.flush(CLOSING_PATIENCE / 2);
+        if let Some(has_left) = self.has_left.lock().take() {
+            _ = has_left.recv_timeout(CLOSE_TIMEOUT);
+        }
+        _ = self.announcer.flush(CLOSE_TIMEOUT / 2);
     }
 }

@@ -1,4 +1,4 @@
-//! Looks at the end of any topic, with no cluster of ours, and writes nothing.
+//! Samples the latest records of any Kafka topic, for `surmise infer`. It needs no Surmise cluster and writes nothing.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,43 +11,52 @@ use super::client::unavailable;
 use super::feed::push;
 use crate::{Fetched, LogError};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_BYTES: usize = 64 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 64 << 20;
 
-/// About `most` of the latest records, shared among the partitions. `options` are librdkafka's.
+/// Returns about `target_count` of the topic's latest records, drawn from all partitions. Stops early at a limit of
+/// time or size. `options` are librdkafka's settings.
 pub fn latest_records(
     brokers: &str,
     options: &[(String, String)],
     topic: &str,
-    most: usize,
+    target_count: usize,
 ) -> Result<Fetched, LogError> {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers).set("group.id", "surmise.readers");
     config.extend(options.iter().cloned());
     config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
-    // The error would show the value, which may be a password.
+    // The error's own text would show the option's value, which may be a password.
     let consumer: BaseConsumer = config.create().map_err(|error| match error {
         KafkaError::ClientConfig(_, cause, key, _) => {
             LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
         }
         other => unavailable(other),
     })?;
-    let metadata = consumer.fetch_metadata(Some(topic), PATIENCE).map_err(unavailable)?;
+    let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).map_err(unavailable)?;
     let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
-    let mut open: BTreeSet<_> = partitions.map(|partition| partition.id()).collect();
-    if open.is_empty() {
+    let mut unfinished: BTreeSet<_> = partitions.map(|partition| partition.id()).collect();
+    if unfinished.is_empty() {
         return Err(LogError::Store(format!("there is no topic {topic}, or it may not be read")));
     }
-    let (mut places, share) = (TopicPartitionList::new(), most.div_ceil(open.len()).max(most / 10) as i64);
-    for &partition in &open {
-        places.add_partition_offset(topic, partition, Offset::OffsetTail(share)).map_err(unavailable)?;
+    let mut assignment = TopicPartitionList::new();
+    let per_partition = target_count.div_ceil(unfinished.len()).max(target_count / 10) as i64;
+    for &partition in &unfinished {
+        assignment.add_partition_offset(topic, partition, Offset::OffsetTail(per_partition)).map_err(unavailable)?;
     }
-    consumer.assign(&places).map_err(unavailable)?;
-    let (mut fetched, give_up) = (Fetched::default(), Instant::now() + PATIENCE);
-    while !open.is_empty() && fetched.len() < 2 * most && fetched.byte_len() < MOST_BYTES && Instant::now() < give_up {
+    consumer.assign(&assignment).map_err(unavailable)?;
+    let mut fetched = Fetched::default();
+    let deadline = Instant::now() + TIMEOUT;
+    while !unfinished.is_empty()
+        && fetched.len() < 2 * target_count
+        && fetched.byte_len() < MAX_BYTES
+        && Instant::now() < deadline
+    {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(message)) => push(&mut fetched, &message, true),
-            Some(Err(KafkaError::PartitionEOF(partition))) => drop(open.remove(&partition)),
+            Some(Err(KafkaError::PartitionEOF(partition))) => {
+                unfinished.remove(&partition);
+            }
             Some(Err(error)) => return Err(unavailable(error)),
             None => {}
         }

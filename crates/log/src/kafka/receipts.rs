@@ -1,8 +1,8 @@
-//! Lets at most one transaction of any node commit a receipt's key. All receipts are in one partition, whose order
-//! settles a race: a transaction commits only if every earlier record of its key was aborted.
+//! Ensures that at most one transaction, of any node, commits a receipt's key. All receipts are in one partition, whose
+//! order decides a race: a transaction commits only if every earlier record of its key was aborted.
 //!
-//! One consumer reads the committed receipts. It stops at the first open transaction, so a second one reads the tail
-//! uncommitted. Thus a transaction waits only for those that have one of its own keys.
+//! One consumer reads the committed receipts. It stops at the first open transaction, so a second consumer reads the
+//! tail after that point uncommitted. A transaction therefore conflicts only with those that share one of its keys.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,60 +13,66 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::brokers::{Brokers, Place};
-use super::client::{Context, Detached, create, spawn, unavailable};
+use super::brokers::{Brokers, TopicPartition};
+use super::client::{Detached, KafkaContext, create, spawn, unavailable};
 use super::feed::KafkaReader;
 use super::layout::Layout;
-use crate::bell::Sleeper;
+use crate::notifier::Parker;
 use crate::receipts::{Receipts, now};
 use crate::{At, LogError, Lookup, ReceiptKey, Refusal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Receipts also expire after this many bytes, so that memory is bounded while a full topic is loaded.
+/// Expiry also runs each time that this many bytes have been read, which bounds memory while a full topic is loaded.
 const EXPIRY_BYTES: usize = 2 << 20;
 /// How long a writer waits to read its own records.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(3);
-/// While a transaction hangs, nothing settles. With this many records behind it, no more keys are taken.
+/// The records after a hung transaction all stay unsettled. Once there are this many, no new key is accepted.
 const MAX_UNSETTLED: usize = 500_000;
 
-/// The Kafka key of a receipt. `attempt` is random, and tells a writer its own records from others'.
+/// Encodes a receipt's Kafka key. `attempt` is a random id of one try at a transaction, by which a writer recognizes
+/// its own records.
 pub(super) fn record_key(key: ReceiptKey, attempt: u64) -> Vec<u8> {
     postcard::to_stdvec(&(key.scope, key.digest, attempt)).expect("memory takes a key")
 }
 
+/// Returns the key and the attempt that `record_key` encoded.
 fn parse_key(message: &impl Message) -> Option<(ReceiptKey, u64)> {
     let (scope, digest, attempt) = postcard::from_bytes(message.key()?).ok()?;
     Some((ReceiptKey { scope, digest }, attempt))
 }
 
+/// What the two consumers have read. A record is settled once the consumer of committed records has passed it.
 #[derive(Default)]
-struct State {
+struct ReceiptState {
     committed: Receipts,
     /// Each record before this offset is in `committed`, or was aborted.
-    settled: u64,
-    /// The attempts that wrote the records from `settled` on, by key and offset.
+    settled_offset: u64,
+    /// The attempt that wrote each unsettled record, by the record's key and offset.
     unsettled: BTreeMap<(ReceiptKey, u64), u64>,
+    /// The keys of `unsettled`, in order of offset.
     unsettled_in_order: VecDeque<(ReceiptKey, u64)>,
-    /// Where the tail's consumer began, once it has reached the end. Clearing this restarts it.
+    /// The offset at which the tail's consumer began. It is set once that consumer has reached the end, and clearing it
+    /// makes the consumer restart.
     tail_start: Option<u64>,
 }
 
-impl State {
+impl ReceiptState {
     /// Whether the two consumers have left no gap between them.
     fn is_loaded(&self) -> bool {
-        self.tail_start.is_some_and(|start| start <= self.settled)
+        self.tail_start.is_some_and(|start| start <= self.settled_offset)
     }
 
-    /// Those that have written this key and are not settled, earliest first.
+    /// The attempts that have an unsettled record with this key, earliest first.
     fn attempts(&self, key: ReceiptKey) -> impl Iterator<Item = u64> {
         self.unsettled.range((key, 0)..=(key, u64::MAX)).map(|(_, attempt)| *attempt)
     }
 
+    /// Marks all records before `offset` as settled.
     fn settle(&mut self, offset: u64) {
-        self.settled = offset;
-        while let Some(record) = self.unsettled_in_order.pop_front_if(|(_, at)| *at < offset) {
+        self.settled_offset = offset;
+        while let Some(record) = self.unsettled_in_order.pop_front_if(|(_, record_offset)| *record_offset < offset) {
             self.unsettled.remove(&record);
         }
     }
@@ -81,11 +87,14 @@ impl State {
     }
 }
 
+/// A node's view of the receipts topic, which two threads keep current. A writer calls `check` before it begins a
+/// transaction with receipts, and `confirm` between sending the records and committing.
 pub(super) struct KafkaReceipts {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
-    place: Place,
-    state: Mutex<State>,
+    topic_partition: TopicPartition,
+    state: Mutex<ReceiptState>,
+    /// Signalled when the tail's consumer has read a record.
     tail_moved: Condvar,
 }
 
@@ -94,7 +103,7 @@ impl KafkaReceipts {
         let receipts = Arc::new(Self {
             brokers: brokers.clone(),
             layout: layout.clone(),
-            place: layout.receipts(),
+            topic_partition: layout.receipts(),
             state: Mutex::default(),
             tail_moved: Condvar::new(),
         });
@@ -103,17 +112,18 @@ impl KafkaReceipts {
         Ok(receipts)
     }
 
+    /// Runs `follow` on a new thread, and restarts it whenever it returns, until the log is closed.
     fn keep_running(self: &Arc<Self>, name: &str, follow: fn(&Self) -> Result<(), LogError>) -> Result<(), LogError> {
-        let own = self.clone();
+        let this = self.clone();
         let run = move || {
-            while !own.brokers.is_closed() {
-                // The node reports an outage once, elsewhere.
-                if own.brokers.expect_answers().is_ok()
-                    && let Err(error) = follow(&own)
+            while !this.brokers.is_closed() {
+                // During an outage this only waits, since the health check reports the outage.
+                if this.brokers.check_available().is_ok()
+                    && let Err(error) = follow(&this)
                 {
                     tracing::warn!(%error, "cannot read the receipts; starting again");
                 }
-                own.state.lock().tail_start = None;
+                this.state.lock().tail_start = None;
                 std::thread::sleep(RESTART_INTERVAL);
             }
         };
@@ -121,11 +131,11 @@ impl KafkaReceipts {
     }
 
     fn follow_committed(&self) -> Result<(), LogError> {
-        let sleeper = Arc::new(Sleeper::default());
-        let start = self.brokers.offset(&self.place, At::Start)?;
-        let mut feed =
-            KafkaReader::new(&self.brokers, &self.layout, sleeper.waker()).follow(self.place.clone(), start)?;
-        let mut expired = Instant::now();
+        let parker = Arc::new(Parker::default());
+        let start = self.brokers.offset(&self.topic_partition, At::Start)?;
+        let mut feed = KafkaReader::new(&self.brokers, &self.layout, parker.waker())
+            .follow(self.topic_partition.clone(), start)?;
+        let mut expired_at = Instant::now();
         while !self.brokers.is_closed() {
             let mut bytes = 0;
             feed.drain(|message| {
@@ -137,25 +147,26 @@ impl KafkaReceipts {
                 bytes < EXPIRY_BYTES
             })?;
             let has_more = bytes >= EXPIRY_BYTES;
-            self.state.lock().settle(feed.next);
-            if has_more || expired.elapsed() > EXPIRY_INTERVAL {
+            self.state.lock().settle(feed.next_offset);
+            if has_more || expired_at.elapsed() > EXPIRY_INTERVAL {
                 self.state.lock().committed.expire(now());
-                expired = Instant::now();
+                expired_at = Instant::now();
             }
             if !has_more {
-                sleeper.sleep(POLL_INTERVAL);
+                parker.park(POLL_INTERVAL);
             }
         }
         Ok(())
     }
 
     fn follow_tail(&self) -> Result<(), LogError> {
-        let start = self.brokers.offset(&self.place, At::Readable)?;
+        let start = self.brokers.offset(&self.topic_partition, At::Readable)?;
         let mut config = self.brokers.settings.for_reader();
         config.set("isolation.level", "read_uncommitted");
-        let consumer = Detached::<BaseConsumer<Context>>::new(create(&config, Context::default())?);
+        let consumer = Detached::<BaseConsumer<KafkaContext>>::new(create(&config, KafkaContext::default())?);
         let mut list = TopicPartitionList::new();
-        list.add_partition_offset(&self.place.0, self.place.1, Offset::Offset(start as i64)).map_err(unavailable)?;
+        list.add_partition_offset(&self.topic_partition.0, self.topic_partition.1, Offset::Offset(start as i64))
+            .map_err(unavailable)?;
         consumer.assign(&list).map_err(unavailable)?;
         self.state.lock().unsettled.clear();
         self.state.lock().unsettled_in_order.clear();
@@ -163,13 +174,14 @@ impl KafkaReceipts {
         while !self.brokers.is_closed() {
             let polled = consumer.poll(POLL_INTERVAL);
             let mut state = self.state.lock();
+            // Another thread has cleared `tail_start` to ask for a restart.
             if has_reached_end && state.tail_start.is_none() {
                 break;
             }
             match polled {
                 Some(Ok(message)) => {
                     let offset = message.offset() as u64;
-                    if let Some((key, attempt)) = parse_key(&message).filter(|_| offset >= state.settled) {
+                    if let Some((key, attempt)) = parse_key(&message).filter(|_| offset >= state.settled_offset) {
                         state.unsettled.insert((key, offset), attempt);
                         state.unsettled_in_order.push_back((key, offset));
                         self.tail_moved.notify_all();
@@ -193,24 +205,25 @@ impl KafkaReceipts {
         self.state.lock().lookup(key)
     }
 
-    /// Refuses the keys that are known to be taken, which spares a transaction that would be aborted.
+    /// Refuses the keys that are not known to be free, which saves a transaction that would be aborted.
     pub(super) fn check(&self, keys: &[ReceiptKey]) -> Result<(), Refusal> {
-        Refusal::of_taken(keys.iter().copied().filter(|&key| self.lookup(key) != Lookup::Absent))
+        Refusal::refuse_taken_keys(keys.iter().copied().filter(|&key| self.lookup(key) != Lookup::Absent))
     }
 
-    /// For an open transaction whose records have been delivered. Refuses the keys that it was not the first to write.
+    /// Waits until the tail shows the records of an open transaction, which must have been delivered. Then refuses the
+    /// keys that another transaction wrote first.
     pub(super) fn confirm(&self, keys: &[ReceiptKey], attempt: u64) -> Result<(), Refusal> {
-        let has_read_own = |state: &State| {
+        let has_read_own = |state: &ReceiptState| {
             state.is_loaded() && keys.iter().rev().all(|&key| state.attempts(key).any(|found| found == attempt))
         };
         let mut state = self.state.lock();
         self.tail_moved.wait_while_for(&mut state, |state| !has_read_own(state), CONFIRM_TIMEOUT);
         if !has_read_own(&state) {
             state.tail_start = None;
-            return Err(Refusal::of_receipts(keys.to_vec(), "cannot be read to its end"));
+            return Err(Refusal::for_receipts(keys.to_vec(), "cannot be read to its end"));
         }
         let is_taken =
             |&key: &ReceiptKey| state.committed.get(key).is_some() || state.attempts(key).next() != Some(attempt);
-        Refusal::of_taken(keys.iter().copied().filter(is_taken))
+        Refusal::refuse_taken_keys(keys.iter().copied().filter(is_taken))
     }
 }

@@ -1,4 +1,5 @@
-//! Rows by statement and offset, in a file that has no name and so ends with the process.
+//! The mirror's cache of rows, indexed by partition, statement and offset. It is a redb database in an unnamed
+//! temporary file, which disappears with the process.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,12 +10,14 @@ use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinitio
 
 use crate::{Batch, Fetched, LogError};
 
-/// By partition, statement and last offset. Each record of a chunk is a row after its offset, as eight bytes.
+/// Chunks of rows, by partition, statement and last offset. Each record of a chunk is an offset of eight bytes and a
+/// row.
 const CHUNKS: TableDefinition<'_, (i32, u64, u64), &[u8]> = TableDefinition::new("chunks");
-/// Each chunk's statement, by partition and last offset.
+/// Each chunk's statement, by partition and last offset, so that expiry finds the oldest chunks.
 const ARRIVALS: TableDefinition<'_, (i32, u64), u64> = TableDefinition::new("arrivals");
 const CACHE_BYTES: usize = 32 << 20;
 
+/// Rows that are about to be added to the cache, by statement id.
 #[derive(Default)]
 pub(super) struct RowsByStatement(BTreeMap<u64, Batch>);
 
@@ -31,6 +34,7 @@ impl RowsByStatement {
     }
 }
 
+/// Returns each row of a chunk with its offset.
 fn rows_in(chunk: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     Batch::records_in(chunk)
         .filter_map(<[u8]>::split_first_chunk)
@@ -47,25 +51,28 @@ impl RowCache {
             Database::builder()
                 .set_cache_size(CACHE_BYTES)
                 .create_with_backend(FileBackend::new(file))
-                .map_err(failed)?,
+                .map_err(cache_error)?,
         );
-        cache.expire(0, 0).map(|()| cache)
+        // This removes nothing, but creates the tables, which a read expects to exist.
+        cache.expire(0, 0)?;
+        Ok(cache)
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
-        work(&self.0).map_err(failed)
+    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, LogError> {
+        work(&self.0).map_err(cache_error)
     }
 
     pub(super) fn add(&self, partition: i32, rows: &RowsByStatement) -> Result<(), LogError> {
         if rows.0.is_empty() {
             return Ok(());
         }
-        self.with(|database| {
+        self.with_database(|database| {
             let mut transaction = database.begin_write()?;
             transaction.set_durability(Durability::None)?;
-            let (mut chunks, mut arrivals) = (transaction.open_table(CHUNKS)?, transaction.open_table(ARRIVALS)?);
+            let mut chunks = transaction.open_table(CHUNKS)?;
+            let mut arrivals = transaction.open_table(ARRIVALS)?;
             for (&statement, batch) in &rows.0 {
-                for (chunk, _) in batch.pieces() {
+                for (chunk, _) in batch.chunks() {
                     let last = rows_in(chunk).last().map_or(0, |(offset, _)| offset);
                     chunks.insert((partition, statement, last), chunk)?;
                     arrivals.insert((partition, last), statement)?;
@@ -76,11 +83,13 @@ impl RowCache {
         })
     }
 
-    /// Its commit is synced, without which redb would not reuse the space.
+    /// Removes the chunks that end before the offset `before`. This commit is synced, unlike that of `add`, since redb
+    /// reuses freed space only after a synced commit.
     pub(super) fn expire(&self, partition: i32, before: u64) -> Result<(), LogError> {
-        self.with(|database| {
+        self.with_database(|database| {
             let transaction = database.begin_write()?;
-            let (mut chunks, mut arrivals) = (transaction.open_table(CHUNKS)?, transaction.open_table(ARRIVALS)?);
+            let mut chunks = transaction.open_table(CHUNKS)?;
+            let mut arrivals = transaction.open_table(ARRIVALS)?;
             for entry in arrivals.extract_if((partition, 0)..(partition, before), |_, _| true)? {
                 let (key, statement) = entry?;
                 chunks.remove((partition, statement.value(), key.value().1))?;
@@ -90,20 +99,24 @@ impl RowCache {
         })
     }
 
+    /// Reads about `max_bytes` of a statement's rows within `offsets`.
     pub(super) fn read(
         &self,
-        (partition, statement): (i32, u64),
+        partition: i32,
+        statement: u64,
         offsets: Range<u64>,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Fetched, LogError> {
-        self.with(|database| {
+        self.with_database(|database| {
             let mut fetched = Fetched::starting_at(offsets.start);
             let chunks = database.begin_read()?.open_table(CHUNKS)?;
             for entry in chunks.range((partition, statement, offsets.start)..=(partition, statement, u64::MAX))? {
                 let (_, chunk) = entry?;
                 let wanted = rows_in(chunk.value()).filter(|(offset, _)| offsets.contains(offset));
-                wanted.for_each(|(offset, row)| fetched.push(offset, 0, Some(row)));
-                if !fetched.is_empty() && fetched.byte_len() >= most_bytes {
+                for (offset, row) in wanted {
+                    fetched.push(offset, 0, Some(row));
+                }
+                if !fetched.is_empty() && fetched.byte_len() >= max_bytes {
                     return Ok(fetched);
                 }
             }
@@ -113,6 +126,6 @@ impl RowCache {
     }
 }
 
-fn failed(error: impl std::fmt::Display) -> LogError {
+fn cache_error(error: impl std::fmt::Display) -> LogError {
     LogError::Store(format!("the cache of rows: {error}"))
 }

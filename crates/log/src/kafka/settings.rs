@@ -1,5 +1,6 @@
-//! How each kind of Kafka client is configured: our defaults, then the operator's options, then what must hold.
-//! No option's value is ever put in a message, since it may be a secret.
+//! The Kafka log's settings, and the configuration of each kind of client. A configuration has three layers, of which a
+//! later one wins: Surmise's defaults, the operator's options, and the fixed options that correctness depends on. No
+//! option's value is ever put in a message, since it may be a secret.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,12 +10,12 @@ use rdkafka::error::KafkaError;
 
 use crate::{LogError, Wish};
 
-/// What our own topics take, unless `message.max.bytes` says otherwise.
-const USUAL_MESSAGE_BYTES: usize = 8 << 20;
-/// Under this, a snapshot's chunk or the largest event would not fit.
-pub(super) const LEAST_MESSAGE_BYTES: usize = 1_000_000;
+/// The largest message of the internal topics, unless the operator sets `message.max.bytes`.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 8 << 20;
+/// Under a lower limit than this, a snapshot's chunk or the largest event would not fit in a message.
+pub(super) const MIN_MESSAGE_BYTES: usize = 1_000_000;
 
-/// Each with the reason that an operator cannot set it.
+/// Groups of options that an operator may not set, each with the reason.
 const RESERVED: [(&[&str], &str); 4] = [
     (&["bootstrap.servers", "metadata.broker.list"], "the setting kafka gives it"),
     (&["group.id", "transactional.id"], "it is made from the setting cluster"),
@@ -25,26 +26,30 @@ const RESERVED: [(&[&str], &str); 4] = [
     ),
 ];
 
+/// What [`KafkaLog::open`](crate::KafkaLog::open) needs to connect to a cluster, or to create one.
 #[derive(Clone)]
 pub struct KafkaSettings {
+    /// The bootstrap servers, separated by commas.
     pub brokers: String,
     /// The prefix of every topic, group and transactional id.
     pub cluster: String,
-    pub wish: Wish,
-    /// With none: 3, or the number of brokers if that is less.
+    pub requested_grid: Wish,
+    /// The replication factor of new topics. The default is 3, or the number of brokers if that is less.
     pub replication: Option<u16>,
-    /// For each partition of the matches and the dead letters, when those topics are made.
+    /// This and `retention_bytes` apply to each partition of the topics that expire, and are set when those are
+    /// created.
     pub retention: Duration,
     pub retention_bytes: u64,
-    /// librdkafka's settings. A later one beats an earlier.
+    /// librdkafka's settings. If a key is repeated, its last value wins.
     pub options: Vec<(String, String)>,
-    /// Where rows are kept for the API's readers. It may be emptied at any time that the node is down.
+    /// The directory of the cache of rows. It may be emptied whenever the node is down.
     pub cache_dir: PathBuf,
 }
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 impl KafkaSettings {
+    /// Refuses reserved options, and those that librdkafka does not accept.
     pub(super) fn check(&self) -> Result<(), LogError> {
         for (key, value) in &self.options {
             let refuse = |cause: &str| Err(LogError::Settings(format!("the Kafka option {key} is refused: {cause}")));
@@ -61,8 +66,8 @@ impl KafkaSettings {
                 Err(_) => return refuse("it has a null character"),
             }
         }
-        if self.message_bytes() < LEAST_MESSAGE_BYTES {
-            let cause = format!("the Kafka option message.max.bytes must be at least {LEAST_MESSAGE_BYTES}");
+        if self.max_message_bytes() < MIN_MESSAGE_BYTES {
+            let cause = format!("the Kafka option message.max.bytes must be at least {MIN_MESSAGE_BYTES}");
             return Err(LogError::Settings(cause));
         }
         Ok(())
@@ -72,22 +77,23 @@ impl KafkaSettings {
         self.options.iter().rfind(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn message_bytes(&self) -> usize {
-        self.option("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(USUAL_MESSAGE_BYTES)
+    pub(super) fn max_message_bytes(&self) -> usize {
+        self.option("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(DEFAULT_MAX_MESSAGE_BYTES)
     }
 
     pub(super) fn transaction_timeout(&self) -> Option<Duration> {
         self.option("transaction.timeout.ms")?.parse().ok().map(Duration::from_millis)
     }
 
+    /// Prefixes the name of a topic, a group or a transactional id with the cluster's name.
     pub(super) fn name(&self, suffix: &str) -> String {
         format!("{}.{suffix}", self.cluster)
     }
 
-    fn config(&self, usual: Pairs<'_>, fixed: Pairs<'_>) -> ClientConfig {
+    fn config(&self, defaults: Pairs<'_>, fixed: Pairs<'_>) -> ClientConfig {
         let mut config = ClientConfig::new();
-        let message_bytes = self.message_bytes().to_string();
-        let for_all = [
+        let message_bytes = self.max_message_bytes().to_string();
+        let common = [
             ("client.id", self.cluster.as_str()),
             ("message.max.bytes", &message_bytes),
             ("allow.auto.create.topics", "false"),
@@ -95,8 +101,9 @@ impl KafkaSettings {
             ("socket.keepalive.enable", "true"),
             ("socket.nagle.disable", "true"),
         ];
-        let chosen = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        for (key, value) in for_all.into_iter().chain(usual.iter().copied()).chain(chosen).chain(fixed.iter().copied())
+        let from_operator = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        for (key, value) in
+            common.into_iter().chain(defaults.iter().copied()).chain(from_operator).chain(fixed.iter().copied())
         {
             config.set(key, value);
         }
@@ -108,18 +115,18 @@ impl KafkaSettings {
         self.config(&[], &[])
     }
 
-    /// For a client that only asks where partitions end.
+    /// For a consumer that only asks for offsets and topic metadata.
     pub(super) fn for_probe(&self, isolation: &str) -> ClientConfig {
         self.config(&[], &[("isolation.level", isolation)])
     }
 
     pub(super) fn for_reader(&self) -> ClientConfig {
-        let usual = [
-            // A partition whose queue was full is not asked for until the fetch that is under way returns.
+        let defaults = [
+            // This is short, since a partition whose queue was full is not fetched until the current fetch returns.
             ("fetch.wait.max.ms", "100"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
-            // For each partition, since each has a queue of its own.
+            // The limit applies to each partition, since each has its own queue.
             ("queued.max.messages.kbytes", "4096"),
         ];
         let group = self.name("readers");
@@ -130,9 +137,10 @@ impl KafkaSettings {
             ("enable.partition.eof", "true"),
             ("auto.offset.reset", "error"),
         ];
-        self.config(&usual, &fixed)
+        self.config(&defaults, &fixed)
     }
 
+    /// For the consumer that joins the group which assigns the task slots.
     pub(super) fn for_member(&self) -> ClientConfig {
         let classic = [
             ("partition.assignment.strategy", "cooperative-sticky"),
@@ -140,13 +148,13 @@ impl KafkaSettings {
             ("heartbeat.interval.ms", "500"),
         ];
         // Under the newer protocol the broker decides these, and librdkafka refuses them.
-        let usual = if self.option("group.protocol") == Some("consumer") { &[][..] } else { &classic };
-        self.config(usual, &[("group.id", &self.name("seats")), ("enable.auto.commit", "false")])
+        let defaults = if self.option("group.protocol") == Some("consumer") { &[][..] } else { &classic };
+        self.config(defaults, &[("group.id", &self.name("seats")), ("enable.auto.commit", "false")])
     }
 
     pub(super) fn for_writer(&self, id: &str, timeout: Duration) -> ClientConfig {
         let timeout = timeout.as_millis().to_string();
-        let usual = [
+        let defaults = [
             ("transaction.timeout.ms", timeout.as_str()),
             ("linger.ms", "2"),
             ("retry.backoff.ms", "10"),
@@ -155,9 +163,10 @@ impl KafkaSettings {
             ("queue.buffering.max.kbytes", "65536"),
             ("topic.metadata.propagation.max.ms", "3000"),
         ];
-        self.config(&usual, &[("transactional.id", &self.name(id))])
+        self.config(&defaults, &[("transactional.id", &self.name(id))])
     }
 
+    /// For the producer that writes metadata outside transactions.
     pub(super) fn for_announcer(&self) -> ClientConfig {
         self.config(&[("linger.ms", "0"), ("message.timeout.ms", "5000")], &[("enable.idempotence", "true")])
     }

@@ -1,4 +1,5 @@
-//! Questions and requests to the brokers that are neither reads nor writes, and whether they are being answered.
+//! All requests to the brokers other than producing and consuming: listing, creating and trimming topics, and checking
+//! whether the brokers answer at all.
 
 mod offsets;
 
@@ -16,64 +17,77 @@ use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::kafka::KafkaSettings;
-use crate::kafka::client::{Context, Heartbeat, create, serve_queue, unavailable};
+use crate::kafka::client::{Heartbeat, KafkaContext, create, poll_main_queue, unavailable};
 use crate::{At, Link, LogError, Refusal};
 
-const PATIENCE: Duration = Duration::from_secs(3);
-const ADMIN_PATIENCE: Duration = Duration::from_secs(15);
-/// librdkafka's publishers wait up to this long between attempts to connect.
-const SETTLING: Duration = Duration::from_secs(10);
-/// For more topics, one request for all is cheaper than one for each.
-const MOST_ASKED_SINGLY: usize = 8;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the connection counts as recovering after an outage. librdkafka's producers wait up to this long between
+/// attempts to connect.
+const RECOVERY_PERIOD: Duration = Duration::from_secs(10);
+/// For more topics than this, one request for all topics is cheaper than a request for each.
+const MAX_SINGLE_TOPIC_REQUESTS: usize = 8;
 
-const UNLISTED_FOR: Duration = Duration::from_secs(60);
+/// How long a cached answer for a missing or forbidden topic stays fresh.
+const UNLISTED_TTL: Duration = Duration::from_secs(60);
 
 /// A topic's name, and one of its partitions.
-pub(in crate::kafka) type Place = (Arc<str>, i32);
+pub(in crate::kafka) type TopicPartition = (Arc<str>, i32);
 
+/// What the health checks have found.
 #[derive(Default)]
 struct Outage {
+    /// The error of the latest check, if that check failed.
     cause: Option<LogError>,
-    ended: Option<Instant>,
+    /// When the last outage ended.
+    ended_at: Option<Instant>,
 }
 
+/// The clients for these requests, which all parts of the Kafka log share. Its background threads call `check_health`
+/// and `run_pending_trims` in a loop, and every such thread ends once `close` has been called.
 pub(in crate::kafka) struct Brokers {
     pub(in crate::kafka) settings: KafkaSettings,
-    committed: BaseConsumer<Context>,
-    uncommitted: BaseConsumer<Context>,
-    admin: AdminClient<Context>,
+    /// Asks for offsets at the isolation level `read_committed`. It consumes nothing.
+    committed: BaseConsumer<KafkaContext>,
+    /// Asks for topic metadata, and for offsets at the isolation level `read_uncommitted`. It consumes nothing.
+    uncommitted: BaseConsumer<KafkaContext>,
+    admin: AdminClient<KafkaContext>,
     outage: Mutex<Outage>,
-    pulse: Heartbeat,
-    trims: Mutex<BTreeMap<Place, u64>>,
-    /// The topics of questions that went unanswered.
-    troubled: Mutex<BTreeSet<Arc<str>>>,
-    /// The last answer for each topic that is missing or forbidden, and when it came.
+    /// Beats after each health check.
+    heartbeat: Heartbeat,
+    /// For each partition that is to be trimmed, the offset before which its records may be deleted.
+    pending_trims: Mutex<BTreeMap<TopicPartition, u64>>,
+    /// The topics for which a request for offsets has failed. Their leaders are checked before the next request.
+    failed_topics: Mutex<BTreeSet<Arc<str>>>,
+    /// For each topic that is missing or forbidden, the last result of `partitions` and its time.
     unlisted: Mutex<BTreeMap<String, (Option<u32>, Instant)>>,
-    /// The users' topics that this node may not be allowed to write to.
-    pub(in crate::kafka) suspects: Mutex<BTreeSet<Arc<str>>>,
+    /// The user topics that this node may lack the right to write to. A writer probes each before it writes there
+    /// again.
+    pub(in crate::kafka) maybe_forbidden: Mutex<BTreeSet<Arc<str>>>,
     is_closed: AtomicBool,
 }
 
 impl Brokers {
     pub(in crate::kafka) fn new(settings: KafkaSettings) -> Result<Self, LogError> {
         Ok(Self {
-            committed: create(&settings.for_probe("read_committed"), Context::default())?,
-            uncommitted: create(&settings.for_probe("read_uncommitted"), Context::default())?,
-            admin: create(&settings.for_admin(), Context::default())?,
+            committed: create(&settings.for_probe("read_committed"), KafkaContext::default())?,
+            uncommitted: create(&settings.for_probe("read_uncommitted"), KafkaContext::default())?,
+            admin: create(&settings.for_admin(), KafkaContext::default())?,
             outage: Mutex::default(),
-            pulse: Heartbeat::default(),
+            heartbeat: Heartbeat::default(),
             unlisted: Mutex::default(),
-            troubled: Mutex::default(),
-            trims: Mutex::default(),
-            suspects: Mutex::default(),
+            failed_topics: Mutex::default(),
+            pending_trims: Mutex::default(),
+            maybe_forbidden: Mutex::default(),
             is_closed: AtomicBool::new(false),
             settings,
         })
     }
 
-    /// Adds what the client knows of why. A login or a certificate that is refused is for the operator to mend.
-    fn explain(&self, error: KafkaError) -> LogError {
-        serve_queue(&self.uncommitted, Duration::from_millis(200));
+    /// Converts an error, using the client's last reported error as the cause. A refused login or certificate becomes
+    /// [`LogError::Settings`], since only the operator can fix it.
+    fn with_cause(&self, error: KafkaError) -> LogError {
+        poll_main_queue(&self.uncommitted, Duration::from_millis(200));
         match self.uncommitted.context().last_error.lock().clone() {
             Some((Code::Authentication | Code::SSL, cause)) => {
                 LogError::Settings(format!("cannot log in to Kafka: {cause}"))
@@ -83,35 +97,41 @@ impl Brokers {
         }
     }
 
+    /// Returns the number of brokers.
     pub(in crate::kafka) fn count(&self) -> Result<usize, LogError> {
-        let metadata = self.uncommitted.fetch_metadata(Some(&self.settings.name("catalog")), PATIENCE);
-        Ok(metadata.map_err(|error| self.explain(error))?.brokers().len())
+        let metadata = self.uncommitted.fetch_metadata(Some(&self.settings.name("catalog")), REQUEST_TIMEOUT);
+        Ok(metadata.map_err(|error| self.with_cause(error))?.brokers().len())
     }
 
-    /// By topic: its partitions, or why it has none. With no topic, all that this user may see.
+    /// Returns each topic's number of partitions or its error. If `topic` is `None`, lists all that this user may see.
     fn list_topics(&self, topic: Option<&str>) -> Result<BTreeMap<String, Result<u32, Code>>, LogError> {
-        let metadata = self.uncommitted.fetch_metadata(topic, PATIENCE).map_err(unavailable)?;
+        let metadata = self.uncommitted.fetch_metadata(topic, REQUEST_TIMEOUT).map_err(unavailable)?;
         let answer =
             |found: &MetadataTopic| found.error().map_or(Ok(found.partitions().len() as u32), |code| Err(code.into()));
         Ok(metadata.topics().iter().map(|found| (found.name().to_owned(), answer(found))).collect())
     }
 
+    /// Returns each topic's number of partitions: 0 if the topic does not exist, and `None` if this user may not see
+    /// it.
     pub(in crate::kafka) fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
-        let is_many = topics.len() > MOST_ASKED_SINGLY;
-        let mut known = if is_many { self.list_topics(None)? } else { BTreeMap::new() };
-        let (mut counts, mut asked) = (Vec::new(), 0);
+        let lists_all = topics.len() > MAX_SINGLE_TOPIC_REQUESTS;
+        let mut known = if lists_all { self.list_topics(None)? } else { BTreeMap::new() };
+        let mut counts = Vec::new();
+        let mut single_requests = 0;
         for &topic in topics {
-            // The list does not say whether a topic is missing or forbidden. That seldom changes, so few are asked again.
-            let last = self.unlisted.lock().get(topic).copied().filter(|_| is_many && !known.contains_key(topic));
-            if let Some((count, _)) =
-                last.filter(|(_, when)| asked >= MOST_ASKED_SINGLY || when.elapsed() < UNLISTED_FOR)
+            // The full list omits missing and forbidden topics alike, and only a request for the topic tells which it
+            // is. That seldom changes, so the answer is cached, and each call refreshes only a few stale answers.
+            if lists_all
+                && !known.contains_key(topic)
+                && let Some(&(count, cached_at)) = self.unlisted.lock().get(topic)
+                && (single_requests >= MAX_SINGLE_TOPIC_REQUESTS || cached_at.elapsed() < UNLISTED_TTL)
             {
                 counts.push(count);
                 continue;
             }
             if !known.contains_key(topic) {
                 known.append(&mut self.list_topics(Some(topic))?);
-                asked += 1;
+                single_requests += 1;
             }
             let count = match known.get(topic) {
                 Some(Ok(count)) => Some(*count),
@@ -128,8 +148,9 @@ impl Brokers {
         Ok(counts)
     }
 
-    /// Makes the topic unless it exists, and returns how many partitions it has. With none, the broker chooses.
-    pub(in crate::kafka) fn ensure(
+    /// Creates the topic unless it exists, and returns its number of partitions. If `partitions` is `None`, the
+    /// broker's default applies. `options` are topic configs.
+    pub(in crate::kafka) fn ensure_topic(
         &self,
         topic: &str,
         partitions: Option<u32>,
@@ -139,31 +160,36 @@ impl Brokers {
             Some(0) => {}
             Some(count) => return Ok(count),
             None => {
-                return Err(Refusal::of_all(topic, Code::TopicAuthorizationFailed));
+                return Err(Refusal::all_records(topic, Code::TopicAuthorizationFailed));
             }
         }
         let replicas = match self.settings.replication {
             Some(replicas) => replicas.into(),
             None => self.count()?.clamp(1, 3) as i32,
         };
-        let in_sync = (replicas / 2 + 1).min(replicas - 1).max(1).to_string();
+        let min_in_sync = (replicas / 2 + 1).min(replicas - 1).max(1).to_string();
         let new = NewTopic::new(topic, partitions.map_or(-1, |count| count as i32), TopicReplication::Fixed(replicas));
         let new =
-            options.iter().fold(new.set("min.insync.replicas", &in_sync), |new, (key, value)| new.set(key, value));
+            options.iter().fold(new.set("min.insync.replicas", &min_in_sync), |new, (key, value)| new.set(key, value));
         match block_on(self.admin.create_topics([&new], &admin_options())).map_err(unavailable)?.pop() {
             Some(Ok(_)) => tracing::info!(topic, replicas, "created a topic"),
             Some(Err((_, Code::TopicAlreadyExists | Code::RequestTimedOut))) | None => {}
             Some(Err((_, code))) => {
                 let cause = format!("cannot be created with a replication of {replicas}: {code}");
-                return Err(Refusal { topic: topic.into(), cause, most_bytes: None, receipts: Vec::new() }.into());
+                return Err(Refusal { topic: topic.into(), cause, max_bytes: None, receipts: Vec::new() }.into());
             }
         }
-        // It takes a moment for every broker to hear of it, and for its partitions to have leaders.
-        let give_up = Instant::now() + ADMIN_PATIENCE;
-        while Instant::now() < give_up {
+        self.await_topic(topic)
+    }
+
+    /// Waits until a new topic is visible and its partitions have leaders, and returns their number.
+    fn await_topic(&self, topic: &str) -> Result<u32, LogError> {
+        let deadline = Instant::now() + ADMIN_TIMEOUT;
+        while Instant::now() < deadline {
             let count = self.partitions(&[topic]).unwrap_or_default().pop().flatten().unwrap_or(0);
-            let places: Vec<Place> = (0..count as i32).map(|partition| (topic.into(), partition)).collect();
-            if count > 0 && self.offsets(&places, At::End).is_ok() {
+            let topic_partitions: Vec<TopicPartition> =
+                (0..count as i32).map(|partition| (topic.into(), partition)).collect();
+            if count > 0 && self.offsets(&topic_partitions, At::End).is_ok() {
                 return Ok(count);
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -171,22 +197,27 @@ impl Brokers {
         Err(LogError::Unavailable(format!("the topic {topic} was created, but has not appeared")))
     }
 
-    /// Empty if this user may not see them.
-    pub(in crate::kafka) fn options_of(&self, topic: &str) -> BTreeMap<String, String> {
+    /// Returns the topic's configs, or an empty map if the request fails or this user may not see them.
+    pub(in crate::kafka) fn topic_configs(&self, topic: &str) -> BTreeMap<String, String> {
         let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options()));
         let entries = described.into_iter().flatten().flatten().flat_map(|resource| resource.entries);
         entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
     }
 
-    /// It is done by `do_trims`, since it waits for every replica, and one may be down.
-    pub(in crate::kafka) fn trim(&self, place: Place, before: u64) {
-        self.trims.lock().entry(place).and_modify(|wanted| *wanted = before.max(*wanted)).or_insert(before);
+    /// Queues the deletion of a partition's records before an offset. `run_pending_trims` does the work later, since a
+    /// deletion waits for every replica and one may be down.
+    pub(in crate::kafka) fn trim(&self, topic_partition: TopicPartition, before: u64) {
+        self.pending_trims
+            .lock()
+            .entry(topic_partition)
+            .and_modify(|wanted| *wanted = before.max(*wanted))
+            .or_insert(before);
     }
 
-    /// Those that fail are kept for the next call.
-    pub(in crate::kafka) fn do_trims(&self) {
-        let trims = std::mem::take(&mut *self.trims.lock());
-        for ((topic, partition), before) in trims {
+    /// Runs the queued deletions. One that fails is queued again for the next call.
+    pub(in crate::kafka) fn run_pending_trims(&self) {
+        let pending_trims = std::mem::take(&mut *self.pending_trims.lock());
+        for ((topic, partition), before) in pending_trims {
             let mut list = TopicPartitionList::new();
             let outcome = list
                 .add_partition_offset(&topic, partition, Offset::Offset(before as i64))
@@ -194,28 +225,28 @@ impl Brokers {
                 .and_then(|done| done.elements().iter().try_for_each(|element| element.error()));
             if let Err(error) = outcome {
                 tracing::warn!(%topic, partition, %error, "could not trim yet");
-                // The partition may have another leader by now.
-                _ = self.admin.inner().fetch_metadata(Some(&topic), PATIENCE);
+                // Refresh the client's metadata, since the partition may have another leader by now.
+                _ = self.admin.inner().fetch_metadata(Some(&topic), REQUEST_TIMEOUT);
                 self.trim((topic, partition), before);
-                std::thread::sleep(PATIENCE);
+                std::thread::sleep(REQUEST_TIMEOUT);
             }
         }
     }
 
-    /// Asks one question, and notes whether it is answered.
-    pub(in crate::kafka) fn take_pulse(&self) {
-        [&self.committed, &self.uncommitted]
-            .into_iter()
-            .for_each(|probe| _ = serve_queue(probe, Duration::from_millis(5)));
-        let answer = self.uncommitted.fetch_watermarks(&self.settings.name("catalog"), 0, PATIENCE);
-        let cause = answer.err().map(|error| self.explain(error));
-        self.pulse.beat();
+    /// Sends one request, and records whether an outage has begun or ended.
+    pub(in crate::kafka) fn check_health(&self) {
+        for probe in [&self.committed, &self.uncommitted] {
+            poll_main_queue(probe, Duration::from_millis(5));
+        }
+        let answer = self.uncommitted.fetch_watermarks(&self.settings.name("catalog"), 0, REQUEST_TIMEOUT);
+        let cause = answer.err().map(|error| self.with_cause(error));
+        self.heartbeat.beat();
         let mut outage = self.outage.lock();
         match (&outage.cause, &cause) {
             (None, Some(cause)) => tracing::error!("{cause}"),
             (Some(_), None) => {
                 tracing::info!("Kafka answers again");
-                outage.ended = Some(Instant::now());
+                outage.ended_at = Some(Instant::now());
             }
             (None, None) => *self.uncommitted.context().last_error.lock() = None,
             (Some(_), Some(_)) => {}
@@ -223,21 +254,21 @@ impl Brokers {
         outage.cause = cause;
     }
 
-    pub(in crate::kafka) fn link(&self) -> Link {
+    pub(in crate::kafka) fn connection_state(&self) -> Link {
         match &*self.outage.lock() {
-            _ if self.pulse.has_stopped() => Link::Hung("a Kafka client does not return from a call".to_owned()),
+            _ if self.heartbeat.has_stopped() => Link::Hung("a Kafka client does not return from a call".to_owned()),
             Outage { cause: Some(cause), .. } => Link::Down(cause.to_string()),
-            Outage { ended: Some(ended), .. } if ended.elapsed() < SETTLING => Link::Settling,
+            Outage { ended_at: Some(ended_at), .. } if ended_at.elapsed() < RECOVERY_PERIOD => Link::Settling,
             _ => Link::Up,
         }
     }
 
-    /// Fails at once in an outage, where a request would only time out.
-    pub(in crate::kafka) fn expect_answers(&self) -> Result<(), LogError> {
+    /// Fails at once during an outage, so that the caller does not make a request that would only time out.
+    pub(in crate::kafka) fn check_available(&self) -> Result<(), LogError> {
         match &self.outage.lock().cause {
             None => Ok(()),
             Some(cause @ LogError::Unavailable(_)) => Err(cause.clone()),
-            // A node that is running waits for its login to be mended.
+            // A refused login counts as an outage here, so that a running node waits until it is fixed.
             Some(other) => Err(LogError::Unavailable(other.to_string())),
         }
     }
@@ -252,5 +283,5 @@ impl Brokers {
 }
 
 fn admin_options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(ADMIN_PATIENCE)).operation_timeout(Some(ADMIN_PATIENCE / 2))
+    AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT)).operation_timeout(Some(ADMIN_TIMEOUT / 2))
 }

@@ -1,5 +1,6 @@
-//! Commits transactions. A seat's roles have fixed transactional ids, so a new holder fences the old one.
-//! A transaction is all in memory, so one that Kafka rejects is aborted and sent again, and no state is rewound.
+//! Implements [`Writer`] with Kafka transactions. The roles of a task slot have fixed transactional ids, so the slot's
+//! new holder fences the old one. A whole transaction is in memory, so one that Kafka rejects is aborted and sent
+//! again, and the actor's state need not be rewound.
 
 mod user_topics;
 
@@ -8,198 +9,227 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::BlockingRetryable;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
 use crate::kafka::brokers::Brokers;
-use crate::kafka::client::{Context, Detached, create, unavailable};
-use crate::kafka::layout::{Layout, STATEMENT_HEADER, key_of};
+use crate::kafka::client::{Detached, KafkaContext, create, unavailable};
+use crate::kafka::layout::{Layout, STATEMENT_HEADER, encode_metadata_key};
 use crate::kafka::receipts::{KafkaReceipts, record_key};
-use crate::kafka::seats::Held;
+use crate::kafka::task_slots::Assignment;
 use crate::{Batch, LogError, Operation, ReceiptKey, Refusal, Role, Topic, Transaction, Writer};
-use user_topics::overhead_in;
+use user_topics::record_overhead;
 
-/// A seat's next holder ends what a dead one left open, so this can be long enough for a large snapshot.
-const SEAT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Nobody takes over from the others, whose open transaction holds readers up for this long.
-const NODE_TIMEOUT: Duration = Duration::from_secs(15);
-/// A call that waits for the broker is made in parts, so that a lost seat is noticed.
-const CALL: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(1);
+/// The transaction timeout of a task slot's roles. The slot's next holder aborts what a dead node left open, so this
+/// can be long enough for a large snapshot.
+const TASK_SLOT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+/// The transaction timeout of the roles that every node has. No other node takes those over, so a transaction that a
+/// dead node left open blocks readers for this long.
+const NODE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
+/// The timeout of one blocking call. A longer wait is a series of calls, so that the loss of the task slot is noticed.
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// The wait before a rejected transaction is sent again grows by this much with each retry.
+const BACKOFF_STEP: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
-enum Setback {
-    /// Nothing is committed, and it must be aborted.
+/// Why an attempt at a transaction failed.
+#[derive(Debug, thiserror::Error)]
+enum WriteError {
+    /// Kafka rejected the transaction. It must be aborted, and may then be sent again.
+    #[error(transparent)]
     Rejected(KafkaError),
-    /// The same, but it can be redone only without some receipts.
-    Contended(Refusal),
-    Final(LogError),
+    /// Some receipt keys are not free. The transaction must be aborted, and can commit only without those receipts.
+    #[error(transparent)]
+    ReceiptConflict(Refusal),
+    /// The commit ends with this error, and is not retried.
+    #[error(transparent)]
+    Fatal(LogError),
 }
 
+/// The transactional producer of one role.
 pub(super) struct KafkaWriter {
-    producer: Detached<BaseProducer<Context>>,
+    producer: Detached<BaseProducer<KafkaContext>>,
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
-    held: Arc<Held>,
+    assignment: Arc<Assignment>,
     receipts: Arc<KafkaReceipts>,
     role: Role,
+    /// The transactional id, without the cluster's prefix.
     id: String,
     timeout: Duration,
-    give_up: Instant,
-    /// The users' topics that are known to exist, each with the largest batch that it takes.
-    existing: BTreeMap<Arc<str>, usize>,
-    /// The bytes that may be on their way to those of them that take only small batches.
-    unsent: Cell<usize>,
+    /// When the current commit, with all its retries, times out.
+    deadline: Instant,
+    /// The user topics that are known to exist, each with the max bytes of a batch that it accepts.
+    max_batch_bytes: BTreeMap<Arc<str>, usize>,
+    /// The bytes that may still be in flight to user topics that accept only small batches.
+    in_flight_bytes: Cell<usize>,
 }
 
 impl KafkaWriter {
+    /// Fences every earlier writer of the role. `node_id` makes the id unique for a role that every node has.
     pub(super) fn new(
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
-        held: &Arc<Held>,
+        assignment: &Arc<Assignment>,
         receipts: &Arc<KafkaReceipts>,
         role: Role,
-        node: u64,
+        node_id: u64,
     ) -> Result<Self, LogError> {
+        // These ids must not change, or a node would not fence a node of an earlier release.
         let id = match role {
             Role::Timekeeper => "timekeeper".to_owned(),
             Role::Thinner => "thinner".to_owned(),
             Role::Courier => "courier".to_owned(),
-            Role::Dispatcher(seat) => format!("dispatcher-{seat}"),
-            Role::Cell(seat) => format!("cell-{seat}"),
-            Role::Keeper => format!("keeper-{node:016x}"),
-            Role::Publisher => format!("publisher-{node:016x}"),
+            Role::Dispatcher(task_slot) => format!("dispatcher-{task_slot}"),
+            Role::Cell(task_slot) => format!("cell-{task_slot}"),
+            Role::Keeper => format!("keeper-{node_id:016x}"),
+            Role::Publisher => format!("publisher-{node_id:016x}"),
         };
-        Self::start(brokers, layout, held, receipts, role, id)
+        Self::start(brokers, layout, assignment, receipts, role, id)
     }
 
+    /// Makes another writer for the same role, under another transactional id.
     fn with_id(&self, id: String) -> Result<Self, LogError> {
-        Self::start(&self.brokers, &self.layout, &self.held, &self.receipts, self.role, id)
+        Self::start(&self.brokers, &self.layout, &self.assignment, &self.receipts, self.role, id)
     }
 
     fn start(
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
-        held: &Arc<Held>,
+        assignment: &Arc<Assignment>,
         receipts: &Arc<KafkaReceipts>,
         role: Role,
         id: String,
     ) -> Result<Self, LogError> {
-        let timeout =
-            brokers.settings.transaction_timeout().unwrap_or(seat_of(role).map_or(NODE_TIMEOUT, |_| SEAT_TIMEOUT));
-        let producer = create(&brokers.settings.for_writer(&id, timeout), Context::default())?;
+        let timeout = brokers
+            .settings
+            .transaction_timeout()
+            .unwrap_or(task_slot_of(role).map_or(NODE_TRANSACTION_TIMEOUT, |_| TASK_SLOT_TRANSACTION_TIMEOUT));
+        let producer = create(&brokers.settings.for_writer(&id, timeout), KafkaContext::default())?;
         let writer = Self {
             producer: Detached::new(producer),
             brokers: brokers.clone(),
             layout: layout.clone(),
-            held: held.clone(),
+            assignment: assignment.clone(),
             receipts: receipts.clone(),
             role,
             id,
             timeout,
-            give_up: Instant::now() + timeout,
-            existing: BTreeMap::new(),
-            unsent: Cell::new(0),
+            deadline: Instant::now() + timeout,
+            max_batch_bytes: BTreeMap::new(),
+            in_flight_bytes: Cell::new(0),
         };
-        writer.call(|producer| producer.init_transactions(CALL)).map_err(Setback::into_error)?;
+        writer.call(|producer| producer.init_transactions(CALL_TIMEOUT)).map_err(WriteError::into_log_error)?;
         Ok(writer)
     }
 
-    fn may_go_on(&self) -> Result<(), Setback> {
-        if seat_of(self.role).is_some_and(|seat| !self.held.contains(seat)) {
-            return Err(Setback::Final(LogError::Fenced));
+    /// Fails if the task slot is lost, the deadline has passed, or the log is closed.
+    fn check_can_continue(&self) -> Result<(), WriteError> {
+        if task_slot_of(self.role).is_some_and(|task_slot| !self.assignment.contains(task_slot)) {
+            return Err(WriteError::Fatal(LogError::Fenced));
         }
-        if Instant::now() > self.give_up || self.brokers.is_closed() {
+        if Instant::now() > self.deadline || self.brokers.is_closed() {
             let cause = self.producer.context().last_error.lock().take().map(|(_, cause)| cause);
             let cause = cause.unwrap_or_else(|| "a transaction timed out".to_owned());
-            return Err(Setback::Final(LogError::Unavailable(cause)));
+            return Err(WriteError::Fatal(LogError::Unavailable(cause)));
         }
         Ok(())
     }
 
-    /// Repeats a transactional call for as long as it asks to be.
-    fn call(&self, call: impl Fn(&BaseProducer<Context>) -> KafkaResult<()>) -> Result<(), Setback> {
+    /// Makes a transactional call, and repeats it for as long as librdkafka reports a retriable error.
+    fn call(&self, call: impl Fn(&BaseProducer<KafkaContext>) -> KafkaResult<()>) -> Result<(), WriteError> {
         loop {
-            self.may_go_on()?;
+            self.check_can_continue()?;
             match call(&self.producer) {
                 Ok(()) => return Ok(()),
                 Err(KafkaError::Transaction(error)) if error.txn_requires_abort() => {
-                    return Err(Setback::Rejected(KafkaError::Transaction(error)));
+                    return Err(WriteError::Rejected(KafkaError::Transaction(error)));
                 }
-                Err(KafkaError::Transaction(error)) if error.is_retriable() => self.producer.poll(POLL),
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => self.producer.poll(POLL_INTERVAL),
                 Err(KafkaError::Flush(_)) => {}
-                Err(error) => return Err(self.judge(error)),
+                Err(error) => return Err(self.classify(error)),
             }
         }
     }
 
-    fn judge(&self, error: KafkaError) -> Setback {
+    /// Decides whether an error allows the transaction to be sent again.
+    fn classify(&self, error: KafkaError) -> WriteError {
         let code = match &error {
             KafkaError::Transaction(error) => Some(error.code()),
             _ => self.producer.client().fatal_error().map(|(code, _)| code),
         };
         match code {
-            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => Setback::Final(LogError::Fenced),
-            Some(Code::TransactionalIdAuthorizationFailed | Code::InvalidTransactionTimeout) => {
-                Setback::Final(LogError::Settings(format!("Kafka allows no transaction: {error}")))
+            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => {
+                WriteError::Fatal(LogError::Fenced)
             }
-            Some(_) => Setback::Final(unavailable(error)),
-            None => Setback::Rejected(error),
+            Some(Code::TransactionalIdAuthorizationFailed | Code::InvalidTransactionTimeout) => {
+                WriteError::Fatal(LogError::Settings(format!("Kafka allows no transaction: {error}")))
+            }
+            Some(_) => WriteError::Fatal(unavailable(error)),
+            None => WriteError::Rejected(error),
         }
     }
 
-    fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), Setback> {
+    /// Queues a record, and waits for space if the producer's queue is full.
+    fn send(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), WriteError> {
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => {
-                    self.may_go_on()?;
-                    self.producer.poll(POLL);
+                    self.check_can_continue()?;
+                    self.producer.poll(POLL_INTERVAL);
                     record = unsent;
                 }
                 Err((error, unsent)) => {
-                    let failure = error.rdkafka_error_code().map(|code| (unsent.topic.into(), code));
-                    self.producer.context().undelivered.lock().extend(failure);
-                    return Err(self.judge(error));
+                    if let Some(code) = error.rdkafka_error_code() {
+                        self.producer.context().undelivered.lock().push((unsent.topic.into(), code));
+                    }
+                    return Err(self.classify(error));
                 }
             }
         }
     }
 
+    /// If `partition` is `None`, the record's key chooses it. `statement` is the value of [`STATEMENT_HEADER`], if any.
     fn send_batch(
         &self,
         topic: &str,
         partition: Option<i32>,
         batch: &Batch,
         statement: Option<String>,
-    ) -> Result<(), Setback> {
-        let most = self.most_at_once(topic);
-        batch.iter().try_for_each(|value| {
-            if let Some(most) = most {
-                let size = value.len() + overhead_in(batch);
-                if self.unsent.get() + size > most {
-                    self.await_deliveries()?;
-                }
-                self.unsent.set(self.unsent.get() + size);
+    ) -> Result<(), WriteError> {
+        let max_in_flight = self.max_in_flight_bytes(topic);
+        for value in batch.iter() {
+            if let Some(max_in_flight) = max_in_flight {
+                self.reserve_in_flight(value.len() + record_overhead(batch), max_in_flight)?;
             }
-            let own = statement.iter().map(|id| (STATEMENT_HEADER.as_bytes(), id.as_bytes()));
-            let headers =
-                own.chain(batch.beside().headers()).fold(None, |headers: Option<OwnedHeaders>, (name, value)| {
-                    let header = Header { key: &String::from_utf8_lossy(name), value: Some(value) };
-                    Some(headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(1)).insert(header))
-                });
-            let key = batch.beside().key().or(batch.key.as_deref().map(str::as_bytes));
-            self.send(BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) })
-        })
+            let headers = record_headers(batch, statement.as_deref());
+            let key = batch.key_and_headers().key().or(batch.key.as_deref().map(str::as_bytes));
+            self.send(BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) })?;
+        }
+        Ok(())
     }
 
-    fn send_operation(&self, operation: &Operation, attempt: u64) -> Result<(), Setback> {
-        let set = |position, payload| {
-            let ((topic, partition), key) = (self.layout.positions_of(Some(self.role)), key_of(position));
+    /// Counts a record as in flight. If that would exceed `max_bytes`, first waits for the earlier records.
+    fn reserve_in_flight(&self, bytes: usize, max_bytes: usize) -> Result<(), WriteError> {
+        if self.in_flight_bytes.get() + bytes > max_bytes {
+            self.await_deliveries()?;
+        }
+        self.in_flight_bytes.set(self.in_flight_bytes.get() + bytes);
+        Ok(())
+    }
+
+    fn send_operation(&self, operation: &Operation, attempt: u64) -> Result<(), WriteError> {
+        let write_metadata = |metadata_key, payload| {
+            let (topic, partition) = self.layout.metadata_partition(Some(self.role));
+            let key = encode_metadata_key(metadata_key);
             self.send(BaseRecord { payload, ..BaseRecord::to(&topic).partition(partition).key(&key[..]) })
         };
         let append = |topic: &Topic, batch: &Batch| {
-            let (name, partition) = self.layout.place(topic);
+            let (name, partition) = self.layout.partition_of(topic);
             let statement = topic.statement().map(|id| id.to_string());
             self.send_batch(&name, Some(partition), batch, statement)
         };
@@ -212,26 +242,28 @@ impl KafkaWriter {
                 self.send(BaseRecord::to(&topic).partition(partition).key(&key[..]).payload(&value[..]))
             }
             Operation::Export(topic, batch) => self.send_batch(topic, None, batch, None),
-            Operation::Set(position, value) => set(*position, Some(&value[..])),
-            Operation::Clear(position) => set(*position, None),
-            // Trimming cannot be undone, so it follows the commit. A deleted statement's rows are left to retention.
+            Operation::Set(metadata_key, value) => write_metadata(*metadata_key, Some(&value[..])),
+            Operation::Clear(metadata_key) => write_metadata(*metadata_key, None),
+            // A trim cannot be undone, so it follows the commit. A deleted statement's rows are left to retention.
             Operation::Trim(..) | Operation::Delete(_) => Ok(()),
         }
     }
 
-    /// The wrapper's own flush waits in steps of 100 ms, and an abort hangs on reports that nobody has polled.
-    fn await_deliveries(&self) -> Result<(), Setback> {
+    /// Polls until no record is in flight. rdkafka's own `flush` waits in steps of 100 ms, and an abort hangs on
+    /// delivery reports that have not been polled.
+    fn await_deliveries(&self) -> Result<(), WriteError> {
         let began = Instant::now();
         while self.producer.in_flight_count() > 0 {
-            self.may_go_on()?;
-            // A poll lasts its whole time, and each costs a wake-up.
-            self.producer.poll((began.elapsed() / 8).clamp(POLL, 10 * POLL));
+            self.check_can_continue()?;
+            // A poll always lasts its whole timeout, and each costs a wake-up, so polls get longer as the wait does.
+            self.producer.poll((began.elapsed() / 8).clamp(POLL_INTERVAL, 10 * POLL_INTERVAL));
         }
-        self.unsent.set(0);
+        self.in_flight_bytes.set(0);
         Ok(())
     }
 
-    fn attempt(&self, transaction: &Transaction, keys: &[ReceiptKey]) -> Result<(), Setback> {
+    /// Sends the transaction once and commits it. `keys` are those of its receipts.
+    fn attempt(&self, transaction: &Transaction, keys: &[ReceiptKey]) -> Result<(), WriteError> {
         let began = Instant::now();
         let attempt = fastrand::u64(..);
         let undelivered = &self.producer.context().undelivered;
@@ -241,77 +273,114 @@ impl KafkaWriter {
         self.await_deliveries()?;
         // After a failed delivery librdkafka refuses the commit, and its error says why.
         if !keys.is_empty() && undelivered.lock().is_empty() {
-            self.receipts.confirm(keys, attempt).map_err(Setback::Contended)?;
+            self.receipts.confirm(keys, attempt).map_err(WriteError::ReceiptConflict)?;
         }
         let has_snapshot =
             transaction.iter().any(|operation| matches!(operation, Operation::Append(Topic::Snapshots(_), _)));
         tracing::debug!(role = ?self.role, has_snapshot, sent_in = ?began.elapsed(), "committing");
-        self.call(|producer| producer.commit_transaction(CALL))
+        self.call(|producer| producer.commit_transaction(CALL_TIMEOUT))
     }
 
-    fn abort(&self) -> Result<(), Setback> {
+    /// Makes one attempt, and aborts it unless it commits or fails fatally. The error is `Rejected` only if a retry may
+    /// succeed.
+    fn attempt_or_abort(&mut self, transaction: &Transaction, keys: &[ReceiptKey]) -> Result<(), WriteError> {
+        match self.attempt(transaction, keys) {
+            Err(WriteError::Rejected(error)) => {
+                self.prepare_retry(transaction, keys, &error).map_err(WriteError::Fatal)?;
+                Err(WriteError::Rejected(error))
+            }
+            Err(WriteError::ReceiptConflict(refusal)) => {
+                self.abort().map_err(|error| WriteError::Fatal(error.into_log_error()))?;
+                Err(WriteError::ReceiptConflict(refusal))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Aborts a rejected transaction. Fails if the abort does, or if a topic would refuse the transaction again.
+    fn prepare_retry(
+        &mut self,
+        transaction: &Transaction,
+        keys: &[ReceiptKey],
+        error: &KafkaError,
+    ) -> Result<(), LogError> {
+        let aborted = self.abort().map_err(WriteError::into_log_error);
+        // A writer that fences this one aborts its transaction.
+        let is_aborted = matches!(aborted, Ok(()) | Err(LogError::Fenced));
+        let refusal = self.find_refusal(transaction, error, is_aborted);
+        aborted?;
+        match refusal {
+            Some(LogError::Refused(refusal)) if refusal.topic == self.layout.receipts().0 => {
+                Err(Refusal::for_receipts(keys.to_vec(), &refusal.cause).into())
+            }
+            Some(error) => Err(error),
+            None => self.check_topics(transaction),
+        }
+    }
+
+    fn abort(&self) -> Result<(), WriteError> {
         self.producer.purge(PurgeConfig::default().queue());
         self.await_deliveries()?;
-        self.call(|producer| producer.abort_transaction(CALL))
+        self.call(|producer| producer.abort_transaction(CALL_TIMEOUT))
     }
 }
 
 impl Writer for KafkaWriter {
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
-        if seat_of(self.role).is_none() {
-            self.brokers.expect_answers()?;
+        if task_slot_of(self.role).is_none() {
+            self.brokers.check_available()?;
         }
         let keys = Vec::from_iter(transaction.iter().filter_map(Operation::receipt_key));
         self.receipts.check(&keys)?;
         self.check_topics(transaction)?;
-        self.give_up = Instant::now() + self.timeout;
-        let mut redone = 0;
-        while let Err(setback) = self.attempt(transaction, &keys) {
-            let error = match setback {
-                Setback::Rejected(error) => error,
-                Setback::Contended(refusal) => {
-                    self.abort().map_err(Setback::into_error)?;
-                    return Err(refusal.into());
-                }
-                Setback::Final(error) => return Err(error),
-            };
-            let aborted = self.abort().map_err(Setback::into_error);
-            let refusal = self.blame(transaction, &error, aborted.is_ok() || matches!(aborted, Err(LogError::Fenced)));
-            let refusal = refusal.map(|error| match error {
-                LogError::Refused(refusal) if refusal.topic == self.layout.receipts().0 => {
-                    Refusal::of_receipts(keys.clone(), &refusal.cause).into()
-                }
-                other => other,
-            });
-            aborted.and(refusal.map_or(Ok(()), Err))?;
-            self.check_topics(transaction)?;
-            tracing::warn!(%error, "a transaction was rejected, and is redone");
-            redone += 1;
-            std::thread::sleep(Duration::from_millis(20) * redone.min(50));
-        }
+        self.deadline = Instant::now() + self.timeout;
+        let mut retries = 0;
+        let backoff = (1..).map(|retry| (BACKOFF_STEP * retry).min(MAX_BACKOFF));
+        (|| self.attempt_or_abort(transaction, &keys))
+            .retry(backoff)
+            .when(|error| matches!(error, WriteError::Rejected(_)))
+            .notify(|error, _| {
+                tracing::warn!(%error, "a transaction was rejected, and is redone");
+                retries += 1;
+            })
+            .call()
+            .map_err(WriteError::into_log_error)?;
         for operation in transaction.iter() {
             if let Operation::Trim(topic, before @ 1..) = operation {
-                self.brokers.trim(self.layout.place(topic), *before);
+                self.brokers.trim(self.layout.partition_of(topic), *before);
             }
         }
-        Ok(redone)
+        Ok(retries)
     }
 }
 
-impl Setback {
-    fn into_error(self) -> LogError {
+impl WriteError {
+    fn into_log_error(self) -> LogError {
         match self {
             Self::Rejected(error) => unavailable(error),
-            Self::Contended(refusal) => refusal.into(),
-            Self::Final(error) => error,
+            Self::ReceiptConflict(refusal) => refusal.into(),
+            Self::Fatal(error) => error,
         }
     }
 }
 
-fn seat_of(role: Role) -> Option<u32> {
+/// The statement's header, if any, and then the batch's own. With no headers it returns `None`, and allocates nothing.
+#[inline]
+fn record_headers(batch: &Batch, statement: Option<&str>) -> Option<OwnedHeaders> {
+    let statement_header = statement.map(|id| (STATEMENT_HEADER.as_bytes(), id.as_bytes()));
+    let mut headers = None;
+    for (name, value) in statement_header.into_iter().chain(batch.key_and_headers().headers()) {
+        let header = Header { key: &String::from_utf8_lossy(name), value: Some(value) };
+        headers = Some(headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(1)).insert(header));
+    }
+    headers
+}
+
+/// The task slot that a role runs in, or `None` for a role that every node has.
+fn task_slot_of(role: Role) -> Option<u32> {
     match role {
         Role::Timekeeper | Role::Thinner | Role::Courier => Some(0),
-        Role::Dispatcher(seat) | Role::Cell(seat) => Some(seat),
+        Role::Dispatcher(task_slot) | Role::Cell(task_slot) => Some(task_slot),
         Role::Keeper | Role::Publisher => None,
     }
 }

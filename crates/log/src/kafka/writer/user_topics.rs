@@ -1,5 +1,5 @@
-//! The users' topics that a transaction writes to. Each can refuse, and the writer must say which one did, since
-//! otherwise one statement would stop a whole cell.
+//! Checks the user topics that a transaction writes to. Any of them may refuse records, and the writer must say which
+//! one did, since otherwise one statement's topic would stop a whole cell.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,19 +7,21 @@ use std::sync::Arc;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::Producer;
 
-use super::{KafkaWriter, Setback};
+use super::{KafkaWriter, WriteError};
 use crate::{Batch, LogError, Operation, Refusal, Topic, Transaction};
 
-/// What a topic takes by default.
-const USUAL_BATCH_BYTES: usize = 1 << 20;
-/// To a topic that takes less, a large step could not be sent within its time.
-const LEAST_BATCH_BYTES: usize = 16 << 10;
-/// The most that Kafka's format adds to a record, and to a batch of them.
+/// About the largest batch that a topic accepts by default.
+const DEFAULT_BATCH_BYTES: usize = 1 << 20;
+/// A topic with a lower limit than this is refused, since a large transaction could not be sent to it before the
+/// timeout.
+const MIN_BATCH_BYTES: usize = 16 << 10;
+/// The max bytes that Kafka's format adds to a record.
 const RECORD_OVERHEAD: usize = 32;
+/// The max bytes that Kafka's format adds to a batch.
 const BATCH_OVERHEAD: usize = 64;
 
-/// What a topic answers when no retry can help.
-const REFUSALS: [Code; 9] = [
+/// The delivery errors that no retry can fix.
+const PERMANENT_ERRORS: [Code; 9] = [
     Code::TopicAuthorizationFailed,
     Code::UnknownTopicOrPartition,
     Code::UnknownTopic,
@@ -31,7 +33,8 @@ const REFUSALS: [Code; 9] = [
     Code::MessageBatchTooLarge,
 ];
 
-/// Each topic with its records, and the partitions that it is to have should it be missing.
+/// Returns each write to a user topic: the topic, the records, and the number of partitions to create the topic with if
+/// it is missing. `None` leaves that number to the broker.
 fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, Cow<'_, Batch>, Option<u32>)> {
     transaction.iter().filter_map(|operation| match operation {
         Operation::Append(Topic::Named(topic, _), batch) => Some((topic, Cow::Borrowed(batch), Some(1))),
@@ -43,8 +46,9 @@ fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, Co
     })
 }
 
-pub(super) fn overhead_in(batch: &Batch) -> usize {
-    RECORD_OVERHEAD + batch.key.as_deref().map_or(0, str::len) + batch.beside().0.len()
+/// The max bytes that each record of the batch takes on Kafka besides its value.
+pub(super) fn record_overhead(batch: &Batch) -> usize {
+    RECORD_OVERHEAD + batch.key.as_deref().map_or(0, str::len) + batch.key_and_headers().0.len()
 }
 
 fn is_forbidden(error: &KafkaError) -> bool {
@@ -52,68 +56,76 @@ fn is_forbidden(error: &KafkaError) -> bool {
 }
 
 impl KafkaWriter {
-    /// Makes those that are missing, and sees that they take these records.
+    /// Creates the user topics that are missing, and checks that each accepts the transaction's records.
     pub(super) fn check_topics(&mut self, transaction: &Transaction) -> Result<(), LogError> {
         for (topic, batch, partitions) in user_topics(transaction) {
-            if !self.existing.contains_key(topic) {
-                self.brokers.ensure(topic, partitions, &[])?;
-                let most = self.brokers.options_of(topic).get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
-                self.existing.insert(
+            if !self.max_batch_bytes.contains_key(topic) {
+                self.brokers.ensure_topic(topic, partitions, &[])?;
+                let max_bytes =
+                    self.brokers.topic_configs(topic).get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
+                self.max_batch_bytes.insert(
                     topic.clone(),
-                    most.unwrap_or(USUAL_BATCH_BYTES).min(self.brokers.settings.message_bytes()),
+                    max_bytes.unwrap_or(DEFAULT_BATCH_BYTES).min(self.brokers.settings.max_message_bytes()),
                 );
             }
-            if self.existing[topic] < LEAST_BATCH_BYTES {
-                self.existing.remove(topic);
-                return Err(Refusal::of_all(topic, format_args!("its max.message.bytes is under {LEAST_BATCH_BYTES}")));
+            if self.max_batch_bytes[topic] < MIN_BATCH_BYTES {
+                self.max_batch_bytes.remove(topic);
+                return Err(Refusal::all_records(
+                    topic,
+                    format_args!("its max.message.bytes is under {MIN_BATCH_BYTES}"),
+                ));
             }
-            let most = self.existing[topic].saturating_sub(BATCH_OVERHEAD + overhead_in(&batch));
-            if batch.byte_len() > most && batch.iter().any(|record| record.len() > most) {
-                // The operator may raise its limit.
-                self.existing.remove(topic);
-                let cause = format!("takes no record of over {most} bytes");
+            let max_bytes = self.max_batch_bytes[topic].saturating_sub(BATCH_OVERHEAD + record_overhead(&batch));
+            if batch.byte_len() > max_bytes && batch.iter().any(|record| record.len() > max_bytes) {
+                // Forget the limit, since the operator may raise it.
+                self.max_batch_bytes.remove(topic);
+                let cause = format!("takes no record of over {max_bytes} bytes");
                 return Err(
-                    Refusal { topic: topic.clone(), cause, most_bytes: Some(most), receipts: Vec::new() }.into()
+                    Refusal { topic: topic.clone(), cause, max_bytes: Some(max_bytes), receipts: Vec::new() }.into()
                 );
             }
-            if self.brokers.suspects.lock().contains(topic) {
-                self.try_writing(topic, &batch)?;
-                self.brokers.suspects.lock().remove(topic);
+            if self.brokers.maybe_forbidden.lock().contains(topic) {
+                self.probe_write_access(topic, &batch)?;
+                self.brokers.maybe_forbidden.lock().remove(topic);
             }
         }
         Ok(())
     }
 
-    /// librdkafka has one size of batch for all topics, so for a smaller topic it must not be given more at once.
-    pub(super) fn most_at_once(&self, topic: &str) -> Option<usize> {
-        self.existing
+    /// For a topic that accepts only small batches, returns the max bytes that may be in flight. librdkafka has one
+    /// batch size for all topics, so its batches are kept small by giving it no more than this at a time.
+    pub(super) fn max_in_flight_bytes(&self, topic: &str) -> Option<usize> {
+        self.max_batch_bytes
             .get(topic)
-            .filter(|&&most| most < USUAL_BATCH_BYTES)
-            .map(|most| most.saturating_sub(BATCH_OVERHEAD))
+            .filter(|&&max_bytes| max_bytes < DEFAULT_BATCH_BYTES)
+            .map(|max_bytes| max_bytes.saturating_sub(BATCH_OVERHEAD))
     }
 
-    /// Kafka does not say which topic was forbidden, and such a transaction may not even be aborted. So each is
-    /// tried alone, on a producer that can be thrown away, in a transaction that is never committed.
-    fn try_writing(&self, topic: &str, batch: &Batch) -> Result<(), LogError> {
-        let trial = self.with_id(format!("{}-trial", self.id))?;
-        let mut one = Batch::of(batch.iter().next().unwrap_or_default());
-        one.key.clone_from(&batch.key);
-        let sent = trial.call(Producer::begin_transaction).and_then(|()| trial.send_batch(topic, None, &one, None));
-        sent.and_then(|()| trial.await_deliveries()).map_err(Setback::into_error)?;
-        let has_failed = !trial.producer.context().undelivered.lock().is_empty();
-        // A commit that is bound to fail says why.
-        let verdict = has_failed.then(|| trial.call(|producer| producer.commit_transaction(super::CALL)));
-        _ = trial.abort();
-        match verdict {
-            Some(Err(Setback::Rejected(error))) if is_forbidden(&error) => {
-                Err(Refusal::of_all(topic, Code::TopicAuthorizationFailed))
+    /// Fails if this user may not write to the topic. Kafka does not say which topic of a transaction was forbidden,
+    /// and such a transaction may even fail to abort. So the topic is probed alone with one record, on a temporary
+    /// producer, in a transaction that never commits.
+    fn probe_write_access(&self, topic: &str, batch: &Batch) -> Result<(), LogError> {
+        let probe = self.with_id(format!("{}-trial", self.id))?;
+        let mut first_record = Batch::of(batch.iter().next().unwrap_or_default());
+        first_record.key.clone_from(&batch.key);
+        let sent =
+            probe.call(Producer::begin_transaction).and_then(|()| probe.send_batch(topic, None, &first_record, None));
+        sent.and_then(|()| probe.await_deliveries()).map_err(WriteError::into_log_error)?;
+        let has_failed = !probe.producer.context().undelivered.lock().is_empty();
+        // After a failed delivery the commit is certain to fail, and its error gives the cause.
+        let commit_result = has_failed.then(|| probe.call(|producer| producer.commit_transaction(super::CALL_TIMEOUT)));
+        _ = probe.abort();
+        match commit_result {
+            Some(Err(WriteError::Rejected(error))) if is_forbidden(&error) => {
+                Err(Refusal::all_records(topic, Code::TopicAuthorizationFailed))
             }
             _ => Ok(()),
         }
     }
 
-    /// The topic that is to blame for a rejection, if that is known. If it is not, they may all be suspects.
-    pub(super) fn blame(
+    /// Returns the refusal behind a rejected transaction, if a delivery report names the topic. If access was denied or
+    /// the abort failed, also marks all of the transaction's user topics to be probed before the next write.
+    pub(super) fn find_refusal(
         &mut self,
         transaction: &Transaction,
         error: &KafkaError,
@@ -121,10 +133,10 @@ impl KafkaWriter {
     ) -> Option<LogError> {
         let undelivered = std::mem::take(&mut *self.producer.context().undelivered.lock());
         if is_forbidden(error) || !is_aborted {
-            self.brokers.suspects.lock().extend(user_topics(transaction).map(|(topic, ..)| topic.clone()));
+            self.brokers.maybe_forbidden.lock().extend(user_topics(transaction).map(|(topic, ..)| topic.clone()));
         }
-        let (topic, code) = undelivered.into_iter().find(|(_, code)| REFUSALS.contains(code))?;
-        self.existing.remove(&topic);
-        Some(Refusal::of_all(&topic, code))
+        let (topic, code) = undelivered.into_iter().find(|(_, code)| PERMANENT_ERRORS.contains(code))?;
+        self.max_batch_bytes.remove(&topic);
+        Some(Refusal::all_records(&topic, code))
     }
 }

@@ -1,0 +1,159 @@
+//! Assigns the task slots to nodes. Each slot is a partition of the empty `seats` topic, and one consumer group shares
+//! those out. The group only says which node should work. Fencing of the writers is what keeps two from committing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use super::brokers::Brokers;
+use super::client::{Heartbeat, KafkaContext, create, spawn, unavailable};
+use super::layout::Layout;
+use crate::{LogError, Usher};
+
+/// The task slots that this node holds. The group's thread updates them, and writers check them as they commit.
+#[derive(Default)]
+pub(super) struct Assignment {
+    task_slots: Mutex<BTreeSet<u32>>,
+    /// Beats for as long as the group's consumer responds.
+    pub(super) heartbeat: Heartbeat,
+    /// Why the group refuses this node, if it does.
+    pub(super) fault: Mutex<Option<String>>,
+}
+
+impl Assignment {
+    /// Whether this node holds the slot. A hung consumer would not learn of a lost slot, so it is taken to hold none.
+    pub(super) fn contains(&self, task_slot: u32) -> bool {
+        self.task_slots.lock().contains(&task_slot) && !self.heartbeat.has_stopped()
+    }
+
+    fn remove(&self, task_slots: &[u32]) {
+        self.task_slots.lock().retain(|task_slot| !task_slots.contains(task_slot));
+    }
+}
+
+/// The context of the group's consumer, which passes rebalances on to the listener.
+struct GroupMember {
+    context: KafkaContext,
+    assignment: Arc<Assignment>,
+    listener: Arc<dyn Usher>,
+    /// The number of task slots. If the topic has more partitions than this, the others are ignored.
+    slot_count: u32,
+}
+
+impl GroupMember {
+    fn task_slots_in(&self, list: &TopicPartitionList) -> Vec<u32> {
+        list.elements()
+            .iter()
+            .map(|element| element.partition() as u32)
+            .filter(|&task_slot| task_slot < self.slot_count)
+            .collect()
+    }
+
+    /// Lost slots are removed first, which stops their writers at once. Other slots stay held while the listener runs,
+    /// so that their actors can commit a last time.
+    fn revoke(&self, task_slots: &[u32], are_lost: bool) {
+        if are_lost {
+            self.assignment.remove(task_slots);
+        }
+        self.listener.give_up(task_slots, are_lost);
+        self.assignment.remove(task_slots);
+    }
+}
+
+impl ClientContext for GroupMember {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.context.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.context.error(error, reason);
+    }
+}
+
+impl ConsumerContext for GroupMember {
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Revoke(list) = rebalance {
+            self.revoke(&self.task_slots_in(list), consumer.assignment_lost());
+        }
+    }
+
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance {
+            *self.assignment.fault.lock() = None;
+            // The topic has no records to fetch.
+            _ = consumer.pause(list);
+            let task_slots = self.task_slots_in(list);
+            self.assignment.task_slots.lock().extend(&task_slots);
+            self.listener.take(&task_slots);
+        }
+    }
+}
+
+/// Joins the group, and polls it on a new thread until the log is closed. The returned channel carries no message, and
+/// disconnects once the node has left the group.
+pub(super) fn join(
+    brokers: &Arc<Brokers>,
+    layout: &Arc<Layout>,
+    assignment: &Arc<Assignment>,
+    listener: Arc<dyn Usher>,
+) -> Result<Receiver<()>, LogError> {
+    let brokers = brokers.clone();
+    let layout = layout.clone();
+    let assignment = assignment.clone();
+    let config = brokers.settings.for_member();
+    let subscribe = move || {
+        let member = GroupMember {
+            context: KafkaContext::default(),
+            assignment: assignment.clone(),
+            listener: listener.clone(),
+            slot_count: layout.grid_size.cells(),
+        };
+        let consumer: BaseConsumer<GroupMember> = create(&config, member)?;
+        consumer.subscribe(&[&layout.task_slots]).map_err(unavailable).map(|()| consumer)
+    };
+    let mut consumer = subscribe()?;
+    let (left, has_left) = channel();
+    spawn("kafka-seats", move || {
+        while !brokers.is_closed() {
+            // Unlike a poll, this call needs an answer from the client's own thread, so it shows that the client is
+            // alive.
+            if consumer.assignment().is_ok() {
+                consumer.context().assignment.heartbeat.beat();
+            }
+            let Some(Err(error)) = consumer.poll(Duration::from_millis(100)) else { continue };
+            let is_outage = matches!(
+                error.rdkafka_error_code(),
+                Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve)
+            );
+            let is_refusal = matches!(
+                error.rdkafka_error_code(),
+                Some(Code::InvalidSessionTimeout | Code::GroupAuthorizationFailed | Code::InconsistentGroupProtocol)
+            );
+            if is_refusal {
+                *consumer.context().assignment.fault.lock() =
+                    Some(format!("the group that deals out the cells refuses this node: {error}"));
+            }
+            if !is_outage {
+                tracing::warn!(%error, "the group that deals out the cells reports an error");
+            }
+            // A consumer cannot recover from a fatal error, so all slots are lost and a new consumer joins.
+            if consumer.client().fatal_error().is_some() {
+                let task_slots = Vec::from_iter(0..consumer.context().slot_count);
+                consumer.context().revoke(&task_slots, true);
+                std::thread::sleep(Duration::from_secs(1));
+                consumer = subscribe().unwrap_or(consumer);
+            }
+        }
+        // Closing the consumer leaves the group, which must be done before the channel disconnects.
+        drop(consumer);
+        drop(left);
+    })?;
+    Ok(has_left)
+}
