@@ -1,33 +1,38 @@
-//! Why a command failed, and the exit status that says so.
+//! How a subcommand reports to the user: its failure and exit status, and messages on standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
+/// The error of every subcommand. `main` prints it and exits with its status.
 pub(crate) enum Failure {
     /// Status 2: the program, the arguments or the settings are wrong, and nothing was done.
     Refused(anyhow::Error),
     /// Status 1: the work was begun, and not all of it was done.
     Incomplete(anyhow::Error),
-    /// Whoever read the output has had enough, as `head` does.
+    /// Status 0: the reader of standard output has closed it, as `head` does.
     OutputClosed,
 }
 
 impl Failure {
+    /// Converts an error from writing to standard output.
     pub(crate) fn of_output(error: io::Error) -> Self {
+        // RENAME: from_output_error
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::OutputClosed,
             _ => Self::Incomplete(anyhow::Error::new(error).context("cannot write the output")),
         }
     }
 
-    /// A refusal is no longer the whole truth once some of the work is done.
-    pub(crate) fn after_some(self, is_begun: bool) -> Self {
+    /// Turns `Refused` into `Incomplete` if some of the work has been done, since `Refused` says that none was.
+    pub(crate) fn after_some(self, has_done_work: bool) -> Self {
+        // RENAME: incomplete_if
         match self {
-            Self::Refused(error) if is_begun => Self::Incomplete(error),
+            Self::Refused(error) if has_done_work => Self::Incomplete(error),
             other => other,
         }
     }
 
+    /// Prints the error, and returns the exit status.
     pub(crate) fn report(self) -> ExitCode {
         let (error, status) = match self {
             Self::Refused(error) => (error, 2),
@@ -39,8 +44,9 @@ impl Failure {
     }
 }
 
-/// Writes a line to standard error. If that is closed there is nobody to tell, and no cause to panic.
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub(crate) fn tell(line: impl std::fmt::Display) {
+    // RENAME: print_stderr
     _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
@@ -49,8 +55,9 @@ pub(crate) fn wants_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
-/// `1 record`, `2 records`.
+/// Formats a count with its noun: `1 record`, `2 records`.
 pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    // RENAME: count_noun
     match count.into() {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),

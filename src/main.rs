@@ -1,4 +1,4 @@
-//! The `surmise` command.
+//! The `surmise` command. This file parses the arguments and calls the subcommand, each of which has its own module.
 
 mod client;
 mod edge;
@@ -67,7 +67,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The arguments of `serve` are read twice: the first time to learn of the config file.
+/// Parses the command line. The arguments of `serve` are parsed twice: first to find the config file, and then with
+/// that file's values as the defaults.
 fn parse_arguments() -> Result<Arguments, Failure> {
     let arguments = Arguments::parse();
     let Command::Serve(serve) = &arguments.command else { return Ok(arguments) };
@@ -76,21 +77,22 @@ fn parse_arguments() -> Result<Arguments, Failure> {
 }
 
 fn write_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
-    // Given a closed pipe, the generator would panic.
+    // The script is buffered, since the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "surmise", &mut script);
     std::io::stdout().write_all(&script).map_err(Failure::of_output)
 }
 
-/// The linked OpenSSL knows nothing of this system's paths. Every TLS client, Kafka's too, reads the variables set here.
+/// Points OpenSSL at the system's CA certificates, since a statically linked OpenSSL does not know their paths. Every
+/// TLS client, including Kafka's, reads the environment variables that this sets.
 #[expect(unsafe_code, reason = "it sets environment variables")]
-fn trust_system_authorities() {
+fn use_system_certificates() {
     // SAFETY: no other thread has been started, so none can be reading the environment.
     unsafe { openssl_probe::try_init_openssl_env_vars() };
 }
 
 fn main() -> ExitCode {
-    trust_system_authorities();
+    use_system_certificates();
     let outcome = parse_arguments().and_then(|arguments| match arguments.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Infer(arguments) => infer::infer(&arguments),

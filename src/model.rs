@@ -1,4 +1,4 @@
-//! `surmise model`: work on models that needs no events.
+//! `surmise model`: operations on a program's models that need no events.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -37,18 +37,20 @@ pub(crate) struct Combine {
 
 pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure> {
     let mut program = Program::load(&arguments.program)?;
-    let (first, second) = (program.find(&arguments.first)?.clone(), program.find(&arguments.second)?.clone());
+    let first = program.find(&arguments.first)?.clone();
+    let second = program.find(&arguments.second)?.clone();
     let parts = [(&first, &arguments.first_negative), (&second, &arguments.second_negative)]
         .map(|(statement, negative)| Part { definition: &statement.definition, negative: negative.as_deref() });
     let model = surmise_predict::combine(parts, &arguments.name).map_err(|error| Failure::Refused(error.into()))?;
 
-    // With the statements that it reads, the output is a whole program.
+    // The output is a whole program, so it starts with the statements that the first model reads.
     program.narrow(std::slice::from_ref(&arguments.first))?;
-    let read = program.0.added.iter().filter(|statement| match statement.source() {
+    let dependencies = program.0.added.iter().filter(|statement| match statement.source() {
         Some(_) => first.timeline.sources.contains(&statement.id),
         None => statement.id != first.id,
     });
-    let text: String = read.map(|statement| format!("{};\n\n", statement.definition.text)).chain([model]).collect();
+    let text: String =
+        dependencies.map(|statement| format!("{};\n\n", statement.definition.text)).chain([model]).collect();
     if let Err(refusal) = Catalog::default().propose(&text) {
         return Err(Failure::Refused(anyhow!("the combined model would be refused: {}", refusal.errors[0].message)));
     }

@@ -1,4 +1,5 @@
-//! `surmise plan`: what an M/M/1/B queue says of a load, and how many nodes that needs.
+//! `surmise plan`: models a node as an M/M/1/B queue, and prints a load's loss, latency and memory, and the number of
+//! nodes that it needs.
 
 use std::io::{self, Write};
 
@@ -10,33 +11,33 @@ use surmise_capacity::{MOST_BUFFER, Queue, least_count, most_rate};
 use surmise_event::Duration;
 
 use crate::failure::Failure;
-use crate::serve::duration;
+use crate::serve::parse_duration;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("size").args(["buffer", "max_loss"]).required(true), allow_negative_numbers = true)]
 pub(crate) struct Arguments {
     /// Events a second that arrive
-    #[arg(long, value_name = "R", value_parser = rate)]
+    #[arg(long, value_name = "R", value_parser = parse_rate)]
     arrival: f64,
     /// Events a second that one node can serve. GET /v1/capacity measures this
-    #[arg(long, value_name = "R", value_parser = rate)]
+    #[arg(long, value_name = "R", value_parser = parse_rate)]
     service: f64,
-    /// How many events a node holds, with the one that it serves
+    /// How many events a node holds, including the one being served
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_BUFFER))]
     buffer: Option<u64>,
-    /// Choose the least buffer that loses at most this share of the events
-    #[arg(long, value_name = "P", value_parser = share)]
+    /// Choose the smallest buffer that loses at most this share of the events
+    #[arg(long, value_name = "P", value_parser = parse_share)]
     max_loss: Option<f64>,
     /// The size of an event, for the memory
     #[arg(long, value_name = "SIZE")]
     event_bytes: Option<ByteSize>,
     /// Find the greatest arrival rate, and the nodes needed, for this mean latency, such as 50ms
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_latency: Option<Duration>,
-    /// Hold this percentile to --max-latency, and not the mean
-    #[arg(long, value_name = "P", requires = "max_latency", value_parser = percentile)]
+    /// Apply --max-latency to this percentile instead of the mean
+    #[arg(long, value_name = "P", requires = "max_latency", value_parser = parse_percentile)]
     percentile: Option<f64>,
-    /// Share the arrivals evenly among so many nodes. The figures are then those of one
+    /// Share the arrivals evenly among this many nodes. The figures are then those of one node
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=MOST_BUFFER))]
     nodes: u64,
     /// Write one JSON object, instead of a table
@@ -44,23 +45,23 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-fn number(text: &str, is_sound: fn(f64) -> bool, wanted: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|&number| is_sound(number)).ok_or_else(|| format!("expected {wanted}"))
+fn parse_number(text: &str, is_valid: fn(f64) -> bool, expected: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|&number| is_valid(number)).ok_or_else(|| format!("expected {expected}"))
 }
 
-fn rate(text: &str) -> Result<f64, String> {
-    number(text, |rate| (1e-15..=1e15).contains(&rate), "events a second, from 1e-15 to 1e15")
+fn parse_rate(text: &str) -> Result<f64, String> {
+    parse_number(text, |rate| (1e-15..=1e15).contains(&rate), "events a second, from 1e-15 to 1e15")
 }
 
-fn share(text: &str) -> Result<f64, String> {
-    number(text, |share| share > 0.0 && share <= 1.0, "a share above 0 and at most 1, such as 0.001")
+fn parse_share(text: &str) -> Result<f64, String> {
+    parse_number(text, |share| share > 0.0 && share <= 1.0, "a share above 0 and at most 1, such as 0.001")
 }
 
-fn percentile(text: &str) -> Result<f64, String> {
-    number(text, |percent| (1.0..=99.9999).contains(&percent), "a percentile from 1 to 99.9999, such as 99")
+fn parse_percentile(text: &str) -> Result<f64, String> {
+    parse_number(text, |percent| (1.0..=99.9999).contains(&percent), "a percentile from 1 to 99.9999, such as 99")
 }
 
-/// Fields may be added, but none renamed or removed.
+/// The figures for one node. This is also the output of `--json`, so fields may be added but not renamed or removed.
 #[derive(Serialize)]
 struct Plan {
     load: f64,
@@ -77,49 +78,51 @@ struct Plan {
     mean_memory_bytes: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     full_memory_bytes: Option<f64>,
-    /// Infinite, and so null, if the buffer is too short for any rate to break the latency.
+    /// The max arrival rate that meets `--max-latency`. It is infinite, and so null in JSON, if the buffer is so small
+    /// that every rate does.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_arrival: Option<f64>,
     nodes_needed: Option<u64>,
 }
 
 impl Arguments {
-    /// That of a node which gets this rate. `None` if no buffer keeps its loss down.
+    /// The queue of a node with this arrival rate, or `None` if no buffer meets `--max-loss`.
     fn queue(&self, arrival: f64) -> Option<Queue> {
         let buffer = self.buffer.or_else(|| Queue::least_buffer(arrival, self.service, self.max_loss?))?;
         Some(Queue { arrival, service: self.service, buffer })
     }
 
+    /// The latency that `--max-latency` limits, in seconds: the chosen percentile, or else the mean.
     fn latency(&self, queue: Queue) -> f64 {
         self.percentile.map_or_else(|| queue.mean_latency(), |percent| queue.latency_of(percent / 100.0))
     }
 
-    fn is_in_time(&self, arrival: f64) -> bool {
-        self.queue(arrival)
-            .is_some_and(|queue| self.max_latency.is_none_or(|most| self.latency(queue) <= most.seconds()))
+    /// Whether a node with this arrival rate meets `--max-loss` and `--max-latency`.
+    fn meets_limits(&self, arrival: f64) -> bool {
+        self.queue(arrival).is_some_and(|queue| self.max_latency.is_none_or(|max| self.latency(queue) <= max.seconds()))
     }
 
     fn max_arrival(&self) -> Result<f64, Failure> {
-        most_rate(self.service, |arrival| self.is_in_time(arrival)).ok_or_else(|| {
-            let alone = self.latency(Queue { arrival: self.service, service: self.service, buffer: 1 });
+        most_rate(self.service, |arrival| self.meets_limits(arrival)).ok_or_else(|| {
+            let service_latency = self.latency(Queue { arrival: self.service, service: self.service, buffer: 1 });
             Failure::Refused(anyhow!(
                 "no arrival rate meets --max-latency: an event that never waits takes {}",
-                seconds(alone)
+                format_seconds(service_latency)
             ))
         })
     }
 
     fn plan(&self) -> Result<Plan, Failure> {
-        let (arrival, max_arrival) =
-            (self.arrival / self.nodes as f64, self.max_latency.map(|_| self.max_arrival()).transpose()?);
-        let keeps_up = |arrival| arrival < self.service && self.is_in_time(arrival);
+        let arrival = self.arrival / self.nodes as f64;
+        let max_arrival = self.max_latency.map(|_| self.max_arrival()).transpose()?;
+        let keeps_up = |arrival| arrival < self.service && self.meets_limits(arrival);
         let nodes_needed = least_count(|nodes| keeps_up(self.arrival / nodes as f64));
         let queue = self.queue(arrival).ok_or_else(|| {
-            let (load, least) =
-                (digits(arrival / self.service), digits((1.0 - self.service / arrival).max(1.0 / MOST_BUFFER as f64)));
-            let remedy = nodes_needed.map_or(String::new(), |nodes| format!("; try --nodes {nodes}"));
+            let load = format_number(arrival / self.service);
+            let min_loss = format_number((1.0 - self.service / arrival).max(1.0 / MOST_BUFFER as f64));
+            let hint = nodes_needed.map_or(String::new(), |nodes| format!("; try --nodes {nodes}"));
             Failure::Refused(anyhow!(
-                "no buffer meets --max-loss: at a load of {load}, the loss stays above {least}{remedy}"
+                "no buffer meets --max-loss: at a load of {load}, the loss stays above {min_loss}{hint}"
             ))
         })?;
         let bytes = |events: f64| self.event_bytes.map(|bytes| bytes.as_u64() as f64 * events);
@@ -142,8 +145,8 @@ impl Arguments {
     }
 }
 
-/// At least four that are significant.
-fn digits(value: f64) -> String {
+/// Formats a number with at least four significant digits.
+fn format_number(value: f64) -> String {
     match value {
         0.0 => "0".to_owned(),
         ..1e-4 => format!("{value:.3e}"),
@@ -151,26 +154,30 @@ fn digits(value: f64) -> String {
     }
 }
 
-fn seconds(value: f64) -> String {
-    if value > 0.0 && value < 1.0 { format!("{} ms", digits(value * 1e3)) } else { format!("{} s", digits(value)) }
+fn format_seconds(value: f64) -> String {
+    if value > 0.0 && value < 1.0 {
+        format!("{} ms", format_number(value * 1e3))
+    } else {
+        format!("{} s", format_number(value))
+    }
 }
 
-fn as_table(plan: &Plan) -> String {
+fn format_table(plan: &Plan) -> String {
     let size = |bytes: f64| ByteSize(bytes.round() as u64).to_string();
     let rate = |rate: f64| {
-        if rate.is_finite() { format!("{} a second, for each node", digits(rate)) } else { "any".to_owned() }
+        if rate.is_finite() { format!("{} a second, for each node", format_number(rate)) } else { "any".to_owned() }
     };
     let lines = [
-        ("Load", Some(digits(plan.load))),
+        ("Load", Some(format_number(plan.load))),
         ("Buffer", Some(plan.buffer.to_string())),
-        ("Loss", Some(digits(plan.loss))),
-        ("Events held, mean", Some(digits(plan.mean_in_system))),
-        ("Events waiting, mean", Some(digits(plan.mean_waiting))),
-        ("Wait, mean", Some(seconds(plan.mean_wait_seconds))),
-        ("Latency, mean", Some(seconds(plan.mean_latency_seconds))),
-        ("Latency, median", Some(seconds(plan.p50_latency_seconds))),
-        ("Latency, 90%", Some(seconds(plan.p90_latency_seconds))),
-        ("Latency, 99%", Some(seconds(plan.p99_latency_seconds))),
+        ("Loss", Some(format_number(plan.loss))),
+        ("Events held, mean", Some(format_number(plan.mean_in_system))),
+        ("Events waiting, mean", Some(format_number(plan.mean_waiting))),
+        ("Wait, mean", Some(format_seconds(plan.mean_wait_seconds))),
+        ("Latency, mean", Some(format_seconds(plan.mean_latency_seconds))),
+        ("Latency, median", Some(format_seconds(plan.p50_latency_seconds))),
+        ("Latency, 90%", Some(format_seconds(plan.p90_latency_seconds))),
+        ("Latency, 99%", Some(format_seconds(plan.p99_latency_seconds))),
         ("Memory, mean", plan.mean_memory_bytes.map(size)),
         ("Memory, full", plan.full_memory_bytes.map(size)),
         ("Greatest arrival rate", plan.max_arrival.map(rate)),
@@ -184,7 +191,7 @@ pub(crate) fn plan(arguments: &Arguments) -> Result<(), Failure> {
     let text = if arguments.json {
         serde_json::to_string(&plan).expect("memory takes any plan") + "\n"
     } else {
-        as_table(&plan)
+        format_table(&plan)
     };
     io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
 }

@@ -1,4 +1,4 @@
-//! Reads and checks a file of CEPSL.
+//! Loads and checks a file of CEPSL for the subcommands that need no server, and implements `surmise check`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -13,11 +13,11 @@ use surmise_lang::{Diagnostic, nearest};
 
 use crate::failure::{Failure, counted, tell, wants_colour};
 
-/// A checked program, as the change that makes it from nothing.
+/// A checked program, held as the change that adds its statements to an empty catalog.
 pub(crate) struct Program(pub(crate) Change);
 
 impl Program {
-    /// Writes its errors and warnings to standard error.
+    /// Reads and checks the file, and prints its errors and warnings to standard error.
     pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
         let source = File::open(path)
             .and_then(surmise_format::read_text)
@@ -41,6 +41,7 @@ impl Program {
         self.0.added.iter().filter(|statement| statement.source().is_some())
     }
 
+    /// Finds a statement by name, ignoring case. The error suggests a similar name.
     pub(crate) fn find(&self, name: &str) -> Result<&Arc<Statement>, Failure> {
         self.0.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
             let near = nearest(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));
@@ -49,9 +50,10 @@ impl Program {
         })
     }
 
-    /// Keeps the named statements, those that they read, and the sources. Returns the ids of the named ones.
-    /// With no name, it keeps everything.
+    /// Removes all statements but the named ones, their dependencies and the sources, and returns the ids of the named
+    /// ones. With no names, it removes nothing.
     pub(crate) fn narrow(&mut self, names: &[String]) -> Result<BTreeSet<StreamId>, Failure> {
+        // RENAME: retain_needed
         let named = names.iter().map(|name| match self.find(name)? {
             source if source.query().is_none() => {
                 Err(Failure::Refused(anyhow!("`{name}` is a source, which emits no rows")))
@@ -61,6 +63,7 @@ impl Program {
         let named: BTreeSet<_> = named.collect::<Result<_, _>>()?;
         if !named.is_empty() {
             let mut needed = named.clone();
+            // A statement follows its inputs, so one pass from the end finds all dependencies.
             for statement in self.0.added.iter().rev() {
                 if needed.contains(&statement.id) {
                     needed.extend(statement.inputs());
@@ -72,6 +75,7 @@ impl Program {
     }
 }
 
+/// Runs `surmise check`.
 pub(crate) fn check(path: &Path) -> Result<(), Failure> {
     let statements = counted(Program::load(path)?.0.added.len() as u64, "statement");
     writeln!(io::stdout(), "{}: {statements}, no errors", path.display()).map_err(Failure::of_output)

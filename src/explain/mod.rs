@@ -1,4 +1,5 @@
-//! `surmise explain`: what the matchers make of a program, as text or as a Graphviz graph.
+//! `surmise explain`: shows what a program compiles to, as text or as a Graphviz graph. The output has the matchers'
+//! predicate groups, which it calls clusters, their automata, and the constraint graph of each `TIMING`.
 
 mod constraint_graph;
 
@@ -34,11 +35,13 @@ enum Format {
     Dot,
 }
 
-const MOST_NAMED: usize = 8;
+/// A list of statements shows this many names, and then counts the rest.
+const MAX_NAMES_SHOWN: usize = 8;
 
+/// What an engine's matchers hold after the program has been applied, in order of first statement.
 struct Explanation<'a> {
     statements: BTreeMap<StreamId, &'a Statement>,
-    clusters: Vec<ClusterView>,
+    predicate_groups: Vec<ClusterView>,
     automata: Vec<AutomatonView>,
 }
 
@@ -49,10 +52,10 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
     engine.apply(&program.0, &mut Output::default());
     let mut explanation = Explanation {
         statements: program.0.added.iter().map(|statement| (statement.id, &**statement)).collect(),
-        clusters: engine.matchers().flat_map(Matcher::clusters).collect(),
+        predicate_groups: engine.matchers().flat_map(Matcher::clusters).collect(),
         automata: engine.matchers().flat_map(Matcher::automata).collect(),
     };
-    explanation.clusters.sort_by_key(|cluster| cluster.subscriptions[0]);
+    explanation.predicate_groups.sort_by_key(|group| group.subscriptions[0]);
     explanation.automata.sort_by_key(|automaton| automaton.subscriptions[0]);
     let mut out = BufWriter::new(io::stdout().lock());
     match arguments.format {
@@ -64,15 +67,17 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 impl Explanation<'_> {
+    /// Lists the names of the statements that the tags belong to.
     fn names(&self, tags: &[Tag]) -> String {
-        let named: Vec<_> = tags.iter().take(MOST_NAMED).map(|tag| self.statements[&tag.statement].name()).collect();
+        let named: Vec<_> =
+            tags.iter().take(MAX_NAMES_SHOWN).map(|tag| self.statements[&tag.statement].name()).collect();
         match tags.len() - named.len() {
             0 => named.join(", "),
             more => format!("{} and {more} more", named.join(", ")),
         }
     }
 
-    /// What follows the automaton, and how its runs are held.
+    /// A short note on how the automaton holds its runs, or, for a single one-step pattern, on what its events are for.
     fn remark(&self, automaton: &AutomatonView) -> &'static str {
         let tag = automaton.subscriptions[0];
         let Some(template) = self.statements[&tag.statement].query().map(|query| &*query.template) else { return "" };
@@ -97,17 +102,17 @@ impl Explanation<'_> {
             out,
             "{} in {}, on {automata}",
             counted(subscriptions as u64, "subscription"),
-            counted(self.clusters.len() as u64, "cluster")
+            counted(self.predicate_groups.len() as u64, "cluster")
         )?;
-        for (number, cluster) in (1..).zip(&self.clusters) {
-            writeln!(out, "\ncluster {number}, on {}", cluster.stream)?;
+        for (number, group) in (1..).zip(&self.predicate_groups) {
+            writeln!(out, "\ncluster {number}, on {}", group.stream)?;
             writeln!(
                 out,
                 "  access predicate: {}",
-                cluster.access.as_deref().unwrap_or("none, so it sees every event of the stream")
+                group.access.as_deref().unwrap_or("none, so it sees every event of the stream")
             )?;
-            writeln!(out, "  evaluated once:   {}", cluster.guard.as_deref().unwrap_or("nothing"))?;
-            writeln!(out, "  starts:           {}", self.names(&cluster.subscriptions))?;
+            writeln!(out, "  evaluated once:   {}", group.guard.as_deref().unwrap_or("nothing"))?;
+            writeln!(out, "  starts:           {}", self.names(&group.subscriptions))?;
         }
         for (number, automaton) in (1..).zip(&self.automata) {
             writeln!(
@@ -116,22 +121,7 @@ impl Explanation<'_> {
                 self.names(&automaton.subscriptions),
                 self.remark(automaton)
             )?;
-            for edges in automaton.edges.chunk_by(|a, b| a.from == b.from) {
-                writeln!(out, "  state {}: {}", edges[0].from, automaton.states[edges[0].from])?;
-                for edge in edges {
-                    let target = |&to: &usize| {
-                        if to + 1 == automaton.states.len() { "match".to_owned() } else { format!("state {to}") }
-                    };
-                    let targets = edge.to.iter().map(target).collect::<Vec<_>>().join(", ");
-                    writeln!(
-                        out,
-                        "    on {} -> {}",
-                        edge.label,
-                        if targets.is_empty() { "the run ends" } else { &targets }
-                    )?;
-                    edge.access.iter().try_for_each(|access| writeln!(out, "      found by {access}"))?;
-                }
-            }
+            write_states(automaton, out)?;
         }
         self.constraint_graphs().try_for_each(|graph| graph.write_text(out))
     }
@@ -140,6 +130,8 @@ impl Explanation<'_> {
         self.statements.values().filter_map(|statement| ConstraintGraph::of(statement))
     }
 
+    /// Writes each automaton as a subgraph, and each predicate group as a box that points to the automata that it
+    /// starts.
     fn write_dot(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(
             out,
@@ -158,10 +150,11 @@ impl Explanation<'_> {
                 writeln!(out, "    a{number}_{state} [label={}, peripheries={rings}];", quoted(name))?;
             }
             for edge in &automaton.edges {
-                let (from, label) = (edge.from, quoted(&edge.label));
-                edge.to
-                    .iter()
-                    .try_for_each(|to| writeln!(out, "    a{number}_{from} -> a{number}_{to} [label={label}];"))?;
+                let from = edge.from;
+                let label = quoted(&edge.label);
+                for to in &edge.to {
+                    writeln!(out, "    a{number}_{from} -> a{number}_{to} [label={label}];")?;
+                }
                 if edge.to.is_empty() {
                     writeln!(out, "    a{number}_end [label=\"the run ends\", shape=plaintext];")?;
                     writeln!(out, "    a{number}_{from} -> a{number}_end [label={label}, style=dashed];")?;
@@ -169,20 +162,40 @@ impl Explanation<'_> {
             }
             writeln!(out, "  }}")?;
         }
-        for (number, cluster) in self.clusters.iter().enumerate() {
-            let label = format!("{}\n{}", cluster.stream, cluster.access.as_deref().unwrap_or("every event"));
+        for (number, group) in self.predicate_groups.iter().enumerate() {
+            let label = format!("{}\n{}", group.stream, group.access.as_deref().unwrap_or("every event"));
             writeln!(out, "  c{number} [label={}, shape=box];", quoted(&label))?;
-            let mut started: Vec<_> = cluster.subscriptions.iter().map(|tag| automaton_of[tag]).collect();
+            let mut started: Vec<_> = group.subscriptions.iter().map(|tag| automaton_of[tag]).collect();
             started.sort_unstable();
             started.dedup();
-            started.iter().try_for_each(|automaton| writeln!(out, "  c{number} -> a{automaton}_0;"))?;
+            for automaton in started {
+                writeln!(out, "  c{number} -> a{automaton}_0;")?;
+            }
         }
         self.constraint_graphs().enumerate().try_for_each(|(number, graph)| graph.write_dot(number, out))?;
         writeln!(out, "}}")
     }
 }
 
-/// Graphviz reads backslash escapes and HTML entities even between quotes.
+/// Writes each state of an automaton with the edges that leave it. The last state is the match.
+fn write_states(automaton: &AutomatonView, out: &mut impl Write) -> io::Result<()> {
+    let target =
+        |&to: &usize| if to + 1 == automaton.states.len() { "match".to_owned() } else { format!("state {to}") };
+    for edges in automaton.edges.chunk_by(|a, b| a.from == b.from) {
+        writeln!(out, "  state {}: {}", edges[0].from, automaton.states[edges[0].from])?;
+        for edge in edges {
+            let targets = edge.to.iter().map(target).collect::<Vec<_>>().join(", ");
+            let targets = if targets.is_empty() { "the run ends" } else { &targets };
+            writeln!(out, "    on {} -> {targets}", edge.label)?;
+            if let Some(access) = &edge.access {
+                writeln!(out, "      found by {access}")?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Quotes a Graphviz label. Graphviz reads backslash escapes and HTML entities even between quotes.
 pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace('\n', "\\n"))
 }

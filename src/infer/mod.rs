@@ -1,4 +1,5 @@
-//! `surmise infer`: prints a `CREATE STREAM` that reads a file or a topic as it stands.
+//! `surmise infer`: prints a `CREATE STREAM` that reads a file or a Kafka topic as it is. The records are summarized in
+//! a sketch, which becomes a draft of the statement. The draft is checked like any statement before it is printed.
 
 mod draft;
 mod time;
@@ -27,38 +28,58 @@ pub(crate) struct Arguments {
     topic: topic::Arguments,
 }
 
+/// What has been learned from the file or topic.
+struct Input {
+    /// How messages refer to the input.
+    label: String,
+    /// The text from which the stream's default name is made.
+    name: String,
+    sketch: Sketch,
+    /// The `WITH` options that a stream needs to reach this input.
+    options: Vec<String>,
+}
+
+fn read_input(arguments: &Arguments) -> Result<Input, Failure> {
+    if let Some(path) = &arguments.file {
+        let sketch = sketch_file(path).map_err(Failure::Refused)?;
+        return Ok(Input { label: label_of(path), name: stem(path), sketch, options: Vec::new() });
+    }
+    let topic = arguments.topic.topic.clone().unwrap_or_default();
+    let (sketch, options) = topic::read(&topic, &arguments.topic)?;
+    Ok(Input { label: format!("the topic {topic}"), name: topic, sketch, options })
+}
+
 pub(crate) fn infer(arguments: &Arguments) -> Result<(), Failure> {
-    let (source, stem, (sketch, options)) = match (&arguments.file, &arguments.topic.topic) {
-        (Some(path), _) => (label_of(path), stem(path), (read(path).map_err(Failure::Refused)?, Vec::new())),
-        (None, topic) => {
-            let topic = topic.clone().unwrap_or_default();
-            (format!("the topic {topic}"), topic.clone(), topic::read(&topic, &arguments.topic)?)
-        }
-    };
-    let mut draft = Draft::of(&sketch, arguments.name.clone().unwrap_or_else(|| draft::word_of(&stem, "events")));
+    let Input { label, name, sketch, options } = read_input(arguments)?;
+    let mut draft =
+        Draft::from_sketch(&sketch, arguments.name.clone().unwrap_or_else(|| draft::to_identifier(&name, "events")));
     if draft.columns.is_empty() {
         let found =
             format!("{} that can be read, and {} that cannot", counted(sketch.records, "record"), sketch.unreadable);
-        return Err(Failure::Refused(anyhow!("found no fields in {source}, which has {found}")));
+        return Err(Failure::Refused(anyhow!("found no fields in {label}, which has {found}")));
     }
     time::choose(&mut draft, &sketch);
     draft.options.extend(options);
     let text = format!("-- From {}.\n{draft}", counted(sketch.records, "record"));
     if let Err(refusal) = surmise_engine::Catalog::default().propose(&text) {
-        return Err(Failure::Refused(anyhow!("no stream can be made of {source}: {}", refusal.errors[0].message)));
+        return Err(Failure::Refused(anyhow!("no stream can be made of {label}: {}", refusal.errors[0].message)));
     }
-    draft.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    for warning in &draft.warnings {
+        tell(format_args!("warning: {warning}"));
+    }
     io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
 }
 
-fn read(path: &Path) -> anyhow::Result<Sketch> {
-    let sketch = match is_standard_input(path) {
-        true => Sketch::of_file(io::stdin(), None),
-        false => File::open(path).and_then(|file| Sketch::of_file(file, format_of(path))),
+fn sketch_file(path: &Path) -> anyhow::Result<Sketch> {
+    let sketch = if is_standard_input(path) {
+        Sketch::of_file(io::stdin(), None)
+    } else {
+        File::open(path).and_then(|file| Sketch::of_file(file, format_of(path)))
     };
     sketch.with_context(|| format!("cannot read {}", label_of(path)))
 }
 
+/// The file's name up to its first dot, so that `trades.csv.gz` gives `trades`.
 fn stem(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.split('.').next().unwrap_or_default().to_owned()

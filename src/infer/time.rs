@@ -1,4 +1,4 @@
-//! Chooses a draft's time column, or computes one from the columns that hold its parts.
+//! Chooses the time column of an inferred stream, or computes one from the columns that hold the parts of a time.
 
 use surmise_event::Type;
 use surmise_format::{Clue, Sketch, SketchedField};
@@ -6,24 +6,29 @@ use surmise_lang::spelt_name;
 
 use super::draft::{Column, Draft, quoted};
 
-/// A leap year, so that every day of a log with no year is in it.
-const SOME_YEAR: &str = "2000";
-const TIMELY_WORDS: [&str; 12] =
+/// The year given to records that have none. It is a leap year, so that every date exists in it.
+const PLACEHOLDER_YEAR: &str = "2000";
+/// Words of a column's name that suggest a time.
+const TIME_WORDS: [&str; 12] =
     ["t", "ts", "dt", "at", "time", "date", "day", "epoch", "created", "seconds", "secs", "elapsed"];
 
+/// A column's index in the draft, the column, and the field that it reads.
 type Candidate<'d, 'a> = (usize, &'d Column<'a>, &'a SketchedField);
 
+/// Where the stream's time comes from.
 enum Choice {
-    /// A column as it is, or as a TIMESTAMP with this FORMAT.
-    Own(usize, Option<&'static str>),
+    /// The column with this index, read as a `TIMESTAMP`, with this `FORMAT` if it needs one.
+    Existing(usize, Option<&'static str>),
+    /// A new column with this formula.
     Computed(String),
 }
 
-fn is_timely(name: &str) -> bool {
-    name.split('_').any(|word| TIMELY_WORDS.contains(&word))
+fn suggests_time(name: &str) -> bool {
+    name.split('_').any(|word| TIME_WORDS.contains(&word))
         || ["time", "stamp", "date"].iter().any(|end| name.ends_with(end))
 }
 
+/// Sets the draft's `time` option, or adds a warning if nothing looks like a time.
 pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Sketch) {
     let mut notes = Vec::new();
     let choice = Chooser { draft, sketch }.best(&mut notes);
@@ -34,14 +39,16 @@ pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Sketch) {
                 as in: ts TIMESTAMP AS sample_number * 5 FORMAT 'epoch_s'";
             return draft.warnings.push(hint.to_owned());
         }
-        Some(Choice::Own(place, format)) => {
-            let column = &mut draft.columns[place];
+        Some(Choice::Existing(index, format)) => {
+            let column = &mut draft.columns[index];
             column.kind = Type::Timestamp;
-            column.clauses.extend(format.map(|format| format!("FORMAT {}", quoted(format))));
+            if let Some(format) = format {
+                column.clauses.push(format!("FORMAT {}", quoted(format)));
+            }
             column.name.clone()
         }
         Some(Choice::Computed(formula)) => {
-            let name = draft.unused("ts");
+            let name = draft.reserve_name("ts");
             let clauses = vec![format!("AS {formula}")];
             draft.columns.push(Column { name: name.clone(), kind: Type::Timestamp, clauses, field: None });
             name
@@ -50,41 +57,52 @@ pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Sketch) {
     draft.options.insert(0, format!("time = {}", spelt_name(&name)));
 }
 
+/// Searches a draft's columns for a time. Each method that returns a [`Choice`] tries one way of finding one.
 struct Chooser<'d, 'a> {
     draft: &'d Draft<'a>,
     sketch: &'d Sketch,
 }
 
 impl<'d, 'a> Chooser<'d, 'a> {
-    /// Of those that pass: one that every record has, then one with a telling name, then the first.
+    /// Returns the best column that passes the test. It prefers a column that every record has, then one whose name
+    /// suggests a time, and then the first.
     fn find(&self, test: impl Fn(&Column<'a>, &SketchedField) -> bool) -> Option<Candidate<'d, 'a>> {
         let all =
-            self.draft.columns.iter().enumerate().filter_map(|(place, column)| Some((place, column, column.field?)));
+            self.draft.columns.iter().enumerate().filter_map(|(index, column)| Some((index, column, column.field?)));
         let passing = all.filter(|(_, column, field)| test(column, field));
-        passing.min_by_key(|(_, column, field)| (!field.is_complete, !is_timely(&column.name)))
+        passing.min_by_key(|(_, column, field)| (!field.is_complete, !suggests_time(&column.name)))
     }
 
-    fn with(&self, clue: Clue) -> Option<String> {
+    /// The name, as CEPSL, of the best column whose values look like this part of a time.
+    fn name_by_pattern(&self, clue: Clue) -> Option<String> {
         self.find(|_, field| field.clue == clue).map(|(_, column, _)| spelt_name(&column.name))
     }
 
+    /// The name, as CEPSL, of the column that is called exactly `word`.
     fn named(&self, word: &str) -> Option<String> {
         self.find(|column, _| column.name == word).map(|(_, column, _)| spelt_name(&column.name))
     }
 
+    /// Tries each way in turn, the most reliable first. A guess that the user should check is added to `notes`.
     fn best(&self, notes: &mut Vec<String>) -> Option<Choice> {
-        let whole = self.find(|column, field| column.kind == Type::Timestamp && field.clue != Clue::Date);
-        let whole = whole.map(|(place, _, field)| (Choice::Own(place, None), field.is_complete));
-        if let Some((choice, true)) = whole {
-            return Some(choice);
+        let timestamp = self.find(|column, field| column.kind == Type::Timestamp && field.clue != Clue::Date);
+        if let Some((index, _, field)) = timestamp
+            && field.is_complete
+        {
+            return Some(Choice::Existing(index, None));
         }
-        let date = || self.find(|_, field| field.clue == Clue::Date).map(|(place, ..)| Choice::Own(place, None));
-        let found = self.date_and_clock().or_else(|| self.counted()).or_else(date).or(whole.map(|(choice, _)| choice));
-        found.or_else(|| self.yearless(notes)).or_else(|| self.elapsed(notes))
+        let unchanged = |(index, ..): Candidate<'_, '_>| Choice::Existing(index, None);
+        self.date_and_time_of_day()
+            .or_else(|| self.numeric())
+            .or_else(|| self.find(|_, field| field.clue == Clue::Date).map(unchanged))
+            .or_else(|| timestamp.map(unchanged))
+            .or_else(|| self.yearless(notes))
+            .or_else(|| self.elapsed(notes))
     }
 
-    fn date_and_clock(&self) -> Option<Choice> {
-        let clock = self.with(Clue::Clock)?;
+    /// Joins a column of dates with a column of times of day.
+    fn date_and_time_of_day(&self) -> Option<Choice> {
+        let clock = self.name_by_pattern(Clue::Clock)?;
         let (_, date, field) = self.find(|_, field| matches!(field.clue, Clue::Date | Clue::Compact("%Y%m%d")))?;
         let name = spelt_name(&date.name);
         Some(Choice::Computed(match field.clue {
@@ -93,34 +111,38 @@ impl<'d, 'a> Chooser<'d, 'a> {
         }))
     }
 
-    fn counted(&self) -> Option<Choice> {
-        let (place, _, field) = self.find(|column, field| match field.clue {
-            Clue::Compact(format) => format.contains("%H") || is_timely(&column.name) || field.is_ordered,
-            Clue::Epoch(_) => is_timely(&column.name) || field.is_ordered,
+    /// Finds numbers that are a time since the epoch, or a date written as digits, such as 20240131.
+    fn numeric(&self) -> Option<Choice> {
+        let (index, _, field) = self.find(|column, field| match field.clue {
+            Clue::Compact(format) => format.contains("%H") || suggests_time(&column.name) || field.is_ordered,
+            Clue::Epoch(_) => suggests_time(&column.name) || field.is_ordered,
             _ => false,
         })?;
         let (Clue::Compact(format) | Clue::Epoch(format)) = field.clue else { return None };
-        Some(Choice::Own(place, Some(format)))
+        Some(Choice::Existing(index, Some(format)))
     }
 
+    /// Finds a month, day and time of day, as in syslog, and adds the year.
     fn yearless(&self, notes: &mut Vec<String>) -> Option<Choice> {
         let parts = || {
-            let month = self.with(Clue::Month)?;
-            Some(format!("{month}, ' ', {}, ' ', {}", self.named("day")?, self.with(Clue::Clock)?))
+            let month = self.name_by_pattern(Clue::Month)?;
+            Some(format!("{month}, ' ', {}, ' ', {}", self.named("day")?, self.name_by_pattern(Clue::Clock)?))
         };
-        let parts = self.with(Clue::Yearless).or_else(parts)?;
+        let parts = self.name_by_pattern(Clue::Yearless).or_else(parts)?;
         let year = self.named("year").unwrap_or_else(|| {
-            notes.push(format!("the records have no year, so {SOME_YEAR} stands in; put the right one in its place"));
-            quoted(SOME_YEAR)
+            notes.push(format!(
+                "the records have no year, so {PLACEHOLDER_YEAR} stands in; put the right one in its place"
+            ));
+            quoted(PLACEHOLDER_YEAR)
         });
         Some(Choice::Computed(format!("CONCAT({parts}, ' ', {year})")))
     }
 
-    /// Numbers that are too small to be counted from 1970.
+    /// Finds ordered numbers that are too small to count from 1970, and reads them as the time since the start.
     fn elapsed(&self, notes: &mut Vec<String>) -> Option<Choice> {
-        let (place, column, _) = self.find(|column, field| {
+        let (index, column, _) = self.find(|column, field| {
             let is_first = self.sketch.lacks_header && column.name == "c1" && column.kind == Type::Float;
-            let is_named = is_timely(&column.name) && !column.name.contains("day") && !column.name.contains("date");
+            let is_named = suggests_time(&column.name) && !column.name.contains("day") && !column.name.contains("date");
             field.is_ordered && field.is_complete && (is_first || is_named)
         })?;
         let is_in_millis = column.name.split('_').any(|word| matches!(word, "ms" | "millis"));
@@ -129,6 +151,6 @@ impl<'d, 'a> Chooser<'d, 'a> {
             "{} is taken as {unit} from the start; change its FORMAT if it counts something else",
             column.name
         ));
-        Some(Choice::Own(place, Some(format)))
+        Some(Choice::Existing(index, Some(format)))
     }
 }

@@ -1,4 +1,5 @@
-//! Sketches the latest records of a Kafka topic.
+//! The Kafka input of `surmise infer`: samples a topic's latest records, decodes them to JSON, and sketches their
+//! fields.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use surmise_payload::{Message, MessageDecoder, SchemaFile, Schemas};
 
 use super::draft::quoted;
 use crate::failure::Failure;
-use crate::serve::{kafka_options, registry};
+use crate::serve::{kafka_options, parse_registry};
 
-const RECORDS: usize = 1_000;
-const SCHEMA_PATIENCE: Duration = Duration::from_secs(15);
+/// About how many records are sampled.
+const SAMPLE_SIZE: usize = 1_000;
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -41,34 +43,41 @@ pub(super) struct Arguments {
     message: Option<String>,
 }
 
-/// With the options that the stream needs to read it.
+/// Returns the sketch, and the `WITH` options that a stream needs to read the topic.
 pub(super) fn read(topic: &str, arguments: &Arguments) -> Result<(Sketch, Vec<String>), Failure> {
-    let registry = registry(arguments.schema_registry.as_deref()).map_err(Failure::Refused)?;
+    let registry = parse_registry(arguments.schema_registry.as_deref()).map_err(Failure::Refused)?;
     let kafka_options = kafka_options::gather(None, &arguments.kafka_option).map_err(Failure::Refused)?;
     if !surmise_lang::plan::is_topic_name(topic) {
         return Err(Failure::Refused(anyhow!(surmise_lang::plan::TOPIC_NAME_RULE)));
     }
     let brokers = arguments.kafka.as_deref().unwrap_or_default();
-    let fetched = surmise_log::latest_records(brokers, &kafka_options, topic, RECORDS);
+    let fetched = surmise_log::latest_records(brokers, &kafka_options, topic, SAMPLE_SIZE);
     let fetched = fetched.with_context(|| format!("cannot read {topic} at {brokers}")).map_err(Failure::Incomplete)?;
     let messages = Vec::from_iter(Logged::all(&fetched));
 
-    let name = arguments.schema.as_ref().and_then(|path| path.file_name()?.to_str());
-    let file = name.map(|path| SchemaFile { path, message: arguments.message.as_deref() });
+    let schema_name = arguments.schema.as_ref().and_then(|path| path.file_name()?.to_str());
+    let file = schema_name.map(|path| SchemaFile { path, message: arguments.message.as_deref() });
     let directory =
         arguments.schema.as_ref().and_then(|path| Some(std::path::absolute(path).ok()?.parent()?.to_owned()));
     let cloud_events = messages.iter().any(|message| message.header(b"ce_specversion").is_some());
     let schema = Schema { dialect: Some(Arc::new(Dialect { cloud_events, ..Dialect::USUAL })), ..Schema::default() };
     let mut decoder = MessageDecoder::new(&Arc::new(schema), file, &Schemas::new(registry, directory));
-    decoder.prepare_within(&messages, SCHEMA_PATIENCE).map_err(|wait| {
+    decoder.prepare_within(&messages, SCHEMA_TIMEOUT).map_err(|wait| {
         Failure::Incomplete(anyhow!(wait.trouble.unwrap_or_else(|| "the schema registry is too slow".to_owned())))
     })?;
-    let all = Vec::from_iter(messages.iter().map(|&message| decoder.json(message).map(<[u8]>::to_vec)));
-    let sketch = Sketch::of_objects(all.iter().map(|json| json.as_deref().unwrap_or_default()));
-    if let Some(Err(cause)) = all.first().filter(|_| sketch.records == 0) {
+    let decoded = Vec::from_iter(messages.iter().map(|&message| decoder.json(message).map(<[u8]>::to_vec)));
+    let sketch = Sketch::of_objects(decoded.iter().map(|json| json.as_deref().unwrap_or_default()));
+    if let Some(Err(cause)) = decoded.first().filter(|_| sketch.records == 0) {
         return Err(Failure::Refused(anyhow!("{cause}")));
     }
-    let texts = [("topic", Some(topic)), ("schema", name), ("message", arguments.message.as_deref())];
-    let texts = texts.into_iter().filter_map(|(option, text)| Some(format!("{option} = {}", quoted(text?))));
-    Ok((sketch, texts.chain(cloud_events.then(|| "envelope = CLOUDEVENTS".to_owned())).collect()))
+    let mut options = Vec::new();
+    for (option, text) in [("topic", Some(topic)), ("schema", schema_name), ("message", arguments.message.as_deref())] {
+        if let Some(text) = text {
+            options.push(format!("{option} = {}", quoted(text)));
+        }
+    }
+    if cloud_events {
+        options.push("envelope = CLOUDEVENTS".to_owned());
+    }
+    Ok((sketch, options))
 }

@@ -1,18 +1,21 @@
-//! librdkafka's settings, from the config file, the variables and the flags, of which a later one wins.
-//! No message here holds a value, since it may be a secret.
+//! Collects the options for librdkafka from the config file, the environment and the flags. No message here shows an
+//! option's value, since it may be a secret.
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use toml::Value;
 
+/// The config file's table of options.
 pub(super) const TABLE: &str = "kafka_options";
 pub(super) const VARIABLE_PREFIX: &str = "SURMISE_KAFKA_OPTION_";
-/// The only settings whose names have an underscore.
+/// In a variable's name an underscore stands for a dot, except in these, the only options whose names have one.
 const WITH_UNDERSCORES: [&str; 2] = ["log_level", "enabled_events"];
 
 type Options = Vec<(String, String)>;
 
+/// Returns the options of the file, then of the variables, then of the flags. If a key is repeated, its last value
+/// wins.
 pub(crate) fn gather(config_file: Option<&Path>, flags: &[String]) -> anyhow::Result<Options> {
     let mut options = Options::new();
     if let Some(table) = config_file.map(super::config_file::parse).transpose()?.and_then(|mut file| file.remove(TABLE))
@@ -33,7 +36,8 @@ pub(crate) fn gather(config_file: Option<&Path>, flags: &[String]) -> anyhow::Re
     Ok(options)
 }
 
-/// TOML reads a key with dots and no quotes as tables within tables.
+/// Adds a TOML value to `options`. TOML reads an unquoted key with dots as nested tables, so their keys are joined
+/// again.
 fn flatten(key: String, value: Value, options: &mut Options) -> anyhow::Result<()> {
     match value {
         Value::Table(table) => {

@@ -1,4 +1,4 @@
-//! `surmise serve`: a node on Kafka or on the embedded log, behind the HTTP API.
+//! `surmise serve`: runs a node on Kafka or on the embedded log, behind the HTTP API, until a stop signal.
 
 mod access;
 mod config_file;
@@ -23,49 +23,56 @@ use crate::failure::{Failure, wants_colour};
 use crate::signals::stop_signal;
 pub(crate) use config_file::with_config_file;
 use settings::LogFormat;
-pub(crate) use settings::{Arguments, duration, registry};
+pub(crate) use settings::{Arguments, parse_duration, parse_registry};
 
-const USUAL_DATA_DIR: &str = "surmise-data";
-/// Kubernetes kills a pod 30 seconds after it has asked it to stop.
-const STOPPING_PATIENCE: Duration = Duration::from_secs(25);
+const DEFAULT_DATA_DIR: &str = "surmise-data";
+/// The limit on a graceful shutdown. By default, Kubernetes kills a pod 30 seconds after asking it to stop.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
     start_logging(arguments).map_err(Failure::Refused)?;
-    allow_many_files();
+    raise_open_file_limit();
     let kafka = arguments.kafka_settings().map_err(Failure::Refused)?;
     let api = arguments.api_settings().map_err(Failure::Refused)?;
     let node = arguments.node_settings(&api.access).map_err(Failure::Refused)?;
-    let scratch = (arguments.demo && arguments.data_dir.is_none())
-        .then(|| tempfile::tempdir().context("cannot make a directory for the demo"));
-    let scratch = scratch.transpose().map_err(Failure::Incomplete)?;
+    let demo_dir = if arguments.demo && arguments.data_dir.is_none() {
+        Some(tempfile::tempdir().context("cannot make a directory for the demo").map_err(Failure::Incomplete)?)
+    } else {
+        None
+    };
     let directory = arguments
         .data_dir
         .as_deref()
-        .or(scratch.as_ref().map(|scratch| scratch.path()))
-        .unwrap_or(Path::new(USUAL_DATA_DIR));
-    System::new().block_on(run(arguments, (node, api), kafka, directory)).map_err(|error| match error.downcast_ref() {
+        .or(demo_dir.as_ref().map(tempfile::TempDir::path))
+        .unwrap_or(Path::new(DEFAULT_DATA_DIR));
+    System::new().block_on(run(arguments, node, api, kafka, directory)).map_err(|error| match error.downcast_ref() {
         Some(NodeError::Log(LogError::OtherShape(_) | LogError::Settings(_))) => Failure::Refused(error),
         _ => Failure::Incomplete(error),
     })
 }
 
+/// Opens the port, starts the node, and stops both on a signal. The API answers while the node is starting, so that it
+/// can say why the node is not ready. `directory` is that of the embedded log.
 async fn run(
     arguments: &Arguments,
-    (settings, api): (Settings, surmise_api::Settings),
+    settings: Settings,
+    api: surmise_api::Settings,
     kafka: Option<KafkaSettings>,
     directory: &Path,
 ) -> anyhow::Result<()> {
     let mut stop_signal = std::pin::pin!(stop_signal()?);
+    // Gives the API the node once it has started, and until then the reason why it has not.
     let startup = watch::Sender::new(Err("the node is starting".to_owned()));
     let progress = startup.clone();
     let data_dir = kafka.as_ref().map_or(directory, |kafka| &kafka.cache_dir).to_owned();
-    let (place, start): (_, Box<dyn FnOnce() -> _ + Send>) = match kafka {
+    let (location, start_node): (_, Box<dyn FnOnce() -> _ + Send>) = match kafka {
         Some(kafka) => {
             (format!("Kafka at {}", kafka.brokers), Box::new(move || start_on_kafka(&kafka, &settings, &progress)))
         }
         None => {
-            // A second node on the same settings should hear of the directory, which matters more than the port.
-            let log = EmbeddedLog::open(directory, arguments.wish()).map_err(NodeError::from)?;
+            // The directory is opened before the port, so that a second node with the same settings reports the
+            // directory's lock, which matters more than the port.
+            let log = EmbeddedLog::open(directory, arguments.requested_grid()).map_err(NodeError::from)?;
             (directory.display().to_string(), Box::new(|| Node::start(Arc::new(log), settings)))
         }
     };
@@ -73,11 +80,12 @@ async fn run(
         TcpListener::bind(&arguments.listen).with_context(|| format!("cannot listen on {}", arguments.listen))?;
     let address = format!("{}://{}", if api.tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
     let server = surmise_api::serve(startup.subscribe(), listener, api)?;
-    let (handle, mut server) = (server.handle(), actix::spawn(server));
+    let handle = server.handle();
+    let mut server = actix::spawn(server);
     tracing::info!(data_dir = %data_dir.display(), "listening on {address}");
     let node = tokio::select! {
         () = &mut stop_signal => return Ok(()),
-        node = on_own_thread(start) => Arc::new(node?.with_context(|| format!("cannot start on {place}"))?),
+        node = on_own_thread(start_node) => Arc::new(node?.with_context(|| format!("cannot start on {location}"))?),
     };
     _ = startup.send_replace(Ok(node.clone()));
     let outcome = tokio::select! {
@@ -91,13 +99,13 @@ async fn run(
         handle.stop(true).await;
         on_own_thread(move || node.stop()).await
     };
-    if tokio::time::timeout(STOPPING_PATIENCE, stop).await.is_err() {
+    if tokio::time::timeout(SHUTDOWN_TIMEOUT, stop).await.is_err() {
         tracing::warn!("stopped without a handover, which loses nothing");
     }
     outcome
 }
 
-/// Waits for Kafka for as long as it takes.
+/// Starts a node, and retries without limit while Kafka is unavailable. Each such error is sent to `progress`.
 fn start_on_kafka(
     kafka: &KafkaSettings,
     settings: &Settings,
@@ -119,9 +127,10 @@ fn start_on_kafka(
     }
 }
 
-/// Unlike the runtime's own threads for blocking work, this one does not keep the process from ending.
+/// Runs blocking work on a new thread. Unlike Tokio's blocking pool, that thread does not delay the process's exit.
 async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
-    let (system, (done, outcome)) = (System::current(), oneshot::channel());
+    let system = System::current();
+    let (done, outcome) = oneshot::channel();
     std::thread::Builder::new().spawn(move || {
         System::set_current(system);
         _ = done.send(work());
@@ -129,15 +138,16 @@ async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
     outcome.await.context("a thread panicked")
 }
 
-/// Kafka clients and readers each take some, and the usual soft limit is far under the hard one.
-fn allow_many_files() {
+/// Raises the soft limit of open files, which is usually far below the hard one. Every Kafka client and every
+/// connection to the API needs some.
+fn raise_open_file_limit() {
     if let Err(error) = rlimit::increase_nofile_limit(1 << 20) {
         tracing::warn!(%error, "cannot raise the limit of open files");
     }
 }
 
 fn start_logging(arguments: &Arguments) -> anyhow::Result<()> {
-    // A bare word would be taken for a module's name, and silence everything.
+    // A word that is not a level would be read as a module's name, and would turn all other logging off.
     for bare in arguments.log.split(',').filter(|directive| !directive.contains('=')) {
         bare.parse::<tracing::level_filters::LevelFilter>().with_context(|| format!("the setting log has `{bare}`"))?;
     }

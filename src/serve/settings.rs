@@ -1,5 +1,5 @@
-//! A node's settings. Each is declared once, and is a flag, a `SURMISE_*` variable and a key of the config file,
-//! which win in that order.
+//! The settings of `surmise serve`. Each is declared once, as a field that is at the same time a flag, a `SURMISE_*`
+//! variable and a key of the config file. A flag overrides a variable, which overrides the file.
 
 use std::fs::File;
 use std::io::Read;
@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     pub(super) demo: bool,
     /// The address of the HTTP API
-    #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = address)]
+    #[arg(long, env = "SURMISE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = parse_address)]
     pub(super) listen: String,
     /// The file of tokens, as `surmise token` writes it. With none, whoever reaches the API is an admin
     #[arg(long, env = "SURMISE_TOKENS_FILE", value_name = "FILE")]
@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     #[arg(long, env = "SURMISE_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
     /// What the topic of an INTO TOPIC must begin with [default: any topic for an admin, and none for a subscriber]
-    #[arg(long, env = "SURMISE_TOPIC_PREFIXES", value_name = "PREFIX,...", value_parser = |text: &str| list(text, topic_prefix))]
+    #[arg(long, env = "SURMISE_TOPIC_PREFIXES", value_name = "PREFIX,...", value_parser = |text: &str| parse_list(text, parse_topic_prefix))]
     topic_prefixes: Option<List<String>>,
     /// The URL of a Confluent-style schema registry. A user and password in it are sent by basic authentication
     #[arg(
@@ -59,32 +59,32 @@ pub(crate) struct Arguments {
     #[arg(long, env = "SURMISE_SCHEMA_DIR", value_name = "DIR")]
     schema_dir: Option<PathBuf>,
     /// Where INTO WEBHOOK may point, such as hooks.example.com,*.example.com:8443 [default: nowhere]
-    #[arg(long, env = "SURMISE_WEBHOOK_HOSTS", value_name = "HOST,...", value_parser = |text: &str| list(text, str::parse::<HostRule>))]
+    #[arg(long, env = "SURMISE_WEBHOOK_HOSTS", value_name = "HOST,...", value_parser = |text: &str| parse_list(text, str::parse::<HostRule>))]
     webhook_hosts: Option<List<HostRule>>,
-    /// A file of at least 32 random bytes, from which the secrets of webhooks follow. It is the same on all nodes
+    /// A file of at least 32 random bytes, from which webhooks' secrets are derived. It is the same on all nodes
     #[arg(long, env = "SURMISE_WEBHOOK_KEY_FILE", value_name = "FILE")]
     webhook_key_file: Option<PathBuf>,
-    /// For how long a webhook is tried with a row, before that is a dead letter
-    #[arg(long, env = "SURMISE_WEBHOOK_PATIENCE", value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    /// How long a webhook is retried with a row before the row becomes a dead letter
+    #[arg(long, env = "SURMISE_WEBHOOK_PATIENCE", value_name = "DURATION", default_value = "15m", value_parser = parse_duration)]
     webhook_patience: Duration,
     /// Refuse a statement that would take a cell's predicted mean latency past this
-    #[arg(long, env = "SURMISE_LATENCY_OBJECTIVE", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "SURMISE_LATENCY_OBJECTIVE", value_name = "DURATION", value_parser = parse_duration)]
     latency_objective: Option<Duration>,
     /// Refuse a statement that would take a node's memory past this
-    #[arg(long, env = "SURMISE_MEMORY_OBJECTIVE", value_name = "SIZE", value_parser = size::<{ 1 << 20 }, { u64::MAX }>)]
+    #[arg(long, env = "SURMISE_MEMORY_OBJECTIVE", value_name = "SIZE", value_parser = parse_size::<{ 1 << 20 }, { u64::MAX }>)]
     memory_objective: Option<ByteSize>,
     /// Where everything is stored; with Kafka, only a cache [default: surmise-data; with Kafka or the demo, a temporary one]
     #[arg(long, env = "SURMISE_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
-    /// Be a node of a cluster on these Kafka brokers, as HOST:PORT,HOST:PORT
-    #[arg(long, env = "SURMISE_KAFKA", value_name = "BROKERS", value_parser = brokers)]
+    /// Run as a node of a cluster on these Kafka brokers, as HOST:PORT,HOST:PORT
+    #[arg(long, env = "SURMISE_KAFKA", value_name = "BROKERS", value_parser = parse_brokers)]
     kafka: Option<String>,
     /// A setting of librdkafka, such as security.protocol=SASL_SSL. For a secret, use a variable such as
     /// SURMISE_KAFKA_OPTION_SASL_PASSWORD, or the table kafka_options of the config file
     #[arg(long, value_name = "KEY=VALUE")]
     kafka_option: Vec<String>,
     /// The cluster's name, which its topics begin with
-    #[arg(long, env = "SURMISE_CLUSTER", value_name = "NAME", default_value = "surmise", value_parser = cluster_name)]
+    #[arg(long, env = "SURMISE_CLUSTER", value_name = "NAME", default_value = "surmise", value_parser = parse_cluster_name)]
     cluster: String,
     /// The replicas of each topic that Surmise makes [default: 3, or the number of brokers if that is less]
     #[arg(long, env = "SURMISE_REPLICATION", value_name = "N", value_parser = value_parser!(u16).range(1..=32))]
@@ -92,23 +92,25 @@ pub(crate) struct Arguments {
     /// How GET /v1/cluster shows this node [default: the host's name]
     #[arg(long, env = "SURMISE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
-    /// Hash ranges of keys. Fixed when the data directory or the cluster is made [default: 1; with Kafka, 4]
+    /// The number of shards, which are hash ranges of keys. Fixed when the data directory or the cluster is made
+    /// [default: 1; with Kafka, 4]
     #[arg(long, env = "SURMISE_ROWS", value_name = "N", value_parser = value_parser!(u32).range(1..=32))]
     rows: Option<u32>,
-    /// Sets of subscriptions. Fixed when the data directory or the cluster is made [default: 1]
+    /// The number of statement groups. Fixed when the data directory or the cluster is made [default: 1]
     #[arg(long, env = "SURMISE_COLUMNS", value_name = "N", value_parser = value_parser!(u32).range(1..=16))]
     columns: Option<u32>,
     /// How long events, rows and dead letters are kept
-    #[arg(long, env = "SURMISE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = duration)]
+    #[arg(long, env = "SURMISE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
     retention: Duration,
-    /// Past this size, the oldest of them go whatever their age; with Kafka, for each partition
-    #[arg(long, env = "SURMISE_RETENTION_BYTES", value_name = "SIZE", default_value = "1GiB", value_parser = size::<{ 1 << 20 }, { u64::MAX }>)]
+    /// Past this size, the oldest events, rows and dead letters are removed whatever their age; with Kafka, for each
+    /// partition
+    #[arg(long, env = "SURMISE_RETENTION_BYTES", value_name = "SIZE", default_value = "1GiB", value_parser = parse_size::<{ 1 << 20 }, { u64::MAX }>)]
     retention_bytes: ByteSize,
     /// The longest time between a busy cell's snapshots
-    #[arg(long, env = "SURMISE_SNAPSHOT_INTERVAL", value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    #[arg(long, env = "SURMISE_SNAPSHOT_INTERVAL", value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     snapshot_interval: Duration,
     /// An event dated further ahead of the clock is a dead letter
-    #[arg(long, env = "SURMISE_MAX_FUTURE", value_name = "DURATION", default_value_t = LiveTime::USUAL_MOST_AHEAD, value_parser = duration)]
+    #[arg(long, env = "SURMISE_MAX_FUTURE", value_name = "DURATION", default_value_t = LiveTime::USUAL_MOST_AHEAD, value_parser = parse_duration)]
     max_future: Duration,
     /// Suspend a statement that holds more partial matches, windows or keys in one cell
     #[arg(long, env = "SURMISE_MAX_RUNS", value_name = "N", default_value_t = Budget::default().runs)]
@@ -116,22 +118,22 @@ pub(crate) struct Arguments {
     /// Suspend a pattern that would have more rows from one event
     #[arg(long, env = "SURMISE_MAX_ROWS", value_name = "N", default_value_t = Budget::default().rows)]
     max_rows: usize,
-    /// With more of a stream's events waiting for slower ones, its partitions that are ahead are held up
+    /// If more of a stream's events than this wait for slower ones, its partitions that are ahead are paused
     #[arg(long, env = "SURMISE_MAX_WAITING_EVENTS", value_name = "N", default_value_t = 2_000_000)]
     max_waiting_events: usize,
-    /// The memory in which each cell keeps why its latest rows came
-    #[arg(long, env = "SURMISE_LINEAGE_BYTES", value_name = "SIZE", default_value = "16MiB", value_parser = size::<0, { 1 << 40 }>)]
+    /// The memory in which each cell keeps the lineage of its latest rows
+    #[arg(long, env = "SURMISE_LINEAGE_BYTES", value_name = "SIZE", default_value = "16MiB", value_parser = parse_size::<0, { 1 << 40 }>)]
     lineage_bytes: ByteSize,
     /// The largest body of a request
-    #[arg(long, env = "SURMISE_MAX_BODY_BYTES", value_name = "SIZE", default_value = "128MiB", value_parser = size::<{ 1 << 10 }, { 1 << 30 }>)]
+    #[arg(long, env = "SURMISE_MAX_BODY_BYTES", value_name = "SIZE", default_value = "128MiB", value_parser = parse_size::<{ 1 << 10 }, { 1 << 30 }>)]
     max_body_bytes: ByteSize,
-    /// The most connections to the API
+    /// The maximum number of connections to the API
     #[arg(long, env = "SURMISE_MAX_CONNECTIONS", value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
     /// What is logged: a level, or a tracing filter such as info,surmise_api=debug
     #[arg(long, env = "SURMISE_LOG", value_name = "FILTER", default_value = "info")]
     pub(super) log: String,
-    /// How it is logged
+    /// The format of the log
     #[arg(long, env = "SURMISE_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub(super) log_format: LogFormat,
 }
@@ -142,62 +144,65 @@ pub(super) enum LogFormat {
     Json,
 }
 
-/// One value of a flag, with commas in it.
+/// The items of one value that has commas. It is not a `Vec`, which clap would read as a repeated flag.
 type List<T> = Arc<[T]>;
 
-fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
+fn parse_list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
     text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(item).collect()
 }
 
-fn topic_prefix(text: &str) -> Result<String, String> {
-    let is_sound = is_topic_name(&(text.replace("{name}", "name") + "_"));
-    is_sound
+/// Checks that some topic's name could start with this text, once `{name}` is replaced by a token's name.
+fn parse_topic_prefix(text: &str) -> Result<String, String> {
+    let is_valid = is_topic_name(&(text.replace("{name}", "name") + "_"));
+    is_valid
         .then(|| text.to_owned())
         .ok_or_else(|| format!("`{text}` is not the start of a topic's name, such as alerts."))
 }
 
-/// A host's name is resolved only when the port is opened.
-fn address(text: &str) -> Result<String, &'static str> {
-    let is_sound = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    is_sound.then(|| text.to_owned()).ok_or("expected a host and a port, such as 127.0.0.1:7878")
+/// Checks only the form of `HOST:PORT`. The host is resolved later.
+fn parse_address(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    is_valid.then(|| text.to_owned()).ok_or("expected a host and a port, such as 127.0.0.1:7878")
 }
 
-fn brokers(text: &str) -> Result<String, &'static str> {
-    let is_sound = text.split(',').all(|broker| !broker.trim().is_empty() && !broker.contains('@'));
-    is_sound.then(|| text.to_owned()).ok_or("expected hosts and ports, such as kafka-1:9092,kafka-2:9092")
+fn parse_brokers(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.split(',').all(|broker| !broker.trim().is_empty() && !broker.contains('@'));
+    is_valid.then(|| text.to_owned()).ok_or("expected hosts and ports, such as kafka-1:9092,kafka-2:9092")
 }
 
-fn cluster_name(text: &str) -> Result<String, &'static str> {
-    let is_sound = is_topic_name(text) && text.len() <= 200;
-    is_sound.then(|| text.to_owned()).ok_or("expected up to 200 letters, digits, dots, dashes and underscores")
+fn parse_cluster_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = is_topic_name(text) && text.len() <= 200;
+    is_valid.then(|| text.to_owned()).ok_or("expected up to 200 letters, digits, dots, dashes and underscores")
 }
 
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     Duration::parse(text)
         .filter(|&length| length > Duration::ZERO)
         .ok_or("expected a duration above zero, such as 500ms, 30s, 15m, 2h or 7d")
 }
 
-fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<ByteSize, String> {
+/// Parses a size of `MIN` to `MAX` bytes.
+fn parse_size<const MIN: u64, const MAX: u64>(text: &str) -> Result<ByteSize, String> {
     match text.parse::<ByteSize>().map_err(|_| "expected a size such as 64MiB or 10GB")? {
-        size if size.as_u64() < LEAST => Err(format!("it must be at least {}", ByteSize(LEAST))),
-        size if size.as_u64() > MOST => Err(format!("it must be at most {}", ByteSize(MOST))),
+        size if size.as_u64() < MIN => Err(format!("it must be at least {}", ByteSize(MIN))),
+        size if size.as_u64() > MAX => Err(format!("it must be at most {}", ByteSize(MAX))),
         size => Ok(size),
     }
 }
 
 impl Arguments {
-    pub(super) fn wish(&self) -> Wish {
+    pub(super) fn requested_grid(&self) -> Wish {
         Wish { rows: self.rows, columns: self.columns }
     }
 
+    /// Returns `None` if no brokers are set, in which case the node uses the embedded log.
     pub(super) fn kafka_settings(&self) -> anyhow::Result<Option<KafkaSettings>> {
         let options = kafka_options::gather(self.config.as_deref(), &self.kafka_option)?;
         ensure!(self.kafka.is_some() || options.is_empty(), "Kafka options are given, but no brokers: set kafka");
         Ok(self.kafka.clone().map(|brokers| KafkaSettings {
             brokers,
             cluster: self.cluster.clone(),
-            wish: self.wish(),
+            requested_grid: self.requested_grid(),
             replication: self.replication,
             retention: std::time::Duration::from_micros(self.retention.micros().unsigned_abs()),
             retention_bytes: self.retention_bytes.as_u64(),
@@ -213,20 +218,22 @@ impl Arguments {
             _ => bail!("tls_certificate and tls_key are set together, or not at all"),
         };
         Ok(surmise_api::Settings {
-            access: access::settle(&self.listen, self.tokens_file.as_deref(), self.allow_no_tokens)?,
+            access: access::configure(&self.listen, self.tokens_file.as_deref(), self.allow_no_tokens)?,
             tls,
             max_body_bytes: self.max_body_bytes.as_u64() as usize,
             max_connections: self.max_connections as usize,
         })
     }
 
+    /// Reads the webhook key. Returns `None` if no hosts are allowed, which turns webhooks off.
     fn webhooks(&self) -> anyhow::Result<Option<Webhooks>> {
         let Some(hosts) = self.webhook_hosts.as_ref().filter(|hosts| !hosts.is_empty()) else { return Ok(None) };
         let path = self
             .webhook_key_file
             .as_ref()
             .context("webhook_hosts needs webhook_key_file, as `openssl rand -hex 32` writes")?;
-        let (unreadable, mut key) = (|| format!("cannot read the webhook key in {}", path.display()), Vec::new());
+        let unreadable = || format!("cannot read the webhook key in {}", path.display());
+        let mut key = Vec::new();
         File::open(path).and_then(|file| file.take(4_097).read_to_end(&mut key)).with_context(unreadable)?;
         ensure!(
             (32..=4_096).contains(&key.trim_ascii().len()),
@@ -259,13 +266,13 @@ impl Arguments {
                 Access::Open { .. } => None,
             },
             webhooks: self.webhooks()?,
-            schemas: Schemas::new(registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
+            schemas: Schemas::new(parse_registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
         })
     }
 }
 
-/// It is not parsed by clap, whose error would repeat the password.
-pub(crate) fn registry(url: Option<&str>) -> anyhow::Result<Option<Registry>> {
+/// Parses the schema registry's URL. This is not left to clap, whose error would show a password in the URL.
+pub(crate) fn parse_registry(url: Option<&str>) -> anyhow::Result<Option<Registry>> {
     url.filter(|url| !url.is_empty()).map(str::parse).transpose().map_err(anyhow::Error::msg)
 }
 

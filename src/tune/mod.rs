@@ -1,4 +1,5 @@
-//! `surmise tune`: how well a recovery finds the true modes of a recording, for each window and threshold.
+//! `surmise tune`: scores how well a `RECOVERY` finds the true modes of a recording, for each pair of a window and a
+//! threshold. The engine runs once, to get the error at each tick. Only the choice of a mode is repeated for each pair.
 
 mod recording;
 mod score;
@@ -53,6 +54,7 @@ fn parse_threshold(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|threshold| (0.0..=1.0).contains(threshold)).ok_or("a threshold is from 0 to 1")
 }
 
+/// The score of one window and threshold. This is also a line of the output of `--json`.
 #[derive(Serialize)]
 struct Trial {
     window: u16,
@@ -61,30 +63,37 @@ struct Trial {
     response_seconds: f64,
 }
 
-fn choose(program: &Program, name: Option<&str>) -> Result<Arc<Statement>, Failure> {
+/// Returns the named recovery, or with no name the program's only one.
+fn choose_recovery(program: &Program, name: Option<&str>) -> Result<Arc<Statement>, Failure> {
     let is_recovery =
-        |statement: &&Arc<Statement>| statement.query().is_some_and(|it| it.template.recovery().is_some());
-    let candidates = name.map_or(Ok(program.0.added.iter().collect()), |name| program.find(name).map(|it| vec![it]))?;
+        |statement: &&Arc<Statement>| statement.query().is_some_and(|query| query.template.recovery().is_some());
+    let candidates = match name {
+        Some(name) => vec![program.find(name)?],
+        None => program.0.added.iter().collect(),
+    };
     match candidates.into_iter().filter(is_recovery).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
         [] => Err(Failure::Refused(anyhow!(
             "there is no RECOVERY{}",
-            name.map_or(String::new(), |it| format!(" `{it}`"))
+            name.map_or(String::new(), |name| format!(" `{name}`"))
         ))),
         _ => Err(Failure::Refused(anyhow!("the program has several recoveries; choose one with --only"))),
     }
 }
 
-/// The times at which the mode changes. A name that is no signature's is added to `strangers`, and means `unknown`.
-fn changes(
+/// Returns each time at which one key's true mode changes, with the new mode. A name that matches no signature means
+/// `unknown`, and is added to `unmatched_names`.
+fn mode_changes(
     truth: &[(Timestamp, Value)],
     recovery: &Recovery,
-    strangers: &mut BTreeSet<String>,
+    unmatched_names: &mut BTreeSet<String>,
 ) -> Vec<(Timestamp, Mode)> {
     let mode_named = |(time, name): &(Timestamp, Value)| {
         let name = name.as_text().unwrap_or_default();
         let mode = recovery.signatures.iter().position(|signature| same_name(&signature.name, name));
-        strangers.extend((mode.is_none() && !same_name(name, Recovery::UNKNOWN)).then(|| name.to_owned()));
+        if mode.is_none() && !same_name(name, Recovery::UNKNOWN) {
+            unmatched_names.insert(name.to_owned());
+        }
         (*time, mode)
     };
     let mut changes: Vec<_> = truth.iter().map(mode_named).collect();
@@ -94,34 +103,38 @@ fn changes(
 
 pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
     let mut program = Program::load(&arguments.program)?;
-    let statement = choose(&program, arguments.only.as_deref())?;
-    let Some((query, recovery)) = statement.query().and_then(|it| Some((it, it.template.recovery()?))) else {
+    let statement = choose_recovery(&program, arguments.only.as_deref())?;
+    let Some((query, recovery)) = statement.query().and_then(|query| Some((query, query.template.recovery()?))) else {
         return Ok(());
     };
     program.narrow(&[statement.name().to_owned()])?;
     let errors = recording::errors(&program, &statement, &arguments.inputs)?;
-    let first = program.find(&arguments.inputs[0].0)?;
-    let (truth, mut strangers) =
-        (recording::truth(&arguments.truth, first, &statement, &arguments.mode_column)?, BTreeSet::new());
-    let keys = errors.by_key.iter().map(|(key, ticks)| (ticks, changes(truth.get(key), recovery, &mut strangers)));
+    let first_stream = program.find(&arguments.inputs[0].0)?;
+    let truth = recording::truth(&arguments.truth, first_stream, &statement, &arguments.mode_column)?;
+    let mut unmatched_names = BTreeSet::new();
+    let keys =
+        errors.by_key.iter().map(|(key, ticks)| (ticks, mode_changes(truth.get(key), recovery, &mut unmatched_names)));
     let keys: Vec<_> = keys.collect();
-    for name in strangers.iter().take(10) {
+    for name in unmatched_names.iter().take(10) {
         tell(format_args!(
             "warning: the true mode {name:?} is no signature's, so the right answer for it is `unknown`"
         ));
     }
 
-    let (mut trials, mut extent) = (Vec::new(), (0, 0));
+    let mut trials = Vec::new();
+    // These two counts are the same for every window and threshold.
+    let mut scored_ticks = 0;
+    let mut scored_changes = 0;
     for &window in &arguments.windows {
         let mut scores: Vec<_> = arguments.thresholds.iter().map(|_| Score::default()).collect();
         for (ticks, changes) in &keys {
             let mut residuals = Residuals::default();
-            let mut weigh =
+            let mut likelihoods_at =
                 |time, error| residuals.likelihoods((recovery, &query.constants), window.into(), time, error);
-            let likelihoods: Vec<_> = ticks.iter().map(|&(time, error)| (time, weigh(time, error))).collect();
+            let likelihoods: Vec<_> = ticks.iter().map(|&(time, error)| (time, likelihoods_at(time, error))).collect();
             for (score, &threshold) in scores.iter_mut().zip(&arguments.thresholds) {
-                score
-                    .add(&Vec::from_iter(likelihoods.iter().map(|(time, all)| (*time, mode(all, threshold)))), changes);
+                let found = Vec::from_iter(likelihoods.iter().map(|(time, by_mode)| (*time, mode(by_mode, threshold))));
+                score.add(&found, changes);
             }
         }
         for (score, &threshold) in scores.iter().zip(&arguments.thresholds) {
@@ -131,30 +144,35 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
                 accuracy: score.accuracy(),
                 response_seconds: score.response_seconds(),
             });
-            extent = (score.ticks as u64, score.changes as u64);
+            scored_ticks = score.ticks as u64;
+            scored_changes = score.changes as u64;
         }
     }
-    if extent.0 == 0 {
+    if scored_ticks == 0 {
         let cause = match errors.by_key.len() {
             0 => "the recording gives no tick; every input needs a value",
             _ => "no tick has a true mode; check the times and keys in the file of true modes",
         };
         return Err(Failure::Refused(anyhow!(cause)));
     }
-    let idle = keys.iter().map(|(_, changes)| changes.len() as u64).sum::<u64>() - extent.1;
-    if idle > 0 {
-        tell(format_args!("warning: no tick falls in {}; check the truth's times", counted(idle, "true mode")));
+    let unscored_changes = keys.iter().map(|(_, changes)| changes.len() as u64).sum::<u64>() - scored_changes;
+    if unscored_changes > 0 {
+        tell(format_args!(
+            "warning: no tick falls in {}; check the truth's times",
+            counted(unscored_changes, "true mode")
+        ));
     }
-    let text = if arguments.json { as_json(&trials) } else { as_table(&trials, extent) };
+    let text = if arguments.json { format_json(&trials) } else { format_table(&trials, scored_ticks, scored_changes) };
     io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
 }
 
-fn as_json(trials: &[Trial]) -> String {
+fn format_json(trials: &[Trial]) -> String {
     trials.iter().map(|trial| serde_json::to_string(trial).expect("memory takes any trial") + "\n").collect()
 }
 
-/// The best is the most accurate, and of those the quickest.
-fn as_table(trials: &[Trial], (ticks, changes): (u64, u64)) -> String {
+/// Formats the trials, and marks the best: the most accurate, and of those the quickest to respond. `ticks` and
+/// `changes` are the numbers of ticks and true modes that were scored.
+fn format_table(trials: &[Trial], ticks: u64, changes: u64) -> String {
     let rank = |trial: &&Trial| (-trial.accuracy, trial.response_seconds);
     let best = trials.iter().min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
     let mut text = format!("{}, {}\n", counted(ticks, "tick"), counted(changes, "true mode"));

@@ -1,4 +1,4 @@
-//! Reads a recording and its true modes. Both are held in memory.
+//! Reads the inputs of `surmise tune` into memory: a recording, which it runs through the recovery, and the true modes.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,43 +14,50 @@ use crate::failure::{Failure, tell};
 use crate::program::Program;
 use crate::run::format_of;
 
-/// For each key in order of appearance, what it has at each time.
+/// A time series for each key.
 pub(super) struct Series<T> {
+    /// The keys in order of first appearance, each with its values in order of time.
     pub(super) by_key: Vec<(Key, Vec<(Timestamp, T)>)>,
-    places: HashMap<Key, usize>,
+    /// Each key's index in `by_key`.
+    index_by_key: HashMap<Key, usize>,
 }
 
 impl<T> Series<T> {
     fn of(items: impl Iterator<Item = (Key, Timestamp, T)>) -> Self {
-        let (mut by_key, mut places) = (Vec::<(Key, Vec<_>)>::new(), HashMap::new());
+        let mut by_key = Vec::<(Key, Vec<_>)>::new();
+        let mut index_by_key = HashMap::new();
         for (key, time, item) in items {
-            let place = *places.entry(key).or_insert_with_key(|key| {
+            let index = *index_by_key.entry(key).or_insert_with_key(|key| {
                 by_key.push((key.clone(), Vec::new()));
                 by_key.len() - 1
             });
-            by_key[place].1.push((time, item));
+            by_key[index].1.push((time, item));
         }
-        by_key.iter_mut().for_each(|(_, items)| items.sort_by_key(|(time, _)| *time));
-        Self { by_key, places }
+        for (_, items) in &mut by_key {
+            items.sort_by_key(|(time, _)| *time);
+        }
+        Self { by_key, index_by_key }
     }
 
     pub(super) fn get(&self, key: &Key) -> &[(Timestamp, T)] {
-        self.places.get(key).map_or(&[], |&place| &self.by_key[place].1)
+        self.index_by_key.get(key).map_or(&[], |&index| &self.by_key[index].1)
     }
 }
 
-/// A bad record is refused, since scores without it would mislead.
-fn events(path: &Path, schema: &Arc<Schema>, mut stamp: Stamp) -> Result<Vec<Event>, Failure> {
+/// Decodes all of a file. Any bad record is an error, since scores without it would mislead.
+fn read_events(path: &Path, schema: &Arc<Schema>, mut stamp: Stamp) -> Result<Vec<Event>, Failure> {
     let mut read = || {
         let unreadable = || format!("cannot read {}", path.display());
         let opened = File::open(path).and_then(|file| Records::open(file, format_of(path), schema));
-        let (mut records, mut decoder, mut events) =
-            (opened.with_context(unreadable)?, Decoder::new(schema.clone()), vec![]);
+        let mut records = opened.with_context(unreadable)?;
+        let mut decoder = Decoder::new(schema.clone());
+        let mut events = vec![];
         for remark in records.remarks() {
             tell(format_args!("warning: {}: {remark}", path.display()));
         }
         while let Some((line, record)) = records.read().with_context(unreadable)? {
-            (stamp.origin.offset, stamp.record_time) = (line, Timestamp::clamped(events.len() as i64));
+            stamp.origin.offset = line;
+            stamp.record_time = Timestamp::clamped(events.len() as i64);
             events.push(decoder.decode(&record, stamp).with_context(|| format!("{}:{line}", path.display()))?);
         }
         Ok(events)
@@ -58,17 +65,20 @@ fn events(path: &Path, schema: &Arc<Schema>, mut stamp: Stamp) -> Result<Vec<Eve
     read().map_err(Failure::Refused)
 }
 
+/// The number of columns in the recovery's key. They are the first columns of its rows.
 fn key_width(recovery: &Statement) -> usize {
     recovery.query().map_or(0, |query| query.template.patterns[0].members[0].key.len())
 }
 
-/// The error at each tick, which no window or threshold changes.
+/// Runs the program over the input files, and returns the recovery's `error` at each tick. No window or threshold
+/// affects that column.
 pub(super) fn errors(
     program: &Program,
     recovery: &Statement,
     inputs: &[(String, PathBuf)],
 ) -> Result<Series<f64>, Failure> {
-    let (mut engine, mut output) = (Engine::new(Budget::default()), Output::default());
+    let mut engine = Engine::new(Budget::default());
+    let mut output = Output::default();
     engine.apply(&program.0, &mut output);
     for (partition, (name, path)) in (0..).zip(inputs) {
         let stream = program.find(name)?;
@@ -76,46 +86,54 @@ pub(super) fn errors(
             stream.source().ok_or_else(|| Failure::Refused(anyhow!("`{name}` is no stream, so it takes no file")))?;
         let origin = Origin { source: stream.id, partition, offset: 0 };
         let stamp = Stamp { origin, version: stream.version, ..Stamp::NONE };
-        events(path, &source.schema, stamp)?.into_iter().for_each(|event| engine.push(event, &mut output));
+        for event in read_events(path, &source.schema, stamp)? {
+            engine.push(event, &mut output);
+        }
     }
     let ends = program.sources().map(|source| (source.id, Timestamp::END));
     engine.advance(&Marks::of_sources(ends.collect()), &mut output);
     if let Some((statement, overrun)) = output.suspended.first() {
         return Err(Failure::Incomplete(anyhow!("`{}` is suspended: {overrun}", statement.name())));
     }
-    let (width, error) = (key_width(recovery), recovery.definition.schema().find("error").unwrap_or_default());
+    let width = key_width(recovery);
+    let error_column = recovery.definition.schema().find("error").unwrap_or_default();
     let rows = output.rows.iter().filter(|row| row.statement.id == recovery.id);
     Ok(Series::of(
-        rows.filter_map(|row| Some((row.data()[..width].into(), row.event.time(), row.data()[error].position()?))),
+        rows.filter_map(|row| {
+            Some((row.data()[..width].into(), row.event.time(), row.data()[error_column].position()?))
+        }),
     ))
 }
 
-/// The file has the time column of the recording's first stream, the key's columns, and the mode.
+/// Reads each key's true modes. The file has the key's columns, the column `mode_column`, and the time column of
+/// `first_stream`.
 pub(super) fn truth(
     path: &Path,
-    first: &Statement,
+    first_stream: &Statement,
     recovery: &Statement,
-    mode: &str,
+    mode_column: &str,
 ) -> Result<Series<Value>, Failure> {
-    let (source, width) = (first.definition.schema(), key_width(recovery));
-    let time = source.time.ok_or_else(|| Failure::Refused(anyhow!("`{}` has no time column", first.name())))?;
+    let source = first_stream.definition.schema();
+    let width = key_width(recovery);
+    let time = source.time.ok_or_else(|| Failure::Refused(anyhow!("`{}` has no time column", first_stream.name())))?;
     let as_in_source = |column: &Column| source.find(&column.name).map_or(column, |own| &source.columns[own]).clone();
     let mut columns: Vec<_> = recovery.definition.schema().columns[..width].iter().map(as_in_source).collect();
-    columns.extend([Column::plain(mode, Type::Text), source.columns[time].clone()]);
+    columns.extend([Column::plain(mode_column, Type::Text), source.columns[time].clone()]);
     for column in &mut columns {
         column.noise = None;
-        // Its formula reads columns that this file does not have.
+        // A computed column is read as a plain one, since its formula needs columns that this file does not have.
         if matches!(column.provenance, Provenance::Computed(_)) {
             *column = Column::plain(column.name.clone(), column.kind);
         }
     }
-    let events = events(path, &Arc::new(Schema { columns, time: Some(width + 1), ..Schema::default() }), Stamp::NONE)?;
+    let events =
+        read_events(path, &Arc::new(Schema { columns, time: Some(width + 1), ..Schema::default() }), Stamp::NONE)?;
     let labelled = events.iter().filter(|event| !event.values()[width].is_null());
     let truth =
         Series::of(labelled.map(|event| (event.values()[..width].into(), event.time(), event.values()[width].clone())));
     if truth.by_key.is_empty() {
         return Err(Failure::Refused(anyhow!(
-            "no record of {} has a `{mode}`; --mode-column names another",
+            "no record of {} has a `{mode_column}`; --mode-column names another",
             path.display()
         )));
     }

@@ -1,42 +1,54 @@
-//! How often, and how soon, the modes that were found are the true ones.
+//! Scores the modes that a recovery found against the true ones: how often they are right, and how soon after a change.
 
 use surmise_event::Timestamp;
 
-/// The place of a signature, or `None` for `unknown`.
+/// The index of a signature, or `None` for `unknown`.
 pub(super) type Mode = Option<usize>;
 
+/// The totals for one window and threshold. `add` is called once for each key.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Score {
+    /// The ticks that have a true mode.
     pub(super) ticks: usize,
-    right: usize,
+    /// The ticks at which the true mode was found.
+    correct: usize,
+    /// The changes of the true mode after which there was a tick before the next change.
     pub(super) changes: usize,
-    seconds: f64,
+    /// The sum, over those changes, of the time until the new mode was first found.
+    total_response_seconds: f64,
 }
 
 impl Score {
-    /// Takes one key's ticks, and the times at which its true mode changes. Both are in order.
+    /// Adds one key. `found` has the mode that was found at each tick, and `changes` has each change of the true mode.
+    /// Both are in order of time.
     pub(super) fn add(&mut self, found: &[(Timestamp, Mode)], changes: &[(Timestamp, Mode)]) {
         let ticks_before = |time| found.partition_point(|&(tick, _)| tick < time);
-        for (place, &(start, mode)) in changes.iter().enumerate() {
-            let next = changes.get(place + 1).map(|&(time, _)| time);
+        for (index, &(start, mode)) in changes.iter().enumerate() {
+            let next = changes.get(index + 1).map(|&(time, _)| time);
             let ticks = &found[ticks_before(start)..next.map_or(found.len(), ticks_before)];
-            // A mode that lasted for no tick could not be found.
+            // A true mode with no tick in it cannot be found, so it is not scored.
             let (Some(&(first, _)), Some(&(last, _))) = (ticks.first(), ticks.last()) else { continue };
-            let mut right = ticks.iter().filter(|(_, found)| *found == mode).map(|&(time, _)| time).peekable();
+            let mut correct = ticks.iter().filter(|(_, found)| *found == mode).map(|&(time, _)| time).peekable();
+            // A mode that is never found costs its whole length: until the next change, or else the recording's last
+            // tick.
             let end = next.filter(|_| last < found[found.len() - 1].0).unwrap_or(last);
+            // No time counts before the recording's first tick.
             let since = if first == found[0].0 { first } else { start };
-            self.seconds += right.peek().unwrap_or(&end).since(since).seconds();
-            (self.ticks, self.right, self.changes) =
-                (self.ticks + ticks.len(), self.right + right.count(), self.changes + 1);
+            self.total_response_seconds += correct.peek().unwrap_or(&end).since(since).seconds();
+            self.ticks += ticks.len();
+            self.correct += correct.count();
+            self.changes += 1;
         }
     }
 
+    /// The share of ticks at which the true mode was found.
     pub(super) fn accuracy(&self) -> f64 {
-        self.right as f64 / self.ticks as f64
+        self.correct as f64 / self.ticks as f64
     }
 
+    /// The mean time from a change of the true mode until it was found.
     pub(super) fn response_seconds(&self) -> f64 {
-        self.seconds / self.changes as f64
+        self.total_response_seconds / self.changes as f64
     }
 }
 
@@ -50,6 +62,6 @@ mod tests {
         let found: Vec<_> = (10..).zip([0, 0, 0, 0, 0, 0, 0, 0, 1, 1]).map(at).collect();
         let mut score = Score::default();
         score.add(&found, &[(0, 0), (12, 1), (15, 0), (17, 1), (40, 0)].map(at));
-        assert_eq!(score, Score { ticks: 10, right: 6, changes: 4, seconds: 0.0 + 3.0 + 0.0 + 1.0 });
+        assert_eq!(score, Score { ticks: 10, correct: 6, changes: 4, total_response_seconds: 0.0 + 3.0 + 0.0 + 1.0 });
     }
 }

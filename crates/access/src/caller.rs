@@ -1,4 +1,4 @@
-//! What one caller may do with one statement.
+//! Decides what the sender of a request may do with a statement.
 
 use std::sync::Arc;
 
@@ -7,11 +7,12 @@ use surmise_event::Text;
 
 use crate::{Grant, Role};
 
+/// The sender of a request: the grant of its token, or `None` on a node that has no tokens.
 #[derive(Clone, Debug)]
 pub struct Caller(pub(crate) Option<Arc<Grant>>);
 
 impl Caller {
-    /// Whoever reaches a node that has no tokens. They are an admin.
+    /// Any caller of a node that has no tokens. Such a caller is an admin.
     pub const ANONYMOUS: Self = Self(None);
 
     pub fn name(&self) -> &str {
@@ -22,13 +23,16 @@ impl Caller {
         self.0.as_ref().map_or(Role::Admin, |grant| grant.role)
     }
 
-    /// Whom its statements belong to, and how many they may be. An admin's belong to nobody.
+    /// For a subscriber, returns the name that owns its statements and the max number of those. Returns `None` for
+    /// other roles: an admin's statements have no owner.
     pub fn owner(&self) -> Option<(&Arc<Text>, usize)> {
         let grant = self.0.as_ref().filter(|grant| grant.role == Role::Subscriber)?;
-        Some((&grant.name, grant.most_statements()))
+        Some((&grant.name, grant.statement_limit()))
     }
 
-    /// No scope reaches another subscriber's statements.
+    /// Whether the caller may know of the statement. An admin sees all. A publisher sees the sources in its token's
+    /// scopes. A subscriber sees its own statements, and those in its scopes that have no owner. A scope never covers a
+    /// replay.
     pub fn may_see(&self, statement: &Statement) -> bool {
         let is_in_scope =
             self.0.as_ref().is_some_and(|grant| statement.owner.is_none() && grant.covers(statement.name()));
@@ -39,20 +43,25 @@ impl Caller {
         }
     }
 
+    /// An admin may change any statement, and a subscriber its own.
     pub fn may_change(&self, statement: &Statement) -> bool {
         self.role() == Role::Admin || self.owner().is_some_and(|(name, _)| statement.owner.as_ref() == Some(name))
     }
 
-    /// A stream that one of its own statements reads, directly or through others of its own, and that it may no
-    /// longer see. It may then not have that statement's rows either.
+    /// For a subscriber's statement, returns an input that the caller may no longer see, if there is one. The search
+    /// also follows the caller's own statements that this one reads. With such an input, the caller may not have the
+    /// statement's rows either.
     pub fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>> {
-        self.owner().and(statement.owner.as_ref())?;
+        if self.owner().is_none() || statement.owner.is_none() {
+            return None;
+        }
         let own = catalog.with_inputs(std::slice::from_ref(statement)).into_iter().filter(|read| self.may_change(read));
         own.flat_map(|own| own.inputs()).filter_map(|id| catalog.get(id)).find(|input| !self.may_see(input)).cloned()
     }
 
-    /// Whether it may list and replay the statement's dead letters.
+    /// Whether the caller may list and replay the statement's dead letters.
     pub fn answers_for(&self, statement: &Statement) -> bool {
+        // RENAME: may_handle_dead_letters
         if self.role() == Role::Publisher { self.may_see(statement) } else { self.may_change(statement) }
     }
 }

@@ -1,4 +1,5 @@
-//! What the owner of a statement may read, by all the tokens of that name together.
+//! Decides what a statement's owner may read when there is no request, and so no single token. The owner has the rights
+//! of all the tokens of that name together.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use surmise_event::Text;
 
 use crate::{Caller, Grant, Role};
 
-/// One grant for each name that may read streams. Rotating a token leaves it as it is.
+/// One merged grant for each subscriber's or admin's name. Replacing a token with an equal one changes no rights.
 #[derive(Clone, Debug, Default)]
 pub struct Owners(BTreeMap<Text, Arc<Grant>>);
 
 impl Owners {
+    /// Merges a token's grant into that of its name. Publishers own no statements, so they are left out.
     pub(crate) fn add(&mut self, grant: &Grant) {
         if grant.role == Role::Publisher {
             return;
@@ -35,7 +37,8 @@ impl Owners {
         self.0.get(name).is_some_and(|grant| grant.role == Role::Subscriber)
     }
 
-    /// Why the statement's owner may not have its rows, if that is so.
+    /// Returns why the statement's owner may not have its rows. Returns `None` if the owner may, or if there is no
+    /// owner.
     pub fn denial(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<String> {
         let owner = statement.owner.as_deref()?;
         let Some(grant) = self.0.get(owner) else {
