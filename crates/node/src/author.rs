@@ -1,4 +1,4 @@
-//! What a caller may put in the catalog, by their token and by the operator's settings.
+//! Decides what a caller may put in the catalog, by the caller's token and the operator's settings.
 
 use std::sync::Arc;
 
@@ -9,38 +9,44 @@ use surmise_event::Text;
 use crate::settings::Settings;
 use crate::webhook::Webhooks;
 
-pub(crate) struct Author<'a>(pub(crate) &'a Caller, pub(crate) &'a Settings);
+/// The caller who proposes a catalog change. The catalog consults it as the [`Authority`] for each statement.
+pub(crate) struct Author<'a> {
+    pub(crate) caller: &'a Caller,
+    pub(crate) settings: &'a Settings,
+}
 
 impl Authority for Author<'_> {
     fn owner(&self) -> Option<(&Arc<Text>, usize)> {
-        self.0.owner()
+        self.caller.owner()
     }
 
     fn may_see(&self, statement: &Statement) -> bool {
-        self.0.may_see(statement)
+        self.caller.may_see(statement)
     }
 
     fn may_change(&self, statement: &Statement) -> bool {
-        self.0.may_change(statement)
+        self.caller.may_change(statement)
     }
 
     fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>> {
-        self.0.lost_input(statement, catalog)
+        self.caller.lost_input(statement, catalog)
     }
 
+    /// Why the stream's schema file cannot be used, if it names one.
     fn flaw(&self, statement: &Statement) -> Option<String> {
-        self.1.schemas.check(crate::payloads::schema_file(statement)?).err()
+        self.settings.schemas.check(crate::payloads::schema_file(statement)?).err()
     }
 
+    /// Why this caller may not create the statement, or `None` if the caller may.
     fn objection(&self, statement: &Statement) -> Option<String> {
         match (statement.source(), statement.export(), statement.webhook()) {
-            // A stream can name any topic, and so read around a scope.
-            (Some(_), ..) if self.0.role() != Role::Admin => Some("only an admin may create a stream".to_owned()),
+            // A stream can name any topic, so it would let a subscriber read data outside the token's scope.
+            (Some(_), ..) if self.caller.role() != Role::Admin => Some("only an admin may create a stream".to_owned()),
             (Some(_), ..) if statement.owner.is_some() => {
                 Some("a subscriber's statement cannot become a stream".to_owned())
             }
-            (_, Some(topic), _) => self.1.objection_to_topic(self.0, topic),
-            (.., Some(url)) => Webhooks::admit(self.1.webhooks.as_ref(), url).err(),
+            (_, Some(topic), _) => self.settings.topic_refusal(self.caller, topic),
+            (.., Some(url)) => Webhooks::check_url(self.settings.webhooks.as_ref(), url).err(),
             _ => None,
         }
     }

@@ -1,4 +1,5 @@
-//! How a caller changes the catalog: past admission, through the keeper, and on until the cells have the change.
+//! The node's methods for changing the catalog. A change passes admission control, is written to the catalog log by the
+//! catalog manager, and is acknowledged once its barrier is in the shard logs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +10,22 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::actors::keeper::{Action, Created, Handling, Request};
+use crate::actors::catalog_manager::{Action, ChangeRequest, CreateOutcome, Handling};
 use crate::author::Author;
 use crate::error::NodeError;
 use crate::node::Node;
 use crate::shared::Shared;
 
-const CHANGE_PATIENCE: Duration = Duration::from_secs(300);
+/// How long a request waits for the catalog manager's reply.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// Why a catalog change was not acknowledged.
 #[derive(Debug, thiserror::Error)]
 pub enum ChangeError {
+    /// The statements are invalid, or the caller may not make them.
     #[error("{}", .0.errors[0].message)]
     Refused(Refusal),
-    /// It would break an objective, by these numbers.
+    /// The change would break a latency or memory objective. The text gives the predicted figures.
     #[error("{0}")]
     OverCapacity(String),
     #[error(transparent)]
@@ -29,57 +33,69 @@ pub enum ChangeError {
 }
 
 impl Node {
-    /// Takes CEPSL text, all or nothing. Once this returns, its statements see every event that is published.
-    pub async fn create(&self, source: Arc<str>, caller: Caller) -> Result<Created, ChangeError> {
+    /// Creates all the statements of a CEPSL text, or none. They see every event published after this returns.
+    pub async fn create(&self, source: Arc<str>, caller: Caller) -> Result<CreateOutcome, ChangeError> {
         self.catch_up().await;
-        let (text, author) = (source.clone(), caller.clone());
-        self.admit(&caller, move |shared, catalog| {
-            Some(catalog.propose_as(&text, &Author(&author, &shared.settings)).ok()?.change)
+        let text = source.clone();
+        let author = caller.clone();
+        self.check_objectives(&caller, move |shared, catalog| {
+            Some(catalog.propose_as(&text, &Author { caller: &author, settings: &shared.settings }).ok()?.change)
         })
         .await?;
-        self.change(|reply| Request::Create(source, caller, reply)).await?.map_err(ChangeError::Refused)
+        self.submit(|reply| ChangeRequest::Create(source, caller, reply)).await?.map_err(ChangeError::Refused)
     }
 
-    /// What `create` would do, but for the objectives. It blocks, and changes nothing.
+    /// A dry run of `create` that does not check the objectives. The call blocks, and changes nothing.
     pub fn propose(&self, source: &str, caller: &Caller) -> Result<Proposal, ChangeError> {
-        self.catalog().propose_as(source, &Author(caller, &self.shared.settings)).map_err(ChangeError::Refused)
+        self.catalog()
+            .propose_as(source, &Author { caller, settings: &self.shared.settings })
+            .map_err(ChangeError::Refused)
     }
 
+    /// Deletes, pauses or resumes the statement with this name.
     pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<Handling, ChangeError> {
         self.catch_up().await;
         if action == Action::Resume {
-            let (name, author) = (name.clone(), caller.clone());
-            self.admit(&caller, move |shared, catalog| action.propose(&name, &author, shared, catalog).ok()).await?;
+            let name = name.clone();
+            let author = caller.clone();
+            self.check_objectives(&caller, move |shared, catalog| action.propose(&name, &author, shared, catalog).ok())
+                .await?;
         }
-        Ok(self.change(|reply| Request::Act(action, name, caller, reply)).await?)
+        Ok(self.submit(|reply| ChangeRequest::Act(action, name, caller, reply)).await?)
     }
 
-    /// A change that cannot be proposed is left to the keeper, which says why.
-    async fn admit(
+    /// Fails if the change that `propose` returns would break an objective. If `propose` returns `None`, the change is
+    /// invalid. It passes here, so that the catalog manager can report the cause.
+    async fn check_objectives(
         &self,
         caller: &Caller,
         propose: impl FnOnce(&Shared, &Catalog) -> Option<Change> + Send + 'static,
     ) -> Result<(), ChangeError> {
-        let (shared, admission, objectives) = (self.shared.clone(), self.admission.clone(), self.objectives());
+        let shared = self.shared.clone();
+        let admission = self.admission.clone();
+        let objectives = self.objectives();
         if objectives.latency.is_none() && objectives.memory_bytes.is_none() {
             return Ok(());
         }
-        let objection =
-            spawn_blocking(move || admission.objection(&shared, propose)).await.map_err(|_| NodeError::Panic)??;
-        let Some(cause) = objection else { return Ok(()) };
+        let refusal =
+            spawn_blocking(move || admission.refusal(&shared, propose)).await.map_err(|_| NodeError::Panic)??;
+        let Some(cause) = refusal else { return Ok(()) };
         self.shared.metrics.refused_changes.inc();
         tracing::warn!(by = caller.name(), cause, "refused a change");
         Err(ChangeError::OverCapacity(cause))
     }
 
-    async fn change<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T, NodeError> {
-        let (reply, answer) = oneshot::channel();
+    /// Sends a request to the catalog manager, and waits for the reply and then for the barrier of the new version.
+    /// `request` builds the request around the reply channel.
+    async fn submit<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> ChangeRequest) -> Result<T, NodeError> {
+        let (reply, outcome) = oneshot::channel();
         let request = request(reply);
-        self.hand(&self.keeper, |keeper| keeper.requests.push_back(request)).await;
-        let answer =
-            timeout(CHANGE_PATIENCE, answer).await.map_err(|_| self.unavailable("other changes keep coming first"))?;
-        let answer = answer.map_err(|_| self.unavailable("the catalog is starting again"))?;
+        self.send_to_actor(&self.catalog_manager, |catalog_manager| catalog_manager.requests.push_back(request)).await;
+        let outcome =
+            timeout(CHANGE_TIMEOUT, outcome).await.map_err(|_| self.unavailable("other changes keep coming first"))?;
+        let outcome = outcome.map_err(|_| self.unavailable("the catalog is starting again"))?;
         let version = self.catalog().version();
-        self.await_cut(version).await.map(|()| answer)
+        self.await_barrier(version).await?;
+        Ok(outcome)
     }
 }

@@ -1,4 +1,5 @@
-//! The record of an event that was not processed in full: its bytes, where it came from, and why.
+//! Dead letters: the JSON records of events and rows that were not processed in full. Each has the original bytes,
+//! their origin, and the cause.
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
@@ -7,18 +8,22 @@ use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
 use surmise_log::{Batch, Beside, Log, Operation, Topic};
 
-/// A cause may quote its record, and must not make the letter too large for the log.
+/// A cause may quote its record, so it is truncated to keep the dead letter small enough for the log.
 const MAX_CAUSE_BYTES: usize = 4 << 10;
 
+/// Why a record became a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    // RENAME: DeadLetterReason
     Malformed,
     TooLarge,
+    /// The event's time was behind the watermark.
     Late,
+    /// The event's time was too far ahead of the clock.
     Future,
-    /// Its topic no longer had it.
+    /// The record was removed from its topic before it was read.
     Lost,
-    /// It is a row that its `INTO TOPIC` or `INTO WEBHOOK` did not take.
+    /// The record is a row that its `INTO TOPIC` or `INTO WEBHOOK` did not accept.
     Undeliverable,
 }
 
@@ -30,6 +35,7 @@ impl Reason {
         if *error == DecodeError::TooLarge { Self::TooLarge } else { Self::Malformed }
     }
 
+    /// The reason's name in dead letters and metrics.
     pub fn label(self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
@@ -42,43 +48,47 @@ impl Reason {
     }
 }
 
+/// Where a dead letter's record came from.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Whence {
-    /// Its place in the stream's topic.
+pub(crate) enum RecordOrigin {
+    /// The record was read from the stream's topic.
     Topic { partition: u32, offset: u64 },
-    /// Its place in a request, for one that never got as far as the topic.
+    /// The record was rejected from a publish request, and never reached the topic.
     Request { line: u64 },
-    /// It is a row.
+    /// The record is a statement's row.
     Statement,
 }
 
+/// The contents of one dead letter, before it is encoded.
 pub(crate) struct DeadLetter<'a> {
-    /// `None` if it has been deleted meanwhile.
+    /// The stream or query that the record belongs to, or `None` if that has been deleted.
     pub(crate) stream: Option<&'a Statement>,
     pub(crate) reason: Reason,
     pub(crate) cause: &'a str,
     pub(crate) received: Timestamp,
-    pub(crate) origin: Whence,
+    pub(crate) origin: RecordOrigin,
     pub(crate) record: &'a [u8],
 }
 
-/// What a record needs beside its bytes to mean the same again.
+/// What a replay needs besides the record's bytes.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Extras<'a> {
-    pub(crate) beside: Beside<'a>,
+pub(crate) struct RecordExtras<'a> {
+    /// The record's Kafka key and headers.
+    pub(crate) key_and_headers: Beside<'a>,
+    /// A CSV record as JSON.
     pub(crate) json: Option<&'a str>,
 }
 
-/// A key, or the name or value of a header.
+/// A record's value, key, header name or header value in JSON: a string if it is UTF-8, and otherwise Base64.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Blob {
+pub(crate) enum TextOrBytes {
     Text(String),
     Bytes { base64: String },
 }
 
-impl Blob {
+impl TextOrBytes {
     fn of(bytes: &[u8]) -> Self {
         let encoded = |_| Self::Bytes { base64: base64::prelude::BASE64_STANDARD.encode(bytes) };
         String::from_utf8(bytes.to_vec()).map_or_else(encoded, Self::Text)
@@ -92,41 +102,45 @@ impl Blob {
     }
 }
 
+/// A dead letter as the log stores it and users read it.
 #[derive(Serialize)]
-struct Written<'a> {
+struct DeadLetterJson<'a> {
     stream: &'a str,
-    /// Tells it from an earlier or later one of that name.
+    /// Tells the stream from earlier or later streams of the same name.
     stream_id: Option<u64>,
     reason: &'static str,
     cause: &'a str,
     received: String,
-    origin: Whence,
+    origin: RecordOrigin,
     #[serde(skip_serializing_if = "Option::is_none")]
     record: Option<&'a str>,
-    /// Instead of `record`, for bytes that are not UTF-8.
+    /// Replaces `record` if the bytes are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     record_base64: Option<String>,
-    /// A row of CSV means nothing without its header.
+    /// A CSV record as JSON, since the record cannot be read without its file's header.
     #[serde(skip_serializing_if = "Option::is_none")]
     record_json: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<Blob>,
+    key: Option<TextOrBytes>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    headers: Vec<(Blob, Blob)>,
+    headers: Vec<(TextOrBytes, TextOrBytes)>,
+    /// Whether part of the record, or its key and headers, was left out for size.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_cut_short: bool,
 }
 
-/// Dead letters on their way to the log, with the reason of each.
+/// Collects the dead letters of one transaction.
 pub(crate) struct DeadLetters {
     batch: Batch,
+    /// The reason of each dead letter in `batch`, for the metrics.
     reasons: Vec<Reason>,
-    most_bytes: usize,
+    /// The log's limit on the size of a record.
+    max_bytes: usize,
 }
 
 impl DeadLetters {
     pub(crate) fn new(log: &dyn Log) -> Self {
-        Self { batch: Batch::default(), reasons: Vec::new(), most_bytes: log.most_record_bytes() }
+        Self { batch: Batch::default(), reasons: Vec::new(), max_bytes: log.most_record_bytes() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -137,22 +151,26 @@ impl DeadLetters {
         self.batch.byte_len()
     }
 
-    /// Of a record that is too long for the log, it keeps the start.
+    /// Adds a dead letter whose record has no extras.
     pub(crate) fn push(&mut self, letter: DeadLetter<'_>) {
-        self.push_with(letter, Extras::default());
+        self.push_with(letter, RecordExtras::default());
     }
 
-    pub(crate) fn push_with(&mut self, letter: DeadLetter<'_>, extras: Extras<'_>) {
-        let Extras { mut beside, json: mut record_json } = extras;
+    /// Adds a dead letter. While it is too large for the log, this drops the key and headers, then the JSON copy, and
+    /// then the second half of the record.
+    pub(crate) fn push_with(&mut self, letter: DeadLetter<'_>, extras: RecordExtras<'_>) {
+        let RecordExtras { mut key_and_headers, json: mut record_json } = extras;
         let DeadLetter { stream, reason, cause, received, origin, record } = letter;
-        let (stream, stream_id) = (stream.map_or("", Statement::name), stream.map(|stream| stream.id.0));
+        let stream_id = stream.map(|stream| stream.id.0);
+        let stream = stream.map_or("", Statement::name);
         let cause = &cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)];
-        let mut kept = record.len().min(MAX_RECORD_BYTES);
+        let mut kept_bytes = record.len().min(MAX_RECORD_BYTES);
         let bytes = loop {
-            let text = std::str::from_utf8(record).ok().map(|text| &text[..text.floor_char_boundary(kept)]);
-            let record_base64 = text.is_none().then(|| base64::prelude::BASE64_STANDARD.encode(&record[..kept]));
-            let (reason, received) = (reason.label(), received.to_string());
-            let written = Written {
+            let text = std::str::from_utf8(record).ok().map(|text| &text[..text.floor_char_boundary(kept_bytes)]);
+            let record_base64 = text.is_none().then(|| base64::prelude::BASE64_STANDARD.encode(&record[..kept_bytes]));
+            let reason = reason.label();
+            let received = received.to_string();
+            let json = DeadLetterJson {
                 stream,
                 stream_id,
                 reason,
@@ -162,22 +180,34 @@ impl DeadLetters {
                 record: text,
                 record_base64,
                 record_json,
-                key: beside.key().map(Blob::of),
-                headers: beside.headers().map(|(name, value)| (Blob::of(name), Blob::of(value))).collect(),
-                is_cut_short: kept < record.len() || beside.is_empty() != extras.beside.is_empty(),
+                key: key_and_headers.key().map(TextOrBytes::of),
+                headers: key_and_headers
+                    .headers()
+                    .map(|(name, value)| (TextOrBytes::of(name), TextOrBytes::of(value)))
+                    .collect(),
+                is_cut_short: kept_bytes < record.len()
+                    || key_and_headers.is_empty() != extras.key_and_headers.is_empty(),
             };
-            match serde_json::to_vec(&written).expect("memory takes any dead letter") {
-                bytes if bytes.len() > self.most_bytes && !beside.is_empty() => beside = Beside::default(),
-                bytes if bytes.len() > self.most_bytes && kept > 0 => {
-                    kept /= if record_json.take().is_some() { 1 } else { 2 }
-                }
-                bytes => break bytes,
+            let bytes = serde_json::to_vec(&json).expect("memory takes any dead letter");
+            if bytes.len() <= self.max_bytes {
+                break bytes;
+            }
+            if !key_and_headers.is_empty() {
+                key_and_headers = Beside::default();
+            } else if kept_bytes == 0 {
+                break bytes;
+            } else if record_json.is_some() {
+                record_json = None;
+            } else {
+                kept_bytes /= 2;
             }
         };
         self.batch.push(&bytes);
         self.reasons.push(reason);
     }
 
+    /// Returns the operation that appends the dead letters, if there are any. Their reasons are added to `reasons`, for
+    /// the caller to count after the commit.
     pub(crate) fn finish(self, reasons: &mut Vec<Reason>) -> Option<Operation> {
         reasons.extend(self.reasons);
         (!self.batch.is_empty()).then_some(Operation::Append(Topic::DeadLetters, self.batch))

@@ -2,12 +2,14 @@
 
 use surmise_log::LogError;
 
+/// The failure of a request to the node, or of an actor's step.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NodeError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// Something that the node needs is not ready or not reachable. A retry may succeed.
     #[error("{0}")]
     Unavailable(String),
     #[error("it panicked")]
@@ -15,8 +17,9 @@ pub enum NodeError {
 }
 
 impl NodeError {
-    /// Whether the cause lies outside this node, and may pass by itself.
+    /// Whether the cause lies outside this node, and may end without a restart.
     pub fn is_passing(&self) -> bool {
+        // RENAME: is_transient
         matches!(self, Self::Unavailable(_) | Self::Log(LogError::Unavailable(_) | LogError::Fenced))
     }
 }

@@ -1,4 +1,5 @@
-//! The catalog's changes, back to the oldest version that a snapshot may start from.
+//! The catalog's recent changes, back to the oldest version that a cell's snapshot may start from. Actors replay them
+//! to follow the catalog one version at a time.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -8,47 +9,50 @@ use surmise_event::{StreamId, Version};
 
 use crate::error::NodeError;
 
-/// The first makes its version from nothing, and each other from the one before.
-pub(crate) struct History(VecDeque<Arc<Change>>);
+/// Changes in order of version. The first builds its version from an empty catalog, and each of the others builds on
+/// the change before it.
+pub(crate) struct CatalogHistory(VecDeque<Arc<Change>>);
 
-impl History {
-    pub(crate) fn starting_with(whole: Arc<Change>) -> Self {
-        Self([whole].into())
+impl CatalogHistory {
+    pub(crate) fn starting_with(full_change: Arc<Change>) -> Self {
+        Self([full_change].into())
     }
 
     pub(crate) fn push(&mut self, change: Arc<Change>) {
         self.0.push_back(change);
     }
 
-    /// Lets `whole` stand for every change up to its version.
-    pub(crate) fn condense(&mut self, whole: Arc<Change>) {
-        self.0.retain(|change| change.version > whole.version);
-        self.0.push_front(whole);
+    /// Replaces every change up to the version of `full_change`, which builds that version from an empty catalog.
+    pub(crate) fn compact(&mut self, full_change: Arc<Change>) {
+        self.0.retain(|change| change.version > full_change.version);
+        self.0.push_front(full_change);
     }
 
-    /// `None` if this node has yet to read so far.
-    fn place(&self, version: Version) -> Result<Option<usize>, NodeError> {
+    /// The index of the change that made this version, or `None` if this node has not read that far.
+    fn index_of(&self, version: Version) -> Result<Option<usize>, NodeError> {
         match self.0.binary_search_by_key(&version, |change| change.version) {
-            Ok(place) => Ok(Some(place)),
-            Err(place) if place == self.0.len() => Ok(None),
+            Ok(index) => Ok(Some(index)),
+            Err(index) if index == self.0.len() => Ok(None),
             Err(_) => Err(NodeError::Damaged(format!("the catalog log has no version {}", version.0))),
         }
     }
 
-    /// The changes that make this version from nothing.
+    /// The changes that build this version from an empty catalog, or `None` if this node has not read that far.
     pub(crate) fn up_to(&self, version: Version) -> Result<Option<Vec<Arc<Change>>>, NodeError> {
-        Ok(self.place(version)?.map(|place| self.0.range(..=place).cloned().collect()))
+        Ok(self.index_of(version)?.map(|index| self.0.range(..=index).cloned().collect()))
     }
 
+    /// The change that follows this version, or `None` if this node has not read one yet.
     pub(crate) fn after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {
-        Ok(self.place(version)?.and_then(|place| self.0.get(place + 1)).cloned())
+        Ok(self.index_of(version)?.and_then(|index| self.0.get(index + 1)).cloned())
     }
 }
 
-/// The sources whose events must be on one side of a change or the other.
+/// The sources that the changed statements read, directly or not. These sources must stop at the change's barrier.
 pub(crate) fn sources_touched(change: &Change) -> BTreeSet<StreamId> {
-    let mut sources = BTreeSet::new();
     let statements = change.removed.iter().chain(&change.added);
-    statements.flat_map(|statement| &statement.timeline.sources).for_each(|&source| _ = sources.insert(source));
+    // Collecting would first copy and sort every duplicate.
+    let mut sources = BTreeSet::new();
+    sources.extend(statements.flat_map(|statement| &statement.timeline.sources));
     sources
 }

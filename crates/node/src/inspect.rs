@@ -1,138 +1,165 @@
-//! What a node can say of one statement.
+//! The node's methods that report on one statement: its counts, start time, suspension, webhook, model and lineage.
 
 use surmise_engine::{Funnel, Row, Statement, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::{Position, Topic};
 use surmise_predict::Portrait;
 
-use crate::actors::courier;
-use crate::actors::thinner::Thinning;
+use crate::actors::edge_controller::EdgeControllerState;
+use crate::actors::webhook_sink::WebhookProgress;
 use crate::error::NodeError;
-use crate::news::{Answer, Question, Tally};
+use crate::metadata::{SourcePlan, StartTimes};
 use crate::node::Node;
-use crate::notes::{Plan, Since};
+use crate::peer_messages::{CellQuery, CellReply, StatementCounts};
 use crate::status::live_nodes;
 
-/// How one statement is doing.
+/// The counters of one statement, summed over the cluster. A query's first three fields are `None` if one of the cells
+/// cannot reply.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    /// A stream's events, or a subscription's rows, ever. These three are `None` if a cell cannot say.
+pub struct StatementStats {
+    /// The total of a stream's events, or of a query's rows.
     pub records: Option<u64>,
-    pub held: Option<usize>,
+    /// How many partial matches, windows and keys the statement holds.
+    pub held: Option<usize>, // RENAME: state_size
+    /// How many of the statement's events or rows a reader skipped because its key was null.
     pub null_keys: Option<u64>,
     pub dead_letters: u64,
+    /// How many of the dead letters were late events.
     pub late: u64,
-    /// For a source: an event before this is late.
-    pub mark: Option<Timestamp>,
-    /// For a source: the slower one, or itself for a slower partition, that it must wait for.
+    /// A source's watermark: an event before this time is late.
+    pub mark: Option<Timestamp>, // RENAME: watermark
+    /// If a source is paused, the slower source that it waits for. That is the source itself if it waits for one of its
+    /// own partitions.
     pub held_up_by: Option<StreamId>,
 }
 
-pub(crate) fn lineage_of(row: &Row) -> String {
+pub(crate) fn lineage_json(row: &Row) -> String {
     let mut json = Vec::new();
     row.write_lineage(&mut json);
     String::from_utf8_lossy(&json).into_owned()
 }
 
 impl Node {
-    /// For a statement that depends on order: it sees every event timed after this, with no holes.
+    /// The time after which the statement sees every event. `None` if the statement is not running, or does not depend
+    /// on order.
     pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
+        // RENAME: start_time
         if !statement.needs_order() || !statement.status.is_running() {
             return Ok(None);
         }
-        let all: Since = self.shared.note(Position::Since(statement.version.0))?.unwrap_or_default();
+        let all: StartTimes = self.shared.metadata(Position::Since(statement.version.0))?.unwrap_or_default();
         let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
         Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
     }
 
     /// The version of the latest message to any edge.
     pub fn last_edge_message(&self) -> Result<u64, NodeError> {
-        Ok(self.shared.note::<Thinning>(Position::Thinning)?.unwrap_or_default().version)
+        Ok(self.shared.metadata::<EdgeControllerState>(Position::Thinning)?.unwrap_or_default().version)
     }
 
-    /// Why a statement has stopped, if it has.
+    /// Why a statement is suspended, if it is.
     pub fn suspension(&self, statement: &Statement) -> Option<Suspension> {
         self.shared.suspension(statement)
     }
 
-    /// For a statement with a webhook: how that is doing, and the secret that its requests are signed with.
-    pub fn webhook(&self, statement: &Statement) -> Result<Option<(courier::Progress, Option<String>)>, NodeError> {
-        let progress = self.shared.note(Position::Delivered(statement.id.0))?.unwrap_or_default();
+    /// The progress of a statement's webhook, and the secret that signs its requests. `None` if the statement has no
+    /// webhook. The secret is `None` if this node's settings allow no webhooks.
+    pub fn webhook(&self, statement: &Statement) -> Result<Option<(WebhookProgress, Option<String>)>, NodeError> {
+        let progress = self.shared.metadata(Position::Delivered(statement.id.0))?.unwrap_or_default();
         let secret = self.shared.settings.webhooks.as_ref().and_then(|settings| settings.secret(statement));
         Ok(statement.webhook().map(|_| (progress, secret.map(|secret| secret.reveal()))))
     }
 
-    /// What a model believes of a key, and a page of what it has learned.
+    /// A model's beliefs for one key, and a page of its learned distributions that starts after the skipped ones.
     pub async fn portrait(
+        // RENAME: model_view
         &self,
         model: &Statement,
         key: Option<Key>,
-        skipped_rows: usize,
+        skipped_distributions: usize,
     ) -> Result<Portrait, NodeError> {
         let grid = self.shared.grid;
-        let seat = model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
-        let question = Question::Portrait { seat, model: model.id, version: model.version, key, skipped_rows };
-        match self.gossip.ask(question).await.and_then(|mut answers| answers.next()) {
-            Some(Answer::Portrait(portrait)) => Ok(portrait),
+        let task_slot =
+            model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
+        let query =
+            CellQuery::ModelView { task_slot, model: model.id, version: model.version, key, skipped_distributions };
+        match self.peer_exchange.query_cells(query).await.and_then(|mut replies| replies.next()) {
+            Some(CellReply::ModelView(view)) => Ok(view),
             _ => Err(NodeError::Unavailable("the cell that has this key is moving, or too busy to say".to_owned())),
         }
     }
 
-    /// Added up over the cells. `None` if one cannot say now.
+    /// A query's step counts, summed over the cells. `None` for a source, or if a cell cannot reply now.
     pub async fn funnel(&self, statement: &Statement) -> Option<Funnel> {
+        // RENAME: step_counts
         let members: Vec<_> = statement.query()?.template.members().collect();
         let mut all = Funnel { members: vec![(0, 0); members.len()], waiting_events: 0 };
-        for answer in self.gossip.ask(Question::Funnel(statement.id, statement.version)).await? {
-            let Answer::Funnel(Some(funnel)) = answer else { continue };
-            all.waiting_events += funnel.waiting_events;
-            for ((sum, own), member) in all.members.iter_mut().zip(funnel.members).zip(&members) {
-                // A lookup has no key, and every row of the grid takes all its events.
-                *sum = (if member.key.is_empty() { sum.0.max(own.0) } else { sum.0 + own.0 }, sum.1 + own.1);
+        for reply in self.peer_exchange.query_cells(CellQuery::StepCounts(statement.id, statement.version)).await? {
+            let CellReply::StepCounts(Some(cell_counts)) = reply else { continue };
+            all.waiting_events += cell_counts.waiting_events;
+            for ((sum, (events, runs)), member) in all.members.iter_mut().zip(cell_counts.members).zip(&members) {
+                let (total_events, total_runs) = sum;
+                // A lookup has no key, so every shard gets all its events, and a sum would count them repeatedly.
+                *total_events = if member.key.is_empty() { events.max(*total_events) } else { *total_events + events };
+                *total_runs += runs;
             }
         }
         Some(all)
     }
 
-    /// As JSON, if the cell that made the row still has it.
+    /// A row's lineage as JSON, if the cell that made the row still has it. `row` is the row's id.
     pub async fn lineage(&self, statement: &Statement, row: u128) -> Option<String> {
-        let mut answers = self.gossip.ask(Question::Lineage(statement.id, row)).await?;
-        answers.find_map(|answer| if let Answer::Lineage(lineage) = answer { lineage } else { None })
+        let mut replies = self.peer_exchange.query_cells(CellQuery::Lineage(statement.id, row)).await?;
+        replies.find_map(|reply| if let CellReply::Lineage(lineage) = reply { lineage } else { None })
     }
 
-    async fn tally(&self, statement: StreamId) -> Option<Tally> {
-        let answers = self.gossip.ask(Question::Tally(statement)).await?;
-        let tallies = answers.filter_map(|answer| if let Answer::Tally(tally) = answer { Some(tally) } else { None });
-        tallies.reduce(|a, b| Tally {
+    /// Sums a query's counts over the cells. `None` if a cell cannot reply.
+    async fn sum_counts(&self, statement: StreamId) -> Option<StatementCounts> {
+        let replies = self.peer_exchange.query_cells(CellQuery::Counts(statement)).await?;
+        let cell_counts =
+            replies.filter_map(|reply| if let CellReply::Counts(counts) = reply { Some(counts) } else { None });
+        cell_counts.reduce(|a, b| StatementCounts {
             rows: a.rows + b.rows,
-            held: a.held + b.held,
+            state_size: a.state_size + b.state_size,
             null_keys: a.null_keys + b.null_keys,
         })
     }
 
-    pub async fn counts(&self, statement: &Statement) -> Result<Counts, NodeError> {
-        let (shared, id) = (&*self.shared, statement.id);
+    /// A query's counters come from the cells, and a source's from the progress of its partitions.
+    pub async fn counts(&self, statement: &Statement) -> Result<StatementStats, NodeError> {
+        let shared = &*self.shared;
+        let id = statement.id;
         if statement.source().is_none() {
-            let tally = self.tally(id).await;
-            let (records, held) = tally.map(|tally| (tally.rows, tally.held)).unzip();
-            return Ok(Counts { records, held, null_keys: tally.map(|tally| tally.null_keys), ..Counts::default() });
+            let counts = self.sum_counts(id).await;
+            let (records, held) = counts.map(|counts| (counts.rows, counts.state_size)).unzip();
+            return Ok(StatementStats {
+                records,
+                held,
+                null_keys: counts.map(|counts| counts.null_keys),
+                ..StatementStats::default()
+            });
         }
-        let Some(plan) = shared.note::<Plan>(Position::Plan(id.0))? else { return Ok(Counts::default()) };
+        let Some(plan) = shared.metadata::<SourcePlan>(Position::Plan(id.0))? else {
+            return Ok(StatementStats::default());
+        };
         let partitions = plan.all_progress(shared.log.board(), id)?;
         let rejected: u64 = live_nodes(shared).iter().filter_map(|node| node.rejected.get(&id)).sum();
-        // A stream of an embedded log has had all that its topic has, and one on Kafka what it has read.
-        let records = match shared.log.cluster().is_none() && statement.replay.is_none() {
-            true => self.end_of(&Topic::Source(id.0))?,
-            false => partitions.iter().map(|partition| partition.events).sum(),
+        // An embedded stream's topic holds only that stream's events. A Kafka topic or a replay may start before the
+        // stream does, so there the count is of the events that were read.
+        let records = if shared.log.cluster().is_none() && statement.replay.is_none() {
+            self.end_of(&Topic::Source(id.0))?
+        } else {
+            partitions.iter().map(|partition| partition.events).sum()
         };
-        Ok(Counts {
+        Ok(StatementStats {
             records: Some(records),
             held: Some(0),
             null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
             dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
             late: partitions.iter().map(|partition| partition.late).sum(),
-            mark: Some(plan.wanted.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
+            mark: Some(plan.wanted_watermark.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
             held_up_by: plan
-                .wait
+                .waits_for
                 .map(|(_, slowest)| slowest)
                 .filter(|_| partitions.iter().any(|partition| partition.is_held_up)),
         })

@@ -1,4 +1,5 @@
-//! Prometheus metrics. Their names are public. No label comes from a user's text, so their number is fixed.
+//! The node's Prometheus metrics, whose names are a public interface. No label comes from a user's text, so the number
+//! of series is bounded. The help text in `Metrics::new` says what each field measures.
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -8,9 +9,10 @@ use prometheus::{
 
 use surmise_recovery::Status;
 
-use crate::actors::{courier, thinner};
+use crate::actors::{edge_controller, webhook_sink};
 use crate::dead_letter::Reason;
 
+/// All the metrics of one node. Actors update the counters as they commit, and each scrape recomputes most gauges.
 pub struct Metrics {
     registry: Registry,
     pub(crate) events_published: IntCounter,
@@ -24,7 +26,7 @@ pub struct Metrics {
     pub(crate) edge_messages: IntCounterVec,
     pub(crate) webhook_requests: IntCounterVec,
     pub(crate) refused_changes: IntCounter,
-    /// Arrival, service, predicted latency and observed latency.
+    /// The gauges of arrival rate, service rate, predicted latency and observed latency, in that order.
     pub(crate) rates: [GaugeVec; 4],
     pub(crate) memory: IntGauge,
     pub(crate) statements: IntGauge,
@@ -32,7 +34,7 @@ pub struct Metrics {
     pub(crate) held_up: IntGauge,
     pub(crate) partial_matches: IntGaugeVec,
     pub(crate) waiting_events: IntGaugeVec,
-    pub(crate) clusters: IntGaugeVec,
+    pub(crate) predicate_groups: IntGaugeVec,
     pub(crate) lag: IntGaugeVec,
     pub(crate) snapshot_bytes: IntGaugeVec,
     pub(crate) snapshot_duration: Histogram,
@@ -47,12 +49,13 @@ pub struct Metrics {
     pub(crate) cells_owned: IntGauge,
     pub(crate) log_reachable: IntGauge,
     pub(crate) healthy: IntGauge,
-    /// By method, route and status.
+    /// Labelled by method, route and status.
     pub http_requests: IntCounterVec,
-    /// By method and route.
+    /// Labelled by method and route.
     pub http_duration: HistogramVec,
 }
 
+/// Adds a new metric to the registry, and returns it.
 fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
     metric
         .and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
@@ -74,13 +77,13 @@ impl Metrics {
         let metrics = Self {
             events_published: counter("events_published_total", "Events acknowledged to publishers."),
             events_dispatched: counter("events_dispatched_total", "Events read from their topics and routed."),
-            events_unneeded: counter("events_unneeded_total", "Events that no statement needed, and so no row got."),
-            cell_events: counter("cell_events_total", "Events that cells took from their row logs."),
+            events_unneeded: counter("events_unneeded_total", "Events that no statement needed, and so no shard got."),
+            cell_events: counter("cell_events_total", "Events that cells took from their shard logs."),
             null_keys: counter("null_key_events_total", "Events that a statement skipped for a null in its key."),
             dead_letters: counters("dead_letters_total", "Events recorded as dead letters.", &["reason"]),
             rows: counter("rows_total", "Rows committed, of all statements."),
             ticks: counters("recovery_ticks_total", "Ticks committed, of all recoveries.", &["status"]),
-            edge_messages: counters("edge_messages_total", "Orders to edges, and reports on them.", &["kind"]),
+            edge_messages: counters("edge_messages_total", "Commands to edges, and reports on them.", &["kind"]),
             webhook_requests: counters("webhook_requests_total", "Requests to webhooks.", &["outcome"]),
             refused_changes: counter("changes_refused_total", "Changes that would have broken an objective."),
             rates: [
@@ -99,8 +102,8 @@ impl Metrics {
             held_up: gauge("streams_held_up", "Streams that are not being read until a slower one catches up."),
             partial_matches: by_cell("partial_matches", "Runs held."),
             waiting_events: by_cell("waiting_events", "Events held until their stream's time passes them."),
-            clusters: by_cell("clusters", "Groups of subscriptions that one condition starts."),
-            lag: by_cell("row_log_lag_records", "Records of its row log that a cell has yet to read."),
+            predicate_groups: by_cell("clusters", "Groups of subscriptions that one condition starts."),
+            lag: by_cell("row_log_lag_records", "Records of its shard log that a cell has yet to read."),
             snapshot_bytes: by_cell("snapshot_bytes", "The size of a cell's latest snapshot."),
             snapshot_duration: histogram("snapshot_duration_seconds", "Time taken to encode a snapshot."),
             commit_duration: histogram("commit_duration_seconds", "Time taken to make a transaction durable."),
@@ -124,14 +127,23 @@ impl Metrics {
             ),
             registry: registry.clone(),
         };
-        Reason::ALL.iter().for_each(|reason| metrics.dead_letters.with_label_values(&[reason.label()]).reset());
-        Status::ALL.iter().for_each(|status| metrics.ticks.with_label_values(&[status.label()]).reset());
-        thinner::KINDS.iter().for_each(|kind| metrics.edge_messages.with_label_values(&[kind]).reset());
-        courier::OUTCOMES.iter().for_each(|outcome| metrics.webhook_requests.with_label_values(&[outcome]).reset());
+        // A labelled counter is exported only once it has been used, so start each one at zero.
+        for reason in Reason::ALL {
+            metrics.dead_letters.with_label_values(&[reason.label()]).reset();
+        }
+        for status in Status::ALL {
+            metrics.ticks.with_label_values(&[status.label()]).reset();
+        }
+        for kind in edge_controller::MESSAGE_KINDS {
+            metrics.edge_messages.with_label_values(&[kind]).reset();
+        }
+        for outcome in webhook_sink::OUTCOMES {
+            metrics.webhook_requests.with_label_values(&[outcome]).reset();
+        }
         metrics
     }
 
-    /// Those of a process that has no node yet: it is sound, and has not reached its log.
+    /// The metrics text of a process whose node has not started yet: it is healthy, and has not reached its log.
     pub fn while_starting() -> String {
         let metrics = Self::new();
         metrics.healthy.set(1);

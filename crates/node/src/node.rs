@@ -13,115 +13,150 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::actors::committer::{Commit, Committer, Refused};
-use crate::actors::keeper::Keeper;
-use crate::actors::{Hired, Worker};
+use crate::actors::catalog_manager::CatalogManager;
+use crate::actors::committer::{CommitRequest, Committer, Refused};
+use crate::actors::{ActorHandle, Worker};
 use crate::admission::Admission;
+use crate::catalog_log::CatalogLog;
 use crate::error::NodeError;
-use crate::fold::Fold;
-use crate::gossip::Gossip;
 use crate::metrics::Metrics;
+use crate::peer_exchange::PeerExchange;
 use crate::publish::{PublishError, Reservation};
-use crate::seats::Seats;
 use crate::settings::{Objectives, Settings};
 use crate::shared::{Shared, StreamStats};
 use crate::status::{self, ClusterView};
+use crate::task_slots::TaskSlots;
 
-/// How long a publisher is held up before it is told to come back later.
-const PUBLISHER_PATIENCE: Duration = Duration::from_secs(5);
-const CUT_PATIENCE: Duration = Duration::from_secs(60);
-const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
-/// A cell that moves or a transaction that is fenced takes less. A longer trouble makes the node unready.
-const PASSING_FOR: Duration = Duration::from_secs(15);
+/// How long a publisher waits for a stream's backlog to shrink before its request is refused.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a request waits for a catalog change to reach the shard logs.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a request waits for this node to read the catalog log, or for an actor to start.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A transient fault makes the node unready only after this long. Moving a cell or fencing a transaction takes less.
+const TRANSIENT_FAULT_GRACE: Duration = Duration::from_secs(15);
 
+/// A running node, shared by all request handlers.
+///
+/// Call [`Node::start`] once, then any other method from any thread. To shut down, call [`Node::begin_stopping`], let
+/// the open requests finish, and call [`Node::stop`]. The methods for changing the catalog, publishing, reading,
+/// inspecting and trials are in the modules for those jobs.
 pub struct Node {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) keeper: Hired<Keeper>,
+    pub(crate) catalog_manager: ActorHandle<CatalogManager>,
+    /// Checks catalog changes against the latency and memory objectives.
     pub(crate) admission: Arc<Admission>,
-    committer: Hired<Committer>,
-    seats: Arc<Seats>,
-    pub(crate) gossip: Arc<Gossip>,
-    gossip_thread: Arbiter,
-    has_been_ready: AtomicBool,
-    /// Scrapes take turns, since each clears gauges before it sets them.
-    scrape: Mutex<()>,
+    committer: ActorHandle<Committer>,
+    task_slots: Arc<TaskSlots>,
+    /// Exchanges status and queries with the other nodes.
+    pub(crate) peer_exchange: Arc<PeerExchange>,
+    peer_thread: Arbiter,
+    was_ever_ready: AtomicBool,
+    /// Serializes scrapes, since each clears the gauges before it sets them.
+    scrape_lock: Mutex<()>,
 }
 
 impl Node {
-    /// Reads the catalog and joins the other nodes. Its seats then recover on their own threads.
-    /// It blocks, and needs an actix system.
+    /// Reads the catalog and joins the cluster. The assigned task slots then recover on their own threads. The call
+    /// blocks, and needs an actix system.
     pub fn start(log: Arc<dyn Log>, settings: Settings) -> Result<Self, NodeError> {
-        let (fold, view) = Fold::load(&*log)?;
+        let (catalog_log, view) = CatalogLog::load(&*log)?;
         let shared = Shared::new(log, settings, view);
-        let (grid, statements) = (shared.grid, shared.view.catalog.read().len());
+        let grid = shared.grid;
+        let statements = shared.view.catalog.read().len();
         tracing::info!(rows = grid.rows, columns = grid.columns, statements, "opened the log");
-        let seats = Arc::new(Seats::new(&shared));
+        let task_slots = Arc::new(TaskSlots::new(&shared));
         let node = Self {
-            keeper: Hired::start(&shared, Role::Keeper, "keeper".to_owned(), Arc::new(Mutex::new(fold))),
+            catalog_manager: ActorHandle::start(
+                &shared,
+                Role::Keeper,
+                "catalog manager".to_owned(),
+                Arc::new(Mutex::new(catalog_log)),
+            ),
             admission: Arc::default(),
-            committer: Hired::start(&shared, Role::Publisher, "committer".to_owned(), ()),
-            gossip: Arc::new(Gossip::new(&shared, &seats)),
-            gossip_thread: Arbiter::new(),
-            has_been_ready: AtomicBool::new(false),
-            scrape: Mutex::new(()),
+            committer: ActorHandle::start(&shared, Role::Publisher, "committer".to_owned(), ()),
+            peer_exchange: Arc::new(PeerExchange::new(&shared, &task_slots)),
+            peer_thread: Arbiter::new(),
+            was_ever_ready: AtomicBool::new(false),
+            scrape_lock: Mutex::new(()),
             shared,
-            seats,
+            task_slots,
         };
-        node.shared.log.join(node.seats.clone())?;
+        node.shared.log.join(node.task_slots.clone())?;
         if node.shared.log.cluster().is_some() {
-            node.gossip_thread.spawn(node.gossip.clone().keep_announcing());
-            node.gossip_thread.spawn(node.gossip.clone().keep_answering());
+            node.peer_thread.spawn(node.peer_exchange.clone().announce_status_forever());
+            node.peer_thread.spawn(node.peer_exchange.clone().reply_forever());
         }
         Ok(node)
     }
 
-    /// Hold it briefly, as changes wait for it, and never twice at once: a change between the two would deadlock.
+    /// Locks the catalog for reading. Hold the guard briefly, since changes wait for it. Never hold two guards at once:
+    /// a change that arrives between them would deadlock.
     pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
         self.shared.view.catalog.read()
     }
 
-    /// Brings the catalog up to every change that any node has answered. If the log is away, it stays as it is.
+    /// Waits until the catalog has every change that any node has acknowledged. If the log is unreachable or slow, the
+    /// call returns with the catalog as it is.
     pub async fn catch_up(&self) {
         let log = self.shared.log.clone();
         if log.cluster().is_some()
             && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, At::Readable)).await
         {
-            _ = timeout(CATCH_UP_PATIENCE, self.shared.folded.subscribe().wait_for(|&folded| folded >= end)).await;
+            _ = timeout(
+                CATCH_UP_TIMEOUT,
+                self.shared.catalog_offset.subscribe().wait_for(|&catalog_offset| catalog_offset >= end),
+            )
+            .await;
         }
     }
 
-    pub(crate) fn unavailable(&self, otherwise: &str) -> NodeError {
-        NodeError::Unavailable(self.troubles(Duration::ZERO).pop().unwrap_or_else(|| otherwise.to_owned()))
+    /// An error that names one of the node's current faults, or `default_cause` if there is none.
+    pub(crate) fn unavailable(&self, default_cause: &str) -> NodeError {
+        NodeError::Unavailable(self.faults_lasting(Duration::ZERO).pop().unwrap_or_else(|| default_cause.to_owned()))
     }
 
-    /// Gives an actor something to do, once it has started. If it is down, that is dropped with its reply.
-    pub(crate) async fn hand<W: Worker>(&self, actor: &Hired<W>, visit: impl FnOnce(&mut W) + Send + 'static) {
+    /// Waits for an actor to start, and runs `action` on its thread. If the actor or the log is down, `action` is
+    /// dropped, which closes any reply channel that it holds.
+    pub(crate) async fn send_to_actor<W: Worker>(
+        &self,
+        actor: &ActorHandle<W>,
+        action: impl FnOnce(&mut W) + Send + 'static,
+    ) {
         let is_down = || matches!(self.shared.log.link(), Link::Down(_));
-        let give_up = Instant::now() + CATCH_UP_PATIENCE;
-        while !actor.vitals.is_up() && !is_down() && Instant::now() < give_up {
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        while !actor.health.is_up() && !is_down() && Instant::now() < deadline {
             sleep(Duration::from_millis(10)).await;
         }
         if !is_down() {
-            actor.visit(visit).await;
+            actor.call(action).await;
         }
     }
 
-    pub(crate) async fn await_cut(&self, version: Version) -> Result<(), NodeError> {
-        match timeout(CUT_PATIENCE, self.shared.told.subscribe().wait_for(|&told| told >= version)).await {
+    /// Waits until the coordinator has written the barrier of this catalog version to the shard logs.
+    pub(crate) async fn await_barrier(&self, version: Version) -> Result<(), NodeError> {
+        match timeout(
+            BARRIER_TIMEOUT,
+            self.shared.applied_version.subscribe().wait_for(|&applied_version| applied_version >= version),
+        )
+        .await
+        {
             Ok(Ok(_)) => Ok(()),
             _ => Err(self.unavailable("the change is stored, but has yet to reach the cells")),
         }
     }
 
-    /// Waits while the stream has too large a backlog to take more. A publisher calls it before it reads a body.
+    /// Waits while the stream's backlog is over its limit. A publisher calls this before it reads a body.
     pub async fn await_room(&self, source: &Statement) -> Result<(), PublishError> {
-        let (shared, give_up) = (&*self.shared, Instant::now() + PUBLISHER_PATIENCE);
-        // Until then, where the stream begins is open, and could be after these events.
-        self.await_cut(source.version).await?;
+        // RENAME: await_capacity
+        let shared = &*self.shared;
+        let deadline = Instant::now() + BACKLOG_TIMEOUT;
+        // The stream's start offset is fixed at its barrier, so events published before that could be skipped.
+        self.await_barrier(source.version).await?;
         let is_full =
-            |stats: &StreamStats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.most_backlog_bytes());
+            |stats: &StreamStats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.max_backlog_bytes());
         while shared.streams.get(&source.id).is_some_and(|stats| is_full(&stats)) {
-            if Instant::now() > give_up {
+            if Instant::now() > deadline {
                 return Err(PublishError::Overloaded);
             }
             sleep(Duration::from_millis(5)).await;
@@ -129,19 +164,21 @@ impl Node {
         Ok(())
     }
 
+    /// Commits a transaction through the committer, and returns once it is durable.
     pub(crate) async fn commit(&self, transaction: Transaction) -> Result<(), NodeError> {
         self.try_commit(transaction, None).await?.map_err(|refused| LogError::Refused(refused.refusal).into())
     }
 
-    /// The reservation is held until the commit ends, even if the caller stops waiting.
+    /// Like `commit`, but a refused transaction comes back in the inner error, so that it can be retried. The
+    /// reservation is held until the commit ends, even if the caller stops waiting.
     pub(crate) async fn try_commit(
         &self,
         transaction: Transaction,
         reservation: Option<Arc<Reservation>>,
     ) -> Result<Result<(), Refused>, NodeError> {
         let (reply, outcome) = oneshot::channel();
-        let commit = Commit { transaction, reservation, reply };
-        self.hand(&self.committer, |committer| committer.waiting.push_back(commit)).await;
+        let commit = CommitRequest { transaction, reservation, reply };
+        self.send_to_actor(&self.committer, |committer| committer.waiting.push_back(commit)).await;
         outcome.await.map_err(|_| self.unavailable("the node cannot write"))
     }
 
@@ -157,60 +194,64 @@ impl Node {
         &self.shared.metrics
     }
 
-    /// In Prometheus's text format. Waits for the log.
+    /// The metrics in Prometheus's text format. Blocks on the log.
     pub fn render_metrics(&self) -> String {
-        let (_turn, metrics) = (self.scrape.lock(), self.metrics());
-        status::measure(&self.shared);
+        let _guard = self.scrape_lock.lock();
+        let metrics = self.metrics();
+        status::update_gauges(&self.shared);
         metrics.log_reachable.set((!matches!(self.shared.log.link(), Link::Down(_))).into());
         metrics.healthy.set(self.faults().is_empty().into());
         metrics.render()
     }
 
-    /// Waits for the log.
+    /// The state of the nodes, cells and partitions. Blocks on the log.
     pub fn cluster(&self) -> ClusterView {
         status::cluster(&self.shared)
     }
 
-    /// The faults, and what may pass by itself but has lasted so long.
-    fn troubles(&self, lasted: Duration) -> Vec<String> {
+    /// Describes every permanent fault, and every transient fault of an actor that has lasted `min_duration`. An
+    /// unreachable log is included unless `min_duration` is `Duration::MAX`.
+    fn faults_lasting(&self, min_duration: Duration) -> Vec<String> {
         let faults = self.shared.actors().into_iter().filter_map(|actor| {
-            let fault =
-                actor.fault().filter(|fault| fault.passing_since.is_none_or(|since| since.elapsed() >= lasted))?;
+            let fault = actor
+                .fault()
+                .filter(|fault| fault.transient_since.is_none_or(|since| since.elapsed() >= min_duration))?;
             Some(format!("{}: {}", actor.name, fault.cause))
         });
         let link = match self.shared.log.link() {
             Link::Hung(cause) => Some(cause),
-            Link::Down(cause) if lasted < Duration::MAX => Some(cause),
+            Link::Down(cause) if min_duration < Duration::MAX => Some(cause),
             _ => None,
         };
         faults.chain(link).collect()
     }
 
-    /// What is wrong with this node itself. An outage of Kafka is not.
+    /// Describes what is wrong with this node itself. Transient faults, such as an outage of Kafka, are left out.
     pub fn faults(&self) -> Vec<String> {
-        self.troubles(Duration::MAX)
+        self.faults_lasting(Duration::MAX)
     }
 
-    /// Whether every actor is back where its seat was left.
+    /// Whether every actor is up, and every cell has replayed its shard log to its committed position.
     pub fn has_recovered(&self) -> bool {
-        self.seats.has_joined()
+        self.task_slots.has_joined()
             && self.shared.actors().iter().all(|actor| actor.is_up())
             && status::own_status(&self.shared).cells.values().all(|cell| cell.is_recovered)
     }
 
-    /// Why it should get no requests, if it should not. Cells that it takes over later are no reason: then every
-    /// node would be unready at once.
+    /// Why the node should get no requests, or `None` if it is ready. Only the first recovery counts. If cells taken
+    /// over later counted too, a rebalance would make every node unready at once.
     pub fn unready(&self) -> Option<String> {
+        // RENAME: unready_reason
         if self.is_stopping() {
             return Some("the node is stopping".to_owned());
         }
-        let trouble = self.troubles(PASSING_FOR).pop();
-        let has_been_ready = self.has_been_ready.load(Ordering::SeqCst) || self.has_recovered();
-        self.has_been_ready.fetch_or(has_been_ready, Ordering::SeqCst);
-        trouble.or_else(|| (!has_been_ready).then(|| "the node is still recovering".to_owned()))
+        let fault = self.faults_lasting(TRANSIENT_FAULT_GRACE).pop();
+        let was_ever_ready = self.was_ever_ready.load(Ordering::SeqCst) || self.has_recovered();
+        self.was_ever_ready.fetch_or(was_ever_ready, Ordering::SeqCst);
+        fault.or_else(|| (!was_ever_ready).then(|| "the node is still recovering".to_owned()))
     }
 
-    /// Tells probes and long readers that the end is near.
+    /// Makes the node unready, and tells long-running readers to finish.
     pub fn begin_stopping(&self) {
         self.shared.is_stopping.store(true, Ordering::SeqCst);
     }
@@ -219,13 +260,14 @@ impl Node {
         self.shared.is_stopping.load(Ordering::SeqCst)
     }
 
-    /// Hands its seats over and closes the log. It blocks, for 15 seconds at most on Kafka.
+    /// Hands the task slots over and closes the log. On Kafka this blocks for at most 15 seconds.
     pub fn stop(&self) {
         self.begin_stopping();
-        self.seats.give_up_all();
-        [&self.keeper.vitals, &self.committer.vitals].into_iter().for_each(|actor| actor.retire());
-        self.gossip_thread.stop();
-        self.gossip.forget(self.shared.id);
+        self.task_slots.release_all();
+        self.catalog_manager.health.mark_stopped();
+        self.committer.health.mark_stopped();
+        self.peer_thread.stop();
+        self.peer_exchange.remove_node(self.shared.id);
         self.shared.log.close();
     }
 }

@@ -1,4 +1,4 @@
-//! Joins the log's records to the decoder of their payloads.
+//! Adapts the log's records to the payload decoder, which reads JSON, Avro, Protobuf and CloudEvents.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +10,14 @@ use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaFile, Sch
 use crate::error::NodeError;
 use crate::node::Node;
 
-const READERS_PATIENCE: Duration = Duration::from_secs(5);
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A record of the log, as a decoder takes it.
+/// A record of the log, as a [`Message`] for the decoder.
 #[derive(Clone, Copy)]
-pub struct Logged<'a>(pub Record<'a>);
+pub struct Logged<'a>(pub Record<'a>); // RENAME: LogMessage
 
 impl<'a> Logged<'a> {
-    /// All but the tombstones.
+    /// The fetched records, without the tombstones.
     pub fn all(fetched: &'a Fetched) -> impl Iterator<Item = Self> {
         fetched.records().filter(|record| !record.is_tombstone).map(Self)
     }
@@ -39,26 +39,29 @@ impl<'a> Message<'a> for Logged<'a> {
     }
 }
 
-/// Shows a stream's records as JSON, whatever they were written in.
-pub struct Viewer(MessageDecoder);
+/// Converts a stream's records to JSON for readers, whatever their format. Call `prepare` for each batch, and then
+/// `json` for its records.
+pub struct Viewer(MessageDecoder); // RENAME: JsonViewer
 
 impl Viewer {
     pub fn new(node: &Node, stream: &Statement) -> Self {
         Self(decoder_of(stream, &node.shared.settings.schemas))
     }
 
-    /// Must succeed before these records are shown.
+    /// Waits for the schemas that these records need.
     pub fn prepare(&mut self, fetched: &Fetched) -> Result<(), NodeError> {
-        self.0.prepare_within(&Vec::from_iter(Logged::all(fetched)), READERS_PATIENCE).map_err(|wait| {
+        self.0.prepare_within(&Vec::from_iter(Logged::all(fetched)), SCHEMA_TIMEOUT).map_err(|wait| {
             NodeError::Unavailable(wait.trouble.unwrap_or_else(|| "the schema registry has yet to answer".to_owned()))
         })
     }
 
+    /// The record as JSON, or `None` if it cannot be decoded.
     pub fn json<'s>(&'s mut self, record: Record<'s>) -> Option<&'s [u8]> {
         self.0.json(Logged(record)).ok()
     }
 }
 
+/// The schema file that a stream's options name, if any.
 pub(crate) fn schema_file(stream: &Statement) -> Option<SchemaFile<'_>> {
     let file = stream.source()?.schema_file.as_ref()?;
     Some(SchemaFile { path: &file.path, message: file.message.as_deref() })
@@ -68,8 +71,8 @@ pub(crate) fn decoder_of(stream: &Statement, schemas: &Arc<Schemas>) -> MessageD
     MessageDecoder::new(stream.definition.schema(), schema_file(stream), schemas)
 }
 
-/// An empty batch for the rows of a statement's `INTO`.
-pub(crate) fn outgoing(statement: &Statement) -> Batch {
+/// An empty batch with the key and headers for the rows that a statement sends to its `INTO` target.
+pub(crate) fn outgoing_batch(statement: &Statement) -> Batch {
     let mut batch = Batch::default();
     batch.key = Some(statement.name().into());
     if statement.sends_cloud_events() {

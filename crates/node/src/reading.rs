@@ -1,4 +1,4 @@
-//! Reading a statement's records, and hearing when there are more.
+//! The node's methods for reading a statement's events or rows, and for waiting until there are more.
 
 use std::sync::Arc;
 
@@ -9,30 +9,33 @@ use tokio::sync::Notify;
 use crate::error::NodeError;
 use crate::node::Node;
 
-/// Says when topics have grown.
+/// Wakes a reader when any of its topics has new records.
 pub struct Growth {
+    // RENAME: TopicWatcher
     grown: Arc<Notify>,
-    _bell: Arc<Bell>,
-    /// If not, it never says, and a reader must look now and then.
-    pub is_told: bool,
+    /// The log sends notifications for as long as this is alive.
+    _notifier: Arc<Bell>,
+    /// Whether the log sends notifications for all the topics. If not, the reader must poll.
+    pub is_told: bool, // RENAME: is_notified
 }
 
 impl Growth {
-    pub(crate) fn of(log: &dyn Log, topics: &[Topic]) -> Self {
+    pub(crate) fn new(log: &dyn Log, topics: &[Topic]) -> Self {
         let grown = Arc::new(Notify::new());
-        let told = grown.clone();
-        let bell = Bell::new(Arc::new(move || told.notify_one()));
-        let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &bell));
-        Self { grown, _bell: bell, is_told }
+        let sender = grown.clone();
+        let notifier = Bell::new(Arc::new(move || sender.notify_one()));
+        let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
+        Self { grown, _notifier: notifier, is_told }
     }
 
+    /// Returns once a topic has grown since the last call.
     pub async fn wait(&self) {
         self.grown.notified().await;
     }
 }
 
 impl Node {
-    /// Where a statement's events or rows are kept. Waits for the log.
+    /// The topics that hold a statement's events or rows, one for each partition. Blocks on the log.
     pub fn topics_of(&self, statement: &Statement) -> Result<Vec<Topic>, NodeError> {
         let log = &*self.shared.log;
         let count = match statement.source() {
@@ -44,17 +47,18 @@ impl Node {
         Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
     }
 
-    /// Waits for the log.
-    pub fn read(&self, topic: &Topic, from: u64, most_bytes: usize) -> Result<Fetched, NodeError> {
-        Ok(self.shared.log.read(topic, from, most_bytes)?)
+    /// Reads about `max_bytes` of records, starting at the offset `from`. Blocks on the log.
+    pub fn read(&self, topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, NodeError> {
+        Ok(self.shared.log.read(topic, from, max_bytes)?)
     }
 
-    /// Waits for the log.
+    /// The offset after the topic's last committed record. Blocks on the log.
     pub fn end_of(&self, topic: &Topic) -> Result<u64, NodeError> {
+        // RENAME: end_offset
         Ok(self.shared.log.offset(topic, At::Readable)?)
     }
 
     pub fn watch(&self, topics: &[Topic]) -> Growth {
-        Growth::of(&*self.shared.log, topics)
+        Growth::new(&*self.shared.log, topics)
     }
 }

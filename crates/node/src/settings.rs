@@ -1,4 +1,4 @@
-//! What an operator may choose about a node.
+//! The settings of a node, which the server fills in from its flags and configuration file.
 
 use std::sync::Arc;
 
@@ -11,51 +11,57 @@ use tokio::sync::watch;
 
 use crate::webhook::Webhooks;
 
+/// What an operator may choose about a node.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How other nodes show it.
+    /// The name under which the cluster's status lists this node.
     pub node_name: String,
+    /// The limits on each statement's runs and rows. A statement that exceeds them is suspended.
     pub budget: Budget,
-    /// An event dated further ahead of the clock is a dead letter.
-    pub most_ahead: Duration,
+    /// An event dated further ahead of the clock than this is a dead letter.
+    pub most_ahead: Duration, // RENAME: max_future
+    /// A cell whose shard log has grown takes a snapshot at least this often.
     pub snapshot_interval: Duration,
-    /// For events, rows and dead letters together.
+    /// How long events, rows and dead letters are kept.
     pub retention: Duration,
+    /// The limit on the size of the kept events, rows and dead letters together.
     pub retention_bytes: u64,
-    /// With more of a stream's events waiting for time to pass, its partitions that are ahead are held up.
+    /// When more of a stream's events than this wait for a watermark, the partitions that are ahead are paused.
     pub max_waiting_events: usize,
-    /// For each cell.
+    /// The memory that each cell may use for the lineage of its rows.
     pub lineage_bytes: usize,
     pub objectives: Objectives,
-    /// What the topic of an `INTO TOPIC` must begin with. With none, an admin may name any topic, and a subscriber none.
+    /// The topic of an `INTO TOPIC` must begin with one of these. If the list is empty, an admin may name any topic,
+    /// and a subscriber none.
     pub topic_prefixes: Vec<String>,
-    /// The file of tokens, as it changes. With none, every caller is an admin.
+    /// The current contents of the token file. Without a file, every caller is an admin.
     pub tokens: Option<watch::Receiver<Tokens>>,
+    /// `None` if no webhook is allowed.
     pub webhooks: Option<Webhooks>,
-    /// For Avro and Protobuf.
+    /// The schemas for decoding Avro and Protobuf records.
     pub schemas: Arc<Schemas>,
 }
 
-/// A statement that would break one is refused.
+/// The limits that admission control enforces. A statement that is predicted to break one is refused.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Objectives {
-    /// The mean that is predicted for any cell.
+    /// The max predicted mean latency of any cell.
     pub latency: Option<Duration>,
-    /// Of any node.
+    /// The max resident memory of any node.
     pub memory_bytes: Option<u64>,
 }
 
-/// The working buffers scale with retention, so that they never dwarf it.
+/// These buffer sizes scale with `retention_bytes`, so that the buffers stay small beside the retained data.
 impl Settings {
-    /// How much of a row log is read before a snapshot lets it be trimmed.
+    /// How much of its shard log a cell reads before it takes a snapshot, which lets the log be trimmed.
     pub(crate) fn bytes_between_snapshots(&self, log: &dyn Log) -> usize {
-        // On Kafka, retention is for each partition.
-        let sharers = if log.cluster().is_some() { 1 } else { log.shape().rows };
-        (self.retention_bytes / 16 / u64::from(sharers)).clamp(64 << 10, 64 << 20) as usize
+        // On Kafka the retention limit applies to each partition. In an embedded log, all shards share it.
+        let shards_sharing_limit = if log.cluster().is_some() { 1 } else { log.shape().rows };
+        (self.retention_bytes / 16 / u64::from(shards_sharing_limit)).clamp(64 << 10, 64 << 20) as usize
     }
 
-    /// How much of one stream may await the dispatcher before its publishers are held up.
-    pub(crate) fn most_backlog_bytes(&self) -> u64 {
+    /// How many bytes of one stream may wait for the dispatcher before the stream's publishers must wait.
+    pub(crate) fn max_backlog_bytes(&self) -> u64 {
         (self.retention_bytes / 8).clamp(256 << 10, 64 << 20)
     }
 }

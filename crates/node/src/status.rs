@@ -1,4 +1,4 @@
-//! How the cluster stands, as this node sees it on the board.
+//! Builds the cluster's status and this node's gauges, from the metadata store and the health of the local actors.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,58 +8,72 @@ use surmise_event::{StreamId, Version};
 use surmise_log::{At, Position, Role, Topic};
 
 use crate::actors::snapshots::CellPosition;
-use crate::meter::Rates;
-use crate::news::{CellStatus, NodeStatus};
-use crate::notes::{Plan, Progress, seat_of};
+use crate::metadata::{PartitionProgress, SourcePlan, task_slot_of};
+use crate::peer_messages::{CellStatus, NodeStatus};
+use crate::rate_meter::Rates;
 use crate::shared::{Shared, now};
 
-/// A node that has said nothing for this long is taken to be gone.
-const SILENT_SECONDS: f64 = 8.0;
+/// A node whose latest status is this old counts as gone.
+const NODE_TIMEOUT_SECONDS: f64 = 8.0;
 
+/// The state of the cluster, as one node sees it.
 pub struct ClusterView {
-    /// `None` on an embedded log.
+    /// The cluster's name, or `None` on an embedded log.
     pub name: Option<String>,
     pub grid: Grid,
+    /// The latest catalog version whose barrier is in the shard logs.
     pub catalog_version: Version,
     pub nodes: Vec<NodeView>,
     pub cells: Vec<CellView>,
     pub partitions: Vec<PartitionView>,
 }
 
+/// One live node of the cluster.
 pub struct NodeView {
     pub name: String,
+    /// The version of Surmise that the node runs.
     pub release: String,
+    /// How many cells the node owns.
     pub cells: usize,
     pub memory_bytes: u64,
+    /// Whether this is the node that built the view.
     pub is_this: bool,
 }
 
+/// One cell of the grid.
 pub struct CellView {
     pub cell: Cell,
+    /// The name of the node that owns the cell, if a live node does.
     pub node: Option<String>,
     pub is_recovered: bool,
-    /// `None` if the log cannot say where it ends.
+    /// How many records of its shard log the cell has yet to read. `None` if the log cannot give its end offset.
     pub lag: Option<u64>,
     pub partial_matches: usize,
+    /// How many events wait for a watermark.
     pub waiting_events: usize,
     pub rates: Rates,
 }
 
+/// One partition of a source.
 pub struct PartitionView {
     pub source: Arc<Statement>,
     pub partition: u32,
+    /// The name of the node that reads the partition, if a live node does.
     pub node: Option<String>,
     pub offset: u64,
+    /// How many records follow `offset`. `None` if the log cannot give its end offset.
     pub lag: Option<u64>,
     pub is_idle: bool,
+    /// Whether reading is paused until slower partitions catch up.
     pub is_held_up: bool,
 }
 
+/// This node's status, with `memory_bytes` left at 0.
 pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     let cells = shared.actors().into_iter().filter_map(|actor| {
-        let Role::Cell(seat) = actor.role else { return None };
-        let status = actor.cell();
-        Some((seat, CellStatus { is_recovered: status.is_recovered && actor.is_up(), ..status }))
+        let Role::Cell(task_slot) = actor.role else { return None };
+        let status = actor.cell_status();
+        Some((task_slot, CellStatus { is_recovered: status.is_recovered && actor.is_up(), ..status }))
     });
     let rejected = shared.streams.iter().map(|stats| (*stats.key(), stats.rejected)).filter(|(_, count)| *count > 0);
     NodeStatus {
@@ -72,45 +86,50 @@ pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     }
 }
 
-/// With its memory, which costs a call to the system.
-pub(crate) fn weighed(status: NodeStatus) -> NodeStatus {
+/// Fills in this process's resident memory, which costs a system call.
+pub(crate) fn with_memory(status: NodeStatus) -> NodeStatus {
     let bytes = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
     NodeStatus { memory_bytes: bytes.next_multiple_of(1 << 20), ..status }
 }
 
-/// The live nodes, each with its memory.
-pub(crate) fn weighed_nodes(shared: &Shared) -> Vec<NodeStatus> {
+/// Like [`live_nodes`], but this node's status includes its memory too.
+pub(crate) fn live_nodes_with_memory(shared: &Shared) -> Vec<NodeStatus> {
     let mut nodes = live_nodes(shared);
-    let own = nodes.pop().map(weighed);
+    let own = nodes.pop().map(with_memory);
     nodes.into_iter().chain(own).collect()
 }
 
-/// The other nodes, with the one that spoke last at the end, and then this one.
+/// The statuses of the other live nodes, oldest first, and then this node's.
 pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
-    let others =
-        shared.notes::<NodeStatus>(Position::Node).into_iter().filter(|(at, _)| *at != Position::Node(shared.id));
+    let others = shared
+        .all_metadata::<NodeStatus>(Position::Node)
+        .into_iter()
+        .filter(|(key, _)| *key != Position::Node(shared.id));
     let mut nodes: Vec<_> =
-        others.map(|(_, node)| node).filter(|node| now().since(node.at).seconds() < SILENT_SECONDS).collect();
+        others.map(|(_, node)| node).filter(|node| now().since(node.at).seconds() < NODE_TIMEOUT_SECONDS).collect();
     nodes.sort_by_key(|node| node.at);
     nodes.push(own_status(shared));
     nodes
 }
 
-/// By seat: how far each cell is known to have come in its row log.
+/// For each task slot, the furthest offset in its shard log that the cell has committed or announced.
 pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
-    let committed =
-        |seat| shared.note::<CellPosition>(Position::Cell(seat)).ok().flatten().unwrap_or_default().committed.0;
-    let mut offsets: Vec<_> = (0..shared.seats()).map(committed).collect();
-    for (&seat, cell) in nodes.iter().flat_map(|node| &node.cells) {
-        offsets.get_mut(seat as usize).into_iter().for_each(|offset| *offset = cell.offset.max(*offset));
+    let committed = |task_slot| {
+        shared.metadata::<CellPosition>(Position::Cell(task_slot)).ok().flatten().unwrap_or_default().committed.offset
+    };
+    let mut offsets: Vec<_> = (0..shared.task_slot_count()).map(committed).collect();
+    for (&task_slot, cell) in nodes.iter().flat_map(|node| &node.cells) {
+        if let Some(offset) = offsets.get_mut(task_slot as usize) {
+            *offset = cell.offset.max(*offset);
+        }
     }
     offsets
 }
 
 /// Each source's plan, and the progress of its partitions.
-pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, Plan, Vec<Progress>)> {
-    let all = shared.notes::<Plan>(Position::Plan).into_iter().filter_map(|(at, plan)| {
-        let Position::Plan(id) = at else { return None };
+pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, SourcePlan, Vec<PartitionProgress>)> {
+    let all = shared.all_metadata::<SourcePlan>(Position::Plan).into_iter().filter_map(|(key, plan)| {
+        let Position::Plan(id) = key else { return None };
         let source = shared.view.catalog.read().get(StreamId(id)).filter(|found| found.source().is_some()).cloned()?;
         let progress = plan.all_progress(shared.log.board(), source.id).ok()?;
         Some((source, plan, progress))
@@ -118,43 +137,47 @@ pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, Plan, Vec<Progres
     all.collect()
 }
 
-fn lags(shared: &Shared, places: Vec<(Topic, u64)>) -> impl Iterator<Item = Option<u64>> + use<> {
-    let (topics, offsets): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+/// For each topic and offset, how many records follow. `None` if the log cannot give the end offsets.
+fn lags(shared: &Shared, positions: Vec<(Topic, u64)>) -> impl Iterator<Item = Option<u64>> + use<> {
+    let (topics, offsets): (Vec<_>, Vec<_>) = positions.into_iter().unzip();
     let ends = shared.log.offsets(&topics, At::End).unwrap_or_default();
     offsets.into_iter().enumerate().map(move |(index, offset)| Some(ends.get(index)?.saturating_sub(offset)))
 }
 
-/// Waits for the log.
+/// Builds the view of the cluster. Blocks on the log.
 pub(crate) fn cluster(shared: &Shared) -> ClusterView {
-    let nodes = weighed_nodes(shared);
-    // Of two nodes that claim a cell, the one that spoke last has it.
+    let nodes = live_nodes_with_memory(shared);
+    // If two nodes claim a cell, the one with the newer status owns it.
     let claims = nodes
         .iter()
         .enumerate()
-        .flat_map(|(node, status)| status.cells.iter().map(move |(seat, cell)| (*seat, (node, *cell))));
+        .flat_map(|(node, status)| status.cells.iter().map(move |(task_slot, cell)| (*task_slot, (node, *cell))));
     let owners: BTreeMap<_, _> = claims.collect();
-    let owner = |seat| owners.get(&seat).map(|(node, _)| nodes[*node].name.clone());
-    let rows = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared, &nodes));
-    let cells = (0..).zip(shared.grid.cells()).zip(lags(shared, rows.collect())).map(|((seat, cell), lag)| {
-        let CellStatus { is_recovered, partial_matches, waiting_events, rates, .. } =
-            owners.get(&seat).map(|(_, status)| *status).unwrap_or_default();
-        CellView { cell, node: owner(seat), is_recovered, lag, partial_matches, waiting_events, rates }
-    });
+    let owner = |task_slot| owners.get(&task_slot).map(|(node, _)| nodes[*node].name.clone());
+    let shard_positions = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared, &nodes));
+    let cells =
+        (0..).zip(shared.grid.cells()).zip(lags(shared, shard_positions.collect())).map(|((task_slot, cell), lag)| {
+            let CellStatus { is_recovered, partial_matches, waiting_events, rates, .. } =
+                owners.get(&task_slot).map(|(_, status)| *status).unwrap_or_default();
+            CellView { cell, node: owner(task_slot), is_recovered, lag, partial_matches, waiting_events, rates }
+        });
     let mut partitions = Vec::new();
     for (source, _, progress) in sources(shared) {
         partitions.extend((0..).zip(progress).map(|(partition, progress)| PartitionView {
             source: source.clone(),
             partition,
-            node: owner(seat_of(source.id, partition, shared.seats())),
+            node: owner(task_slot_of(source.id, partition, shared.task_slot_count())),
             offset: progress.offset,
             lag: None,
-            is_idle: progress.is_quiet,
+            is_idle: progress.is_idle,
             is_held_up: progress.is_held_up,
         }));
     }
-    let places =
+    let positions =
         partitions.iter().map(|view| (crate::topic_of(&*shared.log, &view.source, view.partition), view.offset));
-    lags(shared, places.collect()).zip(&mut partitions).for_each(|(lag, view)| view.lag = lag);
+    for (lag, view) in lags(shared, positions.collect()).zip(&mut partitions) {
+        view.lag = lag;
+    }
     let views = nodes.iter().enumerate().map(|(index, node)| NodeView {
         name: node.name.clone(),
         release: node.release.clone(),
@@ -164,28 +187,42 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
     });
     let mut views: Vec<_> = views.collect();
     views.sort_by(|a, b| a.name.cmp(&b.name));
-    let catalog_version = *shared.told.borrow();
+    let catalog_version = *shared.applied_version.borrow();
     let name = shared.log.cluster().map(str::to_owned);
     ClusterView { name, grid: shared.grid, catalog_version, nodes: views, cells: cells.collect(), partitions }
 }
 
-/// Sets the gauges, which are only worked out when they are asked for. Waits for the log.
-pub(crate) fn measure(shared: &Shared) {
-    let (metrics, own) = (&shared.metrics, weighed(own_status(shared)));
-    let held: Vec<_> =
-        (0..).zip(shared.grid.cells()).filter_map(|(seat, cell)| Some((cell, *own.cells.get(&seat)?))).collect();
-    let lags = lags(shared, held.iter().map(|(cell, status)| (Topic::Row(cell.row), status.offset)).collect());
-    let by_cell =
-        [&metrics.partial_matches, &metrics.waiting_events, &metrics.clusters, &metrics.snapshot_bytes, &metrics.lag];
-    by_cell.iter().for_each(|gauges| gauges.reset());
-    for ((cell, status), lag) in held.iter().zip(lags) {
-        let sizes = [status.partial_matches, status.waiting_events, status.clusters, status.snapshot_bytes];
+/// Sets the gauges, which are computed only for a scrape. Blocks on the log.
+pub(crate) fn update_gauges(shared: &Shared) {
+    let metrics = &shared.metrics;
+    let own = with_memory(own_status(shared));
+    let owned_cells: Vec<_> = (0..)
+        .zip(shared.grid.cells())
+        .filter_map(|(task_slot, cell)| Some((cell, *own.cells.get(&task_slot)?)))
+        .collect();
+    let lags = lags(shared, owned_cells.iter().map(|(cell, status)| (Topic::Row(cell.row), status.offset)).collect());
+    // These gauges are in the order of `sizes` below, and then the lag. Resetting them drops the cells that have moved
+    // away.
+    let by_cell = [
+        &metrics.partial_matches,
+        &metrics.waiting_events,
+        &metrics.predicate_groups,
+        &metrics.snapshot_bytes,
+        &metrics.lag,
+    ];
+    for gauges in by_cell {
+        gauges.reset();
+    }
+    for ((cell, status), lag) in owned_cells.iter().zip(lags) {
+        let sizes = [status.partial_matches, status.waiting_events, status.predicate_groups, status.snapshot_bytes];
         for (gauges, value) in by_cell.iter().zip(sizes.map(|size| size as u64).into_iter().chain(lag)) {
             gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value as i64);
         }
     }
-    metrics.rates.iter().for_each(|gauges| gauges.reset());
-    for (cell, CellStatus { rates, .. }) in &held {
+    for gauges in &metrics.rates {
+        gauges.reset();
+    }
+    for (cell, CellStatus { rates, .. }) in &owned_cells {
         let values = [Some(rates.arrival), rates.service(), rates.predicted_latency(), rates.observed_latency];
         for (gauges, value) in metrics.rates.iter().zip(values) {
             gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value.unwrap_or(0.0));
@@ -200,10 +237,10 @@ pub(crate) fn measure(shared: &Shared) {
         (&metrics.memory, own.memory_bytes as usize),
         (&metrics.suspended, suspended),
         (&metrics.held_up, held_up),
-        (&metrics.cells, shared.seats() as usize),
-        (&metrics.cells_owned, held.len()),
-        (&metrics.awaiting_schemas, shared.actors().iter().map(|actor| actor.figures.lock().awaiting_schemas).sum()),
-        (&metrics.source_lag, shared.actors().iter().map(|actor| actor.figures.lock().source_lag as usize).sum()),
+        (&metrics.cells, shared.task_slot_count() as usize),
+        (&metrics.cells_owned, owned_cells.len()),
+        (&metrics.awaiting_schemas, shared.actors().iter().map(|actor| actor.stats.lock().awaiting_schemas).sum()),
+        (&metrics.source_lag, shared.actors().iter().map(|actor| actor.stats.lock().source_lag as usize).sum()),
     ] {
         gauge.set(value as i64);
     }

@@ -1,5 +1,6 @@
-//! Finds the statements that the catalog must mark as suspended: those that a cell has stopped for their budget, and
-//! those whose owner has lost access. In the catalog a suspension reaches every cell, and holds up no stream.
+//! Finds the statements that the catalog must mark as suspended: those that exceeded their budget in a cell, and those
+//! whose owner has lost access. Once a suspension is in the catalog, it reaches every cell, and the statement no longer
+//! holds up any stream.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,41 +13,46 @@ use tokio::sync::watch;
 use crate::shared::Shared;
 
 impl Shared {
-    /// Why the statement may not be resumed, by the tokens that this node has now.
-    pub(crate) fn denial(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<String> {
+    /// Why this node's current tokens do not allow the statement to run, or `None` if they do.
+    pub(crate) fn access_denial(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<String> {
         let by_scope = self.settings.tokens.as_ref()?.borrow().owners.denial(statement, catalog);
-        by_scope.or_else(|| self.settings.trespass(statement.owner.as_ref()?, statement.export()?))
+        by_scope.or_else(|| self.settings.foreign_prefix_refusal(statement.owner.as_ref()?, statement.export()?))
     }
 
-    /// Why none of the statement's rows may leave. A new token reaches the nodes one after another, so a node that
-    /// has never known an owner's access does not hold that against a statement made while it runs.
+    /// Why the statement's rows must no longer be delivered, or `None` if they may be. A new token reaches the nodes
+    /// one at a time. So a denial does not count if this node has never seen the owner have access, and the statement
+    /// was made after this node started.
     pub(crate) fn revocation(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<String> {
-        let cause = self.denial(statement, catalog)?;
+        let cause = self.access_denial(statement, catalog)?;
         let has_known_access = self.settings.tokens.as_ref()?.borrow().past_owners.denial(statement, catalog).is_none();
         (has_known_access || statement.version <= self.version_at_start).then_some(cause)
     }
 
-    /// Covers the moment before a revocation is in the catalog. The caller must not hold the catalog.
+    /// Whether delivery must stop, even if the catalog has not suspended the statement yet. The caller must not hold
+    /// the catalog's lock.
     pub(crate) fn is_revoked(&self, statement: &Arc<Statement>) -> bool {
         statement.owner.is_some() && self.revocation(statement, &self.view.catalog.read()).is_some()
     }
 }
 
+/// The catalog manager's search for statements to suspend. It checks access again only for new statements, or when the
+/// tokens change.
 pub(crate) struct SuspensionFinder {
     tokens: Option<watch::Receiver<Tokens>>,
-    /// Up to this catalog version, no statement is revoked under the present tokens.
-    checked: Option<Version>,
+    /// Up to this catalog version, no statement is revoked under the current tokens.
+    checked_version: Option<Version>,
 }
 
 impl SuspensionFinder {
     pub(crate) fn new(shared: &Shared) -> Self {
-        Self { tokens: shared.settings.tokens.clone(), checked: None }
+        Self { tokens: shared.settings.tokens.clone(), checked_version: None }
     }
 
-    /// It gives the same statements again until the catalog has suspended them.
+    /// Returns each statement to suspend, with its new status. A statement is returned again until the catalog has
+    /// suspended it.
     pub(crate) fn find(&mut self, shared: &Shared, catalog: &Catalog) -> Vec<(Arc<Statement>, Status)> {
         let mut found = BTreeMap::new();
-        for statement in shared.stopped_by_cells().into_iter().filter_map(|id| catalog.get(id)) {
+        for statement in shared.suspended_by_cells().into_iter().filter_map(|id| catalog.get(id)) {
             if let Some(overrun) = shared.overrun(statement).filter(|_| statement.status.is_running()) {
                 found.insert(statement.id, (statement.clone(), Suspension::OverBudget(overrun)));
             }
@@ -54,15 +60,16 @@ impl SuspensionFinder {
         for (statement, cause) in self.revoked(shared, catalog) {
             found.insert(statement.id, (statement, Suspension::AccessLost(cause)));
         }
-        found.into_values().map(|(statement, why)| (statement, Status::Suspended(why.into()))).collect()
+        found.into_values().map(|(statement, suspension)| (statement, Status::Suspended(suspension.into()))).collect()
     }
 
+    /// The queries whose owners have lost access, each with the cause.
     fn revoked(&mut self, shared: &Shared, catalog: &Catalog) -> Vec<(Arc<Statement>, String)> {
         let Some(tokens) = &mut self.tokens else { return Vec::new() };
         if tokens.borrow_and_update().has_changed() {
-            self.checked = None;
+            self.checked_version = None;
         }
-        let unchecked = self.checked.and_then(|version| added_after(version, shared, catalog));
+        let unchecked = self.checked_version.and_then(|version| added_after(version, shared, catalog));
         let unchecked = unchecked.unwrap_or_else(|| catalog.after(None).collect());
         let revoked: Vec<_> = unchecked
             .into_iter()
@@ -70,13 +77,14 @@ impl SuspensionFinder {
             .filter_map(|statement| Some((statement.clone(), shared.revocation(statement, catalog)?)))
             .collect();
         if revoked.is_empty() {
-            self.checked = Some(catalog.version());
+            self.checked_version = Some(catalog.version());
         }
         revoked
     }
 }
 
-/// `None` if the history no longer goes back so far.
+/// The statements added or replaced since `version` that still exist. `None` if the history no longer goes back that
+/// far.
 fn added_after<'a>(mut version: Version, shared: &Shared, catalog: &'a Catalog) -> Option<Vec<&'a Arc<Statement>>> {
     let mut added = Vec::new();
     while let Some(change) = shared.change_after(version).ok()? {

@@ -1,4 +1,4 @@
-//! Where a webhook may point, and how its requests are signed: as the Standard Webhooks specification says.
+//! Checks which URLs a webhook may have, and signs its requests by the Standard Webhooks specification.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -12,17 +12,18 @@ use openssl::sign::Signer;
 use surmise_engine::Statement;
 use surmise_event::Duration;
 
-const LONGEST_HOST: usize = 253;
+const MAX_HOST_BYTES: usize = 253;
 
+/// The ports that a [`HostRule`] allows.
 #[derive(Clone, Copy, Debug)]
 enum Ports {
     /// 443 for https, and 80 for http.
-    Usual,
+    Default,
     Only(u16),
     Any,
 }
 
-/// A host, or `*.` and a domain; and then perhaps `:PORT` or `:*`.
+/// One entry of the setting `webhook_hosts`: a host, or `*.` and a domain, optionally followed by `:PORT` or `:*`.
 #[derive(Clone, Debug)]
 pub struct HostRule {
     host: String,
@@ -33,11 +34,11 @@ impl FromStr for HostRule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refuse = || format!("`{text}` is not a host, as in hooks.example.com, *.example.com:8443 or 10.0.0.5:*");
+        let invalid = || format!("`{text}` is not a host, as in hooks.example.com, *.example.com:8443 or 10.0.0.5:*");
         let (host, ports) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            None => (text, Ports::Usual),
+            None => (text, Ports::Default),
             Some((host, "*")) => (host, Ports::Any),
-            Some((host, port)) => (host, Ports::Only(port.parse().map_err(|_| refuse())?)),
+            Some((host, port)) => (host, Ports::Only(port.parse().map_err(|_| invalid())?)),
         };
         let name = host.strip_prefix("*.").unwrap_or(host);
         let is_name =
@@ -45,20 +46,23 @@ impl FromStr for HostRule {
         let is_address = host
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'))
-            .is_some_and(|it| it.parse::<std::net::Ipv6Addr>().is_ok());
-        (is_name || is_address).then(|| Self { host: host.to_ascii_lowercase(), ports }).ok_or_else(refuse)
+            .is_some_and(|text| text.parse::<std::net::Ipv6Addr>().is_ok());
+        (is_name || is_address).then(|| Self { host: host.to_ascii_lowercase(), ports }).ok_or_else(invalid)
     }
 }
 
+/// The operator's settings for webhooks.
 #[derive(Clone)]
 pub struct Webhooks {
+    // RENAME: WebhookSettings
     pub hosts: Vec<HostRule>,
-    /// The operator's. Each owner and URL has a secret of its own, which follows from this.
+    /// The operator's key. The signing secret of each owner and URL is derived from it.
     pub key: Arc<[u8]>,
-    /// For how long a row is tried before it is a dead letter.
-    pub patience: Duration,
+    /// How long a row is retried before it becomes a dead letter.
+    pub patience: Duration, // RENAME: retry_timeout
 }
 
+/// Leaves the key out, so that it cannot reach a log.
 impl std::fmt::Debug for Webhooks {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Webhooks").field("hosts", &self.hosts).finish_non_exhaustive()
@@ -66,20 +70,25 @@ impl std::fmt::Debug for Webhooks {
 }
 
 impl Webhooks {
-    /// The request is made to the very value that is checked here, so no two parsers can disagree.
-    pub(crate) fn admit(settings: Option<&Self>, url: &str) -> Result<Uri, String> {
+    /// Parses a webhook's URL and checks it against the allowed hosts. The request must use the returned `Uri`, so that
+    /// no second parser can read another host from the same text.
+    pub(crate) fn check_url(settings: Option<&Self>, url: &str) -> Result<Uri, String> {
         let rules = &settings.ok_or("no webhook is allowed, since the setting webhook_hosts is empty")?.hosts;
         let uri: Uri = url.parse().map_err(|error| format!("the webhook's URL cannot be read: {error}"))?;
-        let (host, usual) = (uri.host().unwrap_or_default(), if uri.scheme_str() == Some("https") { 443 } else { 80 });
-        let port = uri.port_u16().unwrap_or(usual);
-        if uri.authority().is_none_or(|whole| whole.as_str() != host && whole.as_str() != format!("{host}:{port}")) {
+        let host = uri.host().unwrap_or_default();
+        let default_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+        let port = uri.port_u16().unwrap_or(default_port);
+        if uri
+            .authority()
+            .is_none_or(|authority| authority.as_str() != host && authority.as_str() != format!("{host}:{port}"))
+        {
             return Err("the webhook's URL has something other than a port after its host".to_owned());
         }
         let host = host.to_ascii_lowercase();
         let allows = |rule: &HostRule| {
             rule.host.strip_prefix('*').map_or(host == rule.host, |domain| host.ends_with(domain))
                 && match rule.ports {
-                    Ports::Usual => port == usual,
+                    Ports::Default => port == default_port,
                     Ports::Only(only) => port == only,
                     Ports::Any => true,
                 }
@@ -87,10 +96,10 @@ impl Webhooks {
         if !rules.iter().any(allows) {
             return Err(format!("{host}:{port} is not in the setting webhook_hosts"));
         }
-        // The TLS client can name neither to its server.
-        if host.len() > LONGEST_HOST || host.starts_with('[') && uri.scheme_str() == Some("https") {
+        // The TLS client cannot send a longer name or an IPv6 address as the server name.
+        if host.len() > MAX_HOST_BYTES || host.starts_with('[') && uri.scheme_str() == Some("https") {
             return Err(format!(
-                "a webhook's host is a name of at most {LONGEST_HOST} bytes or an address, and not IPv6 with https"
+                "a webhook's host is a name of at most {MAX_HOST_BYTES} bytes or an address, and not IPv6 with https"
             ));
         }
         // A query must have a path before it.
@@ -100,19 +109,23 @@ impl Webhooks {
         Uri::from_parts(parts).map_err(|error| format!("the webhook's URL cannot be read: {error}"))
     }
 
+    /// The secret that signs a statement's requests, or `None` if the statement has no webhook.
     pub(crate) fn secret(&self, statement: &Statement) -> Option<Secret> {
         let owner = statement.owner.as_ref().map_or("", |owner| owner.as_str());
         Some(Secret(hmac(&self.key, &[owner.as_bytes(), b" ", statement.webhook()?.as_bytes()])))
     }
 }
 
+/// The HMAC key for one owner and URL.
 pub(crate) struct Secret(Vec<u8>);
 
 impl Secret {
+    /// The secret in the form that the receiver's library takes.
     pub(crate) fn reveal(&self) -> String {
         format!("whsec_{}", BASE64_STANDARD.encode(&self.0))
     }
 
+    /// The value of the `webhook-signature` header, given the `webhook-id` and `webhook-timestamp`.
     pub(crate) fn sign(&self, id: &str, seconds: i64, body: &[u8]) -> String {
         format!("v1,{}", BASE64_STANDARD.encode(hmac(&self.0, &[format!("{id}.{seconds}.").as_bytes(), body])))
     }
@@ -127,20 +140,20 @@ fn hmac(key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    /// Only text is compared: nothing is connected to.
+    /// The test only compares text, and connects to nothing.
     #[test]
-    fn only_listed_hosts_and_ports_are_admitted() {
+    fn only_listed_hosts_and_ports_are_allowed() {
         let hosts = ["Hooks.example", "*.team.example:8443", "[::1]:*"].map(|rule| rule.parse().unwrap()).into();
         let settings = Webhooks { hosts, key: Arc::default(), patience: Duration::ZERO };
-        let admits = |url: &&str| Webhooks::admit(Some(&settings), url).is_ok();
+        let is_allowed = |url: &&str| Webhooks::check_url(Some(&settings), url).is_ok();
         let good = [
             "https://hooks.example/a?b",
             "http://HOOKS.example:80",
             "http://a.b.team.example:8443/",
             "http://[::1]:9/",
         ];
-        assert_eq!(good.into_iter().find(|url| !admits(url)), None);
-        let bare = Webhooks::admit(Some(&settings), "http://hooks.example?x=1").unwrap();
+        assert_eq!(good.into_iter().find(|url| !is_allowed(url)), None);
+        let bare = Webhooks::check_url(Some(&settings), "http://hooks.example?x=1").unwrap();
         assert_eq!(bare.path_and_query().unwrap().as_str(), "/?x=1");
         let bad = [
             "http://hooks.example:443/",
@@ -156,11 +169,11 @@ mod tests {
             "http://a.team.example/",
             "https://[::1]:9/",
         ];
-        assert_eq!(bad.into_iter().find(admits), None);
+        assert_eq!(bad.into_iter().find(is_allowed), None);
         assert!(
             ["", "*", "https://a.example", "a.example/path", "a.*.example", "::1"]
                 .iter()
-                .all(|it| it.parse::<HostRule>().is_err())
+                .all(|text| text.parse::<HostRule>().is_err())
         );
     }
 

@@ -1,246 +1,268 @@
-//! The actors. Each is a [`Worker`] in a supervised [`Shell`], with a bounded mailbox and a thread that it may block.
+//! The actors, and the host that runs each of them.
 //!
-//! Batches travel through the log, so a message only says "look again": a worker reads what is new, returns a
-//! transaction, and hears when that is durable.
+//! An actor's logic is a [`Worker`]. It runs in a supervised [`ActorHost`], with a bounded mailbox and a thread that it
+//! may block, and is owned through an [`ActorHandle`]. Batches travel through the log, so a message only tells the
+//! worker to take a step.
 
+pub(crate) mod catalog_manager;
 pub(crate) mod committer;
-pub(crate) mod courier;
+pub(crate) mod coordinator;
 pub(crate) mod dispatcher;
-pub(crate) mod keeper;
+pub(crate) mod edge_controller;
+mod health;
+pub(crate) mod job_pool;
 pub(crate) mod matcher;
 pub(crate) mod snapshots;
-pub(crate) mod specialists;
-pub(crate) mod thinner;
-pub(crate) mod timekeeper;
-mod vitals;
+pub(crate) mod webhook_sink;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use actix::ActorContext as _;
 use actix::prelude::*;
 use surmise_log::{LogError, Reader, Refusal, Role, Transaction, Writer};
 
 use crate::error::NodeError;
 use crate::shared::Shared;
-pub(crate) use vitals::Vitals;
-use vitals::Wake;
+pub(crate) use health::ActorHealth;
+use health::Wake;
 
-/// How often a worker looks without being told to, which is also how often idle time moves.
-const TICK: Duration = Duration::from_millis(100);
-/// A worker that keeps up rests for as long as its commit took, up to this. Transactions that follow one another with
-/// no pause load the broker until each is slow, and an open one hides the others' records from readers.
-const LONGEST_REST: Duration = Duration::from_millis(50);
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// After a longer one it was the node that stood still, and not a stream that fell silent.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// A worker steps this often even if nothing wakes it. This is also how often the watermarks of idle streams move.
+const TICK_INTERVAL: Duration = Duration::from_millis(100);
+/// A worker that has caught up lingers for as long as its commit took, up to this. Back-to-back transactions load the
+/// broker until each is slow, and an open transaction hides the others' records from readers.
+const MAX_LINGER: Duration = Duration::from_millis(50);
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// A longer gap between two steps means that the node stalled, so the gap does not count as a stream's idle time.
+const MAX_STEP_GAP: Duration = Duration::from_secs(3);
 
-/// What a worker is given to work with.
+/// A worker's access to the node's shared state and to its own health record.
 #[derive(Clone)]
-pub(crate) struct Post {
+pub(crate) struct ActorContext {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) vitals: Arc<Vitals>,
+    pub(crate) health: Arc<ActorHealth>,
 }
 
-impl Post {
-    /// Its feeds wake the worker.
+impl ActorContext {
+    /// A log reader whose feeds wake this worker when they have new records.
     fn reader(&self) -> Box<dyn Reader> {
-        let vitals = self.vitals.clone();
-        self.shared.log.reader(Arc::new(move || vitals.wake()))
+        let health = self.health.clone();
+        self.shared.log.reader(Arc::new(move || health.wake()))
     }
 }
 
+/// The logic of one actor.
+///
+/// The host opens a writer, which fences the actor's previous instance, and calls `recover`. Then, each time it is
+/// woken, it calls `step`, commits the returned transaction, and calls `committed`. After an error or a panic, it drops
+/// the worker and starts again with `recover`.
 pub(crate) trait Worker: Sized + Unpin + 'static {
-    /// Which one of its kind it is, or what outlives it.
-    type Seat: Clone + Send + Unpin + 'static;
+    /// The arguments of `recover`, which the host keeps across restarts: the worker's cell, for example.
+    type Args: Clone + Send + Unpin + 'static;
 
-    /// Builds it from what the log holds.
-    fn recover(post: Post, seat: Self::Seat) -> Result<Self, NodeError>;
+    /// Builds the worker from what the log holds.
+    fn recover(context: ActorContext, args: Self::Args) -> Result<Self, NodeError>;
 
-    /// Does a bounded piece of work. If the transaction then fails, the worker is thrown away.
+    /// Does a bounded piece of work, and returns what to commit. If the commit fails, the worker is dropped.
     fn step(&mut self) -> Result<Transaction, NodeError>;
 
-    /// Takes out of the step's transaction what a user's topic has refused. Returns whether it could.
-    fn amend(&mut self, _transaction: &mut Transaction, _refusal: &Refusal) -> bool {
+    /// Removes from the step's transaction the operations that the log refused. Returns true if it removed any, and the
+    /// host then commits the rest.
+    fn remove_refused(&mut self, _transaction: &mut Transaction, _refusal: &Refusal) -> bool {
         false
     }
 
     /// Called once the step's transaction is durable. Returns whether more work is waiting.
     fn committed(&mut self) -> bool;
 
-    /// Whether its last step took all that had come, and what comes next can wait a little for company.
-    fn may_rest(&self) -> bool {
+    /// Whether the last step read all that was available, so that the next step may wait to get a larger batch.
+    fn may_linger(&self) -> bool {
         false
     }
 
-    /// Says that the next step is the last.
-    fn wind_up(&mut self) {}
+    /// Tells the worker that its next step is the last.
+    fn shut_down(&mut self) {}
 }
 
-pub(crate) struct Shell<W: Worker> {
-    post: Post,
-    seat: W::Seat,
-    at_work: Option<(W, Box<dyn Writer>)>,
-    not_before: Instant,
-    rests_until: Instant,
+/// The actix actor that drives one [`Worker`], commits its transactions, and restarts it after a failure.
+pub(crate) struct ActorHost<W: Worker> {
+    context: ActorContext,
+    args: W::Args,
+    /// The worker and its writer. `None` before the first step and after a failure.
+    running: Option<(W, Box<dyn Writer>)>,
+    /// After a failure, no work is done before this time.
+    restart_at: Instant,
+    /// The next step waits until this time.
+    linger_until: Instant,
 }
 
-/// An actor, and the thread that it has until this is dropped.
-pub(crate) struct Hired<W: Worker> {
-    address: Addr<Shell<W>>,
-    pub(crate) vitals: Arc<Vitals>,
+/// The owner's handle to a running actor. Dropping it stops the actor's thread.
+pub(crate) struct ActorHandle<W: Worker> {
+    address: Addr<ActorHost<W>>,
+    pub(crate) health: Arc<ActorHealth>,
     arbiter: Arbiter,
 }
 
-impl<W: Worker> Hired<W> {
-    pub(crate) fn start(shared: &Arc<Shared>, role: Role, name: String, seat: W::Seat) -> Self {
-        let (arbiter, vitals) = (Arbiter::new(), Arc::new(Vitals::new(role, name)));
-        shared.enrol(&vitals);
-        let post = Post { shared: shared.clone(), vitals: vitals.clone() };
-        let shell = move |_: &mut _| Shell {
-            post,
-            seat,
-            at_work: None,
-            not_before: Instant::now(),
-            rests_until: Instant::now(),
+impl<W: Worker> ActorHandle<W> {
+    /// Starts an actor on a new thread. `name` identifies it in logs and health reports.
+    pub(crate) fn start(shared: &Arc<Shared>, role: Role, name: String, args: W::Args) -> Self {
+        let arbiter = Arbiter::new();
+        let health = Arc::new(ActorHealth::new(role, name));
+        shared.register_actor(&health);
+        let context = ActorContext { shared: shared.clone(), health: health.clone() };
+        let host = move |_: &mut _| ActorHost {
+            context,
+            args,
+            running: None,
+            restart_at: Instant::now(),
+            linger_until: Instant::now(),
         };
-        Self { address: Supervisor::start_in_arbiter(&arbiter.handle(), shell), vitals, arbiter }
+        Self { address: Supervisor::start_in_arbiter(&arbiter.handle(), host), health, arbiter }
     }
 
-    /// Runs between two steps, and is followed by one. The answer is `None` while the worker is down.
-    pub(crate) fn visit<T: Send + 'static, F: FnOnce(&mut W) -> T + Send + 'static>(
+    /// Runs `action` on the worker between two steps, and then wakes it. The result is `None` if the worker is down.
+    pub(crate) fn call<T: Send + 'static, F: FnOnce(&mut W) -> T + Send + 'static>(
         &self,
-        visit: F,
+        action: F,
     ) -> impl Future<Output = Option<T>> + use<W, T, F> {
-        let request = self.address.send(Visit(Box::new(visit)));
+        let request = self.address.send(Call(Box::new(action)));
         async { request.await.ok().flatten() }
     }
 
-    /// Has it take a last step. Its copy of `done` is dropped once it has.
-    pub(crate) fn wind_up(&self, done: &mpsc::Sender<()>) {
-        self.address.do_send(WindUp(done.clone()));
+    /// Asks the actor to take a last step and stop. The actor drops its clone of `done` when it has.
+    pub(crate) fn shut_down(&self, done: &mpsc::Sender<()>) {
+        self.address.do_send(ShutDown(done.clone()));
     }
 }
 
-impl<W: Worker> Drop for Hired<W> {
+impl<W: Worker> Drop for ActorHandle<W> {
     fn drop(&mut self) {
-        self.vitals.retire();
+        self.health.mark_stopped();
         self.arbiter.stop();
     }
 }
 
-impl<W: Worker> Shell<W> {
+impl<W: Worker> ActorHost<W> {
+    /// Recovers the worker if needed, and runs and commits one step. Returns whether more work is waiting.
     fn take_step(&mut self) -> Result<bool, NodeError> {
-        let Post { shared, vitals } = &self.post;
-        let (worker, writer) = match &mut self.at_work {
-            Some(at_work) => at_work,
+        let ActorContext { shared, health } = &self.context;
+        let (worker, writer) = match &mut self.running {
+            Some(running) => running,
             None => {
-                // The writer comes first: only once it has fenced the last one is the board the truth.
-                let writer = shared.log.writer(vitals.role)?;
-                self.at_work.insert((W::recover(self.post.clone(), self.seat.clone())?, writer))
+                // The writer comes first, since the metadata store is current only once the previous writer is fenced.
+                let writer = shared.log.writer(health.role)?;
+                self.running.insert((W::recover(self.context.clone(), self.args.clone())?, writer))
             }
         };
-        let (mut transaction, mut rest) = (Arc::new(worker.step()?), Duration::ZERO);
+        let mut transaction = Arc::new(worker.step()?);
+        let mut linger = Duration::ZERO;
         while !transaction.is_empty() {
             let timer = shared.metrics.commit_duration.start_timer();
             match writer.commit(&transaction) {
                 Ok(redone) => {
                     shared.metrics.redone.inc_by(redone.into());
-                    rest = Duration::from_secs_f64(timer.stop_and_record()).min(LONGEST_REST);
+                    linger = Duration::from_secs_f64(timer.stop_and_record()).min(MAX_LINGER);
                     break;
                 }
-                Err(LogError::Refused(refusal)) if worker.amend(Arc::make_mut(&mut transaction), &refusal) => {}
+                Err(LogError::Refused(refusal)) if worker.remove_refused(Arc::make_mut(&mut transaction), &refusal) => {
+                }
                 Err(error) => return Err(error.into()),
             }
         }
-        if worker.may_rest() {
-            self.rests_until = Instant::now() + rest;
+        if worker.may_linger() {
+            self.linger_until = Instant::now() + linger;
         }
         Ok(worker.committed())
     }
 
-    fn attempt<T>(
+    /// Runs `work`, unless the actor is stopped or waiting to restart. On an error or a panic, it reports the fault,
+    /// drops the worker and has the supervisor restart the actor. Returns `None` unless `work` succeeded.
+    fn run_supervised<T>(
         &mut self,
-        context: &mut Context<Self>,
+        ctx: &mut Context<Self>,
         work: impl FnOnce(&mut Self) -> Result<T, NodeError>,
     ) -> Option<T> {
-        if Instant::now() < self.not_before || self.post.vitals.is_retired() {
+        if Instant::now() < self.restart_at || self.context.health.is_stopped() {
             return None;
         }
-        let _span = tracing::info_span!("actor", name = self.post.vitals.name).entered();
+        let _span = tracing::info_span!("actor", name = self.context.health.name).entered();
         let outcome = catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or(Err(NodeError::Panic));
         if let Err(error) = &outcome {
-            self.post.vitals.report(Some(error));
-            if self.at_work.take().is_some() || !error.is_passing() {
-                self.post.shared.metrics.restarts.inc();
+            self.context.health.report(Some(error));
+            let was_running = self.running.take().is_some();
+            if was_running || !error.is_passing() {
+                self.context.shared.metrics.restarts.inc();
             }
-            self.not_before = Instant::now() + RETRY_AFTER;
-            context.stop();
+            self.restart_at = Instant::now() + RESTART_DELAY;
+            ctx.stop();
         }
         outcome.ok()
     }
 }
 
-impl<W: Worker> Actor for Shell<W> {
+impl<W: Worker> Actor for ActorHost<W> {
     type Context = Context<Self>;
 
-    fn started(&mut self, context: &mut Context<Self>) {
-        self.post.vitals.mailbox.get_or_init(|| context.address().downgrade().recipient());
-        context.run_interval(TICK, |shell, _| shell.post.vitals.wake());
-        // A call to look that was put off is lost in a restart.
-        self.post.vitals.beat();
-        self.post.vitals.wake();
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.context.health.mailbox.get_or_init(|| ctx.address().downgrade().recipient());
+        ctx.run_interval(TICK_INTERVAL, |host, _| host.context.health.wake());
+        // A restart loses a delayed `Wake`, so clear the flag that says one is pending.
+        self.context.health.record_wakeup();
+        self.context.health.wake();
     }
 }
 
-impl<W: Worker> Supervised for Shell<W> {}
+impl<W: Worker> Supervised for ActorHost<W> {}
 
-impl<W: Worker> Handler<Wake> for Shell<W> {
+impl<W: Worker> Handler<Wake> for ActorHost<W> {
     type Result = ();
 
-    fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
-        if let Some(rest) = self.rests_until.checked_duration_since(Instant::now()) {
-            context.notify_later(Wake, rest);
+    fn handle(&mut self, _: Wake, ctx: &mut Context<Self>) {
+        if let Some(linger) = self.linger_until.checked_duration_since(Instant::now()) {
+            ctx.notify_later(Wake, linger);
             return;
         }
-        self.post.vitals.beat();
-        let Some(has_more) = self.attempt(context, Self::take_step) else { return };
-        self.post.vitals.report(None);
+        self.context.health.record_wakeup();
+        let Some(has_more) = self.run_supervised(ctx, Self::take_step) else { return };
+        self.context.health.report(None);
         if has_more {
-            self.post.vitals.wake();
+            self.context.health.wake();
         }
     }
 }
 
-struct Visit<W, T>(Box<dyn FnOnce(&mut W) -> T + Send>);
+/// The message of [`ActorHandle::call`].
+struct Call<W, T>(Box<dyn FnOnce(&mut W) -> T + Send>);
 
-impl<W, T: 'static> Message for Visit<W, T> {
+impl<W, T: 'static> Message for Call<W, T> {
     type Result = Option<T>;
 }
 
-impl<W: Worker, T: 'static> Handler<Visit<W, T>> for Shell<W> {
+impl<W: Worker, T: 'static> Handler<Call<W, T>> for ActorHost<W> {
     type Result = Option<T>;
 
-    fn handle(&mut self, Visit(visit): Visit<W, T>, context: &mut Context<Self>) -> Option<T> {
-        self.post.vitals.wake();
-        self.attempt(context, |shell| Ok(shell.at_work.as_mut().map(|(worker, _)| visit(worker))))?
+    fn handle(&mut self, Call(action): Call<W, T>, ctx: &mut Context<Self>) -> Option<T> {
+        self.context.health.wake();
+        self.run_supervised(ctx, |host| Ok(host.running.as_mut().map(|(worker, _)| action(worker))))?
     }
 }
 
-struct WindUp(mpsc::Sender<()>);
+/// The message of [`ActorHandle::shut_down`].
+struct ShutDown(mpsc::Sender<()>);
 
-impl Message for WindUp {
+impl Message for ShutDown {
     type Result = ();
 }
 
-impl<W: Worker> Handler<WindUp> for Shell<W> {
+impl<W: Worker> Handler<ShutDown> for ActorHost<W> {
     type Result = ();
 
-    fn handle(&mut self, WindUp(_done): WindUp, context: &mut Context<Self>) {
-        if let Some((worker, _)) = &mut self.at_work {
-            worker.wind_up();
-            self.attempt(context, Self::take_step);
+    fn handle(&mut self, ShutDown(_done): ShutDown, ctx: &mut Context<Self>) {
+        if let Some((worker, _)) = &mut self.running {
+            worker.shut_down();
+            self.run_supervised(ctx, Self::take_step);
         }
-        self.post.vitals.retire();
+        self.context.health.mark_stopped();
     }
 }

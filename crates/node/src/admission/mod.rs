@@ -1,7 +1,8 @@
-//! Refuses a change that would break an objective. Its statements are tried on their streams' latest events, and what
-//! that costs is added to what the busiest cell and the fullest node have now.
+//! Admission control: refuses a catalog change that would break a latency or memory objective. The change's statements
+//! are run over their streams' latest events. Their estimated cost is added to the load of the busiest cell and the
+//! memory of the fullest node.
 
-mod trial;
+mod cost_estimate;
 
 use std::time::Instant;
 
@@ -10,16 +11,17 @@ use parking_lot::Mutex;
 use surmise_engine::{Catalog, Change};
 
 use crate::error::NodeError;
-use crate::meter::{Rates, WINDOW};
+use crate::rate_meter::{RATE_WINDOW, Rates};
 use crate::sample::Sample;
 use crate::shared::Shared;
-use crate::status::weighed_nodes;
+use crate::status::live_nodes_with_memory;
 
-/// As the benchmarks find them: for a statement in one cell, and for a partial match besides its event.
+/// The memory of one statement in one cell, as the benchmarks measure it.
 const STATEMENT_BYTES: f64 = 1_300.0;
+/// The memory of one partial match without its event, as the benchmarks measure it.
 const RUN_BYTES: f64 = 500.0;
-/// For a cell that has had no events, since no statement needed them.
-const USUAL_BATCHES_A_SECOND: f64 = 50.0;
+/// The batch rate assumed for a cell that has had no events, since no statement needed them.
+const DEFAULT_BATCHES_PER_SECOND: f64 = 50.0;
 
 /// What a change adds to one cell's load, and to one node's memory.
 #[derive(Clone, Copy)]
@@ -28,91 +30,99 @@ struct Demand {
     bytes: f64,
 }
 
-/// The changes that were admitted too lately to show in the measurements. Its lock lets one trial run at a time.
+/// The demands of recently admitted changes, with their times, since the measurements do not show them in full yet. The
+/// lock also lets only one estimate run at a time.
 #[derive(Default)]
 pub(crate) struct Admission(Mutex<Vec<(Instant, Demand)>>);
 
 impl Admission {
-    /// Blocks.
-    pub(crate) fn objection(
+    /// Why the change that `propose` returns must be refused, or `None` if it is admitted. The call blocks.
+    pub(crate) fn refusal(
         &self,
         shared: &Shared,
         propose: impl FnOnce(&Shared, &Catalog) -> Option<Change>,
     ) -> Result<Option<String>, NodeError> {
-        let (mut recent, catalog) = (self.0.lock(), shared.view.catalog.read());
+        let mut recent = self.0.lock();
+        let catalog = shared.view.catalog.read();
         let Some(Change { version, mut removed, mut added, .. }) = propose(shared, &catalog) else { return Ok(None) };
-        let all = Change::of(version, catalog.with_inputs(&added));
-        let growth = added.len().saturating_sub(removed.len()) as f64;
+        let new_statements = Change::of(version, catalog.with_inputs(&added));
+        let net_added = added.len().saturating_sub(removed.len()) as f64;
         removed.retain(|statement| statement.running().is_some() && shared.suspension(statement).is_none());
-        let all_before = Change::of(version, catalog.with_inputs(&removed));
+        let old_statements = Change::of(version, catalog.with_inputs(&removed));
         drop(catalog);
         added.retain(|statement| statement.running().is_some());
         if added.is_empty() {
             return Ok(None);
         }
-        let sample = Sample::of(shared, &all)?;
-        let cost = trial::cost(&all, &added, &sample.events, shared.settings.budget);
-        // What a replacement frees is taken off, so that the cure of an excess is never refused.
-        let before = Sample::of(shared, &all_before)?;
-        let freed = trial::cost(&all_before, &removed, &before.events, shared.settings.budget);
+        let sample = Sample::of(shared, &new_statements)?;
+        let cost = cost_estimate::cost(&new_statements, &added, &sample.events, shared.settings.budget);
+        // The cost of replaced statements is subtracted, so that a change which reduces an overload is never refused.
+        let old_sample = Sample::of(shared, &old_statements)?;
+        let freed = cost_estimate::cost(&old_statements, &removed, &old_sample.events, shared.settings.budget);
 
-        let nodes = weighed_nodes(shared);
+        let nodes = live_nodes_with_memory(shared);
+        // A query with no home shard is keyed, so its work is divided among all shards.
         let is_spread =
             added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_row(query).is_none());
-        let rows = if is_spread { f64::from(shared.grid.rows) } else { 1.0 };
-        let most_cells = nodes.iter().map(|node| node.cells.len()).fold(1, usize::max) as f64;
-        let held_bytes = (cost.held - freed.held).max(0.0) * (RUN_BYTES + sample.bytes_an_event);
-        let bytes = (growth * STATEMENT_BYTES + held_bytes / rows) * most_cells.min(rows);
-        let load = (sample.rate * cost.seconds_an_event - before.rate * freed.seconds_an_event).max(0.0) / rows;
+        let shards = if is_spread { f64::from(shared.grid.rows) } else { 1.0 };
+        let max_cells = nodes.iter().map(|node| node.cells.len()).fold(1, usize::max) as f64;
+        let state_bytes = (cost.state_size - freed.state_size).max(0.0) * (RUN_BYTES + sample.bytes_per_event);
+        let bytes = (net_added * STATEMENT_BYTES + state_bytes / shards) * max_cells.min(shards);
+        let load = (sample.rate * cost.seconds_per_event - old_sample.rate * freed.seconds_per_event).max(0.0) / shards;
         let demand = Demand { load, bytes };
 
-        recent.retain(|(when, _)| when.elapsed() < WINDOW);
-        let unseen = |part: fn(&Demand) -> f64| {
-            let share = |when: &Instant| (1.0 - when.elapsed().div_duration_f64(WINDOW)).max(0.0);
-            recent.iter().map(|(when, demand)| share(when) * part(demand)).sum::<f64>()
+        recent.retain(|(admitted_at, _)| admitted_at.elapsed() < RATE_WINDOW);
+        // A recent change's demand enters the measurements gradually over the window. This sums the rest.
+        let unmeasured = |part: fn(&Demand) -> f64| {
+            let share = |admitted_at: &Instant| (1.0 - admitted_at.elapsed().div_duration_f64(RATE_WINDOW)).max(0.0);
+            recent.iter().map(|(admitted_at, demand)| share(admitted_at) * part(demand)).sum::<f64>()
         };
         let cells = nodes.iter().flat_map(|node| node.cells.values());
         let busiest = cells.map(|cell| cell.rates).max_by(|a, b| a.load.total_cmp(&b.load)).unwrap_or_default();
-        let busiest = Rates { load: busiest.load + unseen(|demand| demand.load), ..busiest };
+        let busiest = Rates { load: busiest.load + unmeasured(|demand| demand.load), ..busiest };
         let fullest =
-            nodes.iter().map(|node| node.memory_bytes).fold(0, u64::max) as f64 + unseen(|demand| demand.bytes);
+            nodes.iter().map(|node| node.memory_bytes).fold(0, u64::max) as f64 + unmeasured(|demand| demand.bytes);
 
         let objectives = shared.settings.objectives;
-        let slow = objectives.latency.and_then(|most| too_slow(busiest, demand.load, sample.rate, most.seconds())).map(
-            |rest| {
+        let latency_refusal = objectives
+            .latency
+            .and_then(|max| latency_excess(busiest, demand.load, sample.rate, max.seconds()))
+            .map(|rest| {
                 format!(
                     "it costs about {:.1} µs for each of {:.0} events a second, {rest}",
-                    cost.seconds_an_event * 1e6,
+                    cost.seconds_per_event * 1e6,
                     sample.rate
                 )
-            },
-        );
-        let large = objectives.memory_bytes.filter(|&most| bytes > 0.0 && fullest + bytes > most as f64).map(|most| {
-            let [now, then, most] = [fullest as u64, (fullest + bytes) as u64, most].map(ByteSize);
+            });
+        let memory_refusal = objectives.memory_bytes.filter(|&max| bytes > 0.0 && fullest + bytes > max as f64).map(|max| {
+            let [now, then, max] = [fullest as u64, (fullest + bytes) as u64, max].map(ByteSize);
             format!(
-                "it would hold about {:.0} partial matches, and take a node's memory from {now} to {then}; the objective is {most}",
-                cost.held
+                "it would hold about {:.0} partial matches, and take a node's memory from {now} to {then}; the objective is {max}",
+                cost.state_size
             )
         });
-        let objection = slow.or(large);
-        recent.extend(objection.is_none().then(|| (Instant::now(), demand)));
-        Ok(objection)
+        let refusal = latency_refusal.or(memory_refusal);
+        if refusal.is_none() {
+            recent.push((Instant::now(), demand));
+        }
+        Ok(refusal)
     }
 }
 
-/// A change that no events would reach slows nothing, even if the objective is already broken.
-fn too_slow(cell: Rates, more_load: f64, arrival: f64, most_seconds: f64) -> Option<String> {
-    let batches_a_second =
-        if cell.batches_a_second > 0.0 { cell.batches_a_second } else { arrival.min(USUAL_BATCHES_A_SECOND) };
-    let then = Rates { load: cell.load + more_load, batches_a_second, ..cell };
+/// Returns the end of a refusal's sentence if `more_load` would take the cell's mean latency over `max_seconds`. A
+/// change that adds no load passes, even if the objective is already broken.
+fn latency_excess(cell: Rates, more_load: f64, arrival: f64, max_seconds: f64) -> Option<String> {
+    let batches_per_second =
+        if cell.batches_per_second > 0.0 { cell.batches_per_second } else { arrival.min(DEFAULT_BATCHES_PER_SECOND) };
+    let then = Rates { load: cell.load + more_load, batches_per_second, ..cell };
     let outcome = match then.predicted_latency().filter(|_| more_load > 0.0)? {
         _ if then.load >= 1.0 => "which is more than it can serve".to_owned(),
-        seconds if seconds > most_seconds => format!("and its mean latency to {:.1} ms", seconds * 1e3),
+        seconds if seconds > max_seconds => format!("and its mean latency to {:.1} ms", seconds * 1e3),
         _ => return None,
     };
     let [now, then] = [cell.load, then.load].map(|load| load * 100.0);
     Some(format!(
         "and would take a cell's load from {now:.1}% to {then:.1}%, {outcome}; the objective is {} ms",
-        most_seconds * 1e3
+        max_seconds * 1e3
     ))
 }

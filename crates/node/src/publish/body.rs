@@ -1,4 +1,4 @@
-//! Unpacks a body and cuts it into records, within the budget.
+//! Decompresses a request's body and splits it into records for the [`Classifier`], within the memory budget.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,16 +11,17 @@ use serde_json::value::RawValue;
 use surmise_format::{Format, MAX_RECORD_BYTES, Record, Records, is_gzip, is_plain, unpacked};
 
 use super::budget::Reservation;
-use super::sorter::Sorter;
+use super::classifier::Classifier;
 use super::{BodyFormat, PublishError};
 
+/// The reservation grows after each read of this many decompressed bytes.
 const STEP_BYTES: usize = 1 << 20;
 
 fn unreadable(cause: impl fmt::Display) -> PublishError {
     PublishError::Unreadable(cause.to_string())
 }
 
-/// The body as UTF-8. A copy is added to the reservation.
+/// The body as uncompressed UTF-8. If that needs a copy, the copy's size is added to the reservation.
 pub(super) fn unpack<'b>(
     body: &'b [u8],
     max_bytes: usize,
@@ -29,9 +30,9 @@ pub(super) fn unpack<'b>(
     if is_plain(body) {
         return Ok(body.into());
     }
-    // Text of UTF-16 may grow by half.
+    // UTF-16 text may grow by half when it becomes UTF-8.
     let max = max_bytes.max(body.len() + body.len() / 2);
-    // A file in gzip may be compressed once more for the transfer.
+    // A gzip file may be compressed once more for the transfer, so two layers are unpacked.
     let mut outer = unpacked(body).map_err(unreadable)?.take(max as u64 + 1);
     let mut text = Vec::new();
     let outcome = unpacked(&mut outer).map_err(unreadable).and_then(|mut inner| {
@@ -44,7 +45,8 @@ pub(super) fn unpack<'b>(
             if read < STEP_BYTES {
                 return Ok(());
             }
-            // Pages take memory only once they are written, whereas each doubling would leave a copy behind.
+            // Reserve the max at once. Pages take memory only when they are written, whereas each doubling of the
+            // buffer would leave a copy behind.
             text.reserve_exact(max + STEP_BYTES - text.len());
         }
     });
@@ -52,56 +54,64 @@ pub(super) fn unpack<'b>(
         return Err(PublishError::UnpacksTooLarge(max_bytes));
     }
     outcome?;
-    // `Records` would unpack it, past every limit.
+    // `Records` would unpack a third layer with no limit on its size.
     if is_gzip(&text) { Err(unreadable("the body is compressed more than twice")) } else { Ok(text.into()) }
 }
 
-/// Gives the sorter every record. Returns remarks on the text as a whole.
-pub(super) fn sort(text: &[u8], format: &BodyFormat, sorter: &mut Sorter<'_>) -> Result<Vec<String>, PublishError> {
+/// Passes every record to the classifier. Returns warnings about the text as a whole.
+pub(super) fn classify_all(
+    text: &[u8],
+    format: &BodyFormat,
+    classifier: &mut Classifier<'_>,
+) -> Result<Vec<String>, PublishError> {
     let format = match format {
         BodyFormat::CloudEventData(attributes) => {
-            return sort_cloud_event(attributes, text, sorter).map(|()| Vec::new());
+            return classify_cloud_event(attributes, text, classifier).map(|()| Vec::new());
         }
         BodyFormat::Csv => Some(Format::Csv),
         BodyFormat::Json => Some(Format::JsonLines),
         BodyFormat::Unknown => None,
     };
-    if format != Some(Format::Csv) && sort_whole_values(text, sorter)? {
+    if format != Some(Format::Csv) && classify_json_values(text, classifier)? {
         return Ok(Vec::new());
     }
-    let mut records = Records::open(text, format, sorter.schema()).map_err(unreadable)?;
+    let mut records = Records::open(text, format, classifier.schema()).map_err(unreadable)?;
     while let Some((line, record)) = records.read().map_err(unreadable)? {
-        sorter.sort(line, &record)?;
+        classifier.classify(line, &record)?;
     }
     Ok(records.remarks().to_vec())
 }
 
-fn sort_cloud_event(
+/// Joins a binary-mode CloudEvent's attributes and data into one JSON record, and classifies that.
+fn classify_cloud_event(
     attributes: &[(Vec<u8>, Vec<u8>)],
     data: &[u8],
-    sorter: &mut Sorter<'_>,
+    classifier: &mut Classifier<'_>,
 ) -> Result<(), PublishError> {
-    // Escaping would make it up to six times as long, only for it to be refused.
+    // Oversized data is rejected as it is, since escaping could make it six times as long first.
     if data.len() > MAX_RECORD_BYTES {
-        return sorter.sort(1, &Record::json(data));
+        return classifier.classify(1, &Record::json(data));
     }
     let mut event = Vec::new();
     let attributes = attributes.iter().map(|(name, value)| (&name[..], &value[..]));
     surmise_payload::structured(attributes, data, &mut event).map_err(unreadable)?;
-    sorter.sort(1, &Record::json(&event))
+    classifier.classify(1, &Record::json(&event))
 }
 
-/// Sorts the items of an array, or objects that are spread over lines. Returns false for what is to be read line by line.
-fn sort_whole_values(text: &[u8], sorter: &mut Sorter<'_>) -> Result<bool, PublishError> {
+/// Classifies the items of a JSON array, or a sequence of objects that span several lines. Returns false, with nothing
+/// classified, if the text must be read line by line instead.
+fn classify_json_values(text: &[u8], classifier: &mut Classifier<'_>) -> Result<bool, PublishError> {
     let trimmed = text.trim_ascii_start();
     let first_line = &trimmed[..memchr::memchr(b'\n', trimmed).unwrap_or(trimmed.len())];
-    let mut values = Values { text, line: 1, counted: 0, failure: None, sorter };
+    let mut values = ValueVisitor { text, line: 1, counted_offset: 0, failure: None, classifier };
     match first_line.first() {
         Some(b'[') => {
             values.reserve_for_nesting(text)?;
             let mut parser = Deserializer::from_slice(text);
             let parsed = parser.deserialize_seq(&mut values).and_then(|()| parser.end());
-            values.failure.map_or(Ok(()), Err)?;
+            if let Some(failure) = values.failure {
+                return Err(failure);
+            }
             parsed.map(|()| true).map_err(|error| unreadable(format_args!("the body is not JSON: {error}")))
         }
         Some(b'{') => {
@@ -114,38 +124,38 @@ fn sort_whole_values(text: &[u8], sorter: &mut Sorter<'_>) -> Result<bool, Publi
             if all().any(|value| value.is_err()) {
                 return Ok(false);
             }
-            all().flatten().try_for_each(|value| values.sort(value)).map(|()| true)
+            all().flatten().try_for_each(|value| values.classify(value)).map(|()| true)
         }
         _ => Ok(false),
     }
 }
 
-/// Sorts values that are borrowed from the text, one at a time and in its order.
-struct Values<'t, 's, 'a> {
+/// Classifies JSON values that are borrowed from `text`, in order, and works out each one's line number.
+struct ValueVisitor<'t, 's, 'a> {
     text: &'t [u8],
-    /// The line at the offset `counted`.
+    /// The line number at `counted_offset`.
     line: u64,
-    counted: usize,
-    /// What stopped the parser, which can carry only errors of its own.
+    counted_offset: usize,
+    /// The error that stopped the parser. It is kept here because serde can carry only its own error type.
     failure: Option<PublishError>,
-    sorter: &'s mut Sorter<'a>,
+    classifier: &'s mut Classifier<'a>,
 }
 
-impl Values<'_, '_, '_> {
-    /// The parser keeps a byte for each bracket that is open, in a buffer that doubles.
+impl ValueVisitor<'_, '_, '_> {
+    /// Reserves the parser's memory: one byte for each open bracket, in a buffer that grows by doubling.
     fn reserve_for_nesting(&mut self, text: &[u8]) -> Result<(), PublishError> {
-        self.sorter.reserve_scratch(2 * memchr::memchr2_iter(b'[', b'{', text).count())
+        self.classifier.reserve_scratch(2 * memchr::memchr2_iter(b'[', b'{', text).count())
     }
 
-    fn sort(&mut self, value: &RawValue) -> Result<(), PublishError> {
+    fn classify(&mut self, value: &RawValue) -> Result<(), PublishError> {
         let start = value.get().as_ptr().addr() - self.text.as_ptr().addr();
-        self.line += memchr::memchr_iter(b'\n', &self.text[self.counted..start]).count() as u64;
-        self.counted = start;
-        self.sorter.sort(self.line, &Record::json(value.get().as_bytes()))
+        self.line += memchr::memchr_iter(b'\n', &self.text[self.counted_offset..start]).count() as u64;
+        self.counted_offset = start;
+        self.classifier.classify(self.line, &Record::json(value.get().as_bytes()))
     }
 }
 
-impl<'t> Visitor<'t> for &mut Values<'t, '_, '_> {
+impl<'t> Visitor<'t> for &mut ValueVisitor<'t, '_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -154,7 +164,7 @@ impl<'t> Visitor<'t> for &mut Values<'t, '_, '_> {
 
     fn visit_seq<A: SeqAccess<'t>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(value) = items.next_element()? {
-            if let Err(failure) = self.sort(value) {
+            if let Err(failure) = self.classify(value) {
                 self.failure = Some(failure);
                 return Err(A::Error::custom("the body is refused"));
             }

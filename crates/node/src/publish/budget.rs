@@ -1,17 +1,18 @@
-//! Bounds the memory that bodies take once they are read: their unpacked text, events and dead letters.
+//! Bounds the memory that request bodies take once they are received: their unpacked text, events and dead letters.
 //!
-//! Invariant: all requests together hold at most three times the limit on a body, beside [`FREE_BYTES`] each.
+//! Invariant: all requests together hold at most three units of the budget, plus [`FREE_BYTES`] each.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::PublishError;
 
-/// So much is never refused, so that small requests get through an overload.
+/// Each request may hold this much without using the budget, so that small requests get through an overload.
 const FREE_BYTES: usize = 32 << 10;
-/// A lower limit on bodies lowers no other, since a short body can have long dead letters.
+/// The unit does not shrink below this with the limit on bodies, since a short body can have long dead letters.
 const MIN_UNIT: usize = 4 << 20;
 
+/// The memory budget that all publish requests share. Clones share one count of the bytes in use.
 #[derive(Clone)]
 pub struct BodyBudget {
     pub(super) max_body_bytes: usize,
@@ -23,13 +24,13 @@ impl BodyBudget {
         Self { max_body_bytes, used: Arc::default() }
     }
 
-    /// What the other limits are multiples of.
+    /// The size that the memory and storage limits are multiples of: the limit on a body, or at least [`MIN_UNIT`].
     pub(super) fn unit(&self) -> usize {
         self.max_body_bytes.max(MIN_UNIT)
     }
 }
 
-/// One request's part of the budget, until it is dropped.
+/// One request's share of the budget, which is given back when this is dropped.
 pub(crate) struct Reservation {
     budget: BodyBudget,
     bytes: usize,
@@ -44,17 +45,18 @@ impl Reservation {
         self.bytes
     }
 
-    fn charge(&self) -> usize {
+    /// The bytes that count against the shared budget.
+    fn charged_bytes(&self) -> usize {
         self.bytes.saturating_sub(FREE_BYTES)
     }
 
-    /// It does not wait for room, since requests that each hold a part would wait for one another.
+    /// Reserves `more` bytes, or fails at once. Waiting could deadlock, since each waiting request holds a share.
     pub(super) fn grow(&mut self, more: usize) -> Result<(), PublishError> {
         let max = 3 * self.budget.unit();
         if self.bytes + more > max {
             return Err(PublishError::ExpandsTooMuch(max));
         }
-        let extra = (self.bytes + more).saturating_sub(FREE_BYTES) - self.charge();
+        let extra = (self.bytes + more).saturating_sub(FREE_BYTES) - self.charged_bytes();
         let added =
             self.budget.used.fetch_update(Relaxed, Relaxed, |used| Some(used + extra).filter(|&sum| sum <= max));
         added.map_err(|_| PublishError::NoMemory)?;
@@ -63,9 +65,9 @@ impl Reservation {
     }
 
     pub(super) fn shrink(&mut self, less: usize) {
-        let before = self.charge();
+        let before = self.charged_bytes();
         self.bytes -= less;
-        self.budget.used.fetch_sub(before - self.charge(), Relaxed);
+        self.budget.used.fetch_sub(before - self.charged_bytes(), Relaxed);
     }
 }
 

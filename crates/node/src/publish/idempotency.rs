@@ -1,4 +1,5 @@
-//! Makes a publish safe to repeat. Its outcome is committed with its events, as a receipt under its key.
+//! Makes a publish request safe to repeat. Its outcome is committed with its events, as a receipt under its idempotency
+//! key.
 
 use openssl::sha::Sha256;
 use surmise_access::Caller;
@@ -11,7 +12,7 @@ use crate::records;
 
 type Digest = [u8; 16];
 
-/// A caller's key, which means nothing to other callers or on other streams.
+/// A request's `Idempotency-Key`, scoped to its caller and stream.
 #[derive(Clone, Copy)]
 pub struct IdempotencyKey(ReceiptKey);
 
@@ -37,21 +38,22 @@ fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
 }
 
 /// What is known of earlier requests with a key.
-pub(super) enum Earlier {
+pub(super) enum EarlierRequest {
     None,
+    /// An earlier request with the same body was committed, with this outcome.
     Stored(PublishOutcome),
-    /// It may be known soon. If not, this is the answer.
+    /// The earlier outcome is not known yet. The request fails with this error if it times out waiting.
     Unknown(PublishError),
 }
 
-/// A key, and the fingerprint of what was sent with it.
+/// An idempotency key, and the fingerprint of the body that was sent with it.
 pub(super) struct KeyedRequest {
     key: ReceiptKey,
     fingerprint: Digest,
 }
 
 impl KeyedRequest {
-    /// `text` is unpacked, since gzip puts the time into what it writes.
+    /// `text` must be the unpacked body, since gzip includes a timestamp that could differ between retries.
     pub(super) fn new(IdempotencyKey(key): IdempotencyKey, format: &BodyFormat, text: &[u8]) -> Self {
         let mut attributes = match format {
             BodyFormat::CloudEventData(attributes) => Vec::from_iter(attributes),
@@ -63,22 +65,24 @@ impl KeyedRequest {
         Self { key, fingerprint: digest(parts.chain([text])) }
     }
 
+    /// The operation that stores the outcome under the key.
     pub(super) fn receipt(&self, outcome: &PublishOutcome) -> Operation {
         Operation::Receipt(self.key, records::encode(&(self.fingerprint, outcome)))
     }
 
-    pub(super) fn earlier(&self, log: &dyn Log) -> Result<Earlier, PublishError> {
+    /// Looks up the key's receipt. Fails if the key was used with another body.
+    pub(super) fn earlier_request(&self, log: &dyn Log) -> Result<EarlierRequest, PublishError> {
         match log.receipt(self.key) {
-            Lookup::Absent => Ok(Earlier::None),
-            Lookup::Pending => Ok(Earlier::Unknown(PublishError::KeyInProgress)),
+            Lookup::Absent => Ok(EarlierRequest::None),
+            Lookup::Pending => Ok(EarlierRequest::Unknown(PublishError::KeyInProgress)),
             Lookup::Loading => {
                 let cause = "this node has yet to read the idempotency keys".to_owned();
-                Ok(Earlier::Unknown(NodeError::Unavailable(cause).into()))
+                Ok(EarlierRequest::Unknown(NodeError::Unavailable(cause).into()))
             }
             Lookup::Stored(receipt) => {
                 let (fingerprint, outcome): (Digest, _) = records::decode(&receipt)?;
                 if fingerprint == self.fingerprint {
-                    Ok(Earlier::Stored(outcome))
+                    Ok(EarlierRequest::Stored(outcome))
                 } else {
                     Err(PublishError::KeyReused)
                 }

@@ -1,14 +1,16 @@
-//! Publishes the body of a request: all of it or none, within a budget of memory, and at most once for a key.
+//! Publishes the body of a request: all of it or none, within a memory budget, and at most once for each idempotency
+//! key. A handler calls [`Publication::read`] to decode the body, and then [`Node::publish`] to commit it.
 
 mod body;
 mod budget;
+mod classifier;
 mod idempotency;
-mod sorter;
 mod staging;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
 use surmise_log::{Link, LogError, Transaction};
@@ -20,53 +22,63 @@ use crate::error::NodeError;
 use crate::node::Node;
 pub use budget::BodyBudget;
 pub(crate) use budget::Reservation;
+use classifier::{Classified, Classifier};
 pub use idempotency::IdempotencyKey;
-use idempotency::{Earlier, KeyedRequest};
-use sorter::{Sorted, Sorter};
+use idempotency::{EarlierRequest, KeyedRequest};
 use staging::Staging;
 
-/// A body with more is refused whole: it is the wrong file, and would flood the dead letters.
-const MOST_BAD_RECORDS: usize = 10_000;
+/// A body with more bad records than this is refused whole: it is probably the wrong file, and would flood the dead
+/// letters.
+const MAX_BAD_RECORDS: usize = 10_000;
 /// How long a request waits for an earlier one with its key. Kafka aborts a dead node's transaction within 25 seconds.
 const KEY_TIMEOUT: Duration = Duration::from_secs(30);
-const MIN_BACKOFF: Duration = Duration::from_millis(5);
-const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// The delays between tries of a request whose key is contended. The jitter keeps two nodes that have aborted each
+/// other's transactions from colliding again.
+const KEY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(3))
+    .with_max_delay(Duration::from_millis(375))
+    .with_jitter()
+    .without_max_times();
 
+/// The format of a body, as its request's headers declare it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BodyFormat {
     Csv,
     /// One object, an array of them, or JSON Lines.
     Json,
-    /// JSON if it starts with `{` or `[`, and else CSV.
+    /// The body is read as JSON if it starts with `{` or `[`, and otherwise as CSV.
     Unknown,
-    /// The data of one CloudEvent that has these attributes.
+    /// The body is the data of one CloudEvent, whose attributes are these names and values.
     CloudEventData(Vec<(Vec<u8>, Vec<u8>)>),
 }
 
+/// A record of a body that became a dead letter.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BadRecord {
     pub line: u64,
     pub cause: String,
 }
 
-/// What became of a body. It is stored in receipts.
+/// The result of a publish request. Idempotency receipts store it, so it is part of the stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PublishOutcome {
     pub accepted: u64,
-    /// The records that became dead letters.
+    /// How many records became dead letters.
     pub rejected: usize,
-    /// The first few of those.
+    /// The first few rejected records.
     pub errors: Vec<BadRecord>,
-    /// What decodes, but is likely to be a mistake.
+    /// Things in the body that decode, but are likely to be mistakes.
     pub warnings: Vec<String>,
 }
 
+/// Why a publish request failed as a whole.
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
     #[error("{0}")]
     Unreadable(String),
-    #[error("more than {MOST_BAD_RECORDS} records are bad, so none was taken; the first, at line {}: {}", .0.line, .0.cause)]
-    MostlyBad(BadRecord),
+    /// Holds the first bad record.
+    #[error("more than {MAX_BAD_RECORDS} records are bad, so none was taken; the first, at line {}: {}", .0.line, .0.cause)]
+    MostlyBad(BadRecord), // RENAME: TooManyBadRecords
     #[error("the body unpacks to more than the limit of {0} bytes")]
     UnpacksTooLarge(usize),
     #[error("as events and dead letters in JSON, the body takes more than the limit of {0} bytes")]
@@ -86,20 +98,23 @@ pub enum PublishError {
 /// A body that has been read and checked, and is ready to be published.
 pub struct Publication {
     outcome: PublishOutcome,
-    /// `None` if an earlier request with its key has been stored.
-    unstored: Option<Unstored>,
+    /// `None` if an earlier request with the same key has been stored, so that nothing is left to write.
+    pending_write: Option<PendingWrite>,
 }
 
-struct Unstored {
+/// The transaction that a publication has to commit.
+struct PendingWrite {
     source: Arc<Statement>,
+    /// `None` if the request has no idempotency key.
     keyed: Option<KeyedRequest>,
     transaction: Transaction,
     reservation: Arc<Reservation>,
-    /// One for each dead letter.
+    /// The reason of each dead letter, for the metrics.
     reasons: Vec<Reason>,
 }
 
 impl Publication {
+    /// Unpacks and decodes a body into events and dead letters. The call takes CPU time, and writes nothing.
     pub fn read(
         node: &Node,
         source: &Arc<Statement>,
@@ -114,24 +129,26 @@ impl Publication {
         let keyed = key.map(|key| KeyedRequest::new(key, format, &text));
         // This comes before decoding, since the stream may have been replaced by one that the body does not fit.
         if let Some(keyed) = &keyed
-            && let Earlier::Stored(outcome) = keyed.earlier(log)?
+            && let EarlierRequest::Stored(outcome) = keyed.earlier_request(log)?
         {
-            return Ok(Self { outcome, unstored: None });
+            return Ok(Self { outcome, pending_write: None });
         }
         if let Some(file) = crate::payloads::schema_file(source) {
             let cause = format!("this stream's records have the schema {}, so they are published to Kafka", file.path);
             return Err(PublishError::Unreadable(cause));
         }
-        let mut sorter = Sorter::new(log, source, Staging::new(log, budget, reservation));
-        let remarks = body::sort(&text, format, &mut sorter)?;
+        let mut classifier = Classifier::new(log, source, Staging::new(log, budget, reservation));
+        let remarks = body::classify_all(&text, format, &mut classifier)?;
         drop(text);
-        let Sorted { staging: Staging { mut transaction, reservation, .. }, reasons, outcome } =
-            sorter.finish(remarks)?;
+        let Classified { staging: Staging { mut transaction, reservation, .. }, reasons, outcome } =
+            classifier.finish(remarks)?;
         // The receipt is sent first, so that its node reads it back while the events are on their way.
-        transaction.splice(..0, keyed.as_ref().map(|keyed| keyed.receipt(&outcome)));
-        let unstored =
-            Unstored { source: source.clone(), keyed, transaction, reservation: reservation.into(), reasons };
-        Ok(Self { outcome, unstored: Some(unstored) })
+        if let Some(keyed) = &keyed {
+            transaction.insert(0, keyed.receipt(&outcome));
+        }
+        let pending_write =
+            PendingWrite { source: source.clone(), keyed, transaction, reservation: reservation.into(), reasons };
+        Ok(Self { outcome, pending_write: Some(pending_write) })
     }
 }
 
@@ -139,35 +156,35 @@ impl Node {
     /// Returns once the events and the dead letters are durable. A request that repeats a key stores nothing, and
     /// gets the outcome of the first.
     pub async fn publish(&self, publication: Publication) -> Result<PublishOutcome, PublishError> {
-        let Publication { outcome, unstored } = publication;
-        let Some(Unstored { source, keyed, mut transaction, reservation, reasons }) = unstored else {
+        let Publication { outcome, pending_write } = publication;
+        let Some(PendingWrite { source, keyed, mut transaction, reservation, reasons }) = pending_write else {
             return Ok(outcome);
         };
         let shared = &*self.shared;
-        self.await_cut(source.version).await?;
+        self.await_barrier(source.version).await?;
         let deadline = Instant::now() + KEY_TIMEOUT;
-        let mut backoff = MIN_BACKOFF;
+        let mut backoff = KEY_BACKOFF.build();
         loop {
-            let obstacle = match keyed.as_ref().map_or(Ok(Earlier::None), |keyed| keyed.earlier(&*shared.log))? {
-                Earlier::Stored(first) => return Ok(first),
-                Earlier::Unknown(obstacle) => obstacle,
-                Earlier::None => match self.try_commit(transaction, Some(reservation.clone())).await? {
-                    Ok(()) => break,
-                    Err(Refused { refusal, transaction: returned }) if refusal.is_of_receipts() => {
-                        transaction = returned;
-                        NodeError::Unavailable(refusal.to_string()).into()
-                    }
-                    Err(Refused { refusal, .. }) => return Err(NodeError::Log(LogError::Refused(refusal)).into()),
-                },
-            };
+            let timeout_error =
+                match keyed.as_ref().map_or(Ok(EarlierRequest::None), |keyed| keyed.earlier_request(&*shared.log))? {
+                    EarlierRequest::Stored(first) => return Ok(first),
+                    EarlierRequest::Unknown(timeout_error) => timeout_error,
+                    EarlierRequest::None => match self.try_commit(transaction, Some(reservation.clone())).await? {
+                        Ok(()) => break,
+                        Err(Refused { refusal, transaction: returned }) if refusal.is_of_receipts() => {
+                            transaction = returned;
+                            NodeError::Unavailable(refusal.to_string()).into()
+                        }
+                        Err(Refused { refusal, .. }) => return Err(NodeError::Log(LogError::Refused(refusal)).into()),
+                    },
+                };
             if let Link::Down(cause) = shared.log.link() {
                 return Err(NodeError::Unavailable(cause).into());
-            } else if Instant::now() > deadline || self.is_stopping() {
-                return Err(obstacle);
             }
-            // Random, so that nodes which have aborted each other's transactions do not meet again.
-            sleep(backoff.mul_f32(0.5 + fastrand::f32())).await;
-            backoff = MAX_BACKOFF.min(2 * backoff);
+            match backoff.next() {
+                Some(delay) if Instant::now() <= deadline && !self.is_stopping() => sleep(delay).await,
+                _ => return Err(timeout_error),
+            }
         }
         shared.metrics.events_published.inc_by(outcome.accepted);
         shared.count_dead_letters(&reasons);

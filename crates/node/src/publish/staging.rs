@@ -1,5 +1,7 @@
-//! Holds a request's batches until they are committed. A CSV's names are repeated in each of its events, so a body can
-//! grow a hundredfold. Such batches are compressed, in memory and in a data directory.
+//! Holds a request's batches until they are committed.
+//!
+//! A CSV file's column names are repeated in each JSON event, so a body can grow a hundredfold. The batches of such a
+//! body are compressed, both in memory and in a data directory.
 
 use surmise_log::{CompressedBatch, Log, Operation, Transaction};
 
@@ -8,20 +10,24 @@ use super::budget::{BodyBudget, Reservation};
 
 /// A batch is staged once it is this large.
 pub(super) const BATCH_BYTES: usize = 480 << 10;
-/// Most bodies grow less, and are spared the time that compression takes.
-const USUAL_GROWTH: usize = 4;
-/// The most that a request may store before compression, in units of the budget. Kafka stores all of it.
+/// Batches are compressed once they are this many times the size of their input. Most bodies grow less, and are spared
+/// the time that compression takes.
+const MAX_UNCOMPRESSED_GROWTH: usize = 4;
+/// The max size of a request's batches before compression, in units of the budget. It is lower on Kafka, which is sent
+/// the batches uncompressed.
 const MAX_UNITS_ON_KAFKA: usize = 4;
 const MAX_UNITS_EMBEDDED: usize = 32;
 
+/// One request's transaction so far, and the memory reserved for it.
 pub(super) struct Staging {
     pub(super) transaction: Transaction,
     pub(super) reservation: Reservation,
-    /// Of the body's records so far, as they came.
+    /// The size of the body's records so far, as they arrived.
     pub(super) input_bytes: usize,
-    /// Of the batches so far, before compression.
+    /// The size of the batches so far, before compression.
     output_bytes: usize,
     max_output_bytes: usize,
+    /// The unit of the [`BodyBudget`].
     unit: usize,
 }
 
@@ -38,15 +44,16 @@ impl Staging {
         }
     }
 
+    /// Adds a batch to the transaction and reserves its memory. Fails if a limit is exceeded.
     pub(super) fn push(&mut self, operation: Operation) -> Result<(), PublishError> {
         let bytes = operation.appended().map_or(0, |(_, bytes)| bytes);
         self.output_bytes += bytes;
         if self.output_bytes > self.max_output_bytes {
             return Err(PublishError::ExpandsTooMuch(self.max_output_bytes));
         }
-        let has_swollen = self.output_bytes > (self.unit / 8).max(USUAL_GROWTH * self.input_bytes);
+        let has_grown_too_much = self.output_bytes > (self.unit / 8).max(MAX_UNCOMPRESSED_GROWTH * self.input_bytes);
         match operation {
-            Operation::Append(topic, batch) if has_swollen || self.reservation.bytes() > 2 * self.unit => {
+            Operation::Append(topic, batch) if has_grown_too_much || self.reservation.bytes() > 2 * self.unit => {
                 let compressed = CompressedBatch::of(&batch);
                 self.reservation.grow(compressed.deflated_len())?;
                 self.transaction.push(Operation::AppendCompressed(topic, compressed));

@@ -1,4 +1,4 @@
-//! A node over a log that misbehaves: its actors must start again, and lose and repeat nothing.
+//! Runs a node over a faulty log. Its actors must restart, and must neither lose nor repeat a row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use surmise_node::{Action, BodyBudget, BodyFormat, Handling, IdempotencyKey, Nod
 
 use crate::faulty_log::{Failure, FaultyLog, POISON};
 
+/// Starts a node with the stream `s`, and the subscription `pairs`, which gives a row for each two consecutive events.
 async fn start(log: &Arc<FaultyLog>) -> Node {
     let hour = Duration::from_secs(3_600);
     let settings = Settings {
@@ -36,7 +37,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
     node
 }
 
-/// Publishes the numbers. Each one's row comes once two more have followed it.
+/// Publishes an event for each number. A number's row appears once two more events have followed it.
 async fn publish(node: &Node, numbers: Range<u64>) {
     let body: String = numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
     let source = node.catalog().find("s").unwrap().clone();
@@ -48,7 +49,7 @@ async fn publish(node: &Node, numbers: Range<u64>) {
     .unwrap();
 }
 
-/// Waits until the node works and has so many rows, which must then be each number once.
+/// Waits until the node is healthy and has `count` rows, and asserts that they are the numbers from 0, each once.
 async fn assert_rows(node: &Node, count: u64) {
     let topic = Topic::Output(node.catalog().find("pairs").unwrap().id.0);
     for _ in 0..3_000 {
@@ -103,21 +104,21 @@ fn a_publish_of_unknown_outcome_is_stored_once_by_its_retries() {
 }
 
 #[test]
-fn a_damaged_snapshot_gives_way_to_the_one_before() {
+fn a_cell_falls_back_to_the_older_snapshot_if_the_newer_is_damaged() {
     actix::System::new().block_on(async {
         let directory = tempfile::tempdir().unwrap();
         let log = FaultyLog::open(&directory);
         for round in 1..=5 {
-            log.spoils_next_snapshot.store(round == 3, Relaxed);
+            log.corrupts_next_snapshot.store(round == 3, Relaxed);
             let node = start(&log).await;
             publish(&node, 10 * (round - 1)..10 * round).await;
             assert_rows(&node, 10 * round - 2).await;
             node.stop();
-            assert!(!log.spoils_next_snapshot.load(Relaxed), "a snapshot was taken");
+            assert!(!log.corrupts_next_snapshot.load(Relaxed), "a snapshot was taken");
         }
         assert!(
             log.offset(&Topic::Row(0), At::Start).unwrap() > 0,
-            "the row log was trimmed, so a snapshot was needed"
+            "the shard log was trimmed, so a snapshot was needed"
         );
     });
 }

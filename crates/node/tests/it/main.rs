@@ -1,4 +1,4 @@
-//! Nodes over a log that misbehaves, or that they share.
+//! Tests of a node over a log that fails on demand.
 
 mod faults;
 mod faulty_log;

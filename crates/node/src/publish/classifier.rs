@@ -1,5 +1,5 @@
-//! Sorts the records of a body into events for the source topic, and dead letters.
-//! The topic holds each event as one line of JSON, whatever form it came in.
+//! Classifies each record of a body as an event for the source topic, or as a dead letter. The topic holds each event
+//! as one line of JSON, whatever format it arrived in.
 
 use std::mem::{replace, take};
 
@@ -11,24 +11,30 @@ use surmise_format::{
 use surmise_log::{Batch, Log, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
-use super::{BadRecord, MOST_BAD_RECORDS, PublishError, PublishOutcome};
-use crate::dead_letter::{DeadLetter, DeadLetters, Extras, Reason, Whence};
+use super::{BadRecord, MAX_BAD_RECORDS, PublishError, PublishOutcome};
+use crate::dead_letter::{DeadLetter, DeadLetters, Reason, RecordExtras, RecordOrigin};
 use crate::shared::now;
 
-/// An outcome has at most so many errors and so many warnings, each of about so many characters.
+/// An outcome lists at most this many errors, and this many warnings.
 const MAX_REMARKS: usize = 20;
+/// Each error and warning is shortened to about this length.
 const MAX_REMARK_CHARS: usize = 1_000;
 
-pub(super) struct Sorter<'a> {
+/// Turns the records of one body into a transaction. Call `classify` for each record, and then `finish`.
+pub(super) struct Classifier<'a> {
     log: &'a dyn Log,
     source: &'a Statement,
     decoder: Decoder,
+    /// Looks for likely mistakes in the records, which become warnings.
     audit: Audit,
     received: Timestamp,
+    /// A reused buffer for the current record as JSON.
     json: Vec<u8>,
-    /// These two have yet to be staged.
+    /// The events that have not been staged yet.
     events: Batch,
+    /// The dead letters that have not been staged yet.
     dead_letters: DeadLetters,
+    /// The reason of each staged dead letter.
     reasons: Vec<Reason>,
     outcome: PublishOutcome,
     staging: Staging,
@@ -36,14 +42,15 @@ pub(super) struct Sorter<'a> {
     scratch_bytes: usize,
 }
 
-pub(super) struct Sorted {
+/// The result of classifying a whole body.
+pub(super) struct Classified {
     pub(super) staging: Staging,
-    /// One for each dead letter.
+    /// The reason of each dead letter, for the metrics.
     pub(super) reasons: Vec<Reason>,
     pub(super) outcome: PublishOutcome,
 }
 
-impl<'a> Sorter<'a> {
+impl<'a> Classifier<'a> {
     pub(super) fn new(log: &'a dyn Log, source: &'a Statement, staging: Staging) -> Self {
         Self {
             log,
@@ -65,28 +72,30 @@ impl<'a> Sorter<'a> {
         self.source.definition.schema()
     }
 
+    /// Reserves memory that `finish` gives back.
     pub(super) fn reserve_scratch(&mut self, bytes: usize) -> Result<(), PublishError> {
         self.staging.reservation.grow(bytes)?;
         self.scratch_bytes += bytes;
         Ok(())
     }
 
-    pub(super) fn finish(mut self, remarks: Vec<String>) -> Result<Sorted, PublishError> {
+    /// Stages what is left. `remarks` are the warnings about the body as a whole.
+    pub(super) fn finish(mut self, remarks: Vec<String>) -> Result<Classified, PublishError> {
         self.staging.reservation.shrink(self.scratch_bytes);
         self.stage_events()?;
         self.stage_dead_letters()?;
         let warnings = remarks.into_iter().chain(self.audit.warnings()).take(MAX_REMARKS);
         self.outcome.warnings = warnings.map(|warning| shortened(&warning, MAX_REMARK_CHARS)).collect();
-        Ok(Sorted { staging: self.staging, reasons: self.reasons, outcome: self.outcome })
+        Ok(Classified { staging: self.staging, reasons: self.reasons, outcome: self.outcome })
     }
 
-    pub(super) fn sort(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
+    pub(super) fn classify(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
         self.staging.input_bytes += match record {
             Record::Json(bytes) | Record::TooLarge(bytes) => bytes.len() + 1,
             Record::Csv { cells, .. } => cells.as_slice().len() + cells.len(),
         };
         self.audit.see(record);
-        if let Err(error) = self.as_json(record) {
+        if let Err(error) = self.convert_to_json(record) {
             return self.reject(line, record, &error);
         }
         self.events.push(&self.json);
@@ -94,8 +103,9 @@ impl<'a> Sorter<'a> {
         if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
     }
 
+    /// Makes the record a dead letter. Fails if the body has too many bad records.
     fn reject(&mut self, line: u64, record: &Record<'_>, error: &DecodeError) -> Result<(), PublishError> {
-        if self.outcome.rejected == MOST_BAD_RECORDS {
+        if self.outcome.rejected == MAX_BAD_RECORDS {
             return Err(PublishError::MostlyBad(self.outcome.errors.swap_remove(0)));
         }
         self.json.clear();
@@ -113,11 +123,11 @@ impl<'a> Sorter<'a> {
             reason: Reason::of(error),
             cause: &cause,
             received: self.received,
-            origin: Whence::Request { line },
+            origin: RecordOrigin::Request { line },
             record: &record.bytes(),
         };
         let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
-        self.dead_letters.push_with(letter, Extras { json, ..Extras::default() });
+        self.dead_letters.push_with(letter, RecordExtras { json, ..RecordExtras::default() });
         self.outcome.rejected += 1;
         if self.outcome.errors.len() < MAX_REMARKS {
             self.outcome.errors.push(BadRecord { line, cause });
@@ -125,7 +135,8 @@ impl<'a> Sorter<'a> {
         if self.dead_letters.byte_len() >= BATCH_BYTES { self.stage_dead_letters() } else { Ok(()) }
     }
 
-    fn as_json(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
+    /// Checks that the record decodes, and leaves it in `self.json` as one line.
+    fn convert_to_json(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let origin = Origin { source: self.source.id, partition: 0, offset: 0 };
         self.decoder.decode(record, Stamp { origin, version: self.source.version, record_time: self.received })?;
         self.json.clear();
@@ -137,7 +148,7 @@ impl<'a> Sorter<'a> {
         if self.events.is_empty() {
             return Ok(());
         }
-        // One partition keeps the order of events of equal time, whichever nodes took them.
+        // Using one partition keeps events of equal time in order, whichever nodes received them.
         let topic = crate::topic_of(self.log, self.source, 0);
         self.staging.push(Operation::Append(topic, take(&mut self.events)))
     }

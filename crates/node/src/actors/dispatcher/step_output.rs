@@ -1,4 +1,4 @@
-//! What one step of a dispatcher sends on: it decodes each record, judges its time, and routes it.
+//! Decodes a dispatcher's records, checks each event's time, and routes it to the shards that need it.
 
 use surmise_engine::{Router, Statement, Timeliness};
 use surmise_event::{Duration, Origin, Timestamp, Value, Version};
@@ -6,54 +6,66 @@ use surmise_format::Stamp;
 use surmise_log::{Fetched, Log};
 use surmise_payload::MessageDecoder;
 
-use crate::dead_letter::{DeadLetter, DeadLetters, Extras, Reason, Whence};
+use crate::dead_letter::{DeadLetter, DeadLetters, Reason, RecordExtras, RecordOrigin};
 use crate::frame::FrameWriter;
-use crate::notes::Progress;
+use crate::metadata::PartitionProgress;
 use crate::payloads::Logged;
 use crate::shared::now;
 use crate::source_of;
 
+/// The counts of one step's records, for the metrics.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
+pub(super) struct EventCounts {
     pub(super) events: u64,
+    /// The events that no shard needed.
     pub(super) unneeded: u64,
     pub(super) tombstones: u64,
+    /// The events that some statement skipped because its key was null.
     pub(super) null_keys: u64,
 }
 
-pub(super) struct Outbox<'a> {
+/// The frames and dead letters of one dispatcher step. Each partition reader adds its batch with `process`.
+pub(super) struct StepOutput<'a> {
     router: &'a Router,
-    /// Of the catalog that the router has.
+    /// The catalog version of the router.
     pub(super) version: Version,
-    /// On Kafka a publisher stamps its records as it likes, so their time is no clock.
+    /// Whether a record's timestamp is when it was received. On Kafka it is not, since publishers choose their
+    /// timestamps.
     trusts_record_time: bool,
     pub(super) frames: FrameWriter,
     pub(super) dead_letters: DeadLetters,
-    pub(super) counts: Counts,
+    pub(super) counts: EventCounts,
 }
 
-/// The partition that some records are from.
-pub(super) struct Sender<'a> {
+/// The partition that a batch of records comes from.
+pub(super) struct PartitionInput<'a> {
     pub(super) stream: &'a Statement,
     pub(super) partition: u32,
     pub(super) decoder: &'a mut MessageDecoder,
-    pub(super) progress: &'a mut Progress,
-    pub(super) most_ahead: Duration,
+    pub(super) progress: &'a mut PartitionProgress,
+    /// An event dated further ahead of the clock than this is a dead letter.
+    pub(super) max_future: Duration,
 }
 
-impl<'a> Outbox<'a> {
+impl<'a> StepOutput<'a> {
     pub(super) fn new(log: &dyn Log, router: &'a Router, version: Version) -> Self {
-        let (frames, dead_letters) = (FrameWriter::new(log), DeadLetters::new(log));
+        let frames = FrameWriter::new(log);
+        let dead_letters = DeadLetters::new(log);
         let trusts_record_time = log.cluster().is_none();
-        Self { router, version, trusts_record_time, frames, dead_letters, counts: Counts::default() }
+        Self { router, version, trusts_record_time, frames, dead_letters, counts: EventCounts::default() }
     }
 
-    /// Returns how many events went to some row, and the latest time of those.
-    pub(super) fn take(&mut self, fetched: &Fetched, sender: Sender<'_>) -> (u64, Timestamp) {
-        let Sender { stream, partition, decoder, progress, most_ahead } = sender;
-        let (lateness, clock) = (source_of(stream).lateness, now());
-        let (before, letters) = (self.counts, self.dead_letters.len());
-        let (mut rows, mut sent, mut latest) = (Vec::new(), 0, Timestamp::BEGINNING);
+    /// Processes one batch, and updates its partition's progress. Returns how many events went to some shard, and the
+    /// latest time among them.
+    pub(super) fn process(&mut self, fetched: &Fetched, input: PartitionInput<'_>) -> (u64, Timestamp) {
+        let PartitionInput { stream, partition, decoder, progress, max_future } = input;
+        let lateness = source_of(stream).lateness;
+        let clock = now();
+        let before = self.counts;
+        let dead_letters_before = self.dead_letters.len();
+        let mut shards = Vec::new();
+        let mut sent = 0;
+        let mut latest = Timestamp::BEGINNING;
         let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
         progress.time.spoke_at = None;
         for record in fetched.records() {
@@ -65,9 +77,10 @@ impl<'a> Outbox<'a> {
             let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
             let received = if self.trusts_record_time { record_time } else { clock };
             let mut reject = |reason, cause: &str| {
-                let (stream, origin) = (Some(stream), Whence::Topic { partition, offset: record.offset });
+                let stream = Some(stream);
+                let origin = RecordOrigin::Topic { partition, offset: record.offset };
                 let letter = DeadLetter { stream, reason, cause, received, origin, record: record.bytes };
-                self.dead_letters.push_with(letter, Extras { beside: record.beside, json: None });
+                self.dead_letters.push_with(letter, RecordExtras { key_and_headers: record.beside, json: None });
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };
             let stamp = Stamp { origin, version: self.version, record_time };
@@ -80,7 +93,7 @@ impl<'a> Outbox<'a> {
                 }
             };
             let time = header.order.time;
-            let timeliness = progress.time.observe(time, received, lateness, most_ahead);
+            let timeliness = progress.time.observe(time, received, lateness, max_future);
             if let Some(cause) = timeliness.complaint(time) {
                 if matches!(timeliness, Timeliness::TooFarAhead(_)) {
                     reject(Reason::Future, &cause);
@@ -89,18 +102,19 @@ impl<'a> Outbox<'a> {
                 reject(Reason::Late, &cause);
                 progress.late += 1;
             }
-            self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut rows));
-            if rows.is_empty() {
+            self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut shards));
+            if shards.is_empty() {
                 self.counts.unneeded += 1;
                 continue;
             }
             header.late = matches!(timeliness, Timeliness::Late(_));
-            self.frames.send(&rows, &header, &values);
-            (sent, latest) = (sent + 1, latest.max(time));
+            self.frames.send(&shards, &header, &values);
+            sent += 1;
+            latest = latest.max(time);
         }
         progress.events += self.counts.events - before.events;
         progress.null_keys += self.counts.null_keys - before.null_keys;
-        progress.dead_letters += (self.dead_letters.len() - letters) as u64;
+        progress.dead_letters += (self.dead_letters.len() - dead_letters_before) as u64;
         (sent, latest)
     }
 }

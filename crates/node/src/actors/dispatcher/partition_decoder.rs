@@ -1,4 +1,5 @@
-//! The decoder of one partition, and what it tells the operator: why it waits, and what looks like a mistake.
+//! The decoder of one partition. It also logs why the partition is paused for a schema, and what looks like a mistake
+//! in its first records.
 
 use std::sync::Arc;
 
@@ -9,40 +10,45 @@ use surmise_payload::{MessageDecoder, Schemas, contain_panic};
 
 use crate::payloads::{Logged, decoder_of};
 
-/// A column that so many records lack is reported.
+/// How many of a partition's first records are checked for likely mistakes, such as a column that all of them lack.
 const RECORDS_AUDITED: usize = 100;
 
-pub(super) struct Intake {
+/// A [`MessageDecoder`] and its diagnostics. Call `is_ready_for` on each batch before decoding it.
+pub(super) struct PartitionDecoder {
     pub(super) decoder: MessageDecoder,
-    /// With how many records it has yet to see.
+    /// The check of the first records, and how many more it is to see. `None` once it has reported.
     audit: Option<(Audit, usize)>,
-    trouble: Option<String>,
+    /// Why a needed schema cannot be fetched, as it was last logged.
+    schema_error: Option<String>,
 }
 
-impl Intake {
+impl PartitionDecoder {
     pub(super) fn new(stream: &Statement, schemas: &Arc<Schemas>) -> Self {
         let audit = Audit::of_messages(stream.definition.schema().clone());
-        Self { decoder: decoder_of(stream, schemas), audit: Some((audit, RECORDS_AUDITED)), trouble: None }
+        Self { decoder: decoder_of(stream, schemas), audit: Some((audit, RECORDS_AUDITED)), schema_error: None }
     }
 
+    /// Whether the partition is paused because a schema cannot be fetched.
     pub(super) fn is_stalled(&self) -> bool {
-        self.trouble.is_some()
+        self.schema_error.is_some()
     }
 
-    /// Whether the schemas of all these records are at hand.
+    /// Whether the schemas of all these records have been fetched. `stream` and `partition` are for the log messages.
     pub(super) fn is_ready_for(&mut self, fetched: &Fetched, stream: &str, partition: u32) -> bool {
         match self.decoder.prepare(Logged::all(fetched)) {
             Ok(()) => {
-                if self.trouble.take().is_some() {
+                if self.schema_error.take().is_some() {
                     tracing::info!(stream, partition, "a partition has its schemas, and is read again");
                 }
                 self.audit(fetched, stream, partition);
                 true
             }
             Err(wait) => {
-                if let Some(trouble) = wait.trouble.filter(|trouble| self.trouble.as_ref() != Some(trouble)) {
-                    tracing::warn!(stream, partition, "a partition is paused: {trouble}");
-                    self.trouble = Some(trouble);
+                if let Some(schema_error) =
+                    wait.trouble.filter(|schema_error| self.schema_error.as_ref() != Some(schema_error))
+                {
+                    tracing::warn!(stream, partition, "a partition is paused: {schema_error}");
+                    self.schema_error = Some(schema_error);
                 }
                 false
             }

@@ -1,0 +1,322 @@
+//! The catalog manager, which keeps this node's view of the catalog current and makes the changes that this node is
+//! asked for.
+//!
+//! It checks each change, writes it to the catalog log, and replies once it has read the entry back as accepted. If
+//! another node's entry came first, it checks the change again. When most of the log is obsolete, it writes a
+//! checkpoint and trims the log.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use surmise_access::{Caller, Role as CallerRole};
+use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
+use surmise_lang::Diagnostic;
+use surmise_log::{At, Feed, Operation, Position, Role, Topic, Transaction};
+use tokio::sync::oneshot;
+
+use super::snapshots::CellPosition;
+use super::{ActorContext, Worker};
+use crate::author::Author;
+use crate::catalog_log::{CatalogLog, PendingEntry};
+use crate::error::NodeError;
+use crate::shared::Shared;
+use crate::suspensions::SuspensionFinder;
+
+const MAX_NAMES_PER_AUDIT_LINE: usize = 1_000;
+
+/// The result of a successful create: what happened to each statement, and the checker's warnings.
+#[derive(Debug)]
+pub struct CreateOutcome {
+    pub outcomes: Vec<(Arc<Statement>, Outcome)>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// What can be done to a statement by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Delete,
+    Pause,
+    /// Restarts a paused or suspended statement.
+    Resume,
+}
+
+/// The result of an [`Action`].
+#[derive(Debug)]
+pub enum Handling {
+    // RENAME: ActionOutcome
+    /// The action was carried out, or the statement was already in that state.
+    Done,
+    NoSuchStatement,
+    /// The caller may see the statement, but not change it.
+    NotYours, // RENAME: NotOwner
+    /// An admin paused the statement, so a subscriber may not resume it.
+    PausedByAdmin,
+    /// The statement cannot be resumed because its owner has lost access, for this cause.
+    AccessLost(String),
+    /// The statement is a stream, which cannot be paused or resumed.
+    NoQuery, // RENAME: NotAQuery
+    /// The statement cannot be deleted while others read it. Holds a few of the readers' names, and the number of all
+    /// readers.
+    StillRead(Vec<String>, usize),
+}
+
+impl Action {
+    /// The change that carries out the action. If nothing is to change, the error is the outcome to reply with.
+    pub(crate) fn propose(
+        self,
+        name: &str,
+        caller: &Caller,
+        shared: &Shared,
+        catalog: &Catalog,
+    ) -> Result<Change, Handling> {
+        let statement = catalog.find(name).filter(|found| caller.may_see(found)).ok_or(Handling::NoSuchStatement)?;
+        match self {
+            _ if !caller.may_change(statement) => Err(Handling::NotYours),
+            Self::Delete => catalog.propose_removal(statement).ok_or_else(|| {
+                let visible = catalog.readers(statement.id).filter(|reader| caller.may_see(reader));
+                let readers = visible.take(5).map(|reader| reader.name().to_owned()).collect();
+                Handling::StillRead(readers, catalog.reader_count(statement.id))
+            }),
+            _ if statement.query().is_none() => Err(Handling::NoQuery),
+            Self::Pause => pause(statement, caller, catalog),
+            Self::Resume => resume(statement, caller, shared, catalog),
+        }
+    }
+}
+
+fn pause(statement: &Arc<Statement>, caller: &Caller, catalog: &Catalog) -> Result<Change, Handling> {
+    let status = if caller.role() == CallerRole::Admin { Status::PausedByAdmin } else { Status::Paused };
+    if statement.status == status || statement.status == Status::PausedByAdmin {
+        return Err(Handling::Done);
+    }
+    catalog.propose_statuses(vec![(statement.clone(), status)]).map_err(|_| Handling::NoQuery)
+}
+
+fn resume(statement: &Arc<Statement>, caller: &Caller, shared: &Shared, catalog: &Catalog) -> Result<Change, Handling> {
+    if statement.status.is_running() && shared.overrun(statement).is_none() {
+        return Err(Handling::Done);
+    }
+    if statement.status == Status::PausedByAdmin && caller.role() != CallerRole::Admin {
+        return Err(Handling::PausedByAdmin);
+    }
+    if let Some(cause) = shared.access_denial(statement, catalog) {
+        return Err(Handling::AccessLost(cause));
+    }
+    catalog.propose_statuses(vec![(statement.clone(), Status::Running)]).map_err(|_| Handling::NoQuery)
+}
+
+/// A caller's request to change the catalog, with the channel for the reply.
+pub(crate) enum ChangeRequest {
+    /// Creates the statements of this CEPSL text.
+    Create(Arc<str>, Caller, oneshot::Sender<Result<CreateOutcome, Refusal>>),
+    /// Applies an action to the statement with this name.
+    Act(Action, String, Caller, oneshot::Sender<Handling>),
+}
+
+impl ChangeRequest {
+    /// Whether the caller has stopped waiting for the reply.
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Create(.., reply) => reply.is_closed(),
+            Self::Act(.., reply) => reply.is_closed(),
+        }
+    }
+}
+
+/// Logs who changed which statements. Their text is left out, since a webhook's URL may be a secret.
+fn audit<'a>(caller: &Caller, action: &str, names: impl Iterator<Item = &'a str>) {
+    let names: Vec<_> = names.collect();
+    for statements in names.chunks(MAX_NAMES_PER_AUDIT_LINE) {
+        tracing::info!(target: "audit", by = caller.name(), action, ?statements, "changed the catalog");
+    }
+}
+
+/// Logs the statements that a change suspends because their owners have lost access.
+fn audit_revocations(change: &Change) {
+    for statement in &change.added {
+        if let Some(Suspension::AccessLost(cause)) = statement.status.suspension() {
+            tracing::info!(target: "audit", statement = statement.name(), cause, "suspended");
+        }
+    }
+}
+
+/// The actor that reads and writes the catalog log. Callers push to `requests`, which are served one at a time.
+pub(crate) struct CatalogManager {
+    shared: Arc<Shared>,
+    catalog_log: Arc<Mutex<CatalogLog>>,
+    feed: Box<dyn Feed>,
+    pub(crate) requests: VecDeque<ChangeRequest>,
+    /// The entry that has been written and not yet read back.
+    pending: Option<PendingEntry>,
+    /// The request that `pending` serves, and for a create, the reply to send if the entry is accepted. `None` if the
+    /// entry is a checkpoint or a suspension.
+    pending_request: Option<(ChangeRequest, Option<CreateOutcome>)>,
+    /// Whether the last read returned records, so that more may be waiting.
+    has_read: bool,
+    suspensions: SuspensionFinder,
+}
+
+impl CatalogManager {
+    /// Returns the change that a request asks for. A request that is refused or changes nothing gets its reply at once.
+    fn check_request(&mut self, request: ChangeRequest) -> Option<Change> {
+        let catalog = self.shared.view.catalog.read();
+        match request {
+            ChangeRequest::Create(source, caller, reply) => {
+                match catalog.propose_as(&source, &Author { caller: &caller, settings: &self.shared.settings }) {
+                    Ok(proposal) => {
+                        let created = CreateOutcome { outcomes: proposal.outcomes, warnings: proposal.warnings };
+                        if !proposal.change.is_empty() {
+                            self.pending_request = Some((ChangeRequest::Create(source, caller, reply), Some(created)));
+                            return Some(proposal.change);
+                        }
+                        _ = reply.send(Ok(created));
+                    }
+                    Err(refusal) => _ = reply.send(Err(refusal)),
+                }
+            }
+            ChangeRequest::Act(action, name, caller, reply) => {
+                match action.propose(&name, &caller, &self.shared, &catalog) {
+                    Ok(change) => {
+                        self.pending_request = Some((ChangeRequest::Act(action, name, caller, reply), None));
+                        return Some(change);
+                    }
+                    Err(outcome) => _ = reply.send(outcome),
+                }
+            }
+        }
+        None
+    }
+
+    /// The next change to make. Suspensions come before requests.
+    fn next_change(&mut self) -> Result<Option<Change>, NodeError> {
+        let catalog = self.shared.view.catalog.read();
+        let suspensions = self.suspensions.find(&self.shared, &catalog);
+        if !suspensions.is_empty() {
+            return catalog.propose_statuses(suspensions).map(Some).map_err(NodeError::Damaged);
+        }
+        drop(catalog);
+        let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
+        Ok(request.and_then(|request| self.check_request(request)))
+    }
+
+    /// Applies new records of the catalog log to the view, and wakes the actors that follow the catalog.
+    fn read_catalog_log(&mut self) -> Result<(), NodeError> {
+        let shared = &self.shared;
+        let fetched = self.feed.read(4 << 20)?;
+        let mut catalog_log = self.catalog_log.lock();
+        fetched.records().try_for_each(|record| catalog_log.process(&shared.view, record, &mut self.pending))?;
+        catalog_log.offset = fetched.next;
+        self.has_read = !fetched.is_empty();
+        shared.catalog_offset.send_if_modified(|catalog_offset| {
+            std::mem::replace(catalog_offset, catalog_log.offset) != catalog_log.offset
+        });
+        if self.has_read {
+            shared.wake(|role| !matches!(role, Role::Keeper | Role::Publisher));
+        }
+        Ok(())
+    }
+
+    /// Once the pending entry has been read back, replies to its request, or queues the request again if the entry was
+    /// rejected.
+    fn resolve_pending(&mut self) {
+        let Some(pending) = self.pending.take_if(|pending| pending.is_accepted.is_some()) else { return };
+        let Some((request, created)) = self.pending_request.take() else {
+            if pending.is_accepted == Some(true) {
+                audit_revocations(&pending.change);
+            }
+            return;
+        };
+        if pending.is_accepted == Some(false) {
+            self.requests.push_front(request);
+            return;
+        }
+        match (request, created) {
+            (ChangeRequest::Create(_, caller, reply), Some(created)) => {
+                for (action, wanted) in [("create", Outcome::Created), ("replace", Outcome::Replaced)] {
+                    let changed = created.outcomes.iter().filter(|(_, outcome)| *outcome == wanted);
+                    audit(&caller, action, changed.map(|(statement, _)| statement.name()));
+                }
+                _ = reply.send(Ok(created));
+            }
+            (ChangeRequest::Act(action, name, caller, reply), _) => {
+                audit(&caller, &format!("{action:?}").to_lowercase(), std::iter::once(name.as_str()));
+                _ = reply.send(Handling::Done);
+            }
+            (ChangeRequest::Create(..), None) => {}
+        }
+    }
+
+    /// Returns the next operation of compaction, if one is due: writing a checkpoint, or trimming the log to it. Only
+    /// the coordinator's node writes those, but every node compacts its own history.
+    fn compact(&mut self) -> Result<Option<Operation>, NodeError> {
+        let shared = &self.shared;
+        let mut catalog_log = self.catalog_log.lock();
+        let runs_coordinator = || shared.actors().iter().any(|actor| actor.role == Role::Timekeeper);
+        let Some((keep_from, full_change)) = catalog_log.checkpoint.clone() else {
+            if !catalog_log.is_mostly_garbage() || !self.requests.is_empty() || !runs_coordinator() {
+                return Ok(None);
+            }
+            let (pending, append) = catalog_log.prepare_checkpoint(&shared.view);
+            self.pending = Some(pending);
+            return Ok(Some(append));
+        };
+        // A cell recovers from its snapshot's catalog version, so the history must keep the versions of all snapshots.
+        for task_slot in 0..shared.task_slot_count() {
+            if shared.metadata::<CellPosition>(Position::Cell(task_slot))?.unwrap_or_default().older.version
+                < full_change.version
+            {
+                return Ok(None);
+            }
+        }
+        catalog_log.checkpoint = None;
+        shared.view.history.lock().compact(full_change);
+        Ok(runs_coordinator().then_some(Operation::Trim(Topic::Catalog, keep_from)))
+    }
+}
+
+impl Worker for CatalogManager {
+    type Args = Arc<Mutex<CatalogLog>>;
+
+    fn recover(context: ActorContext, catalog_log: Self::Args) -> Result<Self, NodeError> {
+        let shared = context.shared.clone();
+        // If another node has trimmed records that this node never read, start again from the checkpoint.
+        if shared.log.offset(&Topic::Catalog, At::Start)? > catalog_log.lock().offset {
+            let (loaded, view) = CatalogLog::load(&*shared.log)?;
+            *catalog_log.lock() = loaded;
+            *shared.view.catalog.write() = view.catalog.into_inner();
+            *shared.view.history.lock() = view.history.into_inner();
+        }
+        let feed = context.reader().open(Topic::Catalog, catalog_log.lock().offset)?;
+        let suspensions = SuspensionFinder::new(&shared);
+        Ok(Self {
+            shared,
+            catalog_log,
+            feed,
+            suspensions,
+            requests: VecDeque::new(),
+            pending: None,
+            pending_request: None,
+            has_read: false,
+        })
+    }
+
+    fn step(&mut self) -> Result<Transaction, NodeError> {
+        self.read_catalog_log()?;
+        self.resolve_pending();
+        if self.pending.is_some() || self.has_read {
+            return Ok(Vec::new());
+        }
+        if let Some(compaction) = self.compact()? {
+            return Ok(vec![compaction]);
+        }
+        let Some(change) = self.next_change()? else { return Ok(Vec::new()) };
+        let (pending, append) = self.catalog_log.lock().prepare_entry(change);
+        self.pending = Some(pending);
+        Ok(vec![append])
+    }
+
+    fn committed(&mut self) -> bool {
+        self.has_read || self.pending.is_none() && !self.requests.is_empty()
+    }
+}

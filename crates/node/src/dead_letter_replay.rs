@@ -1,0 +1,179 @@
+//! Replays dead letters: events go back to a stream, and rows to their statement's topic or webhook. A record keeps its
+//! original bytes, key and headers, since other consumers may read its topic too.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use surmise_engine::Statement;
+use surmise_event::Value;
+use surmise_format::Stamp;
+use surmise_log::{Batch, Operation, Topic};
+use surmise_payload::{Message, MessageDecoder};
+
+use crate::dead_letter::{Reason, TextOrBytes};
+use crate::node::Node;
+use crate::payloads::{decoder_of, outgoing_batch};
+use crate::publish::PublishError;
+use crate::shared::now;
+
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Dead letters that have been checked and are ready to be sent again. [`Node::replay`] commits them.
+pub struct Replayed {
+    // RENAME: DeadLetterReplay
+    target: Arc<Statement>,
+    batches: Vec<Batch>,
+    /// The cause for each dead letter that cannot be replayed.
+    pub skipped: Vec<String>,
+}
+
+/// The fields of a stored dead letter that a replay needs.
+#[derive(Deserialize)]
+struct StoredLetter {
+    stream_id: Option<u64>,
+    reason: String,
+    record: Option<String>,
+    record_base64: Option<String>,
+    record_json: Option<String>,
+    key: Option<TextOrBytes>,
+    #[serde(default)]
+    headers: Vec<(TextOrBytes, TextOrBytes)>,
+    #[serde(default)]
+    is_cut_short: bool,
+}
+
+/// The record that a dead letter was made from.
+struct OriginalRecord {
+    value: Vec<u8>,
+    key: Option<Vec<u8>>,
+    headers: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl<'a> Message<'a> for &'a OriginalRecord {
+    fn value(self) -> &'a [u8] {
+        &self.value
+    }
+
+    fn key(self) -> Option<&'a [u8]> {
+        self.key.as_deref()
+    }
+
+    fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.headers.iter().map(|(name, value)| (&name[..], &value[..]))
+    }
+}
+
+impl OriginalRecord {
+    /// Extracts the record from a dead letter's JSON, or says why it cannot be replayed to `target`.
+    fn of(letter: &str, target: &Statement) -> Result<Self, String> {
+        let StoredLetter { stream_id, reason, record, record_base64, record_json, key, headers, is_cut_short } =
+            serde_json::from_str(letter).map_err(|error| error.to_string())?;
+        let has_reason = |other: Reason| reason == other.label();
+        let is_from_target = stream_id == Some(target.id.0);
+        let record =
+            record_json.or(record).map(TextOrBytes::Text).or(record_base64.map(|base64| TextOrBytes::Bytes { base64 }));
+        let record = record.filter(|_| !has_reason(Reason::Lost) && !has_reason(Reason::TooLarge));
+        let record = record.ok_or_else(|| format!("a letter of the reason {reason} has no whole record"))?;
+        let refusal = match target.source() {
+            None if !is_from_target => "it is of an earlier statement of that name",
+            None if is_cut_short => "its row was cut short",
+            Some(_) if has_reason(Reason::Undeliverable) => "it is a row, not an event",
+            Some(_) if is_cut_short => "its record was cut short",
+            Some(_) if is_from_target && has_reason(Reason::Late) => {
+                "it would be late again; give `into` another stream"
+            }
+            _ => {
+                let headers =
+                    headers.into_iter().map(|(name, value)| (name.into_bytes(), value.into_bytes())).collect();
+                return Ok(Self { value: record.into_bytes(), key: key.map(TextOrBytes::into_bytes), headers });
+            }
+        };
+        Err(refusal.to_owned())
+    }
+
+    /// Fails with the cause if the stream would reject the record again.
+    fn check_against(&self, decoder: &mut MessageDecoder, stream: &Statement, node: &Node) -> Result<(), String> {
+        let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
+        let header = decoder.decode_into(self, Stamp { record_time: now(), ..Stamp::NONE }, &mut values);
+        match header.map_err(|error| error.to_string())?.order.time {
+            time if time > now().plus(node.shared.settings.most_ahead) => {
+                Err(format!("its time, {time}, is still too far ahead"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Replayed {
+    /// Checks the dead letters, given as JSON, and batches those that can be replayed. For rows, `target` must be their
+    /// own statement. For events, it may be any stream. The call may block on the schema registry.
+    pub fn sort<'a>(node: &Node, target: Arc<Statement>, letters: impl Iterator<Item = &'a str>) -> Self {
+        // RENAME: prepare
+        let records: Vec<_> = letters.map(|letter| OriginalRecord::of(letter, &target)).collect();
+        let mut decoder = target.source().map(|_| decoder_of(&target, &node.shared.settings.schemas));
+        if let Some(decoder) = &mut decoder {
+            // A record whose schema does not arrive fails its check below, with the cause.
+            _ = decoder.prepare_within(&Vec::from_iter(records.iter().flatten()), SCHEMA_TIMEOUT);
+        }
+        let mut batches = Vec::<Batch>::new();
+        let mut skipped = Vec::new();
+        let mut last_key_and_headers = None;
+        for extracted in &records {
+            let checked = extracted.as_ref().map_err(String::clone).and_then(|record| {
+                if let Some(decoder) = &mut decoder {
+                    record.check_against(decoder, &target, node)?;
+                }
+                Ok(record)
+            });
+            match checked {
+                Err(cause) => skipped.push(cause),
+                Ok(record) => {
+                    // All the records of a batch share one key and one set of headers.
+                    let key_and_headers = Some((&record.key, &record.headers));
+                    if key_and_headers != last_key_and_headers {
+                        last_key_and_headers = key_and_headers;
+                        batches.push(batch_for(&target, record));
+                    }
+                    if let Some(batch) = batches.last_mut() {
+                        batch.push(&record.value);
+                    }
+                }
+            }
+        }
+        Self { target, batches, skipped }
+    }
+
+    /// How many records will be replayed.
+    pub fn count(&self) -> u64 {
+        self.batches.iter().map(Batch::len).sum()
+    }
+}
+
+/// An empty batch with the key and headers that the record is to be sent with.
+fn batch_for(target: &Statement, record: &OriginalRecord) -> Batch {
+    if target.source().is_none() {
+        return outgoing_batch(target);
+    }
+    let mut batch = Batch::default();
+    batch.set_beside(record.key(), record.headers());
+    batch
+}
+
+impl Node {
+    /// Writes the records to their target, and returns once they are durable.
+    pub async fn replay(&self, Replayed { target, batches, .. }: Replayed) -> Result<(), PublishError> {
+        if batches.is_empty() {
+            return Ok(());
+        }
+        if target.source().is_some() {
+            self.await_room(&target).await?;
+        }
+        let operation = |batch| match (target.source(), target.export()) {
+            (Some(_), _) => Operation::Append(crate::topic_of(&*self.shared.log, &target, 0), batch),
+            (None, Some(topic)) => Operation::Export(topic.as_str().into(), batch),
+            (None, None) => Operation::Append(Topic::Outbox(target.id.0), batch),
+        };
+        Ok(self.commit(batches.into_iter().map(operation).collect()).await?)
+    }
+}

@@ -1,0 +1,148 @@
+//! Starts and stops the actors of the task slots that the log assigns to this node.
+//!
+//! A task slot is one cell and a share of the source partitions. Task slot 0 also runs the actors of which the cluster
+//! has only one: the coordinator, the edge controller and the webhook sink.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use actix::System;
+use parking_lot::Mutex;
+
+use surmise_log::{Role, Usher};
+
+use crate::actors::ActorHandle;
+use crate::actors::coordinator::Coordinator;
+use crate::actors::dispatcher::Dispatcher;
+use crate::actors::edge_controller::EdgeControllerActor;
+use crate::actors::matcher::Matcher;
+use crate::actors::webhook_sink::WebhookSink;
+use crate::peer_messages::{CellQuery, CellReply};
+use crate::shared::Shared;
+
+/// How long a handover waits for the final snapshots. Without them, the next owner only has more to replay.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a query waits for this node's matchers to reply.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The actors of one task slot. The optional ones run only in task slot 0. Dropping this stops them all.
+struct TaskSlot {
+    matcher: ActorHandle<Matcher>,
+    dispatcher: ActorHandle<Dispatcher>,
+    coordinator: Option<ActorHandle<Coordinator>>,
+    edge_controller: Option<ActorHandle<EdgeControllerActor>>,
+    webhook_sink: Option<ActorHandle<WebhookSink>>,
+}
+
+/// This node's task slots. It is the log's rebalance listener, so the log calls it when the assignment changes.
+pub(crate) struct TaskSlots {
+    shared: Arc<Shared>,
+    /// The actix system to start actors in, since the log may call from a thread of its own.
+    system: System,
+    assigned: Mutex<BTreeMap<u32, TaskSlot>>,
+    has_joined: AtomicBool,
+}
+
+impl TaskSlots {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        Self {
+            shared: shared.clone(),
+            system: System::current(),
+            assigned: Mutex::default(),
+            has_joined: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the node has been through a rebalance, even one that assigned it nothing.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.has_joined.load(Ordering::SeqCst)
+    }
+
+    /// Sends a query to this node's cells that it concerns. Returns the replies that arrive in time, by task slot.
+    pub(crate) async fn query_cells(&self, query: &CellQuery) -> BTreeMap<u32, CellReply> {
+        let start_query = |(index, task_slot): (&u32, &TaskSlot)| {
+            let query = query.clone();
+            (*index, task_slot.matcher.call(move |matcher| matcher.reply(&query)))
+        };
+        let calls: Vec<_> =
+            self.assigned.lock().iter().filter(|(index, _)| query.concerns(**index)).map(start_query).collect();
+        let deadline = tokio::time::Instant::now() + QUERY_TIMEOUT;
+        let mut replies = BTreeMap::new();
+        for (index, call) in calls {
+            let reply = tokio::time::timeout_at(deadline, call).await.ok().flatten().flatten();
+            if let Some(reply) = reply {
+                replies.insert(index, reply);
+            }
+        }
+        replies
+    }
+
+    /// Hands every task slot over, as the node stops.
+    pub(crate) fn release_all(&self) {
+        self.give_up(&Vec::from_iter(0..self.shared.task_slot_count()), false);
+    }
+}
+
+impl Usher for TaskSlots {
+    /// Starts the actors of newly assigned task slots.
+    fn take(&self, task_slots: &[u32]) {
+        System::set_current(self.system.clone());
+        let shared = &self.shared;
+        let mut assigned = self.assigned.lock();
+        if shared.is_stopping.load(Ordering::SeqCst) {
+            return;
+        }
+        for (index, cell) in (0..).zip(shared.grid.cells()).filter(|(index, _)| task_slots.contains(index)) {
+            let name = |role| format!("{role} {},{}", cell.row, cell.column);
+            assigned.entry(index).or_insert_with(|| TaskSlot {
+                matcher: ActorHandle::start(shared, Role::Cell(index), name("matcher"), cell),
+                dispatcher: ActorHandle::start(shared, Role::Dispatcher(index), name("dispatcher"), index),
+                coordinator: (index == 0)
+                    .then(|| ActorHandle::start(shared, Role::Timekeeper, "coordinator".to_owned(), ())),
+                edge_controller: (index == 0)
+                    .then(|| ActorHandle::start(shared, Role::Thinner, "edge controller".to_owned(), ())),
+                webhook_sink: (index == 0)
+                    .then(|| ActorHandle::start(shared, Role::Courier, "webhook sink".to_owned(), ())),
+            });
+        }
+        self.has_joined.store(true, Ordering::SeqCst);
+        if !task_slots.is_empty() {
+            tracing::info!(?task_slots, "took cells");
+        }
+    }
+
+    /// Stops the actors of revoked task slots. They take a last step first, unless the task slots are lost, in which
+    /// case another node may already own them.
+    fn give_up(&self, task_slots: &[u32], are_lost: bool) {
+        let revoked: BTreeMap<_, _> =
+            self.assigned.lock().extract_if(.., |index, _| task_slots.contains(index)).collect();
+        if revoked.is_empty() {
+            return;
+        }
+        let task_slots = Vec::from_iter(revoked.keys());
+        if are_lost {
+            tracing::warn!(?task_slots, "lost cells");
+            return;
+        }
+        let (done, all_done) = mpsc::channel();
+        for task_slot in revoked.values() {
+            task_slot.matcher.shut_down(&done);
+            task_slot.dispatcher.shut_down(&done);
+            if let Some(coordinator) = &task_slot.coordinator {
+                coordinator.shut_down(&done);
+            }
+            if let Some(edge_controller) = &task_slot.edge_controller {
+                edge_controller.shut_down(&done);
+            }
+            if let Some(webhook_sink) = &task_slot.webhook_sink {
+                webhook_sink.shut_down(&done);
+            }
+        }
+        // Nothing is sent on the channel. The wait ends when the last actor drops its sender.
+        drop(done);
+        _ = all_done.recv_timeout(HANDOVER_TIMEOUT);
+        tracing::info!(?task_slots, "handed cells over");
+    }
+}

@@ -1,0 +1,132 @@
+//! Trials: runs statements in a temporary engine, over given events or the latest events of their streams. Nothing is
+//! stored or sent.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{Budget, Change, Engine, Funnel, Marks, Output, Overrun, Row, Statement, Status};
+use surmise_event::{Event, Timestamp};
+
+use crate::error::NodeError;
+use crate::inspect::lineage_json;
+use crate::node::Node;
+use crate::sample::Sample;
+
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// The limit on runs, and on the rows of one event. It is divided evenly among a trial's statements.
+const TOTAL_BUDGET: usize = 200_000;
+const MAX_KEPT_ROWS: usize = 100;
+const LINEAGE_BYTES: usize = 32 << 20;
+const EVENTS_PER_STEP: usize = 16;
+
+/// The result of a trial.
+#[derive(Default)]
+pub struct TrialOutcome {
+    /// How many events were processed.
+    pub events: usize,
+    pub ran_out_of_time: bool,
+    pub row_count: u64,
+    /// The last of the `row_count` rows.
+    pub rows: VecDeque<Row>,
+    /// The step counts of each tried statement after the last event, before the final watermark.
+    pub funnels: Vec<Option<Funnel>>, // RENAME: step_counts
+    /// The statements that exceeded their budget.
+    pub suspended: Vec<(Arc<Statement>, Overrun)>,
+}
+
+/// Advances every source of `all_statements` to the watermark, and passes each resulting row to `on_row`. Returns false
+/// if the deadline has passed, in which case the advance may be unfinished.
+pub(crate) fn advance_to_watermark(
+    deadline: Instant,
+    engine: &mut Engine,
+    all_statements: &Change,
+    watermark: Timestamp,
+    output: &mut Output,
+    mut on_row: impl FnMut(Row),
+) -> bool {
+    let sources = all_statements.added.iter().take_while(|statement| statement.source().is_some());
+    let mut advance =
+        engine.begin_advance(&Marks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
+    loop {
+        let is_done = engine.continue_advance(&mut advance, output).is_none();
+        output.rows.drain(..).for_each(&mut on_row);
+        let is_in_time = Instant::now() <= deadline;
+        if is_done || !is_in_time {
+            return is_in_time;
+        }
+    }
+}
+
+impl Node {
+    /// Runs a trial of the `tried` statements. If `events` is `None`, the trial uses the latest events of their
+    /// streams. The call blocks.
+    pub fn rehearse(&self, tried: &[Arc<Statement>], events: Option<Vec<Event>>) -> Result<TrialOutcome, NodeError> {
+        // RENAME: run_trial
+        let ids = BTreeSet::from_iter(tried.iter().map(|statement| statement.id));
+        self.run_in_temporary_engine(tried, events, &|row| ids.contains(&row.statement.id))
+    }
+
+    /// Runs the statement over its streams' latest events. If that gives a row with this id, returns the row's lineage
+    /// as JSON. The call blocks.
+    pub fn recompute_lineage(&self, statement: &Arc<Statement>, id: u128) -> Result<Option<String>, NodeError> {
+        let is_wanted = |row: &Row| row.id == id && row.statement.id == statement.id;
+        let outcome = self.run_in_temporary_engine(std::slice::from_ref(statement), None, &is_wanted)?;
+        match outcome.rows.front() {
+            None if outcome.ran_out_of_time => {
+                Err(NodeError::Unavailable("no cell has it, and working it out again took too long".to_owned()))
+            }
+            found => Ok(found.map(lineage_json)),
+        }
+    }
+
+    /// Runs the `tried` statements and all that they read, even paused ones. Only rows that pass `is_wanted` count.
+    fn run_in_temporary_engine(
+        &self,
+        tried: &[Arc<Statement>],
+        events: Option<Vec<Event>>,
+        is_wanted: &dyn Fn(&Row) -> bool,
+    ) -> Result<TrialOutcome, NodeError> {
+        let running =
+            |statement: Arc<Statement>| Arc::new(Statement { status: Status::Running, ..Statement::clone(&statement) });
+        let statements = Vec::from_iter(self.catalog().with_inputs(tried).into_iter().map(running));
+        let all_statements =
+            Change::of(statements.iter().map(|statement| statement.version).max().unwrap_or_default(), statements);
+        let events = match events {
+            Some(mut given) => {
+                given.sort_by(|a, b| a.order().cmp(b.order()));
+                given
+            }
+            None => Sample::of(&self.shared, &all_statements)?.events,
+        };
+        let budget = self.shared.settings.budget;
+        let budget_share = TOTAL_BUDGET / all_statements.added.len().max(1);
+        let mut engine =
+            Engine::new(Budget { runs: budget.runs.min(budget_share), rows: budget.rows.min(budget_share) });
+        let mut output = Output::default();
+        engine.watch(LINEAGE_BYTES);
+        engine.apply(&all_statements, &mut output);
+        let deadline = Instant::now() + TRIAL_TIMEOUT;
+        let mut outcome = TrialOutcome::default();
+        let mut keep = |row| {
+            if is_wanted(&row) {
+                outcome.row_count += 1;
+                outcome.rows.push_back(row);
+                outcome.rows.drain(..outcome.rows.len().saturating_sub(MAX_KEPT_ROWS));
+            }
+        };
+        let is_in_time = events.chunks(EVENTS_PER_STEP).all(|step| {
+            for event in step {
+                engine.push(event.clone(), &mut output);
+            }
+            outcome.events += step.len();
+            let after_last_event = Timestamp::just_after(step[step.len() - 1].time().micros());
+            let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
+            advance_to_watermark(deadline, &mut engine, &all_statements, watermark, &mut output, &mut keep)
+        });
+        outcome.funnels = tried.iter().map(|statement| engine.funnel(statement.id, statement.version)).collect();
+        outcome.ran_out_of_time = !(is_in_time
+            && advance_to_watermark(deadline, &mut engine, &all_statements, Timestamp::END, &mut output, keep));
+        Ok(TrialOutcome { suspended: output.suspended, ..outcome })
+    }
+}
