@@ -36,7 +36,7 @@ fn bad_bodies_that_come_together_are_refused_in_little_memory() {
     server.create("CREATE STREAM s (n INT)");
     let before = server.peak_bytes();
     let numbers = format!("[{}0]", "0,".repeat(4 * MIB - 2));
-    let utf16 = Vec::from_iter(numbers.encode_utf16().take(4 * MIB).flat_map(u16::to_le_bytes));
+    let utf16 = Vec::from_iter(format!("\u{FEFF}{numbers}").encode_utf16().take(4 * MIB).flat_map(u16::to_le_bytes));
     let blank = gzip(&vec![b'\n'; 9 * MIB]);
     for (body, status, cause) in [
         (gzip(numbers.as_bytes()), 400, "more than 10000 records are bad"),

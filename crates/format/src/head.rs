@@ -2,9 +2,11 @@
 
 use std::io::{self, BufReader, Cursor, Read};
 
+use encoding_rs::Encoding;
 use serde::de::IgnoredAny;
 
 use crate::chunk::CHUNK_BYTES;
+use crate::encoding::Transcoder;
 use crate::flatten::Flattened;
 use crate::records::Input;
 use crate::unpack::{Bytes, unpacked};
@@ -20,15 +22,34 @@ pub(crate) struct Head<'a> {
     pub(crate) bytes: Vec<u8>,
     /// Nothing follows the bytes.
     pub(crate) is_whole: bool,
+    is_live: bool,
     rest: Bytes<'a>,
 }
 
 impl<'a> Head<'a> {
     /// Of a live input it takes only what has come by the time that it can tell JSON from CSV.
     pub(crate) fn of(input: impl Read + Send + 'a, is_live: bool) -> io::Result<Self> {
-        let mut head = Self { bytes: Vec::new(), is_whole: false, rest: unpacked(input)? };
+        let mut head = Self { bytes: Vec::new(), is_whole: false, is_live, rest: unpacked(input)? };
         while !(is_live && head.has_begun()) && head.grow()? {}
         Ok(head)
+    }
+
+    /// Reads the head again as UTF-8, which is needed for CSV. Also returns the input's encoding, unless the head is
+    /// all ASCII. `declared` is the stream's option `encoding`.
+    pub(crate) fn transcode(
+        self,
+        declared: Option<&'static Encoding>,
+    ) -> io::Result<(Self, Option<&'static Encoding>)> {
+        let Self { bytes, is_whole, is_live, rest } = self;
+        // An input that has ended cannot make a read wait.
+        let is_live = is_live && !is_whole;
+        let arrived = bytes.len();
+        let transcoder = Transcoder::new(Box::new(Cursor::new(bytes).chain(rest)), declared, is_live);
+        let encoding = transcoder.encoding.clone();
+        let mut head =
+            Self { bytes: Vec::with_capacity(arrived), is_whole: false, is_live, rest: Box::new(transcoder) };
+        while !(is_live && head.bytes.len() >= arrived) && head.grow()? {}
+        Ok((head, encoding.get().copied()))
     }
 
     fn has_begun(&self) -> bool {

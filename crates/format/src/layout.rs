@@ -9,7 +9,7 @@ use crate::convert;
 use crate::dates::{self, Order};
 use crate::decoder::DecodeError;
 use crate::numbers::{self, Mark, Marks};
-use crate::sample::{Charset, SampleRow};
+use crate::sample::SampleRow;
 
 #[derive(Clone, Debug)]
 pub struct CsvLayout {
@@ -20,7 +20,6 @@ pub struct CsvLayout {
     /// Set for a last row that the input ended inside quotes.
     pub(crate) quote_left_open: bool,
     pub(crate) delimiter: u8,
-    pub(crate) charset: Charset,
     /// Spaces around a text belong to the file, and not to the text.
     pub(crate) is_padded: bool,
     pub(crate) missing: Option<Text>,
@@ -30,7 +29,7 @@ pub struct CsvLayout {
 
 impl CsvLayout {
     /// The columns that are not computed, in turn.
-    pub(crate) fn by_position(schema: &Schema, delimiter: u8, charset: Charset) -> Self {
+    pub(crate) fn by_position(schema: &Schema, delimiter: u8) -> Self {
         let fields: Vec<_> = schema.read_columns().enumerate().collect();
         let mut cells = vec![None; schema.columns.len()];
         fields.iter().for_each(|&(cell, column)| cells[column] = Some(cell));
@@ -40,7 +39,6 @@ impl CsvLayout {
             fields,
             quote_left_open: false,
             delimiter,
-            charset,
             is_padded: false,
             missing: schema.dialect().missing.clone(),
             decimal_mark: schema.dialect().decimal_mark,
@@ -48,12 +46,7 @@ impl CsvLayout {
         }
     }
 
-    pub(crate) fn by_names(
-        schema: &Schema,
-        names: &[String],
-        delimiter: u8,
-        charset: Charset,
-    ) -> Result<Self, DecodeError> {
+    pub(crate) fn by_names(schema: &Schema, names: &[String], delimiter: u8) -> Result<Self, DecodeError> {
         let mut by_name: HashMap<Text, Vec<usize>> = HashMap::new();
         for (cell, name) in names.iter().enumerate() {
             by_name.entry(fold_case(name.trim())).or_default().push(cell);
@@ -71,7 +64,7 @@ impl CsvLayout {
             fields.extend(cells[index].filter(|_| seen.insert(wanted)).map(|cell| (cell, index)));
         }
         fields.sort_unstable();
-        Ok(Self { cells, width: names.len(), fields, ..Self::by_position(schema, delimiter, charset) })
+        Ok(Self { cells, width: names.len(), fields, ..Self::by_position(schema, delimiter) })
     }
 
     /// For rows that begin with a field which the header does not name.
@@ -118,7 +111,7 @@ impl CsvLayout {
     /// The cell's text, with all that is peculiar to this file taken out. `None` if it is not text.
     #[inline]
     pub(crate) fn text<'a>(&self, column: &Column, cell: &'a [u8]) -> Option<Cow<'a, str>> {
-        let text = self.charset.decode(cell)?;
+        let text = Cow::Borrowed(simdutf8::basic::from_utf8(cell).ok()?);
         Some(match column.kind {
             Type::Text if self.is_padded => text.trim().to_owned().into(),
             Type::Text => text,

@@ -5,6 +5,7 @@ mod chunk;
 mod convert;
 mod dates;
 mod decoder;
+mod encoding;
 mod fields;
 mod flatten;
 mod head;

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use encoding_rs::UTF_8;
 use surmise_event::Schema;
 
 use crate::chunk::{CHUNK_BYTES, Chunk, most_records};
@@ -79,19 +80,27 @@ impl<'a> Records<'a> {
         Self::of(Head::of(input, true)?, None, schema)
     }
 
-    pub(crate) fn of(mut head: Head<'a>, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
+    pub(crate) fn of(head: Head<'a>, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
         let most_in_a_chunk = most_records(schema);
         if head.is_json(format) {
             let lines = Lines { input: head.into_lines(), line: 0, lent: 0, spilled: Vec::new() };
             return Ok(Self { reader: Reader::Json(lines), most_in_a_chunk, remarks: Vec::new() });
         }
-        let sniff::Table { layout, start, remarks } = loop {
+        let declared = schema.dialect().encoding;
+        let (mut head, encoding) = head.transcode(declared)?;
+        let sniff::Table { layout, start, mut remarks } = loop {
             match sniff::table(&head, schema) {
                 // What has come so far may be only a title.
                 Err(_) if memchr::memchr_iter(b'\n', &head.bytes).count() < FIRST_ROWS && head.grow()? => {}
                 outcome => break outcome.map_err(invalid)?,
             }
         };
+        if let Some(detected) = encoding.filter(|&encoding| encoding != UTF_8 && declared.is_none()) {
+            remarks.push(format!(
+                "it is not UTF-8, so it is read as {}; the stream's option `encoding` names another",
+                detected.name()
+            ));
+        }
         Ok(Self { reader: Reader::Csv(Box::new(Rows::open(head, start, layout))), most_in_a_chunk, remarks })
     }
 

@@ -8,7 +8,7 @@ use surmise_event::{Schema, fold_case};
 use crate::audit::{absence, nearest_names};
 use crate::decoder::{DecodeError, shortened};
 use crate::head::{FIRST_ROWS, Head};
-use crate::sample::{self, Charset, DELIMITERS, SampleRow};
+use crate::sample::{self, DELIMITERS, SampleRow};
 use crate::{CsvLayout, MAX_RECORD_BYTES};
 
 pub(crate) struct Table {
@@ -22,28 +22,19 @@ pub(crate) struct Table {
 struct Sniffer<'a, 'h> {
     head: &'a Head<'h>,
     schema: &'a Schema,
-    charset: Charset,
     delimiters: Vec<u8>,
 }
 
 pub(crate) fn table(head: &Head<'_>, schema: &Schema) -> Result<Table, DecodeError> {
     let dialect = schema.dialect();
     let delimiters = dialect.delimiter.map_or(DELIMITERS.to_vec(), |only| vec![only]);
-    let sniffer = Sniffer { head, schema, charset: Charset::of(head, dialect.encoding), delimiters };
-    let mut table = if dialect.has_header == Some(false) { sniffer.headerless() } else { sniffer.any()? };
-    // Western words have their accents one or two at a time.
-    let is_foreign = || head.bytes.windows(4).any(|run| run.iter().all(|byte| !byte.is_ascii()));
-    if matches!(sniffer.charset, Charset::Always(_)) && dialect.encoding.is_none() && is_foreign() {
-        table.remarks.push(
-            "it is not UTF-8, so it is read as Windows-1252; the stream's option `encoding` names another".to_owned(),
-        );
-    }
-    Ok(table)
+    let sniffer = Sniffer { head, schema, delimiters };
+    if dialect.has_header == Some(false) { Ok(sniffer.headerless()) } else { sniffer.any() }
 }
 
 impl Sniffer<'_, '_> {
     fn rows(&self, delimiter: u8) -> impl Iterator<Item = SampleRow> {
-        sample::rows(self.head, delimiter, self.charset)
+        sample::rows(self.head, delimiter)
     }
 
     fn any(&self) -> Result<Table, DecodeError> {
@@ -84,7 +75,7 @@ impl Sniffer<'_, '_> {
     fn headerless(&self) -> Table {
         let wanted = self.schema.read_columns().count();
         let merit = |&&delimiter: &&u8| {
-            let layout = CsvLayout::by_position(self.schema, delimiter, self.charset);
+            let layout = CsvLayout::by_position(self.schema, delimiter);
             let rows = self.rows(delimiter).take(FIRST_ROWS).filter(|row| row.cells.len() >= wanted);
             let merit = |row: SampleRow| {
                 1 + u32::from(row.cells.len() == wanted) + 2 * u32::from(layout.fits(self.schema, &row))
@@ -92,8 +83,7 @@ impl Sniffer<'_, '_> {
             rows.map(merit).sum::<u32>()
         };
         let delimiter = *self.delimiters.iter().rev().max_by_key(merit).unwrap_or(&b',');
-        let (mut layout, rows) =
-            (CsvLayout::by_position(self.schema, delimiter, self.charset), Vec::from_iter(self.rows(delimiter)));
+        let (mut layout, rows) = (CsvLayout::by_position(self.schema, delimiter), Vec::from_iter(self.rows(delimiter)));
         layout.width = usual_width(&rows).max(wanted);
         layout.is_padded = rows.len() > 1 && layout.width > 1 && rows.iter().all(SampleRow::is_padded);
         let remarks = Vec::from_iter(layout.learn(self.schema, &rows));
@@ -103,7 +93,7 @@ impl Sniffer<'_, '_> {
     fn under_header(&self, delimiter: u8, place: usize) -> Result<Table, DecodeError> {
         let all: Vec<_> = self.rows(delimiter).collect();
         let Some((above, [header, rows @ ..])) = all.split_at_checked(place) else {
-            let layout = CsvLayout::by_position(self.schema, delimiter, self.charset);
+            let layout = CsvLayout::by_position(self.schema, delimiter);
             // With nothing but empty rows there is nothing to misread.
             let nothing = Table { layout, start: self.head.bytes.len(), remarks: Vec::new() };
             return if self.head.is_whole { Ok(nothing) } else { Err(DecodeError::HeaderTooLarge) };
@@ -111,7 +101,7 @@ impl Sniffer<'_, '_> {
         if header.cells.iter().map(|name| name.len() + 1).sum::<usize>() > MAX_RECORD_BYTES + 1 {
             return Err(DecodeError::HeaderTooLarge);
         }
-        let mut layout = CsvLayout::by_names(self.schema, &header.cells, delimiter, self.charset)?;
+        let mut layout = CsvLayout::by_names(self.schema, &header.cells, delimiter)?;
         let absent: Vec<_> = self.schema.read_columns().filter(|&column| layout.cells[column].is_none()).collect();
         if !absent.is_empty() {
             self.refusal(&layout, header).map_or(Ok(()), Err)?;

@@ -2,7 +2,6 @@
 
 use std::io::{self, Cursor, Read};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -34,7 +33,7 @@ pub fn is_plain(bytes: &[u8]) -> bool {
         && !FOREIGN.iter().any(|(magic, _)| bytes.starts_with(magic))
 }
 
-/// As [`as_utf8`], also for gzip, and for UTF-16 with no mark. A kind of file that is not read is `InvalidData`.
+/// As [`as_utf8`], also for gzip. A kind of file that is not read is `InvalidData`.
 pub fn unpacked<'a>(input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let (mut start, mut whole) = peek(Box::new(input))?;
     if is_gzip(&start) {
@@ -43,12 +42,10 @@ pub fn unpacked<'a>(input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + S
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
         return Err(invalid(format!("this is {what}")));
     }
-    let unmarked = match start[..] {
-        [1..128, 0, 1..128, 0, ..] => UTF_16LE,
-        [0, 1..128, 0, 1..128, ..] => UTF_16BE,
-        _ => return Ok(Box::new(as_utf8(whole))),
-    };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(unmarked)).build(whole)))
+    if let [1..128, 0, 1..128, 0, ..] | [0, 1..128, 0, 1..128, ..] = start[..] {
+        return Err(invalid("this is UTF-16 text with no byte-order mark; save it with one, or as UTF-8"));
+    }
+    Ok(Box::new(as_utf8(whole)))
 }
 
 /// The first bytes, and the input with them put back. It waits for no more than a line.

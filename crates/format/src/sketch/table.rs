@@ -8,7 +8,7 @@ use super::evidence::{Evidence, is_blank, is_value};
 use super::{MOST_FIELDS, Sketch, Step};
 use crate::head::{FIRST_ROWS, Head};
 use crate::rows::Rows;
-use crate::sample::{self, Charset, DELIMITERS, SampleRow};
+use crate::sample::{self, DELIMITERS, SampleRow};
 use crate::sniff::usual_width;
 use crate::unpack::invalid;
 use crate::{CsvLayout, DecodeError, Record};
@@ -17,8 +17,8 @@ use crate::{CsvLayout, DecodeError, Record};
 const WITNESSES: usize = 20;
 
 pub(super) fn sketch(head: Head<'_>) -> io::Result<Sketch> {
-    let charset = Charset::of(&head, None);
-    let first_rows = |delimiter| Vec::from_iter(sample::rows(&head, delimiter, charset).take(4 * FIRST_ROWS));
+    let (head, _) = head.transcode(None)?;
+    let first_rows = |delimiter| Vec::from_iter(sample::rows(&head, delimiter).take(4 * FIRST_ROWS));
     // A comma loses a tie, as it may be in every number.
     let merit = |&delimiter: &u8| {
         let rows = first_rows(delimiter);
@@ -43,14 +43,14 @@ pub(super) fn sketch(head: Head<'_>) -> io::Result<Sketch> {
         Vec::from_iter((0..width.min(MOST_FIELDS)).map(|cell| (Vec::from_iter(name(cell)), Evidence::default())));
 
     let mut sketch = Sketch { lacks_header: header.is_none(), lacks_fields: width > MOST_FIELDS, ..Sketch::default() };
-    let layout = CsvLayout::by_position(&Schema::default(), delimiter, charset);
+    let layout = CsvLayout::by_position(&Schema::default(), delimiter);
     let mut all = Rows::open(head, header.map_or(0, |place| rows[place].end), layout);
     while let Some((_, record)) = all.read()? {
         match record {
             Record::Csv { cells, layout } if cells.len() == width && !layout.quote_left_open => {
                 sketch.records += 1;
                 for ((_, evidence), cell) in fields.iter_mut().zip(cells) {
-                    evidence.see(&charset.decode(cell).unwrap_or_default());
+                    evidence.see(str::from_utf8(cell).unwrap_or_default());
                 }
             }
             _ => sketch.unreadable += 1,

@@ -1,3 +1,4 @@
+mod encodings;
 mod fields;
 mod files;
 mod fuzz;

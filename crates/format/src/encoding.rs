@@ -1,0 +1,86 @@
+//! Transcodes CSV in a legacy encoding to UTF-8, before it is split into records. `chardetng` chooses among the
+//! legacy encodings, and `encoding_rs_io` decodes.
+//!
+//! ASCII says nothing about the encoding, so the choice waits for the first other byte, however late it comes.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::sync::{Arc, OnceLock};
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::unpack::Bytes;
+
+/// How many bytes the encoding is judged by, counted from the first byte that is not ASCII.
+const SAMPLE_BYTES: usize = 1 << 16;
+/// `chardetng` takes its prior from a top-level domain. A Western European one makes it choose Windows-1252 where a
+/// few accented letters would fit several encodings.
+const WESTERN_DOMAIN: &[u8] = b"uk";
+
+/// A reader that gives its input as UTF-8. Damaged UTF-8 is passed on unchanged, so that its record is rejected.
+pub(crate) struct Transcoder<'a> {
+    input: Bytes<'a>,
+    /// The stream's option `encoding`, which takes the place of `chardetng`'s choice.
+    declared: Option<&'static Encoding>,
+    /// Whether the input arrives over time. The sample then ends with the line, so that no record is delayed.
+    is_live: bool,
+    /// The input's encoding. It is unset while all bytes have been ASCII.
+    pub(crate) encoding: Arc<OnceLock<&'static Encoding>>,
+}
+
+impl<'a> Transcoder<'a> {
+    pub(crate) fn new(input: Bytes<'a>, declared: Option<&'static Encoding>, is_live: bool) -> Self {
+        Self { input, declared, is_live, encoding: Arc::default() }
+    }
+
+    /// Chooses the encoding, and makes `input` give UTF-8 from the start of `unread` on.
+    /// `unread` was just taken from the input, and is ASCII up to the offset `ascii_end`.
+    #[cold]
+    fn start_decoding(&mut self, unread: &[u8], ascii_end: usize) -> io::Result<()> {
+        let mut rest = BufReader::new(std::mem::replace(&mut self.input, Box::new(io::empty())));
+        let mut bytes = unread.to_vec();
+        let sample_end = ascii_end + SAMPLE_BYTES;
+        let mut more = rest.by_ref().take(sample_end.saturating_sub(bytes.len()) as u64);
+        if !self.is_live {
+            more.read_to_end(&mut bytes)?;
+        } else if memchr::memchr2(b'\n', b'\r', &bytes[ascii_end..]).is_none() {
+            more.read_until(b'\n', &mut bytes)?;
+        }
+        let sample = &bytes[..bytes.len().min(sample_end)];
+        let encoding = if is_utf8(sample) { UTF_8 } else { self.declared.unwrap_or_else(|| detect(sample)) };
+        self.encoding.get_or_init(|| encoding);
+        let whole = Cursor::new(bytes).chain(rest);
+        self.input = if encoding == UTF_8 {
+            Box::new(whole)
+        } else {
+            Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole))
+        };
+        Ok(())
+    }
+}
+
+impl Read for Transcoder<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(out)?;
+        if self.encoding.get().is_some() || out[..length].is_ascii() {
+            return Ok(length);
+        }
+        self.start_decoding(&out[..length], Encoding::ascii_valid_up_to(&out[..length]))?;
+        self.input.read(out)
+    }
+}
+
+/// Whether the sample has at least as many valid multi-byte characters as invalid bytes. `chardetng` cannot be asked
+/// this: one damaged byte makes it rule out UTF-8, which would garble every other record.
+fn is_utf8(sample: &[u8]) -> bool {
+    let valid = || sample.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|c| !c.is_ascii()).count();
+    let invalid = || sample.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+    simdutf8::basic::from_utf8(sample).is_ok() || valid() >= invalid()
+}
+
+fn detect(sample: &[u8]) -> &'static Encoding {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(sample, false);
+    detector.guess(Some(WESTERN_DOMAIN), Utf8Detection::Allow)
+}
