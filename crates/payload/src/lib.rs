@@ -5,10 +5,10 @@ mod cloud_event;
 mod codec;
 mod decoder;
 mod framing;
-mod known_types;
 mod protobuf;
 mod registry;
 mod schemas;
+mod well_known;
 
 pub use cloud_event::{CLOUD_EVENT_TYPE, structured};
 pub use decoder::{Message, MessageDecoder, Wait, contain_panic};

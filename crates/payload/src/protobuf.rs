@@ -8,7 +8,7 @@ use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMe
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver};
 use protox::{Compiler, Error};
 
-use crate::known_types;
+use crate::well_known::WellKnownResolver;
 
 const OWN_NAME: &str = "registered-schema.proto";
 
@@ -17,12 +17,7 @@ struct Texts(HashMap<String, String>);
 
 impl FileResolver for Texts {
     fn open_file(&self, name: &str) -> Result<File, Error> {
-        let text = &self
-            .0
-            .get(name)
-            .cloned()
-            .or_else(|| known_types::source(name))
-            .ok_or_else(|| Error::file_not_found(name))?;
+        let text = self.0.get(name).ok_or_else(|| Error::file_not_found(name))?;
         let Ok(bytes) = base64::prelude::BASE64_STANDARD.decode(text) else { return File::from_source(name, text) };
         let mut descriptor =
             File::decode_file_descriptor_proto(&bytes[..]).map_err(Error::new)?.file_descriptor_proto().clone();
@@ -46,6 +41,7 @@ fn compile_with(name: &str, texts: Texts, directory: Option<&Path>) -> Result<Fi
     resolver.add(GoogleFileResolver::new());
     directory.into_iter().for_each(|directory| resolver.add(IncludeFileResolver::new(directory.to_owned())));
     resolver.add(texts);
+    resolver.add(WellKnownResolver);
     let mut compiler = Compiler::with_file_resolver(resolver);
     compiler.open_file(name).map_err(|error| format!("{error:?}"))?;
     compiler.descriptor_pool().get_file_by_name(name).ok_or_else(|| "it is empty".to_owned())
@@ -132,5 +128,21 @@ mod tests {
         let (message, mut json) = (message_at(&compile(&text, &[]).unwrap(), &[0]).unwrap(), Vec::new());
         write_json(message, b"\x0a\x02\x10\x05\x12\x05\x0a\x03x/Y", &mut json).unwrap();
         assert_eq!(String::from_utf8(json).unwrap(), r#"{"day":{"year":0,"month":5,"day":0}}"#);
+    }
+
+    #[test]
+    fn confluents_options_and_both_paths_of_its_decimal_need_no_reference() {
+        for folder in ["type", "types"] {
+            let text = format!(
+                r#"syntax = "proto3"; import "confluent/meta.proto"; import "confluent/{folder}/decimal.proto";
+                message M {{
+                    confluent.type.Decimal price = 1 [(confluent.field_meta) = {{ rules: [{{ name: "positive" }}] }}];
+                }}"#
+            );
+            let message = message_at(&compile(&text, &[]).unwrap(), &[0]).unwrap();
+            let mut json = Vec::new();
+            write_json(message, b"\x0a\x02\x18\x02", &mut json).unwrap();
+            assert_eq!(String::from_utf8(json).unwrap(), r#"{"price":{"value":"","precision":0,"scale":2}}"#);
+        }
     }
 }
