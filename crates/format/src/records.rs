@@ -5,11 +5,12 @@ use std::io::{self, BufRead, BufReader, Read};
 use encoding_rs::UTF_8;
 use surmise_event::Schema;
 
+use crate::CsvLayout;
 use crate::chunk::{CHUNK_BYTES, Chunk, most_records};
 use crate::head::{FIRST_ROWS, Head};
 use crate::rows::Rows;
+use crate::sniff::{Sniffer, Table};
 use crate::unpack::invalid;
-use crate::{CsvLayout, sniff};
 
 /// Leaves room for headers under Kafka's default limit of a million bytes.
 pub const MAX_RECORD_BYTES: usize = 900_000;
@@ -88,8 +89,8 @@ impl<'a> Records<'a> {
         }
         let declared = schema.dialect().encoding;
         let (mut head, encoding) = head.transcode(declared)?;
-        let sniff::Table { layout, start, mut remarks } = loop {
-            match sniff::table(&head, schema) {
+        let Table { layout, start, mut remarks } = loop {
+            match Sniffer::for_schema(&head, schema) {
                 // What has come so far may be only a title.
                 Err(_) if memchr::memchr_iter(b'\n', &head.bytes).count() < FIRST_ROWS && head.grow()? => {}
                 outcome => break outcome.map_err(invalid)?,

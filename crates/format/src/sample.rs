@@ -15,6 +15,16 @@ pub(crate) struct SampleRow {
 }
 
 impl SampleRow {
+    /// Whether the record has a control character that no text file has.
+    pub(crate) fn is_binary(&self) -> bool {
+        self.cells.iter().any(|cell| cell.contains(|c: char| c.is_control() && !c.is_whitespace()))
+    }
+
+    /// Whether the last field is blank, as it is when a line ends with a delimiter.
+    pub(crate) fn ends_blank(&self) -> bool {
+        self.cells.last().is_some_and(|last| last.trim().is_empty())
+    }
+
     pub(crate) fn is_padded(&self) -> bool {
         let filled = || self.cells.iter().skip(1).filter(|cell| !cell.is_empty());
         filled().all(|cell| cell.starts_with(' ') || cell.ends_with(' '))

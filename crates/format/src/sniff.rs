@@ -1,102 +1,180 @@
-//! Works out from its first rows how a CSV input holds a stream's columns.
+//! Works out from its first records how a CSV input is laid out: its delimiter, its header, and where its data starts.
+//!
+//! With a schema, the header is the record that names most of the stream's columns. Without one, as in
+//! `surmise infer`, the header is the record that has names above columns of values.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use surmise_event::{Schema, fold_case};
+use surmise_event::{Schema, Text, fold_case};
 
 use crate::audit::{absence, nearest_names};
 use crate::decoder::{DecodeError, shortened};
 use crate::head::{FIRST_ROWS, Head};
 use crate::sample::{self, DELIMITERS, SampleRow};
+use crate::sketch::{MOST_FIELDS, is_blank, is_value};
 use crate::{CsvLayout, MAX_RECORD_BYTES};
 
+/// How many records are sampled to find the delimiter and the header when there is no schema.
+const SHAPE_SAMPLE_RECORDS: usize = 4 * FIRST_ROWS;
+/// How many records below a possible header are sampled to see what its columns hold.
+const COLUMN_SAMPLE_RECORDS: usize = 20;
+
+/// What sniffing found out about a CSV input.
 pub(crate) struct Table {
     pub(crate) layout: CsvLayout,
-    /// The offset of the first row of data.
+    /// The byte offset of the first record of data.
     pub(crate) start: usize,
-    /// What was guessed, or is amiss, and that the user should know.
+    /// Guesses and oddities that the user should know of.
     pub(crate) remarks: Vec<String>,
 }
 
-struct Sniffer<'a, 'h> {
+/// Judges the head of a CSV input. Call `for_schema` to read events, or `without_schema` to infer a schema.
+pub(crate) struct Sniffer<'a, 'h> {
     head: &'a Head<'h>,
     schema: &'a Schema,
+    /// The delimiters to try: the declared one, or else all the common ones.
     delimiters: Vec<u8>,
 }
 
-pub(crate) fn table(head: &Head<'_>, schema: &Schema) -> Result<Table, DecodeError> {
-    let dialect = schema.dialect();
-    let delimiters = dialect.delimiter.map_or(DELIMITERS.to_vec(), |only| vec![only]);
-    let sniffer = Sniffer { head, schema, delimiters };
-    if dialect.has_header == Some(false) { Ok(sniffer.headerless()) } else { sniffer.any() }
+/// The record that names most of the stream's columns.
+struct HeaderMatch {
+    named_columns: usize,
+    index: usize,
+    delimiter: u8,
 }
 
-impl Sniffer<'_, '_> {
-    fn rows(&self, delimiter: u8) -> impl Iterator<Item = SampleRow> {
+impl<'a, 'h> Sniffer<'a, 'h> {
+    fn new(head: &'a Head<'h>, schema: &'a Schema) -> Self {
+        let delimiters = schema.dialect().delimiter.map_or(DELIMITERS.to_vec(), |declared| vec![declared]);
+        Self { head, schema, delimiters }
+    }
+
+    /// Finds the field that holds each of the schema's columns, or says why the input cannot serve the schema.
+    pub(crate) fn for_schema(head: &'a Head<'h>, schema: &'a Schema) -> Result<Table, DecodeError> {
+        let sniffer = Self::new(head, schema);
+        let has_header = schema.dialect().has_header;
+        if has_header == Some(false) {
+            return Ok(sniffer.headerless());
+        }
+        let fields = schema.read_columns().map(|index| schema.columns[index].field_path().join("."));
+        let wanted: HashSet<_> = fields.map(|field| fold_case(field.trim())).collect();
+        let header = sniffer.header_by_names(&wanted);
+        if header.named_columns < wanted.len()
+            && has_header.is_none()
+            && let Some(table) = sniffer.headerless_if_data_comes_first()
+        {
+            return Ok(table);
+        }
+        let names_nothing = header.named_columns == 0 && !wanted.is_empty();
+        let delimiter = if names_nothing { sniffer.delimiter_by_shape() } else { header.delimiter };
+        sniffer.under_header(delimiter, header.index)
+    }
+
+    /// Also returns the header's name for each field of a record, or `None` if there is no header.
+    /// A field that the header does not name has an empty name.
+    pub(crate) fn without_schema(head: &Head<'_>) -> Result<(Table, Option<Vec<String>>), DecodeError> {
+        let schema = Schema::default();
+        let sniffer = Sniffer::new(head, &schema);
+        let delimiter = sniffer.delimiter_by_shape();
+        let records = Vec::from_iter(sniffer.records(delimiter).take(SHAPE_SAMPLE_RECORDS));
+        if records.first().is_some_and(SampleRow::is_binary) {
+            return Err(DecodeError::HeaderNotText);
+        }
+        let width = commonest_width(&records);
+        let header = header_by_shape(&records, width);
+        let names = header.map(|index| {
+            let mut names = vec![String::new(); unnamed_leading_fields(&records[index], &records[index + 1..], width)];
+            names.extend(records[index].cells.iter().map(|name| name.trim().to_owned()));
+            names.resize(width, String::new());
+            names
+        });
+        let layout = CsvLayout { width, ..CsvLayout::by_position(&schema, delimiter) };
+        let start = header.map_or(0, |index| records[index].end);
+        Ok((Table { layout, start, remarks: Vec::new() }, names))
+    }
+
+    fn records(&self, delimiter: u8) -> impl Iterator<Item = SampleRow> {
         sample::rows(self.head, delimiter)
     }
 
-    fn any(&self) -> Result<Table, DecodeError> {
-        let fields = self.schema.read_columns().map(|index| self.schema.columns[index].field_path().join("."));
-        let wanted: HashSet<_> = fields.map(|field| fold_case(field.trim())).collect();
-        let mut best = (0, Reverse(0), self.delimiters[0]);
-        for &delimiter in &self.delimiters {
-            for (place, row) in self.rows(delimiter).take(FIRST_ROWS).enumerate() {
-                let names = row.cells.iter().map(|cell| fold_case(cell.trim()));
-                let named = names.filter(|name| wanted.contains(name)).collect::<HashSet<_>>().len();
-                if named == wanted.len() && place == 0 {
-                    return self.under_header(delimiter, 0);
-                }
-                if (named, Reverse(place)) > (best.0, best.1) {
-                    best = (named, Reverse(place), delimiter);
-                }
-            }
-        }
-        let (named, Reverse(place), delimiter) = best;
-        if named < wanted.len() && self.schema.dialect().has_header.is_none() {
-            let mut table = self.headerless();
-            let first = self.rows(table.layout.delimiter).next();
-            if first
-                .is_some_and(|row| row.cells.len() == table.layout.fields.len() && table.layout.fits(self.schema, &row))
-            {
-                table.remarks.push(
-                    "it has no header, so its fields are taken in the order of the columns; \
-                    the stream's option header = FALSE says that this is meant"
-                        .to_owned(),
-                );
-                return Ok(table);
-            }
-        }
-        let widest = || self.delimiters.iter().rev().max_by_key(|&&it| self.rows(it).next().map(|row| row.cells.len()));
-        self.under_header(if named == 0 { *widest().unwrap_or(&delimiter) } else { delimiter }, place)
+    /// The delimiter with the highest score. Of equals, the first in `delimiters` wins.
+    fn best_delimiter<S: Ord>(&self, score: impl Fn(u8) -> S) -> u8 {
+        self.delimiters.iter().copied().rev().max_by_key(|&delimiter| score(delimiter)).unwrap_or(b',')
     }
 
+    /// The delimiter that splits the most records into the same number of fields.
+    /// A comma loses a tie, since it may be the decimal separator of every number.
+    fn delimiter_by_shape(&self) -> u8 {
+        self.best_delimiter(|delimiter| {
+            let records = Vec::from_iter(self.records(delimiter).take(SHAPE_SAMPLE_RECORDS));
+            let width = commonest_width(&records);
+            let regular = records.iter().filter(|record| record.cells.len() == width).count();
+            (width > 1).then_some((regular, delimiter != b',', width))
+        })
+    }
+
+    /// Tries each delimiter on the first records. `wanted` holds the columns' field names, with their case folded.
+    fn header_by_names(&self, wanted: &HashSet<Text>) -> HeaderMatch {
+        let mut best = HeaderMatch { named_columns: 0, index: 0, delimiter: self.delimiters[0] };
+        for &delimiter in &self.delimiters {
+            for (index, record) in self.records(delimiter).take(FIRST_ROWS).enumerate() {
+                let names = record.cells.iter().map(|cell| fold_case(cell.trim()));
+                let named_columns = names.filter(|name| wanted.contains(name)).collect::<HashSet<_>>().len();
+                let candidate = HeaderMatch { named_columns, index, delimiter };
+                if named_columns == wanted.len() && index == 0 {
+                    return candidate;
+                }
+                if (named_columns, Reverse(index)) > (best.named_columns, Reverse(best.index)) {
+                    best = candidate;
+                }
+            }
+        }
+        best
+    }
+
+    /// As `headerless`, with a warning, if the first record fits the columns in their declared order.
+    fn headerless_if_data_comes_first(&self) -> Option<Table> {
+        let mut table = self.headerless();
+        let first = self.records(table.layout.delimiter).next()?;
+        if first.cells.len() != table.layout.fields.len() || !table.layout.fits(self.schema, &first) {
+            return None;
+        }
+        table.remarks.push(
+            "it has no header, so its fields are taken in the order of the columns; \
+            the stream's option header = FALSE says that this is meant"
+                .to_owned(),
+        );
+        Some(table)
+    }
+
+    /// Takes the fields in the order of the columns, with the delimiter under which they fit those columns best.
     fn headerless(&self) -> Table {
-        let wanted = self.schema.read_columns().count();
-        let merit = |&&delimiter: &&u8| {
+        let columns = self.schema.read_columns().count();
+        let delimiter = self.best_delimiter(|delimiter| {
             let layout = CsvLayout::by_position(self.schema, delimiter);
-            let rows = self.rows(delimiter).take(FIRST_ROWS).filter(|row| row.cells.len() >= wanted);
-            let merit = |row: SampleRow| {
-                1 + u32::from(row.cells.len() == wanted) + 2 * u32::from(layout.fits(self.schema, &row))
+            let wide_enough = self.records(delimiter).take(FIRST_ROWS).filter(|record| record.cells.len() >= columns);
+            let score = |record: SampleRow| {
+                1 + u32::from(record.cells.len() == columns) + 2 * u32::from(layout.fits(self.schema, &record))
             };
-            rows.map(merit).sum::<u32>()
-        };
-        let delimiter = *self.delimiters.iter().rev().max_by_key(merit).unwrap_or(&b',');
-        let (mut layout, rows) = (CsvLayout::by_position(self.schema, delimiter), Vec::from_iter(self.rows(delimiter)));
-        layout.width = usual_width(&rows).max(wanted);
-        layout.is_padded = rows.len() > 1 && layout.width > 1 && rows.iter().all(SampleRow::is_padded);
-        let remarks = Vec::from_iter(layout.learn(self.schema, &rows));
+            wide_enough.map(score).sum::<u32>()
+        });
+        let mut layout = CsvLayout::by_position(self.schema, delimiter);
+        let records = Vec::from_iter(self.records(delimiter));
+        layout.width = commonest_width(&records).max(columns);
+        layout.is_padded = records.len() > 1 && layout.width > 1 && records.iter().all(SampleRow::is_padded);
+        let remarks = Vec::from_iter(layout.learn(self.schema, &records));
         Table { layout, start: 0, remarks }
     }
 
-    fn under_header(&self, delimiter: u8, place: usize) -> Result<Table, DecodeError> {
-        let all: Vec<_> = self.rows(delimiter).collect();
-        let Some((above, [header, rows @ ..])) = all.split_at_checked(place) else {
+    /// Takes the record at `index` as the header, and finds each column's field by its name.
+    fn under_header(&self, delimiter: u8, index: usize) -> Result<Table, DecodeError> {
+        let all: Vec<_> = self.records(delimiter).collect();
+        let Some((above, [header, records @ ..])) = all.split_at_checked(index) else {
+            // The head has no complete record. If the input ends there, it is blank and nothing can be misread.
             let layout = CsvLayout::by_position(self.schema, delimiter);
-            // With nothing but empty rows there is nothing to misread.
-            let nothing = Table { layout, start: self.head.bytes.len(), remarks: Vec::new() };
-            return if self.head.is_whole { Ok(nothing) } else { Err(DecodeError::HeaderTooLarge) };
+            let empty = Table { layout, start: self.head.bytes.len(), remarks: Vec::new() };
+            return if self.head.is_whole { Ok(empty) } else { Err(DecodeError::HeaderTooLarge) };
         };
         if header.cells.iter().map(|name| name.len() + 1).sum::<usize>() > MAX_RECORD_BYTES + 1 {
             return Err(DecodeError::HeaderTooLarge);
@@ -104,75 +182,133 @@ impl Sniffer<'_, '_> {
         let mut layout = CsvLayout::by_names(self.schema, &header.cells, delimiter)?;
         let absent: Vec<_> = self.schema.read_columns().filter(|&column| layout.cells[column].is_none()).collect();
         if !absent.is_empty() {
-            self.refusal(&layout, header).map_or(Ok(()), Err)?;
+            self.check_incomplete_header(&layout, header)?;
         }
-        let quotes = || self.head.bytes[header.start..header.end].iter().filter(|&&byte| byte == b'"').count();
-        if header.end == self.head.bytes.len()
-            && header.cells.last().is_some_and(|it| it.contains('\n'))
-            && quotes() % 2 == 1
-        {
+        if self.has_open_quote(header) {
             return Err(DecodeError::OpenQuote);
         }
-        self.allow_for_an_unnamed_field(&mut layout, header, rows);
-        let has_padding = header.cells.iter().skip(1).any(|name| !name.is_empty());
-        layout.is_padded = has_padding && all[place..].iter().all(SampleRow::is_padded);
-        let doubt = layout.learn(self.schema, rows);
+        self.allow_for_an_unnamed_field(&mut layout, header, records);
+        let can_show_padding = header.cells.iter().skip(1).any(|name| !name.is_empty());
+        layout.is_padded = can_show_padding && all[index..].iter().all(SampleRow::is_padded);
+        let separator_warning = layout.learn(self.schema, records);
 
         let names = || header.cells.iter().map(|name| name.trim());
-        let remark = |&column: &usize| absence("the header has no", self.schema, column, names());
-        let mut remarks: Vec<_> = absent.iter().map(remark).chain(doubt).collect();
-        if above.iter().any(|row| row.cells.len() == layout.width && layout.fits(self.schema, row)) {
+        let absence_warning = |&column: &usize| absence("the header has no", self.schema, column, names());
+        let mut remarks: Vec<_> = absent.iter().map(absence_warning).chain(separator_warning).collect();
+        if above.iter().any(|record| record.cells.len() == layout.width && layout.fits(self.schema, record)) {
             remarks.push("rows above its header look like data, but are not read".to_owned());
         }
         Ok(Table { layout, start: header.end, remarks })
     }
 
-    /// Some programs end each line with a delimiter, and R begins each row with its name.
-    fn allow_for_an_unnamed_field(&self, layout: &mut CsvLayout, header: &SampleRow, rows: &[SampleRow]) {
-        let ends_blank = |row: &SampleRow| row.cells.last().is_some_and(|last| last.trim().is_empty());
-        // A row that was cut short says nothing of the others.
-        let width = usual_width(rows);
-        let usual = || rows.iter().filter(|row| row.cells.len() == width);
-        let most_have = |wanted| width == wanted && 2 * usual().count() > rows.len();
-        if most_have(layout.width - 1) && ends_blank(header) {
+    /// Whether the header opens a quote that takes in the rest of the head.
+    fn has_open_quote(&self, header: &SampleRow) -> bool {
+        let quotes = || self.head.bytes[header.start..header.end].iter().filter(|&&byte| byte == b'"').count();
+        header.end == self.head.bytes.len()
+            && header.cells.last().is_some_and(|name| name.contains('\n'))
+            && quotes() % 2 == 1
+    }
+
+    /// Adjusts the layout if most records have one field more or fewer than the header.
+    /// Some programs end each line with a delimiter, and R begins each record with a row name.
+    fn allow_for_an_unnamed_field(&self, layout: &mut CsvLayout, header: &SampleRow, records: &[SampleRow]) {
+        // Only records of the commonest width count, so that a truncated record changes nothing.
+        let width = commonest_width(records);
+        let regular = || records.iter().filter(|record| record.cells.len() == width);
+        let majority_has = |fields| width == fields && 2 * regular().count() > records.len();
+        if majority_has(layout.width - 1) && header.ends_blank() {
             layout.width -= 1;
-        } else if most_have(layout.width + 1) {
+        } else if majority_has(layout.width + 1) {
             let shifted = layout.shifted();
-            let fitting =
-                |layout: &CsvLayout| usual().take(FIRST_ROWS).filter(|row| layout.fits(self.schema, row)).count();
-            let is_numbered =
-                || rows.len() > 1 && rows.iter().zip(1..).all(|(row, number)| row.cells[0].parse() == Ok(number));
-            let (as_named, when_shifted) = (fitting(layout), fitting(&shifted));
-            if usual().all(ends_blank) && as_named >= when_shifted {
+            let count_fitting = |layout: &CsvLayout| {
+                regular().take(FIRST_ROWS).filter(|record| layout.fits(self.schema, record)).count()
+            };
+            let is_numbered = || {
+                records.len() > 1
+                    && records.iter().zip(1..).all(|(record, number)| record.cells[0].parse() == Ok(number))
+            };
+            let fit_as_named = count_fitting(layout);
+            let fit_if_shifted = count_fitting(&shifted);
+            if regular().all(SampleRow::ends_blank) && fit_as_named >= fit_if_shifted {
                 layout.width += 1;
-            } else if when_shifted > as_named || (when_shifted == as_named && is_numbered()) {
+            } else if fit_if_shifted > fit_as_named || (fit_if_shifted == fit_as_named && is_numbered()) {
                 *layout = shifted;
             }
         }
     }
 
-    /// Why rows under this header would be misread, if they would.
-    fn refusal(&self, layout: &CsvLayout, header: &SampleRow) -> Option<DecodeError> {
-        if header.cells.iter().any(|name| name.contains(|c: char| c.is_control() && !c.is_whitespace())) {
-            return Some(DecodeError::HeaderNotText);
+    /// A header may lack some columns. It is refused if it is not text, names no column, or lacks the time column.
+    fn check_incomplete_header(&self, layout: &CsvLayout, header: &SampleRow) -> Result<(), DecodeError> {
+        if header.is_binary() {
+            return Err(DecodeError::HeaderNotText);
         }
         let found = shortened(&header.cells.join(", "), 300);
-        let lacks = |&time: &usize| layout.cells[time].is_none() && !self.schema.columns[time].is_computed();
-        match self.schema.time.filter(lacks) {
-            _ if layout.fields.is_empty() => Some(DecodeError::HeaderLacksAll(found)),
-            Some(time) => {
-                let missing = self.schema.columns[time].field_path().join(".");
-                let nearest = nearest_names(&missing, header.cells.iter().map(|name| name.trim()));
-                Some(DecodeError::HeaderLacksTime { missing, found, nearest })
-            }
-            None => None,
+        if layout.fields.is_empty() {
+            return Err(DecodeError::HeaderLacksAll(found));
         }
+        let is_absent = |&time: &usize| layout.cells[time].is_none() && !self.schema.columns[time].is_computed();
+        let Some(time) = self.schema.time.filter(is_absent) else { return Ok(()) };
+        let missing = self.schema.columns[time].field_path().join(".");
+        let nearest = nearest_names(&missing, header.cells.iter().map(|name| name.trim()));
+        Err(DecodeError::HeaderLacksTime { missing, found, nearest })
     }
 }
 
-/// The number of fields that most rows have.
-pub(crate) fn usual_width(rows: &[SampleRow]) -> usize {
-    let mut widths: Vec<_> = rows.iter().map(|row| row.cells.len()).collect();
+/// The number of fields that the most records have.
+fn commonest_width(records: &[SampleRow]) -> usize {
+    let mut widths: Vec<_> = records.iter().map(|record| record.cells.len()).collect();
     widths.sort_unstable();
-    widths.chunk_by(PartialEq::eq).max_by_key(|alike| alike.len()).map_or(0, |alike| alike[0])
+    widths.chunk_by(PartialEq::eq).max_by_key(|equal| equal.len()).map_or(0, |equal| equal[0])
+}
+
+/// How many fields of each record come before the first one that the header names: 1 for R's row names, or else 0.
+fn unnamed_leading_fields(header: &SampleRow, below: &[SampleRow], width: usize) -> usize {
+    usize::from(header.cells.len() + 1 == width && !below.iter().all(SampleRow::ends_blank))
+}
+
+/// The index of the first record that has names above columns of values. Failing that, the index of the first
+/// well-filled record of `width` fields, if it holds no value.
+fn header_by_shape(records: &[SampleRow], width: usize) -> Option<usize> {
+    // A title fills few fields. A header fills more than half, or all but the first.
+    let is_well_filled = |record: &SampleRow| {
+        let filled = record.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        record.cells.len().abs_diff(width) <= 1
+            && (2 * filled > width || filled + 1 == width && record.cells[0].is_empty())
+    };
+    let count_values = |index: usize| records[index].cells.iter().filter(|cell| is_value(cell)).count();
+    let candidates = || (0..records.len().min(FIRST_ROWS)).filter(|&index| is_well_filled(&records[index]));
+    // The search ends at the third record that is mostly values, since no header comes so far into the data.
+    let mut data_records = 0;
+    let mut early_candidates = candidates().take_while(|&index| {
+        data_records += usize::from(count_values(index) * 2 > width);
+        data_records < 3
+    });
+    early_candidates.find(|&index| has_names_above_values(records, index, width)).or_else(|| {
+        candidates().find(|&index| records[index].cells.len() == width).filter(|&index| count_values(index) == 0)
+    })
+}
+
+/// Whether the record at `index` has names in the columns that hold numbers, times or other values further down.
+fn has_names_above_values(records: &[SampleRow], index: usize, width: usize) -> bool {
+    let candidate = &records[index];
+    let below = &records[index + 1..];
+    let sample = || below.iter().filter(|record| record.cells.len() == width).take(COLUMN_SAMPLE_RECORDS);
+    let mut names = 0;
+    let mut values = 0;
+    let positions = unnamed_leading_fields(candidate, below, width)..width.min(MOST_FIELDS);
+    for (text, position) in candidate.cells.iter().zip(positions) {
+        let mut cells = sample().map(|record| &record.cells[position]).filter(|cell| !is_blank(cell));
+        // A column holds values if its first cell is one, and so are three quarters of the rest.
+        let holds_values = cells.next().is_some_and(|first| is_value(first))
+            && 4 * cells.clone().filter(|cell| !is_value(cell)).count() <= cells.count();
+        if !holds_values || is_blank(text) {
+            continue;
+        }
+        if is_value(text) {
+            values += 1;
+        } else {
+            names += 1;
+        }
+    }
+    names > 0 && (names >= values || index == 0)
 }

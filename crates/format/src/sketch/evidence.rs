@@ -75,13 +75,13 @@ impl Default for Evidence {
 }
 
 /// Whether a cell is surely a value, and not a name.
-pub(super) fn is_value(text: &str) -> bool {
+pub(crate) fn is_value(text: &str) -> bool {
     let mut evidence = Evidence::default();
     evidence.see(text);
     evidence.is_typed() || (evidence.count > 0 && (evidence.clock || evidence.yearless || is_digits(text.trim())))
 }
 
-pub(super) fn is_blank(text: &str) -> bool {
+pub(crate) fn is_blank(text: &str) -> bool {
     text.trim().is_empty() || MISSING.contains(&text.trim())
 }
 

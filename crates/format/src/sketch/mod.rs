@@ -1,7 +1,6 @@
 //! Reads records with no schema, to learn which fields they have and what those hold.
 
 mod evidence;
-mod table;
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -11,11 +10,15 @@ use surmise_event::{Schema, Type};
 
 use crate::head::Head;
 use crate::numbers::Marks;
-use crate::{Format, Record, Records};
+use crate::rows::Rows;
+use crate::sniff::{Sniffer, Table};
+use crate::unpack::invalid;
+use crate::{CsvLayout, Format, Record, Records};
 use evidence::Evidence;
+pub(crate) use evidence::{is_blank, is_value};
 
 /// As many as a stream may have, less one for a computed time.
-const MOST_FIELDS: usize = 999;
+pub(crate) const MOST_FIELDS: usize = 999;
 const MOST_STEPS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,13 +85,39 @@ impl Sketch {
     pub fn of_file(input: impl Read + Send, format: Option<Format>) -> io::Result<Self> {
         let head = Head::of(input, false)?;
         if !head.is_json(format) {
-            return table::sketch(head);
+            return Self::of_csv(head);
         }
         let (mut records, mut objects) = (Records::of(head, format, &Schema::default())?, Objects::default());
         while let Some((_, record)) = records.read()? {
             objects.see(if let Record::Json(bytes) = record { bytes } else { &[] });
         }
         Ok(objects.finish())
+    }
+
+    fn of_csv(head: Head<'_>) -> io::Result<Self> {
+        let (head, _) = head.transcode(None)?;
+        let (Table { layout, start, .. }, names) = Sniffer::without_schema(&head).map_err(invalid)?;
+        let CsvLayout { width, delimiter, .. } = layout;
+        let path = |position: usize| match &names {
+            Some(names) if !names[position].is_empty() => vec![Step::Name(names[position].clone())],
+            _ => Vec::new(),
+        };
+        let mut fields =
+            Vec::from_iter((0..width.min(MOST_FIELDS)).map(|position| (path(position), Evidence::default())));
+        let mut sketch = Self { lacks_header: names.is_none(), lacks_fields: width > MOST_FIELDS, ..Self::default() };
+        let mut reader = Rows::open(head, start, layout);
+        while let Some((_, record)) = reader.read()? {
+            match record {
+                Record::Csv { cells, layout } if cells.len() == width && !layout.quote_left_open => {
+                    sketch.records += 1;
+                    for ((_, evidence), cell) in fields.iter_mut().zip(cells) {
+                        evidence.see(str::from_utf8(cell).unwrap_or_default());
+                    }
+                }
+                _ => sketch.unreadable += 1,
+            }
+        }
+        Ok(sketch.with(fields, Some(delimiter)))
     }
 
     pub fn of_objects<'a>(records: impl Iterator<Item = &'a [u8]>) -> Self {
