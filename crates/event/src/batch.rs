@@ -1,5 +1,5 @@
-//! Events side by side in memory, and the view through which one is read.
-//! Most events are only looked at, so they get an allocation of their own only when something keeps them.
+//! A batch stores events side by side in memory, and an `EventRef` reads one of them. Most events are only looked at,
+//! so an event gets an allocation of its own only when a statement retains it.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -11,13 +11,16 @@ use crate::{Event, Header, Order, Origin, StreamId, Timestamp, Value, prefetch_f
 pub struct EventRef<'a> {
     header: Header,
     values: &'a [Value],
-    lender: Option<&'a Event>,
+    /// The `Event` that this borrows from, or `None` if it borrows from a batch.
+    owner: Option<&'a Event>,
+    /// The owned copy of a batch's event, once one has been made. All later holders share it.
     copy: OnceCell<Event>,
 }
 
-/// How many may come to keep an event. For few, a copy each is quicker than sharing one.
+/// How many holders may come to retain an event. For few, a copy each is quicker than sharing one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keepers {
+    // RENAME: ExpectedHolders
     Few,
     Many,
 }
@@ -53,20 +56,23 @@ impl<'a> EventRef<'a> {
         self.header.probability
     }
 
-    /// All who keep it share one allocation.
+    /// Returns an owned event. All callers share one allocation.
     #[inline]
     pub fn keep(&self) -> Event {
+        // RENAME: to_event
         let copy = || self.copy.get_or_init(|| Event::new(self.header, self.values.iter().cloned()));
-        self.lender.unwrap_or_else(copy).clone()
+        self.owner.unwrap_or_else(copy).clone()
     }
 
-    /// Like `keep`, but takes over the memory of an event that is no longer needed, if it can.
+    /// As `to_event`, but stores the event in `reusable`, and reuses the old event's memory if nothing else holds it.
     #[inline]
-    pub fn keep_in(&self, spent: &mut Event, keepers: Keepers) {
-        if !(self.lender.is_none() && self.copy.get().is_none() && spent.overwrite(&self.header, self.values)) {
-            *spent = self.keep();
-        } else if keepers == Keepers::Many {
-            self.copy.get_or_init(|| spent.clone());
+    pub fn keep_in(&self, reusable: &mut Event, holders: Keepers) {
+        // RENAME: store_in
+        let is_allocated = self.owner.is_some() || self.copy.get().is_some();
+        if is_allocated || !reusable.overwrite(&self.header, self.values) {
+            *reusable = self.keep();
+        } else if holders == Keepers::Many {
+            self.copy.get_or_init(|| reusable.clone());
         }
     }
 }
@@ -74,76 +80,87 @@ impl<'a> EventRef<'a> {
 impl Event {
     #[inline]
     pub fn lend(&self) -> EventRef<'_> {
-        EventRef { header: *self.header(), values: self.values(), lender: Some(self), copy: OnceCell::new() }
+        // RENAME: as_event_ref
+        EventRef { header: *self.header(), values: self.values(), owner: Some(self), copy: OnceCell::new() }
     }
 }
 
-/// A fixed count of bytes needs no loop. The processor itself follows a longer row.
-const FETCHED_OF_A_ROW: usize = 192;
-/// Memory that another core has read must be taken back before it is written. That is begun this many values early.
-const CLAIMED_AHEAD: usize = 64;
+/// How much of an event's values is prefetched. A fixed size needs no loop, and the processor's own prefetcher follows
+/// a wider event.
+const PREFETCH_BYTES_PER_EVENT: usize = 192;
+/// How many values ahead of the write position memory is prefetched. A cache line that another core has read must be
+/// reclaimed before it can be written, which takes time.
+const WRITE_PREFETCH_DISTANCE: usize = 64;
 
-/// What differs between the headers of neighbours.
+/// The parts of a header that usually differ from one event of a batch to the next.
 #[derive(Clone, Copy, Debug)]
-struct Brief {
+struct HeaderDelta {
     time: Timestamp,
     offset: u64,
     probability: f64,
 }
 
-impl Brief {
+impl HeaderDelta {
     #[inline(always)]
     fn of(header: &Header) -> Self {
         Self { time: header.order.time, offset: header.order.origin.offset, probability: header.probability }
     }
 
+    /// The whole header, with its other parts taken from `shared`.
     #[inline(always)]
-    fn among(self, alike: &Header) -> Header {
+    fn apply_to(self, shared: &Header) -> Header {
         let order =
-            Order { time: self.time, origin: Origin { offset: self.offset, ..alike.order.origin }, ..alike.order };
-        Header { order, probability: self.probability, ..*alike }
+            Order { time: self.time, origin: Origin { offset: self.offset, ..shared.order.origin }, ..shared.order };
+        Header { order, probability: self.probability, ..*shared }
     }
 }
 
-/// Events that all have the same number of columns.
+/// A reusable buffer of events that all have the same number of columns.
+///
+/// A decoder calls `reset` and then pushes events. Readers take them by index. Consecutive events whose headers differ
+/// only in time, offset and probability form a header group, and the rest of their header is stored once.
 #[derive(Debug, Default)]
 pub struct Batch {
+    /// The number of columns.
     width: usize,
-    briefs: Vec<Brief>,
-    /// The place and header of each event that differs from the one before in more than its brief.
-    leaders: Vec<(usize, Header)>,
-    /// It may go on past the last event, with values that are left from an earlier use.
+    /// One for each event.
+    deltas: Vec<HeaderDelta>,
+    /// The index and the header of the first event of each header group.
+    groups: Vec<(usize, Header)>,
+    /// `width` values for each event. Stale values from an earlier use may follow those of the last event.
     values: Vec<Value>,
 }
 
 impl Batch {
-    /// Empties it for events of this many columns, and keeps its memory.
+    /// Empties the batch for events of `width` columns, and keeps its memory.
     pub fn reset(&mut self, width: usize) {
         self.width = width;
         self.values.truncate(self.len() * width);
-        self.briefs.clear();
-        self.leaders.clear();
+        self.deltas.clear();
+        self.groups.clear();
     }
 
-    /// `fill` is given a row of nulls. If it fails, nothing is added.
+    /// Adds an event. `fill` is given its values, all null, and returns its header. If `fill` fails, nothing is added.
     #[inline(always)]
     pub fn try_push<E>(&mut self, fill: impl FnOnce(&mut [Value]) -> Result<Header, E>) -> Result<(), E> {
-        self.try_overwrite(|row| {
-            row.iter_mut().for_each(|value| value.set(|| Value::Null));
-            fill(row)
+        self.try_overwrite(|values| {
+            for value in values.iter_mut() {
+                value.set(|| Value::Null);
+            }
+            fill(values)
         })
     }
 
-    /// As `try_push`, but the row may have any values.
+    /// As `try_push`, but `fill` is given stale values and must set every one.
     #[inline(always)]
     pub fn try_overwrite<E>(&mut self, fill: impl FnOnce(&mut [Value]) -> Result<Header, E>) -> Result<(), E> {
-        let header = fill(self.next_row())?;
+        let header = fill(self.next_values())?;
         self.push_header(header);
         Ok(())
     }
 
     pub fn push(&mut self, header: Header, values: &[Value]) {
-        self.next_row().clone_from_slice(values);
+        self.next_values().clone_from_slice(values);
         self.push_header(header);
     }
 
@@ -152,30 +169,31 @@ impl Batch {
         let shared = |Header { order: Order { stream, origin, tie, .. }, version, late, .. }| {
             (stream, origin.source, origin.partition, tie, version, late)
         };
-        if self.leaders.last().is_none_or(|(_, leader)| shared(*leader) != shared(header)) {
-            self.leaders.push((self.len(), header));
+        if self.groups.last().is_none_or(|(_, first)| shared(*first) != shared(header)) {
+            self.groups.push((self.len(), header));
         }
-        self.briefs.push(Brief::of(&header));
+        self.deltas.push(HeaderDelta::of(&header));
     }
 
+    /// The memory for the values of the next event.
     #[inline(always)]
-    fn next_row(&mut self) -> &mut [Value] {
+    fn next_values(&mut self) -> &mut [Value] {
         let start = self.len() * self.width;
         if self.values.len() < start + self.width {
             self.values.resize(start + self.width, Value::Null);
         }
-        prefetch_to_write(self.values.as_ptr().wrapping_add(start + CLAIMED_AHEAD), FETCHED_OF_A_ROW);
-        prefetch_to_write(self.briefs.as_ptr().wrapping_add(self.len() + CLAIMED_AHEAD / 4), 1);
+        prefetch_to_write(self.values.as_ptr().wrapping_add(start + WRITE_PREFETCH_DISTANCE), PREFETCH_BYTES_PER_EVENT);
+        prefetch_to_write(self.deltas.as_ptr().wrapping_add(self.len() + WRITE_PREFETCH_DISTANCE / 4), 1);
         &mut self.values[start..][..self.width]
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.briefs.len()
+        self.deltas.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.briefs.is_empty()
+        self.deltas.is_empty()
     }
 
     #[inline]
@@ -183,52 +201,56 @@ impl Batch {
         self.get_among(index, self.alike(index).0)
     }
 
-    /// The header of the first of the neighbours that differ from this event only in time, offset, probability and
-    /// values, and their places.
+    /// The header group of the event at `index`: the header of its first event, and the indexes of all its events.
     #[inline]
     pub fn alike(&self, index: usize) -> (&Header, Range<usize>) {
-        let next = self.leaders.partition_point(|(place, _)| *place <= index);
-        let (start, header) = &self.leaders[next - 1];
-        (header, *start..self.leaders.get(next).map_or(self.len(), |(end, _)| *end))
+        // RENAME: header_group
+        let next = self.groups.partition_point(|(start, _)| *start <= index);
+        let (start, header) = &self.groups[next - 1];
+        (header, *start..self.groups.get(next).map_or(self.len(), |(end, _)| *end))
     }
 
-    /// As `get`, given the header that `alike` gives.
+    /// As `get`, but without the search, given the header that `header_group` returned for this event.
     #[inline(always)]
-    pub fn get_among(&self, index: usize, alike: &Header) -> EventRef<'_> {
+    pub fn get_among(&self, index: usize, group_header: &Header) -> EventRef<'_> {
+        // RENAME: get_in_group
         EventRef {
-            header: self.briefs[index].among(alike),
+            header: self.deltas[index].apply_to(group_header),
             values: self.row(index),
-            lender: None,
+            owner: None,
             copy: OnceCell::new(),
         }
     }
 
     #[inline(always)]
     pub fn row(&self, index: usize) -> &[Value] {
+        // RENAME: values
         &self.values[index * self.width..(index + 1) * self.width]
     }
 
     #[inline(always)]
     pub fn time(&self, index: usize) -> Timestamp {
-        self.briefs[index].time
+        self.deltas[index].time
     }
 
     pub fn times(&self) -> impl DoubleEndedIterator<Item = Timestamp> + ExactSizeIterator {
-        self.briefs.iter().map(|brief| brief.time)
+        self.deltas.iter().map(|delta| delta.time)
     }
 
+    /// The values of each event.
     #[inline]
     pub fn rows(&self) -> impl Iterator<Item = &[Value]> {
+        // RENAME: iter_values
         (0..self.len()).map(|index| self.row(index))
     }
 
-    /// Asks for the memory of these events, which another core may have written.
+    /// Prefetches the events at these indexes, which another core may have written.
     #[inline]
-    pub fn prefetch(&self, places: &[u32]) {
-        for &place in places {
-            prefetch_from(self.briefs.as_ptr().wrapping_add(place as usize), 1);
-            let row = self.values.as_ptr().wrapping_add(place as usize * self.width);
-            prefetch_from(row, FETCHED_OF_A_ROW);
+    pub fn prefetch(&self, indexes: &[u32]) {
+        for &index in indexes {
+            prefetch_from(self.deltas.as_ptr().wrapping_add(index as usize), 1);
+            let values = self.values.as_ptr().wrapping_add(index as usize * self.width);
+            prefetch_from(values, PREFETCH_BYTES_PER_EVENT);
         }
     }
 

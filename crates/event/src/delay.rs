@@ -1,4 +1,4 @@
-//! A stream's `DELAY`, and the delay that it gives each event.
+//! A stream's `DELAY` clause, which gives the distribution of the time from an event's occurrence to its detection.
 
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
@@ -9,17 +9,18 @@ use surmise_prob::{Bucket, Family, Histogram, MOST_BUCKETS, Shape};
 
 use crate::{Duration, Value};
 
+/// A checked `DELAY` clause. `of` finds an event's delay from its values, and `shape` gives that delay's distribution.
 #[derive(Debug, PartialEq)]
 pub struct Delay {
-    /// The column of `DELAY BY`, and the family of each value that it lists.
+    /// With `DELAY BY`: the index of its column, and for each value that it lists, an index into `families`.
     pub sensors: Option<(usize, HashMap<Value, usize>)>,
-    /// There is one without `DELAY BY`.
+    /// The families of distributions that the clause declares. Without `DELAY BY` there is exactly one.
     pub families: Vec<Family>,
-    /// For each family that is not fixed, the column that gives an event's spread or histogram.
+    /// For each family, the column that gives an event's spread or histogram. `None` for a fixed family.
     pub columns: Vec<Option<usize>>,
 }
 
-/// None of its numbers is NaN.
+/// Equality is total, since no number in a delay is NaN.
 impl Eq for Delay {}
 
 impl Hash for Delay {
@@ -28,22 +29,24 @@ impl Hash for Delay {
     }
 }
 
+/// The delay distribution of one event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EventDelay {
+    /// An index into `Delay::families`.
     pub family: usize,
-    /// Unless the family is fixed.
-    pub own: Option<Shape>,
+    /// The distribution that the event's values give. `None` if the family is fixed.
+    pub own: Option<Shape>, // RENAME: own_shape
 }
 
-/// A value that gives no delay. `cause` ends a sentence that starts with the value.
+/// An event's value in `column` gives no delay. `cause` is the end of a sentence that starts with the value.
 #[derive(Debug)]
-pub struct NoDelay {
+pub struct InvalidDelay {
     pub column: usize,
     pub cause: String,
 }
 
 impl Delay {
-    /// That of a stream whose events occur when they are detected.
+    /// The zero delay of a stream whose events occur when they are detected.
     pub fn none() -> &'static Self {
         static NONE: LazyLock<Delay> = LazyLock::new(|| Delay {
             sensors: None,
@@ -53,19 +56,22 @@ impl Delay {
         &NONE
     }
 
-    pub fn of(&self, values: &[Value]) -> Result<EventDelay, NoDelay> {
+    /// The delay of the event that has these values.
+    pub fn of(&self, values: &[Value]) -> Result<EventDelay, InvalidDelay> {
         let family = match &self.sensors {
-            Some((column, listed)) => *listed.get(&values[*column]).ok_or_else(|| NoDelay {
+            Some((column, family_by_value)) => *family_by_value.get(&values[*column]).ok_or_else(|| InvalidDelay {
                 column: *column,
                 cause: "is not listed in the stream's DELAY BY".to_owned(),
             })?,
             None => 0,
         };
-        let own =
-            |column| own_shape(&self.families[family], &values[column]).map_err(|cause| NoDelay { column, cause });
-        Ok(EventDelay { family, own: self.columns[family].map(own).transpose()? })
+        let own_shape = |column| {
+            shape_from_value(&self.families[family], &values[column]).map_err(|cause| InvalidDelay { column, cause })
+        };
+        Ok(EventDelay { family, own: self.columns[family].map(own_shape).transpose()? })
     }
 
+    /// The distribution of an event's delay.
     #[inline]
     pub fn shape<'a>(&'a self, delay: &'a EventDelay) -> &'a Shape {
         match (&delay.own, &self.families[delay.family]) {
@@ -75,23 +81,22 @@ impl Delay {
     }
 }
 
-fn own_shape(family: &Family, value: &Value) -> Result<Shape, String> {
-    let outside = |bounds: [i64; 2]| {
-        let [least, most] = bounds.map(Duration::from_micros);
-        format!("is not within the bounds of the stream's DELAY, {least} to {most}")
+/// The member of `family` that `value` selects: a duration for a scaled family, or a histogram for a bounded one.
+fn shape_from_value(family: &Family, value: &Value) -> Result<Shape, String> {
+    let out_of_bounds = |bounds: [i64; 2]| {
+        let [min, max] = bounds.map(Duration::from_micros);
+        format!("is not within the bounds of the stream's DELAY, {min} to {max}")
     };
     match (family, value) {
-        (&Family::Scaled(kind, [least, most]), Value::Duration(spread))
-            if (least..=most).contains(&spread.micros()) =>
-        {
+        (&Family::Scaled(kind, [min, max]), Value::Duration(spread)) if (min..=max).contains(&spread.micros()) => {
             Ok(kind.at(spread.micros()))
         }
-        (&Family::Scaled(_, bounds), _) => Err(outside(bounds)),
-        (&Family::Bounded(bounds @ [least, most]), Value::Text(text)) => {
-            let buckets: Option<Vec<_>> = text.split(',').take(MOST_BUCKETS + 1).map(bucket).collect();
+        (&Family::Scaled(_, bounds), _) => Err(out_of_bounds(bounds)),
+        (&Family::Bounded(bounds @ [min, max]), Value::Text(text)) => {
+            let buckets: Option<Vec<_>> = text.split(',').take(MOST_BUCKETS + 1).map(parse_bucket).collect();
             let buckets = buckets.ok_or(NOT_A_HISTOGRAM)?;
-            if buckets.iter().any(|bucket| bucket.from < least || bucket.to > most) {
-                return Err(outside(bounds));
+            if buckets.iter().any(|bucket| bucket.from < min || bucket.to > max) {
+                return Err(out_of_bounds(bounds));
             }
             Histogram::new(buckets).map(Shape::Histogram).map_err(|cause| format!("is not a histogram: {cause}"))
         }
@@ -101,12 +106,14 @@ fn own_shape(family: &Family, value: &Value) -> Result<Shape, String> {
 
 const NOT_A_HISTOGRAM: &str = "is not a histogram such as '0ms TO 10ms = 0.6, 10ms TO 40ms = 0.4'";
 
-fn bucket(text: &str) -> Option<Bucket> {
-    let (range, chance) = text.split_once('=')?;
+/// Parses text such as `0ms TO 10ms = 0.6`.
+fn parse_bucket(text: &str) -> Option<Bucket> {
+    let (range, probability) = text.split_once('=')?;
     let mut words = range.split_ascii_whitespace();
     let (Some(from), Some(word), Some(to), None) = (words.next(), words.next(), words.next(), words.next()) else {
         return None;
     };
-    let (from, to) = (Duration::parse(from)?.micros(), Duration::parse(to)?.micros());
-    word.eq_ignore_ascii_case("TO").then_some(Bucket { from, to, chance: chance.trim().parse().ok()? })
+    let from = Duration::parse(from)?.micros();
+    let to = Duration::parse(to)?.micros();
+    word.eq_ignore_ascii_case("TO").then_some(Bucket { from, to, chance: probability.trim().parse().ok()? })
 }

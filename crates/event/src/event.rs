@@ -1,4 +1,4 @@
-//! An event: one immutable allocation, shared by every run and window that holds it.
+//! An event, and the header that gives its time, its origin and its position in the order of processing.
 
 use std::fmt;
 
@@ -8,16 +8,17 @@ use triomphe::{Arc, ThinArc};
 use crate::prefetch::prefetch_from;
 use crate::{Timestamp, Value};
 
-/// Names a stream, and so the statement that defines it. Ids grow in order of creation and are never reused.
+/// Identifies a stream, and so the statement that defines it. Ids grow in order of creation and are never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId(pub u64);
 
-/// Counts changes to the catalog. A statement sees only events stamped with its own version or a later one.
+/// A version of the catalog, which counts its changes. A statement sees only events whose version is the statement's
+/// own or a later one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
-/// Where an event was published. A derived row has the origin of the event that completed it, and a row that time
-/// completed is an origin itself.
+/// The stream, partition and offset at which an event was published. A derived row has the origin of the event that
+/// completed it. A row that a deadline completed is its own origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Origin {
     pub source: StreamId,
@@ -26,32 +27,33 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// What an operator gives a row that time completed. [`Order::of_row`] replaces it.
+    /// The placeholder that an operator gives a row which a deadline completed. [`Order::of_row`] replaces it.
     pub const DEADLINE: Self = Self { source: StreamId(u64::MAX), partition: 0, offset: 0 };
 
-    /// The partition of the rows that time completed. No topic or list of files has so many.
+    /// The partition in the origin of a row that a deadline completed. No real partition has this number.
     const DEADLINE_PARTITION: u32 = u32::MAX;
 
-    /// Whether it is a row that time completed, rather than a published event.
+    /// Whether the origin is a row that a deadline completed, rather than a published event.
     pub fn is_deadline(&self) -> bool {
         self.partition == Self::DEADLINE_PARTITION
     }
 }
 
-/// What decides an event's turn. Published events are processed, and rows are written, as this sorts.
-/// Where a statement reads rows, the engine takes each directly after its origin.
+/// An event's sort key. Published events are processed, and rows are written, in this order. The exception is a
+/// statement that reads derived rows: the engine gives it each row directly after the row's origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "StoredOrder")]
 pub struct Order {
     pub time: Timestamp,
     pub stream: StreamId,
     pub origin: Origin,
-    /// Separates rows with one origin. It comes from the row's id, so no cluster layout can change it.
+    /// Orders rows that have the same origin. It comes from the row's id, so no cluster layout can change it.
     pub tie: u64,
 }
 
 impl Order {
-    /// A row that time completed gets an origin in its own stream, which the rows that it completes inherit.
+    /// The sort key of a derived row. A row that a deadline completed gets an origin in its own stream, which any rows
+    /// derived from it inherit.
     #[inline]
     pub fn of_row(time: Timestamp, stream: StreamId, origin: Origin, tie: u64) -> Self {
         let origin = match origin {
@@ -62,7 +64,8 @@ impl Order {
     }
 }
 
-/// Snapshots and row logs of format 1 may hold rows whose origin is [`Origin::DEADLINE`].
+/// An `Order` as it is stored. Snapshots and shard logs of format 1 may hold rows whose origin is still
+/// [`Origin::DEADLINE`], so deserializing replaces that placeholder.
 #[derive(Deserialize)]
 struct StoredOrder {
     time: Timestamp,
@@ -78,16 +81,20 @@ impl From<StoredOrder> for Order {
     }
 }
 
+/// Everything about an event except its values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub order: Order,
+    /// The probability that the event happened.
     pub probability: f64,
+    /// The catalog version that was in force when the event entered.
     pub version: Version,
-    /// It came after its time had passed, so only plain filters see it.
+    /// Whether the event arrived after the watermark had passed its time. Only plain filters see a late event.
     pub late: bool,
 }
 
-/// Assigns a value of a known kind. It is quickest where the old one is of that kind too, as in a reused row.
+/// Assigns `Value::$kind($content)` to `$slot`. This is quickest when the old value is of the same variant, as it
+/// usually is in a reused batch.
 #[macro_export]
 macro_rules! overwrite {
     ($slot:expr, $kind:ident, $content:expr) => {
@@ -98,6 +105,7 @@ macro_rules! overwrite {
     };
 }
 
+/// A header and values in one reference-counted allocation, shared by every run and window that holds the event.
 #[derive(Clone)]
 pub struct Event(ThinArc<Header, Value>);
 
@@ -107,21 +115,24 @@ impl Event {
         Self(ThinArc::from_header_and_iter(header, values))
     }
 
-    /// Makes it another event in place, unless it is shared or has another width. Returns whether it did.
+    /// Replaces the header and the values in place. Returns `false`, and changes nothing, if the event is shared or has
+    /// another number of values.
     #[inline]
     pub(crate) fn overwrite(&mut self, header: &Header, values: &[Value]) -> bool {
         self.0.with_arc_mut(|shared| {
-            let Some(own) = Arc::get_mut(shared) else { return false };
-            if own.slice_mut().len() != values.len() {
+            let Some(unique) = Arc::get_mut(shared) else { return false };
+            if unique.slice_mut().len() != values.len() {
                 return false;
             }
-            *own.header_mut() = *header;
-            own.slice_mut().iter_mut().zip(values).for_each(|(old, new)| old.clone_from(new));
+            *unique.header_mut() = *header;
+            for (old, new) in unique.slice_mut().iter_mut().zip(values) {
+                old.clone_from(new);
+            }
             true
         })
     }
 
-    /// Asks for the first few lines of its memory, without reading any.
+    /// Prefetches the first few cache lines of the event.
     #[inline]
     pub fn prefetch(&self) {
         prefetch_from(self.0.as_ptr(), 256);

@@ -1,22 +1,26 @@
-//! Values, time, events and schemas: what every other crate speaks in.
+//! The data types that all other crates share: values, times, schemas and events.
+//!
+//! A `Schema` lists a stream's columns. A decoder turns each record into a `Header` and one `Value` for each column,
+//! and stores them in an `Event` of their own or side by side in a `Batch`. Statements read either through an
+//! `EventRef`, and take an `Event` only of those that they must retain.
 
 mod batch;
+mod column_source;
 mod delay;
 mod event;
-mod key;
+mod hash;
 mod prefetch;
-mod provenance;
 mod schema;
 mod sparse;
 mod time;
 mod value;
 
 pub use batch::{Batch, EventRef, Keepers};
-pub use delay::{Delay, EventDelay, NoDelay};
+pub use column_source::{Dialect, EVERY_ITEM, Formula, Provenance};
+pub use delay::{Delay, EventDelay, InvalidDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
-pub use key::{Key, StableHasher, placement_hash};
+pub use hash::{Key, StableHasher, placement_hash};
 pub use prefetch::{prefetch, prefetch_from};
-pub use provenance::{Dialect, EVERY_ITEM, Formula, Provenance};
 pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
 pub use sparse::is_sparse;
 pub use time::{Duration, Timestamp, Unit};

@@ -1,10 +1,11 @@
-//! The columns of a stream, and how a record spells them.
+//! A stream's schema: its columns, their types, and where a record holds each of them.
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::{Delay, Dialect, Provenance, Text, Unit};
 
+/// The type of a column or an expression.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     /// The type of the literal `NULL`, which fits anywhere.
@@ -24,17 +25,18 @@ impl Type {
         matches!(self, Type::Int | Type::Float)
     }
 
-    /// Such values have no order, and cannot be compared or cast.
+    /// Whether this is a list or an object. Such values have no order, and cannot be compared or cast.
     pub fn is_compound(self) -> bool {
         matches!(self, Type::List | Type::Object)
     }
 
-    /// Whether values of this type have a [`crate::Value::position`].
+    /// Whether `Value::as_f64` gives a number for values of this type.
     pub fn has_position(self) -> bool {
+        // RENAME: converts_to_f64
         matches!(self, Type::Int | Type::Float | Type::Timestamp | Type::Duration)
     }
 
-    /// The type that holds values of both, if there is one.
+    /// The type that can hold values of both types, if there is one.
     pub fn common(self, other: Type) -> Option<Type> {
         match (self, other) {
             (Type::Null, known) | (known, Type::Null) => Some(known),
@@ -60,45 +62,52 @@ impl fmt::Display for Type {
     }
 }
 
-/// How a record writes a TIMESTAMP or DURATION.
+/// A column's `FORMAT`: how a record writes a TIMESTAMP or DURATION.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Spelling {
+    // RENAME: TimeFormat
+    /// A number of these units. A timestamp counts from the Unix epoch.
     Count(Unit),
     Strftime(Box<str>),
 }
 
+/// The distribution of a measurement's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NoiseShape {
     Gaussian,
     Uniform,
 }
 
-/// A standard deviation or a whole width.
+/// The size of a column's noise: the standard deviation if it is Gaussian, or the whole width if it is uniform.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Spread {
     Constant(crate::Value),
+    /// The index of the column that gives each event's spread.
     Column(usize),
 }
 
+/// The measurement error that a column declares.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Noise {
     pub shape: NoiseShape,
     pub spread: Spread,
 }
 
+/// One column of a stream.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
     pub name: Text,
     pub kind: Type,
-    /// The field that holds it, outermost name first. Empty: the field of the column's own name.
-    /// In an array, a step is an item's place from 0, or [`crate::EVERY_ITEM`].
+    /// The path of the field that holds the column, outermost name first. If it is empty, the field has the column's
+    /// name. Within an array, a step is an item's index from 0, or [`crate::EVERY_ITEM`].
     pub path: Vec<Text>,
-    pub provenance: Provenance,
-    pub spelling: Option<Spelling>,
+    pub provenance: Provenance,     // RENAME: source
+    pub spelling: Option<Spelling>, // RENAME: time_format
     pub noise: Option<Noise>,
 }
 
 impl Column {
+    /// A column that reads the field of its own name, with no format and no noise.
     pub fn plain(name: impl Into<Text>, kind: Type) -> Self {
         Self { name: name.into(), kind, path: Vec::new(), provenance: Provenance::Field, spelling: None, noise: None }
     }
@@ -107,46 +116,50 @@ impl Column {
         matches!(self.provenance, Provenance::Computed(_))
     }
 
+    /// `path`, or the column's name if `path` is empty.
     pub fn field_path(&self) -> &[Text] {
         if self.path.is_empty() { std::slice::from_ref(&self.name) } else { &self.path }
     }
 }
 
+/// The columns of a stream, and the options for reading its records. An event has one value for each column.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Schema {
     pub columns: Vec<Column>,
-    /// The column that holds event time. With none, an event has its record's time.
+    /// The index of the column that holds event time. If there is none, an event has its record's time.
     pub time: Option<usize>,
-    /// The column that holds the chance that the event happened.
+    /// The index of the column that holds the probability that the event happened.
     pub probability: Option<usize>,
     /// How long before its time an event occurred.
     pub delay: Option<Arc<Delay>>,
+    /// `None` stands for the default dialect.
     pub dialect: Option<Arc<Dialect>>,
 }
 
 impl Schema {
-    /// The places of the columns that are not computed.
+    /// The indexes of the columns that are read from a record, rather than computed.
     pub fn read_columns(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.columns.len()).filter(|&index| !self.columns[index].is_computed())
     }
 
     pub fn dialect(&self) -> &Dialect {
-        static USUAL: Dialect = Dialect::USUAL;
-        self.dialect.as_deref().unwrap_or(&USUAL)
+        static DEFAULT: Dialect = Dialect::USUAL;
+        self.dialect.as_deref().unwrap_or(&DEFAULT)
     }
 
+    /// The index of the column of this name, in any letter case.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| same_name(&column.name, name))
     }
 }
 
-/// Names ignore letter case.
+/// Whether two names are equal when letter case is ignored.
 #[inline]
 pub fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { fold_case(a) == fold_case(b) }
 }
 
-/// The spelling under which a name is looked up.
+/// The name in lower case, which is the form under which names are looked up.
 pub fn fold_case(name: &str) -> Text {
     if !name.is_ascii() {
         return Text::from_str_to_lowercase(name);

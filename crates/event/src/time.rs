@@ -1,4 +1,4 @@
-//! Instants and lengths of time, in whole microseconds.
+//! Timestamps and durations in whole microseconds, and their conversion from and to text.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -7,10 +7,12 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
-/// Microseconds since the Unix epoch. Events lie between `EARLIEST` and `LATEST`.
+/// Microseconds since the Unix epoch. An event's time lies from `EARLIEST` to `LATEST`, but a watermark may lie outside
+/// that range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(i64);
 
+/// A signed length of time, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Duration(i64);
 
@@ -24,6 +26,7 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// Converts a count of this unit, rounding nanoseconds down. `None` on overflow.
     #[inline]
     pub fn whole_to_micros(self, count: i64) -> Option<i64> {
         match self {
@@ -34,6 +37,7 @@ impl Unit {
         }
     }
 
+    /// Converts a count of this unit to the nearest microsecond. `None` on overflow.
     pub fn fraction_to_micros(self, count: f64) -> Option<i64> {
         let scale = match self {
             Unit::Nanoseconds => 1e-3,
@@ -46,9 +50,9 @@ impl Unit {
 }
 
 impl Timestamp {
-    /// As a time mark: nothing is known yet.
+    /// The watermark before anything is known.
     pub const BEGINNING: Self = Self(i64::MIN);
-    /// As a time mark: no event will ever come.
+    /// The watermark that says that no event will ever come.
     pub const END: Self = Self(i64::MAX);
     pub const EPOCH: Self = Self(0);
     /// 0001-01-01T00:00:00Z.
@@ -56,6 +60,7 @@ impl Timestamp {
     /// 9999-12-30T00:00:00Z.
     pub const LATEST: Self = Self(253_402_128_000_000_000);
 
+    /// `None` if no event may have this time.
     #[inline]
     pub fn from_micros(micros: i64) -> Option<Self> {
         (Self::EARLIEST.0..=Self::LATEST.0).contains(&micros).then_some(Self(micros))
@@ -67,7 +72,7 @@ impl Timestamp {
         Self(micros.clamp(Self::EARLIEST.0, Self::LATEST.0))
     }
 
-    /// The least mark that is past this many microseconds from the epoch.
+    /// The earliest watermark that has passed the time `micros`.
     #[inline]
     pub fn just_after(micros: i64) -> Self {
         Self(micros.saturating_add(1))
@@ -77,6 +82,7 @@ impl Timestamp {
         self.0
     }
 
+    /// Adds `length`. The result is clamped to the times that an event may have, as is that of `minus`.
     #[inline]
     pub fn plus(self, length: Duration) -> Self {
         Self::clamped(self.0.saturating_add(length.0))
@@ -86,8 +92,9 @@ impl Timestamp {
         Self::clamped(self.0.saturating_sub(length.0))
     }
 
-    /// As `minus`, for a mark: the two that are no instant stay as they are.
+    /// Moves a watermark back by `lag`. Unlike `minus`, this leaves `BEGINNING` and `END` unchanged.
     pub fn held_back(self, lag: Duration) -> Self {
+        // RENAME: lagged_by
         if self == Self::END { self } else { Self(self.0.saturating_sub(lag.0)) }
     }
 
@@ -124,18 +131,19 @@ impl Timestamp {
         parsed.ok_or_else(|| "it is outside the years 1 to 9999".to_owned())
     }
 
-    /// Writes it in UTC by a strftime pattern.
+    /// Formats the time in UTC by a strftime pattern.
     pub fn format_by(self, pattern: &str) -> Result<String, String> {
         let instant = jiff::Timestamp::from_microsecond(self.0).map_err(|error| error.to_string())?;
         let zoned = instant.to_zoned_datetime(jiff::tz::TimeZone::UTC);
         jiff::fmt::strtime::format(pattern, &zoned).map_err(|error| error.to_string())
     }
 
-    /// Says why `parse_by` could never read anything by this pattern.
+    /// Returns an error if `parse_by` cannot read back a time that was written by this pattern.
     pub fn check_pattern(pattern: &str) -> Result<(), String> {
         Self::parse_by(pattern, &Self(1_767_603_723_000_000).format_by(pattern)?).map(drop)
     }
 
+    /// The instant of a date and time of day at a UTC offset. `None` if no event may have this time.
     pub fn from_civil(civil: jiff::civil::DateTime, offset: Offset) -> Option<Self> {
         let nanos = offset.to_timestamp(civil).ok()?.as_nanosecond();
         Self::from_micros(i64::try_from(nanos.div_euclid(1_000)).ok()?)
@@ -147,25 +155,27 @@ impl Timestamp {
         Offset::UTC.to_datetime(instant)
     }
 
-    /// Appends the RFC 3339 spelling, with three decimals, or six where they are needed.
+    /// Appends the time as RFC 3339 text, with three decimals, or six where they are needed.
     pub fn write(self, out: &mut Vec<u8>) {
         let civil = self.civil();
-        let mut digits = |number: i32, width: usize, after: u8| {
-            let (mut text, mut rest) = ([after; 7], number as u32);
+        let mut push_digits = |number: i32, width: usize, separator: u8| {
+            let mut text = [separator; 7];
+            let mut rest = number as u32;
             for digit in text[..6].iter_mut().rev() {
-                (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
+                *digit = b'0' + (rest % 10) as u8;
+                rest /= 10;
             }
             out.extend_from_slice(&text[6 - width..]);
         };
-        digits(civil.year().into(), 4, b'-');
-        digits(civil.month().into(), 2, b'-');
-        digits(civil.day().into(), 2, b'T');
-        digits(civil.hour().into(), 2, b':');
-        digits(civil.minute().into(), 2, b':');
-        digits(civil.second().into(), 2, b'.');
+        push_digits(civil.year().into(), 4, b'-');
+        push_digits(civil.month().into(), 2, b'-');
+        push_digits(civil.day().into(), 2, b'T');
+        push_digits(civil.hour().into(), 2, b':');
+        push_digits(civil.minute().into(), 2, b':');
+        push_digits(civil.second().into(), 2, b'.');
         match civil.subsec_nanosecond() / 1_000 {
-            micros if micros % 1_000 == 0 => digits(micros / 1_000, 3, b'Z'),
-            micros => digits(micros, 6, b'Z'),
+            micros if micros % 1_000 == 0 => push_digits(micros / 1_000, 3, b'Z'),
+            micros => push_digits(micros, 6, b'Z'),
         }
     }
 }
@@ -184,12 +194,13 @@ impl fmt::Display for Timestamp {
     }
 }
 
+/// The unit suffixes of a duration, largest first, with the microseconds in each unit.
 const SUFFIXES: [(&str, i64); 6] =
     [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000), ("us", 1)];
 
 impl Duration {
     pub const ZERO: Self = Self(0);
-    pub const LONGEST: Self = Self(i64::MAX);
+    pub const LONGEST: Self = Self(i64::MAX); // RENAME: MAX
 
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)
@@ -199,6 +210,7 @@ impl Duration {
         Self(seconds * 1_000_000)
     }
 
+    /// Rounds to the nearest microsecond. `None` on overflow or NaN.
     pub fn from_fractional_micros(micros: f64) -> Option<Self> {
         (micros.abs() < i64::MAX as f64).then(|| Self(micros.round() as i64))
     }
@@ -237,7 +249,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spellings_land_on_one_instant() {
+    fn iso_variants_parse_to_the_same_instant() {
         for text in ["2026-01-05T09:00:00Z", "2026-01-05 09:00", "2026-01-05T10:00:00+01:00", "2026-01-05 09:00:00 UTC"]
         {
             assert_eq!(Timestamp::parse(text), Timestamp::from_micros(1_767_603_600_000_000), "{text}");
@@ -261,7 +273,7 @@ mod tests {
     }
 
     #[test]
-    fn durations_read_and_write() {
+    fn durations_parse_and_print() {
         assert_eq!(Duration::parse("1.5s"), Some(Duration(1_500_000)));
         assert_eq!(Duration::parse("999999999999d"), None);
         assert_eq!(Duration(900_000_000).to_string(), "15m");

@@ -1,4 +1,4 @@
-//! One value of one column.
+//! The value of one column of an event, with its comparison, hash and literal form.
 //! Invariant: a `Float` is finite, so equality and order are total. `1` and `1.0` are the same value.
 
 use std::cmp::Ordering;
@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Duration, Timestamp};
 
+/// A string that needs no allocation for up to 24 bytes.
 pub type Text = compact_str::CompactString;
 
+/// A value of any CEPSL type. Stored data depends on the order of the variants.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub enum Value {
     #[default]
@@ -27,7 +29,7 @@ pub enum Value {
     Object(Arc<[(Text, f64)]>),
 }
 
-/// By hand, because the derived one is too large to be inlined.
+/// Written by hand, because the derived `clone` is too large to be inlined.
 impl Clone for Value {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -59,7 +61,7 @@ impl Clone for Value {
 const TWO_TO_THE_63: f64 = -(i64::MIN as f64);
 
 impl Value {
-    /// Overflow and NaN give null.
+    /// A `Float`, or null if `number` is infinite or NaN.
     #[inline]
     pub fn float(number: f64) -> Self {
         if number.is_finite() { Value::Float(number) } else { Value::Null }
@@ -72,11 +74,11 @@ impl Value {
         (whole as f64 == number && number < TWO_TO_THE_63).then_some(whole)
     }
 
-    /// Reads PostgreSQL's spellings of a truth value.
+    /// Parses the words that PostgreSQL accepts for a boolean.
     pub fn parse_bool(text: &str) -> Option<Self> {
-        let among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-        let truth = among(["true", "t", "yes", "y", "on", "1"]);
-        (truth || among(["false", "f", "no", "n", "off", "0"])).then_some(Value::Bool(truth))
+        let is_among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        let truth = is_among(["true", "t", "yes", "y", "on", "1"]);
+        (truth || is_among(["false", "f", "no", "n", "off", "0"])).then_some(Value::Bool(truth))
     }
 
     #[inline]
@@ -84,28 +86,31 @@ impl Value {
         matches!(self, Value::Null)
     }
 
-    /// An assignment that writes the new value in place. `=` makes it aside and copies it, which stalls the processor.
+    /// Assigns the result of `make` in place. A plain `=` builds the value on the stack and copies it, which stalls the
+    /// processor.
     #[inline(always)]
     pub fn set(&mut self, make: impl FnOnce() -> Value) {
         if matches!(self, Value::Text(_) | Value::List(_) | Value::Object(_)) {
             *self = Value::Null;
         }
-        // What it replaces owns no memory.
+        // The old value owns no memory by now, so it need not be dropped.
         std::mem::forget(std::mem::replace(self, make()));
     }
 
-    /// Where a number, instant or duration lies on its axis. Rounding keeps order but may merge neighbours.
+    /// A number as a float, or a timestamp or duration as its microseconds. `None` for any other type. Rounding keeps
+    /// the order of values, but may make neighbours equal.
     #[inline(always)]
     pub fn position(&self) -> Option<f64> {
+        // RENAME: as_f64
         match self {
             Value::Float(number) => Some(*number),
             Value::Int(number) => Some(*number as f64),
-            _ => self.position_in_time(),
+            _ => self.micros_as_f64(),
         }
     }
 
     #[inline(never)]
-    fn position_in_time(&self) -> Option<f64> {
+    fn micros_as_f64(&self) -> Option<f64> {
         match self {
             Value::Timestamp(time) => Some(time.micros() as f64),
             Value::Duration(length) => Some(length.micros() as f64),
@@ -120,21 +125,22 @@ impl Value {
         }
     }
 
-    /// SQL's comparison: unknown when either side is null.
+    /// Compares as SQL does. `None` if either side is null, or if the types have no common order.
     #[inline]
     pub fn compare(&self, other: &Value) -> Option<Ordering> {
         match (self, other) {
             (Value::Float(a), Value::Float(b)) => a.partial_cmp(b),
             (Value::Int(a), Value::Int(b)) => Some(a.cmp(b)),
-            _ => self.compare_others(other),
+            _ => self.compare_slow(other),
         }
     }
 
-    fn compare_others(&self, other: &Value) -> Option<Ordering> {
+    /// The cases of `compare` that are not worth inlining.
+    fn compare_slow(&self, other: &Value) -> Option<Ordering> {
         match (self, other) {
             (Value::Text(a), Value::Text(b)) => Some(a.cmp(b)),
-            (Value::Int(a), Value::Float(b)) => Some(compare_exactly(*a, *b)),
-            (Value::Float(a), Value::Int(b)) => Some(compare_exactly(*b, *a).reverse()),
+            (Value::Int(a), Value::Float(b)) => Some(compare_int_to_float(*a, *b)),
+            (Value::Float(a), Value::Int(b)) => Some(compare_int_to_float(*b, *a).reverse()),
             (Value::Timestamp(a), Value::Timestamp(b)) => Some(a.cmp(b)),
             (Value::Duration(a), Value::Duration(b)) => Some(a.cmp(b)),
             (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
@@ -143,15 +149,15 @@ impl Value {
     }
 }
 
-/// Converting the integer first would make 2^53 + 1 equal 2^53.
-fn compare_exactly(whole: i64, number: f64) -> Ordering {
+/// Compares exactly. Converting the integer to a float would make 2^53 + 1 equal 2^53.
+fn compare_int_to_float(whole: i64, number: f64) -> Ordering {
     match (whole as f64).partial_cmp(&number) {
         Some(Ordering::Equal) | None => Value::exact_int(number).map_or(Ordering::Less, |other| whole.cmp(&other)),
         Some(order) => order,
     }
 }
 
-/// Identity, as keys and `EMIT CHANGES` need it: null equals null.
+/// Equality as keys and `EMIT CHANGES` need it: unlike in SQL, null equals null.
 impl PartialEq for Value {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -167,6 +173,7 @@ impl PartialEq for Value {
 
 impl Eq for Value {}
 
+/// Equal values hash alike, so a whole float hashes as its integer. Use `StableHasher` for a hash that is stored.
 impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -179,7 +186,11 @@ impl Hash for Value {
             Value::Timestamp(time) => state.write_i64(time.micros()),
             Value::Duration(length) => state.write_i64(length.micros()),
             Value::List(items) => items.hash(state),
-            Value::Object(fields) => fields.iter().for_each(|(_, number)| Value::Float(*number).hash(state)),
+            Value::Object(fields) => {
+                for (_, number) in fields.iter() {
+                    Value::Float(*number).hash(state);
+                }
+            }
         }
     }
 }

@@ -1,80 +1,102 @@
-//! Whole records that are cut from an input, so that any thread can decode them.
+//! A chunk is a run of whole records that has been split from an input, so that any thread can decode it.
 
 use surmise_event::{Batch, Schema, Timestamp, Value};
 
 use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp};
 
-/// About how much of the input a chunk has. It and its events then fit in a core's own cache.
+/// The approximate size of a chunk. A chunk and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
 
-/// A mould that has failed this many more lines than it has read is given up for the rest of its chunk.
-const MOST_MISFITS: i32 = 8;
+/// Once a line template has missed this many more lines than it has read, it is not tried for the rest of the chunk.
+const MAX_TEMPLATE_MISSES: i32 = 8;
 
-/// Every column of an event takes memory, even if its record leaves it out.
-pub(crate) fn most_records(schema: &Schema) -> usize {
-    const MOST_VALUES: usize = 1 << 14;
-    MOST_VALUES.div_ceil(schema.columns.len().max(1))
+/// The most records in one chunk. Wide streams get fewer, since every column of an event takes memory even if its
+/// record leaves it out.
+pub(crate) fn max_chunk_records(schema: &Schema) -> usize {
+    const MAX_CHUNK_VALUES: usize = 1 << 14;
+    MAX_CHUNK_VALUES.div_ceil(schema.columns.len().max(1))
 }
 
-/// Reading into it again reuses its memory.
+/// A reusable buffer of undecoded records. `RecordReader::read_chunk` fills it, and `Decoder::decode_chunk` or
+/// `Decoder::summarize` reads it.
 #[derive(Default)]
 pub struct Chunk {
-    /// JSON Lines, in `text[..length]`.
+    /// For JSON: the lines, in `text[..length]`.
     pub(crate) text: Vec<u8>,
+    /// The number of bytes of JSON, or the number of CSV records.
     pub(crate) length: usize,
+    /// For JSON: the number of the first line in the input, counted from 1.
     pub(crate) first_line: u64,
+    /// For JSON: the number of line ends.
     pub(crate) line_ends: u64,
-    /// Or CSV, in `rows[..length]`.
-    pub(crate) rows: Vec<CsvRow>,
+    /// For CSV: the records, in `csv_records[..length]`.
+    pub(crate) csv_records: Vec<CsvRecord>,
+    /// `None` if the chunk holds JSON.
     pub(crate) layout: Option<CsvLayout>,
 }
 
+/// One CSV record of a chunk, and the line on which it starts.
 #[derive(Default)]
-pub(crate) struct CsvRow {
+pub(crate) struct CsvRecord {
     pub(crate) line: u64,
-    pub(crate) cells: csv::ByteRecord,
-    pub(crate) flaw: Option<DecodeError>,
+    pub(crate) csv_fields: csv::ByteRecord,
+    /// Set if splitting the input already showed the record to be bad.
+    pub(crate) error: Option<DecodeError>,
 }
 
-/// What a chunk holds, as far as its times tell.
+/// The number of records in a chunk, and their earliest time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Survey {
+    // RENAME: ChunkSummary
     pub records: u64,
-    /// Of the records that decode. `Timestamp::LATEST` if there is none, or the stream has no time column.
+    /// The earliest time of a valid record. `Timestamp::LATEST` if there is none, or the stream has no time column.
     pub earliest: Timestamp,
 }
 
 impl Chunk {
-    /// It has no more records than this, except for a last line with no end.
+    /// An upper bound on the number of records, not counting a last line that has no line end.
     pub fn lines(&self) -> u64 {
         if self.layout.is_some() { self.length as u64 } else { self.line_ends }
     }
 
-    /// Visits each record with its line, and returns how many there are. `quickly` is first offered a JSON line as
-    /// the text from its start on, and returns the line's length if it has dealt with it.
+    /// Passes each record to one of two callbacks, which share `state`, and returns the number of records.
+    ///
+    /// - `fast_path` is tried first for JSON. It gets the record's index and the text from the line's start to the
+    ///   chunk's end, and returns the line's length if it has handled the line.
+    /// - `general_path` gets each remaining record's index, its line number, and the record.
     #[inline(always)]
     fn visit<S>(
         &self,
         state: &mut S,
-        mut quickly: impl FnMut(&mut S, u64, &str) -> Option<usize>,
-        mut fully: impl FnMut(&mut S, u64, u64, Result<Record<'_>, DecodeError>),
+        mut fast_path: impl FnMut(&mut S, u64, &str) -> Option<usize>,
+        mut general_path: impl FnMut(&mut S, u64, u64, Result<Record<'_>, DecodeError>),
     ) -> u64 {
         if let Some(layout) = &self.layout {
-            for (index, CsvRow { line, cells, flaw }) in (0..).zip(&self.rows[..self.length]) {
-                fully(state, index, *line, flaw.clone().map_or(Ok(Record::Csv { cells, layout }), Err));
+            for (index, CsvRecord { line, csv_fields, error }) in (0..).zip(&self.csv_records[..self.length]) {
+                general_path(
+                    state,
+                    index,
+                    *line,
+                    error.clone().map_or(Ok(Record::Csv { cells: csv_fields, layout }), Err),
+                );
             }
             return self.length as u64;
         }
         let bytes = &self.text[..self.length];
+        // The text is left empty, so that the fast path fails, if the chunk is not UTF-8 or may hold an oversized
+        // record.
         let text = simdutf8::basic::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_RECORD_BYTES).unwrap_or("");
-        let (mut at, mut line, mut index) = (0, self.first_line, 0);
+        let mut at = 0;
+        let mut line = self.first_line;
+        let mut index = 0;
         while at < bytes.len() {
-            if let Some(length) = text.get(at..).and_then(|rest| quickly(state, index, rest)) {
-                (at, index) = (at + length, index + 1);
+            if let Some(length) = text.get(at..).and_then(|rest| fast_path(state, index, rest)) {
+                at += length;
+                index += 1;
             } else {
                 let record = &bytes[at..][..line_length(&bytes[at..])];
                 if !record.trim_ascii().is_empty() {
-                    fully(state, index, line, Ok(Record::json(record.trim_ascii())));
+                    general_path(state, index, line, Ok(Record::json(record.trim_ascii())));
                     index += 1;
                 }
                 at += record.len();
@@ -85,34 +107,39 @@ impl Chunk {
     }
 }
 
-/// With its end.
+/// The length of the first line, with its line end.
 #[inline]
 fn line_length(bytes: &[u8]) -> usize {
     memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1)
 }
 
 impl Decoder {
-    /// Replaces the batch's events with the chunk's, and returns how many records it has. `stamp` is given a
-    /// record's place among them, and `refuse` a bad one's line. An event before `not_before` is bad.
+    /// Replaces the batch's events with the chunk's, and returns the number of records, bad ones included. `stamp` is
+    /// given a record's index in the chunk, and `on_error` a bad record's line number. An event whose time is before
+    /// `not_before` is bad.
     pub fn decode_chunk(
         &self,
         chunk: &Chunk,
         not_before: Timestamp,
         stamp: impl Fn(u64) -> Stamp,
         batch: &mut Batch,
-        mut refuse: impl FnMut(u64, DecodeError),
+        mut on_error: impl FnMut(u64, DecodeError),
     ) -> u64 {
         batch.reset(self.width());
-        let (mut mould, mut misfits) = (None, 0);
-        let quickly = |batch: &mut Batch, index, text: &str| {
+        let mut template = None;
+        let mut net_misses = 0;
+        let fast_path = |batch: &mut Batch, index, text: &str| {
             if index == 0 {
-                mould = self.mould(text);
+                template = self.line_template(text);
             }
             let mut length = 0;
             let pushed = batch.try_overwrite(|values| {
-                let moulded = mould.as_ref().filter(|_| misfits < MOST_MISFITS).and_then(|it| it.read(text, values));
-                misfits += if moulded.is_some() { -1 } else { 1 };
-                length = moulded.or_else(|| self.scan_afresh(text, values)).ok_or(())?;
+                let templated = template
+                    .as_ref()
+                    .filter(|_| net_misses < MAX_TEMPLATE_MISSES)
+                    .and_then(|template| template.read(text, values));
+                net_misses += if templated.is_some() { -1 } else { 1 };
+                length = templated.or_else(|| self.reset_and_scan(text, values)).ok_or(())?;
                 let stamp = stamp(index);
                 match self.complete(values, &stamp) {
                     Ok((time, probability)) if time >= not_before => Ok(stamp.header(time, probability)),
@@ -121,29 +148,35 @@ impl Decoder {
             });
             pushed.ok().map(|()| length)
         };
-        chunk.visit(batch, quickly, |batch, index, line, record| {
+        chunk.visit(batch, fast_path, |batch, index, line, record| {
             let pushed = batch.try_push(|values| match self.decode_into(&record?, stamp(index), values)? {
                 header if header.order.time < not_before => Err(DecodeError::TimeChanged),
                 header => Ok(header),
             });
-            pushed.unwrap_or_else(|cause| refuse(line, cause));
+            if let Err(cause) = pushed {
+                on_error(line, cause);
+            }
         })
     }
 
+    /// As `scan_line`, for values that may be stale.
     #[inline(never)]
-    fn scan_afresh(&self, text: &str, values: &mut [Value]) -> Option<usize> {
-        values.iter_mut().for_each(|value| value.set(|| Value::Null));
+    fn reset_and_scan(&self, text: &str, values: &mut [Value]) -> Option<usize> {
+        for value in values.iter_mut() {
+            value.set(|| Value::Null);
+        }
         self.scan_line(text, values)
     }
 
-    /// Reads little more than the times.
+    /// Counts the chunk's records and finds their earliest time, reading little more than the time fields.
     pub fn survey(&mut self, chunk: &Chunk) -> Survey {
+        // RENAME: summarize
         let mut state = (self, Timestamp::LATEST);
-        // A step back costs its reader memory, so it is believed only of a record that is sound.
-        let quickly = |(decoder, earliest): &mut (&mut Self, Timestamp), _, text: &str| {
-            decoder.leading_time(text).filter(|time| time >= earliest).map(|_| line_length(text.as_bytes()))
+        // An earlier time makes the caller buffer more events, so it counts only once its whole record has decoded.
+        let fast_path = |(decoder, earliest): &mut (&mut Self, Timestamp), _, text: &str| {
+            decoder.scan_time(text).filter(|time| time >= earliest).map(|_| line_length(text.as_bytes()))
         };
-        let records = chunk.visit(&mut state, quickly, |(decoder, earliest), _, _, record| {
+        let records = chunk.visit(&mut state, fast_path, |(decoder, earliest), _, _, record| {
             if let Ok(record) = record
                 && let Some(time) = decoder.time_of(&record).filter(|time| time < earliest)
                 && decoder.decode(&record, Stamp::NONE).is_ok()

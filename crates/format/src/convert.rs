@@ -1,14 +1,15 @@
-//! Turns what a record says into a value of its column's type. Every format goes through here.
+//! Converts a field's value to its column's type. Every input format goes through these functions, so all accept the
+//! same values.
 
 use surmise_event::{Column, Duration, Spelling, Timestamp, Type, Unit, Value};
 
-use crate::dates::{self, Order};
-use crate::numbers::{self, Mark};
+use crate::dates::{self, DateOrder};
+use crate::numbers::{self, Separator};
 
-/// Why a field does not fit, as the end of a sentence that starts with the field.
-pub(crate) type Misfit = String;
+/// Why a value does not fit its column, as the end of a sentence that starts with the value.
+pub(crate) type Cause = String;
 
-fn not_a(column: &Column) -> Misfit {
+fn wrong_type(column: &Column) -> Cause {
     match (column.kind, &column.spelling) {
         (Type::Int, _) => "is not an INT (a whole number of 64 bits)".to_owned(),
         (Type::Timestamp, None) => {
@@ -24,15 +25,15 @@ fn not_a(column: &Column) -> Misfit {
 }
 
 #[inline]
-pub(crate) fn from_bool(column: &Column, truth: bool) -> Result<Value, Misfit> {
+pub(crate) fn from_bool(column: &Column, truth: bool) -> Result<Value, Cause> {
     match column.kind {
         Type::Bool => Ok(Value::Bool(truth)),
-        _ => Err(not_a(column)),
+        _ => Err(wrong_type(column)),
     }
 }
 
 #[inline]
-pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Misfit> {
+pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Cause> {
     let value = match (column.kind, &column.spelling) {
         (Type::Int, _) => Some(Value::Int(number)),
         (Type::Float, _) => Some(Value::Float(number as f64)),
@@ -40,36 +41,39 @@ pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Misfit> {
         (Type::Timestamp, Some(Spelling::Strftime(_))) | (Type::Text, _) => {
             return from_text(column, &number.to_string());
         }
-        (Type::Timestamp | Type::Duration, _) => time(column, unit(column, number as f64)?.whole_to_micros(number)),
+        (Type::Timestamp | Type::Duration, _) => {
+            from_micros(column, unit_of(column, number as f64)?.whole_to_micros(number))
+        }
         _ => None,
     };
-    value.ok_or_else(|| not_a_count(column, number as f64))
+    value.ok_or_else(|| wrong_number(column, number as f64))
 }
 
+/// As `wrong_type`, and suggests a `FORMAT` if the number looks like a timestamp in a smaller unit than seconds.
 #[cold]
-fn not_a_count(column: &Column, number: f64) -> Misfit {
+fn wrong_number(column: &Column, number: f64) -> Cause {
     match column.kind {
         Type::Timestamp if (1e11..1e19).contains(&number) => {
-            format!("{}; it looks like FORMAT '{}'", not_a(column), likely_epoch(number))
+            format!("{}; it looks like FORMAT '{}'", wrong_type(column), likely_epoch(number))
         }
-        _ => not_a(column),
+        _ => wrong_type(column),
     }
 }
 
 #[inline]
-pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Misfit> {
+pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Cause> {
     let value = match column.kind {
         Type::Float => Some(Value::float(number)),
         // From 2^53 up, the digits that were sent may already be lost.
         Type::Int => Value::exact_int(number).filter(|whole| whole.unsigned_abs() < 1 << 53).map(Value::Int),
-        Type::Timestamp | Type::Duration => time(column, unit(column, number)?.fraction_to_micros(number)),
+        Type::Timestamp | Type::Duration => from_micros(column, unit_of(column, number)?.fraction_to_micros(number)),
         _ => None,
     };
-    value.ok_or_else(|| not_a_count(column, number))
+    value.ok_or_else(|| wrong_number(column, number))
 }
 
-/// For what a formula gives.
-pub(crate) fn from_value(column: &Column, value: &Value) -> Result<Value, Misfit> {
+/// Converts the result of a computed column's formula.
+pub(crate) fn from_value(column: &Column, value: &Value) -> Result<Value, Cause> {
     match value {
         Value::Text(text) => from_text(column, text),
         Value::Int(number) => from_int(column, *number),
@@ -78,7 +82,7 @@ pub(crate) fn from_value(column: &Column, value: &Value) -> Result<Value, Misfit
     }
 }
 
-/// An item that is itself an object or an array is kept as its JSON text.
+/// Converts a JSON array's items to a LIST. An item that is itself an object or an array is kept as its JSON text.
 pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a serde_json::Value>) -> Value {
     let item = |item: &serde_json::Value| match item {
         serde_json::Value::Null => Value::Null,
@@ -93,11 +97,12 @@ pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a serde_json::Value>) -
 }
 
 #[inline]
-pub(crate) fn from_text(column: &Column, text: &str) -> Result<Value, Misfit> {
+pub(crate) fn from_text(column: &Column, text: &str) -> Result<Value, Cause> {
     if column.kind == Type::Text { Ok(Value::Text(text.into())) } else { parse(column, text.trim()) }
 }
 
-fn parse(column: &Column, text: &str) -> Result<Value, Misfit> {
+/// Parses trimmed text for a column that is not TEXT. Empty text is null.
+fn parse(column: &Column, text: &str) -> Result<Value, Cause> {
     if text.is_empty() {
         return Ok(Value::Null);
     }
@@ -110,46 +115,50 @@ fn parse(column: &Column, text: &str) -> Result<Value, Misfit> {
         _ if let Ok(number) = text.parse() => return from_int(column, number),
         _ if let Ok(number) = text.parse() => return from_float(column, number),
         (Type::Timestamp, None) => {
-            return Timestamp::parse(text).map_or_else(|| date(column, text), Ok).map(Value::Timestamp);
+            return Timestamp::parse(text).map_or_else(|| parse_loose_date(column, text), Ok).map(Value::Timestamp);
         }
-        // Avro's and Protobuf's own times arrive so, whatever unit they were counted in.
+        // The logical times of Avro and Protobuf arrive as RFC 3339 text, whatever unit the column declares.
         (Type::Timestamp, _) if let Some(time) = Timestamp::parse(text) => Some(Value::Timestamp(time)),
         (Type::Duration, _) if let Some(length) = Duration::parse(text) => Some(Value::Duration(length)),
         (Type::List, _) => serde_json::from_str::<Vec<_>>(text).ok().as_ref().map(list),
-        _ => return local_number(column, text),
+        _ => return parse_local_number(column, text),
     };
-    value.ok_or_else(|| not_a(column))
+    value.ok_or_else(|| wrong_type(column))
 }
 
-fn date(column: &Column, text: &str) -> Result<Timestamp, Misfit> {
-    dates::read(text).ok_or_else(|| not_a(column))?.by(None).ok_or_else(|| {
-        let [day, month] = [Order::DayFirst, Order::MonthFirst].map(|order| dates::pattern(text, order));
+/// Parses a date that is not ISO 8601. It is an error if day and month could be either way round.
+fn parse_loose_date(column: &Column, text: &str) -> Result<Timestamp, Cause> {
+    dates::parse(text).ok_or_else(|| wrong_type(column))?.resolve(None).ok_or_else(|| {
+        let [day, month] = [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| dates::pattern(text, order));
         format!("may have the day or the month first; settle it with FORMAT '{day}' or FORMAT '{month}'")
     })
 }
 
-fn local_number(column: &Column, text: &str) -> Result<Value, Misfit> {
-    let mark = match numbers::mark_of(text).ok_or_else(|| not_a(column))? {
-        Mark::Unseen => b'.',
-        Mark::Is(mark) => mark,
-        Mark::InDoubt(_) => {
+/// Parses a number that has a decimal comma or groups of thousands. It is an error if a comma could be either.
+fn parse_local_number(column: &Column, text: &str) -> Result<Value, Cause> {
+    let separator = match numbers::separator_of(text).ok_or_else(|| wrong_type(column))? {
+        Separator::Absent => b'.',
+        Separator::Decimal(separator) => separator,
+        Separator::Ambiguous(_) => {
             return Err("may have a decimal comma or a comma between thousands; \
                 for CSV, settle it with the stream's option decimal = ',' or decimal = '.'"
                 .to_owned());
         }
     };
-    parse(column, &numbers::with_mark(text, mark).ok_or_else(|| not_a(column))?)
+    parse(column, &numbers::normalize(text, separator).ok_or_else(|| wrong_type(column))?)
 }
 
-fn time(column: &Column, micros: Option<i64>) -> Option<Value> {
+/// A DURATION or TIMESTAMP, as the column requires. `None` if `micros` is `None` or out of range.
+fn from_micros(column: &Column, micros: Option<i64>) -> Option<Value> {
     match column.kind {
         Type::Duration => micros.map(|micros| Value::Duration(Duration::from_micros(micros))),
         _ => micros.and_then(Timestamp::from_micros).map(Value::Timestamp),
     }
 }
 
+/// The unit in which a TIMESTAMP or DURATION column counts. `number` serves only to suggest one in the error.
 #[inline]
-fn unit(column: &Column, number: f64) -> Result<Unit, Misfit> {
+fn unit_of(column: &Column, number: f64) -> Result<Unit, Cause> {
     match (&column.spelling, column.kind) {
         (Some(Spelling::Count(unit)), _) => Ok(*unit),
         (None, Type::Duration) => Ok(Unit::Seconds),
@@ -160,6 +169,7 @@ fn unit(column: &Column, number: f64) -> Result<Unit, Misfit> {
     }
 }
 
+/// The `FORMAT` under which a number of this size would be a present-day time.
 fn likely_epoch(number: f64) -> &'static str {
     match number.abs() {
         ..1e11 => "epoch_s",

@@ -10,7 +10,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::unpack::Bytes;
+use crate::unpack::ByteStream;
 
 /// How many bytes the encoding is judged by, counted from the first byte that is not ASCII.
 const SAMPLE_BYTES: usize = 1 << 16;
@@ -20,7 +20,7 @@ const WESTERN_DOMAIN: &[u8] = b"uk";
 
 /// A reader that gives its input as UTF-8. Damaged UTF-8 is passed on unchanged, so that its record is rejected.
 pub(crate) struct Transcoder<'a> {
-    input: Bytes<'a>,
+    input: ByteStream<'a>,
     /// The stream's option `encoding`, which takes the place of `chardetng`'s choice.
     declared: Option<&'static Encoding>,
     /// Whether the input arrives over time. The sample then ends with the line, so that no record is delayed.
@@ -30,7 +30,7 @@ pub(crate) struct Transcoder<'a> {
 }
 
 impl<'a> Transcoder<'a> {
-    pub(crate) fn new(input: Bytes<'a>, declared: Option<&'static Encoding>, is_live: bool) -> Self {
+    pub(crate) fn new(input: ByteStream<'a>, declared: Option<&'static Encoding>, is_live: bool) -> Self {
         Self { input, declared, is_live, encoding: Arc::default() }
     }
 

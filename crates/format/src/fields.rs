@@ -1,46 +1,55 @@
-//! The names that a schema looks for in a JSON object.
+//! The tree of JSON fields that a schema reads, prepared so that the JSON readers can match keys quickly.
 
 use surmise_event::{Column, EVERY_ITEM, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
 use wide::u8x16;
 
 use crate::write_text;
 
-/// The fields that a schema reads at one level of nesting.
+/// The fields that a schema reads in one JSON object. A field that holds an object has `Fields` of its own.
 #[derive(Debug, Default)]
 pub(crate) struct Fields {
+    /// The fields in the order of their columns, which is the order in which records usually have them.
     pub(crate) list: Vec<Field>,
-    /// Each field's folded name and place, sorted.
+    /// Each field's name in lower case and its index in `list`, sorted for binary search.
     by_name: Vec<(Text, usize)>,
 }
 
-/// Up to this many fields, going through them is quicker than folding a key and searching.
-const FEW_FIELDS: usize = 16;
+/// Up to this many fields, a linear search is quicker than folding the key's case for a binary search.
+const MAX_LINEAR_SEARCH_FIELDS: usize = 16;
 
+/// One field, and the columns that read it or read within it.
 #[derive(Debug, Default)]
 pub(crate) struct Field {
     pub(crate) name: Text,
+    /// The indexes of the columns that take this field's value.
     pub(crate) columns: Vec<usize>,
-    /// The columns that take something from every item of its array, with the way there from an item.
-    pub(crate) gatherers: Vec<(usize, Vec<Text>)>,
+    /// The columns such as `items[*].sku`, which collect a value from every item of this field's array. Each is a
+    /// column's index and the path within an item.
+    pub(crate) array_columns: Vec<(usize, Vec<Text>)>,
+    /// The fields, or the array indexes, that are read within this field.
     pub(crate) inner: Fields,
     /// The key as it is usually written, with its quotes and colon.
-    pub(crate) opening: Literal,
+    pub(crate) key_literal: Literal,
     pub(crate) target: Target,
 }
 
 impl Fields {
     pub(crate) fn of(schema: &Schema) -> Self {
-        Self::of_some(&schema.columns, schema.read_columns())
+        Self::of_columns(&schema.columns, schema.read_columns())
     }
 
+    /// Builds the tree from pairs of a column's index and the path of its field.
     pub(crate) fn of_paths<'a>(columns: &[Column], paths: impl Iterator<Item = (usize, &'a [Text])>) -> Self {
         let mut fields = Self::default();
-        paths.for_each(|(index, path)| fields.insert(path, index));
-        fields.index(columns);
+        for (index, path) in paths {
+            fields.insert(path, index);
+        }
+        fields.build_index(columns);
         fields
     }
 
-    pub(crate) fn of_some(columns: &[Column], wanted: impl Iterator<Item = usize> + Clone) -> Self {
+    /// Builds the tree for the columns whose indexes are `wanted`.
+    pub(crate) fn of_columns(columns: &[Column], wanted: impl Iterator<Item = usize> + Clone) -> Self {
         // Flattened exports write `device.id` as one name.
         let nested = wanted.clone().filter(|&index| columns[index].path.len() > 1);
         let flat: Vec<(_, [Text; 1])> = nested.map(|index| (index, [columns[index].path.join(".").into()])).collect();
@@ -48,26 +57,28 @@ impl Fields {
         Self::of_paths(columns, paths.chain(flat.iter().map(|(index, name)| (*index, &name[..]))))
     }
 
-    fn index(&mut self, columns: &[Column]) {
+    /// Fills in what is derived from the names and columns, once all paths have been inserted.
+    fn build_index(&mut self, columns: &[Column]) {
         self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
         self.by_name.sort_unstable();
         for field in &mut self.list {
-            (field.opening, field.target) = (Literal::of_key(&field.name), Target::of(&field.columns, columns));
-            field.inner.index(columns);
+            field.key_literal = Literal::of_key(&field.name);
+            field.target = Target::of(&field.columns, columns);
+            field.inner.build_index(columns);
         }
     }
 
-    /// The field that a key names, and whether it is spelt exactly.
+    /// The index of the field that `key` names, and whether the letter case matches too. An exact match wins.
     #[inline]
     pub(crate) fn find(&self, key: &str) -> Option<(usize, bool)> {
         let exact = |index: &usize| self.list[*index].name == key;
-        let found = if self.list.len() <= FEW_FIELDS {
+        let found = if self.list.len() <= MAX_LINEAR_SEARCH_FIELDS {
             (0..self.list.len()).find(exact).or_else(|| self.list.iter().position(|field| same_name(&field.name, key)))
         } else {
             let key = fold_case(key);
             let from = &self.by_name[self.by_name.partition_point(|(name, _)| *name < key)..];
-            let mut alike = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
-            alike.clone().find(exact).or_else(|| alike.next())
+            let mut same_ignoring_case = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
+            same_ignoring_case.clone().find(exact).or_else(|| same_ignoring_case.next())
         };
         found.map(|index| (index, exact(&index)))
     }
@@ -82,19 +93,23 @@ impl Fields {
         });
         match rest {
             [] => self.list[index].columns.push(column),
-            [step, way @ ..] if step == EVERY_ITEM => self.list[index].gatherers.push((column, way.to_vec())),
+            [step, item_path @ ..] if step == EVERY_ITEM => {
+                self.list[index].array_columns.push((column, item_path.to_vec()))
+            }
             _ => self.list[index].inner.insert(rest, column),
         }
     }
 }
 
-/// A field's only column, if that takes the field as it stands.
+/// The index and type of a field's column, for the common cases that the fast readers convert themselves.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Target {
     Text(usize),
     Int(usize),
     Float(usize),
+    /// A TIMESTAMP that is written as a count of this unit.
     Epoch(usize, Unit),
+    /// The field has no column, several columns, or a column of another type.
     #[default]
     Other,
 }
@@ -107,8 +122,8 @@ impl Target {
         }
     }
 
-    fn of(readers: &[usize], columns: &[Column]) -> Self {
-        let &[only] = readers else { return Self::Other };
+    fn of(reading_columns: &[usize], columns: &[Column]) -> Self {
+        let &[only] = reading_columns else { return Self::Other };
         match (columns[only].kind, &columns[only].spelling) {
             (Type::Text, _) => Self::Text(only),
             (Type::Int, _) => Self::Int(only),
@@ -119,19 +134,20 @@ impl Target {
     }
 }
 
-/// Text that is expected at some place.
+/// Fixed text that a reader expects next in the input. Up to 16 bytes are compared in one SIMD operation.
 #[derive(Debug, Default)]
 pub(crate) struct Literal {
     bytes: Vec<u8>,
-    /// The first 16 bytes, and a bit for each of them that there is.
+    /// The first 16 bytes, padded with zeros.
     head: u8x16,
-    present: u32,
+    /// One bit for each byte of `head` that is not padding.
+    head_mask: u32,
 }
 
 impl Literal {
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        let head = u8x16::from(std::array::from_fn(|place| bytes.get(place).copied().unwrap_or(0)));
-        Self { bytes: bytes.to_vec(), head, present: (1 << bytes.len().min(16)) - 1 }
+        let head = u8x16::from(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)));
+        Self { bytes: bytes.to_vec(), head, head_mask: (1 << bytes.len().min(16)) - 1 }
     }
 
     fn of_key(name: &str) -> Self {
@@ -141,13 +157,13 @@ impl Literal {
         Self::of(&bytes)
     }
 
-    /// What follows it, if the text starts with it.
+    /// The rest of `text` after this literal, or `None` if `text` does not start with it.
     #[inline(always)]
-    pub(crate) fn strip_from<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+    pub(crate) fn strip_prefix_of<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         match text.first_chunk() {
             Some(head) if self.bytes.len() <= 16 => {
                 let equal = u8x16::from(*head).simd_eq(self.head).to_bitmask();
-                (equal & self.present == self.present).then(|| &text[self.bytes.len()..])
+                (equal & self.head_mask == self.head_mask).then(|| &text[self.bytes.len()..])
             }
             _ => text.strip_prefix(&self.bytes[..]),
         }

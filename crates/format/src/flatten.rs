@@ -1,50 +1,56 @@
-//! Makes JSON Lines of arrays, and of objects that are spread over lines, as they stream by.
-//! A value stays on the line where it began, unless an earlier one has taken that line.
+//! Rewrites a JSON array, or objects that are spread over several lines, as JSON Lines while they are read. A value
+//! stays on the line where it began, so that errors name the right line, unless an earlier value has taken that line.
 
 use std::io::{self, BufRead, Read};
 
-use crate::unpack::invalid;
+use crate::unpack::invalid_data;
 
-pub(crate) struct Flattened<R> {
+/// A reader that gives its JSON input with each value on one line.
+pub(crate) struct Flattener<R> {
     input: R,
     state: State,
 }
 
+/// Where the last byte stands in the JSON syntax.
 #[derive(Default)]
 struct State {
+    /// Whether the outer array, whose items are the records, is open.
     in_array: bool,
+    /// Whether a record has begun and not yet ended.
     in_value: bool,
-    in_text: bool,
+    in_string: bool,
     after_backslash: bool,
+    /// How many brackets and braces are open within the record.
     depth: usize,
-    /// The line ends that were read, less those written.
-    owed: i64,
+    /// The line ends that were read, less those written. It is negative once several records have shared a line.
+    pending_line_ends: i64,
 }
 
-/// What becomes of the byte at hand.
-enum Step {
-    Drop,
-    Become(u8),
-    /// A line end is written first.
-    Wait,
+/// What to do for the current input byte.
+enum Action {
+    Skip,
+    /// Consume the byte, and write this one in its place.
+    Write(u8),
+    /// Write a line end, and then look at the same byte again.
+    WriteLineEnd,
 }
 
 impl State {
-    fn step(&mut self, byte: u8) -> Step {
+    fn next_action(&mut self, byte: u8) -> Action {
         if !self.in_value {
             match byte {
-                b'\n' => self.owed += 1,
+                b'\n' => self.pending_line_ends += 1,
                 b' ' | b'\t' | b'\r' | b',' => {}
                 b'[' if !self.in_array => self.in_array = true,
                 b']' if self.in_array => self.in_array = false,
-                _ if self.owed > 0 => return self.end_line(),
+                _ if self.pending_line_ends > 0 => return self.end_line(),
                 _ => self.in_value = true,
             }
             if !self.in_value {
-                return Step::Drop;
+                return Action::Skip;
             }
         } else if self.depth == 0
-            && !self.in_text
+            && !self.in_string
             && (matches!(byte, b',' | b'{' | b'\n') || byte == b']' && self.in_array)
         {
             self.in_value = false;
@@ -52,50 +58,58 @@ impl State {
         }
         match byte {
             b'\n' => {
-                self.owed += 1;
-                // No text may hold a line end, and a tab keeps that a mistake.
-                return Step::Become(b'\t');
+                self.pending_line_ends += 1;
+                // A tab is valid spacing between tokens. Inside a string it is as invalid as the line end was.
+                return Action::Write(b'\t');
             }
             _ if self.after_backslash => self.after_backslash = false,
-            b'\\' if self.in_text => self.after_backslash = true,
-            b'"' => self.in_text = !self.in_text,
-            b'{' | b'[' if !self.in_text => self.depth += 1,
-            b'}' | b']' if !self.in_text => self.depth = self.depth.saturating_sub(1),
+            b'\\' if self.in_string => self.after_backslash = true,
+            b'"' => self.in_string = !self.in_string,
+            b'{' | b'[' if !self.in_string => self.depth += 1,
+            b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
-        Step::Become(byte)
+        Action::Write(byte)
     }
 
-    fn end_line(&mut self) -> Step {
-        self.owed -= 1;
-        Step::Wait
+    fn end_line(&mut self) -> Action {
+        self.pending_line_ends -= 1;
+        Action::WriteLineEnd
     }
 }
 
-impl<R: BufRead> Flattened<R> {
+impl<R: BufRead> Flattener<R> {
     pub(crate) fn new(input: R) -> Self {
         Self { input, state: State::default() }
     }
 }
 
-impl<R: BufRead> Read for Flattened<R> {
+impl<R: BufRead> Read for Flattener<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut written = 0;
         while written == 0 && !out.is_empty() {
-            let (piece, mut taken) = (self.input.fill_buf()?, 0);
-            if piece.is_empty() {
+            let buffer = self.input.fill_buf()?;
+            let mut consumed = 0;
+            if buffer.is_empty() {
                 let cut_short =
-                    || invalid("the JSON array is never closed: the input is cut short, or lacks a bracket");
+                    || invalid_data("the JSON array is never closed: the input is cut short, or lacks a bracket");
                 return if self.state.in_array { Err(cut_short()) } else { Ok(0) };
             }
-            while taken < piece.len() && written < out.len() {
-                match self.state.step(piece[taken]) {
-                    Step::Drop => taken += 1,
-                    Step::Become(byte) => (out[written], written, taken) = (byte, written + 1, taken + 1),
-                    Step::Wait => (out[written], written) = (b'\n', written + 1),
+            while consumed < buffer.len() && written < out.len() {
+                match self.state.next_action(buffer[consumed]) {
+                    Action::Skip => consumed += 1,
+                    Action::Write(byte) => {
+                        out[written] = byte;
+                        written += 1;
+                        consumed += 1;
+                    }
+                    Action::WriteLineEnd => {
+                        out[written] = b'\n';
+                        written += 1;
+                    }
                 }
             }
-            self.input.consume(taken);
+            self.input.consume(consumed);
         }
         Ok(written)
     }

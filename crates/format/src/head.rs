@@ -1,4 +1,4 @@
-//! The start of an input, which is looked at to learn how the whole is written.
+//! Buffers the start of an input, so that its format can be detected before any record is read.
 
 use std::io::{self, BufReader, Cursor, Read};
 
@@ -7,30 +7,34 @@ use serde::de::IgnoredAny;
 
 use crate::chunk::CHUNK_BYTES;
 use crate::encoding::Transcoder;
-use crate::flatten::Flattened;
+use crate::flatten::Flattener;
 use crate::records::Input;
-use crate::unpack::{Bytes, unpacked};
+use crate::unpack::{ByteStream, unpacked};
 use crate::{Format, MAX_RECORD_BYTES};
 
-const USUAL_BYTES: usize = 1 << 16;
-/// A header and a row, both at the limit.
-const MOST_BYTES: usize = 2 * MAX_RECORD_BYTES + USUAL_BYTES;
-/// A header is looked for among this many rows.
-pub(crate) const FIRST_ROWS: usize = 50;
+/// The head grows in steps of this size, until it holds two lines.
+const STEP_BYTES: usize = 1 << 16;
+/// Room for a CSV header and one record, both at the size limit.
+const MAX_HEAD_BYTES: usize = 2 * MAX_RECORD_BYTES + STEP_BYTES;
+/// A CSV header is looked for among this many records.
+pub(crate) const MAX_HEADER_SEARCH_RECORDS: usize = 50;
 
+/// The first bytes of an unpacked input, and the reader of the rest. Inspect `bytes`, and then call `into_input` or
+/// `into_json_lines` to read the input from its start.
 pub(crate) struct Head<'a> {
     pub(crate) bytes: Vec<u8>,
-    /// Nothing follows the bytes.
+    /// Whether `bytes` holds the whole input.
     pub(crate) is_whole: bool,
+    /// Whether the input arrives over time, as on a pipe, so that a read may block.
     is_live: bool,
-    rest: Bytes<'a>,
+    rest: ByteStream<'a>,
 }
 
 impl<'a> Head<'a> {
-    /// Of a live input it takes only what has come by the time that it can tell JSON from CSV.
+    /// Unpacks the input and reads its head. A live input is read only until JSON can be told from CSV.
     pub(crate) fn of(input: impl Read + Send + 'a, is_live: bool) -> io::Result<Self> {
         let mut head = Self { bytes: Vec::new(), is_whole: false, is_live, rest: unpacked(input)? };
-        while !(is_live && head.has_begun()) && head.grow()? {}
+        while !(is_live && head.shows_format()) && head.grow()? {}
         Ok(head)
     }
 
@@ -52,24 +56,25 @@ impl<'a> Head<'a> {
         Ok((head, encoding.get().copied()))
     }
 
-    fn has_begun(&self) -> bool {
+    /// Whether the head has a whole line, or a `[` and what follows it.
+    fn shows_format(&self) -> bool {
         let text = self.bytes.trim_ascii_start();
         text.trim_ascii_end() != b"[" && (text.starts_with(b"[") || memchr::memchr2(b'\n', b'\r', text).is_some())
     }
 
-    /// Reads once more, unless it has enough to judge by. Returns whether it did.
+    /// Reads once more into `bytes`. Returns `false`, without reading, if the head is complete.
     pub(crate) fn grow(&mut self) -> io::Result<bool> {
         let length = self.bytes.len();
-        let has_rows = || memchr::memchr_iter(b'\n', self.bytes.trim_ascii_start()).nth(1).is_some();
-        // It stops at the same places however the input is handed over, so a file is always judged alike.
-        if self.is_whole || length >= MOST_BYTES || (length.is_multiple_of(USUAL_BYTES) && has_rows()) {
+        let has_two_lines = || memchr::memchr_iter(b'\n', self.bytes.trim_ascii_start()).nth(1).is_some();
+        // The head ends at the same offset however the reads are split, so a file is always judged alike.
+        if self.is_whole || length >= MAX_HEAD_BYTES || (length.is_multiple_of(STEP_BYTES) && has_two_lines()) {
             return Ok(false);
         }
-        let mut piece = [0; USUAL_BYTES / 4];
-        let wanted = piece.len() - length % piece.len();
-        match self.rest.read(&mut piece[..wanted]) {
+        let mut buffer = [0; STEP_BYTES / 4];
+        let wanted = buffer.len() - length % buffer.len();
+        match self.rest.read(&mut buffer[..wanted]) {
             Ok(read) => {
-                self.bytes.extend_from_slice(&piece[..read]);
+                self.bytes.extend_from_slice(&buffer[..read]);
                 self.is_whole = read == 0;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -78,6 +83,7 @@ impl<'a> Head<'a> {
         Ok(true)
     }
 
+    /// Whether to read the input as JSON. A blank input or an array of objects is JSON even if `format` says CSV.
     pub(crate) fn is_json(&self, format: Option<Format>) -> bool {
         let text = self.bytes.trim_ascii_start();
         format == Some(Format::JsonLines)
@@ -86,12 +92,13 @@ impl<'a> Head<'a> {
             || (format.is_none() && text.starts_with(b"{"))
     }
 
+    /// Whether the input starts as an array of objects, or as an empty array.
     fn is_array(&self) -> bool {
         let items = self.bytes.trim_ascii_start().strip_prefix(b"[");
         items.is_some_and(|items| matches!(items.trim_ascii_start().first(), None | Some(b'{' | b']')))
     }
 
-    /// Whether the first object is spread over lines. A line that is merely cut short is not.
+    /// Whether the first object is spread over several lines. A line that is merely truncated does not count.
     fn is_indented(&self) -> bool {
         let text = self.bytes.trim_ascii_start();
         let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
@@ -103,15 +110,16 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// The whole input, with each value on a line of its own.
-    pub(crate) fn into_lines(self) -> Input<'a> {
-        match self.is_array() || self.is_indented() {
-            true => buffered(Box::new(Flattened::new(self.into_input(0)))),
-            false => self.into_input(0),
+    /// The whole input as JSON Lines, with each value on a line of its own.
+    pub(crate) fn into_json_lines(self) -> Input<'a> {
+        if self.is_array() || self.is_indented() {
+            buffered(Box::new(Flattener::new(self.into_input(0))))
+        } else {
+            self.into_input(0)
         }
     }
 
-    /// The input from this offset on.
+    /// The input from the byte offset `from` on.
     pub(crate) fn into_input(self, from: usize) -> Input<'a> {
         let mut start = Cursor::new(self.bytes);
         start.set_position(from as u64);
@@ -119,6 +127,6 @@ impl<'a> Head<'a> {
     }
 }
 
-fn buffered(bytes: Bytes<'_>) -> Input<'_> {
+fn buffered(bytes: ByteStream<'_>) -> Input<'_> {
     BufReader::with_capacity(CHUNK_BYTES / 2, bytes)
 }

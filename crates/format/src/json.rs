@@ -1,4 +1,5 @@
-//! Reads any JSON object straight into a row of values, or says why not. Fields that no column names are skipped.
+//! The general JSON reader, built on `serde_json`. It reads any object straight into an event's values, or says what is
+//! wrong with it. Fields that no column reads are skipped.
 
 use std::fmt;
 
@@ -7,45 +8,50 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use surmise_event::{Column, EVERY_ITEM, Schema, Text, Type, Value, same_name};
 
-use crate::convert::{self, Misfit};
+use crate::convert::{self, Cause};
 use crate::decoder::{DecodeError, shortened};
 use crate::fields::{Field, Fields};
 
+/// Reads the object in `text` into `values`, which has one value for each column of `schema`.
 pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
-    let mut row = Row { columns: &schema.columns, values, misfit: None, only_gaps: false };
+    let mut output = Output { columns: &schema.columns, values, conversion_error: None, only_fill_nulls: false };
     let mut parser = serde_json::Deserializer::from_str(text);
-    let parsed = parser.deserialize_map(Object { fields, row: &mut row }).and_then(|()| parser.end());
-    match row.misfit {
-        Some(misfit) => Err(misfit),
-        None => parsed.map_err(|error| DecodeError::Json(cause(&error, text))),
+    let parsed = parser.deserialize_map(ObjectVisitor { fields, output: &mut output }).and_then(|()| parser.end());
+    match output.conversion_error {
+        Some(conversion_error) => Err(conversion_error),
+        None => parsed.map_err(|error| DecodeError::Json(describe(&error, text))),
     }
 }
 
-fn cause(error: &serde_json::Error, text: &str) -> String {
+/// Rewords the parser's error for the user.
+fn describe(error: &serde_json::Error, text: &str) -> String {
     // The parser counts lines within the record, which would contradict the line that the caller reports.
     let cause = error.to_string().replace(" at line 1 column ", " at column ");
     match text.trim_start().as_bytes() {
         [b'[', ..] => "it starts an array, but each object must be a record of its own".to_owned(),
         [b'{', ..] if error.is_eof() => format!("{cause}; it is cut short, or spread over several lines"),
-        // The parser quotes a text whole.
+        // The parser's error may quote a string of any length.
         _ => shortened(&cause, 300),
     }
 }
 
-struct Row<'a> {
+/// The values that are being filled, shared by the visitors of one record.
+struct Output<'a> {
     columns: &'a [Column],
     values: &'a mut [Value],
-    misfit: Option<DecodeError>,
-    /// Set under a name that matches only in another letter case, which must not displace the exact one.
-    only_gaps: bool,
+    /// Why a value did not fit its column. It is kept here because a serde error can carry only text.
+    conversion_error: Option<DecodeError>,
+    /// Set under a key that matches only in another letter case, whose value must not replace that of the exact key.
+    only_fill_nulls: bool,
 }
 
-struct Object<'a, 'r> {
+/// Reads one object, at the top of the record or nested in it.
+struct ObjectVisitor<'a, 'r> {
     fields: &'a Fields,
-    row: &'a mut Row<'r>,
+    output: &'a mut Output<'r>,
 }
 
-impl<'de> Visitor<'de> for Object<'_, '_> {
+impl<'de> Visitor<'de> for ObjectVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,28 +60,33 @@ impl<'de> Visitor<'de> for Object<'_, '_> {
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (mut expected, outer_only_gaps) = (0, self.row.only_gaps);
-        while let Some(found) = map.next_key_seed(Name { fields: self.fields, expected })? {
+        let mut expected = 0;
+        let outer_only_fill_nulls = self.output.only_fill_nulls;
+        while let Some(found) = map.next_key_seed(KeyVisitor { fields: self.fields, expected })? {
             match found {
                 Some((index, exact)) => {
                     expected = index + 1;
-                    self.row.only_gaps = outer_only_gaps || !exact;
-                    map.next_value_seed(Content { field: &self.fields.list[index], row: self.row })?;
+                    self.output.only_fill_nulls = outer_only_fill_nulls || !exact;
+                    map.next_value_seed(ValueVisitor { field: &self.fields.list[index], output: self.output })?;
                 }
-                None => drop(map.next_value::<IgnoredAny>()?),
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(())
     }
 }
 
-/// Finds a key's field, and whether it is spelt exactly. Keys mostly come in the order of the columns.
-struct Name<'a> {
+/// Reads a key. It gives the index of the key's field and whether the letter case matches, or `None` if no column reads
+/// that field.
+struct KeyVisitor<'a> {
     fields: &'a Fields,
+    /// The index of the field to try first, since keys mostly come in the order of the columns.
     expected: usize,
 }
 
-impl<'de> DeserializeSeed<'de> for Name<'_> {
+impl<'de> DeserializeSeed<'de> for KeyVisitor<'_> {
     type Value = Option<(usize, bool)>;
 
     #[inline]
@@ -84,7 +95,7 @@ impl<'de> DeserializeSeed<'de> for Name<'_> {
     }
 }
 
-impl Visitor<'_> for Name<'_> {
+impl Visitor<'_> for KeyVisitor<'_> {
     type Value = Option<(usize, bool)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,26 +111,29 @@ impl Visitor<'_> for Name<'_> {
     }
 }
 
-struct Content<'a, 'r> {
+/// Reads one field's value into every column that takes it.
+struct ValueVisitor<'a, 'r> {
     field: &'a Field,
-    row: &'a mut Row<'r>,
+    output: &'a mut Output<'r>,
 }
 
-impl Content<'_, '_> {
+impl ValueVisitor<'_, '_> {
+    /// Sets each of the field's columns to the result of `convert`. `found` describes the value in an error.
     #[inline]
     fn fill<E: de::Error>(
         &mut self,
         found: impl fmt::Debug,
-        convert: impl Fn(&Column) -> Result<Value, Misfit>,
+        convert: impl Fn(&Column) -> Result<Value, Cause>,
     ) -> Result<(), E> {
         for &index in &self.field.columns {
-            if self.row.only_gaps && !self.row.values[index].is_null() {
+            if self.output.only_fill_nulls && !self.output.values[index].is_null() {
                 continue;
             }
-            match convert(&self.row.columns[index]) {
-                Ok(value) => self.row.values[index] = value,
+            match convert(&self.output.columns[index]) {
+                Ok(value) => self.output.values[index] = value,
                 Err(cause) => {
-                    self.row.misfit = Some(DecodeError::misfit(&self.row.columns[index], &found, cause));
+                    self.output.conversion_error =
+                        Some(DecodeError::invalid_value(&self.output.columns[index], &found, cause));
                     return Err(E::custom("a field does not fit its column"));
                 }
             }
@@ -127,42 +141,50 @@ impl Content<'_, '_> {
         Ok(())
     }
 
-    fn take_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
+    /// Fills the columns that take the whole array, those that take from every item, and those that take one item.
+    fn fill_from_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
         self.fill(format_args!("an array"), |column| match column.kind {
             Type::List => Ok(convert::list(items)),
             kind => Err(format!("is not a {kind}; declare a LIST, or take one item, as in FROM {}[0]", column.name)),
         })?;
-        for (column, way) in &self.field.gatherers {
+        for (column, item_path) in &self.field.array_columns {
             let mut found = Vec::new();
-            items.iter().for_each(|item| gather(item, way, &mut found));
-            self.row.values[*column] = convert::list(found);
+            for item in items {
+                gather(item, item_path, &mut found);
+            }
+            self.output.values[*column] = convert::list(found);
         }
         for field in &self.field.inner.list {
-            if let Some(item) = field.name.parse().ok().and_then(|place: usize| items.get(place)) {
-                Content { field, row: self.row }.deserialize(item).map_err(E::custom)?;
+            if let Some(item) = field.name.parse().ok().and_then(|index: usize| items.get(index)) {
+                ValueVisitor { field, output: self.output }.deserialize(item).map_err(E::custom)?;
             }
         }
         Ok(())
     }
 }
 
-/// Adds all that lies at the end of a path.
+/// Adds to `found` every value that `path` leads to from `value`.
 pub(crate) fn gather<'a>(value: &'a serde_json::Value, path: &[Text], found: &mut Vec<&'a serde_json::Value>) {
     let Some((step, rest)) = path.split_first() else { return found.push(value) };
     let next = match value {
         serde_json::Value::Array(items) if step == EVERY_ITEM => {
-            return items.iter().for_each(|item| gather(item, rest, found));
+            for item in items {
+                gather(item, rest, found);
+            }
+            return;
         }
-        serde_json::Value::Array(items) => step.parse().ok().and_then(|place: usize| items.get(place)),
+        serde_json::Value::Array(items) => step.parse().ok().and_then(|index: usize| items.get(index)),
         serde_json::Value::Object(fields) => {
             fields.get(step.as_str()).or_else(|| Some(fields.iter().find(|(name, _)| same_name(name, step))?.1))
         }
         _ => None,
     };
-    next.into_iter().for_each(|next| gather(next, rest, found));
+    if let Some(next) = next {
+        gather(next, rest, found);
+    }
 }
 
-impl<'de> DeserializeSeed<'de> for Content<'_, '_> {
+impl<'de> DeserializeSeed<'de> for ValueVisitor<'_, '_> {
     type Value = ();
 
     #[inline]
@@ -171,7 +193,7 @@ impl<'de> DeserializeSeed<'de> for Content<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for Content<'_, '_> {
+impl<'de> Visitor<'de> for ValueVisitor<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -215,10 +237,10 @@ impl<'de> Visitor<'de> for Content<'_, '_> {
                 Err(format!("is not a {}; reach into it, as in FROM {}.name", column.kind, column.name))
             })?;
         }
-        Object { fields: &self.field.inner, row: self.row }.visit_map(map)
+        ObjectVisitor { fields: &self.field.inner, output: self.output }.visit_map(map)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<(), A::Error> {
-        self.take_array(&Vec::deserialize(SeqAccessDeserializer::new(items))?)
+        self.fill_from_array(&Vec::deserialize(SeqAccessDeserializer::new(items))?)
     }
 }

@@ -1,8 +1,20 @@
-//! Reads events from JSON and CSV, however they were saved, and writes values as JSON.
+//! Reads events from JSON and CSV, and writes values as JSON.
+//!
+//! To read an input, open a `RecordReader` on it. That undoes compression and encoding, and detects the format. Then
+//! either call `read` and pass each `Record` to `Decoder::decode`, or call `read_chunk` and pass each `Chunk` to
+//! `Decoder::decode_chunk`, on any thread. An `Audit` may watch the records for likely mistakes. With no schema,
+//! `Profile` reads an input to find out which fields it has.
+//!
+//! JSON has three readers, which give the same values. From the fastest to the most general, they are `line_template`,
+//! `scan` and `json`. Each of the first two gives up on a line that it cannot read, and the next takes over.
 
 mod audit;
 mod chunk;
 mod convert;
+mod csv_layout;
+mod csv_reader;
+mod csv_sample;
+mod csv_sniffer;
 mod dates;
 mod decoder;
 mod encoding;
@@ -10,29 +22,25 @@ mod fields;
 mod flatten;
 mod head;
 mod json;
-mod layout;
-mod message;
-mod mould;
+mod kafka_record;
+mod line_template;
 mod numbers;
+mod profile;
 mod records;
-mod restamp;
-mod rows;
-mod sample;
+mod replace_time;
 mod scan;
-mod sketch;
-mod sniff;
 mod text;
 mod unpack;
 mod write;
 
 pub use audit::Audit;
 pub use chunk::{Chunk, Survey};
+pub use csv_layout::CsvLayout;
 pub use decoder::{DecodeError, Decoder, Stamp, shortened};
-pub use layout::CsvLayout;
-pub use message::Sidecar;
+pub use kafka_record::KeyAndHeaders;
+pub use profile::{Clue, Sketch, SketchedField, Step};
 pub use records::{Format, MAX_RECORD_BYTES, Record, Records};
-pub use restamp::restamp;
-pub use sketch::{Clue, Sketch, SketchedField, Step};
+pub use replace_time::restamp;
 pub use text::read_text;
 pub use unpack::{as_utf8, is_gzip, is_plain, unpacked};
 pub use write::{as_json, write_csv_as_json, write_json_line, write_text, write_value};

@@ -1,40 +1,43 @@
-//! Numbers as people write them: with a decimal comma, or with their digits in groups.
+//! Parses numbers as people write them: with a decimal comma, or with their digits in groups of three.
 
-/// What a number shows of its decimal mark.
+/// What one number shows about its decimal separator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mark {
-    /// Such as `12`, or `1 234`.
-    Unseen,
-    Is(u8),
-    /// Such as `1,234`, where this may be the decimal mark or stand between groups.
-    InDoubt(u8),
+pub(crate) enum Separator {
+    /// The number has no point or comma, as in `12` or `1 234`.
+    Absent,
+    /// The number is valid only with this decimal separator, as `1,5` is with a comma.
+    Decimal(u8),
+    /// This character may be the decimal separator or may separate thousands, as in `1,234`.
+    Ambiguous(u8),
 }
 
-/// `None` for what is no number by either mark.
-pub(crate) fn mark_of(text: &str) -> Option<Mark> {
+/// `None` if the text is not a number with either decimal separator.
+pub(crate) fn separator_of(text: &str) -> Option<Separator> {
+    // An address such as 192.168.100.200 would pass for a number with groups of thousands.
     if text.parse::<std::net::Ipv4Addr>().is_ok() {
         return None;
     }
-    match (with_mark(text, b'.'), with_mark(text, b',')) {
-        (Some(a), Some(b)) if a == b => Some(Mark::Unseen),
-        (Some(_), Some(_)) => Some(Mark::InDoubt(if text.contains(',') { b',' } else { b'.' })),
-        (Some(_), None) => Some(Mark::Is(b'.')),
-        (None, Some(_)) => Some(Mark::Is(b',')),
+    match (normalize(text, b'.'), normalize(text, b',')) {
+        (Some(a), Some(b)) if a == b => Some(Separator::Absent),
+        (Some(_), Some(_)) => Some(Separator::Ambiguous(if text.contains(',') { b',' } else { b'.' })),
+        (Some(_), None) => Some(Separator::Decimal(b'.')),
+        (None, Some(_)) => Some(Separator::Decimal(b',')),
         (None, None) => None,
     }
 }
 
-/// The number as Rust reads it, if it is one with this decimal mark.
-pub(crate) fn with_mark(text: &str, mark: u8) -> Option<String> {
+/// Rewrites a number that has this decimal separator in the form that Rust parses. `None` if the text is no such
+/// number.
+pub(crate) fn normalize(text: &str, separator: u8) -> Option<String> {
     let unsigned = text.strip_prefix(['-', '−', '+']).unwrap_or(text);
     let (digits, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
     let (whole, fraction) =
-        digits.split_once(char::from(mark)).map_or((digits, None), |(whole, rest)| (whole, Some(rest)));
+        digits.split_once(char::from(separator)).map_or((digits, None), |(whole, rest)| (whole, Some(rest)));
     let mut plain = String::from(if text.starts_with(['-', '−']) { "-" } else { "" });
     match whole.chars().find(|c| !c.is_ascii_digit()) {
         None => plain.push_str(whole),
-        Some(gap @ ('.' | ',' | ' ' | '\u{a0}' | '\u{202f}' | '\'' | '’')) => {
-            let mut groups = whole.split(gap);
+        Some(group_separator @ ('.' | ',' | ' ' | '\u{a0}' | '\u{202f}' | '\'' | '’')) => {
+            let mut groups = whole.split(group_separator);
             let first = groups.next().filter(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'))?;
             plain.push_str(first);
             for group in groups {
@@ -55,34 +58,34 @@ pub(crate) fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// What many numbers show of the mark that they share.
+/// Which kinds of `Separator` have been seen among the numbers of a file.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Marks {
-    point: bool,
-    comma: bool,
-    pub(crate) comma_in_doubt: bool,
-    point_in_doubt: bool,
+pub(crate) struct SeparatorEvidence {
+    decimal_point: bool,
+    decimal_comma: bool,
+    pub(crate) ambiguous_comma: bool,
+    ambiguous_point: bool,
 }
 
-impl Marks {
-    pub(crate) fn see(&mut self, mark: Mark) {
-        self.point |= mark == Mark::Is(b'.');
-        self.comma |= mark == Mark::Is(b',');
-        self.comma_in_doubt |= mark == Mark::InDoubt(b',');
-        self.point_in_doubt |= mark == Mark::InDoubt(b'.');
+impl SeparatorEvidence {
+    pub(crate) fn observe(&mut self, separator: Separator) {
+        self.decimal_point |= separator == Separator::Decimal(b'.');
+        self.decimal_comma |= separator == Separator::Decimal(b',');
+        self.ambiguous_comma |= separator == Separator::Ambiguous(b',');
+        self.ambiguous_point |= separator == Separator::Ambiguous(b'.');
     }
 
-    pub(crate) fn add(&mut self, other: Self) {
-        self.point |= other.point;
-        self.comma |= other.comma;
-        self.comma_in_doubt |= other.comma_in_doubt;
-        self.point_in_doubt |= other.point_in_doubt;
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.decimal_point |= other.decimal_point;
+        self.decimal_comma |= other.decimal_comma;
+        self.ambiguous_comma |= other.ambiguous_comma;
+        self.ambiguous_point |= other.ambiguous_point;
     }
 
-    /// What is to be said where `1.250` is read against the habit of files with this delimiter.
-    pub(crate) fn remark(self, delimiter: u8) -> Option<&'static str> {
-        match (self.shared(delimiter), delimiter == b';') {
-            _ if !self.point_in_doubt => None,
+    /// A warning for when `1.250` is read in a way that is unusual for files with this delimiter.
+    pub(crate) fn warning(self, delimiter: u8) -> Option<&'static str> {
+        match (self.decimal_separator(delimiter), delimiter == b';') {
+            _ if !self.ambiguous_point => None,
             (None, true) => Some(
                 "a number such as 1.250 is read as having a decimal point; \
                 if it has thousands, give the stream the option decimal = ','",
@@ -95,12 +98,13 @@ impl Marks {
         }
     }
 
-    /// Semicolons are used between fields because commas are in the numbers.
-    pub(crate) fn shared(self, delimiter: u8) -> Option<u8> {
-        match (self.point, self.comma) {
+    /// The decimal separator that the numbers agree on, if any. Semicolons as delimiters settle an ambiguous comma,
+    /// since they are used where numbers have decimal commas.
+    pub(crate) fn decimal_separator(self, delimiter: u8) -> Option<u8> {
+        match (self.decimal_point, self.decimal_comma) {
             (true, false) => Some(b'.'),
             (false, true) => Some(b','),
-            (false, false) if self.comma_in_doubt && delimiter == b';' => Some(b','),
+            (false, false) if self.ambiguous_comma && delimiter == b';' => Some(b','),
             _ => None,
         }
     }

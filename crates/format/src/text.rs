@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use crate::as_utf8;
 
-/// Text that is not UTF-8, or UTF-16 with a byte-order mark, is an `InvalidData` error that names the line.
+/// Reads UTF-8, or UTF-16 with a byte-order mark. Anything else is an `InvalidData` error that names the line.
 pub fn read_text(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     as_utf8(input).read_to_end(&mut bytes)?;

@@ -1,4 +1,4 @@
-//! Writes values as JSON.
+//! Writes values, and records that were read, as JSON. Each `write_` function appends to `out`.
 
 use serde::Serialize;
 use surmise_event::{Schema, Value};
@@ -10,8 +10,10 @@ fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
     serde_json::to_writer(out, scalar).expect("memory takes any scalar");
 }
 
+/// Appends a JSON string.
 #[inline]
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
+    // A fold has no early exit, unlike `any`, so the compiler can vectorize it.
     if text.bytes().fold(false, |needs_escape, byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
         return write_scalar(text, out);
     }
@@ -21,7 +23,7 @@ pub fn write_text(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// A timestamp is RFC 3339 text, and a duration a number of seconds.
+/// Appends a value as JSON. A timestamp is RFC 3339 text, and a duration is a number of seconds.
 pub fn write_value(value: &Value, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
@@ -60,30 +62,31 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
+/// The JSON that `write_value` writes, as a tree.
 pub fn as_json(value: &Value) -> serde_json::Value {
     let mut text = Vec::new();
     write_value(value, &mut text);
     serde_json::from_slice(&text).unwrap_or_default()
 }
 
-/// Writes a record that decodes as one line of JSON, which decodes to the same event.
+/// Appends a valid record as one line of JSON, with no line end. That line decodes to the same event.
 pub fn write_json_line(record: &Record<'_>, schema: &Schema, out: &mut Vec<u8>) {
     match *record {
-        Record::Csv { cells, layout } => write_csv_as_json(cells, layout, schema, out),
-        // In sound JSON a line end can only be spacing.
+        Record::Csv { cells: csv_fields, layout } => write_csv_as_json(csv_fields, layout, schema, out),
+        // In valid JSON, a line end can only be spacing between tokens.
         Record::Json(bytes) | Record::TooLarge(bytes) => {
             out.extend(bytes.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }))
         }
     }
 }
 
-/// Writes the declared cells of a CSV row as a JSON object of texts, which decodes to the same event.
-/// That holds only for a row that decodes.
-pub fn write_csv_as_json(cells: &csv::ByteRecord, layout: &CsvLayout, schema: &Schema, out: &mut Vec<u8>) {
+/// Appends the fields that the schema reads from a CSV record, as a JSON object of strings. If the record is valid,
+/// that object decodes to the same event.
+pub fn write_csv_as_json(csv_fields: &csv::ByteRecord, layout: &CsvLayout, schema: &Schema, out: &mut Vec<u8>) {
     out.push(b'{');
     let start = out.len();
-    for &(cell, column) in &layout.fields {
-        let text = cells.get(cell).and_then(|cell| layout.text(&schema.columns[column], cell));
+    for &(field, column) in &layout.used_fields {
+        let text = csv_fields.get(field).and_then(|field| layout.text(&schema.columns[column], field));
         let Some(text) = text.filter(|text| !text.is_empty()) else { continue };
         if out.len() > start {
             out.push(b',');

@@ -1,13 +1,17 @@
-//! CloudEvents 1.0. Columns are declared against the structured form, so the binary one is made that.
+//! Writes CloudEvents 1.0 in structured mode, as one JSON object. A stream's columns are declared against that form, so
+//! an event in binary mode, whose attributes are headers, is converted to it.
 
 use base64::Engine;
 use serde::de::IgnoredAny;
 use surmise_format::{DecodeError, write_text};
 
+/// The content type of a CloudEvent in structured mode.
 pub const CLOUD_EVENT_TYPE: &str = "application/cloudevents+json; charset=UTF-8";
 
-/// Appends the event that has these attributes and this data.
+/// Appends the JSON object of the event that has these attributes, given as names and values, and this data. The data
+/// is embedded as JSON if it is JSON, as a string if it is other text, and otherwise in base 64.
 pub fn structured<'a>(
+    // RENAME: write_cloud_event
     attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     data: &[u8],
     out: &mut Vec<u8>,

@@ -1,4 +1,4 @@
-//! Decodes the records of one stream, once the schemas that they need are at hand.
+//! Decodes the Kafka records of one stream into events, once the schemas that they need have been loaded.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,63 +6,78 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_event::{Header, Provenance, Schema, Value};
-use surmise_format::{DecodeError, Decoder, MAX_RECORD_BYTES, Record, Sidecar, Stamp};
+use surmise_format::{DecodeError, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, Stamp};
 
 use crate::codec::Codec;
 use crate::framing::{Frame, KEY_HEADER, SchemaId, VALUE_HEADER};
-use crate::schemas::{SchemaFile, Schemas, Verdict};
+use crate::schema_cache::{CodecResult, SchemaFile, Schemas};
 use crate::structured;
 
-const FILE_RETRY: Duration = Duration::from_secs(1);
-const MOST_KNOWN: usize = 1_000;
+/// How long to wait before a schema file that failed to compile is read again.
+const FILE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// A decoder that has this many codecs forgets them all before its next batch.
+const MAX_CACHED_CODECS: usize = 1_000;
 
-/// A Kafka record that has a value.
+/// A borrowed view of a Kafka record that is not a tombstone.
 pub trait Message<'a>: Copy {
     fn value(self) -> &'a [u8];
     fn key(self) -> Option<&'a [u8]>;
     fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])>;
 
+    /// The value of the last header of this name.
     #[inline]
     fn header(self, wanted: &[u8]) -> Option<&'a [u8]> {
         self.headers().filter(|(name, _)| *name == wanted).last().map(|(_, value)| value)
     }
 }
 
-/// A schema is not at hand yet.
+/// Says that a schema has not been loaded yet, so the caller should try again later.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
-    /// `None` while nothing is known to be wrong.
-    pub trouble: Option<String>,
+    // RENAME: SchemaPending
+    /// Why loading fails. `None` while the schema is merely being fetched.
+    pub trouble: Option<String>, // RENAME: error
 }
 
-struct OwnSchema {
+/// The schema file that a stream names in its options `schema` and `message`.
+struct FileSchema {
     path: String,
     message: Option<String>,
+    /// `None` until the file has been read. A failure holds its cause and its time.
     codec: Option<Result<Codec, (String, Instant)>>,
 }
 
+/// Decodes the Kafka records of one stream. For each batch of records, call `prepare` until it succeeds, and then
+/// `decode_into` or `json` for each record.
 pub struct MessageDecoder {
     decoder: Decoder,
-    unwrapper: Unwrapper,
+    converter: JsonConverter,
+    /// Whether a column reads the record's key.
     reads_key: bool,
-    reads_beside: bool,
+    /// Whether a column reads the record's key, a header or the record's time.
+    reads_metadata: bool,
+    /// Whether the last `prepare` failed, so that the next is a retry for the same records.
     is_waiting: bool,
+    /// A reused buffer for the value as JSON.
     payload: Vec<u8>,
+    /// A reused buffer for the key as text.
     key: Vec<u8>,
 }
 
-struct Unwrapper {
+/// Converts a record's value or key to JSON, by the schema that applies to it.
+struct JsonConverter {
     schemas: Arc<Schemas>,
-    own: Option<OwnSchema>,
-    /// Its own copy, so that nothing changes between `prepare` and the decoding.
-    known: HashMap<SchemaId, Verdict>,
+    file_schema: Option<FileSchema>,
+    /// A private copy of the cache's entries, so that nothing changes between `prepare` and the decoding.
+    codecs: HashMap<SchemaId, CodecResult>,
+    /// Whether the stream's records are CloudEvents.
     cloud_events: bool,
 }
 
 impl MessageDecoder {
     pub fn new(schema: &Arc<Schema>, file: Option<SchemaFile<'_>>, schemas: &Arc<Schemas>) -> Self {
         let has = |test: fn(&Provenance) -> bool| schema.columns.iter().any(|column| test(&column.provenance));
-        let own = file.map(|file| OwnSchema {
+        let file_schema = file.map(|file| FileSchema {
             path: file.path.to_owned(),
             message: file.message.map(str::to_owned),
             codec: None,
@@ -70,29 +85,33 @@ impl MessageDecoder {
         let cloud_events = schema.dialect().cloud_events;
         Self {
             decoder: Decoder::new(schema.clone()),
-            unwrapper: Unwrapper { schemas: schemas.clone(), own, known: HashMap::new(), cloud_events },
-            reads_key: has(|it| matches!(it, Provenance::Key(_))),
-            reads_beside: has(|it| !matches!(it, Provenance::Field | Provenance::Computed(_))),
+            converter: JsonConverter { schemas: schemas.clone(), file_schema, codecs: HashMap::new(), cloud_events },
+            reads_key: has(|source| matches!(source, Provenance::Key(_))),
+            reads_metadata: has(|source| !matches!(source, Provenance::Field | Provenance::Computed(_))),
             is_waiting: false,
             payload: Vec::new(),
             key: Vec::new(),
         }
     }
 
-    /// Must succeed before these records are decoded. It does not wait: call it again with the same ones.
+    /// Loads the schemas that these records need, and must succeed before they are decoded. It does not wait for the
+    /// registry: after an error, call it again with the same records.
     pub fn prepare<'a>(&mut self, messages: impl Iterator<Item = impl Message<'a>>) -> Result<(), Wait> {
-        let unwrapper = &mut self.unwrapper;
+        let converter = &mut self.converter;
+        // A new batch forgets earlier failures, so that those schemas are asked for again.
         if !self.is_waiting {
-            let has_room = unwrapper.known.len() < MOST_KNOWN;
-            unwrapper.known.retain(|_, verdict| has_room && verdict.is_ok());
+            let has_room = converter.codecs.len() < MAX_CACHED_CODECS;
+            converter.codecs.retain(|_, codec_result| has_room && codec_result.is_ok());
         }
-        let mut outcome = unwrapper.load_own();
+        let mut outcome = converter.load_file_schema();
         for message in messages {
-            let key = Some(message).filter(|_| self.reads_key).and_then(|message| unwrapper.key_frame(message));
-            for Frame { id, .. } in unwrapper.value_frame(message).into_iter().chain(key) {
-                if !unwrapper.known.contains_key(&id) {
-                    match unwrapper.schemas.verdict(id) {
-                        Ok(verdict) => drop(unwrapper.known.insert(id, verdict)),
+            let key = if self.reads_key { converter.key_frame(message) } else { None };
+            for Frame { id, .. } in converter.value_frame(message).into_iter().chain(key) {
+                if !converter.codecs.contains_key(&id) {
+                    match converter.schemas.codec(id) {
+                        Ok(codec_result) => {
+                            converter.codecs.insert(id, codec_result);
+                        }
                         Err(wait) => outcome = Err(wait),
                     }
                 }
@@ -102,24 +121,26 @@ impl MessageDecoder {
         outcome
     }
 
-    /// As `prepare`, but it waits for up to this long.
-    pub fn prepare_within<'a, M: Message<'a>>(&mut self, messages: &[M], patience: Duration) -> Result<(), Wait> {
-        let give_up = Instant::now() + patience;
+    /// As `prepare`, but waits up to `timeout` for the registry. A known failure is returned at once.
+    pub fn prepare_within<'a, M: Message<'a>>(&mut self, messages: &[M], timeout: Duration) -> Result<(), Wait> {
+        let deadline = Instant::now() + timeout;
         loop {
             match self.prepare(messages.iter().copied()) {
-                Err(Wait { trouble: None }) if Instant::now() < give_up => std::thread::sleep(Duration::from_millis(5)),
+                Err(Wait { trouble: None }) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
                 outcome => return outcome,
             }
         }
     }
 
-    /// The payload as the columns see it.
+    /// The record's value as the JSON that the stream's columns are read from.
     pub fn json<'a: 's, 's>(&'s mut self, message: impl Message<'a>) -> Result<&'s [u8], DecodeError> {
-        let Self { unwrapper, payload, .. } = self;
-        contain_panic(move || unwrapper.json(message, payload))
+        let Self { converter, payload, .. } = self;
+        contain_panic(move || converter.json(message, payload))
     }
 
-    /// Fills a row of nulls.
+    /// Decodes a record into `values`, which must all be null, and returns the event's header.
     #[inline]
     pub fn decode_into<'a>(
         &mut self,
@@ -137,84 +158,92 @@ impl MessageDecoder {
         stamp: Stamp,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
-        let record = Record::json(self.unwrapper.json(message, &mut self.payload)?);
-        if !self.reads_beside {
+        let record = Record::json(self.converter.json(message, &mut self.payload)?);
+        if !self.reads_metadata {
             return self.decoder.decode_into(&record, stamp, values);
         }
-        let key = match Some(message).filter(|_| self.reads_key).and_then(|message| self.unwrapper.key_frame(message)) {
-            Some(frame) => match self.unwrapper.key_text(frame, &mut self.key) {
-                // A large `long` only looks like a frame.
-                Err(_) if frame.header_rest.is_none() && message.key().is_some_and(|key| key.len() == 8) => {
+        let key_frame = if self.reads_key { self.converter.key_frame(message) } else { None };
+        let key = match key_frame {
+            Some(frame) => match self.converter.key_text(frame, &mut self.key) {
+                // A key that is a large Java `long` may start like a frame without being one.
+                Err(_) if frame.header_suffix.is_none() && message.key().is_some_and(|key| key.len() == 8) => {
                     message.key()
                 }
                 text => text?,
             },
             None => message.key(),
         };
-        self.decoder.decode_message(
+        self.decoder.decode_kafka_record(
             &record,
-            Sidecar { key, headers: &Vec::from_iter(message.headers()) },
+            KeyAndHeaders { key, headers: &Vec::from_iter(message.headers()) },
             stamp,
             values,
         )
     }
 }
 
-/// A record that makes a decoder panic would do so again after every restart, so the panic is that record's error.
+/// Turns a panic in `decode` into that record's error. Otherwise the record would crash the node again after every
+/// restart.
 #[inline]
 pub fn contain_panic<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, DecodeError> {
     catch_unwind(AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(DecodeError::Payload("the decoder failed on it; the node's log says where".to_owned())))
 }
 
-impl Unwrapper {
-    fn load_own(&mut self) -> Result<(), Wait> {
-        let Some(OwnSchema { path, message, codec }) = &mut self.own else { return Ok(()) };
-        codec.take_if(|codec| codec.as_ref().is_err_and(|(_, when)| when.elapsed() > FILE_RETRY));
+impl JsonConverter {
+    /// Compiles the stream's schema file, if it has one that is not compiled yet.
+    fn load_file_schema(&mut self) -> Result<(), Wait> {
+        let Some(FileSchema { path, message, codec }) = &mut self.file_schema else { return Ok(()) };
+        codec.take_if(|codec| codec.as_ref().is_err_and(|(_, failed_at)| failed_at.elapsed() > FILE_RETRY_INTERVAL));
         let compile = || self.schemas.compile(SchemaFile { path, message: message.as_deref() });
         let codec = codec.get_or_insert_with(|| compile().map_err(|cause| (cause, Instant::now())));
         codec.as_ref().map(drop).map_err(|(cause, _)| Wait { trouble: Some(cause.clone()) })
     }
 
-    /// Plain Avro may begin with any bytes, so a stream with a schema of its own has no frames.
+    /// The frame of the record's value, if it has one. Plain Avro may begin with any bytes, so the records of a stream
+    /// with a schema file are never taken as framed.
     #[inline]
     fn value_frame<'a>(&self, message: impl Message<'a>) -> Option<Frame<'a>> {
-        let frame = Frame::of(message.value(), message.header(VALUE_HEADER)).filter(|_| self.own.is_none())?;
+        let frame = Frame::of(message.value(), message.header(VALUE_HEADER)).filter(|_| self.file_schema.is_none())?;
+        // A JSON value whose schema id is in a header can be read without a registry.
         let is_plain_json =
-            frame.header_rest.is_some() && frame.body.starts_with(b"{\"") && !self.schemas.has_registry();
+            frame.header_suffix.is_some() && frame.body.starts_with(b"{\"") && !self.schemas.has_registry();
         (!is_plain_json).then_some(frame)
     }
 
-    /// Java's `long` begins with zeros too, so a key is not taken as framed beside a value that is not.
+    /// The frame of the record's key, if it has one. A Java `long` begins with zeros as a frame does, so a key with no
+    /// schema id header counts as framed only if the value is framed too.
     fn key_frame<'a>(&self, message: impl Message<'a>) -> Option<Frame<'a>> {
         let frame = Frame::of(message.key()?, message.header(KEY_HEADER))?;
         let is_likely = || frame.id != SchemaId::Number(0) && self.value_frame(message).is_some();
-        (frame.header_rest.is_some() || is_likely()).then_some(frame)
+        (frame.header_suffix.is_some() || is_likely()).then_some(frame)
     }
 
-    fn write(&self, frame: Frame<'_>, what: &str, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+    /// Replaces `out` with the frame's payload as JSON. `subject` names the payload in an error.
+    fn write_framed(&self, frame: Frame<'_>, subject: &str, out: &mut Vec<u8>) -> Result<(), DecodeError> {
         out.clear();
-        let written = match self.known.get(&frame.id) {
+        let written = match self.codecs.get(&frame.id) {
             Some(Ok(codec)) => codec
                 .write_framed(frame, out)
                 .map_err(|cause| format!("it does not fit its schema {}: {cause}", frame.id)),
             Some(Err(cause)) => Err(cause.to_string()),
             None => Err(format!("its schema {} has not been fetched", frame.id)),
         };
-        written.map_err(|cause| DecodeError::Payload(format!("the {what} cannot be read: {cause}")))
+        written.map_err(|cause| DecodeError::Payload(format!("the {subject} cannot be read: {cause}")))
     }
 
+    /// The record's value as JSON. Plain JSON is borrowed from the record, and anything else is written to `out`.
     #[inline]
     fn json<'a: 's, 's>(&self, message: impl Message<'a>, out: &'s mut Vec<u8>) -> Result<&'s [u8], DecodeError> {
         if message.value().len() > MAX_RECORD_BYTES {
             return Err(DecodeError::TooLarge);
         }
         let is_binary_event = self.cloud_events && message.header(b"ce_specversion").is_some();
-        match (self.value_frame(message), &self.own) {
+        match (self.value_frame(message), &self.file_schema) {
             (None, None) if !is_binary_event => return Ok(message.value()),
             (None, None) => message.value().clone_into(out),
-            (Some(frame), _) => self.write(frame, "record", out)?,
-            (None, Some(OwnSchema { path, codec, .. })) => {
+            (Some(frame), _) => self.write_framed(frame, "record", out)?,
+            (None, Some(FileSchema { path, codec, .. })) => {
                 out.clear();
                 let codec = codec.iter().flatten().next().ok_or_else(|| "it has not been loaded".to_owned());
                 let written = codec.and_then(|codec| codec.write_json(message.value(), out));
@@ -234,8 +263,9 @@ impl Unwrapper {
         Ok(out)
     }
 
+    /// A framed key as text: a string without its quotes, or else JSON. `None` if the key is null.
     fn key_text<'s>(&self, frame: Frame<'_>, out: &'s mut Vec<u8>) -> Result<Option<&'s [u8]>, DecodeError> {
-        self.write(frame, "record's key", out)?;
+        self.write_framed(frame, "record's key", out)?;
         match serde_json::from_slice::<Option<String>>(out) {
             Ok(None) => return Ok(None),
             Ok(Some(text)) => *out = text.into_bytes(),

@@ -6,6 +6,7 @@ use std::fmt;
 pub(crate) const VALUE_HEADER: &[u8] = b"__value_schema_id";
 pub(crate) const KEY_HEADER: &[u8] = b"__key_schema_id";
 
+/// A schema's id in the registry. The magic byte before it is 0 for a number, and 1 for a GUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SchemaId {
     Number(u32),
@@ -24,36 +25,42 @@ impl fmt::Display for SchemaId {
     }
 }
 
+/// A record's key or value, split into its schema's id and its payload.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
     pub(crate) id: SchemaId,
-    /// What follows the id, where that is in a header.
-    pub(crate) header_rest: Option<&'a [u8]>,
+    /// If the id came in a header, the header's bytes after the id. `None` if the id came before the payload.
+    pub(crate) header_suffix: Option<&'a [u8]>,
     pub(crate) body: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
+    /// Takes the id from the schema id `header` if that holds one, or else from the start of `bytes`. `None` if neither
+    /// does.
     #[inline]
     pub(crate) fn of(bytes: &'a [u8], header: Option<&'a [u8]>) -> Option<Self> {
-        match header.and_then(id_of) {
-            Some((id, rest)) => Some(Self { id, header_rest: Some(rest), body: bytes }),
-            None => id_of(bytes).map(|(id, body)| Self { id, header_rest: None, body }),
+        match header.and_then(split_id) {
+            Some((id, rest)) => Some(Self { id, header_suffix: Some(rest), body: bytes }),
+            None => split_id(bytes).map(|(id, body)| Self { id, header_suffix: None, body }),
         }
     }
 
-    /// For Protobuf: the way to the message among those of its file, and the message's bytes.
-    pub(crate) fn message(self) -> Option<(Vec<usize>, &'a [u8])> {
-        let mut rest = self.header_rest.unwrap_or(self.body);
-        let indexes = match natural(&mut rest)? {
+    /// Returns the indexes that select a message type in the Protobuf schema, and the message's bytes. The indexes
+    /// follow the id, as a count and a list.
+    pub(crate) fn protobuf_message(self) -> Option<(Vec<usize>, &'a [u8])> {
+        let mut rest = self.header_suffix.unwrap_or(self.body);
+        let indexes = match read_index(&mut rest)? {
+            // A count of zero is short for the file's first message.
             0 => vec![0],
-            count => (0..count).map(|_| natural(&mut rest)).collect::<Option<_>>()?,
+            count => (0..count).map(|_| read_index(&mut rest)).collect::<Option<_>>()?,
         };
-        Some((indexes, if self.header_rest.is_some() { self.body } else { rest }))
+        Some((indexes, if self.header_suffix.is_some() { self.body } else { rest }))
     }
 }
 
+/// Splits the magic byte and the id from the bytes that follow them.
 #[inline]
-fn id_of(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
+fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     match bytes.split_first()? {
         (0, rest) => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
         (1, rest) => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Guid(u128::from_be_bytes(*id)), rest)),
@@ -61,8 +68,8 @@ fn id_of(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     }
 }
 
-/// A zigzag varint that is not negative.
-fn natural(rest: &mut &[u8]) -> Option<usize> {
+/// Consumes a zigzag varint from `rest`. `None` if it is malformed or negative.
+fn read_index(rest: &mut &[u8]) -> Option<usize> {
     let zigzag = prost_reflect::prost::decode_length_delimiter(rest).ok()?;
     zigzag.is_multiple_of(2).then_some(zigzag / 2)
 }

@@ -1,4 +1,8 @@
-//! Makes events of Kafka records. Avro, Protobuf and CloudEvents are first made JSON, so that one decoder reads all.
+//! Decodes Kafka records into events. Avro, Protobuf and CloudEvents are first converted to JSON, so that the one
+//! decoder of `surmise-format` reads them all.
+//!
+//! A process has one `SchemaCache`, and each reader of a stream has a `MessageDecoder`. For each batch of records, the
+//! reader calls `prepare` until the schemas have been fetched, and then `decode_into` for each record.
 
 mod avro;
 mod cloud_event;
@@ -7,10 +11,10 @@ mod decoder;
 mod framing;
 mod protobuf;
 mod registry;
-mod schemas;
+mod schema_cache;
 mod well_known;
 
 pub use cloud_event::{CLOUD_EVENT_TYPE, structured};
 pub use decoder::{Message, MessageDecoder, Wait, contain_panic};
 pub use registry::Registry;
-pub use schemas::{SchemaFile, Schemas};
+pub use schema_cache::{SchemaFile, Schemas};

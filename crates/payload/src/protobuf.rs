@@ -1,4 +1,5 @@
-//! Protobuf as JSON, with fields named as in the `.proto`, and with the defaults that the wire leaves out.
+//! Compiles Protobuf schemas, and converts Protobuf messages to JSON. Fields have their names from the `.proto` file,
+//! and the default values that the wire format leaves out are written too.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,12 +11,14 @@ use protox::{Compiler, Error};
 
 use crate::well_known::WellKnownResolver;
 
-const OWN_NAME: &str = "registered-schema.proto";
+/// The compiler needs a file name for a registry's schema, which has none.
+const ROOT_FILE_NAME: &str = "registered-schema.proto";
 
-/// Files by name: as source, or as a descriptor in base 64, which some clients register.
-struct Texts(HashMap<String, String>);
+/// A registry's schema and its references, by file name. Each is source text, or a descriptor in base 64, which some
+/// clients register.
+struct RegistryFiles(HashMap<String, String>);
 
-impl FileResolver for Texts {
+impl FileResolver for RegistryFiles {
     fn open_file(&self, name: &str) -> Result<File, Error> {
         let text = self.0.get(name).ok_or_else(|| Error::file_not_found(name))?;
         let Ok(bytes) = base64::prelude::BASE64_STANDARD.decode(text) else { return File::from_source(name, text) };
@@ -26,33 +29,38 @@ impl FileResolver for Texts {
     }
 }
 
+/// Compiles a registry's schema. `references` holds the name and the text of each file that it imports.
 pub(crate) fn compile(text: &str, references: &[(String, String)]) -> Result<FileDescriptor, String> {
-    let texts = references.iter().cloned().chain([(OWN_NAME.to_owned(), text.to_owned())]);
-    compile_with(OWN_NAME, Texts(texts.collect()), None)
+    let files = references.iter().cloned().chain([(ROOT_FILE_NAME.to_owned(), text.to_owned())]);
+    compile_with(ROOT_FILE_NAME, RegistryFiles(files.collect()), None)
 }
 
-/// Its imports are looked for in the directory.
+/// Compiles the file `name` in `directory`, where its imports are looked for too.
 pub(crate) fn compile_file(directory: &Path, name: &str) -> Result<FileDescriptor, String> {
-    compile_with(name, Texts(HashMap::new()), Some(directory))
+    compile_with(name, RegistryFiles(HashMap::new()), Some(directory))
 }
 
-fn compile_with(name: &str, texts: Texts, directory: Option<&Path>) -> Result<FileDescriptor, String> {
+fn compile_with(name: &str, files: RegistryFiles, directory: Option<&Path>) -> Result<FileDescriptor, String> {
     let mut resolver = ChainFileResolver::new();
     resolver.add(GoogleFileResolver::new());
-    directory.into_iter().for_each(|directory| resolver.add(IncludeFileResolver::new(directory.to_owned())));
-    resolver.add(texts);
+    if let Some(directory) = directory {
+        resolver.add(IncludeFileResolver::new(directory.to_owned()));
+    }
+    resolver.add(files);
     resolver.add(WellKnownResolver);
     let mut compiler = Compiler::with_file_resolver(resolver);
     compiler.open_file(name).map_err(|error| format!("{error:?}"))?;
     compiler.descriptor_pool().get_file_by_name(name).ok_or_else(|| "it is empty".to_owned())
 }
 
+/// The message that a frame's indexes select. The first index is among the file's messages, and each later one is among
+/// the nested messages of the one before.
 pub(crate) fn message_at(file: &FileDescriptor, indexes: &[usize]) -> Option<MessageDescriptor> {
     let (&first, rest) = indexes.split_first()?;
     rest.iter().try_fold(file.messages().nth(first)?, |outer, &index| outer.child_messages().nth(index))
 }
 
-/// With or without its package. With no name, the file's first.
+/// The message of this name, given with or without its package. With no name, the file's first message.
 pub(crate) fn message_named(file: &FileDescriptor, name: Option<&str>) -> Result<MessageDescriptor, String> {
     let Some(name) = name else { return file.messages().next().ok_or_else(|| "it has no message".to_owned()) };
     let find = |name: &str| file.parent_pool().get_message_by_name(name);
@@ -62,26 +70,32 @@ pub(crate) fn message_named(file: &FileDescriptor, name: Option<&str>) -> Result
     })
 }
 
+/// Decodes `bytes` as a `message`, and appends its JSON to `out`.
 pub(crate) fn write_json(message: MessageDescriptor, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
     let mut message = DynamicMessage::decode(message, bytes).map_err(|error| error.to_string())?;
     drop_unknown_any(&mut message);
     let options =
         SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false).stringify_64_bit_integers(false);
     message
-        .serialize_with_options(&mut serde_json::Serializer::new(Bounded(out)), &options)
+        .serialize_with_options(&mut serde_json::Serializer::new(LimitedWriter(out)), &options)
         .map_err(|error| error.to_string())
 }
 
-/// An `Any` of a type that the schema does not import has no JSON, and must not spoil the fields beside it.
+/// Removes each `Any` whose type the schema does not import. It has no JSON form, and would fail the whole record.
 fn drop_unknown_any(message: &mut DynamicMessage) {
     let mut unknown = Vec::new();
     for (field, value) in message.fields_mut() {
-        unknown.extend((!keeps(value)).then_some(field));
+        if !prune(value) {
+            unknown.push(field);
+        }
     }
-    unknown.iter().for_each(|field| message.clear_field(field));
+    for field in &unknown {
+        message.clear_field(field);
+    }
 }
 
-fn keeps(value: &mut Value) -> bool {
+/// Removes each unknown `Any` within `value`. Returns `false` if `value` is itself one, so that the caller removes it.
+fn prune(value: &mut Value) -> bool {
     match value {
         Value::Message(any) if any.descriptor().full_name() == "google.protobuf.Any" => {
             let url = any.get_field_by_name("type_url");
@@ -89,21 +103,22 @@ fn keeps(value: &mut Value) -> bool {
             return name.is_some_and(|name| any.descriptor().parent_pool().get_message_by_name(name).is_some());
         }
         Value::Message(inner) => drop_unknown_any(inner),
-        Value::List(items) => items.retain_mut(keeps),
-        Value::Map(entries) => entries.retain(|_, value| keeps(value)),
+        Value::List(items) => items.retain_mut(prune),
+        Value::Map(entries) => entries.retain(|_, value| prune(value)),
         _ => {}
     }
     true
 }
 
-/// Two bytes of an empty message stand for all its defaults, so a record can grow without measure.
-struct Bounded<'a>(&'a mut Vec<u8>);
+/// Fails once the output is over the record limit. An empty message takes two bytes but expands to all its default
+/// values, so a small record can give an enormous JSON text.
+struct LimitedWriter<'a>(&'a mut Vec<u8>);
 
-impl std::io::Write for Bounded<'_> {
+impl std::io::Write for LimitedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let most = surmise_format::MAX_RECORD_BYTES;
-        let too_large = || std::io::Error::other(format!("as JSON it is over the limit of {most} bytes"));
-        if self.0.len() > most { Err(too_large()) } else { self.0.write(bytes) }
+        let max = surmise_format::MAX_RECORD_BYTES;
+        let too_large = || std::io::Error::other(format!("as JSON it is over the limit of {max} bytes"));
+        if self.0.len() > max { Err(too_large()) } else { self.0.write(bytes) }
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -125,7 +140,8 @@ mod tests {
         let text = format!(
             "syntax = \"proto3\"; {imports} message M {{ google.type.Date day = 1; google.protobuf.Any more = 2; }}"
         );
-        let (message, mut json) = (message_at(&compile(&text, &[]).unwrap(), &[0]).unwrap(), Vec::new());
+        let message = message_at(&compile(&text, &[]).unwrap(), &[0]).unwrap();
+        let mut json = Vec::new();
         write_json(message, b"\x0a\x02\x10\x05\x12\x05\x0a\x03x/Y", &mut json).unwrap();
         assert_eq!(String::from_utf8(json).unwrap(), r#"{"day":{"year":0,"month":5,"day":0}}"#);
     }

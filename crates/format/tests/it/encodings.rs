@@ -4,7 +4,7 @@ use encoding_rs::{Encoding, SHIFT_JIS, UTF_8, WINDOWS_1250, WINDOWS_1251, WINDOW
 use surmise_event::{Dialect, Schema, Type};
 use surmise_format::Records;
 
-use crate::reading::{read, read_from, schema};
+use crate::harness::{read, read_from, schema};
 
 fn names() -> Schema {
     schema(&[("n", Type::Int), ("name", Type::Text)])

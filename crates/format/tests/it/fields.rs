@@ -1,15 +1,18 @@
-//! Which field a column takes, and what value it makes of it.
+//! Tests which field a column reads, and how the field's value is converted to the column's type.
 
 use surmise_event::{Noise, NoiseShape, Schema, Spelling, Spread, Type, Unit};
 
-use crate::reading::{read, read_from, schema, spelt};
+use crate::harness::{read, read_from, schema, with_time_format};
 
-/// Each case is a JSON value, and a literal or a part of the error. A string must read the same as a CSV cell.
+/// Each case is a JSON value for the field `x`, and the literal that it must give or a part of its error. A JSON string
+/// must give the same outcome as a CSV field.
 #[track_caller]
-fn converts(schema: &Schema, cases: &[(&str, &str)]) {
+fn assert_conversions(schema: &Schema, cases: &[(&str, &str)]) {
     for (json, expected) in cases {
         let mut inputs = vec![format!("{{\"x\":{json}}}")];
-        inputs.extend(json.starts_with('"').then(|| format!("x,other\n{json},1")));
+        if json.starts_with('"') {
+            inputs.push(format!("x,other\n{json},1"));
+        }
         for input in inputs {
             match read_from(input.as_bytes(), None, schema).unwrap().remove(0).1 {
                 Ok(event) => assert_eq!(event.values()[0].to_string(), *expected, "{input}"),
@@ -21,14 +24,14 @@ fn converts(schema: &Schema, cases: &[(&str, &str)]) {
     }
 }
 
-fn of(kind: Type) -> Schema {
+fn one_column(kind: Type) -> Schema {
     schema(&[("x", kind)])
 }
 
 #[test]
 fn integers_are_exact_or_refused() {
-    converts(
-        &of(Type::Int),
+    assert_conversions(
+        &one_column(Type::Int),
         &[
             ("9007199254740993", "9007199254740993"),
             ("\"9223372036854775807\"", "9223372036854775807"),
@@ -52,8 +55,8 @@ fn integers_are_exact_or_refused() {
 
 #[test]
 fn floats_are_finite() {
-    converts(
-        &of(Type::Float),
+    assert_conversions(
+        &one_column(Type::Float),
         &[
             ("1", "1.0"),
             ("0.30000000000000004", "0.30000000000000004"),
@@ -67,9 +70,9 @@ fn floats_are_finite() {
 }
 
 #[test]
-fn text_keeps_its_spelling() {
-    converts(
-        &of(Type::Text),
+fn text_is_kept_as_written() {
+    assert_conversions(
+        &one_column(Type::Text),
         &[
             ("\" 007 \"", "' 007 '"),
             ("\"größe\"", "'größe'"),
@@ -79,15 +82,15 @@ fn text_keeps_its_spelling() {
             ("true", "is not a TEXT"),
         ],
     );
-    assert_eq!(read(r#"{"\u0078":"\ud83d\ude00\""} "#, &of(Type::Text)), ["1: '😀\"'"]);
-    assert_eq!(read(r#"{"x":""}"#, &of(Type::Text)), ["1: ''"]);
-    assert_eq!(read("x,y\n\"\",1", &of(Type::Text)), ["2: NULL"]);
+    assert_eq!(read(r#"{"\u0078":"\ud83d\ude00\""} "#, &one_column(Type::Text)), ["1: '😀\"'"]);
+    assert_eq!(read(r#"{"x":""}"#, &one_column(Type::Text)), ["1: ''"]);
+    assert_eq!(read("x,y\n\"\",1", &one_column(Type::Text)), ["2: NULL"]);
 }
 
 #[test]
-fn truth_has_several_spellings() {
-    converts(
-        &of(Type::Bool),
+fn booleans_may_be_written_in_several_ways() {
+    assert_conversions(
+        &one_column(Type::Bool),
         &[
             ("true", "TRUE"),
             ("0", "FALSE"),
@@ -99,17 +102,17 @@ fn truth_has_several_spellings() {
     );
 }
 
-const NINE: &str = "TIMESTAMP '2026-01-05T09:00:00.000Z'";
+const NINE_AM: &str = "TIMESTAMP '2026-01-05T09:00:00.000Z'";
 
 #[test]
 fn times_are_iso_unless_a_format_says_otherwise() {
-    converts(
-        &of(Type::Timestamp),
+    assert_conversions(
+        &one_column(Type::Timestamp),
         &[
-            ("\"2026-01-05T09:00:00Z\"", NINE),
-            ("\"2026-01-05 09:00\"", NINE),
-            ("\"2026-01-05T10:00:00+01:00\"", NINE),
-            ("\"2026-01-05T09:00:00.0000009Z\"", NINE),
+            ("\"2026-01-05T09:00:00Z\"", NINE_AM),
+            ("\"2026-01-05 09:00\"", NINE_AM),
+            ("\"2026-01-05T10:00:00+01:00\"", NINE_AM),
+            ("\"2026-01-05T09:00:00.0000009Z\"", NINE_AM),
             ("\"2026-01-05\"", "TIMESTAMP '2026-01-05T00:00:00.000Z'"),
             ("\"05/01/2026\"", "may have the day or the month first"),
             ("\"2026-02-30\"", "is not a TIMESTAMP"),
@@ -122,37 +125,43 @@ fn times_are_iso_unless_a_format_says_otherwise() {
 
 #[test]
 fn epochs_count_in_their_unit() {
-    let counted = |unit| spelt(of(Type::Timestamp), Spelling::Count(unit));
-    converts(
+    let counted = |unit| with_time_format(one_column(Type::Timestamp), Spelling::Count(unit));
+    assert_conversions(
         &counted(Unit::Seconds),
         &[
-            ("1767603600", NINE),
+            ("1767603600", NINE_AM),
             ("\"1767603600.000001\"", "TIMESTAMP '2026-01-05T09:00:00.000001Z'"),
             ("-0.5", "TIMESTAMP '1969-12-31T23:59:59.500Z'"),
             ("1767603600000", "years 1 to 9999"),
             ("9223372036854775807", "years 1 to 9999"),
         ],
     );
-    converts(&counted(Unit::Milliseconds), &[("\"1767603600000\"", NINE), ("1.7676036e12", NINE)]);
-    converts(&counted(Unit::Microseconds), &[("1767603600000000", NINE)]);
-    converts(&counted(Unit::Nanoseconds), &[("1767603600000000999", NINE)]);
+    assert_conversions(&counted(Unit::Milliseconds), &[("\"1767603600000\"", NINE_AM), ("1.7676036e12", NINE_AM)]);
+    assert_conversions(&counted(Unit::Microseconds), &[("1767603600000000", NINE_AM)]);
+    assert_conversions(&counted(Unit::Nanoseconds), &[("1767603600000000999", NINE_AM)]);
 }
 
 #[test]
 fn strftime_patterns_are_followed() {
-    let by = |pattern: &str| spelt(of(Type::Timestamp), Spelling::Strftime(pattern.into()));
-    converts(&by("%d/%m/%Y %H:%M"), &[("\"05/01/2026 09:00\"", NINE), ("\"2026-01-05\"", "does not fit the FORMAT")]);
-    converts(&by("%d/%b/%Y:%H:%M:%S %z"), &[("\"05/Jan/2026:04:00:00 -0500\"", NINE)]);
-    converts(&by("%Y%m%d%H%M"), &[("202601050900", NINE)]);
+    let by = |pattern: &str| with_time_format(one_column(Type::Timestamp), Spelling::Strftime(pattern.into()));
+    assert_conversions(
+        &by("%d/%m/%Y %H:%M"),
+        &[("\"05/01/2026 09:00\"", NINE_AM), ("\"2026-01-05\"", "does not fit the FORMAT")],
+    );
+    assert_conversions(&by("%d/%b/%Y:%H:%M:%S %z"), &[("\"05/Jan/2026:04:00:00 -0500\"", NINE_AM)]);
+    assert_conversions(&by("%Y%m%d%H%M"), &[("202601050900", NINE_AM)]);
 }
 
 #[test]
 fn durations_are_seconds_unless_a_unit_is_given() {
-    converts(
-        &of(Type::Duration),
+    assert_conversions(
+        &one_column(Type::Duration),
         &[("90", "90s"), ("\"1.5\"", "1500ms"), ("\"2h\"", "2h"), ("\"2 h\"", "not a DURATION")],
     );
-    converts(&spelt(of(Type::Duration), Spelling::Count(Unit::Milliseconds)), &[("250", "250ms"), ("-0.5", "-500us")]);
+    assert_conversions(
+        &with_time_format(one_column(Type::Duration), Spelling::Count(Unit::Milliseconds)),
+        &[("250", "250ms"), ("-0.5", "-500us")],
+    );
 }
 
 #[test]
@@ -167,7 +176,7 @@ fn fields_may_be_nested_or_flattened() {
 
 #[test]
 fn an_exact_name_comes_before_one_in_another_case() {
-    // Many fields are looked up in another way than few.
+    // A schema with many fields uses a binary search, and one with few a linear search.
     for more in [0, 100] {
         let names: Vec<_> = (0..more).map(|index| format!("other{index}")).collect();
         let mut columns = vec![("größe", Type::Int)];
@@ -186,7 +195,7 @@ fn an_exact_name_comes_before_one_in_another_case() {
 }
 
 #[test]
-fn one_cell_serves_several_columns() {
+fn one_field_serves_several_columns() {
     assert_eq!(read("x\n7", &schema(&[("x", Type::Int), ("x", Type::Text), ("X", Type::Float)])), ["2: 7, '7', 7.0"]);
 }
 
@@ -196,11 +205,11 @@ fn probabilities_and_spreads_are_checked() {
         Schema { probability: Some(0), ..schema(&[("p", Type::Float), ("sd", Type::Int), ("x", Type::Float)]) };
     schema.columns[2].noise = Some(Noise { shape: NoiseShape::Gaussian, spread: Spread::Column(1) });
     let outcomes = read_from(&b"p,sd,x\n0.25,0,1\n,,1\n1.5,1,1\n1,-1,1"[..], None, &schema).unwrap();
-    let chances = outcomes
+    let probabilities = outcomes
         .into_iter()
         .map(|(_, event)| event.map(|event| event.probability()).map_err(|error| error.to_string()));
     assert_eq!(
-        chances.collect::<Vec<_>>(),
+        probabilities.collect::<Vec<_>>(),
         [
             Ok(0.25),
             Ok(1.0),

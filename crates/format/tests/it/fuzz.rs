@@ -1,11 +1,12 @@
-//! Mangles valid input. Every record decodes or is refused, on a line that the input has.
+//! Corrupts valid input at random. Every record must decode or be rejected, on a line that the input has.
 
 use fastrand::Rng;
 use surmise_event::{Spelling, Type, Unit};
 
-use crate::reading::{read_from, schema, spelt};
+use crate::harness::{read_from, schema, with_time_format};
 
-const ODD: [&[u8]; 16] = [
+/// Bytes that matter to JSON, CSV, numbers or encodings, and are spliced into the input.
+const FRAGMENTS: [&[u8]; 16] = [
     b"\"",
     b",",
     b"\n",
@@ -36,27 +37,28 @@ fn mangled_input_never_panics() {
     ]);
     let times = [
         (plain.clone(), "\"2026-01-05T09:00:00.25+01:00\""),
-        (spelt(plain.clone(), Spelling::Count(Unit::Seconds)), "1767603600.25"),
-        (spelt(plain.clone(), Spelling::Count(Unit::Nanoseconds)), "1767603600250000000"),
-        (spelt(plain, Spelling::Strftime("%d/%m/%Y %H:%M".into())), "\"05/01/2026 09:00\""),
+        (with_time_format(plain.clone(), Spelling::Count(Unit::Seconds)), "1767603600.25"),
+        (with_time_format(plain.clone(), Spelling::Count(Unit::Nanoseconds)), "1767603600250000000"),
+        (with_time_format(plain, Spelling::Strftime("%d/%m/%Y %H:%M".into())), "\"05/01/2026 09:00\""),
     ];
-    let (mut good, mut bad) = (0, 0);
+    let mut good = 0;
+    let mut bad = 0;
     for seed in 0..20_000 {
         let mut rng = Rng::with_seed(seed);
         let (schema, time) = &times[rng.usize(..times.len())];
-        let mut input = match rng.bool() {
-            true => {
-                format!("{{\"ts\":{time},\"a\":{{\"b\":\"é\"}},\"n\":1,\"x\":2.5,\"ok\":true,\"d\":3}}\n").repeat(2)
-            }
-            false => format!("ts,a.b,n,x,ok,d\r\n{time},\"é\n\",1,2.5,t,3s\r\n{time},,,,,\n"),
+        let mut input = if rng.bool() {
+            format!("{{\"ts\":{time},\"a\":{{\"b\":\"é\"}},\"n\":1,\"x\":2.5,\"ok\":true,\"d\":3}}\n").repeat(2)
+        } else {
+            format!("ts,a.b,n,x,ok,d\r\n{time},\"é\n\",1,2.5,t,3s\r\n{time},,,,,\n")
         }
         .into_bytes();
         for _ in 0..rng.usize(1..=4) {
             let at = rng.usize(..=input.len());
-            let (end, byte) = (input.len().min(at + rng.usize(..3)), [rng.u8(..)]);
+            let end = input.len().min(at + rng.usize(..3));
+            let byte = [rng.u8(..)];
             input.splice(
                 at..end,
-                if rng.u8(..4) == 0 { &byte[..] } else { ODD[rng.usize(..ODD.len())] }.iter().copied(),
+                if rng.u8(..4) == 0 { &byte[..] } else { FRAGMENTS[rng.usize(..FRAGMENTS.len())] }.iter().copied(),
             );
         }
         let outcomes = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -68,7 +70,11 @@ fn mangled_input_never_panics() {
         assert!(outcomes.is_sorted_by_key(|(line, _)| *line), "seed {seed}");
         for (line, decoded) in outcomes {
             assert!(lines.contains(&line), "seed {seed}: line {line} of {}", input.escape_ascii());
-            *(if decoded.is_ok() { &mut good } else { &mut bad }) += 1;
+            if decoded.is_ok() {
+                good += 1;
+            } else {
+                bad += 1;
+            }
         }
     }
     assert!(good > 2_000 && bad > 2_000, "{good} good and {bad} bad records, so the mangling tests little");

@@ -1,6 +1,8 @@
+//! Tests of reading and writing JSON and CSV, through the public API of the crate.
+
 mod encodings;
 mod fields;
 mod files;
 mod fuzz;
-mod reading;
+mod harness;
 mod writing;

@@ -1,7 +1,9 @@
+//! Tests how values and CSV records are written as JSON.
+
 use surmise_event::{Duration, Timestamp, Type, Value};
 use surmise_format::{Record, Records, write_csv_as_json, write_value};
 
-use crate::reading::schema;
+use crate::harness::schema;
 
 #[test]
 fn values_are_written_as_json() {
@@ -22,12 +24,14 @@ fn values_are_written_as_json() {
 }
 
 #[test]
-fn a_csv_row_is_written_with_its_declared_cells() {
+fn a_csv_record_is_written_with_its_declared_fields() {
     let schema = schema(&[("a.b", Type::Int), ("s", Type::Text), ("empty", Type::Text)]);
     let mut records = Records::open(&b"S,other,empty,a.b\n\"x,\"\"\",2,,1"[..], None, &schema).unwrap();
-    let Some((_, record @ Record::Csv { cells, layout })) = records.read().unwrap() else { panic!("not a row") };
+    let Some((_, record @ Record::Csv { cells: csv_fields, layout })) = records.read().unwrap() else {
+        panic!("not a row")
+    };
     let mut out = Vec::new();
-    write_csv_as_json(cells, layout, &schema, &mut out);
+    write_csv_as_json(csv_fields, layout, &schema, &mut out);
     assert_eq!(String::from_utf8(out).unwrap(), r#"{"s":"x,\"","a.b":"1"}"#);
     assert_eq!(record.bytes(), b"\"x,\"\"\",2,,1");
 }

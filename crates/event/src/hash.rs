@@ -1,4 +1,4 @@
-//! Partition keys, and the hashes that place keys and name rows.
+//! Partition keys, and the stable hashes that assign keys to shards and give rows their ids.
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
@@ -8,9 +8,11 @@ use crate::{Value, fold_case};
 /// The values of a statement's `PARTITION BY` columns.
 pub type Key = SmallVec<[Value; 1]>;
 
-/// Places a key on a grid. It is the same on every machine and in every release, and for equal values of any type.
+/// The hash that assigns a key to a shard. It is the same on every machine and in every release, and equal values hash
+/// alike whatever their type.
 #[inline]
 pub fn placement_hash<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
+    // RENAME: key_hash
     key.into_iter().fold(0, |seed, value| {
         let number = match value {
             Value::Text(text) => return xxh3_64_with_seed(text.as_bytes(), seed),
@@ -22,43 +24,48 @@ pub fn placement_hash<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
     })
 }
 
-/// A hash that is the same on every machine and in every release: row ids and stored state depend on it.
+/// A hasher whose result is the same on every machine and in every release, since row ids and stored state depend on
+/// it. Append the parts with `number`, `text`, `name` and `value`, and then call `finish`. The result is the XXH3 hash
+/// of all the appended bytes.
 pub struct StableHasher {
-    /// The bytes so far, while they fit. Then they are all in `long`.
-    short: [u8; SHORT],
+    /// The appended bytes, as long as they fit. This spares most hashes an allocation.
+    inline: [u8; INLINE_BYTES],
+    /// How many bytes have been appended.
     length: usize,
-    long: Vec<u8>,
+    /// All the appended bytes, once they no longer fit in `inline`.
+    spilled: Vec<u8>,
 }
 
-const SHORT: usize = 128;
+const INLINE_BYTES: usize = 128;
 
 impl Default for StableHasher {
     #[inline]
     fn default() -> Self {
-        Self { short: [0; SHORT], length: 0, long: Vec::new() }
+        Self { inline: [0; INLINE_BYTES], length: 0, spilled: Vec::new() }
     }
 }
 
 impl StableHasher {
+    /// Returns the copy of `bytes` in the buffer, which the caller may still change.
     #[inline(always)]
     fn append(&mut self, bytes: &[u8]) -> &mut [u8] {
         let start = self.length;
         self.length += bytes.len();
-        if self.length <= SHORT {
-            self.short[start..self.length].copy_from_slice(bytes);
-            return &mut self.short[start..self.length];
+        if self.length <= INLINE_BYTES {
+            self.inline[start..self.length].copy_from_slice(bytes);
+            return &mut self.inline[start..self.length];
         }
-        if start <= SHORT {
-            self.long.reserve(8 * SHORT);
-            self.long.extend_from_slice(&self.short[..start]);
+        if start <= INLINE_BYTES {
+            self.spilled.reserve(8 * INLINE_BYTES);
+            self.spilled.extend_from_slice(&self.inline[..start]);
         }
-        self.long.extend_from_slice(bytes);
-        &mut self.long[start..]
+        self.spilled.extend_from_slice(bytes);
+        &mut self.spilled[start..]
     }
 
     #[inline]
     fn bytes(&self) -> &[u8] {
-        self.short.get(..self.length).unwrap_or(&self.long)
+        self.inline.get(..self.length).unwrap_or(&self.spilled)
     }
 
     #[inline]
@@ -67,6 +74,7 @@ impl StableHasher {
         self
     }
 
+    /// Appends the length first, so that the texts `ab`, `c` do not hash like `a`, `bc`.
     #[inline]
     pub fn text(&mut self, text: &str) -> &mut Self {
         self.number(text.len() as u64).append(text.as_bytes());
@@ -108,6 +116,7 @@ impl StableHasher {
         values.into_iter().fold(self, Self::value)
     }
 
+    /// Appends a byte that tells the types of values apart.
     #[inline]
     fn tag(&mut self, tag: u8) -> &mut Self {
         self.append(&[tag]);
@@ -119,6 +128,7 @@ impl StableHasher {
     }
 
     pub fn finish_wide(&self) -> u128 {
+        // RENAME: finish_128
         xxh3_128(self.bytes())
     }
 }
@@ -128,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn equal_keys_are_placed_alike_and_others_apart() {
+    fn equal_keys_hash_alike_and_reordered_keys_differ() {
         assert_eq!(
             placement_hash(&[Value::Int(0), Value::Int(3)]),
             placement_hash(&[Value::Float(-0.0), Value::Float(3.0)])
@@ -137,9 +147,10 @@ mod tests {
     }
 
     #[test]
-    fn it_is_xxh3_of_the_parts_at_any_length() {
+    fn the_stable_hash_is_xxh3_of_its_parts_at_any_length() {
         for length in [0, 100, 111, 112, 113, 119, 120, 121, 5_000] {
-            let (upper, lower) = ("A".repeat(length), "a".repeat(length));
+            let upper = "A".repeat(length);
+            let lower = "a".repeat(length);
             let bytes = [&(length as u64).to_le_bytes()[..], lower.as_bytes(), &7_u64.to_le_bytes()].concat();
             let hash = StableHasher::default().name(&upper).number(7).finish();
             assert_eq!(hash, xxh3_64(&bytes), "{length}");

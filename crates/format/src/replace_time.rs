@@ -1,25 +1,27 @@
-//! Gives a JSON record another time, spelt as its stream declares.
+//! Replaces the time in a JSON record, writing the new time in the format that the stream declares.
 
 use serde_json::{Map, Value};
 use surmise_event::{Column, Spelling, Text, Timestamp, Unit, same_name};
 
-/// `None` if the record has no such field. The spelling may be too coarse for the time, so decode the result.
+/// Returns the record with `time` in the field of `column`, or `None` if the record has no such field. The column's
+/// format may be too coarse for `time`, so decode the result to learn which time it holds.
 pub fn restamp(record: &[u8], column: &Column, time: Timestamp) -> Option<Vec<u8>> {
+    // RENAME: replace_time
     let mut record = serde_json::from_slice(record).ok()?;
-    *field(&mut record, column.field_path())? = spelt(column, time)?;
+    *find_field(&mut record, column.field_path())? = format_time(column, time)?;
     serde_json::to_vec(&record).ok()
 }
 
-/// A nested field may also stand at the top, with dots in its name.
-fn field<'a>(object: &'a mut Map<String, Value>, path: &[Text]) -> Option<&'a mut Value> {
+/// Finds the field at `path`, in any letter case. A nested field may also be flattened, with dots in its name.
+fn find_field<'a>(object: &'a mut Map<String, Value>, path: &[Text]) -> Option<&'a mut Value> {
     let dotted = path.join(".");
     object.iter_mut().find_map(|(name, value)| match path {
-        [first, rest @ ..] if value.is_object() && same_name(name, first) => field(value.as_object_mut()?, rest),
+        [first, rest @ ..] if value.is_object() && same_name(name, first) => find_field(value.as_object_mut()?, rest),
         _ => same_name(name, &dotted).then_some(value),
     })
 }
 
-fn spelt(column: &Column, time: Timestamp) -> Option<Value> {
+fn format_time(column: &Column, time: Timestamp) -> Option<Value> {
     let count = |micros_in_unit: i64| match time.micros() % micros_in_unit {
         0 => Value::from(time.micros() / micros_in_unit),
         _ => Value::from(time.micros() as f64 / micros_in_unit as f64),
@@ -41,21 +43,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_time_is_found_and_spelt_as_declared() {
-        let restamped = |record: &str, path: &[&str], spelling| {
+    fn the_time_field_is_found_and_written_in_the_declared_format() {
+        let replaced = |record: &str, path: &[&str], format| {
             let path = path.iter().map(|&name| name.into()).collect();
-            let column = Column { path, spelling, ..Column::plain("ts", Type::Timestamp) };
+            let column = Column { path, spelling: format, ..Column::plain("ts", Type::Timestamp) };
             restamp(record.as_bytes(), &column, Timestamp::clamped(61_500_000))
                 .map(String::from_utf8)
                 .map(Result::unwrap)
         };
-        let (seconds, pattern) = (Spelling::Count(Unit::Seconds), Spelling::Strftime("%F %T%.f".into()));
-        assert_eq!(restamped(r#"{"TS":1,"v":2}"#, &[], Some(seconds)).unwrap(), r#"{"TS":61.5,"v":2}"#);
-        assert_eq!(restamped(r#"{"a.t":0}"#, &["a", "t"], None).unwrap(), r#"{"a.t":"1970-01-01T00:01:01.500Z"}"#);
+        let seconds = Spelling::Count(Unit::Seconds);
+        let pattern = Spelling::Strftime("%F %T%.f".into());
+        assert_eq!(replaced(r#"{"TS":1,"v":2}"#, &[], Some(seconds)).unwrap(), r#"{"TS":61.5,"v":2}"#);
+        assert_eq!(replaced(r#"{"a.t":0}"#, &["a", "t"], None).unwrap(), r#"{"a.t":"1970-01-01T00:01:01.500Z"}"#);
         assert_eq!(
-            restamped(r#"{"a":{"t":0}}"#, &["a", "t"], Some(pattern)).unwrap(),
+            replaced(r#"{"a":{"t":0}}"#, &["a", "t"], Some(pattern)).unwrap(),
             r#"{"a":{"t":"1970-01-01 00:01:01.5"}}"#
         );
-        assert_eq!(restamped(r#"{"other":1}"#, &[], None), None);
+        assert_eq!(replaced(r#"{"other":1}"#, &[], None), None);
     }
 }

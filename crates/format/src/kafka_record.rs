@@ -1,35 +1,39 @@
-//! Fills the columns that come from a Kafka record's key, headers and time.
+//! Decodes a Kafka record, whose columns may come from its key, headers and timestamp as well as from its payload.
 
 use surmise_event::{Column, Header, Provenance, Type, Value};
 
 use crate::{DecodeError, Decoder, Record, Stamp, convert, json};
 
-/// What a record has beside its payload.
+/// The parts of a Kafka record that accompany its payload.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sidecar<'a> {
-    /// As text. One with fields is a JSON object.
+pub struct KeyAndHeaders<'a> {
+    /// The key's bytes. A key that has fields must be a JSON object.
     pub key: Option<&'a [u8]>,
+    /// Each header's name and value.
     pub headers: &'a [(&'a [u8], &'a [u8])],
 }
 
 impl Decoder {
-    /// As `decode_into`. What the record lacks is taken from the payload's field of the column's name.
-    pub fn decode_message(
+    /// As `decode_into`. If the record lacks a column's key or header, the column takes the payload's field of its own
+    /// name.
+    pub fn decode_kafka_record(
         &self,
         record: &Record<'_>,
-        sidecar: Sidecar<'_>,
+        key_and_headers: KeyAndHeaders<'_>,
         stamp: Stamp,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
         self.read_fields(record, values)?;
-        for &index in &self.beside {
+        for &index in &self.metadata_columns {
             let column = &self.schema.columns[index];
             let bytes = match &column.provenance {
-                Provenance::Key(path) if path.is_empty() => sidecar.key,
+                Provenance::Key(path) if path.is_empty() => key_and_headers.key,
                 // Of headers with one name, the last counts, as in Kafka's own clients.
-                Provenance::Header(wanted) => {
-                    sidecar.headers.iter().rfind(|(name, _)| *name == wanted.as_bytes()).map(|(_, value)| *value)
-                }
+                Provenance::Header(wanted) => key_and_headers
+                    .headers
+                    .iter()
+                    .rfind(|(name, _)| *name == wanted.as_bytes())
+                    .map(|(_, value)| *value),
                 Provenance::RecordTime => {
                     values[index] = Value::Timestamp(stamp.record_time);
                     None
@@ -40,7 +44,7 @@ impl Decoder {
                 values[index] = from_bytes(column, bytes)?;
             }
         }
-        if let Some(key) = sidecar.key.filter(|_| !self.key_fields.list.is_empty()) {
+        if let Some(key) = key_and_headers.key.filter(|_| !self.key_fields.list.is_empty()) {
             let text = str::from_utf8(key).map_err(|_| DecodeError::Key("it is not UTF-8 text".to_owned()))?;
             json::read(text, &self.schema, &self.key_fields, values).map_err(|error| match error {
                 DecodeError::Json(cause) => DecodeError::Key(cause),
@@ -51,9 +55,10 @@ impl Decoder {
     }
 }
 
+/// Converts a whole key or a header's value. It is text, or else a big-endian integer of 4 or 8 bytes, as Kafka's Java
+/// serializers write an `int` or a `long`.
 fn from_bytes(column: &Column, bytes: &[u8]) -> Result<Value, DecodeError> {
     let text = str::from_utf8(bytes).ok();
-    // As Kafka's serializers of Java's long and int write them.
     let binary = match (bytes.try_into(), bytes.try_into()) {
         _ if column.kind == Type::Text || text.is_some_and(|text| !text.contains(char::is_control)) => None,
         _ if column.kind == Type::Float => None,
@@ -66,5 +71,5 @@ fn from_bytes(column: &Column, bytes: &[u8]) -> Result<Value, DecodeError> {
         (_, Some(text)) => convert::from_text(column, text),
         _ => Err("is not UTF-8 text".to_owned()),
     };
-    value.map_err(|cause| DecodeError::misfit(column, &String::from_utf8_lossy(bytes), cause))
+    value.map_err(|cause| DecodeError::invalid_value(column, &String::from_utf8_lossy(bytes), cause))
 }

@@ -1,4 +1,5 @@
-//! Reads input as `run` does, and checks on every record what must hold for all.
+//! Helpers that read an input as `surmise run` does. On every input they also check that the ways to decode it agree:
+//! record by record, in chunks, and after a CSV record is rewritten as JSON.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use surmise_format::{Chunk, DecodeError, Decoder, Format, Record, Records, Stamp
 
 pub(crate) const STAMP: Stamp = Stamp { origin: Origin::DEADLINE, version: Version(0), record_time: Timestamp::EPOCH };
 
-/// A column's name is also its path, with dots between the names.
+/// A schema whose first TIMESTAMP column is its time. A column's name is also its path, with dots between the steps.
 pub(crate) fn schema(columns: &[(&str, Type)]) -> Schema {
     let column = |&(name, kind): &(&str, Type)| Column {
         path: name.split('.').map(Into::into).collect(),
@@ -18,14 +19,16 @@ pub(crate) fn schema(columns: &[(&str, Type)]) -> Schema {
     Schema { columns: columns.iter().map(column).collect(), time, ..Schema::default() }
 }
 
-pub(crate) fn spelt(mut schema: Schema, spelling: Spelling) -> Schema {
-    schema.columns[0].spelling = Some(spelling);
+/// Gives the schema's first column this `FORMAT`.
+pub(crate) fn with_time_format(mut schema: Schema, format: Spelling) -> Schema {
+    schema.columns[0].spelling = Some(format);
     schema
 }
 
+/// A record's line number, and its event or error.
 pub(crate) type Outcome = (u64, Result<Event, DecodeError>);
 
-/// Keeps a copy of what is read.
+/// A reader that keeps a copy of the bytes that it gives.
 struct Tee<'a, R>(R, &'a mut Vec<u8>);
 
 impl<R: Read> Read for Tee<'_, R> {
@@ -34,39 +37,48 @@ impl<R: Read> Read for Tee<'_, R> {
     }
 }
 
-/// Record by record, and again in chunks, which must agree.
+/// Decodes the input record by record, and asserts that decoding it in chunks gives the same outcomes.
 pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema: &Schema) -> io::Result<Vec<Outcome>> {
     let mut bytes = Vec::new();
     let outcomes = read_records(Tee(input, &mut bytes), format, schema)?;
-    let (mut records, mut decoder) =
-        (Records::open(&bytes[..], format, schema)?, Decoder::new(Arc::new(schema.clone())));
-    let (mut chunk, mut batch, mut left) = (Chunk::default(), Batch::default(), &outcomes[..]);
+    let mut records = Records::open(&bytes[..], format, schema)?;
+    let mut decoder = Decoder::new(Arc::new(schema.clone()));
+    let mut chunk = Chunk::default();
+    let mut batch = Batch::default();
+    let mut unchecked = &outcomes[..];
     while records.read_chunk(&mut chunk)? {
-        let mut refused = Vec::new();
-        let refuse = |line, cause| refused.push((line, cause));
-        let count = decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| STAMP, &mut batch, refuse);
-        let wanted = left.split_off(..count as usize).unwrap();
+        let mut errors_found = Vec::new();
+        let on_error = |line, cause| errors_found.push((line, cause));
+        let count = decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| STAMP, &mut batch, on_error);
+        let wanted = unchecked.split_off(..count as usize).unwrap();
         let events = || wanted.iter().filter_map(|(_, decoded)| decoded.as_ref().ok());
         let errors = wanted.iter().filter_map(|(line, decoded)| Some((*line, decoded.clone().err()?)));
-        assert_eq!(refused, errors.collect::<Vec<_>>());
-        assert!(batch.iter().map(|it| (*it.header(), it.values())).eq(events().map(|it| (*it.header(), it.values()))));
+        assert_eq!(errors_found, errors.collect::<Vec<_>>());
+        assert!(
+            batch
+                .iter()
+                .map(|event| (*event.header(), event.values()))
+                .eq(events().map(|event| (*event.header(), event.values())))
+        );
         let earliest = events().map(Event::time).min().filter(|_| schema.time.is_some()).unwrap_or(Timestamp::LATEST);
         assert_eq!(decoder.survey(&chunk), Survey { records: count, earliest });
     }
-    assert!(left.is_empty());
+    assert!(unchecked.is_empty());
     Ok(outcomes)
 }
 
+/// Decodes the input record by record, and checks `time_of` and `write_csv_as_json` on each valid record.
 fn read_records(input: impl Read + Send, format: Option<Format>, schema: &Schema) -> io::Result<Vec<Outcome>> {
-    let (mut records, mut decoder) = (Records::open(input, format, schema)?, Decoder::new(Arc::new(schema.clone())));
+    let mut records = Records::open(input, format, schema)?;
+    let mut decoder = Decoder::new(Arc::new(schema.clone()));
     let mut outcomes = Vec::new();
     while let Some((line, record)) = records.read()? {
         let decoded = decoder.decode(&record, STAMP);
         if let Ok(event) = &decoded {
             assert_eq!(decoder.time_of(&record), schema.time.map(|_| event.time()), "line {line}");
-            if let Record::Csv { cells, layout } = record {
+            if let Record::Csv { cells: csv_fields, layout } = record {
                 let mut json = Vec::new();
-                write_csv_as_json(cells, layout, schema, &mut json);
+                write_csv_as_json(csv_fields, layout, schema, &mut json);
                 let again = decoder.decode(&Record::Json(&json), STAMP).unwrap();
                 assert_eq!((again.header(), again.values()), (event.header(), event.values()), "line {line}");
             }
@@ -76,7 +88,7 @@ fn read_records(input: impl Read + Send, format: Option<Format>, schema: &Schema
     Ok(outcomes)
 }
 
-/// Each record as its line, then its values as literals or its error.
+/// Formats each outcome as its line number, and then its values as literals or its error.
 pub(crate) fn shown(outcomes: Vec<Outcome>) -> Vec<String> {
     let show = |(line, decoded): Outcome| match decoded {
         Ok(event) => format!("{line}: {}", event.values().iter().map(Value::to_string).collect::<Vec<_>>().join(", ")),
@@ -85,6 +97,7 @@ pub(crate) fn shown(outcomes: Vec<Outcome>) -> Vec<String> {
     outcomes.into_iter().map(show).collect()
 }
 
+/// Decodes an input whose format is detected, and formats the outcomes as `shown` does.
 #[track_caller]
 pub(crate) fn read(input: impl AsRef<[u8]>, schema: &Schema) -> Vec<String> {
     shown(read_from(input.as_ref(), None, schema).unwrap())
