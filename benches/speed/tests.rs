@@ -11,16 +11,17 @@ use std::process::Command;
 
 use workload::{Kind, Quote, Shape, Workload};
 
+/// A line of JSON for a row. `time` gives only the seconds.
 fn row(stream: &str, time: &str, price: &str) -> String {
     format!(r#"{{"stream":"{stream}","time":"2026-01-05T08:00:{time}Z","data":{{"symbol":"S","price":{price}}}}}"#)
         + "\n"
 }
 
 #[test]
-fn rows_agree_in_any_order_and_spelling() {
+fn rows_agree_in_any_order_and_format() {
     let ours = row("a", "01.000", "20.0") + &row("b", "02.500", "1.5");
     let theirs = row("b", "02.5", "1.50") + &row("a", "01", "20");
-    assert_eq!(rows::agree(&ours, &theirs).unwrap(), 2);
+    assert_eq!(rows::ensure_same(&ours, &theirs).unwrap(), 2);
 }
 
 #[test]
@@ -29,8 +30,8 @@ fn rows_differ_by_statement_time_data_or_number() {
     for theirs in
         [row("b", "01", "20"), row("a", "01.001", "20"), row("a", "01", "20.01"), ours.repeat(2), String::new()]
     {
-        assert!(rows::agree(&ours, &theirs).is_err(), "{theirs}");
-        assert!(rows::agree(&theirs, &ours).is_err(), "{theirs}");
+        assert!(rows::ensure_same(&ours, &theirs).is_err(), "{theirs}");
+        assert!(rows::ensure_same(&theirs, &ours).is_err(), "{theirs}");
     }
 }
 
@@ -38,15 +39,18 @@ fn rows_differ_by_statement_time_data_or_number() {
 fn a_ratio_pairs_the_rounds() {
     assert_eq!(figures::ratio(&[10.0, 40.0, 90.0], &[5.0, 20.0, 10.0]), 2.0);
     assert_eq!(figures::median([4.0, 1.0, 2.0, 9.0]), 3.0);
-    assert_eq!([0.01234, 0.9996, 12.34, 1_236_000.0].map(figures::rounded), ["0.0123", "1.00", "12.3", "1,240,000"]);
+    assert_eq!(
+        [0.01234, 0.9996, 12.34, 1_236_000.0].map(figures::three_digits),
+        ["0.0123", "1.00", "12.3", "1,240,000"]
+    );
 }
 
 #[test]
 fn uncertain_quotes_are_the_certain_ones_with_a_probability() {
     let certain = Workload::new(Kind::Sequence);
-    for (plain, doubted) in certain.quotes().zip(Workload { uncertain: true, ..certain }.quotes()).take(10_000) {
-        assert!((0.5..1.0).contains(&doubted.trust.unwrap()));
-        assert_eq!(plain, Quote { trust: None, ..doubted });
+    for (plain, uncertain) in certain.quotes().zip(Workload { uncertain: true, ..certain }.quotes()).take(10_000) {
+        assert!((0.5..1.0).contains(&uncertain.trust.unwrap()));
+        assert_eq!(plain, Quote { trust: None, ..uncertain });
     }
 }
 
@@ -83,9 +87,9 @@ fn every_workload_runs_and_gives_a_few_rows_in_a_hundred_events() {
         workload.write_program(&folder.path().join("program.cepsl")).unwrap();
         workload.write_quotes(&folder.path().join("quotes.jsonl"), EVENTS).unwrap();
         let mut run = Command::new(env!("CARGO_BIN_EXE_surmise"));
-        let done = run.current_dir(&folder).args(["run", "program.cepsl", "quotes=quotes.jsonl"]).output().unwrap();
-        assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
-        String::from_utf8(done.stdout).unwrap().lines().count()
+        let output = run.current_dir(&folder).args(["run", "program.cepsl", "quotes=quotes.jsonl"]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().lines().count()
     };
     let with_rows = [Kind::Sequence, Kind::Rebound, Kind::Many, Kind::Ranges, Kind::Filters].map(Workload::new);
     for workload in with_rows.into_iter().chain([Workload::sized(Kind::Filters, 10_000), Workload::window_with_rows()])

@@ -1,18 +1,20 @@
-//! What the fuzzers share.
+//! The helpers that the fuzz targets in `bin` share. `scripts/fuzz` runs those targets.
 
 use surmise_engine::{Budget, Change, Engine, Marks, Output};
 use surmise_event::{Duration, Event, Header, Order, Origin, Timestamp, Type, Value};
 
-/// Small, so that no statement can make a run slow.
+/// An engine with the change's statements. Its budget is small, so that no statement can make a fuzzing run slow.
 pub fn engine_of(change: &Change) -> Engine {
     let mut engine = Engine::new(Budget { runs: 200, rows: 200 });
     engine.apply(change, &mut Output::default());
     engine
 }
 
-/// Gives each stream a few events of its own types, and lets time pass most of them.
+/// Gives each of the first streams a few events that fit its schema, moves the watermarks past most of them, and
+/// formats the rows.
 pub fn exercise(engine: &mut Engine, change: &Change) {
-    let (sources, mut output) = (change.added.iter().filter(|it| it.source().is_some()).take(4), Output::default());
+    let sources = change.added.iter().filter(|statement| statement.source().is_some()).take(4);
+    let mut output = Output::default();
     for number in 0..8_i64 {
         let time = Timestamp::clamped(number * 1_000_000);
         for source in sources.clone().filter(|source| source.definition.schema().delay.is_none()) {
@@ -33,8 +35,10 @@ pub fn exercise(engine: &mut Engine, change: &Change) {
             engine.push(Event::new(header, values), &mut output);
         }
     }
-    let marks = Marks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());
-    let mut advance = engine.begin_advance(&marks);
+    let watermarks = Marks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());
+    let mut advance = engine.begin_advance(&watermarks);
     engine.continue_advance(&mut advance, &mut output);
-    output.rows.iter().take(100).for_each(|row| row.write_json(&mut Vec::new()));
+    for row in output.rows.iter().take(100) {
+        row.write_json(&mut Vec::new());
+    }
 }

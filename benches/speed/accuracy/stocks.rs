@@ -1,17 +1,19 @@
-//! Whether a share closes higher tomorrow. Each day is predicted from those before it, and only then learned.
+//! Predicts whether a share closes higher tomorrow, with a model and with the base rate. Each day is predicted from the
+//! days before it, and only then learned.
 
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::{accuracy, mean, numbers, percent, predictions};
+use super::{accuracy, mean, percent, predictions, read_numbers};
 use crate::bench::Bench;
-use crate::figures::grouped;
+use crate::figures::with_commas;
 use crate::report::Table;
 
 const FILES: [(&str, &str); 3] =
     [("NVDA", "nvda-1999-2014.txt"), ("ORCL", "orcl-1995-2014.txt"), ("YHOO", "yhoo-1996-2014.txt")];
+/// The index of the column with the adjusted closing price.
 const ADJUSTED_CLOSE: usize = 5;
 const PROGRAM: &str = "
     CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', price FLOAT);
@@ -25,28 +27,34 @@ const PROGRAM: &str = "
       LEARN GIVEN (PREV(move), PREV(level), PREV(strength))
     PREDICT NEXT move IS up";
 
-fn brier(chances: &[f64], truths: &[bool]) -> String {
-    format!("{:.4}", mean(chances.iter().zip(truths).map(|(chance, &truth)| (chance - f64::from(truth)).powi(2))))
+/// The mean squared error of the probabilities, as a table cell.
+fn brier_score(probabilities: &[f64], truths: &[bool]) -> String {
+    format!(
+        "{:.4}",
+        mean(probabilities.iter().zip(truths).map(|(probability, &truth)| (probability - f64::from(truth)).powi(2)))
+    )
 }
 
 pub(super) fn measure(bench: &Bench, folder: &Path) -> Result<Table> {
     let mut table =
         Table::new(&["Share", "Days", "Days up", "Accuracy: model", "Base rate", "Brier score: model", "Base rate"]);
     for (share, file) in FILES {
-        let prices = numbers(&folder.join(file), [ADJUSTED_CLOSE])?.concat();
+        let prices = read_numbers(&folder.join(file), [ADJUSTED_CLOSE])?.concat();
         let events: Vec<_> = prices.iter().enumerate().map(|(ts, price)| json!({"ts": ts, "price": price})).collect();
-        // A day's row is about the next, so the last has nothing to be compared with.
-        let (model, rises) =
-            (predictions(bench, PROGRAM, &events)?, Vec::from_iter(prices.windows(2).map(|days| days[1] > days[0])));
-        let base = rises
-            .iter()
-            .zip(2..)
-            .scan(1.0, |ups, (&rose, days)| Some(std::mem::replace(ups, *ups + f64::from(rose)) / f64::from(days)));
-        let base: Vec<_> = base.collect();
+        // A day's row predicts the next day, so the last row has nothing to be compared with.
+        let model = predictions(bench, PROGRAM, &events)?;
+        let rises = Vec::from_iter(prices.windows(2).map(|days| days[1] > days[0]));
+        // A day's base rate is the share of rises before it, smoothed by Laplace's rule of succession.
+        let base_rates = rises.iter().zip(2..).scan(1.0, |ups, (&rose, days)| {
+            let base_rate = *ups / f64::from(days);
+            *ups += f64::from(rose);
+            Some(base_rate)
+        });
+        let base_rates: Vec<_> = base_rates.collect();
         let shares =
-            [mean(rises.iter().map(|&rose| f64::from(rose))), accuracy(&model, &rises), accuracy(&base, &rises)];
-        let cells = [share.to_owned(), grouped(rises.len() as f64)].into_iter().chain(shares.map(percent));
-        table.row(share, cells.chain([brier(&model, &rises), brier(&base, &rises)]));
+            [mean(rises.iter().map(|&rose| f64::from(rose))), accuracy(&model, &rises), accuracy(&base_rates, &rises)];
+        let cells = [share.to_owned(), with_commas(rises.len() as f64)].into_iter().chain(shares.map(percent));
+        table.row(share, cells.chain([brier_score(&model, &rises), brier_score(&base_rates, &rises)]));
     }
     Ok(table)
 }

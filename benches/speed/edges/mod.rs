@@ -1,15 +1,16 @@
-//! How many messages edge filters save. The real filter and thinner run in one thread, so these are counts, not times.
+//! Measures how many messages edge filters save. The real filters and edge controller run in one simulated thread, so
+//! the results are counts, not times.
 
-#[path = "../../../crates/spmon/tests/it/field.rs"]
-mod field;
 mod motes;
+#[path = "../../../crates/spmon/tests/it/simulation.rs"]
+mod simulation;
 mod walks;
 
 use anyhow::{Result, ensure};
 
 use crate::bench::Bench;
 use crate::report::Report;
-use field::Field;
+use simulation::Field;
 
 pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let (table, plot) = walks::many_constraints(bench)?;
@@ -19,9 +20,10 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     Ok(report.table("edge-motes", motes::measure(&data.join("wsn-singlehop/data.csv"))?))
 }
 
-/// The messages for each reading, and how many rows there are. Those must be the rows of all readings.
-fn outcome(mut field: Field) -> Result<(f64, usize)> {
-    let [thinned, whole] = field.finish();
-    ensure!(thinned == whole, "the filters have changed the rows");
-    Ok((field.message_rate(), whole.len()))
+/// Ends the simulation, and returns the messages per reading and the number of rows. It fails if filtering has changed
+/// the rows.
+fn message_rate_and_rows(mut simulation: Field) -> Result<(f64, usize)> {
+    let [filtered, unfiltered] = simulation.finish();
+    ensure!(filtered == unfiltered, "the filters have changed the rows");
+    Ok((simulation.message_rate(), unfiltered.len()))
 }

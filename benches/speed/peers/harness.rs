@@ -1,7 +1,7 @@
-//! Builds and drives the programs in benches/peers.
+//! Builds and drives the programs in `benches/peers`, which run the workloads on other engines.
 //!
-//! Each takes the files of the subscriptions, the quotes and the rows. For each line of its standard input it reads
-//! all the quotes afresh, and answers with a line of JSON. So one process stays warm through all the rounds.
+//! Each program takes the paths of the subscriptions, the quotes and its output. For each line of its standard input it
+//! makes one pass over the quotes, and answers with a line of JSON. So one process stays warm through all the rounds.
 
 use std::fmt;
 use std::fs;
@@ -12,8 +12,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-/// A collector that spends no CPU time on short pauses, and a roomy heap that needs no page faults once it runs.
-/// Compiler threads stay, so that their time can be told apart.
+/// These flags choose a collector that spends no CPU time on short pauses, and a large heap that needs no page faults
+/// once it runs. The compiler threads are kept alive, so that their CPU time can be subtracted.
 const JVM_FLAGS: [&str; 6] = [
     "-XX:+UseSerialGC",
     "-Xmn1500m",
@@ -23,6 +23,7 @@ const JVM_FLAGS: [&str; 6] = [
     "-XX:-UseDynamicNumberOfCompilerThreads",
 ];
 
+/// An engine that Surmise is compared with.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Peer {
     Flink,
@@ -42,7 +43,7 @@ impl fmt::Display for Peer {
     }
 }
 
-/// How to start a peer that has been built.
+/// The command that starts a peer which has been built.
 pub(super) struct Harness {
     program: PathBuf,
     arguments: Vec<String>,
@@ -52,16 +53,16 @@ impl Peer {
     pub(super) fn build(self) -> Result<Harness> {
         let folder = Path::new(crate::PROJECT).join("benches/peers");
         match self {
-            Self::Flink => with_maven(&folder, "flink"),
-            Self::Esper => with_maven(&folder, "esper"),
-            Self::Ruler => with_maven(&folder, "ruler"),
-            Self::ATree => with_cargo(&folder.join("a-tree")),
+            Self::Flink => build_with_maven(&folder, "flink"),
+            Self::Esper => build_with_maven(&folder, "esper"),
+            Self::Ruler => build_with_maven(&folder, "ruler"),
+            Self::ATree => build_with_cargo(&folder.join("a-tree")),
         }
     }
 }
 
-fn with_maven(folder: &Path, name: &str) -> Result<Harness> {
-    succeed(Command::new("mvn").current_dir(folder).args(["-B", "-q", &format!("-Dpeer={name}"), "compile"]))?;
+fn build_with_maven(folder: &Path, name: &str) -> Result<Harness> {
+    run_to_success(Command::new("mvn").current_dir(folder).args(["-B", "-q", &format!("-Dpeer={name}"), "compile"]))?;
     let built = folder.join("target").join(name);
     let class_path = format!("{}:{}", built.join("classes").display(), fs::read_to_string(built.join("classpath"))?);
     let mut arguments = JVM_FLAGS.map(String::from).to_vec();
@@ -69,45 +70,53 @@ fn with_maven(folder: &Path, name: &str) -> Result<Harness> {
     Ok(Harness { program: "java".into(), arguments })
 }
 
-fn with_cargo(folder: &Path) -> Result<Harness> {
-    succeed(Command::new("cargo").current_dir(folder).args(["build", "--release", "--locked", "--target-dir=target"]))?;
+fn build_with_cargo(folder: &Path) -> Result<Harness> {
+    run_to_success(Command::new("cargo").current_dir(folder).args([
+        "build",
+        "--release",
+        "--locked",
+        "--target-dir=target",
+    ]))?;
     Ok(Harness { program: folder.join("target/release/a-tree-peer"), arguments: Vec::new() })
 }
 
-fn succeed(command: &mut Command) -> Result<()> {
-    let done = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&[done.stdout, done.stderr].concat()));
+fn run_to_success(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     Ok(())
 }
 
 impl Harness {
-    pub(super) fn start(&self, subscriptions: &Path, quotes: &Path, rows: &Path) -> Result<Running> {
+    pub(super) fn start(&self, subscriptions: &Path, quotes: &Path, rows: &Path) -> Result<PeerProcess> {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).args([subscriptions, quotes, rows]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot start {}", self.program.display()))?;
         let answers = BufReader::new(child.stdout.take().expect("it is piped"));
-        Ok(Running { child, answers })
+        Ok(PeerProcess { child, answers })
     }
 }
 
-pub(super) struct Running {
+/// A running peer. Dropping it kills the process.
+pub(super) struct PeerProcess {
     child: Child,
     answers: BufReader<ChildStdout>,
 }
 
+/// What a peer reports after one pass over the quotes.
 #[derive(Deserialize)]
-pub(super) struct Pass {
+pub(super) struct PassResult {
     pub(super) version: String,
     pub(super) events: usize,
-    /// Of the whole process but a JVM's compiler, from the first event to the last row.
+    /// The process's CPU time from the first event to the last row, without that of a JVM's compiler.
     pub(super) cpu_seconds: f64,
-    /// What that compiler took meanwhile.
+    /// The CPU time of the JVM's compiler during the pass.
     #[serde(default)]
     pub(super) compiling_seconds: f64,
 }
 
-impl Running {
-    pub(super) fn pass(&mut self) -> Result<Pass> {
+impl PeerProcess {
+    /// Has the peer process all the quotes once, and waits for its report.
+    pub(super) fn pass(&mut self) -> Result<PassResult> {
         writeln!(self.child.stdin.as_ref().expect("it is piped"))?;
         let mut answer = String::new();
         ensure!(self.answers.read_line(&mut answer)? > 0, "it ended without an answer");
@@ -115,7 +124,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for PeerProcess {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();

@@ -1,4 +1,4 @@
-//! `surmise run` beside other engines, on the same quotes and with the same rows.
+//! Compares the speed of `surmise run` with that of other engines, which must give the same rows for the same quotes.
 
 mod harness;
 mod rows;
@@ -9,7 +9,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 
 use crate::bench::Bench;
-use crate::figures::{at_least, grouped, median, ratios, rounded, spread};
+use crate::figures::{at_least, format_range, median, ratios, three_digits, with_commas};
 use crate::report::{Plot, Report, Table};
 use crate::run::Run;
 use crate::workload::{Kind, Workload};
@@ -17,42 +17,46 @@ use harness::{Harness, Peer};
 
 /// A JVM is warm from the first pass in which its compiler works for less than this share of the CPU time.
 const WARM_SHARE: f64 = 0.1;
-const MOST_COLD_PASSES: usize = 5;
+const MAX_COLD_PASSES: usize = 5;
 
-struct Contest {
+/// One workload, measured on Surmise and on one peer.
+struct Comparison {
     workload: Workload,
     peer: Peer,
     /// The peer reads only this many of the quotes, which takes it a few seconds.
     events: usize,
-    least_ratio: f64,
+    /// The target: Surmise's rate as a multiple of the peer's.
+    min_ratio: f64,
 }
 
-const fn contest(workload: Workload, peer: Peer, events: usize, least_ratio: f64) -> Contest {
-    Contest { workload, peer, events, least_ratio }
+const fn comparison(workload: Workload, peer: Peer, events: usize, min_ratio: f64) -> Comparison {
+    Comparison { workload, peer, events, min_ratio }
 }
 
-const CONTESTS: [Contest; 13] = [
-    contest(Workload::new(Kind::Sequence), Peer::Flink, 200_000, 25.0),
-    contest(Workload::new(Kind::Rebound), Peer::Flink, 400_000, 12.0),
-    contest(Workload::sized(Kind::Many, 1_000), Peer::Flink, 200_000, 50.0),
-    contest(Workload::sized(Kind::Many, 1_000), Peer::Esper, 200_000, 1.0),
-    contest(Workload::sized(Kind::Ranges, 100), Peer::Flink, 500_000, 10.0),
-    contest(Workload::sized(Kind::Filters, 1_000), Peer::Ruler, 200_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 1_000), Peer::ATree, 50_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 10_000), Peer::Ruler, 50_000, 1.0),
-    contest(Workload::sized(Kind::Filters, 10_000), Peer::ATree, 5_000, 1.0),
-    contest(Workload::window(50), Peer::Flink, 400_000, 1.0),
-    contest(Workload::window(100), Peer::Flink, 100_000, 1.0),
-    contest(Workload::window(200), Peer::Flink, 20_000, 1.0),
-    contest(Workload::window_with_rows(), Peer::Flink, 200_000, 1.0),
+const COMPARISONS: [Comparison; 13] = [
+    comparison(Workload::new(Kind::Sequence), Peer::Flink, 200_000, 25.0),
+    comparison(Workload::new(Kind::Rebound), Peer::Flink, 400_000, 12.0),
+    comparison(Workload::sized(Kind::Many, 1_000), Peer::Flink, 200_000, 50.0),
+    comparison(Workload::sized(Kind::Many, 1_000), Peer::Esper, 200_000, 1.0),
+    comparison(Workload::sized(Kind::Ranges, 100), Peer::Flink, 500_000, 10.0),
+    comparison(Workload::sized(Kind::Filters, 1_000), Peer::Ruler, 200_000, 1.0),
+    comparison(Workload::sized(Kind::Filters, 1_000), Peer::ATree, 50_000, 1.0),
+    comparison(Workload::sized(Kind::Filters, 10_000), Peer::Ruler, 50_000, 1.0),
+    comparison(Workload::sized(Kind::Filters, 10_000), Peer::ATree, 5_000, 1.0),
+    comparison(Workload::window(50), Peer::Flink, 400_000, 1.0),
+    comparison(Workload::window(100), Peer::Flink, 100_000, 1.0),
+    comparison(Workload::window(200), Peer::Flink, 20_000, 1.0),
+    comparison(Workload::window_with_rows(), Peer::Flink, 200_000, 1.0),
 ];
 
-/// Each round's events per CPU-second.
+/// The result of a comparison. `ours` and `theirs` hold the events per CPU-second of each round.
 #[derive(Default)]
 struct Score {
     ours: Vec<f64>,
     theirs: Vec<f64>,
+    /// The number of rows, on which both engines agree.
     rows: usize,
+    /// The peer's version.
     version: String,
 }
 
@@ -69,13 +73,15 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     ]);
     let mut versions = Table::new(&["Peer", "Version"]);
     let mut plot = Plot::bars("Surmise's events per CPU-second, as a multiple of the peer's");
-    let (mut harnesses, mut named) = (BTreeMap::new(), BTreeMap::new());
-    for contest @ Contest { workload, peer, .. } in CONTESTS.iter().filter(|contest| bench.wants(contest.workload.kind))
+    let mut harnesses = BTreeMap::new();
+    let mut peer_versions = BTreeMap::new();
+    for comparison @ Comparison { workload, peer, .. } in
+        COMPARISONS.iter().filter(|comparison| bench.wants(comparison.workload.kind))
     {
-        let events = bench.full_or_quick(contest.events, contest.events / 50);
+        let events = bench.full_or_quick(comparison.events, comparison.events / 50);
         let mut cells = vec![workload.to_string(), peer.to_string()];
-        let harness = harnesses.entry(peer).or_insert_with(|| warn(*peer, peer.build()));
-        let score = harness.as_ref().map(|harness| hold(bench, contest, events, harness));
+        let harness = harnesses.entry(peer).or_insert_with(|| ok_or_warn(*peer, peer.build()));
+        let score = harness.as_ref().map(|harness| run_comparison(bench, comparison, events, harness));
         match score.transpose().with_context(|| format!("in {workload} against {peer}"))? {
             None => cells.push("**could not be built**".into()),
             Some(None) => cells.push("**could not be run**".into()),
@@ -83,43 +89,47 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
                 let each_round = ratios(&ours, &theirs);
                 let ratio = median(each_round.iter().copied());
                 cells.extend([
-                    grouped(events as f64),
-                    grouped(rows as f64),
-                    rounded(median(theirs)),
-                    rounded(median(ours)),
+                    with_commas(events as f64),
+                    with_commas(rows as f64),
+                    three_digits(median(theirs)),
+                    three_digits(median(ours)),
                 ]);
-                cells.push(format!("**{}** ({})", rounded(ratio), spread(&each_round)));
-                cells.push(at_least(contest.least_ratio, ratio));
-                // Where a peer's cost explodes, its bar would flatten the rest.
+                cells.push(format!("**{}** ({})", three_digits(ratio), format_range(&each_round)));
+                cells.push(at_least(comparison.min_ratio, ratio));
+                // In these workloads a peer's cost explodes, and its bar would flatten the rest.
                 if !matches!(workload.kind, Kind::Window | Kind::Filters) {
                     plot.bar(workload.kind, &format!("{workload}: {peer}"), ratio);
                 }
-                named.insert(peer, version);
+                peer_versions.insert(peer, version);
             }
         }
         table.row(workload.kind, cells);
     }
-    named.into_iter().for_each(|(peer, version)| versions.row(peer, [peer.to_string(), version]));
+    for (peer, version) in peer_versions {
+        versions.row(peer, [peer.to_string(), version]);
+    }
     Ok(Report::default().table("peers", table).table("peer-versions", versions).plot("peers-plot", plot))
 }
 
-/// `None` if the peer fails. It is an error if Surmise does, or if their rows differ.
-fn hold(bench: &Bench, contest: &Contest, events: usize, harness: &Harness) -> Result<Option<Score>> {
-    let Contest { workload, peer, .. } = contest;
+/// Measures both engines in alternation, once the peer is warm. Returns `None` if the peer fails. It is an error if
+/// Surmise fails, or if the rows differ.
+fn run_comparison(bench: &Bench, comparison: &Comparison, events: usize, harness: &Harness) -> Result<Option<Score>> {
+    let Comparison { workload, peer, .. } = comparison;
     let [constants, our_rows, their_rows] =
         ["constants.jsonl", "rows.jsonl", "peer-rows.jsonl"].map(|name| bench.path(name));
     workload.write_constants(&constants)?;
     Run::of(bench, workload, events)?.on_one_thread(&our_rows)?;
-    let (expected, run) = (fs::read_to_string(&our_rows)?, Run::of(bench, workload, bench.events())?);
+    let expected = fs::read_to_string(&our_rows)?;
+    let run = Run::of(bench, workload, bench.events())?;
 
-    let Some(mut running) = warn(*peer, harness.start(&constants, &bench.quotes(workload, events)?, &their_rows))
+    let Some(mut process) = ok_or_warn(*peer, harness.start(&constants, &bench.quotes(workload, events)?, &their_rows))
     else {
         return Ok(None);
     };
-    let mut cold_passes_left = bench.full_or_quick(MOST_COLD_PASSES, 0);
+    let mut cold_passes_left = bench.full_or_quick(MAX_COLD_PASSES, 0);
     let mut score = Score::default();
     while score.ours.len() < bench.rounds(3) {
-        let Some(pass) = warn(*peer, running.pass()) else { return Ok(None) };
+        let Some(pass) = ok_or_warn(*peer, process.pass()) else { return Ok(None) };
         eprintln!("    {peer} took {:.2} s, and compiled for {:.2} s", pass.cpu_seconds, pass.compiling_seconds);
         if cold_passes_left > 0 && pass.compiling_seconds > WARM_SHARE * pass.cpu_seconds {
             cold_passes_left -= 1;
@@ -129,13 +139,13 @@ fn hold(bench: &Bench, contest: &Contest, events: usize, harness: &Harness) -> R
         score.ours.push(1e9 / run.on_one_thread(&our_rows)?.nanos_per_event());
         ensure!(pass.events == events, "the peer read {} of {events} events", pass.events);
         score.theirs.push(events as f64 / pass.cpu_seconds);
-        score.rows = rows::agree(&expected, &fs::read_to_string(&their_rows)?)?;
+        score.rows = rows::ensure_same(&expected, &fs::read_to_string(&their_rows)?)?;
         ensure!(score.rows > 0 || workload.kind == Kind::Window, "neither side gave a row");
         score.version = pass.version;
     }
     Ok(Some(score))
 }
 
-fn warn<T>(peer: Peer, result: Result<T>) -> Option<T> {
+fn ok_or_warn<T>(peer: Peer, result: Result<T>) -> Option<T> {
     result.inspect_err(|error| eprintln!("warning: {peer} failed: {error:#}")).ok()
 }

@@ -14,8 +14,8 @@ struct Row {
     data: BTreeMap<String, Value>,
 }
 
-/// Takes JSON Lines, and returns how many rows each side has.
-pub(crate) fn agree(ours: &str, theirs: &str) -> Result<usize> {
+/// Checks that two texts of JSON Lines have the same rows, and returns the number of rows in each.
+pub(crate) fn ensure_same(ours: &str, theirs: &str) -> Result<usize> {
     let mut surplus = BTreeMap::<_, i64>::new();
     for (rows, sign) in [(ours, 1), (theirs, -1)] {
         for line in rows.lines() {
@@ -24,13 +24,14 @@ pub(crate) fn agree(ours: &str, theirs: &str) -> Result<usize> {
     }
     surplus.retain(|_, count| *count != 0);
     if let Some((row, count)) = surplus.first_key_value() {
-        let (more, differing) = (if *count > 0 { "Surmise" } else { "the peer" }, surplus.len());
+        let more = if *count > 0 { "Surmise" } else { "the peer" };
+        let differing = surplus.len();
         bail!("{differing} rows differ. The first, of which {more} has {} more, is {row}", count.abs());
     }
     Ok(ours.lines().count())
 }
 
-/// Engines spell the same time or number in different ways.
+/// A row as text that is the same for all engines, which format times and numbers in different ways.
 fn canonical(line: &str) -> Result<String> {
     let Row { stream, time, mut data } = serde_json::from_str(line)?;
     for value in data.values_mut() {

@@ -1,4 +1,4 @@
-//! Says what the figures were measured on.
+//! Describes the machine and the programs that the figures were measured with.
 
 use std::env::consts::{ARCH, OS};
 use std::process::Command;
@@ -14,8 +14,8 @@ pub(super) fn hardware() -> String {
     format!("{cores} cores of {model}{memory}, {OS} on {ARCH}")
 }
 
-/// The name and number that a program gives for itself.
+/// The name and version number that a program prints for `--version`.
 pub(super) fn version(program: impl AsRef<std::ffi::OsStr>) -> Option<String> {
-    let said = String::from_utf8(Command::new(program).arg("--version").output().ok()?.stdout).ok()?;
-    Some(said.split_whitespace().take(2).collect::<Vec<_>>().join(" "))
+    let printed = String::from_utf8(Command::new(program).arg("--version").output().ok()?.stdout).ok()?;
+    Some(printed.split_whitespace().take(2).collect::<Vec<_>>().join(" "))
 }

@@ -1,7 +1,7 @@
-//! The tables and plots that sections hand in.
+//! The tables and plots that the benchmark's sections return.
 //!
-//! Each has a name, and stands in the manual between the lines `<!-- begin NAME -->` and `<!-- end NAME -->`.
-//! Its entries have keys, so that a run of some workloads replaces only their entries.
+//! Each table and plot has a name, and is written into the manual between the lines `<!-- begin NAME -->` and `<!-- end
+//! NAME -->`. Its entries have keys, so that a run of some workloads replaces only their entries.
 
 mod machine;
 mod manual;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use manual::publish;
 
+/// Tables and plots by name. The field names of this type and its parts are the keys of `results.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Report {
     tables: BTreeMap<String, Table>,
@@ -31,7 +32,8 @@ impl Report {
         self
     }
 
-    /// Takes in `newer`. If that is `partial`, entries whose keys it lacks stay.
+    /// Replaces tables and plots with those of `newer`. If `partial` is true, entries whose keys `newer` lacks are
+    /// kept.
     fn update(&mut self, newer: Self, partial: bool) {
         for (name, mut table) in newer.tables {
             if let Some(older) = self.tables.remove(&name).filter(|older| partial && older.header == table.header) {
@@ -48,7 +50,7 @@ impl Report {
     }
 }
 
-/// The newer entries of a key take the place of its older ones.
+/// Replaces the older entries of each key with its newer entries, in the same position. New keys go at the end.
 fn merged<T>(older: Vec<T>, mut newer: Vec<T>, key: impl Fn(&T) -> &String) -> Vec<T> {
     let replaced: Vec<_> = newer.iter().map(|entry| key(entry).clone()).collect();
     let mut entries = Vec::new();
@@ -69,8 +71,10 @@ pub(crate) struct Table {
     rows: Vec<Row>,
 }
 
+/// One line of a table.
 #[derive(Serialize, Deserialize)]
 struct Row {
+    /// Identifies what was measured, usually a workload. Several lines may share a key.
     key: String,
     cells: Vec<String>,
 }
@@ -80,7 +84,7 @@ impl Table {
         Self { header: header.iter().map(ToString::to_string).collect(), rows: Vec::new() }
     }
 
-    /// Cells that are left off at the end are empty.
+    /// Adds a line, and prints it as progress. Cells that are missing at the end are left empty.
     pub(crate) fn row(&mut self, key: impl ToString, cells: impl IntoIterator<Item = String>) {
         let mut cells: Vec<_> = cells.into_iter().collect();
         assert!(cells.len() <= self.header.len(), "{cells:?} do not fit under {:?}", self.header);
@@ -90,7 +94,7 @@ impl Table {
     }
 }
 
-/// As Markdown.
+/// Formats the table as Markdown.
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "| {} |\n|{}", self.header.join(" | "), "---|".repeat(self.header.len()))?;
@@ -100,34 +104,35 @@ impl fmt::Display for Table {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plot {
-    /// Says what the values are.
+    /// The title, which also serves as the label of the values.
     title: String,
-    form: Form,
+    form: PlotKind,
     series: Vec<Series>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Form {
+enum PlotKind {
     Lines { x_label: String },
     Bars,
 }
 
+/// One line or bar of a plot.
 #[derive(Serialize, Deserialize)]
 struct Series {
     key: String,
     label: String,
-    /// A bar has one, whose x is 0.
+    /// The points as (x, y). A bar has a single point, whose x is 0.
     points: Vec<(f64, f64)>,
 }
 
 impl Plot {
-    /// The x axis is logarithmic, and the y axis starts at 0.
+    /// An empty line chart. Its x axis is logarithmic, and its y axis starts at 0.
     pub(crate) fn lines(title: &str, x_label: &str) -> Self {
-        Self { title: title.into(), form: Form::Lines { x_label: x_label.into() }, series: Vec::new() }
+        Self { title: title.into(), form: PlotKind::Lines { x_label: x_label.into() }, series: Vec::new() }
     }
 
     pub(crate) fn bars(title: &str) -> Self {
-        Self { title: title.into(), form: Form::Bars, series: Vec::new() }
+        Self { title: title.into(), form: PlotKind::Bars, series: Vec::new() }
     }
 
     pub(crate) fn line(&mut self, key: impl ToString, label: &str, points: Vec<(f64, f64)>) {

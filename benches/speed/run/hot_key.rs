@@ -1,10 +1,10 @@
-//! What an event costs as one key holds more runs.
+//! Measures the cost of an event as a single key holds more and more partial matches.
 
 use anyhow::{Result, ensure};
 
-use super::{Outcome, Run, in_turns};
+use super::{Outcome, Run, run_interleaved};
 use crate::bench::Bench;
-use crate::figures::{grouped, rounded};
+use crate::figures::{three_digits, with_commas};
 use crate::report::{Report, Table};
 use crate::workload::{Kind, Quote, Workload, write_file};
 
@@ -14,10 +14,13 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     }
     let (sizes, events) =
         bench.full_or_quick(([10_000, 100_000, 1_000_000], 5_000_000), ([1_000, 3_000, 10_000], 50_000));
-    let (source, quotes) = (Workload::new(Kind::Sequence), bench.path("one-symbol.jsonl"));
+    let source = Workload::new(Kind::Sequence);
+    let quotes = bench.path("one-symbol.jsonl");
     write_file(&quotes, source.quotes().take(events).map(|quote| format!("{}\n", Quote { symbol: 0, ..quote })))?;
+    // There is one quote a millisecond, so `WITHIN` sets the number of runs that are held.
     let run_holding = |held| {
-        // Every quote starts a run and could end one, but prices span just under 200.
+        // Every quote starts a run and is tested against the waiting runs. Few runs complete, since prices span just
+        // under 200.
         let subscription = format!(
             "CREATE SUBSCRIPTION hot AS SELECT a.price AS opening, b.price AS closing \
              FROM quotes a THEN quotes b WHERE price > a.price + 198.005 PARTITION BY symbol WITHIN {held}ms;"
@@ -27,7 +30,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         Ok(Run { bench, program, quotes: quotes.clone(), events })
     };
     let runs: Vec<_> = sizes.into_iter().map(run_holding).collect::<Result<_>>()?;
-    let outcomes = in_turns(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;
+    let outcomes = run_interleaved(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;
 
     let mut table = Table::new(&["Runs held", "Rows", "An event, ns", "Against the fewest", "Peak memory, MB"]);
     for (held, rounds) in sizes.into_iter().zip(&outcomes) {
@@ -37,9 +40,18 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
             "{rows} of {events} runs completed, which is not a rare few"
         );
         let cost = rounds.median(Outcome::nanos_per_event_once_loaded);
-        let growth = rounds.against(&outcomes[0], Outcome::nanos_per_event_once_loaded);
+        let growth = rounds.ratio_to(&outcomes[0], Outcome::nanos_per_event_once_loaded);
         let peak = rounds.median(|run| run.usage.peak_bytes);
-        table.row(held, [grouped(f64::from(held)), grouped(rows), rounded(cost), rounded(growth), rounded(peak / 1e6)]);
+        table.row(
+            held,
+            [
+                with_commas(f64::from(held)),
+                with_commas(rows),
+                three_digits(cost),
+                three_digits(growth),
+                three_digits(peak / 1e6),
+            ],
+        );
     }
     Ok(Report::default().table("hot-key", table))
 }

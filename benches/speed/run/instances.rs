@@ -1,14 +1,14 @@
-//! What an event costs as a `TIMING` has more instances open.
+//! Measures the cost of an event as a `TIMING` has more and more instances open.
 
 use anyhow::{Result, ensure};
 
-use super::{Outcome, Run, in_turns};
+use super::{Outcome, Run, run_interleaved};
 use crate::bench::Bench;
-use crate::figures::{at_most, grouped, rounded};
+use crate::figures::{at_most, three_digits, with_commas};
 use crate::report::{Report, Table};
 use crate::workload::write_file;
 
-const MOST_GROWTH: f64 = 1.5;
+const MAX_GROWTH: f64 = 1.5;
 
 pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     if !bench.workloads.is_empty() {
@@ -16,13 +16,15 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     }
     let (sizes, instances) =
         bench.full_or_quick(([1_000, 30_000, 1_000_000], 4_000_000), ([100, 1_000, 10_000], 40_000));
-    // One opens each millisecond, and closes after `open` of them on average. About a tenth are too late.
+    // One instance opens each millisecond, and closes after `open` milliseconds on average. About a tenth close too
+    // late.
     let run_holding = |open: i64| {
-        let mut dice = fastrand::Rng::with_seed(4);
-        let ends = |id| [(id, id, "bid"), (id + dice.i64(open / 2..open * 3 / 2), id, "fill")];
+        let mut rng = fastrand::Rng::with_seed(4);
+        let ends = |id| [(id, id, "bid"), (id + rng.i64(open / 2..open * 3 / 2), id, "fill")];
         let mut events: Vec<_> = (0..instances).flat_map(ends).collect();
         events.sort_unstable();
-        let (program, quotes) = (bench.path(&format!("open-{open}.cepsl")), bench.path(&format!("open-{open}.jsonl")));
+        let program = bench.path(&format!("open-{open}.cepsl"));
+        let quotes = bench.path(&format!("open-{open}.jsonl"));
         write_file(
             &quotes,
             events.iter().map(|(ts, id, kind)| format!("{{\"ts\":{ts},\"id\":{id},\"kind\":\"{kind}\"}}\n")),
@@ -38,17 +40,20 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         Ok(Run { bench, program, quotes, events: events.len() })
     };
     let runs: Vec<_> = sizes.into_iter().map(run_holding).collect::<Result<_>>()?;
-    let outcomes = in_turns(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;
+    let outcomes = run_interleaved(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;
 
     let mut table = Table::new(&["Open instances", "An event, ns", "Against the fewest", "Target", "Peak memory, MB"]);
     for (open, rounds) in sizes.into_iter().zip(&outcomes) {
         let rows = rounds.median(|run| run.stats.rows);
         ensure!(rows == instances as f64, "{instances} instances gave {rows} rows");
         let cost = rounds.median(Outcome::nanos_per_event_once_loaded);
-        let growth = rounds.against(&outcomes[0], Outcome::nanos_per_event_once_loaded);
-        let target = if open == sizes[0] { String::new() } else { at_most(MOST_GROWTH, growth) };
+        let growth = rounds.ratio_to(&outcomes[0], Outcome::nanos_per_event_once_loaded);
+        let target = if open == sizes[0] { String::new() } else { at_most(MAX_GROWTH, growth) };
         let peak = rounds.median(|run| run.usage.peak_bytes);
-        table.row(open, [grouped(open as f64), rounded(cost), rounded(growth), target, rounded(peak / 1e6)]);
+        table.row(
+            open,
+            [with_commas(open as f64), three_digits(cost), three_digits(growth), target, three_digits(peak / 1e6)],
+        );
     }
     Ok(Report::default().table("instances", table))
 }

@@ -1,4 +1,4 @@
-//! The sections that measure `surmise run` against itself.
+//! The sections that measure `surmise run` under different conditions, and the code that they share to run and time it.
 
 pub(crate) mod cores;
 pub(crate) mod decoding;
@@ -21,8 +21,8 @@ use crate::figures::median;
 use crate::usage::{self, Usage};
 use crate::workload::{Kind, Workload};
 
-/// Each workload at its usual size.
-const ONE_OF_EACH: [Workload; 6] = [
+/// Each workload at its default size.
+const DEFAULT_WORKLOADS: [Workload; 6] = [
     Workload::new(Kind::Sequence),
     Workload::new(Kind::Rebound),
     Workload::new(Kind::Many),
@@ -31,7 +31,7 @@ const ONE_OF_EACH: [Workload; 6] = [
     Workload::new(Kind::Window),
 ];
 
-/// A command line of `surmise run`.
+/// A command line of `surmise run`: a program, and a file with `events` events for its stream `quotes`.
 pub(crate) struct Run<'a> {
     bench: &'a Bench,
     program: PathBuf,
@@ -39,7 +39,7 @@ pub(crate) struct Run<'a> {
     events: usize,
 }
 
-/// What `--stats` says.
+/// The statistics that `--stats` prints.
 #[derive(Deserialize)]
 struct Stats {
     events: f64,
@@ -49,17 +49,19 @@ struct Stats {
     run_cpu_seconds: f64,
 }
 
+/// What was measured in one execution of a `Run`.
 pub(crate) struct Outcome {
     usage: Usage,
     stats: Stats,
 }
 
 impl Outcome {
-    /// CPU time of the whole process.
+    /// The CPU time of the whole process, per event.
     pub(crate) fn nanos_per_event(&self) -> f64 {
         self.usage.cpu_seconds * 1e9 / self.stats.events
     }
 
+    /// The CPU time per event, without that of loading the program.
     fn nanos_per_event_once_loaded(&self) -> f64 {
         self.stats.run_cpu_seconds * 1e9 / self.stats.events
     }
@@ -70,23 +72,26 @@ impl<'a> Run<'a> {
         Ok(Self { bench, program: bench.program(workload)?, quotes: bench.quotes(workload, events)?, events })
     }
 
+    /// Runs the command with `--threads 1`, and writes its output to the file `rows`.
     pub(crate) fn on_one_thread(&self, rows: &Path) -> Result<Outcome> {
-        self.start(&[], &["--threads", "1"], rows)
+        self.execute(&[], &["--threads", "1"], rows)
     }
 
-    /// With a second file, even an empty one, the times are read first.
+    /// Runs the command with a second, empty input file, which makes it scan the events' times before it processes
+    /// them.
     fn in_two_passes(&self, rows: &Path) -> Result<Outcome> {
         let empty = self.bench.path("empty.jsonl");
         File::create(&empty)?;
-        self.start(&[], &["--threads", "1", &format!("quotes={}", empty.display())], rows)
+        self.execute(&[], &["--threads", "1", &format!("quotes={}", empty.display())], rows)
     }
 
-    /// `cores` is a list as `taskset` takes it.
+    /// Runs the command on these cores only. `cores` is a list in the syntax of `taskset`.
     fn on_cores(&self, cores: &str, rows: &Path) -> Result<Outcome> {
-        self.start(&["taskset", "--cpu-list", cores], &[], rows)
+        self.execute(&["taskset", "--cpu-list", cores], &[], rows)
     }
 
-    fn start(&self, launcher: &[&str], flags: &[&str], rows: &Path) -> Result<Outcome> {
+    /// Runs the command to its end, and checks that it took every event. `launcher` goes before the binary.
+    fn execute(&self, launcher: &[&str], flags: &[&str], rows: &Path) -> Result<Outcome> {
         let mut input = OsString::from("quotes=");
         input.push(&self.quotes);
         let mut command: Vec<_> = launcher.iter().map(OsString::from).collect();
@@ -106,36 +111,41 @@ impl<'a> Run<'a> {
 }
 
 /// One command's outcome in each round.
-struct Rounds(Vec<Outcome>);
+struct RoundOutcomes(Vec<Outcome>);
 
-impl Rounds {
-    fn each(&self, figure: impl Fn(&Outcome) -> f64) -> Vec<f64> {
+impl RoundOutcomes {
+    fn values_of(&self, figure: impl Fn(&Outcome) -> f64) -> Vec<f64> {
         self.0.iter().map(figure).collect()
     }
 
     fn median(&self, figure: impl Fn(&Outcome) -> f64) -> f64 {
-        median(self.each(figure))
+        median(self.values_of(figure))
     }
 
-    /// How many times greater the figure is here than in `base`.
-    fn against(&self, base: &Self, figure: impl Fn(&Outcome) -> f64) -> f64 {
-        crate::figures::ratio(&self.each(&figure), &base.each(&figure))
+    /// How many times greater the figure is in these rounds than in those of `base`.
+    fn ratio_to(&self, base: &Self, figure: impl Fn(&Outcome) -> f64) -> f64 {
+        crate::figures::ratio(&self.values_of(&figure), &base.values_of(&figure))
     }
 }
 
-/// Gives each contender one turn in each round, so that a slow spell of the machine falls on them all.
-fn in_turns<T>(rounds: usize, contenders: &[T], turn: impl Fn(&T) -> Result<Outcome>) -> Result<Vec<Rounds>> {
-    let mut outcomes: Vec<_> = contenders.iter().map(|_| Rounds(Vec::new())).collect();
+/// Runs each candidate once in each round, so that a slow spell of the machine affects them all alike.
+fn run_interleaved<T>(
+    rounds: usize,
+    candidates: &[T],
+    run_once: impl Fn(&T) -> Result<Outcome>,
+) -> Result<Vec<RoundOutcomes>> {
+    let mut outcomes: Vec<_> = candidates.iter().map(|_| RoundOutcomes(Vec::new())).collect();
     for _ in 0..rounds {
-        for (contender, outcomes) in contenders.iter().zip(&mut outcomes) {
-            outcomes.0.push(turn(contender)?);
+        for (candidate, outcomes) in candidates.iter().zip(&mut outcomes) {
+            outcomes.0.push(run_once(candidate)?);
         }
     }
     Ok(outcomes)
 }
 
-fn workloads_in_turns(bench: &Bench, rounds: usize, workloads: &[Workload]) -> Result<Vec<Rounds>> {
+/// Runs the workloads on one thread, for `rounds` rounds by default. Returns the outcomes in the same order.
+fn run_workloads_interleaved(bench: &Bench, rounds: usize, workloads: &[Workload]) -> Result<Vec<RoundOutcomes>> {
     let runs: Vec<_> =
         workloads.iter().map(|workload| Run::of(bench, workload, bench.events())).collect::<Result<_>>()?;
-    in_turns(bench.rounds(rounds), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))
+    run_interleaved(bench.rounds(rounds), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))
 }

@@ -1,21 +1,22 @@
-//! A model's step against decoding alone, and what more sensors add to it.
+//! Compares the cost of a model's step with that of decoding alone, for different numbers of sensors.
 
 use anyhow::{Result, ensure};
 
 use super::Run;
-use super::decoding::{timed, with_own_decoder};
+use super::decoding::{cpu_nanos_per_event, decode_with_surmise};
 use crate::bench::Bench;
-use crate::figures::{at_least, grouped, median, ratio, rounded};
+use crate::figures::{at_least, median, ratio, three_digits, with_commas};
 use crate::report::{Report, Table};
 use crate::workload::{Kind, Workload, write_file};
 
+/// The states and sources of the observed variables. A model with more than three repeats them.
 const SENSORS: [&str; 3] = [
     "(low = TRAPEZOID(0, 0, 3000, 7000), high = TRAPEZOID(3000, 7000, 10000, 10000)) FROM volume",
     "(low = TRAPEZOID(0, 0, 60, 180), high = TRAPEZOID(60, 180, 220, 220)) FROM price",
     "(low, high) FROM CASE WHEN venue < 'IEXG' THEN 'low' ELSE 'high' END",
 ];
 
-/// Its label, its sensors, and its last clauses.
+/// Each model's label, its number of sensors, and its `PREDICT` clause.
 const MODELS: [(&str, usize, &str); 4] = [
     ("Three sensors, a row for each event", 3, "PREDICT mood"),
     ("Three sensors, rows only when sure", 3, "PREDICT mood IS busy CONFIDENCE 0.99"),
@@ -23,14 +24,16 @@ const MODELS: [(&str, usize, &str); 4] = [
     ("Twenty sensors, a row for each event", 20, "PREDICT mood"),
 ];
 
-fn model(sensors: usize, ending: &str) -> String {
+/// The statement of a model with one hidden variable and `sensors` observed variables.
+fn model(sensors: usize, predict_clause: &str) -> String {
     let table = "RULES (IF mood IS busy THEN (low = 0.3, high = 0.7), ELSE (low = 0.6, high = 0.4))";
-    let sensors: String = (0..sensors).map(|own| format!("VARIABLE s{own} {} {table}\n", SENSORS[own % 3])).collect();
+    let sensors: String =
+        (0..sensors).map(|sensor| format!("VARIABLE s{sensor} {} {table}\n", SENSORS[sensor % 3])).collect();
     format!(
         "CREATE MODEL m AS FROM quotes PARTITION BY symbol
          VARIABLE mood (calm, busy)
            RULES (IF PREV(mood) IS calm THEN (calm = 0.95, busy = 0.05), ELSE (calm = 0.05, busy = 0.95))
-         {sensors}{ending};"
+         {sensors}{predict_clause};"
     )
 }
 
@@ -38,29 +41,39 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     if !bench.workloads.is_empty() {
         return Ok(Report::default());
     }
-    let (source, events) = (Workload::new(Kind::Sequence), bench.events());
-    let (quotes, program) = (bench.quotes(&source, events)?, bench.path("model.cepsl"));
-    let (mut decoding, mut costs, mut rows) = (Vec::new(), MODELS.map(|_| Vec::new()), [0.0; MODELS.len()]);
+    let source = Workload::new(Kind::Sequence);
+    let events = bench.events();
+    let quotes = bench.quotes(&source, events)?;
+    let program = bench.path("model.cepsl");
+    let mut decoding = Vec::new();
+    let mut costs = MODELS.map(|_| Vec::new());
+    let mut rows = [0.0; MODELS.len()];
     for _ in 0..bench.rounds(5) {
-        decoding.push(timed(|| with_own_decoder(&source, &quotes))?);
-        for (place, (_, sensors, ending)) in MODELS.into_iter().enumerate() {
-            write_file(&program, [source.stream(), model(sensors, ending)])?;
+        decoding.push(cpu_nanos_per_event(|| decode_with_surmise(&source, &quotes))?);
+        for (index, (_, sensors, predict_clause)) in MODELS.into_iter().enumerate() {
+            write_file(&program, [source.stream(), model(sensors, predict_clause)])?;
             let run = Run { bench, program: program.clone(), quotes: quotes.clone(), events };
             let outcome = run.on_one_thread(&bench.path("rows.jsonl"))?;
-            costs[place].push(outcome.nanos_per_event());
-            rows[place] = outcome.stats.rows;
+            costs[index].push(outcome.nanos_per_event());
+            rows[index] = outcome.stats.rows;
         }
     }
     ensure!(rows[0] == events as f64, "the model gave {} rows for {events} events", rows[0]);
     let mut table = Table::new(&["Work", "Rows", "An event, ns", "Its rate, against decoding's", "Target"]);
     table.row(
         "decoding",
-        ["Decoding alone".into(), String::new(), rounded(median(decoding.clone())), rounded(1.0), String::new()],
+        [
+            "Decoding alone".into(),
+            String::new(),
+            three_digits(median(decoding.clone())),
+            three_digits(1.0),
+            String::new(),
+        ],
     );
     for (((label, sensors, _), costs), rows) in MODELS.into_iter().zip(costs).zip(rows) {
         let share = ratio(&decoding, &costs);
         let target = if sensors == 3 { at_least(0.2, share) } else { String::new() };
-        table.row(label, [label.into(), grouped(rows), rounded(median(costs)), rounded(share), target]);
+        table.row(label, [label.into(), with_commas(rows), three_digits(median(costs)), three_digits(share), target]);
     }
     Ok(Report::default().table("model", table))
 }

@@ -1,4 +1,4 @@
-//! The Kafka broker that a section runs on.
+//! The Kafka broker that a section runs on, with the few administrative calls that the benchmark needs.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,65 +12,67 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::await_that;
+use super::wait_until;
 use crate::PROJECT;
 use crate::bench::Bench;
 
-const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Broker {
     pub(super) address: String,
-    /// If it was started here.
+    /// The broker's directory, if the benchmark started the broker and so must stop it.
     directory: Option<PathBuf>,
 }
 
-fn script(action: &str, directory: &Path) -> Result<String> {
-    let done = Command::new(format!("{PROJECT}/scripts/kafka")).arg(action).env("KAFKA_DIR", directory).output()?;
-    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
-    Ok(String::from_utf8(done.stdout)?.trim_end().to_owned())
+/// Runs `scripts/kafka`, and returns what it prints.
+fn kafka_script(action: &str, directory: &Path) -> Result<String> {
+    let output = Command::new(format!("{PROJECT}/scripts/kafka")).arg(action).env("KAFKA_DIR", directory).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
 }
 
 impl Broker {
-    /// The one that `KAFKA_BROKERS` names, or else a new one.
+    /// Uses the broker that `KAFKA_BROKERS` names, or else starts a new one.
     pub(super) fn find(bench: &Bench) -> Result<Self> {
         if let Some(address) = env::var("KAFKA_BROKERS").ok().filter(|address| !address.is_empty()) {
             return Ok(Self { address, directory: None });
         }
         let directory = bench.path("broker");
-        Ok(Self { address: script("start", &directory)?, directory: Some(directory) })
+        Ok(Self { address: kafka_script("start", &directory)?, directory: Some(directory) })
     }
 
-    pub(super) fn client(&self) -> ClientConfig {
+    pub(super) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.address).set("socket.nagle.disable", "true");
         config
     }
 
     fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
-        Ok(self.client().create()?)
+        Ok(self.client_config().create()?)
     }
 
     pub(super) fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        let (admin, new) = (self.admin()?, NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)));
+        let admin = self.admin()?;
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
         for outcome in block_on(admin.create_topics([&new], &AdminOptions::new()))? {
             outcome.map_err(|(_, code)| anyhow!("cannot create the topic {topic}: {code}"))?;
         }
-        let has_leader = |partition| admin.inner().fetch_watermarks(topic, partition, REQUEST_LIMIT).is_ok();
-        await_that("the new topic", || Ok((0..partitions).all(has_leader)))
+        let has_leader = |partition| admin.inner().fetch_watermarks(topic, partition, REQUEST_TIMEOUT).is_ok();
+        wait_until("the new topic", || Ok((0..partitions).all(has_leader)))
     }
 
     pub(super) fn delete_topics(&self, prefix: &str) -> Result<()> {
         let admin = self.admin()?;
-        let metadata = admin.inner().fetch_metadata(None, REQUEST_LIMIT)?;
+        let metadata = admin.inner().fetch_metadata(None, REQUEST_TIMEOUT)?;
         let names = metadata.topics().iter().map(|topic| topic.name());
         let names = Vec::from_iter(names.filter(|name| name.starts_with(prefix)));
         block_on(admin.delete_topics(&names, &AdminOptions::new()))?;
         Ok(())
     }
 
-    /// It reads the committed records of the whole topic, from its start.
+    /// A consumer of the committed records of the whole topic, from its start.
     pub(super) fn consumer(&self, topic: &str) -> Result<BaseConsumer> {
-        let consumer: BaseConsumer = (self.client())
+        let consumer: BaseConsumer = (self.client_config())
             .set("isolation.level", "read_committed")
             .set("group.id", format!("{topic}.reader"))
             .set("enable.auto.commit", "false")
@@ -80,7 +82,7 @@ impl Broker {
             .set("queued.max.messages.kbytes", "4096")
             .create()?;
         let mut partitions = TopicPartitionList::new();
-        for found in consumer.fetch_metadata(Some(topic), REQUEST_LIMIT)?.topics() {
+        for found in consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?.topics() {
             for partition in found.partitions() {
                 partitions.add_partition_offset(topic, partition.id(), Offset::Beginning)?;
             }
@@ -92,7 +94,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.directory.as_ref().map(|directory| script("stop", directory)) {
+        if let Some(Err(error)) = self.directory.as_ref().map(|directory| kafka_script("stop", directory)) {
             eprintln!("The broker may still be running: {error}");
         }
     }

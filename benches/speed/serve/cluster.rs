@@ -1,4 +1,5 @@
-//! A cluster with default settings on topics of its own, with a publisher and a subscriber.
+//! A cluster with default settings on topics of its own. It publishes events to the cluster, and measures the nodes'
+//! work and the arrival of the rows.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
@@ -12,39 +13,45 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::broker::Broker;
 use super::rows::{Row, ensure_same};
 use super::server::Server;
-use super::{PATIENCE, await_that};
+use super::{TIMEOUT, wait_until};
 use crate::bench::Bench;
 use crate::usage::cpu_seconds_of;
 use crate::workload::Workload;
 
+/// The number of partitions of the topic of quotes.
 pub(super) const PARTITIONS: usize = 4;
 
+/// Running nodes and their topics. Dropping it kills the nodes and deletes the topics.
 pub(super) struct Cluster<'a> {
     broker: &'a Broker,
     name: String,
     nodes: Vec<Server>,
 }
 
-/// What one node has done so far.
+/// The counters of one node, or their growth over a measurement.
 #[derive(Clone, Copy)]
-pub(super) struct Work {
+pub(super) struct NodeCounters {
     pub(super) cpu_seconds: f64,
+    /// The events that its dispatchers have handled.
     pub(super) decoded: f64,
+    /// The events that its cells have handled.
     pub(super) matched: f64,
     pub(super) transactions: f64,
 }
 
-/// What one publication led to.
-pub(super) struct Outcome {
-    /// By node.
-    pub(super) work: Vec<Work>,
+/// What was measured from the start of publishing until the last row.
+pub(super) struct PublishOutcome {
+    /// The work of each node.
+    pub(super) work: Vec<NodeCounters>,
     pub(super) started: Instant,
-    /// Each with when a `read_committed` consumer got it.
+    /// The rows, in the order in which a `read_committed` consumer got them.
     pub(super) rows: Vec<Row>,
+    /// When each of `rows` arrived.
     pub(super) arrivals: Vec<Instant>,
 }
 
 impl<'a> Cluster<'a> {
+    /// Starts the nodes, and waits until they share the cells evenly.
     pub(super) fn start(bench: &Bench, broker: &'a Broker, nodes: usize) -> Result<Self> {
         let mut cluster = Self { broker, name: format!("surmise-bench-{:016x}", fastrand::u64(..)), nodes: Vec::new() };
         broker.create_topic(&cluster.source(), PARTITIONS as i32)?;
@@ -52,7 +59,7 @@ impl<'a> Cluster<'a> {
             let flags = ["--kafka", &broker.address, "--cluster", &cluster.name, "--node-name", &node];
             cluster.nodes.push(Server::start(bench, &bench.path(&node), &flags)?);
         }
-        await_that("the nodes to share the cells evenly", || {
+        wait_until("the nodes to share the cells evenly", || {
             let view = cluster.nodes[0].get_json("/v1/cluster")?;
             let all = |part: &str| view[part].as_array().cloned().unwrap_or_default();
             let is_even = all("nodes").iter().all(|node| node["cells"] == all("cells").len() / nodes);
@@ -61,18 +68,21 @@ impl<'a> Cluster<'a> {
         Ok(cluster)
     }
 
+    /// The name of the topic of quotes.
     pub(super) fn source(&self) -> String {
         format!("{}.quotes", self.name)
     }
 
+    /// Creates the stream and the subscriptions, and waits until the cells have them.
     pub(super) fn create(&self, workload: &Workload, subscriptions: &str) -> Result<()> {
         self.nodes[0].create(&(super::stream_on(workload, &self.source()) + subscriptions))?;
         self.nodes[0].await_no_lag()
     }
 
-    pub(super) fn work(&self) -> Result<Vec<Work>> {
+    /// Each node's counters since it started.
+    pub(super) fn work(&self) -> Result<Vec<NodeCounters>> {
         let work = |node: &Server| {
-            Ok(Work {
+            Ok(NodeCounters {
                 cpu_seconds: cpu_seconds_of(node.pid())?,
                 decoded: node.metric("events_dispatched_total")?,
                 matched: node.metric("cell_events_total")?,
@@ -82,21 +92,21 @@ impl<'a> Cluster<'a> {
         self.nodes.iter().map(work).collect()
     }
 
-    /// Shows the nodes all the events at once, by publishing them in one transaction.
-    pub(super) fn publish_at_once(&self, events: &[String], wanted: &[Row]) -> Result<Outcome> {
-        let producer: BaseProducer = self.broker.client().set("transactional.id", self.source()).create()?;
-        producer.init_transactions(PATIENCE)?;
+    /// Makes all the events visible to the nodes at once, by publishing them in one transaction.
+    pub(super) fn publish_at_once(&self, events: &[String], wanted: &[Row]) -> Result<PublishOutcome> {
+        let producer: BaseProducer = self.broker.client_config().set("transactional.id", self.source()).create()?;
+        producer.init_transactions(TIMEOUT)?;
         producer.begin_transaction()?;
         let topic = self.source();
         events.iter().enumerate().try_for_each(|(index, event)| send(&producer, &topic, index, event))?;
-        producer.flush(PATIENCE)?;
-        self.observe(wanted, |_| Ok(producer.commit_transaction(PATIENCE)?))
+        producer.flush(TIMEOUT)?;
+        self.observe(wanted, |_| Ok(producer.commit_transaction(TIMEOUT)?))
     }
 
-    /// The event at `index` is due `index / rate` seconds after the start.
-    pub(super) fn publish_steadily(&self, events: &[String], rate: f64, wanted: &[Row]) -> Result<Outcome> {
+    /// Publishes `rate` events a second. The event at `index` is due `index / rate` seconds after the start.
+    pub(super) fn publish_steadily(&self, events: &[String], rate: f64, wanted: &[Row]) -> Result<PublishOutcome> {
         // An idempotent producer that lingers less would take a core, and half of the broker's requests.
-        let producer: BaseProducer = self.broker.client().set("linger.ms", "20").create()?;
+        let producer: BaseProducer = self.broker.client_config().set("linger.ms", "20").create()?;
         let topic = self.source();
         self.observe(wanted, |started| {
             let mut sent = 0;
@@ -106,20 +116,24 @@ impl<'a> Cluster<'a> {
                 sent = due;
                 producer.poll(Duration::from_millis(1));
             }
-            Ok(producer.flush(PATIENCE)?)
+            Ok(producer.flush(TIMEOUT)?)
         })
     }
 
-    /// Ends once the wanted rows have come, and fails if there are any others.
-    fn observe(&self, wanted: &[Row], publish: impl FnOnce(Instant) -> Result<()>) -> Result<Outcome> {
+    /// Calls `publish` with the start time, while a consumer collects rows. Returns once the wanted rows have come, and
+    /// fails if there are any others.
+    fn observe(&self, wanted: &[Row], publish: impl FnOnce(Instant) -> Result<()>) -> Result<PublishOutcome> {
         let consumer = self.broker.consumer(&format!("{}.matches", self.name))?;
-        // So that it is fetching by the time of the first row.
+        // The pause lets the consumer start fetching before the first row.
         sleep(Duration::from_secs(1));
-        let (before, has_failed, started) = (self.work()?, AtomicBool::new(false), Instant::now());
+        let before = self.work()?;
+        let has_failed = AtomicBool::new(false);
+        let started = Instant::now();
         let consume = || {
-            let (mut records, mut arrivals) = (Vec::new(), Vec::new());
+            let mut records = Vec::new();
+            let mut arrivals = Vec::new();
             while arrivals.len() < wanted.len() && !has_failed.load(Ordering::Relaxed) {
-                ensure!(started.elapsed() < PATIENCE, "{} of {} rows came", arrivals.len(), wanted.len());
+                ensure!(started.elapsed() < TIMEOUT, "{} of {} rows came", arrivals.len(), wanted.len());
                 if let Some(record) = consumer.poll(Duration::from_millis(100)) {
                     records.extend_from_slice(record?.payload().unwrap_or_default());
                     arrivals.push(Instant::now());
@@ -133,26 +147,26 @@ impl<'a> Cluster<'a> {
             subscriber.join().map_err(|_| anyhow!("the subscriber panicked"))?
         })?;
         self.nodes[0].await_no_lag()?;
-        let since = |(now, then): (Work, Work)| Work {
+        let difference = |(now, then): (NodeCounters, NodeCounters)| NodeCounters {
             cpu_seconds: now.cpu_seconds - then.cpu_seconds,
             decoded: now.decoded - then.decoded,
             matched: now.matched - then.matched,
             transactions: now.transactions - then.transactions,
         };
-        let work = self.work()?.into_iter().zip(before).map(since).collect();
+        let work = self.work()?.into_iter().zip(before).map(difference).collect();
         let rows: Vec<Row> = serde_json::Deserializer::from_slice(&records).into_iter().collect::<Result<_, _>>()?;
         ensure_same(&rows, wanted)?;
         ensure!(consumer.poll(Duration::from_millis(500)).is_none(), "the cluster gave more rows than `surmise run`");
-        Ok(Outcome { work, started, rows, arrivals })
+        Ok(PublishOutcome { work, started, rows, arrivals })
     }
 
-    /// Its topics stay until it is dropped.
-    pub(super) fn end_nodes(&mut self) {
+    /// Kills the nodes. The topics stay until the cluster is dropped.
+    pub(super) fn kill_nodes(&mut self) {
         self.nodes.clear();
     }
 }
 
-/// The partitions take turns.
+/// Sends the event to the partitions in round-robin order, and waits while the producer's queue is full.
 fn send(producer: &BaseProducer, topic: &str, index: usize, event: &str) -> Result<()> {
     loop {
         match producer.send(BaseRecord::<(), _>::to(topic).partition((index % PARTITIONS) as i32).payload(event)) {
@@ -166,7 +180,7 @@ fn send(producer: &BaseProducer, topic: &str, index: usize, event: &str) -> Resu
 
 impl Drop for Cluster<'_> {
     fn drop(&mut self) {
-        self.end_nodes();
+        self.kill_nodes();
         _ = self.broker.delete_topics(&self.name);
     }
 }

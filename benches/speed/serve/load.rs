@@ -1,4 +1,5 @@
-//! An embedded server under a load that does not wait for it: below what it can take, and above.
+//! Measures a server without Kafka under an open-loop load, which does not wait for answers. `capacity` stays below the
+//! server's top rate, and `overload` goes above it.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,28 +9,29 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::server::Server;
-use super::{await_that, millis};
+use super::{millis, wait_until};
 use crate::bench::Bench;
-use crate::figures::{grouped, rounded};
+use crate::figures::{three_digits, with_commas};
 use crate::report::{Report, Table};
 
-/// No index serves them, so the cell is the bottleneck, and the publishers get the other core.
+/// The number of filters. No index serves them, so the cell is the bottleneck, and the publishers get the other core.
 const FILTERS: usize = 500;
 const PUBLISHERS: usize = 256;
 
-struct Rig {
+/// A server with the filters, and the counts of what has been published to it.
+struct LoadedServer {
     server: Server,
-    /// Events a second.
+    /// The events a second that the server processed in a first burst.
     top_rate: f64,
-    /// Events that were acknowledged, and that were refused.
+    /// The number of events that were acknowledged, and the number that were refused.
     counts: [AtomicUsize; 2],
 }
 
-fn body(events: usize) -> String {
+fn request_body(events: usize) -> String {
     (0..events).map(|number| format!("{{\"symbol\":\"S{}\",\"price\":{}.5}}\n", number % 1_000, number % 200)).collect()
 }
 
-impl Rig {
+impl LoadedServer {
     fn start(bench: &Bench, name: &str) -> Result<Self> {
         let server = Server::start(bench, &bench.path(name), &[])?;
         let filter = |number| {
@@ -40,30 +42,35 @@ impl Rig {
              CREATE SUBSCRIPTION counted AS SELECT COUNT(*) AS events FROM quotes WINDOW TUMBLE(1s); {}",
             String::from_iter((0..FILTERS).map(filter))
         ))?;
-        let (events, begun) = (bench.full_or_quick(300_000, 20_000), Instant::now());
-        server.publish(&body(events))?;
-        await_that("the cell", || Ok(server.metric("cell_events_total")? == events as f64))?;
+        let events = bench.full_or_quick(300_000, 20_000);
+        let started = Instant::now();
+        server.publish(&request_body(events))?;
+        wait_until("the cell", || Ok(server.metric("cell_events_total")? == events as f64))?;
         Ok(Self {
             server,
-            top_rate: events as f64 / begun.elapsed().as_secs_f64(),
+            top_rate: events as f64 / started.elapsed().as_secs_f64(),
             counts: [events, 0].map(AtomicUsize::new),
         })
     }
 
-    /// Sends requests of so many events at random moments, until `watch` returns. Refused ones are not sent again.
+    /// Sends requests of `events` events as a Poisson process, at `load` times the top rate, until `watch` returns.
+    /// Refused requests are not sent again.
     fn offer<T>(&self, load: f64, events: usize, watch: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (body, mean_gap) = (body(events), events as f64 / (load * self.top_rate));
+        let request_body = request_body(events);
+        let mean_gap = events as f64 / (load * self.top_rate);
+        // The time of the latest request. Taking the schedule away stops the publishers.
         let schedule = Mutex::new(Some((Instant::now(), fastrand::Rng::with_seed(1))));
         let next_moment = || {
             let mut schedule = schedule.lock().ok()?;
-            let (next, dice) = schedule.as_mut()?;
-            *next += Duration::from_secs_f64(-mean_gap * (1.0 - dice.f64()).ln());
+            let (next, rng) = schedule.as_mut()?;
+            *next += Duration::from_secs_f64(-mean_gap * (1.0 - rng.f64()).ln());
             Some(*next)
         };
         let publish = || {
             while let Some(moment) = next_moment() {
                 sleep(moment.saturating_duration_since(Instant::now()));
-                self.counts[usize::from(!self.server.offer(&body)?)].fetch_add(events, Ordering::Relaxed);
+                let is_refused = !self.server.offer(&request_body)?;
+                self.counts[usize::from(is_refused)].fetch_add(events, Ordering::Relaxed);
             }
             anyhow::Ok(())
         };
@@ -83,8 +90,9 @@ impl Rig {
     }
 }
 
+/// Compares the latency that `/v1/capacity` predicts with the latency that it observes, at three loads.
 pub(crate) fn capacity(bench: &Bench) -> Result<Report> {
-    let rig = Rig::start(bench, "capacity")?;
+    let loaded = LoadedServer::start(bench, "capacity")?;
     let mut table = Table::new(&[
         "Arrival, events a second",
         "Service",
@@ -95,42 +103,51 @@ pub(crate) fn capacity(bench: &Bench) -> Result<Report> {
         "Ratio",
     ]);
     for load in [0.2, 0.5, 0.8] {
-        let shown = rig.offer(load, 200, || {
+        let shown = loaded.offer(load, 200, || {
             sleep(Duration::from_secs(bench.full_or_quick(12, 2)));
-            rig.server.get_json("/v1/capacity")
+            loaded.server.get_json("/v1/capacity")
         })?;
         let figure = |name: &str| shown["cells"][0][name].as_f64().with_context(|| format!("there is no {name}"));
-        let (predicted, observed) = (figure("predicted_latency_seconds")?, figure("observed_latency_seconds")?);
-        let rates = [figure("arrival_rate")?, figure("service_rate")?, figure("load")?].map(rounded);
+        let predicted = figure("predicted_latency_seconds")?;
+        let observed = figure("observed_latency_seconds")?;
+        let rates = [figure("arrival_rate")?, figure("service_rate")?, figure("load")?].map(three_digits);
         let times = [figure("commit_seconds")?, predicted, observed].map(millis);
-        table.row(load, rates.into_iter().chain(times).chain([rounded(predicted / observed)]));
+        table.row(load, rates.into_iter().chain(times).chain([three_digits(predicted / observed)]));
     }
     Ok(Report::default().table("capacity", table))
 }
 
+/// Offers twice the top rate for five minutes, and checks that every acknowledged event is processed.
 pub(crate) fn overload(bench: &Bench) -> Result<Report> {
-    let (rig, period) = (Rig::start(bench, "overload")?, Duration::from_secs(bench.full_or_quick(60, 1)));
+    let loaded = LoadedServer::start(bench, "overload")?;
+    let period = Duration::from_secs(bench.full_or_quick(60, 1));
     let mut table =
         Table::new(&["Minute", "Offered, events a second", "Acknowledged", "Refused with 429", "Most memory, MB"]);
-    rig.offer(2.0, 5_000, || {
+    loaded.offer(2.0, 5_000, || {
         for minute in 1..=5 {
-            let (before, begun, mut most) = (rig.counts(), Instant::now(), 0.0);
-            while begun.elapsed() < period {
+            let before = loaded.counts();
+            let started = Instant::now();
+            let mut max_memory = 0.0;
+            while started.elapsed() < period {
                 sleep(period / 60);
-                most = rig.server.metric("memory_bytes")?.max(most);
+                max_memory = loaded.server.metric("memory_bytes")?.max(max_memory);
             }
             let [taken, refused] =
-                [0, 1].map(|kind| (rig.counts()[kind] - before[kind]) / begun.elapsed().as_secs_f64());
+                [0, 1].map(|kind| (loaded.counts()[kind] - before[kind]) / started.elapsed().as_secs_f64());
             table.row(
                 minute,
-                [minute.to_string()].into_iter().chain([taken + refused, taken, refused, most / 1e6].map(rounded)),
+                [minute.to_string()]
+                    .into_iter()
+                    .chain([taken + refused, taken, refused, max_memory / 1e6].map(three_digits)),
             );
         }
         Ok(())
     })?;
-    let ([acknowledged, _], mut counted, mut cursor) = (rig.counts(), 0.0, String::new());
-    await_that("every acknowledged event to be counted", || {
-        let page = rig.server.get_json(&format!("/v1/streams/counted/events?after={cursor}"))?;
+    let [acknowledged, _] = loaded.counts();
+    let mut counted = 0.0;
+    let mut cursor = String::new();
+    wait_until("every acknowledged event to be counted", || {
+        let page = loaded.server.get_json(&format!("/v1/streams/counted/events?after={cursor}"))?;
         counted += page["events"]
             .as_array()
             .into_iter()
@@ -142,6 +159,6 @@ pub(crate) fn overload(bench: &Bench) -> Result<Report> {
     })?;
     ensure!(counted == acknowledged, "{counted} events were counted, but {acknowledged} acknowledged");
     let mut totals = Table::new(&["Top rate, events a second", "Events acknowledged", "Events counted by a window"]);
-    totals.row("all", [rounded(rig.top_rate), grouped(acknowledged), grouped(counted)]);
+    totals.row("all", [three_digits(loaded.top_rate), with_commas(acknowledged), with_commas(counted)]);
     Ok(Report::default().table("overload", table).table("overload-totals", totals))
 }

@@ -1,4 +1,4 @@
-//! The sections on `surmise serve`: real processes, whose rows must be those of `surmise run`.
+//! The sections that measure real `surmise serve` processes, and the helpers that they share.
 
 mod broker;
 mod cluster;
@@ -19,15 +19,16 @@ pub(crate) use kafka::kafka;
 pub(crate) use load::{capacity, overload};
 pub(crate) use million::server;
 
-/// Only ends a measurement that has failed.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// Longer than any subscription's `WITHIN`.
+/// The timeout of every wait. It is long, so it only ends a measurement that has failed.
+const TIMEOUT: Duration = Duration::from_secs(300);
+/// How far a closing event moves time, which is further than any subscription's `WITHIN`.
 const CLOSING_MILLIS: usize = 60_000;
 
-fn await_that(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
-    let give_up = Instant::now() + PATIENCE;
+/// Polls `is_so` until it is true. `what` names the wait in the error after a timeout.
+fn wait_until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + TIMEOUT;
     while !is_so()? {
-        ensure!(Instant::now() < give_up, "gave up waiting for {what}");
+        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
         sleep(Duration::from_millis(50));
     }
     Ok(())
@@ -38,18 +39,20 @@ fn closing_event(last_ts: i64) -> String {
     format!(r#"{{"ts":{}}}"#, last_ts + CLOSING_MILLIS as i64)
 }
 
-/// The least of the values that this share of them do not exceed.
+/// The smallest of the values that at least `share` of them do not exceed.
 fn quantile(values: &[f64], share: f64) -> f64 {
     let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
     values.get(((values.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
+/// Formats seconds as milliseconds, for a table.
 fn millis(seconds: f64) -> String {
-    format!("{} ms", crate::figures::rounded(seconds * 1e3))
+    format!("{} ms", crate::figures::three_digits(seconds * 1e3))
 }
 
-/// Silence does not move its time, so a pause in publishing changes no row.
+/// The statement that creates the workload's stream on this topic. The stream never goes idle, so a pause in publishing
+/// changes no row.
 fn stream_on(workload: &Workload, topic: &str) -> String {
     format!("{} WITH (topic = '{topic}', idle = NEVER);\n", workload.stream().trim_end_matches([';', '\n']))
 }

@@ -1,4 +1,4 @@
-//! Rows, as they are compared.
+//! Checks that a server gives the same rows as `surmise run`.
 
 use std::path::Path;
 use std::process::Command;
@@ -20,21 +20,23 @@ pub(super) struct Row {
 }
 
 impl Row {
-    /// The `ts` of the quote that completed it.
+    /// The `ts` of the quote that completed the row, in milliseconds.
     pub(super) fn ts(&self) -> Result<i64> {
         Ok(Timestamp::parse(&self.time).context("a row has no time")?.micros() / 1_000)
     }
 }
 
+/// Runs `surmise run`, and returns its rows. It fails if there are none.
 pub(super) fn rows_of_run(bench: &Bench, program: &Path, quotes: &Path) -> Result<Vec<Row>> {
     let input = format!("quotes={}", quotes.display());
-    let done = Command::new(&bench.surmise).arg("run").arg(program).arg(input).output()?;
-    ensure!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
-    let rows: Vec<Row> = serde_json::Deserializer::from_slice(&done.stdout).into_iter().collect::<Result<_, _>>()?;
+    let output = Command::new(&bench.surmise).arg("run").arg(program).arg(input).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let rows: Vec<Row> = serde_json::Deserializer::from_slice(&output.stdout).into_iter().collect::<Result<_, _>>()?;
     ensure!(!rows.is_empty(), "`surmise run` gave no row to compare with");
     Ok(rows)
 }
 
+/// Checks that both lists have the same rows, in any order.
 pub(super) fn ensure_same(found: &[Row], wanted: &[Row]) -> Result<()> {
     let [found, wanted] = [found, wanted].map(|rows| {
         let mut rows = Vec::from_iter(rows);

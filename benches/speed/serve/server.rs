@@ -11,10 +11,10 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use ureq::http::Request;
 
-use super::{PATIENCE, await_that};
+use super::{TIMEOUT, wait_until};
 use crate::bench::Bench;
 
-/// Dropping it is `kill -9`.
+/// A running server. Dropping it kills the process with SIGKILL.
 pub(super) struct Server {
     child: Child,
     url: String,
@@ -22,7 +22,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// Returns once it is ready.
+    /// Starts a server with its data and its log in `directory`, and waits until it is ready.
     pub(super) fn start(bench: &Bench, directory: &Path, flags: &[&str]) -> Result<Self> {
         fs::create_dir_all(directory)?;
         let log = directory.join("log");
@@ -30,11 +30,11 @@ impl Server {
         command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(directory.join("data")).args(flags);
         let config = (ureq::Agent::config_builder().http_status_as_error(false).proxy(None))
             .max_idle_age(Duration::from_secs(2))
-            .timeout_global(Some(PATIENCE));
+            .timeout_global(Some(TIMEOUT));
         let child = command.stderr(File::create(&log)?).spawn()?;
         let mut server = Self { child, url: String::new(), agent: config.build().into() };
         let announcement = regex::Regex::new(r"listening on (http://[0-9.:]+) ")?;
-        await_that("the server to be ready", || {
+        wait_until("the server to be ready", || {
             let log = fs::read_to_string(&log)?;
             ensure!(server.child.try_wait()?.is_none(), "the server ended: {log}");
             server.url = announcement.captures(&log).map(|found| found[1].to_owned()).unwrap_or_default();
@@ -47,12 +47,14 @@ impl Server {
         self.child.id()
     }
 
+    /// Stops the server with SIGTERM, and checks its exit status.
     pub(super) fn stop(mut self) -> Result<()> {
         kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM)?;
         ensure!(self.child.wait()?.success(), "the server did not stop cleanly");
         Ok(())
     }
 
+    /// Sends a request, and returns the body of the answer. Any status but a success is an error.
     pub(super) fn send(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.url)).body(body)?;
         let mut response = self.agent.run(request)?;
@@ -77,30 +79,33 @@ impl Server {
         self.send("POST", "/v1/streams/quotes/events", quotes).map(drop)
     }
 
-    /// Whether they were taken. The only refusal that is no error is a 429 that says when to try again.
+    /// Publishes the quotes, and returns false if the server refuses them with 429 and `Retry-After`. Any other refusal
+    /// is an error.
     pub(super) fn offer(&self, quotes: &str) -> Result<bool> {
         let mut response = self.agent.post(format!("{}/v1/streams/quotes/events", self.url)).send(quotes)?;
-        let (status, text) = (response.status(), response.body_mut().read_to_string()?);
+        let status = response.status();
+        let text = response.body_mut().read_to_string()?;
         ensure!(status == 202 || status == 429 && response.headers().contains_key("retry-after"), "{status}: {text}");
         Ok(status == 202)
     }
 
-    /// A statement's rows, as server-sent events.
+    /// Opens a statement's rows as server-sent events.
     pub(super) fn follow(&self, name: &str) -> Result<impl std::io::Read + use<>> {
         let request = self.agent.get(format!("{}/v1/streams/{name}/events", self.url));
         let request = request.header("Accept", "text/event-stream").config().timeout_global(None).build();
         Ok(request.call()?.into_body().into_reader())
     }
 
-    /// One that has no labels.
+    /// The value of the metric `surmise_{name}`, which must have no labels.
     pub(super) fn metric(&self, name: &str) -> Result<f64> {
-        let (text, start) = (self.get("/metrics")?, format!("surmise_{name} "));
+        let text = self.get("/metrics")?;
+        let start = format!("surmise_{name} ");
         Ok(text.lines().find_map(|line| line.strip_prefix(&start)).context("there is no such metric")?.parse()?)
     }
 
-    /// Returns once the cells have been through all that is published.
+    /// Waits until the cells have processed all that has been published.
     pub(super) fn await_no_lag(&self) -> Result<()> {
-        await_that("the lag to be 0", || {
+        wait_until("the lag to be 0", || {
             let view = self.get_json("/v1/cluster")?;
             Ok(["cells", "sources"]
                 .iter()

@@ -8,9 +8,10 @@ use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Value, Ve
 use surmise_lang::plan::{Body, Input, Query};
 use surmise_lang::{Streams, check, parse};
 
-struct Declared(Vec<Input>);
+/// The streams that a program has declared so far, in which the checker looks names up.
+struct DeclaredStreams(Vec<Input>);
 
-impl Streams for Declared {
+impl Streams for DeclaredStreams {
     fn find(&self, name: &str) -> Option<Input> {
         self.0.iter().find(|input| input.name == name).cloned()
     }
@@ -20,13 +21,14 @@ impl Streams for Declared {
     }
 }
 
-/// The query that ends a program. Its streams are numbered from 0.
+/// Checks a program that declares streams and then one query, and returns the query. The streams are numbered from 0.
 fn query(program: &str) -> Result<Query> {
-    let mut streams = Declared(Vec::new());
+    let mut streams = DeclaredStreams(Vec::new());
     for parsed in parse(program) {
         let checked = parsed.map_err(|unparsed| unparsed.diagnostic).and_then(|parsed| check(&parsed, &streams));
         let definition = checked.map_err(|error| anyhow!(error.message))?.definition;
-        let (id, schema) = (StreamId(streams.0.len() as u64), definition.schema().clone());
+        let id = StreamId(streams.0.len() as u64);
+        let schema = definition.schema().clone();
         match definition.body {
             Body::Source(_) => streams.0.push(Input { id, name: definition.name, schema, uncertain: false }),
             Body::Query(query) => return Ok(query),
@@ -35,9 +37,10 @@ fn query(program: &str) -> Result<Query> {
     bail!("the program has no query")
 }
 
-/// Its columns are its time and this value.
+/// An event with two columns: its time, and `value`.
 fn event(stream: usize, micros: i64, value: Value) -> Event {
-    let (stream, time) = (StreamId(stream as u64), Timestamp::clamped(micros));
+    let stream = StreamId(stream as u64);
+    let time = Timestamp::clamped(micros);
     let order = Order { time, stream, origin: Origin { source: stream, partition: 0, offset: 0 }, tie: 0 };
     let header = Header { order, probability: 1.0, version: Version(0), late: false };
     Event::new(header, [Value::Timestamp(time), value].into_iter())

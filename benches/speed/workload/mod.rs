@@ -25,6 +25,7 @@ pub(crate) use shape::Shape;
 const SEED: u64 = 1;
 const CONFIDENCE: f64 = 0.5;
 
+/// The kind of a workload. `shape.rs` has the queries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Kind {
     Sequence,
@@ -41,12 +42,13 @@ impl fmt::Display for Kind {
     }
 }
 
+/// A kind of workload, with its size and its options.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Workload {
     pub(crate) kind: Kind,
-    /// For `many`, `ranges` and `filters`. The others have one.
+    /// The number of subscriptions in `many`, `ranges` and `filters`. The other kinds have one.
     pub(crate) count: usize,
-    /// For `window`.
+    /// For `window`: the pattern's `WITHIN`.
     pub(crate) within_ms: u32,
     /// For `window`: whether its last step is sometimes true, so that there are rows to compare.
     pub(crate) completes: bool,
@@ -54,7 +56,7 @@ pub(crate) struct Workload {
     pub(crate) uncertain: bool,
 }
 
-/// Serializes as the constants from which a peer builds the same subscription.
+/// One subscription of a workload. It serializes as the constants from which a peer builds the same subscription.
 #[derive(Serialize)]
 pub(crate) struct Subscription {
     pub(crate) name: String,
@@ -98,13 +100,15 @@ impl Workload {
         }
     }
 
-    /// No two have the same query, so an engine gains nothing by merging equal ones.
+    /// The workload's subscriptions. No two have the same query, so an engine gains nothing by merging equal ones.
     pub(crate) fn subscriptions(self) -> impl Iterator<Item = Subscription> {
-        let (mut dice, floors) = (dice("subscriptions"), quotes::band_floors());
-        let (hasher, mut seen) = (RandomState::new(), HashSet::new());
+        let mut rng = seeded_rng("subscriptions");
+        let floors = quotes::band_floors();
+        let hasher = RandomState::new();
+        let mut seen = HashSet::new();
         (0..self.count).map(move |index| {
             loop {
-                let shape = draw::shape(&self, index, &floors, &mut dice);
+                let shape = draw::shape(&self, index, &floors, &mut rng);
                 let mut query = shape.query();
                 if seen.insert(hasher.hash_one(&query)) {
                     if self.uncertain {
@@ -116,7 +120,7 @@ impl Workload {
         })
     }
 
-    /// Endless, and the same for every kind.
+    /// An endless sequence of quotes, which is the same for every kind.
     pub(crate) fn quotes(&self) -> Quotes {
         Quotes::new(self.uncertain)
     }
@@ -126,7 +130,7 @@ impl Workload {
         write_file(path, [self.stream()].into_iter().chain(statements))
     }
 
-    /// As JSON Lines, for the peers.
+    /// Writes the subscriptions' constants as JSON Lines, for the peers.
     pub(crate) fn write_constants(&self, path: &Path) -> Result<()> {
         write_file(path, self.subscriptions().map(|subscription| format!("{}\n", serde_json::json!(subscription))))
     }
@@ -136,7 +140,7 @@ impl Workload {
     }
 }
 
-/// As a table names it.
+/// The workload's label in a table.
 impl fmt::Display for Workload {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.kind {
@@ -146,7 +150,7 @@ impl fmt::Display for Workload {
                 write!(out, "`window`, {} s", self.within_ms / 1_000)
             }
             Kind::Window => write!(out, "`window`, {} ms", self.within_ms),
-            _ => write!(out, "`{}`, {}", self.kind, crate::figures::grouped(self.count as f64)),
+            _ => write!(out, "`{}`, {}", self.kind, crate::figures::with_commas(self.count as f64)),
         }
     }
 }
@@ -157,7 +161,7 @@ pub(crate) fn write_file(path: &Path, pieces: impl IntoIterator<Item = String>) 
     Ok(file.flush()?)
 }
 
-/// Each purpose has its own dice, so that drawing more for one changes no other.
-fn dice(purpose: &str) -> Rng {
+/// A generator for one purpose, so that drawing more numbers for one purpose changes no other.
+fn seeded_rng(purpose: &str) -> Rng {
     Rng::with_seed(purpose.bytes().fold(SEED, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into())))
 }

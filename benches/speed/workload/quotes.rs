@@ -1,21 +1,22 @@
-//! One quote a millisecond, evenly over the symbols, venues and volumes. Each symbol's price wanders inside a band
-//! of its own.
+//! Generates stock quotes: one a millisecond, spread evenly over the symbols, venues and volumes. Each symbol's price
+//! is a random walk inside a band of its own.
 
 use std::fmt;
 
 use fastrand::Rng;
 
-use super::dice;
+use super::seeded_rng;
 
 pub(super) const SYMBOLS: usize = 1_000;
 pub(super) const VENUES: [&str; 8] = ["XNAS", "XNYS", "BATS", "ARCX", "EDGX", "IEXG", "XCHI", "MEMX"];
 pub(super) const VOLUMES: [i32; 2] = [1, 10_000];
 pub(super) const PRICE_CENTS: [i32; 2] = [2_000, 22_000];
+/// The width of each symbol's band of prices.
 pub(super) const BAND_CENTS: i32 = 200;
-const STEP_CENTS: i32 = 25;
+const MAX_STEP_CENTS: i32 = 25;
 const FIRST_TS: i64 = 1_767_600_000_000;
 
-/// Displays as one JSON object.
+/// One event of the stream `quotes`. It displays as a JSON object.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Quote {
     pub(crate) ts: i64,
@@ -23,6 +24,7 @@ pub(crate) struct Quote {
     pub(crate) price: f64,
     pub(crate) volume: i32,
     pub(crate) venue: &'static str,
+    /// The quote's probability, in an uncertain workload.
     pub(crate) trust: Option<f64>,
 }
 
@@ -38,20 +40,23 @@ impl fmt::Display for Quote {
     }
 }
 
+/// An endless, seeded iterator of quotes.
 pub(crate) struct Quotes {
-    dice: Rng,
-    trust_dice: Option<Rng>,
+    rng: Rng,
+    trust_rng: Option<Rng>,
+    /// The bottom of each symbol's band, in cents.
     floors: Vec<i32>,
+    /// How far each symbol's price is above its floor, in cents.
     above_floors: Vec<i32>,
     next_ts: i64,
 }
 
 impl Quotes {
     pub(super) fn new(uncertain: bool) -> Self {
-        let trust_dice = uncertain.then(|| dice("trust"));
-        let mut dice = dice("quotes");
-        let above_floors = (0..SYMBOLS).map(|_| dice.i32(0..=BAND_CENTS)).collect();
-        Self { dice, trust_dice, floors: band_floors(), above_floors, next_ts: FIRST_TS }
+        let trust_rng = uncertain.then(|| seeded_rng("trust"));
+        let mut rng = seeded_rng("quotes");
+        let above_floors = (0..SYMBOLS).map(|_| rng.i32(0..=BAND_CENTS)).collect();
+        Self { rng, trust_rng, floors: band_floors(), above_floors, next_ts: FIRST_TS }
     }
 }
 
@@ -59,37 +64,38 @@ impl Iterator for Quotes {
     type Item = Quote;
 
     fn next(&mut self) -> Option<Quote> {
-        let (ts, symbol) = (self.next_ts, pick(&mut self.dice, SYMBOLS));
+        let ts = self.next_ts;
+        let symbol = pick(&mut self.rng, SYMBOLS);
         self.next_ts += 1;
-        let stepped = self.above_floors[symbol] + self.dice.i32(-STEP_CENTS..=STEP_CENTS);
-        // Reflected at the floor, then at the ceiling.
+        let stepped = self.above_floors[symbol] + self.rng.i32(-MAX_STEP_CENTS..=MAX_STEP_CENTS);
+        // The step is reflected at the band's floor, and then at its ceiling.
         self.above_floors[symbol] = BAND_CENTS - (BAND_CENTS - stepped.abs()).abs();
         Some(Quote {
             ts,
             symbol,
             price: dollars(self.floors[symbol] + self.above_floors[symbol]),
-            volume: self.dice.i32(VOLUMES[0]..=VOLUMES[1]),
-            venue: VENUES[pick(&mut self.dice, VENUES.len())],
-            trust: self.trust_dice.as_mut().map(trust),
+            volume: self.rng.i32(VOLUMES[0]..=VOLUMES[1]),
+            venue: VENUES[pick(&mut self.rng, VENUES.len())],
+            trust: self.trust_rng.as_mut().map(trust),
         })
     }
 }
 
-/// Nine quotes in ten are at least 90% likely, and none is certain.
-fn trust(dice: &mut Rng) -> f64 {
-    let percent = if dice.u32(..10) == 0 { dice.u32(50..90) } else { dice.u32(90..100) };
+/// Draws a quote's probability. Nine quotes in ten are at least 90% likely, and none is certain.
+fn trust(rng: &mut Rng) -> f64 {
+    let percent = if rng.u32(..10) == 0 { rng.u32(50..90) } else { rng.u32(90..100) };
     f64::from(percent) / 100.0
 }
 
 /// The lowest price of each symbol, in cents.
 pub(super) fn band_floors() -> Vec<i32> {
-    let mut dice = dice("bands");
-    (0..SYMBOLS).map(|_| dice.i32(PRICE_CENTS[0]..=PRICE_CENTS[1] - BAND_CENTS)).collect()
+    let mut rng = seeded_rng("bands");
+    (0..SYMBOLS).map(|_| rng.i32(PRICE_CENTS[0]..=PRICE_CENTS[1] - BAND_CENTS)).collect()
 }
 
-/// `Rng::usize` would draw differently on a 32-bit machine.
-pub(super) fn pick(dice: &mut Rng, choices: usize) -> usize {
-    dice.u32(..choices as u32) as usize
+/// Draws an index below `choices`. `Rng::usize` would draw differently on a 32-bit machine.
+pub(super) fn pick(rng: &mut Rng, choices: usize) -> usize {
+    rng.u32(..choices as u32) as usize
 }
 
 pub(super) fn symbol_name(symbol: usize) -> String {

@@ -1,4 +1,4 @@
-//! The forms that a subscription takes, and each one's query.
+//! The forms that the workloads' subscriptions take, and the CEPSL query of each form.
 
 use std::fmt::Debug;
 
@@ -7,6 +7,10 @@ use serde::Serialize;
 type Prices = [f64; 2];
 type Volumes = [i32; 2];
 
+/// A subscription's form, with its constants. The peers read the names of the variants and the fields.
+///
+/// `Climb`, `Swing` and `Quiet` make up the workload `many`, and `Ticker`, `Basket` and `Screen` make up `filters`.
+/// Each other variant is the workload of the same name.
 #[derive(Serialize)]
 #[serde(tag = "shape", rename_all = "snake_case")]
 pub(crate) enum Shape {
@@ -36,30 +40,35 @@ impl Shape {
                 select_up_to('c')
             ),
             Self::Climb { symbol, volumes, rise, volume, within_ms } => {
-                let (b, c) = (format!("price > a.price + {rise}"), format!("price > b.price AND volume > {volume}"));
-                on_one_symbol(symbol, volumes, ("THEN", &b), &c, *within_ms)
+                let b = format!("price > a.price + {rise}");
+                let c = format!("price > b.price AND volume > {volume}");
+                on_one_symbol(symbol, volumes, "THEN", &b, &c, *within_ms)
             }
             Self::Swing { symbol, volumes, low, high, within_ms } => {
-                let (b, c) = (format!("price < {low:?}"), format!("price > {high:?}"));
-                on_one_symbol(symbol, volumes, ("THEN", &b), &c, *within_ms)
+                let b = format!("price < {low:?}");
+                let c = format!("price > {high:?}");
+                on_one_symbol(symbol, volumes, "THEN", &b, &c, *within_ms)
             }
             Self::Quiet { symbol, volumes, rise, volume, within_ms } => {
-                let (b, c) = (format!("volume > {volume}"), format!("price > a.price + {rise}"));
-                on_one_symbol(symbol, volumes, ("THEN NOT", &b), &c, *within_ms)
+                let b = format!("volume > {volume}");
+                let c = format!("price > a.price + {rise}");
+                on_one_symbol(symbol, volumes, "THEN NOT", &b, &c, *within_ms)
             }
             Self::Ranges { prices, volumes, then_prices, then_volumes, within_ms } => format!(
                 "{} FROM quotes a WHERE {} THEN quotes b WHERE {} PARTITION BY symbol WITHIN {within_ms}ms",
                 select_up_to('b'),
-                rectangle(prices, volumes),
-                rectangle(then_prices, then_volumes)
+                price_and_volume_ranges(prices, volumes),
+                price_and_volume_ranges(then_prices, then_volumes)
             ),
             Self::Ticker { symbol, prices, volumes } => {
-                filter(&format!("symbol = '{symbol}'"), &rectangle(prices, volumes))
+                filter(&format!("symbol = '{symbol}'"), &price_and_volume_ranges(prices, volumes))
             }
             Self::Basket { symbols, venue, volumes } => {
-                filter(&format!("{} AND venue = '{venue}'", among("symbol", symbols)), &between("volume", volumes))
+                filter(&format!("{} AND venue = '{venue}'", in_list("symbol", symbols)), &between("volume", volumes))
             }
-            Self::Screen { venues, prices, volumes } => filter(&among("venue", venues), &rectangle(prices, volumes)),
+            Self::Screen { venues, prices, volumes } => {
+                filter(&in_list("venue", venues), &price_and_volume_ranges(prices, volumes))
+            }
             Self::Window { venues, volume, last_volume, within_ms } => {
                 let [a, b, c] = venues.map(|venue| format!("venue = '{venue}' AND volume > {volume}"));
                 format!(
@@ -72,14 +81,19 @@ impl Shape {
     }
 }
 
+/// The `SELECT` clause of a pattern whose first step is `a` and whose last step is `last`.
 fn select_up_to(last: char) -> String {
     format!("SELECT a.symbol, a.price AS opening, {last}.price AS closing")
 }
 
-fn on_one_symbol(symbol: &str, volumes: &Volumes, (connector, b): (&str, &str), c: &str, within_ms: u32) -> String {
-    let (select, own, a) = (select_up_to('c'), format!("WHERE symbol = '{symbol}' AND"), between("volume", volumes));
+/// A pattern of three steps on one symbol. `b` and `c` are the conditions of the later steps, and `connector` goes
+/// before step `b`.
+fn on_one_symbol(symbol: &str, volumes: &Volumes, connector: &str, b: &str, c: &str, within_ms: u32) -> String {
+    let select = select_up_to('c');
+    let on_symbol = format!("WHERE symbol = '{symbol}' AND");
+    let a = between("volume", volumes);
     format!(
-        "{select} FROM quotes a {own} {a} {connector} quotes b {own} {b} THEN quotes c {own} {c} WITHIN {within_ms}ms"
+        "{select} FROM quotes a {on_symbol} {a} {connector} quotes b {on_symbol} {b} THEN quotes c {on_symbol} {c} WITHIN {within_ms}ms"
     )
 }
 
@@ -87,7 +101,7 @@ fn filter(equalities: &str, ranges: &str) -> String {
     format!("SELECT symbol, price, volume FROM quotes WHERE {equalities} AND {ranges}")
 }
 
-fn rectangle(prices: &Prices, volumes: &Volumes) -> String {
+fn price_and_volume_ranges(prices: &Prices, volumes: &Volumes) -> String {
     format!("{} AND {}", between("price", prices), between("volume", volumes))
 }
 
@@ -95,6 +109,6 @@ fn between(column: &str, [low, high]: &[impl Debug; 2]) -> String {
     format!("{column} BETWEEN {low:?} AND {high:?}")
 }
 
-fn among(column: &str, texts: &[String]) -> String {
+fn in_list(column: &str, texts: &[String]) -> String {
     format!("{column} IN ('{}')", texts.join("', '"))
 }

@@ -1,4 +1,5 @@
-//! Any bytes are records that decode or are refused, and alike one by one and in chunks.
+//! Fuzzes the event decoders. No bytes may cause a panic, and decoding records one by one must give the same events as
+//! decoding them in chunks.
 #![no_main]
 
 use std::sync::{Arc, LazyLock};
@@ -7,6 +8,7 @@ use surmise_engine::Catalog;
 use surmise_event::{Batch, Schema, Timestamp};
 use surmise_format::{Chunk, Decoder, Records, Stamp};
 
+/// Schemas with many kinds of column, which differ in the format of their time.
 static SCHEMAS: LazyLock<Vec<Arc<Schema>>> = LazyLock::new(|| {
     let columns = "symbol TEXT, id TEXT FROM device.id, price FLOAT NOISE GAUSSIAN(sd), sd FLOAT, volume INT, ok BOOL,
                    wait DURATION, p FLOAT, lag TEXT";
@@ -22,13 +24,17 @@ static SCHEMAS: LazyLock<Vec<Arc<Schema>>> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for schema in &*SCHEMAS {
         let Ok(mut records) = Records::open(bytes, None, schema) else { continue };
-        let (mut decoder, mut singly) = (Decoder::new(schema.clone()), Vec::new());
+        let mut decoder = Decoder::new(schema.clone());
+        let mut singly = Vec::new();
         while let Ok(Some((_, record))) = records.read() {
             decoder.time_of(&record);
-            singly.extend(decoder.decode(&record, Stamp::NONE).map(|event| event.values().to_vec()));
+            if let Ok(event) = decoder.decode(&record, Stamp::NONE) {
+                singly.push(event.values().to_vec());
+            }
         }
-        let (mut records, mut chunk, mut batch) =
-            (Records::open(bytes, None, schema).unwrap(), Chunk::default(), Batch::default());
+        let mut records = Records::open(bytes, None, schema).unwrap();
+        let mut chunk = Chunk::default();
+        let mut batch = Batch::default();
         let mut chunked = Vec::new();
         while let Ok(true) = records.read_chunk(&mut chunk) {
             decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| Stamp::NONE, &mut batch, |_, _| {});

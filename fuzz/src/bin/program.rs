@@ -1,4 +1,5 @@
-//! Any text is refused with a place inside it, or is a program that runs.
+//! Fuzzes the parser and the checker. Any text must either be a program that runs, or be refused with errors that can
+//! be rendered against it.
 #![no_main]
 
 use surmise_engine::Catalog;
@@ -7,6 +8,10 @@ use surmise_fuzz::{engine_of, exercise};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     match Catalog::default().propose(text) {
         Ok(proposal) => exercise(&mut engine_of(&proposal.change), &proposal.change),
-        Err(refusal) => refusal.errors.iter().for_each(|error| drop(error.render(text, "fuzz", false))),
+        Err(refusal) => {
+            for error in &refusal.errors {
+                error.render(text, "fuzz", false);
+            }
+        }
     }
 });

@@ -1,4 +1,5 @@
-//! Any bytes are restored or refused. The corpus begins with a snapshot that has every kind of state.
+//! Fuzzes the snapshot reader, which must restore or refuse any bytes without a panic. The corpus is seeded with a
+//! snapshot that has every kind of state.
 #![no_main]
 
 use std::sync::LazyLock;

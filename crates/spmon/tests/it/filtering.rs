@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::field::{Field, SECOND, Sample, walked};
+use crate::simulation::{Field, SECOND, Sample, walked};
 
 /// Three random constraints on the objects, as the text of a `REQUIRE` clause.
 fn random_constraints(objects: usize, rng: &mut Rng) -> String {
