@@ -1,4 +1,4 @@
-//! What the console and the client ask of a cluster, answered by any node.
+//! Tests on a cluster the routes that the console and the command-line client use, and the end of the tutorial.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::support::{EveryKind, Finished, Scratch, follow_tutorial};
 #[test]
 fn any_node_explains_a_row_counts_the_steps_and_tries_a_statement() {
     let mut cluster = Cluster::new("--rows 2");
-    cluster.grow(2);
+    cluster.add_nodes(2);
     let [first, second] = [&cluster.nodes[0], &cluster.nodes[1]];
     first.create(&EveryKind::PROGRAM.replace("WITH (", &format!("WITH (topic = '{}', ", cluster.topic("s"))));
     first.publish("s", EveryKind::EVENTS);
@@ -30,8 +30,9 @@ fn any_node_explains_a_row_counts_the_steps_and_tries_a_statement() {
 
 #[test]
 fn the_tutorial_ends_on_a_cluster() {
-    let (mut cluster, scratch) = (Cluster::new(""), Scratch::with(&[]));
-    cluster.grow(2);
+    let mut cluster = Cluster::new("");
+    let scratch = Scratch::with(&[]);
+    cluster.add_nodes(2);
     follow_tutorial(&scratch, ["## A file", "## A server"], "");
     follow_tutorial(&scratch, ["## A cluster", "## Next"], &cluster.nodes[0].url);
 }

@@ -1,4 +1,5 @@
-//! Topics lose records, vanish or refuse rows. What is lost is reported, and the rest goes on.
+//! Tests topics that lose records, are recreated or refuse rows. What is lost must be reported, and the rest must go
+//! on.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -7,11 +8,12 @@ use crate::rig::program::{self, NEVER_IDLE};
 use crate::rig::{Cluster, Event, Feed, ORDERS, PAYMENTS, Row, assert_same, rows_of_run};
 use crate::support::eventually;
 
-/// One node that has read the start of the feed.
-fn under_way(seed: u64) -> (Cluster, String, Feed) {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --snapshot-interval 1h"), Feed::new(seed));
+/// Starts a cluster of one node, which has read the start of the feed. Also returns the text of its program.
+fn start_with_events(seed: u64) -> (Cluster, String, Feed) {
+    let mut cluster = Cluster::new("--rows 2 --snapshot-interval 1h");
+    let mut feed = Feed::new(seed);
     cluster.create_sources([2, 2]);
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let program = program::whole(&cluster, NEVER_IDLE);
     cluster.nodes[0].create(&program);
     cluster.publisher(&[]).publish(&feed.take(4_000));
@@ -31,23 +33,23 @@ fn finish(cluster: &mut Cluster, program: &str, feed: &mut Feed) -> Vec<Value> {
 }
 
 #[test]
-fn a_source_topic_that_is_made_anew_is_read_from_its_start() {
-    let (mut cluster, program, mut feed) = under_way(22);
-    let remake = |cluster: &Cluster, stream, partitions, events: &[Event]| {
+fn a_recreated_source_topic_is_read_from_its_start() {
+    let (mut cluster, program, mut feed) = start_with_events(22);
+    let recreate = |cluster: &Cluster, stream, partitions, events: &[Event]| {
         cluster.broker.delete_topic(&cluster.topic(stream));
         cluster.broker.create_topic(&cluster.topic(stream), partitions);
         cluster.publisher(&[]).publish(events);
     };
-    // Shorter than before.
-    remake(&cluster, ORDERS, 2, &feed.take(1_000));
+    // The new topic is shorter than the old one.
+    recreate(&cluster, ORDERS, 2, &feed.take(1_000));
     cluster.await_all_read();
-    // Longer than before by the time that the node looks.
+    // The new topic is longer than the old one by the time that the node looks.
     cluster.nodes[0].signal(Signal::SIGSTOP);
-    remake(&cluster, PAYMENTS, 2, &feed.take(7_000));
+    recreate(&cluster, PAYMENTS, 2, &feed.take(7_000));
     cluster.nodes[0].signal(Signal::SIGCONT);
     cluster.await_all_read();
-    // With fewer partitions, which the node only believes after a while.
-    remake(&cluster, ORDERS, 1, &feed.take(1_000));
+    // The new topic has fewer partitions, which the node accepts only after a while.
+    recreate(&cluster, ORDERS, 1, &feed.take(1_000));
     cluster.await_all_read();
 
     let letters = finish(&mut cluster, &program, &mut feed);
@@ -56,16 +58,17 @@ fn a_source_topic_that_is_made_anew_is_read_from_its_start() {
 
 #[test]
 fn events_removed_unread_leave_one_dead_letter_for_each_gap() {
-    let (mut cluster, program, mut feed) = under_way(23);
+    let (mut cluster, program, mut feed) = start_with_events(23);
     assert_eq!(cluster.nodes.remove(0).stop(), 0);
     let read = cluster.broker.offsets(&cluster.topic(ORDERS));
-    let (before, unread) = (feed.events.len(), feed.take(500));
+    let before = feed.events.len();
+    let unread = feed.take(500);
     cluster.publisher(&[]).publish(&unread);
     cluster.broker.delete_records(&cluster.topic(ORDERS));
     feed.events.truncate(before);
     feed.events.extend(unread.into_iter().filter(|event| event.stream != ORDERS));
 
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let letters = finish(&mut cluster, &program, &mut feed);
     let mut found: Vec<_> = letters.iter().map(|letter| json!([letter["reason"], letter["origin"]])).collect();
     found.sort_by_key(|letter| letter[1]["partition"].as_u64());
@@ -73,9 +76,9 @@ fn events_removed_unread_leave_one_dead_letter_for_each_gap() {
 }
 
 #[test]
-fn a_gap_in_a_row_log_stops_its_cell_loudly() {
-    let (mut cluster, _, mut feed) = under_way(24);
-    // Killed before any snapshot, so its successor needs the whole row log.
+fn a_gap_in_a_shard_log_stops_its_cell_and_is_reported() {
+    let (mut cluster, _, mut feed) = start_with_events(24);
+    // The node is killed before any snapshot, so its successor needs the whole shard log.
     cluster.nodes.clear();
     cluster.broker.delete_records(&cluster.topic("rows"));
     let resumed = feed.time();
@@ -98,11 +101,12 @@ fn a_gap_in_a_row_log_stops_its_cell_loudly() {
 
 #[test]
 fn rows_that_their_topic_refuses_are_dead_letters_and_harm_no_other_statement() {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(25));
+    let mut cluster = Cluster::new("--rows 2");
+    let mut feed = Feed::new(25);
     cluster.create_sources([2, 2]);
     let narrow = cluster.topic("narrow");
     cluster.broker.create_topic_with(&narrow, 1, &[("max.message.bytes", "100")]);
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let program = program::whole(&cluster, NEVER_IDLE)
         + &format!("CREATE SUBSCRIPTION refused AS SELECT * FROM payments WHERE amount < 10 INTO TOPIC '{narrow}'");
     cluster.nodes[0].create(&program);
@@ -120,14 +124,16 @@ fn rows_that_their_topic_refuses_are_dead_letters_and_harm_no_other_statement() 
 #[test]
 fn topics_with_small_messages_take_all_that_fits() {
     const BROKEN_BYTES: usize = 850_000;
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(26));
+    let mut cluster = Cluster::new("--rows 2");
+    let mut feed = Feed::new(26);
     cluster.create_sources([2, 2]);
-    let (modest, note) = (cluster.topic("modest"), "x".repeat(150_000));
+    let modest = cluster.topic("modest");
+    let note = "x".repeat(150_000);
     cluster.broker.create_topic_with(&modest, 1, &[("max.message.bytes", "100000")]);
-    // As an operator might make it. In base64, the broken record is over this.
+    // An operator might create the topic with Kafka's default limit, which the broken record exceeds in base64.
     cluster.broker.create_topic_with(&cluster.topic("dead-letters"), 1, &[("max.message.bytes", "1048588")]);
-    cluster.grow(1);
-    // Written first, so that the rows come at once, in batches that the topic would refuse.
+    cluster.add_nodes(1);
+    // The events are written first, so that the rows come at once, in batches that the topic would refuse.
     let publisher = cluster.publisher(&[]);
     publisher.publish(&feed.take(6_000));
     let oversized = feed.time();

@@ -1,4 +1,5 @@
-//! Who may write to which topic, and what follows a stream to another topic.
+//! Tests who may send rows to which topic with `INTO TOPIC`, that cycles of topics are refused, and that a replay
+//! follows its stream to another topic.
 
 use std::fs;
 
@@ -10,7 +11,7 @@ use crate::support::{Scratch, column, eventually};
 #[test]
 fn a_cycle_of_topics_is_refused_however_it_is_closed() {
     let mut cluster = Cluster::new("--rows 1");
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let node = &cluster.nodes[0];
     let stream = |name: &str, topic: &str| {
         format!("CREATE OR REPLACE STREAM {name} (n INT) WITH (topic = '{}');", cluster.topic(topic))
@@ -34,7 +35,7 @@ fn a_cycle_of_topics_is_refused_however_it_is_closed() {
     ] {
         node.send("POST", "/v1/statements", &text).assert_refused(400, "round for ever");
     }
-    // Two ways to one topic are no cycle, and nor is a flow that one text reverses.
+    // Two paths to one topic are no cycle. Nor is a link that a single request reverses.
     node.create(&link("ac", "a", "c"));
     node.create(&(link("back", "b", "a") + &link("ab", "a", "c")));
 }
@@ -42,14 +43,14 @@ fn a_cycle_of_topics_is_refused_however_it_is_closed() {
 #[test]
 fn a_replay_follows_its_stream_to_another_topic() {
     let mut cluster = Cluster::new("--rows 2");
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let node = &cluster.nodes[0];
     let stream = |topic| format!("CREATE OR REPLACE STREAM s (n INT) WITH (topic = '{}');", cluster.topic(topic));
     node.create(&stream("old"));
     node.publish("s", r#"{"n":1}"#);
     node.create("CREATE SUBSCRIPTION past AS SELECT n FROM s START FROM EARLIEST");
     node.await_rows("past", 1);
-    // As when a topic is mirrored before the move: its history has been read already.
+    // The new topic mirrors the old one, so its history has been read already and must not be read again.
     cluster.broker.create_topic(&cluster.topic("new"), 1);
     cluster.publisher(&[]).publish_bytes("new", 0, Some(br#"{"n":1}"#));
     node.create(&stream("new"));
@@ -64,7 +65,7 @@ fn a_topic_gets_rows_only_from_the_subscriber_whose_it_is_and_only_while_they_ha
     let issue = |arguments: &str| {
         scratch.run(&Vec::from_iter(["token"].into_iter().chain(arguments.split(' ')))).stdout.trim().to_owned()
     };
-    let [admin, short] = ["ops --role admin", "a --role subscriber --streams s"].map(issue);
+    let [admin, token_of_a] = ["ops --role admin", "a --role subscriber --streams s"].map(issue);
     let file = scratch.join("tokens.toml");
     let mut cluster = Cluster::new("--rows 1");
     let mut command = cluster.command("only");
@@ -80,22 +81,27 @@ fn a_topic_gets_rows_only_from_the_subscriber_whose_it_is_and_only_while_they_ha
         let shown = || node.send_as(&admin, "GET", &format!("/v1/statements/{name}"), "").json;
         eventually("the suspension", || shown()["reason"].as_str().map(str::to_owned))
     };
-    let publish = |n: u32, witness: &str| {
+    let publish = |n: u32, topic_to_await: &str| {
         node.send_as(&admin, "POST", "/v1/streams/s/events", &json!({"n": n}).to_string());
-        eventually("the row", || (cluster.reader(witness).values_to_end().len() == n as usize).then_some(()));
+        eventually("the row", || (cluster.reader(topic_to_await).values_to_end().len() == n as usize).then_some(()));
     };
     assert_eq!(create(&admin, &format!("CREATE STREAM s (n INT) WITH (topic = '{}')", cluster.topic("s"))).status, 201);
-    ["a.b.alerts", "a.c.alerts"].iter().for_each(|topic| cluster.broker.create_topic(&cluster.topic(topic), 1));
-    assert_eq!([export(&short, "early", "a.b.alerts").status, export(&short, "own", "a.c.alerts").status], [201; 2]);
+    for topic in ["a.b.alerts", "a.c.alerts"] {
+        cluster.broker.create_topic(&cluster.topic(topic), 1);
+    }
+    assert_eq!(
+        [export(&token_of_a, "early", "a.b.alerts").status, export(&token_of_a, "own", "a.c.alerts").status],
+        [201; 2]
+    );
 
-    let without_long = fs::read(&file).unwrap();
-    let long = issue("a.b --role subscriber --streams s");
+    let file_without_a_b = fs::read(&file).unwrap();
+    let token_of_a_b = issue("a.b --role subscriber --streams s");
     assert!(await_suspension("early").contains("another subscriber's prefix"));
-    export(&short, "late", "a.b.alerts").assert_refused(403, "another subscriber's prefix");
-    assert_eq!(export(&long, "rightful", "a.b.alerts").status, 201);
+    export(&token_of_a, "late", "a.b.alerts").assert_refused(403, "another subscriber's prefix");
+    assert_eq!(export(&token_of_a_b, "rightful", "a.b.alerts").status, 201);
     publish(1, "a.c.alerts");
 
-    fs::write(&file, without_long).unwrap();
+    fs::write(&file, file_without_a_b).unwrap();
     assert!(await_suspension("rightful").contains("no longer has"));
     publish(2, "a.c.alerts");
     let rows = cluster.reader("a.b.alerts").values_to_end();

@@ -1,16 +1,17 @@
-//! SCRAM over TLS, with the password kept out of all that a node says.
+//! Tests logging in to Kafka with SCRAM over TLS, and that a node never shows the password.
 
 use std::process::Command;
 
 use crate::rig::program::{self, NEVER_IDLE};
-use crate::rig::{Cluster, Feed, OwnBroker, Turn, refusal_of, rows_of_run};
+use crate::rig::{Cluster, Feed, PrivateBroker, TestPermit, assert_start_refused, rows_of_run};
 use crate::support::with_system_authority;
 
 const PASSWORD: &str = "correct-heron-7f3a";
 const WRONG_PASSWORD: &str = "mistaken-heron-7f3a";
-/// Part of both, so that a shortened one is found too.
+/// A part of both passwords, so that a truncated password is found too.
 const SECRET: &str = "heron";
 
+/// The command for a node that gets its login from `--kafka-option` flags.
 fn with_flags(cluster: &Cluster, name: &str, password: &str) -> Command {
     let mut command = cluster.command(name);
     for (key, value) in &cluster.broker.login {
@@ -20,6 +21,7 @@ fn with_flags(cluster: &Cluster, name: &str, password: &str) -> Command {
     command
 }
 
+/// The command for a node that gets its login from environment variables.
 fn with_variables(cluster: &Cluster, name: &str) -> Command {
     let mut command = cluster.command(name);
     for (key, value) in &cluster.broker.login {
@@ -30,24 +32,27 @@ fn with_variables(cluster: &Cluster, name: &str) -> Command {
 
 #[test]
 fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
-    let (turn, kafka) = (Turn::wait(), OwnBroker::start(Some(PASSWORD)));
+    let permit = TestPermit::wait();
+    let kafka = PrivateBroker::start(Some(PASSWORD));
     // The client's own debugging output lists its settings.
     let flags = "--rows 2 --log trace --kafka-option debug=conf,security";
-    let (mut cluster, mut feed) = (Cluster::on(turn, kafka.broker.clone(), flags), Feed::new(21));
+    let mut cluster = Cluster::on(permit, kafka.broker.clone(), flags);
+    let mut feed = Feed::new(21);
     cluster.create_sources([2, 2]);
-    let refusal = refusal_of(with_flags(&cluster, "stranger", WRONG_PASSWORD), "cannot log in");
+    let refusal = assert_start_refused(with_flags(&cluster, "stranger", WRONG_PASSWORD), "cannot log in");
     cluster.start_as("flags", with_flags(&cluster, "flags", PASSWORD));
     cluster.start_as("variables", with_variables(&cluster, "variables"));
     cluster.await_settled();
 
-    let (program, publisher) = (program::whole(&cluster, NEVER_IDLE), cluster.publisher(&[]));
+    let program = program::whole(&cluster, NEVER_IDLE);
+    let publisher = cluster.publisher(&[]);
     cluster.nodes[0].create(&program);
     publisher.publish(&feed.take(4_000));
     publisher.close(&feed);
     for node in &cluster.nodes {
         assert!(["/v1/cluster", "/metrics", "/readyz", "/"].iter().all(|path| !node.get(path).text.contains(SECRET)));
     }
-    cluster.assert_gives(&rows_of_run(&program, &feed.events));
+    cluster.finish_and_assert_rows(&rows_of_run(&program, &feed.events));
     let logs = cluster.logs() + &refusal;
     assert!(logs.contains("TRACE"), "the nodes did not log at the level asked for");
     assert_eq!(logs.lines().find(|line| line.contains(SECRET)), None);
@@ -56,8 +61,9 @@ fn nodes_log_in_with_scram_over_tls_and_never_show_the_password() {
 #[test]
 #[ignore = "it needs a mount namespace, so only .ci/run runs it"]
 fn kafka_clients_trust_the_system_authorities() {
-    let (turn, kafka) = (Turn::wait(), OwnBroker::start(Some(PASSWORD)));
-    let mut cluster = Cluster::on(turn, kafka.broker.clone(), "--rows 1");
+    let permit = TestPermit::wait();
+    let kafka = PrivateBroker::start(Some(PASSWORD));
+    let mut cluster = Cluster::on(permit, kafka.broker.clone(), "--rows 1");
     let (authority, login): (Vec<_>, Vec<_>) =
         kafka.broker.login.iter().partition(|(key, _)| *key == "ssl.ca.location");
     let mut command = cluster.command("trusting");

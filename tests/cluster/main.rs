@@ -1,5 +1,5 @@
-//! Real nodes on real Kafka. What a `read_committed` consumer sees must be the rows of `surmise run`, each once.
-//! `scripts/test` supplies the broker.
+//! Tests of real nodes on real Kafka. A `read_committed` consumer must see the rows of `surmise run`, each once.
+//! `scripts/test` supplies the broker, and `rig` has the harness.
 
 mod access;
 mod api;

@@ -1,4 +1,4 @@
-//! What models have learned lives through kills and rescaling, and any node shows it.
+//! Tests that what models have learned survives kills and rescaling, and that any node shows it.
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -7,7 +7,8 @@ use crate::rig::program::{self, NEVER_IDLE};
 use crate::rig::{Cluster, Feed, Load, Node, rows_of_run};
 use crate::support::eventually;
 
-/// Neither forgets, so one step lost or repeated changes every later row. `busy` reads rows, and looks up a source.
+/// Neither model forgets, so one lost or repeated step changes every later row. `busy` reads rows, and looks up a
+/// source stream.
 const MODELS: &str = "
     CREATE MODEL habit AS FROM orders PARTITION BY shop
       VARIABLE size (small = TRIANGLE(0, 0, 99), large = TRIANGLE(0, 99, 99)) FROM amount
@@ -21,17 +22,17 @@ const MODELS: &str = "
 fn a_kill_and_a_rescale_change_no_row() {
     let mut cluster = Cluster::new("--rows 3 --columns 1 --snapshot-interval 500ms");
     cluster.create_sources([3, 2]);
-    cluster.grow(2);
+    cluster.add_nodes(2);
     let program = program::whole(&cluster, NEVER_IDLE) + MODELS;
     cluster.nodes[0].create(&program);
     let load = Load::start(&cluster, Feed::new(11));
-    cluster.await_progress(&load);
+    cluster.await_latest_rows(&load);
     for _ in 0..2 {
         cluster.nodes.remove(0).signal_in_commit(Signal::SIGKILL);
-        cluster.grow(1);
-        cluster.await_progress(&load);
+        cluster.add_nodes(1);
+        cluster.await_latest_rows(&load);
     }
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let wanted = rows_of_run(&program, &load.finish());
     cluster.await_rows(&wanted);
 
@@ -48,5 +49,5 @@ fn a_kill_and_a_rescale_change_no_row() {
         steps += shown[0]["belief"]["steps"].as_u64().unwrap();
     }
     assert_eq!(steps as usize, wanted.iter().filter(|row| row.statement == "busy").count());
-    cluster.assert_gives(&wanted);
+    cluster.finish_and_assert_rows(&wanted);
 }

@@ -1,10 +1,10 @@
-//! `MONITOR`, `RECOVERY` and edge filters, across the death of nodes.
+//! Tests `MONITOR`, `RECOVERY` and edge filters while nodes are killed.
 
 use crate::rig::program::NEVER_IDLE;
 use crate::rig::{Cluster, Feed, ORDERS, PAYMENTS, rows_of_run};
 use crate::support::Gauges;
 
-/// `settled` and `lapse` read rows that come after their times, and under another key than they were made with.
+/// `settled` and `lapse` read rows that are emitted later than their times, and read them under a different key.
 const STATEMENTS: &str = "
     CREATE MONITOR prices AS FROM orders VALUE amount PER shop PARTITION BY item
       REQUIRE fair: EACH BETWEEN 10 AND 90 CONFIDENCE 0.8, alike: 0 - 1 BETWEEN -30 AND 30;
@@ -18,9 +18,10 @@ const STATEMENTS: &str = "
 
 #[test]
 fn rows_are_those_of_a_file_across_kills() {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms"), Feed::new(33));
+    let mut cluster = Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms");
+    let mut feed = Feed::new(33);
     cluster.create_sources([3, 2]);
-    cluster.grow(2);
+    cluster.add_nodes(2);
     let stream = |name| {
         format!(
             "CREATE STREAM {name} (ts TIMESTAMP FORMAT 'epoch_ms', shop INT, item INT, amount FLOAT NOISE GAUSSIAN(4))
@@ -28,31 +29,34 @@ fn rows_are_those_of_a_file_across_kills() {
             cluster.topic(name)
         )
     };
-    let (program, publisher) = (stream(ORDERS) + &stream(PAYMENTS) + STATEMENTS, cluster.publisher(&[]));
+    let program = stream(ORDERS) + &stream(PAYMENTS) + STATEMENTS;
+    let publisher = cluster.publisher(&[]);
     cluster.nodes[0].create(&program);
     for _ in 0..2 {
         publisher.publish(&feed.take(1_500));
         cluster.await_all_read();
         publisher.publish(&feed.take(500));
         cluster.nodes.remove(0);
-        cluster.grow(1);
+        cluster.add_nodes(1);
     }
     publisher.publish(&feed.take(500));
     publisher.close(&feed);
-    cluster.assert_gives(&rows_of_run(&program, &feed.events));
+    cluster.finish_and_assert_rows(&rows_of_run(&program, &feed.events));
 }
 
 #[test]
-fn edge_filters_change_no_row_when_the_node_that_gives_them_dies() {
+fn edge_filters_change_no_row_when_the_edge_controllers_node_dies() {
     let mut cluster = Cluster::new("--rows 2");
-    let view = cluster.grow(2);
+    let view = cluster.add_nodes(2);
+    // The node with the first cell also runs the edge controller.
     cluster.nodes.sort_by_key(|node| view["cells"][0]["node"] == node.name);
-    let (giver, survivor) = (cluster.nodes.pop(), &cluster.nodes[0]);
+    let controller_node = cluster.nodes.pop();
+    let survivor = &cluster.nodes[0];
     survivor.create(&Gauges::program(&cluster.topic("gauges")));
     let mut gauges = Gauges::start(survivor);
-    gauges.play(survivor, 50);
-    drop(giver);
-    gauges.play(survivor, 50);
+    gauges.run_rounds(survivor, 50);
+    drop(controller_node);
+    gauges.run_rounds(survivor, 50);
     gauges.assert_no_row_differs(survivor);
     assert!(gauges.arrived < gauges.taken() * 9 / 10, "{} of {} arrived", gauges.arrived, gauges.taken());
     gauges.finish();
@@ -60,5 +64,7 @@ fn edge_filters_change_no_row_when_the_node_that_gives_them_dies() {
     let messages = cluster.reader("filters").values_to_end();
     assert!(messages.is_sorted_by(|earlier, later| earlier["version"].as_u64() < later["version"].as_u64()));
     let after_takeover = messages.rsplit(|message| message["kind"] == "withdraw").next().unwrap();
-    assert!(after_takeover.len() < messages.len() - 10 && after_takeover.iter().any(|it| it["kind"] == "probe"));
+    assert!(
+        after_takeover.len() < messages.len() - 10 && after_takeover.iter().any(|message| message["kind"] == "probe")
+    );
 }

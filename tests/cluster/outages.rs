@@ -1,20 +1,23 @@
-//! The broker goes away for longer than `idle`. That is no silence of the streams, so it raises no absence alarm.
+//! Tests a broker that is away for longer than `idle`. An outage must not make the streams idle, which would give false
+//! rows of absence.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::rig::{Cluster, OwnBroker, Turn, rows_of_run};
+use crate::rig::{Cluster, PrivateBroker, TestPermit, rows_of_run};
 use crate::support::eventually;
 
 const IDLE: Duration = Duration::from_secs(5);
 
-fn rides_out(seed: u64, begin: impl Fn(&OwnBroker), end: impl Fn(&OwnBroker)) {
-    let (turn, kafka) = (Turn::wait(), OwnBroker::start(None));
-    let mut cluster = Cluster::on(turn, kafka.broker.clone(), "--rows 3");
+/// Runs a cluster under load through an outage, which `begin` and `end` cause, and checks its probes and its rows.
+fn assert_survives_outage(seed: u64, begin: impl Fn(&PrivateBroker), end: impl Fn(&PrivateBroker)) {
+    let permit = TestPermit::wait();
+    let kafka = PrivateBroker::start(None);
+    let mut cluster = Cluster::on(permit, kafka.broker.clone(), "--rows 3");
     cluster.create_sources([2, 2]);
-    cluster.grow(2);
+    cluster.add_nodes(2);
     let (program, load) = cluster.put_under_load(&format!("idle = {}s", IDLE.as_secs()), seed);
     assert_eq!(cluster.nodes[0].metric("surmise_log_reachable"), 1.0);
 
@@ -33,18 +36,18 @@ fn rides_out(seed: u64, begin: impl Fn(&OwnBroker), end: impl Fn(&OwnBroker)) {
     end(&kafka);
 
     cluster.await_settled();
-    cluster.await_progress(&load);
+    cluster.await_latest_rows(&load);
     assert_eq!(cluster.nodes[0].metric("surmise_log_reachable"), 1.0);
-    cluster.assert_gives(&rows_of_run(&program, &load.finish()));
+    cluster.finish_and_assert_rows(&rows_of_run(&program, &load.finish()));
 }
 
 #[test]
 fn a_stopped_broker_causes_no_false_absence_and_no_loss() {
-    rides_out(6, |kafka| kafka.script("halt"), |kafka| kafka.script("resume"));
+    assert_survives_outage(6, |kafka| kafka.script("halt"), |kafka| kafka.script("resume"));
 }
 
-/// Its connections stay open, so the nodes' clients hang rather than fail.
+/// A frozen broker's connections stay open, so the nodes' clients hang rather than fail.
 #[test]
 fn a_frozen_broker_causes_no_false_absence_and_no_loss() {
-    rides_out(7, |kafka| kafka.signal(Signal::SIGSTOP), |kafka| kafka.signal(Signal::SIGCONT));
+    assert_survives_outage(7, |kafka| kafka.signal(Signal::SIGSTOP), |kafka| kafka.signal(Signal::SIGCONT));
 }

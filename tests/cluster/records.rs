@@ -1,4 +1,4 @@
-//! Records that are no events, and an event that makes very many rows.
+//! Tests records that are not valid events, transaction markers, and an event that gives very many rows.
 
 use rdkafka::Message;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -17,7 +17,7 @@ const BROKEN: [&[u8]; 5] = [
     b"\xff\xfe\xfd",
 ];
 
-/// A dead letter has the bytes that lie at its origin.
+/// Asserts that a dead letter holds the bytes of the source record that its origin names.
 fn assert_traces_back(letter: &Value, source: &[impl Message]) {
     let is_origin = |record: &&_| {
         letter["origin"]["partition"] == Message::partition(*record)
@@ -34,18 +34,20 @@ fn assert_traces_back(letter: &Value, source: &[impl Message]) {
 #[test]
 fn tombstones_broken_records_and_aborted_transactions_spoil_no_good_event() {
     const ROUNDS: usize = 10;
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(12));
+    let mut cluster = Cluster::new("--rows 2");
+    let mut feed = Feed::new(12);
     cluster.create_sources([3, 2]);
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let program = program::whole(&cluster, NEVER_IDLE);
     cluster.nodes[0].create(&program);
 
-    let (plain, transactional) = (cluster.publisher(&[]), cluster.publisher(&[("transactional.id", &cluster.name)]));
+    let plain = cluster.publisher(&[]);
+    let transactional = cluster.publisher(&[("transactional.id", &cluster.name)]);
     for round in 0..ROUNDS {
         plain.publish(&feed.take(200));
         plain.publish_bytes(PAYMENTS, round as i32 % 2, None);
         plain.publish_bytes(ORDERS, round as i32 % 3, Some(BROKEN[round % BROKEN.len()]));
-        // As from a publisher that tries again: reading both would count each event twice.
+        // This is a publisher that retries. A node that read both transactions would count each event twice.
         let events = feed.take(200);
         transactional.abort(&events);
         transactional.commit(&events);
@@ -60,19 +62,23 @@ fn tombstones_broken_records_and_aborted_transactions_spoil_no_good_event() {
     assert_eq!(counted, [ROUNDS as f64; 2]);
     assert_same(cluster.finish(), &wanted);
 
-    let (letters, source) = (cluster.reader("dead-letters").values_to_end(), cluster.reader(ORDERS).read_to_end());
+    let letters = cluster.reader("dead-letters").values_to_end();
+    let source = cluster.reader(ORDERS).read_to_end();
     assert_eq!((letters.len(), served.len()), (ROUNDS, ROUNDS), "{letters:?}");
     assert!(
         letters.iter().all(|letter| served.contains(letter)) && served.iter().all(|letter| letters.contains(letter))
     );
-    letters.iter().for_each(|letter| assert_traces_back(letter, &source));
+    for letter in &letters {
+        assert_traces_back(letter, &source);
+    }
 }
 
 #[test]
 fn a_node_restores_from_topics_that_end_in_transaction_markers() {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms"), Feed::new(13));
+    let mut cluster = Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms");
+    let mut feed = Feed::new(13);
     cluster.create_sources([2, 2]);
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let program = program::whole(&cluster, NEVER_IDLE);
     cluster.nodes[0].create(&program);
     let publisher = cluster.publisher(&[("transactional.id", &cluster.name)]);
@@ -84,26 +90,27 @@ fn a_node_restores_from_topics_that_end_in_transaction_markers() {
     for topic in [ORDERS, "rows", "snapshots"] {
         assert_ends_in_markers(&cluster, topic);
     }
-    cluster.grow(1);
+    cluster.add_nodes(1);
 
     let events = feed.take(2_000);
     publisher.commit(&events);
     publisher.abort(&events);
     cluster.await_all_read();
     cluster.nodes.clear();
-    cluster.grow(1);
+    cluster.add_nodes(1);
     cluster.await_all_read();
 
     cluster.publisher(&[]).close(&feed);
-    cluster.assert_gives(&rows_of_run(&program, &feed.events));
+    cluster.finish_and_assert_rows(&rows_of_run(&program, &feed.events));
 }
 
+/// Asserts that the last offset of each partition is a transaction marker, not a record.
 fn assert_ends_in_markers(cluster: &Cluster, topic: &str) {
     let topic = cluster.topic(topic);
-    let (records, offsets) =
-        (Reader::uncommitted(&cluster.broker, &topic).read_to_end(), cluster.broker.offsets(&topic));
+    let records = Reader::uncommitted(&cluster.broker, &topic).read_to_end();
+    let offsets = cluster.broker.offsets(&topic);
     let is_last = |partition: i32, offset: i64| offset + 1 == offsets[partition as usize].end;
-    assert!(offsets.iter().any(|held| held.end > 0), "{topic} was never written");
+    assert!(offsets.iter().any(|range| range.end > 0), "{topic} was never written");
     assert!(!records.iter().any(|record| is_last(record.partition(), record.offset())), "{topic} ends in a record");
 }
 
@@ -112,8 +119,8 @@ fn one_event_may_make_more_rows_than_the_producer_can_queue() {
     let mut cluster = Cluster::new("--rows 2 --kafka-option queue.buffering.max.messages=1000");
     let mut feed = Feed::new(14);
     cluster.create_sources([2, 2]);
-    cluster.grow(1);
-    // `by_shop` sends all of those rows through the row logs too.
+    cluster.add_nodes(1);
+    // `by_shop` sends all those rows through the shard logs too.
     let program = program::streams(&cluster, NEVER_IDLE)
         + "CREATE SUBSCRIPTION recalled AS SELECT o.ts, o.shop FROM orders o THEN payments WHERE amount < 0 WITHIN 1h;
            CREATE SUBSCRIPTION by_shop AS SELECT shop, COUNT(*) AS n FROM recalled PARTITION BY shop WINDOW HOP(2s, 1s);";
@@ -126,7 +133,7 @@ fn one_event_may_make_more_rows_than_the_producer_can_queue() {
 
     let wanted = rows_of_run(&program, &feed.events);
     assert!(wanted.iter().filter(|row| row.statement == "recalled" && row.time == time).count() > 15_000);
-    cluster.assert_gives(&wanted);
+    cluster.finish_and_assert_rows(&wanted);
 }
 
 #[test]
@@ -135,7 +142,7 @@ fn neither_a_header_name_in_latin_1_nor_a_batch_too_large_to_decompress_stops_a_
     let mut cluster = Cluster::new(&format!("--rows 1 {limits}"));
     let topic = cluster.topic("s");
     cluster.broker.create_topic(&topic, 1);
-    cluster.grow(1);
+    cluster.add_nodes(1);
     let node = &cluster.nodes[0];
     node.create(&format!(
         "CREATE STREAM s (n INT) WITH (topic = '{topic}'); CREATE SUBSCRIPTION every AS SELECT n FROM s"

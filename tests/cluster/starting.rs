@@ -1,4 +1,4 @@
-//! Where in its topic a statement starts.
+//! Tests where in its topic a stream or a subscription starts, with `start` and `START FROM`.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,14 +7,16 @@ use surmise_event::Timestamp;
 use crate::rig::program::{self, NEVER_IDLE, OVER_SOURCES};
 use crate::rig::{Cluster, Feed, Load, rows_of_run};
 
-/// The history is three parts of this many events, whose records are so many minutes old.
-const PART: usize = 2_000;
+/// The history has three parts of this many events.
+const EVENTS_PER_PART: usize = 2_000;
+/// The age of each part's records, in minutes.
 const AGES: [u64; 3] = [180, 120, 10];
 
 fn ago(minutes: u64) -> SystemTime {
     SystemTime::now() - Duration::from_mins(minutes)
 }
 
+/// A CEPSL literal of a time after the first part's records, and before the second's.
 fn between_the_first_two_parts() -> String {
     format!("'{}'", Timestamp::from(ago(150)))
 }
@@ -23,52 +25,58 @@ fn publish_history(cluster: &Cluster, feed: &mut Feed) {
     let publisher = cluster.publisher(&[]);
     for age in AGES {
         let written = ago(age).duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as i64;
-        publisher.publish_as(&feed.take(PART), |record, event| record.key(event.json.as_bytes()).timestamp(written));
+        publisher.publish_as(&feed.take(EVENTS_PER_PART), |record, event| {
+            record.key(event.json.as_bytes()).timestamp(written)
+        });
     }
 }
 
-fn streams_skip(parts: usize, options: &str) {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2"), Feed::new(15));
+/// Asserts that streams with these options skip the first `parts` parts of the history, and read the rest.
+fn assert_streams_skip(parts: usize, options: &str) {
+    let mut cluster = Cluster::new("--rows 2");
+    let mut feed = Feed::new(15);
     cluster.create_sources([3, 2]);
     publish_history(&cluster, &mut feed);
-    cluster.grow(1);
-    let (program, publisher) = (program::whole(&cluster, options), cluster.publisher(&[]));
+    cluster.add_nodes(1);
+    let program = program::whole(&cluster, options);
+    let publisher = cluster.publisher(&[]);
     cluster.nodes[0].create(&program);
-    publisher.publish(&feed.take(2 * PART));
+    publisher.publish(&feed.take(2 * EVENTS_PER_PART));
     publisher.close(&feed);
-    cluster.assert_gives(&rows_of_run(&program, &feed.events[parts * PART..]));
+    cluster.finish_and_assert_rows(&rows_of_run(&program, &feed.events[parts * EVENTS_PER_PART..]));
 }
 
 #[test]
 fn a_stream_starts_at_the_end_of_its_topic() {
-    streams_skip(3, NEVER_IDLE);
+    assert_streams_skip(3, NEVER_IDLE);
 }
 
 #[test]
 fn a_stream_may_start_at_the_earliest_record() {
-    streams_skip(0, "idle = NEVER, start = EARLIEST");
+    assert_streams_skip(0, "idle = NEVER, start = EARLIEST");
 }
 
 #[test]
 fn a_stream_may_start_at_a_time() {
-    streams_skip(1, &format!("idle = NEVER, start = {}", between_the_first_two_parts()));
+    assert_streams_skip(1, &format!("idle = NEVER, start = {}", between_the_first_two_parts()));
 }
 
 #[test]
 fn a_stream_may_start_a_while_ago() {
-    streams_skip(2, "idle = NEVER, start = 1h AGO");
+    assert_streams_skip(2, "idle = NEVER, start = 1h AGO");
 }
 
 #[test]
 fn subscriptions_replay_running_streams_and_disturb_no_others() {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2"), Feed::new(16));
+    let mut cluster = Cluster::new("--rows 2 --columns 2");
+    let mut feed = Feed::new(16);
     cluster.create_sources([3, 2]);
-    cluster.grow(2);
+    cluster.add_nodes(2);
     let running = program::whole(&cluster, NEVER_IDLE);
     cluster.nodes[0].create(&running);
     publish_history(&cluster, &mut feed);
     let load = Load::start(&cluster, feed);
-    cluster.await_progress(&load);
+    cluster.await_latest_rows(&load);
 
     let mut replays = Vec::new();
     for (parts, start) in ["EARLIEST", &between_the_first_two_parts(), "1h AGO"].into_iter().enumerate() {
@@ -79,12 +87,12 @@ fn subscriptions_replay_running_streams_and_disturb_no_others() {
     }
     // A replay must outlive its node.
     cluster.nodes.remove(0);
-    cluster.await_progress(&load);
+    cluster.await_latest_rows(&load);
 
     let events = load.finish();
     let mut wanted = rows_of_run(&running, &events);
     for (parts, replay) in replays.iter().enumerate() {
-        wanted.extend(rows_of_run(replay, &events[parts * PART..]));
+        wanted.extend(rows_of_run(replay, &events[parts * EVENTS_PER_PART..]));
     }
-    cluster.assert_gives(&wanted);
+    cluster.finish_and_assert_rows(&wanted);
 }

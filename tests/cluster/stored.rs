@@ -1,25 +1,27 @@
-//! The topics that earlier releases wrote are opened whole, and the work goes on from them. See `tests/stored`.
+//! Tests that the topics which earlier releases wrote can be opened, and that processing continues from them. See
+//! `tests/stored`.
 
-use crate::rig::{Cluster, OwnBroker, Turn};
+use crate::rig::{Cluster, PrivateBroker, TestPermit};
 use crate::support::Fixture;
 
 const FILE: &str = "kafka.tar.gz";
 
-/// Its one node has an empty disk.
-fn cluster_on(turn: Turn, kafka: &OwnBroker) -> Cluster {
-    let mut cluster = Cluster::on(turn, kafka.broker.clone(), &Fixture::FLAGS.join(" "));
+/// Starts the cluster named `stored` on this broker, with one node whose disk is empty.
+fn cluster_on(permit: TestPermit, kafka: &PrivateBroker) -> Cluster {
+    let mut cluster = Cluster::on(permit, kafka.broker.clone(), &Fixture::FLAGS.join(" "));
     cluster.name = "stored".to_owned();
-    cluster.grow(1);
+    cluster.add_nodes(1);
     cluster
 }
 
 #[test]
 fn every_stored_cluster_goes_on_to_its_rows() {
     for fixture in Fixture::all() {
-        let (turn, kafka) = (Turn::wait(), OwnBroker::start(None));
+        let permit = TestPermit::wait();
+        let kafka = PrivateBroker::start(None);
         kafka.unpack(&fixture.folder.join(FILE));
-        let mut cluster = cluster_on(turn, &kafka);
-        fixture.assert_goes_on(&cluster.nodes[0]);
+        let mut cluster = cluster_on(permit, &kafka);
+        fixture.assert_resumes(&cluster.nodes[0]);
         assert_eq!(cluster.finish().len(), fixture.rows.len(), "no row is repeated");
     }
 }
@@ -27,11 +29,12 @@ fn every_stored_cluster_goes_on_to_its_rows() {
 #[test]
 #[ignore = "writes to a new folder, which FIXTURE names"]
 fn record_a_fixture() {
-    let (turn, kafka) = (Turn::wait(), OwnBroker::start(None));
-    let mut cluster = cluster_on(turn, &kafka);
-    Fixture::give_first_half(&cluster.nodes[0]);
+    let permit = TestPermit::wait();
+    let kafka = PrivateBroker::start(None);
+    let mut cluster = cluster_on(permit, &kafka);
+    Fixture::load_first_half(&cluster.nodes[0]);
     cluster.finish();
     let snapshots = kafka.broker.offsets(&cluster.topic("snapshots"));
-    assert_eq!(snapshots.iter().filter(|held| !held.is_empty()).count(), Fixture::CELLS);
+    assert_eq!(snapshots.iter().filter(|range| !range.is_empty()).count(), Fixture::CELLS);
     kafka.pack(&Fixture::new_file(FILE));
 }

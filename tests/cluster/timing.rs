@@ -1,4 +1,4 @@
-//! Timers and held events of `TIMING` and `JOIN`, across the death of nodes.
+//! Tests that the timers and held events of `TIMING` and `JOIN` survive when nodes are killed.
 
 use nix::sys::signal::Signal;
 
@@ -6,7 +6,7 @@ use crate::rig::program::NEVER_IDLE;
 use crate::rig::{Cluster, Feed, Node, ORDERS, PAYMENTS, assert_same, rows_of_run};
 
 /// `refund` opens an instance for each amount early on, whose timer is due only when the feed is closed.
-/// `again` reads rows under another key than they were made with.
+/// `again` reads rows under a different key.
 const STATEMENTS: &str = "
     CREATE TIMING flow AS FROM orders o WHERE amount > 50, payments p WHERE amount > 30, payments q
       PARTITION BY shop WITHIN 3s
@@ -19,7 +19,8 @@ const STATEMENTS: &str = "
       PARTITION BY verdict WITHIN 100ms;";
 
 fn program(cluster: &Cluster) -> String {
-    let (orders, payments) = (cluster.topic(ORDERS), cluster.topic(PAYMENTS));
+    let orders = cluster.topic(ORDERS);
+    let payments = cluster.topic(PAYMENTS);
     let columns = "shop INT, item INT, amount INT, wait DURATION FORMAT 'ms' FROM amount";
     format!(
         "CREATE STREAM orders (ts TIMESTAMP FORMAT 'epoch_ms' DELAY GAUSSIAN(40ms, 2), {columns})
@@ -32,10 +33,12 @@ fn program(cluster: &Cluster) -> String {
 
 #[test]
 fn rows_are_those_of_a_file_across_kills_with_timers_pending() {
-    let (mut cluster, mut feed) = (Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms"), Feed::new(21));
+    let mut cluster = Cluster::new("--rows 2 --columns 2 --snapshot-interval 500ms");
+    let mut feed = Feed::new(21);
     cluster.create_sources([3, 2]);
-    cluster.grow(2);
-    let (program, publisher) = (program(&cluster), cluster.publisher(&[]));
+    cluster.add_nodes(2);
+    let program = program(&cluster);
+    let publisher = cluster.publisher(&[]);
     cluster.nodes[0].create(&program);
     publisher.publish_bytes(PAYMENTS, 0, Some(br#"{"ts":1700000000000,"amount":100}"#));
 
@@ -51,14 +54,18 @@ fn rows_are_those_of_a_file_across_kills_with_timers_pending() {
             }
         });
         drop(victim);
-        cluster.grow(1);
+        cluster.add_nodes(1);
     }
     publisher.publish(&feed.take(1_000));
     let last_event = feed.time();
-    // A closing event too must have a delay.
+    // A closing event of `payments` needs an amount, since its delay is read from that field.
     let closing = feed.closing_event().replace('}', r#","amount":0}"#);
-    (0..2).for_each(|partition| publisher.publish_bytes(PAYMENTS, partition, Some(closing.as_bytes())));
-    (0..3).for_each(|partition| publisher.publish_bytes(ORDERS, partition, Some(feed.closing_event().as_bytes())));
+    for partition in 0..2 {
+        publisher.publish_bytes(PAYMENTS, partition, Some(closing.as_bytes()));
+    }
+    for partition in 0..3 {
+        publisher.publish_bytes(ORDERS, partition, Some(feed.closing_event().as_bytes()));
+    }
 
     let wanted = rows_of_run(&program, &feed.events);
     let pending = wanted.iter().filter(|row| row.statement == "refund" && row.time > last_event);

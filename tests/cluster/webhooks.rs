@@ -1,4 +1,4 @@
-//! Webhooks, pauses and replays on Kafka, across the death of the node that makes the requests.
+//! Tests webhooks, pauses and replays of dead letters on Kafka, when the node with the webhook sink is killed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,22 +9,27 @@ use crate::rig::Cluster;
 use crate::support::{Receiver, Scratch, column, eventually};
 
 #[test]
-fn another_node_goes_on_from_where_a_dead_one_stopped() {
-    let (scratch, limit) = (Scratch::with(&[("key", &"k".repeat(32))]), Arc::new(AtomicU64::new(40)));
-    let most = limit.clone();
+fn another_node_resumes_webhook_delivery_where_a_dead_one_stopped() {
+    let scratch = Scratch::with(&[("key", &"k".repeat(32))]);
+    let limit = Arc::new(AtomicU64::new(40));
+    let receiver_limit = limit.clone();
+    // The receiver accepts the numbers below the limit, except that it refuses 7 until the limit is raised.
     let receiver = Receiver::start(move |call, _| match call.row["data"]["n"].as_u64().unwrap() {
-        7 if most.load(Ordering::SeqCst) == 40 => 422,
-        n if n < most.load(Ordering::SeqCst) => 200,
+        7 if receiver_limit.load(Ordering::SeqCst) == 40 => 422,
+        n if n < receiver_limit.load(Ordering::SeqCst) => 200,
         _ => 503,
     });
-    let (address, key) = (&receiver.address, scratch.join("key"));
+    let address = &receiver.address;
+    let key = scratch.join("key");
     let mut cluster = Cluster::new(&format!(
         "--rows 2 --webhook-hosts {address} --webhook-key-file {} --memory-objective 1GiB",
         key.display()
     ));
-    let view = cluster.grow(2);
+    let view = cluster.add_nodes(2);
+    // The node with the first cell also runs the webhook sink.
     cluster.nodes.sort_by_key(|node| view["cells"][0]["node"] == node.name);
-    let (courier, node) = (cluster.nodes.pop(), &cluster.nodes[0]);
+    let sink_node = cluster.nodes.pop();
+    let node = &cluster.nodes[0];
     node.create(&format!(
         "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', n INT) WITH (topic = '{}', idle = NEVER);
          CREATE SUBSCRIPTION out AS SELECT n FROM s INTO WEBHOOK 'http://{address}/'",
@@ -44,7 +49,7 @@ fn another_node_goes_on_from_where_a_dead_one_stopped() {
     let cells = node.get("/v1/capacity").json["cells"].take();
     assert!(cells.as_array().unwrap().iter().any(|cell| cell["observed_latency_seconds"].is_number()), "{cells}");
 
-    drop(courier);
+    drop(sink_node);
     limit.store(1_000, Ordering::SeqCst);
     publish(80..100);
     receiver.await_rows(99);

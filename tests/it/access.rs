@@ -1,4 +1,4 @@
-//! Tokens, roles and scopes, and a node that has none.
+//! Tests tokens, roles and their scopes of streams, and the protection of a node that has no tokens.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,35 +13,38 @@ const STREAMS: &str = "
     CREATE STREAM payroll (ts TIMESTAMP FORMAT 'epoch_s', n INT);
     CREATE MODEL shop_model AS FROM shop_orders PARTITION BY n VARIABLE v (a, b) LEARN SHARED PREDICT v;";
 
+/// A server with the statements of `STREAMS`, and a token for each role.
 struct Teams {
     scratch: Scratch,
     server: Server,
     admin: String,
-    /// These two have `shop_*`.
+    /// A publisher whose scope is `shop_*`.
     publisher: String,
+    /// A subscriber whose scope is `shop_*`.
     subscriber: String,
-    /// A subscriber of every stream.
-    rival: String,
+    /// A second subscriber, whose scope is every stream.
+    other_subscriber: String,
 }
 
-fn issue(scratch: &Scratch, arguments: &str) -> String {
+/// Runs `surmise token` with these arguments, and returns the new token.
+fn issue_token(scratch: &Scratch, arguments: &str) -> String {
     let done = scratch.run(&Vec::from_iter(["token"].into_iter().chain(arguments.split(' '))));
     assert_eq!(done.status, Some(0), "{}", done.stderr);
     done.stdout.trim().to_owned()
 }
 
-fn teams(flags: &[&str]) -> Teams {
+fn start_teams(flags: &[&str]) -> Teams {
     let scratch = Scratch::with(&[]);
-    let [admin, publisher, subscriber, rival] = [
+    let [admin, publisher, subscriber, other_subscriber] = [
         "ops --role admin",
         "till --role publisher --streams Shop_*",
         "alerts --role subscriber --streams shop_* --max-statements 3",
         "audit --role subscriber --streams *",
     ]
-    .map(|arguments| issue(&scratch, arguments));
+    .map(|arguments| issue_token(&scratch, arguments));
     let server = Server::start(&scratch, &[&["--tokens-file", "tokens.toml", "--log", "debug"], flags].concat());
     assert_eq!(server.send_as(&admin, "POST", "/v1/statements", STREAMS).status, 201);
-    Teams { scratch, server, admin, publisher, subscriber, rival }
+    Teams { scratch, server, admin, publisher, subscriber, other_subscriber }
 }
 
 impl Teams {
@@ -57,7 +60,8 @@ impl Teams {
 #[test]
 fn every_route_answers_every_role_as_it_should() {
     const OWN: &str = "CREATE SUBSCRIPTION mine AS SELECT n FROM shop_orders";
-    // For a publisher, the subscriber who owns `mine`, another subscriber, and an admin.
+    // Each line has a method, a route, the name to put in it, a body, and the statuses for a publisher, the subscriber
+    // who owns `mine`, another subscriber and an admin.
     let table = [
         ("POST", "/v1/statements", "", OWN, [403, 201, 409, 201]),
         ("GET", "/v1/statements", "", "", [200, 200, 200, 200]),
@@ -99,13 +103,13 @@ fn every_route_answers_every_role_as_it_should() {
         ("GET", "/v1/cluster", "", "", [403, 403, 403, 200]),
         ("GET", "/v1/capacity", "", "", [403, 403, 403, 200]),
     ];
-    let teams = teams(&[]);
-    let Teams { server, admin, publisher, subscriber, rival, .. } = &teams;
+    let teams = start_teams(&[]);
+    let Teams { server, admin, publisher, subscriber, other_subscriber, .. } = &teams;
     assert_eq!(teams.create(admin, "CREATE SUBSCRIPTION shop_pay AS SELECT n FROM payroll").status, 201);
     assert!(!teams.get(subscriber, "/v1/graph").text.contains("payroll"));
     for (method, route, name, body, statuses) in table {
         let path = route.replace("{name}", name).replace("{id}", "7");
-        let found = [publisher, subscriber, rival, admin].map(|token| {
+        let found = [publisher, subscriber, other_subscriber, admin].map(|token| {
             assert_eq!(teams.create(subscriber, OWN).status, 201);
             server.send_as(token, method, &path, body).status
         });
@@ -126,7 +130,8 @@ fn every_route_answers_every_role_as_it_should() {
         }
     }
 
-    let (log, file) = (server.log(), fs::read_to_string(teams.scratch.join("tokens.toml")).unwrap());
+    let log = server.log();
+    let file = fs::read_to_string(teams.scratch.join("tokens.toml")).unwrap();
     assert!(
         [admin, publisher, subscriber]
             .iter()
@@ -141,9 +146,10 @@ fn every_route_answers_every_role_as_it_should() {
 
 #[test]
 fn a_subscriber_reaches_nothing_beyond_its_scope() {
-    let teams = teams(&["--topic-prefixes", "out.,alerts-"]);
-    let (subscriber, rival) = (&teams.subscriber, &teams.rival);
-    assert_eq!(teams.create(rival, "CREATE SUBSCRIPTION shop_spy AS SELECT n FROM payroll").status, 201);
+    let teams = start_teams(&["--topic-prefixes", "out.,alerts-"]);
+    let subscriber = &teams.subscriber;
+    let other_subscriber = &teams.other_subscriber;
+    assert_eq!(teams.create(other_subscriber, "CREATE SUBSCRIPTION shop_spy AS SELECT n FROM payroll").status, 201);
     for (text, status, cause) in [
         ("SUBSCRIPTION a AS SELECT n FROM payroll", 400, "no stream `payroll`"),
         ("SUBSCRIPTION a AS SELECT n FROM shop_spy", 400, "no stream `shop_spy`"),
@@ -175,15 +181,15 @@ fn a_subscriber_reaches_nothing_beyond_its_scope() {
         teams.server.send_as(&teams.admin, "POST", &format!("/v1/streams/{stream}/events"), "{}");
     }
     let letters = |token: &String| teams.get(token, "/v1/dead-letters").json["events"].as_array().map(Vec::len);
-    assert_eq!([&teams.admin, &teams.publisher, subscriber, rival].map(letters), [2, 1, 0, 0].map(Some));
+    assert_eq!([&teams.admin, &teams.publisher, subscriber, other_subscriber].map(letters), [2, 1, 0, 0].map(Some));
 }
 
 #[test]
-fn no_subscriber_gets_at_what_is_an_admins_or_holds_up_the_others() {
+fn a_subscriber_cannot_use_an_admins_rights_or_hold_up_others() {
     let flags =
         ["--topic-prefixes", "out.{name}.", "--webhook-hosts", "127.0.0.1:*", "--webhook-key-file", "tokens.toml"];
-    let teams = teams(&flags);
-    let Teams { admin, subscriber, rival, server, .. } = &teams;
+    let teams = start_teams(&flags);
+    let Teams { admin, subscriber, other_subscriber, server, .. } = &teams;
     let big = |rest: &str| format!("CREATE OR REPLACE SUBSCRIPTION big AS SELECT n FROM {rest}");
     teams.create(subscriber, &big("shop_orders INTO TOPIC 'out.audit.x'")).assert_refused(403, "with out.alerts.");
     assert_eq!(teams.create(subscriber, &big("shop_orders INTO TOPIC 'out.alerts.x'")).status, 201);
@@ -196,16 +202,19 @@ fn no_subscriber_gets_at_what_is_an_admins_or_holds_up_the_others() {
 
     let both =
         |name: &str| format!("CREATE SUBSCRIPTION {name} AS SELECT a.n FROM payroll a THEN shop_orders b WITHIN 1s");
-    teams.create(rival, &both("first")).assert_refused(403, "`shop_orders` has idle = NEVER");
-    assert_eq!([teams.create(admin, &both("first")).status, teams.create(rival, &both("second")).status], [201; 2]);
+    teams.create(other_subscriber, &both("first")).assert_refused(403, "`shop_orders` has idle = NEVER");
+    assert_eq!(
+        [teams.create(admin, &both("first")).status, teams.create(other_subscriber, &both("second")).status],
+        [201; 2]
+    );
 
     let hook = |n| format!("CREATE SUBSCRIPTION h{n} AS SELECT n FROM payroll INTO WEBHOOK 'http://127.0.0.1:1/';");
-    teams.create(rival, &String::from_iter((0..1_001).map(hook))).assert_refused(403, "too many webhooks");
+    teams.create(other_subscriber, &String::from_iter((0..1_001).map(hook))).assert_refused(403, "too many webhooks");
 }
 
 #[test]
-fn tokens_change_while_it_runs_and_owners_last() {
-    let mut teams = teams(&[]);
+fn tokens_are_reloaded_while_the_server_runs_and_owners_survive_a_restart() {
+    let mut teams = start_teams(&[]);
     assert_eq!(teams.create(&teams.subscriber, "CREATE SUBSCRIPTION mine AS SELECT n FROM shop_orders").status, 201);
     drop(teams.server);
     teams.server = Server::start(&teams.scratch, &["--tokens-file", "tokens.toml"]);
@@ -216,23 +225,24 @@ fn tokens_change_while_it_runs_and_owners_last() {
     let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
     assert_eq!(lines.next().as_deref(), Some("HTTP/1.1 200 OK"));
 
-    let (file, known) = (teams.scratch.join("tokens.toml"), |token| teams.get(token, "/v1/statements").status == 200);
+    let file = teams.scratch.join("tokens.toml");
+    let known = |token| teams.get(token, "/v1/statements").status == 200;
     fs::write(&file, &teams.admin).unwrap();
-    eventually("the slip to be noticed", || teams.server.log().contains("stay as they were").then_some(()));
+    eventually("the invalid file to be noticed", || teams.server.log().contains("stay as they were").then_some(()));
     assert!(known(&teams.admin) && !teams.server.log().contains(&teams.admin));
 
     fs::write(&file, "").unwrap();
     eventually("the empty file to be noticed", || teams.server.log().contains("has no token").then_some(()));
     assert!(known(&teams.admin));
 
-    let narrower = issue(&teams.scratch, "alerts --role subscriber --streams payroll");
+    let narrower = issue_token(&teams.scratch, "alerts --role subscriber --streams payroll");
     eventually("the new token", || (teams.get(&narrower, "/v1/statements").status == 200).then_some(()));
     assert!(!known(&teams.subscriber) && lines.any(|line| line.contains("has been changed or removed")));
     teams.get(&narrower, "/v1/streams/mine/events").assert_refused(403, "reads `shop_orders`");
     for text in ["SUBSCRIPTION copy AS SELECT n FROM mine", "OR REPLACE SUBSCRIPTION mine AS SELECT n FROM payroll"] {
         teams.create(&narrower, &format!("CREATE {text}")).assert_refused(403, "can only be deleted");
     }
-    teams.scratch.run(&["token", "alerts", "--role", "admin"]).assert_fails(2, "has the role subscriber");
+    teams.scratch.run(&["token", "alerts", "--role", "admin"]).assert_exit(2, "has the role subscriber");
     assert_eq!(teams.server.send_as(&narrower, "DELETE", "/v1/statements/mine", "").status, 204);
 }
 
@@ -253,7 +263,7 @@ fn wrong_tokens_and_settings_are_refused() {
         ("serve --webhook-hosts 127.0.0.1 --webhook-key-file short", "32 to 4,096 bytes"),
         ("serve --webhook-hosts http://127.0.0.1/", "is not a host"),
     ] {
-        scratch.run(&Vec::from_iter(arguments.split(' '))).assert_fails(2, cause);
+        scratch.run(&Vec::from_iter(arguments.split(' '))).assert_exit(2, cause);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The routes.
+//! Tests the main HTTP routes on a server without Kafka: changing statements, publishing events and reading rows.
 
 use serde_json::{Value, json};
 
@@ -8,21 +8,21 @@ const PROGRAM: &str =
     "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k TEXT, v INT) WITH (idle = NEVER, lateness = 0s);
                        CREATE SUBSCRIPTION every AS SELECT k, v FROM s;";
 
-fn started(flags: &[&str]) -> (Server, Scratch) {
+fn start_server(flags: &[&str]) -> (Server, Scratch) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, flags);
     server.create(PROGRAM);
     (server, scratch)
 }
 
-/// Each has its time as its value.
+/// JSON Lines of events at these times. Each event's `v` equals its time.
 fn events(times: impl IntoIterator<Item = i32>) -> String {
     times.into_iter().map(|ts| format!("{{\"ts\":{ts},\"k\":\"a\",\"v\":{ts}}}\n")).collect()
 }
 
 #[test]
 fn statements_are_taken_all_or_not_at_all() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     let reply = server.send(
         "POST",
         "/v1/statements",
@@ -39,7 +39,7 @@ fn statements_are_taken_all_or_not_at_all() {
 
 #[test]
 fn a_name_keeps_its_definition_unless_it_is_replaced() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     let outcome = |text| server.create(text)["statements"][0]["outcome"].clone();
     assert_eq!(outcome("create subscription every as -- again\n select k , v from S"), "unchanged");
     server
@@ -65,8 +65,8 @@ fn a_name_keeps_its_definition_unless_it_is_replaced() {
 }
 
 #[test]
-fn a_new_statement_starts_at_a_clean_cut_and_disturbs_no_other() {
-    let (server, _scratch) = started(&["--rows", "2", "--columns", "2"]);
+fn a_new_statement_starts_at_a_barrier_and_disturbs_no_other() {
+    let (server, _scratch) = start_server(&["--rows", "2", "--columns", "2"]);
     let pairs = |name| format!("CREATE SUBSCRIPTION {name} AS SELECT a.v FROM s a NEXT s b PARTITION BY k WITHIN 1h;");
     server.create(&pairs("early"));
     server.publish("s", &events(1..=3));
@@ -89,7 +89,7 @@ fn a_new_statement_starts_at_a_clean_cut_and_disturbs_no_other() {
 
 #[test]
 fn the_list_is_paged() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     server.create("CREATE SUBSCRIPTION \"a/b c\" AS SELECT v FROM s");
     let first = server.get("/v1/statements?limit=2").json;
     let second = server.get(&format!("/v1/statements?after={}", first["next"].as_str().unwrap())).json;
@@ -104,7 +104,7 @@ fn the_list_is_paged() {
 
 #[test]
 fn events_may_be_json_an_array_json_lines_or_csv() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     let bodies = [
         ("application/json", "{\n  \"ts\": 1,\n  \"v\": 1\n}"),
         ("application/json", "[{\"ts\":2,\"v\":2},\n{\"ts\":3,\"v\":3}]"),
@@ -124,7 +124,7 @@ fn events_may_be_json_an_array_json_lines_or_csv() {
 
 #[test]
 fn bad_records_become_dead_letters_with_their_bytes() {
-    let (server, _scratch) = started(&["--max-body-bytes", "2MiB"]);
+    let (server, _scratch) = start_server(&["--max-body-bytes", "2MiB"]);
     let huge = format!("{{\"ts\":2,\"k\":\"{}\"}}\n", "x".repeat(1_000_000));
     let body =
         [b"{\"ts\":1,\"v\":1}\n{\"ts\":1,\"v\":1.5}\n\xff\xfe\n", huge.as_bytes(), b"{\"ts\":3,\"v\":3}"].concat();
@@ -152,13 +152,13 @@ fn bad_records_become_dead_letters_with_their_bytes() {
 
 #[test]
 fn a_cursor_reads_each_row_once() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     server.publish("s", &events(1..=5));
     server.await_rows("every", 5);
     let page = server.get("/v1/streams/every/events?limit=2").json;
     let mut cursor = page["next"].as_str().unwrap().to_owned();
     assert_eq!(column(page["events"].as_array().unwrap(), "v"), json!([1, 2]));
-    assert_eq!(column(&server.read_on("/v1/streams/every/events", &mut cursor), "v"), json!([3, 4, 5]));
+    assert_eq!(column(&server.read_pages("/v1/streams/every/events", &mut cursor), "v"), json!([3, 4, 5]));
     server.get(&format!("/v1/streams/every/events?after={cursor}0")).assert_refused(400, "past the end");
     server.get("/v1/streams/every/events?after=start").assert_refused(400, "not a cursor");
     server.send("DELETE", "/v1/statements/every", "");
@@ -168,7 +168,7 @@ fn a_cursor_reads_each_row_once() {
 
 #[test]
 fn server_sent_events_follow_resume_and_end() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     server.publish("s", &events([1]));
     let mut following = server.follow("every", "");
     let (first_id, first) = following.next().unwrap();
@@ -185,7 +185,7 @@ fn server_sent_events_follow_resume_and_end() {
 
 #[test]
 fn a_suspended_statement_says_why_until_it_is_replaced() {
-    let (server, scratch) = started(&["--max-runs", "10"]);
+    let (server, scratch) = start_server(&["--max-runs", "10"]);
     server.create("CREATE SUBSCRIPTION greedy AS SELECT a.v FROM s a THEN s b WHERE v < 0 WITHIN 1h");
     server.publish("s", &events(0..50));
     eventually("the suspension", || (server.metric("surmise_statements_suspended") == 1.0).then_some(()));
@@ -199,8 +199,9 @@ fn a_suspended_statement_says_why_until_it_is_replaced() {
 
 #[test]
 fn every_described_route_exists_and_every_metric_is_documented() {
-    let (server, _scratch) = started(&[]);
-    let (description, manual) = (server.get("/openapi.json").json, include_str!("../../docs/api.md"));
+    let (server, _scratch) = start_server(&[]);
+    let description = server.get("/openapi.json").json;
+    let manual = include_str!("../../docs/api.md");
     assert_eq!(description["paths"].as_object().unwrap().len(), 19);
     server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
     server.publish("s", r#"{"ts":1,"k":"a"}"#);
@@ -225,7 +226,7 @@ fn every_described_route_exists_and_every_metric_is_documented() {
 
 #[test]
 fn unknown_names_and_changes_at_the_same_time_block_nothing() {
-    let (server, _scratch) = started(&[]);
+    let (server, _scratch) = start_server(&[]);
     std::thread::scope(|scope| {
         let changer = scope.spawn(|| {
             for _ in 0..300 {

@@ -1,4 +1,5 @@
-//! The limit on a body bounds the memory and the disk that it takes, whatever it unpacks or expands to.
+//! Tests that the limit on a request's body bounds the memory and the disk that it takes, whatever it unpacks or
+//! expands to.
 
 use std::io::Write;
 use std::thread;
@@ -10,7 +11,7 @@ use crate::support::{Reply, Scratch, Server, column};
 
 const MIB: usize = 1 << 20;
 const FLAGS: [&str; 2] = ["--max-body-bytes", "8MiB"];
-/// What a node may grow by: six times the limit for bodies, and room for its own caches and buffers.
+/// How much a node's memory may grow: six times the limit for bodies, plus room for its own caches and buffers.
 const MAX_GROWTH: usize = 160 * MIB;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -23,7 +24,8 @@ fn post(server: &Server, body: &[u8]) -> Reply {
     server.try_send("POST", "/v1/streams/s/events", &[], body).unwrap()
 }
 
-/// Its names make each event about 125 times as long as its row.
+/// Returns a `CREATE STREAM`, and the names of its columns. They are so long that an event as JSON is about 125 times
+/// as long as its CSV record.
 fn wide_stream() -> (String, Vec<String>) {
     let names = Vec::from_iter((0..10).map(|index| format!("c{index}_{}", "long_name_".repeat(24))));
     (format!("CREATE STREAM s ({} INT);", names.join(" INT, ")), names)
@@ -51,7 +53,9 @@ fn bad_bodies_that_come_together_are_refused_in_little_memory() {
         let replies = thread::scope(|scope| {
             [(); 3].map(|()| scope.spawn(|| post(&server, &body))).map(|sender| sender.join().unwrap())
         });
-        replies.iter().filter(|reply| reply.status != 429).for_each(|reply| reply.assert_refused(status, cause));
+        for reply in replies.iter().filter(|reply| reply.status != 429) {
+            reply.assert_refused(status, cause);
+        }
         post(&server, &body).assert_refused(status, cause);
         let growth = server.peak_bytes() - before;
         assert!(growth < MAX_GROWTH, "{} MiB by `{cause}`", growth / MIB);
@@ -68,10 +72,10 @@ fn a_csv_of_long_names_is_stored_whole_in_little_memory_and_disk() {
         "{stream} CREATE SUBSCRIPTION rare AS SELECT {0} AS n FROM s WHERE {1} = 9",
         names[0], names[1]
     ));
-    let row = |n: usize| format!("{n},{},1,2,3,4,5,6,7,8\n", if n % 10_000 == 9_999 { 9 } else { n % 9 });
-    let csv = |rows: usize| format!("{}\n{}", names.join(","), String::from_iter((0..rows).map(row)));
+    let record = |n: usize| format!("{n},{},1,2,3,4,5,6,7,8\n", if n % 10_000 == 9_999 { 9 } else { n % 9 });
+    let csv = |records: usize| format!("{}\n{}", names.join(","), String::from_iter((0..records).map(record)));
     let before = server.peak_bytes();
-    // As JSON, these are 225 MB.
+    // As JSON, these events are 225 MB.
     assert_eq!(server.publish("s", &csv(90_000))["accepted"], 90_000);
     let wanted = serde_json::Value::from_iter((1..=9).map(|step| step * 10_000 - 1));
     assert_eq!(column(&server.await_rows("rare", 9), "n"), wanted);
@@ -97,7 +101,7 @@ fn bad_records_make_short_answers_and_bounded_dead_letters() {
         post(&server, format!("[{}{{\"n\":1}}]", format!("\"{}\",", "x".repeat(200_000)).repeat(30)).as_bytes());
     assert_eq!((texts.status, &texts.json["rejected"]), (202, &30.into()));
     assert!(texts.text.len() < 10_000, "{} bytes", texts.text.len());
-    // A dead letter spells each of these characters with six.
+    // A dead letter escapes each of these control characters with six bytes.
     let controls =
         post(&server, format!("{{\"n\":1}}\n{}", format!("{}\n", "\u{1}".repeat(800)).repeat(10_000)).as_bytes());
     assert_eq!((controls.status, &controls.json["rejected"]), (202, &10_000.into()));

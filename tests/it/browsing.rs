@@ -1,10 +1,11 @@
-//! Searching statements, their graph, reading from the end, and the console's files.
+//! Tests the routes for browsing: searching statements, their graph, reading from the end, and the console's files.
 
 use serde_json::{Value, json};
 
 use crate::support::{Scratch, Server, column};
 
-fn crowd() -> (Scratch, Server) {
+/// Starts a server with two streams, thirty similar filters, and a reader of one of the filters.
+fn start_with_many_statements() -> (Scratch, Server) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
     let many =
@@ -18,12 +19,12 @@ fn crowd() -> (Scratch, Server) {
 
 #[test]
 fn statements_are_searched_by_name_text_kind_status_and_input() {
-    let (_scratch, server) = crowd();
+    let (_scratch, server) = start_with_many_statements();
     server.send("POST", "/v1/statements/over_7/pause", "");
     let found = |query: &str| {
         let page = server.get(&format!("/v1/statements?{query}")).json;
         let names =
-            Vec::from_iter(page["statements"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()));
+            Vec::from_iter(page["statements"].as_array().unwrap().iter().map(|entry| entry["name"].as_str().unwrap()));
         (names.join(" "), page["total"].as_u64().unwrap(), page["next"].clone())
     };
     for (query, names) in [
@@ -46,11 +47,12 @@ fn statements_are_searched_by_name_text_kind_status_and_input() {
 }
 
 #[test]
-fn the_graph_gathers_the_many_that_are_alike() {
-    let (_scratch, server) = crowd();
+fn the_graph_shows_similar_statements_as_one_node() {
+    let (_scratch, server) = start_with_many_statements();
     let nodes = server.get("/v1/graph").json["nodes"].take();
-    let found =
-        Value::from_iter(nodes.as_array().unwrap().iter().map(|it| json!([it["name"], it["count"], it["reads"]])));
+    let found = Value::from_iter(
+        nodes.as_array().unwrap().iter().map(|entry| json!([entry["name"], entry["count"], entry["reads"]])),
+    );
     assert_eq!(
         found,
         json!([["s", 1, []], ["Größe", 1, []], ["over_0", 29, ["s"]], ["over_3", 1, ["s"]], ["next", 1, ["over_3"]]])
@@ -59,7 +61,7 @@ fn the_graph_gathers_the_many_that_are_alike() {
 
 #[test]
 fn reading_can_begin_before_the_end() {
-    let (_scratch, server) = crowd();
+    let (_scratch, server) = start_with_many_statements();
     let last = |count: usize| server.get(&format!("/v1/streams/over_0/events?last={count}")).json;
     assert_eq!(last(3)["events"], json!([]));
     server.publish("s", "n\n1\nx\n2\n3\ny\n4\n");
@@ -70,14 +72,14 @@ fn reading_can_begin_before_the_end() {
     let mut end = last(0)["next"].as_str().unwrap().to_owned();
     server.publish("s", "n\n5\n");
     server.await_rows("over_0", 5);
-    assert_eq!(column(&server.read_on("/v1/streams/over_0/events", &mut end), "n"), json!([5]));
+    assert_eq!(column(&server.read_pages("/v1/streams/over_0/events", &mut end), "n"), json!([5]));
     assert_eq!(server.get("/v1/dead-letters?last=1").json["events"][0]["record"], "y");
     server.get("/v1/streams/s/events?last=1&after=0-0").assert_refused(400, "not both");
 }
 
 #[test]
 fn reading_can_end_at_a_cursor() {
-    let (_scratch, server) = crowd();
+    let (_scratch, server) = start_with_many_statements();
     let page = |query: &str| server.get(&format!("/v1/streams/over_0/events?{query}"));
     let next = |query: &str| page(query).json["next"].as_str().unwrap().to_owned();
     let numbers = |query: String| column(page(&query).json["events"].as_array().unwrap(), "n");
@@ -99,19 +101,19 @@ fn reading_can_end_at_a_cursor() {
 #[test]
 fn every_file_that_the_console_names_is_in_the_binary() {
     let scratch = Scratch::with(&[]);
-    let (server, names) = (
-        Server::start(&scratch, &[]),
-        regex::Regex::new(r#"(?m)(?:^import [^;]* from |(?:src|href)=)"([\w./]+)""#).unwrap(),
-    );
-    let (mut left, mut seen) = (vec!["/".to_owned()], std::collections::BTreeSet::new());
-    while let Some(path) = left.pop() {
+    let server = Server::start(&scratch, &[]);
+    let names = regex::Regex::new(r#"(?m)(?:^import [^;]* from |(?:src|href)=)"([\w./]+)""#).unwrap();
+    let mut unvisited = vec!["/".to_owned()];
+    let mut seen = std::collections::BTreeSet::new();
+    while let Some(path) = unvisited.pop() {
         let reply = server.get(&path);
         assert_eq!(reply.status, 200, "{path}");
         for name in names.captures_iter(&reply.text).map(|found| found[1].to_owned()) {
             let folder = path.rsplitn(if name.starts_with("..") { 3 } else { 2 }, '/').last().unwrap();
-            left.extend(
-                Some(format!("{folder}/{}", name.trim_start_matches(['.', '/']))).filter(|it| seen.insert(it.clone())),
-            );
+            let target = format!("{folder}/{}", name.trim_start_matches(['.', '/']));
+            if seen.insert(target.clone()) {
+                unvisited.push(target);
+            }
         }
     }
     assert!(seen.len() > 20, "{seen:?}");

@@ -1,4 +1,5 @@
-//! `surmise plan`, a node's own measurements, and the statements that an objective refuses.
+//! Tests `surmise plan`, a node's measurements of its own load, and the refusal of statements that would break an
+//! objective.
 
 use serde_json::{Value, json};
 
@@ -15,7 +16,8 @@ fn plans_are_the_reference_ones() {
         let arguments: Vec<_> = case["args"].as_array().unwrap()[1..].iter().filter_map(Value::as_str).collect();
         let found = plan(&arguments.join(" ")).rows().remove(0);
         for (name, wanted) in case["expected"].as_object().unwrap() {
-            let (found, wanted) = (found[name].as_f64().unwrap(), wanted.as_f64().unwrap());
+            let found = found[name].as_f64().unwrap();
+            let wanted = wanted.as_f64().unwrap();
             assert!((found - wanted).abs() <= 1e-9 * wanted, "{name} is {found} for {arguments:?}");
         }
     }
@@ -25,19 +27,20 @@ fn plans_are_the_reference_ones() {
 #[test]
 fn a_latency_gives_the_greatest_rate_and_the_nodes() {
     // With so long a buffer, the mean latency is 1 / (service − arrival), and 1% take ln 100 times as long.
-    for (flags, most) in [("", 900.0), (" --percentile 99", 1_000.0 - 100.0 * 100_f64.ln())] {
+    for (flags, max_arrival) in [("", 900.0), (" --percentile 99", 1_000.0 - 100.0 * 100_f64.ln())] {
         let found = plan(&format!("--arrival 2750 --service 1000 --buffer 1000000 --max-latency 10ms --json{flags}"))
             .rows()
             .remove(0);
-        assert!((found["max_arrival"].as_f64().unwrap() - most).abs() < 1e-4, "{found}");
-        assert_eq!(found["nodes_needed"].as_f64(), Some((2_750.0 / most).ceil()));
+        assert!((found["max_arrival"].as_f64().unwrap() - max_arrival).abs() < 1e-4, "{found}");
+        assert_eq!(found["nodes_needed"].as_f64(), Some((2_750.0 / max_arrival).ceil()));
     }
     let example = "--arrival 2750 --service 1000 --max-loss 0.001 --max-latency 10ms --nodes 4 --event-bytes 512";
-    let (manual, table) = (include_str!("../../docs/capacity.md"), plan(example).stdout);
+    let manual = include_str!("../../docs/capacity.md");
+    let table = plan(example).stdout;
     assert!(manual.contains(example) && manual.contains(&table), "{table}");
 
-    plan("--arrival 30 --service 10 --max-loss 0.1").assert_fails(2, "the loss stays above 0.6667; try --nodes 4");
-    plan("--arrival 1 --service 10 --buffer 5 --max-latency 1ms").assert_fails(2, "never waits takes 100.0 ms");
+    plan("--arrival 30 --service 10 --max-loss 0.1").assert_exit(2, "the loss stays above 0.6667; try --nodes 4");
+    plan("--arrival 1 --service 10 --buffer 5 --max-latency 1ms").assert_exit(2, "never waits takes 100.0 ms");
     for wrong in [
         "--arrival 0 --buffer 1",
         "--arrival NaN --buffer 1",
@@ -45,12 +48,12 @@ fn a_latency_gives_the_greatest_rate_and_the_nodes() {
         "--arrival 1 --buffer 0",
         "--arrival 1",
     ] {
-        plan(&format!("--service 1 {wrong}")).assert_fails(2, "error:");
+        plan(&format!("--service 1 {wrong}")).assert_exit(2, "error:");
     }
 }
 
-/// Its events are a millisecond apart.
-fn under_load(flags: &[&str]) -> (Server, Scratch) {
+/// Starts a server, and has it process 100,000 events that are a millisecond apart.
+fn start_and_publish(flags: &[&str]) -> (Server, Scratch) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, flags);
     server.create(
@@ -68,9 +71,9 @@ fn under_load(flags: &[&str]) -> (Server, Scratch) {
 
 #[test]
 fn a_node_shows_its_rates_and_latencies() {
-    let (server, _scratch) = under_load(&["--latency-objective", "2s"]);
+    let (server, _scratch) = start_and_publish(&["--latency-objective", "2s"]);
     let shown = eventually("a measurement", || {
-        Some(server.get("/v1/capacity").json).filter(|it| it["cells"][0]["load"] != 0.0)
+        Some(server.get("/v1/capacity").json).filter(|capacity| capacity["cells"][0]["load"] != 0.0)
     });
     let figure = |name: &str| shown["cells"][0][name].as_f64().unwrap();
     assert!((figure("arrival_rate") / figure("service_rate") - figure("load")).abs() < 1e-9 && figure("load") <= 1.0);
@@ -92,7 +95,7 @@ fn a_statement_that_would_break_an_objective_is_refused_with_the_numbers() {
             "CREATE OR REPLACE SUBSCRIPTION q AS SELECT a.n FROM {stream} a THEN {stream} b WHERE {condition} WITHIN {rest}"
         )
     };
-    let (server, _scratch) = under_load(&["--memory-objective", "1GiB"]);
+    let (server, _scratch) = start_and_publish(&["--memory-objective", "1GiB"]);
     let refusal = server.send("POST", "/v1/statements", &pattern("s", "n = -a.n - 1", "1h"));
     refusal.assert_refused(409, "would hold about 360");
     assert!(
@@ -119,8 +122,8 @@ fn a_statement_that_would_break_an_objective_is_refused_with_the_numbers() {
     server.create(&pattern("s", "n = -a.n - 1", "1m"));
     server.create(&pattern("s", "n = -a.n - 1", "1h BUDGET (runs = 100000)"));
 
-    // No machine commits in a microsecond.
-    let (server, _scratch) = under_load(&["--latency-objective", "1us"]);
+    // No machine commits in a microsecond, so this objective is always broken.
+    let (server, _scratch) = start_and_publish(&["--latency-objective", "1us"]);
     let refusal = server.send("POST", "/v1/statements", &pattern("s", "ABS(n - a.n) < 0", "1s"));
     refusal.assert_refused(409, "would take a cell's load from");
     server.create(&pattern("quiet", "ABS(n - a.n) < 0", "1s"));

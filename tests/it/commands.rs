@@ -1,4 +1,4 @@
-//! `run`, `check` and `explain`.
+//! Tests the commands `run`, `check` and `explain`, and the example in the README.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -10,27 +10,30 @@ use crate::support::{Finished, Scratch, column, surmise};
 const STREAM: &str =
     "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, v INT) WITH (idle = 200ms, lateness = 100ms);\n";
 
+/// A program with the stream `s` and these subscriptions.
 fn program(subscriptions: &str) -> String {
     format!("{STREAM}{subscriptions}")
 }
 
 #[test]
 fn a_file_in_any_order_and_format_gives_the_same_bytes() {
-    let mut dice = fastrand::Rng::with_seed(1);
-    let mut events: Vec<_> = (0..5_000).map(|time| (time * 10, dice.u8(..5), dice.u8(..10))).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut events: Vec<_> = (0..5_000).map(|time| (time * 10, rng.u8(..5), rng.u8(..10))).collect();
     let json = |events: &[(i32, u8, u8)]| {
         events.iter().map(|(ts, k, v)| format!("{{\"ts\":{ts},\"k\":{k},\"v\":{v}}}\n")).collect::<String>()
     };
     let ordered = json(&events);
-    dice.shuffle(&mut events);
+    rng.shuffle(&mut events);
     let csv: String = events.iter().map(|(ts, k, v)| format!("{v},{k},{ts}\r\n")).collect();
     let program = program(
         "CREATE SUBSCRIPTION high AS SELECT k FROM s WHERE v = 9;
          CREATE SUBSCRIPTION rise AS SELECT k, b.v FROM s a NEXT s b WHERE v > a.v + 5 PARTITION BY k WITHIN 1s;
          CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM rise WINDOW TUMBLE(1s);",
     );
-    let (shuffled, csv, first, second) =
-        (json(&events), format!("v,k,ts\r\n{csv}"), json(&events[..2_000]), json(&events[2_000..]));
+    let shuffled = json(&events);
+    let csv = format!("v,k,ts\r\n{csv}");
+    let first = json(&events[..2_000]);
+    let second = json(&events[2_000..]);
     let scratch = Scratch::with(&[
         ("p", &program),
         ("a.jsonl", &ordered),
@@ -60,7 +63,7 @@ fn a_bad_record_is_named_and_the_rest_is_processed() {
         "in.jsonl:5: the event has no time",
         "3 bad records",
     ] {
-        done.assert_fails(1, cause);
+        done.assert_exit(1, cause);
     }
 }
 
@@ -72,13 +75,13 @@ fn wrong_programs_and_arguments_exit_2() {
     let scratch =
         Scratch::with(&[("bad", &bad), ("p", &program("CREATE SUBSCRIPTION rising AS SELECT v FROM s")), ("in", "")]);
     let checked = scratch.run(&["check", "bad"]);
-    checked.assert_fails(2, "bad:2:48");
-    checked.assert_fails(2, "did you mean `ts`?");
+    checked.assert_exit(2, "bad:2:48");
+    checked.assert_exit(2, "did you mean `ts`?");
     assert!(!checked.stderr.contains("echo"), "a reader of the broken statement is not blamed");
-    scratch.run(&["run", "bad", "s=in"]).assert_fails(2, "no column `tss`");
-    scratch.run(&["run", "p", "s=missing"]).assert_fails(2, "cannot read missing");
-    scratch.run(&["run", "p", "rising=in"]).assert_fails(2, "no file can feed it");
-    scratch.run(&["run", "p", "s=in", "--only", "risign"]).assert_fails(2, "did you mean `rising`?");
+    scratch.run(&["run", "bad", "s=in"]).assert_exit(2, "no column `tss`");
+    scratch.run(&["run", "p", "s=missing"]).assert_exit(2, "cannot read missing");
+    scratch.run(&["run", "p", "rising=in"]).assert_exit(2, "no file can feed it");
+    scratch.run(&["run", "p", "s=in", "--only", "risign"]).assert_exit(2, "did you mean `rising`?");
     assert_eq!(scratch.run(&["check", "p"]).status, Some(0));
 }
 
@@ -90,7 +93,7 @@ fn a_statement_over_its_budget_is_suspended_and_harms_no_other() {
     );
     let events: String = (0..100).map(|ts| format!("{{\"ts\":{ts},\"v\":1}}\n")).collect();
     let done = Scratch::with(&[("p", &program), ("in", &events)]).run(&["run", "p", "s=in", "--max-runs", "50"]);
-    done.assert_fails(1, "`greedy` is suspended: it held more than 50");
+    done.assert_exit(1, "`greedy` is suspended: it held more than 50");
     assert_eq!(done.rows().len(), 99);
 }
 
@@ -105,7 +108,8 @@ fn standard_input_is_live() {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    let (mut input, mut line) = (child.stdin.take().unwrap(), String::new());
+    let mut input = child.stdin.take().unwrap();
+    let mut line = String::new();
     writeln!(input, r#"{{"ts":1000,"v":7}}"#).unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert_eq!(
@@ -116,7 +120,7 @@ fn standard_input_is_live() {
     writeln!(input, r#"{{"ts":1100,"v":8}}"#).unwrap();
     drop(input);
     let done = Finished::from(child.wait_with_output().unwrap());
-    done.assert_fails(1, "standard input:2: the event is late");
+    done.assert_exit(1, "standard input:2: the event is late");
     assert_eq!(done.stdout, "");
 }
 
@@ -148,11 +152,12 @@ fn explain_shows_what_is_shared() {
 
 #[test]
 fn the_readme_shows_its_example_and_the_row_that_it_gives() {
-    let (readme, folder) = (include_str!("../../README.md"), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rebound"));
+    let readme = include_str!("../../README.md");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rebound");
     let done = Finished::from(
         surmise().current_dir(folder).args(["run", "program.cepsl", "quotes=quotes.csv"]).output().unwrap(),
     );
     assert!(readme.contains(include_str!("../../examples/rebound/program.cepsl")));
-    // The id too: it must stay the same from one release to the next.
+    // The comparison includes the row's id, which must stay the same from one release to the next.
     assert!(readme.contains(&format!("```json\n{}```", done.stdout)), "{}", done.stdout);
 }

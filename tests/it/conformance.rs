@@ -1,6 +1,9 @@
-//! A case is a folder of `tests/conformance` with `program.cepsl`, an input file named for each stream, and either
-//! `expected.jsonl` (rows in any order, of the streams in `only` if that exists, compared by the fields listed)
-//! or `refused` (a regular expression that the diagnostics must match).
+//! Runs the conformance cases, with one test for each folder of `tests/conformance`.
+//!
+//! A case is a folder with `program.cepsl`, an input file named for each stream, and one of these files:
+//! - `expected.jsonl` has the rows in any order. Only the fields that it lists are compared. If the file `only` exists,
+//!   it names the statements whose rows count.
+//! - `refused` has a regular expression that the diagnostics must match.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,12 +14,13 @@ use surmise_event::Timestamp;
 
 use crate::support::{Finished, surmise};
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
+fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
 
+/// Whether `got` has all that `wanted` lists, within a tolerance for floats and for times with microseconds.
 fn agrees(wanted: &Value, got: &Value) -> bool {
     match (wanted, got) {
         (Value::Object(wanted), Value::Object(got)) => {
@@ -26,36 +30,39 @@ fn agrees(wanted: &Value, got: &Value) -> bool {
             wanted.len() == got.len() && wanted.iter().zip(got).all(|(a, b)| agrees(a, b))
         }
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
-            let (a, b) = (a.as_f64().unwrap(), b.as_f64().unwrap());
+            let a = a.as_f64().unwrap();
+            let b = b.as_f64().unwrap();
             (a - b).abs() <= 1e-6 * a.abs().max(1.0)
         }
-        // A violation time is the last whole microsecond that is in time, where a case has the nearest.
-        (Value::String(a), Value::String(b)) if let [Some(a), Some(b)] = [a, b].map(|text| fine_time(text)) => {
+        // Surmise rounds a violation time down to a whole microsecond, whereas a case has the nearest microsecond.
+        (Value::String(a), Value::String(b))
+            if let [Some(a), Some(b)] = [a, b].map(|text| sub_millisecond_time(text)) =>
+        {
             a.since(b).micros().abs() <= 3
         }
         _ => wanted == got,
     }
 }
 
-/// A time that is written to the microsecond.
-fn fine_time(text: &str) -> Option<Timestamp> {
+/// Parses a time, unless it is a whole number of milliseconds.
+fn sub_millisecond_time(text: &str) -> Option<Timestamp> {
     Timestamp::parse(text).filter(|time| time.micros() % 1_000 != 0)
 }
 
-fn check(case: &Path) -> Result<(), String> {
+fn check_case(case: &Path) -> Result<(), String> {
     let mut command = surmise();
     command.current_dir(case);
     if let Ok(cause) = fs::read_to_string(case.join("refused")) {
         let done = Finished::from(command.args(["check", "program.cepsl"]).output().unwrap());
         // Only the message and the help count: the quoted program could match by itself.
-        let said: String =
+        let messages: String =
             done.stderr.lines().filter(|line| line.starts_with("error") || line.contains("= help")).collect();
         let is_refused =
-            done.status == Some(2) && regex::Regex::new(&format!("(?i){}", cause.trim())).unwrap().is_match(&said);
+            done.status == Some(2) && regex::Regex::new(&format!("(?i){}", cause.trim())).unwrap().is_match(&messages);
         return if is_refused { Ok(()) } else { Err(done.stderr) };
     }
     command.args(["run", "program.cepsl"]);
-    for file in entries(case)
+    for file in sorted_entries(case)
         .iter()
         .filter(|file| file.extension().is_some_and(|kind| kind != "cepsl") && !file.ends_with("expected.jsonl"))
     {
@@ -78,9 +85,11 @@ fn check(case: &Path) -> Result<(), String> {
 }
 
 fn check_folder(name: &str) {
-    let cases = entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance").join(name));
-    let failures: Vec<_> =
-        cases.iter().filter_map(|case| check(case).err().map(|why| format!("{}: {why}", case.display()))).collect();
+    let cases = sorted_entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance").join(name));
+    let failures: Vec<_> = cases
+        .iter()
+        .filter_map(|case| check_case(case).err().map(|why| format!("{}: {why}", case.display())))
+        .collect();
     assert!(!cases.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
 }
 

@@ -1,9 +1,10 @@
-//! Choosing dead letters, and replaying events.
+//! Tests listing dead letters by stream and by reason, and replaying their events.
 
 use serde_json::{Value, json};
 
 use crate::support::{Scratch, Server, column, eventually};
 
+/// A statement that creates or replaces a stream whose column `n` has the type `kind`.
 fn stream(name: &str, kind: &str) -> String {
     format!(
         "CREATE OR REPLACE STREAM {name} (ts TIMESTAMP FORMAT 'epoch_s', n {kind}) WITH (idle = NEVER, lateness = 10s);"

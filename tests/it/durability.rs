@@ -1,4 +1,4 @@
-//! A server gives the rows of `surmise run`, each once, whatever its grid and however often it is killed.
+//! Tests that a server gives the rows of `surmise run`, each once, whatever its grid and however often it is killed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::{Scratch, Server, eventually};
 
-/// `link` and `tally` read rows under another key, so those go round through the row logs.
+/// `link` and `tally` read rows under a different key, so those rows pass through the shard logs.
 const PROGRAM: &str = "
     CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, g INT, v INT, p FLOAT) WITH (probability = p, idle = NEVER);
     CREATE SUBSCRIPTION high AS SELECT g, v FROM s WHERE v >= 95;
@@ -20,22 +20,25 @@ const PROGRAM: &str = "
 const SUBSCRIPTIONS: [&str; 5] = ["high", "climb", "quiet", "link", "tally"];
 const EVENTS_IN_A_REQUEST: usize = 100;
 
-/// A little out of order, with equal times. The last moves time past every deadline.
-fn feed(dice: &mut fastrand::Rng, count: usize) -> Vec<String> {
+/// Random events that are a little out of order, some with equal times. A final event moves time past every deadline.
+fn random_events(rng: &mut fastrand::Rng, count: usize) -> Vec<String> {
     let mut event = |index: usize| {
-        let (ts, k, g, v) = (index * 5 + dice.usize(..20) * 5, dice.u8(..12), dice.u8(..5), dice.u8(..100));
-        format!("{{\"ts\":{ts},\"k\":{k},\"g\":{g},\"v\":{v},\"p\":{}}}\n", dice.choice([1.0, 1.0, 0.9, 0.7]).unwrap())
+        let ts = index * 5 + rng.usize(..20) * 5;
+        let k = rng.u8(..12);
+        let g = rng.u8(..5);
+        let v = rng.u8(..100);
+        format!("{{\"ts\":{ts},\"k\":{k},\"g\":{g},\"v\":{v},\"p\":{}}}\n", rng.choice([1.0, 1.0, 0.9, 0.7]).unwrap())
     };
     (0..count).map(&mut event).chain([format!("{{\"ts\":{}}}\n", count * 5 + 60_000)]).collect()
 }
 
-fn by_id(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
+fn sorted_by_id(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_key(|row| row["id"].to_string());
     rows
 }
 
-/// What one reader with cursors has seen, across restarts.
+/// A client that pages through the subscriptions' rows with cursors, across restarts of the server.
 #[derive(Default)]
 struct Reader {
     cursors: BTreeMap<&'static str, String>,
@@ -43,31 +46,39 @@ struct Reader {
 }
 
 impl Reader {
+    /// Reads the new rows, and returns the number of rows so far.
     fn read(&mut self, server: &Server) -> usize {
         for name in SUBSCRIPTIONS {
-            self.rows
-                .extend(server.read_on(&format!("/v1/streams/{name}/events"), self.cursors.entry(name).or_default()));
+            self.rows.extend(
+                server.read_pages(&format!("/v1/streams/{name}/events"), self.cursors.entry(name).or_default()),
+            );
         }
         self.rows.len()
     }
 }
 
-fn survives_kills(seed: u64, flags: &[&str]) {
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let events = feed(&mut dice, 30_000);
+/// Publishes events and creates statements while the server is killed again and again. All that was acknowledged must
+/// survive, and each row must come once.
+fn assert_survives_kills(seed: u64, flags: &[&str]) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let events = random_events(&mut rng, 30_000);
     let scratch = Scratch::with(&[("p", PROGRAM), ("s.jsonl", &events.concat())]);
-    let wanted = by_id(scratch.run(&["run", "p", "s=s.jsonl"]).rows());
+    let wanted = sorted_by_id(scratch.run(&["run", "p", "s=s.jsonl"]).rows());
     assert!(SUBSCRIPTIONS.iter().all(|name| wanted.iter().filter(|row| row["stream"] == *name).count() > 100));
 
     let mut server = Server::start(&scratch, flags);
     server.create(PROGRAM);
-    let (mut reader, mut sent, mut statements, mut kills) = (Reader::default(), 0, Vec::new(), 0);
+    let mut reader = Reader::default();
+    let mut sent = 0;
+    let mut statements = Vec::new();
+    let mut kills = 0;
     while sent < events.len() {
-        // The kill comes from another thread, at any point of the requests that follow a seeded one.
-        let (calm_requests, delay) = (dice.usize(..40), Duration::from_micros(dice.u64(..30_000)));
+        // After a seeded number of requests, another thread kills the server at any point of the requests that follow.
+        let requests_before_kill = rng.usize(..40);
+        let delay = Duration::from_micros(rng.u64(..30_000));
         std::thread::scope(|scope| {
             for request in 0.. {
-                if request == calm_requests {
+                if request == requests_before_kill {
                     reader.read(&server);
                     scope.spawn(|| {
                         std::thread::sleep(delay);
@@ -95,8 +106,9 @@ fn survives_kills(seed: u64, flags: &[&str]) {
             }
         });
         drop(server);
-        (server, kills) = (Server::start(&scratch, flags), kills + 1);
-        // A request that got no answer is there whole, or not at all.
+        server = Server::start(&scratch, flags);
+        kills += 1;
+        // A request that got no answer must be stored whole, or not at all.
         let stored = server.get("/v1/statements/s").json["counts"]["rows"].as_u64().unwrap() as usize;
         assert!(
             stored == sent || stored == events.len().min(sent + EVENTS_IN_A_REQUEST),
@@ -105,7 +117,7 @@ fn survives_kills(seed: u64, flags: &[&str]) {
         sent = stored;
     }
     eventually("all rows", || (reader.read(&server) >= wanted.len()).then_some(()));
-    assert!(by_id(reader.rows) == wanted, "seed {seed}: the reader's rows differ from those of `run`");
+    assert!(sorted_by_id(reader.rows) == wanted, "seed {seed}: the reader's rows differ from those of `run`");
     assert!(
         kills >= 5 && statements.iter().all(|name| server.get(&format!("/v1/statements/{name}")).status == 200),
         "seed {seed}"
@@ -114,24 +126,24 @@ fn survives_kills(seed: u64, flags: &[&str]) {
 
     let server = Server::start(&scratch, &[]);
     assert!(
-        by_id(SUBSCRIPTIONS.iter().flat_map(|name| server.rows(name))) == wanted,
+        sorted_by_id(SUBSCRIPTIONS.iter().flat_map(|name| server.rows(name))) == wanted,
         "seed {seed}: a row was stored twice"
     );
     assert_eq!((server.dead_letters(), server.metric("surmise_actor_restarts_total")), (vec![], 0.0));
 }
 
 #[test]
-fn a_lone_cell_survives_kills_by_replaying_its_row_log() {
-    survives_kills(1, &[]);
+fn a_lone_cell_survives_kills_by_replaying_its_shard_log() {
+    assert_survives_kills(1, &[]);
 }
 
 #[test]
 fn a_grid_survives_kills_among_snapshots() {
-    survives_kills(2, &["--rows", "3", "--columns", "2", "--snapshot-interval", "20ms"]);
+    assert_survives_kills(2, &["--rows", "3", "--columns", "2", "--snapshot-interval", "20ms"]);
 }
 
 #[test]
-fn kills_amid_the_rows_of_one_mark_repeat_none() {
+fn kills_amid_the_rows_of_one_watermark_repeat_none() {
     let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT) WITH (idle = NEVER);
                    CREATE SUBSCRIPTION hops AS SELECT COUNT(*) AS n FROM s PARTITION BY k WINDOW HOP(100s, 1ms);
                    CREATE SUBSCRIPTION total AS SELECT COUNT(*) AS n FROM hops WINDOW TUMBLE(1h);";
@@ -141,8 +153,8 @@ fn kills_amid_the_rows_of_one_mark_repeat_none() {
     server.create(program);
     server.publish("s", &(events + "{\"ts\":9000}"));
     let committed = |server: &Server| server.get("/v1/statements/hops").json["counts"]["rows"].as_u64().unwrap();
-    for least in [1, 200_000, 400_000] {
-        eventually("more rows", || (committed(&server) >= least).then_some(()));
+    for min_rows in [1, 200_000, 400_000] {
+        eventually("more rows", || (committed(&server) >= min_rows).then_some(()));
         drop(server);
         server = Server::start(&scratch, &[]);
     }

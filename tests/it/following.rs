@@ -1,4 +1,4 @@
-//! The cursors in server-sent events, as an `EventSource` takes them.
+//! Tests the cursors in server-sent events, as a browser's `EventSource` uses them.
 
 use std::io::{BufRead, BufReader};
 

@@ -1,4 +1,4 @@
-//! Files as people save them, what is said of them, and rows as people read them.
+//! Tests input files in many layouts and encodings, the warnings about them, and the output formats of rows.
 
 use std::io::Write;
 
@@ -11,6 +11,7 @@ const PROGRAM: &str = "CREATE STREAM s (ts TIMESTAMP, name TEXT, price FLOAT, ok
 const PLAIN: &str =
     "ts,name,price,ok\n2026-01-05T09:00:00Z,Zoë,1234.5,true\n2026-01-25T21:30:00Z,\"a,b\",-0.25,false\n";
 
+/// Runs the program with `file` as the input of its stream `s`.
 fn run(program: &str, file: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
     let scratch = Scratch::with(&[("program", program)]);
     std::fs::write(scratch.join("input"), file).unwrap();
@@ -23,7 +24,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// The data of `PLAIN`, in each layout and each encoding.
-fn saved_otherwise() -> Vec<Vec<u8>> {
+fn variants_of_plain() -> Vec<Vec<u8>> {
     let tables = [
         PLAIN,
         "ts;name;price;ok\n05.01.2026 09:00;Zoë;1.234,5;1\n25.01.2026 21:30;a,b;-0,25;0\n",
@@ -37,11 +38,12 @@ fn saved_otherwise() -> Vec<Vec<u8>> {
         r#"{"TS":"Jan 25, 2026 21:30","Name":"a,b","price":-0.25,"ok":false}"#,
     ];
     let json = [objects.join("\n"), format!("[{}]", objects.join(",")), format!("[\n  {}\n]\n", objects.join(",\n  "))];
+    // The first files are in Latin-1.
     let mut files: Vec<_> = tables.iter().map(|text| text.chars().map(|c| c as u8).collect()).collect();
     for text in tables.map(str::to_owned).into_iter().chain(json) {
-        let marked = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
-        let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
-        files.extend([gzip(text.as_bytes()), gzip(&utf16), text.into_bytes(), marked.into_bytes(), utf16]);
+        let with_bom = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
+        let utf16 = Vec::from_iter(with_bom.encode_utf16().flat_map(u16::to_le_bytes));
+        files.extend([gzip(text.as_bytes()), gzip(&utf16), text.into_bytes(), with_bom.into_bytes(), utf16]);
     }
     files
 }
@@ -52,38 +54,42 @@ fn the_same_data_gives_the_same_rows_however_it_was_saved() {
     assert_eq!((column(&wanted, "name"), column(&wanted, "price")), (json!(["Zoë", "a,b"]), json!([1234.5, -0.25])));
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
-    for (place, file) in saved_otherwise().into_iter().enumerate() {
-        let (found, shown) = (run(PROGRAM, &file, &[]), String::from_utf8_lossy(&file));
+    for (index, file) in variants_of_plain().into_iter().enumerate() {
+        let found = run(PROGRAM, &file, &[]);
+        let shown = String::from_utf8_lossy(&file);
         assert_eq!((found.status, &found.rows()), (Some(0), &wanted), "{shown}: {}", found.stderr);
 
         server.create(
-            &format!("{PROGRAM} ").replace(" s ", &format!(" s{place} ")).replace(" o ", &format!(" o{place} ")),
+            &format!("{PROGRAM} ").replace(" s ", &format!(" s{index} ")).replace(" o ", &format!(" o{index} ")),
         );
         let headers = Vec::from_iter(file.starts_with(b"\x1f").then_some(("Content-Encoding", "gzip")));
-        let reply = server.try_send("POST", &format!("/v1/streams/s{place}/events"), &headers, &file).unwrap();
+        let reply = server.try_send("POST", &format!("/v1/streams/s{index}/events"), &headers, &file).unwrap();
         assert_eq!(reply.json["accepted"], 2, "{shown}: {reply:?}");
-        let served = server.await_rows(&format!("o{place}"), 2);
-        assert!(wanted.iter().all(|row| served.iter().any(|it| it["data"] == row["data"])), "{shown}: {served:?}");
+        let served = server.await_rows(&format!("o{index}"), 2);
+        assert!(
+            wanted.iter().all(|row| served.iter().any(|served_row| served_row["data"] == row["data"])),
+            "{shown}: {served:?}"
+        );
     }
 }
 
 #[test]
-fn what_is_in_doubt_names_the_setting_that_settles_it() {
+fn an_ambiguous_value_names_the_setting_that_settles_it() {
     let with = |from, to| PROGRAM.replacen(from, to, 1);
     let dated = "ts,name,price,ok\n05/01/2026 09:00,a,1,t\n";
-    run(PROGRAM, dated, &[]).assert_fails(1, "FORMAT '%d/%m/%Y %H:%M'");
+    run(PROGRAM, dated, &[]).assert_exit(1, "FORMAT '%d/%m/%Y %H:%M'");
     let settled = run(&with("TIMESTAMP", "TIMESTAMP FORMAT '%d/%m/%Y %H:%M'"), dated, &[]);
     assert_eq!(settled.rows()[0]["time"], "2026-01-05T09:00:00.000Z");
 
     let grouped = "ts\tname\tprice\tok\n2026-01-05\ta\t1,234\tt\n";
-    run(PROGRAM, grouped, &[]).assert_fails(1, "decimal");
+    run(PROGRAM, grouped, &[]).assert_exit(1, "decimal");
     for (option, price) in [("BOOL) WITH (decimal = ',')", 1.234), ("BOOL) WITH (decimal = '.')", 1234.0)] {
         assert_eq!(column(&run(&with("BOOL)", option), grouped, &[]).rows(), "price"), json!([price]));
     }
 
     assert!(run(PROGRAM, "ts;name;price;ok\n2026-01-05;a;1.000;t\n", &[]).stderr.contains("decimal = ','"));
     run(&with("TIMESTAMP", "TIMESTAMP FORMAT '%d/%m/%Y'"), "ts,name,price,ok\n05/01/26,a,1,t\n", &[])
-        .assert_fails(1, "%y");
+        .assert_exit(1, "%y");
 
     let seconds = run(&with("TIMESTAMP", "TIMESTAMP FORMAT 'epoch_ms'"), "ts,name,price,ok\n1767603600,a,1,t\n", &[]);
     assert!(seconds.stderr.contains("FORMAT 'epoch_s'"), "{}", seconds.stderr);
@@ -95,8 +101,8 @@ fn a_column_that_no_record_has_is_reported_with_the_nearest_name() {
     let server = Server::start(&scratch, &[]);
     server.create(PROGRAM);
     for file in ["ts,name,prices,ok\n2026-01-05,a,1,t\n", r#"{"ts":"2026-01-05","name":"a","prices":1,"ok":true}"#] {
-        for said in [run(PROGRAM, file, &[]).stderr, server.publish("s", file)["warnings"].to_string()] {
-            assert!(said.contains("field price,") && said.contains("the nearest is prices"), "{said}");
+        for warnings in [run(PROGRAM, file, &[]).stderr, server.publish("s", file)["warnings"].to_string()] {
+            assert!(warnings.contains("field price,") && warnings.contains("the nearest is prices"), "{warnings}");
         }
     }
     assert_eq!(run(PROGRAM, PLAIN, &[]).stderr, "");

@@ -1,4 +1,4 @@
-//! A publish with an `Idempotency-Key` is stored once, however often it is sent.
+//! Tests that a publish with an `Idempotency-Key` is stored once, however often it is sent.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -15,7 +15,7 @@ use crate::support::{Reply, Scratch, Server, eventually};
 const PROGRAM: &str = "CREATE STREAM s (n INT); CREATE STREAM t (n INT);";
 const BODY: &str = "{\"n\":1}\n{\"n\":\"x\"}\n{\"n\":2}\n";
 
-fn started(scratch: &Scratch) -> Server {
+fn start_server(scratch: &Scratch) -> Server {
     let server = Server::start(scratch, &[]);
     server.create(PROGRAM);
     server
@@ -24,7 +24,7 @@ fn started(scratch: &Scratch) -> Server {
 #[test]
 fn a_retry_gets_the_first_answer_also_after_a_kill_or_a_replace() {
     let scratch = Scratch::with(&[]);
-    let server = started(&scratch);
+    let server = start_server(&scratch);
     let first = server.publish_with_key("s", "a", BODY);
     assert_eq!((first.status, &first.json["accepted"], &first.json["errors"][0]["line"]), (202, &json!(2), &json!(2)));
     assert_eq!(server.publish_with_key("s", "\"a\"", BODY).text, first.text);
@@ -45,9 +45,9 @@ fn a_retry_gets_the_first_answer_also_after_a_kill_or_a_replace() {
 }
 
 #[test]
-fn tries_that_come_together_are_stored_once() {
+fn concurrent_retries_are_stored_once() {
     let scratch = Scratch::with(&[]);
-    let server = started(&scratch);
+    let server = start_server(&scratch);
     for round in 0..20 {
         let send = || server.publish_with_key("s", &round.to_string(), &format!("{{\"n\":{round}}}"));
         let replies = thread::scope(|scope| [(); 6].map(|()| scope.spawn(send)).map(|sender| sender.join().unwrap()));
@@ -59,7 +59,7 @@ fn tries_that_come_together_are_stored_once() {
 #[test]
 fn a_key_that_is_misused_is_refused_and_one_that_stored_nothing_stays_free() {
     let scratch = Scratch::with(&[]);
-    let server = started(&scratch);
+    let server = start_server(&scratch);
     server.publish_with_key("s", "a", "[{\"n\":1}").assert_refused(400, "not JSON");
     assert_eq!(server.publish_with_key("s", "a", "[{\"n\":1}]").status, 202);
     let reused = server.publish_with_key("s", "a", "[{\"n\":2}]");
@@ -97,8 +97,8 @@ fn a_key_belongs_to_its_caller_and_its_stream() {
     assert_eq!(["s", "t"].map(|stream| stored(stream).as_array().unwrap().len()), [3, 4]);
 }
 
-/// A proxy that passes requests on, but breaks the connection in place of the answer to a publish if `loses` says so.
-/// Returns its address, and the keys of the publishes that the server has answered.
+/// Starts a proxy to the server. If `loses` is true for a publish's index, the proxy closes the connection instead of
+/// passing the answer on. Returns the proxy's URL, and the keys of the publishes that the server has answered.
 fn lossy_proxy(server: &Server, loses: fn(usize) -> bool) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -136,7 +136,7 @@ fn lossy_proxy(server: &Server, loses: fn(usize) -> bool) -> (String, Receiver<S
 #[test]
 fn the_client_repeats_a_part_whose_answer_was_lost() {
     let scratch = Scratch::with(&[("events", "n\n1\n2\n")]);
-    let server = started(&scratch);
+    let server = start_server(&scratch);
     let (url, keys) = lossy_proxy(&server, |publishes| publishes == 0);
     for _ in 0..2 {
         assert_eq!(scratch.run(&["publish", "s", "events", "--server", &url]).stdout, "published 2 events to s\n");
@@ -149,7 +149,7 @@ fn the_client_repeats_a_part_whose_answer_was_lost() {
 #[test]
 fn an_edge_repeats_its_request_exactly_also_after_a_kill() {
     let scratch = Scratch::with(&[]);
-    let server = started(&scratch);
+    let server = start_server(&scratch);
     let (lossy, keys) = lossy_proxy(&server, |_| true);
     let start = |url: &str| {
         let mut command = scratch.command(&["edge", "s", "--state", "state", "--server", url]);

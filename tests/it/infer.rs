@@ -1,12 +1,12 @@
-//! What `infer` prints reads its file, unedited.
+//! Tests that the stream which `surmise infer` prints can read its file without any edit.
 
 use serde_json::{Value, json};
 
 use crate::support::Scratch;
 
-/// The time and the data of each event.
+/// Infers a stream from the file, runs the file through it, and returns the time and the data of each event.
 #[track_caller]
-fn inferred(file: &str) -> Vec<(String, Value)> {
+fn infer_and_read(file: &str) -> Vec<(String, Value)> {
     let scratch = Scratch::with(&[("input", file)]);
     let stream = scratch.run(&["infer", "input", "--name", "s"]);
     assert_eq!(stream.status, Some(0), "{}", stream.stderr);
@@ -28,36 +28,39 @@ fn the_time_is_found_however_it_is_written() {
         r#"{"ts":1769333400000,"n":1}"#,
         r#"[{"timestamp":1769333400,"n":1}]"#,
     ] {
-        assert_eq!(inferred(file)[0].0, "2026-01-25T09:30:00.000Z", "{file}");
+        assert_eq!(infer_and_read(file)[0].0, "2026-01-25T09:30:00.000Z", "{file}");
     }
 }
 
 #[test]
 fn text_stays_text_and_an_unnamed_column_shifts_nothing() {
     let file = "\"date\",\"case\",\"zip\",\"temp\"\n\"1\",2026-01-05,NA,01234,NA\n\"2\",2026-01-06,XJ,20095,3.5\n";
-    let events = inferred(file);
+    let events = infer_and_read(file);
     let found = Vec::from_iter(events.iter().map(|(_, data)| json!([data["case_"], data["zip"], data["temp"]])));
     assert_eq!(found, [json!(["NA", "01234", null]), json!(["XJ", "20095", 3.5])]);
 }
 
 #[test]
 fn nested_fields_and_odd_names_become_columns() {
-    let events = inferred(r#"{"ts":"2026-01-05","a":{"b":true},"tags":["x"],"from":1,"it's \"odd\"; --":2.5}"#);
+    let events = infer_and_read(r#"{"ts":"2026-01-05","a":{"b":true},"tags":["x"],"from":1,"it's \"odd\"; --":2.5}"#);
     let values = Vec::from_iter(events[0].1.as_object().unwrap().values());
-    assert!([json!(true), json!(["x"]), json!(1), json!(2.5)].iter().all(|it| values.contains(&it)), "{values:?}");
+    assert!(
+        [json!(true), json!(["x"]), json!(1), json!(2.5)].iter().all(|value| values.contains(&value)),
+        "{values:?}"
+    );
 }
 
 #[test]
 fn a_file_with_nothing_to_go_by_is_refused() {
     let scratch = Scratch::with(&[("empty", ""), ("sheet", "PK\x03\x04....")]);
-    scratch.run(&["infer", "sheet"]).assert_fails(2, "Excel");
-    scratch.run(&["infer", "empty"]).assert_fails(2, "empty");
-    scratch.run(&["infer", "absent"]).assert_fails(2, "absent");
+    scratch.run(&["infer", "sheet"]).assert_exit(2, "Excel");
+    scratch.run(&["infer", "empty"]).assert_exit(2, "empty");
+    scratch.run(&["infer", "absent"]).assert_exit(2, "absent");
 }
 
 #[test]
 fn addresses_are_no_numbers_and_a_total_leaves_the_times_alone() {
-    let events = inferred("ts,ip,secs\n2026-01-05,192.168.100.200,1.250\n2026-01-06,192.168.100.201,2.375\n");
+    let events = infer_and_read("ts,ip,secs\n2026-01-05,192.168.100.200,1.250\n2026-01-06,192.168.100.201,2.375\n");
     assert_eq!([&events[0].1["ip"], &events[0].1["secs"]], [&json!("192.168.100.200"), &json!(1.25)]);
     let scratch = Scratch::with(&[("input", &format!("at,n\n{}Total,20\n", "2026-01-05 09:00,1\n".repeat(20)))]);
     assert!(scratch.run(&["infer", "input"]).stdout.contains("time = at"));

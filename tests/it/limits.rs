@@ -1,4 +1,4 @@
-//! What a node does at its limits: of input, of connections, of memory for requests, and of its disk.
+//! Tests what a node does at its limits: of input, of connections, of memory for requests, and of its disk.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -9,9 +9,10 @@ use rlimit::Resource;
 use crate::support::{Scratch, Server, column, eventually};
 
 const PROGRAM: &str = "CREATE STREAM s (n INT, t TEXT); CREATE SUBSCRIPTION every AS SELECT n FROM s;";
-const MOST_MEMORY_KIB: u64 = 400 << 10;
+const MAX_MEMORY_KIB: u64 = 400 << 10;
 
-fn connect(server: &Server, head: &str) -> TcpStream {
+/// Opens a connection, and sends a request's first line and headers.
+fn send_head(server: &Server, head: &str) -> TcpStream {
     let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
     write!(stream, "{head}\r\nHost: localhost\r\n\r\n").unwrap();
     stream
@@ -32,7 +33,8 @@ fn each_limit_of_input_is_refused_by_name_in_little_memory() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-body-bytes", "16MiB"]);
     server.create(PROGRAM);
-    let (open, close) = ("(".repeat(200_000), ")".repeat(200_000));
+    let open = "(".repeat(200_000);
+    let close = ")".repeat(200_000);
     for (query, cause) in [
         (format!("n FROM s WHERE t = '{}'", "x".repeat(15 << 20)), "the limit is 1048576"),
         (format!("n FROM s WHERE {open}n{close} > 1"), "the limit is 64"),
@@ -57,12 +59,12 @@ fn each_limit_of_input_is_refused_by_name_in_little_memory() {
     ] {
         server.send("POST", "/v1/streams/s/events", &body).assert_refused(400, cause);
     }
-    let mut huge = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 99999999999");
+    let mut huge = send_head(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 99999999999");
     assert!(start_of_answer(&mut huge).starts_with("HTTP/1.1 413"));
-    let mut endless = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nTransfer-Encoding: chunked");
+    let mut endless = send_head(&server, "POST /v1/streams/s/events HTTP/1.1\r\nTransfer-Encoding: chunked");
     _ = write!(endless, "1000001\r\n{}\r\n", " ".repeat(0x100_0001));
     assert!(start_of_answer(&mut endless).starts_with("HTTP/1.1 413"));
-    assert!(peak_kib(&server) < MOST_MEMORY_KIB, "{} KiB", peak_kib(&server));
+    assert!(peak_kib(&server) < MAX_MEMORY_KIB, "{} KiB", peak_kib(&server));
 }
 
 #[test]
@@ -72,16 +74,17 @@ fn connections_past_the_limit_are_told_so() {
     server.create(PROGRAM);
     let mut open = Vec::new();
     let refusal = loop {
-        let mut stream = connect(&server, "GET /v1/streams/every/events HTTP/1.1\r\nAccept: text/event-stream");
+        let mut stream = send_head(&server, "GET /v1/streams/every/events HTTP/1.1\r\nAccept: text/event-stream");
         match start_of_answer(&mut stream) {
             answer if answer.starts_with("HTTP/1.1 200") && open.len() < 8 => open.push(stream),
             answer => break answer,
         }
     };
     assert!(open.len() >= 6 && refusal.contains("retry-after: 1") && refusal.contains("the limit is 8"), "{refusal}");
-    assert!(start_of_answer(&mut connect(&server, "GET /healthz HTTP/1.1")).starts_with("HTTP/1.1 200"));
+    assert!(start_of_answer(&mut send_head(&server, "GET /healthz HTTP/1.1")).starts_with("HTTP/1.1 200"));
     drop(open);
-    let has_room = || start_of_answer(&mut connect(&server, "GET /v1/statements HTTP/1.1")).starts_with("HTTP/1.1 200");
+    let has_room =
+        || start_of_answer(&mut send_head(&server, "GET /v1/statements HTTP/1.1")).starts_with("HTTP/1.1 200");
     eventually("room", || has_room().then_some(()));
 }
 
@@ -91,18 +94,20 @@ fn clients_that_stall_hold_up_nobody() {
     let server = Server::start(&scratch, &["--max-body-bytes", "8MiB"]);
     server.create(PROGRAM);
     let event = format!("{{\"n\":1,\"t\":\"{}\"}}\n", "x".repeat(1_000));
-    (0..5).for_each(|_| _ = server.publish("s", &event.repeat(7_000)));
+    for _ in 0..5 {
+        server.publish("s", &event.repeat(7_000));
+    }
     let reader =
-        |accept| connect(&server, &format!("GET /v1/streams/s/events?limit=99999 HTTP/1.1\r\nAccept: {accept}"));
+        |accept| send_head(&server, &format!("GET /v1/streams/s/events?limit=99999 HTTP/1.1\r\nAccept: {accept}"));
     let mut readers = Vec::new();
     for accept in ["text/event-stream", "application/json"].repeat(40) {
         assert!(start_of_answer(readers.push_mut(reader(accept))).starts_with("HTTP/1.1 200"));
     }
     assert_eq!(server.rows("every").len(), 35_000);
-    assert!(peak_kib(&server) < 2 * MOST_MEMORY_KIB, "{} KiB", peak_kib(&server));
+    assert!(peak_kib(&server) < 2 * MAX_MEMORY_KIB, "{} KiB", peak_kib(&server));
 
     let writers = [(); 2].map(|()| {
-        let mut stream = connect(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 8388608");
+        let mut stream = send_head(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 8388608");
         stream.write_all(&[b' '; 8_000_000]).map(|()| stream).unwrap()
     });
     let publish = || server.send("POST", "/v1/streams/s/events", &" ".repeat(2 << 20));
@@ -116,7 +121,8 @@ fn clients_that_stall_hold_up_nobody() {
 /// A limit on the size of files stands in for the disk, since it needs no privilege.
 #[test]
 fn a_full_disk_gives_errors_and_then_loses_nothing() {
-    let (scratch, mut shell) = (Scratch::with(&[]), Command::new("sh"));
+    let scratch = Scratch::with(&[]);
+    let mut shell = Command::new("sh");
     shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve --listen 127.0.0.1:0", env!("CARGO_BIN_EXE_surmise")]);
     shell.current_dir(scratch.join(""));
     let server = Server::of(&scratch, shell);
@@ -128,7 +134,10 @@ fn a_full_disk_gives_errors_and_then_loses_nothing() {
     let refused = (0..1_000).find(|&n| publish(n).status != 202).unwrap();
     let mut acknowledged = Vec::from_iter(0..refused);
     eventually("the probe to fail", || {
-        acknowledged.extend(Some(2_000 + acknowledged.len() as u32).filter(|&n| publish(n).status == 202));
+        let n = 2_000 + acknowledged.len() as u32;
+        if publish(n).status == 202 {
+            acknowledged.push(n);
+        }
         Some(server.get("/healthz")).filter(|reply| reply.status == 503)
     });
     assert!(refused > 10 && server.log().contains("File too large"), "{}", server.log());

@@ -1,4 +1,4 @@
-//! Lateness, idleness and the clock, on a server.
+//! Tests how time moves on a server: late events, events from the future, idle streams and the wall clock.
 
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -13,11 +13,12 @@ fn event(time: Timestamp, kind: &str) -> String {
     format!("{{\"ts\":\"{time}\",\"kind\":\"{kind}\"}}\n")
 }
 
-fn later(time: Timestamp, seconds: i64) -> Timestamp {
+fn plus_seconds(time: Timestamp, seconds: i64) -> Timestamp {
     time.plus(surmise_event::Duration::from_secs(seconds))
 }
 
-fn started(options: &str) -> (Server, Scratch) {
+/// Starts a server whose stream `s` has these options. `alone` gives a row for each A that no B follows within 5 s.
+fn start_server(options: &str) -> (Server, Scratch) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--rows", "2"]);
     server.create(&format!(
@@ -29,28 +30,29 @@ fn started(options: &str) -> (Server, Scratch) {
 }
 
 #[test]
-fn one_event_and_silence_give_one_absence_at_the_deadline() {
-    let (server, _scratch) = started("");
+fn an_idle_stream_gives_one_absence_at_the_deadline() {
+    let (server, _scratch) = start_server("");
     let sent = Timestamp::from(SystemTime::now());
     server.publish("s", &event(sent, "A"));
     let rows = server.await_rows("alone", 1);
-    assert!(Timestamp::from(SystemTime::now()) > later(sent, 5), "not before the deadline");
-    assert_eq!(rows[0]["time"], later(sent, 5).to_string());
+    assert!(Timestamp::from(SystemTime::now()) > plus_seconds(sent, 5), "not before the deadline");
+    assert_eq!(rows[0]["time"], plus_seconds(sent, 5).to_string());
     sleep(Duration::from_secs(1));
     assert_eq!(server.rows("alone"), rows);
 }
 
 #[test]
 fn an_event_dated_tomorrow_is_a_dead_letter_and_spoils_nothing() {
-    let (server, _scratch) = started("WITH (idle = NEVER)");
+    let (server, _scratch) = start_server("WITH (idle = NEVER)");
     let now = Timestamp::from(SystemTime::now());
-    let tomorrow = event(later(now, 86_400), "A");
-    server.publish("s", &[event(later(now, -60), "A"), tomorrow.clone()].concat());
+    let tomorrow = event(plus_seconds(now, 86_400), "A");
+    server.publish("s", &[event(plus_seconds(now, -60), "A"), tomorrow.clone()].concat());
     server.publish(
         "s",
-        &[event(later(now, -58), "B"), event(later(now, -50), "A"), event(later(now, -40), "C")].concat(),
+        &[event(plus_seconds(now, -58), "B"), event(plus_seconds(now, -50), "A"), event(plus_seconds(now, -40), "C")]
+            .concat(),
     );
-    assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!([later(now, -50).to_string()]));
+    assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!([plus_seconds(now, -50).to_string()]));
     assert_eq!(column(&server.await_rows("every", 4), "kind"), json!(["A", "B", "A", "C"]));
     let letters = server.dead_letters();
     assert_eq!(
@@ -62,9 +64,9 @@ fn an_event_dated_tomorrow_is_a_dead_letter_and_spoils_nothing() {
 
 #[test]
 fn a_late_event_reaches_only_plain_filters() {
-    let (server, _scratch) = started("WITH (idle = NEVER, lateness = 10s)");
-    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
-    // The first B is out of order but in time. The others are late, and alike.
+    let (server, _scratch) = start_server("WITH (idle = NEVER, lateness = 10s)");
+    let at = |seconds, kind| event(plus_seconds(Timestamp::EPOCH, seconds), kind);
+    // The first B is out of order, but within the lateness. The other two are late, and identical.
     server.publish(
         "s",
         &[at(100, "A"), at(110, "A"), at(101, "B"), at(124, "C"), at(111, "B"), at(111, "B"), at(200, "C")].concat(),
@@ -78,24 +80,24 @@ fn a_late_event_reaches_only_plain_filters() {
 
 #[test]
 fn a_stream_that_is_never_written_holds_no_deadline_back() {
-    let (server, _scratch) = started("WITH (idle = NEVER)");
+    let (server, _scratch) = start_server("WITH (idle = NEVER)");
     server.create(
         "CREATE STREAM acks (ts TIMESTAMP) WITH (idle = 300ms);
          CREATE SUBSCRIPTION unanswered AS SELECT a.ts FROM alone a THEN NOT acks WITHIN 1m;",
     );
-    server.publish("s", &[event(Timestamp::EPOCH, "A"), event(later(Timestamp::EPOCH, 100), "C")].concat());
+    server.publish("s", &[event(Timestamp::EPOCH, "A"), event(plus_seconds(Timestamp::EPOCH, 100), "C")].concat());
     assert_eq!(server.await_rows("unanswered", 1)[0]["time"], "1970-01-01T00:01:05.000Z");
 }
 
 #[test]
-fn time_that_the_node_stood_still_is_no_silence() {
-    let (server, _scratch) = started("WITH (lateness = 0s)");
+fn a_frozen_node_does_not_take_its_streams_for_idle() {
+    let (server, _scratch) = start_server("WITH (lateness = 0s)");
     server.publish("s", &event(Timestamp::EPOCH, "A"));
     server.await_rows("every", 1);
     server.signal(Signal::SIGSTOP);
     sleep(Duration::from_secs(6));
     server.signal(Signal::SIGCONT);
-    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
+    let at = |seconds, kind| event(plus_seconds(Timestamp::EPOCH, seconds), kind);
     server.publish("s", &[at(1, "B"), at(10, "A"), at(20, "C")].concat());
     assert_eq!(column(&server.await_rows("alone", 1), "ts"), json!(["1970-01-01T00:00:10.000Z"]));
 }
@@ -110,7 +112,7 @@ fn an_event_that_is_late_beside_another_stream_still_counts_on_its_own() {
          CREATE SUBSCRIPTION own AS SELECT a.kind FROM s a THEN s b WITHIN 1h;
          CREATE SUBSCRIPTION joint AS SELECT a.kind FROM s a THEN NOT other WITHIN 1m;",
     );
-    let at = |seconds, kind| event(later(Timestamp::EPOCH, seconds), kind);
+    let at = |seconds, kind| event(plus_seconds(Timestamp::EPOCH, seconds), kind);
     server.publish("s", &at(0, "A"));
     server.publish("other", &at(86_400, "X"));
     server.await_rows("joint", 1);
@@ -151,7 +153,7 @@ fn an_event_behind_a_timeline_that_is_in_use_again_is_a_dead_letter() {
     let server = Server::start(&scratch, &[]);
     server.create(&format!("CREATE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = 100ms, lateness = 0s); {PAIRS}"));
     server.publish("s", &event(Timestamp::EPOCH, "A"));
-    let has_moved = |mark: &str| mark > "1970-01-01T00:00:01";
+    let has_moved = |watermark: &str| watermark > "1970-01-01T00:00:01";
     eventually("time to move", || {
         server.get("/v1/statements/s").json["time_mark"].as_str().map(has_moved)?.then_some(())
     });

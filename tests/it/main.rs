@@ -1,4 +1,4 @@
-//! Drives the real binary, as a user would.
+//! Tests that drive the real binary as a user would, without Kafka. `support` has the helpers.
 
 mod access;
 mod api;

@@ -1,4 +1,4 @@
-//! The pages that are not about the language alone.
+//! Checks the manual: its tutorial works, its links lead somewhere, and it lists every command.
 
 use std::path::Path;
 
@@ -12,8 +12,8 @@ fn the_tutorial_goes_from_a_file_to_a_live_subscription() {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let (root, link) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")), regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let link = regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
     let entries = ["docs", "docs/performance"].map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
     let docs = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
     let slug = |line: &str| {
@@ -25,13 +25,13 @@ fn every_link_leads_to_a_file_and_a_heading() {
     for page in docs.filter(|path| path.extension() == Some("md".as_ref())).chain([root.join("README.md")]) {
         for found in link.captures_iter(&std::fs::read_to_string(&page).unwrap()) {
             let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
-            let has = |anchor: regex::Match<'_>| {
+            let has_heading = |anchor: regex::Match<'_>| {
                 std::fs::read_to_string(&target)
                     .unwrap()
                     .lines()
                     .any(|line| line.starts_with('#') && slug(line) == anchor.as_str())
             };
-            assert!(target.exists() && found.get(2).is_none_or(has), "{page:?}: {}", &found[0]);
+            assert!(target.exists() && found.get(2).is_none_or(has_heading), "{page:?}: {}", &found[0]);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Models on threads and on a server, what the API shows of them, and `model combine`.
+//! Tests models on several threads and on a server, what the API shows of them, and `surmise model combine`.
 
 use serde_json::{Value, json};
 
@@ -13,19 +13,23 @@ const PROGRAM: &str = "
     CREATE MODEL together AS FROM reports PARTITION BY town
       VARIABLE weather (sun, rain) FROM sky LEARN GIVEN (PREV(weather)) SHARED PREDICT NEXT weather;";
 
-/// The last of each stream is no step, and only moves time.
+/// Random events for `seasons` and for `reports`, as JSON Lines. The last event of each stream is no step of a model,
+/// and only moves time.
 fn feed(times: std::ops::Range<u64>) -> [String; 2] {
-    let (mut dice, mut feed) = (fastrand::Rng::with_seed(times.start), [String::new(), String::new()]);
+    let mut rng = fastrand::Rng::with_seed(times.start);
+    let mut feed = [String::new(), String::new()];
     for ts in times.clone().map(|time| time * 10) {
-        let (stream, land) = (usize::from(dice.u8(..10) > 0), dice.choice(["north", "south"]));
-        let (season, sky) = (dice.choice(["dry", "wet"]), dice.choice(["sun", "sun", "rain", "fog"]));
+        let stream = usize::from(rng.u8(..10) > 0);
+        let land = rng.choice(["north", "south"]);
+        let season = rng.choice(["dry", "wet"]);
+        let sky = rng.choice(["sun", "sun", "rain", "fog"]);
         feed[stream] +=
-            &format!("{}\n", json!({"ts": ts, "town": dice.u8(..20), "land": land, "season": season, "sky": sky}));
+            &format!("{}\n", json!({"ts": ts, "town": rng.u8(..20), "land": land, "season": season, "sky": sky}));
     }
     feed.map(|events| events + &format!("{{\"ts\":{}}}\n", times.end * 10 + 5_000))
 }
 
-fn sorted(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
+fn sorted_by_id(rows: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_key(|row| row["id"].to_string());
     rows
@@ -48,7 +52,9 @@ fn threads_grids_and_restarts_change_no_row() {
         server.publish("seasons", seasons);
         server.publish("reports", reports);
         steps += reports.lines().count() - 1;
-        ["alone", "together"].iter().for_each(|model| _ = server.await_rows(model, steps));
+        for model in ["alone", "together"] {
+            server.await_rows(model, steps);
+        }
         let learned = server.get("/v1/models/alone?key=7").json;
         if half == 0 {
             assert_eq!(server.stop(), Some(0));
@@ -61,7 +67,7 @@ fn threads_grids_and_restarts_change_no_row() {
                 && server.get("/v1/models/alone?key=7").json == learned
         );
     }
-    assert!(sorted([server.rows("alone"), server.rows("together")].concat()) == sorted(wanted));
+    assert!(sorted_by_id([server.rows("alone"), server.rows("together")].concat()) == sorted_by_id(wanted));
     assert_eq!(server.get("/v1/statements/reports").json["counts"]["null_keys"], 2);
 }
 
@@ -117,9 +123,9 @@ fn combined_chains_are_a_program_that_runs() {
     assert_eq!(rows[0]["data"]["distribution"], json!({"cooking": 0.2, "sleeping": 0.4, "neither": 0.4}));
     assert_eq!(column(&rows, "state"), json!(["sleeping", "cooking"]));
 
-    combine("restless", &[]).assert_fails(2, "left with probability 3.175");
-    combine("busy", &[]).assert_fails(2, "spend 83.3% and 40.0% of the time");
-    combine("learned", &[]).assert_fails(2, "`x` is learned");
-    combine("p", &["--first-negative", "idle"]).assert_fails(2, "no state `idle`");
-    combine("p", &["--name", "home"]).assert_fails(2, "would be refused");
+    combine("restless", &[]).assert_exit(2, "left with probability 3.175");
+    combine("busy", &[]).assert_exit(2, "spend 83.3% and 40.0% of the time");
+    combine("learned", &[]).assert_exit(2, "`x` is learned");
+    combine("p", &["--first-negative", "idle"]).assert_exit(2, "no state `idle`");
+    combine("p", &["--name", "home"]).assert_exit(2, "would be refused");
 }

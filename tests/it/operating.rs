@@ -1,4 +1,5 @@
-//! Settings, the data directory, retention, back-pressure and the demo.
+//! Tests what an operator relies on: settings, the data directory, retention, back-pressure, the routing of events to
+//! shards, and the demo.
 
 use std::fs;
 use std::time::SystemTime;
@@ -23,7 +24,7 @@ fn unknown_and_wrong_settings_are_refused() {
         Scratch::with(&[("typo.toml", "retension = '1d'"), ("wrong.toml", "retention = 7"), ("table.toml", "[rows]")]);
     let serve = |flags: &[&str]| scratch.command(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
     let refused =
-        |mut command: std::process::Command, cause| Finished::from(command.output().unwrap()).assert_fails(2, cause);
+        |mut command: std::process::Command, cause| Finished::from(command.output().unwrap()).assert_exit(2, cause);
     refused(serve(&["--config", "typo.toml"]), "typo.toml: retension is not a setting; did you mean retention?");
     refused(serve(&["--config", "wrong.toml"]), "expected a duration");
     refused(serve(&["--config", "table.toml"]), "rows takes text or a whole number");
@@ -42,20 +43,21 @@ fn a_data_directory_has_one_process_and_one_grid() {
     let server = Server::start(&scratch, &["--rows", "2"]);
     let again =
         |flags: &[&str]| scratch.run(&[&["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"], flags].concat());
-    again(&[]).assert_fails(1, "another process is using the data directory data");
+    again(&[]).assert_exit(1, "another process is using the data directory data");
     assert_eq!((server.get("/healthz").status, server.stop()), (200, Some(0)));
-    again(&["--rows", "3"]).assert_fails(2, "created with rows = 2 and columns = 1");
+    again(&["--rows", "3"]).assert_exit(2, "created with rows = 2 and columns = 1");
 }
 
-const WIDE: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', kind TEXT, padding TEXT) WITH (idle = NEVER, lateness = 0s);
+const PADDED_PROGRAM: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', kind TEXT, padding TEXT) WITH (idle = NEVER, lateness = 0s);
                     CREATE SUBSCRIPTION every AS SELECT padding FROM s;
                     CREATE SUBSCRIPTION span AS SELECT a.kind FROM s a WHERE kind = 'first' THEN s b WHERE kind = 'last' WITHIN 1d;";
 
 #[test]
 fn retention_bounds_the_directory_and_spares_partial_matches() {
-    let (scratch, flags) = (Scratch::with(&[]), ["--retention-bytes", "2MiB"]);
+    let scratch = Scratch::with(&[]);
+    let flags = ["--retention-bytes", "2MiB"];
     let server = Server::start(&scratch, &flags);
-    server.create(WIDE);
+    server.create(PADDED_PROGRAM);
     server.publish("s", r#"{"ts":0,"kind":"first"}"#);
     let first_cursor = server.get("/v1/streams/every/events?limit=1").json["next"].as_str().unwrap().to_owned();
     let padding = "x".repeat(1_000);
@@ -82,7 +84,7 @@ fn retention_bounds_the_directory_and_spares_partial_matches() {
 fn rows_expire_with_age() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--retention", "100ms"]);
-    server.create(WIDE);
+    server.create(PADDED_PROGRAM);
     server.publish("s", r#"{"ts":0}"#);
     eventually("the row", || (server.metric("surmise_rows_total") == 1.0).then_some(()));
     eventually("it to expire", || (server.get("/v1/streams/every/events").json["events"] == json!([])).then_some(()));
@@ -91,15 +93,17 @@ fn rows_expire_with_age() {
 
 #[test]
 fn a_stream_far_ahead_of_its_partner_is_held_up_and_loses_nothing() {
-    is_held_up("", "fast", "slow");
+    assert_held_up("", "fast", "slow");
 }
 
 #[test]
 fn a_replay_that_is_held_up_holds_publishers_up_too() {
-    is_held_up("START FROM EARLIEST", "fast@lone", "slow@lone");
+    assert_held_up("START FROM EARLIEST", "fast@lone", "slow@lone");
 }
 
-fn is_held_up(start: &str, fast: &str, slow: &str) {
+/// Publishes to one stream until back-pressure refuses more, and checks that the other stream releases it. `start` is
+/// the subscription's `START FROM` clause, and `fast` and `slow` are the names that its inputs then have.
+fn assert_held_up(start: &str, fast: &str, slow: &str) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-waiting-events", "100", "--retention-bytes", "2MiB"]);
     server.create(&format!(
@@ -132,7 +136,7 @@ fn is_held_up(start: &str, fast: &str, slow: &str) {
 fn events_ahead_of_the_clock_cannot_fill_the_memory() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-waiting-events", "100"]);
-    server.create(WIDE);
+    server.create(PADDED_PROGRAM);
     let soon = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() + 3_000_000;
     let events = format!("{{\"ts\":{soon}}}\n").repeat(200);
     server.publish("s", &events);
@@ -162,7 +166,7 @@ fn a_bad_kafka_option_is_refused_without_its_value() {
     let scratch = Scratch::with(&[("bad.toml", "[kafka_options]\nsasl.password = hunter2")]);
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let unanswered = listener.local_addr().unwrap().to_string();
-    // Each is refused before any broker is asked.
+    // Each option is refused before the node connects to a broker.
     for (flags, cause) in [
         (["--kafka-option", "sasl.pasword=hunter2"], "No such configuration property"),
         (["--kafka-option", "security.protocol=hunter2"], "security.protocol is refused"),
@@ -171,14 +175,14 @@ fn a_bad_kafka_option_is_refused_without_its_value() {
         (["--config", "bad.toml"], "line 2"),
     ] {
         let done = scratch.run(&[&["serve", "--listen", "127.0.0.1:0", "--kafka", &unanswered], &flags[..]].concat());
-        done.assert_fails(2, cause);
+        done.assert_exit(2, cause);
         assert!(!done.stderr.contains("hunter2"), "{}", done.stderr);
     }
-    scratch.run(&["serve", "--kafka-option", "linger.ms=1"]).assert_fails(2, "no brokers");
+    scratch.run(&["serve", "--kafka-option", "linger.ms=1"]).assert_exit(2, "no brokers");
 }
 
 #[test]
-fn an_event_goes_only_to_the_row_that_asks_for_its_value_and_from_when_it_asks() {
+fn an_event_goes_only_to_the_shard_whose_gate_it_passes() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--rows", "4"]);
     let pair = |key| {
@@ -198,7 +202,7 @@ fn an_event_goes_only_to_the_row_that_asks_for_its_value_and_from_when_it_asks()
     server.create(&pair(15));
     publish(100..200);
     await_counts([105.0, 95.0]);
-    // The events after the last of these were dropped, and moved time all the same.
+    // The events after the last row's were dropped at the gates, but they still moved time.
     assert_eq!(column(&server.await_rows("k15", 4), "n"), json!([135, 155, 175, 195]));
     assert_eq!(server.await_rows("k9", 9).len(), 9);
 }

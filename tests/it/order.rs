@@ -1,4 +1,5 @@
-//! A derived row has the same turn in every mode. `conformance` holds `run` to the cases' expected rows.
+//! Tests that a derived row has the same position in the order of events in every mode. `conformance` checks `surmise
+//! run` against the cases' expected rows.
 
 use serde_json::{Map, Value, json};
 
@@ -17,7 +18,9 @@ fn an_embedded_engine_gives_the_rows_of_run() {
     for case in OrderCase::all() {
         let mut engine = surmise_embed::Engine::new(&case.program).unwrap();
         for (stream, events) in case.inputs.iter().rev() {
-            events.iter().for_each(|event| engine.push(stream, event).unwrap());
+            for event in events {
+                engine.push(stream, event).unwrap();
+            }
         }
         let rows = engine.finish().unwrap().iter().map(|row| row.to_string().parse().unwrap()).collect();
         assert_eq!(EveryKind::sorted(rows), case.rows_of_run(&case.program, &[]), "{}", case.name);
@@ -38,16 +41,19 @@ fn a_trial_gives_the_rows_of_run() {
     }
 }
 
-/// The server is stopped, or else killed, while rows wait for the rest of their instant.
+/// Runs every case on a server with the flags `grid`. Halfway, while rows wait for the rest of their instant, the
+/// server is killed or else stopped, and then restarted.
 fn check_server(grid: &[&str], is_killed: bool) {
     for case in OrderCase::all() {
-        let (scratch, program) = (Scratch::with(&[]), case.live_program(""));
+        let scratch = Scratch::with(&[]);
+        let program = case.live_program("");
         let server = Server::start(&scratch, grid);
         server.create(&program);
         case.publish_half(&server, false);
-        match is_killed {
-            true => drop(server),
-            false => assert_eq!(server.stop(), Some(0)),
+        if is_killed {
+            drop(server);
+        } else {
+            assert_eq!(server.stop(), Some(0));
         }
         let server = Server::start(&scratch, grid);
         case.publish_half(&server, true);
@@ -66,7 +72,7 @@ fn a_grid_gives_the_rows_of_run_across_a_snapshot() {
 }
 
 #[test]
-fn a_row_from_the_past_has_the_turn_of_its_event_in_the_original_stream() {
+fn a_replayed_row_is_ordered_like_its_event_in_the_original_stream() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
     server.create(

@@ -1,4 +1,4 @@
-//! Bytes that the Python serializers wrote, read by the decoder that a node uses.
+//! Tests a node's decoder of Kafka messages on the bytes that the Python serializers wrote in `tests/payloads`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,12 @@ use surmise_event::Value;
 use surmise_format::Stamp;
 use surmise_payload::{Message, MessageDecoder, SchemaFile, Schemas};
 
-use crate::support::{ORDER_COLUMNS, Recorded, Registry, SCHEMA_DIR, eventually};
+use crate::support::{ORDER_COLUMNS, RecordedMessage, Registry, SCHEMA_DIR, eventually};
 
+/// The first four values of the order in every recorded message, as CEPSL literals.
 const ORDER: &str = "TIMESTAMP '2026-01-05T09:00:00.250Z', 9007199254740993, -12.5, 'USD'";
 
-impl<'a> Message<'a> for &'a Recorded {
+impl<'a> Message<'a> for &'a RecordedMessage {
     fn value(self) -> &'a [u8] {
         &self.value
     }
@@ -26,38 +27,43 @@ impl<'a> Message<'a> for &'a Recorded {
     }
 }
 
-struct Stream(MessageDecoder, usize);
+/// The decoder of a stream `s`.
+struct StreamDecoder {
+    decoder: MessageDecoder,
+    column_count: usize,
+}
 
-impl Stream {
+impl StreamDecoder {
     fn new(columns: &str, options: &str, registry: Option<&Registry>) -> Self {
         let text = format!("CREATE STREAM s ({columns}) {options}");
         let stream = Catalog::default().propose(&text).unwrap().outcomes.remove(0).0;
         let file = stream.source().unwrap().schema_file.as_ref();
         let file = file.map(|file| SchemaFile { path: &file.path, message: file.message.as_deref() });
-        let schemas: Arc<_> = Schemas::new(registry.map(|it| it.url.parse().unwrap()), Some(SCHEMA_DIR.into()));
+        let schemas: Arc<_> =
+            Schemas::new(registry.map(|registry| registry.url.parse().unwrap()), Some(SCHEMA_DIR.into()));
         let schema = stream.definition.schema();
-        Self(MessageDecoder::new(schema, file, &schemas), schema.columns.len())
+        Self { decoder: MessageDecoder::new(schema, file, &schemas), column_count: schema.columns.len() }
     }
 
-    /// Its values as literals, or its error.
-    fn read(&mut self, record: &Recorded) -> String {
-        eventually("a schema", || self.0.prepare_within(&[record], Duration::from_secs(1)).ok());
-        let mut values = vec![Value::Null; self.1];
-        match self.0.decode_into(record, Stamp::NONE, &mut values) {
+    /// Decodes the message, and returns its values as CEPSL literals, or else the text of the error.
+    fn read(&mut self, record: &RecordedMessage) -> String {
+        eventually("a schema", || self.decoder.prepare_within(&[record], Duration::from_secs(1)).ok());
+        let mut values = vec![Value::Null; self.column_count];
+        match self.decoder.decode_into(record, Stamp::NONE, &mut values) {
             Ok(_) => values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
             Err(error) => error.to_string(),
         }
     }
 
     fn read_named(&mut self, name: &str) -> String {
-        self.read(&Recorded::named(name))
+        self.read(&RecordedMessage::named(name))
     }
 }
 
 #[test]
 fn every_framing_gives_the_same_event() {
     let registry = Registry::start();
-    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
+    let mut stream = StreamDecoder::new(ORDER_COLUMNS, "", Some(&registry));
     for format in ["avro", "protobuf", "json"] {
         for name in [format.to_owned(), format!("{format}-id-in-header")] {
             assert_eq!(stream.read_named(&name), format!("{ORDER}, ('é')"), "{name}");
@@ -73,15 +79,15 @@ fn every_framing_gives_the_same_event() {
 fn each_version_is_read_by_its_own_schema_and_so_is_a_key() {
     let registry = Registry::start();
     let columns = "channel TEXT, shop TEXT FROM RECORD KEY.shop";
-    assert_eq!(Stream::new(columns, "", Some(&registry)).read_named("avro-second-version"), "'web', 'north'");
-    let mut stream = Stream::new("channel TEXT, shop TEXT FROM RECORD KEY", "", Some(&registry));
+    assert_eq!(StreamDecoder::new(columns, "", Some(&registry)).read_named("avro-second-version"), "'web', 'north'");
+    let mut stream = StreamDecoder::new("channel TEXT, shop TEXT FROM RECORD KEY", "", Some(&registry));
     for name in ["avro", "avro-id-in-header"] {
         assert_eq!(stream.read_named(name), "NULL, 'north'", "{name}");
     }
-    let mut stream = Stream::new("shop INT FROM RECORD KEY", "", Some(&registry));
+    let mut stream = StreamDecoder::new("shop INT FROM RECORD KEY", "", Some(&registry));
     for key in [7_i64, 40_000_000, 1 << 40] {
         assert_eq!(
-            stream.read(&Recorded { key: Some(key.to_be_bytes().into()), ..Recorded::named("avro") }),
+            stream.read(&RecordedMessage { key: Some(key.to_be_bytes().into()), ..RecordedMessage::named("avro") }),
             key.to_string()
         );
     }
@@ -94,7 +100,7 @@ fn a_schema_file_reads_plain_records() {
         ("protobuf-plain", "schema = 'order.proto'", "('é')"),
         ("protobuf-nested-plain", "schema = 'order.proto', message = 'Desk.Order'", "NULL"),
     ] {
-        let mut stream = Stream::new(ORDER_COLUMNS, &format!("WITH ({options})"), None);
+        let mut stream = StreamDecoder::new(ORDER_COLUMNS, &format!("WITH ({options})"), None);
         assert_eq!(stream.read_named(name), format!("{ORDER}, {tags}"));
     }
 }
@@ -102,7 +108,7 @@ fn a_schema_file_reads_plain_records() {
 #[test]
 fn both_modes_of_cloud_events_give_the_same_event() {
     let columns = "id TEXT, source TEXT, type TEXT, amount FLOAT FROM data.total.amount";
-    let mut stream = Stream::new(columns, "WITH (envelope = CLOUDEVENTS)", None);
+    let mut stream = StreamDecoder::new(columns, "WITH (envelope = CLOUDEVENTS)", None);
     for name in ["cloud-event-binary", "cloud-event-structured"] {
         assert_eq!(stream.read_named(name), "'1', '/shop', 'order', -12.5", "{name}");
     }
@@ -110,11 +116,12 @@ fn both_modes_of_cloud_events_give_the_same_event() {
 
 #[test]
 fn a_record_that_cannot_be_read_says_why() {
-    let (registry, mut avro) = (Registry::start(), Recorded::named("avro"));
-    let cause = Stream::new(ORDER_COLUMNS, "", None).read(&avro);
+    let registry = Registry::start();
+    let mut avro = RecordedMessage::named("avro");
+    let cause = StreamDecoder::new(ORDER_COLUMNS, "", None).read(&avro);
     assert!(cause.contains("framed for a schema registry, with the id 2, but the setting schema_registry"), "{cause}");
 
-    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
+    let mut stream = StreamDecoder::new(ORDER_COLUMNS, "", Some(&registry));
     avro.value.push(0);
     assert!(stream.read(&avro).contains("left over"));
     avro.value.truncate(12);
@@ -144,18 +151,20 @@ fn a_panic_in_decoding_is_the_error_of_its_record() {
         }
     }
 
-    let mut stream = Stream::new("n INT", "", None);
-    let errors = [stream.0.json(Poison).err(), stream.0.decode_into(Poison, Stamp::NONE, &mut [Value::Null]).err()];
+    let mut stream = StreamDecoder::new("n INT", "", None);
+    let errors =
+        [stream.decoder.json(Poison).err(), stream.decoder.decode_into(Poison, Stamp::NONE, &mut [Value::Null]).err()];
     assert!(errors.iter().all(|error| error.as_ref().unwrap().to_string().contains("the decoder failed on it")));
-    assert_eq!(stream.read(&Recorded { value: br#"{"n":1}"#.to_vec(), key: None, headers: Vec::new() }), "1");
+    assert_eq!(stream.read(&RecordedMessage { value: br#"{"n":1}"#.to_vec(), key: None, headers: Vec::new() }), "1");
 }
 
 #[test]
-fn an_outage_is_waited_out_and_is_no_verdict_on_the_record() {
-    let (registry, avro) = (Registry::start(), Recorded::named("avro"));
-    let mut stream = Stream::new("order_id INT", "", Some(&registry));
+fn a_registry_outage_is_waited_out_and_does_not_fail_the_record() {
+    let registry = Registry::start();
+    let avro = RecordedMessage::named("avro");
+    let mut stream = StreamDecoder::new("order_id INT", "", Some(&registry));
     registry.set_down(true);
-    let trouble = eventually("the trouble", || stream.0.prepare([&avro].into_iter()).unwrap_err().trouble);
+    let trouble = eventually("the trouble", || stream.decoder.prepare([&avro].into_iter()).unwrap_err().trouble);
     assert!(trouble.contains("answers 503"), "{trouble}");
     registry.set_down(false);
     assert_eq!(stream.read(&avro), "9007199254740993");
@@ -163,16 +172,17 @@ fn an_outage_is_waited_out_and_is_no_verdict_on_the_record() {
 
 #[test]
 fn a_damaged_record_spoils_no_other() {
-    let (registry, mut dice) = (Registry::start(), fastrand::Rng::with_seed(9));
-    let mut stream = Stream::new(ORDER_COLUMNS, "", Some(&registry));
-    for whole in ["avro", "avro-with-reference", "protobuf", "protobuf-nested", "json"].map(Recorded::named) {
+    let registry = Registry::start();
+    let mut rng = fastrand::Rng::with_seed(9);
+    let mut stream = StreamDecoder::new(ORDER_COLUMNS, "", Some(&registry));
+    for whole in ["avro", "avro-with-reference", "protobuf", "protobuf-nested", "json"].map(RecordedMessage::named) {
         let wanted = stream.read(&whole);
         for _ in 0..2_000 {
             let mut damaged = whole.clone();
-            for _ in 0..dice.usize(1..4) {
-                damaged.value[dice.usize(5..whole.value.len())] = dice.u8(..);
+            for _ in 0..rng.usize(1..4) {
+                damaged.value[rng.usize(5..whole.value.len())] = rng.u8(..);
             }
-            damaged.value.truncate(dice.usize(5..2 * whole.value.len()));
+            damaged.value.truncate(rng.usize(5..2 * whole.value.len()));
             stream.read(&damaged);
         }
         assert_eq!(stream.read(&whole), wanted);

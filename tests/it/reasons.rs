@@ -1,4 +1,4 @@
-//! Why a row came, and why none does.
+//! Tests the explanations of a statement: the lineage of its rows, and the step counts that show why it gives none.
 
 use serde_json::{Value, json};
 
@@ -7,6 +7,7 @@ use crate::support::{EveryKind, Scratch, Server, eventually};
 const STREAM: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT, x FLOAT NOISE UNIFORM(4), p FLOAT)
     WITH (probability = p, idle = NEVER, lateness = 0s);";
 
+/// Runs the subscription with `--explain` on these CSV records, and returns each row's lineage.
 fn lineages(subscription: &str, events: &str) -> Vec<Value> {
     let program = format!("{STREAM} CREATE SUBSCRIPTION o AS {subscription}");
     let scratch = Scratch::with(&[("program", &program), ("events", &format!("ts,k,x,p\n{events}"))]);
@@ -15,11 +16,12 @@ fn lineages(subscription: &str, events: &str) -> Vec<Value> {
     done.rows().iter().map(|row| row["lineage"].clone()).collect()
 }
 
+/// For each item of `list`, the values at these JSON pointers.
 fn fields(list: &Value, names: &[&str]) -> Value {
     list.as_array()
         .unwrap()
         .iter()
-        .map(|it| Value::from_iter(names.iter().map(|name| it.pointer(name).cloned())))
+        .map(|item| Value::from_iter(names.iter().map(|name| item.pointer(name).cloned())))
         .collect()
 }
 
@@ -47,14 +49,14 @@ fn a_window_lists_the_events_that_are_in_it_and_says_when_there_are_more() {
         )
         .unwrap();
         let rows = scratch.run(&["run", "--explain", "program", "s=events"]).rows();
-        let of = |row: &Value| {
+        let summarize = |row: &Value| {
             (
                 row["data"]["n"].as_u64().unwrap(),
                 row["lineage"]["events"].as_array().unwrap().len() as u64,
                 row["lineage"]["partial"] == true,
             )
         };
-        Vec::from_iter(rows.iter().map(of))
+        Vec::from_iter(rows.iter().map(summarize))
     };
     for window in ["TUMBLE(4s)", "HOP(4s, 3s)", "SLIDING(3s)", "ROWS(2)", "STATE(k)", "SESSION(1s)"] {
         let rows = summary(window, if window.starts_with("SESSION") { 9 } else { 40 });
@@ -68,17 +70,17 @@ fn a_window_lists_the_events_that_are_in_it_and_says_when_there_are_more() {
 
 #[test]
 fn a_node_gives_the_lineage_of_run_from_memory_or_from_the_latest_events() {
-    for (bytes, every, recomputed) in [("16MiB", 1, false), ("0B", 7, true)] {
+    for (bytes, step, recomputed) in [("16MiB", 1, false), ("0B", 7, true)] {
         let scratch = Scratch::with(&[]);
         let server = Server::start(&scratch, &["--rows", "2", "--columns", "2", "--lineage-bytes", bytes]);
         server.create(EveryKind::PROGRAM);
         server.publish("s", EveryKind::EVENTS);
-        // The same again is late, so it is behind no row.
+        // The repeated events are late, so they are in no row's lineage.
         let again = EveryKind::EVENTS
             .lines()
             .filter(|line| ["17", "18", "19"].iter().all(|x| !line.contains(&format!("\"x\":{x}"))));
         server.publish("s", &Vec::from_iter(again.take(60)).join("\n"));
-        EveryKind::assert_same_lineage(&server, every, recomputed);
+        EveryKind::assert_same_lineage(&server, step, recomputed);
         server.get(&format!("/v1/streams/plain/events/{:032}/lineage", 0)).assert_refused(404, "no cell has");
         server.get("/v1/streams/plain/events/7/lineage").assert_refused(400, "32 hexadecimal digits");
     }
@@ -98,8 +100,9 @@ fn a_busy_statement_does_not_push_out_the_lineage_of_a_quiet_one() {
 }
 
 #[test]
-fn a_silent_statement_says_how_far_its_events_came_even_after_a_restart() {
-    let (scratch, flags) = (Scratch::with(&[]), ["--rows", "2"]);
+fn step_counts_show_how_far_events_came_even_after_a_restart() {
+    let scratch = Scratch::with(&[]);
+    let flags = ["--rows", "2"];
     let server = Server::start(&scratch, &flags);
     server.create(&format!(
         "{STREAM} CREATE SUBSCRIPTION o AS SELECT k FROM s a WHERE REPORTED(x) = 1 THEN NOT s veto WHERE REPORTED(x) = 9
@@ -110,8 +113,8 @@ fn a_silent_statement_says_how_far_its_events_came_even_after_a_restart() {
         let steps = || server.get("/v1/statements/o/steps").json;
         let wanted =
             json!([["a", "takes", 4, 0], ["veto", "forbids", 1, 0], ["b", "takes", 1, 1], ["c", "takes", 0, 2]]);
-        let is_there = |it: &Value| {
-            it["steps"].is_array() && fields(&it["steps"], &["/name", "/role", "/events", "/waiting"]) == wanted
+        let is_there = |item: &Value| {
+            item["steps"].is_array() && fields(&item["steps"], &["/name", "/role", "/events", "/waiting"]) == wanted
         };
         let found = eventually("the steps", || Some(steps()).filter(is_there));
         assert_eq!((&found["steps"][3]["condition"], &found["waiting_events"]), (&json!("x > a.k + 10"), &json!(1)));

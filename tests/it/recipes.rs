@@ -1,4 +1,5 @@
-//! The programs of `docs/recipes.md` and `docs/flink.md` give the rows that stand below them, from files and on a server.
+//! Tests that the programs of `docs/recipes.md` and `docs/flink.md` give the rows that their comments show, from files
+//! and on a server.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +7,12 @@ use serde_json::Value;
 
 use crate::support::{Scratch, Server};
 
+/// An `sql` block of those pages, with the input in its `-- in` comments and the rows in its `-- out` comments.
 struct Recipe {
     program: &'static str,
     /// Each stream's CSV, with no header.
     inputs: BTreeMap<&'static str, String>,
+    /// The expected rows, each as its time of day and its data.
     rows: Vec<(String, Value)>,
 }
 
@@ -33,7 +36,7 @@ fn recipes() -> Vec<Recipe> {
     all
 }
 
-fn brief(row: &Value) -> (String, Value) {
+fn time_and_data(row: &Value) -> (String, Value) {
     (row["time"].as_str().unwrap()[11..19].to_owned(), row["data"].clone())
 }
 
@@ -46,18 +49,27 @@ fn each_recipe_gives_its_rows_and_no_warning() {
         assert!(checked.status == Some(0) && !checked.stderr.contains("warning"), "{}", checked.stderr);
         let files = inputs.keys().map(|name| format!("{name}={name}"));
         let run = crate::support::Finished::from(scratch.command(&["run", "program"]).args(files).output().unwrap());
-        assert_eq!((run.status, Vec::from_iter(run.rows().iter().map(brief))), (Some(0), rows), "{}", run.stderr);
+        assert_eq!(
+            (run.status, Vec::from_iter(run.rows().iter().map(time_and_data))),
+            (Some(0), rows),
+            "{}",
+            run.stderr
+        );
     }
 }
 
 #[test]
 fn each_recipe_gives_its_rows_on_a_grid() {
     let scratch = Scratch::with(&[]);
-    let (server, recipes) = (Server::start(&scratch, &["--rows", "3", "--columns", "2"]), recipes());
+    let server = Server::start(&scratch, &["--rows", "3", "--columns", "2"]);
+    let recipes = recipes();
     for Recipe { program, inputs, rows } in recipes {
-        let declare = |line: &str| match line.starts_with("CREATE STREAM") || line == ");" {
-            true => line.replace(");", ") WITH (idle = NEVER);") + "\n",
-            false => format!("{line}\n"),
+        let declare = |line: &str| {
+            if line.starts_with("CREATE STREAM") || line == ");" {
+                line.replace(");", ") WITH (idle = NEVER);") + "\n"
+            } else {
+                format!("{line}\n")
+            }
         };
         let created = server.create(&program.lines().map(declare).collect::<String>());
         for (stream, csv) in inputs {
@@ -65,11 +77,13 @@ fn each_recipe_gives_its_rows_on_a_grid() {
             let other = csv.lines().next().unwrap().split(',').skip(1).map(|_| "0").collect::<Vec<_>>().join(",");
             server.publish(stream, &format!("{csv}2026-01-06 09:00,{other}\n"));
         }
-        let derived = created["statements"].as_array().unwrap().iter().filter(|it| it["kind"] == "subscription");
-        let names: Vec<_> = derived.map(|it| it["name"].as_str().unwrap()).collect();
+        let derived =
+            created["statements"].as_array().unwrap().iter().filter(|statement| statement["kind"] == "subscription");
+        let names: Vec<_> = derived.map(|statement| statement["name"].as_str().unwrap()).collect();
         let found = crate::support::eventually(names[0], || {
-            Some(Vec::from_iter(names.iter().flat_map(|name| server.rows(name)))).filter(|it| it.len() >= rows.len())
+            Some(Vec::from_iter(names.iter().flat_map(|name| server.rows(name))))
+                .filter(|found| found.len() >= rows.len())
         });
-        assert!(found.len() == rows.len() && found.iter().all(|row| rows.contains(&brief(row))), "{found:?}");
+        assert!(found.len() == rows.len() && found.iter().all(|row| rows.contains(&time_and_data(row))), "{found:?}");
     }
 }

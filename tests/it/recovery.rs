@@ -1,11 +1,11 @@
-//! `RECOVERY` on a server, its examples, and `surmise tune`.
+//! Tests `RECOVERY` on a server, its examples, and `surmise tune`.
 
 use serde_json::{Value, json};
 
-use crate::support::{Rows, Scratch, Server, eventually};
+use crate::support::{ExampleRows, Scratch, Server, eventually};
 
-/// With no repeats.
-fn phases(rows: &Rows, stream: &str, column: &str) -> Vec<Value> {
+/// The successive values of a statement's column, without `unknown` and without consecutive repeats.
+fn phases(rows: &ExampleRows, stream: &str, column: &str) -> Vec<Value> {
     let mut values = rows.column(stream, column).as_array().unwrap().clone();
     values.retain(|value| value != "unknown");
     values.dedup();
@@ -15,14 +15,14 @@ fn phases(rows: &Rows, stream: &str, column: &str) -> Vec<Value> {
 #[test]
 fn the_twice_example_follows_the_modes() {
     let modes = ["a_stuck", "normal", "b_stuck", "skewed", "a_stuck", "skewed", "b_stuck", "normal"];
-    assert_eq!(Rows::of("twice").column("changes", "mode"), json!(modes));
-    let table = Rows::command("twice", "surmise tune").stdout;
+    assert_eq!(ExampleRows::of("twice").column("changes", "mode"), json!(modes));
+    let table = ExampleRows::command("twice", "surmise tune").stdout;
     assert!(include_str!("../../examples/twice/README.md").contains(&table), "{table}");
 }
 
 #[test]
 fn the_airspeed_example_raises_no_stall_alarm_for_an_iced_tube() {
-    let rows = Rows::of("airspeed");
+    let rows = ExampleRows::of("airspeed");
     assert_eq!(phases(&rows, "speeds", "mode"), ["normal", "pitot_iced", "normal", "gps_lost", "normal"]);
     assert_eq!(rows.column("raw_stall", "verdict"), json!(["satisfied", "violated", "satisfied"]));
     assert_eq!(rows.column("stall", "verdict"), json!(["satisfied"]));
@@ -60,8 +60,8 @@ fn tune_scores_each_window_and_says_what_is_wrong() {
     let scores: Vec<_> = scores.iter().map(|row| [&row["accuracy"], &row["response_seconds"]]).collect();
     assert_eq!(json!(scores), json!([[5.0 / 6.0, 0.0], [0.5, 2.0 / 3.0]]));
 
-    tune("--truth other.csv").assert_fails(2, "no tick has a true mode");
-    tune("--truth truth.csv --mode-column label").assert_fails(2, "--mode-column");
-    tune("--truth truth.csv --only s").assert_fails(2, "there is no RECOVERY `s`");
-    tune("--truth truth.csv --thresholds 2").assert_fails(2, "from 0 to 1");
+    tune("--truth other.csv").assert_exit(2, "no tick has a true mode");
+    tune("--truth truth.csv --mode-column label").assert_exit(2, "--mode-column");
+    tune("--truth truth.csv --only s").assert_exit(2, "there is no RECOVERY `s`");
+    tune("--truth truth.csv --thresholds 2").assert_exit(2, "from 0 to 1");
 }

@@ -1,4 +1,4 @@
-//! `START FROM` and `INTO TOPIC` without Kafka.
+//! Tests subscriptions that replay a stream's past with `START FROM`, and `INTO TOPIC`, on a server without Kafka.
 
 use serde_json::json;
 
@@ -11,9 +11,14 @@ fn events(numbers: std::ops::Range<u32>) -> String {
     numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect()
 }
 
-fn names(server: &Server) -> Vec<String> {
+fn statement_names(server: &Server) -> Vec<String> {
     let listing = server.get("/v1/statements").json;
-    listing["statements"].as_array().unwrap().iter().map(|one| one["name"].as_str().unwrap().to_owned()).collect()
+    listing["statements"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|statement| statement["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -39,7 +44,7 @@ fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
     server.publish("s", &events(0..3));
     assert_eq!(server.create(&format!("CREATE {PAIRS}"))["statements"][0]["outcome"], "unchanged");
     server.create(&format!("CREATE OR REPLACE {PAIRS} EMIT FIRST"));
-    assert_eq!(names(&server), ["s", "pairs", "every", "s@pairs"]);
+    assert_eq!(statement_names(&server), ["s", "pairs", "every", "s@pairs"]);
     for (method, path, body, status, cause) in [
         ("DELETE", "/v1/statements/s@pairs", "", 409, "read by `pairs`"),
         ("POST", "/v1/streams/s@pairs/events", "{}", 409, "no publishers"),
@@ -65,7 +70,7 @@ fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
         assert!(reply.status == status && reply.text.contains(cause), "{body}: {}", reply.text);
     }
     assert_eq!(server.send("DELETE", "/v1/statements/pairs", "").status, 204);
-    assert_eq!((names(&server), server.rows("s").len()), (["s", "every", "t"].map(String::from).to_vec(), 3));
+    assert_eq!((statement_names(&server), server.rows("s").len()), (["s", "every", "t"].map(String::from).to_vec(), 3));
 }
 
 #[test]
@@ -81,7 +86,7 @@ fn a_replay_follows_its_stream_when_that_is_replaced() {
     server.publish("pay", r#"{"b":2}"#);
     server.await_rows("past", 2);
 
-    // A reader that is made before the replace in one text has the new definition from its start.
+    // A reader that precedes the replacement in the same request has the new definition from its start.
     server.create(&(reader("newcomer") + " START FROM EARLIEST;" + &stream("c")));
     drop(server);
     server = Server::start(&scratch, &[]);
@@ -90,5 +95,5 @@ fn a_replay_follows_its_stream_when_that_is_replaced() {
     assert_eq!(column(&server.await_rows("newcomer", 1), "n"), json!([3]));
 
     server.create(&(stream("d") + &reader("past")));
-    assert_eq!(names(&server), ["pay", "past", "newcomer", "pay@newcomer"]);
+    assert_eq!(statement_names(&server), ["pay", "past", "newcomer", "pay@newcomer"]);
 }

@@ -1,4 +1,5 @@
-//! What earlier releases stored is opened whole, and the work goes on from it. See `tests/stored`.
+//! Tests that the snapshots and data directories of earlier releases can be opened, and that processing continues from
+//! them. See `tests/stored`.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,23 +11,29 @@ use surmise_format::{Decoder, Record, Stamp};
 
 use crate::support::{EveryKind, Fixture, Scratch, Server};
 
-/// Gives an engine one half. Its time stays a little behind, so that some events wait.
-fn play(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
+/// Gives a new engine the first half of the events, or the second half after restoring `snapshot`. The watermark stops
+/// at the last event's time, so that some events still wait. Returns the engine and its rows.
+fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
     let change = Catalog::default().propose(EveryKind::PROGRAM).unwrap().change;
-    let (stream, mut engine, mut output) = (&change.added[0], Engine::new(Budget::default()), Output::default());
+    let stream = &change.added[0];
+    let mut engine = Engine::new(Budget::default());
+    let mut output = Output::default();
     engine.watch(0);
     engine.apply(&change, &mut output);
-    snapshot.iter().for_each(|bytes| engine.restore(bytes).unwrap());
-    let (mut decoder, mut mark) = (Decoder::new(stream.definition.schema().clone()), Timestamp::BEGINNING);
-    for (place, line) in Fixture::half(snapshot.is_some()) {
-        let origin = Origin { source: stream.id, partition: 0, offset: place as u64 };
+    if let Some(bytes) = snapshot {
+        engine.restore(bytes).unwrap();
+    }
+    let mut decoder = Decoder::new(stream.definition.schema().clone());
+    let mut watermark = Timestamp::BEGINNING;
+    for (index, line) in Fixture::half(snapshot.is_some()) {
+        let origin = Origin { source: stream.id, partition: 0, offset: index as u64 };
         let event = decoder
             .decode(&Record::json(line.as_bytes()), Stamp { origin, version: change.version, ..Stamp::NONE })
             .unwrap();
-        mark = event.time();
+        watermark = event.time();
         engine.push(event, &mut output);
     }
-    engine.advance(&Marks::of_sources(vec![(stream.id, mark)]), &mut output);
+    engine.advance(&Marks::of_sources(vec![(stream.id, watermark)]), &mut output);
     let json = |row: &surmise_engine::Row| {
         let mut text = Vec::new();
         row.write_json(&mut text);
@@ -38,7 +45,7 @@ fn play(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
 #[test]
 fn every_stored_snapshot_goes_on_to_its_rows() {
     for Fixture { folder, rows: wanted } in Fixture::all() {
-        let rows = [play(None).1, play(Some(&fs::read(folder.join("snapshot")).unwrap())).1].concat();
+        let rows = [run_half(None).1, run_half(Some(&fs::read(folder.join("snapshot")).unwrap())).1].concat();
         assert_eq!(EveryKind::sorted(rows), wanted, "{folder:?}");
     }
 }
@@ -50,20 +57,20 @@ fn every_stored_data_directory_goes_on_to_its_rows() {
         fs::create_dir(scratch.join("data")).unwrap();
         let mut packed = flate2::read::GzDecoder::new(File::open(fixture.folder.join("log.redb.gz")).unwrap());
         io::copy(&mut packed, &mut File::create(scratch.join("data/log.redb")).unwrap()).unwrap();
-        fixture.assert_goes_on(&Server::start(&scratch, &Fixture::FLAGS));
+        fixture.assert_resumes(&Server::start(&scratch, &Fixture::FLAGS));
     }
 }
 
 #[test]
 #[ignore = "writes to a new folder, which FIXTURE names"]
 fn record_a_fixture() {
-    fs::write(Fixture::new_file("snapshot"), play(None).0.snapshot()).unwrap();
+    fs::write(Fixture::new_file("snapshot"), run_half(None).0.snapshot()).unwrap();
     let rows = String::from_iter(EveryKind::rows_of_run(&[]).iter().map(|row| format!("{row}\n")));
     fs::write(Fixture::new_file("rows.jsonl"), rows).unwrap();
 
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &Fixture::FLAGS);
-    Fixture::give_first_half(&server);
+    Fixture::load_first_half(&server);
     assert_eq!(server.stop(), Some(0));
     let file = File::create(Fixture::new_file("log.redb.gz")).unwrap();
     let mut packed = flate2::write::GzEncoder::new(file, flate2::Compression::best());

@@ -1,4 +1,5 @@
-//! A statement that is paused or suspended holds up nobody, and one whose owner has lost access delivers nothing.
+//! Tests that a paused or suspended statement holds up no stream, and that a statement whose owner has lost access
+//! delivers nothing.
 
 use std::fs;
 use std::sync::Arc;
@@ -19,7 +20,8 @@ fn events(times: std::ops::Range<usize>) -> String {
     times.map(|ts| format!("{{\"ts\":{ts}}}\n")).collect()
 }
 
-/// Each part alone passes `max_waiting_events`, and `slow` stays behind all of them.
+/// Asserts that `fast` is not held up. Each batch alone exceeds `max_waiting_events`, and `slow` stays behind all of
+/// them.
 fn assert_fast_is_read(server: &Server) {
     let before = server.rows("other").len();
     for part in 1..=4 {
@@ -39,7 +41,8 @@ fn a_paused_statement_and_its_readers_hold_up_no_stream() {
 
 #[test]
 fn a_suspended_statement_holds_up_no_stream_and_stays_suspended_across_a_restart() {
-    let (scratch, flags) = (Scratch::with(&[]), ["--max-waiting-events", "100", "--rows", "2"]);
+    let scratch = Scratch::with(&[]);
+    let flags = ["--max-waiting-events", "100", "--rows", "2"];
     let server = Server::start(&scratch, &flags);
     server.create(STREAMS);
     server.publish("fast", &events(0..20));
@@ -55,7 +58,7 @@ fn a_suspended_statement_holds_up_no_stream_and_stays_suspended_across_a_restart
     assert_eq!(server.get("/v1/statements/joint").json["status"], "running");
 }
 
-/// An admin, and subscribers who each send the stream `secret` to a webhook.
+/// A server with an admin, and with subscribers who each send the stream `secret` to a webhook.
 struct Team {
     scratch: Scratch,
     server: Server,
@@ -65,8 +68,9 @@ struct Team {
 const FLAGS: [&str; 6] =
     ["--tokens-file", "tokens.toml", "--webhook-hosts", "127.0.0.1:*", "--webhook-key-file", "key"];
 
-/// Returns the token, and its entry for a file of tokens.
-fn issue(scratch: &Scratch, name: &str, streams: &str) -> (String, String) {
+/// Issues a token, and returns it with its entry for the tokens file. `ops` is an admin, and any other name is a
+/// subscriber of `streams`.
+fn issue_token(scratch: &Scratch, name: &str, streams: &str) -> (String, String) {
     _ = fs::remove_file(scratch.join("entry"));
     let role: &[&str] = if name == "ops" { &["admin"] } else { &["subscriber", "--streams", streams] };
     let token = scratch.run(&[&["token", name, "--file", "entry", "--role"], role].concat()).stdout;
@@ -74,10 +78,12 @@ fn issue(scratch: &Scratch, name: &str, streams: &str) -> (String, String) {
 }
 
 impl Team {
+    /// Starts the server with a subscriber and a statement for each name. Also returns each subscriber's token and
+    /// entry.
     fn start(names: &[&str], receiver: &Receiver) -> (Self, Vec<(String, String)>) {
         let scratch = Scratch::with(&[("key", &"k".repeat(32))]);
-        let (admin, entry) = issue(&scratch, "ops", "");
-        let subscribers = Vec::from_iter(names.iter().map(|name| issue(&scratch, name, "secret")));
+        let (admin, entry) = issue_token(&scratch, "ops", "");
+        let subscribers = Vec::from_iter(names.iter().map(|name| issue_token(&scratch, name, "secret")));
         fs::write(scratch.join("admin"), entry).unwrap();
         write_tokens(&scratch, subscribers.iter().map(|(_, entry)| entry));
         let team = Self { server: Server::start(&scratch, &FLAGS), scratch, admin };
@@ -102,17 +108,21 @@ impl Team {
         self.server.send_as(&self.admin, "GET", &format!("/v1/statements/{name}"), "").json
     }
 
+    /// Waits until the statement is suspended, and returns the reason.
     fn await_suspension(&self, name: &str) -> Value {
-        eventually("the suspension", || Some(self.show(name)).filter(|it| it["status"] == "suspended"))["reason"].take()
+        eventually("the suspension", || Some(self.show(name)).filter(|shown| shown["status"] == "suspended"))["reason"]
+            .take()
     }
 }
 
+/// Replaces the tokens file atomically, with the admin's entry and these subscribers' entries.
 fn write_tokens<'a>(scratch: &Scratch, subscribers: impl IntoIterator<Item = &'a String>) {
     let admin = fs::read_to_string(scratch.join("admin")).unwrap();
     fs::write(scratch.join("next"), subscribers.into_iter().fold(admin, |all, entry| all + entry)).unwrap();
     fs::rename(scratch.join("next"), scratch.join("tokens.toml")).unwrap();
 }
 
+/// The values of `n` that the receiver has accepted from this statement.
 fn delivered(receiver: &Receiver, name: &str) -> Value {
     let calls = receiver.calls().into_iter().filter(|call| call.status == 200 && call.row["stream"] == name);
     column(&Vec::from_iter(calls.map(|call| call.row)), "n")
@@ -122,8 +132,8 @@ fn delivered(receiver: &Receiver, name: &str) -> Value {
 fn losing_a_token_or_a_stream_suspends_and_rotating_a_token_does_not() {
     let receiver = Receiver::start(|_, _| 200);
     let (team, _) = Team::start(&["gone", "narrowed", "rotated"], &receiver);
-    let (_, narrowed) = issue(&team.scratch, "narrowed", "public");
-    let (_, rotated) = issue(&team.scratch, "rotated", "sec*");
+    let (_, narrowed) = issue_token(&team.scratch, "narrowed", "public");
+    let (_, rotated) = issue_token(&team.scratch, "rotated", "sec*");
     write_tokens(&team.scratch, [&narrowed, &rotated]);
     assert_eq!(team.await_suspension("gone"), "its owner `gone` no longer has a subscriber's token");
     assert_eq!(team.await_suspension("narrowed"), "its owner `narrowed` may no longer read `secret`");
@@ -135,7 +145,7 @@ fn losing_a_token_or_a_stream_suspends_and_rotating_a_token_does_not() {
     assert_eq!(team.show("gone")["status"], "suspended");
     team.publish(1);
 
-    let (token, restored) = issue(&team.scratch, "narrowed", "secret");
+    let (token, restored) = issue_token(&team.scratch, "narrowed", "secret");
     write_tokens(&team.scratch, [&restored, &rotated]);
     eventually("the new token", || (team.post(&token, "statements/narrowed/resume", "") == 204).then_some(()));
     team.publish(2);
@@ -168,7 +178,8 @@ fn rows_that_wait_are_not_delivered_after_a_token_was_revoked_while_the_node_was
 #[test]
 fn only_an_admin_resumes_what_an_admin_has_paused() {
     let (team, subscribers) = Team::start(&["mine"], &Receiver::start(|_, _| 200));
-    let (own, admin) = (&subscribers[0].0, &team.admin);
+    let own = &subscribers[0].0;
+    let admin = &team.admin;
     let act = |token, action| team.post(token, &format!("statements/mine/{action}"), "");
     assert_eq!([act(own, "pause"), act(own, "resume"), act(own, "pause")], [204; 3]);
     assert_eq!([act(admin, "pause"), act(own, "resume"), act(own, "pause"), act(own, "resume")], [204, 403, 204, 403]);

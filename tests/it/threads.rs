@@ -1,4 +1,5 @@
-//! `run` on several threads.
+//! Tests that `surmise run` gives the same output on any number of threads, and whether or not it scans its files
+//! first.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -17,15 +18,15 @@ const KEYED_AND_NOT: &str = "
     CREATE SUBSCRIPTION by_v AS SELECT v, COUNT(*) AS n FROM s PARTITION BY v WINDOW TUMBLE(1s);";
 const DERIVED: &str = "CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM rise WINDOW TUMBLE(1s);";
 
-/// Many chunks of events that share times, with some out of order, some bad and some with no key.
+/// Enough events for many chunks. They share times, and some are out of order, some bad and some without a key.
 fn events(seed: u64) -> String {
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let line = |n: i32| {
-        let ts = n / 3 * 10 - if dice.u16(..3_000) == 0 { dice.i32(0..9_000) } else { 0 };
-        match dice.u16(..2_000) {
+        let ts = n / 3 * 10 - if rng.u16(..3_000) == 0 { rng.i32(0..9_000) } else { 0 };
+        match rng.u16(..2_000) {
             0 => "broken\n".to_owned(),
             1 => format!("{{\"ts\":{ts},\"v\":1}}\n\n"),
-            _ => format!("{{\"ts\":{ts},\"k\":{},\"v\":{}}}\n", dice.u8(..20), dice.u8(..10)),
+            _ => format!("{{\"ts\":{ts},\"k\":{},\"v\":{}}}\n", rng.u8(..20), rng.u8(..10)),
         }
     };
     (0..20_000).map(line).collect()
@@ -38,7 +39,7 @@ fn any_number_of_threads_gives_the_same_bytes_and_reports() {
         let scratch = Scratch::with(&[("p", &program), ("a", &events(1)), ("b", &events(2)), ("c", &events(3))]);
         let run = |threads| scratch.run(&["run", "p", "s=a", "s=b", "t=c", "--threads", threads]);
         let alone = run("1");
-        alone.assert_fails(1, "had a null in a key");
+        alone.assert_exit(1, "had a null in a key");
         for name in ["high", "rise", "echo", "lone", "by_v"] {
             assert!(alone.stdout.matches(&format!("\"stream\":\"{name}\"")).count() > 100, "{name}");
         }
@@ -50,7 +51,7 @@ fn any_number_of_threads_gives_the_same_bytes_and_reports() {
     }
 }
 
-/// Many chunks of events in order, of which many are equal, with a stretch of bad records.
+/// Enough events for many chunks, in order of time. Many are identical, and two long records are bad.
 fn ordered_events() -> String {
     let line = |n: u32| match n {
         12_000..12_002 => format!("{}\n\n", "broken".repeat(9_000)),
@@ -59,34 +60,35 @@ fn ordered_events() -> String {
     (0..30_000).map(line).collect()
 }
 
-/// A lone file is read on trust, and one beside another is surveyed first.
-fn assert_trust_changes_nothing(statements: &str, events: &str, flags: &[&str]) -> Finished {
+/// Asserts that the output is the same for a lone file, which `run` assumes to be in order, and for a file beside
+/// another, whose times it scans first. Returns the result of the latter.
+fn assert_same_with_and_without_scan(statements: &str, events: &str, flags: &[&str]) -> Finished {
     let scratch = Scratch::with(&[("p", &format!("{STREAMS}{statements}")), ("a", events), ("empty", "")]);
     let run = |inputs: &[&str]| scratch.run(&[&["run", "p", "s=a"], inputs, flags].concat());
-    let told = |done: &Finished| {
+    let sorted_stderr = |done: &Finished| {
         let mut lines: Vec<_> =
             done.stderr.lines().filter(|line| !line.contains("no file")).map(String::from).collect();
         lines.sort_unstable();
         lines
     };
-    let surveyed = run(&["t=empty", "--threads", "1"]);
+    let scanned = run(&["t=empty", "--threads", "1"]);
     for threads in ["1", "3"] {
-        let trusted = run(&["--threads", threads]);
-        assert!(trusted.stdout == surveyed.stdout, "{threads} threads");
-        assert_eq!((told(&trusted), trusted.status), (told(&surveyed), surveyed.status));
+        let unscanned = run(&["--threads", threads]);
+        assert!(unscanned.stdout == scanned.stdout, "{threads} threads");
+        assert_eq!((sorted_stderr(&unscanned), unscanned.status), (sorted_stderr(&scanned), scanned.status));
     }
-    surveyed
+    scanned
 }
 
-const STRAGGLER: &str = "{\"ts\":5,\"k\":3,\"v\":9}\n";
+const OUT_OF_ORDER_EVENT: &str = "{\"ts\":5,\"k\":3,\"v\":9}\n";
 
 #[test]
 fn a_file_that_begins_in_order_need_not_stay_so() {
     let filter = "CREATE SUBSCRIPTION high AS SELECT k FROM s WHERE v > 4;";
     for statements in [KEYED_AND_NOT, &format!("{KEYED_AND_NOT}{DERIVED}"), filter] {
-        for last in ["", STRAGGLER] {
-            let done = assert_trust_changes_nothing(statements, &(ordered_events() + last), &[]);
-            done.assert_fails(1, "2 bad records");
+        for last in ["", OUT_OF_ORDER_EVENT] {
+            let done = assert_same_with_and_without_scan(statements, &(ordered_events() + last), &[]);
+            done.assert_exit(1, "2 bad records");
             assert!(done.rows().len() > 1_000);
         }
     }
@@ -96,7 +98,7 @@ fn a_file_that_begins_in_order_need_not_stay_so() {
 fn a_statement_is_not_suspended_for_want_of_an_event_that_comes_late() {
     let waiting = "CREATE SUBSCRIPTION q AS SELECT a.v FROM s a WHERE k = 1 THEN s b WHERE k = 9 WITHIN 1h;";
     for (last, is_suspended) in [("", true), ("{\"ts\":3000,\"k\":9}\n", false)] {
-        let done = assert_trust_changes_nothing(waiting, &(ordered_events() + last), &["--max-runs", "3000"]);
+        let done = assert_same_with_and_without_scan(waiting, &(ordered_events() + last), &["--max-runs", "3000"]);
         assert_eq!(done.stderr.contains("`q` is suspended"), is_suspended, "{}", done.stderr);
     }
 }
@@ -104,8 +106,8 @@ fn a_statement_is_not_suspended_for_want_of_an_event_that_comes_late() {
 #[test]
 fn more_rows_than_can_be_withheld_all_come_out() {
     let wide = format!("CREATE SUBSCRIPTION wide AS SELECT k, '{}' AS filling FROM s;", "x".repeat(1_500));
-    for last in ["", STRAGGLER] {
-        assert!(assert_trust_changes_nothing(&wide, &(ordered_events() + last), &[]).stdout.len() > 48_000_000);
+    for last in ["", OUT_OF_ORDER_EVENT] {
+        assert!(assert_same_with_and_without_scan(&wide, &(ordered_events() + last), &[]).stdout.len() > 48_000_000);
     }
 }
 
@@ -134,10 +136,11 @@ fn stats_count_events_rows_and_starts() {
 fn a_budget_is_for_a_whole_statement_with_any_number_of_threads() {
     let greedy = "CREATE SUBSCRIPTION greedy AS SELECT k FROM s a WHERE v = 1 THEN s b WHERE v = 2 AND k < 0 PARTITION BY k WITHIN 1h;";
     let scratch = Scratch::with(&[("p", &format!("{STREAMS}{KEYED_AND_NOT}{greedy}")), ("a", &events(1))]);
-    // About 2,000 runs start, which is over the first budget, and over any thread's share of the second.
+    // About 2,000 runs start. That is over the first budget, and over any one thread's share of the second.
     for (budget, is_suspended) in [("1500", true), ("3000", false)] {
         let run = |threads| scratch.run(&["run", "p", "s=a", "--max-runs", budget, "--threads", threads]);
-        let (alone, shared) = (run("1"), run("3"));
+        let alone = run("1");
+        let shared = run("3");
         assert_eq!(alone.stderr.contains("`greedy` is suspended"), is_suspended, "{}", alone.stderr);
         assert!(shared.stdout == alone.stdout && alone.rows().len() > 1_000);
         let [shared, alone] = [&shared, &alone].map(|done| {
@@ -150,13 +153,13 @@ fn a_budget_is_for_a_whole_statement_with_any_number_of_threads() {
 }
 
 #[test]
-fn a_files_bad_record_is_told_once_beside_standard_input() {
+fn a_files_bad_record_is_reported_once_beside_standard_input() {
     let scratch = Scratch::with(&[("p", &format!("{STREAMS}{KEYED_AND_NOT}")), ("a", "{\"ts\":1,\"k\":1}\n{")]);
     let mut command = scratch.command(&["run", "p", "s=a", "t=-"]);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let lines: String = (0..3_000).map(|n| format!("{{\"ts\":{},\"k\":1}}\n", 100_000 + n)).collect();
     child.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
-    Finished::from(child.wait_with_output().unwrap()).assert_fails(1, "1 bad record;");
+    Finished::from(child.wait_with_output().unwrap()).assert_exit(1, "1 bad record;");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `DELAY`, `TIMING` and `JOIN`, from files and on a server.
+//! Tests `DELAY`, `TIMING` and `JOIN`, from files and on a server.
 
 use std::time::SystemTime;
 
@@ -7,7 +7,8 @@ use surmise_event::{Duration, Timestamp};
 
 use crate::support::{Finished, Scratch, Server, column, eventually, surmise};
 
-fn example(name: &str, inputs: [&str; 2]) -> Vec<Value> {
+/// Runs the example's program on these inputs, and returns its rows.
+fn run_example(name: &str, inputs: [&str; 2]) -> Vec<Value> {
     let mut command = surmise();
     command.current_dir(format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR")));
     let done = Finished::from(command.args(["run", "program.cepsl"]).args(inputs).output().unwrap());
@@ -17,11 +18,11 @@ fn example(name: &str, inputs: [&str; 2]) -> Vec<Value> {
 
 #[test]
 fn the_baggage_example_gives_the_verdicts_of_its_readme() {
-    let rows = example("baggage", ["checkin=checkin.csv", "scans=scans.csv"]);
+    let rows = run_example("baggage", ["checkin=checkin.csv", "scans=scans.csv"]);
     assert_eq!(column(&rows, "constraint"), json!(["sorted", null, "screened", null]));
     for row in &rows {
         let [bag, verdict, time] =
-            [&row["data"]["bag"], &row["data"]["verdict"], &row["time"]].map(|it| it.as_str().unwrap());
+            [&row["data"]["bag"], &row["data"]["verdict"], &row["time"]].map(|value| value.as_str().unwrap());
         let line = format!("| `{bag}` | {verdict} | {} |", &time[11..19]);
         assert!(include_str!("../../examples/baggage/README.md").contains(&line), "{line}");
     }
@@ -29,7 +30,7 @@ fn the_baggage_example_gives_the_verdicts_of_its_readme() {
 
 #[test]
 fn the_intrusion_example_pairs_by_occurrence() {
-    let rows = example("intrusion", ["seismic=seismic.jsonl", "acoustic=acoustic.jsonl"]);
+    let rows = run_example("intrusion", ["seismic=seismic.jsonl", "acoustic=acoustic.jsonl"]);
     assert_eq!((column(&rows, "tremor"), column(&rows, "sound")), (json!(["t1", "t2"]), json!(["s1", "s2"])));
     // The tremor must be a second later than the sound: 0.8 × (1 s − the sound's mean delay of 110 ms).
     assert_eq!([&rows[0]["probability"], &rows[1]["probability"]], [0.9, 0.712]);
@@ -73,8 +74,8 @@ fn an_event_with_no_delay_is_refused_with_its_reason() {
         (r#""sensor":"own","lag":"0s TO 1s = NaN""#, "NaN is not a chance"),
         (r#""sensor":"own","lag":"soon""#, "column lag: 'soon' is not a histogram such as"),
     ];
-    let sound = [r#""sensor":"fixed""#, r#""sensor":"blurred","blur":50"#, r#""sensor":"own","lag":"0.5s to 1s=1""#];
-    let fields = refused.iter().map(|(fields, _)| fields).chain(&sound);
+    let valid = [r#""sensor":"fixed""#, r#""sensor":"blurred","blur":50"#, r#""sensor":"own","lag":"0.5s to 1s=1""#];
+    let fields = refused.iter().map(|(fields, _)| fields).chain(&valid);
     let events: String = fields.map(|fields| format!("{{\"ts\":1,{fields}}}\n")).collect();
     let scratch = Scratch::with(&[("p", SENSORS), ("in.jsonl", &events)]);
     let done = scratch.run(&["run", "p", "s=in.jsonl"]);
@@ -83,11 +84,11 @@ fn an_event_with_no_delay_is_refused_with_its_reason() {
     let server = Server::start(&scratch, &[]);
     server.create(SENSORS);
     server.publish("s", &events);
-    assert_eq!(server.await_rows("every", sound.len()), done.rows());
+    assert_eq!(server.await_rows("every", valid.len()), done.rows());
     let letters =
         eventually("the dead letters", || Some(server.dead_letters()).filter(|all| all.len() == refused.len()));
     for ((_, cause), letter) in refused.iter().zip(&letters) {
-        done.assert_fails(1, cause);
+        done.assert_exit(1, cause);
         assert!(letter["reason"] == "malformed" && letter["cause"].as_str().unwrap().contains(cause), "{letter}");
     }
 
@@ -98,7 +99,7 @@ fn an_event_with_no_delay_is_refused_with_its_reason() {
 }
 
 #[test]
-fn a_silent_stream_still_gives_its_verdicts_after_a_crash() {
+fn an_idle_stream_still_gives_its_verdicts_after_a_crash() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--rows", "2"]);
     server.create(
@@ -113,7 +114,8 @@ fn a_silent_stream_still_gives_its_verdicts_after_a_crash() {
     drop(server);
     let server = Server::start(&scratch, &[]);
     for (statement, verdict, seconds) in [("missing", "violated", 3), ("open", "unknown", 4)] {
-        let (rows, due) = (server.await_rows(statement, 1), sent.plus(Duration::from_secs(seconds)));
+        let rows = server.await_rows(statement, 1);
+        let due = sent.plus(Duration::from_secs(seconds));
         assert!(Timestamp::from(SystemTime::now()) > due, "not before its time");
         assert_eq!((column(&rows, "verdict"), &rows[0]["time"]), (json!([verdict]), &json!(due.to_string())));
     }
@@ -128,8 +130,8 @@ fn instances_and_held_events_count_against_the_budget() {
     let events: String = (0..100).map(|n| format!("{{\"ts\":{n},\"k\":{n}}}\n")).collect();
     let scratch = Scratch::with(&[("p", program), ("in", &events)]);
     let done = scratch.run(&["run", "p", "s=in", "--max-runs", "30", "--threads", "1"]);
-    done.assert_fails(1, "`waiting` is suspended: it held more than 30");
-    done.assert_fails(1, "`holding` is suspended: it held more than 30");
+    done.assert_exit(1, "`waiting` is suspended: it held more than 30");
+    done.assert_exit(1, "`holding` is suspended: it held more than 30");
     assert_eq!(done.rows().len(), 100);
 }
 

@@ -1,4 +1,4 @@
-//! HTTPS, between a node and its two kinds of client: an edge, and another node's webhook.
+//! Tests HTTPS between a node and two kinds of client: an edge, and another node's webhook.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -15,10 +15,11 @@ use crate::support::{Finished, Scratch, Server, eventually, with_system_authorit
 
 const STREAM: &str = "CREATE STREAM s (n INT)";
 
-/// One that signs itself.
+/// Writes a self-signed certificate for 127.0.0.1 to the file `certificate`, and its private key to `key`.
 fn write_certificate(scratch: &Scratch) -> anyhow::Result<()> {
     let key = PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)?)?;
-    let (mut name, mut certificate) = (X509Name::builder()?, X509::builder()?);
+    let mut name = X509Name::builder()?;
+    let mut certificate = X509::builder()?;
     name.append_entry_by_nid(Nid::COMMONNAME, "test")?;
     let name = name.build();
     certificate.set_version(2)?;
@@ -39,7 +40,7 @@ fn serve(scratch: &Scratch, flags: &str) -> Command {
     scratch.command(&Vec::from_iter("serve --listen 127.0.0.1:0".split(' ').chain(flags.split(' '))))
 }
 
-/// Returns a node that serves HTTPS, and a publisher's token for it.
+/// Starts a node that serves HTTPS and has the stream `s`. Also returns a publisher's token for it.
 fn start_secure() -> (Scratch, Server, String) {
     let scratch = Scratch::with(&[("events", "{\"n\":1}"), ("webhook.key", &"k".repeat(32))]);
     write_certificate(&scratch).unwrap();
@@ -53,11 +54,13 @@ fn start_secure() -> (Scratch, Server, String) {
     (scratch, secure, token)
 }
 
+/// The command for a node that may send webhooks to loopback.
 fn sender(scratch: &Scratch, data_dir: &str) -> Command {
     serve(scratch, &format!("--data-dir {data_dir} --webhook-hosts 127.0.0.1:* --webhook-key-file webhook.key"))
 }
 
-/// A webhook that gets through the handshake is still refused, since it has no token.
+/// Points a webhook of `sender` at `secure`, and returns why it fails. A webhook that gets through the handshake is
+/// still refused, since it has no token.
 fn webhook_failure(sender: &Server, secure: &Server) -> String {
     let url = &secure.url;
     sender.create(&format!(
@@ -75,8 +78,8 @@ fn only_a_client_that_trusts_the_certificate_gets_through() {
         command.envs([("NO_PROXY", "*"), ("SSL_CERT_FILE", "certificate"), ("SURMISE_TOKEN", token)]);
         Finished::from(command.stdin(File::open(scratch.join("events")).unwrap()).output().unwrap())
     };
-    edge(&token).assert_fails(0, "1 reading taken and 1 sent");
-    edge("wrong").assert_fails(2, "does not know the token");
+    edge(&token).assert_exit(0, "1 reading taken and 1 sent");
+    edge("wrong").assert_exit(2, "does not know the token");
 
     for (is_trusted, failure) in [(true, "answered 401"), (false, "certificate verify failed")] {
         let mut command = sender(&scratch, &is_trusted.to_string());

@@ -1,4 +1,4 @@
-//! The broker that tests share, and brokers of their own for those that disturb one.
+//! Kafka brokers for tests: the one that most tests share, and private brokers for tests that stop or reconfigure one.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use crate::support::{Finished, Scratch, eventually};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
-const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Runs `scripts/kafka`, and returns what it prints.
 fn kafka_script(action: &str, variables: &[(&str, &str)]) -> String {
@@ -27,22 +27,25 @@ fn kafka_script(action: &str, variables: &[(&str, &str)]) -> String {
     finished.stdout.trim_end().to_owned()
 }
 
-fn answer<T>(request: impl Future<Output = T>) -> T {
+/// Waits for an admin request by polling it, since the tests have no async runtime.
+fn block_on<T>(request: impl Future<Output = T>) -> T {
     let mut request = pin!(request);
     eventually("Kafka's answer", || match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(answer) => Some(answer),
+        Poll::Ready(response) => Some(response),
         Poll::Pending => None,
     })
 }
 
+/// The address of a running broker, with the administrative calls that tests make on it.
 #[derive(Clone)]
 pub(crate) struct Broker {
     pub(crate) address: String,
-    /// The client settings that let the tests in.
+    /// The client settings with which to log in. They are empty if the broker needs no login.
     pub(crate) login: Vec<(&'static str, String)>,
 }
 
 impl Broker {
+    /// The broker that `KAFKA_BROKERS` names.
     pub(crate) fn shared() -> Self {
         let address = std::env::var("KAFKA_BROKERS").unwrap_or_default();
         assert!(
@@ -50,13 +53,13 @@ impl Broker {
             "this test needs Kafka: run scripts/test, which starts a broker, or set KAFKA_BROKERS to one's address"
         );
         let broker = Self { address, login: Vec::new() };
-        if let Err(error) = broker.admin().inner().fetch_metadata(None, REQUEST_LIMIT) {
+        if let Err(error) = broker.admin().inner().fetch_metadata(None, REQUEST_TIMEOUT) {
             panic!("KAFKA_BROKERS names {}, but no broker answers there: {error}", broker.address);
         }
         broker
     }
 
-    pub(super) fn client(&self) -> ClientConfig {
+    pub(super) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.address).set("reconnect.backoff.max.ms", "500");
         for (key, value) in &self.login {
@@ -66,10 +69,10 @@ impl Broker {
     }
 
     fn admin(&self) -> AdminClient<DefaultClientContext> {
-        self.client().create().unwrap()
+        self.client_config().create().unwrap()
     }
 
-    /// Runs one of the programs in `tests/cluster/java` on Kafka's own client, with this input.
+    /// Runs a program of `tests/cluster/java`, which uses Kafka's own client, with `input` as its standard input.
     pub(crate) fn run_java(&self, program: &str, input: &str) {
         let scratch = Scratch::with(&[("input", input)]);
         let source = format!("{}/tests/cluster/java/{program}.java", env!("CARGO_MANIFEST_DIR"));
@@ -88,13 +91,14 @@ impl Broker {
     pub(crate) fn create_topic_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
         let new =
             NewTopic { config: settings.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)) };
-        answer(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions);
     }
 
+    /// Raises the topic's number of partitions to `partitions`.
     pub(crate) fn grow_topic(&self, topic: &str, partitions: i32) {
         let new = NewPartitions::new(topic, partitions as usize);
-        answer(self.admin().create_partitions([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        block_on(self.admin().create_partitions([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions);
     }
 
@@ -105,51 +109,54 @@ impl Broker {
     /// Removes all that the topic holds, as retention might.
     pub(crate) fn delete_records(&self, topic: &str) {
         let mut ends = TopicPartitionList::new();
-        for (partition, held) in (0..).zip(self.offsets(topic)) {
-            ends.add_partition_offset(topic, partition, Offset::Offset(held.end)).unwrap();
+        for (partition, range) in (0..).zip(self.offsets(topic)) {
+            ends.add_partition_offset(topic, partition, Offset::Offset(range.end)).unwrap();
         }
-        let outcomes = answer(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
-        outcomes.elements().iter().for_each(|outcome| outcome.error().unwrap());
+        let outcomes = block_on(self.admin().delete_records(&ends, &AdminOptions::new())).unwrap();
+        for outcome in outcomes.elements() {
+            outcome.error().unwrap();
+        }
     }
 
     pub(crate) fn delete_topic(&self, topic: &str) {
-        answer(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, 0);
     }
 
     pub(super) fn delete_topics(&self, prefix: &str) {
         let admin = self.admin();
-        let metadata = admin.inner().fetch_metadata(None, REQUEST_LIMIT).unwrap();
+        let metadata = admin.inner().fetch_metadata(None, REQUEST_TIMEOUT).unwrap();
         let names = metadata.topics().iter().map(|topic| topic.name());
-        let ours: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
-        _ = answer(admin.delete_topics(&ours, &AdminOptions::new()));
+        let matching: Vec<_> = names.filter(|name| name.starts_with(prefix)).collect();
+        _ = block_on(admin.delete_topics(&matching, &AdminOptions::new()));
     }
 
     /// The offsets that each partition holds, open transactions included. A missing topic has no partitions.
     pub(crate) fn offsets(&self, topic: &str) -> Vec<std::ops::Range<i64>> {
-        let client: BaseConsumer = self.client().set("isolation.level", "read_uncommitted").create().unwrap();
+        let consumer: BaseConsumer = self.client_config().set("isolation.level", "read_uncommitted").create().unwrap();
         eventually(&format!("the offsets of {topic}"), || {
-            let count = client.fetch_metadata(Some(topic), REQUEST_LIMIT).ok()?.topics()[0].partitions().len();
-            let offsets = |partition| client.fetch_watermarks(topic, partition, REQUEST_LIMIT).ok();
+            let count = consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok()?.topics()[0].partitions().len();
+            let offsets = |partition| consumer.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).ok();
             (0..count as i32).map(|partition| offsets(partition).map(|(low, high)| low..high)).collect()
         })
     }
 }
 
-pub(crate) struct OwnBroker {
+/// A broker that one test starts with `scripts/kafka`. It stops when it is dropped.
+pub(crate) struct PrivateBroker {
     pub(crate) broker: Broker,
     directory: PathBuf,
-    /// Stops the broker when its input closes, which it does even if the tests are killed.
-    undertaker: Child,
+    /// A shell that stops the broker when its standard input closes, which happens even if the tests are killed.
+    stopper: Child,
     _scratch: Scratch,
 }
 
-impl OwnBroker {
-    /// With a password, it takes only SCRAM over TLS.
+impl PrivateBroker {
+    /// Starts a broker. If there is a password, the broker accepts only SCRAM over TLS.
     pub(crate) fn start(password: Option<&str>) -> Self {
         let scratch = Scratch::with(&[]);
         let directory = scratch.join("broker");
-        let undertaker = Command::new("sh")
+        let stopper = Command::new("sh")
             .args(["-c", r#"read -r _; exec "$0" stop"#, SCRIPT])
             .env("KAFKA_DIR", &directory)
             .stdin(Stdio::piped())
@@ -167,7 +174,7 @@ impl OwnBroker {
         });
         let variables = [("KAFKA_DIR", directory.to_str().unwrap()), ("KAFKA_SCRAM_PASSWORD", password.unwrap_or(""))];
         let broker = Broker { address: kafka_script("start", &variables), login: login.collect() };
-        Self { broker, directory, undertaker, _scratch: scratch }
+        Self { broker, directory, stopper, _scratch: scratch }
     }
 
     /// Runs `scripts/kafka` on this broker.
@@ -182,7 +189,7 @@ impl OwnBroker {
         self.script("resume");
     }
 
-    /// Puts what was packed in the place of the broker's data.
+    /// Replaces the broker's data with an archive that `pack` wrote.
     pub(crate) fn unpack(&self, archive: &Path) {
         self.script("halt");
         fs::remove_dir_all(self.directory.join("data")).unwrap();
@@ -201,9 +208,9 @@ impl OwnBroker {
     }
 }
 
-impl Drop for OwnBroker {
+impl Drop for PrivateBroker {
     fn drop(&mut self) {
-        // Waiting closes its input.
-        _ = self.undertaker.wait();
+        // `wait` closes the shell's standard input, which makes it stop the broker.
+        _ = self.stopper.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! A test's own cluster: its topics, its nodes, and what a `read_committed` consumer has seen of its rows.
+//! A test's own cluster: its topics, its nodes, and the rows that a `read_committed` consumer has seen.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,39 +13,49 @@ use serde_json::Value;
 
 use super::publisher::Publisher;
 use super::reader::value_of;
-use super::{Broker, Feed, Load, Node, Reader, Row, STREAMS, Turn, assert_same, program};
+use super::{Broker, Feed, Load, Node, Reader, Row, STREAMS, TestPermit, assert_same, program};
 use crate::support::{eventually, surmise};
 
-/// Rows that are still missing after so long without a new one are lost.
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+/// If no wanted row comes for this long, the rows that are still missing count as lost.
+const ROW_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A cluster of real processes. A typical test calls `new`, `create_sources` and `add_nodes`, creates statements and
+/// publishes events, and ends with `finish_and_assert_rows`. Dropping the cluster kills its nodes, and deletes its
+/// topics unless the test has failed.
 pub(crate) struct Cluster {
+    /// The cluster's name, which is the prefix of all its topics.
     pub(crate) name: String,
     pub(crate) broker: Broker,
     pub(crate) nodes: Vec<Node>,
+    /// The flags that every node gets.
     flags: Vec<String>,
-    /// Holds the logs, and is kept until the test runs again.
+    /// The directory of the nodes' logs and data, which is kept until the test runs again.
     directory: PathBuf,
+    /// The log file of every node that was ever started.
     logs: Vec<PathBuf>,
+    /// The consumer of the matches topic, which is opened on first use.
     matches: Option<Reader>,
+    /// The rows that have been read from the matches topic so far.
     rows: Vec<Row>,
+    /// The latest answer to `GET /v1/cluster`, which is printed if the test fails.
     last_view: Value,
-    _turn: Turn,
+    _permit: TestPermit,
 }
 
 impl Cluster {
-    /// On the shared broker, with no node yet.
+    /// A cluster on the shared broker, with no node yet. `flags` are for `surmise serve`.
     pub(crate) fn new(flags: &str) -> Self {
-        Self::on(Turn::wait(), Broker::shared(), flags)
+        Self::on(TestPermit::wait(), Broker::shared(), flags)
     }
 
-    pub(crate) fn on(turn: Turn, broker: Broker, flags: &str) -> Self {
+    /// A cluster on the given broker, with no node yet.
+    pub(crate) fn on(permit: TestPermit, broker: Broker, flags: &str) -> Self {
         let test = thread::current().name().unwrap().replace("::", "-");
         let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cluster").join(test);
         _ = fs::remove_dir_all(&directory);
         fs::create_dir_all(&directory).unwrap();
         Self {
-            // Not from a seed, as the broker may have seen this test before.
+            // The name is not seeded, because the broker may have topics from an earlier run of this test.
             name: format!("surmise-test-{:016x}", fastrand::u64(..)),
             broker,
             nodes: Vec::new(),
@@ -55,30 +65,33 @@ impl Cluster {
             matches: None,
             rows: Vec::new(),
             last_view: Value::Null,
-            _turn: turn,
+            _permit: permit,
         }
     }
 
-    /// One of the cluster's own topics, or that of a stream.
+    /// The full name of one of the cluster's own topics, or of a stream's topic.
     pub(crate) fn topic(&self, name: &str) -> String {
         format!("{}.{name}", self.name)
     }
 
+    /// Creates the topics of `orders` and `payments`, with these numbers of partitions.
     pub(crate) fn create_sources(&self, partitions: [i32; 2]) {
         for (stream, partitions) in STREAMS.into_iter().zip(partitions) {
             self.broker.create_topic(&self.topic(stream), partitions);
         }
     }
 
+    /// A producer for the streams' topics, with these extra librdkafka settings.
     pub(crate) fn publisher(&self, settings: &[(&str, &str)]) -> Publisher {
         Publisher::new(&self.broker, self.topic(""), settings)
     }
 
+    /// A `read_committed` consumer of the topic with this short name.
     pub(crate) fn reader(&self, topic: &str) -> Reader {
         Reader::committed(&self.broker, &self.topic(topic))
     }
 
-    /// Each name has a data directory of its own.
+    /// The command that starts a node of this cluster. Each node name has its own data directory.
     pub(crate) fn command(&self, name: &str) -> Command {
         let mut command = surmise();
         command
@@ -90,11 +103,12 @@ impl Cluster {
         command
     }
 
-    /// Does not wait for it to join.
+    /// Starts a node, without waiting for it to join the cluster.
     pub(crate) fn start(&mut self, name: &str) {
         self.start_as(name, self.command(name));
     }
 
+    /// Like `start`, but with a command that the test has adjusted.
     pub(crate) fn start_as(&mut self, name: &str, command: Command) {
         let log = self.directory.join(format!("{}-{name}.log", self.logs.len()));
         self.logs.push(log.clone());
@@ -103,23 +117,26 @@ impl Cluster {
 
     /// Adds nodes with new names and empty disks, and waits until they have their cells.
     #[track_caller]
-    pub(crate) fn grow(&mut self, count: usize) -> Value {
-        (0..count).for_each(|_| self.start(&self.new_name()));
+    pub(crate) fn add_nodes(&mut self, count: usize) -> Value {
+        for _ in 0..count {
+            self.start(&self.new_name());
+        }
         self.await_settled()
     }
 
+    /// A node name that has not been used yet.
     pub(crate) fn new_name(&self) -> String {
         format!("node{}", self.logs.len())
     }
 
-    /// Those of ended nodes too.
+    /// The text of all nodes' logs, including the nodes that have ended.
     pub(crate) fn logs(&self) -> String {
         self.logs.iter().map(|log| fs::read_to_string(log).unwrap()).collect()
     }
 
     /// Waits until `GET /v1/cluster` passes the check on every node, and returns the last answer.
     #[track_caller]
-    pub(crate) fn await_view(&mut self, what: &str, check: impl Fn(&Node, &Value) -> bool) -> Value {
+    pub(crate) fn await_cluster_view(&mut self, what: &str, check: impl Fn(&Node, &Value) -> bool) -> Value {
         eventually(what, || {
             sleep(Duration::from_millis(100));
             let all_pass = self.nodes.iter().all(|node| {
@@ -131,28 +148,28 @@ impl Cluster {
         })
     }
 
-    /// Waits until all cells run, on just these nodes, and each of them has some.
+    /// Waits until all cells are running on the current nodes, and every node is ready and has a cell.
     #[track_caller]
     pub(crate) fn await_settled(&mut self) -> Value {
         let names: BTreeSet<_> = self.nodes.iter().map(|node| Some(node.name.clone())).collect();
-        self.await_view("the nodes to share the cells", |node, view| {
+        self.await_cluster_view("the nodes to share the cells", |node, view| {
             let cells = view["cells"].as_array().unwrap();
             let owners: BTreeSet<_> = cells.iter().map(|cell| cell["node"].as_str().map(str::to_owned)).collect();
-            let own = cells.iter().filter(|cell| cell["node"] == node.name).count();
+            let owned_cells = cells.iter().filter(|cell| cell["node"] == node.name).count();
             owners == names
                 && view["nodes"].as_array().unwrap().len() == names.len()
                 && cells.iter().all(|cell| cell["state"] == "running")
-                && node.metric("surmise_cells_owned") == own as f64
+                && node.metric("surmise_cells_owned") == owned_cells as f64
                 && node.get("/readyz").status == 200
         })
     }
 
-    /// Waits until the cells have all that the source topics hold, a last transaction marker included.
+    /// Waits until the cells have processed all that the source topics hold, including a final transaction marker.
     #[track_caller]
     pub(crate) fn await_all_read(&mut self) {
         let offsets = STREAMS.iter().flat_map(|stream| self.broker.offsets(&self.topic(stream)));
-        let end: i64 = offsets.map(|held| held.end).sum();
-        self.await_view("the sources to be read to their ends", |_, view| {
+        let end: i64 = offsets.map(|range| range.end).sum();
+        self.await_cluster_view("the sources to be read to their ends", |_, view| {
             let sources = view["sources"].as_array().unwrap();
             sources.iter().filter_map(|source| source["offset"].as_i64()).sum::<i64>() == end
         });
@@ -161,60 +178,64 @@ impl Cluster {
 
     #[track_caller]
     fn await_no_lag(&mut self) -> Value {
-        self.await_view("the lag to be 0", |_, view| {
+        self.await_cluster_view("the lag to be 0", |_, view| {
             ["cells", "sources"].iter().flat_map(|part| view[part].as_array().unwrap()).all(|part| part["lag"] == 0)
         })
     }
 
-    /// Creates the usual program with these stream options, and returns once a load is going through it.
+    /// Creates `program::whole` with these stream options, starts a load, and waits for its first rows. Returns the
+    /// program's text and the load.
     #[track_caller]
     pub(crate) fn put_under_load(&mut self, options: &str, seed: u64) -> (String, Load) {
         let program = program::whole(self, options);
         self.nodes[0].create(&program);
         let load = Load::start(self, Feed::new(seed));
-        self.await_progress(&load);
+        self.await_latest_rows(&load);
         (program, load)
     }
 
-    /// Waits until what has been published so far has gone through every depth of the usual program.
+    /// Waits until what has been published so far has gone through every statement of `program::whole`.
     #[track_caller]
-    pub(crate) fn await_progress(&mut self, load: &Load) {
+    pub(crate) fn await_latest_rows(&mut self, load: &Load) {
         let time = load.unsent_from();
         eventually("rows of the latest events", || {
             self.read_rows().iter().any(|row| row.statement == program::DEEPEST && row.time > time).then_some(())
         });
     }
 
-    /// Returns once these rows have come, or it is plain that they will not.
+    /// Waits until these rows have come, or until no row has come for `ROW_TIMEOUT`. It asserts nothing.
     pub(crate) fn await_rows<'a>(&mut self, wanted: impl IntoIterator<Item = &'a Row>) {
         let mut missing: BTreeSet<_> = wanted.into_iter().collect();
-        let (mut checked, mut last_heard) = (0, Instant::now());
-        while !missing.is_empty() && last_heard.elapsed() < SILENCE_LIMIT {
+        let mut checked = 0;
+        let mut last_arrival = Instant::now();
+        while !missing.is_empty() && last_arrival.elapsed() < ROW_TIMEOUT {
             self.read_rows();
             for row in &self.rows[checked..] {
                 missing.remove(row);
-                last_heard = Instant::now();
+                last_arrival = Instant::now();
             }
             checked = self.rows.len();
             sleep(Duration::from_millis(20));
         }
     }
 
-    /// Stops the nodes once they have nothing left to do, so that no repeat is yet to come, and returns all rows.
+    /// Stops the nodes once they have nothing left to do, so that no duplicate can still come, and returns all rows.
     #[track_caller]
     pub(crate) fn finish(&mut self) -> &[Row] {
         self.await_settled();
         self.await_no_lag();
-        self.nodes.drain(..).for_each(|node| assert_eq!(node.stop(), 0));
+        for node in self.nodes.drain(..) {
+            assert_eq!(node.stop(), 0);
+        }
         assert!(!self.logs().contains("panicked"), "a node panicked");
         let rest = self.matches().read_to_end();
-        self.note(&rest);
+        self.record_rows(&rest);
         &self.rows
     }
 
-    /// Ends the test: the cluster gives these rows, each once, and no other row or dead letter.
+    /// Stops the cluster, and asserts that it gave each of these rows once, and no other row and no dead letter.
     #[track_caller]
-    pub(crate) fn assert_gives(&mut self, wanted: &[Row]) {
+    pub(crate) fn finish_and_assert_rows(&mut self, wanted: &[Row]) {
         self.await_rows(wanted);
         self.finish();
         let letters = self.reader("dead-letters").values_to_end();
@@ -227,13 +248,14 @@ impl Cluster {
         self.matches.get_or_insert_with(|| Reader::committed(&self.broker, &topic))
     }
 
-    /// Returns the new ones.
+    /// Reads the rows that have arrived since the last call, and returns them.
     fn read_rows(&mut self) -> &[Row] {
         let records: Vec<_> = self.matches().arrived().collect();
-        self.note(&records)
+        self.record_rows(&records)
     }
 
-    fn note(&mut self, records: &[OwnedMessage]) -> &[Row] {
+    /// Adds these records of the matches topic to `rows`, and returns their rows.
+    fn record_rows(&mut self, records: &[OwnedMessage]) -> &[Row] {
         for record in records {
             let row = Row::from(&value_of(record));
             assert_eq!(record.key(), Some(row.statement.as_bytes()), "a row's key is its statement's name");
@@ -248,7 +270,9 @@ impl Cluster {
             let log = fs::read_to_string(path).unwrap_or_default();
             let last: Vec<_> = log.lines().rev().filter(|line| !line.contains("DEBUG")).take(15).collect();
             eprintln!("The end of {}:", path.display());
-            last.iter().rev().for_each(|line| eprintln!("    {line}"));
+            for line in last.iter().rev() {
+                eprintln!("    {line}");
+            }
         }
     }
 }

@@ -1,11 +1,12 @@
-//! Statements of every kind over the feed.
+//! The CEPSL program that most cluster tests run over the feed. It has filters, patterns, absences and windows.
 
 use super::{Cluster, ORDERS, PAYMENTS};
 
-/// Options under which no stall of a publisher or a node can change a row.
+/// A stream option under which no stall of a publisher or a node can change a row.
 pub(crate) const NEVER_IDLE: &str = "idle = NEVER";
 
-/// The names and queries of those that read only sources. A lost or repeated event changes a row of `sales` or `takings`.
+/// The names and queries of the subscriptions that read only source streams. A lost or repeated event changes a row of
+/// `sales` or `takings`.
 pub(crate) const OVER_SOURCES: [(&str, &str); 6] = [
     ("large", "SELECT item, amount FROM orders WHERE amount >= 90"),
     (
@@ -28,7 +29,7 @@ pub(crate) const OVER_SOURCES: [(&str, &str); 6] = [
     ("takings", "SELECT item, COUNT(*) AS n, SUM(amount) AS total FROM payments PARTITION BY item WINDOW HOP(4s, 2s)"),
 ];
 
-/// `link` reads rows under another key than they were made with, and `tally` under none.
+/// Subscriptions that read other statements' rows. `link` reads them under a different key, and `tally` under none.
 const OVER_ROWS: &str = "
     CREATE SUBSCRIPTION link AS SELECT item, u.shop FROM unpaid u THEN climb c
       PARTITION BY item WITHIN 1s EMIT DISJOINT CONFIDENCE 0.2;
@@ -36,26 +37,29 @@ const OVER_ROWS: &str = "
 /// The statement whose rows come last, as they depend on those of the others.
 pub(super) const DEEPEST: &str = "tally";
 
-/// Its deadlines stay pending until the feed is closed, so they live through all that a test does.
+/// A subscription whose deadlines stay pending until the feed is closed, so they must survive all that a test does.
 const LONG_WAIT: &str = "
     CREATE SUBSCRIPTION unrefunded AS SELECT shop, o.amount FROM orders o WHERE amount >= 97
       THEN NOT payments WHERE amount < 0 PARTITION BY shop WITHIN 1d;";
 
+/// The statements that create both streams on the cluster's topics, with these extra options.
 pub(crate) fn streams(cluster: &Cluster, options: &str) -> String {
     let columns = "ts TIMESTAMP FORMAT 'epoch_ms', shop INT, item INT, amount INT, trust FLOAT";
-    let (orders, payments) = (cluster.topic(ORDERS), cluster.topic(PAYMENTS));
+    let orders = cluster.topic(ORDERS);
+    let payments = cluster.topic(PAYMENTS);
     format!(
         "CREATE STREAM orders ({columns}) WITH (topic = '{orders}', probability = trust, {options});
          CREATE STREAM payments ({columns}) WITH (topic = '{payments}', {options});"
     )
 }
 
-/// Without the deadlines that silence would take a day to reach.
-pub(crate) fn brief(cluster: &Cluster, options: &str) -> String {
+/// The program without `LONG_WAIT`, whose deadlines an idle stream would take a day to reach.
+pub(crate) fn without_long_wait(cluster: &Cluster, options: &str) -> String {
     let subscriptions = OVER_SOURCES.map(|(name, query)| format!("CREATE SUBSCRIPTION {name} AS {query};\n"));
     streams(cluster, options) + &subscriptions.concat() + OVER_ROWS
 }
 
+/// The whole program, with these extra options for both streams.
 pub(crate) fn whole(cluster: &Cluster, options: &str) -> String {
-    brief(cluster, options) + LONG_WAIT
+    without_long_wait(cluster, options) + LONG_WAIT
 }

@@ -1,4 +1,4 @@
-//! A consumer of one whole topic.
+//! A Kafka consumer that reads all partitions of one topic from the start.
 
 use std::time::Duration;
 
@@ -21,14 +21,14 @@ impl Reader {
         Self::new(broker, topic, "read_committed")
     }
 
-    /// It also sees the records of aborted transactions.
+    /// A reader that also sees the records of aborted transactions.
     pub(crate) fn uncommitted(broker: &Broker, topic: &str) -> Self {
         Self::new(broker, topic, "read_uncommitted")
     }
 
     fn new(broker: &Broker, topic: &str, isolation: &str) -> Self {
         let consumer: BaseConsumer = broker
-            .client()
+            .client_config()
             .set("isolation.level", isolation)
             .set("group.id", format!("{topic}.reader"))
             .set("enable.auto.commit", "false")
@@ -45,26 +45,29 @@ impl Reader {
         Self { broker: broker.clone(), topic: topic.to_owned(), consumer }
     }
 
-    /// The records that have come since the last call. An error is a broken connection, which the client mends.
+    /// The records that have come since the last call. Errors are skipped: they are broken connections, which the
+    /// client restores.
     pub(crate) fn arrived(&self) -> impl Iterator<Item = OwnedMessage> {
         std::iter::from_fn(|| self.consumer.poll(Duration::from_millis(1))).flatten().map(|record| record.detach())
     }
 
-    /// All the rest, even what lies behind a transaction that is still open.
+    /// Reads up to the topic's current end. It waits for open transactions that hold records back.
     pub(crate) fn read_to_end(&self) -> Vec<OwnedMessage> {
-        let (offsets, mut records) = (self.broker.offsets(&self.topic), Vec::new());
+        let offsets = self.broker.offsets(&self.topic);
+        let mut records = Vec::new();
         eventually(&format!("the end of {}", self.topic), || {
             records.extend(self.arrived());
             let positions = self.consumer.position().unwrap();
             let is_read = positions.elements().iter().all(|position| {
-                let held = &offsets[position.partition() as usize];
-                held.is_empty() || position.offset().to_raw() >= Some(held.end)
+                let range = &offsets[position.partition() as usize];
+                range.is_empty() || position.offset().to_raw() >= Some(range.end)
             });
             is_read.then_some(())
         });
         records
     }
 
+    /// Like `read_to_end`, but returns the records' values as JSON.
     pub(crate) fn values_to_end(&self) -> Vec<Value> {
         self.read_to_end().iter().map(value_of).collect()
     }

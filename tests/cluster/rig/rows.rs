@@ -9,9 +9,10 @@ use surmise_event::Timestamp;
 use super::{Event, STREAMS};
 use crate::support::Scratch;
 
-/// A comparison shows little unless every subscription has rows.
-const FEWEST_OF_EACH: usize = 20;
+/// The minimum number of rows for each statement. A comparison shows little unless every statement has rows.
+const MIN_ROWS_PER_STATEMENT: usize = 20;
 
+/// A statement's row, in a form that can be sorted and compared.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Row {
     pub(crate) statement: String,
@@ -32,7 +33,7 @@ impl From<&Value> for Row {
 }
 
 impl Row {
-    /// The one that a topic refused.
+    /// The row in a dead letter, which must have the reason `undeliverable`.
     #[track_caller]
     pub(crate) fn undeliverable(letter: &Value) -> Self {
         assert_eq!(letter["reason"], "undeliverable", "{}", letter["cause"]);
@@ -42,6 +43,7 @@ impl Row {
     }
 }
 
+/// The rows that `surmise run` gives for these events, which are the expected rows of a test.
 pub(crate) fn rows_of_run(program: &str, events: &[Event]) -> Vec<Row> {
     let [orders, payments]: [String; 2] = STREAMS.map(|stream| {
         events.iter().filter(|event| event.stream == stream).flat_map(|event| [&event.json, "\n"]).collect()
@@ -52,17 +54,22 @@ pub(crate) fn rows_of_run(program: &str, events: &[Event]) -> Vec<Row> {
     let rows: Vec<_> = finished.stdout.lines().map(|line| Row::from(&serde_json::from_str(line).unwrap())).collect();
     for found in Regex::new(r"(?:SUBSCRIPTION|MODEL|TIMING|MONITOR|RECOVERY) (\w+)").unwrap().captures_iter(program) {
         let count = rows.iter().filter(|row| row.statement == found[1]).count();
-        assert!(count >= FEWEST_OF_EACH, "`run` gives only {count} rows of {}", &found[1]);
+        assert!(count >= MIN_ROWS_PER_STATEMENT, "`run` gives only {count} rows of {}", &found[1]);
     }
     rows
 }
 
-/// Compares them as multisets.
+/// Asserts that both sides have the same rows, each equally often, and describes any differences by statement.
 #[track_caller]
 pub(crate) fn assert_same<'a, 'b>(found: impl IntoIterator<Item = &'a Row>, wanted: impl IntoIterator<Item = &'b Row>) {
+    // How often each row was found, and how often it is wanted.
     let mut counts: BTreeMap<&Row, (usize, usize)> = BTreeMap::new();
-    found.into_iter().for_each(|row| counts.entry(row).or_default().0 += 1);
-    wanted.into_iter().for_each(|row| counts.entry(row).or_default().1 += 1);
+    for row in found {
+        counts.entry(row).or_default().0 += 1;
+    }
+    for row in wanted {
+        counts.entry(row).or_default().1 += 1;
+    }
     assert!(!counts.is_empty(), "there are no rows to compare");
 
     let mut faults: BTreeMap<_, Vec<&Row>> = BTreeMap::new();

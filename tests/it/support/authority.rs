@@ -1,13 +1,15 @@
-//! Runs a command on a system that trusts one certificate authority of the test's.
+//! Runs a command on a system whose only trusted certificate authority is the test's.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-/// OpenSSL's own directory is hidden, so that one linked from the system is as lost as one built from source.
+/// Replaces the system's certificates. It also hides OpenSSL's own directory, so that the system's OpenSSL behaves like
+/// one that was built from source, which does not know that directory.
 const SCRIPT: &str = r#"mount --bind "$0" /etc/ssl/certs && mount -t tmpfs none /usr/lib/ssl && exec "$@""#;
 
-/// Only the command's own mount namespace is changed, and it has no `SSL_CERT_*` variable.
+/// Wraps the command so that it trusts only `certificate`. The wrapped command has a mount namespace of its own, and no
+/// `SSL_CERT_*` variable.
 pub(crate) fn with_system_authority(command: &Command, certificate: &Path) -> Command {
     let store = certificate.with_extension("store");
     fs::create_dir_all(&store).unwrap();

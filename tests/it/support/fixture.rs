@@ -1,4 +1,5 @@
-//! The folders of `tests/stored`, and the work that a node does before one is stored and after it is opened.
+//! The fixtures in `tests/stored`. A fixture is recorded after the first half of the events. A test opens it, publishes
+//! the second half, and checks the rows.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,16 +9,19 @@ use serde_json::Value;
 use super::{EveryKind, Server, eventually};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
+/// The number of events in the first half.
 const HALF: usize = 80;
 const PAUSED: &str = "CREATE SUBSCRIPTION resting AS SELECT x FROM s";
 
+/// The folder of one stored format.
 pub(crate) struct Fixture {
     pub(crate) folder: PathBuf,
-    /// Those of the whole input.
+    /// The expected rows of the whole input.
     pub(crate) rows: Vec<Value>,
 }
 
 impl Fixture {
+    /// The flags of the servers that record and open fixtures.
     pub(crate) const FLAGS: [&str; 8] =
         ["--rows", "2", "--columns", "2", "--retention", "36500d", "--snapshot-interval", "1h"];
     pub(crate) const CELLS: usize = 4;
@@ -33,7 +37,7 @@ impl Fixture {
         all
     }
 
-    /// In the folder that `FIXTURE` names.
+    /// The path for a file of a new fixture, in the folder that the variable `FIXTURE` names.
     pub(crate) fn new_file(name: &str) -> PathBuf {
         let folder = Path::new(ROOT).join(std::env::var("FIXTURE").expect("FIXTURE must name the new folder"));
         fs::create_dir_all(&folder).unwrap();
@@ -41,30 +45,35 @@ impl Fixture {
         folder.join(name)
     }
 
-    /// Each event with its place in the whole input.
-    pub(crate) fn half(second: bool) -> impl Iterator<Item = (usize, &'static str)> {
-        EveryKind::EVENTS.lines().enumerate().filter(move |(place, _)| (*place >= HALF) == second)
+    /// The events of the first or the second half, each with its index in the whole input.
+    pub(crate) fn half(is_second: bool) -> impl Iterator<Item = (usize, &'static str)> {
+        EveryKind::EVENTS.lines().enumerate().filter(move |(index, _)| (*index >= HALF) == is_second)
     }
 
-    fn text_of_half(second: bool) -> String {
-        Self::half(second).flat_map(|(_, line)| [line, "\n"]).collect()
+    fn text_of_half(is_second: bool) -> String {
+        Self::half(is_second).flat_map(|(_, line)| [line, "\n"]).collect()
     }
 
-    pub(crate) fn give_first_half(server: &Server) {
+    /// Brings a server to the state that a fixture stores: the program, a paused statement, the first half of the
+    /// events and one dead letter.
+    pub(crate) fn load_first_half(server: &Server) {
         server.create(&format!("{}{PAUSED}", EveryKind::PROGRAM));
         assert_eq!(server.send("POST", "/v1/statements/resting/pause", "").status, 204);
         server.publish("s", &(Self::text_of_half(false) + r#"{"ts":"soon"}"#));
         eventually("the first half to be matched", || {
             let view = server.get("/v1/cluster").json;
-            let has_lag =
-                ["cells", "sources"].iter().flat_map(|part| view[part].as_array().unwrap()).any(|it| it["lag"] != 0);
+            let has_lag = ["cells", "sources"]
+                .iter()
+                .flat_map(|part| view[part].as_array().unwrap())
+                .any(|part| part["lag"] != 0);
             (!has_lag && !server.rows("hops").is_empty()).then_some(())
         });
     }
 
-    /// The server has opened this fixture.
-    pub(crate) fn assert_goes_on(&self, server: &Server) {
-        // A cell that passed over its snapshot would come to the same rows from its log.
+    /// Asserts that the server, which has opened this fixture, has the stored state, and gives the expected rows after
+    /// the second half.
+    pub(crate) fn assert_resumes(&self, server: &Server) {
+        // The rows alone would not show a cell that ignored its snapshot and replayed its shard log.
         eventually("each cell to hold its stored snapshot", || {
             let metrics = server.get("/metrics").text;
             let sizes = metrics.lines().filter(|line| line.starts_with("surmise_snapshot_bytes{"));

@@ -1,4 +1,5 @@
-//! The cases of `tests/conformance/order`, for the modes other than `run`, which must give its rows and ids.
+//! Loads the cases of `tests/conformance/order` for servers, clusters, trials and the embedded engine, which must all
+//! give the rows and ids of `surmise run`.
 
 use std::fs;
 use std::path::Path;
@@ -8,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{EveryKind, Scratch, Server, eventually};
 
+/// One case: a program, and the events of its streams.
 pub(crate) struct OrderCase {
     pub(crate) name: String,
     pub(crate) program: String,
@@ -36,17 +38,17 @@ impl OrderCase {
             events.push(end.to_string());
             (stream.to_owned(), events)
         };
-        let inputs = declaration().captures_iter(&program).map(|found| events_of(&found[1])).collect();
+        let inputs = stream_declaration().captures_iter(&program).map(|found| events_of(&found[1])).collect();
         Self { name: folder.file_name().unwrap().display().to_string(), program, inputs }
     }
 
-    /// The program for a server, where only events move time. A stream's topic is its name after the prefix.
+    /// The program as a server needs it, so that only events move time. A stream's topic is its name after the prefix.
     pub(crate) fn live_program(&self, topic_prefix: &str) -> String {
         let options = format!("$0 WITH (idle = NEVER, lateness = 0s, topic = '{topic_prefix}${{1}}')");
-        declaration().replace_all(&self.program, options).into_owned()
+        stream_declaration().replace_all(&self.program, options).into_owned()
     }
 
-    /// Sorted by id.
+    /// The rows that `surmise run` gives for `program` on the case's events, sorted by id.
     pub(crate) fn rows_of_run(&self, program: &str, flags: &[&str]) -> Vec<Value> {
         let scratch = Scratch::with(&[("program", program)]);
         let mut command = scratch.command(&[&["run", "program"], flags].concat());
@@ -59,7 +61,8 @@ impl OrderCase {
         EveryKind::sorted(done.rows())
     }
 
-    /// Publishes the first or the second half of each stream. The latest stream goes first, against the order.
+    /// Publishes the first or the second half of each stream. The streams go in reverse order of declaration, so that
+    /// the order of arrival is not the order of processing.
     pub(crate) fn publish_half(&self, server: &Server, is_second: bool) {
         for (stream, events) in self.inputs.iter().rev() {
             let (first, second) = events.split_at(events.len() / 2);
@@ -70,7 +73,8 @@ impl OrderCase {
         }
     }
 
-    /// The server has been given all events. Its time stops at the last, so only earlier rows count.
+    /// Asserts that the server, which has been given all events, has the rows of `surmise run`. The server's time stops
+    /// at the last event, so only earlier rows are compared.
     #[track_caller]
     pub(crate) fn assert_rows_of_run(&self, server: &Server, program: &str) {
         let is_settled = |row: &Value| row["time"].as_str().unwrap() < "2026-04-15";
@@ -83,17 +87,19 @@ impl OrderCase {
         assert_eq!(EveryKind::sorted(rows), wanted, "{}", self.name);
     }
 
+    /// The names of the statements that give rows.
     pub(crate) fn statements(&self) -> Vec<String> {
         let creation = Regex::new(r"CREATE (?:SUBSCRIPTION|MODEL|TIMING) (\w+)").unwrap();
         creation.captures_iter(&self.program).map(|found| found[1].to_owned()).collect()
     }
 }
 
-fn declaration() -> Regex {
+/// Matches a `CREATE STREAM` up to the end of its columns, and captures the stream's name.
+fn stream_declaration() -> Regex {
     Regex::new(r"CREATE STREAM (\w+) \([^)]*\)").unwrap()
 }
 
-/// For a table with a header and no quotes.
+/// Converts CSV with a header and no quotes to JSON objects, one for each record.
 fn json_lines(table: &str) -> Vec<String> {
     let names = table.lines().next().unwrap().split(',').map(str::to_owned);
     let value = |cell: &str| cell.parse().unwrap_or_else(|_| json!(cell));

@@ -1,4 +1,4 @@
-//! The records of `tests/payloads`, and a registry that answers as the one that they were written against did.
+//! The recorded Kafka messages of `tests/payloads`, and a mock of the schema registry that they were written against.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -9,20 +9,21 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 pub(crate) const SCHEMA_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/payloads/schemas");
-/// Every record holds the same order.
+/// The columns of the order that every recorded message holds.
 pub(crate) const ORDER_COLUMNS: &str =
     "ts TIMESTAMP, order_id INT, amount FLOAT FROM total.amount, currency TEXT FROM total.currency, tags LIST";
 
 static FIXTURE: LazyLock<Value> = LazyLock::new(|| include_str!("../../payloads/records.json").parse().unwrap());
 
+/// A Kafka message, as a Python serializer wrote it.
 #[derive(Clone)]
-pub(crate) struct Recorded {
+pub(crate) struct RecordedMessage {
     pub(crate) value: Vec<u8>,
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) headers: Vec<(String, Vec<u8>)>,
 }
 
-impl Recorded {
+impl RecordedMessage {
     pub(crate) fn named(name: &str) -> Self {
         let bytes = |text: &Value| Some(base64::prelude::BASE64_STANDARD.decode(text.as_str()?).unwrap());
         let record = &FIXTURE["records"][name];
@@ -32,6 +33,7 @@ impl Recorded {
     }
 }
 
+/// A mock schema registry on a free loopback port.
 pub(crate) struct Registry {
     pub(crate) url: String,
     is_down: Arc<AtomicBool>,
@@ -39,7 +41,8 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn start() -> Self {
-        let (listener, is_down) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicBool::new(false)));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let is_down = Arc::new(AtomicBool::new(false));
         let registry = Self { url: format!("http://{}", listener.local_addr().unwrap()), is_down: is_down.clone() };
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map_while(Result::ok) {
@@ -50,7 +53,7 @@ impl Registry {
                 let (status, body) = match &FIXTURE["registry"][&*path] {
                     _ if is_down.load(Ordering::Relaxed) => (503, String::new()),
                     _ if path == "/schemas/types" => (200, json!(["AVRO"]).to_string()),
-                    // Confluent's route takes a signed 32-bit id, so its web server refuses this one.
+                    // Confluent's route takes a signed 32-bit id, so its web server refuses this id.
                     _ if path == "/schemas/ids/4294967295" => (404, json!({"error_code": 404}).to_string()),
                     Value::Null => (404, json!({"error_code": 40403}).to_string()),
                     schema => (200, schema.to_string()),
@@ -65,6 +68,7 @@ impl Registry {
         registry
     }
 
+    /// While the registry is down, it answers every request with 503.
     pub(crate) fn set_down(&self, is_down: bool) {
         self.is_down.store(is_down, Ordering::Relaxed);
     }

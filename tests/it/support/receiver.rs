@@ -1,4 +1,4 @@
-//! A webhook's receiver, on a free loopback port.
+//! A mock receiver of webhooks on a free loopback port, which records the requests that it gets.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -9,14 +9,16 @@ use serde_json::Value;
 
 use super::eventually;
 
+/// One request of a webhook.
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub(crate) path: String,
-    /// By their names in lower case.
+    /// The headers, by their names in lower case.
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) body: String,
+    /// The body, parsed as JSON.
     pub(crate) row: Value,
-    /// What it was answered with. 0 is no answer.
+    /// The status of the answer, or 0 if the request was left unanswered.
     pub(crate) status: u16,
 }
 
@@ -29,15 +31,18 @@ fn read_call(reader: &mut BufReader<TcpStream>) -> Option<Call> {
     let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let path = head.next()?.split(' ').nth(1)?.to_owned();
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let (headers, mut body): (BTreeMap<_, _>, _) = (head.filter_map(header).collect(), String::new());
+    let headers: BTreeMap<_, _> = head.filter_map(header).collect();
+    let mut body = String::new();
     reader.take(headers.get("content-length")?.parse().ok()?).read_to_string(&mut body).ok()?;
     Some(Call { path, headers, row: body.parse().ok()?, body, status: 0 })
 }
 
 impl Receiver {
-    /// `answer` is given each call and those before it. A redirect points at `/elsewhere`.
+    /// Starts a receiver. `answer` gets each request and all earlier ones, and returns the status to answer with, or 0
+    /// for no answer. A redirect points at `/elsewhere`.
     pub(crate) fn start(answer: impl Fn(&Call, &[Call]) -> u16 + Clone + Send + 'static) -> Self {
-        let (listener, calls) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let calls = Arc::new(Mutex::new(Vec::new()));
         let receiver = Self { address: listener.local_addr().unwrap().to_string(), calls: calls.clone() };
         let serve = move |stream: TcpStream| {
             let mut reader = BufReader::new(stream);
@@ -64,7 +69,7 @@ impl Receiver {
         self.calls.lock().unwrap().clone()
     }
 
-    /// The rows that it has taken, once there are so many different ones.
+    /// Waits until `count` different rows have been answered with 200, and returns all such rows, repeats included.
     #[track_caller]
     pub(crate) fn await_rows(&self, count: usize) -> Vec<Value> {
         eventually(&format!("{count} rows at the webhook"), || {

@@ -12,6 +12,7 @@ use ureq::http::Request;
 
 use super::{Scratch, eventually};
 
+/// A running `surmise serve`, with an HTTP client for it. Dropping it kills the process with SIGKILL.
 pub(crate) struct Server {
     child: Child,
     pub(crate) url: String,
@@ -19,15 +20,17 @@ pub(crate) struct Server {
     log: PathBuf,
 }
 
+/// The server's answer to a request.
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub(crate) status: u16,
     pub(crate) text: String,
-    /// Null if the body is not JSON.
+    /// The body as JSON, or null if it is not JSON.
     pub(crate) json: Value,
 }
 
 impl Reply {
+    /// Asserts that the answer is an error with this status, whose `cause` contains the given text.
     #[track_caller]
     pub(crate) fn assert_refused(&self, status: u16, cause: &str) {
         assert!(self.status == status && self.json["cause"].as_str().unwrap().contains(cause), "{self:?}");
@@ -35,7 +38,8 @@ impl Reply {
 }
 
 impl Server {
-    /// Its data directory is `data` in the scratch directory.
+    /// Starts a server, and waits until it is ready. Its data directory is `data` in the scratch directory, so a second
+    /// call restarts from the same data.
     pub(crate) fn start(scratch: &Scratch, flags: &[&str]) -> Self {
         Self::of(
             scratch,
@@ -43,13 +47,15 @@ impl Server {
         )
     }
 
+    /// Like `start`, but with a command that the test has built.
     pub(crate) fn of(scratch: &Scratch, command: Command) -> Self {
         let server = Self::listening(command, scratch.join("server.log"));
         server.await_ready();
         server
     }
 
-    /// Does not wait for it to be ready. Its standard output goes beside the log, with the extension `out`.
+    /// Starts a server, and waits only until it listens. Its standard error goes to `log`, and its standard output to
+    /// the same path with the extension `out`.
     pub(crate) fn listening(mut command: Command, log: PathBuf) -> Self {
         let child = command
             .stderr(File::create(&log).unwrap())
@@ -59,7 +65,7 @@ impl Server {
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
-            // Well within the time that the server keeps an idle connection.
+            // This is well within the time for which the server keeps an idle connection.
             .max_idle_age(std::time::Duration::from_secs(2))
             .timeout_global(Some(std::time::Duration::from_secs(120)));
         let mut server = Self { child, url: String::new(), agent: config.build().into(), log };
@@ -94,7 +100,7 @@ impl Server {
         eventually("the server to stop", || self.child.try_wait().unwrap()).code()
     }
 
-    /// `None` if the connection breaks.
+    /// Sends a request. Returns `None` if the connection breaks.
     pub(crate) fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Option<Reply> {
         let request = headers.iter().fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
         let mut response =
@@ -109,6 +115,7 @@ impl Server {
             .unwrap_or_else(|| panic!("no answer to {path}: {}", self.log()))
     }
 
+    /// Sends a request with a bearer token.
     #[track_caller]
     pub(crate) fn send_as(&self, token: &str, method: &str, path: &str, body: &str) -> Reply {
         self.try_send(method, path, &[("Authorization", &format!("Bearer {token}"))], body.as_bytes()).unwrap()
@@ -119,6 +126,7 @@ impl Server {
         self.send("GET", path, "")
     }
 
+    /// Creates statements, asserts that they are accepted, and returns the answer.
     #[track_caller]
     pub(crate) fn create(&self, statements: &str) -> Value {
         let reply = self.send("POST", "/v1/statements", statements);
@@ -126,6 +134,7 @@ impl Server {
         reply.json
     }
 
+    /// Publishes events, asserts that they are accepted, and returns the answer.
     #[track_caller]
     pub(crate) fn publish(&self, stream: &str, events: &str) -> Value {
         let reply = self.send("POST", &format!("/v1/streams/{stream}/events"), events);
@@ -139,15 +148,15 @@ impl Server {
         self.try_send("POST", &path, &[("Idempotency-Key", key)], events.as_bytes()).unwrap()
     }
 
-    /// The most memory that the process has had.
+    /// The peak resident memory of the process so far.
     pub(crate) fn peak_bytes(&self) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
     }
 
-    /// All that a paged route has after the cursor, which is moved on.
+    /// Reads all that a paged route has after the cursor, and advances the cursor.
     #[track_caller]
-    pub(crate) fn read_on(&self, path: &str, cursor: &mut String) -> Vec<Value> {
+    pub(crate) fn read_pages(&self, path: &str, cursor: &mut String) -> Vec<Value> {
         let mut all = Vec::new();
         loop {
             let mut reply = self.get(&format!("{path}?after={cursor}"));
@@ -160,21 +169,23 @@ impl Server {
         }
     }
 
+    /// All the rows of a statement so far, or all the events of a stream.
     #[track_caller]
     pub(crate) fn rows(&self, stream: &str) -> Vec<Value> {
-        self.read_on(&format!("/v1/streams/{stream}/events"), &mut String::new())
+        self.read_pages(&format!("/v1/streams/{stream}/events"), &mut String::new())
     }
 
+    /// Waits until there are at least `count` rows, and returns them all.
     #[track_caller]
     pub(crate) fn await_rows(&self, stream: &str, count: usize) -> Vec<Value> {
         eventually(&format!("{count} rows of {stream}"), || Some(self.rows(stream)).filter(|rows| rows.len() >= count))
     }
 
     pub(crate) fn dead_letters(&self) -> Vec<Value> {
-        self.read_on("/v1/dead-letters", &mut String::new())
+        self.read_pages("/v1/dead-letters", &mut String::new())
     }
 
-    /// The sum of a metric's samples whose lines start so.
+    /// The sum of the samples whose lines in `/metrics` begin with `start`.
     pub(crate) fn metric(&self, start: &str) -> f64 {
         let text = self.get("/metrics").text;
         let samples: Vec<f64> = text
@@ -186,7 +197,7 @@ impl Server {
         samples.iter().sum()
     }
 
-    /// Server-sent events, each as its last `id` or `event` field, and its data.
+    /// Follows a statement's rows as server-sent events. Each item has the latest `id` or `event` field, and the data.
     pub(crate) fn follow(&self, stream: &str, last_id: &str) -> impl Iterator<Item = (String, Value)> + use<> {
         let request =
             self.agent.get(format!("{}/v1/streams/{stream}/events", self.url)).header("Accept", "text/event-stream");
@@ -205,7 +216,6 @@ impl Server {
     }
 }
 
-/// As `kill -9` does.
 impl Drop for Server {
     fn drop(&mut self) {
         _ = self.child.kill();
