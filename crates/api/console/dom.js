@@ -1,13 +1,17 @@
-// Builds pages of elements and text nodes only, so no text is ever parsed as markup.
+// Helpers that build the page. They create only elements and text nodes, so no text is ever parsed as markup.
 
 /** @typedef {Node | string | null | undefined | false} Leaf */
 /** @typedef {Leaf | Leaf[] | Leaf[][]} Child */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>} Attributes */
 
-/** @param {Child[]} children */
-const present = (children) => children.flat(2).flatMap((child) => (child ? [child] : []));
+/**
+ * Flattens the children, and leaves out those that are null, undefined, false or empty.
+ * @param {Child[]} children
+ */
+const flatten = (children) => children.flat(2).flatMap((child) => (child ? [child] : []));
 
 /**
+ * Gives the element its attributes and children. An attribute whose value is a function becomes an event listener.
  * @template {Element} E
  * @param {E} element
  * @param {Attributes} attributes
@@ -18,11 +22,12 @@ function build(element, attributes, children) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : String(value));
   }
-  element.append(...present(children));
+  element.append(...flatten(children));
   return element;
 }
 
 /**
+ * Creates an HTML element.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Attributes} attributes
@@ -31,6 +36,7 @@ function build(element, attributes, children) {
 export const h = (tag, attributes = {}, ...children) => build(document.createElement(tag), attributes, children);
 
 /**
+ * Creates an SVG element.
  * @param {keyof SVGElementTagNameMap} tag
  * @param {Attributes} attributes
  * @param {...Child} children
@@ -39,22 +45,23 @@ export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * Replaces an element's contents, unless they are the same. The keyboard keeps its place among them.
+ * Replaces an element's contents, unless they are unchanged. The keyboard focus keeps its position among them.
  * @param {Element} element
  * @param {...Child} children
  */
 export function fill(element, ...children) {
   const fresh = build(document.createElement("div"), {}, children);
   const old = element.childNodes;
-  if (old.length === fresh.childNodes.length && [...old].every((it, i) => it.isEqualNode(fresh.childNodes[i]))) return;
-  const stops = () => /** @type {Element[]} */ ([...element.querySelectorAll("a, button, [tabindex]")]);
-  const place = document.activeElement ? stops().indexOf(document.activeElement) : -1;
+  if (old.length === fresh.childNodes.length && [...old].every((child, i) => child.isEqualNode(fresh.childNodes[i])))
+    return;
+  const focusable = () => /** @type {Element[]} */ ([...element.querySelectorAll("a, button, [tabindex]")]);
+  const focusIndex = document.activeElement ? focusable().indexOf(document.activeElement) : -1;
   element.replaceChildren(...fresh.childNodes);
-  /** @type {HTMLElement | undefined} */ (stops()[place])?.focus({ preventScroll: true });
+  /** @type {HTMLElement | undefined} */ (focusable()[focusIndex])?.focus({ preventScroll: true });
 }
 
 /**
- * A box that scrolls, by the keyboard too.
+ * A scrollable box, which the keyboard can scroll too.
  * @param {string} label
  * @param {...Child} children
  */
@@ -68,6 +75,7 @@ export const header = (names) => h("thead", {}, h("tr", {}, ...names.map((name) 
 export const tableRow = (cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell)));
 
 /**
+ * A scrollable table with the column headings `names`. `label` names it for screen readers.
  * @param {string} label
  * @param {string[]} names
  * @param {Child[][]} rows
@@ -82,9 +90,12 @@ export const table = (label, names, rows) =>
 export const card = (title, ...children) => h("section", { class: "card" }, h("h2", {}, title), ...children);
 
 /** @param {...Child} children */
-export const quiet = (...children) => h("p", { class: "quiet" }, ...children);
+export const mutedText = (...children) => h("p", { class: "quiet" }, ...children);
 
-/** @param {string} word */
+/**
+ * A coloured label for a status or a reason.
+ * @param {string} word
+ */
 export const badge = (word) => h("span", { class: `badge is-${word}` }, word.replace("_", " "));
 
 /** @param {string} name */
@@ -94,16 +105,18 @@ export const statementPath = (name) => `#/statements?${new URLSearchParams({ nam
 export const statementLink = (name) => h("a", { href: statementPath(name) }, name);
 
 /** @param {unknown} error */
-export const problem = (error) =>
+export const errorMessage = (error) =>
   h("p", { class: "problem", role: "alert" }, error instanceof Error ? error.message : String(error));
 
 /**
- * Gives a function that shows an error in this place, or clears it if there is none.
+ * Returns a function that shows an error in `place`, or clears `place` if it gets no error.
  * @param {Element} place
  */
-export const reportIn = (place) => (/** @type {unknown} */ error) => fill(place, error ? problem(error) : null);
+export const errorReporter = (place) => (/** @type {unknown} */ error) =>
+  fill(place, error ? errorMessage(error) : null);
 
 /**
+ * A form control with its label.
  * @param {string} label
  * @param {Element} control
  */
@@ -113,10 +126,10 @@ export function field(label, control) {
 }
 
 /**
- * @param {string[]} values The empty one stands for any.
+ * @param {string[]} values The options. The empty string is shown as "any".
  * @param {string | null} chosen
  */
-export const choice = (values, chosen) =>
+export const dropdown = (values, chosen) =>
   h(
     "select",
     {},
@@ -124,6 +137,7 @@ export const choice = (values, chosen) =>
   );
 
 /**
+ * A horizontal bar, for a cell of a table.
  * @param {number} share From 0 to 1.
  */
 export const bar = (share) =>

@@ -1,6 +1,9 @@
-// Numbers, times and values as people read them.
+// Formats numbers, times and values for people to read.
 
-/** @param {number | null | undefined} number */
+/**
+ * Formats a count with commas, or a dash if it is unknown.
+ * @param {number | null | undefined} number
+ */
 export const count = (number) => number?.toLocaleString("en") ?? "–";
 
 /**
@@ -9,25 +12,38 @@ export const count = (number) => number?.toLocaleString("en") ?? "–";
  */
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** @param {number} number */
-export const brief = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3, notation: "compact" });
+/**
+ * Formats a number to three significant digits, as in 12.3K.
+ * @param {number} number
+ */
+export const formatCompact = (number) =>
+  number.toLocaleString("en", { maximumSignificantDigits: 3, notation: "compact" });
 
 /**
- * Only what is certain is shown as 1.
+ * Formats a probability to three significant digits. Only a probability of exactly 1 is shown as 1.
  * @param {number} probability
  */
-export function chance(probability) {
+export function formatProbability(probability) {
   const rounded = Number(probability.toPrecision(3));
   return rounded === 1 && probability < 1 ? ">0.999" : String(rounded);
 }
 
-/** @param {string} time */
-export const moment = (time) => time.replace("T", " ").replace(/(\.000)?Z$/, "");
+/**
+ * Formats an RFC 3339 time in UTC without its `T`, its `Z` and a zero fraction.
+ * @param {string} time
+ */
+export const formatTime = (time) => time.replace("T", " ").replace(/(\.000)?Z$/, "");
 
-/** @param {number} millis */
+/**
+ * Formats the time of day in UTC.
+ * @param {number} millis
+ */
 export const clock = (millis) => new Date(millis).toISOString().slice(11, 19);
 
-/** @param {number} millis */
+/**
+ * Formats a duration in its largest unit, as in 1.5h.
+ * @param {number} millis
+ */
 export function duration(millis) {
   /** @type {[number, string][]} */
   const units = [
@@ -41,25 +57,30 @@ export function duration(millis) {
 }
 
 /**
+ * Formats a JSON value on one line.
  * @param {unknown} value
- * @param {boolean} isBrief A long fraction is then cut short, which an ellipsis shows. It is never rounded.
+ * @param {boolean} isBrief Whether to truncate long fractions with an ellipsis. They are never rounded.
  * @returns {string}
  */
-export function plain(value, isBrief = false) {
+export function formatValue(value, isBrief = false) {
   if (typeof value === "number" && isBrief) return String(value).replace(/(\.\d{4})\d{5,}/, "$1…");
   if (value === null || typeof value !== "object") return String(value ?? null);
   const inner = (/** @type {unknown} */ item) =>
-    typeof item === "string" ? JSON.stringify(item) : plain(item, isBrief);
+    typeof item === "string" ? JSON.stringify(item) : formatValue(item, isBrief);
   if (Array.isArray(value)) return `[${value.map(inner).join(", ")}]`;
-  const fields = Object.entries(value).map(([name, item]) => `${name}: ${inner(item)}`);
-  return `{${fields.join(", ")}}`;
+  const pairs = Object.entries(value).map(([name, item]) => `${name}: ${inner(item)}`);
+  return `{${pairs.join(", ")}}`;
 }
 
 /**
+ * Truncates a text to `maxLength` characters, with an ellipsis.
  * @param {string} text
- * @param {number} most
+ * @param {number} maxLength
  */
-export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+export const shortened = (text, maxLength) => (text.length > maxLength ? `${text.slice(0, maxLength - 1)}…` : text);
 
-/** @param {Record<string, unknown>} data */
-export const fields = (data) => shortened(plain(data).slice(1, -1), 2_000);
+/**
+ * Formats an event's or a row's data as `name: value` pairs.
+ * @param {Record<string, unknown>} data
+ */
+export const formatFields = (data) => shortened(formatValue(data).slice(1, -1), 2_000);

@@ -1,8 +1,9 @@
-// Chooses the view for the address, asks for a token when the node wants one, and keeps the theme.
+// The console's entry point. It shows the view for the URL's fragment, asks for a token when the node wants one, and
+// remembers the theme.
 
 /** @import { View } from "./wire.js" */
 import { token } from "./api.js";
-import { card, field, h, problem, quiet } from "./dom.js";
+import { card, field, h, errorMessage, mutedText } from "./dom.js";
 import { cluster } from "./views/cluster.js";
 import { graph } from "./views/graph.js";
 import { letters } from "./views/letters.js";
@@ -11,32 +12,37 @@ import { statements } from "./views/statements.js";
 import { write } from "./views/write.js";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const forget = /** @type {HTMLButtonElement} */ (document.getElementById("forget"));
+const forgetButton = /** @type {HTMLButtonElement} */ (document.getElementById("forget"));
 const theme = /** @type {HTMLSelectElement} */ (document.getElementById("theme"));
 const VIEWS = new Map(Object.entries({ statements, write, graph, cluster, "dead-letters": letters }));
-let leave = new AbortController();
+/** Aborts the current view's requests when the user leaves it. */
+let viewAborter = new AbortController();
 
 /**
+ * Replaces the current view.
  * @param {View} view
  * @param {URLSearchParams} query
  */
 async function show(view, query) {
-  leave.abort();
-  leave = new AbortController();
-  const [{ signal }, page] = [leave, h("div")];
+  viewAborter.abort();
+  viewAborter = new AbortController();
+  const { signal } = viewAborter;
+  const page = h("div");
   main.replaceChildren(page);
-  forget.hidden = !token.get();
+  forgetButton.hidden = !token.get();
   try {
     await view(page, query, signal);
   } catch (error) {
-    page.append(page.querySelector("h1") ? "" : h("h1", {}, "Nothing to show"), problem(error));
+    page.append(page.querySelector("h1") ? "" : h("h1", {}, "Nothing to show"), errorMessage(error));
   }
   if (!signal.aborted) document.title = `${page.querySelector("h1")?.textContent} · Surmise`;
+  /** Shows the view that the URL's fragment names. */
 }
 
 function route() {
   const [path, search] = location.hash.slice("#/".length).split("?");
-  const [name, query] = [VIEWS.has(path) ? path : "statements", new URLSearchParams(search)];
+  const name = VIEWS.has(path) ? path : "statements";
+  const query = new URLSearchParams(search);
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
   }
@@ -57,17 +63,17 @@ async function signIn(page) {
     field("Token", input),
     h("button", { class: "main" }, "Go on"),
   );
-  const help = quiet(
+  const help = mutedText(
     "An operator makes one with ",
     h("code", {}, "surmise token"),
     ". It is kept until this tab closes.",
   );
   page.append(
     h("h1", {}, "Sign in"),
-    card("This node needs a token", token.get() && problem("This node does not know that token."), form, help),
+    card("This node needs a token", token.get() && errorMessage("This node does not know that token."), form, help),
   );
   token.forget();
-  forget.hidden = true;
+  forgetButton.hidden = true;
   input.focus();
 }
 
@@ -78,7 +84,7 @@ function applyTheme() {
 
 theme.value = localStorage.getItem("surmise.theme") ?? "system";
 theme.addEventListener("change", applyTheme);
-forget.addEventListener("click", () => {
+forgetButton.addEventListener("click", () => {
   token.forget();
   route();
 });

@@ -2,13 +2,15 @@
 
 export type Data = Record<string, unknown>;
 
-export interface Remark {
+/** An error or a warning, with its position in the text if it has one. */
+export interface Diagnostic {
   cause: string;
   line?: number;
   column?: number;
   help?: string;
 }
 
+/** A statement, as `GET /v1/statements` lists it. */
 export interface Summary {
   name: string;
   kind: string;
@@ -23,7 +25,8 @@ export interface Listing {
   total: number;
 }
 
-export interface Detail extends Summary {
+/** The answer to `GET /v1/statements/{name}`. */
+export interface StatementDetail extends Summary {
   text: string;
   columns: { name: string; is_row_time: boolean }[];
   reads: string[];
@@ -35,9 +38,10 @@ export interface Detail extends Summary {
   webhook?: { delivered: number; failure: string | null };
 }
 
+/** The answer to `POST /v1/statements`. */
 export interface Created {
   statements: { name: string; kind: string; outcome: string }[];
-  warnings: Remark[];
+  warnings: Diagnostic[];
   streams?: string[];
 }
 
@@ -47,6 +51,7 @@ export interface Lineage {
   factors: { kind: string; event: number | null; probability: number }[];
 }
 
+/** The answer to a request for a row's lineage. */
 export interface Explanation {
   lineage: Lineage | null;
   recomputed: boolean;
@@ -61,7 +66,8 @@ export interface Row {
   lineage?: Lineage | null;
 }
 
-export interface Progress {
+/** How many events have reached each step of a statement, and how many partial matches wait there. */
+export interface StepCounts {
   steps: {
     name: string;
     stream: string;
@@ -76,7 +82,7 @@ export interface Progress {
 }
 
 export interface Trial {
-  statements: { name: string; progress: Progress | null; suspended: string | null; kind: string }[];
+  statements: { name: string; progress: StepCounts | null; suspended: string | null; kind: string }[];
   remarks: string[];
   events: number;
   complete: boolean;
@@ -84,7 +90,7 @@ export interface Trial {
   rows: Row[];
 }
 
-export interface Letter {
+export interface DeadLetter {
   stream: string;
   reason: string;
   cause: string;
@@ -98,6 +104,7 @@ export interface Graph {
   omitted: number;
 }
 
+/** The answer to `GET /v1/cluster`. `rows` counts the shards, and `columns` the statement groups. */
 export interface Cluster {
   name: string | null;
   rows: number;
@@ -126,4 +133,5 @@ export interface Capacity {
   nodes: { name: string; memory_bytes: number }[];
 }
 
+/** Fills `page` for the URL's query. The signal aborts when the user leaves the view. */
 export type View = (page: HTMLElement, query: URLSearchParams, signal: AbortSignal) => Promise<void>;

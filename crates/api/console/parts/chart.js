@@ -1,21 +1,29 @@
-// Values over time, as SVG.
+// Draws charts of values over time, as SVG.
 
 import { h, svg } from "../dom.js";
-import { brief, clock, moment } from "../format.js";
+import { formatCompact, clock, formatTime } from "../format.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [640, 170, 48, 12, 10, 24];
+const WIDTH = 640;
+const HEIGHT = 170;
+// The margins around the plot.
+const LEFT = 48;
+const RIGHT = 12;
+const TOP = 10;
+const BOTTOM = 24;
+/** The number of `colour-N` classes in the style sheet. */
 export const COLOURS = 6;
 
 /** @typedef {{ name: string, points: [number, number | null][] }} Series */
 
 /**
+ * Returns `x`, which maps a time in milliseconds to a position, and `labels`, which draws the axis's two ends.
  * @param {number} from
  * @param {number} to
  */
 function timeAxis(from, to) {
   const x = (/** @type {number} */ time) => LEFT + ((time - from) / (to - from || 1)) * (WIDTH - LEFT - RIGHT);
   const label = (/** @type {number} */ time) =>
-    to - from < 43_200_000 ? clock(time) : moment(new Date(time).toISOString()).slice(0, 16);
+    to - from < 43_200_000 ? clock(time) : formatTime(new Date(time).toISOString()).slice(0, 16);
   const labels = (/** @type {number} */ y) => [
     svg("text", { x: LEFT, y }, label(from)),
     svg("text", { x: WIDTH - RIGHT, y, "text-anchor": "end" }, `${label(to)} UTC`),
@@ -24,13 +32,14 @@ function timeAxis(from, to) {
 }
 
 /**
+ * Wraps a chart with its caption, and a legend of `names`.
  * @param {string} label
  * @param {string[]} names
  * @param {SVGElement} picture
  */
 function figure(label, names, picture) {
-  const key = (/** @type {string} */ name, /** @type {number} */ place) =>
-    h("span", { class: `key colour-${place % COLOURS}` }, name);
+  const key = (/** @type {string} */ name, /** @type {number} */ position) =>
+    h("span", { class: `key colour-${position % COLOURS}` }, name);
   picture.setAttribute("role", "img");
   picture.setAttribute("aria-label", label);
   return h("figure", { class: "chart" }, h("figcaption", {}, h("b", {}, label), names.map(key)), picture);
@@ -38,25 +47,27 @@ function figure(label, names, picture) {
 
 /**
  * @param {string} label
- * @param {Series[]} all A null leaves a gap.
- * @param {number} [top] By default, a little over the greatest value.
+ * @param {Series[]} all The lines. A null value leaves a gap.
+ * @param {number} [top] The top of the y axis. By default it is a little over the greatest value.
  */
 export function lineChart(label, all, top) {
   const points = all.flatMap((series) => series.points);
-  const [times, values] = [points.map(([time]) => time), points.map(([, value]) => value ?? 0)];
+  const times = points.map(([time]) => time);
+  const values = points.map(([, value]) => value ?? 0);
   const axis = timeAxis(Math.min(...times), Math.max(...times));
-  const [low, high] = [1.1 * Math.min(0, ...values), top ?? (1.1 * Math.max(0, ...values) || 1)];
+  const low = 1.1 * Math.min(0, ...values);
+  const high = top ?? (1.1 * Math.max(0, ...values) || 1);
   const y = (/** @type {number} */ value) => HEIGHT - BOTTOM - ((value - low) / (high - low)) * (HEIGHT - TOP - BOTTOM);
   const rule = (/** @type {number} */ value) => [
     svg("line", { class: "rule", x1: LEFT, x2: WIDTH - RIGHT, y1: y(value), y2: y(value) }),
-    svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, brief(value)),
+    svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, formatCompact(value)),
   ];
-  const line = (/** @type {Series} */ { points }, /** @type {number} */ place) => {
+  const line = (/** @type {Series} */ { points }, /** @type {number} */ position) => {
     const moves = points.map(([time, value], index) => {
       const joins = (points[index - 1]?.[1] ?? null) !== null;
       return value === null ? "" : `${joins ? "L" : "M"}${axis.x(time).toFixed(1)} ${y(value).toFixed(1)}h0`;
     });
-    return svg("path", { class: `line colour-${place % COLOURS}`, d: moves.join("") });
+    return svg("path", { class: `line colour-${position % COLOURS}`, d: moves.join("") });
   };
   const parts = [[low, (low + high) / 2, high].flatMap(rule), all.map(line), axis.labels(HEIGHT - 6)];
   const names = all.length > 1 ? all.map(({ name }) => name) : [];
@@ -64,7 +75,7 @@ export function lineChart(label, all, top) {
 }
 
 /**
- * Which of some states held at each time.
+ * Draws a strip whose colour shows which of the states held at each time.
  * @param {string} label
  * @param {string[]} states
  * @param {[number, string][]} points

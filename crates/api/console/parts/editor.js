@@ -1,13 +1,15 @@
-// A plain text area, so that the browser's own editing and keys work, over a coloured copy of its text.
+// The CEPSL editor. It is a plain text area, so that the browser's own editing and keys work, over a highlighted copy
+// of its text.
 
-/** @import { Remark } from "../wire.js" */
+/** @import { Diagnostic } from "../wire.js" */
 import { fill, h } from "../dom.js";
 import { highlighted } from "./highlight.js";
 
 /**
- * The node counts columns in characters, and a string counts halves of some.
+ * The index in `source` of a diagnostic's line and column. The node counts code points, whereas a string counts UTF-16
+ * units.
  * @param {string} source
- * @param {Remark} remark
+ * @param {Diagnostic} diagnostic
  */
 function offsetOf(source, { line = 1, column = 1 }) {
   const lines = source.split("\n");
@@ -16,11 +18,12 @@ function offsetOf(source, { line = 1, column = 1 }) {
 }
 
 /**
+ * Creates the editor. Returns its `element`, its text area as `input`, and `mark`, which shows diagnostics.
  * @param {string} text
  * @param {() => void} onChange
  */
 export function createEditor(text, onChange) {
-  const copy = h("pre", { class: "code", "aria-hidden": "true" });
+  const highlightedCopy = h("pre", { class: "code", "aria-hidden": "true" });
   const list = h("ul", { id: "remarks", class: "remarks", "aria-live": "polite" });
   const input = h(
     "textarea",
@@ -34,7 +37,7 @@ export function createEditor(text, onChange) {
     text,
   );
   /** @param {{ offset: number, severity: string }[]} marks */
-  const paint = (marks) => fill(copy, highlighted(input.value, marks), "\n");
+  const paint = (marks) => fill(highlightedCopy, highlighted(input.value, marks), "\n");
   input.addEventListener("input", () => {
     paint([]);
     onChange();
@@ -42,24 +45,27 @@ export function createEditor(text, onChange) {
   paint([]);
 
   /**
-   * @param {Remark[]} remarks
+   * Underlines the diagnostics in the text, and lists them below it.
+   * @param {Diagnostic[]} remarks
    * @param {"error" | "warning"} severity
    */
   function mark(remarks, severity) {
-    const item = (/** @type {Remark} */ remark) => {
+    const item = (/** @type {Diagnostic} */ diagnostic) => {
       const onclick = () => {
         input.focus();
-        input.selectionStart = input.selectionEnd = offsetOf(input.value, remark);
+        input.selectionStart = input.selectionEnd = offsetOf(input.value, diagnostic);
       };
-      const place = remark.line
-        ? h("button", { class: "link", onclick }, `line ${remark.line}:${remark.column}`)
+      const jumpButton = diagnostic.line
+        ? h("button", { class: "link", onclick }, `line ${diagnostic.line}:${diagnostic.column}`)
         : null;
-      const help = remark.help && h("span", { class: "quiet" }, ` (${remark.help})`);
-      return h("li", { class: `is-${severity}` }, h("b", {}, severity), " ", place, " ", remark.cause, help);
+      const help = diagnostic.help && h("span", { class: "quiet" }, ` (${diagnostic.help})`);
+      return h("li", { class: `is-${severity}` }, h("b", {}, severity), " ", jumpButton, " ", diagnostic.cause, help);
     };
-    paint(remarks.filter(({ line }) => line).map((remark) => ({ offset: offsetOf(input.value, remark), severity })));
+    paint(
+      remarks.filter(({ line }) => line).map((diagnostic) => ({ offset: offsetOf(input.value, diagnostic), severity })),
+    );
     input.ariaInvalid = String(severity === "error");
     fill(list, remarks.map(item));
   }
-  return { element: h("div", {}, h("div", { class: "editor" }, copy, input), list), input, mark };
+  return { element: h("div", {}, h("div", { class: "editor" }, highlightedCopy, input), list), input, mark };
 }

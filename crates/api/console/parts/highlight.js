@@ -1,11 +1,12 @@
-// Colours CEPSL. Most of its keywords are also legal names, so a common one is marked only when it is in capitals.
+// Highlights CEPSL. Most keywords are also legal names, so a word that is not reserved is coloured only when it is in
+// capitals.
 
 import { h } from "../dom.js";
 
 const RESERVED = /^(and|as|case|create|distinct|else|false|from|not|null|or|select|then|true|where)$/i;
 const TOKEN = /--.*|'(?:[^']|'')*'?|"(?:[^"]|"")*"?|\d[\w.]*|[\p{L}_][\p{L}\p{N}_]*|\s+|[^]/gu;
-/** A longer text is shown plain, so that typing stays quick. */
-const MOST_COLOURED = 50_000;
+/** Text beyond this length is not highlighted, so that typing stays quick. */
+const MAX_HIGHLIGHTED_LENGTH = 50_000;
 
 /** @param {string} token */
 function kindOf(token) {
@@ -16,11 +17,12 @@ function kindOf(token) {
 }
 
 /**
+ * Splits the source into coloured spans and plain text.
  * @param {string} source
- * @param {{ offset: number, severity: string }[]} marks Each underlines the token at its offset.
+ * @param {{ offset: number, severity: string }[]} marks Each mark underlines the token at its offset.
  */
 export function highlighted(source, marks = []) {
-  const tokens = [...source.slice(0, MOST_COLOURED).matchAll(TOKEN)];
+  const tokens = [...source.slice(0, MAX_HIGHLIGHTED_LENGTH).matchAll(TOKEN)];
   const lastWord = Math.max(0, source.trimEnd().length - 1);
   const spans = tokens.map(({ 0: token, index }) => {
     const mark = marks.find(
@@ -29,5 +31,5 @@ export function highlighted(source, marks = []) {
     const classes = [kindOf(token), mark ? `has-${mark.severity}` : ""].join(" ").trim();
     return classes ? h("span", { class: classes }, token) : token;
   });
-  return [...spans, source.slice(MOST_COLOURED)];
+  return [...spans, source.slice(MAX_HIGHLIGHTED_LENGTH)];
 }

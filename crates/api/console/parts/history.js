@@ -1,59 +1,77 @@
-// A model's belief and a recovery's modes over time, one key at a time, from the statement's latest rows.
+// Charts a model's belief or a recovery's modes over time, for one key at a time, from the statement's latest rows.
 
-/** @import { Detail, Row } from "../wire.js" */
-import { bar, card, field, fill, h, quiet, table } from "../dom.js";
-import { chance, counted, plain } from "../format.js";
+/** @import { StatementDetail, Row } from "../wire.js" */
+import { bar, card, field, fill, h, mutedText, table } from "../dom.js";
+import { formatProbability, counted, formatValue } from "../format.js";
 import { COLOURS, lineChart, ribbon } from "./chart.js";
 
 /**
+ * A column of the row that maps states or modes to numbers.
  * @param {Row} row
  * @param {string} column
  */
-const chances = (row, column) => /** @type {Record<string, number>} */ (row.data[column] ?? {});
+const numbersByState = (row, column) => /** @type {Record<string, number>} */ (row.data[column] ?? {});
 
 /**
+ * The points of a chart: each row's time in milliseconds, with a value of the row.
  * @template T
  * @param {Row[]} rows
  * @param {(row: Row) => T} value
  * @returns {[number, T][]}
  */
-const over = (rows, value) => rows.map((row) => [Date.parse(row.time), value(row)]);
+const overTime = (rows, value) => rows.map((row) => [Date.parse(row.time), value(row)]);
 
-/** @param {Row[]} rows */
-function belief(rows) {
-  const peak = (/** @type {string} */ state) => Math.max(...rows.map((row) => chances(row, "distribution")[state]));
-  const now = chances(rows[rows.length - 1], "distribution");
+/**
+ * A chart and a table of a model's belief, in the states whose probabilities have been highest.
+ * @param {Row[]} rows
+ */
+function beliefCharts(rows) {
+  const peak = (/** @type {string} */ state) =>
+    Math.max(...rows.map((row) => numbersByState(row, "distribution")[state]));
+  const now = numbersByState(rows[rows.length - 1], "distribution");
   const highest = Object.keys(now)
     .map((state) => ({ state, peak: peak(state) }))
     .sort((a, b) => b.peak - a.peak);
-  const states = Object.keys(now).filter((state) => highest.slice(0, COLOURS).some((it) => it.state === state));
-  const series = states.map((name) => ({ name, points: over(rows, (row) => chances(row, "distribution")[name]) }));
-  const cells = states.map((state) => [state, chance(now[state]), bar(now[state])]);
+  const states = Object.keys(now).filter((state) => highest.slice(0, COLOURS).some((entry) => entry.state === state));
+  const series = states.map((name) => ({
+    name,
+    points: overTime(rows, (row) => numbersByState(row, "distribution")[name]),
+  }));
+  const cells = states.map((state) => [state, formatProbability(now[state]), bar(now[state])]);
   return [lineChart("Belief", series, 1), table("The latest belief", ["State", "At the last row", "Share"], cells)];
 }
 
-/** @param {Row[]} rows */
-function modes(rows) {
-  const points = over(rows, (row) => String(row.data.mode));
-  const names = [...new Set([...Object.keys(chances(rows[0], "likelihoods")), ...points.map(([, mode]) => mode)])];
-  const errors = over(rows, ({ data }) => (typeof data.error === "number" ? data.error : null));
+/**
+ * Charts of a recovery's mode and its error.
+ * @param {Row[]} rows
+ */
+function modeCharts(rows) {
+  const points = overTime(rows, (row) => String(row.data.mode));
+  const names = [
+    ...new Set([...Object.keys(numbersByState(rows[0], "likelihoods")), ...points.map(([, mode]) => mode)]),
+  ];
+  const errors = overTime(rows, ({ data }) => (typeof data.error === "number" ? data.error : null));
   return [ribbon("Mode", names, points), lineChart("Error", [{ name: "error", points: errors }])];
 }
 
-/** @param {Detail} detail */
+/**
+ * Creates the card. The caller passes the statement's latest rows to `update` whenever they change.
+ * @param {StatementDetail} detail
+ */
 export function createHistory({ kind, key, columns }) {
-  const [keys, picture] = [h("select", { onchange: () => draw() }), h("div", { class: "pair" })];
-  const note = quiet();
+  const keys = h("select", { onchange: () => draw() });
+  const picture = h("div", { class: "pair" });
+  const note = mutedText();
   const keyOf = (/** @type {Row} */ row) =>
     columns
       .slice(0, key.length)
-      .map(({ name }) => plain(row.data[name]))
+      .map(({ name }) => formatValue(row.data[name]))
       .join(", ");
   /** @type {Row[]} */
   let latest = [];
   function draw() {
     const rows = latest.filter((row) => keyOf(row) === keys.value);
-    fill(picture, rows.length > 0 && (kind === "model" ? belief(rows) : modes(rows)));
+    fill(picture, rows.length > 0 && (kind === "model" ? beliefCharts(rows) : modeCharts(rows)));
     fill(note, `From ${counted(rows.length, "recent row")}.`);
   }
   /** @param {Row[]} rows */

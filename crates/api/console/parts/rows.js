@@ -1,24 +1,27 @@
-// A table of rows, newest first, beside the reason for the one that is open. It stands still while it has the keyboard.
+// A table of rows, newest first, beside the lineage of the row that is open. The table does not update while it has the
+// keyboard focus.
 
 /** @import { Explanation, Row } from "../wire.js" */
-import { card, fill, h, header, problem, quiet, scroller, tableRow } from "../dom.js";
-import { chance, fields, moment, plain, shortened } from "../format.js";
+import { card, fill, h, header, errorMessage, mutedText, scroller, tableRow } from "../dom.js";
+import { formatProbability, formatFields, formatTime, formatValue, shortened } from "../format.js";
 import { lineageOf } from "./lineage.js";
 
-const MOST_SHOWN = 100;
+const MAX_ROWS_SHOWN = 100;
 
 /**
- * @param {string[] | null} columns Null for the rows of several statements.
+ * Creates the table. The caller passes the latest rows to `update` whenever they change.
+ * @param {string[] | null} columns The columns to show, or null for the rows of several statements.
  * @param {(row: Row) => Promise<Explanation>} explain
  */
 export function createRows(columns, explain) {
-  const [body, notice] = [h("tbody"), h("div")];
-  const reason = h(
+  const body = h("tbody");
+  const notice = h("div");
+  const lineageBox = h(
     "div",
     { "aria-live": "polite" },
-    quiet("Open a row to see its events, and the factors of its probability."),
+    mutedText("Open a row to see its events, and the factors of its probability."),
   );
-  const more = h("button", { hidden: true, onclick: () => draw() }, "Show newer rows");
+  const newerButton = h("button", { hidden: true, onclick: () => draw() }, "Show newer rows");
   /** @type {Row[]} */
   let latest = [];
   /** @type {Row | null} */
@@ -28,22 +31,22 @@ export function createRows(columns, explain) {
   async function open(row) {
     opened = row;
     element.classList.add("pair");
-    const parts = await explain(row).then((explanation) => lineageOf(row, explanation), problem);
+    const parts = await explain(row).then((explanation) => lineageOf(row, explanation), errorMessage);
     if (opened !== row) return;
-    fill(reason, h("p", { class: "data" }, fields(row.data)), parts);
-    // In a narrow window it is below the rows.
-    if (reason.getBoundingClientRect().top > innerHeight - 80) reason.scrollIntoView();
+    fill(lineageBox, h("p", { class: "data" }, formatFields(row.data)), parts);
+    // In a narrow window the lineage is below the rows.
+    if (lineageBox.getBoundingClientRect().top > innerHeight - 80) lineageBox.scrollIntoView();
   }
 
   /** @param {Row} row */
   function lineOf(row) {
-    const values = columns?.map((name) => shortened(plain(row.data[name], true), 200)) ?? [
+    const values = columns?.map((name) => shortened(formatValue(row.data[name], true), 200)) ?? [
       row.stream,
-      fields(row.data),
+      formatFields(row.data),
     ];
     const line = tableRow([
-      h("button", { class: "link", tabindex: -1 }, moment(row.time)),
-      chance(row.probability),
+      h("button", { class: "link", tabindex: -1 }, formatTime(row.time)),
+      formatProbability(row.probability),
       ...values,
     ]);
     line.ariaCurrent = row.id === opened?.id ? "true" : null;
@@ -56,23 +59,23 @@ export function createRows(columns, explain) {
   }
 
   /**
-   * The table is one stop for Tab, and the arrows move within it.
+   * Moves the focus to a line. The table is one stop for Tab, and the arrow keys move within it.
    * @param {Element | null | undefined} line
    */
   function focus(line) {
-    const own = line?.querySelector("button");
-    if (!own) return;
-    for (const button of body.querySelectorAll("button")) button.tabIndex = button === own ? 0 : -1;
-    own.focus();
+    const lineButton = line?.querySelector("button");
+    if (!lineButton) return;
+    for (const button of body.querySelectorAll("button")) button.tabIndex = button === lineButton ? 0 : -1;
+    lineButton.focus();
   }
 
   function draw() {
-    const hadKeyboard = document.activeElement === more;
-    body.replaceChildren(...latest.slice(-MOST_SHOWN).reverse().map(lineOf));
+    const hadFocus = document.activeElement === newerButton;
+    body.replaceChildren(...latest.slice(-MAX_ROWS_SHOWN).reverse().map(lineOf));
     body.querySelector("button")?.setAttribute("tabindex", "0");
-    if (hadKeyboard) focus(body.rows[0]);
-    more.hidden = true;
-    fill(notice, latest.length === 0 && quiet("No rows yet."));
+    if (hadFocus) focus(body.rows[0]);
+    newerButton.hidden = true;
+    fill(notice, latest.length === 0 && mutedText("No rows yet."));
   }
 
   body.addEventListener("keydown", (event) => {
@@ -85,17 +88,17 @@ export function createRows(columns, explain) {
   /** @param {Row[]} rows Oldest first. */
   function update(rows) {
     latest = rows;
-    if (body.contains(document.activeElement) || body.matches(":active")) more.hidden = false;
+    if (body.contains(document.activeElement) || body.matches(":active")) newerButton.hidden = false;
     else draw();
   }
 
   const names = ["Time (UTC)", "Probability", ...(columns ?? ["Statement", "Data"])];
   const rows = card(
     "Rows",
-    more,
+    newerButton,
     scroller("Rows, newest first", h("table", { class: "rows" }, header(names), body)),
     notice,
   );
-  const element = h("div", {}, rows, card("Why it matched", reason));
+  const element = h("div", {}, rows, card("Why it matched", lineageBox));
   return { element, update };
 }

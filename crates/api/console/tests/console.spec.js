@@ -1,3 +1,5 @@
+// Tests of the console in headless Chromium, each against a real node.
+
 import AxeBuilder from "@axe-core/playwright";
 import { expect } from "@playwright/test";
 import { card, file, test } from "./rig.js";
@@ -144,7 +146,8 @@ test("many statements are paged, searched and drawn as one", async ({ page, node
 });
 
 test("text stays text, and a large integer keeps its digits", async ({ page, node }) => {
-  const [markup, name] = ['<img src=x onerror="throw 1">', "<b>a&name=b#?/%</b>"];
+  const markup = '<img src=x onerror="throw 1">';
+  const name = "<b>a&name=b#?/%</b>";
   await node.start();
   await node.post(
     "statements",
@@ -167,10 +170,8 @@ test("text stays text, and a large integer keeps its digits", async ({ page, nod
 });
 
 test("it asks for a token, and works by keyboard alone", async ({ page, node }) => {
-  const [admin, team] = [
-    node.token("ops", "--role", "admin"),
-    node.token("team", "--role", "subscriber", "--streams", "s*"),
-  ];
+  const admin = node.token("ops", "--role", "admin");
+  const team = node.token("team", "--role", "subscriber", "--streams", "s*");
   await node.start("--tokens-file", "tokens.toml");
   await node.post(
     "statements",
@@ -231,7 +232,10 @@ test("a draft does not outlast the token that it was written under", async ({ pa
   expect(await page.evaluate(() => JSON.stringify(sessionStorage))).not.toContain("secret");
 });
 
-test("every page has its contents and meets the rules of access, in light and dark", async ({ page, node }, info) => {
+test("every page has its contents and passes the accessibility checks, in light and dark", async ({
+  page,
+  node,
+}, info) => {
   await node.start("--rows", "2", "--columns", "2");
   await node.post("statements", file("tests/stored/program.cepsl"));
   await node.post("streams/s/events", `${file("tests/stored/events.jsonl")}{"ts":"soon"}`);
@@ -265,7 +269,7 @@ test("every page has its contents and meets the rules of access, in light and da
   expect(backgrounds.size).toBe(2);
 });
 
-test("the demo's rows keep coming, and a node that stops is missed", async ({ page, node }, info) => {
+test("the demo's rows keep coming, and a node that stops is reported", async ({ page, node }, info) => {
   await node.start("--demo");
   await node.open("cluster");
   await expect(page.getByText(/[1-9]\d* events\/s/)).toBeVisible();

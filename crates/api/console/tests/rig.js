@@ -1,4 +1,5 @@
-// Gives each test a node of its own, and fails it if the page throws or asks anything of another address.
+// The fixture `node`, which gives each test a server of its own. It fails the test if the page throws, breaks its
+// content security policy, or sends a request to another address.
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -11,6 +12,7 @@ import { test as base, expect } from "@playwright/test";
 const ROOT = fileURLToPath(new URL("../../../..", import.meta.url));
 const BINARY = resolve(ROOT, process.env.BINARY ?? "target/debug/surmise");
 
+/** Reads a file by its path from the repository's root. */
 export const file = (path) => readFileSync(join(ROOT, path), "utf8");
 
 async function serve(folder, flags) {
@@ -26,11 +28,16 @@ async function serve(folder, flags) {
 
 export const test = base.extend({
   node: async ({ page }, use) => {
-    const [folder, faults] = [mkdtempSync(join(tmpdir(), "surmise-")), []];
+    const folder = mkdtempSync(join(tmpdir(), "surmise-"));
+    const faults = [];
     let server;
     page.on("pageerror", (error) => faults.push(error.message));
-    page.on("request", (request) => request.url().startsWith(server.url) || faults.push(request.url()));
-    page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+    page.on("request", (request) => {
+      if (!request.url().startsWith(server.url)) faults.push(request.url());
+    });
+    page.on("console", (message) => {
+      if (/Content Security|Trusted/.test(message.text())) faults.push(message.text());
+    });
     const node = {
       token: (...flags) =>
         execFileSync(BINARY, ["token", ...flags], { cwd: folder, stdio: "pipe" })
@@ -55,4 +62,5 @@ export const test = base.extend({
   },
 });
 
+/** Locates the card with this title. */
 export const card = (page, title) => page.locator("section", { has: page.getByRole("heading", { name: title }) });

@@ -1,18 +1,22 @@
-// One statement: its text, its rows as they come, and how far events get. Or one stream, and its events.
+// The view of one statement, with its text, its rows as they come and its step counts. For a stream, it shows the
+// latest events and a form to publish more.
 
-/** @import { Data, Detail, Progress, Row, View } from "../wire.js" */
+/** @import { Data, StatementDetail, StepCounts, Row, View } from "../wire.js" */
 import { path, poll, publisher, request } from "../api.js";
-import { badge, card, field, fill, h, problem, quiet, reportIn, scroller, table } from "../dom.js";
-import { count, counted, fields, moment } from "../format.js";
+import { badge, card, field, fill, h, errorMessage, mutedText, errorReporter, scroller, table } from "../dom.js";
+import { count, counted, formatFields, formatTime } from "../format.js";
 import { follow } from "../parts/feed.js";
 import { highlighted } from "../parts/highlight.js";
 import { createHistory } from "../parts/history.js";
 import { createRows } from "../parts/rows.js";
 import { stepsOf } from "../parts/steps.js";
 
-const PAUSE = 2_000;
+const POLL_INTERVAL = 2_000;
 
-/** @param {Detail} detail */
+/**
+ * The line of status and counts under the heading, and any suspension or webhook failure.
+ * @param {StatementDetail} detail
+ */
 function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook }) {
   const link = (/** @type {string} */ to, /** @type {Record<string, string>} */ query, /** @type {string} */ text) =>
     h("a", { href: `#/${to}?${new URLSearchParams(query)}` }, text);
@@ -23,11 +27,11 @@ function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_b
     !!counts.partial_matches && `${count(counts.partial_matches)} held`,
     counts.readers > 0 && link("statements", { reads: name }, counted(counts.readers, "reader")),
     counts.dead_letters > 0 && link("dead-letters", { stream: name }, counted(counts.dead_letters, "dead letter")),
-    time_mark && `late before ${moment(time_mark)}`,
+    time_mark && `late before ${formatTime(time_mark)}`,
     held_up_by && `held up by ${held_up_by}`,
     webhook && `${count(webhook.delivered)} delivered to its webhook`,
   ];
-  const trouble =
+  const failure =
     (reason && `It was suspended: ${reason}`) || (webhook?.failure && `Its webhook fails: ${webhook.failure}`);
   return [
     h(
@@ -36,68 +40,69 @@ function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_b
       badge(status),
       all.map((fact) => fact && h("span", {}, fact)),
     ),
-    trouble && problem(trouble),
+    failure && errorMessage(failure),
   ];
 }
 
 /**
- * @param {Detail} detail
+ * A stream's latest events, and the form that publishes to it.
+ * @param {StatementDetail} detail
  * @param {AbortSignal} signal
  */
 function streamParts({ name }, signal) {
   const route = path`streams/${name}/events`;
-  const [events, trouble, outcome] = [h("div"), h("div"), h("div", { role: "status" })];
+  const events = h("div");
+  const errorBox = h("div");
+  const outcome = h("div", { role: "status" });
   const show = (/** @type {Data[]} */ latest) => {
-    const rows = latest.toReversed().map((event) => [h("span", { class: "data" }, fields(event))]);
-    fill(events, rows.length > 0 ? table("Events", ["Newest first"], rows) : quiet("No events yet."));
+    const rows = latest.toReversed().map((event) => [h("span", { class: "data" }, formatFields(event))]);
+    fill(events, rows.length > 0 ? table("Events", ["Newest first"], rows) : mutedText("No events yet."));
   };
-  follow(route, { most: 15, signal }, show, reportIn(trouble));
+  follow(route, { maxItems: 15, signal }, show, errorReporter(errorBox));
   const text = h("textarea", { class: "code", rows: 8, spellcheck: "false" });
   const send = publisher(route, signal);
   async function publish() {
     const { accepted, errors, warnings = [] } = await send(text.value);
     const remarks = [...errors.map(({ line, cause }) => `Line ${line}: ${cause}`), ...warnings];
-    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}.`), remarks.map(problem));
+    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}.`), remarks.map(errorMessage));
   }
-  const button = h("button", { class: "main", onclick: () => publish().catch(reportIn(outcome)) }, "Publish");
+  const button = h("button", { class: "main", onclick: () => publish().catch(errorReporter(outcome)) }, "Publish");
   const form = card("Publish events", field("CSV or JSON", text), h("div", { class: "controls" }, button), outcome);
-  return h("div", { class: "pair" }, card("Latest events", trouble, events), form);
+  return h("div", { class: "pair" }, card("Latest events", errorBox, events), form);
 }
 
 /**
- * @param {Detail} detail
+ * A statement's latest rows, below their charts if it is a model or a recovery.
+ * @param {StatementDetail} detail
  * @param {AbortSignal} signal
  */
 function rowParts(detail, signal) {
   const { name, kind, columns } = detail;
   const explain = (/** @type {Row} */ { id }) => request(path`streams/${name}/events/${id}/lineage`, { signal });
-  const [rows, trouble] = [
-    createRows(
-      columns.filter((it) => !it.is_row_time).map((it) => it.name),
-      explain,
-    ),
-    h("div"),
-  ];
+  const shownColumns = columns.filter((column) => !column.is_row_time).map((column) => column.name);
+  const rows = createRows(shownColumns, explain);
+  const errorBox = h("div");
   const history = kind === "model" || kind === "recovery" ? createHistory(detail) : null;
-  const show = (/** @type {Row[]} */ latest) => [rows, history].forEach((part) => part?.update(latest));
-  follow(path`streams/${name}/events`, { most: history ? 1_000 : 100, signal }, show, reportIn(trouble));
-  return h("div", {}, trouble, history?.element, rows.element);
+  const show = (/** @type {Row[]} */ latest) => {
+    rows.update(latest);
+    history?.update(latest);
+  };
+  follow(path`streams/${name}/events`, { maxItems: history ? 1_000 : 100, signal }, show, errorReporter(errorBox));
+  return h("div", {}, errorBox, history?.element, rows.element);
 }
 
 /** @type {View} */
 export async function statement(page, query, signal) {
   const route = path`statements/${query.get("name") ?? ""}`;
-  /** @type {Detail} */
+  /** @type {StatementDetail} */
   let detail = await request(route, { signal });
   const isStream = detail.kind === "stream";
-  const [summary, refusal, trouble, steps, text] = [
-    h("div"),
-    h("div"),
-    h("div"),
-    h("div"),
-    h("pre", { class: "code" }),
-  ];
-  const pause = h("button", { onclick: () => toggle().catch(reportIn(refusal)) });
+  const summary = h("div");
+  const actionErrorBox = h("div");
+  const errorBox = h("div");
+  const steps = h("div");
+  const text = h("pre", { class: "code" });
+  const pause = h("button", { onclick: () => togglePause().catch(errorReporter(actionErrorBox)) });
 
   function show() {
     fill(summary, facts(detail));
@@ -108,7 +113,7 @@ export async function statement(page, query, signal) {
     detail = await request(route, { signal });
     show();
   }
-  async function toggle() {
+  async function togglePause() {
     const isRunning = detail.status === "running";
     if (isRunning && !confirm(`Pause ${detail.name}? It loses its partial matches, and misses events meanwhile.`))
       return;
@@ -121,24 +126,24 @@ export async function statement(page, query, signal) {
     location.hash = "#/statements";
   }
   async function showSteps() {
-    if (detail.status !== "running") return fill(steps, quiet(`It is ${detail.status}, so it sees no events.`));
-    /** @type {Progress} */
+    if (detail.status !== "running") return fill(steps, mutedText(`It is ${detail.status}, so it sees no events.`));
+    /** @type {StepCounts} */
     const progress = await request(`${route}/steps`, { signal });
     fill(steps, stepsOf(progress, detail.counts.rows === 0));
   }
 
   const edit = h("a", { class: "button", href: `#/write?${new URLSearchParams({ edit: detail.name })}` }, "Edit");
-  const drop = h("button", { onclick: () => remove().catch(reportIn(refusal)) }, "Delete");
+  const drop = h("button", { onclick: () => remove().catch(errorReporter(actionErrorBox)) }, "Delete");
   const definition = card("Definition", scroller("Definition", text));
   page.append(
     h("div", { class: "heading" }, h("h1", {}, detail.name), detail.may_change && [edit, !isStream && pause, drop]),
     summary,
-    refusal,
-    trouble,
+    actionErrorBox,
+    errorBox,
     isStream ? definition : h("div", { class: "pair" }, definition, card("How far events get", steps)),
     isStream ? streamParts(detail, signal) : rowParts(detail, signal),
   );
   show();
-  poll(PAUSE, signal, refresh, reportIn(trouble));
-  if (!isStream) poll(PAUSE, signal, showSteps, (error) => error && fill(steps, problem(error)));
+  poll(POLL_INTERVAL, signal, refresh, errorReporter(errorBox));
+  if (!isStream) poll(POLL_INTERVAL, signal, showSteps, (error) => error && fill(steps, errorMessage(error)));
 }

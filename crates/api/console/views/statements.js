@@ -1,11 +1,12 @@
-// Browsing and searching. The node does the searching, so the page holds one page of statements however many there are.
+// The view that lists and searches statements. The node does the searching, so the browser holds one page of statements
+// however many there are.
 
 /** @import { Listing, View } from "../wire.js" */
 import { latestOnly, request } from "../api.js";
-import { badge, card, choice, field, fill, h, problem, quiet, statementLink, table } from "../dom.js";
+import { badge, card, dropdown, field, fill, h, errorMessage, mutedText, statementLink, table } from "../dom.js";
 import { count, counted } from "../format.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 
 const welcome = () =>
   card(
@@ -26,12 +27,17 @@ export async function statements(page, query, signal) {
     placeholder: "in names and text",
     maxlength: 250,
   });
-  const kind = choice(["", "stream", "subscription", "model", "timing", "monitor", "recovery"], query.get("kind"));
-  const status = choice(["", "running", "paused", "suspended"], query.get("status"));
+  const kind = dropdown(["", "stream", "subscription", "model", "timing", "monitor", "recovery"], query.get("kind"));
+  const status = dropdown(["", "running", "paused", "suspended"], query.get("status"));
   const reads = h("input", { value: query.get("reads") ?? "", placeholder: "a stream's name" });
-  const [results, summary] = [h("div", {}, quiet("Loading…")), h("span", { role: "status" })];
-  /** Where each page so far begins, and the next. @type {(string | null)[]} */
+  const results = h("div", {}, mutedText("Loading…"));
+  const summary = h("span", { role: "status" });
+  /**
+   * The cursor of each page so far, and of the next page. It is null if there is no next page.
+   * @type {(string | null)[]}
+   */
   let starts = history.state?.starts ?? [""];
+  /** The index of the current page. */
   let number = history.state?.number ?? 0;
   const canTurn = (/** @type {number} */ by) => typeof starts[number + by] === "string";
   const turn = (/** @type {number} */ by) => () => {
@@ -39,35 +45,50 @@ export async function statements(page, query, signal) {
     number += by;
     load();
   };
-  const [back, on] = [h("button", { onclick: turn(-1) }, "Previous"), h("button", { onclick: turn(1) }, "Next")];
-  const markButtons = () => ([back.ariaDisabled, on.ariaDisabled] = [String(!canTurn(-1)), String(!canTurn(1))]);
+  const previousButton = h("button", { onclick: turn(-1) }, "Previous");
+  const nextButton = h("button", { onclick: turn(1) }, "Next");
+  function updateButtons() {
+    previousButton.ariaDisabled = String(!canTurn(-1));
+    nextButton.ariaDisabled = String(!canTurn(1));
+  }
 
   /** @param {AbortSignal} signal */
   async function show(signal) {
     const filters = { search: search.value, kind: kind.value, status: status.value, reads: reads.value };
     const given = Object.entries(filters).filter(([, value]) => value);
     history.replaceState({ starts, number }, "", `#/statements?${new URLSearchParams(given)}`);
-    markButtons();
+    updateButtons();
     /** @type {Listing} */
-    const found = await request("statements", { signal, query: { ...filters, after: starts[number], limit: PAGE } });
+    const found = await request("statements", {
+      signal,
+      query: { ...filters, after: starts[number], limit: PAGE_SIZE },
+    });
     starts[number + 1] = found.next;
-    markButtons();
-    const shown = `${count(number * PAGE + 1)} to ${count(number * PAGE + found.statements.length)} of `;
-    fill(summary, found.total > PAGE && shown, counted(found.total, "statement"));
-    const rows = found.statements.map((it) => [statementLink(it.name), it.kind, badge(it.status), it.owner ?? ""]);
-    const isBare = found.total === 0 && given.length === 0;
+    updateButtons();
+    const shown = `${count(number * PAGE_SIZE + 1)} to ${count(number * PAGE_SIZE + found.statements.length)} of `;
+    fill(summary, found.total > PAGE_SIZE && shown, counted(found.total, "statement"));
+    const rows = found.statements.map((statement) => [
+      statementLink(statement.name),
+      statement.kind,
+      badge(statement.status),
+      statement.owner ?? "",
+    ]);
+    const isCatalogEmpty = found.total === 0 && given.length === 0;
     fill(
       results,
-      isBare ? welcome() : h("div", { class: "card" }, table("Statements", ["Name", "Kind", "Status", "Owner"], rows)),
+      isCatalogEmpty
+        ? welcome()
+        : h("div", { class: "card" }, table("Statements", ["Name", "Kind", "Status", "Owner"], rows)),
     );
   }
-  const load = latestOnly(signal, show, (error) => fill(results, problem(error)));
+  const load = latestOnly(signal, show, (error) => fill(results, errorMessage(error)));
   const oninput = () => {
-    [starts, number] = [[""], 0];
+    starts = [""];
+    number = 0;
     load(200);
   };
   const filters = [field("Search", search), field("Kind", kind), field("Status", status), field("Reads", reads)];
-  markButtons();
+  updateButtons();
   page.append(
     h(
       "div",
@@ -77,7 +98,7 @@ export async function statements(page, query, signal) {
     ),
     h("div", { class: "controls", role: "search", oninput }, filters),
     results,
-    h("div", { class: "controls" }, back, on, summary),
+    h("div", { class: "controls" }, previousButton, nextButton, summary),
   );
   load();
 }
