@@ -1,5 +1,5 @@
 # promtool test rules deploy/prometheus/alerts.test.yml
-# A series has one value a minute. Most tests look at all that fires, so an alert that fires besides fails them.
+# A series has one value a minute. Most tests check all firing alerts, so an unexpected alert fails them.
 rule_files: [../helm/surmise/files/alerts.yml]
 evaluation_interval: 1m
 

@@ -29,20 +29,21 @@ kafka:
 api:
   # Required: an existing Secret with the key tokens.toml, as `surmise token` writes it. Pods follow its changes.
   tokensSecretName: ""
-  # Or, with this, whoever reaches the Service is an admin.
+  # Set this instead to run without tokens. Whoever reaches the Service is then an admin.
   allowNoTokens: false
   # An existing Secret with tls.crt and tls.key, for HTTPS.
   tlsSecretName: ""
 
 webhooks:
-  # Where INTO WEBHOOK may point, such as hooks.example.com.
+  # The hosts that INTO WEBHOOK may point at, such as hooks.example.com.
   hosts: []
   # An existing Secret whose key `key` has at least 32 random bytes.
   keySecretName: ""
 
 # The prefix of the cluster's topics. Releases with the same brokers and the same name here are one cluster.
 cluster: surmise
-# The grid, which is fixed when the cluster is first started. There can be at most rows x columns replicas.
+# The grid's numbers of shards (rows) and statement groups (columns), which are fixed when the cluster is first
+# started. There can be at most rows x columns replicas.
 rows: 4
 columns: 1
 
@@ -50,7 +51,7 @@ columns: 1
 settings:
   log_format: json
 
-# Not used with autoscaling.
+# The number of nodes, unless autoscaling is on.
 replicas: 2
 
 autoscaling:
@@ -59,13 +60,13 @@ autoscaling:
   minReplicas: 2
   # If null: rows x columns.
   maxReplicas: null
-  # Nodes are added while the average node has more than this to read: of its sources, and of its row logs.
+  # Nodes are added while the average node has more than this to read: of its sources, and of its shard logs.
   sourceLag: 50000
   rowLogLag: 500
-  # Or while it uses more than this percentage of its CPU request; 0 for none. Nodes that only just keep up
-  # have no lag, so without this they are taken away until the rest fall behind.
+  # Nodes are also added while the average node uses more than this percentage of its CPU request; 0 turns that off.
+  # Nodes that only just keep up have no lag, so without this target they are removed until the rest fall behind.
   cpu: 70
-  # Each change moves cells, which lag while they recover. So take one step, and wait.
+  # Each change moves cells, which lag while they recover. So the autoscaler takes one step, and then waits.
   behavior:
     scaleUp:
       stabilizationWindowSeconds: 120
@@ -89,7 +90,7 @@ cache: {}
 # A stopping pod serves for 5 more seconds, and then has 30 to hand its cells over.
 terminationGracePeriodSeconds: 45
 
-# /healthz holds while Kafka is away, so an outage restarts nothing.
+# /healthz still succeeds while Kafka is away, so an outage restarts nothing.
 probes:
   startup: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
   readiness: {periodSeconds: 5, timeoutSeconds: 3, failureThreshold: 2}

@@ -1,4 +1,4 @@
-# A client's certificate, scaling by an HPA, a scrape of one's own, and the placing of pods.
+# Test values for .ci/deploy: a client certificate, scaling by an HPA, a custom scrape, and the placement of pods.
 kafka:
   brokers: kafka:9093
   options:

@@ -1,4 +1,4 @@
-# A SCRAM login over TLS, scaling by KEDA, and all the monitoring.
+# Test values for .ci/deploy: a SCRAM login over TLS, scaling by KEDA, and all the monitoring.
 image:
   repository: registry.example/surmise
   tag: 0.1.0-1

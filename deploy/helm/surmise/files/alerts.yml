@@ -19,7 +19,7 @@ groups:
           summary: "{{ $labels.instance }} does not answer Prometheus."
           description: It has stopped or hangs. See its log, and that the others keep up.
 
-      # An average, because a liveness probe's restart makes the node look healthy for a moment.
+      # This is an average, because a liveness probe's restart makes the node look healthy for a moment.
       - alert: SurmiseNodeUnhealthy
         expr: avg_over_time(surmise_healthy{job="surmise"}[5m]) < 0.5
         for: 2m
@@ -57,7 +57,7 @@ groups:
           summary: "Cells with no node: {{ $value }}."
           description: Their matches are delayed until a node runs them. GET /v1/cluster shows which they are.
 
-      # A counter that is above zero at its first scrape shows no increase, and a loss is often found at a start.
+      # A counter that is above zero at its first scrape shows no increase, and a loss is often found at start-up.
       - alert: SurmiseEventsLost
         expr: >-
           sum by (namespace, job) (

@@ -45,7 +45,6 @@ SURMISE_KAFKA_OPTION_{{ . | replace "." "_" | upper }}
 {{- end }}{{ end -}}
 {{- end }}
 
-{{/* What values.schema.json cannot check, or cannot explain. */}}
 {{/* Each Secret that is mounted under /etc/surmise, with the setting for each of its keys. */}}
 {{- define "surmise.secretFiles" -}}
 {{- with .Values.api.tokensSecretName }}
@@ -59,6 +58,7 @@ webhooks: {secret: {{ quote . }}, files: {WEBHOOK_KEY_FILE: key}}
 {{- end }}
 {{- end }}
 
+{{/* Checks the values where values.schema.json cannot, or cannot explain the mistake. */}}
 {{- define "surmise.check" -}}
 {{- $kafka := .Values.kafka -}}
 {{- if not $kafka.brokers -}}

@@ -22,7 +22,7 @@ spec:
         serverAddress: {{ required "autoscaling.keda.prometheus is required for keda" $scaling.keda.prometheus | quote }}
         query: {{ printf "sum(%s{%s})" $metric (include "surmise.series" $) | quote }}
         threshold: {{ include "surmise.text" $target }}
-        # No answer is not the same as no lag.
+        # An empty answer from Prometheus must not be taken for a lag of zero.
         ignoreNullValues: "false"
     {{- end }}
     {{- with $scaling.cpu }}

@@ -11,7 +11,7 @@ spec:
   {{- if eq .Values.autoscaling.mode "none" }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  # One at a time: an old node stops only once its replacement has been ready for a while.
+  # Pods are replaced one at a time. An old node stops only once its replacement has been ready for a while.
   strategy:
     type: RollingUpdate
     rollingUpdate:
@@ -30,7 +30,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # A Service's links would be variables with the prefix of the settings, and unknown ones are refused.
+      # Service links would add variables that begin with SURMISE_, and a node refuses unknown ones.
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
@@ -167,7 +167,7 @@ spec:
         - name: tls
           secret:
             secretName: {{ quote $kafka.tls.secretName }}
-            # Only the files that are used: an authority's Secret may hold its private key too.
+            # Only the files that are used are mounted, since an authority's Secret may hold its private key too.
             items:
               {{- range values $tlsFiles | uniq | sortAlpha }}
               - {key: {{ quote . }}, path: {{ quote . }}}
