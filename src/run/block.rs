@@ -115,7 +115,8 @@ impl Block {
         if passage.is_trusted
             && let Some(latest) = self.latest.filter(|&latest| latest > passage.mark)
         {
-            (passage.mark, passage.unrivalled) = (latest, Timestamp::just_after(latest.micros()));
+            passage.mark = latest;
+            passage.unrivalled = Timestamp::just_after(latest.micros());
         }
         let mut limit = passage.unrivalled;
         self.in_turn = self.events.len();

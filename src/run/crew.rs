@@ -20,7 +20,8 @@ const BLOCKS_AHEAD: usize = 8;
 
 /// Does the work for each item on a thread of its own, the first on this one.
 pub(super) fn on_threads<I: Send, T: Send>(items: impl IntoIterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
-    let (mut items, work) = (items.into_iter(), &work);
+    let mut items = items.into_iter();
+    let work = &work;
     std::thread::scope(|scope| {
         let own = items.next();
         let others: Vec<_> = items.map(|item| scope.spawn(move || work(item))).collect();
@@ -162,7 +163,8 @@ impl Crew<'_> {
         belt: &Mutex<Belt>,
         changed: &Condvar,
     ) -> Result<(), Stop> {
-        let (mut chunk, mut held) = (Chunk::default(), belt.lock());
+        let mut chunk = Chunk::default();
+        let mut held = belt.lock();
         loop {
             match (held.task_for(thread), &mut lane) {
                 (Task::Take(block), Some(lane)) => {

@@ -59,7 +59,8 @@ impl FileInput {
         threads: usize,
         report: &mut Report,
     ) -> io::Result<Self> {
-        let (schema, size) = (partition.source.definition.schema().clone(), file.metadata()?.len());
+        let schema = partition.source.definition.schema().clone();
+        let size = file.metadata()?.len();
         for warning in audit(Records::open((&file).take(size), format, &schema)?, &schema)? {
             report.warn(format_args!("{}: {warning}", partition.label));
         }
@@ -84,7 +85,8 @@ impl FileInput {
     }
 
     fn take_survey(&mut self, threads: usize, report: &Report) -> io::Result<()> {
-        let (schema, position) = (self.partition.source.definition.schema(), self.file.stream_position()?);
+        let schema = self.partition.source.definition.schema();
+        let position = self.file.stream_position()?;
         self.file.rewind()?;
         let records = Records::open(report.scanning((&self.file).take(self.size), self.size), self.format, schema)?;
         let mut surveys = survey(records, &self.partition, threads)?;
@@ -92,7 +94,8 @@ impl FileInput {
         if schema.time.is_none() {
             let mut offset = 0;
             for survey in &mut surveys {
-                (survey.earliest, offset) = (Partition::time_of(offset), offset + survey.records);
+                survey.earliest = Partition::time_of(offset);
+                offset = offset + survey.records;
             }
         }
         for chunk in (1..surveys.len()).rev() {
@@ -103,7 +106,8 @@ impl FileInput {
     }
 
     fn cut(&mut self, chunk: &mut Chunk) -> io::Result<Undecoded> {
-        let (survey, has_more) = (self.next_survey(), self.records.read_chunk(chunk)?);
+        let survey = self.next_survey();
+        let has_more = self.records.read_chunk(chunk)?;
         self.next_chunk += 1;
         self.has_ended = if survey.is_some() { self.next_survey().is_none() } else { !has_more };
         if (survey.is_some() && !has_more) || (self.has_ended && self.file.metadata()?.len() < self.size) {
@@ -144,7 +148,9 @@ impl Input for FileInput {
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
         let records = from_the_start(&self.file, self.size, self.format, &self.partition, report);
         self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
-        (self.next_chunk, self.offset, self.has_ended) = (0, 0, false);
+        self.next_chunk = 0;
+        self.offset = 0;
+        self.has_ended = false;
         Ok(())
     }
 }
@@ -172,7 +178,9 @@ fn audit(mut records: Records<'_>, schema: &Arc<Schema>) -> io::Result<Vec<Strin
 }
 
 fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Result<bool> {
-    let (mut chunk, mut events, mut times) = (Chunk::default(), Batch::default(), Vec::new());
+    let mut chunk = Chunk::default();
+    let mut events = Batch::default();
+    let mut times = Vec::new();
     for _ in 0..CHUNKS_SAMPLED {
         records.read_chunk(&mut chunk)?;
         let stamp = |index| partition.stamp(index, Timestamp::EPOCH);
@@ -190,7 +198,8 @@ fn survey(records: Records<'_>, partition: &Partition, threads: usize) -> io::Re
         io::Result::Ok(records.read_chunk(chunk)?.then_some(*count))
     };
     let shares = on_threads(0..threads, |_| {
-        let (mut decoder, mut chunk) = (Decoder::new(partition.source.definition.schema().clone()), Chunk::default());
+        let mut decoder = Decoder::new(partition.source.definition.schema().clone());
+        let mut chunk = Chunk::default();
         let mut share = Vec::new();
         while let Some(number) = cut(&mut chunk)? {
             share.push((number, decoder.survey(&chunk)));

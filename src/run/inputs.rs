@@ -101,14 +101,17 @@ impl Inputs {
         if live > 1 {
             return Err(Failure::Refused(anyhow!("standard input can feed only one stream")));
         }
-        let (mut all, mut counts) = (Vec::new(), BTreeMap::<_, u32>::new());
+        let mut all = Vec::new();
+        let mut counts = BTreeMap::<_, u32>::new();
         for (name, path) in named {
             let source = program.find(name)?.clone();
             if source.source().is_none() {
                 return Err(Failure::Refused(anyhow!("`{name}` is made by its statement, so no file can feed it")));
             }
-            let (id, count) = (source.id, counts.entry(source.id).or_default());
-            let (decoder, label) = (Decoder::new(source.definition.schema().clone()), label_of(path));
+            let id = source.id;
+            let count = counts.entry(source.id).or_default();
+            let decoder = Decoder::new(source.definition.schema().clone());
+            let label = label_of(path);
             let partition = Partition { source, decoder, number: *count, version: program.0.version, label };
             *count += 1;
             let input: Box<dyn Input> = match is_standard_input(path) {
@@ -149,7 +152,8 @@ impl Inputs {
     }
 
     pub(super) fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
-        (self.blocks, self.failure) = (0, None);
+        self.blocks = 0;
+        self.failure = None;
         self.all.iter_mut().try_for_each(|(_, input)| input.rewind(report))
     }
 
@@ -180,7 +184,8 @@ impl Inputs {
         block.bad_records.clear();
         let undecoded = input.read(chunk, block, report).map_err(|failure| self.failure = Some(failure)).ok()?;
         // Of two events with one time, the earlier in its input goes first.
-        let (stream, just_after_own) = (*stream, Timestamp::just_after(input.mark().micros()));
+        let stream = *stream;
+        let just_after_own = Timestamp::just_after(input.mark().micros());
         let is_trusted = input.is_trusted();
         block.passage = Some(Passage {
             stream,

@@ -40,7 +40,8 @@ impl Lane {
         let shares = if grid == Grid::SINGLE { 1 } else { 2 * grid.rows as usize };
         let budget = Budget { runs: budget.runs / shares, rows: budget.rows / shares };
         let cell = Cell { row: number as u32 % grid.rows, column: 0 };
-        let (mut engine, mut output) = (Engine::for_cell(grid, cell, budget), Output::default());
+        let mut engine = Engine::for_cell(grid, cell, budget);
+        let mut output = Output::default();
         if explains {
             engine.watch(LINEAGE_BYTES);
         }
@@ -57,7 +58,8 @@ impl Lane {
         if is_trusted {
             // A block with no events says nothing of the time.
             mark = self.trusted.map_or(mark, |trusted| trusted.max(mark));
-            (least, self.trusted) = (mark, Some(mark));
+            least = mark;
+            self.trusted = Some(mark);
         }
         if self.number == 0 {
             block.report_bad_records(report);

@@ -50,14 +50,16 @@ impl LiveInput {
 
 fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
-    let (mut records, mut decoder) = (Records::open_live(io::stdin(), schema)?, Decoder::new(schema.clone()));
+    let mut records = Records::open_live(io::stdin(), schema)?;
+    let mut decoder = Decoder::new(schema.clone());
     let warn = |warnings: &[String]| {
         warnings
             .iter()
             .for_each(|warning| _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label))));
     };
     warn(records.remarks());
-    let (mut audit, mut count) = (Some(Audit::new(schema.clone())), 0);
+    let mut audit = Some(Audit::new(schema.clone()));
+    let mut count = 0;
     while let Some((line, record)) = records.read()? {
         count += 1;
         audit.iter_mut().for_each(|audit| audit.see(&record));
@@ -84,7 +86,8 @@ impl Input for LiveInput {
 
     fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure> {
         block.events.reset(self.partition.decoder.width());
-        let (stream, label) = (self.partition.source.id, &self.partition.label);
+        let stream = self.partition.source.id;
+        let label = &self.partition.label;
         let first = match self.messages.recv_timeout(TICK) {
             Ok(first) => first,
             Err(silence) => {

@@ -113,7 +113,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let is_trusted = inputs.get_mut().is_trusted();
     let mut sharing = sharing_for(&program, threads, is_trusted);
     let writer = RowWriter::new(chosen, spelling, sharing.lanes(), is_live, is_trusted);
-    let (mut loading, mut running) = (checking, surveying);
+    let mut loading = checking;
+    let mut running = surveying;
     let (router, lanes) = loop {
         let mut router = Router::new(sharing.grid());
         let (installing, mut lanes) = Spent::on(|| {
@@ -124,7 +125,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         });
         let crew = Crew { inputs: &inputs, router: &router, sharing, writer: &writer, report: &report };
         let (matching, outcome) = Spent::on(|| crew.finish(&mut lanes, threads));
-        (loading, running) = (loading + installing, running + matching);
+        loading = loading + installing;
+        running = running + matching;
         match outcome {
             Ok(()) => break (router, lanes),
             Err(Stop::Failed(failure)) => return Err(failure),

@@ -19,7 +19,8 @@ impl Spent {
             let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
             Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64))
         };
-        let (start, cpu_before) = (Instant::now(), cpu());
+        let start = Instant::now();
+        let cpu_before = cpu();
         let result = work();
         (Self { wall: start.elapsed(), cpu: cpu().saturating_sub(cpu_before) }, result)
     }

@@ -92,7 +92,8 @@ impl State {
     fn take_row_before(&mut self, settled: Timestamp) -> bool {
         let Some(mut first) = self.held.peek_mut() else { return false };
         let Some((.., place)) = first.lines.pop_if(|(order, ..)| order.time < settled) else { return false };
-        (self.rows, self.rows_held) = (self.rows + 1, self.rows_held - 1);
+        self.rows = self.rows + 1;
+        self.rows_held = self.rows_held - 1;
         if self.rows > self.already_written {
             self.text.extend_from_slice(&first.text[place]);
         }
@@ -115,9 +116,10 @@ impl RowWriter {
         is_live: bool,
         withholds: bool,
     ) -> Self {
-        let (floors, withheld) = (vec![Timestamp::BEGINNING; lanes], withholds.then(Vec::new));
-        let (state, is_terminal) =
-            (Mutex::new(State { floors, withheld, ..State::default() }), io::stdout().is_terminal());
+        let floors = vec![Timestamp::BEGINNING; lanes];
+        let withheld = withholds.then(Vec::new);
+        let state = Mutex::new(State { floors, withheld, ..State::default() });
+        let is_terminal = io::stdout().is_terminal();
         Self {
             chosen,
             spelling,

@@ -136,7 +136,8 @@ impl Access {
         mut each: impl FnMut(Entry<'_>),
     ) {
         let scope = Scope { constants, ..Scope::default() };
-        let (address, bounds) = (self.address(&scope, given, addresser), self.bounds(&scope));
+        let address = self.address(&scope, given, addresser);
+        let bounds = self.bounds(&scope);
         let axes: Axes = [0, 1].map(|axis| self.ranges.get(axis).map(|range| range.column as u16));
         let entry = Entry { stream: self.stream, columns: &self.columns[0], address, axes, bounds };
         match self.listed.map(|(column, list)| (column, &constants[list])) {

@@ -22,7 +22,9 @@ pub(crate) struct Agenda<T> {
 
 impl<T> Default for Agenda<T> {
     fn default() -> Self {
-        let (sorted, sudden, later) = (Vec::new(), BinaryHeap::new(), Vec::new());
+        let sorted = Vec::new();
+        let sudden = BinaryHeap::new();
+        let later = Vec::new();
         Self { horizon: Timestamp::END, sorted, sudden, later, earliest: Timestamp::END }
     }
 }
@@ -93,7 +95,9 @@ mod tests {
     fn entries_leave_in_order_of_time() {
         for seed in 0..40 {
             let mut dice = fastrand::Rng::with_seed(seed);
-            let (mut agenda, mut heap, mut now) = (Agenda::default(), BinaryHeap::new(), 0);
+            let mut agenda = Agenda::default();
+            let mut heap = BinaryHeap::new();
+            let mut now = 0;
             let reach = 1 << dice.u32(1..16);
             for round in 0..4_000 {
                 if dice.u32(..1_000) > round % 1_000 {

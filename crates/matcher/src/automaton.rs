@@ -110,7 +110,8 @@ impl Test {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
         let (correlated, guard): (Vec<_>, Vec<_>) =
             certain.into_iter().partition(|part| part.reads_slots() || member.is_looked_up(part));
-        let (mut joins, mut threshold) = (Vec::new(), None);
+        let mut joins = Vec::new();
+        let mut threshold = None;
         for (column, comparison, other) in
             correlated.iter().filter(|part| !member.is_looked_up(part)).filter_map(Expr::against_column)
         {
@@ -128,8 +129,8 @@ impl Test {
             }
         }
         let given: Vec<_> = member.key.iter().copied().chain(joins.iter().map(|(column, _)| *column)).collect();
-        let (start_access, wait_access) =
-            (Access::choose(&guard, &member.input, &[]), Access::choose(&guard, &member.input, &given));
+        let start_access = Access::choose(&guard, &member.input, &[]);
+        let wait_access = Access::choose(&guard, &member.input, &given);
         Self {
             member: index,
             stream: member.input.id,
@@ -283,7 +284,8 @@ impl Automaton {
     /// What follows once `member` has bound an event.
     #[inline(always)]
     pub(crate) fn follow(&self, step: usize, progress: u32, member: usize) -> Sequel<'_> {
-        let (exits, step) = (&self.exits[step], &self.pattern.steps[step]);
+        let exits = &self.exits[step];
+        let step = &self.pattern.steps[step];
         let (again, is_done) = match step.repeat {
             _ if step.all_of => {
                 let filled = progress | 1 << (member - step.members.start);

@@ -74,7 +74,8 @@ impl Clusters {
         for member in subscriber.automaton.pattern.steps[0].members.clone() {
             let identity = identity(&subscriber.automaton.tests[member], &subscriber.constants, self.keys);
             let cluster = *self.by_guard.entry(identity).or_insert_with(|| {
-                let (automaton, constants) = (subscriber.automaton.clone(), subscriber.constants.clone());
+                let automaton = subscriber.automaton.clone();
+                let constants = subscriber.constants.clone();
                 let cluster = self.all.insert(Cluster { automaton, constants, member, subscribers: SmallVec::new() });
                 self.all[cluster].entries(addresser, |entry| self.index.insert(entry, cluster));
                 cluster

@@ -31,7 +31,8 @@ impl Deadlines {
             TimerKey(self.timers.len() as u32 - 1)
         });
         let timer = &mut self.timers[key.0 as usize];
-        (timer.run, timer.deadline) = (Some(run), deadline);
+        timer.run = Some(run);
+        timer.deadline = deadline;
         if deadline < timer.rings_at {
             timer.rings_at = deadline;
             self.agenda.push(deadline, key);

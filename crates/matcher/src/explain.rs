@@ -45,7 +45,8 @@ pub struct Edge {
 impl Matcher {
     pub fn clusters(&self) -> impl Iterator<Item = ClusterView> {
         self.clusters.all.values().map(|cluster| {
-            let (labels, test) = (cluster.automaton.labels(cluster.test(), Some(&cluster.constants)), cluster.test());
+            let labels = cluster.automaton.labels(cluster.test(), Some(&cluster.constants));
+            let test = cluster.test();
             ClusterView {
                 stream: cluster.automaton.pattern.members[cluster.member].input.name.to_string(),
                 access: describe_access(&test.start_access, labels),
@@ -57,7 +58,8 @@ impl Matcher {
 
     /// Constants are shown where one subscription has the automaton to itself, and else numbered.
     pub fn automata(&self) -> Vec<AutomatonView> {
-        let (mut places, mut groups) = (HashMap::default(), Vec::new());
+        let mut places = HashMap::default();
+        let mut groups = Vec::new();
         for subscriber in self.subscribers.values().filter(|subscriber| !subscriber.is_retired()) {
             let place = *places.entry(Arc::as_ptr(&subscriber.automaton)).or_insert_with(|| {
                 groups.push((subscriber, Vec::new()));
@@ -82,7 +84,8 @@ impl Automaton {
         let mut edges = Vec::new();
         for (from, state) in self.states.iter().enumerate() {
             for member in each_bit(state.wanted | state.forbidden) {
-                let (test, written) = (&self.tests[member], &self.pattern.members[member]);
+                let test = &self.tests[member];
+                let written = &self.pattern.members[member];
                 let labels = self.labels(test, constants);
                 let mut to = Vec::new();
                 if let Some(exits) =

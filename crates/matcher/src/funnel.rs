@@ -57,7 +57,8 @@ impl Matcher {
     /// For each member: the events that it has taken, and the runs that wait for it. It goes through all runs.
     pub fn funnel(&self, tag: Tag) -> Option<Vec<(u64, u64)>> {
         let owner = *self.by_tag.get(&tag)?;
-        let (subscriber, taken) = (&self.subscribers[owner], self.funnels.of(owner).chain(std::iter::repeat(0)));
+        let subscriber = &self.subscribers[owner];
+        let taken = self.funnels.of(owner).chain(std::iter::repeat(0));
         let automaton = &subscriber.automaton;
         let mut members: Vec<_> = taken.take(automaton.pattern.members.len()).map(|events| (events, 0)).collect();
         for run in self.runs.all.values().filter(|run| run.subscriber == owner).take(subscriber.runs) {

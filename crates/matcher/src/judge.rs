@@ -31,7 +31,8 @@ impl Automaton {
         let is_next = state.connector == Connector::Next;
         let open = self.open_members(state, progress) & eligible;
         let mut verdict = Verdict { bindings: SmallVec::new(), offences: 0, passed_over: 1.0 };
-        let (mut taken, mut forbidden) = (Truth::No, Truth::No);
+        let mut taken = Truth::No;
+        let mut forbidden = Truth::No;
         for member in each_bit(if is_next { open } else { open & reached }) {
             let satisfied = self.satisfies(member, is_next, event, scope);
             // An event fills the first member that it satisfies.

@@ -80,14 +80,16 @@ impl Matcher {
         preview: &mut Preview<'a>,
         upcoming: impl Iterator<Item = Upcoming<'a>>,
     ) {
-        let (stream, mut until) = (event.stream(), event.time());
+        let stream = event.stream();
+        let mut until = event.time();
         let later = upcoming.take((MOST_AHEAD >> self.lookups.caution) - 1);
         preview.rows.clear();
         preview.rows.push(event.values());
         preview.rows.extend(later.inspect(|(time, _)| until = *time).map(|(_, values)| values));
         let Lookups { serial, caution, addresses, starts, .. } = &mut self.lookups;
         *serial += 1;
-        (preview.serial, preview.next) = (*serial, 0);
+        preview.serial = *serial;
+        preview.next = 0;
         loop {
             addresses.clear();
             if let Some(evaluated) = self.clusters.reach(
@@ -106,7 +108,8 @@ impl Matcher {
         }
         self.runs.look_ahead(stream, &preview.rows, until, &mut self.lookups, &self.subscribers);
         let Lookups { shelves, starts, concerned, .. } = &mut self.lookups;
-        let (fitted, started) = (shelves.iter().map(|visit| visit.fitted), starts.iter().map(|(place, _)| 1 << place));
+        let fitted = shelves.iter().map(|visit| visit.fitted);
+        let started = starts.iter().map(|(place, _)| 1 << place);
         *concerned = fitted.chain(started).fold(0, |all, bits| all | bits);
     }
 }

@@ -159,7 +159,8 @@ impl Matcher {
         self.clock += 1;
         let looked_up = (&self.lookups, place);
         self.visits += self.runs.waiting.reach(event, looked_up, &self.subscribers, &self.runs.all, reached_runs);
-        let (moves, starts) = (!self.scratch.reached_runs.is_empty(), !self.scratch.reached_starts.is_empty());
+        let moves = !self.scratch.reached_runs.is_empty();
+        let starts = !self.scratch.reached_starts.is_empty();
         let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
         let keepers = if reached <= 2 { Keepers::Few } else { Keepers::Many };
         if moves {
@@ -214,7 +215,8 @@ impl Matcher {
             let Some(own) = automaton.pattern.members.iter().find(|member| member.input.id == event.stream()) else {
                 continue;
             };
-            let (mut event, mut eligible) = (event, Members::MAX);
+            let mut event = event;
+            let mut eligible = Members::MAX;
             let (widened, lent);
             if !automaton.is_plain {
                 eligible = automaton.members_with_key(event, &run.carried.key);
@@ -236,7 +238,8 @@ impl Matcher {
                 let chance = chance * run.trail.passed_over;
                 if subscriber.may_reach(run.trail.node.best * chance) {
                     self.funnels.note(run.subscriber, member, self.clock);
-                    let (last, counter) = (Some(&run.trail.node), subscriber.counter_after(&run.trail.node));
+                    let last = Some(&run.trail.node);
+                    let counter = subscriber.counter_after(&run.trail.node);
                     let trail = spares.bound(last, (event, keepers), member, self.clock, chance, counter);
                     outcome.bind(subscriber, Parent::of(run), member, trail, event, &mut self.runs.castoffs);
                 }
@@ -274,7 +277,8 @@ impl Matcher {
         (event, keepers): (&EventRef<'_>, Keepers),
         found: &mut dyn FnMut(Match<'_>),
     ) {
-        let (automaton, statement) = (self.subscribers[owner].automaton.clone(), self.subscribers[owner].tag.statement);
+        let automaton = self.subscribers[owner].automaton.clone();
+        let statement = self.subscribers[owner].tag.statement;
         let first_of = |members: Members| &automaton.pattern.members[members.trailing_zeros() as usize];
         let widened = Recall::widened(self.recalls.get(&statement), first_of(reached), event);
         let lent = widened.as_ref().map(Event::lend);
@@ -295,8 +299,10 @@ impl Matcher {
         found: &mut dyn FnMut(Match<'_>),
     ) {
         let Scratch { outcome, spares, last_filtered, to_recall, .. } = &mut self.scratch;
-        let (subscriber, first) = (&self.subscribers[owner], reached.trailing_zeros());
-        let (automaton, pattern) = (&*subscriber.automaton, &*subscriber.automaton.pattern);
+        let subscriber = &self.subscribers[owner];
+        let first = reached.trailing_zeros();
+        let automaton = &*subscriber.automaton;
+        let pattern = &*subscriber.automaton.pattern;
         let key = pattern.members[first as usize].key_of(event.values());
         if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
             return;
@@ -320,7 +326,9 @@ impl Matcher {
             }
             self.starts += 1;
             if pattern.emit == Emit::All && pattern.is_filter() {
-                let (tag, probability, order) = (subscriber.tag, reported(chance), event.order());
+                let tag = subscriber.tag;
+                let probability = reported(chance);
+                let order = event.order();
                 if probability >= subscriber.confidence {
                     let lent = match last_filtered {
                         Some((_, spent)) => {

@@ -26,8 +26,10 @@ impl Matcher {
         origin: Origin,
         found: &mut dyn FnMut(Match<'_>),
     ) {
-        let (owner, subscriber) = (finished.subscriber, &self.subscribers[finished.subscriber]);
-        let (tag, pattern) = (subscriber.tag, &subscriber.automaton.pattern);
+        let owner = finished.subscriber;
+        let subscriber = &self.subscribers[finished.subscriber];
+        let tag = subscriber.tag;
+        let pattern = &subscriber.automaton.pattern;
         let emit = pattern.emit;
         let mut search = Search::of(finished.rivals.iter().chain([&finished.trail]), subscriber, time);
         self.visits += search.visited.len() as u64;

@@ -31,7 +31,8 @@ pub(crate) struct MergePolicy {
 
 impl Automaton {
     pub(crate) fn merge_policy(&self) -> MergePolicy {
-        let (pattern, waiting) = (&*self.pattern, &self.states[1..]);
+        let pattern = &*self.pattern;
+        let waiting = &self.states[1..];
         let has_choice_of_length =
             pattern.steps.iter().any(|step| step.repeat.is_some_and(|repeat| repeat.most != Some(repeat.least)));
         let lingers = waiting.iter().any(|state| state.connector != Connector::Next);

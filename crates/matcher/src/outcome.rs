@@ -62,7 +62,9 @@ impl Outcome {
                     false => slot.set(|| Value::Null),
                 }
             }
-            let (subscriber, start, filing) = (run.subscriber, run.start, Filing::default());
+            let subscriber = run.subscriber;
+            let start = run.start;
+            let filing = Filing::default();
             self.born.push(Run { subscriber, state: state as u32, progress, carried, trail, start, filing });
         }
         if let Some(trail) = trails.next() {

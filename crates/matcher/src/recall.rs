@@ -75,8 +75,8 @@ impl Recall {
         values.extend_from_slice(event.values());
         for attachment in &member.attachments {
             let table = recall.and_then(|recall| recall.tables.get(attachment.table));
-            let (latest, width) =
-                (table.and_then(|table| table.get(&values[attachment.on])), values.len() + attachment.width);
+            let latest = table.and_then(|table| table.get(&values[attachment.on]));
+            let width = values.len() + attachment.width;
             values.extend_from_slice(latest.map_or(&[], Event::values));
             values.resize(width, Value::Null);
         }
@@ -92,7 +92,9 @@ impl Recall {
         constants: &[Value],
     ) -> f64 {
         let Some(events) = self.precedents.get(key) else { return 1.0 };
-        let (mut slots, since, mut chance) = (Vec::new(), first.1.time().minus(unless.within), 1.0);
+        let mut slots = Vec::new();
+        let since = first.1.time().minus(unless.within);
+        let mut chance = 1.0;
         if !unless.readings.0.is_empty() {
             unless.readings.over(&[(first.0, first.1.keep())], constants, &mut slots);
         }

@@ -19,7 +19,8 @@ pub(crate) struct Retired {
 impl Matcher {
     /// Replaces any subscription with the same tag. `file` must be called before the next event.
     pub fn subscribe(&mut self, subscription: Subscription) {
-        let (tag, pattern) = (subscription.tag, subscription.pattern.clone());
+        let tag = subscription.tag;
+        let pattern = subscription.pattern.clone();
         self.unsubscribe(tag);
         let (automaton, users) = self.automata.entry(pattern).or_insert_with_key(|pattern| {
             let mut automaton = Automaton::compile(pattern.clone());
@@ -57,7 +58,8 @@ impl Matcher {
     /// Gives memory back, if much is to be had.
     #[inline]
     pub(crate) fn tidy(&mut self) {
-        let (waste, all) = (self.retired.runs.max(self.retired.subscribers.len()), self.runs.all.len());
+        let waste = self.retired.runs.max(self.retired.subscribers.len());
+        let all = self.runs.all.len();
         if waste > 0 && 2 * waste >= all {
             self.runs.remove_retired(&mut self.subscribers);
             std::mem::take(&mut self.retired).subscribers.into_iter().for_each(|key| self.forget(key));

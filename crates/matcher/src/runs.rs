@@ -176,7 +176,8 @@ impl Runs {
         alike.retain(|&mut other| self.all[other].likeness(automaton) == likeness);
         let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
         if emit == Emit::All {
-            let (subscriber, twin) = (&mut subscribers[run.subscriber], &mut self.all[twin]);
+            let subscriber = &mut subscribers[run.subscriber];
+            let twin = &mut self.all[twin];
             twin.trail = subscriber.fork(&twin.trail, &run.trail, now);
             self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&twin.trail.node));
             return self.castoffs.put(run.carried);
@@ -204,7 +205,8 @@ impl Runs {
     /// Replaces the alike runs with one that has all their paths. It is filed anew, since its family may differ.
     fn join(&mut self, mut run: Run, alike: &[RunKey], subscribers: &mut Subscribers, now: Timestamp) {
         for &key in alike {
-            let (subscriber, other) = (&mut subscribers[run.subscriber], &self.all[key]);
+            let subscriber = &mut subscribers[run.subscriber];
+            let other = &self.all[key];
             run.carried.first_deadline = subscriber.first_deadline_of(&run).min(subscriber.first_deadline_of(other));
             run.start = run.start.max(other.start);
             run.trail = subscriber.fork(&other.trail, &run.trail, now);

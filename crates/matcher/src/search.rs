@@ -95,7 +95,9 @@ pub(crate) struct Search {
 impl Search {
     /// Leaves out the starts that have been emitted, or whose time has run out by `now`.
     pub(crate) fn of<'a>(ends: impl Iterator<Item = &'a Trail>, subscriber: &Subscriber, now: Timestamp) -> Self {
-        let (mut search, mut arrivals, mut best) = (Self::default(), BinaryHeap::new(), Vec::new());
+        let mut search = Self::default();
+        let mut arrivals = BinaryHeap::new();
+        let mut best = Vec::new();
         let send = |arrivals: &mut BinaryHeap<Arrival>, node: Arc<Node>, candidate: Candidate| {
             if subscriber.is_live(&node, now) && subscriber.may_reach(node.best * candidate.chance()) {
                 arrivals.push(Arrival { order: (node.rank(), Arc::as_ptr(&node)), node, candidate });
@@ -158,7 +160,8 @@ impl Search {
             }
         };
         let length = 1 + rest.map_or(0, |rest| rest.length);
-        let (next, next_chance) = (candidate.suffix, candidate.first_chance);
+        let next = candidate.suffix;
+        let next_chance = candidate.first_chance;
         self.suffixes.push(Suffix { node: node.clone(), number, next, next_chance, length, events_id });
         index
     }
@@ -166,7 +169,8 @@ impl Search {
     fn add_path(&mut self, first: usize, probability: f64, subscriber: &Subscriber) {
         let Suffix { ref node, number, length, .. } = self.suffixes[first];
         if probability >= subscriber.confidence {
-            let (start, deadline) = (start_of(number, node.member()), subscriber.deadline_of(node));
+            let start = start_of(number, node.member());
+            let deadline = subscriber.deadline_of(node);
             self.paths.push(Path { first, start, number, deadline, length, probability });
         }
     }
@@ -206,7 +210,8 @@ impl Search {
         for suffix in self.along(first.next) {
             let Some(event) = suffix.node.event() else { continue };
             let counter = subscriber.counter_after(&trail.node);
-            let (member, chance) = (suffix.node.member(), trail.passed_over);
+            let member = suffix.node.member();
+            let chance = trail.passed_over;
             let node = Node::bound(Some(trail.node), event.clone(), member, suffix.number, chance, counter);
             trail = Trail { node, passed_over: suffix.next_chance };
         }

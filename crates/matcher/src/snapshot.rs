@@ -105,11 +105,14 @@ impl Writer {
 impl Matcher {
     pub fn save(&self) -> MatcherState {
         let mut writer = Writer::default();
-        (writer.state.clock, writer.state.recalls) = (self.clock, self.recalls.clone());
+        writer.state.clock = self.clock;
+        writer.state.recalls = self.recalls.clone();
         for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
-            let (tag, node) = (self.subscribers[run.subscriber].tag, writer.node(&run.trail.node));
-            let (key, readings, passed_over) =
-                (run.carried.key.clone(), run.carried.readings.clone(), run.trail.passed_over);
+            let tag = self.subscribers[run.subscriber].tag;
+            let node = writer.node(&run.trail.node);
+            let key = run.carried.key.clone();
+            let readings = run.carried.readings.clone();
+            let passed_over = run.trail.passed_over;
             let start = match self.subscribers[run.subscriber].automaton.searches() && run.trail.has_forks() {
                 true => run.carried.first_deadline.micros().cast_unsigned(),
                 false => run.start,
@@ -135,7 +138,8 @@ impl Matcher {
     /// For a matcher that has the subscriptions of the saved one, and has seen no event.
     pub fn load(&mut self, state: MatcherState) -> Result<(), StateMismatch> {
         let (nodes, latest_starts) = self.load_nodes(&state)?;
-        (self.clock, self.recalls) = (state.clock, state.recalls);
+        self.clock = state.clock;
+        self.recalls = state.recalls;
         for (tag, places) in state.branches {
             let subscriber = self.subscriber_of(tag)?;
             for place in places {

@@ -142,7 +142,8 @@ impl Subscriber {
 
     /// No event reaches its runs from now on.
     pub(crate) fn retire(&mut self) {
-        (self.since, self.branches) = (Version(u64::MAX), VecDeque::new());
+        self.since = Version(u64::MAX);
+        self.branches = VecDeque::new();
     }
 
     pub(crate) fn is_retired(&self) -> bool {
@@ -189,7 +190,8 @@ impl Subscriber {
     /// For a run that waits out a `FOR`: its end, and the forbidden members that go by `WITHIN` instead.
     #[inline(always)]
     fn quiet_until(&self, run: &Run) -> Option<(Timestamp, Members)> {
-        let (pattern, states) = (&self.automaton.pattern, &self.automaton.states);
+        let pattern = &self.automaton.pattern;
+        let states = &self.automaton.states;
         let length = pattern.quiet_for.filter(|_| states[run.state as usize].has_own_deadline)?;
         let others = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
         Some((run.trail.node.time()?.plus(length), others))

@@ -340,8 +340,10 @@ impl Trail {
     /// `Less` is preferred. Binding the same further events to both does not change the answer.
     pub(crate) fn tie_break(&self, other: &Self) -> Ordering {
         other.node.depth.cmp(&self.node.depth).then_with(|| {
-            let (mut by_events, mut by_members) = (Ordering::Equal, Ordering::Equal);
-            let (mut ours, mut theirs) = (Some(&self.node), Some(&other.node));
+            let mut by_events = Ordering::Equal;
+            let mut by_members = Ordering::Equal;
+            let mut ours = Some(&self.node);
+            let mut theirs = Some(&other.node);
             // Walking backwards, the last difference seen is the first in the match.
             while let Some((a, b)) = ours.zip(theirs).filter(|(a, b)| !Arc::ptr_eq(a, b))
                 && let Link::Bound { number, before, .. } = &a.link
@@ -349,7 +351,8 @@ impl Trail {
             {
                 by_events = number.cmp(their_number).then(by_events);
                 by_members = a.member.cmp(&b.member).then(by_members);
-                (ours, theirs) = (before.as_ref(), their_before.as_ref());
+                ours = before.as_ref();
+                theirs = their_before.as_ref();
             }
             by_events.then(by_members)
         })

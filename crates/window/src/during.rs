@@ -92,7 +92,8 @@ impl SharedPanes {
         let Some(pane) = self.newest.take() else { return };
         self.held += pane.held();
         self.tallies.add(&pane);
-        let (summary, summary_end) = (Summary::of(&pane), self.sealed_end() + 1);
+        let summary = Summary::of(&pane);
+        let summary_end = self.sealed_end() + 1;
         let windows = std::mem::take(&mut self.windows_at_newest);
         self.sealed.push_back(Sealed { pane, summary, summary_end, windows });
     }

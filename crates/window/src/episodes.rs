@@ -29,7 +29,8 @@ pub struct Episodes {
 impl Episodes {
     /// Takes an event that satisfies the condition with this chance, if it happened. Events must come in order.
     pub fn take(&mut self, key: &Key, event: &Event, satisfies: f64, length: Duration, confidence: f64) {
-        let (holds, fails) = (event.probability() * satisfies, event.probability() * (1.0 - satisfies));
+        let holds = event.probability() * satisfies;
+        let fails = event.probability() * (1.0 - satisfies);
         let spell = self.spells.entry(key.clone()).or_default();
         spell.young.retain_mut(|(_, chance)| {
             *chance *= 1.0 - fails;

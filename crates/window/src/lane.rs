@@ -96,7 +96,8 @@ impl Lane {
 
     /// All that was due before the event's time must have expired.
     pub(crate) fn add(&mut self, event: &Event, chance: f64, context: &Context<'_>, close: &mut dyn FnMut(Closed<'_>)) {
-        let (now, new) = (event.time().micros(), Pane::of(event, chance, context));
+        let now = event.time().micros();
+        let new = Pane::of(event, chance, context);
         match (&context.window.bounds, &mut *self) {
             (Bounds::Hop { size, every, empty_for }, _) => {
                 self.add_to_hop(new, size.micros(), every.micros(), now + empty_for.micros())

@@ -25,7 +25,9 @@ pub(crate) struct Pane {
 
 impl Pane {
     pub(crate) fn of(event: &Event, chance: f64, context: &Context<'_>) -> Self {
-        let (window, scope, time) = (context.window, Scope::of(event, context.constants), event.time());
+        let window = context.window;
+        let scope = Scope::of(event, context.constants);
+        let time = event.time();
         let weight = window.uncertain.then_some(chance);
         let partials = window.aggregates.iter().map(|aggregate| match &aggregate.filter {
             Some(filter) if !filter.holds(&scope) => Partial::Empty,

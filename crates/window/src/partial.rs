@@ -126,7 +126,8 @@ impl Partial {
                 let total = *sum + added;
                 *lost +=
                     also_lost + if sum.abs() >= added.abs() { (*sum - total) + added } else { (added - total) + *sum };
-                (*weight, *sum) = (*weight + more, total);
+                *weight = *weight + more;
+                *sum = total;
             }
             (Self::Min(least), Self::Min(value)) if value.compare(least) == Some(Ordering::Less) => {
                 *self = later.clone()

@@ -105,7 +105,8 @@ fn replacement(function: &Running, old: &Value, scope: &Scope<'_>) -> Option<Val
     match function {
         Running::Latest(value) => Some(value.value(scope)).filter(|value| !value.is_null()),
         Running::Ewma { value, alpha } => {
-            let (new, alpha) = (value.value(scope).position()?, alpha.value(scope).position()?);
+            let new = value.value(scope).position()?;
+            let alpha = alpha.value(scope).position()?;
             Some(Value::float(old.position().map_or(new, |old| alpha * new + (1.0 - alpha) * old)))
         }
         Running::Zone { value, zones } => {

@@ -47,7 +47,8 @@ impl Context<'_> {
     }
 
     fn row<'k>(&self, key: &'k Key, origin: Origin, closed: Closed<'_>) -> Option<WindowRow<'k>> {
-        let (start, time) = (Timestamp::clamped(closed.start), Timestamp::clamped(closed.end));
+        let start = Timestamp::clamped(closed.start);
+        let time = Timestamp::clamped(closed.end);
         let (results, chances) = closed.contents.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),

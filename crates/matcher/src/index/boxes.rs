@@ -88,9 +88,12 @@ impl<T: Copy + Ord> Boxes<T> {
 impl<T: Copy + Ord> Plan<T> {
     /// The child that an item belongs in. `is_second` judges its order against a pivot.
     fn child_for(&self, item: &Item<T>, is_second: fn(Ordering) -> bool) -> usize {
-        let (mut first, mut count, mut at) = (0, self.hulls.len(), 0);
+        let mut first = 0;
+        let mut count = self.hulls.len();
+        let mut at = 0;
         while count > 1 {
-            let (Cut { edge, pivot }, half) = (&self.cuts[at], count / 2);
+            let Cut { edge, pivot } = &self.cuts[at];
+            let half = count / 2;
             (first, count, at) = match is_second(order(*edge, item, pivot)) {
                 true => (first + half, count - half, at + half),
                 false => (first, half, at + 1),
@@ -228,7 +231,8 @@ impl<T: Copy + Ord> Node<T> {
             return Self { sieve: Sieve::of(items.iter().map(|item| item.0)), content: Content::Leaf(items.to_vec()) };
         }
         let count = len.div_ceil(LEAF_CAPACITY / 2).min(MOST_CHILDREN);
-        let (mut cuts, mut children) = (Vec::with_capacity(count - 1), Vec::with_capacity(count));
+        let mut cuts = Vec::with_capacity(count - 1);
+        let mut children = Vec::with_capacity(count);
         divide(items, count, level, &mut cuts, &mut |part| children.push(Self::build(part, level + 1)));
         let hulls: Vec<_> = children.iter().map(Self::hull).collect();
         Self {
@@ -249,7 +253,8 @@ fn divide<T: Copy + Ord>(
     if count == 1 {
         return part(items);
     }
-    let (edge, middle) = (best_edge(items, turn), items.len() * (count / 2) / count);
+    let edge = best_edge(items, turn);
+    let middle = items.len() * (count / 2) / count;
     cuts.push(Cut { edge, pivot: *items.select_nth_unstable_by(middle, |a, b| order(edge, a, b)).1 });
     let (low, high) = items.split_at_mut(middle);
     divide(low, count / 2, turn + 1, cuts, part);
@@ -289,10 +294,12 @@ mod tests {
         // The last is about now, in microseconds, where 32 bits cannot tell one minute from the next.
         for (seed, offset) in [(1, 0.0), (2, -50.3), (3, 1.8e15)] {
             let mut dice = fastrand::Rng::with_seed(seed);
-            let (mut boxes, mut all) = (Node::build(&mut [], 0), Vec::new());
+            let mut boxes = Node::build(&mut [], 0);
+            let mut all = Vec::new();
             for round in 0..9_000 {
                 let mut place = |most: u8| offset + f64::from(dice.u8(..most));
-                let ([x, y], point) = ([place(100), place(100)], [place(120), place(120)]);
+                let [x, y] = [place(100), place(100)];
+                let point = [place(120), place(120)];
                 if dice.u32(..8_000) < round && !all.is_empty() {
                     assert!(boxes.remove(all.swap_remove(dice.usize(..all.len())), 0));
                 } else {

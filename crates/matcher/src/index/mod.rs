@@ -40,7 +40,8 @@ impl Bounds {
     }
 
     fn with(self, other: Self) -> Self {
-        let (a, b) = (self.0, other.0);
+        let a = self.0;
+        let b = other.0;
         Self([a[0].min(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].max(b[3])])
     }
 }
@@ -147,7 +148,8 @@ impl<T: Copy + Ord> Index<T> {
 
     pub(crate) fn find(&self, event: &EventRef<'_>, addresser: &Addresser, mut found: impl FnMut(T)) {
         debug_assert!(self.unfiled.is_empty());
-        let (stream, values) = (event.stream(), event.values());
+        let stream = event.stream();
+        let values = event.values();
         for shape in self.shapes.get(&stream).into_iter().flatten() {
             let trees = self.addresses.get(&(stream, addresser.of(&shape.columns, values)));
             trees.into_iter().flatten().for_each(|(axes, boxes)| boxes.stab(point(*axes, values), &mut found));
@@ -165,9 +167,12 @@ impl<T: Copy + Ord> Index<T> {
     ) -> Option<()> {
         debug_assert!(self.unfiled.is_empty());
         let has_room = |count: usize| (rows.len() == 1 || count <= MOST_FOUND_TOGETHER).then_some(());
-        let (mut reached, mut items) = (SmallVec::<[_; 64]>::new(), SmallVec::<[_; 64]>::new());
-        let (mut level, mut next) = (SmallVec::<[_; 128]>::new(), SmallVec::<[_; 128]>::new());
-        let (mut level, mut next) = (&mut level, &mut next);
+        let mut reached = SmallVec::<[_; 64]>::new();
+        let mut items = SmallVec::<[_; 64]>::new();
+        let mut level = SmallVec::<[_; 128]>::new();
+        let mut next = SmallVec::<[_; 128]>::new();
+        let mut level = &mut level;
+        let mut next = &mut next;
         for shape in self.shapes.get(&stream).into_iter().flatten() {
             reached.clear();
             if shape.columns.is_empty() {

@@ -30,7 +30,8 @@ impl Sieve {
             (!edges.is_empty()).then(|| *edges.select_nth_unstable_by(middle, f64::total_cmp).1)
         };
         let medians = [median(0), median(1)];
-        let (origin, axes) = (medians.map(Option::unwrap_or_default), 1 + usize::from(medians[1].is_some()));
+        let origin = medians.map(Option::unwrap_or_default);
+        let axes = 1 + usize::from(medians[1].is_some());
         let lanes = |four: &[Bounds], edge: usize| {
             let distance = |lane: usize| four.get(lane).map_or(f64::NAN, |bounds| bounds.0[edge] - origin[edge / 2]);
             f32x4::from_array(std::array::from_fn(|lane| distance(lane) as f32))

@@ -109,7 +109,8 @@ impl Lists {
     }
 
     pub(super) fn register(&mut self, test: &Test) -> Listing {
-        let (known, columns) = (self.by_stream.entry(test.stream).or_default(), test.list_access.hashed_columns());
+        let known = self.by_stream.entry(test.stream).or_default();
+        let columns = test.list_access.hashed_columns();
         let ranges = test.list_access.ranges.iter().map(|range| Some(range.column)).chain([None; 2]).take(2);
         let ranged: Vec<_> = ranges.chain([test.threshold.as_ref().map(|threshold| threshold.column)]).collect();
         let has_room =
@@ -185,7 +186,8 @@ impl Lists {
             return false;
         }
         shelf.filled += usize::from(list.is_empty());
-        let (mut lows, mut highs) = (f32x4::splat(f32::NEG_INFINITY), f32x4::splat(f32::INFINITY));
+        let mut lows = f32x4::splat(f32::NEG_INFINITY);
+        let mut highs = f32x4::splat(f32::INFINITY);
         for (axis, [low, high]) in
             listing.axes.into_iter().zip([[ranges[0], ranges[1]], [ranges[2], ranges[3]], threshold])
         {
@@ -234,7 +236,8 @@ impl Lists {
             let shelf = &self.shelves[key];
             let start = addresses.add(&shelf.columns, rows, addresser);
             let mut visit = ShelfVisit { shelf: key, addresses: start, fitted: 0 };
-            let (mut lists, mut points) = ([&[][..]; MOST_AHEAD], [[0.0; AXES]; MOST_AHEAD]);
+            let mut lists = [&[][..]; MOST_AHEAD];
+            let mut points = [[0.0; AXES]; MOST_AHEAD];
             let list_at = |address| shelf.lists.get(address).map_or(&[][..], Vec::as_slice);
             if shelf.columns.is_empty() {
                 self.expected.add(0, u64::MAX);

@@ -63,7 +63,8 @@ impl Waiting {
 
     #[inline]
     pub(crate) fn enter(&mut self, key: RunKey, run: &Run, test: usize, subscriber: &Subscriber) -> Post {
-        let (automaton, addresser) = (&*subscriber.automaton, &self.addresser);
+        let automaton = &*subscriber.automaton;
+        let addresser = &self.addresser;
         let wanted = &automaton.tests[test];
         let scope = Scope { constants: &subscriber.constants, slots: &run.carried.readings, ..Scope::default() };
         let mut given = 0_u64;
@@ -73,7 +74,8 @@ impl Waiting {
         for (column, value) in &wanted.joins {
             given = given.wrapping_add(addresser.part(*column, &value.operand(&scope)));
         }
-        let (mut least, mut passing) = (f64::NEG_INFINITY, [f64::NEG_INFINITY, f64::INFINITY]);
+        let mut least = f64::NEG_INFINITY;
+        let mut passing = [f64::NEG_INFINITY, f64::INFINITY];
         if let Some(threshold) = &wanted.threshold {
             least = threshold.bound.operand(&scope).position().map_or(f64::INFINITY, |bound| bound * threshold.sign);
             passing = if threshold.sign > 0.0 { [least, f64::INFINITY] } else { [f64::NEG_INFINITY, -least] };
