@@ -1,80 +1,91 @@
-//! Chooses a condition's access predicate: the parts of it that an index can serve.
-//! It is chosen once for a template, and filled with each subscription's constants.
+//! Chooses a guard's access predicates: the equalities, `IN` list and ranges in it that an index can serve. They are
+//! chosen once for a pattern, and turned into index entries with each subscription's constants.
 
 use surmise_event::{StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr, Scope};
 use surmise_lang::plan::Input;
 
-use crate::index::{Addresser, Axes, Bounds, Entry};
+use crate::index::{AddressHasher, Axes, Bounds, IndexEntry};
 
-/// Each further column makes a new set to probe for, and narrows little.
-const MOST_EQUALITIES: usize = 6;
-const MOST_ALTERNATIVES: usize = 64;
+/// Further equalities are not hashed: they narrow little, and each distinct set of columns costs every event a probe.
+const MAX_EQUALITIES: usize = 6;
+/// The most branches of an `OR` that are indexed separately, and the most conjuncts that are searched for such an `OR`.
+const MAX_ALTERNATIVES: usize = 64;
 
+/// The constant bounds that a guard sets on one column. The index treats them all as inclusive.
 #[derive(Clone, Debug)]
-pub(crate) struct Range {
+pub(crate) struct ColumnRange {
     pub(crate) column: usize,
     pub(crate) lower: Vec<Expr>,
     pub(crate) upper: Vec<Expr>,
 }
 
-/// One way for an event to reach a condition. Every event that satisfies the condition passes one of its ways.
+/// A conjunction that an index can serve. Every event that passes a guard passes one of the guard's access predicates.
 #[derive(Clone, Debug)]
-pub(crate) struct Access {
+pub(crate) struct AccessPredicate {
     stream: StreamId,
+    /// Each column with the constant that it must equal.
     pub(crate) equalities: Vec<(usize, Expr)>,
-    /// A column, and the constant that lists its values.
-    pub(crate) listed: Option<(usize, usize)>,
-    pub(crate) ranges: Vec<Range>,
-    /// The hashed columns, without the listed one and with it.
+    /// For an `IN`: its column, and the index of the constant that holds its list.
+    pub(crate) in_list: Option<(usize, usize)>,
+    /// At most two, in order of column.
+    pub(crate) ranges: Vec<ColumnRange>,
+    /// The hashed columns in order: first without the column of the `IN`, and then with it.
     columns: [Vec<usize>; 2],
 }
 
-impl Access {
-    /// `given` are columns whose wanted values each run supplies: the key's, and those equal to earlier events.
-    pub(crate) fn choose(guard: &[Expr], input: &Input, given: &[usize]) -> Vec<Self> {
-        let whole = Self::of(guard, input, given);
+impl AccessPredicate {
+    /// Returns one predicate for the whole guard, or one for each branch of an `OR` if every branch is more selective.
+    /// `run_columns` are hashed too, with values that each run supplies: its key, and its equalities with earlier
+    /// events.
+    pub(crate) fn choose(guard: &[Expr], input: &Input, run_columns: &[usize]) -> Vec<Self> {
+        let whole = Self::of(guard, input, run_columns);
         let split = |conjunct: &Expr| match conjunct {
-            Expr::Or(branches) if branches.len() <= MOST_ALTERNATIVES => {
+            Expr::Or(branches) if branches.len() <= MAX_ALTERNATIVES => {
                 let with_the_rest =
-                    |branch: &Expr| Self::of(&[std::slice::from_ref(branch), guard].concat(), input, given);
-                let ways: Vec<_> = branches.iter().map(with_the_rest).collect();
-                ways.iter().all(|way| way.strength() > whole.strength()).then_some(ways)
+                    |branch: &Expr| Self::of(&[std::slice::from_ref(branch), guard].concat(), input, run_columns);
+                let predicates: Vec<_> = branches.iter().map(with_the_rest).collect();
+                predicates.iter().all(|predicate| predicate.selectivity() > whole.selectivity()).then_some(predicates)
             }
             _ => None,
         };
-        guard.iter().take(MOST_ALTERNATIVES).find_map(split).unwrap_or_else(|| vec![whole])
+        guard.iter().take(MAX_ALTERNATIVES).find_map(split).unwrap_or_else(|| vec![whole])
     }
 
-    fn strength(&self) -> (bool, bool) {
-        let hashes = !self.equalities.is_empty() || self.listed.is_some();
+    /// Ranks predicates: hashing beats ranges alone, which beat nothing.
+    fn selectivity(&self) -> (bool, bool) {
+        let hashes = !self.equalities.is_empty() || self.in_list.is_some();
         (hashes, !hashes && !self.ranges.is_empty())
     }
 
-    pub(crate) fn of(conjuncts: &[Expr], input: &Input, given: &[usize]) -> Self {
+    /// The single predicate that these conjuncts imply.
+    pub(crate) fn of(conjuncts: &[Expr], input: &Input, run_columns: &[usize]) -> Self {
         let mut access = Self {
             stream: input.id,
             equalities: Vec::new(),
-            listed: None,
+            in_list: None,
             ranges: Vec::new(),
             columns: Default::default(),
         };
-        conjuncts.iter().for_each(|conjunct| access.add(conjunct, input));
-        access.equalities.truncate(MOST_EQUALITIES);
+        for conjunct in conjuncts {
+            access.add(conjunct, input);
+        }
+        access.equalities.truncate(MAX_EQUALITIES);
         // A range closed at both ends is the more selective.
         access.ranges.sort_by_key(|range| range.lower.is_empty() || range.upper.is_empty());
         access.ranges.truncate(2);
         access.ranges.sort_by_key(|range| range.column);
-        access.columns = [None, access.listed].map(|listed| {
+        access.columns = [None, access.in_list].map(|in_list| {
             let equal = access.equalities.iter().map(|(column, _)| *column);
             let mut columns: Vec<_> =
-                equal.chain(listed.map(|(column, _)| column)).chain(given.iter().copied()).collect();
+                equal.chain(in_list.map(|(column, _)| column)).chain(run_columns.iter().copied()).collect();
             columns.sort_unstable();
             columns
         });
         access
     }
 
+    /// Adds the conjunct if an index can serve it.
     fn add(&mut self, conjunct: &Expr, input: &Input) {
         match conjunct {
             Expr::And(parts) => parts.iter().for_each(|part| self.add(part, input)),
@@ -83,7 +94,7 @@ impl Access {
                 self.equalities.push((column, Expr::Not(Box::new(Expr::True))))
             }
             Expr::In { subject, list } if let Expr::Column(column) = **subject => {
-                self.listed = self.listed.or(Some((column, *list)))
+                self.in_list = self.in_list.or(Some((column, *list)))
             }
             _ => match conjunct.against_column().filter(|(_, _, other)| other.is_constant()) {
                 Some((column, Comparison::Equal, value)) => self.equalities.push((column, value.clone())),
@@ -91,28 +102,32 @@ impl Access {
                     if comparison != Comparison::NotEqual && input.schema.columns[column].kind.has_position() =>
                 {
                     let index = self.ranges.iter().position(|range| range.column == column).unwrap_or_else(|| {
-                        self.ranges.push(Range { column, lower: Vec::new(), upper: Vec::new() });
+                        self.ranges.push(ColumnRange { column, lower: Vec::new(), upper: Vec::new() });
                         self.ranges.len() - 1
                     });
                     let range = &mut self.ranges[index];
-                    if is_lower_bound(comparison) { &mut range.lower } else { &mut range.upper }.push(bound.clone());
+                    let bounds = if is_lower_bound(comparison) { &mut range.lower } else { &mut range.upper };
+                    bounds.push(bound.clone());
                 }
                 _ => {}
             },
         }
     }
 
-    /// Without the listed one.
+    /// The hashed columns, without the column of the `IN`.
     pub(crate) fn hashed_columns(&self) -> &[usize] {
         &self.columns[0]
     }
 
+    /// The hash that a passing event has in `hashed_columns`. `run_hash` is the part for the columns that a run
+    /// supplies.
     #[inline(always)]
-    pub(crate) fn address(&self, scope: &Scope<'_>, given: u64, addresser: &Addresser) -> u64 {
-        let part = |(column, value): &(usize, Expr)| addresser.part(*column, &value.operand(scope));
-        self.equalities.iter().map(part).fold(given, u64::wrapping_add)
+    pub(crate) fn address(&self, scope: &Scope<'_>, run_hash: u64, hasher: &AddressHasher) -> u64 {
+        let part = |(column, value): &(usize, Expr)| hasher.part(*column, &value.operand(scope));
+        self.equalities.iter().map(part).fold(run_hash, u64::wrapping_add)
     }
 
+    /// The box that a passing event lies in, with one axis for each range.
     #[inline(always)]
     pub(crate) fn bounds(&self, scope: &Scope<'_>) -> Bounds {
         let mut bounds = Bounds::EVERYTHING;
@@ -124,33 +139,33 @@ impl Access {
         bounds
     }
 
-    /// The entries for these constants. `given` is the sum of the address parts of the given columns.
-    /// A list of more than `longest_list` values is left to the condition.
+    /// Gives the index entries for these constants: one for each value of the `IN` list, or else just one. A list
+    /// longer than `max_list_len` is left to the guard. `run_hash` is as for `address`.
     #[inline]
     pub(crate) fn entries(
         &self,
         constants: &[Value],
-        given: u64,
-        longest_list: usize,
-        addresser: &Addresser,
-        mut each: impl FnMut(Entry<'_>),
+        run_hash: u64,
+        max_list_len: usize,
+        hasher: &AddressHasher,
+        mut on_entry: impl FnMut(IndexEntry<'_>),
     ) {
         let scope = Scope { constants, ..Scope::default() };
-        let address = self.address(&scope, given, addresser);
+        let address = self.address(&scope, run_hash, hasher);
         let bounds = self.bounds(&scope);
         let axes: Axes = [0, 1].map(|axis| self.ranges.get(axis).map(|range| range.column as u16));
-        let entry = Entry { stream: self.stream, columns: &self.columns[0], address, axes, bounds };
-        match self.listed.map(|(column, list)| (column, &constants[list])) {
-            Some((column, Value::List(values))) if values.len() <= longest_list => {
+        let entry = IndexEntry { stream: self.stream, columns: &self.columns[0], address, axes, bounds };
+        match self.in_list.map(|(column, list)| (column, &constants[list])) {
+            Some((column, Value::List(values))) if values.len() <= max_list_len => {
                 for value in values.iter() {
-                    each(Entry {
+                    on_entry(IndexEntry {
                         columns: &self.columns[1],
-                        address: address.wrapping_add(addresser.part(column, value)),
+                        address: address.wrapping_add(hasher.part(column, value)),
                         ..entry
                     });
                 }
             }
-            _ => each(entry),
+            _ => on_entry(entry),
         }
     }
 }

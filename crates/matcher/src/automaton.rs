@@ -1,8 +1,8 @@
-//! Compiles a pattern into states. Every subscription with that pattern shares the result.
+//! Compiles a pattern into an automaton, which every subscription with that pattern shares.
 //!
-//! A quantifier stands for all its expansions, so a run that binds an event forks into one run for each thing
-//! that may come next. A state is one such commitment: the step that it waits for, how, and what is forbidden
-//! meanwhile. Repeats and the filled members of an `ALL OF` are counted in the run, not spelt out in states.
+//! A run that binds an event forks into one run for each thing that may come next, such as another repeat or the next
+//! step. A state is one such choice: the step that the run waits for, its connector, and what is forbidden meanwhile.
+//! Repeats and the filled members of an `ALL OF` have no states of their own. They are counted in the run's `progress`.
 
 use std::sync::Arc;
 
@@ -10,13 +10,14 @@ use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
 use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
 
-use crate::access::{Access, is_lower_bound};
-use crate::merging::MergePolicy;
-use crate::waiting::Listing;
+use crate::access::{AccessPredicate, is_lower_bound};
+use crate::merge_policy::MergePolicy;
+use crate::waiting::ListPlacement;
 
-/// A set of members, one bit each.
-pub(crate) type Members = u64;
+/// A set of a pattern's members, with one bit for each member's index.
+pub(crate) type MemberSet = u64;
 
+/// The indices of the set bits, from the lowest.
 #[inline(always)]
 pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -26,86 +27,103 @@ pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// A compiled pattern. It holds no constants and no runs.
 pub(crate) struct Automaton {
     pub(crate) pattern: Arc<Pattern>,
-    /// The first is where every event may start a run.
+    /// State 0 is the start state, in which every event may start a run.
     pub(crate) states: Vec<State>,
-    /// For each step, what follows once it has bound an event.
-    pub(crate) exits: Vec<Exits>,
-    /// One for each member, then an unconditional one for each stream and key, with which `NEXT` watches it.
-    pub(crate) tests: Vec<Test>,
+    /// For each step, where a run may go once that step has bound an event.
+    pub(crate) transitions: Vec<Transitions>,
+    /// One for each member, at the member's index. After those comes an empty condition for each stream and key,
+    /// through which a run that waits with `NEXT` sees every event.
+    pub(crate) conditions: Vec<Condition>,
     pub(crate) policy: MergePolicy,
-    /// Whether it has none of these: something to recall, a `FOR`, and a stream that it reads by two keys.
+    /// Whether the pattern can take the fast path: it has no side state, no `FOR`, and only one key for each stream.
     pub(crate) is_plain: bool,
-    /// The readings over no events.
-    pub(crate) first_readings: Vec<Value>,
+    /// The registers of a run that has bound nothing.
+    pub(crate) initial_registers: Vec<Value>,
 }
 
+/// What a run waits for.
 pub(crate) struct State {
-    /// `None`: it waits for the deadline, and is a match if it lives to see it.
+    /// The awaited step. With `None`, the run waits for its deadline, and is a match if it survives until then.
     pub(crate) step: Option<usize>,
     pub(crate) connector: Connector,
-    pub(crate) wanted: Members,
-    pub(crate) forbidden: Members,
-    /// Which readings a condition may still read. The others are dropped, so that more runs are alike.
+    /// The members of `step`.
+    pub(crate) wanted: MemberSet,
+    /// The members of the `THEN NOT` steps that are in force. An event that satisfies one of them ends the run.
+    pub(crate) forbidden: MemberSet,
+    /// For each register, whether a condition may still read it. The others are set to null, so that more runs can
+    /// merge.
     pub(crate) live: Vec<bool>,
-    /// Whether the run is spent once it has surely bound an event, though its connector is `THEN ANY`.
-    pub(crate) first_suffices: bool,
-    /// Whether its deadline counts from the last event. Its runs are then never alike.
+    /// Whether a run ends once it has certainly bound an event, even though its connector is `THEN ANY`.
+    pub(crate) first_binding_suffices: bool,
+    /// Whether a run's deadline is a `FOR` that counts from its last event. Such runs are never merged.
     pub(crate) has_own_deadline: bool,
 }
 
 impl State {
+    /// Whether a run may skip an event that it could bind, as under `THEN ANY`.
     pub(crate) fn skips_freely(&self) -> bool {
         self.step.is_some() && self.connector == Connector::ThenAny
     }
 }
 
+/// The states that may follow a step.
 #[derive(Default)]
-pub(crate) struct Exits {
+pub(crate) struct Transitions {
     /// The state that waits for another event of the same step.
     pub(crate) again: Option<usize>,
+    /// The states that wait for a later step, or for the deadline.
     pub(crate) onward: Vec<usize>,
+    /// Whether the pattern may end with this step.
     pub(crate) accepts: bool,
 }
 
-/// What becomes of a run that has bound an event.
-pub(crate) struct Sequel<'a> {
-    /// The state and progress in which it waits for more of the same step.
+/// The transitions that are open to one run that has bound an event, given its progress.
+pub(crate) struct Successors<'a> {
+    /// The state and progress in which a new run waits for more of the same step.
     pub(crate) again: Option<(usize, u32)>,
+    /// The states in which new runs wait for a later step.
     pub(crate) onward: &'a [usize],
-    /// Whether it is also a match as it stands.
+    /// Whether the events bound so far are a match.
     pub(crate) is_match: bool,
 }
 
-/// A member's condition, sorted by what each part needs.
-pub(crate) struct Test {
+/// A member's condition, with its conjuncts grouped by what they read, and the ways in which it is indexed.
+pub(crate) struct Condition {
     pub(crate) member: usize,
     pub(crate) stream: StreamId,
-    /// Parts that need only the event, and so hold or fail for all runs at once.
+    /// The conjuncts that read only the event, and so hold or fail for all of a subscription's runs at once.
     pub(crate) guard: Vec<Expr>,
-    /// Parts that read earlier events or a lookup.
+    /// The conjuncts that read earlier events or a `LOOKUP`.
     pub(crate) correlated: Vec<Expr>,
+    /// The conjuncts on noisy columns, which hold with some probability.
     pub(crate) noisy: Vec<Expr>,
-    /// Columns that must equal something of earlier events. They join the key in a run's address.
+    /// Each column that must equal an expression over earlier events. These are hashed with the key into a run's
+    /// address.
     pub(crate) joins: Vec<(usize, Expr)>,
     pub(crate) threshold: Option<Threshold>,
-    pub(crate) start_access: Vec<Access>,
-    pub(crate) wait_access: Vec<Access>,
-    /// The same as one way, for the few runs of a list.
-    pub(crate) list_access: Access,
-    pub(crate) listing: Listing,
+    /// The guard's access predicates in the start index.
+    pub(crate) start_access: Vec<AccessPredicate>,
+    /// The guard's access predicates in the buckets of the waiting index.
+    pub(crate) wait_access: Vec<AccessPredicate>,
+    /// The guard's access predicate in the lists of the waiting index, where an `OR` is not split.
+    pub(crate) list_access: AccessPredicate,
+    /// Set by `Waiting::register`.
+    pub(crate) placement: ListPlacement,
 }
 
-/// A bound on a column that each run sets for itself, by which waiting runs are ordered.
+/// A bound on a column that depends on a run's earlier events, as in `price > a.price + 1`. The waiting index orders
+/// runs by it.
 pub(crate) struct Threshold {
     pub(crate) column: usize,
     pub(crate) bound: Expr,
-    /// -1 turns an upper bound into a lower one.
+    /// 1 for a lower bound, and -1 for an upper bound. Multiplying by it makes every bound a lower one.
     pub(crate) sign: f64,
 }
 
-impl Test {
+impl Condition {
     fn new(index: usize, member: &Member, conjuncts: &[Expr]) -> Self {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
         let (correlated, guard): (Vec<_>, Vec<_>) =
@@ -128,14 +146,14 @@ impl Test {
                 }
             }
         }
-        let given: Vec<_> = member.key.iter().copied().chain(joins.iter().map(|(column, _)| *column)).collect();
-        let start_access = Access::choose(&guard, &member.input, &[]);
-        let wait_access = Access::choose(&guard, &member.input, &given);
+        let run_columns: Vec<_> = member.key.iter().copied().chain(joins.iter().map(|(column, _)| *column)).collect();
+        let start_access = AccessPredicate::choose(&guard, &member.input, &[]);
+        let wait_access = AccessPredicate::choose(&guard, &member.input, &run_columns);
         Self {
             member: index,
             stream: member.input.id,
-            list_access: Access::of(&guard, &member.input, &given),
-            listing: Listing::default(),
+            list_access: AccessPredicate::of(&guard, &member.input, &run_columns),
+            placement: ListPlacement::default(),
             guard,
             correlated,
             noisy,
@@ -150,65 +168,70 @@ impl Test {
 impl Automaton {
     pub(crate) fn compile(pattern: Arc<Pattern>) -> Self {
         let members = || pattern.members.iter().enumerate();
-        let mut tests: Vec<_> = members().map(|(index, member)| Test::new(index, member, &member.conjuncts)).collect();
+        let mut conditions: Vec<_> =
+            members().map(|(index, member)| Condition::new(index, member, &member.conjuncts)).collect();
         let mut is_plain = !pattern.recalls() && pattern.quiet_for.is_none();
         for (index, member) in members() {
-            let alike = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
-            if alike().all(|earlier| earlier.key != member.key) {
-                is_plain &= alike().next().is_none();
-                tests.push(Test::new(index, member, &[]));
+            let same_stream = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
+            if same_stream().all(|earlier| earlier.key != member.key) {
+                is_plain &= same_stream().next().is_none();
+                conditions.push(Condition::new(index, member, &[]));
             }
         }
-        let first_readings = pattern.readings.0.iter().map(Reading::initial).collect();
+        let initial_registers = pattern.readings.0.iter().map(Reading::initial).collect();
         let mut automaton = Self {
-            first_readings,
+            initial_registers,
             pattern: pattern.clone(),
             states: Vec::new(),
-            exits: Vec::new(),
-            tests,
+            transitions: Vec::new(),
+            conditions,
             policy: MergePolicy::default(),
             is_plain,
         };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
-        automaton.exits = (0..pattern.steps.len()).map(|step| automaton.exits_of(step)).collect();
+        automaton.transitions = (0..pattern.steps.len()).map(|step| automaton.transitions_of(step)).collect();
         for index in 1..automaton.states.len() {
-            automaton.states[index].first_suffices = automaton.first_suffices(&automaton.states[index]);
+            automaton.states[index].first_binding_suffices = automaton.first_binding_suffices(&automaton.states[index]);
         }
         automaton.policy = automaton.merge_policy();
         automaton
     }
 
-    fn exits_of(&mut self, bound: usize) -> Exits {
+    /// Works out the transitions after step `bound`, and adds the states that they lead to.
+    fn transitions_of(&mut self, bound: usize) -> Transitions {
         let pattern = self.pattern.clone();
         let step = &pattern.steps[bound];
-        let mut exits = Exits::default();
+        let mut transitions = Transitions::default();
         if step.connector == Connector::ThenNot {
-            return exits;
+            return transitions;
         }
-        if step.all_of || step.repeat.is_some_and(|repeat| repeat.most.is_none_or(|most| most > 1)) {
+        if step.all_of || step.repeat.is_some_and(|repeat| repeat.most.is_none_or(|max| max > 1)) {
             let consecutive = step.repeat.is_some_and(|repeat| repeat.consecutive);
-            exits.again = Some(self.state(Some(bound), if consecutive { Connector::Next } else { step.connector }, 0));
+            transitions.again =
+                Some(self.state(Some(bound), if consecutive { Connector::Next } else { step.connector }, 0));
         }
         let mut forbidden = 0;
         for (index, later) in pattern.steps.iter().enumerate().skip(bound + 1) {
             if later.connector == Connector::ThenNot {
                 forbidden |= 1 << later.members.start;
             } else if later.repeat.is_none_or(|repeat| repeat.most != Some(0)) {
-                exits.onward.push(self.state(Some(index), later.connector, forbidden));
+                transitions.onward.push(self.state(Some(index), later.connector, forbidden));
             }
             if !later.may_bind_nothing() {
-                return exits;
+                return transitions;
             }
         }
-        match forbidden {
-            0 => exits.accepts = true,
-            _ => exits.onward.push(self.state(None, Connector::ThenAny, forbidden)),
+        if forbidden == 0 {
+            transitions.accepts = true;
+        } else {
+            transitions.onward.push(self.state(None, Connector::ThenAny, forbidden));
         }
-        exits
+        transitions
     }
 
-    fn state(&mut self, step: Option<usize>, connector: Connector, forbidden: Members) -> usize {
-        // What `NEXT` passes over is absent, and so breaks no prohibition.
+    /// Returns the index of this waiting state, and adds the state if it is new.
+    fn state(&mut self, step: Option<usize>, connector: Connector, forbidden: MemberSet) -> usize {
+        // A run under `NEXT` can skip only events that did not happen, and those cannot violate a `THEN NOT`.
         let forbidden = if connector == Connector::Next { 0 } else { forbidden };
         let same = |state: &State| (state.step, state.connector, state.forbidden) == (step, connector, forbidden);
         (1..self.states.len()).find(|&index| same(&self.states[index])).unwrap_or_else(|| {
@@ -217,11 +240,12 @@ impl Automaton {
         })
     }
 
-    fn new_state(&self, step: Option<usize>, connector: Connector, forbidden: Members) -> State {
+    fn new_state(&self, step: Option<usize>, connector: Connector, forbidden: MemberSet) -> State {
         let pattern = &self.pattern;
-        let own = step.map_or(pattern.members.len()..pattern.members.len(), |step| pattern.steps[step].members.clone());
+        let step_members =
+            step.map_or(pattern.members.len()..pattern.members.len(), |step| pattern.steps[step].members.clone());
         let mut live = vec![false; pattern.readings.0.len()];
-        for member in each_bit(forbidden).chain(own.start..pattern.members.len()) {
+        for member in each_bit(forbidden).chain(step_members.start..pattern.members.len()) {
             for conjunct in &pattern.members[member].conjuncts {
                 conjunct.walk(&mut |part| {
                     if let Expr::Slot(slot) = *part {
@@ -231,60 +255,62 @@ impl Automaton {
                 });
             }
         }
-        let wanted = own.fold(0, |wanted, member| wanted | 1 << member);
+        let wanted = step_members.fold(0, |wanted, member| wanted | 1 << member);
         let has_own_deadline = step.is_none() && pattern.quiet_for.is_some();
-        State { step, connector, wanted, forbidden, live, first_suffices: false, has_own_deadline }
+        State { step, connector, wanted, forbidden, live, first_binding_suffices: false, has_own_deadline }
     }
 
-    /// Where all that follows skips freely and reads nothing of this step, a later event here could lead only to
-    /// matches that the first one also has, and `EMIT` prefers those. Without this, each event would visit every start.
-    fn first_suffices(&self, state: &State) -> bool {
-        let Some(exits) = state.step.map(|step| &self.exits[step]) else { return false };
-        let reads_it = |next: &State| {
-            let mut readings = self.pattern.readings.0.iter().zip(&next.live);
-            readings.any(|(reading, &is_live)| {
-                is_live && each_bit(state.wanted).any(|member| reading.source(member).is_some())
+    /// Whether a run in this state needs only the first event that it can bind. That is so if the states that follow
+    /// skip freely and read nothing of this step: any match through a later event then has a rival through the first,
+    /// which `EMIT` prefers. Without this, each event would visit the run of every start.
+    fn first_binding_suffices(&self, state: &State) -> bool {
+        let Some(transitions) = state.step.map(|step| &self.transitions[step]) else { return false };
+        let reads_this_step = |next: &State| {
+            let mut registers = self.pattern.readings.0.iter().zip(&next.live);
+            registers.any(|(register, &is_live)| {
+                is_live && each_bit(state.wanted).any(|member| register.source(member).is_some())
             })
         };
         let is_indifferent =
-            |next: &State| next.connector == Connector::ThenAny && next.forbidden == 0 && !reads_it(next);
+            |next: &State| next.connector == Connector::ThenAny && next.forbidden == 0 && !reads_this_step(next);
         self.pattern.emit != Emit::All
-            && exits.again.is_none()
-            && !exits.accepts
-            && exits.onward.iter().all(|&next| is_indifferent(&self.states[next]))
+            && transitions.again.is_none()
+            && !transitions.accepts
+            && transitions.onward.iter().all(|&next| is_indifferent(&self.states[next]))
     }
 
-    /// The members for which the event is of this key.
-    pub(crate) fn members_with_key(&self, event: &EventRef<'_>, key: &[Value]) -> Members {
+    /// The members that read the event's stream, and by whose key columns the event has this key.
+    pub(crate) fn members_with_key(&self, event: &EventRef<'_>, key: &[Value]) -> MemberSet {
         let members = self.pattern.members.iter().enumerate();
-        let own =
+        let step_members =
             members.filter(|(_, member)| member.input.id == event.stream() && member.has_key(event.values(), key));
-        own.fold(0, |members, (index, _)| members | 1 << index)
+        step_members.fold(0, |members, (index, _)| members | 1 << index)
     }
 
-    /// The members that a run may bind next. In an `ALL OF`, its progress says which are filled.
+    /// The members that a run may bind next. In an `ALL OF`, `progress` has a bit for each member that is already
+    /// filled.
     #[inline]
-    pub(crate) fn open_members(&self, state: &State, progress: u32) -> Members {
+    pub(crate) fn open_members(&self, state: &State, progress: u32) -> MemberSet {
         match state.step.map(|step| &self.pattern.steps[step]) {
-            Some(step) if step.all_of => state.wanted & !(Members::from(progress) << step.members.start),
+            Some(step) if step.all_of => state.wanted & !(MemberSet::from(progress) << step.members.start),
             _ => state.wanted,
         }
     }
 
-    /// The tests through which events must reach a run.
+    /// The indices of the conditions under which a run must be entered in the waiting index.
     #[inline]
-    pub(crate) fn watched(&self, state: &State, progress: u32) -> impl Iterator<Item = usize> + use<> {
+    pub(crate) fn awaited_conditions(&self, state: &State, progress: u32) -> impl Iterator<Item = usize> + use<> {
         let (members, streams) = match state.connector {
-            Connector::Next => (0, self.pattern.members.len()..self.tests.len()),
+            Connector::Next => (0, self.pattern.members.len()..self.conditions.len()),
             _ => (self.open_members(state, progress) | state.forbidden, 0..0),
         };
         each_bit(members).chain(streams)
     }
 
-    /// What follows once `member` has bound an event.
+    /// Where a run goes once `member` of `step` has bound an event. `progress` is the run's from before that event.
     #[inline(always)]
-    pub(crate) fn follow(&self, step: usize, progress: u32, member: usize) -> Sequel<'_> {
-        let exits = &self.exits[step];
+    pub(crate) fn successors(&self, step: usize, progress: u32, member: usize) -> Successors<'_> {
+        let transitions = &self.transitions[step];
         let step = &self.pattern.steps[step];
         let (again, is_done) = match step.repeat {
             _ if step.all_of => {
@@ -292,17 +318,17 @@ impl Automaton {
                 let is_full = filled.count_ones() as usize == step.members.len();
                 ((!is_full).then_some(filled), is_full)
             }
-            // With no upper bound, counts past the least are all alike.
+            // With no maximum, all counts past the minimum are equivalent, so the progress stops there.
             Some(repeat) => match (progress + 1, repeat.most) {
                 (count, None) => (
                     Some(if count + 1 >= repeat.least { repeat.least.saturating_sub(1) } else { count }),
                     count >= repeat.least,
                 ),
-                (count, Some(most)) => ((count < most).then_some(count), count >= repeat.least),
+                (count, Some(max)) => ((count < max).then_some(count), count >= repeat.least),
             },
             None => (None, true),
         };
-        let onward = if is_done { &exits.onward[..] } else { &[] };
-        Sequel { again: exits.again.zip(again), onward, is_match: is_done && exits.accepts }
+        let onward = if is_done { &transitions.onward[..] } else { &[] };
+        Successors { again: transitions.again.zip(again), onward, is_match: is_done && transitions.accepts }
     }
 }

@@ -1,4 +1,7 @@
-//! Chooses among the matches that share an end, as `EMIT` asks.
+//! Chooses among the matches that complete at the same event or deadline, as the pattern's `EMIT` asks.
+//!
+//! A start id identifies a match's first event, and is greater for a later one. An automaton "uses a search" if its
+//! runs of different starts are merged, so that `EMIT` can choose among their paths only when a match ends.
 
 use std::cmp::Ordering;
 use std::collections::hash_map::Entry;
@@ -8,45 +11,53 @@ use surmise_event::Key;
 use surmise_lang::plan::Emit;
 
 use crate::automaton::Automaton;
+use crate::shared_buffer::History;
 use crate::subscription::SubscriberKey;
-use crate::trail::Trail;
 
-/// The runs that compete for one row. Under `FIRST` and `DISJOINT`, that row ends them all.
+/// Names a set of runs that compete for one row. Under `FIRST` and `DISJOINT`, that row ends all of them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Family {
+pub(crate) enum EmitGroup {
+    /// The runs with one start id, under `EMIT FIRST`.
     Start(SubscriberKey, u64),
+    /// The runs with one key.
     Key(SubscriberKey, Key),
 }
 
-impl Family {
+impl EmitGroup {
     pub(crate) fn of(emit: Emit, subscriber: SubscriberKey, key: &Key, start: u64) -> Self {
         if emit == Emit::First { Self::Start(subscriber, start) } else { Self::Key(subscriber, key.clone()) }
     }
 }
 
-/// Orders two trails, each with the number of its first event. `Less` is preferred.
-pub(crate) fn preference(emit: Emit, (a_start, a): (u64, &Trail), (b_start, b): (u64, &Trail)) -> Ordering {
-    if emit == Emit::Latest { b_start.cmp(&a_start) } else { a_start.cmp(&b_start) }.then_with(|| a.tie_break(b))
+/// Orders two histories with no forks, each given with its start id. `EMIT` prefers the one that is `Less`.
+pub(crate) fn preference(emit: Emit, (a_start, a): (u64, &History), (b_start, b): (u64, &History)) -> Ordering {
+    let by_start = if emit == Emit::Latest { b_start.cmp(&a_start) } else { a_start.cmp(&b_start) };
+    by_start.then_with(|| a.tie_break(b))
 }
 
-pub(crate) struct Finished {
+/// A run that has reached the end of its pattern, and whose matches are still to be reported.
+pub(crate) struct CompletedRun {
     pub(crate) subscriber: SubscriberKey,
-    pub(crate) trail: Trail,
-    /// Where the pattern is searched: the other trails of the key that end here.
-    pub(crate) rivals: Vec<Trail>,
+    pub(crate) history: History,
+    /// Where the automaton uses a search: the key's other histories that complete now, which are searched with
+    /// `history`.
+    pub(crate) rivals: Vec<History>,
+    /// The run's start id.
     pub(crate) start: u64,
     /// `None` under `EMIT ALL`, where nothing competes.
-    pub(crate) family: Option<Family>,
+    pub(crate) emit_group: Option<EmitGroup>,
 }
 
-/// The matches of the end at hand that are still to be emitted.
+/// The runs that the current event or deadline has completed, with at most one for each emit group.
 #[derive(Default)]
-pub(crate) struct Finishers {
-    chosen: Vec<Finished>,
-    by_family: HashMap<Family, usize>,
+pub(crate) struct CompletedRuns {
+    chosen: Vec<CompletedRun>,
+    /// Indices into `chosen`.
+    by_emit_group: HashMap<EmitGroup, usize>,
 }
 
-impl Finishers {
+impl CompletedRuns {
+    /// Adds a completed run. If its emit group already has one, the preferred run is kept, or both if a search chooses.
     #[inline]
     pub(crate) fn offer(
         &mut self,
@@ -54,40 +65,40 @@ impl Finishers {
         subscriber: SubscriberKey,
         key: &Key,
         start: u64,
-        trail: Trail,
+        history: History,
     ) {
         let emit = automaton.pattern.emit;
-        let family = match emit {
+        let emit_group = match emit {
             Emit::All => None,
-            _ if automaton.searches() => Some(Family::Key(subscriber, key.clone())),
-            _ => Some(Family::of(emit, subscriber, key, start)),
+            _ if automaton.uses_search() => Some(EmitGroup::Key(subscriber, key.clone())),
+            _ => Some(EmitGroup::of(emit, subscriber, key, start)),
         };
-        let place = family.clone().map(|family| self.by_family.entry(family));
-        let finished = Finished { subscriber, trail, rivals: Vec::new(), start, family };
-        match place {
-            Some(Entry::Occupied(place)) => {
-                let rival = &mut self.chosen[*place.get()];
-                if automaton.searches() {
-                    rival.rivals.push(finished.trail);
-                } else if preference(emit, (start, &finished.trail), (rival.start, &rival.trail)).is_lt() {
-                    *rival = finished;
+        let entry = emit_group.clone().map(|emit_group| self.by_emit_group.entry(emit_group));
+        let completed = CompletedRun { subscriber, history, rivals: Vec::new(), start, emit_group };
+        match entry {
+            Some(Entry::Occupied(entry)) => {
+                let rival = &mut self.chosen[*entry.get()];
+                if automaton.uses_search() {
+                    rival.rivals.push(completed.history);
+                } else if preference(emit, (start, &completed.history), (rival.start, &rival.history)).is_lt() {
+                    *rival = completed;
                 }
             }
-            Some(Entry::Vacant(place)) => {
-                place.insert(self.chosen.len());
-                self.chosen.push(finished);
+            Some(Entry::Vacant(entry)) => {
+                entry.insert(self.chosen.len());
+                self.chosen.push(completed);
             }
-            None => self.chosen.push(finished),
+            None => self.chosen.push(completed),
         }
     }
 
-    /// Call until it gives `None`, with no offer between.
+    /// Takes a chosen run. Call this until it returns `None`, with no `offer` in between.
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<Finished> {
-        let finished = self.chosen.pop()?;
-        if let Some(family) = &finished.family {
-            self.by_family.remove(family);
+    pub(crate) fn take(&mut self) -> Option<CompletedRun> {
+        let completed = self.chosen.pop()?;
+        if let Some(emit_group) = &completed.emit_group {
+            self.by_emit_group.remove(emit_group);
         }
-        Some(finished)
+        Some(completed)
     }
 }

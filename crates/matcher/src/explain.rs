@@ -1,4 +1,4 @@
-//! Describes the clusters and automata that a matcher really has, in CEPSL's words.
+//! Describes a matcher's predicate groups and automata in CEPSL's words, for `surmise explain`.
 
 use std::sync::Arc;
 
@@ -7,65 +7,71 @@ use surmise_event::Value;
 use surmise_lang::expr::{Expr, Labels};
 use surmise_lang::plan::Connector;
 
-use crate::access::Access;
-use crate::automaton::{Automaton, State, Test, each_bit};
+use crate::access::AccessPredicate;
+use crate::automaton::{Automaton, Condition, State, each_bit};
 use crate::matcher::Matcher;
-use crate::merging::Merging;
+use crate::merge_policy::MergeScope;
 use crate::subscription::Tag;
 
-/// Subscriptions that the same condition starts.
+/// A predicate group: the subscriptions whose first steps have the same guard.
 #[derive(Debug)]
 pub struct ClusterView {
+    // RENAME: PredicateGroupView
     pub stream: String,
-    /// What the index looks up. With none, every event of the stream is tested.
+    /// The access predicates by which the index finds the group. With `None`, every event of the stream is tested.
     pub access: Option<String>,
+    /// The part of the condition that is evaluated once for the whole group.
     pub guard: Option<String>,
     pub subscriptions: Vec<Tag>,
 }
 
+/// An automaton as a graph, with the subscriptions that share it.
 #[derive(Debug)]
 pub struct AutomatonView {
-    /// The first is the start, and the last the match.
+    /// The states' names. The first is the start, and the last is the match.
     pub states: Vec<String>,
     pub edges: Vec<Edge>,
+    /// A phrase that says which runs are merged.
     pub merging: &'static str,
     pub subscriptions: Vec<Tag>,
 }
 
+/// What one member's event, or the deadline, does to a run in the state `from`.
 #[derive(Debug)]
 pub struct Edge {
     pub from: usize,
-    /// Where runs go on. With none, the edge ends the run.
+    /// The states in which new runs go on. If there are none, the edge ends the run.
     pub to: Vec<usize>,
     pub label: String,
-    /// How an event finds the runs that wait for it.
+    /// How the waiting index finds the runs for an event. It is `None` for the start state and for the deadline.
     pub access: Option<String>,
 }
 
 impl Matcher {
     pub fn clusters(&self) -> impl Iterator<Item = ClusterView> {
-        self.clusters.all.values().map(|cluster| {
-            let labels = cluster.automaton.labels(cluster.test(), Some(&cluster.constants));
-            let test = cluster.test();
+        // RENAME: predicate_groups
+        self.predicate_groups.all.values().map(|group| {
+            let labels = group.automaton.labels(group.condition(), Some(&group.constants));
+            let condition = group.condition();
             ClusterView {
-                stream: cluster.automaton.pattern.members[cluster.member].input.name.to_string(),
-                access: describe_access(&test.start_access, labels),
-                guard: conjunction(&test.guard, labels),
-                subscriptions: cluster.subscribers.iter().map(|(key, _)| self.subscribers[*key].tag).collect(),
+                stream: group.automaton.pattern.members[group.member].input.name.to_string(),
+                access: describe_access(&condition.start_access, labels),
+                guard: conjunction(&condition.guard, labels),
+                subscriptions: group.subscribers.iter().map(|(key, _)| self.subscribers[*key].tag).collect(),
             }
         })
     }
 
-    /// Constants are shown where one subscription has the automaton to itself, and else numbered.
+    /// Describes each automaton. Its constants are shown if only one subscription has it, and are numbered otherwise.
     pub fn automata(&self) -> Vec<AutomatonView> {
-        let mut places = HashMap::default();
+        let mut indices = HashMap::default();
         let mut groups = Vec::new();
         for subscriber in self.subscribers.values().filter(|subscriber| !subscriber.is_retired()) {
-            let place = *places.entry(Arc::as_ptr(&subscriber.automaton)).or_insert_with(|| {
+            let index = *indices.entry(Arc::as_ptr(&subscriber.automaton)).or_insert_with(|| {
                 groups.push((subscriber, Vec::new()));
                 groups.len() - 1
             });
-            groups[place].1.push(subscriber.tag);
+            groups[index].1.push(subscriber.tag);
         }
         groups
             .into_iter()
@@ -75,41 +81,48 @@ impl Matcher {
 }
 
 impl Automaton {
-    fn labels<'a>(&'a self, test: &Test, constants: Option<&'a [Value]>) -> Labels<'a> {
-        Labels { schema: &self.pattern.members[test.member].input.schema, pattern: &self.pattern, constants }
+    fn labels<'a>(&'a self, condition: &Condition, constants: Option<&'a [Value]>) -> Labels<'a> {
+        Labels { schema: &self.pattern.members[condition.member].input.schema, pattern: &self.pattern, constants }
     }
 
     fn view(&self, constants: Option<&[Value]>, subscriptions: Vec<Tag>) -> AutomatonView {
-        let matched = self.states.len();
+        let match_state = self.states.len();
         let mut edges = Vec::new();
         for (from, state) in self.states.iter().enumerate() {
             for member in each_bit(state.wanted | state.forbidden) {
-                let test = &self.tests[member];
-                let written = &self.pattern.members[member];
-                let labels = self.labels(test, constants);
+                let condition = &self.conditions[member];
+                let source = &self.pattern.members[member];
+                let labels = self.labels(condition, constants);
                 let mut to = Vec::new();
-                if let Some(exits) =
-                    state.step.filter(|_| state.wanted >> member & 1 == 1).map(|step| &self.exits[step])
+                if let Some(transitions) =
+                    state.step.filter(|_| state.wanted >> member & 1 == 1).map(|step| &self.transitions[step])
                 {
-                    to.extend(exits.again.iter().chain(&exits.onward).copied().chain(exits.accepts.then_some(matched)));
+                    to.extend(
+                        transitions
+                            .again
+                            .iter()
+                            .chain(&transitions.onward)
+                            .copied()
+                            .chain(transitions.accepts.then_some(match_state)),
+                    );
                 }
                 let alias =
-                    if written.label == written.input.name { String::new() } else { format!(" {}", written.label) };
-                let condition = conjunction(&written.conjuncts, labels)
-                    .map_or(String::new(), |condition| format!(" WHERE {condition}"));
-                let access = (from > 0).then(|| self.describe_wait(state, test, labels));
-                edges.push(Edge { from, to, label: format!("{}{alias}{condition}", written.input.name), access });
+                    if source.label == source.input.name { String::new() } else { format!(" {}", source.label) };
+                let where_clause =
+                    conjunction(&source.conjuncts, labels).map_or(String::new(), |text| format!(" WHERE {text}"));
+                let access = (from > 0).then(|| self.describe_wait(state, condition, labels));
+                edges.push(Edge { from, to, label: format!("{}{alias}{where_clause}", source.input.name), access });
             }
             if state.step.is_none() {
-                edges.push(Edge { from, to: vec![matched], label: "the deadline".to_owned(), access: None });
+                edges.push(Edge { from, to: vec![match_state], label: "the deadline".to_owned(), access: None });
             }
         }
         let names = self.states[1..].iter().map(|state| self.describe_state(state));
-        let merging = match self.policy.merging {
-            Merging::Never => "runs share their prefixes",
+        let merging = match self.policy.scope {
+            MergeScope::Never => "runs share their prefixes",
             _ if self.policy.only_long_runs => "alike runs are merged once they are long",
-            Merging::WithinAStart if !self.searches() => "alike runs of one start are merged",
-            Merging::WithinAStart | Merging::AcrossStarts => "alike runs are merged",
+            MergeScope::WithinAStart if !self.uses_search() => "alike runs of one start are merged",
+            MergeScope::WithinAStart | MergeScope::AcrossStarts => "alike runs are merged",
         };
         let states = ["start".to_owned()].into_iter().chain(names).chain(["match".to_owned()]).collect();
         AutomatonView { states, edges, merging, subscriptions }
@@ -133,7 +146,7 @@ impl Automaton {
             Some(repeat) => format!(
                 "{connector} {members}{{{},{}}}",
                 repeat.least,
-                repeat.most.map_or(String::new(), |most| most.to_string())
+                repeat.most.map_or(String::new(), |max| max.to_string())
             ),
             None if step.all_of => format!("{connector} ALL OF ({members})"),
             None if step.members.len() > 1 => format!("{connector} ONE OF ({members})"),
@@ -141,20 +154,24 @@ impl Automaton {
         }
     }
 
-    fn describe_wait(&self, state: &State, test: &Test, labels: Labels<'_>) -> String {
+    /// Says how the waiting index finds the runs that wait in `state` for `condition`.
+    fn describe_wait(&self, state: &State, condition: &Condition, labels: Labels<'_>) -> String {
         let column = |index: usize| labels.show(&Expr::Column(index));
-        let mut parts: Vec<_> = self.pattern.members[test.member]
+        let mut parts: Vec<_> = self.pattern.members[condition.member]
             .key
             .iter()
             .map(|&index| format!("hash({} = the key)", column(index)))
             .collect();
         if state.connector != Connector::Next {
             parts.extend(
-                test.joins.iter().map(|(index, value)| format!("hash({} = {})", column(*index), labels.show(value))),
+                condition
+                    .joins
+                    .iter()
+                    .map(|(index, value)| format!("hash({} = {})", column(*index), labels.show(value))),
             );
-            parts.extend(describe_access(&test.wait_access, labels));
+            parts.extend(describe_access(&condition.wait_access, labels));
             parts.extend(
-                test.threshold.iter().map(|threshold| {
+                condition.threshold.iter().map(|threshold| {
                     format!("heap({} by {})", column(threshold.column), labels.show(&threshold.bound))
                 }),
             );
@@ -170,20 +187,22 @@ fn conjunction(parts: &[Expr], labels: Labels<'_>) -> Option<String> {
     (!parts.is_empty()).then(|| parts.iter().map(show).collect::<Vec<_>>().join(" AND "))
 }
 
-fn describe_access(ways: &[Access], labels: Labels<'_>) -> Option<String> {
+fn describe_access(predicates: &[AccessPredicate], labels: Labels<'_>) -> Option<String> {
     let column = |index: usize| labels.show(&Expr::Column(index));
-    let describe = |way: &Access| {
-        let equal =
-            way.equalities.iter().map(|(index, value)| format!("hash({} = {})", column(*index), labels.show(value)));
-        let listed = way
-            .listed
+    let describe = |predicate: &AccessPredicate| {
+        let equal = predicate
+            .equalities
+            .iter()
+            .map(|(index, value)| format!("hash({} = {})", column(*index), labels.show(value)));
+        let in_list = predicate
+            .in_list
             .map(|(index, list)| format!("hash({} IN {})", column(index), labels.show(&Expr::Constant(list))));
-        let ranges = way.ranges.iter().map(|range| {
+        let ranges = predicate.ranges.iter().map(|range| {
             let lower: String = range.lower.iter().map(|bound| format!(" from {}", labels.show(bound))).collect();
             let upper: String = range.upper.iter().map(|bound| format!(" up to {}", labels.show(bound))).collect();
             format!("range({}{lower}{upper})", column(range.column))
         });
-        equal.chain(listed).chain(ranges).collect::<Vec<_>>().join(" and ")
+        equal.chain(in_list).chain(ranges).collect::<Vec<_>>().join(" and ")
     };
-    Some(ways.iter().map(describe).collect::<Vec<_>>().join(", or ")).filter(|text| !text.is_empty())
+    Some(predicates.iter().map(describe).collect::<Vec<_>>().join(", or ")).filter(|text| !text.is_empty())
 }

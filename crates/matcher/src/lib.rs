@@ -1,37 +1,47 @@
-//! Finds the matches of many patterns in one ordered sequence of events.
+//! Finds the matches of many patterns in one ordered sequence of events. The engine drives a [`Matcher`], whose doc
+//! gives the order of calls and an event's way through it.
 //!
-//! An event is looked up in two indexes: `clusters` leads to the subscriptions that it starts, and `waiting` to
-//! the runs that it can move. Nothing else is visited, so its cost does not grow with the number of
-//! subscriptions. The indexes only narrow the search: conditions are always evaluated on what they find.
+//! The words used here:
 //!
-//! The set of matches is a function of the events. Their order within one event or deadline is not.
+//! - A **subscription** is one pattern with its constants. A pattern has **steps**, and a step has one or more
+//!   **members**, each a stream with a condition. A condition's **guard** is the part that reads only the event.
+//! - A **run** is a partial match. It **binds** an event to a member, or skips it. Its **history** is the events that
+//!   it has bound, and its **registers** are the values of those events that later conditions read.
+//! - A **start** is the first event of a match. Merged runs may stand for many starts.
+//!
+//! Each event probes two indexes. The start index (`predicate_groups`) gives the subscriptions for which the event may
+//! start a run, and the waiting index (`waiting`) gives the runs that it may move. Nothing else is visited, so an
+//! event's cost does not grow with the number of subscriptions. The indexes only narrow the search: conditions are
+//! always evaluated on what they find.
+//!
+//! The set of matches is a function of the events. The order of the matches of one event or deadline is not.
 
 mod access;
-mod agenda;
 mod automaton;
-mod clusters;
 mod deadlines;
 mod emit;
+mod evaluate;
 mod explain;
-mod funnel;
 mod index;
-mod judge;
-mod lookups;
 mod matcher;
-mod merged;
-mod merging;
-mod outcome;
-mod recall;
-mod roster;
+mod merge_policy;
+mod multi_start;
+mod pending;
+mod predicate_groups;
+mod probe;
 mod runs;
 mod search;
+mod shared_buffer;
+mod side_state;
 mod snapshot;
+mod step_counts;
+mod subscribe;
 mod subscription;
-mod trail;
+mod timer_queue;
 mod waiting;
 
 pub use explain::{AutomatonView, ClusterView, Edge};
-pub use lookups::{MOST_AHEAD, Preview, Upcoming};
 pub use matcher::{Footprint, Match, Matcher};
+pub use probe::{MOST_AHEAD, Preview, Upcoming};
 pub use snapshot::{MatcherState, StateMismatch};
 pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};

@@ -1,4 +1,4 @@
-//! Takes events and time in order, moves the runs that they reach, and reports the matches.
+//! The [`Matcher`], and the steps that each event and each deadline takes through it.
 
 use std::sync::Arc;
 
@@ -8,112 +8,150 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Emit, Pattern, Purpose};
 use surmise_prob::reported;
 
-use crate::automaton::{Automaton, Members, each_bit};
-use crate::clusters::Clusters;
-use crate::emit::Finished;
-use crate::funnel::Funnels;
-use crate::lookups::{Lookups, Preview, Upcoming};
-use crate::outcome::{Outcome, Parent};
-use crate::recall::Recall;
-use crate::roster::Retired;
+use crate::automaton::{Automaton, MemberSet, each_bit};
+use crate::emit::CompletedRun;
+use crate::pending::{Parent, PendingChanges};
+use crate::predicate_groups::PredicateGroups;
+use crate::probe::{Preview, ProbeResults, Upcoming};
 use crate::runs::{RunKey, Runs};
+use crate::shared_buffer::{Node, NodePool, WalkItem, start_id};
+use crate::side_state::SideState;
+use crate::step_counts::StepCounts;
+use crate::subscribe::Retired;
 use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
-use crate::trail::{Node, Reached, Spares, start_of};
 
+/// Walking this many dead ends of a merged history counts against the budget as one row.
+const DEAD_ENDS_PER_ROW: usize = 16;
+
+/// One match of a subscription's pattern. It is borrowed for the length of the callback.
 #[derive(Clone, Copy, Debug)]
 pub struct Match<'a> {
     pub tag: Tag,
-    /// In order, each with the member that bound it.
+    /// The bound events in order, each with the index of the member that bound it.
     pub events: &'a [(usize, Event)],
     pub probability: f64,
+    /// The time and origin of the event or deadline that completed the match.
     pub time: Timestamp,
     pub origin: Origin,
+    /// Whether a deadline completed the match, as after a trailing `THEN NOT`.
     pub ends_at_deadline: bool,
 }
 
 /// How much a matcher holds, and how much it has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
+    // RENAME: MatcherStats
     pub automata: usize,
-    pub clusters: usize,
+    pub clusters: usize, // RENAME: predicate_groups
     pub runs: usize,
-    /// Entries in all lookup tables.
+    /// The entries in all indexes.
     pub index_entries: usize,
-    /// Guards evaluated, runs judged and nodes searched, since it was made.
+    /// The guards and runs evaluated and the nodes searched since the matcher was made. Tests measure cost by this.
     pub visits: u64,
-    /// Events that its first steps have bound, since it was made.
+    /// The events that first steps have bound since the matcher was made.
     pub starts: u64,
 }
 
+/// Runs the patterns of many subscriptions over one ordered sequence of events, for the keys of one shard.
+///
+/// # How it is driven
+///
+/// 1. After [`new`](Self::new), call [`subscribe`](Self::subscribe) for each pattern, and then `flush_subscriptions`
+///    once. Both, and [`unsubscribe`](Self::unsubscribe), may be called again between events.
+/// 2. To restore a snapshot, call [`load`](Self::load) now, before any event.
+/// 3. Call [`push`](Self::push) for each event in order, and [`advance`](Self::advance) when the watermark moves. Both
+///    report matches to a callback. [`next_deadline`](Self::next_deadline) says when `advance` may next have work.
+/// 4. After either, call [`take_overrun`](Self::take_overrun) until it returns `None`, to learn which subscriptions
+///    passed their budgets and were removed.
+/// 5. [`save`](Self::save) may be called between events, once the overruns have been taken.
+///
+/// # An event's way through it
+///
+/// 1. `probe` probes both indexes for the event, together with the upcoming events, unless an earlier call has.
+/// 2. `advance` fires the deadlines that are before the event.
+/// 3. `collect_starts` and `Waiting::find` list the subscribers and the runs whose guards the event passes.
+/// 4. `move_runs` evaluates the event for each of those runs, and `start_runs` for each of those subscribers. The new
+///    runs and matches are only staged, so that the event cannot meet a run that it has made.
+/// 5. `commit` indexes the new runs, reports the matches, and enforces the budgets.
 pub struct Matcher {
     shard: Shard,
     pub(crate) budget: Budget,
     pub(crate) subscribers: Subscribers,
+    /// The subscribers that have not been retired.
     pub(crate) by_tag: HashMap<Tag, SubscriberKey>,
-    /// Each with the number of its subscriptions.
+    /// One automaton for each distinct pattern, with the number of subscribers that share it.
     pub(crate) automata: HashMap<Arc<Pattern>, (Arc<Automaton>, usize)>,
     pub(crate) retired: Retired,
-    pub(crate) clusters: Clusters,
+    /// The start index, which leads from an event to the subscribers whose first step it may satisfy.
+    pub(crate) predicate_groups: PredicateGroups,
+    /// The runs, with the waiting index and the deadlines.
     pub(crate) runs: Runs,
-    /// By statement.
-    pub(crate) recalls: HashMap<StreamId, Recall>,
-    /// Numbers the events and deadlines.
-    pub(crate) clock: u64,
-    pub(crate) lookups: Lookups,
-    pub(crate) funnels: Funnels,
+    /// The events that each statement keeps for its `LOOKUP`s and its `UNLESS PRECEDED BY`.
+    pub(crate) side_states: HashMap<StreamId, SideState>,
+    /// The sequence number of the latest event or deadline. It orders events whose times are equal.
+    pub(crate) sequence: u64,
+    /// What the indexes gave for the latest probe batch.
+    pub(crate) probes: ProbeResults,
+    pub(crate) step_counts: StepCounts,
+    /// The two work counters of `MatcherStats`.
     pub(crate) visits: u64,
     starts: u64,
+    /// The subscriptions that have passed their budgets, until the caller takes them.
     overruns: Vec<(Tag, Overrun)>,
     scratch: Scratch,
 }
 
-/// Empty between events, and kept for its capacity.
+/// The working buffers of one event or deadline. They are kept between events only for their memory.
 #[derive(Default)]
 struct Scratch {
+    /// The runs that the event may move, each with the index of a condition whose guard the event passes.
     reached_runs: Vec<(RunKey, u32)>,
+    /// The subscribers for which the event may start a run, each with a member whose guard the event passes.
     reached_starts: Vec<(SubscriberKey, u32)>,
-    outcome: Outcome,
-    /// Subscribers that have branches and have lost a run.
-    bereaved: Vec<SubscriberKey>,
+    pending: PendingChanges,
+    /// The subscribers that have lost a run, and so may own branches of the shared buffer that can now be freed.
+    lost_runs: Vec<SubscriberKey>,
+    /// The events of the match that is being reported.
     path: Vec<(usize, Event)>,
-    spares: Spares,
-    /// What a filter last matched. Unless something has kept it, the next event takes its memory.
+    node_pool: NodePool,
+    /// The member and event of a filter's last match. The next match reuses the event's memory, unless it is shared.
     last_filtered: Option<(usize, Event)>,
-    to_recall: Vec<(SubscriberKey, Key, Event)>,
+    /// The events that `commit` adds to side states, each with its subscriber and key.
+    side_state_inserts: Vec<(SubscriberKey, Key, Event)>,
 }
 
-/// Groups what an index found by owner, with the members that each was reached through.
+/// Turns the (run or subscriber, condition) pairs that an index gave into one set of members for each run or
+/// subscriber. Only the conditions of `NEXT` can lie beyond the set's 64 bits, and `NEXT` does not read the set.
 #[inline]
-fn grouped<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, Members)> {
+fn group_by_key<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item = (K, MemberSet)> {
     if reached.len() > 1 {
         reached.sort_unstable();
     }
     let members = |group: &[(K, u32)]| {
-        group.iter().fold(0, |members, (_, test)| members | Members::checked_shl(1, *test).unwrap_or(0))
+        group.iter().fold(0, |members, (_, condition)| members | MemberSet::checked_shl(1, *condition).unwrap_or(0))
     };
     reached.chunk_by(|a, b| a.0 == b.0).map(move |group| (group[0].0, members(group)))
 }
 
 impl Matcher {
     pub fn new(shard: Shard, budget: Budget) -> Self {
-        let (subscribers, by_tag, automata, retired, clusters, runs, overruns, scratch, lookups) = Default::default();
         Self {
             shard,
             budget,
-            subscribers,
-            by_tag,
-            automata,
-            retired,
-            clusters,
-            runs,
-            recalls: HashMap::default(),
-            lookups,
-            funnels: Funnels::default(),
-            clock: 0,
+            subscribers: Subscribers::default(),
+            by_tag: HashMap::default(),
+            automata: HashMap::default(),
+            retired: Retired::default(),
+            predicate_groups: PredicateGroups::default(),
+            runs: Runs::default(),
+            side_states: HashMap::default(),
+            probes: ProbeResults::default(),
+            step_counts: StepCounts::default(),
+            sequence: 0,
             visits: 0,
             starts: 0,
-            overruns,
-            scratch,
+            overruns: Vec::new(),
+            scratch: Scratch::default(),
         }
     }
 
@@ -121,185 +159,217 @@ impl Matcher {
         self.budget = budget;
     }
 
-    /// No deadline is earlier. With none, it may be `Timestamp::END`.
+    /// A time that no run's deadline is before. It is `Timestamp::END` only if there is no deadline to wait for.
     #[inline]
     pub fn next_deadline(&self) -> Timestamp {
         self.runs.next_deadline()
     }
 
-    /// Events must come in order, unless every pattern is a filter. `upcoming` gives those that will probably be
-    /// pushed next with the same preview, which makes them quicker.
+    /// Processes one event, and gives its matches to `on_match`, after those of the deadlines before it. Events must
+    /// come in order, unless every pattern is a filter.
+    ///
+    /// `upcoming` gives the events that will probably be pushed next with the same `batch`, so that the indexes can be
+    /// probed for all of them at once. It affects only speed, and may be empty.
     #[inline(always)]
     pub fn push<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        preview: &mut Preview<'a>,
+        batch: &mut Preview<'a>,
         upcoming: impl FnOnce() -> I,
-        found: &mut dyn FnMut(Match<'_>),
+        on_match: &mut dyn FnMut(Match<'_>),
     ) {
-        let place = self.look_up(event, preview, upcoming);
-        self.take(event, place, found);
+        let index = self.probe(event, batch, upcoming);
+        self.process(event, index, on_match);
     }
 
-    fn take(&mut self, event: &EventRef<'_>, place: usize, found: &mut dyn FnMut(Match<'_>)) {
-        self.advance(event.time(), found);
+    /// Takes an event through every step after the probe. `index` is the event's index in the probe batch.
+    fn process(&mut self, event: &EventRef<'_>, index: usize, on_match: &mut dyn FnMut(Match<'_>)) {
+        self.advance(event.time(), on_match);
+        self.collect_starts(index);
         let Scratch { reached_runs, reached_starts, .. } = &mut self.scratch;
-        while let Some((_, cluster)) = self.lookups.starts.pop_if(|(of, _)| *of as usize == place) {
-            match self.clusters.all.get(cluster).map_or(&[][..], |cluster| &cluster.subscribers) {
-                [only] => reached_starts.push(*only),
-                all => reached_starts.extend_from_slice(all),
-            }
-        }
         if event.probability() == 0.0 {
-            // It cannot move a run, and only a model or a lookup wants to hear of it.
-            reached_starts.retain(|(owner, _)| self.subscribers[*owner].confidence == 0.0);
-            self.start_runs(event, Keepers::Many, found);
-            return self.settle(event.time(), event.order().origin, found);
+            // An event that did not happen cannot move a run. Only models and lookups, whose confidence is 0, want it.
+            reached_starts.retain(|(subscriber_key, _)| self.subscribers[*subscriber_key].confidence == 0.0);
+            self.start_runs(event, Keepers::Many, on_match);
+            return self.commit(event.time(), event.order().origin, on_match);
         }
-        self.clock += 1;
-        let looked_up = (&self.lookups, place);
-        self.visits += self.runs.waiting.reach(event, looked_up, &self.subscribers, &self.runs.all, reached_runs);
-        let moves = !self.scratch.reached_runs.is_empty();
-        let starts = !self.scratch.reached_starts.is_empty();
+        self.sequence += 1;
+        self.visits +=
+            self.runs.waiting.find(event, &self.probes, index, &self.subscribers, &self.runs.all, reached_runs);
+        let has_runs = !self.scratch.reached_runs.is_empty();
+        let has_starts = !self.scratch.reached_starts.is_empty();
         let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
+        // Where few runs may keep the event, a copy for each is quicker than sharing one.
         let keepers = if reached <= 2 { Keepers::Few } else { Keepers::Many };
-        if moves {
+        if has_runs {
             self.move_runs(event, keepers);
         }
-        if starts {
-            self.start_runs(event, keepers, found);
+        if has_starts {
+            self.start_runs(event, keepers, on_match);
         }
-        if moves || starts {
-            self.settle(event.time(), event.order().origin, found);
+        if has_runs || has_starts {
+            self.commit(event.time(), event.order().origin, on_match);
         }
     }
 
-    /// Says that every event before `mark` has been pushed, so that the deadlines before it pass.
+    /// Puts in `reached_starts` the subscribers of the predicate groups that the event at this index of the probe batch
+    /// has passed.
+    #[inline(always)]
+    fn collect_starts(&mut self, index: usize) {
+        while let Some((_, group)) = self.probes.starts.pop_if(|(event_index, _)| *event_index as usize == index) {
+            match self.predicate_groups.all.get(group).map_or(&[][..], |group| &group.subscribers) {
+                [only] => self.scratch.reached_starts.push(*only),
+                all => self.scratch.reached_starts.extend_from_slice(all),
+            }
+        }
+    }
+
+    /// Fires the deadlines before `watermark`. Every event before `watermark` must have been pushed.
     #[inline]
-    pub fn advance(&mut self, mark: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
-        while self.runs.next_deadline() < mark {
-            self.pass(self.runs.next_deadline(), found);
+    pub fn advance(&mut self, watermark: Timestamp, on_match: &mut dyn FnMut(Match<'_>)) {
+        while self.runs.next_deadline() < watermark {
+            self.fire_deadline(self.runs.next_deadline(), on_match);
         }
     }
 
-    fn pass(&mut self, deadline: Timestamp, found: &mut dyn FnMut(Match<'_>)) {
-        self.clock += 1;
+    /// Removes the runs whose deadline is `deadline`. A run that waited only for its deadline is a match.
+    fn fire_deadline(&mut self, deadline: Timestamp, on_match: &mut dyn FnMut(Match<'_>)) {
+        self.sequence += 1;
         while let Some(key) = self.runs.next_due(deadline) {
             let run = &self.runs.all[key];
             let subscriber = &self.subscribers[run.subscriber];
             if !subscriber.branches.is_empty() {
-                self.scratch.bereaved.push(run.subscriber);
+                self.scratch.lost_runs.push(run.subscriber);
             }
             if subscriber.is_retired() {
                 self.retired.runs -= 1;
-            } else if subscriber.automaton.has_many_deadlines(run.state, &run.trail) {
-                self.visits += self.scratch.outcome.split(subscriber, run, deadline);
+            } else if subscriber.automaton.has_many_deadlines(run.state, &run.history) {
+                self.visits += self.scratch.pending.split(subscriber, run, deadline);
             } else if subscriber.automaton.states[run.state as usize].step.is_none() {
-                self.scratch.outcome.finish(subscriber, Parent::of(run), run.trail.clone());
+                self.scratch.pending.complete(subscriber, Parent::of(run), run.history.clone());
             }
-            self.scratch.spares.take_back(self.runs.remove(key, &mut self.subscribers));
+            self.scratch.node_pool.recycle(self.runs.remove(key, &mut self.subscribers));
         }
-        self.settle(deadline, Origin::DEADLINE, found);
-        self.tidy();
+        self.commit(deadline, Origin::DEADLINE, on_match);
+        self.reclaim_memory();
     }
 
+    /// Evaluates the event for each run in `reached_runs`. Each binding stages new runs or a match. The run itself
+    /// skips the event and stays, unless that puts its confidence out of reach.
     #[inline(never)]
     fn move_runs(&mut self, event: &EventRef<'_>, keepers: Keepers) {
-        let Scratch { reached_runs, outcome, bereaved, spares, .. } = &mut self.scratch;
+        let Scratch { reached_runs, pending, lost_runs, node_pool, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
-        for (key, reached) in grouped(reached_runs) {
+        for (key, reached) in group_by_key(reached_runs) {
             let Some(run) = self.runs.all.get_mut(key) else { continue };
             let subscriber = &self.subscribers[run.subscriber];
             let automaton = &*subscriber.automaton;
-            // Addresses are hashes, so the event may be of another key.
-            let Some(own) = automaton.pattern.members.iter().find(|member| member.input.id == event.stream()) else {
+            // Addresses are hashes and may collide, so the event's stream and key must still be checked.
+            let Some(stream_member) = automaton.pattern.members.iter().find(|member| member.input.id == event.stream())
+            else {
                 continue;
             };
             let mut event = event;
-            let mut eligible = Members::MAX;
-            let (widened, lent);
+            let mut eligible = MemberSet::MAX;
+            let (with_lookups, borrowed);
             if !automaton.is_plain {
-                eligible = automaton.members_with_key(event, &run.carried.key);
+                eligible = automaton.members_with_key(event, &run.data.key);
                 if eligible == 0 {
                     continue;
                 }
                 eligible &= subscriber.members_in_time(run, event.time());
-                widened = Recall::widened(self.recalls.get(&subscriber.tag.statement), own, event);
-                lent = widened.as_ref().map(Event::lend);
-                event = lent.as_ref().unwrap_or(event);
-            } else if !own.has_key(event.values(), &run.carried.key) {
+                with_lookups =
+                    SideState::with_lookups(self.side_states.get(&subscriber.tag.statement), stream_member, event);
+                borrowed = with_lookups.as_ref().map(Event::lend);
+                event = borrowed.as_ref().unwrap_or(event);
+            } else if !stream_member.has_key(event.values(), &run.data.key) {
                 continue;
             }
-            let scope = Scope { slots: &run.carried.readings, ..Scope::over(event.values(), &subscriber.constants) };
+            let scope = Scope { slots: &run.data.registers, ..Scope::over(event.values(), &subscriber.constants) };
             let state = &automaton.states[run.state as usize];
-            let verdict = automaton.judge(state, run.progress, (reached, eligible), event, &scope);
-            each_bit(verdict.offences).for_each(|member| self.funnels.note(run.subscriber, member, self.clock));
-            for &(member, chance) in &verdict.bindings {
-                let chance = chance * run.trail.passed_over;
-                if subscriber.may_reach(run.trail.node.best * chance) {
-                    self.funnels.note(run.subscriber, member, self.clock);
-                    let last = Some(&run.trail.node);
-                    let counter = subscriber.counter_after(&run.trail.node);
-                    let trail = spares.bound(last, (event, keepers), member, self.clock, chance, counter);
-                    outcome.bind(subscriber, Parent::of(run), member, trail, event, &mut self.runs.castoffs);
+            let evaluation = automaton.evaluate(state, run.progress, reached, eligible, event, &scope);
+            for member in each_bit(evaluation.violations) {
+                self.step_counts.record(run.subscriber, member, self.sequence);
+            }
+            for &(member, probability) in &evaluation.bindings {
+                let probability = probability * run.history.skip_probability;
+                if subscriber.may_reach(run.history.node.max_probability * probability) {
+                    self.step_counts.record(run.subscriber, member, self.sequence);
+                    let last = Some(&run.history.node);
+                    let counter = subscriber.counter_after(&run.history.node);
+                    let history = node_pool.bound(last, (event, keepers), member, self.sequence, probability, counter);
+                    pending.bind(subscriber, Parent::of(run), member, history, event, &mut self.runs.data_pool);
                 }
             }
-            run.trail.passed_over *= verdict.passed_over;
-            if !subscriber.may_reach(run.trail.best()) {
+            run.history.skip_probability *= evaluation.skip_probability;
+            if !subscriber.may_reach(run.history.max_probability()) {
                 if !subscriber.branches.is_empty() {
-                    bereaved.push(run.subscriber);
+                    lost_runs.push(run.subscriber);
                 }
-                spares.take_back(self.runs.remove(key, &mut self.subscribers));
+                node_pool.recycle(self.runs.remove(key, &mut self.subscribers));
             }
         }
         reached_runs.clear();
     }
 
+    /// Evaluates the event for the first step of each subscriber in `reached_starts`.
     #[inline(never)]
-    fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, found: &mut dyn FnMut(Match<'_>)) {
+    fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, on_match: &mut dyn FnMut(Match<'_>)) {
         let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
-        for (owner, reached) in grouped(&mut reached_starts) {
-            match self.subscribers[owner].automaton.is_plain {
-                true => self.start_run::<true>(owner, reached, (event, keepers), found),
-                false => self.start_for_each_key(owner, reached, (event, keepers), found),
+        for (subscriber_key, reached) in group_by_key(&mut reached_starts) {
+            if self.subscribers[subscriber_key].automaton.is_plain {
+                self.start_run::<true>(subscriber_key, reached, event, keepers, on_match);
+            } else {
+                self.start_for_each_key(subscriber_key, reached, event, keepers, on_match);
             }
         }
         reached_starts.clear();
         self.scratch.reached_starts = reached_starts;
     }
 
+    /// Starts the runs of an automaton that is not plain. The event gets its looked-up columns, and is evaluated once
+    /// for each key that it has, since the members in `reached` may partition the stream by different columns.
     #[inline(never)]
     fn start_for_each_key(
         &mut self,
-        owner: SubscriberKey,
-        mut reached: Members,
-        (event, keepers): (&EventRef<'_>, Keepers),
-        found: &mut dyn FnMut(Match<'_>),
+        subscriber_key: SubscriberKey,
+        mut reached: MemberSet,
+        event: &EventRef<'_>,
+        keepers: Keepers,
+        on_match: &mut dyn FnMut(Match<'_>),
     ) {
-        let automaton = self.subscribers[owner].automaton.clone();
-        let statement = self.subscribers[owner].tag.statement;
-        let first_of = |members: Members| &automaton.pattern.members[members.trailing_zeros() as usize];
-        let widened = Recall::widened(self.recalls.get(&statement), first_of(reached), event);
-        let lent = widened.as_ref().map(Event::lend);
+        let automaton = self.subscribers[subscriber_key].automaton.clone();
+        let statement = self.subscribers[subscriber_key].tag.statement;
+        let first_of = |members: MemberSet| &automaton.pattern.members[members.trailing_zeros() as usize];
+        let with_lookups = SideState::with_lookups(self.side_states.get(&statement), first_of(reached), event);
+        let borrowed = with_lookups.as_ref().map(Event::lend);
         while reached != 0 {
-            let alike = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
-            self.start_run::<false>(owner, reached & alike, (lent.as_ref().unwrap_or(event), keepers), found);
-            reached &= !alike;
+            let same_key = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
+            self.start_run::<false>(
+                subscriber_key,
+                reached & same_key,
+                borrowed.as_ref().unwrap_or(event),
+                keepers,
+                on_match,
+            );
+            reached &= !same_key;
         }
     }
 
-    /// The event has one key for all the members that it has reached.
+    /// Evaluates the event for the first-step members in `reached`, for all of which it must have the same key.
+    /// `IS_PLAIN` is the automaton's `is_plain`, as a constant so that the usual case is compiled without side state.
     #[inline(always)]
     fn start_run<const IS_PLAIN: bool>(
         &mut self,
-        owner: SubscriberKey,
-        reached: Members,
-        (event, keepers): (&EventRef<'_>, Keepers),
-        found: &mut dyn FnMut(Match<'_>),
+        subscriber_key: SubscriberKey,
+        reached: MemberSet,
+        event: &EventRef<'_>,
+        keepers: Keepers,
+        on_match: &mut dyn FnMut(Match<'_>),
     ) {
-        let Scratch { outcome, spares, last_filtered, to_recall, .. } = &mut self.scratch;
-        let subscriber = &self.subscribers[owner];
+        let Scratch { pending, node_pool, last_filtered, side_state_inserts, .. } = &mut self.scratch;
+        let subscriber = &self.subscribers[subscriber_key];
         let first = reached.trailing_zeros();
         let automaton = &*subscriber.automaton;
         let pattern = &*subscriber.automaton.pattern;
@@ -307,154 +377,187 @@ impl Matcher {
         if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
             return;
         }
-        let readings = &automaton.first_readings;
-        let scope = Scope { slots: readings, ..Scope::over(event.values(), &subscriber.constants) };
-        for &(member, mut chance) in
-            &automaton.judge(&automaton.states[0], 0, (reached, reached), event, &scope).bindings
-        {
-            if self.funnels.is_on() && chance > 0.0 && subscriber.may_reach(chance) {
-                self.funnels.note(owner, member, self.clock);
+        let registers = &automaton.initial_registers;
+        let scope = Scope { slots: registers, ..Scope::over(event.values(), &subscriber.constants) };
+        let evaluation = automaton.evaluate(&automaton.states[0], 0, reached, reached, event, &scope);
+        for &(member, mut probability) in &evaluation.bindings {
+            if self.step_counts.is_on() && probability > 0.0 && subscriber.may_reach(probability) {
+                self.step_counts.record(subscriber_key, member, self.sequence);
             }
+            // The pattern only feeds the statement's side state.
             if !IS_PLAIN && pattern.purpose != Purpose::Output {
-                return to_recall.push((owner, key, event.keep()));
+                side_state_inserts.push((subscriber_key, key, event.keep()));
+                return;
             }
             if !IS_PLAIN
                 && let Some(unless) = &pattern.unless
-                && let Some(recall) = self.recalls.get(&subscriber.tag.statement)
+                && let Some(side_state) = self.side_states.get(&subscriber.tag.statement)
             {
-                chance *= recall.unprecedented(unless, &key, (member, event), &subscriber.constants);
+                probability *=
+                    side_state.probability_of_no_precedent(unless, &key, member, event, &subscriber.constants);
             }
             self.starts += 1;
+            // A filter's match is the event alone, so it is reported at once, with no run.
             if pattern.emit == Emit::All && pattern.is_filter() {
                 let tag = subscriber.tag;
-                let probability = reported(chance);
+                let rounded = reported(probability);
                 let order = event.order();
-                if probability >= subscriber.confidence {
-                    let lent = match last_filtered {
-                        Some((_, spent)) => {
-                            event.keep_in(spent, keepers);
+                if rounded >= subscriber.confidence {
+                    let borrowed = match last_filtered {
+                        Some((_, previous)) => {
+                            event.keep_in(previous, keepers);
                             last_filtered.as_mut_slice()
                         }
                         None => std::slice::from_mut(last_filtered.insert((member, event.keep()))),
                     };
-                    lent[0].0 = member;
-                    found(Match {
+                    borrowed[0].0 = member;
+                    on_match(Match {
                         tag,
-                        events: lent,
-                        probability,
+                        events: borrowed,
+                        probability: rounded,
                         time: order.time,
                         origin: order.origin,
                         ends_at_deadline: false,
                     });
                 }
-            } else if subscriber.may_reach(chance) {
+            } else if subscriber.may_reach(probability) {
                 let start = Parent {
-                    subscriber: owner,
+                    subscriber: subscriber_key,
                     state: 0,
                     progress: 0,
                     key: &key,
-                    readings,
-                    start: start_of(self.clock, first as usize),
+                    registers,
+                    start: start_id(self.sequence, first as usize),
                     first_deadline: Timestamp::BEGINNING,
                 };
-                let trail = spares.bound(None, (event, keepers), member, self.clock, chance, None);
-                outcome.bind(subscriber, start, member, trail, event, &mut self.runs.castoffs);
+                let history = node_pool.bound(None, (event, keepers), member, self.sequence, probability, None);
+                pending.bind(subscriber, start, member, history, event, &mut self.runs.data_pool);
             }
         }
     }
 
-    /// Closes one end: admits the new runs, emits the chosen matches, and tidies up.
-    fn settle(&mut self, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
+    /// Applies all that one event or deadline has staged, and removes the subscriptions that passed their budgets.
+    fn commit(&mut self, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
         let earlier_overruns = self.overruns.len();
-        while let Some((owner, key, event)) = self.scratch.to_recall.pop() {
-            let subscriber = &self.subscribers[owner];
-            let recall = self.recalls.entry(subscriber.tag.statement).or_default();
-            recall.add(subscriber.automaton.pattern.purpose, key, event);
-            let most = self.budget.within(subscriber.allowance).runs;
-            if recall.held() > most {
-                self.overrun(owner, Overrun::Runs(most));
-            }
-        }
-        self.scratch.outcome.order_born();
-        while let Some(run) = self.scratch.outcome.born.pop() {
-            let owner = run.subscriber;
-            self.runs.admit(run, &mut self.subscribers, time);
-            let subscriber = &self.subscribers[owner];
-            if subscriber.held() > self.budget.within(subscriber.allowance).runs {
-                self.enforce_budget(owner, time);
-            }
-        }
-        while let Some(finished) = self.scratch.outcome.finishers.take() {
-            if self.subscribers[finished.subscriber].automaton.searches() {
-                self.emit_chosen(&finished, time, origin, found);
-                self.scratch.bereaved.push(finished.subscriber);
-            } else {
-                self.emit(&finished, time, origin, found);
-                if let Some(family) = &finished.family {
-                    self.runs.remove_family(family, &mut self.subscribers);
-                }
-            }
-            self.scratch.spares.take_back(Some(finished.trail));
-        }
-        while let Some(owner) = self.scratch.bereaved.pop() {
-            let subscriber = &mut self.subscribers[owner];
-            subscriber.release_branches(if subscriber.runs == 0 { Timestamp::END } else { time });
-        }
+        self.update_side_states();
+        self.admit_new_runs(time);
+        self.emit_completed(time, origin, on_match);
+        self.release_branches(time);
         self.runs.waiting.sweep(&self.subscribers);
         for index in earlier_overruns..self.overruns.len() {
             self.unsubscribe(self.overruns[index].0);
         }
     }
 
-    /// Suspends a subscriber that holds too much even without the branches that it no longer needs.
+    /// Adds the event to the side states that want it, now that it can no longer see itself there.
+    #[inline(always)]
+    fn update_side_states(&mut self) {
+        while let Some((subscriber_key, key, event)) = self.scratch.side_state_inserts.pop() {
+            let subscriber = &self.subscribers[subscriber_key];
+            let side_state = self.side_states.entry(subscriber.tag.statement).or_default();
+            side_state.add(subscriber.automaton.pattern.purpose, key, event);
+            let max = self.budget.within(subscriber.allowance).runs;
+            if side_state.state_size() > max {
+                self.overrun(subscriber_key, Overrun::Runs(max));
+            }
+        }
+    }
+
+    /// Merges or indexes each run that the event or deadline has made, and checks its subscriber's budget.
+    #[inline(always)]
+    fn admit_new_runs(&mut self, time: Timestamp) {
+        self.scratch.pending.sort_new_runs();
+        while let Some(run) = self.scratch.pending.new_runs.pop() {
+            let subscriber_key = run.subscriber;
+            self.runs.admit(run, &mut self.subscribers, time);
+            let subscriber = &self.subscribers[subscriber_key];
+            if subscriber.state_size() > self.budget.within(subscriber.allowance).runs {
+                self.enforce_budget(subscriber_key, time);
+            }
+        }
+    }
+
+    /// Reports the matches, and removes the runs that `EMIT FIRST` or `DISJOINT` ends with them.
+    #[inline(always)]
+    fn emit_completed(&mut self, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
+        while let Some(completed) = self.scratch.pending.completed.take() {
+            if self.subscribers[completed.subscriber].automaton.uses_search() {
+                self.emit_chosen(&completed, time, origin, on_match);
+                self.scratch.lost_runs.push(completed.subscriber);
+            } else {
+                self.emit(&completed, time, origin, on_match);
+                if let Some(emit_group) = &completed.emit_group {
+                    self.runs.remove_emit_group(emit_group, &mut self.subscribers);
+                }
+            }
+            self.scratch.node_pool.recycle(Some(completed.history));
+        }
+    }
+
+    /// Frees the expired branches of the subscribers that have lost a run, or all branches of those with no run left.
+    #[inline(always)]
+    fn release_branches(&mut self, time: Timestamp) {
+        while let Some(subscriber_key) = self.scratch.lost_runs.pop() {
+            let subscriber = &mut self.subscribers[subscriber_key];
+            subscriber.release_branches(if subscriber.runs == 0 { Timestamp::END } else { time });
+        }
+    }
+
+    /// Records an overrun if the subscriber holds too much even without the branches that it no longer needs.
     #[cold]
-    fn enforce_budget(&mut self, owner: SubscriberKey, now: Timestamp) {
-        let subscriber = &mut self.subscribers[owner];
+    fn enforce_budget(&mut self, subscriber_key: SubscriberKey, now: Timestamp) {
+        let subscriber = &mut self.subscribers[subscriber_key];
         if self.overruns.iter().any(|(tag, _)| *tag == subscriber.tag) {
             return;
         }
         subscriber.sweep_branches(now);
-        let most = self.budget.within(subscriber.allowance).runs;
-        if subscriber.held() > most {
-            self.overrun(owner, Overrun::Runs(most));
+        let max = self.budget.within(subscriber.allowance).runs;
+        if subscriber.state_size() > max {
+            self.overrun(subscriber_key, Overrun::Runs(max));
         }
     }
 
-    fn emit(&mut self, finished: &Finished, time: Timestamp, origin: Origin, found: &mut dyn FnMut(Match<'_>)) {
-        let subscriber = &self.subscribers[finished.subscriber];
-        let is_viable =
-            |node: &Node, after: f64| subscriber.last_end_of(node) >= time && subscriber.may_reach(node.best * after);
-        let most = self.budget.within(subscriber.allowance).rows;
-        let ends_at_deadline = !finished.trail.node.is_numbered(self.clock);
-        let mut rows = subscriber.rows_at(self.clock);
-        if finished.trail.has_forks() {
-            // Counting first keeps an explosion from flooding the output before it is caught.
+    /// Reports each path of a completed run's history as a match, or records an overrun if there are too many.
+    fn emit(&mut self, completed: &CompletedRun, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
+        let subscriber = &self.subscribers[completed.subscriber];
+        let is_viable = |node: &Node, rest_probability: f64| {
+            subscriber.last_end_of(node) >= time && subscriber.may_reach(node.max_probability * rest_probability)
+        };
+        let max = self.budget.within(subscriber.allowance).rows;
+        let ends_at_deadline = !completed.history.node.has_number(self.sequence);
+        let mut rows = subscriber.rows_at(self.sequence);
+        if completed.history.has_forks() {
+            // The paths are counted first, so that a statement with too many reports none of them.
             let mut dead_ends = 0;
-            finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
-                *if matches!(reached, Reached::DeadEnd) { &mut dead_ends } else { &mut rows } += 1;
-                rows = rows.max(dead_ends / 16);
-                rows <= most
+            completed.history.walk(&mut self.scratch.path, is_viable, |reached| {
+                match reached {
+                    WalkItem::DeadEnd => dead_ends += 1,
+                    WalkItem::Path(..) => rows += 1,
+                }
+                rows = rows.max(dead_ends / DEAD_ENDS_PER_ROW);
+                rows <= max
             });
         } else {
             rows += 1;
         }
-        if rows <= most {
-            finished.trail.walk(&mut self.scratch.path, is_viable, |reached| {
-                if let Reached::Path(events, probability) = reached
+        if rows <= max {
+            completed.history.walk(&mut self.scratch.path, is_viable, |reached| {
+                // A run that competed in an emit group was checked against the confidence before it competed.
+                if let WalkItem::Path(events, probability) = reached
                     && let probability = reported(probability)
-                    && (finished.family.is_some() || probability >= subscriber.confidence)
+                    && (completed.emit_group.is_some() || probability >= subscriber.confidence)
                 {
-                    found(Match { tag: subscriber.tag, events, probability, time, origin, ends_at_deadline });
+                    on_match(Match { tag: subscriber.tag, events, probability, time, origin, ends_at_deadline });
                 }
                 true
             });
         } else {
-            self.overrun(finished.subscriber, Overrun::Rows(most));
+            self.overrun(completed.subscriber, Overrun::Rows(max));
         }
-        self.subscribers[finished.subscriber].rows_at_end = (self.clock, rows);
+        self.subscribers[completed.subscriber].latest_row_count = (self.sequence, rows);
     }
 
-    /// All of a statement's patterns stop together, since one may feed another.
+    /// Records an overrun for every pattern of the subscriber's statement, since one pattern may feed another.
     pub(crate) fn overrun(&mut self, subscriber: SubscriberKey, overrun: Overrun) {
         let statement = self.subscribers[subscriber].tag.statement;
         if self.overruns.iter().all(|(known, _)| known.statement != statement) {
@@ -463,24 +566,27 @@ impl Matcher {
         }
     }
 
-    /// A subscription that has passed its budget, and is already gone.
+    /// Takes a subscription that has passed its budget. The matcher has already unsubscribed it.
     #[inline]
     pub fn take_overrun(&mut self) -> Option<(Tag, Overrun)> {
         self.overruns.pop()
     }
 
-    /// How many partial matches a subscription holds. A statement's first has what it recalls too.
+    /// What a subscription holds, as its budget counts it. A statement's side state is counted with its first pattern.
     pub fn held_by(&self, tag: Tag) -> usize {
-        let recalled = self.recalls.get(&tag.statement).filter(|_| tag.pattern == 0).map_or(0, Recall::held);
-        recalled + self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].held())
+        // RENAME: state_size
+        let side_state_size =
+            self.side_states.get(&tag.statement).filter(|_| tag.pattern == 0).map_or(0, SideState::state_size);
+        side_state_size + self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].state_size())
     }
 
     pub fn footprint(&self) -> Footprint {
+        // RENAME: stats
         Footprint {
             automata: self.automata.len(),
-            clusters: self.clusters.all.len(),
+            clusters: self.predicate_groups.all.len(),
             runs: self.runs.all.len() - self.retired.runs,
-            index_entries: self.clusters.index_len() + self.runs.index_len(),
+            index_entries: self.predicate_groups.index_len() + self.runs.index_len(),
             visits: self.visits,
             starts: self.starts,
         }

@@ -1,5 +1,9 @@
-//! Holds the partial matches, and keeps every way of finding one in step: by event, by deadline, by likeness
-//! and by family. When most of them are gone, their memory is given back.
+//! Stores the runs (partial matches), and keeps four indexes of them in step: by awaited event, by deadline, by merge
+//! key and by emit group.
+//!
+//! Runs with the same merge key have the same future, and may be held as one. An emit group is the runs that compete
+//! for one row under `EMIT`. An automaton "uses a search" if its runs of different starts are merged, so that `EMIT`
+//! can choose among their paths only when a match ends.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -12,280 +16,302 @@ use surmise_lang::plan::Emit;
 
 use crate::automaton::Automaton;
 use crate::deadlines::{Deadlines, TimerKey};
-use crate::emit::{Family, preference};
-use crate::lookups::Lookups;
-use crate::merging::Merging;
+use crate::emit::{EmitGroup, preference};
+use crate::merge_policy::MergeScope;
+use crate::probe::ProbeResults;
+use crate::shared_buffer::History;
 use crate::subscription::{SubscriberKey, Subscribers};
-use crate::trail::Trail;
-use crate::waiting::{Post, Waiting};
+use crate::waiting::{WaitHandle, Waiting};
 
-/// So many runs stay near the processor without being asked for.
-const FITS_IN_CACHE: usize = 512;
+/// Up to this many runs stay in the processor's cache, so they are not prefetched.
+const MAX_WITHOUT_PREFETCH: usize = 512;
 
 new_key_type! { pub(crate) struct RunKey; }
 
-pub(crate) type Slots = SmallVec<[Value; 2]>;
+pub(crate) type RegisterValues = SmallVec<[Value; 2]>;
 
+/// A partial match, or several that have been merged.
 pub(crate) struct Run {
     pub(crate) subscriber: SubscriberKey,
+    /// An index into the automaton's states.
     pub(crate) state: u32,
+    /// How many repeats of the awaited step have been bound, or a bit for each filled member of an `ALL OF`.
     pub(crate) progress: u32,
-    pub(crate) carried: Box<Carried>,
-    pub(crate) trail: Trail,
-    /// As `start_of` gives it. Of several starts it is the latest, or any under `EMIT ALL`.
+    pub(crate) data: Box<RunData>,
+    pub(crate) history: History,
+    /// The `start_id` of the first event. For a run with several starts it is the latest, or any of them under `EMIT
+    /// ALL`.
     pub(crate) start: u64,
-    pub(crate) filing: Filing,
+    pub(crate) handles: IndexHandles,
 }
 
-/// It lies apart from its run, which is then cheap to move, and is overwritten for another.
+/// The larger fields of a run. They are boxed so that a `Run` is cheap to move, and the box is reused for later runs.
 #[derive(Clone)]
-pub(crate) struct Carried {
+pub(crate) struct RunData {
     pub(crate) key: Key,
-    /// What later conditions read of its events.
-    pub(crate) readings: Slots,
-    /// For a trail that is searched and has forks: none of its starts has an earlier deadline still to come.
+    /// The values of the run's events that later conditions read.
+    pub(crate) registers: RegisterValues,
+    /// Used only where a search is used and the history has forks. No start of the run has an earlier deadline to come.
     pub(crate) first_deadline: Timestamp,
 }
 
-impl Default for Carried {
+impl Default for RunData {
     fn default() -> Self {
-        Self { key: Key::new(), readings: Slots::new(), first_deadline: Timestamp::BEGINNING }
+        Self { key: Key::new(), registers: RegisterValues::new(), first_deadline: Timestamp::BEGINNING }
     }
 }
 
-/// What runs that have ended carried.
+/// The boxes of runs that have ended, kept for reuse.
 #[derive(Default)]
 #[expect(clippy::vec_box, reason = "the allocations are what it keeps")]
-pub(crate) struct Castoffs(Vec<Box<Carried>>);
+pub(crate) struct RunDataPool(Vec<Box<RunData>>);
 
-impl Castoffs {
-    const MOST: usize = 256;
+impl RunDataPool {
+    const MAX_LEN: usize = 256;
 
     #[inline(always)]
-    fn put(&mut self, carried: Box<Carried>) {
-        if self.0.len() < Self::MOST {
-            self.0.push(carried);
+    fn put(&mut self, data: Box<RunData>) {
+        if self.0.len() < Self::MAX_LEN {
+            self.0.push(data);
         }
     }
 
-    /// With this key, and this many readings of any value.
+    /// Returns a box with this key and this many registers. The registers hold stale values, which the caller
+    /// overwrites.
     #[inline(always)]
-    pub(crate) fn take(&mut self, key: &[Value], readings: usize) -> Box<Carried> {
-        let mut carried = self.0.pop().unwrap_or_default();
-        if (carried.key.len(), carried.readings.len()) != (key.len(), readings) {
-            carried.key.resize(key.len(), Value::Null);
-            carried.readings.resize(readings, Value::Null);
+    pub(crate) fn take(&mut self, key: &[Value], registers: usize) -> Box<RunData> {
+        let mut data = self.0.pop().unwrap_or_default();
+        if (data.key.len(), data.registers.len()) != (key.len(), registers) {
+            data.key.resize(key.len(), Value::Null);
+            data.registers.resize(registers, Value::Null);
         }
-        carried.key.iter_mut().zip(key).for_each(|(own, value)| own.clone_from(value));
-        carried
+        for (stored, value) in data.key.iter_mut().zip(key) {
+            stored.clone_from(value);
+        }
+        data
     }
 }
 
-/// Where a run is to be found, once it has been inserted.
+/// A run's entries in the waiting index and its timer, by which the run is taken out of both again.
 #[derive(Default)]
-pub(crate) struct Filing {
-    posts: SmallVec<[Post; 2]>,
+pub(crate) struct IndexHandles {
+    waits: SmallVec<[WaitHandle; 2]>,
     timer: TimerKey,
 }
 
-/// All that a run's future depends on.
+/// All that a run's future depends on. Runs with equal merge keys are equivalent.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a> {
+struct MergeKey<'a> {
     subscriber: SubscriberKey,
     state: u32,
     progress: u32,
     key: &'a [Value],
-    readings: &'a [Value],
+    registers: &'a [Value],
     starts: Starts,
 }
 
-/// The starts that one run may stand for.
+/// The part of a merge key that says which starts may share a run.
 #[derive(PartialEq, Eq, Hash)]
 enum Starts {
     Any,
     Only(u64),
-    /// Keeps matches apart that share no events, so that a deadline's search does not go through them all.
+    /// Those with this first deadline. That keeps unrelated matches apart, so a deadline's search need not visit them
+    /// all.
     FirstDue(Timestamp),
 }
 
 impl Run {
     #[inline(always)]
     fn merges(&self, automaton: &Automaton) -> bool {
-        automaton.merging_in(self.state, &self.trail) != Merging::Never
+        automaton.merge_scope(self.state, &self.history) != MergeScope::Never
     }
 
-    fn likeness(&self, automaton: &Automaton) -> Likeness<'_> {
-        let starts = match automaton.merging_in(self.state, &self.trail) {
-            _ if automaton.has_many_deadlines(self.state, &self.trail) => Starts::FirstDue(self.carried.first_deadline),
-            Merging::AcrossStarts => Starts::Any,
-            Merging::WithinAStart | Merging::Never => Starts::Only(self.start),
+    fn merge_key(&self, automaton: &Automaton) -> MergeKey<'_> {
+        let starts = match automaton.merge_scope(self.state, &self.history) {
+            _ if automaton.has_many_deadlines(self.state, &self.history) => Starts::FirstDue(self.data.first_deadline),
+            MergeScope::AcrossStarts => Starts::Any,
+            MergeScope::WithinAStart | MergeScope::Never => Starts::Only(self.start),
         };
-        Likeness {
+        MergeKey {
             subscriber: self.subscriber,
             state: self.state,
             progress: automaton.compared_progress(self.state, self.progress),
-            key: &self.carried.key,
-            readings: &self.carried.readings,
+            key: &self.data.key,
+            registers: &self.data.registers,
             starts,
         }
     }
 
-    fn family(&self, emit: Emit) -> Option<Family> {
+    /// The run's emit group, under an `EMIT` whose row ends the whole group.
+    fn emit_group(&self, emit: Emit) -> Option<EmitGroup> {
         matches!(emit, Emit::First | Emit::Disjoint)
-            .then(|| Family::of(emit, self.subscriber, &self.carried.key, self.start))
+            .then(|| EmitGroup::of(emit, self.subscriber, &self.data.key, self.start))
     }
 }
 
+/// The runs of one emit group.
 #[derive(Default)]
-struct Relatives {
+struct EmitGroupRuns {
+    /// How many of `runs` still exist. The keys of removed runs are swept out later.
     live: usize,
     runs: Vec<RunKey>,
 }
 
+/// All runs of a matcher. They enter by `admit` and leave by `remove`, which update every index.
 #[derive(Default)]
 pub(crate) struct Runs {
     pub(crate) all: SlotMap<RunKey, Run>,
     pub(crate) waiting: Waiting,
-    pub(crate) castoffs: Castoffs,
+    pub(crate) data_pool: RunDataPool,
     deadlines: Deadlines,
-    by_likeness: HashMap<u64, SmallVec<[RunKey; 1]>>,
-    families: HashMap<Family, Relatives>,
+    /// The runs that may be merged, by the hash of their merge key.
+    by_merge_key: HashMap<u64, SmallVec<[RunKey; 1]>>,
+    emit_groups: HashMap<EmitGroup, EmitGroupRuns>,
 }
 
 impl Runs {
     pub(crate) fn index_len(&self) -> usize {
-        self.waiting.index_len() + self.by_likeness.len() + self.families.len()
+        self.waiting.index_len() + self.by_merge_key.len() + self.emit_groups.len()
     }
 
-    /// Adds a run, unless one that is alike can stand for it.
+    /// Adds a run, or merges it with equivalent runs if its automaton's policy says so.
     #[inline(always)]
     pub(crate) fn admit(&mut self, run: Run, subscribers: &mut Subscribers, now: Timestamp) {
-        match run.merges(&subscribers[run.subscriber].automaton) {
-            true => self.merge(run, subscribers, now),
-            false => self.insert(run, subscribers),
+        if run.merges(&subscribers[run.subscriber].automaton) {
+            self.merge(run, subscribers, now);
+        } else {
+            self.insert(run, subscribers);
         }
     }
 
+    /// Adds a run that may have equivalents. Depending on `EMIT`, their histories are joined by a fork, or the runs
+    /// that can no longer win are dropped.
     fn merge(&mut self, mut run: Run, subscribers: &mut Subscribers, now: Timestamp) {
         let automaton = &*subscribers[run.subscriber].automaton;
         let emit = automaton.pattern.emit;
-        run.carried.first_deadline = run.carried.first_deadline.max(now);
-        let likeness = run.likeness(automaton);
-        let mut alike =
-            self.by_likeness.get(&self.by_likeness.hasher().hash_one(&likeness)).cloned().unwrap_or_default();
-        alike.retain(|&mut other| self.all[other].likeness(automaton) == likeness);
-        let Some(&twin) = alike.first() else { return self.insert(run, subscribers) };
+        run.data.first_deadline = run.data.first_deadline.max(now);
+        let merge_key = run.merge_key(automaton);
+        let mut equivalent =
+            self.by_merge_key.get(&self.by_merge_key.hasher().hash_one(&merge_key)).cloned().unwrap_or_default();
+        equivalent.retain(|&mut other| self.all[other].merge_key(automaton) == merge_key);
+        let Some(&existing) = equivalent.first() else { return self.insert(run, subscribers) };
         if emit == Emit::All {
             let subscriber = &mut subscribers[run.subscriber];
-            let twin = &mut self.all[twin];
-            twin.trail = subscriber.fork(&twin.trail, &run.trail, now);
-            self.deadlines.put_off(twin.filing.timer, subscriber.deadline_of(&twin.trail.node));
-            return self.castoffs.put(run.carried);
+            let existing = &mut self.all[existing];
+            existing.history = subscriber.fork(&existing.history, &run.history, now);
+            self.deadlines.postpone(existing.handles.timer, subscriber.deadline_of(&existing.history.node));
+            return self.data_pool.put(run.data);
         }
-        let is_one_start = |a: &Run, b: &Run| a.start == b.start && !a.trail.has_forks() && !b.trail.has_forks();
-        if automaton.searches() && alike.iter().any(|&other| !is_one_start(&self.all[other], &run)) {
-            return self.join(run, &alike, subscribers, now);
+        let is_one_start = |a: &Run, b: &Run| a.start == b.start && !a.history.has_forks() && !b.history.has_forks();
+        if automaton.uses_search() && equivalent.iter().any(|&other| !is_one_start(&self.all[other], &run)) {
+            return self.merge_with_forks(run, &equivalent, subscribers, now);
         }
-        // Only one match of a family is emitted, so a run that another beats in rank and in probability is of no use.
+        // An emit group gives only one row, so a run is useless if another is no worse in preference and in
+        // probability.
         let beats = |a: &Run, b: &Run| {
             a.progress <= b.progress
-                && a.trail.best() >= b.trail.best()
-                && preference(emit, (a.start, &a.trail), (b.start, &b.trail)).is_le()
+                && a.history.max_probability() >= b.history.max_probability()
+                && preference(emit, (a.start, &a.history), (b.start, &b.history)).is_le()
         };
-        if alike.iter().any(|&other| beats(&self.all[other], &run)) {
-            return self.castoffs.put(run.carried);
+        if equivalent.iter().any(|&other| beats(&self.all[other], &run)) {
+            return self.data_pool.put(run.data);
         }
-        alike.retain(|&mut other| beats(&run, &self.all[other]));
+        equivalent.retain(|&mut other| beats(&run, &self.all[other]));
         self.insert(run, subscribers);
-        for beaten in alike {
+        for beaten in equivalent {
             self.remove(beaten, subscribers);
         }
     }
 
-    /// Replaces the alike runs with one that has all their paths. It is filed anew, since its family may differ.
-    fn join(&mut self, mut run: Run, alike: &[RunKey], subscribers: &mut Subscribers, now: Timestamp) {
-        for &key in alike {
+    /// Replaces the equivalent runs with one that has all their paths. It is indexed anew, since its emit group may
+    /// differ.
+    fn merge_with_forks(&mut self, mut run: Run, equivalent: &[RunKey], subscribers: &mut Subscribers, now: Timestamp) {
+        for &key in equivalent {
             let subscriber = &mut subscribers[run.subscriber];
             let other = &self.all[key];
-            run.carried.first_deadline = subscriber.first_deadline_of(&run).min(subscriber.first_deadline_of(other));
+            run.data.first_deadline = subscriber.first_deadline_of(&run).min(subscriber.first_deadline_of(other));
             run.start = run.start.max(other.start);
-            run.trail = subscriber.fork(&other.trail, &run.trail, now);
+            run.history = subscriber.fork(&other.history, &run.history, now);
             self.remove(key, subscribers);
         }
         self.insert(run, subscribers);
     }
 
+    /// Adds a run without merging it.
     #[inline(always)]
     pub(crate) fn insert(&mut self, run: Run, subscribers: &mut Subscribers) {
         let key = self.all.insert(run);
-        self.file(key, subscribers);
+        self.add_to_indexes(key, subscribers);
     }
 
-    fn file(&mut self, key: RunKey, subscribers: &mut Subscribers) {
+    fn add_to_indexes(&mut self, key: RunKey, subscribers: &mut Subscribers) {
         let run = &mut self.all[key];
         let subscriber = &mut subscribers[run.subscriber];
         let automaton = &subscriber.automaton;
         if run.merges(automaton) {
-            let likeness = self.by_likeness.hasher().hash_one(run.likeness(automaton));
-            self.by_likeness.entry(likeness).or_default().push(key);
+            let merge_key = self.by_merge_key.hasher().hash_one(run.merge_key(automaton));
+            self.by_merge_key.entry(merge_key).or_default().push(key);
         }
-        if let Some(family) = run.family(automaton.pattern.emit) {
-            let relatives = self.families.entry(family).or_default();
-            relatives.live += 1;
-            relatives.runs.push(key);
+        if let Some(emit_group) = run.emit_group(automaton.pattern.emit) {
+            let group_runs = self.emit_groups.entry(emit_group).or_default();
+            group_runs.live += 1;
+            group_runs.runs.push(key);
         }
-        for test in automaton.watched(&automaton.states[run.state as usize], run.progress) {
-            let post = self.waiting.enter(key, run, test, subscriber);
-            run.filing.posts.push(post);
+        for condition in automaton.awaited_conditions(&automaton.states[run.state as usize], run.progress) {
+            let handle = self.waiting.enter(key, run, condition, subscriber);
+            run.handles.waits.push(handle);
         }
         subscriber.runs += 1;
-        run.filing.timer = self.deadlines.start(key, subscriber.deadline_of_run(run));
+        run.handles.timer = self.deadlines.start(key, subscriber.deadline_of_run(run));
     }
 
+    /// Removes a run, and returns its history for recycling. Returns `None` if the run is already gone.
     #[inline]
-    pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<Trail> {
+    pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<History> {
         let run = self.all.get(key)?;
         let subscriber = &mut subscribers[run.subscriber];
         subscriber.runs -= 1;
-        run.filing.posts.iter().for_each(|&post| self.waiting.leave(post, key, &self.all));
-        self.deadlines.stop(run.filing.timer);
+        for &handle in &run.handles.waits {
+            self.waiting.leave(handle, key, &self.all);
+        }
+        self.deadlines.stop(run.handles.timer);
         if run.merges(&subscriber.automaton)
-            && let Entry::Occupied(mut alike) =
-                self.by_likeness.entry(self.by_likeness.hasher().hash_one(run.likeness(&subscriber.automaton)))
+            && let Entry::Occupied(mut equivalent) =
+                self.by_merge_key.entry(self.by_merge_key.hasher().hash_one(run.merge_key(&subscriber.automaton)))
         {
-            alike.get_mut().retain(|other| *other != key);
-            if alike.get().is_empty() {
-                alike.remove();
+            equivalent.get_mut().retain(|other| *other != key);
+            if equivalent.get().is_empty() {
+                equivalent.remove();
             }
         }
-        if let Some(family) = run.family(subscriber.automaton.pattern.emit)
-            && let Entry::Occupied(mut entry) = self.families.entry(family)
+        if let Some(emit_group) = run.emit_group(subscriber.automaton.pattern.emit)
+            && let Entry::Occupied(mut entry) = self.emit_groups.entry(emit_group)
         {
-            let relatives = entry.get_mut();
-            relatives.live -= 1;
-            if relatives.live == 0 {
+            let group_runs = entry.get_mut();
+            group_runs.live -= 1;
+            if group_runs.live == 0 {
                 entry.remove();
-            } else if relatives.runs.len() > 2 * relatives.live + 8 {
-                relatives.runs.retain(|&run| self.all.contains_key(run));
+            } else if group_runs.runs.len() > 2 * group_runs.live + 8 {
+                group_runs.runs.retain(|&run| self.all.contains_key(run));
             }
         }
-        let Run { carried, trail, .. } = self.all.remove(key)?;
-        self.castoffs.put(carried);
-        Some(trail)
+        let Run { data, history, .. } = self.all.remove(key)?;
+        self.data_pool.put(data);
+        Some(history)
     }
 
-    /// Some of them may be gone.
-    pub(crate) fn family(&self, family: &Family) -> Vec<RunKey> {
-        self.families.get(family).map_or(Vec::new(), |relatives| relatives.runs.clone())
+    /// The keys of the group's runs, some of which may have been removed.
+    pub(crate) fn emit_group(&self, emit_group: &EmitGroup) -> Vec<RunKey> {
+        self.emit_groups.get(emit_group).map_or(Vec::new(), |group_runs| group_runs.runs.clone())
     }
 
-    pub(crate) fn remove_family(&mut self, family: &Family, subscribers: &mut Subscribers) {
-        for run in self.families.remove(family).unwrap_or_default().runs {
+    pub(crate) fn remove_emit_group(&mut self, emit_group: &EmitGroup, subscribers: &mut Subscribers) {
+        for run in self.emit_groups.remove(emit_group).unwrap_or_default().runs {
             self.remove(run, subscribers);
         }
     }
 
-    /// Goes through all runs.
+    /// Scans all runs, and removes those of retired subscribers.
     pub(crate) fn remove_retired(&mut self, subscribers: &mut Subscribers) {
         let retired = self.all.iter().filter(|(_, run)| subscribers[run.subscriber].is_retired());
         for run in retired.map(|(key, _)| key).collect::<Vec<_>>() {
@@ -294,43 +320,48 @@ impl Runs {
         self.waiting.sweep(subscribers);
     }
 
-    /// No run's deadline is earlier.
+    /// A time that no run's deadline is before.
     #[inline]
     pub(crate) fn next_deadline(&self) -> Timestamp {
         self.deadlines.next()
     }
 
-    /// Looks these events up, and asks for the memory of the runs that they will move or that will be due by `until`.
-    pub(crate) fn look_ahead(
+    /// Probes the waiting index for a batch of events, and prefetches the runs that they will probably move and the
+    /// runs that will be due by `until`.
+    pub(crate) fn probe_batch(
         &mut self,
         stream: StreamId,
-        rows: &[&[Value]],
+        events: &[&[Value]],
         until: Timestamp,
-        lookups: &mut Lookups,
+        probes: &mut ProbeResults,
         subscribers: &Subscribers,
     ) {
         let mut keys = SmallVec::<[_; 128]>::new();
-        self.waiting.look_ahead(stream, rows, lookups, |run| keys.push(run));
-        if self.all.len() <= FITS_IN_CACHE {
+        self.waiting.probe_batch(stream, events, probes, |run| keys.push(run));
+        if self.all.len() <= MAX_WITHOUT_PREFETCH {
             return;
         }
         let moved = keys.len();
-        self.deadlines.due_before(until).take(64).for_each(|run| keys.push(run));
+        for run in self.deadlines.due_before(until).take(64) {
+            keys.push(run);
+        }
         let runs = || keys.iter().map(|&key| &self.all[key]);
         runs().for_each(prefetch);
         for run in runs() {
-            prefetch(&*run.carried);
-            prefetch(&*run.trail.node);
+            prefetch(&*run.data);
+            prefetch(&*run.history.node);
             prefetch(&subscribers[run.subscriber]);
         }
         runs().take(moved).for_each(|run| prefetch(&*subscribers[run.subscriber].constants));
         for run in runs().skip(moved) {
-            run.trail.node.prefetch_links();
-            run.filing.posts.iter().take(1).for_each(|&post| self.waiting.prefetch(post));
+            run.history.node.prefetch_links();
+            if let Some(&handle) = run.handles.waits.first() {
+                self.waiting.prefetch(handle);
+            }
         }
     }
 
-    /// A run whose deadline is `now`, which must be the next. It is then to be removed.
+    /// Takes a run whose deadline is `now`, which must be what `next_deadline` gave. The caller then removes the run.
     #[inline]
     pub(crate) fn next_due(&mut self, now: Timestamp) -> Option<RunKey> {
         self.deadlines.take_due(now)
@@ -339,19 +370,19 @@ impl Runs {
     #[inline]
     pub(crate) fn shrink_if_sparse(&mut self, subscribers: &mut Subscribers) {
         if self.all.capacity() >= 16 * self.all.len() + 4_096 {
-            self.refile(subscribers);
+            self.rebuild(subscribers);
         }
     }
 
-    /// Slots cannot move, so the few runs that are left are filed anew.
+    /// Moves the remaining runs into new tables, since a slot map cannot shrink. Every `RunKey` changes.
     #[cold]
-    fn refile(&mut self, subscribers: &mut Subscribers) {
+    fn rebuild(&mut self, subscribers: &mut Subscribers) {
         let Self { all, waiting, .. } = std::mem::take(self);
         self.waiting = waiting;
         self.waiting.clear();
         for (_, run) in all {
             subscribers[run.subscriber].runs -= 1;
-            self.insert(Run { filing: Filing::default(), ..run }, subscribers);
+            self.insert(Run { handles: IndexHandles::default(), ..run }, subscribers);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Finds, among the paths of merged runs, those that `EMIT` prefers for each start.
+//! Finds, among the paths of merged histories in the shared buffer, those that `EMIT` prefers for each start.
 //!
-//! The preference between two ways to go on from a node does not depend on what came before it. So one pass from
-//! the end keeps at each node only the best suffix, and any that is worse but more probable. It visits a node once.
+//! The preference between two suffixes from a node does not depend on what comes before the node. So one backward pass
+//! visits each node once, and keeps there only the preferred suffix and any others that are more probable.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -10,38 +10,42 @@ use std::sync::Arc;
 use surmise_event::{Event, Timestamp};
 use surmise_prob::reported;
 
+use crate::shared_buffer::{History, Link, Node, start_id};
 use crate::subscription::Subscriber;
-use crate::trail::{Link, Node, Trail, start_of};
 
-/// A bound node, and the rest of a path through it.
+/// A bound node, and the rest of one path from it to the end.
 struct Suffix {
     node: Arc<Node>,
+    /// The sequence number of the node's event.
     number: u64,
+    /// The index in `Search::suffixes` of the rest of the path.
     next: Option<usize>,
-    /// The chance of the next event and of all that is passed over before it, or before the end.
-    next_chance: f64,
+    /// The probability of the next event and of the skips before it, or of the final skips if there is no next event.
+    next_probability: f64,
+    /// How many events the suffix has.
     length: usize,
     /// Equal for suffixes that have the same events, whatever their members.
     events_id: usize,
 }
 
-/// A suffix on its way to the bound node before it.
+/// A suffix that is being carried back to the bound node before it.
 #[derive(Clone, Copy)]
 struct Candidate {
+    /// An index into `Search::suffixes`, or `None` for the empty suffix.
     suffix: Option<usize>,
-    /// The chance of its first event and of what is passed over before that, and the chance of the rest.
-    /// They are kept apart so that a path's product is rounded as it would be with no forks.
-    first_chance: f64,
-    rest_chance: f64,
+    /// The probability of the suffix's first event and of the skips before it. It is kept apart from the probability of
+    /// the rest, so that a path's product is rounded just as it would be with no forks.
+    first_probability: f64,
+    rest_probability: f64,
 }
 
 impl Candidate {
-    fn chance(&self) -> f64 {
-        self.rest_chance * self.first_chance
+    fn total_probability(&self) -> f64 {
+        self.rest_probability * self.first_probability
     }
 }
 
-/// A candidate that has reached a node. The latest node is the greatest.
+/// A candidate that has reached a node. In the heap, the latest node comes first, and one node's arrivals are adjacent.
 struct Arrival {
     order: ((u64, u32), *const Node),
     node: Arc<Node>,
@@ -68,63 +72,74 @@ impl PartialEq for Arrival {
 
 impl Eq for Arrival {}
 
-/// A whole path that reaches the confidence.
+/// A whole path, from a start to the end, whose probability reaches the confidence.
 #[derive(Clone, Copy)]
 pub(crate) struct Path {
+    /// The index in `Search::suffixes` of the suffix that is the whole path.
     first: usize,
-    /// As `Run::start`.
+    /// The start id, as in `Run::start`.
     pub(crate) start: u64,
-    /// The number of its first event.
+    /// The sequence number of the first event.
     pub(crate) number: u64,
     pub(crate) deadline: Timestamp,
     pub(crate) length: usize,
     pub(crate) probability: f64,
 }
 
+/// The result of one search, which `Search::of` runs.
 #[derive(Default)]
 pub(crate) struct Search {
-    /// In order of start, and then of preference.
+    /// In order of first event, and then of preference.
     pub(crate) paths: Vec<Path>,
-    /// The latest is first.
+    /// The nodes visited, with the latest first.
     pub(crate) visited: Vec<Arc<Node>>,
     suffixes: Vec<Suffix>,
-    /// For the event at hand: the id of each sequence of events after it, and the id of both together. It is sorted.
+    /// For the event that is being visited, a sorted map from the `events_id` of a suffix to the `events_id` of that
+    /// suffix with this event before it.
     events_ids: Vec<(Option<usize>, usize)>,
 }
 
 impl Search {
-    /// Leaves out the starts that have been emitted, or whose time has run out by `now`.
-    pub(crate) fn of<'a>(ends: impl Iterator<Item = &'a Trail>, subscriber: &Subscriber, now: Timestamp) -> Self {
+    /// Searches back from these histories. It leaves out the starts that have been emitted, or have expired by `now`.
+    pub(crate) fn of<'a>(ends: impl Iterator<Item = &'a History>, subscriber: &Subscriber, now: Timestamp) -> Self {
         let mut search = Self::default();
         let mut arrivals = BinaryHeap::new();
-        let mut best = Vec::new();
+        let mut unbeaten = Vec::new();
         let send = |arrivals: &mut BinaryHeap<Arrival>, node: Arc<Node>, candidate: Candidate| {
-            if subscriber.is_live(&node, now) && subscriber.may_reach(node.best * candidate.chance()) {
+            if subscriber.is_live(&node, now)
+                && subscriber.may_reach(node.max_probability * candidate.total_probability())
+            {
                 arrivals.push(Arrival { order: (node.rank(), Arc::as_ptr(&node)), node, candidate });
             }
         };
         for end in ends {
-            let candidate = Candidate { suffix: None, first_chance: end.passed_over, rest_chance: 1.0 };
+            let candidate = Candidate { suffix: None, first_probability: end.skip_probability, rest_probability: 1.0 };
             send(&mut arrivals, end.node.clone(), candidate);
         }
         while let Some(Arrival { order, node, candidate }) = arrivals.pop() {
-            search.keep_unless_beaten(&mut best, candidate);
+            search.keep_unless_beaten(&mut unbeaten, candidate);
+            // A node is visited only once all its arrivals are in.
             if arrivals.peek().is_some_and(|next| next.order == order) {
                 continue;
             }
-            for candidate in best.drain(..) {
+            for candidate in unbeaten.drain(..) {
                 match &node.link {
-                    Link::Fork { .. } => node.branches().for_each(|(branch, passed_over)| {
-                        let first_chance = candidate.first_chance * passed_over;
-                        send(&mut arrivals, branch, Candidate { first_chance, ..candidate });
-                    }),
-                    Link::Bound { number, chance, before, .. } => {
+                    Link::Fork { .. } => {
+                        for (branch, skip_probability) in node.branches() {
+                            let first_probability = candidate.first_probability * skip_probability;
+                            send(&mut arrivals, branch, Candidate { first_probability, ..candidate });
+                        }
+                    }
+                    Link::Bound { number, probability, before, .. } => {
                         let suffix = search.prepend(&node, *number, candidate);
-                        let longer =
-                            Candidate { suffix: Some(suffix), first_chance: *chance, rest_chance: candidate.chance() };
+                        let longer = Candidate {
+                            suffix: Some(suffix),
+                            first_probability: *probability,
+                            rest_probability: candidate.total_probability(),
+                        };
                         match before {
                             Some(before) => send(&mut arrivals, before.clone(), longer),
-                            None => search.add_path(suffix, reported(longer.chance()), subscriber),
+                            None => search.add_path(suffix, reported(longer.total_probability()), subscriber),
                         }
                     }
                 }
@@ -136,15 +151,19 @@ impl Search {
         Self { paths, ..search }
     }
 
-    fn keep_unless_beaten(&self, best: &mut Vec<Candidate>, new: Candidate) {
-        let beats =
-            |a: &Candidate, b: &Candidate| a.chance() >= b.chance() && self.preference(a.suffix, b.suffix).is_le();
-        if !best.iter().any(|kept| beats(kept, &new)) {
-            best.retain(|kept| !beats(&new, kept));
-            best.push(new);
+    /// Adds `new` to a node's candidates unless one of them beats it, and drops those that it beats. A candidate beats
+    /// another if it is no worse in both preference and probability.
+    fn keep_unless_beaten(&self, unbeaten: &mut Vec<Candidate>, new: Candidate) {
+        let beats = |a: &Candidate, b: &Candidate| {
+            a.total_probability() >= b.total_probability() && self.preference(a.suffix, b.suffix).is_le()
+        };
+        if !unbeaten.iter().any(|kept| beats(kept, &new)) {
+            unbeaten.retain(|kept| !beats(&new, kept));
+            unbeaten.push(new);
         }
     }
 
+    /// Makes the suffix that has `node` before the candidate's suffix, and returns its index.
     fn prepend(&mut self, node: &Arc<Node>, number: u64, candidate: Candidate) -> usize {
         if self.suffixes.last().is_some_and(|last| last.number != number) {
             self.events_ids.clear();
@@ -153,43 +172,46 @@ impl Search {
         let rest = candidate.suffix.map(|next| &self.suffixes[next]);
         let rest_id = rest.map(|rest| rest.events_id);
         let events_id = match self.events_ids.binary_search_by_key(&rest_id, |(rest_id, _)| *rest_id) {
-            Ok(place) => self.events_ids[place].1,
-            Err(place) => {
-                self.events_ids.insert(place, (rest_id, index));
+            Ok(position) => self.events_ids[position].1,
+            Err(position) => {
+                self.events_ids.insert(position, (rest_id, index));
                 index
             }
         };
         let length = 1 + rest.map_or(0, |rest| rest.length);
         let next = candidate.suffix;
-        let next_chance = candidate.first_chance;
-        self.suffixes.push(Suffix { node: node.clone(), number, next, next_chance, length, events_id });
+        let next_probability = candidate.first_probability;
+        self.suffixes.push(Suffix { node: node.clone(), number, next, next_probability, length, events_id });
         index
     }
 
     fn add_path(&mut self, first: usize, probability: f64, subscriber: &Subscriber) {
         let Suffix { ref node, number, length, .. } = self.suffixes[first];
         if probability >= subscriber.confidence {
-            let start = start_of(number, node.member());
+            let start = start_id(number, node.member());
             let deadline = subscriber.deadline_of(node);
             self.paths.push(Path { first, start, number, deadline, length, probability });
         }
     }
 
-    fn along(&self, first: Option<usize>) -> impl Iterator<Item = &Suffix> {
+    /// The suffix at index `first`, and then each shorter one on its path.
+    fn suffixes_from(&self, first: Option<usize>) -> impl Iterator<Item = &Suffix> {
         let at = |index: Option<usize>| index.map(|index| &self.suffixes[index]);
         std::iter::successors(at(first), move |suffix| at(suffix.next))
     }
 
-    /// As `Trail::tie_break`, but from the front, so that it stops at the first difference.
+    /// Orders suffixes as `History::tie_break` orders histories, but from the front, so it stops at the first
+    /// difference.
     fn preference(&self, a: Option<usize>, b: Option<usize>) -> Ordering {
-        let (Some(ours), Some(theirs)) = (self.along(a).next(), self.along(b).next()) else { return b.cmp(&a) };
+        let (Some(ours), Some(theirs)) = (self.suffixes_from(a).next(), self.suffixes_from(b).next()) else {
+            return b.cmp(&a);
+        };
         let has_same_events = ours.events_id == theirs.events_id;
-        let compare = |(a, b): (&Suffix, &Suffix)| match has_same_events {
-            true => a.node.member().cmp(&b.node.member()),
-            false => a.number.cmp(&b.number),
+        let compare = |(a, b): (&Suffix, &Suffix)| {
+            if has_same_events { a.node.member().cmp(&b.node.member()) } else { a.number.cmp(&b.number) }
         };
         theirs.length.cmp(&ours.length).then_with(|| {
-            let pairs = self.along(a).zip(self.along(b)).take_while(|(a, b)| !std::ptr::eq(*a, *b));
+            let pairs = self.suffixes_from(a).zip(self.suffixes_from(b)).take_while(|(a, b)| !std::ptr::eq(*a, *b));
             pairs.map(compare).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })
     }
@@ -198,23 +220,24 @@ impl Search {
         &self.suffixes[path.first].node
     }
 
-    /// Its members and events, in order.
+    /// The path's members and events, in order.
     pub(crate) fn events(&self, path: &Path) -> impl Iterator<Item = (usize, Event)> {
-        self.along(Some(path.first)).filter_map(|suffix| Some((suffix.node.member(), suffix.node.event()?.clone())))
+        self.suffixes_from(Some(path.first))
+            .filter_map(|suffix| Some((suffix.node.member(), suffix.node.event()?.clone())))
     }
 
-    /// A trail with this path alone. It shares only the first node.
-    pub(crate) fn trail(&self, path: &Path, subscriber: &Subscriber) -> Trail {
+    /// Copies the path into a history with no forks, which shares only its first node with the original.
+    pub(crate) fn history(&self, path: &Path, subscriber: &Subscriber) -> History {
         let first = &self.suffixes[path.first];
-        let mut trail = Trail { node: first.node.clone(), passed_over: first.next_chance };
-        for suffix in self.along(first.next) {
+        let mut history = History { node: first.node.clone(), skip_probability: first.next_probability };
+        for suffix in self.suffixes_from(first.next) {
             let Some(event) = suffix.node.event() else { continue };
-            let counter = subscriber.counter_after(&trail.node);
+            let counter = subscriber.counter_after(&history.node);
             let member = suffix.node.member();
-            let chance = trail.passed_over;
-            let node = Node::bound(Some(trail.node), event.clone(), member, suffix.number, chance, counter);
-            trail = Trail { node, passed_over: suffix.next_chance };
+            let probability = history.skip_probability;
+            let node = Node::bound(Some(history.node), event.clone(), member, suffix.number, probability, counter);
+            history = History { node, skip_probability: suffix.next_probability };
         }
-        trail
+        history
     }
 }

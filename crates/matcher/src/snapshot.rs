@@ -1,5 +1,8 @@
-//! A matcher's runs as plain data. Indexes and automata are not stored: they follow from the subscriptions.
-//! A change to these types, or to how states and readings are numbered, needs a new snapshot format.
+//! Saves and loads a matcher's runs and side states. Indexes and automata are not stored, since they follow from the
+//! subscriptions. A change to these types, or to how states and registers are numbered, needs a new snapshot format.
+//!
+//! The shared buffer is the graph of the events that runs have bound. An automaton "uses a search" if its runs of
+//! different starts are merged, so that `EMIT` can choose among their paths only when a match ends.
 
 use std::sync::Arc;
 
@@ -9,28 +12,33 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, StreamId, Timestamp, Value};
 
 use crate::matcher::Matcher;
-use crate::recall::Recall;
-use crate::runs::{Carried, Filing, Run, Slots};
+use crate::runs::{IndexHandles, RegisterValues, Run, RunData};
+use crate::shared_buffer::{History, Link, Node, start_id};
+use crate::side_state::SideState;
 use crate::subscription::{SubscriberKey, Tag};
-use crate::trail::{Link, Node, Trail, start_of};
 
+/// What [`Matcher::save`] gives and [`Matcher::load`] takes, as plain data.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct MatcherState {
-    clock: u64,
-    /// Each with its number.
+    sequence: u64,
+    /// The bound events, each with its sequence number.
     events: Vec<(u64, Event)>,
-    /// A node comes after those that it points at.
+    /// The shared buffer. A node comes after the nodes that it points at.
     nodes: Vec<StoredNode>,
     runs: Vec<StoredRun>,
+    /// For each subscription, the indices of the nodes that it owns as branches.
     branches: Vec<(Tag, Vec<usize>)>,
-    recalls: HashMap<StreamId, Recall>,
+    side_states: HashMap<StreamId, SideState>,
 }
 
-/// The `chance` or `best` of a spent node is negated. The chance of a fork's second branch is always 1.
+/// A node of the shared buffer, with indices into `events` and `nodes` in place of pointers.
+///
+/// An exhausted node is marked by negating its `probability` or `max_probability`. Each branch of a fork is stored with
+/// its skip probability, which is always 1 for the second.
 #[derive(Debug, Serialize, Deserialize)]
 enum StoredNode {
-    Bound { event: usize, member: usize, chance: f64, before: Option<usize> },
-    Fork { branches: [(Option<usize>, f64); 2], latest_start: Timestamp, best: f64 },
+    Bound { event: usize, member: usize, probability: f64, before: Option<usize> },
+    Fork { branches: [(Option<usize>, f64); 2], latest_start: Timestamp, max_probability: f64 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,27 +47,32 @@ struct StoredRun {
     state: u32,
     progress: u32,
     key: Key,
-    readings: Slots,
+    registers: RegisterValues,
     node: usize,
-    passed_over: f64,
-    /// For a trail that is searched and has forks, its first deadline instead. The start then follows from its nodes.
+    skip_probability: f64,
+    /// The start id. Where a search is used and the history has forks, this holds the run's first deadline instead, and
+    /// the start id is worked out from the nodes.
     start: u64,
 }
 
+/// The error of loading a state that was not saved with the matcher's subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the stored runs do not fit the statements that they are for")]
 pub struct StateMismatch;
 
+/// Builds a `MatcherState`, and writes each shared node and event only once.
 #[derive(Default)]
-struct Writer {
+struct StateWriter {
     state: MatcherState,
+    /// The index of each node that has been written.
     nodes: HashMap<*const Node, usize>,
-    /// By number and address: each statement with lookups has its own copy of an event.
+    /// The index of each event that has been written. The key is its sequence number and the address of its values,
+    /// because each statement with `LOOKUP`s has its own copy of an event.
     events: HashMap<(u64, *const Value), usize>,
 }
 
-impl Writer {
-    /// Uses a stack of its own, since a trail may be far longer than the call stack is deep.
+impl StateWriter {
+    /// Writes a node and all behind it, and returns its index. It does not recurse, since a history may be very long.
     fn node(&mut self, root: &Arc<Node>) -> usize {
         let mut stack = vec![root.clone()];
         while let Some(node) = stack.pop() {
@@ -70,15 +83,15 @@ impl Writer {
                 Link::Bound { before, .. } => [before.clone(), None],
                 Link::Fork { branches, .. } => [branches[0].upgrade(), branches[1].upgrade()],
             };
-            let place = |target: &Option<Arc<Node>>| self.nodes.get(&Arc::as_ptr(target.as_ref()?)).copied();
-            if let Some(unwritten) = targets.iter().find(|target| target.is_some() && place(target).is_none()) {
+            let index_of = |target: &Option<Arc<Node>>| self.nodes.get(&Arc::as_ptr(target.as_ref()?)).copied();
+            if let Some(unwritten) = targets.iter().find(|target| target.is_some() && index_of(target).is_none()) {
                 stack.push(node);
                 stack.extend(unwritten.clone());
                 continue;
             }
-            let sign = if node.is_spent() { -1.0 } else { 1.0 };
+            let sign = if node.is_exhausted() { -1.0 } else { 1.0 };
             let stored = match &node.link {
-                Link::Bound { event, number, chance, .. } => {
+                Link::Bound { event, number, probability, .. } => {
                     let event = *self.events.entry((*number, event.values().as_ptr())).or_insert_with(|| {
                         self.state.events.push((*number, event.clone()));
                         self.state.events.len() - 1
@@ -86,13 +99,17 @@ impl Writer {
                     StoredNode::Bound {
                         event,
                         member: node.member(),
-                        chance: sign * chance,
-                        before: place(&targets[0]),
+                        probability: sign * probability,
+                        before: index_of(&targets[0]),
                     }
                 }
-                Link::Fork { passed_over, .. } => {
-                    let branches = [(place(&targets[0]), *passed_over), (place(&targets[1]), 1.0)];
-                    StoredNode::Fork { branches, latest_start: node.latest_start, best: sign * node.best }
+                Link::Fork { skip_probability, .. } => {
+                    let branches = [(index_of(&targets[0]), *skip_probability), (index_of(&targets[1]), 1.0)];
+                    StoredNode::Fork {
+                        branches,
+                        latest_start: node.latest_start,
+                        max_probability: sign * node.max_probability,
+                    }
                 }
             };
             self.nodes.insert(Arc::as_ptr(&node), self.state.nodes.len());
@@ -104,27 +121,28 @@ impl Writer {
 
 impl Matcher {
     pub fn save(&self) -> MatcherState {
-        let mut writer = Writer::default();
-        writer.state.clock = self.clock;
-        writer.state.recalls = self.recalls.clone();
+        let mut writer = StateWriter::default();
+        writer.state.sequence = self.sequence;
+        writer.state.side_states = self.side_states.clone();
         for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
             let tag = self.subscribers[run.subscriber].tag;
-            let node = writer.node(&run.trail.node);
-            let key = run.carried.key.clone();
-            let readings = run.carried.readings.clone();
-            let passed_over = run.trail.passed_over;
-            let start = match self.subscribers[run.subscriber].automaton.searches() && run.trail.has_forks() {
-                true => run.carried.first_deadline.micros().cast_unsigned(),
-                false => run.start,
+            let node = writer.node(&run.history.node);
+            let key = run.data.key.clone();
+            let registers = run.data.registers.clone();
+            let skip_probability = run.history.skip_probability;
+            let start = if self.subscribers[run.subscriber].automaton.uses_search() && run.history.has_forks() {
+                run.data.first_deadline.micros().cast_unsigned()
+            } else {
+                run.start
             };
             writer.state.runs.push(StoredRun {
                 tag,
                 state: run.state,
                 progress: run.progress,
                 key,
-                readings,
+                registers,
                 node,
-                passed_over,
+                skip_probability,
                 start,
             });
         }
@@ -135,31 +153,31 @@ impl Matcher {
         writer.state
     }
 
-    /// For a matcher that has the subscriptions of the saved one, and has seen no event.
+    /// Restores a saved state. The matcher must have the subscriptions of the saved one, and must have seen no event.
     pub fn load(&mut self, state: MatcherState) -> Result<(), StateMismatch> {
         let (nodes, latest_starts) = self.load_nodes(&state)?;
-        self.clock = state.clock;
-        self.recalls = state.recalls;
-        for (tag, places) in state.branches {
+        self.sequence = state.sequence;
+        self.side_states = state.side_states;
+        for (tag, indices) in state.branches {
             let subscriber = self.subscriber_of(tag)?;
-            for place in places {
-                self.subscribers[subscriber].add_branch(nodes.get(place).ok_or(StateMismatch)?);
+            for index in indices {
+                self.subscribers[subscriber].add_branch(nodes.get(index).ok_or(StateMismatch)?);
             }
         }
-        for StoredRun { tag, state, progress, key, readings, node, passed_over, mut start } in state.runs {
+        for StoredRun { tag, state, progress, key, registers, node, skip_probability, mut start } in state.runs {
             let subscriber = self.subscriber_of(tag)?;
             let automaton = &self.subscribers[subscriber].automaton;
-            if automaton.states.get(state as usize).is_none_or(|state| state.live.len() != readings.len()) {
+            if automaton.states.get(state as usize).is_none_or(|state| state.live.len() != registers.len()) {
                 return Err(StateMismatch);
             }
-            let mut carried = Box::new(Carried { key, readings, ..Carried::default() });
-            let trail = Trail { node: nodes.get(node).ok_or(StateMismatch)?.clone(), passed_over };
-            if automaton.searches() && trail.has_forks() {
-                carried.first_deadline = Timestamp::clamped(start.cast_signed());
+            let mut data = Box::new(RunData { key, registers, ..RunData::default() });
+            let history = History { node: nodes.get(node).ok_or(StateMismatch)?.clone(), skip_probability };
+            if automaton.uses_search() && history.has_forks() {
+                data.first_deadline = Timestamp::clamped(start.cast_signed());
                 start = latest_starts[node];
             }
-            let run = Run { subscriber, state, progress, carried, trail, start, filing: Filing::default() };
-            // A snapshot may hold alike runs apart, and a long list of those would slow every later merge.
+            let run = Run { subscriber, state, progress, data, history, start, handles: IndexHandles::default() };
+            // A snapshot may hold equivalent runs unmerged, and a long list of those would slow every later merge.
             self.runs.admit(run, &mut self.subscribers, Timestamp::BEGINNING);
         }
         Ok(())
@@ -169,28 +187,32 @@ impl Matcher {
         self.by_tag.get(&tag).copied().ok_or(StateMismatch)
     }
 
-    /// The nodes, and the latest start behind each.
+    /// Rebuilds the shared buffer. Returns the nodes, and for each the id of the latest start behind it.
     fn load_nodes(&self, state: &MatcherState) -> Result<(Vec<Arc<Node>>, Vec<u64>), StateMismatch> {
         let mut nodes: Vec<Arc<Node>> = Vec::with_capacity(state.nodes.len());
         let mut latest_starts: Vec<u64> = Vec::with_capacity(state.nodes.len());
         for (stored, owner) in state.nodes.iter().zip(state.owners()) {
-            let (node, latest_start, signed) = match *stored {
-                StoredNode::Bound { event, member, chance, before: place } => {
+            let (node, latest_start, signed_probability) = match *stored {
+                StoredNode::Bound { event, member, probability, before: index } => {
                     let (number, event) = state.events.get(event).ok_or(StateMismatch)?;
-                    let before = place.map(|place| nodes.get(place).ok_or(StateMismatch)).transpose()?;
+                    let before = index.map(|index| nodes.get(index).ok_or(StateMismatch)).transpose()?;
                     let owner = owner.map(|tag| self.subscriber_of(tag)).transpose()?;
                     let counter = owner.zip(before).and_then(|(key, node)| self.subscribers[key].counter_after(node));
-                    let node = Node::bound(before.cloned(), event.clone(), member, *number, chance.abs(), counter);
-                    (node, place.map_or(start_of(*number, member), |place| latest_starts[place]), chance)
+                    let node = Node::bound(before.cloned(), event.clone(), member, *number, probability.abs(), counter);
+                    (node, index.map_or(start_id(*number, member), |index| latest_starts[index]), probability)
                 }
-                StoredNode::Fork { branches, latest_start, best } => {
-                    let targets = branches.map(|(place, _)| nodes.get(place?));
-                    let starts = branches.iter().filter_map(|(place, _)| latest_starts.get((*place)?).copied());
-                    (Node::fork(targets, branches[0].1, latest_start, best.abs()), starts.max().unwrap_or(0), best)
+                StoredNode::Fork { branches, latest_start, max_probability } => {
+                    let targets = branches.map(|(index, _)| nodes.get(index?));
+                    let starts = branches.iter().filter_map(|(index, _)| latest_starts.get((*index)?).copied());
+                    (
+                        Node::fork(targets, branches[0].1, latest_start, max_probability.abs()),
+                        starts.max().unwrap_or(0),
+                        max_probability,
+                    )
                 }
             };
-            if signed.is_sign_negative() {
-                node.mark_spent();
+            if signed_probability.is_sign_negative() {
+                node.mark_exhausted();
             }
             nodes.push(node);
             latest_starts.push(latest_start);
@@ -204,14 +226,14 @@ impl MatcherState {
     fn owners(&self) -> Vec<Option<Tag>> {
         let mut owners = vec![None; self.nodes.len()];
         let runs = self.runs.iter().map(|run| (run.tag, run.node));
-        let branches = self.branches.iter().flat_map(|(tag, places)| places.iter().map(|place| (*tag, *place)));
+        let branches = self.branches.iter().flat_map(|(tag, indices)| indices.iter().map(|index| (*tag, *index)));
         for (tag, last) in runs.chain(branches) {
             let mut next = Some(last);
-            while let Some(place) = next
-                && let Some(owner @ None) = owners.get_mut(place)
+            while let Some(index) = next
+                && let Some(owner @ None) = owners.get_mut(index)
             {
                 *owner = Some(tag);
-                next = if let StoredNode::Bound { before, .. } = self.nodes[place] { before } else { None };
+                next = if let StoredNode::Bound { before, .. } = self.nodes[index] { before } else { None };
             }
         }
         owners

@@ -1,4 +1,8 @@
-//! What the matcher is asked to look for, and what it keeps for each request.
+//! A [`Subscription`] as the caller gives it, the budgets and the shard that limit it, and the `Subscriber` that a
+//! matcher keeps for it.
+//!
+//! A run is a partial match, and its history is a chain of nodes that hold its events. When runs are merged, a fork
+//! node joins their histories, and the nodes that it points at are its branches.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,45 +13,52 @@ use smallvec::SmallVec;
 use surmise_event::{Duration, StreamId, Timestamp, Value, Version, placement_hash};
 use surmise_lang::plan::{Allowance, Pattern};
 
-use crate::automaton::{Automaton, Members};
-use crate::clusters::Seat;
+use crate::automaton::{Automaton, MemberSet};
+use crate::predicate_groups::Membership;
 use crate::runs::Run;
-use crate::trail::{Node, NodeCounter, Trail};
+use crate::shared_buffer::{History, Node, NodeCounter};
 
-/// Branches are not swept while they are fewer than this.
-const MIN_SWEPT: usize = 64;
+/// Merging does not sweep a subscriber's branches while it has fewer than this.
+const MIN_BRANCHES_TO_SWEEP: usize = 64;
 
-/// Names one of a statement's patterns.
+/// Identifies a subscription: a statement, and the index of one of that statement's patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tag {
     pub statement: StreamId,
     pub pattern: u8,
 }
 
+/// A request to find the matches of one pattern.
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub tag: Tag,
     pub pattern: Arc<Pattern>,
+    /// The values of the constants that the pattern's expressions refer to by index.
     pub constants: Arc<[Value]>,
+    /// The pattern's `WITHIN`: a run's deadline is this long after its first event.
     pub within: Duration,
+    /// The minimum probability of a match that is reported.
     pub confidence: f64,
-    /// Events stamped with an earlier version are not its concern.
+    /// Events stamped with an earlier catalog version are ignored.
     pub since: Version,
-    pub allowance: Allowance,
+    /// The statement's own `BUDGET`, which can only lower the matcher's.
+    pub allowance: Allowance, // RENAME: budget
 }
 
 /// What one statement may cost before it is suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
-    /// Partial matches held at once.
+    /// The most partial matches that it may hold at once.
     pub runs: usize,
-    /// Rows from one event or one deadline.
+    /// The most rows that it may give for one event or one deadline.
     pub rows: usize,
 }
 
 impl Budget {
+    /// The lower of this budget and a statement's own, in each limit.
     #[inline]
     pub fn within(self, own: Allowance) -> Self {
+        // RENAME: limited_by
         Self { runs: self.runs.min(own.runs as usize), rows: self.rows.min(own.rows as usize) }
     }
 }
@@ -58,6 +69,7 @@ impl Default for Budget {
     }
 }
 
+/// The limit of its budget that a statement has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Overrun {
     #[error(
@@ -68,25 +80,29 @@ pub enum Overrun {
     Rows(usize),
 }
 
-/// The range of keys that one matcher owns.
+/// The share of the keys that one matcher owns: the range with this index, of `count` equal ranges of key hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
-    pub row: u32,
-    pub rows: u32,
+    pub row: u32,  // RENAME: index
+    pub rows: u32, // RENAME: count
 }
 
 impl Shard {
+    /// The index of the shard, of `count`, that owns this hash.
     #[inline]
-    pub fn row_of_hash(hash: u64, rows: u32) -> u32 {
-        ((u128::from(hash) * u128::from(rows)) >> 64) as u32
+    pub fn row_of_hash(hash: u64, count: u32) -> u32 {
+        // RENAME: index_of_hash
+        ((u128::from(hash) * u128::from(count)) >> 64) as u32
     }
 
+    /// The index of the shard, of `count`, that owns this key.
     #[inline]
-    pub fn row_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, rows: u32) -> u32 {
-        if rows == 1 { 0 } else { Self::row_of_hash(placement_hash(key), rows) }
+    pub fn row_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, count: u32) -> u32 {
+        // RENAME: index_of_key
+        if count == 1 { 0 } else { Self::row_of_hash(placement_hash(key), count) }
     }
 
-    /// A statement with no key is given to one row only, which then owns all of it.
+    /// The empty key is always owned, because a statement with no key is given to only one shard.
     pub(crate) fn owns(self, key: &[Value]) -> bool {
         key.is_empty() || Self::row_of_key(key, self.rows) == self.row
     }
@@ -96,6 +112,7 @@ new_key_type! { pub(crate) struct SubscriberKey; }
 
 pub(crate) type Subscribers = SlotMap<SubscriberKey, Subscriber>;
 
+/// A subscription inside a matcher: the fields of its [`Subscription`], its automaton, and the accounts of its runs.
 pub(crate) struct Subscriber {
     pub(crate) tag: Tag,
     pub(crate) automaton: Arc<Automaton>,
@@ -104,24 +121,25 @@ pub(crate) struct Subscriber {
     pub(crate) confidence: f64,
     pub(crate) since: Version,
     pub(crate) allowance: Allowance,
-    /// One for each member of the first step.
-    pub(crate) seats: SmallVec<[Seat; 1]>,
+    /// The subscriber's predicate group for each member of the first step.
+    pub(crate) memberships: SmallVec<[Membership; 1]>,
+    /// How many runs it has.
     pub(crate) runs: usize,
 
-    /// Owns the branches of merged runs until their deadlines. Forks only point at them.
+    /// The shared buffer's nodes that this subscriber's forks point at. Forks hold only weak references, so this queue
+    /// keeps the nodes alive until their deadlines.
     pub(crate) branches: VecDeque<Arc<Node>>,
-    /// How many branches it may have before they are next swept.
+    /// The length of `branches` at which it is next swept.
     sweep_at: usize,
-    /// Counts the events that its long runs hold. `None` if its pattern has no long runs.
+    /// Counts the nodes of long histories for the budget. It is `None` if the pattern has no long repetition.
     counter: Option<NodeCounter>,
-    /// The latest end at which it had rows, and how many.
-    pub(crate) rows_at_end: (u64, usize),
+    /// The sequence number of the latest event or deadline that gave rows, and how many it gave.
+    pub(crate) latest_row_count: (u64, usize),
 }
 
 impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
         let Subscription { tag, constants, within, confidence, since, allowance, pattern: _ } = subscription;
-        let (seats, branches) = Default::default();
         let counter = automaton.has_long_repeat().then(NodeCounter::default);
         Self {
             tag,
@@ -131,16 +149,16 @@ impl Subscriber {
             confidence,
             since,
             allowance,
-            seats,
+            memberships: SmallVec::new(),
             runs: 0,
-            branches,
-            sweep_at: MIN_SWEPT,
+            branches: VecDeque::new(),
+            sweep_at: MIN_BRANCHES_TO_SWEEP,
             counter,
-            rows_at_end: (0, 0),
+            latest_row_count: (0, 0),
         }
     }
 
-    /// No event reaches its runs from now on.
+    /// Makes every event look too old for the subscriber, so that none reaches its runs, and frees its branches.
     pub(crate) fn retire(&mut self) {
         self.since = Version(u64::MAX);
         self.branches = VecDeque::new();
@@ -150,90 +168,95 @@ impl Subscriber {
         self.since == Version(u64::MAX)
     }
 
+    /// What the budget counts: the runs, the branches, and the counted nodes of long histories.
     #[inline]
-    pub(crate) fn held(&self) -> usize {
+    pub(crate) fn state_size(&self) -> usize {
         let repeats = self.counter.as_ref().map_or(0, |counter| Arc::strong_count(counter) - 1);
         self.runs + self.branches.len() + repeats
     }
 
-    /// What counts a node that is bound after this one, if it is to be counted.
+    /// The counter for a node that is bound after `before`, or `None` while the history is short.
     #[inline(always)]
     pub(crate) fn counter_after(&self, before: &Node) -> Option<NodeCounter> {
         self.counter.as_ref().filter(|_| !before.is_short()).cloned()
     }
 
-    /// How many rows it has had at this end.
+    /// How many rows the event or deadline with this sequence number has given so far.
     #[inline]
-    pub(crate) fn rows_at(&self, end: u64) -> usize {
-        if self.rows_at_end.0 == end { self.rows_at_end.1 } else { 0 }
+    pub(crate) fn rows_at(&self, sequence: u64) -> usize {
+        let (latest, rows) = self.latest_row_count;
+        if latest == sequence { rows } else { 0 }
     }
 
-    /// No start of the run has an earlier deadline.
+    /// A time that no deadline of the run's starts is before.
     pub(crate) fn first_deadline_of(&self, run: &Run) -> Timestamp {
-        if run.trail.has_forks() { run.carried.first_deadline } else { self.deadline_of(&run.trail.node) }
+        if run.history.has_forks() { run.data.first_deadline } else { self.deadline_of(&run.history.node) }
     }
 
+    /// When `WITHIN` runs out for the latest start behind the node.
     pub(crate) fn deadline_of(&self, node: &Node) -> Timestamp {
         node.latest_start.plus(self.within)
     }
 
+    /// The time to which the run's timer is set.
     #[inline(always)]
     pub(crate) fn deadline_of_run(&self, run: &Run) -> Timestamp {
-        match self.quiet_until(run) {
-            None if self.automaton.has_many_deadlines(run.state, &run.trail) => run.carried.first_deadline,
-            None => self.deadline_of(&run.trail.node),
-            Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.trail.node)),
+        match self.absence_deadline(run) {
+            None if self.automaton.has_many_deadlines(run.state, &run.history) => run.data.first_deadline,
+            None => self.deadline_of(&run.history.node),
+            Some((own, others)) if others != 0 => own.max(self.deadline_of(&run.history.node)),
             Some((own, _)) => own,
         }
     }
 
-    /// For a run that waits out a `FOR`: its end, and the forbidden members that go by `WITHIN` instead.
+    /// For a run that waits out a `THEN NOT ... FOR`: when the `FOR` ends, and the other forbidden members, which are
+    /// in force until `WITHIN` runs out instead.
     #[inline(always)]
-    fn quiet_until(&self, run: &Run) -> Option<(Timestamp, Members)> {
+    fn absence_deadline(&self, run: &Run) -> Option<(Timestamp, MemberSet)> {
         let pattern = &self.automaton.pattern;
         let states = &self.automaton.states;
         let length = pattern.quiet_for.filter(|_| states[run.state as usize].has_own_deadline)?;
         let others = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
-        Some((run.trail.node.time()?.plus(length), others))
+        Some((run.history.node.time()?.plus(length), others))
     }
 
     /// The members whose time has not run out for this run.
-    pub(crate) fn members_in_time(&self, run: &Run, now: Timestamp) -> Members {
-        match self.quiet_until(run) {
+    pub(crate) fn members_in_time(&self, run: &Run, now: Timestamp) -> MemberSet {
+        match self.absence_deadline(run) {
             Some((own, others)) if now > own => others,
-            Some((_, others)) if now > self.deadline_of(&run.trail.node) => !others,
-            _ => Members::MAX,
+            Some((_, others)) if now > self.deadline_of(&run.history.node) => !others,
+            _ => MemberSet::MAX,
         }
     }
 
-    /// The latest that a match through this node can end.
+    /// The latest time at which a match through this node can end.
     pub(crate) fn last_end_of(&self, node: &Node) -> Timestamp {
         self.deadline_of(node).plus(self.automaton.pattern.quiet_for.unwrap_or_default())
     }
 
     /// Whether a start behind this node may still give a row.
     pub(crate) fn is_live(&self, node: &Node, now: Timestamp) -> bool {
-        !node.is_spent() && self.last_end_of(node) >= now
+        !node.is_exhausted() && self.last_end_of(node) >= now
     }
 
-    /// Whether a path with this probability, or a bound on it, may still reach the confidence.
-    /// The slack is wider than any rounding, so that only the finished match is judged exactly.
+    /// Whether a path with this probability, or this upper bound on it, may still reach the confidence. The slack is
+    /// wider than any rounding error, so that only a completed match is tested exactly.
     pub(crate) fn may_reach(&self, probability: f64) -> bool {
         probability >= self.confidence * (1.0 - 1e-7)
     }
 
-    /// A trail with the paths of both.
-    pub(crate) fn fork(&mut self, older: &Trail, newer: &Trail, now: Timestamp) -> Trail {
+    /// Returns a history with the paths of both, and takes ownership of their last nodes as branches.
+    pub(crate) fn fork(&mut self, older: &History, newer: &History, now: Timestamp) -> History {
         self.release_branches(now);
-        if self.automaton.searches() && self.branches.len() >= self.sweep_at {
+        if self.automaton.uses_search() && self.branches.len() >= self.sweep_at {
             self.sweep_branches(now);
         }
         self.add_branch(&older.node);
         self.add_branch(&newer.node);
-        if newer.passed_over == 1.0 {
+        if newer.skip_probability == 1.0 {
             return older.merged(Some(&newer.node));
         }
-        // Only a fork's first branch has a chance of its own.
+        // Only a fork's first branch stores a skip probability, so `newer` needs a fork of its own to hold one.
         let newer = newer.merged(None);
         self.add_branch(&newer.node);
         older.merged(Some(&newer.node))
@@ -246,7 +269,7 @@ impl Subscriber {
         }
     }
 
-    /// Drops every branch that has expired, or that no fork points at. What is left does not depend on earlier sweeps.
+    /// Drops every branch that has expired, or that no fork points at. The result does not depend on earlier sweeps.
     #[cold]
     pub(crate) fn sweep_branches(&mut self, now: Timestamp) {
         // The latest are dropped first, since they hold the forks that point at earlier ones.
@@ -257,9 +280,10 @@ impl Subscriber {
                 self.branches.push_front(node);
             }
         }
-        self.sweep_at = 2 * self.branches.len() + MIN_SWEPT;
+        self.sweep_at = 2 * self.branches.len() + MIN_BRANCHES_TO_SWEEP;
     }
 
+    /// Drops the expired branches at the front of the queue, which is far cheaper than a sweep.
     pub(crate) fn release_branches(&mut self, now: Timestamp) {
         while self.branches.front().is_some_and(|node| self.last_end_of(node) < now) {
             self.branches.pop_front();

@@ -1,15 +1,18 @@
-//! The hash of an event's values in some columns.
+//! Computes addresses. An address is the hash of an event's values in some columns, and is the key of the indexes'
+//! tables.
 
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::quality::RandomState;
 use surmise_event::Value;
 
-/// An address is the sum of its parts, so its constant and its changing parts can be worked out apart.
+/// An address is the wrapping sum of one hash for each column, so the parts that come from a subscription's constants
+/// and from a run can be computed separately.
 #[derive(Clone, Default)]
-pub(crate) struct Addresser(RandomState);
+pub(crate) struct AddressHasher(RandomState);
 
-impl Addresser {
+impl AddressHasher {
+    /// One column's part of an address.
     #[inline(always)]
     pub(crate) fn part(&self, column: usize, value: &Value) -> u64 {
         let Value::Text(text) = value else { return self.0.hash_one((column, value)) };
@@ -19,7 +22,7 @@ impl Addresser {
         hasher.finish()
     }
 
-    /// A deleted statement's runs may outlive the column that they wait on, so one may be missing.
+    /// The address of an event's values. A column may be missing, since a deleted statement's runs can outlive it.
     #[inline(always)]
     pub(crate) fn of(&self, columns: &[usize], values: &[Value]) -> u64 {
         let parts = columns.iter().filter_map(|&column| Some(self.part(column, values.get(column)?)));
@@ -27,34 +30,34 @@ impl Addresser {
     }
 }
 
-/// The addresses of a few events. Those of one column are worked out once, whoever asks for them.
+/// The addresses of a probe batch's events, for each set of columns that an index has asked for.
 #[derive(Default)]
 pub(crate) struct Addresses {
-    /// Each lone column, and where its addresses start.
-    lone: Vec<(usize, usize)>,
+    /// Each single column that has been hashed, and where its addresses start in `all`. Both indexes reuse these.
+    single_columns: Vec<(usize, usize)>,
     pub(crate) all: Vec<u64>,
 }
 
 impl Addresses {
     pub(crate) fn clear(&mut self) {
-        self.lone.clear();
+        self.single_columns.clear();
         self.all.clear();
     }
 
-    /// Returns where they start in `all`.
+    /// Computes each event's address in these columns, and returns the index in `all` of the first event's.
     #[inline]
-    pub(crate) fn add(&mut self, columns: &[usize], rows: &[&[Value]], addresser: &Addresser) -> usize {
+    pub(crate) fn add(&mut self, columns: &[usize], events: &[&[Value]], hasher: &AddressHasher) -> usize {
         let start = self.all.len();
         if let &[column] = columns {
-            match self.lone.iter().find(|(known, _)| *known == column) {
+            match self.single_columns.iter().find(|(known, _)| *known == column) {
                 Some(&(_, start)) => return start,
-                None => self.lone.push((column, start)),
+                None => self.single_columns.push((column, start)),
             }
         }
-        self.all.resize(start + rows.len(), 0);
+        self.all.resize(start + events.len(), 0);
         for &column in columns {
-            for (address, row) in self.all[start..].iter_mut().zip(rows) {
-                *address = address.wrapping_add(row.get(column).map_or(0, |value| addresser.part(column, value)));
+            for (address, values) in self.all[start..].iter_mut().zip(events) {
+                *address = address.wrapping_add(values.get(column).map_or(0, |value| hasher.part(column, value)));
             }
         }
         start

@@ -1,13 +1,15 @@
-//! Leads from an event to the entries whose access predicates it satisfies.
-//! Equalities are hashed into an address, and the entries at one address are ordered by their ranges.
-//! A lookup costs one probe for each set of columns that is hashed on the event's stream.
-//! Hashes may collide and bounds are inclusive, so it may find too much, but never too little.
+//! An index of access predicates, which leads from an event to the entries whose predicates it satisfies. The start
+//! index and the buckets of the waiting index are each an [`Index`].
+//!
+//! An entry's equalities are hashed into an address, and the ranges of the entries at one address are in a k-d tree. So
+//! an event costs one hash probe for each distinct set of hashed columns on its stream. Hashes may collide and bounds
+//! are inclusive, so a probe may find too much, but never too little.
 
 mod address;
-mod boxes;
-mod sieve;
+mod box_filter;
+mod kd_tree;
 
-use std::collections::hash_map::Entry as Slot;
+use std::collections::hash_map::Entry as MapEntry;
 
 use foldhash::HashMap;
 
@@ -15,18 +17,18 @@ use smallvec::SmallVec;
 use surmise_event::{EventRef, StreamId, Value, prefetch};
 
 use crate::automaton::each_bit;
-pub(crate) use address::{Addresser, Addresses};
-use boxes::{Boxes, Item, Node};
+pub(crate) use address::{AddressHasher, Addresses};
+use kd_tree::{Item, KdTree, TreeNode};
 
-/// A lookup for several events gives up at this many finds, which bounds its memory.
-const MOST_FOUND_TOGETHER: usize = 4_096;
-/// So many entries stay near the processor without being asked for.
-const FITS_IN_CACHE: usize = 4_096;
+/// A batch probe gives up when the trees give more candidates than this, which bounds its memory.
+const MAX_BATCH_CANDIDATES: usize = 4_096;
+/// An index with up to this many entries stays in the processor's cache, so its nodes are not prefetched.
+const MAX_WITHOUT_PREFETCH: usize = 4_096;
 
-/// The columns whose ranges are indexed.
+/// The one or two columns whose ranges an entry has.
 pub(crate) type Axes = [Option<u16>; 2];
 
-/// Low and high on the first axis, then on the second. All four are inclusive.
+/// A box: the low and high edges on the first axis, and then on the second. All four are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Bounds(pub(crate) [f64; 4]);
 
@@ -35,26 +37,28 @@ impl Bounds {
     const NOTHING: Self = Self([f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY, f64::NEG_INFINITY]);
 
     #[inline(always)]
-    fn holds(&self, [x, y]: [f64; 2]) -> bool {
+    fn contains(&self, [x, y]: [f64; 2]) -> bool {
         (self.0[0] <= x) & (x <= self.0[1]) & (self.0[2] <= y) & (y <= self.0[3])
     }
 
-    fn with(self, other: Self) -> Self {
+    /// The smallest box around both.
+    fn union(self, other: Self) -> Self {
         let a = self.0;
         let b = other.0;
         Self([a[0].min(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].max(b[3])])
     }
 }
 
-/// Where a column's value lies on its axis. A null lies in no range, as NaN does.
+/// A column's value as a coordinate. A null gives NaN, which lies in no range.
 #[inline(always)]
 pub(crate) fn position(values: &[Value], column: usize) -> f64 {
     values.get(column).and_then(Value::position).unwrap_or(f64::NAN)
 }
 
-/// Where in the index something stands.
+/// An access predicate with its constants filled in. An event satisfies it if the event's `columns` hash to `address`,
+/// and its values on `axes` lie within `bounds`.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct IndexEntry<'a> {
     pub(crate) stream: StreamId,
     pub(crate) columns: &'a [usize],
     pub(crate) address: u64,
@@ -62,79 +66,87 @@ pub(crate) struct Entry<'a> {
     pub(crate) bounds: Bounds,
 }
 
-struct Shape {
+/// A set of hashed columns, and how many entries use it.
+struct ColumnSet {
     columns: SmallVec<[usize; 4]>,
     entries: usize,
 }
 
 type Address = (StreamId, u64);
-type Tree = (Address, Axes);
-type Trees<T> = SmallVec<[(Axes, Boxes<T>); 1]>;
+type TreeKey = (Address, Axes);
+/// The trees at one address: one for each pair of axes.
+type Trees<T> = SmallVec<[(Axes, KdTree<T>); 1]>;
 
+/// Maps entries to values of `T`. After `insert`, `flush` must be called before the next probe.
 pub(crate) struct Index<T> {
-    shapes: HashMap<StreamId, SmallVec<[Shape; 1]>>,
+    /// For each stream, the sets of columns by which its events must be hashed.
+    column_sets: HashMap<StreamId, SmallVec<[ColumnSet; 1]>>,
     addresses: HashMap<Address, Trees<T>>,
-    /// Entries that no lookup finds yet. Many are filed far more cheaply together than one by one.
-    unfiled: Vec<(Tree, Item<T>)>,
+    /// The entries that wait for `flush`. Building a tree from many at once is far cheaper than inserting each.
+    pending: Vec<(TreeKey, Item<T>)>,
     entries: usize,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        Self { shapes: HashMap::default(), addresses: HashMap::default(), unfiled: Vec::new(), entries: 0 }
+        Self { column_sets: HashMap::default(), addresses: HashMap::default(), pending: Vec::new(), entries: 0 }
     }
 }
 
 impl<T: Copy + Ord> Index<T> {
+    /// The size of the hash tables, for statistics.
     pub(crate) fn len(&self) -> usize {
-        self.addresses.len() + self.shapes.len()
+        self.addresses.len() + self.column_sets.len()
     }
 
-    /// It takes effect at `file`.
-    pub(crate) fn insert(&mut self, entry: Entry<'_>, value: T) {
-        let shapes = self.shapes.entry(entry.stream).or_default();
-        match shapes.iter_mut().find(|shape| shape.columns.iter().eq(entry.columns)) {
-            Some(shape) => shape.entries += 1,
-            None => shapes.push(Shape { columns: entry.columns.into(), entries: 1 }),
+    /// Adds an entry, which probes find only after `flush`.
+    pub(crate) fn insert(&mut self, entry: IndexEntry<'_>, value: T) {
+        let column_sets = self.column_sets.entry(entry.stream).or_default();
+        match column_sets.iter_mut().find(|column_set| column_set.columns.iter().eq(entry.columns)) {
+            Some(column_set) => column_set.entries += 1,
+            None => column_sets.push(ColumnSet { columns: entry.columns.into(), entries: 1 }),
         }
 
         self.entries += 1;
-        self.unfiled.push((((entry.stream, entry.address), entry.axes), (entry.bounds, value)));
+        self.pending.push((((entry.stream, entry.address), entry.axes), (entry.bounds, value)));
     }
 
-    pub(crate) fn file(&mut self) {
-        self.unfiled.sort_unstable_by_key(|(tree, _)| *tree);
+    /// Moves the pending entries into their trees.
+    pub(crate) fn flush(&mut self) {
+        self.pending.sort_unstable_by_key(|(tree_key, _)| *tree_key);
         let mut items = SmallVec::<[_; 1]>::new();
 
-        while let Some(&(tree @ (address, axes), _)) = self.unfiled.last() {
-            let first = self.unfiled.iter().rposition(|(other, _)| *other != tree).map_or(0, |before| before + 1);
+        while let Some(&(tree_key @ (address, axes), _)) = self.pending.last() {
+            let first = self.pending.iter().rposition(|(other, _)| *other != tree_key).map_or(0, |before| before + 1);
             items.clear();
-            items.extend(self.unfiled.drain(first..).map(|(_, item)| item));
+            items.extend(self.pending.drain(first..).map(|(_, item)| item));
             let trees = self.addresses.entry(address).or_default();
             match trees.iter_mut().find(|(known, _)| *known == axes) {
-                Some((_, boxes)) => boxes.extend(&items),
-                None => trees.push((axes, Boxes::of(&mut items))),
+                Some((_, tree)) => tree.extend(&items),
+                None => trees.push((axes, KdTree::of(&mut items))),
             }
         }
-        self.unfiled.shrink_to(64);
+        self.pending.shrink_to(64);
     }
 
-    pub(crate) fn remove(&mut self, entry: Entry<'_>, value: T) {
-        self.file();
+    /// Removes an entry that was inserted with this value.
+    pub(crate) fn remove(&mut self, entry: IndexEntry<'_>, value: T) {
+        self.flush();
         self.entries -= 1;
 
-        if let Slot::Occupied(mut shapes) = self.shapes.entry(entry.stream)
-            && let Some(index) = shapes.get().iter().position(|shape| shape.columns.iter().eq(entry.columns))
+        if let MapEntry::Occupied(mut column_sets) = self.column_sets.entry(entry.stream)
+            && let Some(index) =
+                column_sets.get().iter().position(|column_set| column_set.columns.iter().eq(entry.columns))
         {
-            shapes.get_mut()[index].entries -= 1;
-            if shapes.get()[index].entries == 0 {
-                shapes.get_mut().swap_remove(index);
+            column_sets.get_mut()[index].entries -= 1;
+            if column_sets.get()[index].entries == 0 {
+                column_sets.get_mut().swap_remove(index);
             }
-            if shapes.get().is_empty() {
-                shapes.remove();
+            if column_sets.get().is_empty() {
+                column_sets.remove();
             }
         }
-        if let Slot::Occupied(mut trees) = self.addresses.entry((entry.stream, entry.address))
+        if let MapEntry::Occupied(mut trees) = self.addresses.entry((entry.stream, entry.address))
             && let Some(index) = trees.get().iter().position(|(axes, _)| *axes == entry.axes)
         {
             if trees.get_mut()[index].1.remove((entry.bounds, value)) {
@@ -146,86 +158,105 @@ impl<T: Copy + Ord> Index<T> {
         }
     }
 
-    pub(crate) fn find(&self, event: &EventRef<'_>, addresser: &Addresser, mut found: impl FnMut(T)) {
-        debug_assert!(self.unfiled.is_empty());
+    /// Gives the value of each entry that the event may satisfy.
+    pub(crate) fn find(&self, event: &EventRef<'_>, hasher: &AddressHasher, mut found: impl FnMut(T)) {
+        debug_assert!(self.pending.is_empty());
         let stream = event.stream();
         let values = event.values();
-        for shape in self.shapes.get(&stream).into_iter().flatten() {
-            let trees = self.addresses.get(&(stream, addresser.of(&shape.columns, values)));
-            trees.into_iter().flatten().for_each(|(axes, boxes)| boxes.stab(point(*axes, values), &mut found));
+        for column_set in self.column_sets.get(&stream).into_iter().flatten() {
+            let trees = self.addresses.get(&(stream, hasher.of(&column_set.columns, values)));
+            for (axes, tree) in trees.into_iter().flatten() {
+                tree.find_containing(point(*axes, values), &mut found);
+            }
         }
     }
 
-    /// `find` for each of up to 64 events, with its place among them. Each step is taken for all of them before the next,
-    /// so that their waits for memory overlap. Returns `None` if there are several events and too many finds.
+    /// Does `find` for up to 64 events, and adds each value to `found` with its event's index. Each stage is done for
+    /// all events before the next, so that their cache misses overlap. Returns `None` if there are several events and
+    /// too many candidates, and `found` is then incomplete.
     pub(crate) fn find_all(
         &self,
         stream: StreamId,
-        rows: &[&[Value]],
-        (addresser, addresses): (&Addresser, &mut Addresses),
+        events: &[&[Value]],
+        hasher: &AddressHasher,
+        addresses: &mut Addresses,
         found: &mut Vec<(u32, T)>,
     ) -> Option<()> {
-        debug_assert!(self.unfiled.is_empty());
-        let has_room = |count: usize| (rows.len() == 1 || count <= MOST_FOUND_TOGETHER).then_some(());
+        debug_assert!(self.pending.is_empty());
+        let has_room = |count: usize| (events.len() == 1 || count <= MAX_BATCH_CANDIDATES).then_some(());
         let mut reached = SmallVec::<[_; 64]>::new();
         let mut items = SmallVec::<[_; 64]>::new();
         let mut level = SmallVec::<[_; 128]>::new();
-        let mut next = SmallVec::<[_; 128]>::new();
+        let mut next_level = SmallVec::<[_; 128]>::new();
         let mut level = &mut level;
-        let mut next = &mut next;
-        for shape in self.shapes.get(&stream).into_iter().flatten() {
+        let mut next_level = &mut next_level;
+        // Stage 1: hash each event to its trees. A single box is tested at once, and a root node is put in `level`.
+        for column_set in self.column_sets.get(&stream).into_iter().flatten() {
             reached.clear();
-            if shape.columns.is_empty() {
-                for (axes, boxes) in self.addresses.get(&(stream, 0)).into_iter().flatten() {
-                    let points = (0..).zip(rows.iter().map(|row| point(*axes, row)));
-                    match boxes {
-                        Boxes::Many(node) => level.extend(points.map(|(place, point)| (place, point, node))),
-                        Boxes::One((bounds, value)) => {
-                            let bits = points.fold(0, |bits, (place, at)| bits | u64::from(bounds.holds(at)) << place);
-                            found.extend(each_bit(bits).map(|place| (place as u32, *value)));
+            if column_set.columns.is_empty() {
+                for (axes, tree) in self.addresses.get(&(stream, 0)).into_iter().flatten() {
+                    let points = (0..).zip(events.iter().map(|values| point(*axes, values)));
+                    match tree {
+                        KdTree::Many(node) => {
+                            level.extend(points.map(|(event_index, point)| (event_index, point, node)))
+                        }
+                        // With no hashed columns, all events share this box, so they are tested against it together.
+                        KdTree::One((bounds, value)) => {
+                            let bits = points.fold(0, |bits, (event_index, at)| {
+                                bits | u64::from(bounds.contains(at)) << event_index
+                            });
+                            found.extend(each_bit(bits).map(|event_index| (event_index as u32, *value)));
                         }
                     }
                 }
             } else {
-                let start = addresses.add(&shape.columns, rows, addresser);
-                for (place, &address) in (0..).zip(&addresses.all[start..][..rows.len()]) {
+                let start = addresses.add(&column_set.columns, events, hasher);
+                for (event_index, &address) in (0..).zip(&addresses.all[start..][..events.len()]) {
                     if let Some(trees) = self.addresses.get(&(stream, address)) {
                         prefetch(trees);
-                        reached.push((place, trees));
+                        reached.push((event_index, trees));
                     }
                 }
             }
-            for &(place, trees) in &reached {
-                for (axes, boxes) in trees {
-                    let point = point(*axes, rows[place as usize]);
-                    match boxes {
-                        Boxes::Many(node) => level.push((place, point, node)),
-                        // Written and perhaps taken back, since a branch here could not be predicted.
-                        Boxes::One((bounds, value)) => {
-                            found.push((place, *value));
-                            found.truncate(found.len() - usize::from(!bounds.holds(point)));
+            // The trees were prefetched above, and are read only now.
+            for &(event_index, trees) in &reached {
+                for (axes, tree) in trees {
+                    let point = point(*axes, events[event_index as usize]);
+                    match tree {
+                        KdTree::Many(node) => level.push((event_index, point, node)),
+                        // The hit is pushed and then dropped if wrong, since a branch could not be predicted.
+                        KdTree::One((bounds, value)) => {
+                            found.push((event_index, *value));
+                            found.truncate(found.len() - usize::from(!bounds.contains(point)));
                         }
                     }
                 }
             }
         }
+        // Stage 2: descend all the trees together, one level at a time.
         while !level.is_empty() {
-            if self.entries > FITS_IN_CACHE {
-                level.iter().for_each(|(_, _, node): &(_, _, &Node<T>)| node.prefetch());
+            if self.entries > MAX_WITHOUT_PREFETCH {
+                level.iter().for_each(|(_, _, node): &(_, _, &TreeNode<T>)| node.prefetch());
             }
-            for &(place, point, node) in level.iter() {
-                node.descend(point, |child| next.push((place, point, child)), |item| items.push((place, point, item)));
-                has_room(next.len() + items.len())?;
+            for &(event_index, point, node) in level.iter() {
+                node.descend(
+                    point,
+                    |child| next_level.push((event_index, point, child)),
+                    |item| items.push((event_index, point, item)),
+                );
+                has_room(next_level.len() + items.len())?;
             }
             level.clear();
-            std::mem::swap(&mut level, &mut next);
+            std::mem::swap(&mut level, &mut next_level);
         }
-        let holding = items.iter().filter(|(_, point, (bounds, _))| bounds.holds(*point));
-        found.extend(holding.map(|&(place, _, &(_, value))| (place, value)));
+        // Stage 3: the nodes' filters are approximate, so test the candidates exactly.
+        let containing = items.iter().filter(|(_, point, (bounds, _))| bounds.contains(*point));
+        found.extend(containing.map(|&(event_index, _, &(_, value))| (event_index, value)));
         Some(())
     }
 }
 
+/// An event's coordinates on these axes.
 #[inline(always)]
 fn point(axes: Axes, values: &[Value]) -> [f64; 2] {
     let along = |axis: Option<u16>| axis.map_or(0.0, |column| position(values, column.into()));

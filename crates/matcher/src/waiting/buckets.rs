@@ -1,8 +1,8 @@
-//! Holds the runs of a crowded address.
+//! The part of the waiting index that holds the runs for which their address's list has no room.
 //!
-//! Runs that wait for the same test with the same key share a bucket, which stands in the index only while it
-//! has runs. Its guard is evaluated once for an event, and its runs are in a heap by the bound that each sets,
-//! so a key with a million runs is not walked. A run that leaves is only counted out, and swept later.
+//! A subscriber's runs that wait for the same condition with the same key and join values share a bucket, which is in
+//! an `Index` while it has runs. A bucket's guard is evaluated once for an event, and its runs are in a heap by their
+//! thresholds, so a key with a million runs is not scanned. A removed run's heap entry is swept out later.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -11,43 +11,46 @@ use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 use surmise_event::EventRef;
 
-use super::passes;
-use crate::index::{Addresser, Entry, Index, position};
+use super::passes_guard;
+use crate::index::{AddressHasher, Index, IndexEntry, position};
 use crate::runs::{Run, RunKey};
 use crate::subscription::{Subscriber, SubscriberKey, Subscribers};
 
-/// Buckets come and go too often to pay for indexing a longer `IN` list.
-const LONGEST_LIST: usize = 16;
-/// Up to here, reading a whole heap is quicker than taking from it.
-const SCANNED: usize = 16;
+/// A longer `IN` list is not indexed, because buckets are made and removed too often for that to pay.
+const MAX_IN_LIST_LEN: usize = 16;
+/// Up to this length, scanning a whole heap is quicker than popping from it.
+const MAX_SCANNED_HEAP: usize = 16;
 
 new_key_type! { pub(crate) struct BucketKey; }
 
+/// What the runs of one bucket have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Watch {
+pub(super) struct WaitKey {
     pub(super) subscriber: SubscriberKey,
-    pub(super) test: u32,
+    /// The index of the awaited condition in the subscriber's automaton.
+    pub(super) condition: u32,
 
-    /// The part of the address that the runs supply.
-    pub(super) given: u64,
+    /// The part of the address that the runs supply: the hash of their key and their join values.
+    pub(super) run_hash: u64,
 }
 
-impl Watch {
+impl WaitKey {
     #[inline]
-    fn entries(self, subscriber: &Subscriber, addresser: &Addresser, mut each: impl FnMut(Entry<'_>)) {
-        for access in &subscriber.automaton.tests[self.test as usize].wait_access {
-            access.entries(&subscriber.constants, self.given, LONGEST_LIST, addresser, &mut each);
+    fn entries(self, subscriber: &Subscriber, hasher: &AddressHasher, mut on_entry: impl FnMut(IndexEntry<'_>)) {
+        for access in &subscriber.automaton.conditions[self.condition as usize].wait_access {
+            access.entries(&subscriber.constants, self.run_hash, MAX_IN_LIST_LEN, hasher, &mut on_entry);
         }
     }
 }
 
 struct Bucket {
-    watch: Watch,
+    wait_key: WaitKey,
+    /// How many of `waiters` are for runs that still exist.
     live: usize,
     waiters: BinaryHeap<Waiter>,
 }
 
-/// The lowest bound is at the top.
+/// A run, and the lower bound that its threshold sets for an event. The lowest bound is at the top of the heap.
 #[derive(Clone, Copy)]
 struct Waiter {
     bound: f64,
@@ -77,15 +80,15 @@ impl Eq for Waiter {}
 #[derive(Default)]
 pub(super) struct Buckets {
     buckets: SlotMap<BucketKey, Bucket>,
-    by_watch: HashMap<Watch, BucketKey>,
+    by_wait_key: HashMap<WaitKey, BucketKey>,
     index: Index<BucketKey>,
-    /// Kept until the event is done, since its new runs often want them again.
+    /// The buckets that lost their last run. They stay until `sweep`, since the same event's new runs often need them.
     emptied: Vec<BucketKey>,
 }
 
 impl Buckets {
     pub(super) fn index_len(&self) -> usize {
-        self.index.len() + self.by_watch.len() + self.buckets.len()
+        self.index.len() + self.by_wait_key.len() + self.buckets.len()
     }
 
     #[inline]
@@ -93,18 +96,19 @@ impl Buckets {
         self.buckets.is_empty()
     }
 
-    pub(super) fn enter(
+    /// Adds a run with its threshold's lower bound, and returns its bucket.
+    pub(super) fn insert(
         &mut self,
-        watch: Watch,
+        wait_key: WaitKey,
         run: RunKey,
         bound: f64,
         subscriber: &Subscriber,
-        addresser: &Addresser,
+        hasher: &AddressHasher,
     ) -> BucketKey {
-        let bucket = *self.by_watch.entry(watch).or_insert_with(|| {
-            let bucket = self.buckets.insert(Bucket { watch, live: 0, waiters: BinaryHeap::new() });
-            watch.entries(subscriber, addresser, |entry| self.index.insert(entry, bucket));
-            self.index.file();
+        let bucket = *self.by_wait_key.entry(wait_key).or_insert_with(|| {
+            let bucket = self.buckets.insert(Bucket { wait_key, live: 0, waiters: BinaryHeap::new() });
+            wait_key.entries(subscriber, hasher, |entry| self.index.insert(entry, bucket));
+            self.index.flush();
             bucket
         });
         let entered = &mut self.buckets[bucket];
@@ -113,8 +117,8 @@ impl Buckets {
         bucket
     }
 
-    /// Counts out a run that is about to leave `runs`.
-    pub(super) fn leave(&mut self, key: BucketKey, runs: &SlotMap<RunKey, Run>) {
+    /// Notes that one of the bucket's runs is about to be removed from `runs`.
+    pub(super) fn remove(&mut self, key: BucketKey, runs: &SlotMap<RunKey, Run>) {
         let bucket = &mut self.buckets[key];
         bucket.live -= 1;
         if bucket.live == 0 {
@@ -127,46 +131,57 @@ impl Buckets {
 
     /// Takes the buckets that are still empty out of the index.
     #[inline]
-    pub(super) fn sweep(&mut self, subscribers: &Subscribers, addresser: &Addresser) {
+    pub(super) fn sweep(&mut self, subscribers: &Subscribers, hasher: &AddressHasher) {
         while let Some(key) = self.emptied.pop() {
             if self.buckets.get(key).is_some_and(|bucket| bucket.live == 0)
-                && let Some(Bucket { watch, .. }) = self.buckets.remove(key)
+                && let Some(Bucket { wait_key, .. }) = self.buckets.remove(key)
             {
-                watch.entries(&subscribers[watch.subscriber], addresser, |entry| self.index.remove(entry, key));
-                self.by_watch.remove(&watch);
+                wait_key.entries(&subscribers[wait_key.subscriber], hasher, |entry| self.index.remove(entry, key));
+                self.by_wait_key.remove(&wait_key);
             }
         }
     }
 
-    pub(super) fn reach(
+    /// Adds to `reached` each run whose guard and threshold the event passes, with the index of the condition. Returns
+    /// how many buckets were examined.
+    pub(super) fn find(
         &mut self,
         event: &EventRef<'_>,
-        addresser: &Addresser,
+        hasher: &AddressHasher,
         subscribers: &Subscribers,
         runs: &SlotMap<RunKey, Run>,
         reached: &mut Vec<(RunKey, u32)>,
     ) -> u64 {
         let mut evaluated = 0;
-        self.index.find(event, addresser, |key| {
-            let Bucket { watch, waiters, .. } = &mut self.buckets[key];
-            let subscriber = &subscribers[watch.subscriber];
-            let test = &subscriber.automaton.tests[watch.test as usize];
-            let level = test.threshold.as_ref().map_or(0.0, |it| position(event.values(), it.column) * it.sign);
+        self.index.find(event, hasher, |key| {
+            let Bucket { wait_key, waiters, .. } = &mut self.buckets[key];
+            let subscriber = &subscribers[wait_key.subscriber];
+            let condition = &subscriber.automaton.conditions[wait_key.condition as usize];
+            let level = condition
+                .threshold
+                .as_ref()
+                .map_or(0.0, |threshold| position(event.values(), threshold.column) * threshold.sign);
             let is_met = |waiter: &Waiter| waiter.bound <= level;
             evaluated += 1;
-            if !(waiters.peek().is_some_and(is_met) && passes(test, subscriber, event)) {
+            if !(waiters.peek().is_some_and(is_met) && passes_guard(condition, subscriber, event)) {
                 return;
             }
-            if waiters.len() <= SCANNED || test.threshold.is_none() {
-                reached.extend(waiters.iter().filter(|waiter| is_met(waiter)).map(|waiter| (waiter.run, watch.test)));
+            if waiters.len() <= MAX_SCANNED_HEAP || condition.threshold.is_none() {
+                reached.extend(
+                    waiters.iter().filter(|waiter| is_met(waiter)).map(|waiter| (waiter.run, wait_key.condition)),
+                );
                 return;
             }
-            // Taking them out drops the ones that have left, which would else be met by every later event.
+            // Popping drops the entries of removed runs, which every later event would otherwise meet again.
             let mut met = Vec::new();
             while waiters.peek().is_some_and(is_met) {
-                met.extend(waiters.pop().filter(|waiter| runs.contains_key(waiter.run)));
+                if let Some(waiter) = waiters.pop()
+                    && runs.contains_key(waiter.run)
+                {
+                    met.push(waiter);
+                }
             }
-            reached.extend(met.iter().map(|waiter| (waiter.run, watch.test)));
+            reached.extend(met.iter().map(|waiter| (waiter.run, wait_key.condition)));
             waiters.extend(met);
         });
         evaluated

@@ -1,5 +1,9 @@
-//! Holds the runs of an address that has few, as nearly all do, in one short list. An entry carries the ranges that
-//! the event must lie in, so a run that it cannot move is not even read.
+//! The part of the waiting index that holds the first few runs at each address, in one short list. Nearly all runs are
+//! here. An entry has the ranges that an event must lie in, so a run that the event cannot move is not even read.
+//!
+//! `probe_batch` finds out in advance which events of a batch have a hit. Runs are inserted while the batch is
+//! processed, so `insert` records the events for which that answer may be stale. `find` then reads a list only for an
+//! event that had a hit or is stale.
 
 use std::collections::BTreeSet;
 
@@ -9,62 +13,65 @@ use smallvec::SmallVec;
 use surmise_event::{EventRef, StreamId, Value, prefetch_from};
 use wide::f32x4;
 
-use crate::automaton::{Test, each_bit};
-use crate::index::{Addresser, Addresses, Bounds, position};
-use crate::lookups::{Lookups, MOST_AHEAD};
+use crate::automaton::{Condition, each_bit};
+use crate::index::{AddressHasher, Addresses, Bounds, position};
+use crate::probe::{MOST_AHEAD, ProbeResults};
 use crate::runs::RunKey;
 
-const LONGEST_LIST: usize = 32;
-/// How many columns the ranges of one shelf can be on.
+/// Further runs at an address go into buckets.
+const MAX_LIST_LEN: usize = 32;
+/// How many columns the ranges of one table can be on, which is the width of a SIMD vector.
 const AXES: usize = 4;
 
-new_key_type! { pub(crate) struct ShelfKey; }
+new_key_type! { pub(crate) struct TableKey; }
 
-/// Where the runs that wait for one test are listed.
+/// Where the runs that wait for one condition are listed.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Listing {
-    pub(super) shelf: ShelfKey,
-    /// Those of its ranges, and then of its threshold.
+pub(crate) struct ListPlacement {
+    pub(super) table: TableKey,
+    /// The table's axis for each of the condition's two ranges, and then for its threshold.
     axes: [u8; 3],
 }
 
-/// A shelf that some events must look at.
-pub(crate) struct ShelfVisit {
-    shelf: ShelfKey,
-    /// Where their addresses start.
+/// The result of probing one table for a batch of events.
+pub(crate) struct TableProbe {
+    table: TableKey,
+    /// The index in `Addresses::all` of the first event's address in this table.
     addresses: usize,
-    /// A bit for each of them that fitted a run when they were looked up.
-    pub(crate) fitted: u64,
+    /// A bit for each event that matched an entry when the batch was probed.
+    pub(crate) hits: u64,
 }
 
-/// The edges are rounded, which keeps their order.
-struct Listed {
+/// A run that waits for a condition, and the range on each of the table's axes that an event must lie in. The edges are
+/// rounded to `f32`, which keeps their order, so no event is missed.
+struct ListEntry {
     lows: f32x4,
     highs: f32x4,
     run: RunKey,
-    test: u32,
+    condition: u32,
 }
 
-/// A bit for each entry that the point is not outside. A null is outside nothing, since the axis may not be the entry's.
+/// A bit for each entry whose ranges the point is not outside. A null (NaN) is outside no range, since its axis may be
+/// one that the entry does not use.
 #[inline(always)]
-fn fitting(list: &[Listed], point: f32x4) -> u64 {
-    let fits = |listed: &Listed| (point.simd_lt(listed.lows) | point.simd_gt(listed.highs)).to_bitmask() == 0;
-    list.iter().rev().fold(0, |bits, listed| bits << 1 | u64::from(fits(listed)))
+fn matching_entries(list: &[ListEntry], point: f32x4) -> u64 {
+    let fits = |entry: &ListEntry| (point.simd_lt(entry.lows) | point.simd_gt(entry.highs)).to_bitmask() == 0;
+    list.iter().rev().fold(0, |bits, entry| bits << 1 | u64::from(fits(entry)))
 }
 
-/// Leads from an address to the events of the last look ahead that have it, and to few others.
-struct Expected {
-    /// Each is for one part of an address, and has a bit for each event.
+/// A small Bloom-like filter. It maps an address to all events of the probe batch that have it, and to few others.
+struct AddressFilter {
+    /// One table for each of the address's two lowest groups of 6 bits. Each slot has a bit for each event.
     by_part: [[u64; 64]; 2],
 }
 
-impl Default for Expected {
+impl Default for AddressFilter {
     fn default() -> Self {
         Self { by_part: [[0; 64]; 2] }
     }
 }
 
-impl Expected {
+impl AddressFilter {
     #[inline(always)]
     fn add(&mut self, address: u64, events: u64) {
         self.by_part[0][address as usize % 64] |= events;
@@ -77,239 +84,264 @@ impl Expected {
     }
 }
 
-/// The lists whose addresses are made of one set of columns.
-struct Shelf {
+/// The lists of the conditions that hash the same columns of one stream, and whose ranges fit on the same axes.
+struct ListTable {
     stream: StreamId,
+    /// The hashed columns.
     columns: SmallVec<[usize; 2]>,
-    /// The columns that its ranges are on.
+    /// The columns that the entries' ranges are on.
     axes: SmallVec<[usize; AXES]>,
-    tests: usize,
-    /// Empty ones stay for a while, since their address often has a run again soon.
-    lists: HashMap<u64, Vec<Listed>>,
-    filled: usize,
-    /// Whether it is among its stream's shelves in use.
+    /// How many conditions are registered here.
+    conditions: usize,
+    /// By address. An empty list stays for a while, since its address often gets a run again soon.
+    lists: HashMap<u64, Vec<ListEntry>>,
+    non_empty_lists: usize,
+    /// Whether the table is in `Lists::in_use`.
     is_in_use: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Lists {
-    shelves: SlotMap<ShelfKey, Shelf>,
-    by_stream: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
-    /// The only ones that an event looks at. One that is empty is taken out at the next look ahead.
-    in_use: HashMap<StreamId, SmallVec<[ShelfKey; 2]>>,
-    expected: Expected,
-    /// Since the last look ahead: the events at whose addresses runs have entered, and shelves come into use.
-    overtaken: u64,
-    newly_in_use: Vec<ShelfKey>,
+    tables: SlotMap<TableKey, ListTable>,
+    by_stream: HashMap<StreamId, SmallVec<[TableKey; 2]>>,
+    /// The tables that may have runs, which are the only ones probed. An empty table is taken out at the next batch.
+    in_use: HashMap<StreamId, SmallVec<[TableKey; 2]>>,
+    batch_addresses: AddressFilter,
+    /// A bit for each event of the batch at whose address a run may have been inserted since the batch was probed.
+    stale: u64,
+    /// The tables that have come into use since the batch was probed, which each event must probe for itself.
+    newly_in_use: Vec<TableKey>,
 }
 
 impl Lists {
     pub(super) fn len(&self) -> usize {
-        self.shelves.values().map(|shelf| 1 + shelf.filled).sum()
+        self.tables.values().map(|table| 1 + table.non_empty_lists).sum()
     }
 
-    pub(super) fn register(&mut self, test: &Test) -> Listing {
-        let known = self.by_stream.entry(test.stream).or_default();
-        let columns = test.list_access.hashed_columns();
-        let ranges = test.list_access.ranges.iter().map(|range| Some(range.column)).chain([None; 2]).take(2);
-        let ranged: Vec<_> = ranges.chain([test.threshold.as_ref().map(|threshold| threshold.column)]).collect();
+    /// Finds or makes a table for the condition, and gives axes to its ranges and its threshold.
+    pub(super) fn register(&mut self, condition: &Condition) -> ListPlacement {
+        let known = self.by_stream.entry(condition.stream).or_default();
+        let columns = condition.list_access.hashed_columns();
+        let ranges = condition.list_access.ranges.iter().map(|range| Some(range.column)).chain([None; 2]).take(2);
+        let range_columns: Vec<_> =
+            ranges.chain([condition.threshold.as_ref().map(|threshold| threshold.column)]).collect();
         let has_room =
-            |axes: &[usize]| axes.iter().chain(ranged.iter().flatten()).collect::<BTreeSet<_>>().len() <= AXES;
+            |axes: &[usize]| axes.iter().chain(range_columns.iter().flatten()).collect::<BTreeSet<_>>().len() <= AXES;
         let found = known
             .iter()
             .copied()
-            .find(|&key| self.shelves[key].columns[..] == *columns && has_room(&self.shelves[key].axes));
+            .find(|&key| self.tables[key].columns[..] == *columns && has_room(&self.tables[key].axes));
         let key = found.unwrap_or_else(|| {
-            let (axes, lists) = Default::default();
-            let shelf = Shelf {
-                stream: test.stream,
+            let table = ListTable {
+                stream: condition.stream,
                 columns: columns.into(),
-                axes,
-                tests: 0,
-                lists,
-                filled: 0,
+                axes: SmallVec::new(),
+                conditions: 0,
+                lists: HashMap::default(),
+                non_empty_lists: 0,
                 is_in_use: false,
             };
-            known.push(self.shelves.insert(shelf));
+            known.push(self.tables.insert(table));
             known[known.len() - 1]
         });
-        let shelf = &mut self.shelves[key];
-        shelf.tests += 1;
+        let table = &mut self.tables[key];
+        table.conditions += 1;
         let mut axis_of = |column: usize| {
-            shelf.axes.iter().position(|&known| known == column).unwrap_or_else(|| {
-                shelf.axes.push(column);
-                shelf.axes.len() - 1
+            table.axes.iter().position(|&known| known == column).unwrap_or_else(|| {
+                table.axes.push(column);
+                table.axes.len() - 1
             })
         };
-        // What it does not have is without bounds, so any axis will do for that.
-        Listing { shelf: key, axes: std::array::from_fn(|place| ranged[place].map_or(0, &mut axis_of) as u8) }
+        // A range or threshold that the condition lacks is unbounded, so it can be on any axis.
+        ListPlacement {
+            table: key,
+            axes: std::array::from_fn(|index| range_columns[index].map_or(0, &mut axis_of) as u8),
+        }
     }
 
-    /// For a test that no run waits for.
-    pub(super) fn release(&mut self, listing: Listing) {
-        self.shelves[listing.shelf].tests -= 1;
-        if self.shelves[listing.shelf].tests == 0
-            && let Some(shelf) = self.shelves.remove(listing.shelf)
-            && let Some(known) = self.by_stream.get_mut(&shelf.stream)
+    /// Undoes `register`. No run may still wait for the condition.
+    pub(super) fn release(&mut self, placement: ListPlacement) {
+        self.tables[placement.table].conditions -= 1;
+        if self.tables[placement.table].conditions == 0
+            && let Some(table) = self.tables.remove(placement.table)
+            && let Some(known) = self.by_stream.get_mut(&table.stream)
         {
-            known.retain(|key| *key != listing.shelf);
+            known.retain(|key| *key != placement.table);
             if known.is_empty() {
-                self.by_stream.remove(&shelf.stream);
-                self.in_use.remove(&shelf.stream);
+                self.by_stream.remove(&table.stream);
+                self.in_use.remove(&table.stream);
             }
         }
     }
 
+    /// Drops all entries, and keeps the registrations.
     pub(super) fn clear(&mut self) {
-        self.shelves.values_mut().for_each(|shelf| (shelf.lists, shelf.filled) = Default::default());
+        for table in self.tables.values_mut() {
+            table.lists = HashMap::default();
+            table.non_empty_lists = 0;
+        }
     }
 
-    /// Returns whether the list had room.
+    /// Lists a run that waits for a condition. An event must lie within `ranges`, and between the two ends of
+    /// `threshold`. Returns `false`, and adds no entry, if the list is full.
     #[inline(always)]
-    pub(super) fn enter(
+    pub(super) fn insert(
         &mut self,
-        listing: Listing,
+        placement: ListPlacement,
         address: u64,
-        (Bounds(ranges), threshold): (Bounds, [f64; 2]),
-        (run, test): (RunKey, usize),
+        Bounds(ranges): Bounds,
+        threshold: [f64; 2],
+        run: RunKey,
+        condition: usize,
     ) -> bool {
-        let shelf = &mut self.shelves[listing.shelf];
-        if !std::mem::replace(&mut shelf.is_in_use, true) {
-            self.in_use.entry(shelf.stream).or_default().push(listing.shelf);
-            self.newly_in_use.push(listing.shelf);
+        let table = &mut self.tables[placement.table];
+        if !table.is_in_use {
+            table.is_in_use = true;
+            self.in_use.entry(table.stream).or_default().push(placement.table);
+            self.newly_in_use.push(placement.table);
         }
-        if shelf.lists.len() > 4 * shelf.filled + 4_096 {
-            shelf.lists.retain(|_, list| !list.is_empty());
+        if table.lists.len() > 4 * table.non_empty_lists + 4_096 {
+            table.lists.retain(|_, list| !list.is_empty());
         }
-        let list = shelf.lists.entry(address).or_default();
-        if list.len() == LONGEST_LIST {
+        let list = table.lists.entry(address).or_default();
+        if list.len() == MAX_LIST_LEN {
             return false;
         }
-        shelf.filled += usize::from(list.is_empty());
+        table.non_empty_lists += usize::from(list.is_empty());
         let mut lows = f32x4::splat(f32::NEG_INFINITY);
         let mut highs = f32x4::splat(f32::INFINITY);
         for (axis, [low, high]) in
-            listing.axes.into_iter().zip([[ranges[0], ranges[1]], [ranges[2], ranges[3]], threshold])
+            placement.axes.into_iter().zip([[ranges[0], ranges[1]], [ranges[2], ranges[3]], threshold])
         {
             let is_own = f32x4::from_array([0.0, 1.0, 2.0, 3.0]).simd_eq(f32x4::splat(axis.into()));
             lows = is_own.select(lows.fast_max(f32x4::splat(low as f32)), lows);
             highs = is_own.select(highs.fast_min(f32x4::splat(high as f32)), highs);
         }
-        list.push(Listed { lows, highs, run, test: test as u32 });
-        self.overtaken |= self.expected.at(address);
+        list.push(ListEntry { lows, highs, run, condition: condition as u32 });
+        self.stale |= self.batch_addresses.at(address);
         true
     }
 
     /// Takes out one of the run's entries at this address.
     #[inline]
-    pub(super) fn leave(&mut self, shelf: ShelfKey, address: u64, run: RunKey) {
-        let shelf = &mut self.shelves[shelf];
-        if let Some(list) = shelf.lists.get_mut(&address)
-            && let Some(index) = list.iter().position(|listed| listed.run == run)
+    pub(super) fn remove(&mut self, table: TableKey, address: u64, run: RunKey) {
+        let table = &mut self.tables[table];
+        if let Some(list) = table.lists.get_mut(&address)
+            && let Some(index) = list.iter().position(|entry| entry.run == run)
         {
             list.swap_remove(index);
-            shelf.filled -= usize::from(list.is_empty());
+            table.non_empty_lists -= usize::from(list.is_empty());
         }
     }
 
-    /// Fills `visits` for these events, and gives a run for each event that fits one as things stand.
-    pub(super) fn look_ahead(
+    /// Probes the stream's tables for a batch of events, and fills `table_probes`. For each hit, `on_likely_run` gets
+    /// one of the runs found, for prefetching.
+    pub(super) fn probe_batch(
         &mut self,
         stream: StreamId,
-        rows: &[&[Value]],
-        (addresser, addresses): (&Addresser, &mut Addresses),
-        visits: &mut Vec<ShelfVisit>,
-        mut likely: impl FnMut(RunKey),
+        events: &[&[Value]],
+        hasher: &AddressHasher,
+        addresses: &mut Addresses,
+        table_probes: &mut Vec<TableProbe>,
+        mut on_likely_run: impl FnMut(RunKey),
     ) {
-        visits.clear();
-        self.overtaken = 0;
+        table_probes.clear();
+        self.stale = 0;
         self.newly_in_use.clear();
         let Some(in_use) = self.in_use.get_mut(&stream) else { return };
-        self.expected = Expected::default();
+        self.batch_addresses = AddressFilter::default();
         in_use.retain(|&mut key| {
-            self.shelves.get_mut(key).is_some_and(|shelf| {
-                shelf.is_in_use = shelf.filled > 0;
-                shelf.is_in_use
+            self.tables.get_mut(key).is_some_and(|table| {
+                table.is_in_use = table.non_empty_lists > 0;
+                table.is_in_use
             })
         });
         for &key in in_use.iter() {
-            let shelf = &self.shelves[key];
-            let start = addresses.add(&shelf.columns, rows, addresser);
-            let mut visit = ShelfVisit { shelf: key, addresses: start, fitted: 0 };
+            let table = &self.tables[key];
+            let start = addresses.add(&table.columns, events, hasher);
+            let mut probe = TableProbe { table: key, addresses: start, hits: 0 };
             let mut lists = [&[][..]; MOST_AHEAD];
             let mut points = [[0.0; AXES]; MOST_AHEAD];
-            let list_at = |address| shelf.lists.get(address).map_or(&[][..], Vec::as_slice);
-            if shelf.columns.is_empty() {
-                self.expected.add(0, u64::MAX);
+            let list_at = |address| table.lists.get(address).map_or(&[][..], Vec::as_slice);
+            if table.columns.is_empty() {
+                self.batch_addresses.add(0, u64::MAX);
                 lists.fill(list_at(&0));
             } else {
-                for (place, (list, address)) in lists.iter_mut().zip(&addresses.all[start..][..rows.len()]).enumerate()
+                for (index, (list, address)) in
+                    lists.iter_mut().zip(&addresses.all[start..][..events.len()]).enumerate()
                 {
-                    self.expected.add(*address, 1 << place);
+                    self.batch_addresses.add(*address, 1 << index);
                     *list = list_at(address);
                     prefetch_list(list);
                 }
             }
-            for (axis, &column) in (0..AXES).zip(&shelf.axes) {
-                points.iter_mut().zip(rows).for_each(|(point, row)| point[axis] = position(row, column) as f32);
+            for (axis, &column) in (0..AXES).zip(&table.axes) {
+                for (point, values) in points.iter_mut().zip(events) {
+                    point[axis] = position(values, column) as f32;
+                }
             }
             let mut found = [0; MOST_AHEAD];
-            for place in 0..rows.len() {
-                found[place] = fitting(lists[place], f32x4::from_array(points[place]));
-                visit.fitted |= u64::from(found[place] != 0) << place;
+            for index in 0..events.len() {
+                found[index] = matching_entries(lists[index], f32x4::from_array(points[index]));
+                probe.hits |= u64::from(found[index] != 0) << index;
             }
-            each_bit(visit.fitted).for_each(|place| likely(lists[place][found[place].trailing_zeros() as usize].run));
-            visits.push(visit);
+            for index in each_bit(probe.hits) {
+                on_likely_run(lists[index][found[index].trailing_zeros() as usize].run);
+            }
+            table_probes.push(probe);
         }
     }
 
+    /// A bit for each event of the batch that may have a hit which `probe_batch` did not see.
     #[inline(always)]
-    pub(super) fn unforeseen(&self) -> u64 {
-        if self.newly_in_use.is_empty() { self.overtaken } else { u64::MAX }
+    pub(super) fn stale_events(&self) -> u64 {
+        if self.newly_in_use.is_empty() { self.stale } else { u64::MAX }
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, shelf: ShelfKey, address: u64) {
-        if let Some(list) = self.shelves[shelf].lists.get(&address) {
+    pub(super) fn prefetch(&self, table: TableKey, address: u64) {
+        if let Some(list) = self.tables[table].lists.get(&address) {
             prefetch_list(list);
         }
     }
 
-    /// Gives each run, with its test, whose address and ranges the event fits.
+    /// Gives each run whose address and ranges the event matches, with the index of the awaited condition. `index` is
+    /// the event's index in the probe batch.
     #[inline(always)]
     pub(super) fn find(
         &self,
         event: &EventRef<'_>,
-        (lookups, place): (&Lookups, usize),
-        addresser: &Addresser,
+        probes: &ProbeResults,
+        index: usize,
+        hasher: &AddressHasher,
         mut found: impl FnMut(RunKey, u32),
     ) {
-        for visit in &lookups.shelves {
-            if (visit.fitted | self.overtaken) >> place & 1 == 1
-                && let Some(shelf) = self.shelves.get(visit.shelf)
+        for probe in &probes.tables {
+            if (probe.hits | self.stale) >> index & 1 == 1
+                && let Some(table) = self.tables.get(probe.table)
             {
-                shelf.find(lookups.addresses.all[visit.addresses + place], event.values(), &mut found);
+                table.find(probes.addresses.all[probe.addresses + index], event.values(), &mut found);
             }
         }
-        let unforeseen = self.newly_in_use.iter().filter_map(|&key| self.shelves.get(key));
-        for shelf in unforeseen.filter(|shelf| shelf.stream == event.stream()) {
-            shelf.find(addresser.of(&shelf.columns, event.values()), event.values(), &mut found);
+        let unprobed = self.newly_in_use.iter().filter_map(|&key| self.tables.get(key));
+        for table in unprobed.filter(|table| table.stream == event.stream()) {
+            table.find(hasher.of(&table.columns, event.values()), event.values(), &mut found);
         }
     }
 }
 
-impl Shelf {
+impl ListTable {
     #[inline(always)]
     fn find(&self, address: u64, values: &[Value], found: &mut impl FnMut(RunKey, u32)) {
         let Some(list) = self.lists.get(&address) else { return };
         let along = |axis: usize| self.axes.get(axis).map_or(0.0, |&column| position(values, column) as f32);
         let point = f32x4::from_array([along(0), along(1), along(2), along(3)]);
-        each_bit(fitting(list, point)).for_each(|index| found(list[index].run, list[index].test));
+        each_bit(matching_entries(list, point)).for_each(|index| found(list[index].run, list[index].condition));
     }
 }
 
-/// Always as much, since a loop by its length would have to wait for that to be read.
+/// Prefetches a fixed number of entries, since a loop over the list's length would have to wait for that length.
 #[inline(always)]
-fn prefetch_list(list: &[Listed]) {
-    prefetch_from(list.as_ptr(), 4 * size_of::<Listed>());
+fn prefetch_list(list: &[ListEntry]) {
+    prefetch_from(list.as_ptr(), 4 * size_of::<ListEntry>());
 }

@@ -1,8 +1,8 @@
-//! Leads from an event to the runs that it can move.
+//! The waiting index, which leads from an event to the runs that it may move.
 //!
-//! A run waits at an address, which is a hash of its key and of the equalities in its next test. The first few runs
-//! at an address are in a plain list, which is the quickest to change and to read. Any more go into buckets, which
-//! cost more for each run but are not walked.
+//! For each condition that a run awaits, it waits at an address: the hash of its key and of the condition's equalities.
+//! The first few runs at an address are in a plain list, which is the quickest to change and to read. Any more go into
+//! buckets, which cost more for each run but are not scanned.
 
 mod buckets;
 mod lists;
@@ -11,34 +11,38 @@ use slotmap::SlotMap;
 use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::Scope;
 
-use crate::automaton::{Automaton, Test};
-use crate::index::Addresser;
-use crate::lookups::Lookups;
+use crate::automaton::{Automaton, Condition};
+use crate::index::AddressHasher;
+use crate::probe::ProbeResults;
 use crate::runs::{Run, RunKey};
 use crate::subscription::{Subscriber, Subscribers};
-use buckets::{BucketKey, Buckets, Watch};
-pub(crate) use lists::{Listing, ShelfVisit};
-use lists::{Lists, ShelfKey};
+use buckets::{BucketKey, Buckets, WaitKey};
+pub(crate) use lists::{ListPlacement, TableProbe};
+use lists::{Lists, TableKey};
 
-/// Where a run waits for one of its tests.
+/// Locates the entry of a run for one of its conditions, so that the entry can be removed.
 #[derive(Clone, Copy)]
-pub(crate) enum Post {
-    Listed(ShelfKey, u64),
+pub(crate) enum WaitHandle {
+    /// A table, and an address in it.
+    List(TableKey, u64),
     Bucket(BucketKey),
 }
 
+/// The waiting index. An automaton is registered before any of its runs enters, and released after the last has left.
+/// Each batch of events is given to `probe_batch`, and then each of its events to `find`.
 #[derive(Default)]
 pub(crate) struct Waiting {
     lists: Lists,
     buckets: Buckets,
-    /// The index of first steps uses it too, so that an event is hashed once for both.
-    pub(crate) addresser: Addresser,
+    /// The start index uses this too, so that a column of an event is hashed once for both indexes.
+    pub(crate) hasher: AddressHasher,
 }
 
+/// Whether the event passes the condition's guard, and is not from before the subscription.
 #[inline(always)]
-fn passes(test: &Test, subscriber: &Subscriber, event: &EventRef<'_>) -> bool {
+fn passes_guard(condition: &Condition, subscriber: &Subscriber, event: &EventRef<'_>) -> bool {
     let scope = Scope::over(event.values(), &subscriber.constants);
-    event.header().version >= subscriber.since && test.guard.iter().all(|part| part.holds(&scope))
+    event.header().version >= subscriber.since && condition.guard.iter().all(|part| part.holds(&scope))
 }
 
 impl Waiting {
@@ -46,108 +50,128 @@ impl Waiting {
         self.lists.len() + self.buckets.index_len()
     }
 
-    /// Makes room for the runs of a new automaton.
+    /// Gives each condition of a new automaton its placement in the lists.
     pub(crate) fn register(&mut self, automaton: &mut Automaton) {
-        automaton.tests.iter_mut().for_each(|test| test.listing = self.lists.register(test));
+        for condition in &mut automaton.conditions {
+            condition.placement = self.lists.register(condition);
+        }
     }
 
     pub(crate) fn release(&mut self, automaton: &Automaton) {
-        automaton.tests.iter().for_each(|test| self.lists.release(test.listing));
+        for condition in &automaton.conditions {
+            self.lists.release(condition.placement);
+        }
     }
 
-    /// Forgets every run, and gives its memory back.
+    /// Drops the entries of all runs and frees their memory. Automata stay registered.
     pub(crate) fn clear(&mut self) {
         self.lists.clear();
         self.buckets = Buckets::default();
     }
 
+    /// Indexes a run under one of its automaton's conditions, which `condition` is the index of.
     #[inline]
-    pub(crate) fn enter(&mut self, key: RunKey, run: &Run, test: usize, subscriber: &Subscriber) -> Post {
+    pub(crate) fn enter(&mut self, key: RunKey, run: &Run, condition: usize, subscriber: &Subscriber) -> WaitHandle {
         let automaton = &*subscriber.automaton;
-        let addresser = &self.addresser;
-        let wanted = &automaton.tests[test];
-        let scope = Scope { constants: &subscriber.constants, slots: &run.carried.readings, ..Scope::default() };
-        let mut given = 0_u64;
-        for (column, value) in automaton.pattern.members[wanted.member].key.iter().zip(&run.carried.key) {
-            given = given.wrapping_add(addresser.part(*column, value));
+        let hasher = &self.hasher;
+        let awaited = &automaton.conditions[condition];
+        let scope = Scope { constants: &subscriber.constants, slots: &run.data.registers, ..Scope::default() };
+        let mut run_hash = 0_u64;
+        for (column, value) in automaton.pattern.members[awaited.member].key.iter().zip(&run.data.key) {
+            run_hash = run_hash.wrapping_add(hasher.part(*column, value));
         }
-        for (column, value) in &wanted.joins {
-            given = given.wrapping_add(addresser.part(*column, &value.operand(&scope)));
+        for (column, value) in &awaited.joins {
+            run_hash = run_hash.wrapping_add(hasher.part(*column, &value.operand(&scope)));
         }
-        let mut least = f64::NEG_INFINITY;
-        let mut passing = [f64::NEG_INFINITY, f64::INFINITY];
-        if let Some(threshold) = &wanted.threshold {
-            least = threshold.bound.operand(&scope).position().map_or(f64::INFINITY, |bound| bound * threshold.sign);
-            passing = if threshold.sign > 0.0 { [least, f64::INFINITY] } else { [f64::NEG_INFINITY, -least] };
+        // Buckets take the threshold as a lower bound on the signed column, and lists take it as a range.
+        let mut lower_bound = f64::NEG_INFINITY;
+        let mut threshold_range = [f64::NEG_INFINITY, f64::INFINITY];
+        if let Some(threshold) = &awaited.threshold {
+            lower_bound =
+                threshold.bound.operand(&scope).position().map_or(f64::INFINITY, |bound| bound * threshold.sign);
+            threshold_range =
+                if threshold.sign > 0.0 { [lower_bound, f64::INFINITY] } else { [f64::NEG_INFINITY, -lower_bound] };
         }
-        let address = wanted.list_access.address(&scope, given, addresser);
-        if self.lists.enter(wanted.listing, address, (wanted.list_access.bounds(&scope), passing), (key, test)) {
-            return Post::Listed(wanted.listing.shelf, address);
+        let address = awaited.list_access.address(&scope, run_hash, hasher);
+        if self.lists.insert(
+            awaited.placement,
+            address,
+            awaited.list_access.bounds(&scope),
+            threshold_range,
+            key,
+            condition,
+        ) {
+            return WaitHandle::List(awaited.placement.table, address);
         }
-        let watch = Watch { subscriber: run.subscriber, test: test as u32, given };
-        Post::Bucket(self.buckets.enter(watch, key, least, subscriber, addresser))
+        let wait_key = WaitKey { subscriber: run.subscriber, condition: condition as u32, run_hash };
+        WaitHandle::Bucket(self.buckets.insert(wait_key, key, lower_bound, subscriber, hasher))
     }
 
+    /// Removes the entry that `enter` made. The run must still be in `runs`.
     #[inline]
-    pub(crate) fn leave(&mut self, post: Post, run: RunKey, runs: &SlotMap<RunKey, Run>) {
-        match post {
-            Post::Listed(shelf, address) => self.lists.leave(shelf, address, run),
-            Post::Bucket(bucket) => self.buckets.leave(bucket, runs),
+    pub(crate) fn leave(&mut self, handle: WaitHandle, run: RunKey, runs: &SlotMap<RunKey, Run>) {
+        match handle {
+            WaitHandle::List(table, address) => self.lists.remove(table, address, run),
+            WaitHandle::Bucket(bucket) => self.buckets.remove(bucket, runs),
         }
     }
 
-    /// To be called after runs have left, and before their subscriber does.
+    /// Removes the empty buckets. Call this after runs have left, and before their subscriber is removed.
     #[inline]
     pub(crate) fn sweep(&mut self, subscribers: &Subscribers) {
-        self.buckets.sweep(subscribers, &self.addresser);
+        self.buckets.sweep(subscribers, &self.hasher);
     }
 
-    /// Gives most of the runs that these events will move.
+    /// Probes the lists for a batch of events. `on_likely_run` gets runs that these will probably move, for
+    /// prefetching.
     #[inline]
-    pub(crate) fn look_ahead(
+    pub(crate) fn probe_batch(
         &mut self,
         stream: StreamId,
-        rows: &[&[Value]],
-        lookups: &mut Lookups,
-        likely: impl FnMut(RunKey),
+        events: &[&[Value]],
+        probes: &mut ProbeResults,
+        on_likely_run: impl FnMut(RunKey),
     ) {
-        self.lists.look_ahead(stream, rows, (&self.addresser, &mut lookups.addresses), &mut lookups.shelves, likely);
+        self.lists.probe_batch(stream, events, &self.hasher, &mut probes.addresses, &mut probes.tables, on_likely_run);
     }
 
-    /// A bit for each event of the last look ahead that may reach a run which that did not see.
+    /// A bit for each event of the batch that may reach a run which `probe_batch` did not see. Buckets are not probed
+    /// in advance, so every bit is set while there are any.
     #[inline(always)]
-    pub(crate) fn unforeseen(&self) -> u64 {
-        if self.buckets.is_empty() { self.lists.unforeseen() } else { u64::MAX }
+    pub(crate) fn stale_events(&self) -> u64 {
+        if self.buckets.is_empty() { self.lists.stale_events() } else { u64::MAX }
     }
 
     #[inline]
-    pub(crate) fn prefetch(&self, post: Post) {
-        if let Post::Listed(shelf, address) = post {
-            self.lists.prefetch(shelf, address);
+    pub(crate) fn prefetch(&self, handle: WaitHandle) {
+        if let WaitHandle::List(table, address) = handle {
+            self.lists.prefetch(table, address);
         }
     }
 
-    /// Adds the runs that the event may move, each with the test whose guard it passes.
-    /// Some may be gone, and some there more than once. Returns how many guards were evaluated.
+    /// Adds to `reached` the runs that the event may move, each with the index of a condition whose guard the event
+    /// passes. A run may be added more than once, or may no longer exist. `index` is the event's index in the probe
+    /// batch. Returns how many guards were evaluated.
     #[inline(always)]
-    pub(crate) fn reach(
+    pub(crate) fn find(
         &mut self,
         event: &EventRef<'_>,
-        looked_up: (&Lookups, usize),
+        probes: &ProbeResults,
+        index: usize,
         subscribers: &Subscribers,
         runs: &SlotMap<RunKey, Run>,
         reached: &mut Vec<(RunKey, u32)>,
     ) -> u64 {
         let mut evaluated = 0;
-        self.lists.find(event, looked_up, &self.addresser, |run, test| {
+        self.lists.find(event, probes, index, &self.hasher, |run, condition| {
             let subscriber = &subscribers[runs[run].subscriber];
             evaluated += 1;
-            if passes(&subscriber.automaton.tests[test as usize], subscriber, event) {
-                reached.push((run, test));
+            if passes_guard(&subscriber.automaton.conditions[condition as usize], subscriber, event) {
+                reached.push((run, condition));
             }
         });
         if !self.buckets.is_empty() {
-            evaluated += self.buckets.reach(event, &self.addresser, subscribers, runs, reached);
+            evaluated += self.buckets.find(event, &self.hasher, subscribers, runs, reached);
         }
         evaluated
     }

@@ -1,6 +1,7 @@
-//! Tests a point against a few dozen boxes, four at a time and with no branch.
-//! Edges are kept as 32-bit distances from their median. Rounding keeps their order, so a box that holds the point
-//! always passes, and one that does not passes only if it is very near.
+//! Tests a point against all the boxes of one k-d tree node, four at a time with SIMD.
+//!
+//! Edges are stored as `f32` distances from their median. Rounding keeps their order, so a box that contains the point
+//! always passes, and any other passes only if it is very near.
 
 use smallvec::SmallVec;
 use surmise_event::prefetch;
@@ -11,15 +12,17 @@ use super::Bounds;
 /// The lows and the highs of four boxes on one axis.
 type Quad = [f32x4; 2];
 
-pub(super) struct Sieve {
+/// An approximate copy of up to 64 boxes.
+pub(super) struct BoxFilter {
+    /// The median edge on each axis, from which distances are measured.
     origin: [f64; 2],
-    /// Each four boxes have a quad for each axis.
+    /// For each group of four boxes, one quad for each axis.
     quads: Box<[Quad]>,
-    /// No box has an edge on the second axis, which is then left out.
+    /// Whether no box is bounded on the second axis, which `quads` then leaves out.
     is_flat: bool,
 }
 
-impl Sieve {
+impl BoxFilter {
     /// Takes up to 64 boxes.
     pub(super) fn of(boxes: impl Iterator<Item = Bounds>) -> Self {
         let boxes: SmallVec<[Bounds; 64]> = boxes.collect();
@@ -43,16 +46,22 @@ impl Sieve {
         Self { origin, quads: quads.into(), is_flat: axes == 1 }
     }
 
-    /// A bit for each box that may hold the point.
+    /// A bit for each box that may contain the point.
     #[inline(always)]
-    pub(super) fn passing(&self, point: [f64; 2]) -> u64 {
+    pub(super) fn candidates(&self, point: [f64; 2]) -> u64 {
         let [x, y] = [0, 1].map(|axis| f32x4::splat((point[axis] - self.origin[axis]) as f32));
         let within = |[low, high]: &Quad, along: f32x4| low.simd_le(along) & along.simd_le(*high);
         let append = |bits: u64, passed: f32x4| bits << 4 | u64::from(passed.to_bitmask());
         if self.is_flat {
             return self.quads.iter().rev().map(|quad| within(quad, x)).fold(0, append);
         }
-        self.quads.as_chunks().0.iter().rev().map(|[across, up]| within(across, x) & within(up, y)).fold(0, append)
+        self.quads
+            .as_chunks()
+            .0
+            .iter()
+            .rev()
+            .map(|[first_axis, second_axis]| within(first_axis, x) & within(second_axis, y))
+            .fold(0, append)
     }
 
     #[inline]

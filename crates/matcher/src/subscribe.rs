@@ -1,7 +1,8 @@
-//! Subscriptions coming and going.
+//! Adds subscriptions to a matcher, and removes them.
 //!
-//! Nothing leads from a subscription to its runs, since keeping that up would tax every run. So one that leaves is
-//! retired: no event reaches its runs, and they are all removed once they are half of those that there are.
+//! A subscriber has no list of its runs, since keeping one would slow every run. So a subscriber that still has runs
+//! when it is removed is retired: no event reaches those runs, and one scan removes them once they are half of all
+//! runs.
 
 use std::sync::Arc;
 
@@ -9,15 +10,17 @@ use crate::automaton::Automaton;
 use crate::matcher::Matcher;
 use crate::subscription::{Subscriber, SubscriberKey, Subscription, Tag};
 
+/// The subscribers that have been unsubscribed, but are kept until their runs are removed.
 #[derive(Default)]
 pub(crate) struct Retired {
     subscribers: Vec<SubscriberKey>,
-    /// How many they still have.
+    /// How many runs they still have.
     pub(crate) runs: usize,
 }
 
 impl Matcher {
-    /// Replaces any subscription with the same tag. `file` must be called before the next event.
+    /// Adds a subscription, in place of any with the same tag. `flush_subscriptions` must be called before the next
+    /// event.
     pub fn subscribe(&mut self, subscription: Subscription) {
         let tag = subscription.tag;
         let pattern = subscription.pattern.clone();
@@ -30,44 +33,49 @@ impl Matcher {
         *users += 1;
         let key = self.subscribers.insert(Subscriber::new(subscription, automaton.clone()));
         self.by_tag.insert(tag, key);
-        self.clusters.join(key, &mut self.subscribers, &self.runs.waiting.addresser);
+        self.predicate_groups.join(key, &mut self.subscribers, &self.runs.waiting.hasher);
     }
 
-    /// Puts the new subscriptions in the index, which is much cheaper for many at once.
+    /// Puts the new subscriptions in the start index, which is much cheaper for many at once.
     pub fn file(&mut self) {
-        self.clusters.file();
+        // RENAME: flush_subscriptions
+        self.predicate_groups.flush();
     }
 
+    /// Removes the subscription with this tag, if there is one. It gives no more matches.
     pub fn unsubscribe(&mut self, tag: Tag) {
         let Some(key) = self.by_tag.remove(&tag) else { return };
         if !self.subscribers[key].automaton.is_plain {
-            self.recalls.remove(&tag.statement);
+            self.side_states.remove(&tag.statement);
         }
-        self.clusters.leave(key, &mut self.subscribers, &self.runs.waiting.addresser);
+        self.predicate_groups.leave(key, &mut self.subscribers, &self.runs.waiting.hasher);
         match self.subscribers[key].runs {
-            0 => self.forget(key),
+            0 => self.remove_subscriber(key),
             runs => {
                 self.subscribers[key].retire();
                 self.retired.subscribers.push(key);
                 self.retired.runs += runs;
             }
         }
-        self.tidy();
+        self.reclaim_memory();
     }
 
-    /// Gives memory back, if much is to be had.
+    /// Removes the retired subscribers once they or their runs number half of all runs, and shrinks sparse tables.
     #[inline]
-    pub(crate) fn tidy(&mut self) {
+    pub(crate) fn reclaim_memory(&mut self) {
         let waste = self.retired.runs.max(self.retired.subscribers.len());
         let all = self.runs.all.len();
         if waste > 0 && 2 * waste >= all {
             self.runs.remove_retired(&mut self.subscribers);
-            std::mem::take(&mut self.retired).subscribers.into_iter().for_each(|key| self.forget(key));
+            for key in std::mem::take(&mut self.retired).subscribers {
+                self.remove_subscriber(key);
+            }
         }
         self.runs.shrink_if_sparse(&mut self.subscribers);
     }
 
-    fn forget(&mut self, key: SubscriberKey) {
+    /// Removes a subscriber that has no runs, and its automaton if no other subscriber shares that.
+    fn remove_subscriber(&mut self, key: SubscriberKey) {
         let Some(Subscriber { automaton, .. }) = self.subscribers.remove(key) else { return };
         match self.automata.get_mut(&automaton.pattern) {
             Some((_, users @ 2..)) => *users -= 1,
