@@ -1,5 +1,7 @@
-//! `WHERE condition FOR length`. An episode is a longest run of a key's events that satisfy the condition.
-//! An event begins one in just those worlds in which the last event that happened before it did not satisfy it.
+//! `WHERE condition FOR length`, which gives a row when a key's events have satisfied the condition for that long.
+//!
+//! An episode is a maximal series of a key's events that satisfy the condition. Events may be uncertain, so an event
+//! begins an episode with the probability that it satisfies the condition and that the key was not in one already.
 
 use std::collections::VecDeque;
 
@@ -8,55 +10,66 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp};
 use surmise_prob::reported;
 
-/// A key whose chance of being in an episode is less is forgotten. It is under what a row reports.
+/// A key is forgotten once its probability of being in an episode is below this, which is too small to show in a row.
 const NEGLIGIBLE: f64 = 1e-14;
 
+/// The episodes of one key.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Spell {
-    /// The chance that the key is in an episode.
-    chance: f64,
-    /// The events that may have begun one which has yet to last, each with the chance that it did and still holds.
-    young: VecDeque<(Event, f64)>,
+struct EpisodeState {
+    /// The probability that the key is in an episode.
+    probability: f64,
+    /// The events that may have begun an episode that has not yet lasted for the length. Each has the probability that
+    /// it began one and that the episode is still going on.
+    pending_starts: VecDeque<(Event, f64)>,
 }
 
+/// The state of one statement. Give it each event with `process`, and each watermark with `advance`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Episodes {
-    spells: HashMap<Key, Spell>,
-    /// When each episode that began will have lasted, in order. Some have ended.
+    keys: HashMap<Key, EpisodeState>,
+    /// When each episode will have lasted for the length, in order. The timer of an episode that ends early stays here.
     timers: VecDeque<(Timestamp, Key)>,
 }
 
 impl Episodes {
-    /// Takes an event that satisfies the condition with this chance, if it happened. Events must come in order.
+    /// Takes a key's next event. `satisfies` is the probability that the event satisfies the condition, given that it
+    /// happened. An episode whose probability falls below `confidence` is dropped.
     pub fn take(&mut self, key: &Key, event: &Event, satisfies: f64, length: Duration, confidence: f64) {
+        // RENAME: process
         let holds = event.probability() * satisfies;
         let fails = event.probability() * (1.0 - satisfies);
-        let spell = self.spells.entry(key.clone()).or_default();
-        spell.young.retain_mut(|(_, chance)| {
-            *chance *= 1.0 - fails;
-            reported(*chance) >= confidence
+        let state = self.keys.entry(key.clone()).or_default();
+        state.pending_starts.retain_mut(|(_, probability)| {
+            *probability *= 1.0 - fails;
+            reported(*probability) >= confidence
         });
-        let begins = holds * (1.0 - spell.chance);
-        spell.chance = holds + spell.chance * (1.0 - event.probability());
+        let begins = holds * (1.0 - state.probability);
+        state.probability = holds + state.probability * (1.0 - event.probability());
         if reported(begins) >= confidence {
-            spell.young.push_back((event.clone(), begins));
+            state.pending_starts.push_back((event.clone(), begins));
             self.timers.push_back((event.time().plus(length), key.clone()));
-        } else if spell.chance < NEGLIGIBLE {
-            self.spells.remove(key);
-            if surmise_event::is_sparse(self.spells.len(), self.spells.capacity()) {
-                self.spells.shrink_to_fit();
+        } else if state.probability < NEGLIGIBLE {
+            self.keys.remove(key);
+            if surmise_event::is_sparse(self.keys.len(), self.keys.capacity()) {
+                self.keys.shrink_to_fit();
             }
         }
     }
 
-    /// Says that every event before `mark` has been given. `rows` gets each episode's first event, end and probability.
-    pub fn advance(&mut self, mark: Timestamp, length: Duration, rows: &mut dyn FnMut(&Key, Event, Timestamp, f64)) {
-        while let Some((due, key)) = self.timers.pop_front_if(|(due, _)| *due < mark) {
+    /// Reports the episodes that have lasted for `length` before `watermark`. All earlier events must have been given.
+    /// `rows` gets each episode's key, its first event, the time at which it had lasted, and its probability.
+    pub fn advance(
+        &mut self,
+        watermark: Timestamp,
+        length: Duration,
+        rows: &mut dyn FnMut(&Key, Event, Timestamp, f64),
+    ) {
+        while let Some((due, key)) = self.timers.pop_front_if(|(due, _)| *due < watermark) {
             let has_lasted = |(first, _): &mut (Event, f64)| first.time().plus(length) <= due;
-            if let Some((first, chance)) =
-                self.spells.get_mut(&key).and_then(|spell| spell.young.pop_front_if(has_lasted))
+            if let Some((first, probability)) =
+                self.keys.get_mut(&key).and_then(|state| state.pending_starts.pop_front_if(has_lasted))
             {
-                rows(&key, first, due, reported(chance));
+                rows(&key, first, due, reported(probability));
             }
         }
         if surmise_event::is_sparse(self.timers.len(), self.timers.capacity()) {
@@ -64,12 +77,14 @@ impl Episodes {
         }
     }
 
-    /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
+    /// A time, in microseconds from the epoch, that the watermark must pass before `advance` has anything to do.
     pub fn next_due(&self) -> Option<i64> {
         self.timers.front().map(|(due, _)| due.micros())
     }
 
+    /// The number of keys or of timers, whichever is greater.
     pub fn held(&self) -> usize {
-        self.spells.len().max(self.timers.len())
+        // RENAME: state_size
+        self.keys.len().max(self.timers.len())
     }
 }

@@ -1,14 +1,19 @@
-//! What is computed over a key's past: windows, episodes, running functions, `EMIT CHANGES` and `THROTTLE`.
-//! Each type here is the state of one statement. It is plain data, stored as it is in a snapshot, so a change
-//! to its fields needs a new snapshot format.
+//! The operators that compute over a key's past: windows, episodes, running functions, `EMIT CHANGES` and `THROTTLE`.
+//!
+//! Each public state type belongs to one statement, and starts as its `Default`. The engine gives it the statement's
+//! events or rows in order, with the parts of the statement's plan that it needs, and checks its `state_size` against
+//! the budget. [`Windows`] and [`Episodes`] also give rows as time passes: the engine calls `advance` with the
+//! watermark, and `next_due` says when that next has work.
+//!
+//! The state is plain data that is stored as it is in snapshots, so a change to its fields needs a new snapshot format.
 
 mod changes;
 mod during;
 mod episodes;
-mod lane;
+mod key_state;
 mod panes;
 mod partial;
-mod ranks;
+mod percentile;
 mod running;
 mod throttle;
 mod windows;

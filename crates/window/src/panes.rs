@@ -1,5 +1,7 @@
-//! A pane sums up neighbouring events that enter and leave a window together, and a queue sums up its panes.
-//! The queue is two stacks of summaries, so entering, leaving and reading are O(1) amortised at any length.
+//! Panes, and the queue from which a window's aggregates are read.
+//!
+//! A pane aggregates consecutive events that enter and leave a window together. The queue aggregates its panes with two
+//! stacks of summaries, so pushing, popping and reading are O(1) amortised at any window length.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -12,54 +14,60 @@ use surmise_lang::plan::{Aggregate, Aggregation, Window};
 use surmise_prob::CountDistribution;
 
 use crate::partial::Partial;
-use crate::ranks::Ranks;
+use crate::percentile::Percentile;
 use crate::windows::Context;
 
+/// The partial aggregates of one or more consecutive events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pane {
+    /// The times of its first and last events.
     pub(crate) first: Timestamp,
     pub(crate) last: Timestamp,
-    /// One for each aggregate, and then the chances of each count where `HAVING` needs them.
+    /// One for each aggregate, and then the distribution of the count if `HAVING` tests an uncertain count.
     partials: Vec<Partial>,
 }
 
 impl Pane {
-    pub(crate) fn of(event: &Event, chance: f64, context: &Context<'_>) -> Self {
+    /// The pane of one event that is in the window with this probability.
+    pub(crate) fn of(event: &Event, probability: f64, context: &Context<'_>) -> Self {
         let window = context.window;
         let scope = Scope::of(event, context.constants);
         let time = event.time();
-        let weight = window.uncertain.then_some(chance);
+        let weight = window.uncertain.then_some(probability);
         let partials = window.aggregates.iter().map(|aggregate| match &aggregate.filter {
             Some(filter) if !filter.holds(&scope) => Partial::Empty,
             _ => Partial::of(aggregate.function, aggregate.argument.value(&scope), time, weight),
         });
-        let chances = context.count_ceiling().map(|ceiling| {
+        let count_distribution = context.count_ceiling().map(|ceiling| {
             let mut count = CountDistribution::none(ceiling);
-            count.add_event(chance);
-            Partial::Chances(Box::new(count))
+            count.add_event(probability);
+            Partial::CountDistribution(Box::new(count))
         });
-        Self { first: time, last: time, partials: partials.chain(chances).collect() }
+        Self { first: time, last: time, partials: partials.chain(count_distribution).collect() }
     }
 
-    /// What it counts for in a budget: the values of its longest list or set, and at least 1.
-    pub(crate) fn held(&self) -> usize {
-        self.partials.iter().map(Partial::bulk).fold(1, usize::max)
+    /// What the pane counts for in a budget: the length of its longest collection, and at least 1.
+    pub(crate) fn state_size(&self) -> usize {
+        self.partials.iter().map(Partial::collection_len).fold(1, usize::max)
     }
 
     pub(crate) fn extend(&mut self, later: &Self) {
         self.last = later.last;
-        self.partials.iter_mut().zip(&later.partials).for_each(|(partial, more)| partial.merge(more));
+        for (partial, more) in self.partials.iter_mut().zip(&later.partials) {
+            partial.merge(more);
+        }
     }
 }
 
-/// Adds to a pane that may not have begun.
-pub(crate) fn extend(pane: &mut Option<Pane>, later: &Pane) {
+/// Extends `pane` with a later one, or begins it with a copy of that.
+pub(crate) fn extend_pane(pane: &mut Option<Pane>, later: &Pane) {
     match pane {
         Some(pane) => pane.extend(later),
         None => *pane = Some(later.clone()),
     }
 }
 
+/// The fixed-size partial aggregates of consecutive panes. Collections are left out, so a summary is cheap to copy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Summary(Vec<Partial>);
 
@@ -76,27 +84,28 @@ impl Summary {
 
     fn merge(&mut self, later: &[Partial]) {
         self.0.resize(later.len().max(self.0.len()), Partial::Empty);
-        self.0
-            .iter_mut()
-            .zip(later)
-            .filter(|(_, more)| !more.is_bulky())
-            .for_each(|(partial, more)| partial.merge(more));
+        for (partial, more) in self.0.iter_mut().zip(later) {
+            if !more.is_collection() {
+                partial.merge(more);
+            }
+        }
     }
 }
 
-/// What a summary leaves out of some panes. A pane's values can be taken out of it again.
+/// The aggregates over collections that a `Summary` leaves out. A pane's values can be added and removed again. Both
+/// fields are indexed by the aggregate's position in the statement.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Tallies {
+pub(crate) struct ValueCounts {
     /// For each `COUNT(DISTINCT)`, how many panes hold each value.
     distinct: Vec<HashMap<Value, u32>>,
     /// For each `PERCENTILE`.
-    ranks: Vec<Ranks>,
+    percentiles: Vec<Percentile>,
 }
 
-impl Tallies {
-    /// Whether no pane has ever had a value for it.
+impl ValueCounts {
+    /// Whether no pane has ever added a value.
     pub(crate) fn is_unused(&self) -> bool {
-        self.distinct.is_empty() && self.ranks.is_empty()
+        self.distinct.is_empty() && self.percentiles.is_empty()
     }
 
     pub(crate) fn add(&mut self, pane: &Pane) {
@@ -104,14 +113,16 @@ impl Tallies {
             self.distinct.resize_with(self.distinct.len().max(index + 1), HashMap::default);
             *self.distinct[index].entry(value.clone()).or_default() += 1;
         }
-        for (index, (share, values)) in ranked_values(pane) {
-            self.ranks.resize_with(self.ranks.len().max(index + 1), Ranks::default);
-            self.ranks[index].add(values, *share);
+        for (index, (quantile, values)) in percentile_values(pane) {
+            self.percentiles.resize_with(self.percentiles.len().max(index + 1), Percentile::default);
+            self.percentiles[index].add(values, *quantile);
         }
     }
 
     pub(crate) fn remove(&mut self, pane: &Pane) {
-        ranked_values(pane).for_each(|(index, (share, values))| self.ranks[index].remove(values, *share));
+        for (index, (quantile, values)) in percentile_values(pane) {
+            self.percentiles[index].remove(values, *quantile);
+        }
         for (index, value) in distinct_values(pane) {
             if let Entry::Occupied(mut holders) = self.distinct[index].entry(value.clone()) {
                 *holders.get_mut() -= 1;
@@ -123,19 +134,21 @@ impl Tallies {
     }
 }
 
+/// The panes of a window, with the oldest first.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Queue {
+pub(crate) struct PaneQueue {
     panes: VecDeque<Pane>,
-    /// For the oldest panes, each with all of them that follow it. The oldest is last.
-    leaving: Vec<Summary>,
-    /// The other panes together.
-    entered: Summary,
-    tallies: Tallies,
-    /// Of all its panes.
-    pub(crate) held: usize,
+    /// For each of the oldest panes, the summary of it and the later panes on this stack. The oldest pane's is last.
+    /// When `pop` finds this stack empty, it refills it from all the panes.
+    front_summaries: Vec<Summary>,
+    /// The summary of the panes that `front_summaries` does not cover.
+    back_summary: Summary,
+    value_counts: ValueCounts,
+    /// The sum of the panes' state sizes.
+    pub(crate) state_size: usize,
 }
 
-impl Queue {
+impl PaneQueue {
     pub(crate) fn of(pane: Pane) -> Self {
         let mut queue = Self::default();
         queue.push(pane);
@@ -155,83 +168,87 @@ impl Queue {
     }
 
     pub(crate) fn push(&mut self, pane: Pane) {
-        self.entered.merge(&pane.partials);
-        self.tallies.add(&pane);
-        self.held += pane.held();
+        self.back_summary.merge(&pane.partials);
+        self.value_counts.add(&pane);
+        self.state_size += pane.state_size();
         self.panes.push_back(pane);
     }
 
     pub(crate) fn pop(&mut self) {
         let Some(pane) = self.panes.pop_front() else { return };
-        self.held -= pane.held();
-        self.tallies.remove(&pane);
-        if self.leaving.pop().is_none() {
-            self.entered = Summary::default();
+        self.state_size -= pane.state_size();
+        self.value_counts.remove(&pane);
+        if self.front_summaries.pop().is_none() {
+            self.back_summary = Summary::default();
             for pane in self.panes.iter().rev() {
                 let mut summary = Summary::of(pane);
-                self.leaving.last().into_iter().for_each(|later| summary.append(later));
-                self.leaving.push(summary);
+                if let Some(later) = self.front_summaries.last() {
+                    summary.append(later);
+                }
+                self.front_summaries.push(summary);
             }
         }
     }
 
+    /// Pops the panes that begin before `start`, in microseconds.
     pub(crate) fn drop_before(&mut self, start: i64) {
         while self.oldest().is_some_and(|pane| pane.first.micros() < start) {
             self.pop();
         }
     }
 
-    pub(crate) fn contents(&self) -> Contents<'_> {
-        let mut summary = self.leaving.last().cloned().unwrap_or_default();
-        summary.append(&self.entered);
-        Contents { summary, tallies: &self.tallies, panes: self }
+    pub(crate) fn contents(&self) -> WindowContents<'_> {
+        let mut summary = self.front_summaries.last().cloned().unwrap_or_default();
+        summary.append(&self.back_summary);
+        WindowContents { summary, value_counts: &self.value_counts, panes: self }
     }
 }
 
 /// A window's panes in order, which only `LIST` reads.
-pub(crate) trait Panes {
-    fn each(&self, visit: &mut dyn FnMut(&Pane));
+pub(crate) trait PaneSequence {
+    fn for_each_pane(&self, visit: &mut dyn FnMut(&Pane));
 }
 
-impl Panes for Queue {
-    fn each(&self, visit: &mut dyn FnMut(&Pane)) {
+impl PaneSequence for PaneQueue {
+    fn for_each_pane(&self, visit: &mut dyn FnMut(&Pane)) {
         self.panes.iter().for_each(visit);
     }
 }
 
 /// All that a window's aggregates are read from.
-pub(crate) struct Contents<'a> {
+pub(crate) struct WindowContents<'a> {
     pub(crate) summary: Summary,
-    pub(crate) tallies: &'a Tallies,
-    pub(crate) panes: &'a dyn Panes,
+    pub(crate) value_counts: &'a ValueCounts,
+    pub(crate) panes: &'a dyn PaneSequence,
 }
 
-impl Contents<'_> {
-    /// The aggregates, and the chances of each count if they are kept.
+impl WindowContents<'_> {
+    /// The value of each aggregate for a window that ends at `end`, and the distribution of the count if that is kept.
     pub(crate) fn results(self, window: &Window, end: Timestamp) -> (Vec<Value>, Option<Box<CountDistribution>>) {
-        let Self { summary: mut total, tallies, panes } = self;
+        let Self { summary: mut total, value_counts, panes } = self;
         let result = |(index, aggregate): (usize, &Aggregate)| match aggregate.function {
-            Aggregation::CountDistinct => Value::Int(tallies.distinct.get(index).map_or(0, HashMap::len) as i64),
+            Aggregation::CountDistinct => Value::Int(value_counts.distinct.get(index).map_or(0, HashMap::len) as i64),
             Aggregation::List => {
                 let mut listed = Vec::new();
-                panes.each(&mut |pane| {
+                panes.for_each_pane(&mut |pane| {
                     if let Partial::Values(values) = &pane.partials[index] {
                         listed.extend_from_slice(values);
                     }
                 });
                 Value::List(listed.into())
             }
-            Aggregation::Percentile(_) => tallies.ranks.get(index).map_or(Value::Null, Ranks::value),
+            Aggregation::Percentile(_) => value_counts.percentiles.get(index).map_or(Value::Null, Percentile::value),
             _ => total.0.get(index).unwrap_or(&Partial::Empty).result(aggregate, window.uncertain, end),
         };
         let results = window.aggregates.iter().enumerate().map(result).collect();
         match total.0.pop() {
-            Some(Partial::Chances(chances)) => (results, Some(chances)),
+            Some(Partial::CountDistribution(count_distribution)) => (results, Some(count_distribution)),
             _ => (results, None),
         }
     }
 }
 
+/// Each value in the pane's `COUNT(DISTINCT)` sets, with the index of its aggregate.
 fn distinct_values(pane: &Pane) -> impl Iterator<Item = (usize, &Value)> {
     let sets = pane.partials.iter().enumerate().filter_map(|(index, partial)| match partial {
         Partial::Distinct(values) => Some((index, values)),
@@ -240,9 +257,10 @@ fn distinct_values(pane: &Pane) -> impl Iterator<Item = (usize, &Value)> {
     sets.flat_map(|(index, values)| values.iter().map(move |value| (index, value)))
 }
 
-fn ranked_values(pane: &Pane) -> impl Iterator<Item = (usize, &(f64, Vec<Value>))> {
+/// The quantile and values of each `PERCENTILE` in the pane, with the index of its aggregate.
+fn percentile_values(pane: &Pane) -> impl Iterator<Item = (usize, &(f64, Vec<Value>))> {
     pane.partials.iter().enumerate().filter_map(|(index, partial)| match partial {
-        Partial::Ranked(ranked) => Some((index, &**ranked)),
+        Partial::Percentile(ranked) => Some((index, &**ranked)),
         _ => None,
     })
 }

@@ -1,5 +1,5 @@
-//! One aggregate over some neighbouring events, in a form that joins with that of the events after them.
-//! Nothing is ever subtracted, so a huge value leaves no rounding behind once it is out of the window.
+//! Partial aggregates: one aggregate over some consecutive events, in a form that merges with that of later events.
+//! Nothing is ever subtracted, so a huge value leaves no rounding error behind once it is out of the window.
 
 use std::cmp::Ordering;
 
@@ -9,36 +9,43 @@ use surmise_event::{Duration, StableHasher, Timestamp, Type, Value};
 use surmise_lang::plan::{Aggregate, Aggregation};
 use surmise_prob::CountDistribution;
 
+/// The state of one aggregate over some events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Partial {
-    /// Of no value.
+    /// No event has given a value.
     Empty,
     Count(i64),
-    Whole {
+    /// An exact sum of integers, or of durations in microseconds.
+    IntegerSum {
         count: i64,
         sum: i128,
     },
-    /// `weight` is the count, or its expected value. `lost` is what rounding took from `sum`.
-    Fraction {
+    /// A compensated sum. `weight` is the count, or its expected value, and `compensation` is what `sum` lost to
+    /// rounding.
+    FloatSum {
         weight: f64,
         sum: f64,
-        lost: f64,
+        compensation: f64,
     },
     Min(Value),
     Max(Value),
     First(Value),
     Last(Value),
-    /// The value that drew the lowest number.
+    /// The lowest hash of an event's time and value, and that value. This makes `SAMPLE` repeatable.
     Sample(u64, Value),
+    /// For `STDDEV` and `EXTRAPOLATE`.
     Moments(Box<Moments>),
-    Chances(Box<CountDistribution>),
+    /// The distribution of an uncertain count, for `HAVING`.
+    CountDistribution(Box<CountDistribution>),
+    /// For `LIST`.
     Values(Vec<Value>),
     Distinct(Box<HashSet<Value>>),
-    /// With the share of its `PERCENTILE`.
-    Ranked(Box<(f64, Vec<Value>)>),
+    /// The quantile that a `PERCENTILE` asks for, and the values.
+    Percentile(Box<(f64, Vec<Value>)>),
 }
 
-/// Centred sums of values `x` and times `t`. Times count from `first`, which keeps their digits.
+/// The means of times `t` and values `x`, and the sums of products of their deviations (`tt`, `tx` and `xx`). Times are
+/// in microseconds from `first`, so that they keep their precision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Moments {
     count: f64,
@@ -66,23 +73,25 @@ impl Moments {
 }
 
 impl Partial {
-    /// Of one event. `chance` is given where it is uncertain that the event is in the window.
-    pub(crate) fn of(function: Aggregation, value: Value, time: Timestamp, chance: Option<f64>) -> Self {
+    /// The partial aggregate of one event. `probability` is given if the window's membership is uncertain.
+    pub(crate) fn of(function: Aggregation, value: Value, time: Timestamp, probability: Option<f64>) -> Self {
         let number = value.position().unwrap_or(0.0);
-        match (function, value, chance) {
+        match (function, value, probability) {
             (Aggregation::First, value, _) => Self::First(value),
             (Aggregation::Last, value, _) => Self::Last(value),
             (Aggregation::List, value, _) => Self::Values(vec![value]),
             (_, Value::Null, _) => Self::Empty,
-            (_, _, Some(weight)) => Self::Fraction { weight, sum: weight * number, lost: 0.0 },
+            (_, _, Some(weight)) => Self::FloatSum { weight, sum: weight * number, compensation: 0.0 },
             (Aggregation::CountAll | Aggregation::Count, ..) => Self::Count(1),
             (Aggregation::CountDistinct, value, _) => Self::Distinct(Box::new(HashSet::from_iter([value]))),
-            (Aggregation::Sum | Aggregation::Avg, Value::Int(whole), _) => Self::Whole { count: 1, sum: whole.into() },
-            (Aggregation::Sum | Aggregation::Avg, Value::Duration(length), _) => {
-                Self::Whole { count: 1, sum: length.micros().into() }
+            (Aggregation::Sum | Aggregation::Avg, Value::Int(integer), _) => {
+                Self::IntegerSum { count: 1, sum: integer.into() }
             }
-            (Aggregation::Sum | Aggregation::Avg, ..) => Self::Fraction { weight: 1.0, sum: number, lost: 0.0 },
-            (Aggregation::Percentile(share), value, _) => Self::Ranked(Box::new((share.0, vec![value]))),
+            (Aggregation::Sum | Aggregation::Avg, Value::Duration(length), _) => {
+                Self::IntegerSum { count: 1, sum: length.micros().into() }
+            }
+            (Aggregation::Sum | Aggregation::Avg, ..) => Self::FloatSum { weight: 1.0, sum: number, compensation: 0.0 },
+            (Aggregation::Percentile(quantile), value, _) => Self::Percentile(Box::new((quantile.0, vec![value]))),
             (Aggregation::Min, value, _) => Self::Min(value),
             (Aggregation::Max, value, _) => Self::Max(value),
             (Aggregation::Sample, value, _) => {
@@ -100,17 +109,17 @@ impl Partial {
         }
     }
 
-    /// Whether it grows with its events. Such a partial stays in its pane, and is never copied into a summary.
-    pub(crate) fn is_bulky(&self) -> bool {
-        matches!(self, Self::Values(_) | Self::Distinct(_) | Self::Ranked(_))
+    /// Whether the partial grows with its events. Such a partial stays in its pane, and is never copied into a summary.
+    pub(crate) fn is_collection(&self) -> bool {
+        matches!(self, Self::Values(_) | Self::Distinct(_) | Self::Percentile(_))
     }
 
-    /// How many values a bulky one has.
-    pub(crate) fn bulk(&self) -> usize {
+    /// How many values a collection has, or 0 for any other partial.
+    pub(crate) fn collection_len(&self) -> usize {
         match self {
             Self::Values(values) => values.len(),
             Self::Distinct(values) => values.len(),
-            Self::Ranked(ranked) => ranked.1.len(),
+            Self::Percentile(ranked) => ranked.1.len(),
             _ => 0,
         }
     }
@@ -119,35 +128,40 @@ impl Partial {
         match (&mut *self, later) {
             (Self::Empty, _) | (Self::Last(_), Self::Last(_)) => *self = later.clone(),
             (Self::Count(count), Self::Count(more)) => *count += more,
-            (Self::Whole { count, sum }, Self::Whole { count: more, sum: added }) => {
-                (*count, *sum) = (*count + more, *sum + added)
+            (Self::IntegerSum { count, sum }, Self::IntegerSum { count: more, sum: added }) => {
+                *count += more;
+                *sum += added;
             }
-            (Self::Fraction { weight, sum, lost }, Self::Fraction { weight: more, sum: added, lost: also_lost }) => {
+            (
+                Self::FloatSum { weight, sum, compensation },
+                Self::FloatSum { weight: more, sum: added, compensation: more_compensation },
+            ) => {
                 let total = *sum + added;
-                *lost +=
-                    also_lost + if sum.abs() >= added.abs() { (*sum - total) + added } else { (added - total) + *sum };
-                *weight = *weight + more;
+                *compensation += more_compensation
+                    + if sum.abs() >= added.abs() { (*sum - total) + added } else { (added - total) + *sum };
+                *weight += more;
                 *sum = total;
             }
-            (Self::Min(least), Self::Min(value)) if value.compare(least) == Some(Ordering::Less) => {
-                *self = later.clone()
-            }
-            (Self::Max(most), Self::Max(value)) if value.compare(most) == Some(Ordering::Greater) => {
+            (Self::Min(min), Self::Min(value)) if value.compare(min) == Some(Ordering::Less) => *self = later.clone(),
+            (Self::Max(max), Self::Max(value)) if value.compare(max) == Some(Ordering::Greater) => {
                 *self = later.clone()
             }
             (Self::Sample(lowest, _), Self::Sample(drawn, _)) if drawn < lowest => *self = later.clone(),
             (Self::Moments(moments), Self::Moments(more)) => moments.merge(more),
-            (Self::Chances(chances), Self::Chances(more)) => chances.merge(more),
+            (Self::CountDistribution(count_distribution), Self::CountDistribution(more)) => {
+                count_distribution.merge(more)
+            }
             (Self::Values(values), Self::Values(more)) => values.extend_from_slice(more),
-            (Self::Ranked(ranked), Self::Ranked(more)) => ranked.1.extend_from_slice(&more.1),
+            (Self::Percentile(ranked), Self::Percentile(more)) => ranked.1.extend_from_slice(&more.1),
             (Self::Distinct(values), Self::Distinct(more)) => values.extend(more.iter().cloned()),
             _ => {}
         }
     }
 
-    /// The aggregate's value for a window that ends at `end`. Bulky ones are read from the panes instead.
+    /// The aggregate's value for a window that ends at `end`. `is_expected` says that membership is uncertain, so that
+    /// `COUNT(*)` is a float. Collections are not read here, but by `WindowContents::results`.
     pub(crate) fn result(&self, aggregate: &Aggregate, is_expected: bool, end: Timestamp) -> Value {
-        let measure = |number: f64| match aggregate.argument_type {
+        let typed_value = |number: f64| match aggregate.argument_type {
             Type::Duration => Duration::from_fractional_micros(number).map_or(Value::Null, Value::Duration),
             _ => Value::float(number),
         };
@@ -155,11 +169,13 @@ impl Partial {
             (Aggregation::CountAll, Self::Empty) if is_expected => Value::Float(0.0),
             (Aggregation::Count | Aggregation::CountAll, Self::Empty) => Value::Int(0),
             (_, Self::Count(count)) => Value::Int(*count),
-            (Aggregation::CountAll, Self::Fraction { weight, .. }) => Value::float(*weight),
-            (Aggregation::Sum, Self::Fraction { sum, lost, .. }) => measure(sum + lost),
-            (Aggregation::Avg, Self::Fraction { weight, sum, lost }) => measure((sum + lost) / weight),
-            (Aggregation::Avg, Self::Whole { count, sum }) => measure(*sum as f64 / *count as f64),
-            (Aggregation::Sum, Self::Whole { sum, .. }) => match (i64::try_from(*sum), aggregate.argument_type) {
+            (Aggregation::CountAll, Self::FloatSum { weight, .. }) => Value::float(*weight),
+            (Aggregation::Sum, Self::FloatSum { sum, compensation, .. }) => typed_value(sum + compensation),
+            (Aggregation::Avg, Self::FloatSum { weight, sum, compensation }) => {
+                typed_value((sum + compensation) / weight)
+            }
+            (Aggregation::Avg, Self::IntegerSum { count, sum }) => typed_value(*sum as f64 / *count as f64),
+            (Aggregation::Sum, Self::IntegerSum { sum, .. }) => match (i64::try_from(*sum), aggregate.argument_type) {
                 (Ok(micros), Type::Duration) => Value::Duration(Duration::from_micros(micros)),
                 (sum, _) => sum.map_or(Value::Null, Value::Int),
             },
@@ -168,10 +184,10 @@ impl Partial {
                 Self::Min(value) | Self::Max(value) | Self::First(value) | Self::Last(value) | Self::Sample(_, value),
             ) => value.clone(),
             // Too few values or times make these divide 0 by 0, which is null.
-            (Aggregation::Stddev, Self::Moments(moments)) => measure((moments.xx / (moments.count - 1.0)).sqrt()),
+            (Aggregation::Stddev, Self::Moments(moments)) => typed_value((moments.xx / (moments.count - 1.0)).sqrt()),
             (Aggregation::Extrapolate, Self::Moments(moments)) => {
                 let ahead = end.since(moments.first).micros() as f64 - moments.mean_t;
-                measure(moments.mean_x + moments.tx / moments.tt * ahead)
+                typed_value(moments.mean_x + moments.tx / moments.tt * ahead)
             }
             _ => Value::Null,
         }

@@ -1,4 +1,4 @@
-//! The running functions: what each remembers for each key, for good.
+//! The running functions, such as `LAG` and `EWMA`, whose value at an event depends on its key's earlier events.
 
 use std::collections::VecDeque;
 
@@ -8,36 +8,40 @@ use surmise_event::{Key, Value};
 use surmise_lang::expr::{Comparison, Scope};
 use surmise_lang::plan::Running;
 
+/// The state of each of a statement's running functions, for each key. Keys never expire.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct RunningFunctions(HashMap<Key, Box<[Remembered]>>);
+pub struct RunningFunctions(HashMap<Key, Box<[FunctionState]>>);
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Remembered {
+enum FunctionState {
+    /// The one value that `LAG`, `LATEST`, `EWMA` or `ZONE` keeps.
     Value(Value),
-    /// The last values, the oldest first.
-    Recent(VecDeque<f64>),
-    Moves(Moves),
+    /// The values of a moving average, with the oldest first.
+    RecentValues(VecDeque<f64>),
+    RsiState(RsiState),
 }
 
-/// Wilder's averages of a value's rises and falls: plain means over the first period, and smoothed from then on.
+/// The state of a relative strength index: Wilder's averages of a value's rises and falls. They are plain means over
+/// the first period, and are smoothed from then on.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Moves {
+struct RsiState {
     last: Option<f64>,
     count: usize,
     rise: f64,
     fall: f64,
 }
 
-impl Moves {
+impl RsiState {
     fn add(&mut self, value: f64, period: usize) {
         let Some(last) = self.last.replace(value) else { return };
-        // Halves cannot overflow, and only the ratio counts.
+        // Halving keeps the difference from overflowing, and only the ratio of rises to falls counts.
         let change = value / 2.0 - last / 2.0;
         self.count = period.min(self.count + 1);
         self.rise += (change.max(0.0) - self.rise) / self.count as f64;
         self.fall += ((-change).max(0.0) - self.fall) / self.count as f64;
     }
 
+    /// The index from 0 to 100, or null until a whole period has been seen.
     fn strength(&self, period: usize) -> Value {
         match self.rise + self.fall {
             _ if self.count < period => Value::Null,
@@ -47,60 +51,69 @@ impl Moves {
     }
 }
 
-impl Remembered {
+impl FunctionState {
     fn of(function: &Running) -> Self {
         match function {
-            Running::MovingAverage(..) => Self::Recent(VecDeque::new()),
-            Running::RelativeStrength(..) => Self::Moves(Moves::default()),
+            Running::MovingAverage(..) => Self::RecentValues(VecDeque::new()),
+            Running::RelativeStrength(..) => Self::RsiState(RsiState::default()),
             _ => Self::Value(Value::Null),
         }
     }
 }
 
 impl RunningFunctions {
-    /// Shows the event to every function, used or not, and fills `results`.
+    /// Updates every function with the key's next event, even one that the event's row does not use, and fills
+    /// `results` with their values. A function may read the results of those before it.
     pub fn step(&mut self, functions: &[Running], key: &Key, event: Scope<'_>, results: &mut Vec<Value>) {
+        // RENAME: process
         results.clear();
         if functions.is_empty() {
             return;
         }
-        let memory = self.0.entry(key.clone()).or_insert_with(|| functions.iter().map(Remembered::of).collect());
-        for (function, remembered) in functions.iter().zip(memory) {
-            let result = step(function, remembered, &Scope { running: results, ..event });
+        let states = self.0.entry(key.clone()).or_insert_with(|| functions.iter().map(FunctionState::of).collect());
+        for (function, state) in functions.iter().zip(states) {
+            let result = update(function, state, &Scope { running: results, ..event });
             results.push(result);
         }
     }
 
+    /// The number of keys.
     pub fn held(&self) -> usize {
+        // RENAME: state_size
         self.0.len()
     }
 }
 
-fn step(function: &Running, remembered: &mut Remembered, scope: &Scope<'_>) -> Value {
-    match (function, remembered) {
-        (Running::MovingAverage(value, period), Remembered::Recent(recent)) => {
-            recent.extend(value.value(scope).position());
+/// Updates one function's state with the event in `scope`, and returns the function's value.
+fn update(function: &Running, state: &mut FunctionState, scope: &Scope<'_>) -> Value {
+    match (function, state) {
+        (Running::MovingAverage(value, period), FunctionState::RecentValues(recent)) => {
+            if let Some(value) = value.value(scope).position() {
+                recent.push_back(value);
+            }
             if recent.len() > *period {
                 recent.pop_front();
             }
             Value::float(recent.iter().sum::<f64>() / recent.len() as f64)
         }
-        (Running::RelativeStrength(value, period), Remembered::Moves(moves)) => {
-            value.value(scope).position().into_iter().for_each(|value| moves.add(value, *period));
+        (Running::RelativeStrength(value, period), FunctionState::RsiState(moves)) => {
+            if let Some(value) = value.value(scope).position() {
+                moves.add(value, *period);
+            }
             moves.strength(*period)
         }
-        (Running::Lag(value), Remembered::Value(remembered)) => std::mem::replace(remembered, value.value(scope)),
-        (_, Remembered::Value(remembered)) => {
-            if let Some(new) = replacement(function, remembered, scope) {
-                *remembered = new;
+        (Running::Lag(value), FunctionState::Value(state)) => std::mem::replace(state, value.value(scope)),
+        (_, FunctionState::Value(state)) => {
+            if let Some(new) = replacement(function, state, scope) {
+                *state = new;
             }
-            remembered.clone()
+            state.clone()
         }
         _ => Value::Null,
     }
 }
 
-/// For the functions that give what they remember. `None` keeps it.
+/// The new value of a function whose value is its state. `None` means that the old value stays.
 fn replacement(function: &Running, old: &Value, scope: &Scope<'_>) -> Option<Value> {
     match function {
         Running::Latest(value) => Some(value.value(scope)).filter(|value| !value.is_null()),

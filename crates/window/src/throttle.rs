@@ -1,31 +1,36 @@
-//! `THROTTLE`: remembers until when each key is quiet.
+//! `THROTTLE`, which suppresses a key's rows for some time after each row that it lets through.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Key, Timestamp, Value};
 
+/// The state of one statement's throttle.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Throttle {
-    quiet_until: HashMap<Key, Timestamp>,
+    suppressed_until: HashMap<Key, Timestamp>,
+    /// Expired keys are pruned whenever the map has grown to about twice this.
     len_after_pruning: usize,
 }
 
 impl Throttle {
-    /// Whether the key may have a row at this time. No later row of any key is more than `lag` before it.
+    /// Whether the key may have a row at `time`. If so, its rows are suppressed for `length` from then. `lag` bounds
+    /// how far before `time` a later row of any key can be, which says when a key can be forgotten.
     pub fn admits(&mut self, key: &[Value], time: Timestamp, length: Duration, lag: Duration) -> bool {
-        if self.quiet_until.get(key).is_some_and(|until| time < *until) {
+        if self.suppressed_until.get(key).is_some_and(|until| time < *until) {
             return false;
         }
-        self.quiet_until.insert(key.into(), time.plus(length));
-        if self.quiet_until.len() > 2 * self.len_after_pruning + 16 {
-            self.quiet_until.retain(|_, until| *until > time.minus(lag));
-            self.len_after_pruning = self.quiet_until.len();
-            self.quiet_until.shrink_to(4 * self.len_after_pruning + 64);
+        self.suppressed_until.insert(key.into(), time.plus(length));
+        if self.suppressed_until.len() > 2 * self.len_after_pruning + 16 {
+            self.suppressed_until.retain(|_, until| *until > time.minus(lag));
+            self.len_after_pruning = self.suppressed_until.len();
+            self.suppressed_until.shrink_to(4 * self.len_after_pruning + 64);
         }
         true
     }
 
+    /// The number of keys.
     pub fn held(&self) -> usize {
-        self.quiet_until.len()
+        // RENAME: state_size
+        self.suppressed_until.len()
     }
 }

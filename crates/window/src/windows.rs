@@ -1,5 +1,5 @@
-//! All keys' windows of one statement, and the rows that they give.
-//! A key is forgotten when its last window closes. Only `ROWS` and `STATE` have no such moment.
+//! The window operator: the windows of all of one statement's keys, their timers, and the rows that they give. A key is
+//! forgotten when its last window closes, which never happens under `ROWS` and `STATE`.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -11,28 +11,34 @@ use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Bounds, Window, WindowSlot};
 use surmise_prob::reported;
 
-use crate::lane::{Closed, Lane};
+use crate::key_state::{ClosedWindow, KeyState};
 
-/// The statement that the windows belong to.
+/// The parts of a statement that its windows need. They are passed to each call, and are not part of the state.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
+    // RENAME: WindowContext
     pub window: &'a Window,
     pub constants: &'a [Value],
+    /// The minimum probability of a row.
     pub confidence: f64,
 }
 
+/// The row that a closed window gives.
 #[derive(Debug)]
 pub struct WindowRow<'a> {
     pub key: &'a Key,
     pub start: Timestamp,
+    /// The end of the window.
     pub time: Timestamp,
+    /// The origin of the event that closed the window, or `Origin::DEADLINE` if time did.
     pub origin: Origin,
     pub probability: f64,
     pub data: Vec<Value>,
 }
 
 impl Context<'_> {
-    /// Where `HAVING` tests an uncertain count: the count from which it treats all alike.
+    /// If `HAVING` tests an uncertain count: a count above all its constants, from which on counts need not be told
+    /// apart.
     pub(crate) fn count_ceiling(&self) -> Option<u64> {
         let having = self.window.having.as_ref().filter(|_| self.window.uncertain)?;
         let mut highest: f64 = 0.0;
@@ -46,10 +52,11 @@ impl Context<'_> {
         Some((highest as u64).saturating_add(1))
     }
 
-    fn row<'k>(&self, key: &'k Key, origin: Origin, closed: Closed<'_>) -> Option<WindowRow<'k>> {
+    /// The row of a closed window, or `None` if `HAVING` leaves its probability below the confidence.
+    fn row<'k>(&self, key: &'k Key, origin: Origin, closed: ClosedWindow<'_>) -> Option<WindowRow<'k>> {
         let start = Timestamp::clamped(closed.start);
         let time = Timestamp::clamped(closed.end);
-        let (results, chances) = closed.contents.results(self.window, time);
+        let (results, count_distribution) = closed.contents.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),
             WindowSlot::Start => Value::Timestamp(start),
@@ -59,32 +66,32 @@ impl Context<'_> {
         };
         let slots: Vec<_> = self.window.slots.iter().map(value).collect();
         let scope = Scope { constants: self.constants, slots: &slots, ..Scope::default() };
-        let chance = match (&self.window.having, chances) {
+        let passes_having = match (&self.window.having, count_distribution) {
             (None, _) => 1.0,
             (Some(having), None) => f64::from(u8::from(having.holds(&scope))),
-            (Some(having), Some(chances)) => {
-                // Such a `HAVING` reads no slot but the count's.
+            (Some(having), Some(count_distribution)) => {
+                // A `HAVING` on an uncertain count reads no other slot, so all slots can be set to the count.
                 let mut counts = slots.clone();
-                chances.chance(|count| {
+                count_distribution.chance(|count| {
                     counts.fill(Value::Int(count as i64));
                     having.holds(&Scope { slots: &counts, ..scope })
                 })
             }
         };
-        let probability = reported(chance * closed.chance);
+        let probability = reported(passes_having * closed.probability);
         let data = || self.window.items.iter().map(|item: &Expr| item.value(&scope)).collect();
         (probability >= self.confidence).then(|| WindowRow { key, start, time, origin, probability, data: data() })
     }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Keyed {
-    lane: Lane,
-    /// The timer that counts. It may be early, and is then set again.
+struct KeyEntry {
+    key_state: KeyState,
+    /// The time of the key's current timer. Any other timer for the key is stale. If it fires early, it is set again.
     armed: Option<i64>,
 }
 
-/// The earliest is at the top.
+/// When a key's windows are next checked. The earliest timer is at the top of the heap.
 #[derive(Debug, Serialize, Deserialize)]
 struct Timer {
     due: i64,
@@ -111,82 +118,94 @@ impl PartialEq for Timer {
 
 impl Eq for Timer {}
 
-type Rows<'a> = &'a mut dyn FnMut(WindowRow<'_>);
+type RowSink<'a> = &'a mut dyn FnMut(WindowRow<'_>);
 
+/// The state of one window statement. Give it each event in order with `process` or `open`, and each watermark with
+/// `advance`. All three give the rows of the windows that close to `rows`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Windows {
-    lanes: HashMap<Key, Keyed>,
+    keys: HashMap<Key, KeyEntry>,
     timers: BinaryHeap<Timer>,
-    held: usize,
+    state_size: usize,
 }
 
 impl Windows {
-    /// Takes an event that passed `WHERE` with this chance. Events must come in order.
-    pub fn add(&mut self, context: &Context<'_>, key: &Key, event: &Event, chance: f64, rows: Rows<'_>) {
+    /// Takes an event that passed `WHERE` with this probability.
+    pub fn add(&mut self, context: &Context<'_>, key: &Key, event: &Event, probability: f64, rows: RowSink<'_>) {
+        // RENAME: process
         self.advance(context, event.time(), rows);
-        self.change(context, key, |lane| {
-            lane.add(event, chance, context, &mut |closed| {
-                context.row(key, event.order().origin, closed).into_iter().for_each(&mut *rows)
+        self.update_key(context, key, |key_state| {
+            key_state.add(event, probability, context, &mut |closed| {
+                if let Some(row) = context.row(key, event.order().origin, closed) {
+                    rows(row);
+                }
             });
         });
     }
 
     /// Takes an event of the stream that opens `DURING` windows.
-    pub fn open(&mut self, context: &Context<'_>, key: &Key, event: &Event, rows: Rows<'_>) {
+    pub fn open(&mut self, context: &Context<'_>, key: &Key, event: &Event, rows: RowSink<'_>) {
         self.advance(context, event.time(), rows);
         if let Bounds::During(length) = &context.window.bounds
             && let Value::Duration(length) = length.value(&Scope::of(event, context.constants))
             && length > Duration::ZERO
         {
-            self.change(context, key, |lane| lane.open(event, event.probability(), length));
+            self.update_key(context, key, |key_state| key_state.open(event, event.probability(), length));
         }
     }
 
-    /// Says that every event before `mark` has been given.
-    pub fn advance(&mut self, context: &Context<'_>, mark: Timestamp, rows: Rows<'_>) {
-        while self.timers.peek().is_some_and(|timer| timer.due < mark.micros())
+    /// Closes the windows that are due before `watermark`. Every event before `watermark` must have been given.
+    pub fn advance(&mut self, context: &Context<'_>, watermark: Timestamp, rows: RowSink<'_>) {
+        while self.timers.peek().is_some_and(|timer| timer.due < watermark.micros())
             && let Some(Timer { due, key }) = self.timers.pop()
         {
-            if self.lanes.get_mut(&key).and_then(|keyed| keyed.armed.take_if(|armed| *armed == due)).is_none() {
+            let disarmed = self.keys.get_mut(&key).and_then(|entry| entry.armed.take_if(|armed| *armed == due));
+            if disarmed.is_none() {
                 continue;
             }
-            self.change(context, &key, |lane| {
-                if lane.due(&context.window.bounds) == Some(due) {
-                    let mut close = |closed: Closed<'_>| {
-                        context.row(&key, Origin::DEADLINE, closed).into_iter().for_each(&mut *rows)
+            self.update_key(context, &key, |key_state| {
+                if key_state.due(&context.window.bounds) == Some(due) {
+                    let mut close = |closed: ClosedWindow<'_>| {
+                        if let Some(row) = context.row(&key, Origin::DEADLINE, closed) {
+                            rows(row);
+                        }
                     };
-                    lane.expire(due, &context.window.bounds, &mut close);
+                    key_state.expire(due, &context.window.bounds, &mut close);
                 }
             });
-            if surmise_event::is_sparse(self.lanes.len(), self.lanes.capacity()) {
-                self.lanes.shrink_to_fit();
+            if surmise_event::is_sparse(self.keys.len(), self.keys.capacity()) {
+                self.keys.shrink_to_fit();
                 self.timers.shrink_to_fit();
             }
         }
     }
 
-    fn change(&mut self, context: &Context<'_>, key: &Key, change: impl FnOnce(&mut Lane)) {
-        let keyed = self.lanes.entry(key.clone()).or_default();
-        self.held -= keyed.lane.held();
-        change(&mut keyed.lane);
-        self.held += keyed.lane.held();
-        match keyed.lane.due(&context.window.bounds) {
-            Some(due) if keyed.armed.is_none_or(|armed| due < armed) => {
-                keyed.armed = Some(due);
+    /// Applies `update` to a key's state, and then brings the state size and the key's timer up to date.
+    fn update_key(&mut self, context: &Context<'_>, key: &Key, update: impl FnOnce(&mut KeyState)) {
+        let entry = self.keys.entry(key.clone()).or_default();
+        self.state_size -= entry.key_state.state_size();
+        update(&mut entry.key_state);
+        self.state_size += entry.key_state.state_size();
+        match entry.key_state.due(&context.window.bounds) {
+            Some(due) if entry.armed.is_none_or(|armed| due < armed) => {
+                entry.armed = Some(due);
                 self.timers.push(Timer { due, key: key.clone() });
             }
-            None if matches!(keyed.lane, Lane::Empty) => drop(self.lanes.remove(key)),
+            None if matches!(entry.key_state, KeyState::Empty) => {
+                self.keys.remove(key);
+            }
             _ => {}
         }
     }
 
-    /// `advance` has nothing to do until its mark is past this many microseconds from the epoch.
+    /// A time, in microseconds from the epoch, that the watermark must pass before `advance` has anything to do.
     pub fn next_due(&self) -> Option<i64> {
         self.timers.peek().map(|timer| timer.due)
     }
 
-    /// How many keys, panes, open windows and listed values it holds.
+    /// How many keys, panes, open windows and collected values the state has.
     pub fn held(&self) -> usize {
-        self.held
+        // RENAME: state_size
+        self.state_size
     }
 }
