@@ -1,4 +1,5 @@
-//! Some events of one input, decoded and dealt out to the lanes.
+//! A block: the decoded events of one chunk of one input, with the workers that need each and the watermarks after
+//! them. One thread fills a block, and then every worker reads it.
 
 use std::sync::Arc;
 
@@ -6,25 +7,27 @@ use surmise_engine::{Grid, Router};
 use surmise_event::{Batch, StreamId, Timestamp, Value};
 use surmise_format::{Chunk, DecodeError};
 
-use super::inputs::{Partition, Undecoded};
+use super::inputs::{DecodeContext, Partition};
 use super::report::Report;
 
-/// How the events are shared among lanes.
+/// How events are divided among the workers.
 #[derive(Clone, Copy)]
-pub(super) enum Sharing {
-    /// Each lane is a row of this grid.
+pub(super) enum Sharding {
+    /// Each worker is one shard of this grid.
     ByKey(Grid),
-    /// Each of this many has all the statements, which remember nothing, and takes what its own thread decodes.
+    /// There are this many workers, each with all the statements, which keep no state. A block's events go to one
+    /// worker, which is the decoding thread's own if it has one.
     ByBlock(usize),
 }
 
-impl Sharing {
-    pub(super) const NONE: Self = Self::ByKey(Grid::SINGLE);
+impl Sharding {
+    /// One worker that gets every event.
+    pub(super) const SINGLE: Self = Self::ByKey(Grid::SINGLE);
 
-    pub(super) fn lanes(self) -> usize {
+    pub(super) fn workers(self) -> usize {
         match self {
             Self::ByKey(grid) => grid.rows as usize,
-            Self::ByBlock(lanes) => lanes,
+            Self::ByBlock(workers) => workers,
         }
     }
 
@@ -33,106 +36,115 @@ impl Sharing {
     }
 }
 
-/// Where time stands once a block's events have been given.
+/// How far time has come once a block's events have been processed.
 #[derive(Clone, Copy)]
-pub(super) struct Passage {
+pub(super) struct BlockWatermarks {
+    /// The stream of the block's events.
     pub(super) stream: StreamId,
-    /// The mark is then only the block's latest time, which a later block may prove wrong.
-    pub(super) is_trusted: bool,
-    pub(super) mark: Timestamp,
-    /// The least of all streams' marks.
-    pub(super) least: Timestamp,
-    /// No later block has an event that goes before one of this block's that is before this time.
-    pub(super) unrivalled: Timestamp,
+    /// Whether the file is read speculatively. `watermark` is then the block's latest time, which may prove wrong.
+    pub(super) is_speculative: bool,
+    /// The stream's watermark.
+    pub(super) watermark: Timestamp,
+    /// The minimum of all streams' watermarks.
+    pub(super) min_watermark: Timestamp,
+    /// No event of a later block sorts before an event of this block that is before this time.
+    pub(super) in_order_before: Timestamp,
 }
 
-/// Filling it again reuses its memory.
+/// `Inputs::read` begins a block, and `decode` and `assign` finish it. It is then reused, to save allocation.
 #[derive(Default)]
 pub(super) struct Block {
     pub(super) events: Batch,
-    pub(super) passage: Option<Passage>,
-    /// For each lane, the places of the events that it needs.
-    pub(super) shares: Vec<Vec<u32>>,
-    /// For each event, a bit for each lane that needs it.
-    wanted: Vec<u64>,
-    /// How many of the first events no later one goes before.
-    pub(super) in_turn: usize,
+    pub(super) watermarks: Option<BlockWatermarks>,
+    /// For each worker, the indices of the events that it needs.
+    pub(super) assignments: Vec<Vec<u32>>,
+    /// For each event, a bit for each worker that needs it.
+    worker_masks: Vec<u64>,
+    /// How many of the first events no later event sorts before. Those need not wait for a watermark.
+    pub(super) in_order_len: usize,
     pub(super) earliest: Option<Timestamp>,
     latest: Option<Timestamp>,
+    /// How many events have a null in a key column.
     pub(super) null_keys: u64,
+    /// Each record that could not be decoded, with its input and its line number.
     pub(super) bad_records: Vec<(Arc<Partition>, u64, DecodeError)>,
 }
 
 impl Block {
-    pub(super) fn decode(&mut self, chunk: &Chunk, undecoded: &Undecoded) {
-        let Undecoded { partition, first_offset, not_before } = undecoded;
+    pub(super) fn decode(&mut self, chunk: &Chunk, decode_context: &DecodeContext) {
+        let DecodeContext { partition, first_offset, not_before } = decode_context;
         let stamp = |index| partition.stamp(first_offset + index, Partition::time_of(first_offset + index));
-        let refuse = |line, cause| self.bad_records.push((partition.clone(), line, cause));
-        partition.decoder.decode_chunk(chunk, *not_before, stamp, &mut self.events, refuse);
+        let on_bad_record = |line, cause| self.bad_records.push((partition.clone(), line, cause));
+        partition.decoder.decode_chunk(chunk, *not_before, stamp, &mut self.events, on_bad_record);
     }
 
-    pub(super) fn deal(&mut self, router: &Router, sharing: Sharing, thread: usize) {
-        let lanes = sharing.lanes();
-        self.shares.resize(lanes, Vec::new());
-        self.shares.iter_mut().for_each(Vec::clear);
+    /// Fills `assignments`, and the block's counts and times. `thread` is the index of the calling thread.
+    pub(super) fn assign(&mut self, router: &Router, sharding: Sharding, thread: usize) {
+        let workers = sharding.workers();
+        self.assignments.resize(workers, Vec::new());
+        self.assignments.iter_mut().for_each(Vec::clear);
         self.find_times();
-        let Some(passage) = self.passage else { return };
-        let keys = router.key_columns(passage.stream);
+        let Some(watermarks) = self.watermarks else { return };
+        let keys = router.key_columns(watermarks.stream);
         let has_null = |values: &&[Value]| keys.iter().any(|&key| values[key].is_null());
         self.null_keys = if keys.is_empty() { 0 } else { self.events.rows().filter(has_null).count() as u64 };
-        match &mut self.shares[..] {
+        match &mut self.assignments[..] {
             [only] => only.extend(0..self.events.len() as u32),
-            shares if let Sharing::ByBlock(_) = sharing => {
-                // An instant that other blocks may have too goes to the first lane, where its equal rows are counted.
-                let is_own = |time| passage.is_trusted && self.earliest < Some(time) && Some(time) < self.latest;
-                for (time, place) in self.events.times().zip(0..) {
-                    shares[if is_own(time) { thread % lanes } else { 0 }].push(place);
+            assignments if let Sharding::ByBlock(_) = sharding => {
+                // Other blocks may share the first and last instants. Those go to worker 0, because a row's id counts
+                // the equal rows before it, which one engine must therefore see.
+                let is_own = |time| watermarks.is_speculative && self.earliest < Some(time) && Some(time) < self.latest;
+                for (time, index) in self.events.times().zip(0..) {
+                    assignments[if is_own(time) { thread % workers } else { 0 }].push(index);
                 }
             }
-            shares => {
-                // Routed first and dealt after, so that no event's lookups wait for those of the one before.
-                self.wanted.clear();
-                self.wanted.extend(router.route_all(passage.stream, self.events.rows()));
-                for (lane, share) in shares.iter_mut().enumerate() {
-                    share.resize(self.wanted.len(), 0);
+            assignments => {
+                // All events are routed before any is assigned, so that their hash probes can overlap.
+                self.worker_masks.clear();
+                self.worker_masks.extend(router.route_all(watermarks.stream, self.events.rows()));
+                for (worker, assignment) in assignments.iter_mut().enumerate() {
+                    assignment.resize(self.worker_masks.len(), 0);
                     let mut count = 0;
-                    for (lanes, place) in self.wanted.iter().zip(0..) {
-                        share[count] = place;
-                        count += (lanes >> lane & 1) as usize;
+                    for (mask, index) in self.worker_masks.iter().zip(0..) {
+                        assignment[count] = index;
+                        count += (mask >> worker & 1) as usize;
                     }
-                    share.truncate(count);
+                    assignment.truncate(count);
                 }
             }
         }
     }
 
+    /// Sets `earliest`, `latest` and `in_order_len`, and the watermark of a speculative block.
     fn find_times(&mut self) {
-        let Some(passage) = &mut self.passage else { return };
+        let Some(watermarks) = &mut self.watermarks else { return };
         let times = || self.events.times();
         let is_sorted = times().is_sorted();
         (self.earliest, self.latest) =
             if is_sorted { (times().next(), times().next_back()) } else { (times().min(), times().max()) };
-        if passage.is_trusted
-            && let Some(latest) = self.latest.filter(|&latest| latest > passage.mark)
+        if watermarks.is_speculative
+            && let Some(latest) = self.latest.filter(|&latest| latest > watermarks.watermark)
         {
-            passage.mark = latest;
-            passage.unrivalled = Timestamp::just_after(latest.micros());
+            watermarks.watermark = latest;
+            watermarks.in_order_before = Timestamp::just_after(latest.micros());
         }
-        let mut limit = passage.unrivalled;
-        self.in_turn = self.events.len();
+        let mut limit = watermarks.in_order_before;
+        self.in_order_len = self.events.len();
         if is_sorted && self.latest < Some(limit) {
             return;
         }
-        for (place, time) in times().enumerate().rev() {
+        for (index, time) in times().enumerate().rev() {
             if time < limit {
                 limit = Timestamp::just_after(time.micros());
             } else {
-                self.in_turn = place;
+                self.in_order_len = index;
             }
         }
     }
 
     pub(super) fn report_bad_records(&self, report: &Report) {
-        self.bad_records.iter().for_each(|(partition, line, cause)| report.undecodable(&partition.label, *line, cause));
+        for (partition, line, cause) in &self.bad_records {
+            report.undecodable(&partition.label, *line, cause);
+        }
     }
 }

@@ -1,6 +1,8 @@
-//! A complete file. A survey reads only the times, to learn how early an event may still come after each chunk.
-//! Those are exact time marks: an ordered file streams through, and any other waits in the engine's inbox.
-//! Until it is surveyed, a file is read on trust: each block's latest time is taken as a mark.
+//! A file as an input of `surmise run`.
+//!
+//! A prescan reads only the times, to learn how early an event may still come after each chunk. That gives exact
+//! watermarks: an ordered file streams through, and the events of any other wait in the engine until their turn. A file
+//! that has not been prescanned is read speculatively, with each block's latest time taken as the watermark.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -13,41 +15,44 @@ use surmise_event::{Batch, Schema, Timestamp};
 use surmise_format::{Audit, Chunk, Decoder, Format, Records, Survey};
 
 use super::block::Block;
-use super::crew::on_threads;
-use super::inputs::{Input, Partition, Undecoded};
+use super::inputs::{DecodeContext, Input, Partition};
 use super::report::Report;
+use super::scheduler::on_threads;
 use crate::failure::Failure;
 
-/// Most disorder shows within this many chunks.
+/// How many chunks are checked for order before speculating. Most disorder shows within these.
 const CHUNKS_SAMPLED: usize = 8;
 
 pub(super) struct FileInput {
     partition: Arc<Partition>,
     file: File,
-    /// When it was opened. Records that are appended later are not read.
+    /// The file's size when it was opened. Records that are appended later are not read.
     size: u64,
     records: Records<'static>,
     format: Option<Format>,
-    /// For each chunk, with the earliest time in it or after it. `None` while it is read on trust.
+    /// The prescan's result for each chunk, with `earliest` lowered to the earliest time in that chunk or any later
+    /// one. It is `None` while the file is read speculatively.
     surveys: Option<Vec<Survey>>,
     has_ended: bool,
-    next_chunk: usize,
+    /// The index of the next chunk, and the offset of its first record.
+    chunk_index: usize,
     offset: u64,
 }
 
 impl FileInput {
-    /// Surveys it, unless it may be trusted and begins in order.
+    /// Opens the file and warns of missing columns. It is prescanned unless `may_speculate` is set and it begins in
+    /// order.
     pub(super) fn open(
         path: &Path,
         partition: Partition,
-        may_trust: bool,
+        may_speculate: bool,
         threads: usize,
         report: &mut Report,
     ) -> Result<Self, Failure> {
         let file =
             rewindable(path).map_err(|error| Failure::Refused(anyhow!("cannot read {}: {error}", partition.label)))?;
         let label = partition.label.clone();
-        Self::begin(file, format_of(path), partition, may_trust, threads, report)
+        Self::begin(file, format_of(path), partition, may_speculate, threads, report)
             .map_err(|error| unreadable(&label, &error))
     }
 
@@ -55,7 +60,7 @@ impl FileInput {
         file: File,
         format: Option<Format>,
         partition: Partition,
-        may_trust: bool,
+        may_speculate: bool,
         threads: usize,
         report: &mut Report,
     ) -> io::Result<Self> {
@@ -65,15 +70,15 @@ impl FileInput {
             report.warn(format_args!("{}: {warning}", partition.label));
         }
         (&file).rewind()?;
-        let is_trusted = may_trust
+        let is_speculative = may_speculate
             && schema.time.is_some()
             && begins_in_order(Records::open((&file).take(size), format, &schema)?, &partition)?;
-        let records = from_the_start(&file, size, format, &partition, report)?;
+        let records = open_from_start(&file, size, format, &partition, report)?;
         let partition = Arc::new(partition);
         let mut input =
-            Self { partition, file, size, records, format, surveys: None, has_ended: false, next_chunk: 0, offset: 0 };
-        if !is_trusted {
-            input.take_survey(threads, report)?;
+            Self { partition, file, size, records, format, surveys: None, has_ended: false, chunk_index: 0, offset: 0 };
+        if !is_speculative {
+            input.run_prescan(threads, report)?;
         }
         if schema.time.is_none() {
             report.warn(format_args!(
@@ -84,18 +89,20 @@ impl FileInput {
         Ok(input)
     }
 
-    fn take_survey(&mut self, threads: usize, report: &Report) -> io::Result<()> {
+    /// Prescans the whole file, and leaves the read position where it was.
+    fn run_prescan(&mut self, threads: usize, report: &Report) -> io::Result<()> {
         let schema = self.partition.source.definition.schema();
         let position = self.file.stream_position()?;
         self.file.rewind()?;
-        let records = Records::open(report.scanning((&self.file).take(self.size), self.size), self.format, schema)?;
-        let mut surveys = survey(records, &self.partition, threads)?;
+        let records =
+            Records::open(report.track_prescan((&self.file).take(self.size), self.size), self.format, schema)?;
+        let mut surveys = prescan_chunks(records, &self.partition, threads)?;
         self.file.seek(SeekFrom::Start(position))?;
         if schema.time.is_none() {
             let mut offset = 0;
             for survey in &mut surveys {
                 survey.earliest = Partition::time_of(offset);
-                offset = offset + survey.records;
+                offset += survey.records;
             }
         }
         for chunk in (1..surveys.len()).rev() {
@@ -105,57 +112,59 @@ impl FileInput {
         Ok(())
     }
 
-    fn cut(&mut self, chunk: &mut Chunk) -> io::Result<Undecoded> {
+    /// Reads the next chunk, and returns what is needed to decode it.
+    fn next_chunk(&mut self, chunk: &mut Chunk) -> io::Result<DecodeContext> {
         let survey = self.next_survey();
         let has_more = self.records.read_chunk(chunk)?;
-        self.next_chunk += 1;
+        self.chunk_index += 1;
         self.has_ended = if survey.is_some() { self.next_survey().is_none() } else { !has_more };
         if (survey.is_some() && !has_more) || (self.has_ended && self.file.metadata()?.len() < self.size) {
             return Err(io::Error::other("it was shortened while it was read"));
         }
         let first_offset = self.offset;
-        // With a time column, offsets need only be in order.
+        // Speculation needs a time column, and with one the offsets need only be in order, so lines will do.
         self.offset += survey.map_or(chunk.lines(), |survey| survey.records);
         let not_before = survey.map_or(Timestamp::BEGINNING, |survey| survey.earliest);
-        Ok(Undecoded { partition: self.partition.clone(), first_offset, not_before })
+        Ok(DecodeContext { partition: self.partition.clone(), first_offset, not_before })
     }
 
     fn next_survey(&self) -> Option<Survey> {
-        self.surveys.as_ref()?.get(self.next_chunk).copied()
+        self.surveys.as_ref()?.get(self.chunk_index).copied()
     }
 }
 
 impl Input for FileInput {
-    fn mark(&self) -> Timestamp {
+    fn watermark(&self) -> Timestamp {
         match self.next_survey() {
-            None if self.is_trusted() && !self.has_ended => Timestamp::BEGINNING,
+            None if self.is_speculative() && !self.has_ended => Timestamp::BEGINNING,
             survey => survey.map_or(Timestamp::END, |survey| survey.earliest),
         }
     }
 
-    fn is_trusted(&self) -> bool {
+    fn is_speculative(&self) -> bool {
         self.surveys.is_none()
     }
 
-    fn survey(&mut self, threads: usize, report: &Report) -> Result<(), Failure> {
-        self.take_survey(threads, report).map_err(|error| unreadable(&self.partition.label, &error))
+    fn prescan(&mut self, threads: usize, report: &Report) -> Result<(), Failure> {
+        self.run_prescan(threads, report).map_err(|error| unreadable(&self.partition.label, &error))
     }
 
-    fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<Undecoded>, Failure> {
-        self.cut(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
+    fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<DecodeContext>, Failure> {
+        self.next_chunk(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
     }
 
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
-        let records = from_the_start(&self.file, self.size, self.format, &self.partition, report);
+        let records = open_from_start(&self.file, self.size, self.format, &self.partition, report);
         self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
-        self.next_chunk = 0;
+        self.chunk_index = 0;
         self.offset = 0;
         self.has_ended = false;
         Ok(())
     }
 }
 
-fn from_the_start(
+/// Opens a reader at the start of the file, and adds the file to the progress bar.
+fn open_from_start(
     mut file: &File,
     size: u64,
     format: Option<Format>,
@@ -163,10 +172,10 @@ fn from_the_start(
     report: &mut Report,
 ) -> io::Result<Records<'static>> {
     file.rewind()?;
-    Records::open(report.reading(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
+    Records::open(report.track_read(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
 }
 
-/// It reads on only while some column is still missing from every record.
+/// Returns warnings about the file's columns. It reads only as long as some column is missing from every record so far.
 fn audit(mut records: Records<'_>, schema: &Arc<Schema>) -> io::Result<Vec<String>> {
     let mut audit = Audit::new(schema.clone());
     while !audit.is_settled()
@@ -190,23 +199,24 @@ fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Resul
     Ok(times.is_sorted())
 }
 
-fn survey(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {
+/// Surveys the times of every chunk on several threads, and returns the results in the file's order.
+fn prescan_chunks(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {
     let source = Mutex::new((records, 0_usize));
-    let cut = |chunk: &mut Chunk| {
+    let next_chunk = |chunk: &mut Chunk| {
         let (records, count) = &mut *source.lock();
         *count += 1;
         io::Result::Ok(records.read_chunk(chunk)?.then_some(*count))
     };
-    let shares = on_threads(0..threads, |_| {
+    let by_thread = on_threads(0..threads, |_| {
         let mut decoder = Decoder::new(partition.source.definition.schema().clone());
         let mut chunk = Chunk::default();
-        let mut share = Vec::new();
-        while let Some(number) = cut(&mut chunk)? {
-            share.push((number, decoder.survey(&chunk)));
+        let mut surveyed = Vec::new();
+        while let Some(number) = next_chunk(&mut chunk)? {
+            surveyed.push((number, decoder.survey(&chunk)));
         }
-        Ok(share)
+        Ok(surveyed)
     });
-    let mut surveys = shares.into_iter().collect::<io::Result<Vec<_>>>()?.concat();
+    let mut surveys = by_thread.into_iter().collect::<io::Result<Vec<_>>>()?.concat();
     surveys.sort_by_key(|(number, _)| *number);
     Ok(surveys.into_iter().map(|(_, survey)| survey).collect())
 }
@@ -215,7 +225,7 @@ fn unreadable(label: &str, error: &io::Error) -> Failure {
     Failure::Incomplete(anyhow!("{label}: {error}"))
 }
 
-/// A pipe can be read only once, so it is copied first.
+/// Opens a file that can be read more than once. A pipe cannot, so it is copied to a temporary file first.
 fn rewindable(path: &Path) -> io::Result<File> {
     let mut file = File::open(path)?;
     if file.metadata()?.is_file() {
@@ -227,6 +237,7 @@ fn rewindable(path: &Path) -> io::Result<File> {
     Ok(copy)
 }
 
+/// The format that a file's extension implies, ignoring a final `.gz`.
 pub(crate) fn format_of(path: &Path) -> Option<Format> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
         "gz" => format_of(path.file_stem()?.as_ref()),

@@ -1,5 +1,5 @@
-//! The files of a run as one sequence of blocks.
-//! The input that holds time back the most is always read next, so memory follows disorder and not length.
+//! Reads all inputs of `surmise run` as one sequence of blocks. The input with the lowest watermark is always read
+//! next, so memory grows with the inputs' disorder and not with their length.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,20 +10,21 @@ use surmise_engine::Statement;
 use surmise_event::{Origin, StreamId, Timestamp, Version};
 use surmise_format::{Chunk, Decoder, Stamp};
 
-use super::block::{Block, Passage};
+use super::block::{Block, BlockWatermarks};
 use super::file::FileInput;
 use super::live::LiveInput;
 use super::report::Report;
 use crate::failure::Failure;
 use crate::program::Program;
 
-/// Which part of which stream an input is.
+/// Identifies an input. Each input of a stream is one partition of that stream, numbered in the order of the arguments.
 pub(super) struct Partition {
+    /// The statement that declares the stream.
     pub(super) source: Arc<Statement>,
     pub(super) decoder: Decoder,
     number: u32,
     version: Version,
-    /// What messages call it.
+    /// The input's name in messages.
     pub(super) label: String,
 }
 
@@ -34,48 +35,55 @@ impl Partition {
         Stamp { origin, version: self.version, record_time }
     }
 
-    /// A file's records have no time of their own, so they are numbered from the epoch.
+    /// The time of a record whose stream has no time column: its offset, as microseconds from the epoch.
     #[inline]
     pub(super) fn time_of(offset: u64) -> Timestamp {
         Timestamp::clamped(offset as i64)
     }
 }
 
-/// What a chunk's records need to become events.
-pub(super) struct Undecoded {
+/// What a thread needs to decode a chunk once it has let go of the inputs.
+pub(super) struct DecodeContext {
     pub(super) partition: Arc<Partition>,
     pub(super) first_offset: u64,
+    /// The earliest time that the prescan found from this chunk on. An earlier event means that the file has changed.
     pub(super) not_before: Timestamp,
 }
 
+/// A file, or standard input.
 pub(super) trait Input: Send {
-    /// Every event before this time has been read. `Timestamp::END` once all have.
-    fn mark(&self) -> Timestamp;
+    /// Every event before this time has been read. It is `Timestamp::END` once the input has ended.
+    fn watermark(&self) -> Timestamp;
 
-    /// Whether its order is taken on trust. Its mark then says only whether it has ended.
-    fn is_trusted(&self) -> bool {
+    /// Whether the input is read speculatively. Its `watermark` then says only whether it has ended.
+    fn is_speculative(&self) -> bool {
         false
     }
 
-    /// Ends the trust, and keeps its place.
-    fn survey(&mut self, _threads: usize, _: &Report) -> Result<(), Failure> {
+    /// Ends speculation by a prescan. Reading goes on from where it was.
+    fn prescan(&mut self, _threads: usize, _: &Report) -> Result<(), Failure> {
         Ok(())
     }
 
-    /// Reads either records into the chunk, for any thread to decode, or events into the block.
-    fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure>;
+    /// Reads the next records. A file puts them in `chunk`, and returns what is needed to decode them. Standard input
+    /// puts events straight in `block`, and returns `None`.
+    fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report)
+    -> Result<Option<DecodeContext>, Failure>;
 
     /// Goes back to the start.
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure>;
 }
 
+/// All inputs. The threads share this behind a lock, and call `read` for each block.
 pub(super) struct Inputs {
     all: Vec<(StreamId, Box<dyn Input>)>,
-    /// All of the program's, with a file or without.
+    /// All the program's source streams, including those with no input.
     sources: Vec<StreamId>,
+    /// Whether one input is standard input.
     is_live: bool,
-    blocks: usize,
-    /// What ended the sequence early.
+    /// The number that the next block gets.
+    next_block: usize,
+    /// The error that ended the sequence early.
     pub(super) failure: Option<Failure>,
 }
 
@@ -83,17 +91,18 @@ pub(crate) fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// What messages call a file.
+/// A file's name in messages.
 pub(crate) fn label_of(path: &Path) -> String {
     if is_standard_input(path) { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 impl Inputs {
-    /// Only a lone file can be trusted: of several, the marks must say which to read before any is decoded.
+    /// Opens each (stream, path). Only a lone file can be read speculatively: with several, their watermarks must say
+    /// which to read next before any is decoded.
     pub(super) fn open(
         named: &[(String, PathBuf)],
         program: &Program,
-        may_trust: bool,
+        may_speculate: bool,
         threads: usize,
         report: &mut Report,
     ) -> Result<Self, Failure> {
@@ -114,19 +123,20 @@ impl Inputs {
             let label = label_of(path);
             let partition = Partition { source, decoder, number: *count, version: program.0.version, label };
             *count += 1;
-            let input: Box<dyn Input> = match is_standard_input(path) {
-                true => Box::new(LiveInput::start(partition)),
-                false => Box::new(FileInput::open(path, partition, may_trust && named.len() == 1, threads, report)?),
+            let input: Box<dyn Input> = if is_standard_input(path) {
+                Box::new(LiveInput::start(partition))
+            } else {
+                Box::new(FileInput::open(path, partition, may_speculate && named.len() == 1, threads, report)?)
             };
             all.push((id, input));
         }
         let sources = program.sources().map(|source| source.id).collect();
-        let inputs = Self { all, sources, is_live: live > 0, blocks: 0, failure: None };
-        inputs.warn_of_unfed(program, report);
+        let inputs = Self { all, sources, is_live: live > 0, next_block: 0, failure: None };
+        inputs.warn_of_sources_without_input(program, report);
         Ok(inputs)
     }
 
-    fn warn_of_unfed(&self, program: &Program, report: &Report) {
+    fn warn_of_sources_without_input(&self, program: &Program, report: &Report) {
         for source in program.sources().filter(|source| self.all.iter().all(|(fed, _)| *fed != source.id)) {
             let mut readers = program.0.added.iter().filter(|reader| reader.query().is_some());
             if readers.any(|reader| reader.timeline.sources.contains(&source.id)) {
@@ -135,69 +145,80 @@ impl Inputs {
         }
     }
 
-    pub(super) fn is_trusted(&self) -> bool {
-        self.all.iter().any(|(_, input)| input.is_trusted())
+    pub(super) fn is_speculative(&self) -> bool {
+        self.all.iter().any(|(_, input)| input.is_speculative())
     }
 
-    /// Ends any trust. Returns a time before which no event is left to read.
-    pub(super) fn survey(&mut self, threads: usize, report: &Report) -> Result<Timestamp, Failure> {
-        let mut trusted = self.all.iter_mut().filter(|(_, input)| input.is_trusted());
-        trusted.try_for_each(|(_, input)| input.survey(threads, report))?;
-        self.blocks = 0;
-        Ok(self.least_mark(|_, _| true))
+    /// Ends any speculation, and numbers the next block 0. Returns a time that no unread event is before.
+    pub(super) fn prescan(&mut self, threads: usize, report: &Report) -> Result<Timestamp, Failure> {
+        for (_, input) in self.all.iter_mut().filter(|(_, input)| input.is_speculative()) {
+            input.prescan(threads, report)?;
+        }
+        self.next_block = 0;
+        Ok(self.min_watermark_of(|_, _| true))
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.least_mark(|_, _| true) == Timestamp::END
+        self.min_watermark_of(|_, _| true) == Timestamp::END
     }
 
     pub(super) fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
-        self.blocks = 0;
+        self.next_block = 0;
         self.failure = None;
         self.all.iter_mut().try_for_each(|(_, input)| input.rewind(report))
     }
 
-    fn least_mark(&self, is_counted: impl Fn(usize, StreamId) -> bool) -> Timestamp {
-        let counted = self.all.iter().enumerate().filter(|(place, (stream, _))| is_counted(*place, *stream));
-        counted.map(|(_, (_, input))| input.mark()).min().unwrap_or(Timestamp::END)
+    /// The lowest watermark of the inputs that `is_counted` accepts, given each one's index and stream.
+    fn min_watermark_of(&self, is_counted: impl Fn(usize, StreamId) -> bool) -> Timestamp {
+        let counted = self.all.iter().enumerate().filter(|(index, (stream, _))| is_counted(*index, *stream));
+        counted.map(|(_, (_, input))| input.watermark()).min().unwrap_or(Timestamp::END)
     }
 
     /// Every event of the stream before this time has been read.
-    fn mark_of(&self, wanted: StreamId) -> Timestamp {
-        self.least_mark(|_, stream| stream == wanted)
+    fn watermark_of(&self, wanted: StreamId) -> Timestamp {
+        self.min_watermark_of(|_, stream| stream == wanted)
     }
 
-    pub(super) fn marks(&self) -> Vec<(StreamId, Timestamp)> {
-        self.sources.iter().map(|&source| (source, self.mark_of(source))).collect()
+    /// The watermark of each source stream.
+    pub(super) fn watermarks(&self) -> Vec<(StreamId, Timestamp)> {
+        self.sources.iter().map(|&source| (source, self.watermark_of(source))).collect()
     }
 
-    /// Begins the next block. Returns its number, and what is left to do for its events.
+    /// Begins the next block, and sets its watermarks. Returns the block's number, and the context for decoding `chunk`
+    /// if the events are not in the block yet. Returns `None` once all inputs have ended, or one has failed.
     pub(super) fn read(
         &mut self,
         chunk: &mut Chunk,
         block: &mut Block,
         report: &Report,
-    ) -> Option<(usize, Option<Undecoded>)> {
-        let open = self.all.iter_mut().enumerate().filter(|(_, (_, input))| input.mark() < Timestamp::END);
-        let (place, (stream, input)) =
-            open.min_by_key(|(_, (_, input))| input.mark()).filter(|_| self.failure.is_none())?;
+    ) -> Option<(usize, Option<DecodeContext>)> {
+        let open = self.all.iter_mut().enumerate().filter(|(_, (_, input))| input.watermark() < Timestamp::END);
+        let (index, (stream, input)) =
+            open.min_by_key(|(_, (_, input))| input.watermark()).filter(|_| self.failure.is_none())?;
         block.bad_records.clear();
-        let undecoded = input.read(chunk, block, report).map_err(|failure| self.failure = Some(failure)).ok()?;
-        // Of two events with one time, the earlier in its input goes first.
+        let decode_context = match input.read(chunk, block, report) {
+            Ok(decode_context) => decode_context,
+            Err(failure) => {
+                self.failure = Some(failure);
+                return None;
+            }
+        };
         let stream = *stream;
-        let just_after_own = Timestamp::just_after(input.mark().micros());
-        let is_trusted = input.is_trusted();
-        block.passage = Some(Passage {
+        // Events of one input with equal times keep their order, so those at the watermark itself are in order too.
+        let just_after_own = Timestamp::just_after(input.watermark().micros());
+        let is_speculative = input.is_speculative();
+        block.watermarks = Some(BlockWatermarks {
             stream,
-            is_trusted,
-            mark: self.mark_of(stream),
-            least: self.least_mark(|_, _| true),
-            unrivalled: match self.is_live {
-                true => Timestamp::BEGINNING,
-                false => self.least_mark(|other, _| other != place).min(just_after_own),
+            is_speculative,
+            watermark: self.watermark_of(stream),
+            min_watermark: self.min_watermark_of(|_, _| true),
+            in_order_before: if self.is_live {
+                Timestamp::BEGINNING
+            } else {
+                self.min_watermark_of(|other, _| other != index).min(just_after_own)
             },
         });
-        self.blocks += 1;
-        Some((self.blocks - 1, undecoded))
+        self.next_block += 1;
+        Some((self.next_block - 1, decode_context))
     }
 }

@@ -1,4 +1,6 @@
-//! Standard input, taken as a server takes a stream: with lateness, idleness and the clock.
+//! Standard input as an input of `surmise run`. It is treated as a server treats a stream: its watermark follows from
+//! the stream's lateness and idleness, and from the clock. A thread of its own reads and decodes the records, so that
+//! time can move on while the input is idle.
 
 use std::io;
 use std::sync::Arc;
@@ -12,21 +14,22 @@ use surmise_format::{Audit, Chunk, DecodeError, Decoder, Records};
 use surmise_node::now;
 
 use super::block::Block;
-use super::inputs::{Input, Partition, Undecoded};
+use super::inputs::{DecodeContext, Input, Partition};
 use super::report::Report;
 use crate::failure::Failure;
 
-/// How many records are read between time marks.
-const BLOCK: usize = 512;
+/// The most records that are read between two watermarks.
+const MAX_BLOCK_RECORDS: usize = 512;
 /// A live input has no end to wait for, so a column that this many records lack is reported.
 const RECORDS_AUDITED: u64 = 100;
-/// How often a silence is looked at.
+/// How long `read` waits for a record before it checks whether the stream is idle.
 const TICK: Duration = Duration::from_millis(50);
 
+/// What the reading thread sends. The channel closes at the end of the input.
 enum Message {
     Record { line: u64, event: Result<Event, DecodeError> },
     Warning(String),
-    Broken(io::Error),
+    ReadFailed(io::Error),
 }
 
 pub(super) struct LiveInput {
@@ -38,45 +41,53 @@ pub(super) struct LiveInput {
 
 impl LiveInput {
     pub(super) fn start(partition: Partition) -> Self {
-        let (sender, messages) = mpsc::sync_channel(4 * BLOCK);
+        let (sender, messages) = mpsc::sync_channel(4 * MAX_BLOCK_RECORDS);
         let partition = Arc::new(partition);
-        let theirs = partition.clone();
+        let reader_partition = partition.clone();
         std::thread::spawn(move || {
-            relay(&theirs, &sender).unwrap_or_else(|error| _ = sender.send(Message::Broken(error)))
+            if let Err(error) = read_stdin(&reader_partition, &sender) {
+                // Sending fails only if the run has already ended.
+                _ = sender.send(Message::ReadFailed(error));
+            }
         });
         Self { time: LiveTime::of(&partition.source, now()), partition, messages, has_ended: false }
     }
 }
 
-fn relay(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
+/// The reading thread: decodes each record of standard input and sends it, until the input or the receiver is gone.
+fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
     let mut records = Records::open_live(io::stdin(), schema)?;
     let mut decoder = Decoder::new(schema.clone());
     let warn = |warnings: &[String]| {
-        warnings
-            .iter()
-            .for_each(|warning| _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label))));
+        for warning in warnings {
+            _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label)));
+        }
     };
     warn(records.remarks());
     let mut audit = Some(Audit::new(schema.clone()));
     let mut count = 0;
     while let Some((line, record)) = records.read()? {
         count += 1;
-        audit.iter_mut().for_each(|audit| audit.see(&record));
+        if let Some(audit) = &mut audit {
+            audit.see(&record);
+        }
         if let Some(audit) = audit.take_if(|audit| audit.is_settled() || count == RECORDS_AUDITED) {
             warn(&Vec::from_iter(audit.warnings().iter().map(|warning| format!("so far, {warning}"))));
         }
-        if sender.send(Message::Record { line, event: decoder.decode(&record, partition.stamp(line, now())) }).is_err()
-        {
+        let event = decoder.decode(&record, partition.stamp(line, now()));
+        if sender.send(Message::Record { line, event }).is_err() {
             break;
         }
     }
-    audit.iter().for_each(|audit| warn(&audit.warnings()));
+    if let Some(audit) = &audit {
+        warn(&audit.warnings());
+    }
     Ok(())
 }
 
 impl Input for LiveInput {
-    fn mark(&self) -> Timestamp {
+    fn watermark(&self) -> Timestamp {
         if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
     }
 
@@ -84,31 +95,30 @@ impl Input for LiveInput {
         Err(Failure::Incomplete(anyhow!("{} cannot be read again", self.partition.label)))
     }
 
-    fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<Undecoded>, Failure> {
+    fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<DecodeContext>, Failure> {
         block.events.reset(self.partition.decoder.width());
         let stream = self.partition.source.id;
         let label = &self.partition.label;
         let first = match self.messages.recv_timeout(TICK) {
             Ok(first) => first,
-            Err(silence) => {
-                self.has_ended = silence == RecvTimeoutError::Disconnected;
+            Err(error) => {
+                self.has_ended = error == RecvTimeoutError::Disconnected;
                 self.time.tick(now());
                 return Ok(None);
             }
         };
         let mut read = 0;
-        for message in std::iter::once(first).chain(self.messages.try_iter()).take(BLOCK) {
+        for message in std::iter::once(first).chain(self.messages.try_iter()).take(MAX_BLOCK_RECORDS) {
             read += 1;
             match message {
                 Message::Warning(warning) => report.warn(warning),
-                Message::Broken(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
+                Message::ReadFailed(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
                 Message::Record { line, event: Err(cause) } => report.bad_record(label, line, cause),
                 Message::Record { line, event: Ok(event) } => {
                     let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::USUAL_MOST_AHEAD);
-                    timeliness
-                        .complaint(event.time())
-                        .into_iter()
-                        .for_each(|cause| report.bad_record(label, line, cause));
+                    if let Some(cause) = timeliness.complaint(event.time()) {
+                        report.bad_record(label, line, cause);
+                    }
                     match timeliness {
                         Timeliness::InTime => block.events.push(*event.header(), event.values()),
                         Timeliness::Late(_) | Timeliness::Overtaken(_) => {
@@ -119,7 +129,8 @@ impl Input for LiveInput {
                 }
             }
         }
-        if read == BLOCK {
+        // A full block means that more records may be waiting, so the stream must not be taken for idle.
+        if read == MAX_BLOCK_RECORDS {
             self.time.expect(stream);
         }
         self.time.tick(now());

@@ -1,15 +1,36 @@
-//! `surmise run`: a program over files and standard input, on all cores.
-//! The keys are shared among lanes as among the rows of a grid, so the rows are the same with any number.
+//! `surmise run`, which runs a program over files and standard input on all cores.
+//!
+//! # How the threads fit together
+//!
+//! There is one pool of threads, of which the calling thread is the first. Each of the first few threads owns a
+//! `ShardWorker`, which is an engine with a share of the events. A block of input goes through these stages:
+//!
+//! 1. Any free thread locks `Inputs`, and reads the next chunk of the input that is furthest behind.
+//! 2. The same thread, now without the lock, decodes the chunk into a `Block`, assigns each event to the workers that
+//!    need it, and puts the block in the `Scheduler`'s bounded queue.
+//! 3. Every worker takes every block in order, feeds its own events to its engine, and advances to the block's
+//!    watermark.
+//! 4. Each worker formats its rows and gives them to the shared `RowWriter`. That merges them by time, and whichever
+//!    worker raises the lowest watermark writes them out. So the output is the same with any number of threads.
+//!
+//! Standard input has one more thread, which reads and decodes its records, and the pool then has only one.
+//!
+//! # Speculation and restarts
+//!
+//! Exact watermarks need a **prescan** of each file's times. A lone file that begins in order is instead read
+//! **speculatively**: its order is assumed, and rows are withheld until that has proved right. If it proves wrong, the
+//! run restarts after a prescan. The run also restarts, with one worker, if a worker passes its share of a budget. No
+//! row or message is repeated by a restart.
 
 mod block;
-mod crew;
 mod file;
 mod inputs;
-mod lane;
 mod live;
 mod report;
+mod scheduler;
 mod spelling;
 mod stats;
+mod worker;
 mod writer;
 
 use std::io::IsTerminal;
@@ -22,23 +43,23 @@ use surmise_lang::plan::Allowance;
 
 use crate::failure::{Failure, counted, tell};
 use crate::program::Program;
-use block::Sharing;
-use crew::{Crew, on_threads};
+use block::Sharding;
 pub(crate) use file::format_of;
 use inputs::Inputs;
 pub(crate) use inputs::{is_standard_input, label_of};
-use lane::{Lane, Stop};
 use report::Report;
+use scheduler::{Scheduler, on_threads};
 use spelling::{OutputFormat, Spelling};
-use stats::{Spent, Stats};
+use stats::{Elapsed, Stats};
+use worker::{ShardWorker, StopReason};
 use writer::RowWriter;
 
-/// More would wait for the one that reads.
-const MOST_THREADS_UNASKED: usize = 16;
-/// Each is a bit of a word.
-const MOST_LANES: usize = 64;
-/// Each lane has its own index of the keyed statements, so a large program gets few lanes.
-const MOST_STATEMENTS_REPEATED: usize = 200_000;
+/// More threads than this would only wait for their turn to read the input.
+const MAX_DEFAULT_THREADS: usize = 16;
+/// The workers that need an event are held as the bits of a `u64`.
+const MAX_WORKERS: usize = 64;
+/// Each worker has its own index of the keyed statements, so a large program gets few workers.
+const MAX_STATEMENT_COPIES: usize = 200_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -70,97 +91,105 @@ pub(crate) struct Arguments {
     stats: bool,
 }
 
+/// Parses an argument of the form `STREAM=FILE`.
 pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
     let (stream, path) =
         text.split_once('=').ok_or("name the stream that the file is for, as in quotes=quotes.jsonl")?;
     Ok((stream.to_owned(), path.into()))
 }
 
-/// Rows that other statements read would have to cross between lanes, and a `BUDGET` be shared out. Plain filters gain from lanes only on an
-/// ordered file, where no two blocks have much time in common. With one lane, the other threads still decode.
-fn sharing_for(program: &Program, threads: usize, is_trusted: bool) -> Sharing {
+/// Decides how many workers there are, and how events are divided among them.
+///
+/// A program gets one worker if a statement reads another's rows, which would have to cross between workers, or has its
+/// own `BUDGET`, which would have to be divided. A program of plain filters gains from several workers only on an
+/// ordered file, where blocks barely overlap in time. With one worker, the other threads still decode.
+fn choose_sharding(program: &Program, threads: usize, is_speculative: bool) -> Sharding {
     let statements = &program.0.added;
-    let lanes = threads.min(MOST_LANES).min(1 + MOST_STATEMENTS_REPEATED / statements.len().max(1));
+    let workers = threads.min(MAX_WORKERS).min(1 + MAX_STATEMENT_COPIES / statements.len().max(1));
     let has_budget = |statement: &Statement| statement.query().is_some_and(|query| query.allowance() != Allowance::ANY);
     if statements.iter().any(|statement| statement.timeline.depth > 1 || has_budget(statement)) {
-        Sharing::NONE
+        Sharding::SINGLE
     } else if statements.iter().any(|statement| statement.needs_order()) {
-        Sharing::ByKey(Grid { rows: lanes as u32, columns: 1 })
+        Sharding::ByKey(Grid { rows: workers as u32, columns: 1 })
     } else {
-        Sharing::ByBlock(if is_trusted { lanes } else { 1 })
+        Sharding::ByBlock(if is_speculative { workers } else { 1 })
     }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let (checking, program) = Spent::on(|| Program::load(&arguments.program));
+    let (check_time, program) = Elapsed::measure(|| Program::load(&arguments.program));
     let mut program = program?;
     let chosen = program.narrow(&arguments.only)?;
     let written = program.0.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
-    let spelling = Spelling::new(
+    let formatter = Spelling::new(
         if arguments.explain { OutputFormat::Explained } else { arguments.format },
         written.map(|statement| &**statement),
     )?;
     let is_live = arguments.inputs.iter().any(|(_, path)| is_standard_input(path));
-    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS_UNASKED);
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_DEFAULT_THREADS);
     let threads = if is_live || arguments.explain { 1 } else { arguments.threads.map_or_else(cores, usize::from) };
     let mut report = Report::new();
-    // Trust holds rows back, which someone who watches would mind.
-    let may_trust = !std::io::stdout().is_terminal();
-    let (surveying, inputs) = Spent::on(|| Inputs::open(&arguments.inputs, &program, may_trust, threads, &mut report));
+    // Speculation withholds rows, which someone who watches a terminal would notice.
+    let may_speculate = !std::io::stdout().is_terminal();
+    let (prescan_time, inputs) =
+        Elapsed::measure(|| Inputs::open(&arguments.inputs, &program, may_speculate, threads, &mut report));
     let mut inputs = Mutex::new(inputs?);
 
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };
-    let is_trusted = inputs.get_mut().is_trusted();
-    let mut sharing = sharing_for(&program, threads, is_trusted);
-    let writer = RowWriter::new(chosen, spelling, sharing.lanes(), is_live, is_trusted);
-    let mut loading = checking;
-    let mut running = surveying;
-    let (router, lanes) = loop {
-        let mut router = Router::new(sharing.grid());
-        let (installing, mut lanes) = Spent::on(|| {
+    let is_speculative = inputs.get_mut().is_speculative();
+    let mut sharding = choose_sharding(&program, threads, is_speculative);
+    let writer = RowWriter::new(chosen, formatter, sharding.workers(), is_live, is_speculative);
+    let mut loading = check_time;
+    let mut running = prescan_time;
+    // Each pass is one attempt at the whole input.
+    let (router, workers) = loop {
+        let mut router = Router::new(sharding.grid());
+        let (install_time, mut workers) = Elapsed::measure(|| {
             router.apply(&program.0);
-            on_threads(0..sharing.lanes(), |number| {
-                Lane::new(&program.0, sharing.grid(), number, budget, arguments.explain)
+            on_threads(0..sharding.workers(), |number| {
+                ShardWorker::new(&program.0, sharding.grid(), number, budget, arguments.explain)
             })
         });
-        let crew = Crew { inputs: &inputs, router: &router, sharing, writer: &writer, report: &report };
-        let (matching, outcome) = Spent::on(|| crew.finish(&mut lanes, threads));
-        loading = loading + installing;
-        running = running + matching;
+        let scheduler = Scheduler { inputs: &inputs, router: &router, sharding, writer: &writer, report: &report };
+        let (match_time, outcome) = Elapsed::measure(|| scheduler.run(&mut workers, threads));
+        loading = loading + install_time;
+        running = running + match_time;
         match outcome {
-            Ok(()) => break (router, lanes),
-            Err(Stop::Failed(failure)) => return Err(failure),
-            // All that has been written and told so far is what one lane would begin with.
-            Err(Stop::OverShare) => sharing = Sharing::NONE,
-            Err(Stop::Distrust) => sharing = sharing_for(&program, threads, false),
+            Ok(()) => break (router, workers),
+            Err(StopReason::Failed(failure)) => return Err(failure),
+            // A single worker begins with the same rows and messages, so those already written are skipped.
+            Err(StopReason::ShardBudgetExceeded) => sharding = Sharding::SINGLE,
+            Err(StopReason::SpeculationFailed) => sharding = choose_sharding(&program, threads, false),
         }
-        writer.start_over(sharing.lanes());
-        report.start_over();
+        writer.restart(sharding.workers());
+        report.restart();
         inputs.get_mut().rewind(&mut report)?;
-        let (surveying, outcome) = Spent::on(|| inputs.get_mut().survey(threads, &report));
-        running = running + surveying;
+        let (prescan_time, outcome) = Elapsed::measure(|| inputs.get_mut().prescan(threads, &report));
+        running = running + prescan_time;
         outcome?;
     };
-    inputs.into_inner().failure.map_or(Ok(()), Err)?;
+    if let Some(failure) = inputs.into_inner().failure {
+        return Err(failure);
+    }
 
     if program.0.added.iter().all(|statement| statement.query().is_none()) {
-        tell(format_args!("note: read {}; add a subscription to get rows", counted(lanes[0].events, "event")));
+        tell(format_args!("note: read {}; add a subscription to get rows", counted(workers[0].events, "event")));
     }
     writer.finish()?;
-    let outcome = report.finish(&program, lanes[0].null_keys());
+    let outcome = report.finish(&program, workers[0].null_keys());
     if arguments.stats {
         let stats = Stats {
             statements: program.0.added.len(),
             loading,
             running,
-            events: lanes[0].events,
+            events: workers[0].events,
             rows: writer.rows(),
-            runs_started: lanes.iter().map(Lane::runs_started).sum(),
+            runs_started: workers.iter().map(ShardWorker::runs_started).sum(),
             threads,
         };
         tell(stats.json());
     }
     // Freeing a million statements one by one would take seconds, and the process is about to end.
-    std::mem::forget((program, router, lanes));
+    std::mem::forget((program, router, workers));
     outcome
 }

@@ -1,4 +1,4 @@
-//! All that `run` says on standard error: progress on a terminal, bad records, and the closing account.
+//! All that `surmise run` says on standard error: progress on a terminal, warnings, bad records, and the final summary.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -15,14 +15,16 @@ use surmise_format::DecodeError;
 use crate::failure::{Failure, counted, tell};
 use crate::program::Program;
 
+/// The threads share one report. `restart` is called between attempts, and `finish` at the end.
 pub(super) struct Report {
     /// Draws nothing unless standard error is a terminal.
     bar: ProgressBar,
     bytes_to_read: u64,
-    /// Those that any attempt finds, and those that show only once the times have been read first.
+    /// The bad records of this attempt, in two kinds. Kind 0 is found by any attempt. Kind 1 is a record whose time has
+    /// changed since the prescan, which a speculative attempt cannot find.
     bad_records: [AtomicU64; 2],
-    /// How many of each an earlier attempt has told of.
-    already_told: [u64; 2],
+    /// How many of each kind an earlier attempt has reported. That many are not reported again.
+    already_reported: [u64; 2],
     suspended: AtomicU64,
 }
 
@@ -38,30 +40,30 @@ impl Report {
             bar: bar("matching", 0),
             bytes_to_read: 0,
             bad_records: Default::default(),
-            already_told: [0; 2],
+            already_reported: [0; 2],
             suspended: AtomicU64::new(0),
         }
     }
 
-    /// Shows the progress of a file's first pass.
-    pub(super) fn scanning<R: Read>(&self, file: R, bytes: u64) -> impl Read + use<R> {
+    /// Wraps a file so that reading it shows the progress of a prescan.
+    pub(super) fn track_prescan<R: Read>(&self, file: R, bytes: u64) -> impl Read + use<R> {
         bar("checking the order", bytes).wrap_read(file)
     }
 
-    /// Adds a file to the progress of the whole run.
-    pub(super) fn reading<R: Read>(&mut self, file: R, bytes: u64) -> impl Read + use<R> {
+    /// Wraps a file so that reading it counts in the progress of the whole run.
+    pub(super) fn track_read<R: Read>(&mut self, file: R, bytes: u64) -> impl Read + use<R> {
         self.bytes_to_read += bytes;
         self.bar.set_length(self.bytes_to_read);
         self.bar.wrap_read(file)
     }
 
-    /// Does something that may write to the terminal, without tearing the progress bar.
-    pub(super) fn aside<T>(&self, write: impl FnOnce() -> T) -> T {
+    /// Hides the progress bar while `write` runs, so that its output does not tear the bar.
+    pub(super) fn without_progress_bar<T>(&self, write: impl FnOnce() -> T) -> T {
         if self.bytes_to_read == 0 { write() } else { self.bar.suspend(write) }
     }
 
     pub(super) fn warn(&self, warning: impl Display) {
-        self.aside(|| tell(format_args!("warning: {warning}")));
+        self.without_progress_bar(|| tell(format_args!("warning: {warning}")));
     }
 
     pub(super) fn bad_record(&self, file: &str, line: u64, cause: impl Display) {
@@ -73,15 +75,15 @@ impl Report {
     }
 
     fn bad_record_of_kind(&self, kind: usize, file: &str, line: u64, cause: impl Display) {
-        if self.bad_records[kind].fetch_add(1, Ordering::Relaxed) >= self.already_told[kind] {
-            self.aside(|| tell(format_args!("{file}:{line}: {cause}")));
+        if self.bad_records[kind].fetch_add(1, Ordering::Relaxed) >= self.already_reported[kind] {
+            self.without_progress_bar(|| tell(format_args!("{file}:{line}: {cause}")));
         }
     }
 
-    /// For an input that is to be read again.
-    pub(super) fn start_over(&mut self) {
-        for (told, found) in self.already_told.iter_mut().zip(&mut self.bad_records) {
-            *told = std::mem::take(found.get_mut()).max(*told);
+    /// Prepares for the inputs to be read again from the start.
+    pub(super) fn restart(&mut self) {
+        for (reported, found) in self.already_reported.iter_mut().zip(&mut self.bad_records) {
+            *reported = std::mem::take(found.get_mut()).max(*reported);
         }
         self.bytes_to_read = 0;
         self.bar.reset();
@@ -89,9 +91,10 @@ impl Report {
 
     pub(super) fn suspended(&self, statement: &Statement, overrun: Overrun) {
         self.suspended.fetch_add(1, Ordering::Relaxed);
-        self.aside(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
+        self.without_progress_bar(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
     }
 
+    /// Notes the events with null keys, and fails if there was a bad record or a suspended statement.
     pub(super) fn finish(self, program: &Program, null_keys: &BTreeMap<StreamId, u64>) -> Result<(), Failure> {
         drop(self.bar);
         for (statement, count) in
@@ -103,16 +106,16 @@ impl Report {
                 statement.name()
             ));
         }
-        let troubles = [
+        let problems = [
             (self.bad_records.map(AtomicU64::into_inner).iter().sum(), "bad record"),
             (self.suspended.into_inner(), "suspended statement"),
         ];
-        let troubles: Vec<_> =
-            troubles.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
-        if troubles.is_empty() {
+        let problems: Vec<_> =
+            problems.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+        if problems.is_empty() {
             Ok(())
         } else {
-            Err(Failure::Incomplete(anyhow!("{}; the rest was processed", troubles.join(" and "))))
+            Err(Failure::Incomplete(anyhow!("{}; the rest was processed", problems.join(" and "))))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What `--stats` reports.
+//! The counts and times that `surmise run --stats` reports.
 
 use std::ops::Add;
 use std::time::{Duration, Instant};
@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-/// Time by the clock, and the user and system time of all threads.
+/// The time that some work took: by the clock, and as the user and system time of all threads.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Spent {
+pub(super) struct Elapsed {
     wall: Duration,
     cpu: Duration,
 }
 
-impl Spent {
-    pub(super) fn on<T>(work: impl FnOnce() -> T) -> (Self, T) {
+impl Elapsed {
+    /// Does the work, and returns the time that it took and its result.
+    pub(super) fn measure<T>(work: impl FnOnce() -> T) -> (Self, T) {
         let cpu = || {
             let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
             Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64))
@@ -26,7 +27,7 @@ impl Spent {
     }
 }
 
-impl Add for Spent {
+impl Add for Elapsed {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -36,10 +37,13 @@ impl Add for Spent {
 
 pub(super) struct Stats {
     pub(super) statements: usize,
-    pub(super) loading: Spent,
-    pub(super) running: Spent,
+    /// The time to check the program and install it in the engines.
+    pub(super) loading: Elapsed,
+    /// The time to prescan and process the inputs.
+    pub(super) running: Elapsed,
     pub(super) events: u64,
     pub(super) rows: u64,
+    /// How many events the patterns' first steps have bound.
     pub(super) runs_started: u64,
     pub(super) threads: usize,
 }

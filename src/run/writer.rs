@@ -1,4 +1,4 @@
-//! Writes all lanes' rows to standard output in order of time, so that the same input gives the same bytes.
+//! Merges all workers' rows by time and writes them to standard output, so that the same input gives the same bytes.
 
 use std::cmp::{self, Reverse};
 use std::collections::binary_heap::PeekMut;
@@ -15,87 +15,94 @@ use super::report::Report;
 use super::spelling::Spelling;
 use crate::failure::Failure;
 
-const USUAL_ROW_BYTES: usize = 256;
-const WRITTEN_AT_ONCE: usize = 1 << 16;
-/// With this many rows held, a lane that is ahead waits for the others.
-const MOST_HELD: usize = 100_000;
-/// How many bytes of rows may wait for a file to prove to be in order.
-const MOST_WITHHELD: usize = 32 << 20;
+const TYPICAL_ROW_BYTES: usize = 256;
+const FLUSH_BYTES: usize = 1 << 16;
+/// With more rows than this pending, a worker that is ahead waits for the others.
+const MAX_PENDING_ROWS: usize = 100_000;
+/// How many bytes of rows may be withheld before speculation must be settled by a prescan.
+const MAX_WITHHELD_BYTES: usize = 32 << 20;
 
-/// A row's place and id, and where its text is among that of the rows that came with it.
+/// A row's sort order, its id, and the range of its text in its `RowBatch`.
 type Line = (Order, u128, Range<usize>);
 
-/// Rows that a lane gave at once.
-struct Delivery {
+/// The formatted rows that one worker submitted at once.
+struct RowBatch {
     text: Vec<u8>,
-    /// Those that are still to be written, the earliest last. There is at least one.
+    /// The rows that are still to be written, with the earliest last. A batch in the heap has at least one.
     lines: Vec<Line>,
 }
 
-impl Delivery {
+impl RowBatch {
     fn next(&self) -> Option<Reverse<(&Order, u128)>> {
         self.lines.last().map(|(order, id, _)| Reverse((order, *id)))
     }
 }
 
-/// The one with the earliest row is the greatest.
-impl Ord for Delivery {
+/// The batch with the earliest row is the greatest, and so is at the top of the heap.
+impl Ord for RowBatch {
     fn cmp(&self, other: &Self) -> cmp::Ordering {
         self.next().cmp(&other.next())
     }
 }
 
-impl PartialOrd for Delivery {
+impl PartialOrd for RowBatch {
     fn partial_cmp(&self, other: &Self) -> Option<cmp::Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Delivery {
+impl PartialEq for RowBatch {
     fn eq(&self, other: &Self) -> bool {
         self.next() == other.next()
     }
 }
 
-impl Eq for Delivery {}
+impl Eq for RowBatch {}
 
+/// The workers share one writer, and each calls `submit`. A row is written once every worker's watermark has passed it.
+/// While the input is read speculatively, the output is withheld until `release`, or is discarded by `restart`.
+/// `finish` is called at the end.
 pub(super) struct RowWriter {
-    /// With none, all are.
+    /// The statements whose rows are written. If this is empty, all are.
     chosen: BTreeSet<StreamId>,
     /// Live rows are written at once, rather than in order of time.
     is_live: bool,
     is_terminal: bool,
-    spelling: Spelling,
-    state: Mutex<State>,
-    moved_on: Condvar,
+    formatter: Spelling,
+    state: Mutex<MergeState>,
+    /// Wakes the workers that wait in `submit` because they are too far ahead.
+    progressed: Condvar,
+    /// The size of `MergeState::withheld`, which can be read here without the lock.
     bytes_withheld: AtomicUsize,
 }
 
 #[derive(Default)]
-struct State {
-    /// The rows that an earlier one may yet precede, and how many they are.
-    held: BinaryHeap<Delivery>,
-    rows_held: usize,
-    /// For each lane, the time before which it has given all its rows.
-    floors: Vec<Timestamp>,
+struct MergeState {
+    /// The rows that another worker's row may yet come before.
+    pending: BinaryHeap<RowBatch>,
+    pending_rows: usize,
+    /// For each worker, the time before which it has submitted all its rows.
+    watermarks: Vec<Timestamp>,
+    /// The merged rows that wait to be flushed.
     text: Vec<u8>,
-    /// What would have been written, while the rows rest on trust.
+    /// The flushed text, while the input is read speculatively. It is `None` otherwise.
     withheld: Option<Vec<Vec<u8>>>,
-    /// How many have been given in order, and how many of those an earlier attempt has written.
+    /// How many rows this attempt has merged.
     rows: u64,
+    /// How many rows an earlier attempt has output. This attempt gives the same ones first, and skips them.
     already_written: u64,
-    is_abandoned: bool,
+    is_aborted: bool,
 }
 
-impl State {
-    /// Moves the earliest row to the text, if it is before this time. Returns whether it did.
-    fn take_row_before(&mut self, settled: Timestamp) -> bool {
-        let Some(mut first) = self.held.peek_mut() else { return false };
-        let Some((.., place)) = first.lines.pop_if(|(order, ..)| order.time < settled) else { return false };
-        self.rows = self.rows + 1;
-        self.rows_held = self.rows_held - 1;
+impl MergeState {
+    /// Moves the earliest pending row to `text` if it is before `min_watermark`, and returns whether it did.
+    fn take_row_before(&mut self, min_watermark: Timestamp) -> bool {
+        let Some(mut first) = self.pending.peek_mut() else { return false };
+        let Some((.., range)) = first.lines.pop_if(|(order, ..)| order.time < min_watermark) else { return false };
+        self.rows += 1;
+        self.pending_rows -= 1;
         if self.rows > self.already_written {
-            self.text.extend_from_slice(&first.text[place]);
+            self.text.extend_from_slice(&first.text[range]);
         }
         if first.lines.is_empty() {
             PeekMut::pop(first);
@@ -103,88 +110,94 @@ impl State {
         true
     }
 
-    fn floor(&self) -> Timestamp {
-        self.floors.iter().copied().min().unwrap_or(Timestamp::END)
+    fn min_watermark(&self) -> Timestamp {
+        self.watermarks.iter().copied().min().unwrap_or(Timestamp::END)
     }
 }
 
 impl RowWriter {
     pub(super) fn new(
         chosen: BTreeSet<StreamId>,
-        spelling: Spelling,
-        lanes: usize,
+        formatter: Spelling,
+        workers: usize,
         is_live: bool,
         withholds: bool,
     ) -> Self {
-        let floors = vec![Timestamp::BEGINNING; lanes];
+        let watermarks = vec![Timestamp::BEGINNING; workers];
         let withheld = withholds.then(Vec::new);
-        let state = Mutex::new(State { floors, withheld, ..State::default() });
+        let state = Mutex::new(MergeState { watermarks, withheld, ..MergeState::default() });
         let is_terminal = io::stdout().is_terminal();
         Self {
             chosen,
-            spelling,
+            formatter,
             is_live,
             is_terminal,
             state,
-            moved_on: Condvar::new(),
+            progressed: Condvar::new(),
             bytes_withheld: AtomicUsize::new(0),
         }
     }
 
-    /// Empties `rows`. The lane has no more that are before `floor`.
-    pub(super) fn take(
+    /// Takes a worker's rows out of `rows`, and writes all rows whose turn has come. The worker has no more rows before
+    /// `watermark`. This blocks while too many rows are pending and the worker is ahead of another.
+    pub(super) fn submit(
         &self,
-        lane: usize,
+        worker: usize,
         rows: &mut Vec<Row>,
-        floor: Timestamp,
+        watermark: Timestamp,
         report: &Report,
     ) -> Result<(), Failure> {
-        let mut text = Vec::with_capacity(USUAL_ROW_BYTES * rows.len());
+        let mut text = Vec::with_capacity(TYPICAL_ROW_BYTES * rows.len());
         let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
-        let spell = |row: Row| {
+        let format_row = |row: Row| {
             let start = text.len();
-            self.spelling.spell(&row, &mut text);
+            self.formatter.spell(&row, &mut text);
             (*row.event.order(), row.id, start..text.len())
         };
-        let mut lines: Vec<Line> = chosen.map(spell).collect();
+        let mut lines: Vec<Line> = chosen.map(format_row).collect();
         lines.sort_unstable_by(|a, b| (&b.0, b.1).cmp(&(&a.0, a.1)));
 
         let mut state = self.state.lock();
-        state.rows_held += lines.len();
-        state.held.extend((!lines.is_empty()).then_some(Delivery { text, lines }));
-        state.floors[lane] = if self.is_live { Timestamp::END } else { floor };
-        let settled = state.floor();
-        while state.take_row_before(settled) {
-            if state.text.len() >= WRITTEN_AT_ONCE {
+        state.pending_rows += lines.len();
+        if !lines.is_empty() {
+            state.pending.push(RowBatch { text, lines });
+        }
+        state.watermarks[worker] = if self.is_live { Timestamp::END } else { watermark };
+        let min_watermark = state.min_watermark();
+        while state.take_row_before(min_watermark) {
+            if state.text.len() >= FLUSH_BYTES {
                 self.flush(&mut state, report)?;
             }
         }
-        if settled == Timestamp::END || self.is_terminal {
+        if min_watermark == Timestamp::END || self.is_terminal {
             self.flush(&mut state, report)?;
         }
-        self.moved_on.notify_all();
-        self.moved_on.wait_while(&mut state, |state| {
-            state.rows_held > MOST_HELD && state.floors[lane] > state.floor() && !state.is_abandoned
+        self.progressed.notify_all();
+        self.progressed.wait_while(&mut state, |state| {
+            state.pending_rows > MAX_PENDING_ROWS
+                && state.watermarks[worker] > state.min_watermark()
+                && !state.is_aborted
         });
         Ok(())
     }
 
-    /// Says that a lane has failed, so that none waits for it.
-    pub(super) fn abandon(&self) {
-        self.state.lock().is_abandoned = true;
-        self.moved_on.notify_all();
+    /// Says that a worker has failed, so that no other waits for it.
+    pub(super) fn abort(&self) {
+        self.state.lock().is_aborted = true;
+        self.progressed.notify_all();
     }
 
-    pub(super) fn can_withhold_no_more(&self) -> bool {
-        self.bytes_withheld.load(Ordering::Relaxed) > MOST_WITHHELD
+    /// Whether so much is withheld that no further block should be begun.
+    pub(super) fn is_withheld_buffer_full(&self) -> bool {
+        self.bytes_withheld.load(Ordering::Relaxed) > MAX_WITHHELD_BYTES
     }
 
-    /// The blocks that were under way when it could withhold no more have given as much again.
-    pub(super) fn overflows(&self) -> bool {
-        self.bytes_withheld.load(Ordering::Relaxed) > 2 * MOST_WITHHELD
+    /// Whether the blocks that were under way when the buffer filled have added as much again.
+    pub(super) fn has_withheld_buffer_overflowed(&self) -> bool {
+        self.bytes_withheld.load(Ordering::Relaxed) > 2 * MAX_WITHHELD_BYTES
     }
 
-    /// Writes what was withheld, and withholds no more.
+    /// Writes what was withheld, and stops withholding.
     pub(super) fn release(&self) -> Result<(), Failure> {
         self.bytes_withheld.store(0, Ordering::Relaxed);
         let state = &mut *self.state.lock();
@@ -192,36 +205,41 @@ impl RowWriter {
         let pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
         pieces
             .filter(|piece| !piece.is_empty())
-            .try_for_each(|piece| self.spelling.emit(&piece))
+            .try_for_each(|piece| self.formatter.emit(&piece))
             .map_err(Failure::of_output)
     }
 
-    /// For lanes that are to give all rows again. What was withheld is forgotten.
-    pub(super) fn start_over(&self, lanes: usize) {
+    /// Prepares for this many workers to submit all rows again from the start. What was withheld is discarded.
+    pub(super) fn restart(&self, workers: usize) {
         self.bytes_withheld.store(0, Ordering::Relaxed);
         let old = std::mem::take(&mut *self.state.lock());
         let (text, already_written) = if old.withheld.is_some() { (Vec::new(), 0) } else { (old.text, old.rows) };
-        *self.state.lock() =
-            State { text, floors: vec![Timestamp::BEGINNING; lanes], already_written, ..State::default() };
+        *self.state.lock() = MergeState {
+            text,
+            watermarks: vec![Timestamp::BEGINNING; workers],
+            already_written,
+            ..MergeState::default()
+        };
     }
 
-    /// A header is written even above no rows.
+    /// Writes the header of a CSV or table output, if there was no row to write it with.
     pub(super) fn finish(&self) -> Result<(), Failure> {
-        self.spelling.emit(&[]).map_err(Failure::of_output)
+        self.formatter.emit(&[]).map_err(Failure::of_output)
     }
 
     pub(super) fn rows(&self) -> u64 {
         self.state.lock().rows
     }
 
-    fn flush(&self, State { text, withheld, .. }: &mut State, report: &Report) -> Result<(), Failure> {
+    fn flush(&self, MergeState { text, withheld, .. }: &mut MergeState, report: &Report) -> Result<(), Failure> {
         if let Some(pieces) = withheld {
             pieces.push(text.clone());
             self.bytes_withheld.fetch_add(text.len(), Ordering::Relaxed);
             text.clear();
         } else if !text.is_empty() {
-            let write = || self.spelling.emit(text);
-            if self.is_terminal { report.aside(write) } else { write() }.map_err(Failure::of_output)?;
+            let write = || self.formatter.emit(text);
+            let written = if self.is_terminal { report.without_progress_bar(write) } else { write() };
+            written.map_err(Failure::of_output)?;
             text.clear();
         }
         Ok(())
