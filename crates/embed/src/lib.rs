@@ -9,56 +9,76 @@ use surmise_engine::{Budget, Catalog, Marks, Output, Statement};
 use surmise_event::{Origin, Text, Timestamp, fold_case};
 use surmise_format::{Decoder, Record, Stamp};
 
-/// Runs one program. It reads no clock, starts no thread and does no I/O.
+/// Runs one CEPSL program. It reads no clock, starts no thread and does no I/O.
+///
+/// Create it with [`new`](Self::new). Then [`push`](Self::push) events, and call [`advance`](Self::advance) to move
+/// time on and collect rows, as often as needed. If the input ends, call [`finish`](Self::finish).
 pub struct Engine {
     engine: surmise_engine::Engine,
     output: Output,
-    /// By their names in one letter case.
+    /// The source streams and their decoders, by case-folded name.
     streams: BTreeMap<Text, (Arc<Statement>, Decoder)>,
-    mark: Timestamp,
-    pushed: u64,
+    /// The latest time given to `advance`. An earlier event is late.
+    watermark: Timestamp,
+    /// The offset of the next event, which orders the events of a stream that have equal times.
+    next_offset: u64,
 }
 
-/// A statement's row. It is displayed as the JSON that `surmise run` writes.
+/// One result of a statement. It is displayed as the JSON that `surmise run` writes.
 #[derive(Clone)]
 pub struct Row(surmise_engine::Row);
 
-/// It is displayed as its cause.
+/// Why a call failed. It is displayed as a message that gives the cause.
 #[derive(Debug)]
 pub struct Error(String);
 
 impl Engine {
-    /// Fails with the program's mistakes, each with its place.
+    /// Checks the program and starts its statements. The error lists the program's mistakes, each with its position.
     pub fn new(program: &str) -> Result<Self, Error> {
         let proposal = Catalog::default().propose(program).map_err(|refusal| {
             Error(Vec::from_iter(refusal.errors.iter().map(|error| error.render(program, "program", false))).join("\n"))
         })?;
-        let (mut engine, mut output) = (surmise_engine::Engine::new(Budget::default()), Output::default());
+        let mut engine = surmise_engine::Engine::new(Budget::default());
+        let mut output = Output::default();
         engine.apply(&proposal.change, &mut output);
         let sources = proposal.change.added.into_iter().filter(|statement| statement.source().is_some());
-        let entry =
-            |it: Arc<Statement>| (fold_case(it.name()), (it.clone(), Decoder::new(it.definition.schema().clone())));
-        Ok(Self { engine, output, streams: sources.map(entry).collect(), mark: Timestamp::BEGINNING, pushed: 0 })
+        let entry = |stream: Arc<Statement>| {
+            let decoder = Decoder::new(stream.definition.schema().clone());
+            (fold_case(stream.name()), (stream, decoder))
+        };
+        Ok(Self {
+            engine,
+            output,
+            streams: sources.map(entry).collect(),
+            watermark: Timestamp::BEGINNING,
+            next_offset: 0,
+        })
     }
 
-    /// Takes one event, as a JSON object. Events may come in any order, but none before the last `advance`.
+    /// Takes one event, as a JSON object. Events may come in any order, but an event before the time of the last
+    /// `advance` is refused as late.
     pub fn push(&mut self, stream: &str, json: &str) -> Result<(), Error> {
         let unknown = || Error(format!("the program has no stream named `{stream}`"));
         let (stream, decoder) = self.streams.get_mut(&fold_case(stream)).ok_or_else(unknown)?;
-        let origin = Origin { source: stream.id, partition: 0, offset: self.pushed };
-        let stamp = Stamp { origin, version: stream.version, record_time: self.mark.max(Timestamp::EPOCH) };
+        let origin = Origin { source: stream.id, partition: 0, offset: self.next_offset };
+        let stamp = Stamp { origin, version: stream.version, record_time: self.watermark.max(Timestamp::EPOCH) };
         let event = decoder.decode(&Record::json(json.as_bytes()), stamp).map_err(|error| Error(error.to_string()))?;
-        if event.time() < self.mark {
-            return Err(Error(format!("the event is late: it is of {}, and the time is {}", event.time(), self.mark)));
+        if event.time() < self.watermark {
+            return Err(Error(format!(
+                "the event is late: it is of {}, and the time is {}",
+                event.time(),
+                self.watermark
+            )));
         }
         self.engine.push(event, &mut self.output);
-        self.pushed += 1;
+        self.next_offset += 1;
         Ok(())
     }
 
-    /// Says that every event before this time has been pushed, and gives the rows that have come.
+    /// Declares that every event before this time has been pushed, and returns the rows since the last call.
     ///
-    /// It fails once for a statement that has passed its budget. That one has stopped, and the next call has the rows.
+    /// The call fails once for each statement that has exceeded its budget. That statement has stopped, and no row is
+    /// lost: the next successful call returns the rows.
     pub fn advance(&mut self, time: SystemTime) -> Result<Vec<Row>, Error> {
         self.advance_to(time.into())
     }
@@ -69,9 +89,9 @@ impl Engine {
     }
 
     fn advance_to(&mut self, time: Timestamp) -> Result<Vec<Row>, Error> {
-        self.mark = self.mark.max(time);
-        let marks = self.streams.values().map(|(stream, _)| (stream.id, self.mark));
-        self.engine.advance(&Marks::of_sources(marks.collect()), &mut self.output);
+        self.watermark = self.watermark.max(time);
+        let watermarks = self.streams.values().map(|(stream, _)| (stream.id, self.watermark));
+        self.engine.advance(&Marks::of_sources(watermarks.collect()), &mut self.output);
         if let Some((statement, overrun)) = self.output.suspended.pop() {
             return Err(Error(format!("`{}` is suspended: {overrun}", statement.name())));
         }
@@ -81,11 +101,12 @@ impl Engine {
 }
 
 impl Row {
-    /// The name of its statement.
+    /// The name of the statement that made the row.
     pub fn statement(&self) -> &str {
         self.0.statement.name()
     }
 
+    /// The row's probability, from 0 to 1.
     pub fn probability(&self) -> f64 {
         self.0.event.probability()
     }
@@ -117,8 +138,8 @@ impl std::error::Error for Error {}
 mod tests {
     use super::*;
 
-    fn cause<T>(outcome: Result<T, Error>) -> String {
-        outcome.err().expect("it should fail").to_string()
+    fn cause<T>(result: Result<T, Error>) -> String {
+        result.err().expect("it should fail").to_string()
     }
 
     #[test]
@@ -129,7 +150,9 @@ mod tests {
         let mut engine = Engine::new(program).unwrap();
         assert!(cause(engine.push("t", "{}")).contains("no stream named `t`"));
         assert!(cause(engine.push("s", r#"{"ts":"soon"}"#)).contains("column ts"));
-        [r#"{"ts":2}"#, r#"{"ts":1}"#].iter().for_each(|event| engine.push("S", event).unwrap());
+        for event in [r#"{"ts":2}"#, r#"{"ts":1}"#] {
+            engine.push("S", event).unwrap();
+        }
         assert!(cause(engine.finish()).contains("`greedy` is suspended"));
         assert_eq!(engine.finish().unwrap().len(), 2);
         assert!(cause(engine.push("s", r#"{"ts":3}"#)).contains("late"));

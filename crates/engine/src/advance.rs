@@ -1,106 +1,133 @@
-//! Lets time pass. One mark can release any number of rows, so the work is done in slices, between which the
-//! caller takes the output. Stages advance shallowest first, so a row is in its readers' inboxes before they move.
+//! How an engine processes watermarks. One watermark can release any number of rows, so the work is done in slices,
+//! between which the caller drains the output. Stages advance shallowest first, so that a row is in its readers'
+//! inboxes before those readers advance.
 
 use surmise_event::{Duration, Timestamp};
 
 use crate::catalog::{Statement, Timeline};
 use crate::engine::Engine;
-use crate::errand::Errands;
 use crate::grid::Grid;
-use crate::marks::{Marks, Subject};
+use crate::job::StageJobs;
 use crate::output::{Forward, Output};
 use crate::stage::Overruns;
+use crate::watermark::{Marks, WatermarkScope};
 
-/// What is left to do for some marks.
+/// The remaining work for one batch of watermarks. Pass it to [`Engine::continue_advance`] until that returns `None`.
 #[must_use]
 pub struct Advance {
+    /// The depth of the statements that the watermarks are for.
     depth: u8,
-    moved: Vec<(Subject, Timestamp)>,
-    /// The stages that have yet to reach their marks: each one's place, mark and lag, and what it has handed out.
-    unfinished: Vec<(usize, Timestamp, Duration, Errands)>,
+    /// The watermarks that the batch raised, to be relayed to the next depth.
+    moved: Vec<(WatermarkScope, Timestamp)>,
+    /// The stages that have yet to reach their watermarks, shallowest first.
+    unfinished: Vec<AdvancingStage>,
+}
+
+struct AdvancingStage {
+    /// The index in the engine's list of stages.
+    index: usize,
+    /// The time that the stage must reach.
+    watermark: Timestamp,
+    /// The lag of the stage's timeline: how far the stage must stay behind the stages whose rows it reads.
+    lag: Duration,
+    jobs: StageJobs,
 }
 
 impl Engine {
-    /// Says that every event before these marks has been pushed, and does all that follows.
-    /// [`Timestamp::END`] closes all that is open.
-    pub fn advance(&mut self, marks: &Marks, output: &mut Output) {
-        let mut advance = self.begin_advance(marks);
+    /// Declares that every event before these watermarks has been pushed, and processes all that they release.
+    /// [`Timestamp::END`] closes every open window and deadline.
+    pub fn advance(&mut self, watermarks: &Marks, output: &mut Output) {
+        let mut advance = self.begin_advance(watermarks);
         while self.continue_advance(&mut advance, output).is_some() {}
     }
 
-    /// Nothing but `continue_advance` may be called until that has finished.
-    pub fn begin_advance(&mut self, marks: &Marks) -> Advance {
-        let moved = self.marks.learn(marks, self.grid);
+    /// Starts the work of [`advance`](Self::advance). Until `continue_advance` returns `None`, call nothing else that
+    /// changes the engine.
+    pub fn begin_advance(&mut self, watermarks: &Marks) -> Advance {
+        let moved = self.watermarks.update(watermarks, self.grid);
         let is_due = |timeline: &Timeline| {
-            (self.grid == Grid::SINGLE || timeline.depth == marks.depth)
-                && moved.iter().any(|(subject, _)| subject.concerns(timeline))
+            (self.grid == Grid::SINGLE || timeline.depth == watermarks.depth)
+                && moved.iter().any(|(scope, _)| scope.applies_to(timeline))
         };
-        let due = self.places.iter().filter(|(timeline, _)| is_due(timeline));
+        let due = self.stage_indexes.iter().filter(|(timeline, _)| is_due(timeline));
         let unfinished = due
-            .map(|(timeline, &place)| (place, self.marks.of(timeline, self.grid), timeline.lag, Errands::default()))
+            .map(|(timeline, &index)| AdvancingStage {
+                index,
+                watermark: self.watermarks.of(timeline, self.grid),
+                lag: timeline.lag,
+                jobs: StageJobs::default(),
+            })
             .collect();
-        Advance { depth: marks.depth, moved, unfinished }
+        Advance { depth: watermarks.depth, moved, unfinished }
     }
 
-    /// Does one slice. Returns `None` once all is done, and else a time before which no row is still to come,
-    /// but for a statement's lag.
-    /// Where the slices end depends only on the rows, so a replay cuts them alike.
+    /// Does one slice of the work. Returns `None` once all is done. Otherwise it returns a time before which no more
+    /// rows will come, apart from a statement's lag.
+    ///
+    /// Where a slice ends depends only on the rows, so a caller that replays its input gets the same slices.
     pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
+        // The earliest time at which a stage has paused. The stages after it may read its rows, so they stop there too.
         let mut floor = Timestamp::END;
-        advance.unfinished.retain_mut(|&mut (place, mark, lag, ref mut errands)| {
-            let Some(stage) = &mut self.stages[place] else { return false };
-            let until = floor.held_back(lag).min(mark);
-            let (paused_at, overruns) = match &self.specialists {
-                Some(specialists) => errands.advance(stage, until, self.budget, &mut self.operators, &**specialists),
+        advance.unfinished.retain_mut(|&mut AdvancingStage { index, watermark, lag, ref mut jobs }| {
+            let Some(stage) = &mut self.stages[index] else { return false };
+            let until = floor.held_back(lag).min(watermark);
+            let (paused_at, overruns) = match &self.job_pool {
+                Some(job_pool) => jobs.advance(stage, until, self.budget, &mut self.operators, &**job_pool),
                 None => stage.advance(until, self.budget, &mut self.operators),
             };
-            self.conclude(overruns, output);
+            self.finish_slice(overruns, output);
             floor = paused_at.map_or(floor, |paused_at| paused_at.min(floor));
-            paused_at.is_some() || until < mark
+            let reached_watermark = paused_at.is_none() && until >= watermark;
+            !reached_watermark
         });
-        if advance.depth < self.deepest() {
-            self.relay(
-                advance.depth,
-                advance.moved.iter().map(|(subject, time)| (subject.clone(), floor.min(*time))).collect(),
-                output,
-            );
+        if advance.depth < self.max_depth() {
+            let reached = advance.moved.iter().map(|(scope, time)| (scope.clone(), floor.min(*time))).collect();
+            self.relay(advance.depth, reached, output);
         }
-        if self.operators.outlet.maker.is_due_for_pruning() {
+        if self.operators.collector.factory.is_due_for_pruning() {
             self.prune_row_counts(floor);
         }
         (!advance.unfinished.is_empty()).then_some(floor)
     }
 
-    /// Follows a stage's work: suspends the statements that passed their budget, and hands on the rows.
-    pub(crate) fn conclude(&mut self, mut overruns: Overruns, output: &mut Output) {
-        self.operators.outlet.close(self.budget, &mut overruns);
+    /// Ends a stage's slice: suspends the statements that exceeded their budget, and publishes the pending rows.
+    pub(crate) fn finish_slice(&mut self, mut overruns: Overruns, output: &mut Output) {
+        self.operators.collector.finish_throttling(self.budget, &mut overruns);
         overruns.sort_by_key(|(id, _)| *id);
         for (id, overrun) in overruns {
             self.operators.suspended.insert(id, overrun);
-            output.suspended.extend(self.uninstall(id).map(|statement| (statement, overrun)));
+            if let Some(statement) = self.uninstall(id) {
+                output.suspended.push((statement, overrun));
+            }
         }
         self.publish(output);
         self.deliver_derived(false, output);
     }
 
-    pub(crate) fn relay(&self, depth: u8, times: Vec<(Subject, Timestamp)>, output: &mut Output) {
+    /// Tells all cells that this cell's statements of `depth` have reached these watermarks. A grid of one cell needs
+    /// no relay.
+    pub(crate) fn relay(&self, depth: u8, times: Vec<(WatermarkScope, Timestamp)>, output: &mut Output) {
         if self.grid != Grid::SINGLE && !times.is_empty() {
-            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, from: self.grid.index(self.cell), times }));
+            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, sender: self.grid.index(self.cell), times }));
         }
     }
 
-    /// Forgets the counts of rows that are before both `floor` and their statement's mark.
+    /// Forgets the counts of equal rows, which go into row ids, for times before both `floor` and the statement's
+    /// watermark.
     pub(crate) fn prune_row_counts(&mut self, floor: Timestamp) {
-        let all = &self.operators.all;
-        let mark_of = |statement: &Statement| match statement.needs_order() {
-            true => self.marks.of(&statement.timeline, self.grid),
-            false => self.marks.of_filters(&statement.timeline, self.grid),
+        let by_id = &self.operators.by_id;
+        let watermark_of = |statement: &Statement| {
+            if statement.needs_order() {
+                self.watermarks.of(&statement.timeline, self.grid)
+            } else {
+                self.watermarks.of_filters(&statement.timeline, self.grid)
+            }
         };
-        // Many rows are of few statements.
-        let mut known = foldhash::HashMap::default();
-        self.operators.outlet.maker.prune(|id| {
-            *known.entry(id).or_insert_with(|| {
-                all.get(&id).map_or(Timestamp::END, |operator| floor.min(mark_of(&operator.statement)))
+        // Many rows belong to the same few statements, so each statement's watermark is computed once.
+        let mut cache = foldhash::HashMap::default();
+        self.operators.collector.factory.prune(|id| {
+            *cache.entry(id).or_insert_with(|| {
+                by_id.get(&id).map_or(Timestamp::END, |operator| floor.min(watermark_of(&operator.statement)))
             })
         });
     }

@@ -1,7 +1,5 @@
-//! Runs one cell's share of the statements. Its rows are a pure function of the calls made to it.
-//!
-//! Plain filters see an event as it is pushed. Every other statement is in the stage of its timeline, where the
-//! event waits for a mark.
+//! The [`Engine`]: how it applies catalog changes, takes single events, and publishes rows.
+//! Its other methods are in `advance.rs` (watermarks), `feed.rs` (batches), `snapshot.rs` and `inspect.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,226 +8,284 @@ use surmise_event::{Event, EventRef, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard, Upcoming};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
-use crate::errand::Specialists;
 use crate::grid::{Cell, Grid};
-use crate::marks::KnownMarks;
-use crate::operator::{Memory, Operator, Operators, subscriptions};
+use crate::job::Specialists;
+use crate::operator::{Operator, OperatorState, Operators, subscriptions};
 use crate::output::{Forward, Output};
 use crate::rank::Ranking;
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
 use crate::stage::Stage;
+use crate::watermark::WatermarkTracker;
 
-/// A filter holds nothing, and has at most a row for each member.
+/// The budget of the plain filters. A filter keeps no runs, and an event gives it at most one row for each member.
 const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 
+/// Runs the statements of one cell of a grid. Its rows are a pure function of the calls made to it.
+///
+/// A plain filter sees an event as soon as the event is pushed. Every other statement depends on order, and belongs to
+/// the **stage** of its timeline, which buffers events until a watermark passes them.
+///
+/// # Order of calls
+///
+/// 1. Create the engine with [`new`](Self::new) or [`for_cell`](Self::for_cell). If they are wanted, call
+///    `enable_inspection` and `set_job_pool` next.
+/// 2. [`apply`](Self::apply) the catalog's changes in order. To recover, apply them up to a snapshot's version, and
+///    then call [`restore`](Self::restore).
+/// 3. Repeat in any order: pass events to [`push`](Self::push) or [`feed`](Self::feed), pass watermarks to
+///    [`advance`](Self::advance), `apply` further changes, and take a [`snapshot`](Self::snapshot). To bound the output
+///    of one call, replace `advance` with [`begin_advance`](Self::begin_advance) and
+///    [`continue_advance`](Self::continue_advance).
+/// 4. Between calls, drain the [`Output`]. On a grid of several cells, deliver its `forwards` to the cells in order.
+/// 5. If the input ends, advance to `Timestamp::END`, which closes every window and deadline.
 pub struct Engine {
     pub(crate) grid: Grid,
     pub(crate) cell: Cell,
     pub(crate) budget: Budget,
     pub(crate) operators: Operators,
-    pub(crate) specialists: Option<Arc<dyn Specialists>>,
-    pub(crate) is_watched: bool,
+    /// Runs the costly statements on other threads. Without a pool, the engine runs them itself.
+    pub(crate) job_pool: Option<Arc<dyn Specialists>>,
+    /// Whether the matchers count the events that each step of a pattern takes.
+    pub(crate) counts_steps: bool,
+    /// The matcher of all plain filters.
     pub(crate) filters: Matcher,
-    /// A place stays with its stage, and is reused once that is gone.
+    /// A stage keeps its index for life. The index of a removed stage is `None` until it is reused.
     pub(crate) stages: Vec<Option<Stage>>,
-    pub(crate) places: BTreeMap<Arc<Timeline>, usize>,
+    /// The index in `stages` of each timeline's stage.
+    pub(crate) stage_indexes: BTreeMap<Arc<Timeline>, usize>,
     pub(crate) readers: Readers,
-    pub(crate) marks: KnownMarks,
-    /// These three cover the whole catalog, and not only this cell's share.
+    pub(crate) watermarks: WatermarkTracker,
+    /// Finds the shards that read a row. The router, `ranking` and `statements_by_depth` cover the whole catalog, and
+    /// not only this cell's statements.
     router: Router,
     ranking: Ranking,
     statements_by_depth: [usize; MAX_DEPTH as usize + 1],
-    /// Rows that a lone cell has yet to hand to their readers.
+    /// On a grid of one cell: the rows that have yet to be delivered to the statements that read them.
     derived: VecDeque<Event>,
-    rows_wanted: Vec<u32>,
+    /// A scratch buffer for the router's result.
+    target_shards: Vec<u32>,
     row_bytes: u64,
 }
 
 impl Engine {
-    /// An engine that runs everything.
+    /// Creates an engine that runs every statement for every key.
     pub fn new(budget: Budget) -> Self {
         Self::for_cell(Grid::SINGLE, Cell { row: 0, column: 0 }, budget)
     }
 
+    /// Creates an engine that runs only the statements and keys that `grid` assigns to `cell`.
     pub fn for_cell(grid: Grid, cell: Cell, budget: Budget) -> Self {
-        let (operators, stages, places, readers, marks, derived, rows_wanted) = Default::default();
-        let (filters, router) =
-            (Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED), Router::of_rows(grid));
-        let statements_by_depth = [0; MAX_DEPTH as usize + 1];
         Self {
             grid,
             cell,
             budget,
-            operators,
-            specialists: None,
-            is_watched: false,
-            filters,
-            stages,
-            places,
-            readers,
-            marks,
-            router,
+            operators: Operators::default(),
+            job_pool: None,
+            counts_steps: false,
+            filters: Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED),
+            stages: Vec::new(),
+            stage_indexes: BTreeMap::new(),
+            readers: Readers::default(),
+            watermarks: WatermarkTracker::default(),
+            router: Router::for_derived_rows(grid),
             ranking: Ranking::default(),
-            statements_by_depth,
-            derived,
-            rows_wanted,
+            statements_by_depth: [0; MAX_DEPTH as usize + 1],
+            derived: VecDeque::new(),
+            target_shards: Vec::new(),
             row_bytes: 0,
         }
     }
 
-    /// Without them it does all its work itself. They change where slices end, but no row.
-    pub fn hand_out_to(&mut self, specialists: Arc<dyn Specialists>) {
-        self.specialists = Some(specialists);
+    /// Makes the engine run its costly statements as jobs in this pool. That changes where slices end, but no row.
+    pub fn hand_out_to(&mut self, job_pool: Arc<dyn Specialists>) {
+        // RENAME: set_job_pool
+        self.job_pool = Some(job_pool);
     }
 
-    /// No other statement's state is touched.
+    /// Stops the statements that the change removes and starts those that it adds. Other statements keep their state.
     pub fn apply(&mut self, change: &Change, output: &mut Output) {
-        let deepest_before = self.deepest();
+        let old_max_depth = self.max_depth();
         self.router.apply(change);
-        self.operators.outlet.maker.version = change.version;
-        self.operators.outlet.originals.apply(change);
+        self.operators.collector.factory.version = change.version;
+        self.operators.collector.originals.apply(change);
         if self.ranking.apply(change) {
             for stage in self.stages.iter_mut().flatten().filter(|stage| stage.reads_rows) {
                 stage.inbox.set_ranks(self.ranking.ranks.clone());
             }
         }
-        let mut learned = BTreeMap::new();
+        let mut learned_models = BTreeMap::new();
         for statement in &change.removed {
-            if statement.definition.model().is_some() {
-                let running = self.operators.all.get_mut(&statement.id).and_then(|operator| operator.memory.take());
-                let memory = running.or_else(|| self.operators.resting.remove(&statement.id));
-                learned.extend(memory.map(|memory| ((statement.id, statement.definition.fingerprint), memory)));
+            if statement.definition.model().is_some()
+                && let Some(state) = self.take_model_state(statement.id)
+            {
+                learned_models.insert((statement.id, statement.definition.fingerprint), state);
             }
             self.statements_by_depth[usize::from(statement.timeline.depth)] -= 1;
             self.operators.suspended.remove(&statement.id);
             self.uninstall(statement.id);
         }
-        change
-            .dropped()
-            .filter(|statement| statement.source().is_some())
-            .for_each(|source| self.marks.forget(source.id));
-        let mut grown = BTreeSet::new();
+        for source in change.dropped().filter(|statement| statement.source().is_some()) {
+            self.watermarks.forget(source.id);
+        }
+        let mut changed_matchers = BTreeSet::new();
         for statement in &change.added {
             self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
             // A model that is only paused or resumed keeps what it has learned.
-            let memory = learned.remove(&(statement.id, statement.definition.fingerprint));
+            let state = learned_models.remove(&(statement.id, statement.definition.fingerprint));
             if statement.running().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
-                grown.insert(self.install(statement, memory));
-            } else {
-                self.operators.resting.extend(memory.map(|memory| (statement.id, memory)));
+                changed_matchers.insert(self.install(statement, state));
+            } else if let Some(state) = state {
+                self.operators.paused_models.insert(statement.id, state);
             }
         }
-        grown.into_iter().for_each(|destination| self.matcher_at(destination).file());
-        for depth in deepest_before.max(1)..self.deepest() {
-            self.relay(depth, self.marks.at_depth(depth), output);
+        for destination in changed_matchers {
+            // A matcher indexes its new subscriptions in one batch, which must precede the next event.
+            self.matcher_at(destination).file();
+        }
+        // Nothing has been relayed to a depth that is new in the catalog, so it needs the present watermarks.
+        for depth in old_max_depth.max(1)..self.max_depth() {
+            self.relay(depth, self.watermarks.at_depth(depth), output);
         }
     }
 
-    pub(crate) fn deepest(&self) -> u8 {
+    /// Removes and returns the state of a model, whether the model is running or paused.
+    fn take_model_state(&mut self, id: StreamId) -> Option<Box<OperatorState>> {
+        let running = self.operators.by_id.get_mut(&id).and_then(|operator| operator.state.take());
+        running.or_else(|| self.operators.paused_models.remove(&id))
+    }
+
+    /// The greatest depth of any statement in the catalog.
+    pub(crate) fn max_depth(&self) -> u8 {
         self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
     }
 
-    fn install(&mut self, statement: &Arc<Statement>, memory: Option<Box<Memory>>) -> Destination {
-        let destination = statement.needs_order().then(|| {
-            let place = *self.places.entry(statement.timeline.clone()).or_insert_with(|| {
-                self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
-                    self.stages.push(None);
-                    self.stages.len() - 1
-                })
-            });
-            let shard = Shard { row: self.cell.row, rows: self.grid.rows };
-            let mark = || self.marks.of(&statement.timeline, self.grid);
-            let reads_rows = statement.timeline.depth > 1;
-            self.stages[place]
-                .get_or_insert_with(|| Stage::new(shard, self.budget, mark(), reads_rows, self.ranking.ranks.clone()))
-                .statements += 1;
-            place
-        });
-        if self.is_watched {
+    /// Starts a statement, with `state` if it has kept any. Returns the matcher that got its subscriptions.
+    fn install(&mut self, statement: &Arc<Statement>, state: Option<Box<OperatorState>>) -> Destination {
+        let destination = statement.needs_order().then(|| self.join_stage(&statement.timeline));
+        if self.counts_steps {
             self.matcher_at(destination).count_steps();
         }
-        subscriptions(statement).for_each(|subscription| self.matcher_at(destination).subscribe(subscription));
-        statement.inputs().into_iter().for_each(|input| self.readers.add(input, destination, statement.version));
-        self.operators.all.insert(statement.id, Operator { statement: statement.clone(), memory });
+        for subscription in subscriptions(statement) {
+            self.matcher_at(destination).subscribe(subscription);
+        }
+        for input in statement.inputs() {
+            self.readers.add(input, destination, statement.version);
+        }
+        self.operators.by_id.insert(statement.id, Operator { statement: statement.clone(), state });
         destination
     }
 
+    /// Counts one more statement in the timeline's stage, which is created if need be. Returns the stage's index.
+    fn join_stage(&mut self, timeline: &Arc<Timeline>) -> usize {
+        let index = *self.stage_indexes.entry(timeline.clone()).or_insert_with(|| {
+            self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
+                self.stages.push(None);
+                self.stages.len() - 1
+            })
+        });
+        let stage = self.stages[index].get_or_insert_with(|| {
+            let shard = Shard { row: self.cell.row, rows: self.grid.rows };
+            let watermark = self.watermarks.of(timeline, self.grid);
+            let reads_rows = timeline.depth > 1;
+            Stage::new(shard, self.budget, watermark, reads_rows, self.ranking.ranks.clone())
+        });
+        stage.statement_count += 1;
+        index
+    }
+
+    /// Stops a statement and discards its state. Returns `None` if the statement was not running here.
     pub(crate) fn uninstall(&mut self, id: StreamId) -> Option<Arc<Statement>> {
-        let statement = self.operators.all.remove(&id)?.statement;
+        let statement = self.operators.by_id.remove(&id)?.statement;
         let destination = self.destination(&statement);
-        self.operators.outlet.throttles.remove(&id);
-        subscriptions(&statement).for_each(|subscription| self.matcher_at(destination).unsubscribe(subscription.tag));
-        let unread: Vec<_> =
+        self.operators.collector.throttles.remove(&id);
+        for subscription in subscriptions(&statement) {
+            self.matcher_at(destination).unsubscribe(subscription.tag);
+        }
+        let inputs_without_readers: Vec<_> =
             statement.inputs().into_iter().filter(|&input| self.readers.remove(input, destination)).collect();
-        if let Some(place) = destination
-            && let Some(stage) = &mut self.stages[place]
+        if let Some(index) = destination
+            && let Some(stage) = &mut self.stages[index]
         {
-            stage.statements -= 1;
-            stage.alarms.set(id, None);
-            unread.into_iter().for_each(|input| stage.inbox.forget(input));
-            if stage.statements == 0 {
-                self.stages[place] = None;
-                self.places.remove(&statement.timeline);
+            stage.statement_count -= 1;
+            stage.timers.set(id, None);
+            for input in inputs_without_readers {
+                stage.inbox.forget(input);
+            }
+            if stage.statement_count == 0 {
+                self.stages[index] = None;
+                self.stage_indexes.remove(&statement.timeline);
             }
         }
         Some(statement)
     }
 
+    /// The index of the statement's stage, or `None` for a plain filter.
     pub(crate) fn destination(&self, statement: &Statement) -> Destination {
-        self.places.get(&statement.timeline).copied().filter(|_| statement.needs_order())
+        self.stage_indexes.get(&statement.timeline).copied().filter(|_| statement.needs_order())
     }
 
     pub(crate) fn matcher_at(&mut self, destination: Destination) -> &mut Matcher {
-        destination.and_then(|place| self.stages[place].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
+        destination.and_then(|index| self.stages[index].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
-    /// Takes an event. A stage skips one that is flagged late, or is before its mark.
+    /// Takes one event. Plain filters process it at once. Each stage that reads its stream buffers it, unless the event
+    /// is flagged late or is before the stage's watermark.
     #[inline]
     pub fn push(&mut self, event: Event, output: &mut Output) {
         self.deliver(event, true, output);
         self.deliver_derived(true, output);
     }
 
-    /// An event that was not pushed comes from a stage that is advancing, so it is not behind the marks, whatever its time.
+    /// Gives an event to every reader of its stream. `is_pushed` is false for a row of an advancing stage. Such a row
+    /// never counts as behind the watermarks, whatever its time.
     #[inline]
     fn deliver(&mut self, event: Event, is_pushed: bool, output: &mut Output) {
-        let (mut last_place, mut is_filtered) = (None, false);
+        let mut last_stage = None;
+        let mut has_filters = false;
         for destination in self.readers.of(event.header()) {
             match destination {
-                None => is_filtered = true,
-                // The last stage gets the event itself, which saves the usual one a shared count.
-                Some(place) => last_place
-                    .replace(place)
-                    .into_iter()
-                    .for_each(|earlier| enqueue(&mut self.stages, earlier, event.clone())),
+                None => has_filters = true,
+                // The last stage gets the event itself, so the usual case of one stage needs no clone.
+                Some(index) => {
+                    if let Some(earlier) = last_stage.replace(index) {
+                        enqueue(&mut self.stages, earlier, event.clone());
+                    }
+                }
             }
         }
-        if is_filtered {
-            self.filter(&event.lend(), (&mut Preview::default(), std::iter::empty), is_pushed, output);
+        if has_filters {
+            self.run_filters(&event.lend(), &mut Preview::default(), std::iter::empty, is_pushed, output);
         }
-        if let Some(place) = last_place {
-            enqueue(&mut self.stages, place, event);
+        if let Some(index) = last_stage {
+            enqueue(&mut self.stages, index, event);
         }
     }
 
+    /// Runs the plain filters on an event and publishes their rows. `upcoming` lists the events that follow, so that
+    /// the matcher can probe its index for them in advance and keep the results in `preview`. `is_pushed` is as for
+    /// `deliver`.
     #[inline]
-    pub(crate) fn filter<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub(crate) fn run_filters<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),
+        preview: &mut Preview<'a>,
+        upcoming: impl FnOnce() -> I,
         is_pushed: bool,
         output: &mut Output,
     ) {
         let is_behind = |timeline: &Timeline| {
-            is_pushed && timeline.sources.len() > 1 && event.time() < self.marks.of_filters(timeline, self.grid)
+            is_pushed && timeline.sources.len() > 1 && event.time() < self.watermarks.of_filters(timeline, self.grid)
         };
-        self.filters.push(event, preview, upcoming, &mut |found| _ = self.operators.take(found, &is_behind));
-        if !self.operators.outlet.fresh.is_empty() {
+        self.filters.push(event, preview, upcoming, &mut |matched| {
+            // A plain filter has no state to check against a budget.
+            self.operators.process(matched, &is_behind);
+        });
+        if !self.operators.collector.pending.is_empty() {
             self.publish(output);
         }
     }
 
+    /// Delivers the queued rows to their readers, and then any rows that those readers give.
     #[inline]
     pub(crate) fn deliver_derived(&mut self, is_pushed: bool, output: &mut Output) {
         while let Some(event) = self.derived.pop_front() {
@@ -237,46 +293,53 @@ impl Engine {
         }
     }
 
-    /// Moves the fresh rows to the output, in an order that no hash has touched, and sends them to their readers.
+    /// Moves the pending rows to the output, sorted so that no hash order shows, and routes each row to its readers.
     pub(crate) fn publish(&mut self, output: &mut Output) {
-        self.operators.outlet.fresh.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
-        for row in self.operators.outlet.fresh.drain(..) {
-            if self.router.route(row.event.stream(), row.event.values(), &mut self.rows_wanted) {
+        self.operators.collector.pending.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
+        for row in self.operators.collector.pending.drain(..) {
+            let has_null_key = self.router.route(row.event.stream(), row.event.values(), &mut self.target_shards);
+            if has_null_key {
                 *output.null_keys.entry(row.statement.id).or_default() += 1;
             }
-            for &wanted in &self.rows_wanted {
+            for &shard in &self.target_shards {
                 match self.grid {
                     Grid::SINGLE => self.derived.push_back(row.event.clone()),
-                    _ => output.forwards.push(Forward::Event(wanted, row.event.clone())),
+                    _ => output.forwards.push(Forward::Event(shard, row.event.clone())),
                 }
             }
             output.rows.push(row);
         }
-        self.operators.outlet.fresh.shrink_to(1 << 15);
-        self.operators.outlet.tracer.iter_mut().for_each(|tracer| tracer.fresh_bytes = 0);
-        self.row_bytes += std::mem::take(&mut self.operators.outlet.maker.fresh_bytes);
+        self.operators.collector.pending.shrink_to(1 << 15);
+        if let Some(tracer) = &mut self.operators.collector.tracer {
+            tracer.pending_bytes = 0;
+        }
+        self.row_bytes += std::mem::take(&mut self.operators.collector.factory.pending_bytes);
     }
 
-    /// About how large all the rows are that it has given.
+    /// The approximate total size of all rows that the engine has published.
     pub fn row_bytes(&self) -> u64 {
         self.row_bytes
     }
 
-    /// From now on. It is an input like any other, so a replay must set it at the same point.
+    /// Sets the budget of each statement from now on. The budget affects rows, so a caller that replays its input must
+    /// set it at the same point.
     pub fn set_budget(&mut self, budget: Budget) {
         self.budget = budget;
-        self.stages.iter_mut().flatten().for_each(|stage| stage.matcher.set_budget(budget));
+        for stage in self.stages.iter_mut().flatten() {
+            stage.matcher.set_budget(budget);
+        }
     }
 
-    /// The statements that passed their budget here, and have stopped.
+    /// The statements that have stopped here because they exceeded their budget.
     pub fn suspended(&self) -> impl Iterator<Item = (StreamId, Overrun)> {
         self.operators.suspended.iter().map(|(id, overrun)| (*id, *overrun))
     }
 }
 
+/// Buffers the event in the stage at `index`, unless the event is late for that stage.
 #[inline]
-fn enqueue(stages: &mut [Option<Stage>], place: usize, event: Event) {
-    if let Some(stage) = stages[place].as_mut().filter(|stage| stage.is_in_time(event.header())) {
+fn enqueue(stages: &mut [Option<Stage>], index: usize, event: Event) {
+    if let Some(stage) = stages[index].as_mut().filter(|stage| stage.is_in_time(event.header())) {
         stage.inbox.push(event);
     }
 }

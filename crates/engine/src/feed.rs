@@ -1,4 +1,5 @@
-//! Takes events from a batch, where they lie side by side. One that no run or window keeps is never copied.
+//! How an engine takes events from a batch, which stores them contiguously. An event is copied only if something keeps
+//! it, such as a run, a window or an inbox.
 
 use surmise_event::{Batch, Event, EventRef, Header};
 use surmise_matcher::{MOST_AHEAD, Preview, Upcoming};
@@ -6,115 +7,132 @@ use surmise_matcher::{MOST_AHEAD, Preview, Upcoming};
 use crate::engine::Engine;
 use crate::output::Output;
 use crate::readers::Destination;
-use crate::stage::{BYTES_IN_A_SLICE, Overruns, ROWS_IN_A_SLICE};
+use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS, Overruns};
 
-/// Asking for more at once would fill the processor's queue, and make it wait.
-const FETCHED_TOGETHER: usize = 8;
+/// How many events are prefetched at once. More would fill the processor's queue of loads and stall it.
+const PREFETCH_GROUP: usize = 8;
 
-/// What the caller knows of the events that it feeds.
+/// What the caller knows about the order of the events that it feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
-    /// They wait for a mark.
-    Unknown,
-    /// They are in order, and no event of any source that is before one of them is still to come.
-    /// They need not wait, so a snapshot may be taken only after a mark that is past them all.
-    Now,
+    // RENAME: FeedOrder
+    /// Earlier events may still come, so these events are buffered until a watermark passes them.
+    Unknown, // RENAME: Unordered
+    /// The events are in order, and no earlier event of any source is still to come. They need no buffering, so a
+    /// snapshot may be taken only after a watermark that is past them all.
+    Now, // RENAME: InOrder
 }
 
 impl Engine {
-    /// Has the effect of `push` for the picked events of the batch, whose places must rise. Returns how many it took,
-    /// which is fewer than all once the output has a slice's worth of rows.
-    pub fn feed(&mut self, batch: &Batch, picked: &[u32], turn: Turn, output: &mut Output) -> usize {
-        let (mut taken, most_bytes) = (0, self.row_bytes() + BYTES_IN_A_SLICE);
-        while let Some(&first) = picked.get(taken) {
-            let (header, places) = batch.alike(first as usize);
-            let count = picked[taken..].partition_point(|&place| (place as usize) < places.end);
-            taken += self.feed_alike(batch, header, &picked[taken..][..count], (turn, most_bytes), output);
-            if self.is_full(output, most_bytes) {
+    /// Has the effect of `push` for the batch's events at `indexes`, which must ascend. Returns how many it consumed.
+    /// That is fewer than all once the output holds a slice's worth of rows: drain the output, and feed the rest.
+    pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: Turn, output: &mut Output) -> usize {
+        let mut consumed = 0;
+        let max_bytes = self.row_bytes() + MAX_SLICE_BYTES;
+        while let Some(&first) = indexes.get(consumed) {
+            let (header, segment) = batch.alike(first as usize);
+            let count = indexes[consumed..].partition_point(|&index| (index as usize) < segment.end);
+            consumed += self.feed_segment(batch, header, &indexes[consumed..][..count], order, max_bytes, output);
+            if self.is_slice_full(output, max_bytes) {
                 break;
             }
         }
-        taken
+        consumed
     }
 
-    /// Feeds one event whose turn is `Now`.
+    /// Feeds a single event as [`FeedOrder::InOrder`].
     pub fn push_now(&mut self, event: &Event, output: &mut Output) {
+        // RENAME: push_in_order
         for destination in self.readers.of(event.header()).collect::<smallvec::SmallVec<[_; 4]>>() {
-            self.give(&event.lend(), destination, (&mut Preview::default(), std::iter::empty), Turn::Now, output);
+            self.deliver_to(&event.lend(), destination, &mut Preview::default(), std::iter::empty, Turn::Now, output);
         }
     }
 
+    /// Whether the output holds a slice's worth of rows. `max_bytes` is the value of `row_bytes` at which the slice
+    /// ends.
     #[inline(always)]
-    fn is_full(&self, output: &Output, most_bytes: u64) -> bool {
-        output.rows.len() >= ROWS_IN_A_SLICE || self.row_bytes() >= most_bytes
+    fn is_slice_full(&self, output: &Output, max_bytes: u64) -> bool {
+        output.rows.len() >= MAX_SLICE_ROWS || self.row_bytes() >= max_bytes
     }
 
-    /// For events with one stream and version. It also stops once a statement has been suspended.
-    fn feed_alike(
+    /// Does the work of `feed` for events that all have the stream and catalog version of `header`. It also stops once
+    /// a statement is suspended, because that changes the stream's readers.
+    fn feed_segment(
         &mut self,
         batch: &Batch,
-        alike: &Header,
-        picked: &[u32],
-        (turn, most_bytes): (Turn, u64),
+        header: &Header,
+        indexes: &[u32],
+        order: Turn,
+        max_bytes: u64,
         output: &mut Output,
     ) -> usize {
-        let mut readers: Vec<_> = self.readers.of(alike).map(|reader| (reader, Preview::default())).collect();
-        let (mut taken, mut fetched, suspended) = (0, 0, self.operators.suspended.len());
-        while let Some(&place) = picked.get(taken) {
-            while fetched < picked.len().min(taken + 2 * MOST_AHEAD) {
-                let last = picked.len().min(fetched + FETCHED_TOGETHER) - 1;
-                batch.prefetch(&picked[fetched..=last]);
-                fetched = last + 1;
+        let mut readers: Vec<_> = self.readers.of(header).map(|reader| (reader, Preview::default())).collect();
+        let mut consumed = 0;
+        let mut prefetched = 0;
+        let suspended_before = self.operators.suspended.len();
+        while let Some(&index) = indexes.get(consumed) {
+            while prefetched < indexes.len().min(consumed + 2 * MOST_AHEAD) {
+                let last = indexes.len().min(prefetched + PREFETCH_GROUP) - 1;
+                batch.prefetch(&indexes[prefetched..=last]);
+                prefetched = last + 1;
             }
-            taken += 1;
-            let event = batch.get_among(place as usize, alike);
+            consumed += 1;
+            let event = batch.get_among(index as usize, header);
             let upcoming =
-                || picked[taken..].iter().map(|&place| (batch.time(place as usize), batch.row(place as usize)));
+                || indexes[consumed..].iter().map(|&index| (batch.time(index as usize), batch.row(index as usize)));
             for (destination, preview) in &mut readers {
-                self.give(&event, *destination, (preview, upcoming), turn, output);
+                self.deliver_to(&event, *destination, preview, upcoming, order, output);
             }
-            if self.is_full(output, most_bytes) || self.operators.suspended.len() != suspended {
+            if self.is_slice_full(output, max_bytes) || self.operators.suspended.len() != suspended_before {
                 break;
             }
-            // Their time passes with the next event or mark.
-            let idle = readers.iter().map(|(destination, preview)| self.idle_after(&event, *destination, preview));
-            let idle = idle.min().unwrap_or(0);
-            readers.iter_mut().for_each(|(_, preview)| preview.skip(idle));
-            taken += idle;
+            // Skip the events that concern no reader. Time moves past them with the next event or watermark.
+            let skippable =
+                readers.iter().map(|(destination, preview)| self.skippable_after(&event, *destination, preview));
+            let skippable = skippable.min().unwrap_or(0);
+            for (_, preview) in &mut readers {
+                preview.skip(skippable);
+            }
+            consumed += skippable;
         }
-        taken
+        consumed
     }
 
+    /// How many of the events after `event` can neither start nor move a run at the destination.
     #[inline(always)]
-    fn idle_after(&self, event: &EventRef<'_>, destination: Destination, preview: &Preview<'_>) -> usize {
-        match destination.map(|place| &self.stages[place]) {
+    fn skippable_after(&self, event: &EventRef<'_>, destination: Destination, preview: &Preview<'_>) -> usize {
+        match destination.map(|index| &self.stages[index]) {
             None => self.filters.idle_after(event, preview),
             Some(Some(stage)) if stage.inbox.len() == 0 => stage.matcher.idle_after(event, preview),
             Some(_) => 0,
         }
     }
 
+    /// Gives one event to the plain filters or to one stage. `upcoming` lists the events that follow, so that the
+    /// matcher can probe its index for them in advance and keep the results in `preview`.
     #[inline(always)]
-    fn give<'a, I: Iterator<Item = Upcoming<'a>>>(
+    fn deliver_to<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         destination: Destination,
-        ahead: (&mut Preview<'a>, impl FnOnce() -> I),
-        turn: Turn,
+        preview: &mut Preview<'a>,
+        upcoming: impl FnOnce() -> I,
+        order: Turn,
         output: &mut Output,
     ) {
-        let Some(place) = destination else {
-            self.filter(event, ahead, true, output);
+        let Some(index) = destination else {
+            self.run_filters(event, preview, upcoming, true, output);
             return self.deliver_derived(true, output);
         };
-        let Some(stage) = self.stages[place].as_mut().filter(|stage| stage.is_in_time(event.header())) else { return };
-        if turn == Turn::Unknown || stage.reads_rows {
+        let Some(stage) = self.stages[index].as_mut().filter(|stage| stage.is_in_time(event.header())) else { return };
+        // The caller's order covers only the sources, so a stage that reads rows must still buffer.
+        if order == Turn::Unknown || stage.reads_rows {
             return stage.inbox.push(event.keep());
         }
         let mut overruns = Overruns::new();
-        stage.take_now(event, ahead, self.budget, &mut self.operators, &mut overruns);
-        if !(overruns.is_empty() && self.operators.outlet.fresh.is_empty()) {
-            self.conclude(overruns, output);
+        stage.process_in_order(event, preview, upcoming, self.budget, &mut self.operators, &mut overruns);
+        if !(overruns.is_empty() && self.operators.collector.pending.is_empty()) {
+            self.finish_slice(overruns, output);
         }
     }
 }

@@ -1,18 +1,23 @@
-//! What an event must have before it can concern a member, as far as a hash can tell.
-//! Stored state follows these rules, as it does the grid's.
+//! A gate is a cheap test, by a hash of some columns, that an event must pass before it can satisfy a member (one event
+//! of a pattern). The router uses gates to send an event to fewer shards. A gate may pass too many events, but never
+//! too few.
+//!
+//! Gates also choose the home shard of a statement with no key, so stored state depends on these rules.
 
 use smallvec::SmallVec;
 use surmise_event::{Value, placement_hash};
 use surmise_lang::expr::{Comparison, Expr, Scope};
 use surmise_lang::plan::{Connector, Member, Pattern};
 
-/// Values share so many slots, which bounds a router's memory. Sharing one only lets more events through.
+/// Values hash into 2^18 slots, which bounds a router's memory. A collision only lets more events through.
 const SLOT_BITS: u32 = 18;
-const LONGEST_LIST: usize = 64;
+/// A longer `IN` list gives no gate.
+const MAX_LIST_LEN: usize = 64;
 
+/// Indexes of a stream's columns, in ascending order.
 pub(crate) type Columns = SmallVec<[usize; 2]>;
 
-/// The start of a hash of some columns' values.
+/// The top `SLOT_BITS` bits of a hash of some columns' values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slot(u32);
 
@@ -22,29 +27,30 @@ impl Slot {
         Self((placement_hash(values) >> (64 - SLOT_BITS)) as u32)
     }
 
-    /// The least hash that has this slot.
+    /// The smallest hash that has this slot.
     pub(crate) fn hash(self) -> u64 {
         u64::from(self.0) << (64 - SLOT_BITS)
     }
 }
 
-/// Only an event whose values in these columns fall in one of these slots satisfies the member.
+/// An event can satisfy the member only if its values in `columns` hash to one of `slots`.
 pub(crate) struct Gate {
     pub(crate) columns: Columns,
     pub(crate) slots: SmallVec<[Slot; 1]>,
 }
 
 impl Gate {
-    /// From the member's equalities with constants, or else its first short list. `None` if every event may matter.
+    /// Builds a gate from the member's equalities with constants, or else from its first short `IN` list. Returns
+    /// `None` if every event may matter.
     pub(crate) fn of(pattern: &Pattern, member: &Member, constants: &[Value]) -> Option<Self> {
-        if minds_other_events(pattern) {
+        if depends_on_other_events(pattern) {
             return None;
         }
         let scope = Scope { constants, ..Scope::default() };
-        let own = || member.conjuncts.iter().filter(|conjunct| !member.is_looked_up(conjunct));
-        let mut equalities: SmallVec<[_; 2]> = own().filter_map(equality).collect();
+        let own_conjuncts = || member.conjuncts.iter().filter(|conjunct| !member.is_looked_up(conjunct));
+        let mut equalities: SmallVec<[_; 2]> = own_conjuncts().filter_map(equality).collect();
         if equalities.is_empty() {
-            return own().find_map(|conjunct| Self::of_list(conjunct, constants));
+            return own_conjuncts().find_map(|conjunct| Self::of_list(conjunct, constants));
         }
         equalities.sort_by_key(|(column, _)| *column);
         equalities.dedup_by_key(|(column, _)| *column);
@@ -56,7 +62,7 @@ impl Gate {
     fn of_list(conjunct: &Expr, constants: &[Value]) -> Option<Self> {
         let Expr::In { subject, list } = conjunct else { return None };
         match (&**subject, &constants[*list]) {
-            (Expr::Column(column), Value::List(values)) if values.len() <= LONGEST_LIST => Some(Self {
+            (Expr::Column(column), Value::List(values)) if values.len() <= MAX_LIST_LEN => Some(Self {
                 columns: [*column].into_iter().collect(),
                 slots: values.iter().map(|value| Slot::of([value])).collect(),
             }),
@@ -66,11 +72,12 @@ impl Gate {
 }
 
 /// Whether an event that satisfies no member can end a run.
-fn minds_other_events(pattern: &Pattern) -> bool {
+fn depends_on_other_events(pattern: &Pattern) -> bool {
     let mut steps = pattern.steps.iter();
     steps.any(|step| step.connector == Connector::Next || step.repeat.is_some_and(|repeat| repeat.consecutive))
 }
 
+/// If the condition is `column = constant`, returns the column's index and the constant.
 fn equality(conjunct: &Expr) -> Option<(usize, &Expr)> {
     let (column, comparison, value) = conjunct.against_column()?;
     (comparison == Comparison::Equal && value.is_constant()).then_some((column, value))

@@ -1,5 +1,5 @@
-//! Rows and columns: which cell runs which statement for which keys.
-//! Stored state follows these rules, so they can never change for a grid that exists.
+//! The grid decides which cell runs which statement for which keys. Stored state follows these rules, so they can never
+//! change for a grid that exists.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{StableHasher, Value};
@@ -8,35 +8,42 @@ use surmise_matcher::Shard;
 
 use crate::gate::Gate;
 
-/// A row is a hash range of keys, and a column a set of subscription clusters.
+/// How the work is divided: by key into shards, and by statement into statement groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grid {
-    pub rows: u32,
-    pub columns: u32,
+    /// The number of shards. A shard is a hash range of keys.
+    pub rows: u32, // RENAME: shards
+    /// The number of statement groups. Statements whose first steps are worded alike are in the same group.
+    pub columns: u32, // RENAME: statement_groups
 }
 
+/// One shard of one statement group. Each cell has an engine of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cell {
-    pub row: u32,
-    pub column: u32,
+    pub row: u32,    // RENAME: shard
+    pub column: u32, // RENAME: statement_group
 }
 
 impl Grid {
+    /// The grid whose one cell runs everything.
     pub const SINGLE: Self = Self { rows: 1, columns: 1 };
 
     pub fn cells(self) -> impl Iterator<Item = Cell> {
-        (0..self.rows).flat_map(move |row| (0..self.columns).map(move |column| Cell { row, column }))
+        (0..self.rows).flat_map(move |shard| (0..self.columns).map(move |group| Cell { row: shard, column: group }))
     }
 
-    /// The cell's place among `cells`.
+    /// The cell's position in the order of [`cells`](Self::cells).
     pub fn index(self, cell: Cell) -> u32 {
         cell.row * self.columns + cell.column
     }
 
-    /// The one row of a statement with no key. A keyed one is on every row.
+    /// The one shard that runs a statement with no key. Returns `None` for a keyed statement, which runs on every
+    /// shard.
     ///
-    /// Those whose first members ask for the same values share a row, so that an event with these goes to no other.
+    /// Statements whose first members test for the same constants share a shard, so an event with those values need go
+    /// to no other.
     pub fn home_row(self, query: &Query) -> Option<u32> {
+        // RENAME: home_shard
         if query.template.members().any(|member| !member.key.is_empty()) {
             return None;
         }
@@ -51,19 +58,20 @@ impl Grid {
         Some(Shard::row_of_hash(hash, self.rows))
     }
 
-    fn column(self, query: &Query) -> u32 {
+    fn statement_group_of(self, query: &Query) -> u32 {
         Shard::row_of_hash(StableHasher::default().number(query.affinity).finish(), self.columns)
     }
 
-    /// The cell that has this key of the statement.
+    /// The cell that holds the statement's state for this key.
     pub fn cell_of(self, query: &Query, key: &[Value]) -> Cell {
         Cell {
             row: self.home_row(query).unwrap_or_else(|| Shard::row_of_key(key, self.rows)),
-            column: self.column(query),
+            column: self.statement_group_of(query),
         }
     }
 
+    /// Whether the cell runs the statement for any key.
     pub(crate) fn runs_on(self, query: &Query, cell: Cell) -> bool {
-        self.column(query) == cell.column && self.home_row(query).is_none_or(|row| row == cell.row)
+        self.statement_group_of(query) == cell.column && self.home_row(query).is_none_or(|shard| shard == cell.row)
     }
 }

@@ -1,9 +1,11 @@
-//! Holds events until a time mark passes them.
-//! Invariant: they leave in the contract's order, however they came. Each partition's events queue up while they come
-//! in order, so only the first of each queue, and those that came out of turn, are in the heap.
+//! A stage's inbox buffers events until a watermark passes them.
 //!
-//! That order is by time and then by origin. Of one origin, the origin itself is first, and the rows that it completed
-//! follow by rank. Within one stream, that is the order in which [`Order`] sorts.
+//! Invariant: events leave sorted by time and then by origin (the source event's stream, partition and offset), however
+//! they arrived. Among the events of one origin, the source event is first, and the rows that it completed follow by
+//! rank. Within one stream, that is the order in which [`Order`] sorts.
+//!
+//! The events of a partition wait in a queue for as long as they arrive in order. The heap therefore holds only the
+//! head of each queue, and the events that arrived out of order.
 
 use std::cmp::Ordering;
 use std::collections::binary_heap::PeekMut;
@@ -14,62 +16,65 @@ use surmise_event::{Event, Order, StreamId, Timestamp};
 
 use crate::rank::{Rank, Ranks};
 
-/// The earliest is at the top.
-struct Candidate {
-    /// The event's, so that most comparisons need not read it.
+/// An event in the heap. Its ordering is reversed, so that the earliest event is at the top.
+struct HeapEntry {
+    /// A copy of the event's time, so that most comparisons need not read the event.
     time: Timestamp,
     event: Event,
-    /// That of the event's stream.
+    /// The rank of the event's stream.
     rank: Rank,
-    /// The queue that it is the first of.
+    /// The index of the queue that the event is the head of, or `None` if the event arrived out of order.
     queue: Option<u32>,
 }
 
-impl Candidate {
+impl HeapEntry {
     /// Orders the event among the others of its time and origin.
-    fn turn_in_origin(&self) -> impl Ord {
+    fn order_within_origin(&self) -> impl Ord {
         let Order { stream, origin, tie, .. } = *self.event.order();
         (stream != origin.source, self.rank, stream, tie)
     }
 }
 
-impl Ord for Candidate {
+impl Ord for HeapEntry {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         other
             .time
             .cmp(&self.time)
             .then_with(|| other.event.order().origin.cmp(&self.event.order().origin))
-            .then_with(|| other.turn_in_origin().cmp(&self.turn_in_origin()))
+            .then_with(|| other.order_within_origin().cmp(&self.order_within_origin()))
     }
 }
 
-impl PartialOrd for Candidate {
+impl PartialOrd for HeapEntry {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Candidate {
+impl PartialEq for HeapEntry {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Candidate {}
+impl Eq for HeapEntry {}
 
+/// The events of one partition of a stream that arrived in order. The head of the queue is in the heap.
 #[derive(Default)]
-struct Queue {
+struct PartitionQueue {
     rank: Rank,
-    /// `None` if it is empty.
+    /// The order of the queue's last event, or `None` if the queue is empty.
     last: Option<Order>,
-    behind_the_first: VecDeque<Event>,
+    /// The events after the head.
+    tail: VecDeque<Event>,
 }
 
 #[derive(Default)]
 pub(crate) struct Inbox {
-    heap: BinaryHeap<Candidate>,
-    queues: Vec<Queue>,
+    heap: BinaryHeap<HeapEntry>,
+    queues: Vec<PartitionQueue>,
+    /// The index in `queues` for each stream and partition.
     by_partition: HashMap<(StreamId, u32), u32>,
     ranks: Ranks,
     len: usize,
@@ -83,33 +88,34 @@ impl Inbox {
     #[inline]
     pub(crate) fn push(&mut self, event: Event) {
         let order = *event.order();
-        let place = *self.by_partition.entry((order.stream, order.origin.partition)).or_insert_with(|| {
-            self.queues.push(Queue { rank: self.ranks.of(order.stream), ..Queue::default() });
+        let index = *self.by_partition.entry((order.stream, order.origin.partition)).or_insert_with(|| {
+            self.queues.push(PartitionQueue { rank: self.ranks.of(order.stream), ..PartitionQueue::default() });
             self.queues.len() as u32 - 1
         });
-        let queue = &mut self.queues[place as usize];
+        let queue = &mut self.queues[index as usize];
         self.len += 1;
         if queue.last.is_some_and(|last| last > order) {
-            return self.heap.push(Candidate { time: order.time, event, rank: queue.rank, queue: None });
+            return self.heap.push(HeapEntry { time: order.time, event, rank: queue.rank, queue: None });
         }
         match queue.last.replace(order) {
-            Some(_) => queue.behind_the_first.push_back(event),
-            None => self.heap.push(Candidate { time: order.time, event, rank: queue.rank, queue: Some(place) }),
+            Some(_) => queue.tail.push_back(event),
+            None => self.heap.push(HeapEntry { time: order.time, event, rank: queue.rank, queue: Some(index) }),
         }
     }
 
-    /// If it may hold rows, `limit` must be the start of an instant.
+    /// Removes the earliest event if it sorts before `limit`. If the inbox may hold rows, `limit` must sort before
+    /// every event of its time, because `Order` knows nothing of ranks.
     #[inline]
     pub(crate) fn pop_before(&mut self, limit: &Order) -> Option<Event> {
         let mut first = self.heap.peek_mut().filter(|first| first.event.order() < limit)?;
         self.len -= 1;
-        if let Some(queue) = first.queue.map(|place| &mut self.queues[place as usize]) {
-            if let Some(next) = queue.behind_the_first.pop_front() {
+        if let Some(queue) = first.queue.map(|index| &mut self.queues[index as usize]) {
+            if let Some(next) = queue.tail.pop_front() {
                 first.time = next.time();
                 return Some(std::mem::replace(&mut first.event, next));
             }
             queue.last = None;
-            queue.behind_the_first.shrink_to(4_096);
+            queue.tail.shrink_to(4_096);
         }
         Some(PeekMut::pop(first).event)
     }
@@ -119,21 +125,29 @@ impl Inbox {
         self.len
     }
 
+    /// The buffered events, in no particular order.
     pub(crate) fn events(&self) -> impl Iterator<Item = &Event> {
-        let queued = self.queues.iter().flat_map(|queue| &queue.behind_the_first);
-        self.heap.iter().map(|candidate| &candidate.event).chain(queued)
+        let queued = self.queues.iter().flat_map(|queue| &queue.tail);
+        self.heap.iter().map(|entry| &entry.event).chain(queued)
     }
 
+    /// Discards the buffered events of a stream.
     pub(crate) fn forget(&mut self, stream: StreamId) {
         let old = std::mem::replace(self, Self::new(self.ranks.clone()));
-        old.events().filter(|event| event.stream() != stream).for_each(|event| self.push(event.clone()));
+        for event in old.events().filter(|event| event.stream() != stream) {
+            self.push(event.clone());
+        }
     }
 
+    /// Sorts the buffered events again by new ranks.
     pub(crate) fn set_ranks(&mut self, ranks: Ranks) {
         let old = std::mem::replace(self, Self::new(ranks));
-        old.events().for_each(|event| self.push(event.clone()));
+        for event in old.events() {
+            self.push(event.clone());
+        }
     }
 
+    /// Frees the heap's unused capacity after a burst.
     pub(crate) fn shrink_if_sparse(&mut self) {
         if self.heap.capacity() > 16 * self.heap.len() + 65_536 {
             self.heap.shrink_to_fit();

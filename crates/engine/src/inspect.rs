@@ -1,4 +1,4 @@
-//! What an engine can say of itself, and of one statement. None of it changes a row.
+//! Reports on an engine and on its statements, for metrics and the API. Nothing here changes a row.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, StreamId, Version};
@@ -7,90 +7,111 @@ use surmise_predict::{Portrait, Predictor};
 
 use crate::engine::Engine;
 use crate::lineage::Tracer;
-use crate::operator::{Memory, Operator, subscriptions};
+use crate::operator::{Operator, OperatorState, subscriptions};
 
-/// How much an engine holds, and how much it has done.
+/// The size of an engine's state, and the work that its present matchers have done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
+pub struct EngineStats {
     pub automata: usize,
-    pub clusters: usize,
+    /// Predicate groups: sets of subscriptions whose first steps have the same condition.
+    pub clusters: usize, // RENAME: predicate_groups
+    /// Partial matches.
     pub runs: usize,
-    /// Entries in the matchers' lookup tables.
+    /// Entries in the matchers' indexes.
     pub index_entries: usize,
-    /// Events that wait for a mark.
+    /// Events that are buffered until a watermark passes them.
     pub waiting_events: usize,
-    /// Guards evaluated and runs judged by the matchers that it still has.
+    /// How many guards the matchers have evaluated and runs they have examined.
     pub visits: u64,
-    /// Events that those matchers have bound to a first step.
+    /// How many events the matchers have bound to the first step of a pattern.
     pub starts: u64,
 }
 
-/// How far events have come through one statement.
+/// How many events have reached each step of one statement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Funnel {
-    /// For each member of its template: the events that it has taken, and the runs that wait for it.
+    // RENAME: StepCounts
+    /// For each member of the statement's patterns: how many events it has taken, and how many runs wait for it.
     pub members: Vec<(u64, u64)>,
-    /// Events of its streams that wait for a mark.
+    /// Events of the statement's input streams that are buffered until a watermark passes them.
     pub waiting_events: u64,
 }
 
 impl Engine {
-    /// Has it count for `funnel`, and give rows their lineage if it may have memory for that. Call it first.
+    /// Makes the engine count events for `step_counts`, and give rows a lineage unless `lineage_bytes`, the memory for
+    /// lineages, is 0. Call it before `apply`.
     pub fn watch(&mut self, lineage_bytes: usize) {
-        self.is_watched = true;
+        // RENAME: enable_inspection
+        self.counts_steps = true;
         self.filters.count_steps();
-        self.operators.outlet.tracer = (lineage_bytes > 0).then(|| Box::new(Tracer::new(lineage_bytes)));
+        self.operators.collector.tracer = (lineage_bytes > 0).then(|| Box::new(Tracer::new(lineage_bytes)));
     }
 
-    /// `None` unless that version of it runs here. It goes through all runs and waiting events of its stage.
+    /// Returns `None` unless that version of the statement runs here. The call visits every run and buffered event of
+    /// the statement's stage.
     pub fn funnel(&self, id: StreamId, version: Version) -> Option<Funnel> {
-        let statement = Some(&self.operators.all.get(&id)?.statement).filter(|own| own.version == version)?;
-        let stage = self.destination(statement).and_then(|place| self.stages[place].as_ref());
-        let (matcher, inputs) = (stage.map_or(&self.filters, |stage| &stage.matcher), statement.inputs());
-        let waiting = stage.iter().flat_map(|stage| stage.inbox.events()).filter(|it| inputs.contains(&it.stream()));
-        let members = subscriptions(statement).filter_map(|own| matcher.funnel(own.tag)).flatten().collect();
+        // RENAME: step_counts
+        let statement =
+            Some(&self.operators.by_id.get(&id)?.statement).filter(|statement| statement.version == version)?;
+        let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
+        let matcher = stage.map_or(&self.filters, |stage| &stage.matcher);
+        let inputs = statement.inputs();
+        let waiting =
+            stage.iter().flat_map(|stage| stage.inbox.events()).filter(|event| inputs.contains(&event.stream()));
+        let members =
+            subscriptions(statement).filter_map(|subscription| matcher.funnel(subscription.tag)).flatten().collect();
         Some(Funnel { members, waiting_events: waiting.count() as u64 })
     }
 
     /// How many partial matches, windows and keys a statement holds here.
     pub fn held_by(&self, id: StreamId) -> usize {
-        let Some(Operator { statement, memory }) = self.operators.all.get(&id) else { return 0 };
-        let stage = self.destination(statement).and_then(|place| self.stages[place].as_ref());
+        // RENAME: state_size
+        let Some(Operator { statement, state }) = self.operators.by_id.get(&id) else { return 0 };
+        let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
         let runs = stage.map_or(0, |stage| {
             subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
         });
-        let quiet = self.operators.outlet.throttles.get(&id).map_or(0, |throttle| throttle.held());
-        runs + quiet + memory.as_ref().map_or(0, |memory| memory.held())
+        let throttled_keys = self.operators.collector.throttles.get(&id).map_or(0, |throttle| throttle.held());
+        runs + throttled_keys + state.as_ref().map_or(0, |state| state.state_size())
     }
 
-    /// What a model believes of a key, and a page of what it has learned. `None` unless that version of it runs here.
-    pub fn portrait(&self, id: StreamId, version: Version, key: Option<&Key>, skipped_rows: usize) -> Option<Portrait> {
-        let Operator { statement, memory } = self.operators.all.get(&id)?;
+    /// What a model believes about a key, and a page of its learned distributions that starts after `skipped_entries`.
+    /// Returns `None` unless that version of the model runs here.
+    pub fn portrait(
+        &self,
+        id: StreamId,
+        version: Version,
+        key: Option<&Key>,
+        skipped_entries: usize,
+    ) -> Option<Portrait> {
+        // RENAME: model_view
+        let Operator { statement, state } = self.operators.by_id.get(&id)?;
         let model = statement.definition.model().filter(|_| statement.version == version)?;
-        Some(match memory.as_deref() {
-            Some(Memory::Model(predictor)) => predictor.portrait(model, key, skipped_rows),
-            _ => Predictor::default().portrait(model, key, skipped_rows),
+        Some(match state.as_deref() {
+            Some(OperatorState::Model(predictor)) => predictor.portrait(model, key, skipped_entries),
+            _ => Predictor::default().portrait(model, key, skipped_entries),
         })
     }
 
-    /// The matcher of the plain filters, then that of each timeline.
+    /// The matcher of the plain filters, followed by the matcher of each stage.
     pub fn matchers(&self) -> impl Iterator<Item = &Matcher> {
         std::iter::once(&self.filters).chain(self.stages.iter().flatten().map(|stage| &stage.matcher))
     }
 
-    pub fn load(&self) -> Load {
-        let mut load = Load {
+    pub fn load(&self) -> EngineStats {
+        // RENAME: stats
+        let mut stats = EngineStats {
             waiting_events: self.stages.iter().flatten().map(|stage| stage.inbox.len()).sum(),
-            ..Load::default()
+            ..EngineStats::default()
         };
         for footprint in self.matchers().map(Matcher::footprint) {
-            load.automata += footprint.automata;
-            load.clusters += footprint.clusters;
-            load.runs += footprint.runs;
-            load.index_entries += footprint.index_entries;
-            load.visits += footprint.visits;
-            load.starts += footprint.starts;
+            stats.automata += footprint.automata;
+            stats.clusters += footprint.clusters;
+            stats.runs += footprint.runs;
+            stats.index_entries += footprint.index_entries;
+            stats.visits += footprint.visits;
+            stats.starts += footprint.starts;
         }
-        load
+        stats
     }
 }

@@ -1,21 +1,27 @@
-//! The deterministic core: statements and events in, rows out, state to and from a snapshot.
+//! The deterministic core of Surmise: statements and events go in, rows come out, and state goes to and from snapshots.
 //! Nothing here reads a clock, starts a thread or does I/O, and no hash order reaches a row.
 //!
-//! A [`Catalog`] turns CEPSL into [`Change`]s, and an [`Engine`] applies them and runs the statements.
-//! [`PartitionTime`], [`LiveTime`] and [`Router`] are the decisions that are made before an engine sees an event.
+//! The caller connects four types, each of which documents its order of calls:
+//!
+//! 1. A [`Catalog`] checks CEPSL text and turns it into a [`Change`]. The caller applies every change, in order, to the
+//!    catalog and to each of the other three types.
+//! 2. [`LiveTime`] decides how far event time has come on live streams, and produces [`Watermarks`]. A caller that
+//!    knows its watermarks, as from a file, does without it.
+//! 3. A [`Router`] says which shards of a [`Grid`] need an event. A caller with a single engine does without it.
+//! 4. An [`Engine`] runs the statements of one cell of the grid. It takes events and watermarks, and writes rows to an
+//!    [`Output`].
 
 mod advance;
 mod catalog;
 mod engine;
-mod errand;
 mod feed;
 mod gate;
 mod grid;
 mod inbox;
 mod inspect;
+mod job;
 mod lineage;
 mod live_time;
-mod marks;
 mod operator;
 mod output;
 mod rank;
@@ -24,6 +30,7 @@ mod router;
 mod row;
 mod snapshot;
 mod stage;
+mod watermark;
 
 pub use advance::Advance;
 pub use catalog::{
@@ -31,16 +38,16 @@ pub use catalog::{
     Suspension, Timeline, Venue,
 };
 pub use engine::Engine;
-pub use errand::{Errand, Specialists};
 pub use feed::Turn;
 pub use grid::{Cell, Grid};
-pub use inspect::{Funnel, Load};
+pub use inspect::{EngineStats, Funnel};
+pub use job::{Errand, Specialists};
 pub use lineage::Lineage;
 pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
-pub use marks::Marks;
 pub use operator::Specialty;
 pub use output::{Forward, Output};
 pub use router::Router;
 pub use row::Row;
 pub use snapshot::RestoreError;
 pub use surmise_matcher::{Budget, Overrun};
+pub use watermark::Marks;

@@ -1,4 +1,4 @@
-//! What an engine gives back. The caller owns it, takes what it needs, and clears it.
+//! The results of an engine's calls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,24 +7,27 @@ use surmise_event::{Event, StreamId};
 use surmise_matcher::Overrun;
 
 use crate::catalog::Statement;
-use crate::marks::Marks;
 use crate::row::Row;
+use crate::watermark::Marks;
 
+/// The buffer that an engine appends its results to. The caller owns it, and drains it between calls.
 #[derive(Debug, Default)]
 pub struct Output {
-    /// A plain filter's come as its events do, and any other statement's in order of time for each key.
+    /// A plain filter's rows are in the order of its events. Any other statement's are in order of time for each key.
     pub rows: Vec<Row>,
-    /// To be given to other cells in this order. A lone cell has none.
+    /// Messages that the caller must deliver to the grid's cells in this order. A grid of one cell has none.
     pub forwards: Vec<Forward>,
+    /// The statements that have just stopped because they exceeded their budget.
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
-    /// How many of each statement's rows a reader skipped for a null in its key.
+    /// For each stream, how many of its rows a reading statement skipped because of a null in that reader's key.
     pub null_keys: BTreeMap<StreamId, u64>,
 }
 
+/// A message from one cell to the cells that read its rows.
 #[derive(Debug)]
 pub enum Forward {
-    /// For every cell of this row.
+    /// A row, to be pushed as an event to every cell of the shard with this index.
     Event(u32, Event),
-    /// For every cell.
-    Marks(Marks),
+    /// Relayed watermarks, to be passed to `Engine::advance` in every cell.
+    Marks(Marks), // RENAME: Watermarks
 }

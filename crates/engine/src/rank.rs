@@ -1,5 +1,6 @@
-//! Orders the rows that one event completed: by the creation of their statements, but each after the rows that it reads.
-//! The two differ only where a statement has been replaced by one that reads a later statement.
+//! Ranks order the rows that one event completed: by the creation of their statements, but each row after the rows that
+//! it reads. The two rules conflict only where a statement has been replaced by one that reads a later statement.
+//!
 //! Invariant: ranks are a function of the catalog alone, so they are the same in every cell and after a restore.
 
 use std::collections::BTreeMap;
@@ -10,7 +11,9 @@ use surmise_event::StreamId;
 
 use crate::catalog::{Change, Statement};
 
-/// A statement's id, and in the lowest byte 0. For one that reads later statements, the latest's id and its own depth.
+/// A stream's sort key: a statement id in the high bytes, and a depth in the lowest byte. Usually these are the
+/// stream's own id and 0. A statement that reads later statements has a **raised** rank: the latest one's id, and its
+/// own depth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u64);
 
@@ -24,7 +27,7 @@ impl Rank {
     }
 }
 
-/// Every stream's rank. It stores only those of the statements that read later ones, and is cheap to clone.
+/// Every stream's rank. Only raised ranks are stored, and a clone is cheap.
 #[derive(Clone, Default)]
 pub(crate) struct Ranks(Arc<HashMap<StreamId, Rank>>);
 
@@ -33,8 +36,9 @@ impl Ranks {
         self.0.get(&stream).copied().unwrap_or(Rank::new(stream, 0))
     }
 
-    /// `None` unless the statement reads a later one, directly or not. Its inputs' ranks must be up to date.
-    fn raised(&self, statement: &Statement) -> Option<Rank> {
+    /// The statement's raised rank, or `None` unless it reads a later statement, directly or not. The ranks of its
+    /// inputs must be up to date.
+    fn raised_rank(&self, statement: &Statement) -> Option<Rank> {
         if !reads_rows(statement) {
             return None;
         }
@@ -57,7 +61,7 @@ pub(crate) struct Ranking {
 }
 
 impl Ranking {
-    /// Returns whether a rank has changed. Only then does it visit statements that the change does not have.
+    /// Returns whether any rank has changed. Only in that case does it visit statements outside the change.
     pub(crate) fn apply(&mut self, change: &Change) -> bool {
         let key = |statement: &Statement| (statement.timeline.depth, statement.id);
         for statement in &change.removed {
@@ -65,12 +69,12 @@ impl Ranking {
         }
         let added_readers = change.added.iter().filter(|statement| reads_rows(statement));
         self.readers.extend(added_readers.map(|statement| (key(statement), statement.clone())));
-        if change.added.iter().all(|added| self.ranks.raised(added) == self.ranks.0.get(&added.id).copied()) {
+        if change.added.iter().all(|added| self.ranks.raised_rank(added) == self.ranks.0.get(&added.id).copied()) {
             return false;
         }
         self.ranks = Ranks::default();
         for statement in self.readers.values() {
-            if let Some(rank) = self.ranks.raised(statement) {
+            if let Some(rank) = self.ranks.raised_rank(statement) {
                 Arc::make_mut(&mut self.ranks.0).insert(statement.id, rank);
             }
         }

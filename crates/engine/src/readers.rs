@@ -1,16 +1,19 @@
-//! Who in one engine reads each stream.
+//! Records which matchers of an engine read each stream, so that an event goes only to those.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{Header, StreamId, Version};
 
-/// A place in the engine's list of stages, or `None` for its plain filters.
+/// One of an engine's matchers: the index of a stage, or `None` for the matcher of the plain filters.
 pub(crate) type Destination = Option<usize>;
 
+/// A destination that reads a stream.
 struct Reader {
     destination: Destination,
-    statements: usize,
-    /// The version of its oldest statement. Before that, the stream may have had other columns.
+    /// How many of the destination's statements read the stream.
+    statement_count: usize,
+    /// The catalog version of the first of those statements. An older event may have other columns, so it is not
+    /// delivered.
     since: Version,
 }
 
@@ -18,21 +21,25 @@ struct Reader {
 pub(crate) struct Readers(HashMap<StreamId, SmallVec<[Reader; 1]>>);
 
 impl Readers {
+    /// Counts a statement, of catalog version `since`, that reads the stream at the destination.
     pub(crate) fn add(&mut self, stream: StreamId, destination: Destination, since: Version) {
         let readers = self.0.entry(stream).or_default();
         match readers.iter_mut().find(|reader| reader.destination == destination) {
-            Some(reader) => (reader.statements, reader.since) = (reader.statements + 1, reader.since.min(since)),
-            None => readers.push(Reader { destination, statements: 1, since }),
+            Some(reader) => {
+                reader.statement_count += 1;
+                reader.since = reader.since.min(since);
+            }
+            None => readers.push(Reader { destination, statement_count: 1, since }),
         }
     }
 
-    /// Returns whether that was the destination's last reader of the stream.
+    /// Undoes one `add`. Returns whether the destination no longer reads the stream.
     pub(crate) fn remove(&mut self, stream: StreamId, destination: Destination) -> bool {
         let Some(readers) = self.0.get_mut(&stream) else { return true };
         let before = readers.len();
         readers.retain(|reader| {
-            reader.statements -= usize::from(reader.destination == destination);
-            reader.statements > 0
+            reader.statement_count -= usize::from(reader.destination == destination);
+            reader.statement_count > 0
         });
         let was_last = readers.len() < before;
         if readers.is_empty() {
@@ -41,9 +48,11 @@ impl Readers {
         was_last
     }
 
+    /// The destinations that should get this event.
     #[inline]
     pub(crate) fn of(&self, event: &Header) -> impl Iterator<Item = Destination> {
-        let (version, readers) = (event.version, self.0.get(&event.order.stream).into_iter().flatten());
+        let version = event.version;
+        let readers = self.0.get(&event.order.stream).into_iter().flatten();
         readers.filter(move |reader| reader.since <= version).map(|reader| reader.destination)
     }
 }

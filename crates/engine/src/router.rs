@@ -1,4 +1,8 @@
-//! Says which rows need an event: for each member whose gate it passes, the row of its key or the statement's own.
+//! Finds the shards that need an event.
+//!
+//! A **member** is one event of a statement's pattern, and its **gate** is the equalities with constants that the event
+//! must satisfy. For each member whose gate an event passes, the event goes to the shard of its key, or to the home
+//! shard of a statement that has no key.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -9,97 +13,113 @@ use crate::catalog::{Change, Statement};
 use crate::gate::{Columns, Gate, Slot};
 use crate::grid::Grid;
 
-/// Each set of gated columns costs an event a hash. Past this many, letting every event through is cheaper.
-const MOST_SETS_OF_GATES: usize = 8;
+/// Each set of gated columns costs one hash for each event. Past this many sets, it is cheaper to ignore the gates.
+const MAX_GATE_COLUMN_SETS: usize = 8;
 
+/// Where one member needs its events.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Target {
-    Row(u32),
-    /// A place in the stream's list of keys.
-    RowOfKey(u32),
-    /// For what any key may look up.
-    EveryRow,
+    /// The home shard of a statement with no key.
+    Shard(u32),
+    /// The shard of the event's key. The number is an index in `StreamRoutes::keys`.
+    ShardOfKey(u32),
+    /// For a member with no key in a keyed statement, such as a `LOOKUP`, whose events any key may need.
+    EveryShard,
 }
 
-/// Each with the number of members that need it.
+/// A set of targets, each with the number of members that need it.
 #[derive(Default)]
 struct Targets(SmallVec<[(Target, u32); 1]>);
 
 impl Targets {
-    fn count(&mut self, target: Target, step: i32) {
+    /// Counts a member in (`delta` is 1) or out (-1).
+    fn count(&mut self, target: Target, delta: i32) {
         match self.0.iter_mut().find(|(known, _)| *known == target) {
-            Some((_, members)) => *members = members.saturating_add_signed(step),
+            Some((_, member_count)) => *member_count = member_count.saturating_add_signed(delta),
             None => self.0.push((target, 1)),
         }
-        self.0.retain(|(_, members)| *members > 0);
+        self.0.retain(|(_, member_count)| *member_count > 0);
     }
 }
 
-/// Those of one stream.
+/// The routes of one stream's events.
 #[derive(Default)]
-struct Routes {
-    /// The columns of each key that it is read by, and how many members have it. An unused place is taken again.
+struct StreamRoutes {
+    /// The columns of each key by which the stream is read, and how many members use that key. An unused entry is
+    /// reused.
     keys: Vec<(Vec<usize>, u32)>,
+    /// The targets of all members, with or without a gate.
     all: Targets,
+    /// The targets of the members that have no gate.
     ungated: Targets,
-    /// By the gates' columns.
+    /// For each set of gated columns, the targets by the hash slot of those columns' values.
     gated: Vec<(Columns, HashMap<Slot, Targets>)>,
 }
 
-impl Routes {
-    fn count_key(&mut self, key: &[usize], step: i32) -> u32 {
+impl StreamRoutes {
+    /// Counts a use of the key in (1) or out (-1). Returns the key's index in `keys`.
+    fn count_key(&mut self, key: &[usize], delta: i32) -> u32 {
         let known = self.keys.iter().position(|(columns, _)| columns == key);
-        let place = known.unwrap_or_else(|| {
-            let place = self.keys.iter().position(|(_, members)| *members == 0).unwrap_or(self.keys.len());
-            self.keys.resize(self.keys.len().max(place + 1), Default::default());
-            self.keys[place].0 = key.to_vec();
-            place
+        let index = known.unwrap_or_else(|| {
+            let index = self.keys.iter().position(|(_, member_count)| *member_count == 0).unwrap_or(self.keys.len());
+            self.keys.resize(self.keys.len().max(index + 1), Default::default());
+            self.keys[index].0 = key.to_vec();
+            index
         });
-        self.keys[place].1 = self.keys[place].1.saturating_add_signed(step);
-        place as u32
+        self.keys[index].1 = self.keys[index].1.saturating_add_signed(delta);
+        index as u32
     }
 
-    fn count(&mut self, gate: Option<Gate>, target: Target, step: i32) {
-        self.all.count(target, step);
-        let Some(Gate { columns, slots }) = gate else { return self.ungated.count(target, step) };
-        let place = self.gated.iter().position(|(known, _)| *known == columns).unwrap_or_else(|| {
+    /// Counts a member in (1) or out (-1).
+    fn count(&mut self, gate: Option<Gate>, target: Target, delta: i32) {
+        self.all.count(target, delta);
+        let Some(Gate { columns, slots }) = gate else { return self.ungated.count(target, delta) };
+        let index = self.gated.iter().position(|(known, _)| *known == columns).unwrap_or_else(|| {
             self.gated.push((columns, HashMap::default()));
             self.gated.len() - 1
         });
-        let (_, by_slot) = &mut self.gated[place];
+        let (_, by_slot) = &mut self.gated[index];
         for slot in slots {
             let targets = by_slot.entry(slot).or_default();
-            targets.count(target, step);
+            targets.count(target, delta);
             if targets.0.is_empty() {
                 by_slot.remove(&slot);
             }
         }
         if by_slot.is_empty() {
-            self.gated.remove(place);
+            self.gated.remove(index);
         }
     }
 
-    /// Gives the rows that need an event. `add` returns `None` for one that it has had.
+    /// Calls `add` with each shard that needs an event, perhaps more than once. `add` returns whether the shard was
+    /// new.
     #[inline(always)]
-    fn find(&self, values: &[Value], grid: Grid, mut add: impl FnMut(u32) -> Option<()>) {
+    fn find(&self, values: &[Value], grid: Grid, mut add: impl FnMut(u32) -> bool) {
         let (mut targets, gated) = match self.gated.len() {
-            ..=MOST_SETS_OF_GATES => (Some(&self.ungated), &self.gated[..]),
+            ..=MAX_GATE_COLUMN_SETS => (Some(&self.ungated), &self.gated[..]),
             _ => (Some(&self.all), &[][..]),
         };
-        let (mut gated, mut left) = (gated.iter(), self.all.0.len().min(grid.rows as usize));
+        let mut gated = gated.iter();
+        // Once every possible shard has been found, the remaining gates need no hashing.
+        let mut unfound = self.all.0.len().min(grid.rows as usize);
         loop {
             for &(target, _) in targets.map_or(&[][..], |targets| &targets.0) {
-                let row = match target {
-                    Target::Row(row) => row,
-                    Target::EveryRow => return (0..grid.rows).for_each(|row| _ = add(row)),
-                    Target::RowOfKey(place) => match &self.keys[place as usize].0 {
+                let shard = match target {
+                    Target::Shard(shard) => shard,
+                    Target::EveryShard => {
+                        for shard in 0..grid.rows {
+                            add(shard);
+                        }
+                        return;
+                    }
+                    Target::ShardOfKey(index) => match &self.keys[index as usize].0 {
                         key if has_null(key, values) => continue,
                         key => Shard::row_of_key(key.iter().map(|&column| &values[column]), grid.rows),
                     },
                 };
-                left -= usize::from(add(row).is_some());
+                unfound -= usize::from(add(shard));
             }
-            let Some((columns, by_slot)) = gated.next().filter(|_| left > 0) else { return };
+            let Some((columns, by_slot)) = gated.next().filter(|_| unfound > 0) else { return };
             targets = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])));
         }
     }
@@ -109,44 +129,59 @@ impl Routes {
     }
 }
 
+/// Says which shards of a grid need an event, so that the event is sent only to those.
+///
+/// # Order of calls
+///
+/// 1. Create the router with [`new`](Self::new).
+/// 2. [`apply`](Self::apply) every change of the catalog, in order.
+/// 3. Between changes, call [`route`](Self::route) for an event or [`route_all`](Self::route_all) for a batch, and send
+///    each event to every cell of the shards that result. An event may need no shard at all.
+///
+/// Routing changes nothing in the router, and depends only on the grid and the running statements.
 pub struct Router {
     grid: Grid,
-    /// Statements that are less deep are passed over.
-    least_depth: u8,
-    routes: HashMap<StreamId, Routes>,
+    /// Statements of a lesser depth are ignored.
+    min_depth: u8,
+    routes: HashMap<StreamId, StreamRoutes>,
 }
 
 impl Router {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, least_depth: 1, routes: HashMap::default() }
+        Self { grid, min_depth: 1, routes: HashMap::default() }
     }
 
-    /// One that is only given statements' rows, and so need not know of the statements that read only sources.
-    pub(crate) fn of_rows(grid: Grid) -> Self {
-        Self { least_depth: 2, ..Self::new(grid) }
+    /// Creates a router for statements' rows only. It ignores the statements that read nothing but source streams.
+    pub(crate) fn for_derived_rows(grid: Grid) -> Self {
+        Self { min_depth: 2, ..Self::new(grid) }
     }
 
     pub fn apply(&mut self, change: &Change) {
-        change.removed.iter().for_each(|statement| self.count(statement, -1));
-        change.added.iter().for_each(|statement| self.count(statement, 1));
+        for statement in &change.removed {
+            self.count(statement, -1);
+        }
+        for statement in &change.added {
+            self.count(statement, 1);
+        }
     }
 
-    fn count(&mut self, statement: &Statement, step: i32) {
-        let Some(query) = statement.running().filter(|_| statement.timeline.depth >= self.least_depth) else { return };
-        let home_row = self.grid.home_row(query);
+    /// Adds (1) or removes (-1) the routes of a statement, if it is running.
+    fn count(&mut self, statement: &Statement, delta: i32) {
+        let Some(query) = statement.running().filter(|_| statement.timeline.depth >= self.min_depth) else { return };
+        let home_shard = self.grid.home_row(query);
         for (index, pattern) in query.template.patterns.iter().enumerate() {
             for member in &pattern.members {
                 let routes = self.routes.entry(member.input.id).or_default();
-                let target = match home_row {
-                    Some(row) => Target::Row(row),
-                    None if member.key.is_empty() => Target::EveryRow,
-                    None => Target::RowOfKey(routes.count_key(&member.key, step)),
+                let target = match home_shard {
+                    Some(shard) => Target::Shard(shard),
+                    None if member.key.is_empty() => Target::EveryShard,
+                    None => Target::ShardOfKey(routes.count_key(&member.key, delta)),
                 };
-                // A shared model's key places nothing, but a null in it is counted all the same.
+                // A shared model's key chooses no shard, but a null in that key must still be reported.
                 if let Some(model) = query.template.model().filter(|model| index == 0 && model.is_shared()) {
-                    routes.count_key(&model.key, step);
+                    routes.count_key(&model.key, delta);
                 }
-                routes.count(Gate::of(pattern, member, &query.constants), target, step);
+                routes.count(Gate::of(pattern, member, &query.constants), target, delta);
                 if routes.is_empty() {
                     self.routes.remove(&member.input.id);
                 }
@@ -154,22 +189,31 @@ impl Router {
         }
     }
 
-    /// The columns of the stream in which a null keeps an event from some statement.
+    /// The stream's columns that are part of some statement's key. That statement skips an event with a null in one of
+    /// them.
     pub fn key_columns(&self, stream: StreamId) -> Vec<usize> {
         let keys = self.routes.get(&stream).into_iter().flat_map(|routes| &routes.keys);
-        keys.filter(|(_, members)| *members > 0).flat_map(|(columns, _)| columns).copied().collect()
+        keys.filter(|(_, member_count)| *member_count > 0).flat_map(|(columns, _)| columns).copied().collect()
     }
 
-    /// Fills `rows`, each once. Returns whether a null in a key keeps the event from some statement.
+    /// Replaces the contents of `shards` with the shards that need the event, each once. Returns whether some statement
+    /// will skip the event because of a null in its key.
     #[inline]
-    pub fn route(&self, stream: StreamId, values: &[Value], rows: &mut Vec<u32>) -> bool {
-        rows.clear();
+    pub fn route(&self, stream: StreamId, values: &[Value], shards: &mut Vec<u32>) -> bool {
+        shards.clear();
         let Some(routes) = self.routes.get(&stream) else { return false };
-        routes.find(values, self.grid, |row| (!rows.contains(&row)).then(|| rows.push(row)));
-        routes.keys.iter().any(|(key, members)| *members > 0 && has_null(key, values))
+        routes.find(values, self.grid, |shard| {
+            let is_new = !shards.contains(&shard);
+            if is_new {
+                shards.push(shard);
+            }
+            is_new
+        });
+        routes.keys.iter().any(|(key, member_count)| *member_count > 0 && has_null(key, values))
     }
 
-    /// Gives for each event a bit for each row that needs it. The grid has at most 64.
+    /// Returns a bit mask for each event, in which bit `n` is set if shard `n` needs the event. The grid must have at
+    /// most 64 shards.
     pub fn route_all<'a>(
         &self,
         stream: StreamId,
@@ -177,15 +221,15 @@ impl Router {
     ) -> impl Iterator<Item = u64> {
         let routes = self.routes.get(&stream);
         events.map(move |values| {
-            let mut rows = 0;
+            let mut shards = 0;
             if let Some(routes) = routes {
-                routes.find(values, self.grid, |row| {
-                    let is_new = rows >> row & 1 == 0;
-                    rows |= 1 << row;
-                    is_new.then_some(())
+                routes.find(values, self.grid, |shard| {
+                    let is_new = shards >> shard & 1 == 0;
+                    shards |= 1 << shard;
+                    is_new
                 });
             }
-            rows
+            shards
         })
     }
 }

@@ -1,7 +1,8 @@
-//! A statement's rows, and their ids.
+//! A statement's rows: their ids, and their JSON.
 //!
-//! An id is a hash of the statement, the key, the time, the probability and the data, and of how many rows with
-//! all those the same came before. Offsets play no part, so a file, a server and any grid agree on it.
+//! An id is a hash of the statement, the key, the time, the probability and the data, and of how many equal rows came
+//! before. Offsets play no part unless an event is behind its watermark, so a file, a server and any grid agree on the
+//! id.
 
 use std::sync::Arc;
 
@@ -14,23 +15,24 @@ use surmise_prob::Likelihood;
 use crate::catalog::Statement;
 use crate::lineage::{Basis, Lineage};
 
+/// One result of a statement.
 #[derive(Clone, Debug)]
 pub struct Row {
     pub statement: Arc<Statement>,
     pub id: u128,
-    /// The row as later statements read it.
+    /// The row as an event, which is how other statements read it.
     pub event: Event,
-    /// Only an engine that is watched gives one.
+    /// The events behind the row. It is present only after `Engine::enable_inspection`, and within that memory limit.
     pub lineage: Option<Box<Lineage>>,
 }
 
 impl Row {
-    /// The selected items.
+    /// The values of the selected items.
     pub fn data(&self) -> &[Value] {
         &self.event.values()[..self.statement.query().map_or(0, |query| query.template.width())]
     }
 
-    /// If it is a tick of a `RECOVERY`.
+    /// The `status` column of a `RECOVERY`'s row, or `None` for any other kind of statement.
     pub fn tick_status(&self) -> Option<&str> {
         let template = &self.statement.query().filter(|query| query.template.recovery().is_some())?.template;
         self.data()[template.schema.find("status")?].as_text()
@@ -41,25 +43,29 @@ impl Row {
         self.write_object(b"{\"stream\":", b"", out);
     }
 
-    /// Appends the row as a CloudEvent in the structured form. No attribute of one can be a fraction.
+    /// Appends the row as a CloudEvent in the structured form. CloudEvents has no fractional attributes, so the
+    /// probability is a string.
     pub fn write_cloud_event(&self, out: &mut Vec<u8>) {
         let opening = br#"{"specversion":"1.0","source":"/surmise","datacontenttype":"application/json","type":"#;
         self.write_object(opening, b"\"", out);
     }
 
+    /// Appends the row's JSON. `opening` is the text before the statement's name, and `probability_quote` is written on
+    /// both sides of the probability.
     #[inline(always)]
-    fn write_object(&self, opening: &[u8], around_probability: &[u8], out: &mut Vec<u8>) {
+    fn write_object(&self, opening: &[u8], probability_quote: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(opening);
         write_text(self.statement.name(), out);
         out.extend_from_slice(b",\"id\":\"");
-        let digits = |byte: u8| [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
-        out.extend_from_slice(self.id.to_be_bytes().map(digits).as_flattened());
+        let hex_digits =
+            |byte: u8| [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
+        out.extend_from_slice(self.id.to_be_bytes().map(hex_digits).as_flattened());
         out.extend_from_slice(b"\",\"time\":\"");
         self.event.time().write(out);
         out.extend_from_slice(b"\",\"probability\":");
-        out.extend_from_slice(around_probability);
+        out.extend_from_slice(probability_quote);
         write_value(&Value::Float(self.event.probability()), out);
-        out.extend_from_slice(around_probability);
+        out.extend_from_slice(probability_quote);
         out.extend_from_slice(b",\"likelihood\":\"");
         out.extend_from_slice(Likelihood::of(self.event.probability()).label().as_bytes());
         out.extend_from_slice(b"\",\"data\":");
@@ -68,6 +74,7 @@ impl Row {
     }
 }
 
+/// Appends the values as a JSON object whose fields are the columns' names.
 #[inline(always)]
 pub(crate) fn write_data(columns: &[Column], values: &[Value], out: &mut Vec<u8>) {
     out.push(b'{');
@@ -83,22 +90,27 @@ pub(crate) fn write_data(columns: &[Column], values: &[Value], out: &mut Vec<u8>
 }
 
 /// A row before it has an id.
-pub(crate) struct Draft<'a> {
+pub(crate) struct RowDraft<'a> {
     pub(crate) key: &'a [Value],
     pub(crate) time: Timestamp,
+    /// The source event that completed the row, or `Origin::DEADLINE` if the passing of time did.
     pub(crate) origin: Origin,
     pub(crate) probability: f64,
     pub(crate) data: Vec<Value>,
-    /// The member that bound its last event. It keeps apart equal rows from inputs whose times run apart.
+    /// The pattern's member that bound the row's last event. It goes into the id, to separate equal rows from inputs
+    /// whose times advance independently.
     pub(crate) member: usize,
+    /// Whether the row's last event was flagged late.
     pub(crate) late: bool,
-    /// For the row of an event that its statement's time has passed: that event's place.
-    pub(crate) salt: Option<Order>,
+    /// The order of the row's last event, if the statement's watermark has passed that event. It then goes into the id
+    /// instead of the count of equal rows.
+    pub(crate) id_salt: Option<Order>,
+    /// The events that make up the row's lineage.
     pub(crate) basis: Basis<'a>,
 }
 
-impl<'a> Draft<'a> {
-    /// The row of a statement that takes its events in order. It rests on all that its key has had.
+impl<'a> RowDraft<'a> {
+    /// A row of a statement that processes its events in order. By default, its lineage is all the events of its key.
     pub(crate) fn in_order(
         key: &'a [Value],
         time: Timestamp,
@@ -107,62 +119,75 @@ impl<'a> Draft<'a> {
         data: Vec<Value>,
     ) -> Self {
         let basis = Basis::Since(Timestamp::BEGINNING);
-        Self { key, time, origin, probability, data, member: 0, late: false, salt: None, basis }
+        Self { key, time, origin, probability, data, member: 0, late: false, id_salt: None, basis }
     }
 
-    pub(crate) fn resting_on(self, basis: Basis<'a>) -> Self {
+    pub(crate) fn with_basis(self, basis: Basis<'a>) -> Self {
         Self { basis, ..self }
     }
 }
 
+/// The approximate size of a value in bytes. It decides where slices end, so it is part of the stored format.
 #[inline]
-pub(crate) fn weight(value: &Value) -> u64 {
+pub(crate) fn approximate_size(value: &Value) -> u64 {
     8 + match value {
         Value::Text(text) => text.len() as u64,
-        Value::List(items) => items.iter().map(weight).sum(),
+        Value::List(items) => items.iter().map(approximate_size).sum(),
         Value::Object(fields) => fields.iter().map(|(name, _)| name.len() as u64 + 8).sum(),
         _ => 0,
     }
 }
 
-/// Counts equal rows for as long as another of their time may come.
+/// Turns drafts into rows by giving them ids. It counts equal rows for as long as another row of their time may come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct RowMaker {
-    seen: HashMap<u128, Seen>,
+pub(crate) struct RowFactory {
+    /// The counts, by the hash of the rows' content.
+    equal_rows: HashMap<u128, EqualRows>,
     #[serde(skip)]
     len_after_pruning: usize,
+    /// The engine's catalog version, which is stamped on each row.
     pub(crate) version: Version,
-    /// About how large the rows are that have yet to be published.
+    /// The approximate size of the rows that have yet to be published.
     #[serde(skip)]
-    pub(crate) fresh_bytes: u64,
+    pub(crate) pending_bytes: u64,
 }
 
+/// How many rows with the same content a statement has made.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Seen {
+struct EqualRows {
     statement: StreamId,
     time: Timestamp,
     count: u64,
 }
 
-impl RowMaker {
-    pub(crate) fn make(&mut self, statement: &Arc<Statement>, draft: Draft<'_>, lineage: Option<Box<Lineage>>) -> Row {
-        let Draft { key, time, origin, probability, mut data, member, late, salt, basis: _ } = draft;
-        self.fresh_bytes += data.iter().map(weight).sum::<u64>();
+impl RowFactory {
+    pub(crate) fn make(
+        &mut self,
+        statement: &Arc<Statement>,
+        draft: RowDraft<'_>,
+        lineage: Option<Box<Lineage>>,
+    ) -> Row {
+        let RowDraft { key, time, origin, probability, mut data, member, late, id_salt, basis: _ } = draft;
+        self.pending_bytes += data.iter().map(approximate_size).sum::<u64>();
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
-        let content = hasher.number(member as u64).values(key).values(&data).finish_wide();
-        let id = match salt {
-            // The count for its time may be forgotten, so its origin must tell it apart.
+        let content_hash = hasher.number(member as u64).values(key).values(&data).finish_wide();
+        let id = match id_salt {
+            // The count for the row's time may have been pruned, so the event's origin must make the id unique.
             Some(order) => {
-                // Where time completed the row, its tie does that alone.
+                // If the event is itself a row that a deadline completed, its `tie` alone makes the id unique.
                 let origin = if order.origin.is_deadline() { Origin::DEADLINE } else { order.origin };
-                let place = [origin.source.0, origin.partition.into(), origin.offset, order.tie];
-                place.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
+                let position = [origin.source.0, origin.partition.into(), origin.offset, order.tie];
+                position.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
             }
             None => {
-                let seen = self.seen.entry(content).or_insert(Seen { statement: statement.id, time, count: 0 });
-                seen.count += 1;
-                if seen.count == 1 { content } else { hasher.number(seen.count).finish_wide() }
+                let equal_rows = self.equal_rows.entry(content_hash).or_insert(EqualRows {
+                    statement: statement.id,
+                    time,
+                    count: 0,
+                });
+                equal_rows.count += 1;
+                if equal_rows.count == 1 { content_hash } else { hasher.number(equal_rows.count).finish_wide() }
             }
         };
         if statement.definition.schema().time.is_some() {
@@ -173,14 +198,16 @@ impl RowMaker {
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }
 
+    /// Whether the counts have about doubled since the last pruning, which keeps the cost of pruning constant for each
+    /// row.
     pub(crate) fn is_due_for_pruning(&self) -> bool {
-        self.seen.len() > 2 * self.len_after_pruning + 256
+        self.equal_rows.len() > 2 * self.len_after_pruning + 256
     }
 
-    /// Forgets the rows that are before their statement's mark.
-    pub(crate) fn prune(&mut self, mut mark_of: impl FnMut(StreamId) -> Timestamp) {
-        self.seen.retain(|_, seen| seen.time >= mark_of(seen.statement));
-        self.seen.shrink_to(4 * self.seen.len() + 1_024);
-        self.len_after_pruning = self.seen.len();
+    /// Forgets the counts of the rows that are before their statement's watermark.
+    pub(crate) fn prune(&mut self, mut watermark_of: impl FnMut(StreamId) -> Timestamp) {
+        self.equal_rows.retain(|_, equal_rows| equal_rows.time >= watermark_of(equal_rows.statement));
+        self.equal_rows.shrink_to(4 * self.equal_rows.len() + 1_024);
+        self.len_after_pruning = self.equal_rows.len();
     }
 }

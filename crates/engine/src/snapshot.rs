@@ -1,5 +1,7 @@
-//! An engine's state as bytes: four magic bytes, a format number, and postcard.
-//! Statements are not in it. It is loaded into an engine that already has those of its version.
+//! Saves and restores an engine's state. A snapshot is four magic bytes, a format number, and a postcard body.
+//!
+//! A snapshot holds no statements. It is restored into an engine that already has the statements of its catalog
+//! version.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +13,14 @@ use surmise_window::Throttle;
 use crate::catalog::Timeline;
 use crate::engine::Engine;
 use crate::grid::Grid;
-use crate::marks::KnownMarks;
-use crate::operator::Memory;
-use crate::row::RowMaker;
+use crate::operator::OperatorState;
+use crate::row::RowFactory;
+use crate::watermark::WatermarkTracker;
 
 const MAGIC: &[u8; 4] = b"SURM";
 const FORMAT: u16 = 1;
 
+/// Why [`Engine::restore`] refused a snapshot.
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
     #[error("this is not a snapshot")]
@@ -38,88 +41,103 @@ impl From<StateMismatch> for RestoreError {
     }
 }
 
-/// `M` is a reference when writing, which saves a copy of all windows.
+/// The stored body, whose fields must keep their order. `State` is a reference when writing, so that no operator state
+/// is copied, and a box when reading.
 #[derive(Serialize, Deserialize)]
-struct Snapshot<M> {
+struct Snapshot<State> {
     grid: Grid,
     budget: Budget,
-    maker: RowMaker,
-    marks: KnownMarks,
+    factory: RowFactory,
+    watermarks: WatermarkTracker,
     suspended: Vec<(StreamId, Overrun)>,
+    /// For each stage: its timeline, its buffered events, and its matcher's runs.
     stages: Vec<(Timeline, Vec<Event>, MatcherState)>,
-    memories: Vec<(StreamId, M)>,
-    resting: Vec<(StreamId, M)>,
+    /// The operator states of the running statements. Empty states are left out.
+    states: Vec<(StreamId, State)>,
+    paused_models: Vec<(StreamId, State)>,
     throttles: BTreeMap<StreamId, Throttle>,
-    /// Encoded apart. No row depends on them, so they can change with no new format.
+    /// The matchers' step counts, encoded separately. No row depends on them, so their encoding can change without a
+    /// new format.
     step_counts: Vec<u8>,
 }
 
 impl Engine {
+    /// Serializes the engine's state. Do not call it between `begin_advance` and the end of that advance.
     pub fn snapshot(&mut self) -> Vec<u8> {
         self.prune_row_counts(Timestamp::END);
-        let stages = self.places.iter().filter_map(|(timeline, &place)| {
-            let stage = self.stages[place].as_ref()?;
+        let stages = self.stage_indexes.iter().filter_map(|(timeline, &index)| {
+            let stage = self.stages[index].as_ref()?;
             Some(((**timeline).clone(), stage.inbox.events().cloned().collect(), stage.matcher.save()))
         });
-        let memories = self.operators.all.iter().filter_map(|(id, operator)| Some((*id, operator.memory.as_deref()?)));
+        let states = self.operators.by_id.iter().filter_map(|(id, operator)| Some((*id, operator.state.as_deref()?)));
         let snapshot = Snapshot {
             grid: self.grid,
             budget: self.budget,
-            maker: self.operators.outlet.maker.clone(),
-            marks: self.marks.clone(),
+            factory: self.operators.collector.factory.clone(),
+            watermarks: self.watermarks.clone(),
             suspended: self.suspended().collect(),
             stages: stages.collect(),
-            memories: memories.filter(|(_, memory)| memory.held() > 0).collect(),
-            resting: self.operators.resting.iter().map(|(id, memory)| (*id, &**memory)).collect(),
-            throttles: self.operators.outlet.throttles.clone(),
+            states: states.filter(|(_, state)| state.state_size() > 0).collect(),
+            paused_models: self.operators.paused_models.iter().map(|(id, state)| (*id, &**state)).collect(),
+            throttles: self.operators.collector.throttles.clone(),
             step_counts: postcard::to_stdvec(&Vec::from_iter(self.matchers().flat_map(Matcher::step_counts)))
                 .unwrap_or_default(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
     }
 
-    /// For an engine that has had changes applied and nothing else. After an error it must be thrown away.
+    /// Loads a snapshot into an engine that has had the catalog's changes applied, but no events or watermarks. After
+    /// an error, the engine must be discarded.
     pub fn restore(&mut self, bytes: &[u8]) -> Result<(), RestoreError> {
         let (format, body) =
             bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(RestoreError::NotASnapshot)?;
-        let snapshot: Snapshot<Box<Memory>> = match u16::from_le_bytes(*format) {
+        let snapshot: Snapshot<Box<OperatorState>> = match u16::from_le_bytes(*format) {
             FORMAT => postcard::from_bytes(body)?,
             other => return Err(RestoreError::UnknownFormat(other)),
         };
-        let (stored, present) = (snapshot.maker.version, self.operators.outlet.maker.version);
+        let stored = snapshot.factory.version;
+        let present = self.operators.collector.factory.version;
         if stored != present {
             return Err(RestoreError::OtherVersion { stored, present });
         }
         if snapshot.grid != self.grid {
             return Err(RestoreError::OtherStatements);
         }
-        (self.operators.outlet.maker, self.marks) = (snapshot.maker, snapshot.marks);
-        self.operators.outlet.throttles = snapshot.throttles;
+        self.operators.collector.factory = snapshot.factory;
+        self.watermarks = snapshot.watermarks;
+        self.operators.collector.throttles = snapshot.throttles;
         self.set_budget(snapshot.budget);
-        self.operators.resting = snapshot.resting.into_iter().collect();
+        self.operators.paused_models = snapshot.paused_models.into_iter().collect();
         for (id, overrun) in snapshot.suspended {
             self.uninstall(id);
             self.operators.suspended.insert(id, overrun);
         }
         for (timeline, events, runs) in snapshot.stages {
-            let stage =
-                self.places.get(&timeline).and_then(|&place| self.stages[place].as_mut()).ok_or(StateMismatch)?;
-            events.into_iter().for_each(|event| stage.inbox.push(event));
+            let stage = self
+                .stage_indexes
+                .get(&timeline)
+                .and_then(|&index| self.stages[index].as_mut())
+                .ok_or(StateMismatch)?;
+            for event in events {
+                stage.inbox.push(event);
+            }
             stage.matcher.load(runs)?;
-            stage.mark = self.marks.of(&timeline, self.grid);
-            if let Some(tracer) = &mut self.operators.outlet.tracer {
-                tracer.forgotten_until = tracer.forgotten_until.max(Some(stage.mark));
+            stage.watermark = self.watermarks.of(&timeline, self.grid);
+            // A snapshot has none of the tracer's events, so a lineage that reaches back before it is partial.
+            if let Some(tracer) = &mut self.operators.collector.tracer {
+                tracer.forgotten_until = tracer.forgotten_until.max(Some(stage.watermark));
             }
         }
         for (tag, counts) in postcard::from_bytes::<Vec<(Tag, Vec<u64>)>>(&snapshot.step_counts).unwrap_or_default() {
-            if let Some(operator) = self.operators.all.get(&tag.statement) {
+            if let Some(operator) = self.operators.by_id.get(&tag.statement) {
                 self.matcher_at(self.destination(&operator.statement)).restore_step_counts(tag, &counts);
             }
         }
-        for (id, memory) in snapshot.memories {
-            let place = self.operators.all.get(&id).and_then(|operator| self.destination(&operator.statement));
-            place.and_then(|place| self.stages[place].as_mut()).ok_or(StateMismatch)?.alarms.set(id, memory.next_due());
-            self.operators.all.get_mut(&id).ok_or(StateMismatch)?.memory = Some(memory);
+        for (id, state) in snapshot.states {
+            let index = self.operators.by_id.get(&id).and_then(|operator| self.destination(&operator.statement));
+            let stage = index.and_then(|index| self.stages[index].as_mut()).ok_or(StateMismatch)?;
+            stage.timers.set(id, state.next_due());
+            self.operators.by_id.get_mut(&id).ok_or(StateMismatch)?.state = Some(state);
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
-//! Runs the statements of one timeline: it holds their events until the mark passes, and then feeds them in order.
-//! No statement here reads another, so each one's deadlines need be ordered only against its own events.
+//! A stage runs the order-dependent statements of one timeline. It buffers their events until the watermark passes, and
+//! then feeds the events in order to its matcher, whose matches go to the statements' operators.
+//!
+//! No statement of a stage reads another, so a statement's deadlines need to be ordered only against its own events.
 
 use std::collections::BTreeSet;
 
@@ -9,33 +11,37 @@ use surmise_event::{Event, EventRef, Header, Order, Origin, StreamId, Timestamp}
 use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shard, Upcoming};
 
 use crate::inbox::Inbox;
-use crate::operator::{Memory, Operators};
+use crate::operator::{OperatorState, Operators};
 use crate::rank::Ranks;
 
-/// A stage pauses once it has made this many rows, or about this many bytes of them. A stored position counts slices,
-/// so these are part of its format.
-pub(crate) const ROWS_IN_A_SLICE: usize = 10_000;
-pub(crate) const BYTES_IN_A_SLICE: u64 = 8 << 20;
+/// A slice is a bounded piece of work: a stage pauses once it has made `MAX_SLICE_ROWS` rows, or about
+/// `MAX_SLICE_BYTES` bytes of rows. A cell's stored position counts slices, so both limits are part of the stored
+/// format.
+pub(crate) const MAX_SLICE_ROWS: usize = 10_000;
+pub(crate) const MAX_SLICE_BYTES: u64 = 8 << 20;
 
+/// The buffered events, the matcher and the timers of one timeline. The engine pushes events to `inbox` and calls
+/// `advance` for each watermark, or calls `process_in_order` for an event that needs no buffering.
 pub(crate) struct Stage {
     pub(crate) inbox: Inbox,
     pub(crate) matcher: Matcher,
-    pub(crate) alarms: Alarms,
-    pub(crate) statements: usize,
-    /// Whether some of its events are the rows of other statements.
+    pub(crate) timers: Timers,
+    pub(crate) statement_count: usize,
+    /// Whether some of the stage's events are the rows of other statements.
     pub(crate) reads_rows: bool,
-    /// All before this is done, so an earlier event is too late for it.
-    pub(crate) mark: Timestamp,
+    /// Everything before this time has been processed, so an earlier event is late.
+    pub(crate) watermark: Timestamp,
 }
 
-/// When each statement's memory next needs to hear the time.
+/// One timer for each statement: when its operator state must next be advanced, in microseconds since the epoch.
 #[derive(Default)]
-pub(crate) struct Alarms {
+pub(crate) struct Timers {
     by_time: BTreeSet<(i64, StreamId)>,
     by_statement: HashMap<StreamId, i64>,
 }
 
-impl Alarms {
+impl Timers {
+    /// Replaces the statement's timer. `None` cancels it.
     pub(crate) fn set(&mut self, statement: StreamId, due: Option<i64>) {
         let old = match due {
             Some(due) => self.by_statement.insert(statement, due),
@@ -46,7 +52,9 @@ impl Alarms {
             if let Some(old) = old {
                 self.by_time.remove(&(old, statement));
             }
-            self.by_time.extend(due.map(|due| (due, statement)));
+            if let Some(due) = due {
+                self.by_time.insert((due, statement));
+            }
         }
     }
 
@@ -56,74 +64,84 @@ impl Alarms {
     }
 }
 
+/// The statements that have exceeded their budget, and are to be suspended.
 pub(crate) type Overruns = Vec<(StreamId, Overrun)>;
 
 impl Stage {
-    pub(crate) fn new(shard: Shard, budget: Budget, mark: Timestamp, reads_rows: bool, ranks: Ranks) -> Self {
+    pub(crate) fn new(shard: Shard, budget: Budget, watermark: Timestamp, reads_rows: bool, ranks: Ranks) -> Self {
         Self {
             inbox: Inbox::new(ranks),
             matcher: Matcher::new(shard, budget),
-            alarms: Alarms::default(),
-            statements: 0,
+            timers: Timers::default(),
+            statement_count: 0,
             reads_rows,
-            mark,
+            watermark,
         }
     }
 
     #[inline]
     pub(crate) fn is_in_time(&self, event: &Header) -> bool {
-        !event.late && event.order.time >= self.mark
+        !event.late && event.order.time >= self.watermark
     }
 
-    /// Does what comes before `until`, or one slice of it. Returns the time before which all is done if it paused,
-    /// and the statements that passed their budget.
+    /// Processes the events and timers before `until`, or one slice of them. Returns the time at which it paused, or
+    /// `None` if it finished, and the statements that exceeded their budget. Everything before a pause has been
+    /// processed.
     pub(crate) fn advance(
         &mut self,
         until: Timestamp,
         budget: Budget,
         operators: &mut Operators,
     ) -> (Option<Timestamp>, Overruns) {
-        let (stream, mut overruns) = (StreamId(0), Overruns::new());
+        let mut overruns = Overruns::new();
+        // The limit sorts before every event at `until`.
+        let stream = StreamId(0);
         let limit = Order { time: until, stream, origin: Origin { source: stream, partition: 0, offset: 0 }, tie: 0 };
-        let paused_at = self.work(&limit, budget, operators, &mut overruns);
+        let paused_at = self.process_buffered(&limit, budget, operators, &mut overruns);
         self.inbox.shrink_if_sparse();
-        self.add_overruns(&mut overruns);
+        self.collect_matcher_overruns(&mut overruns);
         (paused_at, overruns)
     }
 
-    /// For an event that no other can still come before. It waits only if more than a slice is to be done first.
+    /// Processes an event that no other can still precede, after the buffered events and timers that come before it. If
+    /// those fill a slice, the event is buffered instead. `preview` and `upcoming` are the matcher's look-ahead.
     #[inline(always)]
-    pub(crate) fn take_now<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub(crate) fn process_in_order<'a, I: Iterator<Item = Upcoming<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        (preview, upcoming): (&mut Preview<'a>, impl FnOnce() -> I),
+        preview: &mut Preview<'a>,
+        upcoming: impl FnOnce() -> I,
         budget: Budget,
         operators: &mut Operators,
         overruns: &mut Overruns,
     ) {
         let paused_at = match self.inbox.len() {
-            0 => self.pass_time(event.time(), budget, operators, overruns),
-            _ => self.work(event.order(), budget, operators, overruns),
+            0 => self.fire_timers(event.time(), budget, operators, overruns),
+            _ => self.process_buffered(event.order(), budget, operators, overruns),
         };
         match paused_at {
-            None => {
-                self.matcher.push(event, preview, upcoming, &mut taker(&mut self.alarms, overruns, budget, operators))
-            }
+            None => self.matcher.push(
+                event,
+                preview,
+                upcoming,
+                &mut match_handler(&mut self.timers, overruns, budget, operators),
+            ),
             Some(_) => self.inbox.push(event.keep()),
         }
-        self.add_overruns(overruns);
+        self.collect_matcher_overruns(overruns);
     }
 
     #[inline]
-    fn add_overruns(&mut self, overruns: &mut Overruns) {
+    fn collect_matcher_overruns(&mut self, overruns: &mut Overruns) {
         while let Some((tag, overrun)) = self.matcher.take_overrun() {
             overruns.push((tag.statement, overrun));
         }
     }
 
-    /// Lets the deadlines and alarms before `until` pass. Returns the time before which all is done if it paused.
+    /// Fires the matcher's deadlines and the operators' timers before `until`, in order. Returns the time at which it
+    /// paused if the slice became full.
     #[inline(always)]
-    fn pass_time(
+    fn fire_timers(
         &mut self,
         until: Timestamp,
         budget: Budget,
@@ -132,23 +150,24 @@ impl Stage {
     ) -> Option<Timestamp> {
         loop {
             let deadline = self.matcher.next_deadline().micros();
-            let due = self.alarms.first().map_or(deadline, |(due, _)| due.min(deadline));
+            let due = self.timers.first().map_or(deadline, |(due, _)| due.min(deadline));
             if due >= until.micros() {
                 return None;
             }
             let after = Timestamp::just_after(due);
-            self.matcher.advance(after, &mut taker(&mut self.alarms, overruns, budget, operators));
-            while let Some((_, statement)) = self.alarms.first().filter(|(first, _)| *first <= due) {
-                self.alarms.set(statement, operators.advance(statement, after).and_then(Memory::next_due));
+            self.matcher.advance(after, &mut match_handler(&mut self.timers, overruns, budget, operators));
+            while let Some((_, statement)) = self.timers.first().filter(|(first, _)| *first <= due) {
+                self.timers.set(statement, operators.advance(statement, after).and_then(OperatorState::next_due));
             }
-            if operators.is_full() {
+            if operators.is_slice_full() {
                 return Some(after);
             }
         }
     }
 
-    /// Does what comes before `limit`. Returns as `pass_time` does.
-    fn work(
+    /// Processes the buffered events and the timers before `limit`, in order. Returns the time at which it paused if
+    /// the slice became full.
+    fn process_buffered(
         &mut self,
         limit: &Order,
         budget: Budget,
@@ -157,54 +176,65 @@ impl Stage {
     ) -> Option<Timestamp> {
         let mut events = SmallVec::<[Event; MOST_AHEAD]>::new();
         let paused_at = loop {
+            // Events leave the inbox in groups, so that the matcher can look ahead.
             events.clear();
             events.extend(std::iter::from_fn(|| self.inbox.pop_before(limit)).take(MOST_AHEAD));
             if events.is_empty() {
-                break self.pass_time(limit.time, budget, operators, overruns);
+                break self.fire_timers(limit.time, budget, operators, overruns);
             }
-            let (mut preview, mut left, mut paused_at) = (Preview::default(), &events[..], None);
-            while let ([event, rest @ ..], None) = (left, paused_at) {
-                paused_at = self.pass_time(event.time(), budget, operators, overruns);
+            let mut preview = Preview::default();
+            let mut remaining = &events[..];
+            let mut paused_at = None;
+            while paused_at.is_none()
+                && let [event, rest @ ..] = remaining
+            {
+                paused_at = self.fire_timers(event.time(), budget, operators, overruns);
                 if paused_at.is_none() {
                     let kind = |event: &Event| (event.stream(), event.header().version);
-                    let alike = rest.iter().take_while(|later| kind(later) == kind(event));
-                    let upcoming = || alike.map(|later| (later.time(), later.values()));
+                    let same_kind = rest.iter().take_while(|later| kind(later) == kind(event));
+                    let upcoming = || same_kind.map(|later| (later.time(), later.values()));
                     self.matcher.push(
                         &event.lend(),
                         &mut preview,
                         upcoming,
-                        &mut taker(&mut self.alarms, overruns, budget, operators),
+                        &mut match_handler(&mut self.timers, overruns, budget, operators),
                     );
-                    (left, paused_at) = (rest, operators.is_full().then_some(event.time()));
+                    remaining = rest;
+                    paused_at = operators.is_slice_full().then_some(event.time());
                 }
             }
             if paused_at.is_some() {
-                left.iter().for_each(|event| self.inbox.push(event.clone()));
+                for event in remaining {
+                    self.inbox.push(event.clone());
+                }
                 break paused_at;
             }
         };
-        self.mark = self.mark.max(paused_at.unwrap_or(limit.time));
+        self.watermark = self.watermark.max(paused_at.unwrap_or(limit.time));
         paused_at
     }
 }
 
-/// Hands matches to their statements, until one holds more than its budget.
+/// Returns the matcher's callback. It passes each match to its statement's operator and updates the statement's timer.
+/// A statement whose state exceeds its budget is added to `overruns`, and gets no more matches.
 #[inline]
-fn taker(
-    alarms: &mut Alarms,
+fn match_handler(
+    timers: &mut Timers,
     overruns: &mut Overruns,
     budget: Budget,
     operators: &mut Operators,
 ) -> impl FnMut(Match<'_>) {
-    move |found| {
-        let statement = found.tag.statement;
+    move |matched| {
+        let statement = matched.tag.statement;
         if overruns.iter().all(|(id, _)| *id != statement)
-            && let Some((memory, allowance)) = operators.take(found, &|_| false)
+            && let Some((state, allowance)) = operators.process(matched, &|_| false)
         {
             let budget = budget.within(allowance);
-            let is_over = memory.held() > budget.runs;
-            alarms.set(statement, memory.next_due().filter(|_| !is_over));
-            overruns.extend(is_over.then_some((statement, Overrun::Runs(budget.runs))));
+            let is_over_budget = state.state_size() > budget.runs;
+            timers.set(statement, state.next_due().filter(|_| !is_over_budget));
+            if is_over_budget {
+                overruns.push((statement, Overrun::Runs(budget.runs)));
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What the author of a change may see and do. It is asked when a change is proposed, and never when one is read back.
+//! The catalog's interface to access control. It is consulted when a change is proposed, and never when a stored change
+//! is read back.
 
 use std::sync::Arc;
 
@@ -6,27 +7,31 @@ use surmise_event::Text;
 
 use super::{Catalog, Statement};
 
+/// What the author of a change may see and do.
 pub trait Authority {
-    /// Whom its new statements belong to, and the most that they may have.
+    /// The owner of the author's new statements, and the maximum number of statements that the owner may have. `None`
+    /// for an author whose statements have no owner, such as an admin.
     fn owner(&self) -> Option<(&Arc<Text>, usize)>;
 
-    /// Any other is as if it did not exist, except that its name is taken.
+    /// A statement that the author may not see is treated as if it did not exist, except that its name is taken.
     fn may_see(&self, statement: &Statement) -> bool;
 
+    /// Whether the author may replace the statement.
     fn may_change(&self, statement: &Statement) -> bool;
 
-    /// What one of its own statements reads, though it may no longer see that.
+    /// Finds a stream that one of the author's own statements reads, but that the author may no longer see.
     fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>>;
 
-    /// Why it may not make this statement, if it may not.
+    /// The reason why the author may not create this statement, or `None` if that is allowed.
     fn objection(&self, statement: &Statement) -> Option<String>;
 
-    /// Why it could not run there, whoever made it.
+    /// The reason why the statement could not run on this server, whoever its author is, or `None` if it can run.
     fn flaw(&self, _: &Statement) -> Option<String> {
         None
     }
 }
 
+/// An author who may see and do everything.
 pub(super) struct Unrestricted;
 
 impl Authority for Unrestricted {

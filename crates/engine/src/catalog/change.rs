@@ -1,4 +1,4 @@
-//! A change of a catalog, and what proposing one can come to.
+//! A change of the catalog, and the results of proposing one.
 
 use std::sync::Arc;
 
@@ -7,18 +7,20 @@ use surmise_lang::Diagnostic;
 
 use super::Statement;
 
-/// What makes one version of the catalog from the one before. A replaced statement is in both lists.
+/// The difference between one version of the catalog and the next. A replaced statement is in both lists.
 #[derive(Debug, Default)]
 pub struct Change {
+    /// The version that the change produces.
     pub version: Version,
     pub removed: Vec<Arc<Statement>>,
-    /// Each comes after those that it reads.
+    /// Each statement comes after the statements that it reads.
     pub added: Vec<Arc<Statement>>,
+    /// The id that the catalog will give to its next new statement.
     pub(super) next_id: StreamId,
 }
 
 impl Change {
-    /// One that makes just these statements from nothing. They must have all that they read among them.
+    /// A change that adds these statements to an empty catalog. Everything that they read must be among them.
     pub fn of(version: Version, mut added: Vec<Arc<Statement>>) -> Self {
         added.sort_by_key(|statement| statement.timeline.depth);
         Self { version, added, ..Self::default() }
@@ -28,18 +30,23 @@ impl Change {
         self.removed.is_empty() && self.added.is_empty()
     }
 
-    /// The sources that it adds, but for those that are there only for their replays.
+    /// The source streams that the change adds, except for those that are read only through their replays.
     pub fn sources(&self) -> impl Iterator<Item = &Arc<Statement>> {
         let read_by = |are_replays: bool| -> foldhash::HashSet<_> {
-            self.added.iter().filter(|it| it.replay.is_some() == are_replays).flat_map(|it| it.inputs()).collect()
+            self.added
+                .iter()
+                .filter(|statement| statement.replay.is_some() == are_replays)
+                .flat_map(|statement| statement.inputs())
+                .collect()
         };
-        let (replayed, read) = (read_by(true), read_by(false));
-        self.added
-            .iter()
-            .filter(move |it| it.source().is_some() && (read.contains(&it.id) || !replayed.contains(&it.id)))
+        let replayed = read_by(true);
+        let read = read_by(false);
+        self.added.iter().filter(move |statement| {
+            statement.source().is_some() && (read.contains(&statement.id) || !replayed.contains(&statement.id))
+        })
     }
 
-    /// The statements that it removes and does not replace.
+    /// The statements that the change removes and does not replace.
     pub fn dropped(&self) -> impl Iterator<Item = &Arc<Statement>> {
         let replaced: foldhash::HashSet<_> =
             self.added.iter().filter(|_| !self.removed.is_empty()).map(|added| added.id).collect();
@@ -47,35 +54,41 @@ impl Change {
     }
 }
 
+/// What a proposal does with one statement of its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Created,
     Replaced,
-    /// It already had this definition.
+    /// The statement already had this definition.
     Unchanged,
 }
 
+/// A text that has passed its checks. Nothing takes effect until `change` is applied.
 #[derive(Debug)]
 pub struct Proposal {
     pub change: Change,
-    /// One for each statement of the text.
+    /// One outcome for each statement of the text, in order.
     pub outcomes: Vec<(Arc<Statement>, Outcome)>,
     pub warnings: Vec<Diagnostic>,
 }
 
+/// Why a text was refused.
 #[derive(Debug)]
 pub struct Refusal {
-    /// Never empty.
+    /// There is always at least one error.
     pub errors: Vec<Diagnostic>,
-    /// The gravest of theirs.
-    pub ground: Ground,
+    /// The most serious kind among the errors.
+    pub ground: Ground, // RENAME: kind
 }
 
+/// The kinds of refusal, from the least serious to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ground {
-    /// It is sound, and only clashes with one that exists.
+    // RENAME: RefusalKind
+    /// The statement is valid, but clashes with an existing statement.
     Conflict,
-    /// It is sound, but not for this author to make.
+    /// The statement is valid, but its author may not create it.
     Forbidden,
+    /// The statement has a mistake, or cannot run here.
     Invalid,
 }

@@ -6,18 +6,18 @@ use surmise_event::{StreamId, Text};
 
 use super::Statement;
 
-/// For each topic and source stream: how many statements that read the source, directly or not, write to the topic.
-/// A draft keeps its difference from the catalog in one, so a count may be negative.
+/// For each topic and source stream: how many statements that read the source, directly or not, write to the topic. A
+/// staged catalog uses the same type for its difference from the catalog, so a count may be negative.
 #[derive(Default)]
 pub(super) struct Exports(BTreeMap<(Text, StreamId), isize>);
 
 impl Exports {
-    /// Counts a statement in (1) or out (-1). A paused one counts too, so that resuming it needs no check.
-    pub(super) fn count(&mut self, statement: &Statement, step: isize) {
+    /// Counts a statement in (1) or out (-1). A paused statement counts too, so that resuming it needs no check.
+    pub(super) fn count(&mut self, statement: &Statement, delta: isize) {
         let Some(topic) = statement.export() else { return };
         for &source in &statement.timeline.sources {
             let key = (topic.clone(), source);
-            let count = self.0.remove(&key).unwrap_or(0) + step;
+            let count = self.0.remove(&key).unwrap_or(0) + delta;
             if count != 0 {
                 self.0.insert(key, count);
             }

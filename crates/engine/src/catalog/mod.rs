@@ -1,15 +1,15 @@
-//! The statements that exist. A change is first proposed, which checks it and alters nothing, and then applied.
+//! The [`Catalog`] of statements, with the indexes that its checks and its users need.
 
 mod authority;
 mod change;
-mod draft;
+mod environment;
 mod exports;
 mod monitors;
 mod replay;
+mod staged;
 mod statement;
 mod status;
 mod stored;
-mod venue;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,27 +24,27 @@ use surmise_lang::plan::Template;
 pub use authority::Authority;
 use authority::Unrestricted;
 pub use change::{Change, Ground, Outcome, Proposal, Refusal};
-use draft::Draft;
+pub use environment::Venue;
 use exports::Exports;
 pub use replay::Replay;
+use staged::StagedCatalog;
 pub use statement::{Statement, Timeline};
 pub use status::{Status, Suspension};
 pub use stored::StoredChange;
-pub use venue::Venue;
 
-/// How many statements may stand in one chain, each reading the one before.
+/// The maximum length of a chain of statements in which each reads the one before.
 pub(crate) const MAX_DEPTH: u8 = 32;
 
-/// One copy of each value that statements have in common, for as long as one uses it.
-struct Shared<T>(HashMap<Arc<T>, usize>);
+/// Keeps one copy of each value that statements have in common, with a count of its users.
+struct Interner<T>(HashMap<Arc<T>, usize>);
 
-impl<T> Default for Shared<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<T: Eq + Hash> Shared<T> {
+impl<T: Eq + Hash> Interner<T> {
     fn get(&self, value: &T) -> Option<&Arc<T>> {
         self.0.get_key_value(value).map(|(shared, _)| shared)
     }
@@ -58,39 +58,59 @@ impl<T: Eq + Hash> Shared<T> {
     }
 }
 
-/// Takes one off a count, and forgets it at zero.
+/// Decrements the key's count, and removes the key at zero.
 pub(crate) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
     match counts.entry(key) {
-        Entry::Occupied(count) if *count.get() == 1 => drop(count.remove()),
+        Entry::Occupied(count) if *count.get() == 1 => {
+            count.remove();
+        }
         Entry::Occupied(mut count) => *count.get_mut() -= 1,
         Entry::Vacant(_) => {}
     }
 }
 
+/// The statements that exist, streams among them, at one version. A catalog checks changes, but runs nothing.
+///
+/// # Order of calls
+///
+/// 1. Start from `default()` to run on files, or from `with_environment` on a server.
+/// 2. Get a [`Change`] from [`propose`](Self::propose), [`propose_as`](Self::propose_as),
+///    [`propose_removal`](Self::propose_removal) or [`propose_statuses`](Self::propose_statuses). Proposing alters
+///    nothing, so the change can be discarded.
+/// 3. To make the change durable, store [`Change::stored`]. After a restart or on another node, `restore_change` turns
+///    that back into the change.
+/// 4. [`apply`](Self::apply) the change. It is valid only for the version that it was proposed on, so if another change
+///    was applied first, propose again.
+/// 5. Apply the same change to every `Engine`, `Router` and `LiveTime`. One that is created later can catch up with
+///    [`as_change`](Self::as_change).
 #[derive(Default)]
 pub struct Catalog {
-    venue: Venue,
+    environment: Venue,
     version: Version,
     next_id: StreamId,
     by_id: BTreeMap<StreamId, Arc<Statement>>,
+    /// The keys are the names after case folding.
     by_name: HashMap<Text, Arc<Statement>>,
+    /// How many statements read each stream.
     readers: HashMap<StreamId, usize>,
-    /// Each published stream with each of its monitors.
+    /// Pairs of a published stream and a running monitor of that stream.
     monitors: BTreeSet<(StreamId, StreamId)>,
-    /// Each published stream with each of its replays.
+    /// Pairs of a published stream and a replay of that stream.
     replays: BTreeSet<(StreamId, StreamId)>,
+    /// The statements with `INTO WEBHOOK`.
     webhooks: BTreeSet<StreamId>,
     exports: Exports,
     suspended_count: usize,
-    owned: HashMap<Arc<Text>, usize>,
-    streams_by_topic: HashMap<Text, usize>,
-    templates: Shared<Template>,
-    timelines: Shared<Timeline>,
+    counts_by_owner: HashMap<Arc<Text>, usize>,
+    stream_counts_by_topic: HashMap<Text, usize>,
+    templates: Interner<Template>,
+    timelines: Interner<Timeline>,
 }
 
 impl Catalog {
-    pub fn at(venue: Venue) -> Self {
-        Self { venue, ..Self::default() }
+    pub fn at(environment: Venue) -> Self {
+        // RENAME: with_environment
+        Self { environment, ..Self::default() }
     }
 
     pub fn version(&self) -> Version {
@@ -105,6 +125,7 @@ impl Catalog {
         self.by_id.is_empty()
     }
 
+    /// Finds a statement by its name, in any letter case.
     pub fn find(&self, name: &str) -> Option<&Arc<Statement>> {
         self.by_name.get(&fold_case(name))
     }
@@ -113,47 +134,50 @@ impl Catalog {
         self.by_id.get(&id)
     }
 
-    /// In order of creation.
+    /// The statements that were created after `id`, or all of them for `None`, in order of creation.
     pub fn after(&self, id: Option<StreamId>) -> impl Iterator<Item = &Arc<Statement>> {
         self.by_id
             .range((id.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
             .map(|(_, statement)| statement)
     }
 
-    /// How many statements read this one.
+    /// How many statements read the statement with this id.
     pub fn reader_count(&self, id: StreamId) -> usize {
         self.readers.get(&id).copied().unwrap_or(0)
     }
 
-    /// The streams that it names. A replay stands for its original.
+    /// The streams that the statement reads directly, with each replay replaced by its original stream.
     pub fn named_by(&self, statement: &Statement) -> Vec<StreamId> {
         statement.inputs().into_iter().filter_map(|id| self.get(id)).map(|input| input.original()).collect()
     }
 
-    /// Searches the whole catalog, so it suits error messages only.
+    /// The statements that read the statement with this id. The call searches the whole catalog, so use it only for
+    /// error messages.
     pub fn readers(&self, id: StreamId) -> impl Iterator<Item = &Arc<Statement>> {
         self.after(None).filter(move |statement| statement.inputs().contains(&id)).take(self.reader_count(id))
     }
 
-    /// Checks CEPSL text of any number of statements, to be taken all or not at all.
+    /// Checks CEPSL text with any number of statements. Either all of them are accepted, or none.
     pub fn propose(&self, source: &str) -> Result<Proposal, Refusal> {
         self.propose_as(source, &Unrestricted)
     }
 
+    /// As [`propose`](Self::propose), but within the rights of `author`.
     pub fn propose_as(&self, source: &str, author: &dyn Authority) -> Result<Proposal, Refusal> {
-        Draft::new(self, author).propose(source)
+        StagedCatalog::new(self, author).propose(source)
     }
 
-    /// Gives queries other statuses. Each loses its state, and one that is to run starts afresh.
+    /// Proposes to pause, suspend or resume statements, by replacing each with a copy that has the new status. Each
+    /// statement loses its state, except that a model keeps what it has learned.
     pub fn propose_statuses(&self, mut statuses: Vec<(Arc<Statement>, Status)>) -> Result<Change, String> {
         statuses.sort_by_key(|(statement, _)| statement.timeline.depth);
-        let mut draft = Draft::new(self, &Unrestricted);
+        let mut staged = StagedCatalog::new(self, &Unrestricted);
         for (old, status) in statuses {
-            let new = draft.statement_of(&old.definition.text, old.id, draft.change.version)?;
-            draft.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
-            draft.change.removed.push(old);
+            let new = staged.recheck(&old.definition.text, old.id, staged.change.version)?;
+            staged.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
+            staged.change.removed.push(old);
         }
-        Ok(draft.change)
+        Ok(staged.change)
     }
 
     pub fn suspended_count(&self) -> usize {
@@ -165,20 +189,21 @@ impl Catalog {
         self.webhooks.iter().filter_map(|&id| self.get(id))
     }
 
-    /// These, and all that they read, directly or not. `known` comes before the catalog.
-    pub fn with_inputs(&self, known: &[Arc<Statement>]) -> Vec<Arc<Statement>> {
-        let mut all: BTreeMap<_, _> = known.iter().map(|statement| (statement.id, statement.clone())).collect();
-        let mut wanted: Vec<_> = known.iter().flat_map(|statement| statement.inputs()).collect();
-        while let Some(id) = wanted.pop() {
+    /// The given statements and everything that they read, directly or not, in order of id. A given statement takes
+    /// precedence over the catalog's statement with the same id.
+    pub fn with_inputs(&self, statements: &[Arc<Statement>]) -> Vec<Arc<Statement>> {
+        let mut all: BTreeMap<_, _> = statements.iter().map(|statement| (statement.id, statement.clone())).collect();
+        let mut unvisited: Vec<_> = statements.iter().flat_map(|statement| statement.inputs()).collect();
+        while let Some(id) = unvisited.pop() {
             if let Some(input) = self.get(id).filter(|_| !all.contains_key(&id)) {
-                wanted.extend(input.inputs());
+                unvisited.extend(input.inputs());
                 all.insert(id, input.clone());
             }
         }
         all.into_values().collect()
     }
 
-    /// `None` while another statement reads it.
+    /// Proposes to delete a statement and its replays. Returns `None` while another statement reads it.
     pub fn propose_removal(&self, statement: &Arc<Statement>) -> Option<Change> {
         let change = Change {
             version: Version(self.version.0 + 1),
@@ -189,6 +214,7 @@ impl Catalog {
         (self.reader_count(statement.id) == 0).then_some(change)
     }
 
+    /// The replays that were created for a `START FROM` subscription.
     fn replays_of(&self, subscription: &Statement) -> impl Iterator<Item = &Arc<Statement>> {
         let id = subscription.id;
         subscription
@@ -198,41 +224,74 @@ impl Catalog {
             .filter(move |input| input.is_replay_for(id))
     }
 
-    /// The change must have been proposed on the present version.
+    /// Moves the catalog to the change's version. The change must have been proposed on the present version.
     pub fn apply(&mut self, change: &Change) {
-        (self.version, self.next_id) = (change.version, change.next_id);
+        self.version = change.version;
+        self.next_id = change.next_id;
+        // A monitor's entry is found through its stream, which the same change may remove, so the entries go first.
         for statement in &change.removed {
-            self.monitoring(statement).iter().for_each(|pair| _ = self.monitors.remove(pair));
+            if let Some(entry) = self.monitor_entry(statement) {
+                self.monitors.remove(&entry);
+            }
         }
         for statement in &change.removed {
-            self.by_id.remove(&statement.id);
-            self.webhooks.remove(&statement.id);
-            self.replays.remove(&(statement.original(), statement.id));
-            self.exports.count(statement, -1);
-            self.suspended_count -= usize::from(statement.status.suspension().is_some());
-            statement.owner.iter().for_each(|owner| count_down(&mut self.owned, owner.clone()));
-            self.by_name.remove(&fold_case(statement.name()));
-            statement.inputs().into_iter().for_each(|input| count_down(&mut self.readers, input));
-            statement.query().iter().for_each(|query| self.templates.release(&query.template));
-            self.timelines.release(&statement.timeline);
-            statement.source().iter().for_each(|source| count_down(&mut self.streams_by_topic, source.topic.clone()));
+            self.remove(statement);
         }
         for statement in &change.added {
-            self.monitors.extend(self.monitoring(statement));
-            self.by_id.insert(statement.id, statement.clone());
-            self.webhooks.extend(statement.webhook().map(|_| statement.id));
-            self.replays.extend(statement.replay.as_ref().map(|replay| (replay.original, statement.id)));
-            self.exports.count(statement, 1);
-            self.suspended_count += usize::from(statement.status.suspension().is_some());
-            statement.owner.iter().for_each(|owner| *self.owned.entry(owner.clone()).or_default() += 1);
-            self.by_name.insert(fold_case(statement.name()), statement.clone());
-            statement.inputs().into_iter().for_each(|input| *self.readers.entry(input).or_default() += 1);
-            statement.query().iter().for_each(|query| self.templates.acquire(&query.template));
-            self.timelines.acquire(&statement.timeline);
-            statement
-                .source()
-                .iter()
-                .for_each(|source| *self.streams_by_topic.entry(source.topic.clone()).or_default() += 1);
+            self.insert(statement);
+        }
+    }
+
+    /// Removes a statement from every index but `monitors`.
+    fn remove(&mut self, statement: &Statement) {
+        self.by_id.remove(&statement.id);
+        self.by_name.remove(&fold_case(statement.name()));
+        self.webhooks.remove(&statement.id);
+        self.replays.remove(&(statement.original(), statement.id));
+        self.exports.count(statement, -1);
+        self.suspended_count -= usize::from(statement.status.suspension().is_some());
+        self.timelines.release(&statement.timeline);
+        if let Some(owner) = &statement.owner {
+            count_down(&mut self.counts_by_owner, owner.clone());
+        }
+        for input in statement.inputs() {
+            count_down(&mut self.readers, input);
+        }
+        if let Some(query) = statement.query() {
+            self.templates.release(&query.template);
+        }
+        if let Some(source) = statement.source() {
+            count_down(&mut self.stream_counts_by_topic, source.topic.clone());
+        }
+    }
+
+    /// Adds a statement to every index.
+    fn insert(&mut self, statement: &Arc<Statement>) {
+        if let Some(entry) = self.monitor_entry(statement) {
+            self.monitors.insert(entry);
+        }
+        self.by_id.insert(statement.id, statement.clone());
+        self.by_name.insert(fold_case(statement.name()), statement.clone());
+        if statement.webhook().is_some() {
+            self.webhooks.insert(statement.id);
+        }
+        if let Some(replay) = &statement.replay {
+            self.replays.insert((replay.original, statement.id));
+        }
+        self.exports.count(statement, 1);
+        self.suspended_count += usize::from(statement.status.suspension().is_some());
+        self.timelines.acquire(&statement.timeline);
+        if let Some(owner) = &statement.owner {
+            *self.counts_by_owner.entry(owner.clone()).or_default() += 1;
+        }
+        for input in statement.inputs() {
+            *self.readers.entry(input).or_default() += 1;
+        }
+        if let Some(query) = statement.query() {
+            self.templates.acquire(&query.template);
+        }
+        if let Some(source) = statement.source() {
+            *self.stream_counts_by_topic.entry(source.topic.clone()).or_default() += 1;
         }
     }
 

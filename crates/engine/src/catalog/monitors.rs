@@ -1,4 +1,4 @@
-//! Which monitors read each published stream, and so whether that may be thinned.
+//! Finds the monitors of each published stream, and from them whether the stream's sensors may filter at the edge.
 
 use surmise_event::StreamId;
 use surmise_spmon::{Charter, Unthinned};
@@ -6,16 +6,17 @@ use surmise_spmon::{Charter, Unthinned};
 use super::{Catalog, Statement};
 
 impl Catalog {
-    /// For a monitor whose stream is in the catalog: that stream, as it is published, and the monitor.
-    pub(super) fn monitoring(&self, statement: &Statement) -> Option<(StreamId, StreamId)> {
+    /// The statement's entry in `monitors`: the id of the published stream that it reads, and its own id. Returns
+    /// `None` unless the statement is a running monitor of a source stream that is in the catalog.
+    pub(super) fn monitor_entry(&self, statement: &Statement) -> Option<(StreamId, StreamId)> {
         let template = &statement.running().filter(|query| query.template.monitor().is_some())?.template;
         let stream = self.get(template.members().next()?.input.id).filter(|stream| stream.source().is_some())?;
         Some((stream.original(), statement.id))
     }
 
-    /// The published streams that have monitors.
+    /// The published streams that have running monitors, each once.
     pub fn monitored(&self) -> impl Iterator<Item = StreamId> {
-        let first_from = |least: u64| self.monitors.range((StreamId(least), StreamId(0))..).next().map(|pair| pair.0);
+        let first_from = |min_id: u64| self.monitors.range((StreamId(min_id), StreamId(0))..).next().map(|pair| pair.0);
         std::iter::successors(first_from(0), move |stream| first_from(stream.0 + 1))
     }
 
@@ -24,7 +25,9 @@ impl Catalog {
         pairs.filter_map(|(_, monitor)| self.get(*monitor).map(|monitor| &**monitor))
     }
 
+    /// The policy by which the stream's readings may be filtered at the edge, or the reason why they may not.
     pub fn charter(&self, stream: StreamId) -> Result<Charter, Unthinned> {
+        // RENAME: filter_policy
         let source = self.get(stream).and_then(|stream| stream.source()).ok_or(Unthinned::Unmonitored)?;
         let monitors = self.monitors_of(stream).filter_map(|monitor| Some((monitor.name(), monitor.query()?)));
         Charter::of((stream, source), monitors, self.reader_count(stream))

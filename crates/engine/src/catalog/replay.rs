@@ -1,5 +1,6 @@
-//! `START FROM`. A subscription that begins in the past cannot share its streams' time with statements that are in
-//! the present, so it gets a replay of each: a stream of its own on the same topic, which comes and goes with it.
+//! Replays implement `START FROM`. A subscription that starts in the past cannot share watermarks with statements that
+//! are in the present. So it gets a **replay** of each of its streams: a private stream on the same topic, which is
+//! created and deleted with the subscription.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{StreamId, Text};
@@ -7,10 +8,12 @@ use surmise_lang::plan::{Body, Start};
 
 use super::Statement;
 
+/// Marks a stream as a replay. It is stored with the stream's statement.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
-    /// The stream whose events it has.
+    /// The published stream whose events are replayed.
     pub original: StreamId,
+    /// The only statement that reads the replay.
     pub(super) subscription: StreamId,
     pub(super) name: Text,
     pub(super) start: Start,
@@ -21,7 +24,7 @@ pub(super) fn replay_name(stream: &str, subscription: &str) -> Text {
 }
 
 impl Statement {
-    /// For a stream that was made from the original's text.
+    /// Turns a stream that was checked from the original stream's text into a replay.
     pub(super) fn into_replay(mut self, replay: Replay) -> Self {
         if let Body::Source(source) = &mut self.definition.body {
             source.start = replay.start;
@@ -34,7 +37,8 @@ impl Statement {
         self.replay.as_ref().is_some_and(|replay| replay.subscription == subscription)
     }
 
-    /// The stream that its events are published to.
+    /// The stream that this statement's events are published to: the original of a replay, or else the statement
+    /// itself.
     pub fn original(&self) -> StreamId {
         self.replay.as_ref().map_or(self.id, |replay| replay.original)
     }

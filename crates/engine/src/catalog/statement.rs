@@ -1,4 +1,4 @@
-//! One statement of a catalog, and what it waits for.
+//! One statement of a catalog, and the timeline whose watermark it waits for.
 
 use std::sync::Arc;
 
@@ -8,29 +8,33 @@ use surmise_lang::plan::{Body, Definition, Query, Source};
 
 use super::{Replay, Status};
 
+/// A checked statement: either a source stream, or a query whose rows form a stream. Replacing a statement keeps its
+/// id.
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub id: StreamId,
-    /// The version of the catalog that it came with.
+    /// The version of the catalog that added this definition.
     pub version: Version,
     pub definition: Definition,
     pub timeline: Arc<Timeline>,
+    /// Set if the statement is a `START FROM` subscription's private copy of a stream.
     pub replay: Option<Box<Replay>>,
-    /// The subscriber who made it. With none, it is the operator's.
+    /// The subscriber who created the statement. `None` if an admin did, or if there is no access control.
     pub owner: Option<Arc<Text>>,
     pub status: Status,
-    /// The version of the language that first read it.
+    /// The version of CEPSL that the statement was first checked with.
     pub language: u16,
 }
 
-/// Statements with one timeline wait for the same events, and none of them reads another.
+/// What a statement waits for. Statements with the same timeline wait for the same watermark, and none of them reads
+/// another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timeline {
-    /// 0 for a source, and else one more than the deepest input's.
+    /// 0 for a source stream. For a query, one more than the depth of its deepest input.
     pub depth: u8,
-    /// The sources that it reads, directly or not, in order.
+    /// The source streams that the statement reads, directly or not, in order of id. A source stream lists itself.
     pub sources: Vec<StreamId>,
-    /// How long after their time the rows that it reads may come. Its mark stays that far behind.
+    /// How long after their time the input rows may arrive. The timeline's watermark is held back by this much.
     pub lag: Duration,
 }
 
@@ -53,37 +57,42 @@ impl Statement {
         }
     }
 
-    /// Its query, unless that is paused or suspended.
+    /// The statement's query, unless the statement is paused or suspended.
     pub fn running(&self) -> Option<&Query> {
+        // RENAME: running_query
         self.query().filter(|_| self.status.is_running())
     }
 
-    /// The URL of its `INTO WEBHOOK`.
+    /// The URL of the statement's `INTO WEBHOOK`.
     pub fn webhook(&self) -> Option<&Text> {
         self.query()?.ends.as_ref()?.webhook.as_ref()
     }
 
-    /// The topic of its `INTO TOPIC`.
+    /// The topic of the statement's `INTO TOPIC`.
     pub fn export(&self) -> Option<&Text> {
+        // RENAME: output_topic
         self.query()?.ends.as_ref()?.topic.as_ref()
     }
 
-    /// Whether its `INTO` says `AS CLOUDEVENTS`.
+    /// Whether the statement's `INTO` says `AS CLOUDEVENTS`.
     pub fn sends_cloud_events(&self) -> bool {
-        self.query().and_then(|query| query.ends.as_ref()).is_some_and(|ends| ends.cloud_events)
+        self.query().and_then(|query| query.ends.as_ref()).is_some_and(|options| options.cloud_events)
     }
 
+    /// Whether the statement must see its events in order of time. It is false for a plain filter and for a source
+    /// stream.
     pub fn needs_order(&self) -> bool {
         self.query().is_some_and(|query| query.template.needs_order())
     }
 
-    /// How far behind its sources' mark a row of it may be.
+    /// How far a row of this statement may be behind the watermark of its sources.
     pub fn lag(&self) -> Duration {
         let own = self.query().map_or(Duration::ZERO, Query::lag);
         Duration::from_micros(self.timeline.lag.micros() + own.micros())
     }
 
-    /// The streams that it names, each once.
+    /// The streams that the statement reads directly, each once, in order of id. The input of a replay is its original
+    /// stream.
     pub fn inputs(&self) -> Vec<StreamId> {
         let mut inputs: Vec<_> =
             self.query().iter().flat_map(|query| query.template.members()).map(|member| member.input.id).collect();

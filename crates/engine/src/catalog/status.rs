@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 use surmise_matcher::Overrun;
 
-/// It is stored with its statement, so the variants keep their order. Format 1 has the first two, as a boolean.
+/// Whether a statement runs. A status is stored with its statement, so the variants must keep their order. Format 1 has
+/// only the first two, as a boolean.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Running,
     /// Paused by its owner, who may resume it.
     Paused,
-    /// Only an admin may resume it.
+    /// Paused by an admin. Only an admin may resume the statement.
     PausedByAdmin,
     Suspended(Box<Suspension>),
 }
@@ -19,7 +20,7 @@ pub enum Status {
 pub enum Suspension {
     #[error(transparent)]
     OverBudget(Overrun),
-    /// Its owner may no longer have its rows, or send them where they go.
+    /// The statement's owner may no longer read its rows, or send them to their destination. The text gives the reason.
     #[error("{0}")]
     AccessLost(String),
 }

@@ -1,4 +1,4 @@
-//! A change as it is kept: the statements' text, to be checked again by the language version that first read it.
+//! The stored form of a change. It keeps each statement's text, which is checked again when the change is read back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{StreamId, Text, Version};
 use surmise_lang::LANGUAGE_VERSION;
 
-use super::draft::Draft;
+use super::staged::StagedCatalog;
 use super::{Catalog, Change, Replay, Statement, Status, Unrestricted};
 
+/// A [`Change`] as the catalog log stores it. The fields of both stored types must keep their order.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredChange<'a> {
     pub version: Version,
@@ -23,6 +24,7 @@ pub struct StoredChange<'a> {
 struct StoredStatement<'a> {
     id: StreamId,
     version: Version,
+    /// The version of CEPSL that the statement was first checked with.
     language: u16,
     text: &'a str,
     replay: Option<Box<Replay>>,
@@ -47,19 +49,22 @@ impl Change {
 }
 
 impl Catalog {
-    /// Makes again a change that was proposed on the present version. The error says what no longer fits.
+    /// Rebuilds a stored change that was proposed on the present version. The error says why the change no longer fits.
     pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
-        let (mut draft, mut owners) = (Draft::new(self, &Unrestricted), BTreeMap::new());
+        // RENAME: restore_change
+        let mut staged = StagedCatalog::new(self, &Unrestricted);
+        // The statements of one owner share one copy of the owner's name.
+        let mut owners = BTreeMap::new();
         for &StoredStatement { id, version, language, text, ref replay, owner, ref status } in &stored.added {
             if language > LANGUAGE_VERSION {
                 return Err(format!(
                     "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
                 ));
             }
-            let statement = draft.statement_of(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
+            let statement = staged.recheck(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
             let owner = owner.map(|name| owners.entry(name).or_insert_with(|| Arc::new(Text::from(name))).clone());
             let statement = Statement { owner, status: status.clone(), language, ..statement };
-            draft.insert(match replay {
+            staged.insert(match replay {
                 Some(replay) => statement.into_replay(Replay::clone(replay)),
                 None => statement,
             });
@@ -68,7 +73,7 @@ impl Catalog {
         Ok(Change {
             version: stored.version,
             removed: removed.collect::<Result<_, _>>()?,
-            added: draft.change.added,
+            added: staged.change.added,
             next_id: stored.next_id,
         })
     }

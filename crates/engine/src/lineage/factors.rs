@@ -1,66 +1,82 @@
-//! Takes a row's probability apart. The factors multiply to it, and those that are 1 are left out.
+//! Splits a row's probability into factors for its lineage. The factors multiply to the probability, and those that are
+//! 1 are left out.
 
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Output, Query};
 use surmise_prob::{Formula, reported};
 
-use super::{Clue, Lineage};
+use super::{Lineage, TracedEvent};
 
 pub(super) struct Factor {
+    /// The factor's name in the JSON, such as `happened`.
     pub(super) kind: &'static str,
-    /// A place among the lineage's events.
+    /// The index of the factor's event in the lineage, or `None` for a factor of the row as a whole.
     pub(super) event: Option<usize>,
     pub(super) probability: f64,
 }
 
+/// The factors of a row with this lineage and probability.
 pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Factor> {
-    let (clues, last) = (&lineage.clues[..], lineage.clues.len().saturating_sub(1));
-    let (multiplied, rest) = match query.template.output {
+    let events = &lineage.events[..];
+    let last = lineage.events.len().saturating_sub(1);
+    // The events in `multiplied` have factors of their own. One last factor covers whatever those leave unexplained.
+    let (multiplied, remainder_kind) = match query.template.output {
         Output::Matches(_) if lineage.is_partial => (0..last, "unlisted"),
-        Output::Matches(_) => (0..clues.len(), "passed_over"),
-        Output::Join(_) => (0..clues.len(), "in_time"),
-        Output::Model(_) => (last..clues.len(), "predicted"),
+        Output::Matches(_) => (0..events.len(), "passed_over"),
+        Output::Join(_) => (0..events.len(), "in_time"),
+        Output::Model(_) => (last..events.len(), "predicted"),
         Output::Windows(_) => (0..0, "window"),
         Output::Episode(_) => (0..0, "lasted"),
         Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => return Vec::new(),
     };
     let mut factors = Vec::new();
-    for place in multiplied {
-        let own = [("happened", clues[place].event.probability()), ("satisfied", satisfied(query, &clues[..=place]))];
-        factors.extend(own.map(|(kind, probability)| Factor { kind, event: Some(place), probability }));
+    for index in multiplied {
+        let of_event =
+            [("happened", events[index].event.probability()), ("satisfied", satisfied(query, &events[..=index]))];
+        factors.extend(of_event.map(|(kind, probability)| Factor { kind, event: Some(index), probability }));
     }
     let explained: f64 = factors.iter().map(|factor| factor.probability).product();
-    // The row's own is rounded, which must not pass for a factor.
+    // The row's probability is rounded, and the rounding error must not appear as a factor.
     if explained - probability > 1e-12 {
-        factors.push(Factor { kind: rest, event: None, probability: probability / explained });
+        factors.push(Factor { kind: remainder_kind, event: None, probability: probability / explained });
     }
-    factors.iter_mut().for_each(|factor| factor.probability = reported(factor.probability));
+    for factor in &mut factors {
+        factor.probability = reported(factor.probability);
+    }
     factors.retain(|factor| factor.probability < 1.0);
     factors
 }
 
-/// The chance that the last event's true values satisfy its member, and no open member of its group before that.
-fn satisfied(query: &Query, clues: &[Clue]) -> f64 {
-    let Some((clue, before)) = clues.split_last() else { return 1.0 };
-    let (pattern, own) = (&query.template.patterns[usize::from(clue.pattern)], usize::from(clue.member));
-    let first = pattern.steps.iter().find(|step| step.members.contains(&own)).map_or(own, |step| step.members.start);
-    if !pattern.members[first..=own].iter().flat_map(|member| &member.conjuncts).any(Expr::is_noisy) {
+/// The probability that the true values of the last event, which may be noisy, satisfy its member but no rival. A rival
+/// is an earlier member of the same step that is still unbound, and so would have taken the event first.
+fn satisfied(query: &Query, events: &[TracedEvent]) -> f64 {
+    let Some((traced, before)) = events.split_last() else { return 1.0 };
+    let pattern = &query.template.patterns[usize::from(traced.pattern)];
+    let own_member = usize::from(traced.member);
+    let first = pattern
+        .steps
+        .iter()
+        .find(|step| step.members.contains(&own_member))
+        .map_or(own_member, |step| step.members.start);
+    if !pattern.members[first..=own_member].iter().flat_map(|member| &member.conjuncts).any(Expr::is_noisy) {
         return 1.0;
     }
-    let earlier = before.iter().filter(|other| other.pattern == clue.pattern);
-    let (bound, mut slots): (Vec<_>, _) =
-        (earlier.map(|it| (usize::from(it.member), it.event.clone())).collect(), vec![]);
+    let earlier = before.iter().filter(|other| other.pattern == traced.pattern);
+    let bound: Vec<_> = earlier.map(|traced| (usize::from(traced.member), traced.event.clone())).collect();
+    let mut slots = Vec::new();
     pattern.readings.over(&bound, &query.constants, &mut slots);
-    let scope = Scope { slots: &slots, ..Scope::of(&clue.event, &query.constants) };
-    let holds = |place: usize| {
-        let member = &pattern.members[place];
+    let scope = Scope { slots: &slots, ..Scope::of(&traced.event, &query.constants) };
+    let holds = |index: usize| {
+        let member = &pattern.members[index];
         Formula::all(member.conjuncts.iter().map(|part| part.formula(&member.input.schema, &scope)))
     };
-    let is_rival = |&place: &usize| {
-        let (member, values) = (&pattern.members[place], clue.event.values());
-        member.input.id == clue.event.stream()
-            && member.key_of(values) == pattern.members[own].key_of(values)
-            && bound.iter().all(|(filled, _)| *filled != place)
+    let is_rival = |&index: &usize| {
+        let member = &pattern.members[index];
+        let values = traced.event.values();
+        member.input.id == traced.event.stream()
+            && member.key_of(values) == pattern.members[own_member].key_of(values)
+            && bound.iter().all(|(filled, _)| *filled != index)
     };
-    Formula::all((first..own).filter(is_rival).map(|rival| holds(rival).negated()).chain([holds(own)])).chance()
+    Formula::all((first..own_member).filter(is_rival).map(|rival| holds(rival).negated()).chain([holds(own_member)]))
+        .chance()
 }

@@ -1,15 +1,16 @@
-//! Writes a row with its lineage.
+//! Writes a row's lineage as JSON: its `events`, whether the list is `partial`, and the `factors` of its probability.
 
 use surmise_event::Value;
 use surmise_format::{write_text, write_value};
 use surmise_lang::plan::{Query, Template};
 
 use super::factors::{self, Factor};
-use super::{Clue, Lineage};
+use super::{Lineage, TracedEvent};
 use crate::row::{Row, write_data};
 
-/// Past this, an event's `data` is null. A lineage must fit in a message between nodes.
-const MOST_BYTES_OF_DATA: usize = 128 << 10;
+/// An event's `data` is written as null if it would take the lineage past this size, because a lineage must fit in a
+/// message between nodes.
+const MAX_DATA_BYTES: usize = 128 << 10;
 
 impl Row {
     /// Appends the row as `write_json` does, with the further field `lineage`.
@@ -21,7 +22,7 @@ impl Row {
         out.push(b'}');
     }
 
-    /// Null if it has none.
+    /// Appends the lineage alone, or `null` if the row has none.
     pub fn write_lineage(&self, out: &mut Vec<u8>) {
         match self.lineage.as_deref().zip(self.statement.query()) {
             Some((lineage, query)) => lineage.write(query, self.event.probability(), out),
@@ -32,8 +33,10 @@ impl Row {
 
 fn write_list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, mut write: impl FnMut(T, &mut Vec<u8>)) {
     out.push(b'[');
-    for (place, item) in items.into_iter().enumerate() {
-        out.extend((place > 0).then_some(b','));
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
         write(item, out);
     }
     out.push(b']');
@@ -41,9 +44,9 @@ fn write_list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, mut writ
 
 impl Lineage {
     fn write(&self, query: &Query, probability: f64, out: &mut Vec<u8>) {
-        let most = out.len() + MOST_BYTES_OF_DATA;
+        let max_len = out.len() + MAX_DATA_BYTES;
         out.extend_from_slice(b"{\"events\":");
-        write_list(&self.clues, out, |clue, out| clue.write(&query.template, most, out));
+        write_list(&self.events, out, |traced, out| traced.write(&query.template, max_len, out));
         out.extend_from_slice(b",\"partial\":");
         write_value(&Value::Bool(self.is_partial), out);
         out.extend_from_slice(b",\"factors\":");
@@ -51,7 +54,7 @@ impl Lineage {
             out.extend_from_slice(b"{\"kind\":");
             write_text(kind, out);
             out.extend_from_slice(b",\"event\":");
-            write_value(&event.map_or(Value::Null, |place| Value::Int(place as i64)), out);
+            write_value(&event.map_or(Value::Null, |index| Value::Int(index as i64)), out);
             out.extend_from_slice(b",\"probability\":");
             write_value(&Value::Float(probability), out);
             out.push(b'}');
@@ -60,8 +63,9 @@ impl Lineage {
     }
 }
 
-impl Clue {
-    fn write(&self, template: &Template, most: usize, out: &mut Vec<u8>) {
+impl TracedEvent {
+    /// Appends the event. Its `data` is null if that would make `out` longer than `max_len`.
+    fn write(&self, template: &Template, max_len: usize, out: &mut Vec<u8>) {
         let member = self.member(template);
         out.extend_from_slice(b"{\"step\":");
         write_text(&member.label, out);
@@ -74,7 +78,7 @@ impl Clue {
         out.extend_from_slice(b",\"data\":");
         let start = out.len();
         write_data(&member.input.schema.columns, self.event.values(), out);
-        if out.len() > most {
+        if out.len() > max_len {
             out.truncate(start);
             out.extend_from_slice(b"null");
         }

@@ -1,5 +1,5 @@
-//! Why a row came: the events behind it, and the factors of its probability.
-//! It is gathered beside the work and is in no snapshot, so no row depends on it.
+//! A row's lineage explains the row: the events behind it, and the factors of its probability. Lineage is in no
+//! snapshot, and no row depends on it.
 
 mod factors;
 mod json;
@@ -10,14 +10,14 @@ use std::borrow::Cow;
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{Member, Template};
 
-use crate::row::{Row, weight};
+use crate::row::{Row, approximate_size};
 pub(crate) use tracer::Tracer;
 
-/// Which events a row rests on.
+/// Says which events belong in a row's lineage.
 pub(crate) enum Basis<'a> {
-    /// Those of a match or a pair, in order, each with its member or side.
+    /// The events of a match or a join's pair, in order, each with the index of its member or side.
     Bound(Cow<'a, [(usize, Event)]>),
-    /// Those that its key has had since then.
+    /// The events of the row's key from this time on, as far as the tracer still has them.
     Since(Timestamp),
 }
 
@@ -30,17 +30,17 @@ impl Basis<'_> {
     }
 }
 
-/// An event, and the member that took it.
+/// An event in a lineage, with the indexes of the pattern and the member that matched it.
 #[derive(Clone, Debug)]
-struct Clue {
+struct TracedEvent {
     event: Event,
     pattern: u8,
     member: u8,
-    /// About how much memory it keeps alive.
+    /// The approximate memory that the event keeps alive.
     bytes: u32,
 }
 
-impl Clue {
+impl TracedEvent {
     fn new(pattern: usize, member: usize, event: &Event) -> Self {
         Self { event: event.clone(), pattern: pattern as u8, member: member as u8, bytes: bytes_of(event) }
     }
@@ -50,21 +50,23 @@ impl Clue {
     }
 }
 
+/// The events behind a row. `Row::write_lineage` shows them.
 #[derive(Clone, Debug)]
 pub struct Lineage {
-    clues: Vec<Clue>,
+    events: Vec<TracedEvent>,
     /// Whether some of the events are left out.
     is_partial: bool,
 }
 
 impl Row {
-    /// About how much memory it keeps alive, were its lineage's events its own.
+    /// The approximate memory that the row keeps alive, counting its lineage's events as if they were not shared.
     pub fn bytes(&self) -> usize {
-        let clues = self.lineage.iter().flat_map(|lineage| &lineage.clues);
-        128 + bytes_of(&self.event) as usize + clues.map(|clue| clue.bytes as usize).sum::<usize>()
+        let events = self.lineage.iter().flat_map(|lineage| &lineage.events);
+        128 + bytes_of(&self.event) as usize + events.map(|traced| traced.bytes as usize).sum::<usize>()
     }
 }
 
+/// The approximate memory of an event, with its header and allocation.
 fn bytes_of(event: &Event) -> u32 {
-    (96 + event.values().iter().map(|value| 16 + weight(value)).sum::<u64>()).try_into().unwrap_or(u32::MAX)
+    (96 + event.values().iter().map(|value| 16 + approximate_size(value)).sum::<u64>()).try_into().unwrap_or(u32::MAX)
 }

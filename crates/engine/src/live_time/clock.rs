@@ -1,177 +1,212 @@
-//! The time of one timeline: the least mark of its sources that are not idle, or else the length of their silence.
+//! Computes the watermark of one timeline. It is the minimum watermark of the sources that are not idle. Once all
+//! sources are idle, it moves with the wall clock instead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use surmise_event::{Duration, StreamId, Timestamp};
 
-use super::lineage::Upstream;
+use super::dependencies::Upstream;
 use crate::catalog::Timeline;
 
+/// A watermark, with the value of it that was last reported.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct ReportedWatermark {
     pub(super) time: Timestamp,
     reported: Timestamp,
 }
 
-impl Mark {
+impl ReportedWatermark {
+    /// A watermark that needs no report until it rises.
     pub(super) const fn reported(time: Timestamp) -> Self {
         Self { time, reported: time }
     }
 
-    pub(super) fn take_news(&mut self) -> Option<Timestamp> {
+    /// Returns the watermark if it has risen since the last call.
+    pub(super) fn take_update(&mut self) -> Option<Timestamp> {
         (std::mem::replace(&mut self.reported, self.time) < self.time).then_some(self.time)
     }
 }
 
-pub(super) struct Stream {
+/// What is known about the time of one source stream.
+pub(super) struct SourceTime {
+    /// The stream's `lateness`: how far its watermark stays behind its events.
     pub(super) lateness: Duration,
-    pub(super) idle: Option<Duration>,
-    pub(super) mark: Mark,
-    /// The highest mark of its partitions, which its own comes to as the others fall idle.
-    pub(super) lead: Timestamp,
-    /// The latest time of any event, even one that is ahead of the clock.
+    /// The stream's `idle`: how long it must be inactive to count as idle. `None` means never.
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) watermark: ReportedWatermark,
+    /// The highest watermark of any partition. The stream's watermark rises to it as the other partitions become idle.
+    pub(super) max_partition_watermark: Timestamp,
+    /// The latest time of any event, even of one that is ahead of the wall clock.
     pub(super) newest: Timestamp,
-    /// Since the last tick: it has ended the silence of every timeline that is not past this time.
-    pub(super) spoke_at: Option<Timestamp>,
+    /// Set if the stream was active since the last tick. The activity counts for each timeline whose own watermark is
+    /// not past this time, so `Timestamp::END` counts for all.
+    pub(super) activity_time: Option<Timestamp>,
+    /// Whether events are waiting to be observed, in which case the stream is not idle at the next tick.
     pub(super) has_unread: bool,
-    /// The highest mark of the timelines that read it.
-    pub(super) overtaken_to: Timestamp,
+    /// The highest own watermark of the timelines in use that read the stream.
+    pub(super) max_timeline_watermark: Timestamp,
 }
 
-impl Stream {
-    pub(super) const UNHEARD: Self = Self {
+impl SourceTime {
+    pub(super) const INITIAL: Self = Self {
         lateness: Duration::ZERO,
-        idle: None,
-        mark: Mark::reported(Timestamp::BEGINNING),
-        lead: Timestamp::BEGINNING,
+        idle_timeout: None,
+        watermark: ReportedWatermark::reported(Timestamp::BEGINNING),
+        max_partition_watermark: Timestamp::BEGINNING,
         newest: Timestamp::BEGINNING,
-        spoke_at: None,
+        activity_time: None,
         has_unread: false,
-        overtaken_to: Timestamp::BEGINNING,
+        max_timeline_watermark: Timestamp::BEGINNING,
     };
 }
 
 #[derive(Default)]
-pub(super) struct Streams(pub(super) BTreeMap<StreamId, Stream>);
+pub(super) struct SourceTimes(pub(super) BTreeMap<StreamId, SourceTime>);
 
-impl Streams {
-    fn of(&self, timeline: &Timeline) -> impl Iterator<Item = &Stream> {
-        timeline.sources.iter().map(|source| self.0.get(source).unwrap_or(&Stream::UNHEARD))
+impl SourceTimes {
+    fn of(&self, timeline: &Timeline) -> impl Iterator<Item = &SourceTime> {
+        timeline.sources.iter().map(|source| self.0.get(source).unwrap_or(&SourceTime::INITIAL))
     }
 
-    pub(super) fn least_mark(&self, timeline: &Timeline) -> Timestamp {
-        self.of(timeline).map(|stream| stream.mark.time).fold(Timestamp::END, Timestamp::min)
+    pub(super) fn min_watermark(&self, timeline: &Timeline) -> Timestamp {
+        self.of(timeline).map(|stream| stream.watermark.time).fold(Timestamp::END, Timestamp::min)
     }
 
-    pub(super) fn highest_mark(&self, timeline: &Timeline) -> Timestamp {
-        self.of(timeline).map(|stream| stream.mark.time).fold(Timestamp::BEGINNING, Timestamp::max)
+    pub(super) fn max_watermark(&self, timeline: &Timeline) -> Timestamp {
+        self.of(timeline).map(|stream| stream.watermark.time).fold(Timestamp::BEGINNING, Timestamp::max)
     }
 
+    /// The latest time of any event of the timeline's sources.
     pub(super) fn newest(&self, timeline: &Timeline) -> Timestamp {
         self.of(timeline).map(|stream| stream.newest).fold(Timestamp::BEGINNING, Timestamp::max)
     }
 
-    /// Whether a statement with this reach, at this mark, may still give a row for events that have come.
-    pub(super) fn may_owe_rows(&self, timeline: &Timeline, reach: Duration, mark: Timestamp) -> bool {
+    /// Whether a statement with this reach, at this watermark, may still emit a row for the events so far. A
+    /// statement's reach is the maximum time from a source event to a row that depends on the event.
+    pub(super) fn may_still_emit(&self, timeline: &Timeline, reach: Duration, watermark: Timestamp) -> bool {
         let newest = self.newest(timeline);
-        newest > Timestamp::BEGINNING && mark <= newest.plus(reach)
+        newest > Timestamp::BEGINNING && watermark <= newest.plus(reach)
     }
 }
 
-pub(super) struct Clock {
-    /// Only ever set above the least mark of the sources.
-    pub(super) mark: Mark,
-    /// When each source was last heard, and the highest mark at the last of those moments, once a tick has read it.
-    heard: Vec<Timestamp>,
-    mark_when_heard: Option<Timestamp>,
-    /// Those of its order-dependent statements, each with how many have it.
+/// The time of one timeline. `count` tracks the timeline's order-dependent statements, and `tick` moves the watermark.
+pub(super) struct TimelineClock {
+    /// The timeline's own watermark. It is only ever set to a time above the minimum watermark of the sources.
+    pub(super) watermark: ReportedWatermark,
+    /// The wall-clock time at which each source was last active, in the order of the timeline's sources.
+    last_activity: Vec<Timestamp>,
+    /// The highest watermark of the timeline or any of its partitions when a source was last active. Idle time is added
+    /// to it. `None` until the next tick computes it.
+    watermark_at_last_activity: Option<Timestamp>,
+    /// The reaches of the timeline's order-dependent statements, each with the number of statements that have it.
     reaches: BTreeMap<Duration, usize>,
+    /// The order-dependent statements whose rows those statements read, each with its number of readers.
     upstream: BTreeMap<Upstream, usize>,
-    /// How many of those statements events can reach.
-    fed: usize,
+    /// The number of the timeline's order-dependent statements that events can reach.
+    reachable_count: usize,
 }
 
-fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, step: isize) {
-    match counts.get(key).unwrap_or(&0).saturating_add_signed(step) {
+/// Adds `delta` to the key's count, and removes the key at zero.
+fn count<K: Ord + Clone>(counts: &mut BTreeMap<K, usize>, key: &K, delta: isize) {
+    match counts.get(key).unwrap_or(&0).saturating_add_signed(delta) {
         0 => counts.remove(key),
         count => counts.insert(key.clone(), count),
     };
 }
 
-impl Clock {
+impl TimelineClock {
     pub(super) fn new(timeline: &Timeline) -> Self {
-        let (heard, never) = (vec![Timestamp::BEGINNING; timeline.sources.len()], Timestamp::BEGINNING);
         Self {
-            mark: Mark::reported(never),
-            heard,
-            mark_when_heard: None,
+            watermark: ReportedWatermark::reported(Timestamp::BEGINNING),
+            last_activity: vec![Timestamp::BEGINNING; timeline.sources.len()],
+            watermark_at_last_activity: None,
             reaches: BTreeMap::new(),
             upstream: BTreeMap::new(),
-            fed: 0,
+            reachable_count: 0,
         }
     }
 
+    /// Whether any order-dependent statement runs on the timeline.
     pub(super) fn is_in_use(&self) -> bool {
         !self.reaches.is_empty()
     }
 
-    /// Whether events may be waiting for its mark.
+    /// Whether events may be buffered until the timeline's watermark passes them.
     pub(super) fn holds_events(&self) -> bool {
-        self.fed > 0
+        self.reachable_count > 0
     }
 
-    /// Counts a statement in or out.
-    pub(super) fn count(&mut self, reach: Duration, upstream: &[Upstream], is_fed: bool, step: isize, now: Timestamp) {
-        // A silence that nothing was waiting on does not count against the first statement that waits.
+    /// Counts a statement in (`delta` is 1) or out (-1).
+    pub(super) fn count(
+        &mut self,
+        reach: Duration,
+        upstream: &[Upstream],
+        is_reachable: bool,
+        delta: isize,
+        now: Timestamp,
+    ) {
+        // Idle time from before the timeline's first statement does not count.
         if !self.is_in_use() {
-            self.heard.fill(now);
-            self.mark_when_heard = None;
+            self.last_activity.fill(now);
+            self.watermark_at_last_activity = None;
         }
-        count(&mut self.reaches, &reach, step);
-        if is_fed {
-            self.fed = self.fed.saturating_add_signed(step);
+        count(&mut self.reaches, &reach, delta);
+        if is_reachable {
+            self.reachable_count = self.reachable_count.saturating_add_signed(delta);
         }
-        upstream.iter().for_each(|other| count(&mut self.upstream, other, step));
+        for other in upstream {
+            count(&mut self.upstream, other, delta);
+        }
     }
 
-    /// The timeline and reach of each order-dependent statement whose rows its own read.
+    /// The timeline and reach of each order-dependent statement whose rows this timeline's statements read.
     pub(super) fn upstream(&self) -> impl Iterator<Item = (&Arc<Timeline>, Duration)> {
         self.upstream.keys().map(|(timeline, reach)| (timeline, *reach))
     }
 
-    /// It does not pass `ceiling`, from where on rows that it reads may yet come.
-    pub(super) fn tick(&mut self, timeline: &Timeline, streams: &Streams, ceiling: Timestamp, now: Timestamp) {
-        let mut least_active = None;
-        for (stream, heard) in streams.of(timeline).zip(&mut self.heard) {
-            if stream.spoke_at >= Some(self.mark.time) {
-                (*heard, self.mark_when_heard) = (now, None);
+    /// Moves the watermark past the idle sources, but not past `ceiling`, from which time on upstream statements may
+    /// still emit rows.
+    pub(super) fn tick(&mut self, timeline: &Timeline, streams: &SourceTimes, ceiling: Timestamp, now: Timestamp) {
+        let mut min_active = None;
+        for (stream, last_activity) in streams.of(timeline).zip(&mut self.last_activity) {
+            if stream.activity_time >= Some(self.watermark.time) {
+                *last_activity = now;
+                self.watermark_at_last_activity = None;
             }
-            if stream.has_unread || stream.idle.is_none_or(|idle| now.since(*heard) < idle) {
-                least_active = Some(stream.mark.time.min(least_active.unwrap_or(Timestamp::END)));
+            let is_active =
+                stream.has_unread || stream.idle_timeout.is_none_or(|timeout| now.since(*last_activity) < timeout);
+            if is_active {
+                min_active = Some(stream.watermark.time.min(min_active.unwrap_or(Timestamp::END)));
             }
         }
-        let leads = streams.of(timeline).map(|stream| stream.lead.max(stream.mark.time));
-        self.mark_when_heard.get_or_insert_with(|| leads.fold(self.mark.time, Timestamp::max));
-        let mark = self.mark.time.max(streams.least_mark(timeline));
-        let time =
-            least_active.or_else(|| self.after_silence(timeline, streams, mark, now)).map(|time| time.min(ceiling));
-        self.mark.time = time.filter(|&time| time > mark).unwrap_or(self.mark.time);
+        let highest_by_source =
+            streams.of(timeline).map(|stream| stream.max_partition_watermark.max(stream.watermark.time));
+        self.watermark_at_last_activity
+            .get_or_insert_with(|| highest_by_source.fold(self.watermark.time, Timestamp::max));
+        let watermark = self.watermark.time.max(streams.min_watermark(timeline));
+        let target = min_active.or_else(|| self.idle_watermark(timeline, streams, watermark, now));
+        if let Some(time) = target.map(|time| time.min(ceiling))
+            && time > watermark
+        {
+            self.watermark.time = time;
+        }
     }
 
-    /// Where time has come to with all sources idle, if that is worth a new mark. Each mark is a write to the log,
-    /// so they thin out as the silence grows, and stop once no statement can be waiting for one.
-    fn after_silence(
+    /// The new watermark while all sources are idle, or `None` if it is not worth sending. Each watermark is a write to
+    /// the log, so the steps grow with the idle time, up to a second, and stop once no statement can be waiting for
+    /// one.
+    fn idle_watermark(
         &self,
         timeline: &Timeline,
-        streams: &Streams,
-        mark: Timestamp,
+        streams: &SourceTimes,
+        watermark: Timestamp,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let silence = now.since(*self.heard.iter().max()?);
-        let time = self.mark_when_heard?.plus(silence);
-        let least_step = Duration::from_micros(silence.micros() / 50).min(Duration::from_secs(1));
-        let (&longest_reach, _) = self.reaches.last_key_value()?;
-        (streams.may_owe_rows(timeline, longest_reach, mark) && time.since(mark) > least_step).then_some(time)
+        let idle_time = now.since(*self.last_activity.iter().max()?);
+        let time = self.watermark_at_last_activity?.plus(idle_time);
+        let min_step = Duration::from_micros(idle_time.micros() / 50).min(Duration::from_secs(1));
+        let (&max_reach, _) = self.reaches.last_key_value()?;
+        (streams.may_still_emit(timeline, max_reach, watermark) && time.since(watermark) > min_step).then_some(time)
     }
 }

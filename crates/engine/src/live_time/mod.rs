@@ -1,12 +1,14 @@
-//! Decides how far time has come on live streams, and so which events are late.
-//! The wall clock is an argument. The marks are written to the row logs, so no replay ever needs it again.
+//! Decides how far event time has come on live streams, and so which events are late. The wall clock is an argument.
+//! The resulting watermarks are written to the shard logs, so a cell that replays its log needs no clock.
 //!
-//! A source's mark moves only with its own events. Silence moves the marks of timelines, each on its own, so a
-//! statement cannot move the time of one that reads other streams. Invariant: no mark goes back.
+//! A source's watermark moves only with its own events. When sources are idle, each timeline's own watermark moves
+//! instead, so a statement cannot move the time of a statement that reads other streams.
+//!
+//! Invariant: no watermark goes back.
 
 mod clock;
-mod escrow;
-mod lineage;
+mod dependencies;
+mod holdback;
 mod partition;
 
 use std::collections::BTreeMap;
@@ -15,29 +17,48 @@ use std::sync::Arc;
 use surmise_event::{Duration, StreamId, Timestamp};
 
 use crate::catalog::{Change, Statement, Timeline, count_down};
-use crate::marks::{Marks, Subject};
-use clock::{Clock, Stream, Streams};
-pub use escrow::Escrow;
-use lineage::{Lineage, Lineages};
+use crate::watermark::{Marks, WatermarkScope};
+use clock::{SourceTime, SourceTimes, TimelineClock};
+use dependencies::{Dependencies, DependencyGraph};
+pub use holdback::Escrow;
 pub use partition::{PartitionTime, Promise, Timeliness};
 
-/// A filter of several sources counts equal rows for this long behind the fastest, even if another never moves.
-const FILTER_MEMORY: Duration = Duration::from_secs(3_600);
+/// A plain filter of several sources keeps its counts of equal rows, which go into row ids, for this long behind its
+/// fastest source. That bounds the counts even if another source never moves.
+const FILTER_COUNT_RETENTION: Duration = Duration::from_secs(3_600);
 
+/// Generates the watermarks of live streams from their events and from the wall clock.
+///
+/// A **timeline** is a set of source streams and a depth. The statements that share one wait for the same watermark.
+///
+/// # Order of calls
+///
+/// 1. Start from `default()`, and [`apply`](Self::apply) every change of the catalog in order. To follow a single
+///    source without a catalog, start from [`of`](Self::of).
+/// 2. After a restart, give each stream's saved watermark to `observe_partitions`, and call
+///    [`load_timelines`](Self::load_timelines).
+/// 3. Report activity: pass each event to [`observe`](Self::observe), or, where a [`PartitionTime`] checks the events
+///    of each partition, pass their summary to `observe_partitions`. Call `note_unread_events` for a stream with a
+///    backlog, and `reset_idle_timers` after an outage.
+/// 4. Call [`tick`](Self::tick), and send its watermarks to the engines. Where partitions check their own events, the
+///    watermarks go through a [`WatermarkHoldback`] first.
+/// 5. Tell those partitions their `required_watermark`, store [`save_timelines`](Self::save_timelines), and repeat from
+///    step 3. Further changes may be applied between any two calls.
 #[derive(Default)]
 pub struct LiveTime {
-    streams: Streams,
-    /// A clock outlives its statements, as its mark does in the engines.
-    clocks: BTreeMap<Arc<Timeline>, Clock>,
-    lineages: Lineages,
-    /// The timelines of plain filters with several sources, and how many have each.
+    streams: SourceTimes,
+    /// A clock outlives its timeline's statements, as the timeline's watermark does in the engines.
+    clocks: BTreeMap<Arc<Timeline>, TimelineClock>,
+    dependencies: DependencyGraph,
+    /// The timelines of the plain filters with several sources, each with its number of filters.
     filters: foldhash::HashMap<Arc<Timeline>, usize>,
 }
 
 impl LiveTime {
-    pub const USUAL_MOST_AHEAD: Duration = Duration::from_secs(3_600);
+    /// How far ahead of the wall clock an event's time may be by default.
+    pub const USUAL_MOST_AHEAD: Duration = Duration::from_secs(3_600); // RENAME: DEFAULT_MAX_FUTURE
 
-    /// Follows one source as if a statement on its own timeline were forever waiting.
+    /// Follows a single source, as if a statement on the source's own timeline were always waiting for a watermark.
     pub fn of(source: &Statement, now: Timestamp) -> Self {
         let mut time = Self::default();
         time.add_source(source);
@@ -45,180 +66,229 @@ impl LiveTime {
         time
     }
 
+    /// Follows a change of the catalog. `now` is the wall-clock time, from which a timeline's first statement counts
+    /// idle time.
     pub fn apply(&mut self, change: &Change, now: Timestamp) {
         for source in change.added.iter().filter(|statement| statement.source().is_some()) {
             self.add_source(source);
         }
-        let is_wide_filter =
+        let is_multi_source_filter =
             |statement: &&Arc<Statement>| !statement.needs_order() && statement.timeline.sources.len() > 1;
-        change
-            .removed
-            .iter()
-            .filter(is_wide_filter)
-            .for_each(|filter| count_down(&mut self.filters, filter.timeline.clone()));
-        change
-            .added
-            .iter()
-            .filter(is_wide_filter)
-            .for_each(|filter| *self.filters.entry(filter.timeline.clone()).or_default() += 1);
+        for filter in change.removed.iter().filter(is_multi_source_filter) {
+            count_down(&mut self.filters, filter.timeline.clone());
+        }
+        for filter in change.added.iter().filter(is_multi_source_filter) {
+            *self.filters.entry(filter.timeline.clone()).or_default() += 1;
+        }
         let clocks = &mut self.clocks;
-        self.lineages.apply(change, &mut |Lineage { statement, reach, upstream, is_fed }, step| {
-            let clock = clocks.entry(statement.timeline.clone()).or_insert_with(|| Clock::new(&statement.timeline));
-            clock.count(*reach, upstream, *is_fed, step, now);
+        self.dependencies.apply(change, &mut |Dependencies { statement, reach, upstream, is_reachable }, delta| {
+            let clock =
+                clocks.entry(statement.timeline.clone()).or_insert_with(|| TimelineClock::new(&statement.timeline));
+            clock.count(*reach, upstream, *is_reachable, delta, now);
         });
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             self.streams.0.remove(&source.id);
             self.clocks.retain(|timeline, _| !timeline.sources.contains(&source.id));
         }
-        self.note_overtaking();
+        self.update_timeline_watermarks();
     }
 
     fn add_source(&mut self, statement: &Statement) {
         let Some(source) = statement.source() else { return };
-        let stream = self.streams.0.entry(statement.id).or_insert(Stream::UNHEARD);
-        (stream.lateness, stream.idle) = (source.lateness, source.idle);
+        let stream = self.streams.0.entry(statement.id).or_insert(SourceTime::INITIAL);
+        stream.lateness = source.lateness;
+        stream.idle_timeout = source.idle;
     }
 
-    fn clock(&mut self, timeline: &Arc<Timeline>) -> &mut Clock {
-        self.clocks.entry(timeline.clone()).or_insert_with(|| Clock::new(timeline))
+    fn clock(&mut self, timeline: &Arc<Timeline>) -> &mut TimelineClock {
+        self.clocks.entry(timeline.clone()).or_insert_with(|| TimelineClock::new(timeline))
     }
 
-    /// Judges an event of a stream that has one partition, and hears of it.
+    /// Checks whether an event is in time, and records it, for a stream that has one partition. `received` is the
+    /// wall-clock time of the event's arrival.
     pub fn observe(
         &mut self,
         stream: StreamId,
         time: Timestamp,
         received: Timestamp,
-        most_ahead: Duration,
+        max_future: Duration,
     ) -> Timeliness {
-        let Some(&Stream { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
-        let mut partition = PartitionTime { promise: self.wanted_promise(stream), newest, spoke_at: None };
-        let timeliness = partition.observe(time, received, lateness, most_ahead);
+        let Some(&SourceTime { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
+        let mut partition = PartitionTime { newest, ..PartitionTime::new(self.wanted_promise(stream)) };
+        let timeliness = partition.observe(time, received, lateness, max_future);
         self.hear(stream, [partition.promise.mark; 2], partition.newest, partition.spoke_at);
         timeliness
     }
 
-    /// Takes the news of a stream's partitions: the mark that they give it, and the highest of their own.
+    /// Records a summary of a stream's partitions: the watermark that they give the stream, the highest watermark of
+    /// any one partition, and the maximum of their `newest` and `activity_time` (see [`PartitionTime`]).
     pub fn hear(
+        // RENAME: observe_partitions
         &mut self,
         stream: StreamId,
-        [mark, lead]: [Timestamp; 2],
+        [watermark, max_partition_watermark]: [Timestamp; 2],
         newest: Timestamp,
-        spoke_at: Option<Timestamp>,
+        activity_time: Option<Timestamp>,
     ) {
         if let Some(stream) = self.streams.0.get_mut(&stream) {
-            (stream.mark.time, stream.lead) = (stream.mark.time.max(mark), stream.lead.max(lead));
-            (stream.newest, stream.spoke_at) = (stream.newest.max(newest), stream.spoke_at.max(spoke_at));
+            stream.watermark.time = stream.watermark.time.max(watermark);
+            stream.max_partition_watermark = stream.max_partition_watermark.max(max_partition_watermark);
+            stream.newest = stream.newest.max(newest);
+            stream.activity_time = stream.activity_time.max(activity_time);
         }
     }
 
     /// Says that the stream has events that are yet to be observed, so that the next tick does not find it idle.
     pub fn expect(&mut self, stream: StreamId) {
-        self.streams.0.entry(stream).and_modify(|stream| stream.has_unread = true);
-    }
-
-    /// Starts every silence anew, after a time in which nothing could be heard.
-    pub fn forget_silence(&mut self) {
-        self.streams.0.values_mut().for_each(|stream| stream.spoke_at = Some(Timestamp::END));
-    }
-
-    /// Lets silence move time on, and returns the marks that have changed since the last call.
-    pub fn tick(&mut self, now: Timestamp) -> Marks {
-        // Shallow timelines come first, as they may hold deeper ones back.
-        for timeline in self.in_use().cloned().collect::<Vec<_>>() {
-            let upstream = self.clocks[&timeline].upstream().map(|(other, reach)| (other, reach, self.mark_of(other)));
-            let owing = upstream.filter(|&(other, reach, mark)| self.streams.may_owe_rows(other, reach, mark));
-            let ceiling = owing.map(|(.., mark)| mark).min().unwrap_or(Timestamp::END);
-            self.clocks.entry(timeline.clone()).and_modify(|clock| clock.tick(&timeline, &self.streams, ceiling, now));
+        // RENAME: note_unread_events
+        if let Some(stream) = self.streams.0.get_mut(&stream) {
+            stream.has_unread = true;
         }
-        self.streams.0.values_mut().for_each(|stream| (stream.spoke_at, stream.has_unread) = (None, false));
-        self.note_overtaking();
-        let mut times: Vec<_> = self
-            .streams
-            .0
-            .iter_mut()
-            .filter_map(|(&id, stream)| Some((Subject::Source(id), stream.mark.take_news()?)))
-            .collect();
-        let filters =
-            self.filters.keys().filter(|timeline| times.iter().any(|(subject, _)| subject.concerns(timeline)));
+    }
+
+    /// Makes every stream count as active at the next tick. Call it after a period in which no event could have been
+    /// observed.
+    pub fn forget_silence(&mut self) {
+        // RENAME: reset_idle_timers
+        for stream in self.streams.0.values_mut() {
+            stream.activity_time = Some(Timestamp::END);
+        }
+    }
+
+    /// Moves each timeline past its idle sources, and returns the watermarks that have risen since the last call. `now`
+    /// is the wall-clock time.
+    pub fn tick(&mut self, now: Timestamp) -> Marks {
+        // Shallow timelines come first, because they may hold deeper ones back.
+        for timeline in self.in_use().cloned().collect::<Vec<_>>() {
+            let ceiling = self.ceiling(&timeline);
+            if let Some(clock) = self.clocks.get_mut(&timeline) {
+                clock.tick(&timeline, &self.streams, ceiling, now);
+            }
+        }
+        for stream in self.streams.0.values_mut() {
+            stream.activity_time = None;
+            stream.has_unread = false;
+        }
+        self.update_timeline_watermarks();
+        self.take_updates()
+    }
+
+    /// The time that a timeline must not pass: the minimum watermark of the upstream statements that may still emit
+    /// rows for it.
+    fn ceiling(&self, timeline: &Timeline) -> Timestamp {
+        let upstream = self.clocks[timeline].upstream().map(|(other, reach)| (other, reach, self.watermark_of(other)));
+        let still_emitting =
+            upstream.filter(|&(other, reach, watermark)| self.streams.may_still_emit(other, reach, watermark));
+        still_emitting.map(|(_, _, watermark)| watermark).min().unwrap_or(Timestamp::END)
+    }
+
+    /// The watermarks that have risen since the last call: those of sources, then of filters, then of timelines.
+    fn take_updates(&mut self) -> Marks {
+        let mut times = Vec::new();
+        for (&id, stream) in &mut self.streams.0 {
+            if let Some(time) = stream.watermark.take_update() {
+                times.push((WatermarkScope::Source(id), time));
+            }
+        }
+        let filters = self.filters.keys().filter(|timeline| times.iter().any(|(scope, _)| scope.applies_to(timeline)));
         let mut filters: Vec<_> = filters
             .map(|timeline| {
-                (Subject::Filters(Timeline::clone(timeline)), self.streams.highest_mark(timeline).minus(FILTER_MEMORY))
+                (
+                    WatermarkScope::Filters(Timeline::clone(timeline)),
+                    self.streams.max_watermark(timeline).minus(FILTER_COUNT_RETENTION),
+                )
             })
             .collect();
         filters.sort();
         times.append(&mut filters);
         for (timeline, clock) in &mut self.clocks {
-            times.extend(clock.mark.take_news().map(|time| (Subject::Timeline(Timeline::clone(timeline)), time)));
+            if let Some(time) = clock.watermark.take_update() {
+                times.push((WatermarkScope::Timeline(Timeline::clone(timeline)), time));
+            }
         }
         Marks::of(times)
     }
 
+    /// The timelines that have a running, order-dependent statement, shallowest first.
     fn in_use(&self) -> impl Iterator<Item = &Arc<Timeline>> {
         self.clocks.iter().filter(|(_, clock)| clock.is_in_use()).map(|(timeline, _)| timeline)
     }
 
-    fn note_overtaking(&mut self) {
-        self.streams.0.values_mut().for_each(|stream| stream.overtaken_to = Timestamp::BEGINNING);
+    /// Recomputes each stream's `max_timeline_watermark`.
+    fn update_timeline_watermarks(&mut self) {
+        for stream in self.streams.0.values_mut() {
+            stream.max_timeline_watermark = Timestamp::BEGINNING;
+        }
         for (timeline, clock) in self.clocks.iter().filter(|(_, clock)| clock.is_in_use()) {
             for source in &timeline.sources {
-                self.streams
-                    .0
-                    .entry(*source)
-                    .and_modify(|stream| stream.overtaken_to = stream.overtaken_to.max(clock.mark.time));
+                if let Some(stream) = self.streams.0.get_mut(source) {
+                    stream.max_timeline_watermark = stream.max_timeline_watermark.max(clock.watermark.time);
+                }
             }
         }
     }
 
-    /// What the marks so far need of each of this stream's partitions.
+    /// The partition watermark that each of the stream's partitions must reach before the watermarks so far can be
+    /// released in full.
     pub fn wanted_promise(&self, stream: StreamId) -> Promise {
-        let promise = |stream: &Stream| Promise { mark: stream.mark.time, overtaken_to: stream.overtaken_to };
-        self.streams.0.get(&stream).map_or(Promise::NONE, promise)
+        // RENAME: required_watermark
+        let Some(stream) = self.streams.0.get(&stream) else { return Promise::NONE };
+        Promise { mark: stream.watermark.time, overtaken_to: stream.max_timeline_watermark }
     }
 
-    /// An event of this stream that is earlier is late for some statement.
+    /// An event of this stream that is before the returned time is late for some statement.
     pub fn late_before(&self, stream: StreamId) -> Timestamp {
         self.wanted_promise(stream).late_before()
     }
 
-    pub fn mark_of(&self, timeline: &Timeline) -> Timestamp {
-        let own = self.clocks.get(timeline).map_or(Timestamp::BEGINNING, |clock| clock.mark.time);
-        own.max(self.streams.least_mark(timeline))
+    /// The timeline's own watermark, or the minimum watermark of its sources if that is higher.
+    pub fn watermark_of(&self, timeline: &Timeline) -> Timestamp {
+        let own = self.clocks.get(timeline).map_or(Timestamp::BEGINNING, |clock| clock.watermark.time);
+        own.max(self.streams.min_watermark(timeline))
     }
 
-    /// For each stream whose events must wait: the time before which none does, and the stream that they wait for.
-    pub fn waits(&self, promise_of: impl Fn(StreamId) -> Option<Promise>) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
+    /// For each stream whose events are buffered by some timeline: the minimum watermark of those timelines, before
+    /// which no event is still buffered, and the source that holds that watermark back.
+    pub fn waits(
+        &self,
+        partition_watermark_of: impl Fn(StreamId) -> Option<Promise>,
+    ) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
         let mut waits = BTreeMap::new();
-        let promised = |id| promise_of(id).unwrap_or(Promise::ALL).late_before();
+        let late_before = |id| partition_watermark_of(id).unwrap_or(Promise::ALL).late_before();
         for (timeline, _) in self.clocks.iter().filter(|(_, clock)| clock.holds_events()) {
-            let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| promised(id)) else { continue };
-            let wait = (self.mark_of(timeline).min(promised(slowest)), slowest);
+            let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| late_before(id)) else { continue };
+            let wait = (self.watermark_of(timeline).min(late_before(slowest)), slowest);
             for &source in &timeline.sources {
-                waits.entry(source).and_modify(|least| *least = wait.min(*least)).or_insert(wait);
+                waits.entry(source).and_modify(|min| *min = wait.min(*min)).or_insert(wait);
             }
         }
         waits
     }
 
-    /// No event after this time has yet been seen on the timeline, nor would be late. `None`: that holds of all time.
+    /// A time after which the timeline has seen no event, and no event would be late. `None` if the timeline has had no
+    /// event or watermark.
     pub fn horizon(&self, timeline: &Timeline) -> Option<Timestamp> {
-        Some(self.streams.newest(timeline).max(self.mark_of(timeline))).filter(|&time| time > Timestamp::BEGINNING)
+        Some(self.streams.newest(timeline).max(self.watermark_of(timeline))).filter(|&time| time > Timestamp::BEGINNING)
     }
 
+    /// The latest time of any event of the stream.
     pub fn newest(&self, stream: StreamId) -> Timestamp {
         self.streams.0.get(&stream).map_or(Timestamp::BEGINNING, |stream| stream.newest)
     }
 
+    /// The own watermark of each timeline that has one, for [`load_timelines`](Self::load_timelines) after a restart.
     pub fn save_timelines(&self) -> Vec<(Arc<Timeline>, Timestamp)> {
-        let moved = self.clocks.iter().filter(|(_, clock)| clock.mark.time > Timestamp::BEGINNING);
-        moved.map(|(timeline, clock)| (timeline.clone(), clock.mark.time)).collect()
+        let moved = self.clocks.iter().filter(|(_, clock)| clock.watermark.time > Timestamp::BEGINNING);
+        moved.map(|(timeline, clock)| (timeline.clone(), clock.watermark.time)).collect()
     }
 
-    /// Silence goes on from these marks, and the time that the node was down is no part of it.
-    /// The next tick gives them again.
-    pub fn load_timelines(&mut self, marks: &[(Arc<Timeline>, Timestamp)]) {
-        marks.iter().for_each(|(timeline, time)| self.clock(timeline).mark.time = *time);
+    /// Restores the timelines' own watermarks, which the next tick returns again. Idle time counts from that tick, so
+    /// the time that the node was down is no part of it.
+    pub fn load_timelines(&mut self, watermarks: &[(Arc<Timeline>, Timestamp)]) {
+        for (timeline, time) in watermarks {
+            self.clock(timeline).watermark.time = *time;
+        }
         self.forget_silence();
-        self.note_overtaking();
+        self.update_timeline_watermarks();
     }
 }

@@ -1,4 +1,5 @@
-//! Makes rows of the episodes of a condition with `FOR`.
+//! Runs a condition with `FOR`. An episode is a stretch of time in which the condition holds for a key, and it gives a
+//! row once it has lasted long enough.
 
 use surmise_event::{Key, Origin, Timestamp};
 use surmise_lang::expr::Scope;
@@ -6,26 +7,30 @@ use surmise_lang::plan::{Output, Query};
 use surmise_window::Episodes;
 
 use super::filter::Projector;
-use super::memory::{Drafts, Found};
+use super::state::{DraftSink, MatchedEvent};
 use crate::lineage::Basis;
-use crate::row::Draft;
+use crate::row::RowDraft;
 
-pub(super) fn take(episodes: &mut Episodes, query: &Query, key: &Key, found: &Found) {
+/// Passes an event to its key's episodes, with the probability that the event satisfies the condition.
+pub(super) fn process(episodes: &mut Episodes, query: &Query, key: &Key, matched: &MatchedEvent) {
     let Output::Episode(episode) = &query.template.output else { return };
     let schema = &query.template.patterns[0].members[0].input.schema;
-    let satisfies = episode.condition.formula(schema, &Scope::of(&found.event, &query.constants)).chance();
-    episodes.take(key, &found.event, satisfies, episode.length, query.confidence);
+    let satisfies = episode.condition.formula(schema, &Scope::of(&matched.event, &query.constants)).chance();
+    episodes.take(key, &matched.event, satisfies, episode.length, query.confidence);
 }
 
-pub(super) fn advance(episodes: &mut Episodes, query: &Query, mark: Timestamp, drafts: Drafts<'_>) {
+/// Emits a row for each episode that reaches its length before the watermark. The row selects from the episode's first
+/// event.
+pub(super) fn advance(episodes: &mut Episodes, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
     let Output::Episode(episode) = &query.template.output else { return };
     let mut projector = Projector::default();
-    episodes.advance(mark, episode.length, &mut |key, first, time, probability| {
+    episodes.advance(watermark, episode.length, &mut |key, first, time, probability| {
         if let Some(data) =
             projector.project(&episode.projection, &query.constants, key, &[(0, first.clone())], &mut None)
         {
-            drafts(
-                Draft::in_order(key, time, Origin::DEADLINE, probability, data).resting_on(Basis::Since(first.time())),
+            emit(
+                RowDraft::in_order(key, time, Origin::DEADLINE, probability, data)
+                    .with_basis(Basis::Since(first.time())),
             );
         }
     });

@@ -1,4 +1,4 @@
-//! Makes a row's data of a match, with the running functions and `EMIT CHANGES` of a filter.
+//! Computes a row's data from the events of a match: the `SELECT` list, with its running functions and `EMIT CHANGES`.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Value};
@@ -6,29 +6,34 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::Projection;
 use surmise_window::{Changes, RunningFunctions};
 
-use super::Memory;
+use super::OperatorState;
 
+/// What a projection keeps for each key: the state of its running functions, and the last data for `EMIT CHANGES`.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct FilterMemory {
+pub(crate) struct FilterState {
     functions: RunningFunctions,
     changes: Changes,
 }
 
-impl FilterMemory {
-    pub(super) fn held(&self) -> usize {
+impl FilterState {
+    /// Both parts have the same keys, so the larger count is the number of keys.
+    pub(super) fn state_size(&self) -> usize {
         self.functions.held().max(self.changes.held())
     }
 }
 
-/// Space that serves every statement in turn.
+/// Evaluates `SELECT` lists. It holds only scratch buffers, so one projector serves every statement.
 #[derive(Default)]
 pub(super) struct Projector {
+    /// The values that the list reads from the match's events.
     slots: Vec<Value>,
+    /// The results of the running functions.
     running: Vec<Value>,
 }
 
 impl Projector {
-    /// `None` if the row would be no change.
+    /// Returns the row's data, or `None` if `EMIT CHANGES` suppresses the row. `events` has the match's events, each
+    /// with the index of its member. `state` is created here if the projection needs any.
     #[inline]
     pub(super) fn project(
         &mut self,
@@ -36,14 +41,14 @@ impl Projector {
         constants: &[Value],
         key: &Key,
         events: &[(usize, Event)],
-        memory: &mut Option<Box<Memory>>,
+        state: &mut Option<Box<OperatorState>>,
     ) -> Option<Vec<Value>> {
         projection.readings.over(events, constants, &mut self.slots);
         let scope = Scope { slots: &self.slots, ..Scope::of(&events.last()?.1, constants) };
-        let remembered = projection
+        let keyed_state = projection
             .remembers_keys()
-            .then(|| &mut **memory.get_or_insert_with(|| Box::new(Memory::Filter(FilterMemory::default()))));
-        let Some(Memory::Filter(FilterMemory { functions, changes })) = remembered else {
+            .then(|| &mut **state.get_or_insert_with(|| Box::new(OperatorState::Filter(FilterState::default()))));
+        let Some(OperatorState::Filter(FilterState { functions, changes })) = keyed_state else {
             return Some(select(projection, &scope));
         };
         functions.step(&projection.running, key, scope, &mut self.running);
@@ -53,7 +58,7 @@ impl Projector {
 }
 
 fn select(projection: &Projection, scope: &Scope<'_>) -> Vec<Value> {
-    // One more, for the row's time.
+    // The extra capacity is for the row's time, which is appended later.
     let mut data = Vec::with_capacity(projection.items.len() + 1);
     data.extend(projection.items.iter().map(|item| item.value(scope)));
     data

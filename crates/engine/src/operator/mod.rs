@@ -1,14 +1,17 @@
-//! What each kind of statement does with the matches of its patterns, and with the passing of time.
+//! Operators turn the matches of a statement's patterns, and the passing of time, into rows.
+//!
+//! [`Operators`] takes each match from a matcher and passes it to the statement's [`OperatorState`]. That calls the
+//! file for the statement's kind, which emits row drafts. The [`RowCollector`] turns the drafts into rows.
 
+mod collector;
 mod episode;
 mod filter;
 mod join;
-mod memory;
 mod model;
 mod monitor;
 mod originals;
-mod outlet;
 mod recovery;
+mod state;
 mod timing;
 mod windows;
 
@@ -21,16 +24,16 @@ use surmise_lang::plan::{Allowance, Output};
 use surmise_matcher::{Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
-use crate::errand::Errands;
+use crate::job::StageJobs;
 use crate::lineage::Basis;
-use crate::row::Draft;
-use crate::stage::{BYTES_IN_A_SLICE, ROWS_IN_A_SLICE};
+use crate::row::RowDraft;
+use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS};
+pub(crate) use collector::{Cause, RowCollector};
 use filter::Projector;
-pub use memory::Specialty;
-pub(crate) use memory::{Found, Memory, key_of};
-pub(crate) use outlet::{Cause, Outlet};
+pub use state::Specialty;
+pub(crate) use state::{MatchedEvent, OperatorState, key_of};
 
-/// What a matcher must find for this statement.
+/// The matcher subscriptions of a statement, one for each of its patterns.
 pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subscription> {
     statement.query().into_iter().flat_map(move |query| {
         query.template.patterns.iter().enumerate().map(move |(index, pattern)| Subscription {
@@ -38,79 +41,90 @@ pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subsc
             pattern: pattern.clone(),
             constants: query.constants.clone(),
             within: query.within,
-            confidence: memory::least_chance(query, index),
+            confidence: state::min_probability(query, index),
             since: statement.version,
             allowance: query.allowance(),
         })
     })
 }
 
+/// A statement that is running in this engine.
 pub(crate) struct Operator {
     pub(crate) statement: Arc<Statement>,
-    /// Made when it is first needed, since most statements never have any.
-    pub(crate) memory: Option<Box<Memory>>,
+    /// The state is created when it is first needed, because most statements never have any.
+    pub(crate) state: Option<Box<OperatorState>>,
 }
 
 /// The statements that run in one engine, and the rows that they have just made.
 #[derive(Default)]
 pub(crate) struct Operators {
-    pub(crate) all: HashMap<StreamId, Operator>,
+    pub(crate) by_id: HashMap<StreamId, Operator>,
+    /// The statements that were stopped because they exceeded their budget.
     pub(crate) suspended: BTreeMap<StreamId, Overrun>,
-    /// What paused models have learned.
-    pub(crate) resting: BTreeMap<StreamId, Box<Memory>>,
-    pub(crate) outlet: Outlet,
-    /// While there is one, the work of a specialty is put here instead of being done.
-    pub(crate) errands: Option<Errands>,
+    /// The state of paused models, which keep what they have learned.
+    pub(crate) paused_models: BTreeMap<StreamId, Box<OperatorState>>,
+    pub(crate) collector: RowCollector,
+    /// While this is set, the work of costly statements is queued here as jobs instead of being done.
+    pub(crate) jobs: Option<StageJobs>,
     projector: Projector,
 }
 
 impl Operators {
-    /// Whether a slice's worth of rows has been made, or is to be.
+    /// Whether the pending rows and the queued jobs together fill a slice.
     #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.outlet.fresh.len() + self.errands.as_ref().map_or(0, Errands::size) >= ROWS_IN_A_SLICE
-            || self.outlet.maker.fresh_bytes >= BYTES_IN_A_SLICE
+    pub(crate) fn is_slice_full(&self) -> bool {
+        self.collector.pending.len() + self.jobs.as_ref().map_or(0, StageJobs::cost) >= MAX_SLICE_ROWS
+            || self.collector.factory.pending_bytes >= MAX_SLICE_BYTES
     }
 
-    /// Returns the statement's memory, if that has changed. `is_behind` says whether a timeline has passed the event.
-    pub(crate) fn take(
+    /// Passes a match to its statement. Returns the statement's state and its own budget if the state may have changed,
+    /// so that the caller can check the size and set the timer.
+    ///
+    /// `is_behind` says whether a timeline's watermark has passed the match's last event.
+    pub(crate) fn process(
         &mut self,
-        found: Match<'_>,
+        matched: Match<'_>,
         is_behind: &dyn Fn(&Timeline) -> bool,
-    ) -> Option<(&Memory, Allowance)> {
-        let Operator { statement, memory } = self.all.get_mut(&found.tag.statement)?;
+    ) -> Option<(&OperatorState, Allowance)> {
+        let Operator { statement, state } = self.by_id.get_mut(&matched.tag.statement)?;
         let query = statement.query()?;
-        let (&(member, ref event), pattern) = (found.events.last()?, usize::from(found.tag.pattern));
+        let &(member, ref event) = matched.events.last()?;
+        let pattern = usize::from(matched.tag.pattern);
         if let Output::Matches(projection) = &query.template.output {
             let key = query.template.patterns[pattern].members[member].key_of(event.values());
-            if let Some(data) = self.projector.project(projection, &query.constants, &key, found.events, memory) {
-                let (late, Match { time, origin, probability, .. }) = (event.header().late, found);
-                let salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
-                let basis = Basis::Bound(found.events.into());
-                let draft = Draft { key: &key, time, origin, probability, data, member, late, salt, basis };
-                self.outlet.add(statement, draft, (!found.ends_at_deadline).then_some(*event.order()));
+            if let Some(data) = self.projector.project(projection, &query.constants, &key, matched.events, state) {
+                let late = event.header().late;
+                let Match { time, origin, probability, .. } = matched;
+                let id_salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
+                let basis = Basis::Bound(matched.events.into());
+                let draft = RowDraft { key: &key, time, origin, probability, data, member, late, id_salt, basis };
+                self.collector.add(statement, draft, (!matched.ends_at_deadline).then_some(*event.order()));
             }
-            return memory.as_deref().map(|memory| (memory, query.allowance()));
+            return state.as_deref().map(|state| (state, query.allowance()));
         }
-        let found = Found { pattern, member, event: event.clone(), probability: found.probability };
-        if let Some(errand) = self.errands.as_mut().and_then(|errands| errands.add(statement)) {
-            errand.push_back(found);
+        let matched = MatchedEvent { pattern, member, event: event.clone(), probability: matched.probability };
+        if let Some(queue) = self.jobs.as_mut().and_then(|jobs| jobs.add(statement)) {
+            queue.push_back(matched);
             return None;
         }
-        self.outlet.tracer.iter_mut().for_each(|tracer| tracer.note(statement, &found));
-        let memory = memory.get_or_insert_with(|| Memory::new(query));
-        memory.take(query, &found, &mut |draft| self.outlet.add(statement, draft, Some(*event.order())));
-        Some((memory, query.allowance()))
+        if let Some(tracer) = &mut self.collector.tracer {
+            tracer.record(statement, &matched);
+        }
+        let state = state.get_or_insert_with(|| OperatorState::new(query));
+        state.process(query, &matched, &mut |draft| self.collector.add(statement, draft, Some(*event.order())));
+        Some((state, query.allowance()))
     }
 
-    /// Tells one statement that all events before `mark` have been given. Returns its memory, if that has changed.
-    pub(crate) fn advance(&mut self, id: StreamId, mark: Timestamp) -> Option<&Memory> {
-        let Operator { statement, memory } = self.all.get_mut(&id)?;
-        if self.errands.as_mut().and_then(|errands| errands.add(statement)).is_some() {
+    /// Fires one statement's timers before the watermark. Returns the statement's state, or `None` if it has none or
+    /// the work was left to a job.
+    pub(crate) fn advance(&mut self, id: StreamId, watermark: Timestamp) -> Option<&OperatorState> {
+        let Operator { statement, state } = self.by_id.get_mut(&id)?;
+        if self.jobs.as_mut().and_then(|jobs| jobs.add(statement)).is_some() {
             return None;
         }
-        let (query, memory) = (statement.query()?, memory.as_deref_mut()?);
-        memory.advance(query, mark, &mut |draft| self.outlet.add(statement, draft, None));
-        Some(memory)
+        let query = statement.query()?;
+        let state = state.as_deref_mut()?;
+        state.advance(query, watermark, &mut |draft| self.collector.add(statement, draft, None));
+        Some(state)
     }
 }

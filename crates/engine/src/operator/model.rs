@@ -1,20 +1,22 @@
-//! Drives a statement's model.
+//! Runs a model: each event is one step of the [`Predictor`] for the event's key.
 
 use surmise_event::{Key, Value};
 use surmise_lang::plan::Query;
 use surmise_predict::{Context, Predictor};
 
-use super::memory::{Drafts, Found};
-use crate::row::Draft;
+use super::state::{DraftSink, MatchedEvent};
+use crate::row::RowDraft;
 
+/// Takes one step, and emits a row if the step gives one. An event with a null in its key is skipped.
 #[inline]
-pub(super) fn take(predictor: &mut Predictor, query: &Query, key: Key, found: &Found, drafts: Drafts<'_>) {
-    let (Some(model), event) = (query.template.model(), &found.event) else { return };
+pub(super) fn process(predictor: &mut Predictor, query: &Query, key: Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
+    let Some(model) = query.template.model() else { return };
+    let event = &matched.event;
     let context = Context { model, constants: &query.constants, confidence: query.confidence };
     if !key.iter().any(Value::is_null)
         && let Some((probability, data)) =
-            predictor.step(&context, &key, (event.time(), event.values()), found.probability)
+            predictor.step(&context, &key, (event.time(), event.values()), matched.probability)
     {
-        drafts(Draft::in_order(&key, event.time(), event.order().origin, probability, data));
+        emit(RowDraft::in_order(&key, event.time(), event.order().origin, probability, data));
     }
 }

@@ -1,32 +1,37 @@
-//! Makes rows of a `TIMING`'s verdicts.
+//! Runs a `TIMING`: passes its events and watermarks to the timing monitor, and makes a row of each verdict.
 
 use surmise_event::{Key, Timestamp, Value};
 use surmise_lang::plan::{Output, Query};
 use surmise_ptmon::{Judgement, Monitor, Verdict};
 
-use super::memory::{Drafts, Found, data_of};
+use super::state::{DraftSink, MatchedEvent, data_of};
 use crate::lineage::Basis;
-use crate::row::Draft;
+use crate::row::RowDraft;
 
-pub(super) fn take(monitor: &mut Monitor, query: &Query, key: &Key, found: &Found, drafts: Drafts<'_>) {
-    monitor.take(query, key, found.member, &found.event, &mut |judgement| draft(query, judgement, drafts));
+pub(super) fn process(monitor: &mut Monitor, query: &Query, key: &Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
+    monitor.take(query, key, matched.member, &matched.event, &mut |verdict| emit_verdict(query, verdict, emit));
 }
 
-pub(super) fn advance(monitor: &mut Monitor, query: &Query, mark: Timestamp, drafts: Drafts<'_>) {
-    monitor.advance(query, mark, &mut |judgement| draft(query, judgement, drafts));
+pub(super) fn advance(monitor: &mut Monitor, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
+    monitor.advance(query, watermark, &mut |verdict| emit_verdict(query, verdict, emit));
 }
 
-fn draft(query: &Query, Judgement { key, opened, time, origin, verdict }: Judgement<'_>, drafts: Drafts<'_>) {
+/// Emits a row whose data is the key, the verdict, and for a violation the constraint's name and the probability that
+/// it is satisfied, where those are known.
+fn emit_verdict(query: &Query, Judgement { key, opened, time, origin, verdict }: Judgement<'_>, emit: DraftSink<'_>) {
     let Output::Timing(timing) = &query.template.output else { return };
     let (verdict, constraint, satisfaction) = match verdict {
         Verdict::Satisfied => ("satisfied", None, None),
         Verdict::Violated { constraint, satisfaction } => ("violated", constraint, satisfaction),
         Verdict::Unknown => ("unknown", None, None),
     };
-    let own = [
+    let verdict_columns = [
         Value::Text(verdict.into()),
         constraint.map_or(Value::Null, |index| Value::Text(timing.constraints[index].name.clone())),
         satisfaction.map_or(Value::Null, Value::Float),
     ];
-    drafts(Draft::in_order(key, time, origin, 1.0, data_of(query, key, own)).resting_on(Basis::Since(opened)));
+    emit(
+        RowDraft::in_order(key, time, origin, 1.0, data_of(query, key, verdict_columns))
+            .with_basis(Basis::Since(opened)),
+    );
 }

@@ -1,36 +1,39 @@
-//! Drives a statement's windows.
+//! Runs a statement with `WINDOW`: passes its events and watermarks to [`Windows`], and emits the rows that result.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
 use surmise_lang::plan::{Output, Query};
 use surmise_window::{Changes, Context, WindowRow, Windows};
 
-use super::memory::{Drafts, Found};
+use super::state::{DraftSink, MatchedEvent};
 use crate::lineage::Basis;
-use crate::row::Draft;
+use crate::row::RowDraft;
 
-/// A window leaves out an event whose chance of being in it is less.
-pub(super) const LEAST_CHANCE: f64 = 1e-9;
+/// A window leaves out an event whose probability of being in it is below this.
+pub(super) const MIN_PROBABILITY: f64 = 1e-9;
 
+/// The open windows of each key, and each key's last data for `EMIT CHANGES`.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct WindowMemory {
+pub(crate) struct WindowState {
     windows: Windows,
     changes: Changes,
 }
 
-impl WindowMemory {
-    pub(super) fn take(&mut self, query: &Query, key: &Key, found: &Found, drafts: Drafts<'_>) {
-        self.drive(query, drafts, |windows, context, rows| match found.pattern {
-            0 => windows.add(context, key, &found.event, found.probability, rows),
-            _ => windows.open(context, key, &found.event, rows),
+impl WindowState {
+    /// Pattern 0 matches the events that go into windows. Any other pattern matches the events that open `DURING`
+    /// windows.
+    pub(super) fn process(&mut self, query: &Query, key: &Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
+        self.with_emitter(query, emit, |windows, context, rows| match matched.pattern {
+            0 => windows.add(context, key, &matched.event, matched.probability, rows),
+            _ => windows.open(context, key, &matched.event, rows),
         });
     }
 
-    pub(super) fn advance(&mut self, query: &Query, mark: Timestamp, drafts: Drafts<'_>) {
-        self.drive(query, drafts, |windows, context, rows| windows.advance(context, mark, rows));
+    pub(super) fn advance(&mut self, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
+        self.with_emitter(query, emit, |windows, context, rows| windows.advance(context, watermark, rows));
     }
 
-    pub(super) fn held(&self) -> usize {
+    pub(super) fn state_size(&self) -> usize {
         self.windows.held() + self.changes.held()
     }
 
@@ -38,17 +41,18 @@ impl WindowMemory {
         self.windows.next_due()
     }
 
-    fn drive(
+    /// Calls `action` on the windows, with a callback that emits each row unless `EMIT CHANGES` suppresses it.
+    fn with_emitter(
         &mut self,
         query: &Query,
-        drafts: Drafts<'_>,
-        drive: impl FnOnce(&mut Windows, &Context<'_>, &mut dyn FnMut(WindowRow<'_>)),
+        emit: DraftSink<'_>,
+        action: impl FnOnce(&mut Windows, &Context<'_>, &mut dyn FnMut(WindowRow<'_>)),
     ) {
         let Output::Windows(window) = &query.template.output else { return };
         let context = Context { window, constants: &query.constants, confidence: query.confidence };
-        drive(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
+        action(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
             if !window.only_changes || self.changes.admits(key, &data) {
-                drafts(Draft::in_order(key, time, origin, probability, data).resting_on(Basis::Since(start)));
+                emit(RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Since(start)));
             }
         });
     }

@@ -1,4 +1,5 @@
-//! Fits a checked statement to its venue: gives it its replays, and sees that its topics can be used.
+//! Adapts a checked statement to its environment: creates its replays (the private streams of a `START FROM`
+//! subscription), and checks its topics and the memory of its regular expressions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,17 +7,17 @@ use surmise_event::StreamId;
 use surmise_lang::plan::Start;
 use surmise_lang::{Diagnostic, Parsed, Span};
 
-use super::{Draft, Failure};
+use super::{Failure, StagedCatalog};
+use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
 use crate::catalog::replay::replay_name;
-use crate::catalog::venue::MOST_STREAMS_ON_A_TOPIC;
 use crate::catalog::{Replay, Statement, Venue};
 
-/// For one request to a server. Without it, a few kilobytes of text could take gigabytes.
+/// The limit for one request to a server. Without it, a few kilobytes of text could take gigabytes.
 const MAX_COMPILED_REGEX_BYTES: usize = 128 << 20;
 
-impl Draft<'_> {
+impl StagedCatalog<'_> {
     pub(super) fn has_too_many_regexes(&self) -> bool {
-        self.compiled_regex_bytes > MAX_COMPILED_REGEX_BYTES && !matches!(self.catalog.venue, Venue::Files)
+        self.compiled_regex_bytes > MAX_COMPILED_REGEX_BYTES && !matches!(self.catalog.environment, Venue::Files)
     }
 
     pub(super) fn check_regex_memory(&self, span: Span) -> Result<(), Diagnostic> {
@@ -29,20 +30,24 @@ impl Draft<'_> {
         Err(Diagnostic::error(span, message).help("send this statement and the later ones in another request"))
     }
 
-    pub(super) fn admit(
+    /// Stages the replays that `new` needs, and checks its topics. Returns the statement, which now reads those
+    /// replays.
+    pub(super) fn adapt_to_environment(
         &mut self,
         parsed: &Parsed<'_>,
         mut new: Statement,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Failure> {
-        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.venue, Venue::Files)) {
+        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.environment, Venue::Files)) {
             self.add_replays(parsed, &new, start)?;
-            let Statement { definition, timeline, .. } =
-                self.statement(parsed, new.id, new.version, &mut Vec::new())?;
+            // Checking the statement again resolves its inputs to the replays.
+            let Statement { definition, timeline, .. } = self.check(parsed, new.id, new.version, &mut Vec::new())?;
             new = Statement { definition, timeline, ..new };
         }
         self.check_stream(&new, parsed.name_span(), warnings)?;
-        warnings.extend(self.catalog.venue.admit(&new, parsed.name_span())?);
+        if let Some(warning) = self.catalog.environment.check_topic(&new, parsed.name_span())? {
+            warnings.push(warning);
+        }
         let old_topic = self.get(new.id).and_then(|old| old.source()).map(|old| &old.topic);
         let has_other_topic = old_topic.zip(new.source()).is_some_and(|(old, new)| *old != new.topic);
         if has_other_topic || new.export().is_some() {
@@ -51,11 +56,13 @@ impl Draft<'_> {
         Ok(new)
     }
 
+    /// Stages a replay, beginning at `start`, of each stream that `reader` names.
     fn add_replays(&mut self, parsed: &Parsed<'_>, reader: &Statement, start: Start) -> Result<(), Diagnostic> {
-        let (subscription, owner) = (reader.id, &reader.owner);
+        let subscription = reader.id;
+        let owner = &reader.owner;
         let refuse = |message: String| Diagnostic::error(parsed.name_span(), message);
         let mut originals: Vec<_> = parsed.inputs().into_iter().filter_map(|name| self.find(name).cloned()).collect();
-        // Events of equal time are ordered by their streams' ids.
+        // Events of equal time are ordered by their streams' ids, so the replays get ids in the originals' order.
         originals.sort_by_key(|original| original.id);
         originals.dedup_by_key(|original| original.id);
         for original in originals {
@@ -67,11 +74,10 @@ impl Draft<'_> {
             if self.find(&name).is_some_and(|other| !other.is_replay_for(subscription)) {
                 return Err(refuse(format!("its replay is to be named `{name}`, but that name is taken")));
             }
-            let stream = self
-                .statement_of(&original.definition.text, self.change.next_id, self.change.version)
-                .map_err(refuse)?;
+            let stream =
+                self.recheck(&original.definition.text, self.change.next_id, self.change.version).map_err(refuse)?;
             self.check_stream(&stream, parsed.name_span(), &mut Vec::new())?;
-            self.check_share_of_topic(&stream, reader).map_err(refuse)?;
+            self.check_replay_quota(&stream, reader).map_err(refuse)?;
             self.change.next_id.0 += 1;
             let stream = stream.into_replay(Replay { original: original.id, subscription, name, start });
             self.insert(Statement { owner: owner.clone(), ..stream });
@@ -79,21 +85,26 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Gives every replay of these streams its stream's present definition. A replay goes on where it is. One that
-    /// is given another topic begins there where its stream does, since its subscription's time cannot go back.
-    pub(super) fn redefine_replays(&mut self, streams: &BTreeMap<StreamId, Span>) -> Result<(), Diagnostic> {
-        if streams.is_empty() {
+    /// Gives every replay of these streams the present definition of its original. `stream_spans` has each stream's id,
+    /// and its span for errors.
+    ///
+    /// A replay keeps its position. If its topic changes, it starts in the new topic where the original does, because
+    /// its subscription's time cannot go back.
+    pub(super) fn redefine_replays(&mut self, stream_spans: &BTreeMap<StreamId, Span>) -> Result<(), Diagnostic> {
+        if stream_spans.is_empty() {
             return Ok(());
         }
         let removed = BTreeSet::from_iter(self.change.removed.iter().map(|statement| statement.id));
-        let mut replays = Vec::from_iter(self.change.added.iter().filter(|it| it.replay.is_some()).cloned());
-        for &stream in streams.keys() {
+        let mut replays =
+            Vec::from_iter(self.change.added.iter().filter(|statement| statement.replay.is_some()).cloned());
+        for &stream in stream_spans.keys() {
             let pairs = self.catalog.replays.range((stream, StreamId(0))..=(stream, StreamId(u64::MAX)));
             let kept = pairs.filter(|(_, replay)| !removed.contains(replay));
             replays.extend(kept.filter_map(|&(_, replay)| self.catalog.get(replay)).cloned());
         }
         for old in replays {
-            let Some((&span, original)) = streams.get(&old.original()).zip(self.get(old.original()).cloned()) else {
+            let Some((&span, original)) = stream_spans.get(&old.original()).zip(self.get(old.original()).cloned())
+            else {
                 continue;
             };
             let (Some(replay), Some(old_source), Some(source)) = (&old.replay, old.source(), original.source()) else {
@@ -109,22 +120,23 @@ impl Draft<'_> {
                     replay.start = source.start;
                 }
             }
-            let stream = self.statement_of(&original.definition.text, old.id, self.change.version);
+            let stream = self.recheck(&original.definition.text, old.id, self.change.version);
             let stream = stream.map_err(|cause| Diagnostic::error(span, cause))?.into_replay(replay);
             self.check_stream(&stream, span, &mut Vec::new())?;
-            *self.more_streams.entry(old_source.topic.clone()).or_default() -= 1;
+            *self.topic_stream_deltas.entry(old_source.topic.clone()).or_default() -= 1;
             self.insert(Statement { owner: old.owner.clone(), ..stream });
         }
         Ok(())
     }
 
-    /// For a stream that is about to be pencilled in.
+    /// Checks a source stream that is about to be staged. It warns if a changed `start` will have no effect, and
+    /// refuses a stream on a Kafka topic that has too many already. Any other statement passes.
     fn check_stream(&self, stream: &Statement, span: Span, warnings: &mut Vec<Diagnostic>) -> Result<(), Diagnostic> {
         let Some(source) = stream.source() else { return Ok(()) };
-        let is_kafka = matches!(self.catalog.venue, Venue::Kafka { .. });
+        let is_kafka = matches!(self.catalog.environment, Venue::Kafka { .. });
         let old = self.get(stream.id).and_then(|old| old.source());
         if old.is_some_and(|old| old.topic == source.topic || !is_kafka) {
-            if old.is_some_and(|old| old.start != source.start) && !matches!(self.catalog.venue, Venue::Files) {
+            if old.is_some_and(|old| old.start != source.start) && !matches!(self.catalog.environment, Venue::Files) {
                 warnings.push(Diagnostic::warning(
                     span,
                     "a stream that is replaced goes on where it is, whatever its start",
@@ -135,10 +147,11 @@ impl Draft<'_> {
         if !is_kafka {
             return Ok(());
         }
-        let (topic, more) = (&source.topic, self.more_streams.get(&source.topic).unwrap_or(&0));
-        if *self.catalog.streams_by_topic.get(topic).unwrap_or(&0) as isize + more >= MOST_STREAMS_ON_A_TOPIC {
+        let topic = &source.topic;
+        let delta = self.topic_stream_deltas.get(&source.topic).unwrap_or(&0);
+        if *self.catalog.stream_counts_by_topic.get(topic).unwrap_or(&0) as isize + delta >= MAX_STREAMS_PER_TOPIC {
             let message =
-                format!("too many streams and replays read the topic {topic}: the limit is {MOST_STREAMS_ON_A_TOPIC}");
+                format!("too many streams and replays read the topic {topic}: the limit is {MAX_STREAMS_PER_TOPIC}");
             return Err(Diagnostic::error(span, message)
                 .help("many subscriptions can share one stream that starts in the past: WITH (start = ...)"));
         }

@@ -1,0 +1,52 @@
+//! Holds watermarks back until every partition that they cover has a partition watermark at least as high.
+//!
+//! Dispatchers decide whether an event is late, but the coordinator makes the watermarks. Without the holdback, an
+//! event that was found in time could reach its cell after a watermark that has passed it, and be skipped with no dead
+//! letter.
+
+use std::collections::BTreeMap;
+
+use surmise_event::{StreamId, Timestamp};
+
+use super::Promise;
+use crate::watermark::{Marks, WatermarkScope};
+
+/// The watermarks that have not yet been released in full. Pass every result of `LiveTime::tick` through `release`.
+#[derive(Default)]
+pub struct Escrow(BTreeMap<WatermarkScope, HeldWatermark>); // RENAME: WatermarkHoldback
+
+struct HeldWatermark {
+    /// The time that `LiveTime` has reached.
+    wanted: Timestamp,
+    /// The time that has been released so far.
+    released: Timestamp,
+}
+
+impl Escrow {
+    /// Takes new watermarks, and returns every watermark that can now rise. `partition_watermark_of` gives the minimum
+    /// over a source's partitions, or `None` for a dropped source, whose watermarks are discarded.
+    pub fn release(&mut self, wanted: Marks, partition_watermark_of: impl Fn(StreamId) -> Option<Promise>) -> Marks {
+        for (scope, time) in wanted.times {
+            let held = self.0.entry(scope).or_insert(HeldWatermark { wanted: time, released: Timestamp::BEGINNING });
+            held.wanted = time;
+        }
+        let mut times = Vec::new();
+        self.0.retain(|scope, HeldWatermark { wanted, released }| {
+            let partitions =
+                scope.sources().iter().try_fold(Promise::ALL, |min, &id| Some(min.least(partition_watermark_of(id)?)));
+            let allowed = match (partitions, scope) {
+                (None, _) => return false,
+                (Some(partitions), WatermarkScope::Source(_)) => partitions.mark.min(*wanted),
+                (Some(partitions), WatermarkScope::Timeline(_)) => partitions.late_before().min(*wanted),
+                // Plain filters skip no event, so their watermark need not wait.
+                (Some(_), WatermarkScope::Filters(_)) => *wanted,
+            };
+            if allowed > *released {
+                *released = allowed;
+                times.push((scope.clone(), allowed));
+            }
+            released < wanted
+        });
+        Marks::of(times)
+    }
+}

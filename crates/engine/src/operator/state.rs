@@ -1,0 +1,183 @@
+//! The operator state of each kind of statement, and the dispatch of events and watermarks to the code for that kind.
+
+use serde::{Deserialize, Serialize};
+use surmise_event::{Event, Key, Timestamp, Type, Value};
+use surmise_lang::plan::{Output, Purpose, Query};
+use surmise_predict::Predictor;
+use surmise_ptmon::{Joiner, Monitor};
+use surmise_recovery::Repairer;
+use surmise_spmon::Watcher;
+use surmise_window::Episodes;
+
+use super::filter::FilterState;
+use super::windows::{self, WindowState};
+use super::{episode, join, model, monitor, recovery, timing};
+use crate::row::RowDraft;
+
+/// An event that a one-step pattern has matched, on its way to the statement's operator.
+pub(crate) struct MatchedEvent {
+    /// The index of the pattern in the statement's template.
+    pub(crate) pattern: usize,
+    /// The index of the member in that pattern.
+    pub(crate) member: usize,
+    pub(crate) event: Event,
+    /// The probability that the event happened and satisfied the member's condition.
+    pub(crate) probability: f64,
+}
+
+/// The key under which the statement keeps its state for this event.
+#[inline]
+pub(crate) fn key_of(query: &Query, MatchedEvent { pattern, member, event, .. }: &MatchedEvent) -> Key {
+    match query.template.model() {
+        // The pattern of a shared model has no key, so that one cell gets all its events.
+        Some(model) => model.key.iter().map(|&column| event.values()[column].clone()).collect(),
+        None => query.template.patterns[*pattern].members[*member].key_of(event.values()),
+    }
+}
+
+/// The callback to which an operator emits its rows.
+pub(super) type DraftSink<'a> = &'a mut dyn FnMut(RowDraft<'_>);
+
+/// Builds a row's data from its key followed by `rest`. An INT is converted where the column is a FLOAT, which happens
+/// where another input stream or a correction has a FLOAT.
+pub(super) fn data_of(query: &Query, key: &[Value], rest: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    let columns = &query.template.schema.columns;
+    let mut data = Vec::with_capacity(columns.len());
+    data.extend(key.iter().cloned().chain(rest).zip(columns).map(|(value, column)| match (value, column.kind) {
+        (Value::Int(number), Type::Float) => Value::Float(number as f64),
+        (value, _) => value,
+    }));
+    data
+}
+
+/// The kinds of costly work that an engine can run as jobs. A node has separate job runners for each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Specialty {
+    // RENAME: JobKind
+    /// Models.
+    Predictor,
+    /// Timings and joins.
+    Ptmon,
+    /// Monitors.
+    Spmon,
+    /// Recoveries.
+    Recovery,
+}
+
+impl Specialty {
+    /// Returns `None` for a statement that the engine always runs itself.
+    pub(crate) fn of(query: &Query) -> Option<Self> {
+        match query.template.output {
+            Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => None,
+            Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
+            Output::Model(_) => Some(Self::Predictor),
+            Output::Monitor(_) => Some(Self::Spmon),
+            Output::Recovery(_) => Some(Self::Recovery),
+        }
+    }
+}
+
+/// The minimum probability at which a match of this pattern matters to the statement.
+pub(super) fn min_probability(query: &Query, pattern: usize) -> f64 {
+    match query.template.output {
+        _ if query.template.patterns[pattern].purpose != Purpose::Output => 0.0,
+        // An unlikely event still changes the probability of an episode around it.
+        Output::Episode(_) => f64::MIN_POSITIVE,
+        Output::Windows(_) if pattern == 0 => windows::MIN_PROBABILITY,
+        // A match or a window's opening event that is below the confidence could only give rows below the confidence.
+        Output::Windows(_) | Output::Matches(_) => query.confidence,
+        // A pair is no likelier than either of its events. The other three kinds take only certain events.
+        Output::Join(_) | Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => query.confidence,
+        // Every event is a step of a model, whose confidence only selects among its rows.
+        Output::Model(_) => 0.0,
+    }
+}
+
+/// What a statement keeps between events, apart from its runs in the matcher. The engine calls `process` for each event
+/// in order, and `advance` when the watermark passes `next_due`.
+///
+/// Snapshots store this enum, so new variants go at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum OperatorState {
+    Filter(FilterState),
+    Windows(WindowState),
+    Timing(Monitor),
+    Join(Joiner),
+    Model(Predictor),
+    Monitor(Watcher),
+    Recovery(Repairer),
+    Episode(Episodes),
+}
+
+impl OperatorState {
+    pub(crate) fn new(query: &Query) -> Box<Self> {
+        Box::new(match query.template.output {
+            Output::Matches(_) => Self::Filter(FilterState::default()),
+            Output::Windows(_) => Self::Windows(WindowState::default()),
+            Output::Timing(_) => Self::Timing(Monitor::default()),
+            Output::Join(_) => Self::Join(Joiner::default()),
+            Output::Model(_) => Self::Model(Predictor::default()),
+            Output::Monitor(_) => Self::Monitor(Watcher::default()),
+            Output::Recovery(_) => Self::Recovery(Repairer::default()),
+            Output::Episode(_) => Self::Episode(Episodes::default()),
+        })
+    }
+
+    /// Processes one event. Every timer that was due before the event must have been fired by `advance`.
+    pub(crate) fn process(&mut self, query: &Query, matched: &MatchedEvent, emit: DraftSink<'_>) {
+        let key = key_of(query, matched);
+        match self {
+            // The matches of a filter or pattern go to the `Projector` instead.
+            Self::Filter(_) => {}
+            Self::Windows(state) => state.process(query, &key, matched, emit),
+            Self::Timing(monitor) => timing::process(monitor, query, &key, matched, emit),
+            Self::Join(joiner) => join::process(joiner, query, &key, matched, emit),
+            Self::Model(predictor) => model::process(predictor, query, key, matched, emit),
+            Self::Episode(episodes) => episode::process(episodes, query, &key, matched),
+            Self::Monitor(monitor) => monitor.take(query, key, &matched.event),
+            Self::Recovery(operator) => {
+                operator.take(query, key, matched.member, &matched.event, &mut recovery::tick_handler(query, emit))
+            }
+        }
+    }
+
+    /// Fires the timers before the watermark. Every event before the watermark must have been processed.
+    pub(crate) fn advance(&mut self, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
+        match self {
+            Self::Filter(_) | Self::Model(_) => {}
+            Self::Windows(state) => state.advance(query, watermark, emit),
+            Self::Timing(monitor) => timing::advance(monitor, query, watermark, emit),
+            Self::Episode(episodes) => episode::advance(episodes, query, watermark, emit),
+            Self::Join(joiner) => joiner.advance(watermark),
+            Self::Monitor(monitor) => monitor::advance(monitor, query, watermark, emit),
+            Self::Recovery(operator) => operator.advance(query, watermark, &mut recovery::tick_handler(query, emit)),
+        }
+    }
+
+    /// The number of entries that count against the budget. A state of size 0 is left out of snapshots.
+    pub(crate) fn state_size(&self) -> usize {
+        match self {
+            Self::Filter(state) => state.state_size(),
+            Self::Windows(state) => state.state_size(),
+            Self::Timing(monitor) => monitor.held(),
+            Self::Join(joiner) => joiner.held(),
+            Self::Model(predictor) => predictor.held(),
+            Self::Monitor(monitor) => monitor.held(),
+            Self::Recovery(operator) => operator.held(),
+            Self::Episode(episodes) => episodes.held(),
+        }
+    }
+
+    /// The time of the next timer, in microseconds since the epoch. Call `advance` once the watermark is past it.
+    pub(crate) fn next_due(&self) -> Option<i64> {
+        match self {
+            Self::Filter(_) | Self::Model(_) => None,
+            Self::Windows(state) => state.next_due(),
+            Self::Timing(monitor) => monitor.next_due(),
+            Self::Join(joiner) => joiner.next_due(),
+            Self::Monitor(monitor) => monitor.next_due(),
+            Self::Recovery(operator) => operator.next_due(),
+            Self::Episode(episodes) => episodes.next_due(),
+        }
+    }
+}
