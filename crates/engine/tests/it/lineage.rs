@@ -1,9 +1,9 @@
-//! What an engine says of its rows and steps is true of them.
+//! Tests that rows' lineages and statements' step counts are correct.
 
 use serde_json::Value;
 use surmise_engine::{Grid, Row};
 
-use crate::drive::Cluster;
+use crate::cluster::Cluster;
 use crate::generate::Profile::{Alerting, Chain, Mixed};
 use crate::properties::for_scripts;
 
@@ -15,13 +15,16 @@ fn lineage(row: &Row) -> Value {
 
 #[test]
 fn the_factors_multiply_to_the_probability_and_no_event_is_after_its_row() {
-    let tally = for_scripts(&[(Mixed, 300), (Chain, 50), (Alerting, 200)], |_, script, tally| {
+    let coverage = for_scripts(&[(Mixed, 300), (Chain, 50), (Alerting, 200)], |_, script, coverage| {
         for row in &Cluster::single().play(script)?.rows {
-            let (lineage, text) = (lineage(row), &row.statement.definition.text);
+            let lineage = lineage(row);
+            let text = &row.statement.definition.text;
             let factors = lineage["factors"].as_array().unwrap();
             let product: f64 = factors.iter().map(|factor| factor["probability"].as_f64().unwrap()).product();
             assert!((product - row.event.probability()).abs() < 1e-9, "{text}: {lineage}");
-            factors.iter().for_each(|factor| tally.add(factor["kind"].as_str().unwrap(), 1));
+            for factor in factors {
+                coverage.add(factor["kind"].as_str().unwrap(), 1);
+            }
             let times = lineage["events"].as_array().unwrap().iter().map(|event| event["time"].as_str().unwrap());
             let times: Vec<_> = times.map(|time| surmise_event::Timestamp::parse(time).unwrap()).collect();
             assert!(times.is_sorted() && times.last() <= Some(&row.event.time()), "{text}: {lineage}");
@@ -29,16 +32,18 @@ fn the_factors_multiply_to_the_probability_and_no_event_is_after_its_row() {
         }
         Some(())
     });
-    ["happened", "satisfied", "passed_over", "window", "lasted"].iter().for_each(|kind| tally.expect(kind, 20));
+    for kind in ["happened", "satisfied", "passed_over", "window", "lasted"] {
+        coverage.expect(kind, 20);
+    }
 }
 
 #[test]
-fn the_counts_of_steps_outlast_snapshots() {
-    let tally = for_scripts(&[(Mixed, 100), (Alerting, 100)], |seed, script, tally| {
+fn step_counts_survive_snapshots() {
+    let coverage = for_scripts(&[(Mixed, 100), (Alerting, 100)], |seed, script, coverage| {
         let counts = Cluster::single().play(script)?.step_counts();
         assert_eq!(Cluster::new(Grid::SINGLE, seed, 0.1).play(script)?.step_counts(), counts);
-        tally.add("events", counts.iter().flatten().sum::<u64>() as usize);
+        coverage.add("events", counts.iter().flatten().sum::<u64>() as usize);
         Some(())
     });
-    tally.expect("events", 10_000);
+    coverage.expect("events", 10_000);
 }

@@ -1,12 +1,14 @@
-//! Tests of the deterministic core. `generate` makes a random script over the small language of `model`,
-//! `drive` plays it on real engines, and `naive` says what the rows should have been.
+//! Tests of the engine. Most are properties: `generate` makes a random script in the small language of `model`,
+//! `cluster` plays the script on real engines, and `naive` computes what the rows should have been. The other tests
+//! spell out their own events, mostly through `harness`.
 //!
-//! `PROPERTY_SEEDS=1000..50000` runs the properties on other seeds, and `PROPERTY_SEEDS=7..8` replays one.
+//! `PROPERTY_SEEDS=1000..50000` runs the properties on other seeds, and `PROPERTY_SEEDS=7..8` replays one seed.
 
 mod batches;
-mod drive;
-mod errands;
+mod cluster;
 mod generate;
+mod harness;
+mod jobs;
 mod lineage;
 mod live_time;
 mod model;
@@ -14,9 +16,8 @@ mod naive;
 mod order;
 mod properties;
 mod repetition;
-mod rig;
 mod routing;
-mod running;
+mod running_functions;
 mod scale;
 mod slices;
 mod snapshots;

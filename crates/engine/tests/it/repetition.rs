@@ -1,19 +1,23 @@
-//! What repetition and overlapping windows cost as one key's events grow. Work is counted, never timed.
+//! Tests how the cost of repetition and of overlapping windows grows with one key's events. Work is counted, never
+//! timed.
 
 use serde_json::{Value, json};
 use surmise_engine::{Budget, Overrun};
 
-use crate::rig::Rig;
+use crate::harness::Harness;
 
-/// Values of `x`. Patterns below name them by number.
+/// `REPEAT`, `END` and `BEGIN` are values of `x`. The patterns below use their numbers.
 const REPEAT: i64 = 1;
 const END: i64 = 2;
 const BEGIN: i64 = 3;
 
+/// What one query cost on one input, and the `data` of its rows.
 #[derive(Debug)]
 struct Cost {
+    /// The matcher's count of guards evaluated and runs examined.
     visits: u64,
-    max_held: usize,
+    max_state_size: usize,
+    /// The size of the snapshot before the last event.
     snapshot_bytes: usize,
     rows: Vec<Value>,
 }
@@ -22,45 +26,56 @@ fn subscription(query: &str) -> String {
     format!("CREATE SUBSCRIPTION q AS SELECT {query} PARTITION BY key;")
 }
 
-/// Gives one key an event each millisecond, restarts before the last, and then lets time run out.
+/// Gives one key an event each millisecond with these values of `x`, restarts before the last event, and then advances
+/// past every deadline.
 fn cost(query: &str, values: &[i64]) -> Cost {
-    let mut rig = Rig::new(&subscription(query));
-    let id = rig.catalog.find("q").unwrap().id;
-    let (mut visits, mut max_held, mut snapshot_bytes) = (0, 0, 0);
+    let mut harness = Harness::new(&subscription(query));
+    let id = harness.catalog.find("q").unwrap().id;
+    let mut visits = 0;
+    let mut max_state_size = 0;
+    let mut snapshot_bytes = 0;
     for (time, &x) in (0..).zip(values) {
         if time + 1 == values.len() as i64 {
-            let held = rig.engine.held_by(id);
-            visits = rig.engine.load().visits;
-            snapshot_bytes = rig.engine.snapshot().len();
-            rig.restart();
-            assert_eq!(rig.engine.held_by(id), held, "{query} holds another amount after a restart");
+            let state_size = harness.engine.held_by(id);
+            visits = harness.engine.load().visits;
+            snapshot_bytes = harness.engine.snapshot().len();
+            harness.restart();
+            assert_eq!(harness.engine.held_by(id), state_size, "{query} holds another amount after a restart");
         }
-        rig.push(time, 0, x);
-        rig.advance(time + 1);
-        max_held = max_held.max(rig.engine.held_by(id));
+        harness.push(time, 0, x);
+        harness.advance(time + 1);
+        max_state_size = max_state_size.max(harness.engine.held_by(id));
     }
-    rig.advance(100_000_000);
-    assert!(rig.output.suspended.is_empty(), "{query}");
-    assert_eq!(rig.engine.held_by(id), 0, "{query}");
-    Cost { visits: visits + rig.engine.load().visits, max_held, snapshot_bytes, rows: rig.data("q") }
+    harness.advance(100_000_000);
+    assert!(harness.output.suspended.is_empty(), "{query}");
+    assert_eq!(harness.engine.held_by(id), 0, "{query}");
+    Cost { visits: visits + harness.engine.load().visits, max_state_size, snapshot_bytes, rows: harness.data("q") }
 }
 
 const FEW: usize = 150;
 const MANY: usize = 4 * FEW;
 
-/// `#` in the query stands for the size.
+/// The costs at the sizes `FEW` and `MANY`. `values` makes the input for a size, and `#` in the query stands for the
+/// size.
 fn costs(query: &str, values: impl Fn(usize) -> Vec<i64>) -> [Cost; 2] {
     [FEW, MANY].map(|size| cost(&query.replace('#', &size.to_string()), &values(size)))
 }
 
+/// Asserts that four times the input needs at most five times the state.
 #[track_caller]
 fn assert_linear_state(query: &str, [few, many]: &[Cost; 2]) {
-    assert!(many.max_held <= 5 * few.max_held, "{query}: {} held grew to {}", few.max_held, many.max_held);
-    let (before, after) = (few.snapshot_bytes, many.snapshot_bytes);
+    assert!(
+        many.max_state_size <= 5 * few.max_state_size,
+        "{query}: {} held grew to {}",
+        few.max_state_size,
+        many.max_state_size
+    );
+    let before = few.snapshot_bytes;
+    let after = many.snapshot_bytes;
     assert!(after <= 5 * before, "{query}: {before} bytes grew to {after}");
 }
 
-/// Returns the rows of the larger input.
+/// Asserts that both state and work grow about linearly. Returns the rows of the larger input.
 #[track_caller]
 fn assert_linear(query: &str, values: impl Fn(usize) -> Vec<i64>) -> Vec<Value> {
     let costs = costs(query, values);
@@ -78,6 +93,7 @@ fn starts_then_repeats(size: usize) -> Vec<i64> {
     [vec![BEGIN; size], repeats_then_end(size)].concat()
 }
 
+/// The column `n` of the rows, sorted.
 fn counts(rows: &[Value]) -> Vec<usize> {
     let mut counts: Vec<_> = rows.iter().map(|row| row["n"].as_u64().unwrap() as usize).collect();
     counts.sort_unstable();
@@ -86,7 +102,7 @@ fn counts(rows: &[Value]) -> Vec<usize> {
 
 #[test]
 fn a_repetition_in_the_first_step_is_linear() {
-    for (repeat, least, connector) in [
+    for (repeat, min, connector) in [
         ("+", 1, "THEN"),
         ("{3,}", 3, "THEN"),
         ("{3,}", 3, "THEN ANY"),
@@ -97,8 +113,8 @@ fn a_repetition_in_the_first_step_is_linear() {
         let from = format!("COUNT(b) AS n FROM s b{repeat} WHERE x = 1 {connector} s c WHERE x = 2 WITHIN 1h");
         let rows = |emit| counts(&assert_linear(&format!("{from} EMIT {emit}"), repeats_then_end));
         assert_eq!(rows("DISJOINT"), [MANY], "{from}");
-        assert_eq!(rows("LATEST"), [least], "{from}");
-        assert_eq!(rows("FIRST"), Vec::from_iter(least..=MANY), "{from}");
+        assert_eq!(rows("LATEST"), [min], "{from}");
+        assert_eq!(rows("FIRST"), Vec::from_iter(min..=MANY), "{from}");
     }
 }
 
@@ -141,7 +157,12 @@ fn starts_that_expire_on_a_hot_key_are_linear_and_forgotten() {
         let rows = assert_linear(&format!("{from} WITHIN #ms"), |size| repeats_then_end(4 * size));
         assert_eq!(counts(&rows).last(), Some(&MANY), "{emit}");
         let [few, many] = costs(&format!("{from} WITHIN 50ms"), repeats_then_end);
-        assert!(many.max_held <= few.max_held, "{emit}: {} held grew to {}", few.max_held, many.max_held);
+        assert!(
+            many.max_state_size <= few.max_state_size,
+            "{emit}: {} held grew to {}",
+            few.max_state_size,
+            many.max_state_size
+        );
     }
 }
 
@@ -153,11 +174,13 @@ fn starts_that_have_had_their_row_are_not_searched_or_kept() {
         assert_eq!(assert_linear(&query, bursts).len(), rows, "{emit}");
 
         // Another key's run keeps the statement from ever being empty.
-        let mut rig = Rig::with_budget(&subscription(&query), Budget { runs: 300, rows: 100 });
-        rig.push(0, 1, REPEAT);
-        (1..).zip(bursts(MANY)).for_each(|(time, x)| rig.push(time, 0, x));
-        rig.advance(10_000);
-        assert_eq!(rig.data("q").len(), rows, "{emit}");
+        let mut harness = Harness::with_budget(&subscription(&query), Budget { runs: 300, rows: 100 });
+        harness.push(0, 1, REPEAT);
+        for (time, x) in (1..).zip(bursts(MANY)) {
+            harness.push(time, 0, x);
+        }
+        harness.advance(10_000);
+        assert_eq!(harness.data("q").len(), rows, "{emit}");
     }
 }
 
@@ -174,7 +197,7 @@ fn a_repetition_before_a_trailing_not_is_linear() {
     for emit in ["FIRST", "LATEST"] {
         let query = format!("{from} WHERE x = 2 WITHIN 1h EMIT {emit}");
         assert_eq!(assert_linear(&query, repeats_then_end), [] as [Value; 0], "{query}");
-        // Each start has a row of its own here, which costs as much as it has events.
+        // Each start has its own row here, whose work grows with its number of events, so only the state is linear.
         let costs = costs(&query, repeats);
         assert_linear_state(&query, &costs);
         assert_eq!(counts(&costs[1].rows), Vec::from_iter(1..=MANY), "{query}");
@@ -197,26 +220,26 @@ fn many_starts_of_a_short_match_meet_their_deadlines_in_linear_time() {
 fn emit_latest_holds_no_start_that_cannot_win() {
     for from in ["s b WHERE x = 1 THEN", "s b WHERE x = 1 THEN s WHERE x = 1 THEN", "s b{2,1000} WHERE x = 1 THEN"] {
         let query = format!("COUNT(b) AS n FROM {from} s c WHERE x = 2 WITHIN 1h EMIT LATEST");
-        let Cost { max_held, rows, .. } = cost(&query, &repeats_then_end(MANY));
-        assert!(max_held <= 4, "{query} held {max_held}");
+        let Cost { max_state_size, rows, .. } = cost(&query, &repeats_then_end(MANY));
+        assert!(max_state_size <= 4, "{query} held {max_state_size}");
         assert_eq!(rows.len(), 1, "{query}");
     }
 }
 
-/// Each start reads a value of its own, so 200 starts share nothing and hold 20,000 events between them.
+/// Each run carries its own value of `a.x`, so the 200 runs cannot merge, and they hold 20,000 events between them.
 #[test]
 fn the_budget_counts_the_events_of_runs_that_cannot_merge() {
     let query = "COUNT(b) AS n FROM s a THEN s b+ THEN s c WHERE x = -a.x WITHIN 1h EMIT DISJOINT";
     for (runs, suspended) in [(5_000, Some(Overrun::Runs(5_000))), (25_000, None)] {
-        let mut rig = Rig::with_budget(&subscription(query), Budget { runs, rows: 100 });
+        let mut harness = Harness::with_budget(&subscription(query), Budget { runs, rows: 100 });
         for x in 1..=200 {
-            rig.push(x, 0, x);
-            rig.advance(x + 1);
+            harness.push(x, 0, x);
+            harness.advance(x + 1);
             if x % 50 == 0 {
-                rig.restart();
+                harness.restart();
             }
         }
-        assert_eq!(rig.engine.suspended().map(|(_, overrun)| overrun).next(), suspended);
+        assert_eq!(harness.engine.suspended().map(|(_, overrun)| overrun).next(), suspended);
     }
 }
 

@@ -1,12 +1,13 @@
-//! Values and expressions of the model, and how they are spelled.
+//! The values and expressions of the tests' model of CEPSL, and how they print as CEPSL text.
 
 use std::fmt::{self, Display, Formatter};
 
 use surmise_event::Value;
 
-use super::{SECOND, listed};
+use super::{SECOND, comma_separated};
 
-/// Times and durations are numbers of seconds. Generated numbers are small halves, so their sums are exact.
+/// A value. Times and durations are numbers of seconds. Generated numbers are small multiples of 0.5, so their sums are
+/// exact.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 pub(crate) enum Datum {
     Null,
@@ -14,7 +15,7 @@ pub(crate) enum Datum {
     Number(f64),
     Text(String),
     List(Vec<Datum>),
-    /// Expected where the contract leaves the choice open.
+    /// An expected value that may be any of these, where the language leaves the choice open.
     AnyOf(Vec<Datum>),
 }
 
@@ -44,7 +45,7 @@ impl From<&Value> for Datum {
     }
 }
 
-/// As it is written, such as `<=` or `AND`.
+/// A binary operator as CEPSL writes it, such as `<=` or `AND`.
 pub(crate) type Operator = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +62,7 @@ pub(crate) enum Aggregate {
     List,
     Sample,
     Extrapolate,
-    /// In hundredths.
+    /// The percentile, from 0 to 100.
     Percentile(usize),
 }
 
@@ -70,19 +71,26 @@ pub(crate) enum Expr {
     Number(f64),
     Text(&'static str),
     Seconds(i64),
-    /// Of the event at hand.
+    /// A column of the current event.
     Column(&'static str),
     /// The true value behind a noisy column.
     Noisy(&'static str),
+    /// The value that was reported for a noisy column.
     Reported(&'static str),
+    /// A column of the last event that is bound to the member with this number.
     Alias(usize, &'static str),
+    /// A column of the event that the run bound last.
     Prev(&'static str),
+    /// A column of the event that the statement's `LOOKUP` found.
     LookedUp(&'static str),
+    /// The number of events that are bound to a member.
     CountOf(usize),
+    /// An aggregate of one column over the events that are bound to a member.
     OverAlias(Aggregate, usize, &'static str),
     Binary(Box<Expr>, Operator, Box<Expr>),
     Not(Box<Expr>),
     IsNull(Box<Expr>),
+    /// The tested value, the lower bound and the upper bound.
     Between(Box<[Expr; 3]>),
     In(Box<Expr>, Vec<Expr>),
     Call(&'static str, Vec<Expr>),
@@ -90,21 +98,23 @@ pub(crate) enum Expr {
     Case(Vec<[Expr; 2]>),
     CountAll,
     OverWindow(Aggregate, Box<Expr>),
-    /// An aggregate of a window, and its condition.
+    /// An aggregate of a window, and the condition of its `FILTER`.
     Filtered(Box<[Expr; 2]>),
     WindowStart,
     WindowEnd,
     Lag(Box<Expr>),
+    /// The argument and the smoothing factor.
     Ewma(Box<Expr>, f64),
+    /// The argument, and each zone's name with its lower and upper bound.
     Zone(Box<Expr>, Vec<(&'static str, f64, f64)>),
 }
 
 impl Expr {
-    pub(crate) fn with(self, operator: Operator, right: Self) -> Self {
+    pub(crate) fn binary(self, operator: Operator, right: Self) -> Self {
         Self::Binary(Box::new(self), operator, Box::new(right))
     }
 
-    /// Itself, and all that is inside it.
+    /// The expression and its subexpressions. It does not look inside `Filtered`.
     pub(crate) fn parts(&self) -> Vec<&Self> {
         let children: Vec<&Self> = match self {
             Self::Binary(left, _, right) => vec![left, right],
@@ -121,10 +131,10 @@ impl Expr {
 }
 
 impl Aggregate {
-    fn of(self, argument: impl Display) -> String {
+    fn call_text(self, argument: impl Display) -> String {
         match self {
             Self::CountDistinct => format!("COUNT(DISTINCT {argument})"),
-            Self::Percentile(share) => format!("PERCENTILE({argument}, {})", share as f64 / 100.0),
+            Self::Percentile(percent) => format!("PERCENTILE({argument}, {})", percent as f64 / 100.0),
             _ => format!("{}({argument})", format!("{self:?}").to_uppercase()),
         }
     }
@@ -143,26 +153,26 @@ impl Display for Expr {
             Self::LookedUp(column) => write!(f, "l.{column}"),
             Self::Filtered(parts) => write!(f, "{} FILTER (WHERE {})", parts[0], parts[1]),
             Self::CountOf(alias) => write!(f, "COUNT(m{alias})"),
-            Self::OverAlias(function, alias, column) => f.write_str(&function.of(Self::Alias(*alias, column))),
+            Self::OverAlias(function, alias, column) => f.write_str(&function.call_text(Self::Alias(*alias, column))),
             Self::Binary(left, operator, right) => write!(f, "({left} {operator} {right})"),
             Self::Not(inner) => write!(f, "(NOT {inner})"),
             Self::IsNull(inner) => write!(f, "({inner} IS NULL)"),
             Self::Between(parts) => write!(f, "({} BETWEEN {} AND {})", parts[0], parts[1], parts[2]),
-            Self::In(tested, choices) => write!(f, "({tested} IN ({}))", listed(choices)),
-            Self::Call(name, arguments) => write!(f, "{name}({})", listed(arguments)),
+            Self::In(tested, choices) => write!(f, "({tested} IN ({}))", comma_separated(choices)),
+            Self::Call(name, arguments) => write!(f, "{name}({})", comma_separated(arguments)),
             Self::Case(arms) => {
                 let arms: String = arms.iter().map(|[when, then]| format!("WHEN {when} THEN {then} ")).collect();
                 write!(f, "CASE {arms}END")
             }
             Self::CountAll => write!(f, "COUNT(*)"),
-            Self::OverWindow(function, argument) => f.write_str(&function.of(argument)),
+            Self::OverWindow(function, argument) => f.write_str(&function.call_text(argument)),
             Self::WindowStart => write!(f, "WINDOW_START"),
             Self::WindowEnd => write!(f, "WINDOW_END"),
             Self::Lag(inner) => write!(f, "LAG({inner})"),
             Self::Ewma(inner, alpha) => write!(f, "EWMA({inner}, {alpha})"),
             Self::Zone(inner, zones) => {
                 let zones = zones.iter().map(|(name, low, high)| format!("'{name}' = {low} TO {high}"));
-                write!(f, "ZONE({inner}, {})", listed(zones))
+                write!(f, "ZONE({inner}, {})", comma_separated(zones))
             }
         }
     }

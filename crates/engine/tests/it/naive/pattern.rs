@@ -1,24 +1,29 @@
-//! Lists every match of a pattern among one key's events, and then lets `EMIT` choose.
+//! The naive evaluator of patterns. It lists every match among one key's events, and then lets `EMIT` choose among
+//! them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::eval::Scope;
-use super::{alerting, chance, reaches_confidence};
-use crate::model::{Connector, Emit, Fact, Member, Repeat, SECOND, Subscription};
+use super::{alerting, probability, reaches_confidence};
+use crate::model::{Connector, Emit, Member, Record, Repeat, SECOND, Subscription};
 
-/// The most events that one key's search may look at.
-const PATIENCE: usize = 1_000_000;
+/// The search for one key gives up after examining this many events.
+const MAX_SEARCH_STEPS: usize = 1_000_000;
 
-/// A time, and an index among the key's events. Deadlines come after every index.
+/// A time, and an index among the key's events. A deadline has the index `DEADLINE`, so it follows every event of its
+/// time.
 type Position = (i64, usize);
 const DEADLINE: usize = usize::MAX;
 
+/// A partial match.
 #[derive(Clone)]
 struct Run<'a> {
-    bound: Vec<(usize, &'a Fact)>,
+    /// The bound events, each with the alias of its member.
+    bound: Vec<(usize, &'a Record)>,
+    /// The indexes of the bound events in `Search::events`.
     indexes: Vec<usize>,
-    /// The `THEN NOT` steps since the last bound event.
+    /// The members of the `THEN NOT` steps since the last bound event.
     forbidden: Vec<&'a Member>,
     probability: f64,
 }
@@ -31,55 +36,62 @@ struct Match<'a> {
 
 struct Search<'a> {
     subscription: &'a Subscription,
-    /// Those that its steps can meet, and those with the ones that only precede.
-    events: &'a [&'a Fact],
-    all: &'a [&'a Fact],
-    patience: usize,
+    /// The key's events that the pattern's steps can match.
+    events: &'a [&'a Record],
+    /// All the key's events, including those that matter only to `UNLESS PRECEDED BY`.
+    all: &'a [&'a Record],
+    steps_left: usize,
 }
 
-pub(super) fn rows(subscription: &Subscription, all: &[&Fact]) -> Option<Vec<Fact>> {
-    let is_met = |event: &&Fact| {
+/// The rows for one key's events, or `None` if the search gives up.
+pub(super) fn rows(subscription: &Subscription, all: &[&Record]) -> Option<Vec<Record>> {
+    let can_match = |event: &&Record| {
         subscription
             .members()
-            .any(|member| member.stream.name == event.stream && !event.foreign_to.contains(&member.alias))
+            .any(|member| member.stream.name == event.stream && !event.other_key_members.contains(&member.alias))
     };
-    let events = &all.iter().copied().filter(is_met).collect::<Vec<_>>();
-    let matches = choose(subscription.emit, Search { subscription, events, all, patience: PATIENCE }.matches()?);
+    let events = &all.iter().copied().filter(can_match).collect::<Vec<_>>();
+    let matches =
+        choose(subscription.emit, Search { subscription, events, all, steps_left: MAX_SEARCH_STEPS }.matches()?);
     let last_events: Vec<_> = matches.iter().map(|found| found.run.bound.last().unwrap().1).collect();
-    let rows = matches.iter().enumerate().map(|(place, Match { run, end, .. })| {
-        let scope = Scope { history: &last_events[..=place], bound: &run.bound, ..Scope::default() };
+    let rows = matches.iter().enumerate().map(|(match_index, Match { run, end, .. })| {
+        let scope = Scope { history: &last_events[..=match_index], bound: &run.bound, ..Scope::default() };
         let values = subscription.items.iter().map(|item| scope.value(item)).collect();
-        let place = events.get(end.1).and_then(|event| event.place);
-        Fact {
+        let index = events.get(end.1).and_then(|event| event.index);
+        Record {
             stream: subscription.name.clone(),
             time: end.0,
             probability: run.probability,
             values,
-            place,
+            index,
             origin: events.get(end.1).and_then(|event| event.origin),
-            ..Fact::default()
+            ..Record::default()
         }
     });
     Some(rows.collect())
 }
 
 impl<'a> Search<'a> {
+    /// Extends all runs through one step after another. Returns `None` if the search gives up.
     fn matches(mut self) -> Option<Vec<Match<'a>>> {
         let mut runs = vec![Run { bound: Vec::new(), indexes: Vec::new(), forbidden: Vec::new(), probability: 1.0 }];
         for step in &self.subscription.steps {
             if step.connector == Connector::ThenNot {
-                runs.iter_mut().for_each(|run| run.forbidden.push(&step.members[0]));
+                for run in &mut runs {
+                    run.forbidden.push(&step.members[0]);
+                }
                 continue;
             }
             let times = if step.is_all_of { step.members.len() } else { 1 };
-            let repeat = step.repeat.unwrap_or(Repeat { least: times, most: Some(times), is_consecutive: false });
-            // After `count` turns, `runs` are those of the expansion with that many repeats.
-            let (mut expansions, mut count) = (Vec::new(), 0);
+            let repeat = step.repeat.unwrap_or(Repeat { min: times, max: Some(times), is_consecutive: false });
+            // In each round, `runs` have bound `count` events to this step. `expansions` collects those with enough.
+            let mut expansions = Vec::new();
+            let mut count = 0;
             while !runs.is_empty() {
-                if count >= repeat.least {
+                if count >= repeat.min {
                     expansions.extend(runs.iter().cloned());
                 }
-                if Some(count) == repeat.most {
+                if Some(count) == repeat.max {
                     break;
                 }
                 let connector = if count > 0 && repeat.is_consecutive { Connector::Next } else { step.connector };
@@ -101,23 +113,27 @@ impl<'a> Search<'a> {
         run.bound.first().map_or(i64::MAX, |(_, first)| first.time + self.subscription.within.unwrap_or(0) * SECOND)
     }
 
-    /// The events after the last bound one, up to the deadline.
-    fn ahead(&self, run: &Run<'_>) -> impl Iterator<Item = (usize, &'a Fact)> + use<'a> {
-        let (next, deadline) = (run.indexes.last().map_or(0, |last| last + 1), self.deadline(run));
+    /// The events after the run's last bound event and up to its deadline, with their indexes.
+    fn ahead(&self, run: &Run<'_>) -> impl Iterator<Item = (usize, &'a Record)> + use<'a> {
+        let next = run.indexes.last().map_or(0, |last| last + 1);
+        let deadline = self.deadline(run);
         self.events.iter().copied().enumerate().skip(next).take_while(move |(_, event)| event.time <= deadline)
     }
 
-    /// Every way for the run to bind one more event, to the first of `open` that it satisfies.
+    /// Every way for the run to bind one more event. An event is bound to the first member of `open` that it satisfies.
+    /// Returns `None` if the search gives up.
     fn bind_one(&mut self, run: &Run<'a>, connector: Connector, open: &[&'a Member]) -> Option<Vec<Run<'a>>> {
         let connector = if run.bound.is_empty() { Connector::ThenAny } else { connector };
-        let (mut longer, mut so_far) = (Vec::new(), run.probability);
+        let mut longer = Vec::new();
+        let mut survival = run.probability;
         for (index, event) in self.ahead(run) {
-            self.patience = self.patience.checked_sub(1)?;
-            for (place, member) in open.iter().enumerate() {
-                let is_first = |satisfied: &[bool]| satisfied.iter().position(|&is| is) == Some(place);
-                let mut probability = so_far * chance::that(event, &run.bound, open, is_first);
+            self.steps_left = self.steps_left.checked_sub(1)?;
+            for (member_index, member) in open.iter().enumerate() {
+                let is_first = |satisfied: &[bool]| satisfied.iter().position(|&is| is) == Some(member_index);
+                let mut probability = survival * probability::of_test(event, &run.bound, open, is_first);
                 if run.bound.is_empty() {
-                    probability *= alerting::unprecedented(self.subscription, self.all, (member.alias, event));
+                    probability *=
+                        alerting::probability_not_preceded(self.subscription, self.all, (member.alias, event));
                 }
                 if reaches_confidence(self.subscription, probability) {
                     let bound = [&run.bound[..], &[(member.alias, event)]].concat();
@@ -125,21 +141,26 @@ impl<'a> Search<'a> {
                     longer.push(Run { bound, indexes, forbidden: Vec::new(), probability });
                 }
             }
-            let takers = if connector == Connector::Then { open } else { &[] };
+            // The run reaches later events only if this event is neither forced on it nor forbidden.
+            let consuming = if connector == Connector::Then { open } else { &[] };
             let is_harmful = |satisfied: &[bool]| connector == Connector::Next || satisfied.contains(&true);
-            so_far *= 1.0 - chance::that(event, &run.bound, &[takers, &run.forbidden].concat(), is_harmful);
-            if !reaches_confidence(self.subscription, so_far) {
+            survival *=
+                1.0 - probability::of_test(event, &run.bound, &[consuming, &run.forbidden].concat(), is_harmful);
+            if !reaches_confidence(self.subscription, survival) {
                 break;
             }
         }
         Some(longer)
     }
 
+    /// Completes a run. If the pattern ends with `THEN NOT`, the match ends at the deadline, and its probability
+    /// includes that no forbidden event came.
     fn finish(&self, mut run: Run<'a>) -> Match<'a> {
         let position = |index: usize| (self.events[index].time, index);
-        let (start, mut end) = (position(run.indexes[0]), position(run.indexes[run.indexes.len() - 1]));
+        let start = position(run.indexes[0]);
+        let mut end = position(run.indexes[run.indexes.len() - 1]);
         let last = self.subscription.members().last().unwrap().alias;
-        let deadline_of = |member: &Member| match self.subscription.alerting.lasts {
+        let deadline_of = |member: &Member| match self.subscription.alerting.for_seconds {
             Some(seconds) if member.alias == last => end.0 + seconds * SECOND,
             _ => self.deadline(&run),
         };
@@ -150,13 +171,15 @@ impl<'a> Search<'a> {
             if in_force.is_empty() {
                 break;
             }
-            run.probability *= 1.0 - chance::that(event, &run.bound, &in_force, |satisfied| satisfied.contains(&true));
+            run.probability *=
+                1.0 - probability::of_test(event, &run.bound, &in_force, |satisfied| satisfied.contains(&true));
         }
         end = deadlines.iter().map(|(_, until)| (*until, DEADLINE)).max().unwrap_or(end);
         Match { run, start, end }
     }
 }
 
+/// The matches that `emit` keeps.
 fn choose(emit: Emit, mut matches: Vec<Match<'_>>) -> Vec<Match<'_>> {
     // The sorts below are stable, so this order settles their ties.
     matches.sort_by_cached_key(|Match { run, .. }| {

@@ -1,18 +1,21 @@
-//! One engine over one stream, `s (key, x, ts)`, for tests that spell out their own events.
+//! A harness for tests that spell out their own events: one engine over one stream, `s (key, x, ts)`.
 
 use surmise_engine::{Budget, Catalog, Engine, Marks, Output, Row};
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Value};
 
-pub(crate) struct Rig {
+/// A test calls `push` and `advance`, with times in milliseconds, and then reads the rows with `data`.
+pub(crate) struct Harness {
     pub(crate) catalog: Catalog,
     pub(crate) engine: Engine,
+    /// Everything that the engine has output so far.
     pub(crate) output: Output,
     budget: Budget,
     stream: StreamId,
+    /// The offset of the last event that was made.
     offset: u64,
 }
 
-impl Rig {
+impl Harness {
     pub(crate) fn new(statements: &str) -> Self {
         Self::with_budget(statements, Budget::default())
     }
@@ -22,21 +25,22 @@ impl Rig {
         let text = format!("CREATE STREAM s (key INT, x INT, ts TIMESTAMP); {statements}");
         catalog.apply(&catalog.propose(&text).unwrap().change);
         let stream = catalog.find("s").unwrap().id;
-        let mut rig =
+        let mut harness =
             Self { catalog, engine: Engine::new(budget), output: Output::default(), budget, stream, offset: 0 };
-        rig.engine = rig.fresh_engine();
-        rig
+        harness.engine = harness.new_engine();
+        harness
     }
 
-    /// One with the statements and nothing else.
-    pub(crate) fn fresh_engine(&self) -> Engine {
+    /// A new engine that has the statements, but no state.
+    pub(crate) fn new_engine(&self) -> Engine {
         let mut engine = Engine::new(self.budget);
         engine.apply(&self.catalog.as_change(), &mut Output::default());
         engine
     }
 
+    /// Replaces the engine with one that is restored from its snapshot.
     pub(crate) fn restart(&mut self) {
-        let mut engine = self.fresh_engine();
+        let mut engine = self.new_engine();
         engine.restore(&self.engine.snapshot()).unwrap();
         self.engine = engine;
     }
@@ -46,8 +50,10 @@ impl Rig {
         self.engine.push(event, &mut self.output);
     }
 
+    /// Makes the stream's next event, without pushing it.
     pub(crate) fn event(&mut self, millis: i64, key: i64, x: i64) -> Event {
-        let (time, stream) = (Timestamp::clamped(millis * 1_000), self.stream);
+        let time = Timestamp::clamped(millis * 1_000);
+        let stream = self.stream;
         self.offset += 1;
         let order =
             Order { time, stream, origin: Origin { source: stream, partition: 0, offset: self.offset }, tie: 0 };
@@ -56,12 +62,13 @@ impl Rig {
         Event::new(header, values.into_iter())
     }
 
+    /// Moves the stream's watermark to this time.
     pub(crate) fn advance(&mut self, millis: i64) {
-        let marks = Marks::of_sources(vec![(self.stream, Timestamp::clamped(millis * 1_000))]);
-        self.engine.advance(&marks, &mut self.output);
+        let watermarks = Marks::of_sources(vec![(self.stream, Timestamp::clamped(millis * 1_000))]);
+        self.engine.advance(&watermarks, &mut self.output);
     }
 
-    /// The `data` of one statement's rows, as its readers get it.
+    /// The `data` field of the JSON of each row of the named statement.
     pub(crate) fn data(&self, name: &str) -> Vec<serde_json::Value> {
         let rows = self.output.rows.iter().filter(|row| row.statement.name() == name);
         rows.map(|row| serde_json::from_str::<serde_json::Value>(&json(row)).unwrap()["data"].take()).collect()
