@@ -1,53 +1,18 @@
-//! How near the cells and the nodes are to what they can take.
+//! `GET /v1/capacity`: how close the cells and the nodes are to their capacity.
 
 use actix_web::web::{self, Data, Json};
-use serde::Serialize;
 use surmise_node::{CellView, NodeView};
-use utoipa::ToSchema;
 
 use crate::Api;
-use crate::error::ApiError;
-use crate::permit::Admin;
-
-#[derive(Serialize, ToSchema)]
-pub(crate) struct Capacity {
-    /// This and the next are the settings of the node that answers. Null is no objective.
-    latency_objective_seconds: Option<f64>,
-    memory_objective_bytes: Option<u64>,
-    cells: Vec<CellLoad>,
-    nodes: Vec<NodeMemory>,
-}
-
-/// Over the last ten seconds. With no events in them, the service rate and the latencies are null.
-#[derive(Serialize, ToSchema)]
-struct CellLoad {
-    row: u32,
-    column: u32,
-    node: Option<String>,
-    /// Events a second.
-    arrival_rate: f64,
-    service_rate: Option<f64>,
-    /// The share of the time that it works.
-    load: f64,
-    /// The mean time of a transaction on its node.
-    commit_seconds: f64,
-    /// Means, from when an event is written to the row log until what it gave is committed.
-    predicted_latency_seconds: Option<f64>,
-    observed_latency_seconds: Option<f64>,
-    predicted_p99_latency_seconds: Option<f64>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct NodeMemory {
-    name: String,
-    memory_bytes: u64,
-}
+use crate::auth::Admin;
+use crate::wire::{ApiError, CapacityReport, CellLoad, NodeMemory};
 
 /// Show each cell's arrival and service rates, with its predicted and observed latency
-#[utoipa::path(get, path = "/v1/capacity", responses((status = 200, description = "As this node sees them", body = Capacity)))]
-pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<Capacity>, ApiError> {
-    let (objectives, view) = (api.node.objectives(), web::block(move || api.node.cluster()).await?);
-    let cell = |CellView { cell, node, rates, .. }| CellLoad {
+#[utoipa::path(get, path = "/v1/capacity", responses((status = 200, description = "As this node sees them", body = CapacityReport)))]
+pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<CapacityReport>, ApiError> {
+    let objectives = api.node.objectives();
+    let view = web::block(move || api.node.cluster()).await?;
+    let cell_load = |CellView { cell, node, rates, .. }| CellLoad {
         row: cell.row,
         column: cell.column,
         node,
@@ -59,10 +24,10 @@ pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<Capacity>, Api
         observed_latency_seconds: rates.observed_latency,
         predicted_p99_latency_seconds: rates.predicted_p99_latency(),
     };
-    Ok(Json(Capacity {
+    Ok(Json(CapacityReport {
         latency_objective_seconds: objectives.latency.map(|latency| latency.seconds()),
         memory_objective_bytes: objectives.memory_bytes,
-        cells: view.cells.into_iter().map(cell).collect(),
+        cells: view.cells.into_iter().map(cell_load).collect(),
         nodes: view
             .nodes
             .into_iter()

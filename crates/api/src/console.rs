@@ -1,15 +1,16 @@
-//! Serves the console, whose files are in the binary as they were written. They hold no data, so they need no token.
+//! Serves the web console's static files, which are embedded in the binary. They hold no data, so they need no token.
 
 use actix_web::web::Path;
 use actix_web::{HttpRequest, HttpResponse};
 
-use crate::error::ApiError;
 use crate::operations::no_route;
+use crate::wire::ApiError;
 
-/// Nothing is loaded from elsewhere, and no text can become markup or script.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// Forbids loading anything from another origin, and turning text into markup or script.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// Pairs each file name with the contents of that file.
 macro_rules! files {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../console/", $name)))),*] };
 }
@@ -37,26 +38,28 @@ const FILES: &[(&str, &str)] = &files![
     "views/write.js",
 ];
 
-fn respond(kind: &str, text: &'static str) -> HttpResponse {
+fn respond(media_type: &str, text: &'static str) -> HttpResponse {
     HttpResponse::Ok()
-        .content_type(format!("{kind}; charset=utf-8"))
-        .insert_header(("Content-Security-Policy", POLICY))
+        .content_type(format!("{media_type}; charset=utf-8"))
+        .insert_header(("Content-Security-Policy", CONTENT_SECURITY_POLICY))
         .insert_header(("Cache-Control", "no-cache"))
         .body(text)
 }
 
+/// `GET /`
 pub(crate) async fn page() -> HttpResponse {
     respond("text/html", include_str!("../console/index.html"))
 }
 
+/// `GET /console/{file}`
 pub(crate) async fn asset(name: Path<String>, request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    let kind = match name.rsplit('.').next() {
+    let media_type = match name.rsplit('.').next() {
         Some("css") => "text/css",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript",
     };
     match FILES.iter().find(|(known, _)| *known == *name) {
-        Some((_, text)) => Ok(respond(kind, text)),
+        Some((_, text)) => Ok(respond(media_type, text)),
         None => no_route(request).await,
     }
 }

@@ -1,4 +1,4 @@
-//! Listing dead letters, and sending them again.
+//! `/v1/dead-letters`: lists dead letters, and replays them to a stream, a topic or a webhook.
 
 use actix_web::web::{self, Data, Json, Query};
 use actix_web::{HttpRequest, HttpResponse};
@@ -10,97 +10,107 @@ use surmise_node::{Node, Reason, Replayed};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Api;
+use crate::auth::AnyRole;
 use crate::cursor::Cursor;
-use crate::error::{ApiError, Code};
-use crate::permit::Member;
-use crate::reading::{self, Contents, Paging, Shelf};
-use crate::wire::Page;
+use crate::paging::{self, PageContents, PageQuery, PageSource, ReadLimit};
+use crate::wire::{ApiError, ErrorCode, RecordPage};
 
-/// The letters that are asked for.
+const MAX_CAUSES: usize = 20;
+
+/// Selects dead letters by stream and by reason. `None` allows any.
 #[derive(Clone)]
-pub(crate) struct Choice {
+pub(crate) struct DeadLetterFilter {
     stream: Option<String>,
     reason: Option<Reason>,
 }
 
+/// The fields of a dead letter that a filter reads.
 #[derive(Deserialize)]
-struct Heading {
+struct DeadLetterFields {
     stream: String,
     stream_id: Option<u64>,
     reason: String,
 }
 
-impl Choice {
+impl DeadLetterFilter {
     fn new(stream: Option<String>, reason: Option<&str>) -> Result<Self, ApiError> {
         let unknown = || {
-            ApiError::new(Code::BadRequest, format!("a reason is one of {}", Reason::ALL.map(Reason::label).join(", ")))
+            ApiError::new(
+                ErrorCode::BadRequest,
+                format!("a reason is one of {}", Reason::ALL.map(Reason::label).join(", ")),
+            )
         };
-        let named = |name| Reason::ALL.into_iter().find(|reason| reason.label() == name).ok_or_else(unknown);
-        Ok(Self { stream, reason: reason.map(named).transpose()? })
+        let parse_reason = |name| Reason::ALL.into_iter().find(|reason| reason.label() == name).ok_or_else(unknown);
+        Ok(Self { stream, reason: reason.map(parse_reason).transpose()? })
     }
 
-    pub(crate) fn has(&self, letter: &RawValue, caller: &Caller, node: &Node) -> bool {
-        let Ok(Heading { stream, stream_id, reason }) = serde_json::from_str(letter.get()) else { return false };
-        let is_theirs = |id| {
+    /// Whether the letter passes the filter and the caller may see it.
+    pub(crate) fn matches(&self, letter: &RawValue, caller: &Caller, node: &Node) -> bool {
+        let Ok(DeadLetterFields { stream, stream_id, reason }) = serde_json::from_str(letter.get()) else {
+            return false;
+        };
+        let may_read = |id| {
             let catalog = node.catalog();
-            catalog
-                .get(StreamId(id))
-                .is_some_and(|it| caller.answers_for(it) && caller.lost_input(it, &catalog).is_none())
+            catalog.get(StreamId(id)).is_some_and(|statement| {
+                caller.answers_for(statement) && caller.lost_input(statement, &catalog).is_none()
+            })
         };
         self.stream.as_ref().is_none_or(|wanted| same_name(wanted, &stream))
             && self.reason.is_none_or(|wanted| wanted.label() == reason)
-            && (caller.role() == Role::Admin || stream_id.is_some_and(is_theirs))
+            && (caller.role() == Role::Admin || stream_id.is_some_and(may_read))
     }
 }
 
+/// The query parameters of [`list`].
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Listed {
-    /// Only those of this stream or statement.
+pub(crate) struct ListDeadLettersQuery {
+    /// Only the dead letters of this stream or statement.
     stream: Option<String>,
-    /// Only those of this reason: malformed, too_large, late, future, lost or undeliverable.
+    /// Only the dead letters of this reason: malformed, too_large, late, future, lost or undeliverable.
     reason: Option<String>,
-    /// The `next` of an earlier page. Without it, the oldest that is kept comes first.
+    /// The `next` of an earlier page. Without it, reading begins at the oldest retained letter.
     after: Option<String>,
-    /// In place of `after`: begin so many before the end.
+    /// In place of `after`: begin this many letters before the end.
     last: Option<usize>,
     /// A cursor to end at, such as the `next` of `last=0`.
     until: Option<String>,
-    /// 1,000 by default.
+    /// The most letters in the page: 1,000 by default.
     limit: Option<usize>,
 }
 
 /// Read the dead letters
 ///
-/// They are paged or streamed as rows are. A publisher gets those of its streams, and a subscriber of its statements.
+/// They are paged or streamed as rows are. A publisher gets its streams' letters, and a subscriber its statements'.
 #[utoipa::path(
     get,
     path = "/v1/dead-letters",
-    params(Listed),
+    params(ListDeadLettersQuery),
     responses(
-        (status = 200, description = "A page, or an open stream", content((Page = "application/json"), (String = "text/event-stream"))),
+        (status = 200, description = "A page, or an open stream", content((RecordPage = "application/json"), (String = "text/event-stream"))),
         (status = 410, description = "The cursor has expired", body = ApiError),
     )
 )]
 pub(crate) async fn list(
-    caller: Member,
+    caller: AnyRole,
     api: Data<Api>,
-    query: Query<Listed>,
+    query: Query<ListDeadLettersQuery>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let Listed { stream, reason, after, last, until, limit } = query.into_inner();
-    let contents = Contents::DeadLetters(Choice::new(stream, reason.as_deref())?);
-    reading::respond(Shelf::new(&api, &caller, contents), Paging { after, last, until, limit }, &request).await
+    let ListDeadLettersQuery { stream, reason, after, last, until, limit } = query.into_inner();
+    let contents = PageContents::DeadLetters(DeadLetterFilter::new(stream, reason.as_deref())?);
+    paging::respond(PageSource::new(&api, &caller, contents), PageQuery { after, last, until, limit }, &request).await
 }
 
+/// The query parameters of [`replay`].
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Chosen {
+pub(crate) struct ReplayQuery {
     /// The stream or statement whose letters are to be replayed.
     stream: String,
-    /// Only those of this reason.
+    /// Only the dead letters of this reason.
     reason: Option<String>,
     /// The stream that events go to, if not their own.
     into: Option<String>,
@@ -110,13 +120,15 @@ pub(crate) struct Chosen {
     limit: Option<usize>,
 }
 
+/// What became of a page of replayed dead letters.
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Replay {
+#[schema(as = Replay)]
+pub(crate) struct ReplayResponse {
     replayed: u64,
     skipped: usize,
-    /// Why, for the first 20.
+    /// Why letters were skipped, for the first 20.
     causes: Vec<String>,
-    /// The `after` from which to go on. With both counts at 0, there is no more.
+    /// The `after` of the next replay. If both counts are 0, no letters are left.
     next: String,
 }
 
@@ -126,42 +138,55 @@ pub(crate) struct Replay {
 #[utoipa::path(
     post,
     path = "/v1/dead-letters/replay",
-    params(Chosen),
+    params(ReplayQuery),
     responses(
-        (status = 200, description = "Those that could be replayed are durable", body = Replay),
+        (status = 200, description = "The letters that could be replayed are durable", body = ReplayResponse),
         (status = 404, description = "No such stream or statement", body = ApiError),
         (status = 409, description = "There is nowhere to send them", body = ApiError),
         (status = 410, description = "The cursor has expired", body = ApiError),
     )
 )]
-pub(crate) async fn replay(caller: Member, api: Data<Api>, query: Query<Chosen>) -> Result<Json<Replay>, ApiError> {
-    let Chosen { stream, reason, into, after, limit } = query.into_inner();
+pub(crate) async fn replay(
+    caller: AnyRole,
+    api: Data<Api>,
+    query: Query<ReplayQuery>,
+) -> Result<Json<ReplayResponse>, ApiError> {
+    let ReplayQuery { stream, reason, into, after, limit } = query.into_inner();
     let target = match &into {
-        Some(into) => api.find_published(into, &caller).await?,
+        Some(into) => api.find_source_stream(into, &caller).await?,
         None => api.find_readable(&stream, &caller).await?,
     };
     let name = target.name().to_owned();
     if !caller.answers_for(&target) || caller.role() == Role::Subscriber && target.source().is_some() {
         return Err(ApiError::new(
-            Code::Forbidden,
+            ErrorCode::Forbidden,
             format!("`{}` may not replay dead letters to `{name}`", caller.name()),
         ));
     }
     let has_topic = target.export().is_some() && api.node.is_in_cluster();
     if target.replay.is_some() || target.source().is_none() && target.webhook().is_none() && !has_topic {
-        return Err(ApiError::new(Code::Conflict, format!("`{name}` takes no events, and sends its rows nowhere")));
+        return Err(ApiError::new(
+            ErrorCode::Conflict,
+            format!("`{name}` takes no events, and sends its rows nowhere"),
+        ));
     }
-    let shelf = Shelf::new(&api, &caller, Contents::DeadLetters(Choice::new(Some(stream.clone()), reason.as_deref())?));
-    let (cursor, share) = (Cursor::parse(after.as_deref(), shelf.label())?, api.gate.rations.page());
-    let (limit, bytes) = (reading::page_size(limit)?, share.bytes());
-    let sort = move || {
-        let Page { events, next } = shelf.page(cursor, (limit, bytes))?;
-        Ok::<_, ApiError>((Replayed::sort(&shelf.node, target, events.iter().map(|letter| letter.get())), next))
+    let page_source = PageSource::new(
+        &api,
+        &caller,
+        PageContents::DeadLetters(DeadLetterFilter::new(Some(stream.clone()), reason.as_deref())?),
+    );
+    let cursor = Cursor::parse(after.as_deref(), page_source.label())?;
+    let reservation = api.guard.limits.reserve_page();
+    let limit = ReadLimit { records: paging::page_size(limit)?, bytes: reservation.bytes() };
+    let prepare = move || {
+        let RecordPage { events, next } = page_source.page(cursor, limit)?;
+        Ok::<_, ApiError>((Replayed::sort(&page_source.node, target, events.iter().map(|letter| letter.get())), next))
     };
-    let (mut sorted, next) = web::block(sort).await??;
-    let (replayed, skipped) = (sorted.count(), sorted.skipped.len());
-    let causes = sorted.skipped.drain(..).take(20).collect();
-    api.node.replay(sorted).await?;
+    let (mut batch, next) = web::block(prepare).await??;
+    let replayed = batch.count();
+    let skipped = batch.skipped.len();
+    let causes = batch.skipped.drain(..).take(MAX_CAUSES).collect();
+    api.node.replay(batch).await?;
     tracing::info!(target: "audit", by = caller.name(), action = "replay", stream, into = name, replayed, "replayed dead letters");
-    Ok(Json(Replay { replayed, skipped, causes, next }))
+    Ok(Json(ReplayResponse { replayed, skipped, causes, next }))
 }

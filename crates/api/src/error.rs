@@ -1,90 +1,81 @@
-//! Every refusal has one shape: a fixed code for programs, and a cause for people.
+//! Builds the API's errors from the node's, and turns them into HTTP responses.
 
 use actix_web::error::BlockingError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
-use serde::Serialize;
 use surmise_access::{Caller, Role};
 use surmise_engine::{Catalog, Ground};
-use surmise_node::{ChangeError, NodeError};
-use utoipa::ToSchema;
+use surmise_lang::Diagnostic;
+use surmise_node::{BadRecord, ChangeError, NodeError};
 
-use crate::wire::Remark;
+use crate::wire::{ApiError, ErrorCode, OpenEnum, Problem};
 
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Code {
-    BadRequest,
-    InvalidStatement,
-    InvalidEvents,
-    Unauthorized,
-    Forbidden,
-    NotFound,
-    MethodNotAllowed,
-    RequestTimeout,
-    Conflict,
-    IdempotencyKeyInProgress,
-    IdempotencyKeyReused,
-    OverCapacity,
-    CursorExpired,
-    TooLarge,
-    UnsupportedEncoding,
-    Overloaded,
-    Unavailable,
-}
+/// How many statements are searched for a name that resembles an unknown one.
+const MAX_NAMES_SEARCHED: usize = 10_000;
 
-#[derive(Debug, Serialize, ToSchema)]
-#[schema(as = Error)]
-pub(crate) struct ApiError {
-    error: Code,
-    /// The first thing that is wrong.
-    #[serde(flatten)]
-    first: Remark,
-    /// All that is wrong with a text of statements or a body of events, up to 20.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(required = false)]
-    errors: Vec<Remark>,
+impl Problem {
+    pub(crate) fn from_diagnostics(diagnostics: &[Diagnostic], source: &str) -> Vec<Self> {
+        let problem = |diagnostic: &Diagnostic| {
+            let (line, column) = diagnostic.line_and_column(source);
+            let help = diagnostic.help.as_deref().map(Box::from);
+            Self { cause: diagnostic.message.clone(), line: line.try_into().ok(), column: column.try_into().ok(), help }
+        };
+        diagnostics.iter().map(problem).collect()
+    }
+
+    pub(crate) fn from_bad_records(records: &[BadRecord]) -> Vec<Self> {
+        records
+            .iter()
+            .map(|record| Self { cause: record.cause.clone(), line: record.line.try_into().ok(), ..Self::default() })
+            .collect()
+    }
 }
 
 impl ApiError {
-    pub(crate) fn new(error: Code, cause: impl Into<String>) -> Self {
-        Self { error, first: Remark { cause: cause.into(), ..Remark::default() }, errors: Vec::new() }
+    pub(crate) fn new(error: ErrorCode, cause: impl Into<String>) -> Self {
+        Self { error: error.into(), first: Problem { cause: cause.into(), ..Problem::default() }, errors: Vec::new() }
     }
 
-    pub(crate) fn of_all(error: Code, errors: Vec<Remark>) -> Self {
-        Self { error, first: errors.first().cloned().unwrap_or_default(), errors }
+    /// The first of `errors` becomes the error's cause.
+    pub(crate) fn from_problems(error: ErrorCode, errors: Vec<Problem>) -> Self {
+        Self { error: error.into(), first: errors.first().cloned().unwrap_or_default(), errors }
     }
 
-    /// For a change that was asked for by this text.
-    pub(crate) fn of_text(error: ChangeError, source: &str) -> Self {
+    /// Converts the failure to create the statements in `source`, with the line and column of each problem.
+    pub(crate) fn from_change_error(error: ChangeError, source: &str) -> Self {
         let ChangeError::Refused(refusal) = error else { return error.into() };
         let code = match refusal.ground {
-            Ground::Conflict => Code::Conflict,
-            Ground::Forbidden => Code::Forbidden,
-            Ground::Invalid => Code::InvalidStatement,
+            Ground::Conflict => ErrorCode::Conflict,
+            Ground::Forbidden => ErrorCode::Forbidden,
+            Ground::Invalid => ErrorCode::InvalidStatement,
         };
-        Self::of_all(code, Remark::of_diagnostics(&refusal.errors, source))
+        Self::from_problems(code, Problem::from_diagnostics(&refusal.errors, source))
     }
 
     pub(crate) fn no_statement() -> Self {
-        Self::new(Code::InvalidStatement, "the text has no statement")
+        Self::new(ErrorCode::InvalidStatement, "the text has no statement")
     }
 
+    /// Suggests a similar name, from among the statements that the caller may see.
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {
-        const MOST_SEARCHED: usize = 10_000;
-        let known = catalog.after(None).take(MOST_SEARCHED).filter(|statement| caller.may_see(statement));
+        let known = catalog.after(None).take(MAX_NAMES_SEARCHED).filter(|statement| caller.may_see(statement));
         let near = surmise_lang::nearest(name, known.map(|statement| statement.name()));
         let scope = if caller.role() == Role::Admin { "" } else { " that this token may see" };
-        Self::new(Code::NotFound, format!("there is no stream or statement named `{name}`{scope}"))
-            .help(near.map(|near| format!("did you mean `{near}`?")))
+        let error = Self::new(ErrorCode::NotFound, format!("there is no stream or statement named `{name}`{scope}"));
+        match near {
+            Some(near) => error.with_help(&format!("did you mean `{near}`?")),
+            None => error,
+        }
     }
 
-    pub(crate) fn may_pass(&self) -> bool {
-        matches!(self.error, Code::Overloaded | Code::Unavailable | Code::IdempotencyKeyInProgress)
+    /// Whether the same request may succeed later.
+    pub(crate) fn is_retryable(&self) -> bool {
+        use ErrorCode::{IdempotencyKeyInProgress, Overloaded, Unavailable};
+        matches!(self.error, OpenEnum::Known(Overloaded | Unavailable | IdempotencyKeyInProgress))
     }
 
-    pub(crate) fn help(mut self, help: Option<String>) -> Self {
-        self.first.help = help.map(String::into_boxed_str);
+    pub(crate) fn with_help(mut self, help: &str) -> Self {
+        self.first.help = Some(help.into());
         self
     }
 }
@@ -97,29 +88,31 @@ impl std::fmt::Display for ApiError {
 
 impl ResponseError for ApiError {
     fn status_code(&self) -> StatusCode {
-        match self.error {
-            Code::BadRequest | Code::InvalidStatement | Code::InvalidEvents => StatusCode::BAD_REQUEST,
-            Code::Unauthorized => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Code::Conflict | Code::OverCapacity | Code::IdempotencyKeyInProgress => StatusCode::CONFLICT,
-            Code::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Code::CursorExpired => StatusCode::GONE,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Code::Overloaded => StatusCode::TOO_MANY_REQUESTS,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        // Only a client can hold an unknown code.
+        let OpenEnum::Known(code) = self.error else { return StatusCode::INTERNAL_SERVER_ERROR };
+        match code {
+            ErrorCode::BadRequest | ErrorCode::InvalidStatement | ErrorCode::InvalidEvents => StatusCode::BAD_REQUEST,
+            ErrorCode::Unauthorized => StatusCode::UNAUTHORIZED,
+            ErrorCode::Forbidden => StatusCode::FORBIDDEN,
+            ErrorCode::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            ErrorCode::Conflict | ErrorCode::OverCapacity | ErrorCode::IdempotencyKeyInProgress => StatusCode::CONFLICT,
+            ErrorCode::IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorCode::CursorExpired => StatusCode::GONE,
+            ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorCode::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            ErrorCode::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
     fn error_response(&self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status_code());
-        if self.may_pass() {
+        if self.is_retryable() {
             response.insert_header(("Retry-After", "1"));
         }
-        if matches!(self.error, Code::Unauthorized) {
+        if self.error.is(ErrorCode::Unauthorized) {
             response.insert_header(("WWW-Authenticate", "Bearer"));
         }
         response.json(self)
@@ -128,18 +121,17 @@ impl ResponseError for ApiError {
 
 impl From<NodeError> for ApiError {
     fn from(error: NodeError) -> Self {
-        Self::new(Code::Unavailable, error.to_string())
+        Self::new(ErrorCode::Unavailable, error.to_string())
     }
 }
 
 impl From<ChangeError> for ApiError {
     fn from(error: ChangeError) -> Self {
         match error {
-            ChangeError::Refused(_) => Self::new(Code::InvalidStatement, error.to_string()),
-            ChangeError::OverCapacity(cause) => Self::new(Code::OverCapacity, cause).help(Some(
-                "narrow its conditions, shorten its WITHIN or give it a BUDGET; GET /v1/capacity shows the load"
-                    .to_owned(),
-            )),
+            ChangeError::Refused(_) => Self::new(ErrorCode::InvalidStatement, error.to_string()),
+            ChangeError::OverCapacity(cause) => Self::new(ErrorCode::OverCapacity, cause).with_help(
+                "narrow its conditions, shorten its WITHIN or give it a BUDGET; GET /v1/capacity shows the load",
+            ),
             ChangeError::Node(error) => error.into(),
         }
     }
@@ -147,6 +139,6 @@ impl From<ChangeError> for ApiError {
 
 impl From<BlockingError> for ApiError {
     fn from(error: BlockingError) -> Self {
-        Self::new(Code::Unavailable, error.to_string())
+        Self::new(ErrorCode::Unavailable, error.to_string())
     }
 }

@@ -1,4 +1,4 @@
-//! Publishing events, and reading events and rows.
+//! `/v1/streams/{name}/events`: publishing events, and reading a stream's events or a statement's rows.
 
 use std::sync::Arc;
 
@@ -9,15 +9,14 @@ use surmise_engine::Statement;
 use surmise_log::LogError;
 use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome};
 
-use crate::error::{ApiError, Code};
-use crate::permit::{Publisher, Subscriber};
-use crate::reading::{self, Contents, Paging, Shelf};
-use crate::wire::{Page, Published, Remark};
-use crate::{Api, idempotency, published};
+use crate::auth::{Publisher, Subscriber};
+use crate::paging::{self, PageContents, PageQuery, PageSource};
+use crate::wire::{ApiError, ErrorCode, Problem, PublishResponse, RecordPage};
+use crate::{Api, idempotency, require_source_stream};
 
 /// Publish events
 ///
-/// The answer comes once they are durable. A record that does not fit the stream becomes a dead letter.
+/// The response comes once the events are durable. A record that does not fit the stream becomes a dead letter.
 #[utoipa::path(
     post,
     path = "/v1/streams/{name}/events",
@@ -35,7 +34,7 @@ use crate::{Api, idempotency, published};
     ),
     request_body(content((Object = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
     responses(
-        (status = 202, description = "Stored", body = Published),
+        (status = 202, description = "Stored", body = PublishResponse),
         (status = 400, description = "No record is good, or the Idempotency-Key is malformed", body = ApiError),
         (status = 404, description = "No such stream", body = ApiError),
         (status = 409, description = "The name is a subscription's, the topic refuses the events, or a request with this Idempotency-Key has been under way for 30 seconds", body = ApiError),
@@ -51,14 +50,14 @@ pub(crate) async fn publish(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let rations = &api.gate.rations;
-    rations.check_headers(&request, &["gzip"])?;
-    // The body stays with the client until there is room for it.
+    let limits = &api.guard.limits;
+    limits.check_headers(&request, &["gzip"])?;
+    // The body is not read until the stream has room, which gives the client back-pressure.
     let (source, key) = match admit(&api, &name, &caller, &request).await {
         Ok(admitted) => admitted,
-        Err(refusal) => return Err(rations.decline(payload, refusal).await),
+        Err(refusal) => return Err(limits.discard_body(payload, refusal).await),
     };
-    let body = rations.read(payload).await?;
+    let body = limits.read_body(payload).await?;
     let format = match request.content_type().to_ascii_lowercase() {
         _ if source.definition.schema().dialect().cloud_events && request.headers().contains_key("ce-specversion") => {
             BodyFormat::CloudEventData(cloud_event_attributes(&request))
@@ -68,18 +67,19 @@ pub(crate) async fn publish(
         _ => BodyFormat::Unknown,
     };
     let node = api.node.clone();
-    let budget = rations.decoded_bodies.clone();
-    let read = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key);
-    let publication = rations.decode(read).await??;
+    let budget = limits.decoded_bodies.clone();
+    let decode = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key);
+    let publication = limits.run_decode(decode).await??;
     let PublishOutcome { accepted, rejected, errors, warnings } = api.node.publish(publication).await?;
-    let errors = Remark::of_bad_records(&errors);
+    let errors = Problem::from_bad_records(&errors);
     if accepted == 0 && rejected > 0 {
-        return Err(ApiError::of_all(Code::InvalidEvents, errors));
+        return Err(ApiError::from_problems(ErrorCode::InvalidEvents, errors));
     }
-    Ok(HttpResponse::Accepted().json(Published { accepted, rejected, errors, warnings }))
+    Ok(HttpResponse::Accepted().json(PublishResponse { accepted, rejected, errors, warnings }))
 }
 
-/// Does all that needs no body, and waits until the stream has room.
+/// Makes the checks that need no body, and waits until the stream's backlog has room. Returns the stream and the
+/// request's idempotency key.
 async fn admit(
     api: &Api,
     name: &str,
@@ -87,11 +87,11 @@ async fn admit(
     request: &HttpRequest,
 ) -> Result<(Arc<Statement>, Option<IdempotencyKey>), ApiError> {
     let key = idempotency::key_of(request)?;
-    // A publisher is spared the question to Kafka, unless its stream is new to this node.
+    // Bringing the catalog up to date costs a round trip to Kafka, so it is done only for an unknown stream.
     let known = api.node.catalog().find(name).filter(|found| caller.may_see(found)).cloned();
     let source = match known {
-        Some(source) => published(source)?,
-        None => api.find_published(name, caller).await?,
+        Some(source) => require_source_stream(source)?,
+        None => api.find_source_stream(name, caller).await?,
     };
     api.node.await_room(&source).await?;
     let key = key.map(|key| IdempotencyKey::new(caller, &source, key));
@@ -102,18 +102,19 @@ impl From<PublishError> for ApiError {
     fn from(error: PublishError) -> Self {
         match error {
             PublishError::Unreadable(_) | PublishError::MostlyBad(_) => {
-                Self::new(Code::InvalidEvents, error.to_string())
+                Self::new(ErrorCode::InvalidEvents, error.to_string())
             }
             PublishError::UnpacksTooLarge(_) | PublishError::ExpandsTooMuch(_) => {
-                Self::new(Code::TooLarge, error.to_string())
-                    .help(Some("send it in parts, as `surmise publish` does".to_owned()))
+                Self::new(ErrorCode::TooLarge, error.to_string())
+                    .with_help("send it in parts, as `surmise publish` does")
             }
-            PublishError::Overloaded | PublishError::NoMemory => Self::new(Code::Overloaded, error.to_string()),
-            PublishError::KeyInProgress => Self::new(Code::IdempotencyKeyInProgress, error.to_string()),
-            PublishError::KeyReused => Self::new(Code::IdempotencyKeyReused, error.to_string())
-                .help(Some("give each new body a new key".to_owned())),
+            PublishError::Overloaded | PublishError::NoMemory => Self::new(ErrorCode::Overloaded, error.to_string()),
+            PublishError::KeyInProgress => Self::new(ErrorCode::IdempotencyKeyInProgress, error.to_string()),
+            PublishError::KeyReused => {
+                Self::new(ErrorCode::IdempotencyKeyReused, error.to_string()).with_help("give each new body a new key")
+            }
             PublishError::Node(NodeError::Log(LogError::Refused(refusal))) => {
-                Self::new(Code::Conflict, refusal.to_string())
+                Self::new(ErrorCode::Conflict, refusal.to_string())
             }
             PublishError::Node(error) => error.into(),
         }
@@ -122,13 +123,13 @@ impl From<PublishError> for ApiError {
 
 /// Read a subscription's rows, or a stream's events
 ///
-/// With `Accept: text/event-stream` they come as server-sent events, resumed by `Last-Event-ID`.
+/// With `Accept: text/event-stream` the records come as server-sent events, resumed by `Last-Event-ID`.
 #[utoipa::path(
     get,
     path = "/v1/streams/{name}/events",
-    params(("name" = String, Path), Paging, ("Last-Event-ID" = Option<String>, Header)),
+    params(("name" = String, Path), PageQuery, ("Last-Event-ID" = Option<String>, Header)),
     responses(
-        (status = 200, description = "A page, or an open stream", content((Page = "application/json"), (String = "text/event-stream"))),
+        (status = 200, description = "A page, or an open stream", content((RecordPage = "application/json"), (String = "text/event-stream"))),
         (status = 404, description = "No such stream", body = ApiError),
         (status = 410, description = "The cursor has expired", body = ApiError),
     )
@@ -137,14 +138,14 @@ pub(crate) async fn read(
     caller: Subscriber,
     api: Data<Api>,
     name: Path<String>,
-    paging: Query<Paging>,
+    paging: Query<PageQuery>,
     request: HttpRequest,
 ) -> Result<HttpResponse, ApiError> {
-    let contents = Contents::Records(api.find_readable(&name, &caller).await?);
-    reading::respond(Shelf::new(&api, &caller, contents), paging.into_inner(), &request).await
+    let contents = PageContents::Records(api.find_readable(&name, &caller).await?);
+    paging::respond(PageSource::new(&api, &caller, contents), paging.into_inner(), &request).await
 }
 
-/// Those of the binary mode of CloudEvents over HTTP, whose values are percent-encoded.
+/// The names and values of the attributes of a CloudEvent in binary mode, which come as percent-encoded headers.
 fn cloud_event_attributes(request: &HttpRequest) -> Vec<(Vec<u8>, Vec<u8>)> {
     let attributes = request.headers().iter().filter_map(|(name, value)| match name.as_str() {
         "content-type" => Some((b"datacontenttype".to_vec(), value.as_bytes().to_vec())),

@@ -1,4 +1,4 @@
-//! Which statements read which, in a size that can be drawn however many there are.
+//! `GET /v1/graph`: which statements read which. Similar statements are merged, so that any catalog can be drawn.
 
 use std::collections::BTreeMap;
 
@@ -10,67 +10,95 @@ use surmise_event::StreamId;
 use utoipa::ToSchema;
 
 use crate::Api;
-use crate::error::ApiError;
-use crate::permit::Member;
-use crate::wire::Kind;
+use crate::auth::AnyRole;
+use crate::wire::{ApiError, StatementKind};
 
-const MOST_NODES: usize = 300;
-/// More that are alike are one node.
-const MOST_APART: usize = 12;
+const MAX_NODES: usize = 300;
+/// A group of more similar statements than this is shown as one node.
+const MAX_UNMERGED: usize = 12;
 
+/// The statements, and the streams that each reads.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Graph {
-    /// Each comes after those that it reads.
+    /// Each node comes after the nodes that it reads.
     nodes: Vec<GraphNode>,
-    /// The statements that are in no node, since there are over 300.
+    /// The number of statements that were left out to keep the graph to 300 nodes.
     omitted: usize,
 }
 
+/// A statement, or a group of similar statements.
 #[derive(Serialize, ToSchema)]
 struct GraphNode {
-    /// Of its first statement.
+    /// The name of the node's first statement.
     name: String,
-    kind: Kind,
-    /// Over 1 for statements of one kind that read the same streams, and that nothing reads.
+    kind: StatementKind,
+    /// The number of statements in the node. Statements are merged only if they are of one kind, read the same streams
+    /// and have no readers.
     count: usize,
     reads: Vec<String>,
 }
 
+/// What the statements of a group have in common. Groups sort by depth first, which puts inputs before their readers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    depth: u8,
+    /// Set for a stream and for a statement that has readers, so that each is in a group of its own.
+    own_id: Option<StreamId>,
+    kind: StatementKind,
+    inputs: Vec<StreamId>,
+}
+
+/// Similar statements, which may be merged into one node.
+#[derive(Default)]
+struct Group<'a> {
+    count: usize,
+    /// Up to `MAX_UNMERGED` of the statements.
+    first_few: Vec<&'a Statement>,
+}
+
 fn graph(catalog: &Catalog, caller: &Caller) -> Graph {
-    // One that is read, or is a stream, has its own id in the key, and so stands alone.
-    let mut groups = BTreeMap::<(u8, Option<StreamId>, Kind, Vec<StreamId>), (usize, Vec<&Statement>)>::new();
+    let mut groups = BTreeMap::<GroupKey, Group<'_>>::new();
     let mut omitted = 0;
     for statement in catalog.after(None).filter(|statement| caller.may_see(statement) && statement.replay.is_none()) {
-        let own = (statement.source().is_some() || catalog.reader_count(statement.id) > 0).then_some(statement.id);
-        let key = (statement.timeline.depth, own, Kind::of(statement), catalog.named_by(statement));
-        if groups.len() == MOST_NODES && !groups.contains_key(&key) {
+        let stands_alone = statement.source().is_some() || catalog.reader_count(statement.id) > 0;
+        let key = GroupKey {
+            depth: statement.timeline.depth,
+            own_id: stands_alone.then_some(statement.id),
+            kind: StatementKind::of(statement),
+            inputs: catalog.named_by(statement),
+        };
+        if groups.len() == MAX_NODES && !groups.contains_key(&key) {
             omitted += 1;
             continue;
         }
-        let (count, first_few) = groups.entry(key).or_default();
-        *count += 1;
-        first_few.extend((*count <= MOST_APART).then_some(&**statement));
+        let group = groups.entry(key).or_default();
+        group.count += 1;
+        if group.count <= MAX_UNMERGED {
+            group.first_few.push(statement);
+        }
     }
     let mut nodes = Vec::new();
-    for ((_, _, kind, inputs), (count, first_few)) in groups {
+    for (GroupKey { kind, inputs, .. }, Group { count, first_few }) in groups {
         let originals = inputs.iter().filter_map(|&id| catalog.get(id));
-        let reads = Vec::from_iter(originals.filter(|it| caller.may_see(it)).map(|it| it.name().to_owned()));
-        let (shown, count) = if count > MOST_APART { (&first_few[..1], count) } else { (&first_few[..], 1) };
-        nodes.extend(shown.iter().map(|it| GraphNode {
-            name: it.name().to_owned(),
+        let reads = Vec::from_iter(
+            originals.filter(|statement| caller.may_see(statement)).map(|statement| statement.name().to_owned()),
+        );
+        let (shown, count) = if count > MAX_UNMERGED { (&first_few[..1], count) } else { (&first_few[..], 1) };
+        nodes.extend(shown.iter().map(|statement| GraphNode {
+            name: statement.name().to_owned(),
             kind,
             count,
             reads: reads.clone(),
         }));
     }
-    omitted += nodes.drain(nodes.len().min(MOST_NODES)..).map(|node| node.count).sum::<usize>();
+    omitted += nodes.drain(nodes.len().min(MAX_NODES)..).map(|node| node.count).sum::<usize>();
     Graph { nodes, omitted }
 }
 
 /// Show the graph of streams
-#[utoipa::path(get, path = "/v1/graph", responses((status = 200, description = "What the caller may see of it", body = Graph)))]
-pub(crate) async fn show(caller: Member, api: Data<Api>) -> Result<Json<Graph>, ApiError> {
+#[utoipa::path(get, path = "/v1/graph", responses((status = 200, description = "The part of the graph that the caller may see", body = Graph)))]
+pub(crate) async fn show(caller: AnyRole, api: Data<Api>) -> Result<Json<Graph>, ApiError> {
     api.node.catch_up().await;
     let node = api.node.clone();
-    Ok(Json(api.gate.rations.search(move || graph(&node.catalog(), &caller)).await?))
+    Ok(Json(api.guard.limits.run_catalog_scan(move || graph(&node.catalog(), &caller)).await?))
 }

@@ -1,5 +1,15 @@
-//! The HTTP API of a node. It has wire types of its own, so that the engine's can change.
+//! The HTTP API of a node.
+//!
+//! The binary calls [`serve`] before its node has started, and hands the node over later through a [`Startup`] channel.
+//! Each request then passes through, in order:
+//! 1. `startup`, which enforces the connection limit, waits for the node and attaches an `Api` to the request;
+//! 2. `observe`, which traces and times the request;
+//! 3. the extractor in `auth` that the handler takes, which checks the caller's role;
+//! 4. the handler, which calls the node within the shared `limits`.
+//!
+//! Responses have types of their own, most of them in [`wire`], so that the engine's types can change.
 
+mod auth;
 mod capacity;
 mod cluster;
 mod console;
@@ -8,23 +18,22 @@ mod dead_letters;
 mod edges;
 mod error;
 mod events;
-mod following;
 mod graph;
 mod idempotency;
+mod limits;
 mod lineage;
 mod listing;
 mod models;
 mod observe;
 mod operations;
-mod permit;
-mod rations;
-mod reading;
-mod starting;
+mod paging;
+mod sse;
+mod startup;
 mod statements;
 mod steps;
 mod tls;
 mod trials;
-mod wire;
+pub mod wire;
 
 use std::io;
 use std::net::TcpListener;
@@ -38,23 +47,28 @@ use surmise_engine::{Proposal, Statement};
 use surmise_node::Node;
 use tokio::sync::watch;
 
-use error::{ApiError, Code};
-use rations::Rations;
-pub use starting::Startup;
+use limits::Limits;
+pub use startup::Startup;
 pub use tls::Tls;
+use wire::{ApiError, ErrorCode};
 
+/// How long open requests may take to finish when the server stops.
 const SHUTDOWN_SECONDS: u64 = 10;
-/// Those past the limit are accepted too, to be told so.
+/// How many connections past the limit are still accepted, so that their clients get an error and probes get through.
 const SPARE_CONNECTIONS: usize = 1_000;
 
+/// How callers are authenticated.
 pub enum Access {
     /// Everyone is an admin.
     Open {
-        takes_any_host: bool,
+        /// Whether the `Host` header may name something other than localhost or an IP address.
+        takes_any_host: bool, // RENAME: allows_any_host
     },
+    /// Each request needs one of these bearer tokens, which may change while the server runs.
     ByToken(watch::Receiver<Tokens>),
 }
 
+/// The settings of the HTTP server.
 pub struct Settings {
     pub access: Access,
     pub tls: Option<Tls>,
@@ -62,31 +76,32 @@ pub struct Settings {
     pub max_connections: usize,
 }
 
-/// What every request passes.
-struct Gate {
+/// The authentication and the resource limits that apply to every request.
+struct RequestGuard {
     access: Access,
-    rations: Rations,
+    limits: Limits,
 }
 
-impl Gate {
-    /// For a request that lasts.
-    fn confirm(&self, caller: &Caller) -> Result<(), ApiError> {
+impl RequestGuard {
+    /// Fails if the caller's token has been changed or removed. A long-lived request calls this repeatedly.
+    fn check_token(&self, caller: &Caller) -> Result<(), ApiError> {
         match &self.access {
             Access::ByToken(tokens) if !tokens.borrow().confirms(caller) => {
-                Err(ApiError::new(Code::Unauthorized, "the token has been changed or removed"))
+                Err(ApiError::new(ErrorCode::Unauthorized, "the token has been changed or removed"))
             }
             _ => Ok(()),
         }
     }
 }
 
+/// The state that handlers share.
 struct Api {
     node: Arc<Node>,
-    gate: Arc<Gate>,
+    guard: Arc<RequestGuard>,
 }
 
 impl Api {
-    /// One that the caller may not see is as if it did not exist.
+    /// Finds a statement in the up-to-date catalog. A statement that the caller may not see is reported as not found.
     async fn find(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
         self.node.catch_up().await;
         let catalog = self.node.catalog();
@@ -94,28 +109,30 @@ impl Api {
         found.cloned().ok_or_else(|| ApiError::not_found(name, &catalog, caller))
     }
 
-    async fn find_published(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
-        self.find(name, caller).await.and_then(published)
+    /// Finds a stream that events can be published to.
+    async fn find_source_stream(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
+        self.find(name, caller).await.and_then(require_source_stream)
     }
 
-    /// For what it has made of its streams.
+    /// Finds a statement whose rows or state the caller may read. An owner who has lost access to an input may not.
     async fn find_readable(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
         let statement = self.find(name, caller).await?;
         match caller.lost_input(&statement, &self.node.catalog()) {
             Some(input) => Err(ApiError::new(
-                Code::Forbidden,
+                ErrorCode::Forbidden,
                 format!("`{name}` reads `{}`, which this token may not see", input.name()),
             )),
             None => Ok(statement),
         }
     }
 
-    /// For what it shows of the events that it reads.
+    /// Finds a query whose lineage and step counts the caller may read. Those reveal input events, so the caller must
+    /// be allowed to see every input.
     async fn find_traceable(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
         let statement = self.find_readable(name, caller).await?;
         let catalog = self.node.catalog();
         if statement.query().is_none() {
-            Err(ApiError::new(Code::Conflict, format!("`{name}` is a stream, whose events are published")))
+            Err(ApiError::new(ErrorCode::Conflict, format!("`{name}` is a stream, whose events are published")))
         } else if catalog
             .named_by(&statement)
             .iter()
@@ -124,40 +141,43 @@ impl Api {
         {
             Ok(statement)
         } else {
-            Err(ApiError::new(Code::Forbidden, format!("`{name}` reads a stream that this token may not see")))
+            Err(ApiError::new(ErrorCode::Forbidden, format!("`{name}` reads a stream that this token may not see")))
         }
     }
 
-    /// What creating these would do.
+    /// Works out what creating the statements in `source` would do, and changes nothing.
     async fn propose(&self, source: &Arc<str>, caller: &Caller) -> Result<Proposal, ApiError> {
         self.node.catch_up().await;
-        let (node, text, caller) = (self.node.clone(), source.clone(), caller.clone());
-        let proposed = self.gate.rations.search(move || node.propose(&text, &caller)).await?;
-        let proposal = proposed.map_err(|error| ApiError::of_text(error, source))?;
+        let node = self.node.clone();
+        let text = source.clone();
+        let caller = caller.clone();
+        let proposed = self.guard.limits.run_catalog_scan(move || node.propose(&text, &caller)).await?;
+        let proposal = proposed.map_err(|error| ApiError::from_change_error(error, source))?;
         if proposal.outcomes.is_empty() { Err(ApiError::no_statement()) } else { Ok(proposal) }
     }
 }
 
-/// Fails unless it is a stream that takes events.
-fn published(statement: Arc<Statement>) -> Result<Arc<Statement>, ApiError> {
+/// Fails unless the statement is a stream that events can be published to.
+fn require_source_stream(statement: Arc<Statement>) -> Result<Arc<Statement>, ApiError> {
     if statement.source().is_none() || statement.replay.is_some() {
         let cause = format!("`{}` is made by its statement, so it has no publishers or edges", statement.name());
-        return Err(ApiError::new(Code::Conflict, cause));
+        return Err(ApiError::new(ErrorCode::Conflict, cause));
     }
     Ok(statement)
 }
 
-/// The server runs while it is awaited. Signals are left to the caller.
+/// Builds the server, which runs while it is awaited. The caller handles signals.
 pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io::Result<Server> {
     let Settings { access, tls, max_body_bytes, max_connections } = settings;
-    let gate = Arc::new(Gate { access, rations: Rations::new(max_body_bytes, max_connections) });
-    let doorway = gate.clone();
+    let guard = Arc::new(RequestGuard { access, limits: Limits::new(max_body_bytes, max_connections) });
+    let connection_guard = guard.clone();
     let app = move || {
-        let (startup, gate) = (startup.clone(), gate.clone());
+        let startup = startup.clone();
+        let guard = guard.clone();
         let resource = |path| web::resource(path).default_service(web::to(operations::wrong_method));
         let bad_query = |error: actix_web::error::QueryPayloadError, _: &HttpRequest| {
             ApiError::new(
-                Code::BadRequest,
+                ErrorCode::BadRequest,
                 error.to_string().replace("Query deserialize error", "a parameter is wrong"),
             )
             .into()
@@ -166,7 +186,7 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .app_data(web::QueryConfig::default().error_handler(bad_query))
             .wrap(DefaultHeaders::new().add(("X-Content-Type-Options", "nosniff")))
             .wrap(from_fn(observe::observe))
-            .wrap(from_fn(move |request, next| starting::await_node(startup.clone(), gate.clone(), request, next)))
+            .wrap(from_fn(move |request, next| startup::await_node(startup.clone(), guard.clone(), request, next)))
             .service(resource("/v1/statements").post(statements::create).get(listing::list))
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/statements/{name}/pause").post(statements::pause))
@@ -196,7 +216,9 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .tcp_nodelay(true)
         .max_connections(max_connections + SPARE_CONNECTIONS)
-        .on_connect(move |_, data| drop(data.insert(doorway.rations.connection())));
+        .on_connect(move |_, data| {
+            data.insert(connection_guard.limits.acquire_connection());
+        });
     let server = match tls {
         Some(Tls(builder)) => server.listen_openssl(listener, builder),
         None => server.listen(listener),

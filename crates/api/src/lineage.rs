@@ -1,4 +1,4 @@
-//! Why a row came.
+//! The route that shows a row's lineage. A cell stores the lineage of recent rows, and a trial recomputes any other.
 
 use actix_web::web::{Data, Json, Path};
 use serde::Serialize;
@@ -6,15 +6,17 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::Api;
-use crate::error::{ApiError, Code};
-use crate::permit::Subscriber;
+use crate::auth::Subscriber;
+use crate::wire::{ApiError, ErrorCode};
 
+/// The events and probability factors behind a row.
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Explanation {
-    /// As `surmise run --explain` writes it: `events`, `partial` and `factors`.
+#[schema(as = Explanation)]
+pub(crate) struct LineageResponse {
+    /// The lineage as `surmise run --explain` writes it: `events`, `partial` and `factors`.
     #[schema(value_type = Object)]
     lineage: Box<RawValue>,
-    /// Its cell no longer had it, so it is that of a row with this id from the streams' latest events.
+    /// True if no cell still had the lineage, so it was recomputed from the streams' latest events.
     recomputed: bool,
 }
 
@@ -24,29 +26,34 @@ pub(crate) struct Explanation {
     path = "/v1/streams/{name}/events/{id}/lineage",
     params(("name" = String, Path), ("id" = String, Path, description = "The row's id")),
     responses(
-        (status = 200, description = "Its lineage", body = Explanation),
+        (status = 200, description = "The lineage", body = LineageResponse),
         (status = 404, description = "No such statement, or no such row among the latest", body = ApiError),
-        (status = 409, description = "It is a stream", body = ApiError),
+        (status = 409, description = "The statement is a stream", body = ApiError),
     )
 )]
 pub(crate) async fn show(
     caller: Subscriber,
     api: Data<Api>,
     path: Path<(String, String)>,
-) -> Result<Json<Explanation>, ApiError> {
-    let statement = api.find_traceable(&path.0, &caller).await?;
-    let id = u128::from_str_radix(&path.1, 16).ok().filter(|_| path.1.len() == 32);
-    let id = id.ok_or_else(|| ApiError::new(Code::BadRequest, "a row's id has 32 hexadecimal digits"))?;
-    let (kept, node) = (api.node.lineage(&statement, id).await, api.node.clone());
-    let recomputed = kept.is_none();
-    let found = match kept {
-        None => api.gate.rations.rehearse(move || node.recompute_lineage(&statement, id)).await??,
-        kept => kept,
+) -> Result<Json<LineageResponse>, ApiError> {
+    let (name, id) = path.into_inner();
+    let statement = api.find_traceable(&name, &caller).await?;
+    let id = u128::from_str_radix(&id, 16).ok().filter(|_| id.len() == 32);
+    let id = id.ok_or_else(|| ApiError::new(ErrorCode::BadRequest, "a row's id has 32 hexadecimal digits"))?;
+    let stored = api.node.lineage(&statement, id).await;
+    let node = api.node.clone();
+    let recomputed = stored.is_none();
+    let found = match stored {
+        None => api.guard.limits.run_trial(move || node.recompute_lineage(&statement, id)).await??,
+        stored => stored,
     };
-    let gone = || {
-        ApiError::new(Code::NotFound, "no cell has the lineage of such a row, and the latest events do not give it")
-            .help(Some("only that of recent rows is kept; the setting lineage_bytes keeps more".to_owned()))
+    let not_found = || {
+        ApiError::new(
+            ErrorCode::NotFound,
+            "no cell has the lineage of such a row, and the latest events do not give it",
+        )
+        .with_help("only that of recent rows is kept; the setting lineage_bytes keeps more")
     };
-    let lineage = found.and_then(|json| RawValue::from_string(json).ok()).ok_or_else(gone)?;
-    Ok(Json(Explanation { lineage, recomputed }))
+    let lineage = found.and_then(|json| RawValue::from_string(json).ok()).ok_or_else(not_found)?;
+    Ok(Json(LineageResponse { lineage, recomputed }))
 }

@@ -1,4 +1,4 @@
-//! What a model believes of a key, and what it has learned.
+//! `GET /v1/models/{name}`: shows what a model believes about a key, and the tables that it has learned.
 
 use std::collections::BTreeMap;
 
@@ -12,78 +12,89 @@ use surmise_predict::{self as predict, states_in_row};
 use utoipa::ToSchema;
 
 use crate::Api;
-use crate::error::{ApiError, Code};
-use crate::permit::Subscriber;
+use crate::auth::Subscriber;
+use crate::wire::{ApiError, ErrorCode};
 
-/// By state.
+/// The probability of each state, by its name.
 type Distribution = BTreeMap<String, f64>;
 
+/// A model's belief about a key, and a page of its learned tables.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ModelState {
-    /// Null where a model with a key is asked about none.
+    /// Null if the model has a key and the request gives none.
     belief: Option<Belief>,
-    /// A page of the rows of the key's own tables, and of those that all keys share.
+    /// A page of the entries of the key's own tables, and of the tables that all keys share.
     tables: Vec<LearnedTable>,
     /// The `after` of the next page, or null on the last.
     next: Option<String>,
 }
 
+/// The probabilities that a model holds for a key after that key's last event.
 #[derive(Serialize, ToSchema)]
 struct Belief {
-    /// How many events the key has had, and the time of the last.
+    /// The number of events that the key has had.
     steps: u64,
+    /// The time of the key's last event.
     time: String,
     /// What `PREDICT` gave at that event.
     distribution: BTreeMap<String, f64>,
-    /// Each variable that `PREV` names, as the next step will find it.
+    /// The distribution of each variable that `PREV` names, as the next step will find it.
     variables: BTreeMap<String, BTreeMap<String, f64>>,
-    /// Those variables together. Null if they have over 1,024 combinations.
+    /// The joint distribution of those variables. Null if they have over 1,024 combinations.
     joint: Option<Vec<Combination>>,
 }
 
+/// A state for each of several variables, and the probability of those states together.
 #[derive(Serialize, ToSchema)]
 struct Combination {
     states: BTreeMap<String, String>,
     probability: f64,
 }
 
+/// A part of a variable's learned table.
 #[derive(Serialize, ToSchema)]
 struct LearnedTable {
     variable: String,
+    /// Whether all keys share the table.
     shared: bool,
-    rows: Vec<LearnedRow>,
+    rows: Vec<LearnedEntry>,
 }
 
+/// A variable's learned distribution for one combination of its parents' states.
 #[derive(Serialize, ToSchema)]
-struct LearnedRow {
+#[schema(as = LearnedRow)]
+struct LearnedEntry {
     /// The parents' states.
     given: BTreeMap<String, String>,
     distribution: BTreeMap<String, f64>,
-    /// The sum of the row's counts, each of which began at 1.
+    /// The sum of the entry's counts, each of which began at 1.
     count: f64,
 }
 
-fn distribution(states: &[Text], chances: Vec<f64>) -> Distribution {
-    states.iter().map(Text::to_string).zip(chances).collect()
+fn distribution(states: &[Text], probabilities: Vec<f64>) -> Distribution {
+    states.iter().map(Text::to_string).zip(probabilities).collect()
 }
 
-fn states(model: &Model, scope: &[Parent], row: usize) -> BTreeMap<String, String> {
+/// The state of each variable of `scope` at one entry of a table over those variables.
+fn states(model: &Model, scope: &[Parent], entry: usize) -> BTreeMap<String, String> {
     let names = scope.iter().map(|member| member.spelt(&model.variables));
-    names.zip(states_in_row(model, scope, row).map(str::to_owned)).collect()
+    names.zip(states_in_row(model, scope, entry).map(str::to_owned)).collect()
 }
 
 impl Belief {
     fn of(model: &Model, belief: predict::Belief) -> Self {
-        let (carried, variables) =
-            (joint(&model.carried, false), model.carried.iter().map(|&own| &model.variables[own]));
-        let combination = |(row, probability)| Combination { states: states(model, &carried, row), probability };
+        let carried = joint(&model.carried, false);
+        let variables = model.carried.iter().map(|&variable| &model.variables[variable]);
+        let combination = |(entry, probability)| Combination { states: states(model, &carried, entry), probability };
         Self {
             steps: belief.steps,
             time: belief.time.to_string(),
             distribution: distribution(&model.variables[model.prediction.variable].states, belief.distribution),
             variables: variables
                 .zip(belief.marginals)
-                .map(|(variable, chances)| (variable.name.to_string(), distribution(&variable.states, chances)))
+                .map(|(variable, probabilities)| {
+                    (variable.name.to_string(), distribution(&variable.states, probabilities))
+                })
                 .collect(),
             joint: belief.joint.map(|joint| joint.into_iter().enumerate().map(combination).collect()),
         }
@@ -93,39 +104,40 @@ impl Belief {
 impl LearnedTable {
     fn of(model: &Model, learned: predict::LearnedRows) -> Self {
         let variable = &model.variables[learned.variable];
-        let rows = (learned.first..).zip(learned.rows).map(|(row, (count, chances))| LearnedRow {
-            given: states(model, &variable.parents, row),
-            distribution: distribution(&variable.states, chances),
+        let entries = (learned.first..).zip(learned.rows).map(|(entry, (count, probabilities))| LearnedEntry {
+            given: states(model, &variable.parents, entry),
+            distribution: distribution(&variable.states, probabilities),
             count,
         });
         let shared = matches!(variable.table, Table::Learned { is_shared: true, .. });
-        Self { variable: variable.name.to_string(), shared, rows: rows.collect() }
+        Self { variable: variable.name.to_string(), shared, rows: entries.collect() }
     }
 }
 
-/// `None` asks only for the tables that all keys share.
-fn key_of(statement: &Statement, model: &Model, given: &[&str]) -> Result<Option<Key>, ApiError> {
+/// Converts the `key` parameters to the types of the key columns. Returns `None` if a shared model is asked about no
+/// key, which selects only the shared tables.
+fn parse_key(statement: &Statement, model: &Model, given: &[&str]) -> Result<Option<Key>, ApiError> {
     let columns = &statement.definition.schema().columns[..model.key.len()];
     if given.len() != columns.len() {
+        if given.is_empty() && model.is_shared() {
+            return Ok(None);
+        }
         let wanted: Vec<_> = columns.iter().map(|column| format!("key=<{}>", column.name)).collect();
-        let cause = match wanted.is_empty() {
-            true => format!("`{}` has no PARTITION BY, so it takes no `key`", statement.name()),
-            false => format!("`{}` is asked about one key: ?{}", statement.name(), wanted.join("&")),
-        };
-        return if given.is_empty() && model.is_shared() {
-            Ok(None)
+        let cause = if wanted.is_empty() {
+            format!("`{}` has no PARTITION BY, so it takes no `key`", statement.name())
         } else {
-            Err(ApiError::new(Code::BadRequest, cause))
+            format!("`{}` is asked about one key: ?{}", statement.name(), wanted.join("&"))
         };
+        return Err(ApiError::new(ErrorCode::BadRequest, cause));
     }
     let values = columns.iter().zip(given).map(|(column, &text)| {
         let cast = Expr::Cast(Box::new(Expr::Constant(0)), column.kind);
-        // A row spells a duration as a number of seconds.
+        // A row shows a duration as a number of seconds, so a key may be given in that form.
         let is_seconds = column.kind == Type::Duration && text.parse::<f64>().is_ok();
-        let spelt = Value::Text(if is_seconds { format!("{text}s").into() } else { text.into() });
-        Some(cast.value(&Scope::over(&[], &[spelt]))).filter(|value| !value.is_null()).ok_or_else(|| {
+        let literal = Value::Text(if is_seconds { format!("{text}s").into() } else { text.into() });
+        Some(cast.value(&Scope::over(&[], &[literal]))).filter(|value| !value.is_null()).ok_or_else(|| {
             ApiError::new(
-                Code::BadRequest,
+                ErrorCode::BadRequest,
                 format!("the key column `{}` is {}, but {text:?} is not", column.name, column.kind),
             )
         })
@@ -147,7 +159,7 @@ fn key_of(statement: &Statement, model: &Model, given: &[&str]) -> Result<Option
         (status = 400, description = "The key does not fit", body = ApiError),
         (status = 404, description = "No such model, or the key has had no event", body = ApiError),
         (status = 409, description = "The model is paused or suspended", body = ApiError),
-        (status = 503, description = "The key's cell cannot say now", body = ApiError),
+        (status = 503, description = "The key's cell does not reply", body = ApiError),
     )
 )]
 pub(crate) async fn show(
@@ -160,25 +172,26 @@ pub(crate) async fn show(
     let model = statement
         .definition
         .model()
-        .ok_or_else(|| ApiError::new(Code::NotFound, format!("`{name}` is not a model")))?;
+        .ok_or_else(|| ApiError::new(ErrorCode::NotFound, format!("`{name}` is not a model")))?;
     let given = |wanted| query.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value.as_str());
-    let key = key_of(&statement, model, &Vec::from_iter(given("key")))?;
+    let key = parse_key(&statement, model, &Vec::from_iter(given("key")))?;
     let after = given("after").next_back().filter(|after| !after.is_empty()).map_or(Ok(0), str::parse::<u32>);
-    let after = after.map_err(|_| ApiError::new(Code::BadRequest, "`after` must be the `next` of an earlier page"))?;
+    let after =
+        after.map_err(|_| ApiError::new(ErrorCode::BadRequest, "`after` must be the `next` of an earlier page"))?;
     if statement.status.is_paused() {
-        return Err(ApiError::new(Code::Conflict, format!("`{name}` is paused")));
+        return Err(ApiError::new(ErrorCode::Conflict, format!("`{name}` is paused")));
     }
     if let Some(suspension) = api.node.suspension(&statement) {
-        return Err(ApiError::new(Code::Conflict, format!("`{name}` is suspended: {suspension}")));
+        return Err(ApiError::new(ErrorCode::Conflict, format!("`{name}` is suspended: {suspension}")));
     }
-    let portrait = api.node.portrait(&statement, key.clone(), after as usize).await?;
-    if key.is_some() && portrait.belief.is_none() {
-        return Err(ApiError::new(Code::NotFound, format!("`{name}` has taken no step for this key"))
-            .help(Some("an event is taken once its stream's time has passed it".to_owned())));
+    let view = api.node.portrait(&statement, key.clone(), after as usize).await?;
+    if key.is_some() && view.belief.is_none() {
+        return Err(ApiError::new(ErrorCode::NotFound, format!("`{name}` has taken no step for this key"))
+            .with_help("an event is taken once its stream's time has passed it"));
     }
     Ok(Json(ModelState {
-        belief: portrait.belief.map(|belief| Belief::of(model, belief)),
-        tables: portrait.learned.into_iter().map(|learned| LearnedTable::of(model, learned)).collect(),
-        next: portrait.next.map(|next| next.to_string()),
+        belief: view.belief.map(|belief| Belief::of(model, belief)),
+        tables: view.learned.into_iter().map(|learned| LearnedTable::of(model, learned)).collect(),
+        next: view.next.map(|next| next.to_string()),
     }))
 }

@@ -1,4 +1,5 @@
-//! Probes, metrics, the API's description, and the answers for what is no route.
+//! The routes that need no token (health probes, metrics and `/openapi.json`), and the errors for an unknown path or
+//! method.
 
 use actix_web::web::{self, Data};
 use actix_web::{HttpRequest, HttpResponse};
@@ -6,15 +7,16 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
-use crate::error::{ApiError, Code};
+use crate::wire::{ApiError, ErrorCode};
 use crate::{
     Api, capacity, cluster, dead_letters, edges, events, graph, lineage, listing, models, statements, steps, trials,
 };
 
+/// Generates `/openapi.json` from the annotations on the handlers.
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Surmise", description = "Publish events, subscribe with patterns, and read the matches."),
-    modifiers(&Guarded),
+    modifiers(&CommonV1Responses),
     paths(
         statements::create,
         listing::list,
@@ -40,12 +42,12 @@ use crate::{
         readiness
     )
 )]
-struct Description;
+struct ApiDescription;
 
-/// Adds what all routes under `/v1` have in common.
-struct Guarded;
+/// Adds the bearer token and the common error responses to the description of every route under `/v1`.
+struct CommonV1Responses;
 
-impl Modify for Guarded {
+impl Modify for CommonV1Responses {
     fn modify(&self, description: &mut utoipa::openapi::OpenApi) {
         let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
         description.components.get_or_insert_default().add_security_scheme("token", scheme);
@@ -69,7 +71,7 @@ impl Modify for Guarded {
 }
 
 pub(crate) async fn description() -> HttpResponse {
-    HttpResponse::Ok().json(Description::openapi())
+    HttpResponse::Ok().json(ApiDescription::openapi())
 }
 
 /// Prometheus metrics
@@ -82,37 +84,39 @@ pub(crate) fn metrics_response(text: String) -> HttpResponse {
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }
 
-/// Whether the node itself is sound
+/// Whether the node itself is healthy
 ///
-/// An outage of Kafka does not fail it, since no restart would help.
-#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It is"), (status = 503, description = "What fails", body = ApiError)))]
+/// An outage of Kafka does not fail this check, since no restart would help.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The node is healthy"), (status = 503, description = "What fails", body = ApiError)))]
 pub(crate) async fn health(api: Data<Api>) -> Result<&'static str, ApiError> {
     let faults = api.node.faults();
-    if faults.is_empty() { Ok("ok\n") } else { Err(ApiError::new(Code::Unavailable, faults.join("; "))) }
+    if faults.is_empty() { Ok("ok\n") } else { Err(ApiError::new(ErrorCode::Unavailable, faults.join("; "))) }
 }
 
 /// Whether the node has recovered, works, reaches Kafka, and is not stopping
-#[utoipa::path(get, path = "/readyz", responses((status = 200, description = "It is ready"), (status = 503, description = "Why not", body = ApiError)))]
+#[utoipa::path(get, path = "/readyz", responses((status = 200, description = "The node is ready"), (status = 503, description = "Why the node is not ready", body = ApiError)))]
 pub(crate) async fn readiness(api: Data<Api>) -> Result<&'static str, ApiError> {
-    api.node.unready().map_or(Ok("ok\n"), |cause| Err(ApiError::new(Code::Unavailable, cause)))
+    api.node.unready().map_or(Ok("ok\n"), |cause| Err(ApiError::new(ErrorCode::Unavailable, cause)))
 }
 
 pub(crate) async fn no_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    Err(ApiError::new(Code::NotFound, format!("there is no route {}", request.path()))
-        .help(Some("/openapi.json lists the routes".to_owned())))
+    Err(ApiError::new(ErrorCode::NotFound, format!("there is no route {}", request.path()))
+        .with_help("/openapi.json lists the routes"))
 }
 
+/// Answers 405, with the methods that the OpenAPI description gives the route.
 pub(crate) async fn wrong_method(request: HttpRequest) -> HttpResponse {
-    let route = request.match_pattern().and_then(|pattern| Description::openapi().paths.paths.remove(&pattern));
-    let methods =
-        route.map_or([true, false, false], |route| [route.get.is_some(), route.post.is_some(), route.delete.is_some()]);
-    let allowed: Vec<_> = ["GET", "POST", "DELETE"]
-        .into_iter()
-        .zip(methods)
-        .filter_map(|(name, is_allowed)| is_allowed.then_some(name))
-        .collect();
+    let route = request.match_pattern().and_then(|pattern| ApiDescription::openapi().paths.paths.remove(&pattern));
+    let allowed: Vec<_> = match route {
+        Some(route) => [("GET", route.get), ("POST", route.post), ("DELETE", route.delete)]
+            .into_iter()
+            .filter_map(|(method, operation)| operation.map(|_| method))
+            .collect(),
+        // The console and `/openapi.json` are not described.
+        None => vec!["GET"],
+    };
     let cause = format!("{} takes {}, not {}", request.path(), allowed.join(" or "), request.method());
     HttpResponse::MethodNotAllowed()
         .insert_header(("Allow", allowed.join(", ")))
-        .json(ApiError::new(Code::MethodNotAllowed, cause))
+        .json(ApiError::new(ErrorCode::MethodNotAllowed, cause))
 }

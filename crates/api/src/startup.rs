@@ -1,4 +1,6 @@
-//! The server listens before there is a node, so that probes hear the truth from one that waits for Kafka.
+//! The middleware that handles requests while the node starts, and that enforces the connection limit.
+//!
+//! The server listens before there is a node, so that health probes get true answers while the node waits for Kafka.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,42 +15,43 @@ use actix_web::{Error, HttpResponse, ResponseError};
 use surmise_node::{Metrics, Node};
 use tokio::sync::watch;
 
-use crate::error::{ApiError, Code};
 use crate::operations::metrics_response;
-use crate::{Api, Gate};
+use crate::wire::{ApiError, ErrorCode};
+use crate::{Api, RequestGuard};
 
-/// A request that is no probe waits this long for the node.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a request waits for the node. Health probes and `/metrics` do not wait.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The node, or why there is none yet.
+/// A channel that holds the node once it has started, and until then the reason why it has not.
 pub type Startup = watch::Receiver<Result<Arc<Node>, String>>;
 
-/// Gives the request its [`Api`], or answers it.
+/// Attaches an [`Api`] to the request and passes it on. If there is no node yet, it answers the request itself.
 pub(crate) async fn await_node(
     mut startup: Startup,
-    gate: Arc<Gate>,
+    guard: Arc<RequestGuard>,
     mut request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> Result<ServiceResponse<BoxBody>, Error> {
     if !["/healthz", "/readyz", "/metrics"].contains(&request.path()) {
-        if let Err(refusal) = gate.rations.check_connection(request.request()) {
+        if let Err(refusal) = guard.limits.check_connection(request.request()) {
             let mut response = refusal.error_response();
             response.head_mut().set_connection_type(ConnectionType::Close);
             return Ok(request.into_response(response));
         }
-        _ = tokio::time::timeout(PATIENCE, startup.wait_for(Result::is_ok)).await;
+        // After a timeout, the match below reports why there is no node.
+        _ = tokio::time::timeout(STARTUP_TIMEOUT, startup.wait_for(Result::is_ok)).await;
     }
     let node = startup.borrow().clone();
     let response = match (node, request.path()) {
         (Ok(node), _) => {
             let mut data = Extensions::new();
-            data.insert(Data::new(Api { node, gate }));
+            data.insert(Data::new(Api { node, guard }));
             request.add_data_container(Rc::new(data));
             return Ok(next.call(request).await?.map_into_boxed_body());
         }
         (_, "/healthz") => HttpResponse::Ok().body("ok\n"),
         (_, "/metrics") => metrics_response(Metrics::while_starting()),
-        (Err(cause), _) => ApiError::new(Code::Unavailable, cause).error_response(),
+        (Err(cause), _) => ApiError::new(ErrorCode::Unavailable, cause).error_response(),
     };
     Ok(request.into_response(response))
 }
