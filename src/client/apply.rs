@@ -1,83 +1,79 @@
-//! `surmise apply`.
+//! `surmise apply`: creates a file's statements on a node, and shows the node's errors and warnings in the file's text.
 
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use serde::Deserialize;
+use surmise_api::wire::{CreateOutcome, CreateResponse, ErrorCode, Problem, StatementOutcome};
 use surmise_lang::{Diagnostic, Span};
 
-use super::{Client, Options, parsed, print};
+use super::output::{display, print};
+use super::{Client, ClientOptions};
 use crate::failure::{Failure, tell, wants_colour};
-use crate::remote::Reply;
+use crate::remote::parse_json;
 use crate::run::{is_standard_input, label_of};
-use crate::terminal::harmless;
+use crate::terminal::escape_controls;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
-    /// CEPSL statements, taken all or not at all; - is standard input
+pub(crate) struct ApplyArguments {
+    /// CEPSL statements, of which all are created or none; - is standard input
     file: PathBuf,
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
-#[derive(Deserialize)]
-struct Created {
-    statements: Vec<Registered>,
-    warnings: Vec<Reply>,
-}
-
-#[derive(Deserialize)]
-struct Registered {
-    name: String,
-    kind: String,
-    outcome: String,
-}
-
-/// A node gives the place where a remark begins. It is shown on the word there.
-fn span_of(remark: &Reply, source: &str) -> Option<Span> {
-    let line: usize = source.split_inclusive('\n').take(remark.line?.checked_sub(1)?).map(str::len).sum();
-    let start = line + source[line..].chars().take(remark.column?.checked_sub(1)?).map(char::len_utf8).sum::<usize>();
+/// The span of the word at a problem's line and column. A node reports only where a problem begins.
+fn span_of(problem: &Problem, source: &str) -> Option<Span> {
+    let lines_before = problem.line?.checked_sub(1)? as usize;
+    let chars_before = problem.column?.checked_sub(1)? as usize;
+    let line_start: usize = source.split_inclusive('\n').take(lines_before).map(str::len).sum();
+    let start = line_start + source[line_start..].chars().take(chars_before).map(char::len_utf8).sum::<usize>();
     let word = source[start..].split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
     Some(Span { start, end: start + word.len() })
 }
 
-pub(super) fn apply(Arguments { file, dry_run, options }: &Arguments) -> Result<(), Failure> {
+pub(super) fn apply(ApplyArguments { file, dry_run, options }: &ApplyArguments) -> Result<(), Failure> {
     let label = label_of(file);
-    let source = match is_standard_input(file) {
-        true => surmise_format::read_text(std::io::stdin()),
-        false => File::open(file).and_then(surmise_format::read_text),
+    let source = if is_standard_input(file) {
+        surmise_format::read_text(std::io::stdin())
+    } else {
+        File::open(file).and_then(surmise_format::read_text)
     };
     let source = source.with_context(|| format!("cannot read {label}")).map_err(Failure::Refused)?;
-    let show = |remarks: &[Reply], make: fn(Span, String) -> Diagnostic| {
-        for (remark, span) in remarks.iter().filter_map(|remark| Some((remark, span_of(remark, &source)?))) {
-            let diagnostic = Diagnostic { help: remark.help.clone(), ..make(span, remark.cause.clone()) };
+    let show_in_source = |problems: &[Problem], new_diagnostic: fn(Span, String) -> Diagnostic| {
+        for problem in problems {
+            let Some(span) = span_of(problem, &source) else { continue };
+            let help = problem.help.as_deref().map(str::to_owned);
+            let diagnostic = Diagnostic { help, ..new_diagnostic(span, problem.cause.clone()) };
             tell(diagnostic.render(&source, &label, wants_colour()) + "\n");
         }
     };
     let client = Client::new(options);
     let url = client.url(if *dry_run { "/v1/statements?dry_run=true" } else { "/v1/statements" });
-    let answer = client.send(|agent| agent.post(&url).content_type("text/plain; charset=utf-8").send(&source));
-    let answer = answer.map_err(|reply| match reply.line.filter(|_| !options.json) {
-        None if reply.error == "invalid_statement" && !options.json => {
-            Failure::Refused(anyhow!("{label} is refused: {}", harmless(&reply.cause)))
-        }
-        None => client.failure(&reply),
-        Some(_) => {
-            show(&reply.errors, Diagnostic::error);
+    let response = client.send(|agent| agent.post(&url).content_type("text/plain; charset=utf-8").send(&source));
+    let response = response.map_err(|error| {
+        if options.json {
+            client.failure(&error)
+        } else if error.problem.line.is_some() {
+            show_in_source(&error.all_problems, Diagnostic::error);
             Failure::Refused(anyhow!("{label} is refused, and nothing was changed"))
+        } else if error.has_code(ErrorCode::InvalidStatement) {
+            Failure::Refused(anyhow!("{label} is refused: {}", escape_controls(&error.problem.cause)))
+        } else {
+            client.failure(&error)
         }
     })?;
-    let Created { statements, warnings } = parsed(&answer).map_err(|reply| client.failure(&reply))?;
+    let CreateResponse { statements, warnings, .. } = parse_json(&response).map_err(|error| client.failure(&error))?;
     if options.json {
-        return print(answer);
+        return print(response);
     }
-    show(&warnings, Diagnostic::warning);
-    statements.iter().try_for_each(|Registered { name, kind, outcome }| {
-        let mood = if *dry_run && outcome != "unchanged" { "would be " } else { "" };
-        print(harmless(&format!("{kind} {name}: {mood}{outcome}")))
-    })
+    show_in_source(&warnings, Diagnostic::warning);
+    for StatementOutcome { name, kind, outcome, .. } in &statements {
+        let would_be = if *dry_run && !outcome.is(CreateOutcome::Unchanged) { "would be " } else { "" };
+        print(format_args!("{} {}: {would_be}{}", display(kind), display(name), display(outcome)))?;
+    }
+    Ok(())
 }

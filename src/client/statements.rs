@@ -1,113 +1,170 @@
-//! `surmise list`, `show` and `drop`.
+//! `surmise list`, `show` and `drop`, which inspect and delete a node's statements.
 
 use serde_json::{Value, json};
+use surmise_api::wire::{ErrorCode, StatementDetail, StatementKind, StatementPage, StepsResponse};
 
-use super::{Client, Options, items, print, print_table, shown};
+use super::output::{display, print, print_table};
+use super::{Client, ClientOptions};
 use crate::failure::{Failure, tell};
-use crate::remote::escaped;
-use crate::terminal::harmless;
+use crate::remote::path_segment;
+use crate::terminal::escape_controls;
 
-const PAGE: &str = "10000";
+/// How many statements `list` asks for at once. Each page is a table of its own.
+const PAGE_SIZE: &str = "10000";
 
 #[derive(clap::Args)]
-pub(crate) struct Search {
-    /// Only those that have this in their name or text
+pub(crate) struct ListArguments {
+    /// Only statements that have this in their name or text
     search: Option<String>,
-    /// Only those of this kind, such as stream or model
+    /// Only statements of this kind, such as stream or model
     #[arg(long)]
     kind: Option<String>,
     #[arg(long, value_parser = ["running", "paused", "suspended"])]
     status: Option<String>,
-    /// Only those that read this stream
+    /// Only statements that read this stream
     #[arg(long, value_name = "STREAM")]
     reads: Option<String>,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct One {
+pub(crate) struct ShowArguments {
     name: String,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Many {
-    /// In this order, so a reader comes before what it reads
+pub(crate) struct DropArguments {
+    /// The statements to delete, in order. Name a reader before the statement that it reads
     #[arg(required = true)]
     names: Vec<String>,
-    /// Pass over a name that nothing has
+    /// Skip a name that no statement has
     #[arg(long)]
     if_exists: bool,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
-pub(super) fn list(Search { search, kind, status, reads, options }: &Search) -> Result<(), Failure> {
+pub(super) fn list(ListArguments { search, kind, status, reads, options }: &ListArguments) -> Result<(), Failure> {
     let filters = [("search", search), ("kind", kind), ("status", status), ("reads", reads)];
     let filters = Vec::from_iter(filters.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))));
-    let (client, mut after) = (Client::new(options), Some(String::new()));
+    let client = Client::new(options);
+    let mut after = Some(String::new());
     while let Some(cursor) = after {
-        let query = [&filters[..], &[("limit", PAGE), ("after", &cursor)]].concat();
-        let page = client.get("/v1/statements", &query).map_err(|reply| client.failure(&reply))?;
-        match options.json {
-            true => items(&page["statements"]).try_for_each(print)?,
-            false if page["total"] == 0 => tell("note: there is no such statement"),
-            false => print_table(&["name", "kind", "status", "owner"], items(&page["statements"]))?,
+        let query = [&filters[..], &[("limit", PAGE_SIZE), ("after", &cursor)]].concat();
+        let page = client.get::<StatementPage>("/v1/statements", &query).map_err(|error| client.failure(&error))?;
+        if options.json {
+            for statement in page.to_value()["statements"].as_array().into_iter().flatten() {
+                print(statement)?;
+            }
+        } else if page.body.total == 0 {
+            tell("note: there is no such statement");
+        } else {
+            let lines = page.body.statements.iter().map(|summary| {
+                [display(&summary.name), display(&summary.kind), display(&summary.status), display(&summary.owner)]
+            });
+            print_table(["name", "kind", "status", "owner"], lines)?;
         }
-        after = page["next"].as_str().map(str::to_owned);
+        after = page.body.next;
     }
     Ok(())
 }
 
-pub(super) fn show(One { name, options }: &One) -> Result<(), Failure> {
-    let (client, path) = (Client::new(options), format!("/v1/statements/{}", escaped(name)));
-    let mut detail = client.get(&path, &[]).map_err(|reply| client.failure(&reply))?;
-    let steps = match client.get(format_args!("{path}/steps"), &[]) {
-        // A stream has none, and a token may not see what a statement reads.
-        Err(reply) if reply.is_final() => Value::Null,
-        steps => steps.map_err(|reply| client.failure(&reply))?,
+pub(super) fn show(ShowArguments { name, options }: &ShowArguments) -> Result<(), Failure> {
+    let client = Client::new(options);
+    let path = format!("/v1/statements/{}", path_segment(name));
+    let detail = client.get::<StatementDetail>(&path, &[]).map_err(|error| client.failure(&error))?;
+    let steps = match client.get::<StepsResponse>(&format!("{path}/steps"), &[]) {
+        Ok(steps) => Some(steps),
+        // A stream has no steps, and a token that may not see a statement's inputs may not see its steps.
+        Err(error) if error.is_final() => None,
+        Err(error) => return Err(client.failure(&error)),
     };
     if options.json {
-        detail.as_object_mut().map(|fields| fields.insert("progress".to_owned(), steps));
-        return print(detail);
+        let mut output = detail.to_value();
+        output["progress"] = steps.map_or(Value::Null, |steps| steps.to_value());
+        return print(output);
     }
-    let text = detail["text"].as_str().unwrap_or_default().replace('\t', "    ");
-    print(Vec::from_iter(text.lines().map(harmless)).join("\n") + ";\n")?;
-    let own =
-        ["kind", "status", "reason", "owner", "since", "time_mark", "held_up_by"].map(|name| (name, &detail[name]));
-    let counts = ["rows", "partial_matches", "dead_letters", "late", "null_keys", "readers"];
-    let counts = counts
-        .map(|name| (name, &detail["counts"][name]))
-        .into_iter()
-        .filter(|(name, count)| *name == "rows" || **count != 0);
-    let more = [("waiting_events", &steps["waiting_events"]), ("webhook_failure", &detail["webhook"]["failure"])];
-    for (name, value) in own.into_iter().chain(counts).chain(more).filter(|(_, value)| !value.is_null()) {
-        let name = if name == "rows" && detail["kind"] == "stream" { "events" } else { name };
-        print(format_args!("{:17}{}", name.replace('_', " "), shown(value)))?;
-    }
-    if !steps.is_null() {
-        print("")?;
-        print_table(&["name", "role", "stream", "events", "waiting", "condition"], items(&steps["steps"]))?;
-        print("")?;
-        print_table(&["name", "events", "dead_letters", "late", "null_keys", "time_mark"], items(&steps["inputs"]))?;
+    let steps = steps.map(|steps| steps.body);
+    let text = detail.body.text.replace('\t', "    ");
+    print(Vec::from_iter(text.lines().map(escape_controls)).join("\n") + ";\n")?;
+    print_properties(&detail.body, steps.as_ref())?;
+    if let Some(steps) = &steps {
+        print_step_tables(steps)?;
     }
     Ok(())
 }
 
-pub(super) fn drop_all(Many { names, if_exists, options }: &Many) -> Result<(), Failure> {
+/// Prints a line for each property that is not null. Most counts are also left out while they are 0.
+fn print_properties(detail: &StatementDetail, steps: Option<&StepsResponse>) -> Result<(), Failure> {
+    let StatementDetail { summary, counts, .. } = detail;
+    let unless_zero = |count: Value| if count == 0 { Value::Null } else { count };
+    let properties = [
+        ("kind", json!(summary.kind)),
+        ("status", json!(summary.status)),
+        ("reason", json!(summary.reason)),
+        ("owner", json!(summary.owner)),
+        ("since", json!(detail.since)),
+        ("time mark", json!(detail.time_mark)),
+        ("held up by", json!(detail.held_up_by)),
+        (if summary.kind.is(StatementKind::Stream) { "events" } else { "rows" }, json!(counts.rows)),
+        ("partial matches", unless_zero(json!(counts.partial_matches))),
+        ("dead letters", unless_zero(json!(counts.dead_letters))),
+        ("late", unless_zero(json!(counts.late))),
+        ("null keys", unless_zero(json!(counts.null_keys))),
+        ("readers", unless_zero(json!(counts.readers))),
+        ("waiting events", json!(steps.map(|steps| steps.progress.waiting_events))),
+        ("webhook failure", json!(detail.webhook.as_ref().map(|webhook| &webhook.failure))),
+    ];
+    for (label, value) in properties.iter().filter(|(_, value)| !value.is_null()) {
+        print(format_args!("{label:17}{}", display(value)))?;
+    }
+    Ok(())
+}
+
+/// Prints a table of the statement's steps, and a table of its inputs.
+fn print_step_tables(StepsResponse { progress, inputs }: &StepsResponse) -> Result<(), Failure> {
+    let steps = progress.steps.iter().map(|step| {
+        [
+            display(&step.name),
+            display(&step.role),
+            display(&step.stream),
+            display(step.events),
+            display(step.waiting),
+            display(&step.condition),
+        ]
+    });
+    print("")?;
+    print_table(["name", "role", "stream", "events", "waiting", "condition"], steps)?;
+    let inputs = inputs.iter().map(|input| {
+        [
+            display(&input.name),
+            display(input.events),
+            display(input.dead_letters),
+            display(input.late),
+            display(input.null_keys),
+            display(&input.time_mark),
+        ]
+    });
+    print("")?;
+    print_table(["name", "events", "dead_letters", "late", "null_keys", "time_mark"], inputs)
+}
+
+pub(super) fn drop_all(DropArguments { names, if_exists, options }: &DropArguments) -> Result<(), Failure> {
     let client = Client::new(options);
-    for (place, name) in names.iter().enumerate() {
-        let url = client.url(format_args!("/v1/statements/{}", escaped(name)));
+    for (index, name) in names.iter().enumerate() {
+        let url = client.url(format_args!("/v1/statements/{}", path_segment(name)));
         let outcome = match client.send(|agent| agent.delete(&url).call()) {
             Ok(_) => "dropped",
-            Err(reply) if reply.error == "not_found" && *if_exists => "absent",
-            Err(reply) => return Err(client.failure(&reply).after_some(place > 0)),
+            Err(error) if error.has_code(ErrorCode::NotFound) && *if_exists => "absent",
+            Err(error) => return Err(client.failure(&error).after_some(index > 0)),
         };
-        match options.json {
-            true => print(json!({"name": name, "outcome": outcome}))?,
-            false => print(format_args!("{}: {outcome}", harmless(name)))?,
+        if options.json {
+            print(json!({"name": name, "outcome": outcome}))?;
+        } else {
+            print(format_args!("{}: {outcome}", escape_controls(name)))?;
         }
     }
     Ok(())

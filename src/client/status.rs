@@ -1,62 +1,98 @@
-//! `surmise status`.
+//! `surmise status`: shows a cluster's nodes, cells and source partitions, and fails if anything is not running.
 
 use anyhow::anyhow;
-use serde_json::{Value, json};
+use serde_json::json;
+use surmise_api::wire::{CapacityReport, CellState, ClusterStatus, StatementPage};
 
-use super::{Client, Options, items, print, print_table, shown};
+use super::output::{display, print, print_table};
+use super::{Client, ClientOptions};
 use crate::failure::{Failure, counted};
+use crate::terminal::escape_controls;
 
-/// Three digits are enough for people.
-fn brief(number: &Value, scale: f64) -> Value {
-    json!(number.as_f64().and_then(|number| format!("{:.2e}", number * scale).parse::<f64>().ok()))
+pub(super) fn status(options: &ClientOptions) -> Result<(), Failure> {
+    let client = Client::new(options);
+    let cluster = client.get::<ClusterStatus>("/v1/cluster", &[]).map_err(|error| client.failure(&error))?;
+    let capacity = client.get::<CapacityReport>("/v1/capacity", &[]).map_err(|error| client.failure(&error))?;
+    let statements = count_statements(&client, &[("limit", "1")])?;
+    let suspended = count_statements(&client, &[("limit", "1"), ("status", "suspended")])?;
+    let stopped_cells = cluster.body.cells.iter().filter(|cell| !cell.state.is(CellState::Running)).count() as u64;
+
+    let mut problems = Vec::new();
+    if let Err(error) = client.send(|agent| agent.get(client.url("/readyz")).call()) {
+        problems.push(error.problem.cause);
+    }
+    if stopped_cells > 0 {
+        problems.push(format!("{} not running", counted(stopped_cells, "cell")));
+    }
+    if suspended > 0 {
+        problems.push(format!("{} suspended", counted(suspended, "statement")));
+    }
+    if options.json {
+        print(json!({
+            "troubles": problems,
+            "statements": statements,
+            "suspended": suspended,
+            "cluster": cluster.to_value(),
+            "capacity": capacity.to_value(),
+        }))?;
+    } else {
+        print_tables(&cluster.body, &capacity.body, statements)?;
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Failure::Incomplete(anyhow!(escape_controls(&problems.join("; "))))) }
 }
 
-pub(super) fn status(options: &Options) -> Result<(), Failure> {
-    let client = Client::new(options);
-    let get = |path, query: &[_]| client.get(path, query).map_err(|reply| client.failure(&reply));
-    let (cluster, capacity) = (get("/v1/cluster", &[])?, get("/v1/capacity", &[])?);
-    let all = get("/v1/statements", &[("limit", "1")])?["total"].take();
-    let suspended = get("/v1/statements", &[("limit", "1"), ("status", "suspended")])?["total"].take();
-    let unready = client.send(|agent| agent.get(client.url("/readyz")).call()).err().map(|reply| reply.cause);
-    let count = |count: usize, noun, what| (count > 0).then(|| format!("{} {what}", counted(count as u64, noun)));
-    let stopped =
-        count(items(&cluster["cells"]).filter(|cell| cell["state"] != "running").count(), "cell", "not running");
-    let over = count(suspended.as_u64().unwrap_or(0) as usize, "statement", "suspended");
-    let troubles: Vec<_> = [unready, stopped, over].into_iter().flatten().collect();
-    if options.json {
-        print(
-            json!({"troubles": troubles, "statements": all, "suspended": suspended, "cluster": cluster, "capacity": capacity}),
-        )?;
-    } else {
-        let name = cluster["name"]
-            .as_str()
-            .map_or("one server".to_owned(), |_| format!("cluster {}", shown(&cluster["name"])));
-        let statements = counted(all.as_u64().unwrap_or(0), "statement");
-        print(format_args!("{name}: {} by {} cells, {statements}\n", cluster["rows"], cluster["columns"]))?;
-        print_table(&["name", "version", "cells"], items(&cluster["nodes"]))?;
-        let cell = |(cell, load): (&Value, &Value)| {
-            let mut fields = cell.as_object().cloned().unwrap_or_default();
-            fields.insert("events/s".to_owned(), brief(&load["arrival_rate"], 1.0));
-            fields.insert("latency_ms".to_owned(), brief(&load["observed_latency_seconds"], 1e3));
-            Value::Object(fields)
-        };
-        let cells: Vec<_> = items(&cluster["cells"]).zip(items(&capacity["cells"])).map(cell).collect();
-        print("")?;
-        print_table(
-            &["row", "column", "node", "state", "lag", "partial_matches", "events/s", "latency_ms"],
-            cells.iter(),
-        )?;
-        if items(&cluster["sources"]).next().is_some() {
-            print("")?;
-            print_table(
-                &["stream", "partition", "node", "offset", "lag", "idle", "held_up"],
-                items(&cluster["sources"]),
-            )?;
-        }
+/// The number of statements that pass the filters in `query`.
+fn count_statements(client: &Client<'_>, query: &[(&str, &str)]) -> Result<u64, Failure> {
+    let page = client.get::<StatementPage>("/v1/statements", query).map_err(|error| client.failure(&error))?;
+    Ok(page.body.total as u64)
+}
+
+/// Prints a headline, and tables of the nodes, the cells and any source partitions.
+fn print_tables(cluster: &ClusterStatus, capacity: &CapacityReport, statements: u64) -> Result<(), Failure> {
+    let name = match &cluster.name {
+        Some(name) => format!("cluster {}", escape_controls(name)),
+        None => "one server".to_owned(),
+    };
+    let statements = counted(statements, "statement");
+    print(format_args!("{name}: {} by {} cells, {statements}\n", cluster.rows, cluster.columns))?;
+
+    let nodes = cluster.nodes.iter().map(|node| [display(&node.name), display(&node.version), display(node.cells)]);
+    print_table(["name", "version", "cells"], nodes)?;
+
+    // Both responses list the cells in the same order.
+    let cells = cluster.cells.iter().zip(&capacity.cells).map(|(cell, load)| {
+        [
+            display(cell.row),
+            display(cell.column),
+            display(&cell.node),
+            display(&cell.state),
+            display(cell.lag),
+            display(cell.partial_matches),
+            display(round_to_three_digits(load.arrival_rate)),
+            display(load.observed_latency_seconds.map(|seconds| round_to_three_digits(seconds * 1e3))),
+        ]
+    });
+    print("")?;
+    print_table(["row", "column", "node", "state", "lag", "partial_matches", "events/s", "latency_ms"], cells)?;
+
+    if cluster.sources.is_empty() {
+        return Ok(());
     }
-    if troubles.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::Incomplete(anyhow!("{}", shown(&troubles.join("; ").into()))))
-    }
+    let partitions = cluster.sources.iter().map(|source| {
+        [
+            display(&source.stream),
+            display(source.partition),
+            display(&source.node),
+            display(source.offset),
+            display(source.lag),
+            display(source.idle),
+            display(source.held_up),
+        ]
+    });
+    print("")?;
+    print_table(["stream", "partition", "node", "offset", "lag", "idle", "held_up"], partitions)
+}
+
+fn round_to_three_digits(number: f64) -> f64 {
+    format!("{number:.2e}").parse().unwrap_or(number)
 }

@@ -1,47 +1,43 @@
-//! `surmise tail`. It goes on from its cursor when a connection breaks, so no row is missed or written twice.
+//! `surmise tail`: prints the latest records of a statement or a stream, and then follows it as server-sent events.
+//!
+//! When a connection breaks, it continues from its cursor, so no record is missed or printed twice.
 
-use std::time::Duration;
-
+use backon::BackoffBuilder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use surmise_api::wire::RecordPage;
 
-use super::{Client, Options, parsed, print};
-use crate::failure::{Failure, tell};
-use crate::remote::{self, answered, escaped};
-use crate::terminal::harmless;
-
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+use super::output::print;
+use super::{Client, ClientOptions};
+use crate::failure::Failure;
+use crate::remote::{self, RETRY_POLICY, RetryWarnings, ServerSentEvent, check_status, path_segment};
+use crate::terminal::escape_controls;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
+pub(crate) struct TailArguments {
     /// A statement or a stream
     name: String,
-    /// Begin so many before the end
+    /// Begin this many records before the end
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     last: u32,
-    /// Begin with the oldest that is kept
+    /// Begin with the oldest retained record
     #[arg(long, conflicts_with = "last")]
     all: bool,
-    /// End with the newest that there is now, instead of waiting
+    /// End with the newest record that exists now, instead of waiting
     #[arg(long)]
     no_follow: bool,
-    /// End after so many
+    /// End after this many records
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
-#[derive(Deserialize)]
-struct Page {
-    events: Vec<Box<RawValue>>,
-    next: String,
-}
-
+/// A statement's row. A record with any other set of fields is a stream's event, and is printed whole.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "all its fields tell a row from a stream's event")]
-struct Row<'a> {
+#[expect(dead_code, reason = "the unread fields help to tell a row from a stream's event")]
+struct RowFields<'a> {
     stream: &'a RawValue,
     id: &'a str,
     time: &'a str,
@@ -50,65 +46,76 @@ struct Row<'a> {
     data: &'a RawValue,
 }
 
-/// In sound JSON a line end can only be spacing.
-fn line_of(json: &str, options: &Options) -> String {
-    let json = json.replace(['\r', '\n'], " ");
-    match serde_json::from_str(&json) {
-        _ if options.json => json,
-        Ok(Row { time, probability, data, .. }) => harmless(&format!("{time}  p={probability:.3}  {data}")),
-        Err(_) => harmless(&json),
+/// Prints records, up to the number that `--count` allows.
+struct RecordPrinter {
+    remaining: u64,
+    as_json: bool,
+}
+
+impl RecordPrinter {
+    /// Prints a record on one line. Returns whether more records are wanted.
+    fn print(&mut self, json: &str) -> Result<bool, Failure> {
+        // In valid JSON a line break can only be whitespace.
+        let json = json.replace(['\r', '\n'], " ");
+        if self.as_json {
+            print(json)?;
+        } else if let Ok(RowFields { time, probability, data, .. }) = serde_json::from_str(&json) {
+            print(escape_controls(&format!("{time}  p={probability:.3}  {data}")))?;
+        } else {
+            print(escape_controls(&json))?;
+        }
+        self.remaining -= 1;
+        Ok(self.remaining > 0)
     }
 }
 
-pub(super) fn tail(Arguments { name, last, all, no_follow, count, options }: &Arguments) -> Result<(), Failure> {
-    let (client, mut left) =
-        (Client { agent: remote::agent(remote::LONGEST_SILENCE), options }, count.unwrap_or(u64::MAX));
-    let url = client.url(format_args!("/v1/streams/{}/events", escaped(name)));
-    let mut write = |json: &str| {
-        left -= 1;
-        print(line_of(json, options)).map(|()| left > 0)
+pub(super) fn tail(
+    TailArguments { name, last, all, no_follow, count, options }: &TailArguments,
+) -> Result<(), Failure> {
+    let client = Client { agent: remote::agent(remote::STREAM_TIMEOUT), options };
+    let mut printer = RecordPrinter { remaining: count.unwrap_or(u64::MAX), as_json: options.json };
+    let path = format!("/v1/streams/{}/events", path_segment(name));
+    let read_page = |query: &[(&str, &str)]| {
+        client.get::<RecordPage>(&path, query).map(|page| page.body).map_err(|error| client.failure(&error))
     };
-    let read = |query: &[(&str, &str)]| -> Result<Page, Failure> {
-        let text = client.send(|agent| agent.get(&url).query_pairs(query.iter().copied()).call());
-        text.and_then(|text| parsed(&text)).map_err(|reply| client.failure(&reply))
-    };
-    // The first page also says where the end is, should the stream stay silent.
-    let mut page = if *all { read(&[])? } else { read(&[("last", &last.to_string())])? };
+    // Even an empty first page gives a cursor to follow from.
+    let mut page = if *all { read_page(&[])? } else { read_page(&[("last", &last.to_string())])? };
     // Without a fixed end, a busy stream might never give an empty page.
-    let end = if *no_follow { Some(read(&[("last", "0")])?.next) } else { None };
+    let end = if *no_follow { Some(read_page(&[("last", "0")])?.next) } else { None };
     loop {
         for event in &page.events {
-            if !write(event.get())? {
+            if !printer.print(event.get())? {
                 return Ok(());
             }
         }
         match &end {
             Some(_) if page.events.is_empty() => return Ok(()),
-            Some(end) => page = read(&[("after", &page.next), ("until", end)])?,
-            None => break,
+            Some(end) => page = read_page(&[("after", &page.next), ("until", end)])?,
+            None => return follow(&client, &client.url(&path), page.next, &mut printer),
         }
     }
-    let (mut cursor, mut trouble) = (page.next, String::new());
-    loop {
-        match answered(client.agent.get(&url).query("after", &cursor).header("Accept", "text/event-stream").call()) {
+}
+
+/// Prints the records after `cursor` as they come, and reconnects whenever the event stream ends.
+fn follow(client: &Client<'_>, url: &str, mut cursor: String, printer: &mut RecordPrinter) -> Result<(), Failure> {
+    let mut warnings = RetryWarnings::default();
+    for delay in RETRY_POLICY.build() {
+        match check_status(client.agent.get(url).query("after", &cursor).header("Accept", "text/event-stream").call()) {
             Ok(response) => {
-                trouble.clear();
-                for (json, after) in remote::pushed(response) {
+                warnings.reset();
+                for ServerSentEvent { data, cursor: after } in remote::server_sent_events(response) {
                     cursor = after;
-                    if let Some(json) = json
-                        && !write(&json)?
+                    if let Some(json) = data
+                        && !printer.print(&json)?
                     {
                         return Ok(());
                     }
                 }
             }
-            Err(reply) if reply.is_final() => return Err(client.failure(&reply).after_some(true)),
-            Err(reply) if reply.cause == trouble => {}
-            Err(reply) => {
-                tell(format_args!("warning: {}; trying again", harmless(&reply.cause)));
-                trouble = reply.cause;
-            }
+            Err(error) if error.is_final() => return Err(client.failure(&error).after_some(true)),
+            Err(error) => warnings.warn(&error),
         }
-        std::thread::sleep(RETRY_AFTER);
+        std::thread::sleep(delay);
     }
+    Ok(())
 }

@@ -1,60 +1,51 @@
-//! An edge's requests to a node.
+//! The requests that an edge makes to a node. None of them is retried here.
 
-use serde::{Deserialize, Serialize};
+use surmise_api::wire::{EdgeConfig, PublishResponse};
 use surmise_edge::Message;
 use ureq::Agent;
 
-use crate::remote::{self, Answer, Reply, answered};
+use super::state::StreamConfig;
+use crate::remote::{self, RequestResult, check_status, parse_json, read_body};
 
-/// What `GET /v1/streams/{name}/edge` says.
-#[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Terms {
-    pub(super) definition: String,
-    pub(super) thinning: Option<Thinning>,
-    pub(super) reason: Option<String>,
-    pub(super) version: u64,
-    pub(super) next: String,
-}
-
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub(super) struct Thinning {
-    pub(super) object: Vec<String>,
-    pub(super) values: Vec<String>,
-    pub(super) spreads: Vec<String>,
-    pub(super) probes: bool,
-    pub(super) keep: i64,
-}
-
+/// A client for the routes of one stream.
 #[derive(Clone)]
-pub(super) struct Client {
+pub(super) struct NodeClient {
     agent: Agent,
-    /// Of the stream's routes.
-    base: String,
+    /// The URL under which the stream's routes lie.
+    base_url: String,
 }
 
-impl Client {
+impl NodeClient {
     pub(super) fn new(server: &str, stream: &str) -> Self {
         Self {
-            agent: remote::agent(remote::LONGEST_SILENCE),
-            base: format!("{server}/v1/streams/{}", remote::escaped(stream)),
+            agent: remote::agent(remote::STREAM_TIMEOUT),
+            base_url: format!("{server}/v1/streams/{}", remote::path_segment(stream)),
         }
     }
 
-    pub(super) fn terms(&self) -> Answer<Terms> {
-        let mut response = answered(self.agent.get(format!("{}/edge", self.base)).call())?;
-        serde_json::from_reader(response.body_mut().as_reader()).map_err(Reply::none)
+    /// Fetches the stream's definition and filter policy.
+    pub(super) fn config(&self) -> RequestResult<StreamConfig> {
+        let response = check_status(self.agent.get(format!("{}/edge", self.base_url)).call())?;
+        parse_json::<EdgeConfig>(&read_body(response)?).map(StreamConfig::from)
     }
 
-    pub(super) fn publish(&self, key: &str, lines: &str) -> Answer<Reply> {
-        let url = format!("{}/events", self.base);
-        answered(remote::post_events(&self.agent, &url, key, lines.as_bytes())).map(|response| *Reply::of(response))
+    /// Publishes JSON Lines. The request is safe to repeat with the same arguments.
+    pub(super) fn publish(&self, idempotency_key: &str, lines: &str) -> RequestResult<PublishResponse> {
+        let url = format!("{}/events", self.base_url);
+        let response = check_status(remote::post_events(&self.agent, &url, idempotency_key, lines.as_bytes()))?;
+        parse_json(&read_body(response)?)
     }
 
-    /// The messages for this edge, each with the cursor after it, until the connection ends.
-    pub(super) fn follow(&self, id: &str, after: &str) -> Answer<impl Iterator<Item = (Message, String)> + use<>> {
-        let request = self.agent.get(format!("{}/filters", self.base)).query("edge", id).query("after", after);
-        let events = remote::pushed(answered(request.header("Accept", "text/event-stream").call())?);
-        let events = events.filter_map(|(data, cursor)| Some((data?, cursor)));
+    /// Streams the messages after the cursor `after` for the edge `id`, each with the cursor that follows it. The
+    /// iterator ends when the connection does, or at a message that cannot be parsed.
+    pub(super) fn follow(
+        &self,
+        id: &str,
+        after: &str,
+    ) -> RequestResult<impl Iterator<Item = (Message, String)> + use<>> {
+        let request = self.agent.get(format!("{}/filters", self.base_url)).query("edge", id).query("after", after);
+        let events = remote::server_sent_events(check_status(request.header("Accept", "text/event-stream").call())?);
+        let events = events.filter_map(|event| Some((event.data?, event.cursor)));
         Ok(events.map_while(|(data, cursor)| Some((serde_json::from_str(&data).ok()?, cursor))))
     }
 }

@@ -1,4 +1,4 @@
-//! Makes readings of a stream's records, and records of what the filter lets out.
+//! Converts a sensor's JSON records to the readings that the edge filter takes, and the filter's output back to JSON.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,46 +8,52 @@ use surmise_engine::Catalog;
 use surmise_event::{Schema, Timestamp};
 use surmise_format::{Decoder, Record, Stamp, as_json, restamp};
 
-use super::client::{Terms, Thinning};
+use super::state::{StoredPolicy, StreamConfig};
 
-pub(super) struct Codec {
-    pub(super) thinning: Thinning,
+/// The conversions for one stream that has a filter policy.
+pub(super) struct ReadingCodec {
+    pub(super) policy: StoredPolicy,
     schema: Arc<Schema>,
     decoder: Decoder,
 }
 
-impl Codec {
+impl ReadingCodec {
     /// Fails with the reason why every reading must be sent.
-    pub(super) fn of(terms: &Terms) -> Result<Self, String> {
-        let thinning = terms.thinning.clone().ok_or_else(|| terms.reason.clone().unwrap_or_default())?;
-        let stream = Catalog::default().propose(&terms.definition).ok().and_then(|mut found| found.change.added.pop());
+    pub(super) fn of(config: &StreamConfig) -> Result<Self, String> {
+        let policy = config.policy.clone().ok_or_else(|| config.reason.clone().unwrap_or_default())?;
+        let stream = Catalog::default().propose(&config.definition).ok().and_then(|mut found| found.change.added.pop());
         let schema = stream.ok_or("this release cannot read its definition")?.definition.schema().clone();
-        Ok(Self { thinning, decoder: Decoder::new(schema.clone()), schema })
+        Ok(Self { policy, decoder: Decoder::new(schema.clone()), schema })
     }
 
-    /// `None` for a record that no monitor would take.
-    pub(super) fn read(&mut self, line: &str) -> Option<(Object, Reading<String>)> {
+    /// Returns the measured object and its reading, or `None` for a record that no monitor would accept.
+    pub(super) fn decode(&mut self, line: &str) -> Option<(Object, Reading<String>)> {
         let event = self.decoder.decode(&Record::json(line.as_bytes()), Stamp::NONE).ok()?;
-        let cell = |name: &str| self.schema.find(name).map(|column| &event.values()[column]).filter(|it| !it.is_null());
-        let Thinning { object, values, spreads, .. } = &self.thinning;
-        let object = object.iter().map(|name| Some((name.clone(), as_json(cell(name)?)))).collect::<Option<_>>()?;
-        let number = |name: &str| cell(name)?.position();
+        let value_of =
+            |name: &str| self.schema.find(name).map(|column| &event.values()[column]).filter(|value| !value.is_null());
+        let StoredPolicy { object, values, spreads, .. } = &self.policy;
+        let object = object.iter().map(|name| Some((name.clone(), as_json(value_of(name)?)))).collect::<Option<_>>()?;
+        let number = |name: &str| value_of(name)?.position();
         let mut numbers = BTreeMap::from_iter(values.iter().filter_map(|name| Some((name.clone(), number(name)?))));
         let other_spreads = spreads.iter().filter(|name| !values.contains(name));
         numbers.extend(other_spreads.map(|name| (name.clone(), number(name).unwrap_or(0.0))));
         Some((object, Reading { time: event.time().micros(), values: numbers, record: line.to_owned() }))
     }
 
-    pub(super) fn write(&mut self, Outgoing { record, time, status }: Outgoing<String>) -> String {
-        let record = time.and_then(|time| self.restamped(&record, Timestamp::clamped(time))).unwrap_or(record);
-        let (fields, status) = (record.trim_end(), serde_json::to_string(&status).expect("memory takes any status"));
-        // It decoded, so it is an object with at least a time.
+    /// Returns the record to publish: the original, with the edge's status added and with any new time that the filter
+    /// has given it.
+    pub(super) fn encode(&mut self, Outgoing { record, time, status }: Outgoing<String>) -> String {
+        let record = time.and_then(|time| self.with_time(&record, Timestamp::clamped(time))).unwrap_or(record);
+        let fields = record.trim_end();
+        let status = serde_json::to_string(&status).expect("a status serializes to JSON");
+        // The record was decoded earlier, so it is a JSON object with at least one field.
         format!("{},\"{}\":{status}}}", fields.strip_suffix('}').unwrap_or(fields), Status::FIELD)
     }
 
-    fn restamped(&mut self, record: &str, time: Timestamp) -> Option<String> {
+    /// The record with its time replaced, or `None` if the column's format cannot express a time at or before `time`.
+    fn with_time(&mut self, record: &str, time: Timestamp) -> Option<String> {
         let record = restamp(record.as_bytes(), &self.schema.columns[self.schema.time?], time)?;
-        self.decoder.time_of(&Record::json(&record)).filter(|&spelt| spelt <= time)?;
+        self.decoder.time_of(&Record::json(&record)).filter(|&written| written <= time)?;
         String::from_utf8(record).ok()
     }
 }

@@ -1,11 +1,15 @@
-//! `surmise edge`: sits beside a sensor, and publishes those of its readings that can change a monitor's rows.
+//! `surmise edge`: runs beside a sensor, and publishes only the readings that can change a monitor's rows.
+//!
+//! Two threads in `inputs` send the sensor's lines and the node's messages to the main loop here. The loop gives them
+//! to the [`Relay`], which filters the readings into an outbox. It then saves the [`EdgeState`], and has the
+//! [`OutboxPublisher`] publish the outbox.
 
 mod client;
 mod codec;
 mod inputs;
-mod pace;
 mod publisher;
 mod relay;
+mod replay_detector;
 mod state;
 
 use std::path::PathBuf;
@@ -14,98 +18,91 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use backon::BlockingRetryable;
 
 use crate::failure::{Failure, counted, tell};
-use crate::remote::{Address, Reply};
+use crate::remote::{RETRY_POLICY, RetryWarnings, ServerAddress};
 use crate::signals::on_stop_signal;
-use client::Client;
-use inputs::Input;
-use publisher::Publisher;
-use relay::{Counts, Relay};
-use state::State;
+use client::NodeClient;
+use inputs::EdgeInput;
+use publisher::OutboxPublisher;
+use relay::{EdgeCounts, Relay};
+use state::EdgeState;
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// How often it looks whether it has been told to stop, and for how long it then tries to publish.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-const STOPPING_PATIENCE: Duration = Duration::from_secs(5);
-const INPUTS_AT_ONCE: usize = 1_000;
-/// With this many records unpublished, it takes no more input.
-const MOST_UNPUBLISHED: usize = 100_000;
+/// How often the main loop checks for a stop signal.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long the edge keeps trying to publish after a stop signal.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many inputs may be queued. About as many are handled between two saves of the state.
+const INPUT_QUEUE_LENGTH: usize = 1_000;
+/// With this many records unpublished, the edge stops reading its input.
+const MAX_OUTBOX_RECORDS: usize = 100_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
+    // RENAME: EdgeArguments
     /// The stream that the readings are for. They come on standard input, as JSON Lines
     stream: String,
     #[command(flatten)]
-    address: Address,
-    /// Keep what is held back or unpublished in this file, so that a crash loses none of it
+    address: ServerAddress,
+    /// Keep held and unpublished readings in this file, so that a crash loses none of them
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
 }
 
-/// Says each trouble with the node once.
-struct Troubles {
-    server: String,
-    /// Why the last request failed, if it did.
-    last: Option<String>,
-}
-
-impl Troubles {
-    fn note(&mut self, failure: Reply) {
-        if self.last.as_ref() != Some(&failure.cause) {
-            tell(format_args!("warning: {}: {}; trying again", self.server, failure.cause));
-        }
-        self.last = Some(failure.cause);
-    }
-}
-
-struct Session<'a> {
+/// The main loop of an edge: `initial_state`, then `run`, then `finish`.
+struct EdgeSession<'a> {
     arguments: &'a Arguments,
-    client: Client,
-    /// When it was told to stop.
-    stop: Arc<OnceLock<Instant>>,
-    troubles: Troubles,
-    publisher: Publisher,
+    client: NodeClient,
+    /// When the stop signal came, if it has.
+    stopped_at: Arc<OnceLock<Instant>>,
+    warnings: RetryWarnings,
+    publisher: OutboxPublisher,
 }
 
-impl Session<'_> {
-    fn first_state(&mut self) -> Result<State, Failure> {
-        let Arguments { stream, state, address: Address { server } } = self.arguments;
-        let load = |path: &PathBuf| State::load(path, stream).with_context(|| format!("cannot use {}", path.display()));
+impl EdgeSession<'_> {
+    /// Loads the `--state` file. If there is none, it asks the node for the stream's configuration until it answers.
+    fn initial_state(&mut self) -> Result<EdgeState, Failure> {
+        let Arguments { stream, state, address: ServerAddress { server } } = self.arguments;
+        let load =
+            |path: &PathBuf| EdgeState::load(path, stream).with_context(|| format!("cannot use {}", path.display()));
         if let Some(stored) = state.as_ref().map(load).transpose().map_err(Failure::Refused)?.flatten() {
             return Ok(stored);
         }
-        while self.stop.get().is_none() {
-            match self.client.terms() {
-                Ok(terms) => return Ok(State::new(stream, terms)),
-                Err(refusal) if refusal.is_final() => {
-                    return Err(Failure::Refused(anyhow!("{server}: {}", refusal.cause)));
-                }
-                Err(failure) => self.troubles.note(*failure),
-            }
-            std::thread::sleep(RETRY_AFTER);
+        let fetch_config = || self.client.config();
+        let config = fetch_config
+            .retry(RETRY_POLICY)
+            .when(|error| !error.is_final() && self.stopped_at.get().is_none())
+            .notify(|error, _| self.warnings.warn(error))
+            .call();
+        match config {
+            Ok(config) => Ok(EdgeState::new(stream, config)),
+            Err(error) if error.is_final() => Err(Failure::Refused(anyhow!("{server}: {}", error.problem.cause))),
+            Err(_) => Err(Failure::Incomplete(anyhow!("{server} never answered, so no reading was taken"))),
         }
-        Err(Failure::Incomplete(anyhow!("{server} never answered, so no reading was taken")))
     }
 
-    fn save(&self, state: &State) -> anyhow::Result<()> {
-        let save = |path: &PathBuf| state.save(path).with_context(|| format!("cannot write {}", path.display()));
-        self.arguments.state.iter().try_for_each(save)
+    /// Writes the `--state` file, if there is one.
+    fn save(&self, state: &EdgeState) -> anyhow::Result<()> {
+        let Some(path) = &self.arguments.state else { return Ok(()) };
+        state.save(path).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Until the input ends, or it is told to stop.
-    fn relay(&mut self, relay: &mut Relay, inputs: &Receiver<Input>) -> anyhow::Result<()> {
+    /// Handles inputs, saves and publishes, until standard input ends or a stop signal comes.
+    fn run(&mut self, relay: &mut Relay, inputs: &Receiver<EdgeInput>) -> anyhow::Result<()> {
         loop {
-            let is_stopping = self.stop.get().is_some();
-            let has_room = relay.state.outbox.len() < MOST_UNPUBLISHED || is_stopping;
+            let is_stopping = self.stopped_at.get().is_some();
+            let has_room = relay.state.outbox.len() < MAX_OUTBOX_RECORDS || is_stopping;
             self.publisher.send(&relay.state);
-            let first = if has_room && !is_stopping { inputs.recv_timeout(LOOK_INTERVAL).ok() } else { None };
-            let (room, patience) = if has_room { (INPUTS_AT_ONCE + 1, Duration::ZERO) } else { (0, LOOK_INTERVAL) };
-            let mut has_changed = self.publisher.settle(relay, &mut self.troubles, patience);
-            for input in first.into_iter().chain(inputs.try_iter().take(room)) {
+            let first = if has_room && !is_stopping { inputs.recv_timeout(POLL_INTERVAL).ok() } else { None };
+            // While the outbox is full, the loop takes no input and waits for the publisher.
+            let max_inputs = if has_room { INPUT_QUEUE_LENGTH + 1 } else { 0 };
+            let timeout = if has_room { Duration::ZERO } else { POLL_INTERVAL };
+            let mut has_changed = self.publisher.poll(relay, &mut self.warnings, timeout);
+            for input in first.into_iter().chain(inputs.try_iter().take(max_inputs)) {
                 match input {
-                    Input::End(outcome) => return outcome.context("cannot read standard input"),
-                    input => relay.take(input),
+                    EdgeInput::End(outcome) => return outcome.context("cannot read standard input"),
+                    input => relay.handle(input),
                 }
                 has_changed = true;
             }
@@ -119,52 +116,58 @@ impl Session<'_> {
         }
     }
 
+    /// Publishes what is left and prints the totals. Fails if any record was bad or remains unpublished.
     fn finish(&mut self, relay: &mut Relay) -> anyhow::Result<()> {
         relay.leave();
         let mut saved = self.save(&relay.state);
         self.publisher.is_refused = false;
         while !(relay.state.outbox.is_empty() || self.publisher.is_refused)
-            && self.stop.get().is_none_or(|told| told.elapsed() < STOPPING_PATIENCE)
+            && self.stopped_at.get().is_none_or(|stopped_at| stopped_at.elapsed() < STOP_TIMEOUT)
         {
             if self.publisher.prepare(&mut relay.state) {
                 saved = self.save(&relay.state);
             }
-            // What cannot be saved can still be published.
+            // Publishing goes on even if the state could not be saved.
             self.publisher.send(&relay.state);
-            if self.publisher.settle(relay, &mut self.troubles, LOOK_INTERVAL) {
+            if self.publisher.poll(relay, &mut self.warnings, POLL_INTERVAL) {
                 saved = self.save(&relay.state);
             }
         }
-        let Counts { readings, bad_records, sent, filters, probes } = relay.counts;
-        let (readings, filters, probes) =
-            (counted(readings, "reading"), counted(filters, "filter"), counted(probes, "probe"));
+        let EdgeCounts { readings, bad_records, sent, filters, probes } = relay.counts;
+        let readings = counted(readings, "reading");
+        let filters = counted(filters, "filter");
+        let probes = counted(probes, "probe");
         tell(format_args!("{readings} taken and {sent} sent, with {filters} and {probes}"));
         match (relay.state.outbox.len() as u64, &self.arguments.state) {
             (0, _) if bad_records > 0 => Err(anyhow!("{} not published", counted(bad_records, "bad record"))),
             (0, _) => saved,
-            (left, Some(path)) if saved.is_ok() => {
-                Err(anyhow!("{} not published yet, and kept in {}", counted(left, "record"), path.display()))
+            (unpublished, Some(path)) if saved.is_ok() => {
+                Err(anyhow!("{} not published yet, and kept in {}", counted(unpublished, "record"), path.display()))
             }
-            (left, _) => Err(anyhow!("{} not published, and lost", counted(left, "record"))),
+            (unpublished, _) => Err(anyhow!("{} not published, and lost", counted(unpublished, "record"))),
         }
     }
 }
 
+/// Starts the threads, and runs the edge until its input ends or a stop signal comes.
 pub(crate) fn edge(arguments: &Arguments) -> Result<(), Failure> {
-    let (client, stop) = (Client::new(&arguments.address.server, &arguments.stream), Arc::new(OnceLock::new()));
-    let told = stop.clone();
-    on_stop_signal(move || _ = told.set(Instant::now())).map_err(|error| Failure::Refused(error.into()))?;
-    let ((sender, inputs), troubles) =
-        (mpsc::sync_channel(INPUTS_AT_ONCE), Troubles { server: arguments.address.server.clone(), last: None });
-    let publisher = Publisher::start(client.clone(), sender.clone());
-    let mut session = Session { arguments, client: client.clone(), stop, troubles, publisher };
-    let mut relay = Relay::new(session.first_state()?);
+    let client = NodeClient::new(&arguments.address.server, &arguments.stream);
+    let stopped_at = Arc::new(OnceLock::new());
+    let signal_time = stopped_at.clone();
+    on_stop_signal(move || _ = signal_time.set(Instant::now())).map_err(|error| Failure::Refused(error.into()))?;
+    let (sender, inputs) = mpsc::sync_channel(INPUT_QUEUE_LENGTH);
+    let warnings = RetryWarnings::for_server(&arguments.address.server);
+    let publisher = OutboxPublisher::start(client.clone(), sender.clone());
+    let mut session = EdgeSession { arguments, client: client.clone(), stopped_at, warnings, publisher };
+    let mut relay = Relay::new(session.initial_state()?);
     session.save(&relay.state).map_err(Failure::Refused)?;
 
-    let (id, cursor, lines) = (relay.state.edge.id().to_owned(), relay.state.terms.next.clone(), sender.clone());
+    let id = relay.state.edge.id().to_owned();
+    let cursor = relay.state.config.next.clone();
+    let line_sender = sender.clone();
     std::thread::spawn(move || inputs::follow_messages(&client, &id, cursor, &sender));
-    std::thread::spawn(move || lines.send(Input::End(inputs::read_lines(&lines))).is_ok());
-    let relayed = session.relay(&mut relay, &inputs);
+    std::thread::spawn(move || line_sender.send(EdgeInput::End(inputs::read_lines(&line_sender))).is_ok());
+    let relayed = session.run(&mut relay, &inputs);
     let finished = session.finish(&mut relay);
     relayed.and(finished).map_err(Failure::Incomplete)
 }

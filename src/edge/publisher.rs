@@ -1,101 +1,142 @@
-//! Publishes the outbox, a request at a time. Requests are made on a thread of their own, so that a node which hangs
-//! keeps no reading from being taken and saved.
+//! Publishes the outbox, one request at a time.
+//!
+//! Requests are made and retried on a thread of their own, so that the edge goes on reading and saving while a node
+//! hangs.
 
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
-use super::client::Client;
-use super::inputs::Input;
+use backon::BlockingRetryable;
+use surmise_api::wire::PublishResponse;
+
+use super::client::NodeClient;
+use super::inputs::EdgeInput;
 use super::relay::Relay;
-use super::state::{Request, State};
-use super::{RETRY_AFTER, Troubles};
+use super::state::{EdgeState, PendingRequest};
 use crate::failure::tell;
-use crate::remote::{Answer, Reply, new_idempotency_key};
+use crate::remote::{RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key};
 
-const BYTES_IN_A_REQUEST: usize = 1 << 20;
+const MAX_REQUEST_BYTES: usize = 1 << 20;
 
-pub(super) struct Publisher {
-    /// Each with its key.
-    bodies: Sender<(String, String)>,
-    outcomes: Receiver<Answer<Reply>>,
-    /// The records and the bytes of the request that is under way.
-    under_way: Option<(usize, usize)>,
-    most_bytes: usize,
-    /// The last request was refused, and the same again will be too.
+/// A request for the publishing thread to make.
+struct Batch {
+    idempotency_key: String,
+    /// The records, as JSON Lines.
+    body: String,
+}
+
+#[derive(Default)]
+struct BatchSize {
+    records: usize,
+    bytes: usize,
+}
+
+/// What the publishing thread reports after each attempt.
+enum Attempt {
+    /// The attempt failed, and the thread will repeat it.
+    Retrying(Box<RequestError>),
+    /// The request is over. An error means that the node rejected the records themselves.
+    Finished(RequestResult<PublishResponse>),
+}
+
+/// The main loop's side of the publishing thread.
+///
+/// For each request the main loop calls `prepare`, saves the state, calls `send`, and then calls `poll` until the
+/// request is over. `prepare` and `send` do nothing while an earlier request is unfinished.
+pub(super) struct OutboxPublisher {
+    batches: Sender<Batch>,
+    attempts: Receiver<Attempt>,
+    /// The size of the request that the thread is making.
+    in_flight: Option<BatchSize>,
+    /// The size limit of a request. It is lowered when the node finds a request too large.
+    max_bytes: usize,
+    /// Whether the last attempt failed in a way that a retry will not mend, such as an unknown token.
     pub(super) is_refused: bool,
 }
 
-impl Publisher {
-    pub(super) fn start(client: Client, inputs: SyncSender<Input>) -> Self {
-        let ((bodies, to_send), (done, outcomes)) = (mpsc::channel::<(String, String)>(), mpsc::channel());
+impl OutboxPublisher {
+    /// Starts the thread, which wakes the main loop through `inputs` after each attempt.
+    pub(super) fn start(client: NodeClient, inputs: SyncSender<EdgeInput>) -> Self {
+        let (batches, batch_receiver) = mpsc::channel();
+        let (attempt_sender, attempts) = mpsc::channel();
         std::thread::spawn(move || {
-            for (key, body) in to_send {
-                let outcome = client.publish(&key, &body);
-                let pause = if outcome.as_ref().is_err_and(|failure| !failure.is_of_the_records()) {
-                    RETRY_AFTER
-                } else {
-                    Duration::ZERO
-                };
-                _ = done.send(outcome);
-                _ = inputs.try_send(Input::Answered);
-                std::thread::sleep(pause);
+            // A send fails only if the main loop has gone, or has other inputs to wake it.
+            let report = |attempt| {
+                _ = attempt_sender.send(attempt);
+                _ = inputs.try_send(EdgeInput::PublishEnded);
+            };
+            for Batch { idempotency_key, body } in batch_receiver {
+                let publish = || client.publish(&idempotency_key, &body);
+                let result = publish
+                    .retry(RETRY_POLICY)
+                    .when(|error| !error.rejects_records())
+                    .notify(|error, _| report(Attempt::Retrying(error.clone())))
+                    .call();
+                report(Attempt::Finished(result));
             }
         });
-        Self { bodies, outcomes, under_way: None, most_bytes: BYTES_IN_A_REQUEST, is_refused: false }
+        Self { batches, attempts, in_flight: None, max_bytes: MAX_REQUEST_BYTES, is_refused: false }
     }
 
-    /// Chooses the next request, unless the last is still to be answered. Returns whether it did.
-    pub(super) fn prepare(&self, state: &mut State) -> bool {
+    /// Chooses the records and the idempotency key of the next request. Returns whether it changed `state`.
+    pub(super) fn prepare(&self, state: &mut EdgeState) -> bool {
         if state.request.is_some() || state.outbox.is_empty() {
             return false;
         }
         let mut bytes = 0;
         let fitting = state.outbox.iter().take_while(|line| {
             bytes += line.len() + 1;
-            bytes <= self.most_bytes
+            bytes <= self.max_bytes
         });
-        state.request = Some(Request { idempotency_key: new_idempotency_key(), records: fitting.count().max(1) });
+        state.request =
+            Some(PendingRequest { idempotency_key: new_idempotency_key(), records: fitting.count().max(1) });
         true
     }
 
-    /// Begins the request that is prepared, unless it is under way.
-    pub(super) fn send(&mut self, state: &State) {
-        let Some(request) = state.request.as_ref().filter(|_| self.under_way.is_none()) else { return };
+    /// Hands the prepared request to the thread, unless it is already in flight.
+    pub(super) fn send(&mut self, state: &EdgeState) {
+        let Some(request) = state.request.as_ref().filter(|_| self.in_flight.is_none()) else { return };
         let body = String::from_iter(state.outbox.iter().take(request.records).flat_map(|line| [line, "\n"]));
-        self.under_way = Some((request.records, body.len()));
-        _ = self.bodies.send((request.idempotency_key.clone(), body));
+        self.in_flight = Some(BatchSize { records: request.records, bytes: body.len() });
+        _ = self.batches.send(Batch { idempotency_key: request.idempotency_key.clone(), body });
     }
 
-    /// Waits so long for the request to end. Returns whether records have left the outbox.
-    pub(super) fn settle(
+    /// Waits up to `timeout` for an attempt to end, and applies its result. Returns whether records left the outbox.
+    pub(super) fn poll(
         &mut self,
         Relay { state, counts, .. }: &mut Relay,
-        troubles: &mut Troubles,
-        patience: Duration,
+        warnings: &mut RetryWarnings,
+        timeout: Duration,
     ) -> bool {
-        let Ok(outcome) = self.outcomes.recv_timeout(patience) else { return false };
-        let (count, bytes) = self.under_way.take().unwrap_or_default();
-        self.is_refused = false;
-        // A request of unknown outcome is repeated as it was.
-        state.request.take_if(|_| outcome.as_ref().err().is_none_or(|failure| failure.is_of_the_records()));
-        let (rejected, errors) = match outcome {
-            Ok(Reply { rejected, errors, .. }) => (rejected, errors),
-            Err(failure) if !failure.is_of_the_records() => {
-                self.is_refused = failure.is_final();
-                troubles.note(*failure);
+        let result = match self.attempts.recv_timeout(timeout) {
+            Ok(Attempt::Finished(result)) => result,
+            Ok(Attempt::Retrying(error)) => {
+                self.is_refused = error.is_final();
+                warnings.warn(&error);
                 return false;
             }
-            Err(refusal) if refusal.status != 413 => (count as u64, refusal.errors),
-            Err(refusal) if count == 1 => (1, vec![*refusal]),
+            Err(_) => return false,
+        };
+        let BatchSize { records, bytes } = self.in_flight.take().unwrap_or_default();
+        self.is_refused = false;
+        state.request = None;
+        let (rejected, problems) = match result {
+            Ok(response) => (response.rejected, response.errors),
+            Err(error) if !error.is_too_large() => (records, error.all_problems),
+            Err(error) if records == 1 => (1, vec![error.problem]),
+            // The records stay in the outbox, and go in smaller requests.
             Err(_) => {
-                self.most_bytes = bytes / 2;
+                self.max_bytes = bytes / 2;
                 return false;
             }
         };
-        errors.iter().for_each(|error| tell(format_args!("a record was refused: {}", error.cause)));
-        (counts.sent, counts.bad_records) = (counts.sent + count as u64, counts.bad_records + rejected);
-        state.outbox.drain(..count);
-        troubles.last = None;
+        for problem in problems {
+            tell(format_args!("a record was refused: {}", problem.cause));
+        }
+        counts.sent += records as u64;
+        counts.bad_records += rejected as u64;
+        state.outbox.drain(..records);
+        warnings.reset();
         true
     }
 }

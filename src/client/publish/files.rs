@@ -1,4 +1,4 @@
-//! Reads what is to be published, as `run` would, and puts whole files in order of time.
+//! Reads the input of `surmise publish` as `run` would, converts it to JSON, and sorts files by event time.
 
 use std::fs::File;
 use std::io;
@@ -11,67 +11,87 @@ use surmise_format::{Audit, Decoder, Records, Stamp, write_json_line};
 
 use crate::run::{format_of, is_standard_input, label_of};
 
-pub(super) enum Item {
-    /// A line of JSON.
+/// An event, or a message about the input.
+pub(super) enum InputItem {
+    /// An event's time, and the event as one line of JSON with no line end.
     Event(Timestamp, Vec<u8>),
-    Bad(String),
+    /// Where a record is, and why it does not fit the stream.
+    BadRecord(String),
     Warning(String),
 }
 
-/// Returns whether it wants more.
-type Taker<'a> = &'a mut dyn FnMut(Item) -> bool;
+/// Receives each item, and returns whether reading should continue.
+type ItemSink<'a> = &'a mut dyn FnMut(InputItem) -> bool;
 
-/// Standard input or a pipe, which can be read only once and may never end.
+/// Whether the path is standard input or a pipe, which can be read only once and may never end.
 pub(super) fn is_live(path: &Path) -> bool {
     is_standard_input(path) || !path.is_file()
 }
 
-fn read_one(path: &Path, schema: &Arc<Schema>, take: Taker<'_>) -> io::Result<bool> {
-    let mut records = match is_standard_input(path) {
-        true => Records::open_live(io::stdin(), schema)?,
-        false => Records::open(File::open(path)?, format_of(path), schema)?,
+/// Returns whether `sink` accepted every item.
+fn read_file(path: &Path, schema: &Arc<Schema>, sink: ItemSink<'_>) -> io::Result<bool> {
+    let mut records = if is_standard_input(path) {
+        Records::open_live(io::stdin(), schema)?
+    } else {
+        Records::open(File::open(path)?, format_of(path), schema)?
     };
     let label = label_of(path);
-    let warning = |remark: &String| Item::Warning(format!("{label}: {remark}"));
-    let (mut decoder, mut audit) = (Decoder::new(schema.clone()), Audit::new(schema.clone()));
-    let mut wants_more = records.remarks().iter().map(warning).all(&mut *take);
+    let warning = |remark: &String| InputItem::Warning(format!("{label}: {remark}"));
+    let mut decoder = Decoder::new(schema.clone());
+    let mut audit = Audit::new(schema.clone());
+    let mut wants_more = records.remarks().iter().map(warning).all(&mut *sink);
     while wants_more && let Some((line, record)) = records.read()? {
         audit.see(&record);
-        wants_more = take(match decoder.decode(&record, Stamp::NONE) {
+        wants_more = sink(match decoder.decode(&record, Stamp::NONE) {
             Ok(event) => {
                 let mut json = Vec::new();
                 write_json_line(&record, schema, &mut json);
-                Item::Event(event.time(), json)
+                InputItem::Event(event.time(), json)
             }
-            Err(error) => Item::Bad(format!("{label}:{line}: {error}")),
+            Err(error) => InputItem::BadRecord(format!("{label}:{line}: {error}")),
         });
     }
-    Ok(wants_more && audit.warnings().iter().map(warning).all(take))
+    Ok(wants_more && audit.warnings().iter().map(warning).all(sink))
 }
 
-/// Returns whether all was wanted.
-fn read_each(paths: &[PathBuf], schema: &Arc<Schema>, take: Taker<'_>) -> anyhow::Result<bool> {
+/// Reads the files one after another. Returns whether `sink` accepted every item.
+fn read_files(paths: &[PathBuf], schema: &Arc<Schema>, sink: ItemSink<'_>) -> anyhow::Result<bool> {
     for path in paths {
-        if !read_one(path, schema, take).with_context(|| label_of(path))? {
+        if !read_file(path, schema, sink).with_context(|| label_of(path))? {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-/// Files that are out of order are held in memory, since a node would take most of their events for late.
-pub(super) fn read(paths: &[PathBuf], schema: &Arc<Schema>, take: Taker<'_>) -> anyhow::Result<()> {
-    let mut last = Timestamp::BEGINNING;
-    let mut is_in_turn = |item| !matches!(item, Item::Event(time, _) if time < std::mem::replace(&mut last, time));
-    if paths.iter().any(|path| is_live(path)) || read_each(paths, schema, &mut is_in_turn)? {
-        return read_each(paths, schema, take).map(drop);
+/// Reads the files once, to find out whether their events come in order of time.
+fn are_sorted(paths: &[PathBuf], schema: &Arc<Schema>) -> anyhow::Result<bool> {
+    let mut previous = Timestamp::BEGINNING;
+    read_files(paths, schema, &mut |item| {
+        let InputItem::Event(time, _) = item else { return true };
+        let is_in_order = time >= previous;
+        previous = time;
+        is_in_order
+    })
+}
+
+/// Passes every item to `sink`. Unsorted files are first sorted in memory, since a node would find most of their events
+/// late. If any input is live, nothing is sorted.
+pub(super) fn read(paths: &[PathBuf], schema: &Arc<Schema>, sink: ItemSink<'_>) -> anyhow::Result<()> {
+    if paths.iter().any(|path| is_live(path)) || are_sorted(paths, schema)? {
+        read_files(paths, schema, sink)?;
+        return Ok(());
     }
     let mut items = Vec::new();
-    read_each(paths, schema, &mut |item| {
+    read_files(paths, schema, &mut |item| {
         items.push(item);
         true
     })?;
-    items.sort_by_key(|item| if let Item::Event(time, _) = item { Some(*time) } else { None });
-    _ = items.into_iter().all(take);
+    items.sort_by_key(|item| if let InputItem::Event(time, _) = item { Some(*time) } else { None });
+    for item in items {
+        if !sink(item) {
+            break;
+        }
+    }
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! `surmise publish`. It sends records in parts, so a file of any size will do.
+//! `surmise publish`: sends files of events to a stream.
+//!
+//! One thread reads and checks the records, and the main thread sends them in batches, so a file may have any size.
 
 mod files;
 
@@ -7,103 +9,107 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::{Context, anyhow};
-use serde::Deserialize;
+use backon::BlockingRetryable;
 use serde_json::json;
+use surmise_api::wire::{PublishResponse, StatementDetail, StatementKind};
 use surmise_engine::{Catalog, PartitionTime, Promise, Timeliness};
 use surmise_event::{Duration, Timestamp};
 use surmise_lang::plan::Source;
 
-use super::{Client, Options, parsed, print};
+use super::output::print;
+use super::{Client, ClientOptions};
 use crate::failure::{Failure, counted, tell};
-use crate::remote::{Answer, Reply, escaped, new_idempotency_key, post_events};
+use crate::remote::{
+    RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key, parse_json, path_segment,
+    post_events,
+};
 use crate::run::is_standard_input;
-use crate::terminal::harmless;
-use files::Item;
+use crate::terminal::escape_controls;
+use files::InputItem;
 
-const BYTES_IN_A_PART: usize = 1 << 20;
-const RECORDS_AHEAD: usize = 1_024;
-const MOST_TOLD: u64 = 20;
-/// How long a part is sent again while its fate is unknown. A node keeps its key for much longer.
+const BATCH_BYTES: usize = 1 << 20;
+const READ_AHEAD_RECORDS: usize = 1_024;
+const MAX_BAD_RECORDS_SHOWN: u64 = 20;
+/// How long a batch is retried while its outcome is unknown. A node keeps its idempotency key for much longer.
 const RETRY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
-const RETRY_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
+pub(crate) struct PublishArguments {
     stream: String,
     /// JSON or CSV, as `run` reads it; - is standard input, whose records are sent as they come
     #[arg(default_value = "-")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    options: Options,
+    options: ClientOptions,
 }
 
-#[derive(Deserialize)]
-struct Published {
-    accepted: u64,
-    rejected: u64,
-    errors: Vec<Reply>,
-}
-
-struct Tally {
+/// Counts what has become of the records so far.
+struct PublishProgress {
+    /// The stream's schema and settings.
     source: Source,
-    /// The node judges lateness only after it has answered. This has come at most as far as the node's.
+    /// The node judges lateness only after it has responded, so the client tracks a watermark too. This watermark is
+    /// never ahead of the node's.
     time: PartitionTime,
     accepted: u64,
     rejected: u64,
     late: u64,
 }
 
-impl Tally {
+impl PublishProgress {
+    /// Fetches the stream's definition and watermark from the node.
     fn begin(client: &Client<'_>, stream: &str) -> Result<Self, Failure> {
-        let detail =
-            client.get(format_args!("/v1/statements/{}", escaped(stream)), &[]).map_err(|it| client.failure(&it))?;
-        if detail["kind"] != "stream" {
+        let path = format!("/v1/statements/{}", path_segment(stream));
+        let detail: StatementDetail = client.get(&path, &[]).map_err(|error| client.failure(&error))?.body;
+        if !detail.summary.kind.is(StatementKind::Stream) {
             return Err(Failure::Refused(anyhow!(
                 "`{}` is made by its statement, so it takes no events",
-                harmless(stream)
+                escape_controls(stream)
             )));
         }
-        let checked = Catalog::default().propose(detail["text"].as_str().unwrap_or_default()).ok();
+        let checked = Catalog::default().propose(&detail.text).ok();
         let source = checked.and_then(|proposal| proposal.outcomes.first()?.0.source().cloned());
         let source = source
             .context("this release cannot read the stream's definition; use the node's")
             .map_err(Failure::Refused)?;
-        let mark = detail["time_mark"].as_str().and_then(Timestamp::parse).unwrap_or(Timestamp::BEGINNING);
+        let watermark = detail.time_mark.as_deref().and_then(Timestamp::parse).unwrap_or(Timestamp::BEGINNING);
         Ok(Self {
             source,
-            time: PartitionTime::new(Promise { mark, ..Promise::NONE }),
+            time: PartitionTime::new(Promise { mark: watermark, ..Promise::NONE }),
             accepted: 0,
             rejected: 0,
             late: 0,
         })
     }
 
-    fn take(&mut self, item: Item, part: &mut Vec<u8>) {
+    /// Appends an event to `batch`, or reports a warning or a bad record.
+    fn add(&mut self, item: InputItem, batch: &mut Vec<u8>) {
         match item {
-            Item::Event(time, json) => {
+            InputItem::Event(time, json) => {
                 let timeliness = self.time.observe(time, surmise_node::now(), self.source.lateness, Duration::LONGEST);
                 self.late += u64::from(self.source.schema.time.is_some() && matches!(timeliness, Timeliness::Late(_)));
-                part.extend(json.into_iter().chain([b'\n']));
+                batch.extend(json.into_iter().chain([b'\n']));
             }
-            Item::Warning(text) => tell(format_args!("warning: {}", harmless(&text))),
-            Item::Bad(cause) => {
+            InputItem::Warning(text) => tell(format_args!("warning: {}", escape_controls(&text))),
+            InputItem::BadRecord(cause) => {
                 self.rejected += 1;
-                if self.rejected <= MOST_TOLD {
-                    tell(harmless(&cause));
+                if self.rejected <= MAX_BAD_RECORDS_SHOWN {
+                    tell(escape_controls(&cause));
                 }
             }
         }
     }
 
-    fn stopped(&self, client: &Client<'_>, reply: &Reply) -> Failure {
-        if self.accepted > 0 || reply.status == 0 {
-            let doubt = if reply.is_final() { "" } else { "; those of the last request may have been, too" };
+    /// The command's failure after a batch has failed. It first says how many events were published.
+    fn failure(&self, client: &Client<'_>, error: &RequestError) -> Failure {
+        if self.accepted > 0 || error.status.is_none() {
+            let doubt = if error.is_final() { "" } else { "; those of the last request may have been, too" };
             tell(format_args!("note: the first {} were published{doubt}", counted(self.accepted, "event")));
         }
-        client.failure(reply).after_some(self.accepted > 0)
+        client.failure(error).after_some(self.accepted > 0)
     }
 
-    fn verdict(&self) -> Result<(), Failure> {
+    /// Fails if any record was bad or late.
+    fn outcome(&self) -> Result<(), Failure> {
         let bad = (self.rejected > 0).then(|| format!("skipped {}", counted(self.rejected, "bad record")));
         let late = (self.late > 0).then(|| {
             format!(
@@ -111,63 +117,66 @@ impl Tally {
                 counted(self.late, "event")
             )
         });
-        let troubles = Vec::from_iter(bad.into_iter().chain(late));
-        if troubles.is_empty() { Ok(()) } else { Err(Failure::Incomplete(anyhow!(troubles.join("; ")))) }
+        let problems = Vec::from_iter(bad.into_iter().chain(late));
+        if problems.is_empty() { Ok(()) } else { Err(Failure::Incomplete(anyhow!(problems.join("; ")))) }
     }
 }
 
-/// Every try has the same key, so the part is stored once however many of them arrive.
-fn send_part(client: &Client<'_>, url: &str, part: &[u8]) -> Answer<String> {
+/// Publishes a batch. Every attempt has the same idempotency key, so the batch is stored once however many arrive.
+fn send_batch(client: &Client<'_>, url: &str, batch: &[u8]) -> RequestResult<PublishResponse> {
     let key = new_idempotency_key();
     let mut first_failure = None;
-    loop {
-        let reply = match client.send(|agent| post_events(agent, url, &key, part)) {
-            // The client has already repeated a request that got 429.
-            Err(reply) if !reply.is_final() && reply.status != 429 => reply,
-            answer => return answer,
-        };
-        if first_failure.is_none() {
-            tell(format_args!("warning: {}; trying again", harmless(&reply.cause)));
-        }
-        if first_failure.get_or_insert_with(Instant::now).elapsed() > RETRY_TIMEOUT {
-            return Err(reply);
-        }
-        std::thread::sleep(RETRY_INTERVAL);
-    }
+    let mut warnings = RetryWarnings::default();
+    let attempt = || client.send(|agent| post_events(agent, url, &key, batch));
+    let response = attempt
+        .retry(RETRY_POLICY)
+        .when(|error| {
+            // `Client::send` has already retried an overload for as long as it should.
+            let is_retryable = !error.is_final() && !error.is_overload();
+            is_retryable && first_failure.get_or_insert_with(Instant::now).elapsed() <= RETRY_TIMEOUT
+        })
+        .notify(|error, _| warnings.warn(error))
+        .call()?;
+    parse_json(&response)
 }
 
-pub(super) fn publish(Arguments { stream, files, options }: &Arguments) -> Result<(), Failure> {
+pub(super) fn publish(PublishArguments { stream, files, options }: &PublishArguments) -> Result<(), Failure> {
     for path in files.iter().filter(|path| !is_standard_input(path)) {
         path.metadata().with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
     }
     let client = Client::new(options);
-    let (mut tally, (sender, items)) = (Tally::begin(&client, stream)?, mpsc::sync_channel(RECORDS_AHEAD));
-    let (schema, paths, is_live) =
-        (tally.source.schema.clone(), files.clone(), files.iter().any(|path| files::is_live(path)));
+    let mut progress = PublishProgress::begin(&client, stream)?;
+    let (sender, items) = mpsc::sync_channel(READ_AHEAD_RECORDS);
+    let schema = progress.source.schema.clone();
+    let paths = files.clone();
+    let is_live = files.iter().any(|path| files::is_live(path));
     let reader = std::thread::spawn(move || files::read(&paths, &schema, &mut |item| sender.send(item).is_ok()));
-    let url = client.url(format_args!("/v1/streams/{}/events", escaped(stream)));
+    let url = client.url(format_args!("/v1/streams/{}/events", path_segment(stream)));
     while let Ok(first) = items.recv() {
-        // Live input waits for no full part.
+        // Live input is sent as it comes, without waiting for a full batch.
         let more = std::iter::from_fn(|| if is_live { items.try_recv().ok() } else { items.recv().ok() });
-        let (mut at_hand, mut part) = ([first].into_iter().chain(more), Vec::new());
-        while part.len() < BYTES_IN_A_PART
-            && let Some(item) = at_hand.next()
+        let mut available = [first].into_iter().chain(more);
+        let mut batch = Vec::new();
+        while batch.len() < BATCH_BYTES
+            && let Some(item) = available.next()
         {
-            tally.take(item, &mut part);
+            progress.add(item, &mut batch);
         }
-        if !part.is_empty() {
-            let answer = send_part(&client, &url, &part);
-            let Published { accepted, rejected, errors } =
-                answer.and_then(|text| parsed(&text)).map_err(|it| tally.stopped(&client, &it))?;
-            errors.iter().for_each(|error| tell(harmless(&error.cause)));
-            (tally.accepted, tally.rejected) = (tally.accepted + accepted, tally.rejected + rejected);
+        if !batch.is_empty() {
+            let response = send_batch(&client, &url, &batch).map_err(|error| progress.failure(&client, &error))?;
+            for problem in &response.errors {
+                tell(escape_controls(&problem.cause));
+            }
+            progress.accepted += response.accepted;
+            progress.rejected += response.rejected as u64;
         }
     }
-    let outcome = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    match options.json {
-        true => print(json!({"accepted": tally.accepted, "rejected": tally.rejected, "late": tally.late}))?,
-        false => print(format_args!("published {} to {}", counted(tally.accepted, "event"), harmless(stream)))?,
+    let read_result = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    if options.json {
+        print(json!({"accepted": progress.accepted, "rejected": progress.rejected, "late": progress.late}))?;
+    } else {
+        print(format_args!("published {} to {}", counted(progress.accepted, "event"), escape_controls(stream)))?;
     }
-    outcome.map_err(|error| Failure::Refused(error).after_some(tally.accepted > 0))?;
-    tally.verdict()
+    read_result.map_err(|error| Failure::Refused(error).after_some(progress.accepted > 0))?;
+    progress.outcome()
 }
