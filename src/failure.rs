@@ -15,8 +15,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// Converts an error from writing to standard output.
-    pub(crate) fn of_output(error: io::Error) -> Self {
-        // RENAME: from_output_error
+    pub(crate) fn from_output_error(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::OutputClosed,
             _ => Self::Incomplete(anyhow::Error::new(error).context("cannot write the output")),
@@ -24,8 +23,7 @@ impl Failure {
     }
 
     /// Turns `Refused` into `Incomplete` if some of the work has been done, since `Refused` says that none was.
-    pub(crate) fn after_some(self, has_done_work: bool) -> Self {
-        // RENAME: incomplete_if
+    pub(crate) fn incomplete_if(self, has_done_work: bool) -> Self {
         match self {
             Self::Refused(error) if has_done_work => Self::Incomplete(error),
             other => other,
@@ -39,14 +37,13 @@ impl Failure {
             Self::Incomplete(error) => (error, 1),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
-        tell(format_args!("error: {error:#}"));
+        print_stderr(format_args!("error: {error:#}"));
         ExitCode::from(status)
     }
 }
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
-pub(crate) fn tell(line: impl std::fmt::Display) {
-    // RENAME: print_stderr
+pub(crate) fn print_stderr(line: impl std::fmt::Display) {
     _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
@@ -56,8 +53,7 @@ pub(crate) fn wants_colour() -> bool {
 }
 
 /// Formats a count with its noun: `1 record`, `2 records`.
-pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    // RENAME: count_noun
+pub(crate) fn count_noun(count: impl Into<u64>, noun: &str) -> String {
     match count.into() {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),

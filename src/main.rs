@@ -54,7 +54,7 @@ enum Command {
     /// Score a recovery against a recording's true modes, over a grid of windows and thresholds
     Tune(tune::Arguments),
     /// Publish a sensor's readings, but hold back those that can change no monitor's rows
-    Edge(edge::Arguments),
+    Edge(edge::EdgeArguments),
     /// Work out a load's loss, latency and memory, and the nodes that it needs
     Plan(plan::Arguments),
     /// Make an access token, and add its hash to a file of tokens
@@ -62,7 +62,7 @@ enum Command {
     /// Run a node: take statements and events over HTTP, and keep them in a data directory
     Serve(Box<serve::Arguments>),
     #[command(flatten)]
-    Client(client::Command),
+    Client(client::ClientCommand),
     /// Print a shell's script for completions
     Completions { shell: clap_complete::Shell },
 }
@@ -80,7 +80,7 @@ fn write_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     // The script is buffered, since the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "surmise", &mut script);
-    std::io::stdout().write_all(&script).map_err(Failure::of_output)
+    std::io::stdout().write_all(&script).map_err(Failure::from_output_error)
 }
 
 /// Points OpenSSL at the system's CA certificates, since a statically linked OpenSSL does not know their paths. Every

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use surmise_engine::Catalog;
-use surmise_predict::Part;
+use surmise_predict::CombineInput;
 
 use crate::failure::Failure;
 use crate::program::Program;
@@ -40,11 +40,11 @@ pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure
     let first = program.find(&arguments.first)?.clone();
     let second = program.find(&arguments.second)?.clone();
     let parts = [(&first, &arguments.first_negative), (&second, &arguments.second_negative)]
-        .map(|(statement, negative)| Part { definition: &statement.definition, negative: negative.as_deref() });
+        .map(|(statement, negative)| CombineInput { definition: &statement.definition, negative: negative.as_deref() });
     let model = surmise_predict::combine(parts, &arguments.name).map_err(|error| Failure::Refused(error.into()))?;
 
     // The output is a whole program, so it starts with the statements that the first model reads.
-    program.narrow(std::slice::from_ref(&arguments.first))?;
+    program.retain_needed(std::slice::from_ref(&arguments.first))?;
     let dependencies = program.0.added.iter().filter(|statement| match statement.source() {
         Some(_) => first.timeline.sources.contains(&statement.id),
         None => statement.id != first.id,
@@ -54,5 +54,5 @@ pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure
     if let Err(refusal) = Catalog::default().propose(&text) {
         return Err(Failure::Refused(anyhow!("the combined model would be refused: {}", refusal.errors[0].message)));
     }
-    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::from_output_error)
 }

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use bytesize::ByteSize;
 use clap::value_parser;
 use serde::Serialize;
-use surmise_capacity::{MOST_BUFFER, Queue, least_count, most_rate};
+use surmise_capacity::{MAX_BUFFER, Queue, max_rate, min_count};
 use surmise_event::Duration;
 
 use crate::failure::Failure;
@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "R", value_parser = parse_rate)]
     service: f64,
     /// How many events a node holds, including the one being served
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_BUFFER))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_BUFFER))]
     buffer: Option<u64>,
     /// Choose the smallest buffer that loses at most this share of the events
     #[arg(long, value_name = "P", value_parser = parse_share)]
@@ -38,7 +38,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "P", requires = "max_latency", value_parser = parse_percentile)]
     percentile: Option<f64>,
     /// Share the arrivals evenly among this many nodes. The figures are then those of one node
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=MOST_BUFFER))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=MAX_BUFFER))]
     nodes: u64,
     /// Write one JSON object, instead of a table
     #[arg(long)]
@@ -88,13 +88,13 @@ struct Plan {
 impl Arguments {
     /// The queue of a node with this arrival rate, or `None` if no buffer meets `--max-loss`.
     fn queue(&self, arrival: f64) -> Option<Queue> {
-        let buffer = self.buffer.or_else(|| Queue::least_buffer(arrival, self.service, self.max_loss?))?;
+        let buffer = self.buffer.or_else(|| Queue::min_buffer(arrival, self.service, self.max_loss?))?;
         Some(Queue { arrival, service: self.service, buffer })
     }
 
     /// The latency that `--max-latency` limits, in seconds: the chosen percentile, or else the mean.
     fn latency(&self, queue: Queue) -> f64 {
-        self.percentile.map_or_else(|| queue.mean_latency(), |percent| queue.latency_of(percent / 100.0))
+        self.percentile.map_or_else(|| queue.mean_latency(), |percent| queue.latency_quantile(percent / 100.0))
     }
 
     /// Whether a node with this arrival rate meets `--max-loss` and `--max-latency`.
@@ -103,7 +103,7 @@ impl Arguments {
     }
 
     fn max_arrival(&self) -> Result<f64, Failure> {
-        most_rate(self.service, |arrival| self.meets_limits(arrival)).ok_or_else(|| {
+        max_rate(self.service, |arrival| self.meets_limits(arrival)).ok_or_else(|| {
             let service_latency = self.latency(Queue { arrival: self.service, service: self.service, buffer: 1 });
             Failure::Refused(anyhow!(
                 "no arrival rate meets --max-latency: an event that never waits takes {}",
@@ -116,10 +116,10 @@ impl Arguments {
         let arrival = self.arrival / self.nodes as f64;
         let max_arrival = self.max_latency.map(|_| self.max_arrival()).transpose()?;
         let keeps_up = |arrival| arrival < self.service && self.meets_limits(arrival);
-        let nodes_needed = least_count(|nodes| keeps_up(self.arrival / nodes as f64));
+        let nodes_needed = min_count(|nodes| keeps_up(self.arrival / nodes as f64));
         let queue = self.queue(arrival).ok_or_else(|| {
             let load = format_number(arrival / self.service);
-            let min_loss = format_number((1.0 - self.service / arrival).max(1.0 / MOST_BUFFER as f64));
+            let min_loss = format_number((1.0 - self.service / arrival).max(1.0 / MAX_BUFFER as f64));
             let hint = nodes_needed.map_or(String::new(), |nodes| format!("; try --nodes {nodes}"));
             Failure::Refused(anyhow!(
                 "no buffer meets --max-loss: at a load of {load}, the loss stays above {min_loss}{hint}"
@@ -134,9 +134,9 @@ impl Arguments {
             mean_waiting: queue.mean_waiting(),
             mean_wait_seconds: queue.mean_wait(),
             mean_latency_seconds: queue.mean_latency(),
-            p50_latency_seconds: queue.latency_of(0.5),
-            p90_latency_seconds: queue.latency_of(0.9),
-            p99_latency_seconds: queue.latency_of(0.99),
+            p50_latency_seconds: queue.latency_quantile(0.5),
+            p90_latency_seconds: queue.latency_quantile(0.9),
+            p99_latency_seconds: queue.latency_quantile(0.99),
             mean_memory_bytes: bytes(queue.mean_in_system()),
             full_memory_bytes: bytes(queue.buffer as f64),
             max_arrival,
@@ -193,5 +193,5 @@ pub(crate) fn plan(arguments: &Arguments) -> Result<(), Failure> {
     } else {
         format_table(&plan)
     };
-    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::from_output_error)
 }

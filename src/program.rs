@@ -9,9 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use surmise_engine::{Catalog, Change, Statement};
 use surmise_event::{StreamId, fold_case, same_name};
-use surmise_lang::{Diagnostic, nearest};
+use surmise_lang::{Diagnostic, nearest_name};
 
-use crate::failure::{Failure, counted, tell, wants_colour};
+use crate::failure::{Failure, count_noun, print_stderr, wants_colour};
 
 /// A checked program, held as the change that adds its statements to an empty catalog.
 pub(crate) struct Program(pub(crate) Change);
@@ -24,7 +24,9 @@ impl Program {
             .with_context(|| format!("cannot read {}", path.display()))
             .map_err(Failure::Refused)?;
         let coloured = wants_colour();
-        let show = |diagnostic: &Diagnostic| tell(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n");
+        let show = |diagnostic: &Diagnostic| {
+            print_stderr(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n")
+        };
         match Catalog::default().propose(&source) {
             Ok(proposal) => {
                 proposal.warnings.iter().for_each(show);
@@ -44,7 +46,7 @@ impl Program {
     /// Finds a statement by name, ignoring case. The error suggests a similar name.
     pub(crate) fn find(&self, name: &str) -> Result<&Arc<Statement>, Failure> {
         self.0.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
-            let near = nearest(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));
+            let near = nearest_name(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));
             let suggestion = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             Failure::Refused(anyhow!("the program has nothing named `{name}`{suggestion}"))
         })
@@ -52,8 +54,7 @@ impl Program {
 
     /// Removes all statements but the named ones, their dependencies and the sources, and returns the ids of the named
     /// ones. With no names, it removes nothing.
-    pub(crate) fn narrow(&mut self, names: &[String]) -> Result<BTreeSet<StreamId>, Failure> {
-        // RENAME: retain_needed
+    pub(crate) fn retain_needed(&mut self, names: &[String]) -> Result<BTreeSet<StreamId>, Failure> {
         let named = names.iter().map(|name| match self.find(name)? {
             source if source.query().is_none() => {
                 Err(Failure::Refused(anyhow!("`{name}` is a source, which emits no rows")))
@@ -77,6 +78,6 @@ impl Program {
 
 /// Runs `surmise check`.
 pub(crate) fn check(path: &Path) -> Result<(), Failure> {
-    let statements = counted(Program::load(path)?.0.added.len() as u64, "statement");
-    writeln!(io::stdout(), "{}: {statements}, no errors", path.display()).map_err(Failure::of_output)
+    let statements = count_noun(Program::load(path)?.0.added.len() as u64, "statement");
+    writeln!(io::stdout(), "{}: {statements}, no errors", path.display()).map_err(Failure::from_output_error)
 }

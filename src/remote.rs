@@ -12,7 +12,7 @@ use ureq::middleware::MiddlewareNext;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::{Agent, Body, SendBody};
 
-use crate::failure::tell;
+use crate::failure::print_stderr;
 use crate::terminal::escape_controls;
 
 /// The token has no flag, because a flag would show in the list of processes.
@@ -118,7 +118,7 @@ impl RetryWarnings {
     pub(crate) fn warn(&mut self, error: &RequestError) {
         let cause = &error.problem.cause;
         if self.last_cause.as_ref() != Some(cause) {
-            tell(format_args!("warning: {}{}; trying again", self.prefix, escape_controls(cause)));
+            print_stderr(format_args!("warning: {}{}; trying again", self.prefix, escape_controls(cause)));
             self.last_cause = Some(cause.clone());
         }
     }

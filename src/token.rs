@@ -43,7 +43,7 @@ pub(crate) fn token(Arguments { name, role, streams, max_statements, file }: Arg
     append_entry(&file, &entry)
         .with_context(|| format!("cannot add to {}", file.display()))
         .map_err(Failure::Refused)?;
-    writeln!(io::stdout(), "{token}").map_err(Failure::of_output)
+    writeln!(io::stdout(), "{token}").map_err(Failure::from_output_error)
 }
 
 /// Appends to the file of tokens under a lock, but only if the result is a valid file.

@@ -9,7 +9,7 @@ use surmise_lang::{Diagnostic, Span};
 
 use super::output::{display, print};
 use super::{Client, ClientOptions};
-use crate::failure::{Failure, tell, wants_colour};
+use crate::failure::{Failure, print_stderr, wants_colour};
 use crate::remote::parse_json;
 use crate::run::{is_standard_input, label_of};
 use crate::terminal::escape_controls;
@@ -48,7 +48,7 @@ pub(super) fn apply(ApplyArguments { file, dry_run, options }: &ApplyArguments) 
             let Some(span) = span_of(problem, &source) else { continue };
             let help = problem.help.as_deref().map(str::to_owned);
             let diagnostic = Diagnostic { help, ..new_diagnostic(span, problem.cause.clone()) };
-            tell(diagnostic.render(&source, &label, wants_colour()) + "\n");
+            print_stderr(diagnostic.render(&source, &label, wants_colour()) + "\n");
         }
     };
     let client = Client::new(options);

@@ -30,8 +30,7 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(400);
 const OVERLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    // RENAME: ClientCommand
+pub(crate) enum ClientCommand {
     /// Create a file's statements on a node. Those that it already has stay as they are
     Apply(apply::ApplyArguments),
     /// List a node's statements
@@ -58,15 +57,15 @@ pub(crate) struct ClientOptions {
     json: bool,
 }
 
-pub(crate) fn run(command: &Command) -> Result<(), Failure> {
+pub(crate) fn run(command: &ClientCommand) -> Result<(), Failure> {
     match command {
-        Command::Apply(arguments) => apply::apply(arguments),
-        Command::List(arguments) => statements::list(arguments),
-        Command::Show(arguments) => statements::show(arguments),
-        Command::Drop(arguments) => statements::drop_all(arguments),
-        Command::Publish(arguments) => publish::publish(arguments),
-        Command::Tail(arguments) => tail::tail(arguments),
-        Command::Status(options) => status::status(options),
+        ClientCommand::Apply(arguments) => apply::apply(arguments),
+        ClientCommand::List(arguments) => statements::list(arguments),
+        ClientCommand::Show(arguments) => statements::show(arguments),
+        ClientCommand::Drop(arguments) => statements::drop_all(arguments),
+        ClientCommand::Publish(arguments) => publish::publish(arguments),
+        ClientCommand::Tail(arguments) => tail::tail(arguments),
+        ClientCommand::Status(options) => status::status(options),
     }
 }
 

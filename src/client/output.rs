@@ -10,7 +10,7 @@ use crate::terminal::{TableAligner, escape_controls};
 
 /// Writes a line. Unlike `println!`, it does not panic when the output is closed.
 pub(super) fn print(line: impl std::fmt::Display) -> Result<(), Failure> {
-    writeln!(io::stdout(), "{line}").map_err(Failure::of_output)
+    writeln!(io::stdout(), "{line}").map_err(Failure::from_output_error)
 }
 
 /// A field of a response as text for people: as in JSON, but with no quotes around text and with `-` for null.
@@ -29,5 +29,5 @@ pub(super) fn print_table<const N: usize>(
 ) -> Result<(), Failure> {
     let lines = [header.map(str::to_uppercase)].into_iter().chain(lines);
     let tab_separated: String = lines.map(|cells| cells.join("\t") + "\n").collect();
-    io::stdout().write_all(TableAligner::default().align(&tab_separated).as_bytes()).map_err(Failure::of_output)
+    io::stdout().write_all(TableAligner::default().align(&tab_separated).as_bytes()).map_err(Failure::from_output_error)
 }

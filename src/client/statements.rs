@@ -5,7 +5,7 @@ use surmise_api::wire::{ErrorCode, StatementDetail, StatementKind, StatementPage
 
 use super::output::{display, print, print_table};
 use super::{Client, ClientOptions};
-use crate::failure::{Failure, tell};
+use crate::failure::{Failure, print_stderr};
 use crate::remote::path_segment;
 use crate::terminal::escape_controls;
 
@@ -60,7 +60,7 @@ pub(super) fn list(ListArguments { search, kind, status, reads, options }: &List
                 print(statement)?;
             }
         } else if page.body.total == 0 {
-            tell("note: there is no such statement");
+            print_stderr("note: there is no such statement");
         } else {
             let lines = page.body.statements.iter().map(|summary| {
                 [display(&summary.name), display(&summary.kind), display(&summary.status), display(&summary.owner)]
@@ -159,7 +159,7 @@ pub(super) fn drop_all(DropArguments { names, if_exists, options }: &DropArgumen
         let outcome = match client.send(|agent| agent.delete(&url).call()) {
             Ok(_) => "dropped",
             Err(error) if error.has_code(ErrorCode::NotFound) && *if_exists => "absent",
-            Err(error) => return Err(client.failure(&error).after_some(index > 0)),
+            Err(error) => return Err(client.failure(&error).incomplete_if(index > 0)),
         };
         if options.json {
             print(json!({"name": name, "outcome": outcome}))?;

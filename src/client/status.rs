@@ -6,7 +6,7 @@ use surmise_api::wire::{CapacityReport, CellState, ClusterStatus, StatementPage}
 
 use super::output::{display, print, print_table};
 use super::{Client, ClientOptions};
-use crate::failure::{Failure, counted};
+use crate::failure::{Failure, count_noun};
 use crate::terminal::escape_controls;
 
 pub(super) fn status(options: &ClientOptions) -> Result<(), Failure> {
@@ -22,10 +22,10 @@ pub(super) fn status(options: &ClientOptions) -> Result<(), Failure> {
         problems.push(error.problem.cause);
     }
     if stopped_cells > 0 {
-        problems.push(format!("{} not running", counted(stopped_cells, "cell")));
+        problems.push(format!("{} not running", count_noun(stopped_cells, "cell")));
     }
     if suspended > 0 {
-        problems.push(format!("{} suspended", counted(suspended, "statement")));
+        problems.push(format!("{} suspended", count_noun(suspended, "statement")));
     }
     if options.json {
         print(json!({
@@ -53,7 +53,7 @@ fn print_tables(cluster: &ClusterStatus, capacity: &CapacityReport, statements: 
         Some(name) => format!("cluster {}", escape_controls(name)),
         None => "one server".to_owned(),
     };
-    let statements = counted(statements, "statement");
+    let statements = count_noun(statements, "statement");
     print(format_args!("{name}: {} by {} cells, {statements}\n", cluster.rows, cluster.columns))?;
 
     let nodes = cluster.nodes.iter().map(|node| [display(&node.name), display(&node.version), display(node.cells)]);

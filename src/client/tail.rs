@@ -112,7 +112,7 @@ fn follow(client: &Client<'_>, url: &str, mut cursor: String, printer: &mut Reco
                     }
                 }
             }
-            Err(error) if error.is_final() => return Err(client.failure(&error).after_some(true)),
+            Err(error) if error.is_final() => return Err(client.failure(&error).incomplete_if(true)),
             Err(error) => warnings.warn(&error),
         }
         std::thread::sleep(delay);

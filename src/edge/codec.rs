@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use surmise_edge::{Object, Outgoing, Reading, Status};
+use surmise_edge::{EdgeStatus, Object, Outgoing, Reading};
 use surmise_engine::Catalog;
 use surmise_event::{Schema, Timestamp};
-use surmise_format::{Decoder, Record, Stamp, as_json, restamp};
+use surmise_format::{Decoder, Record, RecordContext, as_json, replace_time};
 
 use super::state::{StoredPolicy, StreamConfig};
 
@@ -28,12 +28,12 @@ impl ReadingCodec {
 
     /// Returns the measured object and its reading, or `None` for a record that no monitor would accept.
     pub(super) fn decode(&mut self, line: &str) -> Option<(Object, Reading<String>)> {
-        let event = self.decoder.decode(&Record::json(line.as_bytes()), Stamp::NONE).ok()?;
+        let event = self.decoder.decode(&Record::json(line.as_bytes()), RecordContext::NONE).ok()?;
         let value_of =
             |name: &str| self.schema.find(name).map(|column| &event.values()[column]).filter(|value| !value.is_null());
         let StoredPolicy { object, values, spreads, .. } = &self.policy;
         let object = object.iter().map(|name| Some((name.clone(), as_json(value_of(name)?)))).collect::<Option<_>>()?;
-        let number = |name: &str| value_of(name)?.position();
+        let number = |name: &str| value_of(name)?.as_f64();
         let mut numbers = BTreeMap::from_iter(values.iter().filter_map(|name| Some((name.clone(), number(name)?))));
         let other_spreads = spreads.iter().filter(|name| !values.contains(name));
         numbers.extend(other_spreads.map(|name| (name.clone(), number(name).unwrap_or(0.0))));
@@ -47,12 +47,12 @@ impl ReadingCodec {
         let fields = record.trim_end();
         let status = serde_json::to_string(&status).expect("a status serializes to JSON");
         // The record was decoded earlier, so it is a JSON object with at least one field.
-        format!("{},\"{}\":{status}}}", fields.strip_suffix('}').unwrap_or(fields), Status::FIELD)
+        format!("{},\"{}\":{status}}}", fields.strip_suffix('}').unwrap_or(fields), EdgeStatus::FIELD)
     }
 
     /// The record with its time replaced, or `None` if the column's format cannot express a time at or before `time`.
     fn with_time(&mut self, record: &str, time: Timestamp) -> Option<String> {
-        let record = restamp(record.as_bytes(), &self.schema.columns[self.schema.time?], time)?;
+        let record = replace_time(record.as_bytes(), &self.schema.columns[self.schema.time?], time)?;
         self.decoder.time_of(&Record::json(&record)).filter(|&written| written <= time)?;
         String::from_utf8(record).ok()
     }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::mpsc::{SendError, SyncSender};
 
 use backon::BackoffBuilder;
-use surmise_edge::{Message, Order};
+use surmise_edge::{Command, Message};
 use surmise_format::{MAX_RECORD_BYTES, as_utf8};
 
 use super::client::NodeClient;
@@ -77,7 +77,7 @@ pub(super) fn follow_messages(
                     send(EdgeInput::Config(config))?;
                 }
                 for (message, after) in messages {
-                    let is_withdrawal = matches!(message.order, Order::Withdraw { .. });
+                    let is_withdrawal = matches!(message.command, Command::Withdraw { .. });
                     send(EdgeInput::Message(Box::new(message), after.clone()))?;
                     cursor = after;
                     // A withdrawal is how the node announces that the configuration may have changed.

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use backon::BlockingRetryable;
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::remote::{RETRY_POLICY, RetryWarnings, ServerAddress};
 use crate::signals::on_stop_signal;
 use client::NodeClient;
@@ -39,8 +39,7 @@ const INPUT_QUEUE_LENGTH: usize = 1_000;
 const MAX_OUTBOX_RECORDS: usize = 100_000;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
-    // RENAME: EdgeArguments
+pub(crate) struct EdgeArguments {
     /// The stream that the readings are for. They come on standard input, as JSON Lines
     stream: String,
     #[command(flatten)]
@@ -52,7 +51,7 @@ pub(crate) struct Arguments {
 
 /// The main loop of an edge: `initial_state`, then `run`, then `finish`.
 struct EdgeSession<'a> {
-    arguments: &'a Arguments,
+    arguments: &'a EdgeArguments,
     client: NodeClient,
     /// When the stop signal came, if it has.
     stopped_at: Arc<OnceLock<Instant>>,
@@ -63,7 +62,7 @@ struct EdgeSession<'a> {
 impl EdgeSession<'_> {
     /// Loads the `--state` file. If there is none, it asks the node for the stream's configuration until it answers.
     fn initial_state(&mut self) -> Result<EdgeState, Failure> {
-        let Arguments { stream, state, address: ServerAddress { server } } = self.arguments;
+        let EdgeArguments { stream, state, address: ServerAddress { server } } = self.arguments;
         let load =
             |path: &PathBuf| EdgeState::load(path, stream).with_context(|| format!("cannot use {}", path.display()));
         if let Some(stored) = state.as_ref().map(load).transpose().map_err(Failure::Refused)?.flatten() {
@@ -134,23 +133,23 @@ impl EdgeSession<'_> {
             }
         }
         let EdgeCounts { readings, bad_records, sent, filters, probes } = relay.counts;
-        let readings = counted(readings, "reading");
-        let filters = counted(filters, "filter");
-        let probes = counted(probes, "probe");
-        tell(format_args!("{readings} taken and {sent} sent, with {filters} and {probes}"));
+        let readings = count_noun(readings, "reading");
+        let filters = count_noun(filters, "filter");
+        let probes = count_noun(probes, "probe");
+        print_stderr(format_args!("{readings} taken and {sent} sent, with {filters} and {probes}"));
         match (relay.state.outbox.len() as u64, &self.arguments.state) {
-            (0, _) if bad_records > 0 => Err(anyhow!("{} not published", counted(bad_records, "bad record"))),
+            (0, _) if bad_records > 0 => Err(anyhow!("{} not published", count_noun(bad_records, "bad record"))),
             (0, _) => saved,
             (unpublished, Some(path)) if saved.is_ok() => {
-                Err(anyhow!("{} not published yet, and kept in {}", counted(unpublished, "record"), path.display()))
+                Err(anyhow!("{} not published yet, and kept in {}", count_noun(unpublished, "record"), path.display()))
             }
-            (unpublished, _) => Err(anyhow!("{} not published, and lost", counted(unpublished, "record"))),
+            (unpublished, _) => Err(anyhow!("{} not published, and lost", count_noun(unpublished, "record"))),
         }
     }
 }
 
 /// Starts the threads, and runs the edge until its input ends or a stop signal comes.
-pub(crate) fn edge(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn edge(arguments: &EdgeArguments) -> Result<(), Failure> {
     let client = NodeClient::new(&arguments.address.server, &arguments.stream);
     let stopped_at = Arc::new(OnceLock::new());
     let signal_time = stopped_at.clone();

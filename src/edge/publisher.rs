@@ -13,7 +13,7 @@ use super::client::NodeClient;
 use super::inputs::EdgeInput;
 use super::relay::Relay;
 use super::state::{EdgeState, PendingRequest};
-use crate::failure::tell;
+use crate::failure::print_stderr;
 use crate::remote::{RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -131,7 +131,7 @@ impl OutboxPublisher {
             }
         };
         for problem in problems {
-            tell(format_args!("a record was refused: {}", problem.cause));
+            print_stderr(format_args!("a record was refused: {}", problem.cause));
         }
         counts.sent += records as u64;
         counts.bad_records += rejected as u64;

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use surmise_edge::{Edge, Order, Outgoing, Reading};
+use surmise_edge::{Command, Edge, Outgoing, Reading};
 use surmise_engine::LiveTime;
 
 use super::codec::ReadingCodec;
 use super::inputs::EdgeInput;
 use super::replay_detector::ReplayDetector;
 use super::state::{EdgeState, StreamConfig};
-use crate::failure::tell;
+use crate::failure::print_stderr;
 
 /// The totals that the edge reports when it exits.
 #[derive(Default)]
@@ -37,8 +37,9 @@ pub(super) struct Relay {
 
 /// Returns `None`, with a warning, if the stream cannot be filtered.
 fn codec_of(state: &EdgeState) -> Option<ReadingCodec> {
-    let warn =
-        |cause: &String| tell(format_args!("warning: every reading of `{}` is sent, since {cause}", state.stream));
+    let warn = |cause: &String| {
+        print_stderr(format_args!("warning: every reading of `{}` is sent, since {cause}", state.stream))
+    };
     ReadingCodec::of(&state.config).inspect_err(warn).ok()
 }
 
@@ -65,14 +66,14 @@ impl Relay {
             EdgeInput::Line(line) => self.handle_line(line),
             EdgeInput::BadLine(cause) => {
                 self.counts.bad_records += 1;
-                tell(cause);
+                print_stderr(cause);
             }
             EdgeInput::Message(message, cursor) => {
-                let is_filter = matches!(message.order, Order::Filter(_));
+                let is_filter = matches!(message.command, Command::Filter(_));
                 self.may_have_filters |= is_filter;
                 self.counts.filters += u64::from(is_filter);
-                self.counts.probes += u64::from(matches!(message.order, Order::Probe { .. }));
-                self.state.edge.obey(&message, &mut self.outgoing);
+                self.counts.probes += u64::from(matches!(message.command, Command::Probe { .. }));
+                self.state.edge.apply_message(&message, &mut self.outgoing);
                 self.state.config.next = cursor;
             }
             EdgeInput::Config(config) => {
@@ -83,7 +84,7 @@ impl Relay {
                 self.update_config(config);
             }
             EdgeInput::Disconnected if std::mem::take(&mut self.may_have_filters) => {
-                self.state.edge.surrender(self.probe_lookback(), &mut self.outgoing)
+                self.state.edge.flush(self.probe_lookback(), &mut self.outgoing)
             }
             EdgeInput::Disconnected | EdgeInput::PublishEnded | EdgeInput::End(_) => {}
         }
@@ -93,7 +94,7 @@ impl Relay {
     fn handle_line(&mut self, line: String) {
         self.counts.readings += 1;
         // A reading from the future bypasses the filter. Otherwise every later reading would seem out of order.
-        let max_time = surmise_node::now().plus(LiveTime::USUAL_MOST_AHEAD).micros();
+        let max_time = surmise_node::now().plus(LiveTime::DEFAULT_MAX_FUTURE).micros();
         let is_plausible = |(_, reading): &(_, Reading<String>)| reading.time <= max_time;
         let Some((object, reading)) = self.codec.as_mut().and_then(|codec| codec.decode(&line)).filter(is_plausible)
         else {
@@ -108,7 +109,7 @@ impl Relay {
         {
             self.state.edge.withdraw(from, &mut self.outgoing);
         }
-        self.state.edge.take(&object, reading, &mut self.outgoing);
+        self.state.edge.process_reading(&object, reading, &mut self.outgoing);
     }
 
     /// Stores the configuration. If the definition or the policy has changed, filtering starts again.
@@ -127,7 +128,7 @@ impl Relay {
     /// message that counts as applied.
     fn reset_filters(&mut self, version: u64, config: &StreamConfig) {
         let keep = config.policy.as_ref().map_or(0, |policy| policy.keep);
-        self.state.edge.surrender(self.probe_lookback(), &mut self.outgoing);
+        self.state.edge.flush(self.probe_lookback(), &mut self.outgoing);
         self.state.edge = Edge::new(self.state.edge.id().to_owned(), version, keep);
         self.move_to_outbox();
     }

@@ -64,8 +64,8 @@ impl<'a> ConstraintGraph<'a> {
 }
 
 fn format_window(edge: &Edge) -> String {
-    let min = format_micros(edge.window.least);
-    let max = format_micros(edge.window.most);
+    let min = format_micros(edge.window.min);
+    let max = format_micros(edge.window.max);
     if min == max { max } else { format!("{min} to {max}") }
 }
 

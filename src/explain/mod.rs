@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use surmise_engine::{Budget, Engine, Output, Statement};
 use surmise_event::StreamId;
 use surmise_lang::plan;
-use surmise_matcher::{AutomatonView, ClusterView, Matcher, Tag};
+use surmise_matcher::{AutomatonView, Matcher, PredicateGroupView, Tag};
 
-use crate::failure::{Failure, counted};
+use crate::failure::{Failure, count_noun};
 use crate::program::Program;
 use constraint_graph::ConstraintGraph;
 
@@ -41,18 +41,18 @@ const MAX_NAMES_SHOWN: usize = 8;
 /// What an engine's matchers hold after the program has been applied, in order of first statement.
 struct Explanation<'a> {
     statements: BTreeMap<StreamId, &'a Statement>,
-    predicate_groups: Vec<ClusterView>,
+    predicate_groups: Vec<PredicateGroupView>,
     automata: Vec<AutomatonView>,
 }
 
 pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
     let mut program = Program::load(&arguments.program)?;
-    program.narrow(&arguments.only)?;
+    program.retain_needed(&arguments.only)?;
     let mut engine = Engine::new(Budget::default());
     engine.apply(&program.0, &mut Output::default());
     let mut explanation = Explanation {
         statements: program.0.added.iter().map(|statement| (statement.id, &**statement)).collect(),
-        predicate_groups: engine.matchers().flat_map(Matcher::clusters).collect(),
+        predicate_groups: engine.matchers().flat_map(Matcher::predicate_groups).collect(),
         automata: engine.matchers().flat_map(Matcher::automata).collect(),
     };
     explanation.predicate_groups.sort_by_key(|group| group.subscriptions[0]);
@@ -63,7 +63,7 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
         Format::Dot => explanation.write_dot(&mut out),
     }
     .and_then(|()| out.flush())
-    .map_err(Failure::of_output)
+    .map_err(Failure::from_output_error)
 }
 
 impl Explanation<'_> {
@@ -87,7 +87,7 @@ impl Explanation<'_> {
             _ if automaton.subscriptions.len() > 1 => "one step, so it holds no runs",
             plan::Purpose::Lookup { .. } => "the latest of its events are looked up",
             plan::Purpose::Precedent { .. } => "its events keep later ones from starting",
-            plan::Purpose::Output => template.output.use_of(tag.pattern.into()),
+            plan::Purpose::Output => template.output.describe_pattern(tag.pattern.into()),
         }
     }
 
@@ -101,8 +101,8 @@ impl Explanation<'_> {
         writeln!(
             out,
             "{} in {}, on {automata}",
-            counted(subscriptions as u64, "subscription"),
-            counted(self.predicate_groups.len() as u64, "cluster")
+            count_noun(subscriptions as u64, "subscription"),
+            count_noun(self.predicate_groups.len() as u64, "cluster")
         )?;
         for (number, group) in (1..).zip(&self.predicate_groups) {
             writeln!(out, "\ncluster {number}, on {}", group.stream)?;

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use surmise_event::{Type, Value, fold_case, same_name};
-use surmise_format::{Sketch, SketchedField, Step};
-use surmise_lang::limits::NAME_BYTES;
-use surmise_lang::spelt_name;
+use surmise_format::{FieldProfile, PathStep, Profile};
+use surmise_lang::limits::MAX_NAME_BYTES;
+use surmise_lang::quote_name;
 
-use crate::failure::counted;
+use crate::failure::count_noun;
 
 /// The max characters of a name that is made from a field's or a file's name.
 const MAX_NAME_CHARS: usize = 60;
@@ -20,7 +20,7 @@ pub(super) struct Column<'a> {
     /// The clauses after the type, such as `FROM` and `FORMAT`.
     pub(super) clauses: Vec<String>,
     /// The field that the column reads, or `None` for a computed column.
-    pub(super) field: Option<&'a SketchedField>,
+    pub(super) field: Option<&'a FieldProfile>,
 }
 
 /// A `CREATE STREAM` under construction. `from_sketch` makes the columns, `time::choose` then sets the time column, and
@@ -50,35 +50,36 @@ pub(super) fn to_identifier(text: &str, fallback: &str) -> String {
     match name.chars().next() {
         None => fallback.to_owned(),
         Some(first) if first.is_numeric() => format!("_{name}"),
-        Some(_) if name.is_ascii() && spelt_name(&name) != name => name + "_",
+        Some(_) if name.is_ascii() && quote_name(&name) != name => name + "_",
         Some(_) => name,
     }
 }
 
 /// The names along a field's path, without its array steps.
-fn names(path: &[Step]) -> impl Iterator<Item = &str> {
-    path.iter().filter_map(|step| if let Step::Name(name) = step { Some(&**name) } else { None })
+fn names(path: &[PathStep]) -> impl Iterator<Item = &str> {
+    path.iter().filter_map(|step| if let PathStep::Name(name) = step { Some(&**name) } else { None })
 }
 
 /// Writes a field's path as a `FROM` clause has it.
-fn format_path(path: &[Step]) -> String {
-    let step = |(index, step): (usize, &Step)| match step {
-        Step::Name(name) => format!("{}{}", if index > 0 { "." } else { "" }, spelt_name(name)),
-        Step::EveryItem => "[*]".to_owned(),
+fn format_path(path: &[PathStep]) -> String {
+    let step = |(index, step): (usize, &PathStep)| match step {
+        PathStep::Name(name) => format!("{}{}", if index > 0 { "." } else { "" }, quote_name(name)),
+        PathStep::EveryItem => "[*]".to_owned(),
     };
     path.iter().enumerate().map(step).collect()
 }
 
 impl<'a> Draft<'a> {
     /// Makes a column of each field that can be one, and a warning for each named field that cannot.
-    pub(super) fn from_sketch(sketch: &'a Sketch, name: String) -> Self {
+    pub(super) fn from_sketch(sketch: &'a Profile, name: String) -> Self {
         let mut draft = Self { name, ..Self::default() };
         let mut path_counts = HashMap::<_, usize>::new();
         for field in &sketch.fields {
             *path_counts.entry(&field.path).or_default() += 1;
         }
         for (field, number) in sketch.fields.iter().zip(1..) {
-            let is_invalid = |name: &str| name.is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control);
+            let is_invalid =
+                |name: &str| name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control);
             let cause = match field.kind {
                 Some(kind) if sketch.lacks_header => {
                     draft.add_column(&format!("c{number}"), kind, field);
@@ -99,7 +100,7 @@ impl<'a> Draft<'a> {
             };
             draft.warnings.push(format!("the field {:.80} is left out: {cause}", format_path(&field.path)));
         }
-        if let Some(remark) = sketch.remark {
+        if let Some(remark) = sketch.warning {
             draft.warnings.push(remark.to_owned());
         }
         draft.add_options(sketch);
@@ -112,16 +113,16 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds a column for a field, under `preferred_name` or a numbered form of it.
-    fn add_column(&mut self, preferred_name: &str, kind: Type, field: &'a SketchedField) {
+    fn add_column(&mut self, preferred_name: &str, kind: Type, field: &'a FieldProfile) {
         let name = self.reserve_name(preferred_name);
         // A column needs no `FROM` if it finds its field by its own name, or by position.
         let is_implied = match &field.path[..] {
-            [Step::Name(only)] => *only == name || (same_name(only, &name) && name == preferred_name),
+            [PathStep::Name(only)] => *only == name || (same_name(only, &name) && name == preferred_name),
             other => other.is_empty(),
         };
         let from = (!is_implied).then(|| format!("FROM {}", format_path(&field.path)));
         let format = field.format.iter().map(|format| format!("FORMAT {}", quoted(format)));
-        if let Some([day, month]) = &field.either_format {
+        if let Some([day, month]) = &field.ambiguous_formats {
             self.warnings.push(format!(
                 "{name} may have the day or the month first; settle it with FORMAT {} or FORMAT {}",
                 quoted(day),
@@ -139,7 +140,7 @@ impl<'a> Draft<'a> {
         candidates.find(|name| self.used_names.insert(fold_case(name).into())).unwrap_or_default()
     }
 
-    fn add_options(&mut self, sketch: &Sketch) {
+    fn add_options(&mut self, sketch: &Profile) {
         if sketch.lacks_header {
             self.options.push("header = FALSE".to_owned());
         }
@@ -151,16 +152,16 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn add_sketch_warnings(&mut self, sketch: &Sketch) {
+    fn add_sketch_warnings(&mut self, sketch: &Profile) {
         if sketch.unreadable > 0 {
             self.warnings
-                .push(format!("{} could not be read, and played no part", counted(sketch.unreadable, "record")));
+                .push(format!("{} could not be read, and played no part", count_noun(sketch.unreadable, "record")));
         }
-        if sketch.lacks_fields {
+        if sketch.has_too_many_fields {
             let warning = "there are more fields than a stream may have, so the later ones are left out";
             self.warnings.push(warning.to_owned());
         }
-        if sketch.is_comma_in_doubt {
+        if sketch.has_ambiguous_comma {
             let warning = "a number such as 1,234 has two meanings; add the option decimal = ',' or decimal = '.'";
             self.warnings.push(warning.to_owned());
         }
@@ -172,10 +173,10 @@ impl fmt::Display for Draft<'_> {
         for warning in &self.warnings {
             writeln!(f, "-- Note: {warning}.")?;
         }
-        writeln!(f, "CREATE STREAM {} (", spelt_name(&self.name))?;
-        let width = self.columns.iter().map(|column| spelt_name(&column.name).chars().count()).max().unwrap_or(0);
+        writeln!(f, "CREATE STREAM {} (", quote_name(&self.name))?;
+        let width = self.columns.iter().map(|column| quote_name(&column.name).chars().count()).max().unwrap_or(0);
         let line = |Column { name, kind, clauses, .. }: &Column<'_>| {
-            format!("  {:width$} {kind} {}", spelt_name(name), clauses.join(" ")).trim_end().to_owned()
+            format!("  {:width$} {kind} {}", quote_name(name), clauses.join(" ")).trim_end().to_owned()
         };
         writeln!(f, "{}", Vec::from_iter(self.columns.iter().map(line)).join(",\n"))?;
         if self.options.is_empty() { writeln!(f, ");") } else { writeln!(f, ") WITH ({});", self.options.join(", ")) }

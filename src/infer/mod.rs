@@ -10,9 +10,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use surmise_format::Sketch;
+use surmise_format::Profile;
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::run::{format_of, is_standard_input, label_of};
 use draft::Draft;
 
@@ -34,7 +34,7 @@ struct Input {
     label: String,
     /// The text from which the stream's default name is made.
     name: String,
-    sketch: Sketch,
+    sketch: Profile,
     /// The `WITH` options that a stream needs to reach this input.
     options: Vec<String>,
 }
@@ -55,26 +55,26 @@ pub(crate) fn infer(arguments: &Arguments) -> Result<(), Failure> {
         Draft::from_sketch(&sketch, arguments.name.clone().unwrap_or_else(|| draft::to_identifier(&name, "events")));
     if draft.columns.is_empty() {
         let found =
-            format!("{} that can be read, and {} that cannot", counted(sketch.records, "record"), sketch.unreadable);
+            format!("{} that can be read, and {} that cannot", count_noun(sketch.records, "record"), sketch.unreadable);
         return Err(Failure::Refused(anyhow!("found no fields in {label}, which has {found}")));
     }
     time::choose(&mut draft, &sketch);
     draft.options.extend(options);
-    let text = format!("-- From {}.\n{draft}", counted(sketch.records, "record"));
+    let text = format!("-- From {}.\n{draft}", count_noun(sketch.records, "record"));
     if let Err(refusal) = surmise_engine::Catalog::default().propose(&text) {
         return Err(Failure::Refused(anyhow!("no stream can be made of {label}: {}", refusal.errors[0].message)));
     }
     for warning in &draft.warnings {
-        tell(format_args!("warning: {warning}"));
+        print_stderr(format_args!("warning: {warning}"));
     }
-    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::from_output_error)
 }
 
-fn sketch_file(path: &Path) -> anyhow::Result<Sketch> {
+fn sketch_file(path: &Path) -> anyhow::Result<Profile> {
     let sketch = if is_standard_input(path) {
-        Sketch::of_file(io::stdin(), None)
+        Profile::of_file(io::stdin(), None)
     } else {
-        File::open(path).and_then(|file| Sketch::of_file(file, format_of(path)))
+        File::open(path).and_then(|file| Profile::of_file(file, format_of(path)))
     };
     sketch.with_context(|| format!("cannot read {}", label_of(path)))
 }

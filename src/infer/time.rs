@@ -1,8 +1,8 @@
 //! Chooses the time column of an inferred stream, or computes one from the columns that hold the parts of a time.
 
 use surmise_event::Type;
-use surmise_format::{Clue, Sketch, SketchedField};
-use surmise_lang::spelt_name;
+use surmise_format::{FieldProfile, Profile, TimeHint};
+use surmise_lang::quote_name;
 
 use super::draft::{Column, Draft, quoted};
 
@@ -13,7 +13,7 @@ const TIME_WORDS: [&str; 12] =
     ["t", "ts", "dt", "at", "time", "date", "day", "epoch", "created", "seconds", "secs", "elapsed"];
 
 /// A column's index in the draft, the column, and the field that it reads.
-type Candidate<'d, 'a> = (usize, &'d Column<'a>, &'a SketchedField);
+type Candidate<'d, 'a> = (usize, &'d Column<'a>, &'a FieldProfile);
 
 /// Where the stream's time comes from.
 enum Choice {
@@ -29,7 +29,7 @@ fn suggests_time(name: &str) -> bool {
 }
 
 /// Sets the draft's `time` option, or adds a warning if nothing looks like a time.
-pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Sketch) {
+pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Profile) {
     let mut notes = Vec::new();
     let choice = Chooser { draft, sketch }.best(&mut notes);
     draft.warnings.append(&mut notes);
@@ -54,19 +54,19 @@ pub(super) fn choose(draft: &mut Draft<'_>, sketch: &Sketch) {
             name
         }
     };
-    draft.options.insert(0, format!("time = {}", spelt_name(&name)));
+    draft.options.insert(0, format!("time = {}", quote_name(&name)));
 }
 
 /// Searches a draft's columns for a time. Each method that returns a [`Choice`] tries one way of finding one.
 struct Chooser<'d, 'a> {
     draft: &'d Draft<'a>,
-    sketch: &'d Sketch,
+    sketch: &'d Profile,
 }
 
 impl<'d, 'a> Chooser<'d, 'a> {
     /// Returns the best column that passes the test. It prefers a column that every record has, then one whose name
     /// suggests a time, and then the first.
-    fn find(&self, test: impl Fn(&Column<'a>, &SketchedField) -> bool) -> Option<Candidate<'d, 'a>> {
+    fn find(&self, test: impl Fn(&Column<'a>, &FieldProfile) -> bool) -> Option<Candidate<'d, 'a>> {
         let all =
             self.draft.columns.iter().enumerate().filter_map(|(index, column)| Some((index, column, column.field?)));
         let passing = all.filter(|(_, column, field)| test(column, field));
@@ -74,18 +74,18 @@ impl<'d, 'a> Chooser<'d, 'a> {
     }
 
     /// The name, as CEPSL, of the best column whose values look like this part of a time.
-    fn name_by_pattern(&self, clue: Clue) -> Option<String> {
-        self.find(|_, field| field.clue == clue).map(|(_, column, _)| spelt_name(&column.name))
+    fn name_by_pattern(&self, clue: TimeHint) -> Option<String> {
+        self.find(|_, field| field.time_hint == clue).map(|(_, column, _)| quote_name(&column.name))
     }
 
     /// The name, as CEPSL, of the column that is called exactly `word`.
     fn named(&self, word: &str) -> Option<String> {
-        self.find(|column, _| column.name == word).map(|(_, column, _)| spelt_name(&column.name))
+        self.find(|column, _| column.name == word).map(|(_, column, _)| quote_name(&column.name))
     }
 
     /// Tries each way in turn, the most reliable first. A guess that the user should check is added to `notes`.
     fn best(&self, notes: &mut Vec<String>) -> Option<Choice> {
-        let timestamp = self.find(|column, field| column.kind == Type::Timestamp && field.clue != Clue::Date);
+        let timestamp = self.find(|column, field| column.kind == Type::Timestamp && field.time_hint != TimeHint::Date);
         if let Some((index, _, field)) = timestamp
             && field.is_complete
         {
@@ -94,7 +94,7 @@ impl<'d, 'a> Chooser<'d, 'a> {
         let unchanged = |(index, ..): Candidate<'_, '_>| Choice::Existing(index, None);
         self.date_and_time_of_day()
             .or_else(|| self.numeric())
-            .or_else(|| self.find(|_, field| field.clue == Clue::Date).map(unchanged))
+            .or_else(|| self.find(|_, field| field.time_hint == TimeHint::Date).map(unchanged))
             .or_else(|| timestamp.map(unchanged))
             .or_else(|| self.yearless(notes))
             .or_else(|| self.elapsed(notes))
@@ -102,33 +102,34 @@ impl<'d, 'a> Chooser<'d, 'a> {
 
     /// Joins a column of dates with a column of times of day.
     fn date_and_time_of_day(&self) -> Option<Choice> {
-        let clock = self.name_by_pattern(Clue::Clock)?;
-        let (_, date, field) = self.find(|_, field| matches!(field.clue, Clue::Date | Clue::Compact("%Y%m%d")))?;
-        let name = spelt_name(&date.name);
-        Some(Choice::Computed(match field.clue {
-            Clue::Date => format!("LEFT(CAST({name} AS TEXT), 10) || ' ' || {clock}"),
+        let clock = self.name_by_pattern(TimeHint::TimeOfDay)?;
+        let (_, date, field) =
+            self.find(|_, field| matches!(field.time_hint, TimeHint::Date | TimeHint::Compact("%Y%m%d")))?;
+        let name = quote_name(&date.name);
+        Some(Choice::Computed(match field.time_hint {
+            TimeHint::Date => format!("LEFT(CAST({name} AS TEXT), 10) || ' ' || {clock}"),
             _ => format!("LEFT(CAST(CAST(CAST({name} AS TEXT) AS TIMESTAMP) AS TEXT), 10) || ' ' || {clock}"),
         }))
     }
 
     /// Finds numbers that are a time since the epoch, or a date written as digits, such as 20240131.
     fn numeric(&self) -> Option<Choice> {
-        let (index, _, field) = self.find(|column, field| match field.clue {
-            Clue::Compact(format) => format.contains("%H") || suggests_time(&column.name) || field.is_ordered,
-            Clue::Epoch(_) => suggests_time(&column.name) || field.is_ordered,
+        let (index, _, field) = self.find(|column, field| match field.time_hint {
+            TimeHint::Compact(format) => format.contains("%H") || suggests_time(&column.name) || field.is_monotonic,
+            TimeHint::Epoch(_) => suggests_time(&column.name) || field.is_monotonic,
             _ => false,
         })?;
-        let (Clue::Compact(format) | Clue::Epoch(format)) = field.clue else { return None };
+        let (TimeHint::Compact(format) | TimeHint::Epoch(format)) = field.time_hint else { return None };
         Some(Choice::Existing(index, Some(format)))
     }
 
     /// Finds a month, day and time of day, as in syslog, and adds the year.
     fn yearless(&self, notes: &mut Vec<String>) -> Option<Choice> {
         let parts = || {
-            let month = self.name_by_pattern(Clue::Month)?;
-            Some(format!("{month}, ' ', {}, ' ', {}", self.named("day")?, self.name_by_pattern(Clue::Clock)?))
+            let month = self.name_by_pattern(TimeHint::Month)?;
+            Some(format!("{month}, ' ', {}, ' ', {}", self.named("day")?, self.name_by_pattern(TimeHint::TimeOfDay)?))
         };
-        let parts = self.name_by_pattern(Clue::Yearless).or_else(parts)?;
+        let parts = self.name_by_pattern(TimeHint::Yearless).or_else(parts)?;
         let year = self.named("year").unwrap_or_else(|| {
             notes.push(format!(
                 "the records have no year, so {PLACEHOLDER_YEAR} stands in; put the right one in its place"
@@ -143,7 +144,7 @@ impl<'d, 'a> Chooser<'d, 'a> {
         let (index, column, _) = self.find(|column, field| {
             let is_first = self.sketch.lacks_header && column.name == "c1" && column.kind == Type::Float;
             let is_named = suggests_time(&column.name) && !column.name.contains("day") && !column.name.contains("date");
-            field.is_ordered && field.is_complete && (is_first || is_named)
+            field.is_monotonic && field.is_complete && (is_first || is_named)
         })?;
         let is_in_millis = column.name.split('_').any(|word| matches!(word, "ms" | "millis"));
         let (format, unit) = if is_in_millis { ("epoch_ms", "milliseconds") } else { ("epoch_s", "seconds") };

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use surmise_event::{Dialect, Schema};
-use surmise_format::Sketch;
-use surmise_node::Logged;
-use surmise_payload::{Message, MessageDecoder, SchemaFile, Schemas};
+use surmise_format::Profile;
+use surmise_node::LogMessage;
+use surmise_payload::{Message, MessageDecoder, SchemaCache, SchemaFile};
 
 use super::draft::quoted;
 use crate::failure::Failure;
@@ -44,7 +44,7 @@ pub(super) struct Arguments {
 }
 
 /// Returns the sketch, and the `WITH` options that a stream needs to read the topic.
-pub(super) fn read(topic: &str, arguments: &Arguments) -> Result<(Sketch, Vec<String>), Failure> {
+pub(super) fn read(topic: &str, arguments: &Arguments) -> Result<(Profile, Vec<String>), Failure> {
     let registry = parse_registry(arguments.schema_registry.as_deref()).map_err(Failure::Refused)?;
     let kafka_options = kafka_options::gather(None, &arguments.kafka_option).map_err(Failure::Refused)?;
     if !surmise_lang::plan::is_topic_name(topic) {
@@ -53,20 +53,20 @@ pub(super) fn read(topic: &str, arguments: &Arguments) -> Result<(Sketch, Vec<St
     let brokers = arguments.kafka.as_deref().unwrap_or_default();
     let fetched = surmise_log::latest_records(brokers, &kafka_options, topic, SAMPLE_SIZE);
     let fetched = fetched.with_context(|| format!("cannot read {topic} at {brokers}")).map_err(Failure::Incomplete)?;
-    let messages = Vec::from_iter(Logged::all(&fetched));
+    let messages = Vec::from_iter(LogMessage::all(&fetched));
 
     let schema_name = arguments.schema.as_ref().and_then(|path| path.file_name()?.to_str());
     let file = schema_name.map(|path| SchemaFile { path, message: arguments.message.as_deref() });
     let directory =
         arguments.schema.as_ref().and_then(|path| Some(std::path::absolute(path).ok()?.parent()?.to_owned()));
     let cloud_events = messages.iter().any(|message| message.header(b"ce_specversion").is_some());
-    let schema = Schema { dialect: Some(Arc::new(Dialect { cloud_events, ..Dialect::USUAL })), ..Schema::default() };
-    let mut decoder = MessageDecoder::new(&Arc::new(schema), file, &Schemas::new(registry, directory));
+    let schema = Schema { dialect: Some(Arc::new(Dialect { cloud_events, ..Dialect::DEFAULT })), ..Schema::default() };
+    let mut decoder = MessageDecoder::new(&Arc::new(schema), file, &SchemaCache::new(registry, directory));
     decoder.prepare_within(&messages, SCHEMA_TIMEOUT).map_err(|wait| {
-        Failure::Incomplete(anyhow!(wait.trouble.unwrap_or_else(|| "the schema registry is too slow".to_owned())))
+        Failure::Incomplete(anyhow!(wait.error.unwrap_or_else(|| "the schema registry is too slow".to_owned())))
     })?;
     let decoded = Vec::from_iter(messages.iter().map(|&message| decoder.json(message).map(<[u8]>::to_vec)));
-    let sketch = Sketch::of_objects(decoded.iter().map(|json| json.as_deref().unwrap_or_default()));
+    let sketch = Profile::of_objects(decoded.iter().map(|json| json.as_deref().unwrap_or_default()));
     if let Some(Err(cause)) = decoded.first().filter(|_| sketch.records == 0) {
         return Err(Failure::Refused(anyhow!("{cause}")));
     }

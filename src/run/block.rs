@@ -26,7 +26,7 @@ impl Sharding {
 
     pub(super) fn workers(self) -> usize {
         match self {
-            Self::ByKey(grid) => grid.rows as usize,
+            Self::ByKey(grid) => grid.shards as usize,
             Self::ByBlock(workers) => workers,
         }
     }
@@ -87,7 +87,7 @@ impl Block {
         let Some(watermarks) = self.watermarks else { return };
         let keys = router.key_columns(watermarks.stream);
         let has_null = |values: &&[Value]| keys.iter().any(|&key| values[key].is_null());
-        self.null_keys = if keys.is_empty() { 0 } else { self.events.rows().filter(has_null).count() as u64 };
+        self.null_keys = if keys.is_empty() { 0 } else { self.events.iter_values().filter(has_null).count() as u64 };
         match &mut self.assignments[..] {
             [only] => only.extend(0..self.events.len() as u32),
             assignments if let Sharding::ByBlock(_) = sharding => {
@@ -101,7 +101,7 @@ impl Block {
             assignments => {
                 // All events are routed before any is assigned, so that their hash probes can overlap.
                 self.worker_masks.clear();
-                self.worker_masks.extend(router.route_all(watermarks.stream, self.events.rows()));
+                self.worker_masks.extend(router.route_all(watermarks.stream, self.events.iter_values()));
                 for (worker, assignment) in assignments.iter_mut().enumerate() {
                     assignment.resize(self.worker_masks.len(), 0);
                     let mut count = 0;

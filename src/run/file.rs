@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use parking_lot::Mutex;
 use surmise_event::{Batch, Schema, Timestamp};
-use surmise_format::{Audit, Chunk, Decoder, Format, Records, Survey};
+use surmise_format::{Audit, Chunk, ChunkSummary, Decoder, Format, RecordReader};
 
 use super::block::Block;
 use super::inputs::{DecodeContext, Input, Partition};
@@ -28,11 +28,11 @@ pub(super) struct FileInput {
     file: File,
     /// The file's size when it was opened. Records that are appended later are not read.
     size: u64,
-    records: Records<'static>,
+    records: RecordReader<'static>,
     format: Option<Format>,
     /// The prescan's result for each chunk, with `earliest` lowered to the earliest time in that chunk or any later
     /// one. It is `None` while the file is read speculatively.
-    surveys: Option<Vec<Survey>>,
+    surveys: Option<Vec<ChunkSummary>>,
     has_ended: bool,
     /// The index of the next chunk, and the offset of its first record.
     chunk_index: usize,
@@ -66,13 +66,13 @@ impl FileInput {
     ) -> io::Result<Self> {
         let schema = partition.source.definition.schema().clone();
         let size = file.metadata()?.len();
-        for warning in audit(Records::open((&file).take(size), format, &schema)?, &schema)? {
+        for warning in audit(RecordReader::open((&file).take(size), format, &schema)?, &schema)? {
             report.warn(format_args!("{}: {warning}", partition.label));
         }
         (&file).rewind()?;
         let is_speculative = may_speculate
             && schema.time.is_some()
-            && begins_in_order(Records::open((&file).take(size), format, &schema)?, &partition)?;
+            && begins_in_order(RecordReader::open((&file).take(size), format, &schema)?, &partition)?;
         let records = open_from_start(&file, size, format, &partition, report)?;
         let partition = Arc::new(partition);
         let mut input =
@@ -95,7 +95,7 @@ impl FileInput {
         let position = self.file.stream_position()?;
         self.file.rewind()?;
         let records =
-            Records::open(report.track_prescan((&self.file).take(self.size), self.size), self.format, schema)?;
+            RecordReader::open(report.track_prescan((&self.file).take(self.size), self.size), self.format, schema)?;
         let mut surveys = prescan_chunks(records, &self.partition, threads)?;
         self.file.seek(SeekFrom::Start(position))?;
         if schema.time.is_none() {
@@ -128,7 +128,7 @@ impl FileInput {
         Ok(DecodeContext { partition: self.partition.clone(), first_offset, not_before })
     }
 
-    fn next_survey(&self) -> Option<Survey> {
+    fn next_survey(&self) -> Option<ChunkSummary> {
         self.surveys.as_ref()?.get(self.chunk_index).copied()
     }
 }
@@ -170,23 +170,27 @@ fn open_from_start(
     format: Option<Format>,
     partition: &Partition,
     report: &mut Report,
-) -> io::Result<Records<'static>> {
+) -> io::Result<RecordReader<'static>> {
     file.rewind()?;
-    Records::open(report.track_read(file.try_clone()?.take(size), size), format, partition.source.definition.schema())
+    RecordReader::open(
+        report.track_read(file.try_clone()?.take(size), size),
+        format,
+        partition.source.definition.schema(),
+    )
 }
 
 /// Returns warnings about the file's columns. It reads only as long as some column is missing from every record so far.
-fn audit(mut records: Records<'_>, schema: &Arc<Schema>) -> io::Result<Vec<String>> {
+fn audit(mut records: RecordReader<'_>, schema: &Arc<Schema>) -> io::Result<Vec<String>> {
     let mut audit = Audit::new(schema.clone());
-    while !audit.is_settled()
+    while !audit.is_complete()
         && let Some((_, record)) = records.read()?
     {
-        audit.see(&record);
+        audit.observe(&record);
     }
-    Ok([records.remarks(), &audit.warnings()].concat())
+    Ok([records.warnings(), &audit.warnings()].concat())
 }
 
-fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Result<bool> {
+fn begins_in_order(mut records: RecordReader<'_>, partition: &Partition) -> io::Result<bool> {
     let mut chunk = Chunk::default();
     let mut events = Batch::default();
     let mut times = Vec::new();
@@ -200,7 +204,7 @@ fn begins_in_order(mut records: Records<'_>, partition: &Partition) -> io::Resul
 }
 
 /// Surveys the times of every chunk on several threads, and returns the results in the file's order.
-fn prescan_chunks(records: Records<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<Survey>> {
+fn prescan_chunks(records: RecordReader<'_>, partition: &Partition, threads: usize) -> io::Result<Vec<ChunkSummary>> {
     let source = Mutex::new((records, 0_usize));
     let next_chunk = |chunk: &mut Chunk| {
         let (records, count) = &mut *source.lock();
@@ -212,7 +216,7 @@ fn prescan_chunks(records: Records<'_>, partition: &Partition, threads: usize) -
         let mut chunk = Chunk::default();
         let mut surveyed = Vec::new();
         while let Some(number) = next_chunk(&mut chunk)? {
-            surveyed.push((number, decoder.survey(&chunk)));
+            surveyed.push((number, decoder.summarize(&chunk)));
         }
         Ok(surveyed)
     });

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use surmise_engine::Statement;
 use surmise_event::{Origin, StreamId, Timestamp, Version};
-use surmise_format::{Chunk, Decoder, Stamp};
+use surmise_format::{Chunk, Decoder, RecordContext};
 
 use super::block::{Block, BlockWatermarks};
 use super::file::FileInput;
@@ -30,9 +30,9 @@ pub(super) struct Partition {
 
 impl Partition {
     #[inline]
-    pub(super) fn stamp(&self, offset: u64, record_time: Timestamp) -> Stamp {
+    pub(super) fn stamp(&self, offset: u64, record_time: Timestamp) -> RecordContext {
         let origin = Origin { source: self.source.id, partition: self.number, offset };
-        Stamp { origin, version: self.version, record_time }
+        RecordContext { origin, version: self.version, record_time }
     }
 
     /// The time of a record whose stream has no time column: its offset, as microseconds from the epoch.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
 use surmise_event::{Event, Header, Timestamp};
-use surmise_format::{Audit, Chunk, DecodeError, Decoder, Records};
+use surmise_format::{Audit, Chunk, DecodeError, Decoder, RecordReader};
 use surmise_node::now;
 
 use super::block::Block;
@@ -57,22 +57,22 @@ impl LiveInput {
 /// The reading thread: decodes each record of standard input and sends it, until the input or the receiver is gone.
 fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
-    let mut records = Records::open_live(io::stdin(), schema)?;
+    let mut records = RecordReader::open_live(io::stdin(), schema)?;
     let mut decoder = Decoder::new(schema.clone());
     let warn = |warnings: &[String]| {
         for warning in warnings {
             _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label)));
         }
     };
-    warn(records.remarks());
+    warn(records.warnings());
     let mut audit = Some(Audit::new(schema.clone()));
     let mut count = 0;
     while let Some((line, record)) = records.read()? {
         count += 1;
         if let Some(audit) = &mut audit {
-            audit.see(&record);
+            audit.observe(&record);
         }
-        if let Some(audit) = audit.take_if(|audit| audit.is_settled() || count == RECORDS_AUDITED) {
+        if let Some(audit) = audit.take_if(|audit| audit.is_complete() || count == RECORDS_AUDITED) {
             warn(&Vec::from_iter(audit.warnings().iter().map(|warning| format!("so far, {warning}"))));
         }
         let event = decoder.decode(&record, partition.stamp(line, now()));
@@ -115,8 +115,8 @@ impl Input for LiveInput {
                 Message::ReadFailed(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
                 Message::Record { line, event: Err(cause) } => report.bad_record(label, line, cause),
                 Message::Record { line, event: Ok(event) } => {
-                    let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::USUAL_MOST_AHEAD);
-                    if let Some(cause) = timeliness.complaint(event.time()) {
+                    let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::DEFAULT_MAX_FUTURE);
+                    if let Some(cause) = timeliness.error_message(event.time()) {
                         report.bad_record(label, line, cause);
                     }
                     match timeliness {
@@ -131,7 +131,7 @@ impl Input for LiveInput {
         }
         // A full block means that more records may be waiting, so the stream must not be taken for idle.
         if read == MAX_BLOCK_RECORDS {
-            self.time.expect(stream);
+            self.time.note_unread_events(stream);
         }
         self.time.tick(now());
         Ok(None)

@@ -24,11 +24,11 @@
 
 mod block;
 mod file;
+mod formatter;
 mod inputs;
 mod live;
 mod report;
 mod scheduler;
-mod spelling;
 mod stats;
 mod worker;
 mod writer;
@@ -39,17 +39,17 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use surmise_engine::{Budget, Grid, Router, Statement};
-use surmise_lang::plan::Allowance;
+use surmise_lang::plan::StatementBudget;
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::program::Program;
 use block::Sharding;
 pub(crate) use file::format_of;
+use formatter::{OutputFormat, RowFormatter};
 use inputs::Inputs;
 pub(crate) use inputs::{is_standard_input, label_of};
 use report::Report;
 use scheduler::{Scheduler, on_threads};
-use spelling::{OutputFormat, Spelling};
 use stats::{Elapsed, Stats};
 use worker::{ShardWorker, StopReason};
 use writer::RowWriter;
@@ -106,11 +106,12 @@ pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
 fn choose_sharding(program: &Program, threads: usize, is_speculative: bool) -> Sharding {
     let statements = &program.0.added;
     let workers = threads.min(MAX_WORKERS).min(1 + MAX_STATEMENT_COPIES / statements.len().max(1));
-    let has_budget = |statement: &Statement| statement.query().is_some_and(|query| query.allowance() != Allowance::ANY);
+    let has_budget =
+        |statement: &Statement| statement.query().is_some_and(|query| query.budget() != StatementBudget::UNLIMITED);
     if statements.iter().any(|statement| statement.timeline.depth > 1 || has_budget(statement)) {
         Sharding::SINGLE
     } else if statements.iter().any(|statement| statement.needs_order()) {
-        Sharding::ByKey(Grid { rows: workers as u32, columns: 1 })
+        Sharding::ByKey(Grid { shards: workers as u32, statement_groups: 1 })
     } else {
         Sharding::ByBlock(if is_speculative { workers } else { 1 })
     }
@@ -119,9 +120,9 @@ fn choose_sharding(program: &Program, threads: usize, is_speculative: bool) -> S
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (check_time, program) = Elapsed::measure(|| Program::load(&arguments.program));
     let mut program = program?;
-    let chosen = program.narrow(&arguments.only)?;
+    let chosen = program.retain_needed(&arguments.only)?;
     let written = program.0.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
-    let formatter = Spelling::new(
+    let formatter = RowFormatter::new(
         if arguments.explain { OutputFormat::Explained } else { arguments.format },
         written.map(|statement| &**statement),
     )?;
@@ -173,7 +174,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     }
 
     if program.0.added.iter().all(|statement| statement.query().is_none()) {
-        tell(format_args!("note: read {}; add a subscription to get rows", counted(workers[0].events, "event")));
+        print_stderr(format_args!(
+            "note: read {}; add a subscription to get rows",
+            count_noun(workers[0].events, "event")
+        ));
     }
     writer.finish()?;
     let outcome = report.finish(&program, workers[0].null_keys());
@@ -187,7 +191,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
             runs_started: workers.iter().map(ShardWorker::runs_started).sum(),
             threads,
         };
-        tell(stats.json());
+        print_stderr(stats.json());
     }
     // Freeing a million statements one by one would take seconds, and the process is about to end.
     std::mem::forget((program, router, workers));

@@ -12,7 +12,7 @@ use surmise_engine::{Overrun, Statement};
 use surmise_event::StreamId;
 use surmise_format::DecodeError;
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::program::Program;
 
 /// The threads share one report. `restart` is called between attempts, and `finish` at the end.
@@ -63,7 +63,7 @@ impl Report {
     }
 
     pub(super) fn warn(&self, warning: impl Display) {
-        self.without_progress_bar(|| tell(format_args!("warning: {warning}")));
+        self.without_progress_bar(|| print_stderr(format_args!("warning: {warning}")));
     }
 
     pub(super) fn bad_record(&self, file: &str, line: u64, cause: impl Display) {
@@ -76,7 +76,7 @@ impl Report {
 
     fn bad_record_of_kind(&self, kind: usize, file: &str, line: u64, cause: impl Display) {
         if self.bad_records[kind].fetch_add(1, Ordering::Relaxed) >= self.already_reported[kind] {
-            self.without_progress_bar(|| tell(format_args!("{file}:{line}: {cause}")));
+            self.without_progress_bar(|| print_stderr(format_args!("{file}:{line}: {cause}")));
         }
     }
 
@@ -91,7 +91,7 @@ impl Report {
 
     pub(super) fn suspended(&self, statement: &Statement, overrun: Overrun) {
         self.suspended.fetch_add(1, Ordering::Relaxed);
-        self.without_progress_bar(|| tell(format_args!("`{}` is suspended: {overrun}", statement.name())));
+        self.without_progress_bar(|| print_stderr(format_args!("`{}` is suspended: {overrun}", statement.name())));
     }
 
     /// Notes the events with null keys, and fails if there was a bad record or a suspended statement.
@@ -100,9 +100,9 @@ impl Report {
         for (statement, count) in
             program.0.added.iter().filter_map(|statement| Some((statement, *null_keys.get(&statement.id)?)))
         {
-            tell(format_args!(
+            print_stderr(format_args!(
                 "note: {} of `{}` had a null in a key, and took no part under that key",
-                counted(count, "event"),
+                count_noun(count, "event"),
                 statement.name()
             ));
         }
@@ -111,7 +111,7 @@ impl Report {
             (self.suspended.into_inner(), "suspended statement"),
         ];
         let problems: Vec<_> =
-            problems.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+            problems.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| count_noun(count, noun)).collect();
         if problems.is_empty() {
             Ok(())
         } else {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use surmise_engine::{Budget, Cell, Change, Engine, Grid, Marks, Output, Turn};
+use surmise_engine::{Budget, Cell, Change, Engine, FeedOrder, Grid, Output, Watermarks};
 use surmise_event::{Duration, StreamId, Timestamp};
 
 use super::block::{Block, BlockWatermarks};
@@ -42,13 +42,13 @@ pub(super) struct ShardWorker {
 impl ShardWorker {
     pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget, explains: bool) -> Self {
         // A shard's share is halved, since merged runs are freed at moments that depend on which keys share an engine.
-        let divisor = if grid == Grid::SINGLE { 1 } else { 2 * grid.rows as usize };
+        let divisor = if grid == Grid::SINGLE { 1 } else { 2 * grid.shards as usize };
         let budget = Budget { runs: budget.runs / divisor, rows: budget.rows / divisor };
-        let cell = Cell { row: number as u32 % grid.rows, column: 0 };
+        let cell = Cell { shard: number as u32 % grid.shards, statement_group: 0 };
         let mut engine = Engine::for_cell(grid, cell, budget);
         let mut output = Output::default();
         if explains {
-            engine.watch(LINEAGE_BYTES);
+            engine.enable_inspection(LINEAGE_BYTES);
         }
         engine.apply(program, &mut output);
         let lag = program.added.iter().map(|statement| statement.lag()).max().unwrap_or(Duration::ZERO);
@@ -89,8 +89,8 @@ impl ShardWorker {
         loop {
             // The events that are known to be in order go first, and need not wait for a watermark.
             let (events, turn) = match remaining.partition_point(|&index| (index as usize) < block.in_order_len) {
-                0 => (remaining, Turn::Unknown),
-                in_order_len => (&remaining[..in_order_len], Turn::Now),
+                0 => (remaining, FeedOrder::Unordered),
+                in_order_len => (&remaining[..in_order_len], FeedOrder::InOrder),
             };
             let taken = self.engine.feed(&block.events, events, turn, &mut self.output);
             let is_interrupted = taken < events.len();
@@ -116,7 +116,7 @@ impl ShardWorker {
         writer: &RowWriter,
         report: &Report,
     ) -> Result<(), StopReason> {
-        let mut advance = self.engine.begin_advance(&Marks::of_sources(watermarks));
+        let mut advance = self.engine.begin_advance(&Watermarks::of_sources(watermarks));
         loop {
             let slice_watermark = self.engine.continue_advance(&mut advance, &mut self.output);
             if !self.has_whole_budget && !self.output.suspended.is_empty() {
@@ -132,7 +132,7 @@ impl ShardWorker {
             }
             let output_watermark = slice_watermark
                 .map_or(min_watermark, |slice_watermark| slice_watermark.min(min_watermark))
-                .held_back(self.lag);
+                .lagged_by(self.lag);
             writer.submit(self.number, &mut self.output.rows, output_watermark, report).map_err(StopReason::Failed)?;
             if slice_watermark.is_none() {
                 return Ok(());
@@ -147,6 +147,6 @@ impl ShardWorker {
     }
 
     pub(super) fn runs_started(&self) -> u64 {
-        self.engine.load().starts
+        self.engine.stats().starts
     }
 }

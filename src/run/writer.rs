@@ -11,8 +11,8 @@ use parking_lot::{Condvar, Mutex};
 use surmise_engine::Row;
 use surmise_event::{Order, StreamId, Timestamp};
 
+use super::formatter::RowFormatter;
 use super::report::Report;
-use super::spelling::Spelling;
 use crate::failure::Failure;
 
 const TYPICAL_ROW_BYTES: usize = 256;
@@ -68,7 +68,7 @@ pub(super) struct RowWriter {
     /// Live rows are written at once, rather than in order of time.
     is_live: bool,
     is_terminal: bool,
-    formatter: Spelling,
+    formatter: RowFormatter,
     state: Mutex<MergeState>,
     /// Wakes the workers that wait in `submit` because they are too far ahead.
     progressed: Condvar,
@@ -118,7 +118,7 @@ impl MergeState {
 impl RowWriter {
     pub(super) fn new(
         chosen: BTreeSet<StreamId>,
-        formatter: Spelling,
+        formatter: RowFormatter,
         workers: usize,
         is_live: bool,
         withholds: bool,
@@ -151,7 +151,7 @@ impl RowWriter {
         let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
         let format_row = |row: Row| {
             let start = text.len();
-            self.formatter.spell(&row, &mut text);
+            self.formatter.format_row(&row, &mut text);
             (*row.event.order(), row.id, start..text.len())
         };
         let mut lines: Vec<Line> = chosen.map(format_row).collect();
@@ -206,7 +206,7 @@ impl RowWriter {
         pieces
             .filter(|piece| !piece.is_empty())
             .try_for_each(|piece| self.formatter.emit(&piece))
-            .map_err(Failure::of_output)
+            .map_err(Failure::from_output_error)
     }
 
     /// Prepares for this many workers to submit all rows again from the start. What was withheld is discarded.
@@ -224,7 +224,7 @@ impl RowWriter {
 
     /// Writes the header of a CSV or table output, if there was no row to write it with.
     pub(super) fn finish(&self) -> Result<(), Failure> {
-        self.formatter.emit(&[]).map_err(Failure::of_output)
+        self.formatter.emit(&[]).map_err(Failure::from_output_error)
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -239,7 +239,7 @@ impl RowWriter {
         } else if !text.is_empty() {
             let write = || self.formatter.emit(text);
             let written = if self.is_terminal { report.without_progress_bar(write) } else { write() };
-            written.map_err(Failure::of_output)?;
+            written.map_err(Failure::from_output_error)?;
             text.clear();
         }
         Ok(())

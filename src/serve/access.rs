@@ -24,7 +24,7 @@ pub(super) fn configure(listen: &str, tokens_file: Option<&Path>, allow_no_token
             );
             tracing::warn!(listen, "there are no tokens, so whoever reaches this address is an admin");
         }
-        return Ok(Access::Open { takes_any_host: allow_no_tokens });
+        return Ok(Access::Open { allows_any_host: allow_no_tokens });
     };
     let unusable = || format!("cannot use the tokens in {}", path.display());
     let text = read(path).map_err(|cause| anyhow!("{cause}; `surmise token` makes the file")).with_context(unusable)?;

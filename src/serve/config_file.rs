@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Arg, Args, Command};
-use surmise_lang::nearest;
+use surmise_lang::nearest_name;
 
 use super::Arguments;
 use super::kafka_options::{TABLE, VARIABLE_PREFIX};
@@ -24,7 +24,7 @@ pub(crate) fn with_config_file(command: Command, path: Option<&Path>) -> anyhow:
 /// The error for an unknown setting, which suggests the nearest known one. All names start with `prefix`, which is left
 /// out of the comparison since it would make every name seem near.
 fn unknown_setting<'a>(prefix: &str, name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
-    let hint = nearest(&name[prefix.len()..], known.map(|known| &known[prefix.len()..]))
+    let hint = nearest_name(&name[prefix.len()..], known.map(|known| &known[prefix.len()..]))
         .map_or("`surmise serve --help` lists them".to_owned(), |near| format!("did you mean {prefix}{near}?"));
     anyhow!("{name} is not a setting; {hint}")
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use surmise_access::Caller;
 use surmise_node::{BodyBudget, BodyFormat, Node, Publication};
 
-use crate::failure::tell;
+use crate::failure::print_stderr;
 
 const PROGRAM: &str = include_str!("demo.cepsl");
 const TICK_INTERVAL: Duration = Duration::from_millis(200);
@@ -55,10 +55,10 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
     let mut outputs = Vec::new();
     for (statement, _) in subscriptions {
         for topic in node.topics_of(statement)? {
-            outputs.push((node.end_of(&topic)?, topic));
+            outputs.push((node.end_offset(&topic)?, topic));
         }
     }
-    tell(format_args!(
+    print_stderr(format_args!(
         "\n{PROGRAM}\nTheir matches follow; Ctrl-C stops the demo. The console is at {address}/\n\
          Or, in another terminal, add a subscription and watch it:\n\n  \
          curl {address}/v1/statements -d 'CREATE SUBSCRIPTION big AS SELECT * FROM quotes WHERE volume > 4800'\n  \

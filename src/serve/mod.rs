@@ -46,7 +46,7 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
         .or(demo_dir.as_ref().map(tempfile::TempDir::path))
         .unwrap_or(Path::new(DEFAULT_DATA_DIR));
     System::new().block_on(run(arguments, node, api, kafka, directory)).map_err(|error| match error.downcast_ref() {
-        Some(NodeError::Log(LogError::OtherShape(_) | LogError::Settings(_))) => Failure::Refused(error),
+        Some(NodeError::Log(LogError::GridMismatch(_) | LogError::Settings(_))) => Failure::Refused(error),
         _ => Failure::Incomplete(error),
     })
 }
@@ -117,7 +117,7 @@ fn start_on_kafka(
             Node::start(log.clone(), settings.clone()).inspect_err(|_| log.close())
         });
         match started {
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 tracing::warn!(%error, "cannot start yet");
                 _ = progress.send_replace(Err(error.to_string()));
                 std::thread::sleep(Duration::from_secs(1));

@@ -13,9 +13,9 @@ use surmise_api::{Access, Tls};
 use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
-use surmise_log::{KafkaSettings, Wish};
-use surmise_node::{HostRule, Objectives, Webhooks};
-use surmise_payload::{Registry, Schemas};
+use surmise_log::{KafkaSettings, RequestedGrid};
+use surmise_node::{HostRule, Objectives, WebhookSettings};
+use surmise_payload::{Registry, SchemaCache};
 
 use super::{access, kafka_options};
 
@@ -110,7 +110,7 @@ pub(crate) struct Arguments {
     #[arg(long, env = "SURMISE_SNAPSHOT_INTERVAL", value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     snapshot_interval: Duration,
     /// An event dated further ahead of the clock is a dead letter
-    #[arg(long, env = "SURMISE_MAX_FUTURE", value_name = "DURATION", default_value_t = LiveTime::USUAL_MOST_AHEAD, value_parser = parse_duration)]
+    #[arg(long, env = "SURMISE_MAX_FUTURE", value_name = "DURATION", default_value_t = LiveTime::DEFAULT_MAX_FUTURE, value_parser = parse_duration)]
     max_future: Duration,
     /// Suspend a statement that holds more partial matches, windows or keys in one cell
     #[arg(long, env = "SURMISE_MAX_RUNS", value_name = "N", default_value_t = Budget::default().runs)]
@@ -191,8 +191,8 @@ fn parse_size<const MIN: u64, const MAX: u64>(text: &str) -> Result<ByteSize, St
 }
 
 impl Arguments {
-    pub(super) fn requested_grid(&self) -> Wish {
-        Wish { rows: self.rows, columns: self.columns }
+    pub(super) fn requested_grid(&self) -> RequestedGrid {
+        RequestedGrid { shards: self.rows, statement_groups: self.columns }
     }
 
     /// Returns `None` if no brokers are set, in which case the node uses the embedded log.
@@ -226,7 +226,7 @@ impl Arguments {
     }
 
     /// Reads the webhook key. Returns `None` if no hosts are allowed, which turns webhooks off.
-    fn webhooks(&self) -> anyhow::Result<Option<Webhooks>> {
+    fn webhooks(&self) -> anyhow::Result<Option<WebhookSettings>> {
         let Some(hosts) = self.webhook_hosts.as_ref().filter(|hosts| !hosts.is_empty()) else { return Ok(None) };
         let path = self
             .webhook_key_file
@@ -240,7 +240,11 @@ impl Arguments {
             "the webhook key in {} must have 32 to 4,096 bytes",
             path.display()
         );
-        Ok(Some(Webhooks { hosts: hosts.to_vec(), key: key.trim_ascii().into(), patience: self.webhook_patience }))
+        Ok(Some(WebhookSettings {
+            hosts: hosts.to_vec(),
+            key: key.trim_ascii().into(),
+            retry_timeout: self.webhook_patience,
+        }))
     }
 
     pub(super) fn node_settings(&self, access: &Access) -> anyhow::Result<surmise_node::Settings> {
@@ -250,7 +254,7 @@ impl Arguments {
                 .clone()
                 .unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned()),
             budget: Budget { runs: self.max_runs, rows: self.max_rows },
-            most_ahead: self.max_future,
+            max_future: self.max_future,
             snapshot_interval: self.snapshot_interval,
             retention: self.retention,
             retention_bytes: self.retention_bytes.as_u64(),
@@ -266,7 +270,7 @@ impl Arguments {
                 Access::Open { .. } => None,
             },
             webhooks: self.webhooks()?,
-            schemas: Schemas::new(parse_registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
+            schemas: SchemaCache::new(parse_registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
         })
     }
 }

@@ -13,11 +13,11 @@ use anyhow::anyhow;
 use serde::Serialize;
 use surmise_engine::Statement;
 use surmise_event::{Timestamp, Value, same_name};
-use surmise_lang::limits::RECOVERY_WINDOW;
+use surmise_lang::limits::MAX_RECOVERY_WINDOW;
 use surmise_lang::plan::Recovery;
-use surmise_recovery::{Residuals, mode};
+use surmise_recovery::{Residuals, select_mode};
 
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::program::Program;
 use crate::run::parse_input;
 use score::{Mode, Score};
@@ -40,7 +40,7 @@ pub(crate) struct Arguments {
     only: Option<String>,
     /// The windows to try, in ticks
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "5,10,15,20")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=RECOVERY_WINDOW as i64))]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_RECOVERY_WINDOW as i64))]
     windows: Vec<u16>,
     /// The thresholds to try
     #[arg(long, value_name = "P,...", value_delimiter = ',', default_value = "0.2,0.4,0.6,0.8", value_parser = parse_threshold)]
@@ -107,7 +107,7 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
     let Some((query, recovery)) = statement.query().and_then(|query| Some((query, query.template.recovery()?))) else {
         return Ok(());
     };
-    program.narrow(&[statement.name().to_owned()])?;
+    program.retain_needed(&[statement.name().to_owned()])?;
     let errors = recording::errors(&program, &statement, &arguments.inputs)?;
     let first_stream = program.find(&arguments.inputs[0].0)?;
     let truth = recording::truth(&arguments.truth, first_stream, &statement, &arguments.mode_column)?;
@@ -116,7 +116,7 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
         errors.by_key.iter().map(|(key, ticks)| (ticks, mode_changes(truth.get(key), recovery, &mut unmatched_names)));
     let keys: Vec<_> = keys.collect();
     for name in unmatched_names.iter().take(10) {
-        tell(format_args!(
+        print_stderr(format_args!(
             "warning: the true mode {name:?} is no signature's, so the right answer for it is `unknown`"
         ));
     }
@@ -133,7 +133,8 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
                 |time, error| residuals.likelihoods((recovery, &query.constants), window.into(), time, error);
             let likelihoods: Vec<_> = ticks.iter().map(|&(time, error)| (time, likelihoods_at(time, error))).collect();
             for (score, &threshold) in scores.iter_mut().zip(&arguments.thresholds) {
-                let found = Vec::from_iter(likelihoods.iter().map(|(time, by_mode)| (*time, mode(by_mode, threshold))));
+                let found =
+                    Vec::from_iter(likelihoods.iter().map(|(time, by_mode)| (*time, select_mode(by_mode, threshold))));
                 score.add(&found, changes);
             }
         }
@@ -157,13 +158,13 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
     }
     let unscored_changes = keys.iter().map(|(_, changes)| changes.len() as u64).sum::<u64>() - scored_changes;
     if unscored_changes > 0 {
-        tell(format_args!(
+        print_stderr(format_args!(
             "warning: no tick falls in {}; check the truth's times",
-            counted(unscored_changes, "true mode")
+            count_noun(unscored_changes, "true mode")
         ));
     }
     let text = if arguments.json { format_json(&trials) } else { format_table(&trials, scored_ticks, scored_changes) };
-    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::from_output_error)
 }
 
 fn format_json(trials: &[Trial]) -> String {
@@ -175,7 +176,7 @@ fn format_json(trials: &[Trial]) -> String {
 fn format_table(trials: &[Trial], ticks: u64, changes: u64) -> String {
     let rank = |trial: &&Trial| (-trial.accuracy, trial.response_seconds);
     let best = trials.iter().min_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
-    let mut text = format!("{}, {}\n", counted(ticks, "tick"), counted(changes, "true mode"));
+    let mut text = format!("{}, {}\n", count_noun(ticks, "tick"), count_noun(changes, "true mode"));
     text += "window  threshold  accuracy  response, s\n";
     for trial @ Trial { window, threshold, accuracy, response_seconds } in trials {
         let remark = if best.is_some_and(|best| std::ptr::eq(best, trial)) { "  best" } else { "" };

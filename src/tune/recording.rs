@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use surmise_engine::{Budget, Engine, Marks, Output, Statement};
-use surmise_event::{Column, Event, Key, Origin, Provenance, Schema, Timestamp, Type, Value};
-use surmise_format::{Decoder, Records, Stamp};
+use surmise_engine::{Budget, Engine, Output, Statement, Watermarks};
+use surmise_event::{Column, ColumnSource, Event, Key, Origin, Schema, Timestamp, Type, Value};
+use surmise_format::{Decoder, RecordContext, RecordReader};
 
-use crate::failure::{Failure, tell};
+use crate::failure::{Failure, print_stderr};
 use crate::program::Program;
 use crate::run::format_of;
 
@@ -45,15 +45,15 @@ impl<T> Series<T> {
 }
 
 /// Decodes all of a file. Any bad record is an error, since scores without it would mislead.
-fn read_events(path: &Path, schema: &Arc<Schema>, mut stamp: Stamp) -> Result<Vec<Event>, Failure> {
+fn read_events(path: &Path, schema: &Arc<Schema>, mut stamp: RecordContext) -> Result<Vec<Event>, Failure> {
     let mut read = || {
         let unreadable = || format!("cannot read {}", path.display());
-        let opened = File::open(path).and_then(|file| Records::open(file, format_of(path), schema));
+        let opened = File::open(path).and_then(|file| RecordReader::open(file, format_of(path), schema));
         let mut records = opened.with_context(unreadable)?;
         let mut decoder = Decoder::new(schema.clone());
         let mut events = vec![];
-        for remark in records.remarks() {
-            tell(format_args!("warning: {}: {remark}", path.display()));
+        for remark in records.warnings() {
+            print_stderr(format_args!("warning: {}: {remark}", path.display()));
         }
         while let Some((line, record)) = records.read().with_context(unreadable)? {
             stamp.origin.offset = line;
@@ -85,13 +85,13 @@ pub(super) fn errors(
         let source =
             stream.source().ok_or_else(|| Failure::Refused(anyhow!("`{name}` is no stream, so it takes no file")))?;
         let origin = Origin { source: stream.id, partition, offset: 0 };
-        let stamp = Stamp { origin, version: stream.version, ..Stamp::NONE };
+        let stamp = RecordContext { origin, version: stream.version, ..RecordContext::NONE };
         for event in read_events(path, &source.schema, stamp)? {
             engine.push(event, &mut output);
         }
     }
     let ends = program.sources().map(|source| (source.id, Timestamp::END));
-    engine.advance(&Marks::of_sources(ends.collect()), &mut output);
+    engine.advance(&Watermarks::of_sources(ends.collect()), &mut output);
     if let Some((statement, overrun)) = output.suspended.first() {
         return Err(Failure::Incomplete(anyhow!("`{}` is suspended: {overrun}", statement.name())));
     }
@@ -99,9 +99,7 @@ pub(super) fn errors(
     let error_column = recovery.definition.schema().find("error").unwrap_or_default();
     let rows = output.rows.iter().filter(|row| row.statement.id == recovery.id);
     Ok(Series::of(
-        rows.filter_map(|row| {
-            Some((row.data()[..width].into(), row.event.time(), row.data()[error_column].position()?))
-        }),
+        rows.filter_map(|row| Some((row.data()[..width].into(), row.event.time(), row.data()[error_column].as_f64()?))),
     ))
 }
 
@@ -122,12 +120,15 @@ pub(super) fn truth(
     for column in &mut columns {
         column.noise = None;
         // A computed column is read as a plain one, since its formula needs columns that this file does not have.
-        if matches!(column.provenance, Provenance::Computed(_)) {
+        if matches!(column.source, ColumnSource::Computed(_)) {
             *column = Column::plain(column.name.clone(), column.kind);
         }
     }
-    let events =
-        read_events(path, &Arc::new(Schema { columns, time: Some(width + 1), ..Schema::default() }), Stamp::NONE)?;
+    let events = read_events(
+        path,
+        &Arc::new(Schema { columns, time: Some(width + 1), ..Schema::default() }),
+        RecordContext::NONE,
+    )?;
     let labelled = events.iter().filter(|event| !event.values()[width].is_null());
     let truth =
         Series::of(labelled.map(|event| (event.values()[..width].into(), event.time(), event.values()[width].clone())));

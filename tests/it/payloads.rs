@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use surmise_engine::Catalog;
 use surmise_event::Value;
-use surmise_format::Stamp;
-use surmise_payload::{Message, MessageDecoder, SchemaFile, Schemas};
+use surmise_format::RecordContext;
+use surmise_payload::{Message, MessageDecoder, SchemaCache, SchemaFile};
 
 use crate::support::{ORDER_COLUMNS, RecordedMessage, Registry, SCHEMA_DIR, eventually};
 
@@ -40,7 +40,7 @@ impl StreamDecoder {
         let file = stream.source().unwrap().schema_file.as_ref();
         let file = file.map(|file| SchemaFile { path: &file.path, message: file.message.as_deref() });
         let schemas: Arc<_> =
-            Schemas::new(registry.map(|registry| registry.url.parse().unwrap()), Some(SCHEMA_DIR.into()));
+            SchemaCache::new(registry.map(|registry| registry.url.parse().unwrap()), Some(SCHEMA_DIR.into()));
         let schema = stream.definition.schema();
         Self { decoder: MessageDecoder::new(schema, file, &schemas), column_count: schema.columns.len() }
     }
@@ -49,7 +49,7 @@ impl StreamDecoder {
     fn read(&mut self, record: &RecordedMessage) -> String {
         eventually("a schema", || self.decoder.prepare_within(&[record], Duration::from_secs(1)).ok());
         let mut values = vec![Value::Null; self.column_count];
-        match self.decoder.decode_into(record, Stamp::NONE, &mut values) {
+        match self.decoder.decode_into(record, RecordContext::NONE, &mut values) {
             Ok(_) => values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
             Err(error) => error.to_string(),
         }
@@ -152,8 +152,10 @@ fn a_panic_in_decoding_is_the_error_of_its_record() {
     }
 
     let mut stream = StreamDecoder::new("n INT", "", None);
-    let errors =
-        [stream.decoder.json(Poison).err(), stream.decoder.decode_into(Poison, Stamp::NONE, &mut [Value::Null]).err()];
+    let errors = [
+        stream.decoder.json(Poison).err(),
+        stream.decoder.decode_into(Poison, RecordContext::NONE, &mut [Value::Null]).err(),
+    ];
     assert!(errors.iter().all(|error| error.as_ref().unwrap().to_string().contains("the decoder failed on it")));
     assert_eq!(stream.read(&RecordedMessage { value: br#"{"n":1}"#.to_vec(), key: None, headers: Vec::new() }), "1");
 }
@@ -164,7 +166,7 @@ fn a_registry_outage_is_waited_out_and_does_not_fail_the_record() {
     let avro = RecordedMessage::named("avro");
     let mut stream = StreamDecoder::new("order_id INT", "", Some(&registry));
     registry.set_down(true);
-    let trouble = eventually("the trouble", || stream.decoder.prepare([&avro].into_iter()).unwrap_err().trouble);
+    let trouble = eventually("the trouble", || stream.decoder.prepare([&avro].into_iter()).unwrap_err().error);
     assert!(trouble.contains("answers 503"), "{trouble}");
     registry.set_down(false);
     assert_eq!(stream.read(&avro), "9007199254740993");

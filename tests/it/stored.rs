@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io;
 
 use serde_json::Value;
-use surmise_engine::{Budget, Catalog, Engine, Marks, Output};
+use surmise_engine::{Budget, Catalog, Engine, Output, Watermarks};
 use surmise_event::{Origin, Timestamp};
-use surmise_format::{Decoder, Record, Stamp};
+use surmise_format::{Decoder, Record, RecordContext};
 
 use crate::support::{EveryKind, Fixture, Scratch, Server};
 
@@ -18,7 +18,7 @@ fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
     let stream = &change.added[0];
     let mut engine = Engine::new(Budget::default());
     let mut output = Output::default();
-    engine.watch(0);
+    engine.enable_inspection(0);
     engine.apply(&change, &mut output);
     if let Some(bytes) = snapshot {
         engine.restore(bytes).unwrap();
@@ -28,12 +28,15 @@ fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
     for (index, line) in Fixture::half(snapshot.is_some()) {
         let origin = Origin { source: stream.id, partition: 0, offset: index as u64 };
         let event = decoder
-            .decode(&Record::json(line.as_bytes()), Stamp { origin, version: change.version, ..Stamp::NONE })
+            .decode(
+                &Record::json(line.as_bytes()),
+                RecordContext { origin, version: change.version, ..RecordContext::NONE },
+            )
             .unwrap();
         watermark = event.time();
         engine.push(event, &mut output);
     }
-    engine.advance(&Marks::of_sources(vec![(stream.id, watermark)]), &mut output);
+    engine.advance(&Watermarks::of_sources(vec![(stream.id, watermark)]), &mut output);
     let json = |row: &surmise_engine::Row| {
         let mut text = Vec::new();
         row.write_json(&mut text);

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::bench::Bench;
 use crate::report::Report;
-use simulation::Field;
+use simulation::Simulation;
 
 pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let (table, plot) = walks::many_constraints(bench)?;
@@ -22,7 +22,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
 
 /// Ends the simulation, and returns the messages per reading and the number of rows. It fails if filtering has changed
 /// the rows.
-fn message_rate_and_rows(mut simulation: Field) -> Result<(f64, usize)> {
+fn message_rate_and_rows(mut simulation: Simulation) -> Result<(f64, usize)> {
     let [filtered, unfiltered] = simulation.finish();
     ensure!(filtered == unfiltered, "the filters have changed the rows");
     Ok((simulation.message_rate(), unfiltered.len()))

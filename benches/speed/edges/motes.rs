@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::message_rate_and_rows;
-use super::simulation::{Field, SECOND, Sample};
+use super::simulation::{SECOND, Sample, Simulation};
 use crate::accuracy::read_numbers;
 use crate::figures::{three_digits, with_commas};
 use crate::report::Table;
@@ -28,7 +28,7 @@ pub(super) fn measure(file: &Path) -> Result<Table> {
         };
         let constraints = [format!("fair: EACH BETWEEN {range} CONFIDENCE 0.8, {}, {}", pair(1), pair(3))];
         let simulate = |heartbeat| {
-            let mut simulation = Field::new(noise, &format!("heartbeat = {heartbeat}"), &constraints, 5);
+            let mut simulation = Simulation::new(noise, &format!("heartbeat = {heartbeat}"), &constraints, 5);
             for step in lines.chunk_by(|a, b| a[0] == b[0]) {
                 let time = 5 * SECOND * step[0][0] as i64;
                 let sample =

@@ -4,7 +4,7 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::message_rate_and_rows;
-use super::simulation::{Field, SECOND, Sample, walked};
+use super::simulation::{SECOND, Sample, Simulation, random_walk_step};
 use crate::bench::Bench;
 use crate::figures::{at_least, at_most, format_exact, format_range, median, three_digits, with_commas};
 use crate::report::{Plot, Table};
@@ -29,11 +29,11 @@ pub(super) fn one_difference(bench: &Bench) -> Result<Table> {
         let mut savings = Vec::new();
         let mut changes = Vec::new();
         for seed in 0..5 {
-            let mut simulation = Field::new("GAUSSIAN(4)", "lateness = 1s", &constraint, 2);
+            let mut simulation = Simulation::new("GAUSSIAN(4)", "lateness = 1s", &constraint, 2);
             let mut values = [0.0; 2];
             let rng = &mut Rng::with_seed(seed);
             for time in reading_times(bench) {
-                values = values.map(|value| walked(value, 3.0, [-bound, bound], rng));
+                values = values.map(|value| random_walk_step(value, 3.0, [-bound, bound], rng));
                 simulation
                     .step(time, [0, 1].map(|object| Sample { time, object, value: Some(values[object]), spread: 0.0 }));
             }
@@ -76,11 +76,12 @@ fn random_constraints(count: usize, rng: &mut Rng) -> String {
 /// The messages per reading, with `count` constraints for each object.
 fn rate(bench: &Bench, count: usize, max_step: f64) -> Result<f64> {
     let rng = &mut Rng::with_seed(count as u64);
-    let mut simulation = Field::new("GAUSSIAN(spread)", "lateness = 1s", &[random_constraints(count, rng)], OBJECTS);
+    let mut simulation =
+        Simulation::new("GAUSSIAN(spread)", "lateness = 1s", &[random_constraints(count, rng)], OBJECTS);
     let mut sensors = [(); OBJECTS].map(|()| (VALUES[1] * rng.f64(), 4.0));
     for time in reading_times(bench) {
         sensors = sensors.map(|(value, spread)| {
-            (walked(value, max_step, VALUES, rng), walked(spread, max_step / 2.0, SPREADS, rng))
+            (random_walk_step(value, max_step, VALUES, rng), random_walk_step(spread, max_step / 2.0, SPREADS, rng))
         });
         let sample = |(object, (value, spread))| Sample { time, object, value: Some(value), spread };
         simulation.step(time, sensors.into_iter().enumerate().map(sample));

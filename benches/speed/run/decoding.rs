@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use surmise_engine::Catalog;
 use surmise_event::{Batch, Origin, Timestamp};
-use surmise_format::{Chunk, Decoder, Records, Stamp};
+use surmise_format::{Chunk, Decoder, RecordContext, RecordReader};
 
 use super::{DEFAULT_WORKLOADS, Run};
 use crate::bench::Bench;
@@ -95,7 +95,7 @@ pub(super) fn decode_with_surmise(source: &Workload, quotes: &Path) -> Result<u6
     let added = proposal.map_err(|refusal| anyhow!("{}", refusal.errors[0].message))?.change.added;
     let stream = &added[0];
     let schema = added[0].definition.schema();
-    let mut records = Records::open(File::open(quotes)?, None, schema)?;
+    let mut records = RecordReader::open(File::open(quotes)?, None, schema)?;
     let decoder = Decoder::new(schema.clone());
     let mut chunk = Chunk::default();
     let mut batch = Batch::default();
@@ -103,7 +103,7 @@ pub(super) fn decode_with_surmise(source: &Workload, quotes: &Path) -> Result<u6
     while records.read_chunk(&mut chunk)? {
         let stamp = |index| {
             let origin = Origin { source: stream.id, partition: 0, offset: events + index };
-            Stamp { origin, version: stream.version, record_time: Timestamp::EPOCH }
+            RecordContext { origin, version: stream.version, record_time: Timestamp::EPOCH }
         };
         decoder.decode_chunk(&chunk, Timestamp::BEGINNING, stamp, &mut batch, |_, cause| panic!("{cause}"));
         events += black_box(&batch).len() as u64;

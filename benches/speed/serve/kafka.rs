@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use rdkafka::Message;
 use surmise_engine::Catalog;
 use surmise_event::{Origin, Timestamp, Value};
-use surmise_format::{Decoder, Record, Stamp};
+use surmise_format::{Decoder, Record, RecordContext};
 
 use super::broker::Broker;
 use super::cluster::{Cluster, NodeCounters, PARTITIONS, PublishOutcome};
@@ -77,7 +77,7 @@ impl<'a> Scenario<'a> {
                 let partition = record.partition() as u32;
                 let offset = record.offset() as u64;
                 let origin = Origin { source: stream.id, partition, offset };
-                let stamp = Stamp { origin, version: stream.version, record_time: Timestamp::EPOCH };
+                let stamp = RecordContext { origin, version: stream.version, record_time: Timestamp::EPOCH };
                 values.fill(Value::Null);
                 black_box(decoder.decode_into(
                     &Record::json(record.payload().unwrap_or_default()),

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use surmise_event::{Event, EventDelay, Key, Value};
 use surmise_lang::plan::Query;
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 use surmise_ptmon::Joiner;
 
 use super::{event, query};
@@ -108,8 +108,8 @@ impl BaselineJoin {
         while self.0[1 - side].pop_front_if(|(held, _)| time - *held > window + max_delay).is_some() {}
         let reach = window + own.shape(&delay).support()[1] as i64;
         for (held, held_delay) in self.0[1 - side].iter().rev().take_while(|(held, _)| time - held <= reach) {
-            let probability = other.shape(held_delay).within(own.shape(&delay), time - held, window, 0.0);
-            work.pairs += u64::from(reported(probability.unwrap_or(0.0)) >= query.confidence);
+            let probability = other.shape(held_delay).probability_within(own.shape(&delay), time - held, window, 0.0);
+            work.pairs += u64::from(round_probability(probability.unwrap_or(0.0)) >= query.confidence);
             work.probed += 1;
         }
         self.0[side].push_back((time, delay));
@@ -144,12 +144,12 @@ fn compare(bench: &Bench, class: WorkloadClass, is_declared: bool, window_millis
         let mut joiner = Joiner::default();
         let mut baseline = BaselineJoin::default();
         let mut join = |events: &[Event]| {
-            let before = joiner.tally();
+            let before = joiner.counts();
             let mut pairs = 0;
             for event in events {
-                joiner.take(&query, &Key::new(), event.stream().0 as usize, (event, 1.0), &mut |_| pairs += 1);
+                joiner.process(&query, &Key::new(), event.stream().0 as usize, (event, 1.0), &mut |_| pairs += 1);
             }
-            let after = joiner.tally();
+            let after = joiner.counts();
             Ok(JoinCounts { pairs, probed: after.probed - before.probed, compared: after.compared - before.compared })
         };
         let mut probe_all = |events: &[Event]| {

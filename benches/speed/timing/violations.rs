@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use surmise_event::{Duration, Event, Key, Timestamp, Value};
 use surmise_lang::plan::{Constraint, Member, Output, Query};
-use surmise_prob::{Family, Shape};
-use surmise_ptmon::{Judgement, Monitor, Verdict};
+use surmise_prob::{DelayDistribution, DelayFamily};
+use surmise_ptmon::{InstanceVerdict, TimingMonitor, Verdict};
 
 use super::{event, query};
 use crate::bench::Bench;
@@ -128,15 +128,15 @@ impl Case {
 
 /// The time at which the monitor reports a violation for these events, if it does.
 fn reported_violation_time(query: &Query, events: &[Event]) -> Option<i64> {
-    let mut monitor = Monitor::default();
+    let mut monitor = TimingMonitor::default();
     let mut ordered = events.to_vec();
     let mut time = None;
-    let mut record = |judgement: Judgement<'_>| {
+    let mut record = |judgement: InstanceVerdict<'_>| {
         time = matches!(judgement.verdict, Verdict::Violated { .. }).then_some(judgement.time.micros());
     };
     ordered.sort_by_key(|event| *event.order());
     for event in &ordered {
-        monitor.take(query, &Key::new(), event.stream().0 as usize, event, &mut record);
+        monitor.process(query, &Key::new(), event.stream().0 as usize, event, &mut record);
     }
     monitor.advance(query, Timestamp::END, &mut record);
     time
@@ -149,14 +149,14 @@ fn violation_time_by_waiting(constraint: &Constraint, roles: &[Member], events: 
         let own = delay.of(events[role].values()).expect("the events are within their bounds");
         (events[role].time().micros(), delay.shape(&own).clone())
     });
-    let holds = from_delay.holds(&to_delay, to_time - from_time - constraint.slack, constraint.confidence);
+    let holds = from_delay.is_no_earlier(&to_delay, to_time - from_time - constraint.slack, constraint.confidence);
     (!holds).then_some(from_time.max(to_time))
 }
 
 /// The constraint's length, plus the maximum delay of its second event, minus the minimum delay of its first.
 fn fixed_timeout(constraint: &Constraint, roles: &[Member]) -> i64 {
     let [from, to] = [constraint.from, constraint.to].map(|role| &roles[role].delay().families);
-    let no_delay = [Family::Fixed(Shape::Exact(0.0))];
-    let minus_min_delay = from.iter().map(|family| family.violation_window(&no_delay, TAIL).most).max().unwrap_or(0);
-    constraint.slack + Shape::Exact(0.0).violation_time(to, TAIL) + minus_min_delay
+    let no_delay = [DelayFamily::Fixed(DelayDistribution::Exact(0.0))];
+    let minus_min_delay = from.iter().map(|family| family.violation_window(&no_delay, TAIL).max).max().unwrap_or(0);
+    constraint.slack + DelayDistribution::Exact(0.0).violation_time(to, TAIL) + minus_min_delay
 }

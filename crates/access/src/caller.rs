@@ -60,8 +60,7 @@ impl Caller {
     }
 
     /// Whether the caller may list and replay the statement's dead letters.
-    pub fn answers_for(&self, statement: &Statement) -> bool {
-        // RENAME: may_handle_dead_letters
+    pub fn may_handle_dead_letters(&self, statement: &Statement) -> bool {
         if self.role() == Role::Publisher { self.may_see(statement) } else { self.may_change(statement) }
     }
 }

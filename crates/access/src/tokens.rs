@@ -179,8 +179,7 @@ impl Tokens {
     }
 
     /// Whether the caller's token is still in the file, with the same rights.
-    pub fn confirms(&self, caller: &Caller) -> bool {
-        // RENAME: is_still_valid
+    pub fn is_still_valid(&self, caller: &Caller) -> bool {
         caller.0.as_ref().is_some_and(|grant| self.by_hash.get(&grant.sha256) == Some(grant))
     }
 }

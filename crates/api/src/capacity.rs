@@ -13,8 +13,8 @@ pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<CapacityReport
     let objectives = api.node.objectives();
     let view = web::block(move || api.node.cluster()).await?;
     let cell_load = |CellView { cell, node, rates, .. }| CellLoad {
-        row: cell.row,
-        column: cell.column,
+        row: cell.shard,
+        column: cell.statement_group,
         node,
         arrival_rate: rates.arrival,
         service_rate: rates.service(),

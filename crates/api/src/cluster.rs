@@ -19,8 +19,8 @@ pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<ClusterStatus>
             Some(_) => CellState::Recovering,
         };
         CellStatus {
-            row: cell.row,
-            column: cell.column,
+            row: cell.shard,
+            column: cell.statement_group,
             node,
             state: state.into(),
             lag,
@@ -44,8 +44,8 @@ pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<ClusterStatus>
     };
     Ok(Json(ClusterStatus {
         name: view.name,
-        rows: view.grid.rows,
-        columns: view.grid.columns,
+        rows: view.grid.shards,
+        columns: view.grid.statement_groups,
         catalog_version: view.catalog_version.0,
         nodes: view.nodes.into_iter().map(node).collect(),
         cells: view.cells.into_iter().map(cell).collect(),

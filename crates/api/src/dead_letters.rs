@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use surmise_access::{Caller, Role};
 use surmise_event::{StreamId, same_name};
-use surmise_node::{Node, Reason, Replayed};
+use surmise_node::{DeadLetterReason, DeadLetterReplay, Node};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Api;
@@ -21,7 +21,7 @@ const MAX_CAUSES: usize = 20;
 #[derive(Clone)]
 pub(crate) struct DeadLetterFilter {
     stream: Option<String>,
-    reason: Option<Reason>,
+    reason: Option<DeadLetterReason>,
 }
 
 /// The fields of a dead letter that a filter reads.
@@ -37,10 +37,11 @@ impl DeadLetterFilter {
         let unknown = || {
             ApiError::new(
                 ErrorCode::BadRequest,
-                format!("a reason is one of {}", Reason::ALL.map(Reason::label).join(", ")),
+                format!("a reason is one of {}", DeadLetterReason::ALL.map(DeadLetterReason::label).join(", ")),
             )
         };
-        let parse_reason = |name| Reason::ALL.into_iter().find(|reason| reason.label() == name).ok_or_else(unknown);
+        let parse_reason =
+            |name| DeadLetterReason::ALL.into_iter().find(|reason| reason.label() == name).ok_or_else(unknown);
         Ok(Self { stream, reason: reason.map(parse_reason).transpose()? })
     }
 
@@ -52,7 +53,7 @@ impl DeadLetterFilter {
         let may_read = |id| {
             let catalog = node.catalog();
             catalog.get(StreamId(id)).is_some_and(|statement| {
-                caller.answers_for(statement) && caller.lost_input(statement, &catalog).is_none()
+                caller.may_handle_dead_letters(statement) && caller.lost_input(statement, &catalog).is_none()
             })
         };
         self.stream.as_ref().is_none_or(|wanted| same_name(wanted, &stream))
@@ -157,13 +158,13 @@ pub(crate) async fn replay(
         None => api.find_readable(&stream, &caller).await?,
     };
     let name = target.name().to_owned();
-    if !caller.answers_for(&target) || caller.role() == Role::Subscriber && target.source().is_some() {
+    if !caller.may_handle_dead_letters(&target) || caller.role() == Role::Subscriber && target.source().is_some() {
         return Err(ApiError::new(
             ErrorCode::Forbidden,
             format!("`{}` may not replay dead letters to `{name}`", caller.name()),
         ));
     }
-    let has_topic = target.export().is_some() && api.node.is_in_cluster();
+    let has_topic = target.output_topic().is_some() && api.node.is_in_cluster();
     if target.replay.is_some() || target.source().is_none() && target.webhook().is_none() && !has_topic {
         return Err(ApiError::new(
             ErrorCode::Conflict,
@@ -180,7 +181,10 @@ pub(crate) async fn replay(
     let limit = ReadLimit { records: paging::page_size(limit)?, bytes: reservation.bytes() };
     let prepare = move || {
         let RecordPage { events, next } = page_source.page(cursor, limit)?;
-        Ok::<_, ApiError>((Replayed::sort(&page_source.node, target, events.iter().map(|letter| letter.get())), next))
+        Ok::<_, ApiError>((
+            DeadLetterReplay::prepare(&page_source.node, target, events.iter().map(|letter| letter.get())),
+            next,
+        ))
     };
     let (mut batch, next) = web::block(prepare).await??;
     let replayed = batch.count();

@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use surmise_access::Role;
 use surmise_log::Topic;
-use surmise_spmon::Unthinned;
+use surmise_spmon::UnfilteredReason;
 use utoipa::IntoParams;
 
 use crate::Api;
@@ -30,15 +30,17 @@ pub(crate) async fn terms(caller: Publisher, api: Data<Api>, name: Path<String>)
     let node = api.node.clone();
     // The cursor is taken first and the stream is looked up again, so any change that this response misses is
     // announced by a message after the cursor.
-    let end = web::block(move || node.end_of(&Topic::Filters(id.0))).await??;
+    let end = web::block(move || node.end_offset(&Topic::Filters(id.0))).await??;
     let version = api.node.last_edge_message()?;
     let stream = api.find_source_stream(&name, &caller).await?;
     let mut next = Cursor::oldest(paging::filters_cursor_label(id));
     next.move_to(0, end);
-    let policy = api.node.catalog().charter(stream.id);
+    let policy = api.node.catalog().filter_policy(stream.id);
     let reason = policy.as_ref().err().map(|reason| match reason {
         // These reasons name a monitor, which the caller may have no right to see.
-        Unthinned::Selective(_) | Unthinned::OtherObjects(_) if caller.role() != Role::Admin => {
+        UnfilteredReason::MonitorSkipsEvents(_) | UnfilteredReason::DifferentObjectColumns(_)
+            if caller.role() != Role::Admin =>
+        {
             "one of its monitors does not allow it; an admin can see which".to_owned()
         }
         _ => reason.to_string(),

@@ -4,7 +4,7 @@ use actix_web::error::BlockingError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use surmise_access::{Caller, Role};
-use surmise_engine::{Catalog, Ground};
+use surmise_engine::{Catalog, RefusalKind};
 use surmise_lang::Diagnostic;
 use surmise_node::{BadRecord, ChangeError, NodeError};
 
@@ -44,10 +44,10 @@ impl ApiError {
     /// Converts the failure to create the statements in `source`, with the line and column of each problem.
     pub(crate) fn from_change_error(error: ChangeError, source: &str) -> Self {
         let ChangeError::Refused(refusal) = error else { return error.into() };
-        let code = match refusal.ground {
-            Ground::Conflict => ErrorCode::Conflict,
-            Ground::Forbidden => ErrorCode::Forbidden,
-            Ground::Invalid => ErrorCode::InvalidStatement,
+        let code = match refusal.kind {
+            RefusalKind::Conflict => ErrorCode::Conflict,
+            RefusalKind::Forbidden => ErrorCode::Forbidden,
+            RefusalKind::Invalid => ErrorCode::InvalidStatement,
         };
         Self::from_problems(code, Problem::from_diagnostics(&refusal.errors, source))
     }
@@ -59,7 +59,7 @@ impl ApiError {
     /// Suggests a similar name, from among the statements that the caller may see.
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {
         let known = catalog.after(None).take(MAX_NAMES_SEARCHED).filter(|statement| caller.may_see(statement));
-        let near = surmise_lang::nearest(name, known.map(|statement| statement.name()));
+        let near = surmise_lang::nearest_name(name, known.map(|statement| statement.name()));
         let scope = if caller.role() == Role::Admin { "" } else { " that this token may see" };
         let error = Self::new(ErrorCode::NotFound, format!("there is no stream or statement named `{name}`{scope}"));
         match near {

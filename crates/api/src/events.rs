@@ -93,7 +93,7 @@ async fn admit(
         Some(source) => require_source_stream(source)?,
         None => api.find_source_stream(name, caller).await?,
     };
-    api.node.await_room(&source).await?;
+    api.node.await_capacity(&source).await?;
     let key = key.map(|key| IdempotencyKey::new(caller, &source, key));
     Ok((source, key))
 }
@@ -101,7 +101,7 @@ async fn admit(
 impl From<PublishError> for ApiError {
     fn from(error: PublishError) -> Self {
         match error {
-            PublishError::Unreadable(_) | PublishError::MostlyBad(_) => {
+            PublishError::Unreadable(_) | PublishError::TooManyBadRecords(_) => {
                 Self::new(ErrorCode::InvalidEvents, error.to_string())
             }
             PublishError::UnpacksTooLarge(_) | PublishError::ExpandsTooMuch(_) => {

@@ -62,7 +62,7 @@ pub enum Access {
     /// Everyone is an admin.
     Open {
         /// Whether the `Host` header may name something other than localhost or an IP address.
-        takes_any_host: bool, // RENAME: allows_any_host
+        allows_any_host: bool,
     },
     /// Each request needs one of these bearer tokens, which may change while the server runs.
     ByToken(watch::Receiver<Tokens>),
@@ -86,7 +86,7 @@ impl RequestGuard {
     /// Fails if the caller's token has been changed or removed. A long-lived request calls this repeatedly.
     fn check_token(&self, caller: &Caller) -> Result<(), ApiError> {
         match &self.access {
-            Access::ByToken(tokens) if !tokens.borrow().confirms(caller) => {
+            Access::ByToken(tokens) if !tokens.borrow().is_still_valid(caller) => {
                 Err(ApiError::new(ErrorCode::Unauthorized, "the token has been changed or removed"))
             }
             _ => Ok(()),

@@ -7,8 +7,8 @@ use serde::Serialize;
 use surmise_engine::Statement;
 use surmise_event::{Key, Text, Type, Value};
 use surmise_lang::expr::{Expr, Scope};
-use surmise_lang::plan::{Model, Parent, Table, joint};
-use surmise_predict::{self as predict, states_in_row};
+use surmise_lang::plan::{Model, Parent, Table, carried_nodes};
+use surmise_predict::{self as predict, states_of_entry};
 use utoipa::ToSchema;
 
 use crate::Api;
@@ -77,13 +77,13 @@ fn distribution(states: &[Text], probabilities: Vec<f64>) -> Distribution {
 
 /// The state of each variable of `scope` at one entry of a table over those variables.
 fn states(model: &Model, scope: &[Parent], entry: usize) -> BTreeMap<String, String> {
-    let names = scope.iter().map(|member| member.spelt(&model.variables));
-    names.zip(states_in_row(model, scope, entry).map(str::to_owned)).collect()
+    let names = scope.iter().map(|member| member.display_name(&model.variables));
+    names.zip(states_of_entry(model, scope, entry).map(str::to_owned)).collect()
 }
 
 impl Belief {
     fn of(model: &Model, belief: predict::Belief) -> Self {
-        let carried = joint(&model.carried, false);
+        let carried = carried_nodes(&model.carried, false);
         let variables = model.carried.iter().map(|&variable| &model.variables[variable]);
         let combination = |(entry, probability)| Combination { states: states(model, &carried, entry), probability };
         Self {
@@ -102,13 +102,14 @@ impl Belief {
 }
 
 impl LearnedTable {
-    fn of(model: &Model, learned: predict::LearnedRows) -> Self {
+    fn of(model: &Model, learned: predict::LearnedDistributions) -> Self {
         let variable = &model.variables[learned.variable];
-        let entries = (learned.first..).zip(learned.rows).map(|(entry, (count, probabilities))| LearnedEntry {
-            given: states(model, &variable.parents, entry),
-            distribution: distribution(&variable.states, probabilities),
-            count,
-        });
+        let entries =
+            (learned.first..).zip(learned.distributions).map(|(entry, (count, probabilities))| LearnedEntry {
+                given: states(model, &variable.parents, entry),
+                distribution: distribution(&variable.states, probabilities),
+                count,
+            });
         let shared = matches!(variable.table, Table::Learned { is_shared: true, .. });
         Self { variable: variable.name.to_string(), shared, rows: entries.collect() }
     }
@@ -184,7 +185,7 @@ pub(crate) async fn show(
     if let Some(suspension) = api.node.suspension(&statement) {
         return Err(ApiError::new(ErrorCode::Conflict, format!("`{name}` is suspended: {suspension}")));
     }
-    let view = api.node.portrait(&statement, key.clone(), after as usize).await?;
+    let view = api.node.model_view(&statement, key.clone(), after as usize).await?;
     if key.is_some() && view.belief.is_none() {
         return Err(ApiError::new(ErrorCode::NotFound, format!("`{name}` has taken no step for this key"))
             .with_help("an event is taken once its stream's time has passed it"));

@@ -96,7 +96,7 @@ pub(crate) async fn health(api: Data<Api>) -> Result<&'static str, ApiError> {
 /// Whether the node has recovered, works, reaches Kafka, and is not stopping
 #[utoipa::path(get, path = "/readyz", responses((status = 200, description = "The node is ready"), (status = 503, description = "Why the node is not ready", body = ApiError)))]
 pub(crate) async fn readiness(api: Data<Api>) -> Result<&'static str, ApiError> {
-    api.node.unready().map_or(Ok("ok\n"), |cause| Err(ApiError::new(ErrorCode::Unavailable, cause)))
+    api.node.unready_reason().map_or(Ok("ok\n"), |cause| Err(ApiError::new(ErrorCode::Unavailable, cause)))
 }
 
 pub(crate) async fn no_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {

@@ -13,7 +13,7 @@ use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_event::{StableHasher, StreamId};
 use surmise_log::Topic;
-use surmise_node::{Node, Viewer};
+use surmise_node::{JsonViewer, Node};
 use utoipa::IntoParams;
 
 use crate::cursor::Cursor;
@@ -156,14 +156,14 @@ impl PageSource {
         let first = cursor.first_partition(topics.len());
         // A stream's own topic may hold other formats, such as Avro, which the viewer converts to JSON.
         let mut viewer = match (&self.contents, topics.first()) {
-            (PageContents::Records(stream), Some(Topic::Named(..))) => Some(Viewer::new(&self.node, stream)),
+            (PageContents::Records(stream), Some(Topic::User(..))) => Some(JsonViewer::new(&self.node, stream)),
             _ => None,
         };
         for (partition, topic) in topics.iter().enumerate().cycle().skip(first).take(topics.len()) {
             let end = self.until.as_ref().map_or(u64::MAX, |until| until.offset(partition).unwrap_or(0));
             while cursor.offset(partition).unwrap_or(0) < end {
                 let fetched = self.node.read(topic, cursor.offset(partition).unwrap_or(0), FETCH_BYTES)?;
-                cursor.check_retained(partition, &fetched.kept)?;
+                cursor.check_retained(partition, &fetched.retained)?;
                 if let Some(viewer) = &mut viewer {
                     viewer.prepare(&fetched)?;
                 }
@@ -174,7 +174,7 @@ impl PageSource {
                         Ok(json) if self.is_filtered_out(json) => continue,
                         Ok(json) if json.get().starts_with('{') => json,
                         // Anyone may write to a Kafka topic. A record that is not an event is listed as a dead letter.
-                        _ if matches!(topic, Topic::Named(..)) => continue,
+                        _ if matches!(topic, Topic::User(..)) => continue,
                         _ => return Err(ApiError::new(ErrorCode::Unavailable, "a stored record is damaged")),
                     };
                     on_record(json, cursor);
@@ -184,8 +184,8 @@ impl PageSource {
                         return Ok(());
                     }
                 }
-                cursor.move_to(partition, fetched.next.min(end));
-                if fetched.next >= fetched.kept.end {
+                cursor.move_to(partition, fetched.next_offset.min(end));
+                if fetched.next_offset >= fetched.retained.end {
                     break;
                 }
             }
@@ -196,7 +196,7 @@ impl PageSource {
     /// Finds the cursor that has about `count` records after it. An offset may hold another statement's row or nothing,
     /// so the search starts ever further back until it finds enough records.
     fn cursor_before_last(&self, count: usize) -> Result<Cursor, ApiError> {
-        let retained_offsets = |topic: &Topic| Ok(self.node.read(topic, self.node.end_of(topic)?, 1)?.kept);
+        let retained_offsets = |topic: &Topic| Ok(self.node.read(topic, self.node.end_offset(topic)?, 1)?.retained);
         let retained: Vec<_> = self.topics()?.iter().map(retained_offsets).collect::<Result<_, ApiError>>()?;
         let mut lookback = count.div_ceil(retained.len().max(1)) as u64;
         loop {

@@ -9,7 +9,7 @@ use actix_web::HttpResponse;
 use actix_web::web::{self, Bytes};
 use futures_util::{StreamExt, stream};
 use serde_json::value::RawValue;
-use surmise_node::Growth;
+use surmise_node::TopicWatcher;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::cursor::Cursor;
@@ -58,7 +58,7 @@ struct SseStream {
     page_source: PageSource,
     cursor: Cursor,
     /// Signals that the topics have new records.
-    growth: Growth,
+    growth: TopicWatcher,
     /// Counts the stream against the caller's limit of open streams.
     _permit: Option<OwnedSemaphorePermit>,
 }
@@ -104,7 +104,7 @@ impl SseStream {
                 _ if is_keep_alive_due => return Some((cursor_frame("keep-alive", &self.cursor), Some(self))),
                 outcome => {
                     let has_grown = tokio::time::timeout(POLL_INTERVAL, self.growth.wait()).await.is_ok();
-                    is_caught_up = outcome.is_ok() && self.growth.is_told && !has_grown;
+                    is_caught_up = outcome.is_ok() && self.growth.is_notified && !has_grown;
                 }
             }
         }

@@ -8,7 +8,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use surmise_access::Caller;
 use surmise_engine::{Outcome, Proposal, Statement};
-use surmise_node::{Action, Handling, Node, NodeError};
+use surmise_node::{Action, ActionOutcome, Node, NodeError};
 use utoipa::IntoParams;
 
 use crate::Api;
@@ -99,7 +99,7 @@ fn describe_outcomes(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Res
         let cache_key =
             (statement.version, statement.timeline.clone(), statement.needs_order() && statement.status.is_running());
         if !since_cache.contains_key(&cache_key) {
-            since_cache.insert(cache_key.clone(), node.since(statement)?.map(|since| since.to_string()));
+            since_cache.insert(cache_key.clone(), node.start_time(statement)?.map(|since| since.to_string()));
         }
         Ok(StatementOutcome::of(statement, *outcome, since_cache[&cache_key].clone()))
     };
@@ -138,7 +138,7 @@ pub(crate) async fn show(
         WebhookStatus { secret, delivered: progress.delivered, given_up: progress.given_up, failing_since, failure }
     });
     let counts = api.node.counts(&statement).await?;
-    let since = api.node.since(&statement)?;
+    let since = api.node.start_time(&statement)?;
     let catalog = api.node.catalog();
     let columns = &statement.definition.schema().columns;
     Ok(Json(StatementDetail {
@@ -163,14 +163,14 @@ pub(crate) async fn show(
         may_change,
         key: key_columns(&statement),
         since: since.map(|since| since.to_string()),
-        time_mark: counts.mark.map(|mark| mark.to_string()),
+        time_mark: counts.watermark.map(|mark| mark.to_string()),
         held_up_by: counts
             .held_up_by
             .and_then(|id| catalog.get(id))
             .map(|slower| if caller.may_see(slower) { slower.name().to_owned() } else { "(hidden)".to_owned() }),
         counts: StatementCounts {
             rows: counts.records,
-            partial_matches: counts.held,
+            partial_matches: counts.state_size,
             dead_letters: counts.dead_letters,
             late: counts.late,
             null_keys: counts.null_keys,
@@ -233,23 +233,25 @@ pub(crate) async fn resume(caller: Subscriber, api: Data<Api>, name: Path<String
 /// Has the node delete, pause or resume a statement, and turns the outcome into a response.
 async fn apply_action(action: Action, name: &str, caller: &Caller, api: &Api) -> Result<HttpResponse, ApiError> {
     Err(match api.node.act(action, name.to_owned(), caller.clone()).await? {
-        Handling::Done => return Ok(HttpResponse::NoContent().finish()),
-        Handling::NoSuchStatement => ApiError::not_found(name, &api.node.catalog(), caller),
-        Handling::NotYours => {
+        ActionOutcome::Done => return Ok(HttpResponse::NoContent().finish()),
+        ActionOutcome::NoSuchStatement => ApiError::not_found(name, &api.node.catalog(), caller),
+        ActionOutcome::NotOwner => {
             ApiError::new(ErrorCode::Forbidden, format!("`{name}` does not belong to `{}`", caller.name()))
         }
-        Handling::PausedByAdmin => ApiError::new(
+        ActionOutcome::PausedByAdmin => ApiError::new(
             ErrorCode::Forbidden,
             format!("`{name}` was paused by an admin, so only an admin may resume it"),
         ),
-        Handling::AccessLost(cause) => {
+        ActionOutcome::AccessLost(cause) => {
             ApiError::new(ErrorCode::Conflict, format!("`{name}` cannot be resumed: {cause}"))
         }
-        Handling::NoQuery => ApiError::new(ErrorCode::Conflict, format!("`{name}` is a stream, which is never paused")),
-        Handling::StillRead(readers, _) if readers.is_empty() => {
+        ActionOutcome::NotAQuery => {
+            ApiError::new(ErrorCode::Conflict, format!("`{name}` is a stream, which is never paused"))
+        }
+        ActionOutcome::StillRead(readers, _) if readers.is_empty() => {
             ApiError::new(ErrorCode::Conflict, format!("`{name}` is read by an admin's statement"))
         }
-        Handling::StillRead(readers, count) => {
+        ActionOutcome::StillRead(readers, count) => {
             let more =
                 if count > readers.len() { format!(" and {} more", count - readers.len()) } else { String::new() };
             let cause = format!("`{name}` is read by `{}`{more}", readers.join("`, `"));

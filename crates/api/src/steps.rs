@@ -2,8 +2,8 @@
 //! the counts of the statement's inputs.
 
 use actix_web::web::{Data, Json, Path};
-use surmise_engine::{Funnel, Statement};
-use surmise_lang::expr::{Expr, Labels};
+use surmise_engine::{Statement, StepCounts};
+use surmise_lang::expr::{Expr, ExprPrinter};
 use surmise_lang::plan::{Connector, Output, Purpose, Query};
 
 use crate::Api;
@@ -11,14 +11,14 @@ use crate::auth::Subscriber;
 use crate::wire::{ApiError, ErrorCode, InputCounts, StepProgress, StepRole, StepStatus, StepsResponse};
 
 impl StepProgress {
-    pub(crate) fn of(statement: &Statement, step_counts: &Funnel) -> Self {
+    pub(crate) fn of(statement: &Statement, step_counts: &StepCounts) -> Self {
         let steps = statement.query().map(|query| steps_of(query, step_counts));
         Self { steps: steps.unwrap_or_default(), waiting_events: step_counts.waiting_events }
     }
 }
 
 /// Describes each step. `step_counts` has an entry for each member of each pattern, in their order.
-fn steps_of(query: &Query, step_counts: &Funnel) -> Vec<StepStatus> {
+fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
     let mut steps = Vec::new();
     let mut requirement = 0;
     let mut counts = step_counts.members.iter().copied();
@@ -40,7 +40,7 @@ fn steps_of(query: &Query, step_counts: &Funnel) -> Vec<StepStatus> {
                 if is_needed && (step.all_of || index == 0) {
                     requirement += 1;
                 }
-                let labels = Labels { schema: &member.input.schema, pattern, constants: Some(&query.constants) };
+                let labels = ExprPrinter { schema: &member.input.schema, pattern, constants: Some(&query.constants) };
                 steps.push(StepStatus {
                     name: member.label.to_string(),
                     stream: member.input.name.to_string(),
@@ -57,7 +57,7 @@ fn steps_of(query: &Query, step_counts: &Funnel) -> Vec<StepStatus> {
 }
 
 /// A step's condition as CEPSL, or `None` if it has none.
-fn condition_of(conjuncts: &[Expr], labels: &Labels<'_>) -> Option<String> {
+fn condition_of(conjuncts: &[Expr], labels: &ExprPrinter<'_>) -> Option<String> {
     match conjuncts {
         [] => None,
         [only] => Some(labels.show(only)),
@@ -83,7 +83,7 @@ pub(crate) async fn show(
 ) -> Result<Json<StepsResponse>, ApiError> {
     let statement = api.find_traceable(&name, &caller).await?;
     let busy = || ApiError::new(ErrorCode::Unavailable, "a cell is moving, or too busy to say");
-    let progress = StepProgress::of(&statement, &api.node.funnel(&statement).await.ok_or_else(busy)?);
+    let progress = StepProgress::of(&statement, &api.node.step_counts(&statement).await.ok_or_else(busy)?);
     let input_statements =
         Vec::from_iter(statement.inputs().into_iter().filter_map(|id| api.node.catalog().get(id).cloned()));
     let mut inputs = Vec::new();
@@ -95,7 +95,7 @@ pub(crate) async fn show(
             null_keys: counts.null_keys,
             dead_letters: counts.dead_letters,
             late: counts.late,
-            time_mark: counts.mark.map(|mark| mark.to_string()),
+            time_mark: counts.watermark.map(|mark| mark.to_string()),
         });
     }
     Ok(Json(StepsResponse { progress, inputs }))

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use surmise_access::Caller;
 use surmise_engine::{Change, Proposal, Row, Statement};
 use surmise_event::{Event, Origin, Timestamp, Version, same_name};
-use surmise_format::{Audit, Decoder, Records, Stamp, shortened};
+use surmise_format::{Audit, Decoder, RecordContext, RecordReader, shortened};
 use surmise_node::Node;
 use utoipa::ToSchema;
 
@@ -142,7 +142,7 @@ fn run_trial(
             given.read(stream, change.version, text)?;
         }
     }
-    let outcome = node.rehearse(&tried, files.map(|_| given.events))?;
+    let outcome = node.run_trial(&tried, files.map(|_| given.events))?;
     let describe = |((statement, create_outcome), step_counts): (&(Arc<Statement>, _), &Option<_>)| TriedStatement {
         outcome: StatementOutcome::of(statement, *create_outcome, None),
         // A definition that a later one in the text replaced did not run, and so has no counts.
@@ -157,7 +157,7 @@ fn run_trial(
             .map(|(_, suspension)| suspension.to_string()),
     };
     Ok(TrialResponse {
-        statements: outcomes.iter().zip(&outcome.funnels).map(describe).collect(),
+        statements: outcomes.iter().zip(&outcome.step_counts).map(describe).collect(),
         warnings: Problem::from_diagnostics(&warnings, source),
         remarks: given.remarks,
         events: outcome.events,
@@ -203,7 +203,7 @@ impl GivenEvents {
         let name = stream.name();
         let schema = stream.definition.schema();
         let unreadable = |error| ApiError::new(ErrorCode::InvalidEvents, format!("{name}: {error}"));
-        let mut records = Records::open(text.as_bytes(), None, schema).map_err(unreadable)?;
+        let mut records = RecordReader::open(text.as_bytes(), None, schema).map_err(unreadable)?;
         let mut decoder = Decoder::new(schema.clone());
         let mut audit = Audit::new(schema.clone());
         let mut offset = 0;
@@ -214,15 +214,17 @@ impl GivenEvents {
             } else if self.values > MAX_VALUES {
                 return Err(too_large(MAX_VALUES, "values"));
             }
-            audit.see(&record);
+            audit.observe(&record);
             let origin = Origin { source: stream.id, partition: 0, offset };
-            match decoder.decode(&record, Stamp { origin, version, record_time: Timestamp::clamped(offset as i64) }) {
+            match decoder
+                .decode(&record, RecordContext { origin, version, record_time: Timestamp::clamped(offset as i64) })
+            {
                 Ok(event) => self.events.push(event),
                 Err(error) => self.add_remarks([format!("{name}, line {line}: {error}")]),
             }
             offset += 1;
         }
-        self.add_remarks(records.remarks().iter().chain(&audit.warnings()).map(|remark| format!("{name}: {remark}")));
+        self.add_remarks(records.warnings().iter().chain(&audit.warnings()).map(|remark| format!("{name}: {remark}")));
         Ok(())
     }
 }

@@ -8,10 +8,10 @@ mod geometric;
 mod search;
 
 use geometric::Geometric;
-pub use search::{least_count, most_rate};
+pub use search::{max_rate, min_count};
 
 /// The max buffer size. Not far above it, an `f64` can no longer represent every count.
-pub const MOST_BUFFER: u64 = 1_000_000_000_000_000; // RENAME: MAX_BUFFER
+pub const MAX_BUFFER: u64 = 1_000_000_000_000_000;
 
 /// The parameters of an M/M/1/B queue.
 #[derive(Clone, Copy, Debug)]
@@ -68,20 +68,18 @@ impl Queue {
     }
 
     /// The latency in seconds that this fraction of the accepted events stay within. `fraction` is above 0 and under 1.
-    pub fn latency_of(&self, fraction: f64) -> f64 {
-        // RENAME: latency_quantile
+    pub fn latency_quantile(&self, fraction: f64) -> f64 {
         // An event is still in the queue while the services completed since its arrival are no more than the events
         // that it found ahead. The search is over time, measured in mean service times.
         let ahead = self.ahead();
         let guess = self.ahead().mean() + 1.0;
-        most_rate(guess, |services| ahead.at_least_poisson(services) > 1.0 - fraction).unwrap_or(0.0) / self.service
+        max_rate(guess, |services| ahead.at_least_poisson(services) > 1.0 - fraction).unwrap_or(0.0) / self.service
     }
 
     /// The smallest buffer that loses at most the fraction `max_loss`. Above a load of 1 there may be none.
-    pub fn least_buffer(arrival: f64, service: f64, max_loss: f64) -> Option<u64> {
-        // RENAME: min_buffer
+    pub fn min_buffer(arrival: f64, service: f64, max_loss: f64) -> Option<u64> {
         // The tolerance accepts a loss that is exactly the limit, such as 0.1 at load 1.
         let is_enough = |buffer| Self { arrival, service, buffer }.loss() <= max_loss * (1.0 + 1e-14);
-        least_count(is_enough).filter(|_| max_loss > 1.0 - service / arrival)
+        min_count(is_enough).filter(|_| max_loss > 1.0 - service / arrival)
     }
 }

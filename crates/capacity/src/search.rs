@@ -1,12 +1,11 @@
 //! Bisection for the point at which a monotonic condition changes. Capacity planning sizes buffers and rates with it.
 
-use crate::MOST_BUFFER;
+use crate::MAX_BUFFER;
 
 /// The smallest count from 1 to `MAX_BUFFER` that is enough, or `None` if no such count is.
-pub fn least_count(is_enough: impl Fn(u64) -> bool) -> Option<u64> {
-    // RENAME: min_count
+pub fn min_count(is_enough: impl Fn(u64) -> bool) -> Option<u64> {
     let mut too_few = 0;
-    let mut enough = Some(MOST_BUFFER).filter(|&max| is_enough(max))?;
+    let mut enough = Some(MAX_BUFFER).filter(|&max| is_enough(max))?;
     while enough - too_few > 1 {
         let middle = too_few.midpoint(enough);
         if is_enough(middle) {
@@ -20,8 +19,7 @@ pub fn least_count(is_enough: impl Fn(u64) -> bool) -> Option<u64> {
 
 /// The greatest acceptable rate, to about twelve digits. The search covers a factor of 10¹⁸ on each side of `guess`.
 /// The result is infinite if all of that range is acceptable, and `None` if none of it is.
-pub fn most_rate(guess: f64, is_acceptable: impl Fn(f64) -> bool) -> Option<f64> {
-    // RENAME: max_rate
+pub fn max_rate(guess: f64, is_acceptable: impl Fn(f64) -> bool) -> Option<f64> {
     const SEARCH_FACTOR: f64 = 1e18;
     let mut acceptable = Some(guess / SEARCH_FACTOR).filter(|&min| is_acceptable(min))?;
     let mut excessive = guess * SEARCH_FACTOR;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use surmise_capacity::{MOST_BUFFER, Queue};
+use surmise_capacity::{MAX_BUFFER, Queue};
 
 #[track_caller]
 fn assert_close(actual: f64, expected: f64, tolerance: f64, queue: Queue) {
@@ -60,7 +60,7 @@ fn a_simulated_queue_agrees() {
             let index = (fraction * latencies.len() as f64) as usize;
             assert_close(
                 *latencies.select_nth_unstable_by(index, f64::total_cmp).1,
-                queue.latency_of(fraction),
+                queue.latency_quantile(fraction),
                 0.04,
                 queue,
             );
@@ -70,13 +70,13 @@ fn a_simulated_queue_agrees() {
 
 #[test]
 fn a_huge_buffer_gives_the_known_limits() {
-    for buffer in [10_000_000, MOST_BUFFER] {
+    for buffer in [10_000_000, MAX_BUFFER] {
         let size = buffer as f64;
         let at = |arrival| Queue { arrival, service: 1.0, buffer };
-        assert_close(at(0.9).latency_of(0.99), 100_f64.ln() / 0.1, 1e-8, at(0.9));
-        assert_close(at(1.0).latency_of(0.9), 0.9 * size, 1e-6, at(1.0));
+        assert_close(at(0.9).latency_quantile(0.99), 100_f64.ln() / 0.1, 1e-8, at(0.9));
+        assert_close(at(1.0).latency_quantile(0.9), 0.9 * size, 1e-6, at(1.0));
         assert_close(at(1.0).loss(), 1.0 / (size + 1.0), 1e-12, at(1.0));
-        assert_close(at(3.0).latency_of(0.99), size + 2.326 * size.sqrt(), 1e-5, at(3.0));
+        assert_close(at(3.0).latency_quantile(0.99), size + 2.326 * size.sqrt(), 1e-5, at(3.0));
         assert_close(at(3.0).mean_in_system(), size - 0.5, 1e-12, at(3.0));
         assert_close(at(3.0).loss(), 2.0 / 3.0, 1e-12, at(3.0));
     }
@@ -85,6 +85,6 @@ fn a_huge_buffer_gives_the_known_limits() {
 #[test]
 fn the_min_buffer_is_just_enough() {
     let cases = [(900.0, 0.001), (1_000.0, 0.1), (1.0, 0.5), (2_000.0, 0.6), (2_000.0, 0.5), (2_000.0, 0.1)];
-    let buffers = cases.map(|(arrival, loss)| Queue::least_buffer(arrival, 1_000.0, loss));
+    let buffers = cases.map(|(arrival, loss)| Queue::min_buffer(arrival, 1_000.0, loss));
     assert_eq!(buffers, [Some(44), Some(9), Some(1), Some(2), None, None]);
 }

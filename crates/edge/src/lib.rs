@@ -11,7 +11,7 @@ mod protocol;
 use std::collections::BTreeMap;
 
 use object_filter::ObjectFilter;
-pub use protocol::{Filter, Interval, Message, Object, Order, Region, Status};
+pub use protocol::{Command, EdgeStatus, Filter, Interval, Message, Object, Region};
 use serde::{Deserialize, Serialize};
 
 /// One measurement of an object. Times are microseconds since the epoch.
@@ -31,7 +31,7 @@ pub struct Outgoing<R> {
     pub record: R,
     /// If set, the caller replaces the record's own time with this time.
     pub time: Option<i64>,
-    pub status: Status,
+    pub status: EdgeStatus,
 }
 
 /// The filters and held readings of all the objects that one sender measures. `R` is the caller's type of record.
@@ -70,8 +70,7 @@ impl<R: Clone> Edge<R> {
     }
 
     /// Holds the reading back if the object's filter allows that, and otherwise sends it.
-    pub fn take(&mut self, object: &Object, reading: Reading<R>, out: &mut Vec<Outgoing<R>>) {
-        // RENAME: process_reading
+    pub fn process_reading(&mut self, object: &Object, reading: Reading<R>, out: &mut Vec<Outgoing<R>>) {
         let state = self.objects.entry(object_key(object)).or_default();
         let to_send = state.process_reading(reading, self.keep);
         out.extend(state.with_status(to_send, &self.id, self.version));
@@ -79,20 +78,19 @@ impl<R: Clone> Edge<R> {
 
     /// Applies a message from the node, unless it is for another edge. The caller must pass every message for this
     /// edge, in order.
-    pub fn obey(&mut self, message: &Message, out: &mut Vec<Outgoing<R>>) {
-        // RENAME: apply_message
+    pub fn apply_message(&mut self, message: &Message, out: &mut Vec<Outgoing<R>>) {
         if message.edge.as_ref().is_some_and(|edge| *edge != self.id) {
             return;
         }
         self.version = message.version;
         let state = message.object.as_ref().and_then(|object| self.objects.get_mut(&object_key(object)));
-        match (&message.order, state) {
-            (Order::Filter(filter), Some(state)) => state.install(filter),
-            (Order::Probe { from }, Some(state)) => {
+        match (&message.command, state) {
+            (Command::Filter(filter), Some(state)) => state.install(filter),
+            (Command::Probe { from }, Some(state)) => {
                 let to_send = state.answer_probe(*from);
                 out.extend(state.with_status(to_send, &self.id, self.version));
             }
-            (Order::Withdraw { from }, _) => self.withdraw(from.unwrap_or(i64::MAX), out),
+            (Command::Withdraw { from }, _) => self.withdraw(from.unwrap_or(i64::MAX), out),
             _ => {}
         }
     }
@@ -107,8 +105,7 @@ impl<R: Clone> Edge<R> {
 
     /// Drops every filter, and sends what a probe would ask for that reaches `lookback` microseconds before each
     /// object's newest reading. It is for when real probes may not get through.
-    pub fn surrender(&mut self, lookback: i64, out: &mut Vec<Outgoing<R>>) {
-        // RENAME: flush
+    pub fn flush(&mut self, lookback: i64, out: &mut Vec<Outgoing<R>>) {
         for state in self.objects.values_mut() {
             let to_send = state.flush(lookback);
             out.extend(state.with_status(to_send, &self.id, self.version));

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Filter, Status};
+use crate::protocol::{EdgeStatus, Filter};
 use crate::{Outgoing, Reading};
 
 /// Records to publish. A copy comes with the time that replaces the record's own.
@@ -220,7 +220,7 @@ impl<R: Clone> ObjectFilter<R> {
             let holding = number < count || self.filter.is_some();
             let complete_from = Some(self.complete_from).filter(|&from| !holding && from > i64::MIN);
             let status =
-                Status { id: id.to_owned(), version, taken: self.taken, holding, complete_from, leaving: false };
+                EdgeStatus { id: id.to_owned(), version, taken: self.taken, holding, complete_from, leaving: false };
             Outgoing { record, time, status }
         })
     }

@@ -24,14 +24,13 @@ pub struct Message {
     /// The object that the message is about. A withdrawal has none.
     pub object: Option<Object>,
     #[serde(flatten)]
-    pub order: Order, // RENAME: command
+    pub command: Command,
 }
 
 /// What a message tells an edge to do, or reports about an edge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Order {
-    // RENAME: Command
+pub enum Command {
     /// Hold back the object's readings for as long as the filter allows.
     Filter(Filter),
     /// Drop the object's filter, and send its reading as of `from` and all later readings.
@@ -69,8 +68,7 @@ impl Filter {
 
 /// What an edge attaches to each record that it publishes: the state of its filter for that record's object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Status {
-    // RENAME: EdgeStatus
+pub struct EdgeStatus {
     /// The edge's id.
     pub id: String,
     /// The version of the last message that the edge has applied.
@@ -89,7 +87,7 @@ pub struct Status {
     pub leaving: bool,
 }
 
-impl Status {
+impl EdgeStatus {
     /// The name of the record's field that holds the status.
     pub const FIELD: &str = "$edge";
 }

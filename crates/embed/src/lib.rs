@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use surmise_engine::{Budget, Catalog, Marks, Output, Statement};
+use surmise_engine::{Budget, Catalog, Output, Statement, Watermarks};
 use surmise_event::{Origin, Text, Timestamp, fold_case};
-use surmise_format::{Decoder, Record, Stamp};
+use surmise_format::{Decoder, Record, RecordContext};
 
 /// Runs one CEPSL program. It reads no clock, starts no thread and does no I/O.
 ///
@@ -61,7 +61,8 @@ impl Engine {
         let unknown = || Error(format!("the program has no stream named `{stream}`"));
         let (stream, decoder) = self.streams.get_mut(&fold_case(stream)).ok_or_else(unknown)?;
         let origin = Origin { source: stream.id, partition: 0, offset: self.next_offset };
-        let stamp = Stamp { origin, version: stream.version, record_time: self.watermark.max(Timestamp::EPOCH) };
+        let stamp =
+            RecordContext { origin, version: stream.version, record_time: self.watermark.max(Timestamp::EPOCH) };
         let event = decoder.decode(&Record::json(json.as_bytes()), stamp).map_err(|error| Error(error.to_string()))?;
         if event.time() < self.watermark {
             return Err(Error(format!(
@@ -91,7 +92,7 @@ impl Engine {
     fn advance_to(&mut self, time: Timestamp) -> Result<Vec<Row>, Error> {
         self.watermark = self.watermark.max(time);
         let watermarks = self.streams.values().map(|(stream, _)| (stream.id, self.watermark));
-        self.engine.advance(&Marks::of_sources(watermarks.collect()), &mut self.output);
+        self.engine.advance(&Watermarks::of_sources(watermarks.collect()), &mut self.output);
         if let Some((statement, overrun)) = self.output.suspended.pop() {
             return Err(Error(format!("`{}` is suspended: {overrun}", statement.name())));
         }

@@ -10,7 +10,7 @@ use crate::grid::Grid;
 use crate::job::StageJobs;
 use crate::output::{Forward, Output};
 use crate::stage::Overruns;
-use crate::watermark::{Marks, WatermarkScope};
+use crate::watermark::{WatermarkScope, Watermarks};
 
 /// The remaining work for one batch of watermarks. Pass it to [`Engine::continue_advance`] until that returns `None`.
 #[must_use]
@@ -36,14 +36,14 @@ struct AdvancingStage {
 impl Engine {
     /// Declares that every event before these watermarks has been pushed, and processes all that they release.
     /// [`Timestamp::END`] closes every open window and deadline.
-    pub fn advance(&mut self, watermarks: &Marks, output: &mut Output) {
+    pub fn advance(&mut self, watermarks: &Watermarks, output: &mut Output) {
         let mut advance = self.begin_advance(watermarks);
         while self.continue_advance(&mut advance, output).is_some() {}
     }
 
     /// Starts the work of [`advance`](Self::advance). Until `continue_advance` returns `None`, call nothing else that
     /// changes the engine.
-    pub fn begin_advance(&mut self, watermarks: &Marks) -> Advance {
+    pub fn begin_advance(&mut self, watermarks: &Watermarks) -> Advance {
         let moved = self.watermarks.update(watermarks, self.grid);
         let is_due = |timeline: &Timeline| {
             (self.grid == Grid::SINGLE || timeline.depth == watermarks.depth)
@@ -70,7 +70,7 @@ impl Engine {
         let mut floor = Timestamp::END;
         advance.unfinished.retain_mut(|&mut AdvancingStage { index, watermark, lag, ref mut jobs }| {
             let Some(stage) = &mut self.stages[index] else { return false };
-            let until = floor.held_back(lag).min(watermark);
+            let until = floor.lagged_by(lag).min(watermark);
             let (paused_at, overruns) = match &self.job_pool {
                 Some(job_pool) => jobs.advance(stage, until, self.budget, &mut self.operators, &**job_pool),
                 None => stage.advance(until, self.budget, &mut self.operators),
@@ -108,7 +108,11 @@ impl Engine {
     /// no relay.
     pub(crate) fn relay(&self, depth: u8, times: Vec<(WatermarkScope, Timestamp)>, output: &mut Output) {
         if self.grid != Grid::SINGLE && !times.is_empty() {
-            output.forwards.push(Forward::Marks(Marks { depth: depth + 1, sender: self.grid.index(self.cell), times }));
+            output.forwards.push(Forward::Watermarks(Watermarks {
+                depth: depth + 1,
+                sender: self.grid.index(self.cell),
+                times,
+            }));
         }
     }
 

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use surmise_event::{Event, EventRef, StreamId};
-use surmise_matcher::{Budget, Matcher, Overrun, Preview, Shard, Upcoming};
+use surmise_matcher::{Budget, Matcher, Overrun, ProbeBatch, Shard, UpcomingEvent};
 
 use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
 use crate::grid::{Cell, Grid};
-use crate::job::Specialists;
+use crate::job::JobPool;
 use crate::operator::{Operator, OperatorState, Operators, subscriptions};
 use crate::output::{Forward, Output};
 use crate::rank::Ranking;
@@ -44,7 +44,7 @@ pub struct Engine {
     pub(crate) budget: Budget,
     pub(crate) operators: Operators,
     /// Runs the costly statements on other threads. Without a pool, the engine runs them itself.
-    pub(crate) job_pool: Option<Arc<dyn Specialists>>,
+    pub(crate) job_pool: Option<Arc<dyn JobPool>>,
     /// Whether the matchers count the events that each step of a pattern takes.
     pub(crate) counts_steps: bool,
     /// The matcher of all plain filters.
@@ -70,7 +70,7 @@ pub struct Engine {
 impl Engine {
     /// Creates an engine that runs every statement for every key.
     pub fn new(budget: Budget) -> Self {
-        Self::for_cell(Grid::SINGLE, Cell { row: 0, column: 0 }, budget)
+        Self::for_cell(Grid::SINGLE, Cell { shard: 0, statement_group: 0 }, budget)
     }
 
     /// Creates an engine that runs only the statements and keys that `grid` assigns to `cell`.
@@ -82,7 +82,7 @@ impl Engine {
             operators: Operators::default(),
             job_pool: None,
             counts_steps: false,
-            filters: Matcher::new(Shard { row: cell.row, rows: grid.rows }, UNLIMITED),
+            filters: Matcher::new(Shard { index: cell.shard, count: grid.shards }, UNLIMITED),
             stages: Vec::new(),
             stage_indexes: BTreeMap::new(),
             readers: Readers::default(),
@@ -97,8 +97,7 @@ impl Engine {
     }
 
     /// Makes the engine run its costly statements as jobs in this pool. That changes where slices end, but no row.
-    pub fn hand_out_to(&mut self, job_pool: Arc<dyn Specialists>) {
-        // RENAME: set_job_pool
+    pub fn set_job_pool(&mut self, job_pool: Arc<dyn JobPool>) {
         self.job_pool = Some(job_pool);
     }
 
@@ -132,7 +131,7 @@ impl Engine {
             self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
             // A model that is only paused or resumed keeps what it has learned.
             let state = learned_models.remove(&(statement.id, statement.definition.fingerprint));
-            if statement.running().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
+            if statement.running_query().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
                 changed_matchers.insert(self.install(statement, state));
             } else if let Some(state) = state {
                 self.operators.paused_models.insert(statement.id, state);
@@ -140,7 +139,7 @@ impl Engine {
         }
         for destination in changed_matchers {
             // A matcher indexes its new subscriptions in one batch, which must precede the next event.
-            self.matcher_at(destination).file();
+            self.matcher_at(destination).flush_subscriptions();
         }
         // Nothing has been relayed to a depth that is new in the catalog, so it needs the present watermarks.
         for depth in old_max_depth.max(1)..self.max_depth() {
@@ -163,7 +162,7 @@ impl Engine {
     fn install(&mut self, statement: &Arc<Statement>, state: Option<Box<OperatorState>>) -> Destination {
         let destination = statement.needs_order().then(|| self.join_stage(&statement.timeline));
         if self.counts_steps {
-            self.matcher_at(destination).count_steps();
+            self.matcher_at(destination).enable_step_counts();
         }
         for subscription in subscriptions(statement) {
             self.matcher_at(destination).subscribe(subscription);
@@ -184,7 +183,7 @@ impl Engine {
             })
         });
         let stage = self.stages[index].get_or_insert_with(|| {
-            let shard = Shard { row: self.cell.row, rows: self.grid.rows };
+            let shard = Shard { index: self.cell.shard, count: self.grid.shards };
             let watermark = self.watermarks.of(timeline, self.grid);
             let reads_rows = timeline.depth > 1;
             Stage::new(shard, self.budget, watermark, reads_rows, self.ranking.ranks.clone())
@@ -254,7 +253,7 @@ impl Engine {
             }
         }
         if has_filters {
-            self.run_filters(&event.lend(), &mut Preview::default(), std::iter::empty, is_pushed, output);
+            self.run_filters(&event.as_event_ref(), &mut ProbeBatch::default(), std::iter::empty, is_pushed, output);
         }
         if let Some(index) = last_stage {
             enqueue(&mut self.stages, index, event);
@@ -265,10 +264,10 @@ impl Engine {
     /// the matcher can probe its index for them in advance and keep the results in `preview`. `is_pushed` is as for
     /// `deliver`.
     #[inline]
-    pub(crate) fn run_filters<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub(crate) fn run_filters<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        preview: &mut Preview<'a>,
+        preview: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
         is_pushed: bool,
         output: &mut Output,

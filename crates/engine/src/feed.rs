@@ -2,7 +2,7 @@
 //! it, such as a run, a window or an inbox.
 
 use surmise_event::{Batch, Event, EventRef, Header};
-use surmise_matcher::{MOST_AHEAD, Preview, Upcoming};
+use surmise_matcher::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 
 use crate::engine::Engine;
 use crate::output::Output;
@@ -14,23 +14,22 @@ const PREFETCH_GROUP: usize = 8;
 
 /// What the caller knows about the order of the events that it feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
-    // RENAME: FeedOrder
+pub enum FeedOrder {
     /// Earlier events may still come, so these events are buffered until a watermark passes them.
-    Unknown, // RENAME: Unordered
+    Unordered,
     /// The events are in order, and no earlier event of any source is still to come. They need no buffering, so a
     /// snapshot may be taken only after a watermark that is past them all.
-    Now, // RENAME: InOrder
+    InOrder,
 }
 
 impl Engine {
     /// Has the effect of `push` for the batch's events at `indexes`, which must ascend. Returns how many it consumed.
     /// That is fewer than all once the output holds a slice's worth of rows: drain the output, and feed the rest.
-    pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: Turn, output: &mut Output) -> usize {
+    pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
         let max_bytes = self.row_bytes() + MAX_SLICE_BYTES;
         while let Some(&first) = indexes.get(consumed) {
-            let (header, segment) = batch.alike(first as usize);
+            let (header, segment) = batch.header_group(first as usize);
             let count = indexes[consumed..].partition_point(|&index| (index as usize) < segment.end);
             consumed += self.feed_segment(batch, header, &indexes[consumed..][..count], order, max_bytes, output);
             if self.is_slice_full(output, max_bytes) {
@@ -41,10 +40,16 @@ impl Engine {
     }
 
     /// Feeds a single event as [`FeedOrder::InOrder`].
-    pub fn push_now(&mut self, event: &Event, output: &mut Output) {
-        // RENAME: push_in_order
+    pub fn push_in_order(&mut self, event: &Event, output: &mut Output) {
         for destination in self.readers.of(event.header()).collect::<smallvec::SmallVec<[_; 4]>>() {
-            self.deliver_to(&event.lend(), destination, &mut Preview::default(), std::iter::empty, Turn::Now, output);
+            self.deliver_to(
+                &event.as_event_ref(),
+                destination,
+                &mut ProbeBatch::default(),
+                std::iter::empty,
+                FeedOrder::InOrder,
+                output,
+            );
         }
     }
 
@@ -62,24 +67,24 @@ impl Engine {
         batch: &Batch,
         header: &Header,
         indexes: &[u32],
-        order: Turn,
+        order: FeedOrder,
         max_bytes: u64,
         output: &mut Output,
     ) -> usize {
-        let mut readers: Vec<_> = self.readers.of(header).map(|reader| (reader, Preview::default())).collect();
+        let mut readers: Vec<_> = self.readers.of(header).map(|reader| (reader, ProbeBatch::default())).collect();
         let mut consumed = 0;
         let mut prefetched = 0;
         let suspended_before = self.operators.suspended.len();
         while let Some(&index) = indexes.get(consumed) {
-            while prefetched < indexes.len().min(consumed + 2 * MOST_AHEAD) {
+            while prefetched < indexes.len().min(consumed + 2 * MAX_PROBE_BATCH) {
                 let last = indexes.len().min(prefetched + PREFETCH_GROUP) - 1;
                 batch.prefetch(&indexes[prefetched..=last]);
                 prefetched = last + 1;
             }
             consumed += 1;
-            let event = batch.get_among(index as usize, header);
+            let event = batch.get_in_group(index as usize, header);
             let upcoming =
-                || indexes[consumed..].iter().map(|&index| (batch.time(index as usize), batch.row(index as usize)));
+                || indexes[consumed..].iter().map(|&index| (batch.time(index as usize), batch.values(index as usize)));
             for (destination, preview) in &mut readers {
                 self.deliver_to(&event, *destination, preview, upcoming, order, output);
             }
@@ -100,10 +105,10 @@ impl Engine {
 
     /// How many of the events after `event` can neither start nor move a run at the destination.
     #[inline(always)]
-    fn skippable_after(&self, event: &EventRef<'_>, destination: Destination, preview: &Preview<'_>) -> usize {
+    fn skippable_after(&self, event: &EventRef<'_>, destination: Destination, preview: &ProbeBatch<'_>) -> usize {
         match destination.map(|index| &self.stages[index]) {
-            None => self.filters.idle_after(event, preview),
-            Some(Some(stage)) if stage.inbox.len() == 0 => stage.matcher.idle_after(event, preview),
+            None => self.filters.skippable_after(event, preview),
+            Some(Some(stage)) if stage.inbox.len() == 0 => stage.matcher.skippable_after(event, preview),
             Some(_) => 0,
         }
     }
@@ -111,13 +116,13 @@ impl Engine {
     /// Gives one event to the plain filters or to one stage. `upcoming` lists the events that follow, so that the
     /// matcher can probe its index for them in advance and keep the results in `preview`.
     #[inline(always)]
-    fn deliver_to<'a, I: Iterator<Item = Upcoming<'a>>>(
+    fn deliver_to<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
         &mut self,
         event: &EventRef<'a>,
         destination: Destination,
-        preview: &mut Preview<'a>,
+        preview: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
-        order: Turn,
+        order: FeedOrder,
         output: &mut Output,
     ) {
         let Some(index) = destination else {
@@ -126,8 +131,8 @@ impl Engine {
         };
         let Some(stage) = self.stages[index].as_mut().filter(|stage| stage.is_in_time(event.header())) else { return };
         // The caller's order covers only the sources, so a stage that reads rows must still buffer.
-        if order == Turn::Unknown || stage.reads_rows {
-            return stage.inbox.push(event.keep());
+        if order == FeedOrder::Unordered || stage.reads_rows {
+            return stage.inbox.push(event.to_event());
         }
         let mut overruns = Overruns::new();
         stage.process_in_order(event, preview, upcoming, self.budget, &mut self.operators, &mut overruns);

@@ -5,7 +5,7 @@
 //! Gates also choose the home shard of a statement with no key, so stored state depends on these rules.
 
 use smallvec::SmallVec;
-use surmise_event::{Value, placement_hash};
+use surmise_event::{Value, key_hash};
 use surmise_lang::expr::{Comparison, Expr, Scope};
 use surmise_lang::plan::{Connector, Member, Pattern};
 
@@ -24,7 +24,7 @@ pub(crate) struct Slot(u32);
 impl Slot {
     #[inline]
     pub(crate) fn of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
-        Self((placement_hash(values) >> (64 - SLOT_BITS)) as u32)
+        Self((key_hash(values) >> (64 - SLOT_BITS)) as u32)
     }
 
     /// The smallest hash that has this slot.
@@ -47,7 +47,7 @@ impl Gate {
             return None;
         }
         let scope = Scope { constants, ..Scope::default() };
-        let own_conjuncts = || member.conjuncts.iter().filter(|conjunct| !member.is_looked_up(conjunct));
+        let own_conjuncts = || member.conjuncts.iter().filter(|conjunct| !member.reads_lookup(conjunct));
         let mut equalities: SmallVec<[_; 2]> = own_conjuncts().filter_map(equality).collect();
         if equalities.is_empty() {
             return own_conjuncts().find_map(|conjunct| Self::of_list(conjunct, constants));
@@ -79,6 +79,6 @@ fn depends_on_other_events(pattern: &Pattern) -> bool {
 
 /// If the condition is `column = constant`, returns the column's index and the constant.
 fn equality(conjunct: &Expr) -> Option<(usize, &Expr)> {
-    let (column, comparison, value) = conjunct.against_column()?;
+    let (column, comparison, value) = conjunct.as_column_comparison()?;
     (comparison == Comparison::Equal && value.is_constant()).then_some((column, value))
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, StreamId, Version};
 use surmise_matcher::Matcher;
-use surmise_predict::{Portrait, Predictor};
+use surmise_predict::{ModelView, Predictor};
 
 use crate::engine::Engine;
 use crate::lineage::Tracer;
@@ -14,7 +14,7 @@ use crate::operator::{Operator, OperatorState, subscriptions};
 pub struct EngineStats {
     pub automata: usize,
     /// Predicate groups: sets of subscriptions whose first steps have the same condition.
-    pub clusters: usize, // RENAME: predicate_groups
+    pub predicate_groups: usize,
     /// Partial matches.
     pub runs: usize,
     /// Entries in the matchers' indexes.
@@ -29,8 +29,7 @@ pub struct EngineStats {
 
 /// How many events have reached each step of one statement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Funnel {
-    // RENAME: StepCounts
+pub struct StepCounts {
     /// For each member of the statement's patterns: how many events it has taken, and how many runs wait for it.
     pub members: Vec<(u64, u64)>,
     /// Events of the statement's input streams that are buffered until a watermark passes them.
@@ -40,17 +39,15 @@ pub struct Funnel {
 impl Engine {
     /// Makes the engine count events for `step_counts`, and give rows a lineage unless `lineage_bytes`, the memory for
     /// lineages, is 0. Call it before `apply`.
-    pub fn watch(&mut self, lineage_bytes: usize) {
-        // RENAME: enable_inspection
+    pub fn enable_inspection(&mut self, lineage_bytes: usize) {
         self.counts_steps = true;
-        self.filters.count_steps();
+        self.filters.enable_step_counts();
         self.operators.collector.tracer = (lineage_bytes > 0).then(|| Box::new(Tracer::new(lineage_bytes)));
     }
 
     /// Returns `None` unless that version of the statement runs here. The call visits every run and buffered event of
     /// the statement's stage.
-    pub fn funnel(&self, id: StreamId, version: Version) -> Option<Funnel> {
-        // RENAME: step_counts
+    pub fn step_counts(&self, id: StreamId, version: Version) -> Option<StepCounts> {
         let statement =
             Some(&self.operators.by_id.get(&id)?.statement).filter(|statement| statement.version == version)?;
         let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
@@ -58,38 +55,38 @@ impl Engine {
         let inputs = statement.inputs();
         let waiting =
             stage.iter().flat_map(|stage| stage.inbox.events()).filter(|event| inputs.contains(&event.stream()));
-        let members =
-            subscriptions(statement).filter_map(|subscription| matcher.funnel(subscription.tag)).flatten().collect();
-        Some(Funnel { members, waiting_events: waiting.count() as u64 })
+        let members = subscriptions(statement)
+            .filter_map(|subscription| matcher.member_counts(subscription.tag))
+            .flatten()
+            .collect();
+        Some(StepCounts { members, waiting_events: waiting.count() as u64 })
     }
 
     /// How many partial matches, windows and keys a statement holds here.
-    pub fn held_by(&self, id: StreamId) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self, id: StreamId) -> usize {
         let Some(Operator { statement, state }) = self.operators.by_id.get(&id) else { return 0 };
         let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
         let runs = stage.map_or(0, |stage| {
-            subscriptions(statement).map(|subscription| stage.matcher.held_by(subscription.tag)).sum()
+            subscriptions(statement).map(|subscription| stage.matcher.state_size(subscription.tag)).sum()
         });
-        let throttled_keys = self.operators.collector.throttles.get(&id).map_or(0, |throttle| throttle.held());
+        let throttled_keys = self.operators.collector.throttles.get(&id).map_or(0, |throttle| throttle.state_size());
         runs + throttled_keys + state.as_ref().map_or(0, |state| state.state_size())
     }
 
     /// What a model believes about a key, and a page of its learned distributions that starts after `skipped_entries`.
     /// Returns `None` unless that version of the model runs here.
-    pub fn portrait(
+    pub fn model_view(
         &self,
         id: StreamId,
         version: Version,
         key: Option<&Key>,
         skipped_entries: usize,
-    ) -> Option<Portrait> {
-        // RENAME: model_view
+    ) -> Option<ModelView> {
         let Operator { statement, state } = self.operators.by_id.get(&id)?;
         let model = statement.definition.model().filter(|_| statement.version == version)?;
         Some(match state.as_deref() {
-            Some(OperatorState::Model(predictor)) => predictor.portrait(model, key, skipped_entries),
-            _ => Predictor::default().portrait(model, key, skipped_entries),
+            Some(OperatorState::Model(predictor)) => predictor.view(model, key, skipped_entries),
+            _ => Predictor::default().view(model, key, skipped_entries),
         })
     }
 
@@ -98,15 +95,14 @@ impl Engine {
         std::iter::once(&self.filters).chain(self.stages.iter().flatten().map(|stage| &stage.matcher))
     }
 
-    pub fn load(&self) -> EngineStats {
-        // RENAME: stats
+    pub fn stats(&self) -> EngineStats {
         let mut stats = EngineStats {
             waiting_events: self.stages.iter().flatten().map(|stage| stage.inbox.len()).sum(),
             ..EngineStats::default()
         };
-        for footprint in self.matchers().map(Matcher::footprint) {
+        for footprint in self.matchers().map(Matcher::stats) {
             stats.automata += footprint.automata;
-            stats.clusters += footprint.clusters;
+            stats.predicate_groups += footprint.predicate_groups;
             stats.runs += footprint.runs;
             stats.index_entries += footprint.index_entries;
             stats.visits += footprint.visits;

@@ -10,22 +10,20 @@ use surmise_matcher::{Budget, Overrun};
 
 use crate::catalog::Statement;
 use crate::lineage::Basis;
-use crate::operator::{Cause, MatchedEvent, OperatorState, Operators, RowCollector, Specialty};
+use crate::operator::{Cause, JobKind, MatchedEvent, OperatorState, Operators, RowCollector};
 use crate::row::RowDraft;
 use crate::stage::{MAX_SLICE_ROWS, Overruns, Stage};
 
 /// Runs an engine's jobs, usually on other threads.
-pub trait Specialists: Send + Sync {
-    // RENAME: JobPool
+pub trait JobPool: Send + Sync {
     /// Calls [`Job::run`] on each job, waits, and returns all the jobs in any order.
-    fn run(&self, jobs: Vec<Errand>) -> Vec<Errand>;
+    fn run(&self, jobs: Vec<Job>) -> Vec<Job>;
 }
 
 /// The work of one statement in one slice: its input events, its operator state, and the rows that result.
-pub struct Errand {
-    // RENAME: Job
+pub struct Job {
     statement: Arc<Statement>,
-    kind: Specialty,
+    kind: JobKind,
     state: Option<Box<OperatorState>>,
     /// The events that have yet to be processed, in order.
     matched: VecDeque<MatchedEvent>,
@@ -43,9 +41,8 @@ pub struct Errand {
     paused_at: Option<Timestamp>,
 }
 
-impl Errand {
-    pub fn specialty(&self) -> Specialty {
-        // RENAME: kind
+impl Job {
+    pub fn kind(&self) -> JobKind {
         self.kind
     }
 
@@ -103,7 +100,7 @@ impl Errand {
 /// The unfinished jobs of one stage, at most one for each statement.
 #[derive(Default)]
 pub(crate) struct StageJobs {
-    by_id: BTreeMap<StreamId, Errand>,
+    by_id: BTreeMap<StreamId, Job>,
     /// The estimated cost of the events and timers that were added. It counts as rows towards the end of the slice.
     cost: usize,
 }
@@ -113,9 +110,9 @@ impl StageJobs {
     /// of events, or `None` if the statement is of a kind that the engine runs itself.
     pub(crate) fn add(&mut self, statement: &Arc<Statement>) -> Option<&mut VecDeque<MatchedEvent>> {
         let query = statement.query()?;
-        let kind = Specialty::of(query)?;
-        self.cost += query.template.effort();
-        let job = self.by_id.entry(statement.id).or_insert_with(|| Errand {
+        let kind = JobKind::of(query)?;
+        self.cost += query.template.cost_per_event();
+        let job = self.by_id.entry(statement.id).or_insert_with(|| Job {
             statement: statement.clone(),
             kind,
             state: None,
@@ -142,7 +139,7 @@ impl StageJobs {
         until: Timestamp,
         budget: Budget,
         operators: &mut Operators,
-        job_pool: &dyn Specialists,
+        job_pool: &dyn JobPool,
     ) -> (Option<Timestamp>, Overruns) {
         // Unfinished jobs keep the stage at the time where it made them.
         let mut paused_at = self.by_id.values().next().map(|job| job.until);
@@ -160,11 +157,11 @@ impl StageJobs {
             return (paused_at, overruns);
         }
         let rows_per_job = MAX_SLICE_ROWS.div_ceil(self.by_id.len());
-        let attach_state = |(id, job): (StreamId, Errand)| {
+        let attach_state = |(id, job): (StreamId, Job)| {
             let state = operators.by_id.get_mut(&id)?.state.take();
-            let max_state_size = budget.within(job.statement.query()?.allowance()).runs;
+            let max_state_size = budget.limited_by(job.statement.query()?.budget()).runs;
             let traced = operators.collector.tracer.is_some().then(Vec::new);
-            Some(Errand { state, traced, max_state_size, max_rows: rows_per_job + job.matched.len(), ..job })
+            Some(Job { state, traced, max_state_size, max_rows: rows_per_job + job.matched.len(), ..job })
         };
         let ready = std::mem::take(&mut self.by_id).into_iter().filter_map(attach_state).collect();
         for mut job in job_pool.run(ready) {

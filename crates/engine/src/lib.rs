@@ -34,20 +34,20 @@ mod watermark;
 
 pub use advance::Advance;
 pub use catalog::{
-    Authority, Catalog, Change, Ground, Outcome, Proposal, Refusal, Replay, Statement, Status, StoredChange,
-    Suspension, Timeline, Venue,
+    Authority, Catalog, Change, Environment, Outcome, Proposal, Refusal, RefusalKind, Replay, Statement, Status,
+    StoredChange, Suspension, Timeline,
 };
 pub use engine::Engine;
-pub use feed::Turn;
+pub use feed::FeedOrder;
 pub use grid::{Cell, Grid};
-pub use inspect::{EngineStats, Funnel};
-pub use job::{Errand, Specialists};
+pub use inspect::{EngineStats, StepCounts};
+pub use job::{Job, JobPool};
 pub use lineage::Lineage;
-pub use live_time::{Escrow, LiveTime, PartitionTime, Promise, Timeliness};
-pub use operator::Specialty;
+pub use live_time::{LiveTime, PartitionTime, PartitionWatermark, Timeliness, WatermarkHoldback};
+pub use operator::JobKind;
 pub use output::{Forward, Output};
 pub use router::Router;
 pub use row::Row;
 pub use snapshot::RestoreError;
 pub use surmise_matcher::{Budget, Overrun};
-pub use watermark::Marks;
+pub use watermark::Watermarks;

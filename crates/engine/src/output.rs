@@ -8,7 +8,7 @@ use surmise_matcher::Overrun;
 
 use crate::catalog::Statement;
 use crate::row::Row;
-use crate::watermark::Marks;
+use crate::watermark::Watermarks;
 
 /// The buffer that an engine appends its results to. The caller owns it, and drains it between calls.
 #[derive(Debug, Default)]
@@ -29,5 +29,5 @@ pub enum Forward {
     /// A row, to be pushed as an event to every cell of the shard with this index.
     Event(u32, Event),
     /// Relayed watermarks, to be passed to `Engine::advance` in every cell.
-    Marks(Marks), // RENAME: Watermarks
+    Watermarks(Watermarks),
 }

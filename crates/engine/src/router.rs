@@ -101,20 +101,20 @@ impl StreamRoutes {
         };
         let mut gated = gated.iter();
         // Once every possible shard has been found, the remaining gates need no hashing.
-        let mut unfound = self.all.0.len().min(grid.rows as usize);
+        let mut unfound = self.all.0.len().min(grid.shards as usize);
         loop {
             for &(target, _) in targets.map_or(&[][..], |targets| &targets.0) {
                 let shard = match target {
                     Target::Shard(shard) => shard,
                     Target::EveryShard => {
-                        for shard in 0..grid.rows {
+                        for shard in 0..grid.shards {
                             add(shard);
                         }
                         return;
                     }
                     Target::ShardOfKey(index) => match &self.keys[index as usize].0 {
                         key if has_null(key, values) => continue,
-                        key => Shard::row_of_key(key.iter().map(|&column| &values[column]), grid.rows),
+                        key => Shard::index_of_key(key.iter().map(|&column| &values[column]), grid.shards),
                     },
                 };
                 unfound -= usize::from(add(shard));
@@ -167,8 +167,10 @@ impl Router {
 
     /// Adds (1) or removes (-1) the routes of a statement, if it is running.
     fn count(&mut self, statement: &Statement, delta: i32) {
-        let Some(query) = statement.running().filter(|_| statement.timeline.depth >= self.min_depth) else { return };
-        let home_shard = self.grid.home_row(query);
+        let Some(query) = statement.running_query().filter(|_| statement.timeline.depth >= self.min_depth) else {
+            return;
+        };
+        let home_shard = self.grid.home_shard(query);
         for (index, pattern) in query.template.patterns.iter().enumerate() {
             for member in &pattern.members {
                 let routes = self.routes.entry(member.input.id).or_default();

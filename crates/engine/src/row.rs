@@ -171,14 +171,14 @@ impl RowFactory {
         self.pending_bytes += data.iter().map(approximate_size).sum::<u64>();
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
-        let content_hash = hasher.number(member as u64).values(key).values(&data).finish_wide();
+        let content_hash = hasher.number(member as u64).values(key).values(&data).finish_128();
         let id = match id_salt {
             // The count for the row's time may have been pruned, so the event's origin must make the id unique.
             Some(order) => {
                 // If the event is itself a row that a deadline completed, its `tie` alone makes the id unique.
                 let origin = if order.origin.is_deadline() { Origin::DEADLINE } else { order.origin };
                 let position = [origin.source.0, origin.partition.into(), origin.offset, order.tie];
-                position.into_iter().fold(&mut hasher, StableHasher::number).finish_wide()
+                position.into_iter().fold(&mut hasher, StableHasher::number).finish_128()
             }
             None => {
                 let equal_rows = self.equal_rows.entry(content_hash).or_insert(EqualRows {
@@ -187,7 +187,7 @@ impl RowFactory {
                     count: 0,
                 });
                 equal_rows.count += 1;
-                if equal_rows.count == 1 { content_hash } else { hasher.number(equal_rows.count).finish_wide() }
+                if equal_rows.count == 1 { content_hash } else { hasher.number(equal_rows.count).finish_128() }
             }
         };
         if statement.definition.schema().time.is_some() {

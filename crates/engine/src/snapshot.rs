@@ -80,7 +80,7 @@ impl Engine {
             states: states.filter(|(_, state)| state.state_size() > 0).collect(),
             paused_models: self.operators.paused_models.iter().map(|(id, state)| (*id, &**state)).collect(),
             throttles: self.operators.collector.throttles.clone(),
-            step_counts: postcard::to_stdvec(&Vec::from_iter(self.matchers().flat_map(Matcher::step_counts)))
+            step_counts: postcard::to_stdvec(&Vec::from_iter(self.matchers().flat_map(Matcher::save_step_counts)))
                 .unwrap_or_default(),
         };
         postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")

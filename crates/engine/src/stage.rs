@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{Event, EventRef, Header, Order, Origin, StreamId, Timestamp};
-use surmise_matcher::{Budget, MOST_AHEAD, Match, Matcher, Overrun, Preview, Shard, Upcoming};
+use surmise_matcher::{Budget, MAX_PROBE_BATCH, Match, Matcher, Overrun, ProbeBatch, Shard, UpcomingEvent};
 
 use crate::inbox::Inbox;
 use crate::operator::{OperatorState, Operators};
@@ -106,10 +106,10 @@ impl Stage {
     /// Processes an event that no other can still precede, after the buffered events and timers that come before it. If
     /// those fill a slice, the event is buffered instead. `preview` and `upcoming` are the matcher's look-ahead.
     #[inline(always)]
-    pub(crate) fn process_in_order<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub(crate) fn process_in_order<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        preview: &mut Preview<'a>,
+        preview: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
         budget: Budget,
         operators: &mut Operators,
@@ -126,7 +126,7 @@ impl Stage {
                 upcoming,
                 &mut match_handler(&mut self.timers, overruns, budget, operators),
             ),
-            Some(_) => self.inbox.push(event.keep()),
+            Some(_) => self.inbox.push(event.to_event()),
         }
         self.collect_matcher_overruns(overruns);
     }
@@ -174,15 +174,15 @@ impl Stage {
         operators: &mut Operators,
         overruns: &mut Overruns,
     ) -> Option<Timestamp> {
-        let mut events = SmallVec::<[Event; MOST_AHEAD]>::new();
+        let mut events = SmallVec::<[Event; MAX_PROBE_BATCH]>::new();
         let paused_at = loop {
             // Events leave the inbox in groups, so that the matcher can look ahead.
             events.clear();
-            events.extend(std::iter::from_fn(|| self.inbox.pop_before(limit)).take(MOST_AHEAD));
+            events.extend(std::iter::from_fn(|| self.inbox.pop_before(limit)).take(MAX_PROBE_BATCH));
             if events.is_empty() {
                 break self.fire_timers(limit.time, budget, operators, overruns);
             }
-            let mut preview = Preview::default();
+            let mut preview = ProbeBatch::default();
             let mut remaining = &events[..];
             let mut paused_at = None;
             while paused_at.is_none()
@@ -194,7 +194,7 @@ impl Stage {
                     let same_kind = rest.iter().take_while(|later| kind(later) == kind(event));
                     let upcoming = || same_kind.map(|later| (later.time(), later.values()));
                     self.matcher.push(
-                        &event.lend(),
+                        &event.as_event_ref(),
                         &mut preview,
                         upcoming,
                         &mut match_handler(&mut self.timers, overruns, budget, operators),
@@ -229,7 +229,7 @@ fn match_handler(
         if overruns.iter().all(|(id, _)| *id != statement)
             && let Some((state, allowance)) = operators.process(matched, &|_| false)
         {
-            let budget = budget.within(allowance);
+            let budget = budget.limited_by(allowance);
             let is_over_budget = state.state_size() > budget.runs;
             timers.set(statement, state.next_due().filter(|_| !is_over_budget));
             if is_over_budget {

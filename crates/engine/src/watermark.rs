@@ -44,8 +44,7 @@ impl WatermarkScope {
 
 /// A batch of watermarks, to be passed to `Engine::advance`. Shard logs store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
-    // RENAME: Watermarks
+pub struct Watermarks {
     /// The depth of the statements that the watermarks are for. It is 1 unless a cell has relayed them.
     pub(crate) depth: u8,
     /// The index of the cell that relayed the watermarks, or 0 at depth 1.
@@ -53,7 +52,7 @@ pub struct Marks {
     pub(crate) times: Vec<(WatermarkScope, Timestamp)>,
 }
 
-impl Marks {
+impl Watermarks {
     pub(crate) fn of(times: Vec<(WatermarkScope, Timestamp)>) -> Self {
         Self { depth: 1, sender: 0, times }
     }
@@ -79,8 +78,8 @@ fn min_watermark(by_sender: &[Timestamp]) -> Timestamp {
 
 impl WatermarkTracker {
     /// Records a batch. Returns the scopes whose minimum over the senders has risen, each with its new minimum.
-    pub(crate) fn update(&mut self, watermarks: &Marks, grid: Grid) -> Vec<(WatermarkScope, Timestamp)> {
-        let senders = if watermarks.depth == 1 { 1 } else { (grid.rows * grid.columns) as usize };
+    pub(crate) fn update(&mut self, watermarks: &Watermarks, grid: Grid) -> Vec<(WatermarkScope, Timestamp)> {
+        let senders = if watermarks.depth == 1 { 1 } else { (grid.shards * grid.statement_groups) as usize };
         let mut moved = Vec::new();
         for (scope, watermark) in &watermarks.times {
             let by_sender =
@@ -115,7 +114,7 @@ impl WatermarkTracker {
         let of = |scope| self.0.get(&(depth, scope)).map_or(Timestamp::BEGINNING, |by_sender| min_watermark(by_sender));
         let of_sources = timeline.sources.iter().map(|&source| of(WatermarkScope::Source(source)));
         let slowest_source = of_sources.fold(Timestamp::END, Timestamp::min);
-        slowest_source.max(of(own_scope)).held_back(timeline.lag)
+        slowest_source.max(of(own_scope)).lagged_by(timeline.lag)
     }
 
     /// Every watermark that is in effect at this depth.

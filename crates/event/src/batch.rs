@@ -19,8 +19,7 @@ pub struct EventRef<'a> {
 
 /// How many holders may come to retain an event. For few, a copy each is quicker than sharing one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keepers {
-    // RENAME: ExpectedHolders
+pub enum ExpectedHolders {
     Few,
     Many,
 }
@@ -58,20 +57,18 @@ impl<'a> EventRef<'a> {
 
     /// Returns an owned event. All callers share one allocation.
     #[inline]
-    pub fn keep(&self) -> Event {
-        // RENAME: to_event
+    pub fn to_event(&self) -> Event {
         let copy = || self.copy.get_or_init(|| Event::new(self.header, self.values.iter().cloned()));
         self.owner.unwrap_or_else(copy).clone()
     }
 
     /// As `to_event`, but stores the event in `reusable`, and reuses the old event's memory if nothing else holds it.
     #[inline]
-    pub fn keep_in(&self, reusable: &mut Event, holders: Keepers) {
-        // RENAME: store_in
+    pub fn store_in(&self, reusable: &mut Event, holders: ExpectedHolders) {
         let is_allocated = self.owner.is_some() || self.copy.get().is_some();
         if is_allocated || !reusable.overwrite(&self.header, self.values) {
-            *reusable = self.keep();
-        } else if holders == Keepers::Many {
+            *reusable = self.to_event();
+        } else if holders == ExpectedHolders::Many {
             self.copy.get_or_init(|| reusable.clone());
         }
     }
@@ -79,8 +76,7 @@ impl<'a> EventRef<'a> {
 
 impl Event {
     #[inline]
-    pub fn lend(&self) -> EventRef<'_> {
-        // RENAME: as_event_ref
+    pub fn as_event_ref(&self) -> EventRef<'_> {
         EventRef { header: *self.header(), values: self.values(), owner: Some(self), copy: OnceCell::new() }
     }
 }
@@ -198,13 +194,12 @@ impl Batch {
 
     #[inline]
     pub fn get(&self, index: usize) -> EventRef<'_> {
-        self.get_among(index, self.alike(index).0)
+        self.get_in_group(index, self.header_group(index).0)
     }
 
     /// The header group of the event at `index`: the header of its first event, and the indexes of all its events.
     #[inline]
-    pub fn alike(&self, index: usize) -> (&Header, Range<usize>) {
-        // RENAME: header_group
+    pub fn header_group(&self, index: usize) -> (&Header, Range<usize>) {
         let next = self.groups.partition_point(|(start, _)| *start <= index);
         let (start, header) = &self.groups[next - 1];
         (header, *start..self.groups.get(next).map_or(self.len(), |(end, _)| *end))
@@ -212,19 +207,17 @@ impl Batch {
 
     /// As `get`, but without the search, given the header that `header_group` returned for this event.
     #[inline(always)]
-    pub fn get_among(&self, index: usize, group_header: &Header) -> EventRef<'_> {
-        // RENAME: get_in_group
+    pub fn get_in_group(&self, index: usize, group_header: &Header) -> EventRef<'_> {
         EventRef {
             header: self.deltas[index].apply_to(group_header),
-            values: self.row(index),
+            values: self.values(index),
             owner: None,
             copy: OnceCell::new(),
         }
     }
 
     #[inline(always)]
-    pub fn row(&self, index: usize) -> &[Value] {
-        // RENAME: values
+    pub fn values(&self, index: usize) -> &[Value] {
         &self.values[index * self.width..(index + 1) * self.width]
     }
 
@@ -239,9 +232,8 @@ impl Batch {
 
     /// The values of each event.
     #[inline]
-    pub fn rows(&self) -> impl Iterator<Item = &[Value]> {
-        // RENAME: iter_values
-        (0..self.len()).map(|index| self.row(index))
+    pub fn iter_values(&self) -> impl Iterator<Item = &[Value]> {
+        (0..self.len()).map(|index| self.values(index))
     }
 
     /// Prefetches the events at these indexes, which another core may have written.

@@ -14,8 +14,7 @@ pub const EVERY_ITEM: &str = "*";
 /// Where a column's value comes from. A file has no keys, headers or record times, so in a file such a column reads the
 /// field of its own name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Provenance {
-    // RENAME: ColumnSource
+pub enum ColumnSource {
     /// A field of the record's payload.
     #[default]
     Field,
@@ -44,8 +43,7 @@ impl Formula {
     }
 
     /// Computes the column from all of an event's values.
-    pub fn value(&self, columns: &[Value]) -> Value {
-        // RENAME: evaluate
+    pub fn evaluate(&self, columns: &[Value]) -> Value {
         (self.compute)(columns)
     }
 }
@@ -76,7 +74,7 @@ impl Hash for Formula {
 pub struct Dialect {
     pub has_header: Option<bool>,
     pub delimiter: Option<u8>,
-    pub decimal_mark: Option<u8>, // RENAME: decimal_separator
+    pub decimal_separator: Option<u8>,
     pub encoding: Option<&'static Encoding>,
     /// The word that stands for null in a CSV field, such as `NA`. A TEXT column keeps the word as text.
     pub missing: Option<Text>,
@@ -86,11 +84,10 @@ pub struct Dialect {
 
 impl Dialect {
     /// The dialect of a stream that sets no option.
-    pub const USUAL: Self = Self {
-        // RENAME: DEFAULT
+    pub const DEFAULT: Self = Self {
         has_header: None,
         delimiter: None,
-        decimal_mark: None,
+        decimal_separator: None,
         encoding: None,
         missing: None,
         cloud_events: false,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use surmise_prob::{Bucket, Family, Histogram, MOST_BUCKETS, Shape};
+use surmise_prob::{Bucket, DelayDistribution, DelayFamily, Histogram, MAX_BUCKETS};
 
 use crate::{Duration, Value};
 
@@ -15,7 +15,7 @@ pub struct Delay {
     /// With `DELAY BY`: the index of its column, and for each value that it lists, an index into `families`.
     pub sensors: Option<(usize, HashMap<Value, usize>)>,
     /// The families of distributions that the clause declares. Without `DELAY BY` there is exactly one.
-    pub families: Vec<Family>,
+    pub families: Vec<DelayFamily>,
     /// For each family, the column that gives an event's spread or histogram. `None` for a fixed family.
     pub columns: Vec<Option<usize>>,
 }
@@ -35,7 +35,7 @@ pub struct EventDelay {
     /// An index into `Delay::families`.
     pub family: usize,
     /// The distribution that the event's values give. `None` if the family is fixed.
-    pub own: Option<Shape>, // RENAME: own_shape
+    pub own_shape: Option<DelayDistribution>,
 }
 
 /// An event's value in `column` gives no delay. `cause` is the end of a sentence that starts with the value.
@@ -50,7 +50,7 @@ impl Delay {
     pub fn none() -> &'static Self {
         static NONE: LazyLock<Delay> = LazyLock::new(|| Delay {
             sensors: None,
-            families: vec![Family::Fixed(Shape::Exact(0.0))],
+            families: vec![DelayFamily::Fixed(DelayDistribution::Exact(0.0))],
             columns: vec![None],
         });
         &NONE
@@ -68,37 +68,39 @@ impl Delay {
         let own_shape = |column| {
             shape_from_value(&self.families[family], &values[column]).map_err(|cause| InvalidDelay { column, cause })
         };
-        Ok(EventDelay { family, own: self.columns[family].map(own_shape).transpose()? })
+        Ok(EventDelay { family, own_shape: self.columns[family].map(own_shape).transpose()? })
     }
 
     /// The distribution of an event's delay.
     #[inline]
-    pub fn shape<'a>(&'a self, delay: &'a EventDelay) -> &'a Shape {
-        match (&delay.own, &self.families[delay.family]) {
-            (Some(shape), _) | (None, Family::Fixed(shape)) => shape,
+    pub fn shape<'a>(&'a self, delay: &'a EventDelay) -> &'a DelayDistribution {
+        match (&delay.own_shape, &self.families[delay.family]) {
+            (Some(shape), _) | (None, DelayFamily::Fixed(shape)) => shape,
             (None, _) => unreachable!("an event has its own shape unless its family is fixed"),
         }
     }
 }
 
 /// The member of `family` that `value` selects: a duration for a scaled family, or a histogram for a bounded one.
-fn shape_from_value(family: &Family, value: &Value) -> Result<Shape, String> {
+fn shape_from_value(family: &DelayFamily, value: &Value) -> Result<DelayDistribution, String> {
     let out_of_bounds = |bounds: [i64; 2]| {
         let [min, max] = bounds.map(Duration::from_micros);
         format!("is not within the bounds of the stream's DELAY, {min} to {max}")
     };
     match (family, value) {
-        (&Family::Scaled(kind, [min, max]), Value::Duration(spread)) if (min..=max).contains(&spread.micros()) => {
-            Ok(kind.at(spread.micros()))
+        (&DelayFamily::Scaled(kind, [min, max]), Value::Duration(spread)) if (min..=max).contains(&spread.micros()) => {
+            Ok(kind.with_spread(spread.micros()))
         }
-        (&Family::Scaled(_, bounds), _) => Err(out_of_bounds(bounds)),
-        (&Family::Bounded(bounds @ [min, max]), Value::Text(text)) => {
-            let buckets: Option<Vec<_>> = text.split(',').take(MOST_BUCKETS + 1).map(parse_bucket).collect();
+        (&DelayFamily::Scaled(_, bounds), _) => Err(out_of_bounds(bounds)),
+        (&DelayFamily::Bounded(bounds @ [min, max]), Value::Text(text)) => {
+            let buckets: Option<Vec<_>> = text.split(',').take(MAX_BUCKETS + 1).map(parse_bucket).collect();
             let buckets = buckets.ok_or(NOT_A_HISTOGRAM)?;
             if buckets.iter().any(|bucket| bucket.from < min || bucket.to > max) {
                 return Err(out_of_bounds(bounds));
             }
-            Histogram::new(buckets).map(Shape::Histogram).map_err(|cause| format!("is not a histogram: {cause}"))
+            Histogram::new(buckets)
+                .map(DelayDistribution::Histogram)
+                .map_err(|cause| format!("is not a histogram: {cause}"))
         }
         _ => Err(NOT_A_HISTOGRAM.to_owned()),
     }
@@ -115,5 +117,5 @@ fn parse_bucket(text: &str) -> Option<Bucket> {
     };
     let from = Duration::parse(from)?.micros();
     let to = Duration::parse(to)?.micros();
-    word.eq_ignore_ascii_case("TO").then_some(Bucket { from, to, chance: probability.trim().parse().ok()? })
+    word.eq_ignore_ascii_case("TO").then_some(Bucket { from, to, probability: probability.trim().parse().ok()? })
 }

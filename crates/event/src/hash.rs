@@ -11,8 +11,7 @@ pub type Key = SmallVec<[Value; 1]>;
 /// The hash that assigns a key to a shard. It is the same on every machine and in every release, and equal values hash
 /// alike whatever their type.
 #[inline]
-pub fn placement_hash<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
-    // RENAME: key_hash
+pub fn key_hash<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
     key.into_iter().fold(0, |seed, value| {
         let number = match value {
             Value::Text(text) => return xxh3_64_with_seed(text.as_bytes(), seed),
@@ -127,8 +126,7 @@ impl StableHasher {
         xxh3_64(self.bytes())
     }
 
-    pub fn finish_wide(&self) -> u128 {
-        // RENAME: finish_128
+    pub fn finish_128(&self) -> u128 {
         xxh3_128(self.bytes())
     }
 }
@@ -139,11 +137,8 @@ mod tests {
 
     #[test]
     fn equal_keys_hash_alike_and_reordered_keys_differ() {
-        assert_eq!(
-            placement_hash(&[Value::Int(0), Value::Int(3)]),
-            placement_hash(&[Value::Float(-0.0), Value::Float(3.0)])
-        );
-        assert_ne!(placement_hash(&[Value::Int(0), Value::Int(3)]), placement_hash(&[Value::Int(3), Value::Int(0)]));
+        assert_eq!(key_hash(&[Value::Int(0), Value::Int(3)]), key_hash(&[Value::Float(-0.0), Value::Float(3.0)]));
+        assert_ne!(key_hash(&[Value::Int(0), Value::Int(3)]), key_hash(&[Value::Int(3), Value::Int(0)]));
     }
 
     #[test]

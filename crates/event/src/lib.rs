@@ -15,13 +15,13 @@ mod sparse;
 mod time;
 mod value;
 
-pub use batch::{Batch, EventRef, Keepers};
-pub use column_source::{Dialect, EVERY_ITEM, Formula, Provenance};
+pub use batch::{Batch, EventRef, ExpectedHolders};
+pub use column_source::{ColumnSource, Dialect, EVERY_ITEM, Formula};
 pub use delay::{Delay, EventDelay, InvalidDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
-pub use hash::{Key, StableHasher, placement_hash};
+pub use hash::{Key, StableHasher, key_hash};
 pub use prefetch::{prefetch, prefetch_from};
-pub use schema::{Column, Noise, NoiseShape, Schema, Spelling, Spread, Type, fold_case, same_name};
+pub use schema::{Column, Noise, NoiseShape, Schema, Spread, TimeFormat, Type, fold_case, same_name};
 pub use sparse::is_sparse;
 pub use time::{Duration, Timestamp, Unit};
 pub use value::{Text, Value};

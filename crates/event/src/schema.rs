@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Delay, Dialect, Provenance, Text, Unit};
+use crate::{ColumnSource, Delay, Dialect, Text, Unit};
 
 /// The type of a column or an expression.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,8 +31,7 @@ impl Type {
     }
 
     /// Whether `Value::as_f64` gives a number for values of this type.
-    pub fn has_position(self) -> bool {
-        // RENAME: converts_to_f64
+    pub fn converts_to_f64(self) -> bool {
         matches!(self, Type::Int | Type::Float | Type::Timestamp | Type::Duration)
     }
 
@@ -64,8 +63,7 @@ impl fmt::Display for Type {
 
 /// A column's `FORMAT`: how a record writes a TIMESTAMP or DURATION.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Spelling {
-    // RENAME: TimeFormat
+pub enum TimeFormat {
     /// A number of these units. A timestamp counts from the Unix epoch.
     Count(Unit),
     Strftime(Box<str>),
@@ -101,19 +99,19 @@ pub struct Column {
     /// The path of the field that holds the column, outermost name first. If it is empty, the field has the column's
     /// name. Within an array, a step is an item's index from 0, or [`crate::EVERY_ITEM`].
     pub path: Vec<Text>,
-    pub provenance: Provenance,     // RENAME: source
-    pub spelling: Option<Spelling>, // RENAME: time_format
+    pub source: ColumnSource,
+    pub time_format: Option<TimeFormat>,
     pub noise: Option<Noise>,
 }
 
 impl Column {
     /// A column that reads the field of its own name, with no format and no noise.
     pub fn plain(name: impl Into<Text>, kind: Type) -> Self {
-        Self { name: name.into(), kind, path: Vec::new(), provenance: Provenance::Field, spelling: None, noise: None }
+        Self { name: name.into(), kind, path: Vec::new(), source: ColumnSource::Field, time_format: None, noise: None }
     }
 
     pub fn is_computed(&self) -> bool {
-        matches!(self.provenance, Provenance::Computed(_))
+        matches!(self.source, ColumnSource::Computed(_))
     }
 
     /// `path`, or the column's name if `path` is empty.
@@ -143,7 +141,7 @@ impl Schema {
     }
 
     pub fn dialect(&self) -> &Dialect {
-        static DEFAULT: Dialect = Dialect::USUAL;
+        static DEFAULT: Dialect = Dialect::DEFAULT;
         self.dialect.as_deref().unwrap_or(&DEFAULT)
     }
 

@@ -93,8 +93,7 @@ impl Timestamp {
     }
 
     /// Moves a watermark back by `lag`. Unlike `minus`, this leaves `BEGINNING` and `END` unchanged.
-    pub fn held_back(self, lag: Duration) -> Self {
-        // RENAME: lagged_by
+    pub fn lagged_by(self, lag: Duration) -> Self {
         if self == Self::END { self } else { Self(self.0.saturating_sub(lag.0)) }
     }
 
@@ -200,7 +199,7 @@ const SUFFIXES: [(&str, i64); 6] =
 
 impl Duration {
     pub const ZERO: Self = Self(0);
-    pub const LONGEST: Self = Self(i64::MAX); // RENAME: MAX
+    pub const MAX: Self = Self(i64::MAX);
 
     pub const fn from_micros(micros: i64) -> Self {
         Self(micros)

@@ -100,8 +100,7 @@ impl Value {
     /// A number as a float, or a timestamp or duration as its microseconds. `None` for any other type. Rounding keeps
     /// the order of values, but may make neighbours equal.
     #[inline(always)]
-    pub fn position(&self) -> Option<f64> {
-        // RENAME: as_f64
+    pub fn as_f64(&self) -> Option<f64> {
         match self {
             Value::Float(number) => Some(*number),
             Value::Int(number) => Some(*number as f64),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
-use surmise_event::{EVERY_ITEM, Provenance, Schema, Spelling, Text, Unit, fold_case};
+use surmise_event::{ColumnSource, EVERY_ITEM, Schema, Text, TimeFormat, Unit, fold_case};
 
 use crate::decoder::shortened;
 use crate::{Decoder, Record, json};
@@ -35,7 +35,7 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(schema: Arc<Schema>) -> Self {
-        let is_epoch = |time: usize| matches!(schema.columns[time].spelling, Some(Spelling::Count(_)));
+        let is_epoch = |time: usize| matches!(schema.columns[time].time_format, Some(TimeFormat::Count(_)));
         Self {
             decoder: schema.time.is_some_and(is_epoch).then(|| Decoder::new(schema.clone())),
             unseen_columns: schema.read_columns().collect(),
@@ -48,21 +48,18 @@ impl Audit {
     }
 
     /// An audit of Kafka records. It ignores the columns that come from a key, a header or the record's time.
-    pub fn of_messages(schema: Arc<Schema>) -> Self {
-        // RENAME: for_kafka
+    pub fn for_kafka(schema: Arc<Schema>) -> Self {
         let mut audit = Self::new(schema);
-        audit.unseen_columns.retain(|&column| audit.schema.columns[column].provenance == Provenance::Field);
+        audit.unseen_columns.retain(|&column| audit.schema.columns[column].source == ColumnSource::Field);
         audit
     }
 
     /// Whether further records could not change the warnings.
-    pub fn is_settled(&self) -> bool {
-        // RENAME: is_complete
+    pub fn is_complete(&self) -> bool {
         self.unseen_columns.is_empty() && self.decoder.is_none()
     }
 
-    pub fn see(&mut self, record: &Record<'_>) {
-        // RENAME: observe
+    pub fn observe(&mut self, record: &Record<'_>) {
         if let Some(time) = self.decoder.as_mut().and_then(|decoder| decoder.time_of(record)) {
             self.time_warning = self.check_time_unit(time);
             self.decoder = None;
@@ -118,7 +115,7 @@ impl Audit {
     /// A warning if reading the count in a larger unit than the declared one would give a likely time.
     fn check_time_unit(&self, time: surmise_event::Timestamp) -> Option<String> {
         let column = &self.schema.columns[self.schema.time?];
-        let Some(Spelling::Count(declared)) = column.spelling else { return None };
+        let Some(TimeFormat::Count(declared)) = column.time_format else { return None };
         let units =
             [(Unit::Seconds, "s"), (Unit::Milliseconds, "ms"), (Unit::Microseconds, "us"), (Unit::Nanoseconds, "ns")];
         let index = units.iter().position(|(unit, _)| *unit == declared)?;
@@ -171,7 +168,7 @@ pub(crate) fn absent_field_warning<'a>(
 ) -> String {
     let column = &schema.columns[column];
     let field = column.field_path().join(".");
-    let outcome = if column.provenance == Provenance::RecordTime { "has no time of the record" } else { "is null" };
+    let outcome = if column.source == ColumnSource::RecordTime { "has no time of the record" } else { "is null" };
     let hint = match nearest_names(&field, names.clone()) {
         none if none.is_empty() => format!("; the fields are {}", shortened(&Vec::from_iter(names).join(", "), 200)),
         nearest => nearest,

@@ -2,7 +2,7 @@
 
 use surmise_event::{Batch, Schema, Timestamp, Value};
 
-use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp};
+use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordContext};
 
 /// The approximate size of a chunk. A chunk and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
@@ -46,8 +46,7 @@ pub(crate) struct CsvRecord {
 
 /// The number of records in a chunk, and their earliest time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Survey {
-    // RENAME: ChunkSummary
+pub struct ChunkSummary {
     pub records: u64,
     /// The earliest time of a valid record. `Timestamp::LATEST` if there is none, or the stream has no time column.
     pub earliest: Timestamp,
@@ -77,7 +76,7 @@ impl Chunk {
                     state,
                     index,
                     *line,
-                    error.clone().map_or(Ok(Record::Csv { cells: csv_fields, layout }), Err),
+                    error.clone().map_or(Ok(Record::Csv { fields: csv_fields, layout }), Err),
                 );
             }
             return self.length as u64;
@@ -121,7 +120,7 @@ impl Decoder {
         &self,
         chunk: &Chunk,
         not_before: Timestamp,
-        stamp: impl Fn(u64) -> Stamp,
+        stamp: impl Fn(u64) -> RecordContext,
         batch: &mut Batch,
         mut on_error: impl FnMut(u64, DecodeError),
     ) -> u64 {
@@ -169,8 +168,7 @@ impl Decoder {
     }
 
     /// Counts the chunk's records and finds their earliest time, reading little more than the time fields.
-    pub fn survey(&mut self, chunk: &Chunk) -> Survey {
-        // RENAME: summarize
+    pub fn summarize(&mut self, chunk: &Chunk) -> ChunkSummary {
         let mut state = (self, Timestamp::LATEST);
         // An earlier time makes the caller buffer more events, so it counts only once its whole record has decoded.
         let fast_path = |(decoder, earliest): &mut (&mut Self, Timestamp), _, text: &str| {
@@ -179,11 +177,11 @@ impl Decoder {
         let records = chunk.visit(&mut state, fast_path, |(decoder, earliest), _, _, record| {
             if let Ok(record) = record
                 && let Some(time) = decoder.time_of(&record).filter(|time| time < earliest)
-                && decoder.decode(&record, Stamp::NONE).is_ok()
+                && decoder.decode(&record, RecordContext::NONE).is_ok()
             {
                 *earliest = time;
             }
         });
-        Survey { records, earliest: state.1 }
+        ChunkSummary { records, earliest: state.1 }
     }
 }

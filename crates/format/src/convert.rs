@@ -1,7 +1,7 @@
 //! Converts a field's value to its column's type. Every input format goes through these functions, so all accept the
 //! same values.
 
-use surmise_event::{Column, Duration, Spelling, Timestamp, Type, Unit, Value};
+use surmise_event::{Column, Duration, TimeFormat, Timestamp, Type, Unit, Value};
 
 use crate::dates::{self, DateOrder};
 use crate::numbers::{self, Separator};
@@ -10,12 +10,12 @@ use crate::numbers::{self, Separator};
 pub(crate) type Cause = String;
 
 fn wrong_type(column: &Column) -> Cause {
-    match (column.kind, &column.spelling) {
+    match (column.kind, &column.time_format) {
         (Type::Int, _) => "is not an INT (a whole number of 64 bits)".to_owned(),
         (Type::Timestamp, None) => {
             "is not a TIMESTAMP such as 2026-01-05T09:00:00Z; give the column a FORMAT for other spellings".to_owned()
         }
-        (Type::Timestamp, Some(Spelling::Count(_))) => {
+        (Type::Timestamp, Some(TimeFormat::Count(_))) => {
             "is not a time of the years 1 to 9999 in the unit of the column's FORMAT".to_owned()
         }
         (Type::Text, _) => "is not a TEXT; without quotes, only a whole number of 64 bits is read as one".to_owned(),
@@ -34,11 +34,11 @@ pub(crate) fn from_bool(column: &Column, truth: bool) -> Result<Value, Cause> {
 
 #[inline]
 pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Cause> {
-    let value = match (column.kind, &column.spelling) {
+    let value = match (column.kind, &column.time_format) {
         (Type::Int, _) => Some(Value::Int(number)),
         (Type::Float, _) => Some(Value::Float(number as f64)),
         (Type::Bool, _) => matches!(number, 0 | 1).then_some(Value::Bool(number == 1)),
-        (Type::Timestamp, Some(Spelling::Strftime(_))) | (Type::Text, _) => {
+        (Type::Timestamp, Some(TimeFormat::Strftime(_))) | (Type::Text, _) => {
             return from_text(column, &number.to_string());
         }
         (Type::Timestamp | Type::Duration, _) => {
@@ -106,8 +106,8 @@ fn parse(column: &Column, text: &str) -> Result<Value, Cause> {
     if text.is_empty() {
         return Ok(Value::Null);
     }
-    let value = match (column.kind, &column.spelling) {
-        (Type::Timestamp, Some(Spelling::Strftime(pattern))) => {
+    let value = match (column.kind, &column.time_format) {
+        (Type::Timestamp, Some(TimeFormat::Strftime(pattern))) => {
             let parsed = Timestamp::parse_by(pattern, text).map(Value::Timestamp);
             return parsed.map_err(|cause| format!("does not fit the FORMAT '{pattern}': {cause}"));
         }
@@ -159,13 +159,13 @@ fn from_micros(column: &Column, micros: Option<i64>) -> Option<Value> {
 /// The unit in which a TIMESTAMP or DURATION column counts. `number` serves only to suggest one in the error.
 #[inline]
 fn unit_of(column: &Column, number: f64) -> Result<Unit, Cause> {
-    match (&column.spelling, column.kind) {
-        (Some(Spelling::Count(unit)), _) => Ok(*unit),
+    match (&column.time_format, column.kind) {
+        (Some(TimeFormat::Count(unit)), _) => Ok(*unit),
         (None, Type::Duration) => Ok(Unit::Seconds),
         (None, _) => {
             Err(format!("is a number, whose unit must be declared, perhaps by FORMAT '{}'", likely_epoch(number)))
         }
-        (Some(Spelling::Strftime(pattern)), _) => Err(format!("does not fit the FORMAT '{pattern}'")),
+        (Some(TimeFormat::Strftime(pattern)), _) => Err(format!("does not fit the FORMAT '{pattern}'")),
     }
 }
 

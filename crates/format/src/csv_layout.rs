@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use surmise_event::{Column, Schema, Spelling, Text, Type, fold_case};
+use surmise_event::{Column, Schema, Text, TimeFormat, Type, fold_case};
 
 use crate::convert;
 use crate::csv_sample::SampleRecord;
@@ -49,7 +49,7 @@ impl CsvLayout {
             delimiter,
             is_padded: false,
             missing: schema.dialect().missing.clone(),
-            decimal_separator: schema.dialect().decimal_mark,
+            decimal_separator: schema.dialect().decimal_separator,
             date_order: None,
         }
     }
@@ -164,10 +164,10 @@ impl CsvLayout {
 
 /// Whether the column's values may be written as numbers.
 fn is_numeric(column: &Column) -> bool {
-    column.kind.is_number() || column.kind == Type::Duration || matches!(column.spelling, Some(Spelling::Count(_)))
+    column.kind.is_number() || column.kind == Type::Duration || matches!(column.time_format, Some(TimeFormat::Count(_)))
 }
 
 /// Whether the column is a TIMESTAMP with no `FORMAT`.
 fn is_plain_timestamp(column: &Column) -> bool {
-    column.kind == Type::Timestamp && column.spelling.is_none()
+    column.kind == Type::Timestamp && column.time_format.is_none()
 }

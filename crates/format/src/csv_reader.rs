@@ -141,7 +141,7 @@ impl<'a> CsvReader<'a> {
                 let text = self.csv_fields.as_slice();
                 return Ok(Some((line, Record::TooLarge(&text[..text.len().min(MAX_RECORD_BYTES)]))));
             }
-            return Ok(Some((line, Record::Csv { cells: &self.csv_fields, layout: &self.layout })));
+            return Ok(Some((line, Record::Csv { fields: &self.csv_fields, layout: &self.layout })));
         }
     }
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use surmise_event::{
-    Column, Delay, Event, Header, InvalidDelay, Order, Origin, Provenance, Schema, Spread, StreamId, Timestamp, Value,
-    Version,
+    Column, ColumnSource, Delay, Event, Header, InvalidDelay, Order, Origin, Schema, Spread, StreamId, Timestamp,
+    Value, Version,
 };
 
 use crate::fields::Fields;
@@ -72,15 +72,14 @@ pub fn shortened(text: &str, max: usize) -> String {
 
 /// What an event takes from where and when its record was read, rather than from the record's contents.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
-    // RENAME: RecordContext
+pub struct RecordContext {
     pub origin: Origin,
     pub version: Version,
     /// The event's time, if its stream has no time column.
     pub record_time: Timestamp,
 }
 
-impl Stamp {
+impl RecordContext {
     /// A placeholder, for an event whose origin and version do not matter.
     pub const NONE: Self = Self {
         origin: Origin { source: StreamId(0), partition: 0, offset: 0 },
@@ -125,21 +124,23 @@ impl Decoder {
             Spread::Column(index) => Some(index),
             Spread::Constant(_) => None,
         });
-        let sources = || schema.columns.iter().map(|column| &column.provenance).enumerate();
+        let sources = || schema.columns.iter().map(|column| &column.source).enumerate();
         let columns_where =
-            |test: fn(&Provenance) -> bool| sources().filter(move |(_, source)| test(source)).map(|(index, _)| index);
+            |test: fn(&ColumnSource) -> bool| sources().filter(move |(_, source)| test(source)).map(|(index, _)| index);
         let in_key = sources().filter_map(|(index, provenance)| match provenance {
-            Provenance::Key(path) if !path.is_empty() => Some((index, &path[..])),
+            ColumnSource::Key(path) if !path.is_empty() => Some((index, &path[..])),
             _ => None,
         });
         let read_time = schema.time.filter(|&time| !schema.columns[time].is_computed());
         Self {
             fields: Fields::of(&schema),
             key_fields: Fields::of_paths(&schema.columns, in_key),
-            metadata_columns: columns_where(|source| !matches!(source, Provenance::Field | Provenance::Computed(_)))
-                .collect(),
-            derived_columns: columns_where(|source| *source == Provenance::RecordTime)
-                .chain(columns_where(|source| matches!(source, Provenance::Computed(_))))
+            metadata_columns: columns_where(|source| {
+                !matches!(source, ColumnSource::Field | ColumnSource::Computed(_))
+            })
+            .collect(),
+            derived_columns: columns_where(|source| *source == ColumnSource::RecordTime)
+                .chain(columns_where(|source| matches!(source, ColumnSource::Computed(_))))
                 .collect(),
             time_fields: Fields::of_columns(&schema.columns, read_time.into_iter()),
             spread_columns: spread_columns.collect(),
@@ -153,7 +154,7 @@ impl Decoder {
         self.schema.columns.len()
     }
 
-    pub fn decode(&mut self, record: &Record<'_>, stamp: Stamp) -> Result<Event, DecodeError> {
+    pub fn decode(&mut self, record: &Record<'_>, stamp: RecordContext) -> Result<Event, DecodeError> {
         let mut values = std::mem::take(&mut self.scratch);
         let header = self.decode_into(record, stamp, &mut values).inspect_err(|_| values.fill(Value::Null));
         let event = header.map(|header| Event::new(header, values.iter_mut().map(std::mem::take)));
@@ -163,7 +164,12 @@ impl Decoder {
 
     /// Decodes a record into `values`, and returns the event's header. The values must all be null, as
     /// `Batch::try_push` gives them.
-    pub fn decode_into(&self, record: &Record<'_>, stamp: Stamp, values: &mut [Value]) -> Result<Header, DecodeError> {
+    pub fn decode_into(
+        &self,
+        record: &Record<'_>,
+        stamp: RecordContext,
+        values: &mut [Value],
+    ) -> Result<Header, DecodeError> {
         self.read_fields(record, values)?;
         self.complete(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
     }
@@ -180,7 +186,7 @@ impl Decoder {
                     json::read(text, &self.schema, &self.fields, values)?;
                 }
             }
-            Record::Csv { cells: csv_fields, layout, .. } => self.read_csv(csv_fields, layout, values)?,
+            Record::Csv { fields: csv_fields, layout, .. } => self.read_csv(csv_fields, layout, values)?,
         }
         Ok(())
     }
@@ -199,11 +205,11 @@ impl Decoder {
 
     /// Fills the computed columns, and any column of the record's time that is still null.
     #[inline(never)]
-    fn derive(&self, values: &mut [Value], stamp: &Stamp) -> Result<(), DecodeError> {
+    fn derive(&self, values: &mut [Value], stamp: &RecordContext) -> Result<(), DecodeError> {
         for &index in &self.derived_columns {
             let column = &self.schema.columns[index];
-            if let Provenance::Computed(formula) = &column.provenance {
-                let result = formula.value(values);
+            if let ColumnSource::Computed(formula) = &column.source {
+                let result = formula.evaluate(values);
                 values[index] = convert::from_value(column, &result)
                     .map_err(|cause| DecodeError::invalid_value(column, &format_args!("{result}"), cause))?;
             } else if values[index].is_null() {
@@ -224,7 +230,11 @@ impl Decoder {
     /// Fills the derived columns, and checks time, spreads, delay and probability. Returns the event's time and
     /// probability.
     #[inline(always)]
-    pub(crate) fn complete(&self, values: &mut [Value], stamp: &Stamp) -> Result<(Timestamp, f64), DecodeError> {
+    pub(crate) fn complete(
+        &self,
+        values: &mut [Value],
+        stamp: &RecordContext,
+    ) -> Result<(Timestamp, f64), DecodeError> {
         if !self.derived_columns.is_empty() {
             self.derive(values, stamp)?;
         }
@@ -267,12 +277,12 @@ impl Decoder {
         };
         let quick = match *record {
             Record::Json(bytes) => self.scan_time(as_text(bytes).ok()?),
-            Record::Csv { cells: csv_fields, layout } => {
+            Record::Csv { fields: csv_fields, layout } => {
                 layout.field_of_column[index].and_then(|field| time_in_field(csv_fields.get(field)?, layout))
             }
             Record::TooLarge(_) => None,
         };
-        quick.or_else(|| Some(self.decode(record, Stamp::NONE).ok()?.time()))
+        quick.or_else(|| Some(self.decode(record, RecordContext::NONE).ok()?.time()))
     }
 
     fn read_csv(
@@ -309,7 +319,7 @@ impl Decoder {
     /// `cause`.
     #[inline]
     fn check_range(&self, values: &[Value], index: usize, max: f64, cause: &str) -> Result<Option<f64>, DecodeError> {
-        match values[index].position() {
+        match values[index].as_f64() {
             Some(number) if !(0.0..=max).contains(&number) => {
                 Err(DecodeError::invalid_value(&self.schema.columns[index], &number, cause.to_owned()))
             }

@@ -1,6 +1,6 @@
 //! The tree of JSON fields that a schema reads, prepared so that the JSON readers can match keys quickly.
 
-use surmise_event::{Column, EVERY_ITEM, Schema, Spelling, Text, Type, Unit, fold_case, same_name};
+use surmise_event::{Column, EVERY_ITEM, Schema, Text, TimeFormat, Type, Unit, fold_case, same_name};
 use wide::u8x16;
 
 use crate::write_text;
@@ -124,11 +124,11 @@ impl Target {
 
     fn of(reading_columns: &[usize], columns: &[Column]) -> Self {
         let &[only] = reading_columns else { return Self::Other };
-        match (columns[only].kind, &columns[only].spelling) {
+        match (columns[only].kind, &columns[only].time_format) {
             (Type::Text, _) => Self::Text(only),
             (Type::Int, _) => Self::Int(only),
             (Type::Float, _) => Self::Float(only),
-            (Type::Timestamp, Some(Spelling::Count(unit))) => Self::Epoch(only, *unit),
+            (Type::Timestamp, Some(TimeFormat::Count(unit))) => Self::Epoch(only, *unit),
             _ => Self::Other,
         }
     }

@@ -1,8 +1,8 @@
 //! Decodes a Kafka record, whose columns may come from its key, headers and timestamp as well as from its payload.
 
-use surmise_event::{Column, Header, Provenance, Type, Value};
+use surmise_event::{Column, ColumnSource, Header, Type, Value};
 
-use crate::{DecodeError, Decoder, Record, Stamp, convert, json};
+use crate::{DecodeError, Decoder, Record, RecordContext, convert, json};
 
 /// The parts of a Kafka record that accompany its payload.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,21 +20,21 @@ impl Decoder {
         &self,
         record: &Record<'_>,
         key_and_headers: KeyAndHeaders<'_>,
-        stamp: Stamp,
+        stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
         self.read_fields(record, values)?;
         for &index in &self.metadata_columns {
             let column = &self.schema.columns[index];
-            let bytes = match &column.provenance {
-                Provenance::Key(path) if path.is_empty() => key_and_headers.key,
+            let bytes = match &column.source {
+                ColumnSource::Key(path) if path.is_empty() => key_and_headers.key,
                 // Of headers with one name, the last counts, as in Kafka's own clients.
-                Provenance::Header(wanted) => key_and_headers
+                ColumnSource::Header(wanted) => key_and_headers
                     .headers
                     .iter()
                     .rfind(|(name, _)| *name == wanted.as_bytes())
                     .map(|(_, value)| *value),
-                Provenance::RecordTime => {
+                ColumnSource::RecordTime => {
                     values[index] = Value::Timestamp(stamp.record_time);
                     None
                 }

@@ -34,13 +34,13 @@ mod unpack;
 mod write;
 
 pub use audit::Audit;
-pub use chunk::{Chunk, Survey};
+pub use chunk::{Chunk, ChunkSummary};
 pub use csv_layout::CsvLayout;
-pub use decoder::{DecodeError, Decoder, Stamp, shortened};
+pub use decoder::{DecodeError, Decoder, RecordContext, shortened};
 pub use kafka_record::KeyAndHeaders;
-pub use profile::{Clue, Sketch, SketchedField, Step};
-pub use records::{Format, MAX_RECORD_BYTES, Record, Records};
-pub use replace_time::restamp;
+pub use profile::{FieldProfile, PathStep, Profile, TimeHint};
+pub use records::{Format, MAX_RECORD_BYTES, Record, RecordReader};
+pub use replace_time::replace_time;
 pub use text::read_text;
 pub use unpack::{as_utf8, is_gzip, is_plain, unpacked};
 pub use write::{as_json, write_csv_as_json, write_json_line, write_text, write_value};

@@ -29,7 +29,7 @@ pub enum Format {
 pub enum Record<'a> {
     Json(&'a [u8]),
     Csv {
-        cells: &'a csv::ByteRecord, // RENAME: fields
+        fields: &'a csv::ByteRecord,
         layout: &'a CsvLayout,
     },
     /// The start of a record that is over the limit.
@@ -46,7 +46,7 @@ impl<'a> Record<'a> {
     pub fn bytes(&self) -> Vec<u8> {
         match *self {
             Self::Json(bytes) | Self::TooLarge(bytes) => bytes.to_vec(),
-            Self::Csv { cells: csv_fields, layout } => {
+            Self::Csv { fields: csv_fields, layout } => {
                 let mut line = Vec::new();
                 let written = csv::WriterBuilder::new()
                     .delimiter(layout.delimiter)
@@ -64,8 +64,7 @@ pub(crate) type Input<'a> = BufReader<Box<dyn Read + Send + 'a>>;
 
 /// Reads the records of one input. After `open`, call either `read` or `read_chunk` until the input ends. The two must
 /// not be mixed.
-pub struct Records<'a> {
-    // RENAME: RecordReader
+pub struct RecordReader<'a> {
     reader: Reader<'a>,
     chunk_record_limit: usize,
     warnings: Vec<String>,
@@ -76,7 +75,7 @@ enum Reader<'a> {
     Csv(Box<CsvReader<'a>>),
 }
 
-impl<'a> Records<'a> {
+impl<'a> RecordReader<'a> {
     /// With no format given, input that starts with `{` or `[{` is JSON, and anything else is CSV.
     /// CSV that cannot serve the schema is an `InvalidData` error.
     pub fn open(input: impl Read + Send + 'a, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
@@ -115,8 +114,7 @@ impl<'a> Records<'a> {
     }
 
     /// Warnings about a CSV input as a whole.
-    pub fn remarks(&self) -> &[String] {
-        // RENAME: warnings
+    pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 

@@ -334,7 +334,7 @@ fn parse_float(bytes: &[u8], start: usize, mut end: usize) -> Option<(Number, us
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;
-    use surmise_event::{Schema, Spelling, Type, Unit};
+    use surmise_event::{Schema, TimeFormat, Type, Unit};
 
     use super::*;
     use crate::line_template::LineTemplate;
@@ -359,7 +359,7 @@ mod tests {
     fn schema() -> Schema {
         let kinds = [Type::Timestamp, Type::Text, Type::Int, Type::Float, Type::Bool, Type::Duration];
         let mut columns: Vec<_> = KEYS.iter().zip(kinds).map(|(name, kind)| Column::plain(*name, kind)).collect();
-        columns[0].spelling = Some(Spelling::Count(Unit::Milliseconds));
+        columns[0].time_format = Some(TimeFormat::Count(Unit::Milliseconds));
         columns.push(Column { path: vec!["a".into(), "b".into()], ..Column::plain("inner", Type::Text) });
         Schema { columns, ..Schema::default() }
     }

@@ -72,7 +72,7 @@ pub fn as_json(value: &Value) -> serde_json::Value {
 /// Appends a valid record as one line of JSON, with no line end. That line decodes to the same event.
 pub fn write_json_line(record: &Record<'_>, schema: &Schema, out: &mut Vec<u8>) {
     match *record {
-        Record::Csv { cells: csv_fields, layout } => write_csv_as_json(csv_fields, layout, schema, out),
+        Record::Csv { fields: csv_fields, layout } => write_csv_as_json(csv_fields, layout, schema, out),
         // In valid JSON, a line end can only be spacing between tokens.
         Record::Json(bytes) | Record::TooLarge(bytes) => {
             out.extend(bytes.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }))

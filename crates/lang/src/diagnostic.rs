@@ -57,7 +57,7 @@ impl Diagnostic {
     /// Replaces the help with "did you mean", if one of the `known` names is close to `wrong`.
     #[must_use]
     pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        match nearest(wrong, known) {
+        match nearest_name(wrong, known) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None => self,
         }
@@ -89,8 +89,7 @@ impl Diagnostic {
 }
 
 /// The known name of which `wrong` is most likely a misspelling. One edit is allowed for every three characters.
-pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // RENAME: nearest_name
+pub fn nearest_name<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const MAX_CANDIDATES: usize = 10_000;
     let wrong = fold_case(wrong);
     let max_edits = (wrong.chars().count() / 3).max(1);

@@ -17,8 +17,8 @@ pub mod plan;
 mod syntax;
 
 pub use check::{Checked, Streams, check};
-pub use diagnostic::{Diagnostic, Severity, Span, nearest};
-pub use syntax::{Parsed, Unparsed, parse, spelt_name};
+pub use diagnostic::{Diagnostic, Severity, Span, nearest_name};
+pub use syntax::{Parsed, Unparsed, parse, quote_name};
 
 /// Stored with each statement's text, so that a later release parses the text by the rules that it was written for.
 pub const LANGUAGE_VERSION: u16 = 1;

@@ -1,7 +1,7 @@
 //! The limits on one statement. Each limit is checked before the work that it bounds.
 
 pub const MAX_STATEMENT_BYTES: usize = 1 << 20;
-pub const NAME_BYTES: usize = 255; // RENAME: MAX_NAME_BYTES
+pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_EXPRESSION_DEPTH: usize = 64;
 /// Nodes in all the expressions of a statement.
 pub const MAX_EXPRESSION_TERMS: usize = 100_000;
@@ -55,7 +55,7 @@ pub const MAX_SIGNATURES: usize = 64;
 /// The numbers that a signature's constant is compared with.
 pub const MAX_SIGNATURE_BOUNDS: usize = 64;
 /// The ticks in a recovery's `WINDOW`. Each tick goes through the window once for each signature.
-pub const RECOVERY_WINDOW: usize = 10_000; // RENAME: MAX_RECOVERY_WINDOW
+pub const MAX_RECOVERY_WINDOW: usize = 10_000;
 /// How many times a recovery's `EVERY` fits in its `WITHIN`.
 pub const MAX_TICKS_WITHIN: i64 = 100_000;
 /// How many pairs of delays a `TIMING` may have to compare for each event that carries its own delay.

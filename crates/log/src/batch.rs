@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Beside;
+use crate::KeyAndHeaders;
 
 /// The max size of a chunk of records in redb. It is just under a power of two, to which redb rounds a large value up.
 pub(crate) const MAX_CHUNK_BYTES: usize = (32 << 10) - 256;
@@ -37,19 +37,17 @@ impl Batch {
     }
 
     /// Sets the Kafka headers of every record, and a key that overrides the field `key`.
-    pub fn set_beside<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
-        // RENAME: set_key_and_headers
+    pub fn set_key_and_headers<'h>(&mut self, key: Option<&[u8]>, headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) {
         self.key_and_headers.clear();
-        Beside::write(key, headers, &mut self.key_and_headers);
+        KeyAndHeaders::write(key, headers, &mut self.key_and_headers);
     }
 
-    pub(crate) fn key_and_headers(&self) -> Beside<'_> {
-        Beside(&self.key_and_headers)
+    pub(crate) fn key_and_headers(&self) -> KeyAndHeaders<'_> {
+        KeyAndHeaders(&self.key_and_headers)
     }
 
     /// Returns a batch with the same key and headers, and no records.
-    pub fn emptied(&self) -> Self {
-        // RENAME: empty_like
+    pub fn empty_like(&self) -> Self {
         Self { key: self.key.clone(), key_and_headers: self.key_and_headers.clone(), ..Self::default() }
     }
 

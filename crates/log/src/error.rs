@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Operation, ReceiptKey, Shape, Topic};
+use crate::{GridSize, Operation, ReceiptKey, Topic};
 
 /// Why a call to a log failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -16,8 +16,8 @@ pub enum LogError {
     #[error("the stored data has format {found}; this build reads up to {newest}")]
     FormatTooNew { found: u64, newest: u64 },
     /// The requested grid differs from the stored one, whose size this holds.
-    #[error("the data was created with rows = {} and columns = {}, which cannot change", .0.rows, .0.columns)]
-    OtherShape(Shape), // RENAME: GridMismatch
+    #[error("the data was created with rows = {} and columns = {}, which cannot change", .0.shards, .0.statement_groups)]
+    GridMismatch(GridSize),
     #[error("the store failed: {0}")]
     Store(String),
     /// The operator must change a setting.
@@ -66,19 +66,18 @@ impl Refusal {
         if keys.is_empty() { Ok(()) } else { Err(Self::for_receipts(keys, "has this key from another request")) }
     }
 
-    pub fn is_of_receipts(&self) -> bool {
-        // RENAME: concerns_receipts
+    pub fn concerns_receipts(&self) -> bool {
         !self.receipts.is_empty()
     }
 
     /// Whether the operation has a refused record or receipt, so that the transaction cannot commit with it.
     pub fn applies_to(&self, operation: &Operation) -> bool {
         match operation {
-            Operation::Append(Topic::Named(name, _), batch) | Operation::Export(name, batch) => {
-                *name == self.topic && batch.iter().any(|record| self.covers(record))
+            Operation::Append(Topic::User(name, _), batch) | Operation::Export(name, batch) => {
+                *name == self.topic && batch.iter().any(|record| self.refuses_record(record))
             }
-            Operation::AppendCompressed(Topic::Named(name, _), batch) => {
-                *name == self.topic && batch.to_batch().iter().any(|record| self.covers(record))
+            Operation::AppendCompressed(Topic::User(name, _), batch) => {
+                *name == self.topic && batch.to_batch().iter().any(|record| self.refuses_record(record))
             }
             Operation::Receipt(key, _) => self.receipts.contains(key),
             _ => false,
@@ -86,8 +85,7 @@ impl Refusal {
     }
 
     /// Whether this record of the topic is among those refused.
-    pub fn covers(&self, record: &[u8]) -> bool {
-        // RENAME: refuses_record
+    pub fn refuses_record(&self, record: &[u8]) -> bool {
         self.max_bytes.is_none_or(|max| record.len() > max)
     }
 }

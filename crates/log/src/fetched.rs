@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Beside;
+use crate::KeyAndHeaders;
 
 /// Locates one record in the buffer of a [`Fetched`].
 #[derive(Debug)]
@@ -19,9 +19,9 @@ struct Entry {
 #[derive(Debug, Default)]
 pub struct Fetched {
     /// The offsets that the topic retained at the time of the read. Only `Log::read` is sure to set this.
-    pub kept: Range<u64>, // RENAME: retained
+    pub retained: Range<u64>,
     /// The offset at which the next read starts. It may be well past the last record, since some offsets hold none.
-    pub next: u64, // RENAME: next_offset
+    pub next_offset: u64,
     /// The offsets that were skipped because the Kafka client cannot decompress their batch.
     pub unreadable: Vec<u64>,
     entries: Vec<Entry>,
@@ -38,12 +38,12 @@ pub struct Record<'a> {
     /// Whether the record's value is null, as opposed to empty.
     pub is_tombstone: bool,
     /// Empty unless the record is from a user's Kafka topic.
-    pub beside: Beside<'a>, // RENAME: key_and_headers
+    pub key_and_headers: KeyAndHeaders<'a>,
 }
 
 impl Fetched {
     pub(crate) fn starting_at(next: u64) -> Self {
-        Self { next, ..Self::default() }
+        Self { next_offset: next, ..Self::default() }
     }
 
     /// Reserves space for a little more than the `size` of an earlier read.
@@ -64,7 +64,7 @@ impl Fetched {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value.unwrap_or_default());
         self.entries.push(Entry { offset, time, bytes: value.map(|_| start..self.bytes.len()), end: self.bytes.len() });
-        self.next = offset + 1;
+        self.next_offset = offset + 1;
     }
 
     /// Attaches a key and headers to the record that was pushed last, unless that is a tombstone.
@@ -75,7 +75,7 @@ impl Fetched {
         headers: impl Iterator<Item = (&'h [u8], &'h [u8])>,
     ) {
         if let Some(last) = self.entries.last_mut().filter(|last| last.bytes.is_some()) {
-            Beside::write(key, headers, &mut self.bytes);
+            KeyAndHeaders::write(key, headers, &mut self.bytes);
             last.end = self.bytes.len();
         }
     }
@@ -96,10 +96,10 @@ impl Fetched {
     #[inline]
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
         let Entry { offset, time, bytes, end } = self.entries.get(index)?;
-        let key_and_headers = Beside(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
+        let key_and_headers = KeyAndHeaders(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
         let is_tombstone = bytes.is_none();
         let bytes = &self.bytes[bytes.clone().unwrap_or_default()];
-        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, beside: key_and_headers })
+        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, key_and_headers: key_and_headers })
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

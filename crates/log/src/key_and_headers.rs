@@ -7,9 +7,9 @@ use crate::Batch;
 /// The first byte is 1 if there is a key, and otherwise 0. Then come the key, if any, and each header's name and value,
 /// each after its length as four bytes. With neither a key nor a header, the slice is empty.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Beside<'a>(pub(crate) &'a [u8]); // RENAME: KeyAndHeaders
+pub struct KeyAndHeaders<'a>(pub(crate) &'a [u8]);
 
-impl<'a> Beside<'a> {
+impl<'a> KeyAndHeaders<'a> {
     /// Appends the encoding to `out`.
     #[inline]
     pub(crate) fn write<'h>(

@@ -32,11 +32,11 @@ pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
 pub use kafka::{KafkaLog, KafkaSettings, latest_records};
-pub use key_and_headers::Beside;
-pub use metadata::Board;
-pub use names::{Position, Role, Shape, Topic, Wish};
-pub use notifier::Bell;
-pub use receipts::{Lookup, RECEIPT_TTL, ReceiptKey};
+pub use key_and_headers::KeyAndHeaders;
+pub use metadata::MetadataStore;
+pub use names::{GridSize, MetadataKey, RequestedGrid, Role, Topic};
+pub use notifier::Notifier;
+pub use receipts::{RECEIPT_TTL, ReceiptKey, ReceiptLookup};
 
 /// One write of a [`Transaction`].
 #[derive(Clone, Debug)]
@@ -48,9 +48,9 @@ pub enum Operation {
     /// log ignores this operation.
     Export(Arc<str>, Batch),
     /// Stores a value in the metadata store.
-    Set(Position, Vec<u8>),
+    Set(MetadataKey, Vec<u8>),
     /// Removes a value from the metadata store.
-    Clear(Position),
+    Clear(MetadataKey),
     /// Allows the log to remove the topic's records before this offset.
     Trim(Topic, u64),
     /// Allows the log to remove all of the topic's records.
@@ -80,12 +80,11 @@ pub type Transaction = Vec<Operation>;
 
 /// Which offset of a topic is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum At {
-    // RENAME: OffsetSpec
+pub enum OffsetSpec {
     /// The first offset that is still retained.
     Start,
     /// The offset after all that a reader of committed records can read now: Kafka's last stable offset.
-    Readable, // RENAME: LastStable
+    LastStable,
     /// The offset after all that has been written, including open transactions.
     End,
     /// The offset of the first record at or after this time, in microseconds since the epoch. If there is no such
@@ -95,11 +94,10 @@ pub enum At {
 
 /// The health of this node's connection to the log. A string gives the cause, for the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Link {
-    // RENAME: ConnectionState
+pub enum ConnectionState {
     Up,
     /// An outage has just ended, so publishers may not have reconnected yet.
-    Settling, // RENAME: Recovering
+    Recovering,
     Down(String),
     /// One of this node's Kafka clients does not work, for a reason other than an outage.
     Hung(String),
@@ -111,7 +109,7 @@ pub struct Retention {
     /// Records committed before this time are removed. It is in microseconds since the epoch.
     pub before: i64,
     /// While the topics take more bytes than this, their oldest records are removed whatever their age.
-    pub bytes: u64, // RENAME: max_bytes
+    pub max_bytes: u64,
 }
 
 /// Commits the transactions of one [`Role`], one at a time.
@@ -145,21 +143,20 @@ pub trait Reader: Send {
 
 /// Is told which task slots this node holds. There is a task slot for each cell of the grid, numbered from 0, and each
 /// is assigned to one node.
-pub trait Usher: Send + Sync {
-    // RENAME: RebalanceListener
+pub trait RebalanceListener: Send + Sync {
     /// Called after each rebalance with the newly assigned task slots, of which there may be none.
-    fn take(&self, task_slots: &[u32]); // RENAME: on_assigned
+    fn on_assigned(&self, task_slots: &[u32]);
 
     /// Called when task slots are taken away. Their next holder starts only once this returns, unless `are_lost` is
     /// true, in which case another node may hold them already.
-    fn give_up(&self, task_slots: &[u32], are_lost: bool); // RENAME: on_revoked
+    fn on_revoked(&self, task_slots: &[u32], are_lost: bool);
 }
 
 /// All that a node knows of storage and of other nodes. All of the node's threads share one log, and the [crate's
 /// documentation](crate) gives the order of calls. A method that returns a `Result` may block on a broker or the disk.
 pub trait Log: Send + Sync {
     /// The size of the grid, which was fixed when the log was created.
-    fn shape(&self) -> Shape; // RENAME: grid_size
+    fn grid_size(&self) -> GridSize;
 
     /// The cluster's name if other nodes and publishers may use this log too, and `None` for the embedded log.
     fn cluster(&self) -> Option<&str>;
@@ -167,17 +164,17 @@ pub trait Log: Send + Sync {
     /// The cluster's internal Kafka topics, which no statement may name.
     fn own_topics(&self) -> Vec<&str>;
 
-    fn most_record_bytes(&self) -> usize; // RENAME: max_record_bytes
+    fn max_record_bytes(&self) -> usize;
 
     /// This node's in-memory copy of the committed metadata.
-    fn board(&self) -> &Board; // RENAME: metadata
+    fn metadata(&self) -> &MetadataStore;
 
     /// Returns what this node knows of a receipt, without blocking.
-    fn receipt(&self, key: ReceiptKey) -> Lookup;
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup;
 
     /// Sets a metadata value outside any transaction, or removes it if `value` is `None`. This is best effort: the
     /// change may arrive late, and may be lost.
-    fn announce(&self, key: Position, value: Option<Vec<u8>>);
+    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>);
 
     /// Returns the topic that holds one partition of a stream's events, given the stream's id and its `topic` option.
     fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic;
@@ -187,7 +184,7 @@ pub trait Log: Send + Sync {
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
 
     /// Returns one offset for each topic. The answer comes from the brokers or the disk, and never from a cache.
-    fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
+    fn offsets(&self, topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError>;
 
     /// Reads about `max_bytes` of the retained records from the offset `from` on, and at least one record if there is
     /// one. Unlike a [`Feed`], it skips offsets that are no longer retained.
@@ -198,16 +195,16 @@ pub trait Log: Send + Sync {
 
     /// Notifies `notifier` whenever the topic grows, until the notifier is dropped. Returns false if this topic cannot
     /// be watched, in which case the caller must poll.
-    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool;
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
 
     /// Makes the role's writer. Once this returns, no earlier writer of the role can commit, and all the metadata that
     /// those writers committed is in the metadata store.
     fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError>;
 
     /// Joins the group of nodes that share the task slots. The listener is told of each change to this node's slots.
-    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError>;
+    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
 
-    fn link(&self) -> Link; // RENAME: connection_state
+    fn connection_state(&self) -> ConnectionState;
 
     /// Removes the records that `retention` no longer covers, oldest first. `first_unread` gives the offset from which
     /// a topic's records must stay regardless. Returns the bytes of this node's disk that expiring topics still take.
@@ -218,10 +215,10 @@ pub trait Log: Send + Sync {
 
     /// Like `offsets` with [`OffsetSpec::Time`], but with a separate time for each topic.
     fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
-        topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, At::Time(time))).collect()
+        topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, OffsetSpec::Time(time))).collect()
     }
 
-    fn offset(&self, topic: &Topic, at: At) -> Result<u64, LogError> {
+    fn offset(&self, topic: &Topic, at: OffsetSpec) -> Result<u64, LogError> {
         Ok(self.offsets(std::slice::from_ref(topic), at)?[0])
     }
 }

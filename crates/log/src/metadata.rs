@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use crate::Position;
+use crate::MetadataKey;
 
-type Listener = Box<dyn Fn(Position) + Send + Sync>;
+type Listener = Box<dyn Fn(MetadataKey) + Send + Sync>;
 
 /// The values, indexed so that a reader can find those that changed after a given change.
 #[derive(Default)]
 struct Values {
     /// Each value, with the number of the change that set it.
-    by_key: BTreeMap<Position, (u64, Arc<[u8]>)>,
+    by_key: BTreeMap<MetadataKey, (u64, Arc<[u8]>)>,
     /// The keys of `by_key`, by the number of the change that last set each.
-    by_change: BTreeMap<u64, Position>,
+    by_change: BTreeMap<u64, MetadataKey>,
     /// The number of the latest change. The first change is 1.
     last_change: u64,
 }
@@ -31,25 +31,27 @@ struct Values {
 /// One writer's changes arrive in the order written, but one at a time. A reader may therefore see the start of a
 /// transaction without its end.
 #[derive(Default)]
-pub struct Board {
-    // RENAME: MetadataStore
+pub struct MetadataStore {
     values: RwLock<Values>,
     listener: RwLock<Option<Listener>>,
 }
 
-impl Board {
-    pub fn get(&self, key: Position) -> Option<Arc<[u8]>> {
+impl MetadataStore {
+    pub fn get(&self, key: MetadataKey) -> Option<Arc<[u8]>> {
         self.values.read().by_key.get(&key).map(|(_, value)| value.clone())
     }
 
-    pub fn range(&self, keys: RangeInclusive<Position>) -> Vec<(Position, Arc<[u8]>)> {
+    pub fn range(&self, keys: RangeInclusive<MetadataKey>) -> Vec<(MetadataKey, Arc<[u8]>)> {
         self.values.read().by_key.range(keys).map(|(key, (_, value))| (*key, value.clone())).collect()
     }
 
     /// Returns the wanted values that were set after `cursor`, in the order set, and advances the cursor. A new cursor
     /// is 0. Removals are not reported.
-    pub fn news(&self, cursor: &mut u64, is_wanted: impl Fn(Position) -> bool) -> Vec<(Position, Arc<[u8]>)> {
-        // RENAME: changes_since
+    pub fn changes_since(
+        &self,
+        cursor: &mut u64,
+        is_wanted: impl Fn(MetadataKey) -> bool,
+    ) -> Vec<(MetadataKey, Arc<[u8]>)> {
         let values = self.values.read();
         let first_unseen = *cursor + 1;
         *cursor = values.last_change;
@@ -59,12 +61,12 @@ impl Board {
     }
 
     /// Sets the only listener. It is called with the key after each change, on the log's thread, and must be quick.
-    pub fn listen(&self, listener: impl Fn(Position) + Send + Sync + 'static) {
+    pub fn listen(&self, listener: impl Fn(MetadataKey) + Send + Sync + 'static) {
         *self.listener.write() = Some(Box::new(listener));
     }
 
     /// Applies a change. `None` removes the key.
-    pub(crate) fn set(&self, key: Position, value: Option<&[u8]>) {
+    pub(crate) fn set(&self, key: MetadataKey, value: Option<&[u8]>) {
         {
             let values = &mut *self.values.write();
             values.last_change += 1;

@@ -10,9 +10,9 @@ pub enum Topic {
     /// The events published to the stream with this id. Only the embedded log has such topics.
     Source(u64),
     /// A user's Kafka topic, by name and partition. Only the Kafka log has such topics.
-    Named(Arc<str>, u32), // RENAME: User
+    User(Arc<str>, u32),
     /// The shard log of the shard with this index: all input of the shard's cells, in order.
-    Row(u32), // RENAME: Shard
+    Shard(u32),
     /// The rows of the statement with this id.
     Output(u64),
     DeadLetters,
@@ -38,18 +38,17 @@ impl Topic {
 
 /// The key of a small value in the metadata store. The log does not interpret any value but that of `GridSize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Position {
-    // RENAME: MetadataKey
+pub enum MetadataKey {
     /// The format and the grid size of a Kafka cluster.
-    Shape, // RENAME: GridSize
+    GridSize,
     /// The catalog version that the coordinator has last written to the shard logs.
-    Timekeeper, // RENAME: AppliedVersion
+    AppliedVersion,
     /// The coordinator's saved state of the timelines.
     Timelines,
     /// The coordinator's plan for reading the source with this id.
-    Plan(u64), // RENAME: SourcePlan
+    SourcePlan(u64),
     /// The event times at which the statements of this catalog version began.
-    Since(u64), // RENAME: StartTimes
+    StartTimes(u64),
     /// How far a dispatcher has read, by source id and partition.
     Progress(u64, u32),
     /// The committed progress of the cell with this index.
@@ -57,48 +56,50 @@ pub enum Position {
     /// The statements that are suspended in the cell with this index.
     Suspended(u32),
     /// The edge controller's committed progress.
-    Thinning, // RENAME: EdgeProgress
+    EdgeProgress,
     /// The streams whose edges may be holding readings back.
-    Quietened, // RENAME: SuppressedStreams
+    SuppressedStreams,
     /// How far the webhook of the statement with this id has been delivered.
-    Delivered(u64), // RENAME: WebhookProgress
+    WebhookProgress(u64),
     /// The status of the node with this id. That node writes this key and the next two, with `Log::announce`.
-    Node(u64), // RENAME: NodeStatus
+    NodeStatus(u64),
     /// The queries that the node with this id has for other nodes.
-    Questions(u64), // RENAME: Queries
+    Queries(u64),
     /// The replies of the node with this id to other nodes' queries.
-    Answers(u64), // RENAME: Replies
+    Replies(u64),
 }
 
 /// A [`MetadataKey`] as it is stored: a number for its variant, an id and an index.
 pub(crate) type StoredMetadataKey = (u8, u64, u32);
 
-impl Position {
+impl MetadataKey {
     /// These numbers are part of both stored formats, and must not change.
     pub(crate) fn to_stored(self) -> StoredMetadataKey {
         match self {
-            Self::Shape => (0, 0, 0),
-            Self::Timekeeper => (1, 0, 0),
+            Self::GridSize => (0, 0, 0),
+            Self::AppliedVersion => (1, 0, 0),
             Self::Timelines => (2, 0, 0),
-            Self::Plan(source) => (3, source, 0),
-            Self::Since(version) => (4, version, 0),
+            Self::SourcePlan(source) => (3, source, 0),
+            Self::StartTimes(version) => (4, version, 0),
             Self::Progress(source, partition) => (5, source, partition),
             Self::Cell(cell) => (6, 0, cell),
             Self::Suspended(cell) => (7, 0, cell),
-            Self::Quietened => (13, 0, 0),
-            Self::Node(node) => (8, node, 0),
-            Self::Questions(node) => (9, node, 0),
-            Self::Answers(node) => (10, node, 0),
-            Self::Thinning => (11, 0, 0),
-            Self::Delivered(statement) => (12, statement, 0),
+            Self::SuppressedStreams => (13, 0, 0),
+            Self::NodeStatus(node) => (8, node, 0),
+            Self::Queries(node) => (9, node, 0),
+            Self::Replies(node) => (10, node, 0),
+            Self::EdgeProgress => (11, 0, 0),
+            Self::WebhookProgress(statement) => (12, statement, 0),
         }
     }
 
     /// Returns `None` for a kind of key that only a later release knows.
     pub(crate) fn from_stored(stored @ (_, id, index): StoredMetadataKey) -> Option<Self> {
-        let singles = [Self::Shape, Self::Timekeeper, Self::Timelines, Self::Thinning, Self::Quietened];
+        let singles =
+            [Self::GridSize, Self::AppliedVersion, Self::Timelines, Self::EdgeProgress, Self::SuppressedStreams];
         let by_id =
-            [Self::Plan, Self::Since, Self::Node, Self::Questions, Self::Answers, Self::Delivered].map(|kind| kind(id));
+            [Self::SourcePlan, Self::StartTimes, Self::NodeStatus, Self::Queries, Self::Replies, Self::WebhookProgress]
+                .map(|kind| kind(id));
         let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
         singles.into_iter().chain(by_id).chain(by_index).find(|candidate| candidate.to_stored() == stored)
     }
@@ -110,47 +111,48 @@ impl Position {
 /// sink run in task slot 0. The other two roles run on every node, and write no metadata.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Timekeeper, // RENAME: Coordinator
-    Thinner,    // RENAME: EdgeController
-    Courier,    // RENAME: WebhookSink
+    Coordinator,
+    EdgeController,
+    WebhookSink,
     Dispatcher(u32),
     Cell(u32),
     /// Appends to the catalog log.
-    Keeper, // RENAME: CatalogManager
+    CatalogManager,
     /// Commits what is published through the API.
     Publisher,
 }
 
 /// The size of the grid that a log was created for. A cell is one shard of one statement group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    // RENAME: GridSize
-    pub rows: u32,    // RENAME: shards
-    pub columns: u32, // RENAME: statement_groups
+pub struct GridSize {
+    pub shards: u32,
+    pub statement_groups: u32,
 }
 
-impl Shape {
+impl GridSize {
     pub fn cells(self) -> u32 {
-        self.rows * self.columns
+        self.shards * self.statement_groups
     }
 }
 
 /// The grid size that the operator asks for. A dimension that is `None` takes the stored value, or else the default.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wish {
-    // RENAME: RequestedGrid
-    pub rows: Option<u32>,    // RENAME: shards
-    pub columns: Option<u32>, // RENAME: statement_groups
+pub struct RequestedGrid {
+    pub shards: Option<u32>,
+    pub statement_groups: Option<u32>,
 }
 
-impl Wish {
+impl RequestedGrid {
     /// Takes the dimensions that were left open from `default`.
-    pub(crate) fn or(self, default: Shape) -> Shape {
-        Shape { rows: self.rows.unwrap_or(default.rows), columns: self.columns.unwrap_or(default.columns) }
+    pub(crate) fn or(self, default: GridSize) -> GridSize {
+        GridSize {
+            shards: self.shards.unwrap_or(default.shards),
+            statement_groups: self.statement_groups.unwrap_or(default.statement_groups),
+        }
     }
 
     /// Returns the stored size, or an error if it contradicts this request.
-    pub(crate) fn check_against(self, stored: Shape) -> Result<Shape, crate::LogError> {
-        if self.or(stored) == stored { Ok(stored) } else { Err(crate::LogError::OtherShape(stored)) }
+    pub(crate) fn check_against(self, stored: GridSize) -> Result<GridSize, crate::LogError> {
+        if self.or(stored) == stored { Ok(stored) } else { Err(crate::LogError::GridMismatch(stored)) }
     }
 }

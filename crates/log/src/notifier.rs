@@ -13,13 +13,12 @@ use crate::Topic;
 pub(crate) type WakeFn = Arc<dyn Fn() + Send + Sync>;
 
 /// A flag that says that a topic may have new records, and a callback that is run whenever the log notifies.
-pub struct Bell {
-    // RENAME: Notifier
+pub struct Notifier {
     is_notified: AtomicBool,
     wake: WakeFn,
 }
 
-impl Bell {
+impl Notifier {
     /// The notifier starts as notified, so that its owner reads once at the start.
     pub fn new(wake: WakeFn) -> Arc<Self> {
         Arc::new(Self { is_notified: AtomicBool::new(true), wake })
@@ -43,10 +42,10 @@ impl Bell {
 
 /// The notifiers that watch each topic. They are held weakly, so dropping a notifier ends its watch.
 #[derive(Default)]
-pub(crate) struct TopicNotifiers(Mutex<HashMap<Topic, Vec<Weak<Bell>>>>);
+pub(crate) struct TopicNotifiers(Mutex<HashMap<Topic, Vec<Weak<Notifier>>>>);
 
 impl TopicNotifiers {
-    pub(crate) fn add(&self, topic: &Topic, notifier: &Arc<Bell>) {
+    pub(crate) fn add(&self, topic: &Topic, notifier: &Arc<Notifier>) {
         self.0.lock().entry(topic.clone()).or_default().push(Arc::downgrade(notifier));
     }
 

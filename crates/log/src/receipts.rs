@@ -24,8 +24,7 @@ pub struct ReceiptKey {
 
 /// What a node knows of a receipt key. A node may lag behind others, so only a commit proves that a key was free.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lookup {
-    // RENAME: ReceiptLookup
+pub enum ReceiptLookup {
     /// The key was committed with this value.
     Stored(Arc<[u8]>),
     /// A transaction with this key has yet to commit or abort.

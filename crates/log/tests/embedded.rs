@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use surmise_log::{At, Batch, EmbeddedLog, Log, LogError, Operation, Position, Retention, Role, Topic, Wish};
-use surmise_log::{CompressedBatch, Lookup, ReceiptKey};
+use surmise_log::{
+    Batch, EmbeddedLog, Log, LogError, MetadataKey, OffsetSpec, Operation, RequestedGrid, Retention, Role, Topic,
+};
+use surmise_log::{CompressedBatch, ReceiptKey, ReceiptLookup};
 
 fn open(directory: &tempfile::TempDir) -> Result<EmbeddedLog, LogError> {
-    EmbeddedLog::open(directory.path(), Wish::default())
+    EmbeddedLog::open(directory.path(), RequestedGrid::default())
 }
 
 fn commit(log: &dyn Log, transaction: Vec<Operation>) {
@@ -14,7 +16,7 @@ fn commit(log: &dyn Log, transaction: Vec<Operation>) {
 }
 
 fn retained(log: &dyn Log, topic: &Topic) -> std::ops::Range<u64> {
-    log.offset(topic, At::Start).unwrap()..log.offset(topic, At::End).unwrap()
+    log.offset(topic, OffsetSpec::Start).unwrap()..log.offset(topic, OffsetSpec::End).unwrap()
 }
 
 /// Appends one record of 1,000 bytes for each number, filled with that number.
@@ -33,19 +35,25 @@ fn numbers(log: &dyn Log, topic: &Topic, from: u64) -> Vec<u8> {
 fn records_and_metadata_survive_reopening() {
     let directory = tempfile::tempdir().unwrap();
     let log = open(&directory).unwrap();
-    let shard = Topic::Row(0);
-    commit(&log, vec![append(Topic::Row(0), 0..100), Operation::Set(Position::Cell(0), vec![7])]);
-    commit(&log, vec![append(Topic::Row(1), 0..1), append(Topic::Row(0), 100..200)]);
+    let shard = Topic::Shard(0);
+    commit(&log, vec![append(Topic::Shard(0), 0..100), Operation::Set(MetadataKey::Cell(0), vec![7])]);
+    commit(&log, vec![append(Topic::Shard(1), 0..1), append(Topic::Shard(0), 100..200)]);
     assert!(matches!(open(&directory), Err(LogError::InUse(_))));
     drop(log);
 
     let log = open(&directory).unwrap();
     assert_eq!(numbers(&log, &shard, 45), (45..200).collect::<Vec<_>>());
-    assert_eq!((log.board().get(Position::Cell(0)), log.board().get(Position::Cell(1))), (Some([7].into()), None));
+    assert_eq!(
+        (log.metadata().get(MetadataKey::Cell(0)), log.metadata().get(MetadataKey::Cell(1))),
+        (Some([7].into()), None)
+    );
     let small_read = log.read(&shard, 45, 0).unwrap();
     assert!(small_read.len() < 40 && small_read.get(0).unwrap().offset == 45);
     let second_commit = log.read(&shard, 100, 0).unwrap().get(0).unwrap().time;
-    assert_eq!([0, second_commit, i64::MAX].map(|time| log.offset(&shard, At::Time(time)).unwrap()), [0, 100, 200]);
+    assert_eq!(
+        [0, second_commit, i64::MAX].map(|time| log.offset(&shard, OffsetSpec::Time(time)).unwrap()),
+        [0, 100, 200]
+    );
 }
 
 #[test]
@@ -59,7 +67,7 @@ fn compressed_records_read_as_plain_ones_from_any_offset() {
     assert_eq!(numbers(&log, &topic, 0), Vec::from_iter(0..210));
     assert_eq!(numbers(&log, &topic, 150), Vec::from_iter(150..210));
     let small_read = log.read(&topic, 45, 0).unwrap();
-    assert!(small_read.len() < 40 && small_read.next == 45 + small_read.len() as u64);
+    assert!(small_read.len() < 40 && small_read.next_offset == 45 + small_read.len() as u64);
 }
 
 #[test]
@@ -70,8 +78,8 @@ fn a_key_is_committed_once_and_its_receipt_outlives_the_process() {
     commit(&open(&directory).unwrap(), transaction(7));
     let log = open(&directory).unwrap();
     let again = log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction(8)));
-    assert!(matches!(again, Err(LogError::Refused(refusal)) if refusal.is_of_receipts()));
-    assert_eq!(log.receipt(key), Lookup::Stored([7].into()));
+    assert!(matches!(again, Err(LogError::Refused(refusal)) if refusal.concerns_receipts()));
+    assert_eq!(log.receipt(key), ReceiptLookup::Stored([7].into()));
     assert_eq!(retained(&log, &Topic::Source(1)), 0..1);
 }
 
@@ -94,16 +102,16 @@ fn trimming_keeps_offsets_and_deleting_does_not() {
 fn retention_removes_the_oldest_but_nothing_unread_or_internal() {
     let directory = tempfile::tempdir().unwrap();
     let log = open(&directory).unwrap();
-    let topics = [Topic::Source(0), Topic::Row(0), Topic::Output(1), Topic::DeadLetters];
+    let topics = [Topic::Source(0), Topic::Shard(0), Topic::Output(1), Topic::DeadLetters];
     for topic in &topics {
         commit(&log, vec![append(topic.clone(), 0..10)]);
     }
-    let starts = || log.offsets(&topics, At::Start).unwrap();
+    let starts = || log.offsets(&topics, OffsetSpec::Start).unwrap();
     let first_unread = |topic: &Topic| if *topic == Topic::Source(0) { 9 } else { u64::MAX };
-    let total_bytes = log.expire(Retention { before: 0, bytes: u64::MAX }, &first_unread).unwrap();
-    assert!(log.expire(Retention { before: 0, bytes: total_bytes - 1 }, &first_unread).unwrap() < total_bytes);
+    let total_bytes = log.expire(Retention { before: 0, max_bytes: u64::MAX }, &first_unread).unwrap();
+    assert!(log.expire(Retention { before: 0, max_bytes: total_bytes - 1 }, &first_unread).unwrap() < total_bytes);
     assert_eq!(starts(), [0, 0, 10, 0]);
-    assert_eq!(log.expire(Retention { before: i64::MAX, bytes: u64::MAX }, &|_| u64::MAX).unwrap(), 0);
+    assert_eq!(log.expire(Retention { before: i64::MAX, max_bytes: u64::MAX }, &|_| u64::MAX).unwrap(), 0);
     assert_eq!(starts(), [10, 0, 10, 10]);
 }
 

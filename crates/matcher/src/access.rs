@@ -96,10 +96,10 @@ impl AccessPredicate {
             Expr::In { subject, list } if let Expr::Column(column) = **subject => {
                 self.in_list = self.in_list.or(Some((column, *list)))
             }
-            _ => match conjunct.against_column().filter(|(_, _, other)| other.is_constant()) {
+            _ => match conjunct.as_column_comparison().filter(|(_, _, other)| other.is_constant()) {
                 Some((column, Comparison::Equal, value)) => self.equalities.push((column, value.clone())),
                 Some((column, comparison, bound))
-                    if comparison != Comparison::NotEqual && input.schema.columns[column].kind.has_position() =>
+                    if comparison != Comparison::NotEqual && input.schema.columns[column].kind.converts_to_f64() =>
                 {
                     let index = self.ranges.iter().position(|range| range.column == column).unwrap_or_else(|| {
                         self.ranges.push(ColumnRange { column, lower: Vec::new(), upper: Vec::new() });
@@ -132,7 +132,7 @@ impl AccessPredicate {
     pub(crate) fn bounds(&self, scope: &Scope<'_>) -> Bounds {
         let mut bounds = Bounds::EVERYTHING;
         for ([low, high], range) in bounds.0.as_chunks_mut().0.iter_mut().zip(&self.ranges) {
-            let position = |bound: &Expr| bound.operand(scope).position();
+            let position = |bound: &Expr| bound.operand(scope).as_f64();
             *low = range.lower.iter().filter_map(position).fold(*low, f64::max);
             *high = range.upper.iter().filter_map(position).fold(*high, f64::min);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
-use surmise_lang::plan::{Connector, Emit, Member, Pattern, Reading};
+use surmise_lang::plan::{Connector, Emit, Member, Pattern, Register};
 
 use crate::access::{AccessPredicate, is_lower_bound};
 use crate::merge_policy::MergePolicy;
@@ -127,16 +127,16 @@ impl Condition {
     fn new(index: usize, member: &Member, conjuncts: &[Expr]) -> Self {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
         let (correlated, guard): (Vec<_>, Vec<_>) =
-            certain.into_iter().partition(|part| part.reads_slots() || member.is_looked_up(part));
+            certain.into_iter().partition(|part| part.reads_slots() || member.reads_lookup(part));
         let mut joins = Vec::new();
         let mut threshold = None;
         for (column, comparison, other) in
-            correlated.iter().filter(|part| !member.is_looked_up(part)).filter_map(Expr::against_column)
+            correlated.iter().filter(|part| !member.reads_lookup(part)).filter_map(Expr::as_column_comparison)
         {
             match comparison {
                 Comparison::Equal => joins.push((column, other.clone())),
                 Comparison::NotEqual => {}
-                _ if threshold.is_some() || !member.input.schema.columns[column].kind.has_position() => {}
+                _ if threshold.is_some() || !member.input.schema.columns[column].kind.converts_to_f64() => {}
                 _ => {
                     threshold = Some(Threshold {
                         column,
@@ -170,7 +170,7 @@ impl Automaton {
         let members = || pattern.members.iter().enumerate();
         let mut conditions: Vec<_> =
             members().map(|(index, member)| Condition::new(index, member, &member.conjuncts)).collect();
-        let mut is_plain = !pattern.recalls() && pattern.quiet_for.is_none();
+        let mut is_plain = !pattern.uses_side_state() && pattern.absence_timeout.is_none();
         for (index, member) in members() {
             let same_stream = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
             if same_stream().all(|earlier| earlier.key != member.key) {
@@ -178,7 +178,7 @@ impl Automaton {
                 conditions.push(Condition::new(index, member, &[]));
             }
         }
-        let initial_registers = pattern.readings.0.iter().map(Reading::initial).collect();
+        let initial_registers = pattern.registers.0.iter().map(Register::initial).collect();
         let mut automaton = Self {
             initial_registers,
             pattern: pattern.clone(),
@@ -205,7 +205,7 @@ impl Automaton {
         if step.connector == Connector::ThenNot {
             return transitions;
         }
-        if step.all_of || step.repeat.is_some_and(|repeat| repeat.most.is_none_or(|max| max > 1)) {
+        if step.all_of || step.repeat.is_some_and(|repeat| repeat.max.is_none_or(|max| max > 1)) {
             let consecutive = step.repeat.is_some_and(|repeat| repeat.consecutive);
             transitions.again =
                 Some(self.state(Some(bound), if consecutive { Connector::Next } else { step.connector }, 0));
@@ -214,7 +214,7 @@ impl Automaton {
         for (index, later) in pattern.steps.iter().enumerate().skip(bound + 1) {
             if later.connector == Connector::ThenNot {
                 forbidden |= 1 << later.members.start;
-            } else if later.repeat.is_none_or(|repeat| repeat.most != Some(0)) {
+            } else if later.repeat.is_none_or(|repeat| repeat.max != Some(0)) {
                 transitions.onward.push(self.state(Some(index), later.connector, forbidden));
             }
             if !later.may_bind_nothing() {
@@ -244,19 +244,19 @@ impl Automaton {
         let pattern = &self.pattern;
         let step_members =
             step.map_or(pattern.members.len()..pattern.members.len(), |step| pattern.steps[step].members.clone());
-        let mut live = vec![false; pattern.readings.0.len()];
+        let mut live = vec![false; pattern.registers.0.len()];
         for member in each_bit(forbidden).chain(step_members.start..pattern.members.len()) {
             for conjunct in &pattern.members[member].conjuncts {
                 conjunct.walk(&mut |part| {
                     if let Expr::Slot(slot) = *part {
                         live[slot] = true;
-                        live[pattern.readings.0[slot].companion().unwrap_or(slot)] = true;
+                        live[pattern.registers.0[slot].count_register().unwrap_or(slot)] = true;
                     }
                 });
             }
         }
         let wanted = step_members.fold(0, |wanted, member| wanted | 1 << member);
-        let has_own_deadline = step.is_none() && pattern.quiet_for.is_some();
+        let has_own_deadline = step.is_none() && pattern.absence_timeout.is_some();
         State { step, connector, wanted, forbidden, live, first_binding_suffices: false, has_own_deadline }
     }
 
@@ -266,7 +266,7 @@ impl Automaton {
     fn first_binding_suffices(&self, state: &State) -> bool {
         let Some(transitions) = state.step.map(|step| &self.transitions[step]) else { return false };
         let reads_this_step = |next: &State| {
-            let mut registers = self.pattern.readings.0.iter().zip(&next.live);
+            let mut registers = self.pattern.registers.0.iter().zip(&next.live);
             registers.any(|(register, &is_live)| {
                 is_live && each_bit(state.wanted).any(|member| register.source(member).is_some())
             })
@@ -319,12 +319,12 @@ impl Automaton {
                 ((!is_full).then_some(filled), is_full)
             }
             // With no maximum, all counts past the minimum are equivalent, so the progress stops there.
-            Some(repeat) => match (progress + 1, repeat.most) {
+            Some(repeat) => match (progress + 1, repeat.max) {
                 (count, None) => (
-                    Some(if count + 1 >= repeat.least { repeat.least.saturating_sub(1) } else { count }),
-                    count >= repeat.least,
+                    Some(if count + 1 >= repeat.min { repeat.min.saturating_sub(1) } else { count }),
+                    count >= repeat.min,
                 ),
-                (count, Some(max)) => ((count < max).then_some(count), count >= repeat.least),
+                (count, Some(max)) => ((count < max).then_some(count), count >= repeat.min),
             },
             None => (None, true),
         };

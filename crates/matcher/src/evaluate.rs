@@ -109,9 +109,11 @@ impl Truth {
         match (self, other) {
             (Self::No, _) | (_, Self::Yes) => 0.0,
             (Self::Yes, Self::No) => 1.0,
-            (Self::Yes, Self::Depends(other)) => other.negated().chance(),
-            (Self::Depends(own), Self::No) => own.chance(),
-            (Self::Depends(own), Self::Depends(other)) => Formula::all([(**own).clone(), other.negated()]).chance(),
+            (Self::Yes, Self::Depends(other)) => other.negated().probability(),
+            (Self::Depends(own), Self::No) => own.probability(),
+            (Self::Depends(own), Self::Depends(other)) => {
+                Formula::all([(**own).clone(), other.negated()]).probability()
+            }
         }
     }
 }

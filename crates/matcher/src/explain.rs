@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::Value;
-use surmise_lang::expr::{Expr, Labels};
+use surmise_lang::expr::{Expr, ExprPrinter};
 use surmise_lang::plan::Connector;
 
 use crate::access::AccessPredicate;
@@ -15,8 +15,7 @@ use crate::subscription::Tag;
 
 /// A predicate group: the subscriptions whose first steps have the same guard.
 #[derive(Debug)]
-pub struct ClusterView {
-    // RENAME: PredicateGroupView
+pub struct PredicateGroupView {
     pub stream: String,
     /// The access predicates by which the index finds the group. With `None`, every event of the stream is tested.
     pub access: Option<String>,
@@ -48,12 +47,11 @@ pub struct Edge {
 }
 
 impl Matcher {
-    pub fn clusters(&self) -> impl Iterator<Item = ClusterView> {
-        // RENAME: predicate_groups
+    pub fn predicate_groups(&self) -> impl Iterator<Item = PredicateGroupView> {
         self.predicate_groups.all.values().map(|group| {
             let labels = group.automaton.labels(group.condition(), Some(&group.constants));
             let condition = group.condition();
-            ClusterView {
+            PredicateGroupView {
                 stream: group.automaton.pattern.members[group.member].input.name.to_string(),
                 access: describe_access(&condition.start_access, labels),
                 guard: conjunction(&condition.guard, labels),
@@ -81,8 +79,8 @@ impl Matcher {
 }
 
 impl Automaton {
-    fn labels<'a>(&'a self, condition: &Condition, constants: Option<&'a [Value]>) -> Labels<'a> {
-        Labels { schema: &self.pattern.members[condition.member].input.schema, pattern: &self.pattern, constants }
+    fn labels<'a>(&'a self, condition: &Condition, constants: Option<&'a [Value]>) -> ExprPrinter<'a> {
+        ExprPrinter { schema: &self.pattern.members[condition.member].input.schema, pattern: &self.pattern, constants }
     }
 
     fn view(&self, constants: Option<&[Value]>, subscriptions: Vec<Tag>) -> AutomatonView {
@@ -145,8 +143,8 @@ impl Automaton {
         match step.repeat {
             Some(repeat) => format!(
                 "{connector} {members}{{{},{}}}",
-                repeat.least,
-                repeat.most.map_or(String::new(), |max| max.to_string())
+                repeat.min,
+                repeat.max.map_or(String::new(), |max| max.to_string())
             ),
             None if step.all_of => format!("{connector} ALL OF ({members})"),
             None if step.members.len() > 1 => format!("{connector} ONE OF ({members})"),
@@ -155,7 +153,7 @@ impl Automaton {
     }
 
     /// Says how the waiting index finds the runs that wait in `state` for `condition`.
-    fn describe_wait(&self, state: &State, condition: &Condition, labels: Labels<'_>) -> String {
+    fn describe_wait(&self, state: &State, condition: &Condition, labels: ExprPrinter<'_>) -> String {
         let column = |index: usize| labels.show(&Expr::Column(index));
         let mut parts: Vec<_> = self.pattern.members[condition.member]
             .key
@@ -180,14 +178,14 @@ impl Automaton {
     }
 }
 
-fn conjunction(parts: &[Expr], labels: Labels<'_>) -> Option<String> {
+fn conjunction(parts: &[Expr], labels: ExprPrinter<'_>) -> Option<String> {
     let show = |part: &Expr| {
-        if matches!(part, Expr::Or(_)) && parts.len() > 1 { labels.nested(part) } else { labels.show(part) }
+        if matches!(part, Expr::Or(_)) && parts.len() > 1 { labels.show_operand(part) } else { labels.show(part) }
     };
     (!parts.is_empty()).then(|| parts.iter().map(show).collect::<Vec<_>>().join(" AND "))
 }
 
-fn describe_access(predicates: &[AccessPredicate], labels: Labels<'_>) -> Option<String> {
+fn describe_access(predicates: &[AccessPredicate], labels: ExprPrinter<'_>) -> Option<String> {
     let column = |index: usize| labels.show(&Expr::Column(index));
     let describe = |predicate: &AccessPredicate| {
         let equal = predicate

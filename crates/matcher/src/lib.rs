@@ -40,8 +40,8 @@ mod subscription;
 mod timer_queue;
 mod waiting;
 
-pub use explain::{AutomatonView, ClusterView, Edge};
-pub use matcher::{Footprint, Match, Matcher};
-pub use probe::{MOST_AHEAD, Preview, Upcoming};
+pub use explain::{AutomatonView, Edge, PredicateGroupView};
+pub use matcher::{Match, Matcher, MatcherStats};
+pub use probe::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 pub use snapshot::{MatcherState, StateMismatch};
 pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};

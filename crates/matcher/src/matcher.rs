@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use surmise_event::{Event, EventRef, Keepers, Key, Origin, StreamId, Timestamp, Value};
+use surmise_event::{Event, EventRef, ExpectedHolders, Key, Origin, StreamId, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Emit, Pattern, Purpose};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 use crate::automaton::{Automaton, MemberSet, each_bit};
 use crate::emit::CompletedRun;
 use crate::pending::{Parent, PendingChanges};
 use crate::predicate_groups::PredicateGroups;
-use crate::probe::{Preview, ProbeResults, Upcoming};
+use crate::probe::{ProbeBatch, ProbeResults, UpcomingEvent};
 use crate::runs::{RunKey, Runs};
 use crate::shared_buffer::{Node, NodePool, WalkItem, start_id};
 use crate::side_state::SideState;
@@ -39,10 +39,9 @@ pub struct Match<'a> {
 
 /// How much a matcher holds, and how much it has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Footprint {
-    // RENAME: MatcherStats
+pub struct MatcherStats {
     pub automata: usize,
-    pub clusters: usize, // RENAME: predicate_groups
+    pub predicate_groups: usize,
     pub runs: usize,
     /// The entries in all indexes.
     pub index_entries: usize,
@@ -171,10 +170,10 @@ impl Matcher {
     /// `upcoming` gives the events that will probably be pushed next with the same `batch`, so that the indexes can be
     /// probed for all of them at once. It affects only speed, and may be empty.
     #[inline(always)]
-    pub fn push<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub fn push<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        batch: &mut Preview<'a>,
+        batch: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
@@ -190,7 +189,7 @@ impl Matcher {
         if event.probability() == 0.0 {
             // An event that did not happen cannot move a run. Only models and lookups, whose confidence is 0, want it.
             reached_starts.retain(|(subscriber_key, _)| self.subscribers[*subscriber_key].confidence == 0.0);
-            self.start_runs(event, Keepers::Many, on_match);
+            self.start_runs(event, ExpectedHolders::Many, on_match);
             return self.commit(event.time(), event.order().origin, on_match);
         }
         self.sequence += 1;
@@ -200,7 +199,7 @@ impl Matcher {
         let has_starts = !self.scratch.reached_starts.is_empty();
         let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
         // Where few runs may keep the event, a copy for each is quicker than sharing one.
-        let keepers = if reached <= 2 { Keepers::Few } else { Keepers::Many };
+        let keepers = if reached <= 2 { ExpectedHolders::Few } else { ExpectedHolders::Many };
         if has_runs {
             self.move_runs(event, keepers);
         }
@@ -257,7 +256,7 @@ impl Matcher {
     /// Evaluates the event for each run in `reached_runs`. Each binding stages new runs or a match. The run itself
     /// skips the event and stays, unless that puts its confidence out of reach.
     #[inline(never)]
-    fn move_runs(&mut self, event: &EventRef<'_>, keepers: Keepers) {
+    fn move_runs(&mut self, event: &EventRef<'_>, keepers: ExpectedHolders) {
         let Scratch { reached_runs, pending, lost_runs, node_pool, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
         for (key, reached) in group_by_key(reached_runs) {
@@ -280,7 +279,7 @@ impl Matcher {
                 eligible &= subscriber.members_in_time(run, event.time());
                 with_lookups =
                     SideState::with_lookups(self.side_states.get(&subscriber.tag.statement), stream_member, event);
-                borrowed = with_lookups.as_ref().map(Event::lend);
+                borrowed = with_lookups.as_ref().map(Event::as_event_ref);
                 event = borrowed.as_ref().unwrap_or(event);
             } else if !stream_member.has_key(event.values(), &run.data.key) {
                 continue;
@@ -314,7 +313,7 @@ impl Matcher {
 
     /// Evaluates the event for the first step of each subscriber in `reached_starts`.
     #[inline(never)]
-    fn start_runs(&mut self, event: &EventRef<'_>, keepers: Keepers, on_match: &mut dyn FnMut(Match<'_>)) {
+    fn start_runs(&mut self, event: &EventRef<'_>, keepers: ExpectedHolders, on_match: &mut dyn FnMut(Match<'_>)) {
         let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
         for (subscriber_key, reached) in group_by_key(&mut reached_starts) {
@@ -336,14 +335,14 @@ impl Matcher {
         subscriber_key: SubscriberKey,
         mut reached: MemberSet,
         event: &EventRef<'_>,
-        keepers: Keepers,
+        keepers: ExpectedHolders,
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let automaton = self.subscribers[subscriber_key].automaton.clone();
         let statement = self.subscribers[subscriber_key].tag.statement;
         let first_of = |members: MemberSet| &automaton.pattern.members[members.trailing_zeros() as usize];
         let with_lookups = SideState::with_lookups(self.side_states.get(&statement), first_of(reached), event);
-        let borrowed = with_lookups.as_ref().map(Event::lend);
+        let borrowed = with_lookups.as_ref().map(Event::as_event_ref);
         while reached != 0 {
             let same_key = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
             self.start_run::<false>(
@@ -365,7 +364,7 @@ impl Matcher {
         subscriber_key: SubscriberKey,
         reached: MemberSet,
         event: &EventRef<'_>,
-        keepers: Keepers,
+        keepers: ExpectedHolders,
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let Scratch { pending, node_pool, last_filtered, side_state_inserts, .. } = &mut self.scratch;
@@ -386,7 +385,7 @@ impl Matcher {
             }
             // The pattern only feeds the statement's side state.
             if !IS_PLAIN && pattern.purpose != Purpose::Output {
-                side_state_inserts.push((subscriber_key, key, event.keep()));
+                side_state_inserts.push((subscriber_key, key, event.to_event()));
                 return;
             }
             if !IS_PLAIN
@@ -400,15 +399,15 @@ impl Matcher {
             // A filter's match is the event alone, so it is reported at once, with no run.
             if pattern.emit == Emit::All && pattern.is_filter() {
                 let tag = subscriber.tag;
-                let rounded = reported(probability);
+                let rounded = round_probability(probability);
                 let order = event.order();
                 if rounded >= subscriber.confidence {
                     let borrowed = match last_filtered {
                         Some((_, previous)) => {
-                            event.keep_in(previous, keepers);
+                            event.store_in(previous, keepers);
                             last_filtered.as_mut_slice()
                         }
-                        None => std::slice::from_mut(last_filtered.insert((member, event.keep()))),
+                        None => std::slice::from_mut(last_filtered.insert((member, event.to_event()))),
                     };
                     borrowed[0].0 = member;
                     on_match(Match {
@@ -456,7 +455,7 @@ impl Matcher {
             let subscriber = &self.subscribers[subscriber_key];
             let side_state = self.side_states.entry(subscriber.tag.statement).or_default();
             side_state.add(subscriber.automaton.pattern.purpose, key, event);
-            let max = self.budget.within(subscriber.allowance).runs;
+            let max = self.budget.limited_by(subscriber.allowance).runs;
             if side_state.state_size() > max {
                 self.overrun(subscriber_key, Overrun::Runs(max));
             }
@@ -471,7 +470,7 @@ impl Matcher {
             let subscriber_key = run.subscriber;
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[subscriber_key];
-            if subscriber.state_size() > self.budget.within(subscriber.allowance).runs {
+            if subscriber.state_size() > self.budget.limited_by(subscriber.allowance).runs {
                 self.enforce_budget(subscriber_key, time);
             }
         }
@@ -511,7 +510,7 @@ impl Matcher {
             return;
         }
         subscriber.sweep_branches(now);
-        let max = self.budget.within(subscriber.allowance).runs;
+        let max = self.budget.limited_by(subscriber.allowance).runs;
         if subscriber.state_size() > max {
             self.overrun(subscriber_key, Overrun::Runs(max));
         }
@@ -523,7 +522,7 @@ impl Matcher {
         let is_viable = |node: &Node, rest_probability: f64| {
             subscriber.last_end_of(node) >= time && subscriber.may_reach(node.max_probability * rest_probability)
         };
-        let max = self.budget.within(subscriber.allowance).rows;
+        let max = self.budget.limited_by(subscriber.allowance).rows;
         let ends_at_deadline = !completed.history.node.has_number(self.sequence);
         let mut rows = subscriber.rows_at(self.sequence);
         if completed.history.has_forks() {
@@ -544,7 +543,7 @@ impl Matcher {
             completed.history.walk(&mut self.scratch.path, is_viable, |reached| {
                 // A run that competed in an emit group was checked against the confidence before it competed.
                 if let WalkItem::Path(events, probability) = reached
-                    && let probability = reported(probability)
+                    && let probability = round_probability(probability)
                     && (completed.emit_group.is_some() || probability >= subscriber.confidence)
                 {
                     on_match(Match { tag: subscriber.tag, events, probability, time, origin, ends_at_deadline });
@@ -573,18 +572,16 @@ impl Matcher {
     }
 
     /// What a subscription holds, as its budget counts it. A statement's side state is counted with its first pattern.
-    pub fn held_by(&self, tag: Tag) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self, tag: Tag) -> usize {
         let side_state_size =
             self.side_states.get(&tag.statement).filter(|_| tag.pattern == 0).map_or(0, SideState::state_size);
         side_state_size + self.by_tag.get(&tag).map_or(0, |&key| self.subscribers[key].state_size())
     }
 
-    pub fn footprint(&self) -> Footprint {
-        // RENAME: stats
-        Footprint {
+    pub fn stats(&self) -> MatcherStats {
+        MatcherStats {
             automata: self.automata.len(),
-            clusters: self.predicate_groups.all.len(),
+            predicate_groups: self.predicate_groups.all.len(),
             runs: self.runs.all.len() - self.retired.runs,
             index_entries: self.predicate_groups.index_len() + self.runs.index_len(),
             visits: self.visits,

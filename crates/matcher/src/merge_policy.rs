@@ -36,7 +36,7 @@ impl Automaton {
         let pattern = &*self.pattern;
         let waiting = &self.states[1..];
         let has_choice_of_length =
-            pattern.steps.iter().any(|step| step.repeat.is_some_and(|repeat| repeat.most != Some(repeat.least)));
+            pattern.steps.iter().any(|step| step.repeat.is_some_and(|repeat| repeat.max != Some(repeat.min)));
         let can_skip = waiting.iter().any(|state| state.connector != Connector::Next);
         let multiplies = waiting.iter().any(State::skips_freely) || has_choice_of_length && can_skip;
         let ends_by_start = waiting.iter().any(|state| state.step.is_none() && !self.ends_by_last_event(state));
@@ -62,7 +62,7 @@ impl Automaton {
     }
 
     fn is_long_repeat(&self, step: usize) -> bool {
-        self.pattern.steps[step].repeat.is_some_and(|repeat| repeat.most.is_none_or(|max| max > MAX_SHORT_HISTORY))
+        self.pattern.steps[step].repeat.is_some_and(|repeat| repeat.max.is_none_or(|max| max > MAX_SHORT_HISTORY))
     }
 
     /// The last step at which one start can bind many events. It is `None` if there is no such step, or if different
@@ -116,7 +116,7 @@ impl Automaton {
         self.uses_search()
             && history.has_forks()
             && self.states[state as usize].step.is_none()
-            && self.pattern.quiet_for.is_none()
+            && self.pattern.absence_timeout.is_none()
     }
 
     /// The progress that goes into a run's merge key. Under `LATEST`, counts of the first step past its minimum are not
@@ -125,7 +125,7 @@ impl Automaton {
         let is_first_step = self.states[state as usize].step == Some(0);
         let keeps_latest = self.pattern.emit == Emit::Latest && self.policy.scope == MergeScope::AcrossStarts;
         match self.pattern.steps[0].repeat {
-            Some(repeat) if is_first_step && keeps_latest => progress.min(repeat.least.saturating_sub(1)),
+            Some(repeat) if is_first_step && keeps_latest => progress.min(repeat.min.saturating_sub(1)),
             _ => progress,
         }
     }

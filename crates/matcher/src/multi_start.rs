@@ -38,7 +38,7 @@ impl Matcher {
 
         let ends_at_deadline = !completed.history.node.has_number(self.sequence);
         let mut chosen = std::mem::take(&mut search.paths);
-        if ends_at_deadline && pattern.quiet_for.is_none() {
+        if ends_at_deadline && pattern.absence_timeout.is_none() {
             chosen.retain(|path| path.deadline == time);
         }
         // The paths are in order of first event and then of preference, so this keeps the best path of each start.
@@ -49,7 +49,7 @@ impl Matcher {
             Emit::First | Emit::All => {}
         }
 
-        let max = self.budget.within(subscriber.allowance).rows;
+        let max = self.budget.limited_by(subscriber.allowance).rows;
         let rows = subscriber.rows_at(self.sequence) + chosen.len();
         self.subscribers[subscriber_key].latest_row_count = (self.sequence, rows);
         if rows > max {

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use surmise_event::{EventRef, Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Emit;
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 use crate::automaton::Successors;
 use crate::emit::CompletedRuns;
@@ -59,10 +59,10 @@ impl PendingChanges {
         {
             let mut data = data_pool.take(run.key, run.registers.len());
             data.first_deadline = run.first_deadline;
-            let registers = automaton.pattern.readings.0.iter().zip(&automaton.states[state].live);
+            let registers = automaton.pattern.registers.0.iter().zip(&automaton.states[state].live);
             for (register_index, (slot, (register, &is_live))) in data.registers.iter_mut().zip(registers).enumerate() {
                 if is_live {
-                    register.write_after(slot, register_index, run.registers, member, &scope);
+                    register.write_updated(slot, register_index, run.registers, member, &scope);
                 } else {
                     slot.set(|| Value::Null);
                 }
@@ -82,7 +82,8 @@ impl PendingChanges {
     pub(crate) fn complete(&mut self, subscriber: &Subscriber, run: Parent<'_>, history: History) {
         let automaton = &*subscriber.automaton;
         // Under an `EMIT` that chooses, a match below the confidence must not beat one that reaches it.
-        if automaton.pattern.emit == Emit::All || reported(history.max_probability()) >= subscriber.confidence {
+        if automaton.pattern.emit == Emit::All || round_probability(history.max_probability()) >= subscriber.confidence
+        {
             self.completed.offer(automaton, run.subscriber, run.key, run.start, history);
         }
     }

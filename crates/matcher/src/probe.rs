@@ -13,30 +13,29 @@ use crate::predicate_groups::GroupHit;
 use crate::waiting::TableProbe;
 
 /// The most events that are probed together. Sets of them are held as the bits of a `u64`.
-pub const MOST_AHEAD: usize = 64; // RENAME: MAX_PROBE_BATCH
+pub const MAX_PROBE_BATCH: usize = 64;
 
 /// A batch that evaluates fewer guards than this lets the next batch be twice as large.
 const FEW_GUARDS: usize = 256;
 
 /// The time and values of an event that will probably be pushed soon. It must have the same stream and version as the
 /// event that is being pushed.
-pub type Upcoming<'a> = (Timestamp, &'a [Value]); // RENAME: UpcomingEvent
+pub type UpcomingEvent<'a> = (Timestamp, &'a [Value]);
 
 /// The caller's record of which events a matcher has probed in advance. Start with the default, and pass the same one
 /// to each `Matcher::push` of a series.
 ///
 /// Events are recognised by the address of their values. The borrow keeps other events from reusing those addresses.
 #[derive(Default)]
-pub struct Preview<'a> {
-    // RENAME: ProbeBatch
-    events: SmallVec<[&'a [Value]; MOST_AHEAD]>,
+pub struct ProbeBatch<'a> {
+    events: SmallVec<[&'a [Value]; MAX_PROBE_BATCH]>,
     /// The index in `events` of the event that is expected next.
     next: usize,
     /// Equals the serial of the matcher's `ProbeResults` while those are for this batch.
     serial: u64,
 }
 
-impl Preview<'_> {
+impl ProbeBatch<'_> {
     /// Passes over events that `Matcher::skippable_after` has counted, which are then not pushed.
     #[inline]
     pub fn skip(&mut self, count: usize) {
@@ -64,8 +63,7 @@ impl Matcher {
     /// How many of the batch's events after `event` can neither start nor move a run, and so need not be pushed. It is
     /// 0 unless `event` was the last to be pushed with this batch.
     #[inline(always)]
-    pub fn idle_after(&self, event: &EventRef<'_>, batch: &Preview<'_>) -> usize {
-        // RENAME: skippable_after
+    pub fn skippable_after(&self, event: &EventRef<'_>, batch: &ProbeBatch<'_>) -> usize {
         let was_last = batch.events[..batch.next].last().is_some_and(|values| std::ptr::eq(*values, event.values()));
         if !was_last || batch.serial != self.probes.serial || batch.next == batch.events.len() {
             return 0;
@@ -77,10 +75,10 @@ impl Matcher {
     /// Returns the event's index in the probe batch. If the batch does not expect this event, a new batch is probed
     /// first.
     #[inline(always)]
-    pub(crate) fn probe<'a, I: Iterator<Item = Upcoming<'a>>>(
+    pub(crate) fn probe<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
         &mut self,
         event: &EventRef<'a>,
-        batch: &mut Preview<'a>,
+        batch: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
     ) -> usize {
         let is_expected = |values: &&[Value]| std::ptr::eq(*values, event.values());
@@ -96,12 +94,12 @@ impl Matcher {
     fn probe_batch<'a>(
         &mut self,
         event: &EventRef<'a>,
-        batch: &mut Preview<'a>,
-        upcoming: impl Iterator<Item = Upcoming<'a>>,
+        batch: &mut ProbeBatch<'a>,
+        upcoming: impl Iterator<Item = UpcomingEvent<'a>>,
     ) {
         let stream = event.stream();
         let mut until = event.time();
-        let later = upcoming.take((MOST_AHEAD >> self.probes.halvings) - 1);
+        let later = upcoming.take((MAX_PROBE_BATCH >> self.probes.halvings) - 1);
         batch.events.clear();
         batch.events.push(event.values());
         for (time, values) in later {
@@ -127,7 +125,7 @@ impl Matcher {
                 self.visits += evaluated as u64;
                 break;
             }
-            *halvings = (*halvings + 1).min(MOST_AHEAD.ilog2());
+            *halvings = (*halvings + 1).min(MAX_PROBE_BATCH.ilog2());
             batch.events.truncate(batch.events.len() / 2);
         }
         self.runs.probe_batch(stream, &batch.events, until, &mut self.probes, &self.subscribers);

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use surmise_event::{Event, Timestamp};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 use crate::shared_buffer::{History, Link, Node, start_id};
 use crate::subscription::Subscriber;
@@ -139,7 +139,7 @@ impl Search {
                         };
                         match before {
                             Some(before) => send(&mut arrivals, before.clone(), longer),
-                            None => search.add_path(suffix, reported(longer.total_probability()), subscriber),
+                            None => search.add_path(suffix, round_probability(longer.total_probability()), subscriber),
                         }
                     }
                 }

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use surmise_event::{Event, EventRef, Keepers, Timestamp, prefetch};
+use surmise_event::{Event, EventRef, ExpectedHolders, Timestamp, prefetch};
 
 use crate::automaton::MemberSet;
 
@@ -257,7 +257,7 @@ impl NodePool {
     pub(crate) fn bound(
         &mut self,
         last: Option<&Arc<Node>>,
-        (event, keepers): (&EventRef<'_>, Keepers),
+        (event, keepers): (&EventRef<'_>, ExpectedHolders),
         member: usize,
         number: u64,
         probability: f64,
@@ -277,11 +277,11 @@ impl NodePool {
             *old_probability = probability;
             *before = last.cloned();
             *old_counter = counter;
-            event.keep_in(old_event, keepers);
+            event.store_in(old_event, keepers);
             node.derive_fields(event.time(), member);
             return History::at(spare);
         }
-        History::at(Node::bound(last.cloned(), event.keep(), member, number, probability, counter))
+        History::at(Node::bound(last.cloned(), event.to_event(), member, number, probability, counter))
     }
 }
 

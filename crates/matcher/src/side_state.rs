@@ -37,7 +37,7 @@ impl SideState {
                 self.tables.resize_with(self.tables.len().max(table + 1), HashMap::default);
                 self.state_size += usize::from(self.tables[table].insert(event.values()[on].clone(), event).is_none());
             }
-            Purpose::Precedent { kept: retention, is_correlated } => {
+            Purpose::Precedent { retention: retention, is_correlated } => {
                 self.expire(event.time(), retention);
                 let events = self.precedents.entry(key).or_insert_with_key(|key| {
                     self.expiry_checks.push_back((event.time().plus(retention), key.clone()));
@@ -103,13 +103,13 @@ impl SideState {
         let mut slots = Vec::new();
         let since = first.time().minus(unless.within);
         let mut probability = 1.0;
-        if !unless.readings.0.is_empty() {
-            unless.readings.over(&[(member, first.keep())], constants, &mut slots);
+        if !unless.registers.0.is_empty() {
+            unless.registers.compute_all(&[(member, first.to_event())], constants, &mut slots);
         }
         for earlier in events.iter().rev().take_while(|earlier| earlier.time() >= since) {
             let scope = Scope { slots: &slots, ..Scope::of(earlier, constants) };
             let parts = unless.condition.iter().map(|part| part.formula(&unless.input.schema, &scope));
-            probability *= 1.0 - earlier.probability() * Formula::all(parts).chance();
+            probability *= 1.0 - earlier.probability() * Formula::all(parts).probability();
             if probability == 0.0 {
                 break;
             }

@@ -54,15 +54,13 @@ impl StepCounts {
 
 impl Matcher {
     /// Starts counting. It is off at first, because it costs time for each event.
-    pub fn count_steps(&mut self) {
-        // RENAME: enable_step_counts
+    pub fn enable_step_counts(&mut self) {
         self.step_counts.0.get_or_insert_default();
     }
 
     /// For each member: how many events it has counted, and how many runs wait for it. This may scan all the matcher's
     /// runs. Returns `None` for an unknown tag.
-    pub fn funnel(&self, tag: Tag) -> Option<Vec<(u64, u64)>> {
-        // RENAME: member_counts
+    pub fn member_counts(&self, tag: Tag) -> Option<Vec<(u64, u64)>> {
         let subscriber_key = *self.by_tag.get(&tag)?;
         let subscriber = &self.subscribers[subscriber_key];
         let event_counts = self.step_counts.of(subscriber_key).chain(std::iter::repeat(0));
@@ -80,8 +78,7 @@ impl Matcher {
     }
 
     /// Each subscription's event counts by member, for a snapshot.
-    pub fn step_counts(&self) -> impl Iterator<Item = (Tag, Vec<u64>)> {
-        // RENAME: save_step_counts
+    pub fn save_step_counts(&self) -> impl Iterator<Item = (Tag, Vec<u64>)> {
         let live = self.subscribers.iter().filter(|(_, subscriber)| !subscriber.is_retired());
         let all = live
             .map(|(subscriber_key, subscriber)| (subscriber.tag, Vec::from_iter(self.step_counts.of(subscriber_key))));

@@ -37,8 +37,7 @@ impl Matcher {
     }
 
     /// Puts the new subscriptions in the start index, which is much cheaper for many at once.
-    pub fn file(&mut self) {
-        // RENAME: flush_subscriptions
+    pub fn flush_subscriptions(&mut self) {
         self.predicate_groups.flush();
     }
 

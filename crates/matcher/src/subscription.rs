@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Duration, StreamId, Timestamp, Value, Version, placement_hash};
-use surmise_lang::plan::{Allowance, Pattern};
+use surmise_event::{Duration, StreamId, Timestamp, Value, Version, key_hash};
+use surmise_lang::plan::{Pattern, StatementBudget};
 
 use crate::automaton::{Automaton, MemberSet};
 use crate::predicate_groups::Membership;
@@ -42,7 +42,7 @@ pub struct Subscription {
     /// Events stamped with an earlier catalog version are ignored.
     pub since: Version,
     /// The statement's own `BUDGET`, which can only lower the matcher's.
-    pub allowance: Allowance, // RENAME: budget
+    pub budget: StatementBudget,
 }
 
 /// What one statement may cost before it is suspended.
@@ -57,8 +57,7 @@ pub struct Budget {
 impl Budget {
     /// The lower of this budget and a statement's own, in each limit.
     #[inline]
-    pub fn within(self, own: Allowance) -> Self {
-        // RENAME: limited_by
+    pub fn limited_by(self, own: StatementBudget) -> Self {
         Self { runs: self.runs.min(own.runs as usize), rows: self.rows.min(own.rows as usize) }
     }
 }
@@ -83,28 +82,26 @@ pub enum Overrun {
 /// The share of the keys that one matcher owns: the range with this index, of `count` equal ranges of key hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
-    pub row: u32,  // RENAME: index
-    pub rows: u32, // RENAME: count
+    pub index: u32,
+    pub count: u32,
 }
 
 impl Shard {
     /// The index of the shard, of `count`, that owns this hash.
     #[inline]
-    pub fn row_of_hash(hash: u64, count: u32) -> u32 {
-        // RENAME: index_of_hash
+    pub fn index_of_hash(hash: u64, count: u32) -> u32 {
         ((u128::from(hash) * u128::from(count)) >> 64) as u32
     }
 
     /// The index of the shard, of `count`, that owns this key.
     #[inline]
-    pub fn row_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, count: u32) -> u32 {
-        // RENAME: index_of_key
-        if count == 1 { 0 } else { Self::row_of_hash(placement_hash(key), count) }
+    pub fn index_of_key<'a>(key: impl IntoIterator<Item = &'a Value>, count: u32) -> u32 {
+        if count == 1 { 0 } else { Self::index_of_hash(key_hash(key), count) }
     }
 
     /// The empty key is always owned, because a statement with no key is given to only one shard.
     pub(crate) fn owns(self, key: &[Value]) -> bool {
-        key.is_empty() || Self::row_of_key(key, self.rows) == self.row
+        key.is_empty() || Self::index_of_key(key, self.count) == self.index
     }
 }
 
@@ -120,7 +117,7 @@ pub(crate) struct Subscriber {
     pub(crate) within: Duration,
     pub(crate) confidence: f64,
     pub(crate) since: Version,
-    pub(crate) allowance: Allowance,
+    pub(crate) allowance: StatementBudget,
     /// The subscriber's predicate group for each member of the first step.
     pub(crate) memberships: SmallVec<[Membership; 1]>,
     /// How many runs it has.
@@ -139,7 +136,7 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
-        let Subscription { tag, constants, within, confidence, since, allowance, pattern: _ } = subscription;
+        let Subscription { tag, constants, within, confidence, since, budget: allowance, pattern: _ } = subscription;
         let counter = automaton.has_long_repeat().then(NodeCounter::default);
         Self {
             tag,
@@ -215,7 +212,7 @@ impl Subscriber {
     fn absence_deadline(&self, run: &Run) -> Option<(Timestamp, MemberSet)> {
         let pattern = &self.automaton.pattern;
         let states = &self.automaton.states;
-        let length = pattern.quiet_for.filter(|_| states[run.state as usize].has_own_deadline)?;
+        let length = pattern.absence_timeout.filter(|_| states[run.state as usize].has_own_deadline)?;
         let others = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
         Some((run.history.node.time()?.plus(length), others))
     }
@@ -231,7 +228,7 @@ impl Subscriber {
 
     /// The latest time at which a match through this node can end.
     pub(crate) fn last_end_of(&self, node: &Node) -> Timestamp {
-        self.deadline_of(node).plus(self.automaton.pattern.quiet_for.unwrap_or_default())
+        self.deadline_of(node).plus(self.automaton.pattern.absence_timeout.unwrap_or_default())
     }
 
     /// Whether a start behind this node may still give a row.

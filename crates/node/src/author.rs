@@ -7,7 +7,7 @@ use surmise_engine::{Authority, Catalog, Statement};
 use surmise_event::Text;
 
 use crate::settings::Settings;
-use crate::webhook::Webhooks;
+use crate::webhook::WebhookSettings;
 
 /// The caller who proposes a catalog change. The catalog consults it as the [`Authority`] for each statement.
 pub(crate) struct Author<'a> {
@@ -33,20 +33,20 @@ impl Authority for Author<'_> {
     }
 
     /// Why the stream's schema file cannot be used, if it names one.
-    fn flaw(&self, statement: &Statement) -> Option<String> {
+    fn environment_error(&self, statement: &Statement) -> Option<String> {
         self.settings.schemas.check(crate::payloads::schema_file(statement)?).err()
     }
 
     /// Why this caller may not create the statement, or `None` if the caller may.
-    fn objection(&self, statement: &Statement) -> Option<String> {
-        match (statement.source(), statement.export(), statement.webhook()) {
+    fn denial(&self, statement: &Statement) -> Option<String> {
+        match (statement.source(), statement.output_topic(), statement.webhook()) {
             // A stream can name any topic, so it would let a subscriber read data outside the token's scope.
             (Some(_), ..) if self.caller.role() != Role::Admin => Some("only an admin may create a stream".to_owned()),
             (Some(_), ..) if statement.owner.is_some() => {
                 Some("a subscriber's statement cannot become a stream".to_owned())
             }
             (_, Some(topic), _) => self.settings.topic_refusal(self.caller, topic),
-            (.., Some(url)) => Webhooks::check_url(self.settings.webhooks.as_ref(), url).err(),
+            (.., Some(url)) => WebhookSettings::check_url(self.settings.webhooks.as_ref(), url).err(),
             _ => None,
         }
     }

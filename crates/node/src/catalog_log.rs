@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Catalog, Change, Statement, StoredChange, Venue};
+use surmise_engine::{Catalog, Change, Environment, Statement, StoredChange};
 use surmise_event::Version;
-use surmise_log::{At, Batch, Log, Operation, Record, Topic};
+use surmise_log::{Batch, Log, OffsetSpec, Operation, Record, Topic};
 
 use crate::error::NodeError;
 use crate::history::CatalogHistory;
@@ -112,18 +112,18 @@ impl PartialEntries {
 impl CatalogView {
     fn new(log: &dyn Log) -> Self {
         let venue = match log.cluster() {
-            Some(_) => Venue::Kafka { own_topics: log.own_topics().into_iter().map(Into::into).collect() },
-            None => Venue::Embedded,
+            Some(_) => Environment::Kafka { own_topics: log.own_topics().into_iter().map(Into::into).collect() },
+            None => Environment::Embedded,
         };
         Self {
-            catalog: RwLock::new(Catalog::at(venue)),
+            catalog: RwLock::new(Catalog::with_environment(venue)),
             history: Mutex::new(CatalogHistory::starting_with(Arc::default())),
         }
     }
 
     /// Checks a stored change's statements against the catalog, which turns their text into plans.
     fn compile(&self, stored: &StoredChange<'_>) -> Result<Arc<Change>, NodeError> {
-        self.catalog.read().revive(stored).map(Arc::new).map_err(NodeError::Damaged)
+        self.catalog.read().restore_change(stored).map(Arc::new).map_err(NodeError::Damaged)
     }
 
     /// One change that builds this version from an empty catalog. `None` if the history does not have the version.
@@ -145,7 +145,8 @@ impl CatalogLog {
     pub(crate) fn load(log: &dyn Log) -> Result<(Self, CatalogView), NodeError> {
         let mut catalog_log = Self::default();
         let view = CatalogView::new(log);
-        let kept = log.offset(&Topic::Catalog, At::Start)?..log.offset(&Topic::Catalog, At::Readable)?;
+        let kept =
+            log.offset(&Topic::Catalog, OffsetSpec::Start)?..log.offset(&Topic::Catalog, OffsetSpec::LastStable)?;
         if kept.start > 0 {
             catalog_log.load_checkpoint(log, &view, kept.clone())?;
         }
@@ -254,7 +255,7 @@ impl CatalogLog {
 
 #[cfg(test)]
 mod tests {
-    use surmise_log::{EmbeddedLog, Role, Wish};
+    use surmise_log::{EmbeddedLog, RequestedGrid, Role};
 
     use super::*;
 
@@ -276,8 +277,8 @@ mod tests {
     fn running_and_new_nodes_build_the_same_catalog() {
         let directory = tempfile::tempdir().unwrap();
         let mut rng = fastrand::Rng::with_seed(3);
-        let log = EmbeddedLog::open(directory.path(), Wish::default()).unwrap();
-        let commit = |operation| log.writer(Role::Keeper).unwrap().commit(&Arc::new(vec![operation])).unwrap();
+        let log = EmbeddedLog::open(directory.path(), RequestedGrid::default()).unwrap();
+        let commit = |operation| log.writer(Role::CatalogManager).unwrap().commit(&Arc::new(vec![operation])).unwrap();
         let catch_up = |TestNode { catalog_log, view, pending, .. }: &mut TestNode| {
             let fetched = log.read(&Topic::Catalog, catalog_log.offset, usize::MAX).unwrap();
             for record in fetched.records() {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::actors::catalog_manager::{Action, ChangeRequest, CreateOutcome, Handling};
+use crate::actors::catalog_manager::{Action, ActionOutcome, ChangeRequest, CreateOutcome};
 use crate::author::Author;
 use crate::error::NodeError;
 use crate::node::Node;
@@ -53,7 +53,7 @@ impl Node {
     }
 
     /// Deletes, pauses or resumes the statement with this name.
-    pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<Handling, ChangeError> {
+    pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<ActionOutcome, ChangeError> {
         self.catch_up().await;
         if action == Action::Resume {
             let name = name.clone();

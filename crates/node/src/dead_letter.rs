@@ -6,15 +6,14 @@ use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
 use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
-use surmise_log::{Batch, Beside, Log, Operation, Topic};
+use surmise_log::{Batch, KeyAndHeaders, Log, Operation, Topic};
 
 /// A cause may quote its record, so it is truncated to keep the dead letter small enough for the log.
 const MAX_CAUSE_BYTES: usize = 4 << 10;
 
 /// Why a record became a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    // RENAME: DeadLetterReason
+pub enum DeadLetterReason {
     Malformed,
     TooLarge,
     /// The event's time was behind the watermark.
@@ -27,7 +26,7 @@ pub enum Reason {
     Undeliverable,
 }
 
-impl Reason {
+impl DeadLetterReason {
     pub const ALL: [Self; 6] =
         [Self::Malformed, Self::TooLarge, Self::Late, Self::Future, Self::Lost, Self::Undeliverable];
 
@@ -64,7 +63,7 @@ pub(crate) enum RecordOrigin {
 pub(crate) struct DeadLetter<'a> {
     /// The stream or query that the record belongs to, or `None` if that has been deleted.
     pub(crate) stream: Option<&'a Statement>,
-    pub(crate) reason: Reason,
+    pub(crate) reason: DeadLetterReason,
     pub(crate) cause: &'a str,
     pub(crate) received: Timestamp,
     pub(crate) origin: RecordOrigin,
@@ -75,7 +74,7 @@ pub(crate) struct DeadLetter<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RecordExtras<'a> {
     /// The record's Kafka key and headers.
-    pub(crate) key_and_headers: Beside<'a>,
+    pub(crate) key_and_headers: KeyAndHeaders<'a>,
     /// A CSV record as JSON.
     pub(crate) json: Option<&'a str>,
 }
@@ -133,14 +132,14 @@ struct DeadLetterJson<'a> {
 pub(crate) struct DeadLetters {
     batch: Batch,
     /// The reason of each dead letter in `batch`, for the metrics.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
     /// The log's limit on the size of a record.
     max_bytes: usize,
 }
 
 impl DeadLetters {
     pub(crate) fn new(log: &dyn Log) -> Self {
-        Self { batch: Batch::default(), reasons: Vec::new(), max_bytes: log.most_record_bytes() }
+        Self { batch: Batch::default(), reasons: Vec::new(), max_bytes: log.max_record_bytes() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -193,7 +192,7 @@ impl DeadLetters {
                 break bytes;
             }
             if !key_and_headers.is_empty() {
-                key_and_headers = Beside::default();
+                key_and_headers = KeyAndHeaders::default();
             } else if kept_bytes == 0 {
                 break bytes;
             } else if record_json.is_some() {
@@ -208,7 +207,7 @@ impl DeadLetters {
 
     /// Returns the operation that appends the dead letters, if there are any. Their reasons are added to `reasons`, for
     /// the caller to count after the commit.
-    pub(crate) fn finish(self, reasons: &mut Vec<Reason>) -> Option<Operation> {
+    pub(crate) fn finish(self, reasons: &mut Vec<DeadLetterReason>) -> Option<Operation> {
         reasons.extend(self.reasons);
         (!self.batch.is_empty()).then_some(Operation::Append(Topic::DeadLetters, self.batch))
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use surmise_engine::Statement;
 use surmise_event::Value;
-use surmise_format::Stamp;
+use surmise_format::RecordContext;
 use surmise_log::{Batch, Operation, Topic};
 use surmise_payload::{Message, MessageDecoder};
 
-use crate::dead_letter::{Reason, TextOrBytes};
+use crate::dead_letter::{DeadLetterReason, TextOrBytes};
 use crate::node::Node;
 use crate::payloads::{decoder_of, outgoing_batch};
 use crate::publish::PublishError;
@@ -20,8 +20,7 @@ use crate::shared::now;
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dead letters that have been checked and are ready to be sent again. [`Node::replay`] commits them.
-pub struct Replayed {
-    // RENAME: DeadLetterReplay
+pub struct DeadLetterReplay {
     target: Arc<Statement>,
     batches: Vec<Batch>,
     /// The cause for each dead letter that cannot be replayed.
@@ -69,18 +68,18 @@ impl OriginalRecord {
     fn of(letter: &str, target: &Statement) -> Result<Self, String> {
         let StoredLetter { stream_id, reason, record, record_base64, record_json, key, headers, is_cut_short } =
             serde_json::from_str(letter).map_err(|error| error.to_string())?;
-        let has_reason = |other: Reason| reason == other.label();
+        let has_reason = |other: DeadLetterReason| reason == other.label();
         let is_from_target = stream_id == Some(target.id.0);
         let record =
             record_json.or(record).map(TextOrBytes::Text).or(record_base64.map(|base64| TextOrBytes::Bytes { base64 }));
-        let record = record.filter(|_| !has_reason(Reason::Lost) && !has_reason(Reason::TooLarge));
+        let record = record.filter(|_| !has_reason(DeadLetterReason::Lost) && !has_reason(DeadLetterReason::TooLarge));
         let record = record.ok_or_else(|| format!("a letter of the reason {reason} has no whole record"))?;
         let refusal = match target.source() {
             None if !is_from_target => "it is of an earlier statement of that name",
             None if is_cut_short => "its row was cut short",
-            Some(_) if has_reason(Reason::Undeliverable) => "it is a row, not an event",
+            Some(_) if has_reason(DeadLetterReason::Undeliverable) => "it is a row, not an event",
             Some(_) if is_cut_short => "its record was cut short",
-            Some(_) if is_from_target && has_reason(Reason::Late) => {
+            Some(_) if is_from_target && has_reason(DeadLetterReason::Late) => {
                 "it would be late again; give `into` another stream"
             }
             _ => {
@@ -95,9 +94,10 @@ impl OriginalRecord {
     /// Fails with the cause if the stream would reject the record again.
     fn check_against(&self, decoder: &mut MessageDecoder, stream: &Statement, node: &Node) -> Result<(), String> {
         let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
-        let header = decoder.decode_into(self, Stamp { record_time: now(), ..Stamp::NONE }, &mut values);
+        let header =
+            decoder.decode_into(self, RecordContext { record_time: now(), ..RecordContext::NONE }, &mut values);
         match header.map_err(|error| error.to_string())?.order.time {
-            time if time > now().plus(node.shared.settings.most_ahead) => {
+            time if time > now().plus(node.shared.settings.max_future) => {
                 Err(format!("its time, {time}, is still too far ahead"))
             }
             _ => Ok(()),
@@ -105,11 +105,10 @@ impl OriginalRecord {
     }
 }
 
-impl Replayed {
+impl DeadLetterReplay {
     /// Checks the dead letters, given as JSON, and batches those that can be replayed. For rows, `target` must be their
     /// own statement. For events, it may be any stream. The call may block on the schema registry.
-    pub fn sort<'a>(node: &Node, target: Arc<Statement>, letters: impl Iterator<Item = &'a str>) -> Self {
-        // RENAME: prepare
+    pub fn prepare<'a>(node: &Node, target: Arc<Statement>, letters: impl Iterator<Item = &'a str>) -> Self {
         let records: Vec<_> = letters.map(|letter| OriginalRecord::of(letter, &target)).collect();
         let mut decoder = target.source().map(|_| decoder_of(&target, &node.shared.settings.schemas));
         if let Some(decoder) = &mut decoder {
@@ -156,20 +155,20 @@ fn batch_for(target: &Statement, record: &OriginalRecord) -> Batch {
         return outgoing_batch(target);
     }
     let mut batch = Batch::default();
-    batch.set_beside(record.key(), record.headers());
+    batch.set_key_and_headers(record.key(), record.headers());
     batch
 }
 
 impl Node {
     /// Writes the records to their target, and returns once they are durable.
-    pub async fn replay(&self, Replayed { target, batches, .. }: Replayed) -> Result<(), PublishError> {
+    pub async fn replay(&self, DeadLetterReplay { target, batches, .. }: DeadLetterReplay) -> Result<(), PublishError> {
         if batches.is_empty() {
             return Ok(());
         }
         if target.source().is_some() {
-            self.await_room(&target).await?;
+            self.await_capacity(&target).await?;
         }
-        let operation = |batch| match (target.source(), target.export()) {
+        let operation = |batch| match (target.source(), target.output_topic()) {
             (Some(_), _) => Operation::Append(crate::topic_of(&*self.shared.log, &target, 0), batch),
             (None, Some(topic)) => Operation::Export(topic.as_str().into(), batch),
             (None, None) => Operation::Append(Topic::Outbox(target.id.0), batch),

@@ -18,8 +18,7 @@ pub enum NodeError {
 
 impl NodeError {
     /// Whether the cause lies outside this node, and may end without a restart.
-    pub fn is_passing(&self) -> bool {
-        // RENAME: is_transient
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Log(LogError::Unavailable(_) | LogError::Fenced))
     }
 }

@@ -3,7 +3,7 @@
 
 use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, Marks};
+use surmise_engine::{Budget, Watermarks};
 use surmise_event::{Header, Order, Origin, Timestamp, Value, Version};
 use surmise_log::{Batch, Log, Operation, Topic};
 
@@ -19,7 +19,7 @@ const TARGET_FRAME_BYTES: usize = (16 << 10) - 256;
 pub(crate) enum Frame {
     /// Events fill the rest of the record, each as an [`EncodedHeader`] and a list of values.
     Events,
-    Watermarks(Marks),
+    Watermarks(Watermarks),
     /// A catalog barrier: from here on, the catalog has this version.
     Barrier(Version),
     /// From here on, statements have this budget.
@@ -173,7 +173,7 @@ pub(crate) struct FrameWriter {
 
 impl FrameWriter {
     pub(crate) fn new(log: &dyn Log) -> Self {
-        Self::with_limits(log.shape().rows, log.most_record_bytes())
+        Self::with_limits(log.grid_size().shards, log.max_record_bytes())
     }
 
     fn with_limits(shards: u32, max_record_bytes: usize) -> Self {
@@ -211,7 +211,7 @@ impl FrameWriter {
         self.too_large.sort();
         self.too_large.dedup();
         let filled = (0..).zip(self.shards).filter(|(_, frames)| !frames.sealed.is_empty());
-        (filled.map(|(shard, frames)| Operation::Append(Topic::Row(shard), frames.sealed)), self.too_large)
+        (filled.map(|(shard, frames)| Operation::Append(Topic::Shard(shard), frames.sealed)), self.too_large)
     }
 }
 

@@ -1,9 +1,9 @@
 //! The node's methods that report on one statement: its counts, start time, suspension, webhook, model and lineage.
 
-use surmise_engine::{Funnel, Row, Statement, Suspension};
+use surmise_engine::{Row, Statement, StepCounts, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
-use surmise_log::{Position, Topic};
-use surmise_predict::Portrait;
+use surmise_log::{MetadataKey, Topic};
+use surmise_predict::ModelView;
 
 use crate::actors::edge_controller::EdgeControllerState;
 use crate::actors::webhook_sink::WebhookProgress;
@@ -20,14 +20,14 @@ pub struct StatementStats {
     /// The total of a stream's events, or of a query's rows.
     pub records: Option<u64>,
     /// How many partial matches, windows and keys the statement holds.
-    pub held: Option<usize>, // RENAME: state_size
+    pub state_size: Option<usize>,
     /// How many of the statement's events or rows a reader skipped because its key was null.
     pub null_keys: Option<u64>,
     pub dead_letters: u64,
     /// How many of the dead letters were late events.
     pub late: u64,
     /// A source's watermark: an event before this time is late.
-    pub mark: Option<Timestamp>, // RENAME: watermark
+    pub watermark: Option<Timestamp>,
     /// If a source is paused, the slower source that it waits for. That is the source itself if it waits for one of its
     /// own partitions.
     pub held_up_by: Option<StreamId>,
@@ -42,19 +42,18 @@ pub(crate) fn lineage_json(row: &Row) -> String {
 impl Node {
     /// The time after which the statement sees every event. `None` if the statement is not running, or does not depend
     /// on order.
-    pub fn since(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
-        // RENAME: start_time
+    pub fn start_time(&self, statement: &Statement) -> Result<Option<Timestamp>, NodeError> {
         if !statement.needs_order() || !statement.status.is_running() {
             return Ok(None);
         }
-        let all: StartTimes = self.shared.metadata(Position::Since(statement.version.0))?.unwrap_or_default();
+        let all: StartTimes = self.shared.metadata(MetadataKey::StartTimes(statement.version.0))?.unwrap_or_default();
         let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
         Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
     }
 
     /// The version of the latest message to any edge.
     pub fn last_edge_message(&self) -> Result<u64, NodeError> {
-        Ok(self.shared.metadata::<EdgeControllerState>(Position::Thinning)?.unwrap_or_default().version)
+        Ok(self.shared.metadata::<EdgeControllerState>(MetadataKey::EdgeProgress)?.unwrap_or_default().version)
     }
 
     /// Why a statement is suspended, if it is.
@@ -65,19 +64,18 @@ impl Node {
     /// The progress of a statement's webhook, and the secret that signs its requests. `None` if the statement has no
     /// webhook. The secret is `None` if this node's settings allow no webhooks.
     pub fn webhook(&self, statement: &Statement) -> Result<Option<(WebhookProgress, Option<String>)>, NodeError> {
-        let progress = self.shared.metadata(Position::Delivered(statement.id.0))?.unwrap_or_default();
+        let progress = self.shared.metadata(MetadataKey::WebhookProgress(statement.id.0))?.unwrap_or_default();
         let secret = self.shared.settings.webhooks.as_ref().and_then(|settings| settings.secret(statement));
         Ok(statement.webhook().map(|_| (progress, secret.map(|secret| secret.reveal()))))
     }
 
     /// A model's beliefs for one key, and a page of its learned distributions that starts after the skipped ones.
-    pub async fn portrait(
-        // RENAME: model_view
+    pub async fn model_view(
         &self,
         model: &Statement,
         key: Option<Key>,
         skipped_distributions: usize,
-    ) -> Result<Portrait, NodeError> {
+    ) -> Result<ModelView, NodeError> {
         let grid = self.shared.grid;
         let task_slot =
             model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
@@ -90,10 +88,9 @@ impl Node {
     }
 
     /// A query's step counts, summed over the cells. `None` for a source, or if a cell cannot reply now.
-    pub async fn funnel(&self, statement: &Statement) -> Option<Funnel> {
-        // RENAME: step_counts
+    pub async fn step_counts(&self, statement: &Statement) -> Option<StepCounts> {
         let members: Vec<_> = statement.query()?.template.members().collect();
-        let mut all = Funnel { members: vec![(0, 0); members.len()], waiting_events: 0 };
+        let mut all = StepCounts { members: vec![(0, 0); members.len()], waiting_events: 0 };
         for reply in self.peer_exchange.query_cells(CellQuery::StepCounts(statement.id, statement.version)).await? {
             let CellReply::StepCounts(Some(cell_counts)) = reply else { continue };
             all.waiting_events += cell_counts.waiting_events;
@@ -134,30 +131,30 @@ impl Node {
             let (records, held) = counts.map(|counts| (counts.rows, counts.state_size)).unzip();
             return Ok(StatementStats {
                 records,
-                held,
+                state_size: held,
                 null_keys: counts.map(|counts| counts.null_keys),
                 ..StatementStats::default()
             });
         }
-        let Some(plan) = shared.metadata::<SourcePlan>(Position::Plan(id.0))? else {
+        let Some(plan) = shared.metadata::<SourcePlan>(MetadataKey::SourcePlan(id.0))? else {
             return Ok(StatementStats::default());
         };
-        let partitions = plan.all_progress(shared.log.board(), id)?;
+        let partitions = plan.all_progress(shared.log.metadata(), id)?;
         let rejected: u64 = live_nodes(shared).iter().filter_map(|node| node.rejected.get(&id)).sum();
         // An embedded stream's topic holds only that stream's events. A Kafka topic or a replay may start before the
         // stream does, so there the count is of the events that were read.
         let records = if shared.log.cluster().is_none() && statement.replay.is_none() {
-            self.end_of(&Topic::Source(id.0))?
+            self.end_offset(&Topic::Source(id.0))?
         } else {
             partitions.iter().map(|partition| partition.events).sum()
         };
         Ok(StatementStats {
             records: Some(records),
-            held: Some(0),
+            state_size: Some(0),
             null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
             dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
             late: partitions.iter().map(|partition| partition.late).sum(),
-            mark: Some(plan.wanted_watermark.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
+            watermark: Some(plan.wanted_watermark.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
             held_up_by: plan
                 .waits_for
                 .map(|(_, slowest)| slowest)

@@ -51,24 +51,24 @@ use surmise_engine::Statement;
 use surmise_lang::plan::Source;
 use surmise_log::{Log, Topic};
 
-pub use actors::catalog_manager::{Action, CreateOutcome, Handling};
+pub use actors::catalog_manager::{Action, ActionOutcome, CreateOutcome};
 pub use actors::webhook_sink::WebhookProgress;
 pub use changes::ChangeError;
-pub use dead_letter::Reason;
-pub use dead_letter_replay::Replayed;
+pub use dead_letter::DeadLetterReason;
+pub use dead_letter_replay::DeadLetterReplay;
 pub use error::NodeError;
 pub use inspect::StatementStats;
 pub use metrics::Metrics;
 pub use node::Node;
-pub use payloads::{Logged, Viewer};
+pub use payloads::{JsonViewer, LogMessage};
 pub use publish::{BadRecord, BodyBudget, BodyFormat, IdempotencyKey, Publication, PublishError, PublishOutcome};
 pub use rate_meter::Rates;
-pub use reading::Growth;
+pub use reading::TopicWatcher;
 pub use settings::{Objectives, Settings};
 pub use shared::now;
 pub use status::{CellView, ClusterView, NodeView, PartitionView};
 pub use trial::TrialOutcome;
-pub use webhook::{HostRule, Webhooks};
+pub use webhook::{HostRule, WebhookSettings};
 
 /// The topic that holds a query's rows, or one partition of a source's events. A query ignores `partition`.
 fn topic_of(log: &dyn Log, statement: &Statement, partition: u32) -> Topic {

@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, Overrun, PartitionTime, Promise, Timeline};
+use surmise_engine::{Budget, Overrun, PartitionTime, PartitionWatermark, Timeline};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Board, Operation, Position};
+use surmise_log::{MetadataKey, MetadataStore, Operation};
 
 use crate::error::NodeError;
 use crate::records::{decode, encode};
 
 /// Decodes the record under this key, if there is one.
-pub(crate) fn read<T: DeserializeOwned>(store: &Board, key: Position) -> Result<Option<T>, NodeError> {
+pub(crate) fn read<T: DeserializeOwned>(store: &MetadataStore, key: MetadataKey) -> Result<Option<T>, NodeError> {
     store.get(key).map(|bytes| decode(&bytes)).transpose()
 }
 
 /// The operation that stores a record under this key.
-pub(crate) fn set(key: Position, record: &impl Serialize) -> Operation {
+pub(crate) fn set(key: MetadataKey, record: &impl Serialize) -> Operation {
     Operation::Set(key, encode(record))
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct PartitionStart {
     /// Stored progress of another epoch is ignored, since it belongs to an earlier partition with the same number.
     pub(crate) epoch: u64,
     pub(crate) offset: u64,
-    pub(crate) watermark: Promise,
+    pub(crate) watermark: PartitionWatermark,
     /// The catalog version at which the partition was found.
     pub(crate) version: Version,
 }
@@ -60,7 +60,7 @@ pub(crate) struct SourcePlan {
     /// reading from.
     pub(crate) pending_start_time: Option<Timestamp>,
     /// The watermark that an idle partition should adopt, so that it does not hold event time back.
-    pub(crate) wanted_watermark: Promise,
+    pub(crate) wanted_watermark: PartitionWatermark,
     /// The latest event time that any partition has seen.
     pub(crate) max_event_time: Timestamp,
     /// Set if the source's events must wait in the cells: the watermark before which none waits, and the slowest stream
@@ -104,18 +104,18 @@ impl SourcePlan {
     /// A partition's stored progress, or its starting state if none is stored for its epoch.
     pub(crate) fn progress(
         &self,
-        store: &Board,
+        store: &MetadataStore,
         source: StreamId,
         partition: u32,
     ) -> Result<PartitionProgress, NodeError> {
         let PartitionStart { epoch, offset, watermark, version } = self.partitions[partition as usize];
-        let stored = read::<PartitionProgress>(store, Position::Progress(source.0, partition))?;
+        let stored = read::<PartitionProgress>(store, MetadataKey::Progress(source.0, partition))?;
         Ok(stored.filter(|progress| progress.epoch == epoch).unwrap_or(PartitionProgress {
             epoch,
             had_records_by: None,
             offset,
             time: PartitionTime::new(watermark),
-            max_overtaken_to: watermark.overtaken_to,
+            max_overtaken_to: watermark.timeline_watermark,
             is_idle: false,
             is_held_up: false,
             barrier_version: version,
@@ -127,7 +127,11 @@ impl SourcePlan {
         }))
     }
 
-    pub(crate) fn all_progress(&self, store: &Board, source: StreamId) -> Result<Vec<PartitionProgress>, NodeError> {
+    pub(crate) fn all_progress(
+        &self,
+        store: &MetadataStore,
+        source: StreamId,
+    ) -> Result<Vec<PartitionProgress>, NodeError> {
         (0..self.partitions.len() as u32).map(|partition| self.progress(store, source, partition)).collect()
     }
 }

@@ -10,7 +10,7 @@ use prometheus::{
 use surmise_recovery::Status;
 
 use crate::actors::{edge_controller, webhook_sink};
-use crate::dead_letter::Reason;
+use crate::dead_letter::DeadLetterReason;
 
 /// All the metrics of one node. Actors update the counters as they commit, and each scrape recomputes most gauges.
 pub struct Metrics {
@@ -128,7 +128,7 @@ impl Metrics {
             registry: registry.clone(),
         };
         // A labelled counter is exported only once it has been used, so start each one at zero.
-        for reason in Reason::ALL {
+        for reason in DeadLetterReason::ALL {
             metrics.dead_letters.with_label_values(&[reason.label()]).reset();
         }
         for status in Status::ALL {

@@ -8,7 +8,7 @@ use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
 use surmise_engine::{Catalog, Statement};
 use surmise_event::Version;
-use surmise_log::{At, Link, Log, LogError, Role, Topic, Transaction};
+use surmise_log::{ConnectionState, Log, LogError, OffsetSpec, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -64,12 +64,12 @@ impl Node {
         let shared = Shared::new(log, settings, view);
         let grid = shared.grid;
         let statements = shared.view.catalog.read().len();
-        tracing::info!(rows = grid.rows, columns = grid.columns, statements, "opened the log");
+        tracing::info!(rows = grid.shards, columns = grid.statement_groups, statements, "opened the log");
         let task_slots = Arc::new(TaskSlots::new(&shared));
         let node = Self {
             catalog_manager: ActorHandle::start(
                 &shared,
-                Role::Keeper,
+                Role::CatalogManager,
                 "catalog manager".to_owned(),
                 Arc::new(Mutex::new(catalog_log)),
             ),
@@ -101,7 +101,7 @@ impl Node {
     pub async fn catch_up(&self) {
         let log = self.shared.log.clone();
         if log.cluster().is_some()
-            && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, At::Readable)).await
+            && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, OffsetSpec::LastStable)).await
         {
             _ = timeout(
                 CATCH_UP_TIMEOUT,
@@ -123,7 +123,7 @@ impl Node {
         actor: &ActorHandle<W>,
         action: impl FnOnce(&mut W) + Send + 'static,
     ) {
-        let is_down = || matches!(self.shared.log.link(), Link::Down(_));
+        let is_down = || matches!(self.shared.log.connection_state(), ConnectionState::Down(_));
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         while !actor.health.is_up() && !is_down() && Instant::now() < deadline {
             sleep(Duration::from_millis(10)).await;
@@ -147,8 +147,7 @@ impl Node {
     }
 
     /// Waits while the stream's backlog is over its limit. A publisher calls this before it reads a body.
-    pub async fn await_room(&self, source: &Statement) -> Result<(), PublishError> {
-        // RENAME: await_capacity
+    pub async fn await_capacity(&self, source: &Statement) -> Result<(), PublishError> {
         let shared = &*self.shared;
         let deadline = Instant::now() + BACKLOG_TIMEOUT;
         // The stream's start offset is fixed at its barrier, so events published before that could be skipped.
@@ -199,7 +198,7 @@ impl Node {
         let _guard = self.scrape_lock.lock();
         let metrics = self.metrics();
         status::update_gauges(&self.shared);
-        metrics.log_reachable.set((!matches!(self.shared.log.link(), Link::Down(_))).into());
+        metrics.log_reachable.set((!matches!(self.shared.log.connection_state(), ConnectionState::Down(_))).into());
         metrics.healthy.set(self.faults().is_empty().into());
         metrics.render()
     }
@@ -218,9 +217,9 @@ impl Node {
                 .filter(|fault| fault.transient_since.is_none_or(|since| since.elapsed() >= min_duration))?;
             Some(format!("{}: {}", actor.name, fault.cause))
         });
-        let link = match self.shared.log.link() {
-            Link::Hung(cause) => Some(cause),
-            Link::Down(cause) if min_duration < Duration::MAX => Some(cause),
+        let link = match self.shared.log.connection_state() {
+            ConnectionState::Hung(cause) => Some(cause),
+            ConnectionState::Down(cause) if min_duration < Duration::MAX => Some(cause),
             _ => None,
         };
         faults.chain(link).collect()
@@ -240,8 +239,7 @@ impl Node {
 
     /// Why the node should get no requests, or `None` if it is ready. Only the first recovery counts. If cells taken
     /// over later counted too, a rebalance would make every node unready at once.
-    pub fn unready(&self) -> Option<String> {
-        // RENAME: unready_reason
+    pub fn unready_reason(&self) -> Option<String> {
         if self.is_stopping() {
             return Some("the node is stopping".to_owned());
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use surmise_log::Position;
+use surmise_log::MetadataKey;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::peer_messages::{CellQuery, CellReply, NodeStatus, Queries, Replies};
@@ -25,7 +25,7 @@ const NODE_EXPIRY_SECONDS: f64 = 600.0;
 /// How long a query waits for the other nodes to reply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 /// The metadata keys that each node writes, as functions of its id.
-const NODE_KEYS: [fn(u64) -> Position; 3] = [Position::Node, Position::Questions, Position::Answers];
+const NODE_KEYS: [fn(u64) -> MetadataKey; 3] = [MetadataKey::NodeStatus, MetadataKey::Queries, MetadataKey::Replies];
 
 /// This node's end of the exchange. In a cluster, the node spawns `announce_status_forever` and `reply_forever` at its
 /// start. Request handlers call `query_cells`.
@@ -66,11 +66,11 @@ impl PeerExchange {
                     && announced_at.elapsed() < HEARTBEAT_INTERVAL
             };
             if !last.as_ref().is_some_and(is_up_to_date) {
-                shared.log.announce(Position::Node(shared.id), Some(encode(&status)));
+                shared.log.announce(MetadataKey::NodeStatus(shared.id), Some(encode(&status)));
                 last = Some((status, Instant::now()));
             }
-            for (key, other) in shared.all_metadata::<NodeStatus>(Position::Node) {
-                if let Position::Node(id) = key
+            for (key, other) in shared.all_metadata::<NodeStatus>(MetadataKey::NodeStatus) {
+                if let MetadataKey::NodeStatus(id) = key
                     && now().since(other.at).seconds() > NODE_EXPIRY_SECONDS
                 {
                     self.remove_node(id);
@@ -94,7 +94,7 @@ impl PeerExchange {
         let mut queries_changed = shared.queries_changed.subscribe();
         while queries_changed.changed().await.is_ok() {
             let queries: Queries =
-                shared.all_metadata::<Queries>(Position::Questions).into_iter().flat_map(|(_, all)| all).collect();
+                shared.all_metadata::<Queries>(MetadataKey::Queries).into_iter().flat_map(|(_, all)| all).collect();
             replies.retain(|id, _| queries.contains_key(id));
             let old_count = replies.len();
             for (id, query) in queries {
@@ -103,7 +103,7 @@ impl PeerExchange {
                 }
             }
             if replies.len() > old_count {
-                shared.log.announce(Position::Answers(shared.id), Some(encode(&replies)));
+                shared.log.announce(MetadataKey::Replies(shared.id), Some(encode(&replies)));
             }
         }
     }
@@ -112,7 +112,7 @@ impl PeerExchange {
     fn update_queries(&self, change: impl FnOnce(&mut Queries)) {
         let mut queries = self.queries.lock();
         change(&mut queries);
-        self.shared.log.announce(Position::Questions(self.shared.id), Some(encode(&*queries)));
+        self.shared.log.announce(MetadataKey::Queries(self.shared.id), Some(encode(&*queries)));
     }
 
     /// Returns the replies of all the cells that the query concerns, on any node. Returns `None` if one of those cells
@@ -131,7 +131,7 @@ impl PeerExchange {
             });
             let gather = async {
                 while replies.len() < expected && replies_changed.changed().await.is_ok() {
-                    let all = shared.all_metadata::<Replies>(Position::Answers);
+                    let all = shared.all_metadata::<Replies>(MetadataKey::Replies);
                     replies.extend(all.into_iter().filter_map(|(_, mut given)| given.remove(&open_query.id)).flatten());
                 }
             };

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::Funnel;
+use surmise_engine::StepCounts;
 use surmise_event::{Key, StreamId, Timestamp, Version};
-use surmise_predict::Portrait;
+use surmise_predict::ModelView;
 
 use crate::rate_meter::Rates;
 
@@ -78,9 +78,9 @@ impl CellQuery {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum CellReply {
     Counts(StatementCounts),
-    ModelView(Portrait),
+    ModelView(ModelView),
     /// `None` if the cell does not run that version of the statement.
-    StepCounts(Option<Funnel>),
+    StepCounts(Option<StepCounts>),
     /// The lineage as JSON, or `None` if the cell does not have the row.
     Lineage(Option<String>),
 }

@@ -59,7 +59,7 @@ impl Rates {
     }
 
     pub fn predicted_p99_latency(&self) -> Option<f64> {
-        Some(self.queue()?.latency_of(0.99) + 2.0 * self.commit_seconds)
+        Some(self.queue()?.latency_quantile(0.99) + 2.0 * self.commit_seconds)
     }
 }
 

@@ -3,29 +3,28 @@
 use std::sync::Arc;
 
 use surmise_engine::Statement;
-use surmise_log::{At, Bell, Fetched, Log, Topic};
+use surmise_log::{Fetched, Log, Notifier, OffsetSpec, Topic};
 use tokio::sync::Notify;
 
 use crate::error::NodeError;
 use crate::node::Node;
 
 /// Wakes a reader when any of its topics has new records.
-pub struct Growth {
-    // RENAME: TopicWatcher
+pub struct TopicWatcher {
     grown: Arc<Notify>,
     /// The log sends notifications for as long as this is alive.
-    _notifier: Arc<Bell>,
+    _notifier: Arc<Notifier>,
     /// Whether the log sends notifications for all the topics. If not, the reader must poll.
-    pub is_told: bool, // RENAME: is_notified
+    pub is_notified: bool,
 }
 
-impl Growth {
+impl TopicWatcher {
     pub(crate) fn new(log: &dyn Log, topics: &[Topic]) -> Self {
         let grown = Arc::new(Notify::new());
         let sender = grown.clone();
-        let notifier = Bell::new(Arc::new(move || sender.notify_one()));
+        let notifier = Notifier::new(Arc::new(move || sender.notify_one()));
         let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
-        Self { grown, _notifier: notifier, is_told }
+        Self { grown, _notifier: notifier, is_notified: is_told }
     }
 
     /// Returns once a topic has grown since the last call.
@@ -53,12 +52,11 @@ impl Node {
     }
 
     /// The offset after the topic's last committed record. Blocks on the log.
-    pub fn end_of(&self, topic: &Topic) -> Result<u64, NodeError> {
-        // RENAME: end_offset
-        Ok(self.shared.log.offset(topic, At::Readable)?)
+    pub fn end_offset(&self, topic: &Topic) -> Result<u64, NodeError> {
+        Ok(self.shared.log.offset(topic, OffsetSpec::LastStable)?)
     }
 
-    pub fn watch(&self, topics: &[Topic]) -> Growth {
-        Growth::new(&*self.shared.log, topics)
+    pub fn watch(&self, topics: &[Topic]) -> TopicWatcher {
+        TopicWatcher::new(&*self.shared.log, topics)
     }
 }

@@ -59,8 +59,8 @@ pub(crate) fn read_range(
                 return Ok(record.offset + 1);
             }
         }
-        let has_advanced = fetched.next > offsets.start;
-        offsets.start = fetched.next;
+        let has_advanced = fetched.next_offset > offsets.start;
+        offsets.start = fetched.next_offset;
         if has_advanced {
             last_progress = Instant::now();
         } else if last_progress.elapsed() > STALL_TIMEOUT {

@@ -1,12 +1,12 @@
 //! Samples the latest events of some statements' sources and measures their rate, for trials and admission control.
 
-use surmise_engine::{Change, PartitionTime, Promise, Timeliness};
+use surmise_engine::{Change, PartitionTime, PartitionWatermark, Timeliness};
 use surmise_event::{Event, Origin, Timestamp, Value};
-use surmise_format::Stamp;
-use surmise_log::{At, Fetched, Log, Topic};
+use surmise_format::RecordContext;
+use surmise_log::{Fetched, Log, OffsetSpec, Topic};
 
 use crate::error::NodeError;
-use crate::payloads::{Logged, decoder_of};
+use crate::payloads::{LogMessage, decoder_of};
 use crate::rate_meter::RATE_WINDOW;
 use crate::shared::{Shared, now};
 use crate::source_of;
@@ -38,10 +38,10 @@ fn read_tail(
 ) -> Result<Fetched, NodeError> {
     loop {
         let fetched = log.read(topic, end.saturating_sub(record_count), max_bytes)?;
-        if fetched.next >= end || record_count <= 1 {
+        if fetched.next_offset >= end || record_count <= 1 {
             return Ok(fetched);
         }
-        let covered = fetched.get(0).map_or(0, |first| fetched.next - first.offset);
+        let covered = fetched.get(0).map_or(0, |first| fetched.next_offset - first.offset);
         record_count = (covered.min(record_count) * 9 / 10).max(1);
     }
 }
@@ -62,9 +62,9 @@ impl Sample {
         partitions.sort_by_key(|(_, partition)| *partition);
         let topics: Vec<_> =
             partitions.iter().map(|&(source, partition)| crate::topic_of(log, source, partition)).collect();
-        let window_start = At::Time(now().micros() - RATE_WINDOW.as_micros() as i64);
+        let window_start = OffsetSpec::Time(now().micros() - RATE_WINDOW.as_micros() as i64);
         let recent = log.offsets(&topics, window_start)?;
-        let ends = log.offsets(&topics, At::Readable)?;
+        let ends = log.offsets(&topics, OffsetSpec::LastStable)?;
         let rate = recent.iter().zip(&ends).map(|(recent, end)| end.saturating_sub(*recent)).sum::<u64>() as f64
             / RATE_WINDOW.as_secs_f64();
 
@@ -75,17 +75,18 @@ impl Sample {
             let fetched = read_tail(log, topic, end, MAX_EVENTS / count as u64, MAX_BYTES / count)?;
             bytes += fetched.byte_len();
             let mut decoder = decoder_of(source, &shared.settings.schemas);
-            let messages = Vec::from_iter(Logged::all(&fetched));
+            let messages = Vec::from_iter(LogMessage::all(&fetched));
             // Records whose schemas do not arrive in time are left out of the sample.
             _ = decoder.prepare_within(&messages, SCHEMA_TIMEOUT);
-            let mut time = PartitionTime::new(Promise::NONE);
+            let mut time = PartitionTime::new(PartitionWatermark::NONE);
             let lateness = source_of(source).lateness;
-            events.extend(messages.into_iter().filter_map(|message @ Logged(record)| {
+            events.extend(messages.into_iter().filter_map(|message @ LogMessage(record)| {
                 let origin = Origin { source: source.id, partition, offset: record.offset };
-                let stamp = Stamp { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
+                let stamp =
+                    RecordContext { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
                 let mut values = vec![Value::Null; source.definition.schema().columns.len()];
                 let mut header = decoder.decode_into(message, stamp, &mut values).ok()?;
-                match time.observe(header.order.time, now(), lateness, shared.settings.most_ahead) {
+                match time.observe(header.order.time, now(), lateness, shared.settings.max_future) {
                     Timeliness::TooFarAhead(_) => return None,
                     timeliness => header.late = matches!(timeliness, Timeliness::Late(_)),
                 }

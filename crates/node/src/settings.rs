@@ -6,10 +6,10 @@ use surmise_access::Tokens;
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::Log;
-use surmise_payload::Schemas;
+use surmise_payload::SchemaCache;
 use tokio::sync::watch;
 
-use crate::webhook::Webhooks;
+use crate::webhook::WebhookSettings;
 
 /// What an operator may choose about a node.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Settings {
     /// The limits on each statement's runs and rows. A statement that exceeds them is suspended.
     pub budget: Budget,
     /// An event dated further ahead of the clock than this is a dead letter.
-    pub most_ahead: Duration, // RENAME: max_future
+    pub max_future: Duration,
     /// A cell whose shard log has grown takes a snapshot at least this often.
     pub snapshot_interval: Duration,
     /// How long events, rows and dead letters are kept.
@@ -37,9 +37,9 @@ pub struct Settings {
     /// The current contents of the token file. Without a file, every caller is an admin.
     pub tokens: Option<watch::Receiver<Tokens>>,
     /// `None` if no webhook is allowed.
-    pub webhooks: Option<Webhooks>,
+    pub webhooks: Option<WebhookSettings>,
     /// The schemas for decoding Avro and Protobuf records.
-    pub schemas: Arc<Schemas>,
+    pub schemas: Arc<SchemaCache>,
 }
 
 /// The limits that admission control enforces. A statement that is predicted to break one is refused.
@@ -56,7 +56,7 @@ impl Settings {
     /// How much of its shard log a cell reads before it takes a snapshot, which lets the log be trimmed.
     pub(crate) fn bytes_between_snapshots(&self, log: &dyn Log) -> usize {
         // On Kafka the retention limit applies to each partition. In an embedded log, all shards share it.
-        let shards_sharing_limit = if log.cluster().is_some() { 1 } else { log.shape().rows };
+        let shards_sharing_limit = if log.cluster().is_some() { 1 } else { log.grid_size().shards };
         (self.retention_bytes / 16 / u64::from(shards_sharing_limit)).clamp(64 << 10, 64 << 20) as usize
     }
 

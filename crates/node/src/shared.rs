@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use surmise_engine::{Change, Grid, Overrun, Statement, Status, Suspension};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Log, Position, Role};
+use surmise_log::{Log, MetadataKey, Role};
 use tokio::sync::watch;
 
 use crate::actors::ActorHealth;
-use crate::actors::job_pool::JobPool;
+use crate::actors::job_pool::ThreadPool;
 use crate::catalog_log::CatalogView;
-use crate::dead_letter::Reason;
+use crate::dead_letter::DeadLetterReason;
 use crate::error::NodeError;
 use crate::metadata::{self, AppliedState, CellSuspensions};
 use crate::metrics::Metrics;
@@ -67,18 +67,18 @@ pub(crate) struct Shared {
     pub(crate) suspended: DashMap<u32, CellSuspensions>,
     actors: Mutex<Vec<Weak<ActorHealth>>>,
     /// Runs the jobs, such as the steps of models, of all this node's cells.
-    pub(crate) job_pool: Arc<JobPool>,
+    pub(crate) job_pool: Arc<ThreadPool>,
     pub(crate) is_stopping: AtomicBool,
 }
 
 impl Shared {
     pub(crate) fn new(log: Arc<dyn Log>, settings: Settings, view: CatalogView) -> Arc<Self> {
-        let grid_size = log.shape();
+        let grid_size = log.grid_size();
         let version_at_start = view.catalog.read().version();
         let shared = Arc::new(Self {
             log,
             settings,
-            grid: Grid { rows: grid_size.rows, columns: grid_size.columns },
+            grid: Grid { shards: grid_size.shards, statement_groups: grid_size.statement_groups },
             id: fastrand::u64(..),
             metrics: Metrics::new(),
             view,
@@ -94,48 +94,48 @@ impl Shared {
             is_stopping: AtomicBool::new(false),
         });
         let weak = Arc::downgrade(&shared);
-        shared.log.board().listen(move |key| {
+        shared.log.metadata().listen(move |key| {
             if let Some(shared) = weak.upgrade() {
                 shared.on_metadata_change(key);
             }
         });
         // The listener reports only later changes, so load the values that are already stored.
         for task_slot in 0..grid_size.cells() {
-            shared.on_metadata_change(Position::Suspended(task_slot));
+            shared.on_metadata_change(MetadataKey::Suspended(task_slot));
         }
-        shared.on_metadata_change(Position::Timekeeper);
+        shared.on_metadata_change(MetadataKey::AppliedVersion);
         shared
     }
 
     /// Refreshes the cached copy of a metadata record, and wakes whatever depends on the record.
-    fn on_metadata_change(&self, key: Position) {
+    fn on_metadata_change(&self, key: MetadataKey) {
         match key {
-            Position::Progress(..) => self.wake(|role| role == Role::Timekeeper),
-            Position::Plan(_) => self.wake(|role| matches!(role, Role::Dispatcher(_))),
-            Position::Timekeeper => {
+            MetadataKey::Progress(..) => self.wake(|role| role == Role::Coordinator),
+            MetadataKey::SourcePlan(_) => self.wake(|role| matches!(role, Role::Dispatcher(_))),
+            MetadataKey::AppliedVersion => {
                 // The record is read under the channel's lock, so that an older value cannot overwrite a newer one.
                 self.applied_version.send_modify(|applied_version| {
                     *applied_version = self.metadata::<AppliedState>(key).ok().flatten().unwrap_or_default().version
                 });
                 self.wake(|role| matches!(role, Role::Dispatcher(_)));
             }
-            Position::Suspended(task_slot) => {
+            MetadataKey::Suspended(task_slot) => {
                 *self.suspended.entry(task_slot).or_default() = self.metadata(key).ok().flatten().unwrap_or_default();
             }
-            Position::Questions(_) => self.queries_changed.send_replace(()),
-            Position::Answers(_) => self.replies_changed.send_replace(()),
+            MetadataKey::Queries(_) => self.queries_changed.send_replace(()),
+            MetadataKey::Replies(_) => self.replies_changed.send_replace(()),
             _ => {}
         }
     }
 
     /// Reads one record of the metadata store. Returns `None` if the key has no value.
-    pub(crate) fn metadata<T: DeserializeOwned>(&self, key: Position) -> Result<Option<T>, NodeError> {
-        metadata::read(self.log.board(), key)
+    pub(crate) fn metadata<T: DeserializeOwned>(&self, key: MetadataKey) -> Result<Option<T>, NodeError> {
+        metadata::read(self.log.metadata(), key)
     }
 
     /// Reads all the metadata records whose keys `kind` constructs. Records that this build cannot decode are skipped.
-    pub(crate) fn all_metadata<T: DeserializeOwned>(&self, kind: fn(u64) -> Position) -> Vec<(Position, T)> {
-        let all = self.log.board().range(kind(0)..=kind(u64::MAX));
+    pub(crate) fn all_metadata<T: DeserializeOwned>(&self, kind: fn(u64) -> MetadataKey) -> Vec<(MetadataKey, T)> {
+        let all = self.log.metadata().range(kind(0)..=kind(u64::MAX));
         all.into_iter().filter_map(|(key, bytes)| Some((key, crate::records::decode(&bytes).ok()?))).collect()
     }
 
@@ -160,7 +160,7 @@ impl Shared {
 
     /// There is one task slot for each cell of the grid.
     pub(crate) fn task_slot_count(&self) -> u32 {
-        self.log.shape().cells()
+        self.log.grid_size().cells()
     }
 
     pub(crate) fn register_actor(&self, health: &Arc<ActorHealth>) {
@@ -200,7 +200,7 @@ impl Shared {
     }
 
     /// Adds committed dead letters to the metrics. `reasons` has one item for each dead letter.
-    pub(crate) fn count_dead_letters(&self, reasons: &[Reason]) {
+    pub(crate) fn count_dead_letters(&self, reasons: &[DeadLetterReason]) {
         for reason in reasons {
             self.metrics.dead_letters.with_label_values(&[reason.label()]).inc();
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use surmise_engine::{Cell, Grid, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_log::{At, Position, Role, Topic};
+use surmise_log::{MetadataKey, OffsetSpec, Role, Topic};
 
 use crate::actors::snapshots::CellPosition;
 use crate::metadata::{PartitionProgress, SourcePlan, task_slot_of};
@@ -102,9 +102,9 @@ pub(crate) fn live_nodes_with_memory(shared: &Shared) -> Vec<NodeStatus> {
 /// The statuses of the other live nodes, oldest first, and then this node's.
 pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
     let others = shared
-        .all_metadata::<NodeStatus>(Position::Node)
+        .all_metadata::<NodeStatus>(MetadataKey::NodeStatus)
         .into_iter()
-        .filter(|(key, _)| *key != Position::Node(shared.id));
+        .filter(|(key, _)| *key != MetadataKey::NodeStatus(shared.id));
     let mut nodes: Vec<_> =
         others.map(|(_, node)| node).filter(|node| now().since(node.at).seconds() < NODE_TIMEOUT_SECONDS).collect();
     nodes.sort_by_key(|node| node.at);
@@ -115,7 +115,13 @@ pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
 /// For each task slot, the furthest offset in its shard log that the cell has committed or announced.
 pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
     let committed = |task_slot| {
-        shared.metadata::<CellPosition>(Position::Cell(task_slot)).ok().flatten().unwrap_or_default().committed.offset
+        shared
+            .metadata::<CellPosition>(MetadataKey::Cell(task_slot))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .committed
+            .offset
     };
     let mut offsets: Vec<_> = (0..shared.task_slot_count()).map(committed).collect();
     for (&task_slot, cell) in nodes.iter().flat_map(|node| &node.cells) {
@@ -128,10 +134,10 @@ pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
 
 /// Each source's plan, and the progress of its partitions.
 pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, SourcePlan, Vec<PartitionProgress>)> {
-    let all = shared.all_metadata::<SourcePlan>(Position::Plan).into_iter().filter_map(|(key, plan)| {
-        let Position::Plan(id) = key else { return None };
+    let all = shared.all_metadata::<SourcePlan>(MetadataKey::SourcePlan).into_iter().filter_map(|(key, plan)| {
+        let MetadataKey::SourcePlan(id) = key else { return None };
         let source = shared.view.catalog.read().get(StreamId(id)).filter(|found| found.source().is_some()).cloned()?;
-        let progress = plan.all_progress(shared.log.board(), source.id).ok()?;
+        let progress = plan.all_progress(shared.log.metadata(), source.id).ok()?;
         Some((source, plan, progress))
     });
     all.collect()
@@ -140,7 +146,7 @@ pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, SourcePlan, Vec<P
 /// For each topic and offset, how many records follow. `None` if the log cannot give the end offsets.
 fn lags(shared: &Shared, positions: Vec<(Topic, u64)>) -> impl Iterator<Item = Option<u64>> + use<> {
     let (topics, offsets): (Vec<_>, Vec<_>) = positions.into_iter().unzip();
-    let ends = shared.log.offsets(&topics, At::End).unwrap_or_default();
+    let ends = shared.log.offsets(&topics, OffsetSpec::End).unwrap_or_default();
     offsets.into_iter().enumerate().map(move |(index, offset)| Some(ends.get(index)?.saturating_sub(offset)))
 }
 
@@ -154,7 +160,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
         .flat_map(|(node, status)| status.cells.iter().map(move |(task_slot, cell)| (*task_slot, (node, *cell))));
     let owners: BTreeMap<_, _> = claims.collect();
     let owner = |task_slot| owners.get(&task_slot).map(|(node, _)| nodes[*node].name.clone());
-    let shard_positions = shared.grid.cells().map(|cell| Topic::Row(cell.row)).zip(cell_offsets(shared, &nodes));
+    let shard_positions = shared.grid.cells().map(|cell| Topic::Shard(cell.shard)).zip(cell_offsets(shared, &nodes));
     let cells =
         (0..).zip(shared.grid.cells()).zip(lags(shared, shard_positions.collect())).map(|((task_slot, cell), lag)| {
             let CellStatus { is_recovered, partial_matches, waiting_events, rates, .. } =
@@ -200,7 +206,8 @@ pub(crate) fn update_gauges(shared: &Shared) {
         .zip(shared.grid.cells())
         .filter_map(|(task_slot, cell)| Some((cell, *own.cells.get(&task_slot)?)))
         .collect();
-    let lags = lags(shared, owned_cells.iter().map(|(cell, status)| (Topic::Row(cell.row), status.offset)).collect());
+    let lags =
+        lags(shared, owned_cells.iter().map(|(cell, status)| (Topic::Shard(cell.shard), status.offset)).collect());
     // These gauges are in the order of `sizes` below, and then the lag. Resetting them drops the cells that have moved
     // away.
     let by_cell = [
@@ -216,7 +223,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
     for ((cell, status), lag) in owned_cells.iter().zip(lags) {
         let sizes = [status.partial_matches, status.waiting_events, status.predicate_groups, status.snapshot_bytes];
         for (gauges, value) in by_cell.iter().zip(sizes.map(|size| size as u64).into_iter().chain(lag)) {
-            gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value as i64);
+            gauges.with_label_values(&[cell.shard.to_string(), cell.statement_group.to_string()]).set(value as i64);
         }
     }
     for gauges in &metrics.rates {
@@ -225,7 +232,9 @@ pub(crate) fn update_gauges(shared: &Shared) {
     for (cell, CellStatus { rates, .. }) in &owned_cells {
         let values = [Some(rates.arrival), rates.service(), rates.predicted_latency(), rates.observed_latency];
         for (gauges, value) in metrics.rates.iter().zip(values) {
-            gauges.with_label_values(&[cell.row.to_string(), cell.column.to_string()]).set(value.unwrap_or(0.0));
+            gauges
+                .with_label_values(&[cell.shard.to_string(), cell.statement_group.to_string()])
+                .set(value.unwrap_or(0.0));
         }
     }
     let held_up =

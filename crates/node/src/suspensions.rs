@@ -16,7 +16,7 @@ impl Shared {
     /// Why this node's current tokens do not allow the statement to run, or `None` if they do.
     pub(crate) fn access_denial(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<String> {
         let by_scope = self.settings.tokens.as_ref()?.borrow().owners.denial(statement, catalog);
-        by_scope.or_else(|| self.settings.foreign_prefix_refusal(statement.owner.as_ref()?, statement.export()?))
+        by_scope.or_else(|| self.settings.foreign_prefix_refusal(statement.owner.as_ref()?, statement.output_topic()?))
     }
 
     /// Why the statement's rows must no longer be delivered, or `None` if they may be. A new token reaches the nodes

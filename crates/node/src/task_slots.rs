@@ -11,7 +11,7 @@ use std::time::Duration;
 use actix::System;
 use parking_lot::Mutex;
 
-use surmise_log::{Role, Usher};
+use surmise_log::{RebalanceListener, Role};
 
 use crate::actors::ActorHandle;
 use crate::actors::coordinator::Coordinator;
@@ -81,13 +81,13 @@ impl TaskSlots {
 
     /// Hands every task slot over, as the node stops.
     pub(crate) fn release_all(&self) {
-        self.give_up(&Vec::from_iter(0..self.shared.task_slot_count()), false);
+        self.on_revoked(&Vec::from_iter(0..self.shared.task_slot_count()), false);
     }
 }
 
-impl Usher for TaskSlots {
+impl RebalanceListener for TaskSlots {
     /// Starts the actors of newly assigned task slots.
-    fn take(&self, task_slots: &[u32]) {
+    fn on_assigned(&self, task_slots: &[u32]) {
         System::set_current(self.system.clone());
         let shared = &self.shared;
         let mut assigned = self.assigned.lock();
@@ -95,16 +95,16 @@ impl Usher for TaskSlots {
             return;
         }
         for (index, cell) in (0..).zip(shared.grid.cells()).filter(|(index, _)| task_slots.contains(index)) {
-            let name = |role| format!("{role} {},{}", cell.row, cell.column);
+            let name = |role| format!("{role} {},{}", cell.shard, cell.statement_group);
             assigned.entry(index).or_insert_with(|| TaskSlot {
                 matcher: ActorHandle::start(shared, Role::Cell(index), name("matcher"), cell),
                 dispatcher: ActorHandle::start(shared, Role::Dispatcher(index), name("dispatcher"), index),
                 coordinator: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::Timekeeper, "coordinator".to_owned(), ())),
+                    .then(|| ActorHandle::start(shared, Role::Coordinator, "coordinator".to_owned(), ())),
                 edge_controller: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::Thinner, "edge controller".to_owned(), ())),
+                    .then(|| ActorHandle::start(shared, Role::EdgeController, "edge controller".to_owned(), ())),
                 webhook_sink: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::Courier, "webhook sink".to_owned(), ())),
+                    .then(|| ActorHandle::start(shared, Role::WebhookSink, "webhook sink".to_owned(), ())),
             });
         }
         self.has_joined.store(true, Ordering::SeqCst);
@@ -115,7 +115,7 @@ impl Usher for TaskSlots {
 
     /// Stops the actors of revoked task slots. They take a last step first, unless the task slots are lost, in which
     /// case another node may already own them.
-    fn give_up(&self, task_slots: &[u32], are_lost: bool) {
+    fn on_revoked(&self, task_slots: &[u32], are_lost: bool) {
         let revoked: BTreeMap<_, _> =
             self.assigned.lock().extract_if(.., |index, _| task_slots.contains(index)).collect();
         if revoked.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Budget, Change, Engine, Funnel, Marks, Output, Overrun, Row, Statement, Status};
+use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement, Status, StepCounts, Watermarks};
 use surmise_event::{Event, Timestamp};
 
 use crate::error::NodeError;
@@ -30,7 +30,7 @@ pub struct TrialOutcome {
     /// The last of the `row_count` rows.
     pub rows: VecDeque<Row>,
     /// The step counts of each tried statement after the last event, before the final watermark.
-    pub funnels: Vec<Option<Funnel>>, // RENAME: step_counts
+    pub step_counts: Vec<Option<StepCounts>>,
     /// The statements that exceeded their budget.
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
 }
@@ -47,7 +47,7 @@ pub(crate) fn advance_to_watermark(
 ) -> bool {
     let sources = all_statements.added.iter().take_while(|statement| statement.source().is_some());
     let mut advance =
-        engine.begin_advance(&Marks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
+        engine.begin_advance(&Watermarks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
     loop {
         let is_done = engine.continue_advance(&mut advance, output).is_none();
         output.rows.drain(..).for_each(&mut on_row);
@@ -61,8 +61,7 @@ pub(crate) fn advance_to_watermark(
 impl Node {
     /// Runs a trial of the `tried` statements. If `events` is `None`, the trial uses the latest events of their
     /// streams. The call blocks.
-    pub fn rehearse(&self, tried: &[Arc<Statement>], events: Option<Vec<Event>>) -> Result<TrialOutcome, NodeError> {
-        // RENAME: run_trial
+    pub fn run_trial(&self, tried: &[Arc<Statement>], events: Option<Vec<Event>>) -> Result<TrialOutcome, NodeError> {
         let ids = BTreeSet::from_iter(tried.iter().map(|statement| statement.id));
         self.run_in_temporary_engine(tried, events, &|row| ids.contains(&row.statement.id))
     }
@@ -104,7 +103,7 @@ impl Node {
         let mut engine =
             Engine::new(Budget { runs: budget.runs.min(budget_share), rows: budget.rows.min(budget_share) });
         let mut output = Output::default();
-        engine.watch(LINEAGE_BYTES);
+        engine.enable_inspection(LINEAGE_BYTES);
         engine.apply(&all_statements, &mut output);
         let deadline = Instant::now() + TRIAL_TIMEOUT;
         let mut outcome = TrialOutcome::default();
@@ -124,7 +123,8 @@ impl Node {
             let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
             advance_to_watermark(deadline, &mut engine, &all_statements, watermark, &mut output, &mut keep)
         });
-        outcome.funnels = tried.iter().map(|statement| engine.funnel(statement.id, statement.version)).collect();
+        outcome.step_counts =
+            tried.iter().map(|statement| engine.step_counts(statement.id, statement.version)).collect();
         outcome.ran_out_of_time = !(is_in_time
             && advance_to_watermark(deadline, &mut engine, &all_statements, Timestamp::END, &mut output, keep));
         Ok(TrialOutcome { suspended: output.suspended, ..outcome })

@@ -53,23 +53,22 @@ impl FromStr for HostRule {
 
 /// The operator's settings for webhooks.
 #[derive(Clone)]
-pub struct Webhooks {
-    // RENAME: WebhookSettings
+pub struct WebhookSettings {
     pub hosts: Vec<HostRule>,
     /// The operator's key. The signing secret of each owner and URL is derived from it.
     pub key: Arc<[u8]>,
     /// How long a row is retried before it becomes a dead letter.
-    pub patience: Duration, // RENAME: retry_timeout
+    pub retry_timeout: Duration,
 }
 
 /// Leaves the key out, so that it cannot reach a log.
-impl std::fmt::Debug for Webhooks {
+impl std::fmt::Debug for WebhookSettings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Webhooks").field("hosts", &self.hosts).finish_non_exhaustive()
     }
 }
 
-impl Webhooks {
+impl WebhookSettings {
     /// Parses a webhook's URL and checks it against the allowed hosts. The request must use the returned `Uri`, so that
     /// no second parser can read another host from the same text.
     pub(crate) fn check_url(settings: Option<&Self>, url: &str) -> Result<Uri, String> {
@@ -144,8 +143,8 @@ mod tests {
     #[test]
     fn only_listed_hosts_and_ports_are_allowed() {
         let hosts = ["Hooks.example", "*.team.example:8443", "[::1]:*"].map(|rule| rule.parse().unwrap()).into();
-        let settings = Webhooks { hosts, key: Arc::default(), patience: Duration::ZERO };
-        let is_allowed = |url: &&str| Webhooks::check_url(Some(&settings), url).is_ok();
+        let settings = WebhookSettings { hosts, key: Arc::default(), retry_timeout: Duration::ZERO };
+        let is_allowed = |url: &&str| WebhookSettings::check_url(Some(&settings), url).is_ok();
         let good = [
             "https://hooks.example/a?b",
             "http://HOOKS.example:80",
@@ -153,7 +152,7 @@ mod tests {
             "http://[::1]:9/",
         ];
         assert_eq!(good.into_iter().find(|url| !is_allowed(url)), None);
-        let bare = Webhooks::check_url(Some(&settings), "http://hooks.example?x=1").unwrap();
+        let bare = WebhookSettings::check_url(Some(&settings), "http://hooks.example?x=1").unwrap();
         assert_eq!(bare.path_and_query().unwrap().as_str(), "/?x=1");
         let bad = [
             "http://hooks.example:443/",

@@ -10,8 +10,7 @@ pub const CLOUD_EVENT_TYPE: &str = "application/cloudevents+json; charset=UTF-8"
 
 /// Appends the JSON object of the event that has these attributes, given as names and values, and this data. The data
 /// is embedded as JSON if it is JSON, as a string if it is other text, and otherwise in base 64.
-pub fn structured<'a>(
-    // RENAME: write_cloud_event
+pub fn write_cloud_event<'a>(
     attributes: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     data: &[u8],
     out: &mut Vec<u8>,

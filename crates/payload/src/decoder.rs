@@ -5,13 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_event::{Header, Provenance, Schema, Value};
-use surmise_format::{DecodeError, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, Stamp};
+use surmise_event::{ColumnSource, Header, Schema, Value};
+use surmise_format::{DecodeError, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, RecordContext};
 
 use crate::codec::Codec;
 use crate::framing::{Frame, KEY_HEADER, SchemaId, VALUE_HEADER};
-use crate::schema_cache::{CodecResult, SchemaFile, Schemas};
-use crate::structured;
+use crate::schema_cache::{CodecResult, SchemaCache, SchemaFile};
+use crate::write_cloud_event;
 
 /// How long to wait before a schema file that failed to compile is read again.
 const FILE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,10 +33,9 @@ pub trait Message<'a>: Copy {
 
 /// Says that a schema has not been loaded yet, so the caller should try again later.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wait {
-    // RENAME: SchemaPending
+pub struct SchemaPending {
     /// Why loading fails. `None` while the schema is merely being fetched.
-    pub trouble: Option<String>, // RENAME: error
+    pub error: Option<String>,
 }
 
 /// The schema file that a stream names in its options `schema` and `message`.
@@ -66,7 +65,7 @@ pub struct MessageDecoder {
 
 /// Converts a record's value or key to JSON, by the schema that applies to it.
 struct JsonConverter {
-    schemas: Arc<Schemas>,
+    schemas: Arc<SchemaCache>,
     file_schema: Option<FileSchema>,
     /// A private copy of the cache's entries, so that nothing changes between `prepare` and the decoding.
     codecs: HashMap<SchemaId, CodecResult>,
@@ -75,8 +74,8 @@ struct JsonConverter {
 }
 
 impl MessageDecoder {
-    pub fn new(schema: &Arc<Schema>, file: Option<SchemaFile<'_>>, schemas: &Arc<Schemas>) -> Self {
-        let has = |test: fn(&Provenance) -> bool| schema.columns.iter().any(|column| test(&column.provenance));
+    pub fn new(schema: &Arc<Schema>, file: Option<SchemaFile<'_>>, schemas: &Arc<SchemaCache>) -> Self {
+        let has = |test: fn(&ColumnSource) -> bool| schema.columns.iter().any(|column| test(&column.source));
         let file_schema = file.map(|file| FileSchema {
             path: file.path.to_owned(),
             message: file.message.map(str::to_owned),
@@ -86,8 +85,8 @@ impl MessageDecoder {
         Self {
             decoder: Decoder::new(schema.clone()),
             converter: JsonConverter { schemas: schemas.clone(), file_schema, codecs: HashMap::new(), cloud_events },
-            reads_key: has(|source| matches!(source, Provenance::Key(_))),
-            reads_metadata: has(|source| !matches!(source, Provenance::Field | Provenance::Computed(_))),
+            reads_key: has(|source| matches!(source, ColumnSource::Key(_))),
+            reads_metadata: has(|source| !matches!(source, ColumnSource::Field | ColumnSource::Computed(_))),
             is_waiting: false,
             payload: Vec::new(),
             key: Vec::new(),
@@ -96,7 +95,7 @@ impl MessageDecoder {
 
     /// Loads the schemas that these records need, and must succeed before they are decoded. It does not wait for the
     /// registry: after an error, call it again with the same records.
-    pub fn prepare<'a>(&mut self, messages: impl Iterator<Item = impl Message<'a>>) -> Result<(), Wait> {
+    pub fn prepare<'a>(&mut self, messages: impl Iterator<Item = impl Message<'a>>) -> Result<(), SchemaPending> {
         let converter = &mut self.converter;
         // A new batch forgets earlier failures, so that those schemas are asked for again.
         if !self.is_waiting {
@@ -122,11 +121,15 @@ impl MessageDecoder {
     }
 
     /// As `prepare`, but waits up to `timeout` for the registry. A known failure is returned at once.
-    pub fn prepare_within<'a, M: Message<'a>>(&mut self, messages: &[M], timeout: Duration) -> Result<(), Wait> {
+    pub fn prepare_within<'a, M: Message<'a>>(
+        &mut self,
+        messages: &[M],
+        timeout: Duration,
+    ) -> Result<(), SchemaPending> {
         let deadline = Instant::now() + timeout;
         loop {
             match self.prepare(messages.iter().copied()) {
-                Err(Wait { trouble: None }) if Instant::now() < deadline => {
+                Err(SchemaPending { error: None }) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(5))
                 }
                 outcome => return outcome,
@@ -145,7 +148,7 @@ impl MessageDecoder {
     pub fn decode_into<'a>(
         &mut self,
         message: impl Message<'a>,
-        stamp: Stamp,
+        stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
         contain_panic(|| self.decode(message, stamp, values))
@@ -155,7 +158,7 @@ impl MessageDecoder {
     fn decode<'a>(
         &mut self,
         message: impl Message<'a>,
-        stamp: Stamp,
+        stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
         let record = Record::json(self.converter.json(message, &mut self.payload)?);
@@ -192,12 +195,12 @@ pub fn contain_panic<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Resu
 
 impl JsonConverter {
     /// Compiles the stream's schema file, if it has one that is not compiled yet.
-    fn load_file_schema(&mut self) -> Result<(), Wait> {
+    fn load_file_schema(&mut self) -> Result<(), SchemaPending> {
         let Some(FileSchema { path, message, codec }) = &mut self.file_schema else { return Ok(()) };
         codec.take_if(|codec| codec.as_ref().is_err_and(|(_, failed_at)| failed_at.elapsed() > FILE_RETRY_INTERVAL));
         let compile = || self.schemas.compile(SchemaFile { path, message: message.as_deref() });
         let codec = codec.get_or_insert_with(|| compile().map_err(|cause| (cause, Instant::now())));
-        codec.as_ref().map(drop).map_err(|(cause, _)| Wait { trouble: Some(cause.clone()) })
+        codec.as_ref().map(drop).map_err(|(cause, _)| SchemaPending { error: Some(cause.clone()) })
     }
 
     /// The frame of the record's value, if it has one. Plain Avro may begin with any bytes, so the records of a stream
@@ -258,7 +261,7 @@ impl JsonConverter {
                 _ => Some((name.strip_prefix(b"ce_")?, value)),
             });
             let data = std::mem::take(out);
-            structured(attributes, &data, out)?;
+            write_cloud_event(attributes, &data, out)?;
         }
         Ok(out)
     }

@@ -14,7 +14,7 @@ mod registry;
 mod schema_cache;
 mod well_known;
 
-pub use cloud_event::{CLOUD_EVENT_TYPE, structured};
-pub use decoder::{Message, MessageDecoder, Wait, contain_panic};
+pub use cloud_event::{CLOUD_EVENT_TYPE, write_cloud_event};
+pub use decoder::{Message, MessageDecoder, SchemaPending, contain_panic};
 pub use registry::Registry;
-pub use schema_cache::{SchemaFile, Schemas};
+pub use schema_cache::{SchemaCache, SchemaFile};

@@ -12,7 +12,7 @@ use crate::avro::Avro;
 use crate::codec::Codec;
 use crate::framing::SchemaId;
 use crate::registry::{FetchError, Registry};
-use crate::{Wait, protobuf};
+use crate::{SchemaPending, protobuf};
 
 /// The pause before the registry is asked again, after an outage or a first "not found".
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,8 +36,7 @@ pub(crate) type CodecResult = Result<Arc<Codec>, Arc<str>>;
 /// Compiles schema files, and fetches and caches the registry's schemas. All decoders of a process share one. A decoder
 /// calls `codec` with a record's schema id, again and again until the background thread has fetched it.
 #[derive(Default)]
-pub struct Schemas {
-    // RENAME: SchemaCache
+pub struct SchemaCache {
     registry: Option<Registry>,
     /// The setting `schema_dir`.
     directory: Option<PathBuf>,
@@ -58,13 +57,13 @@ struct State {
     outage: Option<String>,
 }
 
-impl std::fmt::Debug for Schemas {
+impl std::fmt::Debug for SchemaCache {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Schemas").field(&self.registry).field(&self.directory).finish()
     }
 }
 
-impl Schemas {
+impl SchemaCache {
     pub fn new(registry: Option<Registry>, directory: Option<PathBuf>) -> Arc<Self> {
         Arc::new(Self { registry, directory, state: Mutex::default() })
     }
@@ -95,7 +94,7 @@ impl Schemas {
     }
 
     /// The cached outcome for `id`. If there is none, this queues a fetch and returns `SchemaPending` without blocking.
-    pub(crate) fn codec(self: &Arc<Self>, id: SchemaId) -> Result<CodecResult, Wait> {
+    pub(crate) fn codec(self: &Arc<Self>, id: SchemaId) -> Result<CodecResult, SchemaPending> {
         let Some(registry) = &self.registry else {
             let cause = format!(
                 "it is framed for a schema registry, with the id {id}, but the setting schema_registry is empty"
@@ -118,13 +117,13 @@ impl Schemas {
             let thread = std::thread::Builder::new().name("schema registry".to_owned());
             state.is_fetching = thread.spawn(move || while fetch_next(&schemas, &registry).is_some() {}).is_ok();
         }
-        Err(Wait { trouble: state.outage.clone() })
+        Err(SchemaPending { error: state.outage.clone() })
     }
 }
 
 /// Fetches the next schema in the queue. Returns `None` when the thread should end, because the queue is empty or the
 /// cache has been dropped.
-fn fetch_next(schemas: &Weak<Schemas>, registry: &Registry) -> Option<()> {
+fn fetch_next(schemas: &Weak<SchemaCache>, registry: &Registry) -> Option<()> {
     let schemas = schemas.upgrade()?;
     let (id, not_found_at) = {
         let mut state = schemas.state.lock();

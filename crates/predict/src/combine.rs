@@ -7,7 +7,7 @@
 
 use surmise_event::{Text, same_name};
 use surmise_lang::plan::{Body, Definition, Model, Parent, Query, Table, Variable};
-use surmise_lang::spelt_name;
+use surmise_lang::quote_name;
 
 use crate::chain::{self, Chain, JoinError};
 use crate::tables;
@@ -41,8 +41,7 @@ pub enum CombineError {
 
 /// One of the two models to combine.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
-    // RENAME: CombineInput
+pub struct CombineInput<'a> {
     pub definition: &'a Definition,
     /// The name of the chain's negative state. The default is its last state.
     pub negative: Option<&'a str>,
@@ -61,7 +60,7 @@ struct HiddenMarkovModel<'a> {
 }
 
 impl<'a> HiddenMarkovModel<'a> {
-    fn of(Part { definition, negative }: Part<'a>) -> Result<Self, CombineError> {
+    fn of(CombineInput { definition, negative }: CombineInput<'a>) -> Result<Self, CombineError> {
         let name = || definition.name.clone();
         let (Body::Query(query), Some(model)) = (&definition.body, definition.model()) else {
             return Err(CombineError::NotAModel(name()));
@@ -104,7 +103,7 @@ impl<'a> HiddenMarkovModel<'a> {
     fn sensor_clause(&self, sensor: &Variable, hidden: &str) -> String {
         let table = conditional_table(self.model, sensor);
         let given = |(state, name): (usize, &Text)| {
-            format!("IF {hidden} IS {} THEN {}", spelt_name(name), format_distribution(&sensor.states, &table[state]))
+            format!("IF {hidden} IS {} THEN {}", quote_name(name), format_distribution(&sensor.states, &table[state]))
         };
         let otherwise =
             format!("ELSE {}", format_distribution(&sensor.states, &table[self.order[self.order.len() - 1]]));
@@ -120,9 +119,10 @@ fn why_not_hidden_markov(model: &Model) -> Option<String> {
         let parent = Parent { variable: hidden, is_previous: index == hidden };
         match (table, index == hidden, observation) {
             (Table::Learned { .. }, ..) => Some(format!("`{name}` is learned; write its table as RULES")),
-            _ if parents[..] != [parent] => {
-                Some(format!("`{name}` must depend on `{}`, and on nothing else", parent.spelt(&model.variables)))
-            }
+            _ if parents[..] != [parent] => Some(format!(
+                "`{name}` must depend on `{}`, and on nothing else",
+                parent.display_name(&model.variables)
+            )),
             (_, true, Some(_)) => Some(format!("`{name}` is observed; give its FROM to a variable that depends on it")),
             (_, false, None) => Some(format!("`{name}` is neither predicted nor observed")),
             _ => None,
@@ -144,7 +144,7 @@ fn format_distribution(states: &[Text], distribution: &[f64]) -> String {
     // Twelve significant digits hide rounding errors, and keep a tiny probability from becoming 0.
     let rounded = |probability: f64| format!("{probability:.11e}").parse().unwrap_or(probability).min(1.0);
     let given: Vec<_> =
-        given.map(|(state, &probability)| format!("{} = {:?}", spelt_name(state), rounded(probability))).collect();
+        given.map(|(state, &probability)| format!("{} = {:?}", quote_name(state), rounded(probability))).collect();
     format!("({})", given.join(", "))
 }
 
@@ -173,11 +173,11 @@ fn unique_name(taken: &[Text], wanted: &str) -> Text {
 
 /// Returns the `CREATE MODEL` statement of the combined model, under `name`. The model starts from its chain's
 /// stationary distribution.
-pub fn combine([first, second]: [Part<'_>; 2], name: &str) -> Result<String, CombineError> {
+pub fn combine([first, second]: [CombineInput<'_>; 2], name: &str) -> Result<String, CombineError> {
     let models = [HiddenMarkovModel::of(first)?, HiddenMarkovModel::of(second)?];
     let [first, second] = &models;
     // Equal affinities mean that the two models have the same `FROM` clause.
-    if (first.query.affinity, &first.model.key) != (second.query.affinity, &second.model.key) {
+    if (first.query.first_step_hash, &first.model.key) != (second.query.first_step_hash, &second.model.key) {
         return Err(CombineError::OtherEvents);
     }
     let mut states: Vec<_> = first.positive_states().map(|(_, name)| name.clone()).collect();
@@ -187,7 +187,7 @@ pub fn combine([first, second]: [Part<'_>; 2], name: &str) -> Result<String, Com
     let mut sensors: Vec<_> = first.sensors().map(|sensor| sensor.name.clone()).collect();
     check_no_clash("sensor", &sensors, second.sensors().map(|sensor| &sensor.name))?;
     sensors.extend(second.sensors().map(|sensor| sensor.name.clone()));
-    let hidden = spelt_name(&unique_name(&sensors, "situation"));
+    let hidden = quote_name(&unique_name(&sensors, "situation"));
 
     let (chain, stationary) = chain::join([&first.chain, &second.chain], [&first.stationary, &second.stationary])
         .map_err(|error| match error {
@@ -195,12 +195,12 @@ pub fn combine([first, second]: [Part<'_>; 2], name: &str) -> Result<String, Com
             JoinError::ExitsTooOften(leaving) => CombineError::ExitsTooOften(leaving),
         })?;
     let key =
-        first.query.template.schema.columns[..first.model.key.len()].iter().map(|column| spelt_name(&column.name));
+        first.query.template.schema.columns[..first.model.key.len()].iter().map(|column| quote_name(&column.name));
     let key = Vec::from_iter(key).join(", ");
     let partition_by = if key.is_empty() { key } else { format!(" PARTITION BY {key}") };
-    let state_list = Vec::from_iter(states.iter().map(|state| spelt_name(state))).join(", ");
+    let state_list = Vec::from_iter(states.iter().map(|state| quote_name(state))).join(", ");
     let transition = |(from, distribution): (&Text, &Vec<f64>)| {
-        format!("IF PREV({hidden}) IS {} THEN {}", spelt_name(from), format_distribution(&states, distribution))
+        format!("IF PREV({hidden}) IS {} THEN {}", quote_name(from), format_distribution(&states, distribution))
     };
     let initial = format_distribution(&states, &stationary);
     let transitions = rules_clause(states.iter().zip(&chain).map(transition));
@@ -210,7 +210,7 @@ pub fn combine([first, second]: [Part<'_>; 2], name: &str) -> Result<String, Com
     Ok(format!(
         "CREATE MODEL {} AS\nFROM {}{partition_by}\nVARIABLE {hidden} ({state_list})\n  INITIAL {initial}\n\
          {transitions}{sensor_clauses}PREDICT {hidden};\n",
-        spelt_name(name),
+        quote_name(name),
         first.model.source_text,
     ))
 }

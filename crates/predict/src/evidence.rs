@@ -19,7 +19,7 @@ pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Va
         for (weight, state) in weights.iter_mut().zip(&variable.states) {
             set(weight, same_name(state, text).into());
         }
-    } else if let Some(number) = value.position() {
+    } else if let Some(number) = value.as_f64() {
         for (weight, corners) in weights.iter_mut().zip(memberships) {
             set(weight, membership(corners, number));
         }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use surmise_lang::plan::{Model, Table, joint};
+use surmise_lang::plan::{Model, Table, carried_nodes};
 
 use crate::tables;
 
@@ -47,13 +47,13 @@ impl Layout {
         let mut key_len = 0;
         let mut shared_len = 0;
         let mut learned = Vec::new();
-        let belief = next_range(&mut key_len, tables::size(model, &joint(&model.carried, true)));
+        let belief = next_range(&mut key_len, tables::size(model, &carried_nodes(&model.carried, true)));
         let distribution = next_range(&mut key_len, model.variables[model.prediction.variable].states.len());
         for (index, variable) in model.variables.iter().enumerate() {
-            let Table::Learned { kept, is_shared } = variable.table else { continue };
+            let Table::Learned { forgetting_factor: kept, is_shared } = variable.table else { continue };
             let used = if is_shared { &mut shared_len } else { &mut key_len };
             let states = variable.states.len();
-            let counts = next_range(used, model.rows(variable) * states);
+            let counts = next_range(used, model.parent_combinations(variable) * states);
             learned.push(LearnedLayout { variable: index, states, decay: kept.0, is_shared, counts });
         }
         Self { belief, distribution, learned, key_len, shared_len }

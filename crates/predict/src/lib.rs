@@ -17,7 +17,7 @@ mod tables;
 mod view;
 mod wide_float;
 
-pub use combine::{CombineError, Part, combine};
-pub use predictor::{Context, Predictor};
-pub use tables::states_in_row;
-pub use view::{Belief, LearnedRows, Portrait};
+pub use combine::{CombineError, CombineInput, combine};
+pub use predictor::{ModelContext, Predictor};
+pub use tables::states_of_entry;
+pub use view::{Belief, LearnedDistributions, ModelView};

@@ -7,7 +7,7 @@
 use std::iter::repeat_n;
 use std::ops::Range;
 
-use surmise_lang::plan::{Model, Parent, Table, joint};
+use surmise_lang::plan::{Model, Parent, Table, carried_nodes};
 
 use crate::circuit::{Circuit, Operation};
 use crate::layout::{Layout, next_range};
@@ -59,7 +59,7 @@ struct NetworkBuilder<'a> {
 impl NetworkBuilder<'_> {
     /// The clique that a table over `scope` is multiplied into.
     fn clique_for(&self, scope: &[Parent]) -> usize {
-        self.model.tree.home(&self.model.variables, scope)
+        self.model.tree.smallest_clique_with(&self.model.variables, scope)
     }
 
     /// Pairs the index of each entry of a clique with the index of the matching entry of a table. The table is over
@@ -153,8 +153,8 @@ impl Network {
         let observed: Vec<_> = (0..model.variables.len()).filter(is_observed).map(single_scope).collect();
         let families: Vec<_> =
             layout.learned.iter().map(|learned| model.variables[learned.variable].family(learned.variable)).collect();
-        let before = joint(&model.carried, true);
-        let after = joint(&model.carried, false);
+        let before = carried_nodes(&model.carried, true);
+        let after = carried_nodes(&model.carried, false);
         // The inputs are the previous belief, each observed variable's weights, and each learned table, in that order.
         let mut used = 0;
         let input_scopes: Vec<_> = [&before].into_iter().chain(&observed).chain(&families).collect();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Model;
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 use crate::layout::{Layout, next_range};
 use crate::network::Network;
@@ -23,8 +23,7 @@ const TIE_TOLERANCE: f64 = 1e-12;
 
 /// The parts of the statement that a step needs.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
-    // RENAME: ModelContext
+pub struct ModelContext<'a> {
     pub model: &'a Model,
     pub constants: &'a [Value],
     /// The min probability of a row.
@@ -68,12 +67,12 @@ impl Predictor {
     /// the values of the resulting row, or `None` if that probability is under the statement's confidence.
     pub fn step(
         &mut self,
-        context: &Context<'_>,
+        context: &ModelContext<'_>,
         key: &Key,
         (time, event): (Timestamp, &[Value]),
         event_probability: f64,
     ) -> Option<(f64, Vec<Value>)> {
-        let Context { model, constants, confidence } = *context;
+        let ModelContext { model, constants, confidence } = *context;
         let compiled = self.compiled.get_or_insert_with(|| Box::new(CompiledModel::of(model)));
         // Every learned count starts at 1.
         self.shared_counts.resize(compiled.layout.shared_len, WideFloat::ONE);
@@ -94,8 +93,7 @@ impl Predictor {
     }
 
     /// The size in budget units: one for each key, or several for a key with large tables.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.size
     }
 
@@ -118,12 +116,13 @@ fn make_row(
         if distribution[other].to_f64() > distribution[best].to_f64() + TIE_TOLERANCE { other } else { best }
     };
     let state = model.prediction.state.unwrap_or_else(|| (1..distribution.len()).fold(0, likelier));
-    let probability = reported(event_probability * distribution[state].to_f64());
+    let probability = round_probability(event_probability * distribution[state].to_f64());
     if probability < confidence {
         return None;
     }
     let states = &model.variables[model.prediction.variable].states;
-    let named = states.iter().zip(distribution).map(|(name, weight)| (name.clone(), reported(weight.to_f64())));
+    let named =
+        states.iter().zip(distribution).map(|(name, weight)| (name.clone(), round_probability(weight.to_f64())));
     // The capacity covers the items, the state, the distribution, and the row's time, which the engine adds.
     let mut values = Vec::with_capacity(model.items.len() + 3);
     values.extend(model.items.iter().map(|item| item.value(scope)));

@@ -3,7 +3,7 @@
 //! A table's **scope** is the list of variables that it is over. The table is a flat array with one entry for each
 //! combination of their states, in which the last variable varies fastest.
 
-use surmise_lang::plan::{Chances, Model, Parent, Rule, Variable};
+use surmise_lang::plan::{Model, Parent, Rule, SparseDistribution, Variable};
 
 use crate::wide_float::WideFloat;
 
@@ -28,8 +28,7 @@ pub(crate) fn projection(model: &Model, from: &[Parent], to: &[Parent]) -> Vec<u
 }
 
 /// The name of the state that each variable of `scope` has in one entry of their table.
-pub fn states_in_row<'a>(model: &'a Model, scope: &'a [Parent], entry: usize) -> impl Iterator<Item = &'a str> {
-    // RENAME: states_of_entry
+pub fn states_of_entry<'a>(model: &'a Model, scope: &'a [Parent], entry: usize) -> impl Iterator<Item = &'a str> {
     scope.iter().map(move |&member| {
         let states = &model.variables[member.variable].states;
         states[entry / stride(model, scope, member) % states.len()].as_str()
@@ -37,7 +36,7 @@ pub fn states_in_row<'a>(model: &'a Model, scope: &'a [Parent], entry: usize) ->
 }
 
 /// Expands the listed probabilities into one for each state. With no list, the distribution is uniform.
-fn distribution(variable: &Variable, listed: Option<&Chances>) -> Vec<f64> {
+fn distribution(variable: &Variable, listed: Option<&SparseDistribution>) -> Vec<f64> {
     let states = variable.states.len();
     let Some(listed) = listed else { return vec![1.0 / states as f64; states] };
     let mut probabilities = vec![0.0; states];
@@ -51,7 +50,7 @@ fn distribution(variable: &Variable, listed: Option<&Chances>) -> Vec<f64> {
 /// distribution, which is uniform if none does.
 pub(crate) fn from_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> Vec<f64> {
     let parents = &variable.parents;
-    let mut chosen = vec![None; model.rows(variable)];
+    let mut chosen = vec![None; model.parent_combinations(variable)];
     // The rules are applied in reverse, so that an earlier rule overwrites a later one.
     for rule in rules.iter().rev() {
         let fixed = rule.conditions.iter().map(|&(index, state)| state * stride(model, parents, parents[index]));
@@ -59,7 +58,7 @@ pub(crate) fn from_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> 
         let first = fixed.sum::<usize>();
         let free = (0..parents.len()).filter(is_free).map(|index| parents[index]);
         for offset in projection(model, &Vec::from_iter(free), parents) {
-            chosen[first + offset] = Some(&rule.row);
+            chosen[first + offset] = Some(&rule.distribution);
         }
     }
     chosen.into_iter().flat_map(|listed| distribution(variable, listed)).collect()

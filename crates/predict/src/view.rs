@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
-use surmise_lang::plan::{Model, Parent, joint};
-use surmise_prob::reported;
+use surmise_lang::plan::{Model, Parent, carried_nodes};
+use surmise_prob::round_probability;
 
 use crate::layout::{Layout, next_range};
 use crate::predictor::{KeyState, Predictor};
@@ -16,11 +16,10 @@ const MAX_NUMBERS: usize = 1_024;
 
 /// One key's belief, and one page of the learned tables.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Portrait {
-    // RENAME: ModelView
+pub struct ModelView {
     /// `None` if the key has had no event.
     pub belief: Option<Belief>,
-    pub learned: Vec<LearnedRows>,
+    pub learned: Vec<LearnedDistributions>,
     /// If there is another page, the value of `skip` that asks for it.
     pub next: Option<usize>,
 }
@@ -43,27 +42,26 @@ pub struct Belief {
 /// A consecutive part of one variable's learned table, which has a distribution for each combination of the parents'
 /// states.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LearnedRows {
-    // RENAME: LearnedDistributions
+pub struct LearnedDistributions {
     /// The variable's index in the model.
     pub variable: usize,
     /// The index in the whole table of the first distribution here.
     pub first: usize,
     /// For each distribution, the sum of its counts and its probabilities.
-    pub rows: Vec<(f64, Vec<f64>)>, // RENAME: distributions
+    pub distributions: Vec<(f64, Vec<f64>)>,
 }
 
 /// Normalises the numbers, and rounds them as probabilities in a row are rounded.
 fn to_probabilities(numbers: &[WideFloat]) -> Vec<f64> {
     let mut numbers = numbers.to_vec();
     normalise(&mut numbers);
-    numbers.iter().map(|number| reported(number.to_f64())).collect()
+    numbers.iter().map(|number| round_probability(number.to_f64())).collect()
 }
 
 impl Belief {
     fn of(model: &Model, layout: &Layout, key_state: &KeyState) -> Self {
         let belief = &key_state.numbers[layout.belief.clone()];
-        let carried = joint(&model.carried, false);
+        let carried = carried_nodes(&model.carried, false);
         let marginal = |&member: &Parent| {
             let mut sums = vec![WideFloat::ZERO; model.variables[member.variable].states.len()];
             let states = projection(model, &carried, &[member]);
@@ -85,13 +83,12 @@ impl Belief {
 impl Predictor {
     /// The view of one key. With no key, or a key that has had no event, the view has only the shared tables. The page
     /// starts after the first `skip` learned distributions, counted over all tables.
-    pub fn portrait(&self, model: &Model, key: Option<&Key>, skip: usize) -> Portrait {
-        // RENAME: view
+    pub fn view(&self, model: &Model, key: Option<&Key>, skip: usize) -> ModelView {
         let layout = Layout::of(model);
         let key_state = key.and_then(|key| self.keys.get(key));
-        let mut view = Portrait {
+        let mut view = ModelView {
             belief: key_state.map(|key_state| Belief::of(model, &layout, key_state)),
-            ..Portrait::default()
+            ..ModelView::default()
         };
         // The shared counts are not allocated before the first step. Each starts at 1.
         let initial_counts = vec![WideFloat::ONE; if self.shared_counts.is_empty() { layout.shared_len } else { 0 }];
@@ -112,7 +109,7 @@ impl Predictor {
             numbers_left = numbers_left.saturating_sub(in_page.len() * learned.states);
             let end = indexes.start + first + in_page.len();
             if !in_page.is_empty() {
-                view.learned.push(LearnedRows { variable: learned.variable, first, rows: in_page });
+                view.learned.push(LearnedDistributions { variable: learned.variable, first, distributions: in_page });
             }
             if end < indexes.end {
                 view.next = Some(end);

@@ -21,8 +21,7 @@ pub struct CountDistribution {
 
 impl CountDistribution {
     /// The distribution of no events, whose count is certainly 0.
-    pub fn none(ceiling: u64) -> Self {
-        // RENAME: empty
+    pub fn empty(ceiling: u64) -> Self {
         Self { ceiling, min_count: 0, probabilities: vec![1.0] }
     }
 
@@ -54,8 +53,7 @@ impl CountDistribution {
     }
 
     /// The probability that the count passes a test. The test must treat all counts from the ceiling up alike.
-    pub fn chance(&self, mut passes: impl FnMut(u64) -> bool) -> f64 {
-        // RENAME: probability_that
+    pub fn probability_that(&self, mut passes: impl FnMut(u64) -> bool) -> f64 {
         (self.min_count..)
             .zip(&self.probabilities)
             .filter(|(count, _)| passes(*count))
@@ -70,22 +68,22 @@ mod tests {
 
     #[test]
     fn counts_from_the_ceiling_up_share_one_entry() {
-        let mut two = CountDistribution::none(2);
-        let mut one = CountDistribution::none(2);
+        let mut two = CountDistribution::empty(2);
+        let mut one = CountDistribution::empty(2);
         two.add_event(0.5);
         two.add_event(0.5);
         one.add_event(0.5);
         two.merge(&one);
-        assert_eq!([0, 1, 2].map(|wanted| two.chance(|count| count == wanted)), [0.125, 0.375, 0.5]);
+        assert_eq!([0, 1, 2].map(|wanted| two.probability_that(|count| count == wanted)), [0.125, 0.375, 0.5]);
     }
 
     #[test]
     fn size_follows_the_spread() {
-        let mut count = CountDistribution::none(u64::MAX);
+        let mut count = CountDistribution::empty(u64::MAX);
         for _ in 0..10_001 {
             count.add_event(0.5);
         }
         assert!(count.probabilities.len() < 1_300, "{}", count.probabilities.len());
-        assert!((count.chance(|count| count <= 5_000) - 0.5).abs() < 1e-9);
+        assert!((count.probability_that(|count| count <= 5_000) - 0.5).abs() < 1e-9);
     }
 }

@@ -30,8 +30,7 @@ pub enum Formula {
     /// A condition that is certainly true or certainly false.
     Known(bool),
     /// `variable < threshold` if `below` is true, and `variable > threshold` otherwise. Equality has probability 0.
-    Side {
-        // RENAME: Comparison
+    Comparison {
         /// Identifies the noisy value. Comparisons with the same `variable` read the same value.
         variable: usize,
         distribution: Distribution,
@@ -74,24 +73,23 @@ impl Formula {
     pub fn negated(&self) -> Self {
         match *self {
             Self::Known(truth) => Self::Known(!truth),
-            Self::Side { variable, distribution, threshold, below } => {
-                Self::Side { variable, distribution, threshold, below: !below }
+            Self::Comparison { variable, distribution, threshold, below } => {
+                Self::Comparison { variable, distribution, threshold, below: !below }
             }
             Self::All(ref parts) => Self::Any(parts.iter().map(Self::negated).collect()),
             Self::Any(ref parts) => Self::All(parts.iter().map(Self::negated).collect()),
         }
     }
 
-    pub fn chance(&self) -> f64 {
-        // RENAME: probability
+    pub fn probability(&self) -> f64 {
         match self {
             Self::Known(truth) => f64::from(u8::from(*truth)),
-            Self::Side { distribution, threshold, below: true, .. } => distribution.cdf(*threshold),
-            Self::Side { distribution, threshold, below: false, .. } => 1.0 - distribution.cdf(*threshold),
+            Self::Comparison { distribution, threshold, below: true, .. } => distribution.cdf(*threshold),
+            Self::Comparison { distribution, threshold, below: false, .. } => 1.0 - distribution.cdf(*threshold),
             Self::All(parts) | Self::Any(parts) => match (shared_variable(parts), self) {
                 (Some((variable, distribution)), _) => self.probability_by_intervals(variable, distribution),
-                (None, Self::All(_)) => parts.iter().map(Self::chance).product(),
-                (None, _) => 1.0 - parts.iter().map(|part| 1.0 - part.chance()).product::<f64>(),
+                (None, Self::All(_)) => parts.iter().map(Self::probability).product(),
+                (None, _) => 1.0 - parts.iter().map(|part| 1.0 - part.probability()).product::<f64>(),
             },
         }
     }
@@ -111,7 +109,7 @@ impl Formula {
         let mut cdf_at_start = 0.0;
         for (end, cdf_at_end) in intervals {
             if cdf_at_end > cdf_at_start {
-                total += (cdf_at_end - cdf_at_start) * self.given(split_variable, end).chance();
+                total += (cdf_at_end - cdf_at_start) * self.given(split_variable, end).probability();
             }
             cdf_at_start = cdf_at_end;
         }
@@ -121,7 +119,7 @@ impl Formula {
     /// The formula that remains once `split_variable` is known to lie in the interval that ends at `end`.
     fn given(&self, split_variable: usize, end: f64) -> Self {
         match self {
-            Self::Side { variable, threshold, below, .. } if *variable == split_variable => {
+            Self::Comparison { variable, threshold, below, .. } if *variable == split_variable => {
                 Self::Known((end <= *threshold) == *below)
             }
             Self::All(parts) => Self::all(parts.iter().map(|part| part.given(split_variable, end))),
@@ -134,7 +132,7 @@ impl Formula {
     fn visit_comparisons(&self, visit: &mut impl FnMut(usize, Distribution, f64)) {
         match self {
             Self::Known(_) => {}
-            Self::Side { variable, distribution, threshold, .. } => visit(*variable, *distribution, *threshold),
+            Self::Comparison { variable, distribution, threshold, .. } => visit(*variable, *distribution, *threshold),
             Self::All(parts) | Self::Any(parts) => {
                 for part in parts {
                     part.visit_comparisons(visit);
@@ -168,21 +166,26 @@ mod tests {
 
     /// A comparison of a variable that is uniform from 0 to 10.
     fn comparison(variable: usize, below: bool, threshold: f64) -> Formula {
-        Formula::Side { variable, distribution: Distribution::Uniform { centre: 5.0, width: 10.0 }, threshold, below }
+        Formula::Comparison {
+            variable,
+            distribution: Distribution::Uniform { centre: 5.0, width: 10.0 },
+            threshold,
+            below,
+        }
     }
 
     #[test]
     fn comparisons_of_one_value_are_one_interval() {
         let band = Formula::all([comparison(0, false, 1.0), comparison(0, true, 4.0)]);
-        assert!((band.chance() - 0.3).abs() < 1e-12);
-        assert!((band.negated().chance() - 0.7).abs() < 1e-12);
+        assert!((band.probability() - 0.3).abs() < 1e-12);
+        assert!((band.negated().probability() - 0.7).abs() < 1e-12);
     }
 
     #[test]
     fn variables_shared_between_parts_give_the_exact_probability() {
         let low_corner = Formula::all([comparison(0, true, 5.0), comparison(1, true, 4.0)]);
         let overlapping = Formula::all([comparison(0, true, 8.0), comparison(1, true, 2.0)]);
-        assert!((Formula::any([low_corner, overlapping]).chance() - (0.2 + 0.16 - 0.1)).abs() < 1e-12);
+        assert!((Formula::any([low_corner, overlapping]).probability() - (0.2 + 0.16 - 0.1)).abs() < 1e-12);
     }
 
     #[test]

@@ -11,6 +11,8 @@ mod formula;
 mod likelihood;
 
 pub use count::CountDistribution;
-pub use delay::{Bucket, Family, Histogram, HistogramError, MOST_BUCKETS, Scalable, Shape, ViolationWindow};
+pub use delay::{
+    Bucket, DelayDistribution, DelayFamily, Histogram, HistogramError, MAX_BUCKETS, ScalableDelay, ViolationWindow,
+};
 pub use formula::{Distribution, Formula};
-pub use likelihood::{Likelihood, min_probability_reaching, reported};
+pub use likelihood::{Likelihood, min_probability_reaching, round_probability};

@@ -5,8 +5,7 @@
 /// Twelve decimals hide the rounding error of products, so that 0.7 × 0.1 reaches 0.07. Small probabilities keep more
 /// decimals.
 #[inline]
-pub fn reported(probability: f64) -> f64 {
-    // RENAME: round_probability
+pub fn round_probability(probability: f64) -> f64 {
     if probability >= 1.0 {
         1.0
     } else if probability < 1e-12 {

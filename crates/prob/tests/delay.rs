@@ -2,28 +2,28 @@
 //! against brute force.
 
 use fastrand::Rng;
-use surmise_prob::{Bucket, Family, Histogram, Scalable, Shape};
+use surmise_prob::{Bucket, DelayDistribution, DelayFamily, Histogram, ScalableDelay};
 
 const MS: i64 = 1_000;
 
 /// Each bucket is its start, its end and its probability.
-fn histogram(buckets: &[(i64, i64, f64)]) -> Shape {
-    let buckets = buckets.iter().map(|&(from, to, mass)| Bucket { from, to, chance: mass });
-    Shape::Histogram(Histogram::new(buckets.collect()).unwrap())
+fn histogram(buckets: &[(i64, i64, f64)]) -> DelayDistribution {
+    let buckets = buckets.iter().map(|&(from, to, mass)| Bucket { from, to, probability: mass });
+    DelayDistribution::Histogram(Histogram::new(buckets.collect()).unwrap())
 }
 
-fn random_kind(rng: &mut Rng) -> Scalable {
+fn random_kind(rng: &mut Rng) -> ScalableDelay {
     if rng.bool() {
-        Scalable::Gaussian { kappa: rng.choice([0.0, 0.3, 0.8, 1.96, 5.0]).unwrap() }
+        ScalableDelay::Gaussian { kappa: rng.choice([0.0, 0.3, 0.8, 1.96, 5.0]).unwrap() }
     } else {
-        Scalable::Uniform { tau: rng.choice([0.5, 0.6, 0.75, 0.95, 1.0]).unwrap() }
+        ScalableDelay::Uniform { tau: rng.choice([0.5, 0.6, 0.75, 0.95, 1.0]).unwrap() }
     }
 }
 
 /// The histograms have narrow peaks far apart, so that a search over spreads meets several local maxima.
-fn random_delay(rng: &mut Rng) -> Shape {
+fn random_delay(rng: &mut Rng) -> DelayDistribution {
     if rng.bool() {
-        return random_kind(rng).at(rng.i64(0..300));
+        return random_kind(rng).with_spread(rng.i64(0..300));
     }
     let weights: Vec<_> = (0..rng.usize(1..6)).map(|_| rng.f64().powi(2) + 0.01).collect();
     let total = weights.iter().sum::<f64>();
@@ -43,9 +43,9 @@ fn random_confidence(rng: &mut Rng) -> f64 {
 
 #[test]
 fn the_worked_figures_of_the_thesis() {
-    let normal = |kappa, sd| Scalable::Gaussian { kappa }.at(sd * MS);
+    let normal = |kappa, sd| ScalableDelay::Gaussian { kappa }.with_spread(sd * MS);
     assert!((normal(0.0, 8).probability_no_earlier(&normal(0.0, 6), -10 * MS) - 0.841_345).abs() < 1e-6);
-    let scaled = Family::Scaled(Scalable::Gaussian { kappa: 1.96 }, [0, 50 * MS]);
+    let scaled = DelayFamily::Scaled(ScalableDelay::Gaussian { kappa: 1.96 }, [0, 50 * MS]);
     assert_eq!(120 * MS + normal(1.96, 10).violation_time(&[scaled], 0.8), 155_485);
 
     let quick = histogram(&[(0, 10 * MS, 0.6), (10 * MS, 20 * MS, 0.3), (20 * MS, 40 * MS, 0.1)]);
@@ -57,7 +57,7 @@ fn the_worked_figures_of_the_thesis() {
     );
     assert_eq!((210 * MS + quick.max_gap(&slow, 0.8)) / 10, 20_859);
 
-    let [camera, login] = [60_000, 120_000].map(|width| Scalable::Uniform { tau: 1.0 }.at(width * MS));
+    let [camera, login] = [60_000, 120_000].map(|width| ScalableDelay::Uniform { tau: 1.0 }.with_spread(width * MS));
     assert_eq!((camera.probability_no_earlier(&login, 60_000 * MS), camera.max_gap(&login, 0.75)), (0.25, 0));
     assert_eq!(camera.max_gap(&login, 1.0), -60_000 * MS, "certainty ends at the very edge");
 }
@@ -71,8 +71,10 @@ fn a_violation_time_is_that_of_the_most_favourable_spread() {
         let confidence = random_confidence(rng);
         let min_spread = rng.i64(0..30);
         let max_spread = min_spread + rng.i64(0..600);
-        let time = known.violation_time(&[Family::Scaled(kind, [min_spread, max_spread])], confidence);
-        let holds_at = |gap| (min_spread..=max_spread).any(|spread| known.holds(&kind.at(spread), gap, confidence));
+        let time = known.violation_time(&[DelayFamily::Scaled(kind, [min_spread, max_spread])], confidence);
+        let holds_at = |gap| {
+            (min_spread..=max_spread).any(|spread| known.is_no_earlier(&kind.with_spread(spread), gap, confidence))
+        };
         assert!(holds_at(time) && !holds_at(time + 1), "seed {seed}: {known:?}, {kind:?}, {confidence}");
     }
 }
@@ -85,12 +87,14 @@ fn a_violation_window_holds_every_violation_time_and_little_else() {
         let confidence = random_confidence(rng);
         let min_spread = rng.i64(0..30);
         let max_spread = min_spread + rng.i64(0..200);
-        let missing = [Family::Fixed(random_delay(rng)), Family::Scaled(random_kind(rng), [5, rng.i64(5..200)])];
+        let missing =
+            [DelayFamily::Fixed(random_delay(rng)), DelayFamily::Scaled(random_kind(rng), [5, rng.i64(5..200)])];
         let missing = &missing[rng.choice([0..1, 1..2, 0..2]).unwrap()];
-        let window = Family::Scaled(kind, [min_spread, max_spread]).violation_window(missing, confidence);
-        let times: Vec<_> =
-            (min_spread..=max_spread).map(|spread| kind.at(spread).violation_time(missing, confidence)).collect();
-        let slack = [times.iter().min().unwrap() - window.least, window.most - times.iter().max().unwrap()];
+        let window = DelayFamily::Scaled(kind, [min_spread, max_spread]).violation_window(missing, confidence);
+        let times: Vec<_> = (min_spread..=max_spread)
+            .map(|spread| kind.with_spread(spread).violation_time(missing, confidence))
+            .collect();
+        let slack = [times.iter().min().unwrap() - window.min, window.max - times.iter().max().unwrap()];
         assert!(slack.iter().all(|slack| (0..=1).contains(slack)), "seed {seed}: {slack:?}");
     }
 }
@@ -106,7 +110,7 @@ fn stopping_early_changes_no_answer() {
         let expected =
             one.probability_no_earlier(&other, gap - window) + other.probability_no_earlier(&one, -gap - window) - 1.0;
         let needed = rng.f64();
-        match one.within(&other, gap, window, needed) {
+        match one.probability_within(&other, gap, window, needed) {
             Some(probability) => assert!((probability - expected).abs() < 1e-12 && expected >= needed, "seed {seed}"),
             None => assert!(expected < needed, "seed {seed}"),
         }
@@ -115,8 +119,8 @@ fn stopping_early_changes_no_answer() {
 
 #[test]
 fn a_narrow_delay_beside_a_very_wide_one_loses_no_digits() {
-    let narrow = Scalable::Uniform { tau: 0.5 }.at(1);
-    let wide = Scalable::Gaussian { kappa: 0.0 }.at(1 << 50);
+    let narrow = ScalableDelay::Uniform { tau: 0.5 }.with_spread(1);
+    let wide = ScalableDelay::Gaussian { kappa: 0.0 }.with_spread(1 << 50);
     assert!((narrow.probability_no_earlier(&wide, -1 << 50) - 0.841_344_746).abs() < 1e-9);
     assert!((wide.max_gap(&narrow, 0.158_655_254) as f64 / (1_i64 << 50) as f64 - 1.0).abs() < 1e-8);
 }
@@ -134,15 +138,15 @@ fn wide_bounds_hide_no_peak_of_a_histogram() {
         };
         let spikes = histogram(&weights.iter().map(spike).collect::<Vec<_>>());
         let tau = rng.choice([0.5, 0.6, 0.75]).unwrap();
-        let kind = Scalable::Uniform { tau };
+        let kind = ScalableDelay::Uniform { tau };
         let confidence = tau + 0.05 * rng.f64();
-        let wide = Family::Scaled(kind, [0, 3_600_000 * MS]);
-        let spreads = || (0..3_000).map(|spread| kind.at(spread));
+        let wide = DelayFamily::Scaled(kind, [0, 3_600_000 * MS]);
+        let spreads = || (0..3_000).map(|spread| kind.with_spread(spread));
         let time = spikes.violation_time(std::slice::from_ref(&wide), confidence);
-        assert!(!spreads().any(|missing| spikes.holds(&missing, time + 1, confidence)), "seed {seed}");
+        assert!(!spreads().any(|missing| spikes.is_no_earlier(&missing, time + 1, confidence)), "seed {seed}");
         let confidence = 1.0 - tau + 0.05 * rng.f64();
-        let max_time = wide.violation_window(&[Family::Fixed(spikes.clone())], confidence).most;
-        assert!(!spreads().any(|known| known.holds(&spikes, max_time + 1, confidence)), "seed {seed}");
+        let max_time = wide.violation_window(&[DelayFamily::Fixed(spikes.clone())], confidence).max;
+        assert!(!spreads().any(|known| known.is_no_earlier(&spikes, max_time + 1, confidence)), "seed {seed}");
     }
 }
 
@@ -150,11 +154,11 @@ fn wide_bounds_hide_no_peak_of_a_histogram() {
 fn a_narrow_peak_between_two_others_is_found() {
     let starts = [(30, 0.03), (100, 0.09), (110, 0.25), (190, 0.22), (260, 0.19), (350, 0.06), (390, 0.16)];
     let known = histogram(&starts.map(|(from, probability)| (from * MS, (from + 1) * MS, probability)));
-    let time = |bounds| known.violation_time(&[Family::Scaled(Scalable::Uniform { tau: 0.6 }, bounds)], 0.61);
+    let time = |bounds| known.violation_time(&[DelayFamily::Scaled(ScalableDelay::Uniform { tau: 0.6 }, bounds)], 0.61);
     assert_eq!(time([0, 3_600_000 * MS]), time([260 * MS, 270 * MS]));
 }
 
 #[test]
 fn a_small_product_reaches_its_confidence() {
-    assert_eq!(surmise_prob::reported(0.009 * 0.01), 0.000_09);
+    assert_eq!(surmise_prob::round_probability(0.009 * 0.01), 0.000_09);
 }

@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use surmise_event::{Event, EventDelay, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Constraint, Member, Timing};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 /// The outcome of an instance.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,9 +53,9 @@ enum RoleState {
 impl TimingContext<'_> {
     /// The last time at which the constraint's `to` event can be detected, given its `from` event.
     fn deadline(&self, constraint: &Constraint, from: &Detection) -> i64 {
-        let violation_time = match &from.delay.own {
+        let violation_time = match &from.delay.own_shape {
             Some(delay) => delay.violation_time(&self.roles[constraint.to].delay().families, constraint.confidence),
-            None => constraint.windows[from.delay.family].most,
+            None => constraint.windows[from.delay.family].max,
         };
         from.time + constraint.slack + violation_time
     }
@@ -65,8 +65,8 @@ impl TimingContext<'_> {
         let from_delay = self.roles[constraint.from].delay().shape(&from.delay);
         let to_delay = self.roles[constraint.to].delay().shape(&to.delay);
         let gap = to.time - from.time - constraint.slack;
-        (!from_delay.holds(to_delay, gap, constraint.confidence))
-            .then(|| reported(from_delay.probability_no_earlier(to_delay, gap)))
+        (!from_delay.is_no_earlier(to_delay, gap, constraint.confidence))
+            .then(|| round_probability(from_delay.probability_no_earlier(to_delay, gap)))
     }
 }
 
@@ -137,7 +137,7 @@ impl Instance {
                 _ => context.deadline(&context.timing.constraints[first], from),
             };
             cached = Some((first, first_deadline));
-            let bound = first_deadline.saturating_add(edge.rest);
+            let bound = first_deadline.saturating_add(edge.tail_length);
             match &mut self.0[edge.to] {
                 RoleState::Missing { deadline } => *deadline = bound.min(*deadline),
                 RoleState::Filled(to) if to.time > bound => return false,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, EventDelay, Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Join, Member, Output, Query};
-use surmise_prob::{Formula, min_probability_reaching, reported};
+use surmise_prob::{Formula, min_probability_reaching, round_probability};
 
 use crate::ranges::GapTable;
 
@@ -28,8 +28,7 @@ pub struct Pair<'a> {
 
 /// Counts of the work that a joiner has done since it was made or restored, for tests and benchmarks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    // RENAME: JoinCounts
+pub struct JoinCounts {
     /// Pairs in a satisfied range, whose delays did not need comparing.
     pub satisfied: u64,
     /// Pairs in a probing range.
@@ -67,14 +66,13 @@ pub struct Joiner {
     #[serde(skip)]
     slots: Vec<Value>,
     #[serde(skip)]
-    counts: Tally,
+    counts: JoinCounts,
 }
 
 impl Joiner {
     /// Emits the pairs that an event of `side` (0 or 1) makes, and buffers the event if it can find later partners.
     /// `event_probability` is the probability that the event happened and met that side's condition.
-    pub fn take(
-        // RENAME: process
+    pub fn process(
         &mut self,
         query: &Query,
         key: &Key,
@@ -126,11 +124,11 @@ impl Joiner {
                 let needed = min_probability_reaching(query.confidence) / probability;
                 probability *= other_delay
                     .shape(&buffered.delay)
-                    .within(own_delay.shape(&delay), gap, window, needed)
+                    .probability_within(own_delay.shape(&delay), gap, window, needed)
                     .unwrap_or(0.0);
             }
-            if reported(probability) >= query.confidence {
-                emit(Pair { events, probability: reported(probability) });
+            if round_probability(probability) >= query.confidence {
+                emit(Pair { events, probability: round_probability(probability) });
             }
         }
         if retention >= 0 {
@@ -166,13 +164,11 @@ impl Joiner {
     }
 
     /// How many events are buffered.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.expiries.len()
     }
 
-    pub fn tally(&self) -> Tally {
-        // RENAME: counts
+    pub fn counts(&self) -> JoinCounts {
         self.counts
     }
 }
@@ -200,9 +196,9 @@ fn condition_probability(
     if join.condition.is_empty() {
         return 1.0;
     }
-    join.readings.over(&[(0, events[0].clone())], constants, slots);
+    join.registers.compute_all(&[(0, events[0].clone())], constants, slots);
     let scope = Scope { slots, ..Scope::of(events[1], constants) };
-    Formula::all(join.condition.iter().map(|part| part.formula(&second.input.schema, &scope))).chance()
+    Formula::all(join.condition.iter().map(|part| part.formula(&second.input.schema, &scope))).probability()
 }
 
 /// Frees a buffer's unused capacity after a burst of events.

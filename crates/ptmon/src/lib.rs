@@ -12,8 +12,8 @@ mod open_instances;
 mod ranges;
 
 pub use instance::Verdict;
-pub use join::{Joiner, Pair, Tally};
-pub use monitor::{Judgement, Monitor};
+pub use join::{JoinCounts, Joiner, Pair};
+pub use monitor::{InstanceVerdict, TimingMonitor};
 
 use foldhash::HashMap;
 use surmise_event::Key;

@@ -10,8 +10,7 @@ use crate::open_instances::OpenInstances;
 
 /// The verdict of one instance, of which the engine makes a row.
 #[derive(Debug)]
-pub struct Judgement<'a> {
-    // RENAME: InstanceVerdict
+pub struct InstanceVerdict<'a> {
     pub key: &'a Key,
     /// The time of the instance's first event.
     pub opened: Timestamp,
@@ -23,13 +22,12 @@ pub struct Judgement<'a> {
 }
 
 /// Receives each verdict.
-type VerdictSink<'a> = &'a mut dyn FnMut(Judgement<'_>);
+type VerdictSink<'a> = &'a mut dyn FnMut(InstanceVerdict<'_>);
 
 /// Runs one `TIMING`. The engine passes events to `process` in order, and calls `advance` when the watermark passes
 /// `next_due`.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Monitor {
-    // RENAME: TimingMonitor
+pub struct TimingMonitor {
     instances: OpenInstances,
 }
 
@@ -39,11 +37,10 @@ fn context_of(query: &Query) -> Option<TimingContext<'_>> {
     Some(TimingContext { timing, roles: &query.template.patterns[0].members, constants: &query.constants })
 }
 
-impl Monitor {
+impl TimingMonitor {
     /// Processes an event, after firing the timers that are due before it. `role` is the first role that the event
     /// satisfies.
-    pub fn take(&mut self, query: &Query, key: &Key, role: usize, event: &Event, emit: VerdictSink<'_>) {
-        // RENAME: process
+    pub fn process(&mut self, query: &Query, key: &Key, role: usize, event: &Event, emit: VerdictSink<'_>) {
         let time = event.time();
         self.advance(query, time, emit);
         let Some(context) = context_of(query) else { return };
@@ -57,7 +54,7 @@ impl Monitor {
         {
             open.has_verdict = true;
             let opened = Timestamp::clamped(open.expires_at - query.within.micros());
-            emit(Judgement { key, opened, time, origin: event.order().origin, verdict });
+            emit(InstanceVerdict { key, opened, time, origin: event.order().origin, verdict });
         }
         let due = if open.has_verdict { open.expires_at } else { open.instance.deadline().min(open.expires_at) };
         if open.instance.is_full() { self.instances.close(slot) } else { self.instances.set_timer(slot, due) }
@@ -72,7 +69,7 @@ impl Monitor {
                 open.has_verdict = true;
                 let is_overdue = open.instance.deadline() <= due;
                 let verdict = if is_overdue { open.instance.violation(context, due) } else { Verdict::Unknown };
-                emit(Judgement {
+                emit(InstanceVerdict {
                     key: &open.key,
                     opened: Timestamp::clamped(open.expires_at - query.within.micros()),
                     time: Timestamp::clamped(due),
@@ -92,8 +89,7 @@ impl Monitor {
     }
 
     /// How many instances are open.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.instances.len()
     }
 }

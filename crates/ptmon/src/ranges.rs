@@ -7,7 +7,7 @@
 use std::ops::RangeInclusive;
 
 use surmise_event::{Delay, EventDelay};
-use surmise_prob::{Family, Shape};
+use surmise_prob::{DelayDistribution, DelayFamily};
 
 /// The ranges of gaps for one arriving event.
 pub(crate) struct GapRanges<'a> {
@@ -59,8 +59,8 @@ impl GapTable {
     /// `own` is the `DELAY` of the arriving side, and `other` that of the buffered side.
     pub(crate) fn new(own: &Delay, other: &Delay, window: i64, confidence: f64) -> Self {
         let max_waits: Vec<_> =
-            own.families.iter().map(|own| own.violation_window(&other.families, confidence).most).collect();
-        let supports = other.families.iter().map(Family::support);
+            own.families.iter().map(|own| own.violation_window(&other.families, confidence).max).collect();
+        let supports = other.families.iter().map(DelayFamily::support);
         Self {
             window,
             confidence,
@@ -74,9 +74,9 @@ impl GapTable {
     /// event need not be buffered.
     pub(crate) fn retention(&self, delay: &EventDelay) -> i64 {
         let of_family = self.max_waits[delay.family];
-        let slowest_partner = Shape::Exact(self.other_support[1]);
-        let of_event = |own: &Shape| own.max_gap(&slowest_partner, self.confidence).min(of_family);
-        self.window + delay.own.as_ref().map_or(of_family, of_event)
+        let slowest_partner = DelayDistribution::Exact(self.other_support[1]);
+        let of_event = |own: &DelayDistribution| own.max_gap(&slowest_partner, self.confidence).min(of_family);
+        self.window + delay.own_shape.as_ref().map_or(of_family, of_event)
     }
 
     /// The ranges for an event with the delay `arriving`. `own` and `other` must be those that `new` was given.
@@ -85,14 +85,14 @@ impl GapTable {
         let gaps = self.by_family[arriving.family].get_or_insert_with(|| {
             let family = std::slice::from_ref(&own.families[arriving.family]);
             let max_gap_by_other_family: Box<[_]> =
-                other.families.iter().map(|buffered| buffered.violation_window(family, confidence).most).collect();
+                other.families.iter().map(|buffered| buffered.violation_window(family, confidence).max).collect();
             FamilyGaps { max_gap: max_gap_by_other_family.iter().copied().max().unwrap_or(0), max_gap_by_other_family }
         });
         // An event that brings its own delay has a narrower range than its family. The best case for the pair is that
         // the buffered event had the min delay.
-        let fastest_partner = Shape::Exact(other_min_delay);
+        let fastest_partner = DelayDistribution::Exact(other_min_delay);
         let max_gap = arriving
-            .own
+            .own_shape
             .as_ref()
             .map_or(gaps.max_gap, |delay| fastest_partner.max_gap(delay, confidence).min(gaps.max_gap));
         let [own_min_delay, own_max_delay] = own.shape(arriving).support();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Number, Recovery};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 /// A smaller distance is rounding error, and counts as a perfect fit.
 const MIN_DISTANCE: f64 = 1e-9;
@@ -73,7 +73,7 @@ impl Residuals {
         self.by_signature.resize_with(recovery.signatures.len(), VecDeque::new);
         let distances = recovery.signatures.iter().zip(&mut self.by_signature).map(|(signature, residuals)| {
             residuals.drain(..(residuals.len() + 1).saturating_sub(window));
-            residuals.push_back(signature.curve.value(&scope).position().map_or(f64::INFINITY, |curve| error - curve));
+            residuals.push_back(signature.curve.value(&scope).as_f64().map_or(f64::INFINITY, |curve| error - curve));
             distance(residuals, &signature.offsets, &mut scratch)
         });
         let distances: Vec<_> = distances.collect();
@@ -81,7 +81,7 @@ impl Residuals {
         let likelihood = |distance: f64| match distance {
             0.0 => 1.0,
             f64::INFINITY => 0.0,
-            _ => reported(min_distance / distance),
+            _ => round_probability(min_distance / distance),
         };
         distances.into_iter().map(likelihood).collect()
     }
@@ -111,8 +111,7 @@ fn distance(residuals: &VecDeque<f64>, offsets: &[[Number; 2]], scratch: &mut Ve
 
 /// The index of the likeliest signature. It is `None` if no signature fits at all, or if another one's likelihood is
 /// above `threshold`.
-pub fn mode(likelihoods: &[f64], threshold: f64) -> Option<usize> {
-    // RENAME: select_mode
+pub fn select_mode(likelihoods: &[f64], threshold: f64) -> Option<usize> {
     let best = likelihoods.iter().position(|&likelihood| likelihood == 1.0)?;
     let is_clear = likelihoods.iter().enumerate().all(|(index, &likelihood)| index == best || likelihood <= threshold);
     is_clear.then_some(best)

@@ -10,7 +10,7 @@ use surmise_event::{Timestamp, Value};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Recovery;
 
-use crate::diagnosis::{Residuals, Status, mode};
+use crate::diagnosis::{Residuals, Status, select_mode};
 use crate::selection::InputHistory;
 
 /// This many residuals take about the memory of one partial match, which is the unit of a statement's budget.
@@ -149,9 +149,9 @@ impl KeyState {
         }
         let uncorrected = Scope { slots: &inputs, constants, ..Scope::default() };
         let time = Timestamp::clamped(time);
-        let error = recovery.error.value(&uncorrected).position()?;
+        let error = recovery.error.value(&uncorrected).as_f64()?;
         let likelihoods = self.residuals.likelihoods((recovery, constants), recovery.window, time, error);
-        let mode = mode(&likelihoods, recovery.threshold.0);
+        let mode = select_mode(&likelihoods, recovery.threshold.0);
         let corrections = mode.iter().flat_map(|&mode| &recovery.signatures[mode].corrections);
         let corrected: Vec<_> =
             corrections.map(|(input, correction)| (*input, correction.value(&uncorrected))).collect();

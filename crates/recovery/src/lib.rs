@@ -10,6 +10,6 @@ mod key_state;
 mod operator;
 mod selection;
 
-pub use diagnosis::{Residuals, Status, mode};
+pub use diagnosis::{Residuals, Status, select_mode};
 pub use key_state::Tick;
-pub use operator::Repairer;
+pub use operator::RecoveryOperator;

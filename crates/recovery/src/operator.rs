@@ -16,8 +16,7 @@ type TickSink<'a> = &'a mut dyn FnMut(&Key, Tick);
 /// Runs one `RECOVERY`. The engine passes events to `process` in order of time, and calls `advance` up to an event's
 /// time before that event, and whenever the watermark moves.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Repairer {
-    // RENAME: RecoveryOperator
+pub struct RecoveryOperator {
     /// A key is never removed, since its latest values and the origin of its `t` never expire.
     keys: Vec<(Key, KeyState)>,
     /// Each key's index in `keys`.
@@ -37,11 +36,10 @@ fn context_of(query: &Query) -> Option<RecoveryContext<'_>> {
     })
 }
 
-impl Repairer {
+impl RecoveryOperator {
     /// Processes an event of the stream with the index `member`. `advance` must have been called up to the event's
     /// time.
-    pub fn take(&mut self, query: &Query, key: Key, member: usize, event: &Event, emit: TickSink<'_>) {
-        // RENAME: process
+    pub fn process(&mut self, query: &Query, key: Key, member: usize, event: &Event, emit: TickSink<'_>) {
         let Some(context) = context_of(query) else { return };
         let index = *self.index_by_key.entry(key).or_insert_with_key(|key| {
             let state = KeyState::default();
@@ -97,8 +95,7 @@ impl Repairer {
     }
 
     /// The size in budget units: one for each key, and more for what a key stores beyond its inputs' latest values.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.size
     }
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use surmise_event::Value;
 use surmise_lang::expr::{Expr, Scope};
-use surmise_lang::plan::{Method, Selected};
+use surmise_lang::plan::{RecoveryInput, SelectionMethod};
 
 /// The value that one event gave an input.
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(crate) struct InputHistory(VecDeque<Sample>);
 
 /// Evaluates the expressions as numbers. `None` if any of them has no numeric value.
 fn coordinates<'a>(exprs: impl Iterator<Item = &'a Expr>, scope: &Scope<'_>) -> Option<Vec<f64>> {
-    exprs.map(|expr| expr.operand(scope).position()).collect()
+    exprs.map(|expr| expr.operand(scope).as_f64()).collect()
 }
 
 impl InputHistory {
@@ -33,10 +33,10 @@ impl InputHistory {
 
     /// Records the event's value, unless it or a coordinate is null. No tick before `earliest_tick` is still to be
     /// evaluated.
-    pub(crate) fn add(&mut self, input: &Selected, time: i64, event: &Scope<'_>, earliest_tick: i64) {
+    pub(crate) fn add(&mut self, input: &RecoveryInput, time: i64, event: &Scope<'_>, earliest_tick: i64) {
         let position = match &input.method {
-            Method::Nearest(pairs) => coordinates(pairs.iter().map(|[reported, _]| reported), event),
-            Method::Latest | Method::Interpolate => Some(Vec::new()),
+            SelectionMethod::Nearest(pairs) => coordinates(pairs.iter().map(|[reported, _]| reported), event),
+            SelectionMethod::Latest | SelectionMethod::Interpolate => Some(Vec::new()),
         };
         let Some(position) = position else { return };
         let value = input.value.value(event);
@@ -52,9 +52,11 @@ impl InputHistory {
     }
 
     /// Drops the samples that no tick from `earliest_tick` on can need.
-    pub(crate) fn trim(&mut self, input: &Selected, earliest_tick: i64, within: i64) {
+    pub(crate) fn trim(&mut self, input: &RecoveryInput, earliest_tick: i64, within: i64) {
         let obsolete = match input.method {
-            Method::Nearest(_) => self.0.partition_point(|sample| sample.time < earliest_tick.saturating_sub(within)),
+            SelectionMethod::Nearest(_) => {
+                self.0.partition_point(|sample| sample.time < earliest_tick.saturating_sub(within))
+            }
             _ => self.count_up_to(earliest_tick).saturating_sub(1),
         };
         self.0.drain(..obsolete);
@@ -66,15 +68,15 @@ impl InputHistory {
     }
 
     /// Whether a sample that has not arrived yet could change the input's value at this tick.
-    pub(crate) fn awaits_next(&self, input: &Selected, tick: i64) -> bool {
-        input.method == Method::Interpolate && self.0.back().is_some_and(|last| last.time < tick)
+    pub(crate) fn awaits_next(&self, input: &RecoveryInput, tick: i64) -> bool {
+        input.method == SelectionMethod::Interpolate && self.0.back().is_some_and(|last| last.time < tick)
     }
 
     /// The input's value at a tick, or `None` if it has none. The slots of `earlier_inputs` hold the inputs that are
     /// declared before this one, which the target of `NEAREST` may read.
     pub(crate) fn value_at(
         &self,
-        input: &Selected,
+        input: &RecoveryInput,
         tick: i64,
         within: i64,
         earlier_inputs: &Scope<'_>,
@@ -82,14 +84,14 @@ impl InputHistory {
         let count = self.count_up_to(tick);
         let last = self.0.get(count.checked_sub(1)?)?;
         match (&input.method, self.0.get(count)) {
-            (Method::Interpolate, Some(next)) if next.time - tick <= within => {
+            (SelectionMethod::Interpolate, Some(next)) if next.time - tick <= within => {
                 let fraction = (tick - last.time) as f64 / (next.time - last.time) as f64;
-                let from = last.value.position()?;
+                let from = last.value.as_f64()?;
                 // The values are halved first, because the difference of two large floats can overflow.
-                Some(Value::float(from + (next.value.position()? / 2.0 - from / 2.0) * fraction * 2.0))
+                Some(Value::float(from + (next.value.as_f64()? / 2.0 - from / 2.0) * fraction * 2.0))
             }
-            (Method::Latest | Method::Interpolate, _) => Some(last.value.clone()),
-            (Method::Nearest(pairs), _) => {
+            (SelectionMethod::Latest | SelectionMethod::Interpolate, _) => Some(last.value.clone()),
+            (SelectionMethod::Nearest(pairs), _) => {
                 let target = coordinates(pairs.iter().map(|[_, target]| target), earlier_inputs)?;
                 let distance =
                     |sample: &Sample| sample.position.iter().zip(&target).map(|(a, b)| (a - b).powi(2)).sum();

@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use surmise_engine::Catalog;
 use surmise_event::{Event, Header, Key, Order, Origin, StreamId, Timestamp, Value, Version};
-use surmise_recovery::{Repairer, Tick};
+use surmise_recovery::{RecoveryOperator, Tick};
 
 const SECOND: i64 = 1_000_000;
 
@@ -127,7 +127,7 @@ impl Case {
     fn actual(&self) -> Vec<Vec<f64>> {
         let mut statements = Catalog::default().propose(&self.program()).unwrap().change.added;
         let statement = statements.pop().unwrap();
-        let mut operator = Repairer::default();
+        let mut operator = RecoveryOperator::default();
         let mut rows = Vec::new();
         let query = statement.query().unwrap();
         let mut collect = |_: &Key, tick: Tick| {
@@ -143,7 +143,7 @@ impl Case {
                 Event::new(Header { order, probability: 1.0, version: Version(0), late: false }, values.into_iter());
             operator = postcard::from_bytes(&postcard::to_stdvec(&operator).unwrap()).unwrap();
             operator.advance(query, time, &mut collect);
-            operator.take(query, Key::default(), sample.stream, &event, &mut collect);
+            operator.process(query, Key::default(), sample.stream, &event, &mut collect);
         }
         operator.advance(query, Timestamp::END, &mut collect);
         rows

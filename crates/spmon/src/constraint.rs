@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 use surmise_event::{Noise, NoiseShape, Spread, Value};
 use surmise_lang::plan::{Band, Query};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 /// A reported value and its **spread**: the standard deviation or width of its noise. The default is an exact zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl MeasurementSource {
             Spread::Constant(spread) => spread,
             Spread::Column(column) => &event[*column],
         };
-        Some(Measurement { value: event[self.column].position()?, spread: spread.position().unwrap_or(0.0) })
+        Some(Measurement { value: event[self.column].as_f64()?, spread: spread.as_f64().unwrap_or(0.0) })
     }
 }
 
@@ -63,7 +63,7 @@ impl RangeConstraint {
     /// The rounded probability that the difference of the true values lies between the bounds.
     pub fn satisfaction(&self, [first, second]: [Measurement; 2]) -> f64 {
         let spreads = [first.spread, second.spread];
-        reported(self.probability(first.value - second.value, spreads, spreads))
+        round_probability(self.probability(first.value - second.value, spreads, spreads))
     }
 
     /// The probability for the reported difference `value`. `lowering` has the two spreads to use in the terms where

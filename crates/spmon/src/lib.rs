@@ -12,7 +12,7 @@ mod policy;
 mod region;
 
 pub use constraint::{Measurement, RangeConstraint};
-pub use controller::{Directive, Thinner};
-pub use monitor::{Verdict, Watcher};
-pub use policy::{Charter, Unthinned};
+pub use controller::{EdgeController, ObjectCommand};
+pub use monitor::{ValueMonitor, Verdict};
+pub use policy::{FilterPolicy, UnfilteredReason};
 pub use region::{ObjectRegion, RegionWeights, similarity_regions};

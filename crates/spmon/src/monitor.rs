@@ -46,8 +46,7 @@ struct KeyState {
 /// Runs one `MONITOR`. The engine passes events to `process` in order of time, and calls `advance` up to an event's
 /// time before that event, and whenever the watermark moves.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Watcher {
-    // RENAME: ValueMonitor
+pub struct ValueMonitor {
     by_key: HashMap<Key, KeyState>,
     /// The key and name of each object that was measured at `pending_time`, and whose constraints have not been
     /// evaluated since.
@@ -57,22 +56,22 @@ pub struct Watcher {
     object_count: usize,
 }
 
-impl Watcher {
+impl ValueMonitor {
     /// Records the event's measurement, if a constraint applies to its object. `advance` must have been called up to
     /// the event's time.
-    pub fn take(&mut self, query: &Query, key: Key, event: &Event) {
-        // RENAME: process
+    pub fn process(&mut self, query: &Query, key: Key, event: &Event) {
         let Some(monitor) = query.template.monitor() else { return };
         let name = &event.values()[monitor.per];
         let source = MeasurementSource::of(query, monitor.value);
-        let is_constrained = !name.is_null() && (!monitor.each.is_empty() || monitor.naming(name).next().is_some());
+        let is_constrained =
+            !name.is_null() && (!monitor.each_bands.is_empty() || monitor.bands_naming(name).next().is_some());
         if !is_constrained {
             return;
         }
         let Some(measurement) = source.read(event.values()) else { return };
         let object = self.by_key.entry(key.clone()).or_default().by_name.entry(name.clone()).or_insert_with(|| {
             self.object_count += 1;
-            MonitoredObject { verdicts: vec![None; monitor.each.len()], ..MonitoredObject::default() }
+            MonitoredObject { verdicts: vec![None; monitor.each_bands.len()], ..MonitoredObject::default() }
         });
         object.measurement = measurement;
         self.pending_time = event.time().micros();
@@ -106,12 +105,12 @@ impl Watcher {
             };
             if let Some(object) = objects.by_name.get_mut(&name) {
                 object.is_pending = false;
-                for (&index, verdict) in monitor.each.iter().zip(&mut object.verdicts) {
+                for (&index, verdict) in monitor.each_bands.iter().zip(&mut object.verdicts) {
                     *verdict =
                         Some(evaluate(index, Some(&name), [object.measurement, Measurement::default()], *verdict));
                 }
             }
-            for index in monitor.naming(&name) {
+            for index in monitor.bands_naming(&name) {
                 let measurement = |side: usize| match monitor.bands[index].objects.get(side) {
                     Some(name) => objects.by_name.get(name).map(|object| object.measurement),
                     None => Some(Measurement::default()),
@@ -130,8 +129,7 @@ impl Watcher {
     }
 
     /// How many objects the monitor keeps.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.object_count
     }
 }

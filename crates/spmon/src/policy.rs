@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use surmise_edge::Object;
 use surmise_event::{Duration, Key, Schema, StreamId, Text, Value};
-use surmise_lang::plan::{Query, Source, Template, Thinning};
+use surmise_lang::plan::{EdgeFiltering, Query, Source, Template};
 
 use crate::constraint::{MeasurementSource, RangeConstraint};
 
@@ -20,8 +20,7 @@ const MIN_LATENESS: Duration = Duration::from_secs(1);
 
 /// Why edges may not filter a stream. The API shows the message to users.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unthinned {
-    // RENAME: UnfilteredReason
+pub enum UnfilteredReason {
     #[error("it has thinning = NEVER")]
     Disabled,
     #[error("no monitor reads it")]
@@ -33,9 +32,9 @@ pub enum Unthinned {
     #[error("more than {MAX_MONITORS} monitors read it")]
     TooManyMonitors,
     #[error("the monitor `{0}` has WHERE, LOOKUP or START FROM")]
-    Selective(Text), // RENAME: MonitorSkipsEvents
+    MonitorSkipsEvents(Text),
     #[error("the monitor `{0}` tells objects apart by other columns than an earlier one does")]
-    OtherObjects(Text), // RENAME: DifferentObjectColumns
+    DifferentObjectColumns(Text),
     #[error("a constraint on a difference needs a lateness of {MIN_LATENESS} or more, for the answers to probes")]
     LatenessTooShort,
 }
@@ -59,8 +58,7 @@ pub(crate) struct ConstraintId {
 /// What the edge controller needs to know about a stream that may be filtered, and about its monitors. The catalog
 /// builds it with `of`, and it holds until the stream or its readers change.
 #[derive(Debug)]
-pub struct Charter {
-    // RENAME: FilterPolicy
+pub struct FilterPolicy {
     pub schema: Arc<Schema>,
     /// The stream's lateness, which is also the time that a probe and its answer have.
     pub lateness: Duration,
@@ -71,53 +69,53 @@ pub struct Charter {
     monitors: Vec<MonitorEntry>,
 }
 
-impl Charter {
+impl FilterPolicy {
     /// `monitors` has the name and query of each monitor of the stream. `readers` counts all statements that read the
     /// stream, including those monitors.
     pub fn of<'a>(
         (stream, source): (StreamId, &Source),
         monitors: impl Iterator<Item = (&'a str, &'a Query)>,
         readers: usize,
-    ) -> Result<Self, Unthinned> {
+    ) -> Result<Self, UnfilteredReason> {
         let schema = source.schema.clone();
         let lateness = source.lateness;
         let heartbeat = source.heartbeat;
         let mut policy = Self { schema, lateness, heartbeat, identity_columns: Vec::new(), monitors: Vec::new() };
-        if source.thinning == Thinning::Never {
-            return Err(Unthinned::Disabled);
+        if source.edge_filtering == EdgeFiltering::Never {
+            return Err(UnfilteredReason::Disabled);
         }
         for (name, query) in monitors {
             policy.add_monitor(stream, name, query)?;
         }
         if policy.monitors.is_empty() {
-            return Err(Unthinned::Unmonitored);
+            return Err(UnfilteredReason::Unmonitored);
         }
-        if policy.monitors.len() < readers && source.thinning == Thinning::Auto {
-            return Err(Unthinned::OtherReaders);
+        if policy.monitors.len() < readers && source.edge_filtering == EdgeFiltering::Auto {
+            return Err(UnfilteredReason::OtherReaders);
         }
         if source.schema.time.is_none() {
-            return Err(Unthinned::NoTimeColumn);
+            return Err(UnfilteredReason::NoTimeColumn);
         }
         if policy.has_differences() && lateness < MIN_LATENESS {
-            return Err(Unthinned::LatenessTooShort);
+            return Err(UnfilteredReason::LatenessTooShort);
         }
         Ok(policy)
     }
 
     /// Adds a monitor, unless it rules out filtering.
-    fn add_monitor(&mut self, stream: StreamId, name: &str, query: &Query) -> Result<(), Unthinned> {
+    fn add_monitor(&mut self, stream: StreamId, name: &str, query: &Query) -> Result<(), UnfilteredReason> {
         let Some(monitor) = query.template.monitor() else { return Ok(()) };
         let member = &query.template.patterns[0].members[0];
         let identity = Vec::from_iter(BTreeSet::from_iter(member.key.iter().copied().chain([monitor.per])));
         if self.monitors.len() == MAX_MONITORS {
-            return Err(Unthinned::TooManyMonitors);
+            return Err(UnfilteredReason::TooManyMonitors);
         }
         let skips_events = member.input.id != stream || !member.conjuncts.is_empty() || !member.attachments.is_empty();
         if skips_events {
-            return Err(Unthinned::Selective(name.into()));
+            return Err(UnfilteredReason::MonitorSkipsEvents(name.into()));
         }
         if !self.monitors.is_empty() && identity != self.identity_columns {
-            return Err(Unthinned::OtherObjects(name.into()));
+            return Err(UnfilteredReason::DifferentObjectColumns(name.into()));
         }
         self.identity_columns = identity;
         let per = self.identity_columns.partition_point(|&column| column < monitor.per);
@@ -184,8 +182,8 @@ impl Charter {
                 other[per] = name.clone();
                 other
             };
-            let each = monitor.each.iter().map(|&band| (band, vec![identity.clone()]));
-            let named = monitor.naming(&identity[per]);
+            let each = monitor.each_bands.iter().map(|&band| (band, vec![identity.clone()]));
+            let named = monitor.bands_naming(&identity[per]);
             let named =
                 named.map(move |band| (band, monitor.bands[band].objects.iter().map(identity_with_name).collect()));
             each.chain(named).map(move |(band, objects)| (ConstraintId { monitor: monitor_index, band }, objects))

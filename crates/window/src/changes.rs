@@ -22,8 +22,7 @@ impl Changes {
     }
 
     /// The number of keys.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.0.len()
     }
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 /// A key is forgotten once its probability of being in an episode is below this, which is too small to show in a row.
 const NEGLIGIBLE: f64 = 1e-14;
@@ -34,18 +34,17 @@ pub struct Episodes {
 impl Episodes {
     /// Takes a key's next event. `satisfies` is the probability that the event satisfies the condition, given that it
     /// happened. An episode whose probability falls below `confidence` is dropped.
-    pub fn take(&mut self, key: &Key, event: &Event, satisfies: f64, length: Duration, confidence: f64) {
-        // RENAME: process
+    pub fn process(&mut self, key: &Key, event: &Event, satisfies: f64, length: Duration, confidence: f64) {
         let holds = event.probability() * satisfies;
         let fails = event.probability() * (1.0 - satisfies);
         let state = self.keys.entry(key.clone()).or_default();
         state.pending_starts.retain_mut(|(_, probability)| {
             *probability *= 1.0 - fails;
-            reported(*probability) >= confidence
+            round_probability(*probability) >= confidence
         });
         let begins = holds * (1.0 - state.probability);
         state.probability = holds + state.probability * (1.0 - event.probability());
-        if reported(begins) >= confidence {
+        if round_probability(begins) >= confidence {
             state.pending_starts.push_back((event.clone(), begins));
             self.timers.push_back((event.time().plus(length), key.clone()));
         } else if state.probability < NEGLIGIBLE {
@@ -69,7 +68,7 @@ impl Episodes {
             if let Some((first, probability)) =
                 self.keys.get_mut(&key).and_then(|state| state.pending_starts.pop_front_if(has_lasted))
             {
-                rows(&key, first, due, reported(probability));
+                rows(&key, first, due, round_probability(probability));
             }
         }
         if surmise_event::is_sparse(self.timers.len(), self.timers.capacity()) {
@@ -83,8 +82,7 @@ impl Episodes {
     }
 
     /// The number of keys or of timers, whichever is greater.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.keys.len().max(self.timers.len())
     }
 }

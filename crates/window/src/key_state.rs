@@ -8,7 +8,7 @@ use surmise_lang::plan::Bounds;
 
 use crate::during::SharedPanes;
 use crate::panes::{Pane, PaneQueue, WindowContents, extend_pane};
-use crate::windows::Context;
+use crate::windows::WindowContext;
 
 /// Up to this many open `DURING` windows, adding an event to each is quicker and smaller than sharing panes.
 const MAX_SEPARATE_WINDOWS: usize = 8;
@@ -110,7 +110,7 @@ impl KeyState {
         &mut self,
         event: &Event,
         probability: f64,
-        context: &Context<'_>,
+        context: &WindowContext<'_>,
         close: &mut dyn FnMut(ClosedWindow<'_>),
     ) {
         let now = event.time().micros();

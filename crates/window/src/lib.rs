@@ -22,4 +22,4 @@ pub use changes::Changes;
 pub use episodes::Episodes;
 pub use running::RunningFunctions;
 pub use throttle::Throttle;
-pub use windows::{Context, WindowRow, Windows};
+pub use windows::{WindowContext, WindowRow, Windows};

@@ -15,7 +15,7 @@ use surmise_prob::CountDistribution;
 
 use crate::partial::Partial;
 use crate::percentile::Percentile;
-use crate::windows::Context;
+use crate::windows::WindowContext;
 
 /// The partial aggregates of one or more consecutive events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub(crate) struct Pane {
 
 impl Pane {
     /// The pane of one event that is in the window with this probability.
-    pub(crate) fn of(event: &Event, probability: f64, context: &Context<'_>) -> Self {
+    pub(crate) fn of(event: &Event, probability: f64, context: &WindowContext<'_>) -> Self {
         let window = context.window;
         let scope = Scope::of(event, context.constants);
         let time = event.time();
@@ -39,7 +39,7 @@ impl Pane {
             _ => Partial::of(aggregate.function, aggregate.argument.value(&scope), time, weight),
         });
         let count_distribution = context.count_ceiling().map(|ceiling| {
-            let mut count = CountDistribution::none(ceiling);
+            let mut count = CountDistribution::empty(ceiling);
             count.add_event(probability);
             Partial::CountDistribution(Box::new(count))
         });

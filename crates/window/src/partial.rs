@@ -75,7 +75,7 @@ impl Moments {
 impl Partial {
     /// The partial aggregate of one event. `probability` is given if the window's membership is uncertain.
     pub(crate) fn of(function: Aggregation, value: Value, time: Timestamp, probability: Option<f64>) -> Self {
-        let number = value.position().unwrap_or(0.0);
+        let number = value.as_f64().unwrap_or(0.0);
         match (function, value, probability) {
             (Aggregation::First, value, _) => Self::First(value),
             (Aggregation::Last, value, _) => Self::Last(value),

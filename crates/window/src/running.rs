@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
 use surmise_lang::expr::{Comparison, Scope};
-use surmise_lang::plan::Running;
+use surmise_lang::plan::RunningFunction;
 
 /// The state of each of a statement's running functions, for each key. Keys never expire.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -52,10 +52,10 @@ impl RsiState {
 }
 
 impl FunctionState {
-    fn of(function: &Running) -> Self {
+    fn of(function: &RunningFunction) -> Self {
         match function {
-            Running::MovingAverage(..) => Self::RecentValues(VecDeque::new()),
-            Running::RelativeStrength(..) => Self::RsiState(RsiState::default()),
+            RunningFunction::MovingAverage(..) => Self::RecentValues(VecDeque::new()),
+            RunningFunction::RelativeStrength(..) => Self::RsiState(RsiState::default()),
             _ => Self::Value(Value::Null),
         }
     }
@@ -64,8 +64,7 @@ impl FunctionState {
 impl RunningFunctions {
     /// Updates every function with the key's next event, even one that the event's row does not use, and fills
     /// `results` with their values. A function may read the results of those before it.
-    pub fn step(&mut self, functions: &[Running], key: &Key, event: Scope<'_>, results: &mut Vec<Value>) {
-        // RENAME: process
+    pub fn process(&mut self, functions: &[RunningFunction], key: &Key, event: Scope<'_>, results: &mut Vec<Value>) {
         results.clear();
         if functions.is_empty() {
             return;
@@ -78,17 +77,16 @@ impl RunningFunctions {
     }
 
     /// The number of keys.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.0.len()
     }
 }
 
 /// Updates one function's state with the event in `scope`, and returns the function's value.
-fn update(function: &Running, state: &mut FunctionState, scope: &Scope<'_>) -> Value {
+fn update(function: &RunningFunction, state: &mut FunctionState, scope: &Scope<'_>) -> Value {
     match (function, state) {
-        (Running::MovingAverage(value, period), FunctionState::RecentValues(recent)) => {
-            if let Some(value) = value.value(scope).position() {
+        (RunningFunction::MovingAverage(value, period), FunctionState::RecentValues(recent)) => {
+            if let Some(value) = value.value(scope).as_f64() {
                 recent.push_back(value);
             }
             if recent.len() > *period {
@@ -96,13 +94,13 @@ fn update(function: &Running, state: &mut FunctionState, scope: &Scope<'_>) -> V
             }
             Value::float(recent.iter().sum::<f64>() / recent.len() as f64)
         }
-        (Running::RelativeStrength(value, period), FunctionState::RsiState(moves)) => {
-            if let Some(value) = value.value(scope).position() {
+        (RunningFunction::RelativeStrength(value, period), FunctionState::RsiState(moves)) => {
+            if let Some(value) = value.value(scope).as_f64() {
                 moves.add(value, *period);
             }
             moves.strength(*period)
         }
-        (Running::Lag(value), FunctionState::Value(state)) => std::mem::replace(state, value.value(scope)),
+        (RunningFunction::Lag(value), FunctionState::Value(state)) => std::mem::replace(state, value.value(scope)),
         (_, FunctionState::Value(state)) => {
             if let Some(new) = replacement(function, state, scope) {
                 *state = new;
@@ -114,15 +112,15 @@ fn update(function: &Running, state: &mut FunctionState, scope: &Scope<'_>) -> V
 }
 
 /// The new value of a function whose value is its state. `None` means that the old value stays.
-fn replacement(function: &Running, old: &Value, scope: &Scope<'_>) -> Option<Value> {
+fn replacement(function: &RunningFunction, old: &Value, scope: &Scope<'_>) -> Option<Value> {
     match function {
-        Running::Latest(value) => Some(value.value(scope)).filter(|value| !value.is_null()),
-        Running::Ewma { value, alpha } => {
-            let new = value.value(scope).position()?;
-            let alpha = alpha.value(scope).position()?;
-            Some(Value::float(old.position().map_or(new, |old| alpha * new + (1.0 - alpha) * old)))
+        RunningFunction::Latest(value) => Some(value.value(scope)).filter(|value| !value.is_null()),
+        RunningFunction::Ewma { value, alpha } => {
+            let new = value.value(scope).as_f64()?;
+            let alpha = alpha.value(scope).as_f64()?;
+            Some(Value::float(old.as_f64().map_or(new, |old| alpha * new + (1.0 - alpha) * old)))
         }
-        Running::Zone { value, zones } => {
+        RunningFunction::Zone { value, zones } => {
             let value = value.value(scope);
             let is = |comparison: Comparison, bound: &Value| comparison.apply(&value, bound) == Some(true);
             let [name, ..] = zones.iter().find(|[_, low, high]| {

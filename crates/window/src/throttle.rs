@@ -29,8 +29,7 @@ impl Throttle {
     }
 
     /// The number of keys.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.suppressed_until.len()
     }
 }

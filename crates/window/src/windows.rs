@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Origin, Timestamp, Value};
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Bounds, Window, WindowSlot};
-use surmise_prob::reported;
+use surmise_prob::round_probability;
 
 use crate::key_state::{ClosedWindow, KeyState};
 
 /// The parts of a statement that its windows need. They are passed to each call, and are not part of the state.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
-    // RENAME: WindowContext
+pub struct WindowContext<'a> {
     pub window: &'a Window,
     pub constants: &'a [Value],
     /// The minimum probability of a row.
@@ -36,7 +35,7 @@ pub struct WindowRow<'a> {
     pub data: Vec<Value>,
 }
 
-impl Context<'_> {
+impl WindowContext<'_> {
     /// If `HAVING` tests an uncertain count: a count above all its constants, from which on counts need not be told
     /// apart.
     pub(crate) fn count_ceiling(&self) -> Option<u64> {
@@ -44,9 +43,8 @@ impl Context<'_> {
         let mut highest: f64 = 0.0;
         having.walk(&mut |part| {
             if part.is_constant() {
-                highest = highest.max(
-                    part.value(&Scope { constants: self.constants, ..Scope::default() }).position().unwrap_or(0.0),
-                );
+                highest = highest
+                    .max(part.value(&Scope { constants: self.constants, ..Scope::default() }).as_f64().unwrap_or(0.0));
             }
         });
         Some((highest as u64).saturating_add(1))
@@ -72,13 +70,13 @@ impl Context<'_> {
             (Some(having), Some(count_distribution)) => {
                 // A `HAVING` on an uncertain count reads no other slot, so all slots can be set to the count.
                 let mut counts = slots.clone();
-                count_distribution.chance(|count| {
+                count_distribution.probability_that(|count| {
                     counts.fill(Value::Int(count as i64));
                     having.holds(&Scope { slots: &counts, ..scope })
                 })
             }
         };
-        let probability = reported(passes_having * closed.probability);
+        let probability = round_probability(passes_having * closed.probability);
         let data = || self.window.items.iter().map(|item: &Expr| item.value(&scope)).collect();
         (probability >= self.confidence).then(|| WindowRow { key, start, time, origin, probability, data: data() })
     }
@@ -131,8 +129,14 @@ pub struct Windows {
 
 impl Windows {
     /// Takes an event that passed `WHERE` with this probability.
-    pub fn add(&mut self, context: &Context<'_>, key: &Key, event: &Event, probability: f64, rows: RowSink<'_>) {
-        // RENAME: process
+    pub fn process(
+        &mut self,
+        context: &WindowContext<'_>,
+        key: &Key,
+        event: &Event,
+        probability: f64,
+        rows: RowSink<'_>,
+    ) {
         self.advance(context, event.time(), rows);
         self.update_key(context, key, |key_state| {
             key_state.add(event, probability, context, &mut |closed| {
@@ -144,7 +148,7 @@ impl Windows {
     }
 
     /// Takes an event of the stream that opens `DURING` windows.
-    pub fn open(&mut self, context: &Context<'_>, key: &Key, event: &Event, rows: RowSink<'_>) {
+    pub fn open(&mut self, context: &WindowContext<'_>, key: &Key, event: &Event, rows: RowSink<'_>) {
         self.advance(context, event.time(), rows);
         if let Bounds::During(length) = &context.window.bounds
             && let Value::Duration(length) = length.value(&Scope::of(event, context.constants))
@@ -155,7 +159,7 @@ impl Windows {
     }
 
     /// Closes the windows that are due before `watermark`. Every event before `watermark` must have been given.
-    pub fn advance(&mut self, context: &Context<'_>, watermark: Timestamp, rows: RowSink<'_>) {
+    pub fn advance(&mut self, context: &WindowContext<'_>, watermark: Timestamp, rows: RowSink<'_>) {
         while self.timers.peek().is_some_and(|timer| timer.due < watermark.micros())
             && let Some(Timer { due, key }) = self.timers.pop()
         {
@@ -181,7 +185,7 @@ impl Windows {
     }
 
     /// Applies `update` to a key's state, and then brings the state size and the key's timer up to date.
-    fn update_key(&mut self, context: &Context<'_>, key: &Key, update: impl FnOnce(&mut KeyState)) {
+    fn update_key(&mut self, context: &WindowContext<'_>, key: &Key, update: impl FnOnce(&mut KeyState)) {
         let entry = self.keys.entry(key.clone()).or_default();
         self.state_size -= entry.key_state.state_size();
         update(&mut entry.key_state);
@@ -204,8 +208,7 @@ impl Windows {
     }
 
     /// How many keys, panes, open windows and collected values the state has.
-    pub fn held(&self) -> usize {
-        // RENAME: state_size
+    pub fn state_size(&self) -> usize {
         self.state_size
     }
 }

@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mut singly = Vec::new();
         while let Ok(Some((_, record))) = records.read() {
             decoder.time_of(&record);
-            if let Ok(event) = decoder.decode(&record, Stamp::NONE) {
+            if let Ok(event) = decoder.decode(&record, RecordContext::NONE) {
                 singly.push(event.values().to_vec());
             }
         }
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mut batch = Batch::default();
         let mut chunked = Vec::new();
         while let Ok(true) = records.read_chunk(&mut chunk) {
-            decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| Stamp::NONE, &mut batch, |_, _| {});
+            decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| RecordContext::NONE, &mut batch, |_, _| {});
             chunked.extend(batch.rows().map(<[_]>::to_vec));
         }
         assert_eq!(singly, chunked);

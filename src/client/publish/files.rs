@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use surmise_event::{Schema, Timestamp};
-use surmise_format::{Audit, Decoder, Records, Stamp, write_json_line};
+use surmise_format::{Audit, Decoder, RecordContext, RecordReader, write_json_line};
 
 use crate::run::{format_of, is_standard_input, label_of};
 
@@ -31,18 +31,18 @@ pub(super) fn is_live(path: &Path) -> bool {
 /// Returns whether `sink` accepted every item.
 fn read_file(path: &Path, schema: &Arc<Schema>, sink: ItemSink<'_>) -> io::Result<bool> {
     let mut records = if is_standard_input(path) {
-        Records::open_live(io::stdin(), schema)?
+        RecordReader::open_live(io::stdin(), schema)?
     } else {
-        Records::open(File::open(path)?, format_of(path), schema)?
+        RecordReader::open(File::open(path)?, format_of(path), schema)?
     };
     let label = label_of(path);
     let warning = |remark: &String| InputItem::Warning(format!("{label}: {remark}"));
     let mut decoder = Decoder::new(schema.clone());
     let mut audit = Audit::new(schema.clone());
-    let mut wants_more = records.remarks().iter().map(warning).all(&mut *sink);
+    let mut wants_more = records.warnings().iter().map(warning).all(&mut *sink);
     while wants_more && let Some((line, record)) = records.read()? {
-        audit.see(&record);
-        wants_more = sink(match decoder.decode(&record, Stamp::NONE) {
+        audit.observe(&record);
+        wants_more = sink(match decoder.decode(&record, RecordContext::NONE) {
             Ok(event) => {
                 let mut json = Vec::new();
                 write_json_line(&record, schema, &mut json);

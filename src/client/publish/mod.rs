@@ -12,13 +12,13 @@ use anyhow::{Context, anyhow};
 use backon::BlockingRetryable;
 use serde_json::json;
 use surmise_api::wire::{PublishResponse, StatementDetail, StatementKind};
-use surmise_engine::{Catalog, PartitionTime, Promise, Timeliness};
+use surmise_engine::{Catalog, PartitionTime, PartitionWatermark, Timeliness};
 use surmise_event::{Duration, Timestamp};
 use surmise_lang::plan::Source;
 
 use super::output::print;
 use super::{Client, ClientOptions};
-use crate::failure::{Failure, counted, tell};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::remote::{
     RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key, parse_json, path_segment,
     post_events,
@@ -74,7 +74,7 @@ impl PublishProgress {
         let watermark = detail.time_mark.as_deref().and_then(Timestamp::parse).unwrap_or(Timestamp::BEGINNING);
         Ok(Self {
             source,
-            time: PartitionTime::new(Promise { mark: watermark, ..Promise::NONE }),
+            time: PartitionTime::new(PartitionWatermark { watermark: watermark, ..PartitionWatermark::NONE }),
             accepted: 0,
             rejected: 0,
             late: 0,
@@ -85,15 +85,15 @@ impl PublishProgress {
     fn add(&mut self, item: InputItem, batch: &mut Vec<u8>) {
         match item {
             InputItem::Event(time, json) => {
-                let timeliness = self.time.observe(time, surmise_node::now(), self.source.lateness, Duration::LONGEST);
+                let timeliness = self.time.observe(time, surmise_node::now(), self.source.lateness, Duration::MAX);
                 self.late += u64::from(self.source.schema.time.is_some() && matches!(timeliness, Timeliness::Late(_)));
                 batch.extend(json.into_iter().chain([b'\n']));
             }
-            InputItem::Warning(text) => tell(format_args!("warning: {}", escape_controls(&text))),
+            InputItem::Warning(text) => print_stderr(format_args!("warning: {}", escape_controls(&text))),
             InputItem::BadRecord(cause) => {
                 self.rejected += 1;
                 if self.rejected <= MAX_BAD_RECORDS_SHOWN {
-                    tell(escape_controls(&cause));
+                    print_stderr(escape_controls(&cause));
                 }
             }
         }
@@ -103,18 +103,18 @@ impl PublishProgress {
     fn failure(&self, client: &Client<'_>, error: &RequestError) -> Failure {
         if self.accepted > 0 || error.status.is_none() {
             let doubt = if error.is_final() { "" } else { "; those of the last request may have been, too" };
-            tell(format_args!("note: the first {} were published{doubt}", counted(self.accepted, "event")));
+            print_stderr(format_args!("note: the first {} were published{doubt}", count_noun(self.accepted, "event")));
         }
-        client.failure(error).after_some(self.accepted > 0)
+        client.failure(error).incomplete_if(self.accepted > 0)
     }
 
     /// Fails if any record was bad or late.
     fn outcome(&self) -> Result<(), Failure> {
-        let bad = (self.rejected > 0).then(|| format!("skipped {}", counted(self.rejected, "bad record")));
+        let bad = (self.rejected > 0).then(|| format!("skipped {}", count_noun(self.rejected, "bad record")));
         let late = (self.late > 0).then(|| {
             format!(
                 "{} came after the stream's time had passed, and only plain filters see those",
-                counted(self.late, "event")
+                count_noun(self.late, "event")
             )
         });
         let problems = Vec::from_iter(bad.into_iter().chain(late));
@@ -165,7 +165,7 @@ pub(super) fn publish(PublishArguments { stream, files, options }: &PublishArgum
         if !batch.is_empty() {
             let response = send_batch(&client, &url, &batch).map_err(|error| progress.failure(&client, &error))?;
             for problem in &response.errors {
-                tell(escape_controls(&problem.cause));
+                print_stderr(escape_controls(&problem.cause));
             }
             progress.accepted += response.accepted;
             progress.rejected += response.rejected as u64;
@@ -175,8 +175,8 @@ pub(super) fn publish(PublishArguments { stream, files, options }: &PublishArgum
     if options.json {
         print(json!({"accepted": progress.accepted, "rejected": progress.rejected, "late": progress.late}))?;
     } else {
-        print(format_args!("published {} to {}", counted(progress.accepted, "event"), escape_controls(stream)))?;
+        print(format_args!("published {} to {}", count_noun(progress.accepted, "event"), escape_controls(stream)))?;
     }
-    read_result.map_err(|error| Failure::Refused(error).after_some(progress.accepted > 0))?;
+    read_result.map_err(|error| Failure::Refused(error).incomplete_if(progress.accepted > 0))?;
     progress.outcome()
 }

@@ -23,10 +23,10 @@ pub trait Authority {
     fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>>;
 
     /// The reason why the author may not create this statement, or `None` if that is allowed.
-    fn objection(&self, statement: &Statement) -> Option<String>;
+    fn denial(&self, statement: &Statement) -> Option<String>;
 
     /// The reason why the statement could not run on this server, whoever its author is, or `None` if it can run.
-    fn flaw(&self, _: &Statement) -> Option<String> {
+    fn environment_error(&self, _: &Statement) -> Option<String> {
         None
     }
 }
@@ -51,7 +51,7 @@ impl Authority for Unrestricted {
         None
     }
 
-    fn objection(&self, _: &Statement) -> Option<String> {
+    fn denial(&self, _: &Statement) -> Option<String> {
         None
     }
 }

@@ -78,13 +78,12 @@ pub struct Refusal {
     /// There is always at least one error.
     pub errors: Vec<Diagnostic>,
     /// The most serious kind among the errors.
-    pub ground: Ground, // RENAME: kind
+    pub kind: RefusalKind,
 }
 
 /// The kinds of refusal, from the least serious to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ground {
-    // RENAME: RefusalKind
+pub enum RefusalKind {
     /// The statement is valid, but clashes with an existing statement.
     Conflict,
     /// The statement is valid, but its author may not create it.

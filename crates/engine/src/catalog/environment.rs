@@ -11,8 +11,7 @@ pub(super) const MAX_STREAMS_PER_TOPIC: isize = 16;
 
 /// Where statements will run.
 #[derive(Clone, Debug, Default)]
-pub enum Venue {
-    // RENAME: Environment
+pub enum Environment {
     /// On files, which are read whole, so topics and start positions have no effect.
     #[default]
     Files,
@@ -25,10 +24,10 @@ pub enum Venue {
     },
 }
 
-impl Venue {
+impl Environment {
     /// Checks the topic that a stream reads or a query writes. `Ok` holds a warning, if there is one.
     pub(super) fn check_topic(&self, statement: &Statement, span: Span) -> Result<Option<Diagnostic>, Diagnostic> {
-        let output_topic = statement.export();
+        let output_topic = statement.output_topic();
         let Some(topic) = output_topic.or(statement.source().map(|source| &source.topic)) else { return Ok(None) };
         let refuse = |message: String| Diagnostic::error(span, message);
         match self {

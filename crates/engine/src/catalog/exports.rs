@@ -14,7 +14,7 @@ pub(super) struct Exports(BTreeMap<(Text, StreamId), isize>);
 impl Exports {
     /// Counts a statement in (1) or out (-1). A paused statement counts too, so that resuming it needs no check.
     pub(super) fn count(&mut self, statement: &Statement, delta: isize) {
-        let Some(topic) = statement.export() else { return };
+        let Some(topic) = statement.output_topic() else { return };
         for &source in &statement.timeline.sources {
             let key = (topic.clone(), source);
             let count = self.0.remove(&key).unwrap_or(0) + delta;

@@ -23,8 +23,8 @@ use surmise_lang::plan::Template;
 
 pub use authority::Authority;
 use authority::Unrestricted;
-pub use change::{Change, Ground, Outcome, Proposal, Refusal};
-pub use environment::Venue;
+pub use change::{Change, Outcome, Proposal, Refusal, RefusalKind};
+pub use environment::Environment;
 use exports::Exports;
 pub use replay::Replay;
 use staged::StagedCatalog;
@@ -85,7 +85,7 @@ pub(crate) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
 ///    [`as_change`](Self::as_change).
 #[derive(Default)]
 pub struct Catalog {
-    environment: Venue,
+    environment: Environment,
     version: Version,
     next_id: StreamId,
     by_id: BTreeMap<StreamId, Arc<Statement>>,
@@ -108,8 +108,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn at(environment: Venue) -> Self {
-        // RENAME: with_environment
+    pub fn with_environment(environment: Environment) -> Self {
         Self { environment, ..Self::default() }
     }
 

@@ -1,7 +1,7 @@
 //! Finds the monitors of each published stream, and from them whether the stream's sensors may filter at the edge.
 
 use surmise_event::StreamId;
-use surmise_spmon::{Charter, Unthinned};
+use surmise_spmon::{FilterPolicy, UnfilteredReason};
 
 use super::{Catalog, Statement};
 
@@ -9,7 +9,7 @@ impl Catalog {
     /// The statement's entry in `monitors`: the id of the published stream that it reads, and its own id. Returns
     /// `None` unless the statement is a running monitor of a source stream that is in the catalog.
     pub(super) fn monitor_entry(&self, statement: &Statement) -> Option<(StreamId, StreamId)> {
-        let template = &statement.running().filter(|query| query.template.monitor().is_some())?.template;
+        let template = &statement.running_query().filter(|query| query.template.monitor().is_some())?.template;
         let stream = self.get(template.members().next()?.input.id).filter(|stream| stream.source().is_some())?;
         Some((stream.original(), statement.id))
     }
@@ -26,10 +26,9 @@ impl Catalog {
     }
 
     /// The policy by which the stream's readings may be filtered at the edge, or the reason why they may not.
-    pub fn charter(&self, stream: StreamId) -> Result<Charter, Unthinned> {
-        // RENAME: filter_policy
-        let source = self.get(stream).and_then(|stream| stream.source()).ok_or(Unthinned::Unmonitored)?;
+    pub fn filter_policy(&self, stream: StreamId) -> Result<FilterPolicy, UnfilteredReason> {
+        let source = self.get(stream).and_then(|stream| stream.source()).ok_or(UnfilteredReason::Unmonitored)?;
         let monitors = self.monitors_of(stream).filter_map(|monitor| Some((monitor.name(), monitor.query()?)));
-        Charter::of((stream, source), monitors, self.reader_count(stream))
+        FilterPolicy::of((stream, source), monitors, self.reader_count(stream))
     }
 }

@@ -58,25 +58,23 @@ impl Statement {
     }
 
     /// The statement's query, unless the statement is paused or suspended.
-    pub fn running(&self) -> Option<&Query> {
-        // RENAME: running_query
+    pub fn running_query(&self) -> Option<&Query> {
         self.query().filter(|_| self.status.is_running())
     }
 
     /// The URL of the statement's `INTO WEBHOOK`.
     pub fn webhook(&self) -> Option<&Text> {
-        self.query()?.ends.as_ref()?.webhook.as_ref()
+        self.query()?.options.as_ref()?.webhook.as_ref()
     }
 
     /// The topic of the statement's `INTO TOPIC`.
-    pub fn export(&self) -> Option<&Text> {
-        // RENAME: output_topic
-        self.query()?.ends.as_ref()?.topic.as_ref()
+    pub fn output_topic(&self) -> Option<&Text> {
+        self.query()?.options.as_ref()?.topic.as_ref()
     }
 
     /// Whether the statement's `INTO` says `AS CLOUDEVENTS`.
     pub fn sends_cloud_events(&self) -> bool {
-        self.query().and_then(|query| query.ends.as_ref()).is_some_and(|options| options.cloud_events)
+        self.query().and_then(|query| query.options.as_ref()).is_some_and(|options| options.cloud_events)
     }
 
     /// Whether the statement must see its events in order of time. It is false for a plain filter and for a source
@@ -87,7 +85,7 @@ impl Statement {
 
     /// How far a row of this statement may be behind the watermark of its sources.
     pub fn lag(&self) -> Duration {
-        let own = self.query().map_or(Duration::ZERO, Query::lag);
+        let own = self.query().map_or(Duration::ZERO, Query::watermark_lag);
         Duration::from_micros(self.timeline.lag.micros() + own.micros())
     }
 

@@ -50,8 +50,7 @@ impl Change {
 
 impl Catalog {
     /// Rebuilds a stored change that was proposed on the present version. The error says why the change no longer fits.
-    pub fn revive(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
-        // RENAME: restore_change
+    pub fn restore_change(&self, stored: &StoredChange<'_>) -> Result<Change, String> {
         let mut staged = StagedCatalog::new(self, &Unrestricted);
         // The statements of one owner share one copy of the owner's name.
         let mut owners = BTreeMap::new();

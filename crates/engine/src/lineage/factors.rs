@@ -3,7 +3,7 @@
 
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Output, Query};
-use surmise_prob::{Formula, reported};
+use surmise_prob::{Formula, round_probability};
 
 use super::{Lineage, TracedEvent};
 
@@ -41,7 +41,7 @@ pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Fact
         factors.push(Factor { kind: remainder_kind, event: None, probability: probability / explained });
     }
     for factor in &mut factors {
-        factor.probability = reported(factor.probability);
+        factor.probability = round_probability(factor.probability);
     }
     factors.retain(|factor| factor.probability < 1.0);
     factors
@@ -64,7 +64,7 @@ fn satisfied(query: &Query, events: &[TracedEvent]) -> f64 {
     let earlier = before.iter().filter(|other| other.pattern == traced.pattern);
     let bound: Vec<_> = earlier.map(|traced| (usize::from(traced.member), traced.event.clone())).collect();
     let mut slots = Vec::new();
-    pattern.readings.over(&bound, &query.constants, &mut slots);
+    pattern.registers.compute_all(&bound, &query.constants, &mut slots);
     let scope = Scope { slots: &slots, ..Scope::of(&traced.event, &query.constants) };
     let holds = |index: usize| {
         let member = &pattern.members[index];
@@ -78,5 +78,5 @@ fn satisfied(query: &Query, events: &[TracedEvent]) -> f64 {
             && bound.iter().all(|(filled, _)| *filled != index)
     };
     Formula::all((first..own_member).filter(is_rival).map(|rival| holds(rival).negated()).chain([holds(own_member)]))
-        .chance()
+        .probability()
 }

@@ -110,7 +110,7 @@ impl DependencyGraph {
         upstream.sort();
         upstream.dedup();
         let own_reach =
-            statement.query().filter(|_| statement.needs_order()).map_or(Duration::ZERO, |query| query.reach());
+            statement.query().filter(|_| statement.needs_order()).map_or(Duration::ZERO, |query| query.max_row_delay());
         Dependencies {
             reach: Duration::from_micros(max_input_reach.micros().saturating_add(own_reach.micros())),
             upstream,

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use surmise_event::{StreamId, Timestamp};
 
-use super::Promise;
-use crate::watermark::{Marks, WatermarkScope};
+use super::PartitionWatermark;
+use crate::watermark::{WatermarkScope, Watermarks};
 
 /// The watermarks that have not yet been released in full. Pass every result of `LiveTime::tick` through `release`.
 #[derive(Default)]
-pub struct Escrow(BTreeMap<WatermarkScope, HeldWatermark>); // RENAME: WatermarkHoldback
+pub struct WatermarkHoldback(BTreeMap<WatermarkScope, HeldWatermark>);
 
 struct HeldWatermark {
     /// The time that `LiveTime` has reached.
@@ -22,21 +22,27 @@ struct HeldWatermark {
     released: Timestamp,
 }
 
-impl Escrow {
+impl WatermarkHoldback {
     /// Takes new watermarks, and returns every watermark that can now rise. `partition_watermark_of` gives the minimum
     /// over a source's partitions, or `None` for a dropped source, whose watermarks are discarded.
-    pub fn release(&mut self, wanted: Marks, partition_watermark_of: impl Fn(StreamId) -> Option<Promise>) -> Marks {
+    pub fn release(
+        &mut self,
+        wanted: Watermarks,
+        partition_watermark_of: impl Fn(StreamId) -> Option<PartitionWatermark>,
+    ) -> Watermarks {
         for (scope, time) in wanted.times {
             let held = self.0.entry(scope).or_insert(HeldWatermark { wanted: time, released: Timestamp::BEGINNING });
             held.wanted = time;
         }
         let mut times = Vec::new();
         self.0.retain(|scope, HeldWatermark { wanted, released }| {
-            let partitions =
-                scope.sources().iter().try_fold(Promise::ALL, |min, &id| Some(min.least(partition_watermark_of(id)?)));
+            let partitions = scope
+                .sources()
+                .iter()
+                .try_fold(PartitionWatermark::ALL, |min, &id| Some(min.min(partition_watermark_of(id)?)));
             let allowed = match (partitions, scope) {
                 (None, _) => return false,
-                (Some(partitions), WatermarkScope::Source(_)) => partitions.mark.min(*wanted),
+                (Some(partitions), WatermarkScope::Source(_)) => partitions.watermark.min(*wanted),
                 (Some(partitions), WatermarkScope::Timeline(_)) => partitions.late_before().min(*wanted),
                 // Plain filters skip no event, so their watermark need not wait.
                 (Some(_), WatermarkScope::Filters(_)) => *wanted,
@@ -47,6 +53,6 @@ impl Escrow {
             }
             released < wanted
         });
-        Marks::of(times)
+        Watermarks::of(times)
     }
 }

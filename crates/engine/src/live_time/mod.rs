@@ -17,11 +17,11 @@ use std::sync::Arc;
 use surmise_event::{Duration, StreamId, Timestamp};
 
 use crate::catalog::{Change, Statement, Timeline, count_down};
-use crate::watermark::{Marks, WatermarkScope};
+use crate::watermark::{WatermarkScope, Watermarks};
 use clock::{SourceTime, SourceTimes, TimelineClock};
 use dependencies::{Dependencies, DependencyGraph};
-pub use holdback::Escrow;
-pub use partition::{PartitionTime, Promise, Timeliness};
+pub use holdback::WatermarkHoldback;
+pub use partition::{PartitionTime, PartitionWatermark, Timeliness};
 
 /// A plain filter of several sources keeps its counts of equal rows, which go into row ids, for this long behind its
 /// fastest source. That bounds the counts even if another source never moves.
@@ -56,13 +56,13 @@ pub struct LiveTime {
 
 impl LiveTime {
     /// How far ahead of the wall clock an event's time may be by default.
-    pub const USUAL_MOST_AHEAD: Duration = Duration::from_secs(3_600); // RENAME: DEFAULT_MAX_FUTURE
+    pub const DEFAULT_MAX_FUTURE: Duration = Duration::from_secs(3_600);
 
     /// Follows a single source, as if a statement on the source's own timeline were always waiting for a watermark.
     pub fn of(source: &Statement, now: Timestamp) -> Self {
         let mut time = Self::default();
         time.add_source(source);
-        time.clock(&source.timeline).count(Duration::LONGEST, &[], true, 1, now);
+        time.clock(&source.timeline).count(Duration::MAX, &[], true, 1, now);
         time
     }
 
@@ -114,16 +114,15 @@ impl LiveTime {
         max_future: Duration,
     ) -> Timeliness {
         let Some(&SourceTime { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
-        let mut partition = PartitionTime { newest, ..PartitionTime::new(self.wanted_promise(stream)) };
+        let mut partition = PartitionTime { newest, ..PartitionTime::new(self.required_watermark(stream)) };
         let timeliness = partition.observe(time, received, lateness, max_future);
-        self.hear(stream, [partition.promise.mark; 2], partition.newest, partition.spoke_at);
+        self.observe_partitions(stream, [partition.watermark.watermark; 2], partition.newest, partition.activity_time);
         timeliness
     }
 
     /// Records a summary of a stream's partitions: the watermark that they give the stream, the highest watermark of
     /// any one partition, and the maximum of their `newest` and `activity_time` (see [`PartitionTime`]).
-    pub fn hear(
-        // RENAME: observe_partitions
+    pub fn observe_partitions(
         &mut self,
         stream: StreamId,
         [watermark, max_partition_watermark]: [Timestamp; 2],
@@ -139,8 +138,7 @@ impl LiveTime {
     }
 
     /// Says that the stream has events that are yet to be observed, so that the next tick does not find it idle.
-    pub fn expect(&mut self, stream: StreamId) {
-        // RENAME: note_unread_events
+    pub fn note_unread_events(&mut self, stream: StreamId) {
         if let Some(stream) = self.streams.0.get_mut(&stream) {
             stream.has_unread = true;
         }
@@ -148,8 +146,7 @@ impl LiveTime {
 
     /// Makes every stream count as active at the next tick. Call it after a period in which no event could have been
     /// observed.
-    pub fn forget_silence(&mut self) {
-        // RENAME: reset_idle_timers
+    pub fn reset_idle_timers(&mut self) {
         for stream in self.streams.0.values_mut() {
             stream.activity_time = Some(Timestamp::END);
         }
@@ -157,7 +154,7 @@ impl LiveTime {
 
     /// Moves each timeline past its idle sources, and returns the watermarks that have risen since the last call. `now`
     /// is the wall-clock time.
-    pub fn tick(&mut self, now: Timestamp) -> Marks {
+    pub fn tick(&mut self, now: Timestamp) -> Watermarks {
         // Shallow timelines come first, because they may hold deeper ones back.
         for timeline in self.in_use().cloned().collect::<Vec<_>>() {
             let ceiling = self.ceiling(&timeline);
@@ -183,7 +180,7 @@ impl LiveTime {
     }
 
     /// The watermarks that have risen since the last call: those of sources, then of filters, then of timelines.
-    fn take_updates(&mut self) -> Marks {
+    fn take_updates(&mut self) -> Watermarks {
         let mut times = Vec::new();
         for (&id, stream) in &mut self.streams.0 {
             if let Some(time) = stream.watermark.take_update() {
@@ -206,7 +203,7 @@ impl LiveTime {
                 times.push((WatermarkScope::Timeline(Timeline::clone(timeline)), time));
             }
         }
-        Marks::of(times)
+        Watermarks::of(times)
     }
 
     /// The timelines that have a running, order-dependent statement, shallowest first.
@@ -230,15 +227,14 @@ impl LiveTime {
 
     /// The partition watermark that each of the stream's partitions must reach before the watermarks so far can be
     /// released in full.
-    pub fn wanted_promise(&self, stream: StreamId) -> Promise {
-        // RENAME: required_watermark
-        let Some(stream) = self.streams.0.get(&stream) else { return Promise::NONE };
-        Promise { mark: stream.watermark.time, overtaken_to: stream.max_timeline_watermark }
+    pub fn required_watermark(&self, stream: StreamId) -> PartitionWatermark {
+        let Some(stream) = self.streams.0.get(&stream) else { return PartitionWatermark::NONE };
+        PartitionWatermark { watermark: stream.watermark.time, timeline_watermark: stream.max_timeline_watermark }
     }
 
     /// An event of this stream that is before the returned time is late for some statement.
     pub fn late_before(&self, stream: StreamId) -> Timestamp {
-        self.wanted_promise(stream).late_before()
+        self.required_watermark(stream).late_before()
     }
 
     /// The timeline's own watermark, or the minimum watermark of its sources if that is higher.
@@ -251,10 +247,10 @@ impl LiveTime {
     /// which no event is still buffered, and the source that holds that watermark back.
     pub fn waits(
         &self,
-        partition_watermark_of: impl Fn(StreamId) -> Option<Promise>,
+        partition_watermark_of: impl Fn(StreamId) -> Option<PartitionWatermark>,
     ) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
         let mut waits = BTreeMap::new();
-        let late_before = |id| partition_watermark_of(id).unwrap_or(Promise::ALL).late_before();
+        let late_before = |id| partition_watermark_of(id).unwrap_or(PartitionWatermark::ALL).late_before();
         for (timeline, _) in self.clocks.iter().filter(|(_, clock)| clock.holds_events()) {
             let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| late_before(id)) else { continue };
             let wait = (self.watermark_of(timeline).min(late_before(slowest)), slowest);
@@ -288,7 +284,7 @@ impl LiveTime {
         for (timeline, time) in watermarks {
             self.clock(timeline).watermark.time = *time;
         }
-        self.forget_silence();
+        self.reset_idle_timers();
         self.update_timeline_watermarks();
     }
 }

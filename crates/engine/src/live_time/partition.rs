@@ -17,8 +17,7 @@ pub enum Timeliness {
 
 impl Timeliness {
     /// The message that says what is wrong with an event of this time, or `None` if the event is in time.
-    pub fn complaint(self, time: Timestamp) -> Option<String> {
-        // RENAME: error_message
+    pub fn error_message(self, time: Timestamp) -> Option<String> {
         Some(match self {
             Self::InTime => return None,
             Self::Late(watermark) => {
@@ -39,52 +38,53 @@ impl Timeliness {
 /// A partition's guarantee that each further event before these times will be reported as a dead letter. An engine can
 /// therefore advance this far without skipping an event unnoticed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Promise {
-    // RENAME: PartitionWatermark
+pub struct PartitionWatermark {
     /// An earlier event is late for every statement that depends on order.
-    pub mark: Timestamp, // RENAME: watermark
+    pub watermark: Timestamp,
     /// An earlier event is late for some statements, whose timelines advanced while the stream was idle.
-    pub overtaken_to: Timestamp, // RENAME: timeline_watermark
+    pub timeline_watermark: Timestamp,
 }
 
-impl Promise {
+impl PartitionWatermark {
     /// Guarantees nothing.
-    pub const NONE: Self = Self { mark: Timestamp::BEGINNING, overtaken_to: Timestamp::BEGINNING };
+    pub const NONE: Self = Self { watermark: Timestamp::BEGINNING, timeline_watermark: Timestamp::BEGINNING };
     /// Guarantees everything, which makes it the starting value for a fold with `min`.
-    pub const ALL: Self = Self { mark: Timestamp::END, overtaken_to: Timestamp::END };
+    pub const ALL: Self = Self { watermark: Timestamp::END, timeline_watermark: Timestamp::END };
 
     /// An event before the returned time is late for at least one statement.
     pub fn late_before(self) -> Timestamp {
-        self.mark.max(self.overtaken_to)
+        self.watermark.max(self.timeline_watermark)
     }
 
     /// The guarantee that both partitions give.
     #[must_use]
-    pub fn least(self, other: Self) -> Self {
-        // RENAME: min
-        Self { mark: self.mark.min(other.mark), overtaken_to: self.late_before().min(other.late_before()) }
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            watermark: self.watermark.min(other.watermark),
+            timeline_watermark: self.late_before().min(other.late_before()),
+        }
     }
 
     /// Whether this guarantees at least as much as `other`.
     pub fn covers(self, other: Self) -> bool {
-        self.mark >= other.mark && self.late_before() >= other.late_before()
+        self.watermark >= other.watermark && self.late_before() >= other.late_before()
     }
 }
 
 /// The time of one partition. Its reader passes each event to `observe`, and reports the fields to `LiveTime`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionTime {
-    pub promise: Promise, // RENAME: watermark
+    pub watermark: PartitionWatermark,
     /// The latest time of any event, even of one that is ahead of the wall clock.
     pub newest: Timestamp,
     /// Set if the partition was active since the reader last cleared this field. The activity keeps the stream from
     /// being idle for each timeline whose own watermark is not past this time, so `Timestamp::END` counts for all.
-    pub spoke_at: Option<Timestamp>, // RENAME: activity_time
+    pub activity_time: Option<Timestamp>,
 }
 
 impl PartitionTime {
-    pub fn new(promise: Promise) -> Self {
-        Self { promise, newest: Timestamp::BEGINNING, spoke_at: None }
+    pub fn new(promise: PartitionWatermark) -> Self {
+        Self { watermark: promise, newest: Timestamp::BEGINNING, activity_time: None }
     }
 
     /// Checks whether an event is in time, and raises the watermark to `lateness` behind the event. `received` is the
@@ -104,14 +104,14 @@ impl PartitionTime {
         // counts as activity for every timeline, even if it is late.
         if time > self.newest {
             self.newest = time;
-            self.spoke_at = Some(Timestamp::END);
+            self.activity_time = Some(Timestamp::END);
         }
-        let Promise { mark: watermark, overtaken_to } = self.promise;
+        let PartitionWatermark { watermark: watermark, timeline_watermark: overtaken_to } = self.watermark;
         if time < watermark {
             return Timeliness::Late(watermark);
         }
-        self.spoke_at = self.spoke_at.max(Some(time));
-        self.promise.mark = watermark.max(time.min(received).minus(lateness));
+        self.activity_time = self.activity_time.max(Some(time));
+        self.watermark.watermark = watermark.max(time.min(received).minus(lateness));
         if time < overtaken_to { Timeliness::Overtaken(overtaken_to) } else { Timeliness::InTime }
     }
 }

@@ -67,8 +67,8 @@ impl RowCollector {
             return;
         }
         overruns.extend(std::mem::take(&mut self.throttle_winners).into_iter().filter_map(|((id, _), (_, index))| {
-            let max_keys = budget.within(self.pending[index].statement.query()?.allowance()).runs;
-            (self.throttles.get(&id)?.held() > max_keys).then_some((id, Overrun::Runs(max_keys)))
+            let max_keys = budget.limited_by(self.pending[index].statement.query()?.budget()).runs;
+            (self.throttles.get(&id)?.state_size() > max_keys).then_some((id, Overrun::Runs(max_keys)))
         }));
     }
 }

@@ -15,8 +15,8 @@ use crate::row::RowDraft;
 pub(super) fn process(episodes: &mut Episodes, query: &Query, key: &Key, matched: &MatchedEvent) {
     let Output::Episode(episode) = &query.template.output else { return };
     let schema = &query.template.patterns[0].members[0].input.schema;
-    let satisfies = episode.condition.formula(schema, &Scope::of(&matched.event, &query.constants)).chance();
-    episodes.take(key, &matched.event, satisfies, episode.length, query.confidence);
+    let satisfies = episode.condition.formula(schema, &Scope::of(&matched.event, &query.constants)).probability();
+    episodes.process(key, &matched.event, satisfies, episode.length, query.confidence);
 }
 
 /// Emits a row for each episode that reaches its length before the watermark. The row selects from the episode's first

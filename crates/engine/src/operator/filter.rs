@@ -18,7 +18,7 @@ pub(crate) struct FilterState {
 impl FilterState {
     /// Both parts have the same keys, so the larger count is the number of keys.
     pub(super) fn state_size(&self) -> usize {
-        self.functions.held().max(self.changes.held())
+        self.functions.state_size().max(self.changes.state_size())
     }
 }
 
@@ -43,15 +43,15 @@ impl Projector {
         events: &[(usize, Event)],
         state: &mut Option<Box<OperatorState>>,
     ) -> Option<Vec<Value>> {
-        projection.readings.over(events, constants, &mut self.slots);
+        projection.registers.compute_all(events, constants, &mut self.slots);
         let scope = Scope { slots: &self.slots, ..Scope::of(&events.last()?.1, constants) };
         let keyed_state = projection
-            .remembers_keys()
+            .has_keyed_state()
             .then(|| &mut **state.get_or_insert_with(|| Box::new(OperatorState::Filter(FilterState::default()))));
         let Some(OperatorState::Filter(FilterState { functions, changes })) = keyed_state else {
             return Some(select(projection, &scope));
         };
-        functions.step(&projection.running, key, scope, &mut self.running);
+        functions.process(&projection.running, key, scope, &mut self.running);
         Some(select(projection, &Scope { running: &self.running, ..scope }))
             .filter(|data| !projection.only_changes || changes.admits(key, data))
     }

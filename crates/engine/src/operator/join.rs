@@ -15,7 +15,7 @@ pub(super) fn process(joiner: &mut Joiner, query: &Query, key: &Key, matched: &M
     let Output::Join(join) = &query.template.output else { return };
     let later = matched.event.order();
     let mut projector = Projector::default();
-    joiner.take(
+    joiner.process(
         query,
         key,
         matched.pattern,

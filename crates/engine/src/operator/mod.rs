@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{StreamId, Timestamp};
-use surmise_lang::plan::{Allowance, Output};
+use surmise_lang::plan::{Output, StatementBudget};
 use surmise_matcher::{Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
@@ -30,7 +30,7 @@ use crate::row::RowDraft;
 use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS};
 pub(crate) use collector::{Cause, RowCollector};
 use filter::Projector;
-pub use state::Specialty;
+pub use state::JobKind;
 pub(crate) use state::{MatchedEvent, OperatorState, key_of};
 
 /// The matcher subscriptions of a statement, one for each of its patterns.
@@ -43,7 +43,7 @@ pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subsc
             within: query.within,
             confidence: state::min_probability(query, index),
             since: statement.version,
-            allowance: query.allowance(),
+            budget: query.budget(),
         })
     })
 }
@@ -85,7 +85,7 @@ impl Operators {
         &mut self,
         matched: Match<'_>,
         is_behind: &dyn Fn(&Timeline) -> bool,
-    ) -> Option<(&OperatorState, Allowance)> {
+    ) -> Option<(&OperatorState, StatementBudget)> {
         let Operator { statement, state } = self.by_id.get_mut(&matched.tag.statement)?;
         let query = statement.query()?;
         let &(member, ref event) = matched.events.last()?;
@@ -100,7 +100,7 @@ impl Operators {
                 let draft = RowDraft { key: &key, time, origin, probability, data, member, late, id_salt, basis };
                 self.collector.add(statement, draft, (!matched.ends_at_deadline).then_some(*event.order()));
             }
-            return state.as_deref().map(|state| (state, query.allowance()));
+            return state.as_deref().map(|state| (state, query.budget()));
         }
         let matched = MatchedEvent { pattern, member, event: event.clone(), probability: matched.probability };
         if let Some(queue) = self.jobs.as_mut().and_then(|jobs| jobs.add(statement)) {
@@ -112,7 +112,7 @@ impl Operators {
         }
         let state = state.get_or_insert_with(|| OperatorState::new(query));
         state.process(query, &matched, &mut |draft| self.collector.add(statement, draft, Some(*event.order())));
-        Some((state, query.allowance()))
+        Some((state, query.budget()))
     }
 
     /// Fires one statement's timers before the watermark. Returns the statement's state, or `None` if it has none or

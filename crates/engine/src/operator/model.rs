@@ -2,7 +2,7 @@
 
 use surmise_event::{Key, Value};
 use surmise_lang::plan::Query;
-use surmise_predict::{Context, Predictor};
+use surmise_predict::{ModelContext, Predictor};
 
 use super::state::{DraftSink, MatchedEvent};
 use crate::row::RowDraft;
@@ -12,7 +12,7 @@ use crate::row::RowDraft;
 pub(super) fn process(predictor: &mut Predictor, query: &Query, key: Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
     let Some(model) = query.template.model() else { return };
     let event = &matched.event;
-    let context = Context { model, constants: &query.constants, confidence: query.confidence };
+    let context = ModelContext { model, constants: &query.constants, confidence: query.confidence };
     if !key.iter().any(Value::is_null)
         && let Some((probability, data)) =
             predictor.step(&context, &key, (event.time(), event.values()), matched.probability)

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Type, Value};
 use surmise_lang::plan::{Output, Purpose, Query};
 use surmise_predict::Predictor;
-use surmise_ptmon::{Joiner, Monitor};
-use surmise_recovery::Repairer;
-use surmise_spmon::Watcher;
+use surmise_ptmon::{Joiner, TimingMonitor};
+use surmise_recovery::RecoveryOperator;
+use surmise_spmon::ValueMonitor;
 use surmise_window::Episodes;
 
 use super::filter::FilterState;
@@ -52,8 +52,7 @@ pub(super) fn data_of(query: &Query, key: &[Value], rest: impl IntoIterator<Item
 
 /// The kinds of costly work that an engine can run as jobs. A node has separate job runners for each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Specialty {
-    // RENAME: JobKind
+pub enum JobKind {
     /// Models.
     Predictor,
     /// Timings and joins.
@@ -64,7 +63,7 @@ pub enum Specialty {
     Recovery,
 }
 
-impl Specialty {
+impl JobKind {
     /// Returns `None` for a statement that the engine always runs itself.
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {
@@ -101,11 +100,11 @@ pub(super) fn min_probability(query: &Query, pattern: usize) -> f64 {
 pub(crate) enum OperatorState {
     Filter(FilterState),
     Windows(WindowState),
-    Timing(Monitor),
+    Timing(TimingMonitor),
     Join(Joiner),
     Model(Predictor),
-    Monitor(Watcher),
-    Recovery(Repairer),
+    Monitor(ValueMonitor),
+    Recovery(RecoveryOperator),
     Episode(Episodes),
 }
 
@@ -114,11 +113,11 @@ impl OperatorState {
         Box::new(match query.template.output {
             Output::Matches(_) => Self::Filter(FilterState::default()),
             Output::Windows(_) => Self::Windows(WindowState::default()),
-            Output::Timing(_) => Self::Timing(Monitor::default()),
+            Output::Timing(_) => Self::Timing(TimingMonitor::default()),
             Output::Join(_) => Self::Join(Joiner::default()),
             Output::Model(_) => Self::Model(Predictor::default()),
-            Output::Monitor(_) => Self::Monitor(Watcher::default()),
-            Output::Recovery(_) => Self::Recovery(Repairer::default()),
+            Output::Monitor(_) => Self::Monitor(ValueMonitor::default()),
+            Output::Recovery(_) => Self::Recovery(RecoveryOperator::default()),
             Output::Episode(_) => Self::Episode(Episodes::default()),
         })
     }
@@ -134,9 +133,9 @@ impl OperatorState {
             Self::Join(joiner) => join::process(joiner, query, &key, matched, emit),
             Self::Model(predictor) => model::process(predictor, query, key, matched, emit),
             Self::Episode(episodes) => episode::process(episodes, query, &key, matched),
-            Self::Monitor(monitor) => monitor.take(query, key, &matched.event),
+            Self::Monitor(monitor) => monitor.process(query, key, &matched.event),
             Self::Recovery(operator) => {
-                operator.take(query, key, matched.member, &matched.event, &mut recovery::tick_handler(query, emit))
+                operator.process(query, key, matched.member, &matched.event, &mut recovery::tick_handler(query, emit))
             }
         }
     }
@@ -159,12 +158,12 @@ impl OperatorState {
         match self {
             Self::Filter(state) => state.state_size(),
             Self::Windows(state) => state.state_size(),
-            Self::Timing(monitor) => monitor.held(),
-            Self::Join(joiner) => joiner.held(),
-            Self::Model(predictor) => predictor.held(),
-            Self::Monitor(monitor) => monitor.held(),
-            Self::Recovery(operator) => operator.held(),
-            Self::Episode(episodes) => episodes.held(),
+            Self::Timing(monitor) => monitor.state_size(),
+            Self::Join(joiner) => joiner.state_size(),
+            Self::Model(predictor) => predictor.state_size(),
+            Self::Monitor(monitor) => monitor.state_size(),
+            Self::Recovery(operator) => operator.state_size(),
+            Self::Episode(episodes) => episodes.state_size(),
         }
     }
 

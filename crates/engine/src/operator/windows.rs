@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
 use surmise_lang::plan::{Output, Query};
-use surmise_window::{Changes, Context, WindowRow, Windows};
+use surmise_window::{Changes, WindowContext, WindowRow, Windows};
 
 use super::state::{DraftSink, MatchedEvent};
 use crate::lineage::Basis;
@@ -24,7 +24,7 @@ impl WindowState {
     /// windows.
     pub(super) fn process(&mut self, query: &Query, key: &Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
         self.with_emitter(query, emit, |windows, context, rows| match matched.pattern {
-            0 => windows.add(context, key, &matched.event, matched.probability, rows),
+            0 => windows.process(context, key, &matched.event, matched.probability, rows),
             _ => windows.open(context, key, &matched.event, rows),
         });
     }
@@ -34,7 +34,7 @@ impl WindowState {
     }
 
     pub(super) fn state_size(&self) -> usize {
-        self.windows.held() + self.changes.held()
+        self.windows.state_size() + self.changes.state_size()
     }
 
     pub(super) fn next_due(&self) -> Option<i64> {
@@ -46,10 +46,10 @@ impl WindowState {
         &mut self,
         query: &Query,
         emit: DraftSink<'_>,
-        action: impl FnOnce(&mut Windows, &Context<'_>, &mut dyn FnMut(WindowRow<'_>)),
+        action: impl FnOnce(&mut Windows, &WindowContext<'_>, &mut dyn FnMut(WindowRow<'_>)),
     ) {
         let Output::Windows(window) = &query.template.output else { return };
-        let context = Context { window, constants: &query.constants, confidence: query.confidence };
+        let context = WindowContext { window, constants: &query.constants, confidence: query.confidence };
         action(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
             if !window.only_changes || self.changes.admits(key, &data) {
                 emit(RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Since(start)));

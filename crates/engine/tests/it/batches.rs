@@ -1,7 +1,7 @@
 //! Tests that events fed in batches, whether declared in order or not, give the same rows as events pushed one by one.
 
 use fastrand::Rng;
-use surmise_engine::{Budget, Catalog, Engine, Marks, Output, Turn};
+use surmise_engine::{Budget, Catalog, Engine, FeedOrder, Output, Watermarks};
 use surmise_event::{Batch, Event, Timestamp};
 
 use crate::cluster::Cluster;
@@ -13,13 +13,13 @@ use crate::properties::{assert_same, for_scripts, without_changes};
 /// watermarks for all sources.
 fn sorted_rows(
     catalog: &Catalog,
-    run: impl FnOnce(&mut Engine, &mut Output, &dyn Fn(Timestamp) -> Marks),
+    run: impl FnOnce(&mut Engine, &mut Output, &dyn Fn(Timestamp) -> Watermarks),
 ) -> Vec<String> {
     let mut engine = Engine::new(Budget::default());
     let mut output = Output::default();
     engine.apply(&catalog.as_change(), &mut output);
     let sources = || catalog.after(None).filter(|statement| statement.source().is_some());
-    let watermarks = |time| Marks::of_sources(sources().map(|source| (source.id, time)).collect());
+    let watermarks = |time| Watermarks::of_sources(sources().map(|source| (source.id, time)).collect());
     run(&mut engine, &mut output, &watermarks);
     engine.advance(&watermarks(Timestamp::END), &mut output);
     let mut lines: Vec<_> = output.rows.iter().map(json).collect();
@@ -46,7 +46,7 @@ fn rows_when_fed(catalog: &Catalog, mut events: &[Event], rng: &mut Rng) -> Vec<
             for event in same_width {
                 batch.push(*event.header(), event.values());
             }
-            let order = if rng.u8(..4) == 0 { Turn::Unknown } else { Turn::Now };
+            let order = if rng.u8(..4) == 0 { FeedOrder::Unordered } else { FeedOrder::InOrder };
             let consumed = engine.feed(&batch, &(0..batch.len() as u32).collect::<Vec<_>>(), order, output);
             events = &events[consumed..];
             if let Some(next) = events.first().filter(|_| rng.bool()) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use surmise_engine::{
-    Budget, Catalog, Cell, Change, Engine, EngineStats, Forward, Grid, Marks, Output, Router, Row, Statement,
+    Budget, Catalog, Cell, Change, Engine, EngineStats, Forward, Grid, Output, Router, Row, Statement, Watermarks,
 };
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Version};
 
@@ -29,7 +29,7 @@ pub(crate) struct StatementLifetime {
 /// An input that is on its way to one engine.
 enum Message {
     Event(Event),
-    Watermarks(Marks),
+    Watermarks(Watermarks),
 }
 
 /// A simulated cluster. Create it with `single` or `new`, `play` a script, and then read the results from its fields.
@@ -62,7 +62,7 @@ pub(crate) struct Cluster {
 
 fn inspectable_engine(grid: Grid, cell: Cell) -> Engine {
     let mut engine = Engine::for_cell(grid, cell, BUDGET);
-    engine.watch(1 << 30);
+    engine.enable_inspection(1 << 30);
     engine
 }
 
@@ -70,7 +70,7 @@ impl Cluster {
     /// For each statement on each engine that runs it, how many events each of its members has taken.
     pub(crate) fn step_counts(&self) -> Vec<Vec<u64>> {
         let per_engine = self.catalog.after(None).flat_map(|statement| {
-            self.engines.iter().filter_map(|engine| engine.funnel(statement.id, statement.version))
+            self.engines.iter().filter_map(|engine| engine.step_counts(statement.id, statement.version))
         });
         per_engine.map(|counts| counts.members.iter().map(|(events, _)| *events).collect()).collect()
     }
@@ -152,7 +152,7 @@ impl Cluster {
                         .and_modify(|known| *known = watermark.max(*known))
                         .or_insert(watermark);
                 }
-                self.send(None, &Forward::Marks(Marks::of_sources(watermarks)));
+                self.send(None, &Forward::Watermarks(Watermarks::of_sources(watermarks)));
             }
         }
         let max_messages =
@@ -201,9 +201,9 @@ impl Cluster {
     fn send(&mut self, sender: Option<usize>, forward: &Forward) {
         for (receiver, cell) in self.grid.cells().enumerate() {
             let message = match forward {
-                Forward::Event(shard, event) if *shard == cell.row => Message::Event(event.clone()),
+                Forward::Event(shard, event) if *shard == cell.shard => Message::Event(event.clone()),
                 Forward::Event(..) => continue,
-                Forward::Marks(watermarks) => Message::Watermarks(watermarks.clone()),
+                Forward::Watermarks(watermarks) => Message::Watermarks(watermarks.clone()),
             };
             self.queues.entry((receiver, sender)).or_default().push_back(message);
         }
@@ -242,7 +242,7 @@ impl Cluster {
         self.log.extend(output.rows.iter().map(|row| (row.statement.name().to_owned(), row.event.clone())));
         self.rows.extend(output.rows);
         self.is_too_big |= !output.suspended.is_empty() || self.rows.len() > MAX_ROWS;
-        self.max_runs = self.max_runs.max(self.engines[cell].load().runs);
+        self.max_runs = self.max_runs.max(self.engines[cell].stats().runs);
     }
 
     /// Rebuilds a cell's engine from its snapshot. Half of the time, the catalog also goes through its stored form.
@@ -250,7 +250,7 @@ impl Cluster {
         let mut change = self.catalog.as_change();
         if self.rng.bool() {
             let bytes = postcard::to_stdvec(&change.stored()).unwrap();
-            change = Catalog::default().revive(&postcard::from_bytes(&bytes).unwrap()).unwrap();
+            change = Catalog::default().restore_change(&postcard::from_bytes(&bytes).unwrap()).unwrap();
         }
         let mut engine = inspectable_engine(self.grid, self.grid.cells().nth(cell).unwrap());
         engine.apply(&change, &mut Output::default());
@@ -261,7 +261,7 @@ impl Cluster {
 
     /// The statistics of the first engine.
     pub(crate) fn stats(&self) -> EngineStats {
-        self.engines[0].load()
+        self.engines[0].stats()
     }
 
     /// Every row so far, as JSON.

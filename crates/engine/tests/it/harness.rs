@@ -1,6 +1,6 @@
 //! A harness for tests that spell out their own events: one engine over one stream, `s (key, x, ts)`.
 
-use surmise_engine::{Budget, Catalog, Engine, Marks, Output, Row};
+use surmise_engine::{Budget, Catalog, Engine, Output, Row, Watermarks};
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Value};
 
 /// A test calls `push` and `advance`, with times in milliseconds, and then reads the rows with `data`.
@@ -64,7 +64,7 @@ impl Harness {
 
     /// Moves the stream's watermark to this time.
     pub(crate) fn advance(&mut self, millis: i64) {
-        let watermarks = Marks::of_sources(vec![(self.stream, Timestamp::clamped(millis * 1_000))]);
+        let watermarks = Watermarks::of_sources(vec![(self.stream, Timestamp::clamped(millis * 1_000))]);
         self.engine.advance(&watermarks, &mut self.output);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use surmise_engine::{Budget, Errand, Marks, Row, Specialists};
+use surmise_engine::{Budget, Job, JobPool, Row, Watermarks};
 use surmise_event::{StreamId, Timestamp};
 
 use crate::harness::{Harness, json};
@@ -12,8 +12,8 @@ use crate::harness::{Harness, json};
 #[derive(Default)]
 pub(crate) struct ReversingPool(AtomicUsize);
 
-impl Specialists for ReversingPool {
-    fn run(&self, mut jobs: Vec<Errand>) -> Vec<Errand> {
+impl JobPool for ReversingPool {
+    fn run(&self, mut jobs: Vec<Job>) -> Vec<Job> {
         self.0.fetch_add(jobs.len(), Ordering::Relaxed);
         jobs.reverse();
         for job in &mut jobs {
@@ -38,16 +38,16 @@ pub(crate) fn compare_with_and_without_pool(
         for (round, watermark) in [(0, Timestamp::clamped(14_000_000)), (1, Timestamp::END)] {
             harness.restart();
             if uses_pool {
-                harness.engine.hand_out_to(pool.clone());
+                harness.engine.set_job_pool(pool.clone());
             }
             for event in 0..30_000 {
                 harness.push(round * 15_000 + event / 2, rng.i64(0..keys), rng.i64(0..10));
             }
-            let mut advance = harness.engine.begin_advance(&Marks::of_sources(vec![(StreamId(0), watermark)]));
+            let mut advance = harness.engine.begin_advance(&Watermarks::of_sources(vec![(StreamId(0), watermark)]));
             let mut floor = Some(Timestamp::BEGINNING);
             while let Some(last_floor) = floor {
                 floor = harness.engine.continue_advance(&mut advance, &mut harness.output);
-                let is_due = |row: &Row| row.event.time() >= last_floor.held_back(row.statement.lag());
+                let is_due = |row: &Row| row.event.time() >= last_floor.lagged_by(row.statement.lag());
                 assert!(harness.output.rows.len() < 50_000 && harness.output.rows.iter().all(is_due));
                 lines.extend(harness.output.rows.drain(..).map(|row| (row.statement.name().to_owned(), json(&row))));
             }

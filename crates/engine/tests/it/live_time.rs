@@ -1,6 +1,6 @@
 //! Tests how watermarks move on live streams, with a simulated wall clock. All times here are in seconds.
 
-use surmise_engine::{Catalog, Escrow, LiveTime, Marks, PartitionTime, Promise, Timeliness};
+use surmise_engine::{Catalog, LiveTime, PartitionTime, PartitionWatermark, Timeliness, WatermarkHoldback, Watermarks};
 use surmise_event::{Duration, StreamId, Timestamp};
 
 const A: StreamId = StreamId(0);
@@ -43,7 +43,7 @@ impl Node {
 
     /// Observes an event dated `time` that arrives at the wall-clock time `now`, and then ticks.
     fn receive(&mut self, stream: StreamId, time: i64, now: i64) -> Timeliness {
-        let timeliness = self.live_time.observe(stream, at(time), at(now), LiveTime::USUAL_MOST_AHEAD);
+        let timeliness = self.live_time.observe(stream, at(time), at(now), LiveTime::DEFAULT_MAX_FUTURE);
         self.live_time.tick(at(now));
         timeliness
     }
@@ -134,7 +134,7 @@ fn stale_and_future_events_leave_a_stream_idle_but_a_publisher_can_catch_up() {
 fn unread_events_keep_a_stream_active_for_one_tick() {
     let mut node = Node::new("lateness = 1s", ALONE);
     node.receive(A, 100, 1_000);
-    node.live_time.expect(A);
+    node.live_time.note_unread_events(A);
     assert_eq!([node.watermark_at("alone", 1_020), node.watermark_at("alone", 1_020)], [at(99), at(119)]);
 }
 
@@ -144,7 +144,7 @@ fn idle_never_holds_time_still() {
     node.receive(A, 100, 1_000);
     assert_eq!(node.watermark_at("both", 1_000_000), Timestamp::BEGINNING);
     assert_eq!(
-        node.live_time.waits(|stream| Some(node.live_time.wanted_promise(stream)))[&A],
+        node.live_time.waits(|stream| Some(node.live_time.required_watermark(stream)))[&A],
         (Timestamp::BEGINNING, B)
     );
     assert_eq!(node.receive(B, 1, 1_000_000), Timeliness::InTime);
@@ -160,7 +160,7 @@ fn idle_time_before_any_event_makes_nothing_late() {
 #[test]
 fn an_event_from_the_future_moves_time_no_further_than_the_clock() {
     let mut node = Node::new("lateness = 1s", BOTH);
-    assert_eq!(node.receive(A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::USUAL_MOST_AHEAD));
+    assert_eq!(node.receive(A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::DEFAULT_MAX_FUTURE));
     assert_eq!(node.live_time.late_before(A), Timestamp::BEGINNING);
     assert_eq!([node.receive(A, 4_600, 1_000), node.receive(A, 1_000, 1_001)], [Timeliness::InTime; 2]);
     assert_eq!(node.watermark_at("both", 1_100), at(1_098));
@@ -175,9 +175,9 @@ fn downtime_is_not_idle_time() {
     let mut node = Node::new("lateness = 1s", BOTH);
     node.live_time.load_timelines(&before.live_time.save_timelines());
     for stream in [A, B] {
-        node.live_time.hear(
+        node.live_time.observe_partitions(
             stream,
-            [before.live_time.wanted_promise(stream).mark; 2],
+            [before.live_time.required_watermark(stream).watermark; 2],
             before.live_time.newest(stream),
             None,
         );
@@ -256,28 +256,28 @@ fn a_new_statement_on_an_idle_stream_makes_no_event_late_for_another() {
 
 #[test]
 fn a_watermark_is_released_only_up_to_the_partition_watermark() {
-    let mut holdback = Escrow::default();
-    let watermarks = |time| Marks::of_sources(vec![(A, at(time))]);
-    let partitions_at = |time| move |_| Some(Promise { mark: at(time), ..Promise::NONE });
+    let mut holdback = WatermarkHoldback::default();
+    let watermarks = |time| Watermarks::of_sources(vec![(A, at(time))]);
+    let partitions_at = |time| move |_| Some(PartitionWatermark { watermark: at(time), ..PartitionWatermark::NONE });
     assert_eq!(holdback.release(watermarks(100), partitions_at(40)), watermarks(40));
-    assert!(holdback.release(Marks::of_sources(Vec::new()), partitions_at(40)).is_empty());
-    assert_eq!(holdback.release(Marks::of_sources(Vec::new()), partitions_at(500)), watermarks(100));
+    assert!(holdback.release(Watermarks::of_sources(Vec::new()), partitions_at(40)).is_empty());
+    assert_eq!(holdback.release(Watermarks::of_sources(Vec::new()), partitions_at(500)), watermarks(100));
     assert!(holdback.release(watermarks(200), |_| None).is_empty(), "its stream is gone");
 }
 
 #[test]
 fn a_partition_that_time_has_passed_can_catch_up() {
-    let mut partition = PartitionTime::new(Promise { mark: at(100), ..Promise::NONE });
-    let timeliness = partition.observe(at(50), at(1_000), Duration::ZERO, LiveTime::USUAL_MOST_AHEAD);
-    assert_eq!((timeliness, partition.spoke_at), (Timeliness::Late(at(100)), Some(Timestamp::END)));
-    assert_eq!(partition.promise.mark, at(100), "a partition watermark never goes back");
+    let mut partition = PartitionTime::new(PartitionWatermark { watermark: at(100), ..PartitionWatermark::NONE });
+    let timeliness = partition.observe(at(50), at(1_000), Duration::ZERO, LiveTime::DEFAULT_MAX_FUTURE);
+    assert_eq!((timeliness, partition.activity_time), (Timeliness::Late(at(100)), Some(Timestamp::END)));
+    assert_eq!(partition.watermark.watermark, at(100), "a partition watermark never goes back");
 }
 
 #[test]
 fn idle_time_is_added_to_the_highest_partition_watermark() {
     let mut node = Node::new("idle = 5s", ALONE);
-    node.live_time.hear(A, [Timestamp::BEGINNING, at(99)], at(100), Some(Timestamp::END));
+    node.live_time.observe_partitions(A, [Timestamp::BEGINNING, at(99)], at(100), Some(Timestamp::END));
     assert_eq!(node.watermark_at("alone", 1_000), Timestamp::BEGINNING);
-    node.live_time.hear(A, [at(99); 2], at(100), None);
+    node.live_time.observe_partitions(A, [at(99); 2], at(100), None);
     assert_eq!(node.watermark_at("alone", 1_010), at(109));
 }

@@ -96,7 +96,7 @@ fn check_with_many_ties(profile: Profile, scripts: u64) -> Coverage {
             }
         }
 
-        let grid = Grid { rows: rng.u32(1..=3), columns: rng.u32(1..=2) };
+        let grid = Grid { shards: rng.u32(1..=3), statement_groups: rng.u32(1..=2) };
         let distributed = Cluster::new(grid, seed, 0.01).play(&script)?;
         let mut expected = single.lines();
         let mut actual = distributed.lines();

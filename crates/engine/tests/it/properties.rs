@@ -277,7 +277,7 @@ fn any_grid_gives_the_rows_of_a_single_engine() {
     let plan = [(Mixed, 100), (Layered, 400), (ManySimilar, 15), (Alerting, 300)];
     let coverage = for_scripts(&plan, |seed, script, coverage| {
         let mut rng = Rng::with_seed(!seed);
-        let grid = Grid { rows: rng.u32(1..=4), columns: rng.u32(1..=3) };
+        let grid = Grid { shards: rng.u32(1..=4), statement_groups: rng.u32(1..=3) };
         let mut expected = Cluster::single().play(script)?.lines();
         let distributed = Cluster::new(grid, seed, if rng.bool() { 0.005 } else { 0.0 }).play(script)?;
         let mut actual = distributed.lines();

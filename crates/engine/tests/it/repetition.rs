@@ -36,20 +36,20 @@ fn cost(query: &str, values: &[i64]) -> Cost {
     let mut snapshot_bytes = 0;
     for (time, &x) in (0..).zip(values) {
         if time + 1 == values.len() as i64 {
-            let state_size = harness.engine.held_by(id);
-            visits = harness.engine.load().visits;
+            let state_size = harness.engine.state_size(id);
+            visits = harness.engine.stats().visits;
             snapshot_bytes = harness.engine.snapshot().len();
             harness.restart();
-            assert_eq!(harness.engine.held_by(id), state_size, "{query} holds another amount after a restart");
+            assert_eq!(harness.engine.state_size(id), state_size, "{query} holds another amount after a restart");
         }
         harness.push(time, 0, x);
         harness.advance(time + 1);
-        max_state_size = max_state_size.max(harness.engine.held_by(id));
+        max_state_size = max_state_size.max(harness.engine.state_size(id));
     }
     harness.advance(100_000_000);
     assert!(harness.output.suspended.is_empty(), "{query}");
-    assert_eq!(harness.engine.held_by(id), 0, "{query}");
-    Cost { visits: visits + harness.engine.load().visits, max_state_size, snapshot_bytes, rows: harness.data("q") }
+    assert_eq!(harness.engine.state_size(id), 0, "{query}");
+    Cost { visits: visits + harness.engine.stats().visits, max_state_size, snapshot_bytes, rows: harness.data("q") }
 }
 
 const FEW: usize = 150;

@@ -4,7 +4,7 @@
 use surmise_engine::{Catalog, Grid, Router};
 use surmise_event::{StreamId, Value};
 
-const GRID: Grid = Grid { rows: 4, columns: 1 };
+const GRID: Grid = Grid { shards: 4, statement_groups: 1 };
 
 /// A catalog with the stream `s (key, x)`, and a router that follows the catalog.
 struct Routing {
@@ -49,7 +49,7 @@ fn statements_that_test_for_one_value_share_a_shard_and_only_it_gets_the_event()
     let routing = Routing::new(&String::from_iter((0..1_000).map(statement)));
     let shards = Vec::from_iter((0..100).flat_map(|key| routing.shards(key, 0.0)));
     assert_eq!(shards.len(), 100);
-    assert!((0..GRID.rows).all(|shard| shards.iter().filter(|&&target| target == shard).count() > 10));
+    assert!((0..GRID.shards).all(|shard| shards.iter().filter(|&&target| target == shard).count() > 10));
     assert!((100..200).all(|key| routing.shards(key, 0.0).is_empty()));
 }
 

@@ -12,7 +12,7 @@ fn forgets_a_million_keys(statement: &str) {
     const KEYS: i64 = 1_000_000;
     let mut harness = Harness::new(&format!("CREATE SUBSCRIPTION q AS {statement} PARTITION BY key;"));
     let id = harness.catalog.find("q").unwrap().id;
-    let empty_stats = harness.engine.load();
+    let empty_stats = harness.engine.stats();
     let empty_size = harness.engine.snapshot().len();
     let mut rows = 0;
     let mut max_state_size = 0;
@@ -21,14 +21,14 @@ fn forgets_a_million_keys(statement: &str) {
         if key % 1_000 == 0 {
             harness.advance(key);
             rows += harness.output.rows.drain(..).count();
-            max_state_size = max_state_size.max(harness.engine.held_by(id));
+            max_state_size = max_state_size.max(harness.engine.state_size(id));
         }
     }
     harness.advance(KEYS + 60_000);
     assert_eq!(rows + harness.output.rows.len(), KEYS as usize);
     assert!((5_000..50_000).contains(&max_state_size), "ten seconds have 10,000 keys, but it held {max_state_size}");
-    assert_eq!(harness.engine.held_by(id), 0);
-    assert_eq!(EngineStats { visits: 0, starts: 0, ..harness.engine.load() }, empty_stats);
+    assert_eq!(harness.engine.state_size(id), 0);
+    assert_eq!(EngineStats { visits: 0, starts: 0, ..harness.engine.stats() }, empty_stats);
     // A state of size 0 is left out of a snapshot, which would hide a leak, so one more key is added first.
     harness.push(KEYS + 60_000, 0, 1);
     harness.advance(KEYS + 60_001);
@@ -70,7 +70,7 @@ fn runs_that_outlive_a_burst_still_match() {
     }
     // The burst's memory is freed here, and the remaining runs are indexed again.
     harness.advance(11_000);
-    assert_eq!(harness.engine.load().runs, 3);
+    assert_eq!(harness.engine.stats().runs, 3);
     for n in 0..10 {
         harness.push(12_000 + n, n % 5, 1);
     }
@@ -93,24 +93,24 @@ fn a_deleted_statements_runs_give_no_row_while_they_linger() {
     let removal = harness.catalog.propose_removal(harness.catalog.find("gone").unwrap()).unwrap();
     harness.catalog.apply(&removal);
     harness.engine.apply(&removal, &mut harness.output);
-    assert_eq!((harness.engine.load().runs, harness.engine.load().automata), (90, 1));
+    assert_eq!((harness.engine.stats().runs, harness.engine.stats().automata), (90, 1));
     harness.advance(1_050);
     harness.restart();
     harness.advance(2_000);
-    assert_eq!((harness.output.rows.len(), harness.data("kept").len(), harness.engine.load().runs), (90, 90, 0));
+    assert_eq!((harness.output.rows.len(), harness.data("kept").len(), harness.engine.stats().runs), (90, 90, 0));
 }
 
 /// Gives one key an event each millisecond from `start`, with these values of `x`. Returns the visits and the number of
 /// rows that they caused.
 fn cost(harness: &mut Harness, start: i64, values: impl IntoIterator<Item = i64>) -> (u64, usize) {
-    let visits = harness.engine.load().visits;
+    let visits = harness.engine.stats().visits;
     let rows = harness.output.rows.len();
     for (time, x) in (start..).zip(values) {
         harness.push(time, 0, x);
         harness.advance(time + 1);
     }
     assert!(harness.output.suspended.is_empty());
-    (harness.engine.load().visits - visits, harness.output.rows.len() - rows)
+    (harness.engine.stats().visits - visits, harness.output.rows.len() - rows)
 }
 
 /// Takes the results of `cost` for a small and a large setup, and asserts that they have as many rows and that the
@@ -158,7 +158,7 @@ fn a_hot_keys_waiting_runs_cost_an_event_nothing() {
                 "CREATE SUBSCRIPTION q AS SELECT a.x FROM s a WHERE x >= 1000 {later} PARTITION BY key WITHIN 1h;"
             ));
             cost(&mut harness, 0, 1_000..1_000 + runs);
-            assert!(harness.engine.load().runs >= runs as usize);
+            assert!(harness.engine.stats().runs >= runs as usize);
             cost(&mut harness, runs, [-1; 200])
         };
         assert_flat(later, cost_behind(100), cost_behind(10_000));
@@ -174,7 +174,7 @@ fn a_then_any_chain_costs_the_same_whatever_its_deadline() {
                  THEN ANY s c WHERE x = 2 THEN ANY s d WHERE x = 3 PARTITION BY key WITHIN {length} EMIT {emit};"
             ));
             let (visits, _) = cost(&mut harness, 0, (0..6_000).map(|n| n % 3));
-            assert!(harness.engine.load().runs <= 6_000, "EMIT {emit} holds combinations, and not events");
+            assert!(harness.engine.stats().runs <= 6_000, "EMIT {emit} holds combinations, and not events");
             // Once those runs have expired, one whole match shows that the statement still works.
             (visits, cost(&mut harness, 100_000, 0..4).1)
         };
@@ -214,7 +214,7 @@ fn emit_all_of_countless_matches_is_suspended_and_harms_no_other() {
     let id = harness.catalog.find("wild").unwrap().id;
     assert_eq!(harness.output.suspended.len(), 1);
     assert_eq!(harness.engine.suspended().collect::<Vec<_>>(), [(id, Overrun::Rows(1_000))]);
-    assert_eq!(harness.engine.held_by(id), 0);
+    assert_eq!(harness.engine.state_size(id), 0);
 }
 
 /// Recursion over the run's events would overflow a test thread's stack.
@@ -231,6 +231,6 @@ fn a_run_of_200_000_repeats_is_restored_finished_and_dropped() {
         cost(&mut harness, REPEATS + 1, [-1]);
         assert_eq!(harness.data("q"), [json!({"n": REPEATS, "total": REPEATS * (REPEATS + 1) / 2})]);
         harness.advance(4_000_000);
-        assert_eq!(harness.engine.load().runs, 0);
+        assert_eq!(harness.engine.stats().runs, 0);
     }
 }

@@ -1,6 +1,6 @@
 //! Tests that a watermark that releases very many rows is processed in slices of bounded size.
 
-use surmise_engine::Marks;
+use surmise_engine::Watermarks;
 use surmise_event::{StreamId, Timestamp};
 
 use crate::harness::Harness;
@@ -15,11 +15,11 @@ fn neither_rows_nor_their_readers_inboxes_pile_up() {
     for event in 0..400 {
         harness.push(100_000 + event / 100, event % 5, event);
     }
-    let mut advance = harness.engine.begin_advance(&Marks::of_sources(vec![(StreamId(0), Timestamp::END)]));
+    let mut advance = harness.engine.begin_advance(&Watermarks::of_sources(vec![(StreamId(0), Timestamp::END)]));
     let mut rows = 0;
     let mut floor = Timestamp::BEGINNING;
     while let Some(next_floor) = harness.engine.continue_advance(&mut advance, &mut harness.output) {
-        assert!(harness.output.rows.len() < 11_000 && harness.engine.load().waiting_events < 11_000);
+        assert!(harness.output.rows.len() < 11_000 && harness.engine.stats().waiting_events < 11_000);
         assert!(harness.output.rows.iter().all(|row| row.event.time() >= floor));
         rows += std::mem::take(&mut harness.output.rows).len();
         floor = next_floor;
@@ -34,7 +34,7 @@ fn a_few_large_rows_fill_a_slice() {
     for event in 0..2_500 {
         harness.push(event, 0, event);
     }
-    let mut advance = harness.engine.begin_advance(&Marks::of_sources(vec![(StreamId(0), Timestamp::END)]));
+    let mut advance = harness.engine.begin_advance(&Watermarks::of_sources(vec![(StreamId(0), Timestamp::END)]));
     let mut slices = Vec::new();
     while harness.engine.continue_advance(&mut advance, &mut harness.output).is_some() {
         slices.push(std::mem::take(&mut harness.output.rows).len());

@@ -15,7 +15,7 @@ fn harness_with_snapshot() -> (Harness, Vec<u8>) {
         harness.push(n, n % 2, n % 5);
     }
     harness.advance(9);
-    assert!(harness.engine.load().runs > 0 && harness.engine.load().waiting_events > 0);
+    assert!(harness.engine.stats().runs > 0 && harness.engine.stats().waiting_events > 0);
     let snapshot = harness.engine.snapshot();
     harness.new_engine().restore(&snapshot).unwrap();
     (harness, snapshot)
@@ -64,7 +64,11 @@ fn a_changed_byte_never_makes_restore_panic() {
 #[test]
 fn a_snapshot_of_another_catalog_or_grid_is_refused() {
     let (mut harness, snapshot) = harness_with_snapshot();
-    let mut cell = Engine::for_cell(Grid { rows: 2, columns: 1 }, Cell { row: 0, column: 0 }, Budget::default());
+    let mut cell = Engine::for_cell(
+        Grid { shards: 2, statement_groups: 1 },
+        Cell { shard: 0, statement_group: 0 },
+        Budget::default(),
+    );
     cell.apply(&harness.catalog.as_change(), &mut Output::default());
     assert!(matches!(cell.restore(&snapshot), Err(RestoreError::OtherStatements)));
 

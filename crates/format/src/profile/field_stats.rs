@@ -3,7 +3,7 @@
 use serde_json::Value;
 use surmise_event::{Timestamp, Type};
 
-use super::{Clue, SketchedField, Step};
+use super::{FieldProfile, PathStep, TimeHint};
 use crate::dates::{self, DateOrder, Interpretation};
 use crate::numbers::{self, SeparatorEvidence, is_digits};
 
@@ -182,16 +182,16 @@ impl FieldStats {
 
     /// The field's profile. `records` is the number of records in the input, and `missing` is the word that the stream
     /// will read as null.
-    pub(super) fn conclude(&self, path: Vec<Step>, records: u64, missing: Option<&str>) -> SketchedField {
+    pub(super) fn conclude(&self, path: Vec<PathStep>, records: u64, missing: Option<&str>) -> FieldProfile {
         let patterns = || [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| dates::pattern(&self.first, order));
         let mut format = None;
         let mut either_format = None;
         let (kind, hint) = match () {
-            _ if path.contains(&Step::EveryItem) => (Type::List, Clue::None),
-            _ if self.count == 0 || (self.missing.is_some() && self.missing != missing) => (Type::Text, Clue::None),
+            _ if path.contains(&PathStep::EveryItem) => (Type::List, TimeHint::None),
+            _ if self.count == 0 || (self.missing.is_some() && self.missing != missing) => (Type::Text, TimeHint::None),
             _ if self.all_numbers => (if self.all_ints { Type::Int } else { Type::Float }, self.numeric_hint()),
-            _ if self.all_bools => (Type::Bool, Clue::None),
-            _ if self.all_lists => (Type::List, Clue::None),
+            _ if self.all_bools => (Type::Bool, TimeHint::None),
+            _ if self.all_lists => (Type::List, TimeHint::None),
             _ if self.is_typed() => {
                 match self.all_timestamps {
                     [false, false] => format = self.pattern.map(str::to_owned),
@@ -199,31 +199,32 @@ impl FieldStats {
                     [true, true] => either_format = Some(patterns()),
                     [day_first, _] => format = patterns().into_iter().nth(usize::from(!day_first)),
                 }
-                (Type::Timestamp, if self.all_date_only { Clue::Date } else { Clue::None })
+                (Type::Timestamp, if self.all_date_only { TimeHint::Date } else { TimeHint::None })
             }
-            _ if self.all_times_of_day => (Type::Text, Clue::Clock),
-            _ if self.all_months => (Type::Text, Clue::Month),
-            _ if self.all_yearless => (Type::Text, Clue::Yearless),
-            _ => (Type::Text, Clue::None),
+            _ if self.all_times_of_day => (Type::Text, TimeHint::TimeOfDay),
+            _ if self.all_months => (Type::Text, TimeHint::Month),
+            _ if self.all_yearless => (Type::Text, TimeHint::Yearless),
+            _ => (Type::Text, TimeHint::None),
         };
-        SketchedField {
+        FieldProfile {
             path,
             kind: Some(kind).filter(|&kind| kind != Type::Text || self.all_readable_as_text),
             format,
-            either_format,
-            clue: hint,
+            ambiguous_formats: either_format,
+            time_hint: hint,
             is_complete: self.count == records,
-            is_ordered: kind.is_number() && self.has_risen != self.has_fallen,
+            is_monotonic: kind.is_number() && self.has_risen != self.has_fallen,
             example: self.first.clone(),
         }
     }
 
     /// Whether the field's numbers could be compact dates or times since the epoch.
-    fn numeric_hint(&self) -> Clue {
+    fn numeric_hint(&self) -> TimeHint {
         let is_likely =
             |scale: f64| [self.range.0, self.range.1].iter().all(|end| LIKELY_TIMES.contains(&(end / scale)));
-        let epoch = || EPOCH_FORMATS.iter().find(|(scale, _)| is_likely(*scale)).map(|(_, format)| Clue::Epoch(format));
-        self.pattern.map(Clue::Compact).or_else(epoch).unwrap_or(Clue::None)
+        let epoch =
+            || EPOCH_FORMATS.iter().find(|(scale, _)| is_likely(*scale)).map(|(_, format)| TimeHint::Epoch(format));
+        self.pattern.map(TimeHint::Compact).or_else(epoch).unwrap_or(TimeHint::None)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::csv_sniffer::{SniffedCsv, Sniffer};
 use crate::head::Head;
 use crate::numbers::SeparatorEvidence;
 use crate::unpack::invalid_data;
-use crate::{CsvLayout, Format, Record, Records};
+use crate::{CsvLayout, Format, Record, RecordReader};
 use field_stats::FieldStats;
 pub(crate) use field_stats::{is_blank, is_value};
 
@@ -25,21 +25,19 @@ const MAX_PATH_STEPS: usize = 32;
 
 /// One step of the path to a field: into an object's field, or into every item of an array.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Step {
-    // RENAME: PathStep
+pub enum PathStep {
     Name(String),
     EveryItem,
 }
 
 /// How a field might supply its record's time, or a part of that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clue {
-    // RENAME: TimeHint
+pub enum TimeHint {
     None,
     /// A TIMESTAMP with no time of day.
     Date,
     /// A TEXT such as `09:30:00`.
-    Clock, // RENAME: TimeOfDay
+    TimeOfDay,
     /// A TEXT such as `Dec`.
     Month,
     /// A TEXT such as `Dec 10 06:55:46`.
@@ -52,56 +50,54 @@ pub enum Clue {
 
 /// What was learned about one field.
 #[derive(Clone, Debug)]
-pub struct SketchedField {
-    // RENAME: FieldProfile
+pub struct FieldProfile {
     /// Empty for a CSV field that has no name.
-    pub path: Vec<Step>,
+    pub path: Vec<PathStep>,
     /// `None` if no type would read all of the field's values.
     pub kind: Option<Type>,
     /// The FORMAT that a TIMESTAMP field needs, if any.
     pub format: Option<String>,
     /// The FORMATs with the day first and with the month first, if no value shows which is right.
-    pub either_format: Option<[String; 2]>, // RENAME: ambiguous_formats
-    pub clue: Clue, // RENAME: time_hint
+    pub ambiguous_formats: Option<[String; 2]>,
+    pub time_hint: TimeHint,
     /// Whether every record has a value.
     pub is_complete: bool,
     /// Whether the field holds numbers that only rise, or only fall.
-    pub is_ordered: bool, // RENAME: is_monotonic
+    pub is_monotonic: bool,
     /// The start of the field's first value.
     pub example: String,
 }
 
 /// What was learned about a whole input. Build it with `of_file` or `of_objects`.
 #[derive(Clone, Debug, Default)]
-pub struct Sketch {
-    // RENAME: Profile
-    pub fields: Vec<SketchedField>,
+pub struct Profile {
+    pub fields: Vec<FieldProfile>,
     /// The number of records that were read.
     pub records: u64,
     /// The number of records that could not be read at all.
     pub unreadable: u64,
     /// Whether fields were left out, because there were more than a stream may have.
-    pub lacks_fields: bool, // RENAME: has_too_many_fields
+    pub has_too_many_fields: bool,
     /// Whether the input is CSV with no header.
     pub lacks_header: bool,
     /// The decimal separator to declare: `true` for a comma, and `false` for a point. `None` if none need be declared.
     pub has_decimal_comma: Option<bool>,
     /// Whether some number is like `1,234`, and nothing settles what its comma means.
-    pub is_comma_in_doubt: bool, // RENAME: has_ambiguous_comma
+    pub has_ambiguous_comma: bool,
     /// A warning about how numbers like `1.250` were read.
-    pub remark: Option<&'static str>, // RENAME: warning
+    pub warning: Option<&'static str>,
     /// The word that stands for null in the CSV fields that are not text, such as `NA`.
     pub missing: Option<&'static str>,
 }
 
-impl Sketch {
+impl Profile {
     /// Reads a whole JSON or CSV input. With no `format`, the format is detected.
     pub fn of_file(input: impl Read + Send, format: Option<Format>) -> io::Result<Self> {
         let head = Head::of(input, false)?;
         if !head.is_json(format) {
             return Self::of_csv(head);
         }
-        let mut records = Records::of(head, format, &Schema::default())?;
+        let mut records = RecordReader::of(head, format, &Schema::default())?;
         let mut profiler = JsonProfiler::default();
         while let Some((_, record)) = records.read()? {
             profiler.observe(if let Record::Json(bytes) = record { bytes } else { &[] });
@@ -114,16 +110,17 @@ impl Sketch {
         let (SniffedCsv { layout, start, .. }, names) = Sniffer::without_schema(&head).map_err(invalid_data)?;
         let CsvLayout { width, delimiter, .. } = layout;
         let path = |position: usize| match &names {
-            Some(names) if !names[position].is_empty() => vec![Step::Name(names[position].clone())],
+            Some(names) if !names[position].is_empty() => vec![PathStep::Name(names[position].clone())],
             _ => Vec::new(),
         };
         let mut fields =
             Vec::from_iter((0..width.min(MAX_FIELDS)).map(|position| (path(position), FieldStats::default())));
-        let mut profile = Self { lacks_header: names.is_none(), lacks_fields: width > MAX_FIELDS, ..Self::default() };
+        let mut profile =
+            Self { lacks_header: names.is_none(), has_too_many_fields: width > MAX_FIELDS, ..Self::default() };
         let mut reader = CsvReader::open(head, start, layout);
         while let Some((_, record)) = reader.read()? {
             match record {
-                Record::Csv { cells: csv_fields, layout } if csv_fields.len() == width && !layout.quote_left_open => {
+                Record::Csv { fields: csv_fields, layout } if csv_fields.len() == width && !layout.quote_left_open => {
                     profile.records += 1;
                     for ((_, stats), field) in fields.iter_mut().zip(csv_fields) {
                         stats.observe(str::from_utf8(field).unwrap_or_default());
@@ -146,7 +143,7 @@ impl Sketch {
 
     /// Completes the profile from each field's path and statistics. `delimiter` is `None` for JSON, to which the
     /// options `missing` and `decimal` do not apply.
-    fn with_fields(mut self, fields: Vec<(Vec<Step>, FieldStats)>, delimiter: Option<u8>) -> Self {
+    fn with_fields(mut self, fields: Vec<(Vec<PathStep>, FieldStats)>, delimiter: Option<u8>) -> Self {
         let words = fields.iter().filter(|(_, stats)| stats.is_typed()).filter_map(|(_, stats)| stats.missing);
         self.missing = words.clone().max_by_key(|word| words.clone().filter(|other| other == word).count());
         self.missing = self.missing.filter(|_| delimiter.is_some());
@@ -161,8 +158,8 @@ impl Sketch {
         let separator = delimiter.and_then(|delimiter| separators.decimal_separator(delimiter));
         self.has_decimal_comma =
             separator.map(|separator| separator == b',').filter(|&is_comma| is_comma || separators.ambiguous_comma);
-        self.remark = delimiter.and_then(|delimiter| separators.warning(delimiter));
-        self.is_comma_in_doubt = separator.is_none() && separators.ambiguous_comma;
+        self.warning = delimiter.and_then(|delimiter| separators.warning(delimiter));
+        self.has_ambiguous_comma = separator.is_none() && separators.ambiguous_comma;
         self
     }
 }
@@ -170,10 +167,10 @@ impl Sketch {
 /// Collects statistics for each leaf field of JSON records. Call `observe` for each record, and then `finish`.
 #[derive(Default)]
 struct JsonProfiler {
-    profile: Sketch,
-    fields: Vec<(Vec<Step>, FieldStats)>,
+    profile: Profile,
+    fields: Vec<(Vec<PathStep>, FieldStats)>,
     /// The index of each path in `fields`.
-    index_by_path: HashMap<Vec<Step>, usize>,
+    index_by_path: HashMap<Vec<PathStep>, usize>,
 }
 
 impl JsonProfiler {
@@ -194,10 +191,10 @@ impl JsonProfiler {
     /// Sorts the fields from index `from` on by where `record` has them. The parser sorts keys by name, but users
     /// expect them in the order written.
     fn order_as_written(&mut self, from: usize, record: &[u8]) {
-        let offsets = |(path, _): &(Vec<Step>, FieldStats)| {
+        let offsets = |(path, _): &(Vec<PathStep>, FieldStats)| {
             let mut at = 0;
             Vec::from_iter(path.iter().map(|step| {
-                if let Step::Name(name) = step {
+                if let PathStep::Name(name) = step {
                     at += memchr::memmem::find(&record[at..], format!("\"{name}\":").as_bytes()).unwrap_or(0);
                 }
                 at
@@ -208,7 +205,7 @@ impl JsonProfiler {
     }
 
     /// Adds each leaf within `value`, which is at `path`, to the statistics of its field.
-    fn visit(&mut self, value: &Value, path: &mut Vec<Step>) {
+    fn visit(&mut self, value: &Value, path: &mut Vec<PathStep>) {
         let mut enter = |profiler: &mut Self, step, inner| {
             path.push(step);
             if path.len() <= MAX_PATH_STEPS {
@@ -219,17 +216,17 @@ impl JsonProfiler {
         match value {
             Value::Object(fields) => {
                 for (name, inner) in fields {
-                    enter(self, Step::Name(name.clone()), inner);
+                    enter(self, PathStep::Name(name.clone()), inner);
                 }
             }
             Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_object) => {
                 for item in items {
-                    enter(self, Step::EveryItem, item);
+                    enter(self, PathStep::EveryItem, item);
                 }
             }
             _ => match self.index_by_path.get(&path[..]) {
                 Some(&index) => self.fields[index].1.observe_json(value),
-                None if self.fields.len() == MAX_FIELDS => self.profile.lacks_fields = true,
+                None if self.fields.len() == MAX_FIELDS => self.profile.has_too_many_fields = true,
                 None => {
                     self.index_by_path.insert(path.clone(), self.fields.len());
                     self.fields.push((path.clone(), FieldStats::default()));
@@ -239,10 +236,11 @@ impl JsonProfiler {
         }
     }
 
-    fn finish(mut self) -> Sketch {
+    fn finish(mut self) -> Profile {
         // A field that is an object in some records is read through its nested fields, so it gets no column itself.
-        let has_nested_fields =
-            |path: &[Step]| self.index_by_path.keys().any(|other| other.len() > path.len() && other.starts_with(path));
+        let has_nested_fields = |path: &[PathStep]| {
+            self.index_by_path.keys().any(|other| other.len() > path.len() && other.starts_with(path))
+        };
         self.fields.retain(|(path, _)| !has_nested_fields(path));
         self.profile.with_fields(self.fields, None)
     }

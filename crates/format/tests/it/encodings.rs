@@ -2,7 +2,7 @@
 
 use encoding_rs::{Encoding, SHIFT_JIS, UTF_8, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
 use surmise_event::{Dialect, Schema, Type};
-use surmise_format::Records;
+use surmise_format::RecordReader;
 
 use crate::harness::{read, read_from, schema};
 
@@ -66,11 +66,11 @@ fn a_damaged_byte_in_utf8_spoils_only_its_own_record() {
 
 #[test]
 fn a_detected_encoding_is_named_in_a_warning_and_a_declared_one_is_obeyed() {
-    let warnings = |bytes: &[u8], schema: &Schema| Records::open(bytes, None, schema).unwrap().remarks().concat();
+    let warnings = |bytes: &[u8], schema: &Schema| RecordReader::open(bytes, None, schema).unwrap().warnings().concat();
     assert!(warnings(&file(WINDOWS_1252, 0, &["Zoë"]), &names()).contains("read as windows-1252"));
     assert_eq!(warnings(&file(UTF_8, 0, &["Zoë"]), &names()), "");
 
-    let dialect = Dialect { encoding: Some(WINDOWS_1250), ..Dialect::USUAL };
+    let dialect = Dialect { encoding: Some(WINDOWS_1250), ..Dialect::DEFAULT };
     let declared = Schema { dialect: Some(dialect.into()), ..names() };
     for encoding in [WINDOWS_1250, UTF_8] {
         let bytes = file(encoding, 0, &["č"]);
@@ -89,7 +89,7 @@ fn a_live_record_is_read_without_waiting_for_the_next() {
     }
     for encoding in [UTF_8, WINDOWS_1252] {
         let bytes = file(encoding, 0, &["Zoë"]);
-        let mut records = Records::open_live(std::io::Read::chain(&bytes[..], NotYetWritten), &names()).unwrap();
+        let mut records = RecordReader::open_live(std::io::Read::chain(&bytes[..], NotYetWritten), &names()).unwrap();
         assert_eq!(records.read().unwrap().unwrap().1.bytes(), "1|Zoë".as_bytes());
     }
 }

@@ -1,6 +1,6 @@
 //! Tests which field a column reads, and how the field's value is converted to the column's type.
 
-use surmise_event::{Noise, NoiseShape, Schema, Spelling, Spread, Type, Unit};
+use surmise_event::{Noise, NoiseShape, Schema, Spread, TimeFormat, Type, Unit};
 
 use crate::harness::{read, read_from, schema, with_time_format};
 
@@ -125,7 +125,7 @@ fn times_are_iso_unless_a_format_says_otherwise() {
 
 #[test]
 fn epochs_count_in_their_unit() {
-    let counted = |unit| with_time_format(one_column(Type::Timestamp), Spelling::Count(unit));
+    let counted = |unit| with_time_format(one_column(Type::Timestamp), TimeFormat::Count(unit));
     assert_conversions(
         &counted(Unit::Seconds),
         &[
@@ -143,7 +143,7 @@ fn epochs_count_in_their_unit() {
 
 #[test]
 fn strftime_patterns_are_followed() {
-    let by = |pattern: &str| with_time_format(one_column(Type::Timestamp), Spelling::Strftime(pattern.into()));
+    let by = |pattern: &str| with_time_format(one_column(Type::Timestamp), TimeFormat::Strftime(pattern.into()));
     assert_conversions(
         &by("%d/%m/%Y %H:%M"),
         &[("\"05/01/2026 09:00\"", NINE_AM), ("\"2026-01-05\"", "does not fit the FORMAT")],
@@ -159,7 +159,7 @@ fn durations_are_seconds_unless_a_unit_is_given() {
         &[("90", "90s"), ("\"1.5\"", "1500ms"), ("\"2h\"", "2h"), ("\"2 h\"", "not a DURATION")],
     );
     assert_conversions(
-        &with_time_format(one_column(Type::Duration), Spelling::Count(Unit::Milliseconds)),
+        &with_time_format(one_column(Type::Duration), TimeFormat::Count(Unit::Milliseconds)),
         &[("250", "250ms"), ("-0.5", "-500us")],
     );
 }

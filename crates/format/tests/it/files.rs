@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use surmise_event::{Schema, Type};
-use surmise_format::{Chunk, Decoder, Format, MAX_RECORD_BYTES, Records};
+use surmise_format::{Chunk, Decoder, Format, MAX_RECORD_BYTES, RecordReader};
 
 use crate::harness::{read, read_from, schema, shown};
 
@@ -160,10 +160,10 @@ fn a_chunk_of_a_wide_stream_has_few_records() {
     let wide = schema(&names.iter().map(|name| (name.as_str(), Type::Int)).collect::<Vec<_>>());
     for input in ["{\"c7\":1}\n\n".repeat(4_000), format!("c7\n{}", "1\n".repeat(4_000))] {
         assert_eq!(read_from(input.as_bytes(), None, &wide).unwrap().len(), 4_000);
-        let mut records = Records::open(input.as_bytes(), None, &wide).unwrap();
+        let mut records = RecordReader::open(input.as_bytes(), None, &wide).unwrap();
         let mut chunk = Chunk::default();
         assert!(records.read_chunk(&mut chunk).unwrap());
-        assert!((1..50).contains(&Decoder::new(wide.clone().into()).survey(&chunk).records));
+        assert!((1..50).contains(&Decoder::new(wide.clone().into()).summarize(&chunk).records));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Corrupts valid input at random. Every record must decode or be rejected, on a line that the input has.
 
 use fastrand::Rng;
-use surmise_event::{Spelling, Type, Unit};
+use surmise_event::{TimeFormat, Type, Unit};
 
 use crate::harness::{read_from, schema, with_time_format};
 
@@ -37,9 +37,9 @@ fn mangled_input_never_panics() {
     ]);
     let times = [
         (plain.clone(), "\"2026-01-05T09:00:00.25+01:00\""),
-        (with_time_format(plain.clone(), Spelling::Count(Unit::Seconds)), "1767603600.25"),
-        (with_time_format(plain.clone(), Spelling::Count(Unit::Nanoseconds)), "1767603600250000000"),
-        (with_time_format(plain, Spelling::Strftime("%d/%m/%Y %H:%M".into())), "\"05/01/2026 09:00\""),
+        (with_time_format(plain.clone(), TimeFormat::Count(Unit::Seconds)), "1767603600.25"),
+        (with_time_format(plain.clone(), TimeFormat::Count(Unit::Nanoseconds)), "1767603600250000000"),
+        (with_time_format(plain, TimeFormat::Strftime("%d/%m/%Y %H:%M".into())), "\"05/01/2026 09:00\""),
     ];
     let mut good = 0;
     let mut bad = 0;

@@ -4,10 +4,13 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use surmise_event::{Batch, Column, Event, Origin, Schema, Spelling, Timestamp, Type, Value, Version};
-use surmise_format::{Chunk, DecodeError, Decoder, Format, Record, Records, Stamp, Survey, write_csv_as_json};
+use surmise_event::{Batch, Column, Event, Origin, Schema, TimeFormat, Timestamp, Type, Value, Version};
+use surmise_format::{
+    Chunk, ChunkSummary, DecodeError, Decoder, Format, Record, RecordContext, RecordReader, write_csv_as_json,
+};
 
-pub(crate) const STAMP: Stamp = Stamp { origin: Origin::DEADLINE, version: Version(0), record_time: Timestamp::EPOCH };
+pub(crate) const STAMP: RecordContext =
+    RecordContext { origin: Origin::DEADLINE, version: Version(0), record_time: Timestamp::EPOCH };
 
 /// A schema whose first TIMESTAMP column is its time. A column's name is also its path, with dots between the steps.
 pub(crate) fn schema(columns: &[(&str, Type)]) -> Schema {
@@ -20,8 +23,8 @@ pub(crate) fn schema(columns: &[(&str, Type)]) -> Schema {
 }
 
 /// Gives the schema's first column this `FORMAT`.
-pub(crate) fn with_time_format(mut schema: Schema, format: Spelling) -> Schema {
-    schema.columns[0].spelling = Some(format);
+pub(crate) fn with_time_format(mut schema: Schema, format: TimeFormat) -> Schema {
+    schema.columns[0].time_format = Some(format);
     schema
 }
 
@@ -41,7 +44,7 @@ impl<R: Read> Read for Tee<'_, R> {
 pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema: &Schema) -> io::Result<Vec<Outcome>> {
     let mut bytes = Vec::new();
     let outcomes = read_records(Tee(input, &mut bytes), format, schema)?;
-    let mut records = Records::open(&bytes[..], format, schema)?;
+    let mut records = RecordReader::open(&bytes[..], format, schema)?;
     let mut decoder = Decoder::new(Arc::new(schema.clone()));
     let mut chunk = Chunk::default();
     let mut batch = Batch::default();
@@ -61,7 +64,7 @@ pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema:
                 .eq(events().map(|event| (*event.header(), event.values())))
         );
         let earliest = events().map(Event::time).min().filter(|_| schema.time.is_some()).unwrap_or(Timestamp::LATEST);
-        assert_eq!(decoder.survey(&chunk), Survey { records: count, earliest });
+        assert_eq!(decoder.summarize(&chunk), ChunkSummary { records: count, earliest });
     }
     assert!(unchecked.is_empty());
     Ok(outcomes)
@@ -69,14 +72,14 @@ pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema:
 
 /// Decodes the input record by record, and checks `time_of` and `write_csv_as_json` on each valid record.
 fn read_records(input: impl Read + Send, format: Option<Format>, schema: &Schema) -> io::Result<Vec<Outcome>> {
-    let mut records = Records::open(input, format, schema)?;
+    let mut records = RecordReader::open(input, format, schema)?;
     let mut decoder = Decoder::new(Arc::new(schema.clone()));
     let mut outcomes = Vec::new();
     while let Some((line, record)) = records.read()? {
         let decoded = decoder.decode(&record, STAMP);
         if let Ok(event) = &decoded {
             assert_eq!(decoder.time_of(&record), schema.time.map(|_| event.time()), "line {line}");
-            if let Record::Csv { cells: csv_fields, layout } = record {
+            if let Record::Csv { fields: csv_fields, layout } = record {
                 let mut json = Vec::new();
                 write_csv_as_json(csv_fields, layout, schema, &mut json);
                 let again = decoder.decode(&Record::Json(&json), STAMP).unwrap();

@@ -1,7 +1,7 @@
 //! Tests how values and CSV records are written as JSON.
 
 use surmise_event::{Duration, Timestamp, Type, Value};
-use surmise_format::{Record, Records, write_csv_as_json, write_value};
+use surmise_format::{Record, RecordReader, write_csv_as_json, write_value};
 
 use crate::harness::schema;
 
@@ -26,8 +26,8 @@ fn values_are_written_as_json() {
 #[test]
 fn a_csv_record_is_written_with_its_declared_fields() {
     let schema = schema(&[("a.b", Type::Int), ("s", Type::Text), ("empty", Type::Text)]);
-    let mut records = Records::open(&b"S,other,empty,a.b\n\"x,\"\"\",2,,1"[..], None, &schema).unwrap();
-    let Some((_, record @ Record::Csv { cells: csv_fields, layout })) = records.read().unwrap() else {
+    let mut records = RecordReader::open(&b"S,other,empty,a.b\n\"x,\"\"\",2,,1"[..], None, &schema).unwrap();
+    let Some((_, record @ Record::Csv { fields: csv_fields, layout })) = records.read().unwrap() else {
         panic!("not a row")
     };
     let mut out = Vec::new();

@@ -73,8 +73,8 @@ pub(super) fn add_unless(
     let mut both = pattern::check(&steps, subscription.clauses.key(), Emit::All, streams, checker)?;
     let mut earlier = both.members.swap_remove(both.members.len() - 1);
     let condition: Vec<_> = earlier.conjuncts.extract_if(.., |part| part.is_noisy() || part.reads_slots()).collect();
-    let purpose = Purpose::Precedent { kept: *within, is_correlated: !condition.is_empty() };
+    let purpose = Purpose::Precedent { retention: *within, is_correlated: !condition.is_empty() };
     main.unless =
-        Some(Box::new(Unless { within: *within, input: earlier.input.clone(), condition, readings: both.readings }));
+        Some(Box::new(Unless { within: *within, input: earlier.input.clone(), condition, registers: both.registers }));
     Ok(Pattern { purpose, ..Pattern::of_one(earlier) })
 }

@@ -8,7 +8,7 @@ use super::expression::{Checker, Resolver, TypedExpr, common};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
-use crate::plan::{Aggregation, Connector, Fold, Input, Member, Reading, Step};
+use crate::plan::{Aggregation, Connector, Fold, Input, Member, Register, Step};
 use crate::syntax::ast::{ExprKind, ExprNode, Name};
 
 /// Resolves names where only one event can be read, as in the argument of an aggregate.
@@ -57,7 +57,7 @@ pub(super) struct BoundEvents<'a> {
     pub(super) members: &'a [Member],
     /// The member whose condition is being checked. It is `None` in a `SELECT`, which sees the whole match.
     pub(super) testing: Option<usize>,
-    registers: &'a mut Numbering<Reading>,
+    registers: &'a mut Numbering<Register>,
     /// Each member's label, with its case folded.
     labels: Vec<Text>,
 }
@@ -67,7 +67,7 @@ impl<'a> BoundEvents<'a> {
         steps: &'a [Step],
         members: &'a [Member],
         testing: Option<usize>,
-        registers: &'a mut Numbering<Reading>,
+        registers: &'a mut Numbering<Register>,
     ) -> Self {
         let labels = members.iter().map(|member| fold_case(&member.label)).collect();
         Self { steps, members, testing, registers, labels }
@@ -129,12 +129,12 @@ impl<'a> BoundEvents<'a> {
         let binding = || self.members.iter().enumerate().filter(|(member, _)| self.binds(*member));
         let kind = binding().try_fold(Type::Null, |kind, (_, member)| kind.common(column_of(member).kind))?;
         let sources = binding().map(|(index, member)| (index, column_of(member).widened(kind))).collect();
-        Some(TypedExpr::new(Expr::Slot(self.registers.number(Reading { fold: Fold::Last, sources })), kind))
+        Some(TypedExpr::new(Expr::Slot(self.registers.number(Register { fold: Fold::Last, sources })), kind))
     }
 
     /// The slot of the register that folds `source` over the member's events. Equal registers share a slot.
     fn read(&mut self, fold: Fold, member: usize, source: Expr) -> Expr {
-        Expr::Slot(self.registers.number(Reading { fold, sources: vec![(member, source)] }))
+        Expr::Slot(self.registers.number(Register { fold, sources: vec![(member, source)] }))
     }
 
     /// Resolves `alias.column`, which reads the last event bound to that member.
@@ -164,7 +164,7 @@ impl<'a> BoundEvents<'a> {
             return Ok(TypedExpr::new(Expr::Null, column.kind));
         }
         let sources = columns.into_iter().map(|(member, column)| (member, column.widened(kind))).collect();
-        Ok(TypedExpr::new(Expr::Slot(self.registers.number(Reading { fold: Fold::Last, sources })), kind))
+        Ok(TypedExpr::new(Expr::Slot(self.registers.number(Register { fold: Fold::Last, sources })), kind))
     }
 
     /// Checks the node if it calls an aggregate, and otherwise returns `None`. An argument with no alias reads the
@@ -204,7 +204,7 @@ impl<'a> BoundEvents<'a> {
         let value = checker.check(argument, &mut EventResolver::of(&self.members[member]))?;
         let kind = aggregate_type(function, name, value.kind, node)?;
         let mut count = |counted: &Expr| {
-            self.registers.number(Reading { fold: Fold::Count, sources: vec![(member, counted.clone())] })
+            self.registers.number(Register { fold: Fold::Count, sources: vec![(member, counted.clone())] })
         };
         let fold = match function {
             Aggregation::Sum | Aggregation::Avg => Fold::Sum { count: count(&value.expr) },

@@ -33,7 +33,7 @@ impl Path {
 /// The edges between `roles` roles, sorted by their first constraints. The error is a negative cycle, which no
 /// detection times can satisfy.
 pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge>, Path> {
-    let steps = constraints.iter().enumerate().map(|(index, constraint)| (index, constraint, constraint.window().most));
+    let steps = constraints.iter().enumerate().map(|(index, constraint)| (index, constraint, constraint.window().max));
     let shortest = shortest_paths(steps, roles)?;
     refuse_contradictions(constraints, roles)?;
     let mut edges = Vec::new();
@@ -43,10 +43,10 @@ pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge
             let window = first.window().plus(rest.length);
             let passes_its_start = rest.constraints.iter().any(|&step| constraints[step].from == first.from);
             // A path back to the first role matters only if some event of that role leaves no room for it.
-            if !passes_its_start && (to != first.from || window.least < 0) {
+            if !passes_its_start && (to != first.from || window.min < 0) {
                 let path = [&[index], &rest.constraints[..]].concat();
                 let pruned = is_preempted(&path, constraints).then_some(Pruned::Preempted);
-                edges.push(Edge { from: first.from, to, path, rest: rest.length, window, pruned });
+                edges.push(Edge { from: first.from, to, path, tail_length: rest.length, window, pruned });
             }
         }
     }
@@ -64,7 +64,7 @@ pub(super) fn edges(constraints: &[Constraint], roles: usize) -> Result<Vec<Edge
 /// If no times of occurrence satisfy a cycle of constraints, one of them always fails. So their probabilities of
 /// failing add up to at least 1, and confidences that allow less can never be met.
 fn refuse_contradictions(constraints: &[Constraint], roles: usize) -> Result<(), Path> {
-    let varies = constraints.iter().any(|constraint| constraint.window().least < constraint.window().most);
+    let varies = constraints.iter().any(|constraint| constraint.window().min < constraint.window().max);
     if !varies {
         return Ok(());
     }
@@ -114,7 +114,7 @@ fn shortest_paths<'a>(
 /// overdue first, or known, in which case it gives an edge that is at least as tight.
 fn is_preempted(path: &[usize], constraints: &[Constraint]) -> bool {
     let length =
-        |steps: &[usize]| steps.iter().fold(0, |sum: i64, &step| sum.saturating_add(constraints[step].window().most));
+        |steps: &[usize]| steps.iter().fold(0, |sum: i64, &step| sum.saturating_add(constraints[step].window().max));
     (1..path.len()).any(|split| length(&path[..split]) < 0 || length(&path[split..]) >= 0)
 }
 
@@ -122,11 +122,11 @@ fn is_preempted(path: &[usize], constraints: &[Constraint]) -> bool {
 /// gives way to an implied one only if that is watched, so that no violation is ever found later than it would be for
 /// the constraint alone.
 fn dominates(edges: &[Edge], winner: usize, loser: usize) -> bool {
-    let rank = |index: usize| (edges[index].window.most, edges[index].path.len(), index);
+    let rank = |index: usize| (edges[index].window.max, edges[index].path.len(), index);
     let short = &edges[winner];
     let long = &edges[loser];
     (short.from, short.to) == (long.from, long.to)
-        && short.window.most <= long.window.least
+        && short.window.max <= long.window.min
         && rank(winner) < rank(loser)
         && (long.path.len() > 1 || short.path.len() == 1 || short.pruned.is_none())
 }

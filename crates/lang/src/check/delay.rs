@@ -1,7 +1,7 @@
 //! Checks a stream's `DELAY`, and limits the work that comparing delays will cost a `TIMING` or a `JOIN`.
 
 use surmise_event::{Delay, Type, Value};
-use surmise_prob::{Family, Histogram, Shape};
+use surmise_prob::{DelayDistribution, DelayFamily, Histogram};
 
 use super::stream::find;
 use crate::diagnostic::{Diagnostic, Result, Span};
@@ -40,24 +40,24 @@ pub(super) fn check(stream: &ast::StreamDecl, time: Option<usize>) -> Result<Opt
 }
 
 /// The family of delays that a model describes, and the column that gives each event's own delay, if any.
-fn family(model: &Spanned<DelayModel>, stream: &ast::StreamDecl) -> Result<(Family, Option<usize>)> {
+fn family(model: &Spanned<DelayModel>, stream: &ast::StreamDecl) -> Result<(DelayFamily, Option<usize>)> {
     Ok(match &model.value {
-        DelayModel::Constant(kind, spread) => (Family::Fixed(kind.at(spread.micros())), None),
+        DelayModel::Constant(kind, spread) => (DelayFamily::Fixed(kind.with_spread(spread.micros())), None),
         DelayModel::Buckets(buckets) => {
             let histogram = Histogram::new(buckets.clone())
                 .map_err(|cause| Diagnostic::error(model.span, format!("this is not a histogram: {cause}")))?;
-            (Family::Fixed(Shape::Histogram(histogram)), None)
+            (DelayFamily::Fixed(DelayDistribution::Histogram(histogram)), None)
         }
         DelayModel::Scaled(kind, spread) => {
             let column = column_of(&spread.column, stream, &[Type::Duration], "the spread of a DELAY is a DURATION")?;
-            (Family::Scaled(*kind, spread.bounds), Some(column))
+            (DelayFamily::Scaled(*kind, spread.bounds), Some(column))
         }
         DelayModel::Carried(text) if text.bounds[0] == text.bounds[1] => {
             return Err(Diagnostic::error(model.span, "no bucket fits between these bounds"));
         }
         DelayModel::Carried(text) => {
             let column = column_of(&text.column, stream, &[Type::Text], "an event's own histogram is a TEXT")?;
-            (Family::Bounded(text.bounds), Some(column))
+            (DelayFamily::Bounded(text.bounds), Some(column))
         }
     })
 }
@@ -73,7 +73,8 @@ fn column_of(name: &Name, stream: &ast::StreamDecl, kinds: &[Type], rule: &str) 
 
 /// Refuses a statement if comparing the delays of these pairs of members would take too long.
 pub(super) fn check_pairs<'a>(pairs: impl IntoIterator<Item = [&'a Member; 2]>, span: Span) -> Result<()> {
-    let count = |[one, other]: [&Member; 2]| Family::pairs(&one.delay().families, &other.delay().families);
+    let count =
+        |[one, other]: [&Member; 2]| DelayFamily::comparison_cost(&one.delay().families, &other.delay().families);
     match pairs.into_iter().map(count).sum::<u64>() {
         count if count > limits::MAX_DELAY_PAIRS => Err(Diagnostic::error(
             span,
@@ -88,7 +89,7 @@ pub(super) fn check_pairs<'a>(pairs: impl IntoIterator<Item = [&'a Member; 2]>, 
 /// is a role whose event is known and one whose event is missing.
 pub(super) fn pairs_per_event<'a>(pairs: impl Iterator<Item = [&'a Member; 2]>, span: Span) -> Result<u64> {
     let count =
-        pairs.map(|[known, missing]| Family::pairs_for_an_event(&known.delay().families, &missing.delay().families));
+        pairs.map(|[known, missing]| DelayFamily::cost_per_event(&known.delay().families, &missing.delay().families));
     match count.sum() {
         count @ ..=limits::MAX_DELAY_PAIRS_PER_EVENT => Ok(count),
         count => {

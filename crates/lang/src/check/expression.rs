@@ -70,7 +70,7 @@ impl Checker {
             other => matches!(other, Expr::Matches(..) | Expr::Extract(..)),
         };
         let scope = Scope { constants: &self.constants, ..Scope::default() };
-        (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).position())?
+        (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).as_f64())?
     }
 
     pub(super) fn condition(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {

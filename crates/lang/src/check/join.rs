@@ -47,7 +47,7 @@ pub(super) fn check(
     let condition = second.extract_if(.., |part| part.reads_slots() || noise_needs_pair && part.is_noisy()).collect();
     let parts = QueryParts {
         patterns: members.into_iter().map(Pattern::of_one).collect(),
-        output: Output::Join(Box::new(Join { condition, readings: both.readings, projection })),
+        output: Output::Join(Box::new(Join { condition, registers: both.registers, projection })),
         schema,
         uncertain,
         default_confidence: DEFAULT_CONFIDENCE,

@@ -32,7 +32,7 @@ fn empty_windows_never_come(decl: &SubscriptionDecl) -> Option<Diagnostic> {
 fn missing_emit(decl: &SubscriptionDecl) -> Option<Diagnostic> {
     let can_overlap = |step: &&StepDecl| {
         step.connector == Connector::ThenAny && decl.join.is_none()
-            || step.repeat.as_ref().is_some_and(|repeat| repeat.value.most != Some(1))
+            || step.repeat.as_ref().is_some_and(|repeat| repeat.value.max != Some(1))
     };
     let step = decl.steps.iter().find(can_overlap)?;
     decl.emit.is_none().then(|| {
@@ -78,15 +78,17 @@ pub(super) fn missing_key(clauses: &Clauses, second_step: Span) -> Option<Diagno
 
 /// Whether the matcher can index this part of a condition. The cases mirror those of its access predicates.
 fn can_be_indexed(part: &Expr, member: &Member) -> bool {
-    let is_own_column = |expr: &Expr| matches!(expr, Expr::Column(_)) && !member.is_looked_up(expr);
+    let is_own_column = |expr: &Expr| matches!(expr, Expr::Column(_)) && !member.reads_lookup(expr);
     match part {
         Expr::And(parts) => parts.iter().any(|part| can_be_indexed(part, member)),
         Expr::Or(parts) => parts.iter().all(|part| can_be_indexed(part, member)),
         Expr::Not(column) | Expr::In { subject: column, .. } => is_own_column(column),
         Expr::Column(_) => is_own_column(part),
-        _ => part.against_column().filter(|_| !member.is_looked_up(part)).is_some_and(|(column, comparison, _)| {
-            comparison == Comparison::Equal
-                || comparison != Comparison::NotEqual && member.input.schema.columns[column].kind.has_position()
-        }),
+        _ => {
+            part.as_column_comparison().filter(|_| !member.reads_lookup(part)).is_some_and(|(column, comparison, _)| {
+                comparison == Comparison::Equal
+                    || comparison != Comparison::NotEqual && member.input.schema.columns[column].kind.converts_to_f64()
+            })
+        }
     }
 }

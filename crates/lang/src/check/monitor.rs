@@ -44,7 +44,7 @@ pub(super) fn check(monitor: &MonitorDecl, streams: &dyn Streams, checker: &mut 
     let parts = QueryParts {
         schema: keyed_schema(clauses.key(), &pattern.members, &[], &own_columns, "MONITOR")?,
         patterns: vec![pattern],
-        output: Output::Monitor(Box::new(Monitor { value, per, bands, each, bands_by_object })),
+        output: Output::Monitor(Box::new(Monitor { value, per, bands, each_bands: each, bands_by_object })),
         uncertain: false,
         default_confidence: DEFAULT_CONFIDENCE,
     };

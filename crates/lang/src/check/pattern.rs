@@ -63,9 +63,9 @@ pub(super) fn check(
     let final_absence = step_decls.last().filter(|step| step.connector == Connector::ThenNot);
     let absence_timeout = final_absence.and_then(|step| step.for_duration.as_ref()).map(|timeout| timeout.value);
     Ok(Pattern {
-        readings: Registers(registers.into_items()),
+        registers: Registers(registers.into_items()),
         emit,
-        quiet_for: absence_timeout,
+        absence_timeout: absence_timeout,
         ..Pattern::of(steps, members)
     })
 }
@@ -123,7 +123,7 @@ fn check_structure(step: &ast::StepDecl, is_first: bool) -> Result<()> {
             refuse("a THEN NOT step takes no quantifier or group").help("several THEN NOT steps may stand together")
         );
     }
-    if is_first && step.repeat.as_ref().is_some_and(|repeat| repeat.value.least == 0) {
+    if is_first && step.repeat.as_ref().is_some_and(|repeat| repeat.value.min == 0) {
         return Err(refuse("the first step must bind at least one event")
             .help("its event starts the run, and the time that WITHIN counts"));
     }

@@ -8,7 +8,7 @@ use super::expression::Checker;
 use super::{key, stream};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Allowance, Member, Output, Pattern, Query, QueryOptions, Template};
+use crate::plan::{Member, Output, Pattern, Query, QueryOptions, StatementBudget, Template};
 use crate::syntax::ast::{Clauses, Destination, KeyPart, Name, Spanned};
 
 /// The minimum probability of a row, or the confidence of a constraint, where the statement gives none.
@@ -31,7 +31,7 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
     key::check_aliases(clauses.key(), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
     Ok(Query {
-        ends: options(clauses)?,
+        options: options(clauses)?,
         template: Arc::new(Template {
             patterns: patterns.into_iter().chain(checker.lookups.patterns()).map(Arc::new).collect(),
             output,
@@ -42,7 +42,7 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
         constants: std::mem::take(&mut checker.constants).into(),
         within: clauses.within.as_ref().map_or(Duration::ZERO, |within| within.value),
         confidence,
-        affinity: clauses.first_step_hash,
+        first_step_hash: clauses.first_step_hash,
     })
 }
 
@@ -55,7 +55,7 @@ fn options(clauses: &Clauses) -> Result<Option<Box<QueryOptions>>> {
         None => (None, None),
     };
     let start = clauses.start.unwrap_or_default();
-    let budget = clauses.budget.unwrap_or(Allowance::ANY);
+    let budget = clauses.budget.unwrap_or(StatementBudget::UNLIMITED);
     Ok(Some(Box::new(QueryOptions { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
 }
 

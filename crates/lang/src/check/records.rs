@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use surmise_event::{Dialect, EVERY_ITEM, Formula, Provenance, Text, Type, fold_case};
+use surmise_event::{ColumnSource, Dialect, EVERY_ITEM, Formula, Text, Type, fold_case};
 
 use super::expression::{Checker, Resolver, TypedExpr};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Expr, Scope};
 use crate::plan::SchemaFile;
-use crate::syntax::ast::{self, ColumnSource, ExprKind, ExprNode, Spanned};
+use crate::syntax::ast::{self, ColumnSourceDecl, ExprKind, ExprNode, Spanned};
 
 /// Checks where each column of a stream comes from, and resolves the names in the expressions of computed columns.
 pub(super) struct ColumnSourceResolver<'a> {
@@ -27,7 +27,8 @@ impl Resolver for ColumnSourceResolver<'_> {
         let found = self.indices.get(&fold_case(&name.text)).copied();
         let index = found.map_or_else(|| super::stream::find(name, self.stream), Ok)?;
         let column = &self.stream.columns[index];
-        if index >= self.current && matches!(column.source, Some(Spanned { value: ColumnSource::Computed(..), .. })) {
+        if index >= self.current && matches!(column.source, Some(Spanned { value: ColumnSourceDecl::Computed(..), .. }))
+        {
             return Err(Diagnostic::error(node.span, format!("{name} is not computed yet"))
                 .help("a computed column reads the record's columns, and the computed ones above it"));
         }
@@ -43,34 +44,36 @@ impl<'a> ColumnSourceResolver<'a> {
 
     /// The path of the column at `index` within a record's value, and the column's source. The path is empty unless
     /// `FROM` names a field. All columns share one `checker`, so that its limits apply to the whole stream.
-    pub(super) fn check(&mut self, index: usize, checker: &mut Checker) -> Result<(Vec<Text>, Provenance)> {
+    pub(super) fn check(&mut self, index: usize, checker: &mut Checker) -> Result<(Vec<Text>, ColumnSource)> {
         let column = &self.stream.columns[index];
-        let Some(source) = &column.source else { return Ok((Vec::new(), Provenance::Field)) };
+        let Some(source) = &column.source else { return Ok((Vec::new(), ColumnSource::Field)) };
         let refuse = |message: String| Err(Diagnostic::error(source.span, message));
-        let provenance = match &source.value {
-            ColumnSource::Field(path) | ColumnSource::Key(path)
+        let column_source = match &source.value {
+            ColumnSourceDecl::Field(path) | ColumnSourceDecl::Key(path)
                 if column.kind != Type::List && path.iter().skip(1).any(|step| step == EVERY_ITEM) =>
             {
                 return refuse(format!("`[*]` gives many values, so the type of {} must be LIST", column.name));
             }
-            ColumnSource::Field(path) => return Ok((path.clone(), Provenance::Field)),
-            ColumnSource::Key(path) => Provenance::Key(path.clone()),
-            ColumnSource::Header(name) => Provenance::Header(name.clone()),
-            ColumnSource::RecordTime if column.kind == Type::Timestamp => Provenance::RecordTime,
-            ColumnSource::RecordTime => return refuse(format!("a record's time is a TIMESTAMP, not {}", column.kind)),
-            ColumnSource::Computed(node, token_hash) => {
+            ColumnSourceDecl::Field(path) => return Ok((path.clone(), ColumnSource::Field)),
+            ColumnSourceDecl::Key(path) => ColumnSource::Key(path.clone()),
+            ColumnSourceDecl::Header(name) => ColumnSource::Header(name.clone()),
+            ColumnSourceDecl::RecordTime if column.kind == Type::Timestamp => ColumnSource::RecordTime,
+            ColumnSourceDecl::RecordTime => {
+                return refuse(format!("a record's time is a TIMESTAMP, not {}", column.kind));
+            }
+            ColumnSourceDecl::Computed(node, token_hash) => {
                 self.current = index;
                 let TypedExpr { expr, kind } = checker.check(node, self)?;
                 if !converts(kind, column.kind) {
                     return refuse(format!("this is {kind}, but the type of {} is {}", column.name, column.kind));
                 }
                 let constants = std::mem::take(&mut checker.constants);
-                Provenance::Computed(Formula::new(*token_hash, move |columns| {
+                ColumnSource::Computed(Formula::new(*token_hash, move |columns| {
                     expr.value(&Scope::over(columns, &constants))
                 }))
             }
         };
-        Ok((Vec::new(), provenance))
+        Ok((Vec::new(), column_source))
     }
 }
 
@@ -79,7 +82,7 @@ fn converts(from: Type, to: Type) -> bool {
     match from {
         Type::Null | Type::Text => true,
         Type::Int => to != Type::List,
-        Type::Float => to.has_position(),
+        Type::Float => to.converts_to_f64(),
         _ => from == to,
     }
 }
@@ -89,12 +92,12 @@ pub(super) fn dialect(stream: &ast::StreamDecl) -> Result<Option<Arc<Dialect>>> 
     let dialect = Dialect {
         has_header: stream.has_header,
         delimiter: stream.delimiter.as_ref().map(delimiter).transpose()?,
-        decimal_mark: stream.decimal.as_ref().map(decimal_separator).transpose()?,
+        decimal_separator: stream.decimal.as_ref().map(decimal_separator).transpose()?,
         encoding: stream.encoding.as_ref().map(encoding).transpose()?,
         missing: stream.missing.as_ref().map(|text| text.value.trim().into()),
         cloud_events: stream.cloud_events.is_some(),
     };
-    Ok((dialect != Dialect::USUAL).then(|| Arc::new(dialect)))
+    Ok((dialect != Dialect::DEFAULT).then(|| Arc::new(dialect)))
 }
 
 fn delimiter(decl: &Spanned<Text>) -> Result<u8> {

@@ -12,7 +12,7 @@ use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Pattern, Projection, Registers, Running};
+use crate::plan::{Pattern, Projection, Registers, RunningFunction};
 use crate::syntax::ast::{ExprKind, ExprNode, Name, SelectItem};
 
 /// Collects the items of a `SELECT`, and builds the schema of its rows.
@@ -116,7 +116,7 @@ pub(super) fn check(
     }
     let running = resolver.running;
     let (items, schema) = select_list.finish();
-    Ok((Projection { readings: Registers(registers.into_items()), running, items, only_changes }, schema))
+    Ok((Projection { registers: Registers(registers.into_items()), running, items, only_changes }, schema))
 }
 
 /// Resolves names in a `SELECT`, which reads a whole match.
@@ -124,7 +124,7 @@ struct MatchResolver<'a> {
     bound: BoundEvents<'a>,
     is_filter: bool,
     /// The running functions that the items have called so far.
-    running: Vec<Running>,
+    running: Vec<RunningFunction>,
 }
 
 impl MatchResolver<'_> {
@@ -176,18 +176,18 @@ impl MatchResolver<'_> {
     }
 
     /// Checks the node if it calls a running function, and returns the function with its result type.
-    fn running(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<(Running, Type)>> {
+    fn running(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<(RunningFunction, Type)>> {
         if let Some([value]) = as_call(node, "LAG", 1..=1)? {
             let value = checker.check(value, self)?;
-            return Ok(Some((Running::Lag(value.expr), value.kind)));
+            return Ok(Some((RunningFunction::Lag(value.expr), value.kind)));
         }
         if let Some([value]) = as_call(node, "LATEST", 1..=1)? {
             let value = checker.check(value, self)?;
-            return Ok(Some((Running::Latest(value.expr), value.kind)));
+            return Ok(Some((RunningFunction::Latest(value.expr), value.kind)));
         }
-        type OverPeriod = fn(Expr, usize) -> Running;
+        type OverPeriod = fn(Expr, usize) -> RunningFunction;
         for (name, function) in
-            [("MOVING_AVG", Running::MovingAverage as OverPeriod), ("RSI", Running::RelativeStrength)]
+            [("MOVING_AVG", RunningFunction::MovingAverage as OverPeriod), ("RSI", RunningFunction::RelativeStrength)]
         {
             let Some([value, period]) = as_call(node, name, 2..=2)? else { continue };
             let value = checker.of_type(value, Type::Float, &format!("the value of {name}"), self)?;
@@ -208,7 +208,7 @@ impl MatchResolver<'_> {
             if !checker.constant_number(&alpha).is_some_and(|alpha| alpha > 0.0 && alpha <= 1.0) {
                 return Err(Diagnostic::error(span, "the alpha of EWMA must be a constant above 0 and at most 1"));
             }
-            return Ok(Some((Running::Ewma { value, alpha }, Type::Float)));
+            return Ok(Some((RunningFunction::Ewma { value, alpha }, Type::Float)));
         }
         let Some([value, zone_arguments @ ..]) = as_call(node, "ZONE", 4..=usize::MAX)? else { return Ok(None) };
         let value = checker.check(value, self)?;
@@ -228,7 +228,7 @@ impl MatchResolver<'_> {
             }
             zones.push([name, low.expr, high.expr]);
         }
-        Ok(Some((Running::Zone { value: value.expr, zones }, Type::Text)))
+        Ok(Some((RunningFunction::Zone { value: value.expr, zones }, Type::Text)))
     }
 }
 

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use surmise_event::{Column, Duration, Noise, Schema, Spelling, Spread, Text, Timestamp, Type, Unit, Value, fold_case};
+use surmise_event::{
+    Column, Duration, Noise, Schema, Spread, Text, TimeFormat, Timestamp, Type, Unit, Value, fold_case,
+};
 
 use super::expression::Checker;
 use super::records::{self, ColumnSourceResolver};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Source, TOPIC_NAME_RULE, Thinning, is_topic_name};
+use crate::plan::{EdgeFiltering, Source, TOPIC_NAME_RULE, is_topic_name};
 use crate::syntax::ast::{self, ExprKind, Name, Spanned};
 
 /// The `FORMAT`s of a TIMESTAMP that is written as a count since the Unix epoch.
@@ -36,8 +38,8 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
             name: column.name.text.clone(),
             kind: column.kind,
             path,
-            provenance,
-            spelling: column.format.as_ref().map(|format| time_format(column.kind, format)).transpose()?,
+            source: provenance,
+            time_format: column.format.as_ref().map(|format| time_format(column.kind, format)).transpose()?,
             noise: noise(column, stream)?,
         });
     }
@@ -52,7 +54,7 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
         start: stream.start.unwrap_or_default(),
         lateness: stream.lateness.unwrap_or(Duration::from_secs(1)),
         idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
-        thinning: stream.thinning.unwrap_or(Thinning::Auto),
+        edge_filtering: stream.thinning.unwrap_or(EdgeFiltering::Auto),
         heartbeat: stream.heartbeat.as_ref().map_or(Ok(Duration::from_secs(60)), heartbeat)?,
         schema_file: records::schema_file(stream)?,
     })
@@ -105,7 +107,7 @@ fn time_column(stream: &ast::StreamDecl) -> Result<Option<usize>> {
 }
 
 /// Checks the `FORMAT` of a column of the type `kind`.
-fn time_format(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
+fn time_format(kind: Type, format: &Spanned<Text>) -> Result<TimeFormat> {
     let refuse = |message: String| Diagnostic::error(format.span, message);
     let units = match kind {
         Type::Timestamp => TIMESTAMP_UNITS,
@@ -113,11 +115,11 @@ fn time_format(kind: Type, format: &Spanned<Text>) -> Result<Spelling> {
         _ => return Err(refuse(format!("FORMAT is for a TIMESTAMP or a DURATION, not for the type {kind}"))),
     };
     if let Some((_, unit)) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(&format.value)) {
-        return Ok(Spelling::Count(*unit));
+        return Ok(TimeFormat::Count(*unit));
     }
     if kind == Type::Timestamp && format.value.contains('%') {
         let checked =
-            Timestamp::check_pattern(&format.value).map(|()| Spelling::Strftime(format.value.as_str().into()));
+            Timestamp::check_pattern(&format.value).map(|()| TimeFormat::Strftime(format.value.as_str().into()));
         return checked.map_err(|cause| refuse(format!("this FORMAT cannot give a date: {cause}")));
     }
     let names = units.map(|(name, _)| name);

@@ -41,7 +41,7 @@ pub(super) fn check(
     }
     let query = assemble(parts, &subscription.clauses, checker)?;
     // The run that watches for an episode's end must never expire.
-    Ok(Query { within: episode.map_or(query.within, |_| Duration::LONGEST), ..query })
+    Ok(Query { within: episode.map_or(query.within, |_| Duration::MAX), ..query })
 }
 
 /// Refuses `HAVING` and `EMIT EMPTY` in a subscription that has no window.
@@ -73,7 +73,7 @@ fn match_parts(subscription: &ast::SubscriptionDecl, pattern: Pattern, checker: 
     let options = SelectOptions { is_filter: pattern.is_filter(), only_changes: changes.is_some() };
     let (projection, schema) = select::check(&subscription.items, &pattern, options, checker)?;
     // A final `THEN NOT` with a `FOR` has its own timeout, so `WITHIN` covers only the steps before it.
-    let timed_by_within = &pattern.steps[..pattern.steps.len() - usize::from(pattern.quiet_for.is_some())];
+    let timed_by_within = &pattern.steps[..pattern.steps.len() - usize::from(pattern.absence_timeout.is_some())];
     let needs_within = !matches!(timed_by_within, [step] if !step.all_of && step.repeat.is_none());
     if needs_within && subscription.clauses.within.is_none() {
         let last_step = &subscription.steps[timed_by_within.len() - 1];
@@ -83,7 +83,7 @@ fn match_parts(subscription: &ast::SubscriptionDecl, pattern: Pattern, checker: 
         )
         .help("add a deadline, such as WITHIN 5m"));
     }
-    if !needs_within && pattern.quiet_for.is_some() {
+    if !needs_within && pattern.absence_timeout.is_some() {
         warn_of_within(subscription, "a THEN NOT that has a FOR", checker);
     }
     let uncertain = pattern.is_uncertain();

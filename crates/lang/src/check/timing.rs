@@ -49,7 +49,7 @@ pub(super) fn check(decl: &TimingDecl, streams: &dyn Streams, checker: &mut Chec
     }
     let edges =
         constraint_graph::edges(&constraints, roles.len()).map_err(|cycle| contradiction_error(&cycle, decl))?;
-    if let Some(gap) = edges.iter().map(|edge| edge.window.most.saturating_neg()).max().map(Duration::from_micros)
+    if let Some(gap) = edges.iter().map(|edge| edge.window.max.saturating_neg()).max().map(Duration::from_micros)
         && gap > within.value
     {
         let message = format!("no instance can be satisfied within this, since two of its roles must be {gap} apart");

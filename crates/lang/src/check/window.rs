@@ -168,7 +168,7 @@ impl WindowResolver<'_> {
                     .check(node, &mut EventResolver::of(self.content))
                     .map_err(|error| error.suggest(&name.text, ["WINDOW_START", "WINDOW_END"]))?;
                 // A lookup's column outside an aggregate means its value at the window's last event.
-                if self.content.is_looked_up(&column.expr) {
+                if self.content.reads_lookup(&column.expr) {
                     if self.uncertain {
                         return Err(uncertain_window_error(node.span, "a lookup outside an aggregate"));
                     }

@@ -79,7 +79,7 @@ static FUNCTIONS: &[FunctionEntry] = &[
     define(
         "ABS",
         SIGNED,
-        Implementation::Strict(|[x, ..]| if x.position()?.is_sign_negative() { negate(x) } else { Some(x.clone()) }),
+        Implementation::Strict(|[x, ..]| if x.as_f64()?.is_sign_negative() { negate(x) } else { Some(x.clone()) }),
     ),
     define(
         "SIGN",
@@ -109,12 +109,12 @@ static FUNCTIONS: &[FunctionEntry] = &[
     define(
         "POWER",
         TWO_FLOATS_TO_FLOAT,
-        Implementation::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?)))),
+        Implementation::Strict(|[x, y, _]| Some(Value::float(x.as_f64()?.powf(y.as_f64()?)))),
     ),
     define(
         "POW",
         TWO_FLOATS_TO_FLOAT,
-        Implementation::Strict(|[x, y, _]| Some(Value::float(x.position()?.powf(y.position()?)))),
+        Implementation::Strict(|[x, y, _]| Some(Value::float(x.as_f64()?.powf(y.as_f64()?)))),
     ),
     define("EXP", FLOAT_TO_FLOAT, Implementation::Float(f64::exp)),
     define("LN", FLOAT_TO_FLOAT, Implementation::Float(f64::ln)),
@@ -130,7 +130,7 @@ static FUNCTIONS: &[FunctionEntry] = &[
     define(
         "ATAN2",
         TWO_FLOATS_TO_FLOAT,
-        Implementation::Strict(|[y, x, _]| Some(Value::float(y.position()?.atan2(x.position()?)))),
+        Implementation::Strict(|[y, x, _]| Some(Value::float(y.as_f64()?.atan2(x.as_f64()?)))),
     ),
     define("DEGREES", FLOAT_TO_FLOAT, Implementation::Float(f64::to_degrees)),
     define("RADIANS", FLOAT_TO_FLOAT, Implementation::Float(f64::to_radians)),
@@ -299,7 +299,7 @@ impl Function {
 
     pub(super) fn apply(self, operands: &[Expr], scope: &Scope<'_>) -> Value {
         let result = match self.0.implementation {
-            Implementation::Float(compute) => operands[0].operand(scope).position().map(compute).map(Value::float),
+            Implementation::Float(compute) => operands[0].operand(scope).as_f64().map(compute).map(Value::float),
             Implementation::Lazy(compute) => compute(operands, scope),
             Implementation::Strict(compute) => {
                 let values =
@@ -346,13 +346,13 @@ fn negate(value: &Value) -> Option<Value> {
     match value {
         Value::Int(number) => number.checked_neg().map(Value::Int),
         Value::Duration(length) => length.micros().checked_neg().map(Duration::from_micros).map(Value::Duration),
-        other => Some(Value::Float(-other.position()?)),
+        other => Some(Value::Float(-other.as_f64()?)),
     }
 }
 
 /// Computes on the number as a float, and converts the result back if the number was an INT.
 fn keeping_type(value: &Value, compute: impl Fn(f64) -> f64) -> Option<Value> {
-    let result = compute(value.position()?);
+    let result = compute(value.as_f64()?);
     if as_int(value).is_some() { Value::exact_int(result).map(Value::Int) } else { Some(Value::float(result)) }
 }
 
@@ -381,8 +381,8 @@ fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(
 
 /// `LOG(x)` in base 10, or `LOG(base, x)`.
 fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
-    let first = first.position().filter(|&number| number > 0.0)?;
-    let Some(number) = second.position() else { return Some(Value::float(first.log10())) };
+    let first = first.as_f64().filter(|&number| number > 0.0)?;
+    let Some(number) = second.as_f64() else { return Some(Value::float(first.log10())) };
     // The quotient of two rounded logarithms can be slightly off where the exact result is a whole number.
     let quotient = number.log2() / first.log2();
     Some(Value::float(if quotient.is_finite() && first.powf(quotient.round()) == number {

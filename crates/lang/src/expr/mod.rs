@@ -19,7 +19,7 @@ use surmise_event::{Event, Type, Value};
 pub use function::Function;
 pub(crate) use function::FunctionSignature;
 pub use operator::{Arithmetic, Comparison};
-pub use print::Labels;
+pub use print::ExprPrinter;
 pub use text::Regex;
 
 /// A type-checked expression. The indices in it refer to the slices of a [`Scope`].
@@ -223,8 +223,7 @@ impl Expr {
     }
 
     /// Splits `column <comparison> other` into those parts, provided that `other` does not read the current event.
-    pub fn against_column(&self) -> Option<(usize, Comparison, &Expr)> {
-        // RENAME: as_column_comparison
+    pub fn as_column_comparison(&self) -> Option<(usize, Comparison, &Expr)> {
         match self {
             Expr::Compare(comparison, sides) if let [Expr::Column(column), other] = &**sides => {
                 (!other.reads_event()).then_some((*column, *comparison, other))

@@ -25,9 +25,9 @@ impl Expr {
             Expr::And(parts) | Expr::Or(parts) => Formula::any(parts.iter().map(each)),
             Expr::Noisy { column, comparison, threshold }
                 if let Some(distribution) = distribution(*column, schema, scope)
-                    && let Some(threshold) = threshold.operand(scope).position() =>
+                    && let Some(threshold) = threshold.operand(scope).as_f64() =>
             {
-                let side = |below| Formula::Side { variable: *column, distribution, threshold, below };
+                let side = |below| Formula::Comparison { variable: *column, distribution, threshold, below };
                 match comparison {
                     // A continuous value equals the threshold with probability 0.
                     Comparison::Equal => Formula::Known(!wanted),
@@ -48,8 +48,8 @@ fn distribution(column: usize, schema: &Schema, scope: &Scope<'_>) -> Option<Dis
         Spread::Constant(spread) => spread,
         Spread::Column(index) => &scope.columns[*index],
     };
-    let reported = scope.columns[column].position()?;
-    let spread = spread.position().filter(|&spread| spread > 0.0)?;
+    let reported = scope.columns[column].as_f64()?;
+    let spread = spread.as_f64().filter(|&spread| spread > 0.0)?;
     Some(match noise.shape {
         NoiseShape::Gaussian => Distribution::Gaussian { mean: reported, sd: spread },
         NoiseShape::Uniform => Distribution::Uniform { centre: reported, width: spread },

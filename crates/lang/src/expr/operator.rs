@@ -72,7 +72,7 @@ impl Arithmetic {
     pub(crate) fn result_type(self, left: Type, right: Type) -> Option<Type> {
         use Type::{Duration, Float, Int, Null, Timestamp};
         match (left, self, right) {
-            (Null, _, other) | (other, _, Null) => (other == Null || other.has_position()).then_some(Null),
+            (Null, _, other) | (other, _, Null) => (other == Null || other.converts_to_f64()).then_some(Null),
             (Int | Float, Self::Divide, Int | Float) | (Duration, Self::Divide, Duration) => Some(Float),
             (Int | Float, _, Int | Float) => left.common(right),
             (Timestamp, Self::Add | Self::Subtract, Duration) | (Duration, Self::Add, Timestamp) => Some(Timestamp),
@@ -98,7 +98,7 @@ impl Arithmetic {
 
     /// The cases off the hot path: times, durations, mixed numbers, and the division of integers.
     fn on_others(self, left: &Value, right: &Value) -> Option<Value> {
-        let inexact = self.on_floats(left.position()?, right.position()?);
+        let inexact = self.on_floats(left.as_f64()?, right.as_f64()?);
         let duration = |micros: Option<i64>| micros.map(Duration::from_micros).map(Value::Duration);
         match (left, right) {
             (Value::Timestamp(time), Value::Duration(offset)) | (Value::Duration(offset), Value::Timestamp(time)) => {
@@ -152,7 +152,7 @@ impl super::Expr {
         match (from, to) {
             (Type::List | Type::Object, _) => false,
             (Type::Null | Type::Text, _) | (_, Type::Text) | (Type::Bool, Type::Int) | (Type::Int, Type::Bool) => true,
-            _ => from == to || (from.is_number() && to.has_position()) || (to.is_number() && from.has_position()),
+            _ => from == to || (from.is_number() && to.converts_to_f64()) || (to.is_number() && from.converts_to_f64()),
         }
     }
 }
@@ -168,14 +168,14 @@ pub(super) fn cast(value: Value, kind: Type) -> Value {
         (Value::Int(number), Type::Float) => Some(Value::Float(number as f64)),
         (Value::Float(number), Type::Int) => Value::exact_int(number.round_ties_even()).map(Value::Int),
         (number @ (Value::Int(_) | Value::Float(_)), Type::Timestamp | Type::Duration) => {
-            let micros = number.position().and_then(|seconds| Unit::Seconds.fraction_to_micros(seconds));
+            let micros = number.as_f64().and_then(|seconds| Unit::Seconds.fraction_to_micros(seconds));
             match kind {
                 Type::Timestamp => micros.and_then(Timestamp::from_micros).map(Value::Timestamp),
                 _ => micros.map(Duration::from_micros).map(Value::Duration),
             }
         }
         (time @ (Value::Timestamp(_) | Value::Duration(_)), Type::Int | Type::Float) => {
-            time.position().map(|micros| cast(Value::Float(micros / 1e6), kind))
+            time.as_f64().map(|micros| cast(Value::Float(micros / 1e6), kind))
         }
         (same, _) => Some(same),
     };

@@ -7,8 +7,7 @@ use crate::plan::{Fold, Pattern};
 
 /// Prints the expressions of one member's condition, with names in place of indices.
 #[derive(Clone, Copy)]
-pub struct Labels<'a> {
-    // RENAME: ExprPrinter
+pub struct ExprPrinter<'a> {
     /// The columns of the member's stream.
     pub schema: &'a Schema,
     pub pattern: &'a Pattern,
@@ -16,10 +15,11 @@ pub struct Labels<'a> {
     pub constants: Option<&'a [Value]>,
 }
 
-impl Labels<'_> {
+impl ExprPrinter<'_> {
     /// The expression as CEPSL, with no outer parentheses.
     pub fn show(self, expr: &Expr) -> String {
-        let joined = |parts: &[Expr], by: &str| parts.iter().map(|part| self.nested(part)).collect::<Vec<_>>().join(by);
+        let joined =
+            |parts: &[Expr], by: &str| parts.iter().map(|part| self.show_operand(part)).collect::<Vec<_>>().join(by);
         match expr {
             Expr::Null => "NULL".to_owned(),
             Expr::True => "TRUE".to_owned(),
@@ -28,22 +28,29 @@ impl Labels<'_> {
                 self.constants.map_or(format!("${}", index + 1), |values| values[*index].to_string())
             }
             Expr::Slot(index) | Expr::Running(index) => self.show_register(*index),
-            Expr::Not(operand) => format!("NOT {}", self.nested(operand)),
+            Expr::Not(operand) => format!("NOT {}", self.show_operand(operand)),
             Expr::And(parts) => joined(parts, " AND "),
             Expr::Or(parts) => joined(parts, " OR "),
             Expr::Compare(comparison, sides) => {
                 let side = |expr: &Expr| {
-                    if matches!(expr, Expr::Arithmetic(..)) { self.show(expr) } else { self.nested(expr) }
+                    if matches!(expr, Expr::Arithmetic(..)) { self.show(expr) } else { self.show_operand(expr) }
                 };
                 format!("{} {} {}", side(&sides[0]), comparison.symbol(), side(&sides[1]))
             }
             Expr::Noisy { column, comparison, threshold } => {
-                format!("{} {} {}", self.schema.columns[*column].name, comparison.symbol(), self.nested(threshold))
+                format!(
+                    "{} {} {}",
+                    self.schema.columns[*column].name,
+                    comparison.symbol(),
+                    self.show_operand(threshold)
+                )
             }
             Expr::Arithmetic(operator, sides) => joined(&sides[..], &format!(" {} ", operator.symbol())),
-            Expr::In { subject, list } => format!("{} IN {}", self.nested(subject), self.show(&Expr::Constant(*list))),
+            Expr::In { subject, list } => {
+                format!("{} IN {}", self.show_operand(subject), self.show(&Expr::Constant(*list)))
+            }
             Expr::Matches(subject, regex) => {
-                format!("{} MATCHES {}", self.nested(subject), Value::Text(regex.source().into()))
+                format!("{} MATCHES {}", self.show_operand(subject), Value::Text(regex.source().into()))
             }
             Expr::Extract(subject, regex, group) => {
                 format!("REGEXP_EXTRACT({}, {}, {group})", self.show(subject), Value::Text(regex.source().into()))
@@ -58,16 +65,15 @@ impl Labels<'_> {
             Expr::Cast(operand, kind) => format!("CAST({} AS {kind})", self.show(operand)),
             Expr::Call(function, operands) => match (function.operator(), &operands[..]) {
                 (None, _) => format!("{}({})", function.name(), joined(operands, ", ")),
-                (Some("-"), [only]) => format!("-{}", self.nested(only)),
-                (Some(operator), [only]) => format!("{} {operator}", self.nested(only)),
+                (Some("-"), [only]) => format!("-{}", self.show_operand(only)),
+                (Some(operator), [only]) => format!("{} {operator}", self.show_operand(only)),
                 (Some(operator), _) => joined(operands, &format!(" {operator} ")),
             },
         }
     }
 
     /// Like `show`, but in parentheses if an operator around the expression could bind more tightly.
-    pub fn nested(self, expr: &Expr) -> String {
-        // RENAME: show_operand
+    pub fn show_operand(self, expr: &Expr) -> String {
         let is_atomic = match expr {
             Expr::Call(function, _) => function.operator().is_none(),
             Expr::Case(_) | Expr::Cast(..) => true,
@@ -78,12 +84,12 @@ impl Labels<'_> {
 
     /// The expression that the pattern's register at index `slot` stands for, such as `SUM(a.price)`.
     fn show_register(self, slot: usize) -> String {
-        let register = &self.pattern.readings.0[slot];
+        let register = &self.pattern.registers.0[slot];
         let Some((member, source)) = register.sources.iter().find(|(_, source)| *source != Expr::Null) else {
             return "NULL".to_owned();
         };
         let member = &self.pattern.members[*member];
-        let value = Labels { schema: &member.input.schema, ..self }.nested(source);
+        let value = ExprPrinter { schema: &member.input.schema, ..self }.show_operand(source);
         let function = match register.fold {
             Fold::Last if register.sources.len() > 1 => return format!("PREV({value})"),
             Fold::Last => return format!("{}.{value}", member.label),

@@ -12,7 +12,7 @@ pub(crate) const TRUNCATE_PARTS: [&str; 7] = ["year", "month", "week", "day", "h
 
 /// A part of a timestamp, or the seconds in a duration.
 pub(super) fn extract(part: &str, value: &Value) -> Option<f64> {
-    let Value::Timestamp(time) = value else { return value.position().map(|micros| micros / 1e6) };
+    let Value::Timestamp(time) = value else { return value.as_f64().map(|micros| micros / 1e6) };
     let civil = time.civil();
     Some(match part {
         "epoch" => time.micros() as f64 / 1e6,

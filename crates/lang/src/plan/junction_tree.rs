@@ -31,8 +31,7 @@ impl Variable {
 }
 
 /// The nodes of the carried variables, at the previous step or at this one.
-pub fn joint(carried: &[usize], is_previous: bool) -> Vec<Parent> {
-    // RENAME: carried_nodes
+pub fn carried_nodes(carried: &[usize], is_previous: bool) -> Vec<Parent> {
     carried.iter().map(|&variable| Parent { variable, is_previous }).collect()
 }
 
@@ -44,7 +43,7 @@ pub(crate) fn table_size(variables: &[Variable], members: &[Parent]) -> f64 {
 /// The sets of nodes that must each lie within one clique.
 fn scopes(variables: &[Variable], carried: &[usize]) -> impl Iterator<Item = Vec<Parent>> {
     let families = variables.iter().enumerate().map(|(index, variable)| variable.family(index));
-    families.chain([joint(carried, true), joint(carried, false)])
+    families.chain([carried_nodes(carried, true), carried_nodes(carried, false)])
 }
 
 /// Makes every two of these nodes adjacent, and each adjacent to itself.
@@ -69,7 +68,7 @@ impl JunctionTree {
     /// Builds the tree by greedy variable elimination. `carried` must be sorted.
     pub(crate) fn of(variables: &[Variable], carried: &[usize]) -> Self {
         let current = (0..variables.len()).map(|variable| Parent { variable, is_previous: false });
-        let nodes: Vec<_> = current.chain(joint(carried, true)).collect();
+        let nodes: Vec<_> = current.chain(carried_nodes(carried, true)).collect();
         let index_of = |node: &Parent| {
             if node.is_previous {
                 variables.len() + carried.partition_point(|&other| other < node.variable)
@@ -109,8 +108,7 @@ impl JunctionTree {
     }
 
     /// The index of the clique with the smallest table among those that contain every node of `scope`.
-    pub fn home(&self, variables: &[Variable], scope: &[Parent]) -> usize {
-        // RENAME: smallest_clique_with
+    pub fn smallest_clique_with(&self, variables: &[Variable], scope: &[Parent]) -> usize {
         let containing = self.0.iter().enumerate().rev().filter(|(_, clique)| clique.has(scope));
         let sized = containing.map(|(index, clique)| (table_size(variables, &clique.members), index));
         sized.min_by(|a, b| a.0.total_cmp(&b.0)).expect("every scope lies within a clique").1
@@ -119,7 +117,7 @@ impl JunctionTree {
     /// About how many products and sums a step takes. Each use of a clique goes through its table once in each
     /// direction.
     pub(crate) fn cost(&self, variables: &[Variable], carried: &[usize]) -> f64 {
-        let containing = scopes(variables, carried).map(|scope| self.home(variables, &scope));
+        let containing = scopes(variables, carried).map(|scope| self.smallest_clique_with(variables, &scope));
         let uses = (0..self.0.len()).chain(self.0.iter().filter_map(|clique| clique.parent)).chain(containing);
         uses.map(|clique| 2.0 * table_size(variables, &self.0[clique].members)).sum()
     }

@@ -20,15 +20,15 @@ use surmise_event::{Duration, Schema, StreamId, Text, Value};
 
 use crate::expr::Expr;
 pub(crate) use junction_tree::table_size;
-pub use junction_tree::{Clique, JunctionTree, joint};
-pub use model::{Chances, Model, Number, Observation, Parent, Prediction, Rule, Table, Variable};
+pub use junction_tree::{Clique, JunctionTree, carried_nodes};
+pub use model::{Model, Number, Observation, Parent, Prediction, Rule, SparseDistribution, Table, Variable};
 pub use monitor::{Band, Monitor};
-pub use options::{Allowance, QueryOptions, Start, TOPIC_NAME_RULE, is_topic_name};
+pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Attachment, Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
-pub use recovery::{Method, Recovery, Selected, Signature};
-pub use register::{Fold, Reading, Registers};
+pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
+pub use register::{Fold, Register, Registers};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
-pub use window::{Aggregate, Aggregation, Bounds, Running, Window, WindowSlot};
+pub use window::{Aggregate, Aggregation, Bounds, RunningFunction, Window, WindowSlot};
 
 /// A checked `CREATE` statement, as the catalog keeps it.
 #[derive(Clone, Debug)]
@@ -58,7 +58,7 @@ pub struct Source {
     pub lateness: Duration,
     /// How long the stream may have no events before it is idle. With `None`, it is never idle.
     pub idle: Option<Duration>,
-    pub thinning: Thinning, // RENAME: edge_filtering
+    pub edge_filtering: EdgeFiltering,
     /// The maximum time for which an edge filter stays in force.
     pub heartbeat: Duration,
     /// The schema of Avro or Protobuf records that carry no schema id.
@@ -76,8 +76,7 @@ pub struct SchemaFile {
 
 /// A stream's `thinning` option: when edges may hold back readings that would change no monitor's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Thinning {
-    // RENAME: EdgeFiltering
+pub enum EdgeFiltering {
     /// Edges filter only while every reader of the stream is a monitor.
     Auto,
     Always,
@@ -96,9 +95,9 @@ pub struct Query {
     pub confidence: f64,
     /// A stable hash of the first step's tokens. It places the query on the grid, so that queries with the same first
     /// step are in the same statement group and share the work of matching it.
-    pub affinity: u64, // RENAME: first_step_hash
+    pub first_step_hash: u64,
     /// `None` if the query has no `START FROM`, `INTO` or `BUDGET`, as most do not.
-    pub ends: Option<Box<QueryOptions>>, // RENAME: options
+    pub options: Option<Box<QueryOptions>>,
 }
 
 /// A query without its constants. The patterns find events, and the output makes rows of them.
@@ -140,8 +139,7 @@ pub struct Episode {
 
 impl Output {
     /// For `explain`: what this output does with the events of the one-step pattern at index `pattern`.
-    pub fn use_of(&self, pattern: usize) -> &'static str {
-        // RENAME: describe_pattern
+    pub fn describe_pattern(&self, pattern: usize) -> &'static str {
         match self {
             Self::Matches(_) => "one step, so it holds no runs",
             Self::Windows(_) if pattern > 0 => "its events open windows",
@@ -171,9 +169,9 @@ impl Output {
 /// functions.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Projection {
-    pub readings: Registers, // RENAME: registers
+    pub registers: Registers,
     /// The running functions, each after those that its arguments call.
-    pub running: Vec<Running>,
+    pub running: Vec<RunningFunction>,
     pub items: Vec<Expr>,
     /// Whether the statement has `EMIT CHANGES`.
     pub only_changes: bool,
@@ -181,22 +179,19 @@ pub struct Projection {
 
 impl Projection {
     /// Whether a row depends on earlier events of its key, so that the operator keeps state for each key.
-    pub fn remembers_keys(&self) -> bool {
-        // RENAME: has_keyed_state
+    pub fn has_keyed_state(&self) -> bool {
         self.only_changes || !self.running.is_empty()
     }
 }
 
 impl Query {
     /// The query's own `BUDGET`, which is unlimited if it has none.
-    pub fn allowance(&self) -> Allowance {
-        // RENAME: budget
-        self.ends.as_ref().map_or(Allowance::ANY, |ends| ends.budget)
+    pub fn budget(&self) -> StatementBudget {
+        self.options.as_ref().map_or(StatementBudget::UNLIMITED, |ends| ends.budget)
     }
 
     /// How long after its own time a row may be emitted. The watermark of its readers is held back by as much.
-    pub fn lag(&self) -> Duration {
-        // RENAME: watermark_lag
+    pub fn watermark_lag(&self) -> Duration {
         match &self.template.output {
             Output::Recovery(recovery) if recovery.interpolates() => self.within,
             Output::Recovery(_) | Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => Duration::ZERO,
@@ -205,24 +200,23 @@ impl Query {
     }
 
     /// The maximum time between the last event that a row depends on and the emission of the row.
-    pub fn reach(&self) -> Duration {
-        // RENAME: max_row_delay
+    pub fn max_row_delay(&self) -> Duration {
         match &self.template.output {
             Output::Matches(_) => {
-                let absence_timeout = self.template.patterns[0].quiet_for.unwrap_or_default();
+                let absence_timeout = self.template.patterns[0].absence_timeout.unwrap_or_default();
                 Duration::from_micros(self.within.micros() + absence_timeout.micros())
             }
             Output::Timing(_) => self.within,
             Output::Episode(episode) => episode.length,
             Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
-            Output::Recovery(recovery) if recovery.every.is_none() => self.lag(),
-            Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.lag().micros()),
+            Output::Recovery(recovery) if recovery.every.is_none() => self.watermark_lag(),
+            Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.watermark_lag().micros()),
             Output::Windows(window) => match &window.bounds {
                 Bounds::Hop { size, empty_for, .. } => *size.max(empty_for),
                 Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
                 Bounds::During(Expr::Constant(index)) if let Value::Duration(length) = self.constants[*index] => length,
-                Bounds::During(_) => Duration::LONGEST,
+                Bounds::During(_) => Duration::MAX,
             },
         }
     }
@@ -235,8 +229,7 @@ impl Template {
     }
 
     /// The approximate cost of processing one event, where an event of a plain filter costs 1.
-    pub fn effort(&self) -> usize {
-        // RENAME: cost_per_event
+    pub fn cost_per_event(&self) -> usize {
         1 + match &self.output {
             Output::Model(model) => model.step_cost / 500,
             Output::Timing(timing) => timing.pairs_per_event as usize / 20,
@@ -250,7 +243,7 @@ impl Template {
         match &self.output {
             Output::Matches(projection) => {
                 let is_plain = matches!(&self.patterns[..], [only] if only.is_filter());
-                !is_plain || projection.remembers_keys() || self.throttle.is_some()
+                !is_plain || projection.has_keyed_state() || self.throttle.is_some()
             }
             _ => true,
         }

@@ -49,8 +49,7 @@ impl Model {
 
     /// How many combinations of states the variable's parents have. Its table has a distribution for each, ordered so
     /// that the last parent varies fastest.
-    pub fn rows(&self, variable: &Variable) -> usize {
-        // RENAME: parent_combinations
+    pub fn parent_combinations(&self, variable: &Variable) -> usize {
         variable.parents.iter().map(|parent| self.variables[parent.variable].states.len()).product()
     }
 }
@@ -63,13 +62,13 @@ pub struct Variable {
     /// How an event gives evidence for the variable. `None` for a hidden variable.
     pub observation: Option<Observation>,
     /// The `INITIAL` distribution, which `PREV` reads at a key's first step.
-    pub initial: Option<Chances>,
+    pub initial: Option<SparseDistribution>,
     pub parents: Vec<Parent>,
     pub table: Table,
 }
 
 /// Indices of states with their probabilities, which sum to 1. A state that is left out has probability 0.
-pub type Chances = Vec<(usize, Number)>; // RENAME: SparseDistribution
+pub type SparseDistribution = Vec<(usize, Number)>;
 
 /// A variable at this step, or at the previous one if `is_previous`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,8 +79,7 @@ pub struct Parent {
 
 impl Parent {
     /// The parent as a program names it: `v` or `PREV(v)`.
-    pub fn spelt(self, variables: &[Variable]) -> String {
-        // RENAME: display_name
+    pub fn display_name(self, variables: &[Variable]) -> String {
         let name = &variables[self.variable].name;
         if self.is_previous { format!("PREV({name})") } else { name.to_string() }
     }
@@ -106,7 +104,7 @@ pub enum Table {
     /// The table is learned from the events.
     Learned {
         /// The factor of `FORGET`, by which the counts are multiplied at each step.
-        kept: Number, // RENAME: forgetting_factor
+        forgetting_factor: Number,
         /// Whether all keys learn one table.
         is_shared: bool,
     },
@@ -118,7 +116,7 @@ pub struct Rule {
     /// Pairs of an index into the variable's parents and the state that this parent must have. No parent is there
     /// twice.
     pub conditions: Vec<(usize, usize)>,
-    pub row: Chances, // RENAME: distribution
+    pub distribution: SparseDistribution,
 }
 
 /// A model's `PREDICT` clause.

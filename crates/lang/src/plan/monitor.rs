@@ -15,7 +15,7 @@ pub struct Monitor {
     pub per: usize,
     pub bands: Vec<Band>,
     /// The indices of the `EACH` bands, which apply to every object.
-    pub each: Vec<usize>, // RENAME: each_bands
+    pub each_bands: Vec<usize>,
     /// Each object that a band names, with the index of that band, sorted by object.
     pub(crate) bands_by_object: Vec<(Value, usize)>,
 }
@@ -33,8 +33,7 @@ pub struct Band {
 
 impl Monitor {
     /// The indices of the bands that name this object.
-    pub fn naming<'a>(&'a self, object: &'a Value) -> impl Iterator<Item = usize> + 'a {
-        // RENAME: bands_naming
+    pub fn bands_naming<'a>(&'a self, object: &'a Value) -> impl Iterator<Item = usize> + 'a {
         let first = self.bands_by_object.partition_point(|(other, _)| other.compare(object) == Some(Ordering::Less));
         self.bands_by_object[first..].iter().take_while(move |(other, _)| other == object).map(|(_, band)| *band)
     }

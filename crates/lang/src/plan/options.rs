@@ -32,18 +32,17 @@ pub struct QueryOptions {
     pub webhook: Option<Text>,
     /// Whether each row is sent to the topic or webhook as a CloudEvent.
     pub cloud_events: bool,
-    pub budget: Allowance,
+    pub budget: StatementBudget,
 }
 
 /// A statement's own `BUDGET` of runs and rows. It can only lower the budget that the server sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Allowance {
-    // RENAME: StatementBudget
+pub struct StatementBudget {
     pub runs: u32,
     pub rows: u32,
 }
 
-impl Allowance {
+impl StatementBudget {
     /// The budget of a statement with no `BUDGET` clause.
-    pub const ANY: Self = Self { runs: u32::MAX, rows: u32::MAX }; // RENAME: UNLIMITED
+    pub const UNLIMITED: Self = Self { runs: u32::MAX, rows: u32::MAX };
 }

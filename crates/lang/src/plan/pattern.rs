@@ -17,10 +17,10 @@ pub struct Pattern {
     /// The members of all steps, in the order written. A plain step has one.
     pub members: Vec<Member>,
     /// What the conditions read of the events bound so far.
-    pub readings: Registers, // RENAME: registers
+    pub registers: Registers,
     pub emit: Emit,
     /// The `FOR` of a final `THEN NOT`: how long no such event may come.
-    pub quiet_for: Option<Duration>, // RENAME: absence_timeout
+    pub absence_timeout: Option<Duration>,
     /// The `UNLESS PRECEDED BY` of the first step.
     pub unless: Option<Box<Unless>>,
     pub purpose: Purpose,
@@ -36,7 +36,7 @@ pub enum Purpose {
     /// The pattern finds the earlier events that the statement's `UNLESS PRECEDED BY` looks for.
     Precedent {
         /// How long each event is kept.
-        kept: Duration, // RENAME: retention
+        retention: Duration,
         /// Whether [`Unless::condition`] has parts left to test on the kept events.
         is_correlated: bool,
     },
@@ -50,7 +50,7 @@ pub struct Unless {
     /// The conjuncts that are noisy or read the run's first event. They are tested on each earlier event.
     pub condition: Vec<Expr>,
     /// What `condition` reads of the run's first event.
-    pub readings: Registers, // RENAME: registers
+    pub registers: Registers,
 }
 
 /// How the columns of one `LOOKUP` are appended to a member's events.
@@ -84,9 +84,9 @@ impl Pattern {
         Self {
             steps,
             members,
-            readings: Registers::default(),
+            registers: Registers::default(),
             emit: Emit::All,
-            quiet_for: None,
+            absence_timeout: None,
             unless: None,
             purpose: Purpose::Output,
         }
@@ -100,8 +100,7 @@ impl Pattern {
 
     /// Whether the pattern reads or writes its statement's side state: lookup tables, and the events kept for `UNLESS
     /// PRECEDED BY`.
-    pub fn recalls(&self) -> bool {
-        // RENAME: uses_side_state
+    pub fn uses_side_state(&self) -> bool {
         self.purpose != Purpose::Output
             || self.unless.is_some()
             || self.members.iter().any(|member| !member.attachments.is_empty())
@@ -129,7 +128,7 @@ pub struct Step {
 impl Step {
     /// Whether a match may have no event of this step.
     pub fn may_bind_nothing(&self) -> bool {
-        self.connector == Connector::ThenNot || self.repeat.is_some_and(|repeat| repeat.least == 0)
+        self.connector == Connector::ThenNot || self.repeat.is_some_and(|repeat| repeat.min == 0)
     }
 }
 
@@ -149,9 +148,9 @@ pub enum Connector {
 /// A step's quantifier, such as `+` or `{2,5}`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Repeat {
-    pub least: u32, // RENAME: min
+    pub min: u32,
     /// `None` if there is no upper bound.
-    pub most: Option<u32>, // RENAME: max
+    pub max: Option<u32>,
     /// Whether no other event may come between the repeats.
     pub consecutive: bool,
 }
@@ -191,8 +190,7 @@ impl Member {
     }
 
     /// Whether `expr` reads a column that a lookup attaches, and so cannot be evaluated on the event as published.
-    pub fn is_looked_up(&self, expr: &Expr) -> bool {
-        // RENAME: reads_lookup
+    pub fn reads_lookup(&self, expr: &Expr) -> bool {
         let width = self.width();
         !self.attachments.is_empty() && expr.contains(&|part| matches!(part, Expr::Column(column) if *column >= width))
     }

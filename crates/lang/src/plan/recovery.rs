@@ -10,7 +10,7 @@ use crate::expr::Expr;
 /// each signature. The signature that fits best is the tick's mode.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Recovery {
-    pub inputs: Vec<Selected>,
+    pub inputs: Vec<RecoveryInput>,
     /// The interval between ticks. With `None`, events make the ticks.
     pub every: Option<Duration>,
     /// The `ERROR` expression. Its slots are the inputs, as are those of corrections and of `NEAREST`'s targets.
@@ -25,18 +25,16 @@ pub struct Recovery {
 
 /// One input of a recovery: a value of a stream's events, and how it is selected at a tick.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Selected {
-    // RENAME: RecoveryInput
+pub struct RecoveryInput {
     /// The index of the pattern's member that reads the stream.
     pub member: usize,
     pub value: Expr,
-    pub method: Method,
+    pub method: SelectionMethod,
 }
 
 /// How an input's value at a tick is selected from its events.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub enum Method {
-    // RENAME: SelectionMethod
+pub enum SelectionMethod {
     Latest,
     Interpolate,
     /// Each pair is a coordinate of the event, and the target that the coordinate should be close to.
@@ -60,6 +58,6 @@ impl Recovery {
     pub const UNKNOWN: &str = "unknown";
 
     pub(crate) fn interpolates(&self) -> bool {
-        self.inputs.iter().any(|input| input.method == Method::Interpolate)
+        self.inputs.iter().any(|input| input.method == SelectionMethod::Interpolate)
     }
 }

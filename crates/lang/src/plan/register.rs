@@ -28,14 +28,13 @@ pub enum Fold {
 
 /// The definition of one value that a run carries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Reading {
-    // RENAME: Register
+pub struct Register {
     pub fold: Fold,
     /// The indices of the members whose events the register takes in, each with the value that its event gives.
     pub sources: Vec<(usize, Expr)>,
 }
 
-impl Reading {
+impl Register {
     /// The value that an event of `member` gives, or `None` if the register ignores that member.
     #[inline]
     pub fn source(&self, member: usize) -> Option<&Expr> {
@@ -53,8 +52,7 @@ impl Reading {
     }
 
     /// The index of the `Count` register that this register depends on, if any.
-    pub fn companion(&self) -> Option<usize> {
-        // RENAME: count_register
+    pub fn count_register(&self) -> Option<usize> {
         match self.fold {
             Fold::First { count } | Fold::Sum { count } => Some(count),
             _ => None,
@@ -64,8 +62,7 @@ impl Reading {
     /// Writes to `slot` the register's value after `member` has bound `event`. `before` has the previous values of all
     /// registers, and `index` is this register's position there.
     #[inline(always)]
-    pub fn write_after(&self, slot: &mut Value, index: usize, before: &[Value], member: usize, event: &Scope<'_>) {
-        // RENAME: write_updated
+    pub fn write_updated(&self, slot: &mut Value, index: usize, before: &[Value], member: usize, event: &Scope<'_>) {
         let copied = match (self.source(member), self.fold) {
             (None, _) => &before[index],
             (Some(Expr::Column(column)), Fold::Last) => &event.columns[*column],
@@ -99,15 +96,14 @@ impl Reading {
 
 /// The registers of a pattern or a projection. An [`Expr::Slot`] is an index into them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Registers(pub Vec<Reading>);
+pub struct Registers(pub Vec<Register>);
 
 impl Registers {
     /// Fills `slots` with the value of every register for a whole match. `bound` has the match's events in order, each
     /// with the index of its member.
-    pub fn over(&self, bound: &[(usize, Event)], constants: &[Value], slots: &mut Vec<Value>) {
-        // RENAME: compute_all
+    pub fn compute_all(&self, bound: &[(usize, Event)], constants: &[Value], slots: &mut Vec<Value>) {
         slots.clear();
-        slots.extend(self.0.iter().map(Reading::initial));
+        slots.extend(self.0.iter().map(Register::initial));
         // Registers are updated last to first, so that each reads its count register as it was before the event.
         for (member, event) in bound {
             for (index, register) in self.0.iter().enumerate().rev() {

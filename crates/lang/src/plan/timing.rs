@@ -36,8 +36,8 @@ impl Constraint {
     /// still be detected.
     pub fn window(&self) -> ViolationWindow {
         let widened = |so_far: ViolationWindow, next: &ViolationWindow| ViolationWindow {
-            least: so_far.least.min(next.least),
-            most: so_far.most.max(next.most),
+            min: so_far.min.min(next.min),
+            max: so_far.max.max(next.max),
         };
         self.windows.iter().fold(self.windows[0], widened).plus(self.slack)
     }
@@ -60,7 +60,7 @@ pub struct Edge {
     /// The indices of the constraints that give the bound: one for a derived edge, and more for an implied edge.
     pub path: Vec<usize>,
     /// What the constraints after the first add to the first's violation time.
-    pub rest: i64, // RENAME: tail_length
+    pub tail_length: i64,
     pub window: ViolationWindow,
     /// `None` if the edge must be watched.
     pub pruned: Option<Pruned>,
@@ -81,6 +81,6 @@ pub struct Join {
     /// The conjuncts of the second side's condition that can be tested only once there is a pair.
     pub condition: Vec<Expr>,
     /// What `condition` reads of the first side's event.
-    pub readings: Registers, // RENAME: registers
+    pub registers: Registers,
     pub projection: Projection,
 }

@@ -86,8 +86,7 @@ pub enum Aggregation {
 
 /// A function in a filter's `SELECT` whose result depends on the earlier events of the key.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub enum Running {
-    // RENAME: RunningFunction
+pub enum RunningFunction {
     Lag(Expr),
     Latest(Expr),
     /// `MOVING_AVG`, with its period as a number of values.

@@ -11,7 +11,7 @@ use super::delay::DelayDecl;
 use super::timing::TimingDecl;
 use crate::diagnostic::Span;
 use crate::expr::{Arithmetic, Comparison};
-use crate::plan::{Connector, Repeat, Start, Thinning};
+use crate::plan::{Connector, EdgeFiltering, Repeat, Start};
 
 /// A value, and where the program has it.
 #[derive(Clone, Debug)]
@@ -104,7 +104,7 @@ pub(crate) struct StreamDecl {
     pub(crate) lateness: Option<Duration>,
     /// `Some(None)` is `idle = NEVER`.
     pub(crate) idle: Option<Option<Duration>>,
-    pub(crate) thinning: Option<Thinning>,
+    pub(crate) thinning: Option<EdgeFiltering>,
     pub(crate) heartbeat: Option<Spanned<Duration>>,
     pub(crate) has_header: Option<bool>,
     pub(crate) delimiter: Option<Spanned<Text>>,
@@ -119,7 +119,7 @@ pub(crate) struct StreamDecl {
 
 /// Where a column's value comes from: what follows its `FROM` or `AS`.
 #[derive(Debug)]
-pub(crate) enum ColumnSource {
+pub(crate) enum ColumnSourceDecl {
     /// A path into the record's value.
     Field(Vec<Text>),
     /// A path into the record's key.
@@ -135,7 +135,7 @@ pub(crate) enum ColumnSource {
 pub(crate) struct ColumnDecl {
     pub(crate) name: Name,
     pub(crate) kind: Type,
-    pub(crate) source: Option<Spanned<ColumnSource>>,
+    pub(crate) source: Option<Spanned<ColumnSourceDecl>>,
     pub(crate) format: Option<Spanned<Text>>,
     /// The shape of the noise, and its spread.
     pub(crate) noise: Option<(NoiseShape, ExprNode)>,
@@ -156,7 +156,7 @@ pub(crate) struct Clauses {
     pub(crate) into: Option<(Destination, Spanned<Text>)>,
     /// Whether `INTO` ends in `AS CLOUDEVENTS`.
     pub(crate) cloud_events: bool,
-    pub(crate) budget: Option<crate::plan::Allowance>,
+    pub(crate) budget: Option<crate::plan::StatementBudget>,
     /// A stable hash of the first step's tokens, which places the statement on the grid.
     pub(crate) first_step_hash: u64,
 }

@@ -8,7 +8,7 @@ use super::parser::Parser;
 use super::{check_column_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::Allowance;
+use crate::plan::StatementBudget;
 
 impl Parser<'_, '_> {
     /// Parses one shared clause into `clauses`, if one comes next. Returns whether it did.
@@ -89,7 +89,7 @@ impl Parser<'_, '_> {
     }
 
     /// Parses the `runs = n, rows = n` of a `BUDGET`.
-    fn budget(&mut self) -> Result<Allowance> {
+    fn budget(&mut self) -> Result<StatementBudget> {
         let mut counts = [None; 2];
         self.list(|parser| {
             let index = parser.expect_one_of(&[("runs", 0), ("rows", 1)])?;
@@ -99,7 +99,7 @@ impl Parser<'_, '_> {
             })
         })?;
         let [runs, rows] = counts.map(|count| count.unwrap_or(u32::MAX));
-        Ok(Allowance { runs, rows })
+        Ok(StatementBudget { runs, rows })
     }
 
     /// Whether a clause starts `distance` tokens ahead whose first word is a keyword only because of the tokens after
@@ -121,7 +121,7 @@ impl Parser<'_, '_> {
     /// Parses the number after `CONFIDENCE`.
     pub(super) fn confidence(&mut self) -> Result<f64> {
         let negative = self.eat("-");
-        let confidence = self.number(negative)?.position().filter(|&chance| chance > 0.0 && chance <= 1.0);
+        let confidence = self.number(negative)?.as_f64().filter(|&chance| chance > 0.0 && chance <= 1.0);
         confidence.ok_or_else(|| Diagnostic::error(self.last_span(), "CONFIDENCE must be above 0 and at most 1"))
     }
 }

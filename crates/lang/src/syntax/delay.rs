@@ -1,7 +1,7 @@
 //! The grammar and syntax tree of a time column's `DELAY`: how long before its detection an event occurred.
 
 use surmise_event::{Duration, Value};
-use surmise_prob::{Bucket, Scalable};
+use surmise_prob::{Bucket, ScalableDelay};
 
 use super::ast::{Name, Spanned};
 use super::lexer::TokenKind;
@@ -23,9 +23,9 @@ pub(crate) enum DelayDecl {
 #[derive(Debug)]
 pub(crate) enum DelayModel {
     /// A Gaussian or uniform delay with a fixed spread.
-    Constant(Scalable, Duration),
+    Constant(ScalableDelay, Duration),
     /// A Gaussian or uniform delay whose spread is in a column of each event.
-    Scaled(Scalable, BoundedColumn),
+    Scaled(ScalableDelay, BoundedColumn),
     /// A fixed histogram.
     Buckets(Vec<Bucket>),
     /// A histogram in a column of each event.
@@ -85,18 +85,18 @@ impl Parser<'_, '_> {
                 let help = "kappa says how many deviations before its detection an event occurs on average";
                 return Err(parser.unexpected("`,` and kappa").help(help));
             }
-            parser.parameter("kappa", 0.0, limits::MAX_KAPPA.into()).map(|kappa| Scalable::Gaussian { kappa })
+            parser.parameter("kappa", 0.0, limits::MAX_KAPPA.into()).map(|kappa| ScalableDelay::Gaussian { kappa })
         })
     }
 
     fn uniform(&mut self) -> Result<DelayModel> {
         self.scalable(|parser| {
-            Ok(Scalable::Uniform { tau: if parser.eat(",") { parser.parameter("tau", 0.5, 1.0)? } else { 1.0 } })
+            Ok(ScalableDelay::Uniform { tau: if parser.eat(",") { parser.parameter("tau", 0.5, 1.0)? } else { 1.0 } })
         })
     }
 
     /// Parses a spread, which is a column or a duration, and then lets `kind` parse the remaining arguments.
-    fn scalable(&mut self, kind: impl FnOnce(&mut Self) -> Result<Scalable>) -> Result<DelayModel> {
+    fn scalable(&mut self, kind: impl FnOnce(&mut Self) -> Result<ScalableDelay>) -> Result<DelayModel> {
         if self.is_name_at(0) {
             let spread = self.bounded_column()?;
             return Ok(DelayModel::Scaled(kind(self)?, spread));
@@ -114,7 +114,7 @@ impl Parser<'_, '_> {
             parser.expect_word("TO")?;
             let to = parser.duration()?.micros();
             parser.expect_word("=")?;
-            Ok(Bucket { from, to, chance: parser.parameter("a bucket's chance", 0.0, 1.0)? })
+            Ok(Bucket { from, to, probability: parser.parameter("a bucket's chance", 0.0, 1.0)? })
         });
         buckets.map(DelayModel::Buckets)
     }
@@ -137,7 +137,7 @@ impl Parser<'_, '_> {
     /// Parses a number from `min` to `max`. `name` describes it in an error.
     fn parameter(&mut self, name: &str, min: f64, max: f64) -> Result<f64> {
         let negative = self.eat("-");
-        let number = self.number(negative)?.position().filter(|number| (min..=max).contains(number));
+        let number = self.number(negative)?.as_f64().filter(|number| (min..=max).contains(number));
         number.ok_or_else(|| Diagnostic::error(self.last_span(), format!("{name} must be from {min} to {max}")))
     }
 }

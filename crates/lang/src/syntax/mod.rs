@@ -22,7 +22,7 @@ use crate::plan::Start;
 use ast::{Name, StatementDecl};
 use lexer::{Lexer, TokenKind};
 use parser::Parser;
-pub use parser::spelt_name;
+pub use parser::quote_name;
 
 /// One statement that is well formed, but not yet checked.
 #[derive(Debug)]

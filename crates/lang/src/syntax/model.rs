@@ -238,7 +238,7 @@ impl Parser<'_, '_> {
     fn probability(&mut self, what: &str) -> Result<f64> {
         let start = self.span();
         let negative = self.eat("-");
-        let probability = self.number(negative)?.position().filter(|probability| (0.0..=1.0).contains(probability));
+        let probability = self.number(negative)?.as_f64().filter(|probability| (0.0..=1.0).contains(probability));
         probability.ok_or_else(|| Diagnostic::error(start.to(self.last_span()), format!("{what} must be from 0 to 1")))
     }
 
@@ -297,12 +297,10 @@ impl Parser<'_, '_> {
             if self.eat("FORGET") {
                 self.parse_once(&mut forgetting_factor, |parser| {
                     let negative = parser.eat("-");
-                    parser.number(negative)?.position().filter(|&factor| factor > 0.0 && factor <= 1.0).ok_or_else(
-                        || {
-                            Diagnostic::error(parser.last_span(), "FORGET must be above 0 and at most 1")
-                                .help("counts are multiplied by it at each step, so 1 forgets nothing")
-                        },
-                    )
+                    parser.number(negative)?.as_f64().filter(|&factor| factor > 0.0 && factor <= 1.0).ok_or_else(|| {
+                        Diagnostic::error(parser.last_span(), "FORGET must be above 0 and at most 1")
+                            .help("counts are multiplied by it at each step, so 1 forgets nothing")
+                    })
                 })?;
             } else if self.eat("SHARED") {
                 self.parse_once(&mut shared, |_| Ok(()))?;

@@ -116,6 +116,6 @@ impl Parser<'_, '_> {
     /// Parses a signed number after `BETWEEN` or its `AND`.
     fn bound(&mut self) -> Result<f64> {
         let negative = self.eat_one_of(&[("-", true), ("+", false)]).unwrap_or(false);
-        Ok(self.number(negative)?.position().unwrap_or_default())
+        Ok(self.number(negative)?.as_f64().unwrap_or_default())
     }
 }

@@ -194,8 +194,8 @@ impl<'a, 't> Parser<'a, 't> {
             _ => return Err(self.unexpected(expected)),
         };
         let span = self.advance();
-        if text.len() > limits::NAME_BYTES {
-            return Err(over_limit(span, "this name is too long", format!("{} bytes", limits::NAME_BYTES)));
+        if text.len() > limits::MAX_NAME_BYTES {
+            return Err(over_limit(span, "this name is too long", format!("{} bytes", limits::MAX_NAME_BYTES)));
         }
         if text.is_empty() || text.contains(char::is_control) {
             return Err(Diagnostic::error(span, "a name cannot be empty or hold control characters"));
@@ -312,8 +312,7 @@ impl<'a, 't> Parser<'a, 't> {
 }
 
 /// A name as a program must write it: bare where that is safe, and otherwise in double quotes.
-pub fn spelt_name(name: &str) -> String {
-    // RENAME: quote_name
+pub fn quote_name(name: &str) -> String {
     let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_word && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name)) {

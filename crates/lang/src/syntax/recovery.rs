@@ -184,8 +184,8 @@ impl Parser<'_, '_> {
         self.expect_word("ROWS")?;
         self.parenthesized(|parser| match parser.count("rows")? as usize {
             0 => Err(Diagnostic::error(parser.last_span(), "a window of ROWS holds at least 1")),
-            count if count > limits::RECOVERY_WINDOW => {
-                Err(over_limit(parser.last_span(), "too many rows for a RECOVERY", limits::RECOVERY_WINDOW))
+            count if count > limits::MAX_RECOVERY_WINDOW => {
+                Err(over_limit(parser.last_span(), "too many rows for a RECOVERY", limits::MAX_RECOVERY_WINDOW))
             }
             count => Ok(count),
         })
@@ -193,7 +193,7 @@ impl Parser<'_, '_> {
 
     fn threshold(&mut self) -> Result<f64> {
         let negative = self.eat("-");
-        let threshold = self.number(negative)?.position().filter(|threshold| (0.0..=1.0).contains(threshold));
+        let threshold = self.number(negative)?.as_f64().filter(|threshold| (0.0..=1.0).contains(threshold));
         threshold.ok_or_else(|| Diagnostic::error(self.last_span(), "THRESHOLD must be from 0 to 1"))
     }
 }

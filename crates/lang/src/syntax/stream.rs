@@ -2,13 +2,13 @@
 
 use surmise_event::{EVERY_ITEM, NoiseShape, Text, Timestamp, Type, Value};
 
-use super::ast::{ColumnDecl, ColumnSource, StreamDecl};
+use super::ast::{ColumnDecl, ColumnSourceDecl, StreamDecl};
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use super::{check_column_count, over_limit};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Start, Thinning};
+use crate::plan::{EdgeFiltering, Start};
 
 /// The names that an error offers in place of an unknown option.
 const OPTIONS: [&str; 16] = [
@@ -73,24 +73,24 @@ impl Parser<'_, '_> {
     }
 
     /// Parses what follows a column's `FROM`.
-    fn source(&mut self) -> Result<ColumnSource> {
+    fn source(&mut self) -> Result<ColumnSourceDecl> {
         if self.eat_words(&["RECORD", "KEY"]) {
-            self.path(Vec::new()).map(ColumnSource::Key)
+            self.path(Vec::new()).map(ColumnSourceDecl::Key)
         } else if self.eat_words(&["RECORD", "HEADER"]) {
-            Ok(ColumnSource::Header(self.quoted_text("a header's name in quotes")?.value))
+            Ok(ColumnSourceDecl::Header(self.quoted_text("a header's name in quotes")?.value))
         } else if self.eat_words(&["RECORD", "TIME"]) {
-            Ok(ColumnSource::RecordTime)
+            Ok(ColumnSourceDecl::RecordTime)
         } else {
             let first = self.any_name("a field's name")?.text;
-            self.path(vec![first]).map(ColumnSource::Field)
+            self.path(vec![first]).map(ColumnSourceDecl::Field)
         }
     }
 
     /// Parses the expression that follows a column's `AS`.
-    fn formula(&mut self) -> Result<ColumnSource> {
+    fn formula(&mut self) -> Result<ColumnSourceDecl> {
         let start = self.position();
         let node = self.expression()?;
-        Ok(ColumnSource::Computed(node, self.hash_tokens_since(start)))
+        Ok(ColumnSourceDecl::Computed(node, self.hash_tokens_since(start)))
     }
 
     /// Appends to `path` any further steps, such as `.name`, `[0]` and `[*]`.
@@ -131,7 +131,8 @@ impl Parser<'_, '_> {
                 if parser.eat("NEVER") { Ok(None) } else { parser.duration().map(Some) }
             })
         } else if self.eat("thinning") {
-            let choices = [("AUTO", Thinning::Auto), ("ALWAYS", Thinning::Always), ("NEVER", Thinning::Never)];
+            let choices =
+                [("AUTO", EdgeFiltering::Auto), ("ALWAYS", EdgeFiltering::Always), ("NEVER", EdgeFiltering::Never)];
             self.option_value(&mut stream.thinning, |parser| parser.expect_one_of(&choices))
         } else if self.eat("heartbeat") {
             self.option_value(&mut stream.heartbeat, |parser| parser.spanned(Self::duration))

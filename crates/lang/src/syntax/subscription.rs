@@ -6,7 +6,7 @@ use super::ast::{EmitPolicy, Group, MemberDecl, SelectItem, Spanned, StepDecl, S
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use super::{check_column_count, over_limit};
-use crate::diagnostic::{Diagnostic, Result, nearest};
+use crate::diagnostic::{Diagnostic, Result, nearest_name};
 use crate::limits;
 use crate::plan::{Connector, Repeat};
 
@@ -177,7 +177,7 @@ impl Parser<'_, '_> {
         if max.is_some_and(|max| max < min) {
             return Err(Diagnostic::error(span, "this quantifier's upper bound is under its lower bound"));
         }
-        Ok(Some(Spanned { value: Repeat { least: min, most: max, consecutive: self.eat("CONSECUTIVE") }, span }))
+        Ok(Some(Spanned { value: Repeat { min: min, max: max, consecutive: self.eat("CONSECUTIVE") }, span }))
     }
 
     /// Parses what follows a quantifier's `{`. The maximum is `None` in `{n,}`.
@@ -239,7 +239,7 @@ impl Parser<'_, '_> {
     fn misspelt_keyword_as_alias(&self, subscription: &SubscriptionDecl) -> Option<Diagnostic> {
         let alias = subscription.steps.last()?.members.last()?.alias.as_ref();
         let alias = alias.filter(|alias| alias.span == self.last_span())?;
-        let keyword = nearest(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN", "JOIN"]))?;
+        let keyword = nearest_name(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN", "JOIN"]))?;
         let message = format!("{alias} reads as an alias, which what follows does not fit");
         Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
     }

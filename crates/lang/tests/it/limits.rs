@@ -28,7 +28,7 @@ fn assert_limit(max: usize, message: &str, program: impl Fn(usize) -> String) {
 #[test]
 fn streams_are_bounded() {
     assert_limit(MAX_STATEMENT_BYTES, "too long", |n| format!("CREATE STREAM s (x INT{});", " ".repeat(n - 23)));
-    assert_limit(NAME_BYTES, "name is too long", |n| format!("CREATE STREAM {} (x INT)", "s".repeat(n)));
+    assert_limit(MAX_NAME_BYTES, "name is too long", |n| format!("CREATE STREAM {} (x INT)", "s".repeat(n)));
     assert_limit(MAX_COLUMNS, "too many columns", |n| {
         format!("CREATE STREAM s ({})", joined(n, ",", |i| format!("c{i} INT")))
     });
@@ -135,7 +135,7 @@ fn many_aggregates_are_each_kept_once() {
         Body::Source(_) => panic!("not a query"),
     };
     let pattern = query(format!("SELECT a.* FROM quotes a+ WHERE {tests} WITHIN 1m"));
-    assert_eq!(pattern.patterns[0].readings.0.len(), 2 * 14_000 + 1);
+    assert_eq!(pattern.patterns[0].registers.0.len(), 2 * 14_000 + 1);
     let windowed = query(format!("SELECT 1 AS x FROM quotes a WINDOW ROWS(2) HAVING {tests}"));
     assert!(matches!(&windowed.output, Output::Windows(window) if window.aggregates.len() == 14_000 + 1));
 }

@@ -68,7 +68,7 @@ fn every_limit_has_its_value() {
     let section = MANUAL.split_once("## Limits").unwrap().1.replace(',', "");
     for (heading, limit) in [
         ("A statement's text", limits::MAX_STATEMENT_BYTES),
-        ("A name", limits::NAME_BYTES),
+        ("A name", limits::MAX_NAME_BYTES),
         ("Columns", limits::MAX_COLUMNS),
         ("Names in", limits::MAX_FIELD_DEPTH),
         ("Nesting", limits::MAX_EXPRESSION_DEPTH),
@@ -94,7 +94,7 @@ fn every_limit_has_its_value() {
         ("A recovery's inputs", limits::MAX_RECOVERY_INPUTS),
         ("A recovery's signatures", limits::MAX_SIGNATURES),
         ("Bounds in a signature", limits::MAX_SIGNATURE_BOUNDS),
-        ("A recovery's `WINDOW`", limits::RECOVERY_WINDOW),
+        ("A recovery's `WINDOW`", limits::MAX_RECOVERY_WINDOW),
         ("A recovery's `WITHIN`", limits::MAX_TICKS_WITHIN as usize),
     ] {
         let line = section.lines().find(|line| line.starts_with(&format!("| {heading}"))).expect(heading);

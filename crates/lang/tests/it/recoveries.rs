@@ -81,7 +81,7 @@ fn the_parts_of_a_recovery_are_limited() {
             let others = repeated(count - 1, |number| format!("i{number} = LATEST(quotes.volume)"));
             recovery(&format!("{INPUT}, {others}"), "normal: 0")
         }),
-        (limits::RECOVERY_WINDOW, |count| recovery(INPUT, "normal: 0").replace("(3)", &format!("({count})"))),
+        (limits::MAX_RECOVERY_WINDOW, |count| recovery(INPUT, "normal: 0").replace("(3)", &format!("({count})"))),
     ];
     for (limit, program) in cases {
         accepted(&program(limit));

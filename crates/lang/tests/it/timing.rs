@@ -131,7 +131,7 @@ fn each_limit_is_allowed_and_one_more_is_not() {
             timing(&format!("quotes a, quotes b WITHIN 1s REQUIRE {}", constraints(n)))
         }),
         ("Sensors", limits::MAX_SENSORS, &sensors),
-        ("Buckets", surmise_prob::MOST_BUCKETS, &|n| stream(format!("HISTOGRAM({})", buckets(n)))),
+        ("Buckets", surmise_prob::MAX_BUCKETS, &|n| stream(format!("HISTOGRAM({})", buckets(n)))),
         ("Pairs of delays", limits::MAX_DELAY_PAIRS as usize, &|n| {
             let constraints = constraints(n.div_ceil(250_000));
             format!("{} CREATE TIMING t AS FROM s a, s b WITHIN 1s REQUIRE {constraints}", sensors(500))
@@ -164,7 +164,7 @@ fn implied_edges_are_found_and_redundant_ones_pruned() {
     let Body::Query(query) = definition.body else { panic!("not a query") };
     let Output::Timing(timing) = &query.template.output else { panic!("not a timing") };
     let edges: Vec<_> =
-        timing.edges.iter().map(|edge| (&edge.path[..], edge.window.most / 1_000, edge.pruned)).collect();
+        timing.edges.iter().map(|edge| (&edge.path[..], edge.window.max / 1_000, edge.pruned)).collect();
     let wanted: [(&[usize], _, _); _] = [
         (&[0], 100, None),
         (&[0, 1], 10, None),

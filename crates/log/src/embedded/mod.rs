@@ -8,8 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::notifier::WakeFn;
-use crate::{At, Bell, Board, Feed, Fetched, Link, Log, LogError, Position, Reader, Retention, Role, Shape, Topic};
-use crate::{Lookup, Operation, ReceiptKey, Refusal, Transaction, Usher, Wish, Writer};
+use crate::{
+    ConnectionState, Feed, Fetched, GridSize, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Reader,
+    Retention, Role, Topic,
+};
+use crate::{Operation, RebalanceListener, ReceiptKey, ReceiptLookup, Refusal, RequestedGrid, Transaction, Writer};
 use store::Store;
 
 /// The version of the tables and of the framing of their records. A build refuses a directory of a later format.
@@ -21,22 +24,22 @@ const UNCOMPRESSED_FORMAT: u64 = 1;
 /// A log in a data directory. One process uses it at a time, and holds every task slot.
 pub struct EmbeddedLog {
     store: Arc<Store>,
-    grid_size: Shape,
+    grid_size: GridSize,
 }
 
 impl EmbeddedLog {
     /// Opens and locks the directory, and creates it if it is missing.
-    pub fn open(directory: &Path, requested: Wish) -> Result<Self, LogError> {
+    pub fn open(directory: &Path, requested: RequestedGrid) -> Result<Self, LogError> {
         let store = Store::open(directory)?;
         let found = store.write(|tables| tables.get_or_init_count("format", UNCOMPRESSED_FORMAT))?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        let wanted = requested.or(Shape { rows: 1, columns: 1 });
+        let wanted = requested.or(GridSize { shards: 1, statement_groups: 1 });
         let grid_size = store.write(|tables| {
-            let shards = tables.get_or_init_count("rows", wanted.rows.into())? as u32;
-            let statement_groups = tables.get_or_init_count("columns", wanted.columns.into())? as u32;
-            Ok(Shape { rows: shards, columns: statement_groups })
+            let shards = tables.get_or_init_count("rows", wanted.shards.into())? as u32;
+            let statement_groups = tables.get_or_init_count("columns", wanted.statement_groups.into())? as u32;
+            Ok(GridSize { shards: shards, statement_groups: statement_groups })
         })?;
         // A new file is durable only once its directory is.
         if cfg!(unix) {
@@ -49,7 +52,7 @@ impl EmbeddedLog {
 }
 
 impl Log for EmbeddedLog {
-    fn shape(&self) -> Shape {
+    fn grid_size(&self) -> GridSize {
         self.grid_size
     }
 
@@ -61,19 +64,19 @@ impl Log for EmbeddedLog {
         Vec::new()
     }
 
-    fn most_record_bytes(&self) -> usize {
+    fn max_record_bytes(&self) -> usize {
         1 << 30
     }
 
-    fn board(&self) -> &Board {
+    fn metadata(&self) -> &MetadataStore {
         &self.store.metadata
     }
 
-    fn receipt(&self, key: ReceiptKey) -> Lookup {
-        self.store.receipts.lock().get(key).map_or(Lookup::Absent, Lookup::Stored)
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
+        self.store.receipts.lock().get(key).map_or(ReceiptLookup::Absent, ReceiptLookup::Stored)
     }
 
-    fn announce(&self, key: Position, value: Option<Vec<u8>>) {
+    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>) {
         self.store.metadata.set(key, value.as_deref());
     }
 
@@ -85,7 +88,7 @@ impl Log for EmbeddedLog {
         Ok(vec![Some(1); topics.len()])
     }
 
-    fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
+    fn offsets(&self, topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError> {
         self.store.offsets(topics, at)
     }
 
@@ -97,7 +100,7 @@ impl Log for EmbeddedLog {
         Box::new(EmbeddedReader { store: self.store.clone(), wake })
     }
 
-    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool {
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
         self.store.notifiers.add(topic, notifier);
         true
     }
@@ -107,13 +110,13 @@ impl Log for EmbeddedLog {
         Ok(Box::new(self.store.clone()))
     }
 
-    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError> {
-        listener.take(&Vec::from_iter(0..self.grid_size.cells()));
+    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
+        listener.on_assigned(&Vec::from_iter(0..self.grid_size.cells()));
         Ok(())
     }
 
-    fn link(&self) -> Link {
-        Link::Up
+    fn connection_state(&self) -> ConnectionState {
+        ConnectionState::Up
     }
 
     fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
@@ -146,7 +149,7 @@ struct EmbeddedReader {
 
 impl Reader for EmbeddedReader {
     fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
-        let notifier = Bell::new(self.wake.clone());
+        let notifier = Notifier::new(self.wake.clone());
         self.store.notifiers.add(&topic, &notifier);
         Ok(Box::new(EmbeddedFeed { store: self.store.clone(), topic, next_offset: from, notifier }))
     }
@@ -157,7 +160,7 @@ struct EmbeddedFeed {
     store: Arc<Store>,
     topic: Topic,
     next_offset: u64,
-    notifier: Arc<Bell>,
+    notifier: Arc<Notifier>,
 }
 
 impl Feed for EmbeddedFeed {
@@ -166,11 +169,11 @@ impl Feed for EmbeddedFeed {
             return Ok(Fetched::starting_at(self.next_offset));
         }
         let fetched = self.store.read(&self.topic, self.next_offset, max_bytes)?;
-        if fetched.kept.start > self.next_offset {
-            return Err(LogError::Gap { wanted: self.next_offset, kept: fetched.kept });
+        if fetched.retained.start > self.next_offset {
+            return Err(LogError::Gap { wanted: self.next_offset, kept: fetched.retained });
         }
-        self.next_offset = fetched.next;
-        if self.next_offset < fetched.kept.end {
+        self.next_offset = fetched.next_offset;
+        if self.next_offset < fetched.retained.end {
             self.notifier.stay_notified();
         }
         Ok(fetched)

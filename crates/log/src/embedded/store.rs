@@ -12,7 +12,9 @@ use super::tables::{self, BOUNDS, CHUNKS, METADATA, RECEIPTS, Tables, topic_key}
 use crate::batch::MAX_CHUNK_BYTES;
 use crate::notifier::TopicNotifiers;
 use crate::receipts::{Receipts, now};
-use crate::{At, Batch, Board, Fetched, LogError, Operation, Position, ReceiptKey, Topic, Transaction};
+use crate::{
+    Batch, Fetched, LogError, MetadataKey, MetadataStore, OffsetSpec, Operation, ReceiptKey, Topic, Transaction,
+};
 
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -34,7 +36,7 @@ pub(super) struct Store {
     queue: Mutex<Vec<QueuedCommit>>,
     /// Held during a commit. The value says whether `metadata` and `receipts` are known to match the file.
     commit_lock: Mutex<bool>,
-    pub(super) metadata: Board,
+    pub(super) metadata: MetadataStore,
     pub(super) receipts: Mutex<Receipts>,
     pub(super) notifiers: TopicNotifiers,
     /// The lock on the directory, which stays held while the database is reopened.
@@ -56,7 +58,7 @@ impl Store {
             state: RwLock::new(DatabaseState::NeedsOpening),
             queue: Mutex::default(),
             commit_lock: Mutex::new(false),
-            metadata: Board::default(),
+            metadata: MetadataStore::default(),
             receipts: Mutex::default(),
             notifiers: TopicNotifiers::default(),
             _lock: lock,
@@ -108,7 +110,7 @@ impl Store {
             self.with_database(|database| {
                 for entry in database.begin_read()?.open_table(METADATA)?.iter()? {
                     let (key, value) = entry?;
-                    if let Some(key) = Position::from_stored(key.value()) {
+                    if let Some(key) = MetadataKey::from_stored(key.value()) {
                         self.metadata.set(key, Some(value.value()));
                     }
                 }
@@ -160,9 +162,9 @@ impl Store {
         result
     }
 
-    pub(super) fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
+    pub(super) fn offsets(&self, topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError> {
         // Wait for a commit that is under way. Its records already have their time, so the end must include them.
-        if at == At::End {
+        if at == OffsetSpec::End {
             drop(self.commit_lock.lock());
         }
         self.with_database(|database| {
@@ -172,9 +174,11 @@ impl Store {
             let offset = |topic| {
                 let retained = tables::retained(&bounds, topic)?;
                 match at {
-                    At::Start => Ok(retained.start),
-                    At::Readable | At::End => Ok(retained.end),
-                    At::Time(time) => Ok(tables::first_offset_at_time(&chunks, topic, time)?.unwrap_or(retained.end)),
+                    OffsetSpec::Start => Ok(retained.start),
+                    OffsetSpec::LastStable | OffsetSpec::End => Ok(retained.end),
+                    OffsetSpec::Time(time) => {
+                        Ok(tables::first_offset_at_time(&chunks, topic, time)?.unwrap_or(retained.end))
+                    }
                 }
             };
             topics.iter().map(offset).collect()
@@ -187,7 +191,7 @@ impl Store {
             let (kind, id) = topic_key(topic);
             let retained = tables::retained(&transaction.open_table(BOUNDS)?, topic)?;
             let mut fetched = Fetched::starting_at(from.max(retained.start));
-            fetched.kept = retained;
+            fetched.retained = retained;
             for entry in transaction.open_table(CHUNKS)?.range((kind, id, from)..=(kind, id, u64::MAX))? {
                 let (key, value) = entry?;
                 let (time, count, records) = value.value();

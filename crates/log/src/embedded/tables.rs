@@ -52,13 +52,13 @@ pub(super) fn topic_key(topic: &Topic) -> TopicKey {
     match *topic {
         Topic::Catalog => (0, 0),
         Topic::Source(id) => (1, id),
-        Topic::Row(row) => (2, row.into()),
+        Topic::Shard(row) => (2, row.into()),
         Topic::Output(id) => (3, id),
         Topic::DeadLetters => (4, 0),
         Topic::Snapshots(cell) => (5, cell.into()),
         Topic::Filters(id) => (6, id),
         Topic::Outbox(id) => (7, id),
-        Topic::Named(..) => unreachable!("only a Kafka log names such a topic"),
+        Topic::User(..) => unreachable!("only a Kafka log names such a topic"),
     }
 }
 
@@ -236,7 +236,7 @@ impl<'t> Tables<'t> {
                 .transpose()?
                 .map(|(number, arrival)| (number.value(), arrival.value()));
             let Some((number, (chunk, _))) =
-                oldest.filter(|(_, (_, time))| *time < retention.before || self.retained_bytes > retention.bytes)
+                oldest.filter(|(_, (_, time))| *time < retention.before || self.retained_bytes > retention.max_bytes)
             else {
                 return Ok(self.retained_bytes);
             };

@@ -18,7 +18,7 @@ use super::client::{Detached, KafkaContext, create, poll_main_queue, unavailable
 use super::headers::headers_of;
 use super::layout::Layout;
 use crate::notifier::{Parker, WakeFn};
-use crate::{At, Bell, Feed, Fetched, LogError, Reader, Topic};
+use crate::{Feed, Fetched, LogError, Notifier, OffsetSpec, Reader, Topic};
 
 /// The min time between two checks of a feed that gets no records, and between two polls of its consumer's main queue.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -75,7 +75,7 @@ impl KafkaReader {
             None => self.consumers.push_mut((new_consumer(&self.brokers)?, [topic_partition.clone()].into())).0.clone(),
         };
         self.opened.insert(topic_partition.0.clone(), Instant::now());
-        let notifier = Bell::new(self.wake.clone());
+        let notifier = Notifier::new(self.wake.clone());
         Ok(KafkaFeed {
             assigned: AssignedPartition::new(consumer, topic_partition, from, &notifier)?,
             brokers: self.brokers.clone(),
@@ -97,7 +97,7 @@ impl KafkaReader {
 impl Reader for KafkaReader {
     fn open(&mut self, topic: Topic, from: u64) -> Result<Box<dyn Feed>, LogError> {
         let mut feed = self.follow(self.layout.partition_of(&topic), from)?;
-        feed.is_user_topic = matches!(topic, Topic::Named(..));
+        feed.is_user_topic = matches!(topic, Topic::User(..));
         Ok(Box::new(feed))
     }
 }
@@ -115,7 +115,7 @@ impl AssignedPartition {
         consumer: SharedConsumer,
         topic_partition: TopicPartition,
         from: u64,
-        notifier: &Arc<Bell>,
+        notifier: &Arc<Notifier>,
     ) -> Result<Self, LogError> {
         let topic = &*topic_partition.0;
         let partition = topic_partition.1;
@@ -151,7 +151,7 @@ impl Drop for AssignedPartition {
 pub(super) struct KafkaFeed {
     assigned: AssignedPartition,
     brokers: Arc<Brokers>,
-    notifier: Arc<Bell>,
+    notifier: Arc<Notifier>,
     pub(super) next_offset: u64,
     /// When the consumer's main queue was last polled.
     main_queue_polled_at: Instant,
@@ -242,13 +242,13 @@ impl KafkaFeed {
         let (topic, partition) = self.assigned.topic_partition.clone();
         let offset =
             |at| self.brokers.check_available().and_then(|()| self.brokers.offset(&self.assigned.topic_partition, at));
-        let last_stable = offset(At::Readable);
+        let last_stable = offset(OffsetSpec::LastStable);
         self.checked_at = jittered_now();
         let was_stuck = self.stuck_at.take() == Some(self.next_offset);
         let Some(last_stable) = last_stable.ok().filter(|&last_stable| last_stable != self.next_offset) else {
             return Ok(());
         };
-        let (Ok(start), Ok(end)) = (offset(At::Start), offset(At::End)) else { return Ok(()) };
+        let (Ok(start), Ok(end)) = (offset(OffsetSpec::Start), offset(OffsetSpec::End)) else { return Ok(()) };
         if !(start..=end).contains(&self.next_offset) {
             return Err(LogError::Gap { wanted: self.next_offset, kept: start..end });
         }
@@ -292,7 +292,7 @@ impl KafkaFeed {
             fetched.unreadable.push(self.next_offset);
             self.next_offset += 1;
         }
-        fetched.next = self.next_offset;
+        fetched.next_offset = self.next_offset;
         Ok(())
     }
 }
@@ -325,25 +325,25 @@ pub(super) fn read_once(
     max_bytes: usize,
 ) -> Result<Fetched, LogError> {
     let topic_partition = layout.partition_of(topic);
-    let start = brokers.offset(&topic_partition, At::Start)?;
-    let end = brokers.offset(&topic_partition, At::Readable)?;
+    let start = brokers.offset(&topic_partition, OffsetSpec::Start)?;
+    let end = brokers.offset(&topic_partition, OffsetSpec::LastStable)?;
     let mut fetched = Fetched::starting_at(from.max(start));
-    fetched.kept = start..end;
-    if fetched.next >= end {
+    fetched.retained = start..end;
+    if fetched.next_offset >= end {
         return Ok(fetched);
     }
     let parker = Arc::new(Parker::default());
     let deadline = Instant::now() + READ_TIMEOUT;
-    let mut feed = KafkaReader::new(brokers, layout, parker.waker()).follow(topic_partition, fetched.next)?;
+    let mut feed = KafkaReader::new(brokers, layout, parker.waker()).follow(topic_partition, fetched.next_offset)?;
     feed.known_end = end;
-    feed.is_user_topic = matches!(topic, Topic::Named(..));
-    while fetched.next < end && (fetched.is_empty() || fetched.byte_len() < max_bytes) {
+    feed.is_user_topic = matches!(topic, Topic::User(..));
+    while fetched.next_offset < end && (fetched.is_empty() || fetched.byte_len() < max_bytes) {
         if Instant::now() > deadline {
             return Err(LogError::Unavailable("a read timed out".to_owned()));
         }
         parker.park(Duration::from_millis(100));
         feed.read_into(&mut fetched, max_bytes)?;
     }
-    fetched.kept.end = end.max(fetched.next);
+    fetched.retained.end = end.max(fetched.next_offset);
     Ok(fetched)
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::brokers::{Brokers, TopicPartition};
 use super::settings::MIN_MESSAGE_BYTES;
-use crate::{At, LogError, Position, RECEIPT_TTL, Role, Shape, Topic};
+use crate::{GridSize, LogError, MetadataKey, OffsetSpec, RECEIPT_TTL, Role, Topic};
 
 /// The version of the set of topics, their partitions, and the keys and headers of their records.
 const FORMAT: u64 = 1;
-const DEFAULT_GRID_SIZE: Shape = Shape { rows: 4, columns: 1 };
+const DEFAULT_GRID_SIZE: GridSize = GridSize { shards: 4, statement_groups: 1 };
 /// The header that each record of the matches, filters and webhooks topics has: its statement's id, in decimal.
 pub(super) const STATEMENT_HEADER: &str = "surmise-statement";
 
@@ -29,7 +29,7 @@ enum RetentionPolicy {
 /// metadata, and passes that to `restore` if there is one.
 #[derive(Clone)]
 pub(super) struct Layout {
-    pub(super) grid_size: Shape,
+    pub(super) grid_size: GridSize,
     /// The number of partitions that the matches topic first had. Partitions that are added later stay empty, so that
     /// no cursor changes its meaning.
     matches_partitions: u32,
@@ -60,8 +60,8 @@ impl Layout {
         let max_message_bytes = &Cell::new(brokers.settings.max_message_bytes());
         let ensure =
             |suffix, partitions, policy| ensure_internal_topic(brokers, max_message_bytes, suffix, partitions, policy);
-        let (shard_logs, shard_count) = ensure("rows", wanted.rows, RetentionPolicy::UntilTrimmed)?;
-        let (task_slots, cells) = ensure("seats", shard_count * wanted.columns, RetentionPolicy::Configured)?;
+        let (shard_logs, shard_count) = ensure("rows", wanted.shards, RetentionPolicy::UntilTrimmed)?;
+        let (task_slots, cells) = ensure("seats", shard_count * wanted.statement_groups, RetentionPolicy::Configured)?;
         let (matches, matches_partitions) = ensure("matches", cells, RetentionPolicy::Configured)?;
         // The three topics above decide the sizes. An existing one of the others must be large enough for them.
         let ensure_at_least = |suffix, partitions, policy| match ensure(suffix, partitions, policy)? {
@@ -71,7 +71,7 @@ impl Layout {
             (name, _) => Ok(name),
         };
         Ok(Self {
-            grid_size: Shape { rows: shard_count, columns: (cells / shard_count).max(1) },
+            grid_size: GridSize { shards: shard_count, statement_groups: (cells / shard_count).max(1) },
             matches_partitions,
             catalog: ensure_at_least("catalog", 1, RetentionPolicy::UntilTrimmed)?,
             snapshots: ensure_at_least("snapshots", cells, RetentionPolicy::UntilTrimmed)?,
@@ -105,7 +105,7 @@ impl Layout {
     /// Encodes the format and the sizes for the metadata store. They are stored because an operator can add partitions,
     /// after which the topics no longer show them.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let numbers = (FORMAT, self.grid_size.rows, self.grid_size.columns, self.matches_partitions);
+        let numbers = (FORMAT, self.grid_size.shards, self.grid_size.statement_groups, self.matches_partitions);
         postcard::to_stdvec(&numbers).expect("memory takes four numbers")
     }
 
@@ -116,7 +116,7 @@ impl Layout {
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        (self.grid_size.rows, self.grid_size.columns, self.matches_partitions) =
+        (self.grid_size.shards, self.grid_size.statement_groups, self.matches_partitions) =
             postcard::from_bytes(rest).map_err(damaged)?;
         Ok(())
     }
@@ -126,8 +126,8 @@ impl Layout {
     pub(super) fn partition_of(&self, topic: &Topic) -> TopicPartition {
         match topic {
             Topic::Catalog => (self.catalog.clone(), 0),
-            Topic::Named(name, partition) => (name.clone(), *partition as i32),
-            Topic::Row(shard) => (self.shard_logs.clone(), *shard as i32),
+            Topic::User(name, partition) => (name.clone(), *partition as i32),
+            Topic::Shard(shard) => (self.shard_logs.clone(), *shard as i32),
             Topic::Output(id) => (self.matches.clone(), (id % u64::from(self.matches_partitions)) as i32),
             Topic::DeadLetters => (self.dead_letters.clone(), 0),
             Topic::Filters(_) => (self.filters.clone(), 0),
@@ -145,10 +145,10 @@ impl Layout {
     /// writes metadata has its own partition, so that its open transaction cannot hide another role's commits.
     pub(super) fn metadata_partition(&self, role: Option<Role>) -> TopicPartition {
         let partition = match role {
-            None | Some(Role::Keeper | Role::Publisher) => 0,
-            Some(Role::Timekeeper) => 1,
-            Some(Role::Thinner) => 2,
-            Some(Role::Courier) => 3,
+            None | Some(Role::CatalogManager | Role::Publisher) => 0,
+            Some(Role::Coordinator) => 1,
+            Some(Role::EdgeController) => 2,
+            Some(Role::WebhookSink) => 3,
             Some(Role::Dispatcher(task_slot)) => 4 + 2 * task_slot,
             Some(Role::Cell(task_slot)) => 5 + 2 * task_slot,
         };
@@ -168,12 +168,12 @@ fn metadata_partition_count(task_slot_count: u32) -> u32 {
 }
 
 /// Encodes the Kafka key of a record in the metadata topic.
-pub(super) fn encode_metadata_key(key: Position) -> Vec<u8> {
+pub(super) fn encode_metadata_key(key: MetadataKey) -> Vec<u8> {
     postcard::to_stdvec(&key.to_stored()).expect("memory takes three numbers")
 }
 
-pub(super) fn decode_metadata_key(key: &[u8]) -> Option<Position> {
-    Position::from_stored(postcard::from_bytes(key).ok()?)
+pub(super) fn decode_metadata_key(key: &[u8]) -> Option<MetadataKey> {
+    MetadataKey::from_stored(postcard::from_bytes(key).ok()?)
 }
 
 /// Fails if a topic with the cluster's state is missing while another has records. Creating the missing topic again,
@@ -182,7 +182,7 @@ fn check_no_state_topic_is_missing(brokers: &Brokers) -> Result<(), LogError> {
     let names = ["catalog", "rows", "snapshots", "positions"].map(|suffix| brokers.settings.name(suffix));
     let names = names.each_ref().map(String::as_str);
     let found = names.into_iter().zip(brokers.partitions(&names)?).filter(|(_, count)| *count > Some(0));
-    let ends = brokers.offsets(&Vec::from_iter(found.map(|(name, _)| (name.into(), 0))), At::End)?;
+    let ends = brokers.offsets(&Vec::from_iter(found.map(|(name, _)| (name.into(), 0))), OffsetSpec::End)?;
     // Ask again, since another node may have created all the topics and begun to write in the meantime.
     let missing = names.into_iter().zip(brokers.partitions(&names)?).find(|(_, count)| *count == Some(0));
     match missing.filter(|_| ends.iter().any(|&end| end > 0)) {

@@ -11,14 +11,14 @@ use super::client::spawn;
 use super::feed::KafkaReader;
 use super::layout::{Layout, decode_metadata_key};
 use crate::notifier::Parker;
-use crate::{At, Board, LogError};
+use crate::{LogError, MetadataStore, OffsetSpec};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Owns the metadata store and the thread that fills it. The thread runs from `start` until the log is closed.
 #[derive(Default)]
 pub(super) struct MetadataFollower {
-    pub(super) metadata: Board,
+    pub(super) metadata: MetadataStore,
     /// For each partition, the offset before which all records have been applied to the store.
     applied_offsets: Mutex<Vec<u64>>,
     /// Signalled when `applied_offsets` changes.
@@ -29,7 +29,7 @@ pub(super) struct MetadataFollower {
 
 impl MetadataFollower {
     pub(super) fn start(brokers: &Arc<Brokers>, layout: &Arc<Layout>) -> Result<Arc<Self>, LogError> {
-        let applied_offsets = Mutex::new(brokers.offsets(&layout.metadata_partitions(), At::Start)?);
+        let applied_offsets = Mutex::new(brokers.offsets(&layout.metadata_partitions(), OffsetSpec::Start)?);
         let follower = Arc::new(Self { applied_offsets, ..Self::default() });
         let this = follower.clone();
         let brokers = brokers.clone();
@@ -83,7 +83,7 @@ impl MetadataFollower {
         &self,
         brokers: &Brokers,
         topic_partitions: &[TopicPartition],
-        at: At,
+        at: OffsetSpec,
     ) -> Result<(), LogError> {
         let ends = brokers.offsets(topic_partitions, at)?;
         let first_lagging = |applied_offsets: &[u64]| {

@@ -18,7 +18,7 @@ use super::headers::headers_of;
 use super::layout::{Layout, STATEMENT_HEADER};
 use super::row_cache::{RowCache, RowsByStatement};
 use crate::notifier::{Parker, TopicNotifiers};
-use crate::{At, Fetched, LogError, Topic};
+use crate::{Fetched, LogError, OffsetSpec, Topic};
 
 /// About how much of one partition is copied before the next partition gets its turn.
 const MAX_STEP_BYTES: usize = 4 << 20;
@@ -136,7 +136,8 @@ impl Mirror {
     fn expire(&self, cache: &RowCache) -> Result<(), LogError> {
         self.notifiers.remove_dropped();
         let topic_partitions: Vec<_> = self.copied.lock().keys().cloned().collect();
-        let starts = self.brokers.check_available().and_then(|()| self.brokers.offsets(&topic_partitions, At::Start));
+        let starts =
+            self.brokers.check_available().and_then(|()| self.brokers.offsets(&topic_partitions, OffsetSpec::Start));
         for (topic_partition, start) in topic_partitions.into_iter().zip(starts.unwrap_or_default()) {
             self.copied
                 .lock()
@@ -167,8 +168,10 @@ impl Mirror {
     ) -> Result<Fetched, LogError> {
         let is_copied = self.copied.lock().contains_key(&topic_partition);
         if !is_copied {
-            let start =
-                self.brokers.check_available().and_then(|()| self.brokers.offset(&topic_partition, At::Start))?;
+            let start = self
+                .brokers
+                .check_available()
+                .and_then(|()| self.brokers.offset(&topic_partition, OffsetSpec::Start))?;
             self.copied.lock().entry(topic_partition.clone()).or_insert(start..start);
             self.parker.waker()();
         }
@@ -178,12 +181,15 @@ impl Mirror {
         }
         // An empty answer must be true of the cluster, and not only of this copy. In an outage the copy is trusted for
         // the offsets that it has.
-        let end =
-            match self.brokers.check_available().and_then(|()| self.brokers.offset(&topic_partition, At::Readable)) {
-                Ok(end) => end,
-                Err(_) if from <= fetched.kept.end => return Ok(fetched),
-                Err(error) => return Err(error),
-            };
+        let end = match self
+            .brokers
+            .check_available()
+            .and_then(|()| self.brokers.offset(&topic_partition, OffsetSpec::LastStable))
+        {
+            Ok(end) => end,
+            Err(_) if from <= fetched.retained.end => return Ok(fetched),
+            Err(error) => return Err(error),
+        };
         let wait = self.progressed.wait_while_for(
             &mut self.copied.lock(),
             |copied| copied[&topic_partition].end < end,
@@ -216,7 +222,7 @@ impl Mirror {
             max_bytes,
         )?;
         // Rows may have expired during the read.
-        fetched.kept = self.copied.lock()[topic_partition].start.min(kept.end)..kept.end;
+        fetched.retained = self.copied.lock()[topic_partition].start.min(kept.end)..kept.end;
         Ok(fetched)
     }
 }

@@ -25,8 +25,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::notifier::WakeFn;
 use crate::{
-    At, Bell, Board, Fetched, Link, Log, LogError, Lookup, Position, Reader, ReceiptKey, Retention, Role, Shape, Topic,
-    Usher, Writer,
+    ConnectionState, Fetched, GridSize, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Reader,
+    RebalanceListener, ReceiptKey, ReceiptLookup, Retention, Role, Topic, Writer,
 };
 use brokers::Brokers;
 use client::{Detached, KafkaContext, create, spawn};
@@ -81,8 +81,8 @@ impl KafkaLog {
         brokers.count()?;
         let mut layout = Layout::ensure_topics(brokers)?;
         let follower = MetadataFollower::start(brokers, &Arc::new(layout.clone()))?;
-        follower.catch_up(brokers, &layout.metadata_partitions(), At::Readable)?;
-        let stored = follower.metadata.get(Position::Shape);
+        follower.catch_up(brokers, &layout.metadata_partitions(), OffsetSpec::LastStable)?;
+        let stored = follower.metadata.get(MetadataKey::GridSize);
         if let Some(stored) = &stored {
             layout.restore(stored)?;
         }
@@ -100,9 +100,9 @@ impl KafkaLog {
             node_id: fastrand::u64(..),
         };
         // Making a writer proves that Kafka lets this user run transactions.
-        log.writer(Role::Keeper)?;
+        log.writer(Role::CatalogManager)?;
         if stored.is_none() {
-            log.announce(Position::Shape, Some(log.layout.encode()));
+            log.announce(MetadataKey::GridSize, Some(log.layout.encode()));
         }
         log.start_trimming()?;
         log.start_health_checks()?;
@@ -137,7 +137,7 @@ impl KafkaLog {
 }
 
 impl Log for KafkaLog {
-    fn shape(&self) -> Shape {
+    fn grid_size(&self) -> GridSize {
         self.layout.grid_size
     }
 
@@ -149,19 +149,19 @@ impl Log for KafkaLog {
         self.layout.topics()
     }
 
-    fn most_record_bytes(&self) -> usize {
+    fn max_record_bytes(&self) -> usize {
         self.layout.max_message_bytes - OVERHEAD_BYTES
     }
 
-    fn board(&self) -> &Board {
+    fn metadata(&self) -> &MetadataStore {
         &self.follower.metadata
     }
 
-    fn receipt(&self, key: ReceiptKey) -> Lookup {
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
         self.receipts.lookup(key)
     }
 
-    fn announce(&self, metadata_key: Position, value: Option<Vec<u8>>) {
+    fn announce(&self, metadata_key: MetadataKey, value: Option<Vec<u8>>) {
         let (topic, partition) = self.layout.metadata_partition(None);
         let key = encode_metadata_key(metadata_key);
         let record = BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).partition(partition).key(&key) };
@@ -171,7 +171,7 @@ impl Log for KafkaLog {
     }
 
     fn source(&self, _: u64, topic: &str, partition: u32) -> Topic {
-        Topic::Named(topic.into(), partition)
+        Topic::User(topic.into(), partition)
     }
 
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
@@ -179,7 +179,7 @@ impl Log for KafkaLog {
         self.brokers.partitions(topics)
     }
 
-    fn offsets(&self, topics: &[Topic], at: At) -> Result<Vec<u64>, LogError> {
+    fn offsets(&self, topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError> {
         self.brokers.check_available()?;
         self.brokers.offsets(&topics.iter().map(|topic| self.layout.partition_of(topic)).collect::<Vec<_>>(), at)
     }
@@ -202,7 +202,7 @@ impl Log for KafkaLog {
         Box::new(KafkaReader::new(&self.brokers, &self.layout, wake))
     }
 
-    fn watch(&self, topic: &Topic, notifier: &Arc<Bell>) -> bool {
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
         let is_mirrored = topic.statement().is_some();
         if is_mirrored {
             self.mirror.notifiers.add(topic, notifier);
@@ -214,31 +214,31 @@ impl Log for KafkaLog {
         self.brokers.check_available()?;
         let writer =
             KafkaWriter::new(&self.brokers, &self.layout, &self.assignment, &self.receipts, role, self.node_id)?;
-        if !matches!(role, Role::Keeper | Role::Publisher) {
+        if !matches!(role, Role::CatalogManager | Role::Publisher) {
             // The earlier writer is now fenced. Load all that it committed.
-            self.follower.catch_up(&self.brokers, &[self.layout.metadata_partition(Some(role))], At::End)?;
+            self.follower.catch_up(&self.brokers, &[self.layout.metadata_partition(Some(role))], OffsetSpec::End)?;
             // The new actor must also see all of the coordinator's metadata that its predecessor saw.
             self.follower.catch_up(
                 &self.brokers,
-                &[self.layout.metadata_partition(Some(Role::Timekeeper))],
-                At::Readable,
+                &[self.layout.metadata_partition(Some(Role::Coordinator))],
+                OffsetSpec::LastStable,
             )?;
         }
         Ok(Box::new(writer))
     }
 
-    fn join(&self, listener: Arc<dyn Usher>) -> Result<(), LogError> {
+    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
         *self.has_left.lock() = Some(task_slots::join(&self.brokers, &self.layout, &self.assignment, listener)?);
         Ok(())
     }
 
-    fn link(&self) -> Link {
+    fn connection_state(&self) -> ConnectionState {
         let state = self.brokers.connection_state();
         let fault = self.follower.fault.lock().clone().or_else(|| self.assignment.fault.lock().clone());
         match (state, fault) {
-            (Link::Up | Link::Settling, Some(fault)) => Link::Hung(fault),
+            (ConnectionState::Up | ConnectionState::Recovering, Some(fault)) => ConnectionState::Hung(fault),
             _ if self.assignment.heartbeat.has_stopped() => {
-                Link::Hung("the client that is given cells hangs".to_owned())
+                ConnectionState::Hung("the client that is given cells hangs".to_owned())
             }
             (state, _) => state,
         }

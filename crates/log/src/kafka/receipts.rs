@@ -19,7 +19,7 @@ use super::feed::KafkaReader;
 use super::layout::Layout;
 use crate::notifier::Parker;
 use crate::receipts::{Receipts, now};
-use crate::{At, LogError, Lookup, ReceiptKey, Refusal};
+use crate::{LogError, OffsetSpec, ReceiptKey, ReceiptLookup, Refusal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RESTART_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,12 +77,12 @@ impl ReceiptState {
         }
     }
 
-    fn lookup(&self, key: ReceiptKey) -> Lookup {
+    fn lookup(&self, key: ReceiptKey) -> ReceiptLookup {
         match self.committed.get(key) {
-            Some(value) => Lookup::Stored(value),
-            None if !self.is_loaded() || self.unsettled.len() >= MAX_UNSETTLED => Lookup::Loading,
-            None if self.attempts(key).next().is_some() => Lookup::Pending,
-            None => Lookup::Absent,
+            Some(value) => ReceiptLookup::Stored(value),
+            None if !self.is_loaded() || self.unsettled.len() >= MAX_UNSETTLED => ReceiptLookup::Loading,
+            None if self.attempts(key).next().is_some() => ReceiptLookup::Pending,
+            None => ReceiptLookup::Absent,
         }
     }
 }
@@ -132,7 +132,7 @@ impl KafkaReceipts {
 
     fn follow_committed(&self) -> Result<(), LogError> {
         let parker = Arc::new(Parker::default());
-        let start = self.brokers.offset(&self.topic_partition, At::Start)?;
+        let start = self.brokers.offset(&self.topic_partition, OffsetSpec::Start)?;
         let mut feed = KafkaReader::new(&self.brokers, &self.layout, parker.waker())
             .follow(self.topic_partition.clone(), start)?;
         let mut expired_at = Instant::now();
@@ -160,7 +160,7 @@ impl KafkaReceipts {
     }
 
     fn follow_tail(&self) -> Result<(), LogError> {
-        let start = self.brokers.offset(&self.topic_partition, At::Readable)?;
+        let start = self.brokers.offset(&self.topic_partition, OffsetSpec::LastStable)?;
         let mut config = self.brokers.settings.for_reader();
         config.set("isolation.level", "read_uncommitted");
         let consumer = Detached::<BaseConsumer<KafkaContext>>::new(create(&config, KafkaContext::default())?);
@@ -201,13 +201,13 @@ impl KafkaReceipts {
         Ok(())
     }
 
-    pub(super) fn lookup(&self, key: ReceiptKey) -> Lookup {
+    pub(super) fn lookup(&self, key: ReceiptKey) -> ReceiptLookup {
         self.state.lock().lookup(key)
     }
 
     /// Refuses the keys that are not known to be free, which saves a transaction that would be aborted.
     pub(super) fn check(&self, keys: &[ReceiptKey]) -> Result<(), Refusal> {
-        Refusal::refuse_taken_keys(keys.iter().copied().filter(|&key| self.lookup(key) != Lookup::Absent))
+        Refusal::refuse_taken_keys(keys.iter().copied().filter(|&key| self.lookup(key) != ReceiptLookup::Absent))
     }
 
     /// Waits until the tail shows the records of an open transaction, which must have been delivered. Then refuses the

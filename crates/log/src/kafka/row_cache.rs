@@ -120,7 +120,7 @@ impl RowCache {
                     return Ok(fetched);
                 }
             }
-            fetched.next = offsets.end.max(offsets.start);
+            fetched.next_offset = offsets.end.max(offsets.start);
             Ok(fetched)
         })
     }

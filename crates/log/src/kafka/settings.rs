@@ -8,7 +8,7 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use crate::{LogError, Wish};
+use crate::{LogError, RequestedGrid};
 
 /// The largest message of the internal topics, unless the operator sets `message.max.bytes`.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 8 << 20;
@@ -33,7 +33,7 @@ pub struct KafkaSettings {
     pub brokers: String,
     /// The prefix of every topic, group and transactional id.
     pub cluster: String,
-    pub requested_grid: Wish,
+    pub requested_grid: RequestedGrid,
     /// The replication factor of new topics. The default is 3, or the number of brokers if that is less.
     pub replication: Option<u16>,
     /// This and `retention_bytes` apply to each partition of the topics that expire, and are set when those are

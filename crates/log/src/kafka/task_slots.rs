@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use super::brokers::Brokers;
 use super::client::{Heartbeat, KafkaContext, create, spawn, unavailable};
 use super::layout::Layout;
-use crate::{LogError, Usher};
+use crate::{LogError, RebalanceListener};
 
 /// The task slots that this node holds. The group's thread updates them, and writers check them as they commit.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl Assignment {
 struct GroupMember {
     context: KafkaContext,
     assignment: Arc<Assignment>,
-    listener: Arc<dyn Usher>,
+    listener: Arc<dyn RebalanceListener>,
     /// The number of task slots. If the topic has more partitions than this, the others are ignored.
     slot_count: u32,
 }
@@ -62,7 +62,7 @@ impl GroupMember {
         if are_lost {
             self.assignment.remove(task_slots);
         }
-        self.listener.give_up(task_slots, are_lost);
+        self.listener.on_revoked(task_slots, are_lost);
         self.assignment.remove(task_slots);
     }
 }
@@ -91,7 +91,7 @@ impl ConsumerContext for GroupMember {
             _ = consumer.pause(list);
             let task_slots = self.task_slots_in(list);
             self.assignment.task_slots.lock().extend(&task_slots);
-            self.listener.take(&task_slots);
+            self.listener.on_assigned(&task_slots);
         }
     }
 }
@@ -102,7 +102,7 @@ pub(super) fn join(
     brokers: &Arc<Brokers>,
     layout: &Arc<Layout>,
     assignment: &Arc<Assignment>,
-    listener: Arc<dyn Usher>,
+    listener: Arc<dyn RebalanceListener>,
 ) -> Result<Receiver<()>, LogError> {
     let brokers = brokers.clone();
     let layout = layout.clone();

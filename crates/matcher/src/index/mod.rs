@@ -52,7 +52,7 @@ impl Bounds {
 /// A column's value as a coordinate. A null gives NaN, which lies in no range.
 #[inline(always)]
 pub(crate) fn position(values: &[Value], column: usize) -> f64 {
-    values.get(column).and_then(Value::position).unwrap_or(f64::NAN)
+    values.get(column).and_then(Value::as_f64).unwrap_or(f64::NAN)
 }
 
 /// An access predicate with its constants filled in. An event satisfies it if the event's `columns` hash to `address`,

@@ -15,7 +15,7 @@ use wide::f32x4;
 
 use crate::automaton::{Condition, each_bit};
 use crate::index::{AddressHasher, Addresses, Bounds, position};
-use crate::probe::{MOST_AHEAD, ProbeResults};
+use crate::probe::{MAX_PROBE_BATCH, ProbeResults};
 use crate::runs::RunKey;
 
 /// Further runs at an address go into buckets.
@@ -260,8 +260,8 @@ impl Lists {
             let table = &self.tables[key];
             let start = addresses.add(&table.columns, events, hasher);
             let mut probe = TableProbe { table: key, addresses: start, hits: 0 };
-            let mut lists = [&[][..]; MOST_AHEAD];
-            let mut points = [[0.0; AXES]; MOST_AHEAD];
+            let mut lists = [&[][..]; MAX_PROBE_BATCH];
+            let mut points = [[0.0; AXES]; MAX_PROBE_BATCH];
             let list_at = |address| table.lists.get(address).map_or(&[][..], Vec::as_slice);
             if table.columns.is_empty() {
                 self.batch_addresses.add(0, u64::MAX);
@@ -280,7 +280,7 @@ impl Lists {
                     point[axis] = position(values, column) as f32;
                 }
             }
-            let mut found = [0; MOST_AHEAD];
+            let mut found = [0; MAX_PROBE_BATCH];
             for index in 0..events.len() {
                 found[index] = matching_entries(lists[index], f32x4::from_array(points[index]));
                 probe.hits |= u64::from(found[index] != 0) << index;

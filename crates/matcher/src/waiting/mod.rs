@@ -88,7 +88,7 @@ impl Waiting {
         let mut threshold_range = [f64::NEG_INFINITY, f64::INFINITY];
         if let Some(threshold) = &awaited.threshold {
             lower_bound =
-                threshold.bound.operand(&scope).position().map_or(f64::INFINITY, |bound| bound * threshold.sign);
+                threshold.bound.operand(&scope).as_f64().map_or(f64::INFINITY, |bound| bound * threshold.sign);
             threshold_range =
                 if threshold.sign > 0.0 { [lower_bound, f64::INFINITY] } else { [f64::NEG_INFINITY, -lower_bound] };
         }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use surmise_access::{Caller, Role as CallerRole};
 use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
 use surmise_lang::Diagnostic;
-use surmise_log::{At, Feed, Operation, Position, Role, Topic, Transaction};
+use surmise_log::{Feed, MetadataKey, OffsetSpec, Operation, Role, Topic, Transaction};
 use tokio::sync::oneshot;
 
 use super::snapshots::CellPosition;
@@ -43,19 +43,18 @@ pub enum Action {
 
 /// The result of an [`Action`].
 #[derive(Debug)]
-pub enum Handling {
-    // RENAME: ActionOutcome
+pub enum ActionOutcome {
     /// The action was carried out, or the statement was already in that state.
     Done,
     NoSuchStatement,
     /// The caller may see the statement, but not change it.
-    NotYours, // RENAME: NotOwner
+    NotOwner,
     /// An admin paused the statement, so a subscriber may not resume it.
     PausedByAdmin,
     /// The statement cannot be resumed because its owner has lost access, for this cause.
     AccessLost(String),
     /// The statement is a stream, which cannot be paused or resumed.
-    NoQuery, // RENAME: NotAQuery
+    NotAQuery,
     /// The statement cannot be deleted while others read it. Holds a few of the readers' names, and the number of all
     /// readers.
     StillRead(Vec<String>, usize),
@@ -69,41 +68,47 @@ impl Action {
         caller: &Caller,
         shared: &Shared,
         catalog: &Catalog,
-    ) -> Result<Change, Handling> {
-        let statement = catalog.find(name).filter(|found| caller.may_see(found)).ok_or(Handling::NoSuchStatement)?;
+    ) -> Result<Change, ActionOutcome> {
+        let statement =
+            catalog.find(name).filter(|found| caller.may_see(found)).ok_or(ActionOutcome::NoSuchStatement)?;
         match self {
-            _ if !caller.may_change(statement) => Err(Handling::NotYours),
+            _ if !caller.may_change(statement) => Err(ActionOutcome::NotOwner),
             Self::Delete => catalog.propose_removal(statement).ok_or_else(|| {
                 let visible = catalog.readers(statement.id).filter(|reader| caller.may_see(reader));
                 let readers = visible.take(5).map(|reader| reader.name().to_owned()).collect();
-                Handling::StillRead(readers, catalog.reader_count(statement.id))
+                ActionOutcome::StillRead(readers, catalog.reader_count(statement.id))
             }),
-            _ if statement.query().is_none() => Err(Handling::NoQuery),
+            _ if statement.query().is_none() => Err(ActionOutcome::NotAQuery),
             Self::Pause => pause(statement, caller, catalog),
             Self::Resume => resume(statement, caller, shared, catalog),
         }
     }
 }
 
-fn pause(statement: &Arc<Statement>, caller: &Caller, catalog: &Catalog) -> Result<Change, Handling> {
+fn pause(statement: &Arc<Statement>, caller: &Caller, catalog: &Catalog) -> Result<Change, ActionOutcome> {
     let status = if caller.role() == CallerRole::Admin { Status::PausedByAdmin } else { Status::Paused };
     if statement.status == status || statement.status == Status::PausedByAdmin {
-        return Err(Handling::Done);
+        return Err(ActionOutcome::Done);
     }
-    catalog.propose_statuses(vec![(statement.clone(), status)]).map_err(|_| Handling::NoQuery)
+    catalog.propose_statuses(vec![(statement.clone(), status)]).map_err(|_| ActionOutcome::NotAQuery)
 }
 
-fn resume(statement: &Arc<Statement>, caller: &Caller, shared: &Shared, catalog: &Catalog) -> Result<Change, Handling> {
+fn resume(
+    statement: &Arc<Statement>,
+    caller: &Caller,
+    shared: &Shared,
+    catalog: &Catalog,
+) -> Result<Change, ActionOutcome> {
     if statement.status.is_running() && shared.overrun(statement).is_none() {
-        return Err(Handling::Done);
+        return Err(ActionOutcome::Done);
     }
     if statement.status == Status::PausedByAdmin && caller.role() != CallerRole::Admin {
-        return Err(Handling::PausedByAdmin);
+        return Err(ActionOutcome::PausedByAdmin);
     }
     if let Some(cause) = shared.access_denial(statement, catalog) {
-        return Err(Handling::AccessLost(cause));
+        return Err(ActionOutcome::AccessLost(cause));
     }
-    catalog.propose_statuses(vec![(statement.clone(), Status::Running)]).map_err(|_| Handling::NoQuery)
+    catalog.propose_statuses(vec![(statement.clone(), Status::Running)]).map_err(|_| ActionOutcome::NotAQuery)
 }
 
 /// A caller's request to change the catalog, with the channel for the reply.
@@ -111,7 +116,7 @@ pub(crate) enum ChangeRequest {
     /// Creates the statements of this CEPSL text.
     Create(Arc<str>, Caller, oneshot::Sender<Result<CreateOutcome, Refusal>>),
     /// Applies an action to the statement with this name.
-    Act(Action, String, Caller, oneshot::Sender<Handling>),
+    Act(Action, String, Caller, oneshot::Sender<ActionOutcome>),
 }
 
 impl ChangeRequest {
@@ -206,13 +211,13 @@ impl CatalogManager {
         let fetched = self.feed.read(4 << 20)?;
         let mut catalog_log = self.catalog_log.lock();
         fetched.records().try_for_each(|record| catalog_log.process(&shared.view, record, &mut self.pending))?;
-        catalog_log.offset = fetched.next;
+        catalog_log.offset = fetched.next_offset;
         self.has_read = !fetched.is_empty();
         shared.catalog_offset.send_if_modified(|catalog_offset| {
             std::mem::replace(catalog_offset, catalog_log.offset) != catalog_log.offset
         });
         if self.has_read {
-            shared.wake(|role| !matches!(role, Role::Keeper | Role::Publisher));
+            shared.wake(|role| !matches!(role, Role::CatalogManager | Role::Publisher));
         }
         Ok(())
     }
@@ -241,7 +246,7 @@ impl CatalogManager {
             }
             (ChangeRequest::Act(action, name, caller, reply), _) => {
                 audit(&caller, &format!("{action:?}").to_lowercase(), std::iter::once(name.as_str()));
-                _ = reply.send(Handling::Done);
+                _ = reply.send(ActionOutcome::Done);
             }
             (ChangeRequest::Create(..), None) => {}
         }
@@ -252,7 +257,7 @@ impl CatalogManager {
     fn compact(&mut self) -> Result<Option<Operation>, NodeError> {
         let shared = &self.shared;
         let mut catalog_log = self.catalog_log.lock();
-        let runs_coordinator = || shared.actors().iter().any(|actor| actor.role == Role::Timekeeper);
+        let runs_coordinator = || shared.actors().iter().any(|actor| actor.role == Role::Coordinator);
         let Some((keep_from, full_change)) = catalog_log.checkpoint.clone() else {
             if !catalog_log.is_mostly_garbage() || !self.requests.is_empty() || !runs_coordinator() {
                 return Ok(None);
@@ -263,7 +268,7 @@ impl CatalogManager {
         };
         // A cell recovers from its snapshot's catalog version, so the history must keep the versions of all snapshots.
         for task_slot in 0..shared.task_slot_count() {
-            if shared.metadata::<CellPosition>(Position::Cell(task_slot))?.unwrap_or_default().older.version
+            if shared.metadata::<CellPosition>(MetadataKey::Cell(task_slot))?.unwrap_or_default().older.version
                 < full_change.version
             {
                 return Ok(None);
@@ -281,7 +286,7 @@ impl Worker for CatalogManager {
     fn recover(context: ActorContext, catalog_log: Self::Args) -> Result<Self, NodeError> {
         let shared = context.shared.clone();
         // If another node has trimmed records that this node never read, start again from the checkpoint.
-        if shared.log.offset(&Topic::Catalog, At::Start)? > catalog_log.lock().offset {
+        if shared.log.offset(&Topic::Catalog, OffsetSpec::Start)? > catalog_log.lock().offset {
             let (loaded, view) = CatalogLog::load(&*shared.log)?;
             *catalog_log.lock() = loaded;
             *shared.view.catalog.write() = view.catalog.into_inner();

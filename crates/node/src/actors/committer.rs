@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_event::StreamId;
-use surmise_log::{Operation, Position, Refusal, Retention, Topic, Transaction};
+use surmise_log::{MetadataKey, Operation, Refusal, Retention, Topic, Transaction};
 use tokio::sync::oneshot;
 
 use super::{ActorContext, Worker};
@@ -59,12 +59,12 @@ impl Committer {
     fn unread_offsets(&self) -> Result<BTreeMap<Topic, u64>, NodeError> {
         let log = &self.shared.log;
         let mut unread = BTreeMap::new();
-        for (position, plan) in self.shared.all_metadata::<SourcePlan>(Position::Plan) {
-            let Position::Plan(id) = position else { continue };
+        for (position, plan) in self.shared.all_metadata::<SourcePlan>(MetadataKey::SourcePlan) {
+            let MetadataKey::SourcePlan(id) = position else { continue };
             // A replay reads its original's topic. The source may be missing from this node's catalog, if it is very
             // new or already deleted.
             let original = self.shared.view.catalog.read().get(StreamId(id)).map_or(id, |source| source.original().0);
-            for progress in plan.all_progress(log.board(), StreamId(id))? {
+            for progress in plan.all_progress(log.metadata(), StreamId(id))? {
                 let min_offset = unread.entry(Topic::Source(original)).or_insert(u64::MAX);
                 *min_offset = progress.offset.min(*min_offset);
             }
@@ -89,7 +89,8 @@ impl Committer {
     fn expire(&mut self) -> Result<(), NodeError> {
         let Shared { log, settings, metrics, .. } = &*self.shared;
         let unread = self.unread_offsets()?;
-        let retention = Retention { before: now().minus(settings.retention).micros(), bytes: settings.retention_bytes };
+        let retention =
+            Retention { before: now().minus(settings.retention).micros(), max_bytes: settings.retention_bytes };
         let retained = log.expire(retention, &|topic| unread.get(topic).copied().unwrap_or(u64::MAX))?;
         metrics.retained_bytes.set(retained as i64);
         self.last_expiry = Instant::now();

@@ -125,16 +125,16 @@ impl ActorHealth {
         };
         let cause = error.to_string();
         let old = fault.take();
-        let is_repeat = error.is_passing() && old.as_ref().is_some_and(|old| old.transient_since.is_some());
+        let is_repeat = error.is_transient() && old.as_ref().is_some_and(|old| old.transient_since.is_some());
         if !self.is_stopped() && !is_repeat {
-            if error.is_passing() {
+            if error.is_transient() {
                 tracing::warn!(actor, fault = cause, "stopped, and will start again");
             } else {
                 tracing::error!(actor, fault = cause, "failed");
             }
         }
         let since = old.and_then(|old| old.transient_since).unwrap_or_else(Instant::now);
-        *fault = Some(Fault { cause, transient_since: error.is_passing().then_some(since), working_since: None });
+        *fault = Some(Fault { cause, transient_since: error.is_transient().then_some(since), working_since: None });
     }
 
     /// The status of a matcher's cell. A cell reports only after each step, so a long step that is still running is

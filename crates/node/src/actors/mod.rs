@@ -191,7 +191,7 @@ impl<W: Worker> ActorHost<W> {
         if let Err(error) = &outcome {
             self.context.health.report(Some(error));
             let was_running = self.running.take().is_some();
-            if was_running || !error.is_passing() {
+            if was_running || !error.is_transient() {
                 self.context.shared.metrics.restarts.inc();
             }
             self.restart_at = Instant::now() + RESTART_DELAY;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::Version;
-use surmise_log::{At, Batch, Log, LogError, Operation, Topic};
+use surmise_log::{Batch, Log, LogError, OffsetSpec, Operation, Topic};
 
 use crate::error::NodeError;
 use crate::records::{CHUNK_BYTES, read_range};
@@ -49,7 +49,7 @@ impl SnapshotManifest {
         let topic = Topic::Snapshots(task_slot);
         let mut bytes = Vec::new();
         let mut missing = self.chunks;
-        read_range(log, topic.clone(), self.first_chunk_offset..log.offset(&topic, At::End)?, |chunk| {
+        read_range(log, topic.clone(), self.first_chunk_offset..log.offset(&topic, OffsetSpec::End)?, |chunk| {
             bytes.extend_from_slice(chunk.bytes);
             missing -= 1;
             Ok(missing > 0)
@@ -74,7 +74,7 @@ impl CellPosition {
     ) -> Result<[Operation; 2], LogError> {
         let topic = Topic::Snapshots(task_slot);
         let mut batch = Batch::default();
-        let first_chunk_offset = log.offset(&topic, At::End)?;
+        let first_chunk_offset = log.offset(&topic, OffsetSpec::End)?;
         let bytes = take_snapshot();
         for chunk in bytes.chunks(CHUNK_BYTES) {
             batch.push(chunk);

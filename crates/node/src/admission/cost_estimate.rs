@@ -56,7 +56,7 @@ pub(super) fn cost(all: &Change, new: &[Arc<Statement>], events: &[Event], budge
     let queries = || new.iter().filter_map(|statement| statement.query());
     let seconds_left = queries().map(seconds_to_fill).fold(0.0, f64::max) - last.time.since(first.time).seconds();
     let more = growth([first, middle, last], seconds_left.max(0.0));
-    let max_runs = queries().map(|query| budget.within(query.allowance()).runs as f64).sum::<f64>();
+    let max_runs = queries().map(|query| budget.limited_by(query.budget()).runs as f64).sum::<f64>();
     Cost {
         seconds_per_event: (seconds_per_event_between(middle, last) - old_cost).max(0.0),
         state_size: (last.state_size + more).min(max_runs),
@@ -67,7 +67,7 @@ pub(super) fn cost(all: &Change, new: &[Arc<Statement>], events: &[Event], budge
 fn seconds_to_fill(query: &Query) -> f64 {
     match query.template.output {
         plan::Output::Join(_) => query.within.seconds(),
-        _ => Some(query.reach().seconds()).filter(|&seconds| seconds > 0.0).unwrap_or(HORIZON_SECONDS),
+        _ => Some(query.max_row_delay().seconds()).filter(|&seconds| seconds > 0.0).unwrap_or(HORIZON_SECONDS),
     }
 }
 
@@ -102,12 +102,12 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
     for (step, number) in events.chunks(EVENTS_PER_STEP).zip(1_usize..) {
         let step_start = Instant::now();
         let exceeds_size_limit = |engine: &Engine, output: &Output| {
-            new.len() * MAX_BUDGET > MAX_TOTAL_SIZE && engine.load().runs + output.rows.len() > MAX_TOTAL_SIZE
+            new.len() * MAX_BUDGET > MAX_TOTAL_SIZE && engine.stats().runs + output.rows.len() > MAX_TOTAL_SIZE
         };
         // The size is checked for each event, since one event can double the partial matches.
         for event in step {
             if !exceeds_size_limit(&engine, &output) {
-                engine.push_now(event, &mut output);
+                engine.push_in_order(event, &mut output);
                 current.events += 1;
                 current.time = event.time();
             }
@@ -130,10 +130,10 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
                 .suspended
                 .iter()
                 .filter(|(statement, overrun)| is_new(statement) && matches!(overrun, Overrun::Runs(_)));
-            let full_budgets =
-                overflowed.filter_map(|(statement, _)| Some(budget.within(statement.query()?.allowance()).runs as f64));
+            let full_budgets = overflowed
+                .filter_map(|(statement, _)| Some(budget.limited_by(statement.query()?.budget()).runs as f64));
             current.state_size =
-                new.iter().map(|statement| engine.held_by(statement.id) as f64).chain(full_budgets).sum();
+                new.iter().map(|statement| engine.state_size(statement.id) as f64).chain(full_budgets).sum();
             measurements.push(current);
         }
         if is_last {

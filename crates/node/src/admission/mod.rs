@@ -47,10 +47,10 @@ impl Admission {
         let Some(Change { version, mut removed, mut added, .. }) = propose(shared, &catalog) else { return Ok(None) };
         let new_statements = Change::of(version, catalog.with_inputs(&added));
         let net_added = added.len().saturating_sub(removed.len()) as f64;
-        removed.retain(|statement| statement.running().is_some() && shared.suspension(statement).is_none());
+        removed.retain(|statement| statement.running_query().is_some() && shared.suspension(statement).is_none());
         let old_statements = Change::of(version, catalog.with_inputs(&removed));
         drop(catalog);
-        added.retain(|statement| statement.running().is_some());
+        added.retain(|statement| statement.running_query().is_some());
         if added.is_empty() {
             return Ok(None);
         }
@@ -63,8 +63,8 @@ impl Admission {
         let nodes = live_nodes_with_memory(shared);
         // A query with no home shard is keyed, so its work is divided among all shards.
         let is_spread =
-            added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_row(query).is_none());
-        let shards = if is_spread { f64::from(shared.grid.rows) } else { 1.0 };
+            added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_shard(query).is_none());
+        let shards = if is_spread { f64::from(shared.grid.shards) } else { 1.0 };
         let max_cells = nodes.iter().map(|node| node.cells.len()).fold(1, usize::max) as f64;
         let state_bytes = (cost.state_size - freed.state_size).max(0.0) * (RUN_BYTES + sample.bytes_per_event);
         let bytes = (net_added * STATEMENT_BYTES + state_bytes / shards) * max_cells.min(shards);

@@ -8,7 +8,7 @@ use serde::Deserializer as _;
 use serde::de::{Error as _, IgnoredAny, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
-use surmise_format::{Format, MAX_RECORD_BYTES, Record, Records, is_gzip, is_plain, unpacked};
+use surmise_format::{Format, MAX_RECORD_BYTES, Record, RecordReader, is_gzip, is_plain, unpacked};
 
 use super::budget::Reservation;
 use super::classifier::Classifier;
@@ -75,11 +75,11 @@ pub(super) fn classify_all(
     if format != Some(Format::Csv) && classify_json_values(text, classifier)? {
         return Ok(Vec::new());
     }
-    let mut records = Records::open(text, format, classifier.schema()).map_err(unreadable)?;
+    let mut records = RecordReader::open(text, format, classifier.schema()).map_err(unreadable)?;
     while let Some((line, record)) = records.read().map_err(unreadable)? {
         classifier.classify(line, &record)?;
     }
-    Ok(records.remarks().to_vec())
+    Ok(records.warnings().to_vec())
 }
 
 /// Joins a binary-mode CloudEvent's attributes and data into one JSON record, and classifies that.
@@ -94,7 +94,7 @@ fn classify_cloud_event(
     }
     let mut event = Vec::new();
     let attributes = attributes.iter().map(|(name, value)| (&name[..], &value[..]));
-    surmise_payload::structured(attributes, data, &mut event).map_err(unreadable)?;
+    surmise_payload::write_cloud_event(attributes, data, &mut event).map_err(unreadable)?;
     classifier.classify(1, &Record::json(&event))
 }
 

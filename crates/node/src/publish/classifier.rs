@@ -6,13 +6,13 @@ use std::mem::{replace, take};
 use surmise_engine::Statement;
 use surmise_event::{Origin, Schema, Timestamp};
 use surmise_format::{
-    Audit, DecodeError, Decoder, MAX_RECORD_BYTES, Record, Stamp, shortened, write_csv_as_json, write_json_line,
+    Audit, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordContext, shortened, write_csv_as_json, write_json_line,
 };
 use surmise_log::{Batch, Log, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
 use super::{BadRecord, MAX_BAD_RECORDS, PublishError, PublishOutcome};
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, RecordExtras, RecordOrigin};
+use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
 use crate::shared::now;
 
 /// An outcome lists at most this many errors, and this many warnings.
@@ -35,7 +35,7 @@ pub(super) struct Classifier<'a> {
     /// The dead letters that have not been staged yet.
     dead_letters: DeadLetters,
     /// The reason of each staged dead letter.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
     outcome: PublishOutcome,
     staging: Staging,
     /// The part of the reservation that is needed only while the body is read.
@@ -46,7 +46,7 @@ pub(super) struct Classifier<'a> {
 pub(super) struct Classified {
     pub(super) staging: Staging,
     /// The reason of each dead letter, for the metrics.
-    pub(super) reasons: Vec<Reason>,
+    pub(super) reasons: Vec<DeadLetterReason>,
     pub(super) outcome: PublishOutcome,
 }
 
@@ -92,9 +92,9 @@ impl<'a> Classifier<'a> {
     pub(super) fn classify(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
         self.staging.input_bytes += match record {
             Record::Json(bytes) | Record::TooLarge(bytes) => bytes.len() + 1,
-            Record::Csv { cells, .. } => cells.as_slice().len() + cells.len(),
+            Record::Csv { fields: cells, .. } => cells.as_slice().len() + cells.len(),
         };
-        self.audit.see(record);
+        self.audit.observe(record);
         if let Err(error) = self.convert_to_json(record) {
             return self.reject(line, record, &error);
         }
@@ -106,10 +106,10 @@ impl<'a> Classifier<'a> {
     /// Makes the record a dead letter. Fails if the body has too many bad records.
     fn reject(&mut self, line: u64, record: &Record<'_>, error: &DecodeError) -> Result<(), PublishError> {
         if self.outcome.rejected == MAX_BAD_RECORDS {
-            return Err(PublishError::MostlyBad(self.outcome.errors.swap_remove(0)));
+            return Err(PublishError::TooManyBadRecords(self.outcome.errors.swap_remove(0)));
         }
         self.json.clear();
-        if let Record::Csv { cells, layout } = *record
+        if let Record::Csv { fields: cells, layout } = *record
             && !matches!(
                 error,
                 DecodeError::TooLarge | DecodeError::NotText | DecodeError::FieldCount { .. } | DecodeError::OpenQuote
@@ -120,7 +120,7 @@ impl<'a> Classifier<'a> {
         let cause = shortened(&error.to_string(), MAX_REMARK_CHARS);
         let letter = DeadLetter {
             stream: Some(self.source),
-            reason: Reason::of(error),
+            reason: DeadLetterReason::of(error),
             cause: &cause,
             received: self.received,
             origin: RecordOrigin::Request { line },
@@ -138,7 +138,8 @@ impl<'a> Classifier<'a> {
     /// Checks that the record decodes, and leaves it in `self.json` as one line.
     fn convert_to_json(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         let origin = Origin { source: self.source.id, partition: 0, offset: 0 };
-        self.decoder.decode(record, Stamp { origin, version: self.source.version, record_time: self.received })?;
+        self.decoder
+            .decode(record, RecordContext { origin, version: self.source.version, record_time: self.received })?;
         self.json.clear();
         write_json_line(record, self.schema(), &mut self.json);
         if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }

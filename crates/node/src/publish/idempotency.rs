@@ -4,7 +4,7 @@
 use openssl::sha::Sha256;
 use surmise_access::Caller;
 use surmise_engine::Statement;
-use surmise_log::{Log, Lookup, Operation, ReceiptKey};
+use surmise_log::{Log, Operation, ReceiptKey, ReceiptLookup};
 
 use super::{BodyFormat, PublishError, PublishOutcome};
 use crate::error::NodeError;
@@ -73,13 +73,13 @@ impl KeyedRequest {
     /// Looks up the key's receipt. Fails if the key was used with another body.
     pub(super) fn earlier_request(&self, log: &dyn Log) -> Result<EarlierRequest, PublishError> {
         match log.receipt(self.key) {
-            Lookup::Absent => Ok(EarlierRequest::None),
-            Lookup::Pending => Ok(EarlierRequest::Unknown(PublishError::KeyInProgress)),
-            Lookup::Loading => {
+            ReceiptLookup::Absent => Ok(EarlierRequest::None),
+            ReceiptLookup::Pending => Ok(EarlierRequest::Unknown(PublishError::KeyInProgress)),
+            ReceiptLookup::Loading => {
                 let cause = "this node has yet to read the idempotency keys".to_owned();
                 Ok(EarlierRequest::Unknown(NodeError::Unavailable(cause).into()))
             }
-            Lookup::Stored(receipt) => {
+            ReceiptLookup::Stored(receipt) => {
                 let (fingerprint, outcome): (Digest, _) = records::decode(&receipt)?;
                 if fingerprint == self.fingerprint {
                     Ok(EarlierRequest::Stored(outcome))

@@ -13,11 +13,11 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
-use surmise_log::{Link, LogError, Transaction};
+use surmise_log::{ConnectionState, LogError, Transaction};
 use tokio::time::{Instant, sleep};
 
 use crate::actors::committer::Refused;
-use crate::dead_letter::Reason;
+use crate::dead_letter::DeadLetterReason;
 use crate::error::NodeError;
 use crate::node::Node;
 pub use budget::BodyBudget;
@@ -78,7 +78,7 @@ pub enum PublishError {
     Unreadable(String),
     /// Holds the first bad record.
     #[error("more than {MAX_BAD_RECORDS} records are bad, so none was taken; the first, at line {}: {}", .0.line, .0.cause)]
-    MostlyBad(BadRecord), // RENAME: TooManyBadRecords
+    TooManyBadRecords(BadRecord),
     #[error("the body unpacks to more than the limit of {0} bytes")]
     UnpacksTooLarge(usize),
     #[error("as events and dead letters in JSON, the body takes more than the limit of {0} bytes")]
@@ -110,7 +110,7 @@ struct PendingWrite {
     transaction: Transaction,
     reservation: Arc<Reservation>,
     /// The reason of each dead letter, for the metrics.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
 }
 
 impl Publication {
@@ -171,14 +171,14 @@ impl Node {
                     EarlierRequest::Unknown(timeout_error) => timeout_error,
                     EarlierRequest::None => match self.try_commit(transaction, Some(reservation.clone())).await? {
                         Ok(()) => break,
-                        Err(Refused { refusal, transaction: returned }) if refusal.is_of_receipts() => {
+                        Err(Refused { refusal, transaction: returned }) if refusal.concerns_receipts() => {
                             transaction = returned;
                             NodeError::Unavailable(refusal.to_string()).into()
                         }
                         Err(Refused { refusal, .. }) => return Err(NodeError::Log(LogError::Refused(refusal)).into()),
                     },
                 };
-            if let Link::Down(cause) = shared.log.link() {
+            if let ConnectionState::Down(cause) = shared.log.connection_state() {
                 return Err(NodeError::Unavailable(cause).into());
             }
             match backoff.next() {

@@ -7,8 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use surmise_access::Caller;
 use surmise_engine::Budget;
 use surmise_event::Duration;
-use surmise_log::{At, Batch, Log, Operation, Role, Topic};
-use surmise_node::{Action, BodyBudget, BodyFormat, Handling, IdempotencyKey, Node, Objectives, Publication, Settings};
+use surmise_log::{Batch, Log, OffsetSpec, Operation, Role, Topic};
+use surmise_node::{
+    Action, ActionOutcome, BodyBudget, BodyFormat, IdempotencyKey, Node, Objectives, Publication, Settings,
+};
 
 use crate::faulty_log::{Failure, FaultyLog, POISON};
 
@@ -18,7 +20,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
     let settings = Settings {
         node_name: "test".to_owned(),
         budget: Budget::default(),
-        most_ahead: hour,
+        max_future: hour,
         snapshot_interval: hour,
         retention: hour,
         retention_bytes: 1 << 30,
@@ -54,7 +56,7 @@ async fn assert_rows(node: &Node, count: u64) {
     let topic = Topic::Output(node.catalog().find("pairs").unwrap().id.0);
     for _ in 0..3_000 {
         let fetched = node.read(&topic, 0, usize::MAX).unwrap();
-        if fetched.kept.end >= count && node.faults().is_empty() && node.has_recovered() {
+        if fetched.retained.end >= count && node.faults().is_empty() && node.has_recovered() {
             let number =
                 |bytes| serde_json::from_slice::<serde_json::Value>(bytes).unwrap()["data"]["n"].as_u64().unwrap();
             return assert!(fetched.records().map(|record| number(record.bytes)).eq(0..count));
@@ -96,7 +98,7 @@ fn a_publish_of_unknown_outcome_is_stored_once_by_its_retries() {
             log.receipt_failure.lock().unwrap().replace(Failure { is_durable: round == 2 });
             node.publish(read().unwrap()).await.unwrap_err();
             assert_eq!(node.publish(read().unwrap()).await.unwrap().accepted, 10);
-            assert_eq!(log.offset(&Topic::Source(source.id.0), At::End).unwrap(), 10 * round);
+            assert_eq!(log.offset(&Topic::Source(source.id.0), OffsetSpec::End).unwrap(), 10 * round);
         }
         assert_rows(&node, 18).await;
         node.stop();
@@ -117,7 +119,7 @@ fn a_cell_falls_back_to_the_older_snapshot_if_the_newer_is_damaged() {
             assert!(!log.corrupts_next_snapshot.load(Relaxed), "a snapshot was taken");
         }
         assert!(
-            log.offset(&Topic::Row(0), At::Start).unwrap() > 0,
+            log.offset(&Topic::Shard(0), OffsetSpec::Start).unwrap() > 0,
             "the shard log was trimmed, so a snapshot was needed"
         );
     });
@@ -136,7 +138,7 @@ fn deleting_a_stream_that_cannot_be_read_frees_its_dispatcher() {
         while node.faults().is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        assert!(matches!(node.act(Action::Delete, "bad".to_owned(), Caller::ANONYMOUS).await, Ok(Handling::Done)));
+        assert!(matches!(node.act(Action::Delete, "bad".to_owned(), Caller::ANONYMOUS).await, Ok(ActionOutcome::Done)));
         publish(&node, 0..10).await;
         assert_rows(&node, 8).await;
         node.stop();

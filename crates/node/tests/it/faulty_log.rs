@@ -3,8 +3,13 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use surmise_log::{At, Bell, Board, EmbeddedLog, Fetched, Link, Log, LogError, Operation, Position, Reader, Retention};
-use surmise_log::{Feed, Lookup, ReceiptKey, Role, Shape, Topic, Transaction, Usher, Wish, Writer};
+use surmise_log::{
+    ConnectionState, EmbeddedLog, Fetched, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation,
+    Reader, Retention,
+};
+use surmise_log::{
+    Feed, GridSize, RebalanceListener, ReceiptKey, ReceiptLookup, RequestedGrid, Role, Topic, Transaction, Writer,
+};
 
 /// A commit that reports an error.
 pub(crate) struct Failure {
@@ -25,7 +30,7 @@ pub(crate) struct FaultyLog {
 
 impl FaultyLog {
     pub(crate) fn open(directory: &tempfile::TempDir) -> Arc<Self> {
-        let inner = EmbeddedLog::open(directory.path(), Wish::default()).unwrap();
+        let inner = EmbeddedLog::open(directory.path(), RequestedGrid::default()).unwrap();
         Arc::new(Self {
             inner,
             failures: Arc::default(),
@@ -120,20 +125,20 @@ impl Log for FaultyLog {
     fn close(&self) {}
 
     delegate! {
-        shape() -> Shape;
+        grid_size() -> GridSize;
         cluster() -> Option<&str>;
         own_topics() -> Vec<&str>;
-        most_record_bytes() -> usize;
-        board() -> &Board;
-        receipt(key: ReceiptKey) -> Lookup;
-        announce(key: Position, value: Option<Vec<u8>>) -> ();
+        max_record_bytes() -> usize;
+        metadata() -> &MetadataStore;
+        receipt(key: ReceiptKey) -> ReceiptLookup;
+        announce(key: MetadataKey, value: Option<Vec<u8>>) -> ();
         source(stream: u64, topic: &str, partition: u32) -> Topic;
         partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
-        offsets(topics: &[Topic], at: At) -> Result<Vec<u64>, LogError>;
+        offsets(topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError>;
         read(topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError>;
-        watch(topic: &Topic, notifier: &Arc<Bell>) -> bool;
-        join(listener: Arc<dyn Usher>) -> Result<(), LogError>;
-        link() -> Link;
+        watch(topic: &Topic, notifier: &Arc<Notifier>) -> bool;
+        join(listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
+        connection_state() -> ConnectionState;
         expire(retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
     }
 }

@@ -3,7 +3,7 @@
 use surmise_event::{Key, StreamId, Timestamp, Value};
 use surmise_lang::plan::{Body, Definition, Input, Query};
 use surmise_lang::{Streams, check, parse};
-use surmise_predict::{Context, Portrait, Predictor};
+use surmise_predict::{ModelContext, ModelView, Predictor};
 
 /// The last statement that was checked. The checker gets it for any stream's name.
 struct LastStatement(Option<Definition>);
@@ -48,8 +48,11 @@ impl TestModel {
     /// Takes a step for an event with these values. Returns the row's probability and predicted distribution.
     pub(crate) fn step(&mut self, key: i64, x: Option<f64>, word: &str, event_probability: f64) -> (f64, Vec<f64>) {
         let event = [Value::Int(key), x.map_or(Value::Null, Value::Float), Value::Text(word.into())];
-        let context =
-            Context { model: self.query.template.model().unwrap(), constants: &self.query.constants, confidence: 0.0 };
+        let context = ModelContext {
+            model: self.query.template.model().unwrap(),
+            constants: &self.query.constants,
+            confidence: 0.0,
+        };
         let row = self.predictor.step(&context, &Key::from(&event[..1]), (Timestamp::EPOCH, &event), event_probability);
         let Some((probability, [.., Value::Object(distribution)])) =
             row.as_ref().map(|(probability, data)| (*probability, &data[..]))
@@ -64,7 +67,7 @@ impl TestModel {
         self.predictor = postcard::from_bytes(&postcard::to_stdvec(&self.predictor).unwrap()).unwrap();
     }
 
-    pub(crate) fn view(&self, key: i64, skip: usize) -> Portrait {
-        self.predictor.portrait(self.query.template.model().unwrap(), Some(&[Value::Int(key)].into()), skip)
+    pub(crate) fn view(&self, key: i64, skip: usize) -> ModelView {
+        self.predictor.view(self.query.template.model().unwrap(), Some(&[Value::Int(key)].into()), skip)
     }
 }

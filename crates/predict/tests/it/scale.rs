@@ -68,10 +68,11 @@ fn pages_have_each_learned_distribution_once() {
     }
     let pages: Vec<_> = std::iter::successors(Some(model.view(0, 0)), |page| Some(model.view(0, page.next?))).collect();
     let tables = || pages.iter().flat_map(|page| &page.learned);
-    let indexes = tables()
-        .flat_map(|table| (table.first..table.first + table.rows.len()).map(|index| 40 * table.variable + index));
+    let indexes = tables().flat_map(|table| {
+        (table.first..table.first + table.distributions.len()).map(|index| 40 * table.variable + index)
+    });
     assert_eq!((pages.len(), Vec::from_iter(indexes)), (4, Vec::from_iter(0..80)));
-    let (count, probabilities) = tables().flat_map(|table| &table.rows).nth(3).unwrap();
+    let (count, probabilities) = tables().flat_map(|table| &table.distributions).nth(3).unwrap();
     assert!((count - 41.025).abs() < 1e-9 && (probabilities[39] - 2.0 / 41.025).abs() < 1e-9);
     assert_eq!(pages[0].belief.as_ref().unwrap().marginals[0][39], 1.0);
 }

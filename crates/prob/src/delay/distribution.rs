@@ -10,7 +10,7 @@ use statrs::function::erf::erfc;
 
 use super::histogram::{Histogram, Knot, probability_below, probability_of_excess};
 use super::search::last_holding;
-use crate::{min_probability_reaching, reported};
+use crate::{min_probability_reaching, round_probability};
 
 /// A Gaussian delay is taken to lie within this many standard deviations of its mean. That leaves out about 1e-19.
 const MAX_DEVIATIONS: f64 = 9.0;
@@ -18,15 +18,14 @@ const MAX_DEVIATIONS: f64 = 9.0;
 /// The distribution of an event's delay, which is its detection time minus the time at which it occurred. A width or
 /// standard deviation is above 0.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Shape {
-    // RENAME: DelayDistribution
+pub enum DelayDistribution {
     Exact(f64),
     Gaussian { mean: f64, sd: f64 },
     Uniform { from: f64, to: f64 },
     Histogram(Histogram),
 }
 
-impl Shape {
+impl DelayDistribution {
     /// The min and the max possible delay.
     pub fn support(&self) -> [f64; 2] {
         match *self {
@@ -44,16 +43,14 @@ impl Shape {
     }
 
     /// Whether [`Self::probability_no_earlier`] reaches the confidence.
-    pub fn holds(&self, other: &Self, gap: i64, confidence: f64) -> bool {
-        // RENAME: is_no_earlier
+    pub fn is_no_earlier(&self, other: &Self, gap: i64, confidence: f64) -> bool {
         let probability = self.no_earlier_with_cutoff(other, gap as f64, min_probability_reaching(confidence));
         self.reaches(other, gap, probability, confidence)
     }
 
     /// The probability that the two events occurred at most `window` apart. Returns `None` as soon as that is known to
     /// be under `needed`.
-    pub fn within(&self, other: &Self, gap: i64, window: i64, needed: f64) -> Option<f64> {
-        // RENAME: probability_within
+    pub fn probability_within(&self, other: &Self, gap: i64, window: i64, needed: f64) -> Option<f64> {
         let gap = gap as f64;
         let window = window as f64;
         // The other event must have occurred neither more than `window` after this one, nor more than that before it.
@@ -86,7 +83,7 @@ impl Shape {
     fn reaches(&self, other: &Self, gap: i64, probability: f64, confidence: f64) -> bool {
         let is_gaussian = |delay: &Self| matches!(delay, Self::Gaussian { .. });
         if confidence < 1.0 || is_gaussian(self) || is_gaussian(other) {
-            reported(probability) >= confidence
+            round_probability(probability) >= confidence
         } else {
             gap as f64 <= other.support()[0] - self.support()[1]
         }

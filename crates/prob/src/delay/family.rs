@@ -7,8 +7,8 @@
 
 use statrs::function::erf::erfc_inv;
 
-use super::distribution::Shape;
-use super::histogram::MOST_BUCKETS;
+use super::distribution::DelayDistribution;
+use super::histogram::MAX_BUCKETS;
 use super::search::{argmax, piecewise_argmax};
 
 /// The step by which a list of families is shuffled. It is a prime, so it visits every index of a list whose length is
@@ -19,28 +19,26 @@ const SPREADS_TRIED: u64 = 100;
 
 /// A kind of delay distribution with one free parameter, the **spread**: a standard deviation or a width.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scalable {
-    // RENAME: ScalableDelay
+pub enum ScalableDelay {
     /// The mean is `kappa` times the standard deviation.
     Gaussian { kappa: f64 },
     /// The max delay is `tau` times the width.
     Uniform { tau: f64 },
 }
 
-impl Scalable {
+impl ScalableDelay {
     /// The distribution with this standard deviation or width.
-    pub fn at(self, spread: i64) -> Shape {
-        // RENAME: with_spread
+    pub fn with_spread(self, spread: i64) -> DelayDistribution {
         let spread = spread as f64;
         match self {
-            _ if spread == 0.0 => Shape::Exact(0.0),
-            Self::Gaussian { kappa } => Shape::Gaussian { mean: kappa * spread, sd: spread },
+            _ if spread == 0.0 => DelayDistribution::Exact(0.0),
+            Self::Gaussian { kappa } => DelayDistribution::Gaussian { mean: kappa * spread, sd: spread },
             Self::Uniform { tau } => {
                 // A bound that should be whole is made exactly so. Otherwise rounding would decide on which side a
                 // detection at that bound falls.
                 let end = tau * spread;
                 let to = if (end - end.round()).abs() > 1e-6 { end } else { end.round() };
-                Shape::Uniform { from: to - spread, to }
+                DelayDistribution::Uniform { from: to - spread, to }
             }
         }
     }
@@ -51,18 +49,19 @@ impl Scalable {
         self,
         spreads: [i64; 2],
         hint: i64,
-        other: &Shape,
+        other: &DelayDistribution,
         shift: i64,
-        probability: impl Fn(Shape) -> f64,
+        probability: impl Fn(DelayDistribution) -> f64,
     ) -> i64 {
-        let height = |spread| probability(self.at(spread));
+        let height = |spread| probability(self.with_spread(spread));
         match (self, other) {
             // The probability has a breakpoint wherever an end of this delay meets a knot of the other.
-            (Self::Uniform { tau }, Shape::Uniform { .. } | Shape::Histogram(_)) => other.with_knots(|knots| {
-                let breakpoints =
-                    knots.iter().flat_map(|knot| [tau, tau - 1.0].map(|end| (knot.at + shift as f64) / end));
-                piecewise_argmax(spreads, breakpoints.filter(|spread| spread.is_finite()), height)
-            }),
+            (Self::Uniform { tau }, DelayDistribution::Uniform { .. } | DelayDistribution::Histogram(_)) => other
+                .with_knots(|knots| {
+                    let breakpoints =
+                        knots.iter().flat_map(|knot| [tau, tau - 1.0].map(|end| (knot.at + shift as f64) / end));
+                    piecewise_argmax(spreads, breakpoints.filter(|spread| spread.is_finite()), height)
+                }),
             _ => argmax(spreads, hint, height),
         }
     }
@@ -75,12 +74,11 @@ impl Scalable {
 
 /// The set of delay distributions that the events of one stream, or of one sensor of it, may have.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Family {
-    // RENAME: DelayFamily
+pub enum DelayFamily {
     /// Every event has this distribution.
-    Fixed(Shape),
+    Fixed(DelayDistribution),
     /// Each event gives its own spread, between this min and max.
-    Scaled(Scalable, [i64; 2]),
+    Scaled(ScalableDelay, [i64; 2]),
     /// Each event gives its own histogram, which lies between this min and max delay.
     Bounded([i64; 2]),
 }
@@ -88,37 +86,37 @@ pub enum Family {
 /// The min and the max violation time that the events of a family can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ViolationWindow {
-    pub least: i64, // RENAME: min
-    pub most: i64,  // RENAME: max
+    pub min: i64,
+    pub max: i64,
 }
 
 impl ViolationWindow {
     /// The window moved later by `length`.
     #[must_use]
     pub fn plus(self, length: i64) -> Self {
-        Self { least: self.least.saturating_add(length), most: self.most.saturating_add(length) }
+        Self { min: self.min.saturating_add(length), max: self.max.saturating_add(length) }
     }
 }
 
-impl Shape {
+impl DelayDistribution {
     /// The max gap after this event's detection at which a missing event can be detected, and still have occurred no
     /// later than this event with the given confidence. The missing event may have any delay of the families in
     /// `missing`, which must not be empty.
-    pub fn violation_time(&self, missing: &[Family], confidence: f64) -> i64 {
+    pub fn violation_time(&self, missing: &[DelayFamily], confidence: f64) -> i64 {
         // Each family that beats the best gap so far costs a search. Shuffling keeps a sorted list from costing one for
         // every family.
         let stride = if missing.len().is_multiple_of(STRIDE) { 1 } else { STRIDE };
         let families = (0..missing.len()).map(|index| &missing[index * stride % missing.len()]);
         families.fold(i64::MIN, |best, family| match *family {
-            Family::Fixed(ref delay) => self.improve_gap(best, delay, confidence),
-            Family::Bounded([_, max_delay]) => self.improve_gap(best, &Self::Exact(max_delay as f64), confidence),
-            Family::Scaled(kind, spreads) => self.improve_gap_over_spreads(best, kind, spreads, confidence),
+            DelayFamily::Fixed(ref delay) => self.improve_gap(best, delay, confidence),
+            DelayFamily::Bounded([_, max_delay]) => self.improve_gap(best, &Self::Exact(max_delay as f64), confidence),
+            DelayFamily::Scaled(kind, spreads) => self.improve_gap_over_spreads(best, kind, spreads, confidence),
         })
     }
 
     /// The greater of `best` and the max gap for the delay `other`. The search is skipped if it cannot beat `best`.
     fn improve_gap(&self, best: i64, other: &Self, confidence: f64) -> i64 {
-        if best == i64::MIN || self.holds(other, best + 1, confidence) {
+        if best == i64::MIN || self.is_no_earlier(other, best + 1, confidence) {
             self.max_gap(other, confidence).max(best)
         } else {
             best
@@ -129,18 +127,18 @@ impl Shape {
     fn improve_gap_over_spreads(
         &self,
         best: i64,
-        kind: Scalable,
+        kind: ScalableDelay,
         spreads @ [min_spread, max_spread]: [i64; 2],
         confidence: f64,
     ) -> i64 {
-        let improve_gap = |best, spread| self.improve_gap(best, &kind.at(spread), confidence);
+        let improve_gap = |best, spread| self.improve_gap(best, &kind.with_spread(spread), confidence);
         let at_max_spread = improve_gap(best, max_spread);
         let mut best = improve_gap(at_max_spread, min_spread);
         match (self, kind) {
             (Self::Exact(_), _) => best,
             _ if kind.is_monotonic_in_spread() => best,
             // At the spread s, the gap is kappa s − z √(sd² + s²) plus a constant. That has a peak only if z > kappa.
-            (Self::Gaussian { sd, .. }, Scalable::Gaussian { kappa }) if confidence < 1.0 => {
+            (Self::Gaussian { sd, .. }, ScalableDelay::Gaussian { kappa }) if confidence < 1.0 => {
                 let z = -std::f64::consts::SQRT_2 * erfc_inv(2.0 * confidence);
                 let peak = if z > kappa { sd * kappa / (z * z - kappa * kappa).sqrt() } else { 0.0 };
                 [peak.floor(), peak.ceil()]
@@ -165,13 +163,16 @@ impl Shape {
     }
 }
 
-impl Family {
+impl DelayFamily {
     /// The factor that this family adds to the cost of a comparison with the families `others`.
     fn cost_factor(&self, others: &[Self]) -> u64 {
         // Against a Gaussian or scaled delay, each bucket of a histogram is a separate comparison.
-        let is_costly = |family: &Self| matches!(family, Self::Fixed(Shape::Gaussian { .. }) | Self::Scaled(..));
+        let is_costly =
+            |family: &Self| matches!(family, Self::Fixed(DelayDistribution::Gaussian { .. }) | Self::Scaled(..));
         match self {
-            Self::Fixed(Shape::Histogram(histogram)) if others.iter().any(is_costly) => histogram.0.len() as u64 - 1,
+            Self::Fixed(DelayDistribution::Histogram(histogram)) if others.iter().any(is_costly) => {
+                histogram.0.len() as u64 - 1
+            }
             Self::Fixed(_) | Self::Bounded(_) => 1,
             Self::Scaled(..) => SPREADS_TRIED,
         }
@@ -183,19 +184,17 @@ impl Family {
 
     /// Estimates the cost of comparing every family of one list with every family of the other, in pairs of
     /// distributions. The checker limits it.
-    pub fn pairs(one: &[Self], other: &[Self]) -> u64 {
-        // RENAME: comparison_cost
+    pub fn comparison_cost(one: &[Self], other: &[Self]) -> u64 {
         Self::total_cost_factor(one, other) * Self::total_cost_factor(other, one)
     }
 
     /// Estimates, in pairs of distributions, the cost of finding one known event's violation time. It is 0 if every
     /// `known` family is fixed, since those violation times are computed in advance.
-    pub fn pairs_for_an_event(known: &[Self], missing: &[Self]) -> u64 {
-        // RENAME: cost_per_event
+    pub fn cost_per_event(known: &[Self], missing: &[Self]) -> u64 {
         let buckets = known.iter().map(|family| match family {
             Self::Fixed(_) => 0,
             Self::Scaled(..) => 1,
-            Self::Bounded(_) => MOST_BUCKETS as u64,
+            Self::Bounded(_) => MAX_BUCKETS as u64,
         });
         buckets.max().unwrap_or(0) * Self::total_cost_factor(missing, known)
     }
@@ -206,49 +205,49 @@ impl Family {
             Self::Fixed(ref delay) => delay.support(),
             Self::Bounded(ends) => ends.map(|end| end as f64),
             Self::Scaled(kind, spreads) => {
-                let [narrow, wide] = spreads.map(|spread| kind.at(spread).support());
+                let [narrow, wide] = spreads.map(|spread| kind.with_spread(spread).support());
                 [narrow[0].min(wide[0]), narrow[1].max(wide[1])]
             }
         }
     }
 
     /// The range of [`DelayDistribution::violation_time`] over all distributions of this family.
-    pub fn violation_window(&self, missing: &[Family], confidence: f64) -> ViolationWindow {
-        let time = |delay: &Shape| delay.violation_time(missing, confidence);
+    pub fn violation_window(&self, missing: &[DelayFamily], confidence: f64) -> ViolationWindow {
+        let time = |delay: &DelayDistribution| delay.violation_time(missing, confidence);
         match *self {
             Self::Fixed(ref delay) => {
                 let only = time(delay);
-                ViolationWindow { least: only, most: only }
+                ViolationWindow { min: only, max: only }
             }
             Self::Bounded([min_delay, max_delay]) => ViolationWindow {
-                least: time(&Shape::Exact(max_delay as f64)),
-                most: time(&Shape::Exact(min_delay as f64)),
+                min: time(&DelayDistribution::Exact(max_delay as f64)),
+                max: time(&DelayDistribution::Exact(min_delay as f64)),
             },
             Self::Scaled(kind, [min_spread, max_spread]) if kind.is_monotonic_in_spread() => {
-                ViolationWindow { least: time(&kind.at(max_spread)), most: time(&kind.at(min_spread)) }
+                ViolationWindow { min: time(&kind.with_spread(max_spread)), max: time(&kind.with_spread(min_spread)) }
             }
             Self::Scaled(kind, spreads) => {
                 // The max violation time for the sign 1, and the min for the sign -1.
                 let extreme = |sign: f64| {
-                    let spread = argmax(spreads, spreads[0], |spread| sign * time(&kind.at(spread)) as f64);
-                    time(&kind.at(spread))
+                    let spread = argmax(spreads, spreads[0], |spread| sign * time(&kind.with_spread(spread)) as f64);
+                    time(&kind.with_spread(spread))
                 };
                 // A histogram can give peaks between the points that `argmax` samples, so each histogram is checked for
                 // a spread that does better.
                 let mut max_time = extreme(1.0);
                 for family in missing {
-                    while let Self::Fixed(delay @ Shape::Histogram(_)) = family
+                    while let Self::Fixed(delay @ DelayDistribution::Histogram(_)) = family
                         && let gap = max_time + 1
                         && let spread = kind.best_spread(spreads, spreads[0], delay, -gap, |known| {
                             known.probability_no_earlier(delay, gap)
                         })
-                        && kind.at(spread).holds(delay, gap, confidence)
+                        && kind.with_spread(spread).is_no_earlier(delay, gap, confidence)
                     {
-                        max_time = kind.at(spread).max_gap(delay, confidence).max(gap);
+                        max_time = kind.with_spread(spread).max_gap(delay, confidence).max(gap);
                     }
                 }
                 // Violation times are whole numbers, so a search can stop one short of the true extreme.
-                ViolationWindow { least: extreme(-1.0) - 1, most: max_time + 1 }
+                ViolationWindow { min: extreme(-1.0) - 1, max: max_time + 1 }
             }
         }
     }

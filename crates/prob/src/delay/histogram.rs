@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub const MOST_BUCKETS: usize = 64; // RENAME: MAX_BUCKETS
+pub const MAX_BUCKETS: usize = 64;
 /// How far from 1 the probabilities may sum. This allows for fractions such as a third, written to six places or more.
 const TOTAL_TOLERANCE: f64 = 2e-6;
 
@@ -14,13 +14,13 @@ const TOTAL_TOLERANCE: f64 = 2e-6;
 pub struct Bucket {
     pub from: i64,
     pub to: i64,
-    pub chance: f64, // RENAME: probability
+    pub probability: f64,
 }
 
 /// Why a list of buckets is not a valid histogram.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum HistogramError {
-    #[error("it has too many buckets: the limit is {MOST_BUCKETS}")]
+    #[error("it has too many buckets: the limit is {MAX_BUCKETS}")]
     TooManyBuckets,
     #[error("a bucket must end after it starts")]
     EmptyBucket,
@@ -50,11 +50,11 @@ pub struct Histogram(pub(super) Arc<[Knot]>);
 impl Histogram {
     /// Validates the buckets, which may come in any order and leave holes between them.
     pub fn new(mut buckets: Vec<Bucket>) -> Result<Self, HistogramError> {
-        if buckets.len() > MOST_BUCKETS {
+        if buckets.len() > MAX_BUCKETS {
             return Err(HistogramError::TooManyBuckets);
         }
-        if let Some(invalid) = buckets.iter().find(|bucket| !(0.0..=1.0).contains(&bucket.chance)) {
-            return Err(HistogramError::NotAProbability(invalid.chance));
+        if let Some(invalid) = buckets.iter().find(|bucket| !(0.0..=1.0).contains(&bucket.probability)) {
+            return Err(HistogramError::NotAProbability(invalid.probability));
         }
         if buckets.iter().any(|bucket| bucket.to as f64 <= bucket.from as f64) {
             return Err(HistogramError::EmptyBucket);
@@ -63,18 +63,18 @@ impl Histogram {
         if buckets.windows(2).any(|pair| pair[1].from < pair[0].to) {
             return Err(HistogramError::Overlap);
         }
-        let total: f64 = buckets.iter().map(|bucket| bucket.chance).sum();
+        let total: f64 = buckets.iter().map(|bucket| bucket.probability).sum();
         if (total - 1.0).abs() > TOTAL_TOLERANCE {
             return Err(HistogramError::Total((total * 1e9).round() / 1e9));
         }
         let mut knots = Vec::<Knot>::with_capacity(buckets.len() + 1);
         let mut cumulative = 0.0;
-        for bucket in buckets.iter().filter(|bucket| bucket.chance > 0.0) {
+        for bucket in buckets.iter().filter(|bucket| bucket.probability > 0.0) {
             let from = bucket.from as f64;
             let to = bucket.to as f64;
             knots.pop_if(|last| last.at == from);
-            knots.push(Knot { at: from, cdf: cumulative / total, density: bucket.chance / total / (to - from) });
-            cumulative += bucket.chance;
+            knots.push(Knot { at: from, cdf: cumulative / total, density: bucket.probability / total / (to - from) });
+            cumulative += bucket.probability;
             knots.push(Knot { at: to, cdf: cumulative / total, density: 0.0 });
         }
         Ok(Self(knots.into()))

@@ -10,6 +10,6 @@ mod family;
 mod histogram;
 mod search;
 
-pub use distribution::Shape;
-pub use family::{Family, Scalable, ViolationWindow};
-pub use histogram::{Bucket, Histogram, HistogramError, MOST_BUCKETS};
+pub use distribution::DelayDistribution;
+pub use family::{DelayFamily, ScalableDelay, ViolationWindow};
+pub use histogram::{Bucket, Histogram, HistogramError, MAX_BUCKETS};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use surmise_event::{Event, Key, Timestamp, Value};
 use surmise_lang::plan::Query;
-use surmise_ptmon::{Joiner, Pair, Tally};
+use surmise_ptmon::{JoinCounts, Joiner, Pair};
 
 use crate::delays::{TestDelay, TestStream, random_confidence};
 use crate::program::{event, query, snapshot_and_restore};
@@ -32,7 +32,7 @@ fn process_event(
         let member = &query.template.patterns[side].members[0];
         if member.input.id == event.stream() {
             let key: Key = member.key_of(event.values());
-            joiner.take(query, &key, side, (event, event_probability), &mut |Pair { events, probability }| {
+            joiner.process(query, &key, side, (event, event_probability), &mut |Pair { events, probability }| {
                 pairs.push((events.map(|event| event.order().origin.offset), probability));
             });
         }
@@ -43,7 +43,7 @@ fn process_event(
 #[test]
 fn the_pairs_are_those_whose_probability_reaches_the_confidence() {
     let mut total = 0;
-    let mut counts = Tally::default();
+    let mut counts = JoinCounts::default();
     for seed in 0..600 {
         let rng = &mut Rng::with_seed(seed);
         let streams: Vec<_> = (0..rng.usize(1..=2)).map(|_| TestStream::random(rng, true)).collect();
@@ -86,8 +86,8 @@ fn the_pairs_are_those_whose_probability_reaches_the_confidence() {
             }
         }
         total += found.len();
-        counts.satisfied += joiner.tally().satisfied;
-        counts.probed += joiner.tally().probed;
+        counts.satisfied += joiner.counts().satisfied;
+        counts.probed += joiner.counts().probed;
 
         let of_stream =
             |stream: usize| (0..).zip(&test_events).filter(move |(_, one)| one.event.stream().0 == stream as u64);
@@ -95,7 +95,7 @@ fn the_pairs_are_those_whose_probability_reaches_the_confidence() {
             let ([_, a_key, a_n, ..], [_, b_key, b_n, ..]) = (a.event.values(), b.event.values()) else {
                 unreachable!()
             };
-            if first != second && a_key == b_key && (!has_condition || b_n.position() > a_n.position()) {
+            if first != second && a_key == b_key && (!has_condition || b_n.as_f64() > a_n.as_f64()) {
                 let gap = b.event.time().since(a.event.time()).micros();
                 let within_window = b.distribution.probability_no_later(a.distribution, gap - window)
                     + a.distribution.probability_no_later(b.distribution, -gap - window)
@@ -109,7 +109,7 @@ fn the_pairs_are_those_whose_probability_reaches_the_confidence() {
         }
         assert!(found.is_empty(), "seed {seed}: {found:?} are no pairs\n{program}");
         joiner.advance(Timestamp::END);
-        assert_eq!((joiner.held(), joiner.next_due()), (0, None));
+        assert_eq!((joiner.state_size(), joiner.next_due()), (0, None));
     }
     assert!(total > 10_000 && counts.satisfied > 2_000 && counts.probed > 2_000, "{total} pairs, {counts:?}");
 }
@@ -128,12 +128,12 @@ fn an_event_is_buffered_for_just_as_long_as_it_can_find_a_partner() {
     let query = join_of("DELAY HISTOGRAM(5s TO 6s = 1)", "", "WITHIN 1s CONFIDENCE 0.75");
     let joiner = &mut Joiner::default();
     process_event(joiner, &query, &event(0, 0, 0, []), 1.0, [0, 1]);
-    assert_eq!(joiner.held(), 0, "every partner of so late a detection came before it");
+    assert_eq!(joiner.state_size(), 0, "every partner of so late a detection came before it");
     process_event(joiner, &query, &event(1, 1, 0, []), 1.0, [0, 1]);
     assert_eq!(joiner.next_due(), Some(6_250_000));
     assert_eq!(process_event(joiner, &query, &event(0, 2, 6_250_000, []), 1.0, [0, 1]), [([2, 1], 0.75)]);
     joiner.advance(Timestamp::just_after(6_250_000));
-    assert_eq!(joiner.held(), 0);
+    assert_eq!(joiner.state_size(), 0);
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn each_sensor_has_its_own_retention() {
         process_event(joiner, &query, &event(0, offset, offset as i64, [Value::Int(sensor)]), 1.0, [0, 1]);
     }
     joiner.advance(Timestamp::clamped(2_000_000));
-    assert_eq!(joiner.held(), 2);
+    assert_eq!(joiner.state_size(), 2);
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_longer_window_adds_pairs_but_no_probes() {
             let event = event(offset % 2, offset, offset as i64 * 10_000, [Value::Int(offset as i64 / 2 % 2)]);
             process_event(&mut joiner, &query, &event, 1.0, [0, 1]);
         }
-        joiner.tally()
+        joiner.counts()
     };
     let short = counts_for(1);
     let long = counts_for(16);

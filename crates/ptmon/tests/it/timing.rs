@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use surmise_event::{Key, Timestamp, Value};
 use surmise_lang::plan::{Output, Query};
-use surmise_ptmon::{Judgement, Monitor, Verdict};
+use surmise_ptmon::{InstanceVerdict, TimingMonitor, Verdict};
 
 use crate::delays::{TestStream, random_confidence};
 use crate::program::{event, query, snapshot_and_restore};
@@ -226,16 +226,16 @@ impl Case {
 
     /// The rows that the monitor gives. It is restored from a snapshot after every sixteenth event.
     fn run(&self, query: &Query) -> Rows {
-        let mut monitor = Monitor::default();
+        let mut monitor = TimingMonitor::default();
         let mut rows = (0..KEYS).map(|key| (key, Vec::new())).collect::<Rows>();
-        let mut collect = |Judgement { key, time, verdict, .. }: Judgement<'_>| {
-            rows.get_mut(&(key[0].position().unwrap() as i64)).unwrap().push((time.micros(), verdict));
+        let mut collect = |InstanceVerdict { key, time, verdict, .. }: InstanceVerdict<'_>| {
+            rows.get_mut(&(key[0].as_f64().unwrap() as i64)).unwrap().push((time.micros(), verdict));
         };
         for (offset, test_event @ &TestEvent { time, stream, key, n, choice }) in self.test_events.iter().enumerate() {
             let values =
                 [key, n].map(Value::Int).into_iter().chain(self.streams[stream].choices[choice].values.clone());
             if let Some(role) = self.roles_of(test_event).next() {
-                monitor.take(
+                monitor.process(
                     query,
                     &Key::from([Value::Int(key)]),
                     role,
@@ -248,7 +248,7 @@ impl Case {
             }
         }
         monitor.advance(query, Timestamp::END, &mut collect);
-        assert_eq!((monitor.held(), monitor.next_due()), (0, None));
+        assert_eq!((monitor.state_size(), monitor.next_due()), (0, None));
         rows
     }
 }

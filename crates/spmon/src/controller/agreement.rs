@@ -5,7 +5,7 @@
 //! the agreement be renewed. Times are event times in microseconds.
 
 use crate::constraint::Measurement;
-use crate::policy::{Charter, ConstraintId};
+use crate::policy::{ConstraintId, FilterPolicy};
 use crate::region::{ObjectRegion, RegionWeights, similarity_regions};
 
 /// The factor by which the counts of breaks decay at each break, so that they cover about the last twenty.
@@ -105,7 +105,7 @@ impl RegionAgreement {
 
     /// Evaluates the constraint on the latest measurements. Returns whether the verdict is new, so that the monitor
     /// will emit a row. The verdict of an unbroken agreement cannot have changed.
-    pub(super) fn update_verdict(&mut self, policy: &Charter) -> bool {
+    pub(super) fn update_verdict(&mut self, policy: &FilterPolicy) -> bool {
         let measurement = |side: usize| {
             if side < self.sides.len() { Some(self.latest[side]?.1) } else { Some(Measurement::default()) }
         };
@@ -120,7 +120,7 @@ impl RegionAgreement {
 
     /// Computes new regions around the latest measurements. `None` if a side has no measurement, or the measurements
     /// are too near to a change of verdict.
-    pub(super) fn propose(&self, policy: &Charter) -> Option<AgreedRegions> {
+    pub(super) fn propose(&self, policy: &FilterPolicy) -> Option<AgreedRegions> {
         let has_spread = f64::from(policy.measurement_source(self.constraint_id).spread_column().is_some());
         // A constraint on one object has an exact zero as its second side, which needs no room.
         let mut measurements = [Measurement::default(); 2];

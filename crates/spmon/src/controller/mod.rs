@@ -14,10 +14,10 @@ mod budget;
 mod object_state;
 
 use foldhash::HashMap;
-use surmise_edge::{Filter, Object, Order, Region, Status};
+use surmise_edge::{Command, EdgeStatus, Filter, Object, Region};
 use surmise_event::{Duration, Key, Timestamp, Value};
 
-use crate::policy::{Charter, ConstraintId};
+use crate::policy::{ConstraintId, FilterPolicy};
 use agreement::{AgreedRegions, RegionAgreement};
 use object_state::ObjectState;
 
@@ -28,14 +28,13 @@ const MIN_PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command or report about one object, which the node publishes as a message.
 #[derive(Debug)]
-pub struct Directive {
-    // RENAME: ObjectCommand
+pub struct ObjectCommand {
     /// The version of the message.
     pub version: u64,
     /// The id of the object's edge. `None` if that is unknown, so that the message goes to every edge.
     pub edge: Option<String>,
     pub object: Object,
-    pub order: Order, // RENAME: command
+    pub command: Command,
 }
 
 /// Controls the edge filters of one stream.
@@ -43,9 +42,8 @@ pub struct Directive {
 /// For each batch of records, the node calls `set_late_before`, then `observe` for each record, and then `decide`, and
 /// publishes the commands. Now and then it calls `check_timeouts`, or `reset_timeouts` while it cannot keep up with the
 /// stream. A parameter `now` is the node's clock, and an `i64` time is event time in microseconds.
-pub struct Thinner {
-    // RENAME: EdgeController
-    policy: Charter,
+pub struct EdgeController {
+    policy: FilterPolicy,
     /// The version of the message that withdrew all earlier filters.
     withdrawal_version: u64,
     /// A monitor may have missed the readings up to and including this time, because it started later.
@@ -63,13 +61,13 @@ pub struct Thinner {
     /// The indexes of the objects that have had a record since the last decision.
     pending: Vec<usize>,
     /// The reports that the next decision publishes, each with its object's index.
-    reports: Vec<(usize, Order)>,
+    reports: Vec<(usize, Command)>,
 }
 
-impl Thinner {
+impl EdgeController {
     /// `withdrawal_version` is the version of a message that has withdrawn all earlier filters. A monitor may have
     /// missed the readings up to and including `unseen_until`, so no filter is based on those.
-    pub fn new(policy: Charter, withdrawal_version: u64, unseen_until: Timestamp) -> Self {
+    pub fn new(policy: FilterPolicy, withdrawal_version: u64, unseen_until: Timestamp) -> Self {
         Self {
             policy,
             withdrawal_version,
@@ -85,8 +83,7 @@ impl Thinner {
         }
     }
 
-    pub fn charter(&self) -> &Charter {
-        // RENAME: policy
+    pub fn policy(&self) -> &FilterPolicy {
         &self.policy
     }
 
@@ -132,8 +129,7 @@ impl Thinner {
     }
 
     /// Learns of an edge from a record that was already handled before a restart, so that its silence can be noticed.
-    pub fn recall(&mut self, event: &[Value], status: &Status, now: Timestamp) {
-        // RENAME: observe_replayed
+    pub fn observe_replayed(&mut self, event: &[Value], status: &EdgeStatus, now: Timestamp) {
         if let Some(index) = self.object_of(event) {
             self.objects[index].observe_activity(status, now);
         }
@@ -141,8 +137,7 @@ impl Thinner {
 
     /// Processes one record of the stream: its event time, its values, and its edge's status if it came from an edge.
     /// Each object's records must come in the order in which they were published.
-    pub fn hear(&mut self, time: Timestamp, event: &[Value], status: Option<&Status>, now: Timestamp) {
-        // RENAME: observe
+    pub fn observe(&mut self, time: Timestamp, event: &[Value], status: Option<&EdgeStatus>, now: Timestamp) {
         let Some(index) = self.object_of(event) else { return };
         let time = time.micros();
         let object = &mut self.objects[index];
@@ -175,7 +170,7 @@ impl Thinner {
 
     /// Returns the reports, probes and filters that follow from the records observed since the last call. `version` is
     /// the version of the last message, and is increased for each command.
-    pub fn decide(&mut self, now: Timestamp, version: &mut u64) -> Vec<Directive> {
+    pub fn decide(&mut self, now: Timestamp, version: &mut u64) -> Vec<ObjectCommand> {
         let pending = std::mem::take(&mut self.pending);
         let reports = std::mem::take(&mut self.reports);
         let mut commands: Vec<_> =
@@ -203,7 +198,7 @@ impl Thinner {
             if let Some(filter) = self.make_filter(index) {
                 let filter_version = next_version(version);
                 self.objects[index].start_filter(filter_version);
-                commands.push((index, filter_version, Order::Filter(filter)));
+                commands.push((index, filter_version, Command::Filter(filter)));
             }
         }
         commands.into_iter().map(|(index, version, command)| self.address(index, version, command)).collect()
@@ -211,22 +206,19 @@ impl Thinner {
 
     /// Whether some edge may be holding readings back, so that a stream without records need not be idle. It scans
     /// every object.
-    pub fn may_be_quietened(&self) -> bool {
-        // RENAME: may_be_suppressed
+    pub fn may_be_suppressed(&self) -> bool {
         self.objects.iter().any(ObjectState::may_hold_back)
     }
 
     /// Makes all timeouts count from `now`, because the node may have missed records of the edges until now.
-    pub fn excuse_silence(&mut self, now: Timestamp) {
-        // RENAME: reset_timeouts
+    pub fn reset_timeouts(&mut self, now: Timestamp) {
         self.timeouts_start = now;
     }
 
     /// Reports the probes that have timed out, and the objects that have been silent for two heartbeats. It scans every
     /// object. `version` is as in `decide`.
-    pub fn look_around(&mut self, now: Timestamp, version: &mut u64) -> Vec<Directive> {
-        // RENAME: check_timeouts
-        let Charter { lateness, heartbeat, .. } = self.policy;
+    pub fn check_timeouts(&mut self, now: Timestamp, version: &mut u64) -> Vec<ObjectCommand> {
+        let FilterPolicy { lateness, heartbeat, .. } = self.policy;
         let probe_timeout = lateness.min(heartbeat).max(MIN_PROBE_TIMEOUT);
         let mut commands = Vec::new();
         let timeouts_start = self.timeouts_start;
@@ -240,9 +232,9 @@ impl Thinner {
     }
 
     /// Addresses a command to the object at `index` and to its edge.
-    fn address(&self, index: usize, version: u64, to_send: Order) -> Directive {
+    fn address(&self, index: usize, version: u64, to_send: Command) -> ObjectCommand {
         let ObjectState { edge, identity, .. } = &self.objects[index];
-        Directive { version, edge: edge.clone(), object: self.policy.object(identity), order: to_send }
+        ObjectCommand { version, edge: edge.clone(), object: self.policy.object(identity), command: to_send }
     }
 
     /// If the agreement can be renewed, the time from which each side has sent every reading. It cannot while a side

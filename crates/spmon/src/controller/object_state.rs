@@ -4,7 +4,7 @@
 //! The controller believes that a filter is gone only when the edge's own status says so. An `i64` time is event time
 //! in microseconds, and a `Timestamp` is the node's clock.
 
-use surmise_edge::{Order, Status};
+use surmise_edge::{Command, EdgeStatus};
 use surmise_event::{Duration, Key, Timestamp};
 
 use super::budget::MessageBudget;
@@ -71,18 +71,18 @@ impl ObjectState {
     }
 
     /// Records which edge has the object, and that the edge is alive unless it is leaving.
-    pub(super) fn observe_activity(&mut self, status: &Status, now: Timestamp) {
+    pub(super) fn observe_activity(&mut self, status: &EdgeStatus, now: Timestamp) {
         self.edge = Some(status.id.clone());
         self.last_activity = (!status.leaving).then_some(now);
     }
 
     /// Processes the status of one record, and returns the reports to publish. A record without a status did not come
     /// from an edge. Readings before `late_before` are late.
-    pub(super) fn observe(&mut self, status: Option<&Status>, now: Timestamp, late_before: i64) -> Vec<Order> {
+    pub(super) fn observe(&mut self, status: Option<&EdgeStatus>, now: Timestamp, late_before: i64) -> Vec<Command> {
         let mut reports = Vec::new();
         if self.is_silent {
             self.is_silent = false;
-            reports.push(Order::Back);
+            reports.push(Command::Back);
         }
         let Some(status) = status else {
             // An object that has never had an edge sends every reading.
@@ -129,9 +129,9 @@ impl ObjectState {
     }
 
     /// Makes the report of a failed probe, and delays the object's next filter.
-    fn report_unanswered(&mut self, from: i64, cause: &str) -> Order {
+    fn report_unanswered(&mut self, from: i64, cause: &str) -> Command {
         self.budget.back_off_fully();
-        Order::Unanswered { from, cause: cause.to_owned() }
+        Command::Unanswered { from, cause: cause.to_owned() }
     }
 
     /// Notes that the edge must send a reading at or after `time`, so that the watermark releases a new verdict's row.
@@ -163,10 +163,10 @@ impl ObjectState {
 
     /// Records a probe with this version, and returns its command. An object that no edge has reported may not exist,
     /// so no answer is expected from it.
-    pub(super) fn start_probe(&mut self, from: i64, version: u64, now: Timestamp) -> Order {
+    pub(super) fn start_probe(&mut self, from: i64, version: u64, now: Timestamp) -> Command {
         self.probe = Some(Probe { from, version, sent_at: self.edge.as_ref().map(|_| now) });
         self.budget.pay_for_probe();
-        Order::Probe { from }
+        Command::Probe { from }
     }
 
     /// Whether the edge is alive and holds nothing back, and no probe is pending that would drop a new filter.
@@ -188,7 +188,7 @@ impl ObjectState {
         age: impl Fn(Timestamp) -> Duration,
         probe_timeout: Duration,
         heartbeat: Duration,
-    ) -> Vec<Order> {
+    ) -> Vec<Command> {
         let mut reports = Vec::new();
         if let Some(Probe { from, sent_at, .. }) = &mut self.probe
             && sent_at.take_if(|sent_at| age(*sent_at) > probe_timeout).is_some()
@@ -198,7 +198,7 @@ impl ObjectState {
         }
         if self.last_activity.take_if(|last_activity| age(*last_activity).micros() / 2 > heartbeat.micros()).is_some() {
             self.is_silent = true;
-            reports.push(Order::Silent);
+            reports.push(Command::Silent);
         }
         reports
     }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::simulation::{Field, SECOND, Sample, walked};
+use crate::simulation::{SECOND, Sample, Simulation, random_walk_step};
 
 /// Three random constraints on the objects, as the text of a `REQUIRE` clause.
 fn random_constraints(objects: usize, rng: &mut Rng) -> String {
@@ -21,12 +21,12 @@ fn random_constraints(objects: usize, rng: &mut Rng) -> String {
 
 /// Runs a random simulation. Sensors skip steps, lack values, and have their own clocks, which may lag and be coarse.
 /// Links delay messages, and the controller is restarted now and then.
-fn simulate(seed: u64) -> Field {
+fn simulate(seed: u64) -> Simulation {
     let rng = &mut Rng::with_seed(seed);
     let objects = rng.usize(2..6);
     let noise = rng.choice(["GAUSSIAN(3)", "UNIFORM(8)", "GAUSSIAN(spread)", "UNIFORM(spread)"]);
     let monitors: Vec<_> = (0..rng.u8(1..3)).map(|_| random_constraints(objects, rng)).collect();
-    let mut simulation = Field::new(noise.unwrap(), "lateness = 100s, heartbeat = 200s", &monitors, objects);
+    let mut simulation = Simulation::new(noise.unwrap(), "lateness = 100s, heartbeat = 200s", &monitors, objects);
     simulation.max_delay = rng.choice([0, 0, SECOND, 3 * SECOND]).unwrap();
     let max_step = rng.choice([0.3, 1.0, 3.0]).unwrap();
     let skip_percent = rng.choice([0, 30]).unwrap();
@@ -38,8 +38,8 @@ fn simulate(seed: u64) -> Field {
     for now in (10..1_000).map(|step| step * SECOND) {
         let mut samples = Vec::new();
         for (object, (value, spread, clock_lag)) in sensors.iter_mut().enumerate() {
-            *value = walked(*value, max_step, [0.0, 100.0], rng);
-            *spread = walked(*spread, 0.1, [0.0, 9.0], rng);
+            *value = random_walk_step(*value, max_step, [0.0, 100.0], rng);
+            *spread = random_walk_step(*spread, 0.1, [0.0, 9.0], rng);
             let sample = Sample {
                 time: (now - *clock_lag) / clock_resolution * clock_resolution,
                 object,
@@ -81,11 +81,11 @@ fn filtering_changes_no_row() {
 /// between the `bounds`.
 fn rate_of_a_difference(max_step: f64, bounds: [f64; 2]) -> f64 {
     let constraint = "near: 0 - 1 BETWEEN -50 AND 50 CONFIDENCE 0.8".to_owned();
-    let mut simulation = Field::new("GAUSSIAN(4)", "lateness = 1s", &[constraint], 2);
+    let mut simulation = Simulation::new("GAUSSIAN(4)", "lateness = 1s", &[constraint], 2);
     let mut values = [0.0; 2];
     let rng = &mut Rng::with_seed(1);
     for time in (0..20_000).map(|step| step * SECOND) {
-        values = values.map(|value| walked(value, max_step, bounds, rng));
+        values = values.map(|value| random_walk_step(value, max_step, bounds, rng));
         simulation.step(time, [0, 1].map(|object| Sample { time, object, value: Some(values[object]), spread: 0.0 }));
     }
     simulation.message_rate()

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
-use surmise_edge::{Edge, Message, Object, Order, Outgoing, Reading};
+use surmise_edge::{Command, Edge, Message, Object, Outgoing, Reading};
 use surmise_engine::Catalog;
 use surmise_event::{self as event, Event, Header, Key, Origin, StreamId, Timestamp, Value, Version};
-use surmise_spmon::{Directive, Thinner, Verdict, Watcher};
+use surmise_spmon::{EdgeController, ObjectCommand, ValueMonitor, Verdict};
 
 pub(crate) const SECOND: i64 = 1_000_000;
 const STREAM: StreamId = StreamId(0);
@@ -34,8 +34,7 @@ impl Sample {
 }
 
 /// The next position of a random walk, after a step of up to `max_step` that is reflected at the bounds.
-pub(crate) fn walked(from: f64, max_step: f64, [low, high]: [f64; 2], rng: &mut Rng) -> f64 {
-    // RENAME: random_walk_step
+pub(crate) fn random_walk_step(from: f64, max_step: f64, [low, high]: [f64; 2], rng: &mut Rng) -> f64 {
     let to = from + max_step * (2.0 * rng.f64() - 1.0);
     (2.0 * to.clamp(low, high) - to).clamp(low, high)
 }
@@ -52,10 +51,9 @@ struct LinkedEdge {
 
 /// A stream with its monitors, its controller and its edges. The caller calls `step` for each point in time, and then
 /// `finish` and `message_rate`.
-pub(crate) struct Field {
-    // RENAME: Simulation
+pub(crate) struct Simulation {
     catalog: Catalog,
-    controller: Thinner,
+    controller: EdgeController,
     /// The version of the controller's last message.
     version: u64,
     /// One edge for each object, by the object's number.
@@ -74,7 +72,7 @@ pub(crate) struct Field {
     pub(crate) probes: usize,
 }
 
-impl Field {
+impl Simulation {
     /// `noise` and `options` go into the stream's `NOISE` and `WITH` clauses, and `noise` may read the column `spread`.
     /// Each of `monitors` is the `REQUIRE` clause of a monitor `FROM s VALUE value PER object`.
     pub(crate) fn new(noise: &str, options: &str, monitors: &[String], objects: usize) -> Self {
@@ -87,7 +85,7 @@ impl Field {
         let mut catalog = Catalog::default();
         catalog.apply(&catalog.propose(&program).expect("the program is valid").change);
         let controller = new_controller(&catalog, 0);
-        let edge = |number: usize| Edge::new(number.to_string(), 0, controller.charter().lateness.micros());
+        let edge = |number: usize| Edge::new(number.to_string(), 0, controller.policy().lateness.micros());
         let edges =
             (0..objects).map(|number| LinkedEdge { edge: edge(number), up: Link::new(), down: Link::new() }).collect();
         Self {
@@ -108,7 +106,7 @@ impl Field {
     /// Gives the samples to their edges, and delivers every message that arrives by `now`.
     pub(crate) fn step(&mut self, now: i64, samples: impl IntoIterator<Item = Sample>) {
         self.now = now;
-        let has_spread = !self.controller.charter().spread_columns().is_empty();
+        let has_spread = !self.controller.policy().spread_columns().is_empty();
         for sample in samples {
             let columns = [("value", sample.value), ("spread", has_spread.then_some(sample.spread))];
             let values =
@@ -116,7 +114,7 @@ impl Field {
             let object = Object::from([("object".into(), sample.object.into())]);
             let mut out = Vec::new();
             let reading = Reading { time: sample.time, values, record: sample };
-            self.edges[sample.object].edge.take(&object, reading, &mut out);
+            self.edges[sample.object].edge.process_reading(&object, reading, &mut out);
             self.send_up(sample.object, out);
             self.taken.push(sample);
         }
@@ -147,7 +145,7 @@ impl Field {
     fn deliver_up(&mut self) -> bool {
         let now = Timestamp::clamped(self.now);
         let before = self.received.len();
-        let late_before = now.minus(self.controller.charter().lateness);
+        let late_before = now.minus(self.controller.policy().lateness);
         self.controller.set_late_before(late_before);
         for linked in &mut self.edges {
             while let Some((_, Outgoing { record, time, status })) = linked.up.pop_front_if(|(due, _)| *due <= self.now)
@@ -155,17 +153,17 @@ impl Field {
                 let sample = Sample { time: time.unwrap_or(record.time), ..record };
                 let event = sample.event();
                 assert!(event.time() >= late_before, "{sample:?} is late at {now}");
-                self.controller.hear(event.time(), event.values(), Some(&status), now);
+                self.controller.observe(event.time(), event.values(), Some(&status), now);
                 self.received.push(sample);
             }
         }
-        for Directive { version, edge, object, order } in self.controller.decide(now, &mut self.version) {
+        for ObjectCommand { version, edge, object, command: order } in self.controller.decide(now, &mut self.version) {
             match order {
-                Order::Filter(_) => self.filters += 1,
-                Order::Probe { .. } => self.probes += 1,
+                Command::Filter(_) => self.filters += 1,
+                Command::Probe { .. } => self.probes += 1,
                 _ => panic!("no edge has failed, but there is {order:?} of {object:?}"),
             }
-            self.send_down(&Message { version, stream: "s".into(), edge, object: Some(object), order });
+            self.send_down(&Message { version, stream: "s".into(), edge, object: Some(object), command: order });
         }
         self.received.len() > before
     }
@@ -176,7 +174,7 @@ impl Field {
         for index in 0..self.edges.len() {
             while let Some((_, message)) = self.edges[index].down.pop_front_if(|(due, _)| *due <= self.now) {
                 let mut out = Vec::new();
-                self.edges[index].edge.obey(&message, &mut out);
+                self.edges[index].edge.apply_message(&message, &mut out);
                 self.send_up(index, out);
                 has_delivered = true;
             }
@@ -189,8 +187,8 @@ impl Field {
     pub(crate) fn restart_controller(&mut self) {
         self.version += 1;
         let version = self.version;
-        let order = Order::Withdraw { from: None };
-        self.send_down(&Message { version, stream: "s".into(), edge: None, object: None, order });
+        let order = Command::Withdraw { from: None };
+        self.send_down(&Message { version, stream: "s".into(), edge: None, object: None, command: order });
         self.controller = new_controller(&self.catalog, version);
     }
 
@@ -209,8 +207,12 @@ impl Field {
     }
 }
 
-fn new_controller(catalog: &Catalog, withdrawal_version: u64) -> Thinner {
-    Thinner::new(catalog.charter(STREAM).expect("the stream may be filtered"), withdrawal_version, Timestamp::BEGINNING)
+fn new_controller(catalog: &Catalog, withdrawal_version: u64) -> EdgeController {
+    EdgeController::new(
+        catalog.filter_policy(STREAM).expect("the stream may be filtered"),
+        withdrawal_version,
+        Timestamp::BEGINNING,
+    )
 }
 
 /// Runs the monitors over the samples, and returns their rows as sorted text.
@@ -218,7 +220,7 @@ fn rows(catalog: &Catalog, samples: &mut [Sample]) -> Vec<String> {
     samples.sort_by_key(|sample| sample.time);
     let mut rows = Vec::new();
     for (number, query) in catalog.monitors_of(STREAM).filter_map(|monitor| monitor.query()).enumerate() {
-        let mut operator = Watcher::default();
+        let mut operator = ValueMonitor::default();
         let mut collect = |verdict: Verdict<'_>| {
             let name = &verdict.band.name;
             let outcome = (verdict.is_satisfied, verdict.satisfaction);
@@ -227,7 +229,7 @@ fn rows(catalog: &Catalog, samples: &mut [Sample]) -> Vec<String> {
         for sample in &*samples {
             let event = sample.event();
             operator.advance(query, event.time(), &mut collect);
-            operator.take(query, Key::default(), &event);
+            operator.process(query, Key::default(), &event);
         }
         operator.advance(query, Timestamp::END, &mut collect);
     }

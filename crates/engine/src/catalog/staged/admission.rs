@@ -10,14 +10,14 @@ use surmise_lang::{Diagnostic, Parsed, Span};
 use super::{Failure, StagedCatalog};
 use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
 use crate::catalog::replay::replay_name;
-use crate::catalog::{Replay, Statement, Venue};
+use crate::catalog::{Environment, Replay, Statement};
 
 /// The limit for one request to a server. Without it, a few kilobytes of text could take gigabytes.
 const MAX_COMPILED_REGEX_BYTES: usize = 128 << 20;
 
 impl StagedCatalog<'_> {
     pub(super) fn has_too_many_regexes(&self) -> bool {
-        self.compiled_regex_bytes > MAX_COMPILED_REGEX_BYTES && !matches!(self.catalog.environment, Venue::Files)
+        self.compiled_regex_bytes > MAX_COMPILED_REGEX_BYTES && !matches!(self.catalog.environment, Environment::Files)
     }
 
     pub(super) fn check_regex_memory(&self, span: Span) -> Result<(), Diagnostic> {
@@ -38,7 +38,7 @@ impl StagedCatalog<'_> {
         mut new: Statement,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Failure> {
-        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.environment, Venue::Files)) {
+        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.environment, Environment::Files)) {
             self.add_replays(parsed, &new, start)?;
             // Checking the statement again resolves its inputs to the replays.
             let Statement { definition, timeline, .. } = self.check(parsed, new.id, new.version, &mut Vec::new())?;
@@ -50,7 +50,7 @@ impl StagedCatalog<'_> {
         }
         let old_topic = self.get(new.id).and_then(|old| old.source()).map(|old| &old.topic);
         let has_other_topic = old_topic.zip(new.source()).is_some_and(|(old, new)| *old != new.topic);
-        if has_other_topic || new.export().is_some() {
+        if has_other_topic || new.output_topic().is_some() {
             self.rerouted.push((new.name().into(), parsed.name_span()));
         }
         Ok(new)
@@ -133,10 +133,12 @@ impl StagedCatalog<'_> {
     /// refuses a stream on a Kafka topic that has too many already. Any other statement passes.
     fn check_stream(&self, stream: &Statement, span: Span, warnings: &mut Vec<Diagnostic>) -> Result<(), Diagnostic> {
         let Some(source) = stream.source() else { return Ok(()) };
-        let is_kafka = matches!(self.catalog.environment, Venue::Kafka { .. });
+        let is_kafka = matches!(self.catalog.environment, Environment::Kafka { .. });
         let old = self.get(stream.id).and_then(|old| old.source());
         if old.is_some_and(|old| old.topic == source.topic || !is_kafka) {
-            if old.is_some_and(|old| old.start != source.start) && !matches!(self.catalog.environment, Venue::Files) {
+            if old.is_some_and(|old| old.start != source.start)
+                && !matches!(self.catalog.environment, Environment::Files)
+            {
                 warnings.push(Diagnostic::warning(
                     span,
                     "a stream that is replaced goes on where it is, whatever its start",

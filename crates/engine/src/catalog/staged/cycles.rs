@@ -6,12 +6,12 @@ use surmise_event::{StreamId, Text};
 use surmise_lang::Diagnostic;
 
 use super::StagedCatalog;
-use crate::catalog::{Exports, Venue};
+use crate::catalog::{Environment, Exports};
 
 impl StagedCatalog<'_> {
     /// Checks the whole text at once, so that a flow can be reversed by replacing two statements together.
     pub(super) fn check_cycles(&self) -> Result<(), Diagnostic> {
-        if self.rerouted.is_empty() || !matches!(self.catalog.environment, Venue::Kafka { .. }) {
+        if self.rerouted.is_empty() || !matches!(self.catalog.environment, Environment::Kafka { .. }) {
             return Ok(());
         }
         let mut difference = Exports::default();
@@ -25,7 +25,7 @@ impl StagedCatalog<'_> {
         // The latest statement is blamed, since it is the one that closes the cycle.
         for (name, span) in self.rerouted.iter().rev() {
             let Some(statement) = self.find(name) else { continue };
-            let message = if let Some(topic) = statement.export() {
+            let message = if let Some(topic) = statement.output_topic() {
                 let upstream = self.upstream_of(statement.timeline.sources.clone(), &difference);
                 upstream.into_iter().any(|source| topic_of(source) == Some(topic)).then(|| {
                     format!("its rows would go to the topic {topic}, which it reads, directly or through other topics")

@@ -16,7 +16,8 @@ use surmise_lang::{Diagnostic, Parsed, Span, Streams};
 
 use super::replay::replay_name;
 use super::{
-    Authority, Catalog, Change, Ground, Interner, MAX_DEPTH, Outcome, Proposal, Refusal, Statement, Status, Timeline,
+    Authority, Catalog, Change, Interner, MAX_DEPTH, Outcome, Proposal, Refusal, RefusalKind, Statement, Status,
+    Timeline,
 };
 
 /// After this many errors, the rest of a text is not read. Warnings are cut to the same number.
@@ -84,11 +85,11 @@ impl Streams for VisibleStreams<'_> {
 }
 
 /// Why one statement was refused.
-struct Failure(Ground, Diagnostic);
+struct Failure(RefusalKind, Diagnostic);
 
 impl From<Diagnostic> for Failure {
     fn from(error: Diagnostic) -> Self {
-        Self(Ground::Invalid, error)
+        Self(RefusalKind::Invalid, error)
     }
 }
 
@@ -123,7 +124,7 @@ impl<'a> StagedCatalog<'a> {
     pub(super) fn propose(mut self, source: &str) -> Result<Proposal, Refusal> {
         let mut outcomes = Vec::new();
         let mut warnings = Vec::new();
-        let mut refusal = Refusal { errors: Vec::new(), ground: Ground::Conflict };
+        let mut refusal = Refusal { errors: Vec::new(), kind: RefusalKind::Conflict };
         // A statement that reads a failed statement is skipped, because its errors would only repeat that failure.
         let mut failed_names = HashSet::default();
         let mut stream_spans = BTreeMap::new();
@@ -152,7 +153,7 @@ impl<'a> StagedCatalog<'a> {
                 failed_names.insert(fold_case(&name));
             }
             if let Some(Failure(kind, error)) = failure {
-                refusal.ground = refusal.ground.max(kind);
+                refusal.kind = refusal.kind.max(kind);
                 refusal.errors.push(error);
             }
             if refusal.errors.len() == MAX_ERRORS || self.has_too_many_regexes() {
@@ -163,7 +164,7 @@ impl<'a> StagedCatalog<'a> {
             return Err(refusal);
         }
         let finished = self.redefine_replays(&stream_spans).and_then(|()| self.check_cycles());
-        finished.map_err(|error| Refusal { errors: vec![error], ground: Ground::Invalid })?;
+        finished.map_err(|error| Refusal { errors: vec![error], kind: RefusalKind::Invalid })?;
         self.change.added.sort_by_key(|statement| statement.timeline.depth);
         Ok(Proposal { change: self.change, outcomes, warnings })
     }
@@ -203,7 +204,7 @@ impl<'a> StagedCatalog<'a> {
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<(Arc<Statement>, Outcome), Failure> {
         let conflict = |message: String, help: &str| {
-            Err(Failure(Ground::Conflict, Diagnostic::error(parsed.name_span(), message).help(help)))
+            Err(Failure(RefusalKind::Conflict, Diagnostic::error(parsed.name_span(), message).help(help)))
         };
         if old.replay.is_some() {
             return conflict(format!("`{}` is a subscription's replay", old.name()), "choose another name");
@@ -219,7 +220,7 @@ impl<'a> StagedCatalog<'a> {
         }
         let is_staged = self.by_name.contains_key(&fold_case(old.name()));
         if is_staged
-            && old.query().and_then(|query| query.ends.as_ref()).is_some_and(|options| options.start != Start::Now)
+            && old.query().and_then(|query| query.options.as_ref()).is_some_and(|options| options.start != Start::Now)
         {
             return conflict(format!("`{}` has START FROM, and is defined twice in this text", old.name()), "keep one");
         }

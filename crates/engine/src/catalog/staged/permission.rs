@@ -7,7 +7,7 @@ use surmise_lang::{Diagnostic, Span};
 
 use super::{Failure, StagedCatalog};
 use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
-use crate::catalog::{Ground, Statement, Venue};
+use crate::catalog::{Environment, RefusalKind, Statement};
 
 /// Webhooks are limited because each has a connection of its own.
 const MAX_WEBHOOKS: usize = 10_000;
@@ -24,10 +24,10 @@ impl StagedCatalog<'_> {
         span: Span,
     ) -> Result<(), Failure> {
         let forbid_if_some = |objection: Option<String>| {
-            objection.map_or(Ok(()), |message| Err(Failure(Ground::Forbidden, Diagnostic::error(span, message))))
+            objection.map_or(Ok(()), |message| Err(Failure(RefusalKind::Forbidden, Diagnostic::error(span, message))))
         };
-        forbid_if_some(self.author.objection(new))?;
-        if let Some(message) = self.author.flaw(new) {
+        forbid_if_some(self.author.denial(new))?;
+        if let Some(message) = self.author.environment_error(new) {
             return Err(Diagnostic::error(span, message).into());
         }
         if let Some(old) = old {
@@ -50,8 +50,9 @@ impl StagedCatalog<'_> {
     /// Checks that the author may replace `old`. A replacement keeps the owner, who sees its text and its rows, so an
     /// admin may not give a subscriber's statement further streams or another webhook.
     fn check_replacement(&self, new: &Statement, old: &Statement, span: Span) -> Result<(), Failure> {
-        let conflict =
-            |message: String, help: &str| Err(Failure(Ground::Conflict, Diagnostic::error(span, message).help(help)));
+        let conflict = |message: String, help: &str| {
+            Err(Failure(RefusalKind::Conflict, Diagnostic::error(span, message).help(help)))
+        };
         if !self.author.may_change(old) {
             return conflict(format!("the name `{}` is taken by someone else", new.name()), "choose another name");
         }
@@ -88,7 +89,7 @@ impl StagedCatalog<'_> {
         let mut sources = new.timeline.sources.iter().filter_map(|&id| self.get(id));
         let never_idle = sources.find(|stream| stream.source().is_some_and(|source| source.idle.is_none()))?;
         let delays_only_itself = new.timeline.sources.len() == 1
-            || new.query()?.ends.as_ref().is_some_and(|options| options.start != Start::Now);
+            || new.query()?.options.as_ref().is_some_and(|options| options.start != Start::Now);
         (!delays_only_itself && self.catalog.timelines.get(&new.timeline).is_none()).then(|| {
             format!(
                 "`{}` has idle = NEVER, so its silence would stop the other streams for everyone; only an admin may \
@@ -109,14 +110,14 @@ impl StagedCatalog<'_> {
             }
         }
         (self.catalog.webhooks.len() + self.added_webhooks > MAX_WEBHOOKS
-            && !matches!(self.catalog.environment, Venue::Files))
+            && !matches!(self.catalog.environment, Environment::Files))
         .then(|| format!("too many statements have webhooks: the limit is {MAX_WEBHOOKS}"))
     }
 
     /// Checks that the owner of `reader` may have one more replay on the topic of `stream`. The check searches the
     /// whole catalog, which is affordable because few replays can be created.
     pub(super) fn check_replay_quota(&self, stream: &Statement, reader: &Statement) -> Result<(), String> {
-        let (Some(owner), Some(source), Venue::Kafka { .. }) =
+        let (Some(owner), Some(source), Environment::Kafka { .. }) =
             (&reader.owner, stream.source(), &self.catalog.environment)
         else {
             return Ok(());

@@ -9,7 +9,7 @@ use crate::check::expression::Checker;
 use crate::check::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Chances, JunctionTree, Number, Observation, Parent, Rule, Table, Variable, table_size};
+use crate::plan::{JunctionTree, Number, Observation, Parent, Rule, SparseDistribution, Table, Variable, table_size};
 use crate::syntax::ast::{ExprKind, ExprNode, Name};
 use crate::syntax::model::{DistributionDecl, ParentDecl, TableDecl, VariableDecl};
 
@@ -77,7 +77,7 @@ impl<'a> NetworkNames<'a> {
     }
 
     /// Resolves a distribution over the states of `variable`, and normalises it to sum to exactly 1.
-    fn distribution(&self, variable: usize, decl: &DistributionDecl) -> Result<Chances> {
+    fn distribution(&self, variable: usize, decl: &DistributionDecl) -> Result<SparseDistribution> {
         let mut distribution = BTreeMap::new();
         for (name, chance) in &decl.value {
             if distribution.insert(self.state(variable, name)?, *chance).is_some() {
@@ -103,7 +103,7 @@ impl<'a> NetworkNames<'a> {
                         return Err(Diagnostic::error(parent.name.span, "this parent is given twice"));
                     }
                 }
-                Table::Learned { kept: Number(forgetting_factor.unwrap_or(1.0)), is_shared: *is_shared }
+                Table::Learned { forgetting_factor: Number(forgetting_factor.unwrap_or(1.0)), is_shared: *is_shared }
             }
             Some(TableDecl::Rules(rule_decls)) => {
                 let mut rules = Vec::new();
@@ -121,7 +121,7 @@ impl<'a> NetworkNames<'a> {
                     }
                     let distribution = self.distribution(index, &rule.distribution)?;
                     if !follows_else && is_consistent && earlier_conditions.insert(conditions.clone()) {
-                        rules.push(Rule { conditions: conditions.into_iter().collect(), row: distribution });
+                        rules.push(Rule { conditions: conditions.into_iter().collect(), distribution: distribution });
                     } else {
                         checker.warnings.push(Diagnostic::warning(rule.distribution.span, "this rule never applies"));
                     }
@@ -171,7 +171,7 @@ fn observation(
     checker: &mut Checker,
 ) -> Result<Option<Observation>> {
     let written_shapes = || variable.states.iter().filter_map(|(_, shape)| shape.as_ref());
-    let is_backwards = |corners: &[Value; 4]| !corners.is_sorted_by_key(Value::position);
+    let is_backwards = |corners: &[Value; 4]| !corners.is_sorted_by_key(Value::as_f64);
     if let Some(shape) = written_shapes().find(|shape| is_backwards(&shape.value)) {
         return Err(Diagnostic::error(shape.span, "these corners must go from least to greatest"));
     }
@@ -212,7 +212,7 @@ fn observation(
                     )
                     .help("durations have units, as in 5s, and numbers have none"));
                 }
-                memberships.push(shape.value.each_ref().map(|corner| Number(corner.position().unwrap_or_default())));
+                memberships.push(shape.value.each_ref().map(|corner| Number(corner.as_f64().unwrap_or_default())));
             }
         }
         other => {
@@ -282,7 +282,7 @@ fn refuse_too_big(
     if let Some((size, members)) =
         sized.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| cost > limits::MAX_MODEL_STEP_COST as f64)
     {
-        let named = members.iter().take(8).map(|member| member.spelt(variables));
+        let named = members.iter().take(8).map(|member| member.display_name(variables));
         let named: Vec<_> =
             named.chain((members.len() > 8).then(|| format!("and {} more", members.len() - 8))).collect();
         let message = format!(

@@ -11,7 +11,7 @@ use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Emit, Member, Method, Number, Output, Query, Recovery, Selected, Signature};
+use crate::plan::{Emit, Member, Number, Output, Query, Recovery, RecoveryInput, SelectionMethod, Signature};
 use crate::syntax::ast::{self, ExprKind, ExprNode, Name};
 use crate::syntax::recovery::{InputDecl, MethodDecl, RecoveryDecl, SignatureDecl};
 
@@ -142,7 +142,7 @@ fn check_input(
     members: &[Member],
     earlier: &mut InputResolver,
     checker: &mut Checker,
-) -> Result<Selected> {
+) -> Result<RecoveryInput> {
     let member = members.iter().position(|member| input.stream.is(&member.label)).unwrap_or_default();
     let event = &mut EventResolver::of(&members[member]);
     let value = match input.method.value {
@@ -155,12 +155,12 @@ fn check_input(
         Ok([number(reported, "a coordinate", event, checker)?, number(wanted, "a coordinate", earlier, checker)?])
     };
     let method = match input.method.value {
-        MethodDecl::Latest => Method::Latest,
-        MethodDecl::Interpolate => Method::Interpolate,
-        MethodDecl::Nearest => Method::Nearest(input.position.iter().map(coordinate).collect::<Result<_>>()?),
+        MethodDecl::Latest => SelectionMethod::Latest,
+        MethodDecl::Interpolate => SelectionMethod::Interpolate,
+        MethodDecl::Nearest => SelectionMethod::Nearest(input.position.iter().map(coordinate).collect::<Result<_>>()?),
     };
     earlier.0.push((input.name.clone(), value.kind));
-    Ok(Selected { member, value: value.expr, method })
+    Ok(RecoveryInput { member, value: value.expr, method })
 }
 
 /// Checks a signature's `CORRECT`, and returns each corrected input's index with its new value. An INT input that is

@@ -18,7 +18,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use crate::kafka::KafkaSettings;
 use crate::kafka::client::{Heartbeat, KafkaContext, create, poll_main_queue, unavailable};
-use crate::{At, Link, LogError, Refusal};
+use crate::{ConnectionState, LogError, OffsetSpec, Refusal};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -189,7 +189,7 @@ impl Brokers {
             let count = self.partitions(&[topic]).unwrap_or_default().pop().flatten().unwrap_or(0);
             let topic_partitions: Vec<TopicPartition> =
                 (0..count as i32).map(|partition| (topic.into(), partition)).collect();
-            if count > 0 && self.offsets(&topic_partitions, At::End).is_ok() {
+            if count > 0 && self.offsets(&topic_partitions, OffsetSpec::End).is_ok() {
                 return Ok(count);
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -254,12 +254,16 @@ impl Brokers {
         outage.cause = cause;
     }
 
-    pub(in crate::kafka) fn connection_state(&self) -> Link {
+    pub(in crate::kafka) fn connection_state(&self) -> ConnectionState {
         match &*self.outage.lock() {
-            _ if self.heartbeat.has_stopped() => Link::Hung("a Kafka client does not return from a call".to_owned()),
-            Outage { cause: Some(cause), .. } => Link::Down(cause.to_string()),
-            Outage { ended_at: Some(ended_at), .. } if ended_at.elapsed() < RECOVERY_PERIOD => Link::Settling,
-            _ => Link::Up,
+            _ if self.heartbeat.has_stopped() => {
+                ConnectionState::Hung("a Kafka client does not return from a call".to_owned())
+            }
+            Outage { cause: Some(cause), .. } => ConnectionState::Down(cause.to_string()),
+            Outage { ended_at: Some(ended_at), .. } if ended_at.elapsed() < RECOVERY_PERIOD => {
+                ConnectionState::Recovering
+            }
+            _ => ConnectionState::Up,
         }
     }
 

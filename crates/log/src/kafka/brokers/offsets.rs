@@ -8,19 +8,25 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Brokers, REQUEST_TIMEOUT, TopicPartition};
 use crate::kafka::client::{KafkaContext, unavailable};
-use crate::{At, LogError};
+use crate::{LogError, OffsetSpec};
 
 impl Brokers {
-    pub(in crate::kafka) fn offset(&self, topic_partition: &TopicPartition, at: At) -> Result<u64, LogError> {
+    pub(in crate::kafka) fn offset(&self, topic_partition: &TopicPartition, at: OffsetSpec) -> Result<u64, LogError> {
         Ok(self.offsets(std::slice::from_ref(topic_partition), at)?[0])
     }
 
-    pub(in crate::kafka) fn offsets(&self, topic_partitions: &[TopicPartition], at: At) -> Result<Vec<u64>, LogError> {
+    pub(in crate::kafka) fn offsets(
+        &self,
+        topic_partitions: &[TopicPartition],
+        at: OffsetSpec,
+    ) -> Result<Vec<u64>, LogError> {
         let (client, offset) = match at {
-            At::Start => (&self.uncommitted, Offset::Beginning),
-            At::Readable => (&self.committed, Offset::End),
-            At::End => (&self.uncommitted, Offset::End),
-            At::Time(time) => return self.offsets_by_time(topic_partitions, &vec![time; topic_partitions.len()]),
+            OffsetSpec::Start => (&self.uncommitted, Offset::Beginning),
+            OffsetSpec::LastStable => (&self.committed, Offset::End),
+            OffsetSpec::End => (&self.uncommitted, Offset::End),
+            OffsetSpec::Time(time) => {
+                return self.offsets_by_time(topic_partitions, &vec![time; topic_partitions.len()]);
+            }
         };
         let found = self.list_offsets_with_retry(client, topic_partitions, &vec![offset; topic_partitions.len()])?;
         found
@@ -37,7 +43,7 @@ impl Brokers {
         times: &[i64],
     ) -> Result<Vec<u64>, LogError> {
         // The ends are fetched first, so that a record that arrives between the two requests is not skipped.
-        let ends = self.offsets(topic_partitions, At::End)?;
+        let ends = self.offsets(topic_partitions, OffsetSpec::End)?;
         let times: Vec<_> = times.iter().map(|micros| Offset::Offset((micros / 1_000).max(0))).collect();
         let found = self.list_offsets_with_retry(&self.uncommitted, topic_partitions, &times)?;
         Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())

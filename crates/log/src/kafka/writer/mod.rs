@@ -80,12 +80,12 @@ impl KafkaWriter {
     ) -> Result<Self, LogError> {
         // These ids must not change, or a node would not fence a node of an earlier release.
         let id = match role {
-            Role::Timekeeper => "timekeeper".to_owned(),
-            Role::Thinner => "thinner".to_owned(),
-            Role::Courier => "courier".to_owned(),
+            Role::Coordinator => "timekeeper".to_owned(),
+            Role::EdgeController => "thinner".to_owned(),
+            Role::WebhookSink => "courier".to_owned(),
             Role::Dispatcher(task_slot) => format!("dispatcher-{task_slot}"),
             Role::Cell(task_slot) => format!("cell-{task_slot}"),
-            Role::Keeper => format!("keeper-{node_id:016x}"),
+            Role::CatalogManager => format!("keeper-{node_id:016x}"),
             Role::Publisher => format!("publisher-{node_id:016x}"),
         };
         Self::start(brokers, layout, assignment, receipts, role, id)
@@ -379,8 +379,8 @@ fn record_headers(batch: &Batch, statement: Option<&str>) -> Option<OwnedHeaders
 /// The task slot that a role runs in, or `None` for a role that every node has.
 fn task_slot_of(role: Role) -> Option<u32> {
     match role {
-        Role::Timekeeper | Role::Thinner | Role::Courier => Some(0),
+        Role::Coordinator | Role::EdgeController | Role::WebhookSink => Some(0),
         Role::Dispatcher(task_slot) | Role::Cell(task_slot) => Some(task_slot),
-        Role::Keeper | Role::Publisher => None,
+        Role::CatalogManager | Role::Publisher => None,
     }
 }

@@ -37,8 +37,8 @@ const PERMANENT_ERRORS: [Code; 9] = [
 /// it is missing. `None` leaves that number to the broker.
 fn user_topics(transaction: &Transaction) -> impl Iterator<Item = (&Arc<str>, Cow<'_, Batch>, Option<u32>)> {
     transaction.iter().filter_map(|operation| match operation {
-        Operation::Append(Topic::Named(topic, _), batch) => Some((topic, Cow::Borrowed(batch), Some(1))),
-        Operation::AppendCompressed(Topic::Named(topic, _), batch) => {
+        Operation::Append(Topic::User(topic, _), batch) => Some((topic, Cow::Borrowed(batch), Some(1))),
+        Operation::AppendCompressed(Topic::User(topic, _), batch) => {
             Some((topic, Cow::Owned(batch.to_batch()), Some(1)))
         }
         Operation::Export(topic, batch) => Some((topic, Cow::Borrowed(batch), None)),

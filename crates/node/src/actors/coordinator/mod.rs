@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Change, Escrow, LiveTime, Statement, Timeline};
+use surmise_engine::{Change, LiveTime, Statement, Timeline, WatermarkHoldback};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Link, LogError, Operation, Position, Topic, Transaction};
+use surmise_log::{ConnectionState, LogError, MetadataKey, Operation, Topic, Transaction};
 
 use super::{ActorContext, MAX_STEP_GAP, Worker};
 use crate::error::NodeError;
@@ -43,7 +43,7 @@ pub(crate) struct Coordinator {
     /// Computes the watermarks from the sources' progress and the clock.
     time: LiveTime,
     /// Holds each watermark back until all the partitions that it concerns have reached it.
-    holdback: Escrow,
+    holdback: WatermarkHoldback,
     /// The timelines' watermarks, as the metadata store has them.
     saved_timelines: Vec<(Arc<Timeline>, Timestamp)>,
     sources: BTreeMap<StreamId, SourceTracker>,
@@ -99,10 +99,13 @@ impl Coordinator {
 
     /// Passes the dispatchers' new progress to the source trackers.
     fn read_progress(&mut self) -> Result<(), NodeError> {
-        for (key, bytes) in
-            self.shared.log.board().news(&mut self.metadata_cursor, |key| matches!(key, Position::Progress(..)))
+        for (key, bytes) in self
+            .shared
+            .log
+            .metadata()
+            .changes_since(&mut self.metadata_cursor, |key| matches!(key, MetadataKey::Progress(..)))
         {
-            if let Position::Progress(id, partition) = key
+            if let MetadataKey::Progress(id, partition) = key
                 && let Some(tracker) = self.sources.get_mut(&StreamId(id))
             {
                 tracker.observe_progress(partition, decode(&bytes)?);
@@ -143,8 +146,10 @@ impl Coordinator {
     fn advance_watermarks(&mut self, frames: &mut FrameWriter) {
         let now = now();
         let gap = now.since(std::mem::replace(&mut self.last_tick, now)).seconds();
-        if !(0.0..MAX_STEP_GAP.as_secs_f64()).contains(&gap) || self.shared.log.link() != Link::Up {
-            self.time.forget_silence();
+        if !(0.0..MAX_STEP_GAP.as_secs_f64()).contains(&gap)
+            || self.shared.log.connection_state() != ConnectionState::Up
+        {
+            self.time.reset_idle_timers();
         }
         for tracker in self.sources.values_mut() {
             tracker.update_live_time(&mut self.time);
@@ -212,12 +217,13 @@ impl Coordinator {
         mut plans: Plans,
         transaction: &mut Transaction,
     ) -> Result<(), NodeError> {
-        transaction.extend(self.apply(change).into_iter().map(|version| Operation::Clear(Position::Since(version.0))));
+        transaction
+            .extend(self.apply(change).into_iter().map(|version| Operation::Clear(MetadataKey::StartTimes(version.0))));
         let log = &*self.shared.log;
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             self.sources.remove(&source.id);
             transaction.extend([
-                Operation::Clear(Position::Plan(source.id.0)),
+                Operation::Clear(MetadataKey::SourcePlan(source.id.0)),
                 Operation::Delete(Topic::Filters(source.id.0)),
             ]);
             if source.replay.is_none() {
@@ -226,7 +232,7 @@ impl Coordinator {
         }
         for source in sources_in(&change.added) {
             if let Some(plan) = plans.remove(&source.id) {
-                self.sources.insert(source.id, SourceTracker::new(source.clone(), plan, false, log.board())?);
+                self.sources.insert(source.id, SourceTracker::new(source.clone(), plan, false, log.metadata())?);
             } else if let Some(tracker) = self.sources.get_mut(&source.id) {
                 tracker.statement = source.clone();
             }
@@ -240,7 +246,7 @@ impl Coordinator {
             Some((timeline.clone(), self.time.horizon(timeline).max(start_time)?))
         }));
         if !start_times.is_empty() {
-            transaction.push(metadata::set(Position::Since(change.version.0), &start_times));
+            transaction.push(metadata::set(MetadataKey::StartTimes(change.version.0), &start_times));
         }
         Ok(())
     }
@@ -249,16 +255,16 @@ impl Coordinator {
     fn write_plans(&mut self, transaction: &mut Transaction) {
         let waits = self.time.waits(|id| self.sources.get(&id).map(SourceTracker::min_watermark));
         for (&id, tracker) in &mut self.sources {
-            tracker.plan.wanted_watermark = self.time.wanted_promise(id);
+            tracker.plan.wanted_watermark = self.time.required_watermark(id);
             tracker.plan.max_event_time = self.time.newest(id);
             tracker.plan.waits_for = waits.get(&id).copied();
             if let Some(plan) = tracker.take_update() {
-                transaction.push(metadata::set(Position::Plan(id.0), plan));
+                transaction.push(metadata::set(MetadataKey::SourcePlan(id.0), plan));
             }
         }
         let timelines = self.time.save_timelines();
         if timelines != self.saved_timelines {
-            transaction.push(metadata::set(Position::Timelines, &timelines));
+            transaction.push(metadata::set(MetadataKey::Timelines, &timelines));
             self.saved_timelines = timelines;
         }
     }
@@ -270,10 +276,10 @@ impl Worker for Coordinator {
     fn recover(ActorContext { shared, .. }: ActorContext, (): ()) -> Result<Self, NodeError> {
         let mut coordinator = Self {
             shared: shared.clone(),
-            applied: shared.metadata(Position::Timekeeper)?.unwrap_or_default(),
+            applied: shared.metadata(MetadataKey::AppliedVersion)?.unwrap_or_default(),
             time: LiveTime::default(),
-            holdback: Escrow::default(),
-            saved_timelines: shared.metadata(Position::Timelines)?.unwrap_or_default(),
+            holdback: WatermarkHoldback::default(),
+            saved_timelines: shared.metadata(MetadataKey::Timelines)?.unwrap_or_default(),
             sources: BTreeMap::new(),
             pending_change: None,
             postponed_since: None,
@@ -294,9 +300,9 @@ impl Worker for Coordinator {
         }
         for (id, source) in sources {
             let missing = || NodeError::Damaged(format!("the stream `{}` has no position", source.name()));
-            let plan: SourcePlan = shared.metadata(Position::Plan(id.0))?.ok_or_else(missing)?;
-            coordinator.time.hear(id, [plan.wanted_watermark.mark; 2], plan.max_event_time, None);
-            coordinator.sources.insert(id, SourceTracker::new(source, plan, true, shared.log.board())?);
+            let plan: SourcePlan = shared.metadata(MetadataKey::SourcePlan(id.0))?.ok_or_else(missing)?;
+            coordinator.time.observe_partitions(id, [plan.wanted_watermark.watermark; 2], plan.max_event_time, None);
+            coordinator.sources.insert(id, SourceTracker::new(source, plan, true, shared.log.metadata())?);
         }
         coordinator.time.load_timelines(&coordinator.saved_timelines);
         Ok(coordinator)
@@ -325,7 +331,7 @@ impl Worker for Coordinator {
         self.write_plans(&mut transaction);
         transaction.extend(frames.finish().0);
         if self.applied != applied_before {
-            transaction.push(metadata::set(Position::Timekeeper, &self.applied));
+            transaction.push(metadata::set(MetadataKey::AppliedVersion, &self.applied));
         }
         Ok(transaction)
     }

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{LiveTime, Promise, Statement};
+use surmise_engine::{LiveTime, PartitionWatermark, Statement};
 use surmise_event::{Timestamp, Version};
 use surmise_lang::plan::Start;
-use surmise_log::{At, Board, Log, LogError};
+use surmise_log::{Log, LogError, MetadataStore, OffsetSpec};
 
 use crate::actors::MAX_STEP_GAP;
 use crate::error::NodeError;
@@ -34,7 +34,7 @@ pub(super) struct SourceTracker {
     activity_time: Option<Timestamp>,
     /// Set while all partitions are idle and have not adopted the wanted watermark: the watermark that they have, and
     /// since when.
-    stuck_watermark: Option<(Promise, Instant)>,
+    stuck_watermark: Option<(PartitionWatermark, Instant)>,
     /// Set while the topic has fewer partitions than are being read.
     shrunk_since: Option<Instant>,
     /// Whether Kafka denies access to the topic.
@@ -49,7 +49,7 @@ impl SourceTracker {
         statement: Arc<Statement>,
         plan: SourcePlan,
         is_saved: bool,
-        store: &Board,
+        store: &MetadataStore,
     ) -> Result<Self, NodeError> {
         let partitions = plan.all_progress(store, statement.id)?;
         let saved = is_saved.then(|| plan.clone());
@@ -78,11 +78,11 @@ impl SourceTracker {
     ) -> Result<SourcePlan, LogError> {
         let source = source_of(statement);
         let (start, start_time) = match source.start {
-            Start::Now => (At::Readable, Some(now())),
-            Start::Earliest => (At::Start, None),
-            Start::At(time) => (At::Time(time.micros()), Some(time)),
+            Start::Now => (OffsetSpec::LastStable, Some(now())),
+            Start::Earliest => (OffsetSpec::Start, None),
+            Start::At(time) => (OffsetSpec::Time(time.micros()), Some(time)),
             Start::Ago(length) => {
-                (At::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
+                (OffsetSpec::Time(now().minus(length).micros()), Some(now().minus(length).max(Timestamp::EARLIEST)))
             }
         };
         let find = || {
@@ -96,7 +96,7 @@ impl SourceTracker {
         };
         let is_start_unknown = found.is_none();
         let offsets = found.unwrap_or_default();
-        let partition_watermark = old.map_or(Promise::NONE, |old| old.wanted_watermark);
+        let partition_watermark = old.map_or(PartitionWatermark::NONE, |old| old.wanted_watermark);
         let epoch = old.map_or(0, |old| old.epoch + 1);
         Ok(SourcePlan {
             epoch,
@@ -149,9 +149,10 @@ impl SourceTracker {
         }
         let new = self.partitions.len() as u32..count;
         let topics: Vec<_> = new.clone().map(|partition| crate::topic_of(log, &self.statement, partition)).collect();
-        let offsets = match log
-            .offsets(&topics, self.plan.pending_start_time.map_or(At::Start, |time| At::Time(time.micros())))
-        {
+        let offsets = match log.offsets(
+            &topics,
+            self.plan.pending_start_time.map_or(OffsetSpec::Start, |time| OffsetSpec::Time(time.micros())),
+        ) {
             Err(LogError::Unavailable(cause)) => {
                 if !std::mem::replace(&mut self.has_unopened_partitions, true) {
                     tracing::warn!(stream, cause, "a partition is out of reach, so the stream's time waits");
@@ -169,7 +170,7 @@ impl SourceTracker {
                 watermark: self.plan.wanted_watermark,
                 version,
             });
-            self.partitions.push(self.plan.progress(log.board(), self.statement.id, partition)?);
+            self.partitions.push(self.plan.progress(log.metadata(), self.statement.id, partition)?);
         }
         if count > 0 {
             tracing::info!(stream, %topic, partitions = count, "reading a topic");
@@ -193,7 +194,7 @@ impl SourceTracker {
         if known.is_idle && !progress.is_idle {
             self.activity_time = Some(Timestamp::END);
         } else if progress.events > known.events {
-            self.activity_time = self.activity_time.max(progress.time.spoke_at);
+            self.activity_time = self.activity_time.max(progress.time.activity_time);
         }
         *known = progress;
         self.has_new_progress = true;
@@ -204,7 +205,7 @@ impl SourceTracker {
     pub(super) fn update_live_time(&mut self, time: &mut LiveTime) {
         let watermarks = |is_idle| {
             let partitions = self.partitions.iter().filter(move |partition| partition.is_idle == is_idle);
-            partitions.map(|partition| partition.time.promise.mark)
+            partitions.map(|partition| partition.time.watermark.watermark)
         };
         let min_active = watermarks(false).min();
         let max_idle = watermarks(true).max();
@@ -223,8 +224,8 @@ impl SourceTracker {
         let none_yet = Timestamp::BEGINNING;
         let activity_time = self.activity_time.take().max(is_dispatcher_down.then_some(Timestamp::END));
         let watermark = min_active.or(max_idle).filter(|_| !self.has_unopened_partitions);
-        let max_watermark = self.partitions.iter().map(|partition| partition.time.promise.mark).max();
-        time.hear(
+        let max_watermark = self.partitions.iter().map(|partition| partition.time.watermark.watermark).max();
+        time.observe_partitions(
             id,
             [watermark, max_watermark].map(|watermark| watermark.unwrap_or(none_yet)),
             newest.unwrap_or(none_yet),
@@ -235,14 +236,14 @@ impl SourceTracker {
             || self.has_unopened_partitions
             || self.plan.pending_start_time.is_some()
         {
-            time.expect(id);
+            time.note_unread_events(id);
         }
         self.has_new_progress = false;
     }
 
     /// The watermark that every partition has reached.
-    pub(super) fn min_watermark(&self) -> Promise {
-        self.partitions.iter().fold(Promise::ALL, |min, partition| min.least(partition.time.promise))
+    pub(super) fn min_watermark(&self) -> PartitionWatermark {
+        self.partitions.iter().fold(PartitionWatermark::ALL, |min, partition| min.min(partition.time.watermark))
     }
 
     /// Whether every partition has stopped at the barrier of this version, or a later one.

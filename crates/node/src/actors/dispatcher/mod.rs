@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{Change, Router, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_log::{At, Link, Log, LogError, Operation, Position, Reader, Topic, Transaction};
+use surmise_log::{ConnectionState, Log, LogError, MetadataKey, OffsetSpec, Operation, Reader, Topic, Transaction};
 
 use super::{ActorContext, MAX_STEP_GAP, Worker};
-use crate::dead_letter::{DeadLetter, Reason, RecordOrigin};
+use crate::dead_letter::{DeadLetter, DeadLetterReason, RecordOrigin};
 use crate::error::NodeError;
 
 use crate::history::sources_touched;
@@ -43,7 +43,7 @@ struct StepTotals {
     /// Whether the step reached a size limit, so that more records may be waiting.
     is_full: bool,
     /// The reason of each dead letter.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
     /// The bytes read, by the stream that they were published to and the stream or replay that read them.
     bytes: BTreeMap<(StreamId, StreamId), u64>,
 }
@@ -89,7 +89,7 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     /// Applies a catalog change to the router and the sources.
     fn apply(&mut self, change: &Change) {
-        let store = self.context.shared.log.board();
+        let store = self.context.shared.log.metadata();
         let task_slots = self.context.shared.task_slot_count();
         self.version = change.version;
         self.router.apply(change);
@@ -104,8 +104,8 @@ impl Dispatcher {
             self.deleted.remove(&id);
             self.partition_readers.retain(|(source, _), _| *source != id);
             self.context.shared.streams.remove(&id);
-            let all = store.range(Position::Progress(id.0, 0)..=Position::Progress(id.0, u32::MAX));
-            let is_own = |key: &Position| matches!(*key, Position::Progress(_, partition) if task_slot_of(id, partition, task_slots) == self.task_slot);
+            let all = store.range(MetadataKey::Progress(id.0, 0)..=MetadataKey::Progress(id.0, u32::MAX));
+            let is_own = |key: &MetadataKey| matches!(*key, MetadataKey::Progress(_, partition) if task_slot_of(id, partition, task_slots) == self.task_slot);
             self.pending_clears.extend(all.into_iter().map(|(key, _)| key).filter(is_own).map(Operation::Clear));
         }
         for source in change.added.iter().filter(|statement| statement.source().is_some()) {
@@ -118,14 +118,16 @@ impl Dispatcher {
     /// readers of the barriers to come.
     fn follow_coordinator(&mut self) -> Result<(), NodeError> {
         let shared = self.context.shared.clone();
-        let is_wanted = |key| matches!(key, Position::Plan(_) | Position::Timekeeper | Position::Quietened);
-        for (key, bytes) in shared.log.board().news(&mut self.metadata_cursor, is_wanted) {
+        let is_wanted = |key| {
+            matches!(key, MetadataKey::SourcePlan(_) | MetadataKey::AppliedVersion | MetadataKey::SuppressedStreams)
+        };
+        for (key, bytes) in shared.log.metadata().changes_since(&mut self.metadata_cursor, is_wanted) {
             match key {
-                Position::Plan(id) => {
+                MetadataKey::SourcePlan(id) => {
                     self.plans.insert(StreamId(id), Arc::new(decode(&bytes)?));
                     self.stale_sources.insert(StreamId(id));
                 }
-                Position::Quietened => self.suppressed_streams = decode(&bytes)?,
+                MetadataKey::SuppressedStreams => self.suppressed_streams = decode(&bytes)?,
                 _ => self.applied_version = decode::<AppliedState>(&bytes)?.version,
             }
         }
@@ -169,7 +171,7 @@ impl Dispatcher {
         let partitions = 0..plan.partitions.len() as u32;
         let schemas = &self.context.shared.settings.schemas;
         for partition in
-            partitions.filter(|&partition| task_slot_of(id, partition, log.shape().cells()) == self.task_slot)
+            partitions.filter(|&partition| task_slot_of(id, partition, log.grid_size().cells()) == self.task_slot)
         {
             if let Some(reader) = self.partition_readers.get_mut(&(id, partition)) {
                 reader.plan = plan.clone();
@@ -177,7 +179,7 @@ impl Dispatcher {
                 continue;
             }
             let topic = crate::topic_of(&**log, statement, partition);
-            let saved = plan.progress(log.board(), id, partition)?;
+            let saved = plan.progress(log.metadata(), id, partition)?;
             let reader = PartitionReader::open(
                 statement.clone(),
                 partition,
@@ -205,7 +207,7 @@ impl Dispatcher {
             self.last_end_request = Instant::now();
             // If the joint request fails, ask for each source, so that one missing or forbidden topic does not block
             // the others.
-            if !request_end_offsets(log, &mut readers)? && log.link() == Link::Up {
+            if !request_end_offsets(log, &mut readers)? && log.connection_state() == ConnectionState::Up {
                 for source in readers.chunk_by_mut(|a, b| a.statement.id == b.statement.id) {
                     if self.last_end_request.elapsed() > 2 * MAX_STEP_GAP || !request_end_offsets(log, source)? {
                         for reader in source {
@@ -215,7 +217,7 @@ impl Dispatcher {
                 }
             }
         }
-        if previous_step.elapsed() > MAX_STEP_GAP || log.link() != Link::Up {
+        if previous_step.elapsed() > MAX_STEP_GAP || log.connection_state() != ConnectionState::Up {
             self.partition_readers.values_mut().for_each(PartitionReader::reset_idle_timer);
         }
         Ok(())
@@ -225,8 +227,8 @@ impl Dispatcher {
     fn cells_keep_up(&mut self) -> Result<bool, NodeError> {
         let shared = &*self.context.shared;
         if self.record_allowance == 0 {
-            let shard_logs: Vec<_> = shared.grid.cells().map(|cell| Topic::Row(cell.row)).collect();
-            let ends = match shared.log.offsets(&shard_logs, At::Readable) {
+            let shard_logs: Vec<_> = shared.grid.cells().map(|cell| Topic::Shard(cell.shard)).collect();
+            let ends = match shared.log.offsets(&shard_logs, OffsetSpec::LastStable) {
                 Err(LogError::Unavailable(_)) => return Ok(false),
                 ends => ends?,
             };
@@ -283,7 +285,7 @@ impl Dispatcher {
         for origin in too_large.iter().map(|order| order.origin) {
             dead_letters.push(DeadLetter {
                 stream: self.sources.get(&origin.source).map(|source| &**source),
-                reason: Reason::TooLarge,
+                reason: DeadLetterReason::TooLarge,
                 cause: "its columns together are too large for a record of the shard log",
                 received: now(),
                 origin: RecordOrigin::Topic { partition: origin.partition, offset: origin.offset },
@@ -291,7 +293,7 @@ impl Dispatcher {
             });
         }
         for operation in frames.chain(dead_letters.finish(&mut self.totals.reasons)) {
-            if let Operation::Append(Topic::Row(_), batch) = &operation {
+            if let Operation::Append(Topic::Shard(_), batch) = &operation {
                 self.record_allowance = self.record_allowance.saturating_sub(batch.len());
             }
             transaction.push(operation);
@@ -305,7 +307,7 @@ impl Dispatcher {
 fn request_end_offsets(log: &dyn Log, readers: &mut [&mut PartitionReader]) -> Result<bool, LogError> {
     let topics: Vec<_> = readers.iter().map(|reader| reader.topic.clone()).collect();
     let requested_at = Instant::now();
-    let ends = match log.offsets(&topics, At::End) {
+    let ends = match log.offsets(&topics, OffsetSpec::End) {
         Err(LogError::Unavailable(_)) => return Ok(false),
         ends => ends?,
     };
@@ -320,7 +322,7 @@ impl Worker for Dispatcher {
 
     fn recover(context: ActorContext, task_slot: u32) -> Result<Self, NodeError> {
         let applied_version =
-            context.shared.metadata::<AppliedState>(Position::Timekeeper)?.unwrap_or_default().version;
+            context.shared.metadata::<AppliedState>(MetadataKey::AppliedVersion)?.unwrap_or_default().version;
         let changes = context.shared.changes_up_to(applied_version)?;
         let mut dispatcher = Self {
             log_reader: context.reader(),
@@ -364,7 +366,7 @@ impl Worker for Dispatcher {
         for (&(source, partition), reader) in &mut self.partition_readers {
             reader.update_progress();
             if let Some(progress) = reader.take_update() {
-                transaction.push(metadata::set(Position::Progress(source.0, partition), &progress));
+                transaction.push(metadata::set(MetadataKey::Progress(source.0, partition), &progress));
             }
         }
         Ok(transaction)

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use surmise_engine::Statement;
 use surmise_format::{Audit, Record};
 use surmise_log::Fetched;
-use surmise_payload::{MessageDecoder, Schemas, contain_panic};
+use surmise_payload::{MessageDecoder, SchemaCache, contain_panic};
 
-use crate::payloads::{Logged, decoder_of};
+use crate::payloads::{LogMessage, decoder_of};
 
 /// How many of a partition's first records are checked for likely mistakes, such as a column that all of them lack.
 const RECORDS_AUDITED: usize = 100;
@@ -23,8 +23,8 @@ pub(super) struct PartitionDecoder {
 }
 
 impl PartitionDecoder {
-    pub(super) fn new(stream: &Statement, schemas: &Arc<Schemas>) -> Self {
-        let audit = Audit::of_messages(stream.definition.schema().clone());
+    pub(super) fn new(stream: &Statement, schemas: &Arc<SchemaCache>) -> Self {
+        let audit = Audit::for_kafka(stream.definition.schema().clone());
         Self { decoder: decoder_of(stream, schemas), audit: Some((audit, RECORDS_AUDITED)), schema_error: None }
     }
 
@@ -35,7 +35,7 @@ impl PartitionDecoder {
 
     /// Whether the schemas of all these records have been fetched. `stream` and `partition` are for the log messages.
     pub(super) fn is_ready_for(&mut self, fetched: &Fetched, stream: &str, partition: u32) -> bool {
-        match self.decoder.prepare(Logged::all(fetched)) {
+        match self.decoder.prepare(LogMessage::all(fetched)) {
             Ok(()) => {
                 if self.schema_error.take().is_some() {
                     tracing::info!(stream, partition, "a partition has its schemas, and is read again");
@@ -45,7 +45,7 @@ impl PartitionDecoder {
             }
             Err(wait) => {
                 if let Some(schema_error) =
-                    wait.trouble.filter(|schema_error| self.schema_error.as_ref() != Some(schema_error))
+                    wait.error.filter(|schema_error| self.schema_error.as_ref() != Some(schema_error))
                 {
                     tracing::warn!(stream, partition, "a partition is paused: {schema_error}");
                     self.schema_error = Some(schema_error);
@@ -57,12 +57,12 @@ impl PartitionDecoder {
 
     fn audit(&mut self, fetched: &Fetched, stream: &str, partition: u32) {
         let Some((audit, left)) = &mut self.audit else { return };
-        for message in Logged::all(fetched).take(*left) {
+        for message in LogMessage::all(fetched).take(*left) {
             // A record that fails here becomes a dead letter when it is decoded.
-            _ = contain_panic(|| self.decoder.json(message).map(|json| audit.see(&Record::json(json))));
+            _ = contain_panic(|| self.decoder.json(message).map(|json| audit.observe(&Record::json(json))));
             *left -= 1;
         }
-        if *left == 0 || audit.is_settled() {
+        if *left == 0 || audit.is_complete() {
             for warning in audit.warnings() {
                 tracing::warn!(stream, partition, "of the {RECORDS_AUDITED} records read first, {warning}");
             }

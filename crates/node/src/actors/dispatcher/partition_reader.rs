@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Promise, Statement};
+use surmise_engine::{PartitionWatermark, Statement};
 use surmise_event::{Timestamp, Version};
 use surmise_log::{Feed, Fetched, LogError, Reader, Topic};
-use surmise_payload::Schemas;
+use surmise_payload::SchemaCache;
 
 use super::partition_decoder::PartitionDecoder;
 use super::recreation::RecreationDetector;
 use super::step_output::{PartitionInput, StepOutput};
-use crate::dead_letter::{DeadLetter, Reason, RecordOrigin};
+use crate::dead_letter::{DeadLetter, DeadLetterReason, RecordOrigin};
 use crate::error::NodeError;
 use crate::metadata::{PartitionProgress, SourcePlan};
 use crate::settings::Settings;
@@ -38,7 +38,7 @@ const UNREACHABLE_RETRY_DELAY: Duration = Duration::from_secs(3);
 struct IdleCheck {
     end_offset: u64,
     /// The watermark that the coordinator wanted when the end offset was requested.
-    wanted: Promise,
+    wanted: PartitionWatermark,
 }
 
 /// A catalog barrier that the partition is to stop at.
@@ -92,7 +92,7 @@ impl PartitionReader {
         topic: Topic,
         plan: Arc<SourcePlan>,
         saved: PartitionProgress,
-        schemas: &Arc<Schemas>,
+        schemas: &Arc<SchemaCache>,
         reader: &mut dyn Reader,
     ) -> Result<Self, NodeError> {
         Ok(Self {
@@ -121,7 +121,7 @@ impl PartitionReader {
     }
 
     /// Takes a new definition of the stream, if it has been replaced.
-    pub(super) fn redefine(&mut self, statement: &Arc<Statement>, schemas: &Arc<Schemas>) {
+    pub(super) fn redefine(&mut self, statement: &Arc<Statement>, schemas: &Arc<SchemaCache>) {
         if !Arc::ptr_eq(&self.statement, statement) {
             self.partition_decoder = PartitionDecoder::new(statement, schemas);
             self.statement = statement.clone();
@@ -149,7 +149,8 @@ impl PartitionReader {
     ) -> Result<usize, NodeError> {
         self.count_waiting(settings);
         // The slowest partition is never ahead, so one is always read.
-        let is_ahead = self.plan.waits_for.is_some_and(|(watermark, _)| self.progress.time.promise.mark > watermark);
+        let is_ahead =
+            self.plan.waits_for.is_some_and(|(watermark, _)| self.progress.time.watermark.watermark > watermark);
         self.paused_since = (self.is_crowded && is_ahead).then(|| self.paused_since.unwrap_or_else(Instant::now));
         let is_held_up = self.paused_since.is_some_and(|since| since.elapsed() > HELD_UP_AFTER);
         if is_held_up && !self.progress.is_held_up {
@@ -160,20 +161,20 @@ impl PartitionReader {
         self.progress.is_held_up = is_held_up;
         // The time that statements reached without this partition makes events late only while such a statement still
         // exists.
-        self.progress.time.promise.overtaken_to =
-            self.progress.max_overtaken_to.min(self.plan.wanted_watermark.overtaken_to);
+        self.progress.time.watermark.timeline_watermark =
+            self.progress.max_overtaken_to.min(self.plan.wanted_watermark.timeline_watermark);
         self.may_dispatch = self.paused_since.is_none() && self.progress.barrier_version <= step_output.version;
         if self.may_dispatch && self.fetched.is_none() {
             match self.feed.read(max_bytes) {
                 Err(LogError::Gap { wanted, kept }) => self.skip_gap(wanted, kept, reader, step_output)?,
-                fetched => self.fetched = Some(fetched?).filter(|fetched| fetched.next > self.progress.offset),
+                fetched => self.fetched = Some(fetched?).filter(|fetched| fetched.next_offset > self.progress.offset),
             }
         }
         if let Some(fetched) = self.fetched.as_ref().filter(|_| self.may_dispatch)
             && !self.partition_decoder.is_ready_for(fetched, self.statement.name(), self.partition)
         {
             self.may_dispatch = false;
-            self.end_offset = self.end_offset.max(fetched.next);
+            self.end_offset = self.end_offset.max(fetched.next_offset);
             return Ok(0);
         }
         Ok(self.fetched.as_ref().map_or(0, Fetched::byte_len))
@@ -190,10 +191,10 @@ impl PartitionReader {
         let Some(fetched) = self.fetched.take_if(|_| may_dispatch) else { return 0 };
         for &offset in &fetched.unreadable {
             let cause = "its batch cannot be decompressed: it is damaged, or larger than receive.message.max.bytes";
-            self.report_loss(Reason::Malformed, offset, cause, step_output);
+            self.report_loss(DeadLetterReason::Malformed, offset, cause, step_output);
         }
         if !fetched.is_empty() {
-            let max_future = if self.is_crowded { MAX_FUTURE_WHEN_CROWDED } else { settings.most_ahead };
+            let max_future = if self.is_crowded { MAX_FUTURE_WHEN_CROWDED } else { settings.max_future };
             let Self {
                 statement: stream,
                 partition,
@@ -201,17 +202,17 @@ impl PartitionReader {
                 progress,
                 ..
             } = self;
-            let max_future = max_future.min(settings.most_ahead);
+            let max_future = max_future.min(settings.max_future);
             let (sent, latest) = step_output
                 .process(&fetched, PartitionInput { stream, partition: *partition, decoder, progress, max_future });
             progress.waiting_events += sent;
             *self.waiting_by_time.entry(latest).or_default() += sent;
-            if progress.time.spoke_at >= Some(progress.time.promise.overtaken_to) {
+            if progress.time.activity_time >= Some(progress.time.watermark.timeline_watermark) {
                 self.reset_idle_timer();
             }
         }
-        self.progress.offset = fetched.next;
-        self.end_offset = self.end_offset.max(fetched.next);
+        self.progress.offset = fetched.next_offset;
+        self.end_offset = self.end_offset.max(fetched.next_offset);
         fetched.byte_len()
     }
 
@@ -228,7 +229,7 @@ impl PartitionReader {
         } else {
             format!("the topic was made anew or cut short at offset {wanted}, so it is read from {}", kept.start)
         };
-        self.report_loss(Reason::Lost, wanted, &cause, step_output);
+        self.report_loss(DeadLetterReason::Lost, wanted, &cause, step_output);
         self.feed = reader.open(self.topic.clone(), kept.start)?;
         self.progress.offset = kept.start;
         self.end_offset = kept.end;
@@ -239,7 +240,7 @@ impl PartitionReader {
     }
 
     /// Writes a dead letter for records whose bytes cannot be read.
-    fn report_loss(&mut self, reason: Reason, offset: u64, cause: &str, step_output: &mut StepOutput<'_>) {
+    fn report_loss(&mut self, reason: DeadLetterReason, offset: u64, cause: &str, step_output: &mut StepOutput<'_>) {
         tracing::error!(stream = self.statement.name(), partition = self.partition, offset, "{cause}");
         step_output.dead_letters.push(DeadLetter {
             stream: Some(&self.statement),
@@ -287,7 +288,7 @@ impl PartitionReader {
     /// Whether a barrier or an idle check is waiting for the partition's end offset.
     pub(super) fn needs_end_offset(&self) -> bool {
         let has_wanted_watermark =
-            self.progress.is_idle && self.progress.time.promise.covers(self.plan.wanted_watermark);
+            self.progress.is_idle && self.progress.time.watermark.covers(self.plan.wanted_watermark);
         self.barrier.as_ref().is_some_and(|barrier| barrier.end_offset.is_none())
             || self.idle_check.is_none() && !has_wanted_watermark && self.is_idle_at(Instant::now())
     }
@@ -334,8 +335,9 @@ impl PartitionReader {
             self.idle_check.take_if(|idle_check| idle_check.end_offset <= progress.offset)
         {
             progress.is_idle = true;
-            progress.time.promise = Promise { mark: wanted.mark.max(progress.time.promise.mark), ..wanted };
-            progress.max_overtaken_to = progress.max_overtaken_to.max(wanted.overtaken_to);
+            progress.time.watermark =
+                PartitionWatermark { watermark: wanted.watermark.max(progress.time.watermark.watermark), ..wanted };
+            progress.max_overtaken_to = progress.max_overtaken_to.max(wanted.timeline_watermark);
         }
         let is_reached = |barrier: &mut Barrier| {
             barrier.end_offset.is_some_and(|end_offset| end_offset <= progress.offset)

@@ -2,14 +2,14 @@
 
 use surmise_engine::{Router, Statement, Timeliness};
 use surmise_event::{Duration, Origin, Timestamp, Value, Version};
-use surmise_format::Stamp;
+use surmise_format::RecordContext;
 use surmise_log::{Fetched, Log};
 use surmise_payload::MessageDecoder;
 
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, RecordExtras, RecordOrigin};
+use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
 use crate::frame::FrameWriter;
 use crate::metadata::PartitionProgress;
-use crate::payloads::Logged;
+use crate::payloads::LogMessage;
 use crate::shared::now;
 use crate::source_of;
 
@@ -67,7 +67,7 @@ impl<'a> StepOutput<'a> {
         let mut sent = 0;
         let mut latest = Timestamp::BEGINNING;
         let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
-        progress.time.spoke_at = None;
+        progress.time.activity_time = None;
         for record in fetched.records() {
             if record.is_tombstone {
                 self.counts.tombstones += 1;
@@ -80,26 +80,27 @@ impl<'a> StepOutput<'a> {
                 let stream = Some(stream);
                 let origin = RecordOrigin::Topic { partition, offset: record.offset };
                 let letter = DeadLetter { stream, reason, cause, received, origin, record: record.bytes };
-                self.dead_letters.push_with(letter, RecordExtras { key_and_headers: record.beside, json: None });
+                self.dead_letters
+                    .push_with(letter, RecordExtras { key_and_headers: record.key_and_headers, json: None });
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };
-            let stamp = Stamp { origin, version: self.version, record_time };
+            let stamp = RecordContext { origin, version: self.version, record_time };
             values.fill(Value::Null);
-            let mut header = match decoder.decode_into(Logged(record), stamp, &mut values) {
+            let mut header = match decoder.decode_into(LogMessage(record), stamp, &mut values) {
                 Ok(header) => header,
                 Err(error) => {
-                    reject(Reason::of(&error), &error.to_string());
+                    reject(DeadLetterReason::of(&error), &error.to_string());
                     continue;
                 }
             };
             let time = header.order.time;
             let timeliness = progress.time.observe(time, received, lateness, max_future);
-            if let Some(cause) = timeliness.complaint(time) {
+            if let Some(cause) = timeliness.error_message(time) {
                 if matches!(timeliness, Timeliness::TooFarAhead(_)) {
-                    reject(Reason::Future, &cause);
+                    reject(DeadLetterReason::Future, &cause);
                     continue;
                 }
-                reject(Reason::Late, &cause);
+                reject(DeadLetterReason::Late, &cause);
                 progress.late += 1;
             }
             self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut shards));

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
-use surmise_edge::{Order, Status};
+use surmise_edge::{Command, EdgeStatus};
 use surmise_engine::Statement;
 use surmise_event::Timestamp;
-use surmise_format::{Decoder, Record, Stamp};
-use surmise_log::{At, Feed, Link, LogError, Position, Reader};
-use surmise_spmon::{Directive, Thinner};
+use surmise_format::{Decoder, Record, RecordContext};
+use surmise_log::{ConnectionState, Feed, LogError, MetadataKey, OffsetSpec, Reader};
+use surmise_spmon::{EdgeController, ObjectCommand};
 
 use crate::error::NodeError;
 use crate::metadata::SourcePlan;
@@ -42,7 +42,7 @@ struct PartitionFeed {
 pub(super) struct EdgeListener {
     pub(super) stream: Arc<Statement>,
     /// The logic that decides the stream's filters and probes.
-    controller: Thinner,
+    controller: EdgeController,
     decoder: Decoder,
     partitions: Vec<PartitionFeed>,
     /// Where the stream's previous listener stopped.
@@ -60,7 +60,7 @@ pub(super) struct EdgeListener {
 #[derive(Default)]
 pub(super) struct PollOutcome {
     /// The commands to send to edges.
-    pub(super) directives: Vec<Directive>,
+    pub(super) directives: Vec<ObjectCommand>,
     /// Whether any records were read.
     pub(super) has_read: bool,
     pub(super) has_gap: bool,
@@ -70,11 +70,11 @@ pub(super) struct PollOutcome {
 #[derive(Deserialize)]
 struct RecordWithStatus {
     #[serde(rename = "$edge")]
-    status: Status,
+    status: EdgeStatus,
 }
 
 impl EdgeListener {
-    pub(super) fn new(stream: Arc<Statement>, controller: Thinner, inherited: Option<ListenerPosition>) -> Self {
+    pub(super) fn new(stream: Arc<Statement>, controller: EdgeController, inherited: Option<ListenerPosition>) -> Self {
         let decoder = Decoder::new(stream.definition.schema().clone());
         let has_edges = inherited.is_some();
         let partitions = Vec::new();
@@ -122,13 +122,13 @@ impl EdgeListener {
             let (start, next_offset) = match inherited {
                 Some((offset, saved_at)) => {
                     // Every live edge has published within two heartbeats, so reading from there finds them all.
-                    let heartbeat = self.controller.charter().heartbeat;
-                    let earlier = At::Time(saved_at.minus(heartbeat).minus(heartbeat).micros());
+                    let heartbeat = self.controller.policy().heartbeat;
+                    let earlier = OffsetSpec::Time(saved_at.minus(heartbeat).minus(heartbeat).micros());
                     (shared.log.offset(&topic, earlier).map_or(offset, |start| start.min(offset)), offset)
                 }
                 None if self.has_edges && same > 0 => (partition_start.offset, partition_start.offset),
                 None => {
-                    let offset = plan.progress(shared.log.board(), self.stream.id, number)?.offset;
+                    let offset = plan.progress(shared.log.metadata(), self.stream.id, number)?.offset;
                     (offset, offset)
                 }
             };
@@ -149,7 +149,7 @@ impl EdgeListener {
         reader: &mut dyn Reader,
         version: &mut u64,
     ) -> Result<PollOutcome, NodeError> {
-        let plan = shared.metadata::<SourcePlan>(Position::Plan(self.stream.id.0))?;
+        let plan = shared.metadata::<SourcePlan>(MetadataKey::SourcePlan(self.stream.id.0))?;
         let Some(plan) = plan.filter(|_| !self.has_gap) else { return Ok(PollOutcome::default()) };
         self.open_partitions(&plan, shared, reader)?;
         self.controller.set_late_before(plan.wanted_watermark.late_before());
@@ -169,19 +169,20 @@ impl EdgeListener {
             for record in fetched.records() {
                 self.observe_record(record.bytes, record.offset < next_offset, now, shared);
             }
-            self.partitions[index].next_offset = next_offset.max(fetched.next);
+            self.partitions[index].next_offset = next_offset.max(fetched.next_offset);
             outcome.has_read |= !fetched.is_empty();
             is_behind |= fetched.byte_len() >= MAX_STEP_BYTES;
         }
         outcome.directives = self.controller.decide(now, version);
-        self.is_suppressed |= outcome.directives.iter().any(|directive| matches!(directive.order, Order::Filter(_)));
+        self.is_suppressed |=
+            outcome.directives.iter().any(|directive| matches!(directive.command, Command::Filter(_)));
         // An edge cannot be judged silent while records are unread, or while the log is unreachable.
-        if is_behind || shared.log.link() != Link::Up {
-            self.controller.excuse_silence(now);
+        if is_behind || shared.log.connection_state() != ConnectionState::Up {
+            self.controller.reset_timeouts(now);
         } else if self.last_timeout_check.elapsed() > POLL_INTERVAL {
             self.last_timeout_check = Instant::now();
-            outcome.directives.append(&mut self.controller.look_around(now, version));
-            self.is_suppressed = self.controller.may_be_quietened();
+            outcome.directives.append(&mut self.controller.check_timeouts(now, version));
+            self.is_suppressed = self.controller.may_be_suppressed();
         }
         Ok(outcome)
     }
@@ -189,18 +190,18 @@ impl EdgeListener {
     /// Passes one record to the controller. `is_replayed` says that an earlier listener has already responded to it.
     fn observe_record(&mut self, record: &[u8], is_replayed: bool, now: Timestamp, shared: &Shared) {
         let with_status =
-            memmem::find(record, Status::FIELD.as_bytes()).and_then(|_| serde_json::from_slice(record).ok());
+            memmem::find(record, EdgeStatus::FIELD.as_bytes()).and_then(|_| serde_json::from_slice(record).ok());
         let status = with_status.map(|RecordWithStatus { status }| status);
         self.has_edges |= status.is_some();
         if !self.has_edges || is_replayed && status.is_none() {
             return;
         }
         // A record that does not decode, or is too far ahead, is skipped. The dispatcher makes it a dead letter.
-        let event = self.decoder.decode(&Record::json(record), Stamp::NONE).ok();
-        let Some(event) = event.filter(|event| event.time() <= now.plus(shared.settings.most_ahead)) else { return };
+        let event = self.decoder.decode(&Record::json(record), RecordContext::NONE).ok();
+        let Some(event) = event.filter(|event| event.time() <= now.plus(shared.settings.max_future)) else { return };
         match &status {
-            Some(status) if is_replayed => self.controller.recall(event.values(), status, now),
-            status => self.controller.hear(event.time(), event.values(), status.as_ref(), now),
+            Some(status) if is_replayed => self.controller.observe_replayed(event.values(), status, now),
+            status => self.controller.observe(event.time(), event.values(), status.as_ref(), now),
         }
     }
 }

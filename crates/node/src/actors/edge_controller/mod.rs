@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use surmise_edge::{Message, Order};
+use surmise_edge::{Command, Message};
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Batch, Operation, Position, Reader, Topic, Transaction};
-use surmise_spmon::{Charter, Directive};
+use surmise_log::{Batch, MetadataKey, Operation, Reader, Topic, Transaction};
+use surmise_spmon::{FilterPolicy, ObjectCommand};
 
 use super::{ActorContext, Worker};
 use crate::error::NodeError;
@@ -45,7 +45,7 @@ pub(crate) struct EdgeControllerState {
 /// The streams that edges may filter at one catalog version, each with its filter policy.
 struct FilterableStreams {
     catalog: Version,
-    streams: BTreeMap<StreamId, (Arc<Statement>, StatementVersions, Charter)>,
+    streams: BTreeMap<StreamId, (Arc<Statement>, StatementVersions, FilterPolicy)>,
 }
 
 /// The cluster's one edge controller. Each step follows the catalog, polls every listener, and commits the resulting
@@ -74,22 +74,24 @@ pub(crate) struct EdgeControllerActor {
 /// The values of the `kind` label of the metric of edge messages.
 pub(crate) const MESSAGE_KINDS: [&str; 6] = ["filter", "probe", "withdraw", "unanswered", "silent", "back"];
 
-fn kind_of(order: &Order) -> &'static str {
+fn kind_of(order: &Command) -> &'static str {
     let [filter, probe, withdraw, unanswered, silent, back] = MESSAGE_KINDS;
     match order {
-        Order::Filter(_) => filter,
-        Order::Probe { .. } => probe,
-        Order::Withdraw { .. } => withdraw,
-        Order::Unanswered { .. } => unanswered,
-        Order::Silent => silent,
-        Order::Back | Order::Other => back,
+        Command::Filter(_) => filter,
+        Command::Probe { .. } => probe,
+        Command::Withdraw { .. } => withdraw,
+        Command::Unanswered { .. } => unanswered,
+        Command::Silent => silent,
+        Command::Back | Command::Other => back,
     }
 }
 
 /// The start time of each timeline that reads this stream and gained statements in the catalog versions `first..=last`.
 fn start_times(shared: &Shared, stream: StreamId, first: Version, last: Version) -> Result<Vec<Timestamp>, NodeError> {
     let mut times = Vec::new();
-    for (_, bytes) in shared.log.board().range(Position::Since(first.0)..=Position::Since(last.0.max(first.0))) {
+    for (_, bytes) in
+        shared.log.metadata().range(MetadataKey::StartTimes(first.0)..=MetadataKey::StartTimes(last.0.max(first.0)))
+    {
         let timelines = crate::records::decode::<StartTimes>(&bytes)?.into_iter();
         times.extend(timelines.filter(|(timeline, _)| timeline.sources.contains(&stream)).map(|(_, since)| since));
     }
@@ -106,7 +108,7 @@ impl EdgeControllerActor {
         }
         let filterable = catalog.monitored().filter_map(|id| {
             let stream = catalog.get(id)?.clone();
-            let policy = catalog.charter(id).ok()?;
+            let policy = catalog.filter_policy(id).ok()?;
             let versions = [stream.version].into_iter().chain(catalog.monitors_of(id).map(|monitor| monitor.version));
             Some((id, (stream.clone(), versions.collect(), policy)))
         });
@@ -141,7 +143,8 @@ impl EdgeControllerActor {
             // A new statement needs the suppressed readings from its start time on.
             let first_start_time =
                 start_times(&shared, id, Version(self.position.catalog.0 + 1), catalog)?.into_iter().min();
-            let newest = shared.metadata::<metadata::SourcePlan>(Position::Plan(id.0))?.map(|plan| plan.max_event_time);
+            let newest =
+                shared.metadata::<metadata::SourcePlan>(MetadataKey::SourcePlan(id.0))?.map(|plan| plan.max_event_time);
             let from = first_start_time
                 .or(newest)
                 .filter(|_| !is_same)
@@ -153,7 +156,7 @@ impl EdgeControllerActor {
                     unseen_until =
                         start_times(&shared, id, version, version)?.into_iter().fold(unseen_until, Timestamp::max);
                 }
-                let controller = surmise_spmon::Thinner::new(policy, self.position.version, unseen_until);
+                let controller = surmise_spmon::EdgeController::new(policy, self.position.version, unseen_until);
                 self.listeners.insert(id, EdgeListener::new(stream, controller, listener_position));
             }
         }
@@ -166,10 +169,10 @@ impl EdgeControllerActor {
     fn withdraw(&mut self, stream: &Statement, from: Option<i64>) {
         self.position.version += 1;
         let version = self.position.version;
-        let order = Order::Withdraw { from };
+        let order = Command::Withdraw { from };
         self.publish(
             stream.id,
-            &Message { version, stream: stream.name().to_owned(), edge: None, object: None, order },
+            &Message { version, stream: stream.name().to_owned(), edge: None, object: None, command: order },
         );
     }
 
@@ -179,10 +182,10 @@ impl EdgeControllerActor {
         if text.len() > MAX_MESSAGE_BYTES {
             return;
         }
-        if matches!(message.order, Order::Unanswered { .. } | Order::Silent) {
+        if matches!(message.command, Command::Unanswered { .. } | Command::Silent) {
             tracing::warn!(report = text, "an edge has failed");
         }
-        self.kinds.push(kind_of(&message.order));
+        self.kinds.push(kind_of(&message.command));
         let batch = self.messages.entry(stream).or_default();
         batch.key.get_or_insert_with(|| message.stream.as_str().into());
         batch.push(text.as_bytes());
@@ -195,8 +198,8 @@ impl Worker for EdgeControllerActor {
     fn recover(context: ActorContext, (): ()) -> Result<Self, NodeError> {
         Ok(Self {
             reader: context.reader(),
-            position: context.shared.metadata(Position::Thinning)?.unwrap_or_default(),
-            suppressed_streams: context.shared.metadata(Position::Quietened)?.unwrap_or_default(),
+            position: context.shared.metadata(MetadataKey::EdgeProgress)?.unwrap_or_default(),
+            suppressed_streams: context.shared.metadata(MetadataKey::SuppressedStreams)?.unwrap_or_default(),
             context,
             listeners: BTreeMap::new(),
             noticed_version: None,
@@ -222,9 +225,9 @@ impl Worker for EdgeControllerActor {
         self.has_more = false;
         for (&id, listener) in &mut listeners {
             let outcome = listener.poll(&shared, &mut *self.reader, &mut self.position.version)?;
-            for Directive { version, edge, object, order } in outcome.directives {
+            for ObjectCommand { version, edge, object, command: order } in outcome.directives {
                 let stream = listener.stream.name().to_owned();
-                self.publish(id, &Message { version, stream, edge, object: Some(object), order });
+                self.publish(id, &Message { version, stream, edge, object: Some(object), command: order });
             }
             self.has_more |= outcome.has_read;
             if let Some(listener_position) = listener.position().filter(|_| outcome.has_read) {
@@ -245,10 +248,10 @@ impl Worker for EdgeControllerActor {
             self.listeners.iter().filter(|(_, listener)| listener.is_suppressed).map(|(id, _)| *id);
         if self.pending_streams.is_none() && !suppressed_streams.clone().eq(self.suppressed_streams.iter().copied()) {
             self.suppressed_streams = suppressed_streams.collect();
-            transaction.push(metadata::set(Position::Quietened, &self.suppressed_streams));
+            transaction.push(metadata::set(MetadataKey::SuppressedStreams, &self.suppressed_streams));
         }
         if !transaction.is_empty() || self.is_unsaved && self.last_save.elapsed() > SAVE_INTERVAL {
-            transaction.push(metadata::set(Position::Thinning, &self.position));
+            transaction.push(metadata::set(MetadataKey::EdgeProgress, &self.position));
             self.last_save = Instant::now();
             self.is_unsaved = false;
         }

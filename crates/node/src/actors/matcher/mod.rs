@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Advance, Budget, Cell, Engine, Output};
 use surmise_event::{Event, StreamId, Value, Version};
-use surmise_log::{Feed, Fetched, LogError, Operation, Position, Record, Refusal, Topic, Transaction};
+use surmise_log::{Feed, Fetched, LogError, MetadataKey, Operation, Record, Refusal, Topic, Transaction};
 
 use super::snapshots::{CellPosition, SlicePosition, SnapshotManifest};
 use super::{ActorContext, Worker};
@@ -108,16 +108,20 @@ impl Matcher {
             _ if !self.is_recovered() => None,
             CellQuery::Counts(statement) => {
                 let RowCounts { rows, null_keys } = self.counts.get(&statement).copied().unwrap_or_default();
-                Some(CellReply::Counts(StatementCounts { rows, state_size: self.engine.held_by(statement), null_keys }))
+                Some(CellReply::Counts(StatementCounts {
+                    rows,
+                    state_size: self.engine.state_size(statement),
+                    null_keys,
+                }))
             }
             CellQuery::StepCounts(statement, version) => {
-                Some(CellReply::StepCounts(self.engine.funnel(statement, version)))
+                Some(CellReply::StepCounts(self.engine.step_counts(statement, version)))
             }
             CellQuery::Lineage(statement, id) => {
                 Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(lineage_json)))
             }
             CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => {
-                self.engine.portrait(model, version, key.as_ref(), skipped_distributions).map(CellReply::ModelView)
+                self.engine.model_view(model, version, key.as_ref(), skipped_distributions).map(CellReply::ModelView)
             }
         }
     }
@@ -141,8 +145,8 @@ impl Matcher {
         manifest: &SnapshotManifest,
     ) -> Result<(Engine, RowCountsById, usize), NodeError> {
         let mut engine = Engine::for_cell(shared.grid, cell, Budget::default());
-        engine.watch(shared.settings.lineage_bytes / 2);
-        engine.hand_out_to(shared.job_pool.clone());
+        engine.enable_inspection(shared.settings.lineage_bytes / 2);
+        engine.set_job_pool(shared.job_pool.clone());
         for change in shared.changes_up_to(manifest.version)? {
             engine.apply(&change, &mut Output::default());
         }
@@ -246,7 +250,7 @@ impl Matcher {
             self.has_worked = true;
         }
         if self.records_done == fetched.len() {
-            self.offset = self.offset.max(fetched.next);
+            self.offset = self.offset.max(fetched.next_offset);
         }
         self.fetched = fetched;
         Ok(())
@@ -281,7 +285,7 @@ impl Matcher {
         }
         if std::mem::take(&mut self.suspensions_changed) {
             let suspended = CellSuspensions { version: self.version, statements: self.engine.suspended().collect() };
-            transaction.push(metadata::set(Position::Suspended(self.task_slot()), &suspended));
+            transaction.push(metadata::set(MetadataKey::Suspended(self.task_slot()), &suspended));
         }
         transaction
     }
@@ -318,11 +322,11 @@ impl Matcher {
         tracing::debug!(bytes = size, offset = self.offset, "took a snapshot");
         // All the cells of a shard read one log, so it is kept from the oldest snapshot of any of them.
         let mut keep_from = self.position.older.offset;
-        for other in shared.grid.cells().filter(|cell| cell.row == self.cell.row && *cell != self.cell) {
-            let position: Option<CellPosition> = shared.metadata(Position::Cell(shared.grid.index(other)))?;
+        for other in shared.grid.cells().filter(|cell| cell.shard == self.cell.shard && *cell != self.cell) {
+            let position: Option<CellPosition> = shared.metadata(MetadataKey::Cell(shared.grid.index(other)))?;
             keep_from = keep_from.min(position.unwrap_or_default().older.offset);
         }
-        transaction.push(Operation::Trim(Topic::Row(self.cell.row), keep_from));
+        transaction.push(Operation::Trim(Topic::Shard(self.cell.shard), keep_from));
         self.last_snapshot = (Instant::now(), size);
         self.bytes_since_snapshot = 0;
         self.has_worked = true;
@@ -344,9 +348,10 @@ impl Worker for Matcher {
     fn recover(context: ActorContext, cell: Cell) -> Result<Self, NodeError> {
         let shared = context.shared.clone();
         context.health.stats.lock().cell.is_recovered = false;
-        let mut position: CellPosition = shared.metadata(Position::Cell(shared.grid.index(cell)))?.unwrap_or_default();
+        let mut position: CellPosition =
+            shared.metadata(MetadataKey::Cell(shared.grid.index(cell)))?.unwrap_or_default();
         let (engine, counts, size) = match Self::load(&shared, cell, &position.newer) {
-            Err(error) if !error.is_passing() => {
+            Err(error) if !error.is_transient() => {
                 tracing::warn!(%error, "the newest snapshot is of no use; starting from the one before");
                 position.newer = position.older.clone();
                 Self::load(&shared, cell, &position.newer)?
@@ -354,7 +359,7 @@ impl Worker for Matcher {
             loaded => loaded?,
         };
         Ok(Self {
-            feed: context.reader().open(Topic::Row(cell.row), position.newer.offset)?,
+            feed: context.reader().open(Topic::Shard(cell.shard), position.newer.offset)?,
             context,
             cell,
             engine,
@@ -392,7 +397,7 @@ impl Worker for Matcher {
         // Records that gave no output need no commit, since a replay of them gives none either.
         if !transaction.is_empty() {
             self.position.committed = self.current_position();
-            transaction.push(metadata::set(Position::Cell(self.task_slot()), &self.position));
+            transaction.push(metadata::set(MetadataKey::Cell(self.task_slot()), &self.position));
         }
         Ok(transaction)
     }
@@ -410,14 +415,14 @@ impl Worker for Matcher {
         self.context.shared.metrics.cell_events.inc_by(std::mem::take(&mut self.events));
         self.context.shared.metrics.null_keys.inc_by(std::mem::take(&mut self.output.null_keys).into_values().sum());
         let is_measured = self.has_worked && self.context.health.stats.lock().cell.is_recovered;
-        let load = self.engine.load();
+        let load = self.engine.stats();
         let rates = self.step_timer.finish_step(is_measured, &self.context.shared.metrics);
         self.context.health.stats.lock().cell = CellStatus {
             is_recovered: self.is_recovered(),
             offset: self.offset,
             partial_matches: load.runs,
             waiting_events: load.waiting_events,
-            predicate_groups: load.clusters,
+            predicate_groups: load.predicate_groups,
             snapshot_bytes: self.last_snapshot.1,
             rates,
         };

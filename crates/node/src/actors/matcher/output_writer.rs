@@ -9,7 +9,7 @@ use surmise_engine::{Forward, Output, Statement};
 use surmise_event::{Order, StreamId, Text};
 use surmise_log::{Batch, Operation, Refusal, Topic, Transaction};
 
-use crate::dead_letter::{DeadLetter, DeadLetters, Reason, RecordOrigin};
+use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordOrigin};
 use crate::frame::{Frame, FrameWriter};
 use crate::payloads::outgoing_batch;
 use crate::shared::{Shared, now};
@@ -28,12 +28,12 @@ pub(super) struct OutputWriter {
     /// How many of those rows are ticks of recoveries, by status.
     ticks: BTreeMap<Text, u64>,
     /// The reasons of the current transaction's dead letters.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
 }
 
 fn row_dead_letter<'a>(
     stream: Option<&'a Statement>,
-    reason: Reason,
+    reason: DeadLetterReason,
     cause: &'a str,
     record: &'a [u8],
 ) -> DeadLetter<'a> {
@@ -68,16 +68,17 @@ impl OutputWriter {
         for (id, (statement, mut batch, mut cloud_events)) in by_statement {
             batch.key = Some(statement.name().into());
 
-            let max_bytes = log.most_record_bytes();
+            let max_bytes = log.max_record_bytes();
             let cause = "the row is too large for the matches topic";
             for batch in cloud_events.iter_mut().chain([&mut batch]).filter(|batch| batch.byte_len() > max_bytes) {
                 remove_rows(
                     batch,
                     |row| row.len() > max_bytes,
-                    |row| dead_letters.push(row_dead_letter(Some(&statement), Reason::TooLarge, cause, row)),
+                    |row| dead_letters.push(row_dead_letter(Some(&statement), DeadLetterReason::TooLarge, cause, row)),
                 );
             }
-            let topic = statement.export().filter(|_| log.cluster().is_some() && !self.shared.is_revoked(&statement));
+            let topic =
+                statement.output_topic().filter(|_| log.cluster().is_some() && !self.shared.is_revoked(&statement));
             let sent = cloud_events.as_ref().unwrap_or(&batch);
             if let Some(topic) = topic {
                 transaction.push(Operation::Export(topic.as_str().into(), sent.clone()));
@@ -92,14 +93,14 @@ impl OutputWriter {
         for forward in std::mem::take(&mut output.forwards) {
             match forward {
                 Forward::Event(shard, event) => frames.send(&[shard], event.header(), event.values()),
-                Forward::Marks(watermarks) => frames.send_to_all(&Frame::Watermarks(watermarks)),
+                Forward::Watermarks(watermarks) => frames.send_to_all(&Frame::Watermarks(watermarks)),
             }
         }
         let (frames, too_large) = frames.finish();
         for Order { stream, time, .. } in too_large {
             let statement = self.shared.view.catalog.read().get(stream).cloned();
             let cause = format!("its row of {time} is too large to be passed to the statements that read it");
-            dead_letters.push(row_dead_letter(statement.as_deref(), Reason::TooLarge, &cause, &[]));
+            dead_letters.push(row_dead_letter(statement.as_deref(), DeadLetterReason::TooLarge, &cause, &[]));
         }
         transaction.extend(frames.chain(dead_letters.finish(&mut self.reasons)));
         self.refusals.retain(|_, (since, _)| since.elapsed() < REFUSAL_TTL);
@@ -130,8 +131,8 @@ impl OutputWriter {
                 let cause = refusal.to_string();
                 remove_rows(
                     batch,
-                    |row| refusal.covers(row),
-                    |row| dead_letters.push(row_dead_letter(stream, Reason::Undeliverable, &cause, row)),
+                    |row| refusal.refuses_record(row),
+                    |row| dead_letters.push(row_dead_letter(stream, DeadLetterReason::Undeliverable, &cause, row)),
                 );
             }
             !batch.is_empty()
@@ -156,7 +157,7 @@ impl OutputWriter {
 /// Removes the rows that pass `is_bad` from a batch, and gives each to `reject`.
 fn remove_rows(batch: &mut Batch, is_bad: impl Fn(&[u8]) -> bool, mut reject: impl FnMut(&[u8])) {
     if batch.iter().any(&is_bad) {
-        let all = std::mem::replace(batch, batch.emptied());
+        let all = std::mem::replace(batch, batch.empty_like());
         for row in all.iter() {
             if is_bad(row) {
                 reject(row);

@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 
 use super::request::{DeliveryFailure, post_row};
 use super::{Uncommitted, WebhookProgress};
-use crate::dead_letter::{DeadLetter, Reason, RecordOrigin};
-use crate::reading::Growth;
+use crate::dead_letter::{DeadLetter, DeadLetterReason, RecordOrigin};
+use crate::reading::TopicWatcher;
 use crate::shared::{Shared, now};
 
 const MAX_READ_BYTES: usize = 64 << 10;
@@ -75,12 +75,12 @@ impl DeliveryTask {
 
     /// Delivers rows until the statement is deleted or the sink stops.
     pub(super) async fn run(mut self) -> Option<()> {
-        let watcher = Growth::new(&*self.shared.log, &[Topic::Outbox(self.statement.id.0)]);
+        let watcher = TopicWatcher::new(&*self.shared.log, &[Topic::Outbox(self.statement.id.0)]);
         loop {
             let fetched = self.read(self.progress.offset.unwrap_or(0)).await?;
-            if self.progress.offset.is_some_and(|offset| offset < fetched.kept.start) {
+            if self.progress.offset.is_some_and(|offset| offset < fetched.retained.start) {
                 self.add_dead_letter(
-                    Reason::Lost,
+                    DeadLetterReason::Lost,
                     "retention removed rows, if it had any, before its webhook had taken them",
                     &[],
                 );
@@ -89,7 +89,7 @@ impl DeliveryTask {
                 self.deliver(record.bytes, record.offset).await?;
                 self.advance_to(record.offset + 1);
             }
-            self.advance_to(fetched.next.max(fetched.kept.start));
+            self.advance_to(fetched.next_offset.max(fetched.retained.start));
             if fetched.is_empty() {
                 tokio::select! {
                     _ = timeout(POLL_INTERVAL, watcher.wait()) => {}
@@ -141,8 +141,8 @@ impl DeliveryTask {
     /// Posts the row at this offset until it is delivered or becomes a dead letter.
     async fn deliver(&mut self, row: &[u8], offset: u64) -> Option<()> {
         let settings = self.shared.settings.webhooks.as_ref();
-        let retry_timeout =
-            settings.map_or(DEFAULT_RETRY_TIMEOUT, |settings| Duration::from_secs_f64(settings.patience.seconds()));
+        let retry_timeout = settings
+            .map_or(DEFAULT_RETRY_TIMEOUT, |settings| Duration::from_secs_f64(settings.retry_timeout.seconds()));
         let mut backoff = BACKOFF.build();
         let mut end_at_first_failure = None;
         while self.uncommitted.lock().dead_letters.byte_len() > MAX_UNCOMMITTED_DEAD_LETTER_BYTES {
@@ -171,7 +171,7 @@ impl DeliveryTask {
             }
             if end_at_first_failure.is_none() {
                 tracing::warn!(statement = self.statement.name(), cause, "a webhook has failed");
-                end_at_first_failure = Some(self.read(offset).await?.kept.end);
+                end_at_first_failure = Some(self.read(offset).await?.retained.end);
             }
             let since = self.progress.failing.as_ref().map_or_else(now, |(since, _)| *since);
             let time_left =
@@ -194,11 +194,11 @@ impl DeliveryTask {
         };
         self.progress.given_up += 1;
         self.progress.failing = None;
-        self.add_dead_letter(Reason::Undeliverable, &cause, row);
+        self.add_dead_letter(DeadLetterReason::Undeliverable, &cause, row);
         Some(())
     }
 
-    fn add_dead_letter(&self, reason: Reason, cause: &str, record: &[u8]) {
+    fn add_dead_letter(&self, reason: DeadLetterReason, cause: &str, record: &[u8]) {
         let stream = Some(&*self.statement);
         let received = now();
         let origin = RecordOrigin::Statement;

@@ -14,11 +14,11 @@ use actix::Arbiter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Operation, Position, Topic, Transaction};
+use surmise_log::{MetadataKey, Operation, Topic, Transaction};
 use tokio::sync::watch;
 
 use super::{ActorContext, Worker};
-use crate::dead_letter::{DeadLetters, Reason};
+use crate::dead_letter::{DeadLetterReason, DeadLetters};
 use crate::error::NodeError;
 use crate::metadata;
 use crate::shared::Shared;
@@ -61,7 +61,7 @@ pub(crate) struct WebhookSink {
     tasks: BTreeMap<StreamId, watch::Sender<Version>>,
     uncommitted: Arc<Mutex<Uncommitted>>,
     /// The reasons of the dead letters in the current transaction, for the metrics.
-    reasons: Vec<Reason>,
+    reasons: Vec<DeadLetterReason>,
 }
 
 impl WebhookSink {
@@ -80,7 +80,7 @@ impl WebhookSink {
                     .send_if_modified(|version| std::mem::replace(version, statement.version) != statement.version);
                 continue;
             }
-            let progress = shared.metadata(Position::Delivered(statement.id.0))?.unwrap_or_default();
+            let progress = shared.metadata(MetadataKey::WebhookProgress(statement.id.0))?.unwrap_or_default();
             let (version_sender, changes) = watch::channel(statement.version);
             let task = DeliveryTask::new(shared, statement, progress, self.uncommitted.clone(), changes);
             self.thread.get_or_insert_with(Arbiter::new).spawn_fn(move || {
@@ -90,9 +90,9 @@ impl WebhookSink {
         }
         // A statement that has only lost its webhook keeps its task and its offset, in case it gets another.
         self.tasks.retain(|&id, _| catalog.get(id).is_some());
-        for (key, progress) in shared.all_metadata::<WebhookProgress>(Position::Delivered) {
+        for (key, progress) in shared.all_metadata::<WebhookProgress>(MetadataKey::WebhookProgress) {
             // The version check matters because this node's catalog may be behind that of the sink's previous node.
-            if let Position::Delivered(id) = key
+            if let MetadataKey::WebhookProgress(id) = key
                 && progress.version <= catalog.version()
                 && catalog.get(StreamId(id)).is_none()
             {
@@ -134,7 +134,7 @@ impl Worker for WebhookSink {
             transaction.push(append);
         }
         let live = progress.iter().filter(|(id, _)| self.tasks.contains_key(id));
-        transaction.extend(live.map(|(id, progress)| metadata::set(Position::Delivered(id.0), progress)));
+        transaction.extend(live.map(|(id, progress)| metadata::set(MetadataKey::WebhookProgress(id.0), progress)));
         Ok(transaction)
     }
 

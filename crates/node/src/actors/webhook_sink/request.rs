@@ -10,7 +10,7 @@ use serde::Deserialize;
 use surmise_engine::Statement;
 
 use crate::shared::{Shared, now};
-use crate::webhook::Webhooks;
+use crate::webhook::WebhookSettings;
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A response's body is read, up to this size, only so that its connection can be reused.
@@ -60,10 +60,12 @@ pub(super) async fn post_row(shared: &Shared, statement: &Statement, row: &[u8])
     outcome
 }
 
-async fn send(settings: Option<&Webhooks>, statement: &Statement, row: &[u8]) -> Result<(), DeliveryFailure> {
+async fn send(settings: Option<&WebhookSettings>, statement: &Statement, row: &[u8]) -> Result<(), DeliveryFailure> {
     // The list of hosts may have changed since the statement was made.
-    let uri =
-        Webhooks::check_url(settings, statement.webhook().ok_or_else(|| "it no longer has a webhook".to_owned())?)?;
+    let uri = WebhookSettings::check_url(
+        settings,
+        statement.webhook().ok_or_else(|| "it no longer has a webhook".to_owned())?,
+    )?;
     let id = serde_json::from_slice(row).map_or("", |RowId { id }| id);
     let seconds = now().micros() / 1_000_000;
     let signature =

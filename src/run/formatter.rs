@@ -40,8 +40,7 @@ pub(crate) enum OutputFormat {
 ///
 /// Any thread calls `format_row`. Once the rows' texts are in order, they are passed to `emit` in batches. In CSV and
 /// in a table all statements share one header, in which columns of the same name are merged.
-pub(super) struct Spelling {
-    // RENAME: RowFormatter
+pub(super) struct RowFormatter {
     format: OutputFormat,
     /// For each statement and each merged column, the index of the statement's `SELECT` item that fills the column.
     items: HashMap<StreamId, Vec<Option<usize>>>,
@@ -56,7 +55,7 @@ struct OutputState {
     aligner: TableAligner,
 }
 
-impl Spelling {
+impl RowFormatter {
     /// Fails if `statements` have too many columns for CSV or a table.
     pub(super) fn new<'a>(
         format: OutputFormat,
@@ -100,8 +99,7 @@ impl Spelling {
 
     /// Appends the row and a line end.
     #[inline]
-    pub(super) fn spell(&self, row: &Row, out: &mut Vec<u8>) {
-        // RENAME: format_row
+    pub(super) fn format_row(&self, row: &Row, out: &mut Vec<u8>) {
         match self.format {
             OutputFormat::Json => row.write_json(out),
             OutputFormat::Explained => row.write_explained(out),
@@ -191,7 +189,7 @@ mod tests {
 
     #[test]
     fn csv_quotes_all_text_and_nothing_else() {
-        let formatter = Spelling { format: OutputFormat::Csv, items: HashMap::new(), output: Mutex::default() };
+        let formatter = RowFormatter { format: OutputFormat::Csv, items: HashMap::new(), output: Mutex::default() };
         let texts = ["", "007", "\"\"", "a,\nb", " =1"].map(|text| Value::Text(text.into()));
         let mut line = Vec::new();
         formatter.write_cells(texts.into_iter().chain([Value::Null, Value::Float(-1.5)]), &mut line);
