@@ -19,6 +19,7 @@ RUN groupadd --gid 10001 surmise \
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /usr/local/bin/surmise /usr/local/bin/
 COPY LICENSE /usr/share/doc/surmise/
+COPY crates/payload/third_party /usr/share/doc/surmise/third_party
 ENV SURMISE_LISTEN=0.0.0.0:7878 \
     SURMISE_DATA_DIR=/var/lib/surmise
 # Kubernetes can tell that a user is not root only by its number.

@@ -1,5 +1,5 @@
-//! Transcodes CSV in a legacy encoding to UTF-8, before it is split into records. `chardetng` chooses among the
-//! legacy encodings, and `encoding_rs_io` decodes.
+//! Transcodes CSV in a legacy encoding to UTF-8, before it is split into records. `chardetng` chooses the
+//! encoding, and `encoding_rs_io` decodes.
 //!
 //! ASCII says nothing about the encoding, so the choice waits for the first other byte, however late it comes.
 
@@ -21,7 +21,7 @@ const WESTERN_DOMAIN: &[u8] = b"uk";
 /// A reader that gives its input as UTF-8. Damaged UTF-8 is passed on unchanged, so that its record is rejected.
 pub(crate) struct Transcoder<'a> {
     input: ByteStream<'a>,
-    /// The stream's option `encoding`, which takes the place of `chardetng`'s choice.
+    /// The stream's option `encoding`, which takes the place of any choice of `chardetng`'s but UTF-8.
     declared: Option<&'static Encoding>,
     /// Whether the input arrives over time. The sample then ends with the line, so that no record is delayed.
     is_live: bool,
@@ -48,7 +48,8 @@ impl<'a> Transcoder<'a> {
             more.read_until(b'\n', &mut bytes)?;
         }
         let sample = &bytes[..bytes.len().min(sample_end)];
-        let encoding = if is_utf8(sample) { UTF_8 } else { self.declared.unwrap_or_else(|| detect(sample)) };
+        let detected = detect(sample);
+        let encoding = self.declared.filter(|_| detected != UTF_8).unwrap_or(detected);
         self.encoding.get_or_init(|| encoding);
         let whole = Cursor::new(bytes).chain(rest);
         self.input = if encoding == UTF_8 {
@@ -69,14 +70,6 @@ impl Read for Transcoder<'_> {
         self.start_decoding(&out[..length], Encoding::ascii_valid_up_to(&out[..length]))?;
         self.input.read(out)
     }
-}
-
-/// Whether the sample has at least as many valid multi-byte characters as invalid bytes. `chardetng` cannot be asked
-/// this: one damaged byte makes it rule out UTF-8, which would garble every other record.
-fn is_utf8(sample: &[u8]) -> bool {
-    let valid = || sample.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|c| !c.is_ascii()).count();
-    let invalid = || sample.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
-    simdutf8::basic::from_utf8(sample).is_ok() || valid() >= invalid()
 }
 
 fn detect(sample: &[u8]) -> &'static Encoding {

@@ -50,7 +50,9 @@ fn the_encoding_is_detected_however_late_its_first_letter_comes() {
 }
 
 #[test]
-fn a_damaged_byte_in_utf8_spoils_only_its_own_record() {
+fn a_damaged_byte_in_declared_utf8_spoils_only_its_own_record() {
+    let dialect = Dialect { encoding: Some(UTF_8), ..Dialect::DEFAULT };
+    let declared = Schema { dialect: Some(dialect.into()), ..names() };
     for ascii_records in [0, 10_000] {
         for damaged in 0..2 {
             let mut texts = ["Zoë"; 2];
@@ -59,7 +61,7 @@ fn a_damaged_byte_in_utf8_spoils_only_its_own_record() {
             *bytes.iter_mut().find(|byte| **byte == b'?').unwrap() = 0xE9;
             let mut wanted = expected(ascii_records, &texts);
             wanted[damaged] = format!("{}: the record is not UTF-8 text", ascii_records + 2 + damaged);
-            assert_eq!(read(bytes, &names())[ascii_records..], wanted);
+            assert_eq!(read(bytes, &declared)[ascii_records..], wanted);
         }
     }
 }
@@ -69,6 +71,8 @@ fn a_detected_encoding_is_named_in_a_warning_and_a_declared_one_is_obeyed() {
     let warnings = |bytes: &[u8], schema: &Schema| RecordReader::open(bytes, None, schema).unwrap().warnings().concat();
     assert!(warnings(&file(WINDOWS_1252, 0, &["Zoë"]), &names()).contains("read as windows-1252"));
     assert_eq!(warnings(&file(UTF_8, 0, &["Zoë"]), &names()), "");
+    let mixed = [file(UTF_8, 0, &["Zoë"]), b"2|caf\xE9\n".to_vec()].concat();
+    assert!(warnings(&mixed, &names()).contains("it is not UTF-8, so it is read as"));
 
     let dialect = Dialect { encoding: Some(WINDOWS_1250), ..Dialect::DEFAULT };
     let declared = Schema { dialect: Some(dialect.into()), ..names() };

@@ -115,11 +115,11 @@ fn decimal_separator(decl: &Spanned<Text>) -> Result<u8> {
     }
 }
 
-/// Records are split before they are decoded, which is sound only if no other character contains an ASCII byte.
+/// A file is read as ASCII up to its first other byte, so the encoding must extend ASCII.
 fn encoding(decl: &Spanned<Text>) -> Result<&'static Encoding> {
     let known = Encoding::for_label(decl.value.as_bytes());
-    known.filter(|encoding| encoding.is_single_byte() || *encoding == encoding_rs::UTF_8).ok_or_else(|| {
-        Diagnostic::error(decl.span, "this is not UTF-8, nor an encoding of one byte for each character")
+    known.filter(|encoding| encoding.is_ascii_compatible()).ok_or_else(|| {
+        Diagnostic::error(decl.span, "this is not the name of an encoding that extends ASCII")
             .help("name one such as 'windows-1251' or 'iso-8859-2'; UTF-16 needs no option")
     })
 }

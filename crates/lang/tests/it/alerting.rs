@@ -30,7 +30,7 @@ fn a_mistake_about_records_is_explained() {
         ("(a TEXT FROM »RECORD TIME)", "is a TIMESTAMP"),
         ("(a INT AS »b + 1, b INT AS 2)", "not computed yet"),
         ("(a INT) WITH (delimiter = »'ab')", "one mark"),
-        ("(a INT) WITH (encoding = »'shift_jis')", "one byte for each character"),
+        ("(a INT) WITH (encoding = »'utf-16')", "extends ASCII"),
         ("(a INT) WITH (schema = »'../secret.avsc')", "`schema_dir`"),
         ("(a INT) WITH (message = »'Order')", "goes with a `schema`"),
     ] {
