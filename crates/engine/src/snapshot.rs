@@ -18,7 +18,8 @@ use crate::row::RowFactory;
 use crate::watermark::WatermarkTracker;
 
 const MAGIC: &[u8; 4] = b"SURM";
-const FORMAT: u16 = 1;
+/// Format 2 has the layout of format 1. Its runs may merge several starts, which a build of format 1 would misread.
+const FORMAT: u16 = 2;
 
 /// Why [`Engine::restore`] refused a snapshot.
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +93,7 @@ impl Engine {
         let (format, body) =
             bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(RestoreError::NotASnapshot)?;
         let snapshot: Snapshot<Box<OperatorState>> = match u16::from_le_bytes(*format) {
-            FORMAT => postcard::from_bytes(body)?,
+            1..=FORMAT => postcard::from_bytes(body)?,
             other => return Err(RestoreError::UnknownFormat(other)),
         };
         let stored = snapshot.factory.version;
