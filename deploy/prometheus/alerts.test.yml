@@ -139,7 +139,7 @@ tests:
           - exp_labels: {job: surmise, severity: warning}
             exp_annotations:
               summary: "Suspended statements: 1."
-              description: They passed their budget, and stay stopped until they are replaced. GET /v1/statements names them.
+              description: They passed their budget, or their owner has lost access. GET /v1/statements gives each reason.
 
   - name: lag is summed over nodes, and follows a cell that moves
     interval: 1m

@@ -23,6 +23,7 @@ use backon::BlockingRetryable;
 use crate::failure::{Failure, count_noun, print_stderr};
 use crate::remote::{RETRY_POLICY, RetryWarnings, ServerAddress};
 use crate::signals::on_stop_signal;
+use crate::terminal::escape_controls;
 use client::NodeClient;
 use inputs::EdgeInput;
 use publisher::OutboxPublisher;
@@ -76,7 +77,9 @@ impl EdgeSession<'_> {
             .call();
         match config {
             Ok(config) => Ok(EdgeState::new(stream, config)),
-            Err(error) if error.is_final() => Err(Failure::Refused(anyhow!("{server}: {}", error.problem.cause))),
+            Err(error) if error.is_final() => {
+                Err(Failure::Refused(anyhow!("{server}: {}", escape_controls(&error.problem.cause))))
+            }
             Err(_) => Err(Failure::Incomplete(anyhow!("{server} never answered, so no reading was taken"))),
         }
     }

@@ -15,6 +15,7 @@ use super::relay::Relay;
 use super::state::{EdgeState, PendingRequest};
 use crate::failure::print_stderr;
 use crate::remote::{RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key};
+use crate::terminal::escape_controls;
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
@@ -131,7 +132,7 @@ impl OutboxPublisher {
             }
         };
         for problem in problems {
-            print_stderr(format_args!("a record was refused: {}", problem.cause));
+            print_stderr(format_args!("a record was refused: {}", escape_controls(&problem.cause)));
         }
         counts.sent += records as u64;
         counts.bad_records += rejected as u64;

@@ -111,6 +111,7 @@ fn every_route_answers_every_role_as_it_should() {
         let path = route.replace("{name}", name).replace("{id}", "7");
         let found = [publisher, subscriber, other_subscriber, admin].map(|token| {
             assert_eq!(teams.create(subscriber, OWN).status, 201);
+            assert_eq!(server.send_as(admin, "POST", "/v1/statements/mine/resume", "").status, 204);
             server.send_as(token, method, &path, body).status
         });
         assert_eq!(found, statuses, "{method} {path}");

@@ -28,7 +28,8 @@ pub fn latest_records(
     config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
     // The error's own text would show the option's value, which may be a password.
     let consumer: BaseConsumer = config.create().map_err(|error| match error {
-        KafkaError::ClientConfig(_, cause, key, _) => {
+        KafkaError::ClientConfig(_, cause, key, value) => {
+            let cause = cause.replace(&format!("\"{value}\""), "given");
             LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
         }
         other => unavailable(other),

@@ -103,7 +103,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Suspended statements: {{ $value }}."
-          description: They passed their budget, and stay stopped until they are replaced. GET /v1/statements names them.
+          description: They passed their budget, or their owner has lost access. GET /v1/statements gives each reason.
 
       - alert: SurmiseSourceLag
         expr: sum by (namespace, job) (surmise_source_lag_records{job="surmise"}) > 500000
