@@ -1,6 +1,6 @@
 //! The helpers that the fuzz targets in `bin` share. `scripts/fuzz` runs those targets.
 
-use surmise_engine::{Budget, Change, Engine, Marks, Output};
+use surmise_engine::{Budget, Change, Engine, Watermarks, Output};
 use surmise_event::{Duration, Event, Header, Order, Origin, Timestamp, Type, Value};
 
 /// An engine with the change's statements. Its budget is small, so that no statement can make a fuzzing run slow.
@@ -35,7 +35,7 @@ pub fn exercise(engine: &mut Engine, change: &Change) {
             engine.push(Event::new(header, values), &mut output);
         }
     }
-    let watermarks = Marks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());
+    let watermarks = Watermarks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());
     let mut advance = engine.begin_advance(&watermarks);
     engine.continue_advance(&mut advance, &mut output);
     for row in output.rows.iter().take(100) {

@@ -39,7 +39,7 @@ impl<const PUBLISHERS: bool, const SUBSCRIBERS: bool> FromRequest for Authorized
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let caller = match request.app_data::<Data<Api>>().map(|api| &api.guard.access) {
             Some(Access::ByToken(tokens)) => authenticate_bearer(request, &tokens.borrow()),
-            Some(Access::Open { allows_any_host: allows_any_host }) => {
+            Some(Access::Open { allows_any_host }) => {
                 refuse_cross_site(request, *allows_any_host).map(|()| Caller::ANONYMOUS)
             }
             None => Err(ApiError::new(ErrorCode::Unavailable, "the node is starting")),

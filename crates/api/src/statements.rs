@@ -163,7 +163,7 @@ pub(crate) async fn show(
         may_change,
         key: key_columns(&statement),
         since: since.map(|since| since.to_string()),
-        time_mark: counts.watermark.map(|mark| mark.to_string()),
+        time_mark: counts.watermark.map(|watermark| watermark.to_string()),
         held_up_by: counts
             .held_up_by
             .and_then(|id| catalog.get(id))

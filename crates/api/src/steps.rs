@@ -95,7 +95,7 @@ pub(crate) async fn show(
             null_keys: counts.null_keys,
             dead_letters: counts.dead_letters,
             late: counts.late,
-            time_mark: counts.watermark.map(|mark| mark.to_string()),
+            time_mark: counts.watermark.map(|watermark| watermark.to_string()),
         });
     }
     Ok(Json(StepsResponse { progress, inputs }))

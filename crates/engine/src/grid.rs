@@ -29,9 +29,8 @@ impl Grid {
     pub const SINGLE: Self = Self { shards: 1, statement_groups: 1 };
 
     pub fn cells(self) -> impl Iterator<Item = Cell> {
-        (0..self.shards).flat_map(move |shard| {
-            (0..self.statement_groups).map(move |group| Cell { shard: shard, statement_group: group })
-        })
+        (0..self.shards)
+            .flat_map(move |shard| (0..self.statement_groups).map(move |group| Cell { shard, statement_group: group }))
     }
 
     /// The cell's position in the order of [`cells`](Self::cells).

@@ -227,9 +227,9 @@ fn match_handler(
     move |matched| {
         let statement = matched.tag.statement;
         if overruns.iter().all(|(id, _)| *id != statement)
-            && let Some((state, allowance)) = operators.process(matched, &|_| false)
+            && let Some((state, own_budget)) = operators.process(matched, &|_| false)
         {
-            let budget = budget.limited_by(allowance);
+            let budget = budget.limited_by(own_budget);
             let is_over_budget = state.state_size() > budget.runs;
             timers.set(statement, state.next_due().filter(|_| !is_over_budget));
             if is_over_budget {

@@ -127,7 +127,7 @@ impl Decoder {
         let sources = || schema.columns.iter().map(|column| &column.source).enumerate();
         let columns_where =
             |test: fn(&ColumnSource) -> bool| sources().filter(move |(_, source)| test(source)).map(|(index, _)| index);
-        let in_key = sources().filter_map(|(index, provenance)| match provenance {
+        let in_key = sources().filter_map(|(index, column_source)| match column_source {
             ColumnSource::Key(path) if !path.is_empty() => Some((index, &path[..])),
             _ => None,
         });

@@ -99,7 +99,7 @@ impl Fetched {
         let key_and_headers = KeyAndHeaders(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
         let is_tombstone = bytes.is_none();
         let bytes = &self.bytes[bytes.clone().unwrap_or_default()];
-        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, key_and_headers: key_and_headers })
+        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, key_and_headers })
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -455,7 +455,7 @@ impl Matcher {
             let subscriber = &self.subscribers[subscriber_key];
             let side_state = self.side_states.entry(subscriber.tag.statement).or_default();
             side_state.add(subscriber.automaton.pattern.purpose, key, event);
-            let max = self.budget.limited_by(subscriber.allowance).runs;
+            let max = self.budget.limited_by(subscriber.own_budget).runs;
             if side_state.state_size() > max {
                 self.overrun(subscriber_key, Overrun::Runs(max));
             }
@@ -470,7 +470,7 @@ impl Matcher {
             let subscriber_key = run.subscriber;
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[subscriber_key];
-            if subscriber.state_size() > self.budget.limited_by(subscriber.allowance).runs {
+            if subscriber.state_size() > self.budget.limited_by(subscriber.own_budget).runs {
                 self.enforce_budget(subscriber_key, time);
             }
         }
@@ -510,7 +510,7 @@ impl Matcher {
             return;
         }
         subscriber.sweep_branches(now);
-        let max = self.budget.limited_by(subscriber.allowance).runs;
+        let max = self.budget.limited_by(subscriber.own_budget).runs;
         if subscriber.state_size() > max {
             self.overrun(subscriber_key, Overrun::Runs(max));
         }
@@ -522,7 +522,7 @@ impl Matcher {
         let is_viable = |node: &Node, rest_probability: f64| {
             subscriber.last_end_of(node) >= time && subscriber.may_reach(node.max_probability * rest_probability)
         };
-        let max = self.budget.limited_by(subscriber.allowance).rows;
+        let max = self.budget.limited_by(subscriber.own_budget).rows;
         let ends_at_deadline = !completed.history.node.has_number(self.sequence);
         let mut rows = subscriber.rows_at(self.sequence);
         if completed.history.has_forks() {

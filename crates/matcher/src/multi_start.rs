@@ -49,7 +49,7 @@ impl Matcher {
             Emit::First | Emit::All => {}
         }
 
-        let max = self.budget.limited_by(subscriber.allowance).rows;
+        let max = self.budget.limited_by(subscriber.own_budget).rows;
         let rows = subscriber.rows_at(self.sequence) + chosen.len();
         self.subscribers[subscriber_key].latest_row_count = (self.sequence, rows);
         if rows > max {
@@ -124,7 +124,7 @@ impl PendingChanges {
     pub(crate) fn split(&mut self, subscriber: &Subscriber, run: &Run, now: Timestamp) -> u64 {
         let search = Search::of(std::iter::once(&run.history), subscriber, now);
         self.needs_sort = true;
-        let mut allowance = search.visited.len() / VISITS_PER_COPY;
+        let mut own_budget = search.visited.len() / VISITS_PER_COPY;
         let copy = |history: History, start: u64| Run {
             data: run.data.clone(),
             history,
@@ -136,8 +136,8 @@ impl PendingChanges {
             let events: usize = paths.iter().map(|path| path.length).sum();
             if paths[0].deadline == now {
                 self.complete(subscriber, Parent::of(run), run.history.clone());
-            } else if events <= allowance {
-                allowance -= events;
+            } else if events <= own_budget {
+                own_budget -= events;
                 self.new_runs.extend(paths.iter().map(|path| copy(search.history(path, subscriber), path.start)));
             } else {
                 let mut rest = copy(run.history.clone(), run.start);

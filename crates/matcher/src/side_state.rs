@@ -37,7 +37,7 @@ impl SideState {
                 self.tables.resize_with(self.tables.len().max(table + 1), HashMap::default);
                 self.state_size += usize::from(self.tables[table].insert(event.values()[on].clone(), event).is_none());
             }
-            Purpose::Precedent { retention: retention, is_correlated } => {
+            Purpose::Precedent { retention, is_correlated } => {
                 self.expire(event.time(), retention);
                 let events = self.precedents.entry(key).or_insert_with_key(|key| {
                     self.expiry_checks.push_back((event.time().plus(retention), key.clone()));

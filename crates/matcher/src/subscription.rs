@@ -117,7 +117,7 @@ pub(crate) struct Subscriber {
     pub(crate) within: Duration,
     pub(crate) confidence: f64,
     pub(crate) since: Version,
-    pub(crate) allowance: StatementBudget,
+    pub(crate) own_budget: StatementBudget,
     /// The subscriber's predicate group for each member of the first step.
     pub(crate) memberships: SmallVec<[Membership; 1]>,
     /// How many runs it has.
@@ -136,7 +136,7 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
-        let Subscription { tag, constants, within, confidence, since, budget: allowance, pattern: _ } = subscription;
+        let Subscription { tag, constants, within, confidence, since, budget: own_budget, pattern: _ } = subscription;
         let counter = automaton.has_long_repeat().then(NodeCounter::default);
         Self {
             tag,
@@ -145,7 +145,7 @@ impl Subscriber {
             within,
             confidence,
             since,
-            allowance,
+            own_budget,
             memberships: SmallVec::new(),
             runs: 0,
             branches: VecDeque::new(),

@@ -154,7 +154,7 @@ impl Node {
             null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
             dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
             late: partitions.iter().map(|partition| partition.late).sum(),
-            watermark: Some(plan.wanted_watermark.late_before()).filter(|&mark| mark > Timestamp::BEGINNING),
+            watermark: Some(plan.wanted_watermark.late_before()).filter(|&watermark| watermark > Timestamp::BEGINNING),
             held_up_by: plan
                 .waits_for
                 .map(|(_, slowest)| slowest)

@@ -23,8 +23,8 @@ impl TopicWatcher {
         let grown = Arc::new(Notify::new());
         let sender = grown.clone();
         let notifier = Notifier::new(Arc::new(move || sender.notify_one()));
-        let is_told = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
-        Self { grown, _notifier: notifier, is_notified: is_told }
+        let is_notified = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
+        Self { grown, _notifier: notifier, is_notified: is_notified }
     }
 
     /// Returns once a topic has grown since the last call.

@@ -74,7 +74,7 @@ impl PublishProgress {
         let watermark = detail.time_mark.as_deref().and_then(Timestamp::parse).unwrap_or(Timestamp::BEGINNING);
         Ok(Self {
             source,
-            time: PartitionTime::new(PartitionWatermark { watermark: watermark, ..PartitionWatermark::NONE }),
+            time: PartitionTime::new(PartitionWatermark { watermark, ..PartitionWatermark::NONE }),
             accepted: 0,
             rejected: 0,
             late: 0,

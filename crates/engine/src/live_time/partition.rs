@@ -106,7 +106,7 @@ impl PartitionTime {
             self.newest = time;
             self.activity_time = Some(Timestamp::END);
         }
-        let PartitionWatermark { watermark: watermark, timeline_watermark: overtaken_to } = self.watermark;
+        let PartitionWatermark { watermark, timeline_watermark: overtaken_to } = self.watermark;
         if time < watermark {
             return Timeliness::Late(watermark);
         }

@@ -62,12 +62,7 @@ pub(super) fn check(
     }
     let final_absence = step_decls.last().filter(|step| step.connector == Connector::ThenNot);
     let absence_timeout = final_absence.and_then(|step| step.for_duration.as_ref()).map(|timeout| timeout.value);
-    Ok(Pattern {
-        registers: Registers(registers.into_items()),
-        emit,
-        absence_timeout: absence_timeout,
-        ..Pattern::of(steps, members)
-    })
+    Ok(Pattern { registers: Registers(registers.into_items()), emit, absence_timeout, ..Pattern::of(steps, members) })
 }
 
 /// Resolves a member's stream, key and lookups, and leaves its condition empty. The key's types must agree with those

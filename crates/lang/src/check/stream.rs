@@ -33,12 +33,12 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
         if !names.insert(fold_case(&column.name.text)) {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
         }
-        let (path, provenance) = sources.check(index, &mut checker)?;
+        let (path, column_source) = sources.check(index, &mut checker)?;
         schema.columns.push(Column {
             name: column.name.text.clone(),
             kind: column.kind,
             path,
-            source: provenance,
+            source: column_source,
             time_format: column.format.as_ref().map(|format| time_format(column.kind, format)).transpose()?,
             noise: noise(column, stream)?,
         });

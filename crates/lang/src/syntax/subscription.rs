@@ -177,7 +177,7 @@ impl Parser<'_, '_> {
         if max.is_some_and(|max| max < min) {
             return Err(Diagnostic::error(span, "this quantifier's upper bound is under its lower bound"));
         }
-        Ok(Some(Spanned { value: Repeat { min: min, max: max, consecutive: self.eat("CONSECUTIVE") }, span }))
+        Ok(Some(Spanned { value: Repeat { min, max, consecutive: self.eat("CONSECUTIVE") }, span }))
     }
 
     /// Parses what follows a quantifier's `{`. The maximum is `None` in `{n,}`.

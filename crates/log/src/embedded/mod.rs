@@ -39,7 +39,7 @@ impl EmbeddedLog {
         let grid_size = store.write(|tables| {
             let shards = tables.get_or_init_count("rows", wanted.shards.into())? as u32;
             let statement_groups = tables.get_or_init_count("columns", wanted.statement_groups.into())? as u32;
-            Ok(GridSize { shards: shards, statement_groups: statement_groups })
+            Ok(GridSize { shards, statement_groups })
         })?;
         // A new file is durable only once its directory is.
         if cfg!(unix) {

@@ -121,7 +121,7 @@ impl<'a> NetworkNames<'a> {
                     }
                     let distribution = self.distribution(index, &rule.distribution)?;
                     if !follows_else && is_consistent && earlier_conditions.insert(conditions.clone()) {
-                        rules.push(Rule { conditions: conditions.into_iter().collect(), distribution: distribution });
+                        rules.push(Rule { conditions: conditions.into_iter().collect(), distribution });
                     } else {
                         checker.warnings.push(Diagnostic::warning(rule.distribution.span, "this rule never applies"));
                     }
