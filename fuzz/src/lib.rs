@@ -1,6 +1,6 @@
 //! The helpers that the fuzz targets in `bin` share. `scripts/fuzz` runs those targets.
 
-use surmise_engine::{Budget, Change, Engine, Watermarks, Output};
+use surmise_engine::{Budget, Change, Engine, Output, Watermarks};
 use surmise_event::{Duration, Event, Header, Order, Origin, Timestamp, Type, Value};
 
 /// An engine with the change's statements. Its budget is small, so that no statement can make a fuzzing run slow.

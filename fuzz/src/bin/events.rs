@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use surmise_engine::Catalog;
 use surmise_event::{Batch, Schema, Timestamp};
-use surmise_format::{Chunk, Decoder, Records, Stamp};
+use surmise_format::{Chunk, Decoder, RecordContext, RecordReader};
 
 /// Schemas with many kinds of column, which differ in the format of their time.
 static SCHEMAS: LazyLock<Vec<Arc<Schema>>> = LazyLock::new(|| {
@@ -23,7 +23,7 @@ static SCHEMAS: LazyLock<Vec<Arc<Schema>>> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for schema in &*SCHEMAS {
-        let Ok(mut records) = Records::open(bytes, None, schema) else { continue };
+        let Ok(mut records) = RecordReader::open(bytes, None, schema) else { continue };
         let mut decoder = Decoder::new(schema.clone());
         let mut singly = Vec::new();
         while let Ok(Some((_, record))) = records.read() {
@@ -32,13 +32,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 singly.push(event.values().to_vec());
             }
         }
-        let mut records = Records::open(bytes, None, schema).unwrap();
+        let mut records = RecordReader::open(bytes, None, schema).unwrap();
         let mut chunk = Chunk::default();
         let mut batch = Batch::default();
         let mut chunked = Vec::new();
         while let Ok(true) = records.read_chunk(&mut chunk) {
             decoder.decode_chunk(&chunk, Timestamp::BEGINNING, |_| RecordContext::NONE, &mut batch, |_, _| {});
-            chunked.extend(batch.rows().map(<[_]>::to_vec));
+            chunked.extend(batch.iter_values().map(<[_]>::to_vec));
         }
         assert_eq!(singly, chunked);
     }

@@ -83,8 +83,8 @@ pub struct PartitionTime {
 }
 
 impl PartitionTime {
-    pub fn new(promise: PartitionWatermark) -> Self {
-        Self { watermark: promise, newest: Timestamp::BEGINNING, activity_time: None }
+    pub fn new(watermark: PartitionWatermark) -> Self {
+        Self { watermark, newest: Timestamp::BEGINNING, activity_time: None }
     }
 
     /// Checks whether an event is in time, and raises the watermark to `lateness` behind the event. `received` is the
@@ -106,12 +106,12 @@ impl PartitionTime {
             self.newest = time;
             self.activity_time = Some(Timestamp::END);
         }
-        let PartitionWatermark { watermark, timeline_watermark: overtaken_to } = self.watermark;
+        let PartitionWatermark { watermark, timeline_watermark } = self.watermark;
         if time < watermark {
             return Timeliness::Late(watermark);
         }
         self.activity_time = self.activity_time.max(Some(time));
         self.watermark.watermark = watermark.max(time.min(received).minus(lateness));
-        if time < overtaken_to { Timeliness::Overtaken(overtaken_to) } else { Timeliness::InTime }
+        if time < timeline_watermark { Timeliness::Overtaken(timeline_watermark) } else { Timeliness::InTime }
     }
 }

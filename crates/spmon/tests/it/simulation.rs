@@ -25,11 +25,11 @@ impl Sample {
     fn event(self) -> Event {
         let time = Timestamp::clamped(self.time);
         let origin = Origin { source: STREAM, partition: 0, offset: 0 };
-        let order = event::Order { time, stream: STREAM, origin, tie: 0 };
+        let command = event::Order { time, stream: STREAM, origin, tie: 0 };
         let object = Value::Int(self.object as i64);
         let value = self.value.map_or(Value::Null, Value::Float);
         let values = [Value::Timestamp(time), object, value, Value::Float(self.spread)];
-        Event::new(Header { order, probability: 1.0, version: Version(0), late: false }, values.into_iter())
+        Event::new(Header { command, probability: 1.0, version: Version(0), late: false }, values.into_iter())
     }
 }
 
@@ -39,7 +39,7 @@ pub(crate) fn random_walk_step(from: f64, max_step: f64, [low, high]: [f64; 2], 
     (2.0 * to.clamp(low, high) - to).clamp(low, high)
 }
 
-/// The messages of one direction, in order, each with the time at which it arrives.
+/// The messages of one direction, in command, each with the time at which it arrives.
 type Link<T> = VecDeque<(i64, T)>;
 
 /// One edge, with its links up to the node and down from it.
@@ -157,13 +157,13 @@ impl Simulation {
                 self.received.push(sample);
             }
         }
-        for ObjectCommand { version, edge, object, command: order } in self.controller.decide(now, &mut self.version) {
-            match order {
+        for ObjectCommand { version, edge, object, command } in self.controller.decide(now, &mut self.version) {
+            match command {
                 Command::Filter(_) => self.filters += 1,
                 Command::Probe { .. } => self.probes += 1,
-                _ => panic!("no edge has failed, but there is {order:?} of {object:?}"),
+                _ => panic!("no edge has failed, but there is {command:?} of {object:?}"),
             }
-            self.send_down(&Message { version, stream: "s".into(), edge, object: Some(object), command: order });
+            self.send_down(&Message { version, stream: "s".into(), edge, object: Some(object), command });
         }
         self.received.len() > before
     }
@@ -187,8 +187,8 @@ impl Simulation {
     pub(crate) fn restart_controller(&mut self) {
         self.version += 1;
         let version = self.version;
-        let order = Command::Withdraw { from: None };
-        self.send_down(&Message { version, stream: "s".into(), edge: None, object: None, command: order });
+        let command = Command::Withdraw { from: None };
+        self.send_down(&Message { version, stream: "s".into(), edge: None, object: None, command });
         self.controller = new_controller(&self.catalog, version);
     }
 

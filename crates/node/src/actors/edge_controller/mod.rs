@@ -74,9 +74,9 @@ pub(crate) struct EdgeControllerActor {
 /// The values of the `kind` label of the metric of edge messages.
 pub(crate) const MESSAGE_KINDS: [&str; 6] = ["filter", "probe", "withdraw", "unanswered", "silent", "back"];
 
-fn kind_of(order: &Command) -> &'static str {
+fn kind_of(command: &Command) -> &'static str {
     let [filter, probe, withdraw, unanswered, silent, back] = MESSAGE_KINDS;
-    match order {
+    match command {
         Command::Filter(_) => filter,
         Command::Probe { .. } => probe,
         Command::Withdraw { .. } => withdraw,
@@ -169,10 +169,10 @@ impl EdgeControllerActor {
     fn withdraw(&mut self, stream: &Statement, from: Option<i64>) {
         self.position.version += 1;
         let version = self.position.version;
-        let order = Command::Withdraw { from };
+        let command = Command::Withdraw { from };
         self.publish(
             stream.id,
-            &Message { version, stream: stream.name().to_owned(), edge: None, object: None, command: order },
+            &Message { version, stream: stream.name().to_owned(), edge: None, object: None, command },
         );
     }
 
@@ -225,9 +225,9 @@ impl Worker for EdgeControllerActor {
         self.has_more = false;
         for (&id, listener) in &mut listeners {
             let outcome = listener.poll(&shared, &mut *self.reader, &mut self.position.version)?;
-            for ObjectCommand { version, edge, object, command: order } in outcome.directives {
+            for ObjectCommand { version, edge, object, command } in outcome.directives {
                 let stream = listener.stream.name().to_owned();
-                self.publish(id, &Message { version, stream, edge, object: Some(object), command: order });
+                self.publish(id, &Message { version, stream, edge, object: Some(object), command });
             }
             self.has_more |= outcome.has_read;
             if let Some(listener_position) = listener.position().filter(|_| outcome.has_read) {
