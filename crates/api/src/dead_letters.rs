@@ -171,6 +171,9 @@ pub(crate) async fn replay(
             format!("`{name}` takes no events, and sends its rows nowhere"),
         ));
     }
+    if let Some(cause) = api.node.redelivery_denial(&target, &caller) {
+        return Err(ApiError::new(ErrorCode::Conflict, format!("the rows of `{name}` may not be sent: {cause}")));
+    }
     let page_source = PageSource::new(
         &api,
         &caller,

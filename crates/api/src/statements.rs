@@ -242,7 +242,7 @@ async fn apply_action(action: Action, name: &str, caller: &Caller, api: &Api) ->
             ErrorCode::Forbidden,
             format!("`{name}` was paused by an admin, so only an admin may resume it"),
         ),
-        ActionOutcome::AccessLost(cause) => {
+        ActionOutcome::CannotRun(cause) => {
             ApiError::new(ErrorCode::Conflict, format!("`{name}` cannot be resumed: {cause}"))
         }
         ActionOutcome::NotAQuery => {

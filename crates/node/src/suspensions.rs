@@ -1,16 +1,28 @@
-//! Finds the statements that the catalog must mark as suspended: those that exceeded their budget in a cell, and those
-//! whose owner has lost access. Once a suspension is in the catalog, it reaches every cell, and the statement no longer
-//! holds up any stream.
+//! Finds the statements that the catalog must mark as suspended: those that exceeded their budget in a cell, those
+//! whose owner has lost access, and those in a stored cycle of topics. Once a suspension is in the catalog, it reaches
+//! every cell, and the statement no longer holds up any stream.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use surmise_access::Tokens;
+use surmise_access::{Caller, Role, Tokens};
 use surmise_engine::{Catalog, Statement, Status, Suspension};
 use surmise_event::Version;
 use tokio::sync::watch;
 
+use crate::node::Node;
 use crate::shared::Shared;
+
+impl Node {
+    /// Why the caller may not send the statement's undelivered rows again, or `None` if they may.
+    pub fn redelivery_denial(&self, statement: &Arc<Statement>, caller: &Caller) -> Option<String> {
+        match &statement.status {
+            Status::PausedByAdmin if caller.role() != Role::Admin => Some("an admin has paused it".to_owned()),
+            Status::Suspended(suspension) if !statement.status.allows_delivery() => Some(suspension.to_string()),
+            _ => self.shared.access_denial(statement, &self.catalog()),
+        }
+    }
+}
 
 impl Shared {
     /// Why this node's current tokens do not allow the statement to run, or `None` if they do.
@@ -41,17 +53,25 @@ pub(crate) struct SuspensionFinder {
     tokens: Option<watch::Receiver<Tokens>>,
     /// Up to this catalog version, no statement is revoked under the current tokens.
     checked_version: Option<Version>,
+    /// Whether no running statement is in a cycle. That stays true, since no change may close one.
+    is_free_of_cycles: bool,
 }
 
 impl SuspensionFinder {
     pub(crate) fn new(shared: &Shared) -> Self {
-        Self { tokens: shared.settings.tokens.clone(), checked_version: None }
+        Self { tokens: shared.settings.tokens.clone(), checked_version: None, is_free_of_cycles: false }
     }
 
     /// Returns each statement to suspend, with its new status. A statement is returned again until the catalog has
     /// suspended it.
     pub(crate) fn find(&mut self, shared: &Shared, catalog: &Catalog) -> Vec<(Arc<Statement>, Status)> {
         let mut found = BTreeMap::new();
+        if !self.is_free_of_cycles {
+            for statement in catalog.after(None).filter(|it| it.status.is_running() && catalog.is_in_cycle(it)) {
+                found.insert(statement.id, (statement.clone(), Suspension::Cycle));
+            }
+            self.is_free_of_cycles = found.is_empty();
+        }
         for statement in shared.suspended_by_cells().into_iter().filter_map(|id| catalog.get(id)) {
             if let Some(overrun) = shared.overrun(statement).filter(|_| statement.status.is_running()) {
                 found.insert(statement.id, (statement.clone(), Suspension::OverBudget(overrun)));

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use surmise_matcher::Overrun;
 
 /// Whether a statement runs. A status is stored with its statement, so the variants must keep their order. Format 1 has
-/// only the first two, as a boolean.
+/// only the first two, as a boolean. It does not say who paused a statement, so its pauses count as an admin's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Running,
-    /// Paused by its owner, who may resume it.
-    Paused,
     /// Paused by an admin. Only an admin may resume the statement.
     PausedByAdmin,
+    /// Paused by its owner, who may resume it.
+    Paused,
     Suspended(Box<Suspension>),
 }
 
@@ -23,6 +23,9 @@ pub enum Suspension {
     /// The statement's owner may no longer read its rows, or send them to their destination. The text gives the reason.
     #[error("{0}")]
     AccessLost(String),
+    /// A new cycle is refused, but a stored catalog may hold one.
+    #[error("its rows go to a topic that it reads through other statements, so they would go round for ever")]
+    Cycle,
 }
 
 impl Status {
@@ -49,7 +52,7 @@ impl Status {
     /// The status of a statement's new definition. An owner who may replace a statement has access to it again.
     pub(super) fn after_replace(&self, is_by_owner: bool) -> Self {
         match self.suspension() {
-            Some(Suspension::OverBudget(_)) => Self::Running,
+            Some(Suspension::OverBudget(_) | Suspension::Cycle) => Self::Running,
             Some(Suspension::AccessLost(_)) if is_by_owner => Self::Running,
             _ => self.clone(),
         }

@@ -51,8 +51,8 @@ pub enum ActionOutcome {
     NotOwner,
     /// An admin paused the statement, so a subscriber may not resume it.
     PausedByAdmin,
-    /// The statement cannot be resumed because its owner has lost access, for this cause.
-    AccessLost(String),
+    /// The statement cannot be resumed because it would be suspended at once, for this cause.
+    CannotRun(Suspension),
     /// The statement is a stream, which cannot be paused or resumed.
     NotAQuery,
     /// The statement cannot be deleted while others read it. Holds a few of the readers' names, and the number of all
@@ -106,7 +106,10 @@ fn resume(
         return Err(ActionOutcome::PausedByAdmin);
     }
     if let Some(cause) = shared.access_denial(statement, catalog) {
-        return Err(ActionOutcome::AccessLost(cause));
+        return Err(ActionOutcome::CannotRun(Suspension::AccessLost(cause)));
+    }
+    if catalog.is_in_cycle(statement) {
+        return Err(ActionOutcome::CannotRun(Suspension::Cycle));
     }
     catalog.propose_statuses(vec![(statement.clone(), Status::Running)]).map_err(|_| ActionOutcome::NotAQuery)
 }
