@@ -97,7 +97,7 @@ fn a_topic_gets_rows_only_from_the_subscriber_whose_it_is_and_only_while_they_ha
     let file_without_a_b = fs::read(&file).unwrap();
     let token_of_a_b = issue("a.b --role subscriber --streams s");
     assert!(await_suspension("early").contains("another subscriber's prefix"));
-    for token in [&short, &admin] {
+    for token in [&token_of_a, &admin] {
         node.send_as(token, "POST", "/v1/dead-letters/replay?stream=early", "").assert_refused(409, "may not be sent");
     }
     export(&token_of_a, "late", "a.b.alerts").assert_refused(403, "another subscriber's prefix");

@@ -39,7 +39,7 @@ pub(crate) fn random_walk_step(from: f64, max_step: f64, [low, high]: [f64; 2], 
     (2.0 * to.clamp(low, high) - to).clamp(low, high)
 }
 
-/// The messages of one direction, in command, each with the time at which it arrives.
+/// The messages of one direction, in order, each with the time at which it arrives.
 type Link<T> = VecDeque<(i64, T)>;
 
 /// One edge, with its links up to the node and down from it.
