@@ -25,11 +25,11 @@ impl Sample {
     fn event(self) -> Event {
         let time = Timestamp::clamped(self.time);
         let origin = Origin { source: STREAM, partition: 0, offset: 0 };
-        let command = event::Order { time, stream: STREAM, origin, tie: 0 };
+        let order = event::Order { time, stream: STREAM, origin, tie: 0 };
         let object = Value::Int(self.object as i64);
         let value = self.value.map_or(Value::Null, Value::Float);
         let values = [Value::Timestamp(time), object, value, Value::Float(self.spread)];
-        Event::new(Header { command, probability: 1.0, version: Version(0), late: false }, values.into_iter())
+        Event::new(Header { order, probability: 1.0, version: Version(0), late: false }, values.into_iter())
     }
 }
 
