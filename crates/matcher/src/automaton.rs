@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr};
-use surmise_lang::plan::{Connector, Emit, Member, Pattern, Register};
+use surmise_lang::plan::{Connector, Emit, Fold, Member, Pattern, Register};
 
 use crate::access::{AccessPredicate, is_lower_bound};
+use crate::count_caps::CappedCount;
 use crate::merge_policy::MergePolicy;
 use crate::waiting::ListPlacement;
 
@@ -42,6 +43,10 @@ pub(crate) struct Automaton {
     pub(crate) is_plain: bool,
     /// The registers of a run that has bound nothing.
     pub(crate) initial_registers: Vec<Value>,
+    /// The counts that are lowered to their caps before runs are compared.
+    pub(crate) capped_counts: Vec<CappedCount>,
+    /// Whether a condition reads a `LIST`, whose values the budget then counts.
+    pub(crate) has_list_register: bool,
 }
 
 /// What a run waits for.
@@ -181,6 +186,8 @@ impl Automaton {
         let initial_registers = pattern.registers.0.iter().map(Register::initial).collect();
         let mut automaton = Self {
             initial_registers,
+            capped_counts: CappedCount::all_of(&pattern),
+            has_list_register: pattern.registers.0.iter().any(|register| register.fold == Fold::List),
             pattern: pattern.clone(),
             states: Vec::new(),
             transitions: Vec::new(),
@@ -277,6 +284,16 @@ impl Automaton {
             && transitions.again.is_none()
             && !transitions.accepts
             && transitions.onward.iter().all(|&next| is_indifferent(&self.states[next]))
+    }
+
+    /// How many values a run with these registers holds in its `LIST`s.
+    #[cold]
+    pub(crate) fn listed_values(&self, registers: &[Value]) -> usize {
+        let length = |(register, value): (&Register, &Value)| match (register.fold, value) {
+            (Fold::List, Value::List(items)) => items.len(),
+            _ => 0,
+        };
+        self.pattern.registers.0.iter().zip(registers).map(length).sum()
     }
 
     /// The members that read the event's stream, and by whose key columns the event has this key.

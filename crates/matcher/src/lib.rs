@@ -18,6 +18,7 @@
 
 mod access;
 mod automaton;
+mod count_caps;
 mod deadlines;
 mod emit;
 mod evaluate;

@@ -65,16 +65,16 @@ impl Automaton {
         self.pattern.steps[step].repeat.is_some_and(|repeat| repeat.max.is_none_or(|max| max > MAX_SHORT_HISTORY))
     }
 
-    /// The last step at which one start can bind many events. It is `None` if there is no such step, or if different
-    /// starts must not share a run.
+    /// The last step at which one start can bind many events, or a later one whose runs carry only capped counts. It is
+    /// `None` if no step binds many events, or if different starts must not share a run.
     fn last_shared_step(&self) -> Option<usize> {
         let waiting = &self.states[1..];
         let completes = |step: usize| self.transitions[step].accepts && self.transitions[step].again.is_none();
         let binds_often =
             |state: &State| state.skips_freely() && !state.first_binding_suffices && !state.step.is_some_and(completes);
-        // With live registers few runs are equivalent, and each would add a fork at every event. Dropping losers adds
-        // none.
-        let has_many_forks = waiting.iter().any(|state| binds_often(state) && state.live.contains(&true));
+        // With live registers other than capped counts, few runs are equivalent, and each would add a fork at every
+        // event. Dropping losers adds none.
+        let has_many_forks = waiting.iter().any(|state| binds_often(state) && self.has_uncapped_register(state));
         let has_two_deadlines = waiting.iter().any(|state| state.has_own_deadline && !self.ends_by_last_event(state));
         // `FIRST` marks a start as emitted at its first node, so a start must have only one first node.
         let first_conditions = &self.conditions[self.pattern.steps[0].members.clone()];
@@ -84,7 +84,17 @@ impl Automaton {
             return None;
         }
         let repeats = (0..self.pattern.steps.len()).filter(|&step| self.is_long_repeat(step));
-        waiting.iter().filter(|state| binds_often(state)).filter_map(|state| state.step).chain(repeats).max()
+        let last =
+            waiting.iter().filter(|state| binds_often(state)).filter_map(|state| state.step).chain(repeats).max()?;
+        // A run whose count fails a test stays, so each event would otherwise visit such a run for every start.
+        let tests_only_counts = |state: &&State| state.live.contains(&true) && !self.has_uncapped_register(state);
+        waiting.iter().filter(tests_only_counts).filter_map(|state| state.step).chain([last]).max()
+    }
+
+    /// Whether a run in this state carries a value other than a capped count.
+    fn has_uncapped_register(&self, state: &State) -> bool {
+        let capped = self.capped_counts.iter().filter(|count| state.live[count.register]).count();
+        state.live.iter().filter(|&&is_live| is_live).count() > capped
     }
 
     /// Whether a `Search` chooses among the paths of a history when a match ends.

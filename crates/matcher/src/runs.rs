@@ -49,7 +49,7 @@ pub(crate) struct Run {
 #[derive(Clone)]
 pub(crate) struct RunData {
     pub(crate) key: Key,
-    /// The values of the run's events that later conditions read.
+    /// The values of the run's events that later conditions read. A `CappedCount` may be lower than the true count.
     pub(crate) registers: RegisterValues,
     /// Used only where a search is used and the history has forks. No start of the run has an earlier deadline to come.
     pub(crate) first_deadline: Timestamp,
@@ -189,6 +189,9 @@ impl Runs {
     fn merge(&mut self, mut run: Run, subscribers: &mut Subscribers, now: Timestamp) {
         let automaton = &*subscribers[run.subscriber].automaton;
         let emit = automaton.pattern.emit;
+        for count in &automaton.capped_counts {
+            count.apply(&mut run.data.registers, &subscribers[run.subscriber].constants);
+        }
         run.data.first_deadline = run.data.first_deadline.max(now);
         let merge_key = run.merge_key(automaton);
         let mut equivalent =
@@ -261,7 +264,7 @@ impl Runs {
             let handle = self.waiting.enter(key, run, condition, subscriber);
             run.handles.waits.push(handle);
         }
-        subscriber.runs += 1;
+        subscriber.add_run(run);
         run.handles.timer = self.deadlines.start(key, subscriber.deadline_of_run(run));
     }
 
@@ -270,7 +273,7 @@ impl Runs {
     pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<History> {
         let run = self.all.get(key)?;
         let subscriber = &mut subscribers[run.subscriber];
-        subscriber.runs -= 1;
+        subscriber.remove_run(run);
         for &handle in &run.handles.waits {
             self.waiting.leave(handle, key, &self.all);
         }
@@ -381,7 +384,7 @@ impl Runs {
         self.waiting = waiting;
         self.waiting.clear();
         for (_, run) in all {
-            subscribers[run.subscriber].runs -= 1;
+            subscribers[run.subscriber].remove_run(&run);
             self.insert(Run { handles: IndexHandles::default(), ..run }, subscribers);
         }
     }

@@ -122,6 +122,8 @@ pub(crate) struct Subscriber {
     pub(crate) memberships: SmallVec<[Membership; 1]>,
     /// How many runs it has.
     pub(crate) runs: usize,
+    /// How many values its runs hold in `LIST` registers.
+    listed_values: usize,
 
     /// The shared buffer's nodes that this subscriber's forks point at. Forks hold only weak references, so this queue
     /// keeps the nodes alive until their deadlines.
@@ -148,6 +150,7 @@ impl Subscriber {
             own_budget,
             memberships: SmallVec::new(),
             runs: 0,
+            listed_values: 0,
             branches: VecDeque::new(),
             sweep_at: MIN_BRANCHES_TO_SWEEP,
             counter,
@@ -165,11 +168,29 @@ impl Subscriber {
         self.since == Version(u64::MAX)
     }
 
-    /// What the budget counts: the runs, the branches, and the counted nodes of long histories.
+    /// Adds a run to the accounts.
+    #[inline(always)]
+    pub(crate) fn add_run(&mut self, run: &Run) {
+        self.runs += 1;
+        if self.automaton.has_list_register {
+            self.listed_values += self.automaton.listed_values(&run.data.registers);
+        }
+    }
+
+    /// Takes a run out of the accounts.
+    #[inline(always)]
+    pub(crate) fn remove_run(&mut self, run: &Run) {
+        self.runs -= 1;
+        if self.automaton.has_list_register {
+            self.listed_values -= self.automaton.listed_values(&run.data.registers);
+        }
+    }
+
+    /// What the budget counts: the runs, their listed values, the branches, and the counted nodes of long histories.
     #[inline]
     pub(crate) fn state_size(&self) -> usize {
         let repeats = self.counter.as_ref().map_or(0, |counter| Arc::strong_count(counter) - 1);
-        self.runs + self.branches.len() + repeats
+        self.runs + self.listed_values + self.branches.len() + repeats
     }
 
     /// The counter for a node that is bound after `before`, or `None` while the history is short.

@@ -11,7 +11,7 @@ use surmise_event::Timestamp;
 use crate::cluster::{Cluster, StatementLifetime};
 use crate::generate::Profile::{Alerting, Chain, HotKey, Layered, ManySimilar, Mixed, Repeats};
 use crate::generate::{Action, Profile, Script};
-use crate::model::{Connector, Record, Subscription};
+use crate::model::{Connector, Expr, Record, Subscription};
 use crate::naive;
 
 /// Named counts of what the scripts exercised, so that a test fails if the generator stops producing its cases.
@@ -102,10 +102,12 @@ pub(crate) fn compare_with_naive(cluster: &Cluster, lifetime: &StatementLifetime
 pub(crate) fn forms(subscription: &Subscription) -> BTreeSet<String> {
     let text = subscription.to_string();
     let in_text = FORMS.iter().chain(ALERTING_FORMS).filter(|form| text.contains(*form)).map(|form| (*form).to_owned());
+    let reads_count = |condition: &Expr| condition.parts().iter().any(|part| matches!(part, Expr::CountOf(_)));
     let features = [
         ("trailing NOT", subscription.steps.last().is_some_and(|step| step.connector == Connector::ThenNot)),
         ("lasting", subscription.alerting.for_seconds.is_some() && subscription.steps.len() == 1),
         ("own deadline", subscription.alerting.for_seconds.is_some() && subscription.steps.len() > 1),
+        ("tested count", subscription.members().filter_map(|member| member.condition.as_ref()).any(reads_count)),
         ("two keys", !subscription.alerting.keyed_by_x.is_empty()),
         ("uncertain", subscription.has_uncertain_members()),
         ("derived", subscription.members().any(|member| member.stream.name.starts_with('q'))),
@@ -172,6 +174,7 @@ fn long_repetitions_and_overlapping_windows_give_the_naive_rows() {
     for form in emits.iter().chain(&["CONSECUTIVE", "trailing NOT", "own deadline", "uncertain", "DURING"]) {
         coverage.expect(form, 500);
     }
+    coverage.expect("tested count", 500);
 }
 
 #[test]

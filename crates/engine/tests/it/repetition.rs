@@ -217,6 +217,96 @@ fn many_starts_of_a_short_match_meet_their_deadlines_in_linear_time() {
 }
 
 #[test]
+fn a_count_that_is_compared_with_constants_is_linear() {
+    for (test, min, max) in [
+        ("COUNT(b) >= 3", 3, MANY),
+        ("2.5 < COUNT(b.x)", 3, MANY),
+        ("COUNT(b) > 1 + 1 AND COUNT(b) <> 3", 4, MANY),
+        ("COUNT(b) > -1", 1, MANY),
+        ("COUNT(b) BETWEEN 3 AND 5", 3, 5),
+        ("COUNT(b) IN (5, 4)", 4, 5),
+        ("COUNT(b) >= 3 AND x > FIRST(b.x)", 3, MANY),
+    ] {
+        for step in ["b+ WHERE x = 1 THEN", "b+ WHERE x = 1 THEN ANY", "b+ CONSECUTIVE WHERE x = 1 NEXT"] {
+            let from = format!("COUNT(b) AS n FROM s {step} s c WHERE x = 2 AND {test} WITHIN 1h");
+            let rows = |emit| counts(&assert_linear(&format!("{from} EMIT {emit}"), repeats_then_end));
+            assert_eq!(rows("DISJOINT"), [max], "{from}");
+            assert_eq!(rows("LATEST"), [min], "{from}");
+            // After `THEN`, an early start can stop repeating at `max`. After `NEXT`, it cannot match.
+            let last_start = if step.ends_with("NEXT") { max } else { MANY };
+            assert_eq!(rows("FIRST"), Vec::from_iter((min..=last_start).map(|count| count.min(max))), "{from}");
+        }
+    }
+}
+
+#[test]
+fn a_compared_count_of_a_middle_step_is_linear() {
+    for step in ["THEN s b+", "THEN s b*", "THEN ANY s b+"] {
+        for (emit, rows) in [("DISJOINT", 1), ("LATEST", 1), ("FIRST", MANY)] {
+            let query = format!(
+                "COUNT(b) AS n FROM s a WHERE x = 3 {step} WHERE x = 1 THEN s c WHERE x = 2 AND COUNT(b) >= 3 \
+                WITHIN 1h EMIT {emit}"
+            );
+            // Starts come between the repeats, so each has a count of its own.
+            let values = |size| [[BEGIN, REPEAT].repeat(size), repeats_then_end(2)].concat();
+            let counts = counts(&assert_linear(&query, values));
+            assert_eq!(counts.len(), rows, "{query}");
+            assert_eq!(counts.last(), Some(&if emit == "LATEST" { 3 } else { MANY + 2 }), "{query}");
+        }
+    }
+}
+
+#[test]
+fn streaks_that_are_too_short_for_their_count_are_linear() {
+    for emit in ["DISJOINT", "LATEST", "FIRST", "ALL"] {
+        let query = format!(
+            "COUNT(b) AS n FROM s b+ CONSECUTIVE WHERE x = 1 THEN s c WHERE x = 2 AND COUNT(b) >= 3 WITHIN 1h EMIT {emit}"
+        );
+        let values = |size| [repeats_then_end(2).repeat(size), repeats_then_end(3)].concat();
+        assert_eq!(counts(&assert_linear(&query, values)), [3], "{emit}");
+    }
+}
+
+fn at_least(min: usize, emit: &str) -> String {
+    format!("COUNT(b) AS n FROM s b+ WHERE x = 1 THEN s c WHERE x = 2 AND COUNT(b) >= {min} WITHIN 1h EMIT {emit}")
+}
+
+#[test]
+fn subscriptions_that_share_an_automaton_cap_their_counts_apart() {
+    let named = |min| subscription(&at_least(min, "LATEST")).replace(" q ", &format!(" q{min} "));
+    let mut harness = Harness::new(&[3, 20, 7].map(named).concat());
+    for (time, x) in (0..).zip(repeats_then_end(30)) {
+        harness.push(time, 0, x);
+    }
+    harness.advance(100);
+    assert_eq!(harness.engine.stats().automata, 1);
+    for min in [3, 20, 7] {
+        assert_eq!(counts(&harness.data(&format!("q{min}"))), [min]);
+    }
+}
+
+/// A snapshot of format 1 has exact counts. A statement with a constant that no count reaches stores the same.
+#[test]
+fn stored_counts_above_the_cap_are_merged_on_loading() {
+    for (emit, rows) in [("DISJOINT", vec![41]), ("LATEST", vec![3]), ("FIRST", Vec::from_iter(3..=41))] {
+        let mut harness = Harness::new(&subscription(&at_least(1_000, emit)));
+        for time in 0..40 {
+            harness.push(time, 0, REPEAT);
+        }
+        harness.advance(40);
+        assert!(harness.engine.stats().runs >= 80, "{emit}");
+
+        harness.catalog = Harness::new(&subscription(&at_least(3, emit))).catalog;
+        harness.restart();
+        assert_eq!(harness.engine.stats().runs, 8, "{emit}");
+        harness.push(40, 0, REPEAT);
+        harness.push(41, 0, END);
+        harness.advance(42);
+        assert_eq!(counts(&harness.data("q")), rows, "{emit}");
+    }
+}
+
+#[test]
 fn emit_latest_holds_no_start_that_cannot_win() {
     for from in ["s b WHERE x = 1 THEN", "s b WHERE x = 1 THEN s WHERE x = 1 THEN", "s b{2,1000} WHERE x = 1 THEN"] {
         let query = format!("COUNT(b) AS n FROM {from} s c WHERE x = 2 WITHIN 1h EMIT LATEST");
@@ -240,6 +330,31 @@ fn the_budget_counts_the_events_of_runs_that_cannot_merge() {
             }
         }
         assert_eq!(harness.engine.suspended().map(|(_, overrun)| overrun).next(), suspended);
+    }
+}
+
+/// A snapshot has all that the runs hold, so its bytes must grow no faster than what the budget counts.
+#[test]
+fn the_budget_keeps_pace_with_what_unmerged_runs_hold() {
+    for from in [
+        "s a{3,} THEN s b WHERE x > 1000 * AVG(a.x)",
+        "s t NEXT s a+ NEXT s b WHERE x < t.x",
+        "s a{3,1000} THEN s b WHERE x < 0",
+        "s a+ THEN s b WHERE LIST_CONTAINS(LIST(a.x), x)",
+    ] {
+        let query = format!("COUNT(a) AS n FROM {from} WITHIN 1h EMIT DISJOINT");
+        let [few, many] = [40, 160].map(|size| cost(&query, &Vec::from_iter(1..=size)));
+        let [before, after] = [&few, &many].map(|cost| cost.snapshot_bytes as f64 / cost.max_state_size as f64);
+        assert!(after <= 1.25 * before, "{from}: {before} bytes for each counted item grew to {after}");
+
+        let budget = Budget { runs: few.max_state_size, rows: 100 };
+        let mut harness = Harness::with_budget(&subscription(&query), budget);
+        for x in 1..=50 {
+            harness.push(x, 0, x);
+        }
+        harness.advance(51);
+        let suspended = harness.engine.suspended().map(|(_, overrun)| overrun).next();
+        assert_eq!(suspended, Some(Overrun::Runs(budget.runs)), "{from}");
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::condition::Visible;
 use super::statement::StatementGenerator;
-use crate::model::{Connector, Emit, Expr, Member, Repeat, Step, Subscription, Window};
+use crate::model::{Aggregate, Connector, Emit, Expr, Member, Repeat, Step, Subscription, Window};
 
 impl StatementGenerator {
     /// The subscription's next step, which is likely to repeat. `earlier` has the aliases that the steps before it
@@ -13,7 +13,9 @@ impl StatementGenerator {
         use Connector::{Next, Then, ThenAny, ThenNot};
         let connector =
             if earlier.is_empty() { Then } else { self.pick(&[Next, Then, Then, Then, ThenAny, ThenNot, ThenNot]) };
-        let repetitions = subscription.steps.iter().filter(|step| step.repeat.is_some()).count();
+        let repeating_steps = subscription.steps.iter().filter(|step| step.repeat.is_some());
+        let repeated: Vec<_> = repeating_steps.map(|step| step.members[0].alias).collect();
+        let repetitions = repeated.len();
         let repeats = connector != ThenNot && repetitions < 2 && self.form.usize(..3) > repetitions;
         let repeat = repeats.then(|| {
             let min = self.pick(&[0, 1, 1, 1, 3, 9]).max(usize::from(earlier.is_empty()));
@@ -43,9 +45,40 @@ impl StatementGenerator {
                 _ if connector == ThenNot => Some(Expr::Column("y").binary("=", self.constant())),
                 _ => Some(Expr::Column("x").binary("=", Expr::Number(self.constants.u8(..5).into()))),
             };
-            Member { alias, stream, condition }
+            let mut counted = repeated.clone();
+            counted.extend(visible.repeating.filter(|_| self.one_in(4)));
+            if counted.is_empty() || self.form.bool() {
+                return Member { alias, stream, condition };
+            }
+            let alias_to_count = self.pick(&counted);
+            let test = self.count_test(alias_to_count);
+            let condition = match condition {
+                Some(condition) => condition.binary(self.pick(&["AND", "AND", "AND", "OR"]), test),
+                None => test,
+            };
+            Member { alias, stream, condition: Some(condition) }
         });
         Step { connector, members: members.collect(), is_all_of: is_group && self.form.bool(), repeat }
+    }
+
+    /// A test of how many events a member has bound. Most compare the count with constants, which lets the matcher cap
+    /// it. The others need the exact count.
+    fn count_test(&mut self, alias: usize) -> Expr {
+        let count = if self.one_in(5) { Expr::OverAlias(Aggregate::Count, alias, "y") } else { Expr::CountOf(alias) };
+        match self.form.u8(..12) {
+            0 => Expr::In(Box::new(count), vec![self.constant(), self.constant()]),
+            1 => Expr::Between(Box::new([count, self.constant(), self.constant().binary("+", self.constant())])),
+            2 => self.constant().binary(self.comparison(), count),
+            3 => count.binary(self.comparison(), Expr::Column("x")),
+            4 => count.binary("-", self.constant()).binary(self.comparison(), self.constant()),
+            5 => {
+                let function = self.pick(&[Aggregate::Avg, Aggregate::Sum, Aggregate::First]);
+                let other = Expr::Column("y").binary(">", Expr::OverAlias(function, alias, "y"));
+                count.binary(">=", self.constant()).binary("AND", other)
+            }
+            6..9 => count.binary(">=", self.constant()),
+            _ => count.binary(self.comparison(), self.constant()),
+        }
     }
 
     /// Mostly replaces `EMIT ALL`, which would soon give too many rows, and may give a final `THEN NOT` its own `FOR`.
