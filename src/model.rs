@@ -45,7 +45,7 @@ pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure
 
     // The output is a whole program, so it starts with the statements that the first model reads.
     program.retain_needed(std::slice::from_ref(&arguments.first))?;
-    let dependencies = program.0.added.iter().filter(|statement| match statement.source() {
+    let dependencies = program.change.added.iter().filter(|statement| match statement.source() {
         Some(_) => first.timeline.sources.contains(&statement.id),
         None => statement.id != first.id,
     });

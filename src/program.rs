@@ -14,7 +14,9 @@ use surmise_lang::{Diagnostic, nearest_name};
 use crate::failure::{Failure, count_noun, print_stderr, wants_colour};
 
 /// A checked program, held as the change that adds its statements to an empty catalog.
-pub(crate) struct Program(pub(crate) Change);
+pub(crate) struct Program {
+    pub(crate) change: Change,
+}
 
 impl Program {
     /// Reads and checks the file, and prints its errors and warnings to standard error.
@@ -30,7 +32,7 @@ impl Program {
         match Catalog::default().propose(&source) {
             Ok(proposal) => {
                 proposal.warnings.iter().for_each(show);
-                Ok(Self(proposal.change))
+                Ok(Self { change: proposal.change })
             }
             Err(refusal) => {
                 refusal.errors.iter().for_each(show);
@@ -40,13 +42,13 @@ impl Program {
     }
 
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Arc<Statement>> {
-        self.0.added.iter().filter(|statement| statement.source().is_some())
+        self.change.added.iter().filter(|statement| statement.source().is_some())
     }
 
     /// Finds a statement by name, ignoring case. The error suggests a similar name.
     pub(crate) fn find(&self, name: &str) -> Result<&Arc<Statement>, Failure> {
-        self.0.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
-            let near = nearest_name(&fold_case(name), self.0.added.iter().map(|statement| statement.name()));
+        self.change.added.iter().find(|statement| same_name(statement.name(), name)).ok_or_else(|| {
+            let near = nearest_name(&fold_case(name), self.change.added.iter().map(|statement| statement.name()));
             let suggestion = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             Failure::Refused(anyhow!("the program has nothing named `{name}`{suggestion}"))
         })
@@ -65,12 +67,12 @@ impl Program {
         if !named.is_empty() {
             let mut needed = named.clone();
             // A statement follows its inputs, so one pass from the end finds all dependencies.
-            for statement in self.0.added.iter().rev() {
+            for statement in self.change.added.iter().rev() {
                 if needed.contains(&statement.id) {
                     needed.extend(statement.inputs());
                 }
             }
-            self.0.added.retain(|statement| statement.source().is_some() || needed.contains(&statement.id));
+            self.change.added.retain(|statement| statement.source().is_some() || needed.contains(&statement.id));
         }
         Ok(named)
     }

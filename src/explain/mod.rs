@@ -49,9 +49,9 @@ pub(crate) fn explain(arguments: &Arguments) -> Result<(), Failure> {
     let mut program = Program::load(&arguments.program)?;
     program.retain_needed(&arguments.only)?;
     let mut engine = Engine::new(Budget::default());
-    engine.apply(&program.0, &mut Output::default());
+    engine.apply(&program.change, &mut Output::default());
     let mut explanation = Explanation {
-        statements: program.0.added.iter().map(|statement| (statement.id, &**statement)).collect(),
+        statements: program.change.added.iter().map(|statement| (statement.id, &**statement)).collect(),
         predicate_groups: engine.matchers().flat_map(Matcher::predicate_groups).collect(),
         automata: engine.matchers().flat_map(Matcher::automata).collect(),
     };
@@ -77,7 +77,8 @@ impl Explanation<'_> {
         }
     }
 
-    /// A short note on how the automaton holds its runs, or, for a single one-step pattern, on what its events are for.
+    /// A short note on how the automaton holds its runs, or, if it has one step and serves only one pattern, on what
+    /// its events are used for.
     fn remark(&self, automaton: &AutomatonView) -> &'static str {
         let tag = automaton.subscriptions[0];
         let Some(template) = self.statements[&tag.statement].query().map(|query| &*query.template) else { return "" };

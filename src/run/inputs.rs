@@ -121,7 +121,7 @@ impl Inputs {
             let count = counts.entry(source.id).or_default();
             let decoder = Decoder::new(source.definition.schema().clone());
             let label = label_of(path);
-            let partition = Partition { source, decoder, number: *count, version: program.0.version, label };
+            let partition = Partition { source, decoder, number: *count, version: program.change.version, label };
             *count += 1;
             let input: Box<dyn Input> = if is_standard_input(path) {
                 Box::new(LiveInput::start(partition))
@@ -138,7 +138,7 @@ impl Inputs {
 
     fn warn_of_sources_without_input(&self, program: &Program, report: &Report) {
         for source in program.sources().filter(|source| self.all.iter().all(|(fed, _)| *fed != source.id)) {
-            let mut readers = program.0.added.iter().filter(|reader| reader.query().is_some());
+            let mut readers = program.change.added.iter().filter(|reader| reader.query().is_some());
             if readers.any(|reader| reader.timeline.sources.contains(&source.id)) {
                 report.warn(format_args!("no file is given for `{}`, so it has no events", source.name()));
             }

@@ -104,7 +104,7 @@ pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
 /// own `BUDGET`, which would have to be divided. A program of plain filters gains from several workers only on an
 /// ordered file, where blocks barely overlap in time. With one worker, the other threads still decode.
 fn choose_sharding(program: &Program, threads: usize, is_speculative: bool) -> Sharding {
-    let statements = &program.0.added;
+    let statements = &program.change.added;
     let workers = threads.min(MAX_WORKERS).min(1 + MAX_STATEMENT_COPIES / statements.len().max(1));
     let has_budget =
         |statement: &Statement| statement.query().is_some_and(|query| query.budget() != StatementBudget::UNLIMITED);
@@ -121,7 +121,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (check_time, program) = Elapsed::measure(|| Program::load(&arguments.program));
     let mut program = program?;
     let chosen = program.retain_needed(&arguments.only)?;
-    let written = program.0.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
+    let written = program.change.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
     let formatter = RowFormatter::new(
         if arguments.explain { OutputFormat::Explained } else { arguments.format },
         written.map(|statement| &**statement),
@@ -146,9 +146,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (router, workers) = loop {
         let mut router = Router::new(sharding.grid());
         let (install_time, mut workers) = Elapsed::measure(|| {
-            router.apply(&program.0);
+            router.apply(&program.change);
             on_threads(0..sharding.workers(), |number| {
-                ShardWorker::new(&program.0, sharding.grid(), number, budget, arguments.explain)
+                ShardWorker::new(&program.change, sharding.grid(), number, budget, arguments.explain)
             })
         });
         let scheduler = Scheduler { inputs: &inputs, router: &router, sharding, writer: &writer, report: &report };
@@ -173,7 +173,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         return Err(failure);
     }
 
-    if program.0.added.iter().all(|statement| statement.query().is_none()) {
+    if program.change.added.iter().all(|statement| statement.query().is_none()) {
         print_stderr(format_args!(
             "note: read {}; add a subscription to get rows",
             count_noun(workers[0].events, "event")
@@ -183,7 +183,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let outcome = report.finish(&program, workers[0].null_keys());
     if arguments.stats {
         let stats = Stats {
-            statements: program.0.added.len(),
+            statements: program.change.added.len(),
             loading,
             running,
             events: workers[0].events,

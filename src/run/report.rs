@@ -98,7 +98,7 @@ impl Report {
     pub(super) fn finish(self, program: &Program, null_keys: &BTreeMap<StreamId, u64>) -> Result<(), Failure> {
         drop(self.bar);
         for (statement, count) in
-            program.0.added.iter().filter_map(|statement| Some((statement, *null_keys.get(&statement.id)?)))
+            program.change.added.iter().filter_map(|statement| Some((statement, *null_keys.get(&statement.id)?)))
         {
             print_stderr(format_args!(
                 "note: {} of `{}` had a null in a key, and took no part under that key",

@@ -29,7 +29,8 @@ pub(crate) struct Arguments {
     /// A stream's recorded events, as JSON Lines or CSV
     #[arg(value_name = "STREAM=FILE", required = true, value_parser = parse_input)]
     inputs: Vec<(String, PathBuf)>,
-    /// The true modes. Each record has the first stream's time column, the key if there is one, and the mode from then on
+    /// The true modes. Each record has the first stream's time column, the key if there is one, and the mode from then
+    /// on
     #[arg(long, value_name = "FILE")]
     truth: PathBuf,
     /// The column of that file that names the mode
@@ -69,7 +70,7 @@ fn choose_recovery(program: &Program, name: Option<&str>) -> Result<Arc<Statemen
         |statement: &&Arc<Statement>| statement.query().is_some_and(|query| query.template.recovery().is_some());
     let candidates = match name {
         Some(name) => vec![program.find(name)?],
-        None => program.0.added.iter().collect(),
+        None => program.change.added.iter().collect(),
     };
     match candidates.into_iter().filter(is_recovery).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),

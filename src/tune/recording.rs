@@ -79,7 +79,7 @@ pub(super) fn errors(
 ) -> Result<Series<f64>, Failure> {
     let mut engine = Engine::new(Budget::default());
     let mut output = Output::default();
-    engine.apply(&program.0, &mut output);
+    engine.apply(&program.change, &mut output);
     for (partition, (name, path)) in (0..).zip(inputs) {
         let stream = program.find(name)?;
         let source =

@@ -64,9 +64,9 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let mut table = Table::new(&[
         "Workload",
         "Peer",
-        "Its events",
+        "Events that the peer read",
         "Equal rows",
-        "Its rate",
+        "The peer's rate",
         "Surmise's rate",
         "Ratio (range)",
         "Target",

@@ -53,7 +53,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
             costs.push(measurement()?);
         }
     }
-    let mut table = Table::new(&["Work", "An event, ns", "Against `serde_json`"]);
+    let mut table = Table::new(&["Work", "CPU time for an event, ns", "Against `serde_json`"]);
     for ((key, label, _), round_costs) in measurements.into_iter().zip(&costs) {
         table.row(
             key,

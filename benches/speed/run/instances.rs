@@ -42,7 +42,8 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let runs: Vec<_> = sizes.into_iter().map(run_holding).collect::<Result<_>>()?;
     let outcomes = run_interleaved(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;
 
-    let mut table = Table::new(&["Open instances", "An event, ns", "Against the fewest", "Target", "Peak memory, MB"]);
+    let mut table =
+        Table::new(&["Open instances", "CPU time for an event, ns", "Against the fewest", "Target", "Peak memory, MB"]);
     for (open, rounds) in sizes.into_iter().zip(&outcomes) {
         let rows = rounds.median(|run| run.stats.rows);
         ensure!(rows == instances as f64, "{instances} instances gave {rows} rows");

@@ -59,7 +59,8 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         }
     }
     ensure!(rows[0] == events as f64, "the model gave {} rows for {events} events", rows[0]);
-    let mut table = Table::new(&["Work", "Rows", "An event, ns", "Its rate, against decoding's", "Target"]);
+    let mut table =
+        Table::new(&["Work", "Rows", "CPU time for an event, ns", "Its rate, against decoding's", "Target"]);
     table.row(
         "decoding",
         [

@@ -15,7 +15,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
     let counts = bench.full_or_quick(&[1_000, 10_000, 100_000, 1_000_000][..], &[1_000, 3_000]);
     let mut table = Table::new(&[
         "Workload",
-        "An event, ns",
+        "CPU time for an event, ns",
         "Against 1,000",
         "Loading, s",
         "Peak memory, MB",

@@ -11,7 +11,7 @@ use crate::workload::{Kind, Workload};
 const MAX_GROWTH: f64 = 1.5;
 
 pub(crate) fn measure(bench: &Bench) -> Result<Report> {
-    let mut table = Table::new(&["Workload", "An event, ns", "Against 50 ms", "Target"]);
+    let mut table = Table::new(&["Workload", "CPU time for an event, ns", "Against 50 ms", "Target"]);
     if bench.wants(Kind::Window) {
         let workloads = [50, 500, 5_000, 50_000].map(Workload::window);
         let lengths = run_workloads_interleaved(bench, 5, &workloads)?;

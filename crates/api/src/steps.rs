@@ -17,7 +17,7 @@ impl StepProgress {
     }
 }
 
-/// Describes each step. `step_counts` has an entry for each member of each pattern, in their order.
+/// Describes each member of each step. `step_counts` has an entry for each member of each pattern, in their order.
 fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
     let mut steps = Vec::new();
     let mut requirement = 0;
@@ -40,13 +40,13 @@ fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
                 if is_needed && (step.all_of || index == 0) {
                     requirement += 1;
                 }
-                let labels = ExprPrinter { schema: &member.input.schema, pattern, constants: Some(&query.constants) };
+                let printer = ExprPrinter { schema: &member.input.schema, pattern, constants: Some(&query.constants) };
                 steps.push(StepStatus {
                     name: member.label.to_string(),
                     stream: member.input.name.to_string(),
                     role: role.into(),
                     need: is_needed.then_some(requirement),
-                    condition: condition_of(&member.conjuncts, &labels),
+                    condition: condition_of(&member.conjuncts, &printer),
                     events,
                     waiting,
                 });
@@ -57,11 +57,11 @@ fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
 }
 
 /// A step's condition as CEPSL, or `None` if it has none.
-fn condition_of(conjuncts: &[Expr], labels: &ExprPrinter<'_>) -> Option<String> {
+fn condition_of(conjuncts: &[Expr], printer: &ExprPrinter<'_>) -> Option<String> {
     match conjuncts {
         [] => None,
-        [only] => Some(labels.show(only)),
-        parts => Some(labels.show(&Expr::And(parts.to_vec()))),
+        [only] => Some(printer.show(only)),
+        parts => Some(printer.show(&Expr::And(parts.to_vec()))),
     }
 }
 

@@ -28,7 +28,7 @@ pub enum Unit {
 impl Unit {
     /// Converts a count of this unit, rounding nanoseconds down. `None` on overflow.
     #[inline]
-    pub fn whole_to_micros(self, count: i64) -> Option<i64> {
+    pub fn int_to_micros(self, count: i64) -> Option<i64> {
         match self {
             Unit::Nanoseconds => Some(count.div_euclid(1_000)),
             Unit::Microseconds => Some(count),
@@ -38,7 +38,7 @@ impl Unit {
     }
 
     /// Converts a count of this unit to the nearest microsecond. `None` on overflow.
-    pub fn fraction_to_micros(self, count: f64) -> Option<i64> {
+    pub fn float_to_micros(self, count: f64) -> Option<i64> {
         let scale = match self {
             Unit::Nanoseconds => 1e-3,
             Unit::Microseconds => 1.0,
@@ -118,7 +118,7 @@ impl Timestamp {
     pub fn parse_by(pattern: &str, text: &str) -> Result<Self, String> {
         let parts = jiff::fmt::strtime::parse(pattern, text.trim()).map_err(|error| error.to_string())?;
         if parts.year().is_some_and(|year| (0..100).contains(&year) && !text.contains(&format!("{year:04}"))) {
-            return Err("its year has two digits, which is %y".to_owned());
+            return Err("its year has two digits; use %y for that, not %Y".to_owned());
         }
         let parsed = match parts.timestamp() {
             Some(instant) => Self::from_micros(instant.as_microsecond()),
@@ -139,7 +139,8 @@ impl Timestamp {
 
     /// Returns an error if `parse_by` cannot read back a time that was written by this pattern.
     pub fn check_pattern(pattern: &str) -> Result<(), String> {
-        Self::parse_by(pattern, &Self(1_767_603_723_000_000).format_by(pattern)?).map(drop)
+        let sample = Self(1_767_603_723_000_000); // 2026-01-05T09:02:03Z
+        Self::parse_by(pattern, &sample.format_by(pattern)?).map(drop)
     }
 
     /// The instant of a date and time of day at a UTC offset. `None` if no event may have this time.

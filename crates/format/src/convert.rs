@@ -42,7 +42,7 @@ pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Cause> {
             return from_text(column, &number.to_string());
         }
         (Type::Timestamp | Type::Duration, _) => {
-            from_micros(column, unit_of(column, number as f64)?.whole_to_micros(number))
+            from_micros(column, unit_of(column, number as f64)?.int_to_micros(number))
         }
         _ => None,
     };
@@ -66,7 +66,7 @@ pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Cause> {
         Type::Float => Some(Value::float(number)),
         // From 2^53 up, the digits that were sent may already be lost.
         Type::Int => Value::exact_int(number).filter(|whole| whole.unsigned_abs() < 1 << 53).map(Value::Int),
-        Type::Timestamp | Type::Duration => from_micros(column, unit_of(column, number)?.fraction_to_micros(number)),
+        Type::Timestamp | Type::Duration => from_micros(column, unit_of(column, number)?.float_to_micros(number)),
         _ => None,
     };
     value.ok_or_else(|| wrong_number(column, number))

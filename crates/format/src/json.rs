@@ -41,7 +41,8 @@ struct Output<'a> {
     values: &'a mut [Value],
     /// Why a value did not fit its column. It is kept here because a serde error can carry only text.
     conversion_error: Option<DecodeError>,
-    /// Set under a key that matches only in another letter case, whose value must not replace that of the exact key.
+    /// Set while reading a key that matches only if case is ignored. Given both `price` and `Price`, in either order,
+    /// the column `price` takes the value of `price` unless that is null.
     only_fill_nulls: bool,
 }
 

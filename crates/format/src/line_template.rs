@@ -115,7 +115,7 @@ fn read_short(window: &Window, text: &str, at: usize, target: Target, values: &m
         }
         Target::Epoch(column, unit) => {
             let (count, length) = read_integer(window)?;
-            let time = Timestamp::from_micros(unit.whole_to_micros(count)?)?;
+            let time = Timestamp::from_micros(unit.int_to_micros(count)?)?;
             overwrite!(values[column], Timestamp, time);
             Some(length)
         }

@@ -108,7 +108,7 @@ pub(crate) fn field_value<const FIRST_ONLY: bool>(
             Some(end)
         }
         Target::Epoch(column, unit) if let Some((Number::Whole(count), end)) = number(bytes, at) => {
-            let time = Timestamp::from_micros(unit.whole_to_micros(count)?)?;
+            let time = Timestamp::from_micros(unit.int_to_micros(count)?)?;
             values[column].set(|| Value::Timestamp(time));
             Some(end)
         }

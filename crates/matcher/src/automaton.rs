@@ -40,7 +40,7 @@ pub(crate) struct Automaton {
     pub(crate) conditions: Vec<Condition>,
     pub(crate) policy: MergePolicy,
     /// Whether the pattern can take the fast path: it has no side state, no `FOR`, and only one key for each stream.
-    pub(crate) is_plain: bool,
+    pub(crate) has_fast_path: bool,
     /// The registers of a run that has bound nothing.
     pub(crate) initial_registers: Vec<Value>,
     /// The counts that are lowered to their caps before runs are compared.
@@ -61,7 +61,8 @@ pub(crate) struct State {
     /// For each register, whether a condition may still read it. The others are set to null, so that more runs can
     /// merge.
     pub(crate) live: Vec<bool>,
-    /// Whether a run ends once it has certainly bound an event, even though its connector is `THEN ANY`.
+    /// Whether a run stops waiting once it has bound an event with probability 1, even under `THEN ANY`. Its forks go
+    /// on.
     pub(crate) first_binding_suffices: bool,
     /// Whether a run's deadline is a `FOR` that counts from its last event. Such runs are never merged.
     pub(crate) has_own_deadline: bool,
@@ -175,11 +176,12 @@ impl Automaton {
         let members = || pattern.members.iter().enumerate();
         let mut conditions: Vec<_> =
             members().map(|(index, member)| Condition::new(index, member, &member.conjuncts)).collect();
-        let mut is_plain = !pattern.uses_side_state() && pattern.absence_timeout.is_none();
+        let mut has_fast_path = !pattern.uses_side_state() && pattern.absence_timeout.is_none();
         for (index, member) in members() {
             let same_stream = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
             if same_stream().all(|earlier| earlier.key != member.key) {
-                is_plain &= same_stream().next().is_none();
+                // This is the first member with this stream and key. If the stream came earlier, it has two keys.
+                has_fast_path &= same_stream().next().is_none();
                 conditions.push(Condition::new(index, member, &[]));
             }
         }
@@ -193,7 +195,7 @@ impl Automaton {
             transitions: Vec::new(),
             conditions,
             policy: MergePolicy::default(),
-            is_plain,
+            has_fast_path,
         };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.transitions = (0..pattern.steps.len()).map(|step| automaton.transitions_of(step)).collect();
@@ -238,7 +240,8 @@ impl Automaton {
 
     /// Returns the index of this waiting state, and adds the state if it is new.
     fn state(&mut self, step: Option<usize>, connector: Connector, forbidden: MemberSet) -> usize {
-        // A run under `NEXT` can skip only events that did not happen, and those cannot violate a `THEN NOT`.
+        // A run under `NEXT` passes over an event only in the case that it is uncertain and did not happen, and then it
+        // cannot violate a `THEN NOT`.
         let forbidden = if connector == Connector::Next { 0 } else { forbidden };
         let same = |state: &State| (state.step, state.connector, state.forbidden) == (step, connector, forbidden);
         (1..self.states.len()).find(|&index| same(&self.states[index])).unwrap_or_else(|| {
@@ -299,7 +302,7 @@ impl Automaton {
     /// The members that read the event's stream, and by whose key columns the event has this key.
     pub(crate) fn members_with_key(&self, event: &EventRef<'_>, key: &[Value]) -> MemberSet {
         let members = self.pattern.members.iter().enumerate();
-        let step_members =
+        let matching =
             members.filter(|(_, member)| member.input.id == event.stream() && member.has_key(event.values(), key));
         step_members.fold(0, |members, (index, _)| members | 1 << index)
     }
@@ -335,12 +338,9 @@ impl Automaton {
                 let is_full = filled.count_ones() as usize == step.members.len();
                 ((!is_full).then_some(filled), is_full)
             }
-            // With no maximum, all counts past the minimum are equivalent, so the progress stops there.
+            // With no maximum, progress stops at `min - 1`: from there on, every further event completes the step.
             Some(repeat) => match (progress + 1, repeat.max) {
-                (count, None) => (
-                    Some(if count + 1 >= repeat.min { repeat.min.saturating_sub(1) } else { count }),
-                    count >= repeat.min,
-                ),
+                (count, None) => (Some(count.min(repeat.min.saturating_sub(1))), count >= repeat.min),
                 (count, Some(max)) => ((count < max).then_some(count), count >= repeat.min),
             },
             None => (None, true),

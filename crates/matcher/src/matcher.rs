@@ -271,7 +271,7 @@ impl Matcher {
             let mut event = event;
             let mut eligible = MemberSet::MAX;
             let (with_lookups, borrowed);
-            if !automaton.is_plain {
+            if !automaton.has_fast_path {
                 eligible = automaton.members_with_key(event, &run.data.key);
                 if eligible == 0 {
                     continue;
@@ -317,7 +317,7 @@ impl Matcher {
         let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
         for (subscriber_key, reached) in group_by_key(&mut reached_starts) {
-            if self.subscribers[subscriber_key].automaton.is_plain {
+            if self.subscribers[subscriber_key].automaton.has_fast_path {
                 self.start_run::<true>(subscriber_key, reached, event, keepers, on_match);
             } else {
                 self.start_for_each_key(subscriber_key, reached, event, keepers, on_match);
@@ -357,9 +357,10 @@ impl Matcher {
     }
 
     /// Evaluates the event for the first-step members in `reached`, for all of which it must have the same key.
-    /// `IS_PLAIN` is the automaton's `is_plain`, as a constant so that the usual case is compiled without side state.
+    /// `HAS_FAST_PATH` is the automaton's `has_fast_path`, as a constant so that the usual case is compiled without
+    /// side state.
     #[inline(always)]
-    fn start_run<const IS_PLAIN: bool>(
+    fn start_run<const HAS_FAST_PATH: bool>(
         &mut self,
         subscriber_key: SubscriberKey,
         reached: MemberSet,
@@ -384,11 +385,11 @@ impl Matcher {
                 self.step_counts.record(subscriber_key, member, self.sequence);
             }
             // The pattern only feeds the statement's side state.
-            if !IS_PLAIN && pattern.purpose != Purpose::Output {
+            if !HAS_FAST_PATH && pattern.purpose != Purpose::Output {
                 side_state_inserts.push((subscriber_key, key, event.to_event()));
                 return;
             }
-            if !IS_PLAIN
+            if !HAS_FAST_PATH
                 && let Some(unless) = &pattern.unless
                 && let Some(side_state) = self.side_states.get(&subscriber.tag.statement)
             {

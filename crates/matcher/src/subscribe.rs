@@ -44,7 +44,7 @@ impl Matcher {
     /// Removes the subscription with this tag, if there is one. It gives no more matches.
     pub fn unsubscribe(&mut self, tag: Tag) {
         let Some(key) = self.by_tag.remove(&tag) else { return };
-        if !self.subscribers[key].automaton.is_plain {
+        if !self.subscribers[key].automaton.has_fast_path {
             self.side_states.remove(&tag.statement);
         }
         self.predicate_groups.leave(key, &mut self.subscribers, &self.runs.waiting.hasher);

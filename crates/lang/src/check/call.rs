@@ -43,7 +43,7 @@ pub(super) fn as_aggregate(node: &ExprNode) -> Result<Option<(Aggregation, &Name
             _ => {
                 return Err(Diagnostic::error(
                     node.operands[1].span,
-                    "the share of PERCENTILE is a number from 0 to 1",
+                    "the second argument of PERCENTILE must be a number from 0 to 1",
                 )
                 .help("the 99th percentile is PERCENTILE(x, 0.99)"));
             }
@@ -94,11 +94,11 @@ fn arguments<'a>(node: &'a ExprNode, function: &str, count: RangeInclusive<usize
 }
 
 fn only_count_is_distinct(node: &ExprNode) -> Diagnostic {
-    Diagnostic::error(node.span, "DISTINCT stands only in COUNT(DISTINCT ...)")
+    Diagnostic::error(node.span, "DISTINCT is allowed only in COUNT(DISTINCT ...)")
 }
 
 impl Checker {
-    /// Checks a call that the resolver did not take for its own.
+    /// Checks a call that the resolver has not already handled.
     pub(super) fn call(
         &mut self,
         name: &Name,
@@ -117,12 +117,12 @@ impl Checker {
         }
         let refuse = |message: String| Err(Diagnostic::error(name.span, message));
         match Function::named(&name.text) {
-            _ if as_aggregate(node)?.is_some() => refuse(format!("the aggregate {name} cannot stand here")),
+            _ if as_aggregate(node)?.is_some() => refuse(format!("the aggregate {name} is not allowed here")),
             _ if distinct => Err(only_count_is_distinct(node)),
             Some(function) => self.apply(function, node, resolver),
-            None if name.is("PREV") => refuse(format!("{name} stands only in the WHERE of a pattern's step")),
+            None if name.is("PREV") => refuse(format!("{name} is allowed only in the WHERE of a pattern's step")),
             None if RUNNING.iter().any(|known| name.is(known)) => {
-                refuse(format!("the running function {name} stands only in the SELECT of a filter with no WINDOW"))
+                refuse(format!("the running function {name} is allowed only in the SELECT of a filter with no WINDOW"))
             }
             None => {
                 let special = AGGREGATES.iter().map(|(known, _)| *known).chain(RUNNING).chain([

@@ -119,7 +119,9 @@ impl Checker {
             ExprKind::Column { name, .. } => {
                 Err(Diagnostic::error(node.span, format!("the column {name} cannot be read here")))
             }
-            ExprKind::Star => Err(Diagnostic::error(node.span, "`*` stands only in COUNT(*) or as a selected item")),
+            ExprKind::Star => {
+                Err(Diagnostic::error(node.span, "`*` is allowed only in COUNT(*) or as a selected item"))
+            }
             ExprKind::Filtered => Err(Diagnostic::error(node.span, "FILTER follows only an aggregate of a WINDOW")),
             ExprKind::Not => boolean(Expr::Not(Box::new(self.condition(&operands[0], resolver)?))),
             ExprKind::And => {

@@ -168,7 +168,7 @@ pub(super) fn cast(value: Value, kind: Type) -> Value {
         (Value::Int(number), Type::Float) => Some(Value::Float(number as f64)),
         (Value::Float(number), Type::Int) => Value::exact_int(number.round_ties_even()).map(Value::Int),
         (number @ (Value::Int(_) | Value::Float(_)), Type::Timestamp | Type::Duration) => {
-            let micros = number.as_f64().and_then(|seconds| Unit::Seconds.fraction_to_micros(seconds));
+            let micros = number.as_f64().and_then(|seconds| Unit::Seconds.float_to_micros(seconds));
             match kind {
                 Type::Timestamp => micros.and_then(Timestamp::from_micros).map(Value::Timestamp),
                 _ => micros.map(Duration::from_micros).map(Value::Duration),

@@ -101,7 +101,7 @@ fn windows_and_running_functions_are_checked() {
         ("SELECT »COUNT(*) AS n FROM quotes", "needs a WINDOW", ""),
         ("SELECT * FROM quotes HAVING »price > 1", "HAVING needs a WINDOW", "WHERE"),
         ("SELECT »price FROM quotes WINDOW TUMBLE(1m)", "not a key column", "LAST(price)"),
-        ("SELECT SUM(»MAX(price)) AS x FROM quotes WINDOW TUMBLE(1m)", "cannot stand here", ""),
+        ("SELECT SUM(»MAX(price)) AS x FROM quotes WINDOW TUMBLE(1m)", "is not allowed here", ""),
         ("SELECT COUNT(*) AS n FROM quotes WINDOW TUMBLE(»0s)", "above zero", ""),
         ("SELECT »MAX(temp) AS x FROM probes WHERE temp > 1 WINDOW TUMBLE(1m)", "uncertain", "SUM and AVG"),
         ("SELECT COUNT(*) AS n FROM probes WHERE temp > 1 WINDOW »ROWS(2)", "uncertain", "TUMBLE"),

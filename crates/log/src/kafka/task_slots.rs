@@ -120,7 +120,7 @@ pub(super) fn join(
     };
     let mut consumer = subscribe()?;
     let (left, has_left) = channel();
-    spawn("kafka-seats", move || {
+    spawn("kafka-slots", move || {
         while !brokers.is_closed() {
             // Unlike a poll, this call needs an answer from the client's own thread, so it shows that the client is
             // alive.

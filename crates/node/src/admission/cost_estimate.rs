@@ -14,7 +14,7 @@ use crate::trial::advance_to_watermark;
 const TIME_LIMIT: Duration = Duration::from_millis(500);
 /// Caps each statement's budget here. A statement that exceeds the cap on runs is assumed to use its whole real budget.
 const MAX_BUDGET: usize = 100_000;
-/// A run ends early when all its statements together have more partial matches and rows than this.
+/// The estimate stops early when all its statements together have more partial matches and rows than this.
 const MAX_TOTAL_SIZE: usize = 3 * MAX_BUDGET;
 /// How long a statement is assumed to grow if it never forgets a key.
 const HORIZON_SECONDS: f64 = 3_600.0;
