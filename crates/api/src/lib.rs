@@ -166,7 +166,7 @@ fn require_source_stream(statement: Arc<Statement>) -> Result<Arc<Statement>, Ap
     Ok(statement)
 }
 
-/// Builds the server, which runs while it is awaited. The caller handles signals.
+/// Builds the server, which runs while it is awaited. The binary handles signals.
 pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io::Result<Server> {
     let Settings { access, tls, max_body_bytes, max_connections } = settings;
     let guard = Arc::new(RequestGuard { access, limits: Limits::new(max_body_bytes, max_connections) });

@@ -31,7 +31,8 @@ pub(crate) struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    /// Unpacks the input and reads its head. A live input is read only until JSON can be told from CSV.
+    /// Decompresses gzip, converts UTF-16 that has a byte-order mark, and reads the head. A live input is read only
+    /// until JSON can be told from CSV.
     pub(crate) fn of(input: impl Read + Send + 'a, is_live: bool) -> io::Result<Self> {
         let mut head = Self { bytes: Vec::new(), is_whole: false, is_live, rest: unpacked(input)? };
         while !(is_live && head.shows_format()) && head.grow()? {}

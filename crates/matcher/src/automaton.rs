@@ -304,7 +304,7 @@ impl Automaton {
         let members = self.pattern.members.iter().enumerate();
         let matching =
             members.filter(|(_, member)| member.input.id == event.stream() && member.has_key(event.values(), key));
-        step_members.fold(0, |members, (index, _)| members | 1 << index)
+        matching.fold(0, |members, (index, _)| members | 1 << index)
     }
 
     /// The members that a run may bind next. In an `ALL OF`, `progress` has a bit for each member that is already

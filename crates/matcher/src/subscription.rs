@@ -48,7 +48,7 @@ pub struct Subscription {
 /// What one statement may cost before it is suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
-    /// The most partial matches that it may hold at once.
+    /// The most state that it may hold at once, counted in partial matches, windows, keys and listed values.
     pub runs: usize,
     /// The most rows that it may give for one event or one deadline.
     pub rows: usize,
@@ -109,7 +109,8 @@ new_key_type! { pub(crate) struct SubscriberKey; }
 
 pub(crate) type Subscribers = SlotMap<SubscriberKey, Subscriber>;
 
-/// A subscription inside a matcher: the fields of its [`Subscription`], its automaton, and the accounts of its runs.
+/// A subscription inside a matcher: the fields of its [`Subscription`], its automaton, and the counts that its budget
+/// limits.
 pub(crate) struct Subscriber {
     pub(crate) tag: Tag,
     pub(crate) automaton: Arc<Automaton>,
@@ -130,7 +131,8 @@ pub(crate) struct Subscriber {
     pub(crate) branches: VecDeque<Arc<Node>>,
     /// The length of `branches` at which it is next swept.
     sweep_at: usize,
-    /// Counts the nodes of long histories for the budget. It is `None` if the pattern has no long repetition.
+    /// Counts, for the budget, the nodes bound after a history that has a fork or more than `MAX_SHORT_HISTORY` events.
+    /// It is `None` if no step can repeat more often than that.
     counter: Option<NodeCounter>,
     /// The sequence number of the latest event or deadline that gave rows, and how many it gave.
     pub(crate) latest_row_count: (u64, usize),
@@ -206,7 +208,7 @@ impl Subscriber {
         if latest == sequence { rows } else { 0 }
     }
 
-    /// A time that no deadline of the run's starts is before.
+    /// A lower bound on the deadlines still to come for the run's starts. A merged run may have several first events.
     pub(crate) fn first_deadline_of(&self, run: &Run) -> Timestamp {
         if run.history.has_forks() { run.data.first_deadline } else { self.deadline_of(&run.history.node) }
     }
@@ -234,8 +236,9 @@ impl Subscriber {
         let pattern = &self.automaton.pattern;
         let states = &self.automaton.states;
         let length = pattern.absence_timeout.filter(|_| states[run.state as usize].has_own_deadline)?;
-        let others = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
-        Some((run.history.node.time()?.plus(length), others))
+        // The `THEN NOT ... FOR` is always the last member.
+        let other_forbidden = states[run.state as usize].forbidden & !(1 << (pattern.members.len() - 1));
+        Some((run.history.node.time()?.plus(length), other_forbidden))
     }
 
     /// The members whose time has not run out for this run.

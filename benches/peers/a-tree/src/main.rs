@@ -41,14 +41,14 @@ fn cents(price: f64) -> i64 {
     (price * 100.0).round() as i64
 }
 
-fn expression(Filter { shape, prices, volumes: [least, most], .. }: &Filter) -> String {
+fn expression(Filter { shape, prices, volumes: [min, max], .. }: &Filter) -> String {
     let equalities = match shape {
         Shape::Ticker { symbol } => format!("symbol = {symbol:?}"),
         Shape::Basket { symbols, venue } => format!("symbol in {symbols:?} and venue = {venue:?}"),
         Shape::Screen { venues } => format!("venue in {venues:?}"),
     };
     let prices = prices.map(|[low, high]| format!(" and cents >= {} and cents <= {}", cents(low), cents(high)));
-    format!("{equalities}{} and volume >= {least} and volume <= {most}", prices.unwrap_or_default())
+    format!("{equalities}{} and volume >= {min} and volume <= {max}", prices.unwrap_or_default())
 }
 
 fn load(filters: &[Filter]) -> Result<ATree<usize>> {

@@ -19,8 +19,10 @@ pub(super) struct Factor {
 pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Factor> {
     let events = &lineage.events[..];
     let last = lineage.events.len().saturating_sub(1);
-    // The events in `multiplied` have factors of their own. One last factor covers whatever those leave unexplained.
+    // The events in `multiplied` have factors of their own. One last factor covers whatever those leave unexplained,
+    // and `docs/console.md` defines its kinds.
     let (multiplied, remainder_kind) = match query.template.output {
+        // A partial lineage omits events before its last one, so that event's condition cannot be evaluated again.
         Output::Matches(_) if lineage.is_partial => (0..last, "unlisted"),
         Output::Matches(_) => (0..events.len(), "passed_over"),
         Output::Join(_) => (0..events.len(), "in_time"),

@@ -66,19 +66,19 @@ pub(super) fn check(
 }
 
 /// Resolves a member's stream, key and lookups, and leaves its condition empty. The key's types must agree with those
-/// of `other`.
+/// of `first_member`, the first member of the statement, if this is a later one.
 pub(super) fn resolve_member(
     stream: &Name,
     alias: Option<&Name>,
     key: &[KeyPart],
-    other: Option<&Member>,
+    first_member: Option<&Member>,
     streams: &dyn Streams,
     checker: &Checker,
 ) -> Result<Member> {
     let label = alias.unwrap_or(stream);
     let input = find_stream(stream, streams)?;
     checker.lookups.check_is_free(label)?;
-    let key = key::columns(key, label, &input, other, checker)?;
+    let key = key::columns(key, label, &input, first_member, checker)?;
     let mut member = Member { label: label.text.clone(), input, attachments: Vec::new(), key, conjuncts: Vec::new() };
     checker.lookups.attach(&mut member, &checker.columns)?;
     Ok(member)
@@ -229,9 +229,9 @@ impl Resolver for ConditionResolver<'_> {
             return self.bound.aggregate(checker, node, Some(self.member));
         };
         // A step whose stream lacks a lookup's `ON` column reads what the lookup gave the last step before it.
-        let lookups = self.bound.members_with_attached(checker, name);
-        let earlier: Vec<_> = lookups.iter().copied().filter(|&member| member < self.member).collect();
-        if !lookups.contains(&self.member) && !earlier.is_empty() {
+        let members_with_column = self.bound.members_with_attached(checker, name);
+        let earlier: Vec<_> = members_with_column.iter().copied().filter(|&member| member < self.member).collect();
+        if !members_with_column.contains(&self.member) && !earlier.is_empty() {
             return self.bound.last_of_any(checker, &earlier, name).map(Some);
         }
         match alias.as_ref().map_or(Ok(self.member), |alias| self.bound.member(alias))? {

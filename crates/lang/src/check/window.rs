@@ -116,7 +116,8 @@ fn is_constant(node: &ExprNode) -> bool {
         && node.operands.iter().all(is_constant)
 }
 
-/// Resolves names in a window's `SELECT` and `HAVING`, and collects the aggregates and slots that they read.
+/// Resolves names in a window's `SELECT` and `HAVING`, and collects the aggregates and slots that they read. A slot is
+/// one value of a window: a key column, its start or end, its state, or an aggregate.
 struct WindowResolver<'a> {
     /// The member whose events the window holds.
     content: &'a Member,

@@ -79,6 +79,7 @@ impl Parser<'_, '_> {
         })
     }
 
+    /// Parses `sd, kappa`. The mean delay is `kappa` standard deviations.
     fn gaussian(&mut self) -> Result<DelayModel> {
         self.scalable(|parser| {
             if !parser.eat(",") {
@@ -89,6 +90,7 @@ impl Parser<'_, '_> {
         })
     }
 
+    /// Parses `width [, tau]`. The longest delay is `tau` times the width.
     fn uniform(&mut self) -> Result<DelayModel> {
         self.scalable(|parser| {
             Ok(ScalableDelay::Uniform { tau: if parser.eat(",") { parser.parameter("tau", 0.5, 1.0)? } else { 1.0 } })

@@ -89,7 +89,7 @@ fn every_limit_has_its_value() {
         ("A variable's states", limits::MAX_MODEL_STATES),
         ("A statement's lookups", limits::MAX_LOOKUPS),
         ("Sums and products", limits::MAX_MODEL_STEP_COST),
-        ("Rows of tables", limits::MAX_MODEL_RULE_DISTRIBUTIONS),
+        ("Combinations of parent states that", limits::MAX_MODEL_RULE_DISTRIBUTIONS),
         ("A monitor's constraints", limits::MAX_MONITOR_CONSTRAINTS),
         ("A recovery's inputs", limits::MAX_RECOVERY_INPUTS),
         ("A recovery's signatures", limits::MAX_SIGNATURES),

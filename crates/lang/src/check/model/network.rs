@@ -305,7 +305,7 @@ fn refuse_too_big(
         covered += rules.iter().map(|rule| distributions / table_size(variables, &fixed(rule))).sum::<f64>();
         if covered > limits::MAX_MODEL_RULE_DISTRIBUTIONS as f64 {
             let message = format!(
-                "the rules cover too many rows, repeats counted: the limit is {}",
+                "the rules cover too many combinations of parent states, added up over all rules: the limit is {}",
                 limits::MAX_MODEL_RULE_DISTRIBUTIONS
             );
             return Err(Diagnostic::error(decl.name.span, message));

@@ -23,7 +23,8 @@ use crate::source_of;
 /// Events ahead of the clock wait for the clock, so pausing their stream would not release them. When too many events
 /// are waiting, the limit on future events therefore drops to what clock skew can explain.
 const MAX_FUTURE_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
-/// A barrier waits this long for the events that were published before its change. After that, it falls among them.
+/// A barrier waits this long for the events that were published before its change. After that, the partition stops
+/// where it is, and the events not yet read come after the barrier.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A paused partition is reported as held up after this long. A shorter pause is only the delay of the coordinator's
 /// next plan.
@@ -62,13 +63,16 @@ pub(super) struct PartitionReader {
     /// Whether the fetched records may be dispatched in this step.
     may_dispatch: bool,
     pub(super) recreation: RecreationDetector,
+    /// The coordinator's plan for the source stream: its partitions, the watermark that an idle partition adopts, and
+    /// what its events wait for.
     pub(super) plan: Arc<SourcePlan>,
     pub(super) progress: PartitionProgress,
     /// The progress as the metadata store has it.
     saved: PartitionProgress,
     /// When the idle timer was last reset.
     last_activity: Instant,
-    /// Whether edges may be suppressing readings, in which case the idle timeout is longer by one heartbeat.
+    /// Whether the stream is thinned, so that its edges may suppress readings. The idle timeout is then longer by one
+    /// heartbeat.
     is_suppressed: bool,
     /// The idle check that is waiting for the partition to be read up to its end offset.
     idle_check: Option<IdleCheck>,
@@ -159,8 +163,9 @@ impl PartitionReader {
             tracing::warn!(stream, partition, "too many events wait for slower ones, so a partition is held up");
         }
         self.progress.is_held_up = is_held_up;
-        // The time that statements reached without this partition makes events late only while such a statement still
-        // exists.
+        // While this partition was idle, some statements may have advanced to `max_overtaken_to`. An earlier event is
+        // late for those statements alone, and `timeline_watermark` records that. The plan's value caps it, since they
+        // may have been deleted.
         self.progress.time.watermark.timeline_watermark =
             self.progress.max_overtaken_to.min(self.plan.wanted_watermark.timeline_watermark);
         self.may_dispatch = self.paused_since.is_none() && self.progress.barrier_version <= step_output.version;
@@ -207,6 +212,7 @@ impl PartitionReader {
                 .process(&fetched, PartitionInput { stream, partition: *partition, decoder, progress, max_future });
             progress.waiting_events += sent;
             *self.waiting_by_time.entry(latest).or_default() += sent;
+            // Events that are too old for the statements that moved on do not end an idle period.
             if progress.time.activity_time >= Some(progress.time.watermark.timeline_watermark) {
                 self.reset_idle_timer();
             }

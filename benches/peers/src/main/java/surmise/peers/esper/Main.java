@@ -28,7 +28,7 @@ public final class Main {
   private static final String STATEMENT =
       """
       select a, c from pattern [
-        every a=Quote(symbol = ?:symbol:string, volume between ?:least:int and ?:most:int)
+        every a=Quote(symbol = ?:symbol:string, volume between ?:minVolume:int and ?:maxVolume:int)
         -> (%s) where timer:within(?:within:long milliseconds)]
       """;
   private static final Map<String, String> LATER_STEPS =
@@ -102,8 +102,8 @@ public final class Main {
     Map<String, Object> constants =
         Map.of(
             "symbol", s.symbol(),
-            "least", s.volumes().low(),
-            "most", s.volumes().high(),
+            "minVolume", s.volumes().low(),
+            "maxVolume", s.volumes().high(),
             "within", s.exclusiveWithinMs(),
             "rise", s.rise(),
             "volume", s.volume(),
