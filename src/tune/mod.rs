@@ -131,7 +131,7 @@ pub(crate) fn tune(arguments: &Arguments) -> Result<(), Failure> {
         for (ticks, changes) in &keys {
             let mut residuals = Residuals::default();
             let mut likelihoods_at =
-                |time, error| residuals.likelihoods((recovery, &query.constants), window.into(), time, error);
+                |time, error| residuals.likelihoods(recovery, &query.constants, window.into(), time, error);
             let likelihoods: Vec<_> = ticks.iter().map(|&(time, error)| (time, likelihoods_at(time, error))).collect();
             for (score, &threshold) in scores.iter_mut().zip(&arguments.thresholds) {
                 let found =

@@ -147,7 +147,7 @@ fn compare(bench: &Bench, class: WorkloadClass, is_declared: bool, window_millis
             let before = joiner.counts();
             let mut pairs = 0;
             for event in events {
-                joiner.process(&query, &Key::new(), event.stream().0 as usize, (event, 1.0), &mut |_| pairs += 1);
+                joiner.process(&query, &Key::new(), event.stream().0 as usize, event, 1.0, &mut |_| pairs += 1);
             }
             let after = joiner.counts();
             Ok(JoinCounts { pairs, probed: after.probed - before.probed, compared: after.compared - before.compared })

@@ -199,12 +199,12 @@ impl Matcher {
         let has_starts = !self.scratch.reached_starts.is_empty();
         let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
         // Where few runs may keep the event, a copy for each is quicker than sharing one.
-        let keepers = if reached <= 2 { ExpectedHolders::Few } else { ExpectedHolders::Many };
+        let holders = if reached <= 2 { ExpectedHolders::Few } else { ExpectedHolders::Many };
         if has_runs {
-            self.move_runs(event, keepers);
+            self.move_runs(event, holders);
         }
         if has_starts {
-            self.start_runs(event, keepers, on_match);
+            self.start_runs(event, holders, on_match);
         }
         if has_runs || has_starts {
             self.commit(event.time(), event.order().origin, on_match);
@@ -256,7 +256,7 @@ impl Matcher {
     /// Evaluates the event for each run in `reached_runs`. Each binding stages new runs or a match. The run itself
     /// skips the event and stays, unless that puts its confidence out of reach.
     #[inline(never)]
-    fn move_runs(&mut self, event: &EventRef<'_>, keepers: ExpectedHolders) {
+    fn move_runs(&mut self, event: &EventRef<'_>, holders: ExpectedHolders) {
         let Scratch { reached_runs, pending, lost_runs, node_pool, .. } = &mut self.scratch;
         self.visits += reached_runs.len() as u64;
         for (key, reached) in group_by_key(reached_runs) {
@@ -296,7 +296,7 @@ impl Matcher {
                     self.step_counts.record(run.subscriber, member, self.sequence);
                     let last = Some(&run.history.node);
                     let counter = subscriber.counter_after(&run.history.node);
-                    let history = node_pool.bound(last, (event, keepers), member, self.sequence, probability, counter);
+                    let history = node_pool.bound(last, (event, holders), member, self.sequence, probability, counter);
                     pending.bind(subscriber, Parent::of(run), member, history, event, &mut self.runs.data_pool);
                 }
             }
@@ -313,14 +313,14 @@ impl Matcher {
 
     /// Evaluates the event for the first step of each subscriber in `reached_starts`.
     #[inline(never)]
-    fn start_runs(&mut self, event: &EventRef<'_>, keepers: ExpectedHolders, on_match: &mut dyn FnMut(Match<'_>)) {
+    fn start_runs(&mut self, event: &EventRef<'_>, holders: ExpectedHolders, on_match: &mut dyn FnMut(Match<'_>)) {
         let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
         for (subscriber_key, reached) in group_by_key(&mut reached_starts) {
             if self.subscribers[subscriber_key].automaton.has_fast_path {
-                self.start_run::<true>(subscriber_key, reached, event, keepers, on_match);
+                self.start_run::<true>(subscriber_key, reached, event, holders, on_match);
             } else {
-                self.start_for_each_key(subscriber_key, reached, event, keepers, on_match);
+                self.start_for_each_key(subscriber_key, reached, event, holders, on_match);
             }
         }
         reached_starts.clear();
@@ -335,7 +335,7 @@ impl Matcher {
         subscriber_key: SubscriberKey,
         mut reached: MemberSet,
         event: &EventRef<'_>,
-        keepers: ExpectedHolders,
+        holders: ExpectedHolders,
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let automaton = self.subscribers[subscriber_key].automaton.clone();
@@ -349,7 +349,7 @@ impl Matcher {
                 subscriber_key,
                 reached & same_key,
                 borrowed.as_ref().unwrap_or(event),
-                keepers,
+                holders,
                 on_match,
             );
             reached &= !same_key;
@@ -365,7 +365,7 @@ impl Matcher {
         subscriber_key: SubscriberKey,
         reached: MemberSet,
         event: &EventRef<'_>,
-        keepers: ExpectedHolders,
+        holders: ExpectedHolders,
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let Scratch { pending, node_pool, last_filtered, side_state_inserts, .. } = &mut self.scratch;
@@ -405,7 +405,7 @@ impl Matcher {
                 if rounded >= subscriber.confidence {
                     let borrowed = match last_filtered {
                         Some((_, previous)) => {
-                            event.store_in(previous, keepers);
+                            event.store_in(previous, holders);
                             last_filtered.as_mut_slice()
                         }
                         None => std::slice::from_mut(last_filtered.insert((member, event.to_event()))),
@@ -430,7 +430,7 @@ impl Matcher {
                     start: start_id(self.sequence, first as usize),
                     first_deadline: Timestamp::BEGINNING,
                 };
-                let history = node_pool.bound(None, (event, keepers), member, self.sequence, probability, None);
+                let history = node_pool.bound(None, (event, holders), member, self.sequence, probability, None);
                 pending.bind(subscriber, start, member, history, event, &mut self.runs.data_pool);
             }
         }

@@ -252,12 +252,12 @@ impl NodePool {
     }
 
     /// Does what `Node::bound` does, in a recycled node if there is one, and returns the history that ends there. The
-    /// event comes with the hint that `EventRef::keep_in` needs.
+    /// event comes with the hint that `EventRef::store_in` needs.
     #[inline]
     pub(crate) fn bound(
         &mut self,
         last: Option<&Arc<Node>>,
-        (event, keepers): (&EventRef<'_>, ExpectedHolders),
+        (event, holders): (&EventRef<'_>, ExpectedHolders),
         member: usize,
         number: u64,
         probability: f64,
@@ -277,7 +277,7 @@ impl NodePool {
             *old_probability = probability;
             *before = last.cloned();
             *old_counter = counter;
-            event.store_in(old_event, keepers);
+            event.store_in(old_event, holders);
             node.derive_fields(event.time(), member);
             return History::at(spare);
         }

@@ -69,7 +69,8 @@ impl Predictor {
         &mut self,
         context: &ModelContext<'_>,
         key: &Key,
-        (time, event): (Timestamp, &[Value]),
+        time: Timestamp,
+        event: &[Value],
         event_probability: f64,
     ) -> Option<(f64, Vec<Value>)> {
         let ModelContext { model, constants, confidence } = *context;

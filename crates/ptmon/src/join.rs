@@ -77,7 +77,8 @@ impl Joiner {
         query: &Query,
         key: &Key,
         side: usize,
-        (event, event_probability): (&Event, f64),
+        event: &Event,
+        event_probability: f64,
         emit: &mut dyn FnMut(Pair<'_>),
     ) {
         self.advance(event.time());

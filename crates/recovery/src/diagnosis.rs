@@ -61,7 +61,8 @@ impl Residuals {
     /// signature's distance divided by the signature's own, so the best has 1.
     pub fn likelihoods(
         &mut self,
-        (recovery, constants): (&Recovery, &[Value]),
+        recovery: &Recovery,
+        constants: &[Value],
         window: usize,
         time: Timestamp,
         error: f64,

@@ -150,7 +150,7 @@ impl KeyState {
         let uncorrected = Scope { slots: &inputs, constants, ..Scope::default() };
         let time = Timestamp::clamped(time);
         let error = recovery.error.value(&uncorrected).as_f64()?;
-        let likelihoods = self.residuals.likelihoods((recovery, constants), recovery.window, time, error);
+        let likelihoods = self.residuals.likelihoods(recovery, constants, recovery.window, time, error);
         let mode = select_mode(&likelihoods, recovery.threshold.0);
         let corrections = mode.iter().flat_map(|&mode| &recovery.signatures[mode].corrections);
         let corrected: Vec<_> =

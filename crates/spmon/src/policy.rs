@@ -73,7 +73,8 @@ impl FilterPolicy {
     /// `monitors` has the name and query of each monitor of the stream. `readers` counts all statements that read the
     /// stream, including those monitors.
     pub fn of<'a>(
-        (stream, source): (StreamId, &Source),
+        stream: StreamId,
+        source: &Source,
         monitors: impl Iterator<Item = (&'a str, &'a Query)>,
         readers: usize,
     ) -> Result<Self, UnfilteredReason> {

@@ -29,6 +29,6 @@ impl Catalog {
     pub fn filter_policy(&self, stream: StreamId) -> Result<FilterPolicy, UnfilteredReason> {
         let source = self.get(stream).and_then(|stream| stream.source()).ok_or(UnfilteredReason::Unmonitored)?;
         let monitors = self.monitors_of(stream).filter_map(|monitor| Some((monitor.name(), monitor.query()?)));
-        FilterPolicy::of((stream, source), monitors, self.reader_count(stream))
+        FilterPolicy::of(stream, source, monitors, self.reader_count(stream))
     }
 }

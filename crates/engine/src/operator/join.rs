@@ -19,7 +19,8 @@ pub(super) fn process(joiner: &mut Joiner, query: &Query, key: &Key, matched: &M
         query,
         key,
         matched.pattern,
-        (&matched.event, matched.probability),
+        &matched.event,
+        matched.probability,
         &mut |Pair { events, probability }| {
             let bound = Vec::from([0, 1].map(|side| (side, events[side].clone())));
             if let Some(data) = projector.project(&join.projection, &query.constants, key, &bound, &mut None) {

@@ -15,7 +15,7 @@ pub(super) fn process(predictor: &mut Predictor, query: &Query, key: Key, matche
     let context = ModelContext { model, constants: &query.constants, confidence: query.confidence };
     if !key.iter().any(Value::is_null)
         && let Some((probability, data)) =
-            predictor.step(&context, &key, (event.time(), event.values()), matched.probability)
+            predictor.step(&context, &key, event.time(), event.values(), matched.probability)
     {
         emit(RowDraft::in_order(&key, event.time(), event.order().origin, probability, data));
     }

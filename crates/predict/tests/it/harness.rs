@@ -53,7 +53,7 @@ impl TestModel {
             constants: &self.query.constants,
             confidence: 0.0,
         };
-        let row = self.predictor.step(&context, &Key::from(&event[..1]), (Timestamp::EPOCH, &event), event_probability);
+        let row = self.predictor.step(&context, &Key::from(&event[..1]), Timestamp::EPOCH, &event, event_probability);
         let Some((probability, [.., Value::Object(distribution)])) =
             row.as_ref().map(|(probability, data)| (*probability, &data[..]))
         else {

@@ -32,7 +32,7 @@ fn process_event(
         let member = &query.template.patterns[side].members[0];
         if member.input.id == event.stream() {
             let key: Key = member.key_of(event.values());
-            joiner.process(query, &key, side, (event, event_probability), &mut |Pair { events, probability }| {
+            joiner.process(query, &key, side, event, event_probability, &mut |Pair { events, probability }| {
                 pairs.push((events.map(|event| event.order().origin.offset), probability));
             });
         }
