@@ -24,7 +24,7 @@ use crate::remote::{self, RETRY_POLICY, RequestError, RequestResult, ServerAddre
 use crate::terminal::escape_controls;
 use output::print;
 
-/// How long a node may take to respond. A change of a million statements takes minutes.
+/// How long a node may take to respond. One request that changes a million statements takes minutes.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(400);
 /// How long a request is retried while the node says that it is overloaded.
 const OVERLOAD_TIMEOUT: Duration = Duration::from_secs(120);

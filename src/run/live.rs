@@ -20,7 +20,8 @@ use crate::failure::Failure;
 
 /// The most records that are read between two watermarks.
 const MAX_BLOCK_RECORDS: usize = 512;
-/// A live input has no end to wait for, so a column that this many records lack is reported.
+/// The most records that the [`Audit`] sees before its warnings, such as of a missing column, are reported. A live
+/// input has no end to wait for.
 const RECORDS_AUDITED: u64 = 100;
 /// How long `read` waits for a record before it checks whether the stream is idle.
 const TICK: Duration = Duration::from_millis(50);

@@ -1,4 +1,5 @@
-//! The route that shows a row's lineage. A cell stores the lineage of recent rows, and a trial recomputes any other.
+//! The route that shows a row's lineage. A cell stores the lineage of recent rows. For any other row, a trial runs the
+//! statement again over its streams' latest events, which may or may not give that row.
 
 use actix_web::web::{Data, Json, Path};
 use serde::Serialize;

@@ -1,8 +1,9 @@
 //! Holds a key's `DURING` windows when so many are open that adding each event to all of them would cost too much.
 //!
 //! The windows share one sequence of panes, and a new pane begins wherever a window opens or closes. A window that
-//! closes reads the panes from its first to the newest. Each pane caches a summary of itself and the later panes that
-//! it was last read with, so closing merges O(log n) summaries, amortised, in whatever order the windows end.
+//! closes reads the panes from its first to the newest. Each pane caches a summary of itself and some of the panes
+//! after it. Closing a window extends each summary that it reads to the newest pane, like path compression in
+//! union-find, so it merges O(log n) summaries, amortised, in whatever order the windows end.
 
 use std::collections::{BTreeMap, VecDeque, vec_deque};
 
@@ -43,8 +44,9 @@ pub(crate) struct SharedPanes {
     newest: Option<Pane>,
     /// How many open windows have `newest` as their first pane.
     windows_at_newest: usize,
-    /// The values of the sealed panes from number `counted_from` on, which moves to each closing window's first pane.
+    /// The values of the sealed panes from number `counted_from` on.
     value_counts: ValueCounts,
+    /// Moves to the first pane of each window that closes.
     counted_from: usize,
     /// The state size of the open windows and the sealed panes.
     state_size: usize,

@@ -13,8 +13,10 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    /// Whether the key may have a row at `time`. If so, its rows are suppressed for `length` from then. `lag` bounds
-    /// how far before `time` a later row of any key can be, which says when a key can be forgotten.
+    /// Whether the key may have a row at `time`. If so, its rows are suppressed for `length` from then.
+    ///
+    /// Rows may come out of order, but no later call may have a time before `time - lag`. A key whose suppression has
+    /// ended by that time can therefore be forgotten.
     pub fn admits(&mut self, key: &[Value], time: Timestamp, length: Duration, lag: Duration) -> bool {
         if self.suppressed_until.get(key).is_some_and(|until| time < *until) {
             return false;

@@ -38,7 +38,7 @@ pub struct ApiError {
     /// The first problem.
     #[serde(flatten)]
     pub first: Problem,
-    /// Up to 20 problems, if the request had a text of statements or a body of events.
+    /// Up to 20 problems, including the first, if the request had a text of statements or a body of events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub errors: Vec<Problem>,

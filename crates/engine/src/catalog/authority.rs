@@ -19,7 +19,7 @@ pub trait Authority {
     /// Whether the author may replace the statement.
     fn may_change(&self, statement: &Statement) -> bool;
 
-    /// Finds a stream that one of the author's own statements reads, but that the author may no longer see.
+    /// If `statement` is the author's own, finds a stream that it reads but that the author may no longer see.
     fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>>;
 
     /// The reason why the author may not create this statement, or `None` if that is allowed.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use surmise_matcher::Overrun;
 
-/// Whether a statement runs. A status is stored with its statement, so the variants must keep their order. Format 1 has
-/// only the first two, as a boolean. It does not say who paused a statement, so its pauses count as an admin's.
+/// Whether a statement runs. A status is stored with its statement, so the variants must keep their order. Storage
+/// format 1 has only the first two, as a boolean. It does not say who paused a statement, so its pauses count as an
+/// admin's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Running,
@@ -23,7 +24,8 @@ pub enum Suspension {
     /// The statement's owner may no longer read its rows, or send them to their destination. The text gives the reason.
     #[error("{0}")]
     AccessLost(String),
-    /// A new cycle is refused, but a stored catalog may hold one.
+    /// The statement reads its own rows. A change that would close such a cycle is refused, but a stored catalog may
+    /// already hold one.
     #[error("its rows go to a topic that it reads through other statements, so they would go round for ever")]
     Cycle,
 }

@@ -5,7 +5,8 @@ use surmise_event::{Schema, Value};
 use super::Expr;
 use crate::plan::{Fold, Pattern};
 
-/// Prints the expressions of one member's condition, with names in place of indices.
+/// Prints the expressions of one member's condition, with names in place of indices. A member is a stream and a
+/// condition within a step of a pattern.
 #[derive(Clone, Copy)]
 pub struct ExprPrinter<'a> {
     /// The columns of the member's stream.
