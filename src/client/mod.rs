@@ -62,7 +62,7 @@ pub(crate) fn run(command: &ClientCommand) -> Result<(), Failure> {
         ClientCommand::Apply(arguments) => apply::apply(arguments),
         ClientCommand::List(arguments) => statements::list(arguments),
         ClientCommand::Show(arguments) => statements::show(arguments),
-        ClientCommand::Drop(arguments) => statements::drop_all(arguments),
+        ClientCommand::Drop(arguments) => statements::drop_named(arguments),
         ClientCommand::Publish(arguments) => publish::publish(arguments),
         ClientCommand::Tail(arguments) => tail::tail(arguments),
         ClientCommand::Status(options) => status::status(options),

@@ -152,7 +152,7 @@ fn print_step_tables(StepsResponse { progress, inputs }: &StepsResponse) -> Resu
     print_table(["name", "events", "dead_letters", "late", "null_keys", "time_mark"], inputs)
 }
 
-pub(super) fn drop_all(DropArguments { names, if_exists, options }: &DropArguments) -> Result<(), Failure> {
+pub(super) fn drop_named(DropArguments { names, if_exists, options }: &DropArguments) -> Result<(), Failure> {
     let client = Client::new(options);
     for (index, name) in names.iter().enumerate() {
         let url = client.url(format_args!("/v1/statements/{}", path_segment(name)));

@@ -24,7 +24,7 @@ impl TopicWatcher {
         let sender = grown.clone();
         let notifier = Notifier::new(Arc::new(move || sender.notify_one()));
         let is_notified = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
-        Self { grown, _notifier: notifier, is_notified: is_notified }
+        Self { grown, _notifier: notifier, is_notified }
     }
 
     /// Returns once a topic has grown since the last call.

@@ -12,7 +12,7 @@ pub enum Status {
     /// Paused by an admin. Only an admin may resume the statement.
     PausedByAdmin,
     /// Paused by its owner, who may resume it.
-    Paused,
+    PausedByOwner,
     Suspended(Box<Suspension>),
 }
 
@@ -36,7 +36,7 @@ impl Status {
     }
 
     pub fn is_paused(&self) -> bool {
-        matches!(self, Self::Paused | Self::PausedByAdmin)
+        matches!(self, Self::PausedByOwner | Self::PausedByAdmin)
     }
 
     pub fn suspension(&self) -> Option<&Suspension> {

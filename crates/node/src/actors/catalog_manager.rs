@@ -86,7 +86,7 @@ impl Action {
 }
 
 fn pause(statement: &Arc<Statement>, caller: &Caller, catalog: &Catalog) -> Result<Change, ActionOutcome> {
-    let status = if caller.role() == CallerRole::Admin { Status::PausedByAdmin } else { Status::Paused };
+    let status = if caller.role() == CallerRole::Admin { Status::PausedByAdmin } else { Status::PausedByOwner };
     if statement.status == status || statement.status == Status::PausedByAdmin {
         return Err(ActionOutcome::Done);
     }
