@@ -19,7 +19,8 @@ pub trait Authority {
     /// Whether the author may replace the statement.
     fn may_change(&self, statement: &Statement) -> bool;
 
-    /// If `statement` is the author's own, finds a stream that it reads but that the author may no longer see.
+    /// Finds a stream that the author may no longer see, but that a subscriber's `statement` reads, directly or through
+    /// the author's own statements.
     fn lost_input(&self, statement: &Arc<Statement>, catalog: &Catalog) -> Option<Arc<Statement>>;
 
     /// The reason why the author may not create this statement, or `None` if that is allowed.
