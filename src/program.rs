@@ -80,6 +80,6 @@ impl Program {
 
 /// Runs `surmise check`.
 pub(crate) fn check(path: &Path) -> Result<(), Failure> {
-    let statements = count_noun(Program::load(path)?.0.added.len() as u64, "statement");
+    let statements = count_noun(Program::load(path)?.change.added.len() as u64, "statement");
     writeln!(io::stdout(), "{}: {statements}, no errors", path.display()).map_err(Failure::from_output_error)
 }
