@@ -18,7 +18,8 @@ const SAMPLE_BYTES: usize = 1 << 16;
 /// few accented letters would fit several encodings.
 const WESTERN_DOMAIN: &[u8] = b"uk";
 
-/// A reader that gives its input as UTF-8. Damaged UTF-8 is passed on unchanged, so that its record is rejected.
+/// A reader that gives its input as UTF-8. Input that is taken for UTF-8 is passed on unchanged, so a damaged byte in
+/// it makes only its own record bad.
 pub(crate) struct Transcoder<'a> {
     input: ByteStream<'a>,
     /// The stream's option `encoding`, which takes the place of any choice of `chardetng`'s but UTF-8.

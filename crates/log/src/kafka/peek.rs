@@ -9,6 +9,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::unavailable;
 use super::feed::push;
+use super::settings::without_value;
 use crate::{Fetched, LogError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,10 +27,9 @@ pub fn latest_records(
     config.set("bootstrap.servers", brokers).set("group.id", "surmise.readers");
     config.extend(options.iter().cloned());
     config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
-    // The error's own text would show the option's value, which may be a password.
     let consumer: BaseConsumer = config.create().map_err(|error| match error {
         KafkaError::ClientConfig(_, cause, key, value) => {
-            let cause = cause.replace(&format!("\"{value}\""), "given");
+            let cause = without_value(&cause, &value);
             LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
         }
         other => unavailable(other),

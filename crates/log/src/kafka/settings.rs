@@ -48,6 +48,11 @@ pub struct KafkaSettings {
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
+/// Takes an option's value out of librdkafka's reason for refusing it, since the value may be a password.
+pub(super) fn without_value(cause: &str, value: &str) -> String {
+    cause.replace(&format!("\"{value}\""), "given")
+}
+
 impl KafkaSettings {
     /// Refuses reserved options, and those that librdkafka does not accept.
     pub(super) fn check(&self) -> Result<(), LogError> {
@@ -61,7 +66,7 @@ impl KafkaSettings {
             match ClientConfig::new().set(key, value).create_native_config() {
                 Ok(_) => {}
                 Err(KafkaError::ClientConfig(_, cause, ..)) => {
-                    return refuse(&cause.replace(&format!("\"{value}\""), "given"));
+                    return refuse(&without_value(&cause, value));
                 }
                 Err(_) => return refuse("it has a null character"),
             }

@@ -54,7 +54,7 @@ pub(super) fn unpack<'b>(
         return Err(PublishError::UnpacksTooLarge(max_bytes));
     }
     outcome?;
-    // `Records` would unpack a third layer with no limit on its size.
+    // `RecordReader` would unpack a third layer with no limit on its size.
     if is_gzip(&text) { Err(unreadable("the body is compressed more than twice")) } else { Ok(text.into()) }
 }
 

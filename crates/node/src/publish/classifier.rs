@@ -92,7 +92,7 @@ impl<'a> Classifier<'a> {
     pub(super) fn classify(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
         self.staging.input_bytes += match record {
             Record::Json(bytes) | Record::TooLarge(bytes) => bytes.len() + 1,
-            Record::Csv { fields: cells, .. } => cells.as_slice().len() + cells.len(),
+            Record::Csv { fields, .. } => fields.as_slice().len() + fields.len(),
         };
         self.audit.observe(record);
         if let Err(error) = self.convert_to_json(record) {
@@ -109,13 +109,13 @@ impl<'a> Classifier<'a> {
             return Err(PublishError::TooManyBadRecords(self.outcome.errors.swap_remove(0)));
         }
         self.json.clear();
-        if let Record::Csv { fields: cells, layout } = *record
+        if let Record::Csv { fields, layout } = *record
             && !matches!(
                 error,
                 DecodeError::TooLarge | DecodeError::NotText | DecodeError::FieldCount { .. } | DecodeError::OpenQuote
             )
         {
-            write_csv_as_json(cells, layout, self.schema(), &mut self.json);
+            write_csv_as_json(fields, layout, self.schema(), &mut self.json);
         }
         let cause = shortened(&error.to_string(), MAX_REMARK_CHARS);
         let letter = DeadLetter {
