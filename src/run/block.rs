@@ -76,6 +76,8 @@ impl Block {
         let stamp = |index| partition.stamp(first_offset + index, Partition::time_of(first_offset + index));
         let on_bad_record = |line, cause| self.bad_records.push((partition.clone(), line, cause));
         partition.decoder.decode_chunk(chunk, *not_before, stamp, &mut self.events, on_bad_record);
+        let is_unfilled = |column: usize| self.events.iter_values().all(|values| values[column].is_null());
+        partition.unfilled_columns.lock().retain(|(column, _)| is_unfilled(*column));
     }
 
     /// Fills `assignments`, and the block's counts and times. `thread` is the index of the calling thread.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use surmise_event::{Batch, Schema, Timestamp};
+use surmise_event::{Batch, Timestamp};
 use surmise_format::{Audit, Chunk, ChunkSummary, Decoder, Format, RecordReader};
 
 use super::block::Block;
@@ -22,6 +22,9 @@ use crate::failure::Failure;
 
 /// How many chunks are checked for order before speculating. Most disorder shows within these.
 const CHUNKS_SAMPLED: usize = 8;
+/// How many records are audited before the run. A column that they all lack is watched while the file is decoded, so
+/// that the file is not read once more for it.
+const RECORDS_AUDITED: usize = 1_000;
 
 pub(super) struct FileInput {
     partition: Arc<Partition>,
@@ -59,14 +62,14 @@ impl FileInput {
     fn begin(
         file: File,
         format: Option<Format>,
-        partition: Partition,
+        mut partition: Partition,
         may_speculate: bool,
         threads: usize,
         report: &mut Report,
     ) -> io::Result<Self> {
         let schema = partition.source.definition.schema().clone();
         let size = file.metadata()?.len();
-        for warning in audit(RecordReader::open((&file).take(size), format, &schema)?, &schema)? {
+        for warning in audit(RecordReader::open((&file).take(size), format, &schema)?, &mut partition)? {
             report.warn(format_args!("{}: {warning}", partition.label));
         }
         (&file).rewind()?;
@@ -153,6 +156,12 @@ impl Input for FileInput {
         self.next_chunk(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
     }
 
+    fn warn_of_unfilled_columns(&self, report: &Report) {
+        for (_, warning) in self.partition.unfilled_columns.lock().iter() {
+            report.warn(format_args!("{}: {warning}", self.partition.label));
+        }
+    }
+
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
         let records = open_from_start(&self.file, self.size, self.format, &self.partition, report);
         self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
@@ -179,13 +188,18 @@ fn open_from_start(
     )
 }
 
-/// Returns warnings about the file's columns. It reads only as long as some column is missing from every record so far.
-fn audit(mut records: RecordReader<'_>, schema: &Arc<Schema>) -> io::Result<Vec<String>> {
-    let mut audit = Audit::new(schema.clone());
+/// Returns warnings about the file's columns, and leaves those that the first records cannot settle to the partition.
+fn audit(mut records: RecordReader<'_>, partition: &mut Partition) -> io::Result<Vec<String>> {
+    let mut audit = Audit::new(partition.source.definition.schema().clone());
+    let mut count = 0;
     while !audit.is_complete()
         && let Some((_, record)) = records.read()?
     {
         audit.observe(&record);
+        count += 1;
+        if count >= RECORDS_AUDITED {
+            partition.unfilled_columns.get_mut().extend(audit.take_unseen_columns());
+        }
     }
     Ok([records.warnings(), &audit.warnings()].concat())
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use parking_lot::Mutex;
 use surmise_engine::Statement;
 use surmise_event::{Origin, StreamId, Timestamp, Version};
 use surmise_format::{Chunk, Decoder, RecordContext};
@@ -26,6 +27,8 @@ pub(super) struct Partition {
     version: Version,
     /// The input's name in messages.
     pub(super) label: String,
+    /// The columns that no record has given a value so far, each with the warning that is due if none does.
+    pub(super) unfilled_columns: Mutex<Vec<(usize, String)>>,
 }
 
 impl Partition {
@@ -69,6 +72,9 @@ pub(super) trait Input: Send {
     /// puts events straight in `block`, and returns `None`.
     fn read(&mut self, chunk: &mut Chunk, block: &mut Block, report: &Report)
     -> Result<Option<DecodeContext>, Failure>;
+
+    /// Gives the warnings that had to wait for the end of the input.
+    fn warn_of_unfilled_columns(&self, _: &Report) {}
 
     /// Goes back to the start.
     fn rewind(&mut self, report: &mut Report) -> Result<(), Failure>;
@@ -121,7 +127,14 @@ impl Inputs {
             let count = counts.entry(source.id).or_default();
             let decoder = Decoder::new(source.definition.schema().clone());
             let label = label_of(path);
-            let partition = Partition { source, decoder, number: *count, version: program.change.version, label };
+            let partition = Partition {
+                source,
+                decoder,
+                number: *count,
+                version: program.change.version,
+                label,
+                unfilled_columns: Mutex::default(),
+            };
             *count += 1;
             let input: Box<dyn Input> = if is_standard_input(path) {
                 Box::new(LiveInput::start(partition))
@@ -143,6 +156,17 @@ impl Inputs {
                 report.warn(format_args!("no file is given for `{}`, so it has no events", source.name()));
             }
         }
+    }
+
+    /// Returns the error that ended the inputs early. Without one, it gives the warnings that needed every record.
+    pub(super) fn finish(self, report: &Report) -> Result<(), Failure> {
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
+        for (_, input) in &self.all {
+            input.warn_of_unfilled_columns(report);
+        }
+        Ok(())
     }
 
     pub(super) fn is_speculative(&self) -> bool {

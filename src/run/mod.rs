@@ -169,9 +169,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
         running = running + prescan_time;
         outcome?;
     };
-    if let Some(failure) = inputs.into_inner().failure {
-        return Err(failure);
-    }
+    inputs.into_inner().finish(&report)?;
 
     if program.change.added.iter().all(|statement| statement.query().is_none()) {
         print_stderr(format_args!(

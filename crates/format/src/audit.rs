@@ -98,8 +98,8 @@ impl Audit {
         }
     }
 
-    /// Makes the prefilter match the last name in each unseen column's path. It also matches any backslash, since a
-    /// record may write a name with escapes.
+    /// Makes the prefilter match the last name in each unseen column's path. It also matches any key that is
+    /// written with escapes.
     fn rebuild_prefilter(&mut self) {
         let columns = &self.schema.columns;
         let is_name = |step: &&Text| *step != EVERY_ITEM && step.parse::<usize>().is_err();
@@ -108,7 +108,7 @@ impl Audit {
             .unseen_columns
             .iter()
             .map(|column| last_name(column).map_or(String::new(), |name| regex::escape(name)));
-        let pattern = names.chain([r"\\".to_owned()]).collect::<Vec<_>>().join("|");
+        let pattern = names.chain([r#"\\.[^"\\]*"\s*:"#.to_owned()]).collect::<Vec<_>>().join("|");
         self.prefilter = RegexBuilder::new(&pattern).case_insensitive(true).build().ok();
     }
 
@@ -132,11 +132,22 @@ impl Audit {
     }
 
     pub fn warnings(&self) -> Vec<String> {
+        let absent = self.unseen_warnings("no record has the").map(|(_, warning)| warning);
+        absent.chain(self.time_warning.clone()).collect()
+    }
+
+    /// Stops looking for the columns that no record has had so far. Returns each with the warning that is due if the
+    /// input's other records leave it null too.
+    pub fn take_unseen_columns(&mut self) -> Vec<(usize, String)> {
+        let unseen = self.unseen_warnings("no record has a value in the").collect();
+        self.unseen_columns.clear();
+        unseen
+    }
+
+    fn unseen_warnings(&self, opening: &str) -> impl Iterator<Item = (usize, String)> {
         let names = || self.names.iter().map(String::as_str);
         let unseen_columns = self.unseen_columns.iter().filter(|_| self.parsed_objects > 0);
-        let absent =
-            unseen_columns.map(|&column| absent_field_warning("no record has the", &self.schema, column, names()));
-        absent.chain(self.time_warning.clone()).collect()
+        unseen_columns.map(move |&column| (column, absent_field_warning(opening, &self.schema, column, names())))
     }
 }
 

@@ -7,6 +7,13 @@ use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordCon
 /// The approximate size of a chunk. A chunk and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
 
+/// The size of a chunk whose lines are about this long. Long lines get a larger chunk, so that enough events share the
+/// cost of handling it.
+pub(crate) fn chunk_bytes(line_bytes: usize) -> usize {
+    const WANTED_LINES: usize = 128;
+    (WANTED_LINES * line_bytes).clamp(CHUNK_BYTES, 4 * CHUNK_BYTES)
+}
+
 /// Once a line template has missed this many more lines than it has read, it is not tried for the rest of the chunk.
 const MAX_TEMPLATE_MISSES: i32 = 8;
 

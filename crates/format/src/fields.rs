@@ -1,5 +1,7 @@
 //! The tree of JSON fields that a schema reads, prepared so that the JSON readers can match keys quickly.
 
+use foldhash::HashMap;
+use smallvec::SmallVec;
 use surmise_event::{Column, EVERY_ITEM, Schema, Text, TimeFormat, Type, Unit, fold_case, same_name};
 use wide::u8x16;
 
@@ -10,12 +12,28 @@ use crate::write_text;
 pub(crate) struct Fields {
     /// The fields in the order of their columns, which is the order in which records usually have them.
     pub(crate) list: Vec<Field>,
-    /// Each field's name in lower case and its index in `list`, sorted for binary search.
-    by_name: Vec<(Text, usize)>,
+    /// The indexes in `list`, by the `caseless_hash` of the field's name.
+    by_name: HashMap<u64, SmallVec<[usize; 2]>>,
 }
 
-/// Up to this many fields, a linear search is quicker than folding the key's case for a binary search.
-const MAX_LINEAR_SEARCH_FIELDS: usize = 16;
+/// A hash that is the same for names that differ only in letter case.
+#[inline(always)]
+fn caseless_hash(name: &str) -> u64 {
+    if name.is_ascii() { ascii_caseless_hash(name.as_bytes()) } else { ascii_caseless_hash(fold_case(name).as_bytes()) }
+}
+
+/// Hashes eight bytes at a time, ignoring the bit that tells an ASCII letter's two cases apart.
+#[inline(always)]
+fn ascii_caseless_hash(name: &[u8]) -> u64 {
+    const CASE_BITS: u64 = u64::from_le_bytes([0x20; 8]);
+    const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    let last = match name.last_chunk() {
+        Some(eight) => u64::from_le_bytes(*eight),
+        None => name.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    let words = name.as_chunks().0.iter().map(|eight| u64::from_le_bytes(*eight));
+    words.fold(last | CASE_BITS, |hash, word| hash.wrapping_mul(ODD_MULTIPLIER).rotate_left(29) ^ (word | CASE_BITS))
+}
 
 /// One field, and the columns that read it or read within it.
 #[derive(Debug, Default)]
@@ -59,9 +77,8 @@ impl Fields {
 
     /// Fills in what is derived from the names and columns, once all paths have been inserted.
     fn build_index(&mut self, columns: &[Column]) {
-        self.by_name = self.list.iter().map(|field| fold_case(&field.name)).zip(0..).collect();
-        self.by_name.sort_unstable();
-        for field in &mut self.list {
+        for (index, field) in self.list.iter_mut().enumerate() {
+            self.by_name.entry(caseless_hash(&field.name)).or_default().push(index);
             field.key_literal = Literal::of_key(&field.name);
             field.target = Target::of(&field.columns, columns);
             field.inner.build_index(columns);
@@ -71,16 +88,11 @@ impl Fields {
     /// The index of the field that `key` names, and whether the letter case matches too. An exact match wins.
     #[inline]
     pub(crate) fn find(&self, key: &str) -> Option<(usize, bool)> {
-        let exact = |index: &usize| self.list[*index].name == key;
-        let found = if self.list.len() <= MAX_LINEAR_SEARCH_FIELDS {
-            (0..self.list.len()).find(exact).or_else(|| self.list.iter().position(|field| same_name(&field.name, key)))
-        } else {
-            let key = fold_case(key);
-            let from = &self.by_name[self.by_name.partition_point(|(name, _)| *name < key)..];
-            let mut same_ignoring_case = from.iter().take_while(|(name, _)| *name == key).map(|(_, index)| *index);
-            same_ignoring_case.clone().find(exact).or_else(|| same_ignoring_case.next())
-        };
-        found.map(|index| (index, exact(&index)))
+        let mut candidates = self.by_name.get(&caseless_hash(key))?.iter().copied();
+        match candidates.clone().find(|&index| self.list[index].name == key) {
+            Some(index) => Some((index, true)),
+            None => candidates.find(|&index| same_name(&self.list[index].name, key)).map(|index| (index, false)),
+        }
     }
 
     fn insert(&mut self, path: &[Text], column: usize) {
@@ -109,6 +121,8 @@ pub(crate) enum Target {
     Float(usize),
     /// A TIMESTAMP that is written as a count of this unit.
     Epoch(usize, Unit),
+    /// A TIMESTAMP with no `FORMAT`.
+    Time(usize),
     /// The field has no column, several columns, or a column of another type.
     #[default]
     Other,
@@ -117,7 +131,11 @@ pub(crate) enum Target {
 impl Target {
     pub(crate) fn column(self) -> Option<usize> {
         match self {
-            Self::Text(column) | Self::Int(column) | Self::Float(column) | Self::Epoch(column, _) => Some(column),
+            Self::Text(column)
+            | Self::Int(column)
+            | Self::Float(column)
+            | Self::Epoch(column, _)
+            | Self::Time(column) => Some(column),
             Self::Other => None,
         }
     }
@@ -129,6 +147,7 @@ impl Target {
             (Type::Int, _) => Self::Int(only),
             (Type::Float, _) => Self::Float(only),
             (Type::Timestamp, Some(TimeFormat::Count(unit))) => Self::Epoch(only, *unit),
+            (Type::Timestamp, None) => Self::Time(only),
             _ => Self::Other,
         }
     }

@@ -8,6 +8,8 @@
 //! JSON has three readers, which give the same values. From the fastest to the most general, they are `line_template`,
 //! `scan` and `json`. Each of the first two gives up on a line that it cannot read, and the next takes over.
 
+#[cfg(test)]
+mod agreement;
 mod audit;
 mod chunk;
 mod convert;
@@ -29,8 +31,10 @@ mod profile;
 mod records;
 mod replace_time;
 mod scan;
+mod strings;
 mod text;
 mod unpack;
+mod utc_time;
 mod write;
 
 pub use audit::Audit;

@@ -1,5 +1,6 @@
 //! The fastest JSON reader, for a line that differs from an earlier line only in its values. All the text between two
-//! values is compared at once, and no key is looked up.
+//! values is compared at once, and no key is looked up. A line that lacks or adds some keys is read by the template
+//! where it agrees, and by the scanner elsewhere.
 //!
 //! Invariant: it either gives the values that `scan::object` gives, or gives up.
 
@@ -9,8 +10,12 @@ use wide::u8x16;
 use crate::fields::{Field, Fields, Literal, Target};
 use crate::scan::{self, POWERS_OF_TEN, digit_count, digit_values, digits_to_number};
 
+/// Where a line departs from its template, this many slots are tried in case it only lacks some.
+const SLOTS_TRIED: usize = 3;
+
 /// The fixed text around the values of a JSON line. Build it from one line with `of`, and `read` later lines by it.
 pub(crate) struct LineTemplate<'a> {
+    fields: &'a Fields,
     columns: &'a [Column],
     slots: Vec<Slot<'a>>,
     /// The text after the last value, up to and including the line end.
@@ -57,7 +62,13 @@ impl<'a> LineTemplate<'a> {
         let line_end = scan::skip_line_end(bytes, scan::skip_byte(bytes, end, b'}')?)?;
         let is_whole = !slots.is_empty() && bytes[..line_end].ends_with(b"\n");
         let untargeted_columns = (0..columns.len()).filter(|&column| !is_target[column]).collect();
-        is_whole.then(|| Self { columns, slots, suffix: Literal::of(&bytes[end..line_end]), untargeted_columns })
+        is_whole.then(|| Self {
+            fields,
+            columns,
+            slots,
+            suffix: Literal::of(&bytes[end..line_end]),
+            untargeted_columns,
+        })
     }
 
     /// Reads the first line of `text` into `values`, which may be stale. Returns the line's length with its line end,
@@ -68,20 +79,63 @@ impl<'a> LineTemplate<'a> {
             values[column].set(|| Value::Null);
         }
         let mut rest = text.as_bytes();
-        for slot in &self.slots {
-            rest = slot.prefix.strip_prefix_of(rest)?;
+        let mut slots = &self.slots[..];
+        while let [slot, later_slots @ ..] = slots
+            && let Some(after_prefix) = slot.prefix.strip_prefix_of(rest)
+        {
+            rest = after_prefix;
+            slots = later_slots;
             let at = text.len() - rest.len();
             rest = match rest.first_chunk().and_then(|window| read_short(window, text, at, slot.target, values)) {
                 Some(length) => &rest[length..],
                 None => text.as_bytes().get(self.read_general(text, at, slot, values)?..)?,
             };
         }
-        Some(text.len() - self.suffix.strip_prefix_of(rest)?.len())
+        match self.suffix.strip_prefix_of(rest) {
+            Some(after_line) if slots.is_empty() => Some(text.len() - after_line.len()),
+            _ => self.read_departing(text, text.len() - rest.len(), slots, values),
+        }
+    }
+
+    /// Reads the rest of a line that departs from the template at offset `at`, where the first of `slots` was due.
+    #[inline(never)]
+    fn read_departing(&self, text: &str, mut at: usize, mut slots: &[Slot<'_>], values: &mut [Value]) -> Option<usize> {
+        if at == 0 {
+            return None;
+        }
+        let bytes = text.as_bytes();
+        for column in slots.iter().filter_map(|slot| slot.target.column()) {
+            values[column].set(|| Value::Null);
+        }
+        loop {
+            let after_prefix =
+                |(index, slot): (usize, &Slot<'_>)| Some((index, slot.prefix.strip_prefix_of(&bytes[at..])?));
+            let (field, value) =
+                if let Some((index, rest)) = slots.iter().enumerate().take(SLOTS_TRIED).find_map(after_prefix) {
+                    let field = slots[index].field;
+                    slots = &slots[index + 1..];
+                    (field, bytes.len() - rest.len())
+                } else if let Some(key) = scan::skip_byte(bytes, at, b',') {
+                    let (found, colon) = scan::read_key(text, scan::skip_spaces(bytes, key), self.fields)?;
+                    (found.map(|index| &self.fields.list[index]), scan::skip_spaces(bytes, colon))
+                } else {
+                    return scan::skip_line_end(bytes, scan::skip_byte(bytes, at, b'}')?);
+                };
+            at = match field {
+                Some(field) => scan::field_value::<false>(text, value, field, self.columns, values)?,
+                None => scan::skip_value(text, value)?,
+            };
+        }
     }
 
     /// Leaves the value at offset `at` to the scanner, and returns the offset past it.
     #[inline(never)]
     fn read_general(&self, text: &str, at: usize, slot: &Slot<'_>, values: &mut [Value]) -> Option<usize> {
+        if let Target::Text(column) = slot.target
+            && text.as_bytes().get(at) == Some(&b'"')
+        {
+            return scan::read_text(text, at, &mut values[column]);
+        }
         if let Some(column) = slot.target.column() {
             values[column].set(|| Value::Null);
         }
@@ -93,7 +147,7 @@ impl<'a> LineTemplate<'a> {
 }
 
 /// Reads a short string or a short unsigned number into the target column, and returns its length in bytes. If the
-/// number goes on, as with an exponent, the template's next literal fails to match, so the line is given up.
+/// number goes on, as with an exponent, neither the template's next literal nor a comma follows, so the line is given up.
 #[inline(always)]
 fn read_short(window: &Window, text: &str, at: usize, target: Target, values: &mut [Value]) -> Option<usize> {
     match target {
@@ -119,7 +173,7 @@ fn read_short(window: &Window, text: &str, at: usize, target: Target, values: &m
             overwrite!(values[column], Timestamp, time);
             Some(length)
         }
-        Target::Other => None,
+        Target::Time(_) | Target::Other => None,
     }
 }
 

@@ -7,7 +7,7 @@ use encoding_rs::UTF_8;
 use surmise_event::Schema;
 
 use crate::CsvLayout;
-use crate::chunk::{CHUNK_BYTES, Chunk, max_chunk_records};
+use crate::chunk::{CHUNK_BYTES, Chunk, chunk_bytes, max_chunk_records};
 use crate::csv_reader::CsvReader;
 use crate::csv_sniffer::{SniffedCsv, Sniffer};
 use crate::head::{Head, MAX_HEADER_SEARCH_RECORDS};
@@ -90,7 +90,13 @@ impl<'a> RecordReader<'a> {
     pub(crate) fn of(head: Head<'a>, format: Option<Format>, schema: &Schema) -> io::Result<Self> {
         let chunk_record_limit = max_chunk_records(schema);
         if head.is_json(format) {
-            let lines = JsonLinesReader { input: head.into_json_lines(), line: 0, borrowed: 0, spilled: Vec::new() };
+            let lines = JsonLinesReader {
+                input: head.into_json_lines(),
+                line: 0,
+                borrowed: 0,
+                spilled: Vec::new(),
+                chunk_bytes: CHUNK_BYTES,
+            };
             return Ok(Self { reader: Reader::Json(lines), chunk_record_limit, warnings: Vec::new() });
         }
         let declared = schema.dialect().encoding;
@@ -150,17 +156,19 @@ struct JsonLinesReader<'a> {
     /// For `read`, a line that crossed the end of the input's buffer. For `read_chunk`, the bytes that were read past
     /// the end of the last chunk.
     spilled: Vec<u8>,
+    /// The size of the next chunk, which follows from the lines of the last.
+    chunk_bytes: usize,
 }
 
 /// A record at the limit, and a line end of two bytes.
 const MAX_LINE_BYTES: usize = MAX_RECORD_BYTES + 2;
 
 impl JsonLinesReader<'_> {
-    /// Reads about `CHUNK_BYTES`, and ends the chunk after the last whole line, or after `max_lines` lines.
+    /// Reads about `chunk_bytes`, and ends the chunk after the last whole line, or after `max_lines` lines.
     fn read_chunk(&mut self, chunk: &mut Chunk, max_lines: usize) -> io::Result<()> {
         let text = &mut chunk.text;
         let mut length = self.spilled.len();
-        text.resize(CHUNK_BYTES, 0);
+        text.resize(self.chunk_bytes.max(length), 0);
         text[..length].copy_from_slice(&self.spilled);
         self.spilled.clear();
         while length < text.len() {
@@ -191,6 +199,7 @@ impl JsonLinesReader<'_> {
         chunk.first_line = self.line + 1;
         chunk.line_ends = lines.min(max_lines) as u64;
         self.line += chunk.line_ends;
+        self.chunk_bytes = chunk_bytes(length / lines.max(1));
         Ok(())
     }
 

@@ -1,15 +1,17 @@
 //! A fast JSON reader for what nearly every record is: an object on one line, with its names in the declared letter
-//! case. It predicts each key before reading it, and takes strings and digits eight bytes at a time.
+//! case. It predicts each key before reading it, takes digits eight bytes at a time, and leaves strings to `strings`.
 //!
 //! Invariant: it either gives the values that `json::read` gives, or gives up by returning `None`. It reports no
 //! errors. Throughout, `at` is a byte offset in the text, and a returned offset is just past what was read.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use surmise_event::{Column, Text, Timestamp, Value};
 
 use crate::convert::{self, Cause};
 use crate::fields::{Field, Fields, Target};
+use crate::{strings, utc_time};
+
+/// An unread value that is nested deeper than this is left to the general reader, which needs no stack to skip it.
+const MAX_SKIPPED_DEPTH: usize = 16;
 
 /// A word with 1 in each byte. Multiplying it by a byte repeats that byte eight times.
 const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -71,7 +73,7 @@ pub(crate) fn object<const FIRST_ONLY: bool>(
 /// up on a key that matches only in another letter case.
 #[inline(never)]
 pub(crate) fn read_key(text: &str, at: usize, fields: &Fields) -> Option<(Option<usize>, usize)> {
-    let (key, end) = plain_string(text, at)?;
+    let (key, end) = strings::plain(text, at)?;
     let found = match fields.find(key) {
         Some((_, false)) => return None,
         found => found.map(|(index, _)| index),
@@ -90,15 +92,7 @@ pub(crate) fn field_value<const FIRST_ONLY: bool>(
 ) -> Option<usize> {
     let bytes = text.as_bytes();
     match field.target {
-        Target::Text(column) if let Some((found, end)) = plain_string(text, at) => {
-            // Both branches store the same value, but the first lets a short text be built in registers.
-            if found.len() <= size_of::<Text>() {
-                values[column].set(|| Value::Text(found.into()));
-            } else {
-                values[column] = Value::Text(found.into());
-            }
-            Some(end)
-        }
+        Target::Text(column) if bytes.get(at) == Some(&b'"') => read_text(text, at, &mut values[column]),
         Target::Int(column) if let Some((Number::Whole(found), end)) = number(bytes, at) => {
             values[column].set(|| Value::Int(found));
             Some(end)
@@ -112,8 +106,25 @@ pub(crate) fn field_value<const FIRST_ONLY: bool>(
             values[column].set(|| Value::Timestamp(time));
             Some(end)
         }
+        Target::Time(column)
+            if let Some((found, end)) = strings::plain(text, at)
+                && let Some(time) = utc_time::parse(found) =>
+        {
+            values[column].set(|| Value::Timestamp(time));
+            Some(end)
+        }
         _ => general_value::<FIRST_ONLY>(text, at, field, columns, values),
     }
+}
+
+/// Reads the string at `at` into `value`, and reuses the buffer of any text that it holds.
+#[inline(always)]
+pub(crate) fn read_text(text: &str, at: usize, value: &mut Value) -> Option<usize> {
+    if !matches!(value, Value::Text(_)) {
+        value.set(|| Value::Text(Text::default()));
+    }
+    let Value::Text(out) = value else { return None };
+    strings::read(text, at, out)
 }
 
 /// As `field_value`, for any value and any columns. It gives up on an array.
@@ -139,10 +150,12 @@ fn general_value<const FIRST_ONLY: bool>(
         [b'n', b'u', b'l', b'l', ..] => Some(at + 4),
         [b't', b'r', b'u', b'e', ..] => fill(at + 4, &|column| convert::from_bool(column, true)),
         [b'f', b'a', b'l', b's', b'e', ..] => fill(at + 5, &|column| convert::from_bool(column, false)),
-        [b'"', ..] => match plain_string(text, at) {
+        [b'"', ..] => match strings::plain(text, at) {
             Some((found, end)) => fill(end, &|column| convert::from_text(column, found)),
-            None => parse_with_serde::<String>(text, at)
-                .and_then(|(found, end)| fill(end, &|column| convert::from_text(column, &found))),
+            None => {
+                let mut found = Text::default();
+                fill(strings::read(text, at, &mut found)?, &|column| convert::from_text(column, &found))
+            }
         },
         _ => match number(text.as_bytes(), at)? {
             (Number::Whole(found), end) => fill(end, &|column| convert::from_int(column, found)),
@@ -154,16 +167,52 @@ fn general_value<const FIRST_ONLY: bool>(
 /// Skips a value that no column reads.
 #[inline(never)]
 pub(crate) fn skip_value(text: &str, at: usize) -> Option<usize> {
-    let simple = plain_string(text, at).map(|(_, end)| end).or_else(|| Some(number(text.as_bytes(), at)?.1));
-    simple.or_else(|| Some(parse_with_serde::<IgnoredAny>(text, at)?.1))
+    skip_nested(text.as_bytes(), at, MAX_SKIPPED_DEPTH)
 }
 
-/// Parses one value with `serde_json`, which is not allowed past the end of the line.
-fn parse_with_serde<'a, T: Deserialize<'a>>(text: &'a str, at: usize) -> Option<(T, usize)> {
-    let rest = text.get(at..)?;
-    let line = &rest[..memchr::memchr(b'\n', rest.as_bytes()).unwrap_or(rest.len())];
-    let mut found = serde_json::Deserializer::from_str(line).into_iter();
-    Some((found.next()?.ok()?, at + found.byte_offset()))
+/// As `skip_value`, for a value in which up to `depth` objects and arrays may be nested.
+#[inline(always)]
+fn skip_nested(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
+    match bytes.get(at..)? {
+        [b'"', ..] => strings::skip(bytes, at),
+        [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Some(at + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some(at + 5),
+        [b'{', ..] => skip_items(bytes, at + 1, b'}', depth.checked_sub(1)?),
+        [b'[', ..] => skip_items(bytes, at + 1, b']', depth.checked_sub(1)?),
+        _ => skip_number(bytes, at),
+    }
+}
+
+/// Skips the fields of an object or the items of an array, and then the bracket `close`.
+fn skip_items(bytes: &[u8], mut at: usize, close: u8, depth: usize) -> Option<usize> {
+    if let Some(end) = skip_byte(bytes, at, close) {
+        return Some(end);
+    }
+    loop {
+        if close == b'}' {
+            at = skip_byte(bytes, strings::skip(bytes, skip_spaces(bytes, at))?, b':')?;
+        }
+        at = skip_nested(bytes, skip_spaces(bytes, at), depth)?;
+        match skip_byte(bytes, at, b',') {
+            Some(next) => at = next,
+            None => return skip_byte(bytes, at, close),
+        }
+    }
+}
+
+/// Skips a JSON number of any size.
+#[inline(always)]
+fn skip_number(bytes: &[u8], start: usize) -> Option<usize> {
+    let skip_digits = |at: usize| Some(digits(bytes, at, 0).1).filter(|&end| end > at);
+    let first = start + usize::from(bytes.get(start) == Some(&b'-'));
+    let mut end = skip_digits(first).filter(|&end| end == first + 1 || bytes[first] != b'0')?;
+    if bytes.get(end) == Some(&b'.') {
+        end = skip_digits(end + 1)?;
+    }
+    if matches!(bytes.get(end), Some(b'e' | b'E')) {
+        end = skip_digits(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(end)
 }
 
 #[inline(always)]
@@ -202,34 +251,6 @@ fn word(bytes: &[u8], at: usize) -> u64 {
         Some(eight) => u64::from_le_bytes(*eight),
         None => bytes.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
     }
-}
-
-/// Sets the high bit of the first byte of `word` that is below `limit`. Later bytes may be marked wrongly.
-#[inline(always)]
-fn first_byte_below(word: u64, limit: u8) -> u64 {
-    word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS
-}
-
-/// The contents of the string at `at`, and the offset past its closing quote. It gives up on an escape.
-#[inline(always)]
-fn plain_string(text: &str, at: usize) -> Option<(&str, usize)> {
-    let bytes = text.as_bytes();
-    if bytes.get(at) != Some(&b'"') {
-        return None;
-    }
-    let mut end = at + 1;
-    loop {
-        let word = word(bytes, end);
-        let equal = |byte: u8| first_byte_below(word ^ (ONES * u64::from(byte)), 1);
-        match equal(b'"') | equal(b'\\') | first_byte_below(word, b' ') {
-            0 => end += 8,
-            stops => {
-                end += stops.trailing_zeros() as usize / 8;
-                break;
-            }
-        }
-    }
-    if bytes.get(end) == Some(&b'"') { Some((text.get(at + 1..end)?, end + 1)) } else { None }
 }
 
 #[derive(Clone, Copy)]
@@ -329,100 +350,4 @@ fn parse_float(bytes: &[u8], start: usize, mut end: usize) -> Option<(Number, us
     }
     let found: f64 = std::str::from_utf8(&bytes[start..end]).ok()?.parse().ok()?;
     found.is_finite().then_some((Number::Fraction(found), end))
-}
-
-#[cfg(test)]
-mod tests {
-    use fastrand::Rng;
-    use surmise_event::{Schema, TimeFormat, Type, Unit};
-
-    use super::*;
-    use crate::line_template::LineTemplate;
-
-    const KEYS: [&str; 10] = ["ts", "name", "n", "x", "ok", "d", "other", "Name", "a.b", "a"];
-    /// Edge cases of JSON values, valid and invalid, separated by whitespace.
-    const ODD_VALUES: &str = r#"null true false nul 0 -0 -0.0 01 1. .5 - 1e 1e+ 1E-2 2.5e3 1e999 1e-999 1.2.3 +1 0x1 "" "7" "é"
-        "a\"b" "\u00e9" "\ud800" "\q" "abcdefgh" "twenty-five-bytes-or-more" "2026-01-05T09:00:00Z" "open [] [1,{"a":2}] [1,
-        {} {"b":"in"} {"B":"in"} {"b":{}} 9223372036854775807 9223372036854775808 -9223372036854775808 18446744073709551617"#;
-
-    fn random_value(rng: &mut Rng, odd: &[&str]) -> String {
-        let run = |rng: &mut Rng| (0..rng.usize(1..21)).map(|_| rng.digit(10)).collect::<String>();
-        match rng.u8(..6) {
-            0 => odd[rng.usize(..odd.len())].to_owned(),
-            1 => format!("{}.{}", rng.i32(-999..999), run(rng)),
-            2 => format!("{:?}", f64::from_bits(rng.u64(..))),
-            3 => run(rng),
-            _ => (rng.i64(..) >> rng.u32(20..64)).to_string(),
-        }
-    }
-
-    fn schema() -> Schema {
-        let kinds = [Type::Timestamp, Type::Text, Type::Int, Type::Float, Type::Bool, Type::Duration];
-        let mut columns: Vec<_> = KEYS.iter().zip(kinds).map(|(name, kind)| Column::plain(*name, kind)).collect();
-        columns[0].time_format = Some(TimeFormat::Count(Unit::Milliseconds));
-        columns.push(Column { path: vec!["a".into(), "b".into()], ..Column::plain("inner", Type::Text) });
-        Schema { columns, ..Schema::default() }
-    }
-
-    #[test]
-    fn a_line_template_gives_the_scanners_values_or_gives_up() {
-        let schema = schema();
-        let fields = Fields::of(&schema);
-        let odd = ODD_VALUES.split_whitespace().collect::<Vec<_>>();
-        let mut templated = vec![Value::Null; schema.columns.len()];
-        let mut accepted = 0;
-        for seed in 0..60_000 {
-            let mut rng = Rng::with_seed(seed);
-            let keys: Vec<_> = (0..rng.usize(1..4)).map(|_| KEYS[rng.usize(..KEYS.len())]).collect();
-            let blank = ["", " ", "                "][rng.usize(..3)];
-            let end = ["\n", "\r\n"][rng.usize(..2)];
-            let line = |value: &mut dyn FnMut() -> String| {
-                let pairs: Vec<_> = keys.iter().map(|key| format!("\"{key}\":{blank}{}", value())).collect();
-                format!("{{{}}}{end}{}", pairs.join(","), " ".repeat(seed as usize % 40))
-            };
-            let text = line(&mut || match rng.u8(..4) {
-                0 => format!("{}.{:02}", rng.u32(..) >> rng.u32(8..32), rng.u32(..) >> rng.u32(16..32)),
-                1 => format!("\"{}\"", ["a", "é", "\t", "\\n"][rng.usize(..4)].repeat(rng.usize(..18))),
-                _ => random_value(&mut rng, &odd),
-            });
-            let template = LineTemplate::of(&line(&mut || "0".to_owned()), &fields, &schema.columns);
-            if let Some(length) = template.and_then(|template| template.read(&text, &mut templated)) {
-                let mut scanned = vec![Value::Null; schema.columns.len()];
-                let end = object::<false>(&text, 0, &fields, &schema.columns, &mut scanned);
-                assert_eq!(end.and_then(|end| skip_line_end(text.as_bytes(), end)), Some(length), "{text}");
-                assert_eq!(format!("{templated:?}"), format!("{scanned:?}"), "{text}");
-                accepted += 1;
-            }
-        }
-        assert!(accepted > 5_000, "it took only {accepted} records");
-    }
-
-    #[test]
-    fn the_scanner_gives_the_general_readers_values_or_gives_up() {
-        let schema = schema();
-        let fields = Fields::of(&schema);
-        let odd = ODD_VALUES.split_whitespace().collect::<Vec<_>>();
-        let mut accepted = 0;
-        for seed in 0..60_000 {
-            let mut rng = Rng::with_seed(seed);
-            let mut text = "{".to_owned();
-            for index in 0..rng.usize(1..4) {
-                let key = KEYS[if rng.bool() { index } else { rng.usize(..KEYS.len()) }];
-                let [a, b, c] = [0; 3].map(|_| ["", "", "", "", "", "", " ", " ", " ", "\t"][rng.usize(..10)]);
-                text += &format!(
-                    "{}{a}\"{key}\"{b}:{c}{}",
-                    if index == 0 { "" } else { "," },
-                    random_value(&mut rng, &odd)
-                );
-            }
-            text += ["}", "}", "}", " }", ",}", ""][rng.usize(..6)];
-            let [mut quick, mut full] = [0; 2].map(|_| vec![Value::Null; schema.columns.len()]);
-            if object::<false>(&text, 0, &fields, &schema.columns, &mut quick) == Some(text.len()) {
-                assert_eq!(crate::json::read(&text, &schema, &fields, &mut full), Ok(()), "{text}");
-                assert_eq!(format!("{quick:?}"), format!("{full:?}"), "{text}");
-                accepted += 1;
-            }
-        }
-        assert!(accepted > 5_000, "it took only {accepted} records");
-    }
 }
