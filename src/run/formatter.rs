@@ -144,6 +144,7 @@ impl RowFormatter {
                 Value::Null => {}
                 Value::Text(text) => write_text(text, out),
                 Value::Timestamp(time) => time.write(out),
+                Value::Inet(value) => out.extend(surmise_event::inet::display(*value).to_string().bytes()),
                 Value::List(_) | Value::Object(_) => {
                     json.clear();
                     write_value(&cell, &mut json);

@@ -1,5 +1,7 @@
 //! Partition keys, and the stable hashes that assign keys to shards and give rows their ids.
 
+use std::net::IpAddr;
+
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
@@ -107,6 +109,13 @@ impl StableHasher {
                 fields.iter().fold(self.tag(8).number(fields.len() as u64), |hasher, (name, number)| {
                     hasher.text(name).value(&Value::Float(*number))
                 })
+            }
+            Value::Inet(inet) => {
+                match inet.addr() {
+                    IpAddr::V4(address) => self.tag(9).append(&address.octets()),
+                    IpAddr::V6(address) => self.tag(10).append(&address.octets()),
+                };
+                self.number(inet.prefix_len().into())
             }
         }
     }

@@ -18,6 +18,7 @@ pub enum Type {
     Duration,
     List,
     Object,
+    Inet,
 }
 
 impl Type {
@@ -57,6 +58,7 @@ impl fmt::Display for Type {
             Type::Duration => "DURATION",
             Type::List => "LIST",
             Type::Object => "OBJECT",
+            Type::Inet => "INET",
         })
     }
 }

@@ -6,9 +6,10 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Timestamp};
+use crate::{Duration, Timestamp, inet};
 
 /// A string that needs no allocation for up to 24 bytes.
 pub type Text = compact_str::CompactString;
@@ -27,6 +28,7 @@ pub enum Value {
     List(Arc<[Value]>),
     /// Named numbers, such as a model's distribution.
     Object(Arc<[(Text, f64)]>),
+    Inet(IpNet),
 }
 
 /// Written by hand, because the derived `clone` is too large to be inlined.
@@ -43,6 +45,7 @@ impl Clone for Value {
             Value::Duration(length) => Value::Duration(*length),
             Value::List(items) => Value::List(items.clone()),
             Value::Object(fields) => Value::Object(fields.clone()),
+            Value::Inet(inet) => Value::Inet(*inet),
         }
     }
 
@@ -124,6 +127,13 @@ impl Value {
         }
     }
 
+    pub fn as_inet(&self) -> Option<IpNet> {
+        match self {
+            Value::Inet(inet) => Some(*inet),
+            _ => None,
+        }
+    }
+
     /// Compares as SQL does. `None` if either side is null, or if the types have no common order.
     #[inline]
     pub fn compare(&self, other: &Value) -> Option<Ordering> {
@@ -143,6 +153,7 @@ impl Value {
             (Value::Timestamp(a), Value::Timestamp(b)) => Some(a.cmp(b)),
             (Value::Duration(a), Value::Duration(b)) => Some(a.cmp(b)),
             (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
+            (Value::Inet(a), Value::Inet(b)) => Some(inet::compare(a, b)),
             _ => None,
         }
     }
@@ -185,6 +196,7 @@ impl Hash for Value {
             Value::Timestamp(time) => state.write_i64(time.micros()),
             Value::Duration(length) => state.write_i64(length.micros()),
             Value::List(items) => items.hash(state),
+            Value::Inet(inet) => inet.hash(state),
             Value::Object(fields) => {
                 for (_, number) in fields.iter() {
                     Value::Float(*number).hash(state);
@@ -205,6 +217,7 @@ impl fmt::Display for Value {
             Value::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
             Value::Timestamp(time) => write!(f, "TIMESTAMP '{time}'"),
             Value::Duration(length) => write!(f, "{length}"),
+            Value::Inet(value) => write!(f, "INET '{}'", inet::display(*value)),
             Value::List(items) => write!(f, "({})", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")),
             Value::Object(fields) => {
                 let fields: Vec<_> = fields.iter().map(|(name, number)| format!("{name} = {number:?}")).collect();

@@ -1,7 +1,7 @@
 //! Converts a field's value to its column's type. Every input format goes through these functions, so all accept the
 //! same values.
 
-use surmise_event::{Column, Duration, TimeFormat, Timestamp, Type, Unit, Value};
+use surmise_event::{Column, Duration, TimeFormat, Timestamp, Type, Unit, Value, inet, parse_prefixed_int};
 
 use crate::dates::{self, DateOrder};
 use crate::numbers::{self, Separator};
@@ -20,6 +20,7 @@ fn wrong_type(column: &Column) -> Cause {
         }
         (Type::Text, _) => "is not a TEXT; without quotes, only a whole number of 64 bits is read as one".to_owned(),
         (Type::List, _) => "is not a LIST, which is written as a JSON array".to_owned(),
+        (Type::Inet, _) => "is not an INET such as 192.0.2.1, 10.0.0.0/8 or 2001:db8::1".to_owned(),
         (kind, _) => format!("is not a {kind}"),
     }
 }
@@ -112,7 +113,9 @@ fn parse(column: &Column, text: &str) -> Result<Value, Cause> {
             return parsed.map_err(|cause| format!("does not fit the FORMAT '{pattern}': {cause}"));
         }
         (Type::Bool, _) => Value::parse_bool(text),
+        (Type::Inet, _) => inet::parse(text).map(Value::Inet),
         _ if let Ok(number) = text.parse() => return from_int(column, number),
+        (Type::Int, _) if let Some(number) = parse_prefixed_int(text) => Some(Value::Int(number)),
         _ if let Ok(number) = text.parse() => return from_float(column, number),
         (Type::Timestamp, None) => {
             return Timestamp::parse(text).map_or_else(|| parse_loose_date(column, text), Ok).map(Value::Timestamp);

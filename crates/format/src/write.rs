@@ -1,7 +1,7 @@
 //! Writes values, and records that were read, as JSON. Each `write_` function appends to `out`.
 
 use serde::Serialize;
-use surmise_event::{Schema, Value};
+use surmise_event::{Schema, Value, inet};
 
 use crate::{CsvLayout, Record};
 
@@ -31,6 +31,7 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
         Value::Int(number) => write_scalar(number, out),
         Value::Float(number) => write_scalar(number, out),
         Value::Text(text) => write_text(text, out),
+        Value::Inet(value) => write_text(&inet::display(*value).to_string(), out),
         Value::Duration(length) => write_scalar(&length.seconds(), out),
         Value::Timestamp(time) => {
             out.push(b'"');

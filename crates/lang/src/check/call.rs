@@ -93,6 +93,17 @@ fn arguments<'a>(node: &'a ExprNode, function: &str, count: RangeInclusive<usize
     Err(Diagnostic::error(node.span, format!("{function} takes {wanted}, not {}", node.operands.len())))
 }
 
+/// The one of `names` that a text literal spells. Letter case, hyphens and underscores do not count, so `utf-8` is `UTF8`.
+fn choice(node: &ExprNode, what: &str, names: &[&'static str]) -> Result<&'static str> {
+    let plain = |name: &str| fold_case(name).replace(['-', '_'], "");
+    let written = if let ExprKind::Literal(Value::Text(text)) = &node.kind { plain(text) } else { String::new() };
+    names
+        .iter()
+        .copied()
+        .find(|name| plain(name) == written)
+        .ok_or_else(|| Diagnostic::error(node.span, format!("the {what} must be one of '{}'", names.join("', '"))))
+}
+
 fn only_count_is_distinct(node: &ExprNode) -> Diagnostic {
     Diagnostic::error(node.span, "DISTINCT is allowed only in COUNT(DISTINCT ...)")
 }
@@ -148,6 +159,7 @@ impl Checker {
             // `IS TRUE` and `IS FALSE` come here too.
             Some("IS DISTINCT FROM") => ("IS", "operand"),
             Some("-") => ("`-`", "operand"),
+            Some("~") => ("`~`", "operand"),
             Some(operator) => (operator, "operand"),
             None => (function.name(), "argument"),
         };
@@ -179,7 +191,8 @@ impl Checker {
                 (std::iter::once(first.expr).chain(places).collect(), first.kind)
             }
             FunctionSignature::SameTypes { min, max, gives } => {
-                let given = self.check_all(arguments(node, name, min..=max)?, resolver)?;
+                let mut given = self.check_all(arguments(node, name, min..=max)?, resolver)?;
+                self.read_together(&mut given, &node.operands)?;
                 let what = format!("the {part}s of {name}");
                 let kind =
                     given.iter().try_fold(Type::Null, |kind, operand| common(kind, operand.kind, &what, node.span))?;
@@ -192,6 +205,12 @@ impl Checker {
             FunctionSignature::AnyTypes { min, max, gives } => {
                 let given = self.check_all(arguments(node, name, min..=max)?, resolver)?;
                 (given.into_iter().map(|operand| operand.expr).collect(), gives)
+            }
+            FunctionSignature::Conversion { what: named, names } => {
+                let given = arguments(node, name, 2..=2)?;
+                let text = self.of_type(&given[0], Type::Text, &what, resolver)?;
+                let chosen = Value::Text(choice(&given[1], named, &names())?.into());
+                (vec![text, self.literal(chosen).expr], Type::Text)
             }
             FunctionSignature::ListSearch => {
                 let given = arguments(node, name, 2..=2)?;

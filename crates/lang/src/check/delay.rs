@@ -3,6 +3,7 @@
 use surmise_event::{Delay, Type, Value};
 use surmise_prob::{DelayDistribution, DelayFamily, Histogram};
 
+use super::literal::value_beside;
 use super::stream::find;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
@@ -21,14 +22,15 @@ pub(super) fn check(stream: &ast::StreamDecl, time: Option<usize>) -> Result<Opt
         None => return Ok(None),
         Some(DelayDecl::Same(model)) => (None, vec![model]),
         Some(DelayDecl::By(name, listed)) => {
-            let column = column_of(name, stream, &[Type::Text, Type::Int], "a sensor is a TEXT or an INT")?;
+            let column =
+                column_of(name, stream, &[Type::Text, Type::Int, Type::Inet], "a sensor is a TEXT, an INT or an INET")?;
             let mut sensor_indices = foldhash::HashMap::default();
             for (index, (Spanned { value, span }, _)) in listed.iter().enumerate() {
                 let kind = stream.columns[column].kind;
-                if !matches!((kind, value), (Type::Text, Value::Text(_)) | (Type::Int, Value::Int(_))) {
+                if !matches!((kind, value), (Type::Text | Type::Inet, Value::Text(_)) | (Type::Int, Value::Int(_))) {
                     return Err(Diagnostic::error(*span, format!("this does not have the type of {name}, {kind}")));
                 }
-                if sensor_indices.insert(value.clone(), index).is_some() {
+                if sensor_indices.insert(value_beside(value, kind, *span)?, index).is_some() {
                     return Err(Diagnostic::error(*span, "this sensor is listed twice"));
                 }
             }

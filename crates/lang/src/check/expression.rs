@@ -3,10 +3,12 @@
 
 use std::cmp::Ordering;
 
-use surmise_event::{Timestamp, Type, Value};
+use surmise_event::{Type, Value};
 
+use super::literal::literal_beside;
 use super::lookup::Lookups;
 use super::numbering::ColumnIndex;
+use super::operator::with_combining_hint;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
@@ -62,6 +64,11 @@ impl Checker {
         self.constants.len() - 1
     }
 
+    pub(super) fn literal(&mut self, value: Value) -> TypedExpr {
+        let kind = type_of(&value);
+        TypedExpr::new(Expr::Constant(self.constant(value)), kind)
+    }
+
     /// The expression's value as a number, if it reads only constants. Functions of text can be slow, so an expression
     /// that has one gives `None`.
     pub(super) fn constant_number(&self, expr: &Expr) -> Option<f64> {
@@ -85,7 +92,8 @@ impl Checker {
         what: &str,
         resolver: &mut dyn Resolver,
     ) -> Result<Expr> {
-        let typed = self.check(node, resolver)?;
+        let mut typed = self.check(node, resolver)?;
+        self.read_beside(&mut typed, node, wanted)?;
         if typed.kind.common(wanted) != Some(wanted) {
             return Err(Diagnostic::error(
                 node.span,
@@ -113,9 +121,8 @@ impl Checker {
         let boolean = |expr| Ok(TypedExpr::new(expr, Type::Bool));
         match &node.kind {
             ExprKind::Literal(Value::Null) => Ok(TypedExpr::new(Expr::Null, Type::Null)),
-            ExprKind::Literal(value) => {
-                Ok(TypedExpr::new(Expr::Constant(self.constant(value.clone())), type_of(value)))
-            }
+            ExprKind::Literal(value) => Ok(self.literal(value.clone())),
+            ExprKind::Untyped(text) => Ok(self.literal(Value::Text(text.clone()))),
             ExprKind::Column { name, .. } => {
                 Err(Diagnostic::error(node.span, format!("the column {name} cannot be read here")))
             }
@@ -133,12 +140,19 @@ impl Checker {
             ExprKind::Compare(comparison) => {
                 let left = self.check(&operands[0], resolver)?;
                 let right = self.check(&operands[1], resolver)?;
-                boolean(self.compare(*comparison, left, right, node.span)?)
+                boolean(self.compare_operands(*comparison, left, right, node)?)
             }
             ExprKind::Arithmetic(operator) => self.arithmetic(*operator, node, resolver),
+            ExprKind::BitOrSubnet(symbol) => self.bit_or_subnet_operator(symbol, node, resolver),
+            ExprKind::EqualsAny => boolean(self.equals_any(node, resolver)?),
             ExprKind::In => boolean(self.in_list(node, resolver)?),
             ExprKind::Matches => boolean(self.matches(node, resolver)?),
             ExprKind::Case => self.case(node, resolver),
+            ExprKind::Cast(Type::Inet)
+                if let Some(inet @ Value::Inet(_)) = literal_beside(&operands[0], Type::Inet)? =>
+            {
+                Ok(self.literal(inet))
+            }
             ExprKind::Cast(kind) => match self.check(&operands[0], resolver)? {
                 operand if Expr::can_cast(operand.kind, *kind) => {
                     Ok(TypedExpr::new(Expr::Cast(Box::new(operand.expr), *kind), *kind))
@@ -148,6 +162,7 @@ impl Checker {
                 }
             },
             ExprKind::Negate => self.apply(Function::for_operator("-"), node, resolver),
+            ExprKind::Complement => self.apply(Function::for_operator("~"), node, resolver),
             ExprKind::Concatenate => self.apply(Function::for_operator("||"), node, resolver),
             ExprKind::IsNull => self.apply(Function::for_operator("IS NULL"), node, resolver),
             ExprKind::IsDistinct => self.apply(Function::for_operator("IS DISTINCT FROM"), node, resolver),
@@ -158,7 +173,20 @@ impl Checker {
         }
     }
 
-    pub(super) fn compare(
+    /// Compares `left` and `right`, which were checked from the node's two operands.
+    fn compare_operands(
+        &mut self,
+        comparison: Comparison,
+        mut left: TypedExpr,
+        mut right: TypedExpr,
+        node: &ExprNode,
+    ) -> Result<Expr> {
+        self.read_beside(&mut right, &node.operands[1], left.kind)?;
+        self.read_beside(&mut left, &node.operands[0], right.kind)?;
+        self.compare(comparison, left, right, node.span).map_err(|error| with_combining_hint(error, node))
+    }
+
+    fn compare(
         &mut self,
         comparison: Comparison,
         mut left: TypedExpr,
@@ -176,14 +204,16 @@ impl Checker {
         })
     }
 
-    /// Turns a text literal into a TIMESTAMP, if it is compared with one and can be parsed as one.
-    fn read_as_time(&mut self, side: &mut TypedExpr, other: Type) {
-        if let (Expr::Constant(index), Type::Timestamp) = (&side.expr, other)
-            && let Some(time) = self.constants[*index].as_text().and_then(Timestamp::parse)
-        {
-            // The text constant is left as it is, since an `IN` may also compare it with a text.
-            *side = TypedExpr::new(Expr::Constant(self.constant(Value::Timestamp(time))), Type::Timestamp);
+    /// Checks `x = ANY (y)`, which searches `y` if that is a list.
+    fn equals_any(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
+        let subject = self.check(&node.operands[0], resolver)?;
+        let other = self.check(&node.operands[1], resolver)?;
+        if other.kind != Type::List {
+            return self.compare_operands(Comparison::Equal, subject, other, node);
         }
+        comparable(subject.kind, subject.kind, node.operands[0].span)?;
+        let search = Function::named("LIST_CONTAINS").expect("it is listed");
+        Ok(Expr::Call(search, vec![other.expr, subject.expr]))
     }
 
     pub(super) fn arithmetic(
@@ -205,17 +235,18 @@ impl Checker {
     /// Checks `IN`. The literals become one sorted constant, so that the list's length costs little and does not change
     /// the template. Each other item becomes an equality.
     fn in_list(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
-        let subject = self.check(&node.operands[0], resolver)?;
+        let mut subject = self.check(&node.operands[0], resolver)?;
+        if node.operands.iter().any(|item| matches!(item.kind, ExprKind::Literal(Value::Inet(_)))) {
+            self.read_beside(&mut subject, &node.operands[0], Type::Inet)?;
+        }
         let mut literals = Vec::new();
         let mut alternatives = Vec::new();
         for item in &node.operands[1..] {
-            match &item.kind {
+            match literal_beside(item, subject.kind)? {
                 // An item that involves a TIMESTAMP becomes an equality, where a text is parsed as a time.
-                ExprKind::Literal(value)
-                    if !value.is_null() && ![subject.kind, type_of(value)].contains(&Type::Timestamp) =>
-                {
-                    comparable(subject.kind, type_of(value), item.span)?;
-                    literals.push(value.clone());
+                Some(value) if !value.is_null() && ![subject.kind, type_of(&value)].contains(&Type::Timestamp) => {
+                    comparable(subject.kind, type_of(&value), item.span)?;
+                    literals.push(value);
                 }
                 _ => {
                     subject.expr.walk(&mut |_| self.copied_terms += 1);
@@ -224,8 +255,9 @@ impl Checker {
                             format!("this IN has too many terms: the limit is {}", limits::MAX_EXPRESSION_TERMS);
                         return Err(Diagnostic::error(item.span, message));
                     }
-                    let subject = TypedExpr::new(subject.expr.clone(), subject.kind);
+                    let mut subject = TypedExpr::new(subject.expr.clone(), subject.kind);
                     let value = self.check(item, resolver)?;
+                    self.read_beside(&mut subject, &node.operands[0], value.kind)?;
                     alternatives.push(self.compare(Comparison::Equal, subject, value, item.span)?);
                 }
             }
@@ -295,16 +327,18 @@ impl Checker {
     }
 
     fn case(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<TypedExpr> {
-        let mut kind = Type::Null;
         let mut arms = Vec::new();
         for arm in node.operands.chunks(2) {
             if let [test, _] = arm {
                 arms.push(TypedExpr::new(self.condition(test, resolver)?, Type::Bool));
             }
-            let result = &arm[arm.len() - 1];
-            let typed = self.check(result, resolver)?;
-            kind = common(kind, typed.kind, "the results of CASE", result.span)?;
-            arms.push(typed);
+            arms.push(self.check(&arm[arm.len() - 1], resolver)?);
+        }
+        self.read_together(&mut arms, &node.operands)?;
+        let mut kind = Type::Null;
+        for (arm, nodes) in arms.chunks(2).zip(node.operands.chunks(2)) {
+            let result = arm.len() - 1;
+            kind = common(kind, arm[result].kind, "the results of CASE", nodes[result].span)?;
         }
         Ok(TypedExpr::new(Expr::Case(arms.into_iter().map(|arm| arm.widened(kind)).collect()), kind))
     }
@@ -338,6 +372,7 @@ fn with_unit_hint(error: Diagnostic, left: Type, right: Type) -> Diagnostic {
             error.help("a duration is written with its unit, such as 5s")
         }
         (Type::Text, number) | (number, Type::Text) if number.is_number() => error.help("convert one side with CAST"),
+        (Type::Text, Type::Inet) | (Type::Inet, Type::Text) => error.help("convert the text with CAST(... AS INET)"),
         (Type::Text, Type::Timestamp) | (Type::Timestamp, Type::Text) => {
             error.help("a time is written as '2026-01-05T09:00:00Z', and a duration without quotes, as 5s")
         }
@@ -356,5 +391,6 @@ fn type_of(literal: &Value) -> Type {
         Value::Duration(_) => Type::Duration,
         Value::List(_) => Type::List,
         Value::Object(_) => Type::Object,
+        Value::Inet(_) => Type::Inet,
     }
 }

@@ -7,6 +7,7 @@ use surmise_event::{Type, fold_case};
 
 use super::bound_events::EventResolver;
 use super::expression::Checker;
+use super::literal::value_beside;
 use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble, keyed_schema, refuse_confidence};
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
@@ -34,8 +35,9 @@ pub(super) fn check(monitor: &MonitorDecl, streams: &dyn Streams, checker: &mut 
         if !names.insert(fold_case(&band.name.text)) {
             return Err(Diagnostic::error(band.name.span, format!("there are two constraints named {}", band.name)));
         }
-        bands.push(check_band(band, object_type)?);
-        bands_by_object.extend(band.objects.iter().map(|object| (object.value.clone(), index)));
+        let band = check_band(band, object_type)?;
+        bands_by_object.extend(band.objects.iter().map(|object| (object.clone(), index)));
+        bands.push(band);
     }
     bands_by_object.sort_by(|(a, _), (b, _)| a.compare(b).unwrap_or(Ordering::Equal));
     let each = (0..bands.len()).filter(|&index| bands[index].objects.is_empty()).collect();
@@ -71,16 +73,19 @@ fn column(
 
 /// Checks one constraint. `per` is the type of the `PER` column, which the named objects must have.
 fn check_band(band: &BandDecl, per: Type) -> Result<Band> {
+    let mut objects = Vec::new();
     for object in &band.objects {
-        let fits = if object.value.as_text().is_some() { per == Type::Text } else { per.is_number() };
+        let fits =
+            if object.value.as_text().is_some() { matches!(per, Type::Text | Type::Inet) } else { per.is_number() };
         if !fits {
             let message = format!("PER has the type {per}, so no object is named {}", object.value);
             return Err(Diagnostic::error(object.span, message)
                 .help("a TEXT column's objects are named in single quotes, and a number's without"));
         }
+        objects.push(value_beside(&object.value, per, object.span)?);
     }
     if let [first, second] = &band.objects[..]
-        && first.value == second.value
+        && objects[0] == objects[1]
     {
         return Err(Diagnostic::error(second.span, format!("{} takes {} from itself", band.name, first.value)));
     }
@@ -92,7 +97,7 @@ fn check_band(band: &BandDecl, per: Type) -> Result<Band> {
     }
     Ok(Band {
         name: band.name.text.clone(),
-        objects: band.objects.iter().map(|object| object.value.clone()).collect(),
+        objects,
         low: Number(low),
         high: Number(high),
         confidence: Number(band.confidence.unwrap_or(DEFAULT_CONFIDENCE)),

@@ -81,7 +81,7 @@ impl<'a> ColumnSourceResolver<'a> {
 fn converts(from: Type, to: Type) -> bool {
     match from {
         Type::Null | Type::Text => true,
-        Type::Int => to != Type::List,
+        Type::Int => !matches!(to, Type::List | Type::Inet),
         Type::Float => to.converts_to_f64(),
         _ => from == to,
     }

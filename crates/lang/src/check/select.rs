@@ -215,8 +215,10 @@ impl MatchResolver<'_> {
         let mut zones = Vec::new();
         for zone in zone_arguments.chunks_exact(3) {
             let name = checker.check(&zone[0], self)?.expr;
-            let low = checker.check(&zone[1], self)?;
-            let high = checker.check(&zone[2], self)?;
+            let mut low = checker.check(&zone[1], self)?;
+            let mut high = checker.check(&zone[2], self)?;
+            checker.read_beside(&mut low, &zone[1], value.kind)?;
+            checker.read_beside(&mut high, &zone[2], value.kind)?;
             comparable(value.kind, low.kind, zone[1].span)?;
             comparable(value.kind, high.kind, zone[2].span)?;
             if checker

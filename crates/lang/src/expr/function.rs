@@ -1,12 +1,14 @@
 //! The table of scalar functions: the name, signature and implementation of each.
+//! `bits`, `bytes` and `inet` have the entries of their own families.
 //! The checker looks a [`Function`] up by name and checks its [`FunctionSignature`], and evaluation calls `apply`.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 use surmise_event::{Duration, Text, Type, Value, fold_case, same_name};
 
-use super::{Arithmetic, Expr, Scope, text, time};
+use super::{Arithmetic, Expr, Scope, bits, bytes, inet, text, time};
 
 /// The types of a function's arguments and of its result.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +24,8 @@ pub(crate) enum FunctionSignature {
     AnyTypes { min: usize, max: usize, gives: Type },
     /// Takes one of the words in `parts`, and a timestamp.
     PartOfTime { parts: &'static [&'static str], gives: Type },
+    /// Takes a text, and a literal that is one of `names`. `what` says what they name. The result is a text.
+    Conversion { what: &'static str, names: fn() -> Vec<&'static str> },
     /// Takes a list, and a value to look for in it.
     ListSearch,
     /// The same as the `%` operator.
@@ -30,24 +34,28 @@ pub(crate) enum FunctionSignature {
 
 /// How a function is computed. A result of `None` is null.
 #[derive(Clone, Copy, Debug)]
-enum Implementation {
+pub(super) enum Implementation {
     /// A function of one float.
     Float(fn(f64) -> f64),
     /// Takes up to three values, and is not called if any is null. An argument that was left out is passed as null.
-    Strict(fn(&[Value; 3]) -> Option<Value>),
+    Strict(fn([&Value; 3]) -> Option<Value>),
     /// Evaluates its own operands, and may be given nulls.
     Lazy(fn(&[Expr], &Scope<'_>) -> Option<Value>),
 }
 
 /// A function's entry in the table.
 #[derive(Debug)]
-struct FunctionEntry {
+pub(super) struct FunctionEntry {
     name: &'static str,
     signature: FunctionSignature,
     implementation: Implementation,
 }
 
-const fn define(name: &'static str, signature: FunctionSignature, implementation: Implementation) -> FunctionEntry {
+pub(super) const fn define(
+    name: &'static str,
+    signature: FunctionSignature,
+    implementation: Implementation,
+) -> FunctionEntry {
     FunctionEntry { name, signature, implementation }
 }
 
@@ -55,7 +63,7 @@ const fn define(name: &'static str, signature: FunctionSignature, implementation
 #[derive(Clone, Copy, Debug)]
 pub struct Function(&'static FunctionEntry);
 
-const fn fixed(takes: &'static [Type], optional: usize, gives: Type) -> FunctionSignature {
+pub(super) const fn fixed(takes: &'static [Type], optional: usize, gives: Type) -> FunctionSignature {
     FunctionSignature::Fixed { takes, optional, gives }
 }
 
@@ -186,6 +194,11 @@ static FUNCTIONS: &[FunctionEntry] = &[
         Implementation::Strict(|[x, start, _]| Some(Value::Bool(x.as_text()?.starts_with(start.as_text()?)))),
     ),
     define(
+        "ENDS_WITH",
+        TEXT_TEST,
+        Implementation::Strict(|[x, end, _]| Some(Value::Bool(x.as_text()?.ends_with(end.as_text()?)))),
+    ),
+    define(
         "REPLACE",
         fixed(&[Type::Text; 3], 0, Type::Text),
         Implementation::Strict(|[x, old, new]| {
@@ -202,13 +215,11 @@ static FUNCTIONS: &[FunctionEntry] = &[
     define(
         "CONCAT",
         FunctionSignature::AnyTypes { min: 1, max: UNBOUNDED, gives: Type::Text },
-        Implementation::Lazy(|operands, scope| text::concatenate(non_null_values(operands, scope)).map(Value::Text)),
+        Implementation::Lazy(|operands, scope| {
+            text::concatenate(non_null_values(operands, scope).map(inet::as_shown)).map(Value::Text)
+        }),
     ),
-    define(
-        "LIST_CONTAINS",
-        FunctionSignature::ListSearch,
-        Implementation::Strict(|[x, item, _]| Some(Value::Bool(as_list(x)?.contains(item)))),
-    ),
+    define("LIST_CONTAINS", FunctionSignature::ListSearch, Implementation::Strict(list_contains)),
     define(
         "CARDINALITY",
         fixed(&[Type::List], 0, Type::Int),
@@ -237,7 +248,7 @@ static FUNCTIONS: &[FunctionEntry] = &[
     define(
         "operator ||",
         FunctionSignature::AnyTypes { min: 2, max: 2, gives: Type::Text },
-        Implementation::Strict(|sides| text::concatenate(sides.iter().cloned()).map(Value::Text)),
+        Implementation::Strict(|sides| text::concatenate(sides.into_iter().cloned()).map(Value::Text)),
     ),
     define("operator LIKE", TEXT_TEST, Implementation::Lazy(|sides, scope| like(sides, scope, text::like))),
     define(
@@ -260,20 +271,24 @@ static FUNCTIONS: &[FunctionEntry] = &[
 ];
 
 impl Function {
+    fn all() -> impl Iterator<Item = Self> {
+        [FUNCTIONS, bits::FUNCTIONS, bytes::FUNCTIONS, inet::FUNCTIONS].into_iter().flatten().map(Self)
+    }
+
     /// The callable function of this name, in any letter case.
     pub(crate) fn named(name: &str) -> Option<Self> {
         let is_callable = !name.contains(' ');
-        FUNCTIONS.iter().find(|known| is_callable && known.name.eq_ignore_ascii_case(name)).map(Self)
+        Self::all().find(|known| is_callable && known.name().eq_ignore_ascii_case(name))
     }
 
-    /// The function that implements an operator, such as `||`.
+    /// The function that implements an operator, such as `||`. The subnet test `<<` is `INET <<`.
     pub(crate) fn for_operator(operator: &str) -> Self {
-        FUNCTIONS.iter().map(Self).find(|known| known.operator() == Some(operator)).expect("every operator is listed")
+        Self::all().find(|known| known.operator() == Some(operator)).expect("every operator is listed")
     }
 
     /// The names that can be called.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        FUNCTIONS.iter().map(Self).filter(|known| known.operator().is_none()).map(Self::name)
+        Self::all().filter(|known| known.operator().is_none()).map(Self::name)
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -285,6 +300,11 @@ impl Function {
         self.name().strip_prefix("operator ")
     }
 
+    /// The operator as a program writes it.
+    pub(super) fn symbol(self) -> Option<&'static str> {
+        self.operator().map(|operator| operator.trim_start_matches("INET "))
+    }
+
     pub(crate) fn signature(self) -> FunctionSignature {
         self.0.signature
     }
@@ -293,6 +313,7 @@ impl Function {
     pub(crate) fn takes_text(self) -> bool {
         match self.signature() {
             FunctionSignature::Fixed { takes, .. } => takes.contains(&Type::Text),
+            FunctionSignature::Conversion { .. } => true,
             other => matches!(other, FunctionSignature::AnyTypes { gives: Type::Text, .. }),
         }
     }
@@ -302,9 +323,11 @@ impl Function {
             Implementation::Float(compute) => operands[0].operand(scope).as_f64().map(compute).map(Value::float),
             Implementation::Lazy(compute) => compute(operands, scope),
             Implementation::Strict(compute) => {
-                let values =
-                    [0, 1, 2].map(|index| operands.get(index).map_or(Value::Null, |operand| operand.value(scope)));
-                if values[..operands.len()].iter().any(Value::is_null) { None } else { compute(&values) }
+                let values = [0, 1, 2].map(|index| {
+                    operands.get(index).map_or(Cow::Borrowed(&Value::Null), |operand| operand.operand(scope))
+                });
+                let values = values.each_ref().map(|value| &**value);
+                if values[..operands.len()].iter().any(|value| value.is_null()) { None } else { compute(values) }
             }
         };
         result.unwrap_or_default()
@@ -334,12 +357,16 @@ fn compare_values(a: &Value, b: &Value) -> Ordering {
     a.compare(b).unwrap_or(Ordering::Equal)
 }
 
-fn as_int(value: &Value) -> Option<i64> {
+pub(super) fn as_int(value: &Value) -> Option<i64> {
     if let Value::Int(number) = value { Some(*number) } else { None }
 }
 
 fn as_list(value: &Value) -> Option<&[Value]> {
     if let Value::List(items) = value { Some(items) } else { None }
+}
+
+fn list_contains([list, wanted, _]: [&Value; 3]) -> Option<Value> {
+    Some(Value::Bool(as_list(list)?.iter().any(|item| item == wanted || inet::is_spelling(item, wanted))))
 }
 
 fn negate(value: &Value) -> Option<Value> {
@@ -380,7 +407,7 @@ fn round(value: &Value, places: &Value, to_whole: fn(f64) -> f64, to_places: fn(
 }
 
 /// `LOG(x)` in base 10, or `LOG(base, x)`.
-fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
+fn logarithm([first, second, _]: [&Value; 3]) -> Option<Value> {
     let first = first.as_f64().filter(|&number| number > 0.0)?;
     let Some(number) = second.as_f64() else { return Some(Value::float(first.log10())) };
     // The quotient of two rounded logarithms can be slightly off where the exact result is a whole number.
@@ -393,7 +420,7 @@ fn logarithm([first, second, _]: &[Value; 3]) -> Option<Value> {
 }
 
 /// `CHANCE`: the probability that a distribution gives the named state.
-fn chance([distribution, state, _]: &[Value; 3]) -> Option<Value> {
+fn chance([distribution, state, _]: [&Value; 3]) -> Option<Value> {
     let state = state.as_text()?;
     let Value::Object(fields) = distribution else { return None };
     fields.iter().find(|(name, _)| same_name(name, state)).map(|(_, chance)| Value::Float(*chance))
@@ -408,7 +435,7 @@ fn is_trimmed(set: &Value) -> impl Fn(char) -> bool {
     move |character| set.as_text().unwrap_or(" ").contains(character)
 }
 
-fn substring([whole, start, count]: &[Value; 3]) -> Option<Value> {
+fn substring([whole, start, count]: [&Value; 3]) -> Option<Value> {
     let end = match as_int(count) {
         Some(..0) => return None,
         Some(count) => as_int(start)?.saturating_add(count),
@@ -426,7 +453,7 @@ fn text_end(whole: &str, count: i64, is_left: bool) -> Option<Value> {
 }
 
 /// `STRPOS`: where `part` first occurs, counted in characters from 1, or 0 if it does not.
-fn position([whole, part, _]: &[Value; 3]) -> Option<Value> {
+fn position([whole, part, _]: [&Value; 3]) -> Option<Value> {
     let whole = whole.as_text()?;
     Some(Value::Int(whole.find(part.as_text()?).map_or(0, |start| text::length(&whole[..start]) + 1)))
 }

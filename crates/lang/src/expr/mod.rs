@@ -4,7 +4,10 @@
 //! gathers the values in a [`Scope`], and calls [`Expr::value`], or [`Expr::holds`] for a condition. Evaluation cannot
 //! fail: what SQL would raise as an error is null.
 
+mod bits;
+mod bytes;
 mod function;
+mod inet;
 mod noise;
 mod operator;
 mod print;
@@ -18,6 +21,7 @@ use surmise_event::{Event, Type, Value};
 
 pub use function::Function;
 pub(crate) use function::FunctionSignature;
+pub(crate) use operator::cast;
 pub use operator::{Arithmetic, Comparison};
 pub use print::ExprPrinter;
 pub use text::Regex;
@@ -131,7 +135,7 @@ impl Expr {
                 let taken = arms.chunks_exact(2).find(|arm| arm[0].holds(scope)).map(|arm| &arm[1]);
                 taken.or(arms.last()).map_or(Value::Null, |result| result.value(scope))
             }
-            Expr::Cast(operand, kind) => operator::cast(operand.value(scope), *kind),
+            Expr::Cast(operand, kind) => cast(operand.value(scope), *kind),
             Expr::Extract(subject, regex, group) => subject
                 .operand(scope)
                 .as_text()

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use surmise_event::{Duration, Timestamp, Type, Unit, Value};
+use surmise_event::{Duration, Timestamp, Type, Unit, Value, inet, parse_prefixed_int};
 
 /// A comparison operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -158,7 +158,7 @@ impl super::Expr {
 }
 
 /// Evaluates a `CAST`, which is null if it fails. Timestamps and durations convert to and from numbers as seconds.
-pub(super) fn cast(value: Value, kind: Type) -> Value {
+pub(crate) fn cast(value: Value, kind: Type) -> Value {
     let converted = match (value, kind) {
         (Value::Null, _) => None,
         (value, Type::Text) => Some(Value::Text(super::text::to_text(&value))),
@@ -185,10 +185,11 @@ pub(super) fn cast(value: Value, kind: Type) -> Value {
 fn parse(text: &str, kind: Type) -> Option<Value> {
     match kind {
         Type::Bool => Value::parse_bool(text),
-        Type::Int => text.parse().ok().map(Value::Int),
+        Type::Int => text.parse().ok().or_else(|| parse_prefixed_int(text)).map(Value::Int),
         Type::Float => text.parse().ok().map(Value::float),
         Type::Timestamp => Timestamp::parse(text).map(Value::Timestamp),
         Type::Duration => Duration::parse(text).map(Value::Duration),
+        Type::Inet => inet::parse(text).map(Value::Inet),
         Type::Null | Type::Text | Type::List | Type::Object => None,
     }
 }

@@ -64,9 +64,9 @@ impl ExprPrinter<'_> {
                 format!("CASE {}END", arms.chunks(2).map(arm).collect::<String>())
             }
             Expr::Cast(operand, kind) => format!("CAST({} AS {kind})", self.show(operand)),
-            Expr::Call(function, operands) => match (function.operator(), &operands[..]) {
+            Expr::Call(function, operands) => match (function.symbol(), &operands[..]) {
                 (None, _) => format!("{}({})", function.name(), joined(operands, ", ")),
-                (Some("-"), [only]) => format!("-{}", self.show_operand(only)),
+                (Some(prefix @ ("-" | "~")), [only]) => format!("{prefix}{}", self.show_operand(only)),
                 (Some(operator), [only]) => format!("{} {operator}", self.show_operand(only)),
                 (Some(operator), _) => joined(operands, &format!(" {operator} ")),
             },

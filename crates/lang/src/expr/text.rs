@@ -122,6 +122,7 @@ pub(super) fn to_text(value: &Value) -> Text {
         Value::Bool(truth) => truth.to_string().into(),
         Value::Float(number) => format!("{number:?}").trim_end_matches(".0").into(),
         Value::Timestamp(time) => time.to_string().into(),
+        Value::Inet(inet) => inet.to_string().into(),
         other => other.to_string().into(),
     }
 }

@@ -315,6 +315,8 @@ pub(crate) struct ExprNode {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ExprKind {
     Literal(Value),
+    /// An item of an array such as `'{80,443}'`, which takes the type of what it is compared with.
+    Untyped(Text),
     Column {
         alias: Option<Name>,
         name: Name,
@@ -328,10 +330,16 @@ pub(crate) enum ExprKind {
     Compare(Comparison),
     Arithmetic(Arithmetic),
     Concatenate,
+    /// `~`.
+    Complement,
+    /// A bit operator or a subnet operator, by its symbol. Only the operands' types tell which `<<` and `>>` are.
+    BitOrSubnet(&'static str),
     IsNull,
     IsDistinct,
     /// The first operand is the subject, and the rest are the list.
     In,
+    /// `x = ANY (y)`, where `y` may be a list.
+    EqualsAny,
     Like {
         ignore_case: bool,
     },

@@ -1,6 +1,6 @@
 //! The grammar of expressions, parsed by precedence climbing with PostgreSQL's precedence.
 
-use surmise_event::{Timestamp, Value};
+use surmise_event::{Timestamp, Value, inet};
 
 use super::ast::{ExprKind, ExprNode, Name};
 use super::lexer::TokenKind;
@@ -22,13 +22,16 @@ enum Precedence {
     Compare,
     /// `BETWEEN`, `IN`, `LIKE`, `ILIKE` and `MATCHES`, each perhaps after `NOT`.
     Test,
-    Concatenate,
+    /// `||`, the bit operators and the subnet operators.
+    Other,
     Sum,
     Product,
     Power,
     Sign,
     Cast,
 }
+
+const BIT_AND_SUBNET_OPERATORS: [&str; 8] = ["&", "|", "#", "<<", ">>", "<<=", ">>=", "&&"];
 
 impl Parser<'_, '_> {
     pub(super) fn expression(&mut self) -> Result<ExprNode> {
@@ -58,7 +61,8 @@ impl Parser<'_, '_> {
     fn operator_precedence(&self) -> Option<Precedence> {
         match (self.kind(), self.text(self.span())) {
             (TokenKind::Symbol, "=" | "<>" | "!=" | "<" | "<=" | ">" | ">=") => Some(Precedence::Compare),
-            (TokenKind::Symbol, "||") => Some(Precedence::Concatenate),
+            (TokenKind::Symbol, "||") => Some(Precedence::Other),
+            (TokenKind::Symbol, symbol) if BIT_AND_SUBNET_OPERATORS.contains(&symbol) => Some(Precedence::Other),
             (TokenKind::Symbol, "+" | "-") => Some(Precedence::Sum),
             (TokenKind::Symbol, "*" | "/" | "%") => Some(Precedence::Product),
             (TokenKind::Symbol, "^") => Some(Precedence::Power),
@@ -79,8 +83,7 @@ impl Parser<'_, '_> {
         let start = left.span;
         if precedence == Precedence::Test {
             let negated = self.eat("NOT");
-            let test = self.test(left)?;
-            return self.negated_if(negated, test);
+            return self.test(left, negated);
         }
         let operator = self.advance();
         let kind = match (precedence, self.text(operator)) {
@@ -102,9 +105,17 @@ impl Parser<'_, '_> {
             (_, "*") => ExprKind::Arithmetic(Arithmetic::Multiply),
             (_, "/") => ExprKind::Arithmetic(Arithmetic::Divide),
             (_, "%") => ExprKind::Arithmetic(Arithmetic::Remainder),
+            (_, symbol) if let Some(known) = BIT_AND_SUBNET_OPERATORS.iter().find(|known| **known == symbol) => {
+                ExprKind::BitOrSubnet(known)
+            }
             // The only operator left is `^`.
             _ => call("POWER", operator),
         };
+        if matches!(kind, ExprKind::Compare(_) | ExprKind::BitOrSubnet("<<" | ">>" | "<<=" | ">>=" | "&&"))
+            && let Some(needed) = self.any_or_all()
+        {
+            return self.test_of_each(left, kind, false, needed);
+        }
         let right = self.expression_above(precedence)?;
         self.node(kind, vec![left, right], start)
     }
@@ -137,8 +148,8 @@ impl Parser<'_, '_> {
         self.negated_if(!negated, differs)
     }
 
-    /// Parses `BETWEEN`, `IN`, `LIKE`, `ILIKE` or `MATCHES`, with its operands.
-    fn test(&mut self, subject: ExprNode) -> Result<ExprNode> {
+    /// Parses `BETWEEN`, `IN`, `LIKE`, `ILIKE` or `MATCHES`, with its operands. `negated` says that `NOT` came first.
+    fn test(&mut self, subject: ExprNode, negated: bool) -> Result<ExprNode> {
         let start = subject.span;
         if self.eat("BETWEEN") {
             let low = vec![self.copy(&subject)?, self.expression_above(Precedence::Test)?];
@@ -146,20 +157,26 @@ impl Parser<'_, '_> {
             self.expect_word("AND")?;
             let high = vec![subject, self.expression_above(Precedence::Test)?];
             let high = self.node(ExprKind::Compare(Comparison::AtMost), high, start)?;
-            return self.node(ExprKind::And, vec![low, high], start);
+            let test = self.node(ExprKind::And, vec![low, high], start)?;
+            return self.negated_if(negated, test);
         }
         if self.eat("IN") {
             let mut operands = self.parenthesized(|parser| parser.list(Self::expression))?;
             operands.insert(0, subject);
-            return self.node(ExprKind::In, operands, start);
+            let test = self.node(ExprKind::In, operands, start)?;
+            return self.negated_if(negated, test);
         }
         let kind = match self.eat_one_of(&[("LIKE", Some(false)), ("ILIKE", Some(true)), ("MATCHES", None)]) {
             Some(Some(ignore_case)) => ExprKind::Like { ignore_case },
             Some(None) => ExprKind::Matches,
             None => return Err(self.unexpected_word(&["BETWEEN", "IN", "LIKE", "ILIKE", "MATCHES"])),
         };
+        if let Some(needed) = self.any_or_all() {
+            return self.test_of_each(subject, kind, negated, needed);
+        }
         let pattern = self.expression_above(Precedence::Test)?;
-        self.node(kind, vec![subject, pattern], start)
+        let test = self.node(kind, vec![subject, pattern], start)?;
+        self.negated_if(negated, test)
     }
 
     /// Parses an operand: a literal, a column, a call, a `CASE`, an expression in parentheses, or a prefix operator.
@@ -180,6 +197,9 @@ impl Parser<'_, '_> {
                     .expression_above(Precedence::Sign)
                     .and_then(|operand| self.node(ExprKind::Negate, vec![operand], start)),
             },
+            _ if self.eat("~") => self
+                .expression_above(Precedence::Other)
+                .and_then(|operand| self.node(ExprKind::Complement, vec![operand], start)),
             _ if self.is_name_at(0) => self.name_or_call(),
             _ if self.eat("NOT") => self
                 .expression_above(Precedence::Not)
@@ -192,7 +212,7 @@ impl Parser<'_, '_> {
         }
     }
 
-    /// Parses what starts with a name: a call, a `TIMESTAMP '...'` literal, or a column.
+    /// Parses what starts with a name: a call, a `TIMESTAMP '...'` or `INET '...'` literal, or a column.
     fn name_or_call(&mut self) -> Result<ExprNode> {
         let name = self.any_name("a name")?;
         let start = name.span;
@@ -211,6 +231,10 @@ impl Parser<'_, '_> {
             let time = Timestamp::parse(&text.value)
                 .ok_or_else(|| Diagnostic::error(text.span, "this is not a time such as '2026-01-05T09:00:00Z'"))?;
             return self.literal(Value::Timestamp(time), start);
+        }
+        if name.is("INET") && self.kind() == TokenKind::Text {
+            let text = self.quoted_text("an address")?;
+            return self.literal(inet_literal(&text.value, text.span)?, start);
         }
         let kind = if self.eat(".") {
             ExprKind::Column { name: self.any_name("a column's name")?, alias: Some(name) }
@@ -292,7 +316,7 @@ impl Parser<'_, '_> {
         self.node(ExprKind::Case, operands, start)
     }
 
-    fn negated_if(&mut self, negated: bool, test: ExprNode) -> Result<ExprNode> {
+    pub(super) fn negated_if(&mut self, negated: bool, test: ExprNode) -> Result<ExprNode> {
         let start = test.span;
         if negated { self.node(ExprKind::Not, vec![test], start) } else { Ok(test) }
     }
@@ -302,21 +326,25 @@ impl Parser<'_, '_> {
     }
 
     /// Makes a node that runs from `start` to the last token read.
-    fn node(&mut self, kind: ExprKind, operands: Vec<ExprNode>, start: Span) -> Result<ExprNode> {
+    pub(super) fn node(&mut self, kind: ExprKind, operands: Vec<ExprNode>, start: Span) -> Result<ExprNode> {
         let span = start.to(self.last_span());
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         if depth > limits::MAX_EXPRESSION_DEPTH {
             return Err(too_deep(span));
         }
         // A long text counts as several terms, so that the memory of its copies is limited too.
-        let own_terms = if let ExprKind::Literal(Value::Text(text)) = &kind { 1 + text.len() / 64 } else { 1 };
+        let own_terms = if let ExprKind::Literal(Value::Text(text)) | ExprKind::Untyped(text) = &kind {
+            1 + text.len() / 64
+        } else {
+            1
+        };
         self.count_terms(own_terms, span)?;
         let terms = own_terms + operands.iter().map(|operand| operand.terms).sum::<usize>();
         Ok(ExprNode { kind, operands, span, depth, terms })
     }
 
     /// Clones a node, and counts the copy's terms towards the limit.
-    fn copy(&mut self, node: &ExprNode) -> Result<ExprNode> {
+    pub(super) fn copy(&mut self, node: &ExprNode) -> Result<ExprNode> {
         self.count_terms(node.terms, node.span)?;
         Ok(node.clone())
     }
@@ -333,6 +361,13 @@ impl Parser<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// The INET that a text literal spells.
+pub(crate) fn inet_literal(text: &str, span: Span) -> Result<Value> {
+    inet::parse(text.trim()).map(Value::Inet).ok_or_else(|| {
+        Diagnostic::error(span, "this is not an INET such as '192.0.2.1', '10.0.0.0/8' or '2001:db8::/32'")
+    })
 }
 
 /// The node kind for a call that the parser writes in place of other syntax.

@@ -19,10 +19,11 @@ pub(super) enum TokenKind {
     #[token("'", |lexer| scan_quoted(lexer, '\''))]
     Text,
     #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")]
+    #[regex(r"0[xXoObB][0-9a-zA-Z_]*", priority = 10)]
     Number,
     #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)[a-zA-Z]+")]
     Duration,
-    #[regex(r"<=|>=|<>|!=|\|\||::|[\[\](){},.:+*/%^?=<>-]")]
+    #[regex(r"<<=?|>>=?|<=|>=|<>|!=|&&|\|\||::|[\[\](){},.:+*/%^?=<>&|#~-]")]
     Symbol,
     /// The end of a statement.
     #[token(";")]
@@ -100,8 +101,7 @@ fn unexpected_character(rest: &str, span: Span) -> Diagnostic {
             Diagnostic::error(span, format!("unexpected character {quote}"))
                 .help("write text in straight single quotes, and a name in straight double quotes")
         }
-        symbol @ ('&' | '|' | '!') => Diagnostic::error(span, format!("unexpected character {symbol:?}"))
-            .help("conditions are combined with AND, OR and NOT"),
+        '!' => Diagnostic::error(span, "unexpected character '!'").help("conditions are combined with AND, OR and NOT"),
         other => Diagnostic::error(span, format!("unexpected character {other:?}")),
     }
 }

@@ -1,6 +1,7 @@
 //! The parser: from text to syntax trees, one statement at a time, so that a program of any length takes little memory.
 //! An error affects only its own statement. Few words are reserved: the rest are keywords only in their positions.
 
+mod any_or_all;
 pub(crate) mod ast;
 mod clauses;
 pub(crate) mod delay;
@@ -20,6 +21,7 @@ use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
 use crate::plan::Start;
 use ast::{Name, StatementDecl};
+pub(crate) use expression::inet_literal;
 use lexer::{Lexer, TokenKind};
 use parser::Parser;
 pub use parser::quote_name;

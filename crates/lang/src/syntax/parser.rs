@@ -1,7 +1,7 @@
 //! The recursive-descent parser's position in one statement, and the primitives that the grammar is built from.
 //! The other files of `syntax` add the grammar as further methods of [`Parser`].
 
-use surmise_event::{Duration, StableHasher, Text, Type, Value};
+use surmise_event::{Duration, StableHasher, Text, Type, Value, parse_prefixed_int};
 
 use super::ast::{Name, Spanned};
 use super::lexer::{Token, TokenKind};
@@ -15,14 +15,15 @@ const RESERVED: [&str; 15] = [
     "WHERE",
 ];
 
-/// The names of types. The first six are canonical and appear in errors, and the rest are SQL's synonyms.
-const TYPES: [(&str, Type); 12] = [
+/// The names of types. The first seven are canonical and appear in errors, and the rest are SQL's synonyms.
+const TYPES: [(&str, Type); 13] = [
     ("TEXT", Type::Text),
     ("INT", Type::Int),
     ("FLOAT", Type::Float),
     ("BOOL", Type::Bool),
     ("TIMESTAMP", Type::Timestamp),
     ("DURATION", Type::Duration),
+    ("INET", Type::Inet),
     ("VARCHAR", Type::Text),
     ("INTEGER", Type::Int),
     ("BIGINT", Type::Int),
@@ -157,6 +158,8 @@ impl<'a, 't> Parser<'a, 't> {
         match (joined, text) {
             _ if self.next_is("CREATE") => error.help("end the statement before this one with `;`"),
             ("==", _) => error.help("equality is written with one `=`"),
+            (_, "~") => error.help("a regular expression is tested with MATCHES"),
+            (_, "#") => error.help("a comment starts with `--`"),
             ("/*", _) => error.help("a comment starts with `--`"),
             (_, "/") if self.peek_is(1, "*") => error.help("a comment starts with `--`"),
             _ => error,
@@ -238,6 +241,12 @@ impl<'a, 't> Parser<'a, 't> {
         }
         let span = self.advance();
         let text = self.text(span);
+        if matches!(text.as_bytes(), [b'0', b'x' | b'X' | b'o' | b'O' | b'b' | b'B', ..]) {
+            let sign = if negative { "-" } else { "" };
+            return parse_prefixed_int(&format!("{sign}{text}")).map(Value::Int).ok_or_else(|| {
+                Diagnostic::error(span, "this is not a whole number of 64 bits, such as 0x1F, 0o17 or 0b101")
+            });
+        }
         let whole =
             text.parse::<i128>().ok().and_then(|whole| i64::try_from(if negative { -whole } else { whole }).ok());
         let fraction = || text.parse::<f64>().map(|number| Value::float(if negative { -number } else { number }));
@@ -250,14 +259,14 @@ impl<'a, 't> Parser<'a, 't> {
     /// Parses a whole number of repeats or rows. `what` names them in an error.
     pub(super) fn count(&mut self, what: &str) -> Result<u32> {
         match self.number(false)? {
-            Value::Int(count) if count <= i64::from(limits::MAX_REPEATS) => Ok(count as u32),
+            Value::Int(count) if (0..=limits::MAX_REPEATS.into()).contains(&count) => Ok(count as u32),
             Value::Int(_) => Err(over_limit(self.last_span(), &format!("too many {what}"), limits::MAX_REPEATS)),
             _ => Err(Diagnostic::error(self.last_span(), format!("a count of {what} must be a whole number"))),
         }
     }
 
     pub(super) fn type_name(&mut self) -> Result<Type> {
-        self.eat_one_of(&TYPES).map_or_else(|| self.expect_one_of(&TYPES[..6]), Ok)
+        self.eat_one_of(&TYPES).map_or_else(|| self.expect_one_of(&TYPES[..7]), Ok)
     }
 
     /// Parses `item, item, ...`, with at least one item.

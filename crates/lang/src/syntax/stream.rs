@@ -107,7 +107,7 @@ impl Parser<'_, '_> {
     fn array_step(&mut self) -> Result<Text> {
         self.expect_word("[")?;
         let step = match self.kind() {
-            TokenKind::Number if let Value::Int(index) = self.number(false)? => index.to_string().into(),
+            TokenKind::Number if let Value::Int(index @ 0..) = self.number(false)? => index.to_string().into(),
             _ if self.eat("*") => EVERY_ITEM.into(),
             _ => return Err(self.unexpected("an item's place, counted from 0, or `*`")),
         };

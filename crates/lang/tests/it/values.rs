@@ -24,6 +24,7 @@ pub(crate) fn value(expression: &str) -> Value {
         Value::Timestamp(_) => Type::Timestamp,
         Value::Duration(_) => Type::Duration,
         Value::Object(_) => Type::Object,
+        Value::Inet(_) => Type::Inet,
     };
     assert_eq!(kind, definition.schema().columns[0].kind, "{expression}");
     value

@@ -40,7 +40,7 @@ impl From<&Value> for Datum {
             Value::Timestamp(time) => Self::seconds(time.micros()),
             Value::Duration(length) => Self::seconds(length.micros()),
             Value::List(items) => Self::List(items.iter().map(Self::from).collect()),
-            Value::Object(_) => unreachable!("no generated statement has one"),
+            Value::Object(_) | Value::Inet(_) => unreachable!("no generated statement has one"),
         }
     }
 }
