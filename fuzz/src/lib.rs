@@ -26,6 +26,7 @@ pub fn exercise(engine: &mut Engine, change: &Change) {
                 Type::Text => Value::Text(["a", "b"][number as usize / 6].into()),
                 Type::Bool => Value::Bool(number % 2 == 0),
                 Type::Duration => Value::Duration(Duration::from_secs(number)),
+                Type::Inet => Value::Inet(std::net::IpAddr::from([10, 0, 0, number as u8 % 3]).into()),
                 _ => Value::Null,
             };
             let origin = Origin { source: source.id, partition: 0, offset: number as u64 };

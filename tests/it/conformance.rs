@@ -124,6 +124,11 @@ fn recovery() {
 }
 
 #[test]
+fn rules() {
+    check_folder("rules");
+}
+
+#[test]
 fn timing() {
     check_folder("timing");
 }

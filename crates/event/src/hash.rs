@@ -151,6 +151,12 @@ mod tests {
     }
 
     #[test]
+    fn an_inet_hashes_as_its_family_address_and_length() {
+        let inet = Value::Inet("10.0.0.1/8".parse().unwrap());
+        assert_eq!(StableHasher::default().value(&inet).finish(), xxh3_64(&[9, 10, 0, 0, 1, 8, 0, 0, 0, 0, 0, 0, 0]));
+    }
+
+    #[test]
     fn the_stable_hash_is_xxh3_of_its_parts_at_any_length() {
         for length in [0, 100, 111, 112, 113, 119, 120, 121, 5_000] {
             let upper = "A".repeat(length);

@@ -79,3 +79,17 @@ fn a_snapshot_of_another_catalog_or_grid_is_refused() {
     harness.catalog.apply(&proposal.change);
     assert!(matches!(harness.new_engine().restore(&snapshot), Err(RestoreError::OtherVersion { .. })));
 }
+
+#[test]
+fn addresses_survive_as_keys_and_as_values() {
+    let mut harness = Harness::new(
+        "CREATE SUBSCRIPTION hosts AS SELECT ('::' || key)::INET AS src, ('10.0.0.' || x || '/8')::INET AS dst FROM s;
+         CREATE SUBSCRIPTION lowest AS SELECT src, MIN(dst) AS dst FROM hosts PARTITION BY src WINDOW TUMBLE(1s);",
+    );
+    harness.push(1, 7, 9);
+    harness.advance(2);
+    harness.restart();
+    harness.push(3, 7, 10);
+    harness.advance(2_000);
+    assert_eq!(harness.data("lowest"), [serde_json::json!({"src": "::7", "dst": "10.0.0.9/8"})]);
+}

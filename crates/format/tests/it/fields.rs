@@ -70,6 +70,40 @@ fn floats_are_finite() {
 }
 
 #[test]
+fn integers_may_be_hexadecimal() {
+    assert_conversions(
+        &one_column(Type::Int),
+        &[
+            ("\"0x3e4\"", "996"),
+            ("\" -0X1F \"", "-31"),
+            ("\"0x8020000000000000\"", "-9214364837600034816"),
+            ("\"0x10000000000000000\"", "is not an INT"),
+            ("\"0x\"", "is not an INT"),
+        ],
+    );
+    assert_conversions(&one_column(Type::Text), &[("\"0x3e4\"", "'0x3e4'")]);
+}
+
+#[test]
+fn addresses_are_exact_or_refused() {
+    assert_conversions(
+        &one_column(Type::Inet),
+        &[
+            ("\" 192.168.100.200 \"", "INET '192.168.100.200'"),
+            ("\"10.1.2.3/8\"", "INET '10.1.2.3/8'"),
+            ("\"2001:DB8:0::1/128\"", "INET '2001:db8::1'"),
+            ("\"\"", "NULL"),
+            ("\"10.0.0.256\"", "is not an INET such as"),
+            ("\"010.0.0.1\"", "is not an INET such as"),
+            ("\"10.0.0.1:80\"", "is not an INET such as"),
+            ("\"1.5\"", "is not an INET such as"),
+            ("167772161", "is not an INET such as"),
+            ("true", "is not an INET such as"),
+        ],
+    );
+}
+
+#[test]
 fn text_is_kept_as_written() {
     assert_conversions(
         &one_column(Type::Text),

@@ -16,10 +16,13 @@ fn values_are_written_as_json() {
         Value::Timestamp(Timestamp::EPOCH),
         Value::Duration(Duration::from_micros(-1_500_000)),
         Value::List([].into()),
+        Value::Inet("10.0.0.1/32".parse().unwrap()),
+        Value::Inet("::1/64".parse().unwrap()),
     ];
     let mut out = Vec::new();
     write_value(&Value::List(values.into()), &mut out);
-    let expected = r#"[null,true,-9223372036854775808,93.0,"\"é\"\n","1970-01-01T00:00:00.000Z",-1.5,[]]"#;
+    let expected =
+        r#"[null,true,-9223372036854775808,93.0,"\"é\"\n","1970-01-01T00:00:00.000Z",-1.5,[],"10.0.0.1","::1/64"]"#;
     assert_eq!(String::from_utf8(out).unwrap(), expected);
 }
 

@@ -40,7 +40,7 @@ fn a_slip_gets_the_near_name() {
 fn habits_from_other_languages_are_explained() {
     subscriptions_say(&[
         ("SELECT * FROM quotes WHERE price =»= 1", "expected an expression", "one `=`"),
-        ("SELECT * FROM quotes WHERE price > 1 »&& volume > 1", "unexpected character '&'", "AND, OR and NOT"),
+        ("SELECT * FROM quotes WHERE price > »1 && volume > 1", "`&&` does not apply", "AND, OR and NOT"),
         ("SELECT * FROM quotes WHERE symbol = »\"ACME\"", "no column `ACME`", "single quotes"),
         ("SELECT * FROM quotes WHERE symbol = »‘ACME’", "unexpected character", "straight single quotes"),
         ("SELECT »/* all */ * FROM quotes", "expected an expression", "`--`"),

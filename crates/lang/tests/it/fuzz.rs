@@ -10,7 +10,7 @@ use crate::manual;
 use crate::program::{Program, STREAMS};
 
 /// Pieces of text that are likely to trip a lexer or a parser.
-const AWKWARD_TEXTS: [&str; 24] = [
+const AWKWARD_TEXTS: [&str; 29] = [
     "é",
     "温",
     "İ",
@@ -35,6 +35,11 @@ const AWKWARD_TEXTS: [&str; 24] = [
     "0",
     "99999999999999999999",
     "1e999",
+    "0x",
+    "<<",
+    "~",
+    "\\",
+    "}",
 ];
 
 /// Queries with forms that add to those of the manual's examples.

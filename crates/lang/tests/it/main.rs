@@ -8,6 +8,7 @@ mod manual;
 mod models;
 mod monitors;
 mod names;
+mod operators;
 mod program;
 mod recoveries;
 mod timing;
