@@ -8,7 +8,6 @@ use surmise_event::{Type, Value};
 use super::literal::literal_beside;
 use super::lookup::Lookups;
 use super::numbering::ColumnIndex;
-use super::operator::with_combining_hint;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
@@ -173,20 +172,7 @@ impl Checker {
         }
     }
 
-    /// Compares `left` and `right`, which were checked from the node's two operands.
-    fn compare_operands(
-        &mut self,
-        comparison: Comparison,
-        mut left: TypedExpr,
-        mut right: TypedExpr,
-        node: &ExprNode,
-    ) -> Result<Expr> {
-        self.read_beside(&mut right, &node.operands[1], left.kind)?;
-        self.read_beside(&mut left, &node.operands[0], right.kind)?;
-        self.compare(comparison, left, right, node.span).map_err(|error| with_combining_hint(error, node))
-    }
-
-    fn compare(
+    pub(super) fn compare(
         &mut self,
         comparison: Comparison,
         mut left: TypedExpr,
@@ -202,18 +188,6 @@ impl Checker {
             (_, Expr::Column(_)) => Expr::Compare(comparison.mirrored(), Box::new([right.expr, left.expr])),
             _ => Expr::Compare(comparison, Box::new([left.expr, right.expr])),
         })
-    }
-
-    /// Checks `x = ANY (y)`, which searches `y` if that is a list.
-    fn equals_any(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
-        let subject = self.check(&node.operands[0], resolver)?;
-        let other = self.check(&node.operands[1], resolver)?;
-        if other.kind != Type::List {
-            return self.compare_operands(Comparison::Equal, subject, other, node);
-        }
-        comparable(subject.kind, subject.kind, node.operands[0].span)?;
-        let search = Function::named("LIST_CONTAINS").expect("it is listed");
-        Ok(Expr::Call(search, vec![other.expr, subject.expr]))
     }
 
     pub(super) fn arithmetic(

@@ -1,16 +1,42 @@
-//! Checks the bit operators and the subnet operators, which share the symbols `<<` and `>>`.
+//! Checks the binary operators whose meaning depends on both operands' types: the comparisons, `= ANY`, and the bit
+//! and subnet operators, which share the symbols `<<` and `>>`.
 
 use surmise_event::{Type, Value};
 
-use super::expression::{Checker, Resolver, TypedExpr};
+use super::expression::{Checker, Resolver, TypedExpr, comparable};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::expr::{Expr, Function};
+use crate::expr::{Comparison, Expr, Function};
 use crate::syntax::ast::{ExprKind, ExprNode};
 
 /// Help for those who write `&`, `|` or `&&` between conditions.
 const COMBINING_HELP: &str = "conditions are combined with AND, OR and NOT";
 
 impl Checker {
+    /// Compares `left` and `right`, which were checked from the node's two operands.
+    pub(super) fn compare_operands(
+        &mut self,
+        comparison: Comparison,
+        mut left: TypedExpr,
+        mut right: TypedExpr,
+        node: &ExprNode,
+    ) -> Result<Expr> {
+        self.read_beside(&mut right, &node.operands[1], left.kind)?;
+        self.read_beside(&mut left, &node.operands[0], right.kind)?;
+        self.compare(comparison, left, right, node.span).map_err(|error| with_combining_hint(error, node))
+    }
+
+    /// Checks `x = ANY (y)`, which searches `y` if that is a list.
+    pub(super) fn equals_any(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
+        let subject = self.check(&node.operands[0], resolver)?;
+        let other = self.check(&node.operands[1], resolver)?;
+        if other.kind != Type::List {
+            return self.compare_operands(Comparison::Equal, subject, other, node);
+        }
+        comparable(subject.kind, subject.kind, node.operands[0].span)?;
+        let search = Function::named("LIST_CONTAINS").expect("it is listed");
+        Ok(Expr::Call(search, vec![other.expr, subject.expr]))
+    }
+
     pub(super) fn bit_or_subnet_operator(
         &mut self,
         symbol: &str,
@@ -68,7 +94,7 @@ fn wrong_types(symbol: &str, node: &ExprNode, [left, right]: [Type; 2]) -> Diagn
 }
 
 /// Adds help to the error of a comparison such as `a > 1 & b > 2`, which is read as `(a > (1 & b)) > 2`.
-pub(super) fn with_combining_hint(error: Diagnostic, comparison: &ExprNode) -> Diagnostic {
+fn with_combining_hint(error: Diagnostic, comparison: &ExprNode) -> Diagnostic {
     let combines = |node: &ExprNode| matches!(node.kind, ExprKind::BitOrSubnet("&" | "|"));
     let is_misread = comparison.operands.iter().any(|side| side.operands.iter().any(combines));
     if is_misread { error.help(COMBINING_HELP) } else { error }

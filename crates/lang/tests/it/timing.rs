@@ -33,7 +33,7 @@ fn a_wrong_delay_is_explained() {
         ("HISTOGRAM(0s TO 1s = »1.5)", "from 0 to 1", ""),
         ("BY name ('a' = UNIFORM(1s), »'a' = UNIFORM(2s))", "listed twice", ""),
         ("BY name (»7 = UNIFORM(1s))", "does not have the type of `name`, TEXT", ""),
-        ("BY »blur ('a' = UNIFORM(1s))", "a sensor is a TEXT or an INT", ""),
+        ("BY »blur ('a' = UNIFORM(1s))", "a sensor is a TEXT, an INT or an INET", ""),
         ("UNIFORM(1s) »DELAY UNIFORM(2s)", "given twice", ""),
     ] {
         says(&format!("CREATE STREAM s (ts TIMESTAMP DELAY {delay}, blur DURATION, name TEXT)"), message, help);
