@@ -93,7 +93,7 @@ fn arguments<'a>(node: &'a ExprNode, function: &str, count: RangeInclusive<usize
     Err(Diagnostic::error(node.span, format!("{function} takes {wanted}, not {}", node.operands.len())))
 }
 
-/// The one of `names` that a text literal spells. Letter case, hyphens and underscores do not count, so `utf-8` is `UTF8`.
+/// The one of `names` that a text literal spells, whatever its letter case, hyphens and underscores.
 fn choice(node: &ExprNode, what: &str, names: &[&'static str]) -> Result<&'static str> {
     let plain = |name: &str| fold_case(name).replace(['-', '_'], "");
     let written = if let ExprKind::Literal(Value::Text(text)) = &node.kind { plain(text) } else { String::new() };
