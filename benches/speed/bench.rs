@@ -63,7 +63,8 @@ impl Bench {
         })
     }
 
-    fn write_once(&self, name: &str, write: impl FnOnce(&PathBuf) -> Result<()>) -> Result<PathBuf> {
+    /// Has `write` make the scratch file of this name unless it exists, and returns its path.
+    pub(crate) fn write_once(&self, name: &str, write: impl FnOnce(&PathBuf) -> Result<()>) -> Result<PathBuf> {
         let path = self.path(name);
         if !path.exists() {
             write(&path)?;

@@ -3,6 +3,7 @@
 
 mod accuracy;
 mod bench;
+mod changes;
 mod edges;
 mod figures;
 mod peers;
@@ -38,8 +39,11 @@ type Section = fn(&Bench) -> Result<Report>;
 /// Each section with its name on the command line, in the order in which the sections run.
 const SECTIONS: &[(&str, Section)] = &[
     ("peers", peers::measure),
+    ("sigma", peers::sigma::measure),
     ("decoding", run::decoding::measure),
     ("subscriptions", run::subscriptions::measure),
+    ("text", run::text::measure),
+    ("text-changes", changes::measure),
     ("window", run::window::measure),
     ("hot-key", run::hot_key::measure),
     ("probabilities", run::probabilities::measure),
@@ -76,7 +80,7 @@ struct Arguments {
     /// The binary to measure, instead of the one that Cargo built
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_surmise"), hide_default_value = true)]
     surmise: PathBuf,
-    /// A folder with the public data sets `occupancy`, `stocks-daily` and `wsn-singlehop`
+    /// A folder with the public data sets `occupancy`, `sigma`, `stocks-daily` and `wsn-singlehop`
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
     /// Cargo passes this flag to every benchmark.

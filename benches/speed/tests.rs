@@ -6,10 +6,10 @@ mod figures;
 mod rows;
 mod workload;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
-use workload::{Kind, Quote, Shape, Workload};
+use workload::{Kind, Processes, Quote, Shape, Workload, logs};
 
 /// A line of JSON for a row. `time` gives only the seconds.
 fn row(stream: &str, time: &str, price: &str) -> String {
@@ -32,6 +32,40 @@ fn rows_differ_by_statement_time_data_or_number() {
     {
         assert!(rows::ensure_same(&ours, &theirs).is_err(), "{theirs}");
         assert!(rows::ensure_same(&theirs, &ours).is_err(), "{theirs}");
+    }
+}
+
+#[test]
+fn hits_differ_by_rule_or_time() {
+    let hit = |rule, second| format!(r#"{{"time":"2026-01-05T08:00:0{second}Z","data":{{"rule_id":"{rule}"}}}}"#);
+    assert_eq!(rows::ensure_same_hits(&hit("a", 1), &hit("a", 1)).unwrap(), 1);
+    assert!(rows::ensure_same_hits(&hit("a", 1), &hit("b", 1)).is_err());
+    assert!(rows::ensure_same_hits(&hit("a", 1), &hit("a", 2)).is_err());
+}
+
+#[test]
+fn copies_of_a_process_differ_in_the_fields_that_rules_read() {
+    let recorded = r#"{"ts": "", "User": "LAB\\kim", "Image": "C:\\Users\\kim\\a.exe", "CommandLine": "a.exe \"b\"",
+        "Hashes": "MD5=00112233445566778899AABBCCDDEEFF,IMPHASH=0A", "Company": "Acme"}"#
+        .replace('\n', "");
+    let copies = Processes::new(&recorded).unwrap().take(100);
+    let copies = Vec::from_iter(copies.map(|copy| serde_json::from_str::<HashMap<String, String>>(&copy).unwrap()));
+    let distinct = |field: &str| HashSet::<_>::from_iter(copies.iter().map(|copy| &copy[field])).len();
+    assert_eq!(["ts", "User", "Image", "CommandLine", "Hashes", "Company"].map(distinct), [100, 100, 100, 100, 100, 1]);
+    assert!(copies[7]["CommandLine"].starts_with("a.exe \"b\" "));
+    assert!(copies[7]["Hashes"].ends_with(",IMPHASH=0A"));
+}
+
+#[test]
+fn a_line_has_as_many_subscribed_words_at_any_size() {
+    const LINES: usize = 20_000;
+    let rare_word = regex::Regex::new("message I?LIKE '%([a-zA-Z]+)%'").unwrap();
+    let lines = String::from_iter(logs::lines().take(LINES)).to_lowercase();
+    for count in [1_000, 30_000] {
+        let program = logs::program(count);
+        let words: HashSet<_> = rare_word.captures_iter(&program).map(|found| found[1].to_lowercase()).collect();
+        let found = lines.split([' ', '=', '"']).filter(|word| words.contains(*word)).count();
+        assert!((LINES * 4 / 100..LINES * 6 / 100).contains(&found), "{found} among {count}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Builds and drives the programs in `benches/peers`, which run the workloads on other engines.
 //!
-//! Each program takes the paths of the subscriptions, the quotes and its output. For each line of its standard input it
-//! makes one pass over the quotes, and answers with a line of JSON. So one process stays warm through all the rounds.
+//! Each program takes the paths of the subscriptions, the events and its output. For each line of its standard input it
+//! makes one pass over the events, and answers with a line of JSON. So one process stays warm through all the rounds.
 
 use std::fmt;
 use std::fs;
@@ -30,6 +30,7 @@ pub(super) enum Peer {
     Esper,
     Ruler,
     ATree,
+    Rsigma,
 }
 
 impl fmt::Display for Peer {
@@ -39,6 +40,7 @@ impl fmt::Display for Peer {
             Self::Esper => "Esper",
             Self::Ruler => "Event Ruler",
             Self::ATree => "a-tree",
+            Self::Rsigma => "rsigma",
         })
     }
 }
@@ -56,7 +58,8 @@ impl Peer {
             Self::Flink => build_with_maven(&folder, "flink"),
             Self::Esper => build_with_maven(&folder, "esper"),
             Self::Ruler => build_with_maven(&folder, "ruler"),
-            Self::ATree => build_with_cargo(&folder.join("a-tree")),
+            Self::ATree => build_with_cargo(&folder, "a-tree"),
+            Self::Rsigma => build_with_cargo(&folder, "rsigma"),
         }
     }
 }
@@ -70,26 +73,27 @@ fn build_with_maven(folder: &Path, name: &str) -> Result<Harness> {
     Ok(Harness { program: "java".into(), arguments })
 }
 
-fn build_with_cargo(folder: &Path) -> Result<Harness> {
+fn build_with_cargo(peers: &Path, name: &str) -> Result<Harness> {
+    let folder = &peers.join(name);
     run_to_success(Command::new("cargo").current_dir(folder).args([
         "build",
         "--release",
         "--locked",
         "--target-dir=target",
     ]))?;
-    Ok(Harness { program: folder.join("target/release/a-tree-peer"), arguments: Vec::new() })
+    Ok(Harness { program: folder.join(format!("target/release/{name}-peer")), arguments: Vec::new() })
 }
 
-fn run_to_success(command: &mut Command) -> Result<()> {
+pub(super) fn run_to_success(command: &mut Command) -> Result<()> {
     let output = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     Ok(())
 }
 
 impl Harness {
-    pub(super) fn start(&self, subscriptions: &Path, quotes: &Path, rows: &Path) -> Result<PeerProcess> {
+    pub(super) fn start(&self, subscriptions: &Path, events: &Path, rows: &Path) -> Result<PeerProcess> {
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).args([subscriptions, quotes, rows]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(&self.arguments).args([subscriptions, events, rows]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot start {}", self.program.display()))?;
         let answers = BufReader::new(child.stdout.take().expect("it is piped"));
         Ok(PeerProcess { child, answers })
@@ -102,7 +106,7 @@ pub(super) struct PeerProcess {
     answers: BufReader<ChildStdout>,
 }
 
-/// What a peer reports after one pass over the quotes.
+/// What a peer reports after one pass over the events.
 #[derive(Deserialize)]
 pub(super) struct PassResult {
     pub(super) version: String,
@@ -115,7 +119,7 @@ pub(super) struct PassResult {
 }
 
 impl PeerProcess {
-    /// Has the peer process all the quotes once, and waits for its report.
+    /// Has the peer process all the events once, and waits for its report.
     pub(super) fn pass(&mut self) -> Result<PassResult> {
         writeln!(self.child.stdin.as_ref().expect("it is piped"))?;
         let mut answer = String::new();

@@ -2,6 +2,7 @@
 
 mod harness;
 mod rows;
+pub(crate) mod sigma;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -34,11 +35,11 @@ const fn comparison(workload: Workload, peer: Peer, events: usize, min_ratio: f6
 }
 
 const COMPARISONS: [Comparison; 13] = [
-    comparison(Workload::new(Kind::Sequence), Peer::Flink, 200_000, 25.0),
-    comparison(Workload::new(Kind::Rebound), Peer::Flink, 400_000, 12.0),
+    comparison(Workload::new(Kind::Sequence), Peer::Flink, 200_000, 50.0),
+    comparison(Workload::new(Kind::Rebound), Peer::Flink, 400_000, 15.0),
     comparison(Workload::sized(Kind::Many, 1_000), Peer::Flink, 200_000, 50.0),
     comparison(Workload::sized(Kind::Many, 1_000), Peer::Esper, 200_000, 1.0),
-    comparison(Workload::sized(Kind::Ranges, 100), Peer::Flink, 500_000, 10.0),
+    comparison(Workload::sized(Kind::Ranges, 100), Peer::Flink, 500_000, 15.0),
     comparison(Workload::sized(Kind::Filters, 1_000), Peer::Ruler, 200_000, 1.0),
     comparison(Workload::sized(Kind::Filters, 1_000), Peer::ATree, 50_000, 1.0),
     comparison(Workload::sized(Kind::Filters, 10_000), Peer::Ruler, 50_000, 1.0),

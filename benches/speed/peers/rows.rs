@@ -1,4 +1,4 @@
-//! Compares two engines' rows as multisets of statement, time and data.
+//! Compares two engines' rows as multisets.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 #[derive(Deserialize)]
 struct Row {
+    #[serde(default)]
     stream: String,
     time: String,
     data: BTreeMap<String, Value>,
@@ -16,10 +17,19 @@ struct Row {
 
 /// Checks that two texts of JSON Lines have the same rows, and returns the number of rows in each.
 pub(crate) fn ensure_same(ours: &str, theirs: &str) -> Result<usize> {
+    ensure_same_by(canonical, ours, theirs)
+}
+
+/// As [`ensure_same`], for the hits of Sigma rules. A hit is a rule's id and the time of an event.
+pub(crate) fn ensure_same_hits(ours: &str, theirs: &str) -> Result<usize> {
+    ensure_same_by(hit, ours, theirs)
+}
+
+fn ensure_same_by(key: fn(&str) -> Result<String>, ours: &str, theirs: &str) -> Result<usize> {
     let mut surplus = BTreeMap::<_, i64>::new();
     for (rows, sign) in [(ours, 1), (theirs, -1)] {
         for line in rows.lines() {
-            *surplus.entry(canonical(line).with_context(|| format!("in the row {line}"))?).or_default() += sign;
+            *surplus.entry(key(line).with_context(|| format!("in the row {line}"))?).or_default() += sign;
         }
     }
     surplus.retain(|_, count| *count != 0);
@@ -29,6 +39,11 @@ pub(crate) fn ensure_same(ours: &str, theirs: &str) -> Result<usize> {
         bail!("{differing} rows differ. The first, of which {more} has {} more, is {row}", count.abs());
     }
     Ok(ours.lines().count())
+}
+
+fn hit(line: &str) -> Result<String> {
+    let Row { time, data, .. } = serde_json::from_str(line)?;
+    Ok(format!("{:.6} {}", time.parse::<Timestamp>()?, data.get("rule_id").context("it names no rule")?))
 }
 
 /// A row as text that is the same for all engines, which format times and numbers in different ways.

@@ -27,7 +27,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         );
         let program = bench.path(&format!("hot-{held}.cepsl"));
         write_file(&program, [source.stream(), subscription])?;
-        Ok(Run { bench, program, quotes: quotes.clone(), events })
+        Ok(Run::new(bench, program, "quotes", quotes.clone(), events))
     };
     let runs: Vec<_> = sizes.into_iter().map(run_holding).collect::<Result<_>>()?;
     let outcomes = run_interleaved(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;

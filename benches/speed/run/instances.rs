@@ -37,7 +37,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
             open * 14 / 10
         );
         write_file(&program, [text])?;
-        Ok(Run { bench, program, quotes, events: events.len() })
+        Ok(Run::new(bench, program, "quotes", quotes, events.len()))
     };
     let runs: Vec<_> = sizes.into_iter().map(run_holding).collect::<Result<_>>()?;
     let outcomes = run_interleaved(bench.rounds(3), &runs, |run| run.on_one_thread(&bench.path("rows.jsonl")))?;

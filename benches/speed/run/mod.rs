@@ -7,6 +7,7 @@ pub(crate) mod instances;
 pub(crate) mod model;
 pub(crate) mod probabilities;
 pub(crate) mod subscriptions;
+pub(crate) mod text;
 pub(crate) mod window;
 
 use std::ffi::OsString;
@@ -31,11 +32,12 @@ const DEFAULT_WORKLOADS: [Workload; 6] = [
     Workload::new(Kind::Window),
 ];
 
-/// A command line of `surmise run`: a program, and a file with `events` events for its stream `quotes`.
+/// A command line of `surmise run`: a program, and a file with `events` events for one of its streams.
 pub(crate) struct Run<'a> {
     bench: &'a Bench,
     program: PathBuf,
-    quotes: PathBuf,
+    stream: &'static str,
+    file: PathBuf,
     events: usize,
 }
 
@@ -62,14 +64,18 @@ impl Outcome {
     }
 
     /// The CPU time per event, without that of loading the program.
-    fn nanos_per_event_once_loaded(&self) -> f64 {
+    pub(crate) fn nanos_per_event_once_loaded(&self) -> f64 {
         self.stats.run_cpu_seconds * 1e9 / self.stats.events
     }
 }
 
 impl<'a> Run<'a> {
     pub(crate) fn of(bench: &'a Bench, workload: &Workload, events: usize) -> Result<Self> {
-        Ok(Self { bench, program: bench.program(workload)?, quotes: bench.quotes(workload, events)?, events })
+        Ok(Self::new(bench, bench.program(workload)?, "quotes", bench.quotes(workload, events)?, events))
+    }
+
+    pub(crate) fn new(bench: &'a Bench, program: PathBuf, stream: &'static str, file: PathBuf, events: usize) -> Self {
+        Self { bench, program, stream, file, events }
     }
 
     /// Runs the command with `--threads 1`, and writes its output to the file `rows`.
@@ -82,7 +88,7 @@ impl<'a> Run<'a> {
     fn in_two_passes(&self, rows: &Path) -> Result<Outcome> {
         let empty = self.bench.path("empty.jsonl");
         File::create(&empty)?;
-        self.execute(&[], &["--threads", "1", &format!("quotes={}", empty.display())], rows)
+        self.execute(&[], &["--threads", "1", &format!("{}={}", self.stream, empty.display())], rows)
     }
 
     /// Runs the command on these cores only. `cores` is a list in the syntax of `taskset`.
@@ -92,8 +98,8 @@ impl<'a> Run<'a> {
 
     /// Runs the command to its end, and checks that it took every event. `launcher` goes before the binary.
     fn execute(&self, launcher: &[&str], flags: &[&str], rows: &Path) -> Result<Outcome> {
-        let mut input = OsString::from("quotes=");
-        input.push(&self.quotes);
+        let mut input = OsString::from(format!("{}=", self.stream));
+        input.push(&self.file);
         let mut command: Vec<_> = launcher.iter().map(OsString::from).collect();
         command.extend([self.bench.surmise.clone().into(), "run".into(), "--stats".into()]);
         command.extend([self.program.clone().into(), input].into_iter().chain(flags.iter().map(OsString::from)));

@@ -52,7 +52,7 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
         decoding.push(cpu_nanos_per_event(|| decode_with_surmise(&source, &quotes))?);
         for (index, (_, sensors, predict_clause)) in MODELS.into_iter().enumerate() {
             write_file(&program, [source.stream(), model(sensors, predict_clause)])?;
-            let run = Run { bench, program: program.clone(), quotes: quotes.clone(), events };
+            let run = Run::new(bench, program.clone(), "quotes", quotes.clone(), events);
             let outcome = run.on_one_thread(&bench.path("rows.jsonl"))?;
             costs[index].push(outcome.nanos_per_event());
             rows[index] = outcome.stats.rows;

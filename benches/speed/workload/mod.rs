@@ -1,9 +1,12 @@
-//! Seeded workloads: a stream of quotes, and the subscriptions that read it.
+//! Seeded workloads: a stream of quotes, and the subscriptions that read it. `logs` and `processes` have the
+//! workloads of text.
 //!
 //! As subscriptions grow in number their first steps narrow, so the work that an event must cause stays level and
 //! any slowdown is the engine's own.
 
 mod draw;
+pub(crate) mod logs;
+mod processes;
 mod quotes;
 mod shape;
 
@@ -19,6 +22,7 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use serde::Serialize;
 
+pub(crate) use processes::Processes;
 pub(crate) use quotes::{Quote, Quotes};
 pub(crate) use shape::Shape;
 
