@@ -103,13 +103,23 @@ pub struct Column {
     pub path: Vec<Text>,
     pub source: ColumnSource,
     pub time_format: Option<TimeFormat>,
+    /// Whether the column has `FORMAT 'any'`: its field may be absent, or hold a value of any type.
+    pub is_lenient: bool,
     pub noise: Option<Noise>,
 }
 
 impl Column {
     /// A column that reads the field of its own name, with no format and no noise.
     pub fn plain(name: impl Into<Text>, kind: Type) -> Self {
-        Self { name: name.into(), kind, path: Vec::new(), source: ColumnSource::Field, time_format: None, noise: None }
+        Self {
+            name: name.into(),
+            kind,
+            path: Vec::new(),
+            source: ColumnSource::Field,
+            time_format: None,
+            is_lenient: false,
+            noise: None,
+        }
     }
 
     pub fn is_computed(&self) -> bool {

@@ -38,7 +38,7 @@ impl Audit {
         let is_epoch = |time: usize| matches!(schema.columns[time].time_format, Some(TimeFormat::Count(_)));
         Self {
             decoder: schema.time.is_some_and(is_epoch).then(|| Decoder::new(schema.clone())),
-            unseen_columns: schema.read_columns().collect(),
+            unseen_columns: schema.read_columns().filter(|&column| !schema.columns[column].is_lenient).collect(),
             prefilter: None,
             names: BTreeSet::new(),
             parsed_objects: 0,

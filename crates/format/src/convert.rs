@@ -4,6 +4,7 @@
 use surmise_event::{Column, Duration, TimeFormat, Timestamp, Type, Unit, Value, inet, parse_prefixed_int};
 
 use crate::dates::{self, DateOrder};
+use crate::lenient;
 use crate::numbers::{self, Separator};
 
 /// Why a value does not fit its column, as the end of a sentence that starts with the value.
@@ -29,12 +30,17 @@ fn wrong_type(column: &Column) -> Cause {
 pub(crate) fn from_bool(column: &Column, truth: bool) -> Result<Value, Cause> {
     match column.kind {
         Type::Bool => Ok(Value::Bool(truth)),
-        _ => Err(wrong_type(column)),
+        _ => lenient::settle(column, truth, wrong_type(column)),
     }
 }
 
 #[inline]
 pub(crate) fn from_int(column: &Column, number: i64) -> Result<Value, Cause> {
+    fit_int(column, number).or_else(|cause| lenient::settle(column, number, cause))
+}
+
+#[inline]
+fn fit_int(column: &Column, number: i64) -> Result<Value, Cause> {
     let value = match (column.kind, &column.time_format) {
         (Type::Int, _) => Some(Value::Int(number)),
         (Type::Float, _) => Some(Value::Float(number as f64)),
@@ -63,6 +69,11 @@ fn wrong_number(column: &Column, number: f64) -> Cause {
 
 #[inline]
 pub(crate) fn from_float(column: &Column, number: f64) -> Result<Value, Cause> {
+    fit_float(column, number).or_else(|cause| lenient::settle(column, number, cause))
+}
+
+#[inline]
+fn fit_float(column: &Column, number: f64) -> Result<Value, Cause> {
     let value = match column.kind {
         Type::Float => Some(Value::float(number)),
         // From 2^53 up, the digits that were sent may already be lost.
@@ -99,7 +110,10 @@ pub(crate) fn list<'a>(items: impl IntoIterator<Item = &'a serde_json::Value>) -
 
 #[inline]
 pub(crate) fn from_text(column: &Column, text: &str) -> Result<Value, Cause> {
-    if column.kind == Type::Text { Ok(Value::Text(text.into())) } else { parse(column, text.trim()) }
+    match column.kind {
+        Type::Text => Ok(Value::Text(text.into())),
+        _ => parse(column, text.trim()).or_else(|cause| lenient::settle(column, text, cause)),
+    }
 }
 
 /// Parses trimmed text for a column that is not TEXT. Empty text is null.
@@ -116,6 +130,12 @@ fn parse(column: &Column, text: &str) -> Result<Value, Cause> {
         (Type::Inet, _) => inet::parse(text).map(Value::Inet),
         _ if let Ok(number) = text.parse() => return from_int(column, number),
         (Type::Int, _) if let Some(number) = parse_prefixed_int(text) => Some(Value::Int(number)),
+        (Type::Float, _)
+            if column.is_lenient
+                && let Some(number) = parse_prefixed_int(text) =>
+        {
+            Some(Value::Float(number as f64))
+        }
         _ if let Ok(number) = text.parse() => return from_float(column, number),
         (Type::Timestamp, None) => {
             return Timestamp::parse(text).map_or_else(|| parse_loose_date(column, text), Ok).map(Value::Timestamp);
@@ -159,12 +179,18 @@ fn from_micros(column: &Column, micros: Option<i64>) -> Option<Value> {
     }
 }
 
-/// The unit in which a TIMESTAMP or DURATION column counts. `number` serves only to suggest one in the error.
+/// The unit in which a TIMESTAMP or DURATION column counts. A lenient column goes by the size of `number`.
 #[inline]
 fn unit_of(column: &Column, number: f64) -> Result<Unit, Cause> {
     match (&column.time_format, column.kind) {
         (Some(TimeFormat::Count(unit)), _) => Ok(*unit),
         (None, Type::Duration) => Ok(Unit::Seconds),
+        (None, _)
+            if column.is_lenient
+                && let Some(unit) = lenient::epoch_unit(number) =>
+        {
+            Ok(unit)
+        }
         (None, _) => {
             Err(format!("is a number, whose unit must be declared, perhaps by FORMAT '{}'", likely_epoch(number)))
         }

@@ -110,7 +110,8 @@ impl CsvLayout {
                 || (is_numeric(column) && numbers::separator_of(text).is_some())
                 || (is_plain_timestamp(column) && dates::parse(text).is_some())
         };
-        let mut typed = self.filled_fields(schema, record).filter(|(column, _)| column.kind != Type::Text).peekable();
+        let is_typed = |(column, _): &(&Column, &str)| column.kind != Type::Text && !column.is_lenient;
+        let mut typed = self.filled_fields(schema, record).filter(is_typed).peekable();
         typed.peek().is_some() && typed.all(fits)
     }
 

@@ -196,7 +196,8 @@ impl<'a, 'h> Sniffer<'a, 'h> {
 
         let names = || header.fields.iter().map(|name| name.trim());
         let absence_warning = |&column: &usize| absent_field_warning("the header has no", self.schema, column, names());
-        let mut warnings: Vec<_> = absent.iter().map(absence_warning).chain(separator_warning).collect();
+        let expected = absent.iter().filter(|&&column| !self.schema.columns[column].is_lenient);
+        let mut warnings: Vec<_> = expected.map(absence_warning).chain(separator_warning).collect();
         if above.iter().any(|record| record.fields.len() == layout.width && layout.fits(self.schema, record)) {
             warnings.push("rows above its header look like data, but are not read".to_owned());
         }

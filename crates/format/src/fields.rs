@@ -51,6 +51,13 @@ pub(crate) struct Field {
     pub(crate) target: Target,
 }
 
+impl Field {
+    /// Whether some column takes this field's value even if that is an object.
+    pub(crate) fn has_lenient_column(&self, columns: &[Column]) -> bool {
+        self.columns.iter().any(|&column| columns[column].is_lenient)
+    }
+}
+
 impl Fields {
     pub(crate) fn of(schema: &Schema) -> Self {
         Self::of_columns(&schema.columns, schema.read_columns())

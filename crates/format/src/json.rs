@@ -4,13 +4,14 @@
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::value::SeqAccessDeserializer;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use surmise_event::{Column, EVERY_ITEM, Schema, Text, Type, Value, same_name};
 
 use crate::convert::{self, Cause};
 use crate::decoder::{DecodeError, shortened};
 use crate::fields::{Field, Fields};
+use crate::lenient;
 
 /// Reads the object in `text` into `values`, which has one value for each column of `schema`.
 pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
@@ -146,8 +147,10 @@ impl ValueVisitor<'_, '_> {
     fn fill_from_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
         self.fill(format_args!("an array"), |column| match column.kind {
             Type::List => Ok(convert::list(items)),
+            _ if column.is_lenient => Ok(lenient::from_array(column, items)),
             kind => Err(format!("is not a {kind}; declare a LIST, or take one item, as in FROM {}[0]", column.name)),
         })?;
+        lenient::fill_within(self.field, &Vec::from_iter(items), self.output.columns, self.output.values);
         for (column, item_path) in &self.field.array_columns {
             let mut found = Vec::new();
             for item in items {
@@ -164,6 +167,14 @@ impl ValueVisitor<'_, '_> {
     }
 }
 
+/// The field of an object with exactly this name, or else with this name in any letter case.
+pub(crate) fn member<'a>(
+    object: &'a serde_json::Map<String, serde_json::Value>,
+    name: &str,
+) -> Option<&'a serde_json::Value> {
+    object.get(name).or_else(|| Some(object.iter().find(|(key, _)| same_name(key, name))?.1))
+}
+
 /// Adds to `found` every value that `path` leads to from `value`.
 pub(crate) fn gather<'a>(value: &'a serde_json::Value, path: &[Text], found: &mut Vec<&'a serde_json::Value>) {
     let Some((step, rest)) = path.split_first() else { return found.push(value) };
@@ -175,9 +186,7 @@ pub(crate) fn gather<'a>(value: &'a serde_json::Value, path: &[Text], found: &mu
             return;
         }
         serde_json::Value::Array(items) => step.parse().ok().and_then(|index: usize| items.get(index)),
-        serde_json::Value::Object(fields) => {
-            fields.get(step.as_str()).or_else(|| Some(fields.iter().find(|(name, _)| same_name(name, step))?.1))
-        }
+        serde_json::Value::Object(fields) => member(fields, step),
         _ => None,
     };
     if let Some(next) = next {
@@ -233,10 +242,16 @@ impl<'de> Visitor<'de> for ValueVisitor<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<(), A::Error> {
+        let cause =
+            |column: &Column| format!("is not a {}; reach into it, as in FROM {}.name", column.kind, column.name);
+        if self.field.has_lenient_column(self.output.columns) {
+            let object = serde_json::Value::deserialize(MapAccessDeserializer::new(map))?;
+            self.fill(format_args!("an object"), |column| lenient::settle(column, &object, cause(column)))?;
+            let visitor = ObjectVisitor { fields: &self.field.inner, output: self.output };
+            return object.deserialize_map(visitor).map_err(de::Error::custom);
+        }
         if self.field.inner.list.is_empty() {
-            self.fill(format_args!("an object"), |column| {
-                Err(format!("is not a {}; reach into it, as in FROM {}.name", column.kind, column.name))
-            })?;
+            self.fill(format_args!("an object"), |column| Err(cause(column)))?;
         }
         ObjectVisitor { fields: &self.field.inner, output: self.output }.visit_map(map)
     }

@@ -25,6 +25,7 @@ mod flatten;
 mod head;
 mod json;
 mod kafka_record;
+mod lenient;
 mod line_template;
 mod numbers;
 mod profile;

@@ -137,7 +137,7 @@ fn general_value<const FIRST_ONLY: bool>(
     values: &mut [Value],
 ) -> Option<usize> {
     let rest = text.as_bytes().get(at..)?;
-    if rest.starts_with(b"{") && !field.inner.list.is_empty() {
+    if rest.starts_with(b"{") && !field.inner.list.is_empty() && !field.has_lenient_column(columns) {
         return object::<FIRST_ONLY>(text, at, &field.inner, columns, values);
     }
     let mut fill = |end: usize, convert: &dyn Fn(&Column) -> Result<Value, Cause>| {

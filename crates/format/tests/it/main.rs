@@ -5,4 +5,5 @@ mod fields;
 mod files;
 mod fuzz;
 mod harness;
+mod lenient;
 mod writing;

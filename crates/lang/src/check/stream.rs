@@ -34,12 +34,15 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
             return Err(Diagnostic::error(column.name.span, format!("there are two columns named {}", column.name)));
         }
         let (path, column_source) = sources.check(index, &mut checker)?;
+        let is_lenient = column.format.as_ref().is_some_and(|format| format.value.eq_ignore_ascii_case("any"));
+        let format = column.format.as_ref().filter(|_| !is_lenient);
         schema.columns.push(Column {
             name: column.name.text.clone(),
             kind: column.kind,
             path,
             source: column_source,
-            time_format: column.format.as_ref().map(|format| time_format(column.kind, format)).transpose()?,
+            time_format: format.map(|format| time_format(column.kind, format)).transpose()?,
+            is_lenient,
             noise: noise(column, stream)?,
         });
     }
