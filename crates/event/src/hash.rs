@@ -102,6 +102,7 @@ impl StableHasher {
                 None => self.tag(3).number(number.to_bits()),
             },
             Value::Text(text) => self.tag(4).text(text),
+            Value::Compiled(compiled) => self.tag(4).text(compiled.source()),
             Value::Timestamp(time) => self.tag(5).number(time.micros() as u64),
             Value::Duration(length) => self.tag(6).number(length.micros() as u64),
             Value::List(items) => self.tag(7).number(items.len() as u64).values(items.iter()),

@@ -6,6 +6,7 @@
 
 mod batch;
 mod column_source;
+mod compiled;
 mod delay;
 mod event;
 mod hash;
@@ -19,6 +20,7 @@ mod value;
 
 pub use batch::{Batch, EventRef, ExpectedHolders};
 pub use column_source::{ColumnSource, Dialect, EVERY_ITEM, Formula};
+pub use compiled::Compiled;
 pub use delay::{Delay, EventDelay, InvalidDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use hash::{Key, StableHasher, key_hash};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Timestamp, inet};
+use crate::{Compiled, Duration, Timestamp, inet};
 
 /// A string that needs no allocation for up to 24 bytes.
 pub type Text = compact_str::CompactString;
@@ -29,6 +29,9 @@ pub enum Value {
     /// Named numbers, such as a model's distribution.
     Object(Arc<[(Text, f64)]>),
     Inet(IpNet),
+    /// Only a statement's constants hold one. It is never stored, which serde allows only of the last variant.
+    #[serde(skip)]
+    Compiled(Arc<Compiled>),
 }
 
 /// Written by hand, because the derived `clone` is too large to be inlined.
@@ -46,6 +49,7 @@ impl Clone for Value {
             Value::List(items) => Value::List(items.clone()),
             Value::Object(fields) => Value::Object(fields.clone()),
             Value::Inet(inet) => Value::Inet(*inet),
+            Value::Compiled(compiled) => Value::Compiled(compiled.clone()),
         }
     }
 
@@ -93,7 +97,7 @@ impl Value {
     /// processor.
     #[inline(always)]
     pub fn set(&mut self, make: impl FnOnce() -> Value) {
-        if matches!(self, Value::Text(_) | Value::List(_) | Value::Object(_)) {
+        if matches!(self, Value::Text(_) | Value::List(_) | Value::Object(_) | Value::Compiled(_)) {
             *self = Value::Null;
         }
         // The old value owns no memory by now, so it need not be dropped.
@@ -176,6 +180,7 @@ impl PartialEq for Value {
             (Value::Null, Value::Null) => true,
             (Value::List(a), Value::List(b)) => a == b,
             (Value::Object(a), Value::Object(b)) => a == b,
+            (Value::Compiled(a), Value::Compiled(b)) => a.source() == b.source(),
             _ => self.compare(other) == Some(Ordering::Equal),
         }
     }
@@ -195,6 +200,7 @@ impl Hash for Value {
             Value::Text(text) => text.as_str().hash(state),
             Value::Timestamp(time) => state.write_i64(time.micros()),
             Value::Duration(length) => state.write_i64(length.micros()),
+            Value::Compiled(compiled) => compiled.source().hash(state),
             Value::List(items) => items.hash(state),
             Value::Inet(inet) => inet.hash(state),
             Value::Object(fields) => {
@@ -215,6 +221,7 @@ impl fmt::Display for Value {
             Value::Int(number) => write!(f, "{number}"),
             Value::Float(number) => write!(f, "{number:?}"),
             Value::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
+            Value::Compiled(compiled) => Value::Text(compiled.source().clone()).fmt(f),
             Value::Timestamp(time) => write!(f, "TIMESTAMP '{time}'"),
             Value::Duration(length) => write!(f, "{length}"),
             Value::Inet(value) => write!(f, "INET '{}'", inet::display(*value)),

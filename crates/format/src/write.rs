@@ -32,6 +32,7 @@ pub fn write_value(value: &Value, out: &mut Vec<u8>) {
         Value::Float(number) => write_scalar(number, out),
         Value::Text(text) => write_text(text, out),
         Value::Inet(value) => write_text(&inet::display(*value).to_string(), out),
+        Value::Compiled(compiled) => write_text(compiled.source(), out),
         Value::Duration(length) => write_scalar(&length.seconds(), out),
         Value::Timestamp(time) => {
             out.push(b'"');

@@ -1,8 +1,8 @@
 //! Chooses a guard's access predicates: the equalities, `IN` list and ranges in it that an index can serve. They are
 //! chosen once for a pattern, and turned into index entries with each subscription's constants.
 
-use surmise_event::{StreamId, Value};
-use surmise_lang::expr::{Comparison, Expr, Scope};
+use surmise_event::Value;
+use surmise_lang::expr::{Comparison, Expr, Reach, Scope};
 use surmise_lang::plan::Input;
 
 use crate::index::{AddressHasher, Axes, Bounds, IndexEntry};
@@ -18,12 +18,13 @@ pub(crate) struct ColumnRange {
     pub(crate) column: usize,
     pub(crate) lower: Vec<Expr>,
     pub(crate) upper: Vec<Expr>,
+    /// How far outside the bounds the reported value of a noisy column may lie.
+    pub(crate) margin: f64,
 }
 
 /// A conjunction that an index can serve. Every event that passes a guard passes one of the guard's access predicates.
 #[derive(Clone, Debug)]
 pub(crate) struct AccessPredicate {
-    stream: StreamId,
     /// Each column with the constant that it must equal.
     pub(crate) equalities: Vec<(usize, Expr)>,
     /// For an `IN`: its column, and the index of the constant that holds its list.
@@ -53,20 +54,15 @@ impl AccessPredicate {
     }
 
     /// Ranks predicates: hashing beats ranges alone, which beat nothing.
-    fn selectivity(&self) -> (bool, bool) {
+    pub(crate) fn selectivity(&self) -> (bool, bool) {
         let hashes = !self.equalities.is_empty() || self.in_list.is_some();
         (hashes, !hashes && !self.ranges.is_empty())
     }
 
     /// The single predicate that these conjuncts imply.
     pub(crate) fn of(conjuncts: &[Expr], input: &Input, run_columns: &[usize]) -> Self {
-        let mut access = Self {
-            stream: input.id,
-            equalities: Vec::new(),
-            in_list: None,
-            ranges: Vec::new(),
-            columns: Default::default(),
-        };
+        let mut access =
+            Self { equalities: Vec::new(), in_list: None, ranges: Vec::new(), columns: Default::default() };
         for conjunct in conjuncts {
             access.add(conjunct, input);
         }
@@ -85,10 +81,15 @@ impl AccessPredicate {
         access
     }
 
-    /// Adds the conjunct if an index can serve it.
-    fn add(&mut self, conjunct: &Expr, input: &Input) {
+    /// Whether the conjunct has nothing but equalities, `IN`s and ranges of the kinds that a predicate can take.
+    pub(crate) fn takes(conjunct: &Expr, input: &Input) -> bool {
+        Self::of(&[], input, &[]).add(conjunct, input)
+    }
+
+    /// Adds what an index can serve of the conjunct, and returns whether that was all of it.
+    fn add(&mut self, conjunct: &Expr, input: &Input) -> bool {
         match conjunct {
-            Expr::And(parts) => parts.iter().for_each(|part| self.add(part, input)),
+            Expr::And(parts) => return parts.iter().filter(|part| !self.add(part, input)).count() == 0,
             Expr::Column(column) => self.equalities.push((*column, Expr::True)),
             Expr::Not(operand) if let Expr::Column(column) = **operand => {
                 self.equalities.push((column, Expr::Not(Box::new(Expr::True))))
@@ -96,22 +97,31 @@ impl AccessPredicate {
             Expr::In { subject, list } if let Expr::Column(column) = **subject => {
                 self.in_list = self.in_list.or(Some((column, *list)))
             }
+            Expr::Plausible(bound) if let Reach::Fixed(reach) = bound.reach => {
+                self.add_bound(bound.column, bound.is_lower, &bound.threshold, reach.0)
+            }
             _ => match conjunct.as_column_comparison().filter(|(_, _, other)| other.is_constant()) {
                 Some((column, Comparison::Equal, value)) => self.equalities.push((column, value.clone())),
                 Some((column, comparison, bound))
                     if comparison != Comparison::NotEqual && input.schema.columns[column].kind.converts_to_f64() =>
                 {
-                    let index = self.ranges.iter().position(|range| range.column == column).unwrap_or_else(|| {
-                        self.ranges.push(ColumnRange { column, lower: Vec::new(), upper: Vec::new() });
-                        self.ranges.len() - 1
-                    });
-                    let range = &mut self.ranges[index];
-                    let bounds = if is_lower_bound(comparison) { &mut range.lower } else { &mut range.upper };
-                    bounds.push(bound.clone());
+                    self.add_bound(column, is_lower_bound(comparison), bound, 0.0)
                 }
-                _ => {}
+                _ => return false,
             },
         }
+        true
+    }
+
+    fn add_bound(&mut self, column: usize, is_lower: bool, bound: &Expr, margin: f64) {
+        let index = self.ranges.iter().position(|range| range.column == column).unwrap_or_else(|| {
+            self.ranges.push(ColumnRange { column, lower: Vec::new(), upper: Vec::new(), margin });
+            self.ranges.len() - 1
+        });
+        let range = &mut self.ranges[index];
+        range.margin = range.margin.max(margin);
+        let bounds = if is_lower { &mut range.lower } else { &mut range.upper };
+        bounds.push(bound.clone());
     }
 
     /// The hashed columns, without the column of the `IN`.
@@ -133,8 +143,8 @@ impl AccessPredicate {
         let mut bounds = Bounds::EVERYTHING;
         for ([low, high], range) in bounds.0.as_chunks_mut().0.iter_mut().zip(&self.ranges) {
             let position = |bound: &Expr| bound.operand(scope).as_f64();
-            *low = range.lower.iter().filter_map(position).fold(*low, f64::max);
-            *high = range.upper.iter().filter_map(position).fold(*high, f64::min);
+            *low = range.lower.iter().filter_map(position).fold(*low, f64::max) - range.margin;
+            *high = range.upper.iter().filter_map(position).fold(*high, f64::min) + range.margin;
         }
         bounds
     }
@@ -154,7 +164,7 @@ impl AccessPredicate {
         let address = self.address(&scope, run_hash, hasher);
         let bounds = self.bounds(&scope);
         let axes: Axes = [0, 1].map(|axis| self.ranges.get(axis).map(|range| range.column as u16));
-        let entry = IndexEntry { stream: self.stream, columns: &self.columns[0], address, axes, bounds };
+        let entry = IndexEntry { columns: &self.columns[0], address, axes, bounds };
         match self.in_list.map(|(column, list)| (column, &constants[list])) {
             Some((column, Value::List(values))) if values.len() <= max_list_len => {
                 for value in values.iter() {

@@ -7,12 +7,13 @@
 use std::sync::Arc;
 
 use surmise_event::{EventRef, StreamId, Value};
-use surmise_lang::expr::{Comparison, Expr};
+use surmise_lang::expr::{Comparison, Expr, Tails};
 use surmise_lang::plan::{Connector, Emit, Fold, Member, Pattern, Register};
 
 use crate::access::{AccessPredicate, is_lower_bound};
 use crate::count_caps::CappedCount;
 use crate::merge_policy::MergePolicy;
+use crate::text_index::TextGuardPlan;
 use crate::waiting::ListPlacement;
 
 /// A set of a pattern's members, with one bit for each member's index.
@@ -31,6 +32,8 @@ pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 /// A compiled pattern. It holds no constants and no runs.
 pub(crate) struct Automaton {
     pub(crate) pattern: Arc<Pattern>,
+    /// Which values of noisy columns the guards let through.
+    pub(crate) tails: Tails,
     /// State 0 is the start state, in which every event may start a run.
     pub(crate) states: Vec<State>,
     /// For each step, where a run may go once that step has bound an event.
@@ -100,7 +103,8 @@ pub(crate) struct Successors<'a> {
 pub(crate) struct Condition {
     pub(crate) member: usize,
     pub(crate) stream: StreamId,
-    /// The conjuncts that read only the event, and so hold or fail for all of a subscription's runs at once.
+    /// The conjuncts that read only the event, and so hold or fail for all of a subscription's runs at once. They
+    /// include the bounds outside which `noisy` is too unlikely to matter.
     pub(crate) guard: Vec<Expr>,
     /// The conjuncts that read earlier events or a `LOOKUP`.
     pub(crate) correlated: Vec<Expr>,
@@ -116,6 +120,8 @@ pub(crate) struct Condition {
     pub(crate) wait_access: Vec<AccessPredicate>,
     /// The guard's access predicate in the lists of the waiting index, where an `OR` is not split.
     pub(crate) list_access: AccessPredicate,
+    /// Set if the text index may serve the guard better than its access predicates do.
+    pub(crate) text_plan: Option<Box<TextGuardPlan>>,
     /// Set by `Waiting::register`.
     pub(crate) placement: ListPlacement,
 }
@@ -130,10 +136,11 @@ pub(crate) struct Threshold {
 }
 
 impl Condition {
-    fn new(index: usize, member: &Member, conjuncts: &[Expr]) -> Self {
+    fn new(index: usize, member: &Member, conjuncts: &[Expr], tails: Tails) -> Self {
         let (noisy, certain): (Vec<_>, Vec<_>) = conjuncts.iter().cloned().partition(Expr::is_noisy);
-        let (correlated, guard): (Vec<_>, Vec<_>) =
+        let (correlated, mut guard): (Vec<_>, Vec<_>) =
             certain.into_iter().partition(|part| part.reads_slots() || member.reads_lookup(part));
+        guard.extend(noisy.iter().filter_map(|conjunct| conjunct.plausible_when(member, tails)));
         let mut joins = Vec::new();
         let mut threshold = None;
         for (column, comparison, other) in
@@ -159,6 +166,7 @@ impl Condition {
             member: index,
             stream: member.input.id,
             list_access: AccessPredicate::of(&guard, &member.input, &run_columns),
+            text_plan: TextGuardPlan::of(&guard, &member.input, &start_access).map(Box::new),
             placement: ListPlacement::default(),
             guard,
             correlated,
@@ -172,17 +180,17 @@ impl Condition {
 }
 
 impl Automaton {
-    pub(crate) fn compile(pattern: Arc<Pattern>) -> Self {
+    pub(crate) fn compile(pattern: Arc<Pattern>, tails: Tails) -> Self {
         let members = || pattern.members.iter().enumerate();
         let mut conditions: Vec<_> =
-            members().map(|(index, member)| Condition::new(index, member, &member.conjuncts)).collect();
+            members().map(|(index, member)| Condition::new(index, member, &member.conjuncts, tails)).collect();
         let mut has_fast_path = !pattern.uses_side_state() && pattern.absence_timeout.is_none();
         for (index, member) in members() {
             let same_stream = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
             if same_stream().all(|earlier| earlier.key != member.key) {
                 // This is the first member with this stream and key. If the stream came earlier, it has two keys.
                 has_fast_path &= same_stream().next().is_none();
-                conditions.push(Condition::new(index, member, &[]));
+                conditions.push(Condition::new(index, member, &[], tails));
             }
         }
         let initial_registers = pattern.registers.0.iter().map(Register::initial).collect();
@@ -191,6 +199,7 @@ impl Automaton {
             capped_counts: CappedCount::all_of(&pattern),
             has_list_register: pattern.registers.0.iter().any(|register| register.fold == Fold::List),
             pattern: pattern.clone(),
+            tails,
             states: Vec::new(),
             transitions: Vec::new(),
             conditions,

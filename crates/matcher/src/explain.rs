@@ -1,5 +1,6 @@
 //! Describes a matcher's predicate groups and automata in CEPSL's words, for `surmise explain`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use surmise_lang::plan::Connector;
 
 use crate::access::AccessPredicate;
 use crate::automaton::{Automaton, Condition, State, each_bit};
+use crate::guard::Guard;
 use crate::matcher::Matcher;
 use crate::merge_policy::MergeScope;
 use crate::subscription::Tag;
@@ -49,11 +51,13 @@ pub struct Edge {
 impl Matcher {
     pub fn predicate_groups(&self) -> impl Iterator<Item = PredicateGroupView> {
         self.predicate_groups.all.values().map(|group| {
-            let labels = group.automaton.labels(group.condition(), Some(&group.constants));
-            let condition = group.condition();
+            let Guard { automaton, constants, .. } = &group.guard;
+            let condition = group.guard.condition();
+            let labels = automaton.labels(condition, Some(constants));
             PredicateGroupView {
-                stream: group.automaton.pattern.members[group.member].input.name.to_string(),
-                access: describe_access(&condition.start_access, labels),
+                stream: automaton.pattern.members[condition.member].input.name.to_string(),
+                access: describe_scan(condition, constants, labels)
+                    .or_else(|| describe_access(&condition.start_access, labels)),
                 guard: conjunction(&condition.guard, labels),
                 subscriptions: group.subscribers.iter().map(|(key, _)| self.subscribers[*key].tag).collect(),
             }
@@ -71,10 +75,7 @@ impl Matcher {
             });
             groups[index].1.push(subscriber.tag);
         }
-        groups
-            .into_iter()
-            .map(|(first, tags)| first.automaton.view((tags.len() == 1).then_some(&first.constants), tags))
-            .collect()
+        groups.into_iter().map(|(first, tags)| first.automaton.view(&first.constants, tags)).collect()
     }
 }
 
@@ -83,14 +84,15 @@ impl Automaton {
         ExprPrinter { schema: &self.pattern.members[condition.member].input.schema, pattern: &self.pattern, constants }
     }
 
-    fn view(&self, constants: Option<&[Value]>, subscriptions: Vec<Tag>) -> AutomatonView {
+    /// `constants` are those of the first subscription.
+    fn view(&self, constants: &[Value], subscriptions: Vec<Tag>) -> AutomatonView {
         let match_state = self.states.len();
         let mut edges = Vec::new();
         for (from, state) in self.states.iter().enumerate() {
             for member in each_bit(state.wanted | state.forbidden) {
                 let condition = &self.conditions[member];
                 let source = &self.pattern.members[member];
-                let labels = self.labels(condition, constants);
+                let labels = self.labels(condition, (subscriptions.len() == 1).then_some(constants));
                 let mut to = Vec::new();
                 if let Some(transitions) =
                     state.step.filter(|_| state.wanted >> member & 1 == 1).map(|step| &self.transitions[step])
@@ -108,7 +110,7 @@ impl Automaton {
                     if source.label == source.input.name { String::new() } else { format!(" {}", source.label) };
                 let where_clause =
                     conjunction(&source.conjuncts, labels).map_or(String::new(), |text| format!(" WHERE {text}"));
-                let access = (from > 0).then(|| self.describe_wait(state, condition, labels));
+                let access = (from > 0).then(|| self.describe_wait(state, condition, constants, labels));
                 edges.push(Edge { from, to, label: format!("{}{alias}{where_clause}", source.input.name), access });
             }
             if state.step.is_none() {
@@ -153,7 +155,13 @@ impl Automaton {
     }
 
     /// Says how the waiting index finds the runs that wait in `state` for `condition`.
-    fn describe_wait(&self, state: &State, condition: &Condition, labels: ExprPrinter<'_>) -> String {
+    fn describe_wait(
+        &self,
+        state: &State,
+        condition: &Condition,
+        constants: &[Value],
+        labels: ExprPrinter<'_>,
+    ) -> String {
         let column = |index: usize| labels.show(&Expr::Column(index));
         let mut parts: Vec<_> = self.pattern.members[condition.member]
             .key
@@ -167,7 +175,9 @@ impl Automaton {
                     .iter()
                     .map(|(index, value)| format!("hash({} = {})", column(*index), labels.show(value))),
             );
-            parts.extend(describe_access(&condition.wait_access, labels));
+            parts.extend(
+                describe_scan(condition, constants, labels).or_else(|| describe_access(&condition.wait_access, labels)),
+            );
             parts.extend(
                 condition.threshold.iter().map(|threshold| {
                     format!("heap({} by {})", column(threshold.column), labels.show(&threshold.bound))
@@ -185,6 +195,16 @@ fn conjunction(parts: &[Expr], labels: ExprPrinter<'_>) -> Option<String> {
     (!parts.is_empty()).then(|| parts.iter().map(show).collect::<Vec<_>>().join(" AND "))
 }
 
+/// Names the columns that the text index scans for the condition, or returns `None` if that index does not serve it.
+fn describe_scan(condition: &Condition, constants: &[Value], labels: ExprPrinter<'_>) -> Option<String> {
+    let plan = condition.text_plan.as_deref()?;
+    let mut columns = BTreeSet::new();
+    plan.prefilter(constants)?.for_each_test(&mut |atom| columns.extend([atom.column]));
+    let names: Vec<_> = columns.into_iter().map(|column| labels.show(&Expr::Column(column))).collect();
+    let compared = describe_access(std::slice::from_ref(&plan.access), labels);
+    Some(format!("scan({}){}", names.join(", "), compared.map_or(String::new(), |text| format!(" and {text}"))))
+}
+
 fn describe_access(predicates: &[AccessPredicate], labels: ExprPrinter<'_>) -> Option<String> {
     let column = |index: usize| labels.show(&Expr::Column(index));
     let describe = |predicate: &AccessPredicate| {
@@ -198,7 +218,8 @@ fn describe_access(predicates: &[AccessPredicate], labels: ExprPrinter<'_>) -> O
         let ranges = predicate.ranges.iter().map(|range| {
             let lower: String = range.lower.iter().map(|bound| format!(" from {}", labels.show(bound))).collect();
             let upper: String = range.upper.iter().map(|bound| format!(" up to {}", labels.show(bound))).collect();
-            format!("range({}{lower}{upper})", column(range.column))
+            let margin = if range.margin > 0.0 { format!(", give or take {}", range.margin) } else { String::new() };
+            format!("range({}{lower}{upper}{margin})", column(range.column))
         });
         equal.chain(in_list).chain(ranges).collect::<Vec<_>>().join(" and ")
     };

@@ -11,8 +11,8 @@
 //!
 //! Each event probes two indexes. The start index (`predicate_groups`) gives the subscriptions for which the event may
 //! start a run, and the waiting index (`waiting`) gives the runs that it may move. Nothing else is visited, so an
-//! event's cost does not grow with the number of subscriptions. The indexes only narrow the search: conditions are
-//! always evaluated on what they find.
+//! event's cost does not grow with the number of subscriptions. Both leave the guards that test text to a text index
+//! (`text_index`).
 //!
 //! The set of matches is a function of the events. The order of the matches of one event or deadline is not.
 
@@ -23,6 +23,7 @@ mod deadlines;
 mod emit;
 mod evaluate;
 mod explain;
+mod guard;
 mod index;
 mod matcher;
 mod merge_policy;
@@ -38,6 +39,7 @@ mod snapshot;
 mod step_counts;
 mod subscribe;
 mod subscription;
+mod text_index;
 mod timer_queue;
 mod waiting;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{Event, EventRef, ExpectedHolders, Key, Origin, StreamId, Timestamp, Value};
-use surmise_lang::expr::Scope;
+use surmise_lang::expr::{Scope, Tails};
 use surmise_lang::plan::{Emit, Pattern, Purpose};
 use surmise_prob::round_probability;
 
@@ -79,7 +79,7 @@ pub struct Matcher {
     /// The subscribers that have not been retired.
     pub(crate) by_tag: HashMap<Tag, SubscriberKey>,
     /// One automaton for each distinct pattern, with the number of subscribers that share it.
-    pub(crate) automata: HashMap<Arc<Pattern>, (Arc<Automaton>, usize)>,
+    pub(crate) automata: HashMap<(Arc<Pattern>, Tails), (Arc<Automaton>, usize)>,
     pub(crate) retired: Retired,
     /// The start index, which leads from an event to the subscribers whose first step it may satisfy.
     pub(crate) predicate_groups: PredicateGroups,

@@ -1,21 +1,18 @@
 //! The start index, which leads from an event to the subscriptions for which it may start a run.
 //!
-//! Subscriptions whose first steps have the same guard form a predicate group, which is indexed under the guard's
-//! access predicates. So a guard is evaluated once for an event, however many subscriptions have it.
-
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::sync::Arc;
+//! Subscriptions whose first steps have the same guard form a predicate group, so a guard is evaluated once for an event,
+//! however many subscriptions have it. A group is in the text index if that can serve its guard, and is otherwise
+//! indexed under the guard's access predicates.
 
 use foldhash::HashMap;
-use siphasher::sip128::{Hasher128, SipHasher13};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 use surmise_event::{StreamId, Value, prefetch};
-use surmise_lang::expr::{Expr, Scope};
 
-use crate::automaton::{Automaton, Condition};
-use crate::index::{AddressHasher, Addresses, Index, IndexEntry};
+use crate::guard::{Digest, Digester, Guard};
+use crate::index::{AddressHasher, Addresses, Index, IndexEntry, MAX_BATCH_CANDIDATES};
 use crate::subscription::{SubscriberKey, Subscribers};
+use crate::text_index::{TextGuardKey, TextIndex};
 
 new_key_type! { pub(crate) struct GroupKey; }
 
@@ -31,62 +28,51 @@ pub(crate) struct Membership {
 
 /// The subscribers that share one guard.
 pub(crate) struct PredicateGroup {
-    /// This, `constants` and `member` give the guard as the group's first subscriber had it, even after that has left.
-    pub(crate) automaton: Arc<Automaton>,
-    pub(crate) constants: Arc<[Value]>,
-    pub(crate) member: usize,
+    pub(crate) guard: Guard,
+    /// Set if the group is in the text index.
+    text_guard: Option<TextGuardKey>,
     /// Each subscriber, with the member of its own first step that has this guard.
     pub(crate) subscribers: SmallVec<[(SubscriberKey, u32); 1]>,
 }
 
-impl PredicateGroup {
-    pub(crate) fn condition(&self) -> &Condition {
-        &self.automaton.conditions[self.member]
-    }
-
-    fn entries(&self, hasher: &AddressHasher, mut on_entry: impl FnMut(IndexEntry<'_>)) {
-        for access in &self.condition().start_access {
-            access.entries(&self.constants, 0, usize::MAX, hasher, &mut on_entry);
-        }
+/// Gives the guard's entries in `PredicateGroups::index`.
+fn entries(guard: &Guard, hasher: &AddressHasher, mut on_entry: impl FnMut(StreamId, IndexEntry<'_>)) {
+    let condition = guard.condition();
+    for access in &condition.start_access {
+        access.entries(&guard.constants, 0, usize::MAX, hasher, |entry| on_entry(condition.stream, entry));
     }
 }
 
 /// All predicate groups. After `join`, `flush` must be called before the next `find`.
+#[derive(Default)]
 pub(crate) struct PredicateGroups {
     pub(crate) all: SlotMap<GroupKey, PredicateGroup>,
-    /// Keyed by `guard_digest`.
-    by_guard: HashMap<[u64; 2], GroupKey>,
-    index: Index<GroupKey>,
-    /// The secret keys of `guard_digest`, so that no user can write a guard whose digest collides with another's.
-    digest_keys: (u64, u64),
-}
-
-impl Default for PredicateGroups {
-    fn default() -> Self {
-        let secret = RandomState::new();
-        let digest_keys = (secret.hash_one(0), secret.hash_one(1));
-        Self { all: SlotMap::default(), by_guard: HashMap::default(), index: Index::default(), digest_keys }
-    }
+    by_guard: HashMap<Digest, GroupKey>,
+    index: Index<StreamId, GroupKey>,
+    text_index: TextIndex<GroupKey>,
+    digester: Digester,
 }
 
 impl PredicateGroups {
     pub(crate) fn index_len(&self) -> usize {
-        self.index.len() + self.by_guard.len()
+        self.index.len() + self.text_index.len() + self.by_guard.len()
     }
 
     /// Adds the subscriber to the group of each member of its first step, and makes the groups that are new.
     pub(crate) fn join(&mut self, key: SubscriberKey, subscribers: &mut Subscribers, hasher: &AddressHasher) {
         let subscriber = &mut subscribers[key];
         for member in subscriber.automaton.pattern.steps[0].members.clone() {
-            let guard_digest =
-                guard_digest(&subscriber.automaton.conditions[member], &subscriber.constants, self.digest_keys);
-            let group = *self.by_guard.entry(guard_digest).or_insert_with(|| {
-                let automaton = subscriber.automaton.clone();
-                let constants = subscriber.constants.clone();
-                let group =
-                    self.all.insert(PredicateGroup { automaton, constants, member, subscribers: SmallVec::new() });
-                self.all[group].entries(hasher, |entry| self.index.insert(entry, group));
-                group
+            let digest = self.digester.digest(&subscriber.automaton.conditions[member], &subscriber.constants);
+            let group = *self.by_guard.entry(digest).or_insert_with(|| {
+                self.all.insert_with_key(|group| {
+                    let guard = Guard::of(subscriber, member);
+                    let text_guard = self.text_index.add(&guard, group);
+                    match text_guard {
+                        Some(text_guard) => self.text_index.watch(text_guard),
+                        None => entries(&guard, hasher, |stream, entry| self.index.insert(stream, entry, group)),
+                    }
+                    PredicateGroup { guard, text_guard, subscribers: SmallVec::new() }
+                })
             });
             let group_subscribers = &mut self.all[group].subscribers;
             subscriber.memberships.push(Membership { group, index: group_subscribers.len() as u32 });
@@ -103,8 +89,13 @@ impl PredicateGroups {
                 subscribers[moved].memberships[member as usize] = membership;
             }
             if group.subscribers.is_empty() {
-                group.entries(hasher, |entry| self.index.remove(entry, membership.group));
-                self.by_guard.remove(&guard_digest(group.condition(), &group.constants, self.digest_keys));
+                match group.text_guard {
+                    Some(text_guard) => self.text_index.remove(text_guard),
+                    None => entries(&group.guard, hasher, |stream, entry| {
+                        self.index.remove(stream, entry, membership.group)
+                    }),
+                }
+                self.by_guard.remove(&self.digester.digest(group.guard.condition(), &group.guard.constants));
                 self.all.remove(membership.group);
             }
         }
@@ -113,13 +104,14 @@ impl PredicateGroups {
     /// Makes the new groups visible to `find`.
     pub(crate) fn flush(&mut self) {
         self.index.flush();
+        self.text_index.flush();
     }
 
     /// Fills `hits` with the groups whose guards these events pass. The last event's hits come first, so that the
     /// caller can pop them in order, and a hit may be repeated. Returns how many guards were evaluated, or `None` if
     /// there are too many hits and the caller must try again with fewer events.
     pub(crate) fn find(
-        &self,
+        &mut self,
         stream: StreamId,
         events: &[&[Value]],
         hasher: &AddressHasher,
@@ -131,63 +123,22 @@ impl PredicateGroups {
         self.index.find_all(stream, events, hasher, addresses, hits)?;
         for (_, key) in hits.iter() {
             let group = &self.all[*key];
-            prefetch(&*group.constants);
+            prefetch(&*group.guard.constants);
             prefetch(&subscribers[group.subscribers[0].0]);
         }
-        let evaluated = hits.len();
-        hits.retain(|&(event_index, key)| {
-            let group = &self.all[key];
-            let scope = Scope::over(events[event_index as usize], &group.constants);
-            group.condition().guard.iter().all(|part| part.holds(&scope))
-        });
+        let mut evaluated = hits.len();
+        hits.retain(|&(event_index, key)| self.all[key].guard.holds(events[event_index as usize]));
+        if self.text_index.serves(stream) {
+            for (event_index, values) in (0..).zip(events) {
+                if event_index > 0 && hits.len() > MAX_BATCH_CANDIDATES {
+                    return None;
+                }
+                evaluated += self.text_index.find(stream, values, |_, &group| hits.push((event_index, group)));
+            }
+        }
         // The hits are often in rising order already, which the sort detects at once.
         hits.sort_unstable_by_key(|(event_index, _)| *event_index);
         hits.reverse();
         Some(evaluated)
-    }
-}
-
-/// A 128-bit digest of a guard with its stream and constants. The order of the conjuncts does not affect it.
-fn guard_digest(condition: &Condition, constants: &[Value], (first, second): (u64, u64)) -> [u64; 2] {
-    let digest = |write: &dyn Fn(&mut SipHasher13)| {
-        let mut hasher = SipHasher13::new_with_keys(first, second);
-        write(&mut hasher);
-        hasher.finish128().as_u128()
-    };
-    let parts = condition
-        .guard
-        .iter()
-        .map(|conjunct| digest(&|hasher| conjunct.walk(&mut |part| write_part(part, constants, hasher))));
-    let sum = parts.fold(digest(&|hasher| condition.stream.hash(hasher)), u128::wrapping_add);
-    [sum as u64, (sum >> 64) as u64]
-}
-
-/// Hashes one node of an expression, without its children.
-fn write_part(part: &Expr, constants: &[Value], hasher: &mut impl Hasher) {
-    (std::mem::discriminant(part), part.children().len()).hash(hasher);
-    match part {
-        Expr::Constant(index) | Expr::In { list: index, .. } => write_constant(&constants[*index], hasher),
-        Expr::Column(index) | Expr::Slot(index) | Expr::Running(index) => index.hash(hasher),
-        Expr::Compare(comparison, _) => comparison.hash(hasher),
-        Expr::Noisy { column, comparison, .. } => (column, comparison).hash(hasher),
-        Expr::Arithmetic(operator, _) => operator.hash(hasher),
-        Expr::Matches(_, regex) => regex.hash(hasher),
-        Expr::Extract(_, regex, group) => (regex, group).hash(hasher),
-        Expr::Cast(_, kind) => kind.hash(hasher),
-        Expr::Call(function, _) => function.hash(hasher),
-        Expr::Null | Expr::True | Expr::Not(_) | Expr::And(_) | Expr::Or(_) | Expr::Case(_) => {}
-    }
-}
-
-/// Hashes a constant with its type. `2` and `2.0` are equal, but they overflow differently.
-fn write_constant(value: &Value, hasher: &mut impl Hasher) {
-    std::mem::discriminant(value).hash(hasher);
-    match value {
-        Value::Float(number) => hasher.write_u64(number.to_bits()),
-        Value::List(items) => {
-            hasher.write_usize(items.len());
-            items.iter().for_each(|item| write_constant(item, hasher));
-        }
-        other => other.hash(hasher),
     }
 }

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use surmise_lang::expr::Tails;
+
 use crate::automaton::Automaton;
 use crate::matcher::Matcher;
 use crate::subscription::{Subscriber, SubscriberKey, Subscription, Tag};
@@ -23,10 +25,10 @@ impl Matcher {
     /// event.
     pub fn subscribe(&mut self, subscription: Subscription) {
         let tag = subscription.tag;
-        let pattern = subscription.pattern.clone();
+        let shape = (subscription.pattern.clone(), Tails::seen_at(subscription.confidence));
         self.unsubscribe(tag);
-        let (automaton, users) = self.automata.entry(pattern).or_insert_with_key(|pattern| {
-            let mut automaton = Automaton::compile(pattern.clone());
+        let (automaton, users) = self.automata.entry(shape).or_insert_with_key(|(pattern, tails)| {
+            let mut automaton = Automaton::compile(pattern.clone(), *tails);
             self.runs.waiting.register(&mut automaton);
             (Arc::new(automaton), 0)
         });
@@ -48,6 +50,7 @@ impl Matcher {
             self.side_states.remove(&tag.statement);
         }
         self.predicate_groups.leave(key, &mut self.subscribers, &self.runs.waiting.hasher);
+        self.runs.waiting.release_text_guards(key);
         match self.subscribers[key].runs {
             0 => self.remove_subscriber(key),
             runs => {
@@ -76,10 +79,11 @@ impl Matcher {
     /// Removes a subscriber that has no runs, and its automaton if no other subscriber shares that.
     fn remove_subscriber(&mut self, key: SubscriberKey) {
         let Some(Subscriber { automaton, .. }) = self.subscribers.remove(key) else { return };
-        match self.automata.get_mut(&automaton.pattern) {
+        let shape = (automaton.pattern.clone(), automaton.tails);
+        match self.automata.get_mut(&shape) {
             Some((_, users @ 2..)) => *users -= 1,
             _ => {
-                self.automata.remove(&automaton.pattern);
+                self.automata.remove(&shape);
                 self.runs.waiting.release(&automaton);
             }
         }

@@ -45,6 +45,8 @@ pub(super) struct Checker {
     pub(super) warnings: Vec<Diagnostic>,
     /// Set in a `WHERE` outside `REPORTED`, where a noisy column may only be compared with an exact value.
     pub(super) rejects_noisy_columns: bool,
+    /// About how many other statements exist.
+    pub(super) statements: usize,
     pub(super) columns: ColumnIndex,
     pub(super) lookups: Lookups,
     /// The terms that `IN` has copied so far. This and the counts below are kept for the statement's limits.
@@ -73,7 +75,7 @@ impl Checker {
     pub(super) fn constant_number(&self, expr: &Expr) -> Option<f64> {
         let on_text = |part: &Expr| match part {
             Expr::Call(function, _) => function.takes_text(),
-            other => matches!(other, Expr::Matches(..) | Expr::Extract(..)),
+            other => matches!(other, Expr::Matches { .. } | Expr::Extract { .. }),
         };
         let scope = Scope { constants: &self.constants, ..Scope::default() };
         (expr.is_constant() && !expr.contains(&on_text)).then(|| expr.value(&scope).as_f64())?
@@ -249,30 +251,32 @@ impl Checker {
 
     fn matches(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<Expr> {
         let subject = self.of_type(&node.operands[0], Type::Text, "what MATCHES searches", resolver)?;
-        Ok(Expr::Matches(Box::new(subject), self.regex(&node.operands[1], "MATCHES")?))
+        Ok(Expr::Matches { subject: Box::new(subject), regex: self.regex(&node.operands[1], "MATCHES")? })
     }
 
     /// Checks the arguments of `REGEXP_EXTRACT`. The default group is the first, or the whole match if there is none.
     pub(super) fn regexp_extract(&mut self, given: &[ExprNode], resolver: &mut dyn Resolver) -> Result<TypedExpr> {
         let subject = self.of_type(&given[0], Type::Text, "what REGEXP_EXTRACT searches", resolver)?;
         let regex = self.regex(&given[1], "REGEXP_EXTRACT")?;
+        let groups = Regex::of(&self.constants[regex]).groups();
         let group = match given.get(2) {
-            None => regex.groups().min(1),
+            None => groups.min(1),
             Some(ExprNode { kind: ExprKind::Literal(Value::Int(group)), .. })
-                if (0..=regex.groups().into()).contains(group) =>
+                if (0..=groups.into()).contains(group) =>
             {
                 *group as u32
             }
             Some(other) => {
-                let message = format!("the group is a number from 0, for the whole match, to {}", regex.groups());
+                let message = format!("the group is a number from 0, for the whole match, to {groups}");
                 return Err(Diagnostic::error(other.span, message));
             }
         };
-        Ok(TypedExpr::new(Expr::Extract(Box::new(subject), regex, group), Type::Text))
+        Ok(TypedExpr::new(Expr::Extract { subject: Box::new(subject), regex, group }, Type::Text))
     }
 
-    /// Compiles a literal regular expression within the statement's limits. `function` names its user in an error.
-    fn regex(&mut self, pattern: &ExprNode, function: &str) -> Result<Regex> {
+    /// Compiles a literal regular expression within the statement's limits, and returns the index of its constant.
+    /// `function` names its user in an error.
+    fn regex(&mut self, pattern: &ExprNode, function: &str) -> Result<usize> {
         let ExprKind::Literal(Value::Text(source)) = &pattern.kind else {
             return Err(Diagnostic::error(
                 pattern.span,
@@ -293,11 +297,11 @@ impl Checker {
             let message = format!("too many character classes under (?i): the limit is {limit}");
             return Err(Diagnostic::error(pattern.span, message).help("match LOWER(...) instead"));
         }
-        let regex = Regex::new(source).map_err(|cause| {
+        let regex = Regex::compile(source).map(Value::Compiled).map_err(|cause| {
             Diagnostic::error(pattern.span, format!("this is not a usable regular expression: {cause}"))
         })?;
-        self.compiled_regex_bytes += regex.memory_bytes();
-        Ok(regex)
+        self.compiled_regex_bytes += Regex::of(&regex).memory_bytes();
+        Ok(self.constant(regex))
     }
 
     fn case(&mut self, node: &ExprNode, resolver: &mut dyn Resolver) -> Result<TypedExpr> {
@@ -360,7 +364,7 @@ fn type_of(literal: &Value) -> Type {
         Value::Bool(_) => Type::Bool,
         Value::Int(_) => Type::Int,
         Value::Float(_) => Type::Float,
-        Value::Text(_) => Type::Text,
+        Value::Text(_) | Value::Compiled(_) => Type::Text,
         Value::Timestamp(_) => Type::Timestamp,
         Value::Duration(_) => Type::Duration,
         Value::List(_) => Type::List,

@@ -33,7 +33,7 @@ pub(super) fn check(
     let (projection, schema) = select::check(&decl.items, &both, SelectOptions::default(), checker)?;
     let is_uncertain = |member: &Member| member.is_uncertain() || member.input.schema.delay.is_some();
     let uncertain = both.members.iter().any(is_uncertain);
-    checker.warnings.extend(lints::for_subscription(decl, &both, uncertain));
+    lints::check_subscription(decl, &both, uncertain, checker);
     let mut members = both.members;
     if let Some(first) = &first.condition
         && members[0].conjuncts.iter().any(Expr::reads_slots)

@@ -1,21 +1,34 @@
 //! Warnings for subscriptions that are valid, but where a default is likely to surprise the author.
 
+use surmise_event::Value;
+
+use super::expression::Checker;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::expr::{Comparison, Expr};
+use crate::expr::{Comparison, Expr, Prefilter, Tails};
 use crate::plan::{Connector, Member, Pattern};
 use crate::syntax::ast::{Clauses, StepDecl, SubscriptionDecl, WindowDecl};
 
-/// All the warnings for a subscription. `pattern` is its checked `FROM` clause.
-pub(super) fn for_subscription(decl: &SubscriptionDecl, pattern: &Pattern, is_uncertain: bool) -> Vec<Diagnostic> {
+/// Among fewer statements than this, testing every event against each costs too little for a warning.
+const MANY_STATEMENTS: usize = 100;
+
+/// Gives `checker` all the warnings for a subscription. `pattern` is its checked `FROM` clause.
+pub(super) fn check_subscription(
+    decl: &SubscriptionDecl,
+    pattern: &Pattern,
+    is_uncertain: bool,
+    checker: &mut Checker,
+) {
     let second_step = decl.steps.get(1).map(|step| step.span).or(decl.unless.as_ref().map(|unless| unless.span));
     let warnings = [
         empty_windows_never_come(decl),
         missing_emit(decl),
         second_step.and_then(|span| missing_key(&decl.clauses, span)),
         missing_confidence(decl, is_uncertain),
-        unindexed_condition(decl, pattern),
+        (checker.statements >= MANY_STATEMENTS)
+            .then(|| unindexed_condition(decl, pattern, &checker.constants))
+            .flatten(),
     ];
-    warnings.into_iter().flatten().collect()
+    checker.warnings.extend(warnings.into_iter().flatten());
 }
 
 /// Warns of an `EMIT EMPTY FOR` that ends before the first empty window does.
@@ -51,19 +64,19 @@ fn missing_confidence(decl: &SubscriptionDecl, is_uncertain: bool) -> Option<Dia
 }
 
 /// Warns of the first condition that the matcher must test every event against.
-fn unindexed_condition(decl: &SubscriptionDecl, pattern: &Pattern) -> Option<Diagnostic> {
+fn unindexed_condition(decl: &SubscriptionDecl, pattern: &Pattern, constants: &[Value]) -> Option<Diagnostic> {
     let steps = &decl.steps;
     let member_decls = steps.iter().flat_map(|step| step.members.iter().map(move |member| (step, member)));
     member_decls.zip(&pattern.members).enumerate().find_map(|(index, ((step, member_decl), member))| {
         let is_found_by_key =
             index >= steps[0].members.len() && (!member.key.is_empty() || step.connector == Connector::Next);
         let condition = member_decl.condition.as_ref().filter(|_| !is_found_by_key)?;
-        (!member.conjuncts.iter().any(|part| can_be_indexed(part, member))).then(|| {
+        (!member.conjuncts.iter().any(|part| can_be_indexed(part, member, constants))).then(|| {
             Diagnostic::warning(
                 condition.span,
                 "no index can serve this condition, so every event is tested against it",
             )
-            .help("among many subscriptions, add a comparison of a plain column with a constant")
+            .help("with this many statements, add a test of a column against a constant, such as = or LIKE")
         })
     })
 }
@@ -76,19 +89,22 @@ pub(super) fn missing_key(clauses: &Clauses, second_step: Span) -> Option<Diagno
     })
 }
 
-/// Whether the matcher can index this part of a condition. The cases mirror those of its access predicates.
-fn can_be_indexed(part: &Expr, member: &Member) -> bool {
-    let is_own_column = |expr: &Expr| matches!(expr, Expr::Column(_)) && !member.reads_lookup(expr);
-    match part {
-        Expr::And(parts) => parts.iter().any(|part| can_be_indexed(part, member)),
-        Expr::Or(parts) => parts.iter().all(|part| can_be_indexed(part, member)),
-        Expr::Not(column) | Expr::In { subject: column, .. } => is_own_column(column),
-        Expr::Column(_) => is_own_column(part),
-        _ => {
-            part.as_column_comparison().filter(|_| !member.reads_lookup(part)).is_some_and(|(column, comparison, _)| {
-                comparison == Comparison::Equal
-                    || comparison != Comparison::NotEqual && member.input.schema.columns[column].kind.converts_to_f64()
-            })
+/// Whether the matcher can index this conjunct of the member's condition.
+fn can_be_indexed(conjunct: &Expr, member: &Member, constants: &[Value]) -> bool {
+    if member.reads_lookup(conjunct) {
+        return false;
+    }
+    if conjunct.is_noisy() {
+        let bounds = conjunct.plausible_when(member, Tails::Near);
+        return bounds.is_some_and(|bounds| can_be_indexed(&bounds, member, constants));
+    }
+    match (conjunct, conjunct.as_column_comparison()) {
+        (Expr::In { subject, .. }, _) if let Expr::Column(_) = **subject => true,
+        // The other side may read earlier events.
+        (_, Some((_, Comparison::Equal, _))) => true,
+        (_, Some((column, comparison, _))) => {
+            comparison != Comparison::NotEqual && member.input.schema.columns[column].kind.converts_to_f64()
         }
+        _ => !conjunct.reads_slots() && Prefilter::of([conjunct], constants).needs_a_hit(),
     }
 }

@@ -41,6 +41,11 @@ pub trait Streams {
 
     /// The names of all streams, from which a diagnostic suggests one for a misspelt name.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+
+    /// About how many streams there are, counting those that the statement may not read.
+    fn count(&self) -> usize {
+        self.names().count()
+    }
 }
 
 /// A valid statement, and the warnings about it.
@@ -55,6 +60,7 @@ pub struct Checked {
 /// Checks one statement against the streams that exist, and returns its plan or its first error.
 pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
     let mut checker = expression::Checker::default();
+    checker.statements = streams.count();
     checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &checker.columns)?;
     let body = match &parsed.body {
         ast::StatementDecl::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),

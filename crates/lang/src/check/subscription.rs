@@ -87,7 +87,7 @@ fn match_parts(subscription: &ast::SubscriptionDecl, pattern: Pattern, checker: 
         warn_of_within(subscription, "a THEN NOT that has a FOR", checker);
     }
     let uncertain = pattern.is_uncertain();
-    checker.warnings.extend(lints::for_subscription(subscription, &pattern, uncertain));
+    lints::check_subscription(subscription, &pattern, uncertain, checker);
     let patterns = vec![pattern];
     let output = Output::Matches(projection);
     Ok(QueryParts { patterns, output, schema, uncertain, default_confidence: DEFAULT_CONFIDENCE })
@@ -109,7 +109,7 @@ fn episode_parts(
     }
     let (projection, schema) = select::check(&subscription.items, &pattern, SelectOptions::default(), checker)?;
     let uncertain = pattern.is_uncertain();
-    checker.warnings.extend(lints::for_subscription(subscription, &pattern, uncertain));
+    lints::check_subscription(subscription, &pattern, uncertain, checker);
     let (condition, patterns) = alerting::episode_patterns(pattern.members.remove(0));
     let output = Output::Episode(Box::new(Episode { condition, length, projection }));
     Ok(QueryParts { patterns, output, schema, uncertain, default_confidence: DEFAULT_CONFIDENCE })
@@ -141,7 +141,7 @@ fn window_parts(
         window::check(subscription, decl, content, opener.as_ref(), pattern.is_uncertain(), checker)?;
     let uncertain =
         opener.as_ref().is_some_and(|opener| opener.input.uncertain) || window.uncertain && window.having.is_some();
-    checker.warnings.extend(lints::for_subscription(subscription, &pattern, uncertain));
+    lints::check_subscription(subscription, &pattern, uncertain, checker);
     let patterns = [pattern].into_iter().chain(opener.map(Pattern::of_one)).collect();
     Ok(QueryParts {
         patterns,

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 
 use surmise_event::{Duration, Text, Type, Value, fold_case, same_name};
 
-use super::{Arithmetic, Expr, Scope, bits, bytes, inet, text, time};
+use super::{Arithmetic, Expr, Scope, bits, bytes, inet, like, text, time};
 
 /// The types of a function's arguments and of its result.
 #[derive(Clone, Copy, Debug)]
@@ -250,14 +250,8 @@ static FUNCTIONS: &[FunctionEntry] = &[
         FunctionSignature::AnyTypes { min: 2, max: 2, gives: Type::Text },
         Implementation::Strict(|sides| text::concatenate(sides.into_iter().cloned()).map(Value::Text)),
     ),
-    define("operator LIKE", TEXT_TEST, Implementation::Lazy(|sides, scope| like(sides, scope, text::like))),
-    define(
-        "operator ILIKE",
-        TEXT_TEST,
-        Implementation::Lazy(|sides, scope| {
-            like(sides, scope, |x, pattern| text::like(&fold_case(x), &fold_case(pattern)))
-        }),
-    ),
+    define("operator LIKE", TEXT_TEST, Implementation::Lazy(|sides, scope| test_texts(sides, scope, like::like))),
+    define("operator ILIKE", TEXT_TEST, Implementation::Lazy(|sides, scope| test_texts(sides, scope, like::ilike))),
     define(
         "operator IS NULL",
         FunctionSignature::AnyTypes { min: 1, max: 1, gives: Type::Bool },
@@ -458,6 +452,6 @@ fn position([whole, part, _]: [&Value; 3]) -> Option<Value> {
     Some(Value::Int(whole.find(part.as_text()?).map_or(0, |start| text::length(&whole[..start]) + 1)))
 }
 
-fn like(sides: &[Expr], scope: &Scope<'_>, test: fn(&str, &str) -> bool) -> Option<Value> {
+fn test_texts(sides: &[Expr], scope: &Scope<'_>, test: fn(&str, &str) -> bool) -> Option<Value> {
     Some(Value::Bool(test(sides[0].operand(scope).as_text()?, sides[1].operand(scope).as_text()?)))
 }

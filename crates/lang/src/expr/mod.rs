@@ -8,9 +8,13 @@ mod bits;
 mod bytes;
 mod function;
 mod inet;
+mod like;
 mod noise;
 mod operator;
+mod plausible;
+mod prefilter;
 mod print;
+mod regex;
 mod text;
 mod time;
 
@@ -23,8 +27,10 @@ pub use function::Function;
 pub(crate) use function::FunctionSignature;
 pub(crate) use operator::cast;
 pub use operator::{Arithmetic, Comparison};
+pub use plausible::{Plausible, Reach, Tails};
+pub use prefilter::{Anchor, Atom, AtomKind, Prefilter, fold_into};
 pub use print::ExprPrinter;
-pub use text::Regex;
+pub(crate) use regex::Regex;
 
 /// A type-checked expression. The indices in it refer to the slices of a [`Scope`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,16 +55,25 @@ pub enum Expr {
         comparison: Comparison,
         threshold: Box<Expr>,
     },
+    /// What [`Expr::plausible_when`] makes of a `Noisy`. No template has one.
+    Plausible(Box<Plausible>),
     Arithmetic(Arithmetic, Box<[Expr; 2]>),
     /// `list` is the index of a constant that is a sorted list with no nulls.
     In {
         subject: Box<Expr>,
         list: usize,
     },
-    /// `MATCHES`: whether the regular expression is found in a text.
-    Matches(Box<Expr>, Regex),
+    /// `MATCHES`: whether the regular expression in the constant `regex` is found in a text.
+    Matches {
+        subject: Box<Expr>,
+        regex: usize,
+    },
     /// `REGEXP_EXTRACT`: the capture group of this number in the first match.
-    Extract(Box<Expr>, Regex, u32),
+    Extract {
+        subject: Box<Expr>,
+        regex: usize,
+        group: u32,
+    },
     /// Conditions and results in turn, then the result for `ELSE`.
     Case(Vec<Expr>),
     Cast(Box<Expr>, Type),
@@ -136,10 +151,10 @@ impl Expr {
                 taken.or(arms.last()).map_or(Value::Null, |result| result.value(scope))
             }
             Expr::Cast(operand, kind) => cast(operand.value(scope), *kind),
-            Expr::Extract(subject, regex, group) => subject
+            Expr::Extract { subject, regex, group } => subject
                 .operand(scope)
                 .as_text()
-                .and_then(|text| regex.extract(text, *group))
+                .and_then(|text| Regex::of(&scope.constants[*regex]).extract(text, *group))
                 .map_or(Value::Null, Value::Text),
             Expr::Call(function, operands) => function.apply(operands, scope),
             Expr::True
@@ -148,8 +163,9 @@ impl Expr {
             | Expr::Or(_)
             | Expr::Compare(..)
             | Expr::Noisy { .. }
+            | Expr::Plausible(_)
             | Expr::In { .. }
-            | Expr::Matches(..) => self.truth(scope).map_or(Value::Null, Value::Bool),
+            | Expr::Matches { .. } => self.truth(scope).map_or(Value::Null, Value::Bool),
         }
     }
 
@@ -181,7 +197,10 @@ impl Expr {
                 }
                 _ => None,
             },
-            Expr::Matches(subject, regex) => subject.operand(scope).as_text().map(|text| regex.is_found_in(text)),
+            Expr::Matches { subject, regex } => {
+                subject.operand(scope).as_text().map(|text| Regex::of(&scope.constants[*regex]).is_found_in(text))
+            }
+            Expr::Plausible(bound) => bound.truth(scope),
             _ => match *self.operand(scope) {
                 Value::Bool(truth) => Some(truth),
                 _ => None,
@@ -196,9 +215,10 @@ impl Expr {
             Expr::Not(only)
             | Expr::Noisy { threshold: only, .. }
             | Expr::In { subject: only, .. }
-            | Expr::Matches(only, _)
-            | Expr::Extract(only, ..)
+            | Expr::Matches { subject: only, .. }
+            | Expr::Extract { subject: only, .. }
             | Expr::Cast(only, _) => std::slice::from_ref(only),
+            Expr::Plausible(bound) => std::slice::from_ref(&bound.threshold),
             Expr::Compare(_, sides) | Expr::Arithmetic(_, sides) => &sides[..],
             Expr::And(parts) | Expr::Or(parts) | Expr::Case(parts) | Expr::Call(_, parts) => parts,
         }
@@ -218,7 +238,7 @@ impl Expr {
     }
 
     pub(crate) fn reads_event(&self) -> bool {
-        self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. }))
+        self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. } | Expr::Plausible(_)))
     }
 
     /// Whether the expression reads a slot or a running function, and so depends on more than the current event.

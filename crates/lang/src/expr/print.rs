@@ -2,7 +2,7 @@
 
 use surmise_event::{Schema, Value};
 
-use super::Expr;
+use super::{Expr, Reach};
 use crate::plan::{Fold, Pattern};
 
 /// Prints the expressions of one member's condition, with names in place of indices. A member is a stream and a
@@ -50,11 +50,21 @@ impl ExprPrinter<'_> {
             Expr::In { subject, list } => {
                 format!("{} IN {}", self.show_operand(subject), self.show(&Expr::Constant(*list)))
             }
-            Expr::Matches(subject, regex) => {
-                format!("{} MATCHES {}", self.show_operand(subject), Value::Text(regex.source().into()))
+            Expr::Plausible(bound) => {
+                let name = |column: usize| &self.schema.columns[column].name;
+                let reach = match bound.reach {
+                    Reach::Fixed(reach) => reach.0.to_string(),
+                    Reach::PerEvent { spread, factor } => format!("{} * {}", factor.0, name(spread)),
+                };
+                let (comparison, sign) = if bound.is_lower { (">=", "-") } else { ("<=", "+") };
+                let threshold = self.show_operand(&bound.threshold);
+                format!("REPORTED({}) {comparison} {threshold} {sign} {reach}", name(bound.column))
             }
-            Expr::Extract(subject, regex, group) => {
-                format!("REGEXP_EXTRACT({}, {}, {group})", self.show(subject), Value::Text(regex.source().into()))
+            Expr::Matches { subject, regex } => {
+                format!("{} MATCHES {}", self.show_operand(subject), self.show(&Expr::Constant(*regex)))
+            }
+            Expr::Extract { subject, regex, group } => {
+                format!("REGEXP_EXTRACT({}, {}, {group})", self.show(subject), self.show(&Expr::Constant(*regex)))
             }
             Expr::Case(arms) => {
                 let arm = |arm: &[Expr]| match arm {

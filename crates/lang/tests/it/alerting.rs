@@ -45,7 +45,6 @@ fn a_surprising_default_is_warned_of_until_a_choice_is_made() {
         ("SELECT symbol FROM quotes a THEN ANY quotes b PARTITION BY symbol WITHIN 1m", "EMIT FIRST", "with no EMIT"),
         ("SELECT a.price FROM quotes a THEN quotes b WITHIN 1m", "PARTITION BY symbol", "with no PARTITION BY"),
         ("SELECT * FROM probes WHERE temp > 3 AND symbol = 'A'", "CONFIDENCE 0.5", "under 0.5"),
-        ("SELECT * FROM quotes WHERE symbol LIKE '%A'", "AND price > 3", "no index"),
     ] {
         let warnings = |body: &str| Program::of(&subscription(body)).warnings;
         assert!(
@@ -54,6 +53,26 @@ fn a_surprising_default_is_warned_of_until_a_choice_is_made() {
             warnings(body)
         );
         assert_eq!(warnings(&format!("{body} {choice}")), [], "{body}");
+    }
+}
+
+#[test]
+fn a_condition_that_no_index_serves_is_warned_of_among_many_statements() {
+    let warnings = |others: usize, from: &str| {
+        let others: String = (0..others).map(|n| format!("CREATE STREAM s{n} (x INT);")).collect();
+        Program::of(&(others + &subscription(&format!("SELECT * FROM {from} CONFIDENCE 0.5")))).warnings
+    };
+    for unindexed in
+        ["price > volume", "symbol NOT LIKE '%A'", "symbol LIKE '%A' OR ABS(price) > 1", "symbol MATCHES '.{9}'"]
+    {
+        let from = format!("quotes WHERE {unindexed}");
+        assert!(matches!(&warnings(100, &from)[..], [only] if only.message.contains("no index")), "{unindexed}");
+        assert_eq!(warnings(50, &from), [], "{unindexed}");
+    }
+    for indexed in
+        ["quotes WHERE symbol LIKE '%A' OR price > 1", r"quotes WHERE symbol MATCHES 'A\d+'", "probes WHERE temp > 3"]
+    {
+        assert_eq!(warnings(100, indexed), [], "{indexed}");
     }
 }
 

@@ -36,8 +36,7 @@ fn constant_strings<'a>(source: &'a str, name: &str) -> Vec<&'a str> {
 #[test]
 fn the_examples_are_one_valid_program() {
     for examples in [examples(), examples_of(&OTHER_PAGES)] {
-        let mut program = Program::of(&examples.concat());
-        program.warnings.retain(|warning| !warning.message.starts_with("no index can serve"));
+        let program = Program::of(&examples.concat());
         assert_eq!((program.errors, program.warnings), (vec![], vec![]));
         assert!(program.definitions.len() >= examples.len().max(5));
     }

@@ -20,7 +20,7 @@ pub(crate) fn value(expression: &str) -> Value {
         Value::Bool(_) => Type::Bool,
         Value::Int(_) => Type::Int,
         Value::Float(_) => Type::Float,
-        Value::Text(_) => Type::Text,
+        Value::Text(_) | Value::Compiled(_) => Type::Text,
         Value::Timestamp(_) => Type::Timestamp,
         Value::Duration(_) => Type::Duration,
         Value::Object(_) => Type::Object,

@@ -1,5 +1,5 @@
 //! An index of access predicates, which leads from an event to the entries whose predicates it satisfies. The start
-//! index and the buckets of the waiting index are each an [`Index`].
+//! index, the text index and the buckets of the waiting index each have an [`Index`].
 //!
 //! An entry's equalities are hashed into an address, and the ranges of the entries at one address are in a k-d tree. So
 //! an event costs one hash probe for each distinct set of hashed columns on its stream. Hashes may collide and bounds
@@ -10,18 +10,19 @@ mod box_filter;
 mod kd_tree;
 
 use std::collections::hash_map::Entry as MapEntry;
+use std::hash::Hash;
 
 use foldhash::HashMap;
 
 use smallvec::SmallVec;
-use surmise_event::{EventRef, StreamId, Value, prefetch};
+use surmise_event::{Value, prefetch};
 
 use crate::automaton::each_bit;
 pub(crate) use address::{AddressHasher, Addresses};
 use kd_tree::{Item, KdTree, TreeNode};
 
 /// A batch probe gives up when the trees give more candidates than this, which bounds its memory.
-const MAX_BATCH_CANDIDATES: usize = 4_096;
+pub(crate) const MAX_BATCH_CANDIDATES: usize = 4_096;
 /// An index with up to this many entries stays in the processor's cache, so its nodes are not prefetched.
 const MAX_WITHOUT_PREFETCH: usize = 4_096;
 
@@ -59,7 +60,6 @@ pub(crate) fn position(values: &[Value], column: usize) -> f64 {
 /// and its values on `axes` lie within `bounds`.
 #[derive(Clone, Copy)]
 pub(crate) struct IndexEntry<'a> {
-    pub(crate) stream: StreamId,
     pub(crate) columns: &'a [usize],
     pub(crate) address: u64,
     pub(crate) axes: Axes,
@@ -72,43 +72,44 @@ struct ColumnSet {
     entries: usize,
 }
 
-type Address = (StreamId, u64);
-type TreeKey = (Address, Axes);
+type Address<S> = (S, u64);
+type TreeKey<S> = (Address<S>, Axes);
 /// The trees at one address: one for each pair of axes.
 type Trees<T> = SmallVec<[(Axes, KdTree<T>); 1]>;
 
-/// Maps entries to values of `T`. After `insert`, `flush` must be called before the next probe.
-pub(crate) struct Index<T> {
-    /// For each stream, the sets of columns by which its events must be hashed.
-    column_sets: HashMap<StreamId, SmallVec<[ColumnSet; 1]>>,
-    addresses: HashMap<Address, Trees<T>>,
+/// Maps entries to values of `T`. Each entry is in a section of type `S`, such as a stream, and a probe reads one
+/// section. After `insert`, `flush` must be called before the next probe.
+pub(crate) struct Index<S, T> {
+    /// For each section, the sets of columns by which its events must be hashed.
+    column_sets: HashMap<S, SmallVec<[ColumnSet; 1]>>,
+    addresses: HashMap<Address<S>, Trees<T>>,
     /// The entries that wait for `flush`. Building a tree from many at once is far cheaper than inserting each.
-    pending: Vec<(TreeKey, Item<T>)>,
+    pending: Vec<(TreeKey<S>, Item<T>)>,
     entries: usize,
 }
 
-impl<T> Default for Index<T> {
+impl<S, T> Default for Index<S, T> {
     fn default() -> Self {
         Self { column_sets: HashMap::default(), addresses: HashMap::default(), pending: Vec::new(), entries: 0 }
     }
 }
 
-impl<T: Copy + Ord> Index<T> {
+impl<S: Copy + Ord + Hash, T: Copy + Ord> Index<S, T> {
     /// The size of the hash tables, for statistics.
     pub(crate) fn len(&self) -> usize {
         self.addresses.len() + self.column_sets.len()
     }
 
     /// Adds an entry, which probes find only after `flush`.
-    pub(crate) fn insert(&mut self, entry: IndexEntry<'_>, value: T) {
-        let column_sets = self.column_sets.entry(entry.stream).or_default();
+    pub(crate) fn insert(&mut self, section: S, entry: IndexEntry<'_>, value: T) {
+        let column_sets = self.column_sets.entry(section).or_default();
         match column_sets.iter_mut().find(|column_set| column_set.columns.iter().eq(entry.columns)) {
             Some(column_set) => column_set.entries += 1,
             None => column_sets.push(ColumnSet { columns: entry.columns.into(), entries: 1 }),
         }
 
         self.entries += 1;
-        self.pending.push((((entry.stream, entry.address), entry.axes), (entry.bounds, value)));
+        self.pending.push((((section, entry.address), entry.axes), (entry.bounds, value)));
     }
 
     /// Moves the pending entries into their trees.
@@ -130,11 +131,11 @@ impl<T: Copy + Ord> Index<T> {
     }
 
     /// Removes an entry that was inserted with this value.
-    pub(crate) fn remove(&mut self, entry: IndexEntry<'_>, value: T) {
+    pub(crate) fn remove(&mut self, section: S, entry: IndexEntry<'_>, value: T) {
         self.flush();
         self.entries -= 1;
 
-        if let MapEntry::Occupied(mut column_sets) = self.column_sets.entry(entry.stream)
+        if let MapEntry::Occupied(mut column_sets) = self.column_sets.entry(section)
             && let Some(index) =
                 column_sets.get().iter().position(|column_set| column_set.columns.iter().eq(entry.columns))
         {
@@ -146,7 +147,7 @@ impl<T: Copy + Ord> Index<T> {
                 column_sets.remove();
             }
         }
-        if let MapEntry::Occupied(mut trees) = self.addresses.entry((entry.stream, entry.address))
+        if let MapEntry::Occupied(mut trees) = self.addresses.entry((section, entry.address))
             && let Some(index) = trees.get().iter().position(|(axes, _)| *axes == entry.axes)
         {
             if trees.get_mut()[index].1.remove((entry.bounds, value)) {
@@ -159,12 +160,10 @@ impl<T: Copy + Ord> Index<T> {
     }
 
     /// Gives the value of each entry that the event may satisfy.
-    pub(crate) fn find(&self, event: &EventRef<'_>, hasher: &AddressHasher, mut found: impl FnMut(T)) {
+    pub(crate) fn find(&self, section: S, values: &[Value], hasher: &AddressHasher, mut found: impl FnMut(T)) {
         debug_assert!(self.pending.is_empty());
-        let stream = event.stream();
-        let values = event.values();
-        for column_set in self.column_sets.get(&stream).into_iter().flatten() {
-            let trees = self.addresses.get(&(stream, hasher.of(&column_set.columns, values)));
+        for column_set in self.column_sets.get(&section).into_iter().flatten() {
+            let trees = self.addresses.get(&(section, hasher.of(&column_set.columns, values)));
             for (axes, tree) in trees.into_iter().flatten() {
                 tree.find_containing(point(*axes, values), &mut found);
             }
@@ -176,7 +175,7 @@ impl<T: Copy + Ord> Index<T> {
     /// too many candidates, and `found` is then incomplete.
     pub(crate) fn find_all(
         &self,
-        stream: StreamId,
+        section: S,
         events: &[&[Value]],
         hasher: &AddressHasher,
         addresses: &mut Addresses,
@@ -191,10 +190,10 @@ impl<T: Copy + Ord> Index<T> {
         let mut level = &mut level;
         let mut next_level = &mut next_level;
         // Stage 1: hash each event to its trees. A single box is tested at once, and a root node is put in `level`.
-        for column_set in self.column_sets.get(&stream).into_iter().flatten() {
+        for column_set in self.column_sets.get(&section).into_iter().flatten() {
             reached.clear();
             if column_set.columns.is_empty() {
-                for (axes, tree) in self.addresses.get(&(stream, 0)).into_iter().flatten() {
+                for (axes, tree) in self.addresses.get(&(section, 0)).into_iter().flatten() {
                     let points = (0..).zip(events.iter().map(|values| point(*axes, values)));
                     match tree {
                         KdTree::Many(node) => {
@@ -212,7 +211,7 @@ impl<T: Copy + Ord> Index<T> {
             } else {
                 let start = addresses.add(&column_set.columns, events, hasher);
                 for (event_index, &address) in (0..).zip(&addresses.all[start..][..events.len()]) {
-                    if let Some(trees) = self.addresses.get(&(stream, address)) {
+                    if let Some(trees) = self.addresses.get(&(section, address)) {
                         prefetch(trees);
                         reached.push((event_index, trees));
                     }

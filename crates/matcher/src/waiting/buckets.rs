@@ -12,6 +12,7 @@ use slotmap::{SlotMap, new_key_type};
 use surmise_event::EventRef;
 
 use super::passes_guard;
+use super::text_guards::{Section, TextGuards};
 use crate::index::{AddressHasher, Index, IndexEntry, position};
 use crate::runs::{Run, RunKey};
 use crate::subscription::{Subscriber, SubscriberKey, Subscribers};
@@ -45,6 +46,7 @@ impl WaitKey {
 
 struct Bucket {
     wait_key: WaitKey,
+    section: Section,
     /// How many of `waiters` are for runs that still exist.
     live: usize,
     waiters: BinaryHeap<Waiter>,
@@ -81,14 +83,15 @@ impl Eq for Waiter {}
 pub(super) struct Buckets {
     buckets: SlotMap<BucketKey, Bucket>,
     by_wait_key: HashMap<WaitKey, BucketKey>,
-    index: Index<BucketKey>,
+    index: Index<Section, BucketKey>,
+    pub(super) text_guards: TextGuards,
     /// The buckets that lost their last run. They stay until `sweep`, since the same event's new runs often need them.
     emptied: Vec<BucketKey>,
 }
 
 impl Buckets {
     pub(super) fn index_len(&self) -> usize {
-        self.index.len() + self.by_wait_key.len() + self.buckets.len()
+        self.index.len() + self.text_guards.len() + self.by_wait_key.len() + self.buckets.len()
     }
 
     #[inline]
@@ -106,8 +109,9 @@ impl Buckets {
         hasher: &AddressHasher,
     ) -> BucketKey {
         let bucket = *self.by_wait_key.entry(wait_key).or_insert_with(|| {
-            let bucket = self.buckets.insert(Bucket { wait_key, live: 0, waiters: BinaryHeap::new() });
-            wait_key.entries(subscriber, hasher, |entry| self.index.insert(entry, bucket));
+            let section = self.text_guards.add_bucket(wait_key.subscriber, subscriber, wait_key.condition as usize);
+            let bucket = self.buckets.insert(Bucket { wait_key, section, live: 0, waiters: BinaryHeap::new() });
+            wait_key.entries(subscriber, hasher, |entry| self.index.insert(section, entry, bucket));
             self.index.flush();
             bucket
         });
@@ -134,16 +138,18 @@ impl Buckets {
     pub(super) fn sweep(&mut self, subscribers: &Subscribers, hasher: &AddressHasher) {
         while let Some(key) = self.emptied.pop() {
             if self.buckets.get(key).is_some_and(|bucket| bucket.live == 0)
-                && let Some(Bucket { wait_key, .. }) = self.buckets.remove(key)
+                && let Some(Bucket { wait_key, section, .. }) = self.buckets.remove(key)
             {
-                wait_key.entries(&subscribers[wait_key.subscriber], hasher, |entry| self.index.remove(entry, key));
+                wait_key
+                    .entries(&subscribers[wait_key.subscriber], hasher, |entry| self.index.remove(section, entry, key));
+                self.text_guards.remove_bucket(section);
                 self.by_wait_key.remove(&wait_key);
             }
         }
     }
 
     /// Adds to `reached` each run whose guard and threshold the event passes, with the index of the condition. Returns
-    /// how many buckets were examined.
+    /// how many buckets and text guards were examined.
     pub(super) fn find(
         &mut self,
         event: &EventRef<'_>,
@@ -153,7 +159,7 @@ impl Buckets {
         reached: &mut Vec<(RunKey, u32)>,
     ) -> u64 {
         let mut evaluated = 0;
-        self.index.find(event, hasher, |key| {
+        let mut examine = |key| {
             let Bucket { wait_key, waiters, .. } = &mut self.buckets[key];
             let subscriber = &subscribers[wait_key.subscriber];
             let condition = &subscriber.automaton.conditions[wait_key.condition as usize];
@@ -183,7 +189,10 @@ impl Buckets {
             }
             reached.extend(met.iter().map(|waiter| (waiter.run, wait_key.condition)));
             waiters.extend(met);
+        };
+        let tried = self.text_guards.sections_for(event, |section| {
+            self.index.find(section, event.values(), hasher, &mut examine);
         });
-        evaluated
+        evaluated + tried as u64
     }
 }

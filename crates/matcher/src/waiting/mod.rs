@@ -6,6 +6,7 @@
 
 mod buckets;
 mod lists;
+mod text_guards;
 
 use slotmap::SlotMap;
 use surmise_event::{EventRef, StreamId, Value};
@@ -15,7 +16,7 @@ use crate::automaton::{Automaton, Condition};
 use crate::index::AddressHasher;
 use crate::probe::ProbeResults;
 use crate::runs::{Run, RunKey};
-use crate::subscription::{Subscriber, Subscribers};
+use crate::subscription::{Subscriber, SubscriberKey, Subscribers};
 use buckets::{BucketKey, Buckets, WaitKey};
 pub(crate) use lists::{ListPlacement, TableProbe};
 use lists::{Lists, TableKey};
@@ -61,6 +62,11 @@ impl Waiting {
         for condition in &automaton.conditions {
             self.lists.release(condition.placement);
         }
+    }
+
+    /// Takes a subscriber that is leaving out of the text index. Its runs may stay, but no event must reach them.
+    pub(crate) fn release_text_guards(&mut self, subscriber: SubscriberKey) {
+        self.buckets.text_guards.release(subscriber);
     }
 
     /// Drops the entries of all runs and frees their memory. Automata stay registered.

@@ -82,6 +82,10 @@ impl Streams for VisibleStreams<'_> {
                 .filter(|name| !same_name(name, self.own_name)),
         )
     }
+
+    fn count(&self) -> usize {
+        self.staged.catalog.len() + self.staged.change.added.len()
+    }
 }
 
 /// Why one statement was refused.

@@ -40,7 +40,8 @@ impl From<&Value> for Datum {
             Value::Timestamp(time) => Self::seconds(time.micros()),
             Value::Duration(length) => Self::seconds(length.micros()),
             Value::List(items) => Self::List(items.iter().map(Self::from).collect()),
-            Value::Object(_) | Value::Inet(_) => unreachable!("no generated statement has one"),
+            Value::Inet(address) => Self::Text(address.to_string()),
+            Value::Object(_) | Value::Compiled(_) => unreachable!("no generated statement has one"),
         }
     }
 }
@@ -69,7 +70,8 @@ pub(crate) enum Aggregate {
 #[derive(Clone, Debug)]
 pub(crate) enum Expr {
     Number(f64),
-    Text(&'static str),
+    Text(String),
+    Bool(bool),
     Seconds(i64),
     /// A column of the current event.
     Column(&'static str),
@@ -145,6 +147,7 @@ impl Display for Expr {
         match self {
             Self::Number(number) => write!(f, "{number}"),
             Self::Text(text) => write!(f, "'{text}'"),
+            Self::Bool(truth) => write!(f, "{truth}"),
             Self::Seconds(seconds) => write!(f, "{seconds}s"),
             Self::Column(column) | Self::Noisy(column) => write!(f, "{column}"),
             Self::Reported(column) => write!(f, "REPORTED({column})"),

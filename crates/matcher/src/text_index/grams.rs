@@ -1,0 +1,169 @@
+//! Finds substrings by their grams. A gram is up to 8 neighbouring bytes, and each substring is filed under one of its
+//! own. A shorter substring is its own gram.
+//!
+//! At every position of a text, the next few bytes are hashed into a table that says which widths of gram may start
+//! there. Unlike the steps of an automaton, these reads do not wait for one another, and they have no branch.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use wide::u8x32;
+
+use super::atoms::AtomKey;
+use crate::automaton::each_bit;
+
+pub(super) const MAX_WIDTH: usize = size_of::<u64>();
+/// No more substrings than this are filed under one gram, which bounds the work for one position of a text.
+const MAX_PER_GRAM: usize = 4;
+const MIN_TABLE_LEN: usize = 1_024;
+/// A table up to this length has more slots for each gram, since it stays in the processor's cache.
+const MAX_SPARSE_TABLE_LEN: usize = 1 << 17;
+/// How many positions are looked up before any result is read.
+const BLOCK: usize = 32;
+/// How many bytes must follow a text in its buffer, so that every block and every word can be read whole.
+pub(super) const PADDING: usize = BLOCK + MAX_WIDTH;
+
+/// The bytes of a gram as a little-endian number, and how many they are.
+type Gram = (u64, u8);
+
+/// A substring under one of its grams.
+struct Filed {
+    text: Arc<str>,
+    /// The first bytes of `text`. Most mismatches show there, and `text` is then not read.
+    first_word: u64,
+    /// Where in `text` the gram starts.
+    offset: u32,
+    key: AtomKey,
+}
+
+/// The substrings whose grams are at least `lead` bytes wide, and under twice that.
+pub(super) struct Grams {
+    /// How many bytes at the start of a gram are hashed.
+    lead: usize,
+    filed: HashMap<Gram, SmallVec<[Filed; 1]>>,
+    /// By the hash of a lead, a bit for each width of the grams that have it. The length is a power of two.
+    table: Vec<u8>,
+    /// How many grams have been entered in the table, counting those that have since been removed.
+    entered: usize,
+    /// A random odd number, shifted so that the bytes after a lead fall out of a product.
+    multiplier: u64,
+}
+
+/// How long a table must be for few positions to find the slot of one of this many grams by chance.
+fn slots_for(grams: usize) -> usize {
+    (48 * grams).clamp(MIN_TABLE_LEN, MAX_SPARSE_TABLE_LEN).max(12 * grams)
+}
+
+fn word_of(bytes: &[u8]) -> u64 {
+    bytes.iter().take(MAX_WIDTH).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+#[inline(always)]
+fn word_at(bytes: &[u8], position: usize) -> u64 {
+    bytes[position..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word))
+}
+
+/// Hashes the lead at the start of `word`. A product's top bits are its best, so they are moved to the bottom.
+#[inline(always)]
+fn hash(word: u64, multiplier: u64) -> usize {
+    word.wrapping_mul(multiplier).swap_bytes() as usize
+}
+
+/// The table's entry for each position of a block. It is a function of its own so that its few values stay in registers.
+#[inline(never)]
+fn look_up(table: &[u8], multiplier: u64, block: &[u8; PADDING], widths: &mut [u8; BLOCK]) {
+    let Some(mask) = table.len().checked_sub(1) else { return };
+    for (index, widths) in widths.iter_mut().enumerate() {
+        *widths = table[hash(word_at(block, index), multiplier) & mask];
+    }
+}
+
+/// A substring's grams with their offsets. The last comes first, since substrings more often begin alike than end so.
+fn grams_of(text: &str) -> impl Iterator<Item = (usize, Gram)> {
+    text.as_bytes().windows(text.len().min(MAX_WIDTH)).map(|gram| (word_of(gram), gram.len() as u8)).enumerate().rev()
+}
+
+impl Grams {
+    pub(super) fn new(lead: usize) -> Self {
+        let filed: HashMap<_, _> = HashMap::default();
+        let multiplier = (filed.hasher().hash_one(lead) | 1) << (64 - 8 * lead);
+        Self { lead, filed, table: vec![0; MIN_TABLE_LEN], entered: 0, multiplier }
+    }
+
+    /// Files the substring under its least crowded gram. Returns `false`, and files nothing, if all are full.
+    pub(super) fn insert(&mut self, text: &Arc<str>, key: AtomKey) -> bool {
+        let with_load = |load| grams_of(text).find(|(_, gram)| self.filed.get(gram).map_or(0, SmallVec::len) == load);
+        let Some((offset, gram)) = (0..MAX_PER_GRAM).find_map(with_load) else { return false };
+        let filed = Filed { text: text.clone(), first_word: word_of(text.as_bytes()), offset: offset as u32, key };
+        self.filed.entry(gram).or_default().push(filed);
+        self.enter(gram);
+        if slots_for(self.entered) > self.table.len() {
+            self.rebuild_table();
+        }
+        true
+    }
+
+    /// Returns whether the substring was here.
+    pub(super) fn remove(&mut self, text: &str, key: AtomKey) -> bool {
+        let index_under = |gram| self.filed.get(&gram)?.iter().position(|filed| filed.key == key);
+        let Some((gram, index)) = grams_of(text).find_map(|(_, gram)| Some((gram, index_under(gram)?))) else {
+            return false;
+        };
+        let others = self.filed.entry(gram).or_default();
+        others.swap_remove(index);
+        if others.is_empty() {
+            self.filed.remove(&gram);
+        }
+        true
+    }
+
+    fn enter(&mut self, (word, width): Gram) {
+        let slot = hash(word, self.multiplier) & (self.table.len() - 1);
+        self.table[slot] |= 1 << (width - 1);
+        self.entered += 1;
+    }
+
+    #[cold]
+    fn rebuild_table(&mut self) {
+        let grams: Vec<_> = self.filed.keys().copied().collect();
+        self.table = vec![0; slots_for(grams.len() * 5 / 4).next_power_of_two()];
+        self.entered = 0;
+        grams.into_iter().for_each(|gram| self.enter(gram));
+    }
+
+    /// Gives the key of each occurrence in a text, which `padded` has before its `PADDING`.
+    #[inline(never)]
+    pub(super) fn find(&self, padded: &[u8], found: &mut impl FnMut(AtomKey)) {
+        let text = &padded[..padded.len() - PADDING];
+        let mut start = 0;
+        let mut widths = [0; BLOCK];
+        while start + self.lead <= text.len()
+            && let Some(block) = padded[start..].first_chunk()
+        {
+            look_up(&self.table, self.multiplier, block, &mut widths);
+            let candidates = !u8x32::from(widths).simd_eq(u8x32::ZERO).to_bitmask();
+            for index in each_bit(candidates.into()) {
+                let position = start + index;
+                for width in each_bit(widths[index].into()).map(|bit| bit + 1) {
+                    let gram = (word_at(block, index) & u64::MAX >> (64 - 8 * width), width as u8);
+                    let filed = self.filed.get(&gram).filter(|_| position + width <= text.len());
+                    for filed in filed.into_iter().flatten().filter(|filed| filed.is_in(text, position)) {
+                        found(filed.key);
+                    }
+                }
+            }
+            start += BLOCK;
+        }
+    }
+}
+
+impl Filed {
+    /// Whether the text has the substring, given that it has the gram at `position`.
+    #[inline(always)]
+    fn is_in(&self, text: &[u8], position: usize) -> bool {
+        let is_at = |start| word_at(text, start) == self.first_word && text[start..].starts_with(self.text.as_bytes());
+        self.text.len() <= MAX_WIDTH || position.checked_sub(self.offset as usize).is_some_and(is_at)
+    }
+}

@@ -1,0 +1,159 @@
+//! Finds which of many substrings a text has. They are grouped by length. A small group is searched for one by one, and
+//! a large one by its grams, which is quick to search and to change. Substrings that are too much like others to have a
+//! gram of their own go into automata.
+
+use std::sync::Arc;
+
+use memchr::memmem::Finder;
+
+use super::atoms::AtomKey;
+use super::automata::Automata;
+use super::grams::{Grams, MAX_WIDTH, PADDING};
+
+/// Searching for up to this many substrings one by one is quicker than one pass for their grams.
+const MAX_FEW: usize = 6;
+
+/// The substrings of up to 1, 3 or 7 bytes, or the longer ones.
+#[derive(Default)]
+struct Group {
+    len: usize,
+    /// All the substrings, until the group first has too many.
+    few: Vec<(Arc<str>, Finder<'static>, AtomKey)>,
+    grams: Option<Grams>,
+    crowded: Automata,
+}
+
+/// After `insert`, `flush` must be called before the next `find`. No substring may be empty.
+#[derive(Default)]
+pub(super) struct Substrings {
+    /// Each group that has substrings, with its `lead_of`.
+    groups: Vec<(usize, Group)>,
+}
+
+/// The least length in the substring's group, which is how many bytes of a gram are hashed.
+fn lead_of(text: &str) -> usize {
+    1 << text.len().min(MAX_WIDTH).ilog2()
+}
+
+impl Group {
+    fn insert(&mut self, text: Arc<str>, key: AtomKey) {
+        self.len += 1;
+        // Single bytes are few, and would each be found by their grams many times over.
+        if self.grams.is_none() && (self.few.len() < MAX_FEW || text.len() == 1) {
+            let finder = Finder::new(&*text).into_owned();
+            return self.few.push((text, finder, key));
+        }
+        let grams = self.grams.get_or_insert_with(|| Grams::new(lead_of(&text)));
+        let few = std::mem::take(&mut self.few).into_iter().map(|(text, _, key)| (text, key));
+        for (text, key) in few.chain([(text, key)]) {
+            if !grams.insert(&text, key) {
+                self.crowded.insert(text, key);
+            }
+        }
+    }
+
+    fn remove(&mut self, text: &str, key: AtomKey) {
+        self.len -= 1;
+        match self.grams.as_mut().map(|grams| grams.remove(text, key)) {
+            None => self.few.retain(|(.., other)| *other != key),
+            Some(false) => self.crowded.remove(key),
+            Some(true) => {}
+        }
+    }
+}
+
+impl Substrings {
+    fn group_for(&mut self, text: &str) -> &mut Group {
+        let index = self.groups.iter().position(|(lead, _)| *lead == lead_of(text)).unwrap_or_else(|| {
+            self.groups.push((lead_of(text), Group::default()));
+            self.groups.len() - 1
+        });
+        &mut self.groups[index].1
+    }
+
+    pub(super) fn insert(&mut self, text: Arc<str>, key: AtomKey) {
+        self.group_for(&text).insert(text, key);
+    }
+
+    pub(super) fn remove(&mut self, text: &str, key: AtomKey) {
+        self.group_for(text).remove(text, key);
+        self.groups.retain(|(_, group)| group.len > 0);
+    }
+
+    pub(super) fn flush(&mut self) {
+        self.groups.iter_mut().for_each(|(_, group)| group.crowded.flush());
+    }
+
+    /// Gives the key of each substring found, perhaps many times, and perhaps some that have been removed. `padded` is a
+    /// buffer.
+    #[inline]
+    pub(super) fn find(&mut self, text: &str, padded: &mut Vec<u8>, mut found: impl FnMut(AtomKey)) {
+        padded.clear();
+        for (_, group) in &mut self.groups {
+            for (_, finder, key) in &group.few {
+                if finder.find(text.as_bytes()).is_some() {
+                    found(*key);
+                }
+            }
+            if let Some(grams) = &group.grams {
+                if padded.is_empty() {
+                    padded.extend_from_slice(text.as_bytes());
+                    padded.extend_from_slice(&[0; PADDING]);
+                }
+                grams.find(padded, &mut found);
+                group.crowded.find(text, &mut found);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use fastrand::Rng;
+    use slotmap::SlotMap;
+
+    use super::*;
+
+    /// With two letters, most long substrings are crowded, so the automata get tiers, and merge and lose them.
+    #[test]
+    fn the_substrings_found_are_those_that_the_text_contains() {
+        let mut matched = 0;
+        for seed in 0..4 {
+            let mut rng = Rng::with_seed(seed);
+            let word =
+                |rng: &mut Rng, length| (0..length).map(|_| rng.choice(['\0', 'é']).unwrap()).collect::<String>();
+            let mut substrings = Substrings::default();
+            let mut keys = SlotMap::<AtomKey, ()>::default();
+            // A substring keeps its key when it is removed and comes back.
+            let mut key_of = BTreeMap::new();
+            let mut live = BTreeMap::<String, AtomKey>::new();
+            for step in 0..6_000 {
+                let length = rng.usize(1..20);
+                let text = word(&mut rng, length);
+                let removes = rng.u8(..10) < if step < 3_000 { 1 } else { 7 };
+                if removes && let Some((text, key)) = live.extract_if(text.clone().., |_, _| true).next() {
+                    substrings.remove(&text, key);
+                } else {
+                    let key = *key_of.entry(text.clone()).or_insert_with(|| keys.insert(()));
+                    if live.insert(text.clone(), key).is_none() {
+                        substrings.insert(text.into(), key);
+                    }
+                }
+                substrings.flush();
+                if step % 10 == 0 {
+                    let length = rng.usize(..60);
+                    let text = word(&mut rng, length);
+                    let mut found = BTreeSet::new();
+                    substrings.find(&text, &mut Vec::new(), |key| found.extend([key]));
+                    let found: BTreeSet<_> = live.values().copied().filter(|key| found.contains(key)).collect();
+                    let contained = live.iter().filter(|(part, _)| text.contains(*part)).map(|(_, key)| *key);
+                    assert_eq!(found, contained.collect(), "seed {seed}, step {step}");
+                    matched += found.len();
+                }
+            }
+        }
+        assert!(matched > 50_000, "only {matched} were found");
+    }
+}
