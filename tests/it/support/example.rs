@@ -16,8 +16,7 @@ impl ExampleRows {
         let command = page.lines().find(|line| line.starts_with(start)).unwrap();
         let arguments = command.split(' ').skip(1).take_while(|&word| word != "--only");
         let done = Finished::from(surmise().current_dir(folder).args(arguments).output().unwrap());
-        let is_expected =
-            |line: &str| ["no index can serve", "with no PARTITION BY"].iter().any(|warning| line.contains(warning));
+        let is_expected = |line: &str| line.contains("with no PARTITION BY");
         let mut warnings = done.stderr.lines().filter(|line| line.starts_with(char::is_alphabetic));
         assert!(done.status == Some(0) && warnings.all(is_expected), "{}", done.stderr);
         done

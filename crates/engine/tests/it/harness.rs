@@ -21,8 +21,13 @@ impl Harness {
     }
 
     pub(crate) fn with_budget(statements: &str, budget: Budget) -> Self {
+        Self::of_stream("key INT, x INT", statements, budget)
+    }
+
+    /// A harness whose stream has these columns before `ts`. Its events are given to `push_values`.
+    pub(crate) fn of_stream(columns: &str, statements: &str, budget: Budget) -> Self {
         let mut catalog = Catalog::default();
-        let text = format!("CREATE STREAM s (key INT, x INT, ts TIMESTAMP); {statements}");
+        let text = format!("CREATE STREAM s ({columns}, ts TIMESTAMP); {statements}");
         catalog.apply(&catalog.propose(&text).unwrap().change);
         let stream = catalog.find("s").unwrap().id;
         let mut harness =
@@ -52,13 +57,22 @@ impl Harness {
 
     /// Makes the stream's next event, without pushing it.
     pub(crate) fn event(&mut self, millis: i64, key: i64, x: i64) -> Event {
+        self.event_of(millis, vec![Value::Int(key), Value::Int(x)])
+    }
+
+    pub(crate) fn push_values(&mut self, millis: i64, values: Vec<Value>) {
+        let event = self.event_of(millis, values);
+        self.engine.push(event, &mut self.output);
+    }
+
+    fn event_of(&mut self, millis: i64, mut values: Vec<Value>) -> Event {
         let time = Timestamp::clamped(millis * 1_000);
         let stream = self.stream;
         self.offset += 1;
         let order =
             Order { time, stream, origin: Origin { source: stream, partition: 0, offset: self.offset }, tie: 0 };
         let header = Header { order, probability: 1.0, version: self.catalog.version(), late: false };
-        let values = [Value::Int(key), Value::Int(x), Value::Timestamp(time)];
+        values.push(Value::Timestamp(time));
         Event::new(header, values.into_iter())
     }
 

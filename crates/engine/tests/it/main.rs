@@ -21,3 +21,4 @@ mod running_functions;
 mod scale;
 mod slices;
 mod snapshots;
+mod text_index;

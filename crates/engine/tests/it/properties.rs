@@ -9,7 +9,7 @@ use surmise_engine::{EngineStats, Grid};
 use surmise_event::Timestamp;
 
 use crate::cluster::{Cluster, StatementLifetime};
-use crate::generate::Profile::{Alerting, Chain, HotKey, Layered, ManySimilar, Mixed, Repeats};
+use crate::generate::Profile::{Alerting, Chain, HotKey, HotText, Layered, ManySimilar, Mixed, Repeats, Text};
 use crate::generate::{Action, Profile, Script};
 use crate::model::{Connector, Expr, Record, Subscription};
 use crate::naive;
@@ -101,7 +101,12 @@ pub(crate) fn compare_with_naive(cluster: &Cluster, lifetime: &StatementLifetime
 /// The names of the language features that the subscription uses, for counting coverage.
 pub(crate) fn forms(subscription: &Subscription) -> BTreeSet<String> {
     let text = subscription.to_string();
-    let in_text = FORMS.iter().chain(ALERTING_FORMS).filter(|form| text.contains(*form)).map(|form| (*form).to_owned());
+    let in_text = FORMS
+        .iter()
+        .chain(ALERTING_FORMS)
+        .chain(TEXT_FORMS)
+        .filter(|form| text.contains(*form))
+        .map(|form| (*form).to_owned());
     let reads_count = |condition: &Expr| condition.parts().iter().any(|part| matches!(part, Expr::CountOf(_)));
     let features = [
         ("trailing NOT", subscription.steps.last().is_some_and(|step| step.connector == Connector::ThenNot)),
@@ -123,6 +128,11 @@ const FORMS: &[&str] = &[
 ];
 
 const ALERTING_FORMS: &[&str] = &["UNLESS", "LOOKUP", "THROTTLE", "EMIT EMPTY", "FILTER", "PERCENTILE"];
+
+#[rustfmt::skip]
+const TEXT_FORMS: &[&str] = &[
+    " LIKE", "ILIKE", "MATCHES", "STARTS_WITH", "ENDS_WITH", "LIST_CONTAINS", "LOWER", "UPPER", "<<=", "IS NOT", "''", "Σ",
+];
 
 /// Checks every statement of this many scripts against the naive evaluator, on a single engine.
 fn equals_naive(profile: Profile, scripts: u64) -> Coverage {
@@ -194,6 +204,21 @@ fn many_similar_subscriptions_give_the_naive_rows() {
     equals_naive(ManySimilar, 100).expect("rows", 30_000);
 }
 
+#[test]
+fn conditions_on_text_give_the_naive_rows() {
+    let coverage = equals_naive(Text, 150);
+    for form in TEXT_FORMS.iter().chain(&["uncertain", "rows of ended statements"]) {
+        coverage.expect(form, 1_000);
+    }
+}
+
+#[test]
+fn conditions_on_text_in_a_hot_keys_later_steps_give_the_naive_rows() {
+    let coverage = equals_naive(HotText, 100);
+    coverage.expect("rows", 10_000);
+    coverage.expect("scripts with 50 runs at once", 30);
+}
+
 /// Asserts that two lists of rows are equal, and shows only their first difference.
 #[track_caller]
 pub(crate) fn assert_same(expected: &[String], actual: &[String]) {
@@ -217,7 +242,7 @@ pub(crate) fn without_changes(script: &Script) -> (Vec<String>, Script) {
 
 #[test]
 fn deleting_some_subscriptions_leaves_the_others_alone() {
-    let coverage = for_scripts(&[(Mixed, 200), (ManySimilar, 30)], |seed, script, coverage| {
+    let coverage = for_scripts(&[(Mixed, 200), (ManySimilar, 30), (Text, 30)], |seed, script, coverage| {
         let mut rng = Rng::with_seed(seed);
         let (names, mut script) = without_changes(script);
         let deleted: BTreeSet<_> = names.iter().filter(|_| rng.bool()).cloned().collect();
@@ -239,7 +264,16 @@ fn deleting_some_subscriptions_leaves_the_others_alone() {
 
 #[test]
 fn deleting_every_subscription_empties_the_engine() {
-    let plan = [(Mixed, 200), (Layered, 100), (HotKey, 30), (ManySimilar, 30), (Alerting, 100), (Repeats, 50)];
+    let plan = [
+        (Mixed, 200),
+        (Layered, 100),
+        (HotKey, 30),
+        (ManySimilar, 30),
+        (Alerting, 100),
+        (Repeats, 50),
+        (Text, 30),
+        (HotText, 30),
+    ];
     let coverage = for_scripts(&plan, |_, script, coverage| {
         let mut script = script.clone();
         script.actions.truncate(script.actions.len() * 3 / 4);
@@ -261,8 +295,16 @@ fn deleting_every_subscription_empties_the_engine() {
 
 #[test]
 fn restoring_from_snapshots_changes_no_row() {
-    let plan =
-        [(Mixed, 200), (Chain, 100), (Layered, 100), (HotKey, 30), (ManySimilar, 10), (Alerting, 300), (Repeats, 200)];
+    let plan = [
+        (Mixed, 200),
+        (Chain, 100),
+        (Layered, 100),
+        (HotKey, 30),
+        (ManySimilar, 10),
+        (Alerting, 300),
+        (Repeats, 200),
+        (HotText, 15),
+    ];
     let coverage = for_scripts(&plan, |seed, script, coverage| {
         let expected = Cluster::single().play(script)?.lines();
         let restarted = Cluster::new(Grid::SINGLE, seed, 0.1).play(script)?;

@@ -11,5 +11,6 @@ mod names;
 mod operators;
 mod program;
 mod recoveries;
+mod regexes;
 mod timing;
 mod values;

@@ -27,16 +27,21 @@ impl StatementGenerator {
     /// A random condition, or `None` for a member with no `WHERE`.
     pub(super) fn condition(&mut self, visible: &Visible) -> Option<Expr> {
         let is_wanted = match self.profile {
-            Profile::ManySimilar => true,
+            Profile::ManySimilar | Profile::Text => true,
             // Few rows would otherwise reach the deeper layers, or the last steps.
             Profile::Layered | Profile::Chain => self.one_in(4),
-            Profile::Mixed | Profile::HotKey | Profile::Alerting | Profile::Repeats => !self.one_in(3),
+            Profile::Mixed | Profile::HotKey | Profile::HotText | Profile::Alerting | Profile::Repeats => {
+                !self.one_in(3)
+            }
         };
         is_wanted.then(|| self.logic(visible, 2))
     }
 
     /// A condition that is false for most waiting runs.
     pub(super) fn rare_condition(&mut self, visible: &Visible) -> Expr {
+        if self.profile.has_text() {
+            return self.text_test().binary("AND", self.text_logic(visible, 2));
+        }
         let own = self.own_column();
         let other = self.context_number(visible);
         let far = Expr::Number(self.constants.i64(15..35) as f64);
@@ -56,8 +61,9 @@ impl StatementGenerator {
     }
 
     /// Tests that are combined by `AND`, `OR` and `NOT`, nested up to `depth` levels.
-    fn logic(&mut self, visible: &Visible, depth: u8) -> Expr {
+    pub(super) fn logic(&mut self, visible: &Visible, depth: u8) -> Expr {
         match self.form.u8(..10) {
+            _ if self.profile.has_text() && depth > 0 => self.text_logic(visible, 3),
             0 | 1 if depth > 0 => self.logic(visible, depth - 1).binary("AND", self.logic(visible, depth - 1)),
             2 | 3 if depth > 0 => self.logic(visible, depth - 1).binary("OR", self.logic(visible, depth - 1)),
             4 if depth > 0 => Expr::Not(Box::new(self.logic(visible, depth - 1))),
@@ -135,7 +141,7 @@ impl StatementGenerator {
     }
 
     fn word(&mut self) -> Expr {
-        Expr::Text(self.constants.choice(WORDS).unwrap())
+        Expr::Text(self.constants.choice(WORDS).unwrap().to_owned())
     }
 
     fn own_column(&mut self) -> Expr {

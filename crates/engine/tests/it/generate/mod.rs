@@ -5,6 +5,7 @@ mod alerting;
 mod condition;
 mod repeats;
 mod statement;
+mod text;
 
 use std::fmt::{self, Display, Formatter};
 
@@ -32,16 +33,29 @@ pub(crate) enum Profile {
     Alerting,
     /// Long repetitions on one key, whose starts overlap and expire, and many `DURING` windows at once.
     Repeats,
+    /// Many statements that test text, lists and addresses.
+    Text,
+    /// As `HotKey`, with such tests in the later steps.
+    HotText,
 }
 
 impl Profile {
     /// The numbers in events and conditions are below this bound.
     fn number_range(self) -> i64 {
         match self {
-            Self::Mixed | Self::Chain | Self::Layered | Self::Alerting | Self::Repeats => 5,
-            Self::HotKey => 40,
+            Self::Mixed | Self::Chain | Self::Layered | Self::Alerting | Self::Repeats | Self::Text => 5,
+            Self::HotKey | Self::HotText => 40,
             Self::ManySimilar => 24,
         }
+    }
+
+    fn has_text(self) -> bool {
+        matches!(self, Self::Text | Self::HotText)
+    }
+
+    /// Whether many runs wait on one key.
+    fn has_hot_key(self) -> bool {
+        matches!(self, Self::HotKey | Self::HotText)
     }
 }
 
@@ -104,6 +118,8 @@ impl Script {
             Profile::Chain => (4, 12, 50),
             Profile::Layered => (7, 100, 50),
             Profile::HotKey => (3, 3, 250),
+            Profile::HotText => (6, 4, 200),
+            Profile::Text => (40, 12, 80),
             Profile::Repeats => (3, 12, 70),
             Profile::ManySimilar => (70, 2, 80),
         };
@@ -153,7 +169,7 @@ impl ScriptGenerator {
         let is_read = self.subscriptions.iter().any(|other| other.reads(&old.name));
         match self.rng.u8(..3) {
             0 if !is_read => self.actions.push(Action::Delete(self.subscriptions.remove(index).name)),
-            1 if !is_read && self.profile != Profile::HotKey => self.define(old.name, index),
+            1 if !is_read && !self.profile.has_hot_key() => self.define(old.name, index),
             // Only the confidence changes, because a statement with readers must keep its columns and sources.
             0 | 1 => {
                 let confidence = Some(0.2 + self.rng.f64() / 4.0);
@@ -206,7 +222,8 @@ impl ScriptGenerator {
         let rng = &mut self.rng;
         let number_range = self.profile.number_range();
         let source = rng.choice(&self.sources).unwrap();
-        let is_hot = matches!(self.profile, Profile::HotKey | Profile::Repeats) && rng.u8(..10) > 0 || rng.u8(..3) == 0;
+        let is_hot =
+            (self.profile.has_hot_key() || self.profile == Profile::Repeats) && rng.u8(..10) > 0 || rng.u8(..3) == 0;
         let random_half = |rng: &mut Rng| Value::Float(rng.i64(-1..2 * number_range) as f64 / 2.0);
         let values = [
             Value::Text(WORDS[if is_hot { 0 } else { rng.usize(..3) }].into()),
@@ -219,6 +236,7 @@ impl ScriptGenerator {
             Value::Float(rng.choice([0.0, 0.3, 0.5]).unwrap() * number_range as f64),
         ];
         let mut values: Vec<_> = values.map(|value| if rng.u8(..16) == 0 { Value::Null } else { value }).into();
+        values.extend(if self.profile.has_text() { text::values(rng) } else { Default::default() });
         // A long run stays above its confidence only if most of its events are nearly certain.
         let probabilities = match self.profile {
             Profile::Repeats => [1.0, 1.0, 1.0, 1.0, 1.0, 0.97, 0.6],

@@ -34,7 +34,7 @@ impl StatementGenerator {
     /// A random length for a window or a deadline.
     pub(super) fn seconds(&mut self) -> i64 {
         self.constants.i64(match self.profile {
-            Profile::HotKey => 30..120,
+            Profile::HotKey | Profile::HotText => 30..120,
             Profile::Repeats => 5..45,
             _ => 1..10,
         })
@@ -60,8 +60,9 @@ impl StatementGenerator {
                 self.add_to_window(&mut subscription);
             }
             _ if self.profile == Profile::Repeats => self.pattern(&mut subscription),
+            ..5 if self.profile == Profile::Text => self.filter(&mut subscription),
             0 => self.filter(&mut subscription),
-            1 if self.profile != Profile::HotKey => self.filter(&mut subscription),
+            1 if !self.profile.has_hot_key() => self.filter(&mut subscription),
             2 | 3 => self.windowed(&mut subscription),
             4 if self.profile == Profile::Layered => self.windowed(&mut subscription),
             _ => self.pattern(&mut subscription),
@@ -110,8 +111,8 @@ impl StatementGenerator {
             Profile::Mixed | Profile::Repeats => 1..=4,
             Profile::Alerting => 1..=3,
             Profile::Chain => 3..=4,
-            Profile::HotKey => 2..=3,
-            Profile::Layered | Profile::ManySimilar => 1..=3,
+            Profile::HotKey | Profile::HotText => 2..=3,
+            Profile::Layered | Profile::ManySimilar | Profile::Text => 1..=3,
         };
         let mut earlier = Vec::new();
         for _ in 0..self.form.usize(lengths) {
@@ -146,7 +147,9 @@ impl StatementGenerator {
         use Connector::{Next, Then, ThenAny, ThenNot};
         let connector = match self.profile {
             _ if earlier.is_empty() => Then,
-            Profile::HotKey => self.pick(&[Next, Then, Then, Then, ThenAny, ThenAny, ThenNot, ThenNot]),
+            Profile::HotKey | Profile::HotText => {
+                self.pick(&[Next, Then, Then, Then, ThenAny, ThenAny, ThenNot, ThenNot])
+            }
             Profile::Chain => self.pick(&[ThenAny, ThenAny, ThenAny, ThenAny, ThenAny, Next, Then, ThenNot]),
             _ => self.pick(&[Next, Then, ThenAny, ThenNot]),
         };
@@ -163,8 +166,7 @@ impl StatementGenerator {
                 let min = self.pick(&[0, 0, 1, 1, 2]).max(usize::from(earlier.is_empty()));
                 let max = self.pick(&[None, None, Some(min.max(1)), Some(min + 2)]);
                 // Over many events, the matches of an open-ended repeat are too many to list.
-                let is_costly =
-                    self.profile == Profile::HotKey || self.profile == Profile::Layered && connector == ThenAny;
+                let is_costly = self.profile.has_hot_key() || self.profile == Profile::Layered && connector == ThenAny;
                 let max = if is_costly { Some(min.max(1) + usize::from(connector != ThenAny)) } else { max };
                 repeat = Some(Repeat { min, max, is_consecutive: self.one_in(3) });
             }
@@ -180,8 +182,12 @@ impl StatementGenerator {
                 ..Visible::of(&stream)
             };
             let condition = match self.profile {
-                Profile::HotKey if earlier.is_empty() => self.condition(&visible).filter(|_| self.one_in(3)),
-                Profile::HotKey if !earlier.is_empty() && connector != Next => Some(self.rare_condition(&visible)),
+                Profile::HotKey | Profile::HotText if earlier.is_empty() => {
+                    self.condition(&visible).filter(|_| self.one_in(3))
+                }
+                Profile::HotKey | Profile::HotText if !earlier.is_empty() && connector != Next => {
+                    Some(self.rare_condition(&visible))
+                }
                 Profile::Chain if !earlier.is_empty() => match self.form.u8(..3) {
                     0 => Some(self.correlated_test(&visible)),
                     _ => self.condition(&visible),
@@ -222,7 +228,7 @@ impl StatementGenerator {
         // The first five items are exact, so that a reader's comparisons do not depend on rounding.
         let rough_count = Expr::Call("FLOOR", vec![Expr::CountAll.binary("+", Expr::Number(0.0137))]);
         subscription.items = if is_uncertain {
-            vec![Expr::Text("a"), Expr::Number(0.0), Expr::Number(2.0), rough_count, Expr::Number(0.0)]
+            vec![Expr::Text("a".to_owned()), Expr::Number(0.0), Expr::Number(2.0), rough_count, Expr::Number(0.0)]
         } else {
             vec![over(Last, "k"), over(First, "g"), Expr::CountAll, over(Max, "y"), Expr::Number(0.0)]
         };

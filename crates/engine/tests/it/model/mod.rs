@@ -11,8 +11,9 @@ use surmise_event::{Event, Origin};
 pub(crate) const SECOND: i64 = 1_000_000;
 
 /// The columns of a source stream. A derived stream has the first five. `k` and `g` are keys, `n` numbers the events,
-/// `z` and `w` may be noisy, `sd` is the standard deviation of `z`, and `p` may be the event's probability.
-pub(crate) const COLUMNS: [&str; 10] = ["k", "g", "x", "y", "n", "z", "w", "sd", "p", "ts"];
+/// `z` and `w` may be noisy, `sd` is the standard deviation of `z`, and `p` may be the event's probability. `t`,
+/// `tags` and `ip` are for tests of text.
+pub(crate) const COLUMNS: [&str; 13] = ["k", "g", "x", "y", "n", "z", "w", "sd", "t", "tags", "ip", "p", "ts"];
 /// The width of the uniform noise of the column `w`.
 pub(crate) const UNIFORM_WIDTH: f64 = 4.0;
 
@@ -34,8 +35,8 @@ impl Stream {
             ("", String::new())
         };
         format!(
-            "CREATE STREAM {} (k TEXT, g INT, x INT, y FLOAT, n INT, z FLOAT{z}, w FLOAT{w}, sd FLOAT, p FLOAT, \
-             ts TIMESTAMP){};",
+            "CREATE STREAM {} (k TEXT, g INT, x INT, y FLOAT, n INT, z FLOAT{z}, w FLOAT{w}, sd FLOAT, t TEXT, \
+             tags LIST, ip INET, p FLOAT, ts TIMESTAMP){};",
             self.name,
             if self.is_uncertain { " WITH (probability = p)" } else { "" }
         )

@@ -1,5 +1,6 @@
 //! The naive evaluator of expressions, with SQL's rules for nulls.
 
+use super::text;
 use crate::model::{Aggregate, Datum, Expr, Operator, Record};
 
 /// Everything that an expression can read.
@@ -47,7 +48,8 @@ impl<'a> Scope<'a> {
         let column_of = |event: Option<&Record>, column| event.map_or(Datum::Null, |event| event.get(column));
         match expr {
             Expr::Number(number) => Datum::Number(*number),
-            Expr::Text(text) => Datum::Text((*text).to_owned()),
+            Expr::Text(text) => Datum::Text(text.clone()),
+            Expr::Bool(truth) => Datum::Bool(*truth),
             Expr::Seconds(seconds) => Datum::Number(*seconds as f64),
             Expr::Column(column) | Expr::Reported(column) => self.history.last().unwrap().get(column),
             Expr::Noisy(column) => self.true_values.iter().find(|(name, _)| name == column).unwrap().1.clone(),
@@ -85,8 +87,8 @@ impl<'a> Scope<'a> {
                 binary(&found, "OR", &binary(&self.value(tested), "=", &self.value(choice)))
             }),
             Expr::Call(name, arguments) => {
-                let non_null = arguments.iter().filter_map(|argument| self.value(argument).number());
-                call(name, non_null).map_or(Datum::Null, Datum::Number)
+                let values: Vec<_> = arguments.iter().map(|argument| self.value(argument)).collect();
+                call(name, &values).unwrap_or(Datum::Null)
             }
             Expr::Case(arms) => {
                 arms.iter().find(|[when, _]| self.holds(Some(when))).map_or(Datum::Null, |[_, then]| self.value(then))
@@ -117,15 +119,16 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Evaluates a scalar function. `non_null` has the arguments that are not null.
-fn call(name: &str, mut non_null: impl Iterator<Item = f64>) -> Option<f64> {
+/// Evaluates a scalar function, with `None` for null.
+fn call(name: &str, arguments: &[Datum]) -> Option<Datum> {
+    let mut numbers = arguments.iter().filter_map(Datum::number);
     match name {
-        "ABS" => non_null.next().map(f64::abs),
-        "FLOOR" => non_null.next().map(f64::floor),
-        "COALESCE" => non_null.next(),
-        "LEAST" => non_null.reduce(f64::min),
-        "GREATEST" => non_null.reduce(f64::max),
-        _ => unreachable!("{name}"),
+        "COALESCE" => arguments.iter().find(|argument| **argument != Datum::Null).cloned(),
+        "ABS" => numbers.next().map(f64::abs).map(Datum::Number),
+        "FLOOR" => numbers.next().map(f64::floor).map(Datum::Number),
+        "LEAST" => numbers.reduce(f64::min).map(Datum::Number),
+        "GREATEST" => numbers.reduce(f64::max).map(Datum::Number),
+        _ => text::apply(name, arguments),
     }
 }
 
@@ -138,6 +141,8 @@ fn binary(left: &Datum, operator: Operator, right: &Datum) -> Datum {
     match operator {
         "AND" if either_is(Datum::Bool(false)) => Datum::Bool(false),
         "OR" if either_is(Datum::Bool(true)) => Datum::Bool(true),
+        "IS" => Datum::Bool(left == right),
+        "IS NOT" => Datum::Bool(left != right),
         _ if either_is(Datum::Null) => Datum::Null,
         "AND" | "OR" => left.clone(),
         "=" => Datum::Bool(left == right),
@@ -151,7 +156,7 @@ fn binary(left: &Datum, operator: Operator, right: &Datum) -> Datum {
         "*" => arithmetic(|a, b| a * b),
         "/" => arithmetic(|a, b| a / b),
         "%" => arithmetic(|a, b| a % b),
-        _ => unreachable!("{operator}"),
+        _ => text::apply(operator, &[left.clone(), right.clone()]).unwrap(),
     }
 }
 

@@ -5,6 +5,7 @@ mod alerting;
 mod eval;
 mod pattern;
 mod probability;
+mod text;
 mod window;
 
 use std::slice::from_ref;
