@@ -28,7 +28,7 @@ def rule(detection, title="Rule", logsource=None, **more):
 def run(tmp_path):
     """Runs a program, and returns its rows. Each keyword gives a stream's events, as objects or as lines."""
 
-    def run(program, may_warn=False, **streams):
+    def run(program, **streams):
         (tmp_path / "program.cepsl").write_text(program, newline="")
         for name, events in streams.items():
             lines = (event if isinstance(event, str) else json.dumps(event) for event in events)
@@ -36,7 +36,7 @@ def run(tmp_path):
         command = [SURMISE, "run", "program.cepsl", *(f"{name}={name}" for name in streams)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr + program
-        assert may_warn or not done.stderr, done.stderr
+        assert "warning" not in done.stderr
         return [json.loads(line) for line in done.stdout.splitlines()]
 
     return run

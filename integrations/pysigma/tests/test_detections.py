@@ -95,8 +95,6 @@ CASES = {
     "array": ({"f": "a\\b"}, f(["A\\b"], ["x", "a\\b"]), f(["a\\bc", "x"], [])),
     "start of an array's item": ({"f|startswith": "ab"}, f(["x", "abc"]), f(["x", "cab"])),
 }
-# An index cannot serve these, and Surmise says so.
-UNINDEXED = ("fieldref", "time parts", "week", "null", "exist", "neq", "any value")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -104,8 +102,7 @@ def test_detection(run, name):
     detection, hits, misses = CASES[name]
     lines = [event if isinstance(event, str) else json.dumps(event) for event in hits + misses]
     numbered = [line[:-1] + ("" if line == "{}" else ", ") + f'"n": {n}}}' for n, line in enumerate(lines)]
-    may_warn = any(word in name for word in UNINDEXED)
-    rows = run(convert(rule(detection), fields="n"), may_warn, app=numbered)
+    rows = run(convert(rule(detection), fields="n"), app=numbered)
     assert [int(row["data"]["n"]) for row in rows] == list(range(len(hits)))
 
 
