@@ -28,7 +28,7 @@ impl ReadingCodec {
 
     /// Returns the measured object and its reading, or `None` for a record that no monitor would accept.
     pub(super) fn decode(&mut self, line: &str) -> Option<(Object, Reading<String>)> {
-        let event = self.decoder.decode(&Record::json(line.as_bytes()), RecordContext::NONE).ok()?;
+        let (event, _) = self.decoder.decode_event(&Record::json(line.as_bytes()), RecordContext::NONE).ok()?;
         let value_of =
             |name: &str| self.schema.find(name).map(|column| &event.values()[column]).filter(|value| !value.is_null());
         let StoredPolicy { object, values, spreads, .. } = &self.policy;

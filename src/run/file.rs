@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use parking_lot::Mutex;
 use surmise_event::{Batch, Timestamp};
-use surmise_format::{Audit, Chunk, ChunkSummary, Decoder, Format, RecordReader};
+use surmise_format::{Audit, Chunk, ChunkSummary, ColumnChoice, Decoder, Format, RecordReader};
 
 use super::block::Block;
 use super::inputs::{DecodeContext, Input, Partition};
@@ -201,6 +201,7 @@ fn audit(mut records: RecordReader<'_>, partition: &mut Partition) -> io::Result
             partition.unfilled_columns.get_mut().extend(audit.take_unseen_columns());
         }
     }
+    partition.decoder.also_decode(partition.unfilled_columns.get_mut().iter().map(|(column, _)| *column));
     Ok([records.warnings(), &audit.warnings()].concat())
 }
 
@@ -226,7 +227,8 @@ fn prescan_chunks(records: RecordReader<'_>, partition: &Partition, threads: usi
         io::Result::Ok(records.read_chunk(chunk)?.then_some(*count))
     };
     let by_thread = on_threads(0..threads, |_| {
-        let mut decoder = Decoder::new(partition.source.definition.schema().clone());
+        let schema = partition.source.definition.schema();
+        let mut decoder = Decoder::with_columns(schema.clone(), ColumnChoice::of(schema, []));
         let mut chunk = Chunk::default();
         let mut surveyed = Vec::new();
         while let Some(number) = next_chunk(&mut chunk)? {

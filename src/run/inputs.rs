@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use surmise_engine::Statement;
+use surmise_engine::{ColumnReaders, Statement};
 use surmise_event::{Origin, StreamId, Timestamp, Version};
 use surmise_format::{Chunk, Decoder, RecordContext};
 
@@ -104,10 +104,12 @@ pub(crate) fn label_of(path: &Path) -> String {
 
 impl Inputs {
     /// Opens each (stream, path). Only a lone file can be read speculatively: with several, their watermarks must say
-    /// which to read next before any is decoded.
+    /// which to read next before any is decoded. `shows_all_columns` says that the output has the events' unread
+    /// columns too.
     pub(super) fn open(
         named: &[(String, PathBuf)],
         program: &Program,
+        shows_all_columns: bool,
         may_speculate: bool,
         threads: usize,
         report: &mut Report,
@@ -116,6 +118,7 @@ impl Inputs {
         if live > 1 {
             return Err(Failure::Refused(anyhow!("standard input can feed only one stream")));
         }
+        let readers = ColumnReaders::of(&program.change);
         let mut all = Vec::new();
         let mut counts = BTreeMap::<_, u32>::new();
         for (name, path) in named {
@@ -125,7 +128,10 @@ impl Inputs {
             }
             let id = source.id;
             let count = counts.entry(source.id).or_default();
-            let decoder = Decoder::new(source.definition.schema().clone());
+            let mut decoder = Decoder::with_columns(source.definition.schema().clone(), readers.choice(&source));
+            if shows_all_columns {
+                decoder.also_decode(0..decoder.width());
+            }
             let label = label_of(path);
             let partition = Partition {
                 source,

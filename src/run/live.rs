@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
-use surmise_event::{Event, Header, Timestamp};
-use surmise_format::{Audit, Chunk, DecodeError, Decoder, RecordReader};
+use surmise_event::{Event, Header, Timestamp, Value};
+use surmise_format::{Audit, Chunk, DecodeError, RecordReader};
 use surmise_node::now;
 
 use super::block::Block;
@@ -28,7 +28,15 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// What the reading thread sends. The channel closes at the end of the input.
 enum Message {
-    Record { line: u64, event: Result<Event, DecodeError> },
+    Event {
+        line: u64,
+        event: Event,
+    },
+    /// A record that is malformed or has a bad value. In the second case its event follows.
+    BadRecord {
+        line: u64,
+        cause: DecodeError,
+    },
     Warning(String),
     ReadFailed(io::Error),
 }
@@ -59,7 +67,7 @@ impl LiveInput {
 fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
     let mut records = RecordReader::open_live(io::stdin(), schema)?;
-    let mut decoder = Decoder::new(schema.clone());
+    let mut values = vec![Value::Null; schema.columns.len()];
     let warn = |warnings: &[String]| {
         for warning in warnings {
             _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label)));
@@ -76,8 +84,17 @@ fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result
         if let Some(audit) = audit.take_if(|audit| audit.is_complete() || count == RECORDS_AUDITED) {
             warn(&Vec::from_iter(audit.warnings().iter().map(|warning| format!("so far, {warning}"))));
         }
-        let event = decoder.decode(&record, partition.stamp(line, now()));
-        if sender.send(Message::Record { line, event }).is_err() {
+        values.fill(Value::Null);
+        let (event, cause) = match partition.decoder.decode_partly(&record, partition.stamp(line, now()), &mut values) {
+            Ok(decoded) => {
+                let (event, cause) = decoded.into_event(&mut values);
+                (Some(event), cause)
+            }
+            Err(cause) => (None, Some(cause)),
+        };
+        let bad_record = cause.map(|cause| Message::BadRecord { line, cause });
+        let mut messages = bad_record.into_iter().chain(event.map(|event| Message::Event { line, event }));
+        if messages.any(|message| sender.send(message).is_err()) {
             break;
         }
     }
@@ -114,8 +131,8 @@ impl Input for LiveInput {
             match message {
                 Message::Warning(warning) => report.warn(warning),
                 Message::ReadFailed(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
-                Message::Record { line, event: Err(cause) } => report.bad_record(label, line, cause),
-                Message::Record { line, event: Ok(event) } => {
+                Message::BadRecord { line, cause } => report.bad_record(label, line, cause),
+                Message::Event { line, event } => {
                     let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::DEFAULT_MAX_FUTURE);
                     if let Some(cause) = timeliness.error_message(event.time()) {
                         report.bad_record(label, line, cause);

@@ -132,8 +132,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut report = Report::new();
     // Speculation withholds rows, which someone who watches a terminal would notice.
     let may_speculate = !std::io::stdout().is_terminal();
-    let (prescan_time, inputs) =
-        Elapsed::measure(|| Inputs::open(&arguments.inputs, &program, may_speculate, threads, &mut report));
+    let (prescan_time, inputs) = Elapsed::measure(|| {
+        Inputs::open(&arguments.inputs, &program, arguments.explain, may_speculate, threads, &mut report)
+    });
     let mut inputs = Mutex::new(inputs?);
 
     let budget = Budget { runs: arguments.max_runs, rows: arguments.max_rows };

@@ -81,7 +81,7 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
             };
             let body = serde_json::to_vec(&events)?;
             let budget = BodyBudget::new(body.len());
-            node.publish(Publication::read(node, &source, &BodyFormat::Json, &body, &budget, None)?).await?;
+            node.publish(Publication::read(node, &source, &BodyFormat::Json, &body, &budget, None, None)?).await?;
         }
         for (offset, topic) in &mut outputs {
             for record in node.read(topic, *offset, 1 << 20)?.records() {

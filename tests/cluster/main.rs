@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod bad_values;
 mod console;
 mod crashes;
 mod damage;

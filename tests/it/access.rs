@@ -282,3 +282,14 @@ fn with_no_tokens_another_sites_page_is_refused() {
     assert_eq!(server.get("/v1/statements").json["total"], Value::from(0));
     assert_eq!([create(&[("Origin", &server.url)]).status, create(&[("Host", "localhost:7878")]).status], [201; 2]);
 }
+
+#[test]
+fn a_publisher_is_not_told_the_names_of_the_statements_that_lost_its_event() {
+    let teams = start_teams(&[]);
+    teams.server.send_as(&teams.publisher, "POST", "/v1/streams/shop_orders/events", r#"{"ts":1,"n":"bad"}"#);
+    let lost_by = |token| {
+        let letter = &teams.get(token, "/v1/dead-letters").json["events"][0];
+        json!([letter["lost_by"], letter["lost_by_count"]])
+    };
+    assert_eq!([lost_by(&teams.admin), lost_by(&teams.publisher)], [json!([["shop_model"], 1]), json!([[], 1])]);
+}

@@ -158,3 +158,13 @@ fn cloud_events_that_are_written_can_be_published_in_either_mode() {
         [json!(["o", "o", "a b"]), json!(["Zoë", "a,b", "third"])]
     );
 }
+
+#[test]
+fn a_long_file_is_warned_of_only_for_a_column_that_stays_empty_to_its_end() {
+    let events = "{\"ts\":1,\"prize\":2}\n".repeat(3_000) + "{\"ts\":1,\"rare\":1}\n";
+    let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', price INT, rare INT);
+        CREATE SUBSCRIPTION dear AS SELECT ts FROM s WHERE price = 5";
+    let done = Scratch::with(&[("p.cepsl", program), ("s.jsonl", &events)]).run(&["run", "p.cepsl", "s=s.jsonl"]);
+    done.assert_exit(0, "no record has a value in the field price, so that column is null; the nearest is prize");
+    assert!(!done.stderr.contains("rare"), "{}", done.stderr);
+}

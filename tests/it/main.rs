@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod bad_values;
 mod bodies;
 mod browsing;
 mod budgets;
@@ -26,6 +27,7 @@ mod order;
 mod payloads;
 mod reasons;
 mod recipes;
+mod record_text;
 mod recovery;
 mod replays;
 mod stored;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use surmise_access::{Caller, Role};
 use surmise_event::{StreamId, same_name};
-use surmise_node::{DeadLetterReason, DeadLetterReplay, Node};
+use surmise_node::{DeadLetterReason, DeadLetterReplay, Node, span_in};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Api;
@@ -22,6 +22,8 @@ const MAX_CAUSES: usize = 20;
 pub(crate) struct DeadLetterFilter {
     stream: Option<String>,
     reason: Option<DeadLetterReason>,
+    /// A stream whose replays' letters count as its own. They are of the same records.
+    with_replays_of: Option<StreamId>,
 }
 
 /// The fields of a dead letter that a filter reads.
@@ -42,7 +44,7 @@ impl DeadLetterFilter {
         };
         let parse_reason =
             |name| DeadLetterReason::ALL.into_iter().find(|reason| reason.label() == name).ok_or_else(unknown);
-        Ok(Self { stream, reason: reason.map(parse_reason).transpose()? })
+        Ok(Self { stream, reason: reason.map(parse_reason).transpose()?, with_replays_of: None })
     }
 
     /// Whether the letter passes the filter and the caller may see it.
@@ -50,16 +52,35 @@ impl DeadLetterFilter {
         let Ok(DeadLetterFields { stream, stream_id, reason }) = serde_json::from_str(letter.get()) else {
             return false;
         };
+        let original = stream_id.and_then(|id| node.catalog().get(StreamId(id)).map(|stream| stream.original()));
+        let is_of_replay = original.is_some() && original == self.with_replays_of;
+        let stream_id = if is_of_replay { original.map(|id| id.0) } else { stream_id };
         let may_read = |id| {
             let catalog = node.catalog();
             catalog.get(StreamId(id)).is_some_and(|statement| {
                 caller.may_handle_dead_letters(statement) && caller.lost_input(statement, &catalog).is_none()
             })
         };
-        self.stream.as_ref().is_none_or(|wanted| same_name(wanted, &stream))
+        (is_of_replay || self.stream.as_ref().is_none_or(|wanted| same_name(wanted, &stream)))
             && self.reason.is_none_or(|wanted| wanted.label() == reason)
             && (caller.role() == Role::Admin || stream_id.is_some_and(may_read))
     }
+}
+
+/// The letter without the names of the statements that lost its event, if it has any and the caller may not see them.
+pub(crate) fn redacted(letter: &RawValue, caller: &Caller) -> Option<Box<RawValue>> {
+    #[derive(Deserialize)]
+    struct Names<'a> {
+        #[serde(borrow)]
+        lost_by: &'a RawValue,
+    }
+    if caller.role() != Role::Publisher {
+        return None;
+    }
+    let Names { lost_by } = serde_json::from_str(letter.get()).ok()?;
+    let mut text = letter.get().to_owned();
+    text.replace_range(span_in(letter.get(), lost_by), "[]");
+    RawValue::from_string(text).ok()
 }
 
 /// The query parameters of [`list`].
@@ -174,11 +195,11 @@ pub(crate) async fn replay(
     if let Some(cause) = api.node.redelivery_denial(&target, &caller) {
         return Err(ApiError::new(ErrorCode::Conflict, format!("the rows of `{name}` may not be sent: {cause}")));
     }
-    let page_source = PageSource::new(
-        &api,
-        &caller,
-        PageContents::DeadLetters(DeadLetterFilter::new(Some(stream.clone()), reason.as_deref())?),
-    );
+    let filter = DeadLetterFilter {
+        with_replays_of: same_name(&stream, &name).then_some(target.id),
+        ..DeadLetterFilter::new(Some(stream.clone()), reason.as_deref())?
+    };
+    let page_source = PageSource::new(&api, &caller, PageContents::DeadLetters(filter));
     let cursor = Cursor::parse(after.as_deref(), page_source.label())?;
     let reservation = api.guard.limits.reserve_page();
     let limit = ReadLimit { records: paging::page_size(limit)?, bytes: reservation.bytes() };

@@ -7,7 +7,7 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_log::LogError;
-use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome};
+use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome, ReplayAddress};
 
 use crate::auth::{Publisher, Subscriber};
 use crate::paging::{self, PageContents, PageQuery, PageSource};
@@ -31,11 +31,18 @@ use crate::{Api, idempotency, require_source_stream};
                 not. For an hour, on any node, the same key and body from the same caller to the same stream store \
                 nothing and get the first answer. Past 128 MiB of keys, the callers with the most lose their oldest"
         ),
+        (
+            "Surmise-Replay" = Option<String>,
+            Header,
+            nullable = false,
+            description = "The `replay_address` of a dead letter, as JSON, if the body is its corrected record. Only \
+                the statements that lost that record then see it"
+        ),
     ),
     request_body(content((Object = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
     responses(
         (status = 202, description = "Stored", body = PublishResponse),
-        (status = 400, description = "No record is good, or the Idempotency-Key is malformed", body = ApiError),
+        (status = 400, description = "No record is good, or a header is malformed", body = ApiError),
         (status = 404, description = "No such stream", body = ApiError),
         (status = 409, description = "The name is a subscription's, the topic refuses the events, or a request with this Idempotency-Key has been under way for 30 seconds", body = ApiError),
         (status = 413, description = "The body is too large, as it came or as events", body = ApiError),
@@ -66,9 +73,11 @@ pub(crate) async fn publish(
         kind if kind.contains("json") => BodyFormat::Json,
         _ => BodyFormat::Unknown,
     };
+    let address = request.headers().get("surmise-replay").map(|value| ReplayAddress::parse(value.as_bytes()));
+    let address = address.transpose().map_err(|cause| ApiError::new(ErrorCode::BadRequest, cause))?;
     let node = api.node.clone();
     let budget = limits.decoded_bodies.clone();
-    let decode = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key);
+    let decode = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key, address);
     let publication = limits.run_decode(decode).await??;
     let PublishOutcome { accepted, rejected, errors, warnings } = api.node.publish(publication).await?;
     let errors = Problem::from_bad_records(&errors);

@@ -1,7 +1,7 @@
 //! The route that shows a row's lineage. A cell stores the lineage of recent rows. For any other row, a trial runs the
 //! statement again over its streams' latest events, which may or may not give that row.
 
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{self, Data, Json, Path};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -46,7 +46,7 @@ pub(crate) async fn show(
     let recomputed = stored.is_none();
     let found = match stored {
         None => api.guard.limits.run_trial(move || node.recompute_lineage(&statement, id)).await??,
-        stored => stored,
+        Some(stored) => web::block(move || node.complete_lineage(&statement, &stored)).await?,
     };
     let not_found = || {
         ApiError::new(

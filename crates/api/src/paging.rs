@@ -169,6 +169,9 @@ impl PageSource {
                 }
                 for record in fetched.records().take_while(|record| record.offset < end) {
                     cursor.move_to(partition, record.offset + 1);
+                    if surmise_node::was_rejected(record) {
+                        continue;
+                    }
                     let text = viewer.as_mut().map_or(record.bytes, |viewer| viewer.json(record).unwrap_or_default());
                     let json = match serde_json::from_slice::<&RawValue>(text) {
                         Ok(json) if self.is_filtered_out(json) => continue,
@@ -177,7 +180,9 @@ impl PageSource {
                         _ if matches!(topic, Topic::User(..)) => continue,
                         _ => return Err(ApiError::new(ErrorCode::Unavailable, "a stored record is damaged")),
                     };
-                    on_record(json, cursor);
+                    let is_letter = matches!(self.contents, PageContents::DeadLetters(_));
+                    let redacted = is_letter.then(|| crate::dead_letters::redacted(json, &self.caller)).flatten();
+                    on_record(redacted.as_deref().unwrap_or(json), cursor);
                     count += 1;
                     bytes += json.get().len();
                     if count == limit.records || bytes >= limit.bytes {

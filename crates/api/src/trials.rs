@@ -198,7 +198,7 @@ impl GivenEvents {
         self.remarks.extend(remarks.into_iter().take(MAX_REMARKS - self.remarks.len()));
     }
 
-    /// Decodes `text` as a file of events for `stream`. A bad record is skipped with a remark.
+    /// Decodes `text` as a file of events for `stream`. A bad record gets a remark.
     fn read(&mut self, stream: &Statement, version: Version, text: &str) -> Result<(), ApiError> {
         let name = stream.name();
         let schema = stream.definition.schema();
@@ -216,12 +216,12 @@ impl GivenEvents {
             }
             audit.observe(&record);
             let origin = Origin { source: stream.id, partition: 0, offset };
-            match decoder
-                .decode(&record, RecordContext { origin, version, record_time: Timestamp::clamped(offset as i64) })
-            {
-                Ok(event) => self.events.push(event),
-                Err(error) => self.add_remarks([format!("{name}, line {line}: {error}")]),
-            }
+            let stamp = RecordContext { origin, version, record_time: Timestamp::clamped(offset as i64) };
+            let cause = decoder.decode_event(&record, stamp).map_or_else(Some, |(event, bad_value)| {
+                self.events.push(event);
+                bad_value
+            });
+            self.add_remarks(cause.map(|cause| format!("{name}, line {line}: {cause}")));
             offset += 1;
         }
         self.add_remarks(records.warnings().iter().chain(&audit.warnings()).map(|remark| format!("{name}: {remark}")));

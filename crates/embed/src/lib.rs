@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use surmise_engine::{Budget, Catalog, Output, Statement, Watermarks};
+use surmise_engine::{Budget, Catalog, ColumnReaders, Output, Statement, Watermarks};
 use surmise_event::{Origin, Text, Timestamp, fold_case};
 use surmise_format::{Decoder, Record, RecordContext};
 
@@ -41,9 +41,10 @@ impl Engine {
         let mut engine = surmise_engine::Engine::new(Budget::default());
         let mut output = Output::default();
         engine.apply(&proposal.change, &mut output);
+        let readers = ColumnReaders::of(&proposal.change);
         let sources = proposal.change.added.into_iter().filter(|statement| statement.source().is_some());
         let entry = |stream: Arc<Statement>| {
-            let decoder = Decoder::new(stream.definition.schema().clone());
+            let decoder = Decoder::with_columns(stream.definition.schema().clone(), readers.choice(&stream));
             (fold_case(stream.name()), (stream, decoder))
         };
         Ok(Self {
@@ -57,13 +58,17 @@ impl Engine {
 
     /// Takes one event, as a JSON object. Events may come in any order, but an event before the time of the last
     /// `advance` is refused as late.
+    ///
+    /// A value that does not fit its column is an error if some statement reads that column. The other statements have
+    /// then taken the event, so pushing it again would give it to them twice.
     pub fn push(&mut self, stream: &str, json: &str) -> Result<(), Error> {
         let unknown = || Error(format!("the program has no stream named `{stream}`"));
         let (stream, decoder) = self.streams.get_mut(&fold_case(stream)).ok_or_else(unknown)?;
         let origin = Origin { source: stream.id, partition: 0, offset: self.next_offset };
         let stamp =
             RecordContext { origin, version: stream.version, record_time: self.watermark.max(Timestamp::EPOCH) };
-        let event = decoder.decode(&Record::json(json.as_bytes()), stamp).map_err(|error| Error(error.to_string()))?;
+        let decoded = decoder.decode_event(&Record::json(json.as_bytes()), stamp);
+        let (event, bad_value) = decoded.map_err(|error| Error(error.to_string()))?;
         if event.time() < self.watermark {
             return Err(Error(format!(
                 "the event is late: it is of {}, and the time is {}",
@@ -73,7 +78,7 @@ impl Engine {
         }
         self.engine.push(event, &mut self.output);
         self.next_offset += 1;
-        Ok(())
+        bad_value.map_or(Ok(()), |cause| Err(Error(cause.to_string())))
     }
 
     /// Declares that every event before this time has been pushed, and returns the rows since the last call.
@@ -141,6 +146,16 @@ mod tests {
 
     fn cause<T>(result: Result<T, Error>) -> String {
         result.err().expect("it should fail").to_string()
+    }
+
+    #[test]
+    fn a_bad_value_costs_the_event_only_to_the_statements_that_read_it() {
+        let program = "CREATE STREAM s (a INT, b INT, unread INT);
+            CREATE SUBSCRIPTION of_a AS SELECT a FROM s; CREATE SUBSCRIPTION of_b AS SELECT b FROM s";
+        let mut engine = Engine::new(program).unwrap();
+        assert!(cause(engine.push("s", r#"{"a":"x","b":1}"#)).contains("column a"));
+        engine.push("s", r#"{"a":2,"b":2,"unread":"x"}"#).unwrap();
+        assert_eq!(Vec::from_iter(engine.finish().unwrap().iter().map(Row::statement)), ["of_a", "of_b", "of_b"]);
     }
 
     #[test]

@@ -13,6 +13,7 @@
 
 mod advance;
 mod catalog;
+mod column_readers;
 mod engine;
 mod feed;
 mod gate;
@@ -37,12 +38,13 @@ pub use catalog::{
     Authority, Catalog, Change, Environment, Outcome, Proposal, Refusal, RefusalKind, Replay, Statement, Status,
     StoredChange, Suspension, Timeline,
 };
+pub use column_readers::{ColumnReaders, Loss};
 pub use engine::Engine;
 pub use feed::FeedOrder;
 pub use grid::{Cell, Grid};
 pub use inspect::{EngineStats, StepCounts};
 pub use job::{Job, JobPool};
-pub use lineage::Lineage;
+pub use lineage::{Lineage, MAX_LINEAGE_DATA_BYTES};
 pub use live_time::{LiveTime, PartitionTime, PartitionWatermark, Timeliness, WatermarkHoldback};
 pub use operator::JobKind;
 pub use output::{Forward, Output};

@@ -69,16 +69,16 @@ impl Row {
         out.extend_from_slice(b",\"likelihood\":\"");
         out.extend_from_slice(Likelihood::of(self.event.probability()).label().as_bytes());
         out.extend_from_slice(b"\",\"data\":");
-        write_data(&self.statement.definition.schema().columns, self.data(), out);
+        write_data(self.statement.definition.schema().columns.iter().zip(self.data()), out);
         out.push(b'}');
     }
 }
 
 /// Appends the values as a JSON object whose fields are the columns' names.
 #[inline(always)]
-pub(crate) fn write_data(columns: &[Column], values: &[Value], out: &mut Vec<u8>) {
+pub(crate) fn write_data<'a>(fields: impl Iterator<Item = (&'a Column, &'a Value)>, out: &mut Vec<u8>) {
     out.push(b'{');
-    for (index, (column, value)) in columns.iter().zip(values).enumerate() {
+    for (index, (column, value)) in fields.enumerate() {
         if index > 0 {
             out.push(b',');
         }

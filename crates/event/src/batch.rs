@@ -125,6 +125,8 @@ pub struct Batch {
     groups: Vec<(usize, Header)>,
     /// `width` values for each event. Stale values from an earlier use may follow those of the last event.
     values: Vec<Value>,
+    /// The restricted events and their indexes. They have one value more than `values` has room for.
+    restricted: Vec<(usize, Event)>,
 }
 
 impl Batch {
@@ -134,6 +136,7 @@ impl Batch {
         self.values.truncate(self.len() * width);
         self.deltas.clear();
         self.groups.clear();
+        self.restricted.clear();
     }
 
     /// Adds an event. `fill` is given its values, all null, and returns its header. If `fill` fails, nothing is added.
@@ -156,7 +159,11 @@ impl Batch {
     }
 
     pub fn push(&mut self, header: Header, values: &[Value]) {
-        self.next_values().clone_from_slice(values);
+        let width = self.width;
+        self.next_values().clone_from_slice(&values[..width]);
+        if header.is_restricted() {
+            self.restricted.push((self.len(), Event::new(header, values.iter().cloned())));
+        }
         self.push_header(header);
     }
 
@@ -208,12 +215,20 @@ impl Batch {
     /// As `get`, but without the search, given the header that `header_group` returned for this event.
     #[inline(always)]
     pub fn get_in_group(&self, index: usize, group_header: &Header) -> EventRef<'_> {
+        if group_header.is_restricted() {
+            return self.restricted_event(index).as_event_ref();
+        }
         EventRef {
             header: self.deltas[index].apply_to(group_header),
             values: self.values(index),
             owner: None,
             copy: OnceCell::new(),
         }
+    }
+
+    #[cold]
+    fn restricted_event(&self, index: usize) -> &Event {
+        &self.restricted[self.restricted.partition_point(|(earlier, _)| *earlier < index)].1
     }
 
     #[inline(always)]

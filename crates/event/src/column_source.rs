@@ -24,7 +24,16 @@ pub enum ColumnSource {
     Header(Text),
     /// The Kafka record's timestamp.
     RecordTime,
+    /// The whole record's text.
+    RecordText,
     Computed(Formula),
+}
+
+impl ColumnSource {
+    /// Whether the value comes from a Kafka record's key, headers or timestamp.
+    pub fn is_metadata(&self) -> bool {
+        matches!(self, Self::Key(_) | Self::Header(_) | Self::RecordTime)
+    }
 }
 
 type Compute = dyn Fn(&[Value]) -> Value + Send + Sync;
@@ -34,12 +43,22 @@ type Compute = dyn Fn(&[Value]) -> Value + Send + Sync;
 pub struct Formula {
     /// A hash of the expression's source. Closures cannot be compared, so equality goes by this.
     source_hash: u64,
+    /// The indexes of the columns that it reads.
+    inputs: Arc<[usize]>,
     compute: Arc<Compute>,
 }
 
 impl Formula {
-    pub fn new(source_hash: u64, compute: impl Fn(&[Value]) -> Value + Send + Sync + 'static) -> Self {
-        Self { source_hash, compute: Arc::new(compute) }
+    pub fn new(
+        source_hash: u64,
+        inputs: Vec<usize>,
+        compute: impl Fn(&[Value]) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        Self { source_hash, inputs: inputs.into(), compute: Arc::new(compute) }
+    }
+
+    pub fn inputs(&self) -> &[usize] {
+        &self.inputs
     }
 
     /// Computes the column from all of an event's values.

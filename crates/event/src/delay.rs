@@ -56,6 +56,11 @@ impl Delay {
         &NONE
     }
 
+    /// The indexes of the columns that `of` may read.
+    pub fn read_columns(&self) -> impl Iterator<Item = usize> {
+        self.sensors.iter().map(|(column, _)| *column).chain(self.columns.iter().flatten().copied())
+    }
+
     /// The delay of the event that has these values.
     pub fn of(&self, values: &[Value]) -> Result<EventDelay, InvalidDelay> {
         let family = match &self.sensors {

@@ -87,7 +87,7 @@ pub struct Header {
     pub order: Order,
     /// The probability that the event happened.
     pub probability: f64,
-    /// The catalog version that was in force when the event entered.
+    /// The catalog version that was in force when the event entered, or [`Version::RESTRICTED`].
     pub version: Version,
     /// Whether the event arrived after the watermark had passed its time. Only plain filters see a late event.
     pub late: bool,

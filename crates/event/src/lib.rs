@@ -4,6 +4,7 @@
 //! and stores them in an `Event` of their own or side by side in a `Batch`. Statements read either through an
 //! `EventRef`, and take an `Event` only of those that they must retain.
 
+mod audience;
 mod batch;
 mod column_source;
 mod compiled;
@@ -18,6 +19,7 @@ mod sparse;
 mod time;
 mod value;
 
+pub use audience::{Audience, Recipients};
 pub use batch::{Batch, EventRef, ExpectedHolders};
 pub use column_source::{ColumnSource, Dialect, EVERY_ITEM, Formula};
 pub use compiled::Compiled;

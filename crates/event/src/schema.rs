@@ -147,9 +147,10 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// The indexes of the columns that are read from a record, rather than computed.
+    /// The indexes of the columns that are read from a record's fields.
     pub fn read_columns(&self) -> impl Iterator<Item = usize> + Clone {
-        (0..self.columns.len()).filter(|&index| !self.columns[index].is_computed())
+        let has_field = |column: &Column| !column.is_computed() && column.source != ColumnSource::RecordText;
+        (0..self.columns.len()).filter(move |&index| has_field(&self.columns[index]))
     }
 
     pub fn dialect(&self) -> &Dialect {

@@ -1,4 +1,6 @@
-//! Tests that the three JSON readers give the same values.
+//! Tests that the three JSON readers give the same values, and that no choice of columns changes one.
+
+use std::sync::Arc;
 
 use fastrand::Rng;
 use surmise_event::{Column, Schema, TimeFormat, Type, Unit, Value};
@@ -6,6 +8,7 @@ use surmise_event::{Column, Schema, TimeFormat, Type, Unit, Value};
 use crate::fields::Fields;
 use crate::line_template::LineTemplate;
 use crate::scan::{object, skip_line_end};
+use crate::{ColumnChoice, Decoder, Record, RecordContext};
 
 const KEYS: [&str; 12] =
     ["ts", "name", "n", "x", "ok", "d", "time_as_iso_text", "other", "Name", "a.b", "a", "\u{212a}"];
@@ -121,7 +124,9 @@ fn the_scanner_gives_the_general_readers_values_or_gives_up() {
         text += ["}", "}", "}", " }", ",}", ""][rng.usize(..6)];
         let [mut quick, mut full] = [0; 2].map(|_| vec![Value::Null; schema.columns.len()]);
         if object::<false>(&text, 0, &fields, &schema.columns, &mut quick) == Some(text.len()) {
-            assert_eq!(crate::json::read(&text, &schema, &fields, &mut full), Ok(()), "{text}");
+            let mut errors = Vec::new();
+            assert_eq!(crate::json::read(&text, &schema, &fields, &mut full, &mut errors), Ok(()), "{text}");
+            assert_eq!(errors, [], "{text}");
             assert_eq!(format!("{quick:?}"), format!("{full:?}"), "{text}");
             accepted += 1;
         }
@@ -145,4 +150,41 @@ fn the_fast_readers_take_every_valid_string_whether_it_is_read_or_skipped() {
         assert_eq!(end.and(scanned[1].as_text()), expected.as_deref(), "{text}");
         assert_eq!(template.read(&text, &mut templated).and(templated[1].as_text()), expected.as_deref(), "{text}");
     }
+}
+
+#[test]
+fn a_column_has_the_same_outcome_whichever_others_are_decoded() {
+    let mut schema = schema();
+    schema.columns.push(Column { path: vec!["a".into(), "c".into()], ..Column::plain("items", Type::List) });
+    schema.columns.push(Column { path: vec!["Name".into()], ..Column::plain("capital", Type::Int) });
+    schema.columns.push(Column { is_lenient: true, ..Column::plain("a", Type::Text) });
+    let schema = Arc::new(schema);
+    let width = schema.columns.len();
+    let odd = ODD_VALUES.split_whitespace().collect::<Vec<_>>();
+    let decode = |choice, text: &str| {
+        let mut values = vec![Value::Null; width];
+        let decoder = Decoder::with_columns(schema.clone(), choice);
+        let decoded = decoder.decode_partly(&Record::Json(text.as_bytes()), RecordContext::NONE, &mut values).ok()?;
+        let mut outcomes: Vec<_> = values.into_iter().map(Some).collect();
+        for column in decoded.bad_values.into_iter().flat_map(|bad| bad.columns) {
+            outcomes[column] = None;
+        }
+        Some(outcomes)
+    };
+    let mut partly_bad = 0;
+    for seed in 0..10_000 {
+        let mut rng = Rng::with_seed(seed);
+        let pair = |rng: &mut Rng| match KEYS[rng.usize(..KEYS.len())] {
+            "a" => format!("\"a\":{{\"b\":{},\"c\":[{}]}}", random_value(rng, &odd), random_value(rng, &odd)),
+            key => format!("\"{key}\":{}", random_value(rng, &odd)),
+        };
+        let text = format!("{{{}}}", Vec::from_iter((0..rng.usize(1..5)).map(|_| pair(&mut rng))).join(","));
+        let read = Vec::from_iter((0..width).filter(|_| rng.bool()));
+        let all = decode(ColumnChoice::all(&schema), &text);
+        partly_bad += usize::from(all.as_ref().is_some_and(|outcomes| outcomes.contains(&None)));
+        let if_read = |(column, outcome)| if read.contains(&column) { outcome } else { Some(Value::Null) };
+        let expected = all.map(|outcomes| Vec::from_iter(outcomes.into_iter().enumerate().map(if_read)));
+        assert_eq!(decode(ColumnChoice::of(&schema, read.clone()), &text), expected, "{text} {read:?}");
+    }
+    assert!(partly_bad > 2_000, "only {partly_bad} records had bad values");
 }

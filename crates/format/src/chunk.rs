@@ -2,7 +2,8 @@
 
 use surmise_event::{Batch, Schema, Timestamp, Value};
 
-use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordContext};
+use crate::bad_values::ValueErrors;
+use crate::{CsvLayout, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordContext, record_text};
 
 /// The approximate size of a chunk. A chunk and its events then fit in a core's own cache.
 pub(crate) const CHUNK_BYTES: usize = 1 << 15;
@@ -122,7 +123,7 @@ fn line_length(bytes: &[u8]) -> usize {
 impl Decoder {
     /// Replaces the batch's events with the chunk's, and returns the number of records, bad ones included. `stamp` is
     /// given a record's index in the chunk, and `on_error` a bad record's line number. An event whose time is before
-    /// `not_before` is bad.
+    /// `not_before` is bad. A record with bad values also gives a restricted event.
     pub fn decode_chunk(
         &self,
         chunk: &Chunk,
@@ -134,6 +135,7 @@ impl Decoder {
         batch.reset(self.width());
         let mut template = None;
         let mut net_misses = 0;
+        let mut errors = ValueErrors::new();
         let fast_path = |batch: &mut Batch, index, text: &str| {
             if index == 0 {
                 template = self.line_template(text);
@@ -146,23 +148,49 @@ impl Decoder {
                     .and_then(|template| template.read(text, values));
                 net_misses += if templated.is_some() { -1 } else { 1 };
                 length = templated.or_else(|| self.reset_and_scan(text, values)).ok_or(())?;
+                self.fill_text_columns(values, || record_text::of_json(&text[..length]));
                 let stamp = stamp(index);
-                match self.complete(values, &stamp) {
-                    Ok((time, probability)) if time >= not_before => Ok(stamp.header(time, probability)),
-                    _ => Err(()),
+                match self.complete(values, &stamp, &mut errors) {
+                    Ok((time, probability)) if time >= not_before && errors.is_empty() => {
+                        Ok(stamp.header(time, probability))
+                    }
+                    _ => {
+                        errors.clear();
+                        Err(())
+                    }
                 }
             });
             pushed.ok().map(|()| length)
         };
         chunk.visit(batch, fast_path, |batch, index, line, record| {
-            let pushed = batch.try_push(|values| match self.decode_into(&record?, stamp(index), values)? {
-                header if header.order.time < not_before => Err(DecodeError::TimeChanged),
-                header => Ok(header),
-            });
-            if let Err(cause) = pushed {
+            if let Err(cause) = record.and_then(|record| self.push_record(&record, stamp(index), not_before, batch)) {
                 on_error(line, cause);
             }
         })
+    }
+
+    /// Adds the record's event to the batch, if it has one, and fails if there is anything to report.
+    fn push_record(
+        &self,
+        record: &Record<'_>,
+        stamp: RecordContext,
+        not_before: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<(), DecodeError> {
+        let mut restricted = None;
+        let pushed = batch.try_push(|values| match self.decode_partly(record, stamp, values)? {
+            decoded if decoded.header.order.time < not_before => Err(Some(DecodeError::TimeChanged)),
+            decoded if decoded.bad_values.is_none() => Ok(decoded.header),
+            decoded => {
+                let (event, cause) = decoded.into_event(values);
+                restricted = Some(event);
+                Err(cause)
+            }
+        });
+        if let Some(event) = restricted {
+            batch.push(*event.header(), event.values());
+        }
+        pushed.err().flatten().map_or(Ok(()), Err)
     }
 
     /// As `scan_line`, for values that may be stale.
@@ -184,7 +212,7 @@ impl Decoder {
         let records = chunk.visit(&mut state, fast_path, |(decoder, earliest), _, _, record| {
             if let Ok(record) = record
                 && let Some(time) = decoder.time_of(&record).filter(|time| time < earliest)
-                && decoder.decode(&record, RecordContext::NONE).is_ok()
+                && decoder.decode_event(&record, RecordContext::NONE).is_ok()
             {
                 *earliest = time;
             }

@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use surmise_event::{
-    Column, ColumnSource, Delay, Event, Header, InvalidDelay, Order, Origin, Schema, Spread, StreamId, Timestamp,
-    Value, Version,
+    Column, ColumnSource, Delay, Event, Header, InvalidDelay, Order, Origin, Schema, StreamId, Text, Timestamp, Value,
+    Version,
 };
 
+use crate::bad_values::{Decoded, ValueErrors};
+use crate::column_choice::{inputs_of, spread_of};
 use crate::fields::Fields;
 use crate::line_template::LineTemplate;
-use crate::{CsvLayout, MAX_RECORD_BYTES, Record, convert, json, scan};
+use crate::{ColumnChoice, CsvLayout, MAX_RECORD_BYTES, Record, convert, json, record_text, scan};
 
 /// Why a record, or a CSV input as a whole, cannot be read. The messages are shown to users.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -95,12 +97,18 @@ impl RecordContext {
 }
 
 /// Decodes the records of one stream. Call `decode` for an owned event, `decode_into` to fill values that the caller
-/// owns, or `decode_chunk` for many records at once.
+/// owns, or `decode_chunk` for many records at once. `decode_event` and `decode_partly` are the first two for a caller
+/// that keeps an event with bad values.
 ///
 /// Each record is decoded in two steps: `read_fields` converts its fields, and `complete` computes the other columns
 /// and checks the event.
 pub struct Decoder {
     pub(crate) schema: Arc<Schema>,
+    pub(crate) choice: ColumnChoice,
+    /// For each column, the decoded columns that are bad whenever it is.
+    pub(crate) dependents: Vec<Vec<usize>>,
+    /// The columns that take the record's text.
+    text_columns: Vec<usize>,
     /// The JSON fields that columns read in the payload.
     fields: Fields,
     /// The JSON fields that columns read in a Kafka record's key.
@@ -118,35 +126,58 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// A decoder of all columns.
     pub fn new(schema: Arc<Schema>) -> Self {
-        let noises = schema.columns.iter().filter_map(|column| column.noise.as_ref());
-        let spread_columns = noises.filter_map(|noise| match noise.spread {
-            Spread::Column(index) => Some(index),
-            Spread::Constant(_) => None,
-        });
+        let choice = ColumnChoice::all(&schema);
+        Self::with_columns(schema, choice)
+    }
+
+    pub fn with_columns(schema: Arc<Schema>, choice: ColumnChoice) -> Self {
+        let is_decoded = &choice.is_decoded;
         let sources = || schema.columns.iter().map(|column| &column.source).enumerate();
-        let columns_where =
-            |test: fn(&ColumnSource) -> bool| sources().filter(move |(_, source)| test(source)).map(|(index, _)| index);
+        let columns_where = |test: fn(&ColumnSource) -> bool| {
+            sources().filter(move |(index, source)| is_decoded[*index] && test(source)).map(|(index, _)| index)
+        };
+        let mut dependents = vec![Vec::new(); schema.columns.len()];
+        for dependent in columns_where(|_| true) {
+            for input in inputs_of(&schema.columns[dependent]) {
+                dependents[input].push(dependent);
+            }
+        }
         let in_key = sources().filter_map(|(index, column_source)| match column_source {
             ColumnSource::Key(path) if !path.is_empty() => Some((index, &path[..])),
             _ => None,
         });
         let read_time = schema.time.filter(|&time| !schema.columns[time].is_computed());
         Self {
-            fields: Fields::of(&schema),
-            key_fields: Fields::of_paths(&schema.columns, in_key),
-            metadata_columns: columns_where(|source| {
-                !matches!(source, ColumnSource::Field | ColumnSource::Computed(_))
-            })
-            .collect(),
+            dependents,
+            text_columns: columns_where(|source| *source == ColumnSource::RecordText).collect(),
+            fields: Fields::of(&schema).for_decoded(&schema.columns, is_decoded),
+            key_fields: Fields::of_paths(&schema.columns, in_key).for_decoded(&schema.columns, is_decoded),
+            metadata_columns: columns_where(ColumnSource::is_metadata).collect(),
             derived_columns: columns_where(|source| *source == ColumnSource::RecordTime)
                 .chain(columns_where(|source| matches!(source, ColumnSource::Computed(_))))
                 .collect(),
             time_fields: Fields::of_columns(&schema.columns, read_time.into_iter()),
-            spread_columns: spread_columns.collect(),
+            spread_columns: schema.columns.iter().filter_map(spread_of).collect(),
             scratch: vec![Value::Null; schema.columns.len()],
             schema,
+            choice,
         }
+    }
+
+    /// Decodes these columns from now on.
+    pub fn choose_columns(&mut self, choice: ColumnChoice) {
+        if choice != self.choice {
+            *self = Self::with_columns(self.schema.clone(), choice);
+        }
+    }
+
+    /// Does what [`ColumnChoice::also_decode`] does to the decoder's choice.
+    pub fn also_decode(&mut self, columns: impl IntoIterator<Item = usize>) {
+        let mut choice = self.choice.clone();
+        choice.also_decode(&self.schema, columns);
+        self.choose_columns(choice);
     }
 
     /// The number of columns of the stream's events.
@@ -155,9 +186,19 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, record: &Record<'_>, stamp: RecordContext) -> Result<Event, DecodeError> {
+        let (event, cause) = self.decode_event(record, stamp)?;
+        cause.map_or(Ok(event), Err)
+    }
+
+    /// As `decode`, but gives what [`Decoded::into_event`] gives if some values are bad.
+    pub fn decode_event(
+        &mut self,
+        record: &Record<'_>,
+        stamp: RecordContext,
+    ) -> Result<(Event, Option<DecodeError>), DecodeError> {
         let mut values = std::mem::take(&mut self.scratch);
-        let header = self.decode_into(record, stamp, &mut values).inspect_err(|_| values.fill(Value::Null));
-        let event = header.map(|header| Event::new(header, values.iter_mut().map(std::mem::take)));
+        let decoded = self.decode_partly(record, stamp, &mut values).inspect_err(|_| values.fill(Value::Null));
+        let event = decoded.map(|decoded| decoded.into_event(&mut values));
         self.scratch = values;
         event
     }
@@ -170,25 +211,65 @@ impl Decoder {
         stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
-        self.read_fields(record, values)?;
-        self.complete(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
+        self.decode_partly(record, stamp, values)?.strict()
+    }
+
+    /// As `decode_into`, but it fails only if the record is malformed, or its time, delay or probability is bad.
+    pub fn decode_partly(
+        &self,
+        record: &Record<'_>,
+        stamp: RecordContext,
+        values: &mut [Value],
+    ) -> Result<Decoded, DecodeError> {
+        let mut errors = ValueErrors::new();
+        self.read_fields(record, values, &mut errors)?;
+        self.finish(values, stamp, errors)
+    }
+
+    /// Completes an event whose fields have been read, and settles its bad values.
+    #[inline(always)]
+    pub(crate) fn finish(
+        &self,
+        values: &mut [Value],
+        stamp: RecordContext,
+        mut errors: ValueErrors,
+    ) -> Result<Decoded, DecodeError> {
+        let completed = self.complete(values, &stamp, &mut errors);
+        let bad_values = if errors.is_empty() { None } else { Some(self.settle(&errors, values)?) };
+        completed.map(|(time, probability)| Decoded { header: stamp.header(time, probability), bad_values })
     }
 
     /// Converts the record's fields into `values`. JSON is tried with the scanner first, and then the general reader.
     #[inline]
-    pub(crate) fn read_fields(&self, record: &Record<'_>, values: &mut [Value]) -> Result<(), DecodeError> {
+    pub(crate) fn read_fields(
+        &self,
+        record: &Record<'_>,
+        values: &mut [Value],
+        errors: &mut ValueErrors,
+    ) -> Result<(), DecodeError> {
         match *record {
             Record::TooLarge(_) => return Err(DecodeError::TooLarge),
             Record::Json(bytes) => {
                 let text = as_text(bytes)?;
                 if self.scan_line(text, values) != Some(text.len()) {
                     values.fill(Value::Null);
-                    json::read(text, &self.schema, &self.fields, values)?;
+                    json::read(text, &self.schema, &self.fields, values, errors)?;
                 }
+                self.fill_text_columns(values, || record_text::of_json(text));
             }
-            Record::Csv { fields: csv_fields, layout, .. } => self.read_csv(csv_fields, layout, values)?,
+            Record::Csv { fields: csv_fields, layout, .. } => {
+                self.read_csv(csv_fields, layout, values, errors)?;
+                self.fill_text_columns(values, || record_text::of_csv(record));
+            }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill_text_columns(&self, values: &mut [Value], text: impl Fn() -> Text) {
+        for &index in &self.text_columns {
+            values[index] = Value::Text(text());
+        }
     }
 
     /// Reads the first line of `text` with the scanner. Returns the line's length with its line end, or `None` if the
@@ -205,18 +286,19 @@ impl Decoder {
 
     /// Fills the computed columns, and any column of the record's time that is still null.
     #[inline(never)]
-    fn derive(&self, values: &mut [Value], stamp: &RecordContext) -> Result<(), DecodeError> {
+    fn derive(&self, values: &mut [Value], stamp: &RecordContext, errors: &mut ValueErrors) {
         for &index in &self.derived_columns {
             let column = &self.schema.columns[index];
             if let ColumnSource::Computed(formula) = &column.source {
                 let result = formula.evaluate(values);
-                values[index] = convert::from_value(column, &result)
-                    .map_err(|cause| DecodeError::invalid_value(column, &format_args!("{result}"), cause))?;
+                values[index] = convert::from_value(column, &result).unwrap_or_else(|cause| {
+                    errors.push((index, DecodeError::invalid_value(column, &format_args!("{result}"), cause)));
+                    Value::Null
+                });
             } else if values[index].is_null() {
                 values[index] = Value::Timestamp(stamp.record_time);
             }
         }
-        Ok(())
     }
 
     #[cold]
@@ -228,15 +310,16 @@ impl Decoder {
     }
 
     /// Fills the derived columns, and checks time, spreads, delay and probability. Returns the event's time and
-    /// probability.
+    /// probability. Other bad values are added to `errors`.
     #[inline(always)]
     pub(crate) fn complete(
         &self,
         values: &mut [Value],
         stamp: &RecordContext,
+        errors: &mut ValueErrors,
     ) -> Result<(Timestamp, f64), DecodeError> {
         if !self.derived_columns.is_empty() {
-            self.derive(values, stamp)?;
+            self.derive(values, stamp, errors);
         }
         let time = match self.schema.time.map(|index| (index, &values[index])) {
             None => stamp.record_time,
@@ -244,7 +327,11 @@ impl Decoder {
             Some((index, _)) => return Err(self.no_time_error(index)),
         };
         for &index in &self.spread_columns {
-            self.check_range(values, index, f64::INFINITY, "is negative, so it is no spread of noise")?;
+            if let Err(error) =
+                self.check_range(values, index, f64::INFINITY, "is negative, so it is no spread of noise")
+            {
+                errors.push((index, error));
+            }
         }
         if let Some(delay) = &self.schema.delay {
             self.check_delay(delay, values)?;
@@ -282,7 +369,7 @@ impl Decoder {
             }
             Record::TooLarge(_) => None,
         };
-        quick.or_else(|| Some(self.decode(record, RecordContext::NONE).ok()?.time()))
+        quick.or_else(|| Some(self.decode_event(record, RecordContext::NONE).ok()?.0.time()))
     }
 
     fn read_csv(
@@ -290,6 +377,7 @@ impl Decoder {
         csv_fields: &csv::ByteRecord,
         layout: &CsvLayout,
         values: &mut [Value],
+        errors: &mut ValueErrors,
     ) -> Result<(), DecodeError> {
         if layout.quote_left_open {
             return Err(DecodeError::OpenQuote);
@@ -297,12 +385,19 @@ impl Decoder {
         if csv_fields.len() != layout.width {
             return Err(DecodeError::FieldCount { found: csv_fields.len(), expected: layout.width });
         }
-        for ((column, field), value) in self.schema.columns.iter().zip(&layout.field_of_column).zip(values) {
-            let Some(field) = *field else { continue };
-            let text = layout.text(column, &csv_fields[field]).ok_or(DecodeError::NotText)?;
+        for (index, (column, field)) in self.schema.columns.iter().zip(&layout.field_of_column).enumerate() {
+            let Some(field) = field.map(|field| &csv_fields[field]) else { continue };
+            if !self.choice.is_decoded[index] {
+                // Whether a record is malformed must not depend on which columns are decoded.
+                as_text(field)?;
+                continue;
+            }
+            let text = layout.text(column, field).ok_or(DecodeError::NotText)?;
             if !text.is_empty() {
-                *value = convert::from_text(column, &text)
-                    .map_err(|cause| DecodeError::invalid_value(column, &text, cause))?;
+                match convert::from_text(column, &text) {
+                    Ok(value) => values[index] = value,
+                    Err(cause) => errors.push((index, DecodeError::invalid_value(column, &text, cause))),
+                }
             }
         }
         Ok(())

@@ -49,12 +49,20 @@ pub(crate) struct Field {
     /// The key as it is usually written, with its quotes and colon.
     pub(crate) key_literal: Literal,
     pub(crate) target: Target,
+    /// Whether any column that is decoded reads this field or within it.
+    pub(crate) is_read: bool,
+    /// Whether some column, decoded or not, takes this field's value even if that is an object.
+    pub(crate) has_lenient_column: bool,
 }
 
 impl Field {
-    /// Whether some column takes this field's value even if that is an object.
-    pub(crate) fn has_lenient_column(&self, columns: &[Column]) -> bool {
-        self.columns.iter().any(|&column| columns[column].is_lenient)
+    /// Adds to `found` the indexes of all columns that read this field or within it.
+    pub(crate) fn collect_columns(&self, found: &mut Vec<usize>) {
+        found.extend(&self.columns);
+        found.extend(self.array_columns.iter().map(|(column, _)| column));
+        for inner in &self.inner.list {
+            inner.collect_columns(found);
+        }
     }
 }
 
@@ -82,13 +90,32 @@ impl Fields {
         Self::of_paths(columns, paths.chain(flat.iter().map(|(index, name)| (*index, &name[..]))))
     }
 
+    /// Keeps only the columns that are decoded. Every field stays, so that a key names the same one whichever are.
+    pub(crate) fn for_decoded(mut self, columns: &[Column], is_decoded: &[bool]) -> Self {
+        self.retain_columns(is_decoded);
+        self.build_index(columns);
+        self
+    }
+
+    fn retain_columns(&mut self, is_kept: &[bool]) {
+        for field in &mut self.list {
+            field.columns.retain(|&column| is_kept[column]);
+            field.array_columns.retain(|(column, _)| is_kept[*column]);
+            field.inner.retain_columns(is_kept);
+        }
+    }
+
     /// Fills in what is derived from the names and columns, once all paths have been inserted.
     fn build_index(&mut self, columns: &[Column]) {
+        self.by_name.clear();
         for (index, field) in self.list.iter_mut().enumerate() {
             self.by_name.entry(caseless_hash(&field.name)).or_default().push(index);
             field.key_literal = Literal::of_key(&field.name);
             field.target = Target::of(&field.columns, columns);
+            field.has_lenient_column |= field.columns.iter().any(|&column| columns[column].is_lenient);
             field.inner.build_index(columns);
+            let is_read_within = field.inner.list.iter().any(|inner| inner.is_read);
+            field.is_read = !field.columns.is_empty() || !field.array_columns.is_empty() || is_read_within;
         }
     }
 

@@ -6,22 +6,30 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 use surmise_event::{Column, EVERY_ITEM, Schema, Text, Type, Value, same_name};
 
+use crate::bad_values::ValueErrors;
 use crate::convert::{self, Cause};
 use crate::decoder::{DecodeError, shortened};
 use crate::fields::{Field, Fields};
 use crate::lenient;
 
-/// Reads the object in `text` into `values`, which has one value for each column of `schema`.
-pub(crate) fn read(text: &str, schema: &Schema, fields: &Fields, values: &mut [Value]) -> Result<(), DecodeError> {
-    let mut output = Output { columns: &schema.columns, values, conversion_error: None, only_fill_nulls: false };
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let parsed = parser.deserialize_map(ObjectVisitor { fields, output: &mut output }).and_then(|()| parser.end());
-    match output.conversion_error {
-        Some(conversion_error) => Err(conversion_error),
-        None => parsed.map_err(|error| DecodeError::Json(describe(&error, text))),
-    }
+/// Reads the object in `text` into `values`, which has one value for each column of `schema`. The values that do not
+/// fit their columns are added to `errors`. It fails only if the text is not a JSON object.
+pub(crate) fn read(
+    text: &str,
+    schema: &Schema,
+    fields: &Fields,
+    values: &mut [Value],
+    errors: &mut ValueErrors,
+) -> Result<(), DecodeError> {
+    let mut parse = |isolates_values| {
+        let mut output = Output { columns: &schema.columns, values, errors, only_fill_nulls: false, isolates_values };
+        let mut parser = serde_json::Deserializer::from_str(text);
+        parser.deserialize_map(ObjectVisitor { fields, output: &mut output }).and_then(|()| parser.end())
+    };
+    parse(false).or_else(|_| parse(true)).map_err(|error| DecodeError::Json(describe(&error, text)))
 }
 
 /// Rewords the parser's error for the user.
@@ -40,11 +48,24 @@ fn describe(error: &serde_json::Error, text: &str) -> String {
 struct Output<'a> {
     columns: &'a [Column],
     values: &'a mut [Value],
-    /// Why a value did not fit its column. It is kept here because a serde error can carry only text.
-    conversion_error: Option<DecodeError>,
+    errors: &'a mut ValueErrors,
     /// Set while reading a key that matches only if case is ignored. Given both `price` and `Price`, in either order,
     /// the column `price` takes the value of `price` unless that is null.
     only_fill_nulls: bool,
+    /// Whether each value is skipped first and then parsed by itself, which is slower. Some values, such as `1e999`,
+    /// can be skipped but not parsed. They must spoil only their columns, or the record would be malformed just because
+    /// some statement reads them.
+    isolates_values: bool,
+}
+
+impl Output<'_> {
+    /// Runs `read` on a value that has been parsed already, and whose parts therefore need no isolating.
+    fn read_parsed<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let isolates_values = std::mem::take(&mut self.isolates_values);
+        let result = read(self);
+        self.isolates_values = isolates_values;
+        result
+    }
 }
 
 /// Reads one object, at the top of the record or nested in it.
@@ -65,15 +86,17 @@ impl<'de> Visitor<'de> for ObjectVisitor<'_, '_> {
         let mut expected = 0;
         let outer_only_fill_nulls = self.output.only_fill_nulls;
         while let Some(found) = map.next_key_seed(KeyVisitor { fields: self.fields, expected })? {
-            match found {
-                Some((index, exact)) => {
-                    expected = index + 1;
-                    self.output.only_fill_nulls = outer_only_fill_nulls || !exact;
-                    map.next_value_seed(ValueVisitor { field: &self.fields.list[index], output: self.output })?;
-                }
-                None => {
-                    map.next_value::<IgnoredAny>()?;
-                }
+            let Some((index, exact)) = found.filter(|(index, _)| self.fields.list[*index].is_read) else {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            };
+            expected = index + 1;
+            self.output.only_fill_nulls = outer_only_fill_nulls || !exact;
+            let visitor = ValueVisitor { field: &self.fields.list[index], output: self.output };
+            if visitor.output.isolates_values {
+                visitor.read_isolated(map.next_value()?);
+            } else {
+                map.next_value_seed(visitor)?;
             }
         }
         Ok(())
@@ -122,25 +145,33 @@ struct ValueVisitor<'a, 'r> {
 impl ValueVisitor<'_, '_> {
     /// Sets each of the field's columns to the result of `convert`. `found` describes the value in an error.
     #[inline]
-    fn fill<E: de::Error>(
-        &mut self,
-        found: impl fmt::Debug,
-        convert: impl Fn(&Column) -> Result<Value, Cause>,
-    ) -> Result<(), E> {
+    fn fill(&mut self, found: impl fmt::Debug, convert: impl Fn(&Column) -> Result<Value, Cause>) {
         for &index in &self.field.columns {
             if self.output.only_fill_nulls && !self.output.values[index].is_null() {
                 continue;
             }
-            match convert(&self.output.columns[index]) {
+            let column = &self.output.columns[index];
+            match convert(column) {
                 Ok(value) => self.output.values[index] = value,
-                Err(cause) => {
-                    self.output.conversion_error =
-                        Some(DecodeError::invalid_value(&self.output.columns[index], &found, cause));
-                    return Err(E::custom("a field does not fit its column"));
-                }
+                Err(cause) => self.output.errors.push((index, DecodeError::invalid_value(column, &found, cause))),
             }
         }
-        Ok(())
+    }
+
+    /// Parses a value that has been skipped. If that fails, every column that reads it or within it is bad.
+    fn read_isolated(self, value: &RawValue) {
+        let Self { field, output } = self;
+        let mut parser = serde_json::Deserializer::from_str(value.get());
+        let Err(error) = ValueVisitor { field, output }.deserialize(&mut parser) else { return };
+        let mut spoiled = Vec::new();
+        field.collect_columns(&mut spoiled);
+        let message = error.to_string();
+        let cause = format!("cannot be read: {}", message.split(" at line ").next().unwrap_or_default());
+        let found = shortened(value.get(), 100);
+        for index in spoiled {
+            let error = DecodeError::invalid_value(&output.columns[index], &format_args!("{found}"), cause.clone());
+            output.errors.push((index, error));
+        }
     }
 
     /// Fills the columns that take the whole array, those that take from every item, and those that take one item.
@@ -149,7 +180,7 @@ impl ValueVisitor<'_, '_> {
             Type::List => Ok(convert::list(items)),
             _ if column.is_lenient => Ok(lenient::from_array(column, items)),
             kind => Err(format!("is not a {kind}; declare a LIST, or take one item, as in FROM {}[0]", column.name)),
-        })?;
+        });
         lenient::fill_within(self.field, &Vec::from_iter(items), self.output.columns, self.output.values);
         for (column, item_path) in &self.field.array_columns {
             let mut found = Vec::new();
@@ -160,7 +191,9 @@ impl ValueVisitor<'_, '_> {
         }
         for field in &self.field.inner.list {
             if let Some(item) = field.name.parse().ok().and_then(|index: usize| items.get(index)) {
-                ValueVisitor { field, output: self.output }.deserialize(item).map_err(E::custom)?;
+                self.output
+                    .read_parsed(|output| ValueVisitor { field, output }.deserialize(item))
+                    .map_err(E::custom)?;
             }
         }
         Ok(())
@@ -215,43 +248,51 @@ impl<'de> Visitor<'de> for ValueVisitor<'_, '_> {
     }
 
     fn visit_bool<E: de::Error>(mut self, truth: bool) -> Result<(), E> {
-        self.fill(truth, |column| convert::from_bool(column, truth))
+        self.fill(truth, |column| convert::from_bool(column, truth));
+        Ok(())
     }
 
     #[inline]
     fn visit_i64<E: de::Error>(mut self, number: i64) -> Result<(), E> {
-        self.fill(number, |column| convert::from_int(column, number))
+        self.fill(number, |column| convert::from_int(column, number));
+        Ok(())
     }
 
     #[inline]
     fn visit_u64<E: de::Error>(mut self, number: u64) -> Result<(), E> {
         match i64::try_from(number) {
             Ok(number) => self.visit_i64(number),
-            Err(_) => self.fill(number, |column| convert::from_text(column, &number.to_string())),
+            Err(_) => {
+                self.fill(number, |column| convert::from_text(column, &number.to_string()));
+                Ok(())
+            }
         }
     }
 
     #[inline]
     fn visit_f64<E: de::Error>(mut self, number: f64) -> Result<(), E> {
-        self.fill(number, |column| convert::from_float(column, number))
+        self.fill(number, |column| convert::from_float(column, number));
+        Ok(())
     }
 
     #[inline]
     fn visit_str<E: de::Error>(mut self, text: &str) -> Result<(), E> {
-        self.fill(text, |column| convert::from_text(column, text))
+        self.fill(text, |column| convert::from_text(column, text));
+        Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<(), A::Error> {
         let cause =
             |column: &Column| format!("is not a {}; reach into it, as in FROM {}.name", column.kind, column.name);
-        if self.field.has_lenient_column(self.output.columns) {
+        if self.field.has_lenient_column {
             let object = serde_json::Value::deserialize(MapAccessDeserializer::new(map))?;
-            self.fill(format_args!("an object"), |column| lenient::settle(column, &object, cause(column)))?;
-            let visitor = ObjectVisitor { fields: &self.field.inner, output: self.output };
-            return object.deserialize_map(visitor).map_err(de::Error::custom);
+            self.fill(format_args!("an object"), |column| lenient::settle(column, &object, cause(column)));
+            let fields = &self.field.inner;
+            let read = self.output.read_parsed(|output| object.deserialize_map(ObjectVisitor { fields, output }));
+            return read.map_err(de::Error::custom);
         }
         if self.field.inner.list.is_empty() {
-            self.fill(format_args!("an object"), |column| Err(cause(column)))?;
+            self.fill(format_args!("an object"), |column| Err(cause(column)));
         }
         ObjectVisitor { fields: &self.field.inner, output: self.output }.visit_map(map)
     }

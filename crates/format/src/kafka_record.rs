@@ -1,8 +1,9 @@
 //! Decodes a Kafka record, whose columns may come from its key, headers and timestamp as well as from its payload.
 
-use surmise_event::{Column, ColumnSource, Header, Type, Value};
+use surmise_event::{Column, ColumnSource, Type, Value};
 
-use crate::{DecodeError, Decoder, Record, RecordContext, convert, json};
+use crate::bad_values::ValueErrors;
+use crate::{DecodeError, Decoded, Decoder, Record, RecordContext, convert, json};
 
 /// The parts of a Kafka record that accompany its payload.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,7 +15,7 @@ pub struct KeyAndHeaders<'a> {
 }
 
 impl Decoder {
-    /// As `decode_into`. If the record lacks a column's key or header, the column takes the payload's field of its own
+    /// As `decode_partly`. If the record lacks a column's key or header, the column takes the payload's field of its own
     /// name.
     pub fn decode_kafka_record(
         &self,
@@ -22,8 +23,9 @@ impl Decoder {
         key_and_headers: KeyAndHeaders<'_>,
         stamp: RecordContext,
         values: &mut [Value],
-    ) -> Result<Header, DecodeError> {
-        self.read_fields(record, values)?;
+    ) -> Result<Decoded, DecodeError> {
+        let mut errors = ValueErrors::new();
+        self.read_fields(record, values, &mut errors)?;
         for &index in &self.metadata_columns {
             let column = &self.schema.columns[index];
             let bytes = match &column.source {
@@ -40,18 +42,20 @@ impl Decoder {
                 }
                 _ => None,
             };
-            if let Some(bytes) = bytes {
-                values[index] = from_bytes(column, bytes)?;
+            match bytes.map(|bytes| from_bytes(column, bytes)) {
+                Some(Ok(value)) => values[index] = value,
+                Some(Err(error)) => errors.push((index, error)),
+                None => {}
             }
         }
         if let Some(key) = key_and_headers.key.filter(|_| !self.key_fields.list.is_empty()) {
             let text = str::from_utf8(key).map_err(|_| DecodeError::Key("it is not UTF-8 text".to_owned()))?;
-            json::read(text, &self.schema, &self.key_fields, values).map_err(|error| match error {
+            json::read(text, &self.schema, &self.key_fields, values, &mut errors).map_err(|error| match error {
                 DecodeError::Json(cause) => DecodeError::Key(cause),
                 other => other,
             })?;
         }
-        self.complete(values, &stamp).map(|(time, probability)| stamp.header(time, probability))
+        self.finish(values, stamp, errors)
     }
 }
 

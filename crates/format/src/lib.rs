@@ -5,13 +5,18 @@
 //! `Decoder::decode_chunk`, on any thread. An `Audit` may watch the records for likely mistakes. With no schema,
 //! `Profile` reads an input to find out which fields it has.
 //!
+//! A decoder fills only the columns of its `ColumnChoice`. `decode` and `decode_into` fail on a bad value. The other
+//! methods keep the rest of the event, for the statements that do not read that value.
+//!
 //! JSON has three readers, which give the same values. From the fastest to the most general, they are `line_template`,
 //! `scan` and `json`. Each of the first two gives up on a line that it cannot read, and the next takes over.
 
 #[cfg(test)]
 mod agreement;
 mod audit;
+mod bad_values;
 mod chunk;
+mod column_choice;
 mod convert;
 mod csv_layout;
 mod csv_reader;
@@ -29,6 +34,7 @@ mod lenient;
 mod line_template;
 mod numbers;
 mod profile;
+mod record_text;
 mod records;
 mod replace_time;
 mod scan;
@@ -39,7 +45,9 @@ mod utc_time;
 mod write;
 
 pub use audit::Audit;
+pub use bad_values::{BadValues, Decoded};
 pub use chunk::{Chunk, ChunkSummary};
+pub use column_choice::ColumnChoice;
 pub use csv_layout::CsvLayout;
 pub use decoder::{DecodeError, Decoder, RecordContext, shortened};
 pub use kafka_record::KeyAndHeaders;

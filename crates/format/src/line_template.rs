@@ -46,7 +46,7 @@ impl<'a> LineTemplate<'a> {
         let mut is_target = vec![false; columns.len()];
         while let Some(key) = next {
             let (found, colon) = scan::read_key(text, scan::skip_spaces(bytes, key), fields)?;
-            let field = found.map(|index| &fields.list[index]);
+            let field = found.map(|index| &fields.list[index]).filter(|field| field.is_read);
             let value = scan::skip_spaces(bytes, colon);
             // A nested column may be written both nested and with dots in one record. It is left to the scanner, where
             // a null in one place does not undo the value from the other.

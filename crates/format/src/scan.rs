@@ -69,13 +69,13 @@ pub(crate) fn object<const FIRST_ONLY: bool>(
     }
 }
 
-/// Reads the key at `at`. Returns the index of its field, if a column reads it, and the offset past its colon. It gives
+/// Reads the key at `at`. Returns the index of its field, if it has one, and the offset past its colon. It gives
 /// up on a key that matches only in another letter case.
 #[inline(never)]
 pub(crate) fn read_key(text: &str, at: usize, fields: &Fields) -> Option<(Option<usize>, usize)> {
     let (key, end) = strings::plain(text, at)?;
     let found = match fields.find(key) {
-        Some((_, false)) => return None,
+        Some((index, false)) if fields.list[index].is_read => return None,
         found => found.map(|(index, _)| index),
     };
     Some((found, skip_byte(text.as_bytes(), end, b':')?))
@@ -136,8 +136,11 @@ fn general_value<const FIRST_ONLY: bool>(
     columns: &[Column],
     values: &mut [Value],
 ) -> Option<usize> {
+    if !field.is_read {
+        return skip_value(text, at);
+    }
     let rest = text.as_bytes().get(at..)?;
-    if rest.starts_with(b"{") && !field.inner.list.is_empty() && !field.has_lenient_column(columns) {
+    if rest.starts_with(b"{") && !field.inner.list.is_empty() && !field.has_lenient_column {
         return object::<FIRST_ONLY>(text, at, &field.inner, columns, values);
     }
     let mut fill = |end: usize, convert: &dyn Fn(&Column) -> Result<Value, Cause>| {

@@ -42,6 +42,10 @@ impl Batch {
         KeyAndHeaders::write(key, headers, &mut self.key_and_headers);
     }
 
+    pub fn has_key_or_headers(&self) -> bool {
+        !self.key_and_headers().is_empty()
+    }
+
     pub(crate) fn key_and_headers(&self) -> KeyAndHeaders<'_> {
         KeyAndHeaders(&self.key_and_headers)
     }

@@ -37,7 +37,7 @@ pub struct Record<'a> {
     pub bytes: &'a [u8],
     /// Whether the record's value is null, as opposed to empty.
     pub is_tombstone: bool,
-    /// Empty unless the record is from a user's Kafka topic.
+    /// Empty unless the record is from a stream's topic.
     pub key_and_headers: KeyAndHeaders<'a>,
 }
 

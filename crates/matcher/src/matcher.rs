@@ -374,7 +374,7 @@ impl Matcher {
         let automaton = &*subscriber.automaton;
         let pattern = &*subscriber.automaton.pattern;
         let key = pattern.members[first as usize].key_of(event.values());
-        if event.header().version < subscriber.since || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
+        if !subscriber.sees(event) || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
             return;
         }
         let registers = &automaton.initial_registers;

@@ -79,7 +79,8 @@ impl SideState {
             return None;
         }
         let mut values = Vec::with_capacity(member.input.schema.columns.len());
-        values.extend_from_slice(event.values());
+        let (own, restriction) = event.split_restriction();
+        values.extend_from_slice(own);
         for attachment in &member.attachments {
             let table = side_state.and_then(|side_state| side_state.tables.get(attachment.table));
             let latest = table.and_then(|table| table.get(&values[attachment.on]));
@@ -87,6 +88,7 @@ impl SideState {
             values.extend_from_slice(latest.map_or(&[], Event::values));
             values.resize(width, Value::Null);
         }
+        values.extend(restriction.cloned());
         Some(Event::new(*event.header(), values.into_iter()))
     }
 

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
-use surmise_event::{Duration, StreamId, Timestamp, Value, Version, key_hash};
-use surmise_lang::plan::{Pattern, StatementBudget};
+use surmise_event::{Duration, EventRef, StreamId, Timestamp, Value, Version, key_hash};
+use surmise_lang::plan::{Pattern, ReadColumns, StatementBudget};
 
 use crate::automaton::{Automaton, MemberSet};
 use crate::predicate_groups::Membership;
@@ -41,6 +41,8 @@ pub struct Subscription {
     pub confidence: f64,
     /// Events stamped with an earlier catalog version are ignored.
     pub since: Version,
+    /// The columns that the whole statement reads. They decide whether it sees a restricted event.
+    pub read_columns: Arc<ReadColumns>,
     /// The statement's own `BUDGET`, which can only lower the matcher's.
     pub budget: StatementBudget,
 }
@@ -117,7 +119,8 @@ pub(crate) struct Subscriber {
     pub(crate) constants: Arc<[Value]>,
     pub(crate) within: Duration,
     pub(crate) confidence: f64,
-    pub(crate) since: Version,
+    since: Version,
+    read_columns: Arc<ReadColumns>,
     pub(crate) own_budget: StatementBudget,
     /// The subscriber's predicate group for each member of the first step.
     pub(crate) memberships: SmallVec<[Membership; 1]>,
@@ -140,7 +143,8 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub(crate) fn new(subscription: Subscription, automaton: Arc<Automaton>) -> Self {
-        let Subscription { tag, constants, within, confidence, since, budget: own_budget, pattern: _ } = subscription;
+        let Subscription { tag, constants, within, confidence, since, read_columns, budget: own_budget, pattern: _ } =
+            subscription;
         let counter = automaton.has_long_repeat().then(NodeCounter::default);
         Self {
             tag,
@@ -149,6 +153,7 @@ impl Subscriber {
             within,
             confidence,
             since,
+            read_columns,
             own_budget,
             memberships: SmallVec::new(),
             runs: 0,
@@ -158,6 +163,17 @@ impl Subscriber {
             counter,
             latest_row_count: (0, 0),
         }
+    }
+
+    /// Whether the event is neither from before the subscription, nor restricted to other statements.
+    #[inline(always)]
+    pub(crate) fn sees(&self, event: &EventRef<'_>) -> bool {
+        event.header().version >= self.since && (!event.header().is_restricted() || self.sees_restricted(event))
+    }
+
+    #[cold]
+    fn sees_restricted(&self, event: &EventRef<'_>) -> bool {
+        event.admits(self.tag.statement, self.since, |column| self.read_columns.contains(event.stream(), column))
     }
 
     /// Makes every event look too old for the subscriber, so that none reaches its runs, and frees its branches.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Catalog, Change, Environment, Statement, StoredChange};
+use surmise_engine::{Catalog, Change, ColumnReaders, Environment, Statement, StoredChange};
 use surmise_event::Version;
 use surmise_log::{Batch, Log, OffsetSpec, Operation, Record, Topic};
 
@@ -48,6 +48,7 @@ struct Chunk<'a> {
 /// This node's copy of the catalog, and the recent changes that led to it.
 pub(crate) struct CatalogView {
     pub(crate) catalog: RwLock<Catalog>,
+    pub(crate) column_readers: RwLock<ColumnReaders>,
     pub(crate) history: Mutex<CatalogHistory>,
 }
 
@@ -117,6 +118,7 @@ impl CatalogView {
         };
         Self {
             catalog: RwLock::new(Catalog::with_environment(venue)),
+            column_readers: RwLock::default(),
             history: Mutex::new(CatalogHistory::starting_with(Arc::default())),
         }
     }
@@ -249,6 +251,7 @@ impl CatalogLog {
         };
         self.live_bytes = self.live_bytes + bytes(&change.added) - bytes(&change.removed);
         self.garbage_bytes += bytes(&change.removed);
+        view.column_readers.write().apply(change);
         view.catalog.write().apply(change);
     }
 }

@@ -3,10 +3,12 @@
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
-use surmise_engine::Statement;
+use surmise_engine::{Loss, Statement};
 use surmise_event::Timestamp;
 use surmise_format::{DecodeError, MAX_RECORD_BYTES};
 use surmise_log::{Batch, KeyAndHeaders, Log, Operation, Topic};
+
+use crate::replay_address::ReplayAddress;
 
 /// A cause may quote its record, so it is truncated to keep the dead letter small enough for the log.
 const MAX_CAUSE_BYTES: usize = 4 << 10;
@@ -70,13 +72,37 @@ pub(crate) struct DeadLetter<'a> {
     pub(crate) record: &'a [u8],
 }
 
-/// What a replay needs besides the record's bytes.
+/// What a dead letter says of a record whose bad values cost it only to some statements.
+#[derive(Serialize)]
+pub(crate) struct BadValueReport<'a> {
+    /// The names of the bad columns.
+    columns: Vec<&'a str>,
+    /// The names of the first few statements that lost the event.
+    lost_by: Vec<&'a str>,
+    lost_by_count: usize,
+}
+
+impl<'a> BadValueReport<'a> {
+    pub(crate) fn new(stream: &'a Statement, bad_columns: &[usize], loss: &'a Loss) -> Self {
+        let columns = &stream.definition.schema().columns;
+        Self {
+            columns: bad_columns.iter().map(|&column| columns[column].name.as_str()).collect(),
+            lost_by: loss.listed.iter().map(|statement| statement.name()).collect(),
+            lost_by_count: loss.count,
+        }
+    }
+}
+
+/// What a dead letter may have besides its record's bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RecordExtras<'a> {
     /// The record's Kafka key and headers.
     pub(crate) key_and_headers: KeyAndHeaders<'a>,
     /// A CSV record as JSON.
     pub(crate) json: Option<&'a str>,
+    pub(crate) bad_values: Option<&'a BadValueReport<'a>>,
+    /// Who is to get a replay, if the record's origin does not say.
+    pub(crate) address: Option<&'a ReplayAddress>,
 }
 
 /// A record's value, key, header name or header value in JSON: a string if it is UTF-8, and otherwise Base64.
@@ -111,6 +137,10 @@ struct DeadLetterJson<'a> {
     cause: &'a str,
     received: String,
     origin: RecordOrigin,
+    #[serde(flatten)]
+    bad_values: Option<&'a BadValueReport<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replay_address: Option<&'a ReplayAddress>,
     #[serde(skip_serializing_if = "Option::is_none")]
     record: Option<&'a str>,
     /// Replaces `record` if the bytes are not UTF-8.
@@ -158,7 +188,7 @@ impl DeadLetters {
     /// Adds a dead letter. While it is too large for the log, this drops the key and headers, then the JSON copy, and
     /// then the second half of the record.
     pub(crate) fn push_with(&mut self, letter: DeadLetter<'_>, extras: RecordExtras<'_>) {
-        let RecordExtras { mut key_and_headers, json: mut record_json } = extras;
+        let RecordExtras { mut key_and_headers, json: mut record_json, bad_values, address } = extras;
         let DeadLetter { stream, reason, cause, received, origin, record } = letter;
         let stream_id = stream.map(|stream| stream.id.0);
         let stream = stream.map_or("", Statement::name);
@@ -176,6 +206,8 @@ impl DeadLetters {
                 cause,
                 received,
                 origin,
+                bad_values,
+                replay_address: address,
                 record: text,
                 record_base64,
                 record_json,

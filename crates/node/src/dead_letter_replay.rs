@@ -1,12 +1,13 @@
 //! Replays dead letters: events go back to a stream, and rows to their statement's topic or webhook. A record keeps its
-//! original bytes, key and headers, since other consumers may read its topic too.
+//! original bytes, key and headers, since other consumers may read its topic too. If its first copy is in that
+//! topic, it also gets an address.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use surmise_engine::Statement;
-use surmise_event::Value;
+use surmise_event::{StreamId, Value};
 use surmise_format::RecordContext;
 use surmise_log::{Batch, Operation, Topic};
 use surmise_payload::{Message, MessageDecoder};
@@ -15,6 +16,7 @@ use crate::dead_letter::{DeadLetterReason, TextOrBytes};
 use crate::node::Node;
 use crate::payloads::{decoder_of, outgoing_batch};
 use crate::publish::PublishError;
+use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
 use crate::shared::now;
 
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,6 +34,8 @@ pub struct DeadLetterReplay {
 struct StoredLetter {
     stream_id: Option<u64>,
     reason: String,
+    origin: Option<StoredOrigin>,
+    replay_address: Option<ReplayAddress>,
     record: Option<String>,
     record_base64: Option<String>,
     record_json: Option<String>,
@@ -42,11 +46,37 @@ struct StoredLetter {
     is_cut_short: bool,
 }
 
+#[derive(Deserialize)]
+struct StoredOrigin {
+    /// `None` if the record was not read from a topic.
+    offset: Option<u64>,
+}
+
+impl StoredLetter {
+    /// The address of the record's replay to `target`. It needs none unless its first copy is in the same topic.
+    fn address(&self, node: &Node, target: &Statement) -> Option<ReplayAddress> {
+        let log = &*node.shared.log;
+        let stream = node.catalog().get(StreamId(self.stream_id?)).filter(|stream| stream.source().is_some())?.clone();
+        let is_in_topic =
+            self.replay_address.is_some() || self.origin.as_ref().is_some_and(|origin| origin.offset.is_some());
+        if !is_in_topic || crate::topic_of(log, &stream, 0) != crate::topic_of(log, target, 0) {
+            return None;
+        }
+        Some(match &self.replay_address {
+            _ if stream.original() != target.id => ReplayAddress::new(log, target, None),
+            Some(address) => address.clone(),
+            None => ReplayAddress::new(log, &stream, None),
+        })
+    }
+}
+
 /// The record that a dead letter was made from.
 struct OriginalRecord {
     value: Vec<u8>,
     key: Option<Vec<u8>>,
     headers: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The address that is among the headers, if one is.
+    address: Option<ReplayAddress>,
 }
 
 impl<'a> Message<'a> for &'a OriginalRecord {
@@ -65,11 +95,14 @@ impl<'a> Message<'a> for &'a OriginalRecord {
 
 impl OriginalRecord {
     /// Extracts the record from a dead letter's JSON, or says why it cannot be replayed to `target`.
-    fn of(letter: &str, target: &Statement) -> Result<Self, String> {
-        let StoredLetter { stream_id, reason, record, record_base64, record_json, key, headers, is_cut_short } =
-            serde_json::from_str(letter).map_err(|error| error.to_string())?;
+    fn of(letter: &str, node: &Node, target: &Statement) -> Result<Self, String> {
+        let letter: StoredLetter = serde_json::from_str(letter).map_err(|error| error.to_string())?;
+        let address = letter.address(node, target);
+        let StoredLetter { stream_id, reason, record, record_base64, record_json, key, headers, is_cut_short, .. } =
+            letter;
         let has_reason = |other: DeadLetterReason| reason == other.label();
-        let is_from_target = stream_id == Some(target.id.0);
+        let original = |id| node.catalog().get(StreamId(id)).map(|stream| stream.original());
+        let is_from_target = stream_id.and_then(original) == Some(target.id);
         let record =
             record_json.or(record).map(TextOrBytes::Text).or(record_base64.map(|base64| TextOrBytes::Bytes { base64 }));
         let record = record.filter(|_| !has_reason(DeadLetterReason::Lost) && !has_reason(DeadLetterReason::TooLarge));
@@ -83,16 +116,29 @@ impl OriginalRecord {
                 "it would be late again; give `into` another stream"
             }
             _ => {
-                let headers =
-                    headers.into_iter().map(|(name, value)| (name.into_bytes(), value.into_bytes())).collect();
-                return Ok(Self { value: record.into_bytes(), key: key.map(TextOrBytes::into_bytes), headers });
+                let headers = headers.into_iter().map(|(name, value)| (name.into_bytes(), value.into_bytes()));
+                let headers = headers
+                    .filter(|(name, _)| name != ADDRESS_HEADER && name != REPORTED_HEADER)
+                    .chain(address.iter().map(|address| (ADDRESS_HEADER.to_vec(), address.to_header())))
+                    .collect();
+                let key = key.map(TextOrBytes::into_bytes);
+                return Ok(Self { value: record.into_bytes(), key, headers, address });
             }
         };
         Err(refusal.to_owned())
     }
 
-    /// Fails with the cause if the stream would reject the record again.
-    fn check_against(&self, decoder: &mut MessageDecoder, stream: &Statement, node: &Node) -> Result<(), String> {
+    /// Fails with the cause if the record would be rejected again, or would reach no statement that lost it.
+    fn check_against(&self, decoder: &mut MessageDecoder, target: &Arc<Statement>, node: &Node) -> Result<(), String> {
+        let addressed = self.address.as_ref().and_then(|address| node.addressed_stream(address, target));
+        let stream = addressed.as_ref().unwrap_or(target);
+        let recipients = self.address.as_ref().and_then(|address| address.recipients(stream));
+        let readers = node.shared.view.column_readers.read();
+        if recipients.is_some_and(|recipients| !readers.has_any(stream.id, &recipients)) {
+            return Err("no statement that lost it is running".to_owned());
+        }
+        decoder.choose_columns(readers.choice(stream));
+        drop(readers);
         let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
         let header =
             decoder.decode_into(self, RecordContext { record_time: now(), ..RecordContext::NONE }, &mut values);
@@ -109,7 +155,7 @@ impl DeadLetterReplay {
     /// Checks the dead letters, given as JSON, and batches those that can be replayed. For rows, `target` must be their
     /// own statement. For events, it may be any stream. The call may block on the schema registry.
     pub fn prepare<'a>(node: &Node, target: Arc<Statement>, letters: impl Iterator<Item = &'a str>) -> Self {
-        let records: Vec<_> = letters.map(|letter| OriginalRecord::of(letter, &target)).collect();
+        let records: Vec<_> = letters.map(|letter| OriginalRecord::of(letter, node, &target)).collect();
         let mut decoder = target.source().map(|_| decoder_of(&target, &node.shared.settings.schemas));
         if let Some(decoder) = &mut decoder {
             // A record whose schema does not arrive fails its check below, with the cause.
@@ -160,6 +206,13 @@ fn batch_for(target: &Statement, record: &OriginalRecord) -> Batch {
 }
 
 impl Node {
+    /// The stream that the address is for, if that is `target` or one of its replays. It then has the target's columns.
+    pub(crate) fn addressed_stream(&self, address: &ReplayAddress, target: &Statement) -> Option<Arc<Statement>> {
+        let stream = self.catalog().get(address.stream)?.clone();
+        let is_of_target = stream.original() == target.id && stream.definition.schema() == target.definition.schema();
+        (is_of_target && address.is_for(&*self.shared.log, &stream)).then_some(stream)
+    }
+
     /// Writes the records to their target, and returns once they are durable.
     pub async fn replay(&self, DeadLetterReplay { target, batches, .. }: DeadLetterReplay) -> Result<(), PublishError> {
         if batches.is_empty() {

@@ -1,6 +1,6 @@
-//! The node's methods that report on one statement: its counts, start time, suspension, webhook, model and lineage.
+//! The node's methods that report on one statement: its counts, start time, suspension, webhook and model.
 
-use surmise_engine::{Row, Statement, StepCounts, Suspension};
+use surmise_engine::{Statement, StepCounts, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::{MetadataKey, Topic};
 use surmise_predict::ModelView;
@@ -31,12 +31,6 @@ pub struct StatementStats {
     /// If a source is paused, the slower source that it waits for. That is the source itself if it waits for one of its
     /// own partitions.
     pub held_up_by: Option<StreamId>,
-}
-
-pub(crate) fn lineage_json(row: &Row) -> String {
-    let mut json = Vec::new();
-    row.write_lineage(&mut json);
-    String::from_utf8_lossy(&json).into_owned()
 }
 
 impl Node {
@@ -102,12 +96,6 @@ impl Node {
             }
         }
         Some(all)
-    }
-
-    /// A row's lineage as JSON, if the cell that made the row still has it. `row` is the row's id.
-    pub async fn lineage(&self, statement: &Statement, row: u128) -> Option<String> {
-        let mut replies = self.peer_exchange.query_cells(CellQuery::Lineage(statement.id, row)).await?;
-        replies.find_map(|reply| if let CellReply::Lineage(lineage) = reply { lineage } else { None })
     }
 
     /// Sums a query's counts over the cells. `None` if a cell cannot reply.

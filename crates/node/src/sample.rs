@@ -4,10 +4,12 @@ use surmise_engine::{Change, PartitionTime, PartitionWatermark, Timeliness};
 use surmise_event::{Event, Origin, Timestamp, Value};
 use surmise_format::RecordContext;
 use surmise_log::{Fetched, Log, OffsetSpec, Topic};
+use surmise_payload::Message;
 
 use crate::error::NodeError;
 use crate::payloads::{LogMessage, decoder_of};
 use crate::rate_meter::RATE_WINDOW;
+use crate::replay_address::ADDRESS_HEADER;
 use crate::shared::{Shared, now};
 use crate::source_of;
 
@@ -75,7 +77,9 @@ impl Sample {
             let fetched = read_tail(log, topic, end, MAX_EVENTS / count as u64, MAX_BYTES / count)?;
             bytes += fetched.byte_len();
             let mut decoder = decoder_of(source, &shared.settings.schemas);
-            let messages = Vec::from_iter(LogMessage::all(&fetched));
+            // A replayed record's first copy stands for it.
+            let is_first_copy = |message: &LogMessage<'_>| message.header(ADDRESS_HEADER).is_none();
+            let messages = Vec::from_iter(LogMessage::all(&fetched).filter(is_first_copy));
             // Records whose schemas do not arrive in time are left out of the sample.
             _ = decoder.prepare_within(&messages, SCHEMA_TIMEOUT);
             let mut time = PartitionTime::new(PartitionWatermark::NONE);
@@ -85,12 +89,13 @@ impl Sample {
                 let stamp =
                     RecordContext { origin, version: statements.version, record_time: Timestamp::clamped(record.time) };
                 let mut values = vec![Value::Null; source.definition.schema().columns.len()];
-                let mut header = decoder.decode_into(message, stamp, &mut values).ok()?;
+                let mut decoded = decoder.decode_partly(message, stamp, &mut values).ok()?;
+                let header = &mut decoded.header;
                 match time.observe(header.order.time, now(), lateness, shared.settings.max_future) {
                     Timeliness::TooFarAhead(_) => return None,
                     timeliness => header.late = matches!(timeliness, Timeliness::Late(_)),
                 }
-                Some(Event::new(header, values.into_iter()))
+                Some(decoded.into_event(&mut values).0)
             }));
         }
         events.sort_by(|a, b| a.order().cmp(b.order()));

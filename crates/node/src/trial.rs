@@ -9,7 +9,7 @@ use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement, St
 use surmise_event::{Event, Timestamp};
 
 use crate::error::NodeError;
-use crate::inspect::lineage_json;
+use crate::lineage::lineage_json;
 use crate::node::Node;
 use crate::sample::Sample;
 

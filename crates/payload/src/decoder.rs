@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_event::{ColumnSource, Header, Schema, Value};
-use surmise_format::{DecodeError, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, RecordContext};
+use surmise_format::{
+    ColumnChoice, DecodeError, Decoded, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, RecordContext,
+};
 
 use crate::codec::Codec;
 use crate::framing::{Frame, KEY_HEADER, SchemaId, VALUE_HEADER};
@@ -86,11 +88,16 @@ impl MessageDecoder {
             decoder: Decoder::new(schema.clone()),
             converter: JsonConverter { schemas: schemas.clone(), file_schema, codecs: HashMap::new(), cloud_events },
             reads_key: has(|source| matches!(source, ColumnSource::Key(_))),
-            reads_metadata: has(|source| !matches!(source, ColumnSource::Field | ColumnSource::Computed(_))),
+            reads_metadata: has(ColumnSource::is_metadata),
             is_waiting: false,
             payload: Vec::new(),
             key: Vec::new(),
         }
+    }
+
+    /// Decodes these columns from now on. A new decoder decodes all.
+    pub fn choose_columns(&mut self, choice: ColumnChoice) {
+        self.decoder.choose_columns(choice);
     }
 
     /// Loads the schemas that these records need, and must succeed before they are decoded. It does not wait for the
@@ -151,6 +158,17 @@ impl MessageDecoder {
         stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Header, DecodeError> {
+        self.decode_partly(message, stamp, values)?.strict()
+    }
+
+    /// As `decode_into`, but a bad value spoils only its column, unless that is the event's time, delay or probability.
+    #[inline]
+    pub fn decode_partly<'a>(
+        &mut self,
+        message: impl Message<'a>,
+        stamp: RecordContext,
+        values: &mut [Value],
+    ) -> Result<Decoded, DecodeError> {
         contain_panic(|| self.decode(message, stamp, values))
     }
 
@@ -160,10 +178,10 @@ impl MessageDecoder {
         message: impl Message<'a>,
         stamp: RecordContext,
         values: &mut [Value],
-    ) -> Result<Header, DecodeError> {
+    ) -> Result<Decoded, DecodeError> {
         let record = Record::json(self.converter.json(message, &mut self.payload)?);
         if !self.reads_metadata {
-            return self.decoder.decode_into(&record, stamp, values);
+            return self.decoder.decode_partly(&record, stamp, values);
         }
         let key_frame = if self.reads_key { self.converter.key_frame(message) } else { None };
         let key = match key_frame {

@@ -15,9 +15,21 @@ use crate::run::{format_of, is_standard_input, label_of};
 pub(super) enum InputItem {
     /// An event's time, and the event as one line of JSON with no line end.
     Event(Timestamp, Vec<u8>),
+    /// As `Event`, for a record with a bad value, which is still sent for the statements that do not read it. The text
+    /// is as in `BadRecord`.
+    PartlyBad(Timestamp, Vec<u8>, String),
     /// Where a record is, and why it does not fit the stream.
     BadRecord(String),
     Warning(String),
+}
+
+impl InputItem {
+    fn time(&self) -> Option<Timestamp> {
+        match self {
+            Self::Event(time, _) | Self::PartlyBad(time, ..) => Some(*time),
+            Self::BadRecord(_) | Self::Warning(_) => None,
+        }
+    }
 }
 
 /// Receives each item, and returns whether reading should continue.
@@ -42,11 +54,14 @@ fn read_file(path: &Path, schema: &Arc<Schema>, sink: ItemSink<'_>) -> io::Resul
     let mut wants_more = records.warnings().iter().map(warning).all(&mut *sink);
     while wants_more && let Some((line, record)) = records.read()? {
         audit.observe(&record);
-        wants_more = sink(match decoder.decode(&record, RecordContext::NONE) {
-            Ok(event) => {
+        wants_more = sink(match decoder.decode_event(&record, RecordContext::NONE) {
+            Ok((event, bad_value)) => {
                 let mut json = Vec::new();
                 write_json_line(&record, schema, &mut json);
-                InputItem::Event(event.time(), json)
+                match bad_value {
+                    None => InputItem::Event(event.time(), json),
+                    Some(cause) => InputItem::PartlyBad(event.time(), json, format!("{label}:{line}: {cause}")),
+                }
             }
             Err(error) => InputItem::BadRecord(format!("{label}:{line}: {error}")),
         });
@@ -68,7 +83,7 @@ fn read_files(paths: &[PathBuf], schema: &Arc<Schema>, sink: ItemSink<'_>) -> an
 fn are_sorted(paths: &[PathBuf], schema: &Arc<Schema>) -> anyhow::Result<bool> {
     let mut previous = Timestamp::BEGINNING;
     read_files(paths, schema, &mut |item| {
-        let InputItem::Event(time, _) = item else { return true };
+        let Some(time) = item.time() else { return true };
         let is_in_order = time >= previous;
         previous = time;
         is_in_order
@@ -87,7 +102,7 @@ pub(super) fn read(paths: &[PathBuf], schema: &Arc<Schema>, sink: ItemSink<'_>) 
         items.push(item);
         true
     })?;
-    items.sort_by_key(|item| if let InputItem::Event(time, _) = item { Some(*time) } else { None });
+    items.sort_by_key(InputItem::time);
     for item in items {
         if !sink(item) {
             break;

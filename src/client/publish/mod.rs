@@ -43,6 +43,15 @@ pub(crate) struct PublishArguments {
     options: ClientOptions,
 }
 
+/// The body of one request.
+#[derive(Default)]
+struct Batch {
+    body: Vec<u8>,
+    records: u64,
+    /// The numbers of the lines that have a bad value, in ascending order. They have been reported already.
+    partly_bad_lines: Vec<u64>,
+}
+
 /// Counts what has become of the records so far.
 struct PublishProgress {
     /// The stream's schema and settings.
@@ -52,6 +61,8 @@ struct PublishProgress {
     time: PartitionTime,
     accepted: u64,
     rejected: u64,
+    /// How many of the rejected records were sent all the same.
+    partly_bad: u64,
     late: u64,
 }
 
@@ -77,17 +88,25 @@ impl PublishProgress {
             time: PartitionTime::new(PartitionWatermark { watermark, ..PartitionWatermark::NONE }),
             accepted: 0,
             rejected: 0,
+            partly_bad: 0,
             late: 0,
         })
     }
 
     /// Appends an event to `batch`, or reports a warning or a bad record.
-    fn add(&mut self, item: InputItem, batch: &mut Vec<u8>) {
+    fn add(&mut self, item: InputItem, batch: &mut Batch) {
         match item {
             InputItem::Event(time, json) => {
                 let timeliness = self.time.observe(time, surmise_node::now(), self.source.lateness, Duration::MAX);
                 self.late += u64::from(self.source.schema.time.is_some() && matches!(timeliness, Timeliness::Late(_)));
-                batch.extend(json.into_iter().chain([b'\n']));
+                batch.body.extend(json.into_iter().chain([b'\n']));
+                batch.records += 1;
+            }
+            InputItem::PartlyBad(time, json, cause) => {
+                self.add(InputItem::Event(time, json), batch);
+                self.add(InputItem::BadRecord(cause), batch);
+                batch.partly_bad_lines.push(batch.records);
+                self.partly_bad += 1;
             }
             InputItem::Warning(text) => print_stderr(format_args!("warning: {}", escape_controls(&text))),
             InputItem::BadRecord(cause) => {
@@ -97,6 +116,20 @@ impl PublishProgress {
                 }
             }
         }
+    }
+
+    /// Counts the records of a batch that has been stored, and reports those that only the node found bad.
+    fn count_stored(&mut self, batch: &Batch, response: &PublishResponse) {
+        let is_reported = |line: u64| batch.partly_bad_lines.binary_search(&line).is_ok();
+        for problem in
+            response.errors.iter().filter(|problem| !problem.line.is_some_and(|line| is_reported(line.into())))
+        {
+            print_stderr(escape_controls(&problem.cause));
+        }
+        let partly_bad = batch.partly_bad_lines.len() as u64;
+        let rejected = partly_bad.max(response.rejected as u64);
+        self.accepted += batch.records.saturating_sub(rejected);
+        self.rejected += rejected - partly_bad;
     }
 
     /// The command's failure after a batch has failed. It first says how many events were published.
@@ -111,13 +144,16 @@ impl PublishProgress {
     /// Fails if any record was bad or late.
     fn outcome(&self) -> Result<(), Failure> {
         let bad = (self.rejected > 0).then(|| format!("skipped {}", count_noun(self.rejected, "bad record")));
+        let partly_bad = (self.partly_bad > 0).then(|| {
+            format!("the statements that read no bad value still see {}", count_noun(self.partly_bad, "such record"))
+        });
         let late = (self.late > 0).then(|| {
             format!(
                 "{} came after the stream's time had passed, and only plain filters see those",
                 count_noun(self.late, "event")
             )
         });
-        let problems = Vec::from_iter(bad.into_iter().chain(late));
+        let problems = Vec::from_iter(bad.into_iter().chain(partly_bad).chain(late));
         if problems.is_empty() { Ok(()) } else { Err(Failure::Incomplete(anyhow!(problems.join("; ")))) }
     }
 }
@@ -156,19 +192,20 @@ pub(super) fn publish(PublishArguments { stream, files, options }: &PublishArgum
         // Live input is sent as it comes, without waiting for a full batch.
         let more = std::iter::from_fn(|| if is_live { items.try_recv().ok() } else { items.recv().ok() });
         let mut available = [first].into_iter().chain(more);
-        let mut batch = Vec::new();
-        while batch.len() < BATCH_BYTES
+        let mut batch = Batch::default();
+        while batch.body.len() < BATCH_BYTES
+            && batch.partly_bad_lines.len() < surmise_node::MAX_BAD_RECORDS
             && let Some(item) = available.next()
         {
             progress.add(item, &mut batch);
         }
-        if !batch.is_empty() {
-            let response = send_batch(&client, &url, &batch).map_err(|error| progress.failure(&client, &error))?;
-            for problem in &response.errors {
-                print_stderr(escape_controls(&problem.cause));
+        if batch.records > 0 {
+            match send_batch(&client, &url, &batch.body) {
+                Ok(response) => progress.count_stored(&batch, &response),
+                // The node stores a body whose records all have bad values, but answers that none was good.
+                Err(error) if error.status == Some(400) && batch.partly_bad_lines.len() as u64 == batch.records => {}
+                Err(error) => return Err(progress.failure(&client, &error)),
             }
-            progress.accepted += response.accepted;
-            progress.rejected += response.rejected as u64;
         }
     }
     let read_result = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -10,7 +10,7 @@ use crate::row::{Row, write_data};
 
 /// An event's `data` is written as null if it would take the lineage past this size, because a lineage must fit in a
 /// message between nodes.
-const MAX_DATA_BYTES: usize = 128 << 10;
+pub const MAX_LINEAGE_DATA_BYTES: usize = 128 << 10;
 
 impl Row {
     /// Appends the row as `write_json` does, with the further field `lineage`.
@@ -44,7 +44,7 @@ fn write_list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, mut writ
 
 impl Lineage {
     fn write(&self, query: &Query, probability: f64, out: &mut Vec<u8>) {
-        let max_len = out.len() + MAX_DATA_BYTES;
+        let max_len = out.len() + MAX_LINEAGE_DATA_BYTES;
         out.extend_from_slice(b"{\"events\":");
         write_list(&self.events, out, |traced, out| traced.write(&query.template, max_len, out));
         out.extend_from_slice(b",\"partial\":");
@@ -64,7 +64,8 @@ impl Lineage {
 }
 
 impl TracedEvent {
-    /// Appends the event. Its `data` is null if that would make `out` longer than `max_len`.
+    /// Appends the event. Its `data` is null if that would make `out` longer than `max_len`. A column whose value
+    /// was bad is left out.
     fn write(&self, template: &Template, max_len: usize, out: &mut Vec<u8>) {
         let member = self.member(template);
         out.extend_from_slice(b"{\"step\":");
@@ -77,7 +78,9 @@ impl TracedEvent {
         write_value(&Value::Float(self.event.probability()), out);
         out.extend_from_slice(b",\"data\":");
         let start = out.len();
-        write_data(&member.input.schema.columns, self.event.values(), out);
+        let event = self.event.as_event_ref();
+        let fields = member.input.schema.columns.iter().zip(event.split_restriction().0).enumerate();
+        write_data(fields.filter(|(index, _)| !event.has_bad_value(*index)).map(|(_, field)| field), out);
         if out.len() > max_len {
             out.truncate(start);
             out.extend_from_slice(b"null");

@@ -7,10 +7,11 @@ mod tracer;
 
 use std::borrow::Cow;
 
-use surmise_event::{Event, Timestamp};
+use surmise_event::{Event, Order, Timestamp};
 use surmise_lang::plan::{Member, Template};
 
 use crate::row::{Row, approximate_size};
+pub use json::MAX_LINEAGE_DATA_BYTES;
 pub(crate) use tracer::Tracer;
 
 /// Says which events belong in a row's lineage.
@@ -59,6 +60,11 @@ pub struct Lineage {
 }
 
 impl Row {
+    /// The sort key of each event in the row's lineage, which says where the event was published.
+    pub fn lineage_orders(&self) -> impl Iterator<Item = &Order> {
+        self.lineage.iter().flat_map(|lineage| &lineage.events).map(|traced| traced.event.order())
+    }
+
     /// The approximate memory that the row keeps alive, counting its lineage's events as if they were not shared.
     pub fn bytes(&self) -> usize {
         let events = self.lineage.iter().flat_map(|lineage| &lineage.events);

@@ -43,6 +43,7 @@ pub(crate) fn subscriptions(statement: &Statement) -> impl Iterator<Item = Subsc
             within: query.within,
             confidence: state::min_probability(query, index),
             since: statement.version,
+            read_columns: query.template.read_columns.clone(),
             budget: query.budget(),
         })
     })

@@ -60,10 +60,11 @@ pub(crate) fn read_from(input: impl Read + Send, format: Option<Format>, schema:
         assert!(
             batch
                 .iter()
+                .filter(|event| !event.header().is_restricted())
                 .map(|event| (*event.header(), event.values()))
                 .eq(events().map(|event| (*event.header(), event.values())))
         );
-        let earliest = events().map(Event::time).min().filter(|_| schema.time.is_some()).unwrap_or(Timestamp::LATEST);
+        let earliest = batch.times().min().filter(|_| schema.time.is_some()).unwrap_or(Timestamp::LATEST);
         assert_eq!(decoder.summarize(&chunk), ChunkSummary { records: count, earliest });
     }
     assert!(unchecked.is_empty());

@@ -39,7 +39,11 @@ impl<T: Eq + Hash> Numbering<T> {
 
 /// Finds columns by name in the streams that a statement reads. A wide stream's table is built at its first use.
 #[derive(Default)]
-pub(super) struct ColumnIndex(RefCell<HashMap<SchemaKey, HashMap<Text, usize>>>);
+pub(super) struct ColumnIndex {
+    tables: RefCell<HashMap<SchemaKey, HashMap<Text, usize>>>,
+    /// The columns that the statement names, each with its stream.
+    pub(super) read: RefCell<Vec<(StreamId, usize)>>,
+}
 
 /// Identifies a schema by its stream and its number of columns, which lookups may have increased.
 type SchemaKey = (StreamId, usize);
@@ -52,12 +56,19 @@ impl ColumnIndex {
         }
         let by_name = || input.schema.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect();
         let schema_key = (input.id, input.schema.columns.len());
-        self.0.borrow_mut().entry(schema_key).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
+        self.tables.borrow_mut().entry(schema_key).or_insert_with(by_name).get(&fold_case(&name.text)).copied()
     }
 
-    /// The index of the column, or an error that lists the stream's columns.
+    /// Notes that the statement reads the column at `index`, and returns that index. Any other column may go undecoded.
+    pub(super) fn mark_read(&self, input: &Input, index: usize) -> usize {
+        self.read.borrow_mut().push((input.id, index));
+        index
+    }
+
+    /// The index of a column that the statement reads, or an error that lists the stream's columns.
     pub(super) fn find(&self, name: &Name, input: &Input) -> Result<usize> {
-        self.position(name, input).ok_or_else(|| {
+        let found = self.position(name, input).map(|index| self.mark_read(input, index));
+        found.ok_or_else(|| {
             let known = || input.schema.columns.iter().map(|column| column.name.as_str());
             let listed: Vec<_> = known().take(20).chain((known().len() > 20).then_some("...")).collect();
             let or_text = if name.is_quoted() { "; text is written in single quotes" } else { "" };

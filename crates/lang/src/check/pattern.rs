@@ -195,9 +195,9 @@ impl ConditionResolver<'_> {
         let ExprKind::Column { alias, name } = &node.kind else { return None };
         let member = &self.bound.members[self.member];
         let index = checker.columns.position(name, &member.input)?;
-        (alias.as_ref().is_none_or(|alias| alias.is(&member.label))
-            && member.input.schema.columns[index].noise.is_some())
-        .then_some(index)
+        let is_own = alias.as_ref().is_none_or(|alias| alias.is(&member.label));
+        let is_noisy = is_own && member.input.schema.columns[index].noise.is_some();
+        is_noisy.then(|| checker.columns.mark_read(&member.input, index))
     }
 
     /// The members that may have bound the event just before the one being tested, which `PREV` reads.

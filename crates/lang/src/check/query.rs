@@ -8,7 +8,7 @@ use super::expression::Checker;
 use super::{key, stream};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::limits;
-use crate::plan::{Member, Output, Pattern, Query, QueryOptions, StatementBudget, Template};
+use crate::plan::{Member, Output, Pattern, Query, QueryOptions, ReadColumns, StatementBudget, Template};
 use crate::syntax::ast::{Clauses, Destination, KeyPart, Name, Spanned};
 
 /// The minimum probability of a row, or the confidence of a constraint, where the statement gives none.
@@ -30,10 +30,13 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
     let QueryParts { patterns, output, schema, uncertain, default_confidence } = parts;
     key::check_aliases(clauses.key(), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
+    let patterns: Vec<_> = patterns.into_iter().chain(checker.lookups.patterns()).collect();
+    let read_columns = Arc::new(ReadColumns::new(checker.columns.read.take(), &patterns));
     Ok(Query {
         options: options(clauses)?,
         template: Arc::new(Template {
-            patterns: patterns.into_iter().chain(checker.lookups.patterns()).map(Arc::new).collect(),
+            patterns: patterns.into_iter().map(Arc::new).collect(),
+            read_columns,
             output,
             schema: Arc::new(schema),
             uncertain: uncertain && confidence < 1.0,

@@ -61,6 +61,10 @@ impl<'a> ColumnSourceResolver<'a> {
             ColumnSourceDecl::RecordTime => {
                 return refuse(format!("a record's time is a TIMESTAMP, not {}", column.kind));
             }
+            ColumnSourceDecl::RecordText if column.kind == Type::Text => ColumnSource::RecordText,
+            ColumnSourceDecl::RecordText => {
+                return refuse(format!("a record's text is a TEXT, not {}", column.kind));
+            }
             ColumnSourceDecl::Computed(node, token_hash) => {
                 self.current = index;
                 let TypedExpr { expr, kind } = checker.check(node, self)?;
@@ -68,7 +72,13 @@ impl<'a> ColumnSourceResolver<'a> {
                     return refuse(format!("this is {kind}, but the type of {} is {}", column.name, column.kind));
                 }
                 let constants = std::mem::take(&mut checker.constants);
-                ColumnSource::Computed(Formula::new(*token_hash, move |columns| {
+                let mut inputs = Vec::new();
+                expr.walk(&mut |part| {
+                    if let Expr::Column(input) = part {
+                        inputs.push(*input);
+                    }
+                });
+                ColumnSource::Computed(Formula::new(*token_hash, inputs, move |columns| {
                     expr.value(&Scope::over(columns, &constants))
                 }))
             }

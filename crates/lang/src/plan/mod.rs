@@ -8,6 +8,7 @@ mod model;
 mod monitor;
 mod options;
 mod pattern;
+mod read_columns;
 mod recovery;
 mod register;
 mod timing;
@@ -25,6 +26,7 @@ pub use model::{Model, Number, Observation, Parent, Prediction, Rule, SparseDist
 pub use monitor::{Band, Monitor};
 pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Attachment, Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
+pub use read_columns::ReadColumns;
 pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
 pub use register::{Fold, Register, Registers};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
@@ -107,6 +109,7 @@ pub struct Template {
     /// `DURING` window. Last come the patterns for `UNLESS PRECEDED BY` and for each `LOOKUP`.
     pub patterns: Vec<Arc<Pattern>>,
     pub output: Output,
+    pub read_columns: Arc<ReadColumns>,
     /// The selected items, and after them the row's time unless an item is named `time`.
     pub schema: Arc<Schema>,
     /// Whether a row's probability can be under 1.

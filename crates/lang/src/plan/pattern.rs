@@ -106,6 +106,11 @@ impl Pattern {
             || self.members.iter().any(|member| !member.attachments.is_empty())
     }
 
+    /// Whether the pattern fills the statement's lookup table of this index.
+    pub(crate) fn fills_table(&self, index: usize) -> bool {
+        matches!(self.purpose, Purpose::Lookup { table, .. } if table == index)
+    }
+
     /// Whether every match is a single event, so that the pattern holds no runs.
     #[inline]
     pub fn is_filter(&self) -> bool {

@@ -126,6 +126,7 @@ pub(crate) enum ColumnSourceDecl {
     Key(Vec<Text>),
     Header(Text),
     RecordTime,
+    RecordText,
     /// An expression, and a stable hash of its tokens.
     Computed(ExprNode, u64),
 }

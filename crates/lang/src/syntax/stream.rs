@@ -80,6 +80,8 @@ impl Parser<'_, '_> {
             Ok(ColumnSourceDecl::Header(self.quoted_text("a header's name in quotes")?.value))
         } else if self.eat_words(&["RECORD", "TIME"]) {
             Ok(ColumnSourceDecl::RecordTime)
+        } else if self.eat_words(&["RECORD", "TEXT"]) {
+            Ok(ColumnSourceDecl::RecordText)
         } else {
             let first = self.any_name("a field's name")?.text;
             self.path(vec![first]).map(ColumnSourceDecl::Field)

@@ -17,8 +17,8 @@ use store::Store;
 
 /// The version of the tables and of the framing of their records. A build refuses a directory of a later format.
 const FORMAT: u64 = 2;
-/// A directory keeps this format until it gets its first compressed chunk, so that a release which cannot read such
-/// chunks can still open it.
+/// A directory keeps this format until it gets its first chunk that is compressed or has headers, so that a release
+/// which cannot read such chunks can still open it.
 const UNCOMPRESSED_FORMAT: u64 = 1;
 
 /// A log in a data directory. One process uses it at a time, and holds every task slot.

@@ -195,11 +195,15 @@ impl Store {
             for entry in transaction.open_table(CHUNKS)?.range((kind, id, from)..=(kind, id, u64::MAX))? {
                 let (key, value) = entry?;
                 let (time, count, records) = value.value();
+                let (key_and_headers, records) = tables::split_headers(records);
                 let records = tables::inflated(records)?;
                 let (_, _, last_offset) = key.value();
                 let numbered = (last_offset + 1 - count..).zip(Batch::records_in(&records));
                 for (offset, bytes) in numbered.filter(|(offset, _)| *offset >= from) {
                     fetched.push(offset, time, Some(bytes));
+                    if !key_and_headers.is_empty() {
+                        fetched.push_key_and_headers(key_and_headers.key(), key_and_headers.headers());
+                    }
                     // Only a compressed chunk is large enough to be read in parts.
                     if fetched.byte_len() > max_bytes.saturating_add(MAX_CHUNK_BYTES) {
                         break;

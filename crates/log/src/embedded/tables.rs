@@ -8,7 +8,7 @@ use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use crate::compressed::inflate;
 use crate::names::StoredMetadataKey;
-use crate::{Operation, ReceiptKey, Retention, Topic};
+use crate::{Batch, KeyAndHeaders, Operation, ReceiptKey, Retention, Topic};
 
 /// A number for the kind of topic, and the topic's id.
 type TopicKey = (u8, u64);
@@ -39,6 +39,16 @@ const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 const ARRIVAL_BYTES: u64 = 64;
 /// The prefix of a compressed chunk. A plain chunk starts with a record's length, and no record is this long.
 const COMPRESSED_PREFIX: &[u8] = &[0xff; 4];
+/// The prefix of a chunk whose records have a key or headers. Those come next, framed as a record is.
+const HEADERS_PREFIX: &[u8] = &[0xfe, 0xff, 0xff, 0xff];
+
+/// Splits a chunk into the key and headers of its records, and the rest.
+pub(super) fn split_headers(chunk: &[u8]) -> (KeyAndHeaders<'_>, &[u8]) {
+    match chunk.strip_prefix(HEADERS_PREFIX).and_then(|rest| Batch::records_in(rest).next()) {
+        Some(encoded) => (KeyAndHeaders(encoded), &chunk[HEADERS_PREFIX.len() + 4 + encoded.len()..]),
+        None => (KeyAndHeaders::default(), chunk),
+    }
+}
 
 /// Returns a chunk's length-prefixed records, decompressed if need be.
 pub(super) fn inflated(chunk: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
@@ -149,6 +159,13 @@ impl<'t> Tables<'t> {
     pub(super) fn apply(&mut self, operation: &Operation, now: i64) -> Result<(), Error> {
         self.is_changed = true;
         match operation {
+            Operation::Append(topic @ Topic::Source(_), batch) if batch.has_key_or_headers() => {
+                self.counts.insert("format", super::FORMAT)?;
+                let headers = Batch::of(batch.key_and_headers().0);
+                for (records, count) in batch.chunks() {
+                    self.append(topic, [(&[HEADERS_PREFIX, headers.bytes(), records].concat()[..], count)], now)?;
+                }
+            }
             Operation::Append(topic, batch) => self.append(topic, batch.chunks(), now)?,
             Operation::AppendCompressed(topic, batch) => {
                 self.counts.insert("format", super::FORMAT)?;

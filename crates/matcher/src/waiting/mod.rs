@@ -39,11 +39,11 @@ pub(crate) struct Waiting {
     pub(crate) hasher: AddressHasher,
 }
 
-/// Whether the event passes the condition's guard, and is not from before the subscription.
+/// Whether the event passes the condition's guard, and the subscriber may see it.
 #[inline(always)]
 fn passes_guard(condition: &Condition, subscriber: &Subscriber, event: &EventRef<'_>) -> bool {
     let scope = Scope::over(event.values(), &subscriber.constants);
-    event.header().version >= subscriber.since && condition.guard.iter().all(|part| part.holds(&scope))
+    subscriber.sees(event) && condition.guard.iter().all(|part| part.holds(&scope))
 }
 
 impl Waiting {

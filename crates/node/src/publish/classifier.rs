@@ -1,19 +1,24 @@
 //! Classifies each record of a body as an event for the source topic, or as a dead letter. The topic holds each event
 //! as one line of JSON, whatever format it arrived in.
+//!
+//! A record with a bad value is both, as it would be if it had been produced to Kafka: the statements that do not read
+//! that value must see it.
 
 use std::mem::{replace, take};
 
 use surmise_engine::Statement;
-use surmise_event::{Origin, Schema, Timestamp};
+use surmise_event::{Schema, Timestamp, Value};
 use surmise_format::{
-    Audit, DecodeError, Decoder, MAX_RECORD_BYTES, Record, RecordContext, shortened, write_csv_as_json, write_json_line,
+    Audit, BadValues, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Record, RecordContext, shortened,
+    write_csv_as_json, write_json_line,
 };
-use surmise_log::{Batch, Log, Operation};
+use surmise_log::{Batch, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
 use super::{BadRecord, MAX_BAD_RECORDS, PublishError, PublishOutcome};
-use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
-use crate::shared::now;
+use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
+use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
+use crate::shared::{Shared, now};
 
 /// An outcome lists at most this many errors, and this many warnings.
 const MAX_REMARKS: usize = 20;
@@ -22,9 +27,14 @@ const MAX_REMARK_CHARS: usize = 1_000;
 
 /// Turns the records of one body into a transaction. Call `classify` for each record, and then `finish`.
 pub(super) struct Classifier<'a> {
-    log: &'a dyn Log,
+    shared: &'a Shared,
     source: &'a Statement,
+    /// Set if the body's records are corrected copies of dead letters.
+    address: Option<ReplayAddress>,
+    /// Decodes every column, so that an answer does not depend on which statements exist.
     decoder: Decoder,
+    /// A reused buffer for the current record's values.
+    values: Vec<Value>,
     /// Looks for likely mistakes in the records, which become warnings.
     audit: Audit,
     received: Timestamp,
@@ -32,6 +42,10 @@ pub(super) struct Classifier<'a> {
     json: Vec<u8>,
     /// The events that have not been staged yet.
     events: Batch,
+    /// Whether the records in `events` are dead letters too.
+    are_events_rejected: bool,
+    /// How many rejected records some statement will see.
+    partly_rejected: usize,
     /// The dead letters that have not been staged yet.
     dead_letters: DeadLetters,
     /// The reason of each staged dead letter.
@@ -51,16 +65,26 @@ pub(super) struct Classified {
 }
 
 impl<'a> Classifier<'a> {
-    pub(super) fn new(log: &'a dyn Log, source: &'a Statement, staging: Staging) -> Self {
+    pub(super) fn new(
+        shared: &'a Shared,
+        source: &'a Statement,
+        address: Option<ReplayAddress>,
+        staging: Staging,
+    ) -> Self {
+        let schema = source.definition.schema();
         Self {
-            log,
+            shared,
             source,
-            decoder: Decoder::new(source.definition.schema().clone()),
+            address,
+            decoder: Decoder::new(schema.clone()),
+            values: vec![Value::Null; schema.columns.len()],
             audit: Audit::new(source.definition.schema().clone()),
             received: now(),
             json: Vec::new(),
             events: Batch::default(),
-            dead_letters: DeadLetters::new(log),
+            are_events_rejected: false,
+            partly_rejected: 0,
+            dead_letters: DeadLetters::new(&*shared.log),
             reasons: Vec::new(),
             outcome: PublishOutcome::default(),
             scratch_bytes: staging.reservation.bytes(),
@@ -84,7 +108,14 @@ impl<'a> Classifier<'a> {
         self.staging.reservation.shrink(self.scratch_bytes);
         self.stage_events()?;
         self.stage_dead_letters()?;
-        let warnings = remarks.into_iter().chain(self.audit.warnings()).take(MAX_REMARKS);
+        let partly_rejected = (self.partly_rejected > 0).then(|| {
+            format!(
+                "{} of the rejected records still went to the statements that read none of their bad values; \
+                replay their dead letters, since publishing them again would repeat them there",
+                self.partly_rejected
+            )
+        });
+        let warnings = partly_rejected.into_iter().chain(remarks).chain(self.audit.warnings()).take(MAX_REMARKS);
         self.outcome.warnings = warnings.map(|warning| shortened(&warning, MAX_REMARK_CHARS)).collect();
         Ok(Classified { staging: self.staging, reasons: self.reasons, outcome: self.outcome })
     }
@@ -95,16 +126,38 @@ impl<'a> Classifier<'a> {
             Record::Csv { fields, .. } => fields.as_slice().len() + fields.len(),
         };
         self.audit.observe(record);
-        if let Err(error) = self.convert_to_json(record) {
-            return self.reject(line, record, &error);
+        match self.convert_to_json(record).map(|bad_values| bad_values.map(|bad| *bad)) {
+            Err(error) => self.reject(line, record, &error, None),
+            Ok(Some(BadValues { columns, cause: Some(cause) })) => {
+                self.add_event(true)?;
+                self.reject(line, record, &cause, Some(&columns))
+            }
+            Ok(_) => {
+                self.outcome.accepted += 1;
+                self.add_event(false)
+            }
+        }
+    }
+
+    /// Adds `self.json` to the events. All the records of a batch share their headers, which say if they are rejected.
+    fn add_event(&mut self, is_rejected: bool) -> Result<(), PublishError> {
+        if is_rejected != self.are_events_rejected {
+            self.stage_events()?;
+            self.are_events_rejected = is_rejected;
         }
         self.events.push(&self.json);
-        self.outcome.accepted += 1;
         if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
     }
 
-    /// Makes the record a dead letter. Fails if the body has too many bad records.
-    fn reject(&mut self, line: u64, record: &Record<'_>, error: &DecodeError) -> Result<(), PublishError> {
+    /// Makes the record a dead letter. `bad_columns` is given if it is an event too. Fails if the body has too many bad
+    /// records.
+    fn reject(
+        &mut self,
+        line: u64,
+        record: &Record<'_>,
+        error: &DecodeError,
+        bad_columns: Option<&[usize]>,
+    ) -> Result<(), PublishError> {
         if self.outcome.rejected == MAX_BAD_RECORDS {
             return Err(PublishError::TooManyBadRecords(self.outcome.errors.swap_remove(0)));
         }
@@ -127,7 +180,17 @@ impl<'a> Classifier<'a> {
             record: &record.bytes(),
         };
         let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
-        self.dead_letters.push_with(letter, RecordExtras { json, ..RecordExtras::default() });
+        let extras = RecordExtras { json, address: self.address.as_ref(), ..RecordExtras::default() };
+        if let Some(columns) = bad_columns {
+            let loss = self.shared.view.column_readers.read().loss(self.source.id, columns);
+            let report = BadValueReport::new(self.source, columns, &loss);
+            let address = ReplayAddress::new(&*self.shared.log, self.source, loss.recipients.clone());
+            self.dead_letters
+                .push_with(letter, RecordExtras { bad_values: Some(&report), address: Some(&address), ..extras });
+            self.partly_rejected += usize::from(loss.recipients.is_some());
+        } else {
+            self.dead_letters.push_with(letter, extras);
+        }
         self.outcome.rejected += 1;
         if self.outcome.errors.len() < MAX_REMARKS {
             self.outcome.errors.push(BadRecord { line, cause });
@@ -135,27 +198,43 @@ impl<'a> Classifier<'a> {
         if self.dead_letters.byte_len() >= BATCH_BYTES { self.stage_dead_letters() } else { Ok(()) }
     }
 
-    /// Checks that the record decodes, and leaves it in `self.json` as one line.
-    fn convert_to_json(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
-        let origin = Origin { source: self.source.id, partition: 0, offset: 0 };
-        self.decoder
-            .decode(record, RecordContext { origin, version: self.source.version, record_time: self.received })?;
+    /// Checks that the record gives an event, and leaves it in `self.json` as one line. Returns its bad values.
+    fn convert_to_json(&mut self, record: &Record<'_>) -> Result<Option<Box<BadValues>>, DecodeError> {
+        self.values.fill(Value::Null);
+        let stamp = RecordContext { record_time: self.received, ..RecordContext::NONE };
+        let Decoded { header, bad_values } = self.decoder.decode_partly(record, stamp, &mut self.values)?;
+        // A dispatcher would take such an event for no statement, and write a second dead letter.
+        if let Some(cause) = bad_values.as_ref().and_then(|bad| bad.cause.as_ref())
+            && (self.address.is_some() || header.order.time > self.received.plus(self.shared.settings.max_future))
+        {
+            return Err(cause.clone());
+        }
         self.json.clear();
         write_json_line(record, self.schema(), &mut self.json);
-        if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }
+        if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(bad_values) }
     }
 
     fn stage_events(&mut self) -> Result<(), PublishError> {
         if self.events.is_empty() {
             return Ok(());
         }
+        let log = &*self.shared.log;
+        let header = match &self.address {
+            Some(address) => Some((ADDRESS_HEADER, address.to_header())),
+            None => self
+                .are_events_rejected
+                .then(|| (REPORTED_HEADER, ReplayAddress::new(log, self.source, None).to_header())),
+        };
+        if let Some((name, value)) = header {
+            self.events.set_key_and_headers(None, [(name, &value[..])].into_iter());
+        }
         // Using one partition keeps events of equal time in order, whichever nodes received them.
-        let topic = crate::topic_of(self.log, self.source, 0);
+        let topic = crate::topic_of(log, self.source, 0);
         self.staging.push(Operation::Append(topic, take(&mut self.events)))
     }
 
     fn stage_dead_letters(&mut self) -> Result<(), PublishError> {
-        let letters = replace(&mut self.dead_letters, DeadLetters::new(self.log));
+        let letters = replace(&mut self.dead_letters, DeadLetters::new(&*self.shared.log));
         letters.finish(&mut self.reasons).map_or(Ok(()), |operation| self.staging.push(operation))
     }
 }

@@ -20,6 +20,7 @@ use crate::actors::committer::Refused;
 use crate::dead_letter::DeadLetterReason;
 use crate::error::NodeError;
 use crate::node::Node;
+use crate::replay_address::ReplayAddress;
 pub use budget::BodyBudget;
 pub(crate) use budget::Reservation;
 use classifier::{Classified, Classifier};
@@ -29,7 +30,7 @@ use staging::Staging;
 
 /// A body with more bad records than this is refused whole: it is probably the wrong file, and would flood the dead
 /// letters.
-const MAX_BAD_RECORDS: usize = 10_000;
+pub const MAX_BAD_RECORDS: usize = 10_000;
 /// How long a request waits for an earlier one with its key. Kafka aborts a dead node's transaction within 25 seconds.
 const KEY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The delays between tries of a request whose key is contended. The jitter keeps two nodes that have aborted each
@@ -115,6 +116,7 @@ struct PendingWrite {
 
 impl Publication {
     /// Unpacks and decodes a body into events and dead letters. The call takes CPU time, and writes nothing.
+    /// `address` is given if the events are corrected copies of dead letters.
     pub fn read(
         node: &Node,
         source: &Arc<Statement>,
@@ -122,6 +124,7 @@ impl Publication {
         body: &[u8],
         budget: &BodyBudget,
         key: Option<IdempotencyKey>,
+        address: Option<ReplayAddress>,
     ) -> Result<Self, PublishError> {
         let log = &*node.shared.log;
         let mut reservation = Reservation::new(budget);
@@ -137,7 +140,11 @@ impl Publication {
             let cause = format!("this stream's records have the schema {}, so they are published to Kafka", file.path);
             return Err(PublishError::Unreadable(cause));
         }
-        let mut classifier = Classifier::new(log, source, Staging::new(log, budget, reservation));
+        if address.as_ref().is_some_and(|address| node.addressed_stream(address, source).is_none()) {
+            let cause = format!("the header Surmise-Replay is not of a dead letter of `{}`", source.name());
+            return Err(PublishError::Unreadable(cause));
+        }
+        let mut classifier = Classifier::new(&node.shared, source, address, Staging::new(log, budget, reservation));
         let remarks = body::classify_all(&text, format, &mut classifier)?;
         drop(text);
         let Classified { staging: Staging { mut transaction, reservation, .. }, reasons, outcome } =

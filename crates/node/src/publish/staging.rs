@@ -52,8 +52,10 @@ impl Staging {
             return Err(PublishError::ExpandsTooMuch(self.max_output_bytes));
         }
         let has_grown_too_much = self.output_bytes > (self.unit / 8).max(MAX_UNCOMPRESSED_GROWTH * self.input_bytes);
+        let is_compressed = has_grown_too_much || self.reservation.bytes() > 2 * self.unit;
         match operation {
-            Operation::Append(topic, batch) if has_grown_too_much || self.reservation.bytes() > 2 * self.unit => {
+            // A compressed batch has no headers.
+            Operation::Append(topic, batch) if is_compressed && !batch.has_key_or_headers() => {
                 let compressed = CompressedBatch::of(&batch);
                 self.reservation.grow(compressed.deflated_len())?;
                 self.transaction.push(Operation::AppendCompressed(topic, compressed));

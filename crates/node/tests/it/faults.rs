@@ -44,7 +44,7 @@ async fn publish(node: &Node, numbers: Range<u64>) {
     let body: String = numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
     let source = node.catalog().find("s").unwrap().clone();
     node.publish(
-        Publication::read(node, &source, &BodyFormat::Json, body.as_bytes(), &BodyBudget::new(body.len()), None)
+        Publication::read(node, &source, &BodyFormat::Json, body.as_bytes(), &BodyBudget::new(body.len()), None, None)
             .unwrap(),
     )
     .await
@@ -94,7 +94,8 @@ fn a_publish_of_unknown_outcome_is_stored_once_by_its_retries() {
             let body: String = (10 * (round - 1)..10 * round).map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect();
             let key = IdempotencyKey::new(&Caller::ANONYMOUS, &source, &round.to_le_bytes());
             let budget = BodyBudget::new(body.len());
-            let read = || Publication::read(&node, &source, &BodyFormat::Json, body.as_bytes(), &budget, Some(key));
+            let read =
+                || Publication::read(&node, &source, &BodyFormat::Json, body.as_bytes(), &budget, Some(key), None);
             log.receipt_failure.lock().unwrap().replace(Failure { is_durable: round == 2 });
             node.publish(read().unwrap()).await.unwrap_err();
             assert_eq!(node.publish(read().unwrap()).await.unwrap().accepted, 10);

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Change, Router, Statement};
+use surmise_engine::{Change, ColumnReaders, Router, Statement};
 use surmise_event::{StreamId, Version};
 use surmise_log::{ConnectionState, Log, LogError, MetadataKey, OffsetSpec, Operation, Reader, Topic, Transaction};
 
@@ -59,6 +59,7 @@ pub(crate) struct Dispatcher {
     /// The latest catalog version whose barrier is in the shard logs.
     applied_version: Version,
     router: Router,
+    column_readers: ColumnReaders,
     sources: BTreeMap<StreamId, Arc<Statement>>,
     /// The catalog changes up to this version are reflected in `due_barriers` and `deleted`.
     noticed_version: Version,
@@ -93,6 +94,7 @@ impl Dispatcher {
         let task_slots = self.context.shared.task_slot_count();
         self.version = change.version;
         self.router.apply(change);
+        self.column_readers.apply(change);
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             let id = source.id;
             self.context.shared.streams.entry(source.original()).and_modify(|stats| {
@@ -245,7 +247,7 @@ impl Dispatcher {
     fn read_partitions(&mut self, transaction: &mut Transaction) -> Result<(), NodeError> {
         let shared = &*self.context.shared;
         let mut bytes = 0;
-        let mut step_output = StepOutput::new(&*shared.log, &self.router, self.version);
+        let mut step_output = StepOutput::new(&*shared.log, &self.router, &self.column_readers, self.version);
         let mut readers: Vec<_> = self.partition_readers.values_mut().collect();
         let first = self.turn % readers.len();
         readers.rotate_left(first);
@@ -327,6 +329,7 @@ impl Worker for Dispatcher {
         let mut dispatcher = Self {
             log_reader: context.reader(),
             router: Router::new(context.shared.grid),
+            column_readers: ColumnReaders::default(),
             context,
             task_slot,
             version: Version::default(),

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use surmise_engine::Statement;
+use surmise_engine::{ColumnReaders, Statement};
+use surmise_event::Version;
 use surmise_format::{Audit, Record};
 use surmise_log::Fetched;
 use surmise_payload::{MessageDecoder, SchemaCache, contain_panic};
@@ -13,9 +14,11 @@ use crate::payloads::{LogMessage, decoder_of};
 /// How many of a partition's first records are checked for likely mistakes, such as a column that all of them lack.
 const RECORDS_AUDITED: usize = 100;
 
-/// A [`MessageDecoder`] and its diagnostics. Call `is_ready_for` on each batch before decoding it.
+/// A [`MessageDecoder`] and its diagnostics. Call `is_ready_for` and `choose_columns` for each batch before decoding it.
 pub(super) struct PartitionDecoder {
     pub(super) decoder: MessageDecoder,
+    /// The catalog version whose statements the decoder's columns were chosen for.
+    chosen_for: Option<Version>,
     /// The check of the first records, and how many more it is to see. `None` once it has reported.
     audit: Option<(Audit, usize)>,
     /// Why a needed schema cannot be fetched, as it was last logged.
@@ -25,7 +28,19 @@ pub(super) struct PartitionDecoder {
 impl PartitionDecoder {
     pub(super) fn new(stream: &Statement, schemas: &Arc<SchemaCache>) -> Self {
         let audit = Audit::for_kafka(stream.definition.schema().clone());
-        Self { decoder: decoder_of(stream, schemas), audit: Some((audit, RECORDS_AUDITED)), schema_error: None }
+        Self {
+            decoder: decoder_of(stream, schemas),
+            chosen_for: None,
+            audit: Some((audit, RECORDS_AUDITED)),
+            schema_error: None,
+        }
+    }
+
+    /// Makes the decoder fill the columns that the statements of this catalog version read.
+    pub(super) fn choose_columns(&mut self, stream: &Statement, readers: &ColumnReaders, version: Version) {
+        if self.chosen_for.replace(version) != Some(version) {
+            self.decoder.choose_columns(readers.choice(stream));
+        }
     }
 
     /// Whether the partition is paused because a schema cannot be fetched.

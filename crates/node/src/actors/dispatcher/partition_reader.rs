@@ -199,6 +199,7 @@ impl PartitionReader {
             self.report_loss(DeadLetterReason::Malformed, offset, cause, step_output);
         }
         if !fetched.is_empty() {
+            self.partition_decoder.choose_columns(&self.statement, step_output.column_readers, step_output.version);
             let max_future = if self.is_crowded { MAX_FUTURE_WHEN_CROWDED } else { settings.max_future };
             let Self {
                 statement: stream,

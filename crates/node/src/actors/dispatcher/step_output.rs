@@ -1,15 +1,16 @@
 //! Decodes a dispatcher's records, checks each event's time, and routes it to the shards that need it.
 
-use surmise_engine::{Router, Statement, Timeliness};
-use surmise_event::{Duration, Origin, Timestamp, Value, Version};
-use surmise_format::RecordContext;
+use surmise_engine::{ColumnReaders, Router, Statement, Timeliness};
+use surmise_event::{Audience, Duration, Origin, Timestamp, Value, Version};
+use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Fetched, Log};
-use surmise_payload::MessageDecoder;
+use surmise_payload::{Message, MessageDecoder};
 
-use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
+use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
 use crate::frame::FrameWriter;
 use crate::metadata::PartitionProgress;
 use crate::payloads::LogMessage;
+use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
 use crate::shared::now;
 use crate::source_of;
 
@@ -26,8 +27,10 @@ pub(super) struct EventCounts {
 
 /// The frames and dead letters of one dispatcher step. Each partition reader adds its batch with `process`.
 pub(super) struct StepOutput<'a> {
+    log: &'a dyn Log,
     router: &'a Router,
-    /// The catalog version of the router.
+    pub(super) column_readers: &'a ColumnReaders,
+    /// The catalog version of `router` and `column_readers`.
     pub(super) version: Version,
     /// Whether a record's timestamp is when it was received. On Kafka it is not, since publishers choose their
     /// timestamps.
@@ -48,11 +51,25 @@ pub(super) struct PartitionInput<'a> {
 }
 
 impl<'a> StepOutput<'a> {
-    pub(super) fn new(log: &dyn Log, router: &'a Router, version: Version) -> Self {
+    pub(super) fn new(
+        log: &'a dyn Log,
+        router: &'a Router,
+        column_readers: &'a ColumnReaders,
+        version: Version,
+    ) -> Self {
         let frames = FrameWriter::new(log);
         let dead_letters = DeadLetters::new(log);
         let trusts_record_time = log.cluster().is_none();
-        Self { router, version, trusts_record_time, frames, dead_letters, counts: EventCounts::default() }
+        Self {
+            log,
+            router,
+            column_readers,
+            version,
+            trusts_record_time,
+            frames,
+            dead_letters,
+            counts: EventCounts::default(),
+        }
     }
 
     /// Processes one batch, and updates its partition's progress. Returns how many events went to some shard, and the
@@ -66,49 +83,91 @@ impl<'a> StepOutput<'a> {
         let mut shards = Vec::new();
         let mut sent = 0;
         let mut latest = Timestamp::BEGINNING;
-        let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
+        let width = stream.definition.schema().columns.len();
+        let mut values = vec![Value::Null; width];
         progress.time.activity_time = None;
         for record in fetched.records() {
             if record.is_tombstone {
                 self.counts.tombstones += 1;
                 continue;
             }
+            let message = LogMessage(record);
+            // A header that is no address was not written for Surmise, and is ignored.
+            let address = message.header(ADDRESS_HEADER).and_then(|header| ReplayAddress::parse(header).ok());
+            if address.as_ref().is_some_and(|address| !address.is_for(self.log, stream)) {
+                continue;
+            }
             self.counts.events += 1;
             let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { clock };
             let received = if self.trusts_record_time { record_time } else { clock };
-            let mut reject = |reason, cause: &str| {
-                let stream = Some(stream);
-                let origin = RecordOrigin::Topic { partition, offset: record.offset };
-                let letter = DeadLetter { stream, reason, cause, received, origin, record: record.bytes };
-                self.dead_letters
-                    .push_with(letter, RecordExtras { key_and_headers: record.key_and_headers, json: None });
+            let letter_origin = RecordOrigin::Topic { partition, offset: record.offset };
+            let letter = |reason| DeadLetter {
+                stream: Some(stream),
+                reason,
+                cause: "",
+                received,
+                origin: letter_origin,
+                record: record.bytes,
+            };
+            let extras = RecordExtras {
+                key_and_headers: record.key_and_headers,
+                address: address.as_ref(),
+                ..RecordExtras::default()
             };
             let origin = Origin { source: stream.id, partition, offset: record.offset };
             let stamp = RecordContext { origin, version: self.version, record_time };
+            values.truncate(width);
             values.fill(Value::Null);
-            let mut header = match decoder.decode_into(LogMessage(record), stamp, &mut values) {
-                Ok(header) => header,
+            let decoded = match decoder.decode_partly(message, stamp, &mut values) {
+                // A replayed record is taken whole or not at all, so that one address says who has yet to get it.
+                Ok(decoded) if address.is_some() => decoded.strict().map(|header| Decoded { header, bad_values: None }),
+                decoded => decoded,
+            };
+            let Decoded { mut header, bad_values } = match decoded {
+                Ok(decoded) => decoded,
                 Err(error) => {
-                    reject(DeadLetterReason::of(&error), &error.to_string());
+                    let cause = &error.to_string();
+                    self.dead_letters.push_with(DeadLetter { cause, ..letter(DeadLetterReason::of(&error)) }, extras);
                     continue;
                 }
             };
             let time = header.order.time;
             let timeliness = progress.time.observe(time, received, lateness, max_future);
-            if let Some(cause) = timeliness.error_message(time) {
-                if matches!(timeliness, Timeliness::TooFarAhead(_)) {
-                    reject(DeadLetterReason::Future, &cause);
+            let time_error = timeliness.error_message(time);
+            let to_report =
+                bad_values.as_deref().filter(|bad| bad.cause.is_some() && !self.is_reported(message, stream));
+            match (&time_error, to_report) {
+                (Some(cause), _) if matches!(timeliness, Timeliness::TooFarAhead(_)) => {
+                    self.dead_letters.push_with(DeadLetter { cause, ..letter(DeadLetterReason::Future) }, extras);
                     continue;
                 }
-                reject(DeadLetterReason::Late, &cause);
-                progress.late += 1;
+                (late, Some(bad_values)) => {
+                    self.report_bad_values(
+                        stream,
+                        bad_values,
+                        late.as_deref(),
+                        letter(DeadLetterReason::Malformed),
+                        extras,
+                    );
+                }
+                (Some(cause), None) => {
+                    self.dead_letters.push_with(DeadLetter { cause, ..letter(DeadLetterReason::Late) }, extras);
+                }
+                (None, None) => {}
             }
-            self.counts.null_keys += u64::from(self.router.route(stream.id, &values, &mut shards));
+            progress.late += u64::from(time_error.is_some());
+            let has_null_key = self.router.route(stream.id, &values, &mut shards);
+            self.counts.null_keys += u64::from(has_null_key && bad_values.is_none());
             if shards.is_empty() {
                 self.counts.unneeded += 1;
                 continue;
             }
             header.late = matches!(timeliness, Timeliness::Late(_));
+            if let Some(bad_values) = bad_values {
+                Audience::NotReading(bad_values.columns).restrict(&mut header, &mut values);
+            } else if let Some(recipients) = address.as_ref().and_then(|address| address.recipients(stream)) {
+                Audience::Only(recipients).restrict(&mut header, &mut values);
+            }
             self.frames.send(&shards, &header, &values);
             sent += 1;
             latest = latest.max(time);
@@ -117,5 +176,30 @@ impl<'a> StepOutput<'a> {
         progress.null_keys += self.counts.null_keys - before.null_keys;
         progress.dead_letters += (self.dead_letters.len() - dead_letters_before) as u64;
         (sent, latest)
+    }
+
+    /// Whether the record's publish has written this stream's dead letter for its bad values.
+    fn is_reported(&self, message: LogMessage<'_>, stream: &Statement) -> bool {
+        let address = message.header(REPORTED_HEADER).and_then(|header| ReplayAddress::parse(header).ok());
+        address.is_some_and(|address| address.is_for(self.log, stream))
+    }
+
+    /// Writes the dead letter of an event that goes on without some values. `late` says why it is late too, if it is.
+    #[cold]
+    fn report_bad_values(
+        &mut self,
+        stream: &Statement,
+        BadValues { columns, cause }: &BadValues,
+        late: Option<&str>,
+        letter: DeadLetter<'_>,
+        extras: RecordExtras<'_>,
+    ) {
+        let causes = cause.iter().map(ToString::to_string).chain(late.map(str::to_owned));
+        let cause = &Vec::from_iter(causes).join("; ");
+        let loss = self.column_readers.loss(stream.id, columns);
+        let report = BadValueReport::new(stream, columns, &loss);
+        let address = ReplayAddress::new(self.log, stream, loss.recipients.clone());
+        let extras = RecordExtras { bad_values: Some(&report), address: Some(&address), ..extras };
+        self.dead_letters.push_with(DeadLetter { cause, ..letter }, extras);
     }
 }

@@ -197,7 +197,7 @@ impl EdgeListener {
             return;
         }
         // A record that does not decode, or is too far ahead, is skipped. The dispatcher makes it a dead letter.
-        let event = self.decoder.decode(&Record::json(record), RecordContext::NONE).ok();
+        let event = self.decoder.decode_event(&Record::json(record), RecordContext::NONE).ok().map(|(event, _)| event);
         let Some(event) = event.filter(|event| event.time() <= now.plus(shared.settings.max_future)) else { return };
         match &status {
             Some(status) if is_replayed => self.controller.observe_replayed(event.values(), status, now),

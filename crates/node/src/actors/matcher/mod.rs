@@ -20,7 +20,7 @@ use super::snapshots::{CellPosition, SlicePosition, SnapshotManifest};
 use super::{ActorContext, Worker};
 use crate::error::NodeError;
 use crate::frame::{EventReader, Frame};
-use crate::inspect::lineage_json;
+use crate::lineage::cell_lineage_json;
 use crate::metadata::{self, CellSuspensions};
 use crate::peer_messages::{CellQuery, CellReply, CellStatus, StatementCounts};
 use crate::records::{decode_first, encode};
@@ -118,7 +118,7 @@ impl Matcher {
                 Some(CellReply::StepCounts(self.engine.step_counts(statement, version)))
             }
             CellQuery::Lineage(statement, id) => {
-                Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(lineage_json)))
+                Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(cell_lineage_json)))
             }
             CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => {
                 self.engine.model_view(model, version, key.as_ref(), skipped_distributions).map(CellReply::ModelView)

@@ -1,0 +1,77 @@
+//! The two Kafka headers that keep a record's second copy, and its second dead letter, from where the first went.
+//!
+//! A dead letter's record is often still in its topic, where some statements have seen it and later readers will. So
+//! its replay carries an **address**: the one stream that is to take it, and perhaps the only statements that may see
+//! it.
+
+use serde::{Deserialize, Serialize};
+use surmise_engine::Statement;
+use surmise_event::{Recipients, StreamId, Text};
+use surmise_log::{Log, Record};
+use surmise_payload::Message;
+
+use crate::payloads::LogMessage;
+
+/// The header that holds a [`ReplayAddress`].
+pub(crate) const ADDRESS_HEADER: &[u8] = b"surmise-replay";
+/// The header of a record with a bad value whose publish has already written its dead letter. It holds the address of
+/// the stream that the letter is for.
+pub(crate) const REPORTED_HEADER: &[u8] = b"surmise-reported";
+
+/// Whether the record is one that its publish counted as rejected.
+pub fn was_rejected(record: Record<'_>) -> bool {
+    LogMessage(record).header(REPORTED_HEADER).is_some()
+}
+
+/// Who is to get a replayed record. Headers and dead letters store it as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReplayAddress {
+    /// `None` without Kafka. Clusters that share a topic number their streams independently.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
+    pub(crate) stream: StreamId,
+    /// `None` if all the stream's statements may see the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    only: Option<StoredRecipients>,
+}
+
+/// [`Recipients`] with the names of their columns, which outlast a change to the columns' order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct StoredRecipients {
+    listed: Vec<StreamId>,
+    unlisted_from: StreamId,
+    columns: Vec<Text>,
+}
+
+impl ReplayAddress {
+    pub(crate) fn new(log: &dyn Log, stream: &Statement, recipients: Option<Recipients>) -> Self {
+        let name = |column: usize| stream.definition.schema().columns[column].name.clone();
+        let only = recipients.map(|Recipients { listed, unlisted_from, columns }| StoredRecipients {
+            listed,
+            unlisted_from,
+            columns: columns.into_iter().map(name).collect(),
+        });
+        Self { cluster: log.cluster().map(str::to_owned), stream: stream.id, only }
+    }
+
+    /// Reads the value of a header. The error says what is wrong with it.
+    pub fn parse(header: &[u8]) -> Result<Self, String> {
+        serde_json::from_slice(header)
+            .map_err(|_| "the header surmise-replay is not a dead letter's replay_address".to_owned())
+    }
+
+    pub(crate) fn to_header(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("an address serializes to JSON")
+    }
+
+    pub(crate) fn is_for(&self, log: &dyn Log, stream: &Statement) -> bool {
+        self.stream == stream.id && self.cluster.as_deref() == log.cluster()
+    }
+
+    /// The statements of the addressed stream that may see the record, or `None` if all may.
+    pub(crate) fn recipients(&self, stream: &Statement) -> Option<Recipients> {
+        let StoredRecipients { listed, unlisted_from, columns } = self.only.as_ref()?;
+        let columns = columns.iter().filter_map(|name| stream.definition.schema().find(name)).collect();
+        Some(Recipients { listed: listed.clone(), unlisted_from: *unlisted_from, columns })
+    }
+}
