@@ -16,6 +16,9 @@ pub(crate) struct Fields {
     by_name: HashMap<u64, SmallVec<[usize; 2]>>,
 }
 
+/// Up to this many fields, comparing a key with each name is quicker than hashing it.
+const MAX_LINEAR_SEARCH_FIELDS: usize = 8;
+
 /// A hash that is the same for names that differ only in letter case.
 #[inline(always)]
 fn caseless_hash(name: &str) -> u64 {
@@ -122,6 +125,15 @@ impl Fields {
     /// The index of the field that `key` names, and whether the letter case matches too. An exact match wins.
     #[inline]
     pub(crate) fn find(&self, key: &str) -> Option<(usize, bool)> {
+        if self.list.len() <= MAX_LINEAR_SEARCH_FIELDS
+            && let Some(index) = self.list.iter().position(|field| field.name == key)
+        {
+            return Some((index, true));
+        }
+        self.find_by_hash(key)
+    }
+
+    fn find_by_hash(&self, key: &str) -> Option<(usize, bool)> {
         let mut candidates = self.by_name.get(&caseless_hash(key))?.iter().copied();
         match candidates.clone().find(|&index| self.list[index].name == key) {
             Some(index) => Some((index, true)),
