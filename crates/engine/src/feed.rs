@@ -83,8 +83,9 @@ impl Engine {
             }
             consumed += 1;
             let event = batch.get_in_group(index as usize, header);
-            let upcoming =
-                || indexes[consumed..].iter().map(|&index| (batch.time(index as usize), batch.values(index as usize)));
+            // A restricted event's values are not those in the batch, so a probe in advance would not be recognised.
+            let later = if header.is_restricted() { &[] } else { &indexes[consumed..] };
+            let upcoming = || later.iter().map(|&index| (batch.time(index as usize), batch.values(index as usize)));
             for (destination, preview) in &mut readers {
                 self.deliver_to(&event, *destination, preview, upcoming, order, output);
             }
