@@ -89,7 +89,9 @@ impl Block {
         let Some(watermarks) = self.watermarks else { return };
         let keys = router.key_columns(watermarks.stream);
         let has_null = |values: &&[Value]| keys.iter().any(|&key| values[key].is_null());
-        self.null_keys = if keys.is_empty() { 0 } else { self.events.iter_values().filter(has_null).count() as u64 };
+        // Nulls are rare, and looking down one column is much quicker than testing each event's keys.
+        let has_any = keys.iter().any(|&key| self.events.iter_values().any(|values| values[key].is_null()));
+        self.null_keys = if has_any { self.events.iter_values().filter(has_null).count() as u64 } else { 0 };
         match &mut self.assignments[..] {
             [only] => only.extend(0..self.events.len() as u32),
             assignments if let Sharding::ByBlock(_) = sharding => {

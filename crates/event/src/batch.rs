@@ -248,7 +248,7 @@ impl Batch {
     /// The values of each event.
     #[inline]
     pub fn iter_values(&self) -> impl Iterator<Item = &[Value]> {
-        (0..self.len()).map(|index| self.values(index))
+        self.values[..self.len() * self.width].chunks_exact(self.width.max(1))
     }
 
     /// Prefetches the events at these indexes, which another core may have written.

@@ -86,7 +86,7 @@ impl<'a> LineTemplate<'a> {
             rest = after_prefix;
             slots = later_slots;
             let at = text.len() - rest.len();
-            rest = match rest.first_chunk().and_then(|window| read_short(window, text, at, slot.target, values)) {
+            rest = match rest.first_chunk().and_then(|window| read_short(window, text, at, slot, values)) {
                 Some(length) => &rest[length..],
                 None => text.as_bytes().get(self.read_general(text, at, slot, values)?..)?,
             };
@@ -146,11 +146,12 @@ impl<'a> LineTemplate<'a> {
     }
 }
 
-/// Reads a short string or a short unsigned number into the target column, and returns its length in bytes. If the
+/// Reads a short string or a short unsigned number into the target column, or skips a short string that no column
+/// reads, and returns its length in bytes. If the
 /// number goes on, as with an exponent, neither the template's next literal nor a comma follows, so the line is given up.
 #[inline(always)]
-fn read_short(window: &Window, text: &str, at: usize, target: Target, values: &mut [Value]) -> Option<usize> {
-    match target {
+fn read_short(window: &Window, text: &str, at: usize, slot: &Slot<'_>, values: &mut [Value]) -> Option<usize> {
+    match slot.target {
         Target::Text(column) => {
             let length = string_length(window)?;
             let found = text.get(at + 1..at + 1 + length)?;
@@ -173,6 +174,7 @@ fn read_short(window: &Window, text: &str, at: usize, target: Target, values: &m
             overwrite!(values[column], Timestamp, time);
             Some(length)
         }
+        Target::Other if slot.field.is_none() => string_length(window).map(|length| length + 2),
         Target::Time(_) | Target::Other => None,
     }
 }
