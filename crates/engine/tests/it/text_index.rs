@@ -126,3 +126,17 @@ fn a_tiny_confidence_sees_the_far_tail_of_the_noise() {
         assert_eq!(["1e-110", "1e-100", "1e-15", "1e-5"].map(rows_at), [200, 180, 40, 20]);
     }
 }
+
+#[test]
+fn a_long_list_in_a_later_step_is_not_evaluated_for_each_run() {
+    let patterns: Vec<_> = (9..500).map(|n| format!("'%<{n}>%'")).collect();
+    let form = format!("FROM s a WHERE key = -1 THEN s b WHERE t LIKE ANY ({}) WITHIN 1h", patterns.join(", "));
+    let mut harness = subscriptions(&form, 0);
+    for start in [0, 1_000] {
+        for time in start..start + 3 {
+            harness.push_values(time, concerning(-1));
+        }
+        let (visits, rows) = cost(&mut harness, start + 3);
+        assert!(rows == 3 && visits < 20, "{rows} rows took {visits} visits");
+    }
+}

@@ -141,6 +141,11 @@ impl<T> TextIndex<T> {
         self.guards.get_mut(key).map(|guard| &mut guard.value)
     }
 
+    /// How many atoms lead to the guard.
+    pub(crate) fn watched_atoms(&self, key: TextGuardKey) -> usize {
+        self.guards[key].watched.len()
+    }
+
     /// Lets the atoms that are least likely to be hit lead to the guard.
     pub(crate) fn watch(&mut self, key: TextGuardKey) {
         let mut rarest = Watched::new();

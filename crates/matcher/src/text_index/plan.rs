@@ -6,6 +6,9 @@ use surmise_lang::plan::Input;
 
 use crate::access::AccessPredicate;
 
+/// Evaluating a guard of more terms than this costs more than a scan.
+const MAX_TERMS_OF_A_SHORT_GUARD: usize = 48;
+
 /// A guard's conjuncts, by how the text index treats them.
 pub(crate) struct TextGuardPlan {
     /// The conjuncts that become a prefilter.
@@ -16,6 +19,8 @@ pub(crate) struct TextGuardPlan {
     pub(crate) access: AccessPredicate,
     /// Whether access predicates would narrow the search without the text index.
     is_narrow: bool,
+    /// Whether the guard is too long to be evaluated for each of even a few runs.
+    pub(crate) is_long: bool,
 }
 
 impl TextGuardPlan {
@@ -39,7 +44,10 @@ impl TextGuardPlan {
         is_needed.then(|| {
             let compared: Vec<_> = compared.into_iter().cloned().collect();
             let access = AccessPredicate::of(&compared, input, &[]);
-            Self { scanned: scanned.into_iter().cloned().collect(), compared, access, is_narrow }
+            let mut terms = 0;
+            scanned.iter().for_each(|conjunct| conjunct.walk(&mut |_| terms += 1));
+            let is_long = terms > MAX_TERMS_OF_A_SHORT_GUARD;
+            Self { scanned: scanned.into_iter().cloned().collect(), compared, access, is_narrow, is_long }
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! For each condition that a run awaits, it waits at an address: the hash of its key and of the condition's equalities.
 //! The first few runs at an address are in a plain list, which is the quickest to change and to read. Any more go into
-//! buckets, which cost more for each run but are not scanned.
+//! buckets, which cost more for each run but are not scanned. So do all runs whose guard is a long test of text.
 
 mod buckets;
 mod lists;
@@ -99,14 +99,17 @@ impl Waiting {
                 if threshold.sign > 0.0 { [lower_bound, f64::INFINITY] } else { [f64::NEG_INFINITY, -lower_bound] };
         }
         let address = awaited.list_access.address(&scope, run_hash, hasher);
-        if self.lists.insert(
-            awaited.placement,
-            address,
-            awaited.list_access.bounds(&scope),
-            threshold_range,
-            key,
-            condition,
-        ) {
+        let has_long_guard = awaited.text_plan.as_ref().is_some_and(|plan| plan.is_long);
+        if !has_long_guard
+            && self.lists.insert(
+                awaited.placement,
+                address,
+                awaited.list_access.bounds(&scope),
+                threshold_range,
+                key,
+                condition,
+            )
+        {
             return WaitHandle::List(awaited.placement.table, address);
         }
         let wait_key = WaitKey { subscriber: run.subscriber, condition: condition as u32, run_hash };

@@ -2,7 +2,7 @@
 //! only the sections of the guards that it passes.
 //!
 //! A guard is added with a subscriber's first bucket, and stays until the subscriber leaves, since buckets come and go
-//! too often to restate it each time. It is watched only while it has buckets.
+//! too often to restate it each time. It is watched only while it has buckets, unless that would also cost too much.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -11,6 +11,9 @@ use surmise_event::{EventRef, StreamId};
 use crate::guard::{Digest, Digester, Guard};
 use crate::subscription::{Subscriber, SubscriberKey};
 use crate::text_index::{TextGuardKey, TextIndex};
+
+/// A guard that watches more atoms than this goes on watching them when its last bucket leaves.
+const MAX_ATOMS_TO_UNWATCH: usize = 16;
 
 /// The section of the buckets' index that a bucket is in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,7 +61,7 @@ impl TextGuards {
             && let Some(users) = self.index.value_mut(guard)
         {
             users.buckets += 1;
-            if users.buckets == 1 {
+            if self.index.watched_atoms(guard) == 0 {
                 self.index.watch(guard);
                 self.index.flush();
             }
@@ -72,7 +75,7 @@ impl TextGuards {
             && let Some(users) = self.index.value_mut(guard)
         {
             users.buckets -= 1;
-            if users.buckets == 0 {
+            if users.buckets == 0 && self.index.watched_atoms(guard) <= MAX_ATOMS_TO_UNWATCH {
                 self.index.unwatch(guard);
             }
         }
