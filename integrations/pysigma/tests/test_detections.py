@@ -93,6 +93,56 @@ CASES = {
     ),
     "fields that differ in case": ({"F": "a", "f": "b"}, [{"F": "a", "f": "b"}], [{"F": "b", "f": "a"}, *f("b")]),
     "array": ({"f": "a\\b"}, f(["A\\b"], ["x", "a\\b"]), f(["a\\bc", "x"], [])),
+    "wildcards stay within an item": (
+        {"f": ["10.*.1", "a?z"]},
+        f(["8.8.8.8", "10.0.0.1"], ["x", "A\nZ"], ["x", 'a"z'], "10.2.1"),
+        f(["10.0.0.5", "8.8.8.1"], ["a", "z"], ["x", "110.0.1"]),
+    ),
+    "contains stays within an item": (
+        {"f|contains": ["a*z", ",", "[", "nc"]},
+        f(["x", "-a-z-"], ["x", ","], [",", "x"], "a,b", "[b", ["x", "\\nc"], [{"k": "sync"}, "x"]),
+        f(["ab", "yz"], ["x", "\ncat"], [{"k": "a"}, {"k": "z"}]),
+    ),
+    "an item is the whole of a top-level item": (
+        {"f": "evil.com"},
+        f([{"x": 1}, "evil.com", {"y": 1}], ["x\\", "evil.com"], [["x", "evil.com"]]),
+        f([{"x": "evil.com"}, {"y": 1}], [{"x": ["a", "evil.com", "b"]}, 1], ['x"evil.com', "y"], ["x␟evil.com", "y"]),
+    ),
+    "quotes in items": ({"f": ["'a", "b', 'c"]}, f(["", "'a"], ["b', 'c", "x"]), f(["b", "c"], ["'", "a"])),
+    "cased item": ({"f|cased": ["Ab", "C*d"]}, f(["Ab", "x"], ["x", "Cd"]), f(["ab", "cd"])),
+    "number in an array's object": ({"f": 22}, f([22, {"a": 1}]), f([{"a": "22"}, 1])),
+    "JSON of a whole array": ({"f|contains": '"sh","-c"'}, f(["sh", "-c"]), f(["sh", "x", "-c"])),
+    "exists at the top": (
+        {"f|exists": True},
+        [{"g": {"h": [{"i": '}"'}]}, "f": None}, {"F": None}],
+        [{"g": {"f": None}}, {"g": [{"f": None}]}, {"g": "}", "h": {"f": None}}, {'x"f': None}],
+    ),
+    "exists at a path": (
+        {"a.b|exists": True},
+        [{"a": {"c": {}, "b": None}}, {"a.b": None}, {"a": [{"c": 1}, {"b": None}]}, {"a": [{"b": []}]}],
+        [{"a": {"c": 1}, "d": {"b": None}}, {"a": [1], "d": {"b": None}}, {"b": None}, {"a": {"c": {"b": None}}}],
+    ),
+    "exists at a long path": ({"a." * 7 + "é|exists": True}, [{"a." * 7 + "é": None}], [{"é": None}]),
+    "keywords in any escapes": (
+        ["sh -c 'x'", "x=1", "Ошибка", "a+😀"],
+        [r'{"f": "sh -c \u0027x\u0027"}', r'{"f": "x\u003D1"}', r'{"f": "a\u002b😀"}', *f("ОШИБКА", "ошибка", "a+😀")],
+        f(r"x\u003d1", "ошибки"),
+    ),
+    "cased keyword": ({"|cased": "Éa"}, f("Éa"), f("éa", "ÉA")),
+    "keywords start outside escapes": (["nc", "00e9", "\\t"], f("nc", "\\nc", "\nnc", "\\t"), f("a\ncat", "é", "\t")),
+    "wildcards in keywords": (
+        ["x?z", "wget*sh", "q*nc"],
+        f("x\nz", "xéz", "x😀z", 'wget "a" | sh'),
+        [{"f": "wget", "g": "sh"}, *f("q\ncat", "xaaz")],
+    ),
+    "keyword regex in any escapes": ({"|re|i": "é=[0-9]|nc"}, [r'{"f": "\u00c9\u003d1"}', *f("NC")], f("a\ncat")),
+    "many keywords": ([f"a-long/keyword={n}" for n in range(600)], f("a-long/keyword=599"), f("a-long/keyword=")),
+    "address with a zone": ({"f|cidr": "fe80::/10"}, f("fe80::1%12", "fe80::1%eth0", "fe80::1"), f("::1%12", "%")),
+    "number as it is written": (
+        {"f": ["1.10", "1e3"]},
+        ['{"f": 1.10}', '{"f":[2,1.10]}', '{"f":1e3}', *f("1.10")],
+        ['{"f": 1.1, "g": 1.10}', '{"f": 11.10}', '{"g": {"f": 1.10}}', *f("1.1", 1000)],
+    ),
     "start of an array's item": ({"f|startswith": "ab"}, f(["x", "abc"]), f(["x", "cab"])),
 }
 
@@ -104,6 +154,21 @@ def test_detection(run, name):
     numbered = [line[:-1] + ("" if line == "{}" else ", ") + f'"n": {n}}}' for n, line in enumerate(lines)]
     rows = run(convert(rule(detection), fields="n"), app=numbered)
     assert [int(row["data"]["n"]) for row in rows] == list(range(len(hits)))
+
+
+def test_keywords_in_csv_have_no_escapes(run):
+    program = convert(rule(["new", 'say "x"', "c:\\tmp"]), fields="n")
+    rows = run(program, app=["n,f", "0,c:\\new", '1,"say ""x"""', "2,c:\\tmp", "3,old"])
+    assert [row["data"]["n"] for row in rows] == ["0", "1", "2"]
+
+
+def test_a_stream_that_exists_has_items_and_zones(run):
+    stream = "CREATE STREAM app (ts TIMESTAMP, f TEXT FORMAT 'any');"
+    program = convert(
+        rule({"a": {"f": "a*z"}, "b": {"f|cidr": "fe80::/10"}, "condition": "a or b"}), create_stream="no"
+    )
+    events = [{"ts": "2026-01-05", **event} for event in f(["x", "abz"], ["ab", "yz"], "fe80::1%2")]
+    assert [row["data"]["f"] for row in run(stream + program, app=events)] == ['["x","abz"]', "fe80::1%2"]
 
 
 def test_a_filter_narrows_its_rule(run):

@@ -108,6 +108,8 @@ def test_a_long_list_is_within_the_limits(run):
         ({"f|re": "a(?!b)"}, "look-around"),
         ({"f|re": r"(a)\1"}, "back-reference"),
         ({"f|re": "(?x)a b"}, r"starts with \(\?x"),
+        ({"f": "a" + "?" * 1000}, "too long"),
+        ({"a." * 20 + "b|exists": True}, "too long"),
         ({"|re": "^a"}, "anchor"),
         ({"f|re": [f"a{n}" for n in range(101)]}, "101 regular expressions"),
         ({"f": [f"h{n}" for n in range(20_000)]}, "terms"),

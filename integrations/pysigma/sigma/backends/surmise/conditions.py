@@ -36,13 +36,15 @@ from sigma.types import (
     TimestampPart,
 )
 
-from . import patterns, regexes
+from . import arrays, patterns, records, regexes
 from .cepsl import Comparison, Condition, Unsupported, all_of, any_of, literal, negate
 from .streams import Stream, may_have_arrays
 
 OPERATORS = {"LT": "<", "LTE": "<=", "GT": ">", "GTE": ">=", "EQ": "=", "NEQ": "<>"}
 # From here up, a FLOAT no longer tells whole numbers apart.
 MIN_INEXACT_NUMBER = 1 << 53
+# A JSON number whose text in a column may differ from what the record has.
+REWRITTEN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*0|(\.[0-9]+)?[eE][+-]?[0-9]{1,2})")
 
 
 class Detection:
@@ -89,8 +91,7 @@ class Detection:
             case SigmaExpansion():
                 return any_of(self._field_test(field, each) for each in value.values)
             case SigmaString():
-                in_arrays = patterns.of_array_item(value) if self._has_arrays else []
-                return _like(text, value, [patterns.of_field(value), *in_arrays])
+                return any_of([self._string_test(field, value), *self._number_as_written(field, value)])
             case SigmaTimestampPart():
                 return self._number_test(field, "=", value)
             case SigmaNumber():
@@ -103,16 +104,30 @@ class Detection:
             case SigmaRegularExpression():
                 return f"{text} MATCHES {literal(regexes.translate(value))}"
             case SigmaCIDRExpression():
-                return Comparison(f"CAST({text} AS INET)", "<<=", (literal(str(value.network)),))
+                is_zoned = value.network.version == 6
+                address = self._stream.address(field, self._prefix) if is_zoned else f"CAST({text} AS INET)"
+                return Comparison(address, "<<=", (literal(str(value.network)),))
             case SigmaFieldReference():
                 self.fields[value.field] = None
                 return _reference_test(text, self._stream.text(value.field, self._prefix), value)
             case SigmaNull():
                 return f"{text} IS NULL"
             case SigmaExists():
-                exists = any_of([f"{text} IS NOT NULL", self._is_written_as_null(field)])
+                # A column is null both for an absent field and for JSON's null.
+                exists = any_of([f"{text} IS NOT NULL", records.has_field(self._stream.raw(self._prefix), field)])
                 return exists if value.exists else negate(exists)
         raise Unsupported(f"the field {field!r} has a {type(value).__name__} as its value")
+
+    def _string_test(self, field: str, value: SigmaString) -> Condition:
+        if self._has_arrays:
+            return arrays.field_test(self._stream, field, self._prefix, value)
+        return patterns.like(self._stream.text(field, self._prefix), value)
+
+    def _number_as_written(self, field: str, value: SigmaString) -> list[Condition]:
+        """A column has the JSON number `1.10` as `1.1`, so only the record's text shows that it is `'1.10'`."""
+        if not self._stream.is_declared or not REWRITTEN_NUMBER.fullmatch(str(value)):
+            return []
+        return [records.has_number(self._stream.raw(self._prefix), field, str(value))]
 
     def _number_equality(self, field: str, value: SigmaNumber) -> Condition:
         digits = SigmaString(str(value.number))
@@ -123,7 +138,7 @@ class Detection:
         equals = self._number_test(field, "=", value)
         if not self._has_arrays:
             return equals
-        return any_of([equals, _like(self._stream.text(field, self._prefix), digits, patterns.of_array_item(digits))])
+        return any_of([equals, arrays.item_test(self._stream, field, self._prefix, digits)])
 
     def _number_test(self, field: str, operator: str, value: SigmaNumber) -> Condition:
         if isinstance(value, SigmaTimestampPart):
@@ -132,33 +147,18 @@ class Detection:
             subject = self._stream.typed(field, "FLOAT", self._prefix)
         return Comparison(subject, operator, (str(value.number),))
 
-    def _is_written_as_null(self, field: str) -> Condition:
-        """A column is null both for an absent field and for JSON's null, which only the record's text tells apart."""
-        names = dict.fromkeys([field, field.rsplit(".", 1)[-1]])
-        keys = "|".join(re.escape(patterns.escape(name)) for name in names)
-        regex = regexes.translate(SigmaRegularExpression(rf'"(?:{keys})"\s*:\s*null'))
-        return f"{self._stream.raw(self._prefix)} MATCHES {literal(regex)}"
-
     def _keyword_test(self, value: SigmaType) -> Condition:
         raw = self._stream.raw(self._prefix)
         match value:
             case SigmaExpansion():
                 return any_of(map(self._keyword_test, value.values))
             case SigmaString():
-                return _like(raw, value, patterns.of_keyword(value))
+                return records.keyword_test(raw, value)
             case SigmaNumber():
                 return self._keyword_test(SigmaString(str(value.number)))
             case SigmaRegularExpression():
-                regex = regexes.translate(value)
-                if regexes.depends_on_escapes(regex):
-                    raise Unsupported("a keyword's regular expression has an anchor or a character that JSON escapes")
-                return f"{raw} MATCHES {literal(regex)}"
+                return records.keyword_regex_test(raw, value)
         raise Unsupported(f"a keyword is a {type(value).__name__}")
-
-
-def _like(subject: str, value: SigmaString, alternatives: list[str]) -> Condition:
-    operator = "LIKE" if isinstance(value, SigmaCasedString) else "ILIKE"
-    return Comparison(subject, operator, tuple(map(literal, alternatives)))
 
 
 def _reference_test(text: str, other: str, reference: SigmaFieldReference) -> Condition:

@@ -1,49 +1,73 @@
-"""Turns Sigma's strings into the patterns of LIKE."""
+"""Turns Sigma's strings into the patterns of LIKE, and into regular expressions."""
 
-import json
-import re
 from collections.abc import Callable
 
-from sigma.types import SigmaString, SpecialChars
+from sigma.types import SigmaCasedString, SigmaString, SpecialChars
 
-_WILDCARD = SpecialChars.WILDCARD_MULTI
+from .cepsl import Comparison, Unsupported, literal
 
-
-def of_field(value: SigmaString) -> str:
-    return value.convert(wildcard_multi="%", wildcard_single="_", add_escaped="\\")
-
-
-def of_array_item(value: SigmaString) -> list[str]:
-    """The patterns that find the value as an item in the JSON text of an array, unless `of_field` already does."""
-    item = value.map_str_parts(escape)
-    if item == value and value.startswith(_WILDCARD) and value.endswith(_WILDCARD):
-        return []
-    start = "" if value.startswith(_WILDCARD) else '%"'
-    end = "" if value.endswith(_WILDCARD) else '"%'
-    return [f"[{start}{of_field(item)}{end}]"]
+WILDCARD = SpecialChars.WILDCARD_MULTI
+# Gives the regular expression for a character, which may have any letter case unless the flag is set.
+Spelling = Callable[[str, bool], str]
+_METACHARACTERS = "\\.+*?()|[]{}^$#&-~"
 
 
-def of_keyword(value: SigmaString) -> list[str]:
-    """The patterns that find the value anywhere in a record, in each way that JSON's writers usually escape it."""
-    start = "" if value.startswith(_WILDCARD) else "%"
-    end = "" if value.endswith(_WILDCARD) else "%"
-    return list(dict.fromkeys(start + of_field(value.map_str_parts(spell)) + end for spell in _SPELLINGS))
+def like(subject: str, value: SigmaString, form: str = "{}", guard: str | None = None) -> Comparison:
+    """The test that `subject` is the value. `form` is a pattern in which `{}` stands for the value."""
+    operator = "LIKE" if isinstance(value, SigmaCasedString) else "ILIKE"
+    pattern = value.convert(wildcard_multi="%", wildcard_single="_", add_escaped="\\")
+    return Comparison(subject, operator, (literal(form.format(pattern)),), guard)
 
 
-def escape(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+def rewrite(value: SigmaString, change: Callable[[str], str]) -> SigmaString:
+    """Changes the text between the value's wildcards, and keeps whether the value is cased."""
+    changed = type(value)()
+    changed.s = [change(part) if isinstance(part, str) else part for part in value.s]
+    return changed
 
 
-def _escape_all_but_ascii(text: str) -> str:
-    return json.dumps(text)[1:-1]
+def core(value: SigmaString) -> list[str | SpecialChars]:
+    """The value's parts, without the `*` at either end."""
+    if value.contains_placeholder():
+        raise Unsupported("a value has a placeholder that no pipeline has filled")
+    parts = [part for part in value.s if isinstance(part, str | SpecialChars) and part != ""]
+    kept = [index for index, part in enumerate(parts) if part != WILDCARD]
+    return parts[kept[0] : kept[-1] + 1] if kept else []
 
 
-def _escape_slashes_too(text: str) -> str:
-    return _escape_all_but_ascii(text).replace("/", "\\/")
+def text_of(value: SigmaString) -> str:
+    """The value without its wildcards."""
+    return "".join(part for part in core(value) if isinstance(part, str))
 
 
-def _escape_html_too(text: str) -> str:
-    return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", escape(text))
+def has_inner_wildcard(value: SigmaString) -> bool:
+    return any(isinstance(part, SpecialChars) for part in core(value))
 
 
-_SPELLINGS: list[Callable[[str], str]] = [str, escape, _escape_all_but_ascii, _escape_slashes_too, _escape_html_too]
+def regex_of_core(value: SigmaString, spell: Spelling, any_character: str) -> str:
+    is_cased = isinstance(value, SigmaCasedString)
+    wildcards = {WILDCARD: any_character + "*", SpecialChars.WILDCARD_SINGLE: any_character}
+    return "".join(
+        "".join(spell(each, is_cased) for each in part) if isinstance(part, str) else wildcards[part]
+        for part in core(value)
+    )
+
+
+def cases(character: str, is_cased: bool) -> list[str]:
+    others = [] if is_cased else [character.lower(), character.upper(), character.upper().lower()]
+    # A final sigma is the one common letter that no change of case leads to.
+    if "σ" in others:
+        others.append("ς")
+    return sorted({character, *(other for other in others if len(other) == 1)})
+
+
+def plainly(character: str, is_cased: bool) -> str:
+    """A `Spelling` for text without escapes. `(?i)` would count towards Surmise's limit on character classes."""
+    forms = cases(character, is_cased)
+    return f"[{''.join(forms)}]" if len(forms) > 1 else escape(character)
+
+
+def escape(character: str) -> str:
+    if character < " ":
+        return f"\\x{ord(character):02x}"
+    return "\\" + character if character in _METACHARACTERS else character

@@ -7,6 +7,7 @@ import re
 
 from sigma.types import SigmaRegularExpression
 
+from . import patterns
 from .cepsl import Unsupported
 
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|0[0-7]{0,2}|.)"
@@ -22,7 +23,6 @@ _TOKEN = re.compile(
 )
 _ATOM = rf"{_ESCAPE}|\[:\^?[a-z]+:\]|."
 _MEMBER = re.compile(rf"(?P<first>{_ATOM})(?:-(?P<last>{_ATOM}))?", re.DOTALL)
-_METACHARACTERS = "\\.+*?()|[]{}^$#&-~"
 # PCRE's `$` also matches before a line break that ends the text.
 _END = r"\n?$"
 
@@ -41,6 +41,19 @@ def depends_on_escapes(regex: str) -> bool:
     return any(token in ("^", "$", r"\A", r"\z", r"\\", '"', r"\n", r"\r", r"\t") for token in tokens)
 
 
+def respell(regex: str, spell: patterns.Spelling) -> str:
+    """Respells each character that stands for itself in a translated `regex`, outside its classes."""
+    ignores_case = re.search(r"\(\?[ms]*i", regex) is not None
+
+    def respelled(token: re.Match[str]) -> str:
+        character = token[0].removeprefix("\\")
+        if len(character) != 1 or token[0] in ".*+?()|" or (character.isascii() and character.isalnum()):
+            return token[0]
+        return spell(character, not ignores_case)
+
+    return _TOKEN.sub(respelled, regex)
+
+
 def _token(token: re.Match[str], is_multiline: bool) -> str:
     text = token[0]
     if token["escape"]:
@@ -57,7 +70,7 @@ def _token(token: re.Match[str], is_multiline: bool) -> str:
         return ""
     if text == "$" and not is_multiline:
         return _END
-    return _plain(text) if text in "{}]" else text
+    return patterns.escape(text) if text in "{}]" else text
 
 
 def _member(member: re.Match[str]) -> str:
@@ -68,7 +81,7 @@ def _member(member: re.Match[str]) -> str:
 def _atom(atom: str) -> str:
     if atom == r"\b":
         return r"\x08"
-    return _escape(atom) if atom.startswith("\\") else _plain(atom)
+    return _escape(atom) if atom.startswith("\\") else patterns.escape(atom)
 
 
 def _escape(escape: str) -> str:
@@ -79,8 +92,4 @@ def _escape(escape: str) -> str:
         return escape
     if kind.isascii() and kind.isalnum():
         raise Unsupported(f"Surmise's regular expressions have no back-reference or other escape such as {escape}")
-    return _plain(kind)
-
-
-def _plain(character: str) -> str:
-    return "\\" + character if character in _METACHARACTERS else character
+    return patterns.escape(kind)

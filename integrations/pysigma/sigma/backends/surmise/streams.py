@@ -22,11 +22,14 @@ class Stream:
     def __init__(self, name: str, options: Options) -> None:
         self.name = quote(name)
         self.needs_time = False
+        self.is_declared = options.declares_streams
         self._options = options
         self._names = Names()
         self._raw = quote(self._names.claim("raw"))
         self._reads_raw = False
         self._columns: dict[tuple[str, str], str] = {}
+        # The name of each computed column, by its type and formula.
+        self._computed: dict[tuple[str, str], str] = {}
 
     def text(self, field: str, prefix: str = "") -> str:
         """The column with the field's text. `prefix` is a step's alias and a dot, or nothing."""
@@ -35,10 +38,24 @@ class Stream:
     def typed(self, field: str, kind: str, prefix: str = "") -> str:
         """The field's value in the type `kind`, or null if it has another type."""
         text = self.text(field, prefix)
-        if not self._options.declares_streams:
+        if not self.is_declared:
             return f"CAST({text} AS {kind})"
         # An index serves a column, but not a cast.
         return prefix + self._column(field, kind, f"{field} as {kind}")
+
+    def computed(self, name: str, kind: str, formula: str, prefix: str = "") -> str:
+        """A column of a declared stream, which is computed from others."""
+        if (kind, formula) not in self._computed:
+            self._ensure_room()
+            self._computed[kind, formula] = quote(self._names.claim(name))
+        return prefix + self._computed[kind, formula]
+
+    def address(self, field: str, prefix: str = "") -> str:
+        """The field as an INET, without the zone that may follow an IPv6 address, as in `fe80::1%12`."""
+        if not self.is_declared:
+            return f"CAST(SPLIT_PART({self.text(field, prefix)}, '%', 1) AS INET)"
+        formula = f"CAST(SPLIT_PART({self.text(field)}, '%', 1) AS INET)"
+        return self.computed(f"{field} as INET", "INET", formula, prefix)
 
     def raw(self, prefix: str = "") -> str:
         """The column with the whole record's text."""
@@ -47,6 +64,7 @@ class Stream:
 
     def declaration(self) -> str:
         columns = [_declare(name, kind, field) for (field, kind), name in sorted(self._columns.items())]
+        columns += [f"{name} {kind} AS {formula} FORMAT 'any'" for (kind, formula), name in self._computed.items()]
         if self._reads_raw:
             columns.append(f"{self._raw} TEXT FROM RECORD TEXT")
         time = quote(self._names.unused("event time"))
@@ -56,10 +74,14 @@ class Stream:
 
     def _column(self, field: str, kind: str, name: str) -> str:
         if (field, kind) not in self._columns:
-            ensure_at_most(MAX_COLUMNS - len(TIME_FIELDS) - OTHER_COLUMNS, len(self._columns) + 1, "columns")
+            self._ensure_room()
             _path(field)
             self._columns[field, kind] = quote(self._names.claim(name))
         return self._columns[field, kind]
+
+    def _ensure_room(self) -> None:
+        count = len(self._columns) + len(self._computed) + 1
+        ensure_at_most(MAX_COLUMNS - len(TIME_FIELDS) - OTHER_COLUMNS, count, "columns")
 
     def _time_columns(self, time: str) -> list[str]:
         if self._options.time is not None:
