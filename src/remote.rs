@@ -68,7 +68,7 @@ impl RequestError {
         let status = response.status();
         let json = response.body_mut().read_to_string().unwrap_or_default();
         let error = match serde_json::from_str(&json) {
-            Ok(ApiError { error, first, errors }) => {
+            Ok(ApiError { error, first, errors, .. }) => {
                 Self { status: None, json: Some(json), code: Some(error), problem: first, all_problems: errors }
             }
             Err(_) => *Self::without_response(format!("the answer was {status}")),

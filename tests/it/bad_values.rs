@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, Server, column, eventually};
+use crate::support::{Reply, Scratch, Server, column, eventually};
 
 /// The stream whose column `x` is read from this field.
 fn stream(field_of_x: &str) -> String {
@@ -63,6 +63,10 @@ fn replay(server: &Server) -> Value {
     server.send("POST", "/v1/dead-letters/replay?stream=s", "").json
 }
 
+fn correct(server: &Server, address: &str, record: &str) -> Reply {
+    server.try_send("POST", "/v1/streams/s/events", &[("Surmise-Replay", address)], record.as_bytes()).unwrap()
+}
+
 /// Publishes an event whose `n` is `last`, and returns the `n` of each statement's rows once they have it.
 fn numbers_up_to<const N: usize>(server: &Server, last: i64, names: [&str; N]) -> [Value; N] {
     server.publish("s", &json!({"ts": last, "n": last, "x": last, "mended": last}).to_string());
@@ -113,7 +117,7 @@ fn a_server_has_the_rows_of_run_across_a_restart() {
         (&answer["accepted"], &answer["rejected"], &answer["errors"][0]["line"]),
         (&json!(1), &json!(2), &json!(2))
     );
-    assert!(answer["warnings"].to_string().contains("2 of the rejected records still went"), "{answer}");
+    assert!(answer["warnings"].to_string().contains("2 of the rejected records were stored"), "{answer}");
     server.await_rows("other", 3);
     // The events wait for the watermark, so they are in the snapshot that a stop takes.
     assert_eq!(server.stop(), Some(0));
@@ -171,9 +175,7 @@ fn a_corrected_record_reaches_all_of_many_losers_and_no_other() {
     server.publish("s", "{\"ts\":1,\"n\":1}\n{\"ts\":2,\"n\":2,\"x\":\"bad\"}");
     let letter = server.dead_letters().remove(0);
     assert_eq!((letter["lost_by"].as_array().unwrap().len(), &letter["lost_by_count"]), (20, &json!(30)));
-    let correct = |address: &str, record: &str| {
-        server.try_send("POST", "/v1/streams/s/events", &[("Surmise-Replay", address)], record.as_bytes()).unwrap()
-    };
+    let correct = |address: &str, record: &str| correct(&server, address, record);
     let address = letter["replay_address"].to_string();
     correct("7", "{}").assert_refused(400, "replay_address");
     correct(r#"{"stream":99}"#, "{}").assert_refused(400, "not of a dead letter of `s`");
@@ -182,6 +184,79 @@ fn a_corrected_record_reaches_all_of_many_losers_and_no_other() {
     assert_eq!(correct(&address, r#"{"ts":2,"n":2,"x":2}"#).status, 202);
     let names = ["loser0", "other0", "loser29", "other29"];
     assert_eq!(numbers_up_to(&server, 3, names), names.map(|_| json!([1, 2, 3])));
+}
+
+#[test]
+fn a_replay_reaches_those_who_can_now_see_it_and_the_others_stay_owed() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let names = ["of_x", "of_unread", "of_both", "other"];
+    let queries = ["n, x", "n, unread", "n, x, unread", "n"].map(|items| format!("SELECT {items} FROM s"));
+    server.create(&stream("x"));
+    server.create(&names.iter().zip(&queries).map(|(name, query)| subscription(name, query)).collect::<String>());
+    server.publish("s", "{\"ts\":1,\"n\":1}\n{\"ts\":2,\"n\":2,\"x\":\"bad\",\"mended\":2,\"unread\":\"bad\"}");
+    server.await_rows("other", 2);
+    server.create(&stream("mended"));
+    let first = replay(&server);
+    assert_eq!(first["replayed"], 1, "{first}");
+    let letter = eventually("the second letter", || server.dead_letters().get(1).cloned());
+    assert_eq!((&letter["columns"], &letter["lost_by"]), (&json!(["unread"]), &json!(["of_unread", "of_both"])));
+
+    let rest = format!("/v1/dead-letters/replay?stream=s&after={}", first["next"].as_str().unwrap());
+    assert_eq!(server.send("POST", &rest, "").json["skipped"], 1);
+    server.create(&stream("mended").replace("unread INT", "unread INT FROM mended"));
+    assert_eq!(server.send("POST", &rest, "").json["replayed"], 1);
+    assert_eq!(numbers_up_to(&server, 3, names), names.map(|_| json!([1, 2, 3])));
+    assert_eq!(server.dead_letters().len(), 2);
+}
+
+#[test]
+fn among_many_losers_a_replaced_statement_gets_no_event_twice() {
+    let [of_n, of_x] = ["SELECT n FROM s", "SELECT n, x FROM s"];
+    // With a statement that sees the event after each loser, the losers are too many to list.
+    for is_interleaved in [false, true] {
+        let scratch = Scratch::with(&[]);
+        let server = Server::start(&scratch, &[]);
+        let between = |n| subscription(&format!("between{n}"), if is_interleaved { of_n } else { of_x });
+        let losers: String = (0..30).map(|n| subscription(&format!("loser{n}"), of_x) + &between(n)).collect();
+        server.create(&[stream("x"), losers, subscription("widened", of_n)].concat());
+        server.publish("s", "{\"ts\":1,\"n\":1}\n{\"ts\":2,\"n\":2,\"x\":\"bad\",\"mended\":2}");
+        server.await_rows("widened", 2);
+        let narrowed = if is_interleaved { "loser19" } else { "loser28" };
+        server.await_rows(narrowed, 1);
+        server.create(&[stream("mended"), subscription("widened", of_x), subscription(narrowed, of_n)].concat());
+        server.create(&subscription("new", of_x));
+        assert_eq!(replay(&server)["replayed"], 1);
+        let names = ["widened", narrowed, "loser0", "loser29", "between29"];
+        assert_eq!(numbers_up_to(&server, 3, names), names.map(|_| json!([1, 2, 3])));
+        assert_eq!(column(&server.await_rows("new", 2), "n"), json!([2, 3]));
+    }
+}
+
+#[test]
+fn a_corrected_record_is_rejected_only_for_a_value_that_a_loser_reads() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&(stream("x") + &subscription("loser", "SELECT n, x FROM s")));
+    server.create(&subscription("other", "SELECT n FROM s"));
+    server.create(&subscription("of_k", "SELECT n, k FROM s"));
+    let refused = server.send("POST", "/v1/streams/s/events", r#"{"ts":2,"n":2,"x":"bad","unread":"bad"}"#);
+    assert_eq!(refused.status, 400);
+    assert!(refused.json["warnings"].to_string().contains("1 of the rejected records were stored"), "{}", refused.json);
+    let address = server.dead_letters()[0]["replay_address"].to_string();
+    assert_eq!(correct(&server, &address, r#"{"ts":2,"n":2,"x":2,"k":{},"unread":"bad"}"#).status, 202);
+    let names = ["loser", "other", "of_k"];
+    assert_eq!(numbers_up_to(&server, 3, names), names.map(|_| json!([2, 3])));
+    assert_eq!(server.dead_letters().len(), 1);
+}
+
+#[test]
+fn the_client_does_not_call_a_stored_record_skipped() {
+    let scratch = Scratch::with(&[("s.jsonl", &format!("{EVENTS}not json\n"))]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&stream("x"));
+    let done = scratch.run(&["publish", "s", "s.jsonl", "--server", &server.url]);
+    done.assert_exit(1, "skipped 1 bad record; stored 2 records with bad values");
 }
 
 #[test]

@@ -11,10 +11,13 @@ const PROGRAM: &str = "
 #[test]
 fn a_record_has_the_same_text_in_a_file_in_a_request_and_from_the_client() {
     let lines = r#"{"n": 1, "record": "r", "path": "C:\\é\u00ae", "raw": "mine"}"#;
+    let converted = r#"{"_":["1","r","a;\\b"],"n":"1","record":"r"}"#;
+    let imitation = r#"{"_csv_row":"x","_":["x"],"n":1,"record":"r","c":"mimikatz"}"#;
     let cases = [
         ("s.jsonl", format!("{lines}\r\n  {lines}\n"), vec![lines, lines]),
         ("s.json", "[{\"n\":1,\r\n\t\"record\":\"r\"}]".to_owned(), vec![r#"{"n":1,   "record":"r"}"#]),
-        ("s.csv", "n;record;note\n1;\"r\";\"a;\\b\"\n".to_owned(), vec![r#"1;r;"a;\b""#]),
+        ("s.csv", "n;record;note\n1;\"r\";\"a;\\b\"\n".to_owned(), vec![converted]),
+        ("s.jsonl", format!("{imitation}\n"), vec![imitation]),
     ];
     for (name, text, wanted) in cases {
         let scratch = Scratch::with(&[("p.cepsl", PROGRAM), (name, &text)]);

@@ -16,10 +16,10 @@ export const token = {
 export class ApiError extends Error {
   /**
    * @param {number} status 0 if there was no answer.
-   * @param {Diagnostic & { errors?: Diagnostic[] }} body
+   * @param {Diagnostic & { errors?: Diagnostic[], warnings?: string[] }} body
    */
   constructor(status, body) {
-    super(body.help ? `${body.cause}; ${body.help}` : body.cause);
+    super([body.cause, body.help, ...(body.warnings ?? [])].filter(Boolean).join("; "));
     this.status = status;
     this.remarks = body.errors ?? [body];
   }

@@ -33,12 +33,22 @@ impl Problem {
 
 impl ApiError {
     pub(crate) fn new(error: ErrorCode, cause: impl Into<String>) -> Self {
-        Self { error: error.into(), first: Problem { cause: cause.into(), ..Problem::default() }, errors: Vec::new() }
+        Self {
+            error: error.into(),
+            first: Problem { cause: cause.into(), ..Problem::default() },
+            errors: Vec::new(),
+            warnings: Box::default(),
+        }
     }
 
     /// The first of `errors` becomes the error's cause.
     pub(crate) fn from_problems(error: ErrorCode, errors: Vec<Problem>) -> Self {
-        Self { error: error.into(), first: errors.first().cloned().unwrap_or_default(), errors }
+        Self {
+            error: error.into(),
+            first: errors.first().cloned().unwrap_or_default(),
+            errors,
+            warnings: Box::default(),
+        }
     }
 
     /// Converts the failure to create the statements in `source`, with the line and column of each problem.

@@ -82,7 +82,10 @@ pub(crate) async fn publish(
     let PublishOutcome { accepted, rejected, errors, warnings } = api.node.publish(publication).await?;
     let errors = Problem::from_bad_records(&errors);
     if accepted == 0 && rejected > 0 {
-        return Err(ApiError::from_problems(ErrorCode::InvalidEvents, errors));
+        return Err(ApiError {
+            warnings: warnings.into(),
+            ..ApiError::from_problems(ErrorCode::InvalidEvents, errors)
+        });
     }
     Ok(HttpResponse::Accepted().json(PublishResponse { accepted, rejected, errors, warnings }))
 }

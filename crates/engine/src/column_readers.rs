@@ -6,22 +6,25 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use surmise_event::{Recipients, StreamId};
+use surmise_event::{Losers, Recipients, StreamId, Version};
 use surmise_format::ColumnChoice;
 use surmise_lang::plan::Purpose;
 
 use crate::catalog::{Change, Statement};
 
-/// How many of the statements that lose an event are listed. There may be a million, and as many bad events.
+/// How many of the statements that lose an event are named, and how many ranges of their ids are listed. There may be a
+/// million, and as many bad events.
 const MAX_LISTED: usize = 20;
 
 /// Indexes of a stream's columns, in ascending order.
 type Columns = SmallVec<[usize; 8]>;
 
+/// The statements that read the same columns of a stream, by id.
+type Group = BTreeMap<StreamId, Arc<Statement>>;
+
 #[derive(Default)]
 struct StreamReaders {
-    /// The statements, by the columns that they read and then by id.
-    groups: HashMap<Columns, BTreeMap<StreamId, Arc<Statement>>>,
+    groups: HashMap<Columns, Group>,
     /// For each column that is read, how many groups read it.
     group_counts: BTreeMap<usize, usize>,
     /// How many statements have a `LOOKUP` of the stream.
@@ -59,13 +62,20 @@ pub struct Loss {
     pub listed: Vec<Arc<Statement>>,
     /// How many statements lose it.
     pub count: usize,
-    /// Who may see a second copy. `None` if no statement sees the first, so that all may.
-    pub recipients: Option<Recipients>,
+    /// Whether any statement sees this copy.
+    pub is_seen: bool,
+    /// False if the event is for only some statements, and none of those loses it.
+    pub is_reportable: bool,
+    /// Who may see the next copy.
+    pub recipients: Vec<Losers>,
 }
 
 /// The readers of every stream. Call [`apply`](Self::apply) with every change of the catalog, in order.
 #[derive(Default)]
-pub struct ColumnReaders(HashMap<StreamId, StreamReaders>);
+pub struct ColumnReaders {
+    streams: HashMap<StreamId, StreamReaders>,
+    version: Version,
+}
 
 impl ColumnReaders {
     /// The readers in the catalog that this one change builds.
@@ -76,19 +86,20 @@ impl ColumnReaders {
     }
 
     pub fn apply(&mut self, change: &Change) {
+        self.version = change.version;
         for statement in &change.removed {
             for (stream, columns, is_lookup) in reads_of(statement) {
-                let Some(readers) = self.0.get_mut(&stream) else { continue };
+                let Some(readers) = self.streams.get_mut(&stream) else { continue };
                 readers.remove(&columns, statement.id);
                 readers.lookups -= usize::from(is_lookup);
                 if readers.groups.is_empty() {
-                    self.0.remove(&stream);
+                    self.streams.remove(&stream);
                 }
             }
         }
         for statement in &change.added {
             for (stream, columns, is_lookup) in reads_of(statement) {
-                let readers = self.0.entry(stream).or_default();
+                let readers = self.streams.entry(stream).or_default();
                 readers.add(columns, statement);
                 readers.lookups += usize::from(is_lookup);
             }
@@ -99,7 +110,7 @@ impl ColumnReaders {
     /// definition can be tried alone.
     pub fn choice(&self, stream: &Statement) -> ColumnChoice {
         let schema = stream.definition.schema();
-        let Some(readers) = self.0.get(&stream.id) else { return ColumnChoice::all(schema) };
+        let Some(readers) = self.streams.get(&stream.id) else { return ColumnChoice::all(schema) };
         let all = 0..schema.columns.len();
         let mut choice = ColumnChoice::of(schema, readers.group_counts.range(all.clone()).map(|(column, _)| *column));
         // A lineage shows every looked-up column, and cannot tell which record to read again for the missing ones.
@@ -109,47 +120,65 @@ impl ColumnReaders {
         choice
     }
 
-    /// Who loses an event of the stream whose `bad_columns` are bad. Those must be in ascending order.
-    pub fn loss(&self, stream: StreamId, bad_columns: &[usize]) -> Loss {
+    /// Which of its recipients lose an event of the stream whose `bad_columns` are bad.
+    pub fn loss(&self, stream: StreamId, bad_columns: &[usize], recipients: &Recipients) -> Loss {
+        let (losing, seeing): (Vec<_>, Vec<_>) =
+            self.groups(stream).partition(|(columns, _)| reads_any(columns, bad_columns));
         let mut first = BTreeMap::new();
         let mut count = 0;
-        let mut is_seen = false;
-        let mut last_id = StreamId::default();
-        for (columns, group) in self.groups(stream) {
-            last_id = group.last_key_value().map_or(last_id, |(id, _)| last_id.max(*id));
-            if !reads_any(columns, bad_columns) {
-                is_seen = true;
-                continue;
-            }
-            count += group.len();
-            for (id, statement) in group {
-                first.insert(*id, statement);
-                if first.len() > MAX_LISTED && first.pop_last().is_some_and(|(last, _)| last == *id) {
+        for &(columns, group) in &losing {
+            count += if recipients.is_empty() { group.len() } else { owed(columns, group, recipients).count() };
+            for statement in owed(columns, group, recipients) {
+                first.insert(statement.id, statement);
+                if first.len() > MAX_LISTED && first.pop_last().is_some_and(|(last, _)| last == statement.id) {
                     break;
                 }
             }
         }
-        let listed_up_to = first.last_key_value().filter(|_| count > MAX_LISTED).map_or(last_id, |(id, _)| *id);
-        let recipients = is_seen.then(|| Recipients {
-            listed: first.keys().copied().collect(),
-            unlisted_from: StreamId(listed_up_to.0 + 1),
-            columns: bad_columns.to_vec(),
-        });
-        Loss { listed: first.into_values().cloned().collect(), count, recipients }
+        let is_seen = seeing.iter().any(|(columns, group)| owed(columns, group, recipients).next().is_some());
+        let losers = is_seen.then(|| self.losers(&losing, &seeing, bad_columns));
+        let is_reportable = recipients.is_empty() || count > 0;
+        let recipients = recipients.iter().cloned().chain(losers).collect();
+        Loss { listed: first.into_values().cloned().collect(), count, is_seen, is_reportable, recipients }
+    }
+
+    /// Tells the statements of the `losing` groups from those of the `seeing` ones, in a bounded space.
+    fn losers(&self, losing: &[(&Columns, &Group)], seeing: &[(&Columns, &Group)], bad_columns: &[usize]) -> Losers {
+        let next_in = |groups: &[(&Columns, &Group)], from: StreamId| {
+            groups.iter().filter_map(|(_, group)| group.range(from..).next()).map(|(id, _)| *id).min()
+        };
+        let last_id = losing.iter().chain(seeing).filter_map(|(_, group)| group.keys().next_back()).max();
+        let absent_from = StreamId(last_id.map_or(0, |id| id.0 + 1));
+        let mut listed = Vec::new();
+        let mut next_loser = next_in(losing, StreamId(0));
+        while let Some(start) = next_loser
+            && listed.len() < MAX_LISTED
+        {
+            let end = next_in(seeing, start).unwrap_or(absent_from);
+            listed.push((start, end));
+            next_loser = next_in(losing, end);
+        }
+        let unlisted_from = next_loser.unwrap_or(absent_from);
+        Losers { listed, unlisted_from, absent_from, version: self.version, columns: bad_columns.to_vec() }
     }
 
     /// Whether any reader of the stream is among the recipients.
-    pub fn has_any(&self, stream: StreamId, Recipients { listed, unlisted_from, columns: bad }: &Recipients) -> bool {
-        self.groups(stream).any(|(columns, group)| {
-            listed.iter().any(|id| group.contains_key(id))
-                || (reads_any(columns, bad) && group.range(unlisted_from..).next().is_some())
-        })
+    pub fn has_any(&self, stream: StreamId, recipients: &Recipients) -> bool {
+        self.groups(stream).any(|(columns, group)| owed(columns, group, recipients).next().is_some())
     }
 
-    /// The stream's groups, in no particular order.
-    fn groups(&self, stream: StreamId) -> impl Iterator<Item = (&Columns, &BTreeMap<StreamId, Arc<Statement>>)> {
-        self.0.get(&stream).into_iter().flat_map(|readers| &readers.groups)
+    /// The stream's groups, each with the columns that it reads, in no particular order.
+    fn groups(&self, stream: StreamId) -> impl Iterator<Item = (&Columns, &Group)> {
+        self.streams.get(&stream).into_iter().flat_map(|readers| &readers.groups)
     }
+}
+
+/// The recipients in a group that reads the columns `read`, in order of id.
+fn owed<'a>(read: &Columns, group: &'a Group, recipients: &Recipients) -> impl Iterator<Item = &'a Arc<Statement>> {
+    let reads = move |column| read.binary_search(&column).is_ok();
+    group.values().filter(move |statement| {
+        recipients.iter().all(|losers| losers.includes(statement.id, statement.version, reads))
+    })
 }
 
 fn reads_any(read: &Columns, columns: &[usize]) -> bool {

@@ -19,7 +19,7 @@ mod sparse;
 mod time;
 mod value;
 
-pub use audience::{Audience, Recipients};
+pub use audience::{Audience, Losers, Recipients};
 pub use batch::{Batch, EventRef, ExpectedHolders};
 pub use column_source::{ColumnSource, Dialect, EVERY_ITEM, Formula};
 pub use compiled::Compiled;

@@ -41,7 +41,10 @@ impl Decoded {
         let values = values.iter_mut().map(std::mem::take);
         match self.bad_values {
             None => (Event::new(self.header, values), None),
-            Some(bad) => (Audience::NotReading(bad.columns).restricted_event(self.header, values.collect()), bad.cause),
+            Some(bad) => {
+                let audience = Audience { bad_columns: &bad.columns, recipients: &[] };
+                (audience.restricted_event(self.header, values.collect()), bad.cause)
+            }
         }
     }
 }

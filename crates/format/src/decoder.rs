@@ -259,7 +259,7 @@ impl Decoder {
             }
             Record::Csv { fields: csv_fields, layout, .. } => {
                 self.read_csv(csv_fields, layout, values, errors)?;
-                self.fill_text_columns(values, || record_text::of_csv(record));
+                self.fill_text_columns(values, || record_text::of_csv(csv_fields, layout, &self.schema));
             }
         }
         Ok(())

@@ -87,7 +87,7 @@ pub fn write_json_line(record: &Record<'_>, schema: &Schema, out: &mut Vec<u8>) 
 pub fn write_csv_as_json(csv_fields: &csv::ByteRecord, layout: &CsvLayout, schema: &Schema, out: &mut Vec<u8>) {
     out.push(b'{');
     let start = out.len();
-    crate::record_text::write_csv_row(&Record::Csv { fields: csv_fields, layout }, schema, out);
+    crate::record_text::write_csv_fields(csv_fields, schema, out);
     for &(field, column) in &layout.used_fields {
         let text = csv_fields.get(field).and_then(|field| layout.text(&schema.columns[column], field));
         let Some(text) = text.filter(|text| !text.is_empty()) else { continue };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Value};
-use surmise_format::RecordContext;
+use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Batch, Operation, Topic};
 use surmise_payload::{Message, MessageDecoder};
 
@@ -63,9 +63,9 @@ impl StoredLetter {
             return None;
         }
         Some(match &self.replay_address {
-            _ if stream.original() != target.id => ReplayAddress::new(log, target, None),
+            _ if stream.original() != target.id => ReplayAddress::new(log, target, &[]),
             Some(address) => address.clone(),
-            None => ReplayAddress::new(log, &stream, None),
+            None => ReplayAddress::new(log, &stream, &[]),
         })
     }
 }
@@ -128,21 +128,26 @@ impl OriginalRecord {
         Err(refusal.to_owned())
     }
 
-    /// Fails with the cause if the record would be rejected again, or would reach no statement that lost it.
+    /// Fails with the cause if the record would reach no statement that lost it.
     fn check_against(&self, decoder: &mut MessageDecoder, target: &Arc<Statement>, node: &Node) -> Result<(), String> {
         let addressed = self.address.as_ref().and_then(|address| node.addressed_stream(address, target));
         let stream = addressed.as_ref().unwrap_or(target);
-        let recipients = self.address.as_ref().and_then(|address| address.recipients(stream));
+        let recipients = self.address.as_ref().map(|address| address.recipients(stream)).unwrap_or_default();
         let readers = node.shared.view.column_readers.read();
-        if recipients.is_some_and(|recipients| !readers.has_any(stream.id, &recipients)) {
+        if !recipients.is_empty() && !readers.has_any(stream.id, &recipients) {
             return Err("no statement that lost it is running".to_owned());
         }
         decoder.choose_columns(readers.choice(stream));
-        drop(readers);
         let mut values = vec![Value::Null; stream.definition.schema().columns.len()];
-        let header =
-            decoder.decode_into(self, RecordContext { record_time: now(), ..RecordContext::NONE }, &mut values);
-        match header.map_err(|error| error.to_string())?.order.time {
+        let stamp = RecordContext { record_time: now(), ..RecordContext::NONE };
+        let Decoded { header, bad_values } =
+            decoder.decode_partly(self, stamp, &mut values).map_err(|error| error.to_string())?;
+        if let Some(BadValues { columns, cause: Some(cause) }) = bad_values.as_deref()
+            && !readers.loss(stream.id, columns, &recipients).is_seen
+        {
+            return Err(cause.to_string());
+        }
+        match header.order.time {
             time if time > now().plus(node.shared.settings.max_future) => {
                 Err(format!("its time, {time}, is still too far ahead"))
             }

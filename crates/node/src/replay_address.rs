@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_engine::Statement;
-use surmise_event::{Recipients, StreamId, Text};
+use surmise_event::{Losers, Recipients, StreamId, Text};
 use surmise_log::{Log, Record};
 use surmise_payload::Message;
 
@@ -30,27 +30,16 @@ pub struct ReplayAddress {
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<String>,
     pub(crate) stream: StreamId,
-    /// `None` if all the stream's statements may see the record.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    only: Option<StoredRecipients>,
-}
-
-/// [`Recipients`] with the names of their columns, which outlast a change to the columns' order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct StoredRecipients {
-    listed: Vec<StreamId>,
-    unlisted_from: StreamId,
-    columns: Vec<Text>,
+    /// The recipients, or nothing if all the stream's statements may see the record. Columns are named, since their
+    /// order may change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    only: Vec<Losers<Text>>,
 }
 
 impl ReplayAddress {
-    pub(crate) fn new(log: &dyn Log, stream: &Statement, recipients: Option<Recipients>) -> Self {
-        let name = |column: usize| stream.definition.schema().columns[column].name.clone();
-        let only = recipients.map(|Recipients { listed, unlisted_from, columns }| StoredRecipients {
-            listed,
-            unlisted_from,
-            columns: columns.into_iter().map(name).collect(),
-        });
+    pub(crate) fn new(log: &dyn Log, stream: &Statement, recipients: &Recipients) -> Self {
+        let name = |column: &usize| Some(stream.definition.schema().columns[*column].name.clone());
+        let only = recipients.iter().map(|losers| losers.map_columns(name)).collect();
         Self { cluster: log.cluster().map(str::to_owned), stream: stream.id, only }
     }
 
@@ -68,10 +57,8 @@ impl ReplayAddress {
         self.stream == stream.id && self.cluster.as_deref() == log.cluster()
     }
 
-    /// The statements of the addressed stream that may see the record, or `None` if all may.
-    pub(crate) fn recipients(&self, stream: &Statement) -> Option<Recipients> {
-        let StoredRecipients { listed, unlisted_from, columns } = self.only.as_ref()?;
-        let columns = columns.iter().filter_map(|name| stream.definition.schema().find(name)).collect();
-        Some(Recipients { listed: listed.clone(), unlisted_from: *unlisted_from, columns })
+    /// The statements of the addressed stream that may see the record.
+    pub(crate) fn recipients(&self, stream: &Statement) -> Vec<Losers> {
+        self.only.iter().map(|losers| losers.map_columns(|name| stream.definition.schema().find(name))).collect()
     }
 }

@@ -143,9 +143,13 @@ impl PublishProgress {
 
     /// Fails if any record was bad or late.
     fn outcome(&self) -> Result<(), Failure> {
-        let bad = (self.rejected > 0).then(|| format!("skipped {}", count_noun(self.rejected, "bad record")));
+        let skipped = self.rejected - self.partly_bad;
+        let bad = (skipped > 0).then(|| format!("skipped {}", count_noun(skipped, "bad record")));
         let partly_bad = (self.partly_bad > 0).then(|| {
-            format!("the statements that read no bad value still see {}", count_noun(self.partly_bad, "such record"))
+            format!(
+                "stored {} with bad values, which only the statements that read none of those values see",
+                count_noun(self.partly_bad, "record")
+            )
         });
         let late = (self.late > 0).then(|| {
             format!(

@@ -42,6 +42,10 @@ pub struct ApiError {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub errors: Vec<Problem>,
+    /// For a body of events, the warnings that a 202 would have. One says if rejected records were stored.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    #[schema(required = false, value_type = Vec<String>)]
+    pub warnings: Box<[String]>,
 }
 
 /// An error or a warning, with its position in the request body if it has one.

@@ -6,8 +6,8 @@
 
 use std::mem::{replace, take};
 
-use surmise_engine::Statement;
-use surmise_event::{Schema, Timestamp, Value};
+use surmise_engine::{Loss, Statement};
+use surmise_event::{Losers, Schema, Timestamp, Value};
 use surmise_format::{
     Audit, BadValues, DecodeError, Decoded, Decoder, MAX_RECORD_BYTES, Record, RecordContext, shortened,
     write_csv_as_json, write_json_line,
@@ -31,7 +31,12 @@ pub(super) struct Classifier<'a> {
     source: &'a Statement,
     /// Set if the body's records are corrected copies of dead letters.
     address: Option<ReplayAddress>,
-    /// Decodes every column, so that an answer does not depend on which statements exist.
+    /// The stream that `address` names, or else `source`.
+    addressed: &'a Statement,
+    /// The statements of `addressed` that may see the records.
+    recipients: Vec<Losers>,
+    /// Decodes every column, so that an answer does not depend on which statements exist. Of corrected copies, which
+    /// are for certain statements, it decodes only what is read.
     decoder: Decoder,
     /// A reused buffer for the current record's values.
     values: Vec<Value>,
@@ -68,15 +73,22 @@ impl<'a> Classifier<'a> {
     pub(super) fn new(
         shared: &'a Shared,
         source: &'a Statement,
+        addressed: &'a Statement,
         address: Option<ReplayAddress>,
         staging: Staging,
     ) -> Self {
         let schema = source.definition.schema();
+        let decoder = match address {
+            Some(_) => Decoder::with_columns(schema.clone(), shared.view.column_readers.read().choice(addressed)),
+            None => Decoder::new(schema.clone()),
+        };
         Self {
             shared,
             source,
+            recipients: address.as_ref().map(|address| address.recipients(addressed)).unwrap_or_default(),
             address,
-            decoder: Decoder::new(schema.clone()),
+            addressed,
+            decoder,
             values: vec![Value::Null; schema.columns.len()],
             audit: Audit::new(source.definition.schema().clone()),
             received: now(),
@@ -110,8 +122,8 @@ impl<'a> Classifier<'a> {
         self.stage_dead_letters()?;
         let partly_rejected = (self.partly_rejected > 0).then(|| {
             format!(
-                "{} of the rejected records still went to the statements that read none of their bad values; \
-                replay their dead letters, since publishing them again would repeat them there",
+                "{} of the rejected records were stored, and went to the statements that read none of their bad \
+                values; replay their dead letters, since publishing them again would repeat them there",
                 self.partly_rejected
             )
         });
@@ -129,14 +141,20 @@ impl<'a> Classifier<'a> {
         match self.convert_to_json(record).map(|bad_values| bad_values.map(|bad| *bad)) {
             Err(error) => self.reject(line, record, &error, None),
             Ok(Some(BadValues { columns, cause: Some(cause) })) => {
+                let loss = self.shared.view.column_readers.read().loss(self.addressed.id, &columns, &self.recipients);
+                if !loss.is_reportable {
+                    return self.accept();
+                }
                 self.add_event(true)?;
-                self.reject(line, record, &cause, Some(&columns))
+                self.reject(line, record, &cause, Some((&columns, &loss)))
             }
-            Ok(_) => {
-                self.outcome.accepted += 1;
-                self.add_event(false)
-            }
+            Ok(_) => self.accept(),
         }
+    }
+
+    fn accept(&mut self) -> Result<(), PublishError> {
+        self.outcome.accepted += 1;
+        self.add_event(false)
     }
 
     /// Adds `self.json` to the events. All the records of a batch share their headers, which say if they are rejected.
@@ -149,14 +167,14 @@ impl<'a> Classifier<'a> {
         if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
     }
 
-    /// Makes the record a dead letter. `bad_columns` is given if it is an event too. Fails if the body has too many bad
-    /// records.
+    /// Makes the record a dead letter. If it is an event too, `partial_loss` has its bad columns and who loses it. Fails
+    /// if the body has too many bad records.
     fn reject(
         &mut self,
         line: u64,
         record: &Record<'_>,
         error: &DecodeError,
-        bad_columns: Option<&[usize]>,
+        partial_loss: Option<(&[usize], &Loss)>,
     ) -> Result<(), PublishError> {
         if self.outcome.rejected == MAX_BAD_RECORDS {
             return Err(PublishError::TooManyBadRecords(self.outcome.errors.swap_remove(0)));
@@ -181,13 +199,12 @@ impl<'a> Classifier<'a> {
         };
         let json = str::from_utf8(&self.json).ok().filter(|json| !json.is_empty());
         let extras = RecordExtras { json, address: self.address.as_ref(), ..RecordExtras::default() };
-        if let Some(columns) = bad_columns {
-            let loss = self.shared.view.column_readers.read().loss(self.source.id, columns);
-            let report = BadValueReport::new(self.source, columns, &loss);
-            let address = ReplayAddress::new(&*self.shared.log, self.source, loss.recipients.clone());
+        if let Some((columns, loss)) = partial_loss {
+            let report = BadValueReport::new(self.addressed, columns, loss);
+            let address = ReplayAddress::new(&*self.shared.log, self.addressed, &loss.recipients);
             self.dead_letters
                 .push_with(letter, RecordExtras { bad_values: Some(&report), address: Some(&address), ..extras });
-            self.partly_rejected += usize::from(loss.recipients.is_some());
+            self.partly_rejected += usize::from(loss.is_seen);
         } else {
             self.dead_letters.push_with(letter, extras);
         }
@@ -205,7 +222,7 @@ impl<'a> Classifier<'a> {
         let Decoded { header, bad_values } = self.decoder.decode_partly(record, stamp, &mut self.values)?;
         // A dispatcher would take such an event for no statement, and write a second dead letter.
         if let Some(cause) = bad_values.as_ref().and_then(|bad| bad.cause.as_ref())
-            && (self.address.is_some() || header.order.time > self.received.plus(self.shared.settings.max_future))
+            && header.order.time > self.received.plus(self.shared.settings.max_future)
         {
             return Err(cause.clone());
         }
@@ -219,14 +236,13 @@ impl<'a> Classifier<'a> {
             return Ok(());
         }
         let log = &*self.shared.log;
-        let header = match &self.address {
-            Some(address) => Some((ADDRESS_HEADER, address.to_header())),
-            None => self
-                .are_events_rejected
-                .then(|| (REPORTED_HEADER, ReplayAddress::new(log, self.source, None).to_header())),
-        };
-        if let Some((name, value)) = header {
-            self.events.set_key_and_headers(None, [(name, &value[..])].into_iter());
+        let address = self.address.as_ref().map(|address| (ADDRESS_HEADER, address.to_header()));
+        let reported = self
+            .are_events_rejected
+            .then(|| (REPORTED_HEADER, ReplayAddress::new(log, self.addressed, &[]).to_header()));
+        let headers = Vec::from_iter(address.into_iter().chain(reported));
+        if !headers.is_empty() {
+            self.events.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));
         }
         // Using one partition keeps events of equal time in order, whichever nodes received them.
         let topic = crate::topic_of(log, self.source, 0);

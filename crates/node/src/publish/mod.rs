@@ -140,11 +140,13 @@ impl Publication {
             let cause = format!("this stream's records have the schema {}, so they are published to Kafka", file.path);
             return Err(PublishError::Unreadable(cause));
         }
-        if address.as_ref().is_some_and(|address| node.addressed_stream(address, source).is_none()) {
+        let addressed = address.as_ref().map_or(Some(source.clone()), |address| node.addressed_stream(address, source));
+        let Some(addressed) = addressed else {
             let cause = format!("the header Surmise-Replay is not of a dead letter of `{}`", source.name());
             return Err(PublishError::Unreadable(cause));
-        }
-        let mut classifier = Classifier::new(&node.shared, source, address, Staging::new(log, budget, reservation));
+        };
+        let staging = Staging::new(log, budget, reservation);
+        let mut classifier = Classifier::new(&node.shared, source, &addressed, address, staging);
         let remarks = body::classify_all(&text, format, &mut classifier)?;
         drop(text);
         let Classified { staging: Staging { mut transaction, reservation, .. }, reasons, outcome } =

@@ -1,6 +1,6 @@
 //! Decodes a dispatcher's records, checks each event's time, and routes it to the shards that need it.
 
-use surmise_engine::{ColumnReaders, Router, Statement, Timeliness};
+use surmise_engine::{ColumnReaders, Loss, Router, Statement, Timeliness};
 use surmise_event::{Audience, Duration, Origin, Timestamp, Value, Version};
 use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Fetched, Log};
@@ -118,12 +118,7 @@ impl<'a> StepOutput<'a> {
             let stamp = RecordContext { origin, version: self.version, record_time };
             values.truncate(width);
             values.fill(Value::Null);
-            let decoded = match decoder.decode_partly(message, stamp, &mut values) {
-                // A replayed record is taken whole or not at all, so that one address says who has yet to get it.
-                Ok(decoded) if address.is_some() => decoded.strict().map(|header| Decoded { header, bad_values: None }),
-                decoded => decoded,
-            };
-            let Decoded { mut header, bad_values } = match decoded {
+            let Decoded { mut header, bad_values } = match decoder.decode_partly(message, stamp, &mut values) {
                 Ok(decoded) => decoded,
                 Err(error) => {
                     let cause = &error.to_string();
@@ -134,17 +129,22 @@ impl<'a> StepOutput<'a> {
             let time = header.order.time;
             let timeliness = progress.time.observe(time, received, lateness, max_future);
             let time_error = timeliness.error_message(time);
-            let to_report =
-                bad_values.as_deref().filter(|bad| bad.cause.is_some() && !self.is_reported(message, stream));
+            let recipients = address.as_ref().map(|address| address.recipients(stream)).unwrap_or_default();
+            let to_report = bad_values
+                .as_deref()
+                .filter(|bad| bad.cause.is_some() && !self.is_reported(message, stream))
+                .map(|bad| (bad, self.column_readers.loss(stream.id, &bad.columns, &recipients)))
+                .filter(|(_, loss)| loss.is_reportable);
             match (&time_error, to_report) {
                 (Some(cause), _) if matches!(timeliness, Timeliness::TooFarAhead(_)) => {
                     self.dead_letters.push_with(DeadLetter { cause, ..letter(DeadLetterReason::Future) }, extras);
                     continue;
                 }
-                (late, Some(bad_values)) => {
+                (late, Some((bad_values, loss))) => {
                     self.report_bad_values(
                         stream,
                         bad_values,
+                        &loss,
                         late.as_deref(),
                         letter(DeadLetterReason::Malformed),
                         extras,
@@ -163,10 +163,9 @@ impl<'a> StepOutput<'a> {
                 continue;
             }
             header.late = matches!(timeliness, Timeliness::Late(_));
-            if let Some(bad_values) = bad_values {
-                Audience::NotReading(bad_values.columns).restrict(&mut header, &mut values);
-            } else if let Some(recipients) = address.as_ref().and_then(|address| address.recipients(stream)) {
-                Audience::Only(recipients).restrict(&mut header, &mut values);
+            if bad_values.is_some() || !recipients.is_empty() {
+                let bad_columns = bad_values.as_ref().map_or(&[][..], |bad| &bad.columns);
+                Audience { bad_columns, recipients: &recipients }.restrict(&mut header, &mut values);
             }
             self.frames.send(&shards, &header, &values);
             sent += 1;
@@ -190,15 +189,15 @@ impl<'a> StepOutput<'a> {
         &mut self,
         stream: &Statement,
         BadValues { columns, cause }: &BadValues,
+        loss: &Loss,
         late: Option<&str>,
         letter: DeadLetter<'_>,
         extras: RecordExtras<'_>,
     ) {
         let causes = cause.iter().map(ToString::to_string).chain(late.map(str::to_owned));
         let cause = &Vec::from_iter(causes).join("; ");
-        let loss = self.column_readers.loss(stream.id, columns);
-        let report = BadValueReport::new(stream, columns, &loss);
-        let address = ReplayAddress::new(self.log, stream, loss.recipients.clone());
+        let report = BadValueReport::new(stream, columns, loss);
+        let address = ReplayAddress::new(self.log, stream, &loss.recipients);
         let extras = RecordExtras { bad_values: Some(&report), address: Some(&address), ..extras };
         self.dead_letters.push_with(DeadLetter { cause, ..letter }, extras);
     }
