@@ -42,7 +42,7 @@ fn special_in(block: [u8; BLOCK_BYTES]) -> Option<usize> {
 
 /// The offset of the first special byte from `at` on.
 #[inline(always)]
-fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
+pub(crate) fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
     while let Some(block) = bytes.get(at..)?.first_chunk() {
         match special_in(*block) {
             Some(index) => return Some(at + index),

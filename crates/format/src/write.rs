@@ -3,7 +3,7 @@
 use serde::Serialize;
 use surmise_event::{Schema, Value, inet};
 
-use crate::{CsvLayout, Record};
+use crate::{CsvLayout, Record, strings};
 
 #[inline]
 fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
@@ -13,14 +13,29 @@ fn write_scalar(scalar: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
 /// Appends a JSON string.
 #[inline]
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
-    // A fold has no early exit, unlike `any`, so the compiler can vectorize it.
-    if text.bytes().fold(false, |needs_escape, byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        return write_scalar(text, out);
+    let bytes = text.as_bytes();
+    out.reserve(bytes.len() + 2);
+    out.push(b'"');
+    let mut written = 0;
+    while let Some(special) = strings::next_special(bytes, written) {
+        out.extend_from_slice(&bytes[written..special]);
+        write_escape(bytes[special], out);
+        written = special + 1;
     }
-    out.reserve(text.len() + 2);
+    out.extend_from_slice(&bytes[written..]);
     out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
+}
+
+/// Appends the escape that `serde_json` has for a quote, a backslash or a control character.
+fn write_escape(byte: u8, out: &mut Vec<u8>) {
+    if byte >= b' ' {
+        return out.extend_from_slice(&[b'\\', byte]);
+    }
+    let start = out.len();
+    write_scalar(&char::from(byte), out);
+    // Only the quotes around the escape are dropped.
+    out.pop();
+    out.remove(start);
 }
 
 /// Appends a value as JSON. A timestamp is RFC 3339 text, and a duration is a number of seconds.

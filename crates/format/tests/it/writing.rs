@@ -38,3 +38,15 @@ fn a_csv_record_is_written_with_its_declared_fields() {
     assert_eq!(String::from_utf8(out).unwrap(), r#"{"s":"x,\"","a.b":"1"}"#);
     assert_eq!(record.bytes(), b"\"x,\"\"\",2,,1");
 }
+
+#[test]
+fn a_text_is_escaped_as_serde_json_escapes_it() {
+    for character in ('\0'..='\u{80}').chain(['é']) {
+        for before in [0, 15, 16, 40] {
+            let text = format!("{}{character}{character}b", "a".repeat(before));
+            let mut written = b"x".to_vec();
+            surmise_format::write_text(&text, &mut written);
+            assert_eq!(String::from_utf8(written).unwrap(), format!("x{}", serde_json::Value::from(text)));
+        }
+    }
+}
