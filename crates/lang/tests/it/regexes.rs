@@ -11,9 +11,15 @@ use crate::values::value;
 #[test]
 fn repeats_of_unicode_classes_are_small() {
     let streams = Program::of(STREAMS);
-    for source in
-        [r"\w{1,64}", r"^[\w.+-]{1,64}@[\w-]{1,63}(\.\p{L}{2,63}){1,4}$", r"(?i)\b[\w\s]{256}\b", r"\w{1,1000}"]
-    {
+    for source in [
+        r"\w{1,64}",
+        r"^[\w.+-]{1,64}@[\w-]{1,63}(\.\p{L}{2,63}){1,4}$",
+        r"(?i)\b[\w\s]{256}\b",
+        r"\w{1,1000}",
+        r"\S{1,800}",
+        ".{2000}",
+        "[^/]{1,1024}",
+    ] {
         let statement = format!("CREATE SUBSCRIPTION q AS SELECT * FROM quotes WHERE symbol MATCHES '{source}'");
         let checked = check(&parse(&statement).next().unwrap().ok().unwrap(), &streams).unwrap();
         assert!(checked.compiled_regex_bytes < 512 << 10, "{source}: {} bytes", checked.compiled_regex_bytes);

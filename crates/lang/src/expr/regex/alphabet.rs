@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use regex_syntax::hir::{Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Repetition};
 use surmise_event::StableHasher;
 
-/// An expression whose classes have no more ranges than this is small as it is.
-const MAX_RANGES_OF_A_SMALL_CLASS: usize = 32;
+/// An expression is small as it is if its `weight` is no more than this.
+const MAX_SMALL_WEIGHT: usize = 64;
 const FIRST_NON_ASCII: char = '\u{80}';
 
 /// Maps each character outside ASCII to the one that stands for its kind.
@@ -23,12 +23,12 @@ pub(super) struct Alphabet {
 
 /// Returns the alphabet, if one pays, and the expression for texts that are translated into it.
 pub(super) fn reduce(expression: Hir) -> (Option<Alphabet>, Hir) {
+    if weight(&expression) <= MAX_SMALL_WEIGHT {
+        return (None, expression);
+    }
     let mut classes = Vec::new();
     let mut literals = Vec::new();
     gather(&expression, &mut classes, &mut literals);
-    if classes.iter().all(|class| class.len() <= MAX_RANGES_OF_A_SMALL_CLASS) {
-        return (None, expression);
-    }
     let word = regex_syntax::parse(r"\w").expect("the pattern is sound");
     if expression.properties().look_set().contains_word_unicode() {
         gather(&word, &mut classes, &mut Vec::new());
@@ -42,6 +42,17 @@ pub(super) fn reduce(expression: Hir) -> (Option<Alphabet>, Hir) {
     let stand_ins = alphabet.ranges.iter().map(|&(_, stand_in)| ClassUnicodeRange::new(stand_in, stand_in));
     let kept = ClassUnicode::new(stand_ins.chain([ClassUnicodeRange::new('\0', '\x7f')]));
     (Some(alphabet), restricted(&expression, &kept))
+}
+
+/// How many ranges outside ASCII the expression's classes have, once its repetitions are written out.
+fn weight(expression: &Hir) -> usize {
+    match expression.kind() {
+        HirKind::Class(Class::Unicode(class)) => class.iter().filter(|range| !range.end().is_ascii()).count(),
+        HirKind::Repetition(Repetition { min, max, sub, .. }) => {
+            weight(sub).saturating_mul(max.unwrap_or(*min).max(1) as usize)
+        }
+        other => other.subs().iter().map(weight).fold(0, usize::saturating_add),
+    }
 }
 
 /// Collects the expression's classes, and its literal characters.
