@@ -54,9 +54,14 @@ impl AccessPredicate {
     }
 
     /// Ranks predicates: hashing beats ranges alone, which beat nothing.
-    pub(crate) fn selectivity(&self) -> (bool, bool) {
+    fn selectivity(&self) -> (bool, bool) {
         let hashes = !self.equalities.is_empty() || self.in_list.is_some();
         (hashes, !hashes && !self.ranges.is_empty())
+    }
+
+    /// Whether the predicate rules out any event.
+    pub(crate) fn is_selective(&self) -> bool {
+        self.selectivity() != (false, false)
     }
 
     /// The single predicate that these conjuncts imply.

@@ -9,6 +9,7 @@ use slotmap::{SlotMap, new_key_type};
 use smallvec::SmallVec;
 use surmise_event::{StreamId, Value, prefetch};
 
+use crate::automaton::each_bit;
 use crate::guard::{Digest, Digester, Guard};
 use crate::index::{AddressHasher, Addresses, Index, IndexEntry, MAX_BATCH_CANDIDATES};
 use crate::subscription::{SubscriberKey, Subscribers};
@@ -66,7 +67,7 @@ impl PredicateGroups {
             let group = *self.by_guard.entry(digest).or_insert_with(|| {
                 self.all.insert_with_key(|group| {
                     let guard = Guard::of(subscriber, member);
-                    let text_guard = self.text_index.add(&guard, group);
+                    let text_guard = self.text_index.add(&guard, true, group);
                     match text_guard {
                         Some(text_guard) => self.text_index.watch(text_guard),
                         None => entries(&guard, hasher, |stream, entry| self.index.insert(stream, entry, group)),
@@ -129,12 +130,13 @@ impl PredicateGroups {
         let mut evaluated = hits.len();
         hits.retain(|&(event_index, key)| self.all[key].guard.holds(events[event_index as usize]));
         if self.text_index.serves(stream) {
-            for (event_index, values) in (0..).zip(events) {
-                if event_index > 0 && hits.len() > MAX_BATCH_CANDIDATES {
-                    return None;
+            let has_room = |hits: &[GroupHit]| events.len() == 1 || hits.len() <= MAX_BATCH_CANDIDATES;
+            evaluated += self.text_index.find(stream, events, |_, &group, passed| {
+                if has_room(hits) {
+                    hits.extend(each_bit(passed).map(|event_index| (event_index as u32, group)));
                 }
-                evaluated += self.text_index.find(stream, values, |_, &group| hits.push((event_index, group)));
-            }
+            });
+            has_room(hits).then_some(())?;
         }
         // The hits are often in rising order already, which the sort detects at once.
         hits.sort_unstable_by_key(|(event_index, _)| *event_index);

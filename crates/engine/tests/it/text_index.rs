@@ -42,7 +42,7 @@ fn cost(harness: &mut Harness, start: i64) -> (u64, usize) {
     (harness.engine.stats().visits - visits, harness.output.rows.drain(..).count())
 }
 
-const CONDITIONS: [&str; 24] = [
+const CONDITIONS: [&str; 29] = [
     "t LIKE '%<#>%'",
     "t ILIKE 'CONNECTION TIMED OUT <#>%'",
     "t LIKE '%out <#_'",
@@ -63,6 +63,11 @@ const CONDITIONS: [&str; 24] = [
     "(t LIKE '%<#>%' OR key = -#) IS TRUE AND (t LIKE '%other%') IS NOT TRUE",
     "(key BETWEEN # AND #.5 AND sd > 0) OR (t LIKE '%other #%' AND (key = 1 OR key = 2))",
     "key = # AND (sd < # OR t IS NULL)",
+    "key = # AND t LIKE '%timed%' AND (sd < # OR t IS NULL)",
+    "t LIKE '%timed%' AND (key < -# OR key > #)",
+    "t LIKE '%timed%' AND key NOT BETWEEN -# AND #",
+    "(t LIKE '%timed%' AND key > #) OR t LIKE '%other #%'",
+    "(sd = 0.5 AND key > # AND ABS(key) >= 0) OR (sd = 1 AND key > #)",
     "z > # - 1",
     "w BETWEEN # - 2 AND # + 2",
     "v > # - 1",

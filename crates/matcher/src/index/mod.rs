@@ -100,6 +100,10 @@ impl<S: Copy + Ord + Hash, T: Copy + Ord> Index<S, T> {
         self.addresses.len() + self.column_sets.len()
     }
 
+    pub(crate) fn has_section(&self, section: S) -> bool {
+        self.column_sets.contains_key(&section)
+    }
+
     /// Adds an entry, which probes find only after `flush`.
     pub(crate) fn insert(&mut self, section: S, entry: IndexEntry<'_>, value: T) {
         let column_sets = self.column_sets.entry(section).or_default();

@@ -1,4 +1,4 @@
-//! The distinct atoms of all guards, whether the current event hits each, and how often each has been hit.
+//! The distinct atoms of all guards, which events of the current batch hit each, and how often each has been hit.
 //!
 //! An atom is either in its column's tables, so that every scan finds it, or is tested alone when a guard asks for it.
 
@@ -7,9 +7,10 @@ use slotmap::{SlotMap, new_key_type};
 use surmise_event::{StreamId, Value};
 use surmise_lang::expr::{Anchor, Atom, AtomKind};
 
+use super::EventSet;
+use super::batch::{ScannedBatch, TextCache};
 use super::columns::ColumnAtoms;
-use super::event::{FoldedTexts, ScannedEvent};
-use super::verdict::Verdict;
+use super::verdict::Verdicts;
 
 /// The guess at an atom's hit rate counts for as much as this many tests.
 const GUESS_WEIGHT: f64 = 4.0;
@@ -23,12 +24,21 @@ struct AtomState {
     users: u32,
     /// How many of those occurrences need every scan to find the atom. It is in the tables unless there are none.
     scanned_for: u32,
-    /// The number of the last scan for which `verdict` was set.
-    judged_in: u64,
-    verdict: Verdict,
+    results: Results,
     hits: u64,
     /// How many events it has been tested on. While it is in the tables, its stream's `scans` are still to be added.
     tests: i64,
+}
+
+/// What is known of an atom in one batch.
+#[derive(Clone, Copy, Default)]
+struct Results {
+    /// The number of the batch's scan.
+    scan: u64,
+    tested: EventSet,
+    hit: EventSet,
+    /// The events for which a hit is not sure.
+    unsure: EventSet,
 }
 
 #[derive(Default)]
@@ -36,6 +46,7 @@ struct StreamAtoms {
     /// The tables of the columns that are scanned, in order of column.
     columns: Vec<ColumnAtoms>,
     atoms: usize,
+    /// How many events have been scanned.
     scans: i64,
 }
 
@@ -51,9 +62,7 @@ pub(super) struct Atoms {
     scan: u64,
     /// The atoms that the latest scan found.
     hits: Vec<AtomKey>,
-    folded: FoldedTexts,
-    /// A buffer for `ColumnAtoms::scan`.
-    padded: Vec<u8>,
+    cache: TextCache,
 }
 
 impl Atoms {
@@ -66,17 +75,8 @@ impl Atoms {
         let key = *self.keys.entry((stream, atom.clone())).or_insert_with(|| {
             self.streams.entry(stream).or_default().atoms += 1;
             let atom = atom.clone();
-            let verdict = Verdict::No;
-            self.states.insert(AtomState {
-                stream,
-                atom,
-                users: 0,
-                scanned_for: 0,
-                judged_in: 0,
-                verdict,
-                hits: 0,
-                tests: 0,
-            })
+            let results = Results::default();
+            self.states.insert(AtomState { stream, atom, users: 0, scanned_for: 0, results, hits: 0, tests: 0 })
         });
         self.states[key].users += 1;
         key
@@ -146,49 +146,56 @@ impl Atoms {
         !self.streams.is_empty() && self.streams.contains_key(&stream)
     }
 
-    /// Makes this the current event, and finds the atoms in the tables that it hits. Returns the scan's number.
-    pub(super) fn scan(&mut self, stream: StreamId, values: &[Value]) -> u64 {
+    /// Makes these the current batch, and finds the atoms in the tables that its events hit.
+    pub(super) fn scan(&mut self, stream: StreamId, events: &[&[Value]]) {
         self.scan += 1;
         self.hits.clear();
-        let Some(StreamAtoms { columns, scans, .. }) = self.streams.get_mut(&stream) else { return self.scan };
-        *scans += 1;
-        let mut event = ScannedEvent { values, scan: self.scan, folded: &mut self.folded };
+        let Some(StreamAtoms { columns, scans, .. }) = self.streams.get_mut(&stream) else { return };
+        *scans += events.len() as i64;
+        let mut batch = ScannedBatch { events, scan: self.scan, cache: &mut self.cache };
         for column in columns {
-            // A table may still give an atom that has left it.
-            column.scan(&mut event, &mut self.padded, |key, verdict| {
-                if let Some(state) = self.states.get_mut(key).filter(|state| state.judged_in != self.scan)
-                    && state.scanned_for > 0
-                {
-                    state.judged_in = self.scan;
-                    state.verdict = verdict;
-                    state.hits += 1;
+            column.scan(&mut batch, |key, event, unsure| {
+                // A table may still give an atom that has left it.
+                let Some(state) = self.states.get_mut(key).filter(|state| state.scanned_for > 0) else { return };
+                if state.results.scan != self.scan {
+                    state.results = Results { scan: self.scan, tested: EventSet::MAX, hit: 0, unsure };
                     self.hits.push(key);
                 }
+                state.hits += !state.results.hit >> event & 1;
+                state.results.hit |= 1 << event;
             });
         }
-        self.scan
     }
 
-    /// The atoms in the tables that the current event hits.
+    /// The atoms in the tables that some event of the current batch hits.
     #[inline(always)]
     pub(super) fn hits(&self) -> &[AtomKey] {
         &self.hits
     }
 
-    /// Whether the current event, which has these values, hits the atom.
+    /// The events that hit one of `hits`.
+    pub(super) fn events_with(&self, key: AtomKey) -> EventSet {
+        self.states[key].results.hit
+    }
+
+    /// Which of the `asked` events of the current batch hit the atom.
     #[inline(always)]
-    pub(super) fn verdict(&mut self, key: AtomKey, values: &[Value]) -> Verdict {
-        let state = &mut self.states[key];
-        if state.judged_in != self.scan {
-            if state.scanned_for > 0 {
-                return Verdict::No;
+    pub(super) fn verdicts(&mut self, key: AtomKey, events: &[&[Value]], asked: EventSet) -> Verdicts {
+        let AtomState { atom, scanned_for, results, hits, tests, .. } = &mut self.states[key];
+        if results.scan != self.scan {
+            if *scanned_for > 0 {
+                return Verdicts::NONE;
             }
-            state.judged_in = self.scan;
-            state.verdict = ScannedEvent { values, scan: self.scan, folded: &mut self.folded }.test(&state.atom);
-            state.tests += 1;
-            state.hits += u64::from(state.verdict != Verdict::No);
+            *results = Results { scan: self.scan, ..Results::default() };
         }
-        state.verdict
+        let untested = asked & !results.tested;
+        if untested != 0 {
+            let (hit, unsure) = ScannedBatch { events, scan: self.scan, cache: &mut self.cache }.test(atom, untested);
+            *results = Results { tested: results.tested | untested, hit: results.hit | hit, unsure, ..*results };
+            *tests += i64::from(untested.count_ones());
+            *hits += u64::from(hit.count_ones());
+        }
+        Verdicts { possible: asked & results.hit, sure: asked & results.hit & !results.unsure }
     }
 
     /// The share of events that hit the atom. Until tests show it, an atom is taken to be the more common the shorter it
@@ -198,6 +205,7 @@ impl Atoms {
         let bits = match &atom.kind {
             AtomKind::Literal { text, anchor: Anchor::Anywhere, .. } => text.len().min(16),
             AtomKind::Literal { text, .. } => text.len().min(16) + 4,
+            AtomKind::Always => 0,
             AtomKind::Equals(Value::Null | Value::Bool(_)) | AtomKind::InRange { .. } => 1,
             AtomKind::Equals(_) | AtomKind::HasItem(_) => 8,
             AtomKind::InNetwork(network) => usize::from(network.prefix_len()) / 2,

@@ -45,6 +45,10 @@ pub(super) struct Automata {
 }
 
 impl Automata {
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     pub(super) fn insert(&mut self, text: Arc<str>, key: AtomKey) {
         self.len += 1;
         if !self.removed.remove(&key) {

@@ -6,18 +6,20 @@ use foldhash::HashMap;
 use surmise_event::Value;
 use surmise_lang::expr::{Anchor, AtomKind, Reach};
 
+use super::EventSet;
 use super::affixes::Affixes;
 use super::atoms::AtomKey;
-use super::event::{ScannedEvent, items};
+use super::batch::{ScannedBatch, items};
 use super::networks::Networks;
 use super::substrings::Substrings;
-use super::verdict::Verdict;
+use super::texts::Texts;
 use crate::index::{AddressHasher, Bounds, Index, IndexEntry};
 
 #[derive(Default)]
 pub(super) struct ColumnAtoms {
     pub(super) column: usize,
     len: usize,
+    always: Option<AtomKey>,
     values: HashMap<Value, AtomKey>,
     items: HashMap<Value, AtomKey>,
     /// The literals for the text as it is, and then those for the folded text.
@@ -41,6 +43,7 @@ impl ColumnAtoms {
             AtomKind::Literal { text, anchor, is_folded } => {
                 self.literals[usize::from(*is_folded)].get_or_insert_default().insert(text.clone(), *anchor, key);
             }
+            AtomKind::Always => self.always = Some(key),
             AtomKind::Equals(value) => self.values.extend([(value.clone(), key)]),
             AtomKind::HasItem(item) => self.items.extend([(item.clone(), key)]),
             AtomKind::InNetwork(network) => self.networks.insert(*network, key),
@@ -56,6 +59,7 @@ impl ColumnAtoms {
             AtomKind::Literal { text, anchor, is_folded } => {
                 self.literals[usize::from(*is_folded)].take_if(|literals| literals.remove(text, *anchor, key));
             }
+            AtomKind::Always => self.always = None,
             AtomKind::Equals(value) => {
                 self.values.remove(value);
             }
@@ -76,34 +80,31 @@ impl ColumnAtoms {
         }
     }
 
-    /// Gives the atoms of this column that the event hits, each with its verdict. `padded` is a buffer.
+    /// Gives each hit in this column: the atom, the event's index, and the events for which a hit of it is not sure.
     #[inline]
-    pub(super) fn scan(
-        &mut self,
-        event: &mut ScannedEvent<'_>,
-        padded: &mut Vec<u8>,
-        mut found: impl FnMut(AtomKey, Verdict),
-    ) {
+    pub(super) fn scan(&mut self, batch: &mut ScannedBatch<'_>, mut found: impl FnMut(AtomKey, usize, EventSet)) {
         for (literals, is_folded) in self.literals.iter_mut().zip([false, true]) {
-            if let Some(literals) = literals
-                && let Some((text, verdict)) = event.text(self.column, is_folded)
-            {
-                literals.find(text, padded, |key| found(key, verdict));
+            if let Some(literals) = literals {
+                let texts = batch.texts(self.column, is_folded);
+                literals.find(texts, |key, event| found(key, event, texts.unsure));
             }
         }
-        let value = &event.values[self.column];
-        let mut found = |key| found(key, Verdict::Yes);
-        if let Some(&key) = self.values.get(value) {
-            found(key);
+        if self.len == self.literals.iter().flatten().map(|literals| literals.len).sum() {
+            return;
         }
-        if !self.items.is_empty() {
-            items(value).filter_map(|item| self.items.get(&*item).copied()).for_each(&mut found);
-        }
-        self.networks.find(value, &mut found);
-        if let Some(ranges) = &self.ranges
-            && let Some(number) = value.as_f64()
-        {
-            ranges.find(number, event.values, found);
+        for (event, values) in batch.events.iter().enumerate() {
+            let value = &values[self.column];
+            let mut found = |key| found(key, event, 0);
+            self.always.iter().chain(self.values.get(value)).copied().for_each(&mut found);
+            if !self.items.is_empty() {
+                items(value).filter_map(|item| self.items.get(&*item).copied()).for_each(&mut found);
+            }
+            self.networks.find(value, &mut found);
+            if let Some(ranges) = &self.ranges
+                && let Some(number) = value.as_f64()
+            {
+                ranges.find(number, values, found);
+            }
         }
     }
 }
@@ -143,14 +144,19 @@ impl Literals {
         self.len == 0
     }
 
+    /// Gives each literal that is found, with the event's index.
     #[inline]
-    fn find(&mut self, text: &str, padded: &mut Vec<u8>, mut found: impl FnMut(AtomKey)) {
-        if let Some(&key) = self.wholes.get(text) {
-            found(key);
+    fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
+        if self.len > self.substrings.len() {
+            for (event, text) in texts.iter() {
+                if let Some(&key) = self.wholes.get(text) {
+                    found(key, event);
+                }
+                self.prefixes.find(text, |key| found(key, event));
+                self.suffixes.find(text, |key| found(key, event));
+            }
         }
-        self.prefixes.find(text, &mut found);
-        self.suffixes.find(text, &mut found);
-        self.substrings.find(text, padded, &mut found);
+        self.substrings.find(texts, found);
     }
 }
 

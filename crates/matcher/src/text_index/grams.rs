@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use wide::u8x32;
 
 use super::atoms::AtomKey;
+use super::texts::Texts;
 use crate::automaton::each_bit;
 
 pub(super) const MAX_WIDTH: usize = size_of::<u64>();
@@ -20,10 +21,10 @@ const MAX_PER_GRAM: usize = 4;
 const MIN_TABLE_LEN: usize = 1_024;
 /// A table up to this length has more slots for each gram, since it stays in the processor's cache.
 const MAX_SPARSE_TABLE_LEN: usize = 1 << 17;
-/// How many positions are looked up before any result is read.
+/// How many positions are looked up by one unrolled loop.
 const BLOCK: usize = 32;
-/// How many bytes must follow a text in its buffer, so that every block and every word can be read whole.
-pub(super) const PADDING: usize = BLOCK + MAX_WIDTH;
+/// How many blocks are looked up before any result is read. A read just after the writes would have to wait for them.
+const BLOCKS_PER_ROUND: usize = 16;
 
 /// The bytes of a gram as a little-endian number, and how many they are.
 type Gram = (u64, u8);
@@ -38,10 +39,8 @@ struct Filed {
     key: AtomKey,
 }
 
-/// The substrings whose grams are at least `lead` bytes wide, and under twice that.
+/// Substrings whose grams are at least as wide as their lead, which is the bytes at the start of a gram that are hashed.
 pub(super) struct Grams {
-    /// How many bytes at the start of a gram are hashed.
-    lead: usize,
     filed: HashMap<Gram, SmallVec<[Filed; 1]>>,
     /// By the hash of a lead, a bit for each width of the grams that have it. The length is a power of two.
     table: Vec<u8>,
@@ -71,13 +70,21 @@ fn hash(word: u64, multiplier: u64) -> usize {
     word.wrapping_mul(multiplier).swap_bytes() as usize
 }
 
-/// The table's entry for each position of a block. It is a function of its own so that its few values stay in registers.
+/// The table's entry for each position of the block at the start of `bytes`. It is a function of its own so that its few
+/// values stay in registers.
 #[inline(never)]
-fn look_up(table: &[u8], multiplier: u64, block: &[u8; PADDING], widths: &mut [u8; BLOCK]) {
-    let Some(mask) = table.len().checked_sub(1) else { return };
-    for (index, widths) in widths.iter_mut().enumerate() {
-        *widths = table[hash(word_at(block, index), multiplier) & mask];
+fn look_up(table: &[u8], multiplier: u64, bytes: &[u8], block: &mut [u8; BLOCK]) {
+    let (Some(mask), Some(bytes)) = (table.len().checked_sub(1), bytes.first_chunk::<{ BLOCK + MAX_WIDTH }>()) else {
+        return;
+    };
+    for (index, widths) in block.iter_mut().enumerate() {
+        *widths = table[hash(word_at(bytes, index), multiplier) & mask];
     }
+}
+
+#[inline(always)]
+fn nonzero_in(block: [u8; BLOCK]) -> u64 {
+    (!u8x32::from(block).simd_eq(u8x32::ZERO).to_bitmask()).into()
 }
 
 /// A substring's grams with their offsets. The last comes first, since substrings more often begin alike than end so.
@@ -89,7 +96,7 @@ impl Grams {
     pub(super) fn new(lead: usize) -> Self {
         let filed: HashMap<_, _> = HashMap::default();
         let multiplier = (filed.hasher().hash_one(lead) | 1) << (64 - 8 * lead);
-        Self { lead, filed, table: vec![0; MIN_TABLE_LEN], entered: 0, multiplier }
+        Self { filed, table: vec![0; MIN_TABLE_LEN], entered: 0, multiplier }
     }
 
     /// Files the substring under its least crowded gram. Returns `false`, and files nothing, if all are full.
@@ -133,37 +140,49 @@ impl Grams {
         grams.into_iter().for_each(|gram| self.enter(gram));
     }
 
-    /// Gives the key of each occurrence in a text, which `padded` has before its `PADDING`.
+    /// Gives the key of each occurrence, with the event's index.
     #[inline(never)]
-    pub(super) fn find(&self, padded: &[u8], found: &mut impl FnMut(AtomKey)) {
-        let text = &padded[..padded.len() - PADDING];
-        let mut start = 0;
-        let mut widths = [0; BLOCK];
-        while start + self.lead <= text.len()
-            && let Some(block) = padded[start..].first_chunk()
-        {
-            look_up(&self.table, self.multiplier, block, &mut widths);
-            let candidates = !u8x32::from(widths).simd_eq(u8x32::ZERO).to_bitmask();
-            for index in each_bit(candidates.into()) {
-                let position = start + index;
-                for width in each_bit(widths[index].into()).map(|bit| bit + 1) {
-                    let gram = (word_at(block, index) & u64::MAX >> (64 - 8 * width), width as u8);
-                    let filed = self.filed.get(&gram).filter(|_| position + width <= text.len());
-                    for filed in filed.into_iter().flatten().filter(|filed| filed.is_in(text, position)) {
-                        found(filed.key);
+    pub(super) fn find(&self, texts: &Texts, found: &mut impl FnMut(AtomKey, usize)) {
+        let bytes = texts.padded();
+        let mut widths = [[0; BLOCK]; BLOCKS_PER_ROUND];
+        let mut event = 0;
+        for round in (0..texts.len()).step_by(BLOCK * BLOCKS_PER_ROUND) {
+            let blocks = (texts.len() - round).div_ceil(BLOCK).min(BLOCKS_PER_ROUND);
+            for (block, widths) in widths[..blocks].iter_mut().enumerate() {
+                look_up(&self.table, self.multiplier, &bytes[round + block * BLOCK..], widths);
+            }
+            for (block, widths) in widths[..blocks].iter().enumerate() {
+                for index in each_bit(nonzero_in(*widths)) {
+                    let position = round + block * BLOCK + index;
+                    for filed in self.filed_under(word_at(bytes, position), widths[index]) {
+                        if position < texts.len()
+                            && let [first, end] = texts.seek(&mut event, position)
+                            && filed.is_in(&bytes[first..end], position - first)
+                        {
+                            found(filed.key, event);
+                        }
                     }
                 }
             }
-            start += BLOCK;
         }
+    }
+
+    /// The substrings under the grams at the start of `word`, which have these widths as in the table.
+    #[inline(always)]
+    fn filed_under(&self, word: u64, widths: u8) -> impl Iterator<Item = &Filed> {
+        let grams = each_bit(widths.into()).map(move |bit| (word & u64::MAX >> (56 - 8 * bit), bit as u8 + 1));
+        grams.filter_map(|gram| self.filed.get(&gram)).flatten()
     }
 }
 
 impl Filed {
-    /// Whether the text has the substring, given that it has the gram at `position`.
+    /// Whether the text has the substring, given that the gram starts at `position`, and perhaps runs past the end.
     #[inline(always)]
     fn is_in(&self, text: &[u8], position: usize) -> bool {
+        if self.text.len() <= MAX_WIDTH {
+            return position + self.text.len() <= text.len();
+        }
         let is_at = |start| word_at(text, start) == self.first_word && text[start..].starts_with(self.text.as_bytes());
-        self.text.len() <= MAX_WIDTH || position.checked_sub(self.offset as usize).is_some_and(is_at)
+        position.checked_sub(self.offset as usize).is_some_and(is_at)
     }
 }

@@ -5,17 +5,20 @@
 //! `.exe`". Each guard watches a few of its atoms, of which it needs at least one. One scan of an event finds all the
 //! watched atoms that it hits, and only their guards are tried. A guard's prefilter usually decides it, and otherwise
 //! the guard is evaluated. A guard that is often tried in vain moves to atoms that have been hit less.
+//!
+//! Events are taken in batches, and each step is done for a whole batch at once, on sets of events.
 
 mod affixes;
 mod atoms;
 mod automata;
+mod batch;
 mod columns;
-mod event;
 mod grams;
 mod lengths;
 mod networks;
 mod plan;
 mod substrings;
+mod texts;
 mod verdict;
 
 use slotmap::{SlotMap, new_key_type};
@@ -23,18 +26,22 @@ use smallvec::SmallVec;
 use surmise_event::{StreamId, Value};
 use surmise_lang::expr::{Prefilter, Scope};
 
+use crate::automaton::each_bit;
 use crate::guard::Guard;
 use crate::index::{AddressHasher, Index, IndexEntry};
 use atoms::{AtomKey, Atoms};
+use batch::select;
 pub(crate) use plan::TextGuardPlan;
-use verdict::Verdict;
 
 /// A guard first chooses its atoms again after this many tries in vain, and then each time that their number doubles.
-const FIRST_REWATCH: u32 = 4;
+const FIRST_REWATCH: u64 = 4;
 /// A guard that watches several atoms has its `IN` list indexed only if that makes no more entries than this.
 const MAX_ENTRIES_FOR_A_LIST: usize = 256;
 
 new_key_type! { pub(crate) struct TextGuardKey; }
+
+/// A bit for each event of a batch.
+pub(crate) type EventSet = u64;
 
 type Watched = SmallVec<[AtomKey; 2]>;
 
@@ -44,9 +51,9 @@ struct TextGuard<T> {
     prefilter: Prefilter<AtomKey>,
     /// The atoms that lead to the guard. There are none unless it is being watched.
     watched: Watched,
-    /// The number of the last scan that led to the guard.
-    last_tried: u64,
-    failed_tries: u32,
+    /// The events of the current batch that have led to the guard, until it is tried.
+    reached_by: EventSet,
+    failed_tries: u64,
     value: T,
 }
 
@@ -56,10 +63,11 @@ pub(crate) struct TextIndex<T> {
     guards: SlotMap<TextGuardKey, TextGuard<T>>,
     atoms: Atoms,
     /// Each atom's watchers, under their access predicates. So a common atom does not lead to the guards that ask for
-    /// other values of other columns.
-    watchers: Index<AtomKey, TextGuardKey>,
+    /// other values of other columns. The flag is set for the guards that have a predicate. The others need no probe for
+    /// each event.
+    watchers: Index<(AtomKey, bool), TextGuardKey>,
     hasher: AddressHasher,
-    /// The guards that one event has reached. It is kept between events only for its memory.
+    /// The guards that one batch has reached. It is kept between batches only for its memory.
     reached: Vec<TextGuardKey>,
 }
 
@@ -81,28 +89,28 @@ impl<T> TextGuard<T> {
     }
 
     /// Gives the guard's entries in `TextIndex::watchers`.
-    fn entries(&self, hasher: &AddressHasher, mut on_entry: impl FnMut(AtomKey, IndexEntry<'_>)) {
+    fn entries(&self, hasher: &AddressHasher, mut on_entry: impl FnMut((AtomKey, bool), IndexEntry<'_>)) {
         let max_list_len = match self.watched.len() {
             0 => return,
             1 => usize::MAX,
             atoms => MAX_ENTRIES_FOR_A_LIST / atoms,
         };
         self.plan().access.entries(&self.guard.constants, 0, max_list_len, hasher, |entry| {
-            self.watched.iter().for_each(|&atom| on_entry(atom, entry));
+            self.watched.iter().for_each(|&atom| on_entry((atom, !self.plan().comparisons.is_empty()), entry));
         });
     }
 
-    /// Whether the event that `atoms` has just scanned passes the guard.
+    /// Which of the `asked` events, of the batch that `atoms` has just scanned, pass the guard.
     #[inline]
-    fn holds(&self, atoms: &mut Atoms, values: &[Value]) -> bool {
-        match verdict::of(&self.prefilter, atoms, values) {
-            Verdict::No => false,
-            Verdict::Unknown => self.guard.holds(values),
-            Verdict::Yes => {
-                let scope = Scope::over(values, &self.guard.constants);
-                self.plan().compared.iter().all(|conjunct| conjunct.holds(&scope))
+    fn passed_by(&self, atoms: &mut Atoms, events: &[&[Value]], asked: EventSet) -> EventSet {
+        let verdicts = verdict::of(&self.prefilter, atoms, events, asked);
+        select(verdicts.possible, |event| {
+            if verdicts.sure >> event & 1 == 0 {
+                return self.guard.holds(events[event]);
             }
-        }
+            let scope = Scope::over(events[event], &self.guard.constants);
+            self.plan().comparisons.iter().all(|conjunct| conjunct.holds(&scope))
+        })
     }
 }
 
@@ -111,10 +119,13 @@ impl<T> TextIndex<T> {
         self.guards.len() + self.atoms.len() + self.watchers.len()
     }
 
-    /// Adds a guard. Returns `None`, and adds nothing, if the text index cannot serve it.
-    pub(crate) fn add(&mut self, guard: &Guard, value: T) -> Option<TextGuardKey> {
+    /// Adds a guard. Returns `None`, and adds nothing, if the text index cannot serve it. `is_first_step` says that no key
+    /// would spare the guard any event.
+    pub(crate) fn add(&mut self, guard: &Guard, is_first_step: bool, value: T) -> Option<TextGuardKey> {
         let condition = guard.condition();
-        let prefilter = condition.text_plan.as_ref()?.prefilter(&guard.constants)?;
+        let plan = condition.text_plan.as_ref()?;
+        let for_every_event = || is_first_step.then(|| plan.prefilter_for_every_event(&guard.constants)).flatten();
+        let prefilter = plan.prefilter(&guard.constants).or_else(for_every_event)?;
         let mut prefilter = prefilter.map(&mut |atom| self.atoms.acquire(condition.stream, atom));
         verdict::arrange(&mut prefilter);
         verdict::for_each_in_long_lists(&prefilter, &mut |atom| self.atoms.start_scanning(atom));
@@ -123,7 +134,7 @@ impl<T> TextIndex<T> {
             guard,
             prefilter,
             watched: Watched::new(),
-            last_tried: 0,
+            reached_by: 0,
             failed_tries: 0,
             value,
         }))
@@ -159,12 +170,12 @@ impl<T> TextIndex<T> {
         self.unwatch(key);
         let guard = &mut self.guards[key];
         guard.watched = rarest;
-        guard.entries(&self.hasher, |atom, entry| self.watchers.insert(atom, entry, key));
+        guard.entries(&self.hasher, |section, entry| self.watchers.insert(section, entry, key));
     }
 
     pub(crate) fn unwatch(&mut self, key: TextGuardKey) {
         let guard = &mut self.guards[key];
-        guard.entries(&self.hasher, |atom, entry| self.watchers.remove(atom, entry, key));
+        guard.entries(&self.hasher, |section, entry| self.watchers.remove(section, entry, key));
         guard.watched.drain(..).for_each(|atom| self.atoms.stop_scanning(atom));
     }
 
@@ -179,32 +190,29 @@ impl<T> TextIndex<T> {
         self.atoms.tests(stream)
     }
 
-    /// Gives each watched guard that the event passes, with its value. Returns how many guards were tried.
+    /// Gives each watched guard that some of up to 64 events pass, with its value and those events. Returns how many
+    /// times a guard was tried on an event.
     pub(crate) fn find(
         &mut self,
         stream: StreamId,
-        values: &[Value],
-        mut found: impl FnMut(TextGuardKey, &T),
+        events: &[&[Value]],
+        mut found: impl FnMut(TextGuardKey, &T, EventSet),
     ) -> usize {
-        let scan = self.atoms.scan(stream, values);
-        let mut reached = std::mem::take(&mut self.reached);
-        for &atom in self.atoms.hits() {
-            self.watchers.find(atom, values, &self.hasher, |key| reached.push(key));
-        }
-        let mut tried = 0;
+        self.atoms.scan(stream, events);
+        self.find_reached(events);
+        let mut tries = 0;
         let mut badly_watched = Vec::new();
-        for key in reached.drain(..) {
+        for key in self.reached.drain(..) {
             let guard = &mut self.guards[key];
-            if std::mem::replace(&mut guard.last_tried, scan) == scan {
-                continue;
+            let tried = std::mem::take(&mut guard.reached_by);
+            let passed = guard.passed_by(&mut self.atoms, events, tried);
+            if passed != 0 {
+                found(key, &guard.value, passed);
             }
-            tried += 1;
-            if guard.holds(&mut self.atoms, values) {
-                found(key, &guard.value);
-                continue;
-            }
-            guard.failed_tries = guard.failed_tries.wrapping_add(1);
-            if guard.failed_tries >= FIRST_REWATCH && guard.failed_tries.is_power_of_two() {
+            tries += tried.count_ones() as usize;
+            let next_rewatch = (guard.failed_tries + 1).next_power_of_two().max(FIRST_REWATCH);
+            guard.failed_tries += u64::from((tried & !passed).count_ones());
+            if guard.failed_tries >= next_rewatch {
                 badly_watched.push(key);
             }
         }
@@ -213,7 +221,26 @@ impl<T> TextIndex<T> {
             badly_watched.into_iter().for_each(|key| self.watch(key));
             self.flush();
         }
-        self.reached = reached;
-        tried
+        tries
+    }
+
+    /// Fills `reached` with the watchers of the atoms that the scan has hit, and sets their `reached_by`.
+    fn find_reached(&mut self, events: &[&[Value]]) {
+        let mut reach = |key, by: EventSet| {
+            let guard: &mut TextGuard<T> = &mut self.guards[key];
+            if guard.reached_by == 0 {
+                self.reached.push(key);
+            }
+            guard.reached_by |= by;
+        };
+        for &atom in self.atoms.hits() {
+            let hit = self.atoms.events_with(atom);
+            self.watchers.find((atom, false), &[], &self.hasher, |key| reach(key, hit));
+            if self.watchers.has_section((atom, true)) {
+                for event in each_bit(hit) {
+                    self.watchers.find((atom, true), events[event], &self.hasher, |key| reach(key, 1 << event));
+                }
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use surmise_event::{IpNet, Value};
 
 use super::atoms::AtomKey;
-use super::event::address;
+use super::batch::address;
 use super::lengths::Lengths;
 
 #[derive(Default)]

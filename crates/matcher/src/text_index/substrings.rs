@@ -8,10 +8,11 @@ use memchr::memmem::Finder;
 
 use super::atoms::AtomKey;
 use super::automata::Automata;
-use super::grams::{Grams, MAX_WIDTH, PADDING};
+use super::grams::{Grams, MAX_WIDTH};
+use super::texts::Texts;
 
 /// Searching for up to this many substrings one by one is quicker than one pass for their grams.
-const MAX_FEW: usize = 6;
+const MAX_FEW: usize = 32;
 
 /// The substrings of up to 1, 3 or 7 bytes, or the longer ones.
 #[derive(Default)]
@@ -84,24 +85,23 @@ impl Substrings {
         self.groups.iter_mut().for_each(|(_, group)| group.crowded.flush());
     }
 
-    /// Gives the key of each substring found, perhaps many times, and perhaps some that have been removed. `padded` is a
-    /// buffer.
+    pub(super) fn len(&self) -> usize {
+        self.groups.iter().map(|(_, group)| group.len).sum()
+    }
+
+    /// Gives the key of each substring found, with the event's index. It may give one many times, and may give some that
+    /// have been removed.
     #[inline]
-    pub(super) fn find(&mut self, text: &str, padded: &mut Vec<u8>, mut found: impl FnMut(AtomKey)) {
-        padded.clear();
+    pub(super) fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
         for (_, group) in &mut self.groups {
             for (_, finder, key) in &group.few {
-                if finder.find(text.as_bytes()).is_some() {
-                    found(*key);
-                }
+                texts.find(finder, |event| found(*key, event));
             }
             if let Some(grams) = &group.grams {
-                if padded.is_empty() {
-                    padded.extend_from_slice(text.as_bytes());
-                    padded.extend_from_slice(&[0; PADDING]);
-                }
-                grams.find(padded, &mut found);
-                group.crowded.find(text, &mut found);
+                grams.find(texts, &mut found);
+            }
+            if !group.crowded.is_empty() {
+                texts.iter().for_each(|(event, text)| group.crowded.find(text, |key| found(key, event)));
             }
         }
     }
@@ -142,14 +142,17 @@ mod tests {
                     }
                 }
                 substrings.flush();
-                if step % 10 == 0 {
-                    let length = rng.usize(..60);
-                    let text = word(&mut rng, length);
+                if step % 25 == 0 {
+                    let batch = [60, 3, 30].map(|max| rng.usize(..max)).map(|length| word(&mut rng, length));
+                    let mut texts = Texts::default();
+                    texts.fill(batch.iter().map(|text| Some(text.as_str())), false);
                     let mut found = BTreeSet::new();
-                    substrings.find(&text, &mut Vec::new(), |key| found.extend([key]));
-                    let found: BTreeSet<_> = live.values().copied().filter(|key| found.contains(key)).collect();
-                    let contained = live.iter().filter(|(part, _)| text.contains(*part)).map(|(_, key)| *key);
-                    assert_eq!(found, contained.collect(), "seed {seed}, step {step}");
+                    substrings.find(&texts, |key, event| found.extend([(key, event)]));
+                    for (part, key) in &live {
+                        for (event, text) in batch.iter().enumerate() {
+                            assert_eq!(found.contains(&(*key, event)), text.contains(part), "seed {seed}, step {step}");
+                        }
+                    }
                     matched += found.len();
                 }
             }

@@ -1,29 +1,31 @@
-//! Reads a guard's prefilter: to judge an event by its scan, and to choose the atoms that the guard watches.
+//! Reads a guard's prefilter: to judge a batch of events by its scan, and to choose the atoms that the guard watches.
 
 use surmise_event::Value;
 use surmise_lang::expr::Prefilter;
 
-use super::Watched;
 use super::atoms::{AtomKey, Atoms};
+use super::{EventSet, Watched};
 
-/// The atoms of a longer list are found by the scan, and the list is searched for each hit rather than read whole.
-const MAX_SHORT_LIST_LEN: usize = 48;
+/// The atoms of a longer list are found by the scan, rather than tested one by one.
+const MAX_SHORT_LIST_LEN: usize = 24;
+/// Searching a long list for an atom costs about as much as reading this many of its parts.
+const PARTS_PER_SEARCH: usize = 8;
 
-/// The truth of a prefilter. `All` gives the least of its parts' verdicts, and `Any` the greatest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict {
-    No,
-    Unknown,
-    Yes,
+/// The truth of a prefilter for some events. It is unknown for those that are only in `possible`.
+#[derive(Clone, Copy)]
+pub(super) struct Verdicts {
+    /// The events for which it is true.
+    pub(super) sure: EventSet,
+    /// The events for which it is not false.
+    pub(super) possible: EventSet,
 }
 
-impl Verdict {
-    fn negated(self) -> Self {
-        match self {
-            Self::No => Self::Yes,
-            Self::Unknown => Self::Unknown,
-            Self::Yes => Self::No,
-        }
+impl Verdicts {
+    pub(super) const NONE: Self = Self { sure: 0, possible: 0 };
+
+    /// The negation, for the `asked` events.
+    fn negated(self, asked: EventSet) -> Self {
+        Self { sure: asked & !self.possible, possible: asked & !self.sure }
     }
 }
 
@@ -59,41 +61,52 @@ pub(super) fn for_each_in_long_lists(prefilter: &Prefilter<AtomKey>, visit: &mut
     }
 }
 
-/// The prefilter's verdict on the event that `atoms` has just scanned, which has these values.
+/// The prefilter's verdicts on the `asked` events of the batch that `atoms` has just scanned.
 #[inline(always)]
-pub(super) fn of(prefilter: &Prefilter<AtomKey>, atoms: &mut Atoms, values: &[Value]) -> Verdict {
-    let at_most = |is_exact| if is_exact { Verdict::Yes } else { Verdict::Unknown };
+pub(super) fn of(prefilter: &Prefilter<AtomKey>, atoms: &mut Atoms, events: &[&[Value]], asked: EventSet) -> Verdicts {
+    let mut of_atom = |atom, is_exact| {
+        let verdicts = atoms.verdicts(atom, events, asked);
+        if is_exact { verdicts } else { Verdicts { sure: 0, ..verdicts } }
+    };
     match *prefilter {
-        Prefilter::Hit { test, is_exact } => atoms.verdict(test, values).min(at_most(is_exact)),
-        Prefilter::Miss { test, is_exact } => atoms.verdict(test, values).min(at_most(is_exact)).negated(),
-        Prefilter::All(ref parts) => of_parts::<false>(parts, atoms, values),
-        Prefilter::Any(ref parts) => of_parts::<true>(parts, atoms, values),
-        Prefilter::Unknown => Verdict::Unknown,
+        Prefilter::Hit { test, is_exact } => of_atom(test, is_exact),
+        Prefilter::Miss { test, is_exact } => of_atom(test, is_exact).negated(asked),
+        Prefilter::All(ref parts) => of_parts::<false>(parts, atoms, events, asked).negated(asked),
+        Prefilter::Any(ref parts) => of_parts::<true>(parts, atoms, events, asked),
+        Prefilter::Unknown => Verdicts { sure: 0, possible: asked },
     }
 }
 
-fn of_parts<const IS_ANY: bool>(parts: &[Prefilter<AtomKey>], atoms: &mut Atoms, values: &[Value]) -> Verdict {
-    let deciding = if IS_ANY { Verdict::Yes } else { Verdict::No };
-    let mut verdict = deciding.negated();
-    let mut is_decided_by = |part, atoms: &mut Atoms| {
-        let own = of(part, atoms, values);
-        verdict = if IS_ANY { verdict.max(own) } else { verdict.min(own) };
-        verdict == deciding
+/// The verdicts on whether any part has the truth `IS_ANY`. A part is not asked about an event that is decided.
+fn of_parts<const IS_ANY: bool>(
+    parts: &[Prefilter<AtomKey>],
+    atoms: &mut Atoms,
+    events: &[&[Value]],
+    asked: EventSet,
+) -> Verdicts {
+    let mut verdicts = Verdicts::NONE;
+    let mut decides_all = |part, atoms: &mut Atoms| {
+        let open = asked & !verdicts.sure;
+        let own = of(part, atoms, events, open);
+        let own = if IS_ANY { own } else { own.negated(open) };
+        verdicts.sure |= own.sure;
+        verdicts.possible |= own.possible;
+        verdicts.sure == asked
     };
-    if parts.len() <= MAX_SHORT_LIST_LEN {
-        parts.iter().any(|part| is_decided_by(part, atoms));
-        return verdict;
+    if parts.len() <= MAX_SHORT_LIST_LEN.max(PARTS_PER_SEARCH * atoms.hits().len()) {
+        parts.iter().any(|part| decides_all(part, atoms));
+        return verdicts;
     }
     // After the parts of the last hit come those that are not listed atoms.
     for index in 0..=atoms.hits().len() {
         let atom = atoms.hits().get(index).copied();
         let first = parts.partition_point(|part| listed_atom(part, IS_ANY) < atom);
         let mut own_parts = parts[first..].iter().take_while(|part| listed_atom(part, IS_ANY) == atom);
-        if own_parts.any(|part| is_decided_by(part, atoms)) {
+        if own_parts.any(|part| decides_all(part, atoms)) {
             break;
         }
     }
-    verdict
+    verdicts
 }
 
 /// Adds to `chosen` the set of atoms that is least often hit, among those of which the prefilter needs one. Returns the

@@ -84,7 +84,7 @@ impl TextGuards {
     fn acquire(&mut self, guard: &Guard) -> Option<TextGuardKey> {
         let digest = self.digester.digest(guard.condition(), &guard.constants);
         let known = self.by_digest.get(&digest).copied();
-        let key = known.or_else(|| self.index.add(guard, Users { digest, conditions: 0, buckets: 0 }))?;
+        let key = known.or_else(|| self.index.add(guard, false, Users { digest, conditions: 0, buckets: 0 }))?;
         self.by_digest.insert(digest, key);
         self.index.value_mut(key)?.conditions += 1;
         Some(key)
@@ -112,6 +112,6 @@ impl TextGuards {
         if !self.index.serves(event.stream()) {
             return 0;
         }
-        self.index.find(event.stream(), event.values(), |guard, _| found(Section::Guard(guard)))
+        self.index.find(event.stream(), &[event.values()], |guard, _, _| found(Section::Guard(guard)))
     }
 }

@@ -28,10 +28,14 @@ impl Prefilter<Atom> {
         conjunction(conjuncts.into_iter().map(|conjunct| Deriver { constants }.condition(conjunct, goal)))
     }
 
-    pub fn has_range(&self) -> bool {
-        let mut found = false;
-        self.for_each_test(&mut |atom| found |= matches!(atom.kind, AtomKind::InRange { .. }));
-        found
+    /// The same formula with every range unknown.
+    pub fn without_ranges(&self) -> Self {
+        match self {
+            Self::Hit { test: Atom { kind: AtomKind::InRange { .. }, .. }, .. } => Self::Unknown,
+            Self::All(parts) => Self::all(parts.iter().map(Self::without_ranges)),
+            Self::Any(parts) => Self::any(parts.iter().map(Self::without_ranges)),
+            other => other.clone(),
+        }
     }
 }
 
@@ -185,32 +189,27 @@ fn or_null(column: usize, prefilter: Prefilter<Atom>, goal: Goal) -> Prefilter<A
     if goal.or_null { Prefilter::any([prefilter, equals(column, Value::Null)]) } else { prefilter }
 }
 
-/// Joins parts that must all hold. One value can lie in the ranges of all subscriptions, so a conjunction keeps only one
-/// part with ranges, and only if it has nothing else that an index can serve.
+/// Joins parts that must all hold. Neighbouring bounds on one column, as of a `BETWEEN`, become one range.
 fn conjunction(parts: impl Iterator<Item = Prefilter<Atom>>) -> Prefilter<Atom> {
-    let parts = match Prefilter::all(parts) {
-        Prefilter::All(parts) => parts,
-        only => return only,
-    };
-    let (ranged, mut kept): (Vec<_>, Vec<_>) = parts.into_iter().partition(Prefilter::has_range);
-    if !ranged.is_empty() {
-        if !kept.iter().any(Prefilter::needs_a_hit) {
-            kept.extend(ranged.into_iter().filter(Prefilter::needs_a_hit).reduce(narrowed));
+    match Prefilter::all(parts) {
+        Prefilter::All(mut parts) => {
+            parts.dedup_by(|later, earlier| narrow(earlier, later));
+            Prefilter::all(parts)
         }
-        kept.push(Prefilter::Unknown);
+        only => only,
     }
-    Prefilter::all(kept)
 }
 
-/// The intersection of two ranges of one column, or else just `first`.
-fn narrowed(mut first: Prefilter<Atom>, second: Prefilter<Atom>) -> Prefilter<Atom> {
-    if let (Prefilter::Hit { test: own, .. }, Prefilter::Hit { test: other, .. }) = (&mut first, second)
+/// If both are ranges of one column, makes `kept` their intersection and returns `true`.
+fn narrow(kept: &mut Prefilter<Atom>, other: &Prefilter<Atom>) -> bool {
+    if let (Prefilter::Hit { test: own, .. }, Prefilter::Hit { test: other, .. }) = (kept, other)
         && let AtomKind::InRange { low, high, reach } = &mut own.kind
         && let AtomKind::InRange { low: other_low, high: other_high, reach: other_reach } = other.kind
         && (own.column, *reach) == (other.column, other_reach)
     {
         low.0 = low.0.max(other_low.0);
         high.0 = high.0.min(other_high.0);
+        return true;
     }
-    first
+    false
 }

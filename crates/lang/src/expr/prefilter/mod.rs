@@ -31,6 +31,8 @@ pub struct Atom {
 pub enum AtomKind {
     /// The text has this literal at this place. With `is_folded`, the text is first folded by [`fold_into`].
     Literal { text: Arc<str>, anchor: Anchor, is_folded: bool },
+    /// Every event hits this. It leads to a condition that needs no other atom.
+    Always,
     /// The value is this one, which may be null.
     Equals(Value),
     /// The list has this item. An address also matches a text that spells it.
