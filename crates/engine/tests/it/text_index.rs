@@ -20,7 +20,7 @@ fn subscriptions(form: &str, others: usize) -> Harness {
 /// An event for the subscription `n`. All subscriptions' events have the same long start.
 fn concerning(n: i64) -> Vec<Value> {
     let text = Value::Text(format!("Connection timed out <{n}>").into());
-    let address = Value::Inet(inet::parse(&format!("fd00:{n}::9")).unwrap());
+    let address = Value::Inet(inet::parse(&format!("fd00:{}::9", n.abs())).unwrap());
     let number = || Value::Float(n as f64);
     vec![
         Value::Int(n),
