@@ -75,7 +75,7 @@ fn convert(bench: &Bench, rules: &Path) -> Result<PathBuf> {
     run_to_success(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
     run_to_success(Command::new(environment.join("bin/pip")).args(["install", "sigma-cli"]).arg(backend))?;
     let mut sigma = Command::new(environment.join("bin/sigma"));
-    run_to_success(sigma.args(["convert", "-t", "surmise", "-o"]).arg(&program).arg(rules))?;
+    run_to_success(sigma.args(["convert", "-t", "surmise", "-O", "time=ts", "-o"]).arg(&program).arg(rules))?;
     // The peer's hits have none of the event's fields, so the rows must have none either.
     let fields = Regex::new(r#"(?m)( AS "rule_level"),.*$"#)?;
     fs::write(&program, fields.replace_all(&fs::read_to_string(&program)?, "$1").as_bytes())?;

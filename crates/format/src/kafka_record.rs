@@ -15,8 +15,8 @@ pub struct KeyAndHeaders<'a> {
 }
 
 impl Decoder {
-    /// As `decode_partly`. If the record lacks a column's key or header, the column takes the payload's field of its own
-    /// name.
+    /// As `decode_partly`. If the record lacks a column's key or header, the column takes the payload's field of its
+    /// own name.
     pub fn decode_kafka_record(
         &self,
         record: &Record<'_>,

@@ -148,7 +148,8 @@ impl<'a> LineTemplate<'a> {
 
 /// Reads a short string or a short unsigned number into the target column, or skips a short string that no column
 /// reads, and returns its length in bytes. If the
-/// number goes on, as with an exponent, neither the template's next literal nor a comma follows, so the line is given up.
+/// number goes on, as with an exponent, neither the template's next literal nor a comma follows, so the line is given
+/// up.
 #[inline(always)]
 fn read_short(window: &Window, text: &str, at: usize, slot: &Slot<'_>, values: &mut [Value]) -> Option<usize> {
     match slot.target {

@@ -1,8 +1,8 @@
 //! The start index, which leads from an event to the subscriptions for which it may start a run.
 //!
-//! Subscriptions whose first steps have the same guard form a predicate group, so a guard is evaluated once for an event,
-//! however many subscriptions have it. A group is in the text index if that can serve its guard, and is otherwise
-//! indexed under the guard's access predicates.
+//! Subscriptions whose first steps have the same guard form a predicate group, so a guard is evaluated once for an
+//! event, however many subscriptions have it. A group is in the text index if that can serve its guard, and is
+//! otherwise indexed under the guard's access predicates.
 
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};

@@ -198,8 +198,8 @@ impl Atoms {
         Verdicts { possible: asked & results.hit, sure: asked & results.hit & !results.unsure }
     }
 
-    /// The share of events that hit the atom. Until tests show it, an atom is taken to be the more common the shorter it
-    /// is, and the more guards have it.
+    /// The share of events that hit the atom. Until tests show it, an atom is taken to be the more common the shorter
+    /// it is, and the more guards have it.
     pub(super) fn hit_rate(&self, key: AtomKey) -> f64 {
         let AtomState { stream, atom, users, scanned_for, hits, tests, .. } = &self.states[key];
         let bits = match &atom.kind {

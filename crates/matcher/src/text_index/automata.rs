@@ -1,9 +1,9 @@
 //! Finds substrings that are much alike, in a number of steps that depends on neither their number nor their likeness.
 //!
-//! An Aho-Corasick automaton cannot be changed, so the substrings are in a few tiers of falling size. New ones make a new
-//! tier, and tiers of like size are merged. So a substring is built into O(log n) automata in its life. The tiers become
-//! one when reading texts through all of them has cost more than that takes. Removed substrings stay in their tiers
-//! until they are half of all.
+//! An Aho-Corasick automaton cannot be changed, so the substrings are in a few tiers of falling size. New ones make a
+//! new tier, and tiers of like size are merged. So a substring is built into O(log n) automata in its life. The tiers
+//! become one when reading texts through all of them has cost more than that takes. Removed substrings stay in their
+//! tiers until they are half of all.
 
 use std::sync::Arc;
 

@@ -36,8 +36,8 @@ impl ScannedBatch<'_> {
         texts
     }
 
-    /// Tests one atom on these events, as its column's tables would. Returns the events that hit it, and those for which
-    /// a hit is not sure.
+    /// Tests one atom on these events, as its column's tables would. Returns the events that hit it, and those for
+    /// which a hit is not sure.
     #[inline(never)]
     pub(super) fn test(&mut self, Atom { column, kind }: &Atom, tested: EventSet) -> (EventSet, EventSet) {
         let events = self.events;

@@ -114,6 +114,8 @@ impl ColumnAtoms {
 struct Literals {
     len: usize,
     wholes: HashMap<Arc<str>, AtomKey>,
+    /// No longer text is among `wholes`, so it need not be hashed.
+    max_whole_len: usize,
     prefixes: Affixes<false>,
     suffixes: Affixes<true>,
     substrings: Substrings,
@@ -123,7 +125,10 @@ impl Literals {
     fn insert(&mut self, text: Arc<str>, anchor: Anchor, key: AtomKey) {
         self.len += 1;
         match anchor {
-            Anchor::Whole => self.wholes.extend([(text, key)]),
+            Anchor::Whole => {
+                self.max_whole_len = self.max_whole_len.max(text.len());
+                self.wholes.insert(text, key);
+            }
             Anchor::Start => self.prefixes.insert(text, key),
             Anchor::End => self.suffixes.insert(text, key),
             Anchor::Anywhere => self.substrings.insert(text, key),
@@ -149,7 +154,9 @@ impl Literals {
     fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
         if self.len > self.substrings.len() {
             for (event, text) in texts.iter() {
-                if let Some(&key) = self.wholes.get(text) {
+                if text.len() <= self.max_whole_len
+                    && let Some(&key) = self.wholes.get(text)
+                {
                     found(key, event);
                 }
                 self.prefixes.find(text, |key| found(key, event));

@@ -39,15 +39,19 @@ struct Filed {
     key: AtomKey,
 }
 
-/// Substrings whose grams are at least as wide as their lead, which is the bytes at the start of a gram that are hashed.
+/// Substrings whose grams are at least as wide as their lead, which is the bytes at the start of a gram that are
+/// hashed.
 pub(super) struct Grams {
     filed: HashMap<Gram, SmallVec<[Filed; 1]>>,
-    /// By the hash of a lead, a bit for each width of the grams that have it. The length is a power of two.
+    /// By the hash of a lead, a bit for each width of the grams that have it, or else their `tag`s. The length is a
+    /// power of two.
     table: Vec<u8>,
     /// How many grams have been entered in the table, counting those that have since been removed.
     entered: usize,
     /// A random odd number, shifted so that the bytes after a lead fall out of a product.
     multiplier: u64,
+    /// Whether all grams have the full width. The table's bits are then free to tell apart the grams of one slot.
+    has_tags: bool,
 }
 
 /// How long a table must be for few positions to find the slot of one of this many grams by chance.
@@ -70,8 +74,8 @@ fn hash(word: u64, multiplier: u64) -> usize {
     word.wrapping_mul(multiplier).swap_bytes() as usize
 }
 
-/// The table's entry for each position of the block at the start of `bytes`. It is a function of its own so that its few
-/// values stay in registers.
+/// The table's entry for each position of the block at the start of `bytes`. It is a function of its own so that its
+/// few values stay in registers.
 #[inline(never)]
 fn look_up(table: &[u8], multiplier: u64, bytes: &[u8], block: &mut [u8; BLOCK]) {
     let (Some(mask), Some(bytes)) = (table.len().checked_sub(1), bytes.first_chunk::<{ BLOCK + MAX_WIDTH }>()) else {
@@ -96,7 +100,7 @@ impl Grams {
     pub(super) fn new(lead: usize) -> Self {
         let filed: HashMap<_, _> = HashMap::default();
         let multiplier = (filed.hasher().hash_one(lead) | 1) << (64 - 8 * lead);
-        Self { filed, table: vec![0; MIN_TABLE_LEN], entered: 0, multiplier }
+        Self { filed, table: vec![0; MIN_TABLE_LEN], entered: 0, multiplier, has_tags: lead == MAX_WIDTH }
     }
 
     /// Files the substring under its least crowded gram. Returns `false`, and files nothing, if all are full.
@@ -126,9 +130,15 @@ impl Grams {
         true
     }
 
+    /// One of 8 bits, by a part of the gram's hash that does not choose its slot.
+    #[inline(always)]
+    fn tag(&self, word: u64) -> u8 {
+        1 << (word.wrapping_mul(self.multiplier) >> 37 & 7)
+    }
+
     fn enter(&mut self, (word, width): Gram) {
         let slot = hash(word, self.multiplier) & (self.table.len() - 1);
-        self.table[slot] |= 1 << (width - 1);
+        self.table[slot] |= if self.has_tags { self.tag(word) } else { 1 << (width - 1) };
         self.entered += 1;
     }
 
@@ -167,9 +177,10 @@ impl Grams {
         }
     }
 
-    /// The substrings under the grams at the start of `word`, which have these widths as in the table.
+    /// The substrings under the grams at the start of `word`, for which the table has this entry.
     #[inline(always)]
-    fn filed_under(&self, word: u64, widths: u8) -> impl Iterator<Item = &Filed> {
+    fn filed_under(&self, word: u64, entry: u8) -> impl Iterator<Item = &Filed> {
+        let widths = if self.has_tags { u8::from(entry & self.tag(word) != 0) << (MAX_WIDTH - 1) } else { entry };
         let grams = each_bit(widths.into()).map(move |bit| (word & u64::MAX >> (56 - 8 * bit), bit as u8 + 1));
         grams.filter_map(|gram| self.filed.get(&gram)).flatten()
     }

@@ -63,8 +63,8 @@ pub(crate) struct TextIndex<T> {
     guards: SlotMap<TextGuardKey, TextGuard<T>>,
     atoms: Atoms,
     /// Each atom's watchers, under their access predicates. So a common atom does not lead to the guards that ask for
-    /// other values of other columns. The flag is set for the guards that have a predicate. The others need no probe for
-    /// each event.
+    /// other values of other columns. The flag is set for the guards that have a predicate. The others need no probe
+    /// for each event.
     watchers: Index<(AtomKey, bool), TextGuardKey>,
     hasher: AddressHasher,
     /// The guards that one batch has reached. It is kept between batches only for its memory.
@@ -119,8 +119,8 @@ impl<T> TextIndex<T> {
         self.guards.len() + self.atoms.len() + self.watchers.len()
     }
 
-    /// Adds a guard. Returns `None`, and adds nothing, if the text index cannot serve it. `is_first_step` says that no key
-    /// would spare the guard any event.
+    /// Adds a guard. Returns `None`, and adds nothing, if the text index cannot serve it. `is_first_step` says that no
+    /// key would spare the guard any event.
     pub(crate) fn add(&mut self, guard: &Guard, is_first_step: bool, value: T) -> Option<TextGuardKey> {
         let condition = guard.condition();
         let plan = condition.text_plan.as_ref()?;

@@ -69,8 +69,8 @@ impl TextGuardPlan {
         Some(if self.access.is_selective() { without_ranges } else { prefilter })
     }
 
-    /// For a guard that no index narrows, such as one that only excludes texts: a prefilter that every event reaches. Its
-    /// literals are still tested far more quickly than the guard is evaluated. It is `None` if there are none.
+    /// For a guard that no index narrows, such as one that only excludes texts: a prefilter that every event reaches.
+    /// Its literals are still tested far more quickly than the guard is evaluated. It is `None` if there are none.
     pub(super) fn prefilter_for_every_event(&self, constants: &[Value]) -> Option<Prefilter<Atom>> {
         let prefilter = Some(Prefilter::of(&self.scanned, constants)).filter(|_| !self.has_access_predicates)?;
         let mut has_literal = false;

@@ -89,8 +89,8 @@ impl Substrings {
         self.groups.iter().map(|(_, group)| group.len).sum()
     }
 
-    /// Gives the key of each substring found, with the event's index. It may give one many times, and may give some that
-    /// have been removed.
+    /// Gives the key of each substring found, with the event's index. It may give one many times, and may give some
+    /// that have been removed.
     #[inline]
     pub(super) fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
         for (_, group) in &mut self.groups {

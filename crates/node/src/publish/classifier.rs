@@ -167,8 +167,8 @@ impl<'a> Classifier<'a> {
         if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
     }
 
-    /// Makes the record a dead letter. If it is an event too, `partial_loss` has its bad columns and who loses it. Fails
-    /// if the body has too many bad records.
+    /// Makes the record a dead letter. If it is an event too, `partial_loss` has its bad columns and who loses it.
+    /// Fails if the body has too many bad records.
     fn reject(
         &mut self,
         line: u64,

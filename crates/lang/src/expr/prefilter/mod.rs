@@ -52,8 +52,8 @@ pub enum Anchor {
     Whole,
 }
 
-/// A formula over tests of type `T`. For an event it is true, false or unknown, and unless it is unknown it says whether
-/// the condition holds.
+/// A formula over tests of type `T`. For an event it is true, false or unknown, and unless it is unknown it says
+/// whether the condition holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Prefilter<T> {
     /// False if the test fails. If the test passes, this is true if `is_exact`, and else unknown.

@@ -14,7 +14,8 @@ use crate::payloads::{LogMessage, decoder_of};
 /// How many of a partition's first records are checked for likely mistakes, such as a column that all of them lack.
 const RECORDS_AUDITED: usize = 100;
 
-/// A [`MessageDecoder`] and its diagnostics. Call `is_ready_for` and `choose_columns` for each batch before decoding it.
+/// A [`MessageDecoder`] and its diagnostics. Call `is_ready_for` and `choose_columns` for each batch before decoding
+/// it.
 pub(super) struct PartitionDecoder {
     pub(super) decoder: MessageDecoder,
     /// The catalog version whose statements the decoder's columns were chosen for.
