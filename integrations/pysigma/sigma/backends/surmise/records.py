@@ -5,7 +5,7 @@ import re
 from sigma.types import SigmaRegularExpression, SigmaString
 
 from . import patterns, regexes
-from .cepsl import Condition, Search, Unsupported, any_of
+from .cepsl import Condition, Search, Unsupported
 
 # A regular expression cannot count braces, so it skips objects only to this depth.
 MAX_OBJECT_DEPTH = 16
@@ -32,22 +32,14 @@ def keyword_test(raw: str, value: SigmaString) -> Condition:
         return patterns.like(raw, value, form)
     # A keyword with a quote may spell out JSON, so its wildcards may leave a string.
     regex = patterns.regex_of_core(value, _in_json, _IN_RECORD if '"' in text else _IN_STRING)
-    quoted = patterns.rewrite(value, lambda part: part.replace('"', '""'))
-    in_csv = (patterns.like(raw, each, form, f"NOT {_is_json(raw)}") for each in [value, quoted])
-    return any_of([Search(raw, (regex,), _BEFORE, _is_json(raw)), *in_csv])
+    return Search(raw, (regex,), _BEFORE)
 
 
 def keyword_regex_test(raw: str, value: SigmaRegularExpression) -> Condition:
     regex = regexes.translate(value)
     if regexes.depends_on_escapes(regex):
         raise Unsupported("a keyword's regular expression has an anchor or a character that JSON escapes")
-    in_json = regexes.respell(regex, _in_json)
-    return any_of(
-        [
-            Search(raw, (f"(?:{in_json})",), _BEFORE, _is_json(raw)),
-            Search(raw, (f"(?:{regex})",), guard=f"NOT {_is_json(raw)}"),
-        ]
-    )
+    return Search(raw, (f"(?:{regexes.respell(regex, _in_json)})",), _BEFORE)
 
 
 def has_field(raw: str, field: str, value: str = "") -> Condition:
@@ -65,11 +57,6 @@ def has_field(raw: str, field: str, value: str = "") -> Condition:
 def has_number(raw: str, field: str, number: str) -> Condition:
     """The test that the field, or an item of it, is a JSON number that is written in just this way."""
     return has_field(raw, field, rf"(?:(?:{_PLAIN}|{_STRING})*[\s\[,])?{re.escape(number)}[\s,\]}}]")
-
-
-def _is_json(raw: str) -> str:
-    """CSV has no escapes. It quotes a field that has a quote, so it never starts in this way."""
-    return f"""STARTS_WITH(REPLACE(LEFT({raw}, 64), ' ', ''), '{{"')"""
 
 
 def _in_json(character: str, is_cased: bool) -> str:
