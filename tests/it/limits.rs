@@ -155,7 +155,7 @@ fn a_short_text_cannot_compile_to_any_amount_of_regular_expressions() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
     server.create("CREATE STREAM s (t TEXT)");
-    let rule = |n| format!("CREATE SUBSCRIPTION r{n} AS SELECT t FROM s WHERE t MATCHES '\\w{{20}}{n}';\n");
+    let rule = |n| format!("CREATE SUBSCRIPTION r{n} AS SELECT t FROM s WHERE t MATCHES '[a-z]{{12000}}{n}';\n");
     let reply = server.send("POST", "/v1/statements?dry_run=true", &String::from_iter((0..10_000).map(rule)));
     reply.assert_refused(400, "take too much memory");
     assert!((50..300).contains(&reply.json["line"].as_u64().unwrap()), "{reply:?}");
