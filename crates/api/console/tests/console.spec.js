@@ -68,6 +68,8 @@ test("mistakes and warnings are marked where they are", async ({ page, node }) =
   await page.getByRole("button", { name: "line 2:" }).click();
   await page.keyboard.press("Delete");
   await expect(page.getByText("o would be created")).toBeVisible();
+  // A condition that no index serves is warned of only among many statements.
+  await node.post("statements", Array.from({ length: 100 }, (_, n) => `CREATE STREAM u${n} (n INT);`).join(""));
   await editor.fill("CREATE SUBSCRIPTION o AS SELECT n FROM s WHERE LENGTH(t) > 1");
   await expect(page.locator(".has-warning")).toHaveText("LENGTH");
   await node.post("streams/s/events", "n,t\n1,a\n2,bb");
