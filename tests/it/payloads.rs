@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use surmise_engine::Catalog;
 use surmise_event::Value;
-use surmise_format::RecordContext;
+use surmise_format::{Decoded, RecordContext};
 use surmise_payload::{Message, MessageDecoder, SchemaCache, SchemaFile};
 
 use crate::support::{ORDER_COLUMNS, RecordedMessage, Registry, SCHEMA_DIR, eventually};
@@ -49,7 +49,7 @@ impl StreamDecoder {
     fn read(&mut self, record: &RecordedMessage) -> String {
         eventually("a schema", || self.decoder.prepare_within(&[record], Duration::from_secs(1)).ok());
         let mut values = vec![Value::Null; self.column_count];
-        match self.decoder.decode_into(record, RecordContext::NONE, &mut values) {
+        match self.decoder.decode_partly(record, RecordContext::NONE, &mut values).and_then(Decoded::strict) {
             Ok(_) => values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
             Err(error) => error.to_string(),
         }
@@ -154,7 +154,7 @@ fn a_panic_in_decoding_is_the_error_of_its_record() {
     let mut stream = StreamDecoder::new("n INT", "", None);
     let errors = [
         stream.decoder.json(Poison).err(),
-        stream.decoder.decode_into(Poison, RecordContext::NONE, &mut [Value::Null]).err(),
+        stream.decoder.decode_partly(Poison, RecordContext::NONE, &mut [Value::Null]).err(),
     ];
     assert!(errors.iter().all(|error| error.as_ref().unwrap().to_string().contains("the decoder failed on it")));
     assert_eq!(stream.read(&RecordedMessage { value: br#"{"n":1}"#.to_vec(), key: None, headers: Vec::new() }), "1");

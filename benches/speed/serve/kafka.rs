@@ -79,11 +79,8 @@ impl<'a> Scenario<'a> {
                 let origin = Origin { source: stream.id, partition, offset };
                 let stamp = RecordContext { origin, version: stream.version, record_time: Timestamp::EPOCH };
                 values.fill(Value::Null);
-                black_box(decoder.decode_into(
-                    &Record::json(record.payload().unwrap_or_default()),
-                    stamp,
-                    &mut values,
-                )?);
+                let record = Record::json(record.payload().unwrap_or_default());
+                black_box(decoder.decode_partly(&record, stamp, &mut values)?.strict()?);
             }
             Ok(consumer)
         };

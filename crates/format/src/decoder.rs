@@ -96,7 +96,7 @@ impl RecordContext {
     }
 }
 
-/// Decodes the records of one stream. Call `decode` for an owned event, `decode_into` to fill values that the caller
+/// Decodes the records of one stream. Call `decode` for an owned event, `decode_partly` to fill values that the caller
 /// owns, or `decode_chunk` for many records at once. `decode_event` and `decode_partly` are the first two for a caller
 /// that keeps an event with bad values.
 ///
@@ -203,18 +203,8 @@ impl Decoder {
         event
     }
 
-    /// Decodes a record into `values`, and returns the event's header. The values must all be null, as
-    /// `Batch::try_push` gives them.
-    pub fn decode_into(
-        &self,
-        record: &Record<'_>,
-        stamp: RecordContext,
-        values: &mut [Value],
-    ) -> Result<Header, DecodeError> {
-        self.decode_partly(record, stamp, values)?.strict()
-    }
-
-    /// As `decode_into`, but it fails only if the record is malformed, or its time, delay or probability is bad.
+    /// Decodes a record into `values`, which must all be null, as `Batch::try_push` gives them. It fails only if the
+    /// record is malformed, or its time, delay or probability is bad.
     pub fn decode_partly(
         &self,
         record: &Record<'_>,

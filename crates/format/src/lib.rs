@@ -5,8 +5,8 @@
 //! `Decoder::decode_chunk`, on any thread. An `Audit` may watch the records for likely mistakes. With no schema,
 //! `Profile` reads an input to find out which fields it has.
 //!
-//! A decoder fills only the columns of its `ColumnChoice`. `decode` and `decode_into` fail on a bad value. The other
-//! methods keep the rest of the event, for the statements that do not read that value.
+//! A decoder fills only the columns of its `ColumnChoice`. `decode` fails on a bad value. The other methods keep the
+//! rest of the event, for the statements that do not read that value.
 //!
 //! JSON has three readers, which give the same values. From the fastest to the most general, they are `line_template`,
 //! `scan` and `json`. Each of the first two gives up on a line that it cannot read, and the next takes over.

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_event::{ColumnSource, Header, Schema, Value};
+use surmise_event::{ColumnSource, Schema, Value};
 use surmise_format::{
     ColumnChoice, DecodeError, Decoded, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, RecordContext,
 };
@@ -49,7 +49,7 @@ struct FileSchema {
 }
 
 /// Decodes the Kafka records of one stream. For each batch of records, call `prepare` until it succeeds, and then
-/// `decode_into` or `json` for each record.
+/// `decode_partly` or `json` for each record.
 pub struct MessageDecoder {
     decoder: Decoder,
     converter: JsonConverter,
@@ -150,18 +150,8 @@ impl MessageDecoder {
         contain_panic(move || converter.json(message, payload))
     }
 
-    /// Decodes a record into `values`, which must all be null, and returns the event's header.
-    #[inline]
-    pub fn decode_into<'a>(
-        &mut self,
-        message: impl Message<'a>,
-        stamp: RecordContext,
-        values: &mut [Value],
-    ) -> Result<Header, DecodeError> {
-        self.decode_partly(message, stamp, values)?.strict()
-    }
-
-    /// As `decode_into`, but a bad value spoils only its column, unless that is the event's time, delay or probability.
+    /// Decodes a record into `values`, which must all be null. A bad value spoils only its column, unless that is the
+    /// event's time, delay or probability.
     #[inline]
     pub fn decode_partly<'a>(
         &mut self,

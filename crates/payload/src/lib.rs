@@ -2,7 +2,7 @@
 //! decoder of `surmise-format` reads them all.
 //!
 //! A process has one `SchemaCache`, and each reader of a stream has a `MessageDecoder`. For each batch of records, the
-//! reader calls `prepare` until the schemas have been fetched, and then `decode_into` for each record.
+//! reader calls `prepare` until the schemas have been fetched, and then `decode_partly` for each record.
 
 mod avro;
 mod cloud_event;

@@ -54,7 +54,7 @@ pub enum Anchor {
 
 /// A formula over tests of type `T`. For an event it is true, false or unknown, and unless it is unknown it says
 /// whether the condition holds.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub enum Prefilter<T> {
     /// False if the test fails. If the test passes, this is true if `is_exact`, and else unknown.
     Hit {
