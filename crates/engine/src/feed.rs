@@ -22,17 +22,26 @@ pub enum FeedOrder {
     InOrder,
 }
 
+/// The totals at which a slice of feeding ends.
+#[derive(Clone, Copy)]
+struct SliceEnd {
+    /// The number of rows in the output.
+    rows: usize,
+    /// The value of [`Engine::row_bytes`].
+    row_bytes: u64,
+}
+
 impl Engine {
     /// Has the effect of `push` for the batch's events at `indexes`, which must ascend. Returns how many it consumed.
-    /// That is fewer than all once the output holds a slice's worth of rows: drain the output, and feed the rest.
+    /// That is fewer than all, but at least one, if they gave a slice's worth of rows: feed the rest in another call.
     pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
-        let max_bytes = self.row_bytes() + MAX_SLICE_BYTES;
+        let end = SliceEnd { rows: output.rows.len() + MAX_SLICE_ROWS, row_bytes: self.row_bytes() + MAX_SLICE_BYTES };
         while let Some(&first) = indexes.get(consumed) {
             let (header, segment) = batch.header_group(first as usize);
             let count = indexes[consumed..].partition_point(|&index| (index as usize) < segment.end);
-            consumed += self.feed_segment(batch, header, &indexes[consumed..][..count], order, max_bytes, output);
-            if self.is_slice_full(output, max_bytes) {
+            consumed += self.feed_segment(batch, header, &indexes[consumed..][..count], order, end, output);
+            if self.is_slice_full(output, end) {
                 break;
             }
         }
@@ -53,11 +62,9 @@ impl Engine {
         }
     }
 
-    /// Whether the output holds a slice's worth of rows. `max_bytes` is the value of `row_bytes` at which the slice
-    /// ends.
     #[inline(always)]
-    fn is_slice_full(&self, output: &Output, max_bytes: u64) -> bool {
-        output.rows.len() >= MAX_SLICE_ROWS || self.row_bytes() >= max_bytes
+    fn is_slice_full(&self, output: &Output, end: SliceEnd) -> bool {
+        output.rows.len() >= end.rows || self.row_bytes() >= end.row_bytes
     }
 
     /// Does the work of `feed` for events that all have the stream and catalog version of `header`. It also stops once
@@ -68,7 +75,7 @@ impl Engine {
         header: &Header,
         indexes: &[u32],
         order: FeedOrder,
-        max_bytes: u64,
+        end: SliceEnd,
         output: &mut Output,
     ) -> usize {
         let mut readers: Vec<_> = self.readers.of(header).map(|reader| (reader, ProbeBatch::default())).collect();
@@ -89,7 +96,7 @@ impl Engine {
             for (destination, preview) in &mut readers {
                 self.deliver_to(&event, *destination, preview, upcoming, order, output);
             }
-            if self.is_slice_full(output, max_bytes) || self.operators.suspended.len() != suspended_before {
+            if self.is_slice_full(output, end) || self.operators.suspended.len() != suspended_before {
                 break;
             }
             // Skip the events that concern no reader. Time moves past them with the next event or watermark.

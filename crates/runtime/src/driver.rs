@@ -1,0 +1,125 @@
+//! The one way in which events and watermarks reach an engine.
+//! Invariant: work is done in the order in which it was queued, and nothing else changes the engine while any remains.
+//! Reads no clock and starts no thread. The caller bounds the queue, by stepping until the driver is idle.
+
+use std::collections::VecDeque;
+
+use surmise_engine::{Advance, Engine, FeedOrder, Output, Watermarks};
+use surmise_event::{Batch, Timestamp};
+
+/// How many used batches are kept for their memory.
+const MAX_SPARE_BATCHES: usize = 16;
+
+/// Owns an engine and the work that is queued for it.
+///
+/// Queue work with [`feed`](Self::feed) and [`advance`](Self::advance). Then call [`step`](Self::step) until the driver
+/// [is idle](Self::is_idle), and drain the output between steps.
+pub struct Driver {
+    engine: Engine,
+    queue: VecDeque<Work>,
+    spare_batches: Vec<Batch>,
+    /// The numbers from 0 up to the length of the longest batch so far. A range of them selects a batch's events.
+    indexes: Vec<u32>,
+}
+
+enum Work {
+    /// A batch, of which the engine has taken the first `fed` events.
+    Events { batch: Batch, fed: usize },
+    /// Watermarks that the engine has not seen.
+    Watermarks(Watermarks),
+    /// Watermarks that the engine has begun to process. Only the first work in the queue can be in this state.
+    Advancing(Advance),
+}
+
+impl Driver {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, queue: VecDeque::new(), spare_batches: Vec::new(), indexes: Vec::new() }
+    }
+
+    /// The engine, for inspection at any time.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The engine, for a catalog change, a new budget or a snapshot. Returns `None` while work is queued.
+    pub fn idle_engine(&mut self) -> Option<&mut Engine> {
+        self.is_idle().then_some(&mut self.engine)
+    }
+
+    /// Returns an empty batch for events of `width` columns. It reuses the memory of a batch that has been fed.
+    pub fn spare_batch(&mut self, width: usize) -> Batch {
+        let mut batch = self.spare_batches.pop().unwrap_or_default();
+        batch.reset(width);
+        batch
+    }
+
+    /// Queues events. Plain filters process them when they are fed, and other statements when a watermark passes them.
+    pub fn feed(&mut self, batch: Batch) {
+        if batch.is_empty() {
+            return self.recycle(batch);
+        }
+        self.indexes.extend(self.indexes.len() as u32..batch.len() as u32);
+        self.queue.push_back(Work::Events { batch, fed: 0 });
+    }
+
+    /// Queues watermarks, which declare that every earlier event has been queued. [`Timestamp::END`] closes every open
+    /// window and deadline.
+    pub fn advance(&mut self, watermarks: Watermarks) {
+        self.queue.push_back(Work::Watermarks(watermarks));
+    }
+
+    /// Whether all queued work is done.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Does one bounded slice of the queued work, and appends the results to `output`. It makes progress however many
+    /// rows `output` already has.
+    ///
+    /// Returns a time before which the queued work will give no more rows, apart from a statement's lag. That is
+    /// [`Timestamp::BEGINNING`] if no such time is known, and [`Timestamp::END`] once the driver is idle.
+    pub fn step(&mut self, output: &mut Output) -> Timestamp {
+        let paused_at = match self.queue.pop_front() {
+            None => None,
+            Some(Work::Events { batch, fed }) => {
+                self.feed_slice(batch, fed, output);
+                None
+            }
+            Some(Work::Watermarks(watermarks)) => {
+                let advance = self.engine.begin_advance(&watermarks);
+                self.advance_slice(advance, output)
+            }
+            Some(Work::Advancing(advance)) => self.advance_slice(advance, output),
+        };
+        match (self.queue.len(), paused_at) {
+            (0, _) => Timestamp::END,
+            (1, Some(paused_at)) => paused_at,
+            // Work that has not begun may be for another timeline, which can be at any time.
+            _ => Timestamp::BEGINNING,
+        }
+    }
+
+    /// Feeds one slice of the events after the first `fed`, and puts any others back at the front of the queue.
+    fn feed_slice(&mut self, batch: Batch, mut fed: usize, output: &mut Output) {
+        fed += self.engine.feed(&batch, &self.indexes[fed..batch.len()], FeedOrder::Unordered, output);
+        if fed < batch.len() {
+            self.queue.push_front(Work::Events { batch, fed });
+        } else {
+            self.recycle(batch);
+        }
+    }
+
+    /// Does one slice of an advance. If that does not finish it, puts it back at the front of the queue and returns the
+    /// time at which it paused.
+    fn advance_slice(&mut self, mut advance: Advance, output: &mut Output) -> Option<Timestamp> {
+        let paused_at = self.engine.continue_advance(&mut advance, output)?;
+        self.queue.push_front(Work::Advancing(advance));
+        Some(paused_at)
+    }
+
+    fn recycle(&mut self, batch: Batch) {
+        if self.spare_batches.len() < MAX_SPARE_BATCHES {
+            self.spare_batches.push(batch);
+        }
+    }
+}
