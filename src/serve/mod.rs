@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use actix::System;
 use anyhow::{Context, anyhow};
-use surmise_log::{EmbeddedLog, KafkaLog, KafkaSettings, Log, LogError};
+use surmise_log::{EmbeddedLog, KafkaLog, KafkaSettings, LogError, Membership};
 use surmise_node::{Node, NodeError, Settings};
 use tokio::sync::{oneshot, watch};
 use tracing_subscriber::EnvFilter;

@@ -185,7 +185,7 @@ pub(crate) async fn replay(
             format!("`{}` may not replay dead letters to `{name}`", caller.name()),
         ));
     }
-    let has_topic = target.output_topic().is_some() && api.node.is_in_cluster();
+    let has_topic = target.output_topic().is_some() && api.node.has_user_topics();
     if target.replay.is_some() || target.source().is_none() && target.webhook().is_none() && !has_topic {
         return Err(ApiError::new(
             ErrorCode::Conflict,

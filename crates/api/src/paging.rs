@@ -125,7 +125,7 @@ impl PageSource {
             PageContents::DeadLetters(_) => return "d".to_owned(),
             PageContents::Filters { stream, .. } => return filters_cursor_label(stream.id),
         };
-        match statement.source().filter(|_| self.node.is_in_cluster()) {
+        match statement.source().filter(|_| self.node.has_user_topics()) {
             Some(source) => {
                 format!("{}x{:x}", statement.id.0, StableHasher::default().text(&source.topic).finish() as u32)
             }

@@ -63,8 +63,6 @@ impl Engine {
 
     /// Does one slice of the work. Returns `None` once all is done. Otherwise it returns a time before which no more
     /// rows will come, apart from a statement's lag.
-    ///
-    /// Where a slice ends depends only on the rows, so a caller that replays its input gets the same slices.
     pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
         // The earliest time at which a stage has paused. The stages after it may read its rows, so they stop there too.
         let mut floor = Timestamp::END;

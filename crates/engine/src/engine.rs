@@ -101,6 +101,11 @@ impl Engine {
         self.job_pool = Some(job_pool);
     }
 
+    /// Makes a slice end after this many rows. That changes no row.
+    pub fn set_slice_rows(&mut self, rows: usize) {
+        self.operators.slice_rows = Some(rows.max(1));
+    }
+
     /// Stops the statements that the change removes and starts those that it adds. Other statements keep their state.
     pub fn apply(&mut self, change: &Change, output: &mut Output) {
         let old_max_depth = self.max_depth();

@@ -7,7 +7,7 @@ use surmise_matcher::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 use crate::engine::Engine;
 use crate::output::Output;
 use crate::readers::Destination;
-use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS, Overruns};
+use crate::stage::{MAX_SLICE_BYTES, Overruns};
 
 /// How many events are prefetched at once. More would fill the processor's queue of loads and stall it.
 const PREFETCH_GROUP: usize = 8;
@@ -36,7 +36,10 @@ impl Engine {
     /// That is fewer than all, but at least one, if they gave a slice's worth of rows: feed the rest in another call.
     pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
-        let end = SliceEnd { rows: output.rows.len() + MAX_SLICE_ROWS, row_bytes: self.row_bytes() + MAX_SLICE_BYTES };
+        let end = SliceEnd {
+            rows: output.rows.len() + self.operators.slice_rows(),
+            row_bytes: self.row_bytes() + MAX_SLICE_BYTES,
+        };
         while let Some(&first) = indexes.get(consumed) {
             let (header, segment) = batch.header_group(first as usize);
             let count = indexes[consumed..].partition_point(|&index| (index as usize) < segment.end);

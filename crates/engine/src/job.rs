@@ -12,7 +12,7 @@ use crate::catalog::Statement;
 use crate::lineage::Basis;
 use crate::operator::{Cause, JobKind, MatchedEvent, OperatorState, Operators, RowCollector};
 use crate::row::RowDraft;
-use crate::stage::{MAX_SLICE_ROWS, Overruns, Stage};
+use crate::stage::{Overruns, Stage};
 
 /// Runs an engine's jobs, usually on other threads.
 pub trait JobPool: Send + Sync {
@@ -156,7 +156,7 @@ impl StageJobs {
         if self.by_id.is_empty() {
             return (paused_at, overruns);
         }
-        let rows_per_job = MAX_SLICE_ROWS.div_ceil(self.by_id.len());
+        let rows_per_job = operators.slice_rows().div_ceil(self.by_id.len());
         let attach_state = |(id, job): (StreamId, Job)| {
             let state = operators.by_id.get_mut(&id)?.state.take();
             let max_state_size = budget.limited_by(job.statement.query()?.budget()).runs;

@@ -127,7 +127,7 @@ impl<'a> RowDraft<'a> {
     }
 }
 
-/// The approximate size of a value in bytes. It decides where slices end, so it is part of the stored format.
+/// The approximate size of a value in bytes. It decides where slices end.
 #[inline]
 pub(crate) fn approximate_size(value: &Value) -> u64 {
     8 + match value {

@@ -14,9 +14,8 @@ use crate::inbox::Inbox;
 use crate::operator::{OperatorState, Operators};
 use crate::rank::Ranks;
 
-/// A slice is a bounded piece of work: a stage pauses once it has made `MAX_SLICE_ROWS` rows, or about
-/// `MAX_SLICE_BYTES` bytes of rows. A cell's stored position counts slices, so both limits are part of the stored
-/// format.
+/// A slice is a bounded piece of work: by default a stage pauses once it has made `MAX_SLICE_ROWS` rows, or about
+/// `MAX_SLICE_BYTES` bytes of rows.
 pub(crate) const MAX_SLICE_ROWS: usize = 10_000;
 pub(crate) const MAX_SLICE_BYTES: u64 = 8 << 20;
 

@@ -65,6 +65,18 @@ impl Watermarks {
     pub fn is_empty(&self) -> bool {
         self.times.is_empty()
     }
+
+    /// Adds these watermarks to a list that has one batch for each depth and sender, and the highest time of each scope.
+    pub fn merge_into(self, batches: &mut Vec<Self>) {
+        let Some(batch) = batches.iter_mut().find(|it| (it.depth, it.sender) == (self.depth, self.sender)) else {
+            return batches.push(self);
+        };
+        let mut highest = BTreeMap::from_iter(batch.times.drain(..));
+        for (scope, time) in self.times {
+            highest.entry(scope).and_modify(|known| *known = time.max(*known)).or_insert(time);
+        }
+        batch.times.extend(highest);
+    }
 }
 
 /// For each depth and scope, the highest watermark from each sender. Depth 1 has one sender, and at greater depths

@@ -28,6 +28,11 @@ impl ColumnChoice {
     pub fn also_decode(&mut self, schema: &Schema, columns: impl IntoIterator<Item = usize>) {
         mark_with_inputs(schema, columns.into_iter().collect(), &mut self.is_decoded);
     }
+
+    /// The indexes of the columns that are decoded, in ascending order. The others are always null.
+    pub fn decoded_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.is_decoded.len()).filter(|&column| self.is_decoded[column])
+    }
 }
 
 /// The columns that say when and whether an event happened, without which no statement can have it.

@@ -42,7 +42,7 @@ pub struct Record<'a> {
 }
 
 impl Fetched {
-    pub(crate) fn starting_at(next: u64) -> Self {
+    pub fn starting_at(next: u64) -> Self {
         Self { next_offset: next, ..Self::default() }
     }
 
@@ -60,7 +60,7 @@ impl Fetched {
 
     /// Adds a record. A `value` of `None` is a tombstone.
     #[inline]
-    pub(crate) fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
+    pub fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value.unwrap_or_default());
         self.entries.push(Entry { offset, time, bytes: value.map(|_| start..self.bytes.len()), end: self.bytes.len() });

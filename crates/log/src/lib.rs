@@ -1,18 +1,23 @@
-//! The interface through which a node stores everything and coordinates with other nodes. A [`Log`] has topics of
-//! records, a store of small metadata values, transactions that span both, and task slots that are shared among the
-//! nodes. [`KafkaLog`] serves a cluster. [`EmbeddedLog`] serves one node from one directory.
+//! The interface through which a node stores everything and coordinates with other nodes. [`KafkaLog`] serves a cluster,
+//! and [`EmbeddedLog`] serves one node from one directory. Each is a [`Backend`], which has four parts:
 //!
-//! A node drives a log in this order:
+//! - [`Log`] reads topics of records, and a store of small metadata values.
+//! - [`Producers`] writes to both, in transactions or outside them.
+//! - [`Membership`] shares task slots among the nodes, and carries their announcements.
+//! - [`Archive`] serves a node's API, and applies retention.
 //!
-//! 1. It opens the log and calls [`Log::join`], after which its [`RebalanceListener`] is given task slots.
-//! 2. Each actor calls [`Log::writer`], which fences the actor's predecessor. Only then does the actor read its saved
+//! A node drives a backend in this order:
+//!
+//! 1. It calls [`Membership::join`], after which its [`RebalanceListener`] is given task slots.
+//! 2. Each actor calls [`Producers::writer`], which fences the actor's predecessor. Only then does the actor read its saved
 //!    offsets from [`Log::metadata`].
 //! 3. The actor opens a [`Feed`] at each of those offsets, through [`Log::reader`].
-//! 4. The actor loops: it reads its feeds, and commits its output and its new offsets in one [`Transaction`]. After a
-//!    failure it goes back to step 2.
-//! 5. The node calls [`Log::expire`] from time to time, and [`Log::close`] at the end.
+//! 4. The actor loops: it reads its feeds, and writes through its [`Writer`] and its [`Appender`]. After a failure it
+//!    goes back to step 2.
+//! 5. The node calls [`Archive::expire`] from time to time, and [`Membership::close`] at the end.
 
 mod batch;
+mod capabilities;
 mod compressed;
 mod embedded;
 mod error;
@@ -22,11 +27,14 @@ mod key_and_headers;
 mod metadata;
 mod names;
 mod notifier;
+mod range;
 mod receipts;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use batch::Batch;
+pub use capabilities::Capabilities;
 pub use compressed::CompressedBatch;
 pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
@@ -34,7 +42,7 @@ pub use fetched::{Fetched, Record};
 pub use kafka::{KafkaLog, KafkaSettings, latest_records};
 pub use key_and_headers::KeyAndHeaders;
 pub use metadata::MetadataStore;
-pub use names::{GridSize, MetadataKey, RequestedGrid, Role, Topic};
+pub use names::{GridSize, MetadataKey, RequestedGrid, Topic, WriterId, WriterScope};
 pub use notifier::Notifier;
 pub use receipts::{RECEIPT_TTL, ReceiptKey, ReceiptLookup};
 
@@ -103,7 +111,7 @@ pub enum ConnectionState {
     Hung(String),
 }
 
-/// The limits that [`Log::expire`] applies.
+/// The limits that [`Archive::expire`] applies.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     /// Records committed before this time are removed. It is in microseconds since the epoch.
@@ -112,10 +120,10 @@ pub struct Retention {
     pub max_bytes: u64,
 }
 
-/// Commits the transactions of one [`Role`], one at a time.
+/// Commits the transactions of one [`WriterId`], one at a time.
 ///
-/// An actor gets a writer from [`Log::writer`] before it reads its saved state, and then calls `commit` once for each
-/// step. After [`LogError::Refused`] the actor may remove the refused operations and commit again. After any other
+/// An actor gets a writer from [`Producers::writer`] before it reads its saved state.
+/// After [`LogError::Refused`] the actor may remove the refused operations and commit again. After any other
 /// error it must drop the writer, get a new one, and read its saved state again.
 pub trait Writer: Send {
     /// Blocks until the transaction is durable, and returns the number of retries that it took.
@@ -123,6 +131,15 @@ pub trait Writer: Send {
     /// After [`LogError::Refused`] nothing was written. After any other error the transaction may or may not have been
     /// committed, and the metadata store shows which only once a new writer has been made.
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError>;
+}
+
+/// Appends records outside any transaction, so that readers see them at once. Nothing fences an appender.
+pub trait Appender: Send {
+    /// Blocks until all the records are durable.
+    ///
+    /// After an error the appender must be dropped. Each topic then gets some first part of its records, each once and
+    /// in order, and may get them at any later time.
+    fn append(&mut self, appends: Vec<(Topic, Batch)>) -> Result<(), LogError>;
 }
 
 /// Reads one topic's committed records in order, from the offset given to [`Reader::open`].
@@ -152,35 +169,18 @@ pub trait RebalanceListener: Send + Sync {
     fn on_revoked(&self, task_slots: &[u32], are_lost: bool);
 }
 
-/// All that a node knows of storage and of other nodes. All of the node's threads share one log, and the [crate's
-/// documentation](crate) gives the order of calls. A method that returns a `Result` may block on a broker or the disk.
+/// Topics and metadata, as the actors read them. All of a node's threads share one log. A method that returns a `Result`
+/// may block on a broker or the disk.
 pub trait Log: Send + Sync {
-    /// The size of the grid, which was fixed when the log was created.
-    fn grid_size(&self) -> GridSize;
-
-    /// The cluster's name if other nodes and publishers may use this log too, and `None` for the embedded log.
-    fn cluster(&self) -> Option<&str>;
-
-    /// The cluster's internal Kafka topics, which no statement may name.
-    fn own_topics(&self) -> Vec<&str>;
-
-    fn max_record_bytes(&self) -> usize;
+    fn capabilities(&self) -> &Arc<Capabilities>;
 
     /// This node's in-memory copy of the committed metadata.
-    fn metadata(&self) -> &MetadataStore;
+    fn metadata(&self) -> &Arc<MetadataStore>;
 
-    /// Returns what this node knows of a receipt, without blocking.
-    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup;
+    fn connection_state(&self) -> ConnectionState;
 
-    /// Sets a metadata value outside any transaction, or removes it if `value` is `None`. This is best effort: the
-    /// change may arrive late, and may be lost.
-    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>);
-
-    /// Returns the topic that holds one partition of a stream's events, given the stream's id and its `topic` option.
-    fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic;
-
-    /// Returns each Kafka topic's current number of partitions: 0 if the topic does not exist, and `None` if this user
-    /// may not see it. The embedded log always answers 1.
+    /// Returns each user topic's current number of partitions: 0 if the topic does not exist, and `None` if this user
+    /// may not see it. A log without user topics always answers 1.
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
 
     /// Returns one offset for each topic. The answer comes from the brokers or the disk, and never from a cache.
@@ -193,32 +193,66 @@ pub trait Log: Send + Sync {
     /// Makes a reader. `wake` is called, from any thread, when one of the reader's feeds may have more records.
     fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;
 
-    /// Notifies `notifier` whenever the topic grows, until the notifier is dropped. Returns false if this topic cannot
-    /// be watched, in which case the caller must poll.
-    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
-
-    /// Makes the role's writer. Once this returns, no earlier writer of the role can commit, and all the metadata that
-    /// those writers committed is in the metadata store.
-    fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError>;
-
-    /// Joins the group of nodes that share the task slots. The listener is told of each change to this node's slots.
-    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
-
-    fn connection_state(&self) -> ConnectionState;
-
-    /// Removes the records that `retention` no longer covers, oldest first. `first_unread` gives the offset from which
-    /// a topic's records must stay regardless. Returns the bytes of this node's disk that expiring topics still take.
-    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
-
-    /// Shuts the log down within seconds, so that the next start has nothing to repair and no node waits for this one.
-    fn close(&self);
-
     /// Like `offsets` with [`OffsetSpec::Time`], but with a separate time for each topic.
     fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
         topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, OffsetSpec::Time(time))).collect()
+    }
+
+    /// Passes each record at these offsets to `on_record`, and stops early if that returns false. Unlike `read`, it waits
+    /// for records that an open transaction hides. Returns the offset to continue from.
+    fn read_range(
+        &self,
+        topic: &Topic,
+        offsets: Range<u64>,
+        on_record: &mut dyn FnMut(Record<'_>) -> bool,
+    ) -> Result<u64, LogError> {
+        range::read(|wake| self.reader(wake), topic, offsets, on_record)
     }
 
     fn offset(&self, topic: &Topic, at: OffsetSpec) -> Result<u64, LogError> {
         Ok(self.offsets(std::slice::from_ref(topic), at)?[0])
     }
 }
+
+/// The means to write to a log.
+pub trait Producers {
+    /// Makes a writer. Once this returns, no earlier writer with the id can commit, and the metadata store has all that
+    /// those writers committed, and all that they had seen of the writers in `followed`.
+    fn writer(&self, id: WriterId, followed: &[WriterId]) -> Result<Box<dyn Writer>, LogError>;
+
+    /// Makes an appender, which gives up once this node has lost the task slot of `scope`.
+    fn appender(&self, scope: WriterScope) -> Result<Box<dyn Appender>, LogError>;
+}
+
+/// A node's place among the nodes that share a log.
+pub trait Membership {
+    /// Joins the group of nodes that share the task slots. The listener is told of each change to this node's slots.
+    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
+
+    /// Sets a metadata value outside any transaction, or removes it if `value` is `None`. This is best effort: the
+    /// change may arrive late, and may be lost. A node with peers must announce something every few seconds, which is
+    /// how a later release knows that the node still runs.
+    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>);
+
+    /// Shuts the log down within seconds, so that the next start has nothing to repair and no node waits for this one.
+    fn close(&self);
+}
+
+/// The records and receipts that a log keeps for publishers and readers.
+pub trait Archive {
+    /// Returns what this node knows of a receipt, without blocking.
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup;
+
+    /// Notifies `notifier` whenever the topic grows, until the notifier is dropped. Returns false if this topic cannot
+    /// be watched, in which case the caller must poll.
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
+
+    /// Removes the records that `retention` no longer covers, oldest first. `first_unread` gives the offset from which
+    /// a topic's records must stay regardless. Returns the bytes of this node's disk that expiring topics still take.
+    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
+}
+
+/// All that a node knows of storage and of other nodes.
+pub trait Backend: Log + Producers + Membership + Archive {}
+
+impl<T: Log + Producers + Membership + Archive> Backend for T {}

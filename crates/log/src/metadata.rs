@@ -24,7 +24,7 @@ struct Values {
 
 /// A node's copy of the metadata.
 ///
-/// Actors write through the log, with `Operation::Set`, `Operation::Clear` or `Log::announce`, and the log applies each
+/// Actors write through the log, with `Operation::Set`, `Operation::Clear` or `Membership::announce`, and the log applies each
 /// change here once it is committed. Actors read with `get` and `range`, or poll `changes_since` with a cursor of their
 /// own. The node calls `listen` once, to wake the actors that a change concerns.
 ///
@@ -65,8 +65,8 @@ impl MetadataStore {
         *self.listener.write() = Some(Box::new(listener));
     }
 
-    /// Applies a change. `None` removes the key.
-    pub(crate) fn set(&self, key: MetadataKey, value: Option<&[u8]>) {
+    /// Applies a committed change. Only a log calls this. `None` removes the key.
+    pub fn set(&self, key: MetadataKey, value: Option<&[u8]>) {
         {
             let values = &mut *self.values.write();
             values.last_change += 1;

@@ -36,90 +36,65 @@ impl Topic {
     }
 }
 
-/// The key of a small value in the metadata store. The log does not interpret any value but that of `GridSize`.
+/// The key of a small value in the metadata store. The log's user gives each kind of value a number, and tells values
+/// of one kind apart by `id` and `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum MetadataKey {
-    /// The format and the grid size of a Kafka cluster.
-    GridSize,
-    /// The catalog version that the coordinator has last written to the shard logs.
-    AppliedVersion,
-    /// The coordinator's saved state of the timelines.
-    Timelines,
-    /// The coordinator's plan for reading the source with this id.
-    SourcePlan(u64),
-    /// The event times at which the statements of this catalog version began.
-    StartTimes(u64),
-    /// How far a dispatcher has read, by source id and partition.
-    Progress(u64, u32),
-    /// The committed progress of the cell with this index.
-    Cell(u32),
-    /// The statements that are suspended in the cell with this index.
-    Suspended(u32),
-    /// The edge controller's committed progress.
-    EdgeProgress,
-    /// The streams whose edges may be holding readings back.
-    SuppressedStreams,
-    /// How far the webhook of the statement with this id has been delivered.
-    WebhookProgress(u64),
-    /// The status of the node with this id. That node writes this key and the next two, with `Log::announce`.
-    NodeStatus(u64),
-    /// The queries that the node with this id has for other nodes.
-    Queries(u64),
-    /// The replies of the node with this id to other nodes' queries.
-    Replies(u64),
+pub struct MetadataKey {
+    /// The kind 0 is the log's own.
+    pub kind: u8,
+    pub id: u64,
+    pub index: u32,
 }
 
-/// A [`MetadataKey`] as it is stored: a number for its variant, an id and an index.
+/// A [`MetadataKey`] as both logs store it.
 pub(crate) type StoredMetadataKey = (u8, u64, u32);
 
 impl MetadataKey {
-    /// These numbers are part of both stored formats, and must not change.
+    /// Holds the format and the grid size of a Kafka cluster.
+    pub(crate) const LAYOUT: Self = Self { kind: 0, id: 0, index: 0 };
+
     pub(crate) fn to_stored(self) -> StoredMetadataKey {
-        match self {
-            Self::GridSize => (0, 0, 0),
-            Self::AppliedVersion => (1, 0, 0),
-            Self::Timelines => (2, 0, 0),
-            Self::SourcePlan(source) => (3, source, 0),
-            Self::StartTimes(version) => (4, version, 0),
-            Self::Progress(source, partition) => (5, source, partition),
-            Self::Cell(cell) => (6, 0, cell),
-            Self::Suspended(cell) => (7, 0, cell),
-            Self::SuppressedStreams => (13, 0, 0),
-            Self::NodeStatus(node) => (8, node, 0),
-            Self::Queries(node) => (9, node, 0),
-            Self::Replies(node) => (10, node, 0),
-            Self::EdgeProgress => (11, 0, 0),
-            Self::WebhookProgress(statement) => (12, statement, 0),
-        }
+        (self.kind, self.id, self.index)
     }
 
-    /// Returns `None` for a kind of key that only a later release knows.
-    pub(crate) fn from_stored(stored @ (_, id, index): StoredMetadataKey) -> Option<Self> {
-        let singles =
-            [Self::GridSize, Self::AppliedVersion, Self::Timelines, Self::EdgeProgress, Self::SuppressedStreams];
-        let by_id =
-            [Self::SourcePlan, Self::StartTimes, Self::NodeStatus, Self::Queries, Self::Replies, Self::WebhookProgress]
-                .map(|kind| kind(id));
-        let by_index = [Self::Progress(id, index), Self::Cell(index), Self::Suspended(index)];
-        singles.into_iter().chain(by_id).chain(by_index).find(|candidate| candidate.to_stored() == stored)
+    pub(crate) fn from_stored((kind, id, index): StoredMetadataKey) -> Self {
+        Self { kind, id, index }
     }
 }
 
-/// The actor that a writer belongs to.
-///
-/// A dispatcher and a cell have the number of their task slot. The coordinator, the edge controller and the webhook
-/// sink run in task slot 0. The other two roles run on every node, and write no metadata.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Coordinator,
-    EdgeController,
-    WebhookSink,
-    Dispatcher(u32),
-    Cell(u32),
-    /// Appends to the catalog log.
-    CatalogManager,
-    /// Commits what is published through the API.
-    Publisher,
+/// Identifies a writer. A new writer fences every earlier one with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WriterId {
+    pub name: &'static str,
+    pub scope: WriterScope,
+}
+
+/// How many writers share a name. `number` tells the writers of one scope apart, and chooses where each keeps its
+/// metadata, so that one writer's open transaction cannot hide another's commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WriterScope {
+    /// Each node has such a writer, which no other node takes over. It writes no metadata.
+    Node,
+    /// The cluster has one such writer, which goes with task slot 0.
+    Cluster { number: u32 },
+    /// Each task slot has such a writer.
+    TaskSlot { task_slot: u32, number: u32 },
+}
+
+impl WriterScope {
+    /// The `number` of a cluster's writer is below this.
+    pub const WRITERS_PER_CLUSTER: u32 = 3;
+    /// The `number` of a task slot's writer is below this.
+    pub const WRITERS_PER_TASK_SLOT: u32 = 2;
+
+    /// The task slot that a node must hold to use the writer.
+    pub fn task_slot(self) -> Option<u32> {
+        match self {
+            Self::Node => None,
+            Self::Cluster { .. } => Some(0),
+            Self::TaskSlot { task_slot, .. } => Some(task_slot),
+        }
+    }
 }
 
 /// The size of the grid that a log was created for. A cell is one shard of one statement group.

@@ -3,19 +3,26 @@
 use std::sync::Arc;
 
 use surmise_log::{
-    Batch, EmbeddedLog, Log, LogError, MetadataKey, OffsetSpec, Operation, RequestedGrid, Retention, Role, Topic,
+    Archive, Batch, EmbeddedLog, Log, LogError, MetadataKey, OffsetSpec, Operation, Producers, RequestedGrid,
+    Retention, Topic, WriterId, WriterScope,
 };
 use surmise_log::{CompressedBatch, ReceiptKey, ReceiptLookup};
+
+const WRITER: WriterId = WriterId { name: "test", scope: WriterScope::Node };
+
+fn key(index: u32) -> MetadataKey {
+    MetadataKey { kind: 1, id: 0, index }
+}
 
 fn open(directory: &tempfile::TempDir) -> Result<EmbeddedLog, LogError> {
     EmbeddedLog::open(directory.path(), RequestedGrid::default())
 }
 
-fn commit(log: &dyn Log, transaction: Vec<Operation>) {
-    log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction)).unwrap();
+fn commit(log: &EmbeddedLog, transaction: Vec<Operation>) {
+    log.writer(WRITER, &[]).unwrap().commit(&Arc::new(transaction)).unwrap();
 }
 
-fn retained(log: &dyn Log, topic: &Topic) -> std::ops::Range<u64> {
+fn retained(log: &EmbeddedLog, topic: &Topic) -> std::ops::Range<u64> {
     log.offset(topic, OffsetSpec::Start).unwrap()..log.offset(topic, OffsetSpec::End).unwrap()
 }
 
@@ -27,7 +34,7 @@ fn append(topic: Topic, numbers: std::ops::Range<u8>) -> Operation {
 }
 
 /// Reads from an offset to the end, and returns the number that `append` filled each record with.
-fn numbers(log: &dyn Log, topic: &Topic, from: u64) -> Vec<u8> {
+fn numbers(log: &EmbeddedLog, topic: &Topic, from: u64) -> Vec<u8> {
     log.read(topic, from, usize::MAX).unwrap().records().map(|record| record.bytes[0]).collect()
 }
 
@@ -36,17 +43,14 @@ fn records_and_metadata_survive_reopening() {
     let directory = tempfile::tempdir().unwrap();
     let log = open(&directory).unwrap();
     let shard = Topic::Shard(0);
-    commit(&log, vec![append(Topic::Shard(0), 0..100), Operation::Set(MetadataKey::Cell(0), vec![7])]);
+    commit(&log, vec![append(Topic::Shard(0), 0..100), Operation::Set(key(0), vec![7])]);
     commit(&log, vec![append(Topic::Shard(1), 0..1), append(Topic::Shard(0), 100..200)]);
     assert!(matches!(open(&directory), Err(LogError::InUse(_))));
     drop(log);
 
     let log = open(&directory).unwrap();
     assert_eq!(numbers(&log, &shard, 45), (45..200).collect::<Vec<_>>());
-    assert_eq!(
-        (log.metadata().get(MetadataKey::Cell(0)), log.metadata().get(MetadataKey::Cell(1))),
-        (Some([7].into()), None)
-    );
+    assert_eq!((log.metadata().get(key(0)), log.metadata().get(key(1))), (Some([7].into()), None));
     let small_read = log.read(&shard, 45, 0).unwrap();
     assert!(small_read.len() < 40 && small_read.get(0).unwrap().offset == 45);
     let second_commit = log.read(&shard, 100, 0).unwrap().get(0).unwrap().time;
@@ -77,7 +81,7 @@ fn a_key_is_committed_once_and_its_receipt_outlives_the_process() {
     let transaction = |value| vec![Operation::Receipt(key, vec![value]), append(Topic::Source(1), 0..1)];
     commit(&open(&directory).unwrap(), transaction(7));
     let log = open(&directory).unwrap();
-    let again = log.writer(Role::Publisher).unwrap().commit(&Arc::new(transaction(8)));
+    let again = log.writer(WRITER, &[]).unwrap().commit(&Arc::new(transaction(8)));
     assert!(matches!(again, Err(LogError::Refused(refusal)) if refusal.concerns_receipts()));
     assert_eq!(log.receipt(key), ReceiptLookup::Stored([7].into()));
     assert_eq!(retained(&log, &Topic::Source(1)), 0..1);

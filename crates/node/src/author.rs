@@ -34,7 +34,7 @@ impl Authority for Author<'_> {
 
     /// Why the stream's schema file cannot be used, if it names one.
     fn environment_error(&self, statement: &Statement) -> Option<String> {
-        self.settings.schemas.check(crate::payloads::schema_file(statement)?).err()
+        self.settings.schemas.check(surmise_dataflow::schema_file(statement)?).err()
     }
 
     /// Why this caller may not create the statement, or `None` if the caller may.

@@ -10,13 +10,11 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
+use surmise_dataflow::records::{CHUNK_BYTES, decode, encode};
+use surmise_dataflow::{CatalogHistory, NodeError};
 use surmise_engine::{Catalog, Change, ColumnReaders, Environment, Statement, StoredChange};
 use surmise_event::Version;
 use surmise_log::{Batch, Log, OffsetSpec, Operation, Record, Topic};
-
-use crate::error::NodeError;
-use crate::history::CatalogHistory;
-use crate::records::{CHUNK_BYTES, decode, encode, read_range};
 
 /// The log is not compacted until it has this many obsolete bytes.
 const MIN_GARBAGE_BYTES: usize = 256 << 10;
@@ -110,14 +108,31 @@ impl PartialEntries {
     }
 }
 
+/// Blocks while it reads the catalog log's records at these offsets, and stops early if `on_record` returns false.
+/// Returns the offset to continue from.
+fn read_catalog(
+    log: &dyn Log,
+    offsets: Range<u64>,
+    mut on_record: impl FnMut(Record<'_>) -> Result<bool, NodeError>,
+) -> Result<u64, NodeError> {
+    let mut outcome = Ok(true);
+    let next_offset = log.read_range(&Topic::Catalog, offsets, &mut |record| {
+        outcome = on_record(record);
+        matches!(outcome, Ok(true))
+    })?;
+    outcome.map(|_| next_offset)
+}
+
 impl CatalogView {
     fn new(log: &dyn Log) -> Self {
-        let venue = match log.cluster() {
-            Some(_) => Environment::Kafka { own_topics: log.own_topics().into_iter().map(Into::into).collect() },
-            None => Environment::Embedded,
+        let log = log.capabilities();
+        let environment = if log.has_user_topics {
+            Environment::Kafka { own_topics: log.own_topics.iter().map(|topic| (**topic).into()).collect() }
+        } else {
+            Environment::Embedded
         };
         Self {
-            catalog: RwLock::new(Catalog::with_environment(venue)),
+            catalog: RwLock::new(Catalog::with_environment(environment)),
             column_readers: RwLock::default(),
             history: Mutex::new(CatalogHistory::starting_with(Arc::default())),
         }
@@ -152,7 +167,7 @@ impl CatalogLog {
         if kept.start > 0 {
             catalog_log.load_checkpoint(log, &view, kept.clone())?;
         }
-        catalog_log.offset = read_range(log, Topic::Catalog, catalog_log.offset..kept.end, |record| {
+        catalog_log.offset = read_catalog(log, catalog_log.offset..kept.end, |record| {
             catalog_log.process(&view, record, &mut None)?;
             Ok(true)
         })?;
@@ -162,7 +177,7 @@ impl CatalogLog {
     /// Loads the first checkpoint whose later entries are all within the retained offsets, `kept`.
     fn load_checkpoint(&mut self, log: &dyn Log, view: &CatalogView, kept: Range<u64>) -> Result<(), NodeError> {
         let mut partial_entries = PartialEntries::default();
-        read_range(log, Topic::Catalog, kept.clone(), |record| {
+        read_catalog(log, kept.clone(), |record| {
             partial_entries.add(record, |_, entry, _| {
                 if let Some(resume_offset) = entry.resume_offset.filter(|&resume_offset| resume_offset >= kept.start) {
                     let full_change = view.compile(&entry.change)?;
@@ -258,7 +273,8 @@ impl CatalogLog {
 
 #[cfg(test)]
 mod tests {
-    use surmise_log::{EmbeddedLog, RequestedGrid, Role};
+    use surmise_dataflow::Role;
+    use surmise_log::{EmbeddedLog, Producers, RequestedGrid};
 
     use super::*;
 
@@ -281,7 +297,9 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let mut rng = fastrand::Rng::with_seed(3);
         let log = EmbeddedLog::open(directory.path(), RequestedGrid::default()).unwrap();
-        let commit = |operation| log.writer(Role::CatalogManager).unwrap().commit(&Arc::new(vec![operation])).unwrap();
+        let commit = |operation| {
+            log.writer(Role::CatalogManager.writer(), &[]).unwrap().commit(&Arc::new(vec![operation])).unwrap()
+        };
         let catch_up = |TestNode { catalog_log, view, pending, .. }: &mut TestNode| {
             let fetched = log.read(&Topic::Catalog, catalog_log.offset, usize::MAX).unwrap();
             for record in fetched.records() {

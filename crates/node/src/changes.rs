@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surmise_access::Caller;
+use surmise_dataflow::NodeError;
 use surmise_engine::{Catalog, Change, Proposal, Refusal};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -12,7 +13,6 @@ use tokio::time::timeout;
 
 use crate::actors::catalog_manager::{Action, ActionOutcome, ChangeRequest, CreateOutcome};
 use crate::author::Author;
-use crate::error::NodeError;
 use crate::node::Node;
 use crate::shared::Shared;
 

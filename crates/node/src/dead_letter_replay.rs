@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
+use surmise_dataflow::{
+    ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of,
+};
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Value};
 use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Batch, Operation, Topic};
 use surmise_payload::{Message, MessageDecoder};
 
-use crate::dead_letter::{DeadLetterReason, TextOrBytes};
+use crate::clock::now;
 use crate::node::Node;
-use crate::payloads::{decoder_of, outgoing_batch};
 use crate::publish::PublishError;
-use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
-use crate::shared::now;
 
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -59,13 +59,13 @@ impl StoredLetter {
         let stream = node.catalog().get(StreamId(self.stream_id?)).filter(|stream| stream.source().is_some())?.clone();
         let is_in_topic =
             self.replay_address.is_some() || self.origin.as_ref().is_some_and(|origin| origin.offset.is_some());
-        if !is_in_topic || crate::topic_of(log, &stream, 0) != crate::topic_of(log, target, 0) {
+        if !is_in_topic || topic_of(log.capabilities(), &stream, 0) != topic_of(log.capabilities(), target, 0) {
             return None;
         }
         Some(match &self.replay_address {
-            _ if stream.original() != target.id => ReplayAddress::new(log, target, &[]),
+            _ if stream.original() != target.id => ReplayAddress::new(log.capabilities(), target, &[]),
             Some(address) => address.clone(),
-            None => ReplayAddress::new(log, &stream, &[]),
+            None => ReplayAddress::new(log.capabilities(), &stream, &[]),
         })
     }
 }
@@ -215,7 +215,7 @@ impl Node {
     pub(crate) fn addressed_stream(&self, address: &ReplayAddress, target: &Statement) -> Option<Arc<Statement>> {
         let stream = self.catalog().get(address.stream)?.clone();
         let is_of_target = stream.original() == target.id && stream.definition.schema() == target.definition.schema();
-        (is_of_target && address.is_for(&*self.shared.log, &stream)).then_some(stream)
+        (is_of_target && address.is_for(self.shared.log.capabilities(), &stream)).then_some(stream)
     }
 
     /// Writes the records to their target, and returns once they are durable.
@@ -227,7 +227,7 @@ impl Node {
             self.await_capacity(&target).await?;
         }
         let operation = |batch| match (target.source(), target.output_topic()) {
-            (Some(_), _) => Operation::Append(crate::topic_of(&*self.shared.log, &target, 0), batch),
+            (Some(_), _) => Operation::Append(topic_of(self.shared.log.capabilities(), &target, 0), batch),
             (None, Some(topic)) => Operation::Export(topic.as_str().into(), batch),
             (None, None) => Operation::Append(Topic::Outbox(target.id.0), batch),
         };

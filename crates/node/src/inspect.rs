@@ -1,16 +1,17 @@
 //! The node's methods that report on one statement: its counts, start time, suspension, webhook and model.
 
-use surmise_engine::{Statement, StepCounts, Suspension};
+use std::sync::Arc;
+
+use surmise_access::{Caller, Role};
+use surmise_dataflow::{CellQuery, CellReply, NodeError, SOURCE_PLANS, START_TIMES, StatementCounts};
+use surmise_engine::{Statement, Status, StepCounts, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
-use surmise_log::{MetadataKey, Topic};
+use surmise_log::Topic;
 use surmise_predict::ModelView;
 
-use crate::actors::edge_controller::EdgeControllerState;
-use crate::actors::webhook_sink::WebhookProgress;
-use crate::error::NodeError;
-use crate::metadata::{SourcePlan, StartTimes};
+use crate::actors::edge_controller::EDGE_PROGRESS;
+use crate::actors::webhook_sink::{WEBHOOK_PROGRESS, WebhookProgress};
 use crate::node::Node;
-use crate::peer_messages::{CellQuery, CellReply, StatementCounts};
 use crate::status::live_nodes;
 
 /// The counters of one statement, summed over the cluster. A query's first three fields are `None` if one of the cells
@@ -40,14 +41,14 @@ impl Node {
         if !statement.needs_order() || !statement.status.is_running() {
             return Ok(None);
         }
-        let all: StartTimes = self.shared.metadata(MetadataKey::StartTimes(statement.version.0))?.unwrap_or_default();
+        let all = START_TIMES.get(self.shared.metadata(), statement.version)?.unwrap_or_default();
         let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
         Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
     }
 
     /// The version of the latest message to any edge.
     pub fn last_edge_message(&self) -> Result<u64, NodeError> {
-        Ok(self.shared.metadata::<EdgeControllerState>(MetadataKey::EdgeProgress)?.unwrap_or_default().version)
+        Ok(EDGE_PROGRESS.get(self.shared.metadata(), ())?.unwrap_or_default().version)
     }
 
     /// Why a statement is suspended, if it is.
@@ -55,10 +56,19 @@ impl Node {
         self.shared.suspension(statement)
     }
 
+    /// Why the caller may not send the statement's undelivered rows again, or `None` if they may.
+    pub fn redelivery_denial(&self, statement: &Arc<Statement>, caller: &Caller) -> Option<String> {
+        match &statement.status {
+            Status::PausedByAdmin if caller.role() != Role::Admin => Some("an admin has paused it".to_owned()),
+            Status::Suspended(suspension) if !statement.status.allows_delivery() => Some(suspension.to_string()),
+            _ => self.shared.access_denial(statement, &self.catalog()),
+        }
+    }
+
     /// The progress of a statement's webhook, and the secret that signs its requests. `None` if the statement has no
     /// webhook. The secret is `None` if this node's settings allow no webhooks.
     pub fn webhook(&self, statement: &Statement) -> Result<Option<(WebhookProgress, Option<String>)>, NodeError> {
-        let progress = self.shared.metadata(MetadataKey::WebhookProgress(statement.id.0))?.unwrap_or_default();
+        let progress = WEBHOOK_PROGRESS.get(self.shared.metadata(), statement.id)?.unwrap_or_default();
         let secret = self.shared.settings.webhooks.as_ref().and_then(|settings| settings.secret(statement));
         Ok(statement.webhook().map(|_| (progress, secret.map(|secret| secret.reveal()))))
     }
@@ -124,14 +134,14 @@ impl Node {
                 ..StatementStats::default()
             });
         }
-        let Some(plan) = shared.metadata::<SourcePlan>(MetadataKey::SourcePlan(id.0))? else {
+        let Some(plan) = SOURCE_PLANS.get(shared.metadata(), id)? else {
             return Ok(StatementStats::default());
         };
         let partitions = plan.all_progress(shared.log.metadata(), id)?;
         let rejected: u64 = live_nodes(shared).iter().filter_map(|node| node.rejected.get(&id)).sum();
-        // An embedded stream's topic holds only that stream's events. A Kafka topic or a replay may start before the
+        // A stream's own topic holds only that stream's events. A user's topic or a replay may start before the
         // stream does, so there the count is of the events that were read.
-        let records = if shared.log.cluster().is_none() && statement.replay.is_none() {
+        let records = if !shared.log.capabilities().has_user_topics && statement.replay.is_none() {
             self.end_offset(&Topic::Source(id.0))?
         } else {
             partitions.iter().map(|partition| partition.events).sum()

@@ -8,34 +8,17 @@ use std::ops::Range;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use surmise_engine::{MAX_LINEAGE_DATA_BYTES, Row, Statement};
+use surmise_dataflow::{CellQuery, CellReply, LogMessage, ORDERS_KEY, decoder_of, topic_of};
+use surmise_engine::{MAX_LINEAGE_DATA_BYTES, Statement};
 use surmise_event::{Order, Timestamp, Value};
 use surmise_format::{RecordContext, write_text, write_value};
 use surmise_log::{Fetched, Topic};
 
 use crate::node::Node;
-use crate::payloads::{LogMessage, decoder_of};
-use crate::peer_messages::{CellQuery, CellReply};
 
-/// Opens the last field of a cell's answer, which has the `Order` of each event.
-const ORDERS_KEY: &str = ",\"orders\":";
 /// How much of a topic is read at once. A row's events are often close together.
 const FETCH_BYTES: usize = 256 << 10;
 const SCHEMA_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(250);
-
-pub(crate) fn lineage_json(row: &Row) -> String {
-    let mut json = Vec::new();
-    row.write_lineage(&mut json);
-    String::from_utf8_lossy(&json).into_owned()
-}
-
-/// A cell's answer for a row that has a lineage.
-pub(crate) fn cell_lineage_json(row: &Row) -> String {
-    let mut json = lineage_json(row);
-    let orders = serde_json::to_string(&Vec::from_iter(row.lineage_orders())).expect("an order serializes to JSON");
-    json.pop();
-    json + ORDERS_KEY + &orders + "}"
-}
 
 /// A lineage as a cell has it, which [`Node::complete_lineage`] makes fit to show.
 pub struct CellLineage(String);
@@ -141,7 +124,7 @@ impl Node {
         order: &Order,
         last_read: &mut Option<(Topic, Fetched)>,
     ) -> Option<Vec<Option<Value>>> {
-        let topic = crate::topic_of(&*self.shared.log, stream, order.origin.partition);
+        let topic = topic_of(self.shared.log.capabilities(), stream, order.origin.partition);
         let offset = order.origin.offset;
         last_read.take_if(|(read, fetched)| *read != topic || fetched.records().all(|record| record.offset != offset));
         if last_read.is_none() {

@@ -7,10 +7,13 @@ use prometheus::{
     TextEncoder,
 };
 
+use surmise_dataflow::DeadLetterReason;
 use surmise_recovery::Status;
 
-use crate::actors::{edge_controller, webhook_sink};
-use crate::dead_letter::DeadLetterReason;
+/// The values of the `kind` label of the metric of edge messages.
+pub(crate) const EDGE_MESSAGE_KINDS: [&str; 6] = ["filter", "probe", "withdraw", "unanswered", "silent", "back"];
+/// The values of the `outcome` label of the metric of webhook requests.
+pub(crate) const WEBHOOK_OUTCOMES: [&str; 2] = ["delivered", "failed"];
 
 /// All the metrics of one node. Actors update the counters as they commit, and each scrape recomputes most gauges.
 pub struct Metrics {
@@ -134,10 +137,10 @@ impl Metrics {
         for status in Status::ALL {
             metrics.ticks.with_label_values(&[status.label()]).reset();
         }
-        for kind in edge_controller::MESSAGE_KINDS {
+        for kind in EDGE_MESSAGE_KINDS {
             metrics.edge_messages.with_label_values(&[kind]).reset();
         }
-        for outcome in webhook_sink::OUTCOMES {
+        for outcome in WEBHOOK_OUTCOMES {
             metrics.webhook_requests.with_label_values(&[outcome]).reset();
         }
         metrics

@@ -6,29 +6,26 @@ use std::time::Duration;
 
 use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
-use surmise_engine::{Catalog, Statement};
+use surmise_dataflow::{NodeError, Refused, Role, Worker};
+use surmise_engine::Catalog;
 use surmise_event::Version;
-use surmise_log::{ConnectionState, Log, LogError, OffsetSpec, Role, Topic, Transaction};
+use surmise_log::{Backend, ConnectionState, LogError, OffsetSpec, Topic, Transaction};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::actors::ActorHandle;
 use crate::actors::catalog_manager::CatalogManager;
-use crate::actors::committer::{CommitRequest, Committer, Refused};
-use crate::actors::{ActorHandle, Worker};
+use crate::actors::committer::{CommitRequest, Committer};
 use crate::admission::Admission;
 use crate::catalog_log::CatalogLog;
-use crate::error::NodeError;
 use crate::metrics::Metrics;
 use crate::peer_exchange::PeerExchange;
-use crate::publish::{PublishError, Reservation};
 use crate::settings::{Objectives, Settings};
-use crate::shared::{Shared, StreamStats};
+use crate::shared::Shared;
 use crate::status::{self, ClusterView};
 use crate::task_slots::TaskSlots;
 
-/// How long a publisher waits for a stream's backlog to shrink before its request is refused.
-const BACKLOG_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for a catalog change to reach the shard logs.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a request waits for this node to read the catalog log, or for an actor to start.
@@ -59,7 +56,7 @@ pub struct Node {
 impl Node {
     /// Reads the catalog and joins the cluster. The assigned task slots then recover on their own threads. The call
     /// blocks, and needs an actix system.
-    pub fn start(log: Arc<dyn Log>, settings: Settings) -> Result<Self, NodeError> {
+    pub fn start(log: Arc<dyn Backend>, settings: Settings) -> Result<Self, NodeError> {
         let (catalog_log, view) = CatalogLog::load(&*log)?;
         let shared = Shared::new(log, settings, view);
         let grid = shared.grid;
@@ -71,10 +68,10 @@ impl Node {
                 &shared,
                 Role::CatalogManager,
                 "catalog manager".to_owned(),
-                Arc::new(Mutex::new(catalog_log)),
+                (shared.clone(), Arc::new(Mutex::new(catalog_log))),
             ),
             admission: Arc::default(),
-            committer: ActorHandle::start(&shared, Role::Publisher, "committer".to_owned(), ()),
+            committer: ActorHandle::start(&shared, Role::Committer, "committer".to_owned(), shared.clone()),
             peer_exchange: Arc::new(PeerExchange::new(&shared, &task_slots)),
             peer_thread: Arbiter::new(),
             was_ever_ready: AtomicBool::new(false),
@@ -83,7 +80,7 @@ impl Node {
             task_slots,
         };
         node.shared.log.join(node.task_slots.clone())?;
-        if node.shared.log.cluster().is_some() {
+        if node.shared.log.capabilities().has_peers {
             node.peer_thread.spawn(node.peer_exchange.clone().announce_status_forever());
             node.peer_thread.spawn(node.peer_exchange.clone().reply_forever());
         }
@@ -100,7 +97,7 @@ impl Node {
     /// call returns with the catalog as it is.
     pub async fn catch_up(&self) {
         let log = self.shared.log.clone();
-        if log.cluster().is_some()
+        if log.capabilities().has_peers
             && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, OffsetSpec::LastStable)).await
         {
             _ = timeout(
@@ -133,7 +130,7 @@ impl Node {
         }
     }
 
-    /// Waits until the coordinator has written the barrier of this catalog version to the shard logs.
+    /// Waits until the coordinator has placed the barrier of this catalog version.
     pub(crate) async fn await_barrier(&self, version: Version) -> Result<(), NodeError> {
         match timeout(
             BARRIER_TIMEOUT,
@@ -146,23 +143,6 @@ impl Node {
         }
     }
 
-    /// Waits while the stream's backlog is over its limit. A publisher calls this before it reads a body.
-    pub async fn await_capacity(&self, source: &Statement) -> Result<(), PublishError> {
-        let shared = &*self.shared;
-        let deadline = Instant::now() + BACKLOG_TIMEOUT;
-        // The stream's start offset is fixed at its barrier, so events published before that could be skipped.
-        self.await_barrier(source.version).await?;
-        let is_full =
-            |stats: &StreamStats| stats.backlogs.values().any(|&bytes| bytes > shared.settings.max_backlog_bytes());
-        while shared.streams.get(&source.id).is_some_and(|stats| is_full(&stats)) {
-            if Instant::now() > deadline {
-                return Err(PublishError::Overloaded);
-            }
-            sleep(Duration::from_millis(5)).await;
-        }
-        Ok(())
-    }
-
     /// Commits a transaction through the committer, and returns once it is durable.
     pub(crate) async fn commit(&self, transaction: Transaction) -> Result<(), NodeError> {
         self.try_commit(transaction, None).await?.map_err(|refused| LogError::Refused(refused.refusal).into())
@@ -173,7 +153,7 @@ impl Node {
     pub(crate) async fn try_commit(
         &self,
         transaction: Transaction,
-        reservation: Option<Arc<Reservation>>,
+        reservation: Option<Arc<dyn Send + Sync>>,
     ) -> Result<Result<(), Refused>, NodeError> {
         let (reply, outcome) = oneshot::channel();
         let commit = CommitRequest { transaction, reservation, reply };
@@ -185,8 +165,9 @@ impl Node {
         self.shared.settings.objectives
     }
 
-    pub fn is_in_cluster(&self) -> bool {
-        self.shared.log.cluster().is_some()
+    /// Whether streams read, and statements write, topics that belong to users.
+    pub fn has_user_topics(&self) -> bool {
+        self.shared.log.capabilities().has_user_topics
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -234,7 +215,7 @@ impl Node {
     pub fn has_recovered(&self) -> bool {
         self.task_slots.has_joined()
             && self.shared.actors().iter().all(|actor| actor.is_up())
-            && status::own_status(&self.shared).cells.values().all(|cell| cell.is_recovered)
+            && status::own_status(&self.shared).cells.values().all(|cell| cell.load.is_recovered)
     }
 
     /// Why the node should get no requests, or `None` if it is ready. Only the first recovery counts. If cells taken

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use surmise_log::MetadataKey;
+use surmise_dataflow::{CellQuery, CellReply};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::peer_messages::{CellQuery, CellReply, NodeStatus, Queries, Replies};
-use crate::records::encode;
-use crate::shared::{Shared, now};
+use crate::clock::now;
+use crate::peer_messages::{NODE_STATUSES, NodeStatus, QUERIES, Queries, REPLIES, Replies};
+use crate::shared::Shared;
 use crate::status::{own_status, with_memory};
 use crate::task_slots::TaskSlots;
 
@@ -24,8 +24,6 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 const NODE_EXPIRY_SECONDS: f64 = 600.0;
 /// How long a query waits for the other nodes to reply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
-/// The metadata keys that each node writes, as functions of its id.
-const NODE_KEYS: [fn(u64) -> MetadataKey; 3] = [MetadataKey::NodeStatus, MetadataKey::Queries, MetadataKey::Replies];
 
 /// This node's end of the exchange. In a cluster, the node spawns `announce_status_forever` and `reply_forever` at its
 /// start. Request handlers call `query_cells`.
@@ -66,13 +64,11 @@ impl PeerExchange {
                     && announced_at.elapsed() < HEARTBEAT_INTERVAL
             };
             if !last.as_ref().is_some_and(is_up_to_date) {
-                shared.log.announce(MetadataKey::NodeStatus(shared.id), Some(encode(&status)));
+                shared.log.announce(NODE_STATUSES.key(shared.id), Some(NODE_STATUSES.encode(&status)));
                 last = Some((status, Instant::now()));
             }
-            for (key, other) in shared.all_metadata::<NodeStatus>(MetadataKey::NodeStatus) {
-                if let MetadataKey::NodeStatus(id) = key
-                    && now().since(other.at).seconds() > NODE_EXPIRY_SECONDS
-                {
+            for (id, other) in NODE_STATUSES.all(shared.metadata()) {
+                if now().since(other.at).seconds() > NODE_EXPIRY_SECONDS {
                     self.remove_node(id);
                 }
             }
@@ -82,8 +78,8 @@ impl PeerExchange {
 
     /// Removes a node's status, queries and replies from the metadata store.
     pub(crate) fn remove_node(&self, node: u64) {
-        for kind in NODE_KEYS {
-            self.shared.log.announce(kind(node), None);
+        for key in [NODE_STATUSES.key(node), QUERIES.key(node), REPLIES.key(node)] {
+            self.shared.log.announce(key, None);
         }
     }
 
@@ -93,8 +89,7 @@ impl PeerExchange {
         let mut replies = Replies::new();
         let mut queries_changed = shared.queries_changed.subscribe();
         while queries_changed.changed().await.is_ok() {
-            let queries: Queries =
-                shared.all_metadata::<Queries>(MetadataKey::Queries).into_iter().flat_map(|(_, all)| all).collect();
+            let queries: Queries = QUERIES.all(shared.metadata()).into_iter().flat_map(|(_, all)| all).collect();
             replies.retain(|id, _| queries.contains_key(id));
             let old_count = replies.len();
             for (id, query) in queries {
@@ -103,7 +98,7 @@ impl PeerExchange {
                 }
             }
             if replies.len() > old_count {
-                shared.log.announce(MetadataKey::Replies(shared.id), Some(encode(&replies)));
+                shared.log.announce(REPLIES.key(shared.id), Some(REPLIES.encode(&replies)));
             }
         }
     }
@@ -112,7 +107,7 @@ impl PeerExchange {
     fn update_queries(&self, change: impl FnOnce(&mut Queries)) {
         let mut queries = self.queries.lock();
         change(&mut queries);
-        self.shared.log.announce(MetadataKey::Queries(self.shared.id), Some(encode(&*queries)));
+        self.shared.log.announce(QUERIES.key(self.shared.id), Some(QUERIES.encode(&queries)));
     }
 
     /// Returns the replies of all the cells that the query concerns, on any node. Returns `None` if one of those cells
@@ -122,8 +117,9 @@ impl PeerExchange {
         let mut replies = self.task_slots.query_cells(&query).await;
         let expected = (0..shared.task_slot_count()).filter(|&task_slot| query.concerns(task_slot)).count();
         if replies.len() < expected {
-            // Outside a cluster there is no other node to ask.
-            shared.log.cluster()?;
+            if !shared.log.capabilities().has_peers {
+                return None;
+            }
             let open_query = OpenQuery { exchange: self, id: fastrand::u64(..) };
             let mut replies_changed = shared.replies_changed.subscribe();
             self.update_queries(|queries| {
@@ -131,7 +127,7 @@ impl PeerExchange {
             });
             let gather = async {
                 while replies.len() < expected && replies_changed.changed().await.is_ok() {
-                    let all = shared.all_metadata::<Replies>(MetadataKey::Replies);
+                    let all = REPLIES.all(shared.metadata());
                     replies.extend(all.into_iter().filter_map(|(_, mut given)| given.remove(&open_query.id)).flatten());
                 }
             };

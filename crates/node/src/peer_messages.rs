@@ -4,24 +4,19 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::StepCounts;
-use surmise_event::{Key, StreamId, Timestamp, Version};
-use surmise_predict::ModelView;
+use surmise_dataflow::{CellLoad, CellQuery, CellReply, Table};
+use surmise_event::{StreamId, Timestamp};
 
 use crate::rate_meter::Rates;
 
-/// What a cell reports after each step.
+/// These three tables are by node id.
+pub(crate) const NODE_STATUSES: Table<u64, NodeStatus> = Table::new(8);
+pub(crate) const QUERIES: Table<u64, Queries> = Table::new(9);
+pub(crate) const REPLIES: Table<u64, Replies> = Table::new(10);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CellStatus {
-    /// Whether the cell has replayed all that was committed before it last started.
-    pub(crate) is_recovered: bool,
-    /// The next offset to read in the cell's shard log.
-    pub(crate) offset: u64,
-    pub(crate) partial_matches: usize,
-    /// How many events wait for a watermark.
-    pub(crate) waiting_events: usize,
-    pub(crate) predicate_groups: usize,
-    pub(crate) snapshot_bytes: usize,
+    pub(crate) load: CellLoad,
     pub(crate) rates: Rates,
 }
 
@@ -39,50 +34,6 @@ pub(crate) struct NodeStatus {
     pub(crate) cells: BTreeMap<u32, CellStatus>,
     /// For each stream, how many records this node rejected from publish requests as dead letters.
     pub(crate) rejected: BTreeMap<StreamId, u64>,
-}
-
-/// The counts of one statement in one cell, or summed over several cells.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct StatementCounts {
-    pub(crate) rows: u64,
-    /// How many partial matches, windows and keys the statement holds.
-    pub(crate) state_size: usize,
-    /// How many of the statement's rows a reader skipped because its key was null.
-    pub(crate) null_keys: u64,
-}
-
-/// A request for what the cells know of one statement.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum CellQuery {
-    /// Asks every cell for the statement's counts.
-    Counts(StreamId),
-    /// Asks the cell of one task slot for a model's beliefs and learned distributions.
-    ModelView { task_slot: u32, model: StreamId, version: Version, key: Option<Key>, skipped_distributions: usize },
-    /// Asks every cell for the step counts of this version of the statement.
-    StepCounts(StreamId, Version),
-    /// Asks every cell for the lineage of the statement's row with this id.
-    Lineage(StreamId, u128),
-}
-
-impl CellQuery {
-    /// Whether the cell of this task slot must reply.
-    pub(crate) fn concerns(&self, task_slot: u32) -> bool {
-        match self {
-            Self::Counts(_) | Self::StepCounts(..) | Self::Lineage(..) => true,
-            Self::ModelView { task_slot: target, .. } => *target == task_slot,
-        }
-    }
-}
-
-/// One cell's reply to the [`CellQuery`] of the same name.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum CellReply {
-    Counts(StatementCounts),
-    ModelView(ModelView),
-    /// `None` if the cell does not run that version of the statement.
-    StepCounts(Option<StepCounts>),
-    /// The lineage as JSON, or `None` if the cell does not have the row.
-    Lineage(Option<String>),
 }
 
 /// One node's open queries, by their random ids.

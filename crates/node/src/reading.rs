@@ -1,35 +1,36 @@
 //! The node's methods for reading a statement's events or rows, and for waiting until there are more.
 
-use std::sync::Arc;
+use std::time::Duration;
 
+use surmise_dataflow::{LogMessage, NodeError, decoder_of, topic_of};
 use surmise_engine::Statement;
-use surmise_log::{Fetched, Log, Notifier, OffsetSpec, Topic};
-use tokio::sync::Notify;
+use surmise_log::{Fetched, OffsetSpec, Record, Topic};
+use surmise_payload::MessageDecoder;
 
-use crate::error::NodeError;
 use crate::node::Node;
+use crate::watcher::TopicWatcher;
 
-/// Wakes a reader when any of its topics has new records.
-pub struct TopicWatcher {
-    grown: Arc<Notify>,
-    /// The log sends notifications for as long as this is alive.
-    _notifier: Arc<Notifier>,
-    /// Whether the log sends notifications for all the topics. If not, the reader must poll.
-    pub is_notified: bool,
-}
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl TopicWatcher {
-    pub(crate) fn new(log: &dyn Log, topics: &[Topic]) -> Self {
-        let grown = Arc::new(Notify::new());
-        let sender = grown.clone();
-        let notifier = Notifier::new(Arc::new(move || sender.notify_one()));
-        let is_notified = !topics.is_empty() && topics.iter().all(|topic| log.watch(topic, &notifier));
-        Self { grown, _notifier: notifier, is_notified }
+/// Converts a stream's records to JSON for readers, whatever their format. Call `prepare` for each batch, and then
+/// `json` for its records.
+pub struct JsonViewer(MessageDecoder);
+
+impl JsonViewer {
+    pub fn new(node: &Node, stream: &Statement) -> Self {
+        Self(decoder_of(stream, &node.shared.settings.schemas))
     }
 
-    /// Returns once a topic has grown since the last call.
-    pub async fn wait(&self) {
-        self.grown.notified().await;
+    /// Waits for the schemas that these records need.
+    pub fn prepare(&mut self, fetched: &Fetched) -> Result<(), NodeError> {
+        self.0.prepare_within(&Vec::from_iter(LogMessage::all(fetched)), SCHEMA_TIMEOUT).map_err(|wait| {
+            NodeError::Unavailable(wait.error.unwrap_or_else(|| "the schema registry has yet to answer".to_owned()))
+        })
+    }
+
+    /// The record as JSON, or `None` if it cannot be decoded.
+    pub fn json<'s>(&'s mut self, record: Record<'s>) -> Option<&'s [u8]> {
+        self.0.json(LogMessage(record)).ok()
     }
 }
 
@@ -43,7 +44,7 @@ impl Node {
                 NodeError::Unavailable(format!("Kafka does not let this node read the topic {}", source.topic))
             })?,
         };
-        Ok((0..count).map(|partition| crate::topic_of(log, statement, partition)).collect())
+        Ok((0..count).map(|partition| topic_of(log.capabilities(), statement, partition)).collect())
     }
 
     /// Reads about `max_bytes` of records, starting at the offset `from`. Blocks on the log.

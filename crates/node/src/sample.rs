@@ -1,17 +1,15 @@
 //! Samples the latest events of some statements' sources and measures their rate, for trials and admission control.
 
+use surmise_dataflow::{ADDRESS_HEADER, LogMessage, NodeError, decoder_of, source_of, topic_of};
 use surmise_engine::{Change, PartitionTime, PartitionWatermark, Timeliness};
 use surmise_event::{Event, Origin, Timestamp, Value};
 use surmise_format::RecordContext;
 use surmise_log::{Fetched, Log, OffsetSpec, Topic};
 use surmise_payload::Message;
 
-use crate::error::NodeError;
-use crate::payloads::{LogMessage, decoder_of};
+use crate::clock::now;
 use crate::rate_meter::RATE_WINDOW;
-use crate::replay_address::ADDRESS_HEADER;
-use crate::shared::{Shared, now};
-use crate::source_of;
+use crate::shared::Shared;
 
 const MAX_EVENTS: u64 = 20_000;
 const MAX_BYTES: usize = 8 << 20;
@@ -63,7 +61,7 @@ impl Sample {
         // This interleaves the sources, so that the limit on partitions does not favour the first source.
         partitions.sort_by_key(|(_, partition)| *partition);
         let topics: Vec<_> =
-            partitions.iter().map(|&(source, partition)| crate::topic_of(log, source, partition)).collect();
+            partitions.iter().map(|&(source, partition)| topic_of(log.capabilities(), source, partition)).collect();
         let window_start = OffsetSpec::Time(now().micros() - RATE_WINDOW.as_micros() as i64);
         let recent = log.offsets(&topics, window_start)?;
         let ends = log.offsets(&topics, OffsetSpec::LastStable)?;

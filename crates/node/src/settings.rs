@@ -5,7 +5,7 @@ use std::sync::Arc;
 use surmise_access::Tokens;
 use surmise_engine::Budget;
 use surmise_event::Duration;
-use surmise_log::Log;
+use surmise_log::Capabilities;
 use surmise_payload::SchemaCache;
 use tokio::sync::watch;
 
@@ -54,9 +54,8 @@ pub struct Objectives {
 /// These buffer sizes scale with `retention_bytes`, so that the buffers stay small beside the retained data.
 impl Settings {
     /// How much of its shard log a cell reads before it takes a snapshot, which lets the log be trimmed.
-    pub(crate) fn bytes_between_snapshots(&self, log: &dyn Log) -> usize {
-        // On Kafka the retention limit applies to each partition. In an embedded log, all shards share it.
-        let shards_sharing_limit = if log.cluster().is_some() { 1 } else { log.grid_size().shards };
+    pub(crate) fn bytes_between_snapshots(&self, log: &Capabilities) -> usize {
+        let shards_sharing_limit = if log.is_on_local_disk { log.grid_size.shards } else { 1 };
         (self.retention_bytes / 16 / u64::from(shards_sharing_limit)).clamp(64 << 10, 64 << 20) as usize
     }
 

@@ -5,46 +5,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use surmise_engine::{Change, Grid, Overrun, Statement, Status, Suspension};
-use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Log, MetadataKey, Role};
+use surmise_dataflow::{APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, Role, SOURCE_PLANS, SUSPENSIONS};
+use surmise_engine::{Grid, Overrun, Statement, Status, Suspension};
+use surmise_event::{StreamId, Version};
+use surmise_log::{Backend, MetadataKey, MetadataStore};
 use tokio::sync::watch;
 
-use crate::actors::ActorHealth;
-use crate::actors::job_pool::ThreadPool;
 use crate::catalog_log::CatalogView;
-use crate::dead_letter::DeadLetterReason;
-use crate::error::NodeError;
-use crate::metadata::{self, AppliedState, CellSuspensions};
+use crate::health::ActorHealth;
 use crate::metrics::Metrics;
+use crate::peer_messages::{QUERIES, REPLIES};
 use crate::settings::Settings;
-
-/// How long a starting actor waits for this node to read the catalog version that the actor's position names.
-const CATALOG_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The wall-clock time. The engine reads no clock, so callers pass this in.
-pub fn now() -> Timestamp {
-    SystemTime::now().into()
-}
 
 /// This node's counts of what has been published to one source stream through the API.
 #[derive(Debug, Default)]
 pub(crate) struct StreamStats {
-    /// The unread bytes, by reader: the stream itself and each of its replays. Empty on Kafka, which needs no
-    /// back-pressure on publishers.
+    /// The unread bytes, by reader: the stream itself and each of its replays. Empty unless the log is on the
+    /// node's own disk.
     pub(crate) backlogs: BTreeMap<StreamId, u64>,
     /// How many records became dead letters before they reached the topic.
     pub(crate) rejected: u64,
 }
 
-/// The log, the settings and the cached state of one node. Every actor holds an `Arc` of it.
+/// The log, the settings and the cached state of one node.
 pub(crate) struct Shared {
-    pub(crate) log: Arc<dyn Log>,
+    pub(crate) log: Arc<dyn Backend>,
     pub(crate) settings: Settings,
     pub(crate) grid: Grid,
     /// A random id that tells this process from the other nodes.
@@ -56,7 +44,7 @@ pub(crate) struct Shared {
     pub(crate) version_at_start: Version,
     /// The offset up to which the catalog log has been applied to `view`.
     pub(crate) catalog_offset: watch::Sender<u64>,
-    /// The latest catalog version whose barrier is in the shard logs.
+    /// The latest catalog version whose barrier the coordinator has placed.
     pub(crate) applied_version: watch::Sender<Version>,
     /// Signals that some node's queries have changed in the metadata store.
     pub(crate) queries_changed: watch::Sender<()>,
@@ -66,14 +54,12 @@ pub(crate) struct Shared {
     /// The statements that each cell has suspended, by task slot.
     pub(crate) suspended: DashMap<u32, CellSuspensions>,
     actors: Mutex<Vec<Weak<ActorHealth>>>,
-    /// Runs the jobs, such as the steps of models, of all this node's cells.
-    pub(crate) job_pool: Arc<ThreadPool>,
     pub(crate) is_stopping: AtomicBool,
 }
 
 impl Shared {
-    pub(crate) fn new(log: Arc<dyn Log>, settings: Settings, view: CatalogView) -> Arc<Self> {
-        let grid_size = log.grid_size();
+    pub(crate) fn new(log: Arc<dyn Backend>, settings: Settings, view: CatalogView) -> Arc<Self> {
+        let grid_size = log.capabilities().grid_size;
         let version_at_start = view.catalog.read().version();
         let shared = Arc::new(Self {
             log,
@@ -90,7 +76,6 @@ impl Shared {
             streams: DashMap::new(),
             suspended: DashMap::new(),
             actors: Mutex::default(),
-            job_pool: Arc::default(),
             is_stopping: AtomicBool::new(false),
         });
         let weak = Arc::downgrade(&shared);
@@ -101,42 +86,37 @@ impl Shared {
         });
         // The listener reports only later changes, so load the values that are already stored.
         for task_slot in 0..grid_size.cells() {
-            shared.on_metadata_change(MetadataKey::Suspended(task_slot));
+            shared.on_metadata_change(SUSPENSIONS.key(task_slot));
         }
-        shared.on_metadata_change(MetadataKey::AppliedVersion);
+        shared.on_metadata_change(APPLIED.key(()));
         shared
     }
 
     /// Refreshes the cached copy of a metadata record, and wakes whatever depends on the record.
     fn on_metadata_change(&self, key: MetadataKey) {
-        match key {
-            MetadataKey::Progress(..) => self.wake(|role| role == Role::Coordinator),
-            MetadataKey::SourcePlan(_) => self.wake(|role| matches!(role, Role::Dispatcher(_))),
-            MetadataKey::AppliedVersion => {
-                // The record is read under the channel's lock, so that an older value cannot overwrite a newer one.
-                self.applied_version.send_modify(|applied_version| {
-                    *applied_version = self.metadata::<AppliedState>(key).ok().flatten().unwrap_or_default().version
-                });
-                self.wake(|role| matches!(role, Role::Dispatcher(_)));
-            }
-            MetadataKey::Suspended(task_slot) => {
-                *self.suspended.entry(task_slot).or_default() = self.metadata(key).ok().flatten().unwrap_or_default();
-            }
-            MetadataKey::Queries(_) => self.queries_changed.send_replace(()),
-            MetadataKey::Replies(_) => self.replies_changed.send_replace(()),
-            _ => {}
+        let wake_dispatchers = || self.wake(|role| matches!(role, Role::Dispatcher(_)));
+        if PROGRESS.key_of(key).is_some() {
+            self.wake(|role| role == Role::Coordinator);
+        } else if SOURCE_PLANS.key_of(key).is_some() {
+            wake_dispatchers();
+        } else if APPLIED.key_of(key).is_some() {
+            // The record is read under the channel's lock, so that an older value cannot overwrite a newer one.
+            self.applied_version.send_modify(|applied_version| {
+                *applied_version = APPLIED.get(self.metadata(), ()).ok().flatten().unwrap_or_default().version
+            });
+            wake_dispatchers();
+        } else if let Some(task_slot) = SUSPENSIONS.key_of(key) {
+            *self.suspended.entry(task_slot).or_default() =
+                SUSPENSIONS.get(self.metadata(), task_slot).ok().flatten().unwrap_or_default();
+        } else if QUERIES.key_of(key).is_some() {
+            self.queries_changed.send_replace(());
+        } else if REPLIES.key_of(key).is_some() {
+            self.replies_changed.send_replace(());
         }
     }
 
-    /// Reads one record of the metadata store. Returns `None` if the key has no value.
-    pub(crate) fn metadata<T: DeserializeOwned>(&self, key: MetadataKey) -> Result<Option<T>, NodeError> {
-        metadata::read(self.log.metadata(), key)
-    }
-
-    /// Reads all the metadata records whose keys `kind` constructs. Records that this build cannot decode are skipped.
-    pub(crate) fn all_metadata<T: DeserializeOwned>(&self, kind: fn(u64) -> MetadataKey) -> Vec<(MetadataKey, T)> {
-        let all = self.log.metadata().range(kind(0)..=kind(u64::MAX));
-        all.into_iter().filter_map(|(key, bytes)| Some((key, crate::records::decode(&bytes).ok()?))).collect()
+    pub(crate) fn metadata(&self) -> &MetadataStore {
+        self.log.metadata()
     }
 
     /// Why the statement is suspended, if it is. A cell's suspension counts even before it reaches the catalog.
@@ -160,7 +140,7 @@ impl Shared {
 
     /// There is one task slot for each cell of the grid.
     pub(crate) fn task_slot_count(&self) -> u32 {
-        self.log.grid_size().cells()
+        self.log.capabilities().grid_size.cells()
     }
 
     pub(crate) fn register_actor(&self, health: &Arc<ActorHealth>) {
@@ -180,23 +160,6 @@ impl Shared {
         for actor in actors.iter().filter_map(Weak::upgrade).filter(|actor| is_concerned(actor.role)) {
             actor.wake();
         }
-    }
-
-    /// The catalog change that follows `version`, or `None` if this node has not read one yet.
-    pub(crate) fn change_after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {
-        self.view.history.lock().after(version)
-    }
-
-    /// The changes that build this catalog version from an empty catalog. Blocks until this node has read them.
-    pub(crate) fn changes_up_to(&self, version: Version) -> Result<Vec<Arc<Change>>, NodeError> {
-        let deadline = Instant::now() + CATALOG_TIMEOUT;
-        while Instant::now() < deadline {
-            if let Some(changes) = self.view.history.lock().up_to(version)? {
-                return Ok(changes);
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Err(NodeError::Unavailable(format!("this node has yet to read version {} of the catalog", version.0)))
     }
 
     /// Adds committed dead letters to the metrics. `reasons` has one item for each dead letter.

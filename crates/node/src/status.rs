@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use surmise_dataflow::{
+    CELL_POSITIONS, CellLoad, PartitionProgress, Role, SOURCE_PLANS, SourcePlan, task_slot_of, topic_of,
+};
 use surmise_engine::{Cell, Grid, Statement};
-use surmise_event::{StreamId, Version};
-use surmise_log::{MetadataKey, OffsetSpec, Role, Topic};
+use surmise_event::Version;
+use surmise_log::{OffsetSpec, Topic};
 
-use crate::actors::snapshots::CellPosition;
-use crate::metadata::{PartitionProgress, SourcePlan, task_slot_of};
-use crate::peer_messages::{CellStatus, NodeStatus};
+use crate::clock::now;
+use crate::peer_messages::{CellStatus, NODE_STATUSES, NodeStatus};
 use crate::rate_meter::Rates;
-use crate::shared::{Shared, now};
+use crate::shared::Shared;
 
 /// A node whose latest status is this old counts as gone.
 const NODE_TIMEOUT_SECONDS: f64 = 8.0;
@@ -72,8 +74,9 @@ pub struct PartitionView {
 pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     let cells = shared.actors().into_iter().filter_map(|actor| {
         let Role::Cell(task_slot) = actor.role else { return None };
-        let status = actor.cell_status();
-        Some((task_slot, CellStatus { is_recovered: status.is_recovered && actor.is_up(), ..status }))
+        let mut status = actor.cell_status();
+        status.load.is_recovered &= actor.is_up();
+        Some((task_slot, status))
     });
     let rejected = shared.streams.iter().map(|stats| (*stats.key(), stats.rejected)).filter(|(_, count)| *count > 0);
     NodeStatus {
@@ -101,10 +104,7 @@ pub(crate) fn live_nodes_with_memory(shared: &Shared) -> Vec<NodeStatus> {
 
 /// The statuses of the other live nodes, oldest first, and then this node's.
 pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
-    let others = shared
-        .all_metadata::<NodeStatus>(MetadataKey::NodeStatus)
-        .into_iter()
-        .filter(|(key, _)| *key != MetadataKey::NodeStatus(shared.id));
+    let others = NODE_STATUSES.all(shared.metadata()).into_iter().filter(|(id, _)| *id != shared.id);
     let mut nodes: Vec<_> =
         others.map(|(_, node)| node).filter(|node| now().since(node.at).seconds() < NODE_TIMEOUT_SECONDS).collect();
     nodes.sort_by_key(|node| node.at);
@@ -114,19 +114,12 @@ pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
 
 /// For each task slot, the furthest offset in its shard log that the cell has committed or announced.
 pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
-    let committed = |task_slot| {
-        shared
-            .metadata::<CellPosition>(MetadataKey::Cell(task_slot))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-            .committed
-            .offset
-    };
+    let committed =
+        |task_slot| CELL_POSITIONS.get(shared.metadata(), task_slot).ok().flatten().map_or(0, |it| it.offset);
     let mut offsets: Vec<_> = (0..shared.task_slot_count()).map(committed).collect();
     for (&task_slot, cell) in nodes.iter().flat_map(|node| &node.cells) {
         if let Some(offset) = offsets.get_mut(task_slot as usize) {
-            *offset = cell.offset.max(*offset);
+            *offset = cell.load.offset.max(*offset);
         }
     }
     offsets
@@ -134,9 +127,8 @@ pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
 
 /// Each source's plan, and the progress of its partitions.
 pub(crate) fn sources(shared: &Shared) -> Vec<(Arc<Statement>, SourcePlan, Vec<PartitionProgress>)> {
-    let all = shared.all_metadata::<SourcePlan>(MetadataKey::SourcePlan).into_iter().filter_map(|(key, plan)| {
-        let MetadataKey::SourcePlan(id) = key else { return None };
-        let source = shared.view.catalog.read().get(StreamId(id)).filter(|found| found.source().is_some()).cloned()?;
+    let all = SOURCE_PLANS.all(shared.metadata()).into_iter().filter_map(|(id, plan)| {
+        let source = shared.view.catalog.read().get(id).filter(|found| found.source().is_some()).cloned()?;
         let progress = plan.all_progress(shared.log.metadata(), source.id).ok()?;
         Some((source, plan, progress))
     });
@@ -163,7 +155,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
     let shard_positions = shared.grid.cells().map(|cell| Topic::Shard(cell.shard)).zip(cell_offsets(shared, &nodes));
     let cells =
         (0..).zip(shared.grid.cells()).zip(lags(shared, shard_positions.collect())).map(|((task_slot, cell), lag)| {
-            let CellStatus { is_recovered, partial_matches, waiting_events, rates, .. } =
+            let CellStatus { load: CellLoad { is_recovered, partial_matches, waiting_events, .. }, rates } =
                 owners.get(&task_slot).map(|(_, status)| *status).unwrap_or_default();
             CellView { cell, node: owner(task_slot), is_recovered, lag, partial_matches, waiting_events, rates }
         });
@@ -180,7 +172,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
         }));
     }
     let positions =
-        partitions.iter().map(|view| (crate::topic_of(&*shared.log, &view.source, view.partition), view.offset));
+        partitions.iter().map(|view| (topic_of(shared.log.capabilities(), &view.source, view.partition), view.offset));
     for (lag, view) in lags(shared, positions.collect()).zip(&mut partitions) {
         view.lag = lag;
     }
@@ -194,7 +186,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
     let mut views: Vec<_> = views.collect();
     views.sort_by(|a, b| a.name.cmp(&b.name));
     let catalog_version = *shared.applied_version.borrow();
-    let name = shared.log.cluster().map(str::to_owned);
+    let name = shared.log.capabilities().name.clone();
     ClusterView { name, grid: shared.grid, catalog_version, nodes: views, cells: cells.collect(), partitions }
 }
 
@@ -207,7 +199,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
         .filter_map(|(task_slot, cell)| Some((cell, *own.cells.get(&task_slot)?)))
         .collect();
     let lags =
-        lags(shared, owned_cells.iter().map(|(cell, status)| (Topic::Shard(cell.shard), status.offset)).collect());
+        lags(shared, owned_cells.iter().map(|(cell, status)| (Topic::Shard(cell.shard), status.load.offset)).collect());
     // These gauges are in the order of `sizes` below, and then the lag. Resetting them drops the cells that have moved
     // away.
     let by_cell = [
@@ -220,7 +212,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
     for gauges in by_cell {
         gauges.reset();
     }
-    for ((cell, status), lag) in owned_cells.iter().zip(lags) {
+    for ((cell, CellStatus { load: status, .. }), lag) in owned_cells.iter().zip(lags) {
         let sizes = [status.partial_matches, status.waiting_events, status.predicate_groups, status.snapshot_bytes];
         for (gauges, value) in by_cell.iter().zip(sizes.map(|size| size as u64).into_iter().chain(lag)) {
             gauges.with_label_values(&[cell.shard.to_string(), cell.statement_group.to_string()]).set(value as i64);

@@ -5,24 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use surmise_access::{Caller, Role, Tokens};
+use surmise_access::Tokens;
 use surmise_engine::{Catalog, Statement, Status, Suspension};
 use surmise_event::Version;
 use tokio::sync::watch;
 
-use crate::node::Node;
 use crate::shared::Shared;
-
-impl Node {
-    /// Why the caller may not send the statement's undelivered rows again, or `None` if they may.
-    pub fn redelivery_denial(&self, statement: &Arc<Statement>, caller: &Caller) -> Option<String> {
-        match &statement.status {
-            Status::PausedByAdmin if caller.role() != Role::Admin => Some("an admin has paused it".to_owned()),
-            Status::Suspended(suspension) if !statement.status.allows_delivery() => Some(suspension.to_string()),
-            _ => self.shared.access_denial(statement, &self.catalog()),
-        }
-    }
-}
 
 impl Shared {
     /// Why this node's current tokens do not allow the statement to run, or `None` if they do.
@@ -107,7 +95,7 @@ impl SuspensionFinder {
 /// far.
 fn added_after<'a>(mut version: Version, shared: &Shared, catalog: &'a Catalog) -> Option<Vec<&'a Arc<Statement>>> {
     let mut added = Vec::new();
-    while let Some(change) = shared.change_after(version).ok()? {
+    while let Some(change) = shared.view.history.lock().after(version).ok()? {
         added.extend(change.added.iter().filter_map(|statement| catalog.get(statement.id)));
         version = change.version;
     }

@@ -11,15 +11,12 @@ use std::time::Duration;
 use actix::System;
 use parking_lot::Mutex;
 
-use surmise_log::{RebalanceListener, Role};
+use surmise_dataflow::{CellQuery, CellReply, Context, Coordinator, Dispatcher, Matcher, Role};
+use surmise_log::RebalanceListener;
 
-use crate::actors::ActorHandle;
-use crate::actors::coordinator::Coordinator;
-use crate::actors::dispatcher::Dispatcher;
 use crate::actors::edge_controller::EdgeControllerActor;
-use crate::actors::matcher::Matcher;
 use crate::actors::webhook_sink::WebhookSink;
-use crate::peer_messages::{CellQuery, CellReply};
+use crate::actors::{ActorHandle, dataflow_context};
 use crate::shared::Shared;
 
 /// How long a handover waits for the final snapshots. Without them, the next owner only has more to replay.
@@ -39,6 +36,7 @@ struct TaskSlot {
 /// This node's task slots. It is the log's rebalance listener, so the log calls it when the assignment changes.
 pub(crate) struct TaskSlots {
     shared: Arc<Shared>,
+    context: Context,
     /// The actix system to start actors in, since the log may call from a thread of its own.
     system: System,
     assigned: Mutex<BTreeMap<u32, TaskSlot>>,
@@ -49,6 +47,7 @@ impl TaskSlots {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
         Self {
             shared: shared.clone(),
+            context: dataflow_context(shared),
             system: System::current(),
             assigned: Mutex::default(),
             has_joined: AtomicBool::new(false),
@@ -89,7 +88,7 @@ impl RebalanceListener for TaskSlots {
     /// Starts the actors of newly assigned task slots.
     fn on_assigned(&self, task_slots: &[u32]) {
         System::set_current(self.system.clone());
-        let shared = &self.shared;
+        let Self { shared, context, .. } = self;
         let mut assigned = self.assigned.lock();
         if shared.is_stopping.load(Ordering::SeqCst) {
             return;
@@ -97,14 +96,20 @@ impl RebalanceListener for TaskSlots {
         for (index, cell) in (0..).zip(shared.grid.cells()).filter(|(index, _)| task_slots.contains(index)) {
             let name = |role| format!("{role} {},{}", cell.shard, cell.statement_group);
             assigned.entry(index).or_insert_with(|| TaskSlot {
-                matcher: ActorHandle::start(shared, Role::Cell(index), name("matcher"), cell),
-                dispatcher: ActorHandle::start(shared, Role::Dispatcher(index), name("dispatcher"), index),
+                matcher: ActorHandle::start(shared, Role::Cell(index), name("matcher"), (context.clone(), cell)),
+                dispatcher: ActorHandle::start(
+                    shared,
+                    Role::Dispatcher(index),
+                    name("dispatcher"),
+                    (context.clone(), index),
+                ),
                 coordinator: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::Coordinator, "coordinator".to_owned(), ())),
-                edge_controller: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::EdgeController, "edge controller".to_owned(), ())),
+                    .then(|| ActorHandle::start(shared, Role::Coordinator, "coordinator".to_owned(), context.clone())),
+                edge_controller: (index == 0).then(|| {
+                    ActorHandle::start(shared, Role::EdgeController, "edge controller".to_owned(), shared.clone())
+                }),
                 webhook_sink: (index == 0)
-                    .then(|| ActorHandle::start(shared, Role::WebhookSink, "webhook sink".to_owned(), ())),
+                    .then(|| ActorHandle::start(shared, Role::WebhookSink, "webhook sink".to_owned(), shared.clone())),
             });
         }
         self.has_joined.store(true, Ordering::SeqCst);
@@ -113,7 +118,7 @@ impl RebalanceListener for TaskSlots {
         }
     }
 
-    /// Stops the actors of revoked task slots. They take a last step first, unless the task slots are lost, in which
+    /// Stops the actors of revoked task slots. They save what they have first, unless the task slots are lost, in which
     /// case another node may already own them.
     fn on_revoked(&self, task_slots: &[u32], are_lost: bool) {
         let revoked: BTreeMap<_, _> =

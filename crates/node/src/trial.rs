@@ -5,11 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use surmise_dataflow::{NodeError, lineage_json};
 use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement, Status, StepCounts, Watermarks};
 use surmise_event::{Event, Timestamp};
 
-use crate::error::NodeError;
-use crate::lineage::lineage_json;
 use crate::node::Node;
 use crate::sample::Sample;
 

@@ -46,6 +46,8 @@ pub(super) struct SourceTime {
     pub(super) has_unread: bool,
     /// The highest own watermark of the timelines in use that read the stream.
     pub(super) max_timeline_watermark: Timestamp,
+    /// The lowest of those watermarks, or `None` if no timeline in use reads the stream.
+    pub(super) min_timeline_watermark: Option<Timestamp>,
 }
 
 impl SourceTime {
@@ -58,6 +60,7 @@ impl SourceTime {
         activity_time: None,
         has_unread: false,
         max_timeline_watermark: Timestamp::BEGINNING,
+        min_timeline_watermark: None,
     };
 }
 

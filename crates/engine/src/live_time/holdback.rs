@@ -1,8 +1,8 @@
-//! Holds watermarks back until every partition that they cover has a partition watermark at least as high.
+//! Holds a timeline's watermark back until every partition that it covers has a partition watermark at least as high.
 //!
-//! Dispatchers decide whether an event is late, but the coordinator makes the watermarks. Without the holdback, an
+//! Dispatchers decide whether an event is late, but the coordinator moves the timelines. Without the holdback, an
 //! event that was found in time could reach its cell after a watermark that has passed it, and be skipped with no dead
-//! letter.
+//! letter. A source's own watermark is never released, since it travels with the source's events.
 
 use std::collections::BTreeMap;
 
@@ -41,8 +41,7 @@ impl WatermarkHoldback {
                 .iter()
                 .try_fold(PartitionWatermark::ALL, |min, &id| Some(min.min(partition_watermark_of(id)?)));
             let allowed = match (partitions, scope) {
-                (None, _) => return false,
-                (Some(partitions), WatermarkScope::Source(_)) => partitions.watermark.min(*wanted),
+                (None, _) | (_, WatermarkScope::Source(_)) => return false,
                 (Some(partitions), WatermarkScope::Timeline(_)) => partitions.late_before().min(*wanted),
                 // Plain filters skip no event, so their watermark need not wait.
                 (Some(_), WatermarkScope::Filters(_)) => *wanted,

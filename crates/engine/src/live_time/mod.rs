@@ -211,15 +211,18 @@ impl LiveTime {
         self.clocks.iter().filter(|(_, clock)| clock.is_in_use()).map(|(timeline, _)| timeline)
     }
 
-    /// Recomputes each stream's `max_timeline_watermark`.
+    /// Recomputes each stream's highest and lowest timeline watermark.
     fn update_timeline_watermarks(&mut self) {
         for stream in self.streams.0.values_mut() {
             stream.max_timeline_watermark = Timestamp::BEGINNING;
+            stream.min_timeline_watermark = None;
         }
         for (timeline, clock) in self.clocks.iter().filter(|(_, clock)| clock.is_in_use()) {
             for source in &timeline.sources {
                 if let Some(stream) = self.streams.0.get_mut(source) {
                     stream.max_timeline_watermark = stream.max_timeline_watermark.max(clock.watermark.time);
+                    let lowest = stream.min_timeline_watermark.get_or_insert(clock.watermark.time);
+                    *lowest = clock.watermark.time.min(*lowest);
                 }
             }
         }
@@ -230,6 +233,11 @@ impl LiveTime {
     pub fn required_watermark(&self, stream: StreamId) -> PartitionWatermark {
         let Some(stream) = self.streams.0.get(&stream) else { return PartitionWatermark::NONE };
         PartitionWatermark { watermark: stream.watermark.time, timeline_watermark: stream.max_timeline_watermark }
+    }
+
+    /// The time to which all the timelines that read the stream have moved on their own.
+    pub fn min_timeline_watermark(&self, stream: StreamId) -> Timestamp {
+        self.streams.0.get(&stream).and_then(|stream| stream.min_timeline_watermark).unwrap_or(Timestamp::BEGINNING)
     }
 
     /// An event of this stream that is before the returned time is late for some statement.

@@ -68,13 +68,21 @@ pub(crate) struct Operators {
     /// While this is set, the work of costly statements is queued here as jobs instead of being done.
     pub(crate) jobs: Option<StageJobs>,
     projector: Projector,
+    /// Replaces `MAX_SLICE_ROWS`, if it is set.
+    pub(crate) slice_rows: Option<usize>,
 }
 
 impl Operators {
+    /// How many rows fill a slice.
+    #[inline]
+    pub(crate) fn slice_rows(&self) -> usize {
+        self.slice_rows.unwrap_or(MAX_SLICE_ROWS)
+    }
+
     /// Whether the pending rows and the queued jobs together fill a slice.
     #[inline]
     pub(crate) fn is_slice_full(&self) -> bool {
-        self.collector.pending.len() + self.jobs.as_ref().map_or(0, StageJobs::cost) >= MAX_SLICE_ROWS
+        self.collector.pending.len() + self.jobs.as_ref().map_or(0, StageJobs::cost) >= self.slice_rows()
             || self.collector.factory.pending_bytes >= MAX_SLICE_BYTES
     }
 

@@ -255,14 +255,22 @@ fn a_new_statement_on_an_idle_stream_makes_no_event_late_for_another() {
 }
 
 #[test]
-fn a_watermark_is_released_only_up_to_the_partition_watermark() {
+fn a_timeline_s_watermark_is_released_only_up_to_the_partition_watermark() {
+    // The watermarks after an event at 100 and this many idle seconds, of which the second is the timeline's.
+    let ticks = |idle_seconds: i64| {
+        let mut node = Node::new("lateness = 0s", ALONE);
+        node.live_time.observe(A, at(100), at(1_000), LiveTime::DEFAULT_MAX_FUTURE);
+        [1_000, 1_000 + idle_seconds].map(|now| node.live_time.tick(at(now)))
+    };
+    let partitions_at = |time| move |_| Some(PartitionWatermark { watermark: at(100), timeline_watermark: at(time) });
+    let none = || Watermarks::of_sources(Vec::new());
+    let [of_source, of_timeline] = ticks(50);
     let mut holdback = WatermarkHoldback::default();
-    let watermarks = |time| Watermarks::of_sources(vec![(A, at(time))]);
-    let partitions_at = |time| move |_| Some(PartitionWatermark { watermark: at(time), ..PartitionWatermark::NONE });
-    assert_eq!(holdback.release(watermarks(100), partitions_at(40)), watermarks(40));
-    assert!(holdback.release(Watermarks::of_sources(Vec::new()), partitions_at(40)).is_empty());
-    assert_eq!(holdback.release(Watermarks::of_sources(Vec::new()), partitions_at(500)), watermarks(100));
-    assert!(holdback.release(watermarks(200), |_| None).is_empty(), "its stream is gone");
+    assert!(holdback.release(of_source, partitions_at(0)).is_empty(), "it travels with the events");
+    assert_eq!(holdback.release(of_timeline.clone(), partitions_at(120)), ticks(20)[1]);
+    assert!(holdback.release(none(), partitions_at(120)).is_empty());
+    assert_eq!(holdback.release(none(), partitions_at(500)), of_timeline);
+    assert!(holdback.release(ticks(90)[1].clone(), |_| None).is_empty(), "its stream is gone");
 }
 
 #[test]

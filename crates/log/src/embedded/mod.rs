@@ -9,29 +9,26 @@ use std::sync::Arc;
 
 use crate::notifier::WakeFn;
 use crate::{
-    ConnectionState, Feed, Fetched, GridSize, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Reader,
-    Retention, Role, Topic,
+    Appender, Archive, Batch, Capabilities, ConnectionState, Feed, Fetched, GridSize, Log, LogError, Membership,
+    MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
+    ReceiptLookup, Refusal, RequestedGrid, Retention, Topic, Transaction, Writer, WriterId, WriterScope,
 };
-use crate::{Operation, RebalanceListener, ReceiptKey, ReceiptLookup, Refusal, RequestedGrid, Transaction, Writer};
 use store::Store;
 
-/// The version of the tables and of the framing of their records. A build refuses a directory of a later format.
+/// The version of the tables and of all that is in them. A build refuses a directory of a later format.
 const FORMAT: u64 = 2;
-/// A directory keeps this format until it gets its first chunk that is compressed or has headers, so that a release
-/// which cannot read such chunks can still open it.
-const UNCOMPRESSED_FORMAT: u64 = 1;
 
 /// A log in a data directory. One process uses it at a time, and holds every task slot.
 pub struct EmbeddedLog {
     store: Arc<Store>,
-    grid_size: GridSize,
+    capabilities: Arc<Capabilities>,
 }
 
 impl EmbeddedLog {
     /// Opens and locks the directory, and creates it if it is missing.
     pub fn open(directory: &Path, requested: RequestedGrid) -> Result<Self, LogError> {
         let store = Store::open(directory)?;
-        let found = store.write(|tables| tables.get_or_init_count("format", UNCOMPRESSED_FORMAT))?;
+        let found = store.write(|tables| tables.get_or_init_count("format", FORMAT))?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
@@ -47,41 +44,34 @@ impl EmbeddedLog {
             synced.map_err(|cause| LogError::directory(directory, cause))?;
         }
         store.load_metadata()?;
-        Ok(Self { store: Arc::new(store), grid_size: requested.check_against(grid_size)? })
+        let capabilities = Capabilities {
+            grid_size: requested.check_against(grid_size)?,
+            max_record_bytes: 1 << 30,
+            name: None,
+            has_peers: false,
+            has_user_topics: false,
+            own_topics: Vec::new(),
+            is_on_local_disk: true,
+        };
+        // From here on the directory may get records that an earlier release would misread.
+        if found < FORMAT {
+            store.write(|tables| tables.set_count("format", FORMAT))?;
+        }
+        Ok(Self { store: Arc::new(store), capabilities: Arc::new(capabilities) })
     }
 }
 
 impl Log for EmbeddedLog {
-    fn grid_size(&self) -> GridSize {
-        self.grid_size
+    fn capabilities(&self) -> &Arc<Capabilities> {
+        &self.capabilities
     }
 
-    fn cluster(&self) -> Option<&str> {
-        None
-    }
-
-    fn own_topics(&self) -> Vec<&str> {
-        Vec::new()
-    }
-
-    fn max_record_bytes(&self) -> usize {
-        1 << 30
-    }
-
-    fn metadata(&self) -> &MetadataStore {
+    fn metadata(&self) -> &Arc<MetadataStore> {
         &self.store.metadata
     }
 
-    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
-        self.store.receipts.lock().get(key).map_or(ReceiptLookup::Absent, ReceiptLookup::Stored)
-    }
-
-    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>) {
-        self.store.metadata.set(key, value.as_deref());
-    }
-
-    fn source(&self, stream: u64, _: &str, _: u32) -> Topic {
-        Topic::Source(stream)
+    fn connection_state(&self) -> ConnectionState {
+        ConnectionState::Up
     }
 
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
@@ -99,24 +89,42 @@ impl Log for EmbeddedLog {
     fn reader(&self, wake: WakeFn) -> Box<dyn Reader> {
         Box::new(EmbeddedReader { store: self.store.clone(), wake })
     }
+}
 
-    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
-        self.store.notifiers.add(topic, notifier);
-        true
-    }
-
-    fn writer(&self, _: Role) -> Result<Box<dyn Writer>, LogError> {
+impl Producers for EmbeddedLog {
+    fn writer(&self, _: WriterId, _: &[WriterId]) -> Result<Box<dyn Writer>, LogError> {
         self.store.load_metadata()?;
         Ok(Box::new(self.store.clone()))
     }
 
+    fn appender(&self, _: WriterScope) -> Result<Box<dyn Appender>, LogError> {
+        Ok(Box::new(self.store.clone()))
+    }
+}
+
+impl Membership for EmbeddedLog {
     fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
-        listener.on_assigned(&Vec::from_iter(0..self.grid_size.cells()));
+        listener.on_assigned(&Vec::from_iter(0..self.capabilities.grid_size.cells()));
         Ok(())
     }
 
-    fn connection_state(&self) -> ConnectionState {
-        ConnectionState::Up
+    fn announce(&self, key: MetadataKey, value: Option<Vec<u8>>) {
+        self.store.metadata.set(key, value.as_deref());
+    }
+
+    fn close(&self) {
+        self.store.close();
+    }
+}
+
+impl Archive for EmbeddedLog {
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
+        self.store.receipts.lock().get(key).map_or(ReceiptLookup::Absent, ReceiptLookup::Stored)
+    }
+
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
+        self.store.notifiers.add(topic, notifier);
+        true
     }
 
     fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
@@ -127,9 +135,12 @@ impl Log for EmbeddedLog {
             tables.expire(retention, first_unread)
         })
     }
+}
 
-    fn close(&self) {
-        self.store.close();
+impl Appender for Arc<Store> {
+    fn append(&mut self, appends: Vec<(Topic, Batch)>) -> Result<(), LogError> {
+        let operations = appends.into_iter().map(|(topic, batch)| Operation::Append(topic, batch));
+        Store::commit(self, &Arc::new(operations.collect()))
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) struct Store {
     queue: Mutex<Vec<QueuedCommit>>,
     /// Held during a commit. The value says whether `metadata` and `receipts` are known to match the file.
     commit_lock: Mutex<bool>,
-    pub(super) metadata: MetadataStore,
+    pub(super) metadata: Arc<MetadataStore>,
     pub(super) receipts: Mutex<Receipts>,
     pub(super) notifiers: TopicNotifiers,
     /// The lock on the directory, which stays held while the database is reopened.
@@ -58,7 +58,7 @@ impl Store {
             state: RwLock::new(DatabaseState::NeedsOpening),
             queue: Mutex::default(),
             commit_lock: Mutex::new(false),
-            metadata: MetadataStore::default(),
+            metadata: Arc::default(),
             receipts: Mutex::default(),
             notifiers: TopicNotifiers::default(),
             _lock: lock,
@@ -110,9 +110,7 @@ impl Store {
             self.with_database(|database| {
                 for entry in database.begin_read()?.open_table(METADATA)?.iter()? {
                     let (key, value) = entry?;
-                    if let Some(key) = MetadataKey::from_stored(key.value()) {
-                        self.metadata.set(key, Some(value.value()));
-                    }
+                    self.metadata.set(MetadataKey::from_stored(key.value()), Some(value.value()));
                 }
                 let receipts = match database.begin_read()?.open_table(RECEIPTS) {
                     // An earlier release made the file, and nothing has been written since.

@@ -150,9 +150,13 @@ impl<'t> Tables<'t> {
         if let Some(found) = self.counts.get(name)? {
             return Ok(found.value());
         }
-        self.counts.insert(name, default)?;
+        self.set_count(name, default).map(|()| default)
+    }
+
+    pub(super) fn set_count(&mut self, name: &str, count: u64) -> Result<(), Error> {
+        self.counts.insert(name, count)?;
         self.is_changed = true;
-        Ok(default)
+        Ok(())
     }
 
     /// `now` is the commit time, in microseconds since the epoch.
@@ -160,7 +164,6 @@ impl<'t> Tables<'t> {
         self.is_changed = true;
         match operation {
             Operation::Append(topic @ Topic::Source(_), batch) if batch.has_key_or_headers() => {
-                self.counts.insert("format", super::FORMAT)?;
                 let headers = Batch::of(batch.key_and_headers().0);
                 for (records, count) in batch.chunks() {
                     self.append(topic, [(&[HEADERS_PREFIX, headers.bytes(), records].concat()[..], count)], now)?;
@@ -168,7 +171,6 @@ impl<'t> Tables<'t> {
             }
             Operation::Append(topic, batch) => self.append(topic, batch.chunks(), now)?,
             Operation::AppendCompressed(topic, batch) => {
-                self.counts.insert("format", super::FORMAT)?;
                 self.append(topic, [(&[COMPRESSED_PREFIX, &batch.deflated].concat()[..], batch.len)], now)?;
             }
             Operation::Receipt(key, value) => {

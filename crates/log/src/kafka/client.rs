@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::LogError;
@@ -24,6 +24,14 @@ pub(super) struct KafkaContext {
     pub(super) last_error: Mutex<Option<(Code, String)>>,
     /// The topics that a producer could not deliver to, each with the first error.
     pub(super) undelivered: Mutex<Vec<(Arc<str>, Code)>>,
+}
+
+impl KafkaContext {
+    /// The error of `what`, which has taken too long. It gives the client's last error as the cause, if there is one.
+    pub(super) fn timed_out(&self, what: &str) -> LogError {
+        let cause = self.last_error.lock().take().map(|(_, cause)| cause);
+        LogError::Unavailable(cause.unwrap_or_else(|| format!("{what} timed out")))
+    }
 }
 
 /// Every client sees the same outage, which the node reports once. So all but critical messages go to the debug level.
@@ -87,6 +95,12 @@ pub(super) fn unavailable(error: KafkaError) -> LogError {
 pub(super) fn poll_main_queue(consumer: &BaseConsumer<KafkaContext>, duration: Duration) -> bool {
     let started = Instant::now();
     std::iter::from_fn(|| consumer.poll(duration.checked_sub(started.elapsed())?)).any(|polled| polled.is_ok())
+}
+
+/// Waits briefly for a producer's deliveries, and runs their callbacks. A poll always lasts its whole timeout, and each
+/// costs a wake-up, so polls get longer the further back `waiting_since` lies.
+pub(super) fn poll_for_deliveries(producer: &BaseProducer<KafkaContext>, waiting_since: Instant) {
+    producer.poll((waiting_since.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(10)));
 }
 
 /// Detects a thread that is stuck in a call to a client. The thread calls `beat` in its loop, and any other thread may

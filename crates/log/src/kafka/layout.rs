@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::brokers::{Brokers, TopicPartition};
 use super::settings::MIN_MESSAGE_BYTES;
-use crate::{GridSize, LogError, MetadataKey, OffsetSpec, RECEIPT_TTL, Role, Topic};
+use crate::{GridSize, LogError, MetadataKey, OffsetSpec, RECEIPT_TTL, Topic, WriterScope};
 
-/// The version of the set of topics, their partitions, and the keys and headers of their records.
-const FORMAT: u64 = 1;
+/// The version of the topics and of all that is in them. A build refuses a cluster of a later format.
+pub(super) const FORMAT: u64 = 2;
 const DEFAULT_GRID_SIZE: GridSize = GridSize { shards: 4, statement_groups: 1 };
 /// The header that each record of the matches, filters and webhooks topics has: its statement's id, in decimal.
 pub(super) const STATEMENT_HEADER: &str = "surmise-statement";
@@ -87,8 +87,8 @@ impl Layout {
         })
     }
 
-    pub(super) fn topics(&self) -> Vec<&str> {
-        vec![
+    pub(super) fn topics(&self) -> Vec<Arc<str>> {
+        [
             &self.catalog,
             &self.shard_logs,
             &self.snapshots,
@@ -100,6 +100,8 @@ impl Layout {
             &self.receipts,
             &self.task_slots,
         ]
+        .map(Arc::clone)
+        .into()
     }
 
     /// Encodes the format and the sizes for the metadata store. They are stored because an operator can add partitions,
@@ -109,8 +111,8 @@ impl Layout {
         postcard::to_stdvec(&numbers).expect("memory takes four numbers")
     }
 
-    /// Replaces the sizes that were found from the topics with those that `encode` stored.
-    pub(super) fn restore(&mut self, stored: &[u8]) -> Result<(), LogError> {
+    /// Replaces the sizes that were found from the topics with those that `encode` stored. Returns the stored format.
+    pub(super) fn restore(&mut self, stored: &[u8]) -> Result<u64, LogError> {
         let damaged = |error| LogError::Store(format!("the cluster's shape is damaged: {error}"));
         let (found, rest) = postcard::take_from_bytes(stored).map_err(damaged)?;
         if found > FORMAT {
@@ -118,7 +120,7 @@ impl Layout {
         }
         (self.grid_size.shards, self.grid_size.statement_groups, self.matches_partitions) =
             postcard::from_bytes(rest).map_err(damaged)?;
-        Ok(())
+        Ok(found)
     }
 
     /// Returns the Kafka partition that holds a topic. All of a statement's rows are in one partition, so that one
@@ -141,16 +143,12 @@ impl Layout {
         (self.receipts.clone(), 0)
     }
 
-    /// Returns the metadata partition that a role writes to, or with `None` the one for announcements. Each role that
-    /// writes metadata has its own partition, so that its open transaction cannot hide another role's commits.
-    pub(super) fn metadata_partition(&self, role: Option<Role>) -> TopicPartition {
-        let partition = match role {
-            None | Some(Role::CatalogManager | Role::Publisher) => 0,
-            Some(Role::Coordinator) => 1,
-            Some(Role::EdgeController) => 2,
-            Some(Role::WebhookSink) => 3,
-            Some(Role::Dispatcher(task_slot)) => 4 + 2 * task_slot,
-            Some(Role::Cell(task_slot)) => 5 + 2 * task_slot,
+    /// Returns the metadata partition of a writer. That of [`WriterScope::Node`] also holds the announcements.
+    pub(super) fn metadata_partition(&self, scope: WriterScope) -> TopicPartition {
+        let partition = match scope {
+            WriterScope::Node => 0,
+            WriterScope::Cluster { number } => 1 + number,
+            WriterScope::TaskSlot { task_slot, number } => metadata_partition_count(task_slot) + number,
         };
         (self.metadata.clone(), partition as i32)
     }
@@ -161,10 +159,10 @@ impl Layout {
     }
 }
 
-/// The metadata topic has a partition for announcements, three for the roles that run once in a cluster, and two for
-/// each task slot.
+/// The metadata topic has a partition for announcements, and then one for each writer of the cluster and of the task
+/// slots.
 fn metadata_partition_count(task_slot_count: u32) -> u32 {
-    4 + 2 * task_slot_count
+    1 + WriterScope::WRITERS_PER_CLUSTER + WriterScope::WRITERS_PER_TASK_SLOT * task_slot_count
 }
 
 /// Encodes the Kafka key of a record in the metadata topic.
@@ -173,7 +171,7 @@ pub(super) fn encode_metadata_key(key: MetadataKey) -> Vec<u8> {
 }
 
 pub(super) fn decode_metadata_key(key: &[u8]) -> Option<MetadataKey> {
-    MetadataKey::from_stored(postcard::from_bytes(key).ok()?)
+    postcard::from_bytes(key).ok().map(MetadataKey::from_stored)
 }
 
 /// Fails if a topic with the cluster's state is missing while another has records. Creating the missing topic again,

@@ -18,7 +18,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Owns the metadata store and the thread that fills it. The thread runs from `start` until the log is closed.
 #[derive(Default)]
 pub(super) struct MetadataFollower {
-    pub(super) metadata: MetadataStore,
+    pub(super) metadata: Arc<MetadataStore>,
     /// For each partition, the offset before which all records have been applied to the store.
     applied_offsets: Mutex<Vec<u64>>,
     /// Signalled when `applied_offsets` changes.

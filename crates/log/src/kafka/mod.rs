@@ -1,6 +1,7 @@
 //! Implements [`Log`] on Kafka, where any number of nodes share it. A consumer group assigns the task slots, Kafka
 //! transactions commit and fence, and a compacted topic holds the metadata. A node's own disk holds only a cache.
 
+mod appender;
 mod brokers;
 mod client;
 mod feed;
@@ -13,6 +14,7 @@ mod receipts;
 mod row_cache;
 mod settings;
 mod task_slots;
+mod upgrade;
 mod writer;
 
 use std::sync::Arc;
@@ -25,9 +27,11 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::notifier::WakeFn;
 use crate::{
-    ConnectionState, Fetched, GridSize, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Reader,
-    RebalanceListener, ReceiptKey, ReceiptLookup, Retention, Role, Topic, Writer,
+    Appender, Archive, Capabilities, ConnectionState, Fetched, Log, LogError, Membership, MetadataKey, MetadataStore,
+    Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention, Topic, Writer,
+    WriterId, WriterScope,
 };
+use appender::KafkaAppender;
 use brokers::Brokers;
 use client::{Detached, KafkaContext, create, spawn};
 use feed::{KafkaReader, read_once};
@@ -46,19 +50,20 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The space to leave in a Kafka message for its key, its headers, and the batch around it.
 const OVERHEAD_BYTES: usize = 4 << 10;
 
-/// A node's connection to its cluster's topics. It runs background threads from `open` until [`Log::close`].
+/// A node's connection to its cluster's topics. It runs background threads from `open` until [`Membership::close`].
 pub struct KafkaLog {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
+    capabilities: Arc<Capabilities>,
     follower: Arc<MetadataFollower>,
     mirror: Arc<Mirror>,
     receipts: Arc<KafkaReceipts>,
-    /// The producer for [`Log::announce`], which uses no transactions.
+    /// The producer for [`Membership::announce`], which uses no transactions.
     announcer: Arc<BaseProducer<KafkaContext>>,
     assignment: Arc<Assignment>,
     /// Set by `join`. The channel disconnects once this node has left the consumer group.
     has_left: Mutex<Option<Receiver<()>>>,
-    /// A random id, which makes the transactional ids of this process's own roles unique.
+    /// A random id, which makes the transactional ids of this process's own writers unique.
     node_id: u64,
 }
 
@@ -82,13 +87,21 @@ impl KafkaLog {
         let mut layout = Layout::ensure_topics(brokers)?;
         let follower = MetadataFollower::start(brokers, &Arc::new(layout.clone()))?;
         follower.catch_up(brokers, &layout.metadata_partitions(), OffsetSpec::LastStable)?;
-        let stored = follower.metadata.get(MetadataKey::GridSize);
-        if let Some(stored) = &stored {
-            layout.restore(stored)?;
-        }
+        let stored_format =
+            follower.metadata.get(MetadataKey::LAYOUT).map(|stored| layout.restore(&stored)).transpose()?;
         brokers.settings.requested_grid.check_against(layout.grid_size)?;
         let layout = Arc::new(layout);
+        let capabilities = Capabilities {
+            grid_size: layout.grid_size,
+            max_record_bytes: layout.max_message_bytes - OVERHEAD_BYTES,
+            name: Some(brokers.settings.cluster.clone()),
+            has_peers: true,
+            has_user_topics: true,
+            own_topics: layout.topics(),
+            is_on_local_disk: false,
+        };
         let log = Self {
+            capabilities: Arc::new(capabilities),
             mirror: Mirror::start(brokers, &layout)?,
             receipts: KafkaReceipts::start(brokers, &layout)?,
             announcer: Arc::new(create(&brokers.settings.for_announcer(), KafkaContext::default())?),
@@ -100,10 +113,8 @@ impl KafkaLog {
             node_id: fastrand::u64(..),
         };
         // Making a writer proves that Kafka lets this user run transactions.
-        log.writer(Role::CatalogManager)?;
-        if stored.is_none() {
-            log.announce(MetadataKey::GridSize, Some(log.layout.encode()));
-        }
+        log.writer(WriterId { name: "probe", scope: WriterScope::Node }, &[])?;
+        log.store_format(stored_format)?;
         log.start_trimming()?;
         log.start_health_checks()?;
         Ok(log)
@@ -137,41 +148,12 @@ impl KafkaLog {
 }
 
 impl Log for KafkaLog {
-    fn grid_size(&self) -> GridSize {
-        self.layout.grid_size
+    fn capabilities(&self) -> &Arc<Capabilities> {
+        &self.capabilities
     }
 
-    fn cluster(&self) -> Option<&str> {
-        Some(&self.brokers.settings.cluster)
-    }
-
-    fn own_topics(&self) -> Vec<&str> {
-        self.layout.topics()
-    }
-
-    fn max_record_bytes(&self) -> usize {
-        self.layout.max_message_bytes - OVERHEAD_BYTES
-    }
-
-    fn metadata(&self) -> &MetadataStore {
+    fn metadata(&self) -> &Arc<MetadataStore> {
         &self.follower.metadata
-    }
-
-    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
-        self.receipts.lookup(key)
-    }
-
-    fn announce(&self, metadata_key: MetadataKey, value: Option<Vec<u8>>) {
-        let (topic, partition) = self.layout.metadata_partition(None);
-        let key = encode_metadata_key(metadata_key);
-        let record = BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).partition(partition).key(&key) };
-        if let Err((error, _)) = self.announcer.send(record) {
-            tracing::debug!(%error, "could not announce");
-        }
-    }
-
-    fn source(&self, _: u64, topic: &str, partition: u32) -> Topic {
-        Topic::User(topic.into(), partition)
     }
 
     fn partitions(&self, topics: &[&str]) -> Result<Vec<Option<u32>>, LogError> {
@@ -202,36 +184,6 @@ impl Log for KafkaLog {
         Box::new(KafkaReader::new(&self.brokers, &self.layout, wake))
     }
 
-    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
-        let is_mirrored = topic.statement().is_some();
-        if is_mirrored {
-            self.mirror.notifiers.add(topic, notifier);
-        }
-        is_mirrored
-    }
-
-    fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError> {
-        self.brokers.check_available()?;
-        let writer =
-            KafkaWriter::new(&self.brokers, &self.layout, &self.assignment, &self.receipts, role, self.node_id)?;
-        if !matches!(role, Role::CatalogManager | Role::Publisher) {
-            // The earlier writer is now fenced. Load all that it committed.
-            self.follower.catch_up(&self.brokers, &[self.layout.metadata_partition(Some(role))], OffsetSpec::End)?;
-            // The new actor must also see all of the coordinator's metadata that its predecessor saw.
-            self.follower.catch_up(
-                &self.brokers,
-                &[self.layout.metadata_partition(Some(Role::Coordinator))],
-                OffsetSpec::LastStable,
-            )?;
-        }
-        Ok(Box::new(writer))
-    }
-
-    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
-        *self.has_left.lock() = Some(task_slots::join(&self.brokers, &self.layout, &self.assignment, listener)?);
-        Ok(())
-    }
-
     fn connection_state(&self) -> ConnectionState {
         let state = self.brokers.connection_state();
         let fault = self.follower.fault.lock().clone().or_else(|| self.assignment.fault.lock().clone());
@@ -243,10 +195,58 @@ impl Log for KafkaLog {
             (state, _) => state,
         }
     }
+}
+
+impl Producers for KafkaLog {
+    fn writer(&self, id: WriterId, followed: &[WriterId]) -> Result<Box<dyn Writer>, LogError> {
+        self.brokers.check_available()?;
+        let writer = KafkaWriter::new(&self.brokers, &self.layout, &self.assignment, &self.receipts, id, self.node_id)?;
+        if id.scope != WriterScope::Node {
+            // The earlier writer is now fenced. Load all that it committed.
+            self.follower.catch_up(&self.brokers, &[self.layout.metadata_partition(id.scope)], OffsetSpec::End)?;
+        }
+        let followed = Vec::from_iter(followed.iter().map(|other| self.layout.metadata_partition(other.scope)));
+        self.follower.catch_up(&self.brokers, &followed, OffsetSpec::LastStable)?;
+        Ok(Box::new(writer))
+    }
+
+    fn appender(&self, scope: WriterScope) -> Result<Box<dyn Appender>, LogError> {
+        Ok(Box::new(KafkaAppender::new(&self.brokers, &self.layout, &self.assignment, scope)?))
+    }
+}
+
+impl Archive for KafkaLog {
+    fn receipt(&self, key: ReceiptKey) -> ReceiptLookup {
+        self.receipts.lookup(key)
+    }
+
+    fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool {
+        let is_mirrored = topic.statement().is_some();
+        if is_mirrored {
+            self.mirror.notifiers.add(topic, notifier);
+        }
+        is_mirrored
+    }
 
     /// Does nothing, since the brokers apply retention.
     fn expire(&self, _: Retention, _: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
         Ok(0)
+    }
+}
+
+impl Membership for KafkaLog {
+    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
+        *self.has_left.lock() = Some(task_slots::join(&self.brokers, &self.layout, &self.assignment, listener)?);
+        Ok(())
+    }
+
+    fn announce(&self, metadata_key: MetadataKey, value: Option<Vec<u8>>) {
+        let (topic, partition) = self.layout.metadata_partition(WriterScope::Node);
+        let key = encode_metadata_key(metadata_key);
+        let record = BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).partition(partition).key(&key) };
+        if let Err((error, _)) = self.announcer.send(record) {
+            tracing::debug!(%error, "could not announce");
+        }
     }
 
     fn close(&self) {

@@ -161,7 +161,7 @@ impl KafkaSettings {
         let timeout = timeout.as_millis().to_string();
         let defaults = [
             ("transaction.timeout.ms", timeout.as_str()),
-            ("linger.ms", "2"),
+            ("linger.ms", "1"),
             ("retry.backoff.ms", "10"),
             ("delivery.report.only.error", "true"),
             ("partitioner", "murmur2_random"),
@@ -169,6 +169,29 @@ impl KafkaSettings {
             ("topic.metadata.propagation.max.ms", "3000"),
         ];
         self.config(&defaults, &[("transactional.id", &self.name(id))])
+    }
+
+    /// For a producer that appends outside transactions. A record that failed or timed out while a later one arrived
+    /// would leave a gap, so no record times out, and any failure stops the producer.
+    pub(super) fn for_appender(&self) -> ClientConfig {
+        let defaults = [
+            ("linger.ms", "0"),
+            ("retry.backoff.ms", "10"),
+            ("delivery.report.only.error", "true"),
+            ("queue.buffering.max.kbytes", "65536"),
+        ];
+        let fixed = [
+            ("enable.idempotence", "true"),
+            ("enable.gapless.guarantee", "true"),
+            ("message.timeout.ms", "0"),
+            ("message.send.max.retries", "2147483647"),
+        ];
+        let mut config = self.config(&defaults, &fixed);
+        // These are other names of the fixed options.
+        for alias in ["delivery.timeout.ms", "topic.message.timeout.ms", "topic.delivery.timeout.ms", "retries"] {
+            config.remove(alias);
+        }
+        config
     }
 
     /// For the producer that writes metadata outside transactions.

@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use super::brokers::Brokers;
 use super::client::{Heartbeat, KafkaContext, create, spawn, unavailable};
 use super::layout::Layout;
-use crate::{LogError, RebalanceListener};
+use crate::{LogError, RebalanceListener, WriterScope};
 
 /// The task slots that this node holds. The group's thread updates them, and writers check them as they commit.
 #[derive(Default)]
@@ -28,9 +28,11 @@ pub(super) struct Assignment {
 }
 
 impl Assignment {
-    /// Whether this node holds the slot. A hung consumer would not learn of a lost slot, so it is taken to hold none.
-    pub(super) fn contains(&self, task_slot: u32) -> bool {
-        self.task_slots.lock().contains(&task_slot) && !self.heartbeat.has_stopped()
+    /// Fails unless this node holds the task slot of `scope`. A hung consumer would not learn of a lost slot, so it is
+    /// taken to hold none.
+    pub(super) fn check(&self, scope: WriterScope) -> Result<(), LogError> {
+        let is_held = |task_slot| self.task_slots.lock().contains(&task_slot) && !self.heartbeat.has_stopped();
+        if scope.task_slot().is_none_or(is_held) { Ok(()) } else { Err(LogError::Fenced) }
     }
 
     fn remove(&self, task_slots: &[u32]) {

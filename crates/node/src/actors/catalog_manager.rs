@@ -10,16 +10,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use surmise_access::{Caller, Role as CallerRole};
+use surmise_dataflow::{CELL_POSITIONS, FeedHandle, Io, NodeError, Now, Pending, Role, Worker};
 use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
 use surmise_lang::Diagnostic;
-use surmise_log::{Feed, MetadataKey, OffsetSpec, Operation, Role, Topic, Transaction};
+use surmise_log::{OffsetSpec, Operation, Topic};
 use tokio::sync::oneshot;
 
-use super::snapshots::CellPosition;
-use super::{ActorContext, Worker};
 use crate::author::Author;
 use crate::catalog_log::{CatalogLog, PendingEntry};
-use crate::error::NodeError;
 use crate::shared::Shared;
 use crate::suspensions::SuspensionFinder;
 
@@ -153,15 +151,13 @@ fn audit_revocations(change: &Change) {
 pub(crate) struct CatalogManager {
     shared: Arc<Shared>,
     catalog_log: Arc<Mutex<CatalogLog>>,
-    feed: Box<dyn Feed>,
+    feed: FeedHandle,
     pub(crate) requests: VecDeque<ChangeRequest>,
     /// The entry that has been written and not yet read back.
     pending: Option<PendingEntry>,
     /// The request that `pending` serves, and for a create, the reply to send if the entry is accepted. `None` if the
     /// entry is a checkpoint or a suspension.
     pending_request: Option<(ChangeRequest, Option<CreateOutcome>)>,
-    /// Whether the last read returned records, so that more may be waiting.
-    has_read: bool,
     suspensions: SuspensionFinder,
 }
 
@@ -208,21 +204,19 @@ impl CatalogManager {
         Ok(request.and_then(|request| self.check_request(request)))
     }
 
-    /// Applies new records of the catalog log to the view, and wakes the actors that follow the catalog.
-    fn read_catalog_log(&mut self) -> Result<(), NodeError> {
+    /// Applies new records of the catalog log to the view, and wakes the actors that follow the catalog. Returns whether
+    /// there were any.
+    fn read_catalog_log(&mut self) -> Result<bool, NodeError> {
         let shared = &self.shared;
-        let fetched = self.feed.read(4 << 20)?;
+        let Some(fetched) = self.feed.take()? else { return Ok(false) };
         let mut catalog_log = self.catalog_log.lock();
         fetched.records().try_for_each(|record| catalog_log.process(&shared.view, record, &mut self.pending))?;
         catalog_log.offset = fetched.next_offset;
-        self.has_read = !fetched.is_empty();
         shared.catalog_offset.send_if_modified(|catalog_offset| {
             std::mem::replace(catalog_offset, catalog_log.offset) != catalog_log.offset
         });
-        if self.has_read {
-            shared.wake(|role| !matches!(role, Role::CatalogManager | Role::Publisher));
-        }
-        Ok(())
+        shared.wake(|role| !matches!(role, Role::CatalogManager | Role::Committer));
+        Ok(true)
     }
 
     /// Once the pending entry has been read back, replies to its request, or queues the request again if the entry was
@@ -271,7 +265,7 @@ impl CatalogManager {
         };
         // A cell recovers from its snapshot's catalog version, so the history must keep the versions of all snapshots.
         for task_slot in 0..shared.task_slot_count() {
-            if shared.metadata::<CellPosition>(MetadataKey::Cell(task_slot))?.unwrap_or_default().older.version
+            if CELL_POSITIONS.get(shared.metadata(), task_slot)?.unwrap_or_default().oldest_version()
                 < full_change.version
             {
                 return Ok(None);
@@ -284,47 +278,55 @@ impl CatalogManager {
 }
 
 impl Worker for CatalogManager {
-    type Args = Arc<Mutex<CatalogLog>>;
+    type Args = (Arc<Shared>, Arc<Mutex<CatalogLog>>);
+    type Recovery = Option<Pending<()>>;
 
-    fn recover(context: ActorContext, catalog_log: Self::Args) -> Result<Self, NodeError> {
-        let shared = context.shared.clone();
-        // If another node has trimmed records that this node never read, start again from the checkpoint.
-        if shared.log.offset(&Topic::Catalog, OffsetSpec::Start)? > catalog_log.lock().offset {
-            let (loaded, view) = CatalogLog::load(&*shared.log)?;
-            *catalog_log.lock() = loaded;
-            *shared.view.catalog.write() = view.catalog.into_inner();
-            *shared.view.history.lock() = view.history.into_inner();
-        }
-        let feed = context.reader().open(Topic::Catalog, catalog_log.lock().offset)?;
-        let suspensions = SuspensionFinder::new(&shared);
-        Ok(Self {
-            shared,
-            catalog_log,
-            feed,
-            suspensions,
+    fn recover(
+        (shared, catalog_log): &Self::Args,
+        reload: &mut Self::Recovery,
+        _: Now,
+        io: &mut Io,
+    ) -> Result<Option<Self>, NodeError> {
+        let reload = reload.get_or_insert_with(|| {
+            let (shared, catalog_log) = (shared.clone(), catalog_log.clone());
+            // If another node has trimmed records that this node never read, start again from the checkpoint.
+            io.ask(move |log| {
+                if log.offset(&Topic::Catalog, OffsetSpec::Start)? > catalog_log.lock().offset {
+                    let (loaded, view) = CatalogLog::load(log)?;
+                    *catalog_log.lock() = loaded;
+                    *shared.view.catalog.write() = view.catalog.into_inner();
+                    *shared.view.column_readers.write() = view.column_readers.into_inner();
+                    *shared.view.history.lock() = view.history.into_inner();
+                }
+                Ok(())
+            })
+        });
+        Ok(reload.get().transpose()?.map(|()| Self {
+            shared: shared.clone(),
+            catalog_log: catalog_log.clone(),
+            feed: io.open(Topic::Catalog, catalog_log.lock().offset, 4 << 20),
+            suspensions: SuspensionFinder::new(shared),
             requests: VecDeque::new(),
             pending: None,
             pending_request: None,
-            has_read: false,
-        })
+        }))
     }
 
-    fn step(&mut self) -> Result<Transaction, NodeError> {
-        self.read_catalog_log()?;
-        self.resolve_pending();
-        if self.pending.is_some() || self.has_read {
-            return Ok(Vec::new());
+    fn step(&mut self, _: Now, io: &mut Io) -> Result<(), NodeError> {
+        if self.read_catalog_log()? {
+            self.resolve_pending();
+            io.step_again();
+        } else if self.pending.is_none() && !io.is_committing() {
+            if let Some(compaction) = self.compact()? {
+                io.commit(vec![compaction]);
+            } else if let Some(change) = self.next_change()? {
+                let (pending, append) = self.catalog_log.lock().prepare_entry(change);
+                self.pending = Some(pending);
+                io.commit(vec![append]);
+            } else if !self.requests.is_empty() {
+                io.step_again();
+            }
         }
-        if let Some(compaction) = self.compact()? {
-            return Ok(vec![compaction]);
-        }
-        let Some(change) = self.next_change()? else { return Ok(Vec::new()) };
-        let (pending, append) = self.catalog_log.lock().prepare_entry(change);
-        self.pending = Some(pending);
-        Ok(vec![append])
-    }
-
-    fn committed(&mut self) -> bool {
-        self.has_read || self.pending.is_none() && !self.requests.is_empty()
+        Ok(())
     }
 }

@@ -1,19 +1,16 @@
 //! The committer, which writes what is published through the API. Requests that arrive during one commit share the
-//! next. It also applies retention to an embedded log; Kafka does that itself.
+//! next. It also applies retention to a log that is on the node's own disk.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use surmise_dataflow::{Io, NodeError, Now, Pending, Refused, SOURCE_PLANS, Worker};
 use surmise_event::StreamId;
-use surmise_log::{MetadataKey, Operation, Refusal, Retention, Topic, Transaction};
+use surmise_log::{LogError, Operation, Retention, Topic, Transaction};
 use tokio::sync::oneshot;
 
-use super::{ActorContext, Worker};
-use crate::error::NodeError;
-use crate::metadata::SourcePlan;
-use crate::publish::Reservation;
-use crate::shared::{Shared, now};
+use crate::shared::Shared;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A step takes no further request once it has this many bytes, so that large requests do not add up to a transaction
@@ -24,22 +21,16 @@ const MAX_STEP_BYTES: usize = 64 << 20;
 pub(crate) struct CommitRequest {
     pub(crate) transaction: Transaction,
     /// Keeps the transaction's memory counted until the commit ends.
-    pub(crate) reservation: Option<Arc<Reservation>>,
+    pub(crate) reservation: Option<Arc<dyn Send + Sync>>,
     /// Dropped without a reply if the outcome is unknown.
     pub(crate) reply: oneshot::Sender<Result<(), Refused>>,
-}
-
-/// A transaction that the log refused, so that none of it was written.
-pub(crate) struct Refused {
-    pub(crate) refusal: Refusal,
-    pub(crate) transaction: Transaction,
 }
 
 /// A request whose operations are in the transaction of this step.
 struct InFlight {
     /// How many operations of the step's transaction belong to this request.
     operation_count: usize,
-    _reservation: Option<Arc<Reservation>>,
+    _reservation: Option<Arc<dyn Send + Sync>>,
     reply: oneshot::Sender<Result<(), Refused>>,
 }
 
@@ -49,7 +40,8 @@ pub(crate) struct Committer {
     pub(crate) waiting: VecDeque<CommitRequest>,
     /// The requests in the current transaction, in the order of their operations.
     in_flight: Vec<InFlight>,
-    last_expiry: Instant,
+    expiry: Option<Pending<()>>,
+    last_expiry: Option<Instant>,
     bytes_since_expiry: u64,
 }
 
@@ -59,13 +51,12 @@ impl Committer {
     fn unread_offsets(&self) -> Result<BTreeMap<Topic, u64>, NodeError> {
         let log = &self.shared.log;
         let mut unread = BTreeMap::new();
-        for (position, plan) in self.shared.all_metadata::<SourcePlan>(MetadataKey::SourcePlan) {
-            let MetadataKey::SourcePlan(id) = position else { continue };
+        for (id, plan) in SOURCE_PLANS.all(log.metadata()) {
             // A replay reads its original's topic. The source may be missing from this node's catalog, if it is very
             // new or already deleted.
-            let original = self.shared.view.catalog.read().get(StreamId(id)).map_or(id, |source| source.original().0);
-            for progress in plan.all_progress(log.metadata(), StreamId(id))? {
-                let min_offset = unread.entry(Topic::Source(original)).or_insert(u64::MAX);
+            let original = self.shared.view.catalog.read().get(id).map_or(id, |source| source.original());
+            for progress in plan.all_progress(log.metadata(), id)? {
+                let min_offset = unread.entry(Topic::Source(original.0)).or_insert(u64::MAX);
                 *min_offset = progress.offset.min(*min_offset);
             }
         }
@@ -85,38 +76,58 @@ impl Committer {
         }
     }
 
-    /// Removes the records that are past the retention limits.
-    fn expire(&mut self) -> Result<(), NodeError> {
-        let Shared { log, settings, metrics, .. } = &*self.shared;
-        let unread = self.unread_offsets()?;
-        let retention =
-            Retention { before: now().minus(settings.retention).micros(), max_bytes: settings.retention_bytes };
-        let retained = log.expire(retention, &|topic| unread.get(topic).copied().unwrap_or(u64::MAX))?;
-        metrics.retained_bytes.set(retained as i64);
-        self.last_expiry = Instant::now();
-        self.bytes_since_expiry = 0;
-        Ok(())
+    /// Commits the operations of the requests in flight. Requests with none are done at once.
+    fn commit(&mut self, transaction: Transaction, now: Now, io: &mut Io) {
+        io.commit(transaction);
+        if !io.is_committing() {
+            self.committed(now, io);
+        }
+    }
+
+    /// Removes the records that are past the retention limits, if that is due. Returns whether it is under way.
+    fn expire(&mut self, now: Now, io: &mut Io) -> Result<bool, NodeError> {
+        if let Some(expiry) = self.expiry.take_if(|expiry| expiry.is_answered()) {
+            expiry.get().transpose()?;
+            self.last_expiry = Some(now.steady);
+        }
+        let settings = &self.shared.settings;
+        let is_due =
+            now.is_past(self.last_expiry, EXPIRY_INTERVAL) || self.bytes_since_expiry > settings.retention_bytes / 16;
+        if is_due && self.expiry.is_none() && self.shared.log.capabilities().is_on_local_disk {
+            let unread = self.unread_offsets()?;
+            let before = now.wall.minus(settings.retention).micros();
+            let retention = Retention { before, max_bytes: settings.retention_bytes };
+            let shared = self.shared.clone();
+            self.bytes_since_expiry = 0;
+            self.expiry = Some(io.ask(move |_| {
+                let retained = shared.log.expire(retention, &|topic| unread.get(topic).copied().unwrap_or(u64::MAX))?;
+                shared.metrics.retained_bytes.set(retained as i64);
+                Ok(())
+            }));
+        }
+        Ok(self.expiry.is_some())
     }
 }
 
 impl Worker for Committer {
-    type Args = ();
+    type Args = Arc<Shared>;
+    type Recovery = ();
 
-    fn recover(ActorContext { shared, .. }: ActorContext, (): ()) -> Result<Self, NodeError> {
-        Ok(Self {
-            shared,
+    fn recover(shared: &Arc<Shared>, (): &mut (), _: Now, _: &mut Io) -> Result<Option<Self>, NodeError> {
+        Ok(Some(Self {
+            shared: shared.clone(),
             waiting: VecDeque::new(),
             in_flight: Vec::new(),
-            last_expiry: Instant::now(),
-            bytes_since_expiry: u64::MAX,
-        })
+            expiry: None,
+            last_expiry: None,
+            bytes_since_expiry: 0,
+        }))
     }
 
-    fn step(&mut self) -> Result<Transaction, NodeError> {
-        let is_due = self.last_expiry.elapsed() > EXPIRY_INTERVAL
-            || self.bytes_since_expiry > self.shared.settings.retention_bytes / 16;
-        if is_due && self.shared.log.cluster().is_none() {
-            self.expire()?;
+    fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        // Publishes wait for an expiry, which may be what makes room for them.
+        if io.is_committing() || self.expire(now, io)? {
+            return Ok(());
         }
         let mut combined = Transaction::new();
         let mut keys = BTreeSet::new();
@@ -135,12 +146,14 @@ impl Worker for Committer {
         }
         self.bytes_since_expiry = self.bytes_since_expiry.saturating_add(bytes as u64);
         self.change_backlogs(&combined, u64::saturating_add);
-        Ok(combined)
+        self.commit(combined, now, io);
+        Ok(())
     }
 
-    fn remove_refused(&mut self, transaction: &mut Transaction, refusal: &Refusal) -> bool {
+    fn refused(&mut self, Refused { refusal, transaction }: Refused, now: Now, io: &mut Io) -> Result<(), NodeError> {
         let count = self.in_flight.len();
-        let mut combined = std::mem::take(transaction).into_iter();
+        let mut combined = transaction.into_iter();
+        let mut rest = Transaction::new();
         for request in std::mem::take(&mut self.in_flight) {
             let operations: Vec<_> = combined.by_ref().take(request.operation_count).collect();
             if operations.iter().any(|operation| refusal.applies_to(operation)) {
@@ -148,16 +161,19 @@ impl Worker for Committer {
                 _ = request.reply.send(Err(Refused { refusal: refusal.clone(), transaction: operations }));
             } else {
                 self.in_flight.push(request);
-                transaction.extend(operations);
+                rest.extend(operations);
             }
         }
-        self.in_flight.len() < count
+        if self.in_flight.len() == count {
+            return Err(LogError::Refused(refusal).into());
+        }
+        self.commit(rest, now, io);
+        Ok(())
     }
 
-    fn committed(&mut self) -> bool {
+    fn committed(&mut self, _: Now, _: &mut Io) {
         for request in self.in_flight.drain(..) {
             _ = request.reply.send(Ok(()));
         }
-        !self.waiting.is_empty()
     }
 }

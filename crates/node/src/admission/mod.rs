@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
+use surmise_dataflow::NodeError;
 use surmise_engine::{Catalog, Change};
 
-use crate::error::NodeError;
 use crate::rate_meter::{RATE_WINDOW, Rates};
 use crate::sample::Sample;
 use crate::shared::Shared;

@@ -6,6 +6,10 @@
 
 use std::mem::{replace, take};
 
+use surmise_dataflow::{
+    ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras,
+    RecordOrigin, ReplayAddress, topic_of,
+};
 use surmise_engine::{Loss, Statement};
 use surmise_event::{Losers, Schema, Timestamp, Value};
 use surmise_format::{
@@ -16,9 +20,8 @@ use surmise_log::{Batch, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
 use super::{BadRecord, MAX_BAD_RECORDS, PublishError, PublishOutcome};
-use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin};
-use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
-use crate::shared::{Shared, now};
+use crate::clock::now;
+use crate::shared::Shared;
 
 /// An outcome lists at most this many errors, and this many warnings.
 const MAX_REMARKS: usize = 20;
@@ -96,7 +99,7 @@ impl<'a> Classifier<'a> {
             events: Batch::default(),
             are_events_rejected: false,
             partly_rejected: 0,
-            dead_letters: DeadLetters::new(&*shared.log),
+            dead_letters: DeadLetters::new(shared.log.capabilities()),
             reasons: Vec::new(),
             outcome: PublishOutcome::default(),
             scratch_bytes: staging.reservation.bytes(),
@@ -201,7 +204,7 @@ impl<'a> Classifier<'a> {
         let extras = RecordExtras { json, address: self.address.as_ref(), ..RecordExtras::default() };
         if let Some((columns, loss)) = partial_loss {
             let report = BadValueReport::new(self.addressed, columns, loss);
-            let address = ReplayAddress::new(&*self.shared.log, self.addressed, &loss.recipients);
+            let address = ReplayAddress::new(self.shared.log.capabilities(), self.addressed, &loss.recipients);
             self.dead_letters
                 .push_with(letter, RecordExtras { bad_values: Some(&report), address: Some(&address), ..extras });
             self.partly_rejected += usize::from(loss.is_seen);
@@ -239,18 +242,18 @@ impl<'a> Classifier<'a> {
         let address = self.address.as_ref().map(|address| (ADDRESS_HEADER, address.to_header()));
         let reported = self
             .are_events_rejected
-            .then(|| (REPORTED_HEADER, ReplayAddress::new(log, self.addressed, &[]).to_header()));
+            .then(|| (REPORTED_HEADER, ReplayAddress::new(log.capabilities(), self.addressed, &[]).to_header()));
         let headers = Vec::from_iter(address.into_iter().chain(reported));
         if !headers.is_empty() {
             self.events.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));
         }
         // Using one partition keeps events of equal time in order, whichever nodes received them.
-        let topic = crate::topic_of(log, self.source, 0);
+        let topic = topic_of(log.capabilities(), self.source, 0);
         self.staging.push(Operation::Append(topic, take(&mut self.events)))
     }
 
     fn stage_dead_letters(&mut self) -> Result<(), PublishError> {
-        let letters = replace(&mut self.dead_letters, DeadLetters::new(&*self.shared.log));
+        let letters = replace(&mut self.dead_letters, DeadLetters::new(self.shared.log.capabilities()));
         letters.finish(&mut self.reasons).map_or(Ok(()), |operation| self.staging.push(operation))
     }
 }

@@ -3,12 +3,12 @@
 
 use openssl::sha::Sha256;
 use surmise_access::Caller;
+use surmise_dataflow::NodeError;
+use surmise_dataflow::records;
 use surmise_engine::Statement;
-use surmise_log::{Log, Operation, ReceiptKey, ReceiptLookup};
+use surmise_log::{Archive, Operation, ReceiptKey, ReceiptLookup};
 
 use super::{BodyFormat, PublishError, PublishOutcome};
-use crate::error::NodeError;
-use crate::records;
 
 type Digest = [u8; 16];
 
@@ -71,7 +71,7 @@ impl KeyedRequest {
     }
 
     /// Looks up the key's receipt. Fails if the key was used with another body.
-    pub(super) fn earlier_request(&self, log: &dyn Log) -> Result<EarlierRequest, PublishError> {
+    pub(super) fn earlier_request(&self, log: &dyn Archive) -> Result<EarlierRequest, PublishError> {
         match log.receipt(self.key) {
             ReceiptLookup::Absent => Ok(EarlierRequest::None),
             ReceiptLookup::Pending => Ok(EarlierRequest::Unknown(PublishError::KeyInProgress)),

@@ -1,6 +1,7 @@
 //! Publishes the body of a request: all of it or none, within a memory budget, and at most once for each idempotency
 //! key. A handler calls [`Publication::read`] to decode the body, and then [`Node::publish`] to commit it.
 
+mod backlog;
 mod body;
 mod budget;
 mod classifier;
@@ -12,15 +13,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
+use surmise_dataflow::{DeadLetterReason, NodeError, Refused, ReplayAddress};
 use surmise_engine::Statement;
 use surmise_log::{ConnectionState, LogError, Transaction};
 use tokio::time::{Instant, sleep};
 
-use crate::actors::committer::Refused;
-use crate::dead_letter::DeadLetterReason;
-use crate::error::NodeError;
 use crate::node::Node;
-use crate::replay_address::ReplayAddress;
 pub use budget::BodyBudget;
 pub(crate) use budget::Reservation;
 use classifier::{Classified, Classifier};
@@ -136,7 +134,7 @@ impl Publication {
         {
             return Ok(Self { outcome, pending_write: None });
         }
-        if let Some(file) = crate::payloads::schema_file(source) {
+        if let Some(file) = surmise_dataflow::schema_file(source) {
             let cause = format!("this stream's records have the schema {}, so they are published to Kafka", file.path);
             return Err(PublishError::Unreadable(cause));
         }

@@ -15,8 +15,8 @@ pub(super) const BATCH_BYTES: usize = 480 << 10;
 const MAX_UNCOMPRESSED_GROWTH: usize = 4;
 /// The max size of a request's batches before compression, in units of the budget. It is lower on Kafka, which is sent
 /// the batches uncompressed.
-const MAX_UNITS_ON_KAFKA: usize = 4;
-const MAX_UNITS_EMBEDDED: usize = 32;
+const MAX_UNITS_ON_BROKERS: usize = 4;
+const MAX_UNITS_ON_DISK: usize = 32;
 
 /// One request's transaction so far, and the memory reserved for it.
 pub(super) struct Staging {
@@ -33,7 +33,7 @@ pub(super) struct Staging {
 
 impl Staging {
     pub(super) fn new(log: &dyn Log, budget: &BodyBudget, reservation: Reservation) -> Self {
-        let units = if log.cluster().is_some() { MAX_UNITS_ON_KAFKA } else { MAX_UNITS_EMBEDDED };
+        let units = if log.capabilities().is_on_local_disk { MAX_UNITS_ON_DISK } else { MAX_UNITS_ON_BROKERS };
         Self {
             transaction: Transaction::new(),
             reservation,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use surmise_access::Caller;
+use surmise_dataflow::Role;
 use surmise_engine::Budget;
 use surmise_event::Duration;
-use surmise_log::{Batch, Log, OffsetSpec, Operation, Role, Topic};
+use surmise_log::{Batch, Log, OffsetSpec, Operation, Producers, Topic};
 use surmise_node::{
     Action, ActionOutcome, BodyBudget, BodyFormat, IdempotencyKey, Node, Objectives, Publication, Settings,
 };
@@ -135,7 +136,7 @@ fn deleting_a_stream_that_cannot_be_read_frees_its_dispatcher() {
         node.create("CREATE STREAM bad (n INT)".into(), Caller::ANONYMOUS).await.unwrap();
         let topic = Topic::Source(node.catalog().find("bad").unwrap().id.0);
         let poison = Arc::new(vec![Operation::Append(topic, Batch::of(POISON.as_bytes()))]);
-        log.writer(Role::Publisher).unwrap().commit(&poison).unwrap();
+        log.writer(Role::Committer.writer(), &[]).unwrap().commit(&poison).unwrap();
         while node.faults().is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }

@@ -4,11 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use surmise_log::{
-    ConnectionState, EmbeddedLog, Fetched, Log, LogError, MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation,
-    Reader, Retention,
-};
-use surmise_log::{
-    Feed, GridSize, RebalanceListener, ReceiptKey, ReceiptLookup, RequestedGrid, Role, Topic, Transaction, Writer,
+    Appender, Archive, Capabilities, ConnectionState, EmbeddedLog, Feed, Fetched, Log, LogError, Membership,
+    MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
+    ReceiptLookup, RequestedGrid, Retention, Topic, Transaction, Writer, WriterId, WriterScope,
 };
 
 /// A commit that reports an error.
@@ -105,40 +103,52 @@ macro_rules! delegate {
     };
 }
 
-impl Log for FaultyLog {
-    fn writer(&self, role: Role) -> Result<Box<dyn Writer>, LogError> {
+impl Producers for FaultyLog {
+    fn writer(&self, id: WriterId, followed: &[WriterId]) -> Result<Box<dyn Writer>, LogError> {
         let failures = self.failures.clone();
         let corrupts_next_snapshot = self.corrupts_next_snapshot.clone();
         Ok(Box::new(FaultyWriter {
-            inner: self.inner.writer(role)?,
+            inner: self.inner.writer(id, followed)?,
             failures,
             corrupts_next_snapshot,
             receipt_failure: self.receipt_failure.clone(),
         }))
     }
 
+    delegate! {
+        appender(scope: WriterScope) -> Result<Box<dyn Appender>, LogError>;
+    }
+}
+
+impl Log for FaultyLog {
     fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader> {
         Box::new(Poisonable(self.inner.reader(wake)))
     }
 
+    delegate! {
+        capabilities() -> &Arc<Capabilities>;
+        metadata() -> &Arc<MetadataStore>;
+        connection_state() -> ConnectionState;
+        partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
+        offsets(topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError>;
+        read(topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError>;
+    }
+}
+
+impl Membership for FaultyLog {
     /// Leaves the log open, since the test's next node uses it.
     fn close(&self) {}
 
     delegate! {
-        grid_size() -> GridSize;
-        cluster() -> Option<&str>;
-        own_topics() -> Vec<&str>;
-        max_record_bytes() -> usize;
-        metadata() -> &MetadataStore;
-        receipt(key: ReceiptKey) -> ReceiptLookup;
-        announce(key: MetadataKey, value: Option<Vec<u8>>) -> ();
-        source(stream: u64, topic: &str, partition: u32) -> Topic;
-        partitions(topics: &[&str]) -> Result<Vec<Option<u32>>, LogError>;
-        offsets(topics: &[Topic], at: OffsetSpec) -> Result<Vec<u64>, LogError>;
-        read(topic: &Topic, from: u64, max_bytes: usize) -> Result<Fetched, LogError>;
-        watch(topic: &Topic, notifier: &Arc<Notifier>) -> bool;
         join(listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
-        connection_state() -> ConnectionState;
+        announce(key: MetadataKey, value: Option<Vec<u8>>) -> ();
+    }
+}
+
+impl Archive for FaultyLog {
+    delegate! {
+        receipt(key: ReceiptKey) -> ReceiptLookup;
+        watch(topic: &Topic, notifier: &Arc<Notifier>) -> bool;
         expire(retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
     }
 }

@@ -1,4 +1,5 @@
-//! Tests of a node over a log that fails on demand.
+//! Tests of a node over a log that fails on demand, and of the layering of its modules.
 
 mod faults;
 mod faulty_log;
+mod layers;

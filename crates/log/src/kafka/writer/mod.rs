@@ -1,4 +1,4 @@
-//! Implements [`Writer`] with Kafka transactions. The roles of a task slot have fixed transactional ids, so the slot's
+//! Implements [`Writer`] with Kafka transactions. The writers of a task slot have fixed transactional ids, so the slot's
 //! new holder fences the old one. A whole transaction is in memory, so one that Kafka rejects is aborted and sent
 //! again, and the actor's state need not be rewound.
 
@@ -15,17 +15,17 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
 use crate::kafka::brokers::Brokers;
-use crate::kafka::client::{Detached, KafkaContext, create, unavailable};
+use crate::kafka::client::{Detached, KafkaContext, create, poll_for_deliveries, unavailable};
 use crate::kafka::layout::{Layout, STATEMENT_HEADER, encode_metadata_key};
 use crate::kafka::receipts::{KafkaReceipts, record_key};
 use crate::kafka::task_slots::Assignment;
-use crate::{Batch, LogError, Operation, ReceiptKey, Refusal, Role, Topic, Transaction, Writer};
+use crate::{Batch, LogError, Operation, ReceiptKey, Refusal, Topic, Transaction, Writer, WriterId, WriterScope};
 use user_topics::record_overhead;
 
-/// The transaction timeout of a task slot's roles. The slot's next holder aborts what a dead node left open, so this
+/// The transaction timeout of a task slot's writers. The slot's next holder aborts what a dead node left open, so this
 /// can be long enough for a large snapshot.
 const TASK_SLOT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
-/// The transaction timeout of the roles that every node has. No other node takes those over, so a transaction that a
+/// The transaction timeout of the writers that every node has. No other node takes those over, so a transaction that a
 /// dead node left open blocks readers for this long.
 const NODE_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 /// The timeout of one blocking call. A longer wait is a series of calls, so that the loss of the task slot is noticed.
@@ -49,14 +49,14 @@ enum WriteError {
     Fatal(LogError),
 }
 
-/// The transactional producer of one role.
+/// The transactional producer of one writer.
 pub(super) struct KafkaWriter {
     producer: Detached<BaseProducer<KafkaContext>>,
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     assignment: Arc<Assignment>,
     receipts: Arc<KafkaReceipts>,
-    role: Role,
+    scope: WriterScope,
     /// The transactional id, without the cluster's prefix.
     id: String,
     timeout: Duration,
@@ -69,31 +69,26 @@ pub(super) struct KafkaWriter {
 }
 
 impl KafkaWriter {
-    /// Fences every earlier writer of the role. `node_id` makes the id unique for a role that every node has.
+    /// Fences every earlier writer with this id. `node_id` makes the id unique for a writer that every node has.
     pub(super) fn new(
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
         assignment: &Arc<Assignment>,
         receipts: &Arc<KafkaReceipts>,
-        role: Role,
+        WriterId { name, scope }: WriterId,
         node_id: u64,
     ) -> Result<Self, LogError> {
-        // These ids must not change, or a node would not fence a node of an earlier release.
-        let id = match role {
-            Role::Coordinator => "timekeeper".to_owned(),
-            Role::EdgeController => "thinner".to_owned(),
-            Role::WebhookSink => "courier".to_owned(),
-            Role::Dispatcher(task_slot) => format!("dispatcher-{task_slot}"),
-            Role::Cell(task_slot) => format!("cell-{task_slot}"),
-            Role::CatalogManager => format!("keeper-{node_id:016x}"),
-            Role::Publisher => format!("publisher-{node_id:016x}"),
+        let id = match scope {
+            WriterScope::Node => format!("{name}-{node_id:016x}"),
+            WriterScope::Cluster { .. } => name.to_owned(),
+            WriterScope::TaskSlot { task_slot, .. } => format!("{name}-{task_slot}"),
         };
-        Self::start(brokers, layout, assignment, receipts, role, id)
+        Self::start(brokers, layout, assignment, receipts, scope, id)
     }
 
-    /// Makes another writer for the same role, under another transactional id.
+    /// Makes another writer of the same scope, under another transactional id.
     fn with_id(&self, id: String) -> Result<Self, LogError> {
-        Self::start(&self.brokers, &self.layout, &self.assignment, &self.receipts, self.role, id)
+        Self::start(&self.brokers, &self.layout, &self.assignment, &self.receipts, self.scope, id)
     }
 
     fn start(
@@ -101,13 +96,13 @@ impl KafkaWriter {
         layout: &Arc<Layout>,
         assignment: &Arc<Assignment>,
         receipts: &Arc<KafkaReceipts>,
-        role: Role,
+        scope: WriterScope,
         id: String,
     ) -> Result<Self, LogError> {
         let timeout = brokers
             .settings
             .transaction_timeout()
-            .unwrap_or(task_slot_of(role).map_or(NODE_TRANSACTION_TIMEOUT, |_| TASK_SLOT_TRANSACTION_TIMEOUT));
+            .unwrap_or(scope.task_slot().map_or(NODE_TRANSACTION_TIMEOUT, |_| TASK_SLOT_TRANSACTION_TIMEOUT));
         let producer = create(&brokers.settings.for_writer(&id, timeout), KafkaContext::default())?;
         let writer = Self {
             producer: Detached::new(producer),
@@ -115,7 +110,7 @@ impl KafkaWriter {
             layout: layout.clone(),
             assignment: assignment.clone(),
             receipts: receipts.clone(),
-            role,
+            scope,
             id,
             timeout,
             deadline: Instant::now() + timeout,
@@ -128,13 +123,9 @@ impl KafkaWriter {
 
     /// Fails if the task slot is lost, the deadline has passed, or the log is closed.
     fn check_can_continue(&self) -> Result<(), WriteError> {
-        if task_slot_of(self.role).is_some_and(|task_slot| !self.assignment.contains(task_slot)) {
-            return Err(WriteError::Fatal(LogError::Fenced));
-        }
+        self.assignment.check(self.scope).map_err(WriteError::Fatal)?;
         if Instant::now() > self.deadline || self.brokers.is_closed() {
-            let cause = self.producer.context().last_error.lock().take().map(|(_, cause)| cause);
-            let cause = cause.unwrap_or_else(|| "a transaction timed out".to_owned());
-            return Err(WriteError::Fatal(LogError::Unavailable(cause)));
+            return Err(WriteError::Fatal(self.producer.context().timed_out("a transaction")));
         }
         Ok(())
     }
@@ -224,7 +215,7 @@ impl KafkaWriter {
 
     fn send_operation(&self, operation: &Operation, attempt: u64) -> Result<(), WriteError> {
         let write_metadata = |metadata_key, payload| {
-            let (topic, partition) = self.layout.metadata_partition(Some(self.role));
+            let (topic, partition) = self.layout.metadata_partition(self.scope);
             let key = encode_metadata_key(metadata_key);
             self.send(BaseRecord { payload, ..BaseRecord::to(&topic).partition(partition).key(&key[..]) })
         };
@@ -255,8 +246,7 @@ impl KafkaWriter {
         let began = Instant::now();
         while self.producer.in_flight_count() > 0 {
             self.check_can_continue()?;
-            // A poll always lasts its whole timeout, and each costs a wake-up, so polls get longer as the wait does.
-            self.producer.poll((began.elapsed() / 8).clamp(POLL_INTERVAL, 10 * POLL_INTERVAL));
+            poll_for_deliveries(&self.producer, began);
         }
         self.in_flight_bytes.set(0);
         Ok(())
@@ -277,7 +267,7 @@ impl KafkaWriter {
         }
         let has_snapshot =
             transaction.iter().any(|operation| matches!(operation, Operation::Append(Topic::Snapshots(_), _)));
-        tracing::debug!(role = ?self.role, has_snapshot, sent_in = ?began.elapsed(), "committing");
+        tracing::debug!(writer = self.id, has_snapshot, sent_in = ?began.elapsed(), "committing");
         self.call(|producer| producer.commit_transaction(CALL_TIMEOUT))
     }
 
@@ -327,7 +317,7 @@ impl KafkaWriter {
 
 impl Writer for KafkaWriter {
     fn commit(&mut self, transaction: &Arc<Transaction>) -> Result<u32, LogError> {
-        if task_slot_of(self.role).is_none() {
+        if self.scope == WriterScope::Node {
             self.brokers.check_available()?;
         }
         let keys = Vec::from_iter(transaction.iter().filter_map(Operation::receipt_key));
@@ -374,13 +364,4 @@ fn record_headers(batch: &Batch, statement: Option<&str>) -> Option<OwnedHeaders
         headers = Some(headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(1)).insert(header));
     }
     headers
-}
-
-/// The task slot that a role runs in, or `None` for a role that every node has.
-fn task_slot_of(role: Role) -> Option<u32> {
-    match role {
-        Role::Coordinator | Role::EdgeController | Role::WebhookSink => Some(0),
-        Role::Dispatcher(task_slot) | Role::Cell(task_slot) => Some(task_slot),
-        Role::CatalogManager | Role::Publisher => None,
-    }
 }

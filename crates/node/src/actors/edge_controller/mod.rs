@@ -10,18 +10,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use surmise_dataflow::{Io, NodeError, Now, SOURCE_PLANS, START_TIMES, SUPPRESSED_STREAMS, Table, Worker};
 use surmise_edge::{Command, Message};
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{Batch, MetadataKey, Operation, Reader, Topic, Transaction};
+use surmise_log::{Batch, Operation, Topic};
 use surmise_spmon::{FilterPolicy, ObjectCommand};
 
-use super::{ActorContext, Worker};
-use crate::error::NodeError;
-use crate::metadata::{self, StartTimes};
+use crate::metrics::EDGE_MESSAGE_KINDS;
 use crate::shared::Shared;
 use listener::{EdgeListener, ListenerPosition};
 
+pub(crate) const EDGE_PROGRESS: Table<(), EdgeControllerState> = Table::new(11);
 /// Offsets are committed at most this often when there is no message to commit with them.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// A longer message is not sent. Only an object with a very long name has one, and its edge then sends every reading.
@@ -51,8 +51,7 @@ struct FilterableStreams {
 /// The cluster's one edge controller. Each step follows the catalog, polls every listener, and commits the resulting
 /// messages.
 pub(crate) struct EdgeControllerActor {
-    context: ActorContext,
-    reader: Box<dyn Reader>,
+    shared: Arc<Shared>,
     position: EdgeControllerState,
     listeners: BTreeMap<StreamId, EdgeListener>,
     /// The streams whose edges may be suppressing readings, as the metadata store has them.
@@ -68,14 +67,10 @@ pub(crate) struct EdgeControllerActor {
     last_save: Instant,
     /// Whether `position` has changed since it was last stored.
     is_unsaved: bool,
-    has_more: bool,
 }
 
-/// The values of the `kind` label of the metric of edge messages.
-pub(crate) const MESSAGE_KINDS: [&str; 6] = ["filter", "probe", "withdraw", "unanswered", "silent", "back"];
-
 fn kind_of(command: &Command) -> &'static str {
-    let [filter, probe, withdraw, unanswered, silent, back] = MESSAGE_KINDS;
+    let [filter, probe, withdraw, unanswered, silent, back] = EDGE_MESSAGE_KINDS;
     match command {
         Command::Filter(_) => filter,
         Command::Probe { .. } => probe,
@@ -88,20 +83,14 @@ fn kind_of(command: &Command) -> &'static str {
 
 /// The start time of each timeline that reads this stream and gained statements in the catalog versions `first..=last`.
 fn start_times(shared: &Shared, stream: StreamId, first: Version, last: Version) -> Result<Vec<Timestamp>, NodeError> {
-    let mut times = Vec::new();
-    for (_, bytes) in
-        shared.log.metadata().range(MetadataKey::StartTimes(first.0)..=MetadataKey::StartTimes(last.0.max(first.0)))
-    {
-        let timelines = crate::records::decode::<StartTimes>(&bytes)?.into_iter();
-        times.extend(timelines.filter(|(timeline, _)| timeline.sources.contains(&stream)).map(|(_, since)| since));
-    }
-    Ok(times)
+    let timelines = START_TIMES.range(shared.metadata(), first..=last.max(first))?.into_iter().flat_map(|(_, all)| all);
+    Ok(timelines.filter(|(timeline, _)| timeline.sources.contains(&stream)).map(|(_, since)| since).collect())
 }
 
 impl EdgeControllerActor {
     /// Finds the filterable streams of a new catalog version, unless an earlier result is still pending.
     fn notice_changes(&mut self) {
-        let catalog = self.context.shared.view.catalog.read();
+        let catalog = self.shared.view.catalog.read();
         if self.pending_streams.is_some() || self.noticed_version.replace(catalog.version()) == Some(catalog.version())
         {
             return;
@@ -120,8 +109,9 @@ impl EdgeControllerActor {
     fn apply_streams(
         &mut self,
         FilterableStreams { catalog, mut streams }: FilterableStreams,
+        now: Now,
     ) -> Result<(), NodeError> {
-        let shared = self.context.shared.clone();
+        let shared = self.shared.clone();
         let before = std::mem::take(&mut self.position.streams);
         let mut ids: Vec<_> = before.keys().chain(streams.keys()).copied().collect();
         ids.sort_unstable();
@@ -130,7 +120,7 @@ impl EdgeControllerActor {
             let old = before.get(&id);
             let new = streams.remove(&id);
             let is_same = old.map(|(versions, _)| versions) == new.as_ref().map(|(_, versions, _)| versions);
-            let listener_position = self.listeners.get(&id).and_then(EdgeListener::position).or_else(|| old?.1.clone());
+            let listener_position = self.listeners.get(&id).and_then(|it| it.position(now)).or_else(|| old?.1.clone());
             if let Some((_, versions, _)) = &new {
                 self.position.streams.insert(id, (versions.clone(), listener_position.clone()));
             }
@@ -143,8 +133,7 @@ impl EdgeControllerActor {
             // A new statement needs the suppressed readings from its start time on.
             let first_start_time =
                 start_times(&shared, id, Version(self.position.catalog.0 + 1), catalog)?.into_iter().min();
-            let newest =
-                shared.metadata::<metadata::SourcePlan>(MetadataKey::SourcePlan(id.0))?.map(|plan| plan.max_event_time);
+            let newest = SOURCE_PLANS.get(shared.metadata(), id)?.map(|plan| plan.max_event_time);
             let from = first_start_time
                 .or(newest)
                 .filter(|_| !is_same)
@@ -193,44 +182,47 @@ impl EdgeControllerActor {
 }
 
 impl Worker for EdgeControllerActor {
-    type Args = ();
+    type Args = Arc<Shared>;
+    type Recovery = ();
 
-    fn recover(context: ActorContext, (): ()) -> Result<Self, NodeError> {
-        Ok(Self {
-            reader: context.reader(),
-            position: context.shared.metadata(MetadataKey::EdgeProgress)?.unwrap_or_default(),
-            suppressed_streams: context.shared.metadata(MetadataKey::SuppressedStreams)?.unwrap_or_default(),
-            context,
+    fn recover(shared: &Arc<Shared>, (): &mut (), now: Now, _: &mut Io) -> Result<Option<Self>, NodeError> {
+        Ok(Some(Self {
+            shared: shared.clone(),
+            position: EDGE_PROGRESS.get(shared.metadata(), ())?.unwrap_or_default(),
+            suppressed_streams: SUPPRESSED_STREAMS.get(shared.metadata(), ())?.unwrap_or_default(),
             listeners: BTreeMap::new(),
             noticed_version: None,
             pending_streams: None,
             messages: BTreeMap::new(),
             kinds: Vec::new(),
-            last_save: Instant::now(),
+            last_save: now.steady,
             is_unsaved: false,
-            has_more: false,
-        })
+        }))
     }
 
-    fn step(&mut self) -> Result<Transaction, NodeError> {
+    fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        if io.is_committing() {
+            return Ok(());
+        }
         self.notice_changes();
-        let applied_version = *self.context.shared.applied_version.borrow();
+        let applied_version = *self.shared.applied_version.borrow();
         let pending_streams = self.pending_streams.take_if(|pending| pending.catalog <= applied_version);
         // This node's catalog may be behind that of the actor's previous node.
         if let Some(pending_streams) = pending_streams.filter(|pending| pending.catalog >= self.position.catalog) {
-            self.apply_streams(pending_streams)?;
+            self.apply_streams(pending_streams, now)?;
         }
         let mut listeners = std::mem::take(&mut self.listeners);
-        let shared = self.context.shared.clone();
-        self.has_more = false;
+        let shared = self.shared.clone();
         for (&id, listener) in &mut listeners {
-            let outcome = listener.poll(&shared, &mut *self.reader, &mut self.position.version)?;
+            let outcome = listener.poll(&shared, &mut self.position.version, now, io)?;
             for ObjectCommand { version, edge, object, command } in outcome.directives {
                 let stream = listener.stream.name().to_owned();
                 self.publish(id, &Message { version, stream, edge, object: Some(object), command });
             }
-            self.has_more |= outcome.has_read;
-            if let Some(listener_position) = listener.position().filter(|_| outcome.has_read) {
+            if outcome.has_read {
+                io.step_again();
+            }
+            if let Some(listener_position) = listener.position(now).filter(|_| outcome.has_read) {
                 self.position.streams.entry(id).and_modify(|(_, known)| *known = Some(listener_position));
                 self.is_unsaved = true;
             }
@@ -248,20 +240,20 @@ impl Worker for EdgeControllerActor {
             self.listeners.iter().filter(|(_, listener)| listener.is_suppressed).map(|(id, _)| *id);
         if self.pending_streams.is_none() && !suppressed_streams.clone().eq(self.suppressed_streams.iter().copied()) {
             self.suppressed_streams = suppressed_streams.collect();
-            transaction.push(metadata::set(MetadataKey::SuppressedStreams, &self.suppressed_streams));
+            transaction.push(SUPPRESSED_STREAMS.set((), &self.suppressed_streams));
         }
-        if !transaction.is_empty() || self.is_unsaved && self.last_save.elapsed() > SAVE_INTERVAL {
-            transaction.push(metadata::set(MetadataKey::EdgeProgress, &self.position));
-            self.last_save = Instant::now();
+        if !transaction.is_empty() || self.is_unsaved && now.since(self.last_save) > SAVE_INTERVAL {
+            transaction.push(EDGE_PROGRESS.set((), &self.position));
+            self.last_save = now.steady;
             self.is_unsaved = false;
         }
-        Ok(transaction)
+        io.commit(transaction);
+        Ok(())
     }
 
-    fn committed(&mut self) -> bool {
+    fn committed(&mut self, _: Now, _: &mut Io) {
         for kind in self.kinds.drain(..) {
-            self.context.shared.metrics.edge_messages.with_label_values(&[kind]).inc();
+            self.shared.metrics.edge_messages.with_label_values(&[kind]).inc();
         }
-        self.has_more
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
+use surmise_dataflow::{DeadLetter, DeadLetterReason, RecordOrigin};
 use surmise_engine::Statement;
 use surmise_event::Version;
 use surmise_log::{Fetched, Topic};
@@ -16,9 +17,9 @@ use tokio::time::{sleep, timeout};
 
 use super::request::{DeliveryFailure, post_row};
 use super::{Uncommitted, WebhookProgress};
-use crate::dead_letter::{DeadLetter, DeadLetterReason, RecordOrigin};
-use crate::reading::TopicWatcher;
-use crate::shared::{Shared, now};
+use crate::clock::now;
+use crate::shared::Shared;
+use crate::watcher::TopicWatcher;
 
 const MAX_READ_BYTES: usize = 64 << 10;
 /// The delays between the tries of one row. The retry timeout ends them, not a count.

@@ -9,21 +9,22 @@ mod request;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use actix::Arbiter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use surmise_dataflow::{DeadLetterReason, DeadLetters, Io, NodeError, Now, Table, Worker};
 use surmise_event::{StreamId, Timestamp, Version};
-use surmise_log::{MetadataKey, Operation, Topic, Transaction};
+use surmise_log::{Operation, Topic, Transaction};
 use tokio::sync::watch;
 
-use super::{ActorContext, Worker};
-use crate::dead_letter::{DeadLetterReason, DeadLetters};
-use crate::error::NodeError;
-use crate::metadata;
 use crate::shared::Shared;
 use delivery_task::DeliveryTask;
-pub(crate) use request::OUTCOMES;
+
+pub(crate) const WEBHOOK_PROGRESS: Table<StreamId, WebhookProgress> = Table::new(12);
+/// The least time between two commits, so that a busy webhook does not load the brokers.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How far one statement's webhook has come. The metadata store keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ struct Uncommitted {
 
 impl Uncommitted {
     fn empty(shared: &Shared) -> Self {
-        Self { progress: BTreeMap::new(), dead_letters: DeadLetters::new(&*shared.log) }
+        Self { progress: BTreeMap::new(), dead_letters: DeadLetters::new(shared.log.capabilities()) }
     }
 }
 
@@ -62,6 +63,7 @@ pub(crate) struct WebhookSink {
     uncommitted: Arc<Mutex<Uncommitted>>,
     /// The reasons of the dead letters in the current transaction, for the metrics.
     reasons: Vec<DeadLetterReason>,
+    last_commit: Option<Instant>,
 }
 
 impl WebhookSink {
@@ -80,7 +82,7 @@ impl WebhookSink {
                     .send_if_modified(|version| std::mem::replace(version, statement.version) != statement.version);
                 continue;
             }
-            let progress = shared.metadata(MetadataKey::WebhookProgress(statement.id.0))?.unwrap_or_default();
+            let progress = WEBHOOK_PROGRESS.get(shared.metadata(), statement.id)?.unwrap_or_default();
             let (version_sender, changes) = watch::channel(statement.version);
             let task = DeliveryTask::new(shared, statement, progress, self.uncommitted.clone(), changes);
             self.thread.get_or_insert_with(Arbiter::new).spawn_fn(move || {
@@ -90,13 +92,10 @@ impl WebhookSink {
         }
         // A statement that has only lost its webhook keeps its task and its offset, in case it gets another.
         self.tasks.retain(|&id, _| catalog.get(id).is_some());
-        for (key, progress) in shared.all_metadata::<WebhookProgress>(MetadataKey::WebhookProgress) {
+        for (id, progress) in WEBHOOK_PROGRESS.all(shared.metadata()) {
             // The version check matters because this node's catalog may be behind that of the sink's previous node.
-            if let MetadataKey::WebhookProgress(id) = key
-                && progress.version <= catalog.version()
-                && catalog.get(StreamId(id)).is_none()
-            {
-                removals.extend([Operation::Clear(key), Operation::Delete(Topic::Outbox(id))]);
+            if progress.version <= catalog.version() && catalog.get(id).is_none() {
+                removals.extend([WEBHOOK_PROGRESS.clear(id), Operation::Delete(Topic::Outbox(id.0))]);
             }
         }
         Ok(removals)
@@ -112,21 +111,25 @@ impl Drop for WebhookSink {
 }
 
 impl Worker for WebhookSink {
-    type Args = ();
+    type Args = Arc<Shared>;
+    type Recovery = ();
 
-    fn recover(ActorContext { shared, .. }: ActorContext, (): ()) -> Result<Self, NodeError> {
-        let uncommitted = Arc::new(Mutex::new(Uncommitted::empty(&shared)));
-        Ok(Self {
-            shared,
+    fn recover(shared: &Arc<Shared>, (): &mut (), _: Now, _: &mut Io) -> Result<Option<Self>, NodeError> {
+        Ok(Some(Self {
+            shared: shared.clone(),
             thread: None,
             catalog_version: None,
             tasks: BTreeMap::new(),
-            uncommitted,
+            uncommitted: Arc::new(Mutex::new(Uncommitted::empty(shared))),
             reasons: Vec::new(),
-        })
+            last_commit: None,
+        }))
     }
 
-    fn step(&mut self) -> Result<Transaction, NodeError> {
+    fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        if io.is_committing() || !(io.is_stopping() || now.is_past(self.last_commit, COMMIT_INTERVAL)) {
+            return Ok(());
+        }
         let mut transaction = self.follow_catalog()?;
         let Uncommitted { progress, dead_letters } =
             std::mem::replace(&mut *self.uncommitted.lock(), Uncommitted::empty(&self.shared));
@@ -134,12 +137,15 @@ impl Worker for WebhookSink {
             transaction.push(append);
         }
         let live = progress.iter().filter(|(id, _)| self.tasks.contains_key(id));
-        transaction.extend(live.map(|(id, progress)| metadata::set(MetadataKey::WebhookProgress(id.0), progress)));
-        Ok(transaction)
+        transaction.extend(live.map(|(id, progress)| WEBHOOK_PROGRESS.set(*id, progress)));
+        if !transaction.is_empty() {
+            self.last_commit = Some(now.steady);
+        }
+        io.commit(transaction);
+        Ok(())
     }
 
-    fn committed(&mut self) -> bool {
+    fn committed(&mut self, _: Now, _: &mut Io) {
         self.shared.count_dead_letters(&std::mem::take(&mut self.reasons));
-        false
     }
 }

@@ -9,15 +9,14 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use surmise_engine::Statement;
 
-use crate::shared::{Shared, now};
+use crate::clock::now;
+use crate::metrics::WEBHOOK_OUTCOMES;
+use crate::shared::Shared;
 use crate::webhook::WebhookSettings;
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A response's body is read, up to this size, only so that its connection can be reused.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
-
-/// The values of the `outcome` label of the metric of webhook requests.
-pub(crate) const OUTCOMES: [&str; 2] = ["delivered", "failed"];
 
 /// Why a request did not deliver its row.
 pub(super) struct DeliveryFailure {
@@ -56,7 +55,7 @@ pub(super) async fn post_row(shared: &Shared, statement: &Statement, row: &[u8])
     // A panic in the client would end the statement's task, which nothing starts again.
     let outcome = AssertUnwindSafe(send(shared.settings.webhooks.as_ref(), statement, row)).catch_unwind().await;
     let outcome = outcome.unwrap_or_else(|_| Err("the HTTP client has failed".to_owned().into()));
-    shared.metrics.webhook_requests.with_label_values(&[OUTCOMES[usize::from(outcome.is_err())]]).inc();
+    shared.metrics.webhook_requests.with_label_values(&[WEBHOOK_OUTCOMES[usize::from(outcome.is_err())]]).inc();
     outcome
 }
 

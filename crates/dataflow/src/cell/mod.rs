@@ -1,0 +1,446 @@
+//! The matcher, which runs the engine of one cell over its shard log.
+//!
+//! A cell's rows are a pure function of its shard log. So the matcher commits rows and its position often, in the data
+//! path's only transaction, and its state seldom. It goes on matching while a commit runs. To recover, it loads a
+//! snapshot and replays the log up to the committed position, discarding the output.
+
+mod inputs;
+mod lineage_cache;
+mod output_writer;
+mod position;
+mod queries;
+mod recovery;
+mod repeats;
+mod shard_reader;
+mod snapshots;
+mod state;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{Cell, Output};
+use surmise_event::{StreamId, Timestamp};
+use surmise_log::{LogError, Record, Transaction};
+
+use crate::context::Context;
+use crate::error::NodeError;
+use crate::frame::Frame;
+use crate::io::{Io, Now, Refused, Worker};
+use crate::metadata::{CellSuspensions, SUSPENSIONS};
+use crate::report::{CellLoad, CellTotals, Report};
+use lineage_cache::LineageCache;
+use output_writer::OutputWriter;
+pub use position::CELL_POSITIONS;
+use position::{CellPosition, Within};
+pub use queries::{CellQuery, CellReply, ORDERS_KEY, StatementCounts, lineage_json};
+use recovery::{Recovered, Recovery};
+use repeats::{CommittedRows, OpenRecord};
+use shard_reader::ShardReader;
+use snapshots::Snapshots;
+use state::CellState;
+
+/// A step ends after this much of the shard log, so that commits start and queries get replies on time.
+const MAX_STEP_BYTES: usize = 32 << 10;
+/// Output waits at least this long, so that the dispatchers' batches of one burst share a transaction.
+const MIN_LINGER: Duration = Duration::from_millis(2);
+/// Output waits this long for more while records keep coming, or while dispatchers have a backlog.
+const MAX_LINGER: Duration = Duration::from_millis(100);
+/// A record that takes longer than this has its rows committed in several transactions.
+const MAX_RECORD_DURATION: Duration = Duration::from_millis(500);
+
+/// Why a step's matching has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    /// More can be done at once.
+    Busy,
+    /// There is no record to take.
+    Drained,
+    /// No more can be done until the output is committed.
+    Blocked,
+}
+
+/// The output that has yet to be handed to a commit.
+struct Unsettled {
+    since: Instant,
+    /// How many rows each statement has in it.
+    rows: BTreeMap<StreamId, u64>,
+}
+
+/// The transaction that is under way.
+struct InFlight {
+    totals: CellTotals,
+    load: CellLoad,
+    rows: BTreeMap<StreamId, u64>,
+}
+
+/// The worker of one cell.
+pub struct Matcher {
+    context: Context,
+    cell: Cell,
+    state: CellState,
+    reader: ShardReader,
+    /// Set from when a record is taken until its work is done.
+    open_record: Option<OpenRecord>,
+    /// The engine's latest slice. It stays here only while `committed_rows` cannot judge it.
+    output: Output,
+    /// The floor of a slice that has stayed in `output`.
+    unjudged_floor: Option<Timestamp>,
+    /// The position that was last handed to a commit.
+    position: CellPosition,
+    /// Set until the record that the cell recovered within has been replayed.
+    committed_rows: Option<CommittedRows>,
+    writer: OutputWriter,
+    unsettled: Option<Unsettled>,
+    in_flight: Option<InFlight>,
+    snapshots: Snapshots,
+    lineage_cache: LineageCache,
+    /// Whether the set of suspended statements may differ from the one in the metadata store.
+    suspensions_changed: bool,
+    /// Whether the latest record's dispatcher had a backlog.
+    is_behind: bool,
+    /// Whether this step has run a slice that was no replay.
+    has_matched: bool,
+}
+
+impl Matcher {
+    /// Replies to a query about a statement. Returns `None` until the cell has recovered.
+    pub fn reply(&self, query: &CellQuery) -> Option<CellReply> {
+        let engine = self.state.driver.engine();
+        match *query {
+            _ if self.is_replaying() => None,
+            CellQuery::Counts(statement) => {
+                let counts = self.state.counts.get(&statement).copied().unwrap_or_default();
+                let uncommitted =
+                    self.unsettled.iter().map(|it| &it.rows).chain(self.in_flight.iter().map(|it| &it.rows));
+                let rows = counts.rows.saturating_sub(uncommitted.filter_map(|rows| rows.get(&statement)).sum());
+                let state_size = engine.state_size(statement);
+                Some(CellReply::Counts(StatementCounts { rows, state_size, null_keys: counts.null_keys }))
+            }
+            CellQuery::StepCounts(statement, version) => {
+                Some(CellReply::StepCounts(engine.step_counts(statement, version)))
+            }
+            CellQuery::Lineage(statement, id) => {
+                Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(queries::cell_lineage_json)))
+            }
+            CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => {
+                engine.model_view(model, version, key.as_ref(), skipped_distributions).map(CellReply::ModelView)
+            }
+        }
+    }
+
+    fn task_slot(&self) -> u32 {
+        self.context.grid().index(self.cell)
+    }
+
+    /// Whether all the output of the current record was committed before the cell last started.
+    fn is_replaying(&self) -> bool {
+        self.reader.offset < self.position.offset
+    }
+
+    /// Whether the output that the current record gives when it is taken has yet to be committed.
+    fn is_new_record(&self) -> bool {
+        !self.is_replaying() && self.committed_rows.is_none()
+    }
+
+    fn wants_snapshot(&self, now: Now, io: &Io) -> bool {
+        self.open_record.is_none()
+            && self.is_new_record()
+            && self.snapshots.is_due(&self.context, io.is_stopping(), now)
+    }
+
+    /// Takes records and runs their work, up to the limits of one step.
+    fn match_records(&mut self, now: Now, io: &mut Io) -> Result<Pace, NodeError> {
+        let mut bytes = 0;
+        while bytes < MAX_STEP_BYTES {
+            let awaits_snapshot = self.wants_snapshot(now, io) && self.snapshots.can_begin_chunks();
+            if self.writer.is_full() || io.is_stopping() || awaits_snapshot {
+                return Ok(Pace::Blocked);
+            }
+            if self.open_record.is_some() {
+                return self.run_slice(now, io);
+            }
+            let offset = self.reader.offset;
+            let next = self.reader.next_record()?;
+            if self.reader.offset > offset {
+                self.unsettle(now);
+            }
+            let Some(record) = next.as_ref().and_then(|(fetched, index)| fetched.get(*index)) else {
+                // A feed whose read was taken in this step may have more.
+                return Ok(if bytes == 0 && self.reader.offset == offset { Pace::Drained } else { Pace::Busy });
+            };
+            let (frame, body) = Frame::decode(record.bytes)?;
+            if frame.version() > self.state.version {
+                // A catalog change gets a step to itself, so that its time does not count as that of events.
+                return if bytes == 0 { self.pass_barrier(now) } else { Ok(Pace::Busy) };
+            }
+            self.take_record(frame, body, record)?;
+            bytes += record.bytes.len().max(1);
+            // Most records take two slices: one for their events, and one for their watermark.
+            for _ in 0..2 {
+                if self.open_record.is_some() && self.run_slice(now, io)? == Pace::Drained {
+                    return Ok(Pace::Drained);
+                }
+            }
+        }
+        Ok(Pace::Busy)
+    }
+
+    /// Applies the next catalog change, if this node has read it. Its output does no harm if it is committed twice.
+    fn pass_barrier(&mut self, now: Now) -> Result<Pace, NodeError> {
+        let Some(change) = self.context.node.change_after(self.state.version)? else { return Ok(Pace::Drained) };
+        let has_suspended = self.state.driver.engine().suspended().next().is_some();
+        let mut output = Output::default();
+        self.state.apply(&change, &mut output);
+        if self.is_new_record() {
+            self.suspensions_changed |= has_suspended && !change.removed.is_empty();
+            self.writer.dropped.extend(change.dropped().map(|statement| statement.id));
+            self.writer.add_forwards(&mut output.forwards, self.reader.offset, self.state.version, now);
+        }
+        self.unsettle(now);
+        Ok(Pace::Busy)
+    }
+
+    /// Queues a record's work. Its dead letters are committed by the first cell of its shard.
+    fn take_record(&mut self, frame: Frame, body: &[u8], record: Record<'_>) -> Result<(), NodeError> {
+        let intake = self.state.take(frame, body)?;
+        self.open_record = Some(OpenRecord::new());
+        self.snapshots.log_bytes += record.bytes.len();
+        self.is_behind = intake.is_behind;
+        if self.is_new_record() {
+            self.writer.totals.events += intake.events;
+            self.writer.totals.written_micros += i128::from(intake.events) * i128::from(record.time);
+            for letter in intake.dead_letters.iter().filter(|_| self.cell.statement_group == 0) {
+                self.writer.dead_letters.push_encoded(letter.reason, letter.json);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs one slice of the open record's work, and passes its new rows on.
+    fn run_slice(&mut self, now: Now, io: &mut Io) -> Result<Pace, NodeError> {
+        let is_replaying = self.is_replaying();
+        let floor = self.unjudged_floor.take().unwrap_or_else(|| self.state.driver.step(&mut self.output));
+        let mut committed_rows = self.committed_rows.as_mut().filter(|_| !is_replaying);
+        if let Some(committed_rows) = &mut committed_rows
+            && !committed_rows.prepare(&self.output.rows, io)?
+        {
+            self.unjudged_floor = Some(floor);
+            return Ok(Pace::Drained);
+        }
+        // The counts and the lineage cache are rebuilt from replayed rows too.
+        let output = &mut self.output;
+        output.rows.iter_mut().for_each(|row| self.lineage_cache.add(row));
+        self.state.count(output);
+        if let Some(committed_rows) = committed_rows {
+            committed_rows.remove_from(output);
+        }
+        if !is_replaying {
+            self.write_slice(floor, now);
+            self.has_matched = true;
+        }
+        let Output { rows, forwards, suspended, null_keys } = &mut self.output;
+        rows.clear();
+        forwards.clear();
+        suspended.clear();
+        null_keys.clear();
+        self.unsettle(now);
+        if self.state.driver.is_idle() {
+            self.open_record = None;
+            self.committed_rows.take_if(|_| !is_replaying);
+            self.reader.finish_record();
+        }
+        Ok(Pace::Busy)
+    }
+
+    fn write_slice(&mut self, floor: Timestamp, now: Now) {
+        self.unsettle(now);
+        let Output { rows, forwards, suspended, null_keys } = &mut self.output;
+        if let Some(open_record) = self.open_record.as_mut().filter(|_| !self.state.driver.is_idle()) {
+            open_record.add(rows, floor);
+        }
+        if let Some(unsettled) = &mut self.unsettled {
+            for rows in rows.chunk_by(|a, b| a.statement.id == b.statement.id) {
+                *unsettled.rows.entry(rows[0].statement.id).or_default() += rows.len() as u64;
+            }
+        }
+        self.writer.add_rows(rows);
+        self.writer.add_forwards(forwards, self.reader.offset, self.state.version, now);
+        self.writer.totals.null_keys += null_keys.values().sum::<u64>();
+        for (statement, overrun) in suspended {
+            tracing::warn!(statement = statement.name(), %overrun, "suspended");
+            self.suspensions_changed = true;
+        }
+    }
+
+    fn unsettle(&mut self, now: Now) {
+        self.unsettled.get_or_insert_with(|| Unsettled { since: now.steady, rows: BTreeMap::new() });
+    }
+
+    /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none either.
+    fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) {
+        let Some(unsettled) = &self.unsettled else { return };
+        let linger = match pace {
+            Pace::Blocked => Duration::ZERO,
+            Pace::Busy if self.open_record.is_some() => MAX_RECORD_DURATION,
+            Pace::Drained if !self.is_behind => MIN_LINGER,
+            Pace::Busy | Pace::Drained => MAX_LINGER,
+        };
+        let time_left = linger.saturating_sub(now.since(unsettled.since));
+        if time_left.is_zero() || pace == Pace::Drained {
+            self.writer.send_frames(self.state.version, io);
+        }
+        if !time_left.is_zero() {
+            return io.wake_after(time_left);
+        }
+        let has_output = !self.writer.is_empty() || self.suspensions_changed;
+        let needs_chunks = has_output && self.open_record.is_some() && matches!(self.within_record(), Within::Start);
+        if io.is_committing() || needs_chunks && !self.snapshots.can_begin_chunks() {
+            return;
+        }
+        let (mut transaction, totals) = self.writer.take_transaction(now);
+        if std::mem::take(&mut self.suspensions_changed) {
+            let statements = self.state.driver.engine().suspended().collect();
+            transaction
+                .push(SUSPENSIONS.set(self.task_slot(), &CellSuspensions { version: self.state.version, statements }));
+        }
+        let rows = self.unsettled.take().map(|unsettled| unsettled.rows).unwrap_or_default();
+        if has_output {
+            self.move_position(&mut transaction);
+            self.commit(transaction, totals, rows, io);
+        } else {
+            io.report(Report::Settled(totals, self.load()));
+        }
+        if pace == Pace::Blocked {
+            io.step_again();
+        }
+    }
+
+    /// Which rows of the current record the position covers.
+    fn within_record(&self) -> Within {
+        if self.position.offset == self.reader.offset { self.position.within } else { Within::Start }
+    }
+
+    /// Moves the position past all the output so far.
+    fn move_position(&mut self, transaction: &mut Transaction) {
+        let within = self.within_record();
+        self.position.offset = self.reader.offset;
+        self.position.within = within;
+        let (floor, keys) = match within {
+            Within::Start => (Timestamp::BEGINNING, None),
+            Within::Partial { floor, keys } => (floor, Some(keys)),
+            Within::InOutput => return,
+        };
+        if let Some(open_record) = &mut self.open_record {
+            let (keys, append) = self.snapshots.write_chunks(keys, &open_record.take_keys());
+            transaction.push(append);
+            self.position.within = Within::Partial { floor: floor.max(open_record.floor), keys };
+        }
+    }
+
+    fn commit(&mut self, mut transaction: Transaction, totals: CellTotals, rows: BTreeMap<StreamId, u64>, io: &mut Io) {
+        transaction.push(CELL_POSITIONS.set(self.task_slot(), &self.position));
+        self.in_flight = Some(InFlight { totals, load: self.load(), rows });
+        io.commit(transaction);
+    }
+
+    /// A snapshot has a transaction to itself, so that no reader of rows waits while it is written.
+    fn take_snapshot(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        self.move_position(&mut Transaction::new());
+        let transaction = self.snapshots.take(&mut self.state, &mut self.position, self.cell, &self.context, now)?;
+        self.commit(transaction, CellTotals::default(), BTreeMap::new(), io);
+        io.report(Report::TookSnapshot);
+        io.step_again();
+        Ok(())
+    }
+
+    fn load(&self) -> CellLoad {
+        let stats = self.state.driver.engine().stats();
+        CellLoad {
+            is_recovered: !self.is_replaying(),
+            offset: self.reader.offset,
+            partial_matches: stats.runs,
+            waiting_events: stats.waiting_events,
+            predicate_groups: stats.predicate_groups,
+            snapshot_bytes: self.snapshots.bytes,
+        }
+    }
+}
+
+impl Worker for Matcher {
+    type Args = (Context, Cell);
+    type Recovery = Recovery;
+
+    fn recover(
+        &(ref context, cell): &Self::Args,
+        recovery: &mut Recovery,
+        now: Now,
+        io: &mut Io,
+    ) -> Result<Option<Self>, NodeError> {
+        let Some(recovered) = recovery.step(context, cell, io)? else { return Ok(None) };
+        let Recovered { position, state, snapshot_bytes, committed_rows } = recovered;
+        let task_slot = context.grid().index(cell);
+        let matcher = Self {
+            context: context.clone(),
+            cell,
+            state,
+            reader: ShardReader::open(cell.shard, position.newer.offset, context, io),
+            open_record: None,
+            output: Output::default(),
+            unjudged_floor: None,
+            position,
+            committed_rows,
+            writer: OutputWriter::new(context, task_slot),
+            unsettled: None,
+            in_flight: None,
+            snapshots: Snapshots::new(task_slot, snapshot_bytes, now),
+            lineage_cache: LineageCache::new(context.settings.lineage_bytes / 2),
+            suspensions_changed: false,
+            is_behind: false,
+            has_matched: false,
+        };
+        io.report(Report::Settled(CellTotals::default(), matcher.load()));
+        Ok(Some(matcher))
+    }
+
+    fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        self.snapshots.update(now, io)?;
+        let is_settled = self.unsettled.is_none() && !io.is_committing();
+        if is_settled && self.wants_snapshot(now, io) && self.snapshots.can_begin_chunks() {
+            return self.take_snapshot(now, io);
+        }
+        let pace = self.match_records(now, io)?;
+        if std::mem::take(&mut self.has_matched) {
+            io.report(Report::Matched);
+        }
+        if pace == Pace::Busy {
+            io.step_again();
+        }
+        self.settle(pace, now, io);
+        Ok(())
+    }
+
+    fn committed(&mut self, _: Now, io: &mut Io) {
+        if let Some(InFlight { totals, load, .. }) = self.in_flight.take() {
+            io.report(Report::Settled(totals, load));
+        }
+    }
+
+    fn refused(
+        &mut self,
+        Refused { refusal, mut transaction }: Refused,
+        now: Now,
+        io: &mut Io,
+    ) -> Result<(), NodeError> {
+        let totals = self.in_flight.as_mut().map(|in_flight| &mut in_flight.totals);
+        if !totals.is_some_and(|totals| self.writer.handle_refusal(&mut transaction, totals, &refusal, now)) {
+            return Err(LogError::Refused(refusal).into());
+        }
+        io.commit(transaction);
+        Ok(())
+    }
+
+    fn is_finished(&self) -> bool {
+        let may_snapshot = self.open_record.is_none() && self.is_new_record() && self.snapshots.log_bytes > 0;
+        self.unsettled.is_none() && !may_snapshot
+    }
+}

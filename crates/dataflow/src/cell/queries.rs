@@ -1,0 +1,68 @@
+//! What a cell can be asked about a statement, and its replies. No row depends on them.
+
+use serde::{Deserialize, Serialize};
+use surmise_engine::{Row, StepCounts};
+use surmise_event::{Key, StreamId, Version};
+use surmise_predict::ModelView;
+
+/// The counts of one statement in one cell, or summed over several cells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StatementCounts {
+    pub rows: u64,
+    /// How many partial matches, windows and keys the statement holds.
+    pub state_size: usize,
+    /// How many of the statement's rows a reader skipped because its key was null.
+    pub null_keys: u64,
+}
+
+/// A request for what the cells know of one statement.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CellQuery {
+    /// Asks every cell for the statement's counts.
+    Counts(StreamId),
+    /// Asks the cell of one task slot for a model's beliefs and learned distributions.
+    ModelView { task_slot: u32, model: StreamId, version: Version, key: Option<Key>, skipped_distributions: usize },
+    /// Asks every cell for the step counts of this version of the statement.
+    StepCounts(StreamId, Version),
+    /// Asks every cell for the lineage of the statement's row with this id.
+    Lineage(StreamId, u128),
+}
+
+impl CellQuery {
+    /// Whether the cell of this task slot must reply.
+    pub fn concerns(&self, task_slot: u32) -> bool {
+        match self {
+            Self::Counts(_) | Self::StepCounts(..) | Self::Lineage(..) => true,
+            Self::ModelView { task_slot: target, .. } => *target == task_slot,
+        }
+    }
+}
+
+/// One cell's reply to the [`CellQuery`] of the same name.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CellReply {
+    Counts(StatementCounts),
+    ModelView(ModelView),
+    /// `None` if the cell does not run that version of the statement.
+    StepCounts(Option<StepCounts>),
+    /// The lineage as JSON, or `None` if the cell does not have the row.
+    Lineage(Option<String>),
+}
+
+/// Opens the last field of a cell's lineage, which has the `Order` of each event. A cell's events have only the columns
+/// that some statement reads, so the node that asked reads those records again for the others.
+pub const ORDERS_KEY: &str = ",\"orders\":";
+
+pub fn lineage_json(row: &Row) -> String {
+    let mut json = Vec::new();
+    row.write_lineage(&mut json);
+    String::from_utf8_lossy(&json).into_owned()
+}
+
+/// A cell's answer for a row that has a lineage.
+pub(super) fn cell_lineage_json(row: &Row) -> String {
+    let mut json = lineage_json(row);
+    let orders = serde_json::to_string(&Vec::from_iter(row.lineage_orders())).expect("an order serializes to JSON");
+    json.pop();
+    json + ORDERS_KEY + &orders + "}"
+}

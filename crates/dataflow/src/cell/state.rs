@@ -1,0 +1,189 @@
+//! All that a cell's rows depend on: its engine, and what it has taken from its shard log. This is what a snapshot
+//! holds, and it changes only by taking the log's next record.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use surmise_engine::{Budget, Cell, Change, Engine, Output, Watermarks};
+use surmise_event::{Batch, Header, StreamId, Value, Version};
+use surmise_runtime::Driver;
+
+use super::inputs::Inputs;
+use crate::context::Context;
+use crate::error::NodeError;
+use crate::frame::{BatchHeader, Content, Format1Frame, Frame, ShippedLetter, read_columns, read_lists};
+use crate::records::{encode_as, split_format};
+
+/// A snapshot of format 1 lacks the [`Inputs`].
+const SNAPSHOT_FORMAT: u8 = 2;
+
+/// The totals of one statement in this cell.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct RowCounts {
+    pub(super) rows: u64,
+    /// How many of the rows a reader skipped because its key was null.
+    pub(super) null_keys: u64,
+}
+
+/// What a record has brought, besides the work that it has queued in the driver.
+#[derive(Default)]
+pub(super) struct Intake<'a> {
+    pub(super) events: u64,
+    pub(super) dead_letters: Vec<ShippedLetter<'a>>,
+    /// Whether the record's dispatcher had more records waiting.
+    pub(super) is_behind: bool,
+}
+
+pub(super) struct CellState {
+    pub(super) driver: Driver,
+    /// The catalog version of the last barrier.
+    pub(super) version: Version,
+    pub(super) counts: BTreeMap<StreamId, RowCounts>,
+    inputs: Inputs,
+}
+
+impl CellState {
+    /// Builds the state from the catalog's changes up to a snapshot, and the snapshot, which may be empty.
+    pub(super) fn restore(
+        context: &Context,
+        cell: Cell,
+        changes: &[Arc<Change>],
+        snapshot: &[u8],
+    ) -> Result<Self, NodeError> {
+        let settings = &context.settings;
+        let mut engine = Engine::for_cell(context.grid(), cell, Budget::default());
+        engine.enable_inspection(settings.lineage_bytes / 2);
+        engine.set_slice_rows(settings.batching.slice_rows);
+        if let Some(job_pool) = &settings.job_pool {
+            engine.set_job_pool(job_pool.clone());
+        }
+        let driver = Driver::new(engine);
+        let mut state =
+            Self { driver, version: Version::default(), counts: BTreeMap::new(), inputs: Inputs::default() };
+        for change in changes {
+            state.apply(change, &mut Output::default());
+        }
+        if !snapshot.is_empty() {
+            let (format, mut rest) = split_format(snapshot, SNAPSHOT_FORMAT)?;
+            (state.counts, rest) = postcard::take_from_bytes(rest)?;
+            if format > 1 {
+                (state.inputs, rest) = postcard::take_from_bytes(rest)?;
+            }
+            state.engine_mut().restore(rest).map_err(|error| NodeError::Damaged(error.to_string()))?;
+        }
+        Ok(state)
+    }
+
+    /// Call this only between records.
+    pub(super) fn snapshot(&mut self) -> Vec<u8> {
+        [encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.engine_mut().snapshot()].concat()
+    }
+
+    fn engine_mut(&mut self) -> &mut Engine {
+        self.driver.idle_engine().expect("a record's work is done before the next record is taken")
+    }
+
+    pub(super) fn apply(&mut self, change: &Change, output: &mut Output) {
+        self.engine_mut().apply(change, output);
+        self.inputs.apply(change);
+        self.version = change.version;
+        for statement in change.dropped() {
+            self.counts.remove(&statement.id);
+        }
+    }
+
+    /// Adds a slice's output to the statements' totals.
+    pub(super) fn count(&mut self, output: &Output) {
+        for rows in output.rows.chunk_by(|a, b| a.statement.id == b.statement.id) {
+            self.counts.entry(rows[0].statement.id).or_default().rows += rows.len() as u64;
+        }
+        for (id, count) in &output.null_keys {
+            self.counts.entry(*id).or_default().null_keys += count;
+        }
+    }
+
+    /// Takes a frame, whose catalog version the cell must have, and queues its work. `body` is the rest of its record.
+    pub(super) fn take<'a>(&mut self, frame: Frame, body: &'a [u8]) -> Result<Intake<'a>, NodeError> {
+        let mut intake = Intake::default();
+        match frame {
+            Frame::Claim(sender) => _ = self.inputs.admits_dispatcher(sender),
+            Frame::Part { batch, content, is_last } => return self.take_part(&batch, &content, is_last, body),
+            Frame::Control { epoch, budget, watermarks, .. } => {
+                if self.inputs.admits_coordinator(epoch) {
+                    self.engine_mut().set_budget(budget);
+                    self.driver.advance(watermarks);
+                }
+            }
+            Frame::Derived { cell, offset, .. } => {
+                if let Some(taken) = self.inputs.admit_rows(cell, offset) {
+                    intake.events = feed_lists(&mut self.driver, body, |header| taken.take(&header.order))?;
+                }
+            }
+            Frame::Relay { watermarks, .. } | Frame::Format1(Format1Frame::Watermarks(watermarks)) => {
+                self.driver.advance(watermarks);
+            }
+            Frame::Format1(Format1Frame::Events) => intake.events = feed_lists(&mut self.driver, body, |_| true)?,
+            Frame::Format1(Format1Frame::Budget(budget)) => self.engine_mut().set_budget(budget),
+            Frame::Format1(Format1Frame::Barrier(_)) => {}
+        }
+        Ok(intake)
+    }
+
+    fn take_part<'a>(
+        &mut self,
+        header: &BatchHeader,
+        content: &Content,
+        is_last: bool,
+        mut body: &'a [u8],
+    ) -> Result<Intake<'a>, NodeError> {
+        let mut intake = Intake { is_behind: header.is_behind, ..Intake::default() };
+        let Some(taken) = self.inputs.admit_part(header) else { return Ok(intake) };
+        match content {
+            Content::Nothing => {}
+            Content::Events(columns) => {
+                let mut batch = self.driver.spare_batch(columns.width);
+                read_columns(body, columns, &mut batch, |event| {
+                    let is_new = event.order.origin.offset >= taken.next_event;
+                    taken.next_event = taken.next_event.max(event.order.origin.offset + 1);
+                    is_new
+                })?;
+                intake.events = batch.len() as u64;
+                self.driver.feed(batch);
+            }
+            Content::DeadLetters => {
+                let first_new = taken.next_letter;
+                while !body.is_empty() {
+                    let letter: ShippedLetter<'_>;
+                    (letter, body) = postcard::take_from_bytes(body)?;
+                    taken.next_letter = taken.next_letter.max(letter.offset + 1);
+                    intake.dead_letters.extend(Some(letter).filter(|letter| letter.offset >= first_new));
+                }
+            }
+        }
+        if is_last && let Some(watermark) = self.inputs.finish_batch(header) {
+            self.driver.advance(Watermarks::of_sources(vec![(header.source, watermark)]));
+        }
+        Ok(intake)
+    }
+}
+
+/// Queues the events that pass `is_new`, in a batch for each run of events of one width. Returns how many there are.
+fn feed_lists(driver: &mut Driver, body: &[u8], mut is_new: impl FnMut(&Header) -> bool) -> Result<u64, NodeError> {
+    let mut count = 0;
+    let mut open: Option<(usize, Batch)> = None;
+    read_lists(body, |header, values: &[Value]| {
+        if is_new(&header) {
+            let width = values.len().saturating_sub(header.is_restricted().into());
+            if let Some((_, batch)) = open.take_if(|(open_width, _)| *open_width != width) {
+                driver.feed(batch);
+            }
+            open.get_or_insert_with(|| (width, driver.spare_batch(width))).1.push(header, values);
+            count += 1;
+        }
+    })?;
+    if let Some((_, batch)) = open {
+        driver.feed(batch);
+    }
+    Ok(count)
+}

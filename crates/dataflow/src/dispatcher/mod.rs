@@ -1,0 +1,203 @@
+//! The dispatcher, which reads one task slot's share of the source partitions. It decodes each event once, checks its
+//! time against the partition's watermark, and appends it to the shard logs that need it, outside any transaction.
+//!
+//! Invariants:
+//!
+//! - A step writes at most one batch of each partition, and all of it is durable before the next step. So if a part of
+//!   a batch is in some shard log, all the partition's earlier batches are in all of theirs.
+//! - The saved progress covers only whole batches, and every later batch is in the tails of the shard logs. It may
+//!   therefore be saved lazily, by a **checkpoint** that no row waits for.
+
+mod activity;
+mod batch_writer;
+mod catalog_follower;
+mod flow;
+mod partition_decoder;
+mod partition_reader;
+mod shard_ends;
+mod survey;
+mod takeover;
+mod topic_check;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use surmise_event::StreamId;
+use surmise_log::Transaction;
+
+use crate::context::{Context, MAX_STEP_GAP};
+use crate::error::NodeError;
+use crate::frame::Sender;
+use crate::io::{Io, Now, Worker};
+use crate::metadata::{DISPATCHERS, DispatcherState, PROGRESS, task_slot_of};
+use crate::report::Report;
+use batch_writer::BatchWriter;
+use catalog_follower::CatalogFollower;
+use partition_reader::PartitionReader;
+use shard_ends::ShardEnds;
+use survey::Surveyor;
+use takeover::{Inheritance, Takeover};
+
+const MAX_STEP_BYTES: usize = 4 << 20;
+/// Progress that nobody waits for is saved this often.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The worker that reads one task slot's partitions.
+pub struct Dispatcher {
+    context: Context,
+    sender: Sender,
+    catalog: CatalogFollower,
+    /// By source and partition.
+    readers: BTreeMap<(StreamId, u32), PartitionReader>,
+    writer: BatchWriter,
+    surveyor: Surveyor,
+    shard_ends: ShardEnds,
+    /// The dispatcher's state as it was last committed.
+    saved: DispatcherState,
+    last_checkpoint: Option<Instant>,
+    /// The operations that clear the progress of deleted sources, for the next checkpoint.
+    pending_clears: Transaction,
+    /// Rotates which partition is read first, so that none is starved.
+    turn: usize,
+    last_step: Instant,
+}
+
+impl Dispatcher {
+    /// Follows the catalog and the coordinator's plans. Readers that this opens go on from `inheritance`.
+    fn follow_coordinator(&mut self, mut inheritance: Inheritance, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        let Context { log, metadata, .. } = &self.context;
+        let is_own =
+            |source, partition| task_slot_of(source, partition, log.grid_size.cells()) == self.sender.task_slot;
+        let update = self.catalog.follow(&self.context)?;
+        for source in update.dropped {
+            self.readers.retain(|(id, _), _| *id != source.id);
+            let stored = PROGRESS.range(metadata, (source.id, 0)..=(source.id, u32::MAX))?;
+            let own = stored.into_iter().filter(|((id, partition), _)| is_own(*id, *partition));
+            self.pending_clears.extend(own.map(|(key, _)| PROGRESS.clear(key)));
+            io.report(Report::SourceDropped { stream: source.original(), reader: source.id });
+        }
+        for (source, plan) in update.replanned {
+            let id = source.id;
+            let epoch = |partition: u32| plan.partitions.get(partition as usize).map(|start| start.epoch);
+            self.readers
+                .extract_if((id, 0)..=(id, u32::MAX), |(_, partition), reader| {
+                    epoch(*partition) != Some(reader.epoch())
+                })
+                .for_each(drop);
+            for partition in (0..plan.partitions.len() as u32).filter(|&partition| is_own(id, partition)) {
+                if let Some(reader) = self.readers.get_mut(&(id, partition)) {
+                    reader.replan(&source, &plan, &self.context);
+                    continue;
+                }
+                let saved = plan.progress(metadata, id, partition)?;
+                let mut reader = PartitionReader::new(&source, partition, &plan, saved, &self.context, now);
+                reader.inherit(inheritance.take(id, partition, &saved));
+                self.readers.insert((id, partition), reader);
+            }
+        }
+        for reader in self.readers.values_mut() {
+            reader.follow_catalog(&self.catalog, now);
+        }
+        Ok(())
+    }
+
+    /// Lets each partition write a batch. Records are dispatched in turn up to the step's limit, if the cells keep up.
+    fn write_batches(&mut self, now: Now, io: &mut Io) {
+        let mut readers = Vec::from_iter(self.readers.values_mut());
+        let first = self.turn % readers.len().max(1);
+        readers.rotate_left(first);
+        let mut bytes = 0;
+        for reader in readers {
+            let may_dispatch = bytes < MAX_STEP_BYTES && self.shard_ends.cells_keep_up();
+            self.turn += usize::from(may_dispatch);
+            bytes += reader.write_batch(may_dispatch, &mut self.writer, &self.catalog, &self.context, now, io);
+        }
+        self.shard_ends.count_written(self.writer.frames.len());
+        io.append(self.writer.frames.take());
+    }
+
+    /// Commits the progress that has changed, if that is urgent or due.
+    fn checkpoint(&mut self, now: Now, io: &mut Io) {
+        let max_waiting = self.context.settings.max_waiting_events;
+        let is_due = io.is_stopping()
+            || now.is_past(self.last_checkpoint, CHECKPOINT_INTERVAL)
+            || self.readers.values().any(|reader| reader.has_urgent_progress(max_waiting));
+        if io.is_committing() || !is_due {
+            return;
+        }
+        let mut transaction = std::mem::take(&mut self.pending_clears);
+        for (&key, reader) in &mut self.readers {
+            transaction.extend(reader.take_progress().map(|progress| PROGRESS.set(key, &progress)));
+        }
+        // A batch that is still to be redone must stay in the tails, in case this instance fails too.
+        if !self.readers.values().any(PartitionReader::is_redoing)
+            && let Some(ends) = self.shard_ends.take_new_tails(!transaction.is_empty(), now)
+            && ends != self.saved.tail_offsets
+        {
+            self.saved = DispatcherState { tail_offsets: ends, tail_epoch: self.sender.epoch, ..self.saved };
+            transaction.push(DISPATCHERS.set(self.sender.task_slot, &self.saved));
+        }
+        if !transaction.is_empty() {
+            self.last_checkpoint = Some(now.steady);
+            io.commit(transaction);
+        }
+    }
+}
+
+impl Worker for Dispatcher {
+    /// The number is the task slot.
+    type Args = (Context, u32);
+    type Recovery = Takeover;
+
+    fn recover(
+        (context, task_slot): &Self::Args,
+        takeover: &mut Takeover,
+        now: Now,
+        io: &mut Io,
+    ) -> Result<Option<Self>, NodeError> {
+        let Some(saved) = takeover.step(context, *task_slot, io)? else { return Ok(None) };
+        let Some(catalog) = CatalogFollower::new(context)? else { return Ok(None) };
+        let sender = Sender { task_slot: *task_slot, epoch: saved.epoch };
+        let mut dispatcher = Self {
+            context: context.clone(),
+            sender,
+            catalog,
+            readers: BTreeMap::new(),
+            writer: BatchWriter::new(context, sender),
+            surveyor: Surveyor::default(),
+            shard_ends: ShardEnds::default(),
+            saved,
+            last_checkpoint: None,
+            pending_clears: Transaction::new(),
+            turn: 0,
+            last_step: now.steady,
+        };
+        dispatcher.follow_coordinator(takeover.take_inheritance(), now, io)?;
+        Ok(Some(dispatcher))
+    }
+
+    fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        if !io.is_stopping() {
+            self.follow_coordinator(Inheritance::default(), now, io)?;
+            // Time in which no event could have been read must not count as idle.
+            let was_blind = now.since(std::mem::replace(&mut self.last_step, now.steady)) > MAX_STEP_GAP
+                || !self.context.node.is_connected();
+            for reader in self.readers.values_mut() {
+                reader.update(was_blind, &self.context, now, io)?;
+            }
+            self.shard_ends.update(&self.context, now, io)?;
+            self.write_batches(now, io);
+            self.surveyor.ask(&mut self.readers, now, io);
+            io.report(Report::SourceLag {
+                records: self.readers.values().map(PartitionReader::lag).sum(),
+                awaiting_schemas: self.readers.values().filter(|reader| reader.awaits_schema()).count(),
+            });
+        }
+        self.checkpoint(now, io);
+        Ok(())
+    }
+
+    fn committed(&mut self, _: Now, _: &mut Io) {
+        self.readers.values_mut().for_each(PartitionReader::note_checkpoint);
+    }
+}

@@ -1,0 +1,534 @@
+//! Reads one partition of one source for the dispatcher, and decides what the partition's next batch is.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use surmise_engine::{PartitionWatermark, Statement};
+use surmise_event::Timestamp;
+use surmise_log::{Fetched, LogError, Topic};
+
+use super::activity::{Activity, Barrier};
+use super::batch_writer::{BatchInput, BatchWriter};
+use super::catalog_follower::CatalogFollower;
+use super::flow::Flow;
+use super::partition_decoder::PartitionDecoder;
+use super::takeover::PartitionInheritance;
+use super::topic_check::TopicCheck;
+use crate::context::Context;
+use crate::error::{NodeError, if_available};
+use crate::frame::{BatchHeader, Conditions};
+use crate::io::{FeedHandle, Io, Now, SharedAnswer};
+use crate::metadata::{PartitionProgress, SourcePlan};
+use crate::payloads::{source_of, topic_of};
+use crate::report::Report;
+
+/// Events ahead of the clock wait for the clock, so pausing their stream would not release them. When too many events
+/// are waiting, the limit on future events therefore drops to what clock skew can explain.
+const MAX_FUTURE_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
+/// After a source's own request for end offsets has failed, it is not repeated for this long.
+const UNREACHABLE_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A watermark that no event waits for only lets the cells forget things, so it goes to all shards this seldom.
+const BROADCAST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the partition's next batch will be.
+enum Mode {
+    /// New records.
+    Reading,
+    /// The first of these batches of a predecessor, which some cell lacks.
+    Redoing(VecDeque<BatchHeader>),
+    /// A dead letter for the records from the offset `wanted`, after which reading goes on at `resume`.
+    ReportingLoss { wanted: u64, resume: u64 },
+    /// None until a checkpoint covers that dead letter, since a successor could not write it again.
+    SavingLoss,
+}
+
+/// Whether the log has lately given the partition's end offset.
+#[derive(Clone, Copy)]
+enum Reach {
+    Reachable,
+    /// A request has failed, and the next is for this source alone, from this time on.
+    Doubtful(Instant),
+}
+
+/// The reader of one partition. In each step the dispatcher calls `follow_catalog`, `update` and `write_batch`, passes
+/// the reader to its surveyor, and may save its progress.
+pub(super) struct PartitionReader {
+    pub(super) statement: Arc<Statement>,
+    partition: u32,
+    pub(super) topic: Topic,
+    plan: Arc<SourcePlan>,
+    mode: Mode,
+    /// The progress after the last batch, even if that is still to be redone.
+    progress: PartitionProgress,
+    /// The progress of the latest checkpoint.
+    saved: PartitionProgress,
+    /// Whether the partition has stopped at a barrier or for a change of partitions, and must not be read.
+    is_stopped: bool,
+    /// Opened when records are first wanted.
+    feed: Option<FeedHandle>,
+    /// The records that have been read and not yet dispatched. Only a redo needs more than one read.
+    held: Vec<Fetched>,
+    decoder: PartitionDecoder,
+    /// `None` if only this node can change the topic.
+    pub(super) topic_check: Option<TopicCheck>,
+    activity: Activity,
+    barrier: Option<Barrier>,
+    flow: Flow,
+    reach: Reach,
+    end_request: Option<SharedAnswer<u64>>,
+    /// The partition's end offset, as far as it is known.
+    end_offset: u64,
+    /// The watermark that all shards have from this reader under the current plan, and when it was sent.
+    broadcast: Option<(Timestamp, Instant)>,
+}
+
+impl PartitionReader {
+    pub(super) fn new(
+        statement: &Arc<Statement>,
+        partition: u32,
+        plan: &Arc<SourcePlan>,
+        saved: PartitionProgress,
+        context: &Context,
+        now: Now,
+    ) -> Self {
+        Self {
+            statement: statement.clone(),
+            partition,
+            topic: topic_of(&context.log, statement, partition),
+            plan: plan.clone(),
+            mode: Mode::Reading,
+            progress: saved,
+            saved,
+            is_stopped: false,
+            feed: None,
+            held: Vec::new(),
+            decoder: PartitionDecoder::new(statement, &context.settings.schemas),
+            topic_check: context.log.has_user_topics.then(TopicCheck::default),
+            activity: Activity::new(now),
+            barrier: None,
+            flow: Flow::new(0, Timestamp::BEGINNING),
+            reach: Reach::Reachable,
+            end_request: None,
+            end_offset: saved.offset,
+            broadcast: None,
+        }
+    }
+
+    /// Goes on from what the dispatcher's predecessors wrote after the saved progress.
+    pub(super) fn inherit(&mut self, PartitionInheritance { progress, redo }: PartitionInheritance) {
+        // Nothing watched the partition while it had no reader, so it is not known to be idle.
+        self.progress = PartitionProgress { is_idle: false, ..progress.unwrap_or(self.saved) };
+        self.flow = Flow::new(self.progress.waiting_events, self.progress.time.newest);
+        if !redo.is_empty() {
+            tracing::info!(stream = self.statement.name(), partition = self.partition, "finishing a batch");
+            self.mode = Mode::Redoing(redo.into());
+        }
+    }
+
+    /// Takes the source's current definition and plan.
+    pub(super) fn replan(&mut self, statement: &Arc<Statement>, plan: &Arc<SourcePlan>, context: &Context) {
+        if !Arc::ptr_eq(&self.statement, statement) {
+            self.decoder = PartitionDecoder::new(statement, &context.settings.schemas);
+            self.statement = statement.clone();
+        }
+        if plan.revision != self.plan.revision {
+            self.broadcast = None;
+        }
+        self.plan = plan.clone();
+    }
+
+    /// Starts to read up to a barrier if one is due, and stops at it once it is reached.
+    pub(super) fn follow_catalog(&mut self, catalog: &CatalogFollower, now: Now) {
+        if self.activity.set_suppressed(catalog.is_suppressed(self.statement.id)) {
+            self.reset_idle_timer(now);
+        }
+        let due = catalog.due_barrier(self.statement.id);
+        let is_removed = self.plan.next_count.is_some_and(|count| count <= self.partition);
+        if catalog.is_doomed(self.statement.original()) {
+            // The stream stops at once. Otherwise an unreadable partition would block the change that removes it.
+            self.progress.barrier_version = self.progress.barrier_version.max(due);
+            self.barrier = None;
+            self.mode = Mode::Reading;
+            self.close_feed();
+        } else if is_removed && self.is_redoing() {
+            self.begin_loss(self.next_offset(), 0..0);
+        } else if self.barrier.is_none() && self.progress.barrier_version <= catalog.version && due > catalog.version {
+            self.barrier = Some(Barrier::new(due, now));
+        }
+        if matches!(self.mode, Mode::Reading) {
+            let PartitionProgress { offset, is_held_up, .. } = self.progress;
+            if let Some(barrier) = self.barrier.take_if(|barrier| is_held_up || barrier.is_reached(offset, now)) {
+                self.progress.barrier_version = barrier.version;
+            }
+            if self.plan.next_count.is_some() {
+                self.progress.stopped_revision = Some(self.plan.revision);
+            }
+        }
+        let is_at_stop = self.progress.barrier_version > catalog.version
+            || self.progress.stopped_revision >= Some(self.plan.revision);
+        self.is_stopped = is_at_stop && matches!(self.mode, Mode::Reading);
+    }
+
+    /// Takes the answers and the records that have come. `was_blind` says that events could not have been read lately.
+    pub(super) fn update(
+        &mut self,
+        was_blind: bool,
+        context: &Context,
+        now: Now,
+        io: &mut Io,
+    ) -> Result<(), NodeError> {
+        if was_blind {
+            self.reset_idle_timer(now);
+        }
+        self.take_end_offset(now)?;
+        if !self.is_stopped
+            && let Some(check) = &mut self.topic_check
+            && check.update(&mut self.progress.had_records_by, now)?
+        {
+            self.begin_loss(self.next_offset(), 0..0);
+        }
+        if matches!(self.mode, Mode::Reading) {
+            self.update_time(context, now);
+        }
+        if !self.is_stopped && self.wants_records() {
+            self.take_records(context, now, io)?;
+        }
+        if context.log.is_on_local_disk && self.held.is_empty() && self.lag() == 0 && !self.progress.is_held_up {
+            io.report(Report::Drained { stream: self.statement.original(), reader: self.statement.id });
+        }
+        Ok(())
+    }
+
+    fn take_end_offset(&mut self, now: Now) -> Result<(), NodeError> {
+        let Some(answer) = self.end_request.as_ref().and_then(SharedAnswer::get) else { return Ok(()) };
+        self.end_request = None;
+        let reach = match (if_available(answer)?, self.reach) {
+            (Some(end), _) => {
+                self.end_offset = end;
+                Reach::Reachable
+            }
+            (None, Reach::Reachable) => Reach::Doubtful(now.steady),
+            (None, Reach::Doubtful(_)) => Reach::Doubtful(now.steady + UNREACHABLE_RETRY_DELAY),
+        };
+        // A source whose own request works was not the cause of the joint request's failure, so its timer runs on.
+        if matches!(std::mem::replace(&mut self.reach, reach), Reach::Doubtful(_)) && !self.is_reachable() {
+            self.reset_idle_timer(now);
+        }
+        Ok(())
+    }
+
+    /// Adopts the wanted watermark if the partition proves idle, and pauses the partition if it is too far ahead.
+    fn update_time(&mut self, context: &Context, now: Now) {
+        let progress = &mut self.progress;
+        let watermark = &mut progress.time.watermark;
+        if let Some(wanted) = self.activity.finish_check(progress.offset) {
+            progress.is_idle = true;
+            watermark.watermark = watermark.watermark.max(wanted.watermark);
+            progress.max_overtaken_to = progress.max_overtaken_to.max(wanted.timeline_watermark);
+        }
+        // While this partition was idle, some statements may have advanced to `max_overtaken_to`. An earlier event is
+        // late for those statements alone. The plan's value caps that, since they may have been deleted.
+        watermark.timeline_watermark = progress.max_overtaken_to.min(self.plan.wanted_watermark.timeline_watermark);
+        self.flow.update(&self.plan, watermark.watermark, context.settings.max_waiting_events, now);
+        progress.waiting_events = self.flow.waiting_events;
+        if !std::mem::replace(&mut progress.is_held_up, self.flow.is_held_up(now)) && progress.is_held_up {
+            let stream = self.statement.name();
+            let partition = self.partition;
+            tracing::warn!(stream, partition, "too many events wait for slower ones, so a partition is held up");
+        }
+    }
+
+    /// The offset of the first record of the next batch.
+    fn next_offset(&self) -> u64 {
+        match &self.mode {
+            Mode::Redoing(batches) => batches[0].conditions.map_or(0, |conditions| conditions.first_offset),
+            _ => self.progress.offset,
+        }
+    }
+
+    fn wants_records(&self) -> bool {
+        match &self.mode {
+            Mode::Reading => self.held.is_empty() && !self.flow.is_paused(),
+            Mode::Redoing(batches) => self.held.last().is_none_or(|last| last.next_offset < batches[0].progress.offset),
+            Mode::ReportingLoss { .. } | Mode::SavingLoss => false,
+        }
+    }
+
+    fn take_records(&mut self, context: &Context, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        let from = self.next_offset();
+        let read_bytes = context.settings.batching.read_bytes;
+        match self.feed.get_or_insert_with(|| io.open(self.topic.clone(), from, read_bytes)).take() {
+            Ok(None) => {}
+            Ok(Some(fetched)) => {
+                if let Some(check) = &mut self.topic_check {
+                    check.note_arrival(self.progress.had_records_by, now);
+                }
+                self.end_offset = self.end_offset.max(fetched.next_offset);
+                self.held.push(fetched);
+                io.step_again();
+            }
+            Err(LogError::Gap { wanted, kept }) => self.begin_loss(wanted.min(from), kept),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Gives up on the records from the offset `wanted`, since the topic now has only the `kept` offsets.
+    fn begin_loss(&mut self, wanted: u64, kept: Range<u64>) {
+        // A batch that cannot be redone whole is skipped whole, since some cells have the rest of its events.
+        let resume = if wanted < kept.start { kept.start.max(self.progress.offset) } else { kept.start };
+        self.mode = Mode::ReportingLoss { wanted, resume };
+        self.end_offset = kept.end;
+        self.close_feed();
+    }
+
+    fn close_feed(&mut self) {
+        self.feed = None;
+        self.held.clear();
+        self.activity.cancel_check();
+        if let Some(check) = &mut self.topic_check {
+            *check = TopicCheck::default();
+        }
+    }
+
+    /// Whether the records of the next batch are all here, checked, and have their schemas.
+    fn is_ready(&mut self) -> bool {
+        let is_checked = self.topic_check.as_ref().is_none_or(|check| check.has_passed(self.plan.partitions.len()));
+        let is_whole = match self.mode {
+            Mode::Reading => !self.held.is_empty() && !self.flow.is_paused() && !self.is_stopped,
+            Mode::Redoing(_) => !self.wants_records(),
+            Mode::ReportingLoss { .. } | Mode::SavingLoss => false,
+        };
+        let name = self.statement.name();
+        is_whole && is_checked && self.held.iter().all(|held| self.decoder.is_ready_for(held, name, self.partition))
+    }
+
+    /// Writes the partition's next batch, if it has one. Without `may_dispatch`, the batch has no records. Returns the
+    /// size of its records in bytes.
+    pub(super) fn write_batch(
+        &mut self,
+        may_dispatch: bool,
+        writer: &mut BatchWriter,
+        catalog: &CatalogFollower,
+        context: &Context,
+        now: Now,
+        io: &mut Io,
+    ) -> usize {
+        let is_ready = self.is_ready() && may_dispatch;
+        let bytes = if is_ready { self.held.iter().map(Fetched::byte_len).sum() } else { 0 };
+        let needs_broadcast = self.needs_broadcast(now);
+        match &mut self.mode {
+            Mode::Reading if is_ready => self.dispatch(writer, catalog, context, now, io),
+            Mode::Reading if needs_broadcast => self.seal(None, true, false, writer, catalog, now),
+            Mode::Redoing(batches) if is_ready => {
+                let Some(header) = batches.pop_front() else { return 0 };
+                if batches.is_empty() {
+                    self.mode = Mode::Reading;
+                }
+                self.redo(header, writer, catalog);
+            }
+            &mut Mode::ReportingLoss { wanted, resume } => {
+                writer.add_loss(&self.statement, self.partition, wanted, resume, now.wall);
+                self.progress.dead_letters += 1;
+                self.progress.offset = resume;
+                self.progress.had_records_by = None;
+                self.mode = Mode::SavingLoss;
+                self.seal(None, false, false, writer, catalog, now);
+            }
+            Mode::Reading | Mode::Redoing(_) | Mode::SavingLoss => return 0,
+        }
+        io.step_again();
+        bytes
+    }
+
+    /// Makes a batch of the held records.
+    fn dispatch(
+        &mut self,
+        writer: &mut BatchWriter,
+        catalog: &CatalogFollower,
+        context: &Context,
+        now: Now,
+        io: &mut Io,
+    ) {
+        let settings = &context.settings;
+        let crowded_limit = Some(MAX_FUTURE_WHEN_CROWDED).filter(|_| self.flow.is_crowded());
+        let conditions = Conditions {
+            first_offset: self.progress.offset,
+            clock: now.wall,
+            max_future: settings.max_future.min(crowded_limit.unwrap_or(settings.max_future)),
+            watermark: self.progress.time.watermark,
+            min_timeline_watermark: self.plan.min_timeline_watermark,
+        };
+        let held = std::mem::take(&mut self.held);
+        let end_offset = held.last().map_or(conditions.first_offset, |last| last.next_offset);
+        let input =
+            BatchInput { stream: &self.statement, partition: self.partition, held: &held, end_offset, conditions };
+        let outcome = writer.add_records(&input, self.progress.time.newest, &mut self.decoder, catalog);
+        outcome.add_to(&mut self.progress, self.saved.events);
+        self.progress.offset = end_offset;
+        self.flow.add(outcome.sent, outcome.latest_sent);
+        self.progress.waiting_events = self.flow.waiting_events;
+        // Events that are too old for the statements that moved on do not end an idle period.
+        if outcome.time.activity_time >= Some(conditions.watermark.timeline_watermark) {
+            self.reset_idle_timer(now);
+        }
+        let bytes: usize = held.iter().map(Fetched::byte_len).sum();
+        let is_behind = bytes >= settings.batching.read_bytes / 2;
+        self.seal(Some(conditions), self.needs_broadcast(now), is_behind, writer, catalog, now);
+        let (stream, reader) = (self.statement.original(), self.statement.id);
+        io.report(Report::Dispatched { stream, reader, bytes: bytes as u64, counts: outcome.counts });
+    }
+
+    /// Writes a predecessor's batch again. The cells drop what they already have.
+    fn redo(&mut self, header: BatchHeader, writer: &mut BatchWriter, catalog: &CatalogFollower) {
+        let end_offset = header.progress.offset;
+        if let Some(conditions) = header.conditions {
+            let input = BatchInput {
+                stream: &self.statement,
+                partition: self.partition,
+                held: &self.held,
+                end_offset,
+                conditions,
+            };
+            writer.add_records(&input, header.progress.time.newest, &mut self.decoder, catalog);
+        }
+        let header = BatchHeader { sender: writer.sender, version: catalog.version, ..header };
+        writer.frames.seal_batch(Box::new(header), &self.decoder.columns, false);
+        self.held.retain(|held| held.next_offset > end_offset);
+        if !self.is_redoing() {
+            self.close_feed();
+        }
+    }
+
+    /// Whether every shard should get the partition's watermark now.
+    fn needs_broadcast(&self, now: Now) -> bool {
+        let (sent, sent_at) = self.broadcast.unzip();
+        let is_awaited = self.plan.waits_for.is_some() || self.is_stopped;
+        self.progress.time.watermark.watermark > sent.unwrap_or(Timestamp::BEGINNING)
+            && (is_awaited || now.is_past(sent_at, BROADCAST_INTERVAL))
+    }
+
+    /// Ends a new batch. A batch that no shard needs is not written, and takes no sequence number.
+    fn seal(
+        &mut self,
+        conditions: Option<Conditions>,
+        is_broadcast: bool,
+        is_behind: bool,
+        writer: &mut BatchWriter,
+        catalog: &CatalogFollower,
+        now: Now,
+    ) {
+        let header = BatchHeader {
+            sender: writer.sender,
+            version: catalog.version,
+            source: self.statement.id,
+            partition: self.partition,
+            revision: self.plan.revision,
+            partition_count: self.plan.partitions.len() as u32,
+            shard_count: 0,
+            is_behind,
+            conditions,
+            progress: PartitionProgress { sequence: self.progress.sequence + 1, ..self.progress },
+        };
+        let is_written = writer.frames.seal_batch(Box::new(header), &self.decoder.columns, is_broadcast);
+        self.progress.sequence += u64::from(is_written);
+        if is_broadcast {
+            self.broadcast = Some((self.progress.time.watermark.watermark, now.steady));
+        }
+    }
+
+    fn reset_idle_timer(&mut self, now: Now) {
+        self.activity.reset(now);
+        self.progress.is_idle = false;
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.progress.epoch
+    }
+
+    /// Whether the progress covers a batch that some cell lacks.
+    pub(super) fn is_redoing(&self) -> bool {
+        matches!(self.mode, Mode::Redoing(_))
+    }
+
+    pub(super) fn lag(&self) -> u64 {
+        self.end_offset.saturating_sub(self.progress.offset)
+    }
+
+    pub(super) fn awaits_schema(&self) -> bool {
+        self.decoder.is_stalled()
+    }
+
+    pub(super) fn has_urgent_progress(&self, max_waiting_events: usize) -> bool {
+        match self.mode {
+            Mode::Reading => self.progress.is_urgent(&self.saved, self.plan.max_waiting(max_waiting_events)),
+            Mode::SavingLoss => true,
+            Mode::Redoing(_) | Mode::ReportingLoss { .. } => false,
+        }
+    }
+
+    /// The progress to save, if it has changed. A change in the count of waiting events alone is not worth a commit.
+    pub(super) fn take_progress(&mut self) -> Option<PartitionProgress> {
+        let has_changed =
+            PartitionProgress { waiting_events: self.saved.waiting_events, ..self.progress } != self.saved;
+        (has_changed && !self.is_redoing()).then(|| {
+            self.saved = self.progress;
+            self.progress
+        })
+    }
+
+    /// Notes that the latest checkpoint is durable.
+    pub(super) fn note_checkpoint(&mut self) {
+        if matches!(self.mode, Mode::SavingLoss) && self.saved.sequence == self.progress.sequence {
+            self.mode = Mode::Reading;
+        }
+    }
+}
+
+/// The reader's questions for the log, which the surveyor asks.
+impl PartitionReader {
+    pub(super) fn is_reachable(&self) -> bool {
+        matches!(self.reach, Reach::Reachable)
+    }
+
+    pub(super) fn is_due_for_retry(&self, now: Now) -> bool {
+        self.end_request.is_none() && matches!(self.reach, Reach::Doubtful(retry_at) if now.steady >= retry_at)
+    }
+
+    /// Whether a barrier or an idle check is waiting for the partition's end offset.
+    pub(super) fn needs_end_offset(&self, now: Now) -> bool {
+        let PartitionProgress { is_idle, time, .. } = self.progress;
+        let has_wanted_watermark = is_idle && PartitionWatermark::covers(time.watermark, self.plan.wanted_watermark);
+        let needs_idle_check = !has_wanted_watermark && self.activity.may_check(source_of(&self.statement), now);
+        self.is_reachable() && (needs_idle_check || self.barrier.as_ref().is_some_and(Barrier::needs_end))
+    }
+
+    pub(super) fn begin_end_request(&mut self, end: SharedAnswer<u64>, now: Now) {
+        if let Some(barrier) = self.barrier.as_mut().filter(|barrier| barrier.needs_end()) {
+            barrier.set_end(end.clone());
+        }
+        if self.activity.may_check(source_of(&self.statement), now) {
+            self.activity.begin_check(end.clone(), self.plan.wanted_watermark);
+        }
+        self.end_request = Some(end);
+    }
+
+    pub(super) fn had_records_by(&self) -> Option<Timestamp> {
+        self.progress.had_records_by
+    }
+
+    pub(super) fn needs_search(&self, now: Now) -> bool {
+        self.topic_check.as_ref().is_some_and(|check| check.needs_search(now))
+    }
+
+    pub(super) fn is_due_for_search(&self, now: Now) -> bool {
+        let may_have_had_records = self.progress.offset > 0 && self.is_reachable();
+        may_have_had_records && self.topic_check.as_ref().is_some_and(|check| check.is_due_for_search(now))
+    }
+
+    pub(super) fn needs_count(&self, now: Now) -> bool {
+        self.topic_check.as_ref().is_some_and(|check| check.needs_count(self.plan.partitions.len(), now))
+    }
+}

@@ -1,0 +1,54 @@
+//! The data path: the workers that carry events from source topics to committed rows.
+//!
+//! ```text
+//! source topics ─► dispatchers ── batches ──► shard logs ─► cells ── one transaction ──► rows, dead letters
+//!                      ▲ │                      ▲    ▲        │
+//!                plans │ ▼ progress             │    └────────┘ derived rows
+//! catalog ───────► coordinator ── barriers, ────┘
+//!                                 idle time
+//! ```
+//!
+//! A [`Worker`] is a state machine. It is given the time, reads no clock, does no I/O, and leaves what it wants done in
+//! an [`Io`]. A node runs each worker on a thread of its own, and the simulator runs a whole cluster on one.
+//!
+//! A worker can rebuild all its state from the log. So recovery is the same for a failed worker, a killed process and
+//! a reassigned task slot: the worker starts again.
+
+mod cell;
+mod context;
+mod coordinator;
+mod dead_letter;
+mod dispatcher;
+mod error;
+mod frame;
+mod history;
+mod io;
+mod metadata;
+mod payloads;
+pub mod records;
+mod replay_address;
+mod report;
+mod role;
+mod runner;
+mod table;
+
+pub use cell::{CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, StatementCounts, lineage_json};
+pub use context::{Batching, Context, NodeState, Settings};
+pub use coordinator::Coordinator;
+pub use dead_letter::{
+    BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin, TextOrBytes,
+};
+pub use dispatcher::Dispatcher;
+pub use error::NodeError;
+pub use history::CatalogHistory;
+pub use io::{Effects, FeedHandle, Io, Now, Pending, Query, Refused, Worker};
+pub use metadata::{
+    APPLIED, CellSuspensions, PROGRESS, PartitionProgress, PartitionStart, SOURCE_PLANS, START_TIMES,
+    SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, task_slot_of,
+};
+pub use payloads::{LogMessage, decoder_of, outgoing_batch, schema_file, source_of, topic_of};
+pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, was_rejected};
+pub use report::{CellLoad, CellTotals, EventCounts, Report};
+pub use role::Role;
+pub use runner::{Runner, TICK_INTERVAL};
+pub use table::{Table, TableKey};

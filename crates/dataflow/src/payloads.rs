@@ -1,0 +1,69 @@
+//! Where a statement's records lie, and how they are adapted to the payload decoder, which reads JSON, Avro, Protobuf
+//! and CloudEvents.
+
+use std::sync::Arc;
+
+use surmise_engine::Statement;
+use surmise_lang::plan::Source;
+use surmise_log::{Batch, Capabilities, Fetched, Record, Topic};
+use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaCache, SchemaFile};
+
+/// A record of the log, as a [`Message`] for the decoder.
+#[derive(Clone, Copy)]
+pub struct LogMessage<'a>(pub Record<'a>);
+
+impl<'a> LogMessage<'a> {
+    /// The fetched records, without the tombstones.
+    pub fn all(fetched: &'a Fetched) -> impl Iterator<Item = Self> {
+        fetched.records().filter(|record| !record.is_tombstone).map(Self)
+    }
+}
+
+impl<'a> Message<'a> for LogMessage<'a> {
+    #[inline]
+    fn value(self) -> &'a [u8] {
+        self.0.bytes
+    }
+
+    fn key(self) -> Option<&'a [u8]> {
+        self.0.key_and_headers.key()
+    }
+
+    #[inline]
+    fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.0.key_and_headers.headers()
+    }
+}
+
+/// The topic that holds a query's rows, or one partition of a source's events. A query ignores `partition`.
+pub fn topic_of(log: &Capabilities, statement: &Statement, partition: u32) -> Topic {
+    match statement.source() {
+        Some(source) => log.source(statement.original().0, &source.topic, partition),
+        None => Topic::Output(statement.id.0),
+    }
+}
+
+/// The options of a statement that the caller knows to be a source stream.
+pub fn source_of(stream: &Statement) -> &Source {
+    stream.source().expect("only a source is read or watched")
+}
+
+/// The schema file that a stream's options name, if any.
+pub fn schema_file(stream: &Statement) -> Option<SchemaFile<'_>> {
+    let file = stream.source()?.schema_file.as_ref()?;
+    Some(SchemaFile { path: &file.path, message: file.message.as_deref() })
+}
+
+pub fn decoder_of(stream: &Statement, schemas: &Arc<SchemaCache>) -> MessageDecoder {
+    MessageDecoder::new(stream.definition.schema(), schema_file(stream), schemas)
+}
+
+/// An empty batch with the key and headers for the rows that a statement sends to its `INTO` target.
+pub fn outgoing_batch(statement: &Statement) -> Batch {
+    let mut batch = Batch::default();
+    batch.key = Some(statement.name().into());
+    if statement.sends_cloud_events() {
+        batch.set_key_and_headers(None, [(&b"content-type"[..], CLOUD_EVENT_TYPE.as_bytes())].into_iter());
+    }
+    batch
+}

@@ -1,0 +1,63 @@
+//! Gives the workers of the data path their view of the node.
+
+use std::sync::Arc;
+
+use surmise_dataflow::{Batching, Context, NodeError, NodeState};
+use surmise_engine::{Change, Statement};
+use surmise_event::{StreamId, Version};
+use surmise_log::ConnectionState;
+
+use crate::job_pool::ThreadPool;
+use crate::shared::Shared;
+use crate::status::{cell_offsets, live_nodes};
+
+struct NodeView(Arc<Shared>);
+
+impl NodeState for NodeView {
+    fn change_after(&self, version: Version) -> Result<Option<Arc<Change>>, NodeError> {
+        self.0.view.history.lock().after(version)
+    }
+
+    fn changes_up_to(&self, version: Version) -> Result<Option<Vec<Arc<Change>>>, NodeError> {
+        self.0.view.history.lock().up_to(version)
+    }
+
+    fn statement(&self, id: StreamId) -> Option<Arc<Statement>> {
+        self.0.view.catalog.read().get(id).cloned()
+    }
+
+    fn statement_named(&self, name: &str) -> Option<Arc<Statement>> {
+        self.0.view.catalog.read().find(name).cloned()
+    }
+
+    fn is_revoked(&self, statement: &Arc<Statement>) -> bool {
+        self.0.is_revoked(statement)
+    }
+
+    fn is_connected(&self) -> bool {
+        self.0.log.connection_state() == ConnectionState::Up
+    }
+
+    fn cell_offsets(&self) -> Vec<u64> {
+        cell_offsets(&self.0, &live_nodes(&self.0))
+    }
+}
+
+/// Makes the context that all of a node's task slots share. Its job pool serves all their cells.
+pub(crate) fn dataflow_context(shared: &Arc<Shared>) -> Context {
+    let log = shared.log.capabilities().clone();
+    let settings = &shared.settings;
+    let settings = surmise_dataflow::Settings {
+        budget: settings.budget,
+        max_future: settings.max_future,
+        max_waiting_events: settings.max_waiting_events,
+        snapshot_interval: settings.snapshot_interval,
+        bytes_between_snapshots: settings.bytes_between_snapshots(&log),
+        lineage_bytes: settings.lineage_bytes,
+        schemas: settings.schemas.clone(),
+        job_pool: Some(Arc::new(ThreadPool::default())),
+        batching: Batching::for_log(&log),
+    };
+    let metadata = shared.log.metadata().clone();
+    Context { log, metadata, settings: Arc::new(settings), node: Arc::new(NodeView(shared.clone())) }
+}

@@ -1,0 +1,84 @@
+//! One instance of a dispatcher, a cell or the coordinator, with batch sizes of its own.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use surmise_dataflow::{
+    Batching, Context, Coordinator, Dispatcher, Effects, Matcher, NodeError, Now, Role, Runner, Settings, Worker,
+};
+use surmise_engine::{Budget, Job, JobPool};
+use surmise_event::Duration;
+use surmise_log::Log;
+
+use crate::node::Node;
+use crate::scenario::Scenario;
+
+/// A runner of any kind of worker.
+pub(crate) trait Actor {
+    fn step(&mut self, now: Now) -> Result<Effects, NodeError>;
+    fn finish_commit(&mut self);
+    fn begin_stopping(&mut self);
+    fn is_finished(&self) -> bool;
+}
+
+impl<W: Worker> Actor for (Runner<W>, W::Args) {
+    fn step(&mut self, now: Now) -> Result<Effects, NodeError> {
+        self.0.step(&self.1, now)
+    }
+
+    fn finish_commit(&mut self) {
+        self.0.finish_commit(Ok(()));
+    }
+
+    fn begin_stopping(&mut self) {
+        self.0.begin_stopping();
+    }
+
+    fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+/// Runs jobs on the caller's thread, and returns them in another order.
+struct InlinePool;
+
+impl JobPool for InlinePool {
+    fn run(&self, mut jobs: Vec<Job>) -> Vec<Job> {
+        jobs.iter_mut().for_each(Job::run);
+        jobs.reverse();
+        jobs
+    }
+}
+
+pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut Rng) -> Box<dyn Actor> {
+    let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
+    let settings = Settings {
+        budget: Budget::default(),
+        max_future: scenario.max_future,
+        max_waiting_events: pick(&[30, 1_000_000, 1_000_000]),
+        snapshot_interval: Duration::from_secs(pick(&[1, 60]) as i64),
+        bytes_between_snapshots: pick(&[500, 5_000, 1 << 20]),
+        lineage_bytes: pick(&[0, 1 << 16]),
+        schemas: Arc::default(),
+        job_pool: (pick(&[0, 1]) == 1).then(|| Arc::new(InlinePool) as _),
+        batching: Batching {
+            read_bytes: pick(&[100, 1_000, 1 << 20]),
+            frame_bytes: pick(&[1, 60, 16_000]),
+            slice_rows: pick(&[1, 3, 10_000]),
+            commit_rows: pick(&[1, 8, 20_000]) as u64,
+            max_lag: pick(&[200, 16_384]) as u64,
+        },
+    };
+    let context = Context {
+        log: node.capabilities().clone(),
+        metadata: node.metadata().clone(),
+        settings: Arc::new(settings),
+        node: node.clone(),
+    };
+    let reader = node.reader(Arc::new(|| {}));
+    match role {
+        Role::Dispatcher(task_slot) => Box::new((Runner::<Dispatcher>::new(reader), (context, task_slot))),
+        Role::Cell(task_slot) => Box::new((Runner::<Matcher>::new(reader), (context, scenario.cell(task_slot)))),
+        _ => Box::new((Runner::<Coordinator>::new(reader), context)),
+    }
+}

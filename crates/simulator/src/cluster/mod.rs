@@ -1,0 +1,189 @@
+//! The simulation's loop, which runs tasks in the order of their simulated times.
+
+mod hosts;
+mod users;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use surmise_dataflow::{APPLIED, Role, SOURCE_PLANS};
+use surmise_engine::{Catalog, Change, Environment};
+use surmise_event::Version;
+use surmise_log::{Capabilities, GridSize, Log, OffsetSpec, Topic};
+
+use crate::broker::Broker;
+use crate::check::{History, check};
+use crate::faults::{Faults, Tally};
+use crate::node::Node;
+use crate::scenario::{DURATION, REACH, Scenario};
+use hosts::Host;
+
+/// The wall-clock time at the start, in microseconds since the epoch.
+const START_TIME: i64 = 1_800_000_000_000_000;
+/// A cluster that has not finished this many microseconds after the start is stuck.
+const DEADLINE: u64 = 90_000_000;
+const POLL_INTERVAL: u64 = 150_000;
+
+type Task = Box<dyn FnOnce(&mut Cluster)>;
+
+pub(crate) struct Cluster {
+    scenario: Scenario,
+    faults: Faults,
+    /// The microseconds since the start.
+    clock: u64,
+    /// The monotonic time at the start. No worker sees more than differences from it.
+    start: Instant,
+    /// By time, and then in the order in which they were added.
+    tasks: BTreeMap<(u64, u64), Task>,
+    task_count: u64,
+    broker: Arc<Mutex<Broker>>,
+    nodes: Vec<Arc<Node>>,
+    /// A node that runs no worker, and looks at the metadata without lag.
+    observer: Node,
+    /// Every instance that has been started. One that has ended is `None`.
+    hosts: Vec<Option<Host>>,
+    /// For each role, the index in `hosts` of the instance that was started last.
+    holders: BTreeMap<Role, usize>,
+    /// The offset that each task slot's cell has announced.
+    announced: Arc<Mutex<Vec<u64>>>,
+    catalog: Catalog,
+    changes: Vec<Arc<Change>>,
+    history: History,
+    failure: Option<String>,
+}
+
+impl Cluster {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let scenario = Scenario::new(&mut rng);
+        let grid_size = GridSize { shards: scenario.grid.shards, statement_groups: scenario.grid.statement_groups };
+        let capabilities = Arc::new(Capabilities {
+            grid_size,
+            max_record_bytes: 1 << 20,
+            name: Some("simulated".to_owned()),
+            has_peers: true,
+            has_user_topics: true,
+            own_topics: Vec::new(),
+            is_on_local_disk: false,
+        });
+        let broker = Arc::default();
+        let announced = Arc::new(Mutex::new(vec![0; grid_size.cells() as usize]));
+        let node = |skew| Node::new(&broker, &capabilities, &announced, skew);
+        Self {
+            nodes: (0..scenario.node_count).map(|_| Arc::new(node(rng.i64(-100_000..100_000)))).collect(),
+            observer: node(0),
+            scenario,
+            faults: Faults::new(rng),
+            clock: 0,
+            start: Instant::now(),
+            tasks: BTreeMap::new(),
+            task_count: 0,
+            broker,
+            hosts: Vec::new(),
+            holders: BTreeMap::new(),
+            announced,
+            catalog: Catalog::with_environment(Environment::Kafka { own_topics: Vec::new() }),
+            changes: Vec::new(),
+            history: History::default(),
+            failure: None,
+        }
+    }
+
+    pub(crate) fn run(mut self) -> Result<Tally, String> {
+        let task_slots = 0..self.observer.capabilities().grid_size.cells();
+        for role in task_slots.flat_map(|slot| [Role::Dispatcher(slot), Role::Cell(slot)]).chain([Role::Coordinator]) {
+            self.start_instance(role);
+        }
+        self.create_program();
+        self.run_until("the program is not applied", Self::has_applied_the_catalog)?;
+        let end = self.clock + DURATION;
+        for (time, action) in std::mem::take(&mut self.scenario.actions) {
+            self.after(time, move |cluster| cluster.act(action));
+        }
+        self.run_until("time stands still", |cluster| cluster.clock > end)?;
+        self.faults.stop();
+        self.run_until("time stands still", |cluster| cluster.clock > end + REACH)?;
+        self.close_streams();
+        // A cell may still be about to send rows to another, so the cluster must be at rest several times in a row.
+        let mut polls_at_rest = 0;
+        self.run_until("the cluster does not come to rest", |cluster| {
+            polls_at_rest = if cluster.is_at_rest() { polls_at_rest + 1 } else { 0 };
+            polls_at_rest == 3
+        })?;
+        check(&self.history, &self.changes, &self.broker.lock(), self.scenario.is_calm, &mut self.faults.tally)?;
+        self.faults.tally.note("tasks", self.task_count);
+        Ok(self.faults.tally)
+    }
+
+    /// Runs tasks until `is_done`, which is asked at intervals. `stuck` says what it means if that never happens.
+    fn run_until(&mut self, stuck: &str, mut is_done: impl FnMut(&mut Self) -> bool) -> Result<(), String> {
+        while self.clock < DEADLINE {
+            let poll_at = self.clock + POLL_INTERVAL;
+            while let Some(entry) = self.tasks.first_entry().filter(|entry| entry.key().0 < poll_at) {
+                let ((time, _), task) = entry.remove_entry();
+                self.set_clock(time);
+                task(self);
+                self.failure.take().map_or(Ok(()), Err)?;
+            }
+            self.set_clock(poll_at);
+            if is_done(self) {
+                return Ok(());
+            }
+        }
+        Err(stuck.to_owned())
+    }
+
+    fn set_clock(&mut self, clock: u64) {
+        self.clock = clock;
+        self.broker.lock().time = self.wall_micros();
+    }
+
+    fn wall_micros(&self) -> i64 {
+        START_TIME + self.clock as i64
+    }
+
+    fn after(&mut self, micros: u64, task: impl FnOnce(&mut Self) + 'static) {
+        self.task_count += 1;
+        self.tasks.insert((self.clock + micros, self.task_count), Box::new(task));
+    }
+
+    /// Runs a task after the delay of one message.
+    fn soon(&mut self, task: impl FnOnce(&mut Self) + 'static) {
+        let delay = self.faults.delay();
+        self.after(delay, task);
+    }
+
+    /// The latest catalog version whose barrier has been placed.
+    fn applied_version(&self) -> Version {
+        self.observer.follow_metadata(Role::Coordinator.writer().scope, usize::MAX);
+        APPLIED.get(self.observer.metadata(), ()).ok().flatten().unwrap_or_default().version
+    }
+
+    fn has_applied_the_catalog(&mut self) -> bool {
+        self.applied_version() == self.catalog.version()
+    }
+
+    /// Whether every source partition has been dispatched, and every shard log has been committed, to its end.
+    fn is_at_rest(&mut self) -> bool {
+        for role in self.holders.keys() {
+            self.observer.follow_metadata(role.writer().scope, usize::MAX);
+        }
+        let is_applied = self.has_applied_the_catalog();
+        let broker = self.broker.lock();
+        let metadata = self.observer.metadata();
+        let is_dispatched = |&(name, _): &(&str, u32)| {
+            let id = self.catalog.find(name)?.id;
+            let progress = SOURCE_PLANS.get(metadata, id).ok()??.all_progress(metadata, id).ok()?;
+            let end = |partition| broker.offset(&Topic::User(name.into(), partition), OffsetSpec::End);
+            Some((0..broker.partition_counts[name]).map(end).eq(progress.iter().map(|progress| progress.offset)))
+        };
+        let shard_ends =
+            self.scenario.grid.cells().map(|cell| broker.offset(&Topic::Shard(cell.shard), OffsetSpec::End));
+        is_applied
+            && self.scenario.streams.iter().all(|stream| is_dispatched(stream) == Some(true))
+            && shard_ends.eq(self.announced.lock().iter().copied())
+    }
+}

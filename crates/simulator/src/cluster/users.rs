@@ -1,0 +1,100 @@
+//! What the publishers and subscribers of a simulated cluster do.
+
+use std::sync::Arc;
+
+use surmise_dataflow::{Role, task_slot_of};
+use surmise_engine::Change;
+use surmise_log::Topic;
+
+use super::Cluster;
+use crate::check::Published;
+use crate::faults::{CATALOG_CHANGE, REPARTITION};
+use crate::scenario::Action;
+
+impl Cluster {
+    /// Creates the topics, and the statements that last for the whole run.
+    pub(super) fn create_program(&mut self) {
+        let counts = self.scenario.streams.iter().map(|&(name, count)| (name.to_owned(), count));
+        self.broker.lock().partition_counts.extend(counts);
+        self.create(&self.scenario.program.clone());
+    }
+
+    pub(super) fn act(&mut self, action: Action) {
+        match action {
+            Action::Publish { stream, events } => {
+                let count = self.broker.lock().partition_counts[stream];
+                for ahead in events {
+                    let partition = self.faults.rng.u32(..count);
+                    self.publish(stream, partition, ahead);
+                }
+            }
+            Action::Create(text) => {
+                self.faults.tally.note(CATALOG_CHANGE, 1);
+                self.create(&text);
+            }
+            Action::Delete(name) => {
+                self.faults.tally.note(CATALOG_CHANGE, 1);
+                let change = self.catalog.find(&name).and_then(|statement| self.catalog.propose_removal(statement));
+                self.change_catalog(change.expect("no statement reads an added one"));
+            }
+            Action::AddPartition => {
+                self.faults.tally.note(REPARTITION, 1);
+                self.broker.lock().partition_counts.entry("s".to_owned()).and_modify(|count| *count += 1);
+            }
+        }
+    }
+
+    fn create(&mut self, text: &str) {
+        let proposal = self.catalog.propose(text).unwrap_or_else(|refusal| panic!("{}", refusal.errors[0].message));
+        self.change_catalog(proposal.change);
+    }
+
+    fn change_catalog(&mut self, change: Change) {
+        self.catalog.apply(&change);
+        self.changes.push(Arc::new(change));
+        let count = self.changes.len();
+        for node in 0..self.nodes.len() {
+            self.soon(move |cluster| {
+                cluster.nodes[node].follow_catalog(&cluster.changes[..count]);
+                cluster.wake(|host| host.node == node);
+            });
+        }
+    }
+
+    /// Publishes an event that is dated this many microseconds ahead of the clock, or else a malformed record.
+    fn publish(&mut self, stream: &'static str, partition: u32, ahead: Option<i64>) {
+        let n = self.history.events.len();
+        let (k, v) = (self.faults.rng.u8(..4), self.faults.rng.u8(..10));
+        let json = match ahead.map(|ahead| (self.wall_micros() + ahead) / 1_000) {
+            Some(ts) => format!(r#"{{"ts":{ts},"n":{n},"k":{k},"v":{v},"unread":"text"}}"#),
+            None => "{".to_owned(),
+        };
+        let offset = self.append_event(stream, partition, &json);
+        let applied_version = self.applied_version();
+        self.history.events.push(Published { stream, partition, offset, json, applied_version });
+    }
+
+    /// Publishes an event to each partition that only moves its time, past all that the other events can give.
+    pub(super) fn close_streams(&mut self) {
+        let json = format!(r#"{{"ts":{}}}"#, self.wall_micros() / 1_000 - 200);
+        for (stream, _) in self.scenario.streams.clone() {
+            let count = self.broker.lock().partition_counts[stream];
+            for partition in 0..count {
+                self.append_event(stream, partition, &json);
+            }
+        }
+    }
+
+    fn append_event(&mut self, stream: &str, partition: u32, json: &str) -> u64 {
+        let topic = Topic::User(stream.into(), partition);
+        // A transactional publisher leaves offsets that hold no record.
+        if self.faults.rng.u8(..10) == 0 {
+            self.broker.lock().append(&topic, None);
+        }
+        let offset = self.broker.lock().append(&topic, Some(json.as_bytes()));
+        let task_slots = self.announced.lock().len() as u32;
+        let reader = self.catalog.find(stream).map(|source| task_slot_of(source.id, partition, task_slots));
+        self.wake(|host| Some(host.role) == reader.map(Role::Dispatcher));
+        offset
+    }
+}
