@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use surmise_engine::{Budget, Catalog, Change, Engine, Output, Statement, Watermarks};
+use surmise_engine::{Budget, Catalog, Change, Engine, FeedOrder, Output, Statement, Watermarks};
 use surmise_event::{Origin, Timestamp};
 use surmise_format::{Decoder, Record, RecordContext};
+use surmise_runtime::Driver;
 
 use crate::bench::Bench;
 use crate::figures::{at_most, median, ratio, three_digits, with_commas};
@@ -100,7 +101,7 @@ fn removal(catalog: &Catalog, name: &str) -> Result<Change> {
 /// A catalog, and an engine that runs it on the stream `logs`.
 struct Matching {
     catalog: Catalog,
-    engine: Engine,
+    driver: Driver,
     output: Output,
     stream: Arc<Statement>,
     decoder: Decoder,
@@ -114,15 +115,15 @@ impl Matching {
         let change = creation(&catalog, program)?;
         let stream = change.added[0].clone();
         let decoder = Decoder::new(stream.definition.schema().clone());
-        let engine = Engine::new(Budget::default());
-        let mut matching = Self { catalog, engine, output: Output::default(), stream, decoder, events: 0, rows: 0 };
+        let driver = Driver::new(Engine::new(Budget::default()));
+        let mut matching = Self { catalog, driver, output: Output::default(), stream, decoder, events: 0, rows: 0 };
         matching.apply(&change);
         Ok(matching)
     }
 
     fn apply(&mut self, change: &Change) {
         self.catalog.apply(change);
-        self.engine.apply(change, &mut self.output);
+        self.driver.idle_engine().expect("`push` leaves no work queued").apply(change, &mut self.output);
     }
 
     fn push(&mut self, lines: &[String]) -> Result<()> {
@@ -131,8 +132,9 @@ impl Matching {
             let context = RecordContext { origin, version: self.stream.version, record_time: Timestamp::EPOCH };
             let event = self.decoder.decode(&Record::json(line.as_bytes()), context)?;
             let watermarks = Watermarks::of_sources([(self.stream.id, event.time())].into_iter().collect());
-            self.engine.push(event, &mut self.output);
-            self.engine.advance(&watermarks, &mut self.output);
+            self.driver.feed_event(&event, FeedOrder::Unordered);
+            self.driver.advance(watermarks);
+            self.driver.run_until_idle(&mut self.output);
             self.events += 1;
         }
         self.rows += self.output.rows.drain(..).count();

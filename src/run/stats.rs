@@ -1,65 +1,66 @@
 //! The counts and times that `surmise run --stats` reports.
 
-use std::ops::Add;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use surmise_runtime::parallel::{Phase, Summary};
 
 /// The time that some work took: by the clock, and as the user and system time of all threads.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Elapsed {
+struct Elapsed {
     wall: Duration,
     cpu: Duration,
 }
 
-impl Elapsed {
-    /// Does the work, and returns the time that it took and its result.
-    pub(super) fn measure<T>(work: impl FnOnce() -> T) -> (Self, T) {
-        let cpu = || {
-            let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
-            Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64))
+/// Adds up the time of each phase. Checking the program counts as loading, and opening the inputs as processing.
+pub(super) struct Stopwatch {
+    phase: Phase,
+    /// The clock and the process's CPU time when `phase` began.
+    wall_start: Instant,
+    cpu_start: Duration,
+    loading: Elapsed,
+    processing: Elapsed,
+}
+
+fn cpu_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
+    Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64))
+}
+
+impl Stopwatch {
+    pub(super) fn start(phase: Phase) -> Self {
+        let zero = Elapsed::default();
+        Self { phase, wall_start: Instant::now(), cpu_start: cpu_time(), loading: zero, processing: zero }
+    }
+
+    pub(super) fn switch_to(&mut self, phase: Phase) {
+        let wall = Instant::now();
+        let cpu = cpu_time();
+        let total = match self.phase {
+            Phase::Loading => &mut self.loading,
+            Phase::Processing => &mut self.processing,
         };
-        let start = Instant::now();
-        let cpu_before = cpu();
-        let result = work();
-        (Self { wall: start.elapsed(), cpu: cpu().saturating_sub(cpu_before) }, result)
+        total.wall += wall - self.wall_start;
+        total.cpu += cpu.saturating_sub(self.cpu_start);
+        self.phase = phase;
+        self.wall_start = wall;
+        self.cpu_start = cpu;
     }
-}
 
-impl Add for Elapsed {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { wall: self.wall + other.wall, cpu: self.cpu + other.cpu }
-    }
-}
-
-pub(super) struct Stats {
-    pub(super) statements: usize,
-    /// The time to check the program and install it in the engines.
-    pub(super) loading: Elapsed,
-    /// The time to prescan and process the inputs.
-    pub(super) running: Elapsed,
-    pub(super) events: u64,
-    pub(super) rows: u64,
-    /// How many events the patterns' first steps have bound.
-    pub(super) runs_started: u64,
-    pub(super) threads: usize,
-}
-
-impl Stats {
-    pub(super) fn json(&self) -> serde_json::Value {
+    /// Ends the last phase, and returns the line of `--stats`.
+    pub(super) fn into_stats(mut self, statements: usize, summary: &Summary) -> serde_json::Value {
+        self.switch_to(self.phase);
         serde_json::json!({
-            "statements": self.statements,
+            "statements": statements,
             "load_seconds": self.loading.wall.as_secs_f64(),
             "load_cpu_seconds": self.loading.cpu.as_secs_f64(),
-            "events": self.events,
-            "rows": self.rows,
-            "run_seconds": self.running.wall.as_secs_f64(),
-            "run_cpu_seconds": self.running.cpu.as_secs_f64(),
-            "runs_started": self.runs_started,
-            "threads": self.threads,
+            "events": summary.events,
+            "rows": summary.rows,
+            "run_seconds": self.processing.wall.as_secs_f64(),
+            "run_cpu_seconds": self.processing.cpu.as_secs_f64(),
+            "runs_started": summary.runs_started,
+            "threads": summary.threads,
         })
     }
 }

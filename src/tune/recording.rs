@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use surmise_engine::{Budget, Engine, Output, Statement, Watermarks};
+use surmise_engine::{Budget, Engine, FeedOrder, Output, Statement, Watermarks};
 use surmise_event::{Column, ColumnSource, Event, Key, Origin, Schema, Timestamp, Type, Value};
 use surmise_format::{Decoder, RecordContext, RecordReader};
+use surmise_runtime::Driver;
 
 use crate::failure::{Failure, print_stderr};
 use crate::program::Program;
@@ -80,6 +81,7 @@ pub(super) fn errors(
     let mut engine = Engine::new(Budget::default());
     let mut output = Output::default();
     engine.apply(&program.change, &mut output);
+    let mut driver = Driver::new(engine);
     for (partition, (name, path)) in (0..).zip(inputs) {
         let stream = program.find(name)?;
         let source =
@@ -87,11 +89,13 @@ pub(super) fn errors(
         let origin = Origin { source: stream.id, partition, offset: 0 };
         let stamp = RecordContext { origin, version: stream.version, ..RecordContext::NONE };
         for event in read_events(path, &source.schema, stamp)? {
-            engine.push(event, &mut output);
+            driver.feed_event(&event, FeedOrder::Unordered);
         }
+        driver.run_until_idle(&mut output);
     }
     let ends = program.sources().map(|source| (source.id, Timestamp::END));
-    engine.advance(&Watermarks::of_sources(ends.collect()), &mut output);
+    driver.advance(Watermarks::of_sources(ends.collect()));
+    driver.run_until_idle(&mut output);
     if let Some((statement, overrun)) = output.suspended.first() {
         return Err(Failure::Incomplete(anyhow!("`{}` is suspended: {overrun}", statement.name())));
     }

@@ -5,15 +5,16 @@ use std::fs::{self, File};
 use std::io;
 
 use serde_json::Value;
-use surmise_engine::{Budget, Catalog, Engine, Output, Watermarks};
+use surmise_engine::{Budget, Catalog, Engine, FeedOrder, Output, Watermarks};
 use surmise_event::{Origin, Timestamp};
 use surmise_format::{Decoder, Record, RecordContext};
+use surmise_runtime::Driver;
 
 use crate::support::{EveryKind, Fixture, Scratch, Server};
 
 /// Gives a new engine the first half of the events, or the second half after restoring `snapshot`. The watermark stops
-/// at the last event's time, so that some events still wait. Returns the engine and its rows.
-fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
+/// at the last event's time, so that some events still wait. Returns its driver and its rows.
+fn run_half(snapshot: Option<&[u8]>) -> (Driver, Vec<Value>) {
     let change = Catalog::default().propose(EveryKind::PROGRAM).unwrap().change;
     let stream = &change.added[0];
     let mut engine = Engine::new(Budget::default());
@@ -23,6 +24,7 @@ fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
     if let Some(bytes) = snapshot {
         engine.restore(bytes).unwrap();
     }
+    let mut driver = Driver::new(engine);
     let mut decoder = Decoder::new(stream.definition.schema().clone());
     let mut watermark = Timestamp::BEGINNING;
     for (index, line) in Fixture::half(snapshot.is_some()) {
@@ -34,15 +36,16 @@ fn run_half(snapshot: Option<&[u8]>) -> (Engine, Vec<Value>) {
             )
             .unwrap();
         watermark = event.time();
-        engine.push(event, &mut output);
+        driver.feed_event(&event, FeedOrder::Unordered);
     }
-    engine.advance(&Watermarks::of_sources(vec![(stream.id, watermark)]), &mut output);
+    driver.advance(Watermarks::of_sources(vec![(stream.id, watermark)]));
+    driver.run_until_idle(&mut output);
     let json = |row: &surmise_engine::Row| {
         let mut text = Vec::new();
         row.write_json(&mut text);
         serde_json::from_slice(&text).unwrap()
     };
-    (engine, output.rows.iter().map(json).collect())
+    (driver, output.rows.iter().map(json).collect())
 }
 
 #[test]
@@ -67,7 +70,7 @@ fn every_stored_data_directory_goes_on_to_its_rows() {
 #[test]
 #[ignore = "writes to a new folder, which FIXTURE names"]
 fn record_a_fixture() {
-    fs::write(Fixture::new_file("snapshot"), run_half(None).0.snapshot()).unwrap();
+    fs::write(Fixture::new_file("snapshot"), run_half(None).0.idle_engine().unwrap().snapshot()).unwrap();
     let rows = String::from_iter(EveryKind::rows_of_run(&[]).iter().map(|row| format!("{row}\n")));
     fs::write(Fixture::new_file("rows.jsonl"), rows).unwrap();
 

@@ -6,22 +6,41 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use surmise_engine::{Budget, Catalog, ColumnReaders, Output, Statement, Watermarks};
-use surmise_event::{Origin, Text, Timestamp, fold_case};
-use surmise_format::{Decoder, Record, RecordContext};
+use surmise_event::{Batch, Origin, Text, Timestamp, fold_case};
+use surmise_format::{DecodeError, Decoder, Record, RecordContext};
+use surmise_runtime::Driver;
+
+/// The most events of one stream that are gathered before the engine is fed them.
+const MAX_BATCH_EVENTS: usize = 256;
 
 /// Runs one CEPSL program. It reads no clock, starts no thread and does no I/O.
 ///
 /// Create it with [`new`](Self::new). Then [`push`](Self::push) events, and call [`advance`](Self::advance) to move
 /// time on and collect rows, as often as needed. If the input ends, call [`finish`](Self::finish).
 pub struct Engine {
-    engine: surmise_engine::Engine,
+    driver: Driver,
     output: Output,
-    /// The source streams and their decoders, by case-folded name.
-    streams: BTreeMap<Text, (Arc<Statement>, Decoder)>,
+    /// The source streams, by case-folded name.
+    streams: BTreeMap<Text, Stream>,
     /// The latest time given to `advance`. An earlier event is late.
     watermark: Timestamp,
     /// The offset of the next event, which orders the events of a stream that have equal times.
     next_offset: u64,
+}
+
+/// A source stream of the program.
+struct Stream {
+    statement: Arc<Statement>,
+    decoder: Decoder,
+    /// The events that have been pushed, and that the driver has not been given yet.
+    batch: Batch,
+}
+
+impl Stream {
+    fn hand_over_batch(&mut self, driver: &mut Driver) {
+        let empty = driver.spare_batch(self.decoder.width());
+        driver.feed(std::mem::replace(&mut self.batch, empty));
+    }
 }
 
 /// One result of a statement. It is displayed as the JSON that `surmise run` writes.
@@ -45,10 +64,12 @@ impl Engine {
         let sources = proposal.change.added.into_iter().filter(|statement| statement.source().is_some());
         let entry = |stream: Arc<Statement>| {
             let decoder = Decoder::with_columns(stream.definition.schema().clone(), readers.choice(&stream));
-            (fold_case(stream.name()), (stream, decoder))
+            let mut batch = Batch::default();
+            batch.reset(decoder.width());
+            (fold_case(stream.name()), Stream { statement: stream, decoder, batch })
         };
         Ok(Self {
-            engine,
+            driver: Driver::new(engine),
             output,
             streams: sources.map(entry).collect(),
             watermark: Timestamp::BEGINNING,
@@ -63,22 +84,25 @@ impl Engine {
     /// then taken the event, so pushing it again would give it to them twice.
     pub fn push(&mut self, stream: &str, json: &str) -> Result<(), Error> {
         let unknown = || Error(format!("the program has no stream named `{stream}`"));
-        let (stream, decoder) = self.streams.get_mut(&fold_case(stream)).ok_or_else(unknown)?;
-        let origin = Origin { source: stream.id, partition: 0, offset: self.next_offset };
-        let stamp =
-            RecordContext { origin, version: stream.version, record_time: self.watermark.max(Timestamp::EPOCH) };
-        let decoded = decoder.decode_event(&Record::json(json.as_bytes()), stamp);
-        let (event, bad_value) = decoded.map_err(|error| Error(error.to_string()))?;
-        if event.time() < self.watermark {
-            return Err(Error(format!(
-                "the event is late: it is of {}, and the time is {}",
-                event.time(),
-                self.watermark
-            )));
+        let stream = self.streams.get_mut(&fold_case(stream)).ok_or_else(unknown)?;
+        if stream.batch.len() == MAX_BATCH_EVENTS {
+            stream.hand_over_batch(&mut self.driver);
+            self.driver.run_until_idle(&mut self.output);
         }
-        self.engine.push(event, &mut self.output);
-        self.next_offset += 1;
-        bad_value.map_or(Ok(()), |cause| Err(Error(cause.to_string())))
+        let origin = Origin { source: stream.statement.id, partition: 0, offset: self.next_offset };
+        let record_time = self.watermark.max(Timestamp::EPOCH);
+        let stamp = RecordContext { origin, version: stream.statement.version, record_time };
+        let record = Record::json(json.as_bytes());
+        let len_before = stream.batch.len();
+        let pushed = stream.decoder.push_record(&record, stamp, self.watermark, &mut stream.batch);
+        self.next_offset += (stream.batch.len() - len_before) as u64;
+        pushed.map_err(|cause| match cause {
+            // The batch has not kept a late event, so its time must be decoded again.
+            DecodeError::TimeChanged if let Ok((event, _)) = stream.decoder.decode_event(&record, stamp) => {
+                Error(format!("the event is late: it is of {}, and the time is {}", event.time(), self.watermark))
+            }
+            cause => Error(cause.to_string()),
+        })
     }
 
     /// Declares that every event before this time has been pushed, and returns the rows since the last call.
@@ -96,8 +120,12 @@ impl Engine {
 
     fn advance_to(&mut self, time: Timestamp) -> Result<Vec<Row>, Error> {
         self.watermark = self.watermark.max(time);
-        let watermarks = self.streams.values().map(|(stream, _)| (stream.id, self.watermark));
-        self.engine.advance(&Watermarks::of_sources(watermarks.collect()), &mut self.output);
+        for stream in self.streams.values_mut().filter(|stream| !stream.batch.is_empty()) {
+            stream.hand_over_batch(&mut self.driver);
+        }
+        let watermarks = self.streams.values().map(|stream| (stream.statement.id, self.watermark));
+        self.driver.advance(Watermarks::of_sources(watermarks.collect()));
+        self.driver.run_until_idle(&mut self.output);
         if let Some((statement, overrun)) = self.output.suspended.pop() {
             return Err(Error(format!("`{}` is suspended: {overrun}", statement.name())));
         }
@@ -171,6 +199,30 @@ mod tests {
         }
         assert!(cause(engine.finish()).contains("`greedy` is suspended"));
         assert_eq!(engine.finish().unwrap().len(), 2);
-        assert!(cause(engine.push("s", r#"{"ts":3}"#)).contains("late"));
+        assert!(cause(engine.push("s", r#"{"ts":3}"#)).contains("late: it is of 1970-01-01T00:00:03"));
+    }
+
+    #[test]
+    fn interleaved_streams_longer_than_a_batch_lose_no_row() {
+        let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT);
+            CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s', note TEXT, n INT);
+            CREATE SUBSCRIPTION pair AS SELECT a.n FROM s a THEN t b WHERE b.n = a.n WITHIN 5s";
+        let mut engine = Engine::new(program).unwrap();
+        let pairs = 2 * MAX_BATCH_EVENTS + 7;
+        for n in 0..pairs {
+            engine.push("t", &format!(r#"{{"ts":{},"n":{n}}}"#, 2 * n + 1)).unwrap();
+            engine.push("s", &format!(r#"{{"ts":{},"n":{n}}}"#, 2 * n)).unwrap();
+        }
+        let json = |row: &Row| row.to_string().parse::<serde_json::Value>().unwrap();
+        let numbers = Vec::from_iter(engine.finish().unwrap().iter().map(|row| json(row)["data"]["n"].take()));
+        assert_eq!(numbers, Vec::from_iter(0..pairs));
+    }
+
+    #[test]
+    fn an_engine_can_move_to_another_thread() {
+        let mut engine = Engine::new("CREATE STREAM s (n INT); CREATE SUBSCRIPTION every AS SELECT n FROM s").unwrap();
+        engine.push("s", r#"{"n":1}"#).unwrap();
+        let rows = std::thread::spawn(move || engine.finish()).join().unwrap();
+        assert_eq!(rows.unwrap().len(), 1);
     }
 }

@@ -34,15 +34,9 @@ struct AdvancingStage {
 }
 
 impl Engine {
-    /// Declares that every event before these watermarks has been pushed, and processes all that they release.
-    /// [`Timestamp::END`] closes every open window and deadline.
-    pub fn advance(&mut self, watermarks: &Watermarks, output: &mut Output) {
-        let mut advance = self.begin_advance(watermarks);
-        while self.continue_advance(&mut advance, output).is_some() {}
-    }
-
-    /// Starts the work of [`advance`](Self::advance). Until `continue_advance` returns `None`, call nothing else that
-    /// changes the engine.
+    /// Declares that every event before these watermarks has been fed, and begins to process all that they release.
+    /// [`Timestamp::END`] closes every open window and deadline. Until `continue_advance` returns `None`, call nothing
+    /// else that changes the engine.
     pub fn begin_advance(&mut self, watermarks: &Watermarks) -> Advance {
         let moved = self.watermarks.update(watermarks, self.grid);
         let is_due = |timeline: &Timeline| {

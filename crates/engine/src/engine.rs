@@ -28,14 +28,15 @@ const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 ///
 /// # Order of calls
 ///
+/// The `Driver` of `surmise-runtime` makes the calls that pass events and watermarks, and keeps them in order.
+///
 /// 1. Create the engine with [`new`](Self::new) or [`for_cell`](Self::for_cell). If they are wanted, call
 ///    `enable_inspection` and `set_job_pool` next.
 /// 2. [`apply`](Self::apply) the catalog's changes in order. To recover, apply them up to a snapshot's version, and
 ///    then call [`restore`](Self::restore).
-/// 3. Repeat in any order: pass events to [`push`](Self::push) or [`feed`](Self::feed), pass watermarks to
-///    [`advance`](Self::advance), `apply` further changes, and take a [`snapshot`](Self::snapshot). To bound the output
-///    of one call, replace `advance` with [`begin_advance`](Self::begin_advance) and
-///    [`continue_advance`](Self::continue_advance).
+/// 3. Repeat in any order: pass events to [`feed`](Self::feed), pass watermarks to
+///    [`begin_advance`](Self::begin_advance) and call [`continue_advance`](Self::continue_advance) until that is done,
+///    `apply` further changes, and take a [`snapshot`](Self::snapshot).
 /// 4. Between calls, drain the [`Output`]. On a grid of several cells, deliver its `forwards` to the cells in order.
 /// 5. If the input ends, advance to `Timestamp::END`, which closes every window and deadline.
 pub struct Engine {

@@ -1,7 +1,7 @@
 //! How an engine takes events from a batch, which stores them contiguously. An event is copied only if something keeps
 //! it, such as a run, a window or an inbox.
 
-use surmise_event::{Batch, Event, EventRef, Header};
+use surmise_event::{Batch, EventRef, Header};
 use surmise_matcher::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 
 use crate::engine::Engine;
@@ -49,20 +49,6 @@ impl Engine {
             }
         }
         consumed
-    }
-
-    /// Feeds a single event as [`FeedOrder::InOrder`].
-    pub fn push_in_order(&mut self, event: &Event, output: &mut Output) {
-        for destination in self.readers.of(event.header()).collect::<smallvec::SmallVec<[_; 4]>>() {
-            self.deliver_to(
-                &event.as_event_ref(),
-                destination,
-                &mut ProbeBatch::default(),
-                std::iter::empty,
-                FeedOrder::InOrder,
-                output,
-            );
-        }
     }
 
     #[inline(always)]

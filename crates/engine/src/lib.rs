@@ -9,7 +9,7 @@
 //!    knows its watermarks, as from a file, does without it.
 //! 3. A [`Router`] says which shards of a [`Grid`] need an event. A caller with a single engine does without it.
 //! 4. An [`Engine`] runs the statements of one cell of the grid. It takes events and watermarks, and writes rows to an
-//!    [`Output`].
+//!    [`Output`]. The `Driver` of `surmise-runtime` gives it those in order.
 
 mod advance;
 mod catalog;

@@ -28,6 +28,6 @@ pub struct Output {
 pub enum Forward {
     /// A row, to be pushed as an event to every cell of the shard with this index.
     Event(u32, Event),
-    /// Relayed watermarks, to be passed to `Engine::advance` in every cell.
+    /// Relayed watermarks, to be passed to `Engine::begin_advance` in every cell.
     Watermarks(Watermarks),
 }

@@ -42,7 +42,7 @@ impl WatermarkScope {
     }
 }
 
-/// A batch of watermarks, to be passed to `Engine::advance`. Shard logs store it.
+/// A batch of watermarks, to be passed to `Engine::begin_advance`. Shard logs store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermarks {
     /// The depth of the statements that the watermarks are for. It is 1 unless a cell has relayed them.

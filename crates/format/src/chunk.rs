@@ -170,7 +170,8 @@ impl Decoder {
     }
 
     /// Adds the record's event to the batch, if it has one, and fails if there is anything to report.
-    fn push_record(
+    /// An event before `not_before` is left out, with the cause [`DecodeError::TimeChanged`].
+    pub fn push_record(
         &self,
         record: &Record<'_>,
         stamp: RecordContext,

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_dataflow::{NodeError, lineage_json};
-use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement, Status, StepCounts, Watermarks};
+use surmise_engine::{
+    Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts, Watermarks,
+};
 use surmise_event::{Event, Timestamp};
+use surmise_runtime::Driver;
 
 use crate::node::Node;
 use crate::sample::Sample;
@@ -34,24 +37,23 @@ pub struct TrialOutcome {
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
 }
 
-/// Advances every source of `all_statements` to the watermark, and passes each resulting row to `on_row`. Returns false
-/// if the deadline has passed, in which case the advance may be unfinished.
+/// Feeds the queued events, advances every source of `all_statements` to the watermark, and passes each resulting row
+/// to `on_row`. Returns false if the deadline has passed, in which case the work may be unfinished.
 pub(crate) fn advance_to_watermark(
     deadline: Instant,
-    engine: &mut Engine,
+    driver: &mut Driver,
     all_statements: &Change,
     watermark: Timestamp,
     output: &mut Output,
     mut on_row: impl FnMut(Row),
 ) -> bool {
     let sources = all_statements.added.iter().take_while(|statement| statement.source().is_some());
-    let mut advance =
-        engine.begin_advance(&Watermarks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
+    driver.advance(Watermarks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
     loop {
-        let is_done = engine.continue_advance(&mut advance, output).is_none();
+        driver.step(output);
         output.rows.drain(..).for_each(&mut on_row);
         let is_in_time = Instant::now() <= deadline;
-        if is_done || !is_in_time {
+        if driver.is_idle() || !is_in_time {
             return is_in_time;
         }
     }
@@ -104,6 +106,7 @@ impl Node {
         let mut output = Output::default();
         engine.enable_inspection(LINEAGE_BYTES);
         engine.apply(&all_statements, &mut output);
+        let mut driver = Driver::new(engine);
         let deadline = Instant::now() + TRIAL_TIMEOUT;
         let mut outcome = TrialOutcome::default();
         let mut keep = |row| {
@@ -115,17 +118,17 @@ impl Node {
         };
         let is_in_time = events.chunks(EVENTS_PER_STEP).all(|step| {
             for event in step {
-                engine.push(event.clone(), &mut output);
+                driver.feed_event(event, FeedOrder::Unordered);
             }
             outcome.events += step.len();
             let after_last_event = Timestamp::just_after(step[step.len() - 1].time().micros());
             let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
-            advance_to_watermark(deadline, &mut engine, &all_statements, watermark, &mut output, &mut keep)
+            advance_to_watermark(deadline, &mut driver, &all_statements, watermark, &mut output, &mut keep)
         });
         outcome.step_counts =
-            tried.iter().map(|statement| engine.step_counts(statement.id, statement.version)).collect();
+            tried.iter().map(|statement| driver.engine().step_counts(statement.id, statement.version)).collect();
         outcome.ran_out_of_time = !(is_in_time
-            && advance_to_watermark(deadline, &mut engine, &all_statements, Timestamp::END, &mut output, keep));
+            && advance_to_watermark(deadline, &mut driver, &all_statements, Timestamp::END, &mut output, keep));
         Ok(TrialOutcome { suspended: output.suspended, ..outcome })
     }
 }

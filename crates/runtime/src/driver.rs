@@ -5,10 +5,12 @@
 use std::collections::VecDeque;
 
 use surmise_engine::{Advance, Engine, FeedOrder, Output, Watermarks};
-use surmise_event::{Batch, Timestamp};
+use surmise_event::{Batch, Event, Timestamp};
 
 /// How many used batches are kept for their memory.
 const MAX_SPARE_BATCHES: usize = 16;
+/// The most events that [`Driver::feed_event`] puts in one batch.
+const MAX_GATHERED_EVENTS: usize = 1_024;
 
 /// Owns an engine and the work that is queued for it.
 ///
@@ -23,8 +25,8 @@ pub struct Driver {
 }
 
 enum Work {
-    /// A batch, of which the engine has taken the first `fed` events.
-    Events { batch: Batch, fed: usize },
+    /// A batch that is not empty, of which the engine has taken the first `fed` events.
+    Events { batch: Batch, order: FeedOrder, fed: usize },
     /// Watermarks that the engine has not seen.
     Watermarks(Watermarks),
     /// Watermarks that the engine has begun to process. Only the first work in the queue can be in this state.
@@ -58,8 +60,37 @@ impl Driver {
         if batch.is_empty() {
             return self.recycle(batch);
         }
-        self.indexes.extend(self.indexes.len() as u32..batch.len() as u32);
-        self.queue.push_back(Work::Events { batch, fed: 0 });
+        self.queue.push_back(Work::Events { batch, order: FeedOrder::Unordered, fed: 0 });
+    }
+
+    /// Queues a copy of one event. Consecutive events of one width and order are gathered into batches.
+    pub fn feed_event(&mut self, event: &Event, order: FeedOrder) {
+        // A restricted event has one value more than its stream has columns.
+        let width = event.values().len() - usize::from(event.header().is_restricted());
+        match self.queue.back_mut() {
+            Some(Work::Events { batch, order: batch_order, .. })
+                if batch.values(0).len() == width && *batch_order == order && batch.len() < MAX_GATHERED_EVENTS =>
+            {
+                batch.push(*event.header(), event.values());
+            }
+            _ => {
+                let mut batch = self.spare_batch(width);
+                batch.push(*event.header(), event.values());
+                self.queue.push_back(Work::Events { batch, order, fed: 0 });
+            }
+        }
+    }
+
+    /// Feeds one slice of the events at `indexes`, which must ascend, from a batch that others may read too. Returns
+    /// how many it consumed: call it again with the rest. Queued work comes first, so while there is any, this does a
+    /// step of that and returns 0.
+    #[must_use]
+    pub fn feed_borrowed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
+        if self.is_idle() {
+            return self.engine.feed(batch, indexes, order, output);
+        }
+        self.step(output);
+        0
     }
 
     /// Queues watermarks, which declare that every earlier event has been queued. [`Timestamp::END`] closes every open
@@ -81,8 +112,8 @@ impl Driver {
     pub fn step(&mut self, output: &mut Output) -> Timestamp {
         let paused_at = match self.queue.pop_front() {
             None => None,
-            Some(Work::Events { batch, fed }) => {
-                self.feed_slice(batch, fed, output);
+            Some(Work::Events { batch, order, fed }) => {
+                self.feed_slice(batch, order, fed, output);
                 None
             }
             Some(Work::Watermarks(watermarks)) => {
@@ -99,11 +130,19 @@ impl Driver {
         }
     }
 
+    /// Does all the queued work. Nothing bounds the rows that this appends to `output`.
+    pub fn run_until_idle(&mut self, output: &mut Output) {
+        while !self.is_idle() {
+            self.step(output);
+        }
+    }
+
     /// Feeds one slice of the events after the first `fed`, and puts any others back at the front of the queue.
-    fn feed_slice(&mut self, batch: Batch, mut fed: usize, output: &mut Output) {
-        fed += self.engine.feed(&batch, &self.indexes[fed..batch.len()], FeedOrder::Unordered, output);
+    fn feed_slice(&mut self, batch: Batch, order: FeedOrder, mut fed: usize, output: &mut Output) {
+        self.indexes.extend(self.indexes.len() as u32..batch.len() as u32);
+        fed += self.engine.feed(&batch, &self.indexes[fed..batch.len()], order, output);
         if fed < batch.len() {
-            self.queue.push_front(Work::Events { batch, fed });
+            self.queue.push_front(Work::Events { batch, order, fed });
         } else {
             self.recycle(batch);
         }

@@ -6,7 +6,7 @@ use surmise_event::{Batch, Event, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::generate::Profile::{Alerting, Chain, HotKey, Layered, ManySimilar, Mixed};
-use crate::harness::{Harness, json};
+use crate::harness::{Harness, advance_fully, json};
 use crate::properties::{assert_same, for_scripts, without_changes};
 
 /// Lets `run` drive a new engine, ends the input, and returns the rows as sorted JSON. The last argument of `run` makes
@@ -21,7 +21,7 @@ fn sorted_rows(
     let sources = || catalog.after(None).filter(|statement| statement.source().is_some());
     let watermarks = |time| Watermarks::of_sources(sources().map(|source| (source.id, time)).collect());
     run(&mut engine, &mut output, &watermarks);
-    engine.advance(&watermarks(Timestamp::END), &mut output);
+    advance_fully(&mut engine, &watermarks(Timestamp::END), &mut output);
     let mut lines: Vec<_> = output.rows.iter().map(json).collect();
     lines.sort();
     lines
@@ -50,7 +50,7 @@ fn rows_when_fed(catalog: &Catalog, mut events: &[Event], rng: &mut Rng) -> Vec<
             let consumed = engine.feed(&batch, &(0..batch.len() as u32).collect::<Vec<_>>(), order, output);
             events = &events[consumed..];
             if let Some(next) = events.first().filter(|_| rng.bool()) {
-                engine.advance(&watermarks(next.time()), output);
+                advance_fully(engine, &watermarks(next.time()), output);
             }
         }
     })

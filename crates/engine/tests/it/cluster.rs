@@ -11,7 +11,7 @@ use surmise_engine::{
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Version};
 
 use crate::generate::{Action, Script, SourceEvent};
-use crate::harness::json;
+use crate::harness::{advance_fully, json};
 use crate::model::Subscription;
 
 /// A script that exceeds this budget or `MAX_ROWS` is too big for the naive evaluator, and is abandoned.
@@ -223,7 +223,7 @@ impl Cluster {
             }
             self.call(receiver, |engine, output| match message {
                 Message::Event(event) => engine.push(event, output),
-                Message::Watermarks(watermarks) => engine.advance(&watermarks, output),
+                Message::Watermarks(watermarks) => advance_fully(engine, &watermarks, output),
             });
         }
     }

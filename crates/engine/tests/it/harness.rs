@@ -79,7 +79,7 @@ impl Harness {
     /// Moves the stream's watermark to this time.
     pub(crate) fn advance(&mut self, millis: i64) {
         let watermarks = Watermarks::of_sources(vec![(self.stream, Timestamp::clamped(millis * 1_000))]);
-        self.engine.advance(&watermarks, &mut self.output);
+        advance_fully(&mut self.engine, &watermarks, &mut self.output);
     }
 
     /// The `data` field of the JSON of each row of the named statement.
@@ -87,6 +87,12 @@ impl Harness {
         let rows = self.output.rows.iter().filter(|row| row.statement.name() == name);
         rows.map(|row| serde_json::from_str::<serde_json::Value>(&json(row)).unwrap()["data"].take()).collect()
     }
+}
+
+/// Processes all that the watermarks release, however many slices that takes.
+pub(crate) fn advance_fully(engine: &mut Engine, watermarks: &Watermarks, output: &mut Output) {
+    let mut advance = engine.begin_advance(watermarks);
+    while engine.continue_advance(&mut advance, output).is_some() {}
 }
 
 pub(crate) fn json(row: &Row) -> String {

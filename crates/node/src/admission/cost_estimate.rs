@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Budget, Change, Engine, Output, Overrun, Row, Statement};
+use surmise_engine::{Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement};
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{self, Query};
+use surmise_runtime::Driver;
 
 use crate::trial::advance_to_watermark;
 
@@ -96,23 +97,30 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
     let mut output = Output::default();
     let mut json = Vec::new();
     engine.apply(all, &mut output);
+    let mut driver = Driver::new(engine);
     let mut current = Measurement { events: 0, spent: Duration::ZERO, time: events.first()?.time(), state_size: 0.0 };
     let is_new = |statement: &Statement| new.iter().any(|added| added.id == statement.id);
     let mut measurements = vec![current];
+    let may_exceed_size_limit = new.len() * MAX_BUDGET > MAX_TOTAL_SIZE;
+    let exceeds_size_limit = |driver: &Driver, output: &Output| {
+        may_exceed_size_limit && driver.engine().stats().runs + output.rows.len() > MAX_TOTAL_SIZE
+    };
+    // The size is checked for each event, since one event can double the partial matches.
+    let events_per_batch = if may_exceed_size_limit { 1 } else { EVENTS_PER_STEP };
     for (step, number) in events.chunks(EVENTS_PER_STEP).zip(1_usize..) {
         let step_start = Instant::now();
-        let exceeds_size_limit = |engine: &Engine, output: &Output| {
-            new.len() * MAX_BUDGET > MAX_TOTAL_SIZE && engine.stats().runs + output.rows.len() > MAX_TOTAL_SIZE
-        };
-        // The size is checked for each event, since one event can double the partial matches.
-        for event in step {
-            if !exceeds_size_limit(&engine, &output) {
-                engine.push_in_order(event, &mut output);
+        for batch in step.chunks(events_per_batch) {
+            if exceeds_size_limit(&driver, &output) {
+                break;
+            }
+            for event in batch {
+                driver.feed_event(event, FeedOrder::InOrder);
                 current.events += 1;
                 current.time = event.time();
             }
+            driver.run_until_idle(&mut output);
         }
-        let is_too_large = exceeds_size_limit(&engine, &output);
+        let is_too_large = exceeds_size_limit(&driver, &output);
         let watermark =
             if current.events == events.len() { Timestamp::just_after(current.time.micros()) } else { current.time };
         // Serializing the rows is part of the cost.
@@ -121,7 +129,7 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
             row.write_json(&mut json);
         };
         let deadline = step_start + TIME_LIMIT.saturating_sub(current.spent);
-        let is_cut_short = !advance_to_watermark(deadline, &mut engine, all, watermark, &mut output, serialize)
+        let is_cut_short = !advance_to_watermark(deadline, &mut driver, all, watermark, &mut output, serialize)
             || output.suspended.iter().any(|(statement, _)| is_new(statement));
         current.spent += step_start.elapsed();
         let is_last = is_cut_short || is_too_large || current.events == events.len();
@@ -133,7 +141,7 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
             let full_budgets = overflowed
                 .filter_map(|(statement, _)| Some(budget.limited_by(statement.query()?.budget()).runs as f64));
             current.state_size =
-                new.iter().map(|statement| engine.state_size(statement.id) as f64).chain(full_budgets).sum();
+                new.iter().map(|statement| driver.engine().state_size(statement.id) as f64).chain(full_budgets).sum();
             measurements.push(current);
         }
         if is_last {

@@ -1,4 +1,4 @@
-//! A shard worker of `surmise run`: one engine, which gets its share of each block's events. Its rows go to the writer
+//! A shard worker of a run: one engine, which gets its share of each block's events. Its rows go to the merger
 //! after each slice of work, so they never pile up.
 
 use std::collections::BTreeMap;
@@ -6,17 +6,18 @@ use std::collections::BTreeMap;
 use surmise_engine::{Budget, Cell, Change, Engine, FeedOrder, Grid, Output, Watermarks};
 use surmise_event::{Duration, StreamId, Timestamp};
 
+use super::RunError;
 use super::block::{Block, BlockWatermarks};
+use super::merger::RowMerger;
 use super::report::Report;
-use super::writer::RowWriter;
-use crate::failure::Failure;
+use crate::Driver;
 
-/// The memory that the engine may use for lineage under `--explain`.
+/// The memory that the engine may use for lineage.
 const LINEAGE_BYTES: usize = 1 << 30;
 
 /// Why an attempt cannot go on.
 pub(super) enum StopReason {
-    Failed(Failure),
+    Failed(RunError),
     /// A statement has passed this worker's share of its budget. Only a single worker can tell if it passes the whole.
     ShardBudgetExceeded,
     /// A file that was read speculatively has an event out of order, or the speculation cannot go on: too many rows are
@@ -29,7 +30,7 @@ pub(super) struct ShardWorker {
     has_whole_budget: bool,
     /// The worker's index.
     pub(super) number: usize,
-    engine: Engine,
+    driver: Driver,
     output: Output,
     /// How far behind the watermark a row's time may be.
     lag: Duration,
@@ -40,14 +41,14 @@ pub(super) struct ShardWorker {
 }
 
 impl ShardWorker {
-    pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget, explains: bool) -> Self {
+    pub(super) fn new(program: &Change, grid: Grid, number: usize, budget: Budget, has_lineage: bool) -> Self {
         // A shard's share is halved, since merged runs are freed at moments that depend on which keys share an engine.
         let divisor = if grid == Grid::SINGLE { 1 } else { 2 * grid.shards as usize };
         let budget = Budget { runs: budget.runs / divisor, rows: budget.rows / divisor };
         let cell = Cell { shard: number as u32 % grid.shards, statement_group: 0 };
         let mut engine = Engine::for_cell(grid, cell, budget);
         let mut output = Output::default();
-        if explains {
+        if has_lineage {
             engine.enable_inspection(LINEAGE_BYTES);
         }
         engine.apply(program, &mut output);
@@ -55,7 +56,7 @@ impl ShardWorker {
         Self {
             has_whole_budget: grid == Grid::SINGLE,
             number,
-            engine,
+            driver: Driver::new(engine),
             output,
             lag,
             speculative_watermark: None,
@@ -64,7 +65,7 @@ impl ShardWorker {
     }
 
     /// Feeds this worker's events of the block to the engine, advances to the block's watermark, and submits the rows.
-    pub(super) fn process(&mut self, block: &Block, writer: &RowWriter, report: &Report) -> Result<(), StopReason> {
+    pub(super) fn process(&mut self, block: &Block, merger: &RowMerger, report: &Report) -> Result<(), StopReason> {
         let Some(BlockWatermarks { stream, is_speculative, mut watermark, mut min_watermark, .. }) = block.watermarks
         else {
             return Ok(());
@@ -88,11 +89,11 @@ impl ShardWorker {
         let mut remaining = &block.assignments[self.number][..];
         loop {
             // The events that are known to be in order go first, and need not wait for a watermark.
-            let (events, turn) = match remaining.partition_point(|&index| (index as usize) < block.in_order_len) {
+            let (events, order) = match remaining.partition_point(|&index| (index as usize) < block.in_order_len) {
                 0 => (remaining, FeedOrder::Unordered),
                 in_order_len => (&remaining[..in_order_len], FeedOrder::InOrder),
             };
-            let taken = self.engine.feed(&block.events, events, turn, &mut self.output);
+            let taken = self.driver.feed_borrowed(&block.events, events, order, &mut self.output);
             let is_interrupted = taken < events.len();
             remaining = &remaining[taken..];
             if is_interrupted || remaining.is_empty() {
@@ -100,7 +101,7 @@ impl ShardWorker {
                 // remain.
                 let times = remaining.iter().map(|&index| block.events.time(index as usize));
                 let watermark = times.fold(watermark, Timestamp::min);
-                self.advance(vec![(stream, watermark)], min_watermark.min(watermark), writer, report)?;
+                self.advance(vec![(stream, watermark)], min_watermark.min(watermark), merger, report)?;
             }
             if remaining.is_empty() {
                 return Ok(());
@@ -113,31 +114,27 @@ impl ShardWorker {
         &mut self,
         watermarks: Vec<(StreamId, Timestamp)>,
         min_watermark: Timestamp,
-        writer: &RowWriter,
+        merger: &RowMerger,
         report: &Report,
     ) -> Result<(), StopReason> {
-        let mut advance = self.engine.begin_advance(&Watermarks::of_sources(watermarks));
-        loop {
-            let slice_watermark = self.engine.continue_advance(&mut advance, &mut self.output);
+        self.driver.advance(Watermarks::of_sources(watermarks));
+        while !self.driver.is_idle() {
+            let slice_watermark = self.driver.step(&mut self.output);
             if !self.has_whole_budget && !self.output.suspended.is_empty() {
                 return Err(StopReason::ShardBudgetExceeded);
             }
             if self.speculative_watermark.is_some()
-                && (writer.has_withheld_buffer_overflowed() || !self.output.suspended.is_empty())
+                && (merger.has_withheld_buffer_overflowed() || !self.output.suspended.is_empty())
             {
                 return Err(StopReason::SpeculationFailed);
             }
             for (statement, overrun) in self.output.suspended.drain(..) {
                 report.suspended(&statement, overrun);
             }
-            let output_watermark = slice_watermark
-                .map_or(min_watermark, |slice_watermark| slice_watermark.min(min_watermark))
-                .lagged_by(self.lag);
-            writer.submit(self.number, &mut self.output.rows, output_watermark, report).map_err(StopReason::Failed)?;
-            if slice_watermark.is_none() {
-                return Ok(());
-            }
+            let output_watermark = slice_watermark.min(min_watermark).lagged_by(self.lag);
+            merger.submit(self.number, &mut self.output.rows, output_watermark).map_err(StopReason::Failed)?;
         }
+        Ok(())
     }
 
     /// How many events of each stream had a null key. Worker 0 has all the counts: it counts for the inputs, and a
@@ -147,6 +144,6 @@ impl ShardWorker {
     }
 
     pub(super) fn runs_started(&self) -> u64 {
-        self.engine.stats().starts
+        self.driver.engine().stats().starts
     }
 }

@@ -1,4 +1,4 @@
-//! Schedules the work of `surmise run` on its threads. Any thread may decode the next block, and each worker's own
+//! Schedules the work of a run on its threads. Any thread may decode the next block, and each worker's own
 //! thread processes all blocks in order. A thread decodes only when its worker has no block ready, so the load evens
 //! out.
 
@@ -10,11 +10,12 @@ use surmise_engine::Router;
 use surmise_event::Timestamp;
 use surmise_format::Chunk;
 
-use super::block::{Block, Sharding};
+use super::block::Block;
 use super::inputs::Inputs;
+use super::merger::RowMerger;
 use super::report::Report;
+use super::sharding::Sharding;
 use super::worker::{ShardWorker, StopReason};
-use super::writer::RowWriter;
 
 /// For each thread, how many blocks the input may be ahead of the slowest worker.
 const QUEUED_BLOCKS_PER_THREAD: usize = 8;
@@ -37,8 +38,8 @@ pub(super) struct Scheduler<'a> {
     pub(super) inputs: &'a Mutex<Inputs>,
     pub(super) router: &'a Router,
     pub(super) sharding: Sharding,
-    pub(super) writer: &'a RowWriter,
-    pub(super) report: &'a Report,
+    pub(super) merger: &'a RowMerger<'a>,
+    pub(super) report: &'a Report<'a>,
 }
 
 /// The blocks that some worker has yet to finish, numbered in the order in which they were read.
@@ -114,7 +115,7 @@ impl BlockQueue {
 struct AbortGuard<'a> {
     queue: &'a Mutex<BlockQueue>,
     changed: &'a Condvar,
-    writer: &'a RowWriter,
+    merger: &'a RowMerger<'a>,
     is_armed: bool,
 }
 
@@ -123,7 +124,7 @@ impl Drop for AbortGuard<'_> {
         if self.is_armed {
             self.queue.lock().is_aborted = true;
             self.changed.notify_all();
-            self.writer.abort();
+            self.merger.abort();
         }
     }
 }
@@ -135,20 +136,20 @@ impl Scheduler<'_> {
         let watermarks = self.inputs.lock().watermarks();
         let min_watermark = watermarks.iter().map(|(_, watermark)| *watermark).min().unwrap_or(Timestamp::END);
         for worker in workers.iter_mut() {
-            worker.advance(watermarks.clone(), min_watermark, self.writer, self.report)?;
+            worker.advance(watermarks.clone(), min_watermark, self.merger, self.report)?;
         }
         self.process_blocks(workers, threads)?;
         let mut inputs = self.inputs.lock();
         if !inputs.is_speculative() {
             return Ok(());
         }
-        if let Some(failure) = inputs.failure.take() {
-            return Err(StopReason::Failed(failure));
+        if let Some(error) = inputs.error.take() {
+            return Err(StopReason::Failed(error));
         }
         if inputs.has_ended() {
-            return self.writer.release().map_err(StopReason::Failed);
+            return self.merger.release().map_err(StopReason::Failed);
         }
-        // The writer can withhold no more, so a prescan must tell whether the rest of the file keeps to the order.
+        // The merger can withhold no more, so a prescan must tell whether the rest of the file keeps to the order.
         let earliest_unread = inputs.prescan(threads, self.report).map_err(StopReason::Failed)?;
         if Some(earliest_unread) < workers[0].speculative_watermark {
             return Err(StopReason::SpeculationFailed);
@@ -157,11 +158,11 @@ impl Scheduler<'_> {
             worker.speculative_watermark = None;
         }
         drop(inputs);
-        self.writer.release().map_err(StopReason::Failed)?;
+        self.merger.release().map_err(StopReason::Failed)?;
         self.run(workers, threads)
     }
 
-    /// Starts the threads, and returns when the input ends or the writer can withhold no more. There must be at least
+    /// Starts the threads, and returns when the input ends or the merger can withhold no more. There must be at least
     /// as many threads as workers.
     fn process_blocks(&self, workers: &mut [ShardWorker], threads: usize) -> Result<(), StopReason> {
         let spare_blocks = (0..threads).map(|_| Vec::new()).collect();
@@ -174,7 +175,7 @@ impl Scheduler<'_> {
         let changed = Condvar::new();
         let thread_workers = workers.iter_mut().map(Some).chain(std::iter::repeat_with(|| None)).take(threads);
         let outcomes = on_threads(thread_workers.enumerate(), |(thread, worker)| {
-            let mut abort_guard = AbortGuard { queue: &queue, changed: &changed, writer: self.writer, is_armed: true };
+            let mut abort_guard = AbortGuard { queue: &queue, changed: &changed, merger: self.merger, is_armed: true };
             let outcome = self.thread_loop(thread, worker, &queue, &changed);
             abort_guard.is_armed = outcome.is_err();
             outcome
@@ -196,7 +197,7 @@ impl Scheduler<'_> {
             match (locked.task_for(thread), &mut worker) {
                 (Task::Process(block), Some(worker)) => {
                     drop(locked);
-                    worker.process(&block, self.writer, self.report)?;
+                    worker.process(&block, self.merger, self.report)?;
                     drop(block);
                     locked = queue.lock();
                     locked.finish_block(worker.number);
@@ -223,9 +224,9 @@ impl Scheduler<'_> {
     }
 
     /// Reads the next chunk into `block`, and decodes and assigns its events. Returns the block's number, or `None` if
-    /// the input has ended or failed, or the writer can withhold no more.
+    /// the input has ended or failed, or the merger can withhold no more.
     fn fill_block(&self, block: &mut Block, chunk: &mut Chunk, thread: usize) -> Option<usize> {
-        if self.writer.is_withheld_buffer_full() {
+        if self.merger.is_withheld_buffer_full() {
             return None;
         }
         let (number, decode_context) = self.inputs.lock().read(chunk, block, self.report)?;

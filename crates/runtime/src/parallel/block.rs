@@ -3,38 +3,13 @@
 
 use std::sync::Arc;
 
-use surmise_engine::{Grid, Router};
+use surmise_engine::Router;
 use surmise_event::{Batch, StreamId, Timestamp, Value};
 use surmise_format::{Chunk, DecodeError};
 
 use super::inputs::{DecodeContext, Partition};
 use super::report::Report;
-
-/// How events are divided among the workers.
-#[derive(Clone, Copy)]
-pub(super) enum Sharding {
-    /// Each worker is one shard of this grid.
-    ByKey(Grid),
-    /// There are this many workers, each with all the statements, which keep no state. A block's events go to one
-    /// worker, which is the decoding thread's own if it has one.
-    ByBlock(usize),
-}
-
-impl Sharding {
-    /// One worker that gets every event.
-    pub(super) const SINGLE: Self = Self::ByKey(Grid::SINGLE);
-
-    pub(super) fn workers(self) -> usize {
-        match self {
-            Self::ByKey(grid) => grid.shards as usize,
-            Self::ByBlock(workers) => workers,
-        }
-    }
-
-    pub(super) fn grid(self) -> Grid {
-        if let Self::ByKey(grid) = self { grid } else { Grid::SINGLE }
-    }
-}
+use super::sharding::Sharding;
 
 /// How far time has come once a block's events have been processed.
 #[derive(Clone, Copy)]

@@ -1,22 +1,20 @@
-//! Standard input as an input of `surmise run`. It is treated as a server treats a stream: its watermark follows from
+//! A live input of a run, such as standard input. It is treated as a server treats a stream: its watermark follows from
 //! the stream's lateness and idleness, and from the clock. A thread of its own reads and decodes the records, so that
 //! time can move on while the input is idle.
 
-use std::io;
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::anyhow;
 use surmise_engine::{LiveTime, Timeliness};
 use surmise_event::{Event, Header, Timestamp, Value};
 use surmise_format::{Audit, Chunk, DecodeError, RecordReader};
-use surmise_node::now;
 
+use super::RunError;
 use super::block::Block;
-use super::inputs::{DecodeContext, Input, Partition};
+use super::inputs::{DecodeContext, InputReader, Partition};
 use super::report::Report;
-use crate::failure::Failure;
 
 /// The most records that are read between two watermarks.
 const MAX_BLOCK_RECORDS: usize = 512;
@@ -41,20 +39,20 @@ enum Message {
     ReadFailed(io::Error),
 }
 
-pub(super) struct LiveInput {
+pub(super) struct LiveReader {
     partition: Arc<Partition>,
     messages: Receiver<Message>,
     time: LiveTime,
     has_ended: bool,
 }
 
-impl LiveInput {
-    pub(super) fn start(partition: Partition) -> Self {
+impl LiveReader {
+    pub(super) fn start(input: Box<dyn Read + Send>, partition: Partition) -> Self {
         let (sender, messages) = mpsc::sync_channel(4 * MAX_BLOCK_RECORDS);
         let partition = Arc::new(partition);
         let reader_partition = partition.clone();
         std::thread::spawn(move || {
-            if let Err(error) = read_stdin(&reader_partition, &sender) {
+            if let Err(error) = read_records(input, &reader_partition, &sender) {
                 // Sending fails only if the run has already ended.
                 _ = sender.send(Message::ReadFailed(error));
             }
@@ -63,14 +61,18 @@ impl LiveInput {
     }
 }
 
-/// The reading thread: decodes each record of standard input and sends it, until the input or the receiver is gone.
-fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// The reading thread: decodes each record and sends it, until the input or the receiver is gone.
+fn read_records(input: Box<dyn Read + Send>, partition: &Partition, sender: &SyncSender<Message>) -> io::Result<()> {
     let schema = partition.source.definition.schema();
-    let mut records = RecordReader::open_live(io::stdin(), schema)?;
+    let mut records = RecordReader::open_live(input, schema)?;
     let mut values = vec![Value::Null; schema.columns.len()];
     let warn = |warnings: &[String]| {
         for warning in warnings {
-            _ = sender.send(Message::Warning(format!("{}: {warning}", partition.label)));
+            _ = sender.send(Message::Warning(warning.clone()));
         }
     };
     warn(records.warnings());
@@ -104,16 +106,16 @@ fn read_stdin(partition: &Partition, sender: &SyncSender<Message>) -> io::Result
     Ok(())
 }
 
-impl Input for LiveInput {
+impl InputReader for LiveReader {
     fn watermark(&self) -> Timestamp {
         if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
     }
 
-    fn rewind(&mut self, _: &mut Report) -> Result<(), Failure> {
-        Err(Failure::Incomplete(anyhow!("{} cannot be read again", self.partition.label)))
+    fn rewind(&mut self, _: &Report) -> Result<(), RunError> {
+        Err(self.partition.unreadable(io::Error::other("it cannot be read again")))
     }
 
-    fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<DecodeContext>, Failure> {
+    fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<DecodeContext>, RunError> {
         block.events.reset(self.partition.decoder.width());
         let stream = self.partition.source.id;
         let label = &self.partition.label;
@@ -129,8 +131,8 @@ impl Input for LiveInput {
         for message in std::iter::once(first).chain(self.messages.try_iter()).take(MAX_BLOCK_RECORDS) {
             read += 1;
             match message {
-                Message::Warning(warning) => report.warn(warning),
-                Message::ReadFailed(error) => return Err(Failure::Incomplete(anyhow!("{label}: {error}"))),
+                Message::Warning(warning) => report.warn(label, &warning),
+                Message::ReadFailed(error) => return Err(self.partition.unreadable(error)),
                 Message::BadRecord { line, cause } => report.bad_record(label, line, cause),
                 Message::Event { line, event } => {
                     let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::DEFAULT_MAX_FUTURE);

@@ -1,9 +1,9 @@
-//! Merges all workers' rows by time and writes them to standard output, so that the same input gives the same bytes.
+//! Merges all workers' rows by time and writes them to a sink, so that the same input gives the same bytes.
 
 use std::cmp::{self, Reverse};
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::io::{self, IsTerminal};
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,9 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use surmise_engine::Row;
 use surmise_event::{Order, StreamId, Timestamp};
 
-use super::formatter::RowFormatter;
-use super::report::Report;
-use crate::failure::Failure;
+use super::RunError;
 
 const TYPICAL_ROW_BYTES: usize = 256;
 const FLUSH_BYTES: usize = 1 << 16;
@@ -21,6 +19,18 @@ const FLUSH_BYTES: usize = 1 << 16;
 const MAX_PENDING_ROWS: usize = 100_000;
 /// How many bytes of rows may be withheld before speculation must be settled by a prescan.
 const MAX_WITHHELD_BYTES: usize = 32 << 20;
+
+/// Where a run's rows go, as text. Rows are formatted before they are merged, so that all workers share that work.
+pub trait RowSink: Sync {
+    /// Appends the text of a row. Any thread calls this, for rows in any order, of which some may never be written.
+    fn format_row(&self, row: &Row, text: &mut Vec<u8>);
+
+    /// Takes the text of the next whole rows. One thread at a time calls this.
+    fn write(&self, text: &[u8]) -> io::Result<()>;
+
+    /// Whether someone watches the rows. Each is then written as soon as its turn has come.
+    fn is_interactive(&self) -> bool;
+}
 
 /// A row's sort order, its id, and the range of its text in its `RowBatch`.
 type Line = (Order, u128, Range<usize>);
@@ -59,16 +69,15 @@ impl PartialEq for RowBatch {
 
 impl Eq for RowBatch {}
 
-/// The workers share one writer, and each calls `submit`. A row is written once every worker's watermark has passed it.
+/// The workers share one merger, and each calls `submit`. A row is written once every worker's watermark has passed it.
 /// While the input is read speculatively, the output is withheld until `release`, or is discarded by `restart`.
-/// `finish` is called at the end.
-pub(super) struct RowWriter {
+pub(super) struct RowMerger<'a> {
     /// The statements whose rows are written. If this is empty, all are.
     chosen: BTreeSet<StreamId>,
     /// Live rows are written at once, rather than in order of time.
     is_live: bool,
-    is_terminal: bool,
-    formatter: RowFormatter,
+    is_interactive: bool,
+    sink: &'a dyn RowSink,
     state: Mutex<MergeState>,
     /// Wakes the workers that wait in `submit` because they are too far ahead.
     progressed: Condvar,
@@ -115,10 +124,10 @@ impl MergeState {
     }
 }
 
-impl RowWriter {
+impl<'a> RowMerger<'a> {
     pub(super) fn new(
         chosen: BTreeSet<StreamId>,
-        formatter: RowFormatter,
+        sink: &'a dyn RowSink,
         workers: usize,
         is_live: bool,
         withholds: bool,
@@ -126,12 +135,11 @@ impl RowWriter {
         let watermarks = vec![Timestamp::BEGINNING; workers];
         let withheld = withholds.then(Vec::new);
         let state = Mutex::new(MergeState { watermarks, withheld, ..MergeState::default() });
-        let is_terminal = io::stdout().is_terminal();
         Self {
             chosen,
-            formatter,
+            sink,
             is_live,
-            is_terminal,
+            is_interactive: sink.is_interactive(),
             state,
             progressed: Condvar::new(),
             bytes_withheld: AtomicUsize::new(0),
@@ -140,18 +148,12 @@ impl RowWriter {
 
     /// Takes a worker's rows out of `rows`, and writes all rows whose turn has come. The worker has no more rows before
     /// `watermark`. This blocks while too many rows are pending and the worker is ahead of another.
-    pub(super) fn submit(
-        &self,
-        worker: usize,
-        rows: &mut Vec<Row>,
-        watermark: Timestamp,
-        report: &Report,
-    ) -> Result<(), Failure> {
+    pub(super) fn submit(&self, worker: usize, rows: &mut Vec<Row>, watermark: Timestamp) -> Result<(), RunError> {
         let mut text = Vec::with_capacity(TYPICAL_ROW_BYTES * rows.len());
         let chosen = rows.drain(..).filter(|row| self.chosen.is_empty() || self.chosen.contains(&row.statement.id));
         let format_row = |row: Row| {
             let start = text.len();
-            self.formatter.format_row(&row, &mut text);
+            self.sink.format_row(&row, &mut text);
             (*row.event.order(), row.id, start..text.len())
         };
         let mut lines: Vec<Line> = chosen.map(format_row).collect();
@@ -166,11 +168,11 @@ impl RowWriter {
         let min_watermark = state.min_watermark();
         while state.take_row_before(min_watermark) {
             if state.text.len() >= FLUSH_BYTES {
-                self.flush(&mut state, report)?;
+                self.flush(&mut state)?;
             }
         }
-        if min_watermark == Timestamp::END || self.is_terminal {
-            self.flush(&mut state, report)?;
+        if min_watermark == Timestamp::END || self.is_interactive {
+            self.flush(&mut state)?;
         }
         self.progressed.notify_all();
         self.progressed.wait_while(&mut state, |state| {
@@ -198,15 +200,12 @@ impl RowWriter {
     }
 
     /// Writes what was withheld, and stops withholding.
-    pub(super) fn release(&self) -> Result<(), Failure> {
+    pub(super) fn release(&self) -> Result<(), RunError> {
         self.bytes_withheld.store(0, Ordering::Relaxed);
         let state = &mut *self.state.lock();
         let Some(pieces) = state.withheld.take() else { return Ok(()) };
         let pieces = pieces.into_iter().chain([std::mem::take(&mut state.text)]);
-        pieces
-            .filter(|piece| !piece.is_empty())
-            .try_for_each(|piece| self.formatter.emit(&piece))
-            .map_err(Failure::from_output_error)
+        pieces.filter(|piece| !piece.is_empty()).try_for_each(|piece| self.sink.write(&piece)).map_err(RunError::Output)
     }
 
     /// Prepares for this many workers to submit all rows again from the start. What was withheld is discarded.
@@ -222,24 +221,17 @@ impl RowWriter {
         };
     }
 
-    /// Writes the header of a CSV or table output, if there was no row to write it with.
-    pub(super) fn finish(&self) -> Result<(), Failure> {
-        self.formatter.emit(&[]).map_err(Failure::from_output_error)
-    }
-
     pub(super) fn rows(&self) -> u64 {
         self.state.lock().rows
     }
 
-    fn flush(&self, MergeState { text, withheld, .. }: &mut MergeState, report: &Report) -> Result<(), Failure> {
+    fn flush(&self, MergeState { text, withheld, .. }: &mut MergeState) -> Result<(), RunError> {
         if let Some(pieces) = withheld {
             pieces.push(text.clone());
             self.bytes_withheld.fetch_add(text.len(), Ordering::Relaxed);
             text.clear();
         } else if !text.is_empty() {
-            let write = || self.formatter.emit(text);
-            let written = if self.is_terminal { report.without_progress_bar(write) } else { write() };
-            written.map_err(Failure::from_output_error)?;
+            self.sink.write(text).map_err(RunError::Output)?;
             text.clear();
         }
         Ok(())

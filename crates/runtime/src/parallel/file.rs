@@ -1,4 +1,4 @@
-//! A file as an input of `surmise run`.
+//! A file as an input of a run.
 //!
 //! A prescan reads only the times, to learn how early an event may still come after each chunk. That gives exact
 //! watermarks: an ordered file streams through, and the events of any other wait in the engine until their turn. A file
@@ -6,19 +6,17 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use parking_lot::Mutex;
 use surmise_event::{Batch, Timestamp};
 use surmise_format::{Audit, Chunk, ChunkSummary, ColumnChoice, Decoder, Format, RecordReader};
 
+use super::RunError;
 use super::block::Block;
-use super::inputs::{DecodeContext, Input, Partition};
-use super::report::Report;
+use super::inputs::{DecodeContext, InputReader, Partition};
+use super::report::{Notice, Report};
 use super::scheduler::on_threads;
-use crate::failure::Failure;
 
 /// How many chunks are checked for order before speculating. Most disorder shows within these.
 const CHUNKS_SAMPLED: usize = 8;
@@ -26,7 +24,7 @@ const CHUNKS_SAMPLED: usize = 8;
 /// that the file is not read once more for it.
 const RECORDS_AUDITED: usize = 1_000;
 
-pub(super) struct FileInput {
+pub(super) struct FileReader {
     partition: Arc<Partition>,
     file: File,
     /// The file's size when it was opened. Records that are appended later are not read.
@@ -42,21 +40,19 @@ pub(super) struct FileInput {
     offset: u64,
 }
 
-impl FileInput {
-    /// Opens the file and warns of missing columns. It is prescanned unless `may_speculate` is set and it begins in
-    /// order.
+impl FileReader {
+    /// Warns of missing columns. The file is prescanned unless `may_speculate` is set and it begins in order.
     pub(super) fn open(
-        path: &Path,
+        file: File,
+        format: Option<Format>,
         partition: Partition,
         may_speculate: bool,
         threads: usize,
-        report: &mut Report,
-    ) -> Result<Self, Failure> {
-        let file =
-            rewindable(path).map_err(|error| Failure::Refused(anyhow!("cannot read {}: {error}", partition.label)))?;
+        report: &Report,
+    ) -> Result<Self, RunError> {
         let label = partition.label.clone();
-        Self::begin(file, format_of(path), partition, may_speculate, threads, report)
-            .map_err(|error| unreadable(&label, &error))
+        Self::begin(file, format, partition, may_speculate, threads, report)
+            .map_err(|cause| RunError::Input { label, cause })
     }
 
     fn begin(
@@ -65,12 +61,12 @@ impl FileInput {
         mut partition: Partition,
         may_speculate: bool,
         threads: usize,
-        report: &mut Report,
+        report: &Report,
     ) -> io::Result<Self> {
         let schema = partition.source.definition.schema().clone();
         let size = file.metadata()?.len();
         for warning in audit(RecordReader::open((&file).take(size), format, &schema)?, &mut partition)? {
-            report.warn(format_args!("{}: {warning}", partition.label));
+            report.warn(&partition.label, &warning);
         }
         (&file).rewind()?;
         let is_speculative = may_speculate
@@ -84,10 +80,7 @@ impl FileInput {
             input.run_prescan(threads, report)?;
         }
         if schema.time.is_none() {
-            report.warn(format_args!(
-                "`{}` has no TIMESTAMP column, so its records are timed a microsecond apart",
-                input.partition.source.name()
-            ));
+            report.observer.notify(Notice::NoTimeColumn(&input.partition.source));
         }
         Ok(input)
     }
@@ -97,8 +90,8 @@ impl FileInput {
         let schema = self.partition.source.definition.schema();
         let position = self.file.stream_position()?;
         self.file.rewind()?;
-        let records =
-            RecordReader::open(report.track_prescan((&self.file).take(self.size), self.size), self.format, schema)?;
+        let tracked = report.observer.track_prescan(self.file.try_clone()?.take(self.size));
+        let records = RecordReader::open(tracked, self.format, schema)?;
         let mut surveys = prescan_chunks(records, &self.partition, threads)?;
         self.file.seek(SeekFrom::Start(position))?;
         if schema.time.is_none() {
@@ -136,7 +129,7 @@ impl FileInput {
     }
 }
 
-impl Input for FileInput {
+impl InputReader for FileReader {
     fn watermark(&self) -> Timestamp {
         match self.next_survey() {
             None if self.is_speculative() && !self.has_ended => Timestamp::BEGINNING,
@@ -148,23 +141,23 @@ impl Input for FileInput {
         self.surveys.is_none()
     }
 
-    fn prescan(&mut self, threads: usize, report: &Report) -> Result<(), Failure> {
-        self.run_prescan(threads, report).map_err(|error| unreadable(&self.partition.label, &error))
+    fn prescan(&mut self, threads: usize, report: &Report) -> Result<(), RunError> {
+        self.run_prescan(threads, report).map_err(|error| self.partition.unreadable(error))
     }
 
-    fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<DecodeContext>, Failure> {
-        self.next_chunk(chunk).map(Some).map_err(|error| unreadable(&self.partition.label, &error))
+    fn read(&mut self, chunk: &mut Chunk, _: &mut Block, _: &Report) -> Result<Option<DecodeContext>, RunError> {
+        self.next_chunk(chunk).map(Some).map_err(|error| self.partition.unreadable(error))
     }
 
     fn warn_of_unfilled_columns(&self, report: &Report) {
         for (_, warning) in self.partition.unfilled_columns.lock().iter() {
-            report.warn(format_args!("{}: {warning}", self.partition.label));
+            report.warn(&self.partition.label, warning);
         }
     }
 
-    fn rewind(&mut self, report: &mut Report) -> Result<(), Failure> {
+    fn rewind(&mut self, report: &Report) -> Result<(), RunError> {
         let records = open_from_start(&self.file, self.size, self.format, &self.partition, report);
-        self.records = records.map_err(|error| unreadable(&self.partition.label, &error))?;
+        self.records = records.map_err(|error| self.partition.unreadable(error))?;
         self.chunk_index = 0;
         self.offset = 0;
         self.has_ended = false;
@@ -172,17 +165,17 @@ impl Input for FileInput {
     }
 }
 
-/// Opens a reader at the start of the file, and adds the file to the progress bar.
+/// Opens a reader at the start of the file, whose progress the observer follows.
 fn open_from_start(
     mut file: &File,
     size: u64,
     format: Option<Format>,
     partition: &Partition,
-    report: &mut Report,
+    report: &Report,
 ) -> io::Result<RecordReader<'static>> {
     file.rewind()?;
     RecordReader::open(
-        report.track_read(file.try_clone()?.take(size), size),
+        report.observer.track_read(file.try_clone()?.take(size)),
         format,
         partition.source.definition.schema(),
     )
@@ -239,30 +232,4 @@ fn prescan_chunks(records: RecordReader<'_>, partition: &Partition, threads: usi
     let mut surveys = by_thread.into_iter().collect::<io::Result<Vec<_>>>()?.concat();
     surveys.sort_by_key(|(number, _)| *number);
     Ok(surveys.into_iter().map(|(_, survey)| survey).collect())
-}
-
-fn unreadable(label: &str, error: &io::Error) -> Failure {
-    Failure::Incomplete(anyhow!("{label}: {error}"))
-}
-
-/// Opens a file that can be read more than once. A pipe cannot, so it is copied to a temporary file first.
-fn rewindable(path: &Path) -> io::Result<File> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.is_file() {
-        return Ok(file);
-    }
-    let mut copy = tempfile::tempfile()?;
-    io::copy(&mut file, &mut copy)?;
-    copy.rewind()?;
-    Ok(copy)
-}
-
-/// The format that a file's extension implies, ignoring a final `.gz`.
-pub(crate) fn format_of(path: &Path) -> Option<Format> {
-    match path.extension()?.to_ascii_lowercase().to_str()? {
-        "gz" => format_of(path.file_stem()?.as_ref()),
-        "csv" | "tsv" => Some(Format::Csv),
-        "jsonl" | "ndjson" | "json" => Some(Format::JsonLines),
-        _ => None,
-    }
 }
