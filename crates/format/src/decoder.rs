@@ -108,9 +108,9 @@ pub struct Decoder {
     /// For each column, the decoded columns that are bad whenever it is.
     pub(crate) dependents: Vec<Vec<usize>>,
     /// The columns that take the record's text.
-    text_columns: Vec<usize>,
+    pub(crate) text_columns: Vec<usize>,
     /// The JSON fields that columns read in the payload.
-    fields: Fields,
+    pub(crate) fields: Fields,
     /// The JSON fields that columns read in a Kafka record's key.
     pub(crate) key_fields: Fields,
     /// The columns that come from a Kafka record's key, headers or timestamp.

@@ -14,10 +14,13 @@ pub(crate) struct Fields {
     pub(crate) list: Vec<Field>,
     /// The indexes in `list`, by the `caseless_hash` of the field's name.
     by_name: HashMap<u64, SmallVec<[usize; 2]>>,
+    /// The `name_bit` of each field that is read.
+    pub(crate) read_name_bits: u128,
 }
 
 /// Up to this many fields, comparing a key with each name is quicker than hashing it.
 const MAX_LINEAR_SEARCH_FIELDS: usize = 8;
+const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A hash that is the same for names that differ only in letter case.
 #[inline(always)]
@@ -25,11 +28,15 @@ fn caseless_hash(name: &str) -> u64 {
     if name.is_ascii() { ascii_caseless_hash(name.as_bytes()) } else { ascii_caseless_hash(fold_case(name).as_bytes()) }
 }
 
+/// One bit that is the same for names that differ only in letter case.
+pub(crate) fn name_bit(name: &str) -> u128 {
+    1 << (caseless_hash(name).wrapping_mul(ODD_MULTIPLIER) >> (u64::BITS - u128::BITS.ilog2()))
+}
+
 /// Hashes eight bytes at a time, ignoring the bit that tells an ASCII letter's two cases apart.
 #[inline(always)]
 fn ascii_caseless_hash(name: &[u8]) -> u64 {
     const CASE_BITS: u64 = u64::from_le_bytes([0x20; 8]);
-    const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
     let last = match name.last_chunk() {
         Some(eight) => u64::from_le_bytes(*eight),
         None => name.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
@@ -120,6 +127,17 @@ impl Fields {
             let is_read_within = field.inner.list.iter().any(|inner| inner.is_read);
             field.is_read = !field.columns.is_empty() || !field.array_columns.is_empty() || is_read_within;
         }
+        let read = self.list.iter().filter(|field| field.is_read);
+        self.read_name_bits = read.fold(0, |bits, field| bits | name_bit(&field.name));
+    }
+
+    /// As `find`, but `None` unless the field is read. It first tries the field at `expected`, since keys mostly come
+    /// in the order of the columns.
+    #[inline]
+    pub(crate) fn find_read(&self, key: &str, expected: usize) -> Option<(usize, bool)> {
+        let is_expected = self.list.get(expected).is_some_and(|field| field.name == key);
+        let found = if is_expected { Some((expected, true)) } else { self.find(key) };
+        found.filter(|(index, _)| self.list[*index].is_read)
     }
 
     /// The index of the field that `key` names, and whether the letter case matches too. An exact match wins.

@@ -25,7 +25,7 @@ pub(crate) fn read(
     errors: &mut ValueErrors,
 ) -> Result<(), DecodeError> {
     let mut parse = |isolates_values| {
-        let mut output = Output { columns: &schema.columns, values, errors, only_fill_nulls: false, isolates_values };
+        let mut output = Output { isolates_values, ..Output::new(schema, values, errors) };
         let mut parser = serde_json::Deserializer::from_str(text);
         parser.deserialize_map(ObjectVisitor { fields, output: &mut output }).and_then(|()| parser.end())
     };
@@ -45,20 +45,24 @@ fn describe(error: &serde_json::Error, text: &str) -> String {
 }
 
 /// The values that are being filled, shared by the visitors of one record.
-struct Output<'a> {
+pub(crate) struct Output<'a> {
     columns: &'a [Column],
     values: &'a mut [Value],
     errors: &'a mut ValueErrors,
     /// Set while reading a key that matches only if case is ignored. Given both `price` and `Price`, in either order,
     /// the column `price` takes the value of `price` unless that is null.
-    only_fill_nulls: bool,
+    pub(crate) only_fill_nulls: bool,
     /// Whether each value is skipped first and then parsed by itself, which is slower. Some values, such as `1e999`,
     /// can be skipped but not parsed. They must spoil only their columns, or the record would be malformed just because
     /// some statement reads them.
     isolates_values: bool,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    pub(crate) fn new(schema: &'a Schema, values: &'a mut [Value], errors: &'a mut ValueErrors) -> Self {
+        Self { columns: &schema.columns, values, errors, only_fill_nulls: false, isolates_values: false }
+    }
+
     /// Runs `read` on a value that has been parsed already, and whose parts therefore need no isolating.
     fn read_parsed<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let isolates_values = std::mem::take(&mut self.isolates_values);
@@ -86,7 +90,7 @@ impl<'de> Visitor<'de> for ObjectVisitor<'_, '_> {
         let mut expected = 0;
         let outer_only_fill_nulls = self.output.only_fill_nulls;
         while let Some(found) = map.next_key_seed(KeyVisitor { fields: self.fields, expected })? {
-            let Some((index, exact)) = found.filter(|(index, _)| self.fields.list[*index].is_read) else {
+            let Some((index, exact)) = found else {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             };
@@ -107,7 +111,7 @@ impl<'de> Visitor<'de> for ObjectVisitor<'_, '_> {
 /// that field.
 struct KeyVisitor<'a> {
     fields: &'a Fields,
-    /// The index of the field to try first, since keys mostly come in the order of the columns.
+    /// The index of the field to try first.
     expected: usize,
 }
 
@@ -129,23 +133,20 @@ impl Visitor<'_> for KeyVisitor<'_> {
 
     #[inline]
     fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        if self.fields.list.get(self.expected).is_some_and(|field| field.name == key) {
-            return Ok(Some((self.expected, true)));
-        }
-        Ok(self.fields.find(key))
+        Ok(self.fields.find_read(key, self.expected))
     }
 }
 
 /// Reads one field's value into every column that takes it.
-struct ValueVisitor<'a, 'r> {
-    field: &'a Field,
-    output: &'a mut Output<'r>,
+pub(crate) struct ValueVisitor<'a, 'r> {
+    pub(crate) field: &'a Field,
+    pub(crate) output: &'a mut Output<'r>,
 }
 
 impl ValueVisitor<'_, '_> {
     /// Sets each of the field's columns to the result of `convert`. `found` describes the value in an error.
     #[inline]
-    fn fill(&mut self, found: impl fmt::Debug, convert: impl Fn(&Column) -> Result<Value, Cause>) {
+    pub(crate) fn fill(&mut self, found: impl fmt::Debug, convert: impl Fn(&Column) -> Result<Value, Cause>) {
         for &index in &self.field.columns {
             if self.output.only_fill_nulls && !self.output.values[index].is_null() {
                 continue;
@@ -175,7 +176,7 @@ impl ValueVisitor<'_, '_> {
     }
 
     /// Fills the columns that take the whole array, those that take from every item, and those that take one item.
-    fn fill_from_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
+    pub(crate) fn fill_from_array<E: de::Error>(&mut self, items: &[serde_json::Value]) -> Result<(), E> {
         self.fill(format_args!("an array"), |column| match column.kind {
             Type::List => Ok(convert::list(items)),
             _ if column.is_lenient => Ok(lenient::from_array(column, items)),

@@ -3,7 +3,7 @@
 use surmise_event::{Column, ColumnSource, Type, Value};
 
 use crate::bad_values::ValueErrors;
-use crate::{DecodeError, Decoded, Decoder, Record, RecordContext, convert, json};
+use crate::{DecodeError, Decoded, Decoder, Record, RecordContext, Sink, convert, json};
 
 /// The parts of a Kafka record that accompany its payload.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,18 +14,47 @@ pub struct KeyAndHeaders<'a> {
     pub headers: &'a [(&'a [u8], &'a [u8])],
 }
 
+/// Says that a payload's fields are in an event's values, and holds the errors of those that did not fit.
+pub struct PayloadRead(ValueErrors);
+
 impl Decoder {
-    /// As `decode_partly`. If the record lacks a column's key or header, the column takes the payload's field of its
-    /// own name.
-    pub fn decode_kafka_record(
+    /// Reads a payload's fields into `values`, which must all be null. `finish_kafka_record` does the rest.
+    #[inline]
+    pub fn read_payload(&self, record: &Record<'_>, values: &mut [Value]) -> Result<PayloadRead, DecodeError> {
+        let mut errors = ValueErrors::new();
+        self.read_fields(record, values, &mut errors)?;
+        Ok(PayloadRead(errors))
+    }
+
+    /// As `read_payload`, for a payload that `read` puts into a sink. It returns `None`, and leaves the values null, if
+    /// `read` gives up or a column takes the payload's text. The caller must then read the payload as JSON.
+    #[inline]
+    pub fn read_binary_payload(
         &self,
-        record: &Record<'_>,
+        values: &mut [Value],
+        read: impl FnOnce(Sink<'_, '_>) -> Option<()>,
+    ) -> Option<PayloadRead> {
+        if !self.text_columns.is_empty() {
+            return None;
+        }
+        let mut errors = ValueErrors::new();
+        if read(Sink::root(&self.fields, &mut json::Output::new(&self.schema, values, &mut errors))).is_none() {
+            values.fill(Value::Null);
+            return None;
+        }
+        Some(PayloadRead(errors))
+    }
+
+    /// Fills the columns that are not in the payload, and gives what `decode_partly` gives. If the record lacks a
+    /// column's key or header, the column keeps the payload's field of its own name.
+    #[inline]
+    pub fn finish_kafka_record(
+        &self,
+        PayloadRead(mut errors): PayloadRead,
         key_and_headers: KeyAndHeaders<'_>,
         stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Decoded, DecodeError> {
-        let mut errors = ValueErrors::new();
-        self.read_fields(record, values, &mut errors)?;
         for &index in &self.metadata_columns {
             let column = &self.schema.columns[index];
             let bytes = match &column.source {

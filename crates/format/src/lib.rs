@@ -10,6 +10,7 @@
 //!
 //! JSON has three readers, which give the same values. From the fastest to the most general, they are `line_template`,
 //! `scan` and `json`. Each of the first two gives up on a line that it cannot read, and the next takes over.
+//! The reader of a binary format gives the same values too, through a `Sink`.
 
 #[cfg(test)]
 mod agreement;
@@ -38,6 +39,7 @@ mod record_text;
 mod records;
 mod replace_time;
 mod scan;
+mod sink;
 mod strings;
 mod text;
 mod unpack;
@@ -50,10 +52,11 @@ pub use chunk::{Chunk, ChunkSummary};
 pub use column_choice::ColumnChoice;
 pub use csv_layout::CsvLayout;
 pub use decoder::{DecodeError, Decoder, RecordContext, shortened};
-pub use kafka_record::KeyAndHeaders;
+pub use kafka_record::{KeyAndHeaders, PayloadRead};
 pub use profile::{FieldProfile, PathStep, Profile, TimeHint};
 pub use records::{Format, MAX_RECORD_BYTES, Record, RecordReader};
 pub use replace_time::replace_time;
+pub use sink::{EntrySinks, FieldName, FieldSinks, ItemSinks, Sink};
 pub use text::read_text;
 pub use unpack::{as_utf8, is_gzip, is_plain, unpacked};
 pub use write::{as_json, write_csv_as_json, write_json_line, write_text, write_value};

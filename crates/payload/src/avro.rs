@@ -1,17 +1,19 @@
 //! Compiles Avro schemas, and converts Avro records to JSON. A union is written as its value alone, and a logical type
 //! in the form that a column of the matching type reads.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::ResolvedSchema;
 use apache_avro::types::Value;
-use apache_avro::{BigDecimal, Schema};
+use apache_avro::{BigDecimal, Duration, Schema};
 use base64::Engine;
 use surmise_event::Timestamp;
 use surmise_format::{MAX_RECORD_BYTES, write_text};
 
-const DAY_MICROS: i64 = 86_400_000_000;
+use crate::direct::AvroTypes;
+
+pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
 /// Limits what the library allocates for a length in a record, which may be false.
 const MAX_ALLOCATION_BYTES: usize = 32 << 20;
 /// A longer decimal is written as null, since printing it takes time quadratic in its length.
@@ -34,7 +36,10 @@ self_cell::self_cell!(
 );
 
 /// A compiled Avro schema.
-pub(crate) struct Avro(OwnedReader);
+pub(crate) struct Avro {
+    reader: OwnedReader,
+    pub(crate) types: AvroTypes,
+}
 
 impl Avro {
     /// Compiles the schema `text`. Each of its `references` must come after the schemas that it refers to itself.
@@ -49,12 +54,15 @@ impl Avro {
                 GenericDatumReader::builder(&schemas[schemas.len() - 1]).resolved_writer_schemata(resolved).build()?;
             Ok(Reader { datum, named_schemas })
         });
-        reader.map(Self).map_err(|error: apache_avro::Error| error.to_string())
+        let reader = reader.map_err(|error: apache_avro::Error| error.to_string())?;
+        let types =
+            reader.with_dependent(|schemas, reader| AvroTypes::of(&schemas[schemas.len() - 1], &reader.named_schemas));
+        Ok(Self { reader, types })
     }
 
     /// Decodes one datum, which must take up all of `bytes`, and appends its JSON to `out`.
     pub(crate) fn write_json(&self, mut bytes: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        self.0.with_dependent(|schemas, reader| {
+        self.reader.with_dependent(|schemas, reader| {
             let mut input = ExactReader(&mut bytes);
             let value = reader.datum.read_value(&mut input).map_err(|error| format!("{error:.200}"))?;
             if !bytes.is_empty() {
@@ -97,11 +105,11 @@ impl Reader<'_> {
             Value::Array(items) => {
                 self.write_container(b"[]", items.iter().map(|item| (None, item, child_schema(0))), out)
             }
-            Value::Map(fields) => self.write_container(
-                b"{}",
-                fields.iter().map(|(name, value)| (Some(name), value, child_schema(0))),
-                out,
-            ),
+            Value::Map(entries) => {
+                // Hash order would make the same record give different texts.
+                let entries = BTreeMap::from_iter(entries).into_iter();
+                self.write_container(b"{}", entries.map(|(name, value)| (Some(name), value, child_schema(0))), out)
+            }
             Value::Record(fields) => self.write_container(
                 b"{}",
                 fields.iter().zip(0..).map(|((name, value), index)| (Some(name), value, child_schema(index))),
@@ -138,8 +146,6 @@ impl Reader<'_> {
 fn write_scalar(value: &Value, schema: Option<&Schema>, out: &mut Vec<u8>) -> serde_json::Result<()> {
     use serde_json::to_writer as write;
     let time = |micros: Option<i64>| micros.and_then(Timestamp::from_micros).map(|time| time.to_string());
-    let decimal =
-        |number: &BigDecimal| (number.as_bigint_and_scale().0.bits() <= MAX_DECIMAL_BITS).then(|| number.to_string());
     match value {
         Value::Boolean(truth) => write(out, truth),
         Value::Int(number) => write(out, number),
@@ -149,10 +155,10 @@ fn write_scalar(value: &Value, schema: Option<&Schema>, out: &mut Vec<u8>) -> se
         Value::String(text) | Value::Enum(_, text) => write(out, text),
         Value::Uuid(id) => write(out, &id.to_string()),
         Value::Bytes(bytes) | Value::Fixed(_, bytes) => write(out, &base64::prelude::BASE64_STANDARD.encode(bytes)),
-        Value::BigDecimal(number) => write(out, &decimal(number)),
+        Value::BigDecimal(number) => write(out, &decimal_text(number)),
         Value::Decimal(number) => {
             let scale = if let Some(Schema::Decimal(decimal)) = schema { decimal.scale as i64 } else { 0 };
-            write(out, &decimal(&BigDecimal::new(number.clone().into(), scale)))
+            write(out, &decimal_text(&BigDecimal::new(number.clone().into(), scale)))
         }
         Value::Date(days) => write(out, &time(i64::from(*days).checked_mul(DAY_MICROS))),
         Value::TimestampMillis(count) | Value::LocalTimestampMillis(count) => {
@@ -164,12 +170,18 @@ fn write_scalar(value: &Value, schema: Option<&Schema>, out: &mut Vec<u8>) -> se
         }
         Value::TimeMillis(count) => write(out, &(f64::from(*count) / 1e3)),
         Value::TimeMicros(count) => write(out, &(*count as f64 / 1e6)),
-        Value::Duration(length) => {
-            let months = u32::from(length.months());
-            let days = u32::from(length.days());
-            let millis = u32::from(length.millis());
-            write(out, &serde_json::json!({"months": months, "days": days, "milliseconds": millis}))
-        }
+        Value::Duration(length) => write(out, &duration_json(*length)),
         Value::Null | Value::Union(..) | Value::Array(_) | Value::Map(_) | Value::Record(_) => write(out, &()),
     }
+}
+
+pub(crate) fn decimal_text(number: &BigDecimal) -> Option<String> {
+    (number.as_bigint_and_scale().0.bits() <= MAX_DECIMAL_BITS).then(|| number.to_string())
+}
+
+pub(crate) fn duration_json(length: Duration) -> serde_json::Value {
+    let months = u32::from(length.months());
+    let days = u32::from(length.days());
+    let millis = u32::from(length.millis());
+    serde_json::json!({"months": months, "days": days, "milliseconds": millis})
 }

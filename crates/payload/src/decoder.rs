@@ -1,13 +1,13 @@
 //! Decodes the Kafka records of one stream into events, once the schemas that they need have been loaded.
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use surmise_event::{ColumnSource, Schema, Value};
 use surmise_format::{
-    ColumnChoice, DecodeError, Decoded, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, Record, RecordContext,
+    ColumnChoice, DecodeError, Decoded, Decoder, KeyAndHeaders, MAX_RECORD_BYTES, PayloadRead, Record, RecordContext,
 };
 
 use crate::codec::Codec;
@@ -52,7 +52,7 @@ struct FileSchema {
 /// `decode_partly` or `json` for each record.
 pub struct MessageDecoder {
     decoder: Decoder,
-    converter: JsonConverter,
+    converter: Converter,
     /// Whether a column reads the record's key.
     reads_key: bool,
     /// Whether a column reads the record's key, a header or the record's time.
@@ -65,8 +65,8 @@ pub struct MessageDecoder {
     key: Vec<u8>,
 }
 
-/// Converts a record's value or key to JSON, by the schema that applies to it.
-struct JsonConverter {
+/// Reads a record's value or key by the schema that applies to it, directly or as JSON.
+struct Converter {
     schemas: Arc<SchemaCache>,
     file_schema: Option<FileSchema>,
     /// A private copy of the cache's entries, so that nothing changes between `prepare` and the decoding.
@@ -86,7 +86,7 @@ impl MessageDecoder {
         let cloud_events = schema.dialect().cloud_events;
         Self {
             decoder: Decoder::new(schema.clone()),
-            converter: JsonConverter { schemas: schemas.clone(), file_schema, codecs: HashMap::new(), cloud_events },
+            converter: Converter { schemas: schemas.clone(), file_schema, codecs: HashMap::default(), cloud_events },
             reads_key: has(|source| matches!(source, ColumnSource::Key(_))),
             reads_metadata: has(ColumnSource::is_metadata),
             is_waiting: false,
@@ -169,9 +169,12 @@ impl MessageDecoder {
         stamp: RecordContext,
         values: &mut [Value],
     ) -> Result<Decoded, DecodeError> {
-        let record = Record::json(self.converter.json(message, &mut self.payload)?);
+        let payload = match self.converter.read_directly(message, &self.decoder, values) {
+            Some(payload) => Ok(payload),
+            None => self.decoder.read_payload(&Record::json(self.converter.json(message, &mut self.payload)?), values),
+        };
         if !self.reads_metadata {
-            return self.decoder.decode_partly(&record, stamp, values);
+            return self.decoder.finish_kafka_record(payload?, KeyAndHeaders::default(), stamp, values);
         }
         let key_frame = if self.reads_key { self.converter.key_frame(message) } else { None };
         let key = match key_frame {
@@ -184,12 +187,8 @@ impl MessageDecoder {
             },
             None => message.key(),
         };
-        self.decoder.decode_kafka_record(
-            &record,
-            KeyAndHeaders { key, headers: &Vec::from_iter(message.headers()) },
-            stamp,
-            values,
-        )
+        let headers = &Vec::from_iter(message.headers());
+        self.decoder.finish_kafka_record(payload?, KeyAndHeaders { key, headers }, stamp, values)
     }
 }
 
@@ -201,7 +200,7 @@ pub fn contain_panic<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Resu
         .unwrap_or_else(|_| Err(DecodeError::Payload("the decoder failed on it; the node's log says where".to_owned())))
 }
 
-impl JsonConverter {
+impl Converter {
     /// Compiles the stream's schema file, if it has one that is not compiled yet.
     fn load_file_schema(&mut self) -> Result<(), SchemaPending> {
         let Some(FileSchema { path, message, codec }) = &mut self.file_schema else { return Ok(()) };
@@ -243,13 +242,42 @@ impl JsonConverter {
         written.map_err(|cause| DecodeError::Payload(format!("the {subject} cannot be read: {cause}")))
     }
 
+    /// Whether the record is a CloudEvent whose attributes are in its headers.
+    #[inline]
+    fn is_binary_event<'a>(&self, message: impl Message<'a>) -> bool {
+        self.cloud_events && message.header(b"ce_specversion").is_some()
+    }
+
+    /// Reads an Avro or Protobuf value straight into `values`. `None` if it must be read as JSON, which also finds what
+    /// is wrong with it.
+    #[inline]
+    fn read_directly<'a>(
+        &self,
+        message: impl Message<'a>,
+        decoder: &Decoder,
+        values: &mut [Value],
+    ) -> Option<PayloadRead> {
+        let frame = self.value_frame(message);
+        let codec = match frame {
+            Some(frame) => self.codecs.get(&frame.id)?.as_deref().ok()?,
+            None => self.file_schema.as_ref()?.codec.as_ref()?.as_ref().ok()?,
+        };
+        if message.value().len() > MAX_RECORD_BYTES || self.is_binary_event(message) {
+            return None;
+        }
+        decoder.read_binary_payload(values, |sink| match frame {
+            Some(frame) => codec.read_framed(frame, sink),
+            None => codec.read(message.value(), sink),
+        })
+    }
+
     /// The record's value as JSON. Plain JSON is borrowed from the record, and anything else is written to `out`.
     #[inline]
     fn json<'a: 's, 's>(&self, message: impl Message<'a>, out: &'s mut Vec<u8>) -> Result<&'s [u8], DecodeError> {
         if message.value().len() > MAX_RECORD_BYTES {
             return Err(DecodeError::TooLarge);
         }
-        let is_binary_event = self.cloud_events && message.header(b"ce_specversion").is_some();
+        let is_binary_event = self.is_binary_event(message);
         match (self.value_frame(message), &self.file_schema) {
             (None, None) if !is_binary_event => return Ok(message.value()),
             (None, None) => message.value().clone_into(out),
@@ -283,5 +311,52 @@ impl JsonConverter {
             Err(_) => {}
         }
         Ok(Some(out))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use surmise_event::{Column, Type};
+
+    use super::*;
+    use crate::avro::Avro;
+    use crate::protobuf;
+
+    /// A value with no key and no headers.
+    impl<'a> Message<'a> for &'a [u8] {
+        fn value(self) -> &'a [u8] {
+            self
+        }
+
+        fn key(self) -> Option<&'a [u8]> {
+            None
+        }
+
+        fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+            std::iter::empty()
+        }
+    }
+
+    #[test]
+    fn json_is_written_only_for_a_column_that_takes_the_records_text() {
+        let avro = r#"{"type": "record", "name": "R", "fields": [{"name": "n", "type": "int"}]}"#;
+        let avro = Codec::Avro(Avro::compile(avro, std::iter::empty()).unwrap());
+        let protobuf = protobuf::compile(r#"syntax = "proto3"; message M { int32 n = 1; }"#, &[]).unwrap();
+        let text = Column { source: ColumnSource::RecordText, ..Column::plain("text", Type::Text) };
+        let schema = Arc::new(Schema { columns: vec![Column::plain("n", Type::Int), text], ..Schema::default() });
+        for (codec, bytes) in
+            [(avro, &b"\0\0\0\0\x01\x0e"[..]), (Codec::of_protobuf_file(protobuf), b"\0\0\0\0\x01\0\x08\x07")]
+        {
+            let mut decoder = MessageDecoder::new(&schema, None, &SchemaCache::new(None, None));
+            decoder.converter.codecs.insert(SchemaId::Number(1), Ok(Arc::new(codec)));
+            for (columns, json) in [(0..1, ""), (0..2, r#"{"n":7}"#)] {
+                decoder.choose_columns(ColumnChoice::of(&schema, columns));
+                let mut values = [Value::Null, Value::Null];
+                decoder.decode_partly(bytes, RecordContext::NONE, &mut values).unwrap();
+                assert_eq!(values[0], Value::Int(7));
+                assert_eq!(values[1].is_null(), json.is_empty());
+                assert_eq!(decoder.payload, json.as_bytes());
+            }
+        }
     }
 }

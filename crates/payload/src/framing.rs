@@ -3,6 +3,8 @@
 
 use std::fmt;
 
+use smallvec::{SmallVec, smallvec};
+
 pub(crate) const VALUE_HEADER: &[u8] = b"__value_schema_id";
 pub(crate) const KEY_HEADER: &[u8] = b"__key_schema_id";
 
@@ -47,11 +49,11 @@ impl<'a> Frame<'a> {
 
     /// Returns the indexes that select a message type in the Protobuf schema, and the message's bytes. The indexes
     /// follow the id, as a count and a list.
-    pub(crate) fn protobuf_message(self) -> Option<(Vec<usize>, &'a [u8])> {
+    pub(crate) fn protobuf_message(self) -> Option<(SmallVec<[usize; 4]>, &'a [u8])> {
         let mut rest = self.header_suffix.unwrap_or(self.body);
         let indexes = match read_index(&mut rest)? {
             // A count of zero is short for the file's first message.
-            0 => vec![0],
+            0 => smallvec![0],
             count => (0..count).map(|_| read_index(&mut rest)).collect::<Option<_>>()?,
         };
         Some((indexes, if self.header_suffix.is_some() { self.body } else { rest }))

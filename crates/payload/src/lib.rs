@@ -1,5 +1,6 @@
-//! Decodes Kafka records into events. Avro, Protobuf and CloudEvents are first converted to JSON, so that the one
-//! decoder of `surmise-format` reads them all.
+//! Decodes Kafka records into events. What an Avro, Protobuf or CloudEvents record means is its JSON, which the one
+//! decoder of `surmise-format` reads. The readers in `direct` get the same values from most Avro and Protobuf records
+//! without writing that JSON.
 //!
 //! A process has one `SchemaCache`, and each reader of a stream has a `MessageDecoder`. For each batch of records, the
 //! reader calls `prepare` until the schemas have been fetched, and then `decode_partly` for each record.
@@ -8,6 +9,7 @@ mod avro;
 mod cloud_event;
 mod codec;
 mod decoder;
+mod direct;
 mod framing;
 mod protobuf;
 mod registry;

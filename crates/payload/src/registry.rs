@@ -103,7 +103,7 @@ impl Registry {
         self.fetch_references(&root, &mut Vec::new(), &mut references)?;
         let codec = match kind {
             "AVRO" => Avro::compile(&root.schema, references.iter().map(|(_, text)| &**text)).map(Codec::Avro),
-            "PROTOBUF" => protobuf::compile(&root.schema, &references).map(Codec::ProtobufFile),
+            "PROTOBUF" => protobuf::compile(&root.schema, &references).map(Codec::of_protobuf_file),
             other => Err(format!("its type is {other}, and only AVRO, PROTOBUF and JSON are read")),
         };
         codec.map_err(FetchError::Unusable)

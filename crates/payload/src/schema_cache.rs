@@ -82,7 +82,7 @@ impl SchemaCache {
         let codec = if path.ends_with(".proto") {
             protobuf::compile_file(directory, path)
                 .and_then(|file| protobuf::message_named(&file, message))
-                .map(Codec::Protobuf)
+                .map(Codec::of_protobuf_message)
         } else {
             Avro::compile(&text, std::iter::empty()).map(Codec::Avro)
         };
