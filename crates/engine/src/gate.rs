@@ -60,19 +60,28 @@ impl Gate {
     }
 
     fn of_list(conjunct: &Expr, constants: &[Value]) -> Option<Self> {
-        let Expr::In { subject, list } = conjunct else { return None };
-        match (&**subject, &constants[*list]) {
-            (Expr::Column(column), Value::List(values)) if values.len() <= MAX_LIST_LEN => Some(Self {
-                columns: [*column].into_iter().collect(),
-                slots: values.iter().map(|value| Slot::of([value])).collect(),
-            }),
-            _ => None,
-        }
+        let (column, values) = short_list(conjunct, constants)?;
+        let slots = values.iter().map(|value| Slot::of([value])).collect();
+        Some(Self { columns: [column].into_iter().collect(), slots })
+    }
+
+    /// Whether the condition is of a kind that gates are built from.
+    pub(crate) fn takes(conjunct: &Expr, constants: &[Value]) -> bool {
+        equality(conjunct).is_some() || short_list(conjunct, constants).is_some()
+    }
+}
+
+/// If the condition is `column IN (...)` with a short list, returns the column's index and the list.
+fn short_list<'a>(conjunct: &Expr, constants: &'a [Value]) -> Option<(usize, &'a [Value])> {
+    let Expr::In { subject, list } = conjunct else { return None };
+    match (&**subject, &constants[*list]) {
+        (Expr::Column(column), Value::List(values)) if values.len() <= MAX_LIST_LEN => Some((*column, values)),
+        _ => None,
     }
 }
 
 /// Whether an event that satisfies no member can end a run.
-fn depends_on_other_events(pattern: &Pattern) -> bool {
+pub(crate) fn depends_on_other_events(pattern: &Pattern) -> bool {
     let mut steps = pattern.steps.iter();
     steps.any(|step| step.connector == Connector::Next || step.repeat.is_some_and(|repeat| repeat.consecutive))
 }

@@ -31,6 +31,8 @@ mod router;
 mod row;
 mod snapshot;
 mod stage;
+mod tally;
+mod text_gate;
 mod watermark;
 
 pub use advance::Advance;

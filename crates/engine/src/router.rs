@@ -3,6 +3,12 @@
 //! A **member** is one event of a statement's pattern, and its **gate** is the equalities with constants that the event
 //! must satisfy. For each member whose gate an event passes, the event goes to the shard of its key, or to the home
 //! shard of a statement that has no key.
+//!
+//! A member may also have a **text gate**. The event then goes there only if it also passes that, or the text gate of
+//! another member with the same target.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -12,12 +18,14 @@ use surmise_matcher::Shard;
 use crate::catalog::{Change, Statement};
 use crate::gate::{Columns, Gate, Slot};
 use crate::grid::Grid;
+use crate::tally::Tally;
+use crate::text_gate::{TextGate, TextGates};
 
 /// Each set of gated columns costs one hash for each event. Past this many sets, it is cheaper to ignore the gates.
 const MAX_GATE_COLUMN_SETS: usize = 8;
 
 /// Where one member needs its events.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Target {
     /// The home shard of a statement with no key.
     Shard(u32),
@@ -27,18 +35,49 @@ enum Target {
     EveryShard,
 }
 
-/// A set of targets, each with the number of members that need it.
-#[derive(Default)]
-struct Targets(SmallVec<[(Target, u32); 1]>);
+/// Where an event goes that passes a member's gate.
+#[derive(Clone, Copy, PartialEq)]
+struct Route {
+    target: Target,
+    /// Whether the event must also pass one of the target's text gates.
+    has_text_gate: bool,
+}
 
-impl Targets {
-    /// Counts a member in (`delta` is 1) or out (-1).
-    fn count(&mut self, target: Target, delta: i32) {
-        match self.0.iter_mut().find(|(known, _)| *known == target) {
-            Some((_, member_count)) => *member_count = member_count.saturating_add_signed(delta),
-            None => self.0.push((target, 1)),
+/// The shards that have been found for an event.
+trait ShardSet {
+    fn has(&self, shard: u32) -> bool;
+
+    /// Returns whether the shard is new.
+    fn add(&mut self, shard: u32) -> bool;
+}
+
+impl ShardSet for Vec<u32> {
+    #[inline(always)]
+    fn has(&self, shard: u32) -> bool {
+        self.contains(&shard)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, shard: u32) -> bool {
+        let is_new = !self.has(shard);
+        if is_new {
+            self.push(shard);
         }
-        self.0.retain(|(_, member_count)| *member_count > 0);
+        is_new
+    }
+}
+
+impl ShardSet for u64 {
+    #[inline(always)]
+    fn has(&self, shard: u32) -> bool {
+        self >> shard & 1 == 1
+    }
+
+    #[inline(always)]
+    fn add(&mut self, shard: u32) -> bool {
+        let is_new = !self.has(shard);
+        *self |= 1 << shard;
+        is_new
     }
 }
 
@@ -48,12 +87,13 @@ struct StreamRoutes {
     /// The columns of each key by which the stream is read, and how many members use that key. An unused entry is
     /// reused.
     keys: Vec<(Vec<usize>, u32)>,
-    /// The targets of all members, with or without a gate.
-    all: Targets,
-    /// The targets of the members that have no gate.
-    ungated: Targets,
-    /// For each set of gated columns, the targets by the hash slot of those columns' values.
-    gated: Vec<(Columns, HashMap<Slot, Targets>)>,
+    /// The routes of all members, with or without a gate.
+    all: Tally<Route>,
+    /// The routes of the members that have no gate.
+    ungated: Tally<Route>,
+    /// For each set of gated columns, the routes by the hash slot of those columns' values.
+    gated: Vec<(Columns, HashMap<Slot, Tally<Route>>)>,
+    text_gates: TextGates<Target>,
 }
 
 impl StreamRoutes {
@@ -71,18 +111,22 @@ impl StreamRoutes {
     }
 
     /// Counts a member in (1) or out (-1).
-    fn count(&mut self, gate: Option<Gate>, target: Target, delta: i32) {
-        self.all.count(target, delta);
-        let Some(Gate { columns, slots }) = gate else { return self.ungated.count(target, delta) };
+    fn count(&mut self, gate: Option<Gate>, text_gate: Option<&TextGate>, target: Target, delta: i32) {
+        if let Some(text_gate) = text_gate {
+            self.text_gates.count(text_gate, target, delta);
+        }
+        let route = Route { target, has_text_gate: text_gate.is_some() };
+        self.all.count(route, delta);
+        let Some(Gate { columns, slots }) = gate else { return self.ungated.count(route, delta) };
         let index = self.gated.iter().position(|(known, _)| *known == columns).unwrap_or_else(|| {
             self.gated.push((columns, HashMap::default()));
             self.gated.len() - 1
         });
         let (_, by_slot) = &mut self.gated[index];
         for slot in slots {
-            let targets = by_slot.entry(slot).or_default();
-            targets.count(target, delta);
-            if targets.0.is_empty() {
+            let routes = by_slot.entry(slot).or_default();
+            routes.count(route, delta);
+            if routes.is_empty() {
                 by_slot.remove(&slot);
             }
         }
@@ -91,41 +135,72 @@ impl StreamRoutes {
         }
     }
 
-    /// Calls `add` with each shard that needs an event, perhaps more than once. `add` returns whether the shard was
-    /// new.
+    /// Adds each shard that needs an event to `shards`, which must be empty.
     #[inline(always)]
-    fn find(&self, values: &[Value], grid: Grid, mut add: impl FnMut(u32) -> bool) {
-        let (mut targets, gated) = match self.gated.len() {
+    fn find(&self, values: &[Value], grid: Grid, shards: &mut impl ShardSet) {
+        let (mut routes, gated) = match self.gated.len() {
             ..=MAX_GATE_COLUMN_SETS => (Some(&self.ungated), &self.gated[..]),
             _ => (Some(&self.all), &[][..]),
         };
         let mut gated = gated.iter();
         // Once every possible shard has been found, the remaining gates need no hashing.
-        let mut unfound = self.all.0.len().min(grid.shards as usize);
+        let mut unfound = self.all.len().min(grid.shards as usize);
+        let mut undecided = SmallVec::new();
         loop {
-            for &(target, _) in targets.map_or(&[][..], |targets| &targets.0) {
-                let shard = match target {
-                    Target::Shard(shard) => shard,
-                    Target::EveryShard => {
-                        for shard in 0..grid.shards {
-                            add(shard);
-                        }
-                        return;
-                    }
-                    Target::ShardOfKey(index) => match &self.keys[index as usize].0 {
-                        key if has_null(key, values) => continue,
-                        key => Shard::index_of_key(key.iter().map(|&column| &values[column]), grid.shards),
-                    },
-                };
-                unfound -= usize::from(add(shard));
+            for Route { target, has_text_gate } in routes.into_iter().flat_map(Tally::iter) {
+                if has_text_gate && self.text_gates.pay_for(target) {
+                    undecided.push(target);
+                    continue;
+                }
+                for shard in self.shards_of(target, values, grid) {
+                    unfound = unfound.saturating_sub(shards.add(shard).into());
+                }
             }
-            let Some((columns, by_slot)) = gated.next().filter(|_| unfound > 0) else { return };
-            targets = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])));
+            let Some((columns, by_slot)) = gated.next().filter(|_| unfound > 0) else { break };
+            routes = by_slot.get(&Slot::of(columns.iter().map(|&column| &values[column])));
+        }
+        if !undecided.is_empty() {
+            self.find_by_text(undecided, values, grid, shards);
         }
     }
 
+    /// Adds the shards of those `targets` that have a text gate which the event passes. It scans nothing if the event
+    /// goes to all their shards anyway.
+    #[inline(never)]
+    fn find_by_text(
+        &self,
+        mut targets: SmallVec<[Target; 16]>,
+        values: &[Value],
+        grid: Grid,
+        shards: &mut impl ShardSet,
+    ) {
+        if targets.iter().all(|&target| self.shards_of(target, values, grid).all(|shard| shards.has(shard))) {
+            return;
+        }
+        self.text_gates.find(values, |passed| {
+            if let Some(index) = targets.iter().position(|&target| target == passed) {
+                for shard in self.shards_of(targets.swap_remove(index), values, grid) {
+                    shards.add(shard);
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn shards_of(&self, target: Target, values: &[Value], grid: Grid) -> Range<u32> {
+        let shard = match target {
+            Target::Shard(shard) => shard,
+            Target::EveryShard => return 0..grid.shards,
+            Target::ShardOfKey(index) => match &self.keys[index as usize].0 {
+                key if has_null(key, values) => return 0..0,
+                key => Shard::index_of_key(key.iter().map(|&column| &values[column]), grid.shards),
+            },
+        };
+        shard..shard + 1
+    }
+
     fn is_empty(&self) -> bool {
-        self.all.0.is_empty()
+        self.all.is_empty()
     }
 }
 
@@ -143,30 +218,43 @@ pub struct Router {
     grid: Grid,
     /// Statements of a lesser depth are ignored.
     min_depth: u8,
+    gates_on_text: bool,
     routes: HashMap<StreamId, StreamRoutes>,
 }
 
 impl Router {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, min_depth: 1, routes: HashMap::default() }
+        Self { grid, min_depth: 1, gates_on_text: true, routes: HashMap::default() }
+    }
+
+    /// Creates a router for engines that share the caller's memory. Handing them an event costs less than scanning its
+    /// text, so this router has no text gates.
+    pub fn in_process(grid: Grid) -> Self {
+        Self { gates_on_text: false, ..Self::new(grid) }
     }
 
     /// Creates a router for statements' rows only. It ignores the statements that read nothing but source streams.
+    /// Every cell has one, so it is spared the memory of text gates.
     pub(crate) fn for_derived_rows(grid: Grid) -> Self {
-        Self { min_depth: 2, ..Self::new(grid) }
+        Self { min_depth: 2, gates_on_text: false, ..Self::new(grid) }
     }
 
     pub fn apply(&mut self, change: &Change) {
+        let mut text_gated = BTreeSet::new();
         for statement in &change.removed {
-            self.count(statement, -1);
+            self.count(statement, -1, &mut text_gated);
         }
         for statement in &change.added {
-            self.count(statement, 1);
+            self.count(statement, 1, &mut text_gated);
+        }
+        for stream in text_gated {
+            self.routes.entry(stream).and_modify(|routes| routes.text_gates.flush());
         }
     }
 
-    /// Adds (1) or removes (-1) the routes of a statement, if it is running.
-    fn count(&mut self, statement: &Statement, delta: i32) {
+    /// Adds (1) or removes (-1) the routes of a statement, if it is running. The streams on which it has text gates are
+    /// added to `text_gated`.
+    fn count(&mut self, statement: &Statement, delta: i32, text_gated: &mut BTreeSet<StreamId>) {
         let Some(query) = statement.running_query().filter(|_| statement.timeline.depth >= self.min_depth) else {
             return;
         };
@@ -183,7 +271,11 @@ impl Router {
                 if let Some(model) = query.template.model().filter(|model| index == 0 && model.is_shared()) {
                     routes.count_key(&model.key, delta);
                 }
-                routes.count(Gate::of(pattern, member, &query.constants), target, delta);
+                let text_gate = self.gates_on_text.then(|| TextGate::of(pattern, member, &query.constants)).flatten();
+                if text_gate.is_some() {
+                    text_gated.insert(member.input.id);
+                }
+                routes.count(Gate::of(pattern, member, &query.constants), text_gate.as_ref(), target, delta);
                 if routes.is_empty() {
                     self.routes.remove(&member.input.id);
                 }
@@ -204,13 +296,7 @@ impl Router {
     pub fn route(&self, stream: StreamId, values: &[Value], shards: &mut Vec<u32>) -> bool {
         shards.clear();
         let Some(routes) = self.routes.get(&stream) else { return false };
-        routes.find(values, self.grid, |shard| {
-            let is_new = !shards.contains(&shard);
-            if is_new {
-                shards.push(shard);
-            }
-            is_new
-        });
+        routes.find(values, self.grid, shards);
         routes.keys.iter().any(|(key, member_count)| *member_count > 0 && has_null(key, values))
     }
 
@@ -225,11 +311,7 @@ impl Router {
         events.map(move |values| {
             let mut shards = 0;
             if let Some(routes) = routes {
-                routes.find(values, self.grid, |shard| {
-                    let is_new = shards >> shard & 1 == 0;
-                    shards |= 1 << shard;
-                    is_new
-                });
+                routes.find(values, self.grid, &mut shards);
             }
             shards
         })

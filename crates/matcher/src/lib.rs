@@ -48,3 +48,4 @@ pub use matcher::{Match, Matcher, MatcherStats};
 pub use probe::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 pub use snapshot::{MatcherState, StateMismatch};
 pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};
+pub use text_index::AtomMap;

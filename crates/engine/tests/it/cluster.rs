@@ -39,7 +39,8 @@ pub(crate) struct Cluster {
     /// The probability that an engine is rebuilt from its snapshot before a call.
     restart_probability: f64,
     pub(crate) catalog: Catalog,
-    router: Router,
+    /// `None` sends every event to every shard.
+    router: Option<Router>,
     engines: Vec<Engine>,
     /// The undelivered messages, by the indexes of the receiving and the sending cell. The sender `None` is the
     /// dispatcher.
@@ -54,6 +55,8 @@ pub(crate) struct Cluster {
     pub(crate) log: Vec<(String, Event)>,
     pub(crate) rows: Vec<Row>,
     pub(crate) restarts: usize,
+    /// How many times an event has been sent to a shard.
+    pub(crate) dispatched: usize,
     /// How many rows cells have forwarded to the shards that read them.
     pub(crate) forwarded: usize,
     /// The most runs that any one engine has held at once.
@@ -86,7 +89,7 @@ impl Cluster {
             rng: Rng::with_seed(seed),
             restart_probability,
             catalog: Catalog::default(),
-            router: Router::new(grid),
+            router: Some(Router::new(grid)),
             engines: grid.cells().map(|cell| inspectable_engine(grid, cell)).collect(),
             queues: BTreeMap::new(),
             watermarks: BTreeMap::new(),
@@ -96,9 +99,15 @@ impl Cluster {
             log: Vec::new(),
             rows: Vec::new(),
             restarts: 0,
+            dispatched: 0,
             forwarded: 0,
             max_runs: 0,
         }
+    }
+
+    /// Replaces the router of a cluster that has played nothing yet.
+    pub(crate) fn routed_by(self, router: Option<Router>) -> Self {
+        Self { router, ..self }
     }
 
     /// Plays the whole script. Returns `None` if the script proves too big.
@@ -136,8 +145,11 @@ impl Cluster {
             }
             Action::Push(published) => {
                 let event = self.to_event(published);
-                let mut shards = Vec::new();
-                self.router.route(event.stream(), event.values(), &mut shards);
+                let mut shards = Vec::from_iter(0..self.grid.shards);
+                if let Some(router) = &self.router {
+                    router.route(event.stream(), event.values(), &mut shards);
+                }
+                self.dispatched += shards.len();
                 for shard in shards {
                     self.send(None, &Forward::Event(shard, event.clone()));
                 }
@@ -194,7 +206,9 @@ impl Cluster {
             self.call(cell, |engine, output| engine.apply(change, output));
         }
         self.catalog.apply(change);
-        self.router.apply(change);
+        if let Some(router) = &mut self.router {
+            router.apply(change);
+        }
     }
 
     /// Queues a message for each cell that should get it.

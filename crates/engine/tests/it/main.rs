@@ -21,4 +21,5 @@ mod running_functions;
 mod scale;
 mod slices;
 mod snapshots;
+mod text_gates;
 mod text_index;

@@ -4,25 +4,32 @@
 use surmise_engine::{Catalog, Grid, Router};
 use surmise_event::{StreamId, Value};
 
-const GRID: Grid = Grid { shards: 4, statement_groups: 1 };
+pub(crate) const GRID: Grid = Grid { shards: 4, statement_groups: 1 };
 
-/// A catalog with the stream `s (key, x)`, and a router that follows the catalog.
-struct Routing {
-    catalog: Catalog,
-    router: Router,
+/// A catalog with the stream `s`, and a router that follows the catalog.
+pub(crate) struct Routing {
+    pub(crate) catalog: Catalog,
+    pub(crate) router: Router,
 }
 
 impl Routing {
     fn new(statements: &str) -> Self {
-        let mut catalog = Catalog::default();
-        let mut router = Router::new(GRID);
-        let change = catalog.propose(&format!("CREATE STREAM s (key INT, x FLOAT); {statements}")).unwrap().change;
-        catalog.apply(&change);
-        router.apply(&change);
-        Self { catalog, router }
+        Self::of_stream("key INT, x FLOAT", statements)
     }
 
-    fn delete(&mut self, name: &str) {
+    pub(crate) fn of_stream(columns: &str, statements: &str) -> Self {
+        let mut routing = Self { catalog: Catalog::default(), router: Router::new(GRID) };
+        routing.define(&format!("CREATE STREAM s ({columns}); {statements}"));
+        routing
+    }
+
+    pub(crate) fn define(&mut self, text: &str) {
+        let change = self.catalog.propose(text).unwrap().change;
+        self.catalog.apply(&change);
+        self.router.apply(&change);
+    }
+
+    pub(crate) fn delete(&mut self, name: &str) {
         let change = self.catalog.propose_removal(self.catalog.find(name).unwrap()).unwrap();
         self.catalog.apply(&change);
         self.router.apply(&change);

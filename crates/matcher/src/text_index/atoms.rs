@@ -164,6 +164,7 @@ impl Atoms {
                 state.hits += !state.results.hit >> event & 1;
                 state.results.hit |= 1 << event;
             });
+            column.count_reading(&mut batch);
         }
     }
 

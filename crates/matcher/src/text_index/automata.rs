@@ -94,12 +94,17 @@ impl Automata {
 
     /// Gives the key of each occurrence. Some may be the keys of removed substrings.
     #[inline]
-    pub(super) fn find(&mut self, text: &str, mut found: impl FnMut(AtomKey)) {
-        let [first, later @ ..] = &self.tiers[..] else { return };
+    pub(super) fn find(&self, text: &str, mut found: impl FnMut(AtomKey)) {
         for tier in &self.tiers {
             tier.automaton.find_overlapping_iter(text).for_each(|hit| found(tier.substrings[hit.pattern()].1));
         }
-        self.extra_reading += later.len() * text.len();
+    }
+
+    /// Notes that this many bytes of text have been searched, and merges the tiers once that would have paid.
+    #[inline]
+    pub(super) fn count_reading(&mut self, bytes: usize) {
+        let [first, later @ ..] = &self.tiers[..] else { return };
+        self.extra_reading += later.len() * bytes;
         if self.extra_reading > BUILD_COST * first.bytes {
             self.rebuild_from(0);
         }

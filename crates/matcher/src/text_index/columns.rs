@@ -80,10 +80,20 @@ impl ColumnAtoms {
         }
     }
 
+    /// Notes that the batch has been scanned, so that the tables can adapt to how much they read.
+    #[inline]
+    pub(super) fn count_reading(&mut self, batch: &mut ScannedBatch<'_>) {
+        for (literals, is_folded) in self.literals.iter_mut().zip([false, true]) {
+            if let Some(literals) = literals {
+                literals.substrings.count_reading(batch.texts(self.column, is_folded));
+            }
+        }
+    }
+
     /// Gives each hit in this column: the atom, the event's index, and the events for which a hit of it is not sure.
     #[inline]
-    pub(super) fn scan(&mut self, batch: &mut ScannedBatch<'_>, mut found: impl FnMut(AtomKey, usize, EventSet)) {
-        for (literals, is_folded) in self.literals.iter_mut().zip([false, true]) {
+    pub(super) fn scan(&self, batch: &mut ScannedBatch<'_>, mut found: impl FnMut(AtomKey, usize, EventSet)) {
+        for (literals, is_folded) in self.literals.iter().zip([false, true]) {
             if let Some(literals) = literals {
                 let texts = batch.texts(self.column, is_folded);
                 literals.find(texts, |key, event| found(key, event, texts.unsure));
@@ -151,7 +161,7 @@ impl Literals {
 
     /// Gives each literal that is found, with the event's index.
     #[inline]
-    fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
+    fn find(&self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
         if self.len > self.substrings.len() {
             for (event, text) in texts.iter() {
                 if text.len() <= self.max_whole_len

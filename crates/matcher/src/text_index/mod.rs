@@ -9,6 +9,7 @@
 //! Events are taken in batches, and each step is done for a whole batch at once, on sets of events.
 
 mod affixes;
+mod atom_map;
 mod atoms;
 mod automata;
 mod batch;
@@ -29,6 +30,7 @@ use surmise_lang::expr::{Prefilter, Scope};
 use crate::automaton::each_bit;
 use crate::guard::Guard;
 use crate::index::{AddressHasher, Index, IndexEntry};
+pub use atom_map::AtomMap;
 use atoms::{AtomKey, Atoms};
 use batch::select;
 pub(crate) use plan::TextGuardPlan;
@@ -160,7 +162,7 @@ impl<T> TextIndex<T> {
     /// Lets the atoms that are least likely to be hit lead to the guard.
     pub(crate) fn watch(&mut self, key: TextGuardKey) {
         let mut rarest = Watched::new();
-        verdict::rarest_needed(&self.guards[key].prefilter, &self.atoms, &mut rarest);
+        self.guards[key].prefilter.rarest_needed(&|&atom| self.atoms.hit_rate(atom), &mut rarest);
         rarest.sort_unstable();
         rarest.dedup();
         if rarest == self.guards[key].watched {

@@ -85,6 +85,12 @@ impl Substrings {
         self.groups.iter_mut().for_each(|(_, group)| group.crowded.flush());
     }
 
+    /// Notes that these texts have been searched.
+    #[inline]
+    pub(super) fn count_reading(&mut self, texts: &Texts) {
+        self.groups.iter_mut().for_each(|(_, group)| group.crowded.count_reading(texts.len()));
+    }
+
     pub(super) fn len(&self) -> usize {
         self.groups.iter().map(|(_, group)| group.len).sum()
     }
@@ -92,8 +98,8 @@ impl Substrings {
     /// Gives the key of each substring found, with the event's index. It may give one many times, and may give some
     /// that have been removed.
     #[inline]
-    pub(super) fn find(&mut self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
-        for (_, group) in &mut self.groups {
+    pub(super) fn find(&self, texts: &Texts, mut found: impl FnMut(AtomKey, usize)) {
+        for (_, group) in &self.groups {
             for (_, finder, key) in &group.few {
                 texts.find(finder, |event| found(*key, event));
             }
@@ -148,6 +154,7 @@ mod tests {
                     texts.fill(batch.iter().map(|text| Some(text.as_str())), false);
                     let mut found = BTreeSet::new();
                     substrings.find(&texts, |key, event| found.extend([(key, event)]));
+                    substrings.count_reading(&texts);
                     for (part, key) in &live {
                         for (event, text) in batch.iter().enumerate() {
                             assert_eq!(found.contains(&(*key, event)), text.contains(part), "seed {seed}, step {step}");

@@ -1,10 +1,10 @@
-//! Reads a guard's prefilter: to judge a batch of events by its scan, and to choose the atoms that the guard watches.
+//! Reads a guard's prefilter to judge a batch of events by its scan.
 
 use surmise_event::Value;
 use surmise_lang::expr::Prefilter;
 
+use super::EventSet;
 use super::atoms::{AtomKey, Atoms};
-use super::{EventSet, Watched};
 
 /// The atoms of a longer list are found by the scan, rather than tested one by one.
 const MAX_SHORT_LIST_LEN: usize = 24;
@@ -107,32 +107,4 @@ fn of_parts<const IS_ANY: bool>(
         }
     }
     verdicts
-}
-
-/// Adds to `chosen` the set of atoms that is least often hit, among those of which the prefilter needs one. Returns the
-/// expected number of hits for an event, which is infinite if the prefilter needs no atom.
-pub(super) fn rarest_needed(prefilter: &Prefilter<AtomKey>, atoms: &Atoms, chosen: &mut Watched) -> f64 {
-    match prefilter {
-        Prefilter::Hit { test, .. } => {
-            chosen.push(*test);
-            atoms.hit_rate(*test)
-        }
-        Prefilter::Miss { .. } | Prefilter::Unknown => f64::INFINITY,
-        Prefilter::Any(parts) => parts.iter().map(|part| rarest_needed(part, atoms, chosen)).sum(),
-        Prefilter::All(parts) => {
-            let start = chosen.len();
-            let mut lowest = f64::INFINITY;
-            for part in parts {
-                let end = chosen.len();
-                let rate = rarest_needed(part, atoms, chosen);
-                if rate < lowest {
-                    lowest = rate;
-                    chosen.drain(start..end);
-                } else {
-                    chosen.truncate(end);
-                }
-            }
-            lowest
-        }
-    }
 }

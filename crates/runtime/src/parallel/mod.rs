@@ -111,7 +111,7 @@ pub fn run(
     // Each pass is one attempt at the whole input.
     let (router, workers) = loop {
         observer.begin_phase(Phase::Loading);
-        let mut router = Router::new(sharding.grid());
+        let mut router = Router::in_process(sharding.grid());
         router.apply(program);
         let mut workers = on_threads(0..sharding.workers(), |number| {
             ShardWorker::new(program, sharding.grid(), number, budget, has_lineage)

@@ -8,6 +8,7 @@ mod text;
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use surmise_event::{IpNet, Value};
 
 use super::Reach;
@@ -104,6 +105,37 @@ impl<T> Prefilter<T> {
             Self::Miss { .. } | Self::Unknown => false,
             Self::All(parts) => parts.iter().any(Self::needs_a_hit),
             Self::Any(parts) => parts.iter().all(Self::needs_a_hit),
+        }
+    }
+
+    /// Adds to `chosen` the set of tests that is least often hit, among those of which the formula needs one. Returns
+    /// the sum of their `hit_rate`s, which is infinite if the formula needs no hit.
+    pub fn rarest_needed(&self, hit_rate: &impl Fn(&T) -> f64, chosen: &mut SmallVec<[T; 2]>) -> f64
+    where
+        T: Clone,
+    {
+        match self {
+            Self::Hit { test, .. } => {
+                chosen.push(test.clone());
+                hit_rate(test)
+            }
+            Self::Miss { .. } | Self::Unknown => f64::INFINITY,
+            Self::Any(parts) => parts.iter().map(|part| part.rarest_needed(hit_rate, chosen)).sum(),
+            Self::All(parts) => {
+                let start = chosen.len();
+                let mut lowest = f64::INFINITY;
+                for part in parts {
+                    let end = chosen.len();
+                    let rate = part.rarest_needed(hit_rate, chosen);
+                    if rate < lowest {
+                        lowest = rate;
+                        chosen.drain(start..end);
+                    } else {
+                        chosen.truncate(end);
+                    }
+                }
+                lowest
+            }
         }
     }
 
