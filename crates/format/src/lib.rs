@@ -56,7 +56,7 @@ pub use kafka_record::{KeyAndHeaders, PayloadRead};
 pub use profile::{FieldProfile, PathStep, Profile, TimeHint};
 pub use records::{Format, MAX_RECORD_BYTES, Record, RecordReader};
 pub use replace_time::replace_time;
-pub use sink::{EntrySinks, FieldName, FieldSinks, ItemSinks, Sink};
+pub use sink::{FieldName, FieldSinks, ItemSinks, Sink};
 pub use text::read_text;
 pub use unpack::{as_utf8, is_gzip, is_plain, unpacked};
 pub use write::{as_json, write_csv_as_json, write_json_line, write_text, write_value};

@@ -1,9 +1,10 @@
 //! Takes a record's values from the reader of a binary format, such as Avro, with no JSON text between.
 //!
 //! Invariant: the columns get what `json::read` would give them from the same values written as JSON, because both
-//! fill them through its visitor. A value that no column reads costs nothing. An array or a map that some column reads
-//! is first built as a tree, as it is there.
+//! fill them through its visitor. A value that no column reads costs nothing. An array that some column reads, or an
+//! object that one takes whole, is first built as a tree, as it is there.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use serde::de::{DeserializeSeed, IntoDeserializer};
@@ -30,7 +31,7 @@ impl FieldName {
 }
 
 /// Where one value goes. A method returns `None` if the reader gave up within the value, or if the whole record is
-/// given as anything but a `record`.
+/// given as anything but an object.
 pub struct Sink<'s, 'r>(Destination<'s, 'r>);
 
 enum Destination<'s, 'r> {
@@ -50,6 +51,11 @@ impl<'s, 'r> Sink<'s, 'r> {
         Self(Destination::Root(fields, output))
     }
 
+    #[inline(always)]
+    pub fn is_needed(&self) -> bool {
+        !matches!(self.0, Destination::Nowhere)
+    }
+
     /// Takes `()` for null, a boolean, an integer, a finite `f64`, a text, or a JSON tree.
     #[inline(always)]
     pub fn put<'v>(self, value: impl IntoDeserializer<'v, serde_json::Error> + Into<Json>) -> Option<()> {
@@ -67,7 +73,7 @@ impl<'s, 'r> Sink<'s, 'r> {
     /// As `put`, for a value that is costly to make. `make` is called only if the value is needed.
     #[inline]
     pub fn put_with<T: Into<Json>>(self, make: impl FnOnce() -> T) -> Option<()> {
-        if let Destination::Nowhere = self.0 { Some(()) } else { self.put(make().into()) }
+        if self.is_needed() { self.put(make().into()) } else { Some(()) }
     }
 
     /// Takes a time, which JSON would have as the RFC 3339 `text`. A TIMESTAMP column is spared that text.
@@ -86,30 +92,37 @@ impl<'s, 'r> Sink<'s, 'r> {
     #[inline]
     pub fn record(self, read: impl FnOnce(&mut FieldSinks<'_, 'r>) -> Option<()>) -> Option<()> {
         let (fields, output) = match self.0 {
+            Destination::Nowhere => return read(&mut FieldSinks(Object::Nowhere)),
             Destination::Root(fields, output) => (fields, output),
             Destination::Field(field, output) if !field.has_lenient_column && !field.inner.list.is_empty() => {
                 (&field.inner, output)
             }
-            other => return Self(other).map(|entries| read(&mut FieldSinks(Object::Entries(entries)))),
+            other => {
+                let mut tree = Map::new();
+                read(&mut FieldSinks(Object::Tree(&mut tree)))?;
+                return Self(other).put(Json::Object(tree));
+            }
         };
         let only_fill_nulls = output.only_fill_nulls;
         read(&mut FieldSinks(Object::Fields { fields, output, only_fill_nulls, expected: 0 }))
     }
 
-    /// Takes an object whose names come with the record. Of entries with one name, the last counts.
-    pub fn map(self, read: impl FnOnce(EntrySinks<'_>) -> Option<()>) -> Option<()> {
-        let wanted = match self.0 {
-            Destination::Nowhere => return read(EntrySinks { entries: None, wanted: None }),
-            Destination::Field(field, _) if !field.has_lenient_column => Some(&field.inner),
-            _ => None,
-        };
-        let mut entries = Map::new();
-        read(EntrySinks { entries: Some(&mut entries), wanted })?;
-        self.put(Json::Object(entries))
+    /// Takes an object whose names come with the record. `read` is called for each of the `entries` that is needed.
+    pub fn map<T>(
+        self,
+        entries: BTreeMap<impl AsRef<str>, T>,
+        mut read: impl FnMut(T, Sink<'_, 'r>) -> Option<()>,
+    ) -> Option<()> {
+        self.record(|sinks| {
+            entries.into_iter().try_for_each(|(name, entry)| {
+                let sink = sinks.named(name.as_ref());
+                if sink.is_needed() { read(entry, sink) } else { Some(()) }
+            })
+        })
     }
 
     pub fn array(self, read: impl FnOnce(ItemSinks<'_>) -> Option<()>) -> Option<()> {
-        if let Destination::Nowhere = self.0 {
+        if !self.is_needed() {
             return read(ItemSinks(None));
         }
         let mut items = Vec::new();
@@ -127,6 +140,7 @@ impl<'s, 'r> Sink<'s, 'r> {
 pub struct FieldSinks<'s, 'r>(Object<'s, 'r>);
 
 enum Object<'s, 'r> {
+    Nowhere,
     Fields {
         fields: &'s Fields,
         output: &'s mut Output<'r>,
@@ -135,43 +149,29 @@ enum Object<'s, 'r> {
         /// The index of the field to try first.
         expected: usize,
     },
-    Entries(EntrySinks<'s>),
+    Tree(&'s mut Map<String, Json>),
 }
 
 impl<'r> FieldSinks<'_, 'r> {
     #[inline(always)]
     pub fn field(&mut self, name: &FieldName) -> Sink<'_, 'r> {
+        match &self.0 {
+            Object::Fields { fields, .. } if fields.read_name_bits & name.bit == 0 => Sink::NOWHERE,
+            _ => self.named(&name.text),
+        }
+    }
+
+    #[inline]
+    fn named(&mut self, name: &str) -> Sink<'_, 'r> {
         match &mut self.0 {
-            Object::Entries(entries) => entries.entry(&name.text),
+            Object::Nowhere => Sink::NOWHERE,
             Object::Fields { fields, output, only_fill_nulls, expected } => {
-                if fields.read_name_bits & name.bit == 0 {
-                    return Sink::NOWHERE;
-                }
-                let Some((index, is_exact)) = fields.find_read(&name.text, *expected) else { return Sink::NOWHERE };
+                let Some((index, is_exact)) = fields.find_read(name, *expected) else { return Sink::NOWHERE };
                 *expected = index + 1;
                 output.only_fill_nulls = *only_fill_nulls || !is_exact;
                 Sink(Destination::Field(&fields.list[index], output))
             }
-        }
-    }
-}
-
-/// Gives the sink of each entry of a map.
-pub struct EntrySinks<'s> {
-    /// `None` if no column reads the map.
-    entries: Option<&'s mut Map<String, Json>>,
-    /// The only entries that are needed, unless all are.
-    wanted: Option<&'s Fields>,
-}
-
-impl EntrySinks<'_> {
-    #[inline]
-    pub fn entry<'r>(&mut self, name: &str) -> Sink<'_, 'r> {
-        match &mut self.entries {
-            Some(entries) if self.wanted.is_none_or(|wanted| wanted.find_read(name, 0).is_some()) => {
-                Sink(Destination::Tree(entries.entry(name).or_insert(Json::Null)))
-            }
-            _ => Sink::NOWHERE,
+            Object::Tree(tree) => Sink(Destination::Tree(tree.entry(name).or_insert(Json::Null))),
         }
     }
 }

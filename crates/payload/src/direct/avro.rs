@@ -1,6 +1,8 @@
 //! The direct reader of Avro's binary encoding.
 //! <https://avro.apache.org/docs/1.12.0/specification/#binary-encoding>
 
+use std::collections::BTreeMap;
+
 use apache_avro::util::DEFAULT_MAX_DECODE_RECURSION_DEPTH;
 use apache_avro::{BigDecimal, Decimal, Uuid};
 use surmise_event::Timestamp;
@@ -80,12 +82,7 @@ impl<'a> Reader<'a> {
                 })
             }),
             Type::Array(kind) => sink.array(|mut sinks| self.blocks(|reader| reader.value(kind, depth, sinks.item()))),
-            Type::Map(kind) => sink.map(|mut sinks| {
-                self.blocks(|reader| {
-                    let name = reader.text()?;
-                    reader.value(kind, depth, sinks.entry(name))
-                })
-            }),
+            Type::Map(kind) => self.map(kind, depth, sink),
             Type::Named(index) => self.value(&self.named[*index], depth, sink),
             Type::Unsupported => None,
         }
@@ -94,6 +91,19 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn text(&mut self) -> Option<&'a str> {
         self.room.text(self.input.run(Length::Prefixed)?)
+    }
+
+    /// Checks every entry, and then reads those that are needed. Of entries with one name, the last counts.
+    fn map(&mut self, kind: &Type, depth: usize, sink: Sink<'_, '_>) -> Option<()> {
+        let mut entries = BTreeMap::new();
+        self.blocks(|reader| {
+            let name = reader.text()?;
+            if sink.is_needed() {
+                entries.insert(name, Input(reader.input.0));
+            }
+            reader.value(kind, depth, Sink::NOWHERE)
+        })?;
+        sink.map(entries, |input, sink| Reader { named: self.named, input, room: Room::new() }.value(kind, depth, sink))
     }
 
     /// Calls `read` for each item of an array or entry of a map.

@@ -3,12 +3,13 @@
 //! <https://protobuf.dev/programming-guides/encoding/>
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use prost_reflect::{MessageDescriptor, prost_types};
 use smallvec::SmallVec;
 use surmise_event::Timestamp;
-use surmise_format::{EntrySinks, ItemSinks, Sink};
+use surmise_format::{ItemSinks, Sink};
 
 use super::protobuf_types::{Field, Form, Message, ProtobufTypes, Shape, Type};
 use super::{Input, Room, put_bytes, put_double, put_float, signed};
@@ -38,7 +39,7 @@ impl ProtobufTypes {
     /// Reads all of `bytes` as a `message`.
     pub(crate) fn read(&self, message: &MessageDescriptor, bytes: &[u8], sink: Sink<'_, '_>) -> Option<()> {
         let kind = Type::Message(*self.indexes.get(message.full_name())?);
-        Reader { types: self, room: Room::new() }.value(kind, Wire::Delimited(bytes), MAX_DEPTH, sink)
+        Reader::new(self).value(kind, Wire::Delimited(bytes), MAX_DEPTH, sink)
     }
 }
 
@@ -47,7 +48,11 @@ struct Reader<'t> {
     room: Room,
 }
 
-impl Reader<'_> {
+impl<'t> Reader<'t> {
+    fn new(types: &'t ProtobufTypes) -> Self {
+        Self { types, room: Room::new() }
+    }
+
     /// Reads a value in which up to `depth` messages may be nested.
     fn value(&mut self, kind: Type, wire: Wire<'_>, depth: usize, sink: Sink<'_, '_>) -> Option<()> {
         self.room.take_value()?;
@@ -142,7 +147,16 @@ impl Reader<'_> {
             }
             Shape::Map(key) => {
                 self.room.take_value()?;
-                sink.map(|mut sinks| wires.try_for_each(|wire| self.entry([key, field.kind], wire, depth, &mut sinks)))
+                // Of entries with one key, the last counts. So all are checked before the needed ones are read.
+                let mut entries = BTreeMap::new();
+                for wire in wires {
+                    let (name, value) = self.entry([key, field.kind], wire)?;
+                    self.value(field.kind, value, depth, Sink::NOWHERE)?;
+                    if sink.is_needed() {
+                        entries.insert(name, value);
+                    }
+                }
+                sink.map(entries, |value, sink| Reader::new(self.types).value(field.kind, value, depth, sink))
             }
         }
     }
@@ -161,8 +175,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// Reads one entry of a map, which is a message of a key and a value that have these `kinds`.
-    fn entry(&mut self, kinds: [Type; 2], wire: Wire<'_>, depth: usize, sinks: &mut EntrySinks<'_>) -> Option<()> {
+    /// Splits a map's entry into its key, as text, and its value. These have the `kinds`.
+    fn entry<'a>(&mut self, kinds: [Type; 2], wire: Wire<'a>) -> Option<(Cow<'a, str>, Wire<'a>)> {
         let Wire::Delimited(bytes) = wire else { return None };
         let mut input = Input(bytes);
         let mut parts = [None; 2];
@@ -174,14 +188,14 @@ impl Reader<'_> {
         }
         let [key, value] = [0, 1].map(|part| parts[part].unwrap_or_else(|| zero_of(kinds[part])));
         self.room.take_value()?;
-        let name: Cow<'_, str> = match (kinds[0], key) {
+        let name = match (kinds[0], key) {
             (Type::String, Wire::Delimited(bytes)) => self.room.text(bytes)?.into(),
             (Type::Bool, Wire::Varint(number)) => (number != 0).to_string().into(),
             (Type::Uint64, Wire::Varint(number)) => number.to_string().into(),
             (Type::Fixed64, Wire::Eight(bytes)) => u64::from_le_bytes(bytes).to_string().into(),
             (kind, wire) => integer(kind, wire)?.to_string().into(),
         };
-        self.value(kinds[1], value, depth, sinks.entry(&name))
+        Some((name, value))
     }
 }
 

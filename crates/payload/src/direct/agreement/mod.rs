@@ -133,7 +133,7 @@ fn read_as_json(decoder: &Decoder, codec: &Codec, bytes: &[u8]) -> Result<String
 /// Compares the two ways. The direct reader must take at least `min_percent` of the undamaged records that have JSON.
 fn check_agreement(writer_of: fn(&mut Rng) -> Writer, min_percent: usize) {
     let [mut valid, mut taken, mut taken_though_damaged] = [0; 3];
-    let mut seen = ["Int(", "Float(", "Text(", "Timestamp(", "List(", "BadValues", "Err("].map(|word| (word, 0));
+    let mut seen = ["Int(", "Float(", "Text(", ", Timestamp(", "List(", "BadValues", "Err("].map(|word| (word, 0));
     let seeds = std::env::var("AGREEMENT_SEEDS").map_or(500, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
