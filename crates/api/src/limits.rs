@@ -26,6 +26,9 @@ const UNMETERED_PAGE_BYTES: usize = 64 << 10;
 const MAX_PAGE_BYTES: usize = 32 << 20;
 /// The time in which each `UNMETERED_BODY_BYTES` of a request body must arrive.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many requests may read streams' events or dead letters from Kafka at once. They share a few consumers, so more
+/// threads would only wait for those.
+const MAX_TOPIC_READS: usize = 16;
 /// How long a trial waits for other trials to finish.
 const TRIAL_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -42,9 +45,10 @@ pub(crate) struct Limits {
     body_bytes: Arc<Semaphore>,
     /// One permit for each byte of pages in memory.
     page_bytes: Arc<Semaphore>,
-    /// This and the next two have one permit for each blocking task of their kind.
+    /// This and the next three have one permit for each blocking task of their kind.
     decoders: Arc<Semaphore>,
     catalog_scans: Arc<Semaphore>,
+    topic_reads: Arc<Semaphore>,
     trials: Arc<Semaphore>,
 }
 
@@ -80,6 +84,7 @@ impl Limits {
             page_bytes: semaphore(8 * MAX_PAGE_BYTES),
             decoders: semaphore(1 + std::thread::available_parallelism().map_or(1, usize::from)),
             catalog_scans: semaphore(2),
+            topic_reads: semaphore(MAX_TOPIC_READS),
             trials: semaphore(1),
         }
     }
@@ -181,6 +186,14 @@ impl Limits {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ApiError> {
         run_with_permit(&self.catalog_scans, work).await
+    }
+
+    /// Runs a read of a stream's events or of dead letters from Kafka on a blocking thread.
+    pub(crate) async fn run_topic_read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        run_with_permit(&self.topic_reads, work).await
     }
 
     /// Runs work that has an engine of its own on a blocking thread. Only one such task runs at a time.

@@ -98,6 +98,23 @@ impl PageSource {
         Self { node: api.node.clone(), guard: api.guard.clone(), caller: caller.clone(), contents, until: None }
     }
 
+    /// Runs `work`, which reads the log, on a blocking thread. Rows come from this node's disk, so their readers do not
+    /// queue behind those who wait for Kafka.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let is_on_disk = match &self.contents {
+            _ if !self.node.is_in_cluster() => true,
+            PageContents::Records(statement) => statement.source().is_none(),
+            PageContents::DeadLetters(_) => false,
+            PageContents::Filters { .. } => true,
+        };
+        let this = self.clone();
+        let work = move || work(this);
+        if is_on_disk { web::block(work).await? } else { self.guard.limits.run_topic_read(work).await? }
+    }
+
     /// Whether the statement that is being read has been deleted.
     pub(crate) fn is_deleted(&self) -> bool {
         match &self.contents {
@@ -246,8 +263,7 @@ pub(crate) async fn respond(
     let cursor = match (query.after.as_deref(), query.last) {
         (Some(_), Some(_)) => return Err(ApiError::new(ErrorCode::BadRequest, "give `after` or `last`, but not both")),
         (None, Some(count)) if last_event_id.is_none() => {
-            let page_source = page_source.clone();
-            web::block(move || page_source.cursor_before_last(count.min(MAX_LIMIT))).await??
+            page_source.run(move |page_source| page_source.cursor_before_last(count.min(MAX_LIMIT))).await?
         }
         (after, _) => Cursor::parse(last_event_id.or(after), page_source.label())?,
     };
@@ -263,5 +279,5 @@ pub(crate) async fn respond(
     };
     let reservation = page_source.guard.limits.reserve_page();
     let limit = ReadLimit { records: page_size(query.limit)?, bytes: reservation.bytes() };
-    Ok(reservation.respond(&web::block(move || page_source.page(cursor, limit)).await??))
+    Ok(reservation.respond(&page_source.run(move |page_source| page_source.page(cursor, limit)).await?))
 }

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use actix_web::HttpResponse;
-use actix_web::web::{self, Bytes};
+use actix_web::web::Bytes;
 use futures_util::{StreamExt, stream};
 use serde_json::value::RawValue;
 use surmise_node::TopicWatcher;
@@ -26,11 +26,8 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// Opens the event stream. The first read comes before the headers, so that a bad cursor gets an error status.
 pub(crate) async fn respond(page_source: PageSource, cursor: Cursor) -> Result<HttpResponse, ApiError> {
     let permit = page_source.guard.limits.acquire_stream(&page_source.caller)?;
-    let open = move || {
-        let growth = page_source.node.watch(&page_source.topics()?);
-        Ok::<_, ApiError>(SseStream { page_source, cursor, growth, _permit: permit })
-    };
-    let mut sse = web::block(open).await??;
+    let growth = page_source.run(|page_source| Ok(page_source.node.watch(&page_source.topics()?))).await?;
+    let mut sse = SseStream { page_source, cursor, growth, _permit: permit };
     let start = sse.cursor.clone();
     let events = sse.fetch().await?;
     let first = cursor_frame("connected", if events.is_empty() { &sse.cursor } else { &start }) + &events;
@@ -66,14 +63,13 @@ struct SseStream {
 impl SseStream {
     /// Returns the frames of the records after the cursor, and advances the cursor.
     async fn fetch(&mut self) -> Result<String, ApiError> {
-        let page_source = self.page_source.clone();
         let mut cursor = self.cursor.clone();
-        let read = move || {
+        let read = move |page_source: PageSource| {
             let mut frames = String::new();
             let outcome = page_source.read(&mut cursor, PUSH_LIMIT, |json, after| frames += &event_frame(json, after));
             outcome.map(|()| (frames, cursor))
         };
-        let (frames, cursor) = web::block(read).await??;
+        let (frames, cursor) = self.page_source.run(read).await?;
         self.cursor = cursor;
         Ok(frames)
     }

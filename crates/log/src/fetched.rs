@@ -80,6 +80,28 @@ impl Fetched {
         }
     }
 
+    /// Copies the records of `other` from this read's `next_offset` on, until this read is full. `other` must cover
+    /// that offset.
+    pub(crate) fn continue_with(&mut self, other: &Self, max_bytes: usize) {
+        let from = self.next_offset;
+        let first = other.entries.partition_point(|entry| entry.offset < from);
+        let mut records = (first..other.len()).filter_map(|index| other.get(index)).peekable();
+        while let Some(record) = records.next_if(|_| !self.is_full(max_bytes)) {
+            self.push(record.offset, record.time, (!record.is_tombstone).then_some(record.bytes));
+            self.push_key_and_headers(record.key_and_headers.key(), record.key_and_headers.headers());
+        }
+        if records.peek().is_none() {
+            self.next_offset = other.next_offset;
+        }
+        let copied = from..self.next_offset;
+        self.unreadable.extend(other.unreadable.iter().filter(|offset| copied.contains(offset)));
+    }
+
+    /// Whether a read of about `max_bytes`, and of at least one record, needs no more.
+    pub(crate) fn is_full(&self, max_bytes: usize) -> bool {
+        !self.is_empty() && self.byte_len() >= max_bytes
+    }
+
     /// The size that limits a read. Each record counts for four bytes more, so that a run of empty records also ends.
     pub fn byte_len(&self) -> usize {
         self.bytes.len() + 4 * self.entries.len()

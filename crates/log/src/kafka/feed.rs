@@ -17,7 +17,7 @@ use super::brokers::{Brokers, TopicPartition};
 use super::client::{Detached, KafkaContext, create, poll_main_queue, unavailable};
 use super::headers::headers_of;
 use super::layout::Layout;
-use crate::notifier::{Parker, WakeFn};
+use crate::notifier::WakeFn;
 use crate::{Feed, Fetched, LogError, Notifier, OffsetSpec, Reader, Topic};
 
 /// The min time between two checks of a feed that gets no records, and between two polls of its consumer's main queue.
@@ -25,7 +25,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// A feed fails once this many new consumers in a row have brought no progress.
 const MAX_REPLACEMENTS: u32 = 4;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
-const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A consumer that several feeds may use. It is closed in the background once the last of them is dropped.
 type SharedConsumer = Arc<Detached<Arc<BaseConsumer<KafkaContext>>>>;
@@ -314,36 +313,4 @@ impl Feed for KafkaFeed {
         self.last_size = fetched.size();
         Ok(fetched)
     }
-}
-
-/// Implements `Log::read` with a temporary consumer. Unlike a feed, it waits for the records that the broker has.
-pub(super) fn read_once(
-    brokers: &Arc<Brokers>,
-    layout: &Arc<Layout>,
-    topic: &Topic,
-    from: u64,
-    max_bytes: usize,
-) -> Result<Fetched, LogError> {
-    let topic_partition = layout.partition_of(topic);
-    let start = brokers.offset(&topic_partition, OffsetSpec::Start)?;
-    let end = brokers.offset(&topic_partition, OffsetSpec::LastStable)?;
-    let mut fetched = Fetched::starting_at(from.max(start));
-    fetched.retained = start..end;
-    if fetched.next_offset >= end {
-        return Ok(fetched);
-    }
-    let parker = Arc::new(Parker::default());
-    let deadline = Instant::now() + READ_TIMEOUT;
-    let mut feed = KafkaReader::new(brokers, layout, parker.waker()).follow(topic_partition, fetched.next_offset)?;
-    feed.known_end = end;
-    feed.is_user_topic = matches!(topic, Topic::User(..));
-    while fetched.next_offset < end && (fetched.is_empty() || fetched.byte_len() < max_bytes) {
-        if Instant::now() > deadline {
-            return Err(LogError::Unavailable("a read timed out".to_owned()));
-        }
-        parker.park(Duration::from_millis(100));
-        feed.read_into(&mut fetched, max_bytes)?;
-    }
-    fetched.retained.end = end.max(fetched.next_offset);
-    Ok(fetched)
 }

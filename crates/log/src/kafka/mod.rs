@@ -4,6 +4,7 @@
 mod appender;
 mod brokers;
 mod client;
+mod consumer_pool;
 mod feed;
 mod headers;
 mod layout;
@@ -11,8 +12,10 @@ mod metadata_follower;
 mod mirror;
 mod peek;
 mod receipts;
+mod recent_fetches;
 mod row_cache;
 mod settings;
+mod shared_reads;
 mod task_slots;
 mod upgrade;
 mod writer;
@@ -34,13 +37,14 @@ use crate::{
 use appender::KafkaAppender;
 use brokers::Brokers;
 use client::{Detached, KafkaContext, create, spawn};
-use feed::{KafkaReader, read_once};
+use feed::KafkaReader;
 use layout::{Layout, encode_metadata_key};
 use metadata_follower::MetadataFollower;
 use mirror::Mirror;
 pub use peek::latest_records;
 use receipts::KafkaReceipts;
 pub use settings::KafkaSettings;
+use shared_reads::SharedReads;
 use task_slots::Assignment;
 use writer::KafkaWriter;
 
@@ -57,6 +61,7 @@ pub struct KafkaLog {
     capabilities: Arc<Capabilities>,
     follower: Arc<MetadataFollower>,
     mirror: Arc<Mirror>,
+    reads: Arc<SharedReads>,
     receipts: Arc<KafkaReceipts>,
     /// The producer for [`Membership::announce`], which uses no transactions.
     announcer: Arc<BaseProducer<KafkaContext>>,
@@ -103,6 +108,7 @@ impl KafkaLog {
         let log = Self {
             capabilities: Arc::new(capabilities),
             mirror: Mirror::start(brokers, &layout)?,
+            reads: SharedReads::start(brokers)?,
             receipts: KafkaReceipts::start(brokers, &layout)?,
             announcer: Arc::new(create(&brokers.settings.for_announcer(), KafkaContext::default())?),
             brokers: brokers.clone(),
@@ -176,8 +182,7 @@ impl Log for KafkaLog {
         if let Some(statement) = topic.statement() {
             return self.mirror.read(self.layout.partition_of(topic), statement, from, max_bytes);
         }
-        self.brokers.check_available()?;
-        read_once(&self.brokers, &self.layout, topic, from, max_bytes)
+        self.reads.read(&self.layout.partition_of(topic), from, max_bytes)
     }
 
     fn reader(&self, wake: WakeFn) -> Box<dyn Reader> {

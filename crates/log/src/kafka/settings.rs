@@ -145,6 +145,16 @@ impl KafkaSettings {
         self.config(&defaults, &fixed)
     }
 
+    /// For a consumer that is lent to one short read after another.
+    pub(super) fn for_shared_reads(&self) -> ClientConfig {
+        let mut config = self.for_reader();
+        // A read's fetch queues behind the last one of the read before, which may be waiting at its partition's end.
+        config.set("fetch.wait.max.ms", "5");
+        // Whatever is prefetched beyond a read is thrown away.
+        config.set("queued.max.messages.kbytes", "1024");
+        config
+    }
+
     /// For the consumer that joins the group which assigns the task slots.
     pub(super) fn for_member(&self) -> ClientConfig {
         let classic = [
