@@ -6,25 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use surmise_dataflow::{
-    ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of,
-};
+use surmise_dataflow::{ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of};
 use surmise_engine::Statement;
-use surmise_event::{StreamId, Value};
+use surmise_event::{StreamId, Timestamp, Value};
 use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Batch, Operation, Topic};
 use surmise_payload::{Message, MessageDecoder};
 
 use crate::clock::now;
 use crate::node::Node;
-use crate::publish::PublishError;
+use crate::publish::{Partitioner, PublishError};
 
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dead letters that have been checked and are ready to be sent again. [`Node::replay`] commits them.
 pub struct DeadLetterReplay {
     target: Arc<Statement>,
-    batches: Vec<Batch>,
+    /// Each batch with its source partition, which is 0 for rows.
+    batches: Vec<(u32, Batch)>,
     /// The cause for each dead letter that cannot be replayed.
     pub skipped: Vec<String>,
 }
@@ -128,8 +127,13 @@ impl OriginalRecord {
         Err(refusal.to_owned())
     }
 
-    /// Fails with the cause if the record would reach no statement that lost it.
-    fn check_against(&self, decoder: &mut MessageDecoder, target: &Arc<Statement>, node: &Node) -> Result<(), String> {
+    /// Returns the time of the record's event. Fails with the cause if the record would reach no statement that lost it.
+    fn check_against(
+        &self,
+        decoder: &mut MessageDecoder,
+        target: &Arc<Statement>,
+        node: &Node,
+    ) -> Result<Timestamp, String> {
         let addressed = self.address.as_ref().and_then(|address| node.addressed_stream(address, target));
         let stream = addressed.as_ref().unwrap_or(target);
         let recipients = self.address.as_ref().map(|address| address.recipients(stream)).unwrap_or_default();
@@ -151,7 +155,7 @@ impl OriginalRecord {
             time if time > now().plus(node.shared.settings.max_future) => {
                 Err(format!("its time, {time}, is still too far ahead"))
             }
-            _ => Ok(()),
+            time => Ok(time),
         }
     }
 }
@@ -166,26 +170,27 @@ impl DeadLetterReplay {
             // A record whose schema does not arrive fails its check below, with the cause.
             _ = decoder.prepare_within(&Vec::from_iter(records.iter().flatten()), SCHEMA_TIMEOUT);
         }
-        let mut batches = Vec::<Batch>::new();
+        let partitioner = target.source().map(|_| Partitioner::new(&node.shared, &target));
+        let mut batches = Vec::<(u32, Batch)>::new();
         let mut skipped = Vec::new();
-        let mut last_key_and_headers = None;
+        let mut last_shared = None;
         for extracted in &records {
             let checked = extracted.as_ref().map_err(String::clone).and_then(|record| {
-                if let Some(decoder) = &mut decoder {
-                    record.check_against(decoder, &target, node)?;
-                }
-                Ok(record)
+                let Some((decoder, partitioner)) = decoder.as_mut().zip(partitioner.as_ref()) else {
+                    return Ok((0, record));
+                };
+                Ok((partitioner.partition(record.check_against(decoder, &target, node)?, &record.value), record))
             });
             match checked {
                 Err(cause) => skipped.push(cause),
-                Ok(record) => {
-                    // All the records of a batch share one key and one set of headers.
-                    let key_and_headers = Some((&record.key, &record.headers));
-                    if key_and_headers != last_key_and_headers {
-                        last_key_and_headers = key_and_headers;
-                        batches.push(batch_for(&target, record));
+                Ok((partition, record)) => {
+                    // All the records of a batch share one partition, one key and one set of headers.
+                    let shared = Some((partition, &record.key, &record.headers));
+                    if shared != last_shared {
+                        last_shared = shared;
+                        batches.push((partition, batch_for(&target, record)));
                     }
-                    if let Some(batch) = batches.last_mut() {
+                    if let Some((_, batch)) = batches.last_mut() {
                         batch.push(&record.value);
                     }
                 }
@@ -196,7 +201,7 @@ impl DeadLetterReplay {
 
     /// How many records will be replayed.
     pub fn count(&self) -> u64 {
-        self.batches.iter().map(Batch::len).sum()
+        self.batches.iter().map(|(_, batch)| batch.len()).sum()
     }
 }
 
@@ -226,8 +231,8 @@ impl Node {
         if target.source().is_some() {
             self.await_capacity(&target).await?;
         }
-        let operation = |batch| match (target.source(), target.output_topic()) {
-            (Some(_), _) => Operation::Append(topic_of(self.shared.log.capabilities(), &target, 0), batch),
+        let operation = |(partition, batch)| match (target.source(), target.output_topic()) {
+            (Some(_), _) => Operation::Append(topic_of(self.shared.log.capabilities(), &target, partition), batch),
             (None, Some(topic)) => Operation::Export(topic.as_str().into(), batch),
             (None, None) => Operation::Append(Topic::Outbox(target.id.0), batch),
         };

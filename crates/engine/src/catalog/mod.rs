@@ -102,7 +102,8 @@ pub struct Catalog {
     exports: Exports,
     suspended_count: usize,
     counts_by_owner: HashMap<Arc<Text>, usize>,
-    stream_counts_by_topic: HashMap<Text, usize>,
+    /// Pairs of a topic and a stream or replay that reads it.
+    streams_by_topic: BTreeSet<(Text, StreamId)>,
     templates: Interner<Template>,
     timelines: Interner<Timeline>,
 }
@@ -183,6 +184,12 @@ impl Catalog {
         self.suspended_count
     }
 
+    /// The streams and replays that read the topic.
+    pub fn streams_on(&self, topic: &Text) -> impl Iterator<Item = &Arc<Statement>> + use<'_> {
+        let pairs = self.streams_by_topic.range((topic.clone(), StreamId(0))..=(topic.clone(), StreamId(u64::MAX)));
+        pairs.filter_map(|&(_, id)| self.get(id))
+    }
+
     /// The statements with `INTO WEBHOOK`.
     pub fn webhooks(&self) -> impl Iterator<Item = &Arc<Statement>> {
         self.webhooks.iter().filter_map(|&id| self.get(id))
@@ -260,7 +267,7 @@ impl Catalog {
             self.templates.release(&query.template);
         }
         if let Some(source) = statement.source() {
-            count_down(&mut self.stream_counts_by_topic, source.topic.clone());
+            self.streams_by_topic.remove(&(source.topic.clone(), statement.id));
         }
     }
 
@@ -290,7 +297,7 @@ impl Catalog {
             self.templates.acquire(&query.template);
         }
         if let Some(source) = statement.source() {
-            *self.stream_counts_by_topic.entry(source.topic.clone()).or_default() += 1;
+            self.streams_by_topic.insert((source.topic.clone(), statement.id));
         }
     }
 

@@ -4,12 +4,10 @@
 //! A record with a bad value is both, as it would be if it had been produced to Kafka: the statements that do not read
 //! that value must see it.
 
+use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
-use surmise_dataflow::{
-    ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras,
-    RecordOrigin, ReplayAddress, topic_of,
-};
+use surmise_dataflow::{ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras, RecordOrigin, ReplayAddress, topic_of};
 use surmise_engine::{Loss, Statement};
 use surmise_event::{Losers, Schema, Timestamp, Value};
 use surmise_format::{
@@ -19,7 +17,7 @@ use surmise_format::{
 use surmise_log::{Batch, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
-use super::{BadRecord, MAX_BAD_RECORDS, PublishError, PublishOutcome};
+use super::{BadRecord, MAX_BAD_RECORDS, Partitioner, PublishError, PublishOutcome};
 use crate::clock::now;
 use crate::shared::Shared;
 
@@ -48,8 +46,11 @@ pub(super) struct Classifier<'a> {
     received: Timestamp,
     /// A reused buffer for the current record as JSON.
     json: Vec<u8>,
-    /// The events that have not been staged yet.
-    events: Batch,
+    partitioner: Partitioner,
+    /// The events that have not been staged yet, by partition.
+    events: BTreeMap<u32, Batch>,
+    /// The size of all of `events`, which are staged together so that their memory does not grow with the partitions.
+    event_bytes: usize,
     /// Whether the records in `events` are dead letters too.
     are_events_rejected: bool,
     /// How many rejected records some statement will see.
@@ -96,7 +97,9 @@ impl<'a> Classifier<'a> {
             audit: Audit::new(source.definition.schema().clone()),
             received: now(),
             json: Vec::new(),
-            events: Batch::default(),
+            partitioner: Partitioner::new(shared, source),
+            events: BTreeMap::new(),
+            event_bytes: 0,
             are_events_rejected: false,
             partly_rejected: 0,
             dead_letters: DeadLetters::new(shared.log.capabilities()),
@@ -141,33 +144,36 @@ impl<'a> Classifier<'a> {
             Record::Csv { fields, .. } => fields.as_slice().len() + fields.len(),
         };
         self.audit.observe(record);
-        match self.convert_to_json(record).map(|bad_values| bad_values.map(|bad| *bad)) {
+        match self.convert_to_json(record).map(|(time, bad_values)| (time, bad_values.map(|bad| *bad))) {
             Err(error) => self.reject(line, record, &error, None),
-            Ok(Some(BadValues { columns, cause: Some(cause) })) => {
+            Ok((time, Some(BadValues { columns, cause: Some(cause) }))) => {
                 let loss = self.shared.view.column_readers.read().loss(self.addressed.id, &columns, &self.recipients);
                 if !loss.is_reportable {
-                    return self.accept();
+                    return self.accept(time);
                 }
-                self.add_event(true)?;
+                self.add_event(time, true)?;
                 self.reject(line, record, &cause, Some((&columns, &loss)))
             }
-            Ok(_) => self.accept(),
+            Ok((time, _)) => self.accept(time),
         }
     }
 
-    fn accept(&mut self) -> Result<(), PublishError> {
+    fn accept(&mut self, time: Timestamp) -> Result<(), PublishError> {
         self.outcome.accepted += 1;
-        self.add_event(false)
+        self.add_event(time, false)
     }
 
     /// Adds `self.json` to the events. All the records of a batch share their headers, which say if they are rejected.
-    fn add_event(&mut self, is_rejected: bool) -> Result<(), PublishError> {
+    fn add_event(&mut self, time: Timestamp, is_rejected: bool) -> Result<(), PublishError> {
         if is_rejected != self.are_events_rejected {
             self.stage_events()?;
             self.are_events_rejected = is_rejected;
         }
-        self.events.push(&self.json);
-        if self.events.byte_len() >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
+        let batch = self.events.entry(self.partitioner.partition(time, &self.json)).or_default();
+        self.event_bytes -= batch.byte_len();
+        batch.push(&self.json);
+        self.event_bytes += batch.byte_len();
+        if self.event_bytes >= BATCH_BYTES { self.stage_events() } else { Ok(()) }
     }
 
     /// Makes the record a dead letter. If it is an event too, `partial_loss` has its bad columns and who loses it.
@@ -218,8 +224,9 @@ impl<'a> Classifier<'a> {
         if self.dead_letters.byte_len() >= BATCH_BYTES { self.stage_dead_letters() } else { Ok(()) }
     }
 
-    /// Checks that the record gives an event, and leaves it in `self.json` as one line. Returns its bad values.
-    fn convert_to_json(&mut self, record: &Record<'_>) -> Result<Option<Box<BadValues>>, DecodeError> {
+    /// Checks that the record gives an event, and leaves it in `self.json` as one line. Returns its time and
+    /// its bad values.
+    fn convert_to_json(&mut self, record: &Record<'_>) -> Result<(Timestamp, Option<Box<BadValues>>), DecodeError> {
         self.values.fill(Value::Null);
         let stamp = RecordContext { record_time: self.received, ..RecordContext::NONE };
         let Decoded { header, bad_values } = self.decoder.decode_partly(record, stamp, &mut self.values)?;
@@ -231,7 +238,11 @@ impl<'a> Classifier<'a> {
         }
         self.json.clear();
         write_json_line(record, self.schema(), &mut self.json);
-        if self.json.len() > MAX_RECORD_BYTES { Err(DecodeError::TooLarge) } else { Ok(bad_values) }
+        if self.json.len() > MAX_RECORD_BYTES {
+            Err(DecodeError::TooLarge)
+        } else {
+            Ok((header.order.time, bad_values))
+        }
     }
 
     fn stage_events(&mut self) -> Result<(), PublishError> {
@@ -244,12 +255,12 @@ impl<'a> Classifier<'a> {
             .are_events_rejected
             .then(|| (REPORTED_HEADER, ReplayAddress::new(log.capabilities(), self.addressed, &[]).to_header()));
         let headers = Vec::from_iter(address.into_iter().chain(reported));
-        if !headers.is_empty() {
-            self.events.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));
+        self.event_bytes = 0;
+        for (partition, mut batch) in take(&mut self.events) {
+            batch.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));
+            self.staging.push(Operation::Append(topic_of(log.capabilities(), self.source, partition), batch))?;
         }
-        // Using one partition keeps events of equal time in order, whichever nodes received them.
-        let topic = topic_of(log.capabilities(), self.source, 0);
-        self.staging.push(Operation::Append(topic, take(&mut self.events)))
+        Ok(())
     }
 
     fn stage_dead_letters(&mut self) -> Result<(), PublishError> {

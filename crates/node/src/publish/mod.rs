@@ -6,6 +6,7 @@ mod body;
 mod budget;
 mod classifier;
 mod idempotency;
+mod partitioner;
 mod staging;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) use budget::Reservation;
 use classifier::{Classified, Classifier};
 pub use idempotency::IdempotencyKey;
 use idempotency::{EarlierRequest, KeyedRequest};
+pub(crate) use partitioner::Partitioner;
 use staging::Staging;
 
 /// A body with more bad records than this is refused whole: it is probably the wrong file, and would flood the dead

@@ -151,7 +151,7 @@ impl StagedCatalog<'_> {
         }
         let topic = &source.topic;
         let delta = self.topic_stream_deltas.get(&source.topic).unwrap_or(&0);
-        if *self.catalog.stream_counts_by_topic.get(topic).unwrap_or(&0) as isize + delta >= MAX_STREAMS_PER_TOPIC {
+        if self.catalog.streams_on(topic).count() as isize + delta >= MAX_STREAMS_PER_TOPIC {
             let message =
                 format!("too many streams and replays read the topic {topic}: the limit is {MAX_STREAMS_PER_TOPIC}");
             return Err(Diagnostic::error(span, message)
