@@ -1,6 +1,7 @@
 //! Kafka brokers for tests: the one that most tests share, and private brokers for tests that stop or reconfigure one.
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -15,6 +16,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::proxy::Proxy;
 use crate::support::{Finished, Scratch, eventually};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
@@ -154,6 +156,19 @@ pub(crate) struct PrivateBroker {
 impl PrivateBroker {
     /// Starts a broker. If there is a password, the broker accepts only SCRAM over TLS.
     pub(crate) fn start(password: Option<&str>) -> Self {
+        Self::launch(password, "")
+    }
+
+    /// Starts a broker, and a proxy for it. A client that first connects to the proxy makes all its connections there.
+    pub(crate) fn start_with_proxy() -> (Self, Proxy) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let kafka = Self::launch(None, &listener.local_addr().unwrap().to_string());
+        let mut proxied: SocketAddr = kafka.broker.address.parse().unwrap();
+        proxied.set_port(proxied.port() + 2);
+        (kafka, Proxy::start(listener, proxied))
+    }
+
+    fn launch(password: Option<&str>, proxy: &str) -> Self {
         let scratch = Scratch::with(&[]);
         let directory = scratch.join("broker");
         let stopper = Command::new("sh")
@@ -172,7 +187,11 @@ impl PrivateBroker {
                 ("sasl.password", password.to_owned()),
             ]
         });
-        let variables = [("KAFKA_DIR", directory.to_str().unwrap()), ("KAFKA_SCRAM_PASSWORD", password.unwrap_or(""))];
+        let variables = [
+            ("KAFKA_DIR", directory.to_str().unwrap()),
+            ("KAFKA_SCRAM_PASSWORD", password.unwrap_or("")),
+            ("KAFKA_PROXY", proxy),
+        ];
         let broker = Broker { address: kafka_script("start", &variables), login: login.collect() };
         Self { broker, directory, stopper, _scratch: scratch }
     }

@@ -93,9 +93,14 @@ impl Cluster {
 
     /// The command that starts a node of this cluster. Each node name has its own data directory.
     pub(crate) fn command(&self, name: &str) -> Command {
+        self.command_via(name, &self.broker.address)
+    }
+
+    /// Like `command`, for a node that reaches the broker at another address.
+    pub(crate) fn command_via(&self, name: &str, address: &str) -> Command {
         let mut command = surmise();
         command
-            .args(["serve", "--listen", "127.0.0.1:0", "--kafka", &self.broker.address, "--cluster", &self.name])
+            .args(["serve", "--listen", "127.0.0.1:0", "--kafka", address, "--cluster", &self.name])
             .args(["--node-name", name, "--kafka-option", "session.timeout.ms=3000", "--data-dir"])
             .arg(self.directory.join(name))
             .args(&self.flags)

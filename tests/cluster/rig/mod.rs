@@ -8,6 +8,7 @@ mod load;
 mod node;
 mod permit;
 pub(crate) mod program;
+mod proxy;
 mod publisher;
 mod reader;
 mod rows;
