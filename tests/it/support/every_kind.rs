@@ -14,7 +14,7 @@ impl EveryKind {
 
     /// Sorts rows by id.
     pub(crate) fn sorted(mut rows: Vec<Value>) -> Vec<Value> {
-        rows.sort_by_key(|row| row["id"].to_string());
+        rows.sort_by(|a, b| a["id"].as_str().cmp(&b["id"].as_str()));
         rows
     }
 

@@ -40,9 +40,10 @@ impl Fixture {
     /// The path for a file of a new fixture, in the folder that the variable `FIXTURE` names.
     pub(crate) fn new_file(name: &str) -> PathBuf {
         let folder = Path::new(ROOT).join(std::env::var("FIXTURE").expect("FIXTURE must name the new folder"));
-        fs::create_dir_all(&folder).unwrap();
-        assert!(!folder.join(name).exists(), "{name} is already stored in {}", folder.display());
-        folder.join(name)
+        let file = folder.join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        assert!(!file.exists(), "{} is already stored", file.display());
+        file
     }
 
     /// The events of the first or the second half, each with its index in the whole input.
