@@ -127,7 +127,7 @@ impl OriginalRecord {
         Err(refusal.to_owned())
     }
 
-    /// Returns the time of the record's event. Fails with the cause if the record would reach no statement that lost it.
+    /// Returns the event's time. Fails with the cause if the record would reach no statement that lost it.
     fn check_against(
         &self,
         decoder: &mut MessageDecoder,

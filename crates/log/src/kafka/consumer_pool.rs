@@ -1,7 +1,7 @@
 //! Lends a few consumers to any number of short reads.
 //!
-//! At most [`MAX_CONSUMERS`] are open, and callers get them in the order in which they asked. A consumer is made when it
-//! is first needed, and closed once it has been idle for a while.
+//! At most [`MAX_CONSUMERS`] are open, and callers get them in the order in which they asked. A consumer is made when
+//! it is first needed, and closed once it has been idle for a while.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

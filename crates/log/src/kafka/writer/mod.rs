@@ -64,6 +64,8 @@ pub(super) struct KafkaWriter {
     deadline: Instant,
     /// The user topics that are known to exist, each with the max bytes of a batch that it accepts.
     max_batch_bytes: BTreeMap<Arc<str>, usize>,
+    /// How many partitions of each user topic the producer is known to have heard of.
+    known_partitions: BTreeMap<Arc<str>, usize>,
     /// The bytes that may still be in flight to user topics that accept only small batches.
     in_flight_bytes: Cell<usize>,
 }
@@ -115,6 +117,7 @@ impl KafkaWriter {
             timeout,
             deadline: Instant::now() + timeout,
             max_batch_bytes: BTreeMap::new(),
+            known_partitions: BTreeMap::new(),
             in_flight_bytes: Cell::new(0),
         };
         writer.call(|producer| producer.init_transactions(CALL_TIMEOUT)).map_err(WriteError::into_log_error)?;

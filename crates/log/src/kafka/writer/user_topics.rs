@@ -3,11 +3,13 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::Producer;
 
 use super::{KafkaWriter, WriteError};
+use crate::kafka::client::unavailable;
 use crate::{Batch, LogError, Operation, Refusal, Topic, Transaction};
 
 /// About the largest batch that a topic accepts by default.
@@ -19,6 +21,7 @@ const MIN_BATCH_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD: usize = 32;
 /// The max bytes that Kafka's format adds to a batch.
 const BATCH_OVERHEAD: usize = 64;
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The delivery errors that no retry can fix.
 const PERMANENT_ERRORS: [Code; 9] = [
@@ -89,6 +92,22 @@ impl KafkaWriter {
                 self.brokers.maybe_forbidden.lock().remove(topic);
             }
         }
+        self.learn_partitions(transaction)
+    }
+
+    /// Makes the producer look up each topic that has grown. It would otherwise refuse the new partitions for minutes.
+    fn learn_partitions(&mut self, transaction: &Transaction) -> Result<(), LogError> {
+        for operation in transaction {
+            if let Operation::Append(Topic::User(topic, partition), _)
+            | Operation::AppendCompressed(Topic::User(topic, partition), _) = operation
+                && *partition as usize >= self.known_partitions.get(topic).copied().unwrap_or(1)
+            {
+                let metadata =
+                    self.producer.client().fetch_metadata(Some(topic), METADATA_TIMEOUT).map_err(unavailable)?;
+                let count = metadata.topics().first().map_or(0, |found| found.partitions().len());
+                self.known_partitions.insert(topic.clone(), count);
+            }
+        }
         Ok(())
     }
 
@@ -137,6 +156,7 @@ impl KafkaWriter {
         }
         let (topic, code) = undelivered.into_iter().find(|(_, code)| PERMANENT_ERRORS.contains(code))?;
         self.max_batch_bytes.remove(&topic);
+        self.known_partitions.remove(&topic);
         Some(Refusal::all_records(&topic, code))
     }
 }
