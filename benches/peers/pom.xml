@@ -9,6 +9,7 @@
   <properties>
     <peer>none</peer>
     <flink.version>2.3.0</flink.version>
+    <flink.kafka.version>5.0.0-2.2</flink.kafka.version>
     <esper.version>9.0.0</esper.version>
     <ruler.version>2.1.0</ruler.version>
     <jackson.version>2.21.4</jackson.version>
@@ -108,6 +109,11 @@
           <groupId>org.apache.flink</groupId>
           <artifactId>flink-connector-files</artifactId>
           <version>${flink.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-kafka</artifactId>
+          <version>${flink.kafka.version}</version>
         </dependency>
       </dependencies>
     </profile>

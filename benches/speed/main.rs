@@ -56,7 +56,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("twice", twice::measure),
     ("cores", run::cores::measure),
     ("server", serve::server),
-    ("kafka", serve::kafka),
+    ("latency", serve::kafka::latency::beside_relay),
+    ("flink-latency", serve::kafka::latency::beside_flink),
+    ("kafka", serve::kafka::throughput::measure),
+    ("nodes", serve::kafka::nodes::measure),
     ("capacity", serve::capacity),
     ("overload", serve::overload),
 ];

@@ -8,8 +8,9 @@ mod workload;
 
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
+use std::time::Duration;
 
-use workload::{Kind, Processes, Quote, Shape, Workload, logs};
+use workload::{Kind, Processes, Quote, Shape, Workload, bursts, logs};
 
 /// A line of JSON for a row. `time` gives only the seconds.
 fn row(stream: &str, time: &str, price: &str) -> String {
@@ -85,6 +86,16 @@ fn uncertain_quotes_are_the_certain_ones_with_a_probability() {
     for (plain, uncertain) in certain.quotes().zip(Workload { uncertain: true, ..certain }.quotes()).take(10_000) {
         assert!((0.5..1.0).contains(&uncertain.trust.unwrap()));
         assert_eq!(plain, Quote { trust: None, ..uncertain });
+    }
+}
+
+#[test]
+fn the_quotes_of_a_burst_have_the_time_at_which_it_is_due_and_distinct_symbols() {
+    let quotes = bursts::quotes(Duration::from_secs(1));
+    assert_eq!(quotes.len(), 20_000);
+    for (burst, index) in quotes.chunks(bursts::QUOTES_PER_BURST).zip(0..) {
+        assert!(burst.iter().all(|quote| bursts::due(quote.ts) == bursts::INTERVAL * index));
+        assert_eq!(HashSet::<_>::from_iter(burst.iter().map(|quote| quote.symbol)).len(), burst.len());
     }
 }
 

@@ -1,7 +1,7 @@
 //! Compares the speed of `surmise run` with that of other engines, which must give the same rows for the same quotes.
 
-mod harness;
-mod rows;
+pub(crate) mod harness;
+pub(crate) mod rows;
 pub(crate) mod sigma;
 
 use std::collections::BTreeMap;
@@ -13,12 +13,31 @@ use crate::bench::Bench;
 use crate::figures::{at_least, format_range, median, ratios, three_digits, with_commas};
 use crate::report::{Plot, Report, Table};
 use crate::run::Run;
-use crate::workload::{Kind, Workload};
-use harness::{Harness, Peer};
+use crate::workload::{Kind, Workload, write_constants};
+use harness::{Harness, PassResult, Peer};
 
 /// A JVM is warm from the first pass in which its compiler works for less than this share of the CPU time.
 const WARM_SHARE: f64 = 0.1;
 const MAX_COLD_PASSES: usize = 5;
+
+/// Decides from which of a peer's passes on it is warm.
+pub(crate) struct WarmUp {
+    cold_passes_left: usize,
+}
+
+impl WarmUp {
+    pub(crate) fn new(bench: &Bench) -> Self {
+        Self { cold_passes_left: bench.full_or_quick(MAX_COLD_PASSES, 0) }
+    }
+
+    /// Prints the peer's latest pass as progress, and returns whether it counts.
+    pub(crate) fn is_over_with(&mut self, pass: &PassResult) -> bool {
+        eprintln!("    The peer took {:.2} s, and compiled for {:.2} s", pass.cpu_seconds, pass.compiling_seconds);
+        let is_cold = self.cold_passes_left > 0 && pass.compiling_seconds > WARM_SHARE * pass.cpu_seconds;
+        self.cold_passes_left = if is_cold { self.cold_passes_left - 1 } else { 0 };
+        !is_cold
+    }
+}
 
 /// One workload, measured on Surmise and on one peer.
 struct Comparison {
@@ -118,7 +137,7 @@ fn run_comparison(bench: &Bench, comparison: &Comparison, events: usize, harness
     let Comparison { workload, peer, .. } = comparison;
     let [constants, our_rows, their_rows] =
         ["constants.jsonl", "rows.jsonl", "peer-rows.jsonl"].map(|name| bench.path(name));
-    workload.write_constants(&constants)?;
+    write_constants(&constants, &Vec::from_iter(workload.subscriptions()))?;
     Run::of(bench, workload, events)?.on_one_thread(&our_rows)?;
     let expected = fs::read_to_string(&our_rows)?;
     let run = Run::of(bench, workload, bench.events())?;
@@ -127,16 +146,13 @@ fn run_comparison(bench: &Bench, comparison: &Comparison, events: usize, harness
     else {
         return Ok(None);
     };
-    let mut cold_passes_left = bench.full_or_quick(MAX_COLD_PASSES, 0);
+    let mut warm_up = WarmUp::new(bench);
     let mut score = Score::default();
     while score.ours.len() < bench.rounds(3) {
         let Some(pass) = ok_or_warn(*peer, process.pass()) else { return Ok(None) };
-        eprintln!("    {peer} took {:.2} s, and compiled for {:.2} s", pass.cpu_seconds, pass.compiling_seconds);
-        if cold_passes_left > 0 && pass.compiling_seconds > WARM_SHARE * pass.cpu_seconds {
-            cold_passes_left -= 1;
+        if !warm_up.is_over_with(&pass) {
             continue;
         }
-        cold_passes_left = 0;
         score.ours.push(1e9 / run.on_one_thread(&our_rows)?.nanos_per_event());
         ensure!(pass.events == events, "the peer read {} of {events} events", pass.events);
         score.theirs.push(events as f64 / pass.cpu_seconds);
@@ -147,6 +163,6 @@ fn run_comparison(bench: &Bench, comparison: &Comparison, events: usize, harness
     Ok(Some(score))
 }
 
-fn ok_or_warn<T>(peer: Peer, result: Result<T>) -> Option<T> {
+pub(crate) fn ok_or_warn<T>(peer: Peer, result: Result<T>) -> Option<T> {
     result.inspect_err(|error| eprintln!("warning: {peer} failed: {error:#}")).ok()
 }

@@ -1,6 +1,7 @@
 //! The Kafka broker that a section runs on, with the few administrative calls that the benchmark needs.
 
 use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::wait_until;
 use crate::PROJECT;
 use crate::bench::Bench;
+use crate::usage::cpu_seconds_of;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -22,6 +24,20 @@ pub(super) struct Broker {
     pub(super) address: String,
     /// The broker's directory, if the benchmark started the broker and so must stop it.
     directory: Option<PathBuf>,
+    /// The broker's process, if it is known.
+    pid: Option<u32>,
+}
+
+/// A name for a topic or a cluster that nothing else on the broker has.
+pub(super) fn unique_name() -> String {
+    format!("surmise-bench-{:016x}", fastrand::u64(..))
+}
+
+/// The process of the broker that `scripts/kafka` runs in `directory`, if that broker has this address.
+fn pid_in(directory: &Path, address: &str) -> Option<u32> {
+    let read = |name| fs::read_to_string(directory.join(name)).ok();
+    read("address").filter(|found| found.trim_end() == address)?;
+    read("pid")?.trim_end().parse().ok()
 }
 
 /// Runs `scripts/kafka`, and returns what it prints.
@@ -35,10 +51,20 @@ impl Broker {
     /// Uses the broker that `KAFKA_BROKERS` names, or else starts a new one.
     pub(super) fn find(bench: &Bench) -> Result<Self> {
         if let Some(address) = env::var("KAFKA_BROKERS").ok().filter(|address| !address.is_empty()) {
-            return Ok(Self { address, directory: None });
+            let pid = env::var_os("KAFKA_DIR").and_then(|directory| pid_in(directory.as_ref(), &address));
+            return Ok(Self { address, directory: None, pid });
         }
         let directory = bench.path("broker");
-        Ok(Self { address: kafka_script("start", &directory)?, directory: Some(directory) })
+        let address = kafka_script("start", &directory)?;
+        Ok(Self { pid: pid_in(&directory, &address), address, directory: Some(directory) })
+    }
+
+    /// Returns the broker's CPU seconds during `work` if its process is known, and the result of `work`.
+    pub(super) fn cpu_seconds_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Option<f64>, T)> {
+        let so_far = || self.pid.map(cpu_seconds_of).transpose();
+        let before = so_far()?;
+        let result = work()?;
+        Ok((so_far()?.zip(before).map(|(after, before)| after - before), result))
     }
 
     pub(super) fn client_config(&self) -> ClientConfig {

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::broker::Broker;
+use super::broker::{Broker, unique_name};
 use super::flow::{self, Arrivals, PROBE};
-use super::rows::{Row, ensure_same, rows_of_run};
+use super::rows::{Row, ensure_same, output_of_run, parse};
 use super::server::Server;
 use super::{closing_event, millis, quantile, stream_on};
 use crate::bench::Bench;
@@ -38,7 +38,7 @@ pub(crate) fn server(bench: &Bench) -> Result<Report> {
     let statements = Vec::from_iter(workload.subscriptions().map(|subscription| subscription.statement()));
     let embedded = measure(bench, "embedded", &[], &workload, &statements)?;
     let broker = Broker::find(bench)?;
-    let name = format!("surmise-bench-{:016x}", fastrand::u64(..));
+    let name = unique_name();
     broker.create_topic(&format!("{name}.quotes"), 1)?;
     let on_kafka = measure(bench, &name, &["--kafka", &broker.address, "--cluster", &name], &workload, &statements);
     broker.delete_topics(&name)?;
@@ -143,7 +143,7 @@ fn compare_rows(bench: &Bench, server: &Server, workload: &Workload, quotes: &mu
     let file = bench.path("compared.jsonl");
     let lines = String::from_iter(quotes.iter().map(|quote| format!("{quote}\n")));
     write_file(&file, [lines.clone()])?;
-    let wanted = rows_of_run(bench, &bench.program(workload)?, &file)?;
+    let wanted = parse(&output_of_run(bench, &bench.program(workload)?, &file)?)?;
     let before = server.metric("rows_total")?;
     server.publish(&(lines + &closing_event(quotes[quotes.len() - 1].ts)))?;
     super::wait_until("the rows", || Ok(server.metric("rows_total")? - before >= wanted.len() as f64))?;

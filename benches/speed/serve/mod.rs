@@ -1,9 +1,8 @@
 //! The sections that measure real `surmise serve` processes, and the helpers that they share.
 
 mod broker;
-mod cluster;
 mod flow;
-mod kafka;
+pub(crate) mod kafka;
 mod load;
 mod million;
 mod rows;
@@ -15,7 +14,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::workload::Workload;
-pub(crate) use kafka::kafka;
 pub(crate) use load::{capacity, overload};
 pub(crate) use million::server;
 
@@ -54,5 +52,10 @@ fn millis(seconds: f64) -> String {
 /// The statement that creates the workload's stream on this topic. The stream never goes idle, so a pause in publishing
 /// changes no row.
 fn stream_on(workload: &Workload, topic: &str) -> String {
-    format!("{} WITH (topic = '{topic}', idle = NEVER);\n", workload.stream().trim_end_matches([';', '\n']))
+    stream_with(workload, &format!("topic = '{topic}', idle = NEVER"))
+}
+
+/// The statement that creates the workload's stream with these options.
+fn stream_with(workload: &Workload, options: &str) -> String {
+    format!("{} WITH ({options});\n", workload.stream().trim_end_matches([';', '\n']))
 }

@@ -26,14 +26,17 @@ impl Row {
     }
 }
 
-/// Runs `surmise run`, and returns its rows. It fails if there are none.
-pub(super) fn rows_of_run(bench: &Bench, program: &Path, quotes: &Path) -> Result<Vec<Row>> {
+/// Runs `surmise run`, and returns its rows as JSON Lines. It fails if there are none.
+pub(super) fn output_of_run(bench: &Bench, program: &Path, quotes: &Path) -> Result<String> {
     let input = format!("quotes={}", quotes.display());
     let output = Command::new(&bench.surmise).arg("run").arg(program).arg(input).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let rows: Vec<Row> = serde_json::Deserializer::from_slice(&output.stdout).into_iter().collect::<Result<_, _>>()?;
-    ensure!(!rows.is_empty(), "`surmise run` gave no row to compare with");
-    Ok(rows)
+    ensure!(!output.stdout.is_empty(), "`surmise run` gave no row to compare with");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub(super) fn parse(lines: &str) -> Result<Vec<Row>> {
+    Ok(lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
 /// Checks that both lists have the same rows, in any order.

@@ -1,9 +1,10 @@
 //! Seeded workloads: a stream of quotes, and the subscriptions that read it. `logs` and `processes` have the
-//! workloads of text.
+//! workloads of text, and `bursts` has that of latency.
 //!
 //! As subscriptions grow in number their first steps narrow, so the work that an event must cause stays level and
 //! any slowdown is the engine's own.
 
+pub(crate) mod bursts;
 mod draw;
 pub(crate) mod logs;
 mod processes;
@@ -23,7 +24,7 @@ use fastrand::Rng;
 use serde::Serialize;
 
 pub(crate) use processes::Processes;
-pub(crate) use quotes::{Quote, Quotes};
+pub(crate) use quotes::{Quote, Quotes, symbol_name};
 pub(crate) use shape::Shape;
 
 const SEED: u64 = 1;
@@ -134,11 +135,6 @@ impl Workload {
         write_file(path, [self.stream()].into_iter().chain(statements))
     }
 
-    /// Writes the subscriptions' constants as JSON Lines, for the peers.
-    pub(crate) fn write_constants(&self, path: &Path) -> Result<()> {
-        write_file(path, self.subscriptions().map(|subscription| format!("{}\n", serde_json::json!(subscription))))
-    }
-
     pub(crate) fn write_quotes(&self, path: &Path, events: usize) -> Result<()> {
         write_file(path, self.quotes().take(events).map(|quote| format!("{quote}\n")))
     }
@@ -157,6 +153,11 @@ impl fmt::Display for Workload {
             _ => write!(out, "`{}`, {}", self.kind, crate::figures::with_commas(self.count as f64)),
         }
     }
+}
+
+/// Writes the subscriptions' constants as JSON Lines, for the peers.
+pub(crate) fn write_constants(path: &Path, subscriptions: &[Subscription]) -> Result<()> {
+    write_file(path, subscriptions.iter().map(|subscription| format!("{}\n", serde_json::json!(subscription))))
 }
 
 pub(crate) fn write_file(path: &Path, pieces: impl IntoIterator<Item = String>) -> Result<()> {

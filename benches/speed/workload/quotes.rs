@@ -14,7 +14,7 @@ pub(super) const PRICE_CENTS: [i32; 2] = [2_000, 22_000];
 /// The width of each symbol's band of prices.
 pub(super) const BAND_CENTS: i32 = 200;
 const MAX_STEP_CENTS: i32 = 25;
-const FIRST_TS: i64 = 1_767_600_000_000;
+pub(super) const FIRST_TS: i64 = 1_767_600_000_000;
 
 /// One event of the stream `quotes`. It displays as a JSON object.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +26,13 @@ pub(crate) struct Quote {
     pub(crate) venue: &'static str,
     /// The quote's probability, in an uncertain workload.
     pub(crate) trust: Option<f64>,
+}
+
+impl Quote {
+    /// A quote that only moves time, since no subscription takes its symbol, its price or its volume.
+    pub(crate) fn unwanted(ts: i64) -> Self {
+        Self { ts, symbol: SYMBOLS, price: 0.0, volume: 0, venue: VENUES[0], trust: None }
+    }
 }
 
 impl fmt::Display for Quote {
@@ -98,7 +105,7 @@ pub(super) fn pick(rng: &mut Rng, choices: usize) -> usize {
     rng.u32(..choices as u32) as usize
 }
 
-pub(super) fn symbol_name(symbol: usize) -> String {
+pub(crate) fn symbol_name(symbol: usize) -> String {
     format!("S{symbol:04}")
 }
 

@@ -21,6 +21,7 @@ import java.util.List;
 import java.util.Map;
 import surmise.peers.Pass;
 import surmise.peers.Quote;
+import surmise.peers.RowWriter;
 import surmise.peers.Subscription;
 
 /** Esper: each shape is compiled once, and deployed with each subscription's constants. */
@@ -53,10 +54,10 @@ public final class Main {
   private Main() {}
 
   /** Esper's quickest way to deliver rows. */
-  public record Subscriber(String name, Pass pass) {
+  public record Subscriber(String name, RowWriter rows) {
     /** Esper finds this by its name. */
     public void update(Quote first, Quote last) throws IOException {
-      pass.writeMatch(name, first, last, 0);
+      rows.writeMatch(name, first, last, 0);
     }
   }
 
@@ -72,14 +73,15 @@ public final class Main {
     }
     Pass.serve(
         RuntimeVersion.RUNTIME_VERSION,
-        files[2],
         pass -> {
           EPRuntime runtime = EPRuntimeProvider.getDefaultRuntime(settings);
           runtime.getEventService().advanceTime(0);
-          for (Subscription subscription : subscriptions) {
-            deploy(runtime, shapes.get(subscription.shape()), subscription, pass);
+          try (RowWriter rows = RowWriter.toFile(files[2])) {
+            for (Subscription subscription : subscriptions) {
+              deploy(runtime, shapes.get(subscription.shape()), subscription, rows);
+            }
+            feed(runtime.getEventService(), files[1], pass);
           }
-          feed(runtime.getEventService(), files[1], pass);
           runtime.destroy();
         });
   }
@@ -97,7 +99,7 @@ public final class Main {
     return settings;
   }
 
-  private static void deploy(EPRuntime runtime, EPCompiled shape, Subscription s, Pass pass)
+  private static void deploy(EPRuntime runtime, EPCompiled shape, Subscription s, RowWriter rows)
       throws EPDeployException {
     Map<String, Object> constants =
         Map.of(
@@ -117,7 +119,7 @@ public final class Main {
                 .keySet()
                 .forEach(name -> statement.setObject(name, constants.get(name))));
     var deployment = runtime.getDeploymentService().deploy(shape, options);
-    deployment.getStatements()[0].setSubscriber(new Subscriber(s.name(), pass));
+    deployment.getStatements()[0].setSubscriber(new Subscriber(s.name(), rows));
   }
 
   private static void feed(EPEventService events, String quotesFile, Pass pass) throws IOException {

@@ -24,7 +24,7 @@ import surmise.peers.Subscription;
 final class Routes {
   private static final int FAN_OUT = 32;
   private static final TypeInformation<Tuple2<Integer, Quote>> ADDRESSED =
-      Types.TUPLE(Types.INT, Main.QUOTE);
+      Types.TUPLE(Types.INT, Jobs.QUOTE);
 
   private Routes() {}
 
@@ -35,7 +35,7 @@ final class Routes {
       return List.of(skips ? quotes.filter(quote -> Patterns.fitsWindow(only, quote)) : quotes);
     }
     var groupTags = tags(subscriptions.size() / FAN_OUT + 1, ADDRESSED);
-    var memberTags = tags(FAN_OUT, Main.QUOTE);
+    var memberTags = tags(FAN_OUT, Jobs.QUOTE);
     var groups = quotes.process(new ToGroups(subscriptions, groupTags), Types.VOID);
     List<DataStream<Quote>> inputs = new ArrayList<>();
     for (var groupTag : groupTags) {

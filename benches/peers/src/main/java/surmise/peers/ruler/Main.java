@@ -14,6 +14,7 @@ import java.util.Properties;
 import software.amazon.event.ruler.Machine;
 import surmise.peers.Pass;
 import surmise.peers.Quote;
+import surmise.peers.RowWriter;
 import surmise.peers.Subscription;
 
 /** Event Ruler: one machine, with a rule for each filter. */
@@ -29,7 +30,7 @@ public final class Main {
     for (Subscription subscription : Subscription.readAll(files[0])) {
       machine.addRule(subscription.name(), json.writeValueAsString(rule(subscription)));
     }
-    Pass.serve(version(), files[2], pass -> feed(machine, files[1], pass));
+    Pass.serve(version(), pass -> feed(machine, files[1], files[2], pass));
   }
 
   private static Map<String, List<?>> rule(Subscription s) {
@@ -53,13 +54,15 @@ public final class Main {
     return List.of(Map.of("numeric", test));
   }
 
-  private static void feed(Machine machine, String quotesFile, Pass pass) throws Exception {
-    try (BufferedReader lines = Files.newBufferedReader(Path.of(quotesFile))) {
+  private static void feed(Machine machine, String quotesFile, String rowsFile, Pass pass)
+      throws Exception {
+    try (BufferedReader lines = Files.newBufferedReader(Path.of(quotesFile));
+        RowWriter rows = RowWriter.toFile(rowsFile)) {
       for (String line = lines.readLine(); line != null; line = lines.readLine()) {
         pass.countEvent();
         for (String name : machine.rulesForJSONEvent(line)) {
           try (JsonParser parser = Quote.JSON.createParser(line)) {
-            pass.writeQuote(name, Quote.read(parser));
+            rows.writeQuote(name, Quote.read(parser));
           }
         }
       }
