@@ -32,6 +32,7 @@ import org.apache.flink.runtime.util.EnvironmentInformation;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.util.Collector;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
 import surmise.peers.Pass;
 import surmise.peers.Quote;
 import surmise.peers.RowWriter;
@@ -154,7 +155,7 @@ public record KafkaMain(
         .setRecordSerializer(
             KafkaRecordSerializationSchema.<byte[]>builder()
                 .setTopic(sinkTopic)
-                .<byte[]>setValueSerializationSchema(row -> row)
+                .setKafkaValueSerializer(ByteArraySerializer.class)
                 .build())
         .build();
   }
