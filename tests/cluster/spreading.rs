@@ -78,7 +78,7 @@ fn tied_events_keep_their_order_over_all_partitions() {
 }
 
 #[test]
-fn a_topic_is_spread_only_if_all_its_streams_read_one_time_field_and_are_never_idle() {
+fn a_topic_is_spread_only_if_all_its_streams_read_one_time_field() {
     let mut cluster = Cluster::new("--rows 1");
     cluster.add_nodes(1);
     let dated = "(ts TIMESTAMP FORMAT 'epoch_ms') WITH (idle = NEVER,";
@@ -88,8 +88,8 @@ fn a_topic_is_spread_only_if_all_its_streams_read_one_time_field_and_are_never_i
         ("alike", dated, dated, 3),
         ("undated", undated, undated, 1),
         ("unlike", dated, "(amount TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER,", 1),
-        ("idling", idling, idling, 1),
-        ("mixed", dated, idling, 1),
+        ("idling", idling, idling, 3),
+        ("mixed", dated, idling, 3),
     ];
     let lines = Vec::from_iter(tied_events(0).into_iter().map(|event| event.json)).join("\n");
     for (name, first, second, used) in cases {
@@ -152,4 +152,28 @@ fn tied_events_keep_their_order_while_a_topic_grows() {
     assert!(STREAMS.iter().all(|stream| !counts(&cluster, stream).contains(&0)));
     close(&cluster);
     cluster.finish_and_assert_rows(&rows_of_run(&program, &events));
+}
+
+#[test]
+fn a_partition_that_got_a_spread_event_and_then_none_does_not_hold_time_back() {
+    let mut cluster = Cluster::new("--rows 2");
+    cluster.create_sources([4, 1]);
+    cluster.add_nodes(1);
+    let node = &cluster.nodes[0];
+    let topic = cluster.topic(ORDERS);
+    node.create(&format!("CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms') WITH (topic = '{topic}', lateness = 0s);"));
+    let sources = |view: &serde_json::Value| view["sources"].as_array().unwrap().clone();
+    cluster.await_cluster_view("idle partitions", |_, view| sources(view).iter().all(|it| it["idle"] == true));
+    // A steady trickle gives each partition an event more often than `idle`, so none would ever become idle by that.
+    for index in 0..20 {
+        let time = FIRST_MILLIS + 1_000 * index;
+        node.publish("s", &format!("{{\"ts\":{time}}}"));
+        let wanted = surmise_event::Timestamp::clamped(1_000 * time as i64).to_string();
+        let started = std::time::Instant::now();
+        while node.get("/v1/statements/s").json["time_mark"] != wanted {
+            assert!(started.elapsed().as_secs() < 4, "the stream's time waits for `idle`");
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+    assert!(counts(&cluster, ORDERS).iter().all(|&count| count > 0));
 }

@@ -105,7 +105,7 @@ impl PageSource {
         work: impl FnOnce(Self) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let is_on_disk = match &self.contents {
-            _ if !self.node.is_in_cluster() => true,
+            _ if !self.node.has_user_topics() => true,
             PageContents::Records(statement) => statement.source().is_none(),
             PageContents::DeadLetters(_) => false,
             PageContents::Filters { .. } => true,

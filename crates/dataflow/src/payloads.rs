@@ -8,6 +8,11 @@ use surmise_lang::plan::Source;
 use surmise_log::{Batch, Capabilities, Fetched, Record, Topic};
 use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaCache, SchemaFile};
 
+/// The header of a record that the API has spread over its topic's partitions. Such records are one sequence, each of
+/// whose requests is written to all partitions at once. So a partition that has been read to its end has no earlier
+/// one still to come.
+pub const SPREAD_HEADER: &[u8] = b"surmise-spread";
+
 /// A record of the log, as a [`Message`] for the decoder.
 #[derive(Clone, Copy)]
 pub struct LogMessage<'a>(pub Record<'a>);

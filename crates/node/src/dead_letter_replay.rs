@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use surmise_dataflow::{ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of};
+use surmise_dataflow::{
+    ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of,
+};
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Timestamp, Value};
 use surmise_format::{BadValues, Decoded, RecordContext};

@@ -12,6 +12,9 @@ use crate::io::{Now, SharedAnswer};
 /// A barrier waits this long for the events that were published before its change. After that, the partition stops
 /// where it is, and the events not yet read come after the barrier.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Events that the API has spread keep their partition active only for this long, which spares a busy partition from
+/// becoming idle between any two of them.
+const SPREAD_HOLD: Duration = Duration::from_millis(100);
 
 fn is_read_to(end: &SharedAnswer<u64>, offset: u64) -> bool {
     matches!(end.get(), Some(Ok(end)) if end <= offset)
@@ -25,6 +28,7 @@ fn has_failed(end: &SharedAnswer<u64>) -> bool {
 pub(super) struct Activity {
     /// When the idle timer was last reset.
     last_activity: Instant,
+    last_spread_event: Option<Instant>,
     /// Whether the stream is thinned, so that its edges may suppress readings. The idle timeout is then longer by one
     /// heartbeat.
     is_suppressed: bool,
@@ -35,12 +39,22 @@ pub(super) struct Activity {
 
 impl Activity {
     pub(super) fn new(now: Now) -> Self {
-        Self { last_activity: now.steady, is_suppressed: false, check: None }
+        Self { last_activity: now.steady, last_spread_event: None, is_suppressed: false, check: None }
     }
 
     pub(super) fn reset(&mut self, now: Now) {
         self.last_activity = now.steady;
         self.check = None;
+    }
+
+    /// Notes a batch of events. The edges of a thinned stream must be waited for, however their records came.
+    pub(super) fn note_events(&mut self, is_all_spread: bool, now: Now) {
+        if is_all_spread && !self.is_suppressed {
+            self.last_spread_event = Some(now.steady);
+            self.check = None;
+        } else {
+            self.reset(now);
+        }
     }
 
     pub(super) fn cancel_check(&mut self) {
@@ -56,7 +70,9 @@ impl Activity {
     pub(super) fn may_check(&self, source: &Source, now: Now) -> bool {
         let heartbeat_seconds = if self.is_suppressed { source.heartbeat.seconds() } else { 0.0 };
         let idle_seconds = now.since(self.last_activity).as_secs_f64();
-        self.check.is_none() && source.idle.is_some_and(|idle| idle_seconds >= idle.seconds() + heartbeat_seconds)
+        self.check.is_none()
+            && now.is_past(self.last_spread_event, SPREAD_HOLD)
+            && source.idle.is_some_and(|idle| idle_seconds >= idle.seconds() + heartbeat_seconds)
     }
 
     pub(super) fn begin_check(&mut self, end: SharedAnswer<u64>, wanted: PartitionWatermark) {

@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, RecordExtras, RecordOrigin};
 use crate::frame::{Conditions, FrameWriter, MAX_HEADER_BYTES, Sender, ShippedLetter};
 use crate::metadata::PartitionProgress;
-use crate::payloads::{LogMessage, source_of};
+use crate::payloads::{LogMessage, SPREAD_HEADER, source_of};
 use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
 use crate::report::EventCounts;
 
@@ -36,6 +36,8 @@ pub(super) struct BatchOutcome {
     pub(super) counts: EventCounts,
     dead_letters: u64,
     late: u64,
+    /// Whether every event was spread by the API.
+    pub(super) is_all_spread: bool,
     /// How many events went to some shard, and the latest time among them.
     pub(super) sent: u64,
     pub(super) latest_sent: Timestamp,
@@ -86,6 +88,7 @@ impl BatchWriter {
             counts: EventCounts::default(),
             dead_letters: 0,
             late: 0,
+            is_all_spread: true,
             sent: 0,
             latest_sent: Timestamp::BEGINNING,
         };
@@ -125,6 +128,7 @@ impl BatchWriter {
             return;
         }
         outcome.counts.events += 1;
+        outcome.is_all_spread = outcome.is_all_spread && message.header(SPREAD_HEADER).is_some();
         let offset = record.offset;
         let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { conditions.clock };
         // The timestamp of a record in a user's topic is its publisher's choice, and not when it was received.

@@ -372,7 +372,8 @@ impl PartitionReader {
         self.progress.waiting_events = self.flow.waiting_events;
         // Events that are too old for the statements that moved on do not end an idle period.
         if outcome.time.activity_time >= Some(conditions.watermark.timeline_watermark) {
-            self.reset_idle_timer(now);
+            self.activity.note_events(outcome.is_all_spread, now);
+            self.progress.is_idle = false;
         }
         let bytes: usize = held.iter().map(Fetched::byte_len).sum();
         let is_behind = bytes >= settings.batching.read_bytes / 2;

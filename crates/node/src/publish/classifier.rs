@@ -7,7 +7,10 @@
 use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
-use surmise_dataflow::{ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras, RecordOrigin, ReplayAddress, topic_of};
+use surmise_dataflow::{
+    ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras,
+    RecordOrigin, ReplayAddress, SPREAD_HEADER, topic_of,
+};
 use surmise_engine::{Loss, Statement};
 use surmise_event::{Losers, Schema, Timestamp, Value};
 use surmise_format::{
@@ -254,7 +257,8 @@ impl<'a> Classifier<'a> {
         let reported = self
             .are_events_rejected
             .then(|| (REPORTED_HEADER, ReplayAddress::new(log.capabilities(), self.addressed, &[]).to_header()));
-        let headers = Vec::from_iter(address.into_iter().chain(reported));
+        let spread = self.partitioner.is_spreading().then(|| (SPREAD_HEADER, Vec::new()));
+        let headers = Vec::from_iter(address.into_iter().chain(reported).chain(spread));
         self.event_bytes = 0;
         for (partition, mut batch) in take(&mut self.events) {
             batch.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));

@@ -4,17 +4,15 @@
 //! time share one, and keep the order of publishing whichever node and request they came by. When a topic grows, a time
 //! stays in its partition or moves to a new one, which sorts after all the old ones.
 //!
-//! A topic is spread only if its partitions never become idle, so that time needs events in all of them anyway. Where
-//! they do become idle, each partition that got an event and then none would hold rows back for the whole of `idle`.
+//! A partition that got an event and then none would hold rows back for the whole of its stream's `idle`. So spread
+//! records have a header, by which the dispatchers know that such a partition need not be waited for.
 
 use memchr::memmem;
-use surmise_dataflow::{source_of};
+use surmise_dataflow::{SOURCE_PLANS, source_of};
 use surmise_edge::EdgeStatus;
 use surmise_engine::Statement;
 use surmise_event::{Column, ColumnSource, Dialect, StableHasher, Timestamp};
-use surmise_log::MetadataKey;
 
-use crate::metadata::SourcePlan;
 use crate::shared::Shared;
 
 /// Spreads the events of one request over a stream's partitions.
@@ -34,26 +32,28 @@ impl Partitioner {
         Self { count, edge_field: memmem::Finder::new(EdgeStatus::FIELD) }
     }
 
+    pub(crate) fn is_spreading(&self) -> bool {
+        self.count > 1
+    }
+
     /// The partition for a record whose event has this time.
     pub(crate) fn partition(&self, time: Timestamp, record: &[u8]) -> u32 {
         // The edge controller needs each edge's records in the order in which they were sent.
-        if self.count <= 1 || self.edge_field.find(record).is_some() { 0 } else { jump_hash(time, self.count) }
+        if !self.is_spreading() || self.edge_field.find(record).is_some() { 0 } else { jump_hash(time, self.count) }
     }
 }
 
 /// Every stream of the topic sees the events, and one that dates them otherwise would have its ties torn apart.
 fn may_spread(shared: &Shared, stream: &Statement) -> bool {
     let time = time_field(stream);
-    let agrees = |reader: &Statement| source_of(reader).idle.is_none() && time_field(reader) == time;
-    time.is_some()
-        && agrees(stream)
-        && shared.view.catalog.read().streams_on(&source_of(stream).topic).all(|reader| agrees(reader))
+    let catalog = shared.view.catalog.read();
+    time.is_some() && catalog.streams_on(&source_of(stream).topic).all(|reader| time_field(reader) == time)
 }
 
 /// How many partitions the dispatchers read. Time moves on without a new partition until they have found it, which
 /// would make its events late.
 fn usable_partitions(shared: &Shared, stream: &Statement) -> u32 {
-    let plan = shared.metadata::<SourcePlan>(MetadataKey::SourcePlan(stream.id.0)).ok().flatten();
+    let plan = SOURCE_PLANS.get(shared.metadata(), stream.id).ok().flatten();
     // A later plan is for another topic.
     let read = plan.filter(|plan| plan.version <= stream.version).map_or(1, |plan| plan.partitions.len() as u32);
     if read <= 1 {
