@@ -87,7 +87,7 @@ fn a_node_restores_from_topics_that_end_in_transaction_markers() {
     publisher.commit(&feed.take(2_000));
     cluster.await_all_read();
     assert_eq!(cluster.nodes.remove(0).stop(), 0);
-    for topic in [ORDERS, "rows", "snapshots"] {
+    for topic in [ORDERS, "snapshots"] {
         assert_ends_in_markers(&cluster, topic);
     }
     cluster.add_nodes(1);

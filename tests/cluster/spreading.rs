@@ -159,11 +159,12 @@ fn a_partition_that_got_a_spread_event_and_then_none_does_not_hold_time_back() {
     let mut cluster = Cluster::new("--rows 2");
     cluster.create_sources([4, 1]);
     cluster.add_nodes(1);
-    let node = &cluster.nodes[0];
     let topic = cluster.topic(ORDERS);
-    node.create(&format!("CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms') WITH (topic = '{topic}', lateness = 0s);"));
+    cluster.nodes[0]
+        .create(&format!("CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms') WITH (topic = '{topic}', lateness = 0s);"));
     let sources = |view: &serde_json::Value| view["sources"].as_array().unwrap().clone();
     cluster.await_cluster_view("idle partitions", |_, view| sources(view).iter().all(|it| it["idle"] == true));
+    let node = &cluster.nodes[0];
     // A steady trickle gives each partition an event more often than `idle`, so none would ever become idle by that.
     for index in 0..20 {
         let time = FIRST_MILLIS + 1_000 * index;

@@ -2,6 +2,7 @@
 //!
 //! The results are also stored in docs/performance/results.json, so that a later run can replace only some of them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -18,10 +19,11 @@ const OVERVIEW: &str = "performance.md";
 /// The folder in `docs` that holds the other pages, the plots and the stored results.
 const FOLDER: &str = "performance";
 
-/// The contents of `results.json`: the latest result of every section, all from one kind of machine.
+/// The contents of `results.json`: the latest result of every section.
 #[derive(Default, Serialize, Deserialize)]
 struct Results {
-    hardware: String,
+    /// By file name, the machine that all of a page's results are from.
+    hardware: BTreeMap<String, String>,
     #[serde(flatten)]
     report: Report,
 }
@@ -40,6 +42,12 @@ impl Page {
         let start = self.text.find(&begin_marker)? + begin_marker.len();
         let length = self.text[start..].find(&end_marker)?;
         Some(start..start + length)
+    }
+
+    /// Takes the result `name` off the page, and returns whether the page has its markers.
+    fn clear(&mut self, name: &str) -> bool {
+        self.fill(name, "Not measured on this machine.\n");
+        self.block_range(name).is_some()
     }
 
     /// Replaces the text between the markers of `name` with `block`. A page without those markers stays as it is.
@@ -64,24 +72,22 @@ pub(crate) fn publish(report: Report, bench: &Bench, docs: &Path) -> Result<()> 
     };
     let mut pages = read_pages(docs)?;
     let hardware = machine::hardware();
-    if results.hardware != hardware {
-        // The manual names one machine, so figures from another machine cannot stay.
-        for name in results.report.tables.keys().chain(results.report.plots.keys()) {
-            for page in &mut pages {
-                page.fill(name, "Not measured on this machine.\n");
-            }
+    let versions: Vec<_> =
+        [machine::version(&bench.surmise), machine::version("rustc")].into_iter().flatten().collect();
+    let names = Vec::from_iter(report.tables.keys().chain(report.plots.keys()));
+    for page in pages.iter_mut().filter(|page| names.iter().any(|name| page.block_range(name).is_some())) {
+        let file_name = page.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if results.hardware.insert(file_name, hardware.clone()).as_ref() != Some(&hardware) {
+            // A page names one machine, so its figures from another cannot stay.
+            results.report.tables.retain(|name, _| !page.clear(name));
+            results.report.plots.retain(|name, _| !page.clear(name));
         }
-        results = Results { hardware, report: Report::default() };
+        page.fill("machine", &format!("Measured on {hardware}, with {}.\n", versions.join(" and ")));
     }
     let is_partial = !bench.workloads.is_empty();
     results.report.update(report, is_partial);
     fs::write(&results_path, serde_json::to_string_pretty(&results)? + "\n")?;
 
-    let versions: Vec<_> =
-        [machine::version(&bench.surmise), machine::version("rustc")].into_iter().flatten().collect();
-    if let Some(page) = find_page(&mut pages, "machine") {
-        page.fill("machine", &format!("Measured on {}, with {}.\n", results.hardware, versions.join(" and ")));
-    }
     for (name, table) in &results.report.tables {
         if let Some(page) = find_page(&mut pages, name) {
             page.fill(name, &table.to_string());

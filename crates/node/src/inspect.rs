@@ -1,18 +1,24 @@
 //! The node's methods that report on one statement: its counts, start time, suspension, webhook and model.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use surmise_access::{Caller, Role};
-use surmise_dataflow::{CellQuery, CellReply, NodeError, SOURCE_PLANS, START_TIMES, StatementCounts};
+use surmise_dataflow::{
+    CellQuery, CellReply, NodeError, PartitionProgress, SOURCE_PLANS, START_TIMES, SourcePlan, StatementCounts,
+};
 use surmise_engine::{Statement, Status, StepCounts, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
 use surmise_log::Topic;
 use surmise_predict::ModelView;
+use tokio::time::timeout;
 
 use crate::actors::edge_controller::EDGE_PROGRESS;
 use crate::actors::webhook_sink::{WEBHOOK_PROGRESS, WebhookProgress};
 use crate::node::Node;
 use crate::status::live_nodes;
+
+const PROGRESS_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The counters of one statement, summed over the cluster. A query's first three fields are `None` if one of the cells
 /// cannot reply.
@@ -120,6 +126,24 @@ impl Node {
         })
     }
 
+    /// The progress of a source's partitions. Saved progress trails the rows, so it serves only if the dispatchers do
+    /// not reply promptly.
+    async fn latest_progress(&self, source: StreamId, plan: &SourcePlan) -> Result<Vec<PartitionProgress>, NodeError> {
+        let replies = timeout(PROGRESS_TIMEOUT, self.peer_exchange.query_cells(CellQuery::Progress(source))).await;
+        let mut partitions = plan.all_progress(self.shared.metadata(), source)?;
+        for reply in replies.into_iter().flatten().flatten() {
+            let CellReply::Progress(latest) = reply else { continue };
+            for (partition, latest) in latest {
+                let saved = partitions.get_mut(partition as usize);
+                if let Some(saved) = saved.filter(|saved| saved.epoch == latest.epoch && saved.events <= latest.events)
+                {
+                    *saved = latest;
+                }
+            }
+        }
+        Ok(partitions)
+    }
+
     /// A query's counters come from the cells, and a source's from the progress of its partitions.
     pub async fn counts(&self, statement: &Statement) -> Result<StatementStats, NodeError> {
         let shared = &*self.shared;
@@ -137,7 +161,8 @@ impl Node {
         let Some(plan) = SOURCE_PLANS.get(shared.metadata(), id)? else {
             return Ok(StatementStats::default());
         };
-        let partitions = plan.all_progress(shared.log.metadata(), id)?;
+        let partitions = self.latest_progress(id, &plan).await?;
+        let reached = partitions.iter().map(|partition| partition.time.watermark.watermark).min();
         let rejected: u64 = live_nodes(shared).iter().filter_map(|node| node.rejected.get(&id)).sum();
         // A stream's own topic holds only that stream's events. A user's topic or a replay may start before the
         // stream does, so there the count is of the events that were read.
@@ -152,7 +177,9 @@ impl Node {
             null_keys: Some(partitions.iter().map(|partition| partition.null_keys).sum()),
             dead_letters: rejected + partitions.iter().map(|partition| partition.dead_letters).sum::<u64>(),
             late: partitions.iter().map(|partition| partition.late).sum(),
-            watermark: Some(plan.wanted_watermark.late_before()).filter(|&watermark| watermark > Timestamp::BEGINNING),
+            watermark: reached
+                .max(Some(plan.wanted_watermark.late_before()))
+                .filter(|&watermark| watermark > Timestamp::BEGINNING),
             held_up_by: plan
                 .waits_for
                 .map(|(_, slowest)| slowest)

@@ -9,8 +9,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use actix::System;
+use futures_util::future::Either;
 use parking_lot::Mutex;
-
 use surmise_dataflow::{CellQuery, CellReply, Context, Coordinator, Dispatcher, Matcher, Role};
 use surmise_log::RebalanceListener;
 
@@ -62,8 +62,13 @@ impl TaskSlots {
     /// Sends a query to this node's cells that it concerns. Returns the replies that arrive in time, by task slot.
     pub(crate) async fn query_cells(&self, query: &CellQuery) -> BTreeMap<u32, CellReply> {
         let start_query = |(index, task_slot): (&u32, &TaskSlot)| {
-            let query = query.clone();
-            (*index, task_slot.matcher.call(move |matcher| matcher.reply(&query)))
+            let call = match query.clone() {
+                CellQuery::Progress(source) => {
+                    Either::Left(task_slot.dispatcher.call(move |it| Some(CellReply::Progress(it.progress(source)))))
+                }
+                query => Either::Right(task_slot.matcher.call(move |matcher| matcher.reply(&query))),
+            };
+            (*index, call)
         };
         let calls: Vec<_> =
             self.assigned.lock().iter().filter(|(index, _)| query.concerns(**index)).map(start_query).collect();

@@ -108,6 +108,7 @@ impl Matcher {
         let engine = self.state.driver.engine();
         match *query {
             _ if self.is_replaying() => None,
+            CellQuery::Progress(_) => None,
             CellQuery::Counts(statement) => {
                 let counts = self.state.counts.get(&statement).copied().unwrap_or_default();
                 let uncommitted =

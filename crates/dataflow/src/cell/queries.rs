@@ -5,6 +5,8 @@ use surmise_engine::{Row, StepCounts};
 use surmise_event::{Key, StreamId, Version};
 use surmise_predict::ModelView;
 
+use crate::metadata::PartitionProgress;
+
 /// The counts of one statement in one cell, or summed over several cells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatementCounts {
@@ -26,13 +28,15 @@ pub enum CellQuery {
     StepCounts(StreamId, Version),
     /// Asks every cell for the lineage of the statement's row with this id.
     Lineage(StreamId, u128),
+    /// Asks the dispatcher beside every cell for the progress of the source's partitions, which may not be saved yet.
+    Progress(StreamId),
 }
 
 impl CellQuery {
     /// Whether the cell of this task slot must reply.
     pub fn concerns(&self, task_slot: u32) -> bool {
         match self {
-            Self::Counts(_) | Self::StepCounts(..) | Self::Lineage(..) => true,
+            Self::Counts(_) | Self::StepCounts(..) | Self::Lineage(..) | Self::Progress(_) => true,
             Self::ModelView { task_slot: target, .. } => *target == task_slot,
         }
     }
@@ -47,6 +51,8 @@ pub enum CellReply {
     StepCounts(Option<StepCounts>),
     /// The lineage as JSON, or `None` if the cell does not have the row.
     Lineage(Option<String>),
+    /// By partition.
+    Progress(Vec<(u32, PartitionProgress)>),
 }
 
 /// Opens the last field of a cell's lineage, which has the `Order` of each event. A cell's events have only the columns

@@ -111,6 +111,7 @@ impl PendingChange {
     ) -> Result<Option<Starts>, NodeError> {
         let mut touched = self.touched.iter().filter_map(|id| sources.get(id));
         if !touched.all(|tracker| tracker.has_reached_barrier(self.change.version)) {
+            self.starts = None;
             return Ok(None);
         }
         if let Some(answer) = self.starts.take_if(|starts| starts.is_answered()) {

@@ -29,7 +29,7 @@ use crate::context::{Context, MAX_STEP_GAP};
 use crate::error::NodeError;
 use crate::frame::Sender;
 use crate::io::{Io, Now, Worker};
-use crate::metadata::{DISPATCHERS, DispatcherState, PROGRESS, task_slot_of};
+use crate::metadata::{DISPATCHERS, DispatcherState, PROGRESS, PartitionProgress, task_slot_of};
 use crate::report::Report;
 use batch_writer::BatchWriter;
 use catalog_follower::CatalogFollower;
@@ -63,6 +63,12 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
+    /// The progress of this dispatcher's partitions of the source, up to their last batches.
+    pub fn progress(&self, source: StreamId) -> Vec<(u32, PartitionProgress)> {
+        let readers = self.readers.range((source, 0)..=(source, u32::MAX));
+        readers.map(|(&(_, partition), reader)| (partition, *reader.progress())).collect()
+    }
+
     /// Follows the catalog and the coordinator's plans. Readers that this opens go on from `inheritance`.
     fn follow_coordinator(&mut self, mut inheritance: Inheritance, now: Now, io: &mut Io) -> Result<(), NodeError> {
         let Context { log, metadata, .. } = &self.context;
@@ -81,7 +87,7 @@ impl Dispatcher {
             let epoch = |partition: u32| plan.partitions.get(partition as usize).map(|start| start.epoch);
             self.readers
                 .extract_if((id, 0)..=(id, u32::MAX), |(_, partition), reader| {
-                    epoch(*partition) != Some(reader.epoch())
+                    epoch(*partition) != Some(reader.progress().epoch)
                 })
                 .for_each(drop);
             for partition in (0..plan.partitions.len() as u32).filter(|&partition| is_own(id, partition)) {

@@ -445,8 +445,8 @@ impl PartitionReader {
         self.progress.is_idle = false;
     }
 
-    pub(super) fn epoch(&self) -> u64 {
-        self.progress.epoch
+    pub(super) fn progress(&self) -> &PartitionProgress {
+        &self.progress
     }
 
     /// Whether the progress covers a batch that some cell lacks.
@@ -514,10 +514,6 @@ impl PartitionReader {
             self.activity.begin_check(end.clone(), self.plan.wanted_watermark);
         }
         self.end_request = Some(end);
-    }
-
-    pub(super) fn had_records_by(&self) -> Option<Timestamp> {
-        self.progress.had_records_by
     }
 
     pub(super) fn needs_search(&self, now: Now) -> bool {

@@ -103,7 +103,7 @@ fn search(slot: &mut Slot<u64>, readers: Readers<'_>, now: Now, io: &mut Io) {
     if !slot.is_free() || readers.is_empty() {
         return;
     }
-    let time_of = |reader: &PartitionReader| reader.had_records_by().unwrap_or(now.wall);
+    let time_of = |reader: &PartitionReader| reader.progress().had_records_by.unwrap_or(now.wall);
     let topics = Vec::from_iter(readers.iter().map(|reader| reader.topic.clone()));
     let times = Vec::from_iter(readers.iter().map(|reader| time_of(reader).micros()));
     for (reader, offset) in readers.into_iter().zip(slot.ask(move |log| log.offsets_by_time(&topics, &times), io)) {

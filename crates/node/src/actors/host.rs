@@ -33,7 +33,7 @@ struct Instance<W: Worker> {
     runner: Runner<W>,
     /// `None` only while the writer changes hands.
     committer: Option<Committer>,
-    /// Made for the first append.
+    /// A cell appends only if other statements read its rows, so its appender is made when it first does.
     appender: Option<Box<dyn Appender>>,
     reporter: Reporter,
 }
@@ -111,9 +111,11 @@ impl<W: Worker> Instance<W> {
     fn start(shared: &Shared, health: &Arc<ActorHealth>) -> Result<Self, NodeError> {
         // The writer comes first, since the metadata store is current only once the previous writer is fenced.
         let writer = shared.log.writer(health.role.writer(), &health.role.followed_writers())?;
+        let always_appends = matches!(health.role, Role::Dispatcher(_) | Role::Coordinator);
+        let appender = always_appends.then(|| shared.log.appender(health.role.writer().scope)).transpose()?;
         let health = health.clone();
         let runner = Runner::new(shared.log.reader(Arc::new(move || health.wake())));
-        Ok(Self { runner, committer: Some(Committer::Idle(writer)), appender: None, reporter: Reporter::default() })
+        Ok(Self { runner, committer: Some(Committer::Idle(writer)), appender, reporter: Reporter::default() })
     }
 
     /// Passes the outcome of the commit under way to the runner, if the commit has ended.
