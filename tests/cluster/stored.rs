@@ -28,6 +28,7 @@ fn every_stored_cluster_goes_on_to_its_rows() {
         kafka.unpack(&fixture.folder.join(FILE));
         let mut cluster = cluster_on(permit, &kafka);
         fixture.assert_resumes(&cluster.nodes[0]);
+        assert!(!cluster.logs().contains("before the catalog has caught up"), "no change has come since the start");
         assert_eq!(cluster.finish().len(), fixture.rows.len(), "no row is repeated");
     }
 }

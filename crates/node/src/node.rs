@@ -100,11 +100,10 @@ impl Node {
         if log.capabilities().has_peers
             && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, OffsetSpec::LastStable)).await
         {
-            _ = timeout(
-                CATCH_UP_TIMEOUT,
-                self.shared.catalog_offset.subscribe().wait_for(|&catalog_offset| catalog_offset >= end),
-            )
-            .await;
+            let mut catalog_offset = self.shared.catalog_offset.subscribe();
+            if timeout(CATCH_UP_TIMEOUT, catalog_offset.wait_for(|&offset| offset >= end)).await.is_err() {
+                tracing::debug!(end, "a request goes on before the catalog has caught up");
+            }
         }
     }
 

@@ -104,7 +104,7 @@ impl Cluster {
             .args(["--node-name", name, "--kafka-option", "session.timeout.ms=3000", "--data-dir"])
             .arg(self.directory.join(name))
             .args(&self.flags)
-            .env("SURMISE_LOG", "info,surmise_log=debug");
+            .env("SURMISE_LOG", "info,surmise_log=debug,surmise_node::node=debug");
         command
     }
 

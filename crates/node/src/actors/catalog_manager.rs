@@ -298,6 +298,7 @@ impl Worker for CatalogManager {
                     *shared.view.column_readers.write() = view.column_readers.into_inner();
                     *shared.view.history.lock() = view.history.into_inner();
                 }
+                shared.catalog_offset.send_replace(catalog_log.lock().offset);
                 Ok(())
             })
         });
