@@ -24,7 +24,9 @@ impl Role {
             Self::EdgeController => ("thinner", WriterScope::Cluster { number: 1 }),
             Self::WebhookSink => ("courier", WriterScope::Cluster { number: 2 }),
             Self::Dispatcher(task_slot) => ("dispatcher", WriterScope::TaskSlot { task_slot, number: 0 }),
-            Self::Cell(task_slot) => ("cell", WriterScope::TaskSlot { task_slot, number: 1 }),
+            Self::Cell(task_slot) => {
+                ("cell", WriterScope::TaskSlot { task_slot, number: WriterScope::LAZILY_FOLLOWED })
+            }
         };
         WriterId { name, scope }
     }

@@ -86,6 +86,8 @@ impl WriterScope {
     pub const WRITERS_PER_CLUSTER: u32 = 3;
     /// The `number` of a task slot's writer is below this.
     pub const WRITERS_PER_TASK_SLOT: u32 = 2;
+    /// The `number` for a task slot's writer that commits often, and whose metadata nodes may get a little later.
+    pub const LAZILY_FOLLOWED: u32 = 1;
 
     /// The task slot that a node must hold to use the writer.
     pub fn task_slot(self) -> Option<u32> {

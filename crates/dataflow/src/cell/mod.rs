@@ -7,6 +7,7 @@
 mod inputs;
 mod lineage_cache;
 mod output_writer;
+mod pacing;
 mod position;
 mod queries;
 mod recovery;
@@ -16,7 +17,7 @@ mod snapshots;
 mod state;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use surmise_engine::{Cell, Output};
 use surmise_event::{StreamId, Timestamp};
@@ -30,6 +31,7 @@ use crate::metadata::{CellSuspensions, SUSPENSIONS};
 use crate::report::{CellLoad, CellTotals, Report};
 use lineage_cache::LineageCache;
 use output_writer::OutputWriter;
+use pacing::{Pace, Pacer};
 pub use position::CELL_POSITIONS;
 use position::{CellPosition, Within};
 pub use queries::{CellQuery, CellReply, ORDERS_KEY, StatementCounts, lineage_json};
@@ -41,23 +43,6 @@ use state::CellState;
 
 /// A step ends after this much of the shard log, so that commits start and queries get replies on time.
 const MAX_STEP_BYTES: usize = 32 << 10;
-/// Output waits at least this long, so that the dispatchers' batches of one burst share a transaction.
-const MIN_LINGER: Duration = Duration::from_millis(2);
-/// Output waits this long for more while records keep coming, or while dispatchers have a backlog.
-const MAX_LINGER: Duration = Duration::from_millis(100);
-/// A record that takes longer than this has its rows committed in several transactions.
-const MAX_RECORD_DURATION: Duration = Duration::from_millis(500);
-
-/// Why a step's matching has ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pace {
-    /// More can be done at once.
-    Busy,
-    /// There is no record to take.
-    Drained,
-    /// No more can be done until the output is committed.
-    Blocked,
-}
 
 /// The output that has yet to be handed to a commit.
 struct Unsettled {
@@ -92,12 +77,11 @@ pub struct Matcher {
     writer: OutputWriter,
     unsettled: Option<Unsettled>,
     in_flight: Option<InFlight>,
+    pacer: Pacer,
     snapshots: Snapshots,
     lineage_cache: LineageCache,
     /// Whether the set of suspended statements may differ from the one in the metadata store.
     suspensions_changed: bool,
-    /// Whether the latest record's dispatcher had a backlog.
-    is_behind: bool,
     /// Whether this step has run a slice that was no replay.
     has_matched: bool,
 }
@@ -206,7 +190,7 @@ impl Matcher {
         let intake = self.state.take(frame, body)?;
         self.open_record = Some(OpenRecord::new());
         self.snapshots.log_bytes += record.bytes.len();
-        self.is_behind = intake.is_behind;
+        self.pacer.is_behind = intake.is_behind;
         if self.is_new_record() {
             self.writer.totals.events += intake.events;
             self.writer.totals.written_micros += i128::from(intake.events) * i128::from(record.time);
@@ -280,13 +264,7 @@ impl Matcher {
     /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none either.
     fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) {
         let Some(unsettled) = &self.unsettled else { return };
-        let linger = match pace {
-            Pace::Blocked => Duration::ZERO,
-            Pace::Busy if self.open_record.is_some() => MAX_RECORD_DURATION,
-            Pace::Drained if !self.is_behind => MIN_LINGER,
-            Pace::Busy | Pace::Drained => MAX_LINGER,
-        };
-        let time_left = linger.saturating_sub(now.since(unsettled.since));
+        let time_left = self.pacer.time_left(unsettled.since, pace, self.open_record.is_some(), now);
         if time_left.is_zero() || pace == Pace::Drained {
             self.writer.send_frames(self.state.version, io);
         }
@@ -393,10 +371,10 @@ impl Worker for Matcher {
             writer: OutputWriter::new(context, task_slot),
             unsettled: None,
             in_flight: None,
+            pacer: Pacer::default(),
             snapshots: Snapshots::new(task_slot, snapshot_bytes, now),
             lineage_cache: LineageCache::new(context.settings.lineage_bytes / 2),
             suspensions_changed: false,
-            is_behind: false,
             has_matched: false,
         };
         io.report(Report::Settled(CellTotals::default(), matcher.load()));
@@ -420,7 +398,8 @@ impl Worker for Matcher {
         Ok(())
     }
 
-    fn committed(&mut self, _: Now, io: &mut Io) {
+    fn committed(&mut self, now: Now, io: &mut Io) {
+        self.pacer.committed_at = Some(now.steady);
         if let Some(InFlight { totals, load, .. }) = self.in_flight.take() {
             io.report(Report::Settled(totals, load));
         }

@@ -247,7 +247,11 @@ impl Coordinator {
     /// Updates each source's plan, and stores the plans and the timelines' watermarks that have changed.
     fn write_plans(&mut self, transaction: &mut Transaction) {
         let waits = self.time.waits(|id| self.sources.get(&id).map(SourceTracker::min_watermark));
+        let has_idle_partition = |id: &StreamId| self.sources.get(id).is_some_and(SourceTracker::has_idle_partition);
+        let followed = self.time.in_use().filter(|timeline| timeline.sources.iter().any(has_idle_partition));
+        let followed = BTreeSet::from_iter(followed.flat_map(|timeline| timeline.sources.iter().copied()));
         for (&id, tracker) in &mut self.sources {
+            tracker.plan.is_followed = followed.contains(&id);
             tracker.plan.wanted_watermark = self.time.required_watermark(id);
             tracker.plan.min_timeline_watermark = self.time.min_timeline_watermark(id);
             tracker.plan.max_event_time = self.time.newest(id);

@@ -73,6 +73,7 @@ impl SourceStart {
             partitions: self.offsets.into_iter().flatten().map(start).collect(),
             wanted_watermark: watermark,
             min_timeline_watermark: Timestamp::BEGINNING,
+            is_followed: false,
             max_event_time: Timestamp::BEGINNING,
             waits_for: None,
         }

@@ -166,6 +166,11 @@ impl SourceTracker {
         self.partitions.is_empty()
     }
 
+    /// Whether a partition is idle, or the topic has none.
+    pub(super) fn has_idle_partition(&self) -> bool {
+        self.is_missing() || self.partitions.iter().any(|partition| partition.is_idle)
+    }
+
     /// Takes a dispatcher's report, and returns whether it is urgent. A report from an earlier epoch is ignored.
     pub(super) fn observe_progress(&mut self, partition: u32, progress: PartitionProgress, max_waiting: usize) -> bool {
         let Some(known) = self.partitions.get_mut(partition as usize).filter(|known| known.epoch == progress.epoch)

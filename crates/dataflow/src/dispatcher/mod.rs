@@ -11,6 +11,7 @@
 mod activity;
 mod batch_writer;
 mod catalog_follower;
+mod end_offset;
 mod flow;
 mod partition_decoder;
 mod partition_reader;
@@ -39,8 +40,10 @@ use survey::Surveyor;
 use takeover::{Inheritance, Takeover};
 
 const MAX_STEP_BYTES: usize = 4 << 20;
-/// Progress that nobody waits for is saved this often.
+/// Progress is saved this often if time moves by it, or once records have paused.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
+/// Other progress only bounds what a successor must read, and each commit loads the brokers and all nodes.
+const LAZY_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The worker that reads one task slot's partitions.
 pub struct Dispatcher {
@@ -55,6 +58,8 @@ pub struct Dispatcher {
     /// The dispatcher's state as it was last committed.
     saved: DispatcherState,
     last_checkpoint: Option<Instant>,
+    /// When records were last dispatched.
+    last_records: Option<Instant>,
     /// The operations that clear the progress of deleted sources, for the next checkpoint.
     pending_clears: Transaction,
     /// Rotates which partition is read first, so that none is starved.
@@ -118,6 +123,9 @@ impl Dispatcher {
             self.turn += usize::from(may_dispatch);
             bytes += reader.write_batch(may_dispatch, &mut self.writer, &self.catalog, &self.context, now, io);
         }
+        if bytes > 0 {
+            self.last_records = Some(now.steady);
+        }
         self.shard_ends.count_written(self.writer.frames.len());
         io.append(self.writer.frames.take());
     }
@@ -125,8 +133,12 @@ impl Dispatcher {
     /// Commits the progress that has changed, if that is urgent or due.
     fn checkpoint(&mut self, now: Now, io: &mut Io) {
         let max_waiting = self.context.settings.max_waiting_events;
+        let is_lazy = self.context.log.has_peers
+            && !now.is_past(self.last_records, CHECKPOINT_INTERVAL / 2)
+            && !self.readers.iter().any(|((id, _), reader)| reader.is_followed() || self.catalog.is_suppressed(*id));
+        let interval = if is_lazy { LAZY_CHECKPOINT_INTERVAL } else { CHECKPOINT_INTERVAL };
         let is_due = io.is_stopping()
-            || now.is_past(self.last_checkpoint, CHECKPOINT_INTERVAL)
+            || now.is_past(self.last_checkpoint, interval)
             || self.readers.values().any(|reader| reader.has_urgent_progress(max_waiting));
         if io.is_committing() || !is_due {
             return;
@@ -174,6 +186,7 @@ impl Worker for Dispatcher {
             shard_ends: ShardEnds::default(),
             saved,
             last_checkpoint: None,
+            last_records: None,
             pending_clears: Transaction::new(),
             turn: 0,
             last_step: now.steady,

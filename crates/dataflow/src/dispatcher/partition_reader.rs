@@ -5,19 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{PartitionWatermark, Statement};
+use surmise_engine::Statement;
 use surmise_event::Timestamp;
 use surmise_log::{Fetched, LogError, Topic};
 
 use super::activity::{Activity, Barrier};
 use super::batch_writer::{BatchInput, BatchWriter};
 use super::catalog_follower::CatalogFollower;
+use super::end_offset::EndOffset;
 use super::flow::Flow;
 use super::partition_decoder::PartitionDecoder;
 use super::takeover::PartitionInheritance;
 use super::topic_check::TopicCheck;
 use crate::context::Context;
-use crate::error::{NodeError, if_available};
+use crate::error::NodeError;
 use crate::frame::{BatchHeader, Conditions};
 use crate::io::{FeedHandle, Io, Now, SharedAnswer};
 use crate::metadata::{PartitionProgress, SourcePlan};
@@ -27,8 +28,6 @@ use crate::report::Report;
 /// Events ahead of the clock wait for the clock, so pausing their stream would not release them. When too many events
 /// are waiting, the limit on future events therefore drops to what clock skew can explain.
 const MAX_FUTURE_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
-/// After a source's own request for end offsets has failed, it is not repeated for this long.
-const UNREACHABLE_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A watermark that no event waits for only lets the cells forget things, so it goes to all shards this seldom.
 const BROADCAST_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -42,14 +41,6 @@ enum Mode {
     ReportingLoss { wanted: u64, resume: u64 },
     /// None until a checkpoint covers that dead letter, since a successor could not write it again.
     SavingLoss,
-}
-
-/// Whether the log has lately given the partition's end offset.
-#[derive(Clone, Copy)]
-enum Reach {
-    Reachable,
-    /// A request has failed, and the next is for this source alone, from this time on.
-    Doubtful(Instant),
 }
 
 /// The reader of one partition. In each step the dispatcher calls `follow_catalog`, `update` and `write_batch`, passes
@@ -76,10 +67,7 @@ pub(super) struct PartitionReader {
     activity: Activity,
     barrier: Option<Barrier>,
     flow: Flow,
-    reach: Reach,
-    end_request: Option<SharedAnswer<u64>>,
-    /// The partition's end offset, as far as it is known.
-    end_offset: u64,
+    pub(super) end: EndOffset,
     /// The watermark that all shards have from this reader under the current plan, and when it was sent.
     broadcast: Option<(Timestamp, Instant)>,
 }
@@ -109,9 +97,7 @@ impl PartitionReader {
             activity: Activity::new(now),
             barrier: None,
             flow: Flow::new(0, Timestamp::BEGINNING),
-            reach: Reach::Reachable,
-            end_request: None,
-            end_offset: saved.offset,
+            end: EndOffset::new(saved.offset),
             broadcast: None,
         }
     }
@@ -179,10 +165,9 @@ impl PartitionReader {
         now: Now,
         io: &mut Io,
     ) -> Result<(), NodeError> {
-        if was_blind {
+        if self.end.update(now)? || was_blind {
             self.reset_idle_timer(now);
         }
-        self.take_end_offset(now)?;
         if !self.is_stopped
             && let Some(check) = &mut self.topic_check
             && check.update(&mut self.progress.had_records_by, now)?
@@ -197,24 +182,6 @@ impl PartitionReader {
         }
         if context.log.is_on_local_disk && self.held.is_empty() && self.lag() == 0 && !self.progress.is_held_up {
             io.report(Report::Drained { stream: self.statement.original(), reader: self.statement.id });
-        }
-        Ok(())
-    }
-
-    fn take_end_offset(&mut self, now: Now) -> Result<(), NodeError> {
-        let Some(answer) = self.end_request.as_ref().and_then(SharedAnswer::get) else { return Ok(()) };
-        self.end_request = None;
-        let reach = match (if_available(answer)?, self.reach) {
-            (Some(end), _) => {
-                self.end_offset = end;
-                Reach::Reachable
-            }
-            (None, Reach::Reachable) => Reach::Doubtful(now.steady),
-            (None, Reach::Doubtful(_)) => Reach::Doubtful(now.steady + UNREACHABLE_RETRY_DELAY),
-        };
-        // A source whose own request works was not the cause of the joint request's failure, so its timer runs on.
-        if matches!(std::mem::replace(&mut self.reach, reach), Reach::Doubtful(_)) && !self.is_reachable() {
-            self.reset_idle_timer(now);
         }
         Ok(())
     }
@@ -265,7 +232,7 @@ impl PartitionReader {
                 if let Some(check) = &mut self.topic_check {
                     check.note_arrival(self.progress.had_records_by, now);
                 }
-                self.end_offset = self.end_offset.max(fetched.next_offset);
+                self.end.known = self.end.known.max(fetched.next_offset);
                 self.held.push(fetched);
                 io.step_again();
             }
@@ -280,7 +247,7 @@ impl PartitionReader {
         // A batch that cannot be redone whole is skipped whole, since some cells have the rest of its events.
         let resume = if wanted < kept.start { kept.start.max(self.progress.offset) } else { kept.start };
         self.mode = Mode::ReportingLoss { wanted, resume };
-        self.end_offset = kept.end;
+        self.end.known = kept.end;
         self.close_feed();
     }
 
@@ -455,7 +422,11 @@ impl PartitionReader {
     }
 
     pub(super) fn lag(&self) -> u64 {
-        self.end_offset.saturating_sub(self.progress.offset)
+        self.end.known.saturating_sub(self.progress.offset)
+    }
+
+    pub(super) fn is_followed(&self) -> bool {
+        self.plan.is_followed
     }
 
     pub(super) fn awaits_schema(&self) -> bool {
@@ -490,20 +461,12 @@ impl PartitionReader {
 
 /// The reader's questions for the log, which the surveyor asks.
 impl PartitionReader {
-    pub(super) fn is_reachable(&self) -> bool {
-        matches!(self.reach, Reach::Reachable)
-    }
-
-    pub(super) fn is_due_for_retry(&self, now: Now) -> bool {
-        self.end_request.is_none() && matches!(self.reach, Reach::Doubtful(retry_at) if now.steady >= retry_at)
-    }
-
     /// Whether a barrier or an idle check is waiting for the partition's end offset.
     pub(super) fn needs_end_offset(&self, now: Now) -> bool {
         let PartitionProgress { is_idle, time, .. } = self.progress;
-        let has_wanted_watermark = is_idle && PartitionWatermark::covers(time.watermark, self.plan.wanted_watermark);
+        let has_wanted_watermark = is_idle && time.watermark.covers(self.plan.wanted_watermark);
         let needs_idle_check = !has_wanted_watermark && self.activity.may_check(source_of(&self.statement), now);
-        self.is_reachable() && (needs_idle_check || self.barrier.as_ref().is_some_and(Barrier::needs_end))
+        self.end.is_reachable() && (needs_idle_check || self.barrier.as_ref().is_some_and(Barrier::needs_end))
     }
 
     pub(super) fn begin_end_request(&mut self, end: SharedAnswer<u64>, now: Now) {
@@ -513,7 +476,7 @@ impl PartitionReader {
         if self.activity.may_check(source_of(&self.statement), now) {
             self.activity.begin_check(end.clone(), self.plan.wanted_watermark);
         }
-        self.end_request = Some(end);
+        self.end.begin_request(end);
     }
 
     pub(super) fn needs_search(&self, now: Now) -> bool {
@@ -521,7 +484,7 @@ impl PartitionReader {
     }
 
     pub(super) fn is_due_for_search(&self, now: Now) -> bool {
-        let may_have_had_records = self.progress.offset > 0 && self.is_reachable();
+        let may_have_had_records = self.progress.offset > 0 && self.end.is_reachable();
         may_have_had_records && self.topic_check.as_ref().is_some_and(|check| check.is_due_for_search(now))
     }
 

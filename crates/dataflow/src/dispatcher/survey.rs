@@ -59,9 +59,9 @@ impl Surveyor {
         let is_due = now.is_past(self.last_end_request, END_OFFSET_INTERVAL);
         if self.ends.is_free() && (is_due || readers.values().any(|reader| reader.needs_end_offset(now))) {
             self.last_end_request = Some(now.steady);
-            ask_for_ends(&mut self.ends, &mut select(readers, PartitionReader::is_reachable), now, io);
+            ask_for_ends(&mut self.ends, &mut select(readers, |reader| reader.end.is_reachable()), now, io);
         }
-        let mut doubtful = select(readers, |reader| reader.is_due_for_retry(now));
+        let mut doubtful = select(readers, |reader| reader.end.is_due_for_retry(now));
         let sources = doubtful.chunk_by_mut(|a, b| a.statement.id == b.statement.id);
         for (slot, source) in self.retried_ends.iter_mut().filter(|slot| slot.is_free()).zip(sources) {
             ask_for_ends(slot, source, now, io);

@@ -35,6 +35,7 @@ pub(super) fn source_plan(body: &[u8]) -> Result<SourcePlan, postcard::Error> {
         pending_start_time: stored.pending_start_time,
         wanted_watermark: stored.wanted_watermark,
         min_timeline_watermark: Timestamp::BEGINNING,
+        is_followed: false,
         max_event_time: stored.max_event_time,
         waits_for: stored.waits_for,
     })

@@ -85,6 +85,8 @@ pub struct SourcePlan {
     pub wanted_watermark: PartitionWatermark,
     /// Every timeline that reads the source has moved this far on its own.
     pub min_timeline_watermark: Timestamp,
+    /// Whether an idle partition, of this source or of one on the same timeline, takes its time from the saved progress.
+    pub is_followed: bool,
     /// The latest event time that any partition has seen.
     pub max_event_time: Timestamp,
     /// Set if the source's events must wait in the cells: the watermark before which none waits, and the slowest stream

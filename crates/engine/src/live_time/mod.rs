@@ -207,7 +207,7 @@ impl LiveTime {
     }
 
     /// The timelines that have a running, order-dependent statement, shallowest first.
-    fn in_use(&self) -> impl Iterator<Item = &Arc<Timeline>> {
+    pub fn in_use(&self) -> impl Iterator<Item = &Arc<Timeline>> {
         self.clocks.iter().filter(|(_, clock)| clock.is_in_use()).map(|(timeline, _)| timeline)
     }
 

@@ -1,22 +1,62 @@
 //! Implements [`Appender`] with an idempotent producer, which keeps each partition's records in order and stores each
-//! once, whatever it must send again.
+//! once, whatever it must send again. A node's appenders share one producer, so that their records for one partition
+//! share a request.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::brokers::Brokers;
-use super::client::{Detached, KafkaContext, create, poll_for_deliveries, unavailable};
+use super::client::{Detached, KafkaContext, create, unavailable};
 use super::layout::Layout;
 use super::task_slots::Assignment;
 use crate::{Appender, Batch, LogError, Topic, WriterScope};
 
 const APPEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often a waiting append checks that it may go on.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const QUEUE_FULL_DELAY: Duration = Duration::from_millis(2);
+
+/// Reports to each append whether its records were delivered.
+#[derive(Default)]
+struct AppenderContext(KafkaContext);
+
+impl ClientContext for AppenderContext {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for AppenderContext {
+    /// Only failures are sent. The channel closes once all of an append's records have been reported.
+    type DeliveryOpaque = Arc<Sender<KafkaError>>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, failures: Self::DeliveryOpaque) {
+        if let Err((error, _)) = result {
+            _ = failures.send(error.clone());
+        }
+    }
+}
+
+type AppendProducer = Arc<Detached<ThreadedProducer<AppenderContext>>>;
+
+/// The producer that new appenders get. It is replaced after any failure.
+#[derive(Default)]
+pub(super) struct SharedProducer(Mutex<Option<AppendProducer>>);
 
 pub(super) struct KafkaAppender {
-    producer: Detached<BaseProducer<KafkaContext>>,
+    producer: AppendProducer,
+    shared: Arc<SharedProducer>,
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     assignment: Arc<Assignment>,
@@ -25,13 +65,22 @@ pub(super) struct KafkaAppender {
 
 impl KafkaAppender {
     pub(super) fn new(
+        shared: &Arc<SharedProducer>,
         brokers: &Arc<Brokers>,
         layout: &Arc<Layout>,
         assignment: &Arc<Assignment>,
         scope: WriterScope,
     ) -> Result<Self, LogError> {
+        let producer = match &mut *shared.0.lock() {
+            Some(producer) => producer.clone(),
+            none => {
+                let producer = create(&brokers.settings.for_appender(), AppenderContext::default())?;
+                none.insert(Arc::new(Detached::new(producer))).clone()
+            }
+        };
         Ok(Self {
-            producer: Detached::new(create(&brokers.settings.for_appender(), KafkaContext::default())?),
+            producer,
+            shared: shared.clone(),
             brokers: brokers.clone(),
             layout: layout.clone(),
             assignment: assignment.clone(),
@@ -39,40 +88,47 @@ impl KafkaAppender {
         })
     }
 
-    /// Fails if a record was not delivered, the task slot is lost, the log is closed, or the append has taken too long.
+    /// Fails if the task slot is lost, the log is closed, or the append has taken too long.
     fn check_can_continue(&self, began: Instant) -> Result<(), LogError> {
-        if let Some((topic, code)) = self.producer.context().undelivered.lock().first() {
-            return Err(LogError::Unavailable(format!("the topic {topic} did not take a record: {code}")));
-        }
         self.assignment.check(self.scope)?;
         if began.elapsed() > APPEND_TIMEOUT || self.brokers.is_closed() {
-            return Err(self.producer.context().timed_out("an append"));
+            return Err(self.producer.context().0.timed_out("an append"));
         }
         Ok(())
+    }
+
+    fn try_append(&self, appends: &[(Topic, Batch)]) -> Result<(), LogError> {
+        let began = Instant::now();
+        let (sender, failures) = mpsc::channel();
+        let sender = Arc::new(sender);
+        for (topic, batch) in appends {
+            let (name, partition) = self.layout.partition_of(topic);
+            for value in batch.iter() {
+                let record = || BaseRecord::<[u8], _, _>::with_opaque_to(&name, sender.clone());
+                while let Err((error, _)) = self.producer.send(record().partition(partition).payload(value)) {
+                    if error != KafkaError::MessageProduction(Code::QueueFull) {
+                        return Err(unavailable(error));
+                    }
+                    self.check_can_continue(began)?;
+                    std::thread::sleep(QUEUE_FULL_DELAY);
+                }
+            }
+        }
+        drop(sender);
+        loop {
+            match failures.recv_timeout(CHECK_INTERVAL) {
+                Ok(error) => return Err(unavailable(error)),
+                Err(RecvTimeoutError::Timeout) => self.check_can_continue(began)?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
     }
 }
 
 impl Appender for KafkaAppender {
     fn append(&mut self, appends: Vec<(Topic, Batch)>) -> Result<(), LogError> {
-        let began = Instant::now();
-        for (topic, batch) in &appends {
-            let (name, partition) = self.layout.partition_of(topic);
-            for value in batch.iter() {
-                let record = || BaseRecord::<[u8], _>::to(&name).partition(partition).payload(value);
-                while let Err((error, _)) = self.producer.send(record()) {
-                    if error != KafkaError::MessageProduction(Code::QueueFull) {
-                        return Err(unavailable(error));
-                    }
-                    self.check_can_continue(began)?;
-                    poll_for_deliveries(&self.producer, began);
-                }
-            }
-        }
-        tracing::debug!(scope = ?self.scope, "appending");
-        while self.producer.in_flight_count() > 0 {
-            self.check_can_continue(began)?;
-            poll_for_deliveries(&self.producer, began);
-        }
-        self.check_can_continue(began)
+        self.try_append(&appends).inspect_err(|_| {
+            self.shared.0.lock().take_if(|shared| Arc::ptr_eq(shared, &self.producer));
+        })
     }
 }

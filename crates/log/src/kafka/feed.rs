@@ -11,7 +11,7 @@ use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, TopicPartition};
 use super::client::{Detached, KafkaContext, create, poll_main_queue, unavailable};
@@ -34,6 +34,7 @@ pub(super) struct KafkaReader {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     wake: WakeFn,
+    config: ClientConfig,
     /// When a feed was last opened on each topic.
     opened: BTreeMap<Arc<str>, Instant>,
     /// Each consumer, with every partition that it has ever read. No consumer reads a partition twice, so that a
@@ -41,8 +42,8 @@ pub(super) struct KafkaReader {
     consumers: Vec<(SharedConsumer, BTreeSet<TopicPartition>)>,
 }
 
-fn new_consumer(brokers: &Brokers) -> Result<SharedConsumer, LogError> {
-    Ok(Arc::new(Detached::new(Arc::new(create(&brokers.settings.for_reader(), KafkaContext::default())?))))
+fn new_consumer(config: &ClientConfig) -> Result<SharedConsumer, LogError> {
+    Ok(Arc::new(Detached::new(Arc::new(create(config, KafkaContext::default())?))))
 }
 
 /// Now plus a random part of [`CHECK_INTERVAL`], so that a reader's feeds do not all make their checks at once.
@@ -52,7 +53,19 @@ fn jittered_now() -> Instant {
 
 impl KafkaReader {
     pub(super) fn new(brokers: &Arc<Brokers>, layout: &Arc<Layout>, wake: WakeFn) -> Self {
-        Self { brokers: brokers.clone(), layout: layout.clone(), wake, opened: BTreeMap::new(), consumers: Vec::new() }
+        Self {
+            brokers: brokers.clone(),
+            layout: layout.clone(),
+            wake,
+            config: brokers.settings.for_reader(),
+            opened: BTreeMap::new(),
+            consumers: Vec::new(),
+        }
+    }
+
+    /// Makes the reader's feeds get their records up to a tenth of a second later, which takes far fewer requests.
+    pub(super) fn lazy(self) -> Self {
+        Self { config: self.brokers.settings.for_lazy_reader(), ..self }
     }
 
     /// Opens a feed on a Kafka partition, at the offset `from`.
@@ -71,7 +84,7 @@ impl KafkaReader {
                 }
                 consumer
             }
-            None => self.consumers.push_mut((new_consumer(&self.brokers)?, [topic_partition.clone()].into())).0.clone(),
+            None => self.consumers.push_mut((new_consumer(&self.config)?, [topic_partition.clone()].into())).0.clone(),
         };
         self.opened.insert(topic_partition.0.clone(), Instant::now());
         let notifier = Notifier::new(self.wake.clone());
@@ -274,7 +287,7 @@ impl KafkaFeed {
 
     /// Moves the feed to a new consumer of its own, which reads from the offset `from`.
     fn replace_consumer(&mut self, from: u64) -> Result<(), LogError> {
-        let consumer = new_consumer(&self.brokers)?;
+        let consumer = new_consumer(&self.brokers.settings.for_reader())?;
         self.assigned = AssignedPartition::new(consumer, self.assigned.topic_partition.clone(), from, &self.notifier)?;
         Ok(())
     }

@@ -165,6 +165,12 @@ fn metadata_partition_count(task_slot_count: u32) -> u32 {
     1 + WriterScope::WRITERS_PER_CLUSTER + WriterScope::WRITERS_PER_TASK_SLOT * task_slot_count
 }
 
+/// Whether this metadata partition is that of a [lazily followed](WriterScope::LAZILY_FOLLOWED) writer.
+pub(super) fn is_followed_lazily(partition: i32) -> bool {
+    let index = (partition as u32).checked_sub(metadata_partition_count(0));
+    index.is_some_and(|index| index % WriterScope::WRITERS_PER_TASK_SLOT == WriterScope::LAZILY_FOLLOWED)
+}
+
 /// Encodes the Kafka key of a record in the metadata topic.
 pub(super) fn encode_metadata_key(key: MetadataKey) -> Vec<u8> {
     postcard::to_stdvec(&key.to_stored()).expect("memory takes three numbers")

@@ -9,7 +9,7 @@ use rdkafka::Message;
 use super::brokers::{Brokers, TopicPartition};
 use super::client::spawn;
 use super::feed::KafkaReader;
-use super::layout::{Layout, decode_metadata_key};
+use super::layout::{Layout, decode_metadata_key, is_followed_lazily};
 use crate::notifier::Parker;
 use crate::{LogError, MetadataStore, OffsetSpec};
 
@@ -48,12 +48,12 @@ impl MetadataFollower {
     fn follow(&self, brokers: &Arc<Brokers>, layout: &Arc<Layout>) -> Result<(), LogError> {
         let parker = Arc::new(Parker::default());
         let mut reader = KafkaReader::new(brokers, layout, parker.waker());
+        let mut lazy_reader = KafkaReader::new(brokers, layout, parker.waker()).lazy();
         let applied_offsets = self.applied_offsets.lock().clone();
-        let feeds = layout
-            .metadata_partitions()
-            .into_iter()
-            .zip(applied_offsets)
-            .map(|(topic_partition, from)| reader.follow(topic_partition, from));
+        let feeds = layout.metadata_partitions().into_iter().zip(applied_offsets).map(|(topic_partition, from)| {
+            let reader = if is_followed_lazily(topic_partition.1) { &mut lazy_reader } else { &mut reader };
+            reader.follow(topic_partition, from)
+        });
         let mut feeds = feeds.collect::<Result<Vec<_>, _>>()?;
         while !brokers.is_closed() {
             for feed in &mut feeds {

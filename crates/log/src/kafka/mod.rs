@@ -34,7 +34,7 @@ use crate::{
     Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention, Topic, Writer,
     WriterId, WriterScope,
 };
-use appender::KafkaAppender;
+use appender::{KafkaAppender, SharedProducer};
 use brokers::Brokers;
 use client::{Detached, KafkaContext, create, spawn};
 use feed::KafkaReader;
@@ -65,6 +65,7 @@ pub struct KafkaLog {
     receipts: Arc<KafkaReceipts>,
     /// The producer for [`Membership::announce`], which uses no transactions.
     announcer: Arc<BaseProducer<KafkaContext>>,
+    append_producer: Arc<SharedProducer>,
     assignment: Arc<Assignment>,
     /// Set by `join`. The channel disconnects once this node has left the consumer group.
     has_left: Mutex<Option<Receiver<()>>>,
@@ -114,6 +115,7 @@ impl KafkaLog {
             brokers: brokers.clone(),
             layout,
             follower,
+            append_producer: Arc::default(),
             assignment: Arc::default(),
             has_left: Mutex::default(),
             node_id: fastrand::u64(..),
@@ -216,7 +218,7 @@ impl Producers for KafkaLog {
     }
 
     fn appender(&self, scope: WriterScope) -> Result<Box<dyn Appender>, LogError> {
-        Ok(Box::new(KafkaAppender::new(&self.brokers, &self.layout, &self.assignment, scope)?))
+        Ok(Box::new(KafkaAppender::new(&self.append_producer, &self.brokers, &self.layout, &self.assignment, scope)?))
     }
 }
 

@@ -155,6 +155,13 @@ impl KafkaSettings {
         config
     }
 
+    /// For a consumer whose records may wait, so that one fetch brings many.
+    pub(super) fn for_lazy_reader(&self) -> ClientConfig {
+        let mut config = self.for_reader();
+        config.set("fetch.min.bytes", "1000000");
+        config
+    }
+
     /// For the consumer that joins the group which assigns the task slots.
     pub(super) fn for_member(&self) -> ClientConfig {
         let classic = [
@@ -184,14 +191,11 @@ impl KafkaSettings {
     /// For a producer that appends outside transactions. A record that failed or timed out while a later one arrived
     /// would leave a gap, so no record times out, and any failure stops the producer.
     pub(super) fn for_appender(&self) -> ClientConfig {
-        let defaults = [
-            ("linger.ms", "0"),
-            ("retry.backoff.ms", "10"),
-            ("delivery.report.only.error", "true"),
-            ("queue.buffering.max.kbytes", "65536"),
-        ];
+        // The linger lets the batches that a node's dispatchers make of one burst share their requests.
+        let defaults = [("linger.ms", "2"), ("retry.backoff.ms", "10"), ("queue.buffering.max.kbytes", "65536")];
         let fixed = [
             ("enable.idempotence", "true"),
+            ("delivery.report.only.error", "false"),
             ("enable.gapless.guarantee", "true"),
             ("message.timeout.ms", "0"),
             ("message.send.max.retries", "2147483647"),
