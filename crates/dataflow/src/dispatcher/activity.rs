@@ -93,11 +93,12 @@ pub(super) struct Barrier {
     noticed_at: Instant,
     /// The offset to read up to, once it has been asked for.
     end: Option<SharedAnswer<u64>>,
+    is_overdue: bool,
 }
 
 impl Barrier {
     pub(super) fn new(version: Version, now: Now) -> Self {
-        Self { version, noticed_at: now.steady, end: None }
+        Self { version, noticed_at: now.steady, end: None, is_overdue: false }
     }
 
     pub(super) fn needs_end(&self) -> bool {
@@ -106,6 +107,11 @@ impl Barrier {
 
     pub(super) fn set_end(&mut self, end: SharedAnswer<u64>) {
         self.end = Some(end);
+    }
+
+    /// Returns true the first time that it is called after the timeout.
+    pub(super) fn becomes_overdue(&mut self, now: Now) -> bool {
+        now.since(self.noticed_at) > BARRIER_TIMEOUT && !std::mem::replace(&mut self.is_overdue, true)
     }
 
     pub(super) fn is_reached(&self, offset: u64, now: Now) -> bool {

@@ -143,6 +143,14 @@ impl PartitionReader {
         } else if self.barrier.is_none() && self.progress.barrier_version <= catalog.version && due > catalog.version {
             self.barrier = Some(Barrier::new(due, now));
         }
+        if self.is_redoing() && self.barrier.as_mut().is_some_and(|barrier| barrier.becomes_overdue(now)) {
+            let (stream, partition) = (self.statement.name(), self.partition);
+            tracing::warn!(
+                stream,
+                partition,
+                "a change of the catalog waits until a half-written batch can be read again"
+            );
+        }
         if matches!(self.mode, Mode::Reading) {
             let PartitionProgress { offset, is_held_up, .. } = self.progress;
             if let Some(barrier) = self.barrier.take_if(|barrier| is_held_up || barrier.is_reached(offset, now)) {
@@ -262,7 +270,9 @@ impl PartitionReader {
 
     /// Whether the records of the next batch are all here, checked, and have their schemas.
     fn is_ready(&mut self) -> bool {
-        let is_checked = self.topic_check.as_ref().is_none_or(|check| check.has_passed(self.plan.partitions.len()));
+        // A redo moves no watermark anew, and the coordinator adds partitions only after it.
+        let is_counted = |check: &TopicCheck| self.is_redoing() || check.has_counted(self.plan.partitions.len());
+        let is_checked = self.topic_check.as_ref().is_none_or(|check| check.is_same_topic() && is_counted(check));
         let is_whole = match self.mode {
             Mode::Reading => !self.held.is_empty() && !self.flow.is_paused() && !self.is_stopped,
             Mode::Redoing(_) => !self.wants_records(),

@@ -47,8 +47,9 @@ pub(super) struct Surveyor {
     ends: Slot<u64>,
     last_end_request: Option<Instant>,
     retried_ends: [Slot<u64>; MAX_RETRIES],
-    searches_for_records: Slot<u64>,
-    searches_in_pauses: Slot<u64>,
+    /// For the reachable partitions whose records wait for the answer.
+    prompt_searches: Slot<u64>,
+    other_searches: Slot<u64>,
     counts: Slot<Option<u32>>,
 }
 
@@ -66,8 +67,11 @@ impl Surveyor {
         for (slot, source) in self.retried_ends.iter_mut().filter(|slot| slot.is_free()).zip(sources) {
             ask_for_ends(slot, source, now, io);
         }
-        search(&mut self.searches_for_records, select(readers, |reader| reader.needs_search(now)), now, io);
-        search(&mut self.searches_in_pauses, select(readers, |reader| reader.is_due_for_search(now)), now, io);
+        let is_prompt = |reader: &PartitionReader| reader.needs_search(now) && reader.end.is_reachable();
+        search(&mut self.prompt_searches, select(readers, is_prompt), now, io);
+        let is_due =
+            |reader: &PartitionReader| reader.is_due_for_search(now) || reader.needs_search(now) && !is_prompt(reader);
+        search(&mut self.other_searches, select(readers, is_due), now, io);
         let mut uncounted = select(readers, |reader| reader.needs_count(now));
         if self.counts.is_free() && !uncounted.is_empty() {
             let sources = Vec::from_iter(uncounted.chunk_by_mut(|a, b| a.statement.id == b.statement.id));

@@ -64,11 +64,15 @@ impl TopicCheck {
         }
     }
 
-    /// Whether the held records may be dispatched under a plan with this many partitions.
-    pub(super) fn has_passed(&self, planned_count: usize) -> bool {
-        let is_current = |count: Count| self.last_arrival <= Some(count.asked_at + count.lifetime);
+    /// Whether the held records are from the same topic as those before.
+    pub(super) fn is_same_topic(&self) -> bool {
         self.identity == Identity::Confirmed
-            && self.count.is_some_and(|count| is_current(count) && count.partitions <= Some(planned_count as u32))
+    }
+
+    /// Whether the topic had no more than this many partitions when the held records came.
+    pub(super) fn has_counted(&self, planned_count: usize) -> bool {
+        let is_current = |count: Count| self.last_arrival <= Some(count.asked_at + count.lifetime);
+        self.count.is_some_and(|count| is_current(count) && count.partitions <= Some(planned_count as u32))
     }
 
     /// Whether held records wait for a search.
