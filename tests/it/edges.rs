@@ -200,6 +200,8 @@ fn the_pipeline_examples_gauges_get_filters() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/pipeline");
     let server = Server::start(&scratch, &[]);
     server.create(&std::fs::read_to_string(format!("{folder}/program.cepsl")).unwrap());
+    // An edge that starts before the controller has taken the stream up is probed first, which takes seconds.
+    eventually("the first withdrawal", || messages(&server, "gauges").pop());
     let edges = [["inlet", "900", "60"], ["outlet", "890", "60"]].map(|arguments| {
         let mut gauge = std::process::Command::new(format!("{folder}/gauge"))
             .args(arguments)

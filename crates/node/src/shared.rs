@@ -94,17 +94,16 @@ impl Shared {
 
     /// Refreshes the cached copy of a metadata record, and wakes whatever depends on the record.
     fn on_metadata_change(&self, key: MetadataKey) {
-        let wake_dispatchers = || self.wake(|role| matches!(role, Role::Dispatcher(_)));
         if PROGRESS.key_of(key).is_some() {
             self.wake(|role| role == Role::Coordinator);
         } else if SOURCE_PLANS.key_of(key).is_some() {
-            wake_dispatchers();
+            self.wake(|role| matches!(role, Role::Dispatcher(_)));
         } else if APPLIED.key_of(key).is_some() {
             // The record is read under the channel's lock, so that an older value cannot overwrite a newer one.
             self.applied_version.send_modify(|applied_version| {
                 *applied_version = APPLIED.get(self.metadata(), ()).ok().flatten().unwrap_or_default().version
             });
-            wake_dispatchers();
+            self.wake(|role| matches!(role, Role::Dispatcher(_) | Role::EdgeController));
         } else if let Some(task_slot) = SUSPENSIONS.key_of(key) {
             *self.suspended.entry(task_slot).or_default() =
                 SUSPENSIONS.get(self.metadata(), task_slot).ok().flatten().unwrap_or_default();
