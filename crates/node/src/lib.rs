@@ -32,6 +32,7 @@ mod shared;
 mod status;
 mod suspensions;
 mod task_slots;
+mod timed_run;
 mod topic_prefixes;
 mod trial;
 mod watcher;

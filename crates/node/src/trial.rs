@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surmise_dataflow::{NodeError, lineage_json};
-use surmise_engine::{
-    Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts, Watermarks,
-};
+use surmise_engine::{Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts};
 use surmise_event::{Event, Timestamp};
 use surmise_runtime::Driver;
 
 use crate::node::Node;
 use crate::sample::Sample;
+use crate::timed_run::advance_to_watermark;
 
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The limit on runs, and on the rows of one event. It is divided evenly among a trial's statements.
@@ -35,28 +34,6 @@ pub struct TrialOutcome {
     pub step_counts: Vec<Option<StepCounts>>,
     /// The statements that exceeded their budget.
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
-}
-
-/// Feeds the queued events, advances every source of `all_statements` to the watermark, and passes each resulting row
-/// to `on_row`. Returns false if the deadline has passed, in which case the work may be unfinished.
-pub(crate) fn advance_to_watermark(
-    deadline: Instant,
-    driver: &mut Driver,
-    all_statements: &Change,
-    watermark: Timestamp,
-    output: &mut Output,
-    mut on_row: impl FnMut(Row),
-) -> bool {
-    let sources = all_statements.added.iter().take_while(|statement| statement.source().is_some());
-    driver.advance(Watermarks::of_sources(sources.map(|statement| (statement.id, watermark)).collect()));
-    loop {
-        driver.step(output);
-        output.rows.drain(..).for_each(&mut on_row);
-        let is_in_time = Instant::now() <= deadline;
-        if driver.is_idle() || !is_in_time {
-            return is_in_time;
-        }
-    }
 }
 
 impl Node {

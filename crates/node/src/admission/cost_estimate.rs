@@ -9,7 +9,7 @@ use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{self, Query};
 use surmise_runtime::Driver;
 
-use crate::trial::advance_to_watermark;
+use crate::timed_run::advance_to_watermark;
 
 /// A run over the sample ends after this long.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
