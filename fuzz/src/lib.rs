@@ -1,7 +1,7 @@
 //! The helpers that the fuzz targets in `bin` share. `scripts/fuzz` runs those targets.
 
-use surmise_engine::{Budget, Change, Engine, Output, Watermarks};
-use surmise_event::{Duration, Event, Header, Order, Origin, Timestamp, Type, Value};
+use surmise_engine::{Budget, Change, Engine, FeedOrder, Output, Watermarks};
+use surmise_event::{Batch, Duration, Header, Order, Origin, Timestamp, Type, Value};
 
 /// An engine with the change's statements. Its budget is small, so that no statement can make a fuzzing run slow.
 pub fn engine_of(change: &Change) -> Engine {
@@ -32,8 +32,11 @@ pub fn exercise(engine: &mut Engine, change: &Change) {
             let origin = Origin { source: source.id, partition: 0, offset: number as u64 };
             let order = Order { time, stream: source.id, origin, tie: 0 };
             let header = Header { order, probability: 1.0, version: change.version, late: false };
-            let values = source.definition.schema().columns.iter().map(|column| value(column.kind));
-            engine.push(Event::new(header, values), &mut output);
+            let values = Vec::from_iter(source.definition.schema().columns.iter().map(|column| value(column.kind)));
+            let mut batch = Batch::default();
+            batch.reset(values.len());
+            batch.push(header, &values);
+            engine.feed(&batch, &[0], FeedOrder::Unordered, &mut output);
         }
     }
     let watermarks = Watermarks::of_sources(sources.map(|source| (source.id, Timestamp::clamped(6_500_000))).collect());

@@ -46,7 +46,7 @@ pub use metadata::{
     APPLIED, CellSuspensions, PROGRESS, PartitionProgress, PartitionStart, SOURCE_PLANS, START_TIMES,
     SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, task_slot_of,
 };
-pub use payloads::{LogMessage, SPREAD_HEADER, decoder_of, outgoing_batch, schema_file, source_of, topic_of};
+pub use payloads::{LogMessage, SPREAD_HEADER, decoder_of, outgoing_batch, row_id, schema_file, source_of, topic_of};
 pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, was_rejected};
 pub use report::{CellLoad, CellTotals, EventCounts, Report};
 pub use role::Role;

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use surmise_engine::Statement;
 use surmise_lang::plan::Source;
 use surmise_log::{Batch, Capabilities, Fetched, Record, Topic};
@@ -71,4 +72,13 @@ pub fn outgoing_batch(statement: &Statement) -> Batch {
         batch.set_key_and_headers(None, [(&b"content-type"[..], CLOUD_EVENT_TYPE.as_bytes())].into_iter());
     }
     batch
+}
+
+/// The id in a row's JSON.
+pub fn row_id(json: &[u8]) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Row<'a> {
+        id: &'a str,
+    }
+    serde_json::from_slice(json).ok().map(|Row { id }| id)
 }

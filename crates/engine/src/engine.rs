@@ -1,4 +1,4 @@
-//! The [`Engine`]: how it applies catalog changes, takes single events, and publishes rows.
+//! The [`Engine`]: how it applies catalog changes, and publishes rows.
 //! Its other methods are in `advance.rs` (watermarks), `feed.rs` (batches), `snapshot.rs` and `inspect.rs`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -23,7 +23,7 @@ const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 
 /// Runs the statements of one cell of a grid. Its rows are a pure function of the calls made to it.
 ///
-/// A plain filter sees an event as soon as the event is pushed. Every other statement depends on order, and belongs to
+/// A plain filter sees an event as soon as the event is fed. Every other statement depends on order, and belongs to
 /// the **stage** of its timeline, which buffers events until a watermark passes them.
 ///
 /// # Order of calls
@@ -233,18 +233,10 @@ impl Engine {
         destination.and_then(|index| self.stages[index].as_mut()).map_or(&mut self.filters, |stage| &mut stage.matcher)
     }
 
-    /// Takes one event. Plain filters process it at once. Each stage that reads its stream buffers it, unless the event
-    /// is flagged late or is before the stage's watermark.
+    /// Gives a row to every reader of its stream. `is_fed` is false for a row of an advancing stage. Such a row never
+    /// counts as behind the watermarks, whatever its time.
     #[inline]
-    pub fn push(&mut self, event: Event, output: &mut Output) {
-        self.deliver(event, true, output);
-        self.deliver_derived(true, output);
-    }
-
-    /// Gives an event to every reader of its stream. `is_pushed` is false for a row of an advancing stage. Such a row
-    /// never counts as behind the watermarks, whatever its time.
-    #[inline]
-    fn deliver(&mut self, event: Event, is_pushed: bool, output: &mut Output) {
+    fn deliver(&mut self, event: Event, is_fed: bool, output: &mut Output) {
         let mut last_stage = None;
         let mut has_filters = false;
         for destination in self.readers.of(event.header()) {
@@ -259,7 +251,7 @@ impl Engine {
             }
         }
         if has_filters {
-            self.run_filters(&event.as_event_ref(), &mut ProbeBatch::default(), std::iter::empty, is_pushed, output);
+            self.run_filters(&event.as_event_ref(), &mut ProbeBatch::default(), std::iter::empty, is_fed, output);
         }
         if let Some(index) = last_stage {
             enqueue(&mut self.stages, index, event);
@@ -267,7 +259,7 @@ impl Engine {
     }
 
     /// Runs the plain filters on an event and publishes their rows. `upcoming` lists the events that follow, so that
-    /// the matcher can probe its index for them in advance and keep the results in `preview`. `is_pushed` is as for
+    /// the matcher can probe its index for them in advance and keep the results in `preview`. `is_fed` is as for
     /// `deliver`.
     #[inline]
     pub(crate) fn run_filters<'a, I: Iterator<Item = UpcomingEvent<'a>>>(
@@ -275,11 +267,11 @@ impl Engine {
         event: &EventRef<'a>,
         preview: &mut ProbeBatch<'a>,
         upcoming: impl FnOnce() -> I,
-        is_pushed: bool,
+        is_fed: bool,
         output: &mut Output,
     ) {
         let is_behind = |timeline: &Timeline| {
-            is_pushed && timeline.sources.len() > 1 && event.time() < self.watermarks.of_filters(timeline, self.grid)
+            is_fed && timeline.sources.len() > 1 && event.time() < self.watermarks.of_filters(timeline, self.grid)
         };
         self.filters.push(event, preview, upcoming, &mut |matched| {
             // A plain filter has no state to check against a budget.
@@ -292,9 +284,9 @@ impl Engine {
 
     /// Delivers the queued rows to their readers, and then any rows that those readers give.
     #[inline]
-    pub(crate) fn deliver_derived(&mut self, is_pushed: bool, output: &mut Output) {
+    pub(crate) fn deliver_derived(&mut self, is_fed: bool, output: &mut Output) {
         while let Some(event) = self.derived.pop_front() {
-            self.deliver(event, is_pushed, output);
+            self.deliver(event, is_fed, output);
         }
     }
 

@@ -32,8 +32,11 @@ struct SliceEnd {
 }
 
 impl Engine {
-    /// Has the effect of `push` for the batch's events at `indexes`, which must ascend. Returns how many it consumed.
-    /// That is fewer than all, but at least one, if they gave a slice's worth of rows: feed the rest in another call.
+    /// Takes the batch's events at `indexes`, which must ascend. Plain filters process them at once. Each stage that
+    /// reads their stream buffers them, unless they are flagged late or are before the stage's watermark.
+    ///
+    /// Returns how many it consumed. That is fewer than all, but at least one, if they gave a slice's worth of rows:
+    /// feed the rest in another call.
     pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
         let end = SliceEnd {

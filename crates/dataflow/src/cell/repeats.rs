@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
-use serde::Deserialize;
 use surmise_engine::{Forward, Output, Row};
 use surmise_event::{StreamId, Timestamp};
 use surmise_log::{Log, LogError, OffsetSpec, Topic};
 
 use crate::error::NodeError;
 use crate::io::{Io, Pending};
+use crate::payloads::row_id;
 
 const KEY_BYTES: usize = size_of::<u128>();
 
@@ -99,12 +99,6 @@ impl CommittedRows {
     }
 }
 
-/// The one field that is read from a row's JSON.
-#[derive(Deserialize)]
-struct RowId<'a> {
-    id: &'a str,
-}
-
 /// Reads the ids of all the statement's retained rows. Blocks on the log.
 fn read_ids(log: &dyn Log, statement: StreamId) -> Result<HashSet<u128>, NodeError> {
     let topic = Topic::Output(statement.0);
@@ -116,8 +110,7 @@ fn read_ids(log: &dyn Log, statement: StreamId) -> Result<HashSet<u128>, NodeErr
         if fetched.next_offset <= offset {
             return Err(LogError::Unavailable("an open transaction hides committed rows".to_owned()).into());
         }
-        let rows = fetched.records().filter_map(|record| serde_json::from_slice(record.bytes).ok());
-        ids.extend(rows.filter_map(|RowId { id }| u128::from_str_radix(id, 16).ok()));
+        ids.extend(fetched.records().filter_map(|record| u128::from_str_radix(row_id(record.bytes)?, 16).ok()));
         offset = fetched.next_offset;
     }
     Ok(ids)

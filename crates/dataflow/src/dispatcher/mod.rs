@@ -48,7 +48,6 @@ const LAZY_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// The worker that reads one task slot's partitions.
 pub struct Dispatcher {
     context: Context,
-    sender: Sender,
     catalog: CatalogFollower,
     /// By source and partition.
     readers: BTreeMap<(StreamId, u32), PartitionReader>,
@@ -77,8 +76,8 @@ impl Dispatcher {
     /// Follows the catalog and the coordinator's plans. Readers that this opens go on from `inheritance`.
     fn follow_coordinator(&mut self, mut inheritance: Inheritance, now: Now, io: &mut Io) -> Result<(), NodeError> {
         let Context { log, metadata, .. } = &self.context;
-        let is_own =
-            |source, partition| task_slot_of(source, partition, log.grid_size.cells()) == self.sender.task_slot;
+        let task_slot = self.writer.sender.task_slot;
+        let is_own = |source, partition| task_slot_of(source, partition, log.grid_size.cells()) == task_slot;
         let update = self.catalog.follow(&self.context)?;
         for source in update.dropped {
             self.readers.retain(|(id, _), _| *id != source.id);
@@ -101,8 +100,8 @@ impl Dispatcher {
                     continue;
                 }
                 let saved = plan.progress(metadata, id, partition)?;
-                let mut reader = PartitionReader::new(&source, partition, &plan, saved, &self.context, now);
-                reader.inherit(inheritance.take(id, partition, &saved));
+                let inherited = inheritance.take(id, partition, &saved);
+                let reader = PartitionReader::new(&source, partition, &plan, saved, inherited, &self.context, now);
                 self.readers.insert((id, partition), reader);
             }
         }
@@ -132,6 +131,9 @@ impl Dispatcher {
 
     /// Commits the progress that has changed, if that is urgent or due.
     fn checkpoint(&mut self, now: Now, io: &mut Io) {
+        if io.is_committing() {
+            return;
+        }
         let max_waiting = self.context.settings.max_waiting_events;
         let is_lazy = self.context.log.has_peers
             && !now.is_past(self.last_records, CHECKPOINT_INTERVAL / 2)
@@ -140,7 +142,7 @@ impl Dispatcher {
         let is_due = io.is_stopping()
             || now.is_past(self.last_checkpoint, interval)
             || self.readers.values().any(|reader| reader.has_urgent_progress(max_waiting));
-        if io.is_committing() || !is_due {
+        if !is_due {
             return;
         }
         let mut transaction = std::mem::take(&mut self.pending_clears);
@@ -152,8 +154,8 @@ impl Dispatcher {
             && let Some(ends) = self.shard_ends.take_new_tails(!transaction.is_empty(), now)
             && ends != self.saved.tail_offsets
         {
-            self.saved = DispatcherState { tail_offsets: ends, tail_epoch: self.sender.epoch, ..self.saved };
-            transaction.push(DISPATCHERS.set(self.sender.task_slot, &self.saved));
+            self.saved = DispatcherState { tail_offsets: ends, tail_epoch: self.writer.sender.epoch, ..self.saved };
+            transaction.push(DISPATCHERS.set(self.writer.sender.task_slot, &self.saved));
         }
         if !transaction.is_empty() {
             self.last_checkpoint = Some(now.steady);
@@ -178,7 +180,6 @@ impl Worker for Dispatcher {
         let sender = Sender { task_slot: *task_slot, epoch: saved.epoch };
         let mut dispatcher = Self {
             context: context.clone(),
-            sender,
             catalog,
             readers: BTreeMap::new(),
             writer: BatchWriter::new(context, sender),

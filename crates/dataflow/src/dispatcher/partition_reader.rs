@@ -73,21 +73,28 @@ pub(super) struct PartitionReader {
 }
 
 impl PartitionReader {
+    /// Goes on from the `saved` progress, and from what the dispatcher's predecessors wrote after it.
     pub(super) fn new(
         statement: &Arc<Statement>,
         partition: u32,
         plan: &Arc<SourcePlan>,
         saved: PartitionProgress,
+        PartitionInheritance { progress, redo }: PartitionInheritance,
         context: &Context,
         now: Now,
     ) -> Self {
+        // Nothing watched the partition while it had no reader, so it is not known to be idle.
+        let progress = PartitionProgress { is_idle: false, ..progress.unwrap_or(saved) };
+        if !redo.is_empty() {
+            tracing::info!(stream = statement.name(), partition, "finishing a batch");
+        }
         Self {
             statement: statement.clone(),
             partition,
             topic: topic_of(&context.log, statement, partition),
             plan: plan.clone(),
-            mode: Mode::Reading,
-            progress: saved,
+            mode: if redo.is_empty() { Mode::Reading } else { Mode::Redoing(redo.into()) },
+            progress,
             saved,
             is_stopped: false,
             feed: None,
@@ -96,20 +103,9 @@ impl PartitionReader {
             topic_check: context.log.has_user_topics.then(TopicCheck::default),
             activity: Activity::new(now),
             barrier: None,
-            flow: Flow::new(0, Timestamp::BEGINNING),
+            flow: Flow::new(progress.waiting_events, progress.time.newest),
             end: EndOffset::new(saved.offset),
             broadcast: None,
-        }
-    }
-
-    /// Goes on from what the dispatcher's predecessors wrote after the saved progress.
-    pub(super) fn inherit(&mut self, PartitionInheritance { progress, redo }: PartitionInheritance) {
-        // Nothing watched the partition while it had no reader, so it is not known to be idle.
-        self.progress = PartitionProgress { is_idle: false, ..progress.unwrap_or(self.saved) };
-        self.flow = Flow::new(self.progress.waiting_events, self.progress.time.newest);
-        if !redo.is_empty() {
-            tracing::info!(stream = self.statement.name(), partition = self.partition, "finishing a batch");
-            self.mode = Mode::Redoing(redo.into());
         }
     }
 

@@ -14,6 +14,11 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two requests.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
+pub(super) fn ask_for_ends(context: &Context, io: &mut Io) -> Pending<Vec<u64>> {
+    let shard_logs = context.shard_logs();
+    io.ask(move |log| Ok(log.offsets(&shard_logs, OffsetSpec::End)?))
+}
+
 #[derive(Default)]
 pub(super) struct ShardEnds {
     request: Option<Pending<Vec<u64>>>,
@@ -40,8 +45,7 @@ impl ShardEnds {
         }
         let interval = if self.allowance <= max_lag / 8 { MIN_INTERVAL } else { REFRESH_INTERVAL };
         if self.request.is_none() && now.is_past(self.asked_at, interval) {
-            let shard_logs = context.shard_logs();
-            self.request = Some(io.ask(move |log| Ok(log.offsets(&shard_logs, OffsetSpec::End)?)));
+            self.request = Some(ask_for_ends(context, io));
             self.asked_at = Some(now.steady);
             self.written_since_asking = 0;
         }

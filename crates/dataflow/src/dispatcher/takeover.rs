@@ -9,8 +9,9 @@
 use std::collections::BTreeMap;
 
 use surmise_event::StreamId;
-use surmise_log::{LogError, OffsetSpec, Topic};
+use surmise_log::{LogError, Topic};
 
+use super::shard_ends::ask_for_ends;
 use crate::context::Context;
 use crate::error::NodeError;
 use crate::frame::{BatchHeader, Frame, FrameWriter, Sender};
@@ -43,11 +44,6 @@ struct Tail {
     end: u64,
     /// The highest epoch of this task slot so far, below which the shard's cells ignore frames.
     claimed_epoch: u64,
-}
-
-fn ask_for_ends(context: &Context, io: &mut Io) -> Pending<Vec<u64>> {
-    let shard_logs = context.shard_logs();
-    io.ask(move |log| Ok(log.offsets(&shard_logs, OffsetSpec::End)?))
 }
 
 impl Takeover {

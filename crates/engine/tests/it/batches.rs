@@ -1,4 +1,4 @@
-//! Tests that events fed in batches, whether declared in order or not, give the same rows as events pushed one by one.
+//! Tests that events fed in batches, whether declared in order or not, give the same rows as events fed one by one.
 
 use fastrand::Rng;
 use surmise_engine::{Budget, Catalog, Engine, FeedOrder, Output, Watermarks};
@@ -6,7 +6,7 @@ use surmise_event::{Batch, Event, Timestamp};
 
 use crate::cluster::Cluster;
 use crate::generate::Profile::{Alerting, Chain, HotKey, Layered, ManySimilar, Mixed};
-use crate::harness::{Harness, advance_fully, json};
+use crate::harness::{Harness, advance_fully, feed_one, json};
 use crate::properties::{assert_same, for_scripts, without_changes};
 
 /// Lets `run` drive a new engine, ends the input, and returns the rows as sorted JSON. The last argument of `run` makes
@@ -27,10 +27,10 @@ fn sorted_rows(
     lines
 }
 
-fn rows_when_pushed(catalog: &Catalog, events: &[Event]) -> Vec<String> {
+fn rows_one_by_one(catalog: &Catalog, events: &[Event]) -> Vec<String> {
     sorted_rows(catalog, |engine, output, _| {
         for event in events {
-            engine.push(event.clone(), output);
+            feed_one(engine, event, output);
         }
     })
 }
@@ -64,7 +64,7 @@ fn batches_give_the_rows_of_single_events() {
         let is_published = |event: &Event| catalog.get(event.stream()).is_some_and(|stream| stream.source().is_some());
         let mut events: Vec<_> = log.into_iter().map(|(_, event)| event).filter(is_published).collect();
         events.sort_by_key(|event| *event.order());
-        let expected = rows_when_pushed(&catalog, &events);
+        let expected = rows_one_by_one(&catalog, &events);
         assert_same(&expected, &rows_when_fed(&catalog, &events, &mut Rng::with_seed(seed)));
         coverage.add("rows", expected.len());
         Some(())
@@ -84,7 +84,7 @@ fn events_that_concern_hundreds_of_subscriptions_lose_no_row() {
     };
     let mut harness = Harness::new(&(0..300).map(statement).collect::<String>());
     let events: Vec<_> = (0..200).map(|n| harness.event(n / 70 * 5_000, 0, n % 11)).collect();
-    let expected = rows_when_pushed(&harness.catalog, &events);
+    let expected = rows_one_by_one(&harness.catalog, &events);
     assert_eq!(expected.len(), 600 * events.iter().zip(0..).filter(|(_, n)| n % 11 <= 9).count());
     assert_same(&expected, &rows_when_fed(&harness.catalog, &events, &mut Rng::with_seed(1)));
 }

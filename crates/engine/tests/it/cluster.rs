@@ -11,7 +11,7 @@ use surmise_engine::{
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Version};
 
 use crate::generate::{Action, Script, SourceEvent};
-use crate::harness::{advance_fully, json};
+use crate::harness::{advance_fully, feed_one, json};
 use crate::model::Subscription;
 
 /// A script that exceeds this budget or `MAX_ROWS` is too big for the naive evaluator, and is abandoned.
@@ -236,7 +236,7 @@ impl Cluster {
                 self.queues.remove(&(receiver, sender));
             }
             self.call(receiver, |engine, output| match message {
-                Message::Event(event) => engine.push(event, output),
+                Message::Event(event) => feed_one(engine, &event, output),
                 Message::Watermarks(watermarks) => advance_fully(engine, &watermarks, output),
             });
         }

@@ -1,7 +1,7 @@
 //! A harness for tests that spell out their own events: one engine over one stream, `s (key, x, ts)`.
 
-use surmise_engine::{Budget, Catalog, Engine, Output, Row, Watermarks};
-use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Value};
+use surmise_engine::{Budget, Catalog, Engine, FeedOrder, Output, Row, Watermarks};
+use surmise_event::{Batch, Event, Header, Order, Origin, StreamId, Timestamp, Value};
 
 /// A test calls `push` and `advance`, with times in milliseconds, and then reads the rows with `data`.
 pub(crate) struct Harness {
@@ -52,7 +52,7 @@ impl Harness {
 
     pub(crate) fn push(&mut self, millis: i64, key: i64, x: i64) {
         let event = self.event(millis, key, x);
-        self.engine.push(event, &mut self.output);
+        feed_one(&mut self.engine, &event, &mut self.output);
     }
 
     /// Makes the stream's next event, without pushing it.
@@ -62,7 +62,7 @@ impl Harness {
 
     pub(crate) fn push_values(&mut self, millis: i64, values: Vec<Value>) {
         let event = self.event_of(millis, values);
-        self.engine.push(event, &mut self.output);
+        feed_one(&mut self.engine, &event, &mut self.output);
     }
 
     fn event_of(&mut self, millis: i64, mut values: Vec<Value>) -> Event {
@@ -99,4 +99,12 @@ pub(crate) fn json(row: &Row) -> String {
     let mut line = Vec::new();
     row.write_json(&mut line);
     String::from_utf8(line).unwrap()
+}
+
+/// Feeds an event in a batch of its own.
+pub(crate) fn feed_one(engine: &mut Engine, event: &Event, output: &mut Output) {
+    let mut batch = Batch::default();
+    batch.reset(event.values().len() - usize::from(event.header().is_restricted()));
+    batch.push(*event.header(), event.values());
+    assert_eq!(engine.feed(&batch, &[0], FeedOrder::Unordered, output), 1);
 }

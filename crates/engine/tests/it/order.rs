@@ -10,7 +10,7 @@ use surmise_event::{Event, Header, Order, Origin, Timestamp, Value};
 use crate::cluster::Cluster;
 use crate::generate::Profile::{self, Alerting, Layered, Mixed};
 use crate::generate::{Action, Script};
-use crate::harness::Harness;
+use crate::harness::{Harness, feed_one};
 use crate::model::{self, COLUMNS, Connector, Emit, Expr, Member, SECOND, Step, Stream, Subscription};
 use crate::properties::{Coverage, assert_same, compare_with_naive, for_scripts, forms};
 
@@ -185,7 +185,8 @@ fn stored_row(harness: &Harness, late: bool) -> Event {
 fn a_waiting_row_of_format_1_that_time_completed_goes_by_its_own_stream() {
     let mut harness = Harness::new(AFTER_WINDOWS);
     harness.push(0, 0, 1);
-    harness.engine.push(stored_row(&harness, false), &mut harness.output);
+    let row = stored_row(&harness, false);
+    feed_one(&mut harness.engine, &row, &mut harness.output);
     harness.restart();
     harness.advance(5_000);
     assert_eq!(harness.data("o"), [json!({"a": 7, "b": 1})]);
@@ -199,7 +200,7 @@ fn the_origin_of_a_row_that_time_completed_is_in_no_id() {
         if is_deserialized {
             row = postcard::from_bytes(&postcard::to_stdvec(&row).unwrap()).unwrap();
         }
-        harness.engine.push(row, &mut harness.output);
+        feed_one(&mut harness.engine, &row, &mut harness.output);
         (harness.output.rows[0].id, harness.output.rows[0].event.order().origin)
     });
     assert_eq!(stored.0, deserialized.0);

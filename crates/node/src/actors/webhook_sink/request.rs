@@ -6,7 +6,7 @@ use std::time::Duration;
 use awc::http::StatusCode;
 use awc::{Client, Connector};
 use futures_util::FutureExt;
-use serde::Deserialize;
+use surmise_dataflow::row_id;
 use surmise_engine::Statement;
 
 use crate::clock::now;
@@ -34,12 +34,6 @@ impl From<String> for DeliveryFailure {
     }
 }
 
-/// The one field that is read from a row's JSON.
-#[derive(Deserialize)]
-struct RowId<'a> {
-    id: &'a str,
-}
-
 thread_local! {
     /// The client has no limit on connections, since those to a dead receiver would use the limit up.
     static CLIENT: Client = Client::builder()
@@ -65,7 +59,7 @@ async fn send(settings: Option<&WebhookSettings>, statement: &Statement, row: &[
         settings,
         statement.webhook().ok_or_else(|| "it no longer has a webhook".to_owned())?,
     )?;
-    let id = serde_json::from_slice(row).map_or("", |RowId { id }| id);
+    let id = row_id(row).unwrap_or_default();
     let seconds = now().micros() / 1_000_000;
     let signature =
         settings.and_then(|settings| settings.secret(statement)).map(|secret| secret.sign(id, seconds, row));
