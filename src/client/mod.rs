@@ -39,7 +39,7 @@ pub(crate) enum ClientCommand {
     Show(statements::ShowArguments),
     /// Delete statements, with their rows or events
     Drop(statements::DropArguments),
-    /// Publish files of events to a stream
+    /// Publish files of events to streams, merged by time
     Publish(publish::PublishArguments),
     /// Write a statement's latest rows, or a stream's events, and then new ones as they come
     Tail(tail::TailArguments),

@@ -1,7 +1,7 @@
 //! `surmise list`, `show` and `drop`, which inspect and delete a node's statements.
 
 use serde_json::{Value, json};
-use surmise_api::wire::{ErrorCode, StatementDetail, StatementKind, StatementPage, StepsResponse};
+use surmise_api::wire::{ErrorCode, StatementDetail, StatementKind, StatementPage, StepsResponse, TimeStatus};
 
 use super::output::{display, print, print_table};
 use super::{Client, ClientOptions};
@@ -118,10 +118,32 @@ fn print_properties(detail: &StatementDetail, steps: Option<&StepsResponse>) -> 
         ("waiting events", json!(steps.map(|steps| steps.progress.waiting_events))),
         ("webhook failure", json!(detail.webhook.as_ref().map(|webhook| &webhook.failure))),
     ];
-    for (label, value) in properties.iter().filter(|(_, value)| !value.is_null()) {
+    let time = detail.time.iter().flat_map(time_properties).map(|(label, text)| (label, json!(text)));
+    for (label, value) in properties.into_iter().chain(time).filter(|(_, value)| !value.is_null()) {
         print(format_args!("{label:17}{}", display(value)))?;
     }
     Ok(())
+}
+
+/// The lines on a stream's time, each with its label.
+fn time_properties(time: &TimeStatus) -> [(&'static str, Option<String>); 6] {
+    let length = |seconds: f64| match seconds.abs() {
+        ..120.0 => format!("{seconds:.1}s"),
+        ..7_200.0 => format!("{:.0}m", seconds / 60.0),
+        ..172_800.0 => format!("{:.0}h", seconds / 3_600.0),
+        _ => format!("{:.0}d", seconds / 86_400.0),
+    };
+    let option = |text: String, is_learned| if is_learned { text + ", learned" } else { text };
+    let history = if time.is_history { ", in history" } else { "" };
+    let lead = time.clock_ahead_seconds.zip(time.clock_ahead_partition);
+    [
+        ("lateness", Some(option(length(time.lateness_seconds), time.lateness_is_learned))),
+        ("idle", Some(option(time.idle_seconds.map_or("never".to_owned(), length), time.idle_is_learned))),
+        ("delay", time.delay_seconds.map(|delay| format!("up to {}", length(delay)))),
+        ("fast clock", lead.map(|(lead, partition)| format!("{} ahead, in partition {partition}", length(lead)))),
+        ("behind the clock", time.behind_seconds.map(|behind| length(behind) + history)),
+        ("waits for", time.waits_for.as_ref().map(|cause| cause.text.clone())),
+    ]
 }
 
 /// Prints a table of the statement's steps, and a table of its inputs.

@@ -3,6 +3,7 @@
 
 mod access;
 mod api;
+mod assigned_times;
 mod bad_values;
 mod console;
 mod crashes;

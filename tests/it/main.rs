@@ -17,6 +17,7 @@ mod following;
 mod formats;
 mod idempotency;
 mod infer;
+mod learned_time;
 mod limits;
 mod live_time;
 mod manual;

@@ -1,7 +1,7 @@
 // Sends requests to the node that served the page. The token is kept for as long as the tab is open, and is never part
 // of a URL.
 
-/** @import { Diagnostic } from "./wire.js" */
+/** @import { Diagnostic, Published } from "./wire.js" */
 
 const TOKEN_KEY = "surmise.token";
 
@@ -81,17 +81,18 @@ export async function request(path, { signal, method = "GET", body, idempotencyK
  * sending it again after a failure, or while it is under way, does not store it twice.
  * @param {string} route
  * @param {AbortSignal} signal
- * @returns {(body: string) => Promise<{ accepted: number, errors: Diagnostic[], warnings?: string[] }>}
+ * @returns {(body: string, isComplete?: boolean) => Promise<Published>}
  */
 export function publisher(route, signal) {
   /** @type {Map<string, string>} */
   const keys = new Map();
-  return async (body) => {
+  return async (body, isComplete = false) => {
     // `randomUUID` is not available on a page that was served by plain HTTP.
     const idempotencyKey = keys.get(body) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
     keys.set(body, idempotencyKey);
+    const target = isComplete ? `${route}?complete=true` : route;
     try {
-      const answer = await request(route, { signal, method: "POST", body, idempotencyKey });
+      const answer = await request(target, { signal, method: "POST", body, idempotencyKey });
       keys.delete(body);
       return answer;
     } catch (error) {

@@ -34,8 +34,31 @@ export interface StatementDetail extends Summary {
   may_change: boolean;
   time_mark: string | null;
   held_up_by: string | null;
+  time?: StreamTime;
   counts: { rows: number | null; partial_matches: number | null; dead_letters: number; late: number; readers: number };
   webhook?: { delivered: number; failure: string | null };
+}
+
+/** What has been learned of a stream's time, and what holds it back. */
+export interface StreamTime {
+  lateness_seconds: number;
+  lateness_is_learned: boolean;
+  idle_seconds: number | null;
+  idle_is_learned: boolean;
+  delay_seconds: number | null;
+  clock_ahead_seconds: number | null;
+  clock_ahead_partition: number | null;
+  is_history: boolean;
+  behind_seconds: number | null;
+  waits_for: { text: string } | null;
+}
+
+/** The answer to a publish request. */
+export interface Published {
+  accepted: number;
+  late?: number;
+  errors: Diagnostic[];
+  warnings?: string[];
 }
 
 /** The answer to `POST /v1/statements`. */

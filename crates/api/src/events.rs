@@ -4,15 +4,26 @@ use std::sync::Arc;
 
 use actix_web::web::{Data, Path, Payload, Query};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
+use serde::Deserialize;
 use surmise_access::Caller;
 use surmise_engine::Statement;
 use surmise_log::LogError;
 use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome, ReplayAddress};
+use utoipa::IntoParams;
 
 use crate::auth::{Publisher, Subscriber};
 use crate::paging::{self, PageContents, PageQuery, PageSource};
 use crate::wire::{ApiError, ErrorCode, Problem, PublishResponse, RecordPage};
 use crate::{Api, idempotency, require_source_stream};
+
+#[derive(Deserialize, IntoParams)]
+pub(crate) struct PublishQuery {
+    /// Says that the stream's history is complete with this body, which may be empty. Its last deadlines and windows
+    /// then close, and time waits for the stream no more until its next event
+    #[serde(default)]
+    #[param(required = false)]
+    complete: bool,
+}
 
 /// Publish events
 ///
@@ -22,6 +33,7 @@ use crate::{Api, idempotency, require_source_stream};
     path = "/v1/streams/{name}/events",
     params(
         ("name" = String, Path),
+        PublishQuery,
         (
             "Idempotency-Key" = Option<String>,
             Header,
@@ -54,6 +66,7 @@ pub(crate) async fn publish(
     caller: Publisher,
     api: Data<Api>,
     name: Path<String>,
+    query: Query<PublishQuery>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, ApiError> {
@@ -77,9 +90,10 @@ pub(crate) async fn publish(
     let address = address.transpose().map_err(|cause| ApiError::new(ErrorCode::BadRequest, cause))?;
     let node = api.node.clone();
     let budget = limits.decoded_bodies.clone();
+    let completed = query.complete.then(|| source.clone());
     let decode = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key, address);
     let publication = limits.run_decode(decode).await??;
-    let PublishOutcome { accepted, rejected, errors, warnings } = api.node.publish(publication).await?;
+    let PublishOutcome { accepted, rejected, errors, warnings, late, ahead } = api.node.publish(publication).await?;
     let errors = Problem::from_bad_records(&errors);
     if accepted == 0 && rejected > 0 {
         return Err(ApiError {
@@ -87,7 +101,10 @@ pub(crate) async fn publish(
             ..ApiError::from_problems(ErrorCode::InvalidEvents, errors)
         });
     }
-    Ok(HttpResponse::Accepted().json(PublishResponse { accepted, rejected, errors, warnings }))
+    if let Some(source) = completed {
+        api.node.complete(&source).await?;
+    }
+    Ok(HttpResponse::Accepted().json(PublishResponse { accepted, rejected, late, ahead, errors, warnings }))
 }
 
 /// Makes the checks that need no body, and waits until the stream's backlog has room. Returns the stream and the

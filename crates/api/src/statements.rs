@@ -15,7 +15,7 @@ use crate::Api;
 use crate::auth::{AnyRole, Subscriber};
 use crate::wire::{
     ApiError, ColumnInfo, CreateResponse, ErrorCode, Problem, StatementCounts, StatementDetail, StatementOutcome,
-    StatementSummary, WebhookStatus,
+    StatementSummary, TimeStatus, WebhookStatus,
 };
 
 /// The query parameters of [`create`].
@@ -141,6 +141,8 @@ pub(crate) async fn show(
     let since = api.node.start_time(&statement)?;
     let catalog = api.node.catalog();
     let columns = &statement.definition.schema().columns;
+    let name_of =
+        |id| catalog.get(id).map(|other| if caller.may_see(other) { other.name() } else { "(hidden)" }.to_owned());
     Ok(Json(StatementDetail {
         summary: StatementSummary::of(&api.node, &statement),
         text,
@@ -164,10 +166,8 @@ pub(crate) async fn show(
         key: key_columns(&statement),
         since: since.map(|since| since.to_string()),
         time_mark: counts.watermark.map(|watermark| watermark.to_string()),
-        held_up_by: counts
-            .held_up_by
-            .and_then(|id| catalog.get(id))
-            .map(|slower| if caller.may_see(slower) { slower.name().to_owned() } else { "(hidden)".to_owned() }),
+        held_up_by: counts.held_up_by.and_then(name_of),
+        time: counts.time.map(|time| TimeStatus::of(&statement, &time, name_of)),
         counts: StatementCounts {
             rows: counts.records,
             partial_matches: counts.state_size,

@@ -152,6 +152,17 @@ impl<T: Copy> SharedAnswer<T> {
     }
 }
 
+impl SharedAnswer<u64> {
+    /// Whether the answer has come, and is an end offset that `offset` has reached.
+    pub(crate) fn is_reached_by(&self, offset: u64) -> bool {
+        matches!(self.get(), Some(Ok(end)) if end <= offset)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.get(), Some(Err(_)))
+    }
+}
+
 impl Io {
     /// Opens a feed, each of whose reads has up to about `max_bytes`.
     pub fn open(&mut self, topic: Topic, from: u64, max_bytes: usize) -> FeedHandle {

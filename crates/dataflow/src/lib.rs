@@ -43,10 +43,13 @@ pub use error::NodeError;
 pub use history::CatalogHistory;
 pub use io::{Effects, FeedHandle, Io, Now, Pending, Query, Refused, Worker};
 pub use metadata::{
-    APPLIED, CellSuspensions, PROGRESS, PartitionProgress, PartitionStart, SOURCE_PLANS, START_TIMES,
-    SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, task_slot_of,
+    APPLIED, COMPLETIONS, CellSuspensions, Completion, PROGRESS, PartitionProgress, PartitionStart, SOURCE_PLANS,
+    START_TIMES, SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, task_slot_of,
 };
-pub use payloads::{LogMessage, SPREAD_HEADER, decoder_of, outgoing_batch, row_id, schema_file, source_of, topic_of};
+pub use payloads::{
+    ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, decoder_of, has_record_time, outgoing_batch, row_id, schema_file,
+    source_of, topic_of,
+};
 pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, was_rejected};
 pub use report::{CellLoad, CellTotals, EventCounts, Report};
 pub use role::Role;

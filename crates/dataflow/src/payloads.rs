@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use surmise_engine::Statement;
+use surmise_event::ColumnSource;
 use surmise_lang::plan::Source;
 use surmise_log::{Batch, Capabilities, Fetched, Record, Topic};
 use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaCache, SchemaFile};
@@ -13,6 +14,9 @@ use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaCache, Sc
 /// whose requests is written to all partitions at once. So a partition that has been read to its end has no earlier
 /// one still to come.
 pub const SPREAD_HEADER: &[u8] = b"surmise-spread";
+
+/// The header of a record in a user's topic whose timestamp the API has assigned.
+pub const ASSIGNED_HEADER: &[u8] = b"surmise-assigned";
 
 /// A record of the log, as a [`Message`] for the decoder.
 #[derive(Clone, Copy)]
@@ -52,6 +56,12 @@ pub fn topic_of(log: &Capabilities, statement: &Statement, partition: u32) -> To
 /// The options of a statement that the caller knows to be a source stream.
 pub fn source_of(stream: &Statement) -> &Source {
     stream.source().expect("only a source is read or watched")
+}
+
+/// Whether the time of the stream's events is their records' timestamp.
+pub fn has_record_time(stream: &Statement) -> bool {
+    let schema = stream.definition.schema();
+    schema.time.is_none_or(|column| schema.columns[column].source == ColumnSource::RecordTime)
 }
 
 /// The schema file that a stream's options name, if any.

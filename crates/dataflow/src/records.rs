@@ -1,8 +1,8 @@
 //! Encodes a node's own records. A record is a format byte followed by postcard.
 //!
-//! Postcard stores no names, so an enum may gain a variant only at its end. Any other change to a stored type needs the
-//! next format number, for that type alone. Its reader must then check the byte and keep the old type. The fixtures in
-//! `tests/stored` enforce this.
+//! Postcard stores no names, so an enum may gain a variant only at its end. A record may gain a last field that is read with
+//! `default_if_absent`. Any other change to a stored type needs the next format number, for that type alone. Its reader
+//! must then check the byte and keep the old type. The fixtures in `tests/stored` enforce this.
 
 use serde::{Deserialize, Serialize};
 use surmise_log::LogError;

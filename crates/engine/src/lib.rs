@@ -47,7 +47,10 @@ pub use grid::{Cell, Grid};
 pub use inspect::{EngineStats, StepCounts};
 pub use job::{Job, JobPool};
 pub use lineage::{Lineage, MAX_LINEAGE_DATA_BYTES};
-pub use live_time::{LiveTime, PartitionTime, PartitionWatermark, Timeliness, WatermarkHoldback};
+pub use live_time::{
+    ApiHandling, BatchTimes, CLOCK_TOLERANCE, LiveTime, PartitionProfile, PartitionReport, PartitionTime,
+    PartitionWatermark, ReaderState, SILENCE, Settler, SourceReport, Timeliness, WatermarkHoldback, learned_idle,
+};
 pub use operator::JobKind;
 pub use output::{Forward, Output};
 pub use router::Router;

@@ -33,3 +33,12 @@ pub use schema::{Column, Noise, NoiseShape, Schema, Spread, TimeFormat, Type, fo
 pub use sparse::is_sparse;
 pub use time::{Duration, Timestamp, Unit};
 pub use value::{Text, Value};
+
+/// Reads the last field of a stored record, which a record of an earlier release ends without.
+pub fn default_if_absent<'a, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'a>,
+    T: serde::Deserialize<'a> + Default,
+{
+    Ok(T::deserialize(deserializer).unwrap_or_default())
+}

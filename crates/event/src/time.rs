@@ -219,6 +219,15 @@ impl Duration {
         self.0
     }
 
+    /// Adds `other`. The result saturates, as does that of `minus`.
+    pub const fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    pub const fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }

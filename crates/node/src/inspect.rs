@@ -15,8 +15,10 @@ use tokio::time::timeout;
 
 use crate::actors::edge_controller::EDGE_PROGRESS;
 use crate::actors::webhook_sink::{WEBHOOK_PROGRESS, WebhookProgress};
+use crate::clock::now;
 use crate::node::Node;
 use crate::status::live_nodes;
+use crate::stream_time::StreamTime;
 
 const PROGRESS_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -38,6 +40,8 @@ pub struct StatementStats {
     /// If a source is paused, the slower source that it waits for. That is the source itself if it waits for one of its
     /// own partitions.
     pub held_up_by: Option<StreamId>,
+    /// Set for a source.
+    pub time: Option<StreamTime>,
 }
 
 impl Node {
@@ -180,6 +184,7 @@ impl Node {
             watermark: reached
                 .max(Some(plan.wanted_watermark.late_before()))
                 .filter(|&watermark| watermark > Timestamp::BEGINNING),
+            time: Some(StreamTime::of(statement, &plan, &partitions, now())),
             held_up_by: plan
                 .waits_for
                 .map(|(_, slowest)| slowest)

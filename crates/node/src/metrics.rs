@@ -31,6 +31,9 @@ pub struct Metrics {
     pub(crate) refused_changes: IntCounter,
     /// The gauges of arrival rate, service rate, predicted latency and observed latency, in that order.
     pub(crate) rates: [GaugeVec; 4],
+    /// The gauges of a stream's lateness, idle time, delay, lead and time behind the clock, in that order.
+    pub(crate) stream_times: [GaugeVec; 5],
+    pub(crate) stream_time_held: IntGaugeVec,
     pub(crate) memory: IntGauge,
     pub(crate) statements: IntGauge,
     pub(crate) suspended: IntGauge,
@@ -96,6 +99,21 @@ impl Metrics {
                 ("observed_latency_seconds", "A cell's mean latency as it was measured."),
             ]
             .map(|(name, help)| registered(&registry, GaugeVec::new(opts(name, help), &["row", "column"]))),
+            stream_times: [
+                ("stream_lateness_seconds", "How far out of order a stream's events may come."),
+                ("stream_idle_seconds", "How long a stream's silent partitions are waited for."),
+                ("stream_delay_seconds", "The greatest age that a stream's live events have lately had on arrival."),
+                ("stream_clock_ahead_seconds", "How far ahead of the clock a stream's events have lately been dated."),
+                ("stream_time_behind_seconds", "How far the time of a stream's readers is behind the clock."),
+            ]
+            .map(|(name, help)| registered(&registry, GaugeVec::new(opts(name, help), &["stream_id"]))),
+            stream_time_held: registered(
+                &registry,
+                IntGaugeVec::new(
+                    opts("stream_time_held", "What a stream's newest events wait for."),
+                    &["stream_id", "cause", "by"],
+                ),
+            ),
             memory: gauge("memory_bytes", "The node's resident memory."),
             statements: gauge("statements", "Streams and subscriptions in the catalog."),
             suspended: gauge(

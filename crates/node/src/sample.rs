@@ -20,7 +20,7 @@ const SCHEMA_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(250
 /// The latest events of some sources, decoded.
 #[derive(Default)]
 pub(crate) struct Sample {
-    /// The events in event order. An event that was behind its partition's watermark is flagged as late.
+    /// The events in event order. An event that was further out of order than an explicit `lateness` is flagged as late.
     pub(crate) events: Vec<Event>,
     /// Events per second, over the last ten seconds.
     pub(crate) rate: f64,

@@ -18,6 +18,7 @@ use crate::catalog_log::CatalogView;
 use crate::health::ActorHealth;
 use crate::metrics::Metrics;
 use crate::peer_messages::{QUERIES, REPLIES};
+use crate::published_watermarks::PublishedWatermarks;
 use crate::settings::Settings;
 
 /// This node's counts of what has been published to one source stream through the API.
@@ -28,6 +29,7 @@ pub(crate) struct StreamStats {
     pub(crate) backlogs: BTreeMap<StreamId, u64>,
     /// How many records became dead letters before they reached the topic.
     pub(crate) rejected: u64,
+    pub(crate) published: PublishedWatermarks,
 }
 
 /// The log, the settings and the cached state of one node.

@@ -1,5 +1,6 @@
 //! Builds the cluster's status and this node's gauges, from the metadata store and the health of the local actors.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,16 +8,20 @@ use surmise_dataflow::{
     CELL_POSITIONS, CellLoad, PartitionProgress, Role, SOURCE_PLANS, SourcePlan, task_slot_of, topic_of,
 };
 use surmise_engine::{Cell, Grid, Statement};
-use surmise_event::Version;
+use surmise_event::{Duration, Version};
 use surmise_log::{OffsetSpec, Topic};
 
 use crate::clock::now;
 use crate::peer_messages::{CellStatus, NODE_STATUSES, NodeStatus};
 use crate::rate_meter::Rates;
 use crate::shared::Shared;
+use crate::stream_time::{StreamTime, TimeHolder};
 
 /// A node whose latest status is this old counts as gone.
 const NODE_TIMEOUT_SECONDS: f64 = 8.0;
+
+/// Only this many streams have gauges, so that the number of series is bounded.
+const MAX_STREAMS_WITH_GAUGES: usize = 100;
 
 /// The state of the cluster, as one node sees it.
 pub struct ClusterView {
@@ -229,8 +234,9 @@ pub(crate) fn update_gauges(shared: &Shared) {
                 .set(value.unwrap_or(0.0));
         }
     }
-    let held_up =
-        sources(shared).iter().filter(|(.., progress)| progress.iter().any(|partition| partition.is_held_up)).count();
+    let sources = sources(shared);
+    update_stream_gauges(shared, &sources);
+    let held_up = sources.iter().filter(|(.., progress)| progress.iter().any(|partition| partition.is_held_up)).count();
     let statements = shared.view.catalog.read().len();
     let suspended = shared.view.catalog.read().suspended_count();
     for (gauge, value) in [
@@ -244,5 +250,31 @@ pub(crate) fn update_gauges(shared: &Shared) {
         (&metrics.source_lag, shared.actors().iter().map(|actor| actor.stats.lock().source_lag as usize).sum()),
     ] {
         gauge.set(value as i64);
+    }
+}
+
+/// Sets the gauges of the streams' times. Where there are too many, those whose waiting events are furthest behind
+/// come first.
+fn update_stream_gauges(shared: &Shared, sources: &[(Arc<Statement>, SourcePlan, Vec<PartitionProgress>)]) {
+    let metrics = &shared.metrics;
+    let now = now();
+    let times = sources.iter().map(|(stream, plan, progress)| (stream.id, StreamTime::of(stream, plan, progress, now)));
+    let mut times = Vec::from_iter(times);
+    times.sort_by_key(|(_, time)| Reverse(time.holder.map(|_| time.behind.unwrap_or(Duration::MAX))));
+    metrics.stream_times.iter().for_each(|gauges| gauges.reset());
+    metrics.stream_time_held.reset();
+    for (id, time) in times.into_iter().take(MAX_STREAMS_WITH_GAUGES) {
+        let id = id.0.to_string();
+        let values = [Some(time.lateness), time.idle, time.delay, time.lead.map(|(lead, _)| lead), time.behind];
+        for (gauges, value) in metrics.stream_times.iter().zip(values) {
+            if let Some(value) = value {
+                gauges.with_label_values(&[&id]).set(value.seconds());
+            }
+        }
+        if let Some(holder) = time.holder {
+            let by =
+                if let TimeHolder::Stream(other) = holder { Some(other.0) } else { holder.partition().map(u64::from) };
+            metrics.stream_time_held.with_label_values(&[&id, holder.label(), &by.unwrap_or(0).to_string()]).set(1);
+        }
     }
 }

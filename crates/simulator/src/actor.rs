@@ -55,7 +55,7 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
     let settings = Settings {
         budget: Budget::default(),
         max_future: scenario.max_future,
-        max_waiting_events: pick(&[30, 1_000_000, 1_000_000]),
+        max_waiting_events: pick(&[scenario.min_waiting_limit, 1_000_000, 1_000_000]),
         snapshot_interval: Duration::from_secs(pick(&[1, 60]) as i64),
         bytes_between_snapshots: pick(&[500, 5_000, 1 << 20]),
         lineage_bytes: pick(&[0, 1 << 16]),

@@ -21,6 +21,8 @@ pub(crate) struct Published {
     pub(crate) json: String,
     /// The catalog version that had been acknowledged by then.
     pub(crate) applied_version: Version,
+    /// When it was published, in microseconds since the epoch.
+    pub(crate) at: i64,
 }
 
 #[derive(Default)]
@@ -184,4 +186,25 @@ pub(crate) fn check(
         }
     }
     Ok(())
+}
+
+/// How many events were late, and how long the others waited.
+#[derive(Default)]
+pub struct Timeliness {
+    pub events: usize,
+    pub late: usize,
+    /// For each event of the stream `s` that was seen, in order of publishing, the seconds from its publishing to its row.
+    pub delays: Vec<f64>,
+}
+
+pub(crate) fn timeliness(history: &History, program: &Change, broker: &Broker) -> Result<Timeliness, String> {
+    let seen = program.added.iter().find(|statement| statement.name() == "seen").ok_or("nothing shows the events")?;
+    let rows = broker.read(&Topic::Output(seen.id.0), 0, usize::MAX).map_err(|error| error.to_string())?;
+    let delays = rows.records().filter_map(|row| {
+        let NumberedRow { data } = serde_json::from_slice(row.bytes).ok()?;
+        Some((data.n, (row.time - history.events[data.n].at) as f64 / 1e6))
+    });
+    let delays = BTreeMap::from_iter(delays).into_values();
+    let late = fates(history, broker)?.iter().filter(|fate| fate.as_deref() == Some("late")).count();
+    Ok(Timeliness { events: history.events.len(), late, delays: delays.collect() })
 }

@@ -12,15 +12,48 @@ mod check;
 mod cluster;
 mod faults;
 mod node;
+mod producers;
 mod scenario;
+#[cfg(test)]
+mod time_tests;
 
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 
+use fastrand::Rng;
+
+pub use check::Timeliness;
+use cluster::Cluster;
 pub use faults::Tally;
+pub use producers::Producers;
+use scenario::Scenario;
+
+/// Plays the scenario that `make` draws from the seed, and passes the cluster to `judge`.
+fn play<T>(
+    seed: u64,
+    make: impl FnOnce(&mut Rng) -> Scenario + UnwindSafe,
+    judge: fn(Cluster) -> Result<T, String>,
+) -> Result<T, String> {
+    let play = || {
+        let mut rng = Rng::with_seed(seed);
+        judge(Cluster::new(make(&mut rng), rng).run()?)
+    };
+    catch_unwind(play).unwrap_or_else(|_| Err("a panic".to_owned()))
+}
 
 /// Runs one seed. Returns how often each fault happened, or what went wrong.
 pub fn simulate(seed: u64) -> Result<Tally, String> {
-    catch_unwind(|| cluster::Cluster::new(seed).run()).unwrap_or_else(|_| Err("a panic".to_owned()))
+    play(seed, Scenario::new, Cluster::check)
+}
+
+/// Runs one seed of ordinary producers on streams with no options, half of the seeds with faults. No event may be late.
+pub fn simulate_producers(seed: u64) -> Result<Tally, String> {
+    let kind = Producers::ORDINARY[(seed / 2) as usize % Producers::ORDINARY.len()];
+    play(seed, |rng| Scenario::of_producers(kind, "", seed % 2 == 1, rng), Cluster::check)
+}
+
+/// Runs one seed of these producers with no faults. `options` is the `WITH` clause of their streams.
+pub fn measure(kind: Producers, options: &str, seed: u64) -> Result<Timeliness, String> {
+    play(seed, |rng| Scenario::of_producers(kind, options, false, rng), |cluster| cluster.timeliness())
 }
 
 #[cfg(test)]

@@ -5,15 +5,16 @@ use surmise_engine::{Cell, Grid};
 use surmise_event::Duration;
 
 /// How long events are published and faults strike, in microseconds.
-pub(crate) const DURATION: u64 = 2_000_000;
+const DURATION: u64 = 2_000_000;
 /// No statement waits this long for time to pass, in microseconds.
-pub(crate) const REACH: u64 = 2_500_000;
+const REACH: u64 = 2_500_000;
 
 /// Gives a row for each event that is in time, so it shows which events were seen.
-const SEEN: &str = "CREATE SUBSCRIPTION seen AS SELECT n, COUNT(*) AS c FROM s PARTITION BY n WINDOW TUMBLE(100ms);";
+pub(crate) const SEEN: &str =
+    "CREATE SUBSCRIPTION seen AS SELECT n, COUNT(*) AS c FROM s PARTITION BY n WINDOW TUMBLE(100ms);";
 
 /// Statements that read the stream `s` alone, and so share one timeline.
-const OF_ONE_STREAM: [&str; 7] = [
+pub(crate) const OF_ONE_STREAM: [&str; 7] = [
     "CREATE SUBSCRIPTION every AS SELECT n, k FROM s WHERE k >= 0;",
     "CREATE SUBSCRIPTION alike AS SELECT v FROM s WHERE k = 1;",
     "CREATE SUBSCRIPTION rises AS SELECT a.n, b.n AS m FROM s a THEN s b WHERE v > a.v PARTITION BY k WITHIN 150ms;",
@@ -25,7 +26,7 @@ const OF_ONE_STREAM: [&str; 7] = [
 ];
 
 /// Statements that read other statements' rows, or two streams.
-const OF_SEVERAL_INPUTS: [&str; 5] = [
+pub(crate) const OF_SEVERAL_INPUTS: [&str; 5] = [
     "CREATE SUBSCRIPTION high AS SELECT n, k, v FROM s WHERE k >= 0 AND v > 4;
      CREATE SUBSCRIPTION by_value AS SELECT v, COUNT(*) AS c FROM high PARTITION BY v WINDOW TUMBLE(300ms);",
     "CREATE SUBSCRIPTION counts AS SELECT k, COUNT(*) AS c FROM s PARTITION BY k WINDOW HOP(300ms, 100ms);
@@ -43,6 +44,8 @@ pub(crate) enum Action {
     /// malformed.
     Publish {
         stream: &'static str,
+        /// With `None`, each event goes to any partition.
+        partition: Option<u32>,
         events: Vec<Option<i64>>,
     },
     Create(String),
@@ -50,11 +53,32 @@ pub(crate) enum Action {
     AddPartition,
 }
 
+/// What closes the last deadlines and windows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// One more event in each partition.
+    LastEvents,
+    /// The publishers' word that their history is complete.
+    Completion,
+}
+
+/// The statement that creates a stream with these options.
+pub(crate) fn create_stream(name: &str, options: &str) -> String {
+    format!("CREATE STREAM {name} (ts TIMESTAMP FORMAT 'epoch_ms', n INT, k INT, v INT, unread TEXT) {options};")
+}
+
 pub(crate) struct Scenario {
     pub(crate) grid: Grid,
     pub(crate) node_count: usize,
     /// A calm scenario's publishers keep to their streams' lateness, so no event may be late.
     pub(crate) is_calm: bool,
+    pub(crate) has_faults: bool,
+    /// How long events are published and faults strike, and how long all is then quiet, in microseconds.
+    pub(crate) duration: u64,
+    pub(crate) quiet: u64,
+    pub(crate) ending: Ending,
+    /// The lowest `max_waiting_events` that a worker may get.
+    pub(crate) min_waiting_limit: usize,
     pub(crate) max_future: Duration,
     pub(crate) program: String,
     /// The streams, each with the first number of partitions of its topic.
@@ -72,12 +96,8 @@ impl Scenario {
         let idle = if has_idle_time { "150ms" } else { "NEVER" };
         let names = if has_idle_time { &["s"][..] } else { &["s", "t"] };
         let streams = Vec::from_iter(names.iter().map(|&name| (name, rng.u32(1..=3))));
-        let mut program = String::from_iter(names.iter().map(|name| {
-            format!(
-                "CREATE STREAM {name} (ts TIMESTAMP FORMAT 'epoch_ms', n INT, k INT, v INT, unread TEXT)
-                 WITH (lateness = {lateness}ms, idle = {idle});"
-            )
-        }));
+        let options = format!("WITH (lateness = {lateness}ms, idle = {idle})");
+        let mut program = String::from_iter(names.iter().map(|name| create_stream(name, &options)));
         program.push_str(SEEN);
         program.extend(OF_ONE_STREAM.into_iter().filter(|_| rng.u8(..3) == 0));
         program.extend(OF_SEVERAL_INPUTS.into_iter().filter(|_| !has_idle_time && rng.u8(..4) == 0));
@@ -94,7 +114,7 @@ impl Scenario {
             let events = (0..rng.usize(1..8)).map(|_| event(rng)).collect();
             actions.push((
                 rng.u64(..DURATION),
-                Action::Publish { stream: names[rng.usize(..2 * names.len() - 1) / 2], events },
+                Action::Publish { stream: names[rng.usize(..2 * names.len() - 1) / 2], partition: None, events },
             ));
         }
         for number in 0..rng.usize(..4) {
@@ -113,6 +133,11 @@ impl Scenario {
             grid: Grid { shards, statement_groups },
             node_count: rng.usize(1..=3),
             is_calm,
+            has_faults: true,
+            duration: DURATION,
+            quiet: REACH,
+            ending: Ending::LastEvents,
+            min_waiting_limit: 30,
             max_future: Duration::from_micros(if is_calm { 3_600_000_000 } else { 400_000 }),
             program,
             streams,

@@ -79,7 +79,7 @@ impl FilterPolicy {
         readers: usize,
     ) -> Result<Self, UnfilteredReason> {
         let schema = source.schema.clone();
-        let lateness = source.lateness;
+        let lateness = source.min_lateness();
         let heartbeat = source.heartbeat;
         let mut policy = Self { schema, lateness, heartbeat, identity_columns: Vec::new(), monitors: Vec::new() };
         if source.edge_filtering == EdgeFiltering::Never {

@@ -24,7 +24,7 @@ pub(super) enum InputItem {
 }
 
 impl InputItem {
-    fn time(&self) -> Option<Timestamp> {
+    pub(super) fn time(&self) -> Option<Timestamp> {
         match self {
             Self::Event(time, _) | Self::PartlyBad(time, ..) => Some(*time),
             Self::BadRecord(_) | Self::Warning(_) => None,

@@ -1,139 +1,71 @@
-//! `surmise publish`: sends files of events to a stream.
+//! `surmise publish`: sends files of events to streams, merged by time.
 //!
-//! One thread reads and checks the records, and the main thread sends them in batches, so a file may have any size.
+//! Other threads read and check the records, and the main thread sends them in batches, so a file may have any size.
 
 mod files;
+mod merge;
+mod stream;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::mpsc;
-use std::time::Instant;
 
-use anyhow::{Context, anyhow};
-use backon::BlockingRetryable;
+use anyhow::{Context, anyhow, bail};
 use serde_json::json;
-use surmise_api::wire::{PublishResponse, StatementDetail, StatementKind};
-use surmise_engine::{Catalog, PartitionTime, PartitionWatermark, Timeliness};
-use surmise_event::{Duration, Timestamp};
-use surmise_lang::plan::Source;
+use surmise_event::same_name;
 
 use super::output::print;
 use super::{Client, ClientOptions};
 use crate::failure::{Failure, count_noun, print_stderr};
-use crate::remote::{
-    RETRY_POLICY, RequestError, RequestResult, RetryWarnings, new_idempotency_key, parse_json, path_segment,
-    post_events,
-};
-use crate::run::is_standard_input;
+use crate::remote::{RequestError, RequestResult};
+use crate::run::{is_standard_input, parse_input};
 use crate::terminal::escape_controls;
-use files::InputItem;
+use merge::{Merged, Merger};
+use stream::StreamPublisher;
 
+/// The batches of all streams are sent once they are this large together.
 const BATCH_BYTES: usize = 1 << 20;
-const READ_AHEAD_RECORDS: usize = 1_024;
-const MAX_BAD_RECORDS_SHOWN: u64 = 20;
-/// How long a batch is retried while its outcome is unknown. A node keeps its idempotency key for much longer.
-const RETRY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "surmise publish [OPTIONS] STREAM=FILE...\n       surmise publish [OPTIONS] STREAM [FILE]..."
+)]
 pub(crate) struct PublishArguments {
-    stream: String,
-    /// JSON or CSV, as `run` reads it; - is standard input, whose records are sent as they come
-    #[arg(default_value = "-")]
-    files: Vec<PathBuf>,
+    /// A stream's events, as `run` reads them. A FILE of -, or a STREAM with none, is standard input, whose records are
+    /// sent as they come
+    #[arg(value_name = "STREAM=FILE", required = true)]
+    inputs: Vec<OsString>,
+    /// Say that the streams' history is complete, so that its last deadlines and windows close
+    #[arg(long)]
+    complete: bool,
     #[command(flatten)]
     options: ClientOptions,
 }
 
-/// The body of one request.
-#[derive(Default)]
-struct Batch {
-    body: Vec<u8>,
-    records: u64,
-    /// The numbers of the lines that have a bad value, in ascending order. They have been reported already.
-    partly_bad_lines: Vec<u64>,
-}
-
-/// Counts what has become of the records so far.
-struct PublishProgress {
-    /// The stream's schema and settings.
-    source: Source,
-    /// The node judges lateness only after it has responded, so the client tracks a watermark too. This watermark is
-    /// never ahead of the node's.
-    time: PartitionTime,
+/// What has become of the records so far.
+#[derive(Clone, Copy, Default)]
+struct Tally {
     accepted: u64,
     rejected: u64,
     /// How many of the rejected records were sent all the same.
     partly_bad: u64,
     late: u64,
+    ahead: u64,
 }
 
-impl PublishProgress {
-    /// Fetches the stream's definition and watermark from the node.
-    fn begin(client: &Client<'_>, stream: &str) -> Result<Self, Failure> {
-        let path = format!("/v1/statements/{}", path_segment(stream));
-        let detail: StatementDetail = client.get(&path, &[]).map_err(|error| client.failure(&error))?.body;
-        if !detail.summary.kind.is(StatementKind::Stream) {
-            return Err(Failure::Refused(anyhow!(
-                "`{}` is made by its statement, so it takes no events",
-                escape_controls(stream)
-            )));
-        }
-        let checked = Catalog::default().propose(&detail.text).ok();
-        let source = checked.and_then(|proposal| proposal.outcomes.first()?.0.source().cloned());
-        let source = source
-            .context("this release cannot read the stream's definition; use the node's")
-            .map_err(Failure::Refused)?;
-        let watermark = detail.time_mark.as_deref().and_then(Timestamp::parse).unwrap_or(Timestamp::BEGINNING);
-        Ok(Self {
-            source,
-            time: PartitionTime::new(PartitionWatermark { watermark, ..PartitionWatermark::NONE }),
-            accepted: 0,
-            rejected: 0,
-            partly_bad: 0,
-            late: 0,
-        })
-    }
-
-    /// Appends an event to `batch`, or reports a warning or a bad record.
-    fn add(&mut self, item: InputItem, batch: &mut Batch) {
-        match item {
-            InputItem::Event(time, json) => {
-                let timeliness = self.time.observe(time, surmise_node::now(), self.source.lateness, Duration::MAX);
-                self.late += u64::from(self.source.schema.time.is_some() && matches!(timeliness, Timeliness::Late(_)));
-                batch.body.extend(json.into_iter().chain([b'\n']));
-                batch.records += 1;
-            }
-            InputItem::PartlyBad(time, json, cause) => {
-                self.add(InputItem::Event(time, json), batch);
-                self.add(InputItem::BadRecord(cause), batch);
-                batch.partly_bad_lines.push(batch.records);
-                self.partly_bad += 1;
-            }
-            InputItem::Warning(text) => print_stderr(format_args!("warning: {}", escape_controls(&text))),
-            InputItem::BadRecord(cause) => {
-                self.rejected += 1;
-                if self.rejected <= MAX_BAD_RECORDS_SHOWN {
-                    print_stderr(escape_controls(&cause));
-                }
-            }
+impl Tally {
+    fn of(streams: &[StreamPublisher]) -> Self {
+        let sum = |count: fn(&Self) -> u64| streams.iter().map(|stream| count(&stream.tally)).sum();
+        Self {
+            accepted: sum(|it| it.accepted),
+            rejected: sum(|it| it.rejected),
+            partly_bad: sum(|it| it.partly_bad),
+            late: sum(|it| it.late),
+            ahead: sum(|it| it.ahead),
         }
     }
 
-    /// Counts the records of a batch that has been stored, and reports those that only the node found bad.
-    fn count_stored(&mut self, batch: &Batch, response: &PublishResponse) {
-        let is_reported = |line: u64| batch.partly_bad_lines.binary_search(&line).is_ok();
-        for problem in
-            response.errors.iter().filter(|problem| !problem.line.is_some_and(|line| is_reported(line.into())))
-        {
-            print_stderr(escape_controls(&problem.cause));
-        }
-        let partly_bad = batch.partly_bad_lines.len() as u64;
-        let rejected = partly_bad.max(response.rejected as u64);
-        self.accepted += batch.records.saturating_sub(rejected);
-        self.rejected += rejected - partly_bad;
-    }
-
-    /// The command's failure after a batch has failed. It first says how many events were published.
-    fn failure(&self, client: &Client<'_>, error: &RequestError) -> Failure {
+    /// The command's failure after a request has failed. It first says how many events were published.
+    fn failure(self, client: &Client<'_>, error: &RequestError) -> Failure {
         if self.accepted > 0 || error.status.is_none() {
             let doubt = if error.is_final() { "" } else { "; those of the last request may have been, too" };
             print_stderr(format_args!("note: the first {} were published{doubt}", count_noun(self.accepted, "event")));
@@ -142,7 +74,7 @@ impl PublishProgress {
     }
 
     /// Fails if any record was bad or late.
-    fn outcome(&self) -> Result<(), Failure> {
+    fn outcome(self) -> Result<(), Failure> {
         let skipped = self.rejected - self.partly_bad;
         let bad = (skipped > 0).then(|| format!("skipped {}", count_noun(skipped, "bad record")));
         let partly_bad = (self.partly_bad > 0).then(|| {
@@ -162,62 +94,87 @@ impl PublishProgress {
     }
 }
 
-/// Publishes a batch. Every attempt has the same idempotency key, so the batch is stored once however many arrive.
-fn send_batch(client: &Client<'_>, url: &str, batch: &[u8]) -> RequestResult<PublishResponse> {
-    let key = new_idempotency_key();
-    let mut first_failure = None;
-    let mut warnings = RetryWarnings::default();
-    let attempt = || client.send(|agent| post_events(agent, url, &key, batch));
-    let response = attempt
-        .retry(RETRY_POLICY)
-        .when(|error| {
-            // `Client::send` has already retried an overload for as long as it should.
-            let is_retryable = !error.is_final() && !error.is_overload();
-            is_retryable && first_failure.get_or_insert_with(Instant::now).elapsed() <= RETRY_TIMEOUT
-        })
-        .notify(|error, _| warnings.warn(error))
-        .call()?;
-    parse_json(&response)
+/// Each stream's name and files, in the order in which the streams are first named.
+fn group_inputs(arguments: &[OsString]) -> anyhow::Result<Vec<(String, Vec<PathBuf>)>> {
+    let first = arguments[0].to_string_lossy();
+    let mut named = Vec::new();
+    if first.contains('=') {
+        for argument in arguments {
+            named.push(
+                parse_input(argument.to_str().context("a file's name is not UTF-8")?).map_err(anyhow::Error::msg)?,
+            );
+        }
+    } else {
+        let paths = if arguments.len() > 1 { &arguments[1..] } else { &["-".into()] };
+        named.extend(paths.iter().map(|path| (first.to_string(), path.into())));
+    }
+    if named.iter().filter(|(_, path)| is_standard_input(path)).count() > 1 {
+        bail!("standard input can feed only one stream");
+    }
+    let mut streams = Vec::<(String, Vec<PathBuf>)>::new();
+    for (name, path) in named {
+        if !is_standard_input(&path) {
+            path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        match streams.iter_mut().find(|(known, _)| same_name(known, &name)) {
+            Some((_, paths)) => paths.push(path),
+            None => streams.push((name, vec![path])),
+        }
+    }
+    Ok(streams)
 }
 
-pub(super) fn publish(PublishArguments { stream, files, options }: &PublishArguments) -> Result<(), Failure> {
-    for path in files.iter().filter(|path| !is_standard_input(path)) {
-        path.metadata().with_context(|| format!("cannot read {}", path.display())).map_err(Failure::Refused)?;
-    }
-    let client = Client::new(options);
-    let mut progress = PublishProgress::begin(&client, stream)?;
-    let (sender, items) = mpsc::sync_channel(READ_AHEAD_RECORDS);
-    let schema = progress.source.schema.clone();
-    let paths = files.clone();
-    let is_live = files.iter().any(|path| files::is_live(path));
-    let reader = std::thread::spawn(move || files::read(&paths, &schema, &mut |item| sender.send(item).is_ok()));
-    let url = client.url(format_args!("/v1/streams/{}/events", path_segment(stream)));
-    while let Ok(first) = items.recv() {
-        // Live input is sent as it comes, without waiting for a full batch.
-        let more = std::iter::from_fn(|| if is_live { items.try_recv().ok() } else { items.recv().ok() });
-        let mut available = [first].into_iter().chain(more);
-        let mut batch = Batch::default();
-        while batch.body.len() < BATCH_BYTES
-            && batch.partly_bad_lines.len() < surmise_node::MAX_BAD_RECORDS
-            && let Some(item) = available.next()
-        {
-            progress.add(item, &mut batch);
-        }
-        if batch.records > 0 {
-            match send_batch(&client, &url, &batch.body) {
-                Ok(response) => progress.count_stored(&batch, &response),
-                // The node stores a body whose records all have bad values, but answers that none was good.
-                Err(error) if error.status == Some(400) && batch.partly_bad_lines.len() as u64 == batch.records => {}
-                Err(error) => return Err(progress.failure(&client, &error)),
+/// Sends all the merged events. The inner error is that of a file.
+fn send_all(
+    merger: &mut Merger,
+    streams: &mut [StreamPublisher],
+    client: &Client<'_>,
+) -> RequestResult<anyhow::Result<()>> {
+    loop {
+        let end = match merger.next() {
+            Ok(Merged::Item(index, item)) => {
+                streams[index].add(item);
+                let bytes: usize = streams.iter().map(StreamPublisher::batch_bytes).sum();
+                if bytes < BATCH_BYTES && !streams[index].has_most_bad_records() {
+                    continue;
+                }
+                None
             }
+            Ok(Merged::Pause) => None,
+            Ok(Merged::End) => Some(Ok(())),
+            Err(error) => Some(Err(error)),
+        };
+        streams.iter_mut().try_for_each(|stream| stream.flush(client))?;
+        if let Some(end) = end {
+            return Ok(end);
         }
     }
-    let read_result = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    if options.json {
-        print(json!({"accepted": progress.accepted, "rejected": progress.rejected, "late": progress.late}))?;
-    } else {
-        print(format_args!("published {} to {}", count_noun(progress.accepted, "event"), escape_controls(stream)))?;
+}
+
+pub(super) fn publish(PublishArguments { inputs, complete, options }: &PublishArguments) -> Result<(), Failure> {
+    let inputs = group_inputs(inputs).map_err(Failure::Refused)?;
+    let client = Client::new(options);
+    let mut streams = Vec::new();
+    let mut merger = Merger::default();
+    for (name, paths) in inputs {
+        merger.add(paths, streams.push_mut(StreamPublisher::begin(&client, &name)?).schema.clone());
     }
-    read_result.map_err(|error| Failure::Refused(error).incomplete_if(progress.accepted > 0))?;
-    progress.outcome()
+    let sent = send_all(&mut merger, &mut streams, &client);
+    let total = Tally::of(&streams);
+    let read_result = sent.map_err(|error| total.failure(&client, &error))?;
+    for stream in streams.iter().filter(|_| *complete && read_result.is_ok()) {
+        stream.complete(&client).map_err(|error| total.failure(&client, &error))?;
+    }
+    if total.ahead > 0 {
+        print_stderr(format_args!("warning: {} dated ahead of the node's clock", count_noun(total.ahead, "event")));
+    }
+    if options.json {
+        print(json!({"accepted": total.accepted, "rejected": total.rejected, "late": total.late}))?;
+    } else {
+        for StreamPublisher { name, tally, .. } in &streams {
+            print(format_args!("published {} to {}", count_noun(tally.accepted, "event"), escape_controls(name)))?;
+        }
+    }
+    read_result.map_err(|error| Failure::Refused(error).incomplete_if(total.accepted > 0))?;
+    total.outcome()
 }

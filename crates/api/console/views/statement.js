@@ -1,10 +1,10 @@
 // The view of one statement, with its text, its rows as they come and its step counts. For a stream, it shows the
 // latest events and a form to publish more.
 
-/** @import { Data, StatementDetail, StepCounts, Row, View } from "../wire.js" */
+/** @import { Data, StatementDetail, StepCounts, StreamTime, Row, View } from "../wire.js" */
 import { path, poll, publisher, request } from "../api.js";
 import { badge, card, field, fill, h, errorMessage, mutedText, errorReporter, scroller, table } from "../dom.js";
-import { count, counted, formatFields, formatTime } from "../format.js";
+import { count, counted, duration, formatFields, formatTime } from "../format.js";
 import { follow } from "../parts/feed.js";
 import { highlighted } from "../parts/highlight.js";
 import { createHistory } from "../parts/history.js";
@@ -17,7 +17,7 @@ const POLL_INTERVAL = 2_000;
  * The line of status and counts under the heading, and any suspension or webhook failure.
  * @param {StatementDetail} detail
  */
-function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook }) {
+function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook, time }) {
   const link = (/** @type {string} */ to, /** @type {Record<string, string>} */ query, /** @type {string} */ text) =>
     h("a", { href: `#/${to}?${new URLSearchParams(query)}` }, text);
   const all = [
@@ -40,8 +40,32 @@ function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_b
       badge(status),
       all.map((fact) => fact && h("span", {}, fact)),
     ),
+    time && timeFacts(time),
     failure && errorMessage(failure),
   ];
+}
+
+/**
+ * What has been learned of a stream's time, what holds it back, and any fast clock.
+ * @param {StreamTime} time
+ */
+function timeFacts(time) {
+  const length = (/** @type {number} */ seconds) => duration(Math.round(seconds * 10) * 100);
+  const learned = (/** @type {boolean} */ isLearned) => (isLearned ? " (learned)" : "");
+  const { idle_seconds: idle, delay_seconds: delay, behind_seconds: behind, clock_ahead_seconds: lead } = time;
+  const all = [
+    `lateness ${length(time.lateness_seconds)}${learned(time.lateness_is_learned)}`,
+    idle === null ? "never idle" : `idle after ${length(idle)}${learned(time.idle_is_learned)}`,
+    delay !== null && `events arrive up to ${length(delay)} old`,
+    time.is_history && "in history",
+    behind !== null && `time is ${length(Math.abs(behind))} ${behind < 0 ? "ahead of" : "behind"} the clock`,
+    time.waits_for && `waits for ${time.waits_for.text}`,
+  ];
+  const facts = all.map((fact) => fact && h("span", {}, fact));
+  const fastClock =
+    lead !== null &&
+    errorMessage(`A clock is fast: partition ${time.clock_ahead_partition} has events dated ${length(lead)} ahead.`);
+  return h("div", {}, h("p", { class: "facts" }, facts), fastClock);
 }
 
 /**
@@ -60,14 +84,16 @@ function streamParts({ name }, signal) {
   };
   follow(route, { maxItems: 15, signal }, show, errorReporter(errorBox));
   const text = h("textarea", { class: "code", rows: 8, spellcheck: "false" });
+  const complete = h("input", { type: "checkbox" });
   const send = publisher(route, signal);
   async function publish() {
-    const { accepted, errors, warnings = [] } = await send(text.value);
+    const { accepted, late = 0, errors, warnings = [] } = await send(text.value, complete.checked);
     const remarks = [...errors.map(({ line, cause }) => `Line ${line}: ${cause}`), ...warnings];
-    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}.`), remarks.map(errorMessage));
+    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}${late > 0 ? `, ${count(late)} late` : ""}.`), remarks.map(errorMessage));
   }
   const button = h("button", { class: "main", onclick: () => publish().catch(errorReporter(outcome)) }, "Publish");
-  const form = card("Publish events", field("CSV or JSON", text), h("div", { class: "controls" }, button), outcome);
+  const controls = h("div", { class: "controls" }, button, h("label", {}, complete, " This completes the history"));
+  const form = card("Publish events", field("CSV or JSON", text), controls, outcome);
   return h("div", { class: "pair" }, card("Latest events", errorBox, events), form);
 }
 

@@ -11,6 +11,7 @@ mod error;
 mod events;
 mod statements;
 mod steps;
+mod time;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,7 @@ pub use error::*;
 pub use events::*;
 pub use statements::*;
 pub use steps::*;
+pub use time::*;
 
 /// A value of the enum `T`, or the name of a value that a later release has added to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

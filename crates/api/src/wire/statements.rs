@@ -6,7 +6,7 @@ use surmise_lang::plan::Output;
 use surmise_node::Node;
 use utoipa::ToSchema;
 
-use super::{OpenEnum, Problem};
+use super::{OpenEnum, Problem, TimeStatus};
 
 /// The keyword after `CREATE`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -197,6 +197,9 @@ pub struct StatementDetail {
     /// The slower stream that must catch up before more of this stream is read. It is this stream itself if one of its
     /// partitions is the slow one.
     pub held_up_by: Option<String>,
+    /// Present for a stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<TimeStatus>,
     pub counts: StatementCounts,
     /// Present if the statement has `INTO WEBHOOK` and the caller may change the statement.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -150,22 +150,23 @@ impl Coordinator {
 
     /// Returns the timelines' watermarks that can be released. A stall of this node, a jump of the clock or an outage
     /// of the log resets the idle timers.
-    fn advance_time(&mut self, now: Now) -> Watermarks {
+    fn advance_time(&mut self, now: Now) -> Result<Watermarks, NodeError> {
         let gap = now.wall.since(std::mem::replace(&mut self.last_tick, now.wall)).seconds();
         if !(0.0..MAX_STEP_GAP.as_secs_f64()).contains(&gap) || !self.context.node.is_connected() {
-            self.time.reset_idle_timers();
+            self.time.note_outage();
         }
         for tracker in self.sources.values_mut() {
-            tracker.update_live_time(&mut self.time, now);
+            tracker.update_live_time(&mut self.time, &self.context, now)?;
         }
-        self.holdback.release(self.time.tick(now.wall), |id| self.sources.get(&id).map(SourceTracker::min_watermark))
+        let wanted = self.time.tick(now.wall);
+        Ok(self.holdback.release(wanted, |id| self.sources.get(&id).map(SourceTracker::min_watermark)))
     }
 
     /// Makes the round's decisions, and commits them. Returns the frames that tell the cells.
     fn decide(&mut self, now: Now, io: &mut Io) -> Result<Vec<Frame>, NodeError> {
         let version_before = self.applied.version;
         let mut transaction = Transaction::new();
-        let watermarks = self.advance_time(now);
+        let watermarks = self.advance_time(now)?;
         for tracker in self.sources.values_mut() {
             self.is_urgent |= tracker.repartition(&self.time, self.applied.version, &self.context)?;
         }
@@ -301,7 +302,7 @@ impl Worker for Coordinator {
         for (id, source) in sources {
             let missing = || NodeError::Damaged(format!("the stream `{}` has no position", source.name()));
             let plan = SOURCE_PLANS.get(&context.metadata, id)?.ok_or_else(missing)?;
-            coordinator.time.observe_partitions(id, [plan.wanted_watermark.watermark; 2], plan.max_event_time, None);
+            coordinator.time.load_source(id, plan.wanted_watermark.watermark, plan.max_event_time);
             coordinator.sources.insert(id, SourceTracker::new(source, plan, true, context)?);
         }
         coordinator.time.load_timelines(&coordinator.saved_timelines);

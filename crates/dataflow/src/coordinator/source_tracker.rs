@@ -7,14 +7,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{LiveTime, PartitionWatermark, Statement};
+use surmise_engine::{LiveTime, PartitionReport, PartitionWatermark, SourceReport, Statement};
 use surmise_event::{Timestamp, Version};
 use surmise_log::OffsetSpec;
 
 use crate::context::{Context, MAX_STEP_GAP};
 use crate::error::{NodeError, if_available};
 use crate::io::{Io, Now, Pending};
-use crate::metadata::{PartitionProgress, PartitionStart, SourcePlan};
+use crate::metadata::{COMPLETIONS, Completion, PartitionProgress, PartitionStart, SourcePlan};
 use crate::payloads::{source_of, topic_of};
 
 /// Partitions count as gone only after they have been missing for this long. A broker may briefly not know of a topic,
@@ -186,17 +186,16 @@ impl SourceTracker {
         progress.is_urgent(&std::mem::replace(known, progress), self.plan.max_waiting(max_waiting))
     }
 
-    /// Passes the source's watermark and activity to `time`. The watermark is the min over the active partitions, or
-    /// the max over all if every partition is idle.
-    pub(super) fn update_live_time(&mut self, time: &mut LiveTime, now: Now) {
-        let watermarks = |is_idle| {
-            let partitions = self.partitions.iter().filter(move |partition| partition.is_idle == is_idle);
-            partitions.map(|partition| partition.time.watermark.watermark)
-        };
-        let min_active = watermarks(false).min();
-        let max_idle = watermarks(true).max();
+    /// Passes the partitions' reports to `time`, and puts what they have in common in the plan.
+    pub(super) fn update_live_time(
+        &mut self,
+        time: &mut LiveTime,
+        context: &Context,
+        now: Now,
+    ) -> Result<(), NodeError> {
         let partition_watermark = self.min_watermark();
-        let is_behind = min_active.is_none() && !partition_watermark.covers(self.plan.wanted_watermark);
+        let is_behind =
+            self.partitions.iter().all(|it| it.is_idle) && !partition_watermark.covers(self.plan.wanted_watermark);
         self.stuck_watermark = is_behind.then(|| {
             self.stuck_watermark
                 .filter(|(last, _)| *last == partition_watermark)
@@ -205,22 +204,34 @@ impl SourceTracker {
         // An idle partition adopts the wanted watermark promptly. If it does not, its dispatcher is down, and the
         // stream is not known to be idle.
         let is_dispatcher_down = self.stuck_watermark.is_some_and(|(_, since)| now.since(since) > MAX_STEP_GAP);
-        let newest = self.partitions.iter().map(|partition| partition.time.newest).max();
-        let id = self.statement.id;
-        let none_yet = Timestamp::BEGINNING;
-        let activity_time = self.activity_time.take().max(is_dispatcher_down.then_some(Timestamp::END));
-        let has_unopened_partitions = self.plan.next_count.is_some() || self.plan.pending_start_time.is_some();
-        let watermark = min_active.or(max_idle).filter(|_| !has_unopened_partitions);
-        let max_watermark = self.partitions.iter().map(|partition| partition.time.watermark.watermark).max();
-        time.observe_partitions(
-            id,
-            [watermark, max_watermark].map(|watermark| watermark.unwrap_or(none_yet)),
-            newest.unwrap_or(none_yet),
-            activity_time,
-        );
-        if min_active.is_some() || has_unopened_partitions || matches!(self.topic, TopicState::Forbidden) {
-            time.note_unread_events(id);
-        }
+        let disorders = self.partitions.iter().map(|partition| partition.profile.shared_disorder(now.wall));
+        self.plan.disorder = disorders.max().unwrap_or_default();
+        self.plan.is_complete = self.is_complete(context)?;
+        let max_waiting = self.plan.max_waiting(context.settings.max_waiting_events);
+        let report = SourceReport {
+            activity_time: self.activity_time.take().max(is_dispatcher_down.then_some(Timestamp::END)),
+            may_have_unread: is_dispatcher_down || matches!(self.topic, TopicState::Forbidden),
+            has_unopened_partitions: self.plan.next_count.is_some() || self.plan.pending_start_time.is_some(),
+            is_crowded: self.partitions.iter().any(|partition| partition.waiting_events > max_waiting / 2),
+            is_complete: self.plan.is_complete,
+        };
+        let partitions = self.partitions.iter();
+        let partitions = partitions.map(|&PartitionProgress { time, profile, is_idle, .. }| PartitionReport {
+            time,
+            profile,
+            is_idle,
+        });
+        time.observe(self.statement.id, &Vec::from_iter(partitions), report, now.wall);
+        Ok(())
+    }
+
+    /// Whether the partitions have been read to where a publisher said that their history ends, and no further event.
+    fn is_complete(&self, context: &Context) -> Result<bool, NodeError> {
+        Ok(COMPLETIONS.get(&context.metadata, self.statement.original())?.is_some_and(|Completion { topic, ends }| {
+            topic == source_of(&self.statement).topic
+                && ends.len() == self.partitions.len()
+                && self.partitions.iter().zip(ends).all(|(it, end)| (it.events_end..=it.offset).contains(&end))
+        }))
     }
 
     /// The watermark that every partition has reached.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use surmise_engine::{PartitionTime, Statement, Timeliness};
+use surmise_engine::{ApiHandling, BatchTimes, PartitionTime, Statement, Timeliness};
 use surmise_event::{Audience, Origin, Timestamp, Value};
 use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Capabilities, Fetched, Record};
@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, RecordExtras, RecordOrigin};
 use crate::frame::{Conditions, FrameWriter, MAX_HEADER_BYTES, Sender, ShippedLetter};
 use crate::metadata::PartitionProgress;
-use crate::payloads::{LogMessage, SPREAD_HEADER, source_of};
+use crate::payloads::{ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, has_record_time, source_of};
 use crate::replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress};
 use crate::report::EventCounts;
 
@@ -36,8 +36,12 @@ pub(super) struct BatchOutcome {
     pub(super) counts: EventCounts,
     dead_letters: u64,
     late: u64,
-    /// Whether every event was spread by the API.
-    pub(super) is_all_spread: bool,
+    pub(super) times: BatchTimes,
+    pub(super) handling: ApiHandling,
+    /// The offset after the batch's last event.
+    events_end: u64,
+    /// Set if the stream's times are those of its records: the least that the next assigned time may be.
+    min_assigned_time: Option<Timestamp>,
     /// How many events went to some shard, and the latest time among them.
     pub(super) sent: u64,
     pub(super) latest_sent: Timestamp,
@@ -49,6 +53,7 @@ impl BatchOutcome {
         // The coordinator sees only checkpoints, so each must have the activity of all the batches since the last.
         let unsaved_activity = progress.time.activity_time.filter(|_| progress.events > saved_events);
         progress.time = PartitionTime { activity_time: self.time.activity_time.max(unsaved_activity), ..self.time };
+        progress.events_end = progress.events_end.max(self.events_end);
         progress.events += self.counts.events;
         progress.null_keys += self.counts.null_keys;
         progress.dead_letters += self.dead_letters;
@@ -74,11 +79,12 @@ impl BatchWriter {
         Self { log: context.log.clone(), sender, frames, letter_count: 0, values: Vec::new(), shards: Vec::new() }
     }
 
-    /// `newest` is the partition's latest event time before the batch.
+    /// `newest` is the partition's latest event time before the batch. The events' times are added to `times`.
     pub(super) fn add_records(
         &mut self,
         input: &BatchInput<'_>,
         newest: Timestamp,
+        times: BatchTimes,
         decoder: &mut PartitionDecoder,
         catalog: &CatalogFollower,
     ) -> BatchOutcome {
@@ -88,7 +94,10 @@ impl BatchWriter {
             counts: EventCounts::default(),
             dead_letters: 0,
             late: 0,
-            is_all_spread: true,
+            times,
+            handling: ApiHandling { is_spread: true, is_assigned: true },
+            events_end: 0,
+            min_assigned_time: has_record_time(input.stream).then_some(input.conditions.min_assigned_time),
             sent: 0,
             latest_sent: Timestamp::BEGINNING,
         };
@@ -128,9 +137,16 @@ impl BatchWriter {
             return;
         }
         outcome.counts.events += 1;
-        outcome.is_all_spread = outcome.is_all_spread && message.header(SPREAD_HEADER).is_some();
+        outcome.handling.is_spread = outcome.handling.is_spread && message.header(SPREAD_HEADER).is_some();
         let offset = record.offset;
-        let record_time = if record.time > 0 { Timestamp::clamped(record.time) } else { conditions.clock };
+        outcome.events_end = offset + 1;
+        let sent = if record.time > 0 { Timestamp::clamped(record.time) } else { conditions.clock };
+        let is_assigned = |_: &_| !self.log.has_user_topics || message.header(ASSIGNED_HEADER).is_some();
+        // Nodes assign times before their records are in order, and by different clocks.
+        let assigned = outcome.min_assigned_time.filter(is_assigned).map(|min| min.max(sent));
+        outcome.handling.is_assigned &= assigned.is_some();
+        outcome.min_assigned_time = outcome.min_assigned_time.max(assigned.map(|time| time.min(conditions.clock)));
+        let record_time = assigned.unwrap_or(sent);
         // The timestamp of a record in a user's topic is its publisher's choice, and not when it was received.
         let received = if self.log.has_user_topics { conditions.clock } else { record_time };
         let letter = |reason| DeadLetter {
@@ -156,6 +172,7 @@ impl BatchWriter {
         };
         let time = header.order.time;
         let timeliness = outcome.time.observe(time, received, source_of(stream).lateness, conditions.max_future);
+        outcome.times.add(time, sent, timeliness);
         let time_error = timeliness.error_message(time);
         let recipients = address.as_ref().map(|address| address.recipients(stream)).unwrap_or_default();
         let to_report = bad_values

@@ -17,13 +17,15 @@ enum Reach {
 
 pub(super) struct EndOffset {
     pub(super) known: u64,
+    /// Whether the log has given an end offset since the partition was last out of sight.
+    pub(super) is_confirmed: bool,
     request: Option<SharedAnswer<u64>>,
     reach: Reach,
 }
 
 impl EndOffset {
     pub(super) fn new(known: u64) -> Self {
-        Self { known, request: None, reach: Reach::Reachable }
+        Self { known, is_confirmed: false, request: None, reach: Reach::Reachable }
     }
 
     pub(super) fn is_reachable(&self) -> bool {
@@ -46,6 +48,7 @@ impl EndOffset {
         let end = if_available(answer)?;
         self.request = None;
         self.known = end.unwrap_or(self.known);
+        self.is_confirmed = end.is_some();
         self.reach = match end {
             Some(_) => Reach::Reachable,
             None if was_own => Reach::Doubtful(now.steady + RETRY_DELAY),

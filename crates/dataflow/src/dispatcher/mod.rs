@@ -9,6 +9,7 @@
 //!   therefore be saved lazily, by a **checkpoint** that no row waits for.
 
 mod activity;
+mod barrier;
 mod batch_writer;
 mod catalog_follower;
 mod end_offset;

@@ -58,14 +58,14 @@ type Readers<'a> = Vec<&'a mut PartitionReader>;
 impl Surveyor {
     pub(super) fn ask(&mut self, readers: &mut BTreeMap<(StreamId, u32), PartitionReader>, now: Now, io: &mut Io) {
         let is_due = now.is_past(self.last_end_request, END_OFFSET_INTERVAL);
-        if self.ends.is_free() && (is_due || readers.values().any(|reader| reader.needs_end_offset(now))) {
+        if self.ends.is_free() && (is_due || readers.values().any(PartitionReader::needs_end_offset)) {
             self.last_end_request = Some(now.steady);
-            ask_for_ends(&mut self.ends, &mut select(readers, |reader| reader.end.is_reachable()), now, io);
+            ask_for_ends(&mut self.ends, &mut select(readers, |reader| reader.end.is_reachable()), io);
         }
         let mut doubtful = select(readers, |reader| reader.end.is_due_for_retry(now));
         let sources = doubtful.chunk_by_mut(|a, b| a.statement.id == b.statement.id);
         for (slot, source) in self.retried_ends.iter_mut().filter(|slot| slot.is_free()).zip(sources) {
-            ask_for_ends(slot, source, now, io);
+            ask_for_ends(slot, source, io);
         }
         let is_prompt = |reader: &PartitionReader| reader.needs_search(now) && reader.end.is_reachable();
         search(&mut self.prompt_searches, select(readers, is_prompt), now, io);
@@ -93,11 +93,11 @@ fn select(
     readers.values_mut().filter(|reader| test(reader)).collect()
 }
 
-fn ask_for_ends(slot: &mut Slot<u64>, readers: &mut [&mut PartitionReader], now: Now, io: &mut Io) {
+fn ask_for_ends(slot: &mut Slot<u64>, readers: &mut [&mut PartitionReader], io: &mut Io) {
     if !readers.is_empty() {
         let topics = Vec::from_iter(readers.iter().map(|reader| reader.topic.clone()));
         for (reader, end) in readers.iter_mut().zip(slot.ask(move |log| log.offsets(&topics, OffsetSpec::End), io)) {
-            reader.begin_end_request(end, now);
+            reader.begin_end_request(end);
         }
     }
 }

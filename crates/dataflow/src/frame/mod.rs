@@ -110,6 +110,8 @@ pub(crate) struct Conditions {
     pub(crate) watermark: PartitionWatermark,
     /// An event that was overtaken, and is before this time, is late for every statement.
     pub(crate) min_timeline_watermark: Timestamp,
+    /// No time that Surmise has assigned counts as earlier than this.
+    pub(crate) min_assigned_time: Timestamp,
 }
 
 /// What fills a part of a batch, in order of offset.

@@ -1,8 +1,8 @@
 //! Reads the metadata records that format 1 laid out differently.
 
 use serde::Deserialize;
-use surmise_engine::{PartitionTime, PartitionWatermark};
-use surmise_event::{StreamId, Timestamp, Version};
+use surmise_engine::{PartitionProfile, PartitionTime, PartitionWatermark};
+use surmise_event::{Duration, StreamId, Timestamp, Version};
 
 use super::{AppliedState, PartitionProgress, PartitionStart, SourcePlan};
 
@@ -38,6 +38,8 @@ pub(super) fn source_plan(body: &[u8]) -> Result<SourcePlan, postcard::Error> {
         is_followed: false,
         max_event_time: stored.max_event_time,
         waits_for: stored.waits_for,
+        disorder: Duration::ZERO,
+        is_complete: false,
     })
 }
 
@@ -67,6 +69,8 @@ pub(super) fn partition_progress(body: &[u8]) -> Result<PartitionProgress, postc
         offset: stored.offset,
         had_records_by: stored.had_records_by,
         time: stored.time,
+        profile: PartitionProfile::of_unknown_events(stored.time.newest),
+        events_end: stored.offset,
         max_overtaken_to: stored.max_overtaken_to,
         is_idle: stored.is_idle,
         is_held_up: stored.is_held_up,

@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Overrun, PartitionTime, PartitionWatermark, Timeline};
-use surmise_event::{StreamId, Timestamp, Version};
+use surmise_engine::{Overrun, PartitionProfile, PartitionTime, PartitionWatermark, Timeline};
+use surmise_event::{Duration, StreamId, Text, Timestamp, Version};
 use surmise_log::MetadataStore;
 
 use crate::error::NodeError;
 use crate::table::Table;
+
+/// The other partitions of a stream must learn at once of this much more disorder.
+const URGENT_DISORDER: Duration = Duration::from_micros(500_000);
 
 pub const APPLIED: Table<(), AppliedState> = Table::with_migration(1, format_1::applied_state);
 /// The own watermark of each timeline that has moved on without its idle sources.
@@ -27,6 +30,16 @@ pub const SUSPENSIONS: Table<u32, CellSuspensions> = Table::new(7);
 pub const SUPPRESSED_STREAMS: Table<(), BTreeSet<StreamId>> = Table::new(13);
 /// By task slot.
 pub(crate) const DISPATCHERS: Table<u32, DispatcherState> = Table::new(14);
+/// By the stream that was published to.
+pub const COMPLETIONS: Table<StreamId, Completion> = Table::new(15);
+
+/// A publisher's word that a stream's history is complete. It holds until the stream's next event.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Completion {
+    pub topic: Text,
+    /// Where each partition ended.
+    pub ends: Vec<u64>,
+}
 
 /// The catalog version whose barrier the coordinator has placed. It is the last record of the coordinator's
 /// transaction, so a reader that sees it has seen the transaction's other records.
@@ -92,6 +105,10 @@ pub struct SourcePlan {
     /// Set if the source's events must wait in the cells: the watermark before which none waits, and the slowest stream
     /// that they wait for.
     pub waits_for: Option<(Timestamp, StreamId)>,
+    /// The greatest disorder that any partition has shown lately.
+    pub disorder: Duration,
+    /// Whether all of a complete history has been read, so that no partition need wait to be idle.
+    pub is_complete: bool,
 }
 
 /// What a dispatcher reports about one partition.
@@ -108,10 +125,13 @@ pub struct PartitionProgress {
     pub had_records_by: Option<Timestamp>,
     /// The partition's watermark and latest event time.
     pub time: PartitionTime,
+    pub profile: PartitionProfile,
+    /// The offset after the partition's last event.
+    pub events_end: u64,
     /// The furthest time that statements were allowed to advance to while the partition was idle. Those statements may
     /// have been deleted since.
     pub max_overtaken_to: Timestamp,
-    /// Whether the partition has had no events for the stream's `idle`, and the log has confirmed that none is unread.
+    /// Whether the partition has been silent, or has had no events for an explicit `idle`, and the log has confirmed that none is unread.
     pub is_idle: bool,
     /// Whether reading is paused because too many of the partition's events wait for slower partitions.
     pub is_held_up: bool,
@@ -137,7 +157,8 @@ impl PartitionProgress {
         let state = |it: &Self| (it.is_idle, it.is_held_up, it.barrier_version, it.stopped_revision);
         let has_adopted_a_watermark = self.is_idle && self.time.watermark != previous.time.watermark;
         let is_filling_up = self.waiting_events > max_waiting / 2 && self.offset != previous.offset;
-        state(self) != state(previous) || has_adopted_a_watermark || is_filling_up
+        let has_more_disorder = self.profile.disorder() > previous.profile.disorder().plus(URGENT_DISORDER);
+        state(self) != state(previous) || has_more_disorder || has_adopted_a_watermark || is_filling_up
     }
 }
 
@@ -162,6 +183,8 @@ impl SourcePlan {
             had_records_by: None,
             offset,
             time: PartitionTime::new(watermark),
+            profile: PartitionProfile::default(),
+            events_end: 0,
             max_overtaken_to: watermark.timeline_watermark,
             is_idle: false,
             is_held_up: false,

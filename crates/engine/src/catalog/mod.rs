@@ -10,6 +10,7 @@ mod staged;
 mod statement;
 mod status;
 mod stored;
+mod timeline;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,9 +29,11 @@ pub use environment::Environment;
 use exports::Exports;
 pub use replay::Replay;
 use staged::StagedCatalog;
-pub use statement::{Statement, Timeline};
+pub use statement::Statement;
 pub use status::{Status, Suspension};
 pub use stored::StoredChange;
+pub(crate) use timeline::RunOn;
+pub use timeline::Timeline;
 
 /// The maximum length of a chain of statements in which each reads the one before.
 pub(crate) const MAX_DEPTH: u8 = 32;
@@ -173,7 +176,7 @@ impl Catalog {
         statuses.sort_by_key(|(statement, _)| statement.timeline.depth);
         let mut staged = StagedCatalog::new(self, &Unrestricted);
         for (old, status) in statuses {
-            let new = staged.recheck(&old.definition.text, old.id, staged.change.version)?;
+            let new = staged.recheck(&old.definition.text, old.id, staged.change.version, old.timeline.run_on)?;
             staged.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
             staged.change.removed.push(old);
         }

@@ -1,12 +1,11 @@
-//! One statement of a catalog, and the timeline whose watermark it waits for.
+//! One statement of a catalog.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, StreamId, Text, Version};
 use surmise_lang::plan::{Body, Definition, Query, Source};
 
-use super::{Replay, Status};
+use super::{Replay, Status, Timeline};
 
 /// A checked statement: either a source stream, or a query whose rows form a stream. Replacing a statement keeps its
 /// id.
@@ -24,18 +23,6 @@ pub struct Statement {
     pub status: Status,
     /// The version of CEPSL that the statement was first checked with.
     pub language: u16,
-}
-
-/// What a statement waits for. Statements with the same timeline wait for the same watermark, and none of them reads
-/// another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Timeline {
-    /// 0 for a source stream. For a query, one more than the depth of its deepest input.
-    pub depth: u8,
-    /// The source streams that the statement reads, directly or not, in order of id. A source stream lists itself.
-    pub sources: Vec<StreamId>,
-    /// How long after their time the input rows may arrive. The timeline's watermark is held back by this much.
-    pub lag: Duration,
 }
 
 impl Statement {

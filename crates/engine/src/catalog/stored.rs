@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{StreamId, Text, Version};
+use surmise_event::{StreamId, Text, Version, default_if_absent};
 use surmise_lang::LANGUAGE_VERSION;
 
 use super::staged::StagedCatalog;
-use super::{Catalog, Change, Replay, Statement, Status, Unrestricted};
+use super::{Catalog, Change, Replay, RunOn, Statement, Status, Unrestricted};
 
 /// A [`Change`] as the catalog log stores it. The fields of both stored types must keep their order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct StoredChange<'a> {
     removed: Vec<StreamId>,
     #[serde(borrow)]
     added: Vec<StoredStatement<'a>>,
+    /// One for each added statement. Format 1 has none.
+    #[serde(deserialize_with = "default_if_absent")]
+    run_ons: Vec<RunOn>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +47,8 @@ impl Change {
             status: statement.status.clone(),
         });
         let removed = self.removed.iter().map(|statement| statement.id).collect();
-        StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect() }
+        let run_ons = self.added.iter().map(|statement| statement.timeline.run_on).collect();
+        StoredChange { version: self.version, next_id: self.next_id, removed, added: added.collect(), run_ons }
     }
 }
 
@@ -54,13 +58,15 @@ impl Catalog {
         let mut staged = StagedCatalog::new(self, &Unrestricted);
         // The statements of one owner share one copy of the owner's name.
         let mut owners = BTreeMap::new();
+        let mut run_ons = stored.run_ons.iter().copied();
         for &StoredStatement { id, version, language, text, ref replay, owner, ref status } in &stored.added {
             if language > LANGUAGE_VERSION {
                 return Err(format!(
                     "a statement is in language version {language}; this build reads up to {LANGUAGE_VERSION}"
                 ));
             }
-            let statement = staged.recheck(text, id, version).map_err(|cause| format!("{cause} in: {text}"))?;
+            let run_on = run_ons.next().unwrap_or(RunOn::SHARED);
+            let statement = staged.recheck(text, id, version, run_on).map_err(|cause| format!("{cause} in: {text}"))?;
             let owner = owner.map(|name| owners.entry(name).or_insert_with(|| Arc::new(Text::from(name))).clone());
             let statement = Statement { owner, status: status.clone(), language, ..statement };
             staged.insert(match replay {

@@ -1,97 +1,16 @@
-//! Computes the watermark of one timeline. It is the minimum watermark of the sources that are not idle. Once all
-//! sources are idle, it moves with the wall clock instead.
+//! Computes the watermark of one timeline, which moves past the sources that are silent. Once all are, it moves with the
+//! wall clock, so that deadlines come due.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use surmise_event::{Duration, StreamId, Timestamp};
+use surmise_event::{Duration, Timestamp};
+use surmise_lang::plan::Idle;
 
+use super::arrivals::just_after;
 use super::dependencies::Upstream;
+use super::source::{ReportedWatermark, SourceTime, SourceTimes};
 use crate::catalog::Timeline;
-
-/// A watermark, with the value of it that was last reported.
-#[derive(Clone, Copy)]
-pub(super) struct ReportedWatermark {
-    pub(super) time: Timestamp,
-    reported: Timestamp,
-}
-
-impl ReportedWatermark {
-    /// A watermark that needs no report until it rises.
-    pub(super) const fn reported(time: Timestamp) -> Self {
-        Self { time, reported: time }
-    }
-
-    /// Returns the watermark if it has risen since the last call.
-    pub(super) fn take_update(&mut self) -> Option<Timestamp> {
-        (std::mem::replace(&mut self.reported, self.time) < self.time).then_some(self.time)
-    }
-}
-
-/// What is known about the time of one source stream.
-pub(super) struct SourceTime {
-    /// The stream's `lateness`: how far its watermark stays behind its events.
-    pub(super) lateness: Duration,
-    /// The stream's `idle`: how long it must be inactive to count as idle. `None` means never.
-    pub(super) idle_timeout: Option<Duration>,
-    pub(super) watermark: ReportedWatermark,
-    /// The highest watermark of any partition. The stream's watermark rises to it as the other partitions become idle.
-    pub(super) max_partition_watermark: Timestamp,
-    /// The latest time of any event, even of one that is ahead of the wall clock.
-    pub(super) newest: Timestamp,
-    /// Set if the stream was active since the last tick. The activity counts for each timeline whose own watermark is
-    /// not past this time, so `Timestamp::END` counts for all.
-    pub(super) activity_time: Option<Timestamp>,
-    /// Whether events are waiting to be observed, in which case the stream is not idle at the next tick.
-    pub(super) has_unread: bool,
-    /// The highest own watermark of the timelines in use that read the stream.
-    pub(super) max_timeline_watermark: Timestamp,
-    /// The lowest of those watermarks, or `None` if no timeline in use reads the stream.
-    pub(super) min_timeline_watermark: Option<Timestamp>,
-}
-
-impl SourceTime {
-    pub(super) const INITIAL: Self = Self {
-        lateness: Duration::ZERO,
-        idle_timeout: None,
-        watermark: ReportedWatermark::reported(Timestamp::BEGINNING),
-        max_partition_watermark: Timestamp::BEGINNING,
-        newest: Timestamp::BEGINNING,
-        activity_time: None,
-        has_unread: false,
-        max_timeline_watermark: Timestamp::BEGINNING,
-        min_timeline_watermark: None,
-    };
-}
-
-#[derive(Default)]
-pub(super) struct SourceTimes(pub(super) BTreeMap<StreamId, SourceTime>);
-
-impl SourceTimes {
-    fn of(&self, timeline: &Timeline) -> impl Iterator<Item = &SourceTime> {
-        timeline.sources.iter().map(|source| self.0.get(source).unwrap_or(&SourceTime::INITIAL))
-    }
-
-    pub(super) fn min_watermark(&self, timeline: &Timeline) -> Timestamp {
-        self.of(timeline).map(|stream| stream.watermark.time).fold(Timestamp::END, Timestamp::min)
-    }
-
-    pub(super) fn max_watermark(&self, timeline: &Timeline) -> Timestamp {
-        self.of(timeline).map(|stream| stream.watermark.time).fold(Timestamp::BEGINNING, Timestamp::max)
-    }
-
-    /// The latest time of any event of the timeline's sources.
-    pub(super) fn newest(&self, timeline: &Timeline) -> Timestamp {
-        self.of(timeline).map(|stream| stream.newest).fold(Timestamp::BEGINNING, Timestamp::max)
-    }
-
-    /// Whether a statement with this reach, at this watermark, may still emit a row for the events so far. A
-    /// statement's reach is the maximum time from a source event to a row that depends on the event.
-    pub(super) fn may_still_emit(&self, timeline: &Timeline, reach: Duration, watermark: Timestamp) -> bool {
-        let newest = self.newest(timeline);
-        newest > Timestamp::BEGINNING && watermark <= newest.plus(reach)
-    }
-}
 
 /// The time of one timeline. `count` tracks the timeline's order-dependent statements, and `tick` moves the watermark.
 pub(super) struct TimelineClock {
@@ -102,12 +21,20 @@ pub(super) struct TimelineClock {
     /// The highest watermark of the timeline or any of its partitions when a source was last active. Idle time is added
     /// to it. `None` until the next tick computes it.
     watermark_at_last_activity: Option<Timestamp>,
+    /// Set while all of a history has waited for silent sources: the wall-clock time since which it has, and the
+    /// watermark from which time has run on since.
+    running_on: Option<(Timestamp, Timestamp)>,
     /// The reaches of the timeline's order-dependent statements, each with the number of statements that have it.
     reaches: BTreeMap<Duration, usize>,
     /// The order-dependent statements whose rows those statements read, each with its number of readers.
     upstream: BTreeMap<Upstream, usize>,
     /// The number of the timeline's order-dependent statements that events can reach.
     reachable_count: usize,
+}
+
+/// Each watermark is a write to the log, so the steps grow with the silence, up to a second.
+fn min_step(silence: Duration) -> Duration {
+    Duration::from_micros(silence.micros() / 50).min(Duration::from_secs(1))
 }
 
 /// Adds `delta` to the key's count, and removes the key at zero.
@@ -124,6 +51,7 @@ impl TimelineClock {
             watermark: ReportedWatermark::reported(Timestamp::BEGINNING),
             last_activity: vec![Timestamp::BEGINNING; timeline.sources.len()],
             watermark_at_last_activity: None,
+            running_on: None,
             reaches: BTreeMap::new(),
             upstream: BTreeMap::new(),
             reachable_count: 0,
@@ -177,8 +105,12 @@ impl TimelineClock {
                 *last_activity = now;
                 self.watermark_at_last_activity = None;
             }
-            let is_active =
-                stream.has_unread || stream.idle_timeout.is_none_or(|timeout| now.since(*last_activity) < timeout);
+            let is_active = match stream.idle {
+                _ if stream.is_complete => false,
+                Idle::Learned => false,
+                Idle::After(timeout) => stream.has_unread || now.since(*last_activity) < timeout,
+                Idle::Never => true,
+            };
             if is_active {
                 min_active = Some(stream.watermark.time.min(min_active.unwrap_or(Timestamp::END)));
             }
@@ -188,7 +120,11 @@ impl TimelineClock {
         self.watermark_at_last_activity
             .get_or_insert_with(|| highest_by_source.fold(self.watermark.time, Timestamp::max));
         let watermark = self.watermark.time.max(streams.min_watermark(timeline));
-        let target = min_active.or_else(|| self.idle_watermark(timeline, streams, watermark, now));
+        let target = if streams.of(timeline).any(|stream| stream.idle == Idle::Learned || stream.is_complete) {
+            self.learned_watermark(timeline, streams, min_active.unwrap_or(Timestamp::END), watermark, now)
+        } else {
+            min_active.or_else(|| self.idle_watermark(timeline, streams, watermark, now))
+        };
         if let Some(time) = target.map(|time| time.min(ceiling))
             && time > watermark
         {
@@ -196,9 +132,45 @@ impl TimelineClock {
         }
     }
 
-    /// The new watermark while all sources are idle, or `None` if it is not worth sending. Each watermark is a write to
-    /// the log, so the steps grow with the idle time, up to a second, and stop once no statement can be waiting for
-    /// one.
+    /// The new watermark if a source is complete or has a learned `idle`, or `None` if it is not worth sending. The other
+    /// sources hold it to `limit`.
+    fn learned_watermark(
+        &mut self,
+        timeline: &Timeline,
+        streams: &SourceTimes,
+        limit: Timestamp,
+        watermark: Timestamp,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let awaited = || streams.of(timeline).filter(|stream| stream.idle == Idle::Learned && !stream.is_complete);
+        let limit = awaited().map(|stream| stream.limit.max(stream.watermark.time)).fold(limit, Timestamp::min);
+        let wait = awaited().map(|stream| stream.wait).max();
+        let waited = streams.of(timeline).map(|stream| stream.arrivals.waited(wait, now));
+        let (until, has_more) = waited.fold((Timestamp::BEGINNING, false), |(until, has_more), waited| {
+            (until.max(waited.until), has_more || waited.has_more)
+        });
+        let newest = Some(streams.newest(timeline)).filter(|&newest| newest > Timestamp::BEGINNING)?;
+        let reach = *self.reaches.last_key_value()?.0;
+        let end = just_after(newest.plus(reach.max(timeline.run_on.length().unwrap_or_default())));
+        let running_on = self.running_on.take();
+        if has_more || limit <= watermark.max(until) {
+            return Some(until.min(limit));
+        }
+        let has_ended = |stream: &SourceTime| stream.is_complete || stream.newest == Timestamp::BEGINNING;
+        if streams.of(timeline).all(has_ended) {
+            // Time passes the wall clock only as far as it must, since live events are then late.
+            let needed = if reach == Duration::MAX { now } else { just_after(newest.plus(reach)) };
+            return Some(end.min(now).max(needed).min(limit));
+        }
+        let (since, start) = *self.running_on.insert(running_on.unwrap_or((now, watermark.max(until))));
+        // The limit of a live stream follows the wall clock already.
+        let is_live = awaited().any(|stream| stream.is_live);
+        let time = if is_live { limit } else { limit.min(start.plus(now.since(since))) };
+        (time >= end || time.since(watermark) > min_step(time.since(newest))).then_some(time.min(end))
+    }
+
+    /// The new watermark while all sources are idle by their explicit `idle`, or `None` if it is not worth sending. It
+    /// stops once no statement can be waiting for it.
     fn idle_watermark(
         &self,
         timeline: &Timeline,
@@ -208,8 +180,8 @@ impl TimelineClock {
     ) -> Option<Timestamp> {
         let idle_time = now.since(*self.last_activity.iter().max()?);
         let time = self.watermark_at_last_activity?.plus(idle_time);
-        let min_step = Duration::from_micros(idle_time.micros() / 50).min(Duration::from_secs(1));
         let (&max_reach, _) = self.reaches.last_key_value()?;
-        (streams.may_still_emit(timeline, max_reach, watermark) && time.since(watermark) > min_step).then_some(time)
+        (streams.may_still_emit(timeline, max_reach, watermark) && time.since(watermark) > min_step(idle_time))
+            .then_some(time)
     }
 }

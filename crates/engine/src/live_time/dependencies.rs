@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use surmise_event::{Duration, StreamId};
 
-use crate::catalog::{Change, Statement, Timeline};
+use crate::catalog::{Change, RunOn, Statement, Timeline};
 
 /// The timeline and reach of an order-dependent statement, which is all that a reader of its rows needs to know.
 pub(super) type Upstream = (Arc<Timeline>, Duration);
@@ -109,13 +109,11 @@ impl DependencyGraph {
         }
         upstream.sort();
         upstream.dedup();
-        let own_reach =
-            statement.query().filter(|_| statement.needs_order()).map_or(Duration::ZERO, |query| query.max_row_delay());
-        Dependencies {
-            reach: Duration::from_micros(max_input_reach.micros().saturating_add(own_reach.micros())),
-            upstream,
-            is_reachable,
-            statement,
-        }
+        let own_reach = match statement.query().filter(|_| statement.needs_order()) {
+            None => Duration::ZERO,
+            Some(query) if statement.timeline.run_on == RunOn::SHARED => query.max_row_delay(),
+            Some(query) => query.max_deadline(),
+        };
+        Dependencies { reach: max_input_reach.plus(own_reach), upstream, is_reachable, statement }
     }
 }

@@ -1,15 +1,20 @@
 //! Decides how far event time has come on live streams, and so which events are late. The wall clock is an argument.
 //! The resulting watermarks are written to the shard logs, so a cell that replays its log needs no clock.
 //!
-//! A source's watermark moves only with its own events. When sources are idle, each timeline's own watermark moves
-//! instead, so a statement cannot move the time of a statement that reads other streams.
+//! A source's watermark goes no further than its own events. Beyond those, each timeline's own watermark moves instead,
+//! so a statement cannot move the time of one that reads other streams or has shorter deadlines. `docs/time.md` gives
+//! the rules.
 //!
 //! Invariant: no watermark goes back.
 
+mod arrivals;
 mod clock;
 mod dependencies;
 mod holdback;
 mod partition;
+mod profile;
+mod settler;
+mod source;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,10 +23,14 @@ use surmise_event::{Duration, StreamId, Timestamp};
 
 use crate::catalog::{Change, Statement, Timeline, count_down};
 use crate::watermark::{WatermarkScope, Watermarks};
-use clock::{SourceTime, SourceTimes, TimelineClock};
+use clock::TimelineClock;
 use dependencies::{Dependencies, DependencyGraph};
 pub use holdback::WatermarkHoldback;
 pub use partition::{PartitionTime, PartitionWatermark, Timeliness};
+pub use profile::{ApiHandling, BatchTimes, CLOCK_TOLERANCE, PartitionProfile, SILENCE};
+pub use settler::{ReaderState, Settler};
+pub use source::{PartitionReport, SourceReport, learned_idle};
+use source::{SourceTime, SourceTimes};
 
 /// A plain filter of several sources keeps its counts of equal rows, which go into row ids, for this long behind its
 /// fastest source. That bounds the counts even if another source never moves.
@@ -35,11 +44,10 @@ const FILTER_COUNT_RETENTION: Duration = Duration::from_secs(3_600);
 ///
 /// 1. Start from `default()`, and [`apply`](Self::apply) every change of the catalog in order. To follow a single
 ///    source without a catalog, start from [`of`](Self::of).
-/// 2. After a restart, give each stream's saved watermark to `observe_partitions`, and call
+/// 2. After a restart, call [`load_source`](Self::load_source) for each stream, and
 ///    [`load_timelines`](Self::load_timelines).
-/// 3. Report activity: pass each event to [`observe`](Self::observe), or, where a [`PartitionTime`] checks the events
-///    of each partition, pass their summary to `observe_partitions`. Call `note_unread_events` for a stream with a
-///    backlog, and `reset_idle_timers` after an outage.
+/// 3. Pass the reports of each stream's partitions to [`observe`](Self::observe). Call `note_outage` first if they
+///    could not be read for a while.
 /// 4. Call [`tick`](Self::tick), and send its watermarks to the engines. Where partitions check their own events, the
 ///    watermarks go through a [`WatermarkHoldback`] first.
 /// 5. Tell those partitions their `required_watermark`, store [`save_timelines`](Self::save_timelines), and repeat from
@@ -61,7 +69,7 @@ impl LiveTime {
     /// Follows a single source, as if a statement on the source's own timeline were always waiting for a watermark.
     pub fn of(source: &Statement, now: Timestamp) -> Self {
         let mut time = Self::default();
-        time.add_source(source);
+        time.add_source(source, now);
         time.clock(&source.timeline).count(Duration::MAX, &[], true, 1, now);
         time
     }
@@ -70,7 +78,7 @@ impl LiveTime {
     /// idle time.
     pub fn apply(&mut self, change: &Change, now: Timestamp) {
         for source in change.added.iter().filter(|statement| statement.source().is_some()) {
-            self.add_source(source);
+            self.add_source(source, now);
         }
         let is_multi_source_filter =
             |statement: &&Arc<Statement>| !statement.needs_order() && statement.timeline.sources.len() > 1;
@@ -93,63 +101,28 @@ impl LiveTime {
         self.update_timeline_watermarks();
     }
 
-    fn add_source(&mut self, statement: &Statement) {
-        let Some(source) = statement.source() else { return };
-        let stream = self.streams.0.entry(statement.id).or_insert(SourceTime::INITIAL);
-        stream.lateness = source.lateness;
-        stream.idle_timeout = source.idle;
+    fn add_source(&mut self, statement: &Statement, now: Timestamp) {
+        if let Some(source) = statement.source() {
+            self.streams.0.entry(statement.id).or_insert_with(|| SourceTime::new(now)).set_options(source);
+        }
     }
 
     fn clock(&mut self, timeline: &Arc<Timeline>) -> &mut TimelineClock {
         self.clocks.entry(timeline.clone()).or_insert_with(|| TimelineClock::new(timeline))
     }
 
-    /// Checks whether an event is in time, and records it, for a stream that has one partition. `received` is the
-    /// wall-clock time of the event's arrival.
-    pub fn observe(
-        &mut self,
-        stream: StreamId,
-        time: Timestamp,
-        received: Timestamp,
-        max_future: Duration,
-    ) -> Timeliness {
-        let Some(&SourceTime { newest, lateness, .. }) = self.streams.0.get(&stream) else { return Timeliness::InTime };
-        let mut partition = PartitionTime { newest, ..PartitionTime::new(self.required_watermark(stream)) };
-        let timeliness = partition.observe(time, received, lateness, max_future);
-        self.observe_partitions(stream, [partition.watermark.watermark; 2], partition.newest, partition.activity_time);
-        timeliness
-    }
-
-    /// Records a summary of a stream's partitions: the watermark that they give the stream, the highest watermark of
-    /// any one partition, and the maximum of their `newest` and `activity_time` (see [`PartitionTime`]).
-    pub fn observe_partitions(
-        &mut self,
-        stream: StreamId,
-        [watermark, max_partition_watermark]: [Timestamp; 2],
-        newest: Timestamp,
-        activity_time: Option<Timestamp>,
-    ) {
+    /// Takes the latest reports of a stream's partitions. `now` is the wall-clock time, which must be that of the next
+    /// tick.
+    pub fn observe(&mut self, stream: StreamId, partitions: &[PartitionReport], report: SourceReport, now: Timestamp) {
         if let Some(stream) = self.streams.0.get_mut(&stream) {
-            stream.watermark.time = stream.watermark.time.max(watermark);
-            stream.max_partition_watermark = stream.max_partition_watermark.max(max_partition_watermark);
-            stream.newest = stream.newest.max(newest);
-            stream.activity_time = stream.activity_time.max(activity_time);
-        }
-    }
-
-    /// Says that the stream has events that are yet to be observed, so that the next tick does not find it idle.
-    pub fn note_unread_events(&mut self, stream: StreamId) {
-        if let Some(stream) = self.streams.0.get_mut(&stream) {
-            stream.has_unread = true;
+            stream.observe(partitions, report, now);
         }
     }
 
     /// Makes every stream count as active at the next tick. Call it after a period in which no event could have been
     /// observed.
-    pub fn reset_idle_timers(&mut self) {
-        for stream in self.streams.0.values_mut() {
-            stream.activity_time = Some(Timestamp::END);
-        }
+    pub fn note_outage(&mut self) {
+        self.streams.0.values_mut().for_each(SourceTime::note_outage);
     }
 
     /// Moves each timeline past its idle sources, and returns the watermarks that have risen since the last call. `now`
@@ -240,11 +213,6 @@ impl LiveTime {
         self.streams.0.get(&stream).and_then(|stream| stream.min_timeline_watermark).unwrap_or(Timestamp::BEGINNING)
     }
 
-    /// An event of this stream that is before the returned time is late for some statement.
-    pub fn late_before(&self, stream: StreamId) -> Timestamp {
-        self.required_watermark(stream).late_before()
-    }
-
     /// The timeline's own watermark, or the minimum watermark of its sources if that is higher.
     pub fn watermark_of(&self, timeline: &Timeline) -> Timestamp {
         let own = self.clocks.get(timeline).map_or(Timestamp::BEGINNING, |clock| clock.watermark.time);
@@ -286,13 +254,22 @@ impl LiveTime {
         moved.map(|(timeline, clock)| (timeline.clone(), clock.watermark.time)).collect()
     }
 
+    /// Restores a stream's watermark, and the latest time of its events.
+    pub fn load_source(&mut self, stream: StreamId, watermark: Timestamp, newest: Timestamp) {
+        if let Some(stream) = self.streams.0.get_mut(&stream) {
+            stream.watermark.time = watermark;
+            stream.max_partition_watermark = watermark;
+            stream.newest = newest;
+        }
+    }
+
     /// Restores the timelines' own watermarks, which the next tick returns again. Idle time counts from that tick, so
     /// the time that the node was down is no part of it.
     pub fn load_timelines(&mut self, watermarks: &[(Arc<Timeline>, Timestamp)]) {
         for (timeline, time) in watermarks {
             self.clock(timeline).watermark.time = *time;
         }
-        self.reset_idle_timers();
+        self.note_outage();
         self.update_timeline_watermarks();
     }
 }

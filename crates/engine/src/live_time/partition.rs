@@ -87,14 +87,14 @@ impl PartitionTime {
         Self { watermark, newest: Timestamp::BEGINNING, activity_time: None }
     }
 
-    /// Checks whether an event is in time, and raises the watermark to `lateness` behind the event. `received` is the
-    /// wall-clock time of the event's arrival, which caps the event's time for that purpose.
+    /// Checks whether an event is in time. With an explicit `lateness`, it raises the watermark to that far behind the
+    /// event. `received` is the wall-clock time of the event's arrival, which caps the event's time for that purpose.
     #[inline]
     pub fn observe(
         &mut self,
         time: Timestamp,
         received: Timestamp,
-        lateness: Duration,
+        lateness: Option<Duration>,
         max_future: Duration,
     ) -> Timeliness {
         if time > received.plus(max_future) {
@@ -111,7 +111,9 @@ impl PartitionTime {
             return Timeliness::Late(watermark);
         }
         self.activity_time = self.activity_time.max(Some(time));
-        self.watermark.watermark = watermark.max(time.min(received).minus(lateness));
+        if let Some(lateness) = lateness {
+            self.watermark.watermark = watermark.max(time.min(received).minus(lateness));
+        }
         if time < timeline_watermark { Timeliness::Overtaken(timeline_watermark) } else { Timeliness::InTime }
     }
 }

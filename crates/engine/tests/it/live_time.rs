@@ -1,6 +1,10 @@
-//! Tests how watermarks move on live streams, with a simulated wall clock. All times here are in seconds.
+//! Tests how watermarks move with an explicit `lateness` and `idle`, on a simulated wall clock. All times here are in
+//! seconds. The simulator tests the learned ones.
 
-use surmise_engine::{Catalog, LiveTime, PartitionTime, PartitionWatermark, Timeliness, WatermarkHoldback, Watermarks};
+use surmise_engine::{
+    Catalog, LiveTime, PartitionProfile, PartitionReport, PartitionTime, PartitionWatermark, SourceReport, Timeliness,
+    WatermarkHoldback, Watermarks,
+};
 use surmise_event::{Duration, StreamId, Timestamp};
 
 const A: StreamId = StreamId(0);
@@ -22,8 +26,11 @@ struct Node {
 
 impl Node {
     /// Creates the streams `a` and `b` with these options, and then these statements, at the wall-clock time 1,000.
+    /// `lateness` is 1 s and `idle` 5 s, unless the options say otherwise.
     fn new(options: &str, statements: &str) -> Self {
         let mut node = Self { catalog: Catalog::default(), live_time: LiveTime::default() };
+        let defaults = [("lateness", "1s"), ("idle", "5s")].into_iter().filter(|(name, _)| !options.contains(name));
+        let options = defaults.fold(options.to_owned(), |all, (name, value)| format!("{all}, {name} = {value}"));
         let streams = format!(
             "CREATE STREAM a (ts TIMESTAMP) WITH ({options}); CREATE STREAM b (ts TIMESTAMP) WITH ({options});"
         );
@@ -41,9 +48,26 @@ impl Node {
         self.live_time.apply(&change, at(now));
     }
 
-    /// Observes an event dated `time` that arrives at the wall-clock time `now`, and then ticks.
+    /// Reports a stream whose partitions have these times, and have all been read to their ends.
+    fn report(&mut self, stream: StreamId, times: &[PartitionTime], report: SourceReport, now: i64) {
+        let partition = |&time| PartitionReport { time, profile: PartitionProfile::default(), is_idle: true };
+        self.live_time.observe(stream, &Vec::from_iter(times.iter().map(partition)), report, at(now));
+    }
+
+    /// Observes an event dated `time` that arrives at the wall-clock time `now`.
+    fn observe(&mut self, stream: StreamId, time: i64, now: i64) -> Timeliness {
+        let lateness = self.catalog.get(stream).unwrap().source().unwrap().lateness;
+        let newest = self.live_time.newest(stream);
+        let mut partition = PartitionTime { newest, ..PartitionTime::new(self.live_time.required_watermark(stream)) };
+        let timeliness = partition.observe(at(time), at(now), lateness, LiveTime::DEFAULT_MAX_FUTURE);
+        let report = SourceReport { activity_time: partition.activity_time, ..SourceReport::default() };
+        self.report(stream, &[partition], report, now);
+        timeliness
+    }
+
+    /// Observes an event, and then ticks.
     fn receive(&mut self, stream: StreamId, time: i64, now: i64) -> Timeliness {
-        let timeliness = self.live_time.observe(stream, at(time), at(now), LiveTime::DEFAULT_MAX_FUTURE);
+        let timeliness = self.observe(stream, time, now);
         self.live_time.tick(at(now));
         timeliness
     }
@@ -69,11 +93,7 @@ fn when_all_sources_are_idle_the_watermark_follows_the_wall_clock() {
     let mut node = Node::new("lateness = 1s", &format!("{BOTH}{ALONE}"));
     node.receive(A, 100, 1_000);
     assert_eq!([node.watermark_at("alone", 1_004), node.watermark_at("both", 1_004)], [at(99), Timestamp::BEGINNING]);
-    assert_eq!(
-        [node.watermark_at("alone", 1_005), node.watermark_at("both", 1_005)],
-        [at(104); 2],
-        "idle is 5s by default"
-    );
+    assert_eq!([node.watermark_at("alone", 1_005), node.watermark_at("both", 1_005)], [at(104); 2]);
     assert_eq!([node.watermark_at("alone", 1_070), node.watermark_at("both", 1_070)], [at(169); 2]);
     assert_eq!(node.receive(A, 150, 1_070), Timeliness::Overtaken(at(169)));
     assert_eq!(node.receive(B, 150, 1_070), Timeliness::Overtaken(at(169)));
@@ -134,7 +154,7 @@ fn stale_and_future_events_leave_a_stream_idle_but_a_publisher_can_catch_up() {
 fn unread_events_keep_a_stream_active_for_one_tick() {
     let mut node = Node::new("lateness = 1s", ALONE);
     node.receive(A, 100, 1_000);
-    node.live_time.note_unread_events(A);
+    node.report(A, &[], SourceReport { may_have_unread: true, ..SourceReport::default() }, 1_020);
     assert_eq!([node.watermark_at("alone", 1_020), node.watermark_at("alone", 1_020)], [at(99), at(119)]);
 }
 
@@ -161,7 +181,7 @@ fn idle_time_before_any_event_makes_nothing_late() {
 fn an_event_from_the_future_moves_time_no_further_than_the_clock() {
     let mut node = Node::new("lateness = 1s", BOTH);
     assert_eq!(node.receive(A, 4_601, 1_000), Timeliness::TooFarAhead(LiveTime::DEFAULT_MAX_FUTURE));
-    assert_eq!(node.live_time.late_before(A), Timestamp::BEGINNING);
+    assert_eq!(node.live_time.required_watermark(A).late_before(), Timestamp::BEGINNING);
     assert_eq!([node.receive(A, 4_600, 1_000), node.receive(A, 1_000, 1_001)], [Timeliness::InTime; 2]);
     assert_eq!(node.watermark_at("both", 1_100), at(1_098));
     assert_eq!(node.live_time.horizon(&node.catalog.find("both").unwrap().timeline), Some(at(4_600)));
@@ -175,12 +195,8 @@ fn downtime_is_not_idle_time() {
     let mut node = Node::new("lateness = 1s", BOTH);
     node.live_time.load_timelines(&before.live_time.save_timelines());
     for stream in [A, B] {
-        node.live_time.observe_partitions(
-            stream,
-            [before.live_time.required_watermark(stream).watermark; 2],
-            before.live_time.newest(stream),
-            None,
-        );
+        let watermark = before.live_time.required_watermark(stream).watermark;
+        node.live_time.load_source(stream, watermark, before.live_time.newest(stream));
     }
     assert_eq!([9_000, 9_004, 9_010].map(|now| node.watermark_at("both", now)), [at(105), at(105), at(115)]);
 }
@@ -259,7 +275,7 @@ fn a_timeline_s_watermark_is_released_only_up_to_the_partition_watermark() {
     // The watermarks after an event at 100 and this many idle seconds, of which the second is the timeline's.
     let ticks = |idle_seconds: i64| {
         let mut node = Node::new("lateness = 0s", ALONE);
-        node.live_time.observe(A, at(100), at(1_000), LiveTime::DEFAULT_MAX_FUTURE);
+        node.observe(A, 100, 1_000);
         [1_000, 1_000 + idle_seconds].map(|now| node.live_time.tick(at(now)))
     };
     let partitions_at = |time| move |_| Some(PartitionWatermark { watermark: at(100), timeline_watermark: at(time) });
@@ -276,7 +292,7 @@ fn a_timeline_s_watermark_is_released_only_up_to_the_partition_watermark() {
 #[test]
 fn a_partition_that_time_has_passed_can_catch_up() {
     let mut partition = PartitionTime::new(PartitionWatermark { watermark: at(100), ..PartitionWatermark::NONE });
-    let timeliness = partition.observe(at(50), at(1_000), Duration::ZERO, LiveTime::DEFAULT_MAX_FUTURE);
+    let timeliness = partition.observe(at(50), at(1_000), Some(Duration::ZERO), LiveTime::DEFAULT_MAX_FUTURE);
     assert_eq!((timeliness, partition.activity_time), (Timeliness::Late(at(100)), Some(Timestamp::END)));
     assert_eq!(partition.watermark.watermark, at(100), "a partition watermark never goes back");
 }
@@ -284,8 +300,12 @@ fn a_partition_that_time_has_passed_can_catch_up() {
 #[test]
 fn idle_time_is_added_to_the_highest_partition_watermark() {
     let mut node = Node::new("idle = 5s", ALONE);
-    node.live_time.observe_partitions(A, [Timestamp::BEGINNING, at(99)], at(100), Some(Timestamp::END));
+    let watermark = PartitionWatermark { watermark: at(99), ..PartitionWatermark::NONE };
+    let ahead = PartitionTime { newest: at(100), ..PartitionTime::new(watermark) };
+    let report =
+        SourceReport { activity_time: Some(Timestamp::END), has_unopened_partitions: true, ..SourceReport::default() };
+    node.report(A, &[ahead], report, 1_000);
     assert_eq!(node.watermark_at("alone", 1_000), Timestamp::BEGINNING);
-    node.live_time.observe_partitions(A, [at(99); 2], at(100), None);
+    node.report(A, &[ahead], SourceReport::default(), 1_010);
     assert_eq!(node.watermark_at("alone", 1_010), at(109));
 }

@@ -10,7 +10,7 @@ use surmise_event::{
 use super::expression::Checker;
 use super::records::{self, ColumnSourceResolver};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{EdgeFiltering, Source, TOPIC_NAME_RULE, is_topic_name};
+use crate::plan::{EdgeFiltering, Idle, Source, TOPIC_NAME_RULE, is_topic_name};
 use crate::syntax::ast::{self, ExprKind, Name, Spanned};
 
 /// The `FORMAT`s of a TIMESTAMP that is written as a count since the Unix epoch.
@@ -55,8 +55,8 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
         schema: Arc::new(schema),
         topic: stream.topic.as_ref().map_or(Ok(name.text.clone()), topic)?,
         start: stream.start.unwrap_or_default(),
-        lateness: stream.lateness.unwrap_or(Duration::from_secs(1)),
-        idle: stream.idle.unwrap_or(Some(Duration::from_secs(5))),
+        lateness: stream.lateness,
+        idle: stream.idle.map_or(Idle::Learned, |timeout| timeout.map_or(Idle::Never, Idle::After)),
         edge_filtering: stream.thinning.unwrap_or(EdgeFiltering::Auto),
         heartbeat: stream.heartbeat.as_ref().map_or(Ok(Duration::from_secs(60)), heartbeat)?,
         schema_file: records::schema_file(stream)?,

@@ -56,15 +56,32 @@ pub struct Source {
     pub schema: Arc<Schema>,
     pub topic: Text,
     pub start: Start,
-    /// How far out of order an event may arrive before it is late.
-    pub lateness: Duration,
-    /// How long the stream may have no events before it is idle. With `None`, it is never idle.
-    pub idle: Option<Duration>,
+    /// How far out of order an event may arrive before it is late. With `None`, that is learned from the stream.
+    pub lateness: Option<Duration>,
+    pub idle: Idle,
     pub edge_filtering: EdgeFiltering,
     /// The maximum time for which an edge filter stays in force.
     pub heartbeat: Duration,
     /// The schema of Avro or Protobuf records that carry no schema id.
     pub schema_file: Option<SchemaFile>,
+}
+
+impl Source {
+    /// A learned lateness is never less than this.
+    pub const MIN_LEARNED_LATENESS: Duration = Duration::from_secs(1);
+
+    /// How far out of order an event may always arrive.
+    pub fn min_lateness(&self) -> Duration {
+        self.lateness.unwrap_or(Self::MIN_LEARNED_LATENESS)
+    }
+}
+
+/// How long a partition may have no events before time moves on without it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    Learned,
+    After(Duration),
+    Never,
 }
 
 /// The file that holds a stream's Avro or Protobuf schema.
@@ -202,6 +219,14 @@ impl Query {
         }
     }
 
+    /// How far past the last event time must move to complete every row. Unlike `max_row_delay`, it is zero for a pattern
+    /// that only an event can complete.
+    pub fn max_deadline(&self) -> Duration {
+        let awaits_no_deadline =
+            matches!(self.template.output, Output::Matches(_)) && !self.template.patterns[0].may_end_at_deadline();
+        if awaits_no_deadline { Duration::ZERO } else { self.max_row_delay() }
+    }
+
     /// The maximum time between the last event that a row depends on and the emission of the row.
     pub fn max_row_delay(&self) -> Duration {
         match &self.template.output {
@@ -215,7 +240,7 @@ impl Query {
             Output::Recovery(recovery) if recovery.every.is_none() => self.watermark_lag(),
             Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.watermark_lag().micros()),
             Output::Windows(window) => match &window.bounds {
-                Bounds::Hop { size, empty_for, .. } => *size.max(empty_for),
+                Bounds::Hop { size, empty_for, .. } => size.plus(*empty_for),
                 Bounds::Sliding(size) | Bounds::Session(size) => *size,
                 Bounds::Rows(_) | Bounds::State(_) => Duration::ZERO,
                 Bounds::During(Expr::Constant(index)) if let Value::Duration(length) = self.constants[*index] => length,

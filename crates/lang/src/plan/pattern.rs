@@ -65,6 +65,12 @@ pub struct Attachment {
 }
 
 impl Pattern {
+    /// Whether a `THEN NOT` may be the last step of a match, which the passing of time then completes.
+    pub(crate) fn may_end_at_deadline(&self) -> bool {
+        let mut tail = self.steps.iter().rev().take_while(|step| step.may_bind_nothing());
+        tail.any(|step| step.connector == Connector::ThenNot)
+    }
+
     /// A pattern of one step. The member's condition must read no other event.
     pub(crate) fn of_one(member: Member) -> Self {
         Self::of_each(Connector::Then, vec![member])

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
 use surmise_dataflow::{
-    ADDRESS_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER, RecordExtras,
-    RecordOrigin, ReplayAddress, SPREAD_HEADER, topic_of,
+    ADDRESS_HEADER, ASSIGNED_HEADER, BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, REPORTED_HEADER,
+    RecordExtras, RecordOrigin, ReplayAddress, SPREAD_HEADER, has_record_time, source_of, topic_of,
 };
 use surmise_engine::{Loss, Statement};
 use surmise_event::{Losers, Schema, Timestamp, Value};
@@ -20,8 +20,10 @@ use surmise_format::{
 use surmise_log::{Batch, Operation};
 
 use super::staging::{BATCH_BYTES, Staging};
+use super::timeliness::TimelinessCheck;
 use super::{BadRecord, MAX_BAD_RECORDS, Partitioner, PublishError, PublishOutcome};
 use crate::clock::now;
+use crate::published_watermarks::PublishedWatermarks;
 use crate::shared::Shared;
 
 /// An outcome lists at most this many errors, and this many warnings.
@@ -50,6 +52,9 @@ pub(super) struct Classifier<'a> {
     /// A reused buffer for the current record as JSON.
     json: Vec<u8>,
     partitioner: Partitioner,
+    timeliness: TimelinessCheck,
+    /// Whether the records must say that Surmise has assigned their timestamps.
+    marks_assigned: bool,
     /// The events that have not been staged yet, by partition.
     events: BTreeMap<u32, Batch>,
     /// The size of all of `events`, which are staged together so that their memory does not grow with the partitions.
@@ -73,6 +78,7 @@ pub(super) struct Classified {
     pub(super) staging: Staging,
     /// The reason of each dead letter, for the metrics.
     pub(super) reasons: Vec<DeadLetterReason>,
+    pub(super) watermarks: PublishedWatermarks,
     pub(super) outcome: PublishOutcome,
 }
 
@@ -89,6 +95,9 @@ impl<'a> Classifier<'a> {
             Some(_) => Decoder::with_columns(schema.clone(), shared.view.column_readers.read().choice(addressed)),
             None => Decoder::new(schema.clone()),
         };
+        let received = now();
+        let marks_assigned = shared.log.capabilities().has_user_topics
+            && shared.view.catalog.read().streams_on(&source_of(source).topic).any(|stream| has_record_time(stream));
         Self {
             shared,
             source,
@@ -98,7 +107,9 @@ impl<'a> Classifier<'a> {
             decoder,
             values: vec![Value::Null; schema.columns.len()],
             audit: Audit::new(source.definition.schema().clone()),
-            received: now(),
+            received,
+            timeliness: TimelinessCheck::new(shared, addressed, received),
+            marks_assigned,
             json: Vec::new(),
             partitioner: Partitioner::new(shared, source),
             events: BTreeMap::new(),
@@ -136,9 +147,14 @@ impl<'a> Classifier<'a> {
                 self.partly_rejected
             )
         });
+        self.outcome.late = self.timeliness.late;
+        self.outcome.ahead = self.timeliness.ahead;
+        let remarks = self.timeliness.warnings().chain(remarks);
         let warnings = partly_rejected.into_iter().chain(remarks).chain(self.audit.warnings()).take(MAX_REMARKS);
         self.outcome.warnings = warnings.map(|warning| shortened(&warning, MAX_REMARK_CHARS)).collect();
-        Ok(Classified { staging: self.staging, reasons: self.reasons, outcome: self.outcome })
+        // Corrected copies are for some streams of the topic only, so they say nothing of this one's time.
+        let watermarks = if self.address.is_none() { self.timeliness.watermarks() } else { Default::default() };
+        Ok(Classified { staging: self.staging, reasons: self.reasons, watermarks, outcome: self.outcome })
     }
 
     pub(super) fn classify(&mut self, line: u64, record: &Record<'_>) -> Result<(), PublishError> {
@@ -172,7 +188,9 @@ impl<'a> Classifier<'a> {
             self.stage_events()?;
             self.are_events_rejected = is_rejected;
         }
-        let batch = self.events.entry(self.partitioner.partition(time, &self.json)).or_default();
+        let partition = self.partitioner.partition(time, &self.json);
+        self.timeliness.observe(partition, time);
+        let batch = self.events.entry(partition).or_default();
         self.event_bytes -= batch.byte_len();
         batch.push(&self.json);
         self.event_bytes += batch.byte_len();
@@ -258,7 +276,8 @@ impl<'a> Classifier<'a> {
             .are_events_rejected
             .then(|| (REPORTED_HEADER, ReplayAddress::new(log.capabilities(), self.addressed, &[]).to_header()));
         let spread = self.partitioner.is_spreading().then(|| (SPREAD_HEADER, Vec::new()));
-        let headers = Vec::from_iter(address.into_iter().chain(reported).chain(spread));
+        let assigned = self.marks_assigned.then(|| (ASSIGNED_HEADER, Vec::new()));
+        let headers = Vec::from_iter(address.into_iter().chain(reported).chain(spread).chain(assigned));
         self.event_bytes = 0;
         for (partition, mut batch) in take(&mut self.events) {
             batch.set_key_and_headers(None, headers.iter().map(|(name, value)| (*name, &value[..])));

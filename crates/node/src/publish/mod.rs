@@ -5,9 +5,11 @@ mod backlog;
 mod body;
 mod budget;
 mod classifier;
+mod completion;
 mod idempotency;
 mod partitioner;
 mod staging;
+mod timeliness;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +18,12 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
 use surmise_dataflow::{DeadLetterReason, NodeError, Refused, ReplayAddress};
 use surmise_engine::Statement;
+use surmise_event::default_if_absent;
 use surmise_log::{ConnectionState, LogError, Transaction};
 use tokio::time::{Instant, sleep};
 
 use crate::node::Node;
+use crate::published_watermarks::PublishedWatermarks;
 pub use budget::BodyBudget;
 pub(crate) use budget::Reservation;
 use classifier::{Classified, Classifier};
@@ -70,6 +74,12 @@ pub struct PublishOutcome {
     pub errors: Vec<BadRecord>,
     /// Things in the body that decode, but are likely to be mistakes.
     pub warnings: Vec<String>,
+    /// How many events are known to be late.
+    #[serde(deserialize_with = "default_if_absent")]
+    pub late: u64,
+    /// How many events are dated ahead of the clock.
+    #[serde(deserialize_with = "default_if_absent")]
+    pub ahead: u64,
 }
 
 /// Why a publish request failed as a whole.
@@ -112,6 +122,7 @@ struct PendingWrite {
     reservation: Arc<Reservation>,
     /// The reason of each dead letter, for the metrics.
     reasons: Vec<DeadLetterReason>,
+    watermarks: PublishedWatermarks,
 }
 
 impl Publication {
@@ -149,14 +160,20 @@ impl Publication {
         let mut classifier = Classifier::new(&node.shared, source, &addressed, address, staging);
         let remarks = body::classify_all(&text, format, &mut classifier)?;
         drop(text);
-        let Classified { staging: Staging { mut transaction, reservation, .. }, reasons, outcome } =
+        let Classified { staging: Staging { mut transaction, reservation, .. }, reasons, watermarks, outcome } =
             classifier.finish(remarks)?;
         // The receipt is sent first, so that its node reads it back while the events are on their way.
         if let Some(keyed) = &keyed {
             transaction.insert(0, keyed.receipt(&outcome));
         }
-        let pending_write =
-            PendingWrite { source: source.clone(), keyed, transaction, reservation: reservation.into(), reasons };
+        let pending_write = PendingWrite {
+            source: source.clone(),
+            keyed,
+            transaction,
+            reservation: reservation.into(),
+            reasons,
+            watermarks,
+        };
         Ok(Self { outcome, pending_write: Some(pending_write) })
     }
 }
@@ -166,7 +183,8 @@ impl Node {
     /// gets the outcome of the first.
     pub async fn publish(&self, publication: Publication) -> Result<PublishOutcome, PublishError> {
         let Publication { outcome, pending_write } = publication;
-        let Some(PendingWrite { source, keyed, mut transaction, reservation, reasons }) = pending_write else {
+        let Some(PendingWrite { source, keyed, mut transaction, reservation, reasons, watermarks }) = pending_write
+        else {
             return Ok(outcome);
         };
         let shared = &*self.shared;
@@ -197,9 +215,9 @@ impl Node {
         }
         shared.metrics.events_published.inc_by(outcome.accepted);
         shared.count_dead_letters(&reasons);
-        if !reasons.is_empty() {
-            shared.streams.entry(source.id).or_default().rejected += reasons.len() as u64;
-        }
+        let mut stats = shared.streams.entry(source.id).or_default();
+        stats.rejected += reasons.len() as u64;
+        stats.published.raise_to(watermarks);
         Ok(outcome)
     }
 }

@@ -5,15 +5,16 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use surmise_engine::{LiveTime, Timeliness};
+use surmise_engine::Timeliness;
 use surmise_event::{Event, Header, Timestamp, Value};
 use surmise_format::{Audit, Chunk, DecodeError, RecordReader};
 
 use super::RunError;
 use super::block::Block;
 use super::inputs::{DecodeContext, InputReader, Partition};
+use super::live_clock::{LiveClock, now};
 use super::report::Report;
 
 /// The most records that are read between two watermarks.
@@ -42,7 +43,7 @@ enum Message {
 pub(super) struct LiveReader {
     partition: Arc<Partition>,
     messages: Receiver<Message>,
-    time: LiveTime,
+    clock: LiveClock,
     has_ended: bool,
 }
 
@@ -57,12 +58,8 @@ impl LiveReader {
                 _ = sender.send(Message::ReadFailed(error));
             }
         });
-        Self { time: LiveTime::of(&partition.source, now()), partition, messages, has_ended: false }
+        Self { clock: LiveClock::new(&partition.source), partition, messages, has_ended: false }
     }
-}
-
-fn now() -> Timestamp {
-    SystemTime::now().into()
 }
 
 /// The reading thread: decodes each record and sends it, until the input or the receiver is gone.
@@ -108,7 +105,7 @@ fn read_records(input: Box<dyn Read + Send>, partition: &Partition, sender: &Syn
 
 impl InputReader for LiveReader {
     fn watermark(&self) -> Timestamp {
-        if self.has_ended { Timestamp::END } else { self.time.late_before(self.partition.source.id) }
+        if self.has_ended { Timestamp::END } else { self.clock.watermark() }
     }
 
     fn rewind(&mut self, _: &Report) -> Result<(), RunError> {
@@ -117,13 +114,12 @@ impl InputReader for LiveReader {
 
     fn read(&mut self, _: &mut Chunk, block: &mut Block, report: &Report) -> Result<Option<DecodeContext>, RunError> {
         block.events.reset(self.partition.decoder.width());
-        let stream = self.partition.source.id;
         let label = &self.partition.label;
         let first = match self.messages.recv_timeout(TICK) {
             Ok(first) => first,
             Err(error) => {
                 self.has_ended = error == RecvTimeoutError::Disconnected;
-                self.time.tick(now());
+                self.clock.tick(true);
                 return Ok(None);
             }
         };
@@ -135,7 +131,7 @@ impl InputReader for LiveReader {
                 Message::ReadFailed(error) => return Err(self.partition.unreadable(error)),
                 Message::BadRecord { line, cause } => report.bad_record(label, line, cause),
                 Message::Event { line, event } => {
-                    let timeliness = self.time.observe(stream, event.time(), now(), LiveTime::DEFAULT_MAX_FUTURE);
+                    let timeliness = self.clock.observe(event.time());
                     if let Some(cause) = timeliness.error_message(event.time()) {
                         report.bad_record(label, line, cause);
                     }
@@ -149,11 +145,7 @@ impl InputReader for LiveReader {
                 }
             }
         }
-        // A full block means that more records may be waiting, so the stream must not be taken for idle.
-        if read == MAX_BLOCK_RECORDS {
-            self.time.note_unread_events(stream);
-        }
-        self.time.tick(now());
+        self.clock.tick(read < MAX_BLOCK_RECORDS);
         Ok(None)
     }
 }

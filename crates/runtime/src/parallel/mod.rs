@@ -27,6 +27,7 @@ mod block;
 mod file;
 mod inputs;
 mod live;
+mod live_clock;
 mod merger;
 mod report;
 mod scheduler;

@@ -15,15 +15,15 @@ use surmise_event::Version;
 use surmise_log::{Capabilities, GridSize, Log, OffsetSpec, Topic};
 
 use crate::broker::Broker;
-use crate::check::{History, check};
+use crate::check::{History, Timeliness, check, timeliness};
 use crate::faults::{Faults, Tally};
 use crate::node::Node;
-use crate::scenario::{DURATION, REACH, Scenario};
+use crate::scenario::{Ending, Scenario};
 use hosts::Host;
 
 /// The wall-clock time at the start, in microseconds since the epoch.
 const START_TIME: i64 = 1_800_000_000_000_000;
-/// A cluster that has not finished this many microseconds after the start is stuck.
+/// A cluster that has not finished this many microseconds after its scenario is stuck.
 const DEADLINE: u64 = 90_000_000;
 const POLL_INTERVAL: u64 = 150_000;
 
@@ -56,9 +56,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let scenario = Scenario::new(&mut rng);
+    pub(crate) fn new(scenario: Scenario, mut rng: Rng) -> Self {
         let grid_size = GridSize { shards: scenario.grid.shards, statement_groups: scenario.grid.statement_groups };
         let capabilities = Arc::new(Capabilities {
             grid_size,
@@ -92,27 +90,50 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn run(mut self) -> Result<Tally, String> {
+    /// Plays the scenario until the cluster is at rest.
+    pub(crate) fn run(mut self) -> Result<Self, String> {
+        if !self.scenario.has_faults {
+            self.faults.stop();
+        }
         let task_slots = 0..self.observer.capabilities().grid_size.cells();
         for role in task_slots.flat_map(|slot| [Role::Dispatcher(slot), Role::Cell(slot)]).chain([Role::Coordinator]) {
             self.start_instance(role);
         }
         self.create_program();
         self.run_until("the program is not applied", Self::has_applied_the_catalog)?;
-        let end = self.clock + DURATION;
+        let end = self.clock + self.scenario.duration;
         for (time, action) in std::mem::take(&mut self.scenario.actions) {
             self.after(time, move |cluster| cluster.act(action));
         }
         self.run_until("time stands still", |cluster| cluster.clock > end)?;
         self.faults.stop();
-        self.run_until("time stands still", |cluster| cluster.clock > end + REACH)?;
-        self.close_streams();
+        self.run_until("time stands still", |cluster| cluster.clock > end + cluster.scenario.quiet)?;
+        match self.scenario.ending {
+            Ending::LastEvents => self.close_streams(),
+            Ending::Completion => self.complete_streams(),
+        }
         // A cell may still be about to send rows to another, so the cluster must be at rest several times in a row.
         let mut polls_at_rest = 0;
         self.run_until("the cluster does not come to rest", |cluster| {
             polls_at_rest = if cluster.is_at_rest() { polls_at_rest + 1 } else { 0 };
             polls_at_rest == 3
         })?;
+        Ok(self)
+    }
+
+    pub(crate) fn timeliness(&self) -> Result<Timeliness, String> {
+        timeliness(&self.history, &self.changes[0], &self.broker.lock())
+    }
+
+    /// For each row of the statement, the seconds from the start until it was committed.
+    #[cfg(test)]
+    pub(crate) fn row_times(&self, name: &str) -> Vec<f64> {
+        let topic = Topic::Output(self.catalog.find(name).unwrap().id.0);
+        let rows = self.broker.lock().read(&topic, 0, usize::MAX).unwrap();
+        rows.records().map(|row| (row.time - START_TIME) as f64 / 1e6).collect()
+    }
+
+    pub(crate) fn check(mut self) -> Result<Tally, String> {
         check(&self.history, &self.changes, &self.broker.lock(), self.scenario.is_calm, &mut self.faults.tally)?;
         self.faults.tally.note("tasks", self.task_count);
         Ok(self.faults.tally)
@@ -120,7 +141,7 @@ impl Cluster {
 
     /// Runs tasks until `is_done`, which is asked at intervals. `stuck` says what it means if that never happens.
     fn run_until(&mut self, stuck: &str, mut is_done: impl FnMut(&mut Self) -> bool) -> Result<(), String> {
-        while self.clock < DEADLINE {
+        while self.clock < self.scenario.duration + self.scenario.quiet + DEADLINE {
             let poll_at = self.clock + POLL_INTERVAL;
             while let Some(entry) = self.tasks.first_entry().filter(|entry| entry.key().0 < poll_at) {
                 let ((time, _), task) = entry.remove_entry();

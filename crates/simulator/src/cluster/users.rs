@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use surmise_dataflow::{Role, task_slot_of};
+use surmise_dataflow::{COMPLETIONS, Completion, Role, task_slot_of};
 use surmise_engine::Change;
-use surmise_log::Topic;
+use surmise_log::{OffsetSpec, Topic, WriterScope};
 
 use super::Cluster;
 use crate::check::Published;
@@ -21,10 +21,10 @@ impl Cluster {
 
     pub(super) fn act(&mut self, action: Action) {
         match action {
-            Action::Publish { stream, events } => {
+            Action::Publish { stream, partition, events } => {
                 let count = self.broker.lock().partition_counts[stream];
                 for ahead in events {
-                    let partition = self.faults.rng.u32(..count);
+                    let partition = partition.unwrap_or_else(|| self.faults.rng.u32(..count));
                     self.publish(stream, partition, ahead);
                 }
             }
@@ -71,7 +71,14 @@ impl Cluster {
         };
         let offset = self.append_event(stream, partition, &json);
         let applied_version = self.applied_version();
-        self.history.events.push(Published { stream, partition, offset, json, applied_version });
+        self.history.events.push(Published {
+            stream,
+            partition,
+            offset,
+            json,
+            applied_version,
+            at: self.wall_micros(),
+        });
     }
 
     /// Publishes an event to each partition that only moves its time, past all that the other events can give.
@@ -82,6 +89,21 @@ impl Cluster {
             for partition in 0..count {
                 self.append_event(stream, partition, &json);
             }
+        }
+    }
+
+    /// Says that each stream's history is complete, as the API does.
+    pub(super) fn complete_streams(&mut self) {
+        let mut broker = self.broker.lock();
+        for &(name, partitions) in &self.scenario.streams {
+            let end = |partition| broker.offset(&Topic::User(name.into(), partition), OffsetSpec::End);
+            let completion = Completion { topic: name.into(), ends: (0..partitions).map(end).collect() };
+            let key = COMPLETIONS.key(self.catalog.find(name).expect("the program has made it").id);
+            broker.metadata.entry(WriterScope::Node).or_default().push((key, Some(COMPLETIONS.encode(&completion))));
+        }
+        drop(broker);
+        for node in &self.nodes {
+            node.follow_metadata(WriterScope::Node, usize::MAX);
         }
     }
 

@@ -10,7 +10,7 @@ use surmise_lang::{Diagnostic, Parsed, Span};
 use super::{Failure, StagedCatalog};
 use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
 use crate::catalog::replay::replay_name;
-use crate::catalog::{Environment, Replay, Statement};
+use crate::catalog::{Environment, Replay, RunOn, Statement};
 
 /// The limit for one request to a server. Without it, a few kilobytes of text could take gigabytes.
 const MAX_COMPILED_REGEX_BYTES: usize = 128 << 20;
@@ -74,8 +74,9 @@ impl StagedCatalog<'_> {
             if self.find(&name).is_some_and(|other| !other.is_replay_for(subscription)) {
                 return Err(refuse(format!("its replay is to be named `{name}`, but that name is taken")));
             }
-            let stream =
-                self.recheck(&original.definition.text, self.change.next_id, self.change.version).map_err(refuse)?;
+            let stream = self
+                .recheck(&original.definition.text, self.change.next_id, self.change.version, RunOn::SHARED)
+                .map_err(refuse)?;
             self.check_stream(&stream, parsed.name_span(), &mut Vec::new())?;
             self.check_replay_quota(&stream, reader).map_err(refuse)?;
             self.change.next_id.0 += 1;
@@ -120,7 +121,7 @@ impl StagedCatalog<'_> {
                     replay.start = source.start;
                 }
             }
-            let stream = self.recheck(&original.definition.text, old.id, self.change.version);
+            let stream = self.recheck(&original.definition.text, old.id, self.change.version, RunOn::SHARED);
             let stream = stream.map_err(|cause| Diagnostic::error(span, cause))?.into_replay(replay);
             self.check_stream(&stream, span, &mut Vec::new())?;
             *self.topic_stream_deltas.entry(old_source.topic.clone()).or_default() -= 1;

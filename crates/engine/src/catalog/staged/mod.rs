@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use surmise_event::{Duration, StreamId, Text, Version, fold_case, same_name};
-use surmise_lang::plan::{Body, Definition, Input, Start, Template};
+use surmise_lang::plan::{Body, Definition, Idle, Input, Start, Template};
 use surmise_lang::{Diagnostic, Parsed, Span, Streams};
 
 use super::replay::replay_name;
 use super::{
-    Authority, Catalog, Change, Interner, MAX_DEPTH, Outcome, Proposal, Refusal, RefusalKind, Statement, Status,
-    Timeline,
+    Authority, Catalog, Change, Environment, Interner, MAX_DEPTH, Outcome, Proposal, Refusal, RefusalKind, RunOn,
+    Statement, Status, Timeline,
 };
 
 /// After this many errors, the rest of a text is not read. Warnings are cut to the same number.
@@ -255,13 +255,24 @@ impl<'a> StagedCatalog<'a> {
         self.staged_sources.get(&id).or_else(|| self.catalog.get(id))
     }
 
-    /// Builds a statement from text that has passed its checks before. The statement is not staged.
-    pub(super) fn recheck(&mut self, text: &str, id: StreamId, version: Version) -> Result<Statement, String> {
+    /// Builds a statement from text that has passed its checks before. The statement is not staged. It keeps its
+    /// `run_on`, although its inputs may have been replaced since.
+    pub(super) fn recheck(
+        &mut self,
+        text: &str,
+        id: StreamId,
+        version: Version,
+        run_on: RunOn,
+    ) -> Result<Statement, String> {
         let parsed =
             surmise_lang::parse(text).next().ok_or("a statement is empty")?.map_err(|unparsed| unparsed.diagnostic);
-        parsed
-            .and_then(|parsed| self.check(&parsed, id, version, &mut Vec::new()))
-            .map_err(|error| error.message.to_string())
+        let checked = parsed.and_then(|parsed| self.check(&parsed, id, version, &mut Vec::new()));
+        let mut statement = checked.map_err(|error| error.message.to_string())?;
+        if statement.timeline.run_on != run_on {
+            let timeline = Arc::new(Timeline { run_on, ..Timeline::clone(&statement.timeline) });
+            statement.timeline = intern(timeline, &self.catalog.timelines, &mut self.timelines);
+        }
+        Ok(statement)
     }
 
     /// Runs the language's checks, and builds a running statement with no owner. The statement is not staged.
@@ -301,15 +312,25 @@ impl<'a> StagedCatalog<'a> {
 
     /// Computes a statement's timeline from the timelines of its inputs.
     fn timeline(&self, id: StreamId, definition: &Definition) -> Timeline {
-        let mut timeline = Timeline { depth: 0, sources: Vec::new(), lag: Duration::ZERO };
+        let mut timeline = Timeline { depth: 0, sources: Vec::new(), lag: Duration::ZERO, run_on: RunOn::SHARED };
         let Body::Query(query) = &definition.body else { return Timeline { sources: vec![id], ..timeline } };
+        let mut max_input_run_on = Duration::ZERO;
         for input in query.template.members().filter_map(|member| self.find(&member.input.name)) {
             timeline.depth = timeline.depth.max(input.timeline.depth + 1);
             timeline.sources.extend(&input.timeline.sources);
             timeline.lag = timeline.lag.max(input.lag());
+            let run_on = match input.source() {
+                Some(source) => (source.idle == Idle::Learned).then_some(Duration::ZERO),
+                None => input.timeline.run_on.length(),
+            };
+            max_input_run_on = max_input_run_on.max(run_on.unwrap_or(Duration::MAX));
         }
         timeline.sources.sort_unstable();
         timeline.sources.dedup();
+        // Files are never silent, and fewer stages are faster.
+        if !matches!(self.catalog.environment, Environment::Files) {
+            timeline.run_on = RunOn::covering(max_input_run_on.plus(query.max_deadline()));
+        }
         timeline
     }
 
@@ -353,7 +374,7 @@ fn is_compatible_for_readers(old: &Statement, new: &Statement) -> bool {
         let columns = statement.definition.schema().columns.iter();
         columns.map(|column| (column.name.clone(), column.kind, column.noise.clone())).collect::<Vec<_>>()
     };
-    old.timeline == new.timeline
+    old.timeline.waits_like(&new.timeline)
         && old.lag() == new.lag()
         && old.definition.uncertain() == new.definition.uncertain()
         && columns(old) == columns(new)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use surmise_lang::plan::Start;
+use surmise_lang::plan::{Idle, Start};
 use surmise_lang::{Diagnostic, Span};
 
 use super::{Failure, StagedCatalog};
@@ -87,7 +87,7 @@ impl StagedCatalog<'_> {
         }
         // Streams that are read together wait for one another, and so do all their other readers.
         let mut sources = new.timeline.sources.iter().filter_map(|&id| self.get(id));
-        let never_idle = sources.find(|stream| stream.source().is_some_and(|source| source.idle.is_none()))?;
+        let never_idle = sources.find(|stream| stream.source().is_some_and(|source| source.idle == Idle::Never))?;
         let delays_only_itself = new.timeline.sources.len() == 1
             || new.query()?.options.as_ref().is_some_and(|options| options.start != Start::Now);
         (!delays_only_itself && self.catalog.timelines.get(&new.timeline).is_none()).then(|| {

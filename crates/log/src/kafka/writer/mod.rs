@@ -13,6 +13,7 @@ use backon::BlockingRetryable;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
+use rdkafka::util::current_time_millis;
 
 use crate::kafka::brokers::Brokers;
 use crate::kafka::client::{Detached, KafkaContext, create, poll_for_deliveries, unavailable};
@@ -68,6 +69,8 @@ pub(super) struct KafkaWriter {
     known_partitions: BTreeMap<Arc<str>, usize>,
     /// The bytes that may still be in flight to user topics that accept only small batches.
     in_flight_bytes: Cell<usize>,
+    /// When the current attempt began, in milliseconds since the epoch.
+    timestamp: Cell<i64>,
 }
 
 impl KafkaWriter {
@@ -119,6 +122,7 @@ impl KafkaWriter {
             max_batch_bytes: BTreeMap::new(),
             known_partitions: BTreeMap::new(),
             in_flight_bytes: Cell::new(0),
+            timestamp: Cell::new(0),
         };
         writer.call(|producer| producer.init_transactions(CALL_TIMEOUT)).map_err(WriteError::into_log_error)?;
         Ok(writer)
@@ -188,6 +192,7 @@ impl KafkaWriter {
     }
 
     /// If `partition` is `None`, the record's key chooses it. `statement` is the value of [`STATEMENT_HEADER`], if any.
+    /// The records of a transaction share their timestamp, which tells a reader that they were sent together.
     fn send_batch(
         &self,
         topic: &str,
@@ -202,7 +207,13 @@ impl KafkaWriter {
             }
             let headers = record_headers(batch, statement.as_deref());
             let key = batch.key_and_headers().key().or(batch.key.as_deref().map(str::as_bytes));
-            self.send(BaseRecord { partition, key, headers, ..BaseRecord::to(topic).payload(value) })?;
+            self.send(BaseRecord {
+                partition,
+                key,
+                headers,
+                timestamp: Some(self.timestamp.get()),
+                ..BaseRecord::to(topic).payload(value)
+            })?;
         }
         Ok(())
     }
@@ -258,6 +269,7 @@ impl KafkaWriter {
     /// Sends the transaction once and commits it. `keys` are those of its receipts.
     fn attempt(&self, transaction: &Transaction, keys: &[ReceiptKey]) -> Result<(), WriteError> {
         let began = Instant::now();
+        self.timestamp.set(current_time_millis());
         let attempt = fastrand::u64(..);
         let undelivered = &self.producer.context().undelivered;
         undelivered.lock().clear();

@@ -1,16 +1,18 @@
 //! Reads one partition of one source for the dispatcher, and decides what the partition's next batch is.
 
+mod batches;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use surmise_engine::Statement;
+use surmise_engine::{ReaderState, Statement};
 use surmise_event::Timestamp;
 use surmise_log::{Fetched, LogError, Topic};
 
-use super::activity::{Activity, Barrier};
-use super::batch_writer::{BatchInput, BatchWriter};
+use super::activity::Activity;
+use super::barrier::Barrier;
 use super::catalog_follower::CatalogFollower;
 use super::end_offset::EndOffset;
 use super::flow::Flow;
@@ -19,17 +21,11 @@ use super::takeover::PartitionInheritance;
 use super::topic_check::TopicCheck;
 use crate::context::Context;
 use crate::error::NodeError;
-use crate::frame::{BatchHeader, Conditions};
+use crate::frame::BatchHeader;
 use crate::io::{FeedHandle, Io, Now, SharedAnswer};
 use crate::metadata::{PartitionProgress, SourcePlan};
 use crate::payloads::{source_of, topic_of};
 use crate::report::Report;
-
-/// Events ahead of the clock wait for the clock, so pausing their stream would not release them. When too many events
-/// are waiting, the limit on future events therefore drops to what clock skew can explain.
-const MAX_FUTURE_WHEN_CROWDED: surmise_event::Duration = surmise_event::Duration::from_secs(10);
-/// A watermark that no event waits for only lets the cells forget things, so it goes to all shards this seldom.
-const BROADCAST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the partition's next batch will be.
 enum Mode {
@@ -83,8 +79,8 @@ impl PartitionReader {
         context: &Context,
         now: Now,
     ) -> Self {
-        // Nothing watched the partition while it had no reader, so it is not known to be idle.
-        let progress = PartitionProgress { is_idle: false, ..progress.unwrap_or(saved) };
+        let mut progress = progress.unwrap_or(saved);
+        let activity = Activity::new(&mut progress, context.log.has_peers, now);
         if !redo.is_empty() {
             tracing::info!(stream = statement.name(), partition, "finishing a batch");
         }
@@ -101,7 +97,7 @@ impl PartitionReader {
             held: Vec::new(),
             decoder: PartitionDecoder::new(statement, &context.settings.schemas),
             topic_check: context.log.has_user_topics.then(TopicCheck::default),
-            activity: Activity::new(now),
+            activity,
             barrier: None,
             flow: Flow::new(progress.waiting_events, progress.time.newest),
             end: EndOffset::new(saved.offset),
@@ -123,9 +119,7 @@ impl PartitionReader {
 
     /// Starts to read up to a barrier if one is due, and stops at it once it is reached.
     pub(super) fn follow_catalog(&mut self, catalog: &CatalogFollower, now: Now) {
-        if self.activity.set_suppressed(catalog.is_suppressed(self.statement.id)) {
-            self.reset_idle_timer(now);
-        }
+        self.activity.set_suppressed(catalog.is_suppressed(self.statement.id), &mut self.progress, now);
         let due = catalog.due_barrier(self.statement.id);
         let is_removed = self.plan.next_count.is_some_and(|count| count <= self.partition);
         if catalog.is_doomed(self.statement.original()) {
@@ -170,7 +164,8 @@ impl PartitionReader {
         io: &mut Io,
     ) -> Result<(), NodeError> {
         if self.end.update(now)? || was_blind {
-            self.reset_idle_timer(now);
+            self.end.is_confirmed = false;
+            self.activity.restart(&mut self.progress, now);
         }
         if !self.is_stopped
             && let Some(check) = &mut self.topic_check
@@ -190,19 +185,13 @@ impl PartitionReader {
         Ok(())
     }
 
-    /// Adopts the wanted watermark if the partition proves idle, and pauses the partition if it is too far ahead.
+    /// Moves the partition's watermark, and pauses the partition if it is too far ahead.
     fn update_time(&mut self, context: &Context, now: Now) {
+        let is_drained = self.end.is_confirmed && self.held.is_empty() && self.lag() == 0;
+        let state = ReaderState { is_drained, is_crowded: self.flow.is_crowded(), ..ReaderState::default() };
         let progress = &mut self.progress;
-        let watermark = &mut progress.time.watermark;
-        if let Some(wanted) = self.activity.finish_check(progress.offset) {
-            progress.is_idle = true;
-            watermark.watermark = watermark.watermark.max(wanted.watermark);
-            progress.max_overtaken_to = progress.max_overtaken_to.max(wanted.timeline_watermark);
-        }
-        // While this partition was idle, some statements may have advanced to `max_overtaken_to`. An earlier event is
-        // late for those statements alone. The plan's value caps that, since they may have been deleted.
-        watermark.timeline_watermark = progress.max_overtaken_to.min(self.plan.wanted_watermark.timeline_watermark);
-        self.flow.update(&self.plan, watermark.watermark, context.settings.max_waiting_events, now);
+        self.activity.update(source_of(&self.statement), &self.plan, state, progress, now);
+        self.flow.update(&self.plan, progress.time.watermark.watermark, context.settings.max_waiting_events, now);
         progress.waiting_events = self.flow.waiting_events;
         if !std::mem::replace(&mut progress.is_held_up, self.flow.is_held_up(now)) && progress.is_held_up {
             let stream = self.statement.name();
@@ -264,160 +253,6 @@ impl PartitionReader {
         }
     }
 
-    /// Whether the records of the next batch are all here, checked, and have their schemas.
-    fn is_ready(&mut self) -> bool {
-        // A redo moves no watermark anew, and the coordinator adds partitions only after it.
-        let is_counted = |check: &TopicCheck| self.is_redoing() || check.has_counted(self.plan.partitions.len());
-        let is_checked = self.topic_check.as_ref().is_none_or(|check| check.is_same_topic() && is_counted(check));
-        let is_whole = match self.mode {
-            Mode::Reading => !self.held.is_empty() && !self.flow.is_paused() && !self.is_stopped,
-            Mode::Redoing(_) => !self.wants_records(),
-            Mode::ReportingLoss { .. } | Mode::SavingLoss => false,
-        };
-        let name = self.statement.name();
-        is_whole && is_checked && self.held.iter().all(|held| self.decoder.is_ready_for(held, name, self.partition))
-    }
-
-    /// Writes the partition's next batch, if it has one. Without `may_dispatch`, the batch has no records. Returns the
-    /// size of its records in bytes.
-    pub(super) fn write_batch(
-        &mut self,
-        may_dispatch: bool,
-        writer: &mut BatchWriter,
-        catalog: &CatalogFollower,
-        context: &Context,
-        now: Now,
-        io: &mut Io,
-    ) -> usize {
-        let is_ready = self.is_ready() && may_dispatch;
-        let bytes = if is_ready { self.held.iter().map(Fetched::byte_len).sum() } else { 0 };
-        let needs_broadcast = self.needs_broadcast(now);
-        match &mut self.mode {
-            Mode::Reading if is_ready => self.dispatch(writer, catalog, context, now, io),
-            Mode::Reading if needs_broadcast => self.seal(None, true, false, writer, catalog, now),
-            Mode::Redoing(batches) if is_ready => {
-                let Some(header) = batches.pop_front() else { return 0 };
-                if batches.is_empty() {
-                    self.mode = Mode::Reading;
-                }
-                self.redo(header, writer, catalog);
-            }
-            &mut Mode::ReportingLoss { wanted, resume } => {
-                writer.add_loss(&self.statement, self.partition, wanted, resume, now.wall);
-                self.progress.dead_letters += 1;
-                self.progress.offset = resume;
-                self.progress.had_records_by = None;
-                self.mode = Mode::SavingLoss;
-                self.seal(None, false, false, writer, catalog, now);
-            }
-            Mode::Reading | Mode::Redoing(_) | Mode::SavingLoss => return 0,
-        }
-        io.step_again();
-        bytes
-    }
-
-    /// Makes a batch of the held records.
-    fn dispatch(
-        &mut self,
-        writer: &mut BatchWriter,
-        catalog: &CatalogFollower,
-        context: &Context,
-        now: Now,
-        io: &mut Io,
-    ) {
-        let settings = &context.settings;
-        let crowded_limit = Some(MAX_FUTURE_WHEN_CROWDED).filter(|_| self.flow.is_crowded());
-        let conditions = Conditions {
-            first_offset: self.progress.offset,
-            clock: now.wall,
-            max_future: settings.max_future.min(crowded_limit.unwrap_or(settings.max_future)),
-            watermark: self.progress.time.watermark,
-            min_timeline_watermark: self.plan.min_timeline_watermark,
-        };
-        let held = std::mem::take(&mut self.held);
-        let end_offset = held.last().map_or(conditions.first_offset, |last| last.next_offset);
-        let input =
-            BatchInput { stream: &self.statement, partition: self.partition, held: &held, end_offset, conditions };
-        let outcome = writer.add_records(&input, self.progress.time.newest, &mut self.decoder, catalog);
-        outcome.add_to(&mut self.progress, self.saved.events);
-        self.progress.offset = end_offset;
-        self.flow.add(outcome.sent, outcome.latest_sent);
-        self.progress.waiting_events = self.flow.waiting_events;
-        // Events that are too old for the statements that moved on do not end an idle period.
-        if outcome.time.activity_time >= Some(conditions.watermark.timeline_watermark) {
-            self.activity.note_events(outcome.is_all_spread, now);
-            self.progress.is_idle = false;
-        }
-        let bytes: usize = held.iter().map(Fetched::byte_len).sum();
-        let is_behind = bytes >= settings.batching.read_bytes / 2;
-        self.seal(Some(conditions), self.needs_broadcast(now), is_behind, writer, catalog, now);
-        let (stream, reader) = (self.statement.original(), self.statement.id);
-        io.report(Report::Dispatched { stream, reader, bytes: bytes as u64, counts: outcome.counts });
-    }
-
-    /// Writes a predecessor's batch again. The cells drop what they already have.
-    fn redo(&mut self, header: BatchHeader, writer: &mut BatchWriter, catalog: &CatalogFollower) {
-        let end_offset = header.progress.offset;
-        if let Some(conditions) = header.conditions {
-            let input = BatchInput {
-                stream: &self.statement,
-                partition: self.partition,
-                held: &self.held,
-                end_offset,
-                conditions,
-            };
-            writer.add_records(&input, header.progress.time.newest, &mut self.decoder, catalog);
-        }
-        let header = BatchHeader { sender: writer.sender, version: catalog.version, ..header };
-        writer.frames.seal_batch(Box::new(header), &self.decoder.columns, false);
-        self.held.retain(|held| held.next_offset > end_offset);
-        if !self.is_redoing() {
-            self.close_feed();
-        }
-    }
-
-    /// Whether every shard should get the partition's watermark now.
-    fn needs_broadcast(&self, now: Now) -> bool {
-        let (sent, sent_at) = self.broadcast.unzip();
-        let is_awaited = self.plan.waits_for.is_some() || self.is_stopped;
-        self.progress.time.watermark.watermark > sent.unwrap_or(Timestamp::BEGINNING)
-            && (is_awaited || now.is_past(sent_at, BROADCAST_INTERVAL))
-    }
-
-    /// Ends a new batch. A batch that no shard needs is not written, and takes no sequence number.
-    fn seal(
-        &mut self,
-        conditions: Option<Conditions>,
-        is_broadcast: bool,
-        is_behind: bool,
-        writer: &mut BatchWriter,
-        catalog: &CatalogFollower,
-        now: Now,
-    ) {
-        let header = BatchHeader {
-            sender: writer.sender,
-            version: catalog.version,
-            source: self.statement.id,
-            partition: self.partition,
-            revision: self.plan.revision,
-            partition_count: self.plan.partitions.len() as u32,
-            shard_count: 0,
-            is_behind,
-            conditions,
-            progress: PartitionProgress { sequence: self.progress.sequence + 1, ..self.progress },
-        };
-        let is_written = writer.frames.seal_batch(Box::new(header), &self.decoder.columns, is_broadcast);
-        self.progress.sequence += u64::from(is_written);
-        if is_broadcast {
-            self.broadcast = Some((self.progress.time.watermark.watermark, now.steady));
-        }
-    }
-
-    fn reset_idle_timer(&mut self, now: Now) {
-        self.activity.reset(now);
-        self.progress.is_idle = false;
-    }
-
     pub(super) fn progress(&self) -> &PartitionProgress {
         &self.progress
     }
@@ -468,18 +303,18 @@ impl PartitionReader {
 /// The reader's questions for the log, which the surveyor asks.
 impl PartitionReader {
     /// Whether a barrier or an idle check is waiting for the partition's end offset.
-    pub(super) fn needs_end_offset(&self, now: Now) -> bool {
+    pub(super) fn needs_end_offset(&self) -> bool {
         let PartitionProgress { is_idle, time, .. } = self.progress;
         let has_wanted_watermark = is_idle && time.watermark.covers(self.plan.wanted_watermark);
-        let needs_idle_check = !has_wanted_watermark && self.activity.may_check(source_of(&self.statement), now);
+        let needs_idle_check = !has_wanted_watermark && self.activity.may_check();
         self.end.is_reachable() && (needs_idle_check || self.barrier.as_ref().is_some_and(Barrier::needs_end))
     }
 
-    pub(super) fn begin_end_request(&mut self, end: SharedAnswer<u64>, now: Now) {
+    pub(super) fn begin_end_request(&mut self, end: SharedAnswer<u64>) {
         if let Some(barrier) = self.barrier.as_mut().filter(|barrier| barrier.needs_end()) {
             barrier.set_end(end.clone());
         }
-        if self.activity.may_check(source_of(&self.statement), now) {
+        if self.activity.may_check() {
             self.activity.begin_check(end.clone(), self.plan.wanted_watermark);
         }
         self.end.begin_request(end);
