@@ -139,7 +139,7 @@ fn topics_with_small_messages_take_all_that_fits() {
     let oversized = feed.time();
     publisher.publish(&[feed.take_one(PAYMENTS, r#""amount":-1"#)]);
     publisher.publish_bytes(ORDERS, 0, Some(&vec![0xff; BROKEN_BYTES]));
-    let program = program::whole(&cluster, "idle = NEVER, start = EARLIEST")
+    let program = program::whole(&cluster, "idle = NEVER, lateness = 1s, start = EARLIEST")
         + &format!(
             "CREATE SUBSCRIPTION noted AS SELECT shop, CASE WHEN amount < 0 THEN '{note}' END AS note FROM payments
              WHERE amount IS NOT NULL INTO TOPIC '{modest}'"

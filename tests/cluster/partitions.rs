@@ -21,7 +21,7 @@ fn deadlines_fire_though_three_of_four_partitions_are_never_written() {
     // The events are written first, so that no stall of the publisher makes a partition idle early. No closing event is
     // sent, so only idleness can fire the last deadlines.
     cluster.publisher(&[]).publish_as(&feed.take(5_000), |record, _| record.partition(2));
-    let program = program::without_long_wait(&cluster, "idle = 2s, start = EARLIEST");
+    let program = program::without_long_wait(&cluster, "idle = 2s, lateness = 1s, start = EARLIEST");
     cluster.nodes[0].create(&program);
     cluster.await_cluster_view("every partition to be idle", |_, view| {
         STREAMS.iter().all(|stream| sources(view, stream).filter(|source| source["idle"] == true).count() == 4)

@@ -125,7 +125,7 @@ fn a_replayed_dead_letter_follows_the_events_of_its_time() {
     let node = &cluster.nodes[0];
     let stream = |kind| {
         let topic = cluster.topic(ORDERS);
-        format!("STREAM s (ts TIMESTAMP FORMAT '{kind}', n INT) WITH (topic = '{topic}', lateness = 1h, {NEVER_IDLE})")
+        format!("STREAM s (ts TIMESTAMP FORMAT '{kind}', n INT) WITH (topic = '{topic}', lateness = 1h, idle = NEVER)")
     };
     let lines = |n| String::from_iter((1..=20).map(|index| format!("{{\"ts\":{},\"n\":{n}}}\n", FIRST_MILLIS + index)));
     // As seconds, these times are out of range.

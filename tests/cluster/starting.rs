@@ -53,17 +53,17 @@ fn a_stream_starts_at_the_end_of_its_topic() {
 
 #[test]
 fn a_stream_may_start_at_the_earliest_record() {
-    assert_streams_skip(0, "idle = NEVER, start = EARLIEST");
+    assert_streams_skip(0, "idle = NEVER, lateness = 1s, start = EARLIEST");
 }
 
 #[test]
 fn a_stream_may_start_at_a_time() {
-    assert_streams_skip(1, &format!("idle = NEVER, start = {}", between_the_first_two_parts()));
+    assert_streams_skip(1, &format!("idle = NEVER, lateness = 1s, start = {}", between_the_first_two_parts()));
 }
 
 #[test]
 fn a_stream_may_start_a_while_ago() {
-    assert_streams_skip(2, "idle = NEVER, start = 1h AGO");
+    assert_streams_skip(2, "idle = NEVER, lateness = 1s, start = 1h AGO");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn another_node_resumes_webhook_delivery_where_a_dead_one_stopped() {
     let sink_node = cluster.nodes.pop();
     let node = &cluster.nodes[0];
     node.create(&format!(
-        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', n INT) WITH (topic = '{}', idle = NEVER);
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', n INT) WITH (topic = '{}', idle = NEVER, lateness = 1s);
          CREATE SUBSCRIPTION out AS SELECT n FROM s INTO WEBHOOK 'http://{address}/'",
         cluster.topic("s")
     ));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{Reply, Scratch, Server, eventually};
 
 const STREAMS: &str = "
-    CREATE STREAM shop_orders (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER);
+    CREATE STREAM shop_orders (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 1s);
     CREATE STREAM payroll (ts TIMESTAMP FORMAT 'epoch_s', n INT);
     CREATE MODEL shop_model AS FROM shop_orders PARTITION BY n VARIABLE v (a, b) LEARN SHARED PREDICT v;";
 

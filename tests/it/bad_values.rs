@@ -14,7 +14,7 @@ fn stream(field_of_x: &str) -> String {
 }
 
 const TABLE: &str =
-    "CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s', k TEXT, label TEXT, size INT) WITH (idle = NEVER);";
+    "CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s', k TEXT, label TEXT, size INT) WITH (idle = NEVER, lateness = 1s);";
 const ENTRIES: &str = r#"{"ts":0,"k":"a","label":"first","size":1}
 {"ts":0.5,"k":"a","label":"second","size":"bad"}
 {"ts":9000}

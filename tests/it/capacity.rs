@@ -57,7 +57,7 @@ fn start_and_publish(flags: &[&str]) -> (Server, Scratch) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, flags);
     server.create(
-        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', n INT) WITH (idle = NEVER); CREATE STREAM quiet (n INT);
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', n INT) WITH (idle = NEVER, lateness = 1s); CREATE STREAM quiet (n INT);
          CREATE SUBSCRIPTION odd AS SELECT n FROM s WHERE n % 1000 = 1",
     );
     for _ in 0..2 {

@@ -107,7 +107,7 @@ fn a_tail_that_does_not_follow_leaves_out_what_comes_while_it_writes() {
 fn a_file_is_published_in_order_of_time_and_a_second_time_is_late() {
     let scratch = Scratch::with(&[("events", "ts\n30\n20\n10\n")]);
     let server = Server::start(&scratch, &[]);
-    server.create("CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER); CREATE SUBSCRIPTION o AS SELECT a.ts FROM t a NEXT t b WITHIN 1m");
+    server.create("CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER, lateness = 1s); CREATE SUBSCRIPTION o AS SELECT a.ts FROM t a NEXT t b WITHIN 1m");
     let publish = || run_client(&scratch, &server, &["publish", "t", "events", "--json"]);
     assert_eq!(publish().rows(), [json!({"accepted": 3, "rejected": 0, "late": 0})]);
     assert_eq!(column(&server.await_rows("o", 1), "ts"), json!(["1970-01-01T00:00:10.000Z"]));

@@ -10,7 +10,7 @@ use crate::support::{Scratch, Server, eventually};
 
 /// `link` and `tally` read rows under a different key, so those rows pass through the shard logs.
 const PROGRAM: &str = "
-    CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, g INT, v INT, p FLOAT) WITH (probability = p, idle = NEVER);
+    CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k INT, g INT, v INT, p FLOAT) WITH (probability = p, idle = NEVER, lateness = 1s);
     CREATE SUBSCRIPTION high AS SELECT g, v FROM s WHERE v >= 95;
     CREATE SUBSCRIPTION climb AS SELECT k, c.g, LIST(b.v) AS middle
       FROM s a WHERE v < 8 THEN ANY s b{1,2} WHERE v BETWEEN 40 AND 50 THEN s c WHERE v > 85 PARTITION BY k WITHIN 2s CONFIDENCE 0.3;
@@ -144,7 +144,7 @@ fn a_grid_survives_kills_among_snapshots() {
 
 #[test]
 fn kills_amid_the_rows_of_one_watermark_repeat_none() {
-    let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT) WITH (idle = NEVER);
+    let program = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT) WITH (idle = NEVER, lateness = 1s);
                    CREATE SUBSCRIPTION hops AS SELECT COUNT(*) AS n FROM s PARTITION BY k WINDOW HOP(100s, 1ms);
                    CREATE SUBSCRIPTION total AS SELECT COUNT(*) AS n FROM hops WINDOW TUMBLE(1h);";
     let events: String = (0..8).map(|k| format!("{{\"ts\":1000,\"k\":{k}}}\n")).collect();

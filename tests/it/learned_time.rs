@@ -1,6 +1,7 @@
 //! Tests a server whose streams have no `lateness` or `idle`, at a person's pace. The simulator tests the rules
 //! themselves.
 
+use std::collections::BTreeSet;
 use std::thread::{scope, sleep};
 use std::time::{Duration, SystemTime};
 
@@ -31,6 +32,10 @@ fn run_client(scratch: &Scratch, server: &Server, arguments: &[&str]) -> Finishe
     scratch.command(arguments).env("SURMISE_SERVER", &server.url).output().unwrap().into()
 }
 
+fn in_history(seconds: i64) -> Timestamp {
+    Timestamp::clamped((1_700_000_000 + seconds) * 1_000_000)
+}
+
 fn event_in(seconds: i64) -> String {
     let time = Timestamp::from(SystemTime::now()).plus(surmise_event::Duration::from_secs(seconds));
     format!("{{\"ts\":\"{time}\",\"id\":1}}\n")
@@ -52,8 +57,10 @@ fn assert_example_gives_the_rows_of_run(example: &str, inputs: &str) {
         sleep(Duration::from_secs(if index == 0 { 0 } else { 10 }));
         in_folder(&["publish", input, "--complete"]);
     }
-    let wanted = EveryKind::sorted(wanted);
-    assert_eq!(EveryKind::rows_of(&server, &wanted), wanted, "{example}");
+    let names = BTreeSet::from_iter(wanted.iter().map(|row| row["stream"].as_str().unwrap()));
+    let all = || Vec::from_iter(names.iter().flat_map(|name| server.rows(name)));
+    let found = eventually(example, || Some(all()).filter(|rows| rows.len() >= wanted.len()));
+    assert_eq!(EveryKind::sorted(found), EveryKind::sorted(wanted), "{example}");
     assert_eq!(server.dead_letters(), [] as [Value; 0], "{example}");
 }
 
@@ -71,7 +78,7 @@ fn every_example_gives_the_rows_of_run_when_its_files_are_published_ten_seconds_
 
 #[test]
 fn files_of_several_streams_are_merged_by_time_and_a_complete_history_closes() {
-    let line = |id: u64, delay| format!("{{\"ts\":{},\"id\":{id}}}\n", 1_767_600_000 + 60 * id + delay);
+    let line = |id: i64, delay| format!("{{\"ts\":\"{}\",\"id\":{id}}}\n", in_history(60 * id + delay));
     let orders = String::from_iter((0..60_000).map(|id| line(id, 0)));
     let payments = String::from_iter((0..59_999).rev().filter(|&id| id != 500).map(|id| line(id, 30)));
     let scratch = Scratch::with(&[("o.jsonl", &orders), ("p.jsonl", &payments)]);
@@ -95,12 +102,12 @@ fn a_large_body_may_be_in_any_order() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
     server.create(
-        "CREATE STREAM s (ts TIMESTAMP, k INT);
-         CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM s WINDOW TUMBLE(30d);",
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT);
+         CREATE SUBSCRIPTION tally AS SELECT COUNT(*) AS n FROM s WINDOW TUMBLE(7d);",
     );
     // The first key's events are in order, and more than a watch holds.
     let pad = "x".repeat(200);
-    let line = |k, second: u64| format!("{{\"ts\":{},\"k\":{k},\"pad\":\"{pad}\"}}\n", 1_767_600_000 + second);
+    let line = |k, second: u64| format!("{{\"ts\":{},\"k\":{k},\"pad\":\"{pad}\"}}\n", 1_700_000_000 + second);
     let body = String::from_iter((0..90_000).map(|second| line(0, second)).chain([line(1, 0)]));
     let answer = server.send("POST", "/v1/streams/s/events?complete=true", &body);
     assert_eq!(answer.json["accepted"], 90_001);
@@ -141,7 +148,7 @@ fn a_stream_says_what_it_has_learned_and_what_it_waits_for() {
 fn a_publish_counts_the_events_that_an_explicit_lateness_makes_late() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
-    server.create("CREATE STREAM s (ts TIMESTAMP) WITH (lateness = 5s)");
+    server.create("CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s') WITH (lateness = 5s)");
     assert_eq!(server.publish("s", "{\"ts\":100}\n{\"ts\":95}\n{\"ts\":94}")["late"], 1);
     let answers = [0, 1].map(|_| server.publish_with_key("s", "key", "{\"ts\":90}\n{\"ts\":91}").json);
     assert!(answers[0]["late"] == 2 && answers[0] == answers[1], "{answers:?}");

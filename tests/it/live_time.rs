@@ -43,7 +43,7 @@ fn an_idle_stream_gives_one_absence_at_the_deadline() {
 
 #[test]
 fn an_event_dated_tomorrow_is_a_dead_letter_and_spoils_nothing() {
-    let (server, _scratch) = start_server("WITH (idle = NEVER)");
+    let (server, _scratch) = start_server("WITH (idle = NEVER, lateness = 1s)");
     let now = Timestamp::from(SystemTime::now());
     let tomorrow = event(plus_seconds(now, 86_400), "A");
     server.publish("s", &[event(plus_seconds(now, -60), "A"), tomorrow.clone()].concat());
@@ -80,9 +80,9 @@ fn a_late_event_reaches_only_plain_filters() {
 
 #[test]
 fn a_stream_that_is_never_written_holds_no_deadline_back() {
-    let (server, _scratch) = start_server("WITH (idle = NEVER)");
+    let (server, _scratch) = start_server("WITH (idle = NEVER, lateness = 1s)");
     server.create(
-        "CREATE STREAM acks (ts TIMESTAMP) WITH (idle = 300ms);
+        "CREATE STREAM acks (ts TIMESTAMP) WITH (idle = 300ms, lateness = 1s);
          CREATE SUBSCRIPTION unanswered AS SELECT a.ts FROM alone a THEN NOT acks WITHIN 1m;",
     );
     server.publish("s", &[event(Timestamp::EPOCH, "A"), event(plus_seconds(Timestamp::EPOCH, 100), "C")].concat());
@@ -107,8 +107,8 @@ fn an_event_that_is_late_beside_another_stream_still_counts_on_its_own() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--rows", "2"]);
     server.create(
-        "CREATE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = 100ms);
-         CREATE STREAM other (ts TIMESTAMP, kind TEXT) WITH (idle = NEVER);
+        "CREATE STREAM s (ts TIMESTAMP, kind TEXT) WITH (idle = 100ms, lateness = 1s);
+         CREATE STREAM other (ts TIMESTAMP, kind TEXT) WITH (idle = NEVER, lateness = 1s);
          CREATE SUBSCRIPTION own AS SELECT a.kind FROM s a THEN s b WITHIN 1h;
          CREATE SUBSCRIPTION joint AS SELECT a.kind FROM s a THEN NOT other WITHIN 1m;",
     );

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::support::{Scratch, Server, column};
 
 const PROGRAM: &str = "
-    CREATE STREAM seasons (ts TIMESTAMP FORMAT 'epoch_ms', land TEXT, season TEXT) WITH (idle = NEVER);
-    CREATE STREAM reports (ts TIMESTAMP FORMAT 'epoch_ms', town INT, land TEXT, sky TEXT) WITH (idle = NEVER);
+    CREATE STREAM seasons (ts TIMESTAMP FORMAT 'epoch_ms', land TEXT, season TEXT) WITH (idle = NEVER, lateness = 1s);
+    CREATE STREAM reports (ts TIMESTAMP FORMAT 'epoch_ms', town INT, land TEXT, sky TEXT) WITH (idle = NEVER, lateness = 1s);
     CREATE MODEL alone AS SELECT s.season FROM reports PARTITION BY town LOOKUP seasons s ON land
       VARIABLE season (dry, wet) FROM s.season
       VARIABLE weather (sun, rain) FROM sky LEARN GIVEN (PREV(weather), season) FORGET 0.99 PREDICT NEXT weather;

@@ -108,7 +108,7 @@ fn assert_held_up(start: &str, fast: &str, slow: &str) {
     let server = Server::start(&scratch, &["--max-waiting-events", "100", "--retention-bytes", "2MiB"]);
     server.create(&format!(
         "CREATE STREAM fast (ts TIMESTAMP FORMAT 'epoch_s', padding TEXT) WITH (idle = NEVER, lateness = 0s);
-         CREATE STREAM slow (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER);
+         CREATE STREAM slow (ts TIMESTAMP FORMAT 'epoch_s') WITH (idle = NEVER, lateness = 1s);
          CREATE SUBSCRIPTION lone AS SELECT f.ts FROM fast f THEN NOT slow WITHIN 1s {start};"
     ));
     let mut sent = 0;

@@ -75,6 +75,7 @@ fn a_node_gives_the_lineage_of_run_from_memory_or_from_the_latest_events() {
         let server = Server::start(&scratch, &["--rows", "2", "--columns", "2", "--lineage-bytes", bytes]);
         server.create(EveryKind::PROGRAM);
         server.publish("s", EveryKind::EVENTS);
+        EveryKind::rows_of(&server, &EveryKind::rows_of_run(&[]));
         // The repeated events are late, so they are in no row's lineage.
         let again = EveryKind::EVENTS
             .lines()

@@ -66,7 +66,7 @@ fn each_recipe_gives_its_rows_on_a_grid() {
     for Recipe { program, inputs, rows } in recipes {
         let declare = |line: &str| {
             if line.starts_with("CREATE STREAM") || line == ");" {
-                line.replace(");", ") WITH (idle = NEVER);") + "\n"
+                line.replace(");", ") WITH (idle = NEVER, lateness = 1s);") + "\n"
             } else {
                 format!("{line}\n")
             }

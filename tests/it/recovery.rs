@@ -29,7 +29,7 @@ fn the_airspeed_example_raises_no_stall_alarm_for_an_iced_tube() {
 }
 
 const PROGRAM: &str = "
-    CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', unit TEXT, a FLOAT, b FLOAT) WITH (idle = NEVER);
+    CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', unit TEXT, a FLOAT, b FLOAT) WITH (idle = NEVER, lateness = 1s);
     CREATE RECOVERY r AS INPUT a = LATEST(s.a), b = LATEST(s.b) PARTITION BY unit ERROR b - a
       SIGNATURE normal: 0, low: 10 CORRECT a = b, high: -10 WINDOW ROWS(1) THRESHOLD 0.8";
 const RECORDING: &str = "ts,unit,a,b\n1,u,5,5\n2,u,5,5\n3,u,0,10\n4,u,0,10\n5,u,10,0\n6,u,0,5\n";

@@ -52,7 +52,7 @@ fn millis(seconds: f64) -> String {
 /// The statement that creates the workload's stream on this topic. The stream never goes idle, so a pause in publishing
 /// changes no row.
 fn stream_on(workload: &Workload, topic: &str) -> String {
-    stream_with(workload, &format!("topic = '{topic}', idle = NEVER"))
+    stream_with(workload, &format!("topic = '{topic}', idle = NEVER, lateness = 1s"))
 }
 
 /// The statement that creates the workload's stream with these options.

@@ -116,6 +116,11 @@ fn one_event_from_the_future_moves_no_time() {
 }
 
 #[test]
+fn one_live_event_amid_a_history_makes_none_of_it_late() {
+    Script::default().steady(S, YEAR, every(0.5, 0.0, 60.0)).send(S, 30.1, [30.0]).assert_exact(PAIR);
+}
+
+#[test]
 fn a_lone_producer_with_a_fast_clock_waits_only_for_the_clock() {
     let delays = Script::default().steady(S, -20.0, every(0.2, 0.0, 100.0)).assert_exact(PAIR);
     assert_under(&delays[..350], 23.0);

@@ -3,7 +3,7 @@
 use super::{Cluster, ORDERS, PAYMENTS};
 
 /// A stream option under which no stall of a publisher or a node can change a row.
-pub(crate) const NEVER_IDLE: &str = "idle = NEVER";
+pub(crate) const NEVER_IDLE: &str = "idle = NEVER, lateness = 1s";
 
 /// The names and queries of the subscriptions that read only source streams. A lost or repeated event changes a row of
 /// `sales` or `takings`.

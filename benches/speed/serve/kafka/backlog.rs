@@ -23,8 +23,8 @@ pub(super) struct Drained {
     pub(super) wall_seconds: f64,
 }
 
-/// The stream never goes idle, so that the wait for a backlog makes no quote late.
-const NEVER_IDLE: &str = "idle = NEVER";
+/// The stream never goes idle, so that the wait for a backlog makes no quote late. Its lateness is fixed, as Flink's is.
+const NEVER_IDLE: &str = "idle = NEVER, lateness = 1s";
 
 impl<'a> Backlog<'a> {
     pub(super) fn json(script: &'a Script) -> Self {

@@ -100,7 +100,7 @@ test("a silent subscription says where its events stop, and which are dead lette
   await node.start();
   await node.post(
     "statements",
-    `CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT, n INT) WITH (idle = NEVER);
+    `CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT, n INT) WITH (idle = NEVER, lateness = 1s);
      CREATE SUBSCRIPTION o AS SELECT k FROM s a WHERE n = 1 THEN s b WHERE n > 99 PARTITION BY k WITHIN 1h`,
   );
   await node.post("streams/s/events", "ts,k,n\n10,1,1\n20,2,1\n30,1,5\n1,1,100\nsoon,1,1\n40,3,1");

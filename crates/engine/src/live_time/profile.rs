@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Timestamp};
+use surmise_lang::plan::Source;
 
 use super::Timeliness;
 
@@ -103,7 +104,7 @@ pub struct BatchTimes {
     /// The greatest delay of a late event that is no history.
     max_late_delay: Duration,
     /// The latest time of an event that is in time and not ahead of the clock.
-    latest: Timestamp,
+    pub(super) latest: Timestamp,
     /// The greatest disorder of an event that is in time, however great.
     pub(super) max_disorder: Duration,
 }
@@ -271,9 +272,11 @@ impl PartitionProfile {
         self.lessons[0].and(self.lessons[1])
     }
 
-    /// The greatest disorder seen lately.
+    /// The greatest disorder seen lately. Producers that overtake one another may come to do so by as much as their
+    /// delays differ, as their batches drift.
     pub fn disorder(&self) -> Duration {
-        self.lately().disorder
+        let seen = self.lately().disorder;
+        if seen > Source::MIN_LEARNED_LATENESS { seen.max(self.delay_spread()) } else { seen }
     }
 
     /// The disorder that the stream's other partitions must expect too, since producers move between partitions.

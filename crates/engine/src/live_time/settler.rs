@@ -72,6 +72,8 @@ pub struct ReaderState {
 /// learned from, and `watermark` at least several times a second.
 pub struct Settler {
     pending: VecDeque<Arrival>,
+    /// When the last batch came, and its latest time. If no other follows, even an outlier in it settles.
+    last_batch: Option<(Mark, Timestamp)>,
     /// The latest time of a settled event.
     settled: Timestamp,
     bytes: u64,
@@ -87,7 +89,8 @@ impl Settler {
         let is_short = is_handover && !profile.is_history;
         let watch = Watch { began: mark, renewed: None, length: if is_short { SILENCE } else { WATCH.time } };
         let watch = Some(watch).filter(|_| !profile.handling.is_assigned);
-        Self { pending: [arrival].into(), settled: Timestamp::BEGINNING, bytes: 0, watch }
+        let last_batch = Some((mark, profile.times.latest));
+        Self { pending: [arrival].into(), last_batch, settled: Timestamp::BEGINNING, bytes: 0, watch }
     }
 
     /// Adds a batch of this many bytes. `known_disorder` is what was known before it.
@@ -105,6 +108,9 @@ impl Settler {
         // `latest` includes what events from a fast clock count for.
         let front = if batch.has_lead() { times.front.max(times.latest) } else { times.front };
         self.pending.push_back(Arrival { mark, front, earlier_front: times.earlier_front });
+        if batch.latest > Timestamp::BEGINNING {
+            self.last_batch = Some((mark, batch.latest));
+        }
         self.watch.take_if(|_| profile.handling.is_assigned);
         let Some(watch) = &mut self.watch else { return };
         let is_news = match watch.renewed {
@@ -160,6 +166,10 @@ impl Settler {
             // The last request of a batch that was passed by its bytes settles with a later batch, whose front is no less.
             self.pending.pop_front();
         }
-        self.settled.min(front.lagged_by(Source::MIN_LEARNED_LATENESS)).lagged_by(disorder)
+        let is_quiet = |mark: Mark| state.has_timed_out || state.is_drained && mark.age(now) >= SILENCE;
+        if let Some((_, latest)) = self.last_batch.take_if(|(mark, _)| !is_watching && is_quiet(*mark)) {
+            self.settled = self.settled.max(latest);
+        }
+        self.settled.min(self.front().lagged_by(Source::MIN_LEARNED_LATENESS)).lagged_by(disorder)
     }
 }
