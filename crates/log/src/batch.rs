@@ -28,8 +28,9 @@ impl Batch {
         batch
     }
 
-    pub(crate) fn from_parts(bytes: Vec<u8>, len: u64) -> Self {
-        Self { bytes, len, ..Self::default() }
+    /// Returns a batch with the same key and headers, and these `len` records.
+    pub(crate) fn with_records(&self, bytes: Vec<u8>, len: u64) -> Self {
+        Self { bytes, len, ..self.empty_like() }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

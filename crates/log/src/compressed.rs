@@ -8,13 +8,15 @@ use flate2::write::DeflateEncoder;
 
 use crate::Batch;
 
-/// The compressed records of a [`Batch`], without its key and headers.
+/// The compressed records of a [`Batch`]. An embedded log stores them without the batch's key and headers.
 #[derive(Clone, Debug)]
 pub struct CompressedBatch {
     pub(crate) deflated: Box<[u8]>,
     /// The number of records.
     pub(crate) len: u64,
     inflated_len: usize,
+    /// Has the key and headers, and no records.
+    empty: Batch,
 }
 
 impl CompressedBatch {
@@ -23,7 +25,12 @@ impl CompressedBatch {
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
         let deflated =
             encoder.write_all(batch.bytes()).and_then(|()| encoder.finish()).expect("memory takes any batch");
-        Self { deflated: deflated[..].into(), len: batch.len(), inflated_len: batch.byte_len() }
+        Self {
+            deflated: deflated[..].into(),
+            len: batch.len(),
+            inflated_len: batch.byte_len(),
+            empty: batch.empty_like(),
+        }
     }
 
     pub fn deflated_len(&self) -> usize {
@@ -36,7 +43,7 @@ impl CompressedBatch {
     }
 
     pub fn to_batch(&self) -> Batch {
-        Batch::from_parts(inflate(&self.deflated).expect("it was deflated by `of`"), self.len)
+        self.empty.with_records(inflate(&self.deflated).expect("it was deflated by `of`"), self.len)
     }
 }
 

@@ -199,7 +199,10 @@ impl SourceTime {
         let reachable = if self.is_live && !waited.has_more { just_after(self.newest) } else { waited.until };
         self.limit = if may_pass { Timestamp::END } else { Timestamp::BEGINNING };
         let mut watermark = None;
-        for partition in all.iter().filter(|it| !it.profile.handling.is_spread).chain(&spread) {
+        // While only the API writes, a partition that has had no event has no other producer to wait for.
+        let others = all.iter().filter(|it| !it.profile.handling.is_spread);
+        let has_other_producers = spread.is_none() || others.clone().any(|it| it.profile.first_arrival.is_some());
+        for partition in others.filter(|_| has_other_producers).chain(&spread) {
             let [own, limit] = self.limits_of(partition, disorder.max(partition.profile.disorder()), now);
             let limit = if may_pass { limit } else { own };
             self.limit = self.limit.min(own.max(limit));

@@ -29,6 +29,8 @@ pub(super) struct Staging {
     max_output_bytes: usize,
     /// The unit of the [`BodyBudget`].
     unit: usize,
+    /// Whether the log keeps the headers of a compressed batch.
+    keeps_headers: bool,
 }
 
 impl Staging {
@@ -41,6 +43,7 @@ impl Staging {
             output_bytes: 0,
             max_output_bytes: units * budget.unit(),
             unit: budget.unit(),
+            keeps_headers: !log.capabilities().is_on_local_disk,
         }
     }
 
@@ -54,8 +57,7 @@ impl Staging {
         let has_grown_too_much = self.output_bytes > (self.unit / 8).max(MAX_UNCOMPRESSED_GROWTH * self.input_bytes);
         let is_compressed = has_grown_too_much || self.reservation.bytes() > 2 * self.unit;
         match operation {
-            // A compressed batch has no headers.
-            Operation::Append(topic, batch) if is_compressed && !batch.has_key_or_headers() => {
+            Operation::Append(topic, batch) if is_compressed && (self.keeps_headers || !batch.has_key_or_headers()) => {
                 let compressed = CompressedBatch::of(&batch);
                 self.reservation.grow(compressed.deflated_len())?;
                 self.transaction.push(Operation::AppendCompressed(topic, compressed));
