@@ -134,7 +134,11 @@ fn time_properties(time: &TimeStatus) -> [(&'static str, Option<String>); 6] {
         _ => format!("{:.0}d", seconds / 86_400.0),
     };
     let option = |text: String, is_learned| if is_learned { text + ", learned" } else { text };
-    let history = if time.is_history { ", in history" } else { "" };
+    let history = match (time.is_complete, time.is_history) {
+        (true, _) => ", complete",
+        (false, true) => ", in history",
+        (false, false) => "",
+    };
     let lead = time.clock_ahead_seconds.zip(time.clock_ahead_partition);
     [
         ("lateness", Some(option(length(time.lateness_seconds), time.lateness_is_learned))),

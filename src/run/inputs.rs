@@ -13,8 +13,8 @@ use crate::program::Program;
 
 /// Parses an argument of the form `STREAM=FILE`.
 pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf), String> {
-    let (stream, path) =
-        text.split_once('=').ok_or("name the stream that the file is for, as in quotes=quotes.jsonl")?;
+    let parts = text.split_once('=').filter(|(stream, path)| !stream.is_empty() && !path.is_empty());
+    let (stream, path) = parts.ok_or("name the stream that the file is for, as in quotes=quotes.jsonl")?;
     Ok((stream.to_owned(), path.into()))
 }
 

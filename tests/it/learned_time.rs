@@ -98,6 +98,24 @@ fn files_of_several_streams_are_merged_by_time_and_a_complete_history_closes() {
 }
 
 #[test]
+fn a_complete_history_closes_nothing_in_the_future_unless_it_is_final() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(UNPAID);
+    let publish = |stream: &str, flag: &str, body: &str| {
+        let answer = server.send("POST", &format!("/v1/streams/{stream}/events?{flag}=true"), body);
+        assert!(answer.status == 202 && answer.json["late"].is_null(), "{}", answer.text);
+    };
+    publish("payments", "complete", "");
+    publish("orders", "complete", &[event_in(-1_200), event_in(-600), event_in(3_000)].concat());
+    assert_eq!(server.await_rows("unpaid", 1).len(), 1);
+    publish("payments", "final", "");
+    publish("orders", "final", &event_in(-60));
+    assert_eq!(server.await_rows("unpaid", 4).len(), 4);
+    assert_eq!(server.get("/v1/statements/orders").json["time"]["is_complete"], true);
+}
+
+#[test]
 fn a_large_body_may_be_in_any_order() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);

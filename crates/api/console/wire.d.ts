@@ -49,6 +49,7 @@ export interface StreamTime {
   clock_ahead_seconds: number | null;
   clock_ahead_partition: number | null;
   is_history: boolean;
+  is_complete: boolean;
   behind_seconds: number | null;
   waits_for: { text: string } | null;
 }

@@ -6,7 +6,7 @@ use actix_web::web::{Data, Path, Payload, Query};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use serde::Deserialize;
 use surmise_access::Caller;
-use surmise_engine::Statement;
+use surmise_engine::{Completeness, Statement};
 use surmise_log::LogError;
 use surmise_node::{BodyFormat, IdempotencyKey, NodeError, Publication, PublishError, PublishOutcome, ReplayAddress};
 use utoipa::IntoParams;
@@ -19,10 +19,14 @@ use crate::{Api, idempotency, require_source_stream};
 #[derive(Deserialize, IntoParams)]
 pub(crate) struct PublishQuery {
     /// Says that the stream's history is complete with this body, which may be empty. Its last deadlines and windows
-    /// then close, and time waits for the stream no more until its next event
+    /// then close, unless they are still in the future, and time waits for the stream no more until its next event
     #[serde(default)]
     #[param(required = false)]
     complete: bool,
+    /// As `complete`, but no event at all will follow, so deadlines and windows in the future close too
+    #[serde(default)]
+    #[param(required = false)]
+    r#final: bool,
 }
 
 /// Publish events
@@ -90,7 +94,9 @@ pub(crate) async fn publish(
     let address = address.transpose().map_err(|cause| ApiError::new(ErrorCode::BadRequest, cause))?;
     let node = api.node.clone();
     let budget = limits.decoded_bodies.clone();
-    let completed = query.complete.then(|| source.clone());
+    let completeness =
+        query.r#final.then_some(Completeness::Final).or(query.complete.then_some(Completeness::Complete));
+    let completed = completeness.map(|completeness| (source.clone(), completeness));
     let decode = move || Publication::read(&node, &source, &format, body.bytes(), &budget, key, address);
     let publication = limits.run_decode(decode).await??;
     let PublishOutcome { accepted, rejected, errors, warnings, late, ahead } = api.node.publish(publication).await?;
@@ -101,8 +107,8 @@ pub(crate) async fn publish(
             ..ApiError::from_problems(ErrorCode::InvalidEvents, errors)
         });
     }
-    if let Some(source) = completed {
-        api.node.complete(&source).await?;
+    if let Some((source, completeness)) = completed {
+        api.node.complete(&source, completeness).await?;
     }
     Ok(HttpResponse::Accepted().json(PublishResponse { accepted, rejected, late, ahead, errors, warnings }))
 }

@@ -48,7 +48,7 @@ pub use inspect::{EngineStats, StepCounts};
 pub use job::{Job, JobPool};
 pub use lineage::{Lineage, MAX_LINEAGE_DATA_BYTES};
 pub use live_time::{
-    ApiHandling, BatchTimes, CLOCK_TOLERANCE, LiveTime, PartitionProfile, PartitionReport, PartitionTime,
+    ApiHandling, BatchTimes, CLOCK_TOLERANCE, Completeness, LiveTime, PartitionProfile, PartitionReport, PartitionTime,
     PartitionWatermark, ReaderState, SILENCE, Settler, SourceReport, Timeliness, WatermarkHoldback, learned_idle,
 };
 pub use operator::JobKind;

@@ -58,6 +58,7 @@ pub struct StreamTime {
     /// How far an event has lately been dated ahead of the clock, and its partition.
     pub lead: Option<(Duration, u32)>,
     pub is_history: bool,
+    pub is_complete: bool,
     /// How far the slowest watermark that the stream's events wait for is behind the wall clock.
     pub behind: Option<Duration>,
     /// `None` if no event waits.
@@ -69,13 +70,14 @@ impl StreamTime {
         let source = source_of(stream);
         let profiles = || partitions.iter().map(|partition| &partition.profile);
         let disorder = profiles().map(|profile| profile.disorder()).max().unwrap_or_default();
-        let lead = (0..).zip(profiles()).filter_map(|(index, profile)| Some((profile.lead(now)?, index))).max();
+        let lead = (0..).zip(profiles()).filter_map(|(index, profile)| Some((profile.lead()?, index))).max();
         let own = partitions.iter().map(|partition| partition.time.watermark.watermark).min();
         let watermark = plan.waits_for.map(|(watermark, _)| watermark).or(own).unwrap_or(Timestamp::BEGINNING);
         let newest = partitions.iter().map(|partition| partition.time.newest).max().unwrap_or(Timestamp::BEGINNING);
+        let latest = profiles().map(|profile| profile.latest()).max().unwrap_or(Timestamp::BEGINNING);
         let has_waiting_events = newest > Timestamp::BEGINNING && newest >= watermark;
         let holder = plan.waits_for.filter(|_| has_waiting_events).and_then(|(_, slowest)| match lead {
-            Some((_, partition)) if newest > now && now.since(watermark) < SILENCE.plus(SILENCE) => {
+            Some((_, partition)) if newest > now && (watermark > latest || now.since(watermark) < SILENCE) => {
                 Some(TimeHolder::FastClock(partition))
             }
             _ if slowest != stream.id => Some(TimeHolder::Stream(slowest)),
@@ -84,13 +86,14 @@ impl StreamTime {
         Self {
             lateness: source.lateness.unwrap_or(disorder.plus(Source::MIN_LEARNED_LATENESS)),
             idle: match source.idle {
-                Idle::Learned => profiles().map(|profile| learned_idle(profile, source, now)).max().or(Some(SILENCE)),
+                Idle::Learned => profiles().map(|profile| learned_idle(profile, source)).max().or(Some(SILENCE)),
                 Idle::After(timeout) => Some(timeout),
                 Idle::Never => None,
             },
             delay: profiles().filter_map(|profile| profile.delays()).map(|(_, max)| max).max(),
             lead,
             is_history: profiles().max_by_key(|profile| profile.latest()).is_some_and(|last| last.is_history()),
+            is_complete: plan.is_complete,
             behind: (watermark > Timestamp::BEGINNING).then(|| now.since(watermark)),
             holder,
         }

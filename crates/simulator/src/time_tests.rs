@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, POLL_INTERVAL};
 use crate::scenario::{Action, Scenario};
 use crate::{Producers, Timeliness, simulate_producers};
 
@@ -22,7 +22,7 @@ fn every(step: f64, start: f64, end: f64) -> impl Iterator<Item = f64> + Clone {
 impl Script {
     /// Publishes events with these times together.
     fn send(mut self, (stream, partition): (&'static str, u32), at: f64, times: impl IntoIterator<Item = f64>) -> Self {
-        let events = times.into_iter().map(|time| Some(((time - at) * 1e6) as i64)).collect();
+        let events = times.into_iter().map(|time| Some(((time - at) * 1e6).round() as i64)).collect();
         self.0.push(((at * 1e6) as u64, Action::Publish { stream, partition: Some(partition), events }));
         self
     }
@@ -39,7 +39,9 @@ impl Script {
         });
         let partitions = partitions.max().unwrap_or(0) + 1;
         let mut rng = Rng::with_seed(1);
+        let end = self.0.iter().map(|(at, _)| *at).max().unwrap();
         let mut scenario = Scenario::live(partitions, "", self.0, &mut rng);
+        scenario.duration = end;
         scenario.program.push_str(statements);
         Cluster::new(scenario, rng).run().unwrap()
     }
@@ -184,6 +186,51 @@ fn one_statement_s_deadline_makes_no_event_late_for_another() {
     let cluster = Script::default().send(S, 0.0, [0.0]).send(S, 110.0, [20.0]).play(&format!("{PAIR}{long}"));
     assert_eq!(cluster.timeliness().unwrap().late, 1, "it is late for the long deadline");
     assert_eq!([cluster.row_times("pair").len(), cluster.row_times("seen").len()], [1, 2]);
+}
+
+#[test]
+fn an_event_from_the_future_neither_starts_a_stream_s_time_nor_ends_a_stall() {
+    for delay in [30.0, YEAR] {
+        Script::default().send(S, 0.0, [3_000.0]).steady(S, delay, every(1.0, 20.0, 40.0)).assert_exact(PAIR);
+    }
+    let script = Script::default().steady(S, 0.0, every(0.5, 0.0, 60.0)).send(S, 66.0, [86.0]);
+    script.send(S, 75.0, every(0.5, 60.0, 75.0)).assert_exact(PAIR);
+}
+
+#[test]
+fn files_that_run_up_to_the_present_are_waited_for_like_history() {
+    let file = |start: f64| every(10.0, start - 3_600.0, 60.0);
+    Script::default().send(S, 60.0, file(60.0)).send(T, 85.0, file(61.0)).assert_exact(UNANSWERED);
+}
+
+#[test]
+fn a_stall_is_waited_for_early_in_a_stream_after_another_stall_and_after_harmless_pauses() {
+    let stalled = |script: Script, from, to| script.send(S, to, every(0.5, from, to));
+    stalled(Script::default().steady(S, 0.0, [0.0, 1.0, 2.0]), 3.0, 23.0).assert_exact(PAIR);
+    let script = stalled(Script::default().steady(S, 0.0, every(0.5, 0.0, 60.0)), 60.0, 66.0);
+    stalled(script.steady(S, 0.0, every(0.5, 66.1, 67.5)), 67.5, 87.0).assert_exact(PAIR);
+    let bursts = every(16.0, 30.0, 70.0).flat_map(|start| every(0.5, start, start + 10.0));
+    stalled(Script::default().steady(S, 0.0, [0.0]).steady(S, 0.0, bursts), 72.0, 90.0).assert_exact(PAIR);
+}
+
+#[test]
+fn times_in_whole_minutes_may_repeat() {
+    // A scenario starts at the first poll after a whole minute.
+    let minute_of = |at: f64| (at / 60.0).floor() * 60.0 - POLL_INTERVAL as f64 / 1e6;
+    let script = every(13.0, 1.0, 110.0).fold(Script::default(), |script, at| script.send(S, at, [minute_of(at)]));
+    script.assert_exact(PAIR);
+}
+
+#[test]
+fn a_burst_in_a_rare_partition_holds_no_row_back_for_long() {
+    let script = Script::default().steady(S, 0.0, every(0.2, 0.0, 120.0)).steady(("s", 1), 0.0, every(0.4, 70.0, 72.1));
+    assert_under(&script.assert_exact(PAIR)[300..550], 6.0);
+}
+
+#[test]
+fn one_old_event_in_a_quiet_partition_is_forgotten() {
+    let script = Script::default().steady(S, 0.0, every(1.0, 0.0, 450.0)).steady(("s", 1), 120.0, [1.0]);
+    assert_under(&script.assert_exact(PAIR)[380..440], 6.0);
 }
 
 #[test]

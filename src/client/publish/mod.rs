@@ -34,9 +34,12 @@ pub(crate) struct PublishArguments {
     /// sent as they come
     #[arg(value_name = "STREAM=FILE", required = true)]
     inputs: Vec<OsString>,
-    /// Say that the streams' history is complete, so that its last deadlines and windows close
+    /// Say that the streams' history is complete, so that its last deadlines and windows close, up to the present
     #[arg(long)]
     complete: bool,
+    /// As --complete, but no event at all will follow, so deadlines and windows in the future close too
+    #[arg(long = "final")]
+    is_final: bool,
     #[command(flatten)]
     options: ClientOptions,
 }
@@ -151,7 +154,9 @@ fn send_all(
     }
 }
 
-pub(super) fn publish(PublishArguments { inputs, complete, options }: &PublishArguments) -> Result<(), Failure> {
+pub(super) fn publish(
+    PublishArguments { inputs, complete, is_final, options }: &PublishArguments,
+) -> Result<(), Failure> {
     let inputs = group_inputs(inputs).map_err(Failure::Refused)?;
     let client = Client::new(options);
     let mut streams = Vec::new();
@@ -162,8 +167,10 @@ pub(super) fn publish(PublishArguments { inputs, complete, options }: &PublishAr
     let sent = send_all(&mut merger, &mut streams, &client);
     let total = Tally::of(&streams);
     let read_result = sent.map_err(|error| total.failure(&client, &error))?;
-    for stream in streams.iter().filter(|_| *complete && read_result.is_ok()) {
-        stream.complete(&client).map_err(|error| total.failure(&client, &error))?;
+    for stream in streams.iter().filter(|_| (*complete || *is_final) && read_result.is_ok()) {
+        stream
+            .complete(if *is_final { "final" } else { "complete" }, &client)
+            .map_err(|error| total.failure(&client, &error))?;
     }
     if total.ahead > 0 {
         print_stderr(format_args!("warning: {} dated ahead of the node's clock", count_noun(total.ahead, "event")));

@@ -107,9 +107,9 @@ impl StreamPublisher {
         Ok(())
     }
 
-    /// Tells the node that the stream's history is complete.
-    pub(super) fn complete(&self, client: &Client<'_>) -> RequestResult<()> {
-        send_batch(client, &format!("{}?complete=true", self.url), b"").map(drop)
+    /// Tells the node that the stream's history is complete. `flag` is the query parameter that says so.
+    pub(super) fn complete(&self, flag: &str, client: &Client<'_>) -> RequestResult<()> {
+        send_batch(client, &format!("{}?{flag}=true", self.url), b"").map(drop)
     }
 
     /// Counts the records of a batch that has been stored, and reports those that only the node found bad.

@@ -57,7 +57,7 @@ function timeFacts(time) {
     `lateness ${length(time.lateness_seconds)}${learned(time.lateness_is_learned)}`,
     idle === null ? "never idle" : `idle after ${length(idle)}${learned(time.idle_is_learned)}`,
     delay !== null && `events arrive up to ${length(delay)} old`,
-    time.is_history && "in history",
+    time.is_complete ? "complete" : time.is_history && "in history",
     behind !== null && `time is ${length(Math.abs(behind))} ${behind < 0 ? "ahead of" : "behind"} the clock`,
     time.waits_for && `waits for ${time.waits_for.text}`,
   ];

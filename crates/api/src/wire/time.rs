@@ -27,6 +27,8 @@ pub struct TimeStatus {
     pub clock_ahead_partition: Option<u32>,
     /// Whether the latest events were over five minutes old on arrival.
     pub is_history: bool,
+    /// Whether a publisher has said that the history is complete, and no event has come since.
+    pub is_complete: bool,
     /// How far the time of the stream's slowest reader is behind the node's clock. Null until that time has moved.
     pub behind_seconds: Option<f64>,
     /// Null if no event waits.
@@ -58,6 +60,7 @@ impl TimeStatus {
             clock_ahead_seconds: time.lead.map(|(lead, _)| seconds(lead)),
             clock_ahead_partition: time.lead.map(|(_, partition)| partition),
             is_history: time.is_history,
+            is_complete: time.is_complete,
             behind_seconds: time.behind.map(seconds),
             waits_for: time.holder.map(|holder| TimeCause::of(holder, name_of)),
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{LiveTime, PartitionReport, PartitionWatermark, SourceReport, Statement};
+use surmise_engine::{Completeness, LiveTime, PartitionReport, PartitionWatermark, SourceReport, Statement};
 use surmise_event::{Timestamp, Version};
 use surmise_log::OffsetSpec;
 
@@ -204,16 +204,17 @@ impl SourceTracker {
         // An idle partition adopts the wanted watermark promptly. If it does not, its dispatcher is down, and the
         // stream is not known to be idle.
         let is_dispatcher_down = self.stuck_watermark.is_some_and(|(_, since)| now.since(since) > MAX_STEP_GAP);
-        let disorders = self.partitions.iter().map(|partition| partition.profile.shared_disorder(now.wall));
+        let disorders = self.partitions.iter().map(|partition| partition.profile.disorder());
         self.plan.disorder = disorders.max().unwrap_or_default();
-        self.plan.is_complete = self.is_complete(context)?;
+        let completeness = self.completeness(context)?;
+        self.plan.is_complete = completeness.is_some();
         let max_waiting = self.plan.max_waiting(context.settings.max_waiting_events);
         let report = SourceReport {
             activity_time: self.activity_time.take().max(is_dispatcher_down.then_some(Timestamp::END)),
             may_have_unread: is_dispatcher_down || matches!(self.topic, TopicState::Forbidden),
             has_unopened_partitions: self.plan.next_count.is_some() || self.plan.pending_start_time.is_some(),
             is_crowded: self.partitions.iter().any(|partition| partition.waiting_events > max_waiting / 2),
-            is_complete: self.plan.is_complete,
+            completeness,
         };
         let partitions = self.partitions.iter();
         let partitions = partitions.map(|&PartitionProgress { time, profile, is_idle, .. }| PartitionReport {
@@ -225,13 +226,15 @@ impl SourceTracker {
         Ok(())
     }
 
-    /// Whether the partitions have been read to where a publisher said that their history ends, and no further event.
-    fn is_complete(&self, context: &Context) -> Result<bool, NodeError> {
-        Ok(COMPLETIONS.get(&context.metadata, self.statement.original())?.is_some_and(|Completion { topic, ends }| {
-            topic == source_of(&self.statement).topic
+    /// What a publisher has said of the history, if the partitions have been read to its end and no further event.
+    fn completeness(&self, context: &Context) -> Result<Option<Completeness>, NodeError> {
+        let holds = |Completion { topic, ends, .. }: &Completion| {
+            *topic == source_of(&self.statement).topic
                 && ends.len() == self.partitions.len()
-                && self.partitions.iter().zip(ends).all(|(it, end)| (it.events_end..=it.offset).contains(&end))
-        }))
+                && self.partitions.iter().zip(ends).all(|(it, end)| (it.events_end..=it.offset).contains(end))
+        };
+        let completion = COMPLETIONS.get(&context.metadata, self.statement.original())?;
+        Ok(completion.filter(holds).map(|completion| completion.completeness))
     }
 
     /// The watermark that every partition has reached.

@@ -119,6 +119,7 @@ impl Activity {
         if progress.profile.is_from_the_future(now.wall) {
             self.restart(progress, now);
         }
+        progress.profile.age(now.wall);
         if state.is_drained {
             self.drained_at = now.wall;
         }

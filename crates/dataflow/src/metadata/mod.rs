@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Overrun, PartitionProfile, PartitionTime, PartitionWatermark, Timeline};
+use surmise_engine::{Completeness, Overrun, PartitionProfile, PartitionTime, PartitionWatermark, Timeline};
 use surmise_event::{Duration, StreamId, Text, Timestamp, Version};
 use surmise_log::MetadataStore;
 
@@ -36,6 +36,7 @@ pub const COMPLETIONS: Table<StreamId, Completion> = Table::new(15);
 /// A publisher's word that a stream's history is complete. It holds until the stream's next event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Completion {
+    pub completeness: Completeness,
     pub topic: Text,
     /// Where each partition ended.
     pub ends: Vec<u64>,

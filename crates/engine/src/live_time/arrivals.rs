@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use surmise_event::{Duration, Timestamp};
 
-/// How long history, and a partition that was busy until it fell silent, are waited for.
-pub(super) const LONG_WAIT: Duration = Duration::from_secs(30);
+use super::profile::LONG_WAIT;
+
 /// Arrivals within this time of one another are remembered as the last of them.
 const GRAIN: Duration = Duration::from_micros(250_000);
 /// The wait of the events that fill the cells, once such events have been waiting for a whole wait.
@@ -18,7 +18,8 @@ struct Arrival {
     first_at: Timestamp,
     last_at: Timestamp,
     latest: Timestamp,
-    is_history: bool,
+    /// Whether the events were history or a file.
+    is_bulk: bool,
 }
 
 /// How far the events reach that have waited long enough.
@@ -40,7 +41,7 @@ pub(super) struct Arrivals {
 
 impl Arrivals {
     /// Notes the stream's latest event time, as it is now.
-    pub(super) fn observe(&mut self, latest: Timestamp, is_history: bool, is_crowded: bool, now: Timestamp) {
+    pub(super) fn observe(&mut self, latest: Timestamp, is_bulk: bool, is_crowded: bool, now: Timestamp) {
         self.crowded.take_if(|(_, last)| now.since(*last) > CROWDING_MEMORY);
         if is_crowded {
             self.crowded.get_or_insert((now, now)).1 = now;
@@ -48,7 +49,7 @@ impl Arrivals {
         if latest > self.recent.back().map_or(Timestamp::BEGINNING, |last| last.latest) {
             let same_grain = self.recent.pop_back_if(|last| now.since(last.first_at) < GRAIN);
             let first_at = same_grain.map_or(now, |last| last.first_at);
-            self.recent.push_back(Arrival { first_at, last_at: now, latest, is_history });
+            self.recent.push_back(Arrival { first_at, last_at: now, latest, is_bulk });
         }
         while self.recent.get(1).is_some_and(|second| now.since(second.last_at) >= LONG_WAIT) {
             self.recent.pop_front();
@@ -58,11 +59,11 @@ impl Arrivals {
     /// `wait` is that of a live event. With `None`, no event waits.
     pub(super) fn waited(&self, wait: Option<Duration>, now: Timestamp) -> Waited {
         let has_waited = |arrival: &Arrival| {
-            let Some(wait) = wait.map(|wait| if arrival.is_history { LONG_WAIT } else { wait }) else { return true };
+            let Some(wait) = wait.map(|wait| if arrival.is_bulk { LONG_WAIT } else { wait }) else { return true };
             let is_hurried = self.crowded.is_some_and(|(first, last)| last == now && now.since(first) >= wait);
             now.since(arrival.last_at) >= if is_hurried { CROWDED_WAIT } else { wait }
         };
-        let count = self.recent.iter().rposition(has_waited).map_or(0, |index| index + 1);
+        let count = self.recent.iter().take_while(|arrival| has_waited(arrival)).count();
         let until = self.recent.range(..count).next_back().map_or(Timestamp::BEGINNING, |last| just_after(last.latest));
         Waited { until, has_more: count < self.recent.len() }
     }

@@ -9,7 +9,7 @@ use surmise_lang::plan::Idle;
 
 use super::arrivals::just_after;
 use super::dependencies::Upstream;
-use super::source::{ReportedWatermark, SourceTime, SourceTimes};
+use super::source::{Completeness, ReportedWatermark, SourceTimes, reach_of_complete};
 use crate::catalog::Timeline;
 
 /// The time of one timeline. `count` tracks the timeline's order-dependent statements, and `tick` moves the watermark.
@@ -106,7 +106,7 @@ impl TimelineClock {
                 self.watermark_at_last_activity = None;
             }
             let is_active = match stream.idle {
-                _ if stream.is_complete => false,
+                _ if stream.completeness.is_some() => false,
                 Idle::Learned => false,
                 Idle::After(timeout) => stream.has_unread || now.since(*last_activity) < timeout,
                 Idle::Never => true,
@@ -120,7 +120,8 @@ impl TimelineClock {
         self.watermark_at_last_activity
             .get_or_insert_with(|| highest_by_source.fold(self.watermark.time, Timestamp::max));
         let watermark = self.watermark.time.max(streams.min_watermark(timeline));
-        let target = if streams.of(timeline).any(|stream| stream.idle == Idle::Learned || stream.is_complete) {
+        let target = if streams.of(timeline).any(|stream| stream.idle == Idle::Learned || stream.completeness.is_some())
+        {
             self.learned_watermark(timeline, streams, min_active.unwrap_or(Timestamp::END), watermark, now)
         } else {
             min_active.or_else(|| self.idle_watermark(timeline, streams, watermark, now))
@@ -142,30 +143,34 @@ impl TimelineClock {
         watermark: Timestamp,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let awaited = || streams.of(timeline).filter(|stream| stream.idle == Idle::Learned && !stream.is_complete);
+        let awaited =
+            || streams.of(timeline).filter(|stream| stream.idle == Idle::Learned && stream.completeness.is_none());
         let limit = awaited().map(|stream| stream.limit.max(stream.watermark.time)).fold(limit, Timestamp::min);
         let wait = awaited().map(|stream| stream.wait).max();
         let waited = streams.of(timeline).map(|stream| stream.arrivals.waited(wait, now));
         let (until, has_more) = waited.fold((Timestamp::BEGINNING, false), |(until, has_more), waited| {
             (until.max(waited.until), has_more || waited.has_more)
         });
-        let newest = Some(streams.newest(timeline)).filter(|&newest| newest > Timestamp::BEGINNING)?;
+        let newest = Some(streams.due(timeline)).filter(|&newest| newest > Timestamp::BEGINNING)?;
         let reach = *self.reaches.last_key_value()?.0;
         let end = just_after(newest.plus(reach.max(timeline.run_on.length().unwrap_or_default())));
         let running_on = self.running_on.take();
         if has_more || limit <= watermark.max(until) {
             return Some(until.min(limit));
         }
-        let has_ended = |stream: &SourceTime| stream.is_complete || stream.newest == Timestamp::BEGINNING;
-        if streams.of(timeline).all(has_ended) {
-            // Time passes the wall clock only as far as it must, since live events are then late.
-            let needed = if reach == Duration::MAX { now } else { just_after(newest.plus(reach)) };
-            return Some(end.min(now).max(needed).min(limit));
+        let written = streams.of(timeline).filter(|stream| stream.newest > Timestamp::BEGINNING);
+        let completeness = written.map(|stream| stream.completeness).min().flatten();
+        if completeness == Some(Completeness::Final) && reach < Duration::MAX {
+            return Some(end.min(limit));
         }
         let (since, start) = *self.running_on.insert(running_on.unwrap_or((now, watermark.max(until))));
         // The limit of a live stream follows the wall clock already.
         let is_live = awaited().any(|stream| stream.is_live);
-        let time = if is_live { limit } else { limit.min(start.plus(now.since(since))) };
+        let time = match completeness {
+            Some(_) => limit.min(reach_of_complete(newest, now)),
+            None if is_live => limit,
+            None => limit.min(start.plus(now.since(since))),
+        };
         (time >= end || time.since(watermark) > min_step(time.since(newest))).then_some(time.min(end))
     }
 

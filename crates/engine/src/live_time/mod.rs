@@ -11,6 +11,7 @@ mod arrivals;
 mod clock;
 mod dependencies;
 mod holdback;
+mod lessons;
 mod partition;
 mod profile;
 mod settler;
@@ -29,7 +30,7 @@ pub use holdback::WatermarkHoldback;
 pub use partition::{PartitionTime, PartitionWatermark, Timeliness};
 pub use profile::{ApiHandling, BatchTimes, CLOCK_TOLERANCE, PartitionProfile, SILENCE};
 pub use settler::{ReaderState, Settler};
-pub use source::{PartitionReport, SourceReport, learned_idle};
+pub use source::{Completeness, PartitionReport, SourceReport, learned_idle};
 use source::{SourceTime, SourceTimes};
 
 /// A plain filter of several sources keeps its counts of equal rows, which go into row ids, for this long behind its
@@ -257,9 +258,7 @@ impl LiveTime {
     /// Restores a stream's watermark, and the latest time of its events.
     pub fn load_source(&mut self, stream: StreamId, watermark: Timestamp, newest: Timestamp) {
         if let Some(stream) = self.streams.0.get_mut(&stream) {
-            stream.watermark.time = watermark;
-            stream.max_partition_watermark = watermark;
-            stream.newest = newest;
+            stream.load(watermark, newest);
         }
     }
 

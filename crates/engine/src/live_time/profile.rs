@@ -6,6 +6,7 @@ use surmise_event::{Duration, Timestamp};
 use surmise_lang::plan::Source;
 
 use super::Timeliness;
+use super::lessons::{Lessons, Memory};
 
 /// A partition is silent once it has had no event for this long.
 pub const SILENCE: Duration = Duration::from_secs(4);
@@ -13,45 +14,23 @@ pub const SILENCE: Duration = Duration::from_secs(4);
 pub(super) const MAX_LEARNED: Duration = Duration::from_secs(300);
 /// An event that is dated no further ahead of the clock than this does not show a fast clock.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
-/// A lesson is kept for this period and the next.
-const PERIOD: Duration = Duration::from_secs(180);
+/// How long history, and a partition that was busy until it fell silent, are waited for. A batch that spans more than
+/// this is a file, and is waited for like history.
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(30);
+const MINUTE: Duration = Duration::from_secs(60);
+/// A fast clock moves time once it alone has sent this many batches in a row.
+const FAST_BATCHES: u8 = 3;
 /// A batch that is in time raises the greatest delay by at most this, so that one file of recent events holds time back
 /// only briefly.
 const MAX_DELAY_STEP: Duration = Duration::from_secs(10);
 /// A partition is busy after this many arrivals with no silence between them, of which at most one counts in each
-/// `STREAK_INTERVAL`.
-const BUSY_STREAK: u8 = 5;
-const STREAK_INTERVAL: Duration = Duration::from_micros(250_000);
-/// After this many pauses that ended with no backlog, the next is not taken for a stall. Kafka's producers make such
-/// pauses when they stick to one partition after another.
+/// `STREAK_INTERVAL`. In a young stream, where no burst can be told from a start, fewer suffice.
+const BUSY_STREAK: u8 = 10;
+const YOUNG_BUSY_STREAK: u8 = 3;
+const STREAK_INTERVAL: Duration = Duration::from_micros(600_000);
+/// After this many pauses that ended with no backlog, the next is not taken for a stall while the stream's other
+/// partitions go on. Kafka's producers make such pauses when they stick to one partition after another.
 const USUAL_PAUSES: u8 = 2;
-
-/// The lessons of one period.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Lessons {
-    /// How far an event was behind one that had arrived earlier.
-    disorder: Duration,
-    /// Whether some event was no later than one before it.
-    has_repeats: bool,
-    /// The least and the greatest time from a live event to its arrival.
-    delays: Option<(Duration, Duration)>,
-    /// How far an event was dated ahead of the clock.
-    lead: Duration,
-    pauses: u8,
-}
-
-impl Lessons {
-    fn and(self, other: Self) -> Self {
-        let delays = self.delays.into_iter().chain(other.delays);
-        Self {
-            disorder: self.disorder.max(other.disorder),
-            has_repeats: self.has_repeats || other.has_repeats,
-            delays: delays.reduce(|(min, max), (other_min, other_max)| (min.min(other_min), max.max(other_max))),
-            lead: self.lead.max(other.lead),
-            pauses: self.pauses.saturating_add(other.pauses),
-        }
-    }
-}
 
 /// What Surmise's own API has done with all the events of a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +45,7 @@ pub struct ApiHandling {
 /// result, and gives that to `learn`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionProfile {
-    /// The lessons of the present period, and of the one before.
-    lessons: [Lessons; 2],
-    period_start: Timestamp,
+    memory: Memory,
     pub(super) times: EventTimes,
     pub(super) first_arrival: Option<Timestamp>,
     /// When the last event arrived, or else when the reader last began to watch the partition.
@@ -76,6 +53,10 @@ pub struct PartitionProfile {
     streak: u8,
     streak_counted_at: Timestamp,
     pub(super) is_history: bool,
+    /// When the last batch arrived that was history or a file.
+    bulk_at: Timestamp,
+    /// How many batches in a row have had only events from a fast clock.
+    fast_batches: u8,
     /// That of the last batch.
     pub(super) handling: ApiHandling,
 }
@@ -110,11 +91,6 @@ pub struct BatchTimes {
 }
 
 impl BatchTimes {
-    /// Whether an event of the batch showed a fast clock.
-    pub(super) fn has_lead(&self) -> bool {
-        self.lessons.lead > Duration::ZERO
-    }
-
     /// Notes an event. `sent` is its record's timestamp.
     #[inline]
     pub fn add(&mut self, time: Timestamp, sent: Timestamp, timeliness: Timeliness) {
@@ -136,9 +112,11 @@ impl BatchTimes {
         if timeliness != Timeliness::InTime && delay <= MAX_LEARNED {
             self.max_late_delay = self.max_late_delay.max(delay);
         }
+        lessons.has_repeats |= time == times.latest;
         if time > times.latest || !matches!(timeliness, Timeliness::Late(_)) {
             let limit = if times.previous == Timestamp::BEGINNING { time } else { times.previous.plus(MAX_LEARNED) };
-            lessons.has_repeats |= time <= times.latest;
+            lessons.has_repeats |= time < times.latest;
+            lessons.has_fine_times = lessons.has_fine_times || time.micros() % MINUTE.micros() != 0;
             times.front = times.front.max(time.min(limit).min(self.clock));
             times.latest = times.latest.max(time);
             times.previous = time;
@@ -154,8 +132,9 @@ impl Default for PartitionProfile {
     fn default() -> Self {
         let never = Timestamp::BEGINNING;
         Self {
-            lessons: Default::default(),
-            period_start: never,
+            memory: Memory::default(),
+            bulk_at: never,
+            fast_batches: 0,
             times: EventTimes {
                 latest: never,
                 front: never,
@@ -204,46 +183,58 @@ impl PartitionProfile {
     pub fn learn(&mut self, batch: &BatchTimes, is_active: bool, handling: ApiHandling) {
         let now = batch.clock;
         let has_events = batch.latest > Timestamp::BEGINNING;
-        if now.since(self.period_start) >= PERIOD {
-            self.lessons = [Lessons::default(), self.lessons[0]];
-            self.period_start = now;
-        }
-        if has_events {
-            let is_history = now.since(batch.times.latest) > MAX_LEARNED;
-            // History says nothing about live producers.
-            if std::mem::replace(&mut self.is_history, is_history) && !is_history {
-                self.lessons = Default::default();
-            }
-        }
-        let known_max = self.delays().map(|(_, max)| max);
         let mut lessons = batch.lessons;
-        if has_events && !self.is_history {
-            let min = batch.min_delay.clamp(Duration::ZERO, MAX_LEARNED);
-            let limit = known_max.unwrap_or(min).max(min).plus(MAX_DELAY_STEP).min(MAX_LEARNED);
-            lessons.delays = Some((min, batch.max_delay.clamp(min, limit).max(batch.max_late_delay)));
+        self.times = batch.times;
+        if has_events {
+            self.fast_batches = 0;
+            lessons.delays = self.learn_delays(batch);
+        } else if lessons.lead > Duration::ZERO {
+            self.fast_batches = (self.fast_batches + 1).min(FAST_BATCHES);
         } else if batch.max_late_delay > Duration::ZERO {
             lessons.delays = Some((batch.max_late_delay, batch.max_late_delay));
         }
-        if is_active {
-            let has_backlog = batch.max_delay > known_max.unwrap_or_default().plus(CLOCK_TOLERANCE);
-            self.note_arrival(has_backlog, now);
+        // A fast clock moves time only as far as the partition's other producers would have come.
+        if self.follows_fast_clock() {
+            self.times.latest = self.times.latest.max(now.minus(self.delays().unwrap_or_default().1));
+            lessons.has_fine_times = true;
+        }
+        if is_active && (has_events || self.follows_fast_clock()) {
+            let has_backlog =
+                batch.max_delay > self.delays().unwrap_or_default().0.plus(SILENCE.minus(CLOCK_TOLERANCE));
+            lessons.pauses = self.note_arrival(has_backlog, now).into();
             self.handling = handling;
         }
-        self.lessons[0] = self.lessons[0].and(lessons);
-        self.times = batch.times;
-        // A producer with a fast clock moves time too, but only as far as the partition's other producers have come.
-        if batch.has_lead() && !self.is_history {
-            self.times.latest = self.times.latest.max(self.time_of_slowest(now));
-        }
+        self.memory.add(lessons, now);
     }
 
-    fn note_arrival(&mut self, has_backlog: bool, now: Timestamp) {
-        if now.since(self.silent_since) > SILENCE {
-            if has_backlog {
-                self.lessons.iter_mut().for_each(|lessons| lessons.pauses = 0);
-            } else if self.streak >= BUSY_STREAK {
-                self.lessons[0].pauses = self.lessons[0].pauses.saturating_add(1);
-            }
+    /// Notes whether the batch's events are history or a file. Returns their delays, if they are live.
+    fn learn_delays(&mut self, batch: &BatchTimes) -> Option<(Duration, Duration)> {
+        let is_history = batch.clock.since(batch.times.latest) > MAX_LEARNED;
+        let is_file = batch.max_delay.minus(batch.min_delay) > LONG_WAIT;
+        let is_catching_up = is_file && self.delays().is_some_and(|(min, _)| batch.min_delay.plus(LONG_WAIT) < min);
+        if is_history || is_file {
+            self.bulk_at = batch.clock;
+        }
+        // History says nothing about live producers.
+        if std::mem::replace(&mut self.is_history, is_history) && !is_history {
+            self.memory = Memory::default();
+        } else if is_catching_up {
+            self.memory.revise(|lessons| lessons.delays = None);
+        }
+        let min = batch.min_delay.clamp(Duration::ZERO, MAX_LEARNED);
+        let limit = self.delays().map_or(min, |(_, max)| max.max(min)).plus(MAX_DELAY_STEP).min(MAX_LEARNED);
+        (!is_history).then(|| (min, batch.max_delay.clamp(min, limit).max(batch.max_late_delay)))
+    }
+
+    /// Returns whether the arrival ends a harmless pause of a busy partition.
+    fn note_arrival(&mut self, has_backlog: bool, now: Timestamp) -> bool {
+        let was_silent = self.silence(now) > SILENCE;
+        let ends_pause = was_silent && !has_backlog && self.streak >= YOUNG_BUSY_STREAK;
+        if was_silent && has_backlog {
+            self.memory.revise(|lessons| lessons.pauses = 0);
+        }
+        // A stall does not end a streak.
+        if was_silent && !(has_backlog && self.streak >= YOUNG_BUSY_STREAK) {
             self.streak = 0;
         }
         if now.since(self.streak_counted_at) >= STREAK_INTERVAL {
@@ -252,6 +243,14 @@ impl PartitionProfile {
         }
         self.first_arrival.get_or_insert(now);
         self.silent_since = now;
+        ends_pause
+    }
+
+    /// Forgets the lessons that are too old. A reader calls it as often as it asks for a watermark.
+    pub fn age(&mut self, now: Timestamp) {
+        if self.times.latest > Timestamp::BEGINNING || self.fast_batches > 0 {
+            self.memory.age(self.streak >= BUSY_STREAK, now);
+        }
     }
 
     /// Makes the partition's silence count from now, since nothing has watched it lately.
@@ -269,7 +268,7 @@ impl PartitionProfile {
     }
 
     fn lately(&self) -> Lessons {
-        self.lessons[0].and(self.lessons[1])
+        self.memory.lately()
     }
 
     /// The greatest disorder seen lately. Producers that overtake one another may come to do so by as much as their
@@ -279,19 +278,14 @@ impl PartitionProfile {
         if seen > Source::MIN_LEARNED_LATENESS { seen.max(self.delay_spread()) } else { seen }
     }
 
-    /// The disorder that the stream's other partitions must expect too, since producers move between partitions.
-    pub fn shared_disorder(&self, now: Timestamp) -> Duration {
-        if self.is_stale(now) { Duration::ZERO } else { self.disorder() }
-    }
-
     /// The least and the greatest time from a live event to its arrival, of those seen lately.
     pub fn delays(&self) -> Option<(Duration, Duration)> {
         self.lately().delays
     }
 
     /// How far ahead of the clock an event has lately been dated, if that shows a fast clock.
-    pub fn lead(&self, now: Timestamp) -> Option<Duration> {
-        Some(self.lately().lead).filter(|&lead| lead > Duration::ZERO && !self.is_stale(now))
+    pub fn lead(&self) -> Option<Duration> {
+        Some(self.lately().lead).filter(|&lead| lead > Duration::ZERO)
     }
 
     pub fn is_history(&self) -> bool {
@@ -303,35 +297,44 @@ impl PartitionProfile {
         self.times.latest
     }
 
-    pub(super) fn has_repeats(&self) -> bool {
-        self.lately().has_repeats && !self.handling.is_assigned
+    /// Whether only a fast clock has been sending, so that `latest` follows the wall clock.
+    pub(super) fn follows_fast_clock(&self) -> bool {
+        self.fast_batches == FAST_BATCHES && !self.is_history
     }
 
-    /// Whether silence would be a stall: events have come steadily, and their pauses have not proved harmless.
-    pub(super) fn is_busy(&self) -> bool {
-        self.streak >= BUSY_STREAK && self.lately().pauses < USUAL_PAUSES && !self.handling.is_assigned
+    /// Whether history or a file has arrived just before this time.
+    pub(super) fn was_bulk_at(&self, time: Timestamp) -> bool {
+        time.since(self.bulk_at) < SILENCE
+    }
+
+    /// Whether more events may have the time of the latest.
+    pub(super) fn may_repeat(&self) -> bool {
+        let Lessons { has_repeats, has_fine_times, .. } = self.lately();
+        (has_repeats || !has_fine_times) && !self.handling.is_assigned
+    }
+
+    /// Whether silence would be a stall, since events have come steadily.
+    pub(super) fn is_busy(&self, is_young: bool) -> bool {
+        self.streak >= if is_young { YOUNG_BUSY_STREAK } else { BUSY_STREAK } && !self.handling.is_assigned
+    }
+
+    pub(super) fn pauses_often(&self) -> bool {
+        self.lately().pauses >= USUAL_PAUSES
     }
 
     /// The difference between the greatest and the least delay, such as the length of a producer's batches.
-    pub(super) fn delay_spread(&self) -> Duration {
+    fn delay_spread(&self) -> Duration {
         self.delays().map_or(Duration::ZERO, |(min, max)| max.minus(min))
     }
 
-    /// The time of the events that the slowest known producer sends at this wall-clock time.
-    pub(super) fn time_of_slowest(&self, now: Timestamp) -> Timestamp {
-        now.minus(self.delays().unwrap_or_default().1)
-    }
-
-    fn is_stale(&self, now: Timestamp) -> bool {
-        now.since(self.silent_since) > PERIOD.plus(PERIOD)
-    }
-
-    /// How old a live event may be that ends the partition's silence. That is as much again as the delays have varied,
-    /// until the silence has outlasted any batch.
-    pub(super) fn expected_delay(&self, disorder: Duration, now: Timestamp) -> Duration {
-        let (min, max) = self.delays().unwrap_or_default();
-        let varied = if self.is_stale(now) { min } else { max.plus(self.delay_spread()) };
-        varied.max(min.plus(disorder)).min(MAX_LEARNED)
+    /// How old a live event may be that ends the partition's silence. It is older than usual by the stream's `wait`, or
+    /// by twice as much as the delays have varied.
+    pub(super) fn max_expected_delay(&self, disorder: Duration, wait: Duration) -> Duration {
+        let Lessons { delays, has_fine_times, .. } = self.lately();
+        let spread = self.delay_spread();
+        let grain = if has_fine_times || delays.is_none() { Duration::ZERO } else { MINUTE };
+        let excess = spread.plus(spread).plus(CLOCK_TOLERANCE).max(disorder.max(grain).plus(wait));
+        delays.unwrap_or_default().0.plus(excess).min(MAX_LEARNED.plus(wait))
     }
 
     /// The profile of two partitions that share their producers.
@@ -340,9 +343,12 @@ impl PartitionProfile {
         let is_recent = |it: &Self| last.silent_since.since(it.silent_since) <= SILENCE.plus(SILENCE);
         // One request reaches many partitions, so a partition's first arrival adds nothing to the streak.
         let repeats = [self, other].into_iter().filter(is_recent).map(|it| it.streak.saturating_sub(1)).sum::<u8>();
+        let mut memory = self.memory.merged(other.memory);
+        memory.revise(|lessons| lessons.pauses = 0);
         Self {
-            lessons: [0, 1].map(|period| Lessons { pauses: 0, ..self.lessons[period].and(other.lessons[period]) }),
+            memory,
             silent_since: self.silent_since.max(other.silent_since),
+            bulk_at: self.bulk_at.max(other.bulk_at),
             streak: (repeats + 1).min(BUSY_STREAK),
             ..last
         }

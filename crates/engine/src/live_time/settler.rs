@@ -105,8 +105,7 @@ impl Settler {
         self.bytes += bytes as u64;
         let mark = Mark { at: now, bytes: self.bytes };
         let times = profile.times;
-        // `latest` includes what events from a fast clock count for.
-        let front = if batch.has_lead() { times.front.max(times.latest) } else { times.front };
+        let front = if profile.follows_fast_clock() { times.front.max(times.latest) } else { times.front };
         self.pending.push_back(Arrival { mark, front, earlier_front: times.earlier_front });
         if batch.latest > Timestamp::BEGINNING {
             self.last_batch = Some((mark, batch.latest));

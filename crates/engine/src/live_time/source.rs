@@ -4,18 +4,22 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, StreamId, Timestamp};
 use surmise_lang::plan::{Idle, Source};
 
 use super::PartitionTime;
-use super::arrivals::{Arrivals, LONG_WAIT, just_after};
-use super::profile::{PartitionProfile, SILENCE};
+use super::arrivals::{Arrivals, just_after};
+use super::profile::{LONG_WAIT, PartitionProfile, SILENCE};
 use crate::catalog::Timeline;
 
 /// The wait for a silent partition while little is known of its stream, and the least wait after an outage.
 pub(super) const YOUNG_WAIT: Duration = Duration::from_secs(12);
 /// A stream is young for this long after it was created, and after its first event.
 const YOUTH: Duration = Duration::from_secs(45);
+
+/// A complete history's time stays at most this far behind the clock, so that live producers can follow it.
+const MAX_LAG_WHEN_COMPLETE: Duration = Duration::from_secs(90);
 
 /// Stands for a stream that has been dropped.
 static UNKNOWN: LazyLock<SourceTime> = LazyLock::new(|| SourceTime::new(Timestamp::BEGINNING));
@@ -67,6 +71,21 @@ impl PartitionReport {
     }
 }
 
+/// What a publisher has said of a stream's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Completeness {
+    /// No more of it will come. Live events may follow.
+    Complete,
+    /// No event at all will follow, so time may pass the wall clock.
+    Final,
+}
+
+/// The time that a complete history whose last event has this time may reach by now.
+pub(super) fn reach_of_complete(latest: Timestamp, now: Timestamp) -> Timestamp {
+    let half_age = Duration::from_micros(now.since(latest).micros() / 2);
+    now.minus(half_age.clamp(Duration::ZERO, MAX_LAG_WHEN_COMPLETE))
+}
+
 /// What is known of a stream besides its partitions' reports.
 #[derive(Clone, Copy, Default)]
 pub struct SourceReport {
@@ -79,8 +98,8 @@ pub struct SourceReport {
     pub has_unopened_partitions: bool,
     /// Whether nearly as many of its events wait in the cells as may.
     pub is_crowded: bool,
-    /// Whether a publisher has said that no more of its history will come, and no event has come since.
-    pub is_complete: bool,
+    /// Set if a publisher has said that its history is complete, and no event has come since.
+    pub completeness: Option<Completeness>,
 }
 
 /// What is known about the time of one source stream.
@@ -92,11 +111,13 @@ pub(super) struct SourceTime {
     pub(super) max_partition_watermark: Timestamp,
     /// The latest time of any event, even of one that is ahead of the wall clock.
     pub(super) newest: Timestamp,
+    /// The latest time of an event that may move time. With a learned `idle`, one from the future may not until its time.
+    due: Timestamp,
     /// As in [`SourceReport`], since the last tick.
     pub(super) activity_time: Option<Timestamp>,
     /// Whether events are waiting to be observed, in which case the stream is not idle at the next tick.
     pub(super) has_unread: bool,
-    pub(super) is_complete: bool,
+    pub(super) completeness: Option<Completeness>,
     /// Whether a partition's last events were live, so that the wall clock says how far the stream may have come.
     pub(super) is_live: bool,
     pub(super) arrivals: Arrivals,
@@ -113,16 +134,12 @@ pub(super) struct SourceTime {
     pub(super) min_timeline_watermark: Option<Timestamp>,
 }
 
-/// How long the silence of a partition with this profile lasts before later events may pass it. `wait` is the stream's.
-fn patience(profile: &PartitionProfile, wait: Duration, lateness: Option<Duration>) -> Duration {
-    let is_long = profile.is_history || profile.is_busy();
-    (if is_long { LONG_WAIT } else { wait }).max(lateness.unwrap_or_default())
-}
-
-/// How long a partition with this profile may be silent before time moves on without it, once its stream is not young.
-pub fn learned_idle(profile: &PartitionProfile, source: &Source, now: Timestamp) -> Duration {
-    let expected = profile.expected_delay(profile.disorder(), now).minus(profile.delays().unwrap_or_default().0);
-    patience(profile, SILENCE, source.lateness).max(SILENCE.plus(expected))
+/// How long a partition with this profile may be silent before events of the present pass it, in a stream that is not
+/// young.
+pub fn learned_idle(profile: &PartitionProfile, source: &Source) -> Duration {
+    let is_long = profile.is_history || profile.was_bulk_at(profile.silent_since) || profile.is_busy(false);
+    let expected = profile.max_expected_delay(profile.disorder(), SILENCE).plus(source.lateness.unwrap_or_default());
+    if is_long { expected.max(LONG_WAIT) } else { expected }
 }
 
 impl SourceTime {
@@ -135,7 +152,8 @@ impl SourceTime {
             newest: Timestamp::BEGINNING,
             activity_time: None,
             has_unread: false,
-            is_complete: false,
+            completeness: None,
+            due: Timestamp::BEGINNING,
             is_live: false,
             arrivals: Arrivals::default(),
             wait: YOUNG_WAIT,
@@ -150,6 +168,14 @@ impl SourceTime {
     pub(super) fn set_options(&mut self, source: &Source) {
         self.lateness = source.lateness;
         self.idle = source.idle;
+    }
+
+    /// Restores what a restart has lost.
+    pub(super) fn load(&mut self, watermark: Timestamp, newest: Timestamp) {
+        self.watermark.time = watermark;
+        self.max_partition_watermark = watermark;
+        self.newest = newest;
+        self.due = newest;
     }
 
     /// Makes the stream count as active, and its events wait anew, after a time in which it was not watched.
@@ -168,20 +194,31 @@ impl SourceTime {
             partitions.iter().map(PartitionReport::watermark).fold(self.max_partition_watermark, Timestamp::max);
         self.newest = partitions.iter().map(|partition| partition.time.newest).fold(self.newest, Timestamp::max);
         self.activity_time = self.activity_time.max(report.activity_time);
-        self.is_complete = report.is_complete && !report.has_unopened_partitions;
+        self.completeness = report.completeness.filter(|_| !report.has_unopened_partitions);
         let is_blocked = report.may_have_unread || report.has_unopened_partitions;
         self.has_unread |= min_active.is_some() || is_blocked;
 
         let last = profiles().max_by_key(|profile| profile.latest()).copied().unwrap_or_default();
         self.is_live = last.first_arrival.is_some() && !last.is_history;
-        self.arrivals.observe(last.latest(), last.is_history, report.is_crowded, now);
+        let waits_for_clock = match self.completeness {
+            None => self.idle == Idle::Learned,
+            Some(completeness) => completeness == Completeness::Complete,
+        };
+        self.due = if waits_for_clock && self.newest > now { last.latest() } else { self.newest };
+        let is_bulk = last.is_history || profiles().any(|profile| profile.was_bulk_at(now));
+        self.arrivals.observe(
+            if self.newest > now { last.latest() } else { self.newest },
+            is_bulk,
+            report.is_crowded,
+            now,
+        );
         let born_at = profiles().filter_map(|profile| profile.first_arrival).min().unwrap_or(self.created_at);
         let young_wait = if last.handling.is_assigned { SILENCE } else { YOUNG_WAIT };
         self.wait = if now.since(born_at) < YOUTH { young_wait } else { SILENCE };
         let may_pass = !is_blocked && now.since(*self.watched_since.get_or_insert(now)) >= young_wait;
 
         let watermark = match self.idle {
-            _ if self.is_complete => Some(just_after(self.newest)),
+            _ if self.completeness.is_some() => Some(just_after(self.due)),
             Idle::Learned => self.pass_silent_partitions(partitions, may_pass, now),
             Idle::After(_) | Idle::Never => min_active.or(watermarks(true).max()),
         };
@@ -192,18 +229,17 @@ impl SourceTime {
 
     /// Sets `limit`, and returns the stream's watermark. Without `may_pass`, only a partition's own events pass it.
     fn pass_silent_partitions(&mut self, all: &[PartitionReport], may_pass: bool, now: Timestamp) -> Option<Timestamp> {
-        let disorder = all.iter().map(|partition| partition.profile.shared_disorder(now)).max().unwrap_or_default();
+        let disorder = all.iter().map(|partition| partition.profile.disorder()).max().unwrap_or_default();
         let spread = all.iter().copied().filter(|it| it.profile.handling.is_spread).reduce(PartitionReport::merged);
-        let waited = self.arrivals.waited(Some(self.wait), now);
-        // Events from a fast clock pass as the wall clock reaches them.
-        let reachable = if self.is_live && !waited.has_more { just_after(self.newest) } else { waited.until };
+        let reachable = self.arrivals.waited(Some(self.wait), now).until;
+        let is_flowing = all.iter().any(|partition| !partition.is_idle);
         self.limit = if may_pass { Timestamp::END } else { Timestamp::BEGINNING };
         let mut watermark = None;
         // While only the API writes, a partition that has had no event has no other producer to wait for.
         let others = all.iter().filter(|it| !it.profile.handling.is_spread);
         let has_other_producers = spread.is_none() || others.clone().any(|it| it.profile.first_arrival.is_some());
         for partition in others.filter(|_| has_other_producers).chain(&spread) {
-            let [own, limit] = self.limits_of(partition, disorder.max(partition.profile.disorder()), now);
+            let [own, limit] = self.limits_of(partition, disorder, is_flowing, now);
             let limit = if may_pass { limit } else { own };
             self.limit = self.limit.min(own.max(limit));
             let reached = own.max(limit.min(reachable));
@@ -213,26 +249,36 @@ impl SourceTime {
     }
 
     /// The time that a partition has reached by its own events, and the time to which other events may pass it.
-    fn limits_of(&self, partition: &PartitionReport, disorder: Duration, now: Timestamp) -> [Timestamp; 2] {
+    /// `is_flowing` says that some partition of the stream is not idle.
+    fn limits_of(
+        &self,
+        partition: &PartitionReport,
+        disorder: Duration,
+        is_flowing: bool,
+        now: Timestamp,
+    ) -> [Timestamp; 2] {
         let profile = &partition.profile;
         let silence = profile.silence(now);
         if !partition.is_idle || silence < SILENCE {
             return [partition.watermark(); 2];
         }
         // A producer that keeps order sends nothing before its last event, but it may send more of the same time.
-        let last = if profile.has_repeats() { profile.latest() } else { just_after(profile.latest()) };
+        let last = if profile.may_repeat() { profile.latest() } else { just_after(profile.latest()) };
         let own = match self.lateness {
             Some(lateness) => last.min(profile.latest().lagged_by(lateness.minus(silence))),
             None if disorder == Duration::ZERO => last,
             None => Timestamp::BEGINNING,
         };
         let own = own.max(partition.watermark());
-        let limit = if silence < patience(profile, self.wait, self.lateness) {
+        let may_be_stalled = profile.is_busy(self.wait > SILENCE) && !(is_flowing && profile.pauses_often());
+        let is_long = may_be_stalled || profile.is_history || profile.was_bulk_at(profile.silent_since);
+        let lateness = self.lateness.unwrap_or_default();
+        let limit = if silence < lateness.max(if is_long { LONG_WAIT } else { self.wait }) {
             own
         } else if profile.is_history || profile.first_arrival.is_none() {
             Timestamp::END
         } else {
-            now.minus(profile.expected_delay(disorder, now).plus(self.lateness.unwrap_or_default()).plus(self.wait))
+            now.minus(profile.max_expected_delay(disorder, self.wait).plus(lateness))
         };
         [own, limit]
     }
@@ -259,10 +305,15 @@ impl SourceTimes {
         self.of(timeline).map(|stream| stream.newest).fold(Timestamp::BEGINNING, Timestamp::max)
     }
 
+    /// As `newest`, but of the events that may move time.
+    pub(super) fn due(&self, timeline: &Timeline) -> Timestamp {
+        self.of(timeline).map(|stream| stream.due).fold(Timestamp::BEGINNING, Timestamp::max)
+    }
+
     /// Whether a statement with this reach, at this watermark, may still emit a row for the events so far. A
     /// statement's reach is the maximum time from a source event to a row that depends on the event.
     pub(super) fn may_still_emit(&self, timeline: &Timeline, reach: Duration, watermark: Timestamp) -> bool {
-        let newest = self.newest(timeline);
+        let newest = self.due(timeline);
         newest > Timestamp::BEGINNING && watermark <= newest.plus(reach)
     }
 }

@@ -1,7 +1,7 @@
 //! Records a publisher's word that a stream's history is complete, which lets its last deadlines and windows close.
 
 use surmise_dataflow::{COMPLETIONS, Completion, NodeError, source_of, topic_of};
-use surmise_engine::Statement;
+use surmise_engine::{Completeness, Statement};
 use surmise_log::OffsetSpec;
 use tokio::task::spawn_blocking;
 
@@ -9,7 +9,7 @@ use crate::node::Node;
 
 impl Node {
     /// Says that no more of the stream's history will come than has been published. It holds until the next event.
-    pub async fn complete(&self, stream: &Statement) -> Result<(), NodeError> {
+    pub async fn complete(&self, stream: &Statement, completeness: Completeness) -> Result<(), NodeError> {
         let log = self.shared.log.clone();
         let own = stream.clone();
         let find_ends = move || {
@@ -18,8 +18,9 @@ impl Node {
             log.offsets(&topics, OffsetSpec::End)
         };
         let ends = spawn_blocking(find_ends).await.map_err(|_| NodeError::Panic)??;
-        let mut transaction =
-            vec![COMPLETIONS.set(stream.id, &Completion { topic: source_of(stream).topic.clone(), ends })];
+        let mut transaction = vec![
+            COMPLETIONS.set(stream.id, &Completion { completeness, topic: source_of(stream).topic.clone(), ends }),
+        ];
         // Only a writer of the same scope can clear a record, so those of deleted streams go here.
         let stored = COMPLETIONS.all(self.shared.metadata()).into_iter().map(|(id, _)| id);
         let deleted = stored.filter(|&id| id < stream.id && self.catalog().get(id).is_none());

@@ -69,6 +69,7 @@ impl LiveClock {
             self.profile.learn(&times, is_active, handling);
             self.settler.add(&times, &self.profile, known_disorder, count * EVENT_BYTES, steady);
         }
+        self.profile.age(wall);
         let silence = self.profile.silence(wall);
         let has_timed_out = is_drained && matches!(idle, Idle::After(timeout) if silence >= timeout);
         let state = ReaderState { is_drained, has_timed_out, ..ReaderState::default() };

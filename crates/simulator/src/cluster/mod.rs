@@ -25,7 +25,7 @@ use hosts::Host;
 const START_TIME: i64 = 1_800_000_000_000_000;
 /// A cluster that has not finished this many microseconds after its scenario is stuck.
 const DEADLINE: u64 = 90_000_000;
-const POLL_INTERVAL: u64 = 150_000;
+pub(crate) const POLL_INTERVAL: u64 = 150_000;
 
 type Task = Box<dyn FnOnce(&mut Cluster)>;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use surmise_dataflow::{COMPLETIONS, Completion, Role, task_slot_of};
-use surmise_engine::Change;
+use surmise_engine::{Change, Completeness};
 use surmise_log::{OffsetSpec, Topic, WriterScope};
 
 use super::Cluster;
@@ -92,12 +92,16 @@ impl Cluster {
         }
     }
 
-    /// Says that each stream's history is complete, as the API does.
+    /// Says that each stream has had its last event, as the API does.
     pub(super) fn complete_streams(&mut self) {
         let mut broker = self.broker.lock();
         for &(name, partitions) in &self.scenario.streams {
             let end = |partition| broker.offset(&Topic::User(name.into(), partition), OffsetSpec::End);
-            let completion = Completion { topic: name.into(), ends: (0..partitions).map(end).collect() };
+            let completion = Completion {
+                completeness: Completeness::Final,
+                topic: name.into(),
+                ends: (0..partitions).map(end).collect(),
+            };
             let key = COMPLETIONS.key(self.catalog.find(name).expect("the program has made it").id);
             broker.metadata.entry(WriterScope::Node).or_default().push((key, Some(COMPLETIONS.encode(&completion))));
         }

@@ -112,9 +112,9 @@ impl PartitionReader {
         let bytes: usize = held.iter().map(Fetched::byte_len).sum();
         // Events that are too old for the statements that moved on do not end an idle period.
         let is_active = outcome.time.activity_time >= Some(conditions.watermark.timeline_watermark);
-        let known_lead = self.progress.profile.lead(now.wall);
+        let known_lead = self.progress.profile.lead();
         self.activity.note_batch(&outcome, is_active, bytes, &mut self.progress, now);
-        if let Some(lead) = self.progress.profile.lead(now.wall).filter(|_| known_lead.is_none()) {
+        if let Some(lead) = self.progress.profile.lead().filter(|_| known_lead.is_none()) {
             let (stream, partition) = (self.statement.name(), self.partition);
             tracing::warn!(stream, partition, "an event is dated {:.1} s ahead of this node's clock", lead.seconds());
         }
