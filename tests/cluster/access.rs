@@ -22,7 +22,7 @@ fn forbidden_topics_cause_no_false_absence_and_stop_no_other_statement() {
     cluster.broker.run_java("Forbid", &format!("WRITE {locked}\nALL {payments}"));
 
     cluster.add_nodes(1);
-    let program = program::whole(&cluster, &format!("idle = {}s, start = EARLIEST", IDLE.as_secs()))
+    let program = program::whole(&cluster, &format!("lateness = 1s, idle = {}s, start = EARLIEST", IDLE.as_secs()))
         + &format!(
             "CREATE SUBSCRIPTION locked AS SELECT shop FROM orders WHERE amount < 10 INTO TOPIC '{locked}';
              CREATE SUBSCRIPTION open AS SELECT item FROM orders WHERE amount < 10 INTO TOPIC '{open}';"

@@ -18,7 +18,7 @@ fn assert_survives_outage(seed: u64, begin: impl Fn(&PrivateBroker), end: impl F
     let mut cluster = Cluster::on(permit, kafka.broker.clone(), "--rows 3");
     cluster.create_sources([2, 2]);
     cluster.add_nodes(2);
-    let (program, load) = cluster.put_under_load(&format!("idle = {}s", IDLE.as_secs()), seed);
+    let (program, load) = cluster.put_under_load(&format!("lateness = 1s, idle = {}s", IDLE.as_secs()), seed);
     assert_eq!(cluster.nodes[0].metric("surmise_log_reachable"), 1.0);
 
     begin(&kafka);

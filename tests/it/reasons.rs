@@ -81,6 +81,9 @@ fn a_node_gives_the_lineage_of_run_from_memory_or_from_the_latest_events() {
             .lines()
             .filter(|line| ["17", "18", "19"].iter().all(|x| !line.contains(&format!("\"x\":{x}"))));
         server.publish("s", &Vec::from_iter(again.take(60)).join("\n"));
+        eventually("the progress to be saved", || {
+            (server.get("/v1/cluster").json["sources"][0]["lag"] == 0).then_some(())
+        });
         EveryKind::assert_same_lineage(&server, step, recomputed);
         server.get(&format!("/v1/streams/plain/events/{:032}/lineage", 0)).assert_refused(404, "no cell has");
         server.get("/v1/streams/plain/events/7/lineage").assert_refused(400, "32 hexadecimal digits");

@@ -1,8 +1,13 @@
 //! Samples the latest events of some statements' sources and measures their rate, for trials and admission control.
 
-use surmise_dataflow::{ADDRESS_HEADER, LogMessage, NodeError, decoder_of, source_of, topic_of};
-use surmise_engine::{Change, PartitionTime, PartitionWatermark, Timeliness};
-use surmise_event::{Event, Origin, Timestamp, Value};
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use surmise_dataflow::{
+    ADDRESS_HEADER, DeadLetterReason, LogMessage, NodeError, PROGRESS, decoder_of, source_of, topic_of,
+};
+use surmise_engine::{Change, PartitionTime, PartitionWatermark, Statement, Timeliness};
+use surmise_event::{Event, Origin, StreamId, Timestamp, Value};
 use surmise_format::RecordContext;
 use surmise_log::{Fetched, Log, OffsetSpec, Topic};
 use surmise_payload::Message;
@@ -20,7 +25,7 @@ const SCHEMA_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(250
 /// The latest events of some sources, decoded.
 #[derive(Default)]
 pub(crate) struct Sample {
-    /// The events in event order. An event that was further out of order than an explicit `lateness` is flagged as late.
+    /// The events in event order. An event is flagged as late if it was, or if an explicit `lateness` would make it so.
     pub(crate) events: Vec<Event>,
     /// Events per second, over the last ten seconds.
     pub(crate) rate: f64,
@@ -46,6 +51,42 @@ fn read_tail(
     }
 }
 
+/// The fields of a dead letter that say which event was late.
+#[derive(Deserialize)]
+struct Letter<'a> {
+    stream_id: u64,
+    reason: &'a str,
+    origin: LetterOrigin,
+}
+
+#[derive(Deserialize)]
+struct LetterOrigin {
+    partition: u32,
+    offset: u64,
+}
+
+/// The late events among the latest dead letters. A learned lateness depends on when events arrived, so the events alone
+/// do not show which were late.
+fn late_events(log: &dyn Log) -> Result<BTreeSet<Origin>, NodeError> {
+    let end = log.offset(&Topic::DeadLetters, OffsetSpec::LastStable)?;
+    let letters = read_tail(log, &Topic::DeadLetters, end, MAX_EVENTS, MAX_BYTES)?;
+    let letters = letters.records().filter_map(|record| serde_json::from_slice::<Letter<'_>>(record.bytes).ok());
+    let late = letters.filter(|letter| letter.reason == DeadLetterReason::Late.label());
+    Ok(late
+        .map(|Letter { stream_id, origin: LetterOrigin { partition, offset }, .. }| Origin {
+            source: StreamId(stream_id),
+            partition,
+            offset,
+        })
+        .collect())
+}
+
+/// Whether the source learns its lateness, and has had a late event.
+fn has_had_late_events(shared: &Shared, source: &Statement) -> bool {
+    let progress = PROGRESS.range(shared.metadata(), (source.id, 0)..=(source.id, u32::MAX)).unwrap_or_default();
+    source_of(source).lateness.is_none() && progress.iter().any(|(_, progress)| progress.late > 0)
+}
+
 impl Sample {
     /// Samples the sources among `statements`. Blocks on the log.
     pub(crate) fn of(shared: &Shared, statements: &Change) -> Result<Self, NodeError> {
@@ -68,6 +109,8 @@ impl Sample {
         let rate = recent.iter().zip(&ends).map(|(recent, end)| end.saturating_sub(*recent)).sum::<u64>() as f64
             / RATE_WINDOW.as_secs_f64();
 
+        let needs_letters = statements.sources().any(|source| has_had_late_events(shared, source));
+        let known_late = if needs_letters { late_events(log)? } else { BTreeSet::new() };
         let mut events = Vec::new();
         let mut bytes = 0;
         let count = topics.len().min(MAX_PARTITIONS_READ);
@@ -91,7 +134,8 @@ impl Sample {
                 let header = &mut decoded.header;
                 match time.observe(header.order.time, now(), lateness, shared.settings.max_future) {
                     Timeliness::TooFarAhead(_) => return None,
-                    timeliness => header.late = matches!(timeliness, Timeliness::Late(_)),
+                    Timeliness::Late(_) => header.late = true,
+                    _ => header.late = known_late.contains(&origin),
                 }
                 Some(decoded.into_event(&mut values).0)
             }));
