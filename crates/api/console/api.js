@@ -90,9 +90,14 @@ export function publisher(route, signal) {
     // `randomUUID` is not available on a page that was served by plain HTTP.
     const idempotencyKey = keys.get(body) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
     keys.set(body, idempotencyKey);
-    const target = isComplete ? `${route}?complete=true` : route;
     try {
-      const answer = await request(target, { signal, method: "POST", body, idempotencyKey });
+      const answer = await request(route, {
+        signal,
+        method: "POST",
+        query: { complete: `${isComplete}` },
+        body,
+        idempotencyKey,
+      });
       keys.delete(body);
       return answer;
     } catch (error) {

@@ -120,6 +120,28 @@ test("a silent subscription says where its events stop, and which are dead lette
   await expect(page.locator("tbody tr")).toHaveText([/the event is late/]);
 });
 
+test("a stream's page shows its learned time, a fast clock, and a publish's late events", async ({ page, node }) => {
+  await node.start();
+  await node.post(
+    "statements",
+    `CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms');
+     CREATE SUBSCRIPTION o AS SELECT COUNT(*) AS n FROM s WINDOW TUMBLE(1m)`,
+  );
+  await node.open("statements?name=s");
+  const publish = async (/** @type {number[]} */ ...seconds) => {
+    await page.getByLabel("CSV or JSON").fill(["ts", ...seconds.map((it) => Date.now() + 1_000 * it)].join("\n"));
+    await page.getByRole("button", { name: "Publish" }).click();
+  };
+  await page.getByLabel("This completes the history").check();
+  await publish(-3_600, 600);
+  await expect(page.getByText("lateness 1s (learned)")).toBeVisible();
+  await expect(page.getByText("A clock is fast: partition 0 has events dated 10m ahead.")).toBeVisible();
+  await expect(page.getByText("waits for the clock to reach the events of partition 0")).toBeVisible();
+  await expect(page.getByText("complete", { exact: true })).toBeVisible();
+  await publish(-7_200, 0);
+  await expect(page.getByText("Published 2 events, 1 late.")).toBeVisible();
+});
+
 test("many statements are paged, searched and drawn as one", async ({ page, node }) => {
   await node.start();
   const many = Array.from(

@@ -89,7 +89,11 @@ function streamParts({ name }, signal) {
   async function publish() {
     const { accepted, late = 0, errors, warnings = [] } = await send(text.value, complete.checked);
     const remarks = [...errors.map(({ line, cause }) => `Line ${line}: ${cause}`), ...warnings];
-    fill(outcome, h("p", {}, `Published ${counted(accepted, "event")}${late > 0 ? `, ${count(late)} late` : ""}.`), remarks.map(errorMessage));
+    fill(
+      outcome,
+      h("p", {}, `Published ${counted(accepted, "event")}${late > 0 ? `, ${count(late)} late` : ""}.`),
+      remarks.map(errorMessage),
+    );
   }
   const button = h("button", { class: "main", onclick: () => publish().catch(errorReporter(outcome)) }, "Publish");
   const controls = h("div", { class: "controls" }, button, h("label", {}, complete, " This completes the history"));
