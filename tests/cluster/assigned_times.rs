@@ -17,7 +17,7 @@ fn a_request_that_lands_long_after_it_was_timed_is_not_late() {
     cluster.add_nodes(1);
     let (node, topic) = (&cluster.nodes[0], cluster.topic(ORDERS));
     node.create(&format!(
-        "CREATE STREAM s (k INT) WITH (topic = '{topic}', lateness = 0s);
+        "CREATE STREAM s (k INT) WITH (topic = '{topic}', lateness = 0s, idle = 1s);
          CREATE SUBSCRIPTION trail AS SELECT k, LAG(k) AS before FROM s;"
     ));
     node.publish("s", "{\"k\":1}\n{\"k\":2}");
