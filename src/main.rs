@@ -37,8 +37,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program over files, and write its rows
-    Run(run::Arguments),
+    /// Run a program over files or Kafka topics, and write its rows
+    Run(Box<run::Arguments>),
     /// Print a CREATE STREAM that reads a file, or a Kafka topic
     Infer(infer::Arguments),
     /// Report a program's mistakes

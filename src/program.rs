@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use surmise_engine::{Catalog, Change, Statement};
+use surmise_engine::{Catalog, Change, Environment, Statement};
 use surmise_event::{StreamId, fold_case, same_name};
 use surmise_lang::{Diagnostic, nearest_name};
 
@@ -21,6 +21,10 @@ pub(crate) struct Program {
 impl Program {
     /// Reads and checks the file, and prints its errors and warnings to standard error.
     pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
+        Self::load_for(path, Environment::Files)
+    }
+
+    pub(crate) fn load_for(path: &Path, environment: Environment) -> Result<Self, Failure> {
         let source = File::open(path)
             .and_then(surmise_format::read_text)
             .with_context(|| format!("cannot read {}", path.display()))
@@ -29,7 +33,7 @@ impl Program {
         let show = |diagnostic: &Diagnostic| {
             print_stderr(diagnostic.render(&source, &path.to_string_lossy(), coloured) + "\n")
         };
-        match Catalog::default().propose(&source) {
+        match Catalog::with_environment(environment).propose(&source) {
             Ok(proposal) => {
                 proposal.warnings.iter().for_each(show);
                 Ok(Self { change: proposal.change })

@@ -4,8 +4,10 @@
 //! server's wire types. With `--json` the node's own JSON is passed on, including fields unknown to this release.
 
 mod apply;
+mod delete;
 mod output;
 mod publish;
+mod rebuild;
 mod statements;
 mod status;
 mod tail;
@@ -39,6 +41,10 @@ pub(crate) enum ClientCommand {
     Show(statements::ShowArguments),
     /// Delete statements, with their rows or events
     Drop(statements::DropArguments),
+    /// Run a statement again over the kept events, emit the rows that it has missed, and list those that no longer hold
+    Rebuild(rebuild::RebuildArguments),
+    /// Delete an entry of a looked-up stream
+    Delete(delete::DeleteArguments),
     /// Publish files of events to streams, merged by time
     Publish(publish::PublishArguments),
     /// Write a statement's latest rows, or a stream's events, and then new ones as they come
@@ -63,6 +69,8 @@ pub(crate) fn run(command: &ClientCommand) -> Result<(), Failure> {
         ClientCommand::List(arguments) => statements::list(arguments),
         ClientCommand::Show(arguments) => statements::show(arguments),
         ClientCommand::Drop(arguments) => statements::drop_named(arguments),
+        ClientCommand::Rebuild(arguments) => rebuild::rebuild(arguments),
+        ClientCommand::Delete(arguments) => delete::delete(arguments),
         ClientCommand::Publish(arguments) => publish::publish(arguments),
         ClientCommand::Tail(arguments) => tail::tail(arguments),
         ClientCommand::Status(options) => status::status(options),
@@ -98,13 +106,16 @@ impl<'a> Client<'a> {
         format!("{}{path}", self.options.address.server)
     }
 
-    /// Makes a request and returns the response body. A 429 means that nothing was done, so the request is retried.
-    fn send(&self, request: impl Fn(&Agent) -> Result<Response<Body>, ureq::Error>) -> RequestResult<String> {
+    /// Makes a request. A 429 means that nothing was done, so the request is retried.
+    fn call(&self, request: impl Fn(&Agent) -> Result<Response<Body>, ureq::Error>) -> RequestResult<Response<Body>> {
         let deadline = Instant::now() + OVERLOAD_TIMEOUT;
         let attempt = || check_status(request(&self.agent));
-        let response =
-            attempt.retry(RETRY_POLICY).when(|error| error.is_overload() && Instant::now() < deadline).call()?;
-        remote::read_body(response)
+        attempt.retry(RETRY_POLICY).when(|error| error.is_overload() && Instant::now() < deadline).call()
+    }
+
+    /// As `call`, but returns the response's body.
+    fn send(&self, request: impl Fn(&Agent) -> Result<Response<Body>, ureq::Error>) -> RequestResult<String> {
+        remote::read_body(self.call(request)?)
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> RequestResult<JsonResponse<T>> {

@@ -1,11 +1,14 @@
 //! `surmise list`, `show` and `drop`, which inspect and delete a node's statements.
 
 use serde_json::{Value, json};
-use surmise_api::wire::{ErrorCode, StatementDetail, StatementKind, StatementPage, StepsResponse, TimeStatus};
+use surmise_api::wire::{
+    CatchUpPhase, CatchUpStatus, EVENTS_LEFT_HEADER, ErrorCode, StatementDetail, StatementKind, StatementPage,
+    StepsResponse, TimeStatus,
+};
 
 use super::output::{display, print, print_table};
 use super::{Client, ClientOptions};
-use crate::failure::{Failure, print_stderr};
+use crate::failure::{Failure, count_noun, print_stderr};
 use crate::remote::path_segment;
 use crate::terminal::escape_controls;
 
@@ -105,6 +108,7 @@ fn print_properties(detail: &StatementDetail, steps: Option<&StepsResponse>) -> 
         ("kind", json!(summary.kind)),
         ("status", json!(summary.status)),
         ("reason", json!(summary.reason)),
+        ("catching up", json!(detail.catch_up.as_ref().map(describe_catch_up))),
         ("owner", json!(summary.owner)),
         ("since", json!(detail.since)),
         ("time mark", json!(detail.time_mark)),
@@ -123,6 +127,14 @@ fn print_properties(detail: &StatementDetail, steps: Option<&StepsResponse>) -> 
         print(format_args!("{label:17}{}", display(value)))?;
     }
     Ok(())
+}
+
+fn describe_catch_up(CatchUpStatus { phase, read, total, failure }: &CatchUpStatus) -> String {
+    if phase.is(CatchUpPhase::Joining) {
+        return "joining: it has read the kept events, and is live".to_owned();
+    }
+    let failure = failure.as_ref().map(|cause| format!("; {cause}")).unwrap_or_default();
+    format!("{}: {read} of {total} records{failure}", display(phase).replace('_', " "))
 }
 
 /// The lines on a stream's time, each with its label.
@@ -182,15 +194,23 @@ pub(super) fn drop_named(DropArguments { names, if_exists, options }: &DropArgum
     let client = Client::new(options);
     for (index, name) in names.iter().enumerate() {
         let url = client.url(format_args!("/v1/statements/{}", path_segment(name)));
-        let outcome = match client.send(|agent| agent.delete(&url).call()) {
-            Ok(_) => "dropped",
-            Err(error) if error.has_code(ErrorCode::NotFound) && *if_exists => "absent",
+        let (outcome, left) = match client.call(|agent| agent.delete(&url).call()) {
+            Ok(response) => (
+                "dropped",
+                response.headers().get(EVENTS_LEFT_HEADER).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()),
+            ),
+            Err(error) if error.has_code(ErrorCode::NotFound) && *if_exists => ("absent", None),
             Err(error) => return Err(client.failure(&error).incomplete_if(index > 0)),
         };
+        let left = left.filter(|&count| count > 0);
         if options.json {
-            print(json!({"name": name, "outcome": outcome}))?;
+            let mut line = json!({"name": name, "outcome": outcome});
+            left.into_iter().for_each(|count| line["events_left"] = json!(count));
+            print(line)?;
         } else {
-            print(format_args!("{}: {outcome}", escape_controls(name)))?;
+            let left =
+                left.map(|count| format!(", leaving {} unprocessed", count_noun(count, "event"))).unwrap_or_default();
+            print(format_args!("{}: {outcome}{left}", escape_controls(name)))?;
         }
     }
     Ok(())

@@ -1,16 +1,17 @@
-//! `surmise run`, which runs a program over files and standard input on all cores. This is its command line, and
-//! [`surmise_runtime::parallel`] does the work.
+//! `surmise run`, which runs a program over files and standard input on all cores, or over Kafka topics. This is its
+//! command line. For files, [`surmise_runtime::parallel`] does the work.
 
 mod formatter;
 mod inputs;
 mod report;
 mod stats;
+mod topics;
 
 use std::io::{self, IsTerminal};
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use surmise_engine::{Budget, Row};
+use surmise_engine::{Budget, Environment, Row};
 use surmise_runtime::parallel::{self, Options, Phase, RowSink, RunError};
 
 use crate::failure::{Failure, count_noun, print_stderr};
@@ -28,7 +29,7 @@ pub(crate) struct Arguments {
     /// A file of CEPSL statements
     program: PathBuf,
     /// A stream's events, as JSON or CSV, plain or in gzip. A FILE of - is standard input, taken as live
-    #[arg(value_name = "STREAM=FILE", required = true, value_parser = parse_input)]
+    #[arg(value_name = "STREAM=FILE", required_unless_present = "kafka", value_parser = parse_input)]
     inputs: Vec<(String, PathBuf)>,
     /// Write only this statement's rows. May be repeated
     #[arg(long, value_name = "NAME")]
@@ -51,6 +52,8 @@ pub(crate) struct Arguments {
     /// End with a line of JSON on standard error, which has counts and times
     #[arg(long)]
     stats: bool,
+    #[command(flatten)]
+    topics: topics::Arguments,
 }
 
 /// Standard output, as the destination of the rows.
@@ -77,7 +80,9 @@ impl RowSink for StandardOutput<'_> {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let mut stopwatch = Stopwatch::start(Phase::Loading);
-    let mut program = Program::load(&arguments.program)?;
+    let brokers = arguments.topics.kafka.as_deref();
+    let environment = brokers.map_or(Environment::Files, |_| Environment::Kafka { own_topics: Vec::new() });
+    let mut program = Program::load_for(&arguments.program, environment)?;
     let chosen = program.retain_needed(&arguments.only)?;
     let written = program.change.added.iter().filter(|statement| chosen.is_empty() || chosen.contains(&statement.id));
     let formatter = RowFormatter::new(
@@ -96,10 +101,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Failure> {
     let inputs = inputs::open_all(&arguments.inputs, &program)?;
     let report = Report::new(stopwatch);
     let output = StandardOutput { formatter: &formatter, report: &report, is_terminal: io::stdout().is_terminal() };
-    let summary = parallel::run(&program.change, inputs, options, &output, &report).map_err(|error| match error {
-        RunError::Output(cause) => Failure::from_output_error(cause),
-        RunError::Input { .. } => Failure::Incomplete(error.into()),
-    })?;
+    let summary = match brokers {
+        Some(brokers) => topics::run(&program, brokers, &arguments.topics, &options, &output, &report)?,
+        None => parallel::run(&program.change, inputs, options, &output, &report).map_err(|error| match error {
+            RunError::Output(cause) => Failure::from_output_error(cause),
+            RunError::Input { .. } => Failure::Incomplete(error.into()),
+        })?,
+    };
     let stats = report.finish().into_stats(program.change.added.len(), &summary);
 
     if program.change.added.iter().all(|statement| statement.query().is_none()) {

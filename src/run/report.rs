@@ -35,6 +35,14 @@ impl Report {
         if self.bar.length() == Some(0) { write() } else { self.bar.suspend(write) }
     }
 
+    /// The progress bar, for a run that counts records and not bytes.
+    pub(super) fn records_bar(&self) -> &ProgressBar {
+        self.bar.set_style(
+            ProgressStyle::with_template("{prefix} {wide_bar} {percent}%, {eta} left").expect("the template is sound"),
+        );
+        &self.bar
+    }
+
     /// Removes the progress bar, and returns the stopwatch.
     pub(super) fn finish(self) -> Stopwatch {
         self.stopwatch.into_inner()

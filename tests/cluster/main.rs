@@ -5,6 +5,7 @@ mod access;
 mod api;
 mod assigned_times;
 mod bad_values;
+mod changes;
 mod console;
 mod crashes;
 mod damage;

@@ -67,7 +67,7 @@ fn a_stream_may_start_a_while_ago() {
 }
 
 #[test]
-fn subscriptions_replay_running_streams_and_disturb_no_others() {
+fn subscriptions_start_in_the_past_of_running_streams_and_disturb_no_others() {
     let mut cluster = Cluster::new("--rows 2 --columns 2");
     let mut feed = Feed::new(16);
     cluster.create_sources([3, 2]);
@@ -78,21 +78,21 @@ fn subscriptions_replay_running_streams_and_disturb_no_others() {
     let load = Load::start(&cluster, feed);
     cluster.await_latest_rows(&load);
 
-    let mut replays = Vec::new();
+    let mut programs = Vec::new();
     for (parts, start) in ["EARLIEST", &between_the_first_two_parts(), "1h AGO"].into_iter().enumerate() {
         let statements = OVER_SOURCES
             .map(|(name, query)| format!("CREATE SUBSCRIPTION {name}_{parts} AS {query} START FROM {start};"));
         cluster.nodes[parts % 2].create(&statements.concat());
-        replays.push(program::streams(&cluster, NEVER_IDLE) + &statements.concat());
+        programs.push(program::streams(&cluster, NEVER_IDLE) + &statements.concat());
     }
-    // A replay must outlive its node.
+    // A catch-up must outlive its node.
     cluster.nodes.remove(0);
     cluster.await_latest_rows(&load);
 
     let events = load.finish();
     let mut wanted = rows_of_run(&running, &events);
-    for (parts, replay) in replays.iter().enumerate() {
-        wanted.extend(rows_of_run(replay, &events[parts * EVENTS_PER_PART..]));
+    for (parts, program) in programs.iter().enumerate() {
+        wanted.extend(rows_of_run(program, &events[parts * EVENTS_PER_PART..]));
     }
     cluster.finish_and_assert_rows(&wanted);
 }

@@ -73,6 +73,10 @@ fn every_route_answers_every_role_as_it_should() {
         ("POST", "/v1/statements/{name}/pause", "mine", "", [403, 204, 404, 204]),
         ("POST", "/v1/statements/{name}/resume", "mine", "", [403, 204, 404, 204]),
         ("POST", "/v1/statements/{name}/resume", "shop_model", "", [403, 403, 403, 204]),
+        ("POST", "/v1/statements/{name}/rebuild?from=1h", "mine", "", [403, 200, 404, 200]),
+        ("POST", "/v1/statements/{name}/rebuild?from=1h", "shop_pay", "", [403, 403, 403, 200]),
+        ("DELETE", "/v1/streams/{name}/entries?n=1", "shop_orders", "", [202, 403, 403, 202]),
+        ("DELETE", "/v1/streams/{name}/entries?n=1", "payroll", "", [404, 403, 403, 202]),
         ("POST", "/v1/streams/{name}/events", "shop_orders", r#"{"ts":1}"#, [202, 403, 403, 202]),
         ("POST", "/v1/streams/{name}/events", "payroll", r#"{"ts":1}"#, [404, 403, 403, 202]),
         ("GET", "/v1/streams/{name}/events", "shop_orders", "", [403, 200, 200, 200]),
@@ -171,12 +175,12 @@ fn a_subscriber_reaches_nothing_beyond_its_scope() {
     assert!(hints.iter().all(|reply| !reply.text.contains("payroll")), "{hints:?}");
 
     let own = "CREATE SUBSCRIPTION a AS SELECT n FROM shop_orders START FROM EARLIEST INTO TOPIC 'out.a';
-               CREATE SUBSCRIPTION b AS SELECT n FROM a";
+               CREATE SUBSCRIPTION b AS SELECT n FROM a; CREATE SUBSCRIPTION c AS SELECT n FROM a";
     assert_eq!(teams.create(subscriber, own).status, 201);
-    teams.create(subscriber, "CREATE SUBSCRIPTION c AS SELECT n FROM a").assert_refused(403, "the limit is 3");
+    teams.create(subscriber, "CREATE SUBSCRIPTION d AS SELECT n FROM a").assert_refused(403, "the limit is 3");
     let listing = teams.get(subscriber, "/v1/statements").json;
     let names: Vec<_> = listing["statements"].as_array().unwrap().iter().map(|statement| &statement["name"]).collect();
-    assert_eq!(json!([names, listing["total"]]), json!([["shop_orders", "shop_model", "a", "shop_orders@a", "b"], 5]));
+    assert_eq!(json!([names, listing["total"]]), json!([["shop_orders", "shop_model", "a", "b", "c"], 5]));
 
     for stream in ["shop_orders", "payroll"] {
         teams.server.send_as(&teams.admin, "POST", &format!("/v1/streams/{stream}/events"), "{}");

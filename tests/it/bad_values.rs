@@ -111,6 +111,7 @@ fn a_server_has_the_rows_of_run_across_a_restart() {
     let wanted = scratch.run(&["run", "p.cepsl", "s=s.jsonl", "t=t.jsonl"]).rows();
     let server = Server::start(&scratch, &["--rows", "2"]);
     server.create(&program());
+    scratch.run(&["publish", "t", "t.jsonl", "--server", &server.url]).assert_exit(1, "t.jsonl:2: column size");
     let (first, last) = EVENTS.trim().rsplit_once('\n').unwrap();
     let answer = server.publish("s", first);
     assert_eq!(
@@ -123,12 +124,11 @@ fn a_server_has_the_rows_of_run_across_a_restart() {
     assert_eq!(server.stop(), Some(0));
     let server = Server::start(&scratch, &[]);
     std::fs::write(scratch.join("last.jsonl"), last).unwrap();
-    scratch.run(&["publish", "t", "t.jsonl", "--server", &server.url]).assert_exit(1, "t.jsonl:2: column size");
     scratch.run(&["publish", "s", "last.jsonl", "--server", &server.url]).assert_exit(0, "");
     for (name, _, numbers) in QUERIES {
         assert_eq!(server.await_rows(name, numbers.len()), rows_of(name, &wanted), "{name}");
     }
-    let [letter, of_unread, of_table] = &server.dead_letters()[..] else { panic!("{:?}", server.dead_letters()) };
+    let [of_table, letter, of_unread] = &server.dead_letters()[..] else { panic!("{:?}", server.dead_letters()) };
     assert_eq!((&letter["columns"], &letter["origin"]), (&json!(["x", "twice"]), &json!({"line": 2})));
     assert_eq!(letter["lost_by"], json!(["selects", "tests", "computed", "next_x", "absent", "summed", "labelled_x"]));
     assert_eq!(of_unread["lost_by_count"], 0);
@@ -151,13 +151,14 @@ fn a_replay_reaches_only_the_statements_that_lost_the_event() {
     server
         .send("POST", "/v1/streams/s/events", r#"{"ts":2,"n":2,"x":"bad","mended":2}"#)
         .assert_refused(400, "column x");
-    eventually("the letters", || (server.dead_letters().len() == 2).then_some(()));
-    assert_eq!(replay(&server)["skipped"], 2);
+    eventually("the letters", || (server.dead_letters().len() == 1).then_some(()));
+    server.await_rows("early_other", 1);
+    assert_eq!(replay(&server)["skipped"], 1);
 
     server.create(&[stream("mended"), subscription("widened", of_x), subscription("narrowed", of_n)].concat());
     drop(server);
     let server = Server::start(&scratch, &[]);
-    assert_eq!(replay(&server)["replayed"], 2);
+    assert_eq!(replay(&server)["replayed"], 1);
     server.create(&[from_start("late_other", of_n), from_start("late_reader", of_x)].concat());
     let names = ["other", "widened", "early_other", "loser", "narrowed", "early_loser", "late_other", "late_reader"];
     assert_eq!(numbers_up_to(&server, 3, names), names.map(|_| json!([2, 3])));

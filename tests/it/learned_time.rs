@@ -16,7 +16,7 @@ const EXAMPLES: [(&str, &str); 11] = [
     ("assembly", "reads=reads.csv"),
     ("baggage", "checkin=checkin.csv scans=scans.csv"),
     ("fulfilment", "orders=orders.csv payments=payments.csv deliveries=deliveries.csv"),
-    ("health", "checkups=checkups.csv patients=patients.csv"),
+    ("health", "patients=patients.csv checkups=checkups.csv"),
     ("intrusion", "seismic=seismic.jsonl acoustic=acoustic.jsonl"),
     ("pipeline", "gauges=gauges.csv"),
     ("rebound", "quotes=quotes.csv"),

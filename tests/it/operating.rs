@@ -93,17 +93,17 @@ fn rows_expire_with_age() {
 
 #[test]
 fn a_stream_far_ahead_of_its_partner_is_held_up_and_loses_nothing() {
-    assert_held_up("", "fast", "slow");
+    assert_held_up("");
 }
 
 #[test]
-fn a_replay_that_is_held_up_holds_publishers_up_too() {
-    assert_held_up("START FROM EARLIEST", "fast@lone", "slow@lone");
+fn the_streams_of_a_statement_that_starts_in_the_past_are_held_up_too() {
+    assert_held_up("START FROM EARLIEST");
 }
 
 /// Publishes to one stream until back-pressure refuses more, and checks that the other stream releases it. `start` is
-/// the subscription's `START FROM` clause, and `fast` and `slow` are the names that its inputs then have.
-fn assert_held_up(start: &str, fast: &str, slow: &str) {
+/// the subscription's `START FROM` clause.
+fn assert_held_up(start: &str) {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-waiting-events", "100", "--retention-bytes", "2MiB"]);
     server.create(&format!(
@@ -122,11 +122,8 @@ fn assert_held_up(start: &str, fast: &str, slow: &str) {
     };
     assert_eq!((refusal.status, &refusal.json["error"]), (429, &json!("overloaded")));
     assert_eq!(
-        (
-            server.get(&format!("/v1/statements/{fast}")).json["held_up_by"].as_str(),
-            server.metric("surmise_streams_held_up")
-        ),
-        (Some(slow), 1.0)
+        (server.get("/v1/statements/fast").json["held_up_by"].as_str(), server.metric("surmise_streams_held_up")),
+        (Some("slow"), 1.0)
     );
     server.publish("slow", r#"{"ts":1000000}"#);
     eventually("every row", || (server.get("/v1/statements/lone").json["counts"]["rows"] == sent - 2).then_some(()));

@@ -35,6 +35,7 @@ export interface StatementDetail extends Summary {
   time_mark: string | null;
   held_up_by: string | null;
   time?: StreamTime;
+  catch_up?: { phase: string; read: number; total: number; failure: string | null };
   counts: { rows: number | null; partial_matches: number | null; dead_letters: number; late: number; readers: number };
   webhook?: { delivered: number; failure: string | null };
 }

@@ -66,6 +66,10 @@ impl ApiError {
         Self::new(ErrorCode::InvalidStatement, "the text has no statement")
     }
 
+    pub(crate) fn not_owner(name: &str, caller: &Caller) -> Self {
+        Self::new(ErrorCode::Forbidden, format!("`{name}` does not belong to `{}`", caller.name()))
+    }
+
     /// Suggests a similar name, from among the statements that the caller may see.
     pub(crate) fn not_found(name: &str, catalog: &Catalog, caller: &Caller) -> Self {
         let known = catalog.after(None).take(MAX_NAMES_SEARCHED).filter(|statement| caller.may_see(statement));

@@ -98,7 +98,7 @@ fn graph(catalog: &Catalog, caller: &Caller) -> Graph {
 /// Show the graph of streams
 #[utoipa::path(get, path = "/v1/graph", responses((status = 200, description = "The part of the graph that the caller may see", body = Graph)))]
 pub(crate) async fn show(caller: AnyRole, api: Data<Api>) -> Result<Json<Graph>, ApiError> {
-    api.node.catch_up().await;
+    api.node.refresh_catalog().await;
     let node = api.node.clone();
     Ok(Json(api.guard.limits.run_catalog_scan(move || graph(&node.catalog(), &caller)).await?))
 }

@@ -16,6 +16,7 @@ mod console;
 mod cursor;
 mod dead_letters;
 mod edges;
+mod entries;
 mod error;
 mod events;
 mod graph;
@@ -27,6 +28,7 @@ mod models;
 mod observe;
 mod operations;
 mod paging;
+mod rebuilds;
 mod sse;
 mod startup;
 mod statements;
@@ -103,7 +105,7 @@ struct Api {
 impl Api {
     /// Finds a statement in the up-to-date catalog. A statement that the caller may not see is reported as not found.
     async fn find(&self, name: &str, caller: &Caller) -> Result<Arc<Statement>, ApiError> {
-        self.node.catch_up().await;
+        self.node.refresh_catalog().await;
         let catalog = self.node.catalog();
         let found = catalog.find(name).filter(|found| caller.may_see(found));
         found.cloned().ok_or_else(|| ApiError::not_found(name, &catalog, caller))
@@ -147,7 +149,7 @@ impl Api {
 
     /// Works out what creating the statements in `source` would do, and changes nothing.
     async fn propose(&self, source: &Arc<str>, caller: &Caller) -> Result<Proposal, ApiError> {
-        self.node.catch_up().await;
+        self.node.refresh_catalog().await;
         let node = self.node.clone();
         let text = source.clone();
         let caller = caller.clone();
@@ -191,11 +193,13 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .service(resource("/v1/statements/{name}").get(statements::show).delete(statements::delete))
             .service(resource("/v1/statements/{name}/pause").post(statements::pause))
             .service(resource("/v1/statements/{name}/resume").post(statements::resume))
+            .service(resource("/v1/statements/{name}/rebuild").post(rebuilds::rebuild))
             .service(resource("/v1/statements/{name}/steps").get(steps::show))
             .service(resource("/v1/trials").post(trials::run))
             .service(resource("/v1/graph").get(graph::show))
             .service(resource("/v1/streams/{name}/events").post(events::publish).get(events::read))
             .service(resource("/v1/streams/{name}/events/{id}/lineage").get(lineage::show))
+            .service(resource("/v1/streams/{name}/entries").delete(entries::delete))
             .service(resource("/v1/streams/{name}/edge").get(edges::terms))
             .service(resource("/v1/streams/{name}/filters").get(edges::filters))
             .service(resource("/v1/models/{name}").get(models::show))

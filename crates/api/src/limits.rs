@@ -29,8 +29,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many requests may read streams' events or dead letters from Kafka at once. They share a few consumers, so more
 /// threads would only wait for those.
 const MAX_TOPIC_READS: usize = 16;
-/// How long a trial waits for other trials to finish.
-const TRIAL_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a trial or a rebuild waits for others to finish.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The server's shared resources.
 pub(crate) struct Limits {
@@ -45,11 +45,12 @@ pub(crate) struct Limits {
     body_bytes: Arc<Semaphore>,
     /// One permit for each byte of pages in memory.
     page_bytes: Arc<Semaphore>,
-    /// This and the next three have one permit for each blocking task of their kind.
+    /// This and the next four have one permit for each blocking task of their kind.
     decoders: Arc<Semaphore>,
     catalog_scans: Arc<Semaphore>,
     topic_reads: Arc<Semaphore>,
     trials: Arc<Semaphore>,
+    rebuilds: Arc<Semaphore>,
 }
 
 /// Stored with each connection. It holds `None` if the connection is over the limit.
@@ -86,6 +87,7 @@ impl Limits {
             catalog_scans: semaphore(2),
             topic_reads: semaphore(MAX_TOPIC_READS),
             trials: semaphore(1),
+            rebuilds: semaphore(1),
         }
     }
 
@@ -208,7 +210,12 @@ impl Limits {
     /// Waits until no trial is running. No other trial begins until the result is dropped.
     pub(crate) async fn acquire_trial_permit(&self) -> Result<impl Send + 'static + use<>, ApiError> {
         let busy = |_| ApiError::new(ErrorCode::Overloaded, "this node is busy with other trials");
-        timeout(TRIAL_QUEUE_TIMEOUT, self.trials.clone().acquire_owned()).await.map_err(busy)
+        timeout(QUEUE_TIMEOUT, self.trials.clone().acquire_owned()).await.map_err(busy)
+    }
+
+    pub(crate) async fn acquire_rebuild_permit(&self) -> Result<impl Send + use<>, ApiError> {
+        let busy = |_| ApiError::new(ErrorCode::Overloaded, "this node is busy with another rebuild");
+        timeout(QUEUE_TIMEOUT, self.rebuilds.clone().acquire_owned()).await.map_err(busy)
     }
 
     /// Reads and drops a body, and then returns `refusal`. A client that is cut off while sending never sees the error.

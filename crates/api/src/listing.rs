@@ -67,7 +67,7 @@ pub(crate) async fn list(
         Some(name) => Some(api.find(&name, &caller).await?.id),
         None => None,
     };
-    api.node.catch_up().await;
+    api.node.refresh_catalog().await;
     let node = api.node.clone();
     let is_unfiltered =
         caller.role() == Role::Admin && pattern.is_none() && (kind, status, input) == (None, None, None);

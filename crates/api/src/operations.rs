@@ -9,7 +9,8 @@ use utoipa::{Modify, OpenApi};
 
 use crate::wire::{ApiError, ErrorCode};
 use crate::{
-    Api, capacity, cluster, dead_letters, edges, events, graph, lineage, listing, models, statements, steps, trials,
+    Api, capacity, cluster, dead_letters, edges, entries, events, graph, lineage, listing, models, rebuilds,
+    statements, steps, trials,
 };
 
 /// Generates `/openapi.json` from the annotations on the handlers.
@@ -30,6 +31,8 @@ use crate::{
         events::read,
         statements::pause,
         statements::resume,
+        rebuilds::rebuild,
+        entries::delete,
         dead_letters::list,
         dead_letters::replay,
         capacity::show,

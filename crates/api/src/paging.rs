@@ -186,7 +186,7 @@ impl PageSource {
                 }
                 for record in fetched.records().take_while(|record| record.offset < end) {
                     cursor.move_to(partition, record.offset + 1);
-                    if surmise_node::was_rejected(record) {
+                    if record.is_tombstone || surmise_node::was_rejected(record) {
                         continue;
                     }
                     let text = viewer.as_mut().map_or(record.bytes, |viewer| viewer.json(record).unwrap_or_default());

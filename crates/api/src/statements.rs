@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use actix_web::web::{self, Data, Json, Path, Payload, Query};
 use actix_web::{HttpRequest, HttpResponse};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 use surmise_access::Caller;
 use surmise_engine::{Outcome, Proposal, Statement};
-use surmise_node::{Action, ActionOutcome, Node, NodeError};
+use surmise_node::{Action, ActionOutcome, ActionReport, Node, NodeError};
 use utoipa::IntoParams;
 
 use crate::Api;
 use crate::auth::{AnyRole, Subscriber};
 use crate::wire::{
-    ApiError, ColumnInfo, CreateResponse, ErrorCode, Problem, StatementCounts, StatementDetail, StatementOutcome,
-    StatementSummary, TimeStatus, WebhookStatus,
+    ApiError, ColumnInfo, CreateResponse, EVENTS_LEFT_HEADER, ErrorCode, Problem, StatementCounts, StatementDetail,
+    StatementOutcome, StatementSummary, TimeStatus, WebhookStatus,
 };
 
 /// The query parameters of [`create`].
@@ -106,12 +107,12 @@ fn describe_outcomes(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Res
     outcomes.iter().map(describe).collect()
 }
 
-/// The names of the statement's key columns, as its first step's stream has them.
+/// The columns or expressions of the statement's key, as its first step's stream has them.
 fn key_columns(statement: &Statement) -> Vec<String> {
     let Some(template) = statement.query().map(|query| &query.template) else { return Vec::new() };
     let first = &template.patterns[0].members[0];
     let key = template.model().map_or(&first.key, |model| &model.key);
-    key.iter().map(|&column| first.input.schema.columns[column].name.to_string()).collect()
+    key.iter().map(|part| part.text(&first.input.schema).to_owned()).collect()
 }
 
 /// Show a statement, with its status and counts
@@ -139,6 +140,7 @@ pub(crate) async fn show(
     });
     let counts = api.node.counts(&statement).await?;
     let since = api.node.start_time(&statement)?;
+    let catch_up = api.node.catch_up_progress(&statement)?.map(Into::into);
     let catalog = api.node.catalog();
     let columns = &statement.definition.schema().columns;
     let name_of =
@@ -162,12 +164,14 @@ pub(crate) async fn show(
             .filter_map(|id| catalog.get(id))
             .map(|input| input.name().to_owned())
             .collect(),
+        is_looked_up: catalog.tables().any(|table| table.input.id == statement.id),
         may_change,
         key: key_columns(&statement),
         since: since.map(|since| since.to_string()),
         time_mark: counts.watermark.map(|watermark| watermark.to_string()),
         held_up_by: counts.held_up_by.and_then(name_of),
         time: counts.time.map(|time| TimeStatus::of(&statement, &time, name_of)),
+        catch_up,
         counts: StatementCounts {
             rows: counts.records,
             partial_matches: counts.state_size,
@@ -185,7 +189,7 @@ pub(crate) async fn show(
     path = "/v1/statements/{name}",
     params(("name" = String, Path)),
     responses(
-        (status = 204, description = "Deleted"),
+        (status = 204, description = "Deleted", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown` if a cell has not said within 3 seconds"))),
         (status = 404, description = "No such statement", body = ApiError),
         (status = 409, description = "Another statement reads it", body = ApiError),
     )
@@ -196,13 +200,13 @@ pub(crate) async fn delete(caller: Subscriber, api: Data<Api>, name: Path<String
 
 /// Pause a statement
 ///
-/// The statement sees no events until it is resumed, and its partial matches are dropped. Its rows stay.
+/// The statement finishes what it can of the events that wait for it, and then gives no rows until it is resumed.
 #[utoipa::path(
     post,
     path = "/v1/statements/{name}/pause",
     params(("name" = String, Path)),
     responses(
-        (status = 204, description = "The statement is paused"),
+        (status = 204, description = "The statement is paused", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown` if a cell has not said within 3 seconds"))),
         (status = 404, description = "No such statement", body = ApiError),
         (status = 409, description = "The statement is a stream", body = ApiError),
     )
@@ -213,14 +217,14 @@ pub(crate) async fn pause(caller: Subscriber, api: Data<Api>, name: Path<String>
 
 /// Resume a statement that is paused or suspended
 ///
-/// The statement then sees every event that is published, as a new one does. A running statement is left as it is.
-/// Only an admin may resume what an admin has paused.
+/// The statement catches up from the kept events, and gives rows from now on as if it had never stopped. A running
+/// statement is left as it is. Only an admin may resume what an admin has paused.
 #[utoipa::path(
     post,
     path = "/v1/statements/{name}/resume",
     params(("name" = String, Path)),
     responses(
-        (status = 204, description = "The statement is running"),
+        (status = 204, description = "The statement is running", headers(("Surmise-Warning" = String, description = "Says that too little is kept to catch up from. Characters outside ASCII are percent-encoded"))),
         (status = 404, description = "No such statement", body = ApiError),
         (status = 409, description = "The statement is a stream, its owner has lost access, or an objective would be broken", body = ApiError),
     )
@@ -232,12 +236,21 @@ pub(crate) async fn resume(caller: Subscriber, api: Data<Api>, name: Path<String
 
 /// Has the node delete, pause or resume a statement, and turns the outcome into a response.
 async fn apply_action(action: Action, name: &str, caller: &Caller, api: &Api) -> Result<HttpResponse, ApiError> {
-    Err(match api.node.act(action, name.to_owned(), caller.clone()).await? {
-        ActionOutcome::Done => return Ok(HttpResponse::NoContent().finish()),
-        ActionOutcome::NoSuchStatement => ApiError::not_found(name, &api.node.catalog(), caller),
-        ActionOutcome::NotOwner => {
-            ApiError::new(ErrorCode::Forbidden, format!("`{name}` does not belong to `{}`", caller.name()))
+    let ActionReport { outcome, events_left, warnings } = api.node.act(action, name.to_owned(), caller.clone()).await?;
+    Err(match outcome {
+        ActionOutcome::Done => {
+            let mut response = HttpResponse::NoContent();
+            if action != Action::Resume {
+                response
+                    .insert_header((EVENTS_LEFT_HEADER, events_left.map_or("unknown".to_owned(), |it| it.to_string())));
+            }
+            for warning in warnings {
+                response.append_header(("Surmise-Warning", utf8_percent_encode(&warning, CONTROLS).to_string()));
+            }
+            return Ok(response.finish());
         }
+        ActionOutcome::NoSuchStatement => ApiError::not_found(name, &api.node.catalog(), caller),
+        ActionOutcome::NotOwner => ApiError::not_owner(name, caller),
         ActionOutcome::PausedByAdmin => ApiError::new(
             ErrorCode::Forbidden,
             format!("`{name}` was paused by an admin, so only an admin may resume it"),

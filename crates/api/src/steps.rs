@@ -24,7 +24,7 @@ fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
     let mut counts = step_counts.members.iter().copied();
     for (pattern_index, pattern) in query.template.patterns.iter().enumerate() {
         for step in &pattern.steps {
-            let role = match (pattern.purpose, &query.template.output) {
+            let role = match (&pattern.purpose, &query.template.output) {
                 (Purpose::Lookup { .. }, _) => Some(StepRole::LooksUp),
                 (Purpose::Precedent { .. }, _) => Some(StepRole::Precedes),
                 // The pattern that ends an episode is generated, so it is not shown.

@@ -1,6 +1,6 @@
 //! `POST /v1/trials`: runs statements in an engine of their own, without creating them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::HttpRequest;
@@ -119,10 +119,7 @@ fn run_trial(
     Proposal { change, outcomes, warnings }: Proposal,
     files: Option<BTreeMap<String, String>>,
 ) -> Result<TrialResponse, ApiError> {
-    let mut tried: Vec<_> = outcomes.iter().map(|(statement, _)| statement.clone()).collect();
-    let inputs = BTreeSet::from_iter(tried.iter().flat_map(|statement| statement.inputs()));
-    // A statement with `START FROM` reads a replay of its stream, which the proposal adds as a statement of its own.
-    tried.extend(change.added.into_iter().filter(|added| added.replay.is_some() && inputs.contains(&added.id)));
+    let tried: Vec<_> = outcomes.iter().map(|(statement, _)| statement.clone()).collect();
     let with_inputs = Change::of(change.version, node.catalog().with_inputs(&tried));
     let mut given = GivenEvents::default();
     for (name, text) in files.iter().flatten() {

@@ -69,6 +69,8 @@ pub struct Batching {
     pub commit_rows: u64,
     /// Dispatchers stop reading while a cell is this many frames behind.
     pub max_lag: u64,
+    /// Kept records are put in order in blocks of this many offsets. A reading keeps the size that it began with.
+    pub block_offsets: u64,
 }
 
 impl Batching {
@@ -79,6 +81,7 @@ impl Batching {
             frame_bytes: (16 << 10) - 512,
             slice_rows: 10_000,
             commit_rows: 20_000,
+            block_offsets: crate::kept::BLOCK_OFFSETS,
             // The offsets of other nodes' cells are known less promptly.
             max_lag: if log.has_peers { 16_384 } else { 1_024 },
         }

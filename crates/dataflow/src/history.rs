@@ -50,9 +50,12 @@ impl CatalogHistory {
 
 /// The sources that the changed statements read, directly or not. These sources must stop at the change's barrier.
 pub(crate) fn sources_touched(change: &Change) -> BTreeSet<StreamId> {
-    let statements = change.removed.iter().chain(&change.added);
+    let statements = change.removed.iter().chain(&change.added).chain(change.counted_for_catch_ups().map(|(it, _)| it));
     // Collecting would first copy and sort every duplicate.
     let mut sources = BTreeSet::new();
-    sources.extend(statements.flat_map(|statement| &statement.timeline.sources));
+    for statement in statements {
+        sources.extend(&statement.timeline.sources);
+        sources.extend(statement.tables().iter().map(|table| table.input.id));
+    }
     sources
 }

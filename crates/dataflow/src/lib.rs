@@ -19,39 +19,44 @@ mod context;
 mod coordinator;
 mod dead_letter;
 mod dispatcher;
+mod entries;
 mod error;
 mod frame;
 mod history;
 mod io;
+pub mod kept;
 mod metadata;
 mod payloads;
 pub mod records;
 mod replay_address;
 mod report;
+mod rerun;
 mod role;
 mod runner;
 mod table;
 
-pub use cell::{CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, StatementCounts, lineage_json};
+pub use cell::{CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, Reach, StatementCounts, lineage_json};
 pub use context::{Batching, Context, NodeState, Settings};
-pub use coordinator::Coordinator;
+pub use coordinator::{Coordinator, MAX_LEAD, first_needed_offsets, offsets_at_birth};
 pub use dead_letter::{
     BadValueReport, DeadLetter, DeadLetterReason, DeadLetters, RecordExtras, RecordOrigin, TextOrBytes,
 };
 pub use dispatcher::Dispatcher;
+pub use entries::{DELETION_HEADER, deletion_decoder};
 pub use error::NodeError;
 pub use history::CatalogHistory;
 pub use io::{Effects, FeedHandle, Io, Now, Pending, Query, Refused, Worker};
 pub use metadata::{
-    APPLIED, COMPLETIONS, CellSuspensions, Completion, PROGRESS, PartitionProgress, PartitionStart, SOURCE_PLANS,
-    START_TIMES, SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, task_slot_of,
+    APPLIED, COMPLETIONS, CellSuspensions, Completion, LOADS, PROGRESS, PartitionProgress, PartitionStart, READINGS,
+    READY, Reading, SOURCE_PLANS, START_TIMES, SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, due_steps, task_slot_of,
 };
 pub use payloads::{
-    ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, decoder_of, has_record_time, outgoing_batch, row_id, schema_file,
-    source_of, topic_of,
+    ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, decoder_of, has_record_time, outgoing_batch, row_appends, row_id,
+    schema_file, source_of, topic_of,
 };
-pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, was_rejected};
+pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, UNCHANGED_HEADER, was_rejected};
 pub use report::{CellLoad, CellTotals, EventCounts, Report};
+pub use rerun::{Ranges, Rerun};
 pub use role::Role;
 pub use runner::{Runner, TICK_INTERVAL};
 pub use table::{Table, TableKey};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use surmise_engine::Statement;
 use surmise_event::ColumnSource;
 use surmise_lang::plan::Source;
-use surmise_log::{Batch, Capabilities, Fetched, Record, Topic};
+use surmise_log::{Batch, Capabilities, Fetched, Operation, Record, Topic, Transaction};
 use surmise_payload::{CLOUD_EVENT_TYPE, Message, MessageDecoder, SchemaCache, SchemaFile};
 
 /// The header of a record that the API has spread over its topic's partitions. Such records are one sequence, each of
@@ -82,6 +82,15 @@ pub fn outgoing_batch(statement: &Statement) -> Batch {
         batch.set_key_and_headers(None, [(&b"content-type"[..], CLOUD_EVENT_TYPE.as_bytes())].into_iter());
     }
     batch
+}
+
+/// The operations that store a statement's rows, and pass them to its webhook and, if it `exports`, to its topic.
+pub fn row_appends(statement: &Statement, json: Batch, cloud_events: Option<&Batch>, exports: bool) -> Transaction {
+    let sent = cloud_events.unwrap_or(&json);
+    let export =
+        statement.output_topic().filter(|_| exports).map(|it| Operation::Export(it.as_str().into(), sent.clone()));
+    let outbox = statement.webhook().map(|_| Operation::Append(Topic::Outbox(statement.id.0), sent.clone()));
+    export.into_iter().chain(outbox).chain([Operation::Append(Topic::Output(statement.id.0), json)]).collect()
 }
 
 /// The id in a row's JSON.

@@ -1,4 +1,4 @@
-//! The two Kafka headers that keep a record's second copy, and its second dead letter, from where the first went.
+//! The Kafka headers that keep a record's second copy, and its second dead letter, from where the first went.
 //!
 //! A dead letter's record is often still in its topic, where some statements have seen it and later readers will. So
 //! its replay carries an **address**: the one stream that is to take it, and perhaps the only statements that may see
@@ -14,6 +14,9 @@ use crate::payloads::LogMessage;
 
 /// The header that holds a [`ReplayAddress`].
 pub const ADDRESS_HEADER: &[u8] = b"surmise-replay";
+/// The header of a replayed record that is the same as its first copy. Whoever reads the kept records again decodes that
+/// copy as the stream does now, and so must skip this one.
+pub const UNCHANGED_HEADER: &[u8] = b"surmise-unchanged";
 /// The header of a record with a bad value whose publish has already written its dead letter. It holds the address of
 /// the stream that the letter is for.
 pub const REPORTED_HEADER: &[u8] = b"surmise-reported";

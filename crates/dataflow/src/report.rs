@@ -74,4 +74,6 @@ pub struct CellLoad {
     pub waiting_events: usize,
     pub predicate_groups: usize,
     pub snapshot_bytes: usize,
+    /// The keys in all the cell's tables.
+    pub table_keys: usize,
 }

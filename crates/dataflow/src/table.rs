@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use surmise_engine::CatchUpId;
 use surmise_event::{StreamId, Version};
+use surmise_lang::plan::TableId;
 use surmise_log::{MetadataKey, MetadataStore, Operation};
 
 use crate::error::NodeError;
@@ -38,6 +40,9 @@ table_keys! {
     u64: id => (id, 0), (id, _) => id;
     StreamId: StreamId(id) => (id, 0), (id, _) => StreamId(id);
     Version: Version(id) => (id, 0), (id, _) => Version(id);
+    TableId: TableId(id) => (id, 0), (id, _) => TableId(id);
+    CatchUpId: CatchUpId { version, index } => (version.0, index), (id, index) => CatchUpId { version: Version(id), index };
+    (Version, u32): (Version(id), index) => (id, index), (id, index) => (Version(id), index);
     (StreamId, u32): (StreamId(id), index) => (id, index), (id, index) => (StreamId(id), index);
 }
 

@@ -79,7 +79,13 @@ impl Engine {
         if self.operators.collector.factory.is_due_for_pruning() {
             self.prune_row_counts(floor);
         }
-        (!advance.unfinished.is_empty()).then_some(floor)
+        if !advance.unfinished.is_empty() {
+            return Some(floor);
+        }
+        self.prune_tables();
+        self.end_tenures();
+        self.relay_drained(output);
+        None
     }
 
     /// Ends a stage's slice: suspends the statements that exceeded their budget, and publishes the pending rows.
@@ -88,7 +94,7 @@ impl Engine {
         overruns.sort_by_key(|(id, _)| *id);
         for (id, overrun) in overruns {
             self.operators.suspended.insert(id, overrun);
-            if let Some(statement) = self.uninstall(id) {
+            if let Some(statement) = self.uninstall(id).filter(|_| !self.is_replaced(id)) {
                 output.suspended.push((statement, overrun));
             }
         }
@@ -98,13 +104,21 @@ impl Engine {
 
     /// Tells all cells that this cell's statements of `depth` have reached these watermarks. A grid of one cell needs
     /// no relay.
-    pub(crate) fn relay(&self, depth: u8, times: Vec<(WatermarkScope, Timestamp)>, output: &mut Output) {
+    pub(crate) fn relay(&self, depth: u8, mut times: Vec<(WatermarkScope, Timestamp)>, output: &mut Output) {
+        // A catch-up's engines take the live watermarks from the shared engines' relays.
+        times.retain(|(scope, _)| {
+            self.private.is_none() || matches!(scope, WatermarkScope::History | WatermarkScope::Live)
+        });
+        self.send_watermarks(depth + 1, times, output);
+    }
+
+    pub(crate) fn send_watermarks(&self, depth: u8, times: Vec<(WatermarkScope, Timestamp)>, output: &mut Output) {
         if self.grid != Grid::SINGLE && !times.is_empty() {
-            output.forwards.push(Forward::Watermarks(Watermarks {
-                depth: depth + 1,
-                sender: self.grid.index(self.cell),
-                times,
-            }));
+            let watermarks = Watermarks { depth, sender: self.grid.index(self.cell), times };
+            output.forwards.push(match &self.private {
+                None => Forward::Watermarks(watermarks),
+                Some(private) => Forward::PrivateWatermarks(private.id, watermarks),
+            });
         }
     }
 

@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{Losers, Recipients, StreamId, Version};
 use surmise_format::ColumnChoice;
-use surmise_lang::plan::Purpose;
 
 use crate::catalog::{Change, Statement};
 
@@ -27,8 +26,13 @@ struct StreamReaders {
     groups: HashMap<Columns, Group>,
     /// For each column that is read, how many groups read it.
     group_counts: BTreeMap<usize, usize>,
-    /// How many statements have a `LOOKUP` of the stream.
-    lookups: usize,
+    /// How many statements need all the stream's columns decoded.
+    needing_all: i32,
+    /// How many statements read the stream through a table, and how many read its events.
+    table_readers: i32,
+    event_readers: i32,
+    /// For each column, how many statements of catch-ups read it.
+    catching_up: BTreeMap<usize, i32>,
 }
 
 impl StreamReaders {
@@ -87,23 +91,55 @@ impl ColumnReaders {
 
     pub fn apply(&mut self, change: &Change) {
         self.version = change.version;
+        let mut shrunk = Vec::new();
         for statement in &change.removed {
-            for (stream, columns, is_lookup) in reads_of(statement) {
+            for (stream, columns, needs_all) in reads_of(statement) {
                 let Some(readers) = self.streams.get_mut(&stream) else { continue };
                 readers.remove(&columns, statement.id);
-                readers.lookups -= usize::from(is_lookup);
-                if readers.groups.is_empty() {
-                    self.streams.remove(&stream);
-                }
+                readers.needing_all -= i32::from(needs_all);
+                shrunk.push(stream);
             }
         }
         for statement in &change.added {
-            for (stream, columns, is_lookup) in reads_of(statement) {
+            for (stream, columns, needs_all) in reads_of(statement) {
                 let readers = self.streams.entry(stream).or_default();
                 readers.add(columns, statement);
-                readers.lookups += usize::from(is_lookup);
+                readers.needing_all += i32::from(needs_all);
             }
         }
+        for (statement, delta) in change.counted_for_catch_ups() {
+            for (stream, columns, needs_all) in reads_of(statement) {
+                let readers = self.streams.entry(stream).or_default();
+                columns.iter().for_each(|&column| *readers.catching_up.entry(column).or_default() += delta);
+                readers.catching_up.retain(|_, count| *count > 0);
+                readers.needing_all += delta * i32::from(needs_all);
+                shrunk.push(stream);
+            }
+        }
+        for (statement, delta) in change.counted() {
+            for table in statement.tables() {
+                self.streams.entry(table.input.id).or_default().table_readers += delta;
+            }
+            for input in statement.event_inputs() {
+                self.streams.entry(input).or_default().event_readers += delta;
+            }
+        }
+        for stream in shrunk {
+            let is_unread = |it: &StreamReaders| it.table_readers + it.event_readers == 0;
+            if self.streams.get(&stream).is_some_and(is_unread) {
+                self.streams.remove(&stream);
+            }
+        }
+    }
+
+    /// Whether a running statement reads the stream through a table.
+    pub fn is_a_table(&self, stream: StreamId) -> bool {
+        self.streams.get(&stream).is_some_and(|readers| readers.table_readers > 0)
+    }
+
+    /// Whether the stream is read, and only through tables. None of its entries is then late or too far ahead.
+    pub fn is_only_a_table(&self, stream: StreamId) -> bool {
+        self.streams.get(&stream).is_some_and(|readers| readers.event_readers == 0)
     }
 
     /// The columns to decode of a source stream. A stream that no statement reads is checked whole, so that its
@@ -112,9 +148,9 @@ impl ColumnReaders {
         let schema = stream.definition.schema();
         let Some(readers) = self.streams.get(&stream.id) else { return ColumnChoice::all(schema) };
         let all = 0..schema.columns.len();
-        let mut choice = ColumnChoice::of(schema, readers.group_counts.range(all.clone()).map(|(column, _)| *column));
-        // A lineage shows every looked-up column, and cannot tell which record to read again for the missing ones.
-        if readers.lookups > 0 {
+        let read = readers.group_counts.keys().chain(readers.catching_up.keys());
+        let mut choice = ColumnChoice::of(schema, read.copied().filter(|column| all.contains(column)));
+        if readers.needing_all > 0 {
             choice.also_decode(schema, all);
         }
         choice
@@ -185,15 +221,16 @@ fn reads_any(read: &Columns, columns: &[usize]) -> bool {
     columns.iter().any(|column| read.binary_search(column).is_ok())
 }
 
-/// If the statement is running: each stream that it reads, the columns that it reads, and whether it looks them up.
+/// If the statement is running: each stream that it reads, the columns that it reads, and whether it needs all decoded.
+/// A table serves later statements too, a lineage shows every looked-up column, and a model may be amended to select
+/// other columns of the events that wait for it.
 fn reads_of(statement: &Statement) -> impl Iterator<Item = (StreamId, Columns, bool)> {
     statement.running_query().into_iter().flat_map(|query| {
         let template = &query.template;
         statement.inputs().into_iter().map(|stream| {
-            let mut lookups =
-                template.patterns.iter().filter(|pattern| matches!(pattern.purpose, Purpose::Lookup { .. }));
-            let is_lookup = lookups.any(|pattern| pattern.members[0].input.id == stream);
-            (stream, template.read_columns.of(stream).collect(), is_lookup)
+            let mut looked_up = template.ordered_lookups().chain(template.tables.iter().map(|table| &table.input));
+            let needs_all = template.model().is_some() || looked_up.any(|input| input.id == stream);
+            (stream, template.read_columns.of(stream).collect(), needs_all)
         })
     })
 }

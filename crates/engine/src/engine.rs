@@ -1,21 +1,26 @@
-//! The [`Engine`]: how it applies catalog changes, and publishes rows.
-//! Its other methods are in `advance.rs` (watermarks), `feed.rs` (batches), `snapshot.rs` and `inspect.rs`.
+//! The [`Engine`], and how it publishes rows. Its other methods are in `apply.rs` (catalog changes), `advance.rs`
+//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot.rs` and `inspect.rs`.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use surmise_event::{Event, EventRef, StreamId};
 use surmise_matcher::{Budget, Matcher, Overrun, ProbeBatch, Shard, UpcomingEvent};
 
-use crate::catalog::{Change, MAX_DEPTH, Statement, Timeline};
+use crate::catalog::{MAX_DEPTH, Statement, Timeline};
+use crate::catch_up::Private;
 use crate::grid::{Cell, Grid};
 use crate::job::JobPool;
-use crate::operator::{Operator, OperatorState, Operators, subscriptions};
+use crate::operator::Operators;
 use crate::output::{Forward, Output};
 use crate::rank::Ranking;
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
+use crate::row::Row;
 use crate::stage::Stage;
+use crate::tables::Tables;
+use crate::tenure::Tenure;
 use crate::watermark::WatermarkTracker;
 
 /// The budget of the plain filters. A filter keeps no runs, and an event gives it at most one row for each member.
@@ -58,9 +63,16 @@ pub struct Engine {
     pub(crate) watermarks: WatermarkTracker,
     /// Finds the shards that read a row. The router, `ranking` and `statements_by_depth` cover the whole catalog, and
     /// not only this cell's statements.
-    router: Router,
-    ranking: Ranking,
-    statements_by_depth: [usize; MAX_DEPTH as usize + 1],
+    pub(crate) router: Router,
+    pub(crate) ranking: Ranking,
+    pub(crate) statements_by_depth: [i32; MAX_DEPTH as usize + 1],
+    pub(crate) tables: Tables,
+    /// The statements that are catching up in other engines.
+    pub(crate) places: HashMap<StreamId, Arc<Statement>>,
+    /// The tenure of each statement that does not emit all its rows.
+    pub(crate) tenures: HashMap<StreamId, Tenure>,
+    /// Set if this is the engine of a catch-up.
+    pub(crate) private: Option<Box<Private>>,
     /// On a grid of one cell: the rows that have yet to be delivered to the statements that read them.
     derived: VecDeque<Event>,
     /// A scratch buffer for the router's result.
@@ -91,6 +103,10 @@ impl Engine {
             router: Router::for_derived_rows(grid),
             ranking: Ranking::default(),
             statements_by_depth: [0; MAX_DEPTH as usize + 1],
+            tables: Tables::default(),
+            places: HashMap::default(),
+            tenures: HashMap::default(),
+            private: None,
             derived: VecDeque::new(),
             target_shards: Vec::new(),
             row_bytes: 0,
@@ -105,123 +121,6 @@ impl Engine {
     /// Makes a slice end after this many rows. That changes no row.
     pub fn set_slice_rows(&mut self, rows: usize) {
         self.operators.slice_rows = Some(rows.max(1));
-    }
-
-    /// Stops the statements that the change removes and starts those that it adds. Other statements keep their state.
-    pub fn apply(&mut self, change: &Change, output: &mut Output) {
-        let old_max_depth = self.max_depth();
-        self.router.apply(change);
-        self.operators.collector.factory.version = change.version;
-        self.operators.collector.originals.apply(change);
-        if self.ranking.apply(change) {
-            for stage in self.stages.iter_mut().flatten().filter(|stage| stage.reads_rows) {
-                stage.inbox.set_ranks(self.ranking.ranks.clone());
-            }
-        }
-        let mut learned_models = BTreeMap::new();
-        for statement in &change.removed {
-            if statement.definition.model().is_some()
-                && let Some(state) = self.take_model_state(statement.id)
-            {
-                learned_models.insert((statement.id, statement.definition.fingerprint), state);
-            }
-            self.statements_by_depth[usize::from(statement.timeline.depth)] -= 1;
-            self.operators.suspended.remove(&statement.id);
-            self.uninstall(statement.id);
-        }
-        for source in change.dropped().filter(|statement| statement.source().is_some()) {
-            self.watermarks.forget(source.id);
-        }
-        let mut changed_matchers = BTreeSet::new();
-        for statement in &change.added {
-            self.statements_by_depth[usize::from(statement.timeline.depth)] += 1;
-            // A model that is only paused or resumed keeps what it has learned.
-            let state = learned_models.remove(&(statement.id, statement.definition.fingerprint));
-            if statement.running_query().is_some_and(|query| self.grid.runs_on(query, self.cell)) {
-                changed_matchers.insert(self.install(statement, state));
-            } else if let Some(state) = state {
-                self.operators.paused_models.insert(statement.id, state);
-            }
-        }
-        for destination in changed_matchers {
-            // A matcher indexes its new subscriptions in one batch, which must precede the next event.
-            self.matcher_at(destination).flush_subscriptions();
-        }
-        // Nothing has been relayed to a depth that is new in the catalog, so it needs the present watermarks.
-        for depth in old_max_depth.max(1)..self.max_depth() {
-            self.relay(depth, self.watermarks.at_depth(depth), output);
-        }
-    }
-
-    /// Removes and returns the state of a model, whether the model is running or paused.
-    fn take_model_state(&mut self, id: StreamId) -> Option<Box<OperatorState>> {
-        let running = self.operators.by_id.get_mut(&id).and_then(|operator| operator.state.take());
-        running.or_else(|| self.operators.paused_models.remove(&id))
-    }
-
-    /// The greatest depth of any statement in the catalog.
-    pub(crate) fn max_depth(&self) -> u8 {
-        self.statements_by_depth.iter().rposition(|&count| count > 0).unwrap_or(0) as u8
-    }
-
-    /// Starts a statement, with `state` if it has kept any. Returns the matcher that got its subscriptions.
-    fn install(&mut self, statement: &Arc<Statement>, state: Option<Box<OperatorState>>) -> Destination {
-        let destination = statement.needs_order().then(|| self.join_stage(&statement.timeline));
-        if self.counts_steps {
-            self.matcher_at(destination).enable_step_counts();
-        }
-        for subscription in subscriptions(statement) {
-            self.matcher_at(destination).subscribe(subscription);
-        }
-        for input in statement.inputs() {
-            self.readers.add(input, destination, statement.version);
-        }
-        self.operators.by_id.insert(statement.id, Operator { statement: statement.clone(), state });
-        destination
-    }
-
-    /// Counts one more statement in the timeline's stage, which is created if need be. Returns the stage's index.
-    fn join_stage(&mut self, timeline: &Arc<Timeline>) -> usize {
-        let index = *self.stage_indexes.entry(timeline.clone()).or_insert_with(|| {
-            self.stages.iter().position(Option::is_none).unwrap_or_else(|| {
-                self.stages.push(None);
-                self.stages.len() - 1
-            })
-        });
-        let stage = self.stages[index].get_or_insert_with(|| {
-            let shard = Shard { index: self.cell.shard, count: self.grid.shards };
-            let watermark = self.watermarks.of(timeline, self.grid);
-            let reads_rows = timeline.depth > 1;
-            Stage::new(shard, self.budget, watermark, reads_rows, self.ranking.ranks.clone())
-        });
-        stage.statement_count += 1;
-        index
-    }
-
-    /// Stops a statement and discards its state. Returns `None` if the statement was not running here.
-    pub(crate) fn uninstall(&mut self, id: StreamId) -> Option<Arc<Statement>> {
-        let statement = self.operators.by_id.remove(&id)?.statement;
-        let destination = self.destination(&statement);
-        self.operators.collector.throttles.remove(&id);
-        for subscription in subscriptions(&statement) {
-            self.matcher_at(destination).unsubscribe(subscription.tag);
-        }
-        let inputs_without_readers: Vec<_> =
-            statement.inputs().into_iter().filter(|&input| self.readers.remove(input, destination)).collect();
-        if let Some(index) = destination
-            && let Some(stage) = &mut self.stages[index]
-        {
-            stage.statement_count -= 1;
-            stage.timers.set(id, None);
-            for input in inputs_without_readers {
-                stage.inbox.forget(input);
-            }
-            if stage.statement_count == 0 {
-                self.stages[index] = None;
-                self.stage_indexes.remove(&statement.timeline);
-            }
-        }
-        Some(statement)
     }
 
     /// The index of the statement's stage, or `None` for a plain filter.
@@ -293,24 +192,46 @@ impl Engine {
     /// Moves the pending rows to the output, sorted so that no hash order shows, and routes each row to its readers.
     pub(crate) fn publish(&mut self, output: &mut Output) {
         self.operators.collector.pending.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
-        for row in self.operators.collector.pending.drain(..) {
-            let has_null_key = self.router.route(row.event.stream(), row.event.values(), &mut self.target_shards);
-            if has_null_key {
-                *output.null_keys.entry(row.statement.id).or_default() += 1;
+        let mut pending = std::mem::take(&mut self.operators.collector.pending);
+        for row in pending.drain(..) {
+            let has_tenure = self.tenures.get(&row.statement.id).is_none_or(|it| it.covers(row.event.order()));
+            if self.private.is_some() {
+                self.publish_privately(row, has_tenure, output);
+            } else if has_tenure {
+                self.route(&row, &row.event, Forward::Event, output);
+                output.rows.push(row);
             }
-            for &shard in &self.target_shards {
-                match self.grid {
-                    Grid::SINGLE => self.derived.push_back(row.event.clone()),
-                    _ => output.forwards.push(Forward::Event(shard, row.event.clone())),
-                }
-            }
-            output.rows.push(row);
         }
+        self.operators.collector.pending = pending;
         self.operators.collector.pending.shrink_to(1 << 15);
         if let Some(tracer) = &mut self.operators.collector.tracer {
             tracer.pending_bytes = 0;
         }
         self.row_bytes += std::mem::take(&mut self.operators.collector.factory.pending_bytes);
+    }
+
+    /// Sends a row, as `event`, to the statements that read it. `forward` makes the message for a shard of a grid.
+    #[inline]
+    pub(crate) fn route(
+        &mut self,
+        row: &Row,
+        event: &Event,
+        forward: impl Fn(u32, Event) -> Forward,
+        output: &mut Output,
+    ) {
+        if self.router.route(event.stream(), event.values(), &mut self.target_shards) {
+            *output.null_keys.entry(row.statement.id).or_default() += 1;
+        }
+        for &shard in &self.target_shards {
+            match self.grid {
+                Grid::SINGLE => self.derived.push_back(event.clone()),
+                _ => output.forwards.push(forward(shard, event.clone())),
+            }
+        }
+    }
+
+    pub fn grid(&self) -> Grid {
+        self.grid
     }
 
     /// The approximate total size of all rows that the engine has published.
@@ -327,9 +248,15 @@ impl Engine {
         }
     }
 
-    /// The statements that have stopped here because they exceeded their budget.
+    /// The statements that have stopped here because they exceeded their budget, without any that has been replaced.
     pub fn suspended(&self) -> impl Iterator<Item = (StreamId, Overrun)> {
-        self.operators.suspended.iter().map(|(id, overrun)| (*id, *overrun))
+        let present = self.operators.suspended.iter().filter(|(id, _)| !self.is_replaced(**id));
+        present.map(|(id, overrun)| (*id, *overrun))
+    }
+
+    /// Whether the definition that runs here has a successor.
+    pub(crate) fn is_replaced(&self, id: StreamId) -> bool {
+        self.tenures.get(&id).is_some_and(|tenure| tenure.until.is_some())
     }
 }
 

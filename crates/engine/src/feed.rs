@@ -46,7 +46,11 @@ impl Engine {
         while let Some(&first) = indexes.get(consumed) {
             let (header, segment) = batch.header_group(first as usize);
             let count = indexes[consumed..].partition_point(|&index| (index as usize) < segment.end);
-            consumed += self.feed_segment(batch, header, &indexes[consumed..][..count], order, end, output);
+            let segment = &indexes[consumed..][..count];
+            if !self.tables.is_empty() {
+                self.note_arrivals(batch, segment);
+            }
+            consumed += self.feed_segment(batch, header, segment, order, end, output);
             if self.is_slice_full(output, end) {
                 break;
             }

@@ -1,7 +1,7 @@
 //! Reports on an engine and on its statements, for metrics and the API. Nothing here changes a row.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, StreamId, Version};
+use surmise_event::{Key, StreamId, Timestamp, Version};
 use surmise_matcher::Matcher;
 use surmise_predict::{ModelView, Predictor};
 
@@ -25,6 +25,8 @@ pub struct EngineStats {
     pub visits: u64,
     /// How many events the matchers have bound to the first step of a pattern.
     pub starts: u64,
+    /// The keys in all tables.
+    pub table_keys: usize,
 }
 
 /// How many events have reached each step of one statement.
@@ -52,7 +54,7 @@ impl Engine {
             Some(&self.operators.by_id.get(&id)?.statement).filter(|statement| statement.version == version)?;
         let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
         let matcher = stage.map_or(&self.filters, |stage| &stage.matcher);
-        let inputs = statement.inputs();
+        let inputs = statement.event_inputs();
         let waiting =
             stage.iter().flat_map(|stage| stage.inbox.events()).filter(|event| inputs.contains(&event.stream()));
         let members = subscriptions(statement)
@@ -60,6 +62,13 @@ impl Engine {
             .flatten()
             .collect();
         Some(StepCounts { members, waiting_events: waiting.count() as u64 })
+    }
+
+    /// The time before which a statement has made all its rows here, or `None` if it does not run here.
+    pub fn watermark(&self, id: StreamId) -> Option<Timestamp> {
+        let statement = &self.operators.by_id.get(&id)?.statement;
+        let lag = statement.query()?.watermark_lag();
+        Some(self.watermarks.of(&statement.timeline, self.grid).lagged_by(lag))
     }
 
     /// How many partial matches, windows and keys a statement holds here.
@@ -98,6 +107,7 @@ impl Engine {
     pub fn stats(&self) -> EngineStats {
         let mut stats = EngineStats {
             waiting_events: self.stages.iter().flatten().map(|stage| stage.inbox.len()).sum(),
+            table_keys: self.tables.key_count(),
             ..EngineStats::default()
         };
         for footprint in self.matchers().map(Matcher::stats) {

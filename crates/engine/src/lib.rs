@@ -12,10 +12,13 @@
 //!    [`Output`]. The `Driver` of `surmise-runtime` gives it those in order.
 
 mod advance;
+mod apply;
 mod catalog;
+mod catch_up;
 mod column_readers;
 mod engine;
 mod feed;
+mod finish;
 mod gate;
 mod grid;
 mod inbox;
@@ -31,15 +34,18 @@ mod router;
 mod row;
 mod snapshot;
 mod stage;
+mod tables;
 mod tally;
+mod tenure;
 mod text_gate;
 mod watermark;
 
 pub use advance::Advance;
 pub use catalog::{
-    Authority, Catalog, Change, Environment, Outcome, Proposal, Refusal, RefusalKind, Replay, Statement, Status,
-    StoredChange, Suspension, Timeline,
+    Authority, Catalog, CatchUp, CatchUpChange, CatchUpId, CatchUpSteps, Change, Environment, Needs, Outcome, Part,
+    Proposal, Refusal, RefusalKind, Replay, Statement, Status, StoredChange, Suspension, Target, Timeline,
 };
+pub use catch_up::{Offsets, Round};
 pub use column_readers::{ColumnReaders, Loss};
 pub use engine::Engine;
 pub use feed::FeedOrder;
@@ -56,5 +62,5 @@ pub use output::{Forward, Output};
 pub use router::Router;
 pub use row::Row;
 pub use snapshot::RestoreError;
-pub use surmise_matcher::{Budget, Overrun};
+pub use surmise_matcher::{Budget, Entry, Overrun, Table as EntryTable};
 pub use watermark::Watermarks;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use surmise_event::{Event, StreamId};
 use surmise_matcher::Overrun;
 
-use crate::catalog::Statement;
+use crate::catalog::{CatchUpId, Statement};
 use crate::row::Row;
 use crate::watermark::Watermarks;
 
@@ -30,4 +30,8 @@ pub enum Forward {
     Event(u32, Event),
     /// Relayed watermarks, to be passed to `Engine::begin_advance` in every cell.
     Watermarks(Watermarks),
+    /// As `Event`, but for the engines of this catch-up alone.
+    PrivateEvent(CatchUpId, u32, Event),
+    /// As `Watermarks`, but for the engines of this catch-up alone.
+    PrivateWatermarks(CatchUpId, Watermarks),
 }

@@ -42,7 +42,7 @@ impl Ranks {
         if !reads_rows(statement) {
             return None;
         }
-        let derived = statement.inputs().into_iter().filter(|input| !statement.timeline.sources.contains(input));
+        let derived = statement.event_inputs().into_iter().filter(|input| !statement.timeline.sources.contains(input));
         let latest = derived.map(|input| self.of(input).latest()).max()?;
         (latest > statement.id).then(|| Rank::new(latest, statement.timeline.depth))
     }

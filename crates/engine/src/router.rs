@@ -13,7 +13,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{StreamId, Value};
-use surmise_matcher::Shard;
+use surmise_lang::plan::KeyPart;
+use surmise_matcher::{Entry, Shard};
 
 use crate::catalog::{Change, Statement};
 use crate::gate::{Columns, Gate, Slot};
@@ -86,7 +87,7 @@ impl ShardSet for u64 {
 struct StreamRoutes {
     /// The columns of each key by which the stream is read, and how many members use that key. An unused entry is
     /// reused.
-    keys: Vec<(Vec<usize>, u32)>,
+    keys: Vec<(Vec<KeyPart>, u32)>,
     /// The routes of all members, with or without a gate.
     all: Tally<Route>,
     /// The routes of the members that have no gate.
@@ -98,7 +99,7 @@ struct StreamRoutes {
 
 impl StreamRoutes {
     /// Counts a use of the key in (1) or out (-1). Returns the key's index in `keys`.
-    fn count_key(&mut self, key: &[usize], delta: i32) -> u32 {
+    fn count_key(&mut self, key: &[KeyPart], delta: i32) -> u32 {
         let known = self.keys.iter().position(|(columns, _)| columns == key);
         let index = known.unwrap_or_else(|| {
             let index = self.keys.iter().position(|(_, member_count)| *member_count == 0).unwrap_or(self.keys.len());
@@ -192,8 +193,8 @@ impl StreamRoutes {
             Target::Shard(shard) => shard,
             Target::EveryShard => return 0..grid.shards,
             Target::ShardOfKey(index) => match &self.keys[index as usize].0 {
-                key if has_null(key, values) => return 0..0,
-                key => Shard::index_of_key(key.iter().map(|&column| &values[column]), grid.shards),
+                key if let Some(shard) = shard_of(key, values, grid) => shard,
+                _ => return 0..0,
             },
         };
         shard..shard + 1
@@ -220,17 +221,25 @@ pub struct Router {
     min_depth: u8,
     gates_on_text: bool,
     routes: HashMap<StreamId, StreamRoutes>,
+    /// The routes of the entries of each table's stream. `None` if entries go with the events, in `routes`.
+    entry_routes: Option<HashMap<StreamId, StreamRoutes>>,
 }
 
 impl Router {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, min_depth: 1, gates_on_text: true, routes: HashMap::default() }
+        Self {
+            grid,
+            min_depth: 1,
+            gates_on_text: true,
+            routes: HashMap::default(),
+            entry_routes: Some(HashMap::default()),
+        }
     }
 
     /// Creates a router for engines that share the caller's memory. Handing them an event costs less than scanning its
-    /// text, so this router has no text gates.
+    /// text, so this router has no text gates. It routes a table's entries as events.
     pub fn in_process(grid: Grid) -> Self {
-        Self { gates_on_text: false, ..Self::new(grid) }
+        Self { gates_on_text: false, entry_routes: None, ..Self::new(grid) }
     }
 
     /// Creates a router for statements' rows only. It ignores the statements that read nothing but source streams.
@@ -241,11 +250,8 @@ impl Router {
 
     pub fn apply(&mut self, change: &Change) {
         let mut text_gated = BTreeSet::new();
-        for statement in &change.removed {
-            self.count(statement, -1, &mut text_gated);
-        }
-        for statement in &change.added {
-            self.count(statement, 1, &mut text_gated);
+        for (statement, delta) in change.counted() {
+            self.count(statement, delta, &mut text_gated);
         }
         for stream in text_gated {
             self.routes.entry(stream).and_modify(|routes| routes.text_gates.flush());
@@ -259,6 +265,17 @@ impl Router {
             return;
         };
         let home_shard = self.grid.home_shard(query);
+        for table in statement.tables() {
+            let by_stream = self.entry_routes.as_mut().unwrap_or(&mut self.routes);
+            let routes = by_stream.entry(table.input.id).or_default();
+            let is_divided = table.is_divided(self.grid.shards);
+            let target =
+                if is_divided { Target::ShardOfKey(routes.count_key(&table.key, delta)) } else { Target::EveryShard };
+            routes.count(None, None, target, delta);
+            if routes.is_empty() {
+                by_stream.remove(&table.input.id);
+            }
+        }
         for (index, pattern) in query.template.patterns.iter().enumerate() {
             for member in &pattern.members {
                 let routes = self.routes.entry(member.input.id).or_default();
@@ -283,11 +300,25 @@ impl Router {
         }
     }
 
-    /// The stream's columns that are part of some statement's key. That statement skips an event with a null in one of
-    /// them.
-    pub fn key_columns(&self, stream: StreamId) -> Vec<usize> {
+    /// The parts of the keys by which statements read the stream. Each skips an event with a null in one of its own.
+    pub fn key_parts(&self, stream: StreamId) -> Vec<&KeyPart> {
         let keys = self.routes.get(&stream).into_iter().flat_map(|routes| &routes.keys);
-        keys.filter(|(_, member_count)| *member_count > 0).flat_map(|(columns, _)| columns).copied().collect()
+        keys.filter(|(_, member_count)| *member_count > 0).flat_map(|(parts, _)| parts).collect()
+    }
+
+    /// Whether some table has the stream's entries.
+    pub fn has_table(&self, stream: StreamId) -> bool {
+        self.entry_routes.as_ref().is_some_and(|routes| routes.contains_key(&stream))
+    }
+
+    /// Replaces the contents of `shards` with the shards whose tables need the entry. Any may need a tombstone.
+    pub fn route_entry(&self, entry: &Entry, shards: &mut Vec<u32>) {
+        shards.clear();
+        match self.entry_routes.as_ref().and_then(|routes| routes.get(&entry.event.stream())) {
+            Some(_) if entry.is_tombstone() => shards.extend(0..self.grid.shards),
+            Some(routes) => routes.find(entry.event.values(), self.grid, shards),
+            None => {}
+        }
     }
 
     /// Replaces the contents of `shards` with the shards that need the event, each once. Returns whether some statement
@@ -319,6 +350,16 @@ impl Router {
 }
 
 #[inline(always)]
-fn has_null(columns: &[usize], values: &[Value]) -> bool {
-    columns.iter().any(|&column| values[column].is_null())
+fn has_null(key: &[KeyPart], values: &[Value]) -> bool {
+    key.iter().any(|part| part.value(values).is_null())
+}
+
+/// The shard of an event's key, or `None` if the key has a null.
+#[inline(always)]
+fn shard_of(key: &[KeyPart], values: &[Value], grid: Grid) -> Option<u32> {
+    if let [KeyPart::Column(column)] = key {
+        return (!values[*column].is_null()).then(|| Shard::index_of_key([&values[*column]], grid.shards));
+    }
+    let key = SmallVec::<[_; 4]>::from_iter(key.iter().map(|part| part.value(values)));
+    key.iter().all(|value| !value.is_null()).then(|| Shard::index_of_key(key.iter().map(|value| &**value), grid.shards))
 }

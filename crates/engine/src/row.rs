@@ -170,7 +170,7 @@ impl RowFactory {
         let RowDraft { key, time, origin, probability, mut data, member, late, id_salt, basis: _ } = draft;
         self.pending_bytes += data.iter().map(approximate_size).sum::<u64>();
         let mut hasher = StableHasher::default();
-        hasher.number(statement.definition.fingerprint).number(time.micros() as u64).number(probability.to_bits());
+        hasher.number(statement.definition.id_seed).number(time.micros() as u64).number(probability.to_bits());
         let content_hash = hasher.number(member as u64).values(key).values(&data).finish_128();
         let id = match id_salt {
             // The count for the row's time may have been pruned, so the event's origin must make the id unique.
@@ -196,6 +196,11 @@ impl RowFactory {
         let order = Order::of_row(time, statement.id, origin, (id >> 64) as u64);
         let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
+    }
+
+    /// Takes over the counts of some statements from another factory.
+    pub(crate) fn add_counts(&mut self, other: &Self, is_wanted: impl Fn(StreamId) -> bool) {
+        self.equal_rows.extend(other.equal_rows.iter().filter(|(_, rows)| is_wanted(rows.statement)));
     }
 
     /// Whether the counts have about doubled since the last pruning, which keeps the cost of pruning constant for each

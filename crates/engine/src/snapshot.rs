@@ -7,18 +7,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, StreamId, Timestamp, Version};
-use surmise_matcher::{Budget, Matcher, MatcherState, Overrun, StateMismatch, Tag};
+use surmise_matcher::{Budget, Matcher, MatcherState, Overrun, StateMismatch, Table, Tag};
 use surmise_window::Throttle;
 
 use crate::catalog::Timeline;
+use crate::catch_up::Progress;
 use crate::engine::Engine;
 use crate::grid::Grid;
 use crate::operator::OperatorState;
 use crate::row::RowFactory;
+use crate::tables::SavedTables;
+use crate::tenure::Tenure;
 use crate::watermark::WatermarkTracker;
 
 const MAGIC: &[u8; 4] = b"SURM";
-/// Format 2 has the layout of format 1. Its runs may merge several starts, which a build of format 1 would misread.
+/// Format 2 has an [`Addendum`] after the layout of format 1, and its runs may merge several starts.
 const FORMAT: u16 = 2;
 
 /// Why [`Engine::restore`] refused a snapshot.
@@ -62,6 +65,14 @@ struct Snapshot<State> {
     step_counts: Vec<u8>,
 }
 
+/// `T` is a table, or a reference to one.
+#[derive(Serialize, Deserialize)]
+struct Addendum<T> {
+    tables: SavedTables<T>,
+    tenures: Vec<(StreamId, Tenure)>,
+    catch_up: Option<Progress>,
+}
+
 impl Engine {
     /// Serializes the engine's state. Do not call it between `begin_advance` and the end of that advance.
     pub fn snapshot(&mut self) -> Vec<u8> {
@@ -76,7 +87,7 @@ impl Engine {
             budget: self.budget,
             factory: self.operators.collector.factory.clone(),
             watermarks: self.watermarks.clone(),
-            suspended: self.suspended().collect(),
+            suspended: self.operators.suspended.iter().map(|(id, overrun)| (*id, *overrun)).collect(),
             stages: stages.collect(),
             states: states.filter(|(_, state)| state.state_size() > 0).collect(),
             paused_models: self.operators.paused_models.iter().map(|(id, state)| (*id, &**state)).collect(),
@@ -84,7 +95,12 @@ impl Engine {
             step_counts: postcard::to_stdvec(&Vec::from_iter(self.matchers().flat_map(Matcher::save_step_counts)))
                 .unwrap_or_default(),
         };
-        postcard::to_extend(&snapshot, [&MAGIC[..], &FORMAT.to_le_bytes()].concat()).expect("memory takes any snapshot")
+        self.tables.save(|tables| {
+            let tenures = self.tenures.iter().map(|(id, tenure)| (*id, tenure.clone())).collect();
+            let addendum = Addendum { tables, tenures, catch_up: self.private.as_ref().map(|it| it.progress.clone()) };
+            let head = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
+            postcard::to_extend(&(snapshot, addendum), head).expect("memory takes any snapshot")
+        })
     }
 
     /// Loads a snapshot into an engine that has had the catalog's changes applied, but no events or watermarks. After
@@ -92,8 +108,12 @@ impl Engine {
     pub fn restore(&mut self, bytes: &[u8]) -> Result<(), RestoreError> {
         let (format, body) =
             bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(RestoreError::NotASnapshot)?;
-        let snapshot: Snapshot<Box<OperatorState>> = match u16::from_le_bytes(*format) {
-            1..=FORMAT => postcard::from_bytes(body)?,
+        let (snapshot, addendum): (Snapshot<Box<OperatorState>>, Addendum<Table>) = match u16::from_le_bytes(*format) {
+            1 => (
+                postcard::from_bytes(body)?,
+                Addendum { tables: SavedTables::default(), tenures: Vec::new(), catch_up: None },
+            ),
+            FORMAT => postcard::from_bytes(body)?,
             other => return Err(RestoreError::UnknownFormat(other)),
         };
         let stored = snapshot.factory.version;
@@ -106,6 +126,14 @@ impl Engine {
         }
         self.operators.collector.factory = snapshot.factory;
         self.watermarks = snapshot.watermarks;
+        self.watermarks.is_private = self.private.is_some();
+        self.tables.load(addendum.tables);
+        self.tenures = addendum.tenures.into_iter().collect();
+        if let Some((private, progress)) = self.private.as_mut().zip(addendum.catch_up) {
+            private.progress = progress;
+        }
+        // The catalog still has the retiring definitions that had ended here.
+        self.end_tenures();
         self.operators.collector.throttles = snapshot.throttles;
         self.set_budget(snapshot.budget);
         self.operators.paused_models = snapshot.paused_models.into_iter().collect();

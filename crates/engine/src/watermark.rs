@@ -22,6 +22,12 @@ pub(crate) enum WatermarkScope {
     /// The plain filters of a timeline with several sources. They may forget their counts of equal rows before the
     /// watermark.
     Filters(Timeline),
+    /// Every statement of a catch-up: the kept events before the watermark have been delivered.
+    History,
+    /// Reaches `END` once a catch-up has all the kept events. The live watermarks count from then on.
+    Live,
+    /// Reaches `END` once no more rows are to come that only a catch-up's engines would get.
+    Drained,
 }
 
 impl WatermarkScope {
@@ -29,6 +35,7 @@ impl WatermarkScope {
         match self {
             Self::Source(source) => std::slice::from_ref(source),
             Self::Timeline(timeline) | Self::Filters(timeline) => &timeline.sources,
+            Self::History | Self::Live | Self::Drained => &[],
         }
     }
 
@@ -37,7 +44,8 @@ impl WatermarkScope {
         match self {
             Self::Source(source) => timeline.sources.contains(source),
             Self::Timeline(own) => own == timeline,
-            Self::Filters(_) => false,
+            Self::History | Self::Live => true,
+            Self::Filters(_) | Self::Drained => false,
         }
     }
 }
@@ -62,6 +70,16 @@ impl Watermarks {
         Self::of(sources.into_iter().map(|(source, time)| (WatermarkScope::Source(source), time)).collect())
     }
 
+    /// Says that a catch-up has all its kept events before this time.
+    pub fn of_history(time: Timestamp) -> Self {
+        Self::of(vec![(WatermarkScope::History, time)])
+    }
+
+    /// Says that a catch-up has all its kept events, and the live ones so far.
+    pub fn of_going_live() -> Self {
+        Self::of(vec![(WatermarkScope::Live, Timestamp::END)])
+    }
+
     pub fn is_empty(&self) -> bool {
         self.times.is_empty()
     }
@@ -82,7 +100,12 @@ impl Watermarks {
 /// For each depth and scope, the highest watermark from each sender. Depth 1 has one sender, and at greater depths
 /// every cell is a sender. The watermark in effect is the minimum over the senders.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct WatermarkTracker(BTreeMap<(u8, WatermarkScope), Vec<Timestamp>>);
+pub(crate) struct WatermarkTracker {
+    times: BTreeMap<(u8, WatermarkScope), Vec<Timestamp>>,
+    /// Whether this is the record of a catch-up's engine.
+    #[serde(skip)]
+    pub(crate) is_private: bool,
+}
 
 fn min_watermark(by_sender: &[Timestamp]) -> Timestamp {
     by_sender.iter().copied().min().unwrap_or(Timestamp::BEGINNING)
@@ -94,8 +117,10 @@ impl WatermarkTracker {
         let senders = if watermarks.depth == 1 { 1 } else { (grid.shards * grid.statement_groups) as usize };
         let mut moved = Vec::new();
         for (scope, watermark) in &watermarks.times {
-            let by_sender =
-                self.0.entry((watermarks.depth, scope.clone())).or_insert_with(|| vec![Timestamp::BEGINNING; senders]);
+            let by_sender = self
+                .times
+                .entry((watermarks.depth, scope.clone()))
+                .or_insert_with(|| vec![Timestamp::BEGINNING; senders]);
             let before = min_watermark(by_sender);
             if let Some(last) = by_sender.get_mut(watermarks.sender as usize) {
                 *last = (*watermark).max(*last);
@@ -118,20 +143,42 @@ impl WatermarkTracker {
         self.of_sources_or(WatermarkScope::Filters(timeline.clone()), timeline, grid)
     }
 
+    fn of_sources_or(&self, own_scope: WatermarkScope, timeline: &Timeline, grid: Grid) -> Timestamp {
+        if !self.is_private {
+            return self.live(own_scope, timeline, grid);
+        }
+        let history = self.of_scope(WatermarkScope::History, timeline.depth, grid).lagged_by(timeline.lag);
+        if self.is_live(timeline.depth, grid) { history.max(self.live(own_scope, timeline, grid)) } else { history }
+    }
+
+    /// Whether a catch-up's statements of this depth go by the live watermarks.
+    pub(crate) fn is_live(&self, depth: u8, grid: Grid) -> bool {
+        self.of_scope(WatermarkScope::Live, depth, grid) == Timestamp::END
+    }
+
+    /// The watermark that a timeline has in the shared engine.
+    pub(crate) fn of_shared(&self, timeline: &Timeline, grid: Grid) -> Timestamp {
+        self.live(WatermarkScope::Timeline(timeline.clone()), timeline, grid)
+    }
+
     /// The minimum watermark of the timeline's sources, or the watermark of `own_scope` if that is higher, less the
     /// timeline's lag.
-    fn of_sources_or(&self, own_scope: WatermarkScope, timeline: &Timeline, grid: Grid) -> Timestamp {
-        // On a grid of one cell, rows reach their readers at once, so one watermark serves every depth.
-        let depth = if grid == Grid::SINGLE { 1 } else { timeline.depth };
-        let of = |scope| self.0.get(&(depth, scope)).map_or(Timestamp::BEGINNING, |by_sender| min_watermark(by_sender));
+    fn live(&self, own_scope: WatermarkScope, timeline: &Timeline, grid: Grid) -> Timestamp {
+        let of = |scope| self.of_scope(scope, timeline.depth, grid);
         let of_sources = timeline.sources.iter().map(|&source| of(WatermarkScope::Source(source)));
         let slowest_source = of_sources.fold(Timestamp::END, Timestamp::min);
         slowest_source.max(of(own_scope)).lagged_by(timeline.lag)
     }
 
+    pub(crate) fn of_scope(&self, scope: WatermarkScope, depth: u8, grid: Grid) -> Timestamp {
+        // On a grid of one cell, rows reach their readers at once, so one watermark serves every depth.
+        let depth = if grid == Grid::SINGLE { 1 } else { depth };
+        self.times.get(&(depth, scope)).map_or(Timestamp::BEGINNING, |by_sender| min_watermark(by_sender))
+    }
+
     /// Every watermark that is in effect at this depth.
     pub(crate) fn at_depth(&self, depth: u8) -> Vec<(WatermarkScope, Timestamp)> {
-        self.0
+        self.times
             .iter()
             .filter(|((at, _), _)| *at == depth)
             .map(|((_, scope), by_sender)| (scope.clone(), min_watermark(by_sender)))
@@ -140,6 +187,6 @@ impl WatermarkTracker {
 
     /// Removes every watermark that involves a dropped source.
     pub(crate) fn forget(&mut self, source: StreamId) {
-        self.0.retain(|(_, scope), _| !scope.sources().contains(&source));
+        self.times.retain(|(_, scope), _| !scope.sources().contains(&source));
     }
 }

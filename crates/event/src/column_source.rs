@@ -57,6 +57,10 @@ impl Formula {
         Self { source_hash, inputs: inputs.into(), compute: Arc::new(compute) }
     }
 
+    pub fn source_hash(&self) -> u64 {
+        self.source_hash
+    }
+
     pub fn inputs(&self) -> &[usize] {
         &self.inputs
     }

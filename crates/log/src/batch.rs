@@ -18,6 +18,7 @@ pub struct Batch {
     pub key: Option<Arc<str>>,
     /// An encoded [`KeyAndHeaders`]. If it has a key, that overrides `key`.
     key_and_headers: Vec<u8>,
+    pub(crate) is_tombstone: bool,
 }
 
 impl Batch {
@@ -25,6 +26,13 @@ impl Batch {
     pub fn of(record: &[u8]) -> Self {
         let mut batch = Self::default();
         batch.push(record);
+        batch
+    }
+
+    /// Makes a batch of one record that has a key and headers, but no value.
+    pub fn tombstone<'h>(key: &[u8], headers: impl Iterator<Item = (&'h [u8], &'h [u8])>) -> Self {
+        let mut batch = Self { is_tombstone: true, ..Self::of(&[]) };
+        batch.set_key_and_headers(Some(key), headers);
         batch
     }
 

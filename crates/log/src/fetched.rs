@@ -9,8 +9,9 @@ use crate::KeyAndHeaders;
 struct Entry {
     offset: u64,
     time: i64,
-    /// The range of the record's value, or `None` for a tombstone.
-    bytes: Option<Range<usize>>,
+    /// The range of the record's value.
+    bytes: Range<usize>,
+    is_tombstone: bool,
     /// The end of the record's key and headers, which directly follow its value.
     end: usize,
 }
@@ -63,18 +64,24 @@ impl Fetched {
     pub fn push(&mut self, offset: u64, time: i64, value: Option<&[u8]>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.entries.push(Entry { offset, time, bytes: value.map(|_| start..self.bytes.len()), end: self.bytes.len() });
+        self.entries.push(Entry {
+            offset,
+            time,
+            bytes: start..self.bytes.len(),
+            is_tombstone: value.is_none(),
+            end: self.bytes.len(),
+        });
         self.next_offset = offset + 1;
     }
 
-    /// Attaches a key and headers to the record that was pushed last, unless that is a tombstone.
+    /// Attaches a key and headers to the record that was pushed last.
     #[inline]
     pub(crate) fn push_key_and_headers<'h>(
         &mut self,
         key: Option<&[u8]>,
         headers: impl Iterator<Item = (&'h [u8], &'h [u8])>,
     ) {
-        if let Some(last) = self.entries.last_mut().filter(|last| last.bytes.is_some()) {
+        if let Some(last) = self.entries.last_mut() {
             KeyAndHeaders::write(key, headers, &mut self.bytes);
             last.end = self.bytes.len();
         }
@@ -84,8 +91,7 @@ impl Fetched {
     /// that offset.
     pub(crate) fn continue_with(&mut self, other: &Self, max_bytes: usize) {
         let from = self.next_offset;
-        let first = other.entries.partition_point(|entry| entry.offset < from);
-        let mut records = (first..other.len()).filter_map(|index| other.get(index)).peekable();
+        let mut records = other.records_from(from).peekable();
         while let Some(record) = records.next_if(|_| !self.is_full(max_bytes)) {
             self.push(record.offset, record.time, (!record.is_tombstone).then_some(record.bytes));
             self.push_key_and_headers(record.key_and_headers.key(), record.key_and_headers.headers());
@@ -117,14 +123,18 @@ impl Fetched {
 
     #[inline]
     pub fn get(&self, index: usize) -> Option<Record<'_>> {
-        let Entry { offset, time, bytes, end } = self.entries.get(index)?;
-        let key_and_headers = KeyAndHeaders(bytes.as_ref().map_or(&[], |bytes| &self.bytes[bytes.end..*end]));
-        let is_tombstone = bytes.is_none();
-        let bytes = &self.bytes[bytes.clone().unwrap_or_default()];
-        Some(Record { offset: *offset, time: *time, bytes, is_tombstone, key_and_headers })
+        let &Entry { offset, time, ref bytes, is_tombstone, end } = self.entries.get(index)?;
+        let key_and_headers = KeyAndHeaders(&self.bytes[bytes.end..end]);
+        let bytes = &self.bytes[bytes.clone()];
+        Some(Record { offset, time, bytes, is_tombstone, key_and_headers })
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         (0..self.len()).filter_map(|index| self.get(index))
+    }
+
+    /// The records from this offset on.
+    pub fn records_from(&self, offset: u64) -> impl Iterator<Item = Record<'_>> {
+        (self.entries.partition_point(|entry| entry.offset < offset)..self.len()).filter_map(|index| self.get(index))
     }
 }

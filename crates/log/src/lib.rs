@@ -39,7 +39,7 @@ pub use compressed::CompressedBatch;
 pub use embedded::EmbeddedLog;
 pub use error::{LogError, Refusal};
 pub use fetched::{Fetched, Record};
-pub use kafka::{KafkaLog, KafkaSettings, latest_records};
+pub use kafka::{KafkaLog, KafkaSettings, TopicReader, latest_records};
 pub use key_and_headers::KeyAndHeaders;
 pub use metadata::MetadataStore;
 pub use names::{GridSize, MetadataKey, RequestedGrid, Topic, WriterId, WriterScope};
@@ -61,6 +61,9 @@ pub enum Operation {
     Clear(MetadataKey),
     /// Allows the log to remove the topic's records before this offset.
     Trim(Topic, u64),
+    /// Allows the log to remove the topic's records before this offset, except those at the listed offsets, which
+    /// ascend. Retention then spares those. Kafka ignores this operation, since brokers compact their own topics.
+    Compact(Topic, u64, Vec<u64>),
     /// Allows the log to remove all of the topic's records.
     Delete(Topic),
     /// Stores a receipt. The transaction is refused if the key already has one, or if another open transaction is
@@ -247,9 +250,9 @@ pub trait Archive {
     /// be watched, in which case the caller must poll.
     fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
 
-    /// Removes the records that `retention` no longer covers, oldest first. `first_unread` gives the offset from which
-    /// a topic's records must stay regardless. Returns the bytes of this node's disk that expiring topics still take.
-    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
+    /// Removes the records that `retention` no longer covers, oldest first. `may_remove` is asked whether a topic may lose
+    /// its records before an offset. Returns the bytes of this node's disk that expiring topics still take.
+    fn expire(&self, retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError>;
 }
 
 /// All that a node knows of storage and of other nodes.

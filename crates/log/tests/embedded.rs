@@ -111,11 +111,11 @@ fn retention_removes_the_oldest_but_nothing_unread_or_internal() {
         commit(&log, vec![append(topic.clone(), 0..10)]);
     }
     let starts = || log.offsets(&topics, OffsetSpec::Start).unwrap();
-    let first_unread = |topic: &Topic| if *topic == Topic::Source(0) { 9 } else { u64::MAX };
-    let total_bytes = log.expire(Retention { before: 0, max_bytes: u64::MAX }, &first_unread).unwrap();
-    assert!(log.expire(Retention { before: 0, max_bytes: total_bytes - 1 }, &first_unread).unwrap() < total_bytes);
+    let mut may_remove = |topic: &Topic, before| *topic != Topic::Source(0) || before <= 9;
+    let total_bytes = log.expire(Retention { before: 0, max_bytes: u64::MAX }, &mut may_remove).unwrap();
+    assert!(log.expire(Retention { before: 0, max_bytes: total_bytes - 1 }, &mut may_remove).unwrap() < total_bytes);
     assert_eq!(starts(), [0, 0, 10, 0]);
-    assert_eq!(log.expire(Retention { before: i64::MAX, max_bytes: u64::MAX }, &|_| u64::MAX).unwrap(), 0);
+    assert_eq!(log.expire(Retention { before: i64::MAX, max_bytes: u64::MAX }, &mut |_, _| true).unwrap(), 0);
     assert_eq!(starts(), [10, 0, 10, 10]);
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use surmise_event::{EventRef, StreamId, Value};
 use surmise_lang::expr::{Comparison, Expr, Tails};
-use surmise_lang::plan::{Connector, Emit, Fold, Member, Pattern, Register};
+use surmise_lang::plan::{Connector, Emit, Fold, KeyPart, Member, Pattern, Register};
 
 use crate::access::{AccessPredicate, is_lower_bound};
 use crate::count_caps::CappedCount;
@@ -159,7 +159,8 @@ impl Condition {
                 }
             }
         }
-        let run_columns: Vec<_> = member.key.iter().copied().chain(joins.iter().map(|(column, _)| *column)).collect();
+        let run_columns: Vec<_> =
+            member.key.iter().map(KeyPart::id).chain(joins.iter().map(|(column, _)| *column)).collect();
         let start_access = AccessPredicate::choose(&guard, &member.input, &[]);
         let wait_access = AccessPredicate::choose(&guard, &member.input, &run_columns);
         Self {

@@ -166,7 +166,7 @@ impl Automaton {
         let mut parts: Vec<_> = self.pattern.members[condition.member]
             .key
             .iter()
-            .map(|&index| format!("hash({} = the key)", column(index)))
+            .map(|part| format!("hash({} = the key)", part.text(&self.pattern.members[condition.member].input.schema)))
             .collect();
         if state.connector != Connector::Next {
             parts.extend(

@@ -79,6 +79,7 @@ fn write_part(part: &Expr, constants: &[Value], hasher: &mut impl Hasher) {
         Expr::Plausible(bound) => (bound.column, bound.is_lower, bound.reach).hash(hasher),
         Expr::Extract { regex, group, .. } => (&constants[*regex], group).hash(hasher),
         Expr::Cast(_, kind) => kind.hash(hasher),
+        Expr::Key(key) => key.hash(hasher),
         Expr::Call(function, _) => function.hash(hasher),
         Expr::Null | Expr::True | Expr::Not(_) | Expr::And(_) | Expr::Or(_) | Expr::Case(_) => {}
     }

@@ -10,6 +10,7 @@ use surmise_prob::round_probability;
 
 use crate::automaton::{Automaton, MemberSet, each_bit};
 use crate::emit::CompletedRun;
+use crate::lookups::{StatementTables, with_lookups};
 use crate::pending::{Parent, PendingChanges};
 use crate::predicate_groups::PredicateGroups;
 use crate::probe::{ProbeBatch, ProbeResults, UpcomingEvent};
@@ -85,8 +86,9 @@ pub struct Matcher {
     pub(crate) predicate_groups: PredicateGroups,
     /// The runs, with the waiting index and the deadlines.
     pub(crate) runs: Runs,
-    /// The events that each statement keeps for its `LOOKUP`s and its `UNLESS PRECEDED BY`.
+    /// The events that each statement keeps for its ordered `LOOKUP`s and its `UNLESS PRECEDED BY`.
     pub(crate) side_states: HashMap<StreamId, SideState>,
+    pub(crate) tables: StatementTables,
     /// The sequence number of the latest event or deadline. It orders events whose times are equal.
     pub(crate) sequence: u64,
     /// What the indexes gave for the latest probe batch.
@@ -144,6 +146,7 @@ impl Matcher {
             predicate_groups: PredicateGroups::default(),
             runs: Runs::default(),
             side_states: HashMap::default(),
+            tables: HashMap::default(),
             probes: ProbeResults::default(),
             step_counts: StepCounts::default(),
             sequence: 0,
@@ -270,16 +273,15 @@ impl Matcher {
             };
             let mut event = event;
             let mut eligible = MemberSet::MAX;
-            let (with_lookups, borrowed);
+            let (widened, borrowed);
             if !automaton.has_fast_path {
                 eligible = automaton.members_with_key(event, &run.data.key);
                 if eligible == 0 {
                     continue;
                 }
                 eligible &= subscriber.members_in_time(run, event.time());
-                with_lookups =
-                    SideState::with_lookups(self.side_states.get(&subscriber.tag.statement), stream_member, event);
-                borrowed = with_lookups.as_ref().map(Event::as_event_ref);
+                widened = with_lookups(&self.tables, &self.side_states, subscriber, stream_member, event);
+                borrowed = widened.as_ref().map(Event::as_event_ref);
                 event = borrowed.as_ref().unwrap_or(event);
             } else if !stream_member.has_key(event.values(), &run.data.key) {
                 continue;
@@ -339,10 +341,13 @@ impl Matcher {
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let automaton = self.subscribers[subscriber_key].automaton.clone();
-        let statement = self.subscribers[subscriber_key].tag.statement;
+        let subscriber = &self.subscribers[subscriber_key];
+        if !subscriber.sees(event) {
+            return;
+        }
         let first_of = |members: MemberSet| &automaton.pattern.members[members.trailing_zeros() as usize];
-        let with_lookups = SideState::with_lookups(self.side_states.get(&statement), first_of(reached), event);
-        let borrowed = with_lookups.as_ref().map(Event::as_event_ref);
+        let widened = with_lookups(&self.tables, &self.side_states, subscriber, first_of(reached), event);
+        let borrowed = widened.as_ref().map(Event::as_event_ref);
         while reached != 0 {
             let same_key = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
             self.start_run::<false>(
@@ -455,7 +460,7 @@ impl Matcher {
         while let Some((subscriber_key, key, event)) = self.scratch.side_state_inserts.pop() {
             let subscriber = &self.subscribers[subscriber_key];
             let side_state = self.side_states.entry(subscriber.tag.statement).or_default();
-            side_state.add(subscriber.automaton.pattern.purpose, key, event);
+            side_state.add(&subscriber.automaton.pattern.purpose, key, event);
             let max = self.budget.limited_by(subscriber.own_budget).runs;
             if side_state.state_size() > max {
                 self.overrun(subscriber_key, Overrun::Runs(max));

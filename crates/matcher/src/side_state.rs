@@ -1,4 +1,4 @@
-//! The events that a statement keeps outside its runs: the tables of its `LOOKUP`s, and the earlier events that its
+//! The events that a statement keeps outside its runs: those of its ordered `LOOKUP`s, and the earlier events that its
 //! `UNLESS PRECEDED BY` looks for. An event is added only after it has met every run and start, so it never sees
 //! itself.
 
@@ -9,19 +9,19 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, EventRef, Key, Timestamp, Value};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::{Member, Purpose, Unless};
+use surmise_lang::plan::{Purpose, Unless, lookup_key};
 use surmise_prob::Formula;
 
 /// One statement's side state. It is stored as it is in snapshots.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SideState {
-    /// For each `LOOKUP`, the latest event for each value of its `ON` column.
-    tables: Vec<HashMap<Value, Event>>,
+    /// By the index of the `LOOKUP`, the latest event for each key.
+    looked_up: Vec<HashMap<Value, Event>>,
     /// For each key, in order, the events that may keep a later event from starting a run.
     precedents: HashMap<Key, VecDeque<Event>>,
     /// When each key of `precedents` is next checked for expired events, in order. Each key is here once.
     expiry_checks: VecDeque<(Timestamp, Key)>,
-    /// How many events are in `tables` and `precedents`.
+    /// How many events are in `looked_up` and `precedents`.
     state_size: usize,
 }
 
@@ -31,11 +31,12 @@ impl SideState {
     }
 
     /// Keeps an event that one of the statement's auxiliary patterns has matched. `purpose` is that pattern's.
-    pub(crate) fn add(&mut self, purpose: Purpose, key: Key, event: Event) {
-        match purpose {
-            Purpose::Lookup { table, on } if !event.values()[on].is_null() => {
-                self.tables.resize_with(self.tables.len().max(table + 1), HashMap::default);
-                self.state_size += usize::from(self.tables[table].insert(event.values()[on].clone(), event).is_none());
+    pub(crate) fn add(&mut self, purpose: &Purpose, key: Key, event: Event) {
+        match *purpose {
+            Purpose::Lookup { lookup, key: ref parts } if let Some(key) = lookup_key(parts, event.values()) => {
+                self.looked_up.resize_with(self.looked_up.len().max(lookup + 1), HashMap::default);
+                self.state_size +=
+                    usize::from(self.looked_up[lookup].insert(key.into_owned(), event.clone()).is_none());
             }
             Purpose::Precedent { retention, is_correlated } => {
                 self.expire(event.time(), retention);
@@ -72,24 +73,9 @@ impl SideState {
         }
     }
 
-    /// A copy of the event with the columns of the member's `LOOKUP`s appended, which are null where nothing is found.
-    /// Returns `None` if the member has no `LOOKUP`.
-    pub(crate) fn with_lookups(side_state: Option<&Self>, member: &Member, event: &EventRef<'_>) -> Option<Event> {
-        if member.attachments.is_empty() {
-            return None;
-        }
-        let mut values = Vec::with_capacity(member.input.schema.columns.len());
-        let (own, restriction) = event.split_restriction();
-        values.extend_from_slice(own);
-        for attachment in &member.attachments {
-            let table = side_state.and_then(|side_state| side_state.tables.get(attachment.table));
-            let latest = table.and_then(|table| table.get(&values[attachment.on]));
-            let width = values.len() + attachment.width;
-            values.extend_from_slice(latest.map_or(&[], Event::values));
-            values.resize(width, Value::Null);
-        }
-        values.extend(restriction.cloned());
-        Some(Event::new(*event.header(), values.into_iter()))
+    /// The latest event with this key, for the statement's lookup with this index.
+    pub(crate) fn latest(&self, lookup: usize, key: &Value) -> Option<&Event> {
+        self.looked_up.get(lookup)?.get(key)
     }
 
     /// The probability that no earlier event keeps `first`, which `member` would bind, from starting a run.

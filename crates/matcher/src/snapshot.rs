@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use surmise_event::{Event, Key, StreamId, Timestamp, Value};
@@ -15,7 +15,7 @@ use crate::matcher::Matcher;
 use crate::runs::{IndexHandles, RegisterValues, Run, RunData};
 use crate::shared_buffer::{History, Link, Node, start_id};
 use crate::side_state::SideState;
-use crate::subscription::{SubscriberKey, Tag};
+use crate::subscription::{Subscriber, SubscriberKey, Tag};
 
 /// What [`Matcher::save`] gives and [`Matcher::load`] takes, as plain data.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -121,10 +121,27 @@ impl StateWriter {
 
 impl Matcher {
     pub fn save(&self) -> MatcherState {
+        self.save_where(|_| true, true)
+    }
+
+    /// Saves the state of some statements alone, so that another matcher can load it. If they have any run, it visits
+    /// all runs.
+    pub fn save_statements(&self, statements: &HashSet<StreamId>) -> MatcherState {
+        let tags = |&statement| (0..).map_while(move |pattern| self.by_tag.get(&Tag { statement, pattern }));
+        let has_runs = statements.iter().flat_map(tags).any(|&key| self.subscribers[key].runs > 0);
+        self.save_where(|statement| statements.contains(&statement), has_runs)
+    }
+
+    fn save_where(&self, is_wanted: impl Fn(StreamId) -> bool, has_runs: bool) -> MatcherState {
         let mut writer = StateWriter::default();
         writer.state.sequence = self.sequence;
-        writer.state.side_states = self.side_states.clone();
-        for run in self.runs.all.values().filter(|run| !self.subscribers[run.subscriber].is_retired()) {
+        let side_states = self.side_states.iter().filter(|(id, _)| is_wanted(**id));
+        writer.state.side_states = side_states.map(|(id, state)| (*id, state.clone())).collect();
+        if !has_runs {
+            return writer.state;
+        }
+        let is_saved = |subscriber: &Subscriber| !subscriber.is_retired() && is_wanted(subscriber.tag.statement);
+        for run in self.runs.all.values().filter(|run| is_saved(&self.subscribers[run.subscriber])) {
             let tag = self.subscribers[run.subscriber].tag;
             let node = writer.node(&run.history.node);
             let key = run.data.key.clone();
@@ -146,18 +163,18 @@ impl Matcher {
                 start,
             });
         }
-        for subscriber in self.subscribers.values().filter(|subscriber| !subscriber.branches.is_empty()) {
+        for subscriber in self.subscribers.values().filter(|it| !it.branches.is_empty() && is_saved(it)) {
             let branches = subscriber.branches.iter().map(|node| writer.node(node)).collect();
             writer.state.branches.push((subscriber.tag, branches));
         }
         writer.state
     }
 
-    /// Restores a saved state. The matcher must have the subscriptions of the saved one, and must have seen no event.
+    /// Adds a saved state. The matcher must have the subscriptions that it is of, and they must have seen no event.
     pub fn load(&mut self, state: MatcherState) -> Result<(), StateMismatch> {
         let (nodes, latest_starts) = self.load_nodes(&state)?;
-        self.sequence = state.sequence;
-        self.side_states = state.side_states;
+        self.sequence = self.sequence.max(state.sequence);
+        self.side_states.extend(state.side_states);
         for (tag, indices) in state.branches {
             let subscriber = self.subscriber_of(tag)?;
             for index in indices {

@@ -30,12 +30,21 @@ impl Matcher {
         let (automaton, users) = self.automata.entry(shape).or_insert_with_key(|(pattern, tails)| {
             let mut automaton = Automaton::compile(pattern.clone(), *tails);
             self.runs.waiting.register(&mut automaton);
+            self.runs.waiting.hasher.count_keys(pattern, 1);
             (Arc::new(automaton), 0)
         });
         *users += 1;
         let key = self.subscribers.insert(Subscriber::new(subscription, automaton.clone()));
         self.by_tag.insert(tag, key);
         self.predicate_groups.join(key, &mut self.subscribers, &self.runs.waiting.hasher);
+    }
+
+    /// Gives the subscription with this tag the budget and the read columns of `subscription`. It keeps its runs.
+    pub fn amend(&mut self, subscription: Subscription) {
+        if let Some(&key) = self.by_tag.get(&subscription.tag) {
+            self.subscribers[key].own_budget = subscription.budget;
+            self.subscribers[key].read_columns = subscription.read_columns;
+        }
     }
 
     /// Puts the new subscriptions in the start index, which is much cheaper for many at once.
@@ -48,6 +57,7 @@ impl Matcher {
         let Some(key) = self.by_tag.remove(&tag) else { return };
         if !self.subscribers[key].automaton.has_fast_path {
             self.side_states.remove(&tag.statement);
+            self.tables.remove(&tag.statement);
         }
         self.predicate_groups.leave(key, &mut self.subscribers, &self.runs.waiting.hasher);
         self.runs.waiting.release_text_guards(key);
@@ -85,6 +95,7 @@ impl Matcher {
             _ => {
                 self.automata.remove(&shape);
                 self.runs.waiting.release(&automaton);
+                self.runs.waiting.hasher.count_keys(&automaton.pattern, -1);
             }
         }
     }

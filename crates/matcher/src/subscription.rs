@@ -102,7 +102,7 @@ impl Shard {
     }
 
     /// The empty key is always owned, because a statement with no key is given to only one shard.
-    pub(crate) fn owns(self, key: &[Value]) -> bool {
+    pub fn owns(self, key: &[Value]) -> bool {
         key.is_empty() || Self::index_of_key(key, self.count) == self.index
     }
 }
@@ -120,7 +120,7 @@ pub(crate) struct Subscriber {
     pub(crate) within: Duration,
     pub(crate) confidence: f64,
     since: Version,
-    read_columns: Arc<ReadColumns>,
+    pub(crate) read_columns: Arc<ReadColumns>,
     pub(crate) own_budget: StatementBudget,
     /// The subscriber's predicate group for each member of the first step.
     pub(crate) memberships: SmallVec<[Membership; 1]>,
@@ -174,6 +174,12 @@ impl Subscriber {
     #[cold]
     fn sees_restricted(&self, event: &EventRef<'_>) -> bool {
         event.admits(self.tag.statement, self.since, |column| self.read_columns.contains(event.stream(), column))
+    }
+
+    /// Whether the subscriber reads none of the bad values of a table's restricted entry.
+    #[cold]
+    pub(crate) fn reads_entry(&self, entry: &EventRef<'_>) -> bool {
+        entry.admits(self.tag.statement, Version(0), |column| self.read_columns.contains(entry.stream(), column))
     }
 
     /// Makes every event look too old for the subscriber, so that none reaches its runs, and frees its branches.

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surmise_access::Caller;
-use surmise_dataflow::NodeError;
+use surmise_dataflow::{CellQuery, CellReply, NodeError};
 use surmise_engine::{Catalog, Change, Proposal, Refusal};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::actors::catalog_manager::{Action, ActionOutcome, ChangeRequest, CreateOutcome};
 use crate::author::Author;
+use crate::catch_ups::{Shortfall, shortfalls};
 use crate::node::Node;
 use crate::shared::Shared;
 
 /// How long a request waits for the catalog manager's reply.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a pause or a delete waits for the cells to finish the statement's events.
+const LEFT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a catalog change was not acknowledged.
 #[derive(Debug, thiserror::Error)]
@@ -32,36 +35,73 @@ pub enum ChangeError {
     Node(#[from] NodeError),
 }
 
+/// The result of an [`Action`], with what its caller should know.
+pub struct ActionReport {
+    pub outcome: ActionOutcome,
+    /// How many acknowledged events a pause or a delete has left unprocessed. `None` if a cell has not said in time.
+    pub events_left: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
 impl Node {
     /// Creates all the statements of a CEPSL text, or none. They see every event published after this returns.
     pub async fn create(&self, source: Arc<str>, caller: Caller) -> Result<CreateOutcome, ChangeError> {
-        self.catch_up().await;
+        self.refresh_catalog().await;
         let text = source.clone();
         let author = caller.clone();
         self.check_objectives(&caller, move |shared, catalog| {
             Some(catalog.propose_as(&text, &Author { caller: &author, settings: &shared.settings }).ok()?.change)
         })
         .await?;
-        self.submit(|reply| ChangeRequest::Create(source, caller, reply)).await?.map_err(ChangeError::Refused)
+        let created = self.submit(|reply| ChangeRequest::Create(source.clone(), caller, reply)).await?;
+        let mut created = created.map_err(ChangeError::Refused)?;
+        created.warnings.extend(self.shortfalls_of(created.change.take()).await.iter().map(|it| it.warning(&source)));
+        Ok(created)
     }
 
     /// A dry run of `create` that does not check the objectives. The call blocks, and changes nothing.
     pub fn propose(&self, source: &str, caller: &Caller) -> Result<Proposal, ChangeError> {
-        self.catalog()
-            .propose_as(source, &Author { caller, settings: &self.shared.settings })
-            .map_err(ChangeError::Refused)
+        let proposal = self.catalog().propose_as(source, &Author { caller, settings: &self.shared.settings });
+        let mut proposal = proposal.map_err(ChangeError::Refused)?;
+        proposal.warnings.extend(shortfalls(&self.shared, &proposal.change).iter().map(|it| it.warning(source)));
+        Ok(proposal)
     }
 
     /// Deletes, pauses or resumes the statement with this name.
-    pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<ActionOutcome, ChangeError> {
-        self.catch_up().await;
+    pub async fn act(&self, action: Action, name: String, caller: Caller) -> Result<ActionReport, ChangeError> {
+        self.refresh_catalog().await;
         if action == Action::Resume {
             let name = name.clone();
             let author = caller.clone();
             self.check_objectives(&caller, move |shared, catalog| action.propose(&name, &author, shared, catalog).ok())
                 .await?;
         }
-        Ok(self.submit(|reply| ChangeRequest::Act(action, name, caller, reply)).await?)
+        let (outcome, change) = self.submit(|reply| ChangeRequest::Act(action, name, caller, reply)).await?;
+        let events_left = match &change {
+            Some(change) => timeout(LEFT_TIMEOUT, self.count_left(change)).await.ok(),
+            None => Some(0),
+        };
+        let warnings = self.shortfalls_of(change).await.into_iter().map(|shortfall| shortfall.message).collect();
+        Ok(ActionReport { outcome, events_left, warnings })
+    }
+
+    async fn shortfalls_of(&self, change: Option<Arc<Change>>) -> Vec<Shortfall> {
+        let Some(change) = change.filter(|change| !change.catch_ups.is_empty()) else { return Vec::new() };
+        let shared = self.shared.clone();
+        spawn_blocking(move || shortfalls(&shared, &change)).await.unwrap_or_default()
+    }
+
+    /// Waits until every cell has said how many events the statement that the change stops has left.
+    async fn count_left(&self, change: &Change) -> u64 {
+        let Some(stopped) = change.stopped().into_iter().find(|statement| statement.needs_order()) else { return 0 };
+        loop {
+            let replies = self.peer_exchange.query_cells(CellQuery::Left(stopped.id, change.version)).await;
+            let count_of = |reply| if let CellReply::Left(count) = reply { count } else { None };
+            match replies.and_then(|replies| replies.map(count_of).sum()) {
+                Some(count) => return count,
+                None => sleep(Duration::from_millis(5)).await,
+            }
+        }
     }
 
     /// Fails if the change that `propose` returns would break an objective. If `propose` returns `None`, the change is

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use surmise_dataflow::{
-    ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, decoder_of, outgoing_batch, topic_of,
+    ADDRESS_HEADER, DeadLetterReason, REPORTED_HEADER, ReplayAddress, TextOrBytes, UNCHANGED_HEADER, decoder_of,
+    outgoing_batch, topic_of,
 };
 use surmise_engine::Statement;
 use surmise_event::{StreamId, Timestamp, Value};
@@ -119,8 +120,9 @@ impl OriginalRecord {
             _ => {
                 let headers = headers.into_iter().map(|(name, value)| (name.into_bytes(), value.into_bytes()));
                 let headers = headers
-                    .filter(|(name, _)| name != ADDRESS_HEADER && name != REPORTED_HEADER)
+                    .filter(|(name, _)| ![ADDRESS_HEADER, REPORTED_HEADER, UNCHANGED_HEADER].contains(&&name[..]))
                     .chain(address.iter().map(|address| (ADDRESS_HEADER.to_vec(), address.to_header())))
+                    .chain(address.iter().map(|_| (UNCHANGED_HEADER.to_vec(), Vec::new())))
                     .collect();
                 let key = key.map(TextOrBytes::into_bytes);
                 return Ok(Self { value: record.into_bytes(), key, headers, address });

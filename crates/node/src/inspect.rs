@@ -9,6 +9,7 @@ use surmise_dataflow::{
 };
 use surmise_engine::{Statement, Status, StepCounts, Suspension};
 use surmise_event::{Key, StreamId, Timestamp};
+use surmise_lang::plan::Start;
 use surmise_log::Topic;
 use surmise_predict::ModelView;
 use tokio::time::timeout;
@@ -17,6 +18,7 @@ use crate::actors::edge_controller::EDGE_PROGRESS;
 use crate::actors::webhook_sink::{WEBHOOK_PROGRESS, WebhookProgress};
 use crate::clock::now;
 use crate::node::Node;
+use crate::shared::REBUILT_ROWS;
 use crate::status::live_nodes;
 use crate::stream_time::StreamTime;
 
@@ -53,7 +55,14 @@ impl Node {
         }
         let all = START_TIMES.get(self.shared.metadata(), statement.version)?.unwrap_or_default();
         let own = all.into_iter().find(|(timeline, _)| *timeline == statement.timeline);
-        Ok(Some(own.map_or(Timestamp::EARLIEST, |(_, since)| since)))
+        let since = own.map_or(Timestamp::EARLIEST, |(_, since)| since);
+        Ok(Some(
+            match statement.query().and_then(|query| query.start()).filter(|_| statement.born == statement.version) {
+                Some(Start::Earliest) => Timestamp::EARLIEST,
+                Some(Start::At(time)) => since.min(time),
+                _ => since,
+            },
+        ))
     }
 
     /// The version of the latest message to any edge.
@@ -119,7 +128,7 @@ impl Node {
     }
 
     /// Sums a query's counts over the cells. `None` if a cell cannot reply.
-    async fn sum_counts(&self, statement: StreamId) -> Option<StatementCounts> {
+    pub(crate) async fn sum_counts(&self, statement: StreamId) -> Option<StatementCounts> {
         let replies = self.peer_exchange.query_cells(CellQuery::Counts(statement)).await?;
         let cell_counts =
             replies.filter_map(|reply| if let CellReply::Counts(counts) = reply { Some(counts) } else { None });
@@ -154,7 +163,8 @@ impl Node {
         let id = statement.id;
         if statement.source().is_none() {
             let counts = self.sum_counts(id).await;
-            let (records, held) = counts.map(|counts| (counts.rows, counts.state_size)).unzip();
+            let rebuilt = REBUILT_ROWS.get(shared.metadata(), id)?.unwrap_or_default();
+            let (records, held) = counts.map(|counts| (counts.rows + rebuilt, counts.state_size)).unzip();
             return Ok(StatementStats {
                 records,
                 state_size: held,

@@ -29,7 +29,7 @@ use crate::task_slots::TaskSlots;
 /// How long a request waits for a catalog change to reach the shard logs.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a request waits for this node to read the catalog log, or for an actor to start.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 /// A transient fault makes the node unready only after this long. Moving a cell or fencing a transaction takes less.
 const TRANSIENT_FAULT_GRACE: Duration = Duration::from_secs(15);
 
@@ -95,14 +95,14 @@ impl Node {
 
     /// Waits until the catalog has every change that any node has acknowledged. If the log is unreachable or slow, the
     /// call returns with the catalog as it is.
-    pub async fn catch_up(&self) {
+    pub async fn refresh_catalog(&self) {
         let log = self.shared.log.clone();
         if log.capabilities().has_peers
             && let Ok(Ok(end)) = spawn_blocking(move || log.offset(&Topic::Catalog, OffsetSpec::LastStable)).await
         {
             let mut catalog_offset = self.shared.catalog_offset.subscribe();
-            if timeout(CATCH_UP_TIMEOUT, catalog_offset.wait_for(|&offset| offset >= end)).await.is_err() {
-                tracing::debug!(end, "a request goes on before the catalog has caught up");
+            if timeout(REFRESH_TIMEOUT, catalog_offset.wait_for(|&offset| offset >= end)).await.is_err() {
+                tracing::debug!(end, "a request goes on before the catalog is up to date");
             }
         }
     }
@@ -120,7 +120,7 @@ impl Node {
         action: impl FnOnce(&mut W) + Send + 'static,
     ) {
         let is_down = || matches!(self.shared.log.connection_state(), ConnectionState::Down(_));
-        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        let deadline = Instant::now() + REFRESH_TIMEOUT;
         while !actor.health.is_up() && !is_down() && Instant::now() < deadline {
             sleep(Duration::from_millis(10)).await;
         }

@@ -8,10 +8,14 @@ use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use surmise_dataflow::{APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, Role, SOURCE_PLANS, SUSPENSIONS};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use surmise_dataflow::{
+    APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, READINGS, READY, Role, SOURCE_PLANS, SUSPENSIONS, Table,
+};
 use surmise_engine::{Grid, Overrun, Statement, Status, Suspension};
 use surmise_event::{StreamId, Version};
-use surmise_log::{Backend, MetadataKey, MetadataStore};
+use surmise_log::{Backend, MetadataKey, MetadataStore, Transaction};
 use tokio::sync::watch;
 
 use crate::catalog_log::CatalogView;
@@ -20,6 +24,9 @@ use crate::metrics::Metrics;
 use crate::peer_messages::{QUERIES, REPLIES};
 use crate::published_watermarks::PublishedWatermarks;
 use crate::settings::Settings;
+
+/// How many rows of each statement rebuilds have emitted.
+pub(crate) const REBUILT_ROWS: Table<StreamId, u64> = Table::new(21);
 
 /// This node's counts of what has been published to one source stream through the API.
 #[derive(Debug, Default)]
@@ -105,7 +112,9 @@ impl Shared {
             self.applied_version.send_modify(|applied_version| {
                 *applied_version = APPLIED.get(self.metadata(), ()).ok().flatten().unwrap_or_default().version
             });
-            self.wake(|role| matches!(role, Role::Dispatcher(_) | Role::EdgeController));
+            self.wake(|role| matches!(role, Role::Dispatcher(_) | Role::Cell(_) | Role::EdgeController));
+        } else if READY.key_of(key).is_some() || READINGS.key_of(key).is_some() {
+            self.wake(|role| role == Role::CatalogManager);
         } else if let Some(task_slot) = SUSPENSIONS.key_of(key) {
             *self.suspended.entry(task_slot).or_default() =
                 SUSPENSIONS.get(self.metadata(), task_slot).ok().flatten().unwrap_or_default();
@@ -153,6 +162,24 @@ impl Shared {
     /// The health of every actor that has not been stopped.
     pub(crate) fn actors(&self) -> Vec<Arc<ActorHealth>> {
         self.actors.lock().iter().filter_map(Weak::upgrade).filter(|actor| !actor.is_stopped()).collect()
+    }
+
+    /// The operations that clear the records of deleted statements from a table that the committer writes, which no
+    /// other writer can. A statement after `latest` may only be missing from this node's catalog.
+    pub(crate) fn clear_deleted<V: Serialize + DeserializeOwned>(
+        &self,
+        table: &Table<StreamId, V>,
+        latest: StreamId,
+    ) -> Transaction {
+        let stored = table.all(self.metadata()).into_iter().map(|(id, _)| id);
+        stored
+            .filter(|&id| id < latest && self.view.catalog.read().get(id).is_none())
+            .map(|id| table.clear(id))
+            .collect()
+    }
+
+    pub(crate) fn runs_coordinator(&self) -> bool {
+        self.actors().iter().any(|actor| actor.role == Role::Coordinator)
     }
 
     /// Asks each actor whose role passes the test to take a step.

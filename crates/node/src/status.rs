@@ -212,13 +212,20 @@ pub(crate) fn update_gauges(shared: &Shared) {
         &metrics.waiting_events,
         &metrics.predicate_groups,
         &metrics.snapshot_bytes,
+        &metrics.table_keys,
         &metrics.lag,
     ];
     for gauges in by_cell {
         gauges.reset();
     }
     for ((cell, CellStatus { load: status, .. }), lag) in owned_cells.iter().zip(lags) {
-        let sizes = [status.partial_matches, status.waiting_events, status.predicate_groups, status.snapshot_bytes];
+        let sizes = [
+            status.partial_matches,
+            status.waiting_events,
+            status.predicate_groups,
+            status.snapshot_bytes,
+            status.table_keys,
+        ];
         for (gauges, value) in by_cell.iter().zip(sizes.map(|size| size as u64).into_iter().chain(lag)) {
             gauges.with_label_values(&[cell.shard.to_string(), cell.statement_group.to_string()]).set(value as i64);
         }
@@ -238,11 +245,13 @@ pub(crate) fn update_gauges(shared: &Shared) {
     update_stream_gauges(shared, &sources);
     let held_up = sources.iter().filter(|(.., progress)| progress.iter().any(|partition| partition.is_held_up)).count();
     let statements = shared.view.catalog.read().len();
+    let catch_ups = shared.view.catalog.read().catch_ups().count();
     let suspended = shared.view.catalog.read().suspended_count();
     for (gauge, value) in [
         (&metrics.statements, statements),
         (&metrics.memory, own.memory_bytes as usize),
         (&metrics.suspended, suspended),
+        (&metrics.catch_ups, catch_ups),
         (&metrics.held_up, held_up),
         (&metrics.cells, shared.task_slot_count() as usize),
         (&metrics.cells_owned, owned_cells.len()),

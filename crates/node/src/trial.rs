@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_dataflow::{NodeError, lineage_json};
-use surmise_engine::{Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts};
+use surmise_dataflow::{NodeError, lineage_json, source_of, topic_of};
+use surmise_engine::{Budget, Change, Engine, Entry, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts};
 use surmise_event::{Event, Timestamp};
+use surmise_log::OffsetSpec;
 use surmise_runtime::Driver;
 
 use crate::node::Node;
@@ -57,6 +58,39 @@ impl Node {
         }
     }
 
+    /// Fills the engine's tables from the `given` events, or else from their topics. Returns false if the deadline has
+    /// passed.
+    fn load_tables(
+        &self,
+        engine: &mut Engine,
+        program: &Change,
+        given: Option<&[Event]>,
+        deadline: Instant,
+    ) -> Result<bool, NodeError> {
+        let shared = &self.shared;
+        let looked_up =
+            BTreeSet::from_iter(program.added.iter().flat_map(|it| it.tables()).map(|table| table.input.id));
+        let mut feed = |entry| engine.feed_entries(&[entry]);
+        for stream in program.sources().filter(|stream| looked_up.contains(&stream.id)) {
+            if let Some(given) = given {
+                given.iter().filter(|event| event.stream() == stream.id).cloned().map(Entry::of).for_each(&mut feed);
+                continue;
+            }
+            let count = shared.log.partitions(&[&source_of(stream).topic])?[0].unwrap_or(0);
+            let topics =
+                Vec::from_iter((0..count).map(|partition| topic_of(shared.log.capabilities(), stream, partition)));
+            if !shared.read_entries(
+                stream,
+                &shared.log.offsets(&topics, OffsetSpec::LastStable)?,
+                Some(deadline),
+                &mut feed,
+            )? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Runs the `tried` statements and all that they read, even paused ones. Only rows that pass `is_wanted` count.
     fn run_in_temporary_engine(
         &self,
@@ -69,6 +103,7 @@ impl Node {
         let statements = Vec::from_iter(self.catalog().with_inputs(tried).into_iter().map(running));
         let all_statements =
             Change::of(statements.iter().map(|statement| statement.version).max().unwrap_or_default(), statements);
+        let is_given = events.is_some();
         let events = match events {
             Some(mut given) => {
                 given.sort_by(|a, b| a.order().cmp(b.order()));
@@ -82,9 +117,11 @@ impl Node {
             Engine::new(Budget { runs: budget.runs.min(budget_share), rows: budget.rows.min(budget_share) });
         let mut output = Output::default();
         engine.enable_inspection(LINEAGE_BYTES);
+        engine.take_entries_apart();
         engine.apply(&all_statements, &mut output);
-        let mut driver = Driver::new(engine);
         let deadline = Instant::now() + TRIAL_TIMEOUT;
+        let has_tables = self.load_tables(&mut engine, &all_statements, is_given.then_some(&events), deadline)?;
+        let mut driver = Driver::new(engine);
         let mut outcome = TrialOutcome::default();
         let mut keep = |row| {
             if is_wanted(&row) {
@@ -93,15 +130,16 @@ impl Node {
                 outcome.rows.drain(..outcome.rows.len().saturating_sub(MAX_KEPT_ROWS));
             }
         };
-        let is_in_time = events.chunks(EVENTS_PER_STEP).all(|step| {
-            for event in step {
-                driver.feed_event(event, FeedOrder::Unordered);
-            }
-            outcome.events += step.len();
-            let after_last_event = Timestamp::just_after(step[step.len() - 1].time().micros());
-            let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
-            advance_to_watermark(deadline, &mut driver, &all_statements, watermark, &mut output, &mut keep)
-        });
+        let is_in_time = has_tables
+            && events.chunks(EVENTS_PER_STEP).all(|step| {
+                for event in step {
+                    driver.feed_event(event, FeedOrder::Unordered);
+                }
+                outcome.events += step.len();
+                let after_last_event = Timestamp::just_after(step[step.len() - 1].time().micros());
+                let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
+                advance_to_watermark(deadline, &mut driver, &all_statements, watermark, &mut output, &mut keep)
+            });
         outcome.step_counts =
             tried.iter().map(|statement| driver.engine().step_counts(statement.id, statement.version)).collect();
         outcome.ran_out_of_time = !(is_in_time

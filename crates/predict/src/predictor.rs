@@ -93,6 +93,20 @@ impl Predictor {
         make_row(model, &scope, &key_state.numbers[compiled.layout.distribution.clone()], event_probability, confidence)
     }
 
+    /// Makes this the state of `model`, which has the same variables as the model that it was learned with. If that
+    /// predicted a variable with other states, each key's last prediction is uniform until its next step.
+    pub fn adapt(&mut self, model: &Model) {
+        let Layout { distribution, key_len, .. } = Layout::of(model);
+        let counts = key_len - distribution.end;
+        for key in self.keys.values_mut().filter(|key| key.numbers.len() != key_len) {
+            let uniform = vec![WideFloat::from(1.0 / distribution.len() as f64); distribution.len()];
+            let old = &key.numbers;
+            key.numbers = [&old[..distribution.start], &uniform, &old[old.len() - counts..]].concat().into();
+        }
+        self.size = self.keys.len() * key_len.div_ceil(NUMBERS_PER_BUDGET_UNIT);
+        self.compiled = None;
+    }
+
     /// The size in budget units: one for each key, or several for a key with large tables.
     pub fn state_size(&self) -> usize {
         self.size

@@ -24,7 +24,7 @@ pub struct Driver {
     indexes: Vec<u32>,
 }
 
-enum Work {
+pub(crate) enum Work {
     /// A batch that is not empty, of which the engine has taken the first `fed` events.
     Events { batch: Batch, order: FeedOrder, fed: usize },
     /// Watermarks that the engine has not seen.
@@ -46,6 +46,20 @@ impl Driver {
     /// The engine, for a catalog change, a new budget or a snapshot. Returns `None` while work is queued.
     pub fn idle_engine(&mut self) -> Option<&mut Engine> {
         self.is_idle().then_some(&mut self.engine)
+    }
+
+    pub(crate) fn into_engine(self) -> Engine {
+        self.engine
+    }
+
+    /// Takes out the work from the first watermarks on, so that more events can go before it.
+    pub(crate) fn take_queue(&mut self) -> VecDeque<Work> {
+        let events = self.queue.iter().take_while(|work| matches!(work, Work::Events { .. })).count();
+        self.queue.split_off(events)
+    }
+
+    pub(crate) fn requeue(&mut self, work: VecDeque<Work>) {
+        self.queue.extend(work);
     }
 
     /// Returns an empty batch for events of `width` columns. It reuses the memory of a batch that has been fed.

@@ -2,8 +2,10 @@
 //! `parallel`, behind the feature of that name, runs a program over files on several threads, with a driver for each
 //! shard.
 
+mod cell_driver;
 mod driver;
 #[cfg(feature = "parallel")]
 pub mod parallel;
 
+pub use cell_driver::{Barrier, CellDriver};
 pub use driver::Driver;

@@ -67,6 +67,7 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
             slice_rows: pick(&[1, 3, 10_000]),
             commit_rows: pick(&[1, 8, 20_000]) as u64,
             max_lag: pick(&[200, 16_384]) as u64,
+            block_offsets: pick(&[1, 7, 4_096]) as u64,
         },
     };
     let context = Context {

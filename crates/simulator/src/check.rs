@@ -58,12 +58,12 @@ fn committed(broker: &Broker, topic: &Topic) -> Vec<String> {
     fetched.records().map(|record| String::from_utf8_lossy(record.bytes).into_owned()).collect()
 }
 
-fn rows_of(broker: &Broker, statement: &Statement) -> Vec<String> {
+pub(crate) fn rows_of(broker: &Broker, statement: &Statement) -> Vec<String> {
     committed(broker, &Topic::Output(statement.id.0))
 }
 
 /// The numbers of the events that a statement's rows name.
-fn numbers_in(rows: &[String]) -> BTreeSet<usize> {
+pub(crate) fn numbers_in(rows: &[String]) -> BTreeSet<usize> {
     rows.iter().filter_map(|row| serde_json::from_str(row).ok()).map(|NumberedRow { data }| data.n).collect()
 }
 
@@ -81,12 +81,16 @@ fn fates(history: &History, broker: &Broker) -> Result<Vec<Option<String>>, Stri
     Ok(history.events.iter().map(reason_of).collect())
 }
 
-/// The rows that one engine gives for the first change's statements, by statement. It gets every event that the cluster
+/// The rows that one engine gives for the program's statements, by statement. It gets every event that the cluster
 /// accepted, and then the end of time.
-fn expected_rows(history: &History, fates: &[Option<String>], program: &Change) -> BTreeMap<String, Vec<String>> {
+pub(crate) fn expected_rows(
+    history: &History,
+    fates: &[Option<String>],
+    program: &Change,
+) -> BTreeMap<String, Vec<String>> {
     let mut output = Output::default();
     let mut engine = Engine::new(Budget::default());
-    engine.apply(program, &mut output);
+    engine.apply(&Change::of(program.version, program.added.clone()), &mut output);
     let mut driver = Driver::new(engine);
     for source in program.sources() {
         let schema = source.definition.schema();

@@ -15,6 +15,8 @@ pub(crate) const OUTAGE: &str = "outages";
 pub(crate) const CATALOG_CHANGE: &str = "catalog changes";
 pub(crate) const REPARTITION: &str = "added partitions";
 pub(crate) const PARTIAL_COMMIT: &str = "commits within a record";
+pub(crate) const CATCH_UP: &str = "catch-ups";
+pub(crate) const LATER_ROUND: &str = "later rounds";
 pub(crate) const LATE_EVENT: &str = "late events";
 
 /// What a run of many seeds must all have had.

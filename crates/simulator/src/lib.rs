@@ -8,6 +8,7 @@
 
 mod actor;
 mod broker;
+mod changes;
 mod check;
 mod cluster;
 mod faults;
@@ -45,6 +46,11 @@ pub fn simulate(seed: u64) -> Result<Tally, String> {
     play(seed, Scenario::new, Cluster::check)
 }
 
+/// Runs one seed in which statements are replaced, paused and started in the past.
+pub fn simulate_changes(seed: u64) -> Result<Tally, String> {
+    play(seed, Scenario::of_changes, Cluster::check_changes)
+}
+
 /// Runs one seed of ordinary producers on streams with no options, half of the seeds with faults. No event may be late.
 pub fn simulate_producers(seed: u64) -> Result<Tally, String> {
     let kind = Producers::ORDINARY[(seed / 2) as usize % Producers::ORDINARY.len()];
@@ -71,9 +77,20 @@ mod tests {
     }
 
     #[test]
+    fn a_changed_statement_gives_the_rows_of_its_new_text_under_every_kind_of_fault() {
+        let mut total = Tally::default();
+        for seed in 0..200 {
+            total.add(&simulate_changes(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}")));
+        }
+        let kinds = [faults::CRASH, faults::ZOMBIE, faults::CATCH_UP, faults::LATER_ROUND];
+        assert!(kinds.iter().all(|kind| total.count(kind) >= 40), "{total}");
+    }
+
+    #[test]
     fn a_seed_gives_the_same_run_every_time() {
         for seed in 0..10 {
             assert_eq!(simulate(seed), simulate(seed));
+            assert_eq!(simulate_changes(seed), simulate_changes(seed));
         }
     }
 }

@@ -77,6 +77,7 @@ impl Scenario {
             max_future: Duration::from_secs(3_600),
             program: String::from_iter(streams.iter().map(|(name, _)| create_stream(name, options))) + SEEN,
             streams,
+            prelude: Vec::new(),
             actions,
         }
     }

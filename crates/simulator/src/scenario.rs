@@ -1,7 +1,7 @@
 //! What a seed asks of its cluster: the grid, the statements, and what publishers and subscribers do.
 
 use fastrand::Rng;
-use surmise_engine::{Cell, Grid};
+use surmise_engine::{Cell, Grid, Status};
 use surmise_event::Duration;
 
 /// How long events are published and faults strike, in microseconds.
@@ -50,6 +50,7 @@ pub(crate) enum Action {
     },
     Create(String),
     Delete(String),
+    SetStatus(&'static str, Status),
     AddPartition,
 }
 
@@ -83,6 +84,8 @@ pub(crate) struct Scenario {
     pub(crate) program: String,
     /// The streams, each with the first number of partitions of its topic.
     pub(crate) streams: Vec<(&'static str, u32)>,
+    /// What is done before the program is created.
+    pub(crate) prelude: Vec<Action>,
     /// Each with its time in microseconds after the program has been acknowledged.
     pub(crate) actions: Vec<(u64, Action)>,
 }
@@ -141,6 +144,7 @@ impl Scenario {
             max_future: Duration::from_micros(if is_calm { 3_600_000_000 } else { 400_000 }),
             program,
             streams,
+            prelude: Vec::new(),
             actions,
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use surmise_edge::Object;
 use surmise_event::{Duration, Key, Schema, StreamId, Text, Value};
-use surmise_lang::plan::{EdgeFiltering, Query, Source, Template};
+use surmise_lang::plan::{EdgeFiltering, KeyPart, Query, Source, Template};
 
 use crate::constraint::{MeasurementSource, RangeConstraint};
 
@@ -31,7 +31,7 @@ pub enum UnfilteredReason {
     NoTimeColumn,
     #[error("more than {MAX_MONITORS} monitors read it")]
     TooManyMonitors,
-    #[error("the monitor `{0}` has WHERE, LOOKUP or START FROM")]
+    #[error("the monitor `{0}` has WHERE, LOOKUP or an expression in its key")]
     MonitorSkipsEvents(Text),
     #[error("the monitor `{0}` tells objects apart by other columns than an earlier one does")]
     DifferentObjectColumns(Text),
@@ -107,12 +107,15 @@ impl FilterPolicy {
     fn add_monitor(&mut self, stream: StreamId, name: &str, query: &Query) -> Result<(), UnfilteredReason> {
         let Some(monitor) = query.template.monitor() else { return Ok(()) };
         let member = &query.template.patterns[0].members[0];
-        let identity = Vec::from_iter(BTreeSet::from_iter(member.key.iter().copied().chain([monitor.per])));
+        let identity = Vec::from_iter(BTreeSet::from_iter(
+            member.key.iter().flat_map(|part| part.columns()).copied().chain([monitor.per]),
+        ));
         if self.monitors.len() == MAX_MONITORS {
             return Err(UnfilteredReason::TooManyMonitors);
         }
         let skips_events = member.input.id != stream || !member.conjuncts.is_empty() || !member.attachments.is_empty();
-        if skips_events {
+        // Several values of a column may give one key, and an edge knows only columns.
+        if skips_events || member.key.iter().any(|part| matches!(part, KeyPart::Computed(_))) {
             return Err(UnfilteredReason::MonitorSkipsEvents(name.into()));
         }
         if !self.monitors.is_empty() && identity != self.identity_columns {

@@ -159,10 +159,14 @@ pub(super) fn publish(
 ) -> Result<(), Failure> {
     let inputs = group_inputs(inputs).map_err(Failure::Refused)?;
     let client = Client::new(options);
+    let begin = |(name, paths): (String, _)| Ok((StreamPublisher::begin(&client, &name)?, paths));
+    let mut begun = inputs.into_iter().map(begin).collect::<Result<Vec<_>, Failure>>()?;
+    // No event waits for a table, so the entries of each round of requests must go first.
+    begun.sort_by_key(|(stream, _)| !stream.is_looked_up);
     let mut streams = Vec::new();
     let mut merger = Merger::default();
-    for (name, paths) in inputs {
-        merger.add(paths, streams.push_mut(StreamPublisher::begin(&client, &name)?).schema.clone());
+    for (stream, paths) in begun {
+        merger.add(paths, streams.push_mut(stream).schema.clone());
     }
     let sent = send_all(&mut merger, &mut streams, &client);
     let total = Tally::of(&streams);

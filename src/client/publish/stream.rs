@@ -34,6 +34,7 @@ struct Batch {
 pub(super) struct StreamPublisher {
     pub(super) name: String,
     pub(super) schema: Arc<Schema>,
+    pub(super) is_looked_up: bool,
     url: String,
     batch: Batch,
     pub(super) tally: Tally,
@@ -54,6 +55,7 @@ impl StreamPublisher {
         Ok(Self {
             name: name.to_owned(),
             schema: schema.map_err(Failure::Refused)?,
+            is_looked_up: detail.is_looked_up,
             url: client.url(format_args!("/v1/streams/{}/events", path_segment(name))),
             batch: Batch::default(),
             tally: Tally::default(),

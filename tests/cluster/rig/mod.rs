@@ -19,5 +19,6 @@ pub(crate) use feed::{Event, Feed, ORDERS, PAYMENTS, STREAMS};
 pub(crate) use load::Load;
 pub(crate) use node::{Node, assert_start_refused};
 pub(crate) use permit::TestPermit;
+pub(crate) use publisher::{Publisher, Record};
 pub(crate) use reader::Reader;
 pub(crate) use rows::{Row, assert_same, rows_of_run};

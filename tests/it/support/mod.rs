@@ -30,7 +30,8 @@ pub(crate) use payloads::{ORDER_COLUMNS, RecordedMessage, Registry, SCHEMA_DIR};
 pub(crate) use receiver::{Call, Receiver};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server};
-pub(crate) use tutorial::follow_tutorial;
+#[allow(unused_imports, reason = "only the tests in `cluster` follow a guide")]
+pub(crate) use tutorial::{follow_page, follow_tutorial};
 
 /// A command for the binary under test, without any `SURMISE_*` variable of the caller's environment.
 pub(crate) fn surmise() -> Command {

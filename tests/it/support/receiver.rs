@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::eventually;
+use super::{Scratch, Server, eventually};
 
 /// One request of a webhook.
 #[derive(Clone, Debug)]
@@ -63,6 +63,12 @@ impl Receiver {
             }
         });
         receiver
+    }
+
+    /// Starts a server that may post to this receiver.
+    pub(crate) fn start_server(&self, scratch: &Scratch, flags: &[&str]) -> Server {
+        std::fs::write(scratch.join("key"), "k".repeat(64)).unwrap();
+        Server::start(scratch, &[&["--webhook-hosts", &self.address, "--webhook-key-file", "key"], flags].concat())
     }
 
     pub(crate) fn calls(&self) -> Vec<Call> {

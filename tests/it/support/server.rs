@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use ureq::http::Request;
+use ureq::http::{HeaderMap, Request};
 
 use super::{Scratch, eventually};
 
@@ -24,6 +24,7 @@ pub(crate) struct Server {
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
     pub(crate) text: String,
     /// The body as JSON, or null if it is not JSON.
     pub(crate) json: Value,
@@ -106,7 +107,12 @@ impl Server {
         let mut response =
             self.agent.run(request.method(method).uri(format!("{}{path}", self.url)).body(body).unwrap()).ok()?;
         let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().ok()?;
-        Some(Reply { status: response.status().as_u16(), json: serde_json::from_str(&text).unwrap_or_default(), text })
+        Some(Reply {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            json: serde_json::from_str(&text).unwrap_or_default(),
+            text,
+        })
     }
 
     #[track_caller]
@@ -140,6 +146,19 @@ impl Server {
         let reply = self.send("POST", &format!("/v1/streams/{stream}/events"), events);
         assert_eq!(reply.status, 202, "{}", reply.text);
         reply.json
+    }
+
+    /// As `publish`, and says that the stream's history is complete, so that no row waits for time to pass.
+    #[track_caller]
+    pub(crate) fn complete(&self, stream: &str, events: &str) {
+        let reply = self.send("POST", &format!("/v1/streams/{stream}/events?complete=true"), events);
+        assert_eq!(reply.status, 202, "{}", reply.text);
+    }
+
+    /// Waits until no statement is catching up.
+    #[track_caller]
+    pub(crate) fn await_caught_up(&self) {
+        eventually("the catch-ups to close", || (self.metric("surmise_catch_ups") == 0.0).then_some(()));
     }
 
     #[track_caller]

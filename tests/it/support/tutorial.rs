@@ -1,14 +1,19 @@
-//! Follows `docs/tutorial.md` as a reader would.
+//! Follows the tutorial and the guides as a reader would.
 
 use std::path::Path;
 use std::process::Command;
 
 use super::{Finished, Scratch};
 
-/// Runs the tutorial's shell blocks between two headings, and compares what each prints with the text block below it.
-/// Blocks that start or stop servers are skipped, and the commands use the URL `server` instead.
+/// Follows the tutorial between two headings.
 pub(crate) fn follow_tutorial(scratch: &Scratch, [from, to]: [&str; 2], server: &str) {
     let page = include_str!("../../../docs/tutorial.md").split_once(from).unwrap().1.split_once(to).unwrap().0;
+    follow_page(scratch, page, server);
+}
+
+/// Runs a page's shell blocks, and compares what each prints with the text block below it. Blocks that start or stop
+/// servers are skipped, and the commands use the URL `server` instead.
+pub(crate) fn follow_page(scratch: &Scratch, page: &str, server: &str) {
     let blocks = Vec::from_iter(page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()));
     let binary_directory = Path::new(env!("CARGO_BIN_EXE_surmise")).parent().unwrap();
     let path = format!("{}:{}", binary_directory.display(), std::env::var("PATH").unwrap());

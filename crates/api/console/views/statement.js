@@ -17,7 +17,7 @@ const POLL_INTERVAL = 2_000;
  * The line of status and counts under the heading, and any suspension or webhook failure.
  * @param {StatementDetail} detail
  */
-function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook, time }) {
+function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_by, webhook, time, catch_up }) {
   const link = (/** @type {string} */ to, /** @type {Record<string, string>} */ query, /** @type {string} */ text) =>
     h("a", { href: `#/${to}?${new URLSearchParams(query)}` }, text);
   const all = [
@@ -29,10 +29,15 @@ function facts({ name, kind, status, reason, owner, counts, time_mark, held_up_b
     counts.dead_letters > 0 && link("dead-letters", { stream: name }, counted(counts.dead_letters, "dead letter")),
     time_mark && `late before ${formatTime(time_mark)}`,
     held_up_by && `held up by ${held_up_by}`,
+    catch_up &&
+      catch_up.phase !== "joining" &&
+      `catching up: ${count(catch_up.read)} of ${counted(catch_up.total, catch_up.phase === "reading" ? "record" : "table record")}`,
     webhook && `${count(webhook.delivered)} delivered to its webhook`,
   ];
   const failure =
-    (reason && `It was suspended: ${reason}`) || (webhook?.failure && `Its webhook fails: ${webhook.failure}`);
+    (reason && `It was suspended: ${reason}`) ||
+    (catch_up?.failure && `It cannot catch up: ${catch_up.failure}`) ||
+    (webhook?.failure && `Its webhook fails: ${webhook.failure}`);
   return [
     h(
       "p",
@@ -145,8 +150,7 @@ export async function statement(page, query, signal) {
   }
   async function togglePause() {
     const isRunning = detail.status === "running";
-    if (isRunning && !confirm(`Pause ${detail.name}? It loses its partial matches, and misses events meanwhile.`))
-      return;
+    if (isRunning && !confirm(`Pause ${detail.name}? It gives no rows until it is resumed.`)) return;
     await request(`${route}/${isRunning ? "pause" : "resume"}`, { signal, method: "POST" });
     await refresh();
   }

@@ -5,6 +5,7 @@
 //!
 //! The doc comments here are also the texts of `/openapi.json`, where `#[schema(as = ...)]` gives a type's name.
 
+mod changes;
 mod cluster;
 mod edge;
 mod error;
@@ -15,6 +16,7 @@ mod time;
 
 use serde::{Deserialize, Serialize};
 
+pub use changes::*;
 pub use cluster::*;
 pub use edge::*;
 pub use error::*;

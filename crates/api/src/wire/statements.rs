@@ -6,7 +6,7 @@ use surmise_lang::plan::Output;
 use surmise_node::Node;
 use utoipa::ToSchema;
 
-use super::{OpenEnum, Problem, TimeStatus};
+use super::{CatchUpStatus, OpenEnum, Problem, TimeStatus};
 
 /// The keyword after `CREATE`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -186,9 +186,13 @@ pub struct StatementDetail {
     pub columns: Vec<ColumnInfo>,
     /// The names of the statement's inputs.
     pub reads: Vec<String>,
+    /// Whether a statement reads this stream through a table.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub is_looked_up: bool,
     /// Whether the caller may replace, pause and delete the statement.
     pub may_change: bool,
-    /// The columns of the statement's `PARTITION BY`.
+    /// The columns or expressions of the statement's `PARTITION BY`.
     pub key: Vec<String>,
     /// For a statement that depends on order: the event time after which it sees every event.
     pub since: Option<String>,
@@ -200,6 +204,9 @@ pub struct StatementDetail {
     /// Present for a stream.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<TimeStatus>,
+    /// Present while the statement is catching up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catch_up: Option<CatchUpStatus>,
     pub counts: StatementCounts,
     /// Present if the statement has `INTO WEBHOOK` and the caller may change the statement.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use surmise_engine::Change;
-use surmise_event::{Order, StreamId, Timestamp};
+use surmise_engine::{CatchUpId, Change};
+use surmise_event::{Order, StreamId, Timestamp, Version};
 
 use crate::frame::{BatchHeader, Sender};
+use crate::kept::BlockKey;
 
 /// What a cell has taken from each writer of its shard log. Snapshots store it.
 #[derive(Default, Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub(super) struct Inputs {
     sources: BTreeMap<StreamId, SourceInput>,
     /// By the index of the sending cell.
     derived: BTreeMap<u32, DerivedInput>,
+    /// For each open catch-up, the round, the block and the offset of the last kept event that it has taken.
+    kept: BTreeMap<CatchUpId, (Version, BlockKey, u64)>,
 }
 
 /// One source, under one revision of its plan.
@@ -33,14 +36,16 @@ struct SourceInput {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct PartitionInput {
     sequence: u64,
-    /// The batch's events, and its dead letters, before these offsets have been taken.
+    /// The batch's events, entries and dead letters before these offsets have been taken.
     pub(super) next_event: u64,
+    pub(super) next_entry: u64,
     pub(super) next_letter: u64,
     watermark: Timestamp,
 }
 
 impl PartitionInput {
-    const NEW: Self = Self { sequence: 0, next_event: 0, next_letter: 0, watermark: Timestamp::BEGINNING };
+    const NEW: Self =
+        Self { sequence: 0, next_event: 0, next_entry: 0, next_letter: 0, watermark: Timestamp::BEGINNING };
 }
 
 /// The rows that have been taken from another cell's latest record. A cell that restarts sends its uncommitted rows
@@ -48,13 +53,13 @@ impl PartitionInput {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct DerivedInput {
     offset: u64,
-    rows: HashSet<(StreamId, u64)>,
+    rows: HashSet<(Option<CatchUpId>, StreamId, u64)>,
 }
 
 impl DerivedInput {
-    /// Returns whether the row is new.
-    pub(super) fn take(&mut self, row: &Order) -> bool {
-        self.rows.insert((row.stream, row.tie))
+    /// Returns whether the row is new, to this catch-up or else to the shared engine.
+    pub(super) fn take(&mut self, catch_up: Option<CatchUpId>, row: &Order) -> bool {
+        self.rows.insert((catch_up, row.stream, row.tie))
     }
 }
 
@@ -72,6 +77,18 @@ impl Inputs {
         for source in change.added.iter().filter(|statement| statement.source().is_some()) {
             self.sources.entry(source.id).or_default();
         }
+        for closed in change.catch_ups.iter().filter(|it| it.new.is_none()).flat_map(|it| &it.old) {
+            self.kept.remove(&closed.id);
+        }
+    }
+
+    /// Notes a kept event at this place in its catch-up's reading, and returns whether it is new.
+    pub(super) fn take_kept(&mut self, catch_up: CatchUpId, place: (Version, BlockKey, u64)) -> bool {
+        let is_new = self.kept.get(&catch_up).is_none_or(|last| place > *last);
+        if is_new {
+            self.kept.insert(catch_up, place);
+        }
+        is_new
     }
 
     /// Notes a frame of this dispatcher, and returns whether it counts.

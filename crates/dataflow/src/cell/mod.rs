@@ -4,6 +4,7 @@
 //! path's only transaction, and its state seldom. It goes on matching while a commit runs. To recover, it loads a
 //! snapshot and replays the log up to the committed position, discarding the output.
 
+mod barriers;
 mod inputs;
 mod lineage_cache;
 mod output_writer;
@@ -19,7 +20,7 @@ mod state;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use surmise_engine::{Cell, Output};
+use surmise_engine::{Cell, Engine, EngineStats, Output};
 use surmise_event::{StreamId, Timestamp};
 use surmise_log::{LogError, Record, Transaction};
 
@@ -29,12 +30,13 @@ use crate::frame::Frame;
 use crate::io::{Io, Now, Refused, Worker};
 use crate::metadata::{CellSuspensions, SUSPENSIONS};
 use crate::report::{CellLoad, CellTotals, Report};
+use barriers::Barriers;
 use lineage_cache::LineageCache;
 use output_writer::OutputWriter;
 use pacing::{Pace, Pacer};
 pub use position::CELL_POSITIONS;
 use position::{CellPosition, Within};
-pub use queries::{CellQuery, CellReply, ORDERS_KEY, StatementCounts, lineage_json};
+pub use queries::{CellQuery, CellReply, ORDERS_KEY, Reach, StatementCounts, lineage_json};
 use recovery::{Recovered, Recovery};
 use repeats::{CommittedRows, OpenRecord};
 use shard_reader::ShardReader;
@@ -68,6 +70,7 @@ pub struct Matcher {
     open_record: Option<OpenRecord>,
     /// The engine's latest slice. It stays here only while `committed_rows` cannot judge it.
     output: Output,
+    barriers: Barriers,
     /// The floor of a slice that has stayed in `output`.
     unjudged_floor: Option<Timestamp>,
     /// The position that was last handed to a commit.
@@ -89,27 +92,35 @@ pub struct Matcher {
 impl Matcher {
     /// Replies to a query about a statement. Returns `None` until the cell has recovered.
     pub fn reply(&self, query: &CellQuery) -> Option<CellReply> {
-        let engine = self.state.driver.engine();
+        let engine_of = |statement| self.state.driver.engine_of(statement);
         match *query {
             _ if self.is_replaying() => None,
             CellQuery::Progress(_) => None,
+            CellQuery::Left(statement, version) => Some(CellReply::Left(
+                (self.state.version >= version).then(|| self.barriers.left_by(statement, version)),
+            )),
+            CellQuery::Reach(statement) => Some(CellReply::Reach(self.open_record.is_none().then(|| Reach {
+                offset: self.reader.offset,
+                watermark: engine_of(statement).watermark(statement).unwrap_or(Timestamp::END),
+                rows: self.state.counts.get(&statement).map_or(0, |counts| counts.rows),
+            }))),
             CellQuery::Counts(statement) => {
                 let counts = self.state.counts.get(&statement).copied().unwrap_or_default();
                 let uncommitted =
                     self.unsettled.iter().map(|it| &it.rows).chain(self.in_flight.iter().map(|it| &it.rows));
                 let rows = counts.rows.saturating_sub(uncommitted.filter_map(|rows| rows.get(&statement)).sum());
-                let state_size = engine.state_size(statement);
+                let state_size = engine_of(statement).state_size(statement);
                 Some(CellReply::Counts(StatementCounts { rows, state_size, null_keys: counts.null_keys }))
             }
             CellQuery::StepCounts(statement, version) => {
-                Some(CellReply::StepCounts(engine.step_counts(statement, version)))
+                Some(CellReply::StepCounts(engine_of(statement).step_counts(statement, version)))
             }
             CellQuery::Lineage(statement, id) => {
                 Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(queries::cell_lineage_json)))
             }
-            CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => {
-                engine.model_view(model, version, key.as_ref(), skipped_distributions).map(CellReply::ModelView)
-            }
+            CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => engine_of(model)
+                .model_view(model, version, key.as_ref(), skipped_distributions)
+                .map(CellReply::ModelView),
         }
     }
 
@@ -129,6 +140,7 @@ impl Matcher {
 
     fn wants_snapshot(&self, now: Now, io: &Io) -> bool {
         self.open_record.is_none()
+            && !self.barriers.has_output()
             && self.is_new_record()
             && self.snapshots.is_due(&self.context, io.is_stopping(), now)
     }
@@ -156,7 +168,7 @@ impl Matcher {
             let (frame, body) = Frame::decode(record.bytes)?;
             if frame.version() > self.state.version {
                 // A catalog change gets a step to itself, so that its time does not count as that of events.
-                return if bytes == 0 { self.pass_barrier(now) } else { Ok(Pace::Busy) };
+                return if bytes == 0 { self.pass_barrier(record) } else { Ok(Pace::Busy) };
             }
             self.take_record(frame, body, record)?;
             bytes += record.bytes.len().max(1);
@@ -170,18 +182,13 @@ impl Matcher {
         Ok(Pace::Busy)
     }
 
-    /// Applies the next catalog change, if this node has read it. Its output does no harm if it is committed twice.
-    fn pass_barrier(&mut self, now: Now) -> Result<Pace, NodeError> {
-        let Some(change) = self.context.node.change_after(self.state.version)? else { return Ok(Pace::Drained) };
-        let has_suspended = self.state.driver.engine().suspended().next().is_some();
-        let mut output = Output::default();
-        self.state.apply(&change, &mut output);
-        if self.is_new_record() {
-            self.suspensions_changed |= has_suspended && !change.removed.is_empty();
-            self.writer.dropped.extend(change.dropped().map(|statement| statement.id));
-            self.writer.add_forwards(&mut output.forwards, self.reader.offset, self.state.version, now);
+    /// Applies the next catalog change, which `record` calls for, if this node has read all that it needs for that.
+    fn pass_barrier(&mut self, record: Record<'_>) -> Result<Pace, NodeError> {
+        let has_suspended = self.state.driver.suspended().next().is_some();
+        if !self.barriers.pass(&mut self.state, Timestamp::clamped(record.time), &self.context)? {
+            return Ok(Pace::Drained);
         }
-        self.unsettle(now);
+        self.suspensions_changed |= has_suspended && !self.is_replaying();
         Ok(Pace::Busy)
     }
 
@@ -204,7 +211,10 @@ impl Matcher {
     /// Runs one slice of the open record's work, and passes its new rows on.
     fn run_slice(&mut self, now: Now, io: &mut Io) -> Result<Pace, NodeError> {
         let is_replaying = self.is_replaying();
-        let floor = self.unjudged_floor.take().unwrap_or_else(|| self.state.driver.step(&mut self.output));
+        let floor = self.unjudged_floor.take().unwrap_or_else(|| {
+            self.barriers.take_output(&mut self.output);
+            self.state.driver.step(&mut self.output)
+        });
         let mut committed_rows = self.committed_rows.as_mut().filter(|_| !is_replaying);
         if let Some(committed_rows) = &mut committed_rows
             && !committed_rows.prepare(&self.output.rows, io)?
@@ -232,6 +242,8 @@ impl Matcher {
         if self.state.driver.is_idle() {
             self.open_record = None;
             self.committed_rows.take_if(|_| !is_replaying);
+            let dropped = self.barriers.finish_record(&mut self.state);
+            self.writer.dropped.extend(dropped.into_iter().filter(|_| !is_replaying));
             self.reader.finish_record();
         }
         Ok(Pace::Busy)
@@ -271,16 +283,19 @@ impl Matcher {
         if !time_left.is_zero() {
             return io.wake_after(time_left);
         }
-        let has_output = !self.writer.is_empty() || self.suspensions_changed;
+        let has_output = !self.writer.is_empty() || self.suspensions_changed || self.has_readiness();
         let needs_chunks = has_output && self.open_record.is_some() && matches!(self.within_record(), Within::Start);
         if io.is_committing() || needs_chunks && !self.snapshots.can_begin_chunks() {
             return;
         }
         let (mut transaction, totals) = self.writer.take_transaction(now);
         if std::mem::take(&mut self.suspensions_changed) {
-            let statements = self.state.driver.engine().suspended().collect();
+            let statements = self.state.driver.suspended().collect();
             transaction
                 .push(SUSPENSIONS.set(self.task_slot(), &CellSuspensions { version: self.state.version, statements }));
+        }
+        if self.has_readiness() {
+            transaction.push(self.barriers.report_readiness());
         }
         let rows = self.unsettled.take().map(|unsettled| unsettled.rows).unwrap_or_default();
         if has_output {
@@ -292,6 +307,10 @@ impl Matcher {
         if pace == Pace::Blocked {
             io.step_again();
         }
+    }
+
+    fn has_readiness(&self) -> bool {
+        self.barriers.has_readiness() && !self.is_replaying()
     }
 
     /// Which rows of the current record the position covers.
@@ -333,13 +352,15 @@ impl Matcher {
     }
 
     fn load(&self) -> CellLoad {
-        let stats = self.state.driver.engine().stats();
+        let stats = Vec::from_iter(self.state.driver.engines().map(Engine::stats));
+        let sum = |count: fn(&EngineStats) -> usize| stats.iter().map(count).sum();
         CellLoad {
             is_recovered: !self.is_replaying(),
             offset: self.reader.offset,
-            partial_matches: stats.runs,
-            waiting_events: stats.waiting_events,
-            predicate_groups: stats.predicate_groups,
+            partial_matches: sum(|stats| stats.runs),
+            waiting_events: sum(|stats| stats.waiting_events),
+            predicate_groups: sum(|stats| stats.predicate_groups),
+            table_keys: sum(|stats| stats.table_keys),
             snapshot_bytes: self.snapshots.bytes,
         }
     }
@@ -365,6 +386,7 @@ impl Worker for Matcher {
             reader: ShardReader::open(cell.shard, position.newer.offset, context, io),
             open_record: None,
             output: Output::default(),
+            barriers: Barriers::new(context, task_slot)?,
             unjudged_floor: None,
             position,
             committed_rows,
@@ -420,7 +442,10 @@ impl Worker for Matcher {
     }
 
     fn is_finished(&self) -> bool {
-        let may_snapshot = self.open_record.is_none() && self.is_new_record() && self.snapshots.log_bytes > 0;
+        let may_snapshot = self.open_record.is_none()
+            && !self.barriers.has_output()
+            && self.is_new_record()
+            && self.snapshots.log_bytes > 0;
         self.unsettled.is_none() && !may_snapshot
     }
 }

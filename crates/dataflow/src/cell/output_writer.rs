@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::dead_letter::{DeadLetter, DeadLetterReason, DeadLetters, RecordOrigin};
 use crate::frame::{Frame, FrameWriter};
 use crate::io::{Io, Now};
-use crate::payloads::outgoing_batch;
+use crate::payloads::{outgoing_batch, row_appends};
 use crate::report::CellTotals;
 
 /// A topic that has refused rows is not tried again for this long, since each try costs the whole transaction.
@@ -33,7 +33,8 @@ struct StatementRows {
 pub(super) struct OutputWriter {
     context: Context,
     task_slot: u32,
-    rows: BTreeMap<(StreamId, Version), StatementRows>,
+    /// For each statement, the rows of each of its definitions.
+    rows: BTreeMap<StreamId, Vec<StatementRows>>,
     row_bytes: usize,
     pub(super) dead_letters: DeadLetters,
     /// The statements that have been deleted.
@@ -76,12 +77,13 @@ impl OutputWriter {
         self.totals.rows += rows.len() as u64;
         for rows in rows.chunk_by(|a, b| Arc::ptr_eq(&a.statement, &b.statement)) {
             let statement = &rows[0].statement;
-            let StatementRows { json, cloud_events, .. } =
-                self.rows.entry((statement.id, statement.version)).or_insert_with(|| StatementRows {
-                    statement: statement.clone(),
-                    json: Batch::default(),
-                    cloud_events: statement.sends_cloud_events().then(|| outgoing_batch(statement)),
-                });
+            let all = self.rows.entry(statement.id).or_default();
+            let index = all.iter().position(|it| Arc::ptr_eq(&it.statement, statement)).unwrap_or_else(|| {
+                let cloud_events = statement.sends_cloud_events().then(|| outgoing_batch(statement));
+                all.push(StatementRows { statement: statement.clone(), json: Batch::default(), cloud_events });
+                all.len() - 1
+            });
+            let StatementRows { json, cloud_events, .. } = &mut all[index];
             let bytes_before = json.byte_len();
             for row in rows {
                 json.push_with(|out| row.write_json(out));
@@ -102,14 +104,35 @@ impl OutputWriter {
             return;
         }
         let mut too_large = Vec::new();
+        let cell = self.task_slot;
+        // The catch-up that the unsealed rows are for, if they are not for the shared engines.
+        let mut open = None;
+        let mut switch_to = |next, frames: &mut FrameWriter| match std::mem::replace(&mut open, next) {
+            previous if previous == next => {}
+            Some(None) => frames.seal_events(&Frame::Derived { cell, offset, version }),
+            Some(Some(catch_up)) => frames.seal_events(&Frame::PrivateDerived { catch_up, cell, offset, version }),
+            None => {}
+        };
         for forward in forwards.drain(..) {
-            match forward {
-                Forward::Event(shard, row) if !self.frames.add_row(shard, &row) => too_large.push(*row.order()),
-                Forward::Event(..) => {}
-                Forward::Watermarks(watermarks) => watermarks.merge_into(&mut self.relays),
+            let (catch_up, shard, row) = match forward {
+                Forward::Event(shard, row) => (None, shard, row),
+                Forward::PrivateEvent(catch_up, shard, row) => (Some(catch_up), shard, row),
+                Forward::Watermarks(watermarks) => {
+                    watermarks.merge_into(&mut self.relays);
+                    continue;
+                }
+                Forward::PrivateWatermarks(catch_up, watermarks) => {
+                    switch_to(None, &mut self.frames);
+                    self.frames.broadcast(&Frame::PrivateRelay { catch_up, version, watermarks });
+                    continue;
+                }
+            };
+            switch_to(Some(catch_up), &mut self.frames);
+            if !self.frames.add_row(shard, &row) {
+                too_large.push(*row.order());
             }
         }
-        self.frames.seal_rows(self.task_slot, offset, version);
+        switch_to(None, &mut self.frames);
         too_large.dedup();
         for Order { stream, time, .. } in too_large {
             let statement = self.context.node.statement(stream);
@@ -146,7 +169,9 @@ impl OutputWriter {
         let mut transaction = Transaction::new();
         self.row_bytes = 0;
         totals.rows = 0;
-        for StatementRows { statement, mut json, mut cloud_events } in std::mem::take(&mut self.rows).into_values() {
+        for StatementRows { statement, mut json, mut cloud_events } in
+            std::mem::take(&mut self.rows).into_values().flatten()
+        {
             json.key = Some(statement.name().into());
             let max_bytes = log.max_record_bytes;
             let cause = "the row is too large for the matches topic";
@@ -162,17 +187,9 @@ impl OutputWriter {
                 };
                 remove_rows(batch, |row| row.len() > max_bytes, reject);
             }
-            let sent = cloud_events.as_ref().unwrap_or(&json);
-            if let Some(topic) =
-                statement.output_topic().filter(|_| log.has_user_topics && !node.is_revoked(&statement))
-            {
-                transaction.push(Operation::Export(topic.as_str().into(), sent.clone()));
-            }
-            if statement.webhook().is_some() {
-                transaction.push(Operation::Append(Topic::Outbox(statement.id.0), sent.clone()));
-            }
             totals.rows += json.len();
-            transaction.push(Operation::Append(Topic::Output(statement.id.0), json));
+            let exports = log.has_user_topics && statement.output_topic().is_some() && !node.is_revoked(&statement);
+            transaction.extend(row_appends(&statement, json, cloud_events.as_ref(), exports));
         }
         // Every cell deletes a dropped statement's rows, so the slowest leaves none behind.
         transaction.extend(self.dropped.drain(..).map(|id| Operation::Delete(Topic::Output(id.0))));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Row, StepCounts};
-use surmise_event::{Key, StreamId, Version};
+use surmise_event::{Key, StreamId, Timestamp, Version};
 use surmise_predict::ModelView;
 
 use crate::metadata::PartitionProgress;
@@ -30,14 +30,18 @@ pub enum CellQuery {
     Lineage(StreamId, u128),
     /// Asks the dispatcher beside every cell for the progress of the source's partitions, which may not be saved yet.
     Progress(StreamId),
+    /// Asks every cell that has passed the barrier of this version how many events the statement left when it stopped.
+    Left(StreamId, Version),
+    /// Asks every cell how far it has come with the statement's rows.
+    Reach(StreamId),
 }
 
 impl CellQuery {
     /// Whether the cell of this task slot must reply.
     pub fn concerns(&self, task_slot: u32) -> bool {
         match self {
-            Self::Counts(_) | Self::StepCounts(..) | Self::Lineage(..) | Self::Progress(_) => true,
             Self::ModelView { task_slot: target, .. } => *target == task_slot,
+            _ => true,
         }
     }
 }
@@ -53,6 +57,21 @@ pub enum CellReply {
     Lineage(Option<String>),
     /// By partition.
     Progress(Vec<(u32, PartitionProgress)>),
+    /// `None` until the cell has passed the barrier.
+    Left(Option<u64>),
+    /// `None` while the cell is in the middle of a record.
+    Reach(Option<Reach>),
+}
+
+/// How far a cell has come with a statement's rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reach {
+    /// The cell's offset in its shard log.
+    pub offset: u64,
+    /// All the rows before this time have been made.
+    pub watermark: Timestamp,
+    /// How many rows have been made, whether or not they are committed.
+    pub rows: u64,
 }
 
 /// Opens the last field of a cell's lineage, which has the `Order` of each event. A cell's events have only the columns

@@ -94,7 +94,7 @@ impl CommittedRows {
         let removed = HashSet::from_iter(removed.map(|row| (row.event.stream(), row.event.order().tie)));
         output.forwards.retain(|forward| match forward {
             Forward::Event(_, row) => !removed.contains(&(row.stream(), row.order().tie)),
-            Forward::Watermarks(_) => true,
+            Forward::Watermarks(_) | Forward::PrivateEvent(..) | Forward::PrivateWatermarks(..) => true,
         });
     }
 }

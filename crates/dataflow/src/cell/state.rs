@@ -7,15 +7,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Budget, Cell, Change, Engine, Output, Watermarks};
 use surmise_event::{Batch, Header, StreamId, Value, Version};
-use surmise_runtime::Driver;
+use surmise_runtime::{Barrier, CellDriver};
 
 use super::inputs::Inputs;
 use crate::context::Context;
 use crate::error::NodeError;
-use crate::frame::{BatchHeader, Content, Format1Frame, Frame, ShippedLetter, read_columns, read_lists};
+use crate::frame::{
+    BatchHeader, Content, Format1Frame, Frame, KeptContent, Reader, ShippedLetter, read_columns, read_entries,
+    read_lists,
+};
 use crate::records::{encode_as, split_format};
 
-/// A snapshot of format 1 lacks the [`Inputs`].
+/// A snapshot of format 1 lacks the [`Inputs`] and the catch-ups.
 const SNAPSHOT_FORMAT: u8 = 2;
 
 /// The totals of one statement in this cell.
@@ -36,7 +39,7 @@ pub(super) struct Intake<'a> {
 }
 
 pub(super) struct CellState {
-    pub(super) driver: Driver,
+    pub(super) driver: CellDriver,
     /// The catalog version of the last barrier.
     pub(super) version: Version,
     pub(super) counts: BTreeMap<StreamId, RowCounts>,
@@ -58,39 +61,45 @@ impl CellState {
         if let Some(job_pool) = &settings.job_pool {
             engine.set_job_pool(job_pool.clone());
         }
-        let driver = Driver::new(engine);
+        let driver = CellDriver::new(engine);
         let mut state =
             Self { driver, version: Version::default(), counts: BTreeMap::new(), inputs: Inputs::default() };
         for change in changes {
-            state.apply(change, &mut Output::default());
+            state.apply(change, None, &mut Output::default());
         }
         if !snapshot.is_empty() {
             let (format, mut rest) = split_format(snapshot, SNAPSHOT_FORMAT)?;
             (state.counts, rest) = postcard::take_from_bytes(rest)?;
-            if format > 1 {
+            let restored = if format == 1 {
+                state.driver.shared_engine().restore(rest)
+            } else {
                 (state.inputs, rest) = postcard::take_from_bytes(rest)?;
-            }
-            state.engine_mut().restore(rest).map_err(|error| NodeError::Damaged(error.to_string()))?;
+                state.driver.restore(rest)
+            };
+            restored.map_err(|error| NodeError::Damaged(error.to_string()))?;
         }
         Ok(state)
     }
 
     /// Call this only between records.
     pub(super) fn snapshot(&mut self) -> Vec<u8> {
-        [encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.engine_mut().snapshot()].concat()
+        [encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.driver.snapshot()].concat()
     }
 
-    fn engine_mut(&mut self) -> &mut Engine {
-        self.driver.idle_engine().expect("a record's work is done before the next record is taken")
-    }
-
-    pub(super) fn apply(&mut self, change: &Change, output: &mut Output) {
-        self.engine_mut().apply(change, output);
+    /// As [`CellDriver::apply`].
+    pub(super) fn apply(
+        &mut self,
+        change: &Change,
+        barrier: Option<Barrier<'_>>,
+        output: &mut Output,
+    ) -> Vec<(StreamId, u64)> {
+        let left = self.driver.apply(change, barrier, output);
         self.inputs.apply(change);
         self.version = change.version;
         for statement in change.dropped() {
             self.counts.remove(&statement.id);
         }
+        left
     }
 
     /// Adds a slice's output to the statements' totals.
@@ -111,23 +120,77 @@ impl CellState {
             Frame::Part { batch, content, is_last } => return self.take_part(&batch, &content, is_last, body),
             Frame::Control { epoch, budget, watermarks, .. } => {
                 if self.inputs.admits_coordinator(epoch) {
-                    self.engine_mut().set_budget(budget);
+                    self.driver.set_budget(budget);
                     self.driver.advance(watermarks);
                 }
             }
             Frame::Derived { cell, offset, .. } => {
                 if let Some(taken) = self.inputs.admit_rows(cell, offset) {
-                    intake.events = feed_lists(&mut self.driver, body, |header| taken.take(&header.order))?;
+                    let batches = batches_of(body, |header| taken.take(None, &header.order))?;
+                    intake.events = self.feed_all(batches);
                 }
+            }
+            Frame::PrivateDerived { catch_up, cell, offset, .. } => {
+                if let Some((taken, driver)) = self.inputs.admit_rows(cell, offset).zip(self.driver.private(catch_up)) {
+                    let batches = batches_of(body, |header| taken.take(Some(catch_up), &header.order))?;
+                    batches.into_iter().for_each(|batch| driver.feed(batch));
+                }
+            }
+            Frame::PrivateRelay { catch_up, watermarks, .. } => {
+                self.driver.private(catch_up).into_iter().for_each(|driver| driver.advance(watermarks.clone()));
+            }
+            Frame::Kept { reader, round, content } => {
+                intake.is_behind = !matches!(content, KeptContent::End);
+                self.take_kept(reader, round, content, body)?;
             }
             Frame::Relay { watermarks, .. } | Frame::Format1(Format1Frame::Watermarks(watermarks)) => {
                 self.driver.advance(watermarks);
             }
-            Frame::Format1(Format1Frame::Events) => intake.events = feed_lists(&mut self.driver, body, |_| true)?,
-            Frame::Format1(Format1Frame::Budget(budget)) => self.engine_mut().set_budget(budget),
+            Frame::Format1(Format1Frame::Events) => intake.events = self.feed_all(batches_of(body, |_| true)?),
+            Frame::Format1(Format1Frame::Budget(budget)) => self.driver.set_budget(budget),
             Frame::Format1(Format1Frame::Barrier(_)) => {}
         }
         Ok(intake)
+    }
+
+    /// Returns how many events the batches have.
+    fn feed_all(&mut self, batches: Vec<Batch>) -> u64 {
+        let count = batches.iter().map(|batch| batch.len() as u64).sum();
+        batches.into_iter().for_each(|batch| self.driver.feed(batch));
+        count
+    }
+
+    fn take_kept(
+        &mut self,
+        reader: Reader,
+        round: Version,
+        content: KeptContent,
+        body: &[u8],
+    ) -> Result<(), NodeError> {
+        let id = match reader {
+            Reader::CatchUp(id) => id,
+            Reader::Table(table) => {
+                let is_last = matches!(content, KeptContent::End);
+                self.driver.shared_engine().load_entries(table, round, &read_entries(body)?, is_last);
+                return Ok(());
+            }
+        };
+        let Some(driver) = self.driver.private(id) else { return Ok(()) };
+        match content {
+            KeptContent::Events(block, columns) => {
+                let mut batch = driver.spare_batch(columns.width);
+                let is_new = |event: &Header| self.inputs.take_kept(id, (round, block, event.order.origin.offset));
+                read_columns(body, &columns, &mut batch, is_new)?;
+                driver.feed(batch);
+            }
+            KeptContent::Entries => {
+                let entries = read_entries(body)?;
+                driver.idle_engine().into_iter().for_each(|engine| engine.feed_entries(&entries));
+            }
+            KeptContent::Watermark(time) => driver.advance(Watermarks::of_history(time)),
+            KeptContent::End => self.driver.go_live(id),
+        }
+        Ok(())
     }
 
     fn take_part<'a>(
@@ -151,6 +214,12 @@ impl CellState {
                 intake.events = batch.len() as u64;
                 self.driver.feed(batch);
             }
+            Content::Entries => {
+                let mut entries = read_entries(body)?;
+                entries.retain(|entry| entry.event.order().origin.offset >= taken.next_entry);
+                taken.next_entry = entries.last().map_or(taken.next_entry, |last| last.event.order().origin.offset + 1);
+                self.driver.feed_entries(&entries);
+            }
             Content::DeadLetters => {
                 let first_new = taken.next_letter;
                 while !body.is_empty() {
@@ -168,22 +237,18 @@ impl CellState {
     }
 }
 
-/// Queues the events that pass `is_new`, in a batch for each run of events of one width. Returns how many there are.
-fn feed_lists(driver: &mut Driver, body: &[u8], mut is_new: impl FnMut(&Header) -> bool) -> Result<u64, NodeError> {
-    let mut count = 0;
-    let mut open: Option<(usize, Batch)> = None;
+/// The events that pass `is_new`, in a batch for each run of events of one width.
+fn batches_of(body: &[u8], mut is_new: impl FnMut(&Header) -> bool) -> Result<Vec<Batch>, NodeError> {
+    let mut batches = Vec::<Batch>::new();
+    let mut open_width = None;
     read_lists(body, |header, values: &[Value]| {
         if is_new(&header) {
             let width = values.len().saturating_sub(header.is_restricted().into());
-            if let Some((_, batch)) = open.take_if(|(open_width, _)| *open_width != width) {
-                driver.feed(batch);
+            if open_width.replace(width) != Some(width) {
+                batches.push_mut(Batch::default()).reset(width);
             }
-            open.get_or_insert_with(|| (width, driver.spare_batch(width))).1.push(header, values);
-            count += 1;
+            batches.last_mut().into_iter().for_each(|batch| batch.push(header, values));
         }
     })?;
-    if let Some((_, batch)) = open {
-        driver.feed(batch);
-    }
-    Ok(count)
+    Ok(batches)
 }

@@ -1,5 +1,6 @@
 //! The coordinator, which makes the decisions that all shards must share: which partitions each source has, where each
-//! catalog change falls, and how far time moves while sources are idle. It is on no event's path.
+//! catalog change falls, and how far time moves while sources are idle. It is on no live event's path. Its
+//! historian reads kept records for catch-ups and tables.
 //!
 //! It works in **rounds**. A round reads the dispatchers' saved progress, looks for new partitions, decides, commits
 //! the decisions to the metadata store, and only then appends them to the shard logs. So a successor knows all that a
@@ -8,8 +9,12 @@
 //! A catalog change falls at a barrier. Each partition that the change affects is read up to where it ended when the
 //! change was noticed, and stops there. When all have stopped, the coordinator places the barrier, and they continue.
 
+mod historian;
 mod pending_change;
+mod reading_job;
+mod rounds;
 mod source_tracker;
+mod starts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,13 +30,17 @@ use crate::frame::{Frame, FrameWriter};
 use crate::io::{Io, Now, Pending, Worker};
 use crate::metadata::{APPLIED, AppliedState, PROGRESS, SOURCE_PLANS, START_TIMES, StartTimes, TIMELINES};
 use crate::payloads::{source_of, topic_of};
+use historian::Historian;
 use pending_change::{PendingChange, Starts};
+use rounds::Barrier;
 use source_tracker::SourceTracker;
+pub use starts::{MAX_LEAD, first_needed_offsets, offsets_at_birth};
 
 /// A round that nobody waits for starts this long after the one before.
 const ROUND_INTERVAL: Duration = Duration::from_millis(90);
 /// How often every source's topic is checked for new partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_ROUND_CHANGES: usize = 1_000;
 
 enum Round {
@@ -57,6 +66,9 @@ pub struct Coordinator {
     saved_timelines: Vec<(Arc<Timeline>, Timestamp)>,
     sources: BTreeMap<StreamId, SourceTracker>,
     pending_change: Option<PendingChange>,
+    historian: Historian,
+    /// When the historian last cleared old records.
+    last_cleanup: Option<Instant>,
     /// How many order-dependent statements of each catalog version still exist. The version's start times are kept
     /// until none does.
     ordered_counts: BTreeMap<Version, usize>,
@@ -182,6 +194,11 @@ impl Coordinator {
             self.is_urgent = true;
         }
         self.write_plans(&mut transaction);
+        if now.is_past(self.last_cleanup, CLEANUP_INTERVAL) {
+            self.last_cleanup = Some(now.steady);
+            self.historian.forget_rounds(&self.context)?;
+        }
+        transaction.extend(self.historian.take_operations());
         let has_barrier = self.applied.version != version_before;
         if has_barrier {
             transaction.push(APPLIED.set((), &self.applied));
@@ -231,8 +248,11 @@ impl Coordinator {
                 tracker.statement = source.clone();
             }
         }
+        let Self { sources, time, context, .. } = self;
+        let barrier = Barrier { version: change.version, sources, time, context, now: now.wall };
+        self.historian.apply_at_barrier(change, &barrier)?;
         let mut timelines = BTreeSet::new();
-        for added in change.added.iter().filter(|added| added.needs_order()) {
+        for added in change.added.iter().filter(|added| added.needs_order() && added.version == change.version) {
             timelines.insert(&added.timeline);
         }
         let start_times: StartTimes = Vec::from_iter(timelines.into_iter().filter_map(|timeline| {
@@ -284,6 +304,8 @@ impl Worker for Coordinator {
             saved_timelines: TIMELINES.get(&context.metadata, ())?.unwrap_or_default(),
             sources: BTreeMap::new(),
             pending_change: None,
+            historian: Historian::default(),
+            last_cleanup: None,
             ordered_counts: BTreeMap::new(),
             metadata_cursor: 0,
             last_tick: now.wall,
@@ -294,6 +316,7 @@ impl Worker for Coordinator {
         let mut sources = BTreeMap::new();
         for change in changes {
             coordinator.apply(&change, now);
+            coordinator.historian.apply(&change, context.grid().shards);
             for source in sources_in(&change.removed) {
                 sources.remove(&source.id);
             }
@@ -305,6 +328,7 @@ impl Worker for Coordinator {
             coordinator.time.load_source(id, plan.wanted_watermark.watermark, plan.max_event_time);
             coordinator.sources.insert(id, SourceTracker::new(source, plan, true, context)?);
         }
+        coordinator.historian.recover(context);
         coordinator.time.load_timelines(&coordinator.saved_timelines);
         io.commit(vec![APPLIED.set((), &coordinator.applied)]);
         let first_frame = coordinator.control_frame(applied.version, Watermarks::of_sources(Vec::new()));
@@ -313,6 +337,7 @@ impl Worker for Coordinator {
     }
 
     fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        self.is_urgent |= self.historian.step(&self.sources, &mut self.time, &self.context, now, io);
         let may_decide = match &self.round {
             &Round::Resting(until) => now.steady >= until && !io.is_stopping() && self.begin_round(now, io)?,
             Round::Discovering(ids, counts) => {
@@ -346,6 +371,7 @@ impl Worker for Coordinator {
             let mut writer = FrameWriter::new(&self.context.log, 0);
             frames.iter().for_each(|frame| writer.broadcast(frame));
             io.append(writer.take());
+            self.historian.committed();
             // Progress may have come during the commit.
             io.wake_after(rest_until.saturating_duration_since(now.steady));
             self.round = Round::Resting(*rest_until);

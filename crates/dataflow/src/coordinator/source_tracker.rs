@@ -161,6 +161,15 @@ impl SourceTracker {
         Ok(true)
     }
 
+    /// Where each partition has been read to.
+    pub(super) fn offsets(&self) -> Vec<u64> {
+        self.partitions.iter().map(|partition| partition.offset).collect()
+    }
+
+    pub(super) fn has_had_events(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.events > 0)
+    }
+
     /// Whether no partition of the topic is known.
     pub(super) fn is_missing(&self) -> bool {
         self.partitions.is_empty()

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use surmise_engine::{ApiHandling, BatchTimes, PartitionTime, Statement, Timeliness};
+use surmise_engine::{ApiHandling, BatchTimes, Entry, PartitionTime, Statement, Timeliness};
 use surmise_event::{Audience, Origin, Timestamp, Value};
 use surmise_format::{BadValues, Decoded, RecordContext};
 use surmise_log::{Capabilities, Fetched, Record};
@@ -14,6 +14,7 @@ use super::catalog_follower::CatalogFollower;
 use super::partition_decoder::PartitionDecoder;
 use crate::context::Context;
 use crate::dead_letter::{BadValueReport, DeadLetter, DeadLetterReason, RecordExtras, RecordOrigin};
+use crate::entries::{deletion_of, entry_of};
 use crate::frame::{Conditions, FrameWriter, MAX_HEADER_BYTES, Sender, ShippedLetter};
 use crate::metadata::PartitionProgress;
 use crate::payloads::{ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, has_record_time, source_of};
@@ -126,8 +127,15 @@ impl BatchWriter {
         catalog: &CatalogFollower,
         outcome: &mut BatchOutcome,
     ) {
+        let offset = record.offset;
+        let origin = Origin { source: stream.id, partition, offset };
+        let sent = if record.time > 0 { Timestamp::clamped(record.time) } else { conditions.clock };
+        let has_table = catalog.router.has_table(stream.id);
         if record.is_tombstone {
             outcome.counts.tombstones += 1;
+            if let Some(deletion) = has_table.then(|| deletion_of(record, stream, origin, sent)).flatten() {
+                self.add_entry(&deletion, catalog);
+            }
             return;
         }
         let message = LogMessage(record);
@@ -138,9 +146,7 @@ impl BatchWriter {
         }
         outcome.counts.events += 1;
         outcome.handling.is_spread = outcome.handling.is_spread && message.header(SPREAD_HEADER).is_some();
-        let offset = record.offset;
         outcome.events_end = offset + 1;
-        let sent = if record.time > 0 { Timestamp::clamped(record.time) } else { conditions.clock };
         let is_assigned = |_: &_| !self.log.has_user_topics || message.header(ASSIGNED_HEADER).is_some();
         // Nodes assign times before their records are in order, and by different clocks.
         let assigned = outcome.min_assigned_time.filter(is_assigned).map(|min| min.max(sent));
@@ -157,9 +163,12 @@ impl BatchWriter {
             origin: RecordOrigin::Topic { partition, offset },
             record: record.bytes,
         };
+        let too_large = || {
+            let cause = "its columns together are too large for a record of the shard log";
+            DeadLetter { cause, record: &[], ..letter(DeadLetterReason::TooLarge) }
+        };
         let extras =
             RecordExtras { key_and_headers: record.key_and_headers, address: address.as_ref(), ..Default::default() };
-        let origin = Origin { source: stream.id, partition, offset };
         let stamp = RecordContext { origin, version: catalog.version, record_time };
         self.values.truncate(columns.width);
         self.values.fill(Value::Null);
@@ -173,6 +182,17 @@ impl BatchWriter {
         let time = header.order.time;
         let timeliness = outcome.time.observe(time, received, source_of(stream).lateness, conditions.max_future);
         outcome.times.add(time, sent, timeliness);
+        let is_only_entry = has_table && catalog.column_readers.is_only_a_table(stream.id);
+        let timeliness = if is_only_entry { Timeliness::InTime } else { timeliness };
+        if has_table {
+            let (mut header, mut values) = (header, self.values.clone());
+            if let Some(bad) = &bad_values {
+                Audience { bad_columns: &bad.columns, recipients: &[] }.restrict(&mut header, &mut values);
+            }
+            if !self.add_entry(&entry_of(record, sent, header, &values), catalog) {
+                return self.add_letter(offset, too_large(), RecordExtras::default());
+            }
+        }
         let time_error = timeliness.error_message(time);
         let recipients = address.as_ref().map(|address| address.recipients(stream)).unwrap_or_default();
         let to_report = bad_values
@@ -200,7 +220,7 @@ impl BatchWriter {
         let has_null_key = catalog.router.route(stream.id, &self.values, &mut self.shards);
         outcome.counts.null_keys += u64::from(has_null_key && bad_values.is_none());
         if self.shards.is_empty() {
-            outcome.counts.unneeded += 1;
+            outcome.counts.unneeded += u64::from(!has_table);
             return;
         }
         // An overtaken event may reach a cell before the watermark that overtook it does.
@@ -213,12 +233,16 @@ impl BatchWriter {
             Audience { bad_columns, recipients: &recipients }.restrict(&mut header, &mut self.values);
         }
         if !self.frames.add_event(&self.shards, &header, &self.values, columns) {
-            let cause = "its columns together are too large for a record of the shard log";
-            let letter = DeadLetter { cause, record: &[], ..letter(DeadLetterReason::TooLarge) };
-            return self.add_letter(offset, letter, RecordExtras::default());
+            return self.add_letter(offset, too_large(), RecordExtras::default());
         }
         outcome.sent += 1;
         outcome.latest_sent = outcome.latest_sent.max(time);
+    }
+
+    /// Returns false if the entry is too large.
+    fn add_entry(&mut self, entry: &Entry, catalog: &CatalogFollower) -> bool {
+        catalog.router.route_entry(entry, &mut self.shards);
+        self.frames.add_entry(&self.shards, entry)
     }
 
     /// Whether the record's publish has written this stream's dead letter for its bad values.

@@ -43,6 +43,8 @@ use takeover::{Inheritance, Takeover};
 const MAX_STEP_BYTES: usize = 4 << 20;
 /// Progress is saved this often if time moves by it, or once records have paused.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
+/// A publish to a table is answered once the saved progress shows that its entries are in the shard logs.
+const TABLE_CHECKPOINT_INTERVAL: Duration = Duration::from_millis(50);
 /// Other progress only bounds what a successor must read, and each commit loads the brokers and all nodes.
 const LAZY_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -117,6 +119,8 @@ impl Dispatcher {
         let mut readers = Vec::from_iter(self.readers.values_mut());
         let first = self.turn % readers.len().max(1);
         readers.rotate_left(first);
+        // An event that was published after an entry should find it.
+        readers.sort_by_key(|reader| !self.catalog.router.has_table(reader.statement.id));
         let mut bytes = 0;
         for reader in readers {
             let may_dispatch = bytes < MAX_STEP_BYTES && self.shard_ends.cells_keep_up();
@@ -139,7 +143,13 @@ impl Dispatcher {
         let is_lazy = self.context.log.has_peers
             && !now.is_past(self.last_records, CHECKPOINT_INTERVAL / 2)
             && !self.readers.iter().any(|((id, _), reader)| reader.is_followed() || self.catalog.is_suppressed(*id));
-        let interval = if is_lazy { LAZY_CHECKPOINT_INTERVAL } else { CHECKPOINT_INTERVAL };
+        let has_entries =
+            self.readers.iter().any(|((id, _), it)| it.has_unsaved_records() && self.catalog.router.has_table(*id));
+        let interval = match (has_entries, is_lazy) {
+            (true, _) => TABLE_CHECKPOINT_INTERVAL,
+            (false, true) => LAZY_CHECKPOINT_INTERVAL,
+            (false, false) => CHECKPOINT_INTERVAL,
+        };
         let is_due = io.is_stopping()
             || now.is_past(self.last_checkpoint, interval)
             || self.readers.values().any(|reader| reader.has_urgent_progress(max_waiting));

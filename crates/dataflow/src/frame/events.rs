@@ -3,6 +3,7 @@
 
 use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
+use surmise_engine::Entry;
 use surmise_event::{Batch, Header, Order, Origin, Timestamp, Value};
 
 use crate::error::NodeError;
@@ -145,6 +146,16 @@ pub(crate) fn read_lists(body: &[u8], mut on_event: impl FnMut(Header, &[Value])
         on_event(header, &values);
         Ok(())
     })
+}
+
+pub(crate) fn read_entries(mut body: &[u8]) -> Result<Vec<Entry>, NodeError> {
+    let mut entries = Vec::new();
+    while !body.is_empty() {
+        let entry;
+        (entry, body) = postcard::take_from_bytes(body)?;
+        entries.push(entry);
+    }
+    Ok(entries)
 }
 
 /// A postcard output that appends to a `Vec`. Postcard writes a few bytes at a time, for which a call to `memcpy` costs

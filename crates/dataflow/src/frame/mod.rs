@@ -11,14 +11,16 @@ mod format_1;
 mod writer;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, PartitionWatermark, Watermarks};
+use surmise_engine::{Budget, CatchUpId, PartitionWatermark, Watermarks};
 use surmise_event::{Duration, StreamId, Timestamp, Version};
+use surmise_lang::plan::TableId;
 
 use crate::dead_letter::DeadLetterReason;
 use crate::error::NodeError;
+use crate::kept::BlockKey;
 use crate::metadata::PartitionProgress;
 use crate::records::split_format;
-pub(crate) use events::{Columns, read_columns, read_lists};
+pub(crate) use events::{Columns, read_columns, read_entries, read_lists};
 pub(crate) use format_1::Format1Frame;
 pub(crate) use writer::{FrameWriter, MAX_HEADER_BYTES};
 
@@ -37,12 +39,43 @@ pub(crate) enum Frame {
         is_last: bool,
     },
     /// The coordinator's decisions. A frame of an earlier `epoch` than one before it does not count.
-    Control { epoch: u64, version: Version, budget: Budget, watermarks: Watermarks },
+    Control {
+        epoch: u64,
+        version: Version,
+        budget: Budget,
+        watermarks: Watermarks,
+    },
     /// Rows for the statements that read them fill the rest of the record. The cell with the index `cell` made them
     /// from the record at `offset` of its own shard log.
-    Derived { cell: u32, offset: u64, version: Version },
+    Derived {
+        cell: u32,
+        offset: u64,
+        version: Version,
+    },
     /// A cell has sent all its rows before these watermarks.
-    Relay { version: Version, watermarks: Watermarks },
+    Relay {
+        version: Version,
+        watermarks: Watermarks,
+    },
+    /// As `Derived` and `Relay`, but for the engines of one catch-up.
+    PrivateDerived {
+        catch_up: CatchUpId,
+        cell: u32,
+        offset: u64,
+        version: Version,
+    },
+    PrivateRelay {
+        catch_up: CatchUpId,
+        version: Version,
+        watermarks: Watermarks,
+    },
+    /// Kept records that the coordinator has read in the round that this catalog version began. Their content fills the
+    /// rest of the record.
+    Kept {
+        reader: Reader,
+        round: Version,
+        content: KeptContent,
+    },
     /// A frame that a release of format 1 wrote.
     #[serde(skip)]
     Format1(Format1Frame),
@@ -64,6 +97,9 @@ impl Frame {
             Self::Control { version, .. }
             | Self::Derived { version, .. }
             | Self::Relay { version, .. }
+            | Self::PrivateDerived { version, .. }
+            | Self::PrivateRelay { version, .. }
+            | Self::Kept { round: version, .. }
             | Self::Format1(Format1Frame::Barrier(version)) => *version,
             Self::Claim(_) | Self::Format1(_) => Version::default(),
         }
@@ -121,6 +157,25 @@ pub(crate) enum Content {
     Events(Columns),
     /// A sequence of [`ShippedLetter`]s, for the shard's first cell to commit.
     DeadLetters,
+    /// A sequence of entries for the stream's tables.
+    Entries,
+}
+
+/// Who kept records are read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Reader {
+    Table(TableId),
+    CatchUp(CatchUpId),
+}
+
+/// What a frame of kept records holds. A successor of the coordinator may send some again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum KeptContent {
+    Events(BlockKey, Columns),
+    Entries,
+    Watermark(Timestamp),
+    /// The reader has all that it needs.
+    End,
 }
 
 /// A dead letter on its way through a shard log.

@@ -1,6 +1,7 @@
 //! Cuts events and dead letters into frames, and collects the frames for each shard log.
 
-use surmise_event::{Event, Header, Value, Version};
+use surmise_engine::Entry;
+use surmise_event::{Event, Header, Value};
 use surmise_log::{Batch, Capabilities, Topic};
 
 use super::events::{Columns, EncodedHeader, append};
@@ -56,15 +57,23 @@ fn push_frame(frames: &mut Batch, frame: &Frame, body: &[u8]) {
     });
 }
 
+fn seal(frames: &mut [Batch], bodies: &mut [Bodies], frame: &Frame) {
+    for (frames, bodies) in frames.iter_mut().zip(bodies) {
+        bodies.iter().for_each(|body| push_frame(frames, frame, body));
+        bodies.clear();
+    }
+}
+
 /// Collects frames for the shard logs, in order.
 ///
-/// A dispatcher calls `add_event` and `add_letter`, and then `seal_batch`. A cell calls `add_row`, and then
-/// `seal_rows`. Either calls `take` for the records to append.
+/// A dispatcher calls `add_event`, `add_entry` and `add_letter`, and then `seal_batch`. Other writers call `seal_events`
+/// or `seal_entries`. Each calls `take` for the records to append.
 pub(crate) struct FrameWriter {
     /// The sealed frames, by shard.
     frames: Vec<Batch>,
     /// The events that have not been sealed, by shard.
     events: Vec<Bodies>,
+    entries: Vec<Bodies>,
     letters: Bodies,
     /// The offset of the last dead letter in `letters`.
     last_letter: Option<u64>,
@@ -79,6 +88,7 @@ impl FrameWriter {
         let shards = 0..log.grid_size.shards;
         Self {
             frames: shards.clone().map(|_| Batch::default()).collect(),
+            entries: shards.clone().map(|_| Bodies::default()).collect(),
             events: shards.map(|_| Bodies::default()).collect(),
             letters: Bodies::default(),
             last_letter: None,
@@ -112,6 +122,19 @@ impl FrameWriter {
         fits
     }
 
+    /// As `add_event`, for a table's entry.
+    pub(crate) fn add_entry(&mut self, shards: &[u32], entry: &Entry) -> bool {
+        self.values.clear();
+        append(&mut self.values, entry);
+        let fits = self.values.len() <= self.max_value_bytes;
+        for &shard in shards.iter().filter(|_| fits) {
+            let bodies = &mut self.entries[shard as usize];
+            bodies.make_room(self.values.len(), self.frame_bytes);
+            bodies.bytes.extend_from_slice(&self.values);
+        }
+        fits
+    }
+
     pub(crate) fn add_letter(&mut self, letter: &ShippedLetter<'_>) {
         // A cell tells repeats by their offsets, so the letters of one record stay in one frame.
         if self.last_letter.replace(letter.offset) != Some(letter.offset) {
@@ -125,33 +148,33 @@ impl FrameWriter {
     pub(crate) fn seal_batch(&mut self, mut batch: Box<BatchHeader>, columns: &Columns, is_broadcast: bool) -> bool {
         let letter_shard = ((batch.source.0 + u64::from(batch.partition)) % self.frames.len() as u64) as usize;
         let letters_of = |shard| self.letters.iter().filter(move |_| shard == letter_shard);
-        let part_counts = Vec::from_iter(
-            (0..self.frames.len())
-                .map(|shard| (self.events[shard].starts.len() + letters_of(shard).count()).max(is_broadcast.into())),
-        );
+        let count_of = |shard: usize| {
+            self.events[shard].starts.len() + self.entries[shard].starts.len() + letters_of(shard).count()
+        };
+        let part_counts = Vec::from_iter((0..self.frames.len()).map(|shard| count_of(shard).max(is_broadcast.into())));
         batch.shard_count = part_counts.iter().filter(|&&count| count > 0).count() as u32;
         for (shard, frames) in self.frames.iter_mut().enumerate() {
             let letters = letters_of(shard).map(|body| (Content::DeadLetters, body));
             let events = self.events[shard].iter().map(|body| (Content::Events(columns.clone()), body));
-            let parts = letters.chain(events).chain([(Content::Nothing, &[][..])]);
+            let entries = self.entries[shard].iter().map(|body| (Content::Entries, body));
+            let parts = letters.chain(entries).chain(events).chain([(Content::Nothing, &[][..])]);
             for (number, (content, body)) in (1..=part_counts[shard]).zip(parts) {
                 let is_last = number == part_counts[shard];
                 push_frame(frames, &Frame::Part { batch: batch.clone(), content, is_last }, body);
             }
         }
-        self.events.iter_mut().chain([&mut self.letters]).for_each(Bodies::clear);
+        self.events.iter_mut().chain(&mut self.entries).chain([&mut self.letters]).for_each(Bodies::clear);
         self.last_letter = None;
         batch.shard_count > 0
     }
 
-    /// Makes frames of the added rows, which the cell with the index `cell` made from its record at `offset`.
-    pub(crate) fn seal_rows(&mut self, cell: u32, offset: u64, version: Version) {
-        for (frames, rows) in self.frames.iter_mut().zip(&mut self.events) {
-            for body in rows.iter() {
-                push_frame(frames, &Frame::Derived { cell, offset, version }, body);
-            }
-            rows.clear();
-        }
+    /// Makes frames of the added events or rows, each of which starts as `frame`.
+    pub(crate) fn seal_events(&mut self, frame: &Frame) {
+        seal(&mut self.frames, &mut self.events, frame);
+    }
+
+    pub(crate) fn seal_entries(&mut self, frame: &Frame) {
+        seal(&mut self.frames, &mut self.entries, frame);
     }
 
     /// Adds a frame to every shard, after those that have been sealed.
@@ -179,7 +202,7 @@ impl FrameWriter {
 
 #[cfg(test)]
 mod tests {
-    use surmise_event::{Order, Origin, StreamId, Timestamp};
+    use surmise_event::{Order, Origin, StreamId, Timestamp, Version};
     use surmise_log::GridSize;
 
     use super::*;
@@ -212,7 +235,7 @@ mod tests {
         let mut writer = writer();
         let rows = events.iter().map(|(header, values)| Event::new(*header, values.iter().cloned()));
         let too_large = rows.filter(|row| !writer.add_row(0, row)).map(|row| *row.order()).collect();
-        writer.seal_rows(0, 0, Version(3));
+        writer.seal_events(&Frame::Derived { cell: 0, offset: 0, version: Version(3) });
         (writer.take().next().unwrap().1, too_large)
     }
 

@@ -1,6 +1,7 @@
 //! The records that workers keep in the log's metadata store. Every node has the store in memory, so a record is both a
 //! worker's saved position and its message to the other workers.
 
+mod catch_ups;
 mod format_1;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ use surmise_log::MetadataStore;
 
 use crate::error::NodeError;
 use crate::table::Table;
+pub(crate) use catch_ups::{BIRTHS, MAX_CUT_LEAD, ROUNDS};
+pub use catch_ups::{LOADS, READINGS, READY, Reading, due_steps};
 
 /// The other partitions of a stream must learn at once of this much more disorder.
 const URGENT_DISORDER: Duration = Duration::from_micros(500_000);

@@ -6,7 +6,7 @@ use surmise_lang::{Diagnostic, Span};
 
 use super::Statement;
 
-/// The most streams and replays that may read one topic. Each costs one Kafka client in every task slot that reads it.
+/// The most streams that may read one topic. Each costs one Kafka client in every task slot that reads it.
 pub(super) const MAX_STREAMS_PER_TOPIC: isize = 16;
 
 /// Where statements will run.

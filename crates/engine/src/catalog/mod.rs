@@ -1,10 +1,14 @@
 //! The [`Catalog`] of statements, with the indexes that its checks and its users need.
 
 mod authority;
+mod catch_up;
 mod change;
 mod environment;
 mod exports;
 mod monitors;
+mod open_catch_ups;
+mod pins;
+mod planner;
 mod replay;
 mod staged;
 mod statement;
@@ -20,13 +24,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{StreamId, Text, Version, fold_case};
-use surmise_lang::plan::Template;
+use surmise_lang::plan::{LookupTable, TableId, Template};
 
 pub use authority::Authority;
 use authority::Unrestricted;
+pub use catch_up::{CatchUp, CatchUpChange, CatchUpId, CatchUpSteps, Needs, Part, Target};
 pub use change::{Change, Outcome, Proposal, Refusal, RefusalKind};
 pub use environment::Environment;
 use exports::Exports;
+use pins::Pins;
 pub use replay::Replay;
 use staged::StagedCatalog;
 pub use statement::Statement;
@@ -96,6 +102,15 @@ pub struct Catalog {
     by_name: HashMap<Text, Arc<Statement>>,
     /// How many statements read each stream.
     readers: HashMap<StreamId, usize>,
+    /// Pairs of a query and a statement that reads its rows.
+    row_readers: BTreeSet<(StreamId, StreamId)>,
+    /// How many lookups of running statements read each table.
+    table_readers: HashMap<TableId, usize>,
+    /// The tables of all statements, each with its number of lookups.
+    tables: BTreeMap<(StreamId, TableId), (LookupTable, usize)>,
+    catch_ups: BTreeMap<CatchUpId, Arc<CatchUp>>,
+    /// The catch-up of each statement that has yet to join the shared engines.
+    pending: HashMap<StreamId, CatchUpId>,
     /// Pairs of a published stream and a running monitor of that stream.
     monitors: BTreeSet<(StreamId, StreamId)>,
     /// Pairs of a published stream and a replay of that stream.
@@ -170,17 +185,16 @@ impl Catalog {
         StagedCatalog::new(self, author).propose(source)
     }
 
-    /// Proposes to pause, suspend or resume statements, by replacing each with a copy that has the new status. Each
-    /// statement loses its state, except that a model keeps what it has learned.
+    /// Proposes to pause, suspend or resume statements, by replacing each with a copy that has the new status.
     pub fn propose_statuses(&self, mut statuses: Vec<(Arc<Statement>, Status)>) -> Result<Change, String> {
         statuses.sort_by_key(|(statement, _)| statement.timeline.depth);
         let mut staged = StagedCatalog::new(self, &Unrestricted);
         for (old, status) in statuses {
-            let new = staged.recheck(&old.definition.text, old.id, staged.change.version, old.timeline.run_on)?;
+            let new = staged.recheck(&old.definition.text, old.id, staged.change.version, &Pins::of(&old))?;
             staged.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
             staged.change.removed.push(old);
         }
-        Ok(staged.change)
+        Ok(self.finish_proposal(staged.change, CatchUpSteps::default()))
     }
 
     pub fn suspended_count(&self) -> usize {
@@ -191,6 +205,11 @@ impl Catalog {
     pub fn streams_on(&self, topic: &Text) -> impl Iterator<Item = &Arc<Statement>> + use<'_> {
         let pairs = self.streams_by_topic.range((topic.clone(), StreamId(0))..=(topic.clone(), StreamId(u64::MAX)));
         pairs.filter_map(|&(_, id)| self.get(id))
+    }
+
+    /// The tables that statements look up, running or not, in order of stream.
+    pub fn tables(&self) -> impl Iterator<Item = &LookupTable> {
+        self.tables.values().map(|(table, _)| table)
     }
 
     /// The statements with `INTO WEBHOOK`.
@@ -217,10 +236,10 @@ impl Catalog {
         let change = Change {
             version: Version(self.version.0 + 1),
             removed: [statement].into_iter().chain(self.replays_of(statement)).cloned().collect(),
-            added: Vec::new(),
             next_id: self.next_id,
+            ..Change::default()
         };
-        (self.reader_count(statement.id) == 0).then_some(change)
+        (self.reader_count(statement.id) == 0).then(|| self.plan_catch_ups(change, CatchUpSteps::default()))
     }
 
     /// The replays that were created for a `START FROM` subscription.
@@ -249,6 +268,7 @@ impl Catalog {
         for statement in &change.added {
             self.insert(statement);
         }
+        self.apply_catch_ups(change);
     }
 
     /// Removes a statement from every index but `monitors`.
@@ -265,6 +285,16 @@ impl Catalog {
         }
         for input in statement.inputs() {
             count_down(&mut self.readers, input);
+            self.row_readers.remove(&(input, statement.id));
+        }
+        for table in statement.tables() {
+            let id = Self::table_id(table);
+            if let Some((table, count @ 2..)) = self.tables.remove(&(table.input.id, id)) {
+                self.tables.insert((table.input.id, id), (table, count - 1));
+            }
+            if statement.status.is_running() {
+                count_down(&mut self.table_readers, id);
+            }
         }
         if let Some(query) = statement.query() {
             self.templates.release(&query.template);
@@ -295,6 +325,16 @@ impl Catalog {
         }
         for input in statement.inputs() {
             *self.readers.entry(input).or_default() += 1;
+            if statement.timeline.depth > 1 && !statement.timeline.sources.contains(&input) {
+                self.row_readers.insert((input, statement.id));
+            }
+        }
+        for table in statement.tables() {
+            let id = Self::table_id(table);
+            self.tables.entry((table.input.id, id)).or_insert_with(|| (table.clone(), 0)).1 += 1;
+            if statement.status.is_running() {
+                *self.table_readers.entry(id).or_default() += 1;
+            }
         }
         if let Some(query) = statement.query() {
             self.templates.acquire(&query.template);
@@ -306,6 +346,7 @@ impl Catalog {
 
     /// The change that makes this catalog from an empty one.
     pub fn as_change(&self) -> Change {
-        Change { next_id: self.next_id, ..Change::of(self.version, self.after(None).cloned().collect()) }
+        let catch_ups = self.catch_ups().map(|it| CatchUpChange { old: None, new: Some(it.clone()) }).collect();
+        Change { next_id: self.next_id, catch_ups, ..Change::of(self.version, self.after(None).cloned().collect()) }
     }
 }

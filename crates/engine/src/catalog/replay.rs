@@ -1,6 +1,5 @@
-//! Replays implement `START FROM`. A subscription that starts in the past cannot share watermarks with statements that
-//! are in the present. So it gets a **replay** of each of its streams: a private stream on the same topic, which is
-//! created and deleted with the subscription.
+//! Format 1 gave a `START FROM` subscription a **replay** of each of its streams: a private stream on the same topic.
+//! The subscription's stored state and position are on its replays, so it keeps them until it is replaced or deleted.
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{StreamId, Text};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use surmise_event::{Duration, StreamId, Text, Version};
-use surmise_lang::plan::{Body, Definition, Query, Source};
+use surmise_event::{Column, Duration, StreamId, Text, Version};
+use surmise_lang::plan::{Body, Definition, LookupTable, Query, Source};
 
 use super::{Replay, Status, Timeline};
 
@@ -12,11 +12,14 @@ use super::{Replay, Status, Timeline};
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub id: StreamId,
-    /// The version of the catalog that added this definition.
+    /// The version of the catalog from which this definition sees events. An **amendment**, which goes on with the
+    /// state of the definition that it replaces, has that one's version.
     pub version: Version,
+    /// The version that created the statement, or last gave it a fresh start.
+    pub born: Version,
     pub definition: Definition,
     pub timeline: Arc<Timeline>,
-    /// Set if the statement is a `START FROM` subscription's private copy of a stream.
+    /// Set if the statement is the private copy of a stream that format 1 gave a `START FROM` subscription.
     pub replay: Option<Box<Replay>>,
     /// The subscriber who created the statement. `None` if an admin did, or if there is no access control.
     pub owner: Option<Arc<Text>>,
@@ -76,14 +79,48 @@ impl Statement {
         Duration::from_micros(self.timeline.lag.micros() + own.micros())
     }
 
-    /// The streams that the statement reads directly, each once, in order of id. The input of a replay is its original
-    /// stream.
-    pub fn inputs(&self) -> Vec<StreamId> {
-        let mut inputs: Vec<_> =
-            self.query().iter().flat_map(|query| query.template.members()).map(|member| member.input.id).collect();
-        inputs.extend(self.replay.as_ref().map(|replay| replay.original));
-        inputs.sort_unstable();
-        inputs.dedup();
-        inputs
+    /// The tables that the statement looks up.
+    pub fn tables(&self) -> &[LookupTable] {
+        self.query().map_or(&[], |query| &query.template.tables)
     }
+
+    /// The streams whose events reach the statement's patterns, each once, in order of id.
+    pub fn event_inputs(&self) -> Vec<StreamId> {
+        let members = self.query().into_iter().flat_map(|query| query.template.members());
+        distinct(members.map(|member| member.input.id))
+    }
+
+    /// As `event_inputs`, with the streams of its tables. The input of a replay is its original stream.
+    pub fn inputs(&self) -> Vec<StreamId> {
+        let members = self.query().into_iter().flat_map(|query| query.template.members());
+        let inputs = members.map(|member| &member.input).chain(self.tables().iter().map(|table| &table.input));
+        distinct(inputs.map(|input| input.id).chain(self.replay.as_ref().map(|replay| replay.original)))
+    }
+
+    /// Whether this is a model to which the beliefs and counts of `old` still apply, in the cells that have them.
+    pub(crate) fn keeps_learning_of(&self, old: &Self) -> bool {
+        let Some((new, old)) = self.query().zip(old.query()) else { return false };
+        let models = new.template.model().zip(old.template.model());
+        models.is_some_and(|(new, old)| new.has_variables_of(old)) && new.first_step_hash == old.first_step_hash
+    }
+
+    /// Whether the statements that were checked as readers of `old` remain valid as readers of this one.
+    pub(super) fn suits_readers_of(&self, old: &Self) -> bool {
+        let (schema, old_schema) = (self.definition.schema(), old.definition.schema());
+        let is_same = |(a, b): (&Column, &Column)| (&a.name, a.kind, &a.noise) == (&b.name, b.kind, &b.noise);
+        let added_columns = schema.columns.len().checked_sub(old_schema.columns.len());
+        // A row's time follows its items, so only a stream's columns stay in their places when it gains one.
+        added_columns.is_some_and(|count| count == 0 || self.source().is_some())
+            && schema.columns.iter().zip(&old_schema.columns).all(is_same)
+            && schema.delay == old_schema.delay
+            && old.timeline.waits_like(&self.timeline)
+            && (old.lag(), old.definition.uncertain()) == (self.lag(), self.definition.uncertain())
+    }
+}
+
+fn distinct(ids: impl Iterator<Item = StreamId>) -> Vec<StreamId> {
+    let mut ids = Vec::from_iter(ids);
+    ids.sort_unstable();
+    ids.dedup();
+    ids
 }

@@ -39,7 +39,7 @@ struct Generation {
 /// The caller passes each event to `record` before the statement processes it, and calls `lineage` for each row.
 #[derive(Default)]
 pub(crate) struct Tracer {
-    max_bytes: usize,
+    pub(crate) max_bytes: usize,
     /// An event moves its key to the young generation. When that is full it becomes the old one, and the keys of the
     /// previous old one are forgotten.
     young: Generation,

@@ -91,7 +91,7 @@ impl DependencyGraph {
         let mut max_input_reach = Duration::ZERO;
         let mut upstream = Vec::new();
         let mut is_reachable = false;
-        for id in statement.inputs() {
+        for id in statement.event_inputs() {
             let Some(input) = self.by_id.get(&id) else {
                 is_reachable = true; // The input is a source stream.
                 continue;

@@ -43,8 +43,8 @@ impl WatermarkHoldback {
             let allowed = match (partitions, scope) {
                 (None, _) | (_, WatermarkScope::Source(_)) => return false,
                 (Some(partitions), WatermarkScope::Timeline(_)) => partitions.late_before().min(*wanted),
-                // Plain filters skip no event, so their watermark need not wait.
-                (Some(_), WatermarkScope::Filters(_)) => *wanted,
+                // Plain filters skip no event, and the other scopes concern no live timeline, so none of them waits.
+                (Some(_), _) => *wanted,
             };
             if allowed > *released {
                 *released = allowed;

@@ -90,11 +90,23 @@ impl LiveTime {
             *self.filters.entry(filter.timeline.clone()).or_default() += 1;
         }
         let clocks = &mut self.clocks;
-        self.dependencies.apply(change, &mut |Dependencies { statement, reach, upstream, is_reachable }, delta| {
+        let mut count = |Dependencies { statement, reach, upstream, is_reachable }: &Dependencies, delta| {
             let clock =
                 clocks.entry(statement.timeline.clone()).or_insert_with(|| TimelineClock::new(&statement.timeline));
             clock.count(*reach, upstream, *is_reachable, delta, now);
-        });
+        };
+        // A definition that has been replaced needs its time to move until it has finished. Counting out comes last, so
+        // that no timeline falls out of use on the way.
+        let count_catch_ups = |sign: i32, count: &mut dyn FnMut(&Dependencies, isize)| {
+            for (catch_up, _) in change.counted_catch_ups().filter(|(_, delta)| *delta == sign) {
+                for program in [catch_up.program(change.version), catch_up.retiring_program()] {
+                    DependencyGraph::default().apply(&program, &mut |it, _| count(it, sign as isize));
+                }
+            }
+        };
+        count_catch_ups(1, &mut count);
+        self.dependencies.apply(change, &mut count);
+        count_catch_ups(-1, &mut count);
         for source in change.dropped().filter(|statement| statement.source().is_some()) {
             self.streams.0.remove(&source.id);
             self.clocks.retain(|timeline, _| !timeline.sources.contains(&source.id));
@@ -242,6 +254,19 @@ impl LiveTime {
     /// event or watermark.
     pub fn horizon(&self, timeline: &Timeline) -> Option<Timestamp> {
         Some(self.streams.newest(timeline).max(self.watermark_of(timeline))).filter(|&time| time > Timestamp::BEGINNING)
+    }
+
+    /// The least watermark that passes the timeline's every event before `limit`, and that is not behind its own.
+    pub fn watermark_after_events(&self, timeline: &Timeline, limit: Timestamp) -> Timestamp {
+        arrivals::just_after(self.streams.newest(timeline)).min(limit).max(self.watermark_of(timeline))
+    }
+
+    /// Notes that a catch-up has read an event of this time from before the stream's start. The stream's time then
+    /// moves on from there, even if it has had no event of its own.
+    pub fn note_history(&mut self, stream: StreamId, newest: Timestamp) {
+        if let Some(stream) = self.streams.0.get_mut(&stream) {
+            stream.note_history(newest);
+        }
     }
 
     /// The latest time of any event of the stream.

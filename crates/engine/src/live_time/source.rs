@@ -178,6 +178,15 @@ impl SourceTime {
         self.due = newest;
     }
 
+    pub(super) fn note_history(&mut self, newest: Timestamp) {
+        if newest > self.newest {
+            self.newest = newest;
+            let watermark = newest.lagged_by(self.lateness.unwrap_or(Source::MIN_LEARNED_LATENESS));
+            self.max_partition_watermark = self.max_partition_watermark.max(watermark);
+            self.activity_time = Some(Timestamp::END);
+        }
+    }
+
     /// Makes the stream count as active, and its events wait anew, after a time in which it was not watched.
     pub(super) fn note_outage(&mut self) {
         self.activity_time = Some(Timestamp::END);

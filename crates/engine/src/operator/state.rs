@@ -12,6 +12,7 @@ use surmise_window::Episodes;
 use super::filter::FilterState;
 use super::windows::{self, WindowState};
 use super::{episode, join, model, monitor, recovery, timing};
+use crate::catalog::Statement;
 use crate::row::RowDraft;
 
 /// An event that a one-step pattern has matched, on its way to the statement's operator.
@@ -30,7 +31,7 @@ pub(crate) struct MatchedEvent {
 pub(crate) fn key_of(query: &Query, MatchedEvent { pattern, member, event, .. }: &MatchedEvent) -> Key {
     match query.template.model() {
         // The pattern of a shared model has no key, so that one cell gets all its events.
-        Some(model) => model.key.iter().map(|&column| event.values()[column].clone()).collect(),
+        Some(model) => model.key.iter().map(|part| part.value(event.values()).into_owned()).collect(),
         None => query.template.patterns[*pattern].members[*member].key_of(event.values()),
     }
 }
@@ -120,6 +121,14 @@ impl OperatorState {
             Output::Recovery(_) => Self::Recovery(RecoveryOperator::default()),
             Output::Episode(_) => Self::Episode(Episodes::default()),
         })
+    }
+
+    /// The state for another definition of its statement, which differs in no more than a model's prediction.
+    pub(crate) fn adapted_to(mut self: Box<Self>, statement: &Statement) -> Box<Self> {
+        if let (Self::Model(predictor), Some(model)) = (&mut *self, statement.definition.model()) {
+            predictor.adapt(model);
+        }
+        self
     }
 
     /// Processes one event. Every timer that was due before the event must have been fired by `advance`.

@@ -20,6 +20,8 @@ const MAX_ROWS: usize = 15_000;
 
 /// One definition of one name, from its creation until it was replaced or deleted.
 pub(crate) struct StatementLifetime {
+    /// For an amendment, the length of the log when it was made.
+    pub(crate) start: usize,
     pub(crate) subscription: Subscription,
     pub(crate) statement: Arc<Statement>,
     /// Set once the definition has ended: the length of `Cluster::log` then, and the minimum watermark of its sources.
@@ -132,8 +134,11 @@ impl Cluster {
                 self.stale_version = self.catalog.version();
                 self.define(&subscription.to_string());
                 let statement = self.catalog.find(&subscription.name).unwrap().clone();
-                if statement.version > self.stale_version {
+                if self.catalog.version() > self.stale_version
+                    && !self.lifetimes.iter().any(|it| Arc::ptr_eq(&it.statement, &statement))
+                {
                     self.lifetimes.push(StatementLifetime {
+                        start: if statement.version > self.stale_version { 0 } else { self.log.len() },
                         subscription: (**subscription).clone(),
                         statement,
                         end: None,
@@ -147,7 +152,12 @@ impl Cluster {
                 let event = self.to_event(published);
                 let mut shards = Vec::from_iter(0..self.grid.shards);
                 if let Some(router) = &self.router {
+                    let mut of_tables = Vec::new();
                     router.route(event.stream(), event.values(), &mut shards);
+                    router.route_entry(&surmise_engine::Entry::of(event.clone()), &mut of_tables);
+                    shards = Vec::from_iter(
+                        (0..self.grid.shards).filter(|it| shards.contains(it) || of_tables.contains(it)),
+                    );
                 }
                 self.dispatched += shards.len();
                 for shard in shards {
@@ -216,8 +226,8 @@ impl Cluster {
         for (receiver, cell) in self.grid.cells().enumerate() {
             let message = match forward {
                 Forward::Event(shard, event) if *shard == cell.shard => Message::Event(event.clone()),
-                Forward::Event(..) => continue,
                 Forward::Watermarks(watermarks) => Message::Watermarks(watermarks.clone()),
+                _ => continue,
             };
             self.queues.entry((receiver, sender)).or_default().push_back(message);
         }

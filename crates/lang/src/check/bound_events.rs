@@ -8,7 +8,7 @@ use super::expression::{Checker, Resolver, TypedExpr, common};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
-use crate::plan::{Aggregation, Connector, Fold, Input, Member, Register, Step};
+use crate::plan::{Aggregation, Connector, Fold, Input, KeyPart, Member, Register, Step};
 use crate::syntax::ast::{ExprKind, ExprNode, Name};
 
 /// Resolves names where only one event can be read, as in the argument of an aggregate.
@@ -121,11 +121,18 @@ impl<'a> BoundEvents<'a> {
     pub(super) fn key(&mut self, checker: &Checker, name: &Name) -> Option<TypedExpr> {
         let key_index = self.members.iter().find_map(|member| {
             let column = checker.columns.position(name, &member.input)?;
-            member.key.iter().position(|&key_column| key_column == column)
+            member.key.iter().position(|part| *part == KeyPart::Column(column))
         })?;
-        let column_of = |member: &Member| {
-            TypedExpr::new(Expr::Column(member.key[key_index]), member.input.schema.columns[member.key[key_index]].kind)
-        };
+        self.key_at(key_index)
+    }
+
+    /// Resolves the part of the key with this index.
+    pub(super) fn key_at(&mut self, index: usize) -> Option<TypedExpr> {
+        let column_of =
+            |member: &Member| TypedExpr::new(member.key[index].expr(), member.key[index].kind(&member.input.schema));
+        if let [only] = self.members {
+            return Some(column_of(only));
+        }
         let binding = || self.members.iter().enumerate().filter(|(member, _)| self.binds(*member));
         let kind = binding().try_fold(Type::Null, |kind, (_, member)| kind.common(column_of(member).kind))?;
         let sources = binding().map(|(index, member)| (index, column_of(member).widened(kind))).collect();

@@ -11,7 +11,7 @@ use super::numbering::ColumnIndex;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::{Arithmetic, Comparison, Expr, Function, Regex, Scope};
 use crate::limits;
-use crate::syntax::ast::{ExprKind, ExprNode};
+use crate::syntax::ast::{ExprKind, ExprNode, KeyPart};
 
 /// A checked expression, and the type of its value.
 pub(super) struct TypedExpr {
@@ -49,6 +49,8 @@ pub(super) struct Checker {
     pub(super) statements: usize,
     pub(super) columns: ColumnIndex,
     pub(super) lookups: Lookups,
+    /// The statement's `PARTITION BY`, if it has an expression or an `AS`.
+    pub(super) key: Vec<KeyPart>,
     /// The terms that `IN` has copied so far. This and the counts below are kept for the statement's limits.
     copied_terms: usize,
     regexes: usize,

@@ -3,26 +3,27 @@
 
 use std::sync::Arc;
 
-use surmise_event::{Column, Schema, Text};
+use surmise_event::{Column, Schema, StreamId, Text};
 
-use super::expression::comparable;
+use super::expression::{Checker, comparable};
 use super::numbering::ColumnIndex;
-use super::{Streams, find_stream};
+use super::{Streams, find_stream, key};
 use crate::diagnostic::{Diagnostic, Result, Span};
-use crate::plan::{Attachment, Input, Member, Pattern, Purpose};
-use crate::syntax::ast::{ExprKind, ExprNode, Name, StatementDecl};
+use crate::plan::{Attachment, Input, KeyPart, LookupMode, LookupTable, Member, Pattern, Purpose};
+use crate::syntax::ast::{ExprKind, ExprNode, KeyExpr, Name, StatementDecl};
 
 /// One `LOOKUP`, with its stream resolved.
-struct LookupTable {
+struct Lookup {
     label: Name,
     input: Input,
-    /// The index of the column of `input` by which the table is keyed.
-    on: usize,
-    /// The name of the event's column whose value is looked up.
-    event_column: Name,
+    mode: LookupMode,
+    /// The key of the events of `input`.
+    key: Vec<KeyPart>,
+    /// The values of an event that are looked up.
+    event_key: Vec<KeyExpr>,
 }
 
-impl LookupTable {
+impl Lookup {
     /// The name under which a column of the table is attached to an event: `alias.column`.
     fn attached_name(&self, column: usize) -> Text {
         format!("{}.{}", self.label.text, self.input.schema.columns[column].name).into()
@@ -30,16 +31,16 @@ impl LookupTable {
 }
 
 /// A statement's lookups. They are declared before the rest is checked, `attach` widens each member's schema, and
-/// `patterns` gives the patterns that fill the tables.
+/// `patterns` and `tables` say where their events are kept.
 #[derive(Default)]
 pub(super) struct Lookups {
-    tables: Vec<LookupTable>,
+    tables: Vec<Lookup>,
     /// The streams that the statement reads other than through a lookup.
     main_inputs: Vec<Input>,
 }
 
 impl Lookups {
-    pub(super) fn declare(body: &StatementDecl, streams: &dyn Streams, columns: &ColumnIndex) -> Result<Self> {
+    pub(super) fn declare(body: &StatementDecl, streams: &dyn Streams, checker: &mut Checker) -> Result<Self> {
         let Some(clauses) = body.clauses().filter(|clauses| !clauses.lookups.is_empty()) else {
             return Ok(Self::default());
         };
@@ -49,22 +50,32 @@ impl Lookups {
         for lookup in &clauses.lookups {
             lookups.check_is_free(&lookup.label)?;
             let input = find_stream(&lookup.stream, streams)?;
-            // If no stream has the event's column, `find` gives the error for the first of them.
-            if lookups.main_inputs.iter().all(|subject| columns.position(&lookup.event_column, subject).is_none()) {
-                columns.find(&lookup.event_column, &lookups.main_inputs[0])?;
+            // If no stream has the event's columns, the first of them gives the error.
+            if !lookups.main_inputs.iter().any(|main| lookup.event_key.iter().all(|it| key::fits(it, main, checker))) {
+                for part in &lookup.event_key {
+                    key::check(part, &lookups.main_inputs[0], checker)?;
+                }
             }
-            let on = columns.find(&lookup.lookup_column, &input)?;
-            lookups.tables.push(LookupTable {
+            let mut aliases =
+                lookup.lookup_key.iter().zip(&lookup.event_key).filter(|(a, b)| a.node.span != b.node.span);
+            if let Some(alias) = aliases.find_map(|(part, _)| part.node.find_alias(&|alias| *alias != lookup.label)) {
+                return Err(Diagnostic::error(
+                    alias.span,
+                    format!("this side of ON reads {}, not {alias}", lookup.label),
+                ));
+            }
+            lookups.tables.push(Lookup {
                 label: lookup.label.clone(),
+                mode: streams.lookup_mode(&input, &lookups.main_inputs),
+                key: lookup.lookup_key.iter().map(|part| key::check(part, &input, checker)).collect::<Result<_>>()?,
+                event_key: lookup.event_key.clone(),
                 input,
-                on,
-                event_column: lookup.event_column.clone(),
             });
         }
         Ok(lookups)
     }
 
-    fn table(&self, label: &Name) -> Option<&LookupTable> {
+    fn table(&self, label: &Name) -> Option<&Lookup> {
         self.tables.iter().find(|table| table.label == *label)
     }
 
@@ -81,22 +92,29 @@ impl Lookups {
         Ok(())
     }
 
-    /// Appends to the member's schema the columns of each lookup whose `ON` column the member's stream has.
-    pub(super) fn attach(&self, member: &mut Member, columns: &ColumnIndex) -> Result<()> {
+    /// Appends to the member's schema the columns of each lookup whose `ON` columns the member's stream has.
+    pub(super) fn attach(&self, member: &mut Member, checker: &mut Checker) -> Result<()> {
         let mut attached = Vec::new();
-        for (table_index, table) in self.tables.iter().enumerate() {
-            let Some(on) = columns.position(&table.event_column, &member.input) else { continue };
+        for (lookup, table) in self.tables.iter().enumerate() {
+            if !table.event_key.iter().all(|part| key::fits(part, &member.input, checker)) {
+                continue;
+            }
+            let mut on = Vec::new();
+            for (decl, theirs) in table.event_key.iter().zip(&table.key) {
+                let part = key::check(decl, &member.input, checker)?;
+                comparable(part.kind(&member.input.schema), theirs.kind(&table.input.schema), decl.node.span)?;
+                on.push(part);
+            }
             let table_columns = &table.input.schema.columns;
-            comparable(member.input.schema.columns[on].kind, table_columns[table.on].kind, table.event_column.span)?;
             for (index, column) in table_columns.iter().enumerate() {
                 let name = Name { text: table.attached_name(index), span: table.label.span };
-                if columns.position(&name, &member.input).is_some() {
+                if checker.columns.position(&name, &member.input).is_some() {
                     let message = format!("stream `{}` has a column {name} of its own", member.input.name);
                     return Err(Diagnostic::error(name.span, message).help("give the lookup another alias"));
                 }
                 attached.push(Column::plain(name.text, column.kind));
             }
-            member.attachments.push(Attachment { table: table_index, on, width: table_columns.len() });
+            member.attachments.push(Attachment { lookup, on, width: table_columns.len() });
         }
         if !attached.is_empty() {
             let mut schema = Schema::clone(&member.input.schema);
@@ -147,13 +165,36 @@ impl Lookups {
         )
     }
 
-    /// The patterns that fill the tables. They have no key, so every shard gets all their events.
+    /// The stream of each lookup.
+    pub(super) fn streams(&self) -> Vec<StreamId> {
+        self.tables.iter().map(|table| table.input.id).collect()
+    }
+
+    /// The patterns that keep the events of the ordered lookups. They have no key, so every shard gets all their events.
     pub(super) fn patterns(&self) -> impl Iterator<Item = Pattern> {
-        self.tables.iter().enumerate().map(|(table_index, table)| {
+        let ordered = self.tables.iter().enumerate().filter(|(_, table)| table.mode == LookupMode::Ordered);
+        ordered.map(|(lookup, table)| {
             let label = table.label.text.clone();
             let input = table.input.clone();
             let member = Member { label, input, attachments: Vec::new(), key: Vec::new(), conjuncts: Vec::new() };
-            Pattern { purpose: Purpose::Lookup { table: table_index, on: table.on }, ..Pattern::of_one(member) }
+            Pattern { purpose: Purpose::Lookup { lookup, key: table.key.clone() }, ..Pattern::of_one(member) }
         })
+    }
+
+    /// The tables of the other lookups, which these patterns read.
+    pub(super) fn tables(&self, patterns: &[Pattern]) -> Vec<LookupTable> {
+        let shared = self.tables.iter().enumerate().filter(|(_, table)| table.mode != LookupMode::Ordered);
+        let tables = shared.map(|(lookup, table)| {
+            let looks_up_own_key =
+                |member: &Member| member.attachments.iter().all(|it| it.lookup != lookup || it.on == member.key);
+            LookupTable {
+                lookup,
+                input: table.input.clone(),
+                key: table.key.clone(),
+                is_awaited: table.mode == LookupMode::AwaitedTable,
+                is_divisible: patterns.iter().flat_map(|pattern| &pattern.members).all(looks_up_own_key),
+            }
+        });
+        tables.collect()
     }
 }

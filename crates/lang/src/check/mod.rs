@@ -31,7 +31,7 @@ mod window;
 use surmise_event::StableHasher;
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::plan::{Body, Definition, Input};
+use crate::plan::{Body, Definition, Input, LookupMode};
 use crate::syntax::{Parsed, ast};
 
 /// The streams that a statement may read.
@@ -45,6 +45,11 @@ pub trait Streams {
     /// About how many streams there are, counting those that the statement may not read.
     fn count(&self) -> usize {
         self.names().count()
+    }
+
+    /// Where a statement that reads `main_inputs` finds the events of a `LOOKUP` of `looked_up`.
+    fn lookup_mode(&self, _looked_up: &Input, _main_inputs: &[Input]) -> LookupMode {
+        LookupMode::Ordered
     }
 }
 
@@ -61,7 +66,11 @@ pub struct Checked {
 pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
     let mut checker = expression::Checker::default();
     checker.statements = streams.count();
-    checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &checker.columns)?;
+    checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &mut checker)?;
+    let key = parsed.body.clauses().map_or(&[][..], ast::Clauses::key);
+    if key.iter().any(|part| part.given_name.is_some() || !part.forms.iter().all(ast::KeyExpr::is_column)) {
+        checker.key = key.to_vec();
+    }
     let body = match &parsed.body {
         ast::StatementDecl::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
         ast::StatementDecl::Subscription(subscription) => {
@@ -72,8 +81,10 @@ pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<
         ast::StatementDecl::Monitor(monitor) => Body::Query(monitor::check(monitor, streams, &mut checker)?),
         ast::StatementDecl::Recovery(recovery) => Body::Query(recovery::check(recovery, streams, &mut checker)?),
     };
-    let mut definition = Definition { name: parsed.name.text.clone(), text: parsed.text.into(), fingerprint: 0, body };
+    let name = parsed.name.text.clone();
+    let mut definition = Definition { name, text: parsed.text.into(), fingerprint: 0, id_seed: 0, body };
     definition.fingerprint = fingerprint(parsed.token_hash, &definition);
+    definition.id_seed = fingerprint(parsed.effective_token_hash, &definition);
     Ok(Checked { definition, warnings: checker.warnings, compiled_regex_bytes: checker.compiled_regex_bytes })
 }
 

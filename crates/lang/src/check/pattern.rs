@@ -73,15 +73,17 @@ pub(super) fn resolve_member(
     key: &[KeyPart],
     first_member: Option<&Member>,
     streams: &dyn Streams,
-    checker: &Checker,
+    checker: &mut Checker,
 ) -> Result<Member> {
     let label = alias.unwrap_or(stream);
     let input = find_stream(stream, streams)?;
     checker.lookups.check_is_free(label)?;
-    let key = key::columns(key, label, &input, first_member, checker)?;
+    let key = key::parts(key, label, &input, first_member, checker)?;
     let mut member = Member { label: label.text.clone(), input, attachments: Vec::new(), key, conjuncts: Vec::new() };
-    checker.lookups.attach(&mut member, &checker.columns)?;
-    Ok(member)
+    let lookups = std::mem::take(&mut checker.lookups);
+    let attached = lookups.attach(&mut member, checker);
+    checker.lookups = lookups;
+    attached.map(|()| member)
 }
 
 /// For the kinds of statement that cannot use probabilities: fails if the member's events are uncertain, or if its

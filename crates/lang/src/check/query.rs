@@ -28,13 +28,15 @@ pub(super) struct QueryParts {
 /// Builds the query. It adds the patterns of the lookups, and takes the constants out of `checker`.
 pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Checker) -> Result<Query> {
     let QueryParts { patterns, output, schema, uncertain, default_confidence } = parts;
-    key::check_aliases(clauses.key(), &patterns)?;
+    let looked_up = clauses.lookups.iter().flat_map(|lookup| &lookup.event_key);
+    key::check_aliases(clauses.key().iter().flat_map(|part| &part.forms).chain(looked_up), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
     let patterns: Vec<_> = patterns.into_iter().chain(checker.lookups.patterns()).collect();
-    let read_columns = Arc::new(ReadColumns::new(checker.columns.read.take(), &patterns));
+    let read_columns = Arc::new(ReadColumns::new(checker.columns.read.take(), &patterns, &checker.lookups.streams()));
     Ok(Query {
         options: options(clauses)?,
         template: Arc::new(Template {
+            tables: checker.lookups.tables(&patterns),
             patterns: patterns.into_iter().map(Arc::new).collect(),
             read_columns,
             output,
@@ -57,7 +59,7 @@ fn options(clauses: &Clauses) -> Result<Option<Box<QueryOptions>>> {
         None if clauses.start.is_none() && clauses.budget.is_none() => return Ok(None),
         None => (None, None),
     };
-    let start = clauses.start.unwrap_or_default();
+    let start = clauses.start;
     let budget = clauses.budget.unwrap_or(StatementBudget::UNLIMITED);
     Ok(Some(Box::new(QueryOptions { start, topic, webhook, cloud_events: clauses.cloud_events, budget })))
 }
@@ -99,7 +101,7 @@ pub(super) fn keyed_schema(
     keyword: &str,
 ) -> Result<Schema> {
     let key_type = |key_index: usize| {
-        let kinds = members.iter().map(|member| member.input.schema.columns[member.key[key_index]].kind);
+        let kinds = members.iter().map(|member| member.key[key_index].kind(&member.input.schema));
         kinds.fold(Type::Null, |so_far, kind| so_far.common(kind).unwrap_or(so_far))
     };
     let keys = key.iter().enumerate().map(|(key_index, part)| (part.name(), key_type(key_index)));

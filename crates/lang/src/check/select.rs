@@ -8,6 +8,7 @@ use surmise_event::{Column, Schema, Text, Type, Value, fold_case};
 use super::bound_events::{BoundEvents, EventResolver};
 use super::call::as_call;
 use super::expression::{Checker, Resolver, TypedExpr, comparable};
+use super::key;
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
@@ -236,6 +237,11 @@ impl MatchResolver<'_> {
 
 impl Resolver for MatchResolver<'_> {
     fn resolve(&mut self, checker: &mut Checker, node: &ExprNode) -> Result<Option<TypedExpr>> {
+        if node.first_alias().is_none()
+            && let Some(index) = key::index_of(node, "", checker)
+        {
+            return Ok(self.bound.key_at(index));
+        }
         if let ExprKind::Column { alias, name } = &node.kind {
             return self.column(checker, alias.as_ref(), name).map(Some);
         }

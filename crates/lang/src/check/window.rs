@@ -5,6 +5,7 @@ use surmise_event::{Duration, Schema, Type};
 use super::bound_events::EventResolver;
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Resolver, TypedExpr};
+use super::key;
 use super::numbering::Numbering;
 use super::select::SelectList;
 use crate::diagnostic::{Diagnostic, Result, Span};
@@ -157,6 +158,9 @@ impl WindowResolver<'_> {
         if let Some((_, kind)) = self.state.filter(|(state, _)| state.same_as(node, &self.content.label)) {
             return Ok(Some((WindowSlot::State, kind)));
         }
+        if let Some(index) = key::index_of(node, &self.content.label, checker) {
+            return Ok(Some((WindowSlot::Key(index), self.content.key[index].kind(&self.content.input.schema))));
+        }
         match &node.kind {
             ExprKind::Column { alias: None, name } if name.is("WINDOW_START") => {
                 Ok(Some((WindowSlot::Start, Type::Timestamp)))
@@ -177,7 +181,7 @@ impl WindowResolver<'_> {
                     let last = Aggregate { function: Aggregation::Last, argument, argument_type: kind, filter: None };
                     return Ok(Some((WindowSlot::Aggregate(self.aggregates.number(last)), kind)));
                 }
-                match self.content.key.iter().position(|&index| column.expr == Expr::Column(index)) {
+                match self.content.key.iter().position(|part| column.expr == part.expr()) {
                     Some(key_index) => Ok(Some((WindowSlot::Key(key_index), column.kind))),
                     None => Err(Diagnostic::error(
                         node.span,

@@ -23,6 +23,7 @@ use std::cmp::Ordering;
 
 use surmise_event::{Event, Type, Value};
 
+use crate::plan::ComputedKey;
 pub use function::Function;
 pub(crate) use function::FunctionSignature;
 pub(crate) use operator::cast;
@@ -78,6 +79,8 @@ pub enum Expr {
     Case(Vec<Expr>),
     Cast(Box<Expr>, Type),
     Call(Function, Vec<Expr>),
+    /// An expression of `PARTITION BY`, over the current event.
+    Key(Box<ComputedKey>),
 }
 
 /// Everything that an expression can read.
@@ -145,6 +148,7 @@ impl Expr {
             Expr::Null => Value::Null,
             Expr::Column(_) | Expr::Constant(_) | Expr::Slot(_) => self.value(scope),
             Expr::Running(index) => scope.running[*index].clone(),
+            Expr::Key(key) => key.formula.evaluate(scope.columns),
             Expr::Arithmetic(operator, sides) => operator.apply(&sides[0].operand(scope), &sides[1].operand(scope)),
             Expr::Case(arms) => {
                 let taken = arms.chunks_exact(2).find(|arm| arm[0].holds(scope)).map(|arm| &arm[1]);
@@ -212,6 +216,7 @@ impl Expr {
     pub fn children(&self) -> &[Expr] {
         match self {
             Expr::Null | Expr::True | Expr::Column(_) | Expr::Constant(_) | Expr::Slot(_) | Expr::Running(_) => &[],
+            Expr::Key(_) => &[],
             Expr::Not(only)
             | Expr::Noisy { threshold: only, .. }
             | Expr::In { subject: only, .. }
@@ -238,7 +243,7 @@ impl Expr {
     }
 
     pub(crate) fn reads_event(&self) -> bool {
-        self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. } | Expr::Plausible(_)))
+        self.contains(&|part| matches!(part, Expr::Column(_) | Expr::Noisy { .. } | Expr::Plausible(_) | Expr::Key(_)))
     }
 
     /// Whether the expression reads a slot or a running function, and so depends on more than the current event.

@@ -24,6 +24,7 @@ impl ExprPrinter<'_> {
         match expr {
             Expr::Null => "NULL".to_owned(),
             Expr::True => "TRUE".to_owned(),
+            Expr::Key(key) => key.text.to_string(),
             Expr::Column(index) => self.schema.columns[*index].name.to_string(),
             Expr::Constant(index) => {
                 self.constants.map_or(format!("${}", index + 1), |values| values[*index].to_string())

@@ -4,6 +4,9 @@
 //! differ only in constants share everything that is compiled from the template.
 
 mod junction_tree;
+mod key;
+mod lookup;
+mod memory;
 mod model;
 mod monitor;
 mod options;
@@ -22,10 +25,13 @@ use surmise_event::{Duration, Schema, StreamId, Text, Value};
 use crate::expr::Expr;
 pub(crate) use junction_tree::table_size;
 pub use junction_tree::{Clique, JunctionTree, carried_nodes};
+pub use key::{ComputedKey, KeyPart, lookup_key};
+pub use lookup::{Attachment, LookupMode, LookupTable, TableId};
+pub use memory::Memory;
 pub use model::{Model, Number, Observation, Parent, Prediction, Rule, SparseDistribution, Table, Variable};
 pub use monitor::{Band, Monitor};
 pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
-pub use pattern::{Attachment, Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
+pub use pattern::{Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
 pub use read_columns::ReadColumns;
 pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
 pub use register::{Fold, Register, Registers};
@@ -38,8 +44,10 @@ pub struct Definition {
     pub name: Text,
     /// The statement as it was written, without the closing `;`.
     pub text: Box<str>,
-    /// A stable hash of the definition that ignores spacing and comments. Row ids depend on it.
+    /// A stable hash of the definition that ignores spacing and comments.
     pub fingerprint: u64,
+    /// As `fingerprint`, but without `START FROM`, `INTO` and `BUDGET`, which change no row. Row ids depend on it.
+    pub id_seed: u64,
     pub body: Body,
 }
 
@@ -123,8 +131,10 @@ pub struct Query {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Template {
     /// The first pattern is the `FROM` clause. The output may need more, such as one for the events that open a
-    /// `DURING` window. Last come the patterns for `UNLESS PRECEDED BY` and for each `LOOKUP`.
+    /// `DURING` window. Last come the patterns for `UNLESS PRECEDED BY` and for each ordered `LOOKUP`.
     pub patterns: Vec<Arc<Pattern>>,
+    /// The tables of the other `LOOKUP`s.
+    pub tables: Vec<LookupTable>,
     pub output: Output,
     pub read_columns: Arc<ReadColumns>,
     /// The selected items, and after them the row's time unless an item is named `time`.
@@ -205,6 +215,18 @@ impl Projection {
 }
 
 impl Query {
+    /// The query's `START FROM`, if it has one.
+    pub fn start(&self) -> Option<Start> {
+        self.options.as_ref()?.start
+    }
+
+    /// Whether an event that has yet to arrive could undo a row, as it can undo an absence or a count.
+    pub fn rests_on_absence(&self) -> bool {
+        let pattern = &self.template.patterns[0];
+        let forbids = pattern.steps.iter().any(|step| matches!(step.connector, Connector::Next | Connector::ThenNot));
+        forbids || pattern.unless.is_some() || !matches!(self.template.output, Output::Matches(_) | Output::Join(_))
+    }
+
     /// The query's own `BUDGET`, which is unlimited if it has none.
     pub fn budget(&self) -> StatementBudget {
         self.options.as_ref().map_or(StatementBudget::UNLIMITED, |ends| ends.budget)
@@ -271,7 +293,8 @@ impl Template {
         match &self.output {
             Output::Matches(projection) => {
                 let is_plain = matches!(&self.patterns[..], [only] if only.is_filter());
-                !is_plain || projection.has_keyed_state() || self.throttle.is_some()
+                let waits = self.throttle.is_some() || self.tables.iter().any(|table| table.is_awaited);
+                !is_plain || projection.has_keyed_state() || waits
             }
             _ => true,
         }
@@ -287,6 +310,12 @@ impl Template {
 
     pub fn recovery(&self) -> Option<&Recovery> {
         if let Output::Recovery(recovery) = &self.output { Some(recovery) } else { None }
+    }
+
+    /// The streams of the ordered `LOOKUP`s.
+    pub fn ordered_lookups(&self) -> impl Iterator<Item = &Input> {
+        let lookups = self.patterns.iter().filter(|pattern| matches!(pattern.purpose, Purpose::Lookup { .. }));
+        lookups.map(|pattern| &pattern.members[0].input)
     }
 
     /// Every member of every pattern.

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use surmise_event::Text;
 
-use super::JunctionTree;
+use super::{JunctionTree, KeyPart};
 use crate::expr::Expr;
 
 /// A float that is never NaN, and so can be `Eq` and `Hash` as part of a template.
@@ -32,7 +32,7 @@ pub struct Model {
     /// About how many products and sums a step takes.
     pub(crate) step_cost: usize,
     /// The columns of `PARTITION BY`. A shared model's pattern has no key, but the model still has this one.
-    pub key: Vec<usize>,
+    pub key: Vec<KeyPart>,
     pub has_lookups: bool,
     /// The key's columns and the selected items. In a row, `state` and `distribution` follow them.
     pub items: Vec<Expr>,
@@ -45,6 +45,20 @@ impl Model {
     /// Whether all keys learn together, and so must be in one cell.
     pub fn is_shared(&self) -> bool {
         self.variables.iter().any(|variable| matches!(variable.table, Table::Learned { is_shared: true, .. }))
+    }
+
+    /// Whether this model's beliefs and learned counts mean the same as those of `other`.
+    pub fn has_variables_of(&self, other: &Self) -> bool {
+        let sharing = |variable: &Variable| match variable.table {
+            Table::Learned { is_shared, .. } => Some(is_shared),
+            Table::Rules(_) => None,
+        };
+        let is_same = |(a, b): (&Variable, &Variable)| {
+            (&a.name, &a.states, &a.parents, sharing(a)) == (&b.name, &b.states, &b.parents, sharing(b))
+        };
+        self.key == other.key
+            && self.variables.len() == other.variables.len()
+            && self.variables.iter().zip(&other.variables).all(is_same)
     }
 
     /// How many combinations of states the variable's parents have. Its table has a distribution for each, ordered so

@@ -13,7 +13,7 @@ pub fn is_topic_name(name: &str) -> bool {
 }
 
 /// Where in a topic reading starts. Times are those at which events were published, not their event times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Start {
     #[default]
     Now,
@@ -22,10 +22,29 @@ pub enum Start {
     Ago(Duration),
 }
 
+impl Start {
+    /// Reads a time as a flag or a parameter gives it.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let earliest = text.eq_ignore_ascii_case("earliest").then_some(Self::Earliest);
+        let start =
+            earliest.or_else(|| Duration::parse(text).map(Self::Ago)).or_else(|| Timestamp::parse(text).map(Self::At));
+        start.ok_or_else(|| "write a time as in 2026-01-31T09:00:00Z, an age as in 2h, or earliest".to_owned())
+    }
+
+    pub fn time(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::Now => now,
+            Self::Earliest => Timestamp::EARLIEST,
+            Self::At(time) => time,
+            Self::Ago(age) => now.minus(age).max(Timestamp::EARLIEST),
+        }
+    }
+}
+
 /// A query's `START FROM`, `INTO` and `BUDGET`.
 #[derive(Clone, Debug)]
 pub struct QueryOptions {
-    pub start: Start,
+    pub start: Option<Start>,
     /// The topic of `INTO TOPIC`.
     pub topic: Option<Text>,
     /// The URL of `INTO WEBHOOK`.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use surmise_event::{Delay, Duration, Key, Text, Value};
 
-use super::{Input, Registers};
+use super::{Attachment, Input, KeyPart, Registers};
 use crate::expr::Expr;
 
 /// A sequence of steps that the matcher looks for among each key's events.
@@ -27,12 +27,12 @@ pub struct Pattern {
 }
 
 /// What a pattern's matches are used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
     /// The matches go to the statement's output.
     Output,
-    /// The pattern fills the statement's lookup table `table` with the latest event for each value of the column `on`.
-    Lookup { table: usize, on: usize },
+    /// The pattern keeps the latest event for each value of `key`, for the statement's lookup with this index.
+    Lookup { lookup: usize, key: Vec<KeyPart> },
     /// The pattern finds the earlier events that the statement's `UNLESS PRECEDED BY` looks for.
     Precedent {
         /// How long each event is kept.
@@ -51,17 +51,6 @@ pub struct Unless {
     pub condition: Vec<Expr>,
     /// What `condition` reads of the run's first event.
     pub registers: Registers,
-}
-
-/// How the columns of one `LOOKUP` are appended to a member's events.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Attachment {
-    /// The index of the lookup among those of the statement.
-    pub table: usize,
-    /// The event's column whose value is looked up.
-    pub on: usize,
-    /// How many columns are appended.
-    pub width: usize,
 }
 
 impl Pattern {
@@ -104,17 +93,12 @@ impl Pattern {
         self.members.iter().any(Member::is_uncertain) || self.unless.as_deref().is_some_and(is_uncertain)
     }
 
-    /// Whether the pattern reads or writes its statement's side state: lookup tables, and the events kept for `UNLESS
+    /// Whether the pattern reads or writes its statement's side state: looked-up events, and the events kept for `UNLESS
     /// PRECEDED BY`.
     pub fn uses_side_state(&self) -> bool {
         self.purpose != Purpose::Output
             || self.unless.is_some()
             || self.members.iter().any(|member| !member.attachments.is_empty())
-    }
-
-    /// Whether the pattern fills the statement's lookup table of this index.
-    pub(crate) fn fills_table(&self, index: usize) -> bool {
-        matches!(self.purpose, Purpose::Lookup { table, .. } if table == index)
     }
 
     /// Whether every match is a single event, so that the pattern holds no runs.
@@ -183,8 +167,8 @@ pub struct Member {
     /// The stream. Its schema has the stream's own columns, and then those of each attachment.
     pub input: Input,
     pub attachments: Vec<Attachment>,
-    /// The indices of the `PARTITION BY` columns in this stream.
-    pub key: Vec<usize>,
+    /// The parts of `PARTITION BY` in this stream.
+    pub key: Vec<KeyPart>,
     /// The condition, split at its `AND`s.
     pub conjuncts: Vec<Expr>,
 }
@@ -209,7 +193,7 @@ impl Member {
     /// Whether the event with these values belongs to `key`.
     #[inline]
     pub fn has_key(&self, values: &[Value], key: &[Value]) -> bool {
-        self.key.iter().zip(key).all(|(&column, value)| values[column] == *value)
+        self.key.iter().zip(key).all(|(part, value)| *part.value(values) == *value)
     }
 
     /// The stream's `DELAY`, or a delay of zero if it declares none.
@@ -221,10 +205,10 @@ impl Member {
     /// The key of the event with these values.
     #[inline]
     pub fn key_of(&self, values: &[Value]) -> Key {
-        match self.key[..] {
+        match &self.key[..] {
             [] => Key::new(),
-            [only] => Key::from_buf([values[only].clone()]),
-            _ => self.key.iter().map(|&column| values[column].clone()).collect(),
+            [only] => Key::from_buf([only.value(values).into_owned()]),
+            parts => parts.iter().map(|part| part.value(values).into_owned()).collect(),
         }
     }
 }

@@ -10,20 +10,17 @@ use super::Pattern;
 pub struct ReadColumns(Box<[(StreamId, usize)]>);
 
 impl ReadColumns {
-    /// `named` has the columns that the statement's text names. A lookup's are counted as its table's, and its
-    /// `ON` column is added.
-    pub(crate) fn new(mut named: Vec<(StreamId, usize)>, patterns: &[Pattern]) -> Self {
+    /// `named` has the columns that the statement's text names. A lookup's are counted as those of its stream, which is
+    /// in `looked_up`.
+    pub(crate) fn new(mut named: Vec<(StreamId, usize)>, patterns: &[Pattern], looked_up: &[StreamId]) -> Self {
         for member in patterns.iter().flat_map(|pattern| &pattern.members) {
             let stream = member.input.id;
             let mut start = member.width();
             for attachment in &member.attachments {
-                let table = patterns.iter().find(|pattern| pattern.fills_table(attachment.table));
-                let table = table.expect("each lookup has a pattern").members[0].input.id;
                 let attached = start..start + attachment.width;
                 for read in named.iter_mut().filter(|(id, column)| *id == stream && attached.contains(column)) {
-                    *read = (table, read.1 - start);
+                    *read = (looked_up[attachment.lookup], read.1 - start);
                 }
-                named.push((stream, attachment.on));
                 start = attached.end;
             }
         }

@@ -162,27 +162,47 @@ pub(crate) struct Clauses {
     pub(crate) first_step_hash: u64,
 }
 
-/// One column of `PARTITION BY`, such as `a.id = order_id`. It has at least one pair of an optional step alias and the
-/// column's name.
-#[derive(Debug)]
-pub(crate) struct KeyPart(pub(crate) Vec<(Option<Name>, Name)>);
+/// A column or an expression in a key.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyExpr {
+    pub(crate) node: ExprNode,
+    /// The first column that it reads.
+    pub(crate) first_column: Name,
+    pub(crate) text: Text,
+    /// A stable hash of its tokens, without any alias.
+    pub(crate) token_hash: u64,
+}
 
-impl KeyPart {
-    /// The first of the names, which is the column's name in a row.
-    pub(crate) fn name(&self) -> &Name {
-        &self.0[0].1
+impl KeyExpr {
+    pub(crate) fn is_column(&self) -> bool {
+        matches!(self.node.kind, ExprKind::Column { .. })
     }
 }
 
-/// `LOOKUP stream label ON event_column = lookup_column`.
+/// One part of `PARTITION BY`, such as `a.id = order_id`.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyPart {
+    /// The part as each step has it. There is at least one.
+    pub(crate) forms: Vec<KeyExpr>,
+    /// The name after `AS`.
+    pub(crate) given_name: Option<Name>,
+}
+
+impl KeyPart {
+    /// The part's name in a row.
+    pub(crate) fn name(&self) -> &Name {
+        self.given_name.as_ref().unwrap_or(&self.forms[0].first_column)
+    }
+}
+
+/// `LOOKUP stream label ON event_side = lookup_side, ...`.
 #[derive(Debug)]
 pub(crate) struct LookupDecl {
     pub(crate) stream: Name,
     /// The alias, or else the stream's name.
     pub(crate) label: Name,
-    pub(crate) event_column: Name,
-    /// The same as `event_column`, if only one name was written.
-    pub(crate) lookup_column: Name,
+    pub(crate) event_key: Vec<KeyExpr>,
+    pub(crate) lookup_key: Vec<KeyExpr>,
 }
 
 /// What `INTO` sends rows to.
@@ -386,6 +406,13 @@ impl ExprNode {
     /// A node with the same span that reads the bare column `text` instead.
     pub(crate) fn renamed(&self, text: Text) -> Self {
         Self { kind: ExprKind::Column { alias: None, name: Name { text, span: self.span } }, ..self.clone() }
+    }
+
+    pub(crate) fn columns(&self) -> Vec<&Name> {
+        match &self.kind {
+            ExprKind::Column { name, .. } => vec![name],
+            _ => self.operands.iter().flat_map(Self::columns).collect(),
+        }
     }
 
     pub(crate) fn first_alias(&self) -> Option<&Name> {

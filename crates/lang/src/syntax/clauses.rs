@@ -2,7 +2,7 @@
 
 use surmise_event::Value;
 
-use super::ast::{Clauses, Destination, KeyPart, LookupDecl};
+use super::ast::{Clauses, Destination, KeyExpr, KeyPart, LookupDecl, Name, Spanned};
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use super::{check_column_count, over_limit};
@@ -13,6 +13,8 @@ use crate::plan::StatementBudget;
 impl Parser<'_, '_> {
     /// Parses one shared clause into `clauses`, if one comes next. Returns whether it did.
     pub(super) fn shared_clause(&mut self, clauses: &mut Clauses) -> Result<bool> {
+        let start = self.position();
+        let changes_no_row = ["START", "INTO", "BUDGET"].iter().any(|word| self.next_is(word));
         if self.eat("PARTITION") {
             self.parse_once(&mut clauses.key, |parser| {
                 parser.expect_word("BY")?;
@@ -45,23 +47,38 @@ impl Parser<'_, '_> {
         } else {
             return Ok(false);
         }
+        if changes_no_row {
+            self.inert_tokens.push(start..self.position());
+        }
         Ok(true)
     }
 
-    /// Parses one column of `PARTITION BY`, with any other names for it after `=`.
-    fn key_part(&mut self) -> Result<KeyPart> {
-        let mut names = Vec::new();
-        while names.is_empty() || self.eat("=") {
-            if names.len() > limits::MAX_MEMBERS {
-                return Err(over_limit(self.span(), "too many names for one key column", limits::MAX_MEMBERS));
-            }
-            let name = self.name("a column's name")?;
-            names.push(if self.eat(".") { (Some(name), self.any_name("a column's name")?) } else { (None, name) });
+    /// Parses a column, or an expression over columns.
+    fn key_expr(&mut self) -> Result<KeyExpr> {
+        if !self.is_name_at(0) && !self.next_is("(") && !self.next_is("CASE") {
+            self.name("a column's name")?;
         }
-        Ok(KeyPart(names))
+        let start = self.position();
+        let Spanned { value: node, span } = self.spanned(Self::side_of_equality)?;
+        let first_column = node.columns().first().map(|&name| name.clone());
+        let first_column = first_column.ok_or_else(|| Diagnostic::error(span, "a key must read a column"))?;
+        Ok(KeyExpr { node, first_column, text: self.text(span).into(), token_hash: self.hash_unqualified_since(start) })
     }
 
-    /// Parses `LOOKUP stream [alias] ON column [= column]`.
+    /// Parses one part of `PARTITION BY`, with any other forms of it after `=`.
+    fn key_part(&mut self) -> Result<KeyPart> {
+        let mut forms = Vec::new();
+        while forms.is_empty() || self.eat("=") {
+            if forms.len() > limits::MAX_MEMBERS {
+                return Err(over_limit(self.span(), "too many names for one key column", limits::MAX_MEMBERS));
+            }
+            forms.push(self.key_expr()?);
+        }
+        let given_name = if self.eat("AS") { Some(self.any_name("a name for the key")?) } else { None };
+        Ok(KeyPart { forms, given_name })
+    }
+
+    /// Parses `LOOKUP stream [alias] ON key [= key]`, with any further pairs after a comma or `AND`.
     pub(super) fn lookup(&mut self, clauses: &mut Clauses) -> Result<()> {
         self.expect_word("LOOKUP")?;
         if clauses.lookups.len() == limits::MAX_LOOKUPS {
@@ -70,16 +87,27 @@ impl Parser<'_, '_> {
         let stream = self.name("a stream's name")?;
         let label = if self.eat("AS") || !self.next_is("ON") { self.name("an alias")? } else { stream.clone() };
         self.expect_word("ON")?;
-        let event_column = self.name("a column's name")?;
-        let has_lookup_column = self.eat("=");
-        let lookup_column = if has_lookup_column { self.name("a column's name")? } else { event_column.clone() };
-        if self.next_is(".") {
-            return Err(self.unexpected("a clause or `;`").help(
-                "ON takes bare names: the event's column, and then `= column` if the lookup has another name for it",
-            ));
+        let mut pairs = Vec::new();
+        while pairs.is_empty() || self.eat(",") || self.eat("AND") {
+            pairs.push(self.lookup_pair(&label)?);
+            check_column_count(pairs.len(), self.last_span(), "too many key columns")?;
         }
-        clauses.lookups.push(LookupDecl { stream, label, event_column, lookup_column });
+        let (event_key, lookup_key) = pairs.into_iter().unzip();
+        clauses.lookups.push(LookupDecl { stream, label, event_key, lookup_key });
         Ok(())
+    }
+
+    /// Returns the event's side and then the lookup's. The event's is written first, unless the first names `label`.
+    fn lookup_pair(&mut self, label: &Name) -> Result<(KeyExpr, KeyExpr)> {
+        let first = self.key_expr()?;
+        let second = if self.eat("=") { self.key_expr()? } else { first.clone() };
+        let is_of_lookup = |side: &KeyExpr| side.node.find_alias(&|alias| alias == label).is_some();
+        match (is_of_lookup(&first), is_of_lookup(&second)) {
+            (true, true) => Err(Diagnostic::error(first.node.span, "this does not say what the event looks up")
+                .help(format!("write the event's column, and then the lookup's: ON column = {}", first.text))),
+            (true, false) => Ok((second, first)),
+            (false, _) => Ok((first, second)),
+        }
     }
 
     /// Whether a `LOOKUP` clause starts `distance` tokens ahead. Elsewhere the word is an ordinary name.

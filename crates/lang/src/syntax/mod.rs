@@ -15,11 +15,12 @@ mod stream;
 mod subscription;
 pub(crate) mod timing;
 
-use surmise_event::Text;
+use std::collections::HashMap;
+
+use surmise_event::{Text, fold_case};
 
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::limits;
-use crate::plan::Start;
 use ast::{Name, StatementDecl};
 pub(crate) use expression::inet_literal;
 use lexer::{Lexer, TokenKind};
@@ -35,12 +36,18 @@ pub struct Parsed<'a> {
     pub(crate) body: StatementDecl,
     /// A stable hash of the tokens after the name, which goes into the statement's fingerprint.
     pub(crate) token_hash: u64,
+    /// The same without the clauses that change no row.
+    pub(crate) effective_token_hash: u64,
     replaces: bool,
 }
 
 impl Parsed<'_> {
     pub fn name(&self) -> &str {
         &self.name.text
+    }
+
+    pub fn text(&self) -> &str {
+        self.text
     }
 
     pub fn name_span(&self) -> Span {
@@ -52,9 +59,12 @@ impl Parsed<'_> {
         self.replaces
     }
 
-    /// The query's `START FROM`, unless that is `NOW` or is left out.
-    pub fn replays_from(&self) -> Option<Start> {
-        self.body.clauses()?.start.filter(|&start| start != Start::Now)
+    /// If the statement is a stream, puts the columns with these names first, in this order.
+    pub fn put_columns_first<'n>(&mut self, names: impl Iterator<Item = &'n str>) {
+        let StatementDecl::Stream(stream) = &mut self.body else { return };
+        let ranks: HashMap<_, usize> = names.map(fold_case).zip(0..).collect();
+        let rank = |column: &ast::ColumnDecl| ranks.get(&fold_case(&column.name.text)).copied().unwrap_or(usize::MAX);
+        stream.columns.sort_by_cached_key(rank);
     }
 
     /// The names of the streams that the statement reads.
@@ -107,7 +117,9 @@ fn statement<'a>(mut parser: Parser<'a, '_>, name_so_far: &mut Option<Text>) -> 
     }
     let text = parser.text(start.to(parser.last_span()));
     let token_hash = parser.hash_tokens_since(body_start);
-    Ok(Parsed { name, text, body, token_hash, replaces })
+    let effective_token_hash =
+        if parser.inert_tokens.is_empty() { token_hash } else { parser.hash_effective_tokens_since(body_start) };
+    Ok(Parsed { name, text, body, token_hash, effective_token_hash, replaces })
 }
 
 fn over_limit(span: Span, what: &str, limit: impl std::fmt::Display) -> Diagnostic {

@@ -1,6 +1,8 @@
 //! The recursive-descent parser's position in one statement, and the primitives that the grammar is built from.
 //! The other files of `syntax` add the grammar as further methods of [`Parser`].
 
+use std::ops::Range;
+
 use surmise_event::{Duration, StableHasher, Text, Type, Value, parse_prefixed_int};
 
 use super::ast::{Name, Spanned};
@@ -46,11 +48,13 @@ pub(super) struct Parser<'a, 't> {
     pub(super) nesting: usize,
     /// How many terms the statement's expressions have so far.
     pub(super) terms: usize,
+    /// The positions of the clauses that change no row.
+    pub(super) inert_tokens: Vec<Range<usize>>,
 }
 
 impl<'a, 't> Parser<'a, 't> {
     pub(super) fn new(source: &'a str, tokens: &'t [Token]) -> Self {
-        Self { source, tokens, position: 0, nesting: 0, terms: 0 }
+        Self { source, tokens, position: 0, nesting: 0, terms: 0, inert_tokens: Vec::new() }
     }
 
     pub(super) fn position(&self) -> usize {
@@ -309,8 +313,23 @@ impl<'a, 't> Parser<'a, 't> {
     /// A stable hash of the tokens consumed since position `start`. It ignores spacing, comments and the letter case of
     /// bare words. Row ids and placement depend on it, so it must never change.
     pub(super) fn hash_tokens_since(&self, start: usize) -> u64 {
+        self.hash_tokens(start..self.position)
+    }
+
+    /// As `hash_tokens_since`, but without the clauses that change no row.
+    pub(super) fn hash_effective_tokens_since(&self, start: usize) -> u64 {
+        self.hash_tokens((start..self.position).filter(|index| !self.inert_tokens.iter().any(|it| it.contains(index))))
+    }
+
+    /// As `hash_tokens_since`, but without the aliases that qualify columns.
+    pub(super) fn hash_unqualified_since(&self, start: usize) -> u64 {
+        let is_dot = |index: usize| self.text(self.tokens[index].span) == ".";
+        self.hash_tokens((start..self.position).filter(|&index| !is_dot(index) && !is_dot(index + 1)))
+    }
+
+    fn hash_tokens(&self, positions: impl Iterator<Item = usize>) -> u64 {
         let mut hasher = StableHasher::default();
-        for token in &self.tokens[start..self.position] {
+        for token in positions.map(|index| &self.tokens[index]) {
             match token.kind {
                 TokenKind::Word => hasher.name(self.text(token.span)),
                 _ => hasher.text(self.text(token.span)),

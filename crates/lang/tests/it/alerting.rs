@@ -16,7 +16,6 @@ fn a_misplaced_form_is_explained() {
         ("SELECT * FROM quotes WHERE price > 1 PARTITION BY symbol »FOR 5m", "found `FOR`", "right after its step"),
         ("SELECT * FROM quotes UNLESS PRECEDED BY probes »WITHIN 5m", "FOR", "how far back"),
         ("SELECT * FROM quotes LOOKUP probes p ON »symbl", "no column `symbl`", "`symbol`"),
-        ("SELECT * FROM quotes q LOOKUP probes p ON q».symbol = p.symbol", "found `.`", "bare names"),
         ("SELECT PERCENTILE(price, »99) AS p FROM quotes WINDOW TUMBLE(1m)", "from 0 to 1", "0.99"),
     ] {
         says(&subscription(body), message, help);

@@ -127,12 +127,12 @@ impl Archive for EmbeddedLog {
         true
     }
 
-    fn expire(&self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
+    fn expire(&self, retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError> {
         self.store.notifiers.remove_dropped();
         let expired = self.store.receipts.lock().expire(crate::receipts::now());
         self.store.write(|tables| {
             tables.remove_receipts(&expired)?;
-            tables.expire(retention, first_unread)
+            tables.expire(retention, may_remove)
         })
     }
 }

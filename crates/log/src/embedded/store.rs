@@ -198,7 +198,11 @@ impl Store {
                 let (_, _, last_offset) = key.value();
                 let numbered = (last_offset + 1 - count..).zip(Batch::records_in(&records));
                 for (offset, bytes) in numbered.filter(|(offset, _)| *offset >= from) {
-                    fetched.push(offset, time, Some(bytes));
+                    fetched.push(
+                        offset,
+                        time,
+                        Some(bytes).filter(|bytes| !bytes.is_empty() || key_and_headers.is_empty()),
+                    );
                     if !key_and_headers.is_empty() {
                         fetched.push_key_and_headers(key_and_headers.key(), key_and_headers.headers());
                     }
@@ -208,9 +212,11 @@ impl Store {
                     }
                 }
                 if fetched.byte_len() >= max_bytes {
-                    break;
+                    return Ok(fetched);
                 }
             }
+            // The last offsets may have been compacted away.
+            fetched.next_offset = fetched.next_offset.max(fetched.retained.end);
             Ok(fetched)
         })
     }

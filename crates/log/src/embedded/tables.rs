@@ -32,14 +32,16 @@ pub(super) const METADATA: TableDefinition<'_, StoredMetadataKey, &[u8]> = Table
 pub(super) const RECEIPTS: TableDefinition<'_, ReceiptId, ReceiptValue> = TableDefinition::new("receipts");
 /// The chunks that are subject to retention, numbered in order of commit, so that retention need not visit every topic.
 const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
-/// Named numbers: the format, the grid size, and the bytes that count against retention.
+/// Named numbers: the format, the grid size, the bytes that count against retention, and how far each topic has been
+/// compacted.
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 
 /// About what an entry of [`ARRIVALS`] takes on disk.
 const ARRIVAL_BYTES: u64 = 64;
 /// The prefix of a compressed chunk. A plain chunk starts with a record's length, and no record is this long.
 const COMPRESSED_PREFIX: &[u8] = &[0xff; 4];
-/// The prefix of a chunk whose records have a key or headers. Those come next, framed as a record is.
+/// The prefix of a chunk whose records have a key or headers. Those come next, framed as a record is. An empty
+/// record in such a chunk is a tombstone.
 const HEADERS_PREFIX: &[u8] = &[0xfe, 0xff, 0xff, 0xff];
 
 /// Splits a chunk into the key and headers of its records, and the rest.
@@ -100,6 +102,12 @@ pub(super) fn first_offset_at_time(
 /// The offsets that the topic still has.
 pub(super) fn retained(bounds: &impl ReadableTable<TopicKey, (u64, u64)>, topic: &Topic) -> Result<Range<u64>, Error> {
     Ok(bounds.get(topic_key(topic))?.map(|bounds| bounds.value()).map_or(0..0, |(start, end)| start..end))
+}
+
+/// The name in [`COUNTS`] of the offset before which the topic has only records that a compaction has kept.
+fn compaction_name(topic: &Topic) -> String {
+    let (kind, id) = topic_key(topic);
+    format!("compacted {kind} {id}")
 }
 
 /// Estimates what a chunk takes on disk. Small chunks share pages that are half full, and redb rounds large ones up.
@@ -185,7 +193,9 @@ impl<'t> Tables<'t> {
                 self.metadata.remove(key.to_stored())?;
             }
             Operation::Trim(topic, before) => self.trim(topic, *before)?,
+            Operation::Compact(topic, before, kept) => self.compact(topic, *before, kept)?,
             Operation::Delete(topic) => {
+                self.counts.remove(compaction_name(topic).as_str())?;
                 self.trim(topic, u64::MAX)?;
                 self.bounds.remove(topic_key(topic))?;
             }
@@ -224,11 +234,12 @@ impl<'t> Tables<'t> {
         Ok(())
     }
 
-    /// Removes the chunks whose records are all before the offset `before`.
+    /// Removes the chunks whose records are all before the offset `before`, except for what a compaction has kept.
     fn trim(&mut self, topic: &Topic, before: u64) -> Result<(), Error> {
         let (kind, id) = topic_key(topic);
+        let compacted = self.counts.get(compaction_name(topic).as_str())?.map_or(0, |offset| offset.value());
         let mut start = None;
-        for entry in self.chunks.extract_if((kind, id, 0)..(kind, id, before), |_, _| true)? {
+        for entry in self.chunks.extract_if((kind, id, compacted)..(kind, id, before.max(compacted)), |_, _| true)? {
             let (key, value) = entry?;
             start = Some(key.value().2 + 1);
             if topic.expires() {
@@ -236,16 +247,52 @@ impl<'t> Tables<'t> {
                 self.retained_bytes -= disk_bytes(records);
             }
         }
-        if let Some(start) = start {
+        if let Some(start) = start.filter(|_| compacted == 0) {
             let end = retained(&self.bounds, topic)?.end;
             self.bounds.insert((kind, id), (start, end))?;
         }
         Ok(())
     }
 
-    /// Removes the oldest chunks until `retention` is met, but skips those with a record at or after their topic's
-    /// `first_unread` offset. Returns the bytes that remain.
-    pub(super) fn expire(&mut self, retention: Retention, first_unread: &dyn Fn(&Topic) -> u64) -> Result<u64, Error> {
+    /// Replaces each chunk that ends before the offset `before` with one for each run of its `kept` records.
+    fn compact(&mut self, topic: &Topic, before: u64, kept: &[u64]) -> Result<(), Error> {
+        let (kind, id) = topic_key(topic);
+        let mut next = 0;
+        loop {
+            let found = self.chunks.range((kind, id, next)..(kind, id, before.max(next)))?.next().transpose()?;
+            let owned =
+                found.map(|(key, value)| (key.value().2, value.value().0, value.value().1, value.value().2.to_vec()));
+            let Some((last, time, count, chunk)) = owned else { break };
+            next = last + 1;
+            let kept = &kept
+                [kept.partition_point(|&offset| offset < next - count)..kept.partition_point(|&offset| offset < next)];
+            if kept.len() as u64 == count {
+                continue;
+            }
+            self.chunks.remove((kind, id, last))?;
+            self.retained_bytes -= disk_bytes(&chunk);
+            let (_, stored) = split_headers(&chunk);
+            let records = inflated(stored)?;
+            let records = Vec::from_iter(Batch::records_in(&records));
+            for run in kept.chunk_by(|a, b| a + 1 == *b) {
+                let mut batch = Batch::default();
+                run.iter().for_each(|offset| batch.push(records[(offset + count - next) as usize]));
+                let smaller = [&chunk[..chunk.len() - stored.len()], batch.bytes()].concat();
+                self.chunks.insert((kind, id, run[run.len() - 1]), (time, batch.len(), &smaller[..]))?;
+                self.retained_bytes += disk_bytes(&smaller);
+            }
+        }
+        let name = compaction_name(topic);
+        let earlier = self.counts.get(name.as_str())?.map_or(0, |offset| offset.value());
+        if next > earlier { self.set_count(&name, next) } else { Ok(()) }
+    }
+
+    /// As [`crate::Archive::expire`].
+    pub(super) fn expire(
+        &mut self,
+        retention: Retention,
+        may_remove: &mut dyn FnMut(&Topic, u64) -> bool,
+    ) -> Result<u64, Error> {
         let mut next = 0;
         loop {
             let oldest = self
@@ -261,7 +308,7 @@ impl<'t> Tables<'t> {
             };
             let topic = expiring_topic(chunk);
             let (_, _, last_offset) = chunk;
-            if last_offset < first_unread(&topic) {
+            if may_remove(&topic, last_offset + 1) {
                 self.trim(&topic, last_offset + 1)?;
                 self.arrivals.remove(number)?;
                 self.retained_bytes -= ARRIVAL_BYTES;

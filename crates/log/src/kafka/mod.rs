@@ -41,7 +41,7 @@ use feed::KafkaReader;
 use layout::{Layout, encode_metadata_key};
 use metadata_follower::MetadataFollower;
 use mirror::Mirror;
-pub use peek::latest_records;
+pub use peek::{TopicReader, latest_records};
 use receipts::KafkaReceipts;
 pub use settings::KafkaSettings;
 use shared_reads::SharedReads;
@@ -236,7 +236,7 @@ impl Archive for KafkaLog {
     }
 
     /// Does nothing, since the brokers apply retention.
-    fn expire(&self, _: Retention, _: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError> {
+    fn expire(&self, _: Retention, _: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError> {
         Ok(0)
     }
 }

@@ -1,19 +1,74 @@
-//! Samples the latest records of any Kafka topic, for `surmise infer`. It needs no Surmise cluster and writes nothing.
+//! Reads any Kafka topic, for `surmise infer` and `surmise run`. It needs no Surmise cluster and writes nothing.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::client::unavailable;
+use super::client::{KafkaContext, unavailable};
 use super::feed::push;
 use super::settings::without_value;
+use super::shared_reads::Wanted;
 use crate::{Fetched, LogError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 64 << 20;
+
+/// Reads the committed records of topics at any offset, and joins no consumer group.
+pub struct TopicReader(BaseConsumer<KafkaContext>);
+
+impl TopicReader {
+    /// `options` are librdkafka's settings.
+    pub fn connect(brokers: &str, options: &[(String, String)]) -> Result<Self, LogError> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", brokers).set("group.id", "surmise.readers").set("fetch.wait.max.ms", "10");
+        config.extend(options.iter().cloned());
+        config
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("auto.offset.reset", "earliest");
+        config.create_with_context(KafkaContext::default()).map(Self).map_err(|error| match error {
+            KafkaError::ClientConfig(_, cause, key, value) => {
+                let cause = without_value(&cause, &value);
+                LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
+            }
+            other => unavailable(other),
+        })
+    }
+
+    fn partition_count(&self, topic: &str) -> Result<usize, LogError> {
+        let metadata = self.0.fetch_metadata(Some(topic), TIMEOUT).map_err(unavailable)?;
+        let count = metadata.topics().iter().map(|topic| topic.partitions().len()).sum();
+        (count > 0)
+            .then_some(count)
+            .ok_or_else(|| LogError::Store(format!("there is no topic {topic}, or it may not be read")))
+    }
+
+    /// For each partition, the offsets from its first record at or after the time `from` to the first at or after
+    /// `until`. Times are in microseconds since the epoch, and `None` is the partition's start or end.
+    pub fn ranges(&self, topic: &str, from: Option<i64>, until: Option<i64>) -> Result<Vec<Range<u64>>, LogError> {
+        let range_of = |partition| {
+            let (start, end) = self.0.fetch_watermarks(topic, partition, TIMEOUT)?;
+            let offset_at = |micros: i64| {
+                let mut list = TopicPartitionList::new();
+                list.add_partition_offset(topic, partition, Offset::Offset(micros.max(0) / 1_000))?;
+                let found = self.0.offsets_for_times(list, TIMEOUT)?.elements()[0].offset();
+                Ok::<_, KafkaError>(if let Offset::Offset(offset) = found { offset.min(end) } else { end })
+            };
+            Ok(from.map_or(Ok(start), offset_at)? as u64..until.map_or(Ok(end), offset_at)? as u64)
+        };
+        (0..self.partition_count(topic)? as i32).map(range_of).collect::<Result<_, KafkaError>>().map_err(unavailable)
+    }
+
+    /// Reads some of the records at these offsets.
+    pub fn read(&self, topic: &str, partition: u32, offsets: Range<u64>) -> Result<Fetched, LogError> {
+        let topic_partition = &(topic.into(), partition as i32);
+        Wanted { topic_partition, from: offsets.start, end: offsets.end }.fetch(&self.0, TIMEOUT)
+    }
+}
 
 /// Returns about `target_count` of the topic's latest records, drawn from all partitions. Stops early at a limit of
 /// time or size. `options` are librdkafka's settings.
@@ -23,23 +78,9 @@ pub fn latest_records(
     topic: &str,
     target_count: usize,
 ) -> Result<Fetched, LogError> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", brokers).set("group.id", "surmise.readers");
-    config.extend(options.iter().cloned());
-    config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
-    let consumer: BaseConsumer = config.create().map_err(|error| match error {
-        KafkaError::ClientConfig(_, cause, key, value) => {
-            let cause = without_value(&cause, &value);
-            LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
-        }
-        other => unavailable(other),
-    })?;
-    let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).map_err(unavailable)?;
-    let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
-    let mut unfinished: BTreeSet<_> = partitions.map(|partition| partition.id()).collect();
-    if unfinished.is_empty() {
-        return Err(LogError::Store(format!("there is no topic {topic}, or it may not be read")));
-    }
+    let reader = TopicReader::connect(brokers, options)?;
+    let consumer = &reader.0;
+    let mut unfinished = BTreeSet::from_iter(0..reader.partition_count(topic)? as i32);
     let mut assignment = TopicPartitionList::new();
     let per_partition = target_count.div_ceil(unfinished.len()).max(target_count / 10) as i64;
     for &partition in &unfinished {

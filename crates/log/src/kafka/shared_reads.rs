@@ -43,11 +43,11 @@ pub(super) struct SharedReads {
 }
 
 /// The offsets of one partition that a fetch is for.
-struct Wanted<'a> {
-    topic_partition: &'a TopicPartition,
-    from: u64,
+pub(super) struct Wanted<'a> {
+    pub(super) topic_partition: &'a TopicPartition,
+    pub(super) from: u64,
     /// The last stable offset, as the broker gave it before the fetch.
-    end: u64,
+    pub(super) end: u64,
 }
 
 impl SharedReads {
@@ -114,7 +114,7 @@ impl SharedReads {
 
 impl Wanted<'_> {
     /// Fetches at least one offset. After an error the consumer must not be used again.
-    fn fetch(&self, consumer: &BaseConsumer<KafkaContext>, timeout: Duration) -> Result<Fetched, LogError> {
+    pub(super) fn fetch(&self, consumer: &BaseConsumer<KafkaContext>, timeout: Duration) -> Result<Fetched, LogError> {
         let (topic, partition) = self.topic_partition;
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, *partition, Offset::Offset(self.from as i64)).map_err(unavailable)?;

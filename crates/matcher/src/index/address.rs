@@ -3,30 +3,64 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use surmise_event::Value;
+use surmise_event::{Formula, Value};
+use surmise_lang::plan::{KeyPart, Pattern};
 
 /// An address is the wrapping sum of one hash for each column, so the parts that come from a subscription's constants
 /// and from a run can be computed separately.
 #[derive(Clone, Default)]
-pub(crate) struct AddressHasher(RandomState);
+pub(crate) struct AddressHasher {
+    state: RandomState,
+    /// The expressions in the patterns' keys, each with its number of users. An expression's id stands for a column.
+    formulas: HashMap<usize, (Formula, isize)>,
+}
 
 impl AddressHasher {
     /// One column's part of an address.
     #[inline(always)]
     pub(crate) fn part(&self, column: usize, value: &Value) -> u64 {
-        let Value::Text(text) = value else { return self.0.hash_one((column, value)) };
-        let mut hasher = self.0.build_hasher();
+        let Value::Text(text) = value else { return self.state.hash_one((column, value)) };
+        let mut hasher = self.state.build_hasher();
         hasher.write(text.as_bytes());
         hasher.write_usize(column);
         hasher.finish()
     }
 
-    /// The address of an event's values. A column may be missing, since a deleted statement's runs can outlive it.
+    /// Counts the expressions in a pattern's keys in (1) or out (-1).
+    pub(crate) fn count_keys(&mut self, pattern: &Pattern, delta: isize) {
+        for part in pattern.members.iter().flat_map(|member| &member.key) {
+            let KeyPart::Computed(computed) = part else { continue };
+            let (_, users) = self.formulas.entry(part.id()).or_insert_with(|| (computed.formula.clone(), 0));
+            *users += delta;
+            if *users == 0 {
+                self.formulas.remove(&part.id());
+            }
+        }
+    }
+
+    /// One column's part of an event's address.
+    #[inline(always)]
+    fn part_of(&self, column: usize, values: &[Value]) -> u64 {
+        values.get(column).map_or_else(|| self.computed_part(column, values), |value| self.part(column, value))
+    }
+
+    /// A column may be missing, since a deleted statement's runs can outlive it.
+    #[inline(never)]
+    fn computed_part(&self, id: usize, values: &[Value]) -> u64 {
+        match self.formulas.get(&id) {
+            Some((formula, _)) if formula.inputs().iter().all(|&column| column < values.len()) => {
+                self.part(id, &formula.evaluate(values))
+            }
+            _ => 0,
+        }
+    }
+
+    /// The address of an event's values.
     #[inline(always)]
     pub(crate) fn of(&self, columns: &[usize], values: &[Value]) -> u64 {
-        let parts = columns.iter().filter_map(|&column| Some(self.part(column, values.get(column)?)));
-        parts.fold(0, u64::wrapping_add)
+        columns.iter().map(|&column| self.part_of(column, values)).fold(0, u64::wrapping_add)
     }
 }
 
@@ -57,7 +91,7 @@ impl Addresses {
         self.all.resize(start + events.len(), 0);
         for &column in columns {
             for (address, values) in self.all[start..].iter_mut().zip(events) {
-                *address = address.wrapping_add(values.get(column).map_or(0, |value| hasher.part(column, value)));
+                *address = address.wrapping_add(hasher.part_of(column, values));
             }
         }
         start

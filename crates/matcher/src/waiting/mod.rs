@@ -83,8 +83,8 @@ impl Waiting {
         let awaited = &automaton.conditions[condition];
         let scope = Scope { constants: &subscriber.constants, slots: &run.data.registers, ..Scope::default() };
         let mut run_hash = 0_u64;
-        for (column, value) in automaton.pattern.members[awaited.member].key.iter().zip(&run.data.key) {
-            run_hash = run_hash.wrapping_add(hasher.part(*column, value));
+        for (part, value) in automaton.pattern.members[awaited.member].key.iter().zip(&run.data.key) {
+            run_hash = run_hash.wrapping_add(hasher.part(part.id(), value));
         }
         for (column, value) in &awaited.joins {
             run_hash = run_hash.wrapping_add(hasher.part(*column, &value.operand(&scope)));

@@ -2,7 +2,7 @@
 //! asked for.
 //!
 //! It checks each change, writes it to the catalog log, and replies once it has read the entry back as accepted. If
-//! another node's entry came first, it checks the change again. When most of the log is obsolete, it writes a
+//! another node's entry came first, it checks the change again. On the coordinator's node it also moves catch-ups on. When most of the log is obsolete, it writes a
 //! checkpoint and trims the log.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use surmise_access::{Caller, Role as CallerRole};
-use surmise_dataflow::{CELL_POSITIONS, FeedHandle, Io, NodeError, Now, Pending, Role, Worker};
+use surmise_dataflow::{CELL_POSITIONS, FeedHandle, Io, NodeError, Now, Pending, Role, Worker, due_steps};
 use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
 use surmise_lang::Diagnostic;
 use surmise_log::{OffsetSpec, Operation, Topic};
@@ -28,6 +28,8 @@ const MAX_NAMES_PER_AUDIT_LINE: usize = 1_000;
 pub struct CreateOutcome {
     pub outcomes: Vec<(Arc<Statement>, Outcome)>,
     pub warnings: Vec<Diagnostic>,
+    /// `None` if nothing has changed.
+    pub(crate) change: Option<Arc<Change>>,
 }
 
 /// What can be done to a statement by its name.
@@ -116,8 +118,8 @@ fn resume(
 pub(crate) enum ChangeRequest {
     /// Creates the statements of this CEPSL text.
     Create(Arc<str>, Caller, oneshot::Sender<Result<CreateOutcome, Refusal>>),
-    /// Applies an action to the statement with this name.
-    Act(Action, String, Caller, oneshot::Sender<ActionOutcome>),
+    /// Applies an action to the statement with this name. The reply has the change, if one was made.
+    Act(Action, String, Caller, oneshot::Sender<(ActionOutcome, Option<Arc<Change>>)>),
 }
 
 impl ChangeRequest {
@@ -156,7 +158,7 @@ pub(crate) struct CatalogManager {
     /// The entry that has been written and not yet read back.
     pending: Option<PendingEntry>,
     /// The request that `pending` serves, and for a create, the reply to send if the entry is accepted. `None` if the
-    /// entry is a checkpoint or a suspension.
+    /// entry is the node's own.
     pending_request: Option<(ChangeRequest, Option<CreateOutcome>)>,
     suspensions: SuspensionFinder,
 }
@@ -169,7 +171,8 @@ impl CatalogManager {
             ChangeRequest::Create(source, caller, reply) => {
                 match catalog.propose_as(&source, &Author { caller: &caller, settings: &self.shared.settings }) {
                     Ok(proposal) => {
-                        let created = CreateOutcome { outcomes: proposal.outcomes, warnings: proposal.warnings };
+                        let created =
+                            CreateOutcome { outcomes: proposal.outcomes, warnings: proposal.warnings, change: None };
                         if !proposal.change.is_empty() {
                             self.pending_request = Some((ChangeRequest::Create(source, caller, reply), Some(created)));
                             return Some(proposal.change);
@@ -185,19 +188,24 @@ impl CatalogManager {
                         self.pending_request = Some((ChangeRequest::Act(action, name, caller, reply), None));
                         return Some(change);
                     }
-                    Err(outcome) => _ = reply.send(outcome),
+                    Err(outcome) => _ = reply.send((outcome, None)),
                 }
             }
         }
         None
     }
 
-    /// The next change to make. Suspensions come before requests.
+    /// The next change to make. Suspensions come first, then the steps of catch-ups, and then requests.
     fn next_change(&mut self) -> Result<Option<Change>, NodeError> {
         let catalog = self.shared.view.catalog.read();
         let suspensions = self.suspensions.find(&self.shared, &catalog);
         if !suspensions.is_empty() {
             return catalog.propose_statuses(suspensions).map(Some).map_err(NodeError::Damaged);
+        }
+        if self.shared.runs_coordinator()
+            && let Some(steps) = due_steps(&catalog, self.shared.metadata(), self.shared.task_slot_count())?
+        {
+            return Ok(Some(catalog.propose_steps(steps)));
         }
         drop(catalog);
         let request = self.requests.pop_front().filter(|request| !request.is_abandoned());
@@ -239,11 +247,11 @@ impl CatalogManager {
                     let changed = created.outcomes.iter().filter(|(_, outcome)| *outcome == wanted);
                     audit(&caller, action, changed.map(|(statement, _)| statement.name()));
                 }
-                _ = reply.send(Ok(created));
+                _ = reply.send(Ok(CreateOutcome { change: Some(pending.change), ..created }));
             }
             (ChangeRequest::Act(action, name, caller, reply), _) => {
                 audit(&caller, &format!("{action:?}").to_lowercase(), std::iter::once(name.as_str()));
-                _ = reply.send(ActionOutcome::Done);
+                _ = reply.send((ActionOutcome::Done, Some(pending.change)));
             }
             (ChangeRequest::Create(..), None) => {}
         }
@@ -254,9 +262,8 @@ impl CatalogManager {
     fn compact(&mut self) -> Result<Option<Operation>, NodeError> {
         let shared = &self.shared;
         let mut catalog_log = self.catalog_log.lock();
-        let runs_coordinator = || shared.actors().iter().any(|actor| actor.role == Role::Coordinator);
         let Some((keep_from, full_change)) = catalog_log.checkpoint.clone() else {
-            if !catalog_log.is_mostly_garbage() || !self.requests.is_empty() || !runs_coordinator() {
+            if !catalog_log.is_mostly_garbage() || !self.requests.is_empty() || !shared.runs_coordinator() {
                 return Ok(None);
             }
             let (pending, append) = catalog_log.prepare_checkpoint(&shared.view);
@@ -273,7 +280,7 @@ impl CatalogManager {
         }
         catalog_log.checkpoint = None;
         shared.view.history.lock().compact(full_change);
-        Ok(runs_coordinator().then_some(Operation::Trim(Topic::Catalog, keep_from)))
+        Ok(shared.runs_coordinator().then_some(Operation::Trim(Topic::Catalog, keep_from)))
     }
 }
 

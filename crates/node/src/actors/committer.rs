@@ -1,18 +1,17 @@
 //! The committer, which writes what is published through the API. Requests that arrive during one commit share the
 //! next. It also applies retention to a log that is on the node's own disk.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use surmise_dataflow::{Io, NodeError, Now, Pending, Refused, SOURCE_PLANS, Worker};
+use surmise_dataflow::{Io, NodeError, Now, Refused, Worker};
 use surmise_event::StreamId;
-use surmise_log::{LogError, Operation, Retention, Topic, Transaction};
+use surmise_log::{LogError, Operation, Topic, Transaction};
 use tokio::sync::oneshot;
 
+use super::retention::Retainer;
 use crate::shared::Shared;
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A step takes no further request once it has this many bytes, so that large requests do not add up to a transaction
 /// that times out.
 const MAX_STEP_BYTES: usize = 64 << 20;
@@ -40,29 +39,10 @@ pub(crate) struct Committer {
     pub(crate) waiting: VecDeque<CommitRequest>,
     /// The requests in the current transaction, in the order of their operations.
     in_flight: Vec<InFlight>,
-    expiry: Option<Pending<()>>,
-    last_expiry: Option<Instant>,
-    bytes_since_expiry: u64,
+    retainer: Retainer,
 }
 
 impl Committer {
-    /// For each source topic, the min offset that one of its streams has yet to read. Retention keeps the records from
-    /// there on.
-    fn unread_offsets(&self) -> Result<BTreeMap<Topic, u64>, NodeError> {
-        let log = &self.shared.log;
-        let mut unread = BTreeMap::new();
-        for (id, plan) in SOURCE_PLANS.all(log.metadata()) {
-            // A replay reads its original's topic. The source may be missing from this node's catalog, if it is very
-            // new or already deleted.
-            let original = self.shared.view.catalog.read().get(id).map_or(id, |source| source.original());
-            for progress in plan.all_progress(log.metadata(), id)? {
-                let min_offset = unread.entry(Topic::Source(original.0)).or_insert(u64::MAX);
-                *min_offset = progress.offset.min(*min_offset);
-            }
-        }
-        Ok(unread)
-    }
-
     /// Replaces each backlog of a source with `change(backlog, bytes)`, for the bytes that the transaction appends to
     /// that source.
     fn change_backlogs(&self, transaction: &Transaction, change: fn(u64, u64) -> u64) {
@@ -83,30 +63,6 @@ impl Committer {
             self.committed(now, io);
         }
     }
-
-    /// Removes the records that are past the retention limits, if that is due. Returns whether it is under way.
-    fn expire(&mut self, now: Now, io: &mut Io) -> Result<bool, NodeError> {
-        if let Some(expiry) = self.expiry.take_if(|expiry| expiry.is_answered()) {
-            expiry.get().transpose()?;
-            self.last_expiry = Some(now.steady);
-        }
-        let settings = &self.shared.settings;
-        let is_due =
-            now.is_past(self.last_expiry, EXPIRY_INTERVAL) || self.bytes_since_expiry > settings.retention_bytes / 16;
-        if is_due && self.expiry.is_none() && self.shared.log.capabilities().is_on_local_disk {
-            let unread = self.unread_offsets()?;
-            let before = now.wall.minus(settings.retention).micros();
-            let retention = Retention { before, max_bytes: settings.retention_bytes };
-            let shared = self.shared.clone();
-            self.bytes_since_expiry = 0;
-            self.expiry = Some(io.ask(move |_| {
-                let retained = shared.log.expire(retention, &|topic| unread.get(topic).copied().unwrap_or(u64::MAX))?;
-                shared.metrics.retained_bytes.set(retained as i64);
-                Ok(())
-            }));
-        }
-        Ok(self.expiry.is_some())
-    }
 }
 
 impl Worker for Committer {
@@ -118,15 +74,17 @@ impl Worker for Committer {
             shared: shared.clone(),
             waiting: VecDeque::new(),
             in_flight: Vec::new(),
-            expiry: None,
-            last_expiry: None,
-            bytes_since_expiry: 0,
+            retainer: Retainer::default(),
         }))
     }
 
     fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
         // Publishes wait for an expiry, which may be what makes room for them.
-        if io.is_committing() || self.expire(now, io)? {
+        if io.is_committing() || self.retainer.expire(&self.shared, now, io)? {
+            return Ok(());
+        }
+        if let Some(compaction) = self.retainer.compact(&self.shared, now, io)? {
+            io.commit(vec![compaction]);
             return Ok(());
         }
         let mut combined = Transaction::new();
@@ -144,7 +102,7 @@ impl Worker for Committer {
             self.in_flight.push(InFlight { operation_count: transaction.len(), _reservation: reservation, reply });
             combined.extend(transaction);
         }
-        self.bytes_since_expiry = self.bytes_since_expiry.saturating_add(bytes as u64);
+        self.retainer.bytes_since_expiry = self.retainer.bytes_since_expiry.saturating_add(bytes as u64);
         self.change_backlogs(&combined, u64::saturating_add);
         self.commit(combined, now, io);
         Ok(())

@@ -10,6 +10,7 @@ mod context;
 pub(crate) mod edge_controller;
 mod host;
 mod reports;
+mod retention;
 pub(crate) mod webhook_sink;
 
 pub(crate) use context::dataflow_context;

@@ -21,11 +21,7 @@ impl Node {
         let mut transaction = vec![
             COMPLETIONS.set(stream.id, &Completion { completeness, topic: source_of(stream).topic.clone(), ends }),
         ];
-        // Only a writer of the same scope can clear a record, so those of deleted streams go here. A later stream may only
-        // be missing from this node's catalog.
-        let stored = COMPLETIONS.all(self.shared.metadata()).into_iter().map(|(id, _)| id);
-        let deleted = stored.filter(|&id| id < stream.id && self.catalog().get(id).is_none());
-        transaction.extend(deleted.map(|id| COMPLETIONS.clear(id)));
+        transaction.extend(self.shared.clear_deleted(&COMPLETIONS, stream.id));
         self.commit(transaction).await
     }
 }

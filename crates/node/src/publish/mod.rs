@@ -6,6 +6,7 @@ mod body;
 mod budget;
 mod classifier;
 mod completion;
+mod entries;
 mod idempotency;
 mod partitioner;
 mod staging;
@@ -218,6 +219,8 @@ impl Node {
         let mut stats = shared.streams.entry(source.id).or_default();
         stats.rejected += reasons.len() as u64;
         stats.published.raise_to(watermarks);
+        drop((stats, reservation));
+        self.await_tables(&source).await;
         Ok(outcome)
     }
 }

@@ -10,7 +10,7 @@ use crate::shared::Shared;
 
 pub(super) struct TimelinessCheck {
     version: Version,
-    /// Empty if Surmise assigns the stream's times.
+    /// Empty if Surmise assigns the stream's times, or if the stream is only looked up.
     partitions: Vec<PartitionTime>,
     lateness: Option<Duration>,
     received: Timestamp,
@@ -24,7 +24,7 @@ pub(super) struct TimelinessCheck {
 impl TimelinessCheck {
     pub(super) fn new(shared: &Shared, stream: &Statement, received: Timestamp) -> Self {
         let mut partitions = Vec::new();
-        if !has_record_time(stream) {
+        if !has_record_time(stream) && !shared.view.column_readers.read().is_only_a_table(stream.id) {
             let plan = SOURCE_PLANS.get(shared.metadata(), stream.id).ok().flatten();
             let progress = plan.and_then(|plan| plan.all_progress(shared.metadata(), stream.id).ok());
             partitions.extend(progress.into_iter().flatten().map(|progress| progress.time));

@@ -140,7 +140,8 @@ fn deleting_a_stream_that_cannot_be_read_frees_its_dispatcher() {
         while node.faults().is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        assert!(matches!(node.act(Action::Delete, "bad".to_owned(), Caller::ANONYMOUS).await, Ok(ActionOutcome::Done)));
+        let deleted = node.act(Action::Delete, "bad".to_owned(), Caller::ANONYMOUS).await;
+        assert!(matches!(deleted.unwrap().outcome, ActionOutcome::Done));
         publish(&node, 0..10).await;
         assert_rows(&node, 8).await;
         node.stop();

@@ -149,6 +149,6 @@ impl Archive for FaultyLog {
     delegate! {
         receipt(key: ReceiptKey) -> ReceiptLookup;
         watch(topic: &Topic, notifier: &Arc<Notifier>) -> bool;
-        expire(retention: Retention, unread: &dyn Fn(&Topic) -> u64) -> Result<u64, LogError>;
+        expire(retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError>;
     }
 }

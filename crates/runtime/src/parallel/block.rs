@@ -48,7 +48,7 @@ pub(super) struct Block {
 impl Block {
     pub(super) fn decode(&mut self, chunk: &Chunk, decode_context: &DecodeContext) {
         let DecodeContext { partition, first_offset, not_before } = decode_context;
-        let stamp = |index| partition.stamp(first_offset + index, Partition::time_of(first_offset + index));
+        let stamp = |index| partition.stamp(first_offset + index, partition.time_of(first_offset + index));
         let on_bad_record = |line, cause| self.bad_records.push((partition.clone(), line, cause));
         partition.decoder.decode_chunk(chunk, *not_before, stamp, &mut self.events, on_bad_record);
         let is_unfilled = |column: usize| self.events.iter_values().all(|values| values[column].is_null());
@@ -62,10 +62,10 @@ impl Block {
         self.assignments.iter_mut().for_each(Vec::clear);
         self.find_times();
         let Some(watermarks) = self.watermarks else { return };
-        let keys = router.key_columns(watermarks.stream);
-        let has_null = |values: &&[Value]| keys.iter().any(|&key| values[key].is_null());
+        let keys = router.key_parts(watermarks.stream);
+        let has_null = |values: &&[Value]| keys.iter().any(|&key| key.value(values).is_null());
         // Nulls are rare, and looking down one column is much quicker than testing each event's keys.
-        let has_any = keys.iter().any(|&key| self.events.iter_values().any(|values| values[key].is_null()));
+        let has_any = keys.iter().any(|&key| self.events.iter_values().any(|values| key.value(values).is_null()));
         self.null_keys = if has_any { self.events.iter_values().filter(has_null).count() as u64 } else { 0 };
         match &mut self.assignments[..] {
             [only] => only.extend(0..self.events.len() as u32),

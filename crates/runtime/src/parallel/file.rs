@@ -79,7 +79,7 @@ impl FileReader {
         if !is_speculative {
             input.run_prescan(threads, report)?;
         }
-        if schema.time.is_none() {
+        if schema.time.is_none() && !input.partition.is_table {
             report.observer.notify(Notice::NoTimeColumn(&input.partition.source));
         }
         Ok(input)
@@ -97,7 +97,7 @@ impl FileReader {
         if schema.time.is_none() {
             let mut offset = 0;
             for survey in &mut surveys {
-                survey.earliest = Partition::time_of(offset);
+                survey.earliest = self.partition.time_of(offset);
                 offset += survey.records;
             }
         }

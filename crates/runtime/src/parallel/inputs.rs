@@ -47,6 +47,8 @@ pub(super) struct Partition {
     pub(super) decoder: Decoder,
     number: u32,
     version: Version,
+    /// Whether the stream is only looked up.
+    pub(super) is_table: bool,
     /// The input's name in notices and errors.
     pub(super) label: String,
     /// The columns that no record has given a value so far, each with the warning that is due if none does.
@@ -60,10 +62,12 @@ impl Partition {
         RecordContext { origin, version: self.version, record_time }
     }
 
-    /// The time of a record whose stream has no time column: its offset, as microseconds from the epoch.
+    /// The time of a record whose stream has no time column: its offset, as microseconds from the epoch. A table's
+    /// entries come before every event.
     #[inline]
-    pub(super) fn time_of(offset: u64) -> Timestamp {
-        Timestamp::clamped(offset as i64)
+    pub(super) fn time_of(&self, offset: u64) -> Timestamp {
+        let first = if self.is_table { Timestamp::EARLIEST } else { Timestamp::EPOCH };
+        Timestamp::clamped(first.micros() + offset as i64)
     }
 
     pub(super) fn unreadable(&self, cause: io::Error) -> RunError {
@@ -152,6 +156,7 @@ impl Inputs {
                 decoder,
                 number: *count,
                 version: program.version,
+                is_table: readers.is_only_a_table(id),
                 label,
                 unfilled_columns: Mutex::default(),
             };

@@ -50,6 +50,7 @@ use report::Report;
 pub use report::{Notice, Observer, Phase};
 use scheduler::{Scheduler, on_threads};
 use sharding::Sharding;
+pub use worker::LINEAGE_BYTES;
 use worker::{ShardWorker, StopReason};
 
 /// How a program is run.
@@ -74,6 +75,7 @@ pub enum RunError {
 }
 
 /// The counts of a run that has read all its inputs.
+#[derive(Default)]
 pub struct Summary {
     pub events: u64,
     pub rows: u64,
@@ -86,7 +88,7 @@ pub struct Summary {
     /// How many threads the pool had.
     pub threads: usize,
     /// The engines' state. Freeing a million statements takes seconds, so a process that is about to end can forget it.
-    _state: (Router, Vec<ShardWorker>),
+    _state: Option<(Router, Vec<ShardWorker>)>,
 }
 
 /// Runs `program`, a change that adds statements to an empty catalog, until all inputs have ended. The rows go to
@@ -140,6 +142,6 @@ pub fn run(
         suspended_statements: report.suspended_count(),
         null_keys: workers[0].null_keys().clone(),
         threads,
-        _state: (router, workers),
+        _state: Some((router, workers)),
     })
 }

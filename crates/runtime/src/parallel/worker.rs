@@ -13,7 +13,7 @@ use super::report::Report;
 use crate::Driver;
 
 /// The memory that the engine may use for lineage.
-const LINEAGE_BYTES: usize = 1 << 30;
+pub const LINEAGE_BYTES: usize = 1 << 30;
 
 /// Why an attempt cannot go on.
 pub(super) enum StopReason {

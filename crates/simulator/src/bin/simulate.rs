@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use clap::Parser;
 use parking_lot::Mutex;
-use surmise_simulator::{Producers, Tally, Timeliness, measure, simulate, simulate_producers};
+use surmise_simulator::{Producers, Tally, Timeliness, measure, simulate, simulate_changes, simulate_producers};
 
 #[derive(Parser)]
 struct Arguments {
@@ -21,6 +21,9 @@ struct Arguments {
     /// Run ordinary producers on streams whose time is learned, which takes far longer for each seed.
     #[arg(long)]
     producers: bool,
+    /// Replace, pause and resume statements, and start some in the past.
+    #[arg(long, conflicts_with_all = ["producers", "time_table"])]
+    changes: bool,
     /// Print a table of the producers' late events and delays, with learned and with fixed settings.
     #[arg(long, conflicts_with = "producers")]
     time_table: bool,
@@ -56,12 +59,16 @@ fn print_time_table(seeds: Range<u64>) -> Result<(), String> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { first, seeds, producers, time_table } = Arguments::parse();
+    let Arguments { first, seeds, producers, changes, time_table } = Arguments::parse();
     if time_table {
         let printed = print_time_table(first..first.saturating_add(seeds)).inspect_err(|cause| println!("{cause}"));
         return if printed.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
-    let simulate = if producers { simulate_producers } else { simulate };
+    let simulate = match (producers, changes) {
+        (true, _) => simulate_producers,
+        (_, true) => simulate_changes,
+        _ => simulate,
+    };
     let taken = AtomicU64::new(0);
     let total = Mutex::new(Tally::default());
     let failure = OnceLock::new();

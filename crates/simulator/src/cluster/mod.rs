@@ -1,5 +1,6 @@
 //! The simulation's loop, which runs tasks in the order of their simulated times.
 
+mod catalog;
 mod hosts;
 mod users;
 
@@ -15,6 +16,7 @@ use surmise_event::Version;
 use surmise_log::{Capabilities, GridSize, Log, OffsetSpec, Topic};
 
 use crate::broker::Broker;
+use crate::changes::{Edition, check_changes};
 use crate::check::{History, Timeliness, check, timeliness};
 use crate::faults::{Faults, Tally};
 use crate::node::Node;
@@ -51,6 +53,9 @@ pub(crate) struct Cluster {
     announced: Arc<Mutex<Vec<u64>>>,
     catalog: Catalog,
     changes: Vec<Arc<Change>>,
+    editions: Vec<Edition>,
+    /// Whether `take_due_steps` has a task.
+    is_stepping: bool,
     history: History,
     failure: Option<String>,
 }
@@ -85,6 +90,8 @@ impl Cluster {
             announced,
             catalog: Catalog::with_environment(Environment::Kafka { own_topics: Vec::new() }),
             changes: Vec::new(),
+            editions: Vec::new(),
+            is_stepping: false,
             history: History::default(),
             failure: None,
         }
@@ -109,7 +116,10 @@ impl Cluster {
         self.faults.stop();
         self.run_until("time stands still", |cluster| cluster.clock > end + cluster.scenario.quiet)?;
         match self.scenario.ending {
-            Ending::LastEvents => self.close_streams(),
+            Ending::LastEvents => self.run_until("a catch-up does not close", |cluster| {
+                cluster.close_streams();
+                cluster.catalog.catch_ups().next().is_none()
+            })?,
             Ending::Completion => self.complete_streams(),
         }
         // A cell may still be about to send rows to another, so the cluster must be at rest several times in a row.
@@ -136,6 +146,11 @@ impl Cluster {
     pub(crate) fn check(mut self) -> Result<Tally, String> {
         check(&self.history, &self.changes, &self.broker.lock(), self.scenario.is_calm, &mut self.faults.tally)?;
         self.faults.tally.note("tasks", self.task_count);
+        Ok(self.faults.tally)
+    }
+
+    pub(crate) fn check_changes(self) -> Result<Tally, String> {
+        check_changes(&self.history, &self.editions, &self.broker.lock())?;
         Ok(self.faults.tally)
     }
 
@@ -187,12 +202,16 @@ impl Cluster {
         self.applied_version() == self.catalog.version()
     }
 
-    /// Whether every source partition has been dispatched, and every shard log has been committed, to its end.
-    fn is_at_rest(&mut self) -> bool {
+    fn observe_all(&self) {
         for role in self.holders.keys() {
             self.observer.follow_metadata(role.writer().scope, usize::MAX);
         }
-        let is_applied = self.has_applied_the_catalog();
+    }
+
+    /// Whether every source partition has been dispatched, and every shard log has been committed, to its end.
+    fn is_at_rest(&mut self) -> bool {
+        self.observe_all();
+        let is_applied = self.has_applied_the_catalog() && self.catalog.catch_ups().next().is_none();
         let broker = self.broker.lock();
         let metadata = self.observer.metadata();
         let is_dispatched = |&(name, _): &(&str, u32)| {

@@ -1,9 +1,7 @@
 //! What the publishers and subscribers of a simulated cluster do.
 
-use std::sync::Arc;
-
 use surmise_dataflow::{COMPLETIONS, Completion, Role, task_slot_of};
-use surmise_engine::{Change, Completeness};
+use surmise_engine::Completeness;
 use surmise_log::{OffsetSpec, Topic, WriterScope};
 
 use super::Cluster;
@@ -16,6 +14,7 @@ impl Cluster {
     pub(super) fn create_program(&mut self) {
         let counts = self.scenario.streams.iter().map(|&(name, count)| (name.to_owned(), count));
         self.broker.lock().partition_counts.extend(counts);
+        std::mem::take(&mut self.scenario.prelude).into_iter().for_each(|action| self.act(action));
         self.create(&self.scenario.program.clone());
     }
 
@@ -35,7 +34,14 @@ impl Cluster {
             Action::Delete(name) => {
                 self.faults.tally.note(CATALOG_CHANGE, 1);
                 let change = self.catalog.find(&name).and_then(|statement| self.catalog.propose_removal(statement));
-                self.change_catalog(change.expect("no statement reads an added one"));
+                self.request(&change.expect("no statement reads an added one"));
+            }
+            Action::SetStatus(name, status) => {
+                if let Some(statement) = self.catalog.find(name).filter(|it| it.status != status).cloned() {
+                    self.request(
+                        &self.catalog.propose_statuses(vec![(statement, status)]).expect("it was valid before"),
+                    );
+                }
             }
             Action::AddPartition => {
                 self.faults.tally.note(REPARTITION, 1);
@@ -46,19 +52,7 @@ impl Cluster {
 
     fn create(&mut self, text: &str) {
         let proposal = self.catalog.propose(text).unwrap_or_else(|refusal| panic!("{}", refusal.errors[0].message));
-        self.change_catalog(proposal.change);
-    }
-
-    fn change_catalog(&mut self, change: Change) {
-        self.catalog.apply(&change);
-        self.changes.push(Arc::new(change));
-        let count = self.changes.len();
-        for node in 0..self.nodes.len() {
-            self.soon(move |cluster| {
-                cluster.nodes[node].follow_catalog(&cluster.changes[..count]);
-                cluster.wake(|host| host.node == node);
-            });
-        }
+        self.request(&proposal.change);
     }
 
     /// Publishes an event that is dated this many microseconds ahead of the clock, or else a malformed record.

@@ -266,6 +266,10 @@ impl PartitionReader {
         self.end.known.saturating_sub(self.progress.offset)
     }
 
+    pub(super) fn has_unsaved_records(&self) -> bool {
+        self.progress.offset != self.saved.offset
+    }
+
     pub(super) fn is_followed(&self) -> bool {
         self.plan.is_followed
     }

@@ -1,16 +1,13 @@
-//! Adapts a checked statement to its environment: creates its replays (the private streams of a `START FROM`
-//! subscription), and checks its topics and the memory of its regular expressions.
+//! Checks a statement against its environment: its topics, and the memory of its regular expressions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use surmise_event::StreamId;
-use surmise_lang::plan::Start;
 use surmise_lang::{Diagnostic, Parsed, Span};
 
 use super::{Failure, StagedCatalog};
 use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
-use crate::catalog::replay::replay_name;
-use crate::catalog::{Environment, Replay, RunOn, Statement};
+use crate::catalog::{Environment, Pins, Replay, Statement};
 
 /// The limit for one request to a server. Without it, a few kilobytes of text could take gigabytes.
 const MAX_COMPILED_REGEX_BYTES: usize = 128 << 20;
@@ -30,58 +27,21 @@ impl StagedCatalog<'_> {
         Err(Diagnostic::error(span, message).help("send this statement and the later ones in another request"))
     }
 
-    /// Stages the replays that `new` needs, and checks its topics. Returns the statement, which now reads those
-    /// replays.
-    pub(super) fn adapt_to_environment(
+    /// Checks the topics of a statement that is about to be staged.
+    pub(super) fn check_environment(
         &mut self,
         parsed: &Parsed<'_>,
-        mut new: Statement,
+        new: &Statement,
         warnings: &mut Vec<Diagnostic>,
-    ) -> Result<Statement, Failure> {
-        if let Some(start) = parsed.replays_from().filter(|_| !matches!(self.catalog.environment, Environment::Files)) {
-            self.add_replays(parsed, &new, start)?;
-            // Checking the statement again resolves its inputs to the replays.
-            let Statement { definition, timeline, .. } = self.check(parsed, new.id, new.version, &mut Vec::new())?;
-            new = Statement { definition, timeline, ..new };
-        }
-        self.check_stream(&new, parsed.name_span(), warnings)?;
-        if let Some(warning) = self.catalog.environment.check_topic(&new, parsed.name_span())? {
+    ) -> Result<(), Failure> {
+        self.check_stream(new, parsed.name_span(), warnings)?;
+        if let Some(warning) = self.catalog.environment.check_topic(new, parsed.name_span())? {
             warnings.push(warning);
         }
         let old_topic = self.get(new.id).and_then(|old| old.source()).map(|old| &old.topic);
         let has_other_topic = old_topic.zip(new.source()).is_some_and(|(old, new)| *old != new.topic);
         if has_other_topic || new.output_topic().is_some() {
             self.rerouted.push((new.name().into(), parsed.name_span()));
-        }
-        Ok(new)
-    }
-
-    /// Stages a replay, beginning at `start`, of each stream that `reader` names.
-    fn add_replays(&mut self, parsed: &Parsed<'_>, reader: &Statement, start: Start) -> Result<(), Diagnostic> {
-        let subscription = reader.id;
-        let owner = &reader.owner;
-        let refuse = |message: String| Diagnostic::error(parsed.name_span(), message);
-        let mut originals: Vec<_> = parsed.inputs().into_iter().filter_map(|name| self.find(name).cloned()).collect();
-        // Events of equal time are ordered by their streams' ids, so the replays get ids in the originals' order.
-        originals.sort_by_key(|original| original.id);
-        originals.dedup_by_key(|original| original.id);
-        for original in originals {
-            let name = replay_name(original.name(), parsed.name());
-            if original.source().is_none() {
-                return Err(refuse(format!("START FROM replays published streams, but `{}` is a subscription", original.name()))
-                    .help("give START FROM to the subscriptions that read the streams, and create their readers in the same request"));
-            }
-            if self.find(&name).is_some_and(|other| !other.is_replay_for(subscription)) {
-                return Err(refuse(format!("its replay is to be named `{name}`, but that name is taken")));
-            }
-            let stream = self
-                .recheck(&original.definition.text, self.change.next_id, self.change.version, RunOn::SHARED)
-                .map_err(refuse)?;
-            self.check_stream(&stream, parsed.name_span(), &mut Vec::new())?;
-            self.check_replay_quota(&stream, reader).map_err(refuse)?;
-            self.change.next_id.0 += 1;
-            let stream = stream.into_replay(Replay { original: original.id, subscription, name, start });
-            self.insert(Statement { owner: owner.clone(), ..stream });
         }
         Ok(())
     }
@@ -121,7 +81,7 @@ impl StagedCatalog<'_> {
                     replay.start = source.start;
                 }
             }
-            let stream = self.recheck(&original.definition.text, old.id, self.change.version, RunOn::SHARED);
+            let stream = self.recheck(&original.definition.text, old.id, self.change.version, &Pins::of(&original));
             let stream = stream.map_err(|cause| Diagnostic::error(span, cause))?.into_replay(replay);
             self.check_stream(&stream, span, &mut Vec::new())?;
             *self.topic_stream_deltas.entry(old_source.topic.clone()).or_default() -= 1;
@@ -153,10 +113,9 @@ impl StagedCatalog<'_> {
         let topic = &source.topic;
         let delta = self.topic_stream_deltas.get(&source.topic).unwrap_or(&0);
         if self.catalog.streams_on(topic).count() as isize + delta >= MAX_STREAMS_PER_TOPIC {
-            let message =
-                format!("too many streams and replays read the topic {topic}: the limit is {MAX_STREAMS_PER_TOPIC}");
+            let message = format!("too many streams read the topic {topic}: the limit is {MAX_STREAMS_PER_TOPIC}");
             return Err(Diagnostic::error(span, message)
-                .help("many subscriptions can share one stream that starts in the past: WITH (start = ...)"));
+                .help("any number of statements can read one stream, each with a START FROM of its own"));
         }
         Ok(())
     }

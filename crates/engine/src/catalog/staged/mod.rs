@@ -4,21 +4,23 @@
 mod admission;
 mod cycles;
 mod permission;
+mod replace;
+mod visible_streams;
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use surmise_event::{Duration, StreamId, Text, Version, fold_case, same_name};
-use surmise_lang::plan::{Body, Definition, Idle, Input, Start, Template};
-use surmise_lang::{Diagnostic, Parsed, Span, Streams};
+use surmise_event::{Duration, StreamId, Text, Version, fold_case};
+use surmise_lang::plan::{Body, Definition, Idle, Template};
+use surmise_lang::{Diagnostic, Parsed, Span};
 
-use super::replay::replay_name;
 use super::{
-    Authority, Catalog, Change, Environment, Interner, MAX_DEPTH, Outcome, Proposal, Refusal, RefusalKind, RunOn,
-    Statement, Status, Timeline,
+    Authority, Catalog, CatchUpSteps, Change, Environment, Interner, MAX_DEPTH, Outcome, Pins, Proposal, Refusal,
+    RefusalKind, RunOn, Statement, Status, Timeline,
 };
+use visible_streams::VisibleStreams;
 
 /// After this many errors, the rest of a text is not read. Warnings are cut to the same number.
 const MAX_ERRORS: usize = 20;
@@ -47,45 +49,6 @@ pub(super) struct StagedCatalog<'a> {
     /// The staged templates that the catalog does not have yet. `timelines` is the same for timelines.
     templates: Interner<Template>,
     timelines: Interner<Timeline>,
-}
-
-/// The streams that one statement may read: those that its author may see, except for the statement that it replaces.
-struct VisibleStreams<'a> {
-    staged: &'a StagedCatalog<'a>,
-    own_name: &'a str,
-    /// The statement's id if it has `START FROM`. A stream's name then resolves to the statement's replay of the
-    /// stream, once that exists.
-    replay_reader: Option<StreamId>,
-}
-
-impl Streams for VisibleStreams<'_> {
-    fn find(&self, name: &str) -> Option<Input> {
-        let replay = |id| self.staged.find(&replay_name(name, self.own_name)).filter(|found| found.is_replay_for(id));
-        let shared = self.staged.find(name).filter(|found| found.replay.is_none() && !same_name(name, self.own_name));
-        let statement =
-            self.replay_reader.and_then(replay).or(shared).filter(|found| self.staged.author.may_see(found))?;
-        let definition = &statement.definition;
-        Some(Input {
-            id: statement.id,
-            name: definition.name.clone(),
-            schema: definition.schema().clone(),
-            uncertain: definition.uncertain(),
-        })
-    }
-
-    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
-        let statements = self.staged.catalog.after(None).chain(&self.staged.change.added);
-        Box::new(
-            statements
-                .filter(|statement| self.staged.author.may_see(statement))
-                .map(|statement| statement.name())
-                .filter(|name| !same_name(name, self.own_name)),
-        )
-    }
-
-    fn count(&self) -> usize {
-        self.staged.catalog.len() + self.staged.change.added.len()
-    }
 }
 
 /// Why one statement was refused.
@@ -141,7 +104,7 @@ impl<'a> StagedCatalog<'a> {
                 {
                     (Some(parsed.name().into()), None)
                 }
-                Ok(parsed) => match self.add(&parsed, &mut warnings) {
+                Ok(mut parsed) => match self.add(&mut parsed, &mut warnings) {
                     Ok((statement, outcome)) => {
                         warnings.truncate(MAX_ERRORS);
                         if statement.source().is_some() {
@@ -169,19 +132,22 @@ impl<'a> StagedCatalog<'a> {
         }
         let finished = self.redefine_replays(&stream_spans).and_then(|()| self.check_cycles());
         finished.map_err(|error| Refusal { errors: vec![error], kind: RefusalKind::Invalid })?;
-        self.change.added.sort_by_key(|statement| statement.timeline.depth);
-        Ok(Proposal { change: self.change, outcomes, warnings })
+        let change = self.catalog.finish_proposal(self.change, CatchUpSteps::default());
+        Ok(Proposal { change, outcomes, warnings })
     }
 
     /// Checks one statement and stages it, either as a new statement or as a replacement.
     fn add(
         &mut self,
-        parsed: &Parsed<'_>,
+        parsed: &mut Parsed<'_>,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<(Arc<Statement>, Outcome), Failure> {
         let old = self.find(parsed.name()).cloned();
         let id = old.as_ref().map_or(self.change.next_id, |old| old.id);
-        let mut new = self.check(parsed, id, self.change.version, warnings)?;
+        if let Some(old) = &old {
+            self.keep_column_order(parsed, old);
+        }
+        let mut new = self.check(parsed, id, self.change.version, None, warnings)?;
         self.check_regex_memory(parsed.name_span())?;
         new.owner = match &old {
             Some(old) => old.owner.clone(),
@@ -193,61 +159,10 @@ impl<'a> StagedCatalog<'a> {
         self.check_permission(&new, old.as_ref(), parsed.name_span())?;
         let Some(old) = old else {
             self.change.next_id.0 += 1;
-            let new = self.adapt_to_environment(parsed, new, warnings)?;
+            self.check_environment(parsed, &new, warnings)?;
             return Ok((self.insert(new), Outcome::Created));
         };
         self.replace(parsed, old, new, warnings)
-    }
-
-    /// Stages `new` in place of `old`, which has the same name, unless their definitions are the same.
-    fn replace(
-        &mut self,
-        parsed: &Parsed<'_>,
-        old: Arc<Statement>,
-        new: Statement,
-        warnings: &mut Vec<Diagnostic>,
-    ) -> Result<(Arc<Statement>, Outcome), Failure> {
-        let conflict = |message: String, help: &str| {
-            Err(Failure(RefusalKind::Conflict, Diagnostic::error(parsed.name_span(), message).help(help)))
-        };
-        if old.replay.is_some() {
-            return conflict(format!("`{}` is a subscription's replay", old.name()), "choose another name");
-        }
-        if old.definition.fingerprint == new.definition.fingerprint {
-            return Ok((old, Outcome::Unchanged));
-        }
-        if !parsed.replaces() {
-            return conflict(
-                format!("`{}` already has another definition", old.name()),
-                "to replace it, write CREATE OR REPLACE",
-            );
-        }
-        let is_staged = self.by_name.contains_key(&fold_case(old.name()));
-        if is_staged
-            && old.query().and_then(|query| query.options.as_ref()).is_some_and(|options| options.start != Start::Now)
-        {
-            return conflict(format!("`{}` has START FROM, and is defined twice in this text", old.name()), "keep one");
-        }
-        let new = self.adapt_to_environment(parsed, new, warnings)?;
-        let readers = self.catalog.reader_count(old.id) as isize + self.reader_deltas.get(&old.id).unwrap_or(&0);
-        if readers > 0 && !is_compatible_for_readers(&old, &new) {
-            let message = format!(
-                "`{}` is read by other statements, so its columns, delays, certainty, waiting and sources must stay as they are",
-                old.name()
-            );
-            return conflict(message, "delete its readers first, or give the new definition a new name");
-        }
-        for removed in [&old].into_iter().chain(self.catalog.replays_of(&old)) {
-            self.count_usage(removed, -1);
-            if !is_staged {
-                self.change.removed.push(removed.clone());
-            }
-        }
-        if let Some(owner) = old.owner.as_ref().filter(|_| self.author.owner().is_none()) {
-            warnings
-                .push(Diagnostic::warning(parsed.name_span(), format!("`{}` still belongs to `{owner}`", old.name())));
-        }
-        Ok((self.insert(new), Outcome::Replaced))
     }
 
     /// Finds a statement by id. Of the staged statements, only source streams are found.
@@ -255,23 +170,22 @@ impl<'a> StagedCatalog<'a> {
         self.staged_sources.get(&id).or_else(|| self.catalog.get(id))
     }
 
-    /// Builds a statement from text that has passed its checks before. The statement is not staged. It keeps its
-    /// `run_on`, although its inputs may have been replaced since.
+    /// Builds a statement from text that has passed its checks before. The statement is not staged.
     pub(super) fn recheck(
         &mut self,
         text: &str,
         id: StreamId,
         version: Version,
-        run_on: RunOn,
+        pins: &Pins,
     ) -> Result<Statement, String> {
         let parsed =
             surmise_lang::parse(text).next().ok_or("a statement is empty")?.map_err(|unparsed| unparsed.diagnostic);
-        let checked = parsed.and_then(|parsed| self.check(&parsed, id, version, &mut Vec::new()));
+        let checked = parsed.and_then(|mut parsed| {
+            parsed.put_columns_first(pins.columns.iter().map(Text::as_str));
+            self.check(&parsed, id, version, Some(pins), &mut Vec::new())
+        });
         let mut statement = checked.map_err(|error| error.message.to_string())?;
-        if statement.timeline.run_on != run_on {
-            let timeline = Arc::new(Timeline { run_on, ..Timeline::clone(&statement.timeline) });
-            statement.timeline = intern(timeline, &self.catalog.timelines, &mut self.timelines);
-        }
+        statement.definition.id_seed = pins.id_seed.unwrap_or(statement.definition.fingerprint);
         Ok(statement)
     }
 
@@ -281,16 +195,15 @@ impl<'a> StagedCatalog<'a> {
         parsed: &Parsed<'_>,
         id: StreamId,
         version: Version,
+        pins: Option<&Pins>,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Diagnostic> {
-        let checked = surmise_lang::check(
-            parsed,
-            &VisibleStreams { staged: self, own_name: parsed.name(), replay_reader: parsed.replays_from().map(|_| id) },
-        )?;
+        let checked = surmise_lang::check(parsed, &VisibleStreams { staged: self, id, name: parsed.name(), pins })?;
         warnings.extend(checked.warnings);
         self.compiled_regex_bytes += checked.compiled_regex_bytes;
         let mut definition = checked.definition;
-        let timeline = self.timeline(id, &definition);
+        let mut timeline = self.timeline(id, &definition);
+        timeline.run_on = pins.map_or(timeline.run_on, |pins| pins.run_on);
         if timeline.depth > MAX_DEPTH {
             let message = format!("too many statements read one another in a chain: the limit is {MAX_DEPTH}");
             return Err(Diagnostic::error(parsed.name_span(), message));
@@ -305,6 +218,7 @@ impl<'a> StagedCatalog<'a> {
             language: surmise_lang::LANGUAGE_VERSION,
             id,
             version,
+            born: pins.map_or(version, |pins| pins.born),
             definition,
             timeline: intern(Arc::new(timeline), &self.catalog.timelines, &mut self.timelines),
         })
@@ -315,7 +229,9 @@ impl<'a> StagedCatalog<'a> {
         let mut timeline = Timeline { depth: 0, sources: Vec::new(), lag: Duration::ZERO, run_on: RunOn::SHARED };
         let Body::Query(query) = &definition.body else { return Timeline { sources: vec![id], ..timeline } };
         let mut max_input_run_on = Duration::ZERO;
-        for input in query.template.members().filter_map(|member| self.find(&member.input.name)) {
+        let awaited = query.template.tables.iter().filter(|table| table.is_awaited).map(|table| &table.input);
+        let inputs = query.template.members().map(|member| &member.input).chain(awaited);
+        for input in inputs.filter_map(|input| self.find(&input.name)) {
             timeline.depth = timeline.depth.max(input.timeline.depth + 1);
             timeline.sources.extend(&input.timeline.sources);
             timeline.lag = timeline.lag.max(input.lag());
@@ -366,17 +282,4 @@ fn intern<T: Eq + Hash>(value: Arc<T>, committed: &Interner<T>, staged: &mut Int
         staged.acquire(&value);
         value
     })
-}
-
-/// Whether the statements that were checked as readers of `old` remain valid as readers of `new`.
-fn is_compatible_for_readers(old: &Statement, new: &Statement) -> bool {
-    let columns = |statement: &'_ Statement| {
-        let columns = statement.definition.schema().columns.iter();
-        columns.map(|column| (column.name.clone(), column.kind, column.noise.clone())).collect::<Vec<_>>()
-    };
-    old.timeline.waits_like(&new.timeline)
-        && old.lag() == new.lag()
-        && old.definition.uncertain() == new.definition.uncertain()
-        && columns(old) == columns(new)
-        && old.definition.schema().delay == new.definition.schema().delay
 }

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use surmise_lang::plan::{Idle, Start};
+use surmise_lang::plan::Idle;
 use surmise_lang::{Diagnostic, Span};
 
 use super::{Failure, StagedCatalog};
-use crate::catalog::environment::MAX_STREAMS_PER_TOPIC;
 use crate::catalog::{Environment, RefusalKind, Statement};
 
 /// Webhooks are limited because each has a connection of its own.
 const MAX_WEBHOOKS: usize = 10_000;
 const MAX_WEBHOOKS_PER_OWNER: usize = MAX_WEBHOOKS / 10;
-/// The limit applies to each topic.
-const MAX_REPLAYS_PER_OWNER: usize = MAX_STREAMS_PER_TOPIC as usize / 4;
-
 impl StagedCatalog<'_> {
     /// Checks the author's rights and quotas for `new`, which replaces `old` if that is given.
     pub(super) fn check_permission(
@@ -88,8 +84,7 @@ impl StagedCatalog<'_> {
         // Streams that are read together wait for one another, and so do all their other readers.
         let mut sources = new.timeline.sources.iter().filter_map(|&id| self.get(id));
         let never_idle = sources.find(|stream| stream.source().is_some_and(|source| source.idle == Idle::Never))?;
-        let delays_only_itself = new.timeline.sources.len() == 1
-            || new.query()?.options.as_ref().is_some_and(|options| options.start != Start::Now);
+        let delays_only_itself = new.timeline.sources.len() == 1;
         (!delays_only_itself && self.catalog.timelines.get(&new.timeline).is_none()).then(|| {
             format!(
                 "`{}` has idle = NEVER, so its silence would stop the other streams for everyone; only an admin may \
@@ -112,27 +107,5 @@ impl StagedCatalog<'_> {
         (self.catalog.webhooks.len() + self.added_webhooks > MAX_WEBHOOKS
             && !matches!(self.catalog.environment, Environment::Files))
         .then(|| format!("too many statements have webhooks: the limit is {MAX_WEBHOOKS}"))
-    }
-
-    /// Checks that the owner of `reader` may have one more replay on the topic of `stream`. The check searches the
-    /// whole catalog, which is affordable because few replays can be created.
-    pub(super) fn check_replay_quota(&self, stream: &Statement, reader: &Statement) -> Result<(), String> {
-        let (Some(owner), Some(source), Environment::Kafka { .. }) =
-            (&reader.owner, stream.source(), &self.catalog.environment)
-        else {
-            return Ok(());
-        };
-        let others = self.catalog.after(None).chain(&self.change.added).filter(|other| {
-            other.source().is_some_and(|other| other.topic == source.topic)
-                && other.owner == reader.owner
-                && !other.is_replay_for(reader.id)
-        });
-        if others.count() < MAX_REPLAYS_PER_OWNER {
-            return Ok(());
-        }
-        Err(format!(
-            "`{owner}` would have too many replays of `{}`: the limit is {MAX_REPLAYS_PER_OWNER}",
-            stream.name()
-        ))
     }
 }

@@ -11,7 +11,7 @@ use super::select::SelectList;
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
-use crate::plan::{Emit, Member, Model, Output, Prediction, Query};
+use crate::plan::{Emit, KeyPart, Member, Model, Output, Prediction, Query};
 use crate::syntax::ast::{self, Name, SelectItem};
 use crate::syntax::model::ModelDecl;
 use network::NetworkNames;
@@ -58,12 +58,12 @@ fn select(model: &ModelDecl, source: &Member, checker: &mut Checker) -> Result<S
             return Err(Diagnostic::error(name.span, format!("a model's rows have a column {name} of their own"))
                 .help("rename this one: with AS in a SELECT, or with FROM in its stream"));
         }
-        let is_key = |(part, &column): (&ast::KeyPart, _)| part.name() == name && typed.expr == Expr::Column(column);
+        let is_key = |(decl, part): (&ast::KeyPart, &KeyPart)| decl.name() == name && typed.expr == part.expr();
         let repeats_key = select_list.has(name) && key.iter().zip(&source.key).any(is_key);
         if repeats_key { Ok(()) } else { select_list.push(name, typed) }
     };
-    for part in key {
-        add(part.name(), event.column(checker, part.name())?)?;
+    for (decl, part) in key.iter().zip(&source.key) {
+        add(decl.name(), TypedExpr::new(part.expr(), part.kind(&source.input.schema)))?;
     }
     for item in &model.items {
         match item {

@@ -212,7 +212,8 @@ impl KafkaWriter {
                 key,
                 headers,
                 timestamp: Some(self.timestamp.get()),
-                ..BaseRecord::to(topic).payload(value)
+                payload: Some(value).filter(|_| !batch.is_tombstone),
+                ..BaseRecord::to(topic)
             })?;
         }
         Ok(())
@@ -250,7 +251,7 @@ impl KafkaWriter {
             Operation::Set(metadata_key, value) => write_metadata(*metadata_key, Some(&value[..])),
             Operation::Clear(metadata_key) => write_metadata(*metadata_key, None),
             // A trim cannot be undone, so it follows the commit. A deleted statement's rows are left to retention.
-            Operation::Trim(..) | Operation::Delete(_) => Ok(()),
+            Operation::Trim(..) | Operation::Delete(_) | Operation::Compact(..) => Ok(()),
         }
     }
 

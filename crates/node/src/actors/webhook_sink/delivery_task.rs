@@ -9,7 +9,6 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use surmise_dataflow::{DeadLetter, DeadLetterReason, RecordOrigin};
 use surmise_engine::Statement;
-use surmise_event::Version;
 use surmise_log::{Fetched, Topic};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -44,8 +43,8 @@ pub(super) struct DeliveryTask {
     progress: WebhookProgress,
     /// Where the task leaves its progress and dead letters for the sink to commit.
     uncommitted: Arc<Mutex<Uncommitted>>,
-    /// Signals each new version of the statement, and closes when the task is to end.
-    changes: watch::Receiver<Version>,
+    /// Has the statement's latest definition that the sink knows of, and closes when the task is to end.
+    changes: watch::Receiver<Arc<Statement>>,
     /// After a row has timed out, the rows before this offset have waited as long. They get only one try.
     overdue_before: u64,
     /// The cause, if an overdue row has failed too. The receiver is then taken to be down, and the remaining overdue
@@ -59,7 +58,7 @@ impl DeliveryTask {
         statement: &Arc<Statement>,
         progress: WebhookProgress,
         uncommitted: Arc<Mutex<Uncommitted>>,
-        changes: watch::Receiver<Version>,
+        changes: watch::Receiver<Arc<Statement>>,
     ) -> Self {
         // The retry timeout starts again, since the time when no node was trying is not the receiver's fault.
         let progress = WebhookProgress { version: statement.version, failing: None, ..progress };
@@ -117,7 +116,9 @@ impl DeliveryTask {
     /// wait, or a new URL, clears the record of failures.
     async fn follow_catalog(&mut self) -> Option<()> {
         loop {
-            let current = self.shared.view.catalog.read().get(self.statement.id)?.clone();
+            self.changes.has_changed().ok()?;
+            let current = self.shared.view.catalog.read().get(self.statement.id).cloned();
+            let current = current.unwrap_or_else(|| self.changes.borrow().clone());
             let may_deliver = current.status.allows_delivery() && !self.shared.is_revoked(&current);
             if current.webhook() != self.statement.webhook() || !may_deliver {
                 self.progress.failing = None;

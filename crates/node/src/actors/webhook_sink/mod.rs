@@ -15,6 +15,7 @@ use actix::Arbiter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use surmise_dataflow::{DeadLetterReason, DeadLetters, Io, NodeError, Now, Table, Worker};
+use surmise_engine::Statement;
 use surmise_event::{StreamId, Timestamp, Version};
 use surmise_log::{Operation, Topic, Transaction};
 use tokio::sync::watch;
@@ -25,6 +26,8 @@ use delivery_task::DeliveryTask;
 pub(crate) const WEBHOOK_PROGRESS: Table<StreamId, WebhookProgress> = Table::new(12);
 /// The least time between two commits, so that a busy webhook does not load the brokers.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
+/// A deleted statement's task goes on for this long, to deliver the rows of the events that the statement finishes.
+const DELETION_GRACE: Duration = Duration::from_secs(2);
 
 /// How far one statement's webhook has come. The metadata store keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,8 +61,10 @@ pub(crate) struct WebhookSink {
     thread: Option<Arbiter>,
     /// The catalog version that `tasks` was last updated to.
     catalog_version: Option<Version>,
-    /// For each task, the channel that tells it its statement's version. Dropping the sender ends the task.
-    tasks: BTreeMap<StreamId, watch::Sender<Version>>,
+    /// For each task, the channel that gives it its statement's definitions. Dropping the sender ends the task.
+    tasks: BTreeMap<StreamId, watch::Sender<Arc<Statement>>>,
+    /// When the statement of each task that is to end was found deleted.
+    deleted: BTreeMap<StreamId, Instant>,
     uncommitted: Arc<Mutex<Uncommitted>>,
     /// The reasons of the dead letters in the current transaction, for the metrics.
     reasons: Vec<DeadLetterReason>,
@@ -69,32 +74,39 @@ pub(crate) struct WebhookSink {
 impl WebhookSink {
     /// Starts, notifies and ends tasks to match the catalog. Returns the operations that remove the progress and
     /// outboxes of deleted statements.
-    fn follow_catalog(&mut self) -> Result<Transaction, NodeError> {
+    fn follow_catalog(&mut self, now: Now) -> Result<Transaction, NodeError> {
         let shared = &self.shared;
         let mut removals = Transaction::new();
         let catalog = shared.view.catalog.read();
-        if self.catalog_version.replace(catalog.version()) == Some(catalog.version()) {
+        let ended = self.deleted.extract_if(.., |_, since| now.since(*since) >= DELETION_GRACE);
+        let ended_count = ended.filter_map(|(id, _)| self.tasks.remove(&id)).count();
+        if self.catalog_version.replace(catalog.version()) == Some(catalog.version()) && ended_count == 0 {
             return Ok(removals);
         }
+        // A statement that has only lost its webhook keeps its task and its offset, in case it gets another.
+        for (&id, definitions) in &self.tasks {
+            match catalog.get(id) {
+                Some(new) => {
+                    _ = definitions.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, new.clone()), new))
+                }
+                None => _ = self.deleted.entry(id).or_insert(now.steady),
+            }
+        }
         for statement in catalog.webhooks() {
-            if let Some(version_sender) = self.tasks.get(&statement.id) {
-                version_sender
-                    .send_if_modified(|version| std::mem::replace(version, statement.version) != statement.version);
+            if self.tasks.contains_key(&statement.id) {
                 continue;
             }
             let progress = WEBHOOK_PROGRESS.get(shared.metadata(), statement.id)?.unwrap_or_default();
-            let (version_sender, changes) = watch::channel(statement.version);
+            let (definitions, changes) = watch::channel(statement.clone());
             let task = DeliveryTask::new(shared, statement, progress, self.uncommitted.clone(), changes);
             self.thread.get_or_insert_with(Arbiter::new).spawn_fn(move || {
                 actix::spawn(task.run());
             });
-            self.tasks.insert(statement.id, version_sender);
+            self.tasks.insert(statement.id, definitions);
         }
-        // A statement that has only lost its webhook keeps its task and its offset, in case it gets another.
-        self.tasks.retain(|&id, _| catalog.get(id).is_some());
         for (id, progress) in WEBHOOK_PROGRESS.all(shared.metadata()) {
             // The version check matters because this node's catalog may be behind that of the sink's previous node.
-            if progress.version <= catalog.version() && catalog.get(id).is_none() {
+            if progress.version <= catalog.version() && catalog.get(id).is_none() && !self.tasks.contains_key(&id) {
                 removals.extend([WEBHOOK_PROGRESS.clear(id), Operation::Delete(Topic::Outbox(id.0))]);
             }
         }
@@ -120,6 +132,7 @@ impl Worker for WebhookSink {
             thread: None,
             catalog_version: None,
             tasks: BTreeMap::new(),
+            deleted: BTreeMap::new(),
             uncommitted: Arc::new(Mutex::new(Uncommitted::empty(shared))),
             reasons: Vec::new(),
             last_commit: None,
@@ -130,7 +143,7 @@ impl Worker for WebhookSink {
         if io.is_committing() || !(io.is_stopping() || now.is_past(self.last_commit, COMMIT_INTERVAL)) {
             return Ok(());
         }
-        let mut transaction = self.follow_catalog()?;
+        let mut transaction = self.follow_catalog(now)?;
         let Uncommitted { progress, dead_letters } =
             std::mem::replace(&mut *self.uncommitted.lock(), Uncommitted::empty(&self.shared));
         if let Some(append) = dead_letters.finish(&mut self.reasons) {

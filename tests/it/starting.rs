@@ -1,24 +1,14 @@
-//! Tests subscriptions that replay a stream's past with `START FROM`, and `INTO TOPIC`, on a server without Kafka.
+//! Tests subscriptions that start in the past with `START FROM`, and `INTO TOPIC`, on a server without Kafka.
 
 use serde_json::json;
 
-use crate::support::{Scratch, Server, column};
+use crate::support::{Scratch, Server, column, eventually};
 
 const STREAM: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT) WITH (idle = NEVER, lateness = 0s);";
 const PAIRS: &str = "SUBSCRIPTION pairs AS SELECT a.n FROM s a NEXT s b WITHIN 1h START FROM EARLIEST";
 
 fn events(numbers: std::ops::Range<u32>) -> String {
     numbers.map(|n| format!("{{\"ts\":{n},\"n\":{n}}}\n")).collect()
-}
-
-fn statement_names(server: &Server) -> Vec<String> {
-    let listing = server.get("/v1/statements").json;
-    listing["statements"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|statement| statement["name"].as_str().unwrap().to_owned())
-        .collect()
 }
 
 #[test]
@@ -37,25 +27,44 @@ fn a_subscription_from_the_past_has_the_rows_of_a_file_across_a_restart() {
 }
 
 #[test]
-fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
+fn many_subscriptions_share_one_reading_and_then_the_matcher() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(STREAM);
+    server.publish("s", &events(0..5));
+    server
+        .create(&String::from_iter((0..100).map(|n| format!("CREATE {};", PAIRS.replace("pairs", &format!("p{n}"))))));
+    assert_eq!(server.metric("surmise_catch_ups"), 1.0);
+    let catch_up = || Some(server.get("/v1/statements/p7").json["catch_up"].take());
+    let joining = eventually("the reading to end", || catch_up().filter(|it| it["phase"] == "joining"));
+    assert_eq!(joining, json!({"phase": "joining", "read": 5, "total": 5, "failure": null}));
+    server.publish("s", &events(5..8));
+    server.await_caught_up();
+    server.publish("s", &events(8..10));
+    for name in ["p0", "p99"] {
+        assert_eq!(column(&server.await_rows(name, 8), "n"), json!([0, 1, 2, 3, 4, 5, 6, 7]));
+    }
+    assert_eq!((catch_up(), &server.get("/v1/statements").json["total"]), (Some(json!(null)), &json!(101)));
+}
+
+#[test]
+fn a_subscription_from_the_past_reads_other_subscriptions_and_repeats_none_of_their_rows() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(&format!("{STREAM} CREATE SUBSCRIPTION even AS SELECT n FROM s WHERE n % 2 = 0"));
+    server.publish("s", &events(0..5));
+    server.create("CREATE SUBSCRIPTION pairs AS SELECT a.n FROM even a NEXT even b WITHIN 1h START FROM EARLIEST");
+    server.publish("s", &events(5..10));
+    assert_eq!(column(&server.await_rows("pairs", 4), "n"), json!([0, 2, 4, 6]));
+    assert_eq!(column(&server.await_rows("even", 5), "n"), json!([0, 2, 4, 6, 8]));
+}
+
+#[test]
+fn a_wrong_start_or_topic_is_explained() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
-    server.create(&format!("{STREAM} CREATE {PAIRS}; CREATE SUBSCRIPTION every AS SELECT n FROM s"));
-    server.publish("s", &events(0..3));
-    assert_eq!(server.create(&format!("CREATE {PAIRS}"))["statements"][0]["outcome"], "unchanged");
-    server.create(&format!("CREATE OR REPLACE {PAIRS} EMIT FIRST"));
-    assert_eq!(statement_names(&server), ["s", "pairs", "every", "s@pairs"]);
+    server.create(STREAM);
     for (method, path, body, status, cause) in [
-        ("DELETE", "/v1/statements/s@pairs", "", 409, "read by `pairs`"),
-        ("POST", "/v1/streams/s@pairs/events", "{}", 409, "no publishers"),
-        ("POST", "/v1/statements", "CREATE SUBSCRIPTION t AS SELECT n FROM \"s@pairs\"", 400, "no stream"),
-        (
-            "POST",
-            "/v1/statements",
-            "CREATE SUBSCRIPTION t AS SELECT n FROM every START FROM 1h AGO",
-            400,
-            "is a subscription",
-        ),
         ("POST", "/v1/statements", "CREATE SUBSCRIPTION t AS SELECT n FROM s START FROM 'noon'", 400, "not a time"),
         ("POST", "/v1/statements", "CREATE SUBSCRIPTION t AS SELECT n FROM s INTO TOPIC 'a b'", 400, "a topic's name"),
         (
@@ -69,12 +78,10 @@ fn a_replay_comes_and_goes_with_its_subscription_and_is_nobody_elses() {
         let reply = server.send(method, path, body);
         assert!(reply.status == status && reply.text.contains(cause), "{body}: {}", reply.text);
     }
-    assert_eq!(server.send("DELETE", "/v1/statements/pairs", "").status, 204);
-    assert_eq!((statement_names(&server), server.rows("s").len()), (["s", "every", "t"].map(String::from).to_vec(), 3));
 }
 
 #[test]
-fn a_replay_follows_its_stream_when_that_is_replaced() {
+fn a_subscription_from_the_past_follows_its_stream_when_that_is_replaced() {
     let scratch = Scratch::with(&[]);
     let mut server = Server::start(&scratch, &[]);
     let stream = |field: &str| format!("CREATE OR REPLACE STREAM pay (n INT FROM {field});");
@@ -93,7 +100,4 @@ fn a_replay_follows_its_stream_when_that_is_replaced() {
     server.publish("pay", r#"{"c":3}"#);
     assert_eq!(column(&server.await_rows("past", 3), "n"), json!([1, 2, 3]));
     assert_eq!(column(&server.await_rows("newcomer", 1), "n"), json!([3]));
-
-    server.create(&(stream("d") + &reader("past")));
-    assert_eq!(statement_names(&server), ["pay", "past", "newcomer", "pay@newcomer"]);
 }

@@ -1,0 +1,64 @@
+//! The streams that the checker may resolve one statement's names to.
+
+use std::sync::Arc;
+
+use surmise_event::{Schema, StreamId, same_name};
+use surmise_lang::Streams;
+use surmise_lang::plan::{Input, LookupMode};
+
+use super::StagedCatalog;
+use crate::catalog::replay::replay_name;
+use crate::catalog::{Environment, Pins};
+
+/// The streams that the statement's author may see, except for the statement that it replaces.
+pub(super) struct VisibleStreams<'a> {
+    pub(super) staged: &'a StagedCatalog<'a>,
+    /// The id and the name of the statement that is checked.
+    pub(super) id: StreamId,
+    pub(super) name: &'a str,
+    /// Set if it is to see its inputs as it did when it was first checked.
+    pub(super) pins: Option<&'a Pins>,
+}
+
+impl Streams for VisibleStreams<'_> {
+    fn find(&self, name: &str) -> Option<Input> {
+        let replay = |_| self.staged.find(&replay_name(name, self.name)).filter(|found| found.is_replay_for(self.id));
+        let shared = self.staged.find(name).filter(|found| found.replay.is_none() && !same_name(name, self.name));
+        let statement = self.pins.and_then(replay).or(shared).filter(|found| self.staged.author.may_see(found))?;
+        let definition = &statement.definition;
+        let mut schema = definition.schema().clone();
+        let pinned = self.pins.and_then(|pins| pins.widths.iter().find(|(id, _)| *id == statement.id));
+        if let Some(&(_, width)) = pinned.filter(|(_, width)| *width < schema.columns.len()) {
+            let columns = schema.columns[..width].to_vec();
+            schema =
+                Arc::new(Schema { columns, time: schema.time.filter(|&time| time < width), ..Schema::clone(&schema) });
+        }
+        Some(Input { id: statement.id, name: definition.name.clone(), schema, uncertain: definition.uncertain() })
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        let statements = self.staged.catalog.after(None).chain(&self.staged.change.added);
+        Box::new(
+            statements
+                .filter(|statement| self.staged.author.may_see(statement))
+                .map(|statement| statement.name())
+                .filter(|name| !same_name(name, self.name)),
+        )
+    }
+
+    fn count(&self) -> usize {
+        self.staged.catalog.len() + self.staged.change.added.len()
+    }
+
+    /// Rows, and the events of a stream that the statement reads anyway, come in order with its other events.
+    fn lookup_mode(&self, looked_up: &Input, main_inputs: &[Input]) -> LookupMode {
+        let is_published = self.staged.find(&looked_up.name).is_some_and(|stream| stream.source().is_some());
+        let mut main = main_inputs.iter().filter_map(|input| self.staged.find(&input.name));
+        let is_own = main.any(|input| input.timeline.sources.contains(&looked_up.id));
+        match self.staged.catalog.environment {
+            _ if !is_published || is_own || self.pins.is_some_and(|pins| !pins.has_tables) => LookupMode::Ordered,
+            Environment::Files => LookupMode::AwaitedTable,
+            Environment::Embedded | Environment::Kafka { .. } => LookupMode::Table,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What users are told of catch-ups: how far one has come, and whether too little is kept for it.
+
+use surmise_dataflow::{LOADS, NodeError, PROGRESS, READINGS, Reading, SOURCE_PLANS, offsets_at_birth};
+use surmise_engine::{CatchUp, Change, Statement};
+use surmise_event::{Text, Timestamp, same_name};
+use surmise_lang::plan::{Memory, Start};
+use surmise_lang::{Diagnostic, Span};
+use surmise_log::OffsetSpec;
+
+use crate::clock::now;
+use crate::node::Node;
+use crate::shared::Shared;
+
+/// Each check may ask the brokers, so a change gets no more than this many.
+const MAX_CHECKS: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CatchUpPhase {
+    LoadingTables,
+    Reading,
+    /// The statement takes live events, and joins the shared engines once time has passed the kept ones.
+    Joining,
+}
+
+pub struct CatchUpProgress {
+    pub phase: CatchUpPhase,
+    /// How many records of the present reading have been read, and how many it has.
+    pub read: u64,
+    pub total: u64,
+    pub failure: Option<String>,
+}
+
+impl Node {
+    /// `None` unless the statement is catching up.
+    pub fn catch_up_progress(&self, statement: &Statement) -> Result<Option<CatchUpProgress>, NodeError> {
+        let Some(id) = self.catalog().catch_up_of(statement.id).map(|catch_up| catch_up.id) else { return Ok(None) };
+        let store = self.shared.metadata();
+        let progress = |phase, reading: Option<Reading>| {
+            let (read, total, failure) = reading.map(|it| (it.read, it.total, it.failure)).unwrap_or_default();
+            Ok(Some(CatchUpProgress { phase, read, total, failure }))
+        };
+        for table in statement.tables() {
+            if let Some(load) = LOADS.get(store, table.id(self.shared.grid.shards))?.filter(|load| !load.has_ended()) {
+                return progress(CatchUpPhase::LoadingTables, Some(load));
+            }
+        }
+        let reading = READINGS.get(store, id)?;
+        progress(
+            if reading.as_ref().is_some_and(Reading::has_ended) {
+                CatchUpPhase::Joining
+            } else {
+                CatchUpPhase::Reading
+            },
+            reading,
+        )
+    }
+}
+
+/// A stream that no longer has all the events that a statement must catch up from.
+pub(crate) struct Shortfall {
+    statement: Text,
+    pub(crate) message: String,
+}
+
+impl Shortfall {
+    /// A warning at the statement's name in `source`.
+    pub(crate) fn warning(&self, source: &str) -> Diagnostic {
+        let parsed = surmise_lang::parse(source).flatten().find(|parsed| same_name(parsed.name(), &self.statement));
+        Diagnostic::warning(parsed.map_or(Span { start: 0, end: 0 }, |parsed| parsed.name_span()), self.message.clone())
+    }
+}
+
+/// The shortfalls of the catch-ups that the change opens. Blocks on the log.
+pub(crate) fn shortfalls(shared: &Shared, change: &Change) -> Vec<Shortfall> {
+    let opened = change.catch_ups.iter().filter(|it| it.old.is_none()).flat_map(|it| &it.new);
+    let read = opened.filter(|catch_up| !catch_up.needs.is_empty()).flat_map(|catch_up| {
+        let sources = catch_up.event_sources();
+        catch_up.statements().filter(move |stream| sources.contains(&stream.id)).map(move |stream| (catch_up, stream))
+    });
+    let check = |(catch_up, stream): (&std::sync::Arc<CatchUp>, &std::sync::Arc<Statement>)| {
+        let readers = Vec::from_iter(catch_up.pending().filter(|it| it.timeline.sources.contains(&stream.id)));
+        let statement = readers.first()?.definition.name.clone();
+        let more = if readers.len() > 1 { format!(" and {} more", readers.len() - 1) } else { String::new() };
+        let stream_name = stream.name();
+        let message = match kept_too_briefly(shared, catch_up, stream).transpose()? {
+            Ok(since) => format!(
+                "too little is kept for `{statement}`{more} to catch up: `{stream_name}` has only what was published since \
+                 {since}, so rows that depend on earlier events may be missing or wrong"
+            ),
+            Err(error) => {
+                format!("it is not known whether `{stream_name}` keeps enough for `{statement}`{more}: {error}")
+            }
+        };
+        Some(Shortfall { statement, message })
+    };
+    read.take(MAX_CHECKS).filter_map(check).collect()
+}
+
+/// The time since which the stream is whole, if the catch-up needs earlier events.
+fn kept_too_briefly(shared: &Shared, catch_up: &CatchUp, stream: &Statement) -> Result<Option<Timestamp>, NodeError> {
+    let store = shared.metadata();
+    let topics = shared.read_topics(stream)?;
+    let Some(plan) = SOURCE_PLANS.get(store, stream.id)?.filter(|_| !topics.is_empty()) else { return Ok(None) };
+    let needs = &catch_up.needs;
+    let progress = PROGRESS.range(store, (stream.id, 0)..=(stream.id, u32::MAX))?;
+    let newest = progress
+        .iter()
+        .map(|(_, it)| it.time.newest)
+        .filter(|&it| it > Timestamp::BEGINNING)
+        .fold(None, |a, b| a.max(Some(b)));
+    let remembered =
+        needs.memory.filter(|_| catch_up.targets().any(|(_, it)| it.has_predecessor)).map(|memory| match memory {
+            Memory::Span(span) | Memory::Chained(span) if !needs.looked_up.contains(&stream.id) => {
+                newest.map_or(now(), |newest| newest.min(now())).minus(span)
+            }
+            _ => Timestamp::EARLIEST,
+        });
+    let born = offsets_at_birth(store, &needs.births, stream.id, &plan)?;
+    let has_lost_any =
+        shared.log.offsets(&topics, OffsetSpec::Start)?.iter().zip(&born).any(|(start, born)| start > born);
+    let starts = needs.starts.iter().filter(|&&start| start != Start::Earliest).map(|start| start.time(now()));
+    starts
+        .chain(remembered.filter(|_| has_lost_any))
+        .min()
+        .map_or(Ok(None), |needed| shared.kept_since(&topics, needed))
+}
