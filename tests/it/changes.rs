@@ -219,3 +219,42 @@ fn an_open_catch_up_outlasts_a_checkpoint_of_the_catalog_and_a_restart() {
     server.await_caught_up();
     assert_eq!(sorted(&server.await_rows("p", 4), "k"), [0, 1, 2, 3]);
 }
+
+#[test]
+fn a_statement_remembers_back_to_its_creation_or_its_fresh_start_and_through_a_paused_input() {
+    let sum = |name, from, rest| {
+        format!("CREATE OR REPLACE SUBSCRIPTION {name} AS SELECT SUM(k) AS k FROM {from} WINDOW TUMBLE(1d) {rest};")
+    };
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&format!(
+        "{STREAM} CREATE SUBSCRIPTION f AS SELECT k FROM s; {} {}",
+        sum("afresh", "s", ""),
+        sum("of_f", "f", "")
+    ));
+    server.publish("s", "ts,k\n1,1");
+    server.create(&(sum("later", "s", "") + &sum("afresh", "s", "START FROM NOW")));
+    server.publish("s", "ts,k\n2,10");
+    act(&server, "POST", "f/pause", "");
+    server.create(
+        &[("later", "s"), ("afresh", "s"), ("of_f", "f")]
+            .map(|(name, from)| sum(name, from, "HAVING SUM(k) > 0"))
+            .concat(),
+    );
+    act(&server, "POST", "f/resume", "");
+    server.complete("s", "ts,k\n3,100");
+    assert_eq!(["later", "afresh", "of_f"].map(|name| sorted(&server.await_rows(name, 1), "k")), [[110], [110], [111]]);
+}
+
+#[test]
+fn a_resumed_statement_gives_the_rows_of_later_events_that_are_dated_before_the_newest() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &["--rows", "2"]);
+    server.create(&(STREAM.replace(';', " WITH (lateness = 1h, idle = NEVER);") + &pair("p", "WITHIN 1m")));
+    server.publish("s", "ts,k,step\n100,0,1\n101,0,2");
+    act(&server, "POST", "p/pause", "");
+    act(&server, "POST", "p/resume", "");
+    server.complete("s", "ts,k,step\n50,1,1\n51,1,2\n100,2,1\n101,2,2");
+    server.await_caught_up();
+    assert_eq!(sorted(&server.await_rows("p", 3), "k"), [0, 1, 2]);
+}

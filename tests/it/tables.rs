@@ -145,3 +145,56 @@ fn entries_outlive_retention_and_deleted_ones_stay_deleted() {
     server.create(HIT);
     assert_eq!(look_up(&server, &["a", "b", "c", "d"]), json!(["new", "lost", null, null]));
 }
+
+#[test]
+fn an_event_that_waits_reads_the_entry_that_had_arrived_before_it() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(
+        "CREATE STREAM tiers (k INT, tier INT); CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k INT);
+         CREATE SUBSCRIPTION w AS SELECT MAX(t.tier) AS tier FROM s LOOKUP tiers t ON k WINDOW TUMBLE(1m)",
+    );
+    server.await_caught_up();
+    server.publish("tiers", "k,tier\n1,1");
+    server.publish("s", "ts,k\n0,1");
+    eventually("the event to wait", || (server.metric("surmise_waiting_events") == 1.0).then_some(()));
+    server.publish("tiers", "k,tier\n1,2");
+    server.complete("s", "ts,k\n60,1");
+    assert_eq!(column(&server.await_rows("w", 2), "tier"), json!([1, 2]));
+}
+
+#[test]
+fn a_reader_of_another_stream_has_the_old_versions_and_a_deletion_ends_the_future_ones() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let stream = |name| format!("CREATE STREAM {name} (ts TIMESTAMP FORMAT 'epoch_s', k INT, v INT);");
+    let reader = |name| {
+        format!("CREATE SUBSCRIPTION of_{name} AS SELECT MAX(t.v) AS v FROM {name} LOOKUP t ON k WINDOW ROWS(1);")
+    };
+    server.create(&(["t", "a", "b"].map(stream).concat() + &reader("a")));
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    server.publish("t", &format!("ts,k,v\n0,1,1\n10,1,2\n20,1,3\n{},1,4", now + 600));
+    server.complete("a", "ts,k\n30,1");
+    server.await_rows("of_a", 1);
+    server.create(&reader("b"));
+    server.complete("b", "ts,k\n5,1\n15,1\n25,1");
+    assert_eq!(column(&server.await_rows("of_b", 3), "v"), json!([1, 2, 3]));
+    assert_eq!(server.send("DELETE", "/v1/streams/t/entries?k=1", "").status, 202);
+    let later = format!("ts,k\n{},1\n{},1", now + 300, now + 900);
+    assert_eq!(server.send("POST", "/v1/streams/a/events?final=true", &later).status, 202);
+    assert_eq!(column(&server.await_rows("of_a", 3), "v"), json!([3, null, null]));
+}
+
+#[test]
+fn a_new_column_cannot_become_the_time_of_a_stream_that_is_read() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    server.create(&format!("{STREAMS} {HIT}"));
+    server.publish("blocked", "card,why\na,lost");
+    let with = |rest| {
+        format!("CREATE OR REPLACE STREAM blocked (card TEXT, why TEXT, since TIMESTAMP{rest}; {HIT} WHERE card <> ''")
+    };
+    server.send("POST", "/v1/statements", &with(")")).assert_refused(409, "would become the time column");
+    server.create(&with(", published TIMESTAMP FROM RECORD TIME) WITH (time = published)"));
+    assert_eq!(look_up(&server, &["a"]), json!(["lost"]));
+}

@@ -189,7 +189,7 @@ pub(crate) async fn show(
     path = "/v1/statements/{name}",
     params(("name" = String, Path)),
     responses(
-        (status = 204, description = "Deleted", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown` if a cell has not said within 3 seconds"))),
+        (status = 204, description = "Deleted", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown`"))),
         (status = 404, description = "No such statement", body = ApiError),
         (status = 409, description = "Another statement reads it", body = ApiError),
     )
@@ -206,7 +206,7 @@ pub(crate) async fn delete(caller: Subscriber, api: Data<Api>, name: Path<String
     path = "/v1/statements/{name}/pause",
     params(("name" = String, Path)),
     responses(
-        (status = 204, description = "The statement is paused", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown` if a cell has not said within 3 seconds"))),
+        (status = 204, description = "The statement is paused", headers(("Surmise-Events-Left" = String, description = "How many acknowledged events the statement has not processed, or `unknown`"))),
         (status = 404, description = "No such statement", body = ApiError),
         (status = 409, description = "The statement is a stream", body = ApiError),
     )

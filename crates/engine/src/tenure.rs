@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Order, Timestamp};
 
+use crate::catalog::Timeline;
 use crate::catch_up::Offsets;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +12,8 @@ pub(crate) enum Boundary {
     Time(Timestamp),
     /// For statements that give each row as its event arrives, whatever its time: where the partitions were at a barrier.
     Offsets(Offsets),
+    /// For a definition that follows a gap, as after a pause: the time, and also any event after the offsets.
+    Either(Timestamp, Offsets),
 }
 
 impl Boundary {
@@ -18,11 +21,14 @@ impl Boundary {
         match self {
             Self::Time(time) => row.time >= *time,
             Self::Offsets(offsets) => offsets.is_passed_by(row.origin),
+            Self::Either(time, offsets) => {
+                row.time >= *time || !row.origin.is_deadline() && offsets.is_passed_by(row.origin)
+            }
         }
     }
 
     pub(crate) fn time(&self) -> Option<Timestamp> {
-        if let Self::Time(time) = self { Some(*time) } else { None }
+        if let Self::Time(time) | Self::Either(time, _) = self { Some(*time) } else { None }
     }
 }
 
@@ -31,8 +37,9 @@ impl Boundary {
 pub(crate) struct Tenure {
     pub(crate) from: Option<Boundary>,
     pub(crate) until: Option<Boundary>,
-    /// With `until`: the watermark at which the definition has finished the events that came before its successor.
-    pub(crate) finished_at: Option<Timestamp>,
+    /// With `until`: the watermarks at which the definition has finished the events that came before its successor. For a
+    /// filter they are those of its inputs, whose rows are on their way until then.
+    pub(crate) finished_at: Vec<(Timeline, Timestamp)>,
 }
 
 impl Tenure {

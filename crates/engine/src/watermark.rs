@@ -145,10 +145,14 @@ impl WatermarkTracker {
 
     fn of_sources_or(&self, own_scope: WatermarkScope, timeline: &Timeline, grid: Grid) -> Timestamp {
         if !self.is_private {
-            return self.live(own_scope, timeline, grid);
+            return self.live(own_scope, timeline, timeline.depth, grid);
         }
         let history = self.of_scope(WatermarkScope::History, timeline.depth, grid).lagged_by(timeline.lag);
-        if self.is_live(timeline.depth, grid) { history.max(self.live(own_scope, timeline, grid)) } else { history }
+        if self.is_live(timeline.depth, grid) {
+            history.max(self.live(own_scope, timeline, timeline.depth, grid))
+        } else {
+            history
+        }
     }
 
     /// Whether a catch-up's statements of this depth go by the live watermarks.
@@ -156,15 +160,15 @@ impl WatermarkTracker {
         self.of_scope(WatermarkScope::Live, depth, grid) == Timestamp::END
     }
 
-    /// The watermark that a timeline has in the shared engine.
-    pub(crate) fn of_shared(&self, timeline: &Timeline, grid: Grid) -> Timestamp {
-        self.live(WatermarkScope::Timeline(timeline.clone()), timeline, grid)
+    /// The watermark that a timeline has in the shared engine, as far as it has been relayed to this depth.
+    pub(crate) fn of_shared(&self, timeline: &Timeline, depth: u8, grid: Grid) -> Timestamp {
+        self.live(WatermarkScope::Timeline(timeline.clone()), timeline, depth, grid)
     }
 
     /// The minimum watermark of the timeline's sources, or the watermark of `own_scope` if that is higher, less the
     /// timeline's lag.
-    fn live(&self, own_scope: WatermarkScope, timeline: &Timeline, grid: Grid) -> Timestamp {
-        let of = |scope| self.of_scope(scope, timeline.depth, grid);
+    fn live(&self, own_scope: WatermarkScope, timeline: &Timeline, depth: u8, grid: Grid) -> Timestamp {
+        let of = |scope| self.of_scope(scope, depth, grid);
         let of_sources = timeline.sources.iter().map(|&source| of(WatermarkScope::Source(source)));
         let slowest_source = of_sources.fold(Timestamp::END, Timestamp::min);
         slowest_source.max(of(own_scope)).lagged_by(timeline.lag)

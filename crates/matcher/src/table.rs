@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use surmise_event::{Event, EventRef, Header, Order, StableHasher, StreamId, Timestamp, Value};
+use surmise_event::{Event, EventRef, Order, StableHasher, StreamId, Timestamp, Value};
 use surmise_lang::plan::{KeyPart, lookup_key};
 
 /// Readers whose time stands still keep at most this many versions from being dropped.
@@ -97,7 +97,8 @@ pub struct Table {
     /// The keys that have a version to drop once the readers have passed a time, by that time and the arrival.
     expiries: BTreeMap<(Timestamp, u64), Vec<Value>>,
     expiry_count: usize,
-    first_published: Timestamp,
+    /// The arrival of the table's first entry, and when that was published.
+    first: Option<(u64, Timestamp)>,
 }
 
 impl Table {
@@ -111,7 +112,7 @@ impl Table {
             arrival: 0,
             expiries: BTreeMap::new(),
             expiry_count: 0,
-            first_published: Timestamp::END,
+            first: None,
         }
     }
 
@@ -160,7 +161,7 @@ impl Table {
             Value::Int(number) => Some(Entry::hash_record_key(number.to_string().as_bytes())),
             _ => None,
         });
-        self.first_published = self.first_published.min(entry.published);
+        self.first.get_or_insert((self.arrival, entry.published));
         self.add_version(&value, Entry { record_key, ..entry.clone() });
         if let Some(tombstone) = record_key.and_then(|record_key| self.tombstones.as_ref()?.get(&record_key)).cloned() {
             self.add_version(&value, tombstone);
@@ -266,8 +267,8 @@ impl Table {
     #[inline]
     pub(crate) fn find(&self, key: &Value, event: &Order, may_read: impl Fn(&EventRef<'_>) -> bool) -> Option<&Event> {
         let versions = self.versions.get(key)?;
-        let had_arrived = |version: &Version| {
-            let earlier = self.arrivals.get(&version.arrival);
+        let had_come = |arrival| {
+            let earlier = self.arrivals.get(&arrival);
             earlier.and_then(|it| it.ends.get(&(event.origin.source, event.origin.partition)))
                 <= Some(&event.origin.offset)
         };
@@ -278,8 +279,9 @@ impl Table {
             count.max(versions[0].follows_dropped.into())
         } else {
             // A history from before the table was loaded reads the table as it is.
-            let is_history = event.time < self.first_published;
-            versions.iter().rposition(|version| is_history || had_arrived(version)).map_or(0, |last| last + 1)
+            let is_history =
+                self.first.is_some_and(|(arrival, published)| event.time < published && !had_come(arrival));
+            versions.iter().rposition(|version| is_history || had_come(version.arrival)).map_or(0, |last| last + 1)
         };
         let mut entries = versions[..count].iter().rev().map(|version| &version.entry);
         let found = entries.find(|it| !it.event.header().is_restricted() || may_read(&it.event.as_event_ref()))?;
@@ -299,18 +301,25 @@ fn insert_by_publishing(versions: &mut SmallVec<[Version; 1]>, version: Version)
 }
 
 /// As `insert_by_publishing`. A deletion has only its record's time, which says nothing of how the entries are dated.
-/// So it ends the versions that were published before it, and no others.
-fn insert_by_time(versions: &mut SmallVec<[Version; 1]>, mut version: Version) -> Option<usize> {
-    let entry = &mut version.entry;
+/// So it ends the versions that were published before it, even those dated after it, and no others.
+fn insert_by_time(versions: &mut SmallVec<[Version; 1]>, version: Version) -> Option<usize> {
+    let entry = &version.entry;
+    let cancels = |deletion: &Entry, other: &Entry| {
+        deletion.is_deletion
+            && !other.is_deletion
+            && other.cmp_publishing(deletion).is_lt()
+            && other.event.time() >= deletion.event.time()
+    };
+    // Only a tombstone that was published later can have come first, and none of those is dated before this was.
+    let mut recent = versions.iter().rev().take_while(|it| it.entry.event.time() >= entry.published);
+    if entry.event.time() >= entry.published && recent.any(|it| cancels(&it.entry, entry)) {
+        return None;
+    }
     if entry.is_deletion {
-        let entries = || versions.iter().map(|it| &it.entry).filter(|it| !it.is_deletion);
-        if entries().any(|it| it.cmp_publishing(entry).is_gt() && it.event.order() < entry.event.order()) {
+        versions.retain(|it| !cancels(entry, &it.entry));
+        let mut entries = versions.iter().map(|it| &it.entry).filter(|it| !it.is_deletion);
+        if entries.any(|it| it.cmp_publishing(entry).is_gt() && it.event.order() < entry.event.order()) {
             return None;
-        }
-        let last_ended = entries().rfind(|it| it.cmp_publishing(entry).is_lt()).map(|it| it.event.time());
-        if let Some(time) = last_ended.filter(|&time| time >= entry.event.time()) {
-            let order = Order { time: Timestamp::just_after(time.micros()), ..*entry.event.order() };
-            entry.event = Event::new(Header { order, ..*entry.event.header() }, entry.event.values().iter().cloned());
         }
     }
     let index = versions.binary_search_by(|other| other.entry.event.order().cmp(entry.event.order())).err()?;

@@ -1,8 +1,10 @@
 //! What users are told of catch-ups: how far one has come, and whether too little is kept for it.
 
+use std::sync::Arc;
+
 use surmise_dataflow::{LOADS, NodeError, PROGRESS, READINGS, Reading, SOURCE_PLANS, offsets_at_birth};
 use surmise_engine::{CatchUp, Change, Statement};
-use surmise_event::{Text, Timestamp, same_name};
+use surmise_event::{StreamId, Text, Timestamp, same_name};
 use surmise_lang::plan::{Memory, Start};
 use surmise_lang::{Diagnostic, Span};
 use surmise_log::OffsetSpec;
@@ -28,6 +30,18 @@ pub struct CatchUpProgress {
     pub read: u64,
     pub total: u64,
     pub failure: Option<String>,
+}
+
+impl CatchUpProgress {
+    /// About how many kept events are still to be read, or `None` if that is not known yet.
+    pub(crate) fn unread(&self) -> Option<u64> {
+        match self.phase {
+            CatchUpPhase::Joining => Some(0),
+            // Each record counts half for its survey, and half for being sent.
+            CatchUpPhase::Reading if self.total > 0 => Some(self.total.min(2 * (self.total - self.read))),
+            CatchUpPhase::Reading | CatchUpPhase::LoadingTables => None,
+        }
+    }
 }
 
 impl Node {
@@ -56,7 +70,7 @@ impl Node {
     }
 }
 
-/// A stream that no longer has all the events that a statement must catch up from.
+/// Something of the past that a statement will lack.
 pub(crate) struct Shortfall {
     statement: Text,
     pub(crate) message: String,
@@ -77,7 +91,7 @@ pub(crate) fn shortfalls(shared: &Shared, change: &Change) -> Vec<Shortfall> {
         let sources = catch_up.event_sources();
         catch_up.statements().filter(move |stream| sources.contains(&stream.id)).map(move |stream| (catch_up, stream))
     });
-    let check = |(catch_up, stream): (&std::sync::Arc<CatchUp>, &std::sync::Arc<Statement>)| {
+    let check = |(catch_up, stream): (&Arc<CatchUp>, &Arc<Statement>)| {
         let readers = Vec::from_iter(catch_up.pending().filter(|it| it.timeline.sources.contains(&stream.id)));
         let statement = readers.first()?.definition.name.clone();
         let more = if readers.len() > 1 { format!(" and {} more", readers.len() - 1) } else { String::new() };
@@ -93,7 +107,28 @@ pub(crate) fn shortfalls(shared: &Shared, change: &Change) -> Vec<Shortfall> {
         };
         Some(Shortfall { statement, message })
     };
-    read.take(MAX_CHECKS).filter_map(check).collect()
+    read.take(MAX_CHECKS).filter_map(check).chain(missed_histories(shared, change)).collect()
+}
+
+/// The new statements that will miss the rows of the past which one of their inputs is still to give.
+fn missed_histories(shared: &Shared, change: &Change) -> Vec<Shortfall> {
+    let catalog = shared.view.catalog.read();
+    let is_giving_history = |&id: &StreamId| {
+        catalog.catch_up_of(id).is_some_and(|it| {
+            let reading = READINGS.get(shared.metadata(), it.id).ok().flatten();
+            it.id.version < change.version && !it.needs.starts.is_empty() && !reading.is_some_and(|it| it.has_ended())
+        })
+    };
+    let check = |new: &Arc<Statement>| {
+        new.query().filter(|query| new.born == change.version && query.start().is_none())?;
+        let input = catalog.get(new.event_inputs().into_iter().find(is_giving_history)?)?.name();
+        let message = format!(
+            "`{input}` is still catching up, and `{}` gets none of its rows of the past without a START FROM of its own",
+            new.name()
+        );
+        Some(Shortfall { statement: new.definition.name.clone(), message })
+    };
+    change.added.iter().filter(|new| new.timeline.depth > 1).filter_map(check).take(MAX_CHECKS).collect()
 }
 
 /// The time since which the stream is whole, if the catch-up needs earlier events.

@@ -38,7 +38,7 @@ pub enum ChangeError {
 /// The result of an [`Action`], with what its caller should know.
 pub struct ActionReport {
     pub outcome: ActionOutcome,
-    /// How many acknowledged events a pause or a delete has left unprocessed. `None` if a cell has not said in time.
+    /// How many acknowledged events a pause or a delete has left unprocessed. `None` if that is not known.
     pub events_left: Option<u64>,
     pub warnings: Vec<String>,
 }
@@ -76,9 +76,12 @@ impl Node {
             self.check_objectives(&caller, move |shared, catalog| action.propose(&name, &author, shared, catalog).ok())
                 .await?;
         }
+        let statement = self.catalog().find(&name).cloned();
+        let progress = statement.map(|it| self.catch_up_progress(&it)).transpose()?.flatten();
+        let unread = progress.map_or(Some(0), |progress| progress.unread());
         let (outcome, change) = self.submit(|reply| ChangeRequest::Act(action, name, caller, reply)).await?;
         let events_left = match &change {
-            Some(change) => timeout(LEFT_TIMEOUT, self.count_left(change)).await.ok(),
+            Some(change) => timeout(LEFT_TIMEOUT, self.count_left(change)).await.ok().zip(unread).map(|(a, b)| a + b),
             None => Some(0),
         };
         let warnings = self.shortfalls_of(change).await.into_iter().map(|shortfall| shortfall.message).collect();

@@ -166,7 +166,7 @@ fn check_editions(rows: &ByTime, editions: &[Expected]) -> Result<(), String> {
             Expected { until, .. } if time > until => false,
             Expected { paused_before: Some(later_event), .. } => {
                 (later_event..=editions[index - 1].until).contains(&time)
-                    || found.iter().all(|row| (0..index).any(|it| wanted(it).contains(row)))
+                    || found.iter().all(|row| (0..editions.len()).any(|it| wanted(it).contains(row)))
             }
             Expected { after, .. } => time > after && found == wanted(index),
         };

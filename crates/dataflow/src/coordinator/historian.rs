@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use surmise_engine::{CatchUp, CatchUpId, Change, LiveTime, Offsets, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_lang::plan::{LookupTable, Memory, TableId};
+use surmise_lang::plan::{LookupTable, TableId};
 use surmise_log::{OffsetSpec, Operation, Transaction};
 
 use super::reading_job::{Piece, ReadingJob, Task};
@@ -142,11 +142,8 @@ impl Historian {
             Reader::CatchUp(id) => !self.catch_ups.contains_key(id),
         };
         self.operations.extend(self.readings.extract_if(.., is_unwanted).map(|(reader, _)| store(reader, None)));
-        // What a statement with a bounded memory has seen is soon of no account.
-        let remembers =
-            |it: &&Arc<Statement>| it.query().is_some_and(|query| !matches!(query.memory(), Memory::Span(_)));
         let mut sources = BTreeSet::new();
-        for born in change.added.iter().filter(|it| it.born == version && it.needs_order()).filter(remembers) {
+        for born in change.added.iter().filter(|it| it.born == version && it.needs_order()) {
             sources.extend(&born.timeline.sources);
         }
         self.operations.extend((!sources.is_empty()).then(|| BIRTHS.set((version, 0), &barrier.offsets(sources))));
@@ -294,7 +291,7 @@ impl Historian {
             for stream in &task.events {
                 let ends = reading.to.0.get(&stream.id).map_or(&[][..], Vec::as_slice);
                 let mut first =
-                    first_needed_offsets(log, &needs, stream, (&reading.born, ends), reading.cut, now.wall)?;
+                    first_needed_offsets(log, &needs, stream, (&reading.born, ends), reading.first_row, now.wall)?;
                 for (partition, first) in (0..).zip(&mut first) {
                     *first = log.offset(&topic_of(&context.log, stream, partition), OffsetSpec::Start)?.max(*first);
                 }

@@ -54,7 +54,7 @@ impl Barrier<'_> {
             entries_from: Offsets::default(),
             to: self.offsets([stream]),
             first: Offsets::default(),
-            cut: Timestamp::BEGINNING,
+            first_row: Timestamp::BEGINNING,
             born: Offsets::default(),
             limits,
             position: None,
@@ -72,7 +72,7 @@ impl Barrier<'_> {
         let horizons = self.horizons(catch_up);
         let latest_cut = self.now.plus(MAX_CUT_LEAD);
         let cuts = horizons.keys().map(|timeline| self.time.watermark_after_events(timeline, latest_cut));
-        let cut = previous.map(|previous| previous.cut).or_else(|| cuts.max()).unwrap_or(Timestamp::BEGINNING);
+        let cut = cuts.max().unwrap_or(Timestamp::BEGINNING);
         let sources = catch_up.event_sources();
         let born = |tracker: &SourceTracker| {
             let id = tracker.statement.id;
@@ -81,7 +81,12 @@ impl Barrier<'_> {
         let born = Offsets(self.trackers(sources.clone()).map(born).collect::<Result<_, NodeError>>()?);
         let is_last = !catch_up.is_blocked && self.may_be_last(catch_up, &sources, &offsets, previous);
         let base = self.load(StreamId::default());
-        let limits = Limits { floor: floor_of(catch_up, cut), safe: self.safe_time(catch_up, &sources), ..base.limits };
+        let safe = self.safe_time(catch_up, &sources);
+        // With no predecessor to give them, the rows of later events that are dated before the cut are a target's too.
+        let has_gap = catch_up.targets().filter(|(_, target)| target.has_predecessor).count() > catch_up.retiring.len();
+        let first_row =
+            previous.map_or(safe.filter(|_| has_gap).unwrap_or(cut).min(cut), |previous| previous.first_row);
+        let limits = Limits { floor: floor_of(catch_up, first_row), safe, ..base.limits };
         let reading = Reading {
             earlier_rounds: previous.map_or(0, |previous| previous.earlier_rounds + 1),
             is_last,
@@ -89,7 +94,7 @@ impl Barrier<'_> {
             entries_from: previous.map(|previous| previous.to.clone()).unwrap_or_default(),
             to: offsets.clone(),
             first: previous.map_or(&offsets, |previous| &previous.first).clone(),
-            cut,
+            first_row,
             born,
             limits,
             ..base
@@ -148,14 +153,14 @@ impl Barrier<'_> {
     }
 }
 
-/// The time before which no event can bear on a row after the cut.
-fn floor_of(catch_up: &CatchUp, cut: Timestamp) -> Timestamp {
+/// The time before which no event can bear on a row of the time `first_row` or later.
+fn floor_of(catch_up: &CatchUp, first_row: Timestamp) -> Timestamp {
     let needs = &catch_up.needs;
     match needs.memory {
         Some(Memory::Span(span)) if needs.starts.is_empty() && needs.looked_up.is_empty() => {
             let has_only_replacements =
                 catch_up.targets().all(|(it, target)| target.has_predecessor && it.needs_order());
-            if has_only_replacements { cut.lagged_by(span) } else { Timestamp::BEGINNING }
+            if has_only_replacements { first_row.lagged_by(span) } else { Timestamp::BEGINNING }
         }
         _ => Timestamp::BEGINNING,
     }

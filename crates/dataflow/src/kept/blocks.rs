@@ -101,11 +101,8 @@ impl Survey {
         let (times, next, bytes) = input.survey(partition, offsets.clone(), read)?;
         for (offset, time) in times {
             let number = offset / limits.block_offsets;
-            if !self
-                .blocks
-                .last()
-                .is_some_and(|last| (last.input, last.partition, last.key.number) == (index, partition, number))
-            {
+            let last = self.blocks.last().map(|last| (last.input, last.partition, last.key.number));
+            if last != Some((index, partition, number)) {
                 self.blocks.push(Block::new(index, input, partition, number, offset..offset, Timestamp::END));
             }
             let last = self.blocks.len() - 1;

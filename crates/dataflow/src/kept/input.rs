@@ -21,6 +21,9 @@ use crate::replay_address::{ADDRESS_HEADER, ReplayAddress, UNCHANGED_HEADER};
 
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Each record's offset and time, which a bad record lacks.
+type Times = Vec<(u64, Option<Timestamp>)>;
+
 /// What a stream's records are read as.
 pub enum Use {
     /// Events with these columns. Those from the listed offset of each partition on have the version 1, and the earlier
@@ -107,14 +110,13 @@ impl KeptInput {
         RecordContext { origin, version: Version(is_later.into()), record_time: published(record) }
     }
 
-    /// Reads from the start of these offsets. Returns each record's offset and time, which a bad record lacks, then the
-    /// offset to go on from, and the bytes read.
+    /// Reads from the start of these offsets. Also returns the offset to go on from, and the bytes read.
     pub(super) fn survey(
         &mut self,
         partition: u32,
         offsets: Range<u64>,
         read: Read<'_>,
-    ) -> Result<(Vec<(u64, Option<Timestamp>)>, u64, usize), NodeError> {
+    ) -> Result<(Times, u64, usize), NodeError> {
         let fetched = self.fetch(partition, offsets.start, read)?;
         let mut times =
             Vec::from_iter(fetched.unreadable.iter().filter(|it| offsets.contains(it)).map(|&it| (it, None)));

@@ -38,9 +38,10 @@ pub struct Reading {
     /// Where entries are read from.
     pub(crate) entries_from: Offsets,
     pub(crate) to: Offsets,
-    /// The offsets and the cut of the first round.
+    /// The offsets of the first round.
     pub(crate) first: Offsets,
-    pub(crate) cut: Timestamp,
+    /// The time from which the statements' memories must be whole.
+    pub(crate) first_row: Timestamp,
     /// How far back the statements' memories may go, which is to where they were born.
     pub(crate) born: Offsets,
     pub(crate) limits: Limits,

@@ -191,7 +191,11 @@ impl Catalog {
         let mut staged = StagedCatalog::new(self, &Unrestricted);
         for (old, status) in statuses {
             let new = staged.recheck(&old.definition.text, old.id, staged.change.version, &Pins::of(&old))?;
-            staged.insert(Statement { owner: old.owner.clone(), status, language: old.language, ..new });
+            let mut new = Statement { owner: old.owner.clone(), status, language: old.language, ..new };
+            if new.status.is_running() && planner::is_born_again(&new, &old) {
+                new.born = new.version;
+            }
+            staged.insert(new);
             staged.change.removed.push(old);
         }
         Ok(self.finish_proposal(staged.change, CatchUpSteps::default()))

@@ -10,7 +10,10 @@ use surmise_event::{StreamId, Version};
 use surmise_lang::plan::{Memory, Start, TableId};
 
 use super::catch_up::{CatchUp, CatchUpChange, CatchUpId, CatchUpSteps, Needs, Part, Target};
-use super::{Catalog, Change, Environment, Statement, Suspension};
+use super::{Catalog, Change, Environment, Statement, Status, Suspension};
+
+/// A change gets up to this many readings so that each statement goes back no further than its own birth.
+const MAX_EXACT_READINGS: usize = 32;
 
 type ById = HashMap<StreamId, Arc<Statement>>;
 
@@ -40,7 +43,7 @@ fn past_start(statement: &Statement) -> Option<Start> {
 }
 
 /// Whether a definition that follows `old` starts with no memory of earlier events.
-pub(super) fn starts_afresh(new: &Statement, old: &Statement) -> bool {
+fn starts_afresh(new: &Statement, old: &Statement) -> bool {
     let is_same = new.definition.fingerprint == old.definition.fingerprint;
     // It is here only because a statement that it reads catches up.
     if is_same && old.status.is_running() {
@@ -50,6 +53,17 @@ pub(super) fn starts_afresh(new: &Statement, old: &Statement) -> bool {
     let was_too_costly = is_same && matches!(old.status.suspension(), Some(Suspension::OverBudget(_)));
     let has_learned = old.status.is_paused() && new.keeps_learning_of(old);
     was_too_costly || has_learned || new.query().and_then(|query| query.start()) == Some(Start::Now)
+}
+
+/// Whether a definition that follows `old` owes nothing to the events that `old` has seen.
+pub(super) fn is_born_again(new: &Statement, old: &Statement) -> bool {
+    starts_afresh(new, old) && !new.keeps_learning_of(old)
+}
+
+/// The statements as a catch-up runs them. The rows that a paused one has given are still in its readers' memory.
+fn as_copies(statements: Vec<Arc<Statement>>) -> Vec<Arc<Statement>> {
+    let running = |it: &Statement| Arc::new(Statement { status: Status::Running, ..it.clone() });
+    statements.into_iter().map(|it| if it.status.is_paused() { running(&it) } else { it }).collect()
 }
 
 impl Catalog {
@@ -117,11 +131,12 @@ impl Group {
         self.is_blocked |= other.is_blocked;
     }
 
-    /// Groups with the same key can share a reading. To read further back than a bounded memory needs does no harm.
-    fn sharing_key(&self) -> impl Ord + use<> {
+    /// Groups with the same key can share a reading. Unless it is `exact`, a bounded memory may reach back to before its
+    /// statement was born.
+    fn sharing_key(&self, exact: bool) -> impl Ord + use<> {
         let Needs { starts, memory, births, looked_up } = &self.needs;
         let sources = BTreeSet::from_iter(self.targets.iter().flat_map(|(it, _)| &it.timeline.sources).copied());
-        let exact_births = memory.map(|memory| (memory == Memory::Unbounded).then(|| births.clone()));
+        let exact_births = memory.map(|memory| (exact || memory == Memory::Unbounded).then(|| births.clone()));
         (sources, starts.clone(), exact_births, looked_up.clone(), self.is_blocked)
     }
 }
@@ -175,8 +190,10 @@ impl<'a> Planner<'a> {
             self.added = by_id(&self.change.added);
         }
         let mut shared = BTreeMap::<_, Group>::new();
-        for group in self.connected_groups(&targets) {
-            shared.entry(group.sharing_key()).or_default().add(group);
+        let groups = self.connected_groups(&targets);
+        let exact = BTreeSet::from_iter(groups.iter().map(|group| group.sharing_key(true))).len() <= MAX_EXACT_READINGS;
+        for group in groups {
+            shared.entry(group.sharing_key(exact)).or_default().add(group);
         }
         let opened = Vec::from_iter(shared.into_values().zip(0..).map(|(group, index)| self.open(group, index)));
         let successors = opened.iter().flat_map(|it| it.pending().map(|statement| (statement.id, it.id))).collect();
@@ -215,7 +232,7 @@ impl<'a> Planner<'a> {
             emitting.extend(emits_history.then_some(new.id));
             let is_fresh = old.map_or(!emits_history, |old| starts_afresh(new, old));
             let target = Target { is_fresh, has_predecessor: old.is_some(), successor: None };
-            let closure = with_inputs([new].into_iter(), |id| self.find(id));
+            let closure = as_copies(with_inputs([new].into_iter(), |id| self.find(id)));
             let is_blocked = closure.iter().any(|it| self.is_pending(it.id) && it.version != self.change.version);
             let own = Group {
                 needs: self.needs(new, target, &closure, is_blocked),
@@ -258,7 +275,7 @@ impl<'a> Planner<'a> {
     fn open(&self, Group { targets, needs, is_blocked }: Group, index: u32) -> CatchUp {
         let version = self.change.version;
         let parts = HashMap::from_iter(targets.iter().map(|(statement, target)| (statement.id, Part::Target(*target))));
-        let members = with_inputs(targets.iter().map(|(statement, _)| statement), |id| self.find(id));
+        let members = as_copies(with_inputs(targets.iter().map(|(statement, _)| statement), |id| self.find(id)));
         let members = members.into_iter().map(|it| (it.clone(), parts.get(&it.id).copied().unwrap_or(Part::Input)));
         // The times of unrelated streams cannot share a cut.
         let retiring = targets.iter().filter_map(|(new, _)| {

@@ -95,6 +95,12 @@ impl Node {
         self.await_capacity(stream).await?;
         self.commit(vec![operation]).await?;
         self.await_tables(stream).await;
+        if tables.is_empty() {
+            return Ok(vec![format!(
+                "no statement reads `{}` as a table yet, so the deletion holds only for one that will",
+                stream.name()
+            )]);
+        }
         missed.sort();
         missed.dedup();
         Ok(missed

@@ -5,6 +5,7 @@
 //! of its commits takes a receipt for the number of rows rebuilt so far, so only one of two rebuilds can go on.
 
 mod comparison;
+mod job;
 mod scope;
 
 use std::ops::Range;
@@ -12,23 +13,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surmise_access::Caller;
-use surmise_dataflow::kept::Limits;
-use surmise_dataflow::{CellQuery, CellReply, DeadLetterReason, NodeError, Reach, Rerun, outgoing_batch, row_appends};
-use surmise_engine::{Budget, Change, Engine, Row, Statement};
+use surmise_dataflow::{CellQuery, CellReply, NodeError, Reach, outgoing_batch, row_appends};
+use surmise_engine::{Change, Row, Statement};
 use surmise_event::Timestamp;
 use surmise_log::{Batch, OffsetSpec, Operation, ReceiptKey, Topic};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::catch_ups::CatchUpPhase;
-use crate::clock::now;
 use crate::node::Node;
-use crate::shared::{REBUILT_ROWS, Shared};
-use comparison::Comparison;
+use crate::shared::REBUILT_ROWS;
+use job::Job;
 use scope::Scope;
 
-/// Each emitted row that is compared takes about 100 bytes of memory.
-const MAX_COMPARED_ROWS: usize = 2_000_000;
 /// Each of an outcome's lists has at most this many rows, and about this many bytes.
 const MAX_LISTED_ROWS: usize = 10_000;
 const MAX_LISTED_BYTES: usize = 8 << 20;
@@ -64,118 +61,6 @@ fn list((count, rows): &mut (u64, Batch), json: &[u8]) {
     if rows.len() < MAX_LISTED_ROWS as u64 && rows.byte_len() < MAX_LISTED_BYTES {
         rows.push(json);
     }
-}
-
-/// The part of a rebuild that blocks.
-struct Job {
-    shared: Arc<Shared>,
-    statement: Arc<Statement>,
-    rerun: Rerun,
-    comparison: Comparison,
-    /// How many events the rerun has found too far out of order to take.
-    late: u64,
-}
-
-impl Job {
-    /// Reads the statement's rows before the offset `output_end`, and prepares the rerun.
-    fn new(
-        shared: Arc<Shared>,
-        program: &[Arc<Statement>],
-        scope: &Scope,
-        until: Timestamp,
-        output_end: u64,
-    ) -> Result<Self, RebuildError> {
-        let statement = program[program.len() - 1].clone();
-        let mut comparison = Comparison::new(scope.from..until);
-        read_rows(&shared, &statement, 0..output_end, |offset, json| {
-            comparison.add_emitted(offset, json);
-            comparison.emitted_count() <= MAX_COMPARED_ROWS
-        })?;
-        if comparison.emitted_count() > MAX_COMPARED_ROWS {
-            return Err(RebuildError::Refused(format!(
-                "it has more than {MAX_COMPARED_ROWS} rows since then; choose a later time"
-            )));
-        }
-        let settings = &shared.settings;
-        // One engine holds the keys of every shard.
-        let budget =
-            Budget { runs: settings.budget.runs.saturating_mul(shared.grid.shards as usize), ..settings.budget };
-        let ranges = |stream: &Statement, as_events| {
-            Ok(scope.offsets[&stream.id]
-                .iter()
-                .map(|(kept, needed)| if as_events { needed } else { kept }.clone())
-                .collect())
-        };
-        let limits = Limits::of_whole(now().plus(settings.max_future), 4 * settings.max_waiting_events as u64);
-        let rerun = Rerun::new(
-            program,
-            Engine::new(budget),
-            &ranges,
-            limits,
-            Some(shared.log.capabilities()),
-            &settings.schemas,
-        );
-        Ok(Self { rerun: rerun.map_err(NodeError::from)?, shared, statement, comparison, late: 0 })
-    }
-
-    /// Returns some of the missed rows, and whether the rerun has ended.
-    fn step(&mut self) -> Result<(Vec<Row>, bool), RebuildError> {
-        let Self { shared, statement, rerun, comparison, late } = self;
-        let mut missed = Vec::new();
-        let (mut overrun, mut loss) = (None, None);
-        let has_ended = rerun.step(
-            &|stream, partition, offsets| shared.read_kept(stream, partition, offsets),
-            &mut |output, floor| {
-                output
-                    .rows
-                    .drain(..)
-                    .filter(|row| row.statement.id == statement.id)
-                    .for_each(|row| comparison.add_rerun(row));
-                comparison.take_missed(floor.lagged_by(statement.lag()), &mut missed);
-                overrun = output
-                    .suspended
-                    .pop()
-                    .map(|(it, cause)| format!("`{}` exceeds its budget: {cause}", it.name()))
-                    .or(overrun.take());
-            },
-            &mut |problem| match problem.reason {
-                DeadLetterReason::Lost => {
-                    loss = Some(format!("retention has removed events of `{}` meanwhile", problem.stream.name()))
-                }
-                reason => *late += u64::from(reason == DeadLetterReason::Late),
-            },
-        )?;
-        if has_ended {
-            comparison.take_missed(Timestamp::END, &mut missed);
-        }
-        overrun.or(loss).map_or(Ok((missed, has_ended)), |cause| Err(RebuildError::Refused(cause)))
-    }
-}
-
-/// Passes each of the statement's kept rows at these offsets to `on_row`, until that returns false. Blocks on the log.
-fn read_rows(
-    shared: &Shared,
-    statement: &Statement,
-    offsets: Range<u64>,
-    mut on_row: impl FnMut(u64, &[u8]) -> bool,
-) -> Result<(), NodeError> {
-    let deadline = std::time::Instant::now() + CELL_TIMEOUT;
-    let mut next = offsets.start;
-    while next < offsets.end {
-        let fetched = shared.log.read(&Topic::Output(statement.id.0), next, 4 << 20)?;
-        if !fetched.records().take_while(|row| row.offset < offsets.end).all(|row| on_row(row.offset, row.bytes)) {
-            break;
-        }
-        let reached = fetched.next_offset.max(fetched.retained.start);
-        if reached <= next {
-            if std::time::Instant::now() > deadline {
-                return Err(NodeError::Unavailable("an open transaction hides the statement's rows".to_owned()));
-            }
-            std::thread::sleep(POLL_INTERVAL);
-        }
-        next = next.max(reached);
-    }
-    Ok(())
 }
 
 async fn block<T: Send + 'static, E: From<NodeError> + Send + 'static>(
@@ -227,18 +112,9 @@ impl Node {
                 .warnings
                 .push(format!("the statements that read `{}` get no rebuilt rows; rebuild them too", statement.name()));
         }
-        block(move || {
-            let mut offsets = job.comparison.unmatched();
-            // A later row may be of an event that the rerun has not read.
-            offsets.retain(|&offset| offset < judged_end);
-            let range = offsets.first().zip(offsets.last()).map_or(0..0, |(&first, &last)| first..last + 1);
-            read_rows(&job.shared, &job.statement, range, |offset, json| {
-                offsets.binary_search(&offset).into_iter().for_each(|_| list(&mut rebuilt.outdated, json));
-                true
-            })?;
-            Ok(rebuilt)
-        })
-        .await
+        // A later row may be of an event that the rerun has not read.
+        block(move || Ok(job.list_outdated(judged_end, |json| list(&mut rebuilt.outdated, json)).map(|()| rebuilt)?))
+            .await
     }
 
     fn check_rebuildable(&self, program: &[Arc<Statement>]) -> Result<(), RebuildError> {
@@ -360,7 +236,10 @@ impl Node {
         transaction.extend(shared.clear_deleted(&REBUILT_ROWS, statement.id));
         transaction.extend(row_appends(statement, json, cloud_events.as_ref(), !shared.is_revoked(statement)));
         match self.try_commit(transaction, None).await? {
-            Ok(()) => Ok(shared.metrics.rows.inc_by(count)),
+            Ok(()) => {
+                shared.metrics.rows.inc_by(count);
+                Ok(())
+            }
             Err(refused) if refused.refusal.concerns_receipts() => overtaken(),
             Err(refused) => Err(RebuildError::Refused(refused.refusal.to_string())),
         }

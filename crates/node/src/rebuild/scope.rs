@@ -18,7 +18,7 @@ pub(super) struct Scope {
     /// The time of the first rows that can be worked out, and told from those that were emitted.
     pub(super) from: Timestamp,
     /// For each stream and partition: the offsets that are kept, and those of them that are needed as events.
-    pub(super) offsets: BTreeMap<StreamId, Vec<(Range<u64>, Range<u64>)>>,
+    pub(super) offsets: BTreeMap<StreamId, Vec<[Range<u64>; 2]>>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -39,16 +39,27 @@ impl Scope {
             let topics = shared.read_topics(stream)?;
             let offsets_at = |at| shared.log.offsets(&topics, at).map_err(NodeError::from);
             let (starts, ends) = (offsets_at(OffsetSpec::Start)?, offsets_at(OffsetSpec::LastStable)?);
-            let mut born = offsets_at(OffsetSpec::Time(scope.from.max(Timestamp::EPOCH).micros()))?;
-            born.iter_mut()
-                .zip(Self::born(shared, &needs, stream)?)
-                .for_each(|(at_from, born)| *at_from = born.min(*at_from));
+            let mut born = Self::born(shared, &needs, stream)?;
+            // For rows from before the statement began, it is run as if it had begun early enough.
+            let at_from = offsets_at(OffsetSpec::Time(scope.from.max(Timestamp::EPOCH).micros()))?;
+            let has_changed = at_from != ends;
+            if at_from.iter().zip(&born).any(|(at_from, born)| at_from < born) {
+                born = if needs.memory == Some(Memory::Unbounded) { at_from } else { Vec::new() };
+            }
+            let is_untimed_table = stream.definition.schema().time.is_none()
+                && program.iter().flat_map(|it| it.tables()).any(|table| table.input.id == stream.id);
+            if is_untimed_table && has_changed {
+                scope.warnings.push(format!(
+                    "`{}` has changed since then and has no time column, so every event has read it as it is now",
+                    stream.name()
+                ));
+            }
             let born = Offsets(BTreeMap::from([(stream.id, born)]));
             let firsts = first_needed_offsets(&*shared.log, &needs, stream, (&born, &ends), scope.from, now());
             let ranges = starts.into_iter().zip(ends).zip(firsts.map_err(NodeError::from)?);
             scope
                 .offsets
-                .insert(stream.id, ranges.map(|((start, end), first)| (start..end, first.max(start)..end)).collect());
+                .insert(stream.id, ranges.map(|((start, end), first)| [start..end, first.max(start)..end]).collect());
         }
         Ok(scope)
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use surmise_event::fold_case;
+use surmise_event::{ColumnSource, fold_case};
 use surmise_lang::plan::{Query, Start};
 use surmise_lang::{Diagnostic, Parsed};
 
 use super::{Failure, StagedCatalog};
-use crate::catalog::planner::starts_afresh;
+use crate::catalog::planner::is_born_again;
 use crate::catalog::{Environment, Outcome, Pins, RefusalKind, Statement};
 
 impl StagedCatalog<'_> {
@@ -64,6 +64,23 @@ impl StagedCatalog<'_> {
             let message = format!("`{}` is read by other statements, {message}", old.name());
             return conflict(message, "delete its readers first, or give the new definition a new name");
         }
+        let schema = new.definition.schema();
+        let is_added =
+            |&column: &usize| column >= old.definition.schema().columns.len() && old.definition.schema().time.is_none();
+        if let Some(time) = schema.time.filter(is_added).map(|column| &schema.columns[column])
+            && time.source != ColumnSource::RecordTime
+            && self.reader_count(&old) > 0
+        {
+            let message = format!(
+                "`{}` would become the time column of `{}`, whose events so far do not have it",
+                time.name,
+                old.name()
+            );
+            return conflict(
+                message,
+                "to keep the events' times, also add `published TIMESTAMP FROM RECORD TIME`, and WITH (time = published)",
+            );
+        }
         let inputs = new.inputs();
         let replays = self.catalog.replays_of(&old).filter(|replay| !inputs.contains(&replay.id));
         for removed in [&old].into_iter().chain(replays) {
@@ -94,8 +111,9 @@ impl StagedCatalog<'_> {
         if has_same_rows {
             new.definition.id_seed = old.definition.id_seed;
         }
-        let is_fresh = starts_afresh(&new, old) && !new.keeps_learning_of(old);
-        let may_go_on = old.status.is_running() && new.status.is_running() && !is_staged;
+        let is_fresh = is_born_again(&new, old);
+        let asks_for_fresh_start = is_fresh && new.needs_order() && old_query.start() != Some(Start::Now);
+        let may_go_on = old.status.is_running() && new.status.is_running() && !is_staged && !asks_for_fresh_start;
         if may_go_on && (has_same_rows || new.query().is_some_and(|query| self.can_amend(&new, query, old, old_query)))
         {
             new.version = old.version;

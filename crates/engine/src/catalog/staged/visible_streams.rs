@@ -1,8 +1,9 @@
 //! The streams that the checker may resolve one statement's names to.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use surmise_event::{Schema, StreamId, same_name};
+use surmise_event::{Schema, StableHasher, StreamId, same_name};
 use surmise_lang::Streams;
 use surmise_lang::plan::{Input, LookupMode};
 
@@ -53,12 +54,16 @@ impl Streams for VisibleStreams<'_> {
     /// Rows, and the events of a stream that the statement reads anyway, come in order with its other events.
     fn lookup_mode(&self, looked_up: &Input, main_inputs: &[Input]) -> LookupMode {
         let is_published = self.staged.find(&looked_up.name).is_some_and(|stream| stream.source().is_some());
-        let mut main = main_inputs.iter().filter_map(|input| self.staged.find(&input.name));
-        let is_own = main.any(|input| input.timeline.sources.contains(&looked_up.id));
+        let main = main_inputs.iter().filter_map(|input| self.staged.find(&input.name));
+        let sources = BTreeSet::from_iter(main.flat_map(|input| &input.timeline.sources));
+        let is_own = sources.contains(&looked_up.id);
+        let clock = sources.iter().map(|id| id.0).fold(&mut StableHasher::default(), StableHasher::number).finish();
         match self.staged.catalog.environment {
             _ if !is_published || is_own || self.pins.is_some_and(|pins| !pins.has_tables) => LookupMode::Ordered,
             Environment::Files => LookupMode::AwaitedTable,
-            Environment::Embedded | Environment::Kafka { .. } => LookupMode::Table,
+            Environment::Embedded | Environment::Kafka { .. } => {
+                LookupMode::Table(looked_up.schema.time.map_or(0, |_| clock))
+            }
         }
     }
 }

@@ -1,9 +1,11 @@
-//! The private engine of a catch-up, and how the shared engine hands statements to it and takes them back.
+//! The private engine of a catch-up.
 //!
 //! The private engine has the catch-up's members, and the same watermarks as the shared one once it has all the kept
 //! events. Each row is either **live** or from before that. The inputs' live rows come from the shared engines, and the
 //! targets' live rows go there. All other rows stay among the private engines. So once time has passed the last of
 //! those, the shared stages hold the same events as the private ones, and only the targets' state has to move.
+
+mod handover;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,10 +18,8 @@ use surmise_matcher::Overrun;
 use crate::catalog::{CatchUp, CatchUpId, Change, Part, Statement, Timeline};
 use crate::engine::Engine;
 use crate::grid::Grid;
-use crate::operator::subscriptions;
 use crate::output::{Forward, Output};
 use crate::row::Row;
-use crate::tenure::{Boundary, Tenure};
 use crate::watermark::WatermarkScope;
 
 /// An offset in each partition of some sources.
@@ -62,11 +62,6 @@ impl Round {
         } else {
             row.time >= self.horizon(&member.statement)
         }
-    }
-
-    /// The boundary between a definition and the one that this round's catch-up has in its place.
-    fn boundary(&self, are_both_immediate: bool) -> Boundary {
-        if are_both_immediate { Boundary::Offsets(self.offsets.clone()) } else { Boundary::Time(self.cut) }
     }
 }
 
@@ -134,7 +129,6 @@ impl Private {
     }
 }
 
-/// The methods of a private engine.
 impl Engine {
     /// Takes the barrier of a change, after which the catch-up is `catch_up`. `round` is set if the change begins one.
     pub fn follow(&mut self, catch_up: &CatchUp, version: Version, round: Option<&Round>, output: &mut Output) {
@@ -219,7 +213,7 @@ impl Engine {
             let statements = private.members.values().map(|member| &member.statement);
             let mut ordered =
                 statements.filter(|it| it.timeline.depth == depth && it.needs_order() && it.status.is_running());
-            if !ordered.all(|it| self.has_reached(it, watermark_for(last.horizon(it), it))) {
+            if !ordered.all(|it| self.has_reached(&it.timeline, depth, watermark_for(last.horizon(it), it))) {
                 return;
             }
             if depth < self.max_depth() {
@@ -231,14 +225,15 @@ impl Engine {
         }
     }
 
-    fn has_reached(&self, statement: &Statement, watermark: Timestamp) -> bool {
-        self.watermarks.of_shared(&statement.timeline, self.grid) >= watermark
+    /// Whether the shared engine's statements of this depth have been told that the timeline has come so far.
+    fn has_reached(&self, timeline: &Timeline, depth: u8, watermark: Timestamp) -> bool {
+        self.watermarks.of_shared(timeline, depth, self.grid) >= watermark
     }
 
     /// Whether a replaced definition has finished the events that came before its successor.
     fn has_finished(&self, statement: &Statement) -> bool {
-        let finished_at = self.tenures.get(&statement.id).and_then(|tenure| tenure.finished_at);
-        finished_at.is_none_or(|watermark| self.has_reached(statement, watermark))
+        let mut awaited = self.tenures.get(&statement.id).into_iter().flat_map(|tenure| &tenure.finished_at);
+        awaited.all(|(timeline, watermark)| self.has_reached(timeline, statement.timeline.depth, *watermark))
     }
 
     /// The statements that a private engine's overruns suspend. A target cannot go on without its inputs.
@@ -259,140 +254,5 @@ impl Engine {
             }
         }
         targets
-    }
-}
-
-/// The methods of the shared engine.
-impl Engine {
-    /// Makes the private engine of a catch-up that this engine has just been told of. Call `follow` on it next.
-    pub fn private_engine(&mut self, catch_up: &CatchUp) -> Self {
-        let mut engine = Self::for_cell(self.grid, self.cell, self.budget);
-        engine.job_pool = self.job_pool.clone();
-        engine.operators.slice_rows = self.operators.slice_rows;
-        if self.counts_steps {
-            engine.enable_inspection(self.operators.collector.tracer.as_ref().map_or(0, |tracer| tracer.max_bytes / 4));
-        }
-        engine.watermarks = self.watermarks.clone();
-        engine.watermarks.is_private = true;
-        engine.tables = self.tables.lend(catch_up, self.grid.shards);
-        for (statement, target) in catch_up.targets().filter(|(_, target)| target.successor.is_none()) {
-            let learned = self.operators.paused_models.remove(&statement.id).filter(|_| target.is_fresh);
-            engine.operators.paused_models.extend(learned.map(|state| (statement.id, state)));
-        }
-        let (members, progress) = Default::default();
-        engine.private = Some(Box::new(Private { id: catch_up.id, members, has_fresh_targets: false, progress }));
-        engine
-    }
-
-    /// Sets the boundary between each target of a new catch-up and its predecessor, which runs in this engine or in one
-    /// of the `earlier` catch-ups.
-    pub fn cut(&mut self, catch_up: &CatchUp, round: &Round, private: &mut Self, earlier: &mut [&mut Self]) {
-        let immediate = immediate_among(catch_up.statements());
-        let was_immediate = immediate_among(catch_up.retiring_program().added.iter());
-        let retiring = HashMap::from_iter(catch_up.retiring.iter().map(|old| (old.id, old)));
-        for (new, _) in catch_up.targets().filter(|(_, target)| target.has_predecessor) {
-            let is_superseded =
-                |member: &&Member| matches!(member.part, Part::Target(it) if it.successor == Some(catch_up.id));
-            let in_earlier = earlier.iter_mut().find_map(|engine| {
-                let member = engine.private.as_ref()?.members.get(&new.id).filter(is_superseded)?;
-                Some((member.statement.clone(), member.is_immediate, &mut **engine))
-            });
-            let in_shared =
-                retiring.get(&new.id).map(|&old| (old.clone(), was_immediate.contains(&old.id), &mut *self));
-            let predecessor = in_shared.or(in_earlier);
-            let boundary = round.boundary(immediate.contains(&new.id) && predecessor.as_ref().is_none_or(|it| it.1));
-            private.tenures.entry(new.id).or_default().from = Some(boundary.clone());
-            if let Some((old, _, engine)) = predecessor {
-                let tenure = engine.tenures.entry(old.id).or_default();
-                tenure.until = Some(boundary);
-                tenure.finished_at = old.needs_order().then(|| watermark_for(round.cut.min(round.horizon(&old)), &old));
-            }
-        }
-    }
-
-    /// Stops the ordered definitions that have given their last row, and forgets boundaries that no row can be before.
-    pub(crate) fn end_tenures(&mut self) {
-        let mut ended = Vec::new();
-        self.tenures.retain(|id, tenure| {
-            let Some(operator) = self.operators.by_id.get(id).filter(|it| it.statement.needs_order()) else {
-                return true;
-            };
-            let watermark = self.watermarks.of(&operator.statement.timeline, self.grid);
-            let has_passed = |boundary: &Boundary| {
-                boundary.time().is_some_and(|time| watermark >= watermark_for(time, &operator.statement))
-            };
-            // A private engine's readers of the statement need its rows up to their own horizons.
-            ended.extend(
-                tenure.until.as_ref().is_some_and(|until| self.private.is_none() && has_passed(until)).then_some(*id),
-            );
-            tenure.from.take_if(|from| has_passed(from));
-            tenure.from.is_some() || tenure.until.is_some()
-        });
-        for id in ended {
-            self.uninstall(id);
-        }
-    }
-
-    /// Whether the catch-up could close now, as far as this cell is concerned.
-    pub fn is_ready_for(&self, catch_up: &CatchUp, private: &Self) -> bool {
-        let is_drained = private.private.as_ref().is_some_and(|it| it.progress.drained_depth >= private.max_depth());
-        is_drained
-            && catch_up.retiring.iter().all(|old| self.has_finished(old))
-            && catch_up.targets().all(|(statement, _)| private.has_finished(statement))
-    }
-
-    /// Before a change closes the catch-up: lets each target's rows begin where its predecessor has come to, if that
-    /// is still short of the cut.
-    pub fn end_retiring(&self, catch_up: &CatchUp, private: &mut Self) {
-        for old in catch_up.retiring.iter().filter(|old| old.needs_order()) {
-            if let Some(Tenure { from: Some(Boundary::Time(from)), .. }) = private.tenures.get_mut(&old.id) {
-                *from = self.watermarks.of(&old.timeline, self.grid).min(*from);
-            }
-        }
-    }
-
-    /// Takes back what the models of a private engine have learned, once they are paused there.
-    pub fn keep_paused_models(&mut self, private: &mut Self) {
-        self.operators.paused_models.append(&mut private.operators.paused_models);
-    }
-
-    /// Takes over the state of a closed catch-up's targets, which `apply` has started here.
-    pub fn adopt(&mut self, catch_up: &CatchUp, mut private: Self) {
-        for (id, overrun) in private.suspended_targets() {
-            self.uninstall(id);
-            self.operators.suspended.insert(id, overrun);
-        }
-        let mut by_stage = BTreeMap::<_, HashSet<_>>::new();
-        for statement in catch_up.pending().filter(|statement| statement.needs_order()) {
-            let id = statement.id;
-            let Some((from, to)) = private.operators.by_id.get_mut(&id).zip(self.operators.by_id.get_mut(&id)) else {
-                continue;
-            };
-            to.state = from.state.take();
-            let due = to.state.as_ref().and_then(|state| state.next_due());
-            self.operators.collector.throttles.extend(private.operators.collector.throttles.remove_entry(&id));
-            self.tenures.extend(private.tenures.remove_entry(&id));
-            let stages = (private.destination(statement), self.destination(statement));
-            by_stage.entry(stages).or_default().insert(id);
-            if let Some(stage) = stages.1.and_then(|index| self.stages[index].as_mut()) {
-                stage.timers.set(id, due);
-            }
-        }
-        for ((from, to), ids) in by_stage {
-            let state = private.matcher_at(from).save_statements(&ids);
-            self.matcher_at(to).load(state).expect("both matchers have the statements");
-        }
-        for statement in catch_up.pending() {
-            let counts = subscriptions(statement)
-                .map(|it| (it.tag, private.matcher_at(private.destination(statement)).member_counts(it.tag)));
-            for (tag, counts) in Vec::from_iter(counts) {
-                let counts = Vec::from_iter(counts.into_iter().flatten().map(|(events, _)| events));
-                self.matcher_at(self.destination(statement)).restore_step_counts(tag, &counts);
-            }
-        }
-        let is_target = |id| {
-            private.private.as_ref().is_some_and(|it| it.members.get(&id).is_some_and(|it| it.part != Part::Input))
-        };
-        self.operators.collector.factory.add_counts(&private.operators.collector.factory, is_target);
     }
 }
