@@ -134,6 +134,11 @@ impl Historian {
             let reader = Reader::CatchUp(catch_up.id);
             let (round, reading) = barrier.round(catch_up, self.readings.get(&reader).map(|it| &it.reading))?;
             rounds.insert(catch_up.id, round);
+            // A statement may be paused before its start has been looked up, and must then remember enough.
+            if reading.from.is_none() && !catch_up.needs.starts.is_empty() && self.births.contains_key(&version) {
+                let from_zero = catch_up.event_sources().into_iter().map(|source| (source, Vec::new()));
+                self.operations.push(BIRTHS.set((version, catch_up.id.index + 1), &Offsets(from_zero.collect())));
+            }
             self.readings.insert(reader, Active::new(reading, Offsetting::Unsaved));
         }
         self.operations.extend((!rounds.is_empty()).then(|| ROUNDS.set(version, &rounds)));
