@@ -28,7 +28,8 @@ pub(super) struct Arguments {
     /// Read each stream's topic from these brokers, instead of files. Nothing is written to them
     #[arg(long, value_name = "BROKERS", conflicts_with_all = ["inputs", "threads"])]
     pub(super) kafka: Option<String>,
-    /// Begin with the records published at this time, or this long ago. A table is always read whole [default: earliest]
+    /// Begin with the records published at this time, or this long ago. A table is always read whole [default:
+    /// earliest]
     #[arg(long, value_name = "TIME", requires = "kafka", conflicts_with = "inputs", value_parser = Start::parse)]
     from: Option<Start>,
     /// End before the records published at this time, or this long ago [default: each partition's end]

@@ -14,8 +14,8 @@ use crate::payloads::LogMessage;
 
 /// The header that holds a [`ReplayAddress`].
 pub const ADDRESS_HEADER: &[u8] = b"surmise-replay";
-/// The header of a replayed record that is the same as its first copy. Whoever reads the kept records again decodes that
-/// copy as the stream does now, and so must skip this one.
+/// The header of a replayed record that is the same as its first copy. Whoever reads the kept records again decodes
+/// that copy as the stream does now, and so must skip this one.
 pub const UNCHANGED_HEADER: &[u8] = b"surmise-unchanged";
 /// The header of a record with a bad value whose publish has already written its dead letter. It holds the address of
 /// the stream that the letter is for.

@@ -201,11 +201,6 @@ impl Engine {
     fn amend(&mut self, new: &Arc<Statement>) {
         if let Some(placed) = self.places.get_mut(&new.id) {
             *placed = new.clone();
-        } else if !new.needs_order() {
-            // A filter has no state, and other conditions may put it in another cell.
-            self.uninstall(new.id);
-            self.take_place(new);
-            self.start(new);
         } else if let Some(operator) = self.operators.by_id.get_mut(&new.id) {
             operator.statement = new.clone();
             operator.state = operator.state.take().map(|state| state.adapted_to(new));

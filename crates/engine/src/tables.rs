@@ -31,7 +31,8 @@ pub(crate) struct Tables {
     /// Whether entries come apart from events, and tables are loaded from their topics. If not, each event of a
     /// table's stream is an entry.
     takes_entries: bool,
-    /// While there are tables: for each stream and partition, the offset after the events so far, and their latest time.
+    /// While there are tables: for each stream and partition, the offset after the events so far, and their latest
+    /// time.
     arrived: BTreeMap<(StreamId, u32), (u64, Timestamp)>,
 }
 

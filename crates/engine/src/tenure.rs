@@ -10,7 +10,8 @@ use crate::catch_up::Offsets;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Boundary {
     Time(Timestamp),
-    /// For statements that give each row as its event arrives, whatever its time: where the partitions were at a barrier.
+    /// For statements that give each row as its event arrives, whatever its time: where the partitions were at a
+    /// barrier.
     Offsets(Offsets),
     /// For a definition that follows a gap, as after a pause: the time, and also any event after the offsets.
     Either(Timestamp, Offsets),
@@ -37,8 +38,8 @@ impl Boundary {
 pub(crate) struct Tenure {
     pub(crate) from: Option<Boundary>,
     pub(crate) until: Option<Boundary>,
-    /// With `until`: the watermarks at which the definition has finished the events that came before its successor. For a
-    /// filter they are those of its inputs, whose rows are on their way until then.
+    /// With `until`: the watermarks at which the definition has finished the events that came before its successor. For
+    /// a filter they are those of its inputs, whose rows are on their way until then.
     pub(crate) finished_at: Vec<(Timeline, Timestamp)>,
 }
 

@@ -84,7 +84,8 @@ impl Watermarks {
         self.times.is_empty()
     }
 
-    /// Adds these watermarks to a list that has one batch for each depth and sender, and the highest time of each scope.
+    /// Adds these watermarks to a list that has one batch for each depth and sender, and the highest time of each
+    /// scope.
     pub fn merge_into(self, batches: &mut Vec<Self>) {
         let Some(batch) = batches.iter_mut().find(|it| (it.depth, it.sender) == (self.depth, self.sender)) else {
             return batches.push(self);

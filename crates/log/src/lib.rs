@@ -1,5 +1,5 @@
-//! The interface through which a node stores everything and coordinates with other nodes. [`KafkaLog`] serves a cluster,
-//! and [`EmbeddedLog`] serves one node from one directory. Each is a [`Backend`], which has four parts:
+//! The interface through which a node stores everything and coordinates with other nodes. [`KafkaLog`] serves a
+//! cluster, and [`EmbeddedLog`] serves one node from one directory. Each is a [`Backend`], which has four parts:
 //!
 //! - [`Log`] reads topics of records, and a store of small metadata values.
 //! - [`Producers`] writes to both, in transactions or outside them.
@@ -172,8 +172,8 @@ pub trait RebalanceListener: Send + Sync {
     fn on_revoked(&self, task_slots: &[u32], are_lost: bool);
 }
 
-/// Topics and metadata, as the actors read them. All of a node's threads share one log. A method that returns a `Result`
-/// may block on a broker or the disk.
+/// Topics and metadata, as the actors read them. All of a node's threads share one log. A method that returns a
+/// `Result` may block on a broker or the disk.
 pub trait Log: Send + Sync {
     fn capabilities(&self) -> &Arc<Capabilities>;
 
@@ -201,8 +201,8 @@ pub trait Log: Send + Sync {
         topics.iter().zip(times).map(|(topic, &time)| self.offset(topic, OffsetSpec::Time(time))).collect()
     }
 
-    /// Passes each record at these offsets to `on_record`, and stops early if that returns false. Unlike `read`, it waits
-    /// for records that an open transaction hides. Returns the offset to continue from.
+    /// Passes each record at these offsets to `on_record`, and stops early if that returns false. Unlike `read`, it
+    /// waits for records that an open transaction hides. Returns the offset to continue from.
     fn read_range(
         &self,
         topic: &Topic,
@@ -250,8 +250,8 @@ pub trait Archive {
     /// be watched, in which case the caller must poll.
     fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
 
-    /// Removes the records that `retention` no longer covers, oldest first. `may_remove` is asked whether a topic may lose
-    /// its records before an offset. Returns the bytes of this node's disk that expiring topics still take.
+    /// Removes the records that `retention` no longer covers, oldest first. `may_remove` is asked whether a topic may
+    /// lose its records before an offset. Returns the bytes of this node's disk that expiring topics still take.
     fn expire(&self, retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError>;
 }
 

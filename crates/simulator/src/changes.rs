@@ -14,7 +14,7 @@ use crate::scenario::{Action, Ending, Scenario, create_stream};
 
 /// Each statement's name, the name of the statement that it reads, and its query. `#` stands for a digit from 1 to 3,
 /// which a replace changes.
-const QUERIES: [(&str, Option<&str>, &str); 18] = [
+const QUERIES: [(&str, Option<&str>, &str); 20] = [
     ("rises", None, "SELECT a.n, b.n AS m FROM s a THEN s b WHERE v > a.v PARTITION BY k WITHIN #00ms"),
     (
         "first",
@@ -24,7 +24,7 @@ const QUERIES: [(&str, Option<&str>, &str); 18] = [
     ("lull", None, "SELECT a.n FROM s a WHERE v > 5 THEN NOT s WHERE v < 2 PARTITION BY k WITHIN #00ms"),
     ("lone", None, "SELECT a.n FROM s a WHERE k >= 0 UNLESS PRECEDED BY t FOR #00ms PARTITION BY k"),
     ("sums", None, "SELECT k, SUM(v) AS total FROM s PARTITION BY k WINDOW HOP(#00ms, 100ms)"),
-    ("slide", None, "SELECT MAX(n) AS n, COUNT(*) AS c FROM s PARTITION BY v % # WINDOW SLIDING(300ms)"),
+    ("slide", None, "SELECT LAST(n) AS n, COUNT(*) AS c FROM s PARTITION BY v % # WINDOW SLIDING(300ms)"),
     ("last", None, "SELECT k, SUM(v) AS total FROM s PARTITION BY k WINDOW ROWS(1#)"),
     ("calm", None, "SELECT n FROM s WHERE k >= 0 PARTITION BY k THROTTLE #00ms"),
     ("near", None, "SELECT a.n, b.n AS m FROM s a JOIN t b PARTITION BY k WITHIN #00ms"),
@@ -35,6 +35,8 @@ const QUERIES: [(&str, Option<&str>, &str); 18] = [
         "SELECT a.k, b.k AS other FROM counts a THEN counts b WHERE k >= # - 1 PARTITION BY c WITHIN 200ms",
     ),
     ("tied", Some("ties"), "SELECT k, other FROM ties WHERE other >= #"),
+    ("large", Some("last"), "SELECT k, total FROM last WHERE total > #0"),
+    ("each_high", Some("high"), "SELECT n, # AS edition FROM high WHERE k >= -#"),
     ("by_value", Some("high"), "SELECT v, COUNT(*) AS c FROM high PARTITION BY v WINDOW TUMBLE(#00ms)"),
     ("named", None, "SELECT a.n, x.v FROM s a THEN s b LOOKUP names x ON k PARTITION BY k WITHIN #00ms"),
     ("priced", None, "SELECT n, x.v AS price FROM s LOOKUP prices x ON k WHERE k >= 0 PARTITION BY k THROTTLE #0ms"),
@@ -186,14 +188,13 @@ pub(crate) fn check_changes(history: &History, editions: &[Edition], broker: &Br
     for statement in editions[editions.len() - 1].program.added.iter().filter(|it| it.query().is_some()) {
         let name = statement.name();
         let rows = rows_of(broker, statement);
+        let mut distinct = BTreeSet::new();
         let mut own = Vec::new();
         for (index, edition) in editions.iter().enumerate() {
             let Some(defined) = edition.program.added.iter().find(|it| it.id == statement.id) else { continue };
             let events = || history.events.iter().enumerate().filter(|(_, event)| matches!(event.stream, "s" | "t"));
             let (earlier, later): (Vec<_>, Vec<_>) = events().partition(|(n, _)| edition.earlier_events.contains(n));
-            // A filter's new text applies to the next row that reaches it.
-            let has_cut = !own.is_empty() && defined.needs_order();
-            let earlier = earlier.into_iter().map(|(_, event)| event).filter(|it| it.stream == "s" && has_cut);
+            let earlier = earlier.into_iter().map(|(_, event)| event).filter(|it| it.stream == "s" && !own.is_empty());
             let later_event = later.into_iter().filter_map(|(_, event)| time_of(event)).min().unwrap_or(i64::MAX);
             own.push(Expected {
                 rows: by_time(expected[index].remove(name).unwrap_or_default()),
@@ -215,10 +216,10 @@ pub(crate) fn check_changes(history: &History, editions: &[Edition], broker: &Br
             } else if (rows.len(), numbers_in(&rows).len()) != (count, count) {
                 return Err(format!("{name} has {} rows for {count} events", rows.len()));
             }
-        } else if BTreeSet::from_iter(&rows).len() < rows.len() {
-            return Err(format!("{name} repeats a row"));
+        } else if let Some(row) = rows.iter().find(|&row| !distinct.insert(row)) {
+            return Err(format!("a row is repeated: {row}"));
         } else {
-            check_editions(&by_time(rows), &own).map_err(|cause| format!("{name}: {cause}"))?;
+            check_editions(&by_time(rows.clone()), &own).map_err(|cause| format!("{name}: {cause}"))?;
         }
     }
     Ok(())

@@ -197,7 +197,8 @@ pub(crate) fn check(
 pub struct Timeliness {
     pub events: usize,
     pub late: usize,
-    /// For each event of the stream `s` that was seen, in order of publishing, the seconds from its publishing to its row.
+    /// For each event of the stream `s` that was seen, in order of publishing, the seconds from its publishing to its
+    /// row.
     pub delays: Vec<f64>,
 }
 

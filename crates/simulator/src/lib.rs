@@ -79,9 +79,7 @@ mod tests {
     #[test]
     fn a_changed_statement_gives_the_rows_of_its_new_text_under_every_kind_of_fault() {
         let mut total = Tally::default();
-        // Seed 338 resumes a window before a disordered event, 533 pauses a statement before it has found its start, and
-        // 1,231 replaces a filter while rows are on their way to it.
-        for seed in (0..200).chain([338, 533, 1_231]) {
+        for seed in 0..400 {
             total.add(&simulate_changes(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}")));
         }
         let kinds = [faults::CRASH, faults::ZOMBIE, faults::CATCH_UP, faults::LATER_ROUND];

@@ -273,7 +273,8 @@ impl Matcher {
         self.unsettled.get_or_insert_with(|| Unsettled { since: now.steady, rows: BTreeMap::new() });
     }
 
-    /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none either.
+    /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none
+    /// either.
     fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) {
         let Some(unsettled) = &self.unsettled else { return };
         let time_left = self.pacer.time_left(unsettled.since, pace, self.open_record.is_some(), now);

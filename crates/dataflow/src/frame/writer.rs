@@ -66,8 +66,8 @@ fn seal(frames: &mut [Batch], bodies: &mut [Bodies], frame: &Frame) {
 
 /// Collects frames for the shard logs, in order.
 ///
-/// A dispatcher calls `add_event`, `add_entry` and `add_letter`, and then `seal_batch`. Other writers call `seal_events`
-/// or `seal_entries`. Each calls `take` for the records to append.
+/// A dispatcher calls `add_event`, `add_entry` and `add_letter`, and then `seal_batch`. Other writers call
+/// `seal_events` or `seal_entries`. Each calls `take` for the records to append.
 pub(crate) struct FrameWriter {
     /// The sealed frames, by shard.
     frames: Vec<Batch>,

@@ -105,7 +105,10 @@ impl KeptInput {
     }
 
     fn context(&self, partition: u32, record: Record<'_>) -> RecordContext {
-        let is_later = matches!(&self.used_as, Use::Events(_, first) if record.offset >= first.get(partition as usize).copied().unwrap_or(0));
+        let is_later = match &self.used_as {
+            Use::Events(_, first) => first.get(partition as usize).is_none_or(|&first| record.offset >= first),
+            Use::Entries { .. } => false,
+        };
         let origin = Origin { source: self.stream.id, partition, offset: record.offset };
         RecordContext { origin, version: Version(is_later.into()), record_time: published(record) }
     }

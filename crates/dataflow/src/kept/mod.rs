@@ -1,7 +1,8 @@
 //! Reads the kept records of some streams in order of event time, whatever order they were published in.
 //!
-//! Each partition is cut into **blocks** at fixed offsets. A survey finds the times in each, and the blocks are then read
-//! in order of their earliest events. So every watermark is exact, and only the events that are out of order must wait.
+//! Each partition is cut into **blocks** at fixed offsets. A survey finds the times in each, and the blocks are then
+//! read in order of their earliest events. So every watermark is exact, and only the events that are out of order must
+//! wait.
 //!
 //! Invariant: the same offsets give the same blocks in the same order, so a reading can be resumed by another reader.
 

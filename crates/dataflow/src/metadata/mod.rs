@@ -102,7 +102,8 @@ pub struct SourcePlan {
     pub wanted_watermark: PartitionWatermark,
     /// Every timeline that reads the source has moved this far on its own.
     pub min_timeline_watermark: Timestamp,
-    /// Whether an idle partition, of this source or of one on the same timeline, takes its time from the saved progress.
+    /// Whether an idle partition, of this source or of one on the same timeline, takes its time from the saved
+    /// progress.
     pub is_followed: bool,
     /// The latest event time that any partition has seen.
     pub max_event_time: Timestamp,
@@ -135,7 +136,8 @@ pub struct PartitionProgress {
     /// The furthest time that statements were allowed to advance to while the partition was idle. Those statements may
     /// have been deleted since.
     pub max_overtaken_to: Timestamp,
-    /// Whether the partition has been silent, or has had no events for an explicit `idle`, and the log has confirmed that none is unread.
+    /// Whether the partition has been silent, or has had no events for an explicit `idle`, and the log has confirmed
+    /// that none is unread.
     pub is_idle: bool,
     /// Whether reading is paused because too many of the partition's events wait for slower partitions.
     pub is_held_up: bool,

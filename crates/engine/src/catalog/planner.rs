@@ -131,8 +131,8 @@ impl Group {
         self.is_blocked |= other.is_blocked;
     }
 
-    /// Groups with the same key can share a reading. Unless it is `exact`, a bounded memory may reach back to before its
-    /// statement was born.
+    /// Groups with the same key can share a reading. Unless it is `exact`, a bounded memory may reach back to before
+    /// its statement was born.
     fn sharing_key(&self, exact: bool) -> impl Ord + use<> {
         let Needs { starts, memory, births, looked_up } = &self.needs;
         let sources = BTreeSet::from_iter(self.targets.iter().flat_map(|(it, _)| &it.timeline.sources).copied());
@@ -165,7 +165,8 @@ impl<'a> Planner<'a> {
             let by_predecessor = match self.removed.get(&new.id) {
                 None => past_start(new).is_some(),
                 Some(old) if old.status.is_running() => {
-                    old.needs_order() || new.needs_order() || self.is_pending(old.id)
+                    // Rows may be on their way to the cell of the old definition.
+                    old.needs_order() || new.needs_order() || old.timeline.depth > 1 || self.is_pending(old.id)
                 }
                 Some(old) => new.needs_order() && !starts_afresh(new, old),
             };
@@ -263,6 +264,11 @@ impl<'a> Planner<'a> {
         match past_start(new) {
             _ if target.is_fresh => needs.remember(memory.filter(|_| is_blocked || !needs.looked_up.is_empty())),
             start if !target.has_predecessor => needs.starts.extend(start),
+            // A filter is not worth a long reading of its inputs. It takes over with their live rows instead.
+            _ if !new.needs_order()
+                && !is_blocked
+                && needs.looked_up.is_empty()
+                && !matches!(memory, Some(Memory::Span(_))) => {}
             Some(start) if memory == Some(Memory::Unbounded) => _ = needs.starts.insert(start),
             _ => needs.remember(memory.filter(|_| !needs.births.is_empty())),
         }

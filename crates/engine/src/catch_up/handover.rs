@@ -70,11 +70,17 @@ impl Engine {
             let in_shared =
                 retiring.get(&new.id).map(|&old| (old.clone(), was_immediate.contains(&old.id), &mut *self));
             let predecessor = in_shared.or(in_earlier);
+            // Without kept events, the copies of a filter's inputs know nothing before their horizons.
+            let cut = if catch_up.needs.is_empty() && !new.needs_order() {
+                round.cut.max(round.horizon(new))
+            } else {
+                round.cut
+            };
             let boundary =
                 match (immediate.contains(&new.id), predecessor.as_ref().map(|(_, was_immediate, _)| *was_immediate)) {
                     (true, None | Some(true)) => Boundary::Offsets(round.offsets.clone()),
-                    (false, None) => Boundary::Either(round.cut, round.offsets.clone()),
-                    (_, Some(_)) => Boundary::Time(round.cut),
+                    (false, None) => Boundary::Either(cut, round.offsets.clone()),
+                    (_, Some(_)) => Boundary::Time(cut),
                 };
             private.tenures.entry(new.id).or_default().from = Some(boundary.clone());
             if let Some((old, _, engine)) = predecessor {
@@ -83,7 +89,7 @@ impl Engine {
                     |id| members.map_or_else(|| old_program.get(&id), |all| all.get(&id).map(|it| &it.statement));
                 let awaited = nearest_ordered(&old, find)
                     .into_iter()
-                    .map(|it| (Timeline::clone(&it.timeline), watermark_for(round.cut.min(round.horizon(it)), it)));
+                    .map(|it| (Timeline::clone(&it.timeline), watermark_for(cut.min(round.horizon(it)), it)));
                 let finished_at = awaited.collect();
                 let tenure = engine.tenures.entry(old.id).or_default();
                 (tenure.until, tenure.finished_at) = (Some(boundary), finished_at);

@@ -115,7 +115,8 @@ impl Tracer {
             _ => None,
         };
         match window_bounds {
-            // Pattern 0 matches the window's contents. Of the opening events, only those at this window's start belong to it.
+            // Pattern 0 matches the window's contents. Of the opening events, only those at this window's start belong
+            // to it.
             Some(Bounds::During(_)) => events.retain(|traced| traced.pattern == 0 || traced.event.time() == start),
             // The last event ended this window and belongs to the next. The first events may belong to the previous
             // window, if that ended at the instant when this one started.

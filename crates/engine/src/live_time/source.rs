@@ -111,7 +111,8 @@ pub(super) struct SourceTime {
     pub(super) max_partition_watermark: Timestamp,
     /// The latest time of any event, even of one that is ahead of the wall clock.
     pub(super) newest: Timestamp,
-    /// The latest time of an event that may move time. With a learned `idle`, one from the future may not until its time.
+    /// The latest time of an event that may move time. With a learned `idle`, one from the future may not until its
+    /// time.
     due: Timestamp,
     /// As in [`SourceReport`], since the last tick.
     pub(super) activity_time: Option<Timestamp>,

@@ -20,8 +20,6 @@ const MAX_ROWS: usize = 15_000;
 
 /// One definition of one name, from its creation until it was replaced or deleted.
 pub(crate) struct StatementLifetime {
-    /// For an amendment, the length of the log when it was made.
-    pub(crate) start: usize,
     pub(crate) subscription: Subscription,
     pub(crate) statement: Arc<Statement>,
     /// Set once the definition has ended: the length of `Cluster::log` then, and the minimum watermark of its sources.
@@ -134,11 +132,8 @@ impl Cluster {
                 self.stale_version = self.catalog.version();
                 self.define(&subscription.to_string());
                 let statement = self.catalog.find(&subscription.name).unwrap().clone();
-                if self.catalog.version() > self.stale_version
-                    && !self.lifetimes.iter().any(|it| Arc::ptr_eq(&it.statement, &statement))
-                {
+                if statement.version > self.stale_version {
                     self.lifetimes.push(StatementLifetime {
-                        start: if statement.version > self.stale_version { 0 } else { self.log.len() },
                         subscription: (**subscription).clone(),
                         statement,
                         end: None,

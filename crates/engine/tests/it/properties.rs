@@ -68,17 +68,16 @@ pub(crate) fn for_scripts(
 /// Asserts that one definition gave the rows that the naive evaluator expects. Returns the number of rows, or `None` if
 /// the input is too big. A statement that reads rows is checked against the rows that its inputs really gave.
 pub(crate) fn compare_with_naive(cluster: &Cluster, lifetime: &StatementLifetime) -> Option<usize> {
-    let StatementLifetime { subscription, statement, start, end } = lifetime;
+    let StatementLifetime { subscription, statement, end } = lifetime;
     let is_plain = subscription.is_plain_filter();
     let (log_len, watermark) = end.unwrap_or((cluster.log.len(), Timestamp::END));
-    let mut inputs: Vec<_> =
-        cluster.log[*start..log_len].iter().filter(|(stream, _)| subscription.reads(stream)).collect();
+    let mut inputs: Vec<_> = cluster.log[..log_len].iter().filter(|(stream, _)| subscription.reads(stream)).collect();
     inputs.retain(|(_, event)| event.header().version >= statement.version && (is_plain || !event.header().late));
     inputs.sort_by_key(|(_, event)| naive::sort_key(event));
     let inputs: Vec<_> = inputs.into_iter().map(|(stream, event)| Record::of(stream, event)).collect();
     let mut expected = naive::rows(subscription, &inputs)?;
 
-    let own_rows = cluster.rows.iter().filter(|row| std::sync::Arc::ptr_eq(&row.statement, statement));
+    let own_rows = cluster.rows.iter().filter(|row| row.statement.version == statement.version);
     let mut actual: Vec<_> = own_rows
         .map(|row| Record {
             values: row.data().iter().map(Into::into).collect(),

@@ -170,7 +170,8 @@ impl Lookups {
         self.tables.iter().map(|table| table.input.id).collect()
     }
 
-    /// The patterns that keep the events of the ordered lookups. They have no key, so every shard gets all their events.
+    /// The patterns that keep the events of the ordered lookups. They have no key, so every shard gets all their
+    /// events.
     pub(super) fn patterns(&self) -> impl Iterator<Item = Pattern> {
         let ordered = self.tables.iter().enumerate().filter(|(_, table)| table.mode == LookupMode::Ordered);
         ordered.map(|(lookup, table)| {

@@ -241,8 +241,8 @@ impl Query {
         }
     }
 
-    /// How far past the last event time must move to complete every row. Unlike `max_row_delay`, it is zero for a pattern
-    /// that only an event can complete.
+    /// How far past the last event time must move to complete every row. Unlike `max_row_delay`, it is zero for a
+    /// pattern that only an event can complete.
     pub fn max_deadline(&self) -> Duration {
         let awaits_no_deadline =
             matches!(self.template.output, Output::Matches(_)) && !self.template.patterns[0].may_end_at_deadline();

@@ -93,8 +93,8 @@ impl Pattern {
         self.members.iter().any(Member::is_uncertain) || self.unless.as_deref().is_some_and(is_uncertain)
     }
 
-    /// Whether the pattern reads or writes its statement's side state: looked-up events, and the events kept for `UNLESS
-    /// PRECEDED BY`.
+    /// Whether the pattern reads or writes its statement's side state: looked-up events, and the events kept for
+    /// `UNLESS PRECEDED BY`.
     pub fn uses_side_state(&self) -> bool {
         self.purpose != Purpose::Output
             || self.unless.is_some()

@@ -2,8 +2,8 @@
 //! asked for.
 //!
 //! It checks each change, writes it to the catalog log, and replies once it has read the entry back as accepted. If
-//! another node's entry came first, it checks the change again. On the coordinator's node it also moves catch-ups on. When most of the log is obsolete, it writes a
-//! checkpoint and trims the log.
+//! another node's entry came first, it checks the change again. On the coordinator's node it also moves catch-ups on.
+//! When most of the log is obsolete, it writes a checkpoint and trims the log.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -212,8 +212,8 @@ impl CatalogManager {
         Ok(request.and_then(|request| self.check_request(request)))
     }
 
-    /// Applies new records of the catalog log to the view, and wakes the actors that follow the catalog. Returns whether
-    /// there were any.
+    /// Applies new records of the catalog log to the view, and wakes the actors that follow the catalog. Returns
+    /// whether there were any.
     fn read_catalog_log(&mut self) -> Result<bool, NodeError> {
         let shared = &self.shared;
         let Some(fetched) = self.feed.take()? else { return Ok(false) };

@@ -3,20 +3,32 @@
 use std::sync::Arc;
 
 use surmise_event::{ColumnSource, fold_case};
-use surmise_lang::plan::{Query, Start};
+use surmise_lang::plan::Start;
 use surmise_lang::{Diagnostic, Parsed};
 
 use super::{Failure, StagedCatalog};
 use crate::catalog::planner::is_born_again;
 use crate::catalog::{Environment, Outcome, Pins, RefusalKind, Statement};
 
+/// Whether `new` is a model with the events and the variables of `old`, so that it can go on where that is.
+fn only_predicts_otherwise(new: &Statement, old: &Statement) -> bool {
+    new.query().zip(old.query()).is_some_and(|(query, old_query)| {
+        let (template, old_template) = (&query.template, &old_query.template);
+        let has_same_events = (&template.patterns, &template.tables) == (&old_template.patterns, &old_template.tables);
+        has_same_events
+            && new.timeline == old.timeline
+            && new.keeps_learning_of(old)
+            && query.start() != Some(Start::Now)
+    })
+}
+
 impl StagedCatalog<'_> {
     fn reader_count(&self, old: &Statement) -> isize {
         self.catalog.reader_count(old.id) as isize + self.reader_deltas.get(&old.id).unwrap_or(&0)
     }
 
-    /// Readers know columns by their places, so a new column of a stream that is read goes last, wherever it is written.
-    /// A text that is applied again gives the order that it gave before.
+    /// Readers know columns by their places, so a new column of a stream that is read goes last, wherever it is
+    /// written. A text that is applied again gives the order that it gave before.
     pub(super) fn keep_column_order(&self, parsed: &mut Parsed<'_>, old: &Statement) {
         if let Some(source) =
             old.source().filter(|_| self.reader_count(old) > 0 || parsed.text() == &*old.definition.text)
@@ -114,37 +126,12 @@ impl StagedCatalog<'_> {
         let is_fresh = is_born_again(&new, old);
         let asks_for_fresh_start = is_fresh && new.needs_order() && old_query.start() != Some(Start::Now);
         let may_go_on = old.status.is_running() && new.status.is_running() && !is_staged && !asks_for_fresh_start;
-        if may_go_on && (has_same_rows || new.query().is_some_and(|query| self.can_amend(&new, query, old, old_query)))
-        {
+        if may_go_on && (has_same_rows || only_predicts_otherwise(&new, old)) {
             new.version = old.version;
         } else if is_fresh {
             return new;
         }
         Statement { born: old.born, ..new }
-    }
-
-    /// Whether a definition with other rows can go on where `old` is.
-    fn can_amend(&self, new: &Statement, query: &Query, old: &Statement, old_query: &Query) -> bool {
-        let (template, old_template) = (&query.template, &old_query.template);
-        if new.needs_order() {
-            let has_same_events =
-                (&template.patterns, &template.tables) == (&old_template.patterns, &old_template.tables);
-            return has_same_events
-                && new.timeline == old.timeline
-                && new.keeps_learning_of(old)
-                && query.start() != Some(Start::Now);
-        }
-        // Rows that are on their way to a filter have the catalog version of before its barrier.
-        let is_settled = |id| !self.catalog.pending.contains_key(&id);
-        let is_unchanged = |member: &surmise_lang::plan::Member| {
-            is_settled(member.input.id) && !self.by_name.contains_key(&fold_case(&member.input.name))
-        };
-        new.timeline.depth > 1
-            && !old.needs_order()
-            && template.tables.is_empty()
-            && new.event_inputs() == old.event_inputs()
-            && is_settled(new.id)
-            && template.members().all(is_unchanged)
     }
 
     fn warn_of_replacement(

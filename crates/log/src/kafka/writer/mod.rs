@@ -1,6 +1,6 @@
-//! Implements [`Writer`] with Kafka transactions. The writers of a task slot have fixed transactional ids, so the slot's
-//! new holder fences the old one. A whole transaction is in memory, so one that Kafka rejects is aborted and sent
-//! again, and the actor's state need not be rewound.
+//! Implements [`Writer`] with Kafka transactions. The writers of a task slot have fixed transactional ids, so the
+//! slot's new holder fences the old one. A whole transaction is in memory, so one that Kafka rejects is aborted and
+//! sent again, and the actor's state need not be rewound.
 
 mod user_topics;
 
