@@ -57,6 +57,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("cores", run::cores::measure),
     ("server", serve::server),
     ("latency", serve::kafka::latency::beside_relay),
+    ("lookup-latency", serve::kafka::latency::with_lookup),
     ("flink-latency", serve::kafka::latency::beside_flink),
     ("kafka", serve::kafka::throughput::measure),
     ("nodes", serve::kafka::nodes::measure),

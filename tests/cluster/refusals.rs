@@ -25,11 +25,11 @@ fn the_api_refuses_loops_crowded_topics_and_cursors_into_a_former_topic() {
     node.create(&format!("CREATE SUBSCRIPTION echo AS SELECT n FROM s INTO TOPIC '{output}'"));
     assert_refused(&stream("s", &output), &output);
 
-    let replay = |index| format!("CREATE SUBSCRIPTION replay_{index} AS SELECT n FROM s START FROM EARLIEST;");
-    node.create(&(2..=16).map(replay).collect::<String>());
-    assert_refused(&replay(17), "16");
+    let past = |index| format!("CREATE SUBSCRIPTION past_{index} AS SELECT n FROM s START FROM EARLIEST;");
+    node.create(&(0..100).map(past).collect::<String>());
+    node.create(&(2..=16).map(|index| stream(&format!("s{index}"), &second)).collect::<String>());
     assert_refused(&stream("another", &second), "16");
-    assert_eq!(node.await_rows("replay_16", 20).len(), 20);
+    assert_eq!(node.await_rows("past_99", 20).len(), 20);
 }
 
 #[test]

@@ -76,6 +76,12 @@ impl<'a> Cluster<'a> {
         Ok(cluster)
     }
 
+    /// Creates more statements, and waits until they have caught up.
+    pub(super) fn create(&self, statements: &str) -> Result<()> {
+        self.nodes[0].create(statements)?;
+        wait_until("the statements to catch up", || Ok(self.nodes[0].metric("catch_ups")? == 0.0))
+    }
+
     /// Returns the work that is done during `action`, and the result of `action`.
     pub(super) fn work_during<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<(Work, T)> {
         let before = self.counters()?;

@@ -1,11 +1,11 @@
 //! Measures how long a row takes from a producer to a `read_committed` consumer, through two nodes. `beside_relay`
-//! compares that with a bare relay, and `beside_flink` with a Flink job.
+//! compares that with a bare relay, `beside_flink` with a Flink job, and `with_lookup` shows what a lookup adds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -21,13 +21,16 @@ use crate::peers::rows::ensure_same;
 use crate::report::{Report, Table};
 use crate::serve::broker::Broker;
 use crate::serve::{millis, quantile};
-use crate::workload::bursts::{self, FILTER, INTERVAL, PATTERN, QUOTES_PER_BURST};
+use crate::workload::bursts::{self, FILTER, INTERVAL, MAX_FILTERED_VOLUME, PATTERN, QUOTES_PER_BURST};
 
 const NODES: usize = 2;
 /// Each subscription's label, and the seconds that its target allows on top of twice the relay's median.
 const SUBSCRIPTIONS: [(&str, &str, f64); 2] = [(FILTER, "A filter", 0.010), (PATTERN, "A pattern", 0.030)];
 /// The target for the 99th percentile, as a multiple of that for the median.
 const TAIL_FACTOR: f64 = 3.0;
+
+/// The most seconds that a lookup may add to a filter's median.
+const LOOKUP_ALLOWANCE: f64 = 0.050;
 
 /// The bursts that each contender gets in a round.
 struct Load<'a> {
@@ -156,6 +159,47 @@ fn add_work(table: &mut Table, rate: f64, work: &Work, seconds: f64) {
         [Some(work.total(|node| node.cpu_seconds)), work.broker_seconds, Some(work.total(|node| node.transactions))];
     let rates = totals.map(|total| total.map(|total| three_digits(total / seconds)).unwrap_or_default());
     table.row(rate, [with_commas(rate)].into_iter().chain(rates));
+}
+
+pub(crate) fn with_lookup(bench: &Bench) -> Result<Report> {
+    let load = Load::new(bench, 3, 6)?;
+    let symbol_of =
+        |record: &Vec<u8>| Some(serde_json::from_slice::<serde_json::Value>(record).ok()?["symbol"].to_string());
+    let unused = (0..bench.full_or_quick(100_000, 1_000)).map(|number| format!("\"unused-{number}\""));
+    let symbols = BTreeSet::from_iter(load.records.iter().filter_map(symbol_of).chain(unused));
+    let listings = Topic::for_quotes(&load.broker)?;
+    let entries = symbols.iter().map(|symbol| format!(r#"{{"symbol":{symbol},"sector":"listed"}}"#).into_bytes());
+    listings.stage(&Vec::from_iter(entries))?()?;
+    let filtered = load.script.wanted.lines().filter(|line| line.contains(FILTER)).count();
+    let mut latencies = [Latencies::default(), Latencies::default()];
+    for _ in 0..bench.rounds(2) {
+        load.through_cluster(&load.cluster()?, &mut latencies[0])?;
+        let cluster = load.cluster()?;
+        cluster.create(&format!(
+            "CREATE STREAM listings (symbol TEXT, sector TEXT) WITH (topic = '{}');
+             CREATE OR REPLACE SUBSCRIPTION {FILTER} AS SELECT symbol, l.sector FROM quotes LOOKUP listings l ON symbol
+             WHERE volume BETWEEN 1 AND {MAX_FILTERED_VOLUME}",
+            listings.name
+        ))?;
+        let subscriber = Subscriber::new(&load.broker, &format!("{}.matches", cluster.source.name))?;
+        let received = subscriber
+            .collect(load.script.rows(), |started| cluster.source.publish_in_bursts(&load.records, started))?;
+        ensure!(received.lines.matches(r#""sector":"listed""#).count() == filtered, "a lookup has missed its entry");
+        latencies[1].add(&received, load.warm_up)?;
+    }
+    let mut table = Table::new(&["Through", "Rows", "Median", "99th percentile", "Target"]);
+    let [(plain_rows, plain), (rows, looked_up)] = [latencies[0].summary(FILTER)?, latencies[1].summary(FILTER)?];
+    table.row("plain", ["A filter".to_owned(), plain_rows].into_iter().chain(plain.map(millis)));
+    let verdict = format!(
+        "Adds under {}: {}",
+        millis(LOOKUP_ALLOWANCE),
+        met_or_missed(looked_up[0] - plain[0] < LOOKUP_ALLOWANCE)
+    );
+    table.row(
+        "lookup",
+        ["The same with a lookup".to_owned(), rows].into_iter().chain(looked_up.map(millis)).chain([verdict]),
+    );
+    Ok(Report::default().table("kafka-lookup-latency", table))
 }
 
 pub(crate) fn beside_flink(bench: &Bench) -> Result<Report> {
