@@ -151,7 +151,7 @@ fn a_rule_goes_from_a_backtest_through_changes_to_a_rebuild() {
 }
 
 #[test]
-fn a_tombstone_or_a_request_deletes_a_customer_from_a_running_table() {
+fn a_running_table_follows_tombstones_deletions_and_a_new_topic() {
     let cluster = start_shop();
     let node = &cluster.nodes[0];
     node.create(&format!(
@@ -179,6 +179,13 @@ fn a_tombstone_or_a_request_deletes_a_customer_from_a_running_table() {
     publisher.flush();
     assert_eq!(cluster.nodes[1].send("DELETE", "/v1/streams/customers/entries?id=3", "").status, 202);
     assert_eq!(look_up(1), json!([null, "basic", null, null, "gold"]));
+
+    let moved = cluster.topic("moved");
+    cluster.broker.create_topic(&moved, 1);
+    send(&publisher, &moved, 1, Some(json!({"id": 1, "tier": "moved"})));
+    publisher.flush();
+    node.create(&format!("CREATE OR REPLACE STREAM customers (id INT, tier TEXT) WITH (topic = '{moved}')"));
+    assert_eq!(look_up(2), json!(["moved", null, null, null, null]));
 }
 
 #[test]

@@ -193,7 +193,7 @@ impl Lookups {
                 input: table.input.clone(),
                 key: table.key.clone(),
                 is_awaited: table.mode == LookupMode::AwaitedTable,
-                clock: if let LookupMode::Table(clock) = table.mode { clock } else { 0 },
+                variant: if let LookupMode::Table(variant) = table.mode { variant } else { 0 },
                 is_divisible: patterns.iter().flat_map(|pattern| &pattern.members).all(looks_up_own_key),
             }
         });

@@ -21,7 +21,7 @@ pub struct Attachment {
 pub enum LookupMode {
     /// The statement keeps them itself, and takes them in order with its other events.
     Ordered,
-    /// In a table, for which no event waits. The number is that of [`LookupTable::clock`].
+    /// In a table, for which no event waits. The number is that of [`LookupTable::variant`].
     Table(u64),
     /// In a table, for which events wait as for any of the statement's streams.
     AwaitedTable,
@@ -35,9 +35,9 @@ pub struct LookupTable {
     pub input: Input,
     pub key: Vec<KeyPart>,
     pub is_awaited: bool,
-    /// Tells apart the readers of a timed table whose events come from other streams. Those may be at any other time,
-    /// so they cannot share a table that drops its old versions.
-    pub clock: u64,
+    /// Tells apart tables of one stream and key that cannot be shared: those of different topics, and timed ones whose
+    /// readers have different sources. Such readers may be at any time, and a table drops its old versions.
+    pub variant: u64,
     /// Whether each event looks up its own `PARTITION BY` key, so that a shard needs only its share of the entries.
     pub is_divisible: bool,
 }
@@ -60,7 +60,7 @@ impl LookupTable {
     /// A stream that has gained a column has new tables, since the old entries lack its values.
     pub fn id(&self, shards: u32) -> TableId {
         let shape =
-            [self.input.id.0, self.input.schema.columns.len() as u64, self.is_divided(shards).into(), self.clock];
+            [self.input.id.0, self.input.schema.columns.len() as u64, self.is_divided(shards).into(), self.variant];
         let numbers = shape.into_iter().chain(self.key.iter().map(KeyPart::stable_hash));
         TableId(numbers.fold(&mut StableHasher::default(), StableHasher::number).finish())
     }

@@ -130,7 +130,10 @@ impl<'a> StagedCatalog<'a> {
         if !refusal.errors.is_empty() {
             return Err(refusal);
         }
-        let finished = self.redefine_replays(&stream_spans).and_then(|()| self.check_cycles());
+        let finished = self
+            .redefine_replays(&stream_spans)
+            .and_then(|()| self.reload_tables(&stream_spans))
+            .and_then(|()| self.check_cycles());
         finished.map_err(|error| Refusal { errors: vec![error], kind: RefusalKind::Invalid })?;
         let change = self.catalog.finish_proposal(self.change, CatchUpSteps::default());
         Ok(Proposal { change, outcomes, warnings })

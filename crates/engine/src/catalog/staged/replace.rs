@@ -1,10 +1,11 @@
 //! Stages a statement in place of one with the same name, and decides what of the old one it keeps.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use surmise_event::{ColumnSource, fold_case};
+use surmise_event::{ColumnSource, StreamId, fold_case};
 use surmise_lang::plan::Start;
-use surmise_lang::{Diagnostic, Parsed};
+use surmise_lang::{Diagnostic, Parsed, Span};
 
 use super::{Failure, StagedCatalog};
 use crate::catalog::planner::is_born_again;
@@ -132,6 +133,33 @@ impl StagedCatalog<'_> {
             return new;
         }
         Statement { born: old.born, ..new }
+    }
+
+    /// Replaces with themselves the statements that look up a stream which now has another topic, so that they load it.
+    pub(super) fn reload_tables(&mut self, stream_spans: &BTreeMap<StreamId, Span>) -> Result<(), Diagnostic> {
+        let catalog = self.catalog;
+        let topic = |stream: &Arc<Statement>| Some(stream.source()?.topic.clone());
+        for (&id, &span) in stream_spans.iter().filter(|_| matches!(catalog.environment, Environment::Kafka { .. })) {
+            if catalog.get(id).is_none_or(|old| topic(old) == self.get(id).and_then(topic)) {
+                continue;
+            }
+            let unstaged = catalog.readers(id).filter(|reader| !self.by_name.contains_key(&fold_case(reader.name())));
+            let readers = unstaged.map(|it| (it, false)).chain(self.change.added.iter().map(|it| (it, true)));
+            let readers = readers.filter(|(reader, _)| reader.tables().iter().any(|table| table.input.id == id));
+            for (old, is_staged) in Vec::from_iter(readers.map(|(reader, is_staged)| (reader.clone(), is_staged))) {
+                let new = self.recheck(&old.definition.text, old.id, self.change.version, &Pins::of(&old));
+                let new = new.map_err(|cause| Diagnostic::error(span, cause))?;
+                self.count_usage(&old, -1);
+                self.insert(Statement {
+                    owner: old.owner.clone(),
+                    status: old.status.clone(),
+                    language: old.language,
+                    ..new
+                });
+                self.change.removed.extend((!is_staged).then_some(old));
+            }
+        }
+        Ok(())
     }
 
     fn warn_of_replacement(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use surmise_event::{Schema, StableHasher, StreamId, same_name};
+use surmise_event::{Schema, StableHasher, StreamId, Text, same_name};
 use surmise_lang::Streams;
 use surmise_lang::plan::{Input, LookupMode};
 
@@ -53,17 +53,20 @@ impl Streams for VisibleStreams<'_> {
 
     /// Rows, and the events of a stream that the statement reads anyway, come in order with its other events.
     fn lookup_mode(&self, looked_up: &Input, main_inputs: &[Input]) -> LookupMode {
-        let is_published = self.staged.find(&looked_up.name).is_some_and(|stream| stream.source().is_some());
+        let topic = self.staged.find(&looked_up.name).and_then(|stream| Some(&stream.source()?.topic));
         let main = main_inputs.iter().filter_map(|input| self.staged.find(&input.name));
         let sources = BTreeSet::from_iter(main.flat_map(|input| &input.timeline.sources));
         let is_own = sources.contains(&looked_up.id);
-        let clock = sources.iter().map(|id| id.0).fold(&mut StableHasher::default(), StableHasher::number).finish();
+        let clock = sources.iter().filter(|_| looked_up.schema.time.is_some()).map(|id| id.0);
+        let table = |topic: &str| {
+            let numbers = topic.bytes().map(u64::from).chain(clock);
+            LookupMode::Table(numbers.fold(&mut StableHasher::default(), StableHasher::number).finish())
+        };
         match self.staged.catalog.environment {
-            _ if !is_published || is_own || self.pins.is_some_and(|pins| !pins.has_tables) => LookupMode::Ordered,
+            _ if topic.is_none() || is_own || self.pins.is_some_and(|pins| !pins.has_tables) => LookupMode::Ordered,
             Environment::Files => LookupMode::AwaitedTable,
-            Environment::Embedded | Environment::Kafka { .. } => {
-                LookupMode::Table(looked_up.schema.time.map_or(0, |_| clock))
-            }
+            Environment::Embedded => table(""),
+            Environment::Kafka { .. } => table(topic.map_or("", Text::as_str)),
         }
     }
 }
