@@ -63,6 +63,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("nodes", serve::kafka::nodes::measure),
     ("capacity", serve::capacity),
     ("overload", serve::overload),
+    ("offenders", serve::isolation::offenders),
+    ("snapshots", serve::isolation::snapshots),
 ];
 
 /// Measure Surmise and other engines, and write the tables and plots in docs/performance

@@ -11,6 +11,7 @@ mod rebuild;
 mod statements;
 mod status;
 mod tail;
+mod top;
 
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,8 @@ pub(crate) enum ClientCommand {
     Tail(tail::TailArguments),
     /// Show a cluster's nodes, cells and lag. It fails unless everything is running
     Status(ClientOptions),
+    /// List the statements that take the most memory, work or output
+    Top(top::TopArguments),
 }
 
 /// The flags that every client command has.
@@ -74,6 +77,7 @@ pub(crate) fn run(command: &ClientCommand) -> Result<(), Failure> {
         ClientCommand::Publish(arguments) => publish::publish(arguments),
         ClientCommand::Tail(arguments) => tail::tail(arguments),
         ClientCommand::Status(options) => status::status(options),
+        ClientCommand::Top(arguments) => top::top(arguments),
     }
 }
 

@@ -14,8 +14,9 @@ use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
 use surmise_log::{KafkaSettings, RequestedGrid};
-use surmise_node::{HostRule, Objectives, WebhookSettings};
+use surmise_node::{HostRule, Memory, Objectives, WebhookSettings, resident_bytes};
 use surmise_payload::{Registry, SchemaCache};
+use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::{access, kafka_options};
 
@@ -70,6 +71,10 @@ pub(crate) struct Arguments {
     /// Refuse a statement that would take a cell's predicted mean latency past this
     #[arg(long, env = "SURMISE_LATENCY_OBJECTIVE", value_name = "DURATION", value_parser = parse_duration)]
     latency_objective: Option<Duration>,
+    /// The memory that the node stays under, by suspending the statements that hold the most [default: the container's
+    /// limit, or the machine's memory]
+    #[arg(long, env = "SURMISE_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size::<{ 256 << 20 }, MAX_MEMORY_LIMIT>)]
+    memory_limit: Option<ByteSize>,
     /// Refuse a statement that would take a node's memory past this
     #[arg(long, env = "SURMISE_MEMORY_OBJECTIVE", value_name = "SIZE", value_parser = parse_size::<{ 1 << 20 }, { u64::MAX }>)]
     memory_objective: Option<ByteSize>,
@@ -102,8 +107,8 @@ pub(crate) struct Arguments {
     /// How long events, rows and dead letters are kept
     #[arg(long, env = "SURMISE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
     retention: Duration,
-    /// Past this size, the oldest events, rows and dead letters are removed whatever their age; with Kafka, for each
-    /// partition
+    /// Past this size, the streams and owners that keep the most lose their oldest records; with Kafka, each partition
+    /// keeps this much
     #[arg(long, env = "SURMISE_RETENTION_BYTES", value_name = "SIZE", default_value = "1GiB", value_parser = parse_size::<{ 1 << 20 }, { u64::MAX }>)]
     retention_bytes: ByteSize,
     /// The longest time between a busy cell's snapshots
@@ -124,7 +129,7 @@ pub(crate) struct Arguments {
     /// The memory in which each cell keeps the lineage of its latest rows
     #[arg(long, env = "SURMISE_LINEAGE_BYTES", value_name = "SIZE", default_value = "16MiB", value_parser = parse_size::<0, { 1 << 40 }>)]
     lineage_bytes: ByteSize,
-    /// The largest body of a request
+    /// The largest body of a request. It is at most a sixteenth of the memory limit
     #[arg(long, env = "SURMISE_MAX_BODY_BYTES", value_name = "SIZE", default_value = "128MiB", value_parser = parse_size::<{ 1 << 10 }, { 1 << 30 }>)]
     max_body_bytes: ByteSize,
     /// The maximum number of connections to the API
@@ -143,6 +148,9 @@ pub(super) enum LogFormat {
     Text,
     Json,
 }
+
+/// A number up to this is exact in JSON.
+const MAX_MEMORY_LIMIT: u64 = 1 << 52;
 
 /// The items of one value that has commas. It is not a `Vec`, which clap would read as a repeated flag.
 type List<T> = Arc<[T]>;
@@ -211,6 +219,10 @@ impl Arguments {
         }))
     }
 
+    fn memory_limit(&self) -> u64 {
+        self.memory_limit.map_or_else(available_memory, |limit| limit.as_u64())
+    }
+
     pub(super) fn api_settings(&self) -> anyhow::Result<surmise_api::Settings> {
         let tls = match (&self.tls_certificate, &self.tls_key) {
             (Some(certificate), Some(key)) => Some(Tls::load([certificate, key]).map_err(|cause| anyhow!(cause))?),
@@ -220,7 +232,8 @@ impl Arguments {
         Ok(surmise_api::Settings {
             access: access::configure(&self.listen, self.tokens_file.as_deref(), self.allow_no_tokens)?,
             tls,
-            max_body_bytes: self.max_body_bytes.as_u64() as usize,
+            // Bodies and their events take up to five times this.
+            max_body_bytes: self.max_body_bytes.as_u64().min(self.memory_limit() / 16) as usize,
             max_connections: self.max_connections as usize,
         })
     }
@@ -254,6 +267,7 @@ impl Arguments {
                 .clone()
                 .unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned()),
             budget: Budget { runs: self.max_runs, rows: self.max_rows },
+            memory: Memory { limit: self.memory_limit(), measure: resident_bytes, release: || mimalloc::collect(true) },
             max_future: self.max_future,
             snapshot_interval: self.snapshot_interval,
             retention: self.retention,
@@ -273,6 +287,17 @@ impl Arguments {
             schemas: SchemaCache::new(parse_registry(self.schema_registry.as_deref())?, self.schema_dir.clone()),
         })
     }
+}
+
+/// The limit of the process's control group, or else the machine's memory.
+fn available_memory() -> u64 {
+    let Ok(mut system) = System::new() else { return MAX_MEMORY_LIMIT };
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let pid = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let groups = [system.cgroup_limits(), system.process(pid).and_then(Process::cgroup_limits)];
+    let limits = groups.into_iter().flatten().map(|limits| limits.total_memory).chain([system.total_memory()]);
+    limits.filter(|&limit| limit > 0).min().unwrap_or(MAX_MEMORY_LIMIT)
 }
 
 /// Parses the schema registry's URL. This is not left to clap, whose error would show a password in the URL.

@@ -12,6 +12,7 @@ mod damage;
 mod disconnects;
 mod exports;
 mod idempotency;
+mod isolation;
 mod login;
 mod models;
 mod monitors;

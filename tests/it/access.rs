@@ -106,6 +106,7 @@ fn every_route_answers_every_role_as_it_should() {
         ("GET", "/v1/graph", "", "", [200, 200, 200, 200]),
         ("GET", "/v1/cluster", "", "", [403, 403, 403, 200]),
         ("GET", "/v1/capacity", "", "", [403, 403, 403, 200]),
+        ("GET", "/v1/usage", "", "", [403, 200, 200, 200]),
     ];
     let teams = start_teams(&[]);
     let Teams { server, admin, publisher, subscriber, other_subscriber, .. } = &teams;
@@ -204,14 +205,6 @@ fn a_subscriber_cannot_use_an_admins_rights_or_hold_up_others() {
     assert!(teams.create(admin, &big("shop_orders WHERE n > 5")).text.contains("still belongs to `alerts`"));
     assert_eq!(teams.create(admin, "CREATE SUBSCRIPTION inquiry AS SELECT n FROM big").status, 201);
     server.send_as(subscriber, "DELETE", "/v1/statements/big", "").assert_refused(409, "read by an admin's statement");
-
-    let both =
-        |name: &str| format!("CREATE SUBSCRIPTION {name} AS SELECT a.n FROM payroll a THEN shop_orders b WITHIN 1s");
-    teams.create(other_subscriber, &both("first")).assert_refused(403, "`shop_orders` has idle = NEVER");
-    assert_eq!(
-        [teams.create(admin, &both("first")).status, teams.create(other_subscriber, &both("second")).status],
-        [201; 2]
-    );
 
     let hook = |n| format!("CREATE SUBSCRIPTION h{n} AS SELECT n FROM payroll INTO WEBHOOK 'http://127.0.0.1:1/';");
     teams.create(other_subscriber, &String::from_iter((0..1_001).map(hook))).assert_refused(403, "too many webhooks");

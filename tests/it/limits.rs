@@ -106,13 +106,16 @@ fn clients_that_stall_hold_up_nobody() {
     assert_eq!(server.rows("every").len(), 35_000);
     assert!(peak_kib(&server) < 2 * MAX_MEMORY_KIB, "{} KiB", peak_kib(&server));
 
-    let writers = [(); 2].map(|()| {
-        let mut stream = send_head(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 8388608");
-        stream.write_all(&[b' '; 8_000_000]).map(|()| stream).unwrap()
-    });
     let publish = || server.send("POST", "/v1/streams/s/events", &" ".repeat(2 << 20));
-    eventually("a refusal", || Some(publish()).filter(|reply| reply.status == 429))
-        .assert_refused(429, "too many requests");
+    // A writer that is still being read may be the one to be refused, so each attempt has new writers.
+    let (writers, refusal) = eventually("a refusal", || {
+        let writers = [(); 2].map(|()| {
+            let mut stream = send_head(&server, "POST /v1/streams/s/events HTTP/1.1\r\nContent-Length: 8388608");
+            stream.write_all(&[b' '; 8_000_000]).map(|()| stream)
+        });
+        Some((writers, (0..10).map(|_| publish()).find(|reply| reply.status == 429)?))
+    });
+    refusal.assert_refused(429, "too many requests");
     server.publish("s", &event);
     drop(writers);
     eventually("room", || (publish().status != 429).then_some(()));

@@ -18,6 +18,7 @@ mod following;
 mod formats;
 mod idempotency;
 mod infer;
+mod isolation;
 mod learned_time;
 mod limits;
 mod live_time;

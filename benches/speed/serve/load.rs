@@ -32,8 +32,8 @@ fn request_body(events: usize) -> String {
 }
 
 impl LoadedServer {
-    fn start(bench: &Bench, name: &str) -> Result<Self> {
-        let server = Server::start(bench, &bench.path(name), &[])?;
+    fn start(bench: &Bench, name: &str, flags: &[&str]) -> Result<Self> {
+        let server = Server::start(bench, &bench.path(name), flags)?;
         let filter = |number| {
             format!("CREATE SUBSCRIPTION f{number} AS SELECT symbol FROM quotes WHERE ABS(price - {number}) < 0.1;")
         };
@@ -92,7 +92,7 @@ impl LoadedServer {
 
 /// Compares the latency that `/v1/capacity` predicts with the latency that it observes, at three loads.
 pub(crate) fn capacity(bench: &Bench) -> Result<Report> {
-    let loaded = LoadedServer::start(bench, "capacity")?;
+    let loaded = LoadedServer::start(bench, "capacity", &[])?;
     let mut table = Table::new(&[
         "Arrival, events a second",
         "Service",
@@ -117,19 +117,24 @@ pub(crate) fn capacity(bench: &Bench) -> Result<Report> {
     Ok(Report::default().table("capacity", table))
 }
 
-/// Offers twice the top rate for five minutes, and checks that every acknowledged event is processed.
+/// Offers twice the top rate for thirty minutes, and checks that every acknowledged event is processed.
 pub(crate) fn overload(bench: &Bench) -> Result<Report> {
-    let loaded = LoadedServer::start(bench, "overload")?;
-    let period = Duration::from_secs(bench.full_or_quick(60, 1));
-    let mut table =
-        Table::new(&["Minute", "Offered, events a second", "Acknowledged", "Refused with 429", "Most memory, MB"]);
+    let loaded = LoadedServer::start(bench, "overload", &["--memory-limit", "1GiB"])?;
+    let period = Duration::from_secs(bench.full_or_quick(300, 1));
+    let mut table = Table::new(&[
+        "Up to minute",
+        "Offered, events a second",
+        "Acknowledged",
+        "Refused with 429",
+        "Most memory, MB",
+    ]);
     loaded.offer(2.0, 5_000, || {
-        for minute in 1..=5 {
+        for minute in (5..=30).step_by(5) {
             let before = loaded.counts();
             let started = Instant::now();
             let mut max_memory = 0.0;
             while started.elapsed() < period {
-                sleep(period / 60);
+                sleep(period / 300);
                 max_memory = loaded.server.metric("memory_bytes")?.max(max_memory);
             }
             let [taken, refused] =

@@ -2,6 +2,7 @@
 
 mod broker;
 mod flow;
+pub(crate) mod isolation;
 pub(crate) mod kafka;
 mod load;
 mod million;

@@ -19,6 +19,8 @@ pub(super) struct Server {
     child: Child,
     url: String,
     agent: ureq::Agent,
+    /// The token of each request, which a server with no tokens ignores.
+    pub(super) token: String,
 }
 
 impl Server {
@@ -32,7 +34,7 @@ impl Server {
             .max_idle_age(Duration::from_secs(2))
             .timeout_global(Some(TIMEOUT));
         let child = command.stderr(File::create(&log)?).spawn()?;
-        let mut server = Self { child, url: String::new(), agent: config.build().into() };
+        let mut server = Self { child, url: String::new(), agent: config.build().into(), token: String::new() };
         let announcement = regex::Regex::new(r"listening on (http://[0-9.:]+) ")?;
         wait_until("the server to be ready", || {
             let log = fs::read_to_string(&log)?;
@@ -47,6 +49,13 @@ impl Server {
         self.child.id()
     }
 
+    /// The most memory that the process has had.
+    pub(super) fn peak_bytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kibibytes = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+        Ok(1_024.0 * kibibytes.context("the process shows no peak")?.parse::<f64>()?)
+    }
+
     /// Stops the server with SIGTERM, and checks its exit status.
     pub(super) fn stop(mut self) -> Result<()> {
         kill(Pid::from_raw(self.pid() as i32), Signal::SIGTERM)?;
@@ -56,7 +65,12 @@ impl Server {
 
     /// Sends a request, and returns the body of the answer. Any status but a success is an error.
     pub(super) fn send(&self, method: &str, path: &str, body: &str) -> Result<String> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url)).body(body)?;
+        self.send_as(&self.token, method, path, body)
+    }
+
+    pub(super) fn send_as(&self, token: &str, method: &str, path: &str, body: &str) -> Result<String> {
+        let request = Request::builder().header("Authorization", format!("Bearer {token}"));
+        let request = request.method(method).uri(format!("{}{path}", self.url)).body(body)?;
         let mut response = self.agent.run(request)?;
         let text = response.body_mut().with_config().limit(u64::MAX).read_to_string()?;
         ensure!(response.status().is_success(), "{method} {path}: {}: {text}", response.status());
@@ -92,6 +106,7 @@ impl Server {
     /// Opens a statement's rows as server-sent events.
     pub(super) fn follow(&self, name: &str) -> Result<impl std::io::Read + use<>> {
         let request = self.agent.get(format!("{}/v1/streams/{name}/events", self.url));
+        let request = request.header("Authorization", format!("Bearer {}", self.token));
         let request = request.header("Accept", "text/event-stream").config().timeout_global(None).build();
         Ok(request.call()?.into_body().into_reader())
     }

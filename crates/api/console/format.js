@@ -20,6 +20,16 @@ export const formatCompact = (number) =>
   number.toLocaleString("en", { maximumSignificantDigits: 3, notation: "compact" });
 
 /**
+ * Formats a size in its largest binary unit, as in 1.5 MiB.
+ * @param {number} bytes
+ */
+export function formatBytes(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+  const power = Math.max(0, Math.floor(Math.log2(bytes) / 10));
+  return `${Number((bytes / 1024 ** power).toFixed(power ? 1 : 0))} ${units[power]}`;
+}
+
+/**
  * Formats a probability to three significant digits. Only a probability of exactly 1 is shown as 1.
  * @param {number} probability
  */

@@ -9,12 +9,13 @@ import { graph } from "./views/graph.js";
 import { letters } from "./views/letters.js";
 import { statement } from "./views/statement.js";
 import { statements } from "./views/statements.js";
+import { usage } from "./views/usage.js";
 import { write } from "./views/write.js";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const forgetButton = /** @type {HTMLButtonElement} */ (document.getElementById("forget"));
 const theme = /** @type {HTMLSelectElement} */ (document.getElementById("theme"));
-const VIEWS = new Map(Object.entries({ statements, write, graph, cluster, "dead-letters": letters }));
+const VIEWS = new Map(Object.entries({ statements, write, graph, usage, cluster, "dead-letters": letters }));
 /** Aborts the current view's requests when the user leaves it. */
 let viewAborter = new AbortController();
 

@@ -155,7 +155,19 @@ export interface Capacity {
     observed_latency_seconds: number | null;
     predicted_latency_seconds: number | null;
   }[];
-  nodes: { name: string; memory_bytes: number }[];
+  nodes: { name: string; memory_bytes: number; memory_limit_bytes: number }[];
+}
+
+export interface UsageAmounts {
+  memory_bytes: number;
+  work: number;
+  rows_per_second: number;
+  bytes_per_second: number;
+}
+
+export interface Usage {
+  statements: (UsageAmounts & { name: string; owner: string | null })[];
+  owners: (UsageAmounts & { owner: string | null })[];
 }
 
 /** Fills `page` for the URL's query. The signal aborts when the user leaves the view. */

@@ -31,7 +31,11 @@ pub(crate) async fn show(_: Admin, api: Data<Api>) -> Result<Json<CapacityReport
         nodes: view
             .nodes
             .into_iter()
-            .map(|NodeView { name, memory_bytes, .. }| NodeMemory { name, memory_bytes })
+            .map(|NodeView { name, memory_bytes, memory_limit, .. }| NodeMemory {
+                name,
+                memory_bytes,
+                memory_limit_bytes: memory_limit,
+            })
             .collect(),
     }))
 }

@@ -35,6 +35,7 @@ const FILES: &[(&str, &str)] = &files![
     "views/letters.js",
     "views/statement.js",
     "views/statements.js",
+    "views/usage.js",
     "views/write.js",
 ];
 

@@ -35,6 +35,7 @@ mod statements;
 mod steps;
 mod tls;
 mod trials;
+mod usage;
 pub mod wire;
 
 use std::io;
@@ -206,6 +207,7 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .service(resource("/v1/dead-letters").get(dead_letters::list))
             .service(resource("/v1/dead-letters/replay").post(dead_letters::replay))
             .service(resource("/v1/capacity").get(capacity::show))
+            .service(resource("/v1/usage").get(usage::show))
             .service(resource("/v1/cluster").get(cluster::show))
             .service(resource("/metrics").get(operations::metrics))
             .service(resource("/healthz").get(operations::health))

@@ -10,7 +10,7 @@ use utoipa::{Modify, OpenApi};
 use crate::wire::{ApiError, ErrorCode};
 use crate::{
     Api, capacity, cluster, dead_letters, edges, entries, events, graph, lineage, listing, models, rebuilds,
-    statements, steps, trials,
+    statements, steps, trials, usage,
 };
 
 /// Generates `/openapi.json` from the annotations on the handlers.
@@ -36,6 +36,7 @@ use crate::{
         dead_letters::list,
         dead_letters::replay,
         capacity::show,
+        usage::show,
         edges::terms,
         edges::filters,
         models::show,

@@ -9,6 +9,7 @@ use surmise_log::{Capabilities, MetadataStore, Topic};
 use surmise_payload::SchemaCache;
 
 use crate::error::NodeError;
+use crate::resources::Resources;
 
 /// A longer gap between two steps means that the node stalled, so the gap does not count as a stream's idle time.
 pub(crate) const MAX_STEP_GAP: Duration = Duration::from_secs(3);
@@ -25,6 +26,9 @@ pub trait NodeState: Send + Sync {
     fn statement(&self, id: StreamId) -> Option<Arc<Statement>>;
 
     fn statement_named(&self, name: &str) -> Option<Arc<Statement>>;
+
+    /// Whether any statement in this node's latest catalog passes the test.
+    fn has_statement(&self, test: &dyn Fn(&Statement) -> bool) -> bool;
 
     /// Whether the statement's owner has lost access, even if the catalog has not suspended the statement yet.
     fn is_revoked(&self, statement: &Arc<Statement>) -> bool;
@@ -48,6 +52,8 @@ pub struct Settings {
     pub snapshot_interval: surmise_event::Duration,
     /// How much of its shard log a cell reads before it takes a snapshot, which lets the log be trimmed.
     pub bytes_between_snapshots: usize,
+    /// How much each partition that holds rows keeps, if statements share those partitions.
+    pub retention_bytes: u64,
     /// The memory that each cell may use for the lineage of its rows.
     pub lineage_bytes: usize,
     pub schemas: Arc<SchemaCache>,
@@ -94,6 +100,7 @@ pub struct Context {
     pub metadata: Arc<MetadataStore>,
     pub settings: Arc<Settings>,
     pub node: Arc<dyn NodeState>,
+    pub resources: Arc<Resources>,
 }
 
 impl Context {

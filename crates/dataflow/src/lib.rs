@@ -31,11 +31,14 @@ pub mod records;
 mod replay_address;
 mod report;
 mod rerun;
+mod resources;
 mod role;
 mod runner;
 mod table;
 
-pub use cell::{CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, Reach, StatementCounts, lineage_json};
+pub use cell::{
+    CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, Reach, StatementCounts, Usage, UsageReport, lineage_json,
+};
 pub use context::{Batching, Context, NodeState, Settings};
 pub use coordinator::{Coordinator, MAX_LEAD, first_needed_offsets, offsets_at_birth};
 pub use dead_letter::{
@@ -57,6 +60,7 @@ pub use payloads::{
 pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, UNCHANGED_HEADER, was_rejected};
 pub use report::{CellLoad, CellTotals, EventCounts, Report};
 pub use rerun::{Ranges, Rerun};
+pub use resources::{Allowance, Memory, Resources};
 pub use role::Role;
 pub use runner::{Runner, TICK_INTERVAL};
 pub use table::{Table, TableKey};

@@ -1,6 +1,7 @@
 //! What workers tell their node for its metrics and status. No row depends on a report.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use surmise_event::{StreamId, Text};
 
@@ -28,10 +29,11 @@ pub enum Report {
         records: u64,
         awaiting_schemas: usize,
     },
-    /// A cell has spent this step on events, and not on a catalog change, a snapshot or a replay.
+    /// A cell has spent this step on events, and not on a catalog change or a replay.
     Matched,
-    /// A cell has spent this step on encoding a snapshot.
-    TookSnapshot,
+    /// A cell has finished a snapshot that took this long, during which it went on matching. The new parts had this
+    /// many bytes.
+    TookSnapshot(Duration, u64),
     /// A cell's work up to some point is committed, or gave nothing to commit.
     Settled(CellTotals, CellLoad),
 }

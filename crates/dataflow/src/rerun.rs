@@ -1,5 +1,6 @@
 //! Runs a program over kept records in one engine of its own, for a rebuild or a backtest.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use surmise_runtime::Driver;
 
 use crate::error::NodeError;
 use crate::kept::{Kept, KeptEvents, KeptInput, Limits, Problem, Read, Use};
+use crate::resources::Allowance;
 
 /// The offsets of each partition of a stream that are to be read, as events or else as entries.
 pub type Ranges<'a> = &'a dyn Fn(&Statement, bool) -> Result<Vec<Range<u64>>, LogError>;
@@ -22,6 +24,8 @@ pub struct Rerun {
     driver: Driver,
     sources: Vec<StreamId>,
     pub events: u64,
+    /// If this is set, a step fails once it is spent.
+    pub allowance: Option<Allowance>,
 }
 
 impl Rerun {
@@ -62,7 +66,13 @@ impl Rerun {
         }
         engine.take_entries_apart();
         engine.apply(&program, &mut Output::default());
-        Ok(Self { kept: KeptEvents::new(inputs, limits, None), driver: Driver::new(engine), sources, events: 0 })
+        Ok(Self {
+            kept: KeptEvents::new(inputs, limits, None),
+            driver: Driver::new(engine),
+            sources,
+            events: 0,
+            allowance: None,
+        })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -82,7 +92,12 @@ impl Rerun {
         on_output: &mut dyn FnMut(&mut Output, Timestamp),
         on_problem: &mut dyn FnMut(Problem<'_>),
     ) -> Result<bool, NodeError> {
-        let Self { kept, driver, sources, events } = self;
+        let Self { kept, driver, sources, events, allowance } = self;
+        let has_stopped = Cell::new(false);
+        let is_spent = || {
+            has_stopped.update(|has_stopped| has_stopped || allowance.as_ref().is_some_and(Allowance::is_spent));
+            has_stopped.get()
+        };
         let mut output = Output::default();
         let mut batch: Option<(StreamId, Batch)> = None;
         let mut run = |driver: &mut Driver, batch: Option<(StreamId, Batch)>, watermark: Option<Timestamp>| {
@@ -90,7 +105,7 @@ impl Rerun {
             if let Some(time) = watermark {
                 driver.advance(Watermarks::of_sources(sources.iter().map(|&source| (source, time)).collect()));
             }
-            while !driver.is_idle() {
+            while !driver.is_idle() && !is_spent() {
                 let floor = driver.step(&mut output);
                 on_output(&mut output, floor.min(watermark.unwrap_or(Timestamp::BEGINNING)));
             }
@@ -112,6 +127,11 @@ impl Rerun {
             Kept::Problem(problem) => on_problem(problem),
         })?;
         run(driver, batch.take(), None);
+        if is_spent() {
+            return Err(NodeError::Unavailable(
+                "the node has too little memory for this beside its statements".to_owned(),
+            ));
+        }
         Ok(has_ended)
     }
 }

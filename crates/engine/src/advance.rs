@@ -60,6 +60,7 @@ impl Engine {
     pub fn continue_advance(&mut self, advance: &mut Advance, output: &mut Output) -> Option<Timestamp> {
         // The earliest time at which a stage has paused. The stages after it may read its rows, so they stop there too.
         let mut floor = Timestamp::END;
+        self.operators.collector.burst_guard.begin_slice();
         advance.unfinished.retain_mut(|&mut AdvancingStage { index, watermark, lag, ref mut jobs }| {
             let Some(stage) = &mut self.stages[index] else { return false };
             let until = floor.lagged_by(lag).min(watermark);
@@ -68,6 +69,8 @@ impl Engine {
                 None => stage.advance(until, self.budget, &mut self.operators),
             };
             self.finish_slice(overruns, output);
+            // Each stage gets its turn in a slice, however slow the one before.
+            self.meter().set_interrupted(false);
             floor = paused_at.map_or(floor, |paused_at| paused_at.min(floor));
             let reached_watermark = paused_at.is_none() && until >= watermark;
             !reached_watermark
@@ -93,10 +96,7 @@ impl Engine {
         self.operators.collector.finish_throttling(self.budget, &mut overruns);
         overruns.sort_by_key(|(id, _)| *id);
         for (id, overrun) in overruns {
-            self.operators.suspended.insert(id, overrun);
-            if let Some(statement) = self.uninstall(id).filter(|_| !self.is_replaced(id)) {
-                output.suspended.push((statement, overrun));
-            }
+            self.suspend(id, overrun, output);
         }
         self.publish(output);
         self.deliver_derived(false, output);

@@ -151,7 +151,14 @@ impl Engine {
             let shard = Shard { index: self.cell.shard, count: self.grid.shards };
             let watermark = self.watermarks.of(timeline, self.grid);
             let reads_rows = timeline.depth > 1;
-            Stage::new(shard, self.budget, watermark, reads_rows, self.ranking.ranks.clone())
+            Stage::new(
+                shard,
+                self.budget,
+                watermark,
+                reads_rows,
+                self.ranking.ranks.clone(),
+                &self.operators.collector.meter,
+            )
         });
         stage.statement_count += 1;
         index
@@ -168,12 +175,12 @@ impl Engine {
             && let Some(stage) = &mut self.stages[index]
         {
             stage.statement_count -= 1;
-            for input in inputs_without_readers {
-                stage.inbox.forget(input);
+            if stage.statement_count > 0 {
+                return inputs_without_readers.into_iter().for_each(|input| stage.inbox.forget(input));
             }
-            if stage.statement_count == 0 {
-                self.stages[index] = None;
-                self.stage_indexes.remove(&statement.timeline);
+            self.stage_indexes.remove(&statement.timeline);
+            if let Some((saving, stage)) = self.saving.as_mut().zip(self.stages[index].take()) {
+                saving.keep(index, stage.matcher);
             }
         }
     }

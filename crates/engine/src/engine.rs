@@ -1,12 +1,12 @@
 //! The [`Engine`], and how it publishes rows. Its other methods are in `apply.rs` (catalog changes), `advance.rs`
-//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot.rs` and `inspect.rs`.
+//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot/`, `usage.rs` and `inspect.rs`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{Event, EventRef, StreamId};
-use surmise_matcher::{Budget, Matcher, Overrun, ProbeBatch, Shard, UpcomingEvent};
+use surmise_matcher::{Budget, Matcher, Meter, Overrun, ProbeBatch, Shard, UpcomingEvent};
 
 use crate::catalog::{MAX_DEPTH, Statement, Timeline};
 use crate::catch_up::Private;
@@ -18,6 +18,7 @@ use crate::rank::Ranking;
 use crate::readers::{Destination, Readers};
 use crate::router::Router;
 use crate::row::Row;
+use crate::snapshot::Saving;
 use crate::stage::Stage;
 use crate::tables::Tables;
 use crate::tenure::Tenure;
@@ -36,7 +37,7 @@ const UNLIMITED: Budget = Budget { runs: usize::MAX, rows: usize::MAX };
 /// The `Driver` of `surmise-runtime` makes the calls that pass events and watermarks, and keeps them in order.
 ///
 /// 1. Create the engine with [`new`](Self::new) or [`for_cell`](Self::for_cell). If they are wanted, call
-///    `enable_inspection` and `set_job_pool` next.
+///    `set_meter`, `enable_inspection` and `set_job_pool` next.
 /// 2. [`apply`](Self::apply) the catalog's changes in order. To recover, apply them up to a snapshot's version, and
 ///    then call [`restore`](Self::restore).
 /// 3. Repeat in any order: pass events to [`feed`](Self::feed), pass watermarks to
@@ -73,6 +74,10 @@ pub struct Engine {
     pub(crate) tenures: HashMap<StreamId, Tenure>,
     /// Set if this is the engine of a catch-up.
     pub(crate) private: Option<Box<Private>>,
+    /// Set while a snapshot is under way.
+    pub(crate) saving: Option<Box<Saving>>,
+    /// How many events of each stream the plain filters have been given, until `reset_event_counts`.
+    pub(crate) filtered_counts: HashMap<StreamId, u64>,
     /// On a grid of one cell: the rows that have yet to be delivered to the statements that read them.
     derived: VecDeque<Event>,
     /// A scratch buffer for the router's result.
@@ -95,7 +100,7 @@ impl Engine {
             operators: Operators::default(),
             job_pool: None,
             counts_steps: false,
-            filters: Matcher::new(Shard { index: cell.shard, count: grid.shards }, UNLIMITED),
+            filters: Matcher::new(Shard { index: cell.shard, count: grid.shards }, UNLIMITED, Arc::default()),
             stages: Vec::new(),
             stage_indexes: BTreeMap::new(),
             readers: Readers::default(),
@@ -107,6 +112,8 @@ impl Engine {
             places: HashMap::default(),
             tenures: HashMap::default(),
             private: None,
+            saving: None,
+            filtered_counts: HashMap::default(),
             derived: VecDeque::new(),
             target_shards: Vec::new(),
             row_bytes: 0,
@@ -116,6 +123,18 @@ impl Engine {
     /// Makes the engine run its costly statements as jobs in this pool. That changes where slices end, but no row.
     pub fn set_job_pool(&mut self, job_pool: Arc<dyn JobPool>) {
         self.job_pool = Some(job_pool);
+    }
+
+    /// Lets another thread watch the engine through this meter. Call it first.
+    pub fn set_meter(&mut self, meter: Arc<Meter>) {
+        self.filters =
+            Matcher::new(Shard { index: self.cell.shard, count: self.grid.shards }, UNLIMITED, meter.clone());
+        self.operators.collector.meter = meter;
+    }
+
+    #[inline]
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.operators.collector.meter
     }
 
     /// Makes a slice end after this many rows. That changes no row.
@@ -150,6 +169,7 @@ impl Engine {
             }
         }
         if has_filters {
+            *self.filtered_counts.entry(event.stream()).or_default() += 1;
             self.run_filters(&event.as_event_ref(), &mut ProbeBatch::default(), std::iter::empty, is_fed, output);
         }
         if let Some(index) = last_stage {
@@ -176,7 +196,7 @@ impl Engine {
             // A plain filter has no state to check against a budget.
             self.operators.process(matched, &is_behind);
         });
-        if !self.operators.collector.pending.is_empty() {
+        if !self.operators.collector.pending.is_empty() || self.operators.collector.burst_guard.has_offenders() {
             self.publish(output);
         }
     }
@@ -191,6 +211,11 @@ impl Engine {
 
     /// Moves the pending rows to the output, sorted so that no hash order shows, and routes each row to its readers.
     pub(crate) fn publish(&mut self, output: &mut Output) {
+        if self.operators.collector.burst_guard.has_offenders() {
+            let offenders = self.operators.collector.burst_guard.take_offenders();
+            self.operators.collector.pending.retain(|row| !offenders.contains_key(&row.statement.id));
+            offenders.into_iter().for_each(|(id, bytes)| self.suspend(id, Overrun::Burst(bytes), output));
+        }
         self.operators.collector.pending.sort_unstable_by(|a, b| a.event.order().cmp(b.event.order()));
         let mut pending = std::mem::take(&mut self.operators.collector.pending);
         for row in pending.drain(..) {
@@ -230,6 +255,11 @@ impl Engine {
         }
     }
 
+    /// Whether this is the engine of a catch-up.
+    pub fn is_private(&self) -> bool {
+        self.private.is_some()
+    }
+
     pub fn grid(&self) -> Grid {
         self.grid
     }
@@ -246,6 +276,27 @@ impl Engine {
         for stage in self.stages.iter_mut().flatten() {
             stage.matcher.set_budget(budget);
         }
+    }
+
+    /// Stops a statement here, and drops its state. It may be called between any two slices. The other statements'
+    /// rows stay as they would have been, unless they read its rows.
+    pub fn suspend(&mut self, id: StreamId, overrun: Overrun, output: &mut Output) {
+        // A model that was only slow keeps what it has learned, as a paused one does.
+        if let Some(operator) = self.operators.by_id.get_mut(&id)
+            && operator.statement.definition.model().is_some()
+            && matches!(overrun, Overrun::Work { .. } | Overrun::Output { .. } | Overrun::Withdrawn)
+        {
+            self.operators.paused_models.extend(operator.state.take().map(|state| (id, state)));
+        }
+        if let Some(statement) = self.uninstall(id) {
+            self.operators.suspended.insert(id, overrun);
+            output.suspended.extend((!self.is_replaced(id)).then_some((statement, overrun)));
+        }
+    }
+
+    /// As `suspended`, with the replaced statements too.
+    pub fn all_suspended(&self) -> &BTreeMap<StreamId, Overrun> {
+        &self.operators.suspended
     }
 
     /// The statements that have stopped here because they exceeded their budget, without any that has been replaced.

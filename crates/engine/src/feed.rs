@@ -39,6 +39,7 @@ impl Engine {
     /// feed the rest in another call.
     pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
+        self.operators.collector.burst_guard.begin_slice();
         let end = SliceEnd {
             rows: output.rows.len() + self.operators.slice_rows(),
             row_bytes: self.row_bytes() + MAX_SLICE_BYTES,
@@ -50,7 +51,9 @@ impl Engine {
             if !self.tables.is_empty() {
                 self.note_arrivals(batch, segment);
             }
-            consumed += self.feed_segment(batch, header, segment, order, end, output);
+            let count = self.feed_segment(batch, header, segment, order, end, output);
+            *self.filtered_counts.entry(header.order.stream).or_default() += count as u64;
+            consumed += count;
             if self.is_slice_full(output, end) {
                 break;
             }
@@ -60,7 +63,7 @@ impl Engine {
 
     #[inline(always)]
     fn is_slice_full(&self, output: &Output, end: SliceEnd) -> bool {
-        output.rows.len() >= end.rows || self.row_bytes() >= end.row_bytes
+        output.rows.len() >= end.rows || self.row_bytes() >= end.row_bytes || self.meter().is_interrupted()
     }
 
     /// Does the work of `feed` for events that all have the stream and catalog version of `header`. It also stops once

@@ -40,10 +40,12 @@ impl Engine {
             }
         }
         let mut left = Vec::new();
+        self.meter().begin_slice(self.is_private());
         for ((_, index, rests_on_absence), group) in groups {
             let count = self.finish_in_stage(index, &group, rests_on_absence, limit, output);
             left.extend(group.iter().map(|statement| (statement.id, count)));
         }
+        self.meter().end_slice();
         left
     }
 
@@ -105,7 +107,14 @@ impl Engine {
     /// A stage with these statements alone, and a copy of their runs and timers in `shared`.
     fn stage_for(&self, group: &[&Arc<Statement>], shared: &Stage) -> Stage {
         let shard = Shard { index: self.cell.shard, count: self.grid.shards };
-        let mut stage = Stage::new(shard, self.budget, shared.watermark, shared.reads_rows, self.ranking.ranks.clone());
+        let mut stage = Stage::new(
+            shard,
+            self.budget,
+            shared.watermark,
+            shared.reads_rows,
+            self.ranking.ranks.clone(),
+            self.meter(),
+        );
         for operator in group.iter().filter_map(|statement| self.operators.by_id.get(&statement.id)) {
             let statement = &operator.statement;
             let (subscriptions, tables) = self.subscriptions_of(statement);
@@ -122,6 +131,7 @@ impl Engine {
     /// Returns false if a statement has passed its budget.
     fn advance_alone(&mut self, stage: &mut Stage, until: Timestamp, output: &mut Output) -> bool {
         loop {
+            self.operators.collector.burst_guard.begin_slice();
             let (paused_at, mut overruns) = stage.advance(until, self.budget, &mut self.operators);
             self.operators.collector.finish_throttling(self.budget, &mut overruns);
             self.publish(output);

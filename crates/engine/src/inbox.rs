@@ -125,6 +125,21 @@ impl Inbox {
         self.len
     }
 
+    /// The time of the earliest event, or `Timestamp::END` if there is none.
+    pub(crate) fn first_time(&self) -> Timestamp {
+        self.heap.peek().map_or(Timestamp::END, |first| first.time)
+    }
+
+    /// The approximate memory of the buffered events, from a sample of each queue.
+    pub(crate) fn bytes(&self) -> u64 {
+        fn of<'a>(len: usize, at: impl Fn(usize) -> &'a Event) -> usize {
+            let step = len.div_ceil(64).max(1);
+            (0..len).step_by(step).map(|index| (at(index).bytes() + 16) * step.min(len - index)).sum()
+        }
+        let queued = self.queues.iter().map(|queue| of(queue.tail.len(), |index| &queue.tail[index]));
+        (queued.sum::<usize>() + of(self.heap.len(), |index| &self.heap.as_slice()[index].event)) as u64
+    }
+
     /// The buffered events, in no particular order.
     pub(crate) fn events(&self) -> impl Iterator<Item = &Event> {
         let queued = self.queues.iter().flat_map(|queue| &queue.tail);

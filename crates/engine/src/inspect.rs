@@ -54,14 +54,11 @@ impl Engine {
             Some(&self.operators.by_id.get(&id)?.statement).filter(|statement| statement.version == version)?;
         let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
         let matcher = stage.map_or(&self.filters, |stage| &stage.matcher);
-        let inputs = statement.event_inputs();
-        let waiting =
-            stage.iter().flat_map(|stage| stage.inbox.events()).filter(|event| inputs.contains(&event.stream()));
         let members = subscriptions(statement)
             .filter_map(|subscription| matcher.member_counts(subscription.tag))
             .flatten()
             .collect();
-        Some(StepCounts { members, waiting_events: waiting.count() as u64 })
+        Some(StepCounts { members, waiting_events: self.waiting_events(statement) })
     }
 
     /// The time before which a statement has made all its rows here, or `None` if it does not run here.
@@ -94,7 +91,7 @@ impl Engine {
         let Operator { statement, state } = self.operators.by_id.get(&id)?;
         let model = statement.definition.model().filter(|_| statement.version == version)?;
         Some(match state.as_deref() {
-            Some(OperatorState::Model(predictor)) => predictor.view(model, key, skipped_entries),
+            Some(OperatorState::Model(state)) => state.predictor.view(model, key, skipped_entries),
             _ => Predictor::default().view(model, key, skipped_entries),
         })
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use surmise_event::{Key, StreamId, Timestamp};
-use surmise_matcher::{Budget, Overrun};
+use surmise_matcher::{Activity, Budget, Meter, Overrun};
 
 use crate::catalog::Statement;
 use crate::lineage::Basis;
@@ -24,6 +24,7 @@ pub trait JobPool: Send + Sync {
 pub struct Job {
     statement: Arc<Statement>,
     kind: JobKind,
+    meter: Arc<Meter>,
     state: Option<Box<OperatorState>>,
     /// The events that have yet to be processed, in order.
     matched: VecDeque<MatchedEvent>,
@@ -37,7 +38,7 @@ pub struct Job {
     rows: Vec<(Key, RowDraft<'static>, Cause)>,
     /// The processed events, each with the number of rows made before it. `None` if rows get no lineage.
     traced: Option<Vec<(usize, MatchedEvent)>>,
-    /// The time at which the job paused, if it reached `max_rows`. Everything earlier has been processed.
+    /// The time at which the job paused, if it reached `max_rows` or was interrupted. Everything earlier has been processed.
     paused_at: Option<Timestamp>,
 }
 
@@ -67,10 +68,13 @@ impl Job {
         let Some(query) = self.statement.query() else { return };
         let state = self.state.get_or_insert_with(|| OperatorState::new(query));
         self.paused_at = None;
+        let mut has_begun = false;
         while state.state_size() <= self.max_state_size {
+            self.meter.enter(self.statement.id, Activity::Computing);
             let next_event_time = self.matched.front().map_or(self.until, |matched| matched.event.time());
             let due = state.next_due().filter(|&due| due < next_event_time.micros());
-            let is_slice_full = self.rows.len() >= self.max_rows;
+            let is_interrupted = std::mem::replace(&mut has_begun, true) && self.meter.is_interrupted();
+            let is_slice_full = self.rows.len() >= self.max_rows || is_interrupted;
             let cause = self.matched.front().filter(|_| due.is_none()).map(|matched| *matched.event.order());
             let rows_before = self.rows.len();
             let mut keep = |RowDraft { key, time, origin, probability, data, basis, .. }: RowDraft<'_>| {
@@ -108,13 +112,18 @@ pub(crate) struct StageJobs {
 impl StageJobs {
     /// Adds the cost of one event or timer to the statement's job, which is created if need be. Returns the job's queue
     /// of events, or `None` if the statement is of a kind that the engine runs itself.
-    pub(crate) fn add(&mut self, statement: &Arc<Statement>) -> Option<&mut VecDeque<MatchedEvent>> {
+    pub(crate) fn add(
+        &mut self,
+        statement: &Arc<Statement>,
+        meter: &Arc<Meter>,
+    ) -> Option<&mut VecDeque<MatchedEvent>> {
         let query = statement.query()?;
         let kind = JobKind::of(query)?;
         self.cost += query.template.cost_per_event();
         let job = self.by_id.entry(statement.id).or_insert_with(|| Job {
             statement: statement.clone(),
             kind,
+            meter: meter.clone(),
             state: None,
             matched: VecDeque::new(),
             until: Timestamp::BEGINNING,
@@ -164,8 +173,10 @@ impl StageJobs {
             Some(Job { state, traced, max_state_size, max_rows: rows_per_job + job.matched.len(), ..job })
         };
         let ready = std::mem::take(&mut self.by_id).into_iter().filter_map(attach_state).collect();
+        operators.collector.meter.set_interrupted(false);
         for mut job in job_pool.run(ready) {
             job.deliver_rows(&mut operators.collector);
+            operators.collector.meter.leave();
             let id = job.statement.id;
             let state = job.state.take();
             stage.timers.set(id, state.as_deref().and_then(OperatorState::next_due));

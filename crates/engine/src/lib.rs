@@ -38,6 +38,7 @@ mod tables;
 mod tally;
 mod tenure;
 mod text_gate;
+mod usage;
 mod watermark;
 
 pub use advance::Advance;
@@ -61,6 +62,6 @@ pub use operator::JobKind;
 pub use output::{Forward, Output};
 pub use router::Router;
 pub use row::Row;
-pub use snapshot::RestoreError;
-pub use surmise_matcher::{Budget, Entry, Overrun, Table as EntryTable};
+pub use snapshot::{RestoreError, Restoring, SnapshotHead, SnapshotInput};
+pub use surmise_matcher::{Activity, Budget, Entry, Instance, Meter, Overrun, Samples, Table as EntryTable};
 pub use watermark::Watermarks;

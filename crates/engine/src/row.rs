@@ -198,6 +198,13 @@ impl RowFactory {
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }
 
+    /// The approximate memory of each statement's counts, from a sample. A statement may come several times.
+    pub(crate) fn bytes(&self) -> impl Iterator<Item = (StreamId, u64)> {
+        let sample = self.equal_rows.len().min(1_024);
+        let bytes = self.equal_rows.capacity() * size_of::<(u128, EqualRows)>() / sample.max(1);
+        self.equal_rows.values().take(sample).map(move |rows| (rows.statement, bytes as u64))
+    }
+
     /// Takes over the counts of some statements from another factory.
     pub(crate) fn add_counts(&mut self, other: &Self, is_wanted: impl Fn(StreamId) -> bool) {
         self.equal_rows.extend(other.equal_rows.iter().filter(|(_, rows)| is_wanted(rows.statement)));

@@ -4,11 +4,12 @@
 //! No statement of a stage reads another, so a statement's deadlines need to be ordered only against its own events.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use surmise_event::{Event, EventRef, Header, Order, Origin, StreamId, Timestamp};
-use surmise_matcher::{Budget, MAX_PROBE_BATCH, Match, Matcher, Overrun, ProbeBatch, Shard, UpcomingEvent};
+use surmise_matcher::{Budget, MAX_PROBE_BATCH, Match, Matcher, Meter, Overrun, ProbeBatch, Shard, UpcomingEvent};
 
 use crate::inbox::Inbox;
 use crate::operator::{OperatorState, Operators};
@@ -67,15 +68,28 @@ impl Timers {
 pub(crate) type Overruns = Vec<(StreamId, Overrun)>;
 
 impl Stage {
-    pub(crate) fn new(shard: Shard, budget: Budget, watermark: Timestamp, reads_rows: bool, ranks: Ranks) -> Self {
+    pub(crate) fn new(
+        shard: Shard,
+        budget: Budget,
+        watermark: Timestamp,
+        reads_rows: bool,
+        ranks: Ranks,
+        meter: &Arc<Meter>,
+    ) -> Self {
         Self {
             inbox: Inbox::new(ranks),
-            matcher: Matcher::new(shard, budget),
+            matcher: Matcher::new(shard, budget, meter.clone()),
             timers: Timers::default(),
             statement_count: 0,
             reads_rows,
             watermark,
         }
+    }
+
+    /// The time of the first event or timer that waits for a watermark.
+    pub(crate) fn first_due(&self) -> Timestamp {
+        let timer = self.timers.first().map_or(Timestamp::END, |(due, _)| Timestamp::clamped(due));
+        self.inbox.first_time().min(timer).min(self.matcher.next_deadline())
     }
 
     #[inline]
@@ -156,7 +170,12 @@ impl Stage {
             let after = Timestamp::just_after(due);
             self.matcher.advance(after, &mut match_handler(&mut self.timers, overruns, budget, operators));
             while let Some((_, statement)) = self.timers.first().filter(|(first, _)| *first <= due) {
-                self.timers.set(statement, operators.advance(statement, after).and_then(OperatorState::next_due));
+                let size_before = operators.state_size(statement);
+                let state = operators.advance(statement, after);
+                self.timers.set(statement, state.and_then(OperatorState::next_due));
+                // What a timer ends is work that earlier events have put off, so it counts as they do.
+                let ended = state.map_or(0, |state| size_before.saturating_sub(state.state_size()));
+                self.matcher.event_count += 1 + ended as u64;
             }
             if operators.is_slice_full() {
                 return Some(after);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Batch, StreamId, Timestamp, Version};
+use surmise_event::{Batch, StreamId, Timestamp, Version, estimate_bytes};
 use surmise_lang::plan::{LookupTable, TableId};
 use surmise_matcher::{EarlierEvents, Entry, Shard, SharedTable, Table};
 
@@ -36,22 +36,16 @@ pub(crate) struct Tables {
     arrived: BTreeMap<(StreamId, u32), (u64, Timestamp)>,
 }
 
-/// What a snapshot has of [`Tables`]. `T` is a table, or a reference to one.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct SavedTables<T> {
-    tables: Vec<(TableId, Version, T)>,
+/// What a snapshot has of [`Tables`].
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SavedTables {
+    tables: Vec<(TableId, Version, Table)>,
     arrived: BTreeMap<(StreamId, u32), (u64, Timestamp)>,
-}
-
-impl<T> Default for SavedTables<T> {
-    fn default() -> Self {
-        Self { tables: Vec::new(), arrived: BTreeMap::new() }
-    }
 }
 
 /// A table that takes its stream's events as they pass serves the statements of one catalog version, since it has no
 /// entries from before they were created.
-fn id_of(plan: &LookupTable, reader: &Statement, shards: u32) -> TableId {
+pub(crate) fn id_of(plan: &LookupTable, reader: &Statement, shards: u32) -> TableId {
     TableId(plan.id(shards).0.wrapping_add(if plan.is_awaited { reader.version.0 } else { 0 }))
 }
 
@@ -113,14 +107,19 @@ impl Tables {
         self.own().map(|(_, held)| held.table.read().key_count()).sum()
     }
 
-    /// Passes the tables to `save`, which must not lock them.
-    pub(crate) fn save<R>(&self, save: impl FnOnce(SavedTables<&Table>) -> R) -> R {
-        let guards = Vec::from_iter(self.own().map(|(id, held)| (*id, held.since, held.table.read())));
-        let tables = guards.iter().map(|(id, since, table)| (*id, *since, &**table)).collect();
-        save(SavedTables { tables, arrived: self.arrived.clone() })
+    /// For each table that is not borrowed, the approximate share of its memory that falls to one reader.
+    pub(crate) fn bytes_per_reader(&self) -> BTreeMap<TableId, u64> {
+        let share =
+            |held: &Held| estimate_bytes(&*held.table.read()) as u64 / held.readers.values().sum::<i32>().max(1) as u64;
+        self.own().map(|(id, held)| (*id, share(held))).collect()
     }
 
-    pub(crate) fn load(&mut self, saved: SavedTables<Table>) {
+    pub(crate) fn save(&self) -> SavedTables {
+        let tables = self.own().map(|(id, held)| (*id, held.since, held.table.read().clone())).collect();
+        SavedTables { tables, arrived: self.arrived.clone() }
+    }
+
+    pub(crate) fn load(&mut self, saved: SavedTables) {
         self.arrived = saved.arrived;
         for (id, since, table) in saved.tables {
             if let Some(held) = self.by_id.get_mut(&id) {

@@ -132,6 +132,11 @@ impl Event {
         })
     }
 
+    /// Whether the event has more than one holder.
+    pub fn is_shared(&self) -> bool {
+        ThinArc::strong_count(&self.0) > 1
+    }
+
     /// Prefetches the first few cache lines of the event.
     #[inline]
     pub fn prefetch(&self) {

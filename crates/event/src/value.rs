@@ -22,7 +22,7 @@ pub enum Value {
     Bool(bool),
     Int(i64),
     Float(f64),
-    Text(Text),
+    Text(#[serde(deserialize_with = "copy_text")] Text),
     Timestamp(Timestamp),
     Duration(Duration),
     List(Arc<[Value]>),
@@ -32,6 +32,25 @@ pub enum Value {
     /// Only a statement's constants hold one. It is never stored, which serde allows only of the last variant.
     #[serde(skip)]
     Compiled(Arc<Compiled>),
+}
+
+/// Reads a text without borrowing from the input, so that a reader of a large snapshot can free what it has read.
+fn copy_text<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Text, D::Error> {
+    struct Copier;
+
+    impl serde::de::Visitor<'_> for Copier {
+        type Value = Text;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a text")
+        }
+
+        fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+            Ok(text.into())
+        }
+    }
+
+    deserializer.deserialize_string(Copier)
 }
 
 /// Written by hand, because the derived `clone` is too large to be inlined.

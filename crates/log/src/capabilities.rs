@@ -22,9 +22,22 @@ pub struct Capabilities {
     /// Whether all topics share this node's disk under one limit. The node must then apply retention itself, and slow
     /// down the publishers of streams that it reads too slowly.
     pub is_on_local_disk: bool,
+    /// Set if statements share this many partitions for their rows, and one for their webhooks. Retention then goes by
+    /// partition, whoever wrote the rows.
+    pub output_partitions: Option<u32>,
 }
 
 impl Capabilities {
+    /// The number of the shared partition that holds a statement's topic, if it is in one.
+    pub fn shared_partition(&self, topic: &Topic) -> Option<u32> {
+        let count = self.output_partitions?;
+        match *topic {
+            Topic::Output(id) => Some((id % u64::from(count)) as u32),
+            Topic::Outbox(_) => Some(count),
+            _ => None,
+        }
+    }
+
     /// The topic that holds one partition of a stream's events, given the stream's id and its `topic` option.
     pub fn source(&self, stream: u64, topic: &str, partition: u32) -> Topic {
         if self.has_user_topics { Topic::User(topic.into(), partition) } else { Topic::Source(stream) }

@@ -119,8 +119,17 @@ pub enum ConnectionState {
 pub struct Retention {
     /// Records committed before this time are removed. It is in microseconds since the epoch.
     pub before: i64,
-    /// While the topics take more bytes than this, their oldest records are removed whatever their age.
+    /// While the topics take more bytes than this, the largest accounts lose their oldest records.
     pub max_bytes: u64,
+}
+
+/// What [`Archive::expire`] needs to know from the log's user.
+pub trait RetentionRules {
+    /// Whether the topic may lose its records before this offset.
+    fn may_remove(&mut self, topic: &Topic, before: u64) -> bool;
+
+    /// The topics of one account share a part of the space. A topic with none has a part to itself.
+    fn account_of(&self, topic: &Topic) -> Option<u64>;
 }
 
 /// Commits the transactions of one [`WriterId`], one at a time.
@@ -250,9 +259,9 @@ pub trait Archive {
     /// be watched, in which case the caller must poll.
     fn watch(&self, topic: &Topic, notifier: &Arc<Notifier>) -> bool;
 
-    /// Removes the records that `retention` no longer covers, oldest first. `may_remove` is asked whether a topic may
-    /// lose its records before an offset. Returns the bytes of this node's disk that expiring topics still take.
-    fn expire(&self, retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError>;
+    /// Removes the records that `retention` no longer covers. Returns the bytes of this node's disk that expiring
+    /// topics still take.
+    fn expire(&self, retention: Retention, rules: &mut dyn RetentionRules) -> Result<u64, LogError>;
 }
 
 /// All that a node knows of storage and of other nodes.

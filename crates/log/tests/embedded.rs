@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use surmise_log::{
     Archive, Batch, EmbeddedLog, Log, LogError, MetadataKey, OffsetSpec, Operation, Producers, RequestedGrid,
-    Retention, Topic, WriterId, WriterScope,
+    Retention, RetentionRules, Topic, WriterId, WriterScope,
 };
 use surmise_log::{CompressedBatch, ReceiptKey, ReceiptLookup};
 
@@ -102,8 +102,21 @@ fn trimming_keeps_offsets_and_deleting_does_not() {
     assert_eq!((retained(&log, &topic), numbers(&log, &topic, 0)), (0..0, vec![]));
 }
 
+/// The first source has been read up to an offset. Statements 0 to 9 have one owner, 10 to 19 another, and so on.
+struct Rules(u64);
+
+impl RetentionRules for Rules {
+    fn may_remove(&mut self, topic: &Topic, before: u64) -> bool {
+        *topic != Topic::Source(0) || before <= self.0
+    }
+
+    fn account_of(&self, topic: &Topic) -> Option<u64> {
+        if let Topic::Output(id) | Topic::Outbox(id) = topic { Some(id / 10) } else { None }
+    }
+}
+
 #[test]
-fn retention_removes_the_oldest_but_nothing_unread_or_internal() {
+fn retention_removes_the_old_but_nothing_unread_or_internal() {
     let directory = tempfile::tempdir().unwrap();
     let log = open(&directory).unwrap();
     let topics = [Topic::Source(0), Topic::Shard(0), Topic::Output(1), Topic::DeadLetters];
@@ -111,12 +124,29 @@ fn retention_removes_the_oldest_but_nothing_unread_or_internal() {
         commit(&log, vec![append(topic.clone(), 0..10)]);
     }
     let starts = || log.offsets(&topics, OffsetSpec::Start).unwrap();
-    let mut may_remove = |topic: &Topic, before| *topic != Topic::Source(0) || before <= 9;
-    let total_bytes = log.expire(Retention { before: 0, max_bytes: u64::MAX }, &mut may_remove).unwrap();
-    assert!(log.expire(Retention { before: 0, max_bytes: total_bytes - 1 }, &mut may_remove).unwrap() < total_bytes);
-    assert_eq!(starts(), [0, 0, 10, 0]);
-    assert_eq!(log.expire(Retention { before: i64::MAX, max_bytes: u64::MAX }, &mut |_, _| true).unwrap(), 0);
+    let everything = Retention { before: i64::MAX, max_bytes: u64::MAX };
+    assert!(log.expire(everything, &mut Rules(9)).unwrap() > 0);
+    assert_eq!(starts(), [0, 0, 10, 10]);
+    assert_eq!(log.expire(everything, &mut Rules(10)).unwrap(), 0);
     assert_eq!(starts(), [10, 0, 10, 10]);
+}
+
+#[test]
+fn a_full_log_cuts_the_largest_owner_and_spares_rows_that_wait_for_webhooks() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = open(&directory).unwrap();
+    let write = |topic: Topic, chunks| (0..chunks).for_each(|_| commit(&log, vec![append(topic.clone(), 0..1)]));
+    let expire = |max_bytes| log.expire(Retention { before: 0, max_bytes }, &mut Rules(u64::MAX)).unwrap();
+    write(Topic::Source(0), 1);
+    let chunk_bytes = expire(u64::MAX);
+    write(Topic::Output(10), 10);
+    write(Topic::Outbox(20), 28);
+    // Each of these is smaller than the other owner's statement, but together they are larger.
+    (0..9).for_each(|id| write(Topic::Output(id), 9));
+    assert_eq!(expire(64 * chunk_bytes), 60 * chunk_bytes);
+    let kept = |topic: Topic| retained(&log, &topic).count();
+    assert_eq!([Topic::Source(0), Topic::Output(10), Topic::Outbox(20)].map(kept), [1, 10, 28]);
+    assert_eq!(Vec::from_iter((0..9).map(Topic::Output).map(kept)), [0, 0, 0, 0, 0, 0, 3, 9, 9]);
 }
 
 #[test]

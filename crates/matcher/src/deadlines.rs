@@ -11,6 +11,12 @@ use crate::timer_queue::TimerQueue;
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TimerKey(u32);
 
+impl TimerKey {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 struct Timer {
     /// `None` while the timer is stopped.
     run: Option<RunKey>,
@@ -69,6 +75,16 @@ impl Deadlines {
     pub(crate) fn stop(&mut self, key: TimerKey) {
         self.timers[key.0 as usize].run = None;
         self.stopped.push(key);
+    }
+
+    /// How many timers there are, running or not.
+    pub(crate) fn len(&self) -> usize {
+        self.timers.len()
+    }
+
+    /// The run of the timer with this index.
+    pub(crate) fn run_at(&self, index: usize) -> Option<RunKey> {
+        self.timers[index].run
     }
 
     /// A time that no run's deadline is before.

@@ -18,6 +18,7 @@
 
 mod access;
 mod automaton;
+mod budget;
 mod count_caps;
 mod deadlines;
 mod emit;
@@ -27,12 +28,15 @@ mod guard;
 mod index;
 mod lookups;
 mod matcher;
+mod memory;
 mod merge_policy;
+mod meter;
 mod multi_start;
 mod pending;
 mod predicate_groups;
 mod probe;
 mod runs;
+mod saver;
 mod search;
 mod shared_buffer;
 mod side_state;
@@ -45,10 +49,12 @@ mod text_index;
 mod timer_queue;
 mod waiting;
 
+pub use budget::{Budget, Overrun};
 pub use explain::{AutomatonView, Edge, PredicateGroupView};
 pub use matcher::{Match, Matcher, MatcherStats};
+pub use meter::{Activity, Instance, Meter, Samples};
 pub use probe::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
-pub use snapshot::{MatcherState, StateMismatch};
-pub use subscription::{Budget, Overrun, Shard, Subscription, Tag};
+pub use snapshot::{Loader, MatcherState, StateMismatch};
+pub use subscription::{Shard, Subscription, Tag};
 pub use table::{EarlierEvents, Entry, SharedTable, Table};
 pub use text_index::AtomMap;

@@ -9,8 +9,11 @@ use surmise_lang::plan::{Emit, Pattern, Purpose};
 use surmise_prob::round_probability;
 
 use crate::automaton::{Automaton, MemberSet, each_bit};
+use crate::budget::{Budget, Overrun};
 use crate::emit::CompletedRun;
 use crate::lookups::{StatementTables, with_lookups};
+use crate::memory::MIN_CHECKED_RUNS;
+use crate::meter::{Activity, Meter};
 use crate::pending::{Parent, PendingChanges};
 use crate::predicate_groups::PredicateGroups;
 use crate::probe::{ProbeBatch, ProbeResults, UpcomingEvent};
@@ -19,7 +22,7 @@ use crate::shared_buffer::{Node, NodePool, WalkItem, start_id};
 use crate::side_state::SideState;
 use crate::step_counts::StepCounts;
 use crate::subscribe::Retired;
-use crate::subscription::{Budget, Overrun, Shard, SubscriberKey, Subscribers, Tag};
+use crate::subscription::{Shard, SubscriberKey, Subscribers, Tag};
 
 /// Walking this many dead ends of a merged history counts against the budget as one row.
 const DEAD_ENDS_PER_ROW: usize = 16;
@@ -63,7 +66,7 @@ pub struct MatcherStats {
 ///    report matches to a callback. [`next_deadline`](Self::next_deadline) says when `advance` may next have work.
 /// 4. After either, call [`take_overrun`](Self::take_overrun) until it returns `None`, to learn which subscriptions
 ///    passed their budgets and were removed.
-/// 5. [`save`](Self::save) may be called between events, once the overruns have been taken.
+/// 5. [`begin_save`](Self::begin_save) may be called between events, once the overruns have been taken.
 ///
 /// # An event's way through it
 ///
@@ -97,6 +100,9 @@ pub struct Matcher {
     /// The two work counters of `MatcherStats`.
     pub(crate) visits: u64,
     starts: u64,
+    /// How many events have been pushed and runs have reached their deadlines, until the caller resets it.
+    pub event_count: u64,
+    pub(crate) meter: Arc<Meter>,
     /// The subscriptions that have passed their budgets, until the caller takes them.
     overruns: Vec<(Tag, Overrun)>,
     scratch: Scratch,
@@ -135,7 +141,7 @@ fn group_by_key<K: Copy + Ord>(reached: &mut [(K, u32)]) -> impl Iterator<Item =
 }
 
 impl Matcher {
-    pub fn new(shard: Shard, budget: Budget) -> Self {
+    pub fn new(shard: Shard, budget: Budget, meter: Arc<Meter>) -> Self {
         Self {
             shard,
             budget,
@@ -152,6 +158,8 @@ impl Matcher {
             sequence: 0,
             visits: 0,
             starts: 0,
+            event_count: 0,
+            meter,
             overruns: Vec::new(),
             scratch: Scratch::default(),
         }
@@ -181,7 +189,9 @@ impl Matcher {
         on_match: &mut dyn FnMut(Match<'_>),
     ) {
         let index = self.probe(event, batch, upcoming);
+        self.event_count += 1;
         self.process(event, index, on_match);
+        self.meter.leave();
     }
 
     /// Takes an event through every step after the probe. `index` is the event's index in the probe batch.
@@ -193,7 +203,7 @@ impl Matcher {
             // An event that did not happen cannot move a run. Only models and lookups, whose confidence is 0, want it.
             reached_starts.retain(|(subscriber_key, _)| self.subscribers[*subscriber_key].confidence == 0.0);
             self.start_runs(event, ExpectedHolders::Many, on_match);
-            return self.commit(event.time(), event.order().origin, on_match);
+            return self.commit(event.time(), event.order().origin, self.overruns.len(), on_match);
         }
         self.sequence += 1;
         self.visits +=
@@ -203,6 +213,12 @@ impl Matcher {
         let reached = self.scratch.reached_runs.len() + self.scratch.reached_starts.len();
         // Where few runs may keep the event, a copy for each is quicker than sharing one.
         let holders = if reached <= 2 { ExpectedHolders::Few } else { ExpectedHolders::Many };
+        let earlier_overruns = self.overruns.len();
+        if self.scratch.reached_runs.len() >= MIN_CHECKED_RUNS {
+            let mut reached_runs = std::mem::take(&mut self.scratch.reached_runs);
+            self.fit_in_room(&mut reached_runs);
+            self.scratch.reached_runs = reached_runs;
+        }
         if has_runs {
             self.move_runs(event, holders);
         }
@@ -210,7 +226,7 @@ impl Matcher {
             self.start_runs(event, holders, on_match);
         }
         if has_runs || has_starts {
-            self.commit(event.time(), event.order().origin, on_match);
+            self.commit(event.time(), event.order().origin, earlier_overruns, on_match);
         }
     }
 
@@ -240,6 +256,8 @@ impl Matcher {
         while let Some(key) = self.runs.next_due(deadline) {
             let run = &self.runs.all[key];
             let subscriber = &self.subscribers[run.subscriber];
+            self.event_count += 1;
+            self.meter.enter(subscriber.tag.statement, Activity::KeepingRuns);
             if !subscriber.branches.is_empty() {
                 self.scratch.lost_runs.push(run.subscriber);
             }
@@ -252,7 +270,8 @@ impl Matcher {
             }
             self.scratch.node_pool.recycle(self.runs.remove(key, &mut self.subscribers));
         }
-        self.commit(deadline, Origin::DEADLINE, on_match);
+        self.commit(deadline, Origin::DEADLINE, self.overruns.len(), on_match);
+        self.meter.leave();
         self.reclaim_memory();
     }
 
@@ -265,6 +284,7 @@ impl Matcher {
         for (key, reached) in group_by_key(reached_runs) {
             let Some(run) = self.runs.all.get_mut(key) else { continue };
             let subscriber = &self.subscribers[run.subscriber];
+            self.meter.enter(subscriber.tag.statement, Activity::ComparingRuns);
             let automaton = &*subscriber.automaton;
             // Addresses are hashes and may collide, so the event's stream and key must still be checked.
             let Some(stream_member) = automaton.pattern.members.iter().find(|member| member.input.id == event.stream())
@@ -302,6 +322,11 @@ impl Matcher {
                     pending.bind(subscriber, Parent::of(run), member, history, event, &mut self.runs.data_pool);
                 }
             }
+            if evaluation.skip_probability != 1.0
+                && let Some(saver) = &mut self.runs.saver
+            {
+                saver.save(run, subscriber);
+            }
             run.history.skip_probability *= evaluation.skip_probability;
             if !subscriber.may_reach(run.history.max_probability()) {
                 if !subscriber.branches.is_empty() {
@@ -319,7 +344,9 @@ impl Matcher {
         let mut reached_starts = std::mem::take(&mut self.scratch.reached_starts);
         self.visits += reached_starts.len() as u64;
         for (subscriber_key, reached) in group_by_key(&mut reached_starts) {
-            if self.subscribers[subscriber_key].automaton.has_fast_path {
+            let subscriber = &self.subscribers[subscriber_key];
+            self.meter.enter(subscriber.tag.statement, Activity::TestingEvents);
+            if subscriber.automaton.has_fast_path {
                 self.start_run::<true>(subscriber_key, reached, event, holders, on_match);
             } else {
                 self.start_for_each_key(subscriber_key, reached, event, holders, on_match);
@@ -442,8 +469,14 @@ impl Matcher {
     }
 
     /// Applies all that one event or deadline has staged, and removes the subscriptions that passed their budgets.
-    fn commit(&mut self, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
-        let earlier_overruns = self.overruns.len();
+    /// The first `earlier_overruns` have been removed already.
+    fn commit(
+        &mut self,
+        time: Timestamp,
+        origin: Origin,
+        earlier_overruns: usize,
+        on_match: &mut dyn FnMut(Match<'_>),
+    ) {
         self.update_side_states();
         self.admit_new_runs(time);
         self.emit_completed(time, origin, on_match);
@@ -474,6 +507,7 @@ impl Matcher {
         self.scratch.pending.sort_new_runs();
         while let Some(run) = self.scratch.pending.new_runs.pop() {
             let subscriber_key = run.subscriber;
+            self.meter.enter(self.subscribers[subscriber_key].tag.statement, Activity::KeepingRuns);
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[subscriber_key];
             if subscriber.state_size() > self.budget.limited_by(subscriber.own_budget).runs {
@@ -486,7 +520,9 @@ impl Matcher {
     #[inline(always)]
     fn emit_completed(&mut self, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
         while let Some(completed) = self.scratch.pending.completed.take() {
-            if self.subscribers[completed.subscriber].automaton.uses_search() {
+            let subscriber = &self.subscribers[completed.subscriber];
+            self.meter.enter(subscriber.tag.statement, Activity::MakingRows);
+            if subscriber.automaton.uses_search() {
                 self.emit_chosen(&completed, time, origin, on_match);
                 self.scratch.lost_runs.push(completed.subscriber);
             } else {

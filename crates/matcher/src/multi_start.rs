@@ -6,13 +6,14 @@ use std::sync::Arc;
 use surmise_event::{Origin, Timestamp};
 use surmise_lang::plan::Emit;
 
+use crate::budget::Overrun;
 use crate::emit::{CompletedRun, EmitGroup};
 use crate::matcher::{Match, Matcher};
 use crate::pending::{Parent, PendingChanges};
-use crate::runs::Run;
+use crate::runs::{Run, Runs};
 use crate::search::Search;
 use crate::shared_buffer::{History, Node};
-use crate::subscription::{Overrun, Subscriber, SubscriberKey};
+use crate::subscription::{Subscriber, SubscriberKey};
 
 /// A split may copy one event into a new run for every this many nodes that its search visited.
 const VISITS_PER_COPY: usize = 16;
@@ -66,13 +67,13 @@ impl Matcher {
         match (emit, &completed.emit_group) {
             (Emit::First, _) => {
                 for path in &chosen {
-                    search.first_node(path).mark_exhausted();
+                    self.runs.mark_exhausted(search.first_node(path));
                 }
                 // Marking the nodes with no live start behind them lets later searches stop there.
                 let subscriber = &self.subscribers[subscriber_key];
                 for node in search.visited.iter().rev().filter(|node| !node.is_first()) {
                     if node.predecessors().all(|before| !subscriber.is_live(&before, time)) {
-                        node.mark_exhausted();
+                        self.runs.mark_exhausted(node);
                     }
                 }
                 for path in &chosen {
@@ -90,7 +91,8 @@ impl Matcher {
     fn remove_exhausted(&mut self, subscriber_key: SubscriberKey, start: u64, now: Timestamp) {
         for key in self.runs.emit_group(&EmitGroup::Start(subscriber_key, start)) {
             let Some(run) = self.runs.all.get(key) else { continue };
-            if !has_live_start(&run.history.node, &self.subscribers[subscriber_key], now, &mut self.visits) {
+            let last = run.history.node.clone();
+            if !has_live_start(last, &self.subscribers[subscriber_key], now, &mut self.runs, &mut self.visits) {
                 self.runs.remove(key, &mut self.subscribers);
             }
         }
@@ -99,8 +101,8 @@ impl Matcher {
 
 /// Whether a start that may still give a row lies behind `last`. The nodes that prove to have none are marked as
 /// exhausted, so that they are not searched again.
-fn has_live_start(last: &Arc<Node>, subscriber: &Subscriber, now: Timestamp, visits: &mut u64) -> bool {
-    let mut stack = Vec::from_iter(subscriber.is_live(last, now).then(|| last.clone()));
+fn has_live_start(last: Arc<Node>, subscriber: &Subscriber, now: Timestamp, runs: &mut Runs, visits: &mut u64) -> bool {
+    let mut stack = Vec::from_iter(Some(last).filter(|last| subscriber.is_live(last, now)));
     while let Some(node) = stack.pop() {
         *visits += 1;
         if node.is_first() {
@@ -108,7 +110,7 @@ fn has_live_start(last: &Arc<Node>, subscriber: &Subscriber, now: Timestamp, vis
         }
         match node.predecessors().filter(|before| subscriber.is_live(before, now)).last() {
             Some(before) => stack.extend([node, before]),
-            None => node.mark_exhausted(),
+            None => runs.mark_exhausted(&node),
         }
     }
     false

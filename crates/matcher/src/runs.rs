@@ -7,6 +7,7 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
@@ -17,9 +18,11 @@ use surmise_lang::plan::Emit;
 use crate::automaton::Automaton;
 use crate::deadlines::{Deadlines, TimerKey};
 use crate::emit::{EmitGroup, preference};
+use crate::memory::SAMPLE_INTERVAL;
 use crate::merge_policy::MergeScope;
 use crate::probe::ProbeResults;
-use crate::shared_buffer::History;
+use crate::saver::Saver;
+use crate::shared_buffer::{History, Node};
 use crate::subscription::{SubscriberKey, Subscribers};
 use crate::waiting::{WaitHandle, Waiting};
 
@@ -96,7 +99,7 @@ impl RunDataPool {
 #[derive(Default)]
 pub(crate) struct IndexHandles {
     waits: SmallVec<[WaitHandle; 2]>,
-    timer: TimerKey,
+    pub(crate) timer: TimerKey,
 }
 
 /// All that a run's future depends on. Runs with equal merge keys are equivalent.
@@ -149,6 +152,12 @@ impl Run {
     }
 }
 
+#[inline(always)]
+fn is_sampled(until_sample: &mut u32) -> bool {
+    *until_sample = until_sample.checked_sub(1).unwrap_or(SAMPLE_INTERVAL - 1);
+    *until_sample == 0
+}
+
 /// The runs of one emit group.
 #[derive(Default)]
 struct EmitGroupRuns {
@@ -163,7 +172,11 @@ pub(crate) struct Runs {
     pub(crate) all: SlotMap<RunKey, Run>,
     pub(crate) waiting: Waiting,
     pub(crate) data_pool: RunDataPool,
-    deadlines: Deadlines,
+    pub(crate) deadlines: Deadlines,
+    /// Set while a snapshot is being taken. It must get each run before the run changes.
+    pub(crate) saver: Option<Box<Saver>>,
+    /// How many more runs are added before one is measured.
+    until_sample: u32,
     /// The runs that may be merged, by the hash of their merge key.
     by_merge_key: HashMap<u64, SmallVec<[RunKey; 1]>>,
     emit_groups: HashMap<EmitGroup, EmitGroupRuns>,
@@ -201,6 +214,12 @@ impl Runs {
         if emit == Emit::All {
             let subscriber = &mut subscribers[run.subscriber];
             let existing = &mut self.all[existing];
+            if let Some(saver) = &mut self.saver {
+                saver.save(existing, subscriber);
+            }
+            if is_sampled(&mut self.until_sample) {
+                subscriber.measure(&run);
+            }
             existing.history = subscriber.fork(&existing.history, &run.history, now);
             self.deadlines.postpone(existing.handles.timer, subscriber.deadline_of(&existing.history.node));
             return self.data_pool.put(run.data);
@@ -229,6 +248,9 @@ impl Runs {
     /// Replaces the equivalent runs with one that has all their paths. It is indexed anew, since its emit group may
     /// differ.
     fn merge_with_forks(&mut self, mut run: Run, equivalent: &[RunKey], subscribers: &mut Subscribers, now: Timestamp) {
+        if is_sampled(&mut self.until_sample) {
+            subscribers[run.subscriber].measure(&run);
+        }
         for &key in equivalent {
             let subscriber = &mut subscribers[run.subscriber];
             let other = &self.all[key];
@@ -265,7 +287,20 @@ impl Runs {
             run.handles.waits.push(handle);
         }
         subscriber.add_run(run);
+        if is_sampled(&mut self.until_sample) || subscriber.has_no_sample() {
+            subscriber.measure(run);
+        }
         run.handles.timer = self.deadlines.start(key, subscriber.deadline_of_run(run));
+        if let Some(saver) = &mut self.saver {
+            saver.leave_out(run);
+        }
+    }
+
+    pub(crate) fn mark_exhausted(&mut self, node: &Arc<Node>) {
+        if let Some(saver) = &mut self.saver {
+            saver.note_exhaustion(node);
+        }
+        node.mark_exhausted();
     }
 
     /// Removes a run, and returns its history for recycling. Returns `None` if the run is already gone.
@@ -273,6 +308,9 @@ impl Runs {
     pub(crate) fn remove(&mut self, key: RunKey, subscribers: &mut Subscribers) -> Option<History> {
         let run = self.all.get(key)?;
         let subscriber = &mut subscribers[run.subscriber];
+        if let Some(saver) = &mut self.saver {
+            saver.save(run, subscriber);
+        }
         subscriber.remove_run(run);
         for &handle in &run.handles.waits {
             self.waiting.leave(handle, key, &self.all);

@@ -216,7 +216,7 @@ impl Search {
         })
     }
 
-    pub(crate) fn first_node(&self, path: &Path) -> &Node {
+    pub(crate) fn first_node(&self, path: &Path) -> &Arc<Node> {
         &self.suffixes[path.first].node
     }
 

@@ -3,11 +3,10 @@
 //! itself.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, EventRef, Key, Timestamp, Value};
+use surmise_keyed::{KeyedStore, Timers};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Purpose, Unless, lookup_key};
 use surmise_prob::Formula;
@@ -16,11 +15,11 @@ use surmise_prob::Formula;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SideState {
     /// By the index of the `LOOKUP`, the latest event for each key.
-    looked_up: Vec<HashMap<Value, Event>>,
+    looked_up: Vec<KeyedStore<Value, Event>>,
     /// For each key, in order, the events that may keep a later event from starting a run.
-    precedents: HashMap<Key, VecDeque<Event>>,
+    precedents: KeyedStore<Key, VecDeque<Event>>,
     /// When each key of `precedents` is next checked for expired events, in order. Each key is here once.
-    expiry_checks: VecDeque<(Timestamp, Key)>,
+    expiry_checks: Timers<Key>,
     /// How many events are in `looked_up` and `precedents`.
     state_size: usize,
 }
@@ -34,14 +33,13 @@ impl SideState {
     pub(crate) fn add(&mut self, purpose: &Purpose, key: Key, event: Event) {
         match *purpose {
             Purpose::Lookup { lookup, key: ref parts } if let Some(key) = lookup_key(parts, event.values()) => {
-                self.looked_up.resize_with(self.looked_up.len().max(lookup + 1), HashMap::default);
-                self.state_size +=
-                    usize::from(self.looked_up[lookup].insert(key.into_owned(), event.clone()).is_none());
+                self.looked_up.resize_with(self.looked_up.len().max(lookup + 1), KeyedStore::default);
+                self.state_size += usize::from(self.looked_up[lookup].insert(&key, event.clone()));
             }
             Purpose::Precedent { retention, is_correlated } => {
                 self.expire(event.time(), retention);
-                let events = self.precedents.entry(key).or_insert_with_key(|key| {
-                    self.expiry_checks.push_back((event.time().plus(retention), key.clone()));
+                let events = self.precedents.get_or_insert_with(&key, || {
+                    self.expiry_checks.set(event.time().plus(retention).micros(), key.clone());
                     VecDeque::with_capacity(1)
                 });
                 // An event that certainly happened and certainly blocks a start makes all earlier ones redundant.
@@ -57,19 +55,15 @@ impl SideState {
 
     /// Drops the expired precedents of the keys whose checks are due. So an event may stay for twice `retention`.
     fn expire(&mut self, now: Timestamp, retention: Duration) {
-        while let Some((_, key)) = self.expiry_checks.pop_front_if(|(due, _)| *due < now) {
-            let Entry::Occupied(mut entry) = self.precedents.entry(key) else { continue };
-            let expired = entry.get().partition_point(|event| event.time().plus(retention) < now);
-            self.state_size -= entry.get_mut().drain(..expired).len();
-            if entry.get().is_empty() {
-                entry.remove();
+        while let Some((_, key)) = self.expiry_checks.pop_before(now.micros()) {
+            let Some(events) = self.precedents.get_mut(&key) else { continue };
+            let expired = events.partition_point(|event| event.time().plus(retention) < now);
+            self.state_size -= events.drain(..expired).len();
+            if events.is_empty() {
+                self.precedents.remove(&key);
             } else {
-                self.expiry_checks.push_back((now.plus(retention), entry.key().clone()));
+                self.expiry_checks.set(now.plus(retention).micros(), key);
             }
-        }
-        if self.precedents.capacity() > 16 * self.precedents.len() + 1_024 {
-            self.precedents.shrink_to_fit();
-            self.expiry_checks.shrink_to_fit();
         }
     }
 

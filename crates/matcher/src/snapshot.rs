@@ -1,34 +1,36 @@
-//! Saves and loads a matcher's runs and side states. Indexes and automata are not stored, since they follow from the
-//! subscriptions. A change to these types, or to how states and registers are numbered, needs a new snapshot format.
+//! The stored form of a matcher's runs and side states, and how it is loaded. Indexes and automata are not stored,
+//! since they follow from the subscriptions. A change to these types, or to how states and registers are numbered,
+//! needs a new snapshot format.
 //!
 //! The shared buffer is the graph of the events that runs have bound. An automaton "uses a search" if its runs of
 //! different starts are merged, so that `EMIT` can choose among their paths only when a match ends.
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use surmise_event::{Event, Key, StreamId, Timestamp, Value};
+use surmise_event::{Event, Key, StreamId, Timestamp};
 
 use crate::matcher::Matcher;
+use crate::memory::SAMPLE_INTERVAL;
 use crate::runs::{IndexHandles, RegisterValues, Run, RunData};
-use crate::shared_buffer::{History, Link, Node, start_id};
+use crate::shared_buffer::{History, Node, start_id};
 use crate::side_state::SideState;
-use crate::subscription::{Subscriber, SubscriberKey, Tag};
+use crate::subscription::{SubscriberKey, Tag};
 
-/// What [`Matcher::save`] gives and [`Matcher::load`] takes, as plain data.
+/// One section of a matcher's state, as plain data. Events and nodes are numbered through all the sections.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct MatcherState {
-    sequence: u64,
+    pub(crate) sequence: u64,
     /// The bound events, each with its sequence number.
-    events: Vec<(u64, Event)>,
+    pub(crate) events: Vec<(u64, Event)>,
     /// The shared buffer. A node comes after the nodes that it points at.
-    nodes: Vec<StoredNode>,
-    runs: Vec<StoredRun>,
+    pub(crate) nodes: Vec<StoredNode>,
+    pub(crate) runs: Vec<StoredRun>,
     /// For each subscription, the indices of the nodes that it owns as branches.
-    branches: Vec<(Tag, Vec<usize>)>,
-    side_states: HashMap<StreamId, SideState>,
+    pub(crate) branches: Vec<(Tag, Vec<usize>)>,
+    pub(crate) side_states: HashMap<StreamId, SideState>,
 }
 
 /// A node of the shared buffer, with indices into `events` and `nodes` in place of pointers.
@@ -36,23 +38,23 @@ pub struct MatcherState {
 /// An exhausted node is marked by negating its `probability` or `max_probability`. Each branch of a fork is stored with
 /// its skip probability, which is always 1 for the second.
 #[derive(Debug, Serialize, Deserialize)]
-enum StoredNode {
+pub(crate) enum StoredNode {
     Bound { event: usize, member: usize, probability: f64, before: Option<usize> },
     Fork { branches: [(Option<usize>, f64); 2], latest_start: Timestamp, max_probability: f64 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct StoredRun {
-    tag: Tag,
-    state: u32,
-    progress: u32,
-    key: Key,
-    registers: RegisterValues,
-    node: usize,
-    skip_probability: f64,
+pub(crate) struct StoredRun {
+    pub(crate) tag: Tag,
+    pub(crate) state: u32,
+    pub(crate) progress: u32,
+    pub(crate) key: Key,
+    pub(crate) registers: RegisterValues,
+    pub(crate) node: usize,
+    pub(crate) skip_probability: f64,
     /// The start id. Where a search is used and the history has forks, this holds the run's first deadline instead, and
     /// the start id is worked out from the nodes.
-    start: u64,
+    pub(crate) start: u64,
 }
 
 /// The error of loading a state that was not saved with the matcher's subscriptions.
@@ -60,126 +62,47 @@ struct StoredRun {
 #[error("the stored runs do not fit the statements that they are for")]
 pub struct StateMismatch;
 
-/// Builds a `MatcherState`, and writes each shared node and event only once.
+/// What the sections of one state have loaded so far, to which later sections refer. Pass the first section to
+/// [`Matcher::load_section`], the others to [`Matcher::load_later_section`], and then the loader to
+/// [`Matcher::finish_loading`].
 #[derive(Default)]
-struct StateWriter {
-    state: MatcherState,
-    /// The index of each node that has been written.
-    nodes: HashMap<*const Node, usize>,
-    /// The index of each event that has been written. The key is its sequence number and the address of its values,
-    /// because each statement with `LOOKUP`s has its own copy of an event.
-    events: HashMap<(u64, *const Value), usize>,
+pub struct Loader {
+    events: Vec<(u64, Event)>,
+    /// Each node, with the id of the latest start behind it.
+    nodes: Vec<(Arc<Node>, u64)>,
+    /// The branches are added last, since a sweep would drop those whose forks are still to come.
+    branches: Vec<(SubscriberKey, usize)>,
 }
 
-impl StateWriter {
-    /// Writes a node and all behind it, and returns its index. It does not recurse, since a history may be very long.
-    fn node(&mut self, root: &Arc<Node>) -> usize {
-        let mut stack = vec![root.clone()];
-        while let Some(node) = stack.pop() {
-            if self.nodes.contains_key(&Arc::as_ptr(&node)) {
-                continue;
-            }
-            let targets = match &node.link {
-                Link::Bound { before, .. } => [before.clone(), None],
-                Link::Fork { branches, .. } => [branches[0].upgrade(), branches[1].upgrade()],
-            };
-            let index_of = |target: &Option<Arc<Node>>| self.nodes.get(&Arc::as_ptr(target.as_ref()?)).copied();
-            if let Some(unwritten) = targets.iter().find(|target| target.is_some() && index_of(target).is_none()) {
-                stack.push(node);
-                stack.extend(unwritten.clone());
-                continue;
-            }
-            let sign = if node.is_exhausted() { -1.0 } else { 1.0 };
-            let stored = match &node.link {
-                Link::Bound { event, number, probability, .. } => {
-                    let event = *self.events.entry((*number, event.values().as_ptr())).or_insert_with(|| {
-                        self.state.events.push((*number, event.clone()));
-                        self.state.events.len() - 1
-                    });
-                    StoredNode::Bound {
-                        event,
-                        member: node.member(),
-                        probability: sign * probability,
-                        before: index_of(&targets[0]),
-                    }
-                }
-                Link::Fork { skip_probability, .. } => {
-                    let branches = [(index_of(&targets[0]), *skip_probability), (index_of(&targets[1]), 1.0)];
-                    StoredNode::Fork {
-                        branches,
-                        latest_start: node.latest_start,
-                        max_probability: sign * node.max_probability,
-                    }
-                }
-            };
-            self.nodes.insert(Arc::as_ptr(&node), self.state.nodes.len());
-            self.state.nodes.push(stored);
-        }
-        self.nodes[&Arc::as_ptr(root)]
+impl Loader {
+    fn node(&self, index: usize) -> Result<&(Arc<Node>, u64), StateMismatch> {
+        self.nodes.get(index).ok_or(StateMismatch)
     }
 }
 
 impl Matcher {
-    pub fn save(&self) -> MatcherState {
-        self.save_where(|_| true, true)
-    }
-
-    /// Saves the state of some statements alone, so that another matcher can load it. If they have any run, it visits
-    /// all runs.
-    pub fn save_statements(&self, statements: &HashSet<StreamId>) -> MatcherState {
-        let tags = |&statement| (0..).map_while(move |pattern| self.by_tag.get(&Tag { statement, pattern }));
-        let has_runs = statements.iter().flat_map(tags).any(|&key| self.subscribers[key].runs > 0);
-        self.save_where(|statement| statements.contains(&statement), has_runs)
-    }
-
-    fn save_where(&self, is_wanted: impl Fn(StreamId) -> bool, has_runs: bool) -> MatcherState {
-        let mut writer = StateWriter::default();
-        writer.state.sequence = self.sequence;
-        let side_states = self.side_states.iter().filter(|(id, _)| is_wanted(**id));
-        writer.state.side_states = side_states.map(|(id, state)| (*id, state.clone())).collect();
-        if !has_runs {
-            return writer.state;
-        }
-        let is_saved = |subscriber: &Subscriber| !subscriber.is_retired() && is_wanted(subscriber.tag.statement);
-        for run in self.runs.all.values().filter(|run| is_saved(&self.subscribers[run.subscriber])) {
-            let tag = self.subscribers[run.subscriber].tag;
-            let node = writer.node(&run.history.node);
-            let key = run.data.key.clone();
-            let registers = run.data.registers.clone();
-            let skip_probability = run.history.skip_probability;
-            let start = if self.subscribers[run.subscriber].automaton.uses_search() && run.history.has_forks() {
-                run.data.first_deadline.micros().cast_unsigned()
-            } else {
-                run.start
-            };
-            writer.state.runs.push(StoredRun {
-                tag,
-                state: run.state,
-                progress: run.progress,
-                key,
-                registers,
-                node,
-                skip_probability,
-                start,
-            });
-        }
-        for subscriber in self.subscribers.values().filter(|it| !it.branches.is_empty() && is_saved(it)) {
-            let branches = subscriber.branches.iter().map(|node| writer.node(node)).collect();
-            writer.state.branches.push((subscriber.tag, branches));
-        }
-        writer.state
-    }
-
-    /// Adds a saved state. The matcher must have the subscriptions that it is of, and they must have seen no event.
+    /// Adds a state of one section.
     pub fn load(&mut self, state: MatcherState) -> Result<(), StateMismatch> {
-        let (nodes, latest_starts) = self.load_nodes(&state)?;
+        let mut loader = Loader::default();
+        self.load_section(state, &mut loader)?;
+        self.finish_loading(loader)
+    }
+
+    /// Adds a section that [`Matcher::continue_save`] gave.
+    pub fn load_later_section(&mut self, mut state: MatcherState, loader: &mut Loader) -> Result<(), StateMismatch> {
+        state.flip_indexes(loader.events.len() + state.events.len(), loader.nodes.len() + state.nodes.len());
+        self.load_section(state, loader)
+    }
+
+    /// Adds a section. The matcher must have the subscriptions that it is of, and they must have seen no event.
+    pub fn load_section(&mut self, mut state: MatcherState, loader: &mut Loader) -> Result<(), StateMismatch> {
+        loader.events.append(&mut state.events);
+        self.load_nodes(&state, loader)?;
         self.sequence = self.sequence.max(state.sequence);
         self.side_states.extend(state.side_states);
         for (tag, indices) in state.branches {
             let subscriber = self.subscriber_of(tag)?;
-            for index in indices {
-                self.subscribers[subscriber].add_branch(nodes.get(index).ok_or(StateMismatch)?);
-            }
+            loader.branches.extend(indices.into_iter().map(|index| (subscriber, index)));
         }
         for StoredRun { tag, state, progress, key, registers, node, skip_probability, mut start } in state.runs {
             let subscriber = self.subscriber_of(tag)?;
@@ -188,10 +111,11 @@ impl Matcher {
                 return Err(StateMismatch);
             }
             let mut data = Box::new(RunData { key, registers, ..RunData::default() });
-            let history = History { node: nodes.get(node).ok_or(StateMismatch)?.clone(), skip_probability };
+            let (node, latest_start) = loader.node(node)?;
+            let history = History { node: node.clone(), skip_probability };
             if automaton.uses_search() && history.has_forks() {
                 data.first_deadline = Timestamp::clamped(start.cast_signed());
-                start = latest_starts[node];
+                start = *latest_start;
             }
             let run = Run { subscriber, state, progress, data, history, start, handles: IndexHandles::default() };
             // A snapshot may hold equivalent runs unmerged, and a long list of those would slow every later merge.
@@ -200,53 +124,77 @@ impl Matcher {
         Ok(())
     }
 
+    pub fn finish_loading(&mut self, loader: Loader) -> Result<(), StateMismatch> {
+        for (count, &(subscriber, index)) in loader.branches.iter().enumerate() {
+            let (node, _) = loader.node(index)?;
+            let subscriber = &mut self.subscribers[subscriber];
+            subscriber.add_branch(node);
+            if count.is_multiple_of(SAMPLE_INTERVAL as usize) {
+                subscriber.measure_node(node);
+            }
+        }
+        Ok(())
+    }
+
     fn subscriber_of(&self, tag: Tag) -> Result<SubscriberKey, StateMismatch> {
         self.by_tag.get(&tag).copied().ok_or(StateMismatch)
     }
 
-    /// Rebuilds the shared buffer. Returns the nodes, and for each the id of the latest start behind it.
-    fn load_nodes(&self, state: &MatcherState) -> Result<(Vec<Arc<Node>>, Vec<u64>), StateMismatch> {
-        let mut nodes: Vec<Arc<Node>> = Vec::with_capacity(state.nodes.len());
-        let mut latest_starts: Vec<u64> = Vec::with_capacity(state.nodes.len());
-        for (stored, owner) in state.nodes.iter().zip(state.owners()) {
+    /// Rebuilds a section's part of the shared buffer.
+    fn load_nodes(&self, state: &MatcherState, loader: &mut Loader) -> Result<(), StateMismatch> {
+        for (stored, owner) in state.nodes.iter().zip(state.owners(loader.nodes.len())) {
             let (node, latest_start, signed_probability) = match *stored {
-                StoredNode::Bound { event, member, probability, before: index } => {
-                    let (number, event) = state.events.get(event).ok_or(StateMismatch)?;
-                    let before = index.map(|index| nodes.get(index).ok_or(StateMismatch)).transpose()?;
+                StoredNode::Bound { event, member, probability, before } => {
+                    let (number, event) = loader.events.get(event).ok_or(StateMismatch)?;
+                    let (before, start) = before.map(|index| loader.node(index)).transpose()?.cloned().unzip();
                     let owner = owner.map(|tag| self.subscriber_of(tag)).transpose()?;
-                    let counter = owner.zip(before).and_then(|(key, node)| self.subscribers[key].counter_after(node));
-                    let node = Node::bound(before.cloned(), event.clone(), member, *number, probability.abs(), counter);
-                    (node, index.map_or(start_id(*number, member), |index| latest_starts[index]), probability)
+                    let counter =
+                        owner.zip(before.as_ref()).and_then(|(key, node)| self.subscribers[key].counter_after(node));
+                    let node = Node::bound(before, event.clone(), member, *number, probability.abs(), counter);
+                    (node, start.unwrap_or(start_id(*number, member)), probability)
                 }
                 StoredNode::Fork { branches, latest_start, max_probability } => {
-                    let targets = branches.map(|(index, _)| nodes.get(index?));
-                    let starts = branches.iter().filter_map(|(index, _)| latest_starts.get((*index)?).copied());
-                    (
-                        Node::fork(targets, branches[0].1, latest_start, max_probability.abs()),
-                        starts.max().unwrap_or(0),
-                        max_probability,
-                    )
+                    let targets = branches.map(|(index, _)| loader.nodes.get(index?));
+                    let start = targets.iter().flatten().map(|(_, start)| *start).max().unwrap_or(0);
+                    let targets = targets.map(|target| target.map(|(node, _)| node));
+                    (Node::fork(targets, branches[0].1, latest_start, max_probability.abs()), start, max_probability)
                 }
             };
             if signed_probability.is_sign_negative() {
                 node.mark_exhausted();
             }
-            nodes.push(node);
-            latest_starts.push(latest_start);
+            loader.nodes.push((node, latest_start));
         }
-        Ok((nodes, latest_starts))
+        Ok(())
     }
 }
 
 impl MatcherState {
-    /// For each node, the subscription whose run or branch leads to it.
-    fn owners(&self) -> Vec<Option<Tag>> {
+    /// Turns indexes into distances from these totals, or back. Runs that have not changed then give the same bytes,
+    /// whatever the sections before them hold.
+    pub(crate) fn flip_indexes(&mut self, event_count: usize, node_count: usize) {
+        let flip = |node: &mut usize| *node = node_count.wrapping_sub(*node);
+        for node in &mut self.nodes {
+            match node {
+                StoredNode::Bound { event, before, .. } => {
+                    *event = event_count.wrapping_sub(*event);
+                    before.iter_mut().for_each(flip);
+                }
+                StoredNode::Fork { branches, .. } => branches.iter_mut().flat_map(|(node, _)| node).for_each(flip),
+            }
+        }
+        self.runs.iter_mut().map(|run| &mut run.node).for_each(flip);
+        self.branches.iter_mut().flat_map(|(_, nodes)| nodes).for_each(flip);
+    }
+
+    /// For each node, the subscription whose run or branch leads to it. `first` is the index of the first node.
+    fn owners(&self, first: usize) -> Vec<Option<Tag>> {
         let mut owners = vec![None; self.nodes.len()];
         let runs = self.runs.iter().map(|run| (run.tag, run.node));
         let branches = self.branches.iter().flat_map(|(tag, indices)| indices.iter().map(|index| (*tag, *index)));
         for (tag, last) in runs.chain(branches) {
             let mut next = Some(last);
-            while let Some(index) = next
+            while let Some(index) = next.and_then(|index| index.checked_sub(first))
                 && let Some(owner @ None) = owners.get_mut(index)
             {
                 *owner = Some(tag);

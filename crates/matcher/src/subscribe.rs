@@ -15,7 +15,7 @@ use crate::subscription::{Subscriber, SubscriberKey, Subscription, Tag};
 /// The subscribers that have been unsubscribed, but are kept until their runs are removed.
 #[derive(Default)]
 pub(crate) struct Retired {
-    subscribers: Vec<SubscriberKey>,
+    pub(crate) subscribers: Vec<SubscriberKey>,
     /// How many runs they still have.
     pub(crate) runs: usize,
 }
@@ -75,13 +75,25 @@ impl Matcher {
     /// Removes the retired subscribers once they or their runs number half of all runs, and shrinks sparse tables.
     #[inline]
     pub(crate) fn reclaim_memory(&mut self) {
+        // A snapshot that is under way would have to take all the removed runs at once.
+        if self.runs.saver.is_some() {
+            return;
+        }
         let waste = self.retired.runs.max(self.retired.subscribers.len());
-        let all = self.runs.all.len();
-        if waste > 0 && 2 * waste >= all {
-            self.runs.remove_retired(&mut self.subscribers);
-            for key in std::mem::take(&mut self.retired).subscribers {
-                self.remove_subscriber(key);
-            }
+        if waste > 0 && 2 * waste >= self.runs.all.len() {
+            self.remove_retired();
+        }
+        self.runs.shrink_if_sparse(&mut self.subscribers);
+    }
+
+    /// Frees the runs of removed subscriptions now. It visits all runs, and no snapshot may be under way.
+    pub fn remove_retired(&mut self) {
+        if self.retired.subscribers.is_empty() {
+            return;
+        }
+        self.runs.remove_retired(&mut self.subscribers);
+        for key in std::mem::take(&mut self.retired).subscribers {
+            self.remove_subscriber(key);
         }
         self.runs.shrink_if_sparse(&mut self.subscribers);
     }

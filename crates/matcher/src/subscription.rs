@@ -1,4 +1,4 @@
-//! A [`Subscription`] as the caller gives it, the budgets and the shard that limit it, and the `Subscriber` that a
+//! A [`Subscription`] as the caller gives it, the shard that limits it, and the `Subscriber` that a
 //! matcher keeps for it.
 //!
 //! A run is a partial match, and its history is a chain of nodes that hold its events. When runs are merged, a fork
@@ -14,6 +14,7 @@ use surmise_event::{Duration, EventRef, StreamId, Timestamp, Value, Version, key
 use surmise_lang::plan::{Pattern, ReadColumns, StatementBudget};
 
 use crate::automaton::{Automaton, MemberSet};
+use crate::memory::RunSizes;
 use crate::predicate_groups::Membership;
 use crate::runs::Run;
 use crate::shared_buffer::{History, Node, NodeCounter};
@@ -45,40 +46,6 @@ pub struct Subscription {
     pub read_columns: Arc<ReadColumns>,
     /// The statement's own `BUDGET`, which can only lower the matcher's.
     pub budget: StatementBudget,
-}
-
-/// What one statement may cost before it is suspended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Budget {
-    /// The most state that it may hold at once, counted in partial matches, windows, keys and listed values.
-    pub runs: usize,
-    /// The most rows that it may give for one event or one deadline.
-    pub rows: usize,
-}
-
-impl Budget {
-    /// The lower of this budget and a statement's own, in each limit.
-    #[inline]
-    pub fn limited_by(self, own: StatementBudget) -> Self {
-        Self { runs: self.runs.min(own.runs as usize), rows: self.rows.min(own.rows as usize) }
-    }
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { runs: 5_000_000, rows: 2_000_000 }
-    }
-}
-
-/// The limit of its budget that a statement has passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Overrun {
-    #[error(
-        "it held more than {0} partial matches, windows, keys or listed values; narrow its conditions, its keys or the time that it waits"
-    )]
-    Runs(usize),
-    #[error("one event or deadline would have given it more than {0} rows; choose among them with EMIT")]
-    Rows(usize),
 }
 
 /// The share of the keys that one matcher owns: the range with this index, of `count` equal ranges of key hashes.
@@ -139,6 +106,7 @@ pub(crate) struct Subscriber {
     counter: Option<NodeCounter>,
     /// The sequence number of the latest event or deadline that gave rows, and how many it gave.
     pub(crate) latest_row_count: (u64, usize),
+    pub(crate) sizes: RunSizes,
 }
 
 impl Subscriber {
@@ -162,6 +130,7 @@ impl Subscriber {
             sweep_at: MIN_BRANCHES_TO_SWEEP,
             counter,
             latest_row_count: (0, 0),
+            sizes: RunSizes::default(),
         }
     }
 
@@ -213,8 +182,13 @@ impl Subscriber {
     /// What the budget counts: the runs, their listed values, the branches, and the counted nodes of long histories.
     #[inline]
     pub(crate) fn state_size(&self) -> usize {
-        let repeats = self.counter.as_ref().map_or(0, |counter| Arc::strong_count(counter) - 1);
-        self.runs + self.listed_values + self.branches.len() + repeats
+        self.runs + self.listed_values + self.extra_nodes()
+    }
+
+    /// The branches, and the counted nodes of long histories.
+    #[inline]
+    pub(crate) fn extra_nodes(&self) -> usize {
+        self.branches.len() + self.counter.as_ref().map_or(0, |counter| Arc::strong_count(counter) - 1)
     }
 
     /// The counter for a node that is bound after `before`, or `None` while the history is short.

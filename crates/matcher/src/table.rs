@@ -11,11 +11,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use surmise_event::{Event, EventRef, Order, StableHasher, StreamId, Timestamp, Value};
+use surmise_keyed::KeyedStore;
 use surmise_lang::plan::{KeyPart, lookup_key};
 
 /// Readers whose time stands still keep at most this many versions from being dropped.
@@ -71,7 +71,7 @@ pub struct EarlierEvents {
     pub newest: Timestamp,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Version {
     entry: Entry,
     /// While `Table::arrivals` has this number, the events there do not read the version.
@@ -82,15 +82,15 @@ struct Version {
 
 /// The entries of a table. Call `begin_arrival` and then `insert` for each batch of them, and `prune` when its readers'
 /// time has moved.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
     is_timed: bool,
     /// Each key's versions, oldest first.
-    versions: HashMap<Value, SmallVec<[Version; 1]>>,
+    versions: KeyedStore<Value, SmallVec<[Version; 1]>>,
     /// The keys whose last entry has each record key.
-    by_record_key: HashMap<u64, SmallVec<[Value; 1]>>,
+    by_record_key: KeyedStore<u64, SmallVec<[Value; 1]>>,
     /// Set while the table is loaded, when a tombstone can come before its entries.
-    tombstones: Option<HashMap<u64, Entry>>,
+    tombstones: Option<KeyedStore<u64, Entry>>,
     arrivals: BTreeMap<u64, EarlierEvents>,
     /// The number of the latest arrival.
     arrival: u64,
@@ -105,9 +105,9 @@ impl Table {
     pub fn new(is_timed: bool, is_loading: bool) -> Self {
         Self {
             is_timed,
-            versions: HashMap::default(),
-            by_record_key: HashMap::default(),
-            tombstones: is_loading.then(HashMap::default),
+            versions: KeyedStore::default(),
+            by_record_key: KeyedStore::default(),
+            tombstones: is_loading.then(KeyedStore::default),
             arrivals: BTreeMap::new(),
             arrival: 0,
             expiries: BTreeMap::new(),
@@ -123,7 +123,7 @@ impl Table {
 
     /// The entries that the table holds, in no particular order.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.versions.values().flatten().map(|version| &version.entry)
+        self.versions.iter().flat_map(|(_, versions)| versions).map(|version| &version.entry)
     }
 
     pub fn is_loading(&self) -> bool {
@@ -171,7 +171,7 @@ impl Table {
     fn insert_tombstone(&mut self, tombstone: &Entry) {
         let Some(record_key) = tombstone.record_key else { return };
         if let Some(tombstones) = &mut self.tombstones {
-            let latest = tombstones.entry(record_key).or_insert_with(|| tombstone.clone());
+            let latest = tombstones.get_or_insert_with(&record_key, || tombstone.clone());
             if latest.cmp_publishing(tombstone).is_lt() {
                 *latest = tombstone.clone();
             }
@@ -182,7 +182,7 @@ impl Table {
     }
 
     fn add_version(&mut self, key: &Value, entry: Entry) {
-        let versions = self.versions.entry(key.clone()).or_default();
+        let versions = self.versions.get_or_insert_with(key, SmallVec::new);
         let record_key_of = |versions: &[Version]| versions.iter().rfind(|it| !it.entry.is_deletion)?.entry.record_key;
         let old_record_key = record_key_of(versions);
         let version = Version { entry, arrival: self.arrival, follows_dropped: false };
@@ -216,7 +216,7 @@ impl Table {
             }
         }
         if let Some(new) = new {
-            self.by_record_key.entry(new).or_default().push(key.clone());
+            self.by_record_key.get_or_insert_with(&new, SmallVec::new).push(key.clone());
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::actors::catalog_manager::{Action, ActionOutcome, ChangeRequest, CreateOutcome};
+use crate::admission::tight_limit;
 use crate::author::Author;
 use crate::catch_ups::{Shortfall, shortfalls};
 use crate::node::Node;
@@ -117,7 +118,7 @@ impl Node {
         let shared = self.shared.clone();
         let admission = self.admission.clone();
         let objectives = self.objectives();
-        if objectives.latency.is_none() && objectives.memory_bytes.is_none() {
+        if objectives.latency.is_none() && objectives.memory_bytes.is_none() && tight_limit(&shared).is_none() {
             return Ok(());
         }
         let refusal =

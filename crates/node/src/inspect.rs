@@ -196,7 +196,7 @@ impl Node {
                 .filter(|&watermark| watermark > Timestamp::BEGINNING),
             time: Some(StreamTime::of(statement, &plan, &partitions, now())),
             held_up_by: plan
-                .waits_for
+                .pauses_for
                 .map(|(_, slowest)| slowest)
                 .filter(|_| partitions.iter().any(|partition| partition.is_held_up)),
         })

@@ -59,6 +59,7 @@ impl Node {
     pub fn start(log: Arc<dyn Backend>, settings: Settings) -> Result<Self, NodeError> {
         let (catalog_log, view) = CatalogLog::load(&*log)?;
         let shared = Shared::new(log, settings, view);
+        crate::watchdog::start(&shared.resources)?;
         let grid = shared.grid;
         let statements = shared.view.catalog.read().len();
         tracing::info!(rows = grid.shards, columns = grid.statement_groups, statements, "opened the log");

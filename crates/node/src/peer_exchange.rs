@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::clock::now;
 use crate::peer_messages::{NODE_STATUSES, NodeStatus, QUERIES, Queries, REPLIES, Replies};
 use crate::shared::Shared;
-use crate::status::{own_status, with_memory};
+use crate::status::own_status;
 use crate::task_slots::TaskSlots;
 
 /// How often a node checks whether its status has changed.
@@ -58,7 +58,7 @@ impl PeerExchange {
         let shared = &*self.shared;
         let mut last = None::<(NodeStatus, Instant)>;
         loop {
-            let status = with_memory(own_status(shared));
+            let status = own_status(shared);
             let is_up_to_date = |(announced, announced_at): &(NodeStatus, Instant)| {
                 NodeStatus { at: announced.at, ..status.clone() } == *announced
                     && announced_at.elapsed() < HEARTBEAT_INTERVAL

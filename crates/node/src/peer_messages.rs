@@ -30,6 +30,7 @@ pub(crate) struct NodeStatus {
     pub(crate) at: Timestamp,
     /// Resident memory, rounded up to whole mebibytes so that an idle node's status does not change.
     pub(crate) memory_bytes: u64,
+    pub(crate) memory_limit: u64,
     /// By task slot.
     pub(crate) cells: BTreeMap<u32, CellStatus>,
     /// For each stream, how many records this node rejected from publish requests as dead letters.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use surmise_access::Tokens;
+use surmise_dataflow::Memory;
 use surmise_engine::Budget;
 use surmise_event::Duration;
 use surmise_log::Capabilities;
@@ -18,6 +19,8 @@ pub struct Settings {
     pub node_name: String,
     /// The limits on each statement's runs and rows. A statement that exceeds them is suspended.
     pub budget: Budget,
+    /// Near the limit, the statements that hold the most are suspended.
+    pub memory: Memory,
     /// An event dated further ahead of the clock than this is a dead letter.
     pub max_future: Duration,
     /// A cell whose shard log has grown takes a snapshot at least this often.

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use surmise_dataflow::{
-    APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, READINGS, READY, Role, SOURCE_PLANS, SUSPENSIONS, Table,
+    APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, READINGS, READY, Resources, Role, SOURCE_PLANS, SUSPENSIONS,
+    Table,
 };
 use surmise_engine::{Grid, Overrun, Statement, Status, Suspension};
 use surmise_event::{StreamId, Version};
@@ -43,6 +44,7 @@ pub(crate) struct StreamStats {
 pub(crate) struct Shared {
     pub(crate) log: Arc<dyn Backend>,
     pub(crate) settings: Settings,
+    pub(crate) resources: Arc<Resources>,
     pub(crate) grid: Grid,
     /// A random id that tells this process from the other nodes.
     pub(crate) id: u64,
@@ -72,6 +74,7 @@ impl Shared {
         let version_at_start = view.catalog.read().version();
         let shared = Arc::new(Self {
             log,
+            resources: Arc::new(Resources::new(settings.memory, grid_size.cells())),
             settings,
             grid: Grid { shards: grid_size.shards, statement_groups: grid_size.statement_groups },
             id: fastrand::u64(..),

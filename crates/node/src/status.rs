@@ -43,6 +43,7 @@ pub struct NodeView {
     /// How many cells the node owns.
     pub cells: usize,
     pub memory_bytes: u64,
+    pub memory_limit: u64,
     /// Whether this is the node that built the view.
     pub is_this: bool,
 }
@@ -75,7 +76,6 @@ pub struct PartitionView {
     pub is_held_up: bool,
 }
 
-/// This node's status, with `memory_bytes` left at 0.
 pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     let cells = shared.actors().into_iter().filter_map(|actor| {
         let Role::Cell(task_slot) = actor.role else { return None };
@@ -88,23 +88,11 @@ pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
         name: shared.settings.node_name.clone(),
         release: env!("CARGO_PKG_VERSION").to_owned(),
         at: now(),
-        memory_bytes: 0,
+        memory_bytes: shared.resources.resident().next_multiple_of(1 << 20),
+        memory_limit: shared.resources.limit(),
         cells: cells.collect(),
         rejected: rejected.collect(),
     }
-}
-
-/// Fills in this process's resident memory, which costs a system call.
-pub(crate) fn with_memory(status: NodeStatus) -> NodeStatus {
-    let bytes = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
-    NodeStatus { memory_bytes: bytes.next_multiple_of(1 << 20), ..status }
-}
-
-/// Like [`live_nodes`], but this node's status includes its memory too.
-pub(crate) fn live_nodes_with_memory(shared: &Shared) -> Vec<NodeStatus> {
-    let mut nodes = live_nodes(shared);
-    let own = nodes.pop().map(with_memory);
-    nodes.into_iter().chain(own).collect()
 }
 
 /// The statuses of the other live nodes, oldest first, and then this node's.
@@ -149,7 +137,7 @@ fn lags(shared: &Shared, positions: Vec<(Topic, u64)>) -> impl Iterator<Item = O
 
 /// Builds the view of the cluster. Blocks on the log.
 pub(crate) fn cluster(shared: &Shared) -> ClusterView {
-    let nodes = live_nodes_with_memory(shared);
+    let nodes = live_nodes(shared);
     // If two nodes claim a cell, the one with the newer status owns it.
     let claims = nodes
         .iter()
@@ -186,6 +174,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
         release: node.release.clone(),
         cells: owners.values().filter(|(owner, _)| *owner == index).count(),
         memory_bytes: node.memory_bytes,
+        memory_limit: node.memory_limit,
         is_this: index + 1 == nodes.len(),
     });
     let mut views: Vec<_> = views.collect();
@@ -198,7 +187,7 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
 /// Sets the gauges, which are computed only for a scrape. Blocks on the log.
 pub(crate) fn update_gauges(shared: &Shared) {
     let metrics = &shared.metrics;
-    let own = with_memory(own_status(shared));
+    let own = own_status(shared);
     let owned_cells: Vec<_> = (0..)
         .zip(shared.grid.cells())
         .filter_map(|(task_slot, cell)| Some((cell, *own.cells.get(&task_slot)?)))
@@ -250,6 +239,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
     for (gauge, value) in [
         (&metrics.statements, statements),
         (&metrics.memory, own.memory_bytes as usize),
+        (&metrics.memory_limit, own.memory_limit as usize),
         (&metrics.suspended, suspended),
         (&metrics.catch_ups, catch_ups),
         (&metrics.held_up, held_up),

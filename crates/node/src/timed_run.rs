@@ -2,14 +2,15 @@
 
 use std::time::Instant;
 
+use surmise_dataflow::Allowance;
 use surmise_engine::{Change, Output, Row, Watermarks};
 use surmise_event::Timestamp;
 use surmise_runtime::Driver;
 
 /// Feeds the queued events, advances every source of `all_statements` to the watermark, and passes each resulting row
-/// to `on_row`. Returns false if the deadline has passed, in which case the work may be unfinished.
+/// to `on_row`. Returns false if the deadline has passed or the allowance is spent, so that the work may be unfinished.
 pub(crate) fn advance_to_watermark(
-    deadline: Instant,
+    (deadline, allowance): (Instant, &Allowance),
     driver: &mut Driver,
     all_statements: &Change,
     watermark: Timestamp,
@@ -21,7 +22,7 @@ pub(crate) fn advance_to_watermark(
     loop {
         driver.step(output);
         output.rows.drain(..).for_each(&mut on_row);
-        let is_in_time = Instant::now() <= deadline;
+        let is_in_time = Instant::now() <= deadline && !allowance.is_spent();
         if driver.is_idle() || !is_in_time {
             return is_in_time;
         }

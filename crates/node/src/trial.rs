@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_dataflow::{NodeError, lineage_json, source_of, topic_of};
+use surmise_dataflow::{Allowance, NodeError, lineage_json, source_of, topic_of};
 use surmise_engine::{Budget, Change, Engine, Entry, FeedOrder, Output, Overrun, Row, Statement, Status, StepCounts};
 use surmise_event::{Event, Timestamp};
 use surmise_log::OffsetSpec;
@@ -27,6 +27,7 @@ const EVENTS_PER_STEP: usize = 16;
 pub struct TrialOutcome {
     /// How many events were processed.
     pub events: usize,
+    /// Whether the trial was cut short, for lack of time or of memory.
     pub ran_out_of_time: bool,
     pub row_count: u64,
     /// The last of the `row_count` rows.
@@ -113,8 +114,9 @@ impl Node {
         };
         let budget = self.shared.settings.budget;
         let budget_share = TOTAL_BUDGET / all_statements.added.len().max(1);
+        let allowance = Allowance::new(&self.shared.resources);
         let mut engine =
-            Engine::new(Budget { runs: budget.runs.min(budget_share), rows: budget.rows.min(budget_share) });
+            allowance.engine(Budget { runs: budget.runs.min(budget_share), rows: budget.rows.min(budget_share) });
         let mut output = Output::default();
         engine.enable_inspection(LINEAGE_BYTES);
         engine.take_entries_apart();
@@ -138,12 +140,26 @@ impl Node {
                 outcome.events += step.len();
                 let after_last_event = Timestamp::just_after(step[step.len() - 1].time().micros());
                 let watermark = events.get(outcome.events).map_or(after_last_event, Event::time);
-                advance_to_watermark(deadline, &mut driver, &all_statements, watermark, &mut output, &mut keep)
+                advance_to_watermark(
+                    (deadline, &allowance),
+                    &mut driver,
+                    &all_statements,
+                    watermark,
+                    &mut output,
+                    &mut keep,
+                )
             });
         outcome.step_counts =
             tried.iter().map(|statement| driver.engine().step_counts(statement.id, statement.version)).collect();
         outcome.ran_out_of_time = !(is_in_time
-            && advance_to_watermark(deadline, &mut driver, &all_statements, Timestamp::END, &mut output, keep));
+            && advance_to_watermark(
+                (deadline, &allowance),
+                &mut driver,
+                &all_statements,
+                Timestamp::END,
+                &mut output,
+                keep,
+            ));
         Ok(TrialOutcome { suspended: output.suspended, ..outcome })
     }
 }

@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp, Value};
+use surmise_keyed::KeyedStore;
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Model;
 use surmise_prob::round_probability;
@@ -31,7 +31,7 @@ pub struct ModelContext<'a> {
 }
 
 /// The state of one key.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct KeyState {
     /// The key's belief, last predicted distribution and learned counts, arranged by the model's `Layout`.
     pub(crate) numbers: Box<[WideFloat]>,
@@ -45,7 +45,7 @@ pub(crate) struct KeyState {
 /// model.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Predictor {
-    pub(crate) keys: HashMap<Key, KeyState>,
+    pub(crate) keys: KeyedStore<Key, KeyState>,
     /// The counts of the `SHARED` tables. Empty until the first step.
     pub(crate) shared_counts: Vec<WideFloat>,
     /// The size of all keys' state, in budget units.
@@ -60,6 +60,13 @@ pub struct Predictor {
 struct CompiledModel {
     layout: Layout,
     network: Network,
+}
+
+/// A clone has only what is stored.
+impl Clone for Predictor {
+    fn clone(&self) -> Self {
+        Self { keys: self.keys.clone(), shared_counts: self.shared_counts.clone(), size: self.size, compiled: None }
+    }
 }
 
 impl Predictor {
@@ -77,15 +84,12 @@ impl Predictor {
         let compiled = self.compiled.get_or_insert_with(|| Box::new(CompiledModel::of(model)));
         // Every learned count starts at 1.
         self.shared_counts.resize(compiled.layout.shared_len, WideFloat::ONE);
-        let key_state = match self.keys.get_mut(key) {
-            Some(key_state) => key_state,
-            None => {
-                let mut numbers = tables::initial_belief(model);
-                numbers.resize(compiled.layout.key_len, WideFloat::ONE);
-                self.size += numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
-                self.keys.entry(key.clone()).or_insert(KeyState { numbers: numbers.into(), steps: 0, time })
-            }
-        };
+        let key_state = self.keys.get_or_insert_with(key, || {
+            let mut numbers = tables::initial_belief(model);
+            numbers.resize(compiled.layout.key_len, WideFloat::ONE);
+            self.size += numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
+            KeyState { numbers: numbers.into(), steps: 0, time }
+        });
         key_state.steps += 1;
         key_state.time = time;
         let scope = Scope::over(event, constants);
@@ -98,13 +102,26 @@ impl Predictor {
     pub fn adapt(&mut self, model: &Model) {
         let Layout { distribution, key_len, .. } = Layout::of(model);
         let counts = key_len - distribution.end;
-        for key in self.keys.values_mut().filter(|key| key.numbers.len() != key_len) {
-            let uniform = vec![WideFloat::from(1.0 / distribution.len() as f64); distribution.len()];
-            let old = &key.numbers;
-            key.numbers = [&old[..distribution.start], &uniform, &old[old.len() - counts..]].concat().into();
-        }
+        self.keys.retain(|_, key| {
+            if key.numbers.len() != key_len {
+                let uniform = vec![WideFloat::from(1.0 / distribution.len() as f64); distribution.len()];
+                let old = &key.numbers;
+                key.numbers = [&old[..distribution.start], &uniform, &old[old.len() - counts..]].concat().into();
+            }
+            true
+        });
         self.size = self.keys.len() * key_len.div_ceil(NUMBERS_PER_BUDGET_UNIT);
         self.compiled = None;
+    }
+
+    /// Drops a key's belief and its own learned counts.
+    pub fn forget(&mut self, key: &Key) {
+        self.size -= self.keys.remove(key).map_or(0, |state| state.numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT));
+    }
+
+    /// Each key with the time of its last event, in no particular order.
+    pub fn last_events(&self) -> impl Iterator<Item = (&Key, Timestamp)> {
+        self.keys.iter().map(|(key, state)| (key, state.time))
     }
 
     /// The size in budget units: one for each key, or several for a key with large tables.

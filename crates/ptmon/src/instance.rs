@@ -72,7 +72,7 @@ impl TimingContext<'_> {
 
 /// The state of each role, in the statement's order. The monitor calls `fill` for each event, and then `evaluate` until
 /// there is a verdict. It calls `violation` if `deadline` passes first.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Instance(SmallVec<[RoleState; 2]>);
 
 impl Instance {

@@ -5,12 +5,12 @@
 //! range** of gaps, two events are certainly within the window. Only in the **probing ranges** at its ends must their
 //! delays be compared. The probing ranges are as wide as the delays, however long the window is.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, EventDelay, Key, Timestamp, Value};
+use surmise_keyed::{KeyedStore, Timers};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Join, Member, Output, Query};
 use surmise_prob::{Formula, min_probability_reaching, round_probability};
@@ -38,7 +38,7 @@ pub struct JoinCounts {
 }
 
 /// An event that waits for partners.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct BufferedEvent {
     /// The event's number in order of buffering.
     serial: u64,
@@ -54,9 +54,9 @@ struct BufferedEvent {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Joiner {
     /// Each key's events, for each side, in order of detection.
-    buffers: HashMap<Key, [VecDeque<BufferedEvent>; 2]>,
-    /// The side and key of each buffered event, by the last time at which it can find a partner and by its serial.
-    expiries: BTreeMap<(i64, u64), (usize, Key)>,
+    buffers: KeyedStore<Key, [VecDeque<BufferedEvent>; 2]>,
+    /// The serial, side and key of each buffered event, at the last time at which it can find a partner.
+    expiries: Timers<(u64, usize, Key)>,
     /// The serial of the last event that was buffered.
     last_serial: u64,
     /// A table for each side, built at the first event.
@@ -67,6 +67,14 @@ pub struct Joiner {
     slots: Vec<Value>,
     #[serde(skip)]
     counts: JoinCounts,
+}
+
+/// A clone has only what is stored.
+impl Clone for Joiner {
+    fn clone(&self) -> Self {
+        let Self { buffers, expiries, last_serial, .. } = self;
+        Self { buffers: buffers.clone(), expiries: expiries.clone(), last_serial: *last_serial, ..Self::default() }
+    }
 }
 
 impl Joiner {
@@ -134,8 +142,8 @@ impl Joiner {
         }
         if retention >= 0 {
             self.last_serial += 1;
-            self.expiries.insert((time + retention, self.last_serial), (side, key.clone()));
-            self.buffers.entry(key.clone()).or_default()[side].push_back(BufferedEvent {
+            self.expiries.set(time + retention, (self.last_serial, side, key.clone()));
+            self.buffers.get_or_insert_with(key, Default::default)[side].push_back(BufferedEvent {
                 serial: self.last_serial,
                 time,
                 delay,
@@ -147,21 +155,19 @@ impl Joiner {
 
     /// Drops the events that no event at or after `watermark` can pair with.
     pub fn advance(&mut self, watermark: Timestamp) {
-        while let Some(first) = self.expiries.first_entry().filter(|first| first.key().0 < watermark.micros()) {
-            let ((_, serial), (side, key)) = first.remove_entry();
+        while let Some((_, (serial, side, key))) = self.expiries.pop_before(watermark.micros()) {
             let Some(sides) = self.buffers.get_mut(&key) else { continue };
             sides[side].remove(sides[side].partition_point(|buffered| buffered.serial < serial));
             shrink_if_sparse(&mut sides[side]);
             if sides.iter().all(VecDeque::is_empty) {
                 self.buffers.remove(&key);
-                crate::shrink_if_sparse(&mut self.buffers);
             }
         }
     }
 
     /// The time, in microseconds since the epoch, that the watermark must pass before `advance` has work to do.
     pub fn next_due(&self) -> Option<i64> {
-        self.expiries.first_key_value().map(|(&(last, _), _)| last)
+        self.expiries.next_due()
     }
 
     /// How many events are buffered.

@@ -48,7 +48,7 @@ impl Status {
 }
 
 /// One key's sliding window of residuals. A residual is a tick's error minus the value of a signature's curve.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Residuals {
     /// The time of the key's first tick, from which a curve's `t` is measured.
     first_tick: Option<Timestamp>,

@@ -41,7 +41,7 @@ pub struct Tick {
 
 /// One key's inputs, pending ticks and residuals. The operator calls `process` for each event, and `advance` when the
 /// watermark passes `next_due`. Both append the ticks that they evaluate to `ticks`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KeyState {
     /// The recent values of each input.
     inputs: Vec<InputHistory>,

@@ -12,4 +12,4 @@ mod selection;
 
 pub use diagnosis::{Residuals, Status, select_mode};
 pub use key_state::Tick;
-pub use operator::RecoveryOperator;
+pub use operator::{Format1Recovery, RecoveryOperator};

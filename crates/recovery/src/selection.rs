@@ -9,7 +9,7 @@ use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{RecoveryInput, SelectionMethod};
 
 /// The value that one event gave an input.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Sample {
     time: i64,
     value: Value,
@@ -18,7 +18,7 @@ struct Sample {
 }
 
 /// An input's values that a tick may still need, oldest first.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct InputHistory(VecDeque<Sample>);
 
 /// Evaluates the expressions as numbers. `None` if any of them has no numeric value.

@@ -48,6 +48,11 @@ impl Driver {
         self.is_idle().then_some(&mut self.engine)
     }
 
+    /// The engine, for what may be done between any two slices.
+    pub(crate) fn busy_engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
     pub(crate) fn into_engine(self) -> Engine {
         self.engine
     }
@@ -124,6 +129,7 @@ impl Driver {
     /// Returns a time before which the queued work will give no more rows, apart from a statement's lag. That is
     /// [`Timestamp::BEGINNING`] if no such time is known, and [`Timestamp::END`] once the driver is idle.
     pub fn step(&mut self, output: &mut Output) -> Timestamp {
+        self.engine.meter().begin_slice(self.engine.is_private());
         let paused_at = match self.queue.pop_front() {
             None => None,
             Some(Work::Events { batch, order, fed }) => {
@@ -136,6 +142,7 @@ impl Driver {
             }
             Some(Work::Advancing(advance)) => self.advance_slice(advance, output),
         };
+        self.engine.meter().end_slice();
         match (self.queue.len(), paused_at) {
             (0, _) => Timestamp::END,
             (1, Some(paused_at)) => paused_at,

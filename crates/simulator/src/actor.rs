@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use surmise_dataflow::{
-    Batching, Context, Coordinator, Dispatcher, Effects, Matcher, NodeError, Now, Role, Runner, Settings, Worker,
+    Batching, Context, Coordinator, Dispatcher, Effects, Matcher, Memory, NodeError, Now, Resources, Role, Runner,
+    Settings, Worker,
 };
-use surmise_engine::{Budget, Job, JobPool};
+use surmise_engine::{Budget, Cell, Job, JobPool, Meter};
 use surmise_event::Duration;
 use surmise_log::Log;
 
@@ -39,6 +40,32 @@ impl<W: Worker> Actor for (Runner<W>, W::Args) {
     }
 }
 
+/// A cell whose slices are cut short at random, as a node's watchdog cuts slow ones.
+struct Interrupted {
+    cell: (Runner<Matcher>, (Context, Cell)),
+    meter: Arc<Meter>,
+    rng: Rng,
+}
+
+impl Actor for Interrupted {
+    fn step(&mut self, now: Now) -> Result<Effects, NodeError> {
+        self.meter.set_interrupted(self.rng.bool());
+        self.cell.step(now)
+    }
+
+    fn finish_commit(&mut self) {
+        self.cell.finish_commit();
+    }
+
+    fn begin_stopping(&mut self) {
+        self.cell.begin_stopping();
+    }
+
+    fn is_finished(&self) -> bool {
+        self.cell.is_finished()
+    }
+}
+
 /// Runs jobs on the caller's thread, and returns them in another order.
 struct InlinePool;
 
@@ -58,6 +85,7 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
         max_waiting_events: pick(&[scenario.min_waiting_limit, 1_000_000, 1_000_000]),
         snapshot_interval: Duration::from_secs(pick(&[1, 60]) as i64),
         bytes_between_snapshots: pick(&[500, 5_000, 1 << 20]),
+        retention_bytes: u64::MAX,
         lineage_bytes: pick(&[0, 1 << 16]),
         schemas: Arc::default(),
         job_pool: (pick(&[0, 1]) == 1).then(|| Arc::new(InlinePool) as _),
@@ -75,11 +103,16 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
         metadata: node.metadata().clone(),
         settings: Arc::new(settings),
         node: node.clone(),
+        resources: Arc::new(Resources::new(Memory::UNLIMITED, node.capabilities().grid_size.cells())),
     };
     let reader = node.reader(Arc::new(|| {}));
     match role {
         Role::Dispatcher(task_slot) => Box::new((Runner::<Dispatcher>::new(reader), (context, task_slot))),
-        Role::Cell(task_slot) => Box::new((Runner::<Matcher>::new(reader), (context, scenario.cell(task_slot)))),
+        Role::Cell(task_slot) => Box::new(Interrupted {
+            meter: context.resources.meter(task_slot).clone(),
+            rng: rng.fork(),
+            cell: (Runner::new(reader), (context, scenario.cell(task_slot))),
+        }),
         _ => Box::new((Runner::<Coordinator>::new(reader), context)),
     }
 }

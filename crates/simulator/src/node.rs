@@ -99,6 +99,10 @@ impl NodeState for Node {
         None
     }
 
+    fn has_statement(&self, _: &dyn Fn(&Statement) -> bool) -> bool {
+        false
+    }
+
     fn is_revoked(&self, _: &Arc<Statement>) -> bool {
         false
     }

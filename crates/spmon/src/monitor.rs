@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Value};
+use surmise_keyed::KeyedStore;
 use surmise_lang::plan::{Band, Query};
 
 use crate::constraint::{Measurement, MeasurementSource, RangeConstraint};
@@ -26,7 +27,7 @@ pub struct Verdict<'a> {
 }
 
 /// The state of one object, which is one value of the `PER` column.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct MonitoredObject {
     measurement: Measurement,
     /// Whether the object last satisfied each `EACH` constraint. `None` before the first evaluation.
@@ -36,18 +37,18 @@ struct MonitoredObject {
 }
 
 /// The objects and verdicts of one `PARTITION BY` key.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct KeyState {
-    by_name: HashMap<Value, MonitoredObject>,
+    by_name: KeyedStore<Value, MonitoredObject>,
     /// Whether each constraint that names its objects was last satisfied, by the constraint's index.
     verdicts: HashMap<usize, bool>,
 }
 
 /// Runs one `MONITOR`. The engine passes events to `process` in order of time, and calls `advance` up to an event's
 /// time before that event, and whenever the watermark moves.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ValueMonitor {
-    by_key: HashMap<Key, KeyState>,
+    by_key: KeyedStore<Key, KeyState>,
     /// The key and name of each object that was measured at `pending_time`, and whose constraints have not been
     /// evaluated since.
     pending: Vec<(Key, Value)>,
@@ -69,7 +70,8 @@ impl ValueMonitor {
             return;
         }
         let Some(measurement) = source.read(event.values()) else { return };
-        let object = self.by_key.entry(key.clone()).or_default().by_name.entry(name.clone()).or_insert_with(|| {
+        let objects = self.by_key.get_or_insert_with(&key, KeyState::default);
+        let object = objects.by_name.get_or_insert_with(name, || {
             self.object_count += 1;
             MonitoredObject { verdicts: vec![None; monitor.each_bands.len()], ..MonitoredObject::default() }
         });

@@ -1,12 +1,12 @@
 //! `EMIT CHANGES`, which lets a row through only if it differs from its key's previous row.
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
+use surmise_keyed::KeyedStore;
 
-/// The data of each key's last row. Keys never expire.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Changes(HashMap<Key, Box<[Value]>>);
+/// The data of each key's last row.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Changes(KeyedStore<Key, Box<[Value]>>);
 
 impl Changes {
     /// Whether this is the key's first row, or differs from its last. The row is remembered as the last.
@@ -14,11 +14,13 @@ impl Changes {
         match self.0.get_mut(key) {
             Some(last) if **last == *data => return false,
             Some(last) => last.clone_from_slice(data),
-            None => {
-                self.0.insert(key.clone(), data.into());
-            }
+            None => _ = self.0.insert(key, data.into()),
         }
         true
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.0.remove(key);
     }
 
     /// The number of keys.

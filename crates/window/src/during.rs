@@ -13,7 +13,7 @@ use crate::key_state::{ClosedWindow, OpenWindow};
 use crate::panes::{Pane, PaneSequence, Summary, ValueCounts, WindowContents, extend_pane};
 
 /// A pane that takes no more events. Panes are numbered in the order in which they are sealed.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct SealedPane {
     pane: Pane,
     /// The summary of this pane and those after it, up to but not including the pane numbered `summary_end`.
@@ -32,7 +32,7 @@ impl PaneSequence for vec_deque::Iter<'_, SealedPane> {
 }
 
 /// The open windows of one key, and the panes that they share.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SharedPanes {
     /// Each open window with the number of its first pane, keyed by its end and then its order of opening.
     open: BTreeMap<(i64, u64), (OpenWindow, usize)>,

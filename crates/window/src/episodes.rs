@@ -5,16 +5,16 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp};
+use surmise_keyed::{KeyedStore, Timers};
 use surmise_prob::round_probability;
 
 /// A key is forgotten once its probability of being in an episode is below this, which is too small to show in a row.
 const NEGLIGIBLE: f64 = 1e-14;
 
 /// The episodes of one key.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct EpisodeState {
     /// The probability that the key is in an episode.
     probability: f64,
@@ -24,11 +24,11 @@ struct EpisodeState {
 }
 
 /// The state of one statement. Give it each event with `process`, and each watermark with `advance`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Episodes {
-    keys: HashMap<Key, EpisodeState>,
+    keys: KeyedStore<Key, EpisodeState>,
     /// When each episode will have lasted for the length, in order. The timer of an episode that ends early stays here.
-    timers: VecDeque<(Timestamp, Key)>,
+    timers: Timers<Key>,
 }
 
 impl Episodes {
@@ -37,7 +37,7 @@ impl Episodes {
     pub fn process(&mut self, key: &Key, event: &Event, satisfies: f64, length: Duration, confidence: f64) {
         let holds = event.probability() * satisfies;
         let fails = event.probability() * (1.0 - satisfies);
-        let state = self.keys.entry(key.clone()).or_default();
+        let state = self.keys.get_or_insert_with(key, EpisodeState::default);
         state.pending_starts.retain_mut(|(_, probability)| {
             *probability *= 1.0 - fails;
             round_probability(*probability) >= confidence
@@ -46,12 +46,9 @@ impl Episodes {
         state.probability = holds + state.probability * (1.0 - event.probability());
         if round_probability(begins) >= confidence {
             state.pending_starts.push_back((event.clone(), begins));
-            self.timers.push_back((event.time().plus(length), key.clone()));
+            self.timers.set(event.time().plus(length).micros(), key.clone());
         } else if state.probability < NEGLIGIBLE {
             self.keys.remove(key);
-            if surmise_event::is_sparse(self.keys.len(), self.keys.capacity()) {
-                self.keys.shrink_to_fit();
-            }
         }
     }
 
@@ -63,7 +60,8 @@ impl Episodes {
         length: Duration,
         rows: &mut dyn FnMut(&Key, Event, Timestamp, f64),
     ) {
-        while let Some((due, key)) = self.timers.pop_front_if(|(due, _)| *due < watermark) {
+        while let Some((due, key)) = self.timers.pop_before(watermark.micros()) {
+            let due = Timestamp::clamped(due);
             let has_lasted = |(first, _): &mut (Event, f64)| first.time().plus(length) <= due;
             if let Some((first, probability)) =
                 self.keys.get_mut(&key).and_then(|state| state.pending_starts.pop_front_if(has_lasted))
@@ -71,14 +69,11 @@ impl Episodes {
                 rows(&key, first, due, round_probability(probability));
             }
         }
-        if surmise_event::is_sparse(self.timers.len(), self.timers.capacity()) {
-            self.timers.shrink_to_fit();
-        }
     }
 
     /// A time, in microseconds from the epoch, that the watermark must pass before `advance` has anything to do.
     pub fn next_due(&self) -> Option<i64> {
-        self.timers.front().map(|(due, _)| due.micros())
+        self.timers.next_due()
     }
 
     /// The number of keys or of timers, whichever is greater.

@@ -31,7 +31,7 @@ impl<'a> ClosedWindow<'a> {
 }
 
 /// A `DURING` window that is still open. `end` is exclusive.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OpenWindow {
     start: i64,
     pub(crate) end: i64,
@@ -55,7 +55,7 @@ impl OpenWindow {
 ///
 /// The owner calls `add` or `open` for each event, and `expire` once the watermark has passed the time that `due`
 /// gives.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) enum KeyState {
     #[default]
     Empty,

@@ -94,7 +94,7 @@ impl Summary {
 
 /// The aggregates over collections that a `Summary` leaves out. A pane's values can be added and removed again. Both
 /// fields are indexed by the aggregate's position in the statement.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ValueCounts {
     /// For each `COUNT(DISTINCT)`, how many panes hold each value.
     distinct: Vec<HashMap<Value, u32>>,
@@ -135,7 +135,7 @@ impl ValueCounts {
 }
 
 /// The panes of a window, with the oldest first.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct PaneQueue {
     panes: VecDeque<Pane>,
     /// For each of the oldest panes, the summary of it and the later panes on this stack. The oldest pane's is last.

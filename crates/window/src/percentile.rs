@@ -24,7 +24,7 @@ impl PartialOrd for OrderedValue {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Multiset {
     counts: BTreeMap<OrderedValue, usize>,
     len: usize,
@@ -54,7 +54,7 @@ impl Multiset {
 }
 
 /// The values of one `PERCENTILE`. Every call must give the same `quantile`, from 0 to 1.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Percentile {
     lower: Multiset,
     upper: Multiset,

@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
+use surmise_keyed::KeyedStore;
 use surmise_lang::expr::{Comparison, Scope};
 use surmise_lang::plan::RunningFunction;
 
-/// The state of each of a statement's running functions, for each key. Keys never expire.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct RunningFunctions(HashMap<Key, Box<[FunctionState]>>);
+/// The state of each of a statement's running functions, for each key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunningFunctions(KeyedStore<Key, Box<[FunctionState]>>);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum FunctionState {
     /// The one value that `LAG`, `LATEST`, `EWMA` or `ZONE` keeps.
     Value(Value),
@@ -23,7 +23,7 @@ enum FunctionState {
 
 /// The state of a relative strength index: Wilder's averages of a value's rises and falls. They are plain means over
 /// the first period, and are smoothed from then on.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct RsiState {
     last: Option<f64>,
     count: usize,
@@ -69,11 +69,15 @@ impl RunningFunctions {
         if functions.is_empty() {
             return;
         }
-        let states = self.0.entry(key.clone()).or_insert_with(|| functions.iter().map(FunctionState::of).collect());
+        let states = self.0.get_or_insert_with(key, || functions.iter().map(FunctionState::of).collect());
         for (function, state) in functions.iter().zip(states) {
             let result = update(function, state, &Scope { running: results, ..event });
             results.push(result);
         }
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.0.remove(key);
     }
 
     /// The number of keys.

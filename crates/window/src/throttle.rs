@@ -1,13 +1,13 @@
 //! `THROTTLE`, which suppresses a key's rows for some time after each row that it lets through.
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Key, Timestamp, Value};
+use surmise_keyed::KeyedStore;
 
 /// The state of one statement's throttle.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Throttle {
-    suppressed_until: HashMap<Key, Timestamp>,
+    suppressed_until: KeyedStore<Key, Timestamp>,
     /// Expired keys are pruned whenever the map has grown to about twice this.
     len_after_pruning: usize,
 }
@@ -21,11 +21,10 @@ impl Throttle {
         if self.suppressed_until.get(key).is_some_and(|until| time < *until) {
             return false;
         }
-        self.suppressed_until.insert(key.into(), time.plus(length));
+        self.suppressed_until.insert(&key.into(), time.plus(length));
         if self.suppressed_until.len() > 2 * self.len_after_pruning + 16 {
             self.suppressed_until.retain(|_, until| *until > time.minus(lag));
             self.len_after_pruning = self.suppressed_until.len();
-            self.suppressed_until.shrink_to(4 * self.len_after_pruning + 64);
         }
         true
     }

@@ -1,12 +1,9 @@
 //! The window operator: the windows of all of one statement's keys, their timers, and the rows that they give. A key is
 //! forgotten when its last window closes, which never happens under `ROWS` and `STATE`.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
-
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Origin, Timestamp, Value};
+use surmise_keyed::{KeyedStore, Timers};
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Bounds, Window, WindowSlot};
 use surmise_prob::round_probability;
@@ -82,48 +79,22 @@ impl WindowContext<'_> {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct KeyEntry {
     key_state: KeyState,
     /// The time of the key's current timer. Any other timer for the key is stale. If it fires early, it is set again.
     armed: Option<i64>,
 }
 
-/// When a key's windows are next checked. The earliest timer is at the top of the heap.
-#[derive(Debug, Serialize, Deserialize)]
-struct Timer {
-    due: i64,
-    key: Key,
-}
-
-impl Ord for Timer {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.due.cmp(&self.due)
-    }
-}
-
-impl PartialOrd for Timer {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Timer {
-    fn eq(&self, other: &Self) -> bool {
-        self.due == other.due
-    }
-}
-
-impl Eq for Timer {}
-
 type RowSink<'a> = &'a mut dyn FnMut(WindowRow<'_>);
 
 /// The state of one window statement. Give it each event in order with `process` or `open`, and each watermark with
 /// `advance`. All three give the rows of the windows that close to `rows`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Windows {
-    keys: HashMap<Key, KeyEntry>,
-    timers: BinaryHeap<Timer>,
+    keys: KeyedStore<Key, KeyEntry>,
+    /// When each key's windows are next checked.
+    timers: Timers<Key>,
     state_size: usize,
 }
 
@@ -160,9 +131,7 @@ impl Windows {
 
     /// Closes the windows that are due before `watermark`. Every event before `watermark` must have been given.
     pub fn advance(&mut self, context: &WindowContext<'_>, watermark: Timestamp, rows: RowSink<'_>) {
-        while self.timers.peek().is_some_and(|timer| timer.due < watermark.micros())
-            && let Some(Timer { due, key }) = self.timers.pop()
-        {
+        while let Some((due, key)) = self.timers.pop_before(watermark.micros()) {
             let disarmed = self.keys.get_mut(&key).and_then(|entry| entry.armed.take_if(|armed| *armed == due));
             if disarmed.is_none() {
                 continue;
@@ -177,23 +146,19 @@ impl Windows {
                     key_state.expire(due, &context.window.bounds, &mut close);
                 }
             });
-            if surmise_event::is_sparse(self.keys.len(), self.keys.capacity()) {
-                self.keys.shrink_to_fit();
-                self.timers.shrink_to_fit();
-            }
         }
     }
 
     /// Applies `update` to a key's state, and then brings the state size and the key's timer up to date.
     fn update_key(&mut self, context: &WindowContext<'_>, key: &Key, update: impl FnOnce(&mut KeyState)) {
-        let entry = self.keys.entry(key.clone()).or_default();
+        let entry = self.keys.get_or_insert_with(key, KeyEntry::default);
         self.state_size -= entry.key_state.state_size();
         update(&mut entry.key_state);
         self.state_size += entry.key_state.state_size();
         match entry.key_state.due(&context.window.bounds) {
             Some(due) if entry.armed.is_none_or(|armed| due < armed) => {
                 entry.armed = Some(due);
-                self.timers.push(Timer { due, key: key.clone() });
+                self.timers.set(due, key.clone());
             }
             None if matches!(entry.key_state, KeyState::Empty) => {
                 self.keys.remove(key);
@@ -204,7 +169,7 @@ impl Windows {
 
     /// A time, in microseconds from the epoch, that the watermark must pass before `advance` has anything to do.
     pub fn next_due(&self) -> Option<i64> {
-        self.timers.peek().map(|timer| timer.due)
+        self.timers.next_due()
     }
 
     /// How many keys, panes, open windows and collected values the state has.

@@ -78,7 +78,7 @@ autoscaling:
     # Required for keda: the URL of a Prometheus that scrapes the nodes.
     prometheus: ""
 
-# A node's memory depends on its statements, so no limit is set. Add one once you have measured it.
+# A node's memory depends on its statements, so no limit is set. A node stays under any limit that you add.
 resources:
   requests:
     cpu: "1"

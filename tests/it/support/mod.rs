@@ -12,6 +12,7 @@ mod payloads;
 mod receiver;
 mod server;
 mod tutorial;
+mod two_teams;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,7 @@ use serde_json::Value;
 pub(crate) use server::{Reply, Server};
 #[allow(unused_imports, reason = "only the tests in `cluster` follow a guide")]
 pub(crate) use tutorial::{follow_page, follow_tutorial};
+pub(crate) use two_teams::TwoTeams;
 
 /// A command for the binary under test, without any `SURMISE_*` variable of the caller's environment.
 pub(crate) fn surmise() -> Command {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::OnceLock;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -18,6 +19,8 @@ pub(crate) struct Server {
     pub(crate) url: String,
     agent: ureq::Agent,
     log: PathBuf,
+    /// Sent with each request that has no token of its own.
+    pub(crate) token: OnceLock<String>,
 }
 
 /// The server's answer to a request.
@@ -69,7 +72,7 @@ impl Server {
             // This is well within the time for which the server keeps an idle connection.
             .max_idle_age(std::time::Duration::from_secs(2))
             .timeout_global(Some(std::time::Duration::from_secs(120)));
-        let mut server = Self { child, url: String::new(), agent: config.build().into(), log };
+        let mut server = Self { child, url: String::new(), agent: config.build().into(), log, token: OnceLock::new() };
         let announcement = regex::Regex::new(r#"listening on (https?://[0-9.:]+)[ "]"#).unwrap();
         server.url = eventually("the server to listen", || {
             assert!(server.child.try_wait().unwrap().is_none(), "the server ended: {}", server.log());
@@ -103,7 +106,11 @@ impl Server {
 
     /// Sends a request. Returns `None` if the connection breaks.
     pub(crate) fn try_send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Option<Reply> {
-        let request = headers.iter().fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
+        let mut request =
+            headers.iter().fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
+        if let Some(token) = self.token.get().filter(|_| headers.iter().all(|(name, _)| *name != "Authorization")) {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
         let mut response =
             self.agent.run(request.method(method).uri(format!("{}{path}", self.url)).body(body).unwrap()).ok()?;
         let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().ok()?;

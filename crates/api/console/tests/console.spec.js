@@ -270,6 +270,7 @@ test("every page has its contents and passes the accessibility checks, in light 
     "statements?name=s": ["tbody tr", 15],
     write: [".editor", 1],
     graph: [".node.is-model", 1],
+    "usage?by=output": ["[aria-label=Owners] tbody tr", 1],
     cluster: [".cell:has-text('node-1')", 4],
     "dead-letters": ["tbody tr", 1],
   };

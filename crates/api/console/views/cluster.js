@@ -4,7 +4,7 @@
 /** @import { Capacity, Cluster, View } from "../wire.js" */
 import { poll, request } from "../api.js";
 import { badge, bar, card, fill, h, mutedText, errorReporter, statementLink, table } from "../dom.js";
-import { formatCompact, count, counted, duration } from "../format.js";
+import { formatBytes, formatCompact, count, counted, duration } from "../format.js";
 import { COLOURS, lineChart } from "../parts/chart.js";
 
 const POLL_INTERVAL = 2_000;
@@ -101,13 +101,10 @@ export async function cluster(page, _query, signal) {
     /** @type {[Cluster, Capacity]} */
     const [view, capacity] = await Promise.all([request("cluster", { signal }), request("capacity", { signal })]);
     samples = [...samples, sampleOf(view, capacity, samples.at(-1))].slice(-MAX_SAMPLES);
-    const memory = (/** @type {number} */ index) => capacity.nodes[index]?.memory_bytes ?? 0;
-    const nodes = view.nodes.map((item, index) => [
-      item.name,
-      item.version,
-      count(item.cells),
-      `${count(Math.round(memory(index) / 2 ** 20))} MiB`,
-    ]);
+    const memory = capacity.nodes.map(
+      (node) => `${formatBytes(node.memory_bytes)} of ${formatBytes(node.memory_limit_bytes)}`,
+    );
+    const nodes = view.nodes.map((item, index) => [item.name, item.version, count(item.cells), memory[index] ?? "–"]);
     const sources = view.sources.map((item) => [
       statementLink(item.stream),
       `${item.topic}/${item.partition}`,

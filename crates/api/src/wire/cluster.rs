@@ -121,4 +121,7 @@ pub struct CellLoad {
 pub struct NodeMemory {
     pub name: String,
     pub memory_bytes: u64,
+    /// The node stays under this.
+    #[serde(default)]
+    pub memory_limit_bytes: u64,
 }

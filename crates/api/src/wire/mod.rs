@@ -13,6 +13,7 @@ mod events;
 mod statements;
 mod steps;
 mod time;
+mod usage;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,7 @@ pub use events::*;
 pub use statements::*;
 pub use steps::*;
 pub use time::*;
+pub use usage::*;
 
 /// A value of the enum `T`, or the name of a value that a later release has added to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

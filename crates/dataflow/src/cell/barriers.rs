@@ -2,7 +2,7 @@
 //!
 //! What a barrier emits belongs to the record that called for it, so it is committed once like that record's rows.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use surmise_engine::{CatchUpId, Output};
 use surmise_event::{StreamId, Timestamp, Version};
@@ -24,6 +24,8 @@ pub(super) struct Barriers {
     /// The statements that those barriers have deleted.
     dropped: Vec<StreamId>,
     left: VecDeque<(StreamId, Version, u64)>,
+    /// How many events each statement has left that was too slow to reach the barrier that stops it.
+    pub(super) withdrawn: BTreeMap<StreamId, u64>,
     /// The catch-ups that could close after the last record, and the catalog version then.
     ready: (Version, Vec<CatchUpId>),
     /// The same as the metadata store has it.
@@ -38,6 +40,7 @@ impl Barriers {
             output: None,
             dropped: Vec::new(),
             left: VecDeque::new(),
+            withdrawn: BTreeMap::new(),
             ready: reported.clone(),
             reported,
         })
@@ -57,7 +60,8 @@ impl Barriers {
         let Some(rounds) = rounds else { return Ok(false) };
         // A resume emits the rows from its cut on, which later events than these could fall after.
         let barrier = Barrier { rounds: &rounds, finish_before: written.plus(MAX_CUT_LEAD) };
-        let left = state.apply(&change, Some(barrier), self.output.get_or_insert_default());
+        let mut left = state.apply(&change, Some(barrier), self.output.get_or_insert_default());
+        left.extend(change.removed.iter().filter_map(|statement| self.withdrawn.remove_entry(&statement.id)));
         self.left
             .extend(left.into_iter().filter(|(_, count)| *count > 0).map(|(id, count)| (id, change.version, count)));
         self.left.drain(..self.left.len().saturating_sub(MAX_REMEMBERED_STOPS));

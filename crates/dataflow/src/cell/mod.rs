@@ -5,6 +5,9 @@
 //! snapshot and replays the log up to the committed position, discarding the output.
 
 mod barriers;
+mod budgets;
+mod chunks;
+mod enforcement;
 mod inputs;
 mod lineage_cache;
 mod output_writer;
@@ -14,13 +17,14 @@ mod queries;
 mod recovery;
 mod repeats;
 mod shard_reader;
+mod snapshot_writer;
 mod snapshots;
 mod state;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use surmise_engine::{Cell, Engine, EngineStats, Output};
+use surmise_engine::{Cell, Engine, EngineStats, Output, Overrun};
 use surmise_event::{StreamId, Timestamp};
 use surmise_log::{LogError, Record, Transaction};
 
@@ -31,6 +35,9 @@ use crate::io::{Io, Now, Refused, Worker};
 use crate::metadata::{CellSuspensions, SUSPENSIONS};
 use crate::report::{CellLoad, CellTotals, Report};
 use barriers::Barriers;
+use budgets::Budgets;
+pub use budgets::{Usage, UsageReport};
+use chunks::{Chunks, Kind};
 use lineage_cache::LineageCache;
 use output_writer::OutputWriter;
 use pacing::{Pace, Pacer};
@@ -45,6 +52,8 @@ use state::CellState;
 
 /// A step ends after this much of the shard log, so that commits start and queries get replies on time.
 const MAX_STEP_BYTES: usize = 32 << 10;
+/// How often a cell that may not match for lack of memory asks again.
+const HOLD_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The output that has yet to be handed to a commit.
 struct Unsettled {
@@ -82,6 +91,7 @@ pub struct Matcher {
     in_flight: Option<InFlight>,
     pacer: Pacer,
     snapshots: Snapshots,
+    budgets: Budgets,
     lineage_cache: LineageCache,
     /// Whether the set of suspended statements may differ from the one in the metadata store.
     suspensions_changed: bool,
@@ -96,6 +106,9 @@ impl Matcher {
         match *query {
             _ if self.is_replaying() => None,
             CellQuery::Progress(_) => None,
+            CellQuery::Usage(ref owner, count) => {
+                Some(CellReply::Usage(self.budgets.usage(&self.state.driver, owner.as_ref(), count)))
+            }
             CellQuery::Left(statement, version) => Some(CellReply::Left(
                 (self.state.version >= version).then(|| self.barriers.left_by(statement, version)),
             )),
@@ -149,8 +162,12 @@ impl Matcher {
     fn match_records(&mut self, now: Now, io: &mut Io) -> Result<Pace, NodeError> {
         let mut bytes = 0;
         while bytes < MAX_STEP_BYTES {
-            let awaits_snapshot = self.wants_snapshot(now, io) && self.snapshots.can_begin_chunks();
-            if self.writer.is_full() || io.is_stopping() || awaits_snapshot {
+            self.obey_stops(now);
+            if self.wants_snapshot(now, io) && self.snapshots.can_begin_chunks() {
+                self.snapshots.begin(&mut self.state, self.reader.offset, now, io);
+                io.step_again();
+            }
+            if self.writer.is_full() || io.is_stopping() || self.budgets.stops.is_pending() {
                 return Ok(Pace::Blocked);
             }
             if self.open_record.is_some() {
@@ -165,11 +182,13 @@ impl Matcher {
                 // A feed whose read was taken in this step may have more.
                 return Ok(if bytes == 0 && self.reader.offset == offset { Pace::Drained } else { Pace::Busy });
             };
+            self.obey_stops(now);
             let (frame, body) = Frame::decode(record.bytes)?;
             if frame.version() > self.state.version {
                 // A catalog change gets a step to itself, so that its time does not count as that of events.
                 return if bytes == 0 { self.pass_barrier(record) } else { Ok(Pace::Busy) };
             }
+            self.budgets.note_record(Timestamp::clamped(record.time), matches!(frame, Frame::Claim(_)), now);
             self.take_record(frame, body, record)?;
             bytes += record.bytes.len().max(1);
             // Most records take two slices: one for their events, and one for their watermark.
@@ -177,6 +196,10 @@ impl Matcher {
                 if self.open_record.is_some() && self.run_slice(now, io)? == Pace::Drained {
                     return Ok(Pace::Drained);
                 }
+            }
+            // Slices that are slow end the step, so that the guards and the commits keep their pace.
+            if self.context.resources.meter(self.task_slot()).has_samples() {
+                break;
             }
         }
         Ok(Pace::Busy)
@@ -229,6 +252,7 @@ impl Matcher {
         if let Some(committed_rows) = committed_rows {
             committed_rows.remove_from(output);
         }
+        self.note_overruns();
         if !is_replaying {
             self.write_slice(floor, now);
             self.has_matched = true;
@@ -251,7 +275,7 @@ impl Matcher {
 
     fn write_slice(&mut self, floor: Timestamp, now: Now) {
         self.unsettle(now);
-        let Output { rows, forwards, suspended, null_keys } = &mut self.output;
+        let Output { rows, forwards, null_keys, .. } = &mut self.output;
         if let Some(open_record) = self.open_record.as_mut().filter(|_| !self.state.driver.is_idle()) {
             open_record.add(rows, floor);
         }
@@ -263,10 +287,6 @@ impl Matcher {
         self.writer.add_rows(rows);
         self.writer.add_forwards(forwards, self.reader.offset, self.state.version, now);
         self.writer.totals.null_keys += null_keys.values().sum::<u64>();
-        for (statement, overrun) in suspended {
-            tracing::warn!(statement = statement.name(), %overrun, "suspended");
-            self.suspensions_changed = true;
-        }
     }
 
     fn unsettle(&mut self, now: Now) {
@@ -275,23 +295,32 @@ impl Matcher {
 
     /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none
     /// either.
-    fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) {
-        let Some(unsettled) = &self.unsettled else { return };
+    fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        if self.snapshots.can_finish() {
+            self.unsettle(now);
+        }
+        let Some(unsettled) = &self.unsettled else { return Ok(()) };
         let time_left = self.pacer.time_left(unsettled.since, pace, self.open_record.is_some(), now);
         if time_left.is_zero() || pace == Pace::Drained {
             self.writer.send_frames(self.state.version, io);
         }
         if !time_left.is_zero() {
-            return io.wake_after(time_left);
+            io.wake_after(time_left);
+            return Ok(());
         }
-        let has_output = !self.writer.is_empty() || self.suspensions_changed || self.has_readiness();
+        let has_suspensions = self.suspensions_changed && !self.is_replaying();
+        let has_output =
+            !self.writer.is_empty() || has_suspensions || self.has_readiness() || self.snapshots.can_finish();
         let needs_chunks = has_output && self.open_record.is_some() && matches!(self.within_record(), Within::Start);
         if io.is_committing() || needs_chunks && !self.snapshots.can_begin_chunks() {
-            return;
+            return Ok(());
         }
+        let chunk_offset = self.snapshots.chunk_offset();
         let (mut transaction, totals) = self.writer.take_transaction(now);
-        if std::mem::take(&mut self.suspensions_changed) {
-            let statements = self.state.driver.suspended().collect();
+        self.budgets.count_output(&transaction, &self.state.driver, now);
+        if has_suspensions {
+            self.suspensions_changed = false;
+            let statements = self.state.driver.suspended().filter(|(_, it)| *it != Overrun::Withdrawn).collect();
             transaction
                 .push(SUSPENSIONS.set(self.task_slot(), &CellSuspensions { version: self.state.version, statements }));
         }
@@ -300,7 +329,12 @@ impl Matcher {
         }
         let rows = self.unsettled.take().map(|unsettled| unsettled.rows).unwrap_or_default();
         if has_output {
-            self.move_position(&mut transaction);
+            if self.snapshots.can_finish() {
+                transaction.extend(self.snapshots.finish(&mut self.position, self.cell, &self.context, now, io)?);
+                transaction.extend(self.budgets.stops.trim(self.position.older.offset));
+            }
+            self.move_position(&mut transaction, chunk_offset);
+            transaction.extend(self.snapshots.take_parts());
             self.commit(transaction, totals, rows, io);
         } else {
             io.report(Report::Settled(totals, self.load()));
@@ -308,6 +342,7 @@ impl Matcher {
         if pace == Pace::Blocked {
             io.step_again();
         }
+        Ok(())
     }
 
     fn has_readiness(&self) -> bool {
@@ -319,19 +354,19 @@ impl Matcher {
         if self.position.offset == self.reader.offset { self.position.within } else { Within::Start }
     }
 
-    /// Moves the position past all the output so far.
-    fn move_position(&mut self, transaction: &mut Transaction) {
+    /// Moves the position past all the output so far. New chunks begin at `chunk_offset`.
+    fn move_position(&mut self, transaction: &mut Transaction, chunk_offset: Option<u64>) {
         let within = self.within_record();
         self.position.offset = self.reader.offset;
         self.position.within = within;
         let (floor, keys) = match within {
-            Within::Start => (Timestamp::BEGINNING, None),
+            Within::Start => (Timestamp::BEGINNING, chunk_offset.map(Chunks::starting_at)),
             Within::Partial { floor, keys } => (floor, Some(keys)),
             Within::InOutput => return,
         };
         if let Some(open_record) = &mut self.open_record {
-            let (keys, append) = self.snapshots.write_chunks(keys, &open_record.take_keys());
-            transaction.push(append);
+            let mut keys = keys.expect("the caller has waited for the offset");
+            transaction.push(self.snapshots.write_chunks(&mut keys, Kind::RowKeys, &open_record.take_keys()));
             self.position.within = Within::Partial { floor: floor.max(open_record.floor), keys };
         }
     }
@@ -340,16 +375,6 @@ impl Matcher {
         transaction.push(CELL_POSITIONS.set(self.task_slot(), &self.position));
         self.in_flight = Some(InFlight { totals, load: self.load(), rows });
         io.commit(transaction);
-    }
-
-    /// A snapshot has a transaction to itself, so that no reader of rows waits while it is written.
-    fn take_snapshot(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
-        self.move_position(&mut Transaction::new());
-        let transaction = self.snapshots.take(&mut self.state, &mut self.position, self.cell, &self.context, now)?;
-        self.commit(transaction, CellTotals::default(), BTreeMap::new(), io);
-        io.report(Report::TookSnapshot);
-        io.step_again();
-        Ok(())
     }
 
     fn load(&self) -> CellLoad {
@@ -377,8 +402,8 @@ impl Worker for Matcher {
         now: Now,
         io: &mut Io,
     ) -> Result<Option<Self>, NodeError> {
-        let Some(recovered) = recovery.step(context, cell, io)? else { return Ok(None) };
-        let Recovered { position, state, snapshot_bytes, committed_rows } = recovered;
+        let Some(recovered) = recovery.step(context, cell, now, io)? else { return Ok(None) };
+        let Recovered { position, state, snapshot_bytes, seat, committed_rows } = recovered;
         let task_slot = context.grid().index(cell);
         let matcher = Self {
             context: context.clone(),
@@ -388,6 +413,7 @@ impl Worker for Matcher {
             open_record: None,
             output: Output::default(),
             barriers: Barriers::new(context, task_slot)?,
+            budgets: Budgets::new(context, task_slot, position.newer.offset, seat, now)?,
             unjudged_floor: None,
             position,
             committed_rows,
@@ -406,23 +432,37 @@ impl Worker for Matcher {
 
     fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
         self.snapshots.update(now, io)?;
-        let is_settled = self.unsettled.is_none() && !io.is_committing();
-        if is_settled && self.wants_snapshot(now, io) && self.snapshots.can_begin_chunks() {
-            return self.take_snapshot(now, io);
+        let may_match = self.enforce_budgets(now, io)?;
+        if !io.is_committing() {
+            io.commit(self.budgets.take_updates());
         }
-        let pace = self.match_records(now, io)?;
+        if self.budgets.stops.is_pending() {
+            return Ok(());
+        }
+        self.snapshots.step(&mut self.state, io)?;
+        let pace = if may_match { self.match_records(now, io)? } else { Pace::Drained };
         if std::mem::take(&mut self.has_matched) {
             io.report(Report::Matched);
         }
-        if pace == Pace::Busy {
+        if !may_match {
+            io.wake_after(HOLD_INTERVAL);
+        } else if pace == Pace::Busy || self.budgets.stops.is_pending() {
             io.step_again();
         }
-        self.settle(pace, now, io);
+        self.budgets.note_pace(may_match && pace == Pace::Drained, &mut self.state.driver, now);
+        if !self.budgets.stops.is_pending() {
+            self.settle(pace, now, io)?;
+        }
+        if !io.is_committing() {
+            let parts = self.snapshots.take_parts();
+            io.commit(Vec::from_iter(parts));
+        }
         Ok(())
     }
 
     fn committed(&mut self, now: Now, io: &mut Io) {
         self.pacer.committed_at = Some(now.steady);
+        self.budgets.stops.committed();
         if let Some(InFlight { totals, load, .. }) = self.in_flight.take() {
             io.report(Report::Settled(totals, load));
         }
@@ -447,6 +487,6 @@ impl Worker for Matcher {
             && !self.barriers.has_output()
             && self.is_new_record()
             && self.snapshots.log_bytes > 0;
-        self.unsettled.is_none() && !may_snapshot
+        self.unsettled.is_none() && !may_snapshot && !self.snapshots.is_saving() && self.budgets.is_saved()
     }
 }

@@ -2,10 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Timestamp, Version};
-use surmise_log::{Batch, Log, OffsetSpec, Operation, Topic};
 
-use crate::error::NodeError;
-use crate::records::CHUNK_BYTES;
+use super::chunks::Chunks;
 use crate::table::Table;
 
 /// By task slot.
@@ -36,23 +34,32 @@ pub(super) enum Within {
     InOutput,
 }
 
-/// Locates some bytes in a cell's snapshot topic.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Chunks {
-    /// The chunks are the first records committed from this offset on.
-    pub(super) first_offset: u64,
-    count: u64,
-    checksum: u32,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct SnapshotManifest {
     /// The snapshot is the cell's state before this offset of the shard log.
     pub(super) offset: u64,
     /// The cell's catalog version at that offset.
     pub(super) version: Version,
-    /// No chunks stand for the empty state that every cell begins with.
+    /// The hashes of the snapshot's parts. Without `parts`, the chunks are a snapshot of format 1, or else the empty
+    /// state that every cell begins with.
     pub(super) chunks: Chunks,
+    pub(super) parts: Option<Parts>,
+}
+
+/// What is known of a snapshot's parts before they are loaded.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Parts {
+    /// No part is before this offset of the snapshot topic.
+    pub(super) first_offset: u64,
+    /// About how much memory the state takes once it is loaded.
+    pub(super) memory: u64,
+}
+
+impl SnapshotManifest {
+    /// The first offset of the snapshot topic that the snapshot needs.
+    pub(super) fn first_offset(&self) -> u64 {
+        self.parts.map_or(self.chunks.first_offset, |parts| parts.first_offset)
+    }
 }
 
 impl CellPosition {
@@ -63,43 +70,8 @@ impl CellPosition {
 }
 
 fn from_format_1(body: &[u8]) -> Result<CellPosition, postcard::Error> {
-    let (offset, slices, newer, older): (_, u64, _, _) = postcard::from_bytes(body)?;
+    let (offset, slices, manifests): (_, u64, [_; 2]) = postcard::from_bytes(body)?;
+    let [newer, older] =
+        manifests.map(|(offset, version, chunks)| SnapshotManifest { offset, version, chunks, parts: None });
     Ok(CellPosition { offset, within: if slices == 0 { Within::Start } else { Within::InOutput }, newer, older })
-}
-
-impl Chunks {
-    /// `first_offset` must be an end offset of the topic from after its last committed chunk.
-    pub(super) fn starting_at(first_offset: u64) -> Self {
-        Self { first_offset, ..Self::default() }
-    }
-
-    /// Adds bytes. The returned operation must be committed in the same transaction as these chunks' new value.
-    pub(super) fn extend(&mut self, bytes: &[u8], task_slot: u32) -> Operation {
-        let mut batch = Batch::default();
-        bytes.chunks(CHUNK_BYTES).for_each(|chunk| batch.push(chunk));
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
-        hasher.update(bytes);
-        self.checksum = hasher.finalize();
-        self.count += batch.len();
-        Operation::Append(Topic::Snapshots(task_slot), batch)
-    }
-
-    /// Blocks on the log.
-    pub(super) fn load(self, log: &dyn Log, task_slot: u32) -> Result<Vec<u8>, NodeError> {
-        let topic = Topic::Snapshots(task_slot);
-        let mut bytes = Vec::new();
-        let mut missing = self.count;
-        if missing > 0 {
-            log.read_range(&topic, self.first_offset..log.offset(&topic, OffsetSpec::End)?, &mut |chunk| {
-                bytes.extend_from_slice(chunk.bytes);
-                missing -= 1;
-                missing > 0
-            })?;
-        }
-        if crc32fast::hash(&bytes) != self.checksum {
-            let offset = self.first_offset;
-            return Err(NodeError::Damaged(format!("the snapshot topic fails its checksum at offset {offset}")));
-        }
-        Ok(bytes)
-    }
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Row, StepCounts};
-use surmise_event::{Key, StreamId, Timestamp, Version};
+use surmise_event::{Key, StreamId, Text, Timestamp, Version};
 use surmise_predict::ModelView;
 
+use super::budgets::UsageReport;
 use crate::metadata::PartitionProgress;
 
 /// The counts of one statement in one cell, or summed over several cells.
@@ -17,7 +18,7 @@ pub struct StatementCounts {
     pub null_keys: u64,
 }
 
-/// A request for what the cells know of one statement.
+/// A request for what the cells know of a statement.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CellQuery {
     /// Asks every cell for the statement's counts.
@@ -34,6 +35,8 @@ pub enum CellQuery {
     Left(StreamId, Version),
     /// Asks every cell how far it has come with the statement's rows.
     Reach(StreamId),
+    /// Asks every cell for this many statements that take the most by each measure, of one owner or of all.
+    Usage(Option<Text>, usize),
 }
 
 impl CellQuery {
@@ -61,6 +64,7 @@ pub enum CellReply {
     Left(Option<u64>),
     /// `None` while the cell is in the middle of a record.
     Reach(Option<Reach>),
+    Usage(UsageReport),
 }
 
 /// How far a cell has come with a statement's rows.

@@ -1,18 +1,29 @@
-//! Decides when a cell takes a snapshot, and keeps track of where the cell's snapshot topic ends.
+//! Decides when a cell takes a snapshot, takes it from its beginning to its manifest, and keeps track of where the
+//! cell's snapshot topic ends.
 
 use std::time::{Duration, Instant};
 
 use surmise_engine::Cell;
+use surmise_event::Version;
 use surmise_log::{OffsetSpec, Operation, Topic, Transaction};
 
-use super::position::{CELL_POSITIONS, CellPosition, Chunks, SnapshotManifest};
+use super::chunks::{Chunks, Kind};
+use super::position::{CELL_POSITIONS, CellPosition, Parts, SnapshotManifest};
+use super::snapshot_writer::{Place, Places, SnapshotWriter};
 use super::state::CellState;
 use crate::context::Context;
 use crate::error::{NodeError, if_available};
 use crate::io::{Io, Now, Pending};
 use crate::metadata::DISPATCHERS;
+use crate::report::Report;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How often a cell looks for more of a snapshot's head.
+const HEAD_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be trimmed.
+const MAX_PART_AGE: u64 = 3;
+/// About how much more memory a partial match takes than its stored form.
+const RUN_BYTES: usize = 350;
 
 /// The offset from which the next chunks will be the first committed records of the snapshot topic.
 enum ChunkOffset {
@@ -20,6 +31,15 @@ enum ChunkOffset {
     Unknown(Option<Instant>),
     Asked(Pending<u64>),
     Known(u64),
+}
+
+/// The snapshot that is under way.
+struct Saving {
+    offset: u64,
+    version: Version,
+    runs: usize,
+    began_at: Instant,
+    writer: SnapshotWriter,
 }
 
 pub(super) struct Snapshots {
@@ -31,11 +51,29 @@ pub(super) struct Snapshots {
     pub(super) bytes: usize,
     /// How much of the shard log has been read since.
     pub(super) log_bytes: usize,
+    /// Set if a replay from the latest snapshot would run a statement that has been suspended since.
+    pub(super) is_outdated: bool,
+    saving: Option<Saving>,
+    /// The parts of the older snapshot and of the newer, if this instance wrote them. A snapshot shares parts only with
+    /// the one that it replaces, so no damaged part spoils both.
+    places: [Places; 2],
+    /// How many bytes of parts this instance has written.
+    written: u64,
 }
 
 impl Snapshots {
     pub(super) fn new(task_slot: u32, bytes: usize, now: Now) -> Self {
-        Self { task_slot, next_chunk: ChunkOffset::Unknown(None), taken_at: now.steady, bytes, log_bytes: 0 }
+        Self {
+            task_slot,
+            next_chunk: ChunkOffset::Unknown(None),
+            taken_at: now.steady,
+            bytes,
+            log_bytes: 0,
+            is_outdated: false,
+            saving: None,
+            places: Default::default(),
+            written: 0,
+        }
     }
 
     /// Finds the end of the snapshot topic. It is not asked for during a commit, which may be adding chunks.
@@ -54,19 +92,19 @@ impl Snapshots {
         Ok(())
     }
 
-    pub(super) fn can_begin_chunks(&self) -> bool {
-        matches!(self.next_chunk, ChunkOffset::Known(_))
+    /// Where the chunks of the next transaction begin, if that is known.
+    pub(super) fn chunk_offset(&self) -> Option<u64> {
+        if let ChunkOffset::Known(offset) = self.next_chunk { Some(offset) } else { None }
     }
 
-    /// Appends bytes to `chunks`, or to new chunks, which `can_begin_chunks` must allow.
-    pub(super) fn write_chunks(&mut self, chunks: Option<Chunks>, bytes: &[u8]) -> (Chunks, Operation) {
-        let next_chunk = std::mem::replace(&mut self.next_chunk, ChunkOffset::Unknown(None));
-        let mut chunks = chunks.unwrap_or_else(|| {
-            let ChunkOffset::Known(offset) = next_chunk else { unreachable!("the caller has checked") };
-            Chunks::starting_at(offset)
-        });
-        let append = chunks.extend(bytes, self.task_slot);
-        (chunks, append)
+    pub(super) fn can_begin_chunks(&self) -> bool {
+        self.chunk_offset().is_some()
+    }
+
+    /// As [`Chunks::extend`].
+    pub(super) fn write_chunks(&mut self, chunks: &mut Chunks, kind: Kind, bytes: &[u8]) -> Operation {
+        self.next_chunk = ChunkOffset::Unknown(None);
+        chunks.extend(kind, bytes, self.task_slot)
     }
 
     /// A last snapshot is not needed for correctness, but makes the next start quicker.
@@ -74,27 +112,80 @@ impl Snapshots {
         // Waiting for as much log as the state is large keeps snapshots from costing more than the events do.
         let has_read_enough = self.log_bytes > self.bytes.max(context.settings.bytes_between_snapshots);
         let is_old = now.since(self.taken_at).as_secs_f64() >= context.settings.snapshot_interval.seconds();
-        self.log_bytes > 0 && (has_read_enough || is_old || is_stopping)
+        self.saving.is_none() && self.log_bytes > 0 && (has_read_enough || is_old || is_stopping || self.is_outdated)
     }
 
-    /// Makes a snapshot at the position's offset its newer one. Returns the operations that store the snapshot and trim
-    /// what is no longer needed, which must be committed with the position.
-    pub(super) fn take(
+    /// Begins a snapshot of the state before this offset, which `can_begin_chunks` must allow.
+    pub(super) fn begin(&mut self, state: &mut CellState, offset: u64, now: Now, io: &mut Io) {
+        let end = self.chunk_offset().expect("the caller has checked");
+        let mut reusable = self.places[0].clone();
+        reusable.retain(|_, place| self.written - place.written <= MAX_PART_AGE * self.bytes as u64);
+        let runs = state.driver.engines().map(|engine| engine.stats().runs).sum();
+        let start = Place { offset: end, written: self.written };
+        let writer = SnapshotWriter::new(state.begin_snapshot(), reusable, start, io);
+        self.saving = Some(Saving { offset, version: state.version, runs, began_at: now.steady, writer });
+        self.log_bytes = 0;
+        self.is_outdated = false;
+    }
+
+    pub(super) fn is_saving(&self) -> bool {
+        self.saving.is_some()
+    }
+
+    /// Gives up the snapshot that is under way, if one is, so that its memory can be freed. Another is then due.
+    pub(super) fn cancel(&mut self, state: &mut CellState) {
+        if self.saving.take().is_some() {
+            state.driver.cancel_snapshot();
+            self.log_bytes += 1;
+            self.is_outdated = true;
+        }
+    }
+
+    /// Takes the snapshot that is under way a step further.
+    pub(super) fn step(&mut self, state: &mut CellState, io: &mut Io) -> Result<(), NodeError> {
+        let Some(Saving { writer, .. }) = &mut self.saving else { return Ok(()) };
+        if writer.step(&mut state.driver)? {
+            io.step_again();
+        } else if !writer.has_transaction() && !writer.is_done() {
+            io.wake_after(HEAD_POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    /// The operation that stores the next parts, once there are enough of them.
+    pub(super) fn take_parts(&mut self) -> Option<Operation> {
+        let parts = self.saving.as_mut().filter(|saving| saving.writer.has_transaction())?.writer.take_parts();
+        self.written += parts.byte_len() as u64;
+        self.next_chunk = ChunkOffset::Unknown(None);
+        Some(Operation::Append(Topic::Snapshots(self.task_slot), parts))
+    }
+
+    pub(super) fn can_finish(&self) -> bool {
+        self.saving.as_ref().is_some_and(|saving| saving.writer.is_done()) && self.can_begin_chunks()
+    }
+
+    /// Makes the snapshot the position's newer one, which `can_finish` must allow. Returns the operations that store its
+    /// hashes and trim what is no longer needed, which must be committed with the position.
+    pub(super) fn finish(
         &mut self,
-        state: &mut CellState,
         position: &mut CellPosition,
         cell: Cell,
         context: &Context,
         now: Now,
+        io: &mut Io,
     ) -> Result<Transaction, NodeError> {
-        let bytes = state.snapshot();
-        tracing::debug!(bytes = bytes.len(), offset = position.offset, "took a snapshot");
-        let (chunks, append) = self.write_chunks(None, &bytes);
-        let manifest = SnapshotManifest { offset: position.offset, version: state.version, chunks };
+        let Saving { offset, version, runs, began_at, writer } = self.saving.take().expect("the caller has checked");
+        tracing::debug!(bytes = writer.bytes, offset, "took a snapshot");
+        io.report(Report::TookSnapshot(now.since(began_at), self.written - writer.start.written));
+        let mut chunks = Chunks::starting_at(self.chunk_offset().expect("the caller has checked"));
+        let append = self.write_chunks(&mut chunks, Kind::Hashes, &writer.hashes);
+        let first_offset = writer.places.values().map(|place| place.offset).fold(chunks.first_offset, u64::min);
+        let parts = Parts { first_offset, memory: (2 * writer.bytes + runs * RUN_BYTES) as u64 };
+        let manifest = SnapshotManifest { offset, version, chunks, parts: Some(parts) };
         position.older = std::mem::replace(&mut position.newer, manifest);
+        self.places = [std::mem::take(&mut self.places[1]), writer.places];
         self.taken_at = now.steady;
-        self.bytes = bytes.len();
-        self.log_bytes = 0;
+        self.bytes = writer.bytes;
         // The shard log is kept for the older snapshot of each of its cells, and for each dispatcher's successor.
         let mut keep_from = position.older.offset;
         for (task_slot, other) in (0..).zip(context.grid().cells()) {
@@ -105,7 +196,8 @@ impl Snapshots {
                     keep_from.min(CELL_POSITIONS.get(&context.metadata, task_slot)?.unwrap_or_default().older.offset);
             }
         }
-        let trim_snapshots = Operation::Trim(Topic::Snapshots(self.task_slot), position.older.chunks.first_offset);
+        let trim_snapshots =
+            Operation::Trim(Topic::Snapshots(self.task_slot), position.older.first_offset().min(first_offset));
         Ok(vec![append, trim_snapshots, Operation::Trim(Topic::Shard(cell.shard), keep_from)])
     }
 }

@@ -2,12 +2,13 @@
 //! holds, and it changes only by taking the log's next record.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, Cell, Change, Engine, Output, Watermarks};
+use surmise_engine::{Budget, Cell, Change, Engine, Output, SnapshotInput, Watermarks};
 use surmise_event::{Batch, Header, StreamId, Value, Version};
-use surmise_runtime::{Barrier, CellDriver};
+use surmise_runtime::{Barrier, CellDriver, CellHead};
 
 use super::inputs::Inputs;
 use crate::context::Context;
@@ -38,6 +39,16 @@ pub(super) struct Intake<'a> {
     pub(super) is_behind: bool,
 }
 
+/// The start of a snapshot, which any thread can write.
+pub(super) struct StateHead(Vec<u8>, CellHead);
+
+impl StateHead {
+    pub(super) fn write(self, out: &mut impl Write) -> postcard::Result<()> {
+        out.write_all(&self.0).map_err(|_| postcard::Error::SerializeBufferFull)?;
+        self.1.write(out)
+    }
+}
+
 pub(super) struct CellState {
     pub(super) driver: CellDriver,
     /// The catalog version of the last barrier.
@@ -52,10 +63,11 @@ impl CellState {
         context: &Context,
         cell: Cell,
         changes: &[Arc<Change>],
-        snapshot: &[u8],
+        mut snapshot: SnapshotInput,
     ) -> Result<Self, NodeError> {
         let settings = &context.settings;
         let mut engine = Engine::for_cell(context.grid(), cell, Budget::default());
+        engine.set_meter(context.resources.meter(context.grid().index(cell)).clone());
         engine.enable_inspection(settings.lineage_bytes / 2);
         engine.set_slice_rows(settings.batching.slice_rows);
         if let Some(job_pool) = &settings.job_pool {
@@ -67,14 +79,15 @@ impl CellState {
         for change in changes {
             state.apply(change, None, &mut Output::default());
         }
-        if !snapshot.is_empty() {
-            let (format, mut rest) = split_format(snapshot, SNAPSHOT_FORMAT)?;
-            (state.counts, rest) = postcard::take_from_bytes(rest)?;
+        if snapshot.unread_bytes() > 0 {
+            let (format, _) = split_format(&[snapshot.read()?], SNAPSHOT_FORMAT)?;
+            state.counts = snapshot.read()?;
             let restored = if format == 1 {
-                state.driver.shared_engine().restore(rest)
+                let engine = state.driver.shared_engine();
+                engine.restore_head(&mut snapshot).and_then(|head| engine.restore_sections(head, &mut snapshot))
             } else {
-                (state.inputs, rest) = postcard::take_from_bytes(rest)?;
-                state.driver.restore(rest)
+                state.inputs = snapshot.read()?;
+                state.driver.restore(&mut snapshot)
             };
             restored.map_err(|error| NodeError::Damaged(error.to_string()))?;
         }
@@ -82,8 +95,8 @@ impl CellState {
     }
 
     /// Call this only between records.
-    pub(super) fn snapshot(&mut self) -> Vec<u8> {
-        [encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.driver.snapshot()].concat()
+    pub(super) fn begin_snapshot(&mut self) -> StateHead {
+        StateHead(encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.driver.begin_snapshot())
     }
 
     /// As [`CellDriver::apply`].

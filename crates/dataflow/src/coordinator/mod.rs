@@ -10,6 +10,7 @@
 //! change was noticed, and stops there. When all have stopped, the coordinator places the barrier, and they continue.
 
 mod historian;
+mod pausing;
 mod pending_change;
 mod reading_job;
 mod rounds;
@@ -31,6 +32,7 @@ use crate::io::{Io, Now, Pending, Worker};
 use crate::metadata::{APPLIED, AppliedState, PROGRESS, SOURCE_PLANS, START_TIMES, StartTimes, TIMELINES};
 use crate::payloads::{source_of, topic_of};
 use historian::Historian;
+use pausing::SourceReaders;
 use pending_change::{PendingChange, Starts};
 use rounds::Barrier;
 use source_tracker::SourceTracker;
@@ -62,6 +64,7 @@ pub struct Coordinator {
     time: LiveTime,
     /// Holds a timeline's watermark back until all the partitions that it concerns have reached it.
     holdback: WatermarkHoldback,
+    readers: SourceReaders,
     /// The timelines' watermarks, as the metadata store has them.
     saved_timelines: Vec<(Arc<Timeline>, Timestamp)>,
     sources: BTreeMap<StreamId, SourceTracker>,
@@ -90,6 +93,7 @@ impl Coordinator {
     fn apply(&mut self, change: &Change, now: Now) -> Vec<Version> {
         self.applied.version = change.version;
         self.time.apply(change, now.wall);
+        self.readers.apply(change);
         for added in change.added.iter().filter(|added| added.needs_order()) {
             *self.ordered_counts.entry(added.version).or_default() += 1;
         }
@@ -267,7 +271,14 @@ impl Coordinator {
 
     /// Updates each source's plan, and stores the plans and the timelines' watermarks that have changed.
     fn write_plans(&mut self, transaction: &mut Transaction) {
-        let waits = self.time.waits(|id| self.sources.get(&id).map(SourceTracker::min_watermark));
+        let watermark_of = |id| self.sources.get(&id).map(SourceTracker::min_watermark);
+        let waits = self.time.waits(watermark_of, |_, _| true);
+        let pauses = self.time.waits(watermark_of, |source, slowest| {
+            // Two histories that are read side by side must keep pace, and have no live reader to delay.
+            let is_merging = self.sources.get(&source).is_some_and(SourceTracker::is_history)
+                && self.sources.get(&slowest).is_some_and(SourceTracker::is_catching_up);
+            is_merging || self.readers.all_wait_for(source, slowest, self.context.log.is_on_local_disk)
+        });
         let has_idle_partition = |id: &StreamId| self.sources.get(id).is_some_and(SourceTracker::has_idle_partition);
         let followed = self.time.in_use().filter(|timeline| timeline.sources.iter().any(has_idle_partition));
         let followed = BTreeSet::from_iter(followed.flat_map(|timeline| timeline.sources.iter().copied()));
@@ -277,6 +288,7 @@ impl Coordinator {
             tracker.plan.min_timeline_watermark = self.time.min_timeline_watermark(id);
             tracker.plan.max_event_time = self.time.newest(id);
             tracker.plan.waits_for = waits.get(&id).copied();
+            tracker.plan.pauses_for = pauses.get(&id).copied();
             transaction.extend(tracker.take_update().map(|plan| SOURCE_PLANS.set(id, plan)));
         }
         let timelines = self.time.save_timelines();
@@ -301,6 +313,7 @@ impl Worker for Coordinator {
             applied: AppliedState { epoch: applied.epoch + 1, ..applied },
             time: LiveTime::default(),
             holdback: WatermarkHoldback::default(),
+            readers: SourceReaders::default(),
             saved_timelines: TIMELINES.get(&context.metadata, ())?.unwrap_or_default(),
             sources: BTreeMap::new(),
             pending_change: None,

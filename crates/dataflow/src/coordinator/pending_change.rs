@@ -76,6 +76,7 @@ impl SourceStart {
             is_followed: false,
             max_event_time: Timestamp::BEGINNING,
             waits_for: None,
+            pauses_for: None,
             disorder: surmise_event::Duration::ZERO,
             is_complete: false,
         }

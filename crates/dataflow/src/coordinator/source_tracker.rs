@@ -180,6 +180,16 @@ impl SourceTracker {
         self.is_missing() || self.partitions.iter().any(|partition| partition.is_idle)
     }
 
+    /// Whether the latest events are well behind the clock.
+    pub(super) fn is_history(&self) -> bool {
+        self.partitions.iter().max_by_key(|it| it.profile.latest()).is_some_and(|it| it.profile.is_history())
+    }
+
+    /// Whether a partition is being read, and has more records.
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.has_backlog && !partition.is_held_up)
+    }
+
     /// Takes a dispatcher's report, and returns whether it is urgent. A report from an earlier epoch is ignored.
     pub(super) fn observe_progress(&mut self, partition: u32, progress: PartitionProgress, max_waiting: usize) -> bool {
         let Some(known) = self.partitions.get_mut(partition as usize).filter(|known| known.epoch == progress.epoch)

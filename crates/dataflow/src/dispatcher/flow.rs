@@ -43,7 +43,7 @@ impl Flow {
 
     /// Forgets the batches that the slowest watermark has passed. `watermark` is the partition's own.
     pub(super) fn update(&mut self, plan: &SourcePlan, watermark: Timestamp, max_waiting_events: usize, now: Now) {
-        let slowest = plan.waits_for.map_or(Timestamp::END, |(slowest, _)| slowest);
+        let slowest = plan.pauses_for.map_or(Timestamp::END, |(slowest, _)| slowest);
         while let Some(batch) = self.waiting_by_time.first_entry().filter(|batch| *batch.key() < slowest) {
             self.waiting_events -= batch.remove();
         }

@@ -226,6 +226,7 @@ mod tests {
             has_user_topics: false,
             own_topics: Vec::new(),
             is_on_local_disk: true,
+            output_partitions: None,
         };
         FrameWriter::new(&log, 16_000)
     }

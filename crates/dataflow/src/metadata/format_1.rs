@@ -38,6 +38,7 @@ pub(super) fn source_plan(body: &[u8]) -> Result<SourcePlan, postcard::Error> {
         is_followed: false,
         max_event_time: stored.max_event_time,
         waits_for: stored.waits_for,
+        pauses_for: stored.waits_for,
         disorder: Duration::ZERO,
         is_complete: false,
     })
@@ -74,6 +75,7 @@ pub(super) fn partition_progress(body: &[u8]) -> Result<PartitionProgress, postc
         max_overtaken_to: stored.max_overtaken_to,
         is_idle: stored.is_idle,
         is_held_up: stored.is_held_up,
+        has_backlog: false,
         barrier_version: stored.barrier_version,
         stopped_revision: None,
         waiting_events: stored.waiting_events,

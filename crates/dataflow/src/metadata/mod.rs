@@ -110,6 +110,8 @@ pub struct SourcePlan {
     /// Set if the source's events must wait in the cells: the watermark before which none waits, and the slowest stream
     /// that they wait for.
     pub waits_for: Option<(Timestamp, StreamId)>,
+    /// The same, for the waits alone that the source's partitions may be paused for.
+    pub pauses_for: Option<(Timestamp, StreamId)>,
     /// The greatest disorder that any partition has shown lately.
     pub disorder: Duration,
     /// Whether all of a complete history has been read, so that no partition need wait to be idle.
@@ -141,6 +143,8 @@ pub struct PartitionProgress {
     pub is_idle: bool,
     /// Whether reading is paused because too many of the partition's events wait for slower partitions.
     pub is_held_up: bool,
+    /// Whether the partition is known to have unread records.
+    pub has_backlog: bool,
     /// The partition has stopped at the barrier of this catalog version, and is not read until the coordinator
     /// has placed that barrier.
     pub barrier_version: Version,
@@ -194,6 +198,7 @@ impl SourcePlan {
             max_overtaken_to: watermark.timeline_watermark,
             is_idle: false,
             is_held_up: false,
+            has_backlog: false,
             barrier_version: version,
             stopped_revision: None,
             waiting_events: 0,

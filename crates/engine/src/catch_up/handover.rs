@@ -35,6 +35,7 @@ impl Engine {
     /// Makes the private engine of a catch-up that this engine has just been told of. Call `follow` on it next.
     pub fn private_engine(&mut self, catch_up: &CatchUp) -> Self {
         let mut engine = Self::for_cell(self.grid, self.cell, self.budget);
+        engine.set_meter(self.meter().clone());
         engine.job_pool = self.job_pool.clone();
         engine.operators.slice_rows = self.operators.slice_rows;
         if self.counts_steps {

@@ -233,10 +233,12 @@ impl LiveTime {
     }
 
     /// For each stream whose events are buffered by some timeline: the minimum watermark of those timelines, before
-    /// which no event is still buffered, and the source that holds that watermark back.
+    /// which no event is still buffered, and the source that holds that watermark back. A stream's wait for
+    /// another counts only if the two pass `is_counted`, and is otherwise taken as a wait for its own partitions.
     pub fn waits(
         &self,
         partition_watermark_of: impl Fn(StreamId) -> Option<PartitionWatermark>,
+        is_counted: impl Fn(StreamId, StreamId) -> bool,
     ) -> BTreeMap<StreamId, (Timestamp, StreamId)> {
         let mut waits = BTreeMap::new();
         let late_before = |id| partition_watermark_of(id).unwrap_or(PartitionWatermark::ALL).late_before();
@@ -244,6 +246,8 @@ impl LiveTime {
             let Some(slowest) = timeline.sources.iter().copied().min_by_key(|&id| late_before(id)) else { continue };
             let wait = (self.watermark_of(timeline).min(late_before(slowest)), slowest);
             for &source in &timeline.sources {
+                let wait =
+                    if source == slowest || is_counted(source, slowest) { wait } else { (late_before(source), source) };
                 waits.entry(source).and_modify(|min| *min = wait.min(*min)).or_insert(wait);
             }
         }

@@ -288,6 +288,11 @@ impl PartitionProfile {
         Some(self.lately().lead).filter(|&lead| lead > Duration::ZERO)
     }
 
+    /// When the last event arrived, or else when the reader last began to watch the partition.
+    pub fn silent_since(&self) -> Timestamp {
+        self.silent_since
+    }
+
     pub fn is_history(&self) -> bool {
         self.is_history
     }

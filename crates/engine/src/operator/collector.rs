@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use surmise_event::{Key, Order, StreamId};
-use surmise_matcher::{Budget, Overrun};
+use surmise_matcher::{Activity, Budget, Meter, Overrun};
 use surmise_window::Throttle;
 
+use super::burst::BurstGuard;
 use super::originals::ReplayOriginals;
 use crate::catalog::Statement;
 use crate::lineage::Tracer;
@@ -22,6 +23,8 @@ pub(crate) type Cause = Option<Order>;
 pub(crate) struct RowCollector {
     pub(crate) factory: RowFactory,
     pub(crate) originals: ReplayOriginals,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) burst_guard: BurstGuard,
     /// The rows that have yet to be published.
     pub(crate) pending: Vec<Row>,
     pub(crate) throttles: BTreeMap<StreamId, Throttle>,
@@ -35,13 +38,20 @@ impl RowCollector {
     /// Makes a pending row of the draft, unless the statement's throttle suppresses it.
     #[inline]
     pub(crate) fn add(&mut self, statement: &Arc<Statement>, mut draft: RowDraft<'_>, cause: Cause) {
+        if !self.burst_guard.admits(statement) {
+            return;
+        }
+        self.meter.enter(statement.id, Activity::MakingRows);
         // A late row keeps its origin: no stage orders it, and the origin goes into the ids of its readers' rows.
         if !draft.late {
             draft.origin = self.originals.of(draft.origin);
         }
         let mut make = |draft: RowDraft<'_>| {
             let lineage = self.tracer.as_mut().and_then(|tracer| tracer.lineage(statement, &draft));
-            self.factory.make(statement, draft, lineage)
+            let bytes_before = self.factory.pending_bytes;
+            let row = self.factory.make(statement, draft, lineage);
+            self.burst_guard.count(statement, self.factory.pending_bytes - bytes_before, &self.meter);
+            row
         };
         match statement.query().and_then(|query| query.template.throttle) {
             None => self.pending.push(make(draft)),
@@ -58,6 +68,7 @@ impl RowCollector {
                 }
             }
         }
+        self.meter.enter(statement.id, Activity::Computing);
     }
 
     /// Must be called before a stage's pending rows are drained. Adds to `overruns` the statements whose throttles hold

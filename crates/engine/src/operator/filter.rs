@@ -1,7 +1,8 @@
 //! Computes a row's data from the events of a match: the `SELECT` list, with its running functions and `EMIT CHANGES`.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, Key, Value};
+use surmise_event::{Duration, Event, Key, Timestamp, Value};
+use surmise_keyed::KeyExpiry;
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Projection;
 use surmise_window::{Changes, RunningFunctions};
@@ -9,13 +10,26 @@ use surmise_window::{Changes, RunningFunctions};
 use super::OperatorState;
 
 /// What a projection keeps for each key: the state of its running functions, and the last data for `EMIT CHANGES`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FilterState {
-    functions: RunningFunctions,
-    changes: Changes,
+    pub(super) functions: RunningFunctions,
+    pub(super) changes: Changes,
+    pub(super) expiry: KeyExpiry,
 }
 
 impl FilterState {
+    /// Notes a match of the key, and forgets the keys that have had none for the time `after`.
+    pub(super) fn expire(&mut self, key: &Key, time: Timestamp, after: Duration) {
+        let mut forget = |key: &Key| {
+            self.functions.forget(key);
+            self.changes.forget(key);
+        };
+        self.expiry.sweep(time, after, &mut forget);
+        if self.expiry.touch(key, time, after) {
+            forget(key);
+        }
+    }
+
     /// Both parts have the same keys, so the larger count is the number of keys.
     pub(super) fn state_size(&self) -> usize {
         self.functions.state_size().max(self.changes.state_size())
@@ -48,7 +62,7 @@ impl Projector {
         let keyed_state = projection
             .has_keyed_state()
             .then(|| &mut **state.get_or_insert_with(|| Box::new(OperatorState::Filter(FilterState::default()))));
-        let Some(OperatorState::Filter(FilterState { functions, changes })) = keyed_state else {
+        let Some(OperatorState::Filter(FilterState { functions, changes, .. })) = keyed_state else {
             return Some(select(projection, &scope));
         };
         functions.process(&projection.running, key, scope, &mut self.running);

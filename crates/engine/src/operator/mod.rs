@@ -3,9 +3,11 @@
 //! [`Operators`] takes each match from a matcher and passes it to the statement's [`OperatorState`]. That calls the
 //! file for the statement's kind, which emits row drafts. The [`RowCollector`] turns the drafts into rows.
 
+mod burst;
 mod collector;
 mod episode;
 mod filter;
+mod format_1;
 mod join;
 mod model;
 mod monitor;
@@ -21,7 +23,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use surmise_event::{StreamId, Timestamp};
 use surmise_lang::plan::{Output, StatementBudget};
-use surmise_matcher::{Match, Overrun, Subscription, Tag};
+use surmise_matcher::{Activity, Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
 use crate::job::StageJobs;
@@ -30,6 +32,7 @@ use crate::row::RowDraft;
 use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS};
 pub(crate) use collector::{Cause, RowCollector};
 use filter::Projector;
+pub(crate) use format_1::Format1State;
 pub use state::JobKind;
 pub(crate) use state::{MatchedEvent, OperatorState, key_of};
 
@@ -79,11 +82,12 @@ impl Operators {
         self.slice_rows.unwrap_or(MAX_SLICE_ROWS)
     }
 
-    /// Whether the pending rows and the queued jobs together fill a slice.
+    /// Whether the pending rows and the queued jobs together fill a slice, or it has taken too long.
     #[inline]
     pub(crate) fn is_slice_full(&self) -> bool {
         self.collector.pending.len() + self.jobs.as_ref().map_or(0, StageJobs::cost) >= self.slice_rows()
             || self.collector.factory.pending_bytes >= MAX_SLICE_BYTES
+            || self.collector.meter.is_interrupted()
     }
 
     /// Passes a match to its statement. Returns the statement's state and its own budget if the state may have changed,
@@ -101,6 +105,11 @@ impl Operators {
         let pattern = usize::from(matched.tag.pattern);
         if let Output::Matches(projection) = &query.template.output {
             let key = query.template.patterns[pattern].members[member].key_of(event.values());
+            if let Some(after) = query.template.forget_after
+                && let OperatorState::Filter(state) = &mut **state.get_or_insert_with(|| OperatorState::new(query))
+            {
+                state.expire(&key, matched.time, after);
+            }
             if let Some(data) = self.projector.project(projection, &query.constants, &key, matched.events, state) {
                 let late = event.header().late;
                 let Match { time, origin, probability, .. } = matched;
@@ -111,8 +120,9 @@ impl Operators {
             }
             return state.as_deref().map(|state| (state, query.budget()));
         }
+        self.collector.meter.enter(statement.id, Activity::Computing);
         let matched = MatchedEvent { pattern, member, event: event.clone(), probability: matched.probability };
-        if let Some(queue) = self.jobs.as_mut().and_then(|jobs| jobs.add(statement)) {
+        if let Some(queue) = self.jobs.as_mut().and_then(|jobs| jobs.add(statement, &self.collector.meter)) {
             queue.push_back(matched);
             return None;
         }
@@ -124,16 +134,22 @@ impl Operators {
         Some((state, query.budget()))
     }
 
+    pub(crate) fn state_size(&self, id: StreamId) -> usize {
+        self.by_id.get(&id).and_then(|operator| operator.state.as_deref()).map_or(0, OperatorState::state_size)
+    }
+
     /// Fires one statement's timers before the watermark. Returns the statement's state, or `None` if it has none or
     /// the work was left to a job.
     pub(crate) fn advance(&mut self, id: StreamId, watermark: Timestamp) -> Option<&OperatorState> {
         let Operator { statement, state } = self.by_id.get_mut(&id)?;
-        if self.jobs.as_mut().and_then(|jobs| jobs.add(statement)).is_some() {
+        if self.jobs.as_mut().and_then(|jobs| jobs.add(statement, &self.collector.meter)).is_some() {
             return None;
         }
         let query = statement.query()?;
         let state = state.as_deref_mut()?;
+        self.collector.meter.enter(id, Activity::Computing);
         state.advance(query, watermark, &mut |draft| self.collector.add(statement, draft, None));
+        self.collector.meter.leave();
         Some(state)
     }
 }

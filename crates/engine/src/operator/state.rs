@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Type, Value};
 use surmise_lang::plan::{Output, Purpose, Query};
-use surmise_predict::Predictor;
 use surmise_ptmon::{Joiner, TimingMonitor};
 use surmise_recovery::RecoveryOperator;
 use surmise_spmon::ValueMonitor;
 use surmise_window::Episodes;
 
 use super::filter::FilterState;
+use super::model::ModelState;
 use super::windows::{self, WindowState};
-use super::{episode, join, model, monitor, recovery, timing};
+use super::{episode, join, monitor, recovery, timing};
 use crate::catalog::Statement;
 use crate::row::RowDraft;
 
@@ -97,13 +97,13 @@ pub(super) fn min_probability(query: &Query, pattern: usize) -> f64 {
 /// in order, and `advance` when the watermark passes `next_due`.
 ///
 /// Snapshots store this enum, so new variants go at the end.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum OperatorState {
     Filter(FilterState),
     Windows(WindowState),
     Timing(TimingMonitor),
     Join(Joiner),
-    Model(Predictor),
+    Model(ModelState),
     Monitor(ValueMonitor),
     Recovery(RecoveryOperator),
     Episode(Episodes),
@@ -116,7 +116,7 @@ impl OperatorState {
             Output::Windows(_) => Self::Windows(WindowState::default()),
             Output::Timing(_) => Self::Timing(TimingMonitor::default()),
             Output::Join(_) => Self::Join(Joiner::default()),
-            Output::Model(_) => Self::Model(Predictor::default()),
+            Output::Model(_) => Self::Model(ModelState::default()),
             Output::Monitor(_) => Self::Monitor(ValueMonitor::default()),
             Output::Recovery(_) => Self::Recovery(RecoveryOperator::default()),
             Output::Episode(_) => Self::Episode(Episodes::default()),
@@ -125,8 +125,8 @@ impl OperatorState {
 
     /// The state for another definition of its statement, which differs in no more than a model's prediction.
     pub(crate) fn adapted_to(mut self: Box<Self>, statement: &Statement) -> Box<Self> {
-        if let (Self::Model(predictor), Some(model)) = (&mut *self, statement.definition.model()) {
-            predictor.adapt(model);
+        if let (Self::Model(state), Some(query)) = (&mut *self, statement.query()) {
+            state.adapt(query);
         }
         self
     }
@@ -140,7 +140,7 @@ impl OperatorState {
             Self::Windows(state) => state.process(query, &key, matched, emit),
             Self::Timing(monitor) => timing::process(monitor, query, &key, matched, emit),
             Self::Join(joiner) => join::process(joiner, query, &key, matched, emit),
-            Self::Model(predictor) => model::process(predictor, query, key, matched, emit),
+            Self::Model(state) => state.process(query, key, matched, emit),
             Self::Episode(episodes) => episode::process(episodes, query, &key, matched),
             Self::Monitor(monitor) => monitor.process(query, key, &matched.event),
             Self::Recovery(operator) => {
@@ -169,7 +169,7 @@ impl OperatorState {
             Self::Windows(state) => state.state_size(),
             Self::Timing(monitor) => monitor.state_size(),
             Self::Join(joiner) => joiner.state_size(),
-            Self::Model(predictor) => predictor.state_size(),
+            Self::Model(state) => state.predictor.state_size(),
             Self::Monitor(monitor) => monitor.state_size(),
             Self::Recovery(operator) => operator.state_size(),
             Self::Episode(episodes) => episodes.state_size(),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
+use surmise_keyed::KeyExpiry;
 use surmise_lang::plan::{Output, Query};
 use surmise_window::{Changes, WindowContext, WindowRow, Windows};
 
@@ -13,10 +14,12 @@ use crate::row::RowDraft;
 pub(super) const MIN_PROBABILITY: f64 = 1e-9;
 
 /// The open windows of each key, and each key's last data for `EMIT CHANGES`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WindowState {
-    windows: Windows,
-    changes: Changes,
+    pub(super) windows: Windows,
+    pub(super) changes: Changes,
+    /// When each key of `changes` last had a window's row.
+    pub(super) expiry: KeyExpiry,
 }
 
 impl WindowState {
@@ -27,6 +30,9 @@ impl WindowState {
             0 => windows.process(context, key, &matched.event, matched.probability, rows),
             _ => windows.open(context, key, &matched.event, rows),
         });
+        if let Some(after) = query.template.forget_after {
+            self.expiry.sweep(matched.event.time(), after, |key| self.changes.forget(key));
+        }
     }
 
     pub(super) fn advance(&mut self, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
@@ -51,6 +57,9 @@ impl WindowState {
         let Output::Windows(window) = &query.template.output else { return };
         let context = WindowContext { window, constants: &query.constants, confidence: query.confidence };
         action(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
+            if query.template.forget_after.is_some_and(|after| self.expiry.touch(key, time, after)) {
+                self.changes.forget(key);
+            }
             if !window.only_changes || self.changes.admits(key, &data) {
                 emit(RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Since(start)));
             }

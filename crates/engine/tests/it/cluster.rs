@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use surmise_engine::{
-    Budget, Catalog, Cell, Change, Engine, EngineStats, Forward, Grid, Output, Router, Row, Statement, Watermarks,
+    Budget, Catalog, Cell, Change, Engine, EngineStats, Forward, Grid, Output, Router, Row, SnapshotHead, Statement,
+    Watermarks,
 };
 use surmise_event::{Event, Header, Order, Origin, StreamId, Timestamp, Version};
 
@@ -32,6 +33,17 @@ enum Message {
     Watermarks(Watermarks),
 }
 
+type Call = Box<dyn Fn(&mut Engine, &mut Output)>;
+
+/// A snapshot that is under way while its engine goes on.
+struct Saving {
+    /// The catalog at its beginning.
+    change: Change,
+    head: SnapshotHead,
+    sections: Vec<u8>,
+    later_calls: Vec<Call>,
+}
+
 /// A simulated cluster. Create it with `single` or `new`, `play` a script, and then read the results from its fields.
 pub(crate) struct Cluster {
     grid: Grid,
@@ -42,6 +54,8 @@ pub(crate) struct Cluster {
     /// `None` sends every event to every shard.
     router: Option<Router>,
     engines: Vec<Engine>,
+    /// By the index of the cell.
+    savings: BTreeMap<usize, Saving>,
     /// The undelivered messages, by the indexes of the receiving and the sending cell. The sender `None` is the
     /// dispatcher.
     queues: BTreeMap<(usize, Option<usize>), VecDeque<Message>>,
@@ -91,6 +105,7 @@ impl Cluster {
             catalog: Catalog::default(),
             router: Some(Router::new(grid)),
             engines: grid.cells().map(|cell| inspectable_engine(grid, cell)).collect(),
+            savings: BTreeMap::new(),
             queues: BTreeMap::new(),
             watermarks: BTreeMap::new(),
             stale_version: Version(0),
@@ -208,7 +223,9 @@ impl Cluster {
             }
         }
         for cell in 0..self.engines.len() {
-            self.call(cell, |engine, output| engine.apply(change, output));
+            let mut copy = Change::of(change.version, change.added.clone());
+            copy.removed.clone_from(&change.removed);
+            self.call(cell, move |engine, output| engine.apply(&copy, output));
         }
         self.catalog.apply(change);
         if let Some(router) = &mut self.router {
@@ -240,20 +257,26 @@ impl Cluster {
             if queue.is_empty() {
                 self.queues.remove(&(receiver, sender));
             }
-            self.call(receiver, |engine, output| match message {
-                Message::Event(event) => feed_one(engine, &event, output),
-                Message::Watermarks(watermarks) => advance_fully(engine, &watermarks, output),
+            self.call(receiver, move |engine, output| match &message {
+                Message::Event(event) => feed_one(engine, event, output),
+                Message::Watermarks(watermarks) => advance_fully(engine, watermarks, output),
             });
         }
     }
 
     /// Calls one cell's engine, perhaps after a restart, and records and forwards its output.
-    fn call(&mut self, cell: usize, call: impl FnOnce(&mut Engine, &mut Output)) {
+    fn call(&mut self, cell: usize, call: impl Fn(&mut Engine, &mut Output) + 'static) {
         if self.rng.f64() < self.restart_probability {
             self.restart(cell);
         }
         let mut output = Output::default();
         call(&mut self.engines[cell], &mut output);
+        if let Some(saving) = self.savings.get_mut(&cell) {
+            saving.later_calls.push(Box::new(call));
+            if self.rng.u8(..8) == 0 {
+                self.engines[cell].continue_snapshot(&mut saving.sections);
+            }
+        }
         for forward in &output.forwards {
             self.send(Some(cell), forward);
         }
@@ -264,18 +287,34 @@ impl Cluster {
         self.max_runs = self.max_runs.max(self.engines[cell].stats().runs);
     }
 
-    /// Rebuilds a cell's engine from its snapshot. Half of the time, the catalog also goes through its stored form.
+    /// Rebuilds a cell's engine from a snapshot, and makes the later calls again. That is the snapshot which the last
+    /// restart began, or else a new one.
     fn restart(&mut self, cell: usize) {
+        let saving = self.savings.remove(&cell);
+        let Saving { change, head, mut sections, later_calls } = saving.unwrap_or_else(|| self.begin_saving(cell));
+        while self.engines[cell].continue_snapshot(&mut sections) {}
+        let mut bytes = Vec::new();
+        head.write(&mut bytes).unwrap();
+        let mut engine = inspectable_engine(self.grid, self.grid.cells().nth(cell).unwrap());
+        engine.apply(&change, &mut Output::default());
+        engine.restore(&[bytes, sections].concat()).unwrap();
+        later_calls.iter().for_each(|call| call(&mut engine, &mut Output::default()));
+        self.engines[cell] = engine;
+        self.restarts += 1;
+        if self.rng.bool() {
+            let saving = self.begin_saving(cell);
+            self.savings.insert(cell, saving);
+        }
+    }
+
+    /// Half of the time, the catalog also goes through its stored form.
+    fn begin_saving(&mut self, cell: usize) -> Saving {
         let mut change = self.catalog.as_change();
         if self.rng.bool() {
             let bytes = postcard::to_stdvec(&change.stored()).unwrap();
             change = Catalog::default().restore_change(&postcard::from_bytes(&bytes).unwrap()).unwrap();
         }
-        let mut engine = inspectable_engine(self.grid, self.grid.cells().nth(cell).unwrap());
-        engine.apply(&change, &mut Output::default());
-        engine.restore(&self.engines[cell].snapshot()).unwrap();
-        self.engines[cell] = engine;
-        self.restarts += 1;
+        Saving { change, head: self.engines[cell].begin_snapshot(), sections: Vec::new(), later_calls: Vec::new() }
     }
 
     /// The statistics of the first engine.

@@ -164,7 +164,7 @@ fn idle_never_holds_time_still() {
     node.receive(A, 100, 1_000);
     assert_eq!(node.watermark_at("both", 1_000_000), Timestamp::BEGINNING);
     assert_eq!(
-        node.live_time.waits(|stream| Some(node.live_time.required_watermark(stream)))[&A],
+        node.live_time.waits(|stream| Some(node.live_time.required_watermark(stream)), |_, _| true)[&A],
         (Timestamp::BEGINNING, B)
     );
     assert_eq!(node.receive(B, 1, 1_000_000), Timeliness::InTime);

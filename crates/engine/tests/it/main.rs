@@ -6,6 +6,7 @@
 
 mod batches;
 mod cluster;
+mod forgetting;
 mod generate;
 mod harness;
 mod jobs;

@@ -33,6 +33,7 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
     let patterns: Vec<_> = patterns.into_iter().chain(checker.lookups.patterns()).collect();
     let read_columns = Arc::new(ReadColumns::new(checker.columns.read.take(), &patterns, &checker.lookups.streams()));
+    let forget_after = forget_after(clauses, &output)?;
     Ok(Query {
         options: options(clauses)?,
         template: Arc::new(Template {
@@ -43,12 +44,30 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
             schema: Arc::new(schema),
             uncertain: uncertain && confidence < 1.0,
             throttle: clauses.throttle,
+            forget_after,
         }),
         constants: std::mem::take(&mut checker.constants).into(),
         within: clauses.within.as_ref().map_or(Duration::ZERO, |within| within.value),
         confidence,
         first_step_hash: clauses.first_step_hash,
     })
+}
+
+fn forget_after(clauses: &Clauses, output: &Output) -> Result<Option<Duration>> {
+    let Some(Spanned { value, span }) = clauses.forget_after else { return Ok(None) };
+    let remembers_keys = match output {
+        Output::Matches(projection) => projection.has_keyed_state(),
+        Output::Windows(window) => window.only_changes,
+        other => matches!(other, Output::Model(_)),
+    };
+    if !remembers_keys {
+        return Err(Diagnostic::error(span, "this statement has nothing to forget")
+            .help("FORGET AFTER applies to EMIT CHANGES, to running functions such as LAG, and to models"));
+    }
+    if value == Duration::ZERO {
+        return Err(Diagnostic::error(span, "FORGET AFTER must be longer than zero"));
+    }
+    Ok(Some(value))
 }
 
 /// Checks `START FROM`, `INTO` and `BUDGET`. Returns `None` if the statement has none of them.

@@ -143,6 +143,8 @@ pub struct Template {
     pub uncertain: bool,
     /// The `THROTTLE`: the minimum time between two rows of one key.
     pub throttle: Option<Duration>,
+    /// The `FORGET AFTER`: a key that has not been used for this long starts afresh.
+    pub forget_after: Option<Duration>,
 }
 
 /// The operator that turns the matches of a template's patterns into rows.

@@ -150,6 +150,7 @@ pub(crate) struct Clauses {
     pub(crate) key: Option<Vec<KeyPart>>,
     pub(crate) lookups: Vec<LookupDecl>,
     pub(crate) throttle: Option<Duration>,
+    pub(crate) forget_after: Option<Spanned<Duration>>,
     pub(crate) within: Option<Spanned<Duration>>,
     pub(crate) confidence: Option<Spanned<f64>>,
     pub(crate) start: Option<Start>,

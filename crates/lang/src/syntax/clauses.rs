@@ -30,6 +30,11 @@ impl Parser<'_, '_> {
             self.lookup(clauses)?;
         } else if self.eat("THROTTLE") {
             self.parse_once(&mut clauses.throttle, Self::duration)?;
+        } else if self.eat("FORGET") {
+            self.parse_once(&mut clauses.forget_after, |parser| {
+                parser.expect_word("AFTER")?;
+                parser.spanned(Self::duration)
+            })?;
         } else if self.eat("START") {
             self.parse_once(&mut clauses.start, |parser| parser.expect_word("FROM").and_then(|()| parser.start()))?;
         } else if self.eat("INTO") {
@@ -133,8 +138,14 @@ impl Parser<'_, '_> {
     /// Whether a clause starts `distance` tokens ahead whose first word is a keyword only because of the tokens after
     /// it, such as `START FROM` or `THROTTLE 5m`.
     pub(super) fn is_contextual_clause_at(&self, distance: usize) -> bool {
-        let pairs =
-            [["START", "FROM"], ["INTO", "TOPIC"], ["INTO", "WEBHOOK"], ["BUDGET", "("], ["UNLESS", "PRECEDED"]];
+        let pairs = [
+            ["START", "FROM"],
+            ["INTO", "TOPIC"],
+            ["INTO", "WEBHOOK"],
+            ["BUDGET", "("],
+            ["UNLESS", "PRECEDED"],
+            ["FORGET", "AFTER"],
+        ];
         pairs.into_iter().any(|[first, second]| self.peek_is(distance, first) && self.peek_is(distance + 1, second))
             || ["THROTTLE", "FOR"].iter().any(|word| self.peek_is(distance, word))
                 && matches!(self.peek(distance + 1).kind, TokenKind::Duration | TokenKind::Number)

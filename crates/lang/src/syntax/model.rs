@@ -73,8 +73,8 @@ pub(crate) struct PredictionDecl {
 }
 
 /// The words that an error offers in place of an unknown clause.
-const CLAUSES: [&str; 10] =
-    ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "THROTTLE", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
+const CLAUSES: [&str; 11] =
+    ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "THROTTLE", "FORGET", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
 const VARIABLE_CLAUSES: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
 
 impl Parser<'_, '_> {
@@ -294,7 +294,7 @@ impl Parser<'_, '_> {
         let mut forgetting_factor = None;
         let mut shared = None;
         loop {
-            if self.eat("FORGET") {
+            if !self.peek_is(1, "AFTER") && self.eat("FORGET") {
                 self.parse_once(&mut forgetting_factor, |parser| {
                     let negative = parser.eat("-");
                     parser.number(negative)?.as_f64().filter(|&factor| factor > 0.0 && factor <= 1.0).ok_or_else(|| {

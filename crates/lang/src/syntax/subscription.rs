@@ -12,8 +12,20 @@ use crate::plan::{Connector, Repeat};
 
 /// The words that start a subscription's clauses. `next_is_alias` takes the first six for keywords by themselves, and
 /// the rest only with the tokens that follow them.
-const CLAUSES: [&str; 11] =
-    ["PARTITION", "WITHIN", "CONFIDENCE", "EMIT", "WINDOW", "HAVING", "LOOKUP", "THROTTLE", "START", "INTO", "BUDGET"];
+const CLAUSES: [&str; 12] = [
+    "PARTITION",
+    "WITHIN",
+    "CONFIDENCE",
+    "EMIT",
+    "WINDOW",
+    "HAVING",
+    "LOOKUP",
+    "THROTTLE",
+    "FORGET",
+    "START",
+    "INTO",
+    "BUDGET",
+];
 
 impl Parser<'_, '_> {
     pub(super) fn subscription(&mut self) -> Result<Box<SubscriptionDecl>> {

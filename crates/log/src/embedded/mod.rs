@@ -1,6 +1,7 @@
 //! Implements [`Log`] on one redb file, for a node that runs without Kafka. `store` manages the file and its commits,
-//! and `tables` defines what is in the file.
+//! `tables` defines what is in the file, and `expiry` applies retention.
 
+mod expiry;
 mod store;
 mod tables;
 
@@ -11,7 +12,8 @@ use crate::notifier::WakeFn;
 use crate::{
     Appender, Archive, Batch, Capabilities, ConnectionState, Feed, Fetched, GridSize, Log, LogError, Membership,
     MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
-    ReceiptLookup, Refusal, RequestedGrid, Retention, Topic, Transaction, Writer, WriterId, WriterScope,
+    ReceiptLookup, Refusal, RequestedGrid, Retention, RetentionRules, Topic, Transaction, Writer, WriterId,
+    WriterScope,
 };
 use store::Store;
 
@@ -52,10 +54,11 @@ impl EmbeddedLog {
             has_user_topics: false,
             own_topics: Vec::new(),
             is_on_local_disk: true,
+            output_partitions: None,
         };
         // From here on the directory may get records that an earlier release would misread.
         if found < FORMAT {
-            store.write(|tables| tables.set_count("format", FORMAT))?;
+            store.write(|tables| tables.migrate().and_then(|()| tables.set_count("format", FORMAT)))?;
         }
         Ok(Self { store: Arc::new(store), capabilities: Arc::new(capabilities) })
     }
@@ -127,12 +130,12 @@ impl Archive for EmbeddedLog {
         true
     }
 
-    fn expire(&self, retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError> {
+    fn expire(&self, retention: Retention, rules: &mut dyn RetentionRules) -> Result<u64, LogError> {
         self.store.notifiers.remove_dropped();
         let expired = self.store.receipts.lock().expire(crate::receipts::now());
         self.store.write(|tables| {
             tables.remove_receipts(&expired)?;
-            tables.expire(retention, may_remove)
+            expiry::expire(tables, retention, rules)
         })
     }
 }

@@ -2,22 +2,21 @@
 //! of consecutive records. The tables' names and the numbers in their keys are part of the stored format.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use crate::compressed::inflate;
 use crate::names::StoredMetadataKey;
-use crate::{Batch, KeyAndHeaders, Operation, ReceiptKey, Retention, Topic};
+use crate::{Batch, KeyAndHeaders, Operation, ReceiptKey, Topic};
 
 /// A number for the kind of topic, and the topic's id.
-type TopicKey = (u8, u64);
+pub(super) type TopicKey = (u8, u64);
 /// A [`TopicKey`], and the offset of the chunk's last record.
 type ChunkKey = (u8, u64, u64);
 /// The commit time, the number of records, and the records.
 type ChunkValue = (i64, u64, &'static [u8]);
-/// A chunk's key and its commit time.
-type Arrival = (ChunkKey, i64);
 
 /// A scope and a digest.
 type ReceiptId = (u64, [u8; 16]);
@@ -30,14 +29,16 @@ pub(super) const CHUNKS: TableDefinition<'_, ChunkKey, ChunkValue> = TableDefini
 pub(super) const BOUNDS: TableDefinition<'_, TopicKey, (u64, u64)> = TableDefinition::new("bounds");
 pub(super) const METADATA: TableDefinition<'_, StoredMetadataKey, &[u8]> = TableDefinition::new("positions");
 pub(super) const RECEIPTS: TableDefinition<'_, ReceiptId, ReceiptValue> = TableDefinition::new("receipts");
-/// The chunks that are subject to retention, numbered in order of commit, so that retention need not visit every topic.
-const ARRIVALS: TableDefinition<'_, u64, Arrival> = TableDefinition::new("arrivals");
+/// For each topic that is subject to retention: the disk space of its chunks, and its key's time in [`AGES`], if any.
+const SIZES: TableDefinition<'_, TopicKey, (u64, Option<i64>)> = TableDefinition::new("sizes");
+/// The topics with chunks that may expire, by a time that none of those is before.
+const AGES: TableDefinition<'_, (i64, TopicKey), ()> = TableDefinition::new("ages");
+/// Format 1 listed every chunk here instead.
+const FORMAT_1_ARRIVALS: TableDefinition<'_, u64, (ChunkKey, i64)> = TableDefinition::new("arrivals");
 /// Named numbers: the format, the grid size, the bytes that count against retention, and how far each topic has been
 /// compacted.
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
 
-/// About what an entry of [`ARRIVALS`] takes on disk.
-const ARRIVAL_BYTES: u64 = 64;
 /// The prefix of a compressed chunk. A plain chunk starts with a record's length, and no record is this long.
 const COMPRESSED_PREFIX: &[u8] = &[0xff; 4];
 /// The prefix of a chunk whose records have a key or headers. Those come next, framed as a record is. An empty
@@ -74,12 +75,21 @@ pub(super) fn topic_key(topic: &Topic) -> TopicKey {
     }
 }
 
-/// Returns the topic of a chunk that is listed in [`ARRIVALS`].
-fn expiring_topic((kind, id, _): ChunkKey) -> Topic {
-    [Topic::Source(id), Topic::Output(id), Topic::Filters(id), Topic::Outbox(id)]
+/// Returns the topic with this key, if it is subject to retention.
+fn expiring_topic(key: TopicKey) -> Option<Topic> {
+    let (_, id) = key;
+    [Topic::Source(id), Topic::Output(id), Topic::Filters(id), Topic::Outbox(id), Topic::DeadLetters]
         .into_iter()
-        .find(|topic| topic_key(topic).0 == kind)
-        .unwrap_or(Topic::DeadLetters)
+        .find(|topic| topic_key(topic) == key)
+}
+
+/// A chunk, as retention sees it.
+#[derive(Clone, Copy)]
+pub(super) struct ChunkInfo {
+    pub(super) time: i64,
+    /// The offset after its last record.
+    pub(super) end: u64,
+    pub(super) bytes: u64,
 }
 
 /// The offset of the first record that was committed at this time or later.
@@ -120,14 +130,16 @@ fn disk_bytes(records: &[u8]) -> u64 {
 
 /// All tables, opened in one write transaction. The caller makes its changes, and calls `finish` before it commits.
 pub(super) struct Tables<'t> {
+    transaction: &'t WriteTransaction,
     chunks: Table<'t, ChunkKey, ChunkValue>,
     bounds: Table<'t, TopicKey, (u64, u64)>,
     metadata: Table<'t, StoredMetadataKey, &'static [u8]>,
     receipts: Table<'t, ReceiptId, ReceiptValue>,
-    arrivals: Table<'t, u64, Arrival>,
+    sizes: Table<'t, TopicKey, (u64, Option<i64>)>,
+    ages: Table<'t, (i64, TopicKey), ()>,
     counts: Table<'t, &'static str, u64>,
     /// The estimated disk space of the chunks that are subject to retention.
-    retained_bytes: u64,
+    pub(super) retained_bytes: u64,
     is_changed: bool,
 }
 
@@ -136,15 +148,33 @@ impl<'t> Tables<'t> {
         let counts = transaction.open_table(COUNTS)?;
         let retained_bytes = counts.get("retained_bytes")?.map_or(0, |bytes| bytes.value());
         Ok(Self {
+            transaction,
             chunks: transaction.open_table(CHUNKS)?,
             bounds: transaction.open_table(BOUNDS)?,
             metadata: transaction.open_table(METADATA)?,
             receipts: transaction.open_table(RECEIPTS)?,
-            arrivals: transaction.open_table(ARRIVALS)?,
+            sizes: transaction.open_table(SIZES)?,
+            ages: transaction.open_table(AGES)?,
             counts,
             retained_bytes,
             is_changed: false,
         })
+    }
+
+    /// Brings the tables of format 1 up to date.
+    pub(super) fn migrate(&mut self) -> Result<(), Error> {
+        let mut sizes = BTreeMap::<_, (u64, i64)>::new();
+        for entry in self.chunks.iter()? {
+            let (key, value) = entry?;
+            let ((kind, id, _), (time, _, records)) = (key.value(), value.value());
+            sizes.entry((kind, id)).or_insert((0, time)).0 += disk_bytes(records);
+        }
+        self.retained_bytes = 0;
+        for (key, (bytes, time)) in sizes {
+            expiring_topic(key).map_or(Ok(()), |topic| self.resize(&topic, bytes, 0, Some(time)))?;
+        }
+        self.is_changed |= self.transaction.delete_table(FORMAT_1_ARRIVALS)?;
+        Ok(())
     }
 
     /// Returns whether there is anything to commit.
@@ -220,44 +250,103 @@ impl<'t> Tables<'t> {
     ) -> Result<(), Error> {
         let (kind, id) = topic_key(topic);
         let mut retained = retained(&self.bounds, topic)?;
+        let mut bytes = 0;
         for (records, count) in chunks {
             retained.end += count;
-            let key = (kind, id, retained.end - 1);
-            self.chunks.insert(key, (now, count, records))?;
-            if topic.expires() {
-                let next = self.arrivals.last()?.map_or(0, |(last, _)| last.value() + 1);
-                self.arrivals.insert(next, (key, now))?;
-                self.retained_bytes += disk_bytes(records) + ARRIVAL_BYTES;
-            }
+            self.chunks.insert((kind, id, retained.end - 1), (now, count, records))?;
+            bytes += disk_bytes(records);
         }
         self.bounds.insert((kind, id), (retained.start, retained.end))?;
+        self.resize(topic, bytes, 0, Some(now))
+    }
+
+    /// Changes the size of a topic that is subject to retention. `time` is that of any new chunks.
+    fn resize(&mut self, topic: &Topic, added: u64, removed: u64, time: Option<i64>) -> Result<(), Error> {
+        if !topic.expires() || added == removed {
+            return Ok(());
+        }
+        let key = topic_key(topic);
+        let (bytes, age) = self.sizes.get(key)?.map_or((0, None), |size| size.value());
+        self.retained_bytes = self.retained_bytes + added - removed;
+        self.set_size(key, bytes + added - removed, age, age.or(time))
+    }
+
+    fn set_size(&mut self, key: TopicKey, bytes: u64, old_age: Option<i64>, age: Option<i64>) -> Result<(), Error> {
+        let age = age.filter(|_| bytes > 0);
+        if age != old_age {
+            old_age.map(|time| self.ages.remove((time, key))).transpose()?;
+            age.map(|time| self.ages.insert((time, key), ())).transpose()?;
+        }
+        match bytes {
+            0 => self.sizes.remove(key)?,
+            _ => self.sizes.insert(key, (bytes, age))?,
+        };
+        self.is_changed = true;
         Ok(())
     }
 
-    /// Removes the chunks whose records are all before the offset `before`, except for what a compaction has kept.
-    fn trim(&mut self, topic: &Topic, before: u64) -> Result<(), Error> {
+    /// Each topic that is subject to retention, with its disk space.
+    pub(super) fn sizes(&self) -> Result<Vec<(Topic, u64)>, Error> {
+        let sizes = self
+            .sizes
+            .iter()?
+            .map(|entry| entry.map(|(key, size)| Some((expiring_topic(key.value())?, size.value().0))));
+        Ok(sizes.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+    }
+
+    /// The topics that may have a chunk from before this time.
+    pub(super) fn topics_before(&self, time: i64) -> Result<Vec<Topic>, Error> {
+        let topics =
+            self.ages.range(..(time, (0, 0)))?.map(|entry| entry.map(|(key, _)| expiring_topic(key.value().1)));
+        Ok(topics.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+    }
+
+    /// Files the topic under the time of its oldest chunk that may expire.
+    pub(super) fn update_age(&mut self, topic: &Topic) -> Result<(), Error> {
+        let key = topic_key(topic);
+        let age = self.chunk_from(topic, 0)?.map(|chunk| chunk.time);
+        let size = self.sizes.get(key)?.map(|size| size.value());
+        match size {
+            Some((bytes, old_age)) if old_age != age => self.set_size(key, bytes, old_age, age),
+            _ => Ok(()),
+        }
+    }
+
+    /// The first chunk from this offset on that a compaction has not kept.
+    pub(super) fn chunk_from(&self, topic: &Topic, offset: u64) -> Result<Option<ChunkInfo>, Error> {
         let (kind, id) = topic_key(topic);
-        let compacted = self.counts.get(compaction_name(topic).as_str())?.map_or(0, |offset| offset.value());
-        let mut start = None;
+        let first = (kind, id, offset.max(self.compacted_before(topic)?));
+        Ok(self.chunks.range(first..=(kind, id, u64::MAX))?.next().transpose()?.map(|(key, value)| {
+            let (time, _, records) = value.value();
+            ChunkInfo { time, end: key.value().2 + 1, bytes: disk_bytes(records) }
+        }))
+    }
+
+    fn compacted_before(&self, topic: &Topic) -> Result<u64, Error> {
+        Ok(self.counts.get(compaction_name(topic).as_str())?.map_or(0, |offset| offset.value()))
+    }
+
+    /// Removes the chunks whose records are all before the offset `before`, except for what a compaction has kept.
+    pub(super) fn trim(&mut self, topic: &Topic, before: u64) -> Result<(), Error> {
+        let (kind, id) = topic_key(topic);
+        let compacted = self.compacted_before(topic)?;
+        let (mut start, mut bytes) = (None, 0);
         for entry in self.chunks.extract_if((kind, id, compacted)..(kind, id, before.max(compacted)), |_, _| true)? {
             let (key, value) = entry?;
             start = Some(key.value().2 + 1);
-            if topic.expires() {
-                let (_, _, records) = value.value();
-                self.retained_bytes -= disk_bytes(records);
-            }
+            bytes += disk_bytes(value.value().2);
         }
         if let Some(start) = start.filter(|_| compacted == 0) {
             let end = retained(&self.bounds, topic)?.end;
             self.bounds.insert((kind, id), (start, end))?;
         }
-        Ok(())
+        self.resize(topic, 0, bytes, None)
     }
 
     /// Replaces each chunk that ends before the offset `before` with one for each run of its `kept` records.
     fn compact(&mut self, topic: &Topic, before: u64, kept: &[u64]) -> Result<(), Error> {
         let (kind, id) = topic_key(topic);
-        let mut next = 0;
+        let (mut next, mut added, mut removed) = (0, 0, 0);
         loop {
             let found = self.chunks.range((kind, id, next)..(kind, id, before.max(next)))?.next().transpose()?;
             let owned =
@@ -270,7 +359,7 @@ impl<'t> Tables<'t> {
                 continue;
             }
             self.chunks.remove((kind, id, last))?;
-            self.retained_bytes -= disk_bytes(&chunk);
+            removed += disk_bytes(&chunk);
             let (_, stored) = split_headers(&chunk);
             let records = inflated(stored)?;
             let records = Vec::from_iter(Batch::records_in(&records));
@@ -279,42 +368,10 @@ impl<'t> Tables<'t> {
                 run.iter().for_each(|offset| batch.push(records[(offset + count - next) as usize]));
                 let smaller = [&chunk[..chunk.len() - stored.len()], batch.bytes()].concat();
                 self.chunks.insert((kind, id, run[run.len() - 1]), (time, batch.len(), &smaller[..]))?;
-                self.retained_bytes += disk_bytes(&smaller);
+                added += disk_bytes(&smaller);
             }
         }
-        let name = compaction_name(topic);
-        let earlier = self.counts.get(name.as_str())?.map_or(0, |offset| offset.value());
-        if next > earlier { self.set_count(&name, next) } else { Ok(()) }
-    }
-
-    /// As [`crate::Archive::expire`].
-    pub(super) fn expire(
-        &mut self,
-        retention: Retention,
-        may_remove: &mut dyn FnMut(&Topic, u64) -> bool,
-    ) -> Result<u64, Error> {
-        let mut next = 0;
-        loop {
-            let oldest = self
-                .arrivals
-                .range(next..)?
-                .next()
-                .transpose()?
-                .map(|(number, arrival)| (number.value(), arrival.value()));
-            let Some((number, (chunk, _))) =
-                oldest.filter(|(_, (_, time))| *time < retention.before || self.retained_bytes > retention.max_bytes)
-            else {
-                return Ok(self.retained_bytes);
-            };
-            let topic = expiring_topic(chunk);
-            let (_, _, last_offset) = chunk;
-            if may_remove(&topic, last_offset + 1) {
-                self.trim(&topic, last_offset + 1)?;
-                self.arrivals.remove(number)?;
-                self.retained_bytes -= ARRIVAL_BYTES;
-                self.is_changed = true;
-            }
-            next = number + 1;
-        }
+        self.resize(topic, added, removed, None)?;
+        if next > self.compacted_before(topic)? { self.set_count(&compaction_name(topic), next) } else { Ok(()) }
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Layout {
     pub(super) grid_size: GridSize,
     /// The number of partitions that the matches topic first had. Partitions that are added later stay empty, so that
     /// no cursor changes its meaning.
-    matches_partitions: u32,
+    pub(super) matches_partitions: u32,
     /// The largest message that all of these topics accept.
     pub(super) max_message_bytes: usize,
     catalog: Arc<str>,

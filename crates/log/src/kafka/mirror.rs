@@ -3,7 +3,6 @@
 //! those rows.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,14 +27,30 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A variant of [`Topic`] that takes a statement's id.
 type TopicKind = fn(u64) -> Topic;
 
+/// How much of a partition has been copied.
+#[derive(Clone, Copy)]
+struct Copied {
+    /// The cache has seen every row from this offset on.
+    first: u64,
+    /// The cache still has the rows between these offsets.
+    start: u64,
+    end: u64,
+}
+
+impl Copied {
+    fn nothing_from(offset: u64) -> Self {
+        Self { first: offset, start: offset, end: offset }
+    }
+}
+
 /// The cache and the thread that fills it. The first `read` of a partition has the thread copy that partition from then
 /// on, until the log is closed.
 pub(super) struct Mirror {
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     cache: Mutex<Arc<RowCache>>,
-    /// For each partition that has been asked for, the offsets that the cache has.
-    copied: Mutex<BTreeMap<TopicPartition, Range<u64>>>,
+    /// For each partition that has been asked for.
+    copied: Mutex<BTreeMap<TopicPartition, Copied>>,
     /// Signalled after each step of copying.
     progressed: Condvar,
     parker: Arc<Parker>,
@@ -71,7 +86,7 @@ impl Mirror {
         let mut copied = self.copied.lock();
         *self.cache.lock() = Arc::new(empty);
         for offsets in copied.values_mut() {
-            offsets.end = offsets.start;
+            *offsets = Copied::nothing_from(offsets.start);
         }
     }
 
@@ -90,7 +105,7 @@ impl Mirror {
                 }
                 match feeds.get_mut(&topic_partition).map(|feed| self.copy(&cache, &topic_partition, feed)) {
                     Some(Err(LogError::Gap { wanted, kept })) => {
-                        self.copied.lock().insert(topic_partition.clone(), kept.start..kept.start);
+                        self.copied.lock().insert(topic_partition.clone(), Copied::nothing_from(kept.start));
                         // An offset past the end means that the topic was recreated, so the cached rows are invalid.
                         if wanted > kept.start {
                             return Err(LogError::Gap { wanted, kept });
@@ -172,7 +187,7 @@ impl Mirror {
                 .brokers
                 .check_available()
                 .and_then(|()| self.brokers.offset(&topic_partition, OffsetSpec::Start))?;
-            self.copied.lock().entry(topic_partition.clone()).or_insert(start..start);
+            self.copied.lock().entry(topic_partition.clone()).or_insert(Copied::nothing_from(start));
             self.parker.waker()();
         }
         let fetched = self.read_copied(&topic_partition, statement, from, max_bytes)?;
@@ -213,16 +228,15 @@ impl Mirror {
         // Both are read under one lock, so that the offsets describe this very cache.
         let (kept, cache) = {
             let copied = self.copied.lock();
-            (copied[topic_partition].clone(), self.cache.lock().clone())
+            (copied[topic_partition], self.cache.lock().clone())
         };
-        let mut fetched = cache.read(
-            self.cache_partition_of(topic_partition).0,
-            statement,
-            from.max(kept.start)..kept.end,
-            max_bytes,
-        )?;
+        let (partition, _) = self.cache_partition_of(topic_partition);
+        let mut fetched = cache.read(partition, statement, from.max(kept.start)..kept.end, max_bytes)?;
         // Rows may have expired during the read.
-        fetched.retained = self.copied.lock()[topic_partition].start.min(kept.end)..kept.end;
+        let start = self.copied.lock()[topic_partition].start.min(kept.end);
+        // A reader has missed nothing if only the rows of other statements have expired.
+        let is_whole = (kept.first..start).contains(&from) && !cache.has_had_rows(partition, statement, from..start)?;
+        fetched.retained = if is_whole { from } else { start }..kept.end;
         Ok(fetched)
     }
 }

@@ -31,8 +31,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use crate::notifier::WakeFn;
 use crate::{
     Appender, Archive, Capabilities, ConnectionState, Fetched, Log, LogError, Membership, MetadataKey, MetadataStore,
-    Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention, Topic, Writer,
-    WriterId, WriterScope,
+    Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention, RetentionRules,
+    Topic, Writer, WriterId, WriterScope,
 };
 use appender::{KafkaAppender, SharedProducer};
 use brokers::Brokers;
@@ -105,6 +105,7 @@ impl KafkaLog {
             has_user_topics: true,
             own_topics: layout.topics(),
             is_on_local_disk: false,
+            output_partitions: Some(layout.matches_partitions),
         };
         let log = Self {
             capabilities: Arc::new(capabilities),
@@ -236,7 +237,7 @@ impl Archive for KafkaLog {
     }
 
     /// Does nothing, since the brokers apply retention.
-    fn expire(&self, _: Retention, _: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError> {
+    fn expire(&self, _: Retention, _: &mut dyn RetentionRules) -> Result<u64, LogError> {
         Ok(0)
     }
 }

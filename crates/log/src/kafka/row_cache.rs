@@ -15,6 +15,8 @@ use crate::{Batch, Fetched, LogError};
 const CHUNKS: TableDefinition<'_, (i32, u64, u64), &[u8]> = TableDefinition::new("chunks");
 /// Each chunk's statement, by partition and last offset, so that expiry finds the oldest chunks.
 const ARRIVALS: TableDefinition<'_, (i32, u64), u64> = TableDefinition::new("arrivals");
+/// By partition and statement, the offset of the last row that has expired.
+const EXPIRED: TableDefinition<'_, (i32, u64), u64> = TableDefinition::new("expired");
 const CACHE_BYTES: usize = 32 << 20;
 
 /// Rows that are about to be added to the cache, by statement id.
@@ -90,13 +92,25 @@ impl RowCache {
             let transaction = database.begin_write()?;
             let mut chunks = transaction.open_table(CHUNKS)?;
             let mut arrivals = transaction.open_table(ARRIVALS)?;
+            let mut expired = transaction.open_table(EXPIRED)?;
             for entry in arrivals.extract_if((partition, 0)..(partition, before), |_, _| true)? {
                 let (key, statement) = entry?;
                 chunks.remove((partition, statement.value(), key.value().1))?;
+                expired.insert((partition, statement.value()), key.value().1)?;
             }
-            drop((chunks, arrivals));
+            drop((chunks, arrivals, expired));
             Ok(transaction.commit()?)
         })
+    }
+
+    /// Whether the cache has ever had a row of the statement within `offsets`, which end where its rows have expired.
+    pub(super) fn has_had_rows(&self, partition: i32, statement: u64, offsets: Range<u64>) -> Result<bool, LogError> {
+        // In this order, a row that expires meanwhile is found by one of the two.
+        Ok(!self.read(partition, statement, offsets.clone(), 1)?.is_empty()
+            || self.with_database(|database| {
+                let expired = database.begin_read()?.open_table(EXPIRED)?;
+                Ok(expired.get((partition, statement))?.is_some_and(|last| last.value() >= offsets.start))
+            })?)
     }
 
     /// Reads about `max_bytes` of a statement's rows within `offsets`.
@@ -118,6 +132,9 @@ impl RowCache {
                 }
                 if !fetched.is_empty() && fetched.byte_len() >= max_bytes {
                     return Ok(fetched);
+                }
+                if rows_in(chunk.value()).next().is_some_and(|(offset, _)| offset >= offsets.end) {
+                    break;
                 }
             }
             fetched.next_offset = offsets.end.max(offsets.start);

@@ -30,6 +30,10 @@ impl NodeState for NodeView {
         self.0.view.catalog.read().find(name).cloned()
     }
 
+    fn has_statement(&self, test: &dyn Fn(&Statement) -> bool) -> bool {
+        self.0.view.catalog.read().after(None).any(|statement| test(statement))
+    }
+
     fn is_revoked(&self, statement: &Arc<Statement>) -> bool {
         self.0.is_revoked(statement)
     }
@@ -53,11 +57,18 @@ pub(crate) fn dataflow_context(shared: &Arc<Shared>) -> Context {
         max_waiting_events: settings.max_waiting_events,
         snapshot_interval: settings.snapshot_interval,
         bytes_between_snapshots: settings.bytes_between_snapshots(&log),
+        retention_bytes: settings.retention_bytes,
         lineage_bytes: settings.lineage_bytes,
         schemas: settings.schemas.clone(),
         job_pool: Some(Arc::new(ThreadPool::default())),
         batching: Batching::for_log(&log),
     };
     let metadata = shared.log.metadata().clone();
-    Context { log, metadata, settings: Arc::new(settings), node: Arc::new(NodeView(shared.clone())) }
+    Context {
+        log,
+        metadata,
+        settings: Arc::new(settings),
+        node: Arc::new(NodeView(shared.clone())),
+        resources: shared.resources.clone(),
+    }
 }

@@ -41,7 +41,10 @@ impl Reporter {
                     stats.awaiting_schemas = awaiting_schemas;
                 }
                 Report::Matched => self.meter.totals.work_seconds += duration.as_secs_f64(),
-                Report::TookSnapshot => metrics.snapshot_duration.observe(duration.as_secs_f64()),
+                Report::TookSnapshot(duration, bytes) => {
+                    metrics.snapshot_duration.observe(duration.as_secs_f64());
+                    metrics.snapshot_written.inc_by(bytes);
+                }
                 Report::Settled(totals, load) => {
                     self.count(&totals, shared);
                     health.stats.lock().cell.load = load;

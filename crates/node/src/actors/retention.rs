@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use surmise_dataflow::{Io, LOADS, NodeError, Now, Pending, READINGS, SOURCE_PLANS};
 use surmise_engine::{EntryTable, Statement};
-use surmise_event::{StreamId, Timestamp};
+use surmise_event::{StableHasher, StreamId, Timestamp, Value};
 use surmise_lang::plan::{LookupTable, lookup_key};
-use surmise_log::{Operation, Retention, Topic};
+use surmise_log::{Operation, Retention, RetentionRules, Topic};
 
 use crate::shared::Shared;
 
@@ -38,6 +38,35 @@ pub(super) struct Retainer {
     /// A stream, the offset that it is being compacted to, and the offsets that must stay.
     compaction: Option<(StreamId, u64, Pending<Vec<u64>>)>,
     compacted: BTreeMap<StreamId, Compacted>,
+}
+
+/// The rules of one expiry.
+struct Rules<'a> {
+    shared: &'a Shared,
+    unread: BTreeMap<StreamId, u64>,
+    compacted: BTreeMap<StreamId, Compacted>,
+    /// For each looked-up stream, the offset before which the records have expired.
+    expired: BTreeMap<StreamId, u64>,
+}
+
+impl RetentionRules for Rules<'_> {
+    fn may_remove(&mut self, topic: &Topic, before: u64) -> bool {
+        let &Topic::Source(id) = topic else { return true };
+        let id = StreamId(id);
+        let is_read = self.unread.get(&id).is_none_or(|&first| before <= first);
+        let needs_compaction = self.compacted.get(&id).is_some_and(|compacted| before > compacted.before);
+        if is_read && needs_compaction {
+            self.expired.entry(id).and_modify(|end| *end = before.max(*end)).or_insert(before);
+        }
+        is_read && !needs_compaction
+    }
+
+    /// An owner has one account, however many statements it has.
+    fn account_of(&self, topic: &Topic) -> Option<u64> {
+        let (&Topic::Output(id) | &Topic::Outbox(id)) = topic else { return None };
+        let owner = self.shared.view.catalog.read().get(StreamId(id))?.owner.clone()?;
+        Some(StableHasher::default().values(&[Value::Text((*owner).clone())]).finish())
+    }
 }
 
 /// For each stream, the first offset that a dispatcher or a reading has yet to read.
@@ -107,17 +136,9 @@ impl Retainer {
             let shared = shared.clone();
             self.bytes_since_expiry = 0;
             self.expiry = Some(io.ask(move |_| {
-                let mut expired = BTreeMap::new();
-                let retained = shared.log.expire(retention, &mut |topic, before| {
-                    let &Topic::Source(id) = topic else { return true };
-                    let is_read = unread.get(&StreamId(id)).is_none_or(|&first| before <= first);
-                    let needs_compaction =
-                        compacted.get(&StreamId(id)).is_some_and(|compacted| before > compacted.before);
-                    expired.extend((is_read && needs_compaction).then_some((StreamId(id), before)));
-                    is_read && !needs_compaction
-                })?;
-                shared.metrics.retained_bytes.set(retained as i64);
-                Ok(expired)
+                let mut rules = Rules { shared: &shared, unread, compacted, expired: BTreeMap::new() };
+                shared.metrics.retained_bytes.set(shared.log.expire(retention, &mut rules)? as i64);
+                Ok(rules.expired)
             }));
         }
         Ok(self.expiry.is_some())

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surmise_engine::{Budget, Change, Engine, FeedOrder, Output, Overrun, Row, Statement};
+use surmise_dataflow::Allowance;
+use surmise_engine::{Budget, Change, FeedOrder, Output, Overrun, Row, Statement};
 use surmise_event::{Event, Timestamp};
 use surmise_lang::plan::{self, Query};
 use surmise_runtime::Driver;
@@ -44,14 +45,20 @@ struct Measurement {
 
 /// Estimates the cost of the `new` statements. `all` also has the statements that they read, which already run, so
 /// their cost is measured separately and subtracted.
-pub(super) fn cost(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -> Cost {
-    let Some([first, middle, last]) = run(all, new, events, budget) else { return Cost::default() };
+pub(super) fn cost(
+    all: &Change,
+    new: &[Arc<Statement>],
+    events: &[Event],
+    budget: Budget,
+    allowance: &Allowance,
+) -> Cost {
+    let Some([first, middle, last]) = run(all, new, events, budget, allowance) else { return Cost::default() };
     let ids = BTreeSet::from_iter(new.iter().map(|statement| statement.id));
     let old =
         Change::of(all.version, all.added.iter().filter(|statement| !ids.contains(&statement.id)).cloned().collect());
     let seconds_per_event_between =
         |from: Measurement, to: Measurement| (to.spent - from.spent).as_secs_f64() / (to.events - from.events) as f64;
-    let old_cost = run(&old, &[], &events[..last.events], budget)
+    let old_cost = run(&old, &[], &events[..last.events], budget, allowance)
         .map_or(0.0, |[_, middle, last]| seconds_per_event_between(middle, last));
 
     let queries = || new.iter().filter_map(|statement| statement.query());
@@ -92,8 +99,14 @@ fn growth([first, middle, last]: [Measurement; 3], seconds: f64) -> f64 {
 
 /// Runs `all` over the events, and returns the measurements at the start, about halfway and at the end. Returns `None`
 /// if there are no events.
-fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -> Option<[Measurement; 3]> {
-    let mut engine = Engine::new(Budget { runs: budget.runs.min(MAX_BUDGET), rows: budget.rows.min(MAX_BUDGET) });
+fn run(
+    all: &Change,
+    new: &[Arc<Statement>],
+    events: &[Event],
+    budget: Budget,
+    allowance: &Allowance,
+) -> Option<[Measurement; 3]> {
+    let mut engine = allowance.engine(Budget { runs: budget.runs.min(MAX_BUDGET), rows: budget.rows.min(MAX_BUDGET) });
     let mut output = Output::default();
     let mut json = Vec::new();
     engine.apply(all, &mut output);
@@ -129,8 +142,9 @@ fn run(all: &Change, new: &[Arc<Statement>], events: &[Event], budget: Budget) -
             row.write_json(&mut json);
         };
         let deadline = step_start + TIME_LIMIT.saturating_sub(current.spent);
-        let is_cut_short = !advance_to_watermark(deadline, &mut driver, all, watermark, &mut output, serialize)
-            || output.suspended.iter().any(|(statement, _)| is_new(statement));
+        let is_cut_short =
+            !advance_to_watermark((deadline, allowance), &mut driver, all, watermark, &mut output, serialize)
+                || output.suspended.iter().any(|(statement, _)| is_new(statement));
         current.spent += step_start.elapsed();
         let is_last = is_cut_short || is_too_large || current.events == events.len();
         if is_last || number.is_power_of_two() {

@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
-use surmise_dataflow::NodeError;
+use surmise_dataflow::{Allowance, NodeError};
 use surmise_engine::{Catalog, Change};
 
 use crate::rate_meter::{RATE_WINDOW, Rates};
 use crate::sample::Sample;
 use crate::shared::Shared;
-use crate::status::live_nodes_with_memory;
+use crate::status::live_nodes;
 
 /// The memory of one statement in one cell, as the benchmarks measure it.
 const STATEMENT_BYTES: f64 = 1_300.0;
@@ -22,6 +22,25 @@ const STATEMENT_BYTES: f64 = 1_300.0;
 const RUN_BYTES: f64 = 500.0;
 /// The batch rate assumed for a cell that has had no events, since no statement needed them.
 const DEFAULT_BATCHES_PER_SECOND: f64 = 50.0;
+
+/// Suspending a statement does not free its text and plan. So no statement is added while a node uses the first
+/// percentage of its memory limit, and the catalog takes the second.
+const TIGHT_PERCENT: u64 = 70;
+const CATALOG_PERCENT: f64 = 15.0;
+/// The memory of a statement's plan and indexes, for each byte of its text.
+const BYTES_PER_CHARACTER: f64 = 4.0;
+
+/// The least memory limit among the nodes whose memory is tight.
+pub(crate) fn tight_limit(shared: &Shared) -> Option<u64> {
+    let tight =
+        live_nodes(shared).into_iter().filter(|node| node.memory_bytes >= node.memory_limit / 100 * TIGHT_PERCENT);
+    tight.map(|node| node.memory_limit).min()
+}
+
+fn is_too_large(catalog: &Catalog, limit: u64) -> bool {
+    let sizes = catalog.after(None).map(|it| STATEMENT_BYTES + BYTES_PER_CHARACTER * it.definition.text.len() as f64);
+    sizes.sum::<f64>() >= limit as f64 / 100.0 * CATALOG_PERCENT
+}
 
 /// What a change adds to one cell's load, and to one node's memory.
 #[derive(Clone, Copy)]
@@ -43,10 +62,20 @@ impl Admission {
         propose: impl FnOnce(&Shared, &Catalog) -> Option<Change>,
     ) -> Result<Option<String>, NodeError> {
         let mut recent = self.0.lock();
+        let tight_limit = tight_limit(shared);
         let catalog = shared.view.catalog.read();
         let Some(Change { version, mut removed, mut added, .. }) = propose(shared, &catalog) else { return Ok(None) };
-        let new_statements = Change::of(version, catalog.with_inputs(&added));
         let net_added = added.len().saturating_sub(removed.len()) as f64;
+        if net_added > 0.0 && tight_limit.is_some_and(|limit| is_too_large(&catalog, limit)) {
+            return Ok(Some(format!(
+                "a node uses over {TIGHT_PERCENT}% of its memory_limit, much of it for the catalog, so no statement can be added"
+            )));
+        }
+        let objectives = shared.settings.objectives;
+        if objectives.latency.is_none() && objectives.memory_bytes.is_none() {
+            return Ok(None);
+        }
+        let new_statements = Change::of(version, catalog.with_inputs(&added));
         removed.retain(|statement| statement.running_query().is_some() && shared.suspension(statement).is_none());
         let old_statements = Change::of(version, catalog.with_inputs(&removed));
         drop(catalog);
@@ -54,13 +83,15 @@ impl Admission {
         if added.is_empty() {
             return Ok(None);
         }
+        let allowance = Allowance::new(&shared.resources);
         let sample = Sample::of(shared, &new_statements)?;
-        let cost = cost_estimate::cost(&new_statements, &added, &sample.events, shared.settings.budget);
+        let cost = cost_estimate::cost(&new_statements, &added, &sample.events, shared.settings.budget, &allowance);
         // The cost of replaced statements is subtracted, so that a change which reduces an overload is never refused.
         let old_sample = Sample::of(shared, &old_statements)?;
-        let freed = cost_estimate::cost(&old_statements, &removed, &old_sample.events, shared.settings.budget);
+        let freed =
+            cost_estimate::cost(&old_statements, &removed, &old_sample.events, shared.settings.budget, &allowance);
 
-        let nodes = live_nodes_with_memory(shared);
+        let nodes = live_nodes(shared);
         // A query with no home shard is keyed, so its work is divided among all shards.
         let is_spread =
             added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_shard(query).is_none());
@@ -83,7 +114,6 @@ impl Admission {
         let fullest =
             nodes.iter().map(|node| node.memory_bytes).fold(0, u64::max) as f64 + unmeasured(|demand| demand.bytes);
 
-        let objectives = shared.settings.objectives;
         let latency_refusal = objectives
             .latency
             .and_then(|max| latency_excess(busiest, demand.load, sample.rate, max.seconds()))

@@ -139,7 +139,7 @@ impl Publication {
         address: Option<ReplayAddress>,
     ) -> Result<Self, PublishError> {
         let log = &*node.shared.log;
-        let mut reservation = Reservation::new(budget);
+        let mut reservation = Reservation::new(budget, &node.shared.resources);
         let text = body::unpack(body, budget.max_body_bytes, &mut reservation)?;
         let keyed = key.map(|key| KeyedRequest::new(key, format, &text));
         // This comes before decoding, since the stream may have been replaced by one that the body does not fit.

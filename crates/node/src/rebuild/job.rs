@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use surmise_dataflow::kept::Limits;
-use surmise_dataflow::{DeadLetterReason, NodeError, Rerun};
-use surmise_engine::{Budget, Engine, Row, Statement};
+use surmise_dataflow::{Allowance, DeadLetterReason, NodeError, Rerun};
+use surmise_engine::{Budget, Row, Statement};
 use surmise_event::Timestamp;
 use surmise_log::Topic;
 
@@ -58,15 +58,18 @@ impl Job {
                 .collect())
         };
         let limits = Limits::of_whole(now().plus(settings.max_future), 4 * settings.max_waiting_events as u64);
+        let allowance = Allowance::new(&shared.resources);
         let rerun = Rerun::new(
             program,
-            Engine::new(budget),
+            allowance.engine(budget),
             &ranges,
             limits,
             Some(shared.log.capabilities()),
             &settings.schemas,
         );
-        Ok(Self { rerun: rerun.map_err(NodeError::from)?, shared, statement, comparison, late: 0 })
+        let mut rerun = rerun.map_err(NodeError::from)?;
+        rerun.allowance = Some(allowance);
+        Ok(Self { rerun, shared, statement, comparison, late: 0 })
     }
 
     /// Returns some of the missed rows, and whether the rerun has ended.

@@ -26,6 +26,7 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
         retention: hour,
         retention_bytes: 1 << 30,
         max_waiting_events: 1_000,
+        memory: surmise_node::Memory::UNLIMITED,
         lineage_bytes: 1 << 20,
         objectives: Objectives::default(),
         topic_prefixes: Vec::new(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use surmise_log::{
     Appender, Archive, Capabilities, ConnectionState, EmbeddedLog, Feed, Fetched, Log, LogError, Membership,
     MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
-    ReceiptLookup, RequestedGrid, Retention, Topic, Transaction, Writer, WriterId, WriterScope,
+    ReceiptLookup, RequestedGrid, Retention, RetentionRules, Topic, Transaction, Writer, WriterId, WriterScope,
 };
 
 /// A commit that reports an error.
@@ -149,6 +149,6 @@ impl Archive for FaultyLog {
     delegate! {
         receipt(key: ReceiptKey) -> ReceiptLookup;
         watch(topic: &Topic, notifier: &Arc<Notifier>) -> bool;
-        expire(retention: Retention, may_remove: &mut dyn FnMut(&Topic, u64) -> bool) -> Result<u64, LogError>;
+        expire(retention: Retention, rules: &mut dyn RetentionRules) -> Result<u64, LogError>;
     }
 }

@@ -71,6 +71,7 @@ impl Cluster {
             has_user_topics: true,
             own_topics: Vec::new(),
             is_on_local_disk: false,
+            output_partitions: None,
         });
         let broker = Arc::default();
         let announced = Arc::new(Mutex::new(vec![0; grid_size.cells() as usize]));

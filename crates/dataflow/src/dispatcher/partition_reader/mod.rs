@@ -189,6 +189,7 @@ impl PartitionReader {
     fn update_time(&mut self, context: &Context, now: Now) {
         let is_drained = self.end.is_confirmed && self.held.is_empty() && self.lag() == 0;
         let state = ReaderState { is_drained, is_crowded: self.flow.is_crowded(), ..ReaderState::default() };
+        self.progress.has_backlog = self.lag() > 0;
         let progress = &mut self.progress;
         self.activity.update(source_of(&self.statement), &self.plan, state, progress, now);
         self.flow.update(&self.plan, progress.time.watermark.watermark, context.settings.max_waiting_events, now);

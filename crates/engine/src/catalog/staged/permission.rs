@@ -1,8 +1,7 @@
-//! Checks that the author may create a statement, and that no subscriber uses up or stalls what all subscribers share.
+//! Checks that the author may create a statement, and that no subscriber uses up what all subscribers share.
 
 use std::sync::Arc;
 
-use surmise_lang::plan::Idle;
 use surmise_lang::{Diagnostic, Span};
 
 use super::{Failure, StagedCatalog};
@@ -81,17 +80,7 @@ impl StagedCatalog<'_> {
                 ));
             }
         }
-        // Streams that are read together wait for one another, and so do all their other readers.
-        let mut sources = new.timeline.sources.iter().filter_map(|&id| self.get(id));
-        let never_idle = sources.find(|stream| stream.source().is_some_and(|source| source.idle == Idle::Never))?;
-        let delays_only_itself = new.timeline.sources.len() == 1;
-        (!delays_only_itself && self.catalog.timelines.get(&new.timeline).is_none()).then(|| {
-            format!(
-                "`{}` has idle = NEVER, so its silence would stop the other streams for everyone; only an admin may \
-                 be the first to read them together",
-                never_idle.name()
-            )
-        })
+        None
     }
 
     /// Counts a new webhook. Returns the error message if that exceeds the owner's limit or the server's.

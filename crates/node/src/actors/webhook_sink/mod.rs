@@ -150,7 +150,12 @@ impl Worker for WebhookSink {
             transaction.push(append);
         }
         let live = progress.iter().filter(|(id, _)| self.tasks.contains_key(id));
-        transaction.extend(live.map(|(id, progress)| WEBHOOK_PROGRESS.set(*id, progress)));
+        for (id, progress) in live {
+            transaction.push(WEBHOOK_PROGRESS.set(*id, progress));
+            // An outbox that has a topic to itself then holds only the rows that wait, which retention spares.
+            let delivered = progress.offset.filter(|_| self.shared.log.capabilities().output_partitions.is_none());
+            transaction.extend(delivered.map(|offset| Operation::Trim(Topic::Outbox(id.0), offset)));
+        }
         if !transaction.is_empty() {
             self.last_commit = Some(now.steady);
         }

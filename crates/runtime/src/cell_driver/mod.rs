@@ -2,17 +2,20 @@
 //!
 //! Invariant: the rows depend only on the calls made here, so a cell that replays its log makes the same.
 
-use std::collections::BTreeMap;
+mod snapshot;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use surmise_engine::{
-    Budget, CatchUp, CatchUpId, Change, Engine, Entry, FeedOrder, Grid, Output, Overrun, RestoreError, Round,
-    Statement, Watermarks,
+    Budget, CatchUp, CatchUpId, Change, Engine, Entry, FeedOrder, Grid, Instance, Output, Overrun, Round, Statement,
+    Watermarks,
 };
 use surmise_event::{Batch, Event, Header, StreamId, Timestamp};
 
 use crate::Driver;
+pub use snapshot::CellHead;
+use snapshot::Unsaved;
 
 /// One open catch-up in a cell.
 struct Private {
@@ -45,13 +48,6 @@ impl Private {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedPrivate {
-    id: CatchUpId,
-    held: Option<Vec<Event>>,
-    snapshot: Vec<u8>,
-}
-
 /// What a barrier brings besides its change.
 pub struct Barrier<'a> {
     /// The rounds that the change begins.
@@ -60,22 +56,60 @@ pub struct Barrier<'a> {
     pub finish_before: Timestamp,
 }
 
-/// As a [`Driver`], for all the engines of a cell. Only `step` may be called while work is queued, and the methods that
-/// queue more.
+/// As a [`Driver`], for all the engines of a cell. While work is queued, call neither `apply` nor `begin_snapshot`,
+/// and take no record.
 pub struct CellDriver {
     shared: Driver,
     privates: BTreeMap<CatchUpId, Private>,
+    /// What is left of the snapshot that is under way.
+    unsaved: VecDeque<Unsaved>,
 }
 
 impl CellDriver {
     pub fn new(mut engine: Engine) -> Self {
         engine.take_entries_apart();
-        Self { shared: Driver::new(engine), privates: BTreeMap::new() }
+        Self { shared: Driver::new(engine), privates: BTreeMap::new(), unsaved: VecDeque::new() }
     }
 
     /// The shared engine, and then the private ones.
     pub fn engines(&self) -> impl Iterator<Item = &Engine> {
         [self.shared.engine()].into_iter().chain(self.privates.values().map(|private| private.driver.engine()))
+    }
+
+    /// As `engines`. They may be in the middle of their work.
+    fn engines_mut(&mut self) -> impl Iterator<Item = &mut Engine> {
+        let privates = self.privates.values_mut().map(|private| private.driver.busy_engine());
+        [self.shared.busy_engine()].into_iter().chain(privates)
+    }
+
+    /// The engine in which the instance runs, and its definition there.
+    pub fn running(&self, instance: Instance) -> Option<(&Engine, &Arc<Statement>)> {
+        let mut engines = self.engines().filter(|engine| engine.is_private() == instance.is_private);
+        engines.find_map(|engine| Some((engine, engine.running(instance.statement)?)))
+    }
+
+    /// As [`Engine::memory`], for all the engines.
+    pub fn memory(&self) -> impl Iterator<Item = (Instance, &Arc<Statement>, u64)> {
+        self.engines().flat_map(|engine| {
+            let is_private = engine.is_private();
+            engine.memory().map(move |(it, bytes)| (Instance { statement: it.id, is_private }, it, bytes))
+        })
+    }
+
+    /// As [`Engine::suspend`].
+    pub fn suspend(&mut self, instance: Instance, overrun: Overrun) {
+        for engine in self.engines_mut().filter(|engine| engine.is_private() == instance.is_private) {
+            engine.suspend(instance.statement, overrun, &mut Output::default());
+        }
+    }
+
+    /// As [`Engine::reclaim_memory`].
+    pub fn reclaim_memory(&mut self) {
+        self.engines_mut().for_each(Engine::reclaim_memory);
+    }
+
+    pub fn reset_event_counts(&mut self) {
+        self.engines_mut().for_each(Engine::reset_event_counts);
     }
 
     /// The engine that runs the statement's present definition.
@@ -113,6 +147,9 @@ impl CellDriver {
         barrier: Option<Barrier<'_>>,
         output: &mut Output,
     ) -> Vec<(StreamId, u64)> {
+        for closing in change.catch_ups.iter().filter(|it| it.new.is_none()).flat_map(|it| &it.old) {
+            self.finish_saving(closing.id);
+        }
         let left = barrier.as_ref().map(|it| self.finish_stopped(change, it.finish_before, output)).unwrap_or_default();
         let round_of = |id| barrier.as_ref()?.rounds.get(&id);
         let mut closed = Vec::new();
@@ -245,28 +282,5 @@ impl CellDriver {
             }
         }
         if self.is_idle() { Timestamp::END } else { Timestamp::BEGINNING }
-    }
-
-    /// The state of the private engines, and then that of the shared one.
-    pub fn snapshot(&mut self) -> Vec<u8> {
-        let save = |(id, it): (&CatchUpId, &mut Private)| SavedPrivate {
-            id: *id,
-            held: it.held.clone(),
-            snapshot: it.engine().snapshot(),
-        };
-        let privates = Vec::from_iter(self.privates.iter_mut().map(save));
-        [postcard::to_stdvec(&privates).expect("memory takes any snapshot"), self.shared_engine().snapshot()].concat()
-    }
-
-    /// Loads a snapshot, after the changes up to its catalog version have been applied.
-    pub fn restore(&mut self, bytes: &[u8]) -> Result<(), RestoreError> {
-        let (privates, shared): (Vec<SavedPrivate>, _) = postcard::take_from_bytes(bytes)?;
-        self.shared_engine().restore(shared)?;
-        for SavedPrivate { id, held, snapshot } in privates {
-            let private = self.privates.get_mut(&id).ok_or(RestoreError::OtherStatements)?;
-            private.held = held;
-            private.engine().restore(&snapshot)?;
-        }
-        Ok(())
     }
 }
