@@ -159,3 +159,17 @@ fn a_later_format_is_refused() {
     drop(database);
     assert!(matches!(open(&directory), Err(LogError::FormatTooNew { found: 3, .. })));
 }
+
+#[test]
+fn a_large_trim_is_spread_over_later_commits_and_survives_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = open(&directory).unwrap();
+    let topic = Topic::Snapshots(0);
+    commit(&log, vec![Operation::Append(topic.clone(), Batch::of(&[0; 1_000_000])); 12]);
+    commit(&log, vec![Operation::Trim(topic.clone(), 10)]);
+    assert_eq!(retained(&log, &topic), 4..12);
+    drop(log);
+    let log = open(&directory).unwrap();
+    (0..3).for_each(|_| commit(&log, vec![append(Topic::DeadLetters, 0..1)]));
+    assert_eq!(retained(&log, &topic), 10..12);
+}

@@ -11,7 +11,7 @@ use crate::io::{Io, Now};
 impl Matcher {
     /// Carries out what the guards decide. Returns whether the cell may match in this step.
     pub(super) fn enforce_budgets(&mut self, now: Now, io: &mut Io) -> Result<bool, NodeError> {
-        let verdict = self.budgets.check(&mut self.state.driver, self.snapshots.is_saving(), now, io)?;
+        let verdict = self.budgets.check(&mut self.state.driver, &self.snapshots, now, io)?;
         if verdict.needs_memory {
             self.snapshots.cancel(&mut self.state);
         }

@@ -334,7 +334,8 @@ impl Matcher {
                 transaction.extend(self.budgets.stops.trim(self.position.older.offset));
             }
             self.move_position(&mut transaction, chunk_offset);
-            transaction.extend(self.snapshots.take_parts());
+            // A cell that commits without a pause leaves its snapshot no other turn.
+            transaction.extend((pace == Pace::Blocked).then(|| self.snapshots.take_parts()).flatten());
             self.commit(transaction, totals, rows, io);
         } else {
             io.report(Report::Settled(totals, self.load()));
@@ -453,17 +454,18 @@ impl Worker for Matcher {
         if !self.budgets.stops.is_pending() {
             self.settle(pace, now, io)?;
         }
-        if !io.is_committing() {
-            let parts = self.snapshots.take_parts();
-            io.commit(Vec::from_iter(parts));
+        // Rows that are about to be committed go first.
+        if !io.is_committing() && (self.unsettled.is_none() || pace != Pace::Drained) {
+            self.snapshots.commit_parts(now, io);
         }
         Ok(())
     }
 
     fn committed(&mut self, now: Now, io: &mut Io) {
-        self.pacer.committed_at = Some(now.steady);
         self.budgets.stops.committed();
+        self.snapshots.committed(now);
         if let Some(InFlight { totals, load, .. }) = self.in_flight.take() {
+            self.pacer.committed_at = Some(now.steady);
             io.report(Report::Settled(totals, load));
         }
     }

@@ -23,7 +23,7 @@ const MAX_PART_BYTES: usize = 256 << 10;
 /// A step encodes about this much, which takes a few milliseconds.
 const STEP_BYTES: usize = 256 << 10;
 /// A transaction takes about this much, so that the rows after it wait little.
-const TRANSACTION_BYTES: usize = 2 << 20;
+const TRANSACTION_BYTES: usize = 1 << 20;
 /// The encoder of the head waits while this many pieces of about `MAX_PART_BYTES` are untaken.
 const MAX_QUEUED_PIECES: usize = 32;
 
@@ -137,6 +137,10 @@ impl SnapshotWriter {
         }
         self.bytes += end;
         self.uncut.drain(..end);
+    }
+
+    pub(super) fn is_in_head(&self) -> bool {
+        matches!(self.phase, Phase::Head(..))
     }
 
     /// Whether the unwritten parts are worth a transaction of their own.

@@ -20,6 +20,7 @@ use crate::report::Report;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How often a cell looks for more of a snapshot's head.
 const HEAD_POLL_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 /// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be trimmed.
 const MAX_PART_AGE: u64 = 3;
 /// About how much more memory a partial match takes than its stored form.
@@ -40,6 +41,10 @@ struct Saving {
     runs: usize,
     began_at: Instant,
     writer: SnapshotWriter,
+    /// When the transaction of parts that is under way began.
+    committing_since: Option<Instant>,
+    /// No further such transaction begins before this time.
+    paused_until: Instant,
 }
 
 pub(super) struct Snapshots {
@@ -123,13 +128,26 @@ impl Snapshots {
         let runs = state.driver.engines().map(|engine| engine.stats().runs).sum();
         let start = Place { offset: end, written: self.written };
         let writer = SnapshotWriter::new(state.begin_snapshot(), reusable, start, io);
-        self.saving = Some(Saving { offset, version: state.version, runs, began_at: now.steady, writer });
+        self.saving = Some(Saving {
+            offset,
+            version: state.version,
+            runs,
+            began_at: now.steady,
+            writer,
+            committing_since: None,
+            paused_until: now.steady,
+        });
         self.log_bytes = 0;
         self.is_outdated = false;
     }
 
     pub(super) fn is_saving(&self) -> bool {
         self.saving.is_some()
+    }
+
+    /// Whether the head is still shared with the engine, which meanwhile copies each key that it changes.
+    pub(super) fn is_copying(&self) -> bool {
+        self.saving.as_ref().is_some_and(|saving| saving.writer.is_in_head())
     }
 
     /// Gives up the snapshot that is under way, if one is, so that its memory can be freed. Another is then due.
@@ -160,6 +178,25 @@ impl Snapshots {
         Some(Operation::Append(Topic::Snapshots(self.task_slot), parts))
     }
 
+    /// Commits the next parts by themselves, if they are due.
+    pub(super) fn commit_parts(&mut self, now: Now, io: &mut Io) {
+        let Some(saving) = self.saving.as_mut().filter(|saving| saving.writer.has_transaction()) else { return };
+        if now.steady < saving.paused_until && !io.is_stopping() {
+            return io.wake_after(saving.paused_until - now.steady);
+        }
+        saving.committing_since = Some(now.steady);
+        io.commit(Vec::from_iter(self.take_parts()));
+    }
+
+    /// After a transaction of parts, the log is left to others for as long as that took.
+    pub(super) fn committed(&mut self, now: Now) {
+        if let Some(saving) = &mut self.saving
+            && let Some(since) = saving.committing_since.take()
+        {
+            saving.paused_until = now.steady + now.since(since).min(MAX_PAUSE);
+        }
+    }
+
     pub(super) fn can_finish(&self) -> bool {
         self.saving.as_ref().is_some_and(|saving| saving.writer.is_done()) && self.can_begin_chunks()
     }
@@ -174,7 +211,8 @@ impl Snapshots {
         now: Now,
         io: &mut Io,
     ) -> Result<Transaction, NodeError> {
-        let Saving { offset, version, runs, began_at, writer } = self.saving.take().expect("the caller has checked");
+        let Saving { offset, version, runs, began_at, writer, .. } =
+            self.saving.take().expect("the caller has checked");
         tracing::debug!(bytes = writer.bytes, offset, "took a snapshot");
         io.report(Report::TookSnapshot(now.since(began_at), self.written - writer.start.written));
         let mut chunks = Chunks::starting_at(self.chunk_offset().expect("the caller has checked"));

@@ -41,8 +41,8 @@ pub(crate) struct Holding {
 
 struct Post {
     holdings: Vec<Holding>,
-    /// Whether a snapshot was under way, for which the cell keeps copies of what has changed since.
-    is_saving: bool,
+    /// Whether a snapshot made the cell keep a copy of each key that it changes.
+    is_copying: bool,
     expires_at: Instant,
 }
 
@@ -109,10 +109,10 @@ impl Seat {
         self.resources.arbiter.lock().cells.insert(self.number, CellState::Running(None));
     }
 
-    pub(crate) fn post(&self, holdings: Vec<Holding>, is_saving: bool, now: Now) {
+    pub(crate) fn post(&self, holdings: Vec<Holding>, is_copying: bool, now: Now) {
         let expires_at = now.steady + POST_INTERVAL + POST_INTERVAL_PER_STATEMENT * holdings.len() as u32;
         if let Some(CellState::Running(post)) = self.resources.arbiter.lock().cells.get_mut(&self.number) {
-            *post = Some(Post { holdings, is_saving, expires_at });
+            *post = Some(Post { holdings, is_copying, expires_at });
         }
     }
 
@@ -174,9 +174,9 @@ impl Arbiter {
         let holdings = || posts().flat_map(|post| &post.holdings);
         let counted: u64 = holdings().map(|holding| holding.bytes).sum();
         let is_critical = used >= level(CRITICAL);
-        // A snapshot's copies go when it ends, and they grow only while its cell matches.
-        if !is_critical && counted < level(50) && posts().any(|post| post.is_saving) {
-            return hold_if(own.is_saving);
+        // A snapshot's copies go when its head is written, and they grow only while its cell matches.
+        if !is_critical && counted < level(50) && posts().any(|post| post.is_copying) {
+            return hold_if(own.is_copying);
         }
         let victims =
             if is_critical || counted >= used / 5 * 2 { choose(holdings, used, resources) } else { [].into() };

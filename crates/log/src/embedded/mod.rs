@@ -135,6 +135,7 @@ impl Archive for EmbeddedLog {
         let expired = self.store.receipts.lock().expire(crate::receipts::now());
         self.store.write(|tables| {
             tables.remove_receipts(&expired)?;
+            tables.continue_trims(store::TRIM_BYTES)?;
             expiry::expire(tables, retention, rules)
         })
     }

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const CACHE_BYTES: usize = 64 << 20;
+/// A write also removes this much of what may be trimmed, which takes a few milliseconds.
+pub(super) const TRIM_BYTES: u64 = 4 << 20;
 
 enum DatabaseState {
     Open(Database),
@@ -142,7 +144,12 @@ impl Store {
         let group = std::mem::take(&mut *self.queue.lock());
         let operations = || group.iter().flat_map(|(transaction, _)| transaction.iter());
         let now = now();
-        let result = self.write(|tables| operations().try_for_each(|operation| tables.apply(operation, now)));
+        let result = self.write(|tables| {
+            operations().try_for_each(|operation| tables.apply(operation, now))?;
+            // Trimming keeps ahead of writing, however large the commits.
+            let appended: usize = operations().filter_map(Operation::appended).map(|(_, bytes)| bytes).sum();
+            tables.continue_trims(TRIM_BYTES + 2 * appended as u64)
+        });
         *is_in_sync &= result.is_ok();
         for operation in operations() {
             match operation {

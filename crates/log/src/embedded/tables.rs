@@ -33,6 +33,9 @@ pub(super) const RECEIPTS: TableDefinition<'_, ReceiptId, ReceiptValue> = TableD
 const SIZES: TableDefinition<'_, TopicKey, (u64, Option<i64>)> = TableDefinition::new("sizes");
 /// The topics with chunks that may expire, by a time that none of those is before.
 const AGES: TableDefinition<'_, (i64, TopicKey), ()> = TableDefinition::new("ages");
+/// The offsets that shard logs, snapshot topics and the catalog log have yet to be trimmed to. Removing much at once
+/// would hold up every commit.
+const TRIMS: TableDefinition<'_, TopicKey, u64> = TableDefinition::new("trims");
 /// Format 1 listed every chunk here instead.
 const FORMAT_1_ARRIVALS: TableDefinition<'_, u64, (ChunkKey, i64)> = TableDefinition::new("arrivals");
 /// Named numbers: the format, the grid size, the bytes that count against retention, and how far each topic has been
@@ -137,6 +140,7 @@ pub(super) struct Tables<'t> {
     receipts: Table<'t, ReceiptId, ReceiptValue>,
     sizes: Table<'t, TopicKey, (u64, Option<i64>)>,
     ages: Table<'t, (i64, TopicKey), ()>,
+    trims: Table<'t, TopicKey, u64>,
     counts: Table<'t, &'static str, u64>,
     /// The estimated disk space of the chunks that are subject to retention.
     pub(super) retained_bytes: u64,
@@ -155,6 +159,7 @@ impl<'t> Tables<'t> {
             receipts: transaction.open_table(RECEIPTS)?,
             sizes: transaction.open_table(SIZES)?,
             ages: transaction.open_table(AGES)?,
+            trims: transaction.open_table(TRIMS)?,
             counts,
             retained_bytes,
             is_changed: false,
@@ -222,7 +227,8 @@ impl<'t> Tables<'t> {
             Operation::Clear(key) => {
                 self.metadata.remove(key.to_stored())?;
             }
-            Operation::Trim(topic, before) => self.trim(topic, *before)?,
+            Operation::Trim(topic, before) if topic.expires() => self.trim(topic, *before)?,
+            Operation::Trim(topic, before) => _ = self.trims.insert(topic_key(topic), *before)?,
             Operation::Compact(topic, before, kept) => self.compact(topic, *before, kept)?,
             Operation::Delete(topic) => {
                 self.counts.remove(compaction_name(topic).as_str())?;
@@ -341,6 +347,31 @@ impl<'t> Tables<'t> {
             self.bounds.insert((kind, id), (start, end))?;
         }
         self.resize(topic, 0, bytes, None)
+    }
+
+    /// Removes about `max_bytes` of what may be trimmed.
+    pub(super) fn continue_trims(&mut self, max_bytes: u64) -> Result<(), Error> {
+        let mut removed = 0;
+        while removed < max_bytes {
+            let first = self.trims.first()?.map(|(key, before)| (key.value(), before.value()));
+            let Some(((kind, id), before)) = first else { break };
+            let mut start = None;
+            let mut chunks = self.chunks.extract_if((kind, id, 0)..(kind, id, before), |_, _| true)?;
+            while removed < max_bytes
+                && let Some((key, value)) = chunks.next().transpose()?
+            {
+                start = Some(key.value().2 + 1);
+                removed += disk_bytes(value.value().2);
+            }
+            drop(chunks);
+            let end = self.bounds.get((kind, id))?.map(|bounds| bounds.value().1);
+            start.zip(end).map(|bounds| self.bounds.insert((kind, id), bounds)).transpose()?;
+            if removed < max_bytes {
+                self.trims.remove((kind, id))?;
+            }
+            self.is_changed = true;
+        }
+        Ok(())
     }
 
     /// Replaces each chunk that ends before the offset `before` with one for each run of its `kept` records.

@@ -17,6 +17,7 @@ use surmise_event::{StreamId, Text, Timestamp};
 use surmise_log::{Operation, Topic, Transaction};
 use surmise_runtime::CellDriver;
 
+use super::snapshots::Snapshots;
 use crate::context::Context;
 use crate::error::NodeError;
 use crate::io::{Io, Now};
@@ -137,11 +138,10 @@ impl Budgets {
         }
     }
 
-    /// `is_saving` says that a snapshot is under way.
     pub(super) fn check(
         &mut self,
         driver: &mut CellDriver,
-        is_saving: bool,
+        snapshots: &Snapshots,
         now: Now,
         io: &mut Io,
     ) -> Result<Verdict, NodeError> {
@@ -156,7 +156,7 @@ impl Budgets {
         if let Some(since) = self.disconnected_since {
             self.work.excuse(now.since(since), now);
         }
-        let mut verdict = self.check_memory(driver, is_saving, now);
+        let mut verdict = self.check_memory(driver, snapshots, now);
         let written = self.written.unwrap_or(now.wall);
         verdict.victims.extend(self.work.check(driver, written, &self.context, now, io)?);
         self.output.check(&self.context, now.wall, &mut verdict.victims);
@@ -167,16 +167,16 @@ impl Budgets {
         Ok(verdict)
     }
 
-    fn check_memory(&mut self, driver: &mut CellDriver, is_saving: bool, now: Now) -> Verdict {
+    fn check_memory(&mut self, driver: &mut CellDriver, snapshots: &Snapshots, now: Now) -> Verdict {
         let mut ruling = self.seat.ruling(now);
         if ruling == Ruling::Post {
-            if !is_saving {
+            if !snapshots.is_saving() {
                 driver.reclaim_memory();
             }
             self.context.resources.release();
             let holdings =
                 driver.memory().map(|(instance, it, bytes)| Holding { instance, owner: it.owner.clone(), bytes });
-            self.seat.post(holdings.collect(), is_saving, now);
+            self.seat.post(holdings.collect(), snapshots.is_copying(), now);
             ruling = self.seat.ruling(now);
         }
         match ruling {
