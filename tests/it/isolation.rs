@@ -41,7 +41,7 @@ fn a_statement_that_outgrows_the_limit_is_suspended_and_its_memory_goes_back() {
     let (teams, server) = start(&[LIMIT_FLAG]);
     TwoTeams::create(&server, &teams.a, "greedy", TwoTeams::GREEDY);
     let modest = "SELECT x.k FROM logs x WHERE k < 2 THEN logs y WHERE k = x.k + 1999 WITHIN 1h";
-    TwoTeams::create(&server, &teams.b, "modest", modest);
+    TwoTeams::create(&server, &teams.a, "modest", modest);
     server.publish("logs", &TwoTeams::logs(0..1_500, 1_000));
     let reason = TwoTeams::await_suspension(&server, "greedy");
     assert!(reason.contains("400.0 MiB"), "{reason}");

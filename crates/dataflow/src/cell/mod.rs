@@ -7,6 +7,7 @@
 mod barriers;
 mod budgets;
 mod chunks;
+mod commits;
 mod enforcement;
 mod inputs;
 mod lineage_cache;
@@ -16,33 +17,32 @@ mod position;
 mod queries;
 mod recovery;
 mod repeats;
+mod replies;
 mod shard_reader;
 mod snapshot_writer;
 mod snapshots;
 mod state;
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use surmise_engine::{Cell, Engine, EngineStats, Output, Overrun};
-use surmise_event::{StreamId, Timestamp};
-use surmise_log::{LogError, Record, Transaction};
+use surmise_engine::{Cell, Engine, EngineStats, Output};
+use surmise_event::Timestamp;
+use surmise_log::{LogError, Record};
 
 use crate::context::Context;
 use crate::error::NodeError;
 use crate::frame::Frame;
 use crate::io::{Io, Now, Refused, Worker};
-use crate::metadata::{CellSuspensions, SUSPENSIONS};
 use crate::report::{CellLoad, CellTotals, Report};
 use barriers::Barriers;
 use budgets::Budgets;
 pub use budgets::{Usage, UsageReport};
-use chunks::{Chunks, Kind};
+use commits::{InFlight, Unsettled};
 use lineage_cache::LineageCache;
 use output_writer::OutputWriter;
 use pacing::{Pace, Pacer};
 pub use position::CELL_POSITIONS;
-use position::{CellPosition, Within};
+use position::CellPosition;
 pub use queries::{CellQuery, CellReply, ORDERS_KEY, Reach, StatementCounts, lineage_json};
 use recovery::{Recovered, Recovery};
 use repeats::{CommittedRows, OpenRecord};
@@ -54,20 +54,6 @@ use state::CellState;
 const MAX_STEP_BYTES: usize = 32 << 10;
 /// How often a cell that may not match for lack of memory asks again.
 const HOLD_INTERVAL: Duration = Duration::from_millis(2);
-
-/// The output that has yet to be handed to a commit.
-struct Unsettled {
-    since: Instant,
-    /// How many rows each statement has in it.
-    rows: BTreeMap<StreamId, u64>,
-}
-
-/// The transaction that is under way.
-struct InFlight {
-    totals: CellTotals,
-    load: CellLoad,
-    rows: BTreeMap<StreamId, u64>,
-}
 
 /// The worker of one cell.
 pub struct Matcher {
@@ -100,43 +86,6 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    /// Replies to a query about a statement. Returns `None` until the cell has recovered.
-    pub fn reply(&self, query: &CellQuery) -> Option<CellReply> {
-        let engine_of = |statement| self.state.driver.engine_of(statement);
-        match *query {
-            _ if self.is_replaying() => None,
-            CellQuery::Progress(_) => None,
-            CellQuery::Usage(ref owner, count) => {
-                Some(CellReply::Usage(self.budgets.usage(&self.state.driver, owner.as_ref(), count)))
-            }
-            CellQuery::Left(statement, version) => Some(CellReply::Left(
-                (self.state.version >= version).then(|| self.barriers.left_by(statement, version)),
-            )),
-            CellQuery::Reach(statement) => Some(CellReply::Reach(self.open_record.is_none().then(|| Reach {
-                offset: self.reader.offset,
-                watermark: engine_of(statement).watermark(statement).unwrap_or(Timestamp::END),
-                rows: self.state.counts.get(&statement).map_or(0, |counts| counts.rows),
-            }))),
-            CellQuery::Counts(statement) => {
-                let counts = self.state.counts.get(&statement).copied().unwrap_or_default();
-                let uncommitted =
-                    self.unsettled.iter().map(|it| &it.rows).chain(self.in_flight.iter().map(|it| &it.rows));
-                let rows = counts.rows.saturating_sub(uncommitted.filter_map(|rows| rows.get(&statement)).sum());
-                let state_size = engine_of(statement).state_size(statement);
-                Some(CellReply::Counts(StatementCounts { rows, state_size, null_keys: counts.null_keys }))
-            }
-            CellQuery::StepCounts(statement, version) => {
-                Some(CellReply::StepCounts(engine_of(statement).step_counts(statement, version)))
-            }
-            CellQuery::Lineage(statement, id) => {
-                Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(queries::cell_lineage_json)))
-            }
-            CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => engine_of(model)
-                .model_view(model, version, key.as_ref(), skipped_distributions)
-                .map(CellReply::ModelView),
-        }
-    }
-
     fn task_slot(&self) -> u32 {
         self.context.grid().index(self.cell)
     }
@@ -287,95 +236,6 @@ impl Matcher {
         self.writer.add_rows(rows);
         self.writer.add_forwards(forwards, self.reader.offset, self.state.version, now);
         self.writer.totals.null_keys += null_keys.values().sum::<u64>();
-    }
-
-    fn unsettle(&mut self, now: Now) {
-        self.unsettled.get_or_insert_with(|| Unsettled { since: now.steady, rows: BTreeMap::new() });
-    }
-
-    /// Commits the output if it is due. Records that gave none need no commit, since a replay of them gives none
-    /// either.
-    fn settle(&mut self, pace: Pace, now: Now, io: &mut Io) -> Result<(), NodeError> {
-        if self.snapshots.can_finish() {
-            self.unsettle(now);
-        }
-        let Some(unsettled) = &self.unsettled else { return Ok(()) };
-        let time_left = self.pacer.time_left(unsettled.since, pace, self.open_record.is_some(), now);
-        if time_left.is_zero() || pace == Pace::Drained {
-            self.writer.send_frames(self.state.version, io);
-        }
-        if !time_left.is_zero() {
-            io.wake_after(time_left);
-            return Ok(());
-        }
-        let has_suspensions = self.suspensions_changed && !self.is_replaying();
-        let has_output =
-            !self.writer.is_empty() || has_suspensions || self.has_readiness() || self.snapshots.can_finish();
-        let needs_chunks = has_output && self.open_record.is_some() && matches!(self.within_record(), Within::Start);
-        if io.is_committing() || needs_chunks && !self.snapshots.can_begin_chunks() {
-            return Ok(());
-        }
-        let chunk_offset = self.snapshots.chunk_offset();
-        let (mut transaction, totals) = self.writer.take_transaction(now);
-        self.budgets.count_output(&transaction, &self.state.driver, now);
-        if has_suspensions {
-            self.suspensions_changed = false;
-            let statements = self.state.driver.suspended().filter(|(_, it)| *it != Overrun::Withdrawn).collect();
-            transaction
-                .push(SUSPENSIONS.set(self.task_slot(), &CellSuspensions { version: self.state.version, statements }));
-        }
-        if self.has_readiness() {
-            transaction.push(self.barriers.report_readiness());
-        }
-        let rows = self.unsettled.take().map(|unsettled| unsettled.rows).unwrap_or_default();
-        if has_output {
-            if self.snapshots.can_finish() {
-                transaction.extend(self.snapshots.finish(&mut self.position, self.cell, &self.context, now, io)?);
-                transaction.extend(self.budgets.stops.trim(self.position.older.offset));
-            }
-            self.move_position(&mut transaction, chunk_offset);
-            // A cell that commits without a pause leaves its snapshot no other turn.
-            transaction.extend((pace == Pace::Blocked).then(|| self.snapshots.take_parts()).flatten());
-            self.commit(transaction, totals, rows, io);
-        } else {
-            io.report(Report::Settled(totals, self.load()));
-        }
-        if pace == Pace::Blocked {
-            io.step_again();
-        }
-        Ok(())
-    }
-
-    fn has_readiness(&self) -> bool {
-        self.barriers.has_readiness() && !self.is_replaying()
-    }
-
-    /// Which rows of the current record the position covers.
-    fn within_record(&self) -> Within {
-        if self.position.offset == self.reader.offset { self.position.within } else { Within::Start }
-    }
-
-    /// Moves the position past all the output so far. New chunks begin at `chunk_offset`.
-    fn move_position(&mut self, transaction: &mut Transaction, chunk_offset: Option<u64>) {
-        let within = self.within_record();
-        self.position.offset = self.reader.offset;
-        self.position.within = within;
-        let (floor, keys) = match within {
-            Within::Start => (Timestamp::BEGINNING, chunk_offset.map(Chunks::starting_at)),
-            Within::Partial { floor, keys } => (floor, Some(keys)),
-            Within::InOutput => return,
-        };
-        if let Some(open_record) = &mut self.open_record {
-            let mut keys = keys.expect("the caller has waited for the offset");
-            transaction.push(self.snapshots.write_chunks(&mut keys, Kind::RowKeys, &open_record.take_keys()));
-            self.position.within = Within::Partial { floor: floor.max(open_record.floor), keys };
-        }
-    }
-
-    fn commit(&mut self, mut transaction: Transaction, totals: CellTotals, rows: BTreeMap<StreamId, u64>, io: &mut Io) {
-        transaction.push(CELL_POSITIONS.set(self.task_slot(), &self.position));
-        self.in_flight = Some(InFlight { totals, load: self.load(), rows });
-        io.commit(transaction);
     }
 
     fn load(&self) -> CellLoad {

@@ -1,8 +1,9 @@
 //! How the embedded log lays out topics, metadata and receipts in redb's tables. A topic's records are stored in chunks
 //! of consecutive records. The tables' names and the numbers in their keys are part of the stored format.
 
+mod sizes;
+
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -10,6 +11,7 @@ use redb::{Error, ReadableTable, Table, TableDefinition, WriteTransaction};
 use crate::compressed::inflate;
 use crate::names::StoredMetadataKey;
 use crate::{Batch, KeyAndHeaders, Operation, ReceiptKey, Topic};
+pub(super) use sizes::ChunkInfo;
 
 /// A number for the kind of topic, and the topic's id.
 pub(super) type TopicKey = (u8, u64);
@@ -36,8 +38,6 @@ const AGES: TableDefinition<'_, (i64, TopicKey), ()> = TableDefinition::new("age
 /// The offsets that shard logs, snapshot topics and the catalog log have yet to be trimmed to. Removing much at once
 /// would hold up every commit.
 const TRIMS: TableDefinition<'_, TopicKey, u64> = TableDefinition::new("trims");
-/// Format 1 listed every chunk here instead.
-const FORMAT_1_ARRIVALS: TableDefinition<'_, u64, (ChunkKey, i64)> = TableDefinition::new("arrivals");
 /// Named numbers: the format, the grid size, the bytes that count against retention, and how far each topic has been
 /// compacted.
 const COUNTS: TableDefinition<'_, &str, u64> = TableDefinition::new("counts");
@@ -76,23 +76,6 @@ pub(super) fn topic_key(topic: &Topic) -> TopicKey {
         Topic::Outbox(id) => (7, id),
         Topic::User(..) => unreachable!("only a Kafka log names such a topic"),
     }
-}
-
-/// Returns the topic with this key, if it is subject to retention.
-fn expiring_topic(key: TopicKey) -> Option<Topic> {
-    let (_, id) = key;
-    [Topic::Source(id), Topic::Output(id), Topic::Filters(id), Topic::Outbox(id), Topic::DeadLetters]
-        .into_iter()
-        .find(|topic| topic_key(topic) == key)
-}
-
-/// A chunk, as retention sees it.
-#[derive(Clone, Copy)]
-pub(super) struct ChunkInfo {
-    pub(super) time: i64,
-    /// The offset after its last record.
-    pub(super) end: u64,
-    pub(super) bytes: u64,
 }
 
 /// The offset of the first record that was committed at this time or later.
@@ -164,22 +147,6 @@ impl<'t> Tables<'t> {
             retained_bytes,
             is_changed: false,
         })
-    }
-
-    /// Brings the tables of format 1 up to date.
-    pub(super) fn migrate(&mut self) -> Result<(), Error> {
-        let mut sizes = BTreeMap::<_, (u64, i64)>::new();
-        for entry in self.chunks.iter()? {
-            let (key, value) = entry?;
-            let ((kind, id, _), (time, _, records)) = (key.value(), value.value());
-            sizes.entry((kind, id)).or_insert((0, time)).0 += disk_bytes(records);
-        }
-        self.retained_bytes = 0;
-        for (key, (bytes, time)) in sizes {
-            expiring_topic(key).map_or(Ok(()), |topic| self.resize(&topic, bytes, 0, Some(time)))?;
-        }
-        self.is_changed |= self.transaction.delete_table(FORMAT_1_ARRIVALS)?;
-        Ok(())
     }
 
     /// Returns whether there is anything to commit.
@@ -264,68 +231,6 @@ impl<'t> Tables<'t> {
         }
         self.bounds.insert((kind, id), (retained.start, retained.end))?;
         self.resize(topic, bytes, 0, Some(now))
-    }
-
-    /// Changes the size of a topic that is subject to retention. `time` is that of any new chunks.
-    fn resize(&mut self, topic: &Topic, added: u64, removed: u64, time: Option<i64>) -> Result<(), Error> {
-        if !topic.expires() || added == removed {
-            return Ok(());
-        }
-        let key = topic_key(topic);
-        let (bytes, age) = self.sizes.get(key)?.map_or((0, None), |size| size.value());
-        self.retained_bytes = self.retained_bytes + added - removed;
-        self.set_size(key, bytes + added - removed, age, age.or(time))
-    }
-
-    fn set_size(&mut self, key: TopicKey, bytes: u64, old_age: Option<i64>, age: Option<i64>) -> Result<(), Error> {
-        let age = age.filter(|_| bytes > 0);
-        if age != old_age {
-            old_age.map(|time| self.ages.remove((time, key))).transpose()?;
-            age.map(|time| self.ages.insert((time, key), ())).transpose()?;
-        }
-        match bytes {
-            0 => self.sizes.remove(key)?,
-            _ => self.sizes.insert(key, (bytes, age))?,
-        };
-        self.is_changed = true;
-        Ok(())
-    }
-
-    /// Each topic that is subject to retention, with its disk space.
-    pub(super) fn sizes(&self) -> Result<Vec<(Topic, u64)>, Error> {
-        let sizes = self
-            .sizes
-            .iter()?
-            .map(|entry| entry.map(|(key, size)| Some((expiring_topic(key.value())?, size.value().0))));
-        Ok(sizes.filter_map(Result::transpose).collect::<Result<_, _>>()?)
-    }
-
-    /// The topics that may have a chunk from before this time.
-    pub(super) fn topics_before(&self, time: i64) -> Result<Vec<Topic>, Error> {
-        let topics =
-            self.ages.range(..(time, (0, 0)))?.map(|entry| entry.map(|(key, _)| expiring_topic(key.value().1)));
-        Ok(topics.filter_map(Result::transpose).collect::<Result<_, _>>()?)
-    }
-
-    /// Files the topic under the time of its oldest chunk that may expire.
-    pub(super) fn update_age(&mut self, topic: &Topic) -> Result<(), Error> {
-        let key = topic_key(topic);
-        let age = self.chunk_from(topic, 0)?.map(|chunk| chunk.time);
-        let size = self.sizes.get(key)?.map(|size| size.value());
-        match size {
-            Some((bytes, old_age)) if old_age != age => self.set_size(key, bytes, old_age, age),
-            _ => Ok(()),
-        }
-    }
-
-    /// The first chunk from this offset on that a compaction has not kept.
-    pub(super) fn chunk_from(&self, topic: &Topic, offset: u64) -> Result<Option<ChunkInfo>, Error> {
-        let (kind, id) = topic_key(topic);
-        let first = (kind, id, offset.max(self.compacted_before(topic)?));
-        Ok(self.chunks.range(first..=(kind, id, u64::MAX))?.next().transpose()?.map(|(key, value)| {
-            let (time, _, records) = value.value();
-            ChunkInfo { time, end: key.value().2 + 1, bytes: disk_bytes(records) }
-        }))
     }
 
     fn compacted_before(&self, topic: &Topic) -> Result<u64, Error> {
