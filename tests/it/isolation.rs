@@ -40,7 +40,7 @@ fn await_work(server: &Server, name: &str) {
 fn a_statement_that_outgrows_the_limit_is_suspended_and_its_memory_goes_back() {
     let (teams, server) = start(&[LIMIT_FLAG]);
     TwoTeams::create(&server, &teams.a, "greedy", TwoTeams::GREEDY);
-    let modest = "SELECT x.k FROM logs x WHERE k < 2 THEN logs y WHERE k = x.k + 1999 WITHIN 1h";
+    let modest = "SELECT x.k FROM logs x WHERE k < 2 THEN logs y WHERE k = x.k + 3000000 WITHIN 1h";
     TwoTeams::create(&server, &teams.a, "modest", modest);
     server.publish("logs", &TwoTeams::logs(0..1_500, 1_000));
     let reason = TwoTeams::await_suspension(&server, "greedy");
@@ -51,7 +51,7 @@ fn a_statement_that_outgrows_the_limit_is_suspended_and_its_memory_goes_back() {
     drop(server);
 
     let server = restart(&teams, &[LIMIT_FLAG]);
-    server.publish("logs", &TwoTeams::logs(1_999..2_001, 0));
+    server.publish("logs", &TwoTeams::logs(3_000_000..3_000_002, 0));
     assert_eq!(column(&server.await_rows("modest", 2), "k"), json!([0, 1]));
     assert_eq!(status(&server, "greedy"), "suspended");
     assert!(server.peak_bytes() < LIMIT, "{}", server.peak_bytes());
@@ -86,7 +86,45 @@ fn rows_that_one_event_would_give_do_not_pass_the_limit() {
         "SELECT x.line, y.line AS other FROM logs x THEN ANY logs y THEN logs z WHERE k = 999 WITHIN 1h EMIT ALL";
     TwoTeams::create(&server, &teams.a, "pairs", query);
     server.publish("logs", &TwoTeams::logs(0..1_000, 1_000));
-    assert!(TwoTeams::await_suspension(&server, "pairs").contains("had no room for"));
+    assert!(TwoTeams::await_suspension(&server, "pairs").contains("had room for"));
+    teams.assert_b_is_served(&server);
+    assert!(server.peak_bytes() < LIMIT, "{}", server.peak_bytes());
+}
+
+#[test]
+fn a_table_that_is_too_large_to_load_is_dropped_with_its_reader() {
+    let (teams, server) = start(&[LIMIT_FLAG]);
+    (0..22).for_each(|part| _ = server.publish("logs", &TwoTeams::logs(2_000 * part..2_000 * (part + 1), 10_000)));
+    TwoTeams::create(&server, &teams.a, "reader", "SELECT l.line FROM pings LOOKUP logs l ON n = k");
+    assert!(TwoTeams::await_suspension(&server, "reader").contains("400.0 MiB"));
+    teams.assert_b_is_served(&server);
+    assert!(server.peak_bytes() < LIMIT, "{}", server.peak_bytes());
+}
+
+#[test]
+fn one_large_key_among_many_is_found_before_its_row_is_made() {
+    let (teams, server) = start(&[LIMIT_FLAG]);
+    let query = "SELECT LIST(line) AS lines FROM logs PARTITION BY LEAST(k, 20000) AS bucket WINDOW TUMBLE(1h)";
+    TwoTeams::create(&server, &teams.a, "lists", query);
+    server.publish("logs", &TwoTeams::logs(0..20_000, 0));
+    (10..17).for_each(|part| _ = server.publish("logs", &TwoTeams::logs(2_000 * part..2_000 * (part + 1), 8_000)));
+    server.publish("logs", &TwoTeams::logs(9_000_000..9_000_001, 0));
+    TwoTeams::await_suspension(&server, "lists");
+    teams.assert_b_is_served(&server);
+    assert!(server.peak_bytes() < LIMIT, "{}", server.peak_bytes());
+}
+
+#[test]
+fn statements_whose_tables_all_double_at_once_do_not_pass_the_limit() {
+    let (teams, server) = start(&[LIMIT_FLAG]);
+    let window =
+        |n| format!("CREATE SUBSCRIPTION w{n} AS SELECT COUNT(*) AS n FROM logs PARTITION BY k WINDOW TUMBLE(1d);");
+    assert_eq!(
+        server.send_as(&teams.a, "POST", "/v1/statements", &String::from_iter((0..600).map(window))).status,
+        201
+    );
+    server.publish("logs", &TwoTeams::logs(0..4_000, 0));
+    eventually("most to be suspended", || (server.metric("surmise_statements_suspended") > 300.0).then_some(()));
     teams.assert_b_is_served(&server);
     assert!(server.peak_bytes() < LIMIT, "{}", server.peak_bytes());
 }

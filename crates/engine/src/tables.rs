@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Batch, StreamId, Timestamp, Version, estimate_bytes};
 use surmise_lang::plan::{LookupTable, TableId};
-use surmise_matcher::{EarlierEvents, Entry, Shard, SharedTable, Table};
+use surmise_matcher::{EarlierEvents, Entry, Overrun, Shard, SharedTable, Table};
 
 use crate::catalog::{CatchUp, Change, Statement, Timeline};
 use crate::engine::Engine;
@@ -23,6 +23,17 @@ struct Held {
     pins: i32,
     /// Whether another engine fills, prunes and saves it.
     is_borrowed: bool,
+    disuse: Disuse,
+}
+
+/// A table may be what its readers were suspended for, and the catalog drops it only some records later.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Disuse {
+    /// The readers that have been suspended here for their memory. One that was catching up is counted twice, as it is
+    /// among the table's readers.
+    readers: BTreeMap<StreamId, i32>,
+    /// Set once all were. The table then stays empty.
+    emptied_for: Option<Overrun>,
 }
 
 #[derive(Default)]
@@ -39,7 +50,7 @@ pub(crate) struct Tables {
 /// What a snapshot has of [`Tables`].
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SavedTables {
-    tables: Vec<(TableId, Version, Table)>,
+    tables: Vec<(TableId, Version, Table, Disuse)>,
     arrived: BTreeMap<(StreamId, u32), (u64, Timestamp)>,
 }
 
@@ -61,8 +72,10 @@ impl Tables {
                     readers: BTreeMap::new(),
                     pins: 0,
                     is_borrowed: false,
+                    disuse: Disuse::default(),
                 });
                 *held.readers.entry((statement.timeline.clone(), statement.needs_order())).or_default() += delta;
+                held.disuse.readers.remove(&statement.id);
             }
         }
         for (statement, delta) in change.counted_for_catch_ups() {
@@ -81,7 +94,18 @@ impl Tables {
         let plans = catch_up.statements().flat_map(|statement| statement.tables()).filter(|it| !catch_up.has_own(it));
         let lent = plans.filter_map(|plan| self.by_id.get_key_value(&plan.id(shards))).map(|(id, held)| {
             let (plan, table) = (held.plan.clone(), held.table.clone());
-            (*id, Held { plan, table, since: held.since, readers: BTreeMap::new(), pins: 0, is_borrowed: true })
+            (
+                *id,
+                Held {
+                    plan,
+                    table,
+                    since: held.since,
+                    readers: BTreeMap::new(),
+                    pins: 0,
+                    is_borrowed: true,
+                    disuse: Disuse::default(),
+                },
+            )
         });
         Self { by_id: lent.collect(), takes_entries: true, arrived: BTreeMap::new() }
     }
@@ -109,21 +133,23 @@ impl Tables {
 
     /// For each table that is not borrowed, the approximate share of its memory that falls to one reader.
     pub(crate) fn bytes_per_reader(&self) -> BTreeMap<TableId, u64> {
-        let share =
-            |held: &Held| estimate_bytes(&*held.table.read()) as u64 / held.readers.values().sum::<i32>().max(1) as u64;
+        let reader_count = |held: &Held| (held.readers.values().sum::<i32>() - held.pins).max(1) as u64;
+        let share = |held: &Held| estimate_bytes(&*held.table.read()) as u64 / reader_count(held);
         self.own().map(|(id, held)| (*id, share(held))).collect()
     }
 
     pub(crate) fn save(&self) -> SavedTables {
-        let tables = self.own().map(|(id, held)| (*id, held.since, held.table.read().clone())).collect();
+        let tables =
+            self.own().map(|(id, held)| (*id, held.since, held.table.read().clone(), held.disuse.clone())).collect();
         SavedTables { tables, arrived: self.arrived.clone() }
     }
 
     pub(crate) fn load(&mut self, saved: SavedTables) {
         self.arrived = saved.arrived;
-        for (id, since, table) in saved.tables {
+        for (id, since, table, disuse) in saved.tables {
             if let Some(held) = self.by_id.get_mut(&id) {
                 held.since = since;
+                held.disuse = disuse;
                 *held.table.write() = table;
             }
         }
@@ -156,7 +182,30 @@ impl Engine {
         }
     }
 
+    /// Notes that a statement has been suspended for its memory, here or in a catch-up's engine, and empties the tables
+    /// that then have no other reader.
+    pub fn abandon_tables(&mut self, statement: &Statement, is_private: bool, overrun: Overrun) {
+        for plan in statement.tables() {
+            let Some(held) = self.tables.by_id.get_mut(&id_of(plan, statement, self.grid.shards)) else { continue };
+            held.disuse.readers.insert(statement.id, 1 + i32::from(is_private));
+            if held.disuse.readers.values().sum::<i32>() == held.readers.values().sum::<i32>() {
+                held.disuse.emptied_for = Some(overrun);
+                *held.table.write() = Table::new(plan.is_timed(), true);
+            }
+        }
+    }
+
+    /// Why one of the statement's tables has been emptied, if one has. The statement must not run then.
+    pub fn emptied_table(&self, statement: &Statement) -> Option<Overrun> {
+        let held =
+            statement.tables().iter().filter_map(|it| self.tables.by_id.get(&id_of(it, statement, self.grid.shards)));
+        held.filter_map(|held| held.disuse.emptied_for).next()
+    }
+
     fn insert_entries(&self, held: &Held, entries: &[Entry], earlier: Option<EarlierEvents>) {
+        if held.disuse.emptied_for.is_some() {
+            return;
+        }
         let shard = Shard { index: self.cell.shard, count: self.grid.shards };
         let is_divided = held.plan.is_divided(shard.count);
         let floor = self.floor_of(held);

@@ -27,9 +27,11 @@ impl Engine {
     }
 
     /// Each running statement with its approximate memory, in no particular order. That is its own state and counts of
-    /// equal rows, and an equal share of its tables and of the events that wait in its stage.
-    pub fn memory(&self) -> impl Iterator<Item = (&Arc<Statement>, u64)> {
-        let tables = self.tables.bytes_per_reader();
+    /// equal rows, and an equal share of its tables and of the events that wait in its stage. A catch-up's engine
+    /// has borrowed some tables from the `shared` one.
+    pub fn memory(&self, shared: &Self) -> impl Iterator<Item = (&Arc<Statement>, u64)> {
+        let mut tables = if self.is_private() { shared.tables.bytes_per_reader() } else { Default::default() };
+        tables.append(&mut self.tables.bytes_per_reader());
         let share = |stage: &Stage| stage.inbox.bytes() / stage.statement_count.max(1) as u64;
         let inboxes = Vec::from_iter(self.stages.iter().map(|stage| stage.as_ref().map_or(0, share)));
         let collector = &self.operators.collector;

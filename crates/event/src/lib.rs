@@ -28,7 +28,7 @@ pub use delay::{Delay, EventDelay, InvalidDelay};
 pub use event::{Event, Header, Order, Origin, StreamId, Version};
 pub use hash::{Key, StableHasher, key_hash};
 pub use ipnet::IpNet;
-pub use memory::{estimate_bytes, values_bytes};
+pub use memory::{Excluded, KnownBytes, estimate_bytes, values_bytes};
 pub use prefetch::{prefetch, prefetch_from};
 pub use radix::parse_prefixed_int;
 pub use schema::{Column, Noise, NoiseShape, Schema, Spread, TimeFormat, Type, fold_case, same_name};

@@ -10,6 +10,8 @@ use crate::{Event, Header, Text, Value};
 
 /// The sample of an outermost collection. Those inside it get a quarter as many items at each level.
 const MAX_SAMPLE: usize = 64;
+/// A sample is spread over its collection, but passing over items takes time too.
+const MAX_STEP: usize = 64;
 /// A collection's own fields, and what the allocator adds.
 const COLLECTION_BYTES: usize = 40;
 
@@ -46,6 +48,26 @@ pub fn estimate_bytes(value: &impl Serialize) -> usize {
     estimator.bytes
 }
 
+/// Stands for this much memory in an estimate, and stores as nothing. A collection adds it for the items that a sample
+/// would miss, and marks those as [`Excluded`].
+pub struct KnownBytes(pub usize);
+
+impl Serialize for KnownBytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        ser::SerializeTupleStruct::end(serializer.serialize_tuple_struct("KnownBytes", self.0)?)
+    }
+}
+
+/// Stores as its value. If the flag is set, an estimate leaves the value out.
+pub struct Excluded<'a, T>(pub &'a T, pub bool);
+
+impl<T: Serialize> Serialize for Excluded<'_, T> {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.1 { serializer.serialize_newtype_struct("Excluded", self.0) } else { self.0.serialize(serializer) }
+    }
+}
+
 struct Estimator {
     bytes: usize,
     sample: usize,
@@ -62,7 +84,8 @@ impl Estimator {
         let len = items.size_hint().0;
         let mut inner = Self { bytes: 0, sample: (self.sample / 4).max(1) };
         // A short collection may be a record's values, which differ too much to stand for one another.
-        let count = items.take(if len <= 32 { 32 } else { self.sample }).map(|item| item.serialize(&mut inner)).count();
+        let (size, step) = if len <= 32 { (32, 1) } else { (self.sample, (len / self.sample).clamp(1, MAX_STEP)) };
+        let count = items.step_by(step).take(size).map(|item| item.serialize(&mut inner)).count();
         self.add(COLLECTION_BYTES + inner.bytes * len.max(count) / count.max(1) * (100 + spare_percent) / 100)
     }
 
@@ -103,9 +126,14 @@ impl Serializer for &mut Estimator {
     scalars!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128);
     scalars!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128);
     openers!(serialize_seq(Option<usize>), serialize_map(Option<usize>), serialize_tuple(usize));
-    openers!(serialize_tuple_struct(&'static str, usize), serialize_struct(&'static str, usize));
+    openers!(serialize_struct(&'static str, usize));
     openers!(serialize_tuple_variant(&'static str, u32, &'static str, usize));
     openers!(serialize_struct_variant(&'static str, u32, &'static str, usize));
+
+    fn serialize_tuple_struct(self, name: &'static str, len: usize) -> Result<Self, Error> {
+        self.bytes += if name == "KnownBytes" { len } else { 0 };
+        Ok(self)
+    }
 
     fn serialize_str(self, text: &str) -> Result<(), Error> {
         self.add(8 + if text.len() > size_of::<Text>() { text.len() } else { 0 })
@@ -137,8 +165,8 @@ impl Serializer for &mut Estimator {
         self.add(8)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<(), Error> {
-        value.serialize(self)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<(), Error> {
+        if name == "Excluded" { Ok(()) } else { value.serialize(self) }
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

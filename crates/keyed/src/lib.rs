@@ -4,6 +4,7 @@
 //! clones a statement's state between two events, and encodes the clone on another thread.
 
 mod expiry;
+mod heavy;
 mod store;
 mod timers;
 

@@ -8,10 +8,11 @@ use std::marker::PhantomData;
 use foldhash::HashMap;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use surmise_event::{Key, Value, key_hash};
+use surmise_event::{Excluded, Key, KnownBytes, Value, estimate_bytes, key_hash};
 use triomphe::Arc;
 
 use crate::Counted;
+use crate::heavy::HeavyKeys;
 
 /// A key group is one of this many equal ranges of the hash that assigns keys to shards.
 pub const KEY_GROUPS: usize = 1_024;
@@ -95,11 +96,12 @@ pub struct KeyedStore<K, V> {
     /// None, one, or one for each key group.
     groups: Vec<Group<K, V>>,
     len: usize,
+    heavy: HeavyKeys<K>,
 }
 
 impl<K, V> Default for KeyedStore<K, V> {
     fn default() -> Self {
-        Self { groups: Vec::new(), len: 0 }
+        Self { groups: Vec::new(), len: 0, heavy: HeavyKeys::default() }
     }
 }
 
@@ -112,13 +114,19 @@ impl<K, V> KeyedStore<K, V> {
         self.len == 0
     }
 
+    /// About how much memory the largest state takes, or 0 if none is known to be large.
+    #[inline]
+    pub fn max_key_bytes(&self) -> usize {
+        self.heavy.max_bytes
+    }
+
     #[inline]
     fn index_of(&self, key: &(impl Grouped + ?Sized)) -> usize {
         if self.groups.len() < KEY_GROUPS { 0 } else { (key.stable_hash() >> (64 - KEY_GROUPS.ilog2())) as usize }
     }
 }
 
-impl<K: Grouped + Clone, V: Clone> KeyedStore<K, V> {
+impl<K: Grouped + Clone, V: Clone + Serialize> KeyedStore<K, V> {
     #[inline]
     pub fn get<Q: Grouped + ?Sized>(&self, key: &Q) -> Option<&V>
     where
@@ -130,6 +138,9 @@ impl<K: Grouped + Clone, V: Clone> KeyedStore<K, V> {
 
     #[inline]
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        if self.heavy.is_due() {
+            self.measure(key);
+        }
         let index = self.index_of(key);
         let group = self.groups.get_mut(index)?;
         if group.table.is_unique() { group.own_table().get_mut(key) } else { group.change(key).as_mut() }
@@ -137,6 +148,9 @@ impl<K: Grouped + Clone, V: Clone> KeyedStore<K, V> {
 
     #[inline]
     pub fn get_or_insert_with(&mut self, key: &K, new: impl FnOnce() -> V) -> &mut V {
+        if self.heavy.is_due() {
+            self.measure(key);
+        }
         if self.groups.is_empty() || self.groups.len() == 1 && self.len >= MIN_GROUPED_KEYS {
             self.regroup();
         }
@@ -176,6 +190,7 @@ impl<K: Grouped + Clone, V: Clone> KeyedStore<K, V> {
             group.change(key).take()
         };
         self.len -= usize::from(removed.is_some());
+        self.heavy.remove(key);
         removed
     }
 
@@ -192,10 +207,25 @@ impl<K: Grouped + Clone, V: Clone> KeyedStore<K, V> {
     pub fn retain(&mut self, mut is_kept: impl FnMut(&K, &mut V) -> bool) {
         self.len = 0;
         for table in self.groups.iter_mut().map(Group::own_table) {
-            table.retain(&mut is_kept);
+            table.retain(|key, value| {
+                let is_kept = is_kept(key, value);
+                if !is_kept {
+                    self.heavy.remove(key);
+                }
+                is_kept
+            });
             table.shrink_to(4 * table.len() + 8);
             self.len += table.len();
         }
+    }
+
+    fn bytes_of(&self, key: &K) -> usize {
+        self.get(key).map_or(0, estimate_bytes)
+    }
+
+    #[cold]
+    fn measure(&mut self, key: &K) {
+        self.heavy.set(key, self.bytes_of(key));
     }
 
     /// Makes the first table, or divides it among the key groups.
@@ -219,11 +249,21 @@ impl<K, V> fmt::Debug for KeyedStore<K, V> {
 
 impl<K: Grouped + Clone + Serialize, V: Clone + Serialize> Serialize for KeyedStore<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
+        (KnownBytes(self.heavy.total(|key| self.bytes_of(key))), Entries(self)).serialize(serializer)
     }
 }
 
-impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de> for KeyedStore<K, V> {
+struct Entries<'a, K, V>(&'a KeyedStore<K, V>);
+
+impl<K: Grouped + Clone + Serialize, V: Clone + Serialize> Serialize for Entries<'_, K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, Excluded(value, self.0.heavy.contains(key)))))
+    }
+}
+
+impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Serialize + Deserialize<'de>> Deserialize<'de>
+    for KeyedStore<K, V>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(StoreVisitor(PhantomData))
     }
@@ -231,7 +271,9 @@ impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> De
 
 struct StoreVisitor<K, V>(PhantomData<(K, V)>);
 
-impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Visitor<'de> for StoreVisitor<K, V> {
+impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Serialize + Deserialize<'de>> Visitor<'de>
+    for StoreVisitor<K, V>
+{
     type Value = KeyedStore<K, V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -241,6 +283,7 @@ impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Vi
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
         let mut store = KeyedStore::default();
         while let Some((key, value)) = entries.next_entry()? {
+            store.heavy.set(&key, estimate_bytes(&value));
             store.insert(&key, value);
         }
         Ok(store)
@@ -255,6 +298,20 @@ mod tests {
 
     fn contents(store: &KeyedStore<Value, u32>) -> HashMap<Value, u32> {
         postcard::from_bytes(&postcard::to_stdvec(store).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn an_estimate_finds_one_large_key_among_many_and_so_does_a_stored_copy() {
+        let mut store = KeyedStore::<Value, Vec<u64>>::default();
+        (0..50_000).for_each(|key| _ = store.insert(&Value::Int(key), vec![0]));
+        let small = estimate_bytes(&store);
+        (0..1_000).for_each(|_| store.get_mut(&Value::Int(7)).unwrap().extend([0; 1_000]));
+        let copy: KeyedStore<Value, Vec<u64>> = postcard::from_bytes(&postcard::to_stdvec(&store).unwrap()).unwrap();
+        for added in [&store, &copy].map(|store| estimate_bytes(store) - small) {
+            assert!((8_000_000..9_000_000).contains(&added), "{added}");
+        }
+        store.remove(&Value::Int(7));
+        assert!(estimate_bytes(&store) <= small && store.max_key_bytes() == 0);
     }
 
     #[test]

@@ -44,12 +44,12 @@ pub enum Overrun {
     )]
     Memory { held: u64, owner_held: u64, resident: u64, limit: u64 },
     #[error(
-        "one event or deadline would have given it rows or partial matches of over {}, which its node had no room for; select less, or choose among its matches with EMIT",
+        "one event or deadline would have given it more rows or state than its node had room for, which was {}; select less, hold less, or choose among its matches with EMIT",
         ByteSize(*.0)
     )]
     Burst(u64),
     #[error(
-        "it and its owner's other statements took {percent}% of a cell's time, {micros_per_event} µs for each event, while others waited. Most of its time went on {}",
+        "it, with its owner's other statements, took {percent}% of a cell's time, {micros_per_event} µs for each event, while others waited. Most of its time went on {}",
         activity.advice()
     )]
     Work { percent: u8, micros_per_event: u64, activity: Activity },

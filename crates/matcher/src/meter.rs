@@ -63,6 +63,8 @@ pub struct Meter {
     slice: AtomicU64,
     sampled_slice: AtomicU64,
     is_interrupted: AtomicBool,
+    is_filling: AtomicBool,
+    memory_at_start: AtomicU64,
     room: AtomicU64,
     max_room: AtomicU64,
     samples: Mutex<Samples>,
@@ -75,6 +77,8 @@ impl Default for Meter {
             slice: 0.into(),
             sampled_slice: 0.into(),
             is_interrupted: false.into(),
+            is_filling: false.into(),
+            memory_at_start: 0.into(),
             room: u64::MAX.into(),
             max_room: u64::MAX.into(),
             samples: Mutex::default(),
@@ -100,6 +104,7 @@ impl Meter {
 
     pub fn end_slice(&self) {
         self.slice.store(self.slice.load(Relaxed) & !1, Relaxed);
+        self.set_filling(false);
         self.set_interrupted(false);
     }
 
@@ -143,6 +148,25 @@ impl Meter {
     /// How many more bytes one event may take.
     pub fn room(&self) -> u64 {
         self.room.load(Relaxed).min(self.max_room.load(Relaxed))
+    }
+
+    /// Whether this slice is about to fill the node's memory.
+    #[inline(always)]
+    pub fn is_filling(&self) -> bool {
+        self.is_filling.load(Relaxed)
+    }
+
+    pub fn set_filling(&self, is_filling: bool) {
+        self.is_filling.store(is_filling, Relaxed);
+    }
+
+    /// Takes the node's memory, and returns what it was when this slice was first seen. Call it before `sample`.
+    pub fn memory_at_start(&self, resident: u64) -> u64 {
+        let slice = self.slice.load(Relaxed);
+        if slice & 1 == 0 || self.sampled_slice.load(Relaxed) != slice {
+            self.memory_at_start.store(resident, Relaxed);
+        }
+        self.memory_at_start.load(Relaxed)
     }
 
     pub fn set_room(&self, bytes: u64) {

@@ -172,6 +172,12 @@ impl Windows {
         self.timers.next_due()
     }
 
+    /// As [`KeyedStore::max_key_bytes`].
+    #[inline]
+    pub fn max_key_bytes(&self) -> usize {
+        self.keys.max_key_bytes()
+    }
+
     /// How many keys, panes, open windows and collected values the state has.
     pub fn state_size(&self) -> usize {
         self.state_size

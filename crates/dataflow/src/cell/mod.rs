@@ -137,7 +137,7 @@ impl Matcher {
                 // A catalog change gets a step to itself, so that its time does not count as that of events.
                 return if bytes == 0 { self.pass_barrier(record) } else { Ok(Pace::Busy) };
             }
-            self.budgets.note_record(Timestamp::clamped(record.time), matches!(frame, Frame::Claim(_)), now);
+            self.budgets.note_record(&frame, Timestamp::clamped(record.time), now);
             self.take_record(frame, body, record)?;
             bytes += record.bytes.len().max(1);
             // Most records take two slices: one for their events, and one for their watermark.
@@ -274,7 +274,7 @@ impl Worker for Matcher {
             open_record: None,
             output: Output::default(),
             barriers: Barriers::new(context, task_slot)?,
-            budgets: Budgets::new(context, task_slot, position.newer.offset, seat, now)?,
+            budgets: Budgets::new(context, task_slot, &position.newer, seat, now)?,
             unjudged_floor: None,
             position,
             committed_rows,

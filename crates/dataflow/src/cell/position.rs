@@ -53,6 +53,7 @@ pub(super) struct Parts {
     pub(super) first_offset: u64,
     /// About how much memory the state takes once it is loaded.
     pub(super) memory: u64,
+    pub(super) taken_at: Timestamp,
 }
 
 impl SnapshotManifest {

@@ -218,7 +218,7 @@ impl Snapshots {
         let mut chunks = Chunks::starting_at(self.chunk_offset().expect("the caller has checked"));
         let append = self.write_chunks(&mut chunks, Kind::Hashes, &writer.hashes);
         let first_offset = writer.places.values().map(|place| place.offset).fold(chunks.first_offset, u64::min);
-        let parts = Parts { first_offset, memory: (2 * writer.bytes + runs * RUN_BYTES) as u64 };
+        let parts = Parts { first_offset, memory: (2 * writer.bytes + runs * RUN_BYTES) as u64, taken_at: now.wall };
         let manifest = SnapshotManifest { offset, version, chunks, parts: Some(parts) };
         position.older = std::mem::replace(&mut position.newer, manifest);
         self.places = [std::mem::take(&mut self.places[1]), writer.places];

@@ -208,10 +208,12 @@ fn choose<'a, I: Iterator<Item = &'a Holding>>(
     }
     let mut statements = Vec::from_iter(by_statement);
     statements.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    // The fuller the node, the more a round frees.
+    let round = round.max(resident.saturating_sub(resources.percent_of_limit(TIGHT)));
     let mut freed = 0;
     let victims = statements.into_iter().take(MAX_VICTIMS).take_while(|(_, held)| {
         freed += held;
-        freed - held < round
+        freed - held < round.min(owner_held / 2 + 1)
     });
     let limit = resources.limit();
     victims.map(|(instance, held)| (instance, Overrun::Memory { held, owner_held, resident, limit })).collect()

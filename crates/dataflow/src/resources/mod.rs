@@ -18,6 +18,8 @@ pub(crate) use arbiter::{Holding, Ruling, Seat};
 
 /// One event may take memory up to this percentage of the limit.
 const FULL_PERCENT: u64 = 95;
+/// With less room than this, a slice that has taken a third of the room that it found is filling the node.
+const LOW_ROOM_PERCENT: u64 = 10;
 
 /// A node's limit on its memory, and the calls that it keeps to the limit with.
 #[derive(Clone, Copy, Debug)]
@@ -75,9 +77,13 @@ impl Resources {
     /// Measures the memory, and charges this much time to the work that each engine is doing. Returns whether any has
     /// worked since the last call.
     pub fn sample(&self, time: Duration) -> bool {
-        let room = self.percent_of_limit(FULL_PERCENT).saturating_sub(self.measure());
+        let resident = self.measure();
+        let room = self.percent_of_limit(FULL_PERCENT).saturating_sub(resident);
         let mut is_active = false;
         let mut sample = |meter: &Meter| {
+            let growth = resident.saturating_sub(meter.memory_at_start(resident));
+            let is_low = room < self.percent_of_limit(LOW_ROOM_PERCENT);
+            meter.set_filling(is_low && growth > (room / 2).max(self.percent_of_limit(1)));
             meter.set_room(room);
             is_active |= meter.sample(time);
         };

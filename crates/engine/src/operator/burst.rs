@@ -1,12 +1,13 @@
-//! Keeps the rows of one slice within the node's room. A slice can end only between events, and one event can give
-//! millions of rows.
+//! Keeps what one slice makes within the node's room. A slice can end only between events, and one event can give
+//! millions of rows, or make the tables of a thousand statements double.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use surmise_event::{StreamId, Text};
 use surmise_matcher::Meter;
 
+use super::OperatorState;
 use crate::catalog::Statement;
 
 /// A slice whose rows cost less than this is not watched. An ordinary full slice costs a little less.
@@ -15,6 +16,10 @@ const WATCHED_FROM: u64 = 48 << 20;
 const ROW_BYTES: u64 = 600;
 /// A row's values are held in the row, as JSON, and in the log's buffers.
 const COPIES: u64 = 4;
+/// Once the slice is filling the node, an owner's statements may go on until they hold this many entries between them.
+const MAX_ENTRIES_WHILE_FILLING: usize = 50_000;
+/// A row that takes less than this is let through, whatever the room.
+const MIN_CHECKED_ROW_BYTES: u64 = 16 << 20;
 
 /// Counts the rows of a slice. The engine calls `begin_slice`, the collector calls `admits` and `count` for each row,
 /// and the engine then suspends those that `take_offenders` returns.
@@ -27,6 +32,8 @@ pub(crate) struct BurstGuard {
     offenders: BTreeMap<StreamId, u64>,
     /// The same for owners, where no one statement was to blame.
     owners: BTreeMap<Option<Arc<Text>>, u64>,
+    /// For each owner, the entries of the statements that have changed while the slice has been filling the node.
+    changed_while_filling: BTreeMap<Option<Arc<Text>>, (usize, BTreeSet<StreamId>)>,
 }
 
 impl BurstGuard {
@@ -35,6 +42,29 @@ impl BurstGuard {
         if std::mem::take(&mut self.cost) >= WATCHED_FROM {
             *self = Self::default();
         }
+    }
+
+    /// Whether a statement may change its state. If not, it is to be suspended.
+    #[inline]
+    pub(crate) fn may_change(&mut self, statement: &Statement, state: &OperatorState, meter: &Meter) -> bool {
+        !meter.is_filling() && state.row_bytes() < MIN_CHECKED_ROW_BYTES || self.check_state(statement, state, meter)
+    }
+
+    #[cold]
+    fn check_state(&mut self, statement: &Statement, state: &OperatorState, meter: &Meter) -> bool {
+        self.cost = self.cost.max(WATCHED_FROM);
+        let mut is_offender = state.row_bytes() > meter.room().max(MIN_CHECKED_ROW_BYTES);
+        if meter.is_filling() {
+            let (entries, statements) = self.changed_while_filling.entry(statement.owner.clone()).or_default();
+            // A large statement by itself is left to the node, which knows who holds the most.
+            *entries +=
+                if statements.insert(statement.id) { state.state_size().min(MAX_ENTRIES_WHILE_FILLING / 8) } else { 0 };
+            is_offender |= *entries > MAX_ENTRIES_WHILE_FILLING;
+        }
+        if is_offender {
+            self.offenders.insert(statement.id, meter.room());
+        }
+        !self.offenders.contains_key(&statement.id)
     }
 
     #[inline]

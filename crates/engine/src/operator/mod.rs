@@ -103,6 +103,10 @@ impl Operators {
         let query = statement.query()?;
         let &(member, ref event) = matched.events.last()?;
         let pattern = usize::from(matched.tag.pattern);
+        let RowCollector { burst_guard, meter, .. } = &mut self.collector;
+        if state.as_deref().is_some_and(|state| !burst_guard.may_change(statement, state, meter)) {
+            return None;
+        }
         if let Output::Matches(projection) = &query.template.output {
             let key = query.template.patterns[pattern].members[member].key_of(event.values());
             if let Some(after) = query.template.forget_after
@@ -146,7 +150,8 @@ impl Operators {
             return None;
         }
         let query = statement.query()?;
-        let state = state.as_deref_mut()?;
+        let RowCollector { burst_guard, meter, .. } = &mut self.collector;
+        let state = state.as_deref_mut().filter(|state| burst_guard.may_change(statement, state, meter))?;
         self.collector.meter.enter(id, Activity::Computing);
         state.advance(query, watermark, &mut |draft| self.collector.add(statement, draft, None));
         self.collector.meter.leave();

@@ -162,6 +162,13 @@ impl OperatorState {
         }
     }
 
+    /// About how much memory one row may take while it is worked out, if that is much.
+    #[inline]
+    pub(crate) fn row_bytes(&self) -> u64 {
+        // A window's panes are merged, turned into values, and copied into the row.
+        if let Self::Windows(state) = self { 3 * state.windows.max_key_bytes() as u64 } else { 0 }
+    }
+
     /// The number of entries that count against the budget. A state of size 0 is left out of snapshots.
     pub(crate) fn state_size(&self) -> usize {
         match self {

@@ -92,12 +92,23 @@ impl CellDriver {
     pub fn memory(&self) -> impl Iterator<Item = (Instance, &Arc<Statement>, u64)> {
         self.engines().flat_map(|engine| {
             let is_private = engine.is_private();
-            engine.memory().map(move |(it, bytes)| (Instance { statement: it.id, is_private }, it, bytes))
+            engine
+                .memory(self.shared.engine())
+                .map(move |(it, bytes)| (Instance { statement: it.id, is_private }, it, bytes))
         })
     }
 
     /// As [`Engine::suspend`].
     pub fn suspend(&mut self, instance: Instance, overrun: Overrun) {
+        // A catch-up's copy of a statement, or a definition that has been replaced, is not what the catalog counts.
+        let is_target = |it: &Private| it.catch_up.pending().any(|target| target.id == instance.statement);
+        let is_copy = instance.is_private != self.privates.values().any(is_target);
+        if let Some(statement) = self.running(instance).map(|(_, statement)| statement.clone())
+            && matches!(overrun, Overrun::Memory { .. } | Overrun::Crash)
+            && !is_copy
+        {
+            self.shared.busy_engine().abandon_tables(&statement, instance.is_private, overrun);
+        }
         for engine in self.engines_mut().filter(|engine| engine.is_private() == instance.is_private) {
             engine.suspend(instance.statement, overrun, &mut Output::default());
         }
@@ -189,6 +200,13 @@ impl CellDriver {
                 shared.cut(catch_up, round, private.engine(), &mut earlier);
             }
             self.privates.insert(catch_up.id, private);
+        }
+        for statement in &change.added {
+            if let Some(overrun) = self.shared.engine().emptied_table(statement) {
+                for is_private in [false, true] {
+                    self.suspend(Instance { statement: statement.id, is_private }, overrun);
+                }
+            }
         }
         left
     }

@@ -1,6 +1,8 @@
 //! Finds the statement that keeps killing a cell. A killed process cannot say why it died, so a cell that is behind notes
-//! which statement holds the most whenever its node's memory has grown. A panic leaves its statement in the meter.
+//! which statements hold the most whenever its node's memory has grown. A panic leaves its statement in the meter.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -20,13 +22,14 @@ const ATTEMPTS: Table<u32, Attempts> = Table::new(23);
 const MIN_FATAL_BYTES: u64 = 200 << 20;
 /// After two deaths the node's limit may be wrong, so one event gets only this much room until the cell has caught up.
 const CAREFUL_ROOM: u64 = 64 << 20;
+/// More would not fit in a record.
+const MAX_SUSPECTS: usize = 10_000;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Suspect {
-    instance: Instance,
-    /// A later definition is not suspected.
-    version: Version,
-    /// The statement's owner and the node's memory. `None` after a panic.
+    /// Each has a version, since a later definition is not suspected.
+    statements: Vec<(Instance, Version)>,
+    /// Their owner and the node's memory. `None` after a panic.
     memory: Option<(Option<Arc<Text>>, u64)>,
 }
 
@@ -35,7 +38,7 @@ impl Suspect {
     fn is_like(&self, other: &Self) -> bool {
         match (&self.memory, &other.memory) {
             (Some((owner, a)), Some((other, b))) => owner == other && a.abs_diff(*b) <= a.max(b) / 8,
-            _ => self.instance == other.instance && self.memory == other.memory,
+            _ => self == other,
         }
     }
 }
@@ -47,7 +50,7 @@ struct Attempts {
     /// The suspects of the last death, and of the present instance should it die.
     previous: Option<Suspect>,
     present: Option<Suspect>,
-    guilty: Vec<Suspect>,
+    guilty: BTreeMap<Instance, Version>,
 }
 
 pub(super) struct CrashGuard {
@@ -64,15 +67,15 @@ impl CrashGuard {
         let meter = context.resources.meter(task_slot);
         let panicked = meter.current().map(|(instance, _)| {
             let version = context.node.statement(instance.statement).map_or(Version(u64::MAX), |it| it.version);
-            Suspect { instance, version, memory: None }
+            Suspect { statements: vec![(instance, version)], memory: None }
         });
         meter.end_slice();
         if let Some(suspect) = panicked.or(attempts.present.take()) {
-            let is_withdrawn =
-                context.node.statement(suspect.instance.statement).is_none_or(|it| !it.status.is_running());
-            if is_withdrawn || attempts.previous.as_ref().is_some_and(|previous| previous.is_like(&suspect)) {
-                attempts.guilty.push(suspect.clone());
-            }
+            let is_repeated = attempts.previous.as_ref().is_some_and(|previous| previous.is_like(&suspect));
+            let is_withdrawn = |id| context.node.statement(id).is_none_or(|it| !it.status.is_running());
+            attempts
+                .guilty
+                .extend(suspect.statements.iter().copied().filter(|(it, _)| is_repeated || is_withdrawn(it.statement)));
             attempts.previous = Some(suspect);
         }
         attempts.starts += 1;
@@ -91,7 +94,7 @@ impl CrashGuard {
     }
 
     pub(super) fn check(&mut self, driver: &CellDriver, context: &Context, victims: &mut Victims) {
-        for Suspect { instance, version, .. } in &self.attempts.guilty {
+        for (instance, version) in &self.attempts.guilty {
             let is_running = driver.running(*instance).is_some_and(|(_, statement)| statement.version <= *version);
             victims.extend(is_running.then_some((*instance, Overrun::Crash)));
         }
@@ -101,17 +104,7 @@ impl CrashGuard {
             return;
         }
         self.noted_bytes = resident;
-        let holdings = Vec::from_iter(driver.memory());
-        let largest = holdings.iter().max_by_key(|(instance, _, bytes)| (*bytes, *instance));
-        let suspect = largest.filter(|(_, statement, _)| {
-            let own = holdings.iter().filter(|(_, other, _)| other.owner == statement.owner);
-            own.map(|(.., bytes)| bytes).sum::<u64>() >= resident / 3 / u64::from(context.log.grid_size.cells())
-        });
-        let present = suspect.map(|&(instance, statement, _)| Suspect {
-            instance,
-            version: statement.version,
-            memory: Some((statement.owner.clone(), resident)),
-        });
+        let present = find_suspect(driver, resident, context.log.grid_size.cells());
         self.is_unsaved |= present != self.attempts.present;
         self.attempts.present = present;
     }
@@ -126,4 +119,25 @@ impl CrashGuard {
             attempts => ATTEMPTS.set(self.task_slot, attempts),
         })
     }
+}
+
+/// The largest statements of the owner who holds the most, up to two thirds of what that owner holds. `None` if that is
+/// too little to explain the node's memory.
+fn find_suspect(driver: &CellDriver, resident: u64, cell_count: u32) -> Option<Suspect> {
+    let mut holdings = Vec::from_iter(driver.memory());
+    let mut by_owner = BTreeMap::<_, u64>::new();
+    holdings.iter().for_each(|&(_, statement, bytes)| *by_owner.entry(&statement.owner).or_default() += bytes);
+    let (owner, held) = by_owner.into_iter().max_by_key(|(_, bytes)| *bytes)?;
+    if held < resident / 4 / u64::from(cell_count) {
+        return None;
+    }
+    holdings.retain(|(_, statement, _)| statement.owner == *owner);
+    holdings.sort_unstable_by_key(|(instance, _, bytes)| Reverse((*bytes, *instance)));
+    let mut sum = 0;
+    let largest = holdings.into_iter().take(MAX_SUSPECTS).take_while(|(.., bytes)| {
+        sum += bytes;
+        sum - bytes < held / 3 * 2
+    });
+    let statements = largest.map(|(instance, statement, _)| (instance, statement.version)).collect();
+    Some(Suspect { statements, memory: Some((owner.clone(), resident)) })
 }

@@ -10,6 +10,7 @@ mod usage;
 mod waits;
 mod work;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use surmise_engine::{Activity, Instance, Overrun};
@@ -17,9 +18,11 @@ use surmise_event::{StreamId, Text, Timestamp};
 use surmise_log::{Operation, Topic, Transaction};
 use surmise_runtime::CellDriver;
 
+use super::position::SnapshotManifest;
 use super::snapshots::Snapshots;
 use crate::context::Context;
 use crate::error::NodeError;
+use crate::frame::Frame;
 use crate::io::{Io, Now};
 use crate::resources::{Holding, Ruling, Seat};
 use crashes::CrashGuard;
@@ -61,6 +64,8 @@ pub(super) struct Budgets {
     usage: UsageLedger,
     /// When the latest record was appended to the shard log.
     written: Option<Timestamp>,
+    /// The same for the batches of each task slot's dispatcher.
+    dispatched: BTreeMap<u32, Timestamp>,
     /// Since when the cell has had no record to take.
     drained_since: Option<Instant>,
     disconnected_since: Option<Instant>,
@@ -70,20 +75,27 @@ pub(super) struct Budgets {
 }
 
 impl Budgets {
-    /// Makes the guards of a cell that has loaded its snapshot at this offset.
-    pub(super) fn new(context: &Context, task_slot: u32, offset: u64, seat: Seat, now: Now) -> Result<Self, NodeError> {
+    /// Makes the guards of a cell that has loaded this snapshot.
+    pub(super) fn new(
+        context: &Context,
+        task_slot: u32,
+        snapshot: &SnapshotManifest,
+        seat: Seat,
+        now: Now,
+    ) -> Result<Self, NodeError> {
         context.resources.release();
         seat.begin_running();
         Ok(Self {
             context: context.clone(),
             task_slot,
-            stops: Stops::load(context, task_slot, offset)?,
+            stops: Stops::load(context, task_slot, snapshot.offset)?,
             seat,
             work: WorkGuard::default(),
             output: OutputGuard::load(context, task_slot, now.wall)?,
             crashes: CrashGuard::load(context, task_slot)?,
             usage: UsageLedger::new(now),
-            written: None,
+            written: snapshot.parts.map(|parts| parts.taken_at),
+            dispatched: BTreeMap::new(),
             drained_since: None,
             disconnected_since: None,
             released: (now.steady, false),
@@ -91,15 +103,17 @@ impl Budgets {
         })
     }
 
-    /// Notes a record that was appended at this time. `is_claim` says that a dispatcher has taken over with it.
-    pub(super) fn note_record(&mut self, written: Timestamp, is_claim: bool, now: Now) {
-        let outage = match self.written.replace(written) {
-            None => Some(now.wall.since(written)),
-            Some(before) => is_claim.then(|| written.since(before)),
-        };
-        if let Some(outage) = outage.and_then(|outage| Duration::try_from_secs_f64(outage.seconds()).ok()) {
-            self.work.excuse(outage, now);
+    /// Notes a record that was appended at this time. The gap before a dispatcher's claim is taken for an outage.
+    pub(super) fn note_record(&mut self, frame: &Frame, written: Timestamp, now: Now) {
+        if let Frame::Claim(sender) = frame
+            && let Some(before) = self.dispatched.get(&sender.task_slot).copied().or(self.written)
+        {
+            self.work.excuse(Duration::try_from_secs_f64(written.since(before).seconds()).unwrap_or_default(), now);
         }
+        if let Frame::Part { batch, .. } = frame {
+            self.dispatched.insert(batch.sender.task_slot, written);
+        }
+        self.written = Some(written);
         self.released.1 = true;
     }
 

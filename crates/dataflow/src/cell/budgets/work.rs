@@ -27,10 +27,12 @@ const VERY_COSTLY: Duration = Duration::from_micros(50);
 const SHORT_PATIENCE: Duration = Duration::from_millis(350);
 /// How long another owner waits for a costly party, and its own owner's other streams for a very costly one.
 const LONG_PATIENCE: Duration = Duration::from_secs(5);
+/// A cell is gaining if it reads its shard log this many times as fast as that was written.
+const GAINING: f64 = 1.5;
 /// The backlog of an outage is nobody's fault, so patience grows by the outage's length, up to this.
-const MAX_EXCUSE: Duration = Duration::from_secs(300);
+const MAX_EXCUSE: Duration = Duration::from_secs(120);
 /// An outage's backlog may take this long to reach the cell.
-const EXCUSE_DELAY: Duration = Duration::from_secs(10);
+const EXCUSE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum PartyId {
@@ -83,8 +85,9 @@ impl<'a> Party<'a> {
 }
 
 /// A time in which costly parties have taken a third of every window.
-#[derive(Default)]
 struct Episode {
+    /// When it began, and when the cell's latest record had been written then.
+    began: (Instant, Timestamp),
     waits: Waits,
     /// When a costly statement was first found to be paused or deleted.
     withdrawn_at: Option<Instant>,
@@ -170,7 +173,15 @@ impl WorkGuard {
             self.episode = None;
             return Ok(Victims::new());
         };
-        let Episode { waits, withdrawn_at } = self.episode.get_or_insert_default();
+        // A cell that gains on its log, as in a replay, is coping with its statements.
+        self.episode.take_if(|Episode { began: (at, then), .. }| {
+            written.since(*then).seconds() > GAINING * now.since(*at).as_secs_f64()
+        });
+        let Episode { waits, withdrawn_at, .. } = self.episode.get_or_insert_with(|| Episode {
+            began: (now.steady, written),
+            waits: Waits::default(),
+            withdrawn_at: None,
+        });
         let is_withdrawn =
             |it: &&Worker<'_>| context.node.statement(it.statement.id).is_none_or(|it| !it.status.is_running());
         let withdrawn = costly.iter().flat_map(|party| party.offenders()).filter(is_withdrawn);
