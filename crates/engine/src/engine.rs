@@ -1,5 +1,6 @@
 //! The [`Engine`], and how it publishes rows. Its other methods are in `apply.rs` (catalog changes), `advance.rs`
-//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot/`, `usage.rs` and `inspect.rs`.
+//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot/`, `usage.rs` and
+//! `inspect.rs`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

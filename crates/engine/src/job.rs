@@ -38,7 +38,8 @@ pub struct Job {
     rows: Vec<(Key, RowDraft<'static>, Cause)>,
     /// The processed events, each with the number of rows made before it. `None` if rows get no lineage.
     traced: Option<Vec<(usize, MatchedEvent)>>,
-    /// The time at which the job paused, if it reached `max_rows` or was interrupted. Everything earlier has been processed.
+    /// The time at which the job paused, if it reached `max_rows` or was interrupted. Everything earlier has been
+    /// processed.
     paused_at: Option<Timestamp>,
 }
 

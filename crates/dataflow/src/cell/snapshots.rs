@@ -21,7 +21,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How often a cell looks for more of a snapshot's head.
 const HEAD_POLL_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
-/// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be trimmed.
+/// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be
+/// trimmed.
 const MAX_PART_AGE: u64 = 3;
 /// About how much more memory a partial match takes than its stored form.
 const RUN_BYTES: usize = 350;
@@ -201,8 +202,8 @@ impl Snapshots {
         self.saving.as_ref().is_some_and(|saving| saving.writer.is_done()) && self.can_begin_chunks()
     }
 
-    /// Makes the snapshot the position's newer one, which `can_finish` must allow. Returns the operations that store its
-    /// hashes and trim what is no longer needed, which must be committed with the position.
+    /// Makes the snapshot the position's newer one, which `can_finish` must allow. Returns the operations that store
+    /// its hashes and trim what is no longer needed, which must be committed with the position.
     pub(super) fn finish(
         &mut self,
         position: &mut CellPosition,

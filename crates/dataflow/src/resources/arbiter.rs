@@ -20,7 +20,8 @@ const URGENT: u64 = 82;
 const CRITICAL: u64 = 90;
 /// A round frees this much, and an offender holds at least this much.
 const ROUND: u64 = 5;
-/// Freed memory stays resident where it shares pages with what is in use, so the next round waits until memory has grown by this much.
+/// Freed memory stays resident where it shares pages with what is in use, so the next round waits until memory has
+/// grown by this much.
 const GROWTH: u64 = 2;
 
 const MAX_VICTIMS: usize = 1_000;

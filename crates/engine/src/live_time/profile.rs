@@ -61,11 +61,13 @@ pub struct PartitionProfile {
     pub(super) handling: ApiHandling,
 }
 
-/// How far a partition's events have come. Those that are dated ahead of the clock count only as far as the others have.
+/// How far a partition's events have come. Those that are dated ahead of the clock count only as far as the others
+/// have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct EventTimes {
     pub(super) latest: Timestamp,
-    /// As `latest`, but an event counts only up to `MAX_LEARNED` past the one before it, so an outlier does little harm.
+    /// As `latest`, but an event counts only up to `MAX_LEARNED` past the one before it, so an outlier does little
+    /// harm.
     pub(super) front: Timestamp,
     /// The front before the last request. Consecutive records with one timestamp are one request.
     pub(super) earlier_front: Timestamp,

@@ -1,5 +1,6 @@
-//! Finds the statement that keeps killing a cell. A killed process cannot say why it died, so a cell that is behind notes
-//! which statements hold the most whenever its node's memory has grown. A panic leaves its statement in the meter.
+//! Finds the statement that keeps killing a cell. A killed process cannot say why it died, so a cell that is behind
+//! notes which statements hold the most whenever its node's memory has grown. A panic leaves its statement in the
+//! meter.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -33,7 +33,8 @@ impl Waiters<'_> {
 
 #[derive(Default)]
 pub(super) struct Waits {
-    /// For each source, a wall-clock time by which it had events that the cell has not taken, and when that was noticed.
+    /// For each source, a wall-clock time by which it had events that the cell has not taken, and when that was
+    /// noticed.
     sources: BTreeMap<StreamId, (Timestamp, Instant)>,
     /// For each timeline, a watermark before which it has work to do, and when that was noticed.
     timelines: BTreeMap<Arc<Timeline>, (Timestamp, Instant)>,
