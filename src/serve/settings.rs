@@ -78,8 +78,7 @@ pub(crate) struct Arguments {
     /// Refuse a statement that would take a node's memory past this
     #[arg(long, env = "SURMISE_MEMORY_OBJECTIVE", value_name = "SIZE", value_parser = parse_size::<{ 1 << 20 }, { u64::MAX }>)]
     memory_objective: Option<ByteSize>,
-    /// Where everything is stored; with Kafka, only a cache [default: surmise-data; with Kafka or the demo, a temporary
-    /// one]
+    /// Where everything is stored; with Kafka, only a cache [default: surmise-data; with Kafka or the demo, a temporary one]
     #[arg(long, env = "SURMISE_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
     /// Run as a node of a cluster on these Kafka brokers, as HOST:PORT,HOST:PORT

@@ -9,11 +9,12 @@
 //! A node drives a backend in this order:
 //!
 //! 1. It calls [`Membership::join`], after which its [`RebalanceListener`] is given task slots.
-//! 2. Each actor calls [`Producers::writer`], which fences the actor's predecessor. Only then does the actor read its
-//! saved    offsets from [`Log::metadata`]. 3. The actor opens a [`Feed`] at each of those offsets, through
-//! [`Log::reader`]. 4. The actor loops: it reads its feeds, and writes through its [`Writer`] and its [`Appender`].
-//! After a failure it    goes back to step 2. 5. The node calls [`Archive::expire`] from time to time, and
-//! [`Membership::close`] at the end.
+//! 2. Each actor calls [`Producers::writer`], which fences the actor's predecessor. Only then does the actor read its saved
+//!    offsets from [`Log::metadata`].
+//! 3. The actor opens a [`Feed`] at each of those offsets, through [`Log::reader`].
+//! 4. The actor loops: it reads its feeds, and writes through its [`Writer`] and its [`Appender`]. After a failure it
+//!    goes back to step 2.
+//! 5. The node calls [`Archive::expire`] from time to time, and [`Membership::close`] at the end.
 
 mod batch;
 mod capabilities;
