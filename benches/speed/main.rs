@@ -65,6 +65,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("overload", serve::overload),
     ("offenders", serve::isolation::offenders),
     ("snapshots", serve::isolation::snapshots),
+    ("rescale", serve::rescale::measure),
 ];
 
 /// Measure Surmise and other engines, and write the tables and plots in docs/performance

@@ -8,6 +8,7 @@ mod delete;
 mod output;
 mod publish;
 mod rebuild;
+mod rescale;
 mod statements;
 mod status;
 mod tail;
@@ -52,6 +53,8 @@ pub(crate) enum ClientCommand {
     Tail(tail::TailArguments),
     /// Show a cluster's nodes, cells and lag. It fails unless everything is running
     Status(ClientOptions),
+    /// Change the grid of a running cluster or server. No row, id or cursor changes
+    Rescale(rescale::RescaleArguments),
     /// List the statements that take the most memory, work or output
     Top(top::TopArguments),
 }
@@ -77,6 +80,7 @@ pub(crate) fn run(command: &ClientCommand) -> Result<(), Failure> {
         ClientCommand::Publish(arguments) => publish::publish(arguments),
         ClientCommand::Tail(arguments) => tail::tail(arguments),
         ClientCommand::Status(options) => status::status(options),
+        ClientCommand::Rescale(arguments) => rescale::rescale(arguments),
         ClientCommand::Top(arguments) => top::top(arguments),
     }
 }

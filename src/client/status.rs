@@ -54,7 +54,9 @@ fn print_tables(cluster: &ClusterStatus, capacity: &CapacityReport, statements: 
         None => "one server".to_owned(),
     };
     let statements = count_noun(statements, "statement");
-    print(format_args!("{name}: {} by {} cells, {statements}\n", cluster.rows, cluster.columns))?;
+    let next =
+        cluster.rescaling_to.map(|to| format!(" (rescaling to {} by {})", to.rows, to.columns)).unwrap_or_default();
+    print(format_args!("{name}: {} by {} cells{next}, {statements}\n", cluster.rows, cluster.columns))?;
 
     let nodes = cluster.nodes.iter().map(|node| [display(&node.name), display(&node.version), display(node.cells)]);
     print_table(["name", "version", "cells"], nodes)?;

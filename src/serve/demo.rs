@@ -81,10 +81,18 @@ pub(super) async fn run(node: &Node, address: &str) -> anyhow::Result<()> {
             };
             let body = serde_json::to_vec(&events)?;
             let budget = BodyBudget::new(body.len());
-            node.publish(Publication::read(node, &source, &BodyFormat::Json, &body, &budget, None, None)?).await?;
+            // Made-up events need no retry, and an outage of Kafka must not end the node.
+            let publication = Publication::read(node, &source, &BodyFormat::Json, &body, &budget, None, None)?;
+            if let Err(error) = node.publish(publication).await {
+                tracing::warn!(%error, "the demo has dropped some events");
+            }
         }
         for (offset, topic) in &mut outputs {
-            for record in node.read(topic, *offset, 1 << 20)?.records() {
+            let page = match node.read(topic, *offset, 1 << 20) {
+                Err(error) if error.is_transient() => continue,
+                page => page?,
+            };
+            for record in page.records() {
                 io::stdout().write_all(&[record.bytes, b"\n"].concat()).context("cannot write the matches")?;
                 *offset = record.offset + 1;
             }

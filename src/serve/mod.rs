@@ -46,7 +46,7 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<(), Failure> {
         .or(demo_dir.as_ref().map(tempfile::TempDir::path))
         .unwrap_or(Path::new(DEFAULT_DATA_DIR));
     System::new().block_on(run(arguments, node, api, kafka, directory)).map_err(|error| match error.downcast_ref() {
-        Some(NodeError::Log(LogError::GridMismatch(_) | LogError::Settings(_))) => Failure::Refused(error),
+        Some(NodeError::Log(LogError::Settings(_))) => Failure::Refused(error),
         _ => Failure::Incomplete(error),
     })
 }
@@ -72,7 +72,7 @@ async fn run(
         None => {
             // The directory is opened before the port, so that a second node with the same settings reports the
             // directory's lock, which matters more than the port.
-            let log = EmbeddedLog::open(directory, arguments.requested_grid()).map_err(NodeError::from)?;
+            let log = EmbeddedLog::open(directory, arguments.first_embedded_grid()).map_err(NodeError::from)?;
             (directory.display().to_string(), Box::new(|| Node::start(Arc::new(log), settings)))
         }
     };

@@ -13,8 +13,10 @@ use surmise_api::{Access, Tls};
 use surmise_engine::{Budget, LiveTime};
 use surmise_event::Duration;
 use surmise_lang::plan::is_topic_name;
-use surmise_log::{KafkaSettings, RequestedGrid};
-use surmise_node::{HostRule, Memory, Objectives, WebhookSettings, resident_bytes};
+use surmise_log::{GridSize, KafkaSettings, RequestedGrid};
+use surmise_node::{
+    HostRule, MAX_CELLS, MAX_STATEMENT_GROUPS, Memory, Objectives, WebhookSettings, check_grid_size, resident_bytes,
+};
 use surmise_payload::{Registry, SchemaCache};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -94,15 +96,15 @@ pub(crate) struct Arguments {
     /// The replicas of each topic that Surmise makes [default: 3, or the number of brokers if that is less]
     #[arg(long, env = "SURMISE_REPLICATION", value_name = "N", value_parser = value_parser!(u16).range(1..=32))]
     replication: Option<u16>,
-    /// How GET /v1/cluster shows this node [default: the host's name]
+    /// How GET /v1/cluster shows this node. Nodes of one name get their process ids added [default: the host's name]
     #[arg(long, env = "SURMISE_NODE_NAME", value_name = "NAME")]
     node_name: Option<String>,
-    /// The number of shards, which are hash ranges of keys. Fixed when the data directory or the cluster is made
-    /// [default: 1; with Kafka, 4]
-    #[arg(long, env = "SURMISE_ROWS", value_name = "N", value_parser = value_parser!(u32).range(1..=32))]
+    /// Pin the number of shards, which are hash ranges of keys. A new value rescales [default: one for each core; with
+    /// Kafka, 4, and more once there are more nodes]
+    #[arg(long, env = "SURMISE_ROWS", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_CELLS)))]
     rows: Option<u32>,
-    /// The number of statement groups. Fixed when the data directory or the cluster is made [default: 1]
-    #[arg(long, env = "SURMISE_COLUMNS", value_name = "N", value_parser = value_parser!(u32).range(1..=16))]
+    /// Pin the number of statement groups. A new value rescales [default: 1]
+    #[arg(long, env = "SURMISE_COLUMNS", value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STATEMENT_GROUPS)))]
     columns: Option<u32>,
     /// How long events, rows and dead letters are kept
     #[arg(long, env = "SURMISE_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = parse_duration)]
@@ -149,6 +151,9 @@ pub(super) enum LogFormat {
     Json,
 }
 
+/// Every shard has its own index of the keyed statements and its own copy of most tables, so a server without Kafka
+/// takes another core only for this much memory.
+const MEMORY_PER_CELL: u64 = 2 << 30;
 /// A number up to this is exact in JSON.
 const MAX_MEMORY_LIMIT: u64 = 1 << 52;
 
@@ -199,8 +204,20 @@ fn parse_size<const MIN: u64, const MAX: u64>(text: &str) -> Result<ByteSize, St
 }
 
 impl Arguments {
-    pub(super) fn requested_grid(&self) -> RequestedGrid {
+    fn requested_grid(&self) -> RequestedGrid {
         RequestedGrid { shards: self.rows, statement_groups: self.columns }
+    }
+
+    /// One cell for each core, as far as the memory allows.
+    fn cells_alone(&self) -> u32 {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        cores.min(self.memory_limit() / MEMORY_PER_CELL).clamp(1, MAX_CELLS.into()) as u32
+    }
+
+    /// The grid of a new data directory.
+    pub(super) fn first_embedded_grid(&self) -> GridSize {
+        let shards = (self.cells_alone() / self.columns.unwrap_or(1)).max(1);
+        self.requested_grid().or(GridSize { shards, statement_groups: 1 })
     }
 
     /// Returns `None` if no brokers are set, in which case the node uses the embedded log.
@@ -261,7 +278,10 @@ impl Arguments {
     }
 
     pub(super) fn node_settings(&self, access: &Access) -> anyhow::Result<surmise_node::Settings> {
+        check_grid_size(self.rows.unwrap_or(1), self.columns.unwrap_or(1)).map_err(anyhow::Error::msg)?;
         Ok(surmise_node::Settings {
+            grid: self.requested_grid(),
+            cells_alone: self.cells_alone(),
             node_name: self
                 .node_name
                 .clone()

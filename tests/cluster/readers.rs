@@ -49,6 +49,10 @@ fn many_readers_share_a_few_clients_which_are_closed_afterwards() {
     publisher.publish_bytes(ORDERS, 0, Some(b"no event"));
     cluster.await_all_read();
     let node = &cluster.nodes[0];
+    // The client that shows the offsets is made on its first use.
+    eventually("the group's offsets", || {
+        cluster.broker.committed(&cluster.topic("sources"), &cluster.topic(ORDERS))[0]
+    });
     // A client that the node used only to start may still be closing.
     let before = (0..20).map(|_| kafka_clients(node)).inspect(|_| sleep(Duration::from_millis(50))).min().unwrap();
 

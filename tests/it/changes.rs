@@ -123,7 +123,8 @@ fn another_sink_or_budget_keeps_the_state_and_the_ids_and_repeats_no_history() {
         ("a.csv", &events[0]),
         ("b.csv", &events[1]),
     ]);
-    let server = receiver.start_server(&scratch, &[]);
+    // One cell gives the rows of different keys in the order of `run`.
+    let server = receiver.start_server(&scratch, &["--rows", "1"]);
     let into = |path, rest| {
         pair("p", &format!("WITHIN 1h START FROM EARLIEST INTO WEBHOOK 'http://{}/{path}' {rest}", receiver.address))
     };

@@ -29,6 +29,17 @@ fn peak_kib(server: &Server) -> u64 {
 }
 
 #[test]
+fn an_idle_connection_outlasts_the_minute_of_a_load_balancer() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let mut stream = send_head(&server, "GET /healthz HTTP/1.1");
+    assert!(start_of_answer(&mut stream).starts_with("HTTP/1.1 200"));
+    std::thread::sleep(std::time::Duration::from_secs(62));
+    write!(stream, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    assert!(start_of_answer(&mut stream).contains("HTTP/1.1 200"));
+}
+
+#[test]
 fn each_limit_of_input_is_refused_by_name_in_little_memory() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--max-body-bytes", "16MiB"]);

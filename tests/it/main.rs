@@ -33,6 +33,7 @@ mod rebuilds;
 mod recipes;
 mod record_text;
 mod recovery;
+mod rescaling;
 mod starting;
 mod stored;
 mod support;

@@ -38,14 +38,14 @@ fn unknown_and_wrong_settings_are_refused() {
 }
 
 #[test]
-fn a_data_directory_has_one_process_and_one_grid() {
+fn a_data_directory_has_one_process() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &["--rows", "2"]);
     let again =
         |flags: &[&str]| scratch.run(&[&["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"], flags].concat());
     again(&[]).assert_exit(1, "another process is using the data directory data");
     assert_eq!((server.get("/healthz").status, server.stop()), (200, Some(0)));
-    again(&["--rows", "3"]).assert_exit(2, "created with rows = 2 and columns = 1");
+    again(&["--rows", "200", "--columns", "3"]).assert_exit(2, "1 to 512 cells");
 }
 
 const PADDED_PROGRAM: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', kind TEXT, padding TEXT) WITH (idle = NEVER, lateness = 0s);
@@ -55,7 +55,7 @@ const PADDED_PROGRAM: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_ms', k
 #[test]
 fn retention_bounds_the_directory_and_spares_partial_matches() {
     let scratch = Scratch::with(&[]);
-    let flags = ["--retention-bytes", "2MiB"];
+    let flags = ["--retention-bytes", "2MiB", "--rows", "2"];
     let server = Server::start(&scratch, &flags);
     server.create(PADDED_PROGRAM);
     server.publish("s", r#"{"ts":0,"kind":"first"}"#);
@@ -132,7 +132,7 @@ fn assert_held_up(start: &str) {
 #[test]
 fn events_ahead_of_the_clock_cannot_fill_the_memory() {
     let scratch = Scratch::with(&[]);
-    let server = Server::start(&scratch, &["--max-waiting-events", "100"]);
+    let server = Server::start(&scratch, &["--max-waiting-events", "100", "--rows", "1"]);
     server.create(PADDED_PROGRAM);
     let soon = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() + 3_000_000;
     let events = format!("{{\"ts\":{soon}}}\n").repeat(200);

@@ -1,26 +1,22 @@
 //! Measures what a well-behaved statement suffers beside another team's offenders, and beside large snapshots.
 
-use std::io::{BufRead, BufReader};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::channel;
 use std::thread::{scope, sleep, spawn};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
+use super::pings::{PONG, latencies_during};
 use super::server::Server;
 use super::{TIMEOUT, millis, quantile, wait_until};
 use crate::bench::Bench;
 use crate::figures::{met_or_missed, three_digits, with_commas};
 use crate::report::{Report, Table};
 
-const PING_INTERVAL: Duration = Duration::from_millis(10);
 const STREAMS: &str = "CREATE STREAM pings (n INT);
     CREATE STREAM logs (ts TIMESTAMP FORMAT 'epoch_ms', k INT, line TEXT) WITH (lateness = 0s);
     CREATE STREAM ledger (ts TIMESTAMP, k INT) WITH (idle = NEVER);";
-const PONG: &str = "CREATE SUBSCRIPTION pong AS SELECT n FROM pings";
 
 /// Copies of one query, and the events of `logs` that they get.
 struct Offender {
@@ -78,46 +74,6 @@ fn publish_logs(server: &Server, keys: std::ops::Range<usize>, line_bytes: usize
     server.send("POST", "/v1/streams/logs/events", &format!("ts,k,line\n{events}")).map(drop)
 }
 
-/// Sends pings while `work` runs, and checks that each gives one row. Returns their latencies in seconds, each from the
-/// moment when its ping was due.
-fn latencies_during(server: &Server, work: impl FnOnce() -> Result<()>) -> Result<Vec<f64>> {
-    let rows = BufReader::new(server.follow("pong")?);
-    let (arrived, arrivals) = channel();
-    // This thread ends when the server closes the connection.
-    spawn(move || {
-        let lines = rows.lines().map_while(Result::ok);
-        let rows = lines.filter_map(|line| line.strip_prefix("data:")?.parse::<Value>().ok());
-        rows.filter_map(|row| row["data"]["n"].as_u64()).try_for_each(|n| arrived.send((n, Instant::now())))
-    });
-    let (started, is_done) = (Instant::now(), AtomicBool::new(false));
-    let ping = || {
-        let mut count = 0;
-        while !is_done.load(Ordering::Relaxed) {
-            sleep((started + PING_INTERVAL * count).saturating_duration_since(Instant::now()));
-            let due = count..=started.elapsed().div_duration_f64(PING_INTERVAL).max(count.into()) as u32;
-            count = due.end() + 1;
-            server.send(
-                "POST",
-                "/v1/streams/pings/events",
-                &String::from_iter(due.map(|n| format!("{{\"n\":{n}}}\n"))),
-            )?;
-        }
-        anyhow::Ok(count)
-    };
-    let count = scope(|scope| {
-        let pinger = scope.spawn(ping);
-        let outcome = work();
-        is_done.store(true, Ordering::Relaxed);
-        outcome.and(pinger.join().map_err(|_| anyhow!("the publisher panicked"))?)
-    })?;
-    let latency = |wanted| {
-        let (n, arrived_at) = arrivals.recv_timeout(TIMEOUT)?;
-        ensure!(n == u64::from(wanted), "ping {n} gave a row in place of ping {wanted}");
-        Ok((arrived_at - (started + PING_INTERVAL * wanted)).as_secs_f64())
-    };
-    (0..count).map(latency).collect()
-}
-
 /// Runs each offender on a new server with two subscribers.
 pub(crate) fn offenders(bench: &Bench) -> Result<Report> {
     let file = bench.path("tokens.toml");
@@ -172,8 +128,8 @@ pub(crate) fn offenders(bench: &Bench) -> Result<Report> {
 /// Times a filter's rows while a cell takes two snapshots of many partial matches.
 pub(crate) fn snapshots(bench: &Bench) -> Result<Report> {
     let count = bench.full_or_quick(5_000_000, 100_000);
-    let server =
-        Server::start(bench, &bench.path("snapshots"), &["--snapshot-interval", bench.full_or_quick("1m", "1s")])?;
+    let flags = ["--rows", "1", "--snapshot-interval", bench.full_or_quick("1m", "1s")];
+    let server = Server::start(bench, &bench.path("snapshots"), &flags)?;
     server.create(&format!(
         "{STREAMS} {PONG}; CREATE SUBSCRIPTION pairs AS SELECT k FROM logs x THEN logs y PARTITION BY k WITHIN 30d"
     ))?;

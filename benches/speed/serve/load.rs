@@ -92,7 +92,7 @@ impl LoadedServer {
 
 /// Compares the latency that `/v1/capacity` predicts with the latency that it observes, at three loads.
 pub(crate) fn capacity(bench: &Bench) -> Result<Report> {
-    let loaded = LoadedServer::start(bench, "capacity", &[])?;
+    let loaded = LoadedServer::start(bench, "capacity", &["--rows", "1"])?;
     let mut table = Table::new(&[
         "Arrival, events a second",
         "Service",

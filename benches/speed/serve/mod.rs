@@ -6,6 +6,8 @@ pub(crate) mod isolation;
 pub(crate) mod kafka;
 mod load;
 mod million;
+mod pings;
+pub(crate) mod rescale;
 mod rows;
 mod server;
 

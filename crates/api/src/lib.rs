@@ -41,6 +41,7 @@ pub mod wire;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::dev::Server;
 use actix_web::middleware::{DefaultHeaders, from_fn};
@@ -57,6 +58,9 @@ use wire::{ApiError, ErrorCode};
 
 /// How long open requests may take to finish when the server stops.
 const SHUTDOWN_SECONDS: u64 = 10;
+/// How long an idle connection stays open. A load balancer that keeps one for longer sends requests into a closing
+/// connection, and the usual ones keep theirs for 60 seconds.
+const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// How many connections past the limit are still accepted, so that their clients get an error and probes get through.
 const SPARE_CONNECTIONS: usize = 1_000;
 
@@ -209,6 +213,7 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
             .service(resource("/v1/capacity").get(capacity::show))
             .service(resource("/v1/usage").get(usage::show))
             .service(resource("/v1/cluster").get(cluster::show))
+            .service(resource("/v1/cluster/grid").put(cluster::rescale).delete(cluster::unpin))
             .service(resource("/metrics").get(operations::metrics))
             .service(resource("/healthz").get(operations::health))
             .service(resource("/readyz").get(operations::readiness))
@@ -220,6 +225,7 @@ pub fn serve(startup: Startup, listener: TcpListener, settings: Settings) -> io:
     let server = HttpServer::new(app)
         .disable_signals()
         .shutdown_timeout(SHUTDOWN_SECONDS)
+        .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true)
         .max_connections(max_connections + SPARE_CONNECTIONS)
         .on_connect(move |_, data| {

@@ -41,6 +41,8 @@ use crate::{
         edges::filters,
         models::show,
         cluster::show,
+        cluster::rescale,
+        cluster::unpin,
         metrics,
         health,
         readiness

@@ -9,6 +9,7 @@ use surmise_log::{Capabilities, MetadataStore, Topic};
 use surmise_payload::SchemaCache;
 
 use crate::error::NodeError;
+use crate::metadata::Layout;
 use crate::resources::Resources;
 
 /// A longer gap between two steps means that the node stalled, so the gap does not count as a stream's idle time.
@@ -37,7 +38,10 @@ pub trait NodeState: Send + Sync {
     fn is_connected(&self) -> bool;
 
     /// For each task slot, the furthest offset in its shard log that the cell has committed or announced.
-    fn cell_offsets(&self) -> Vec<u64>;
+    fn cell_offsets(&self, layout: Layout) -> Vec<u64>;
+
+    /// How many cells the cluster could keep busy. A grid that is not pinned grows to this.
+    fn usable_cells(&self) -> u32;
 }
 
 /// The settings of the data path.
@@ -96,6 +100,7 @@ impl Batching {
 
 #[derive(Clone)]
 pub struct Context {
+    pub layout: Layout,
     pub log: Arc<Capabilities>,
     pub metadata: Arc<MetadataStore>,
     pub settings: Arc<Settings>,
@@ -105,10 +110,10 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn grid(&self) -> Grid {
-        Grid { shards: self.log.grid_size.shards, statement_groups: self.log.grid_size.statement_groups }
+        self.layout.grid
     }
 
     pub(crate) fn shard_logs(&self) -> Vec<Topic> {
-        (0..self.log.grid_size.shards).map(Topic::Shard).collect()
+        (0..self.grid().shards).map(Topic::Shard).collect()
     }
 }

@@ -36,9 +36,7 @@ mod role;
 mod runner;
 mod table;
 
-pub use cell::{
-    CELL_POSITIONS, CellQuery, CellReply, Matcher, ORDERS_KEY, Reach, StatementCounts, Usage, UsageReport, lineage_json,
-};
+pub use cell::{CellQuery, CellReply, Matcher, ORDERS_KEY, Reach, StatementCounts, Usage, UsageReport, lineage_json};
 pub use context::{Batching, Context, NodeState, Settings};
 pub use coordinator::{Coordinator, MAX_LEAD, first_needed_offsets, offsets_at_birth};
 pub use dead_letter::{
@@ -50,8 +48,9 @@ pub use error::NodeError;
 pub use history::CatalogHistory;
 pub use io::{Effects, FeedHandle, Io, Now, Pending, Query, Refused, Worker};
 pub use metadata::{
-    APPLIED, COMPLETIONS, CellSuspensions, Completion, LOADS, PROGRESS, PartitionProgress, PartitionStart, READINGS,
-    READY, Reading, SOURCE_PLANS, START_TIMES, SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, due_steps, task_slot_of,
+    APPLIED, COMPLETIONS, CellSuspensions, Completion, GRID_CHOICE, GridChoice, LAYOUT, LOADS, Layout, MAX_CELLS,
+    PROGRESS, PartitionProgress, PartitionStart, READINGS, READY, RESCALE, Reading, SOURCE_PLANS, START_TIMES,
+    SUPPRESSED_STREAMS, SUSPENSIONS, SourcePlan, due_steps, size_of_grid, task_slot_of,
 };
 pub use payloads::{
     ASSIGNED_HEADER, LogMessage, SPREAD_HEADER, decoder_of, has_record_time, outgoing_batch, row_appends, row_id,

@@ -32,8 +32,9 @@ impl Role {
     }
 
     /// The other writers of whose metadata a new instance must know as much as its predecessor did. A dispatcher that
-    /// went on under an older catalog version or plan would write batches that the cells have already passed.
+    /// went on under an older catalog version or plan would write batches that the cells have already passed. A
+    /// dispatcher or a cell that went on under an older layout would overwrite its successor's records.
     pub fn followed_writers(self) -> Vec<WriterId> {
-        if let Self::Dispatcher(_) = self { vec![Self::Coordinator.writer()] } else { Vec::new() }
+        if let Self::Dispatcher(_) | Self::Cell(_) = self { vec![Self::Coordinator.writer()] } else { Vec::new() }
     }
 }

@@ -43,7 +43,6 @@ table_keys! {
     TableId: TableId(id) => (id, 0), (id, _) => TableId(id);
     CatchUpId: CatchUpId { version, index } => (version.0, index), (id, index) => CatchUpId { version: Version(id), index };
     (Version, u32): (Version(id), index) => (id, index), (id, index) => (Version(id), index);
-    (StreamId, u32): (StreamId(id), index) => (id, index), (id, index) => (StreamId(id), index);
 }
 
 /// Decodes the body of a record of format 1 into the current type.

@@ -91,9 +91,12 @@ impl Engine {
     /// Updates what covers the whole catalog, and not only this cell's statements.
     fn follow_catalog(&mut self, change: &Change) {
         self.router.apply(change);
-        self.tables.apply(change, self.grid.shards);
+        self.tables.apply(change);
         self.operators.collector.factory.version = change.version;
         self.operators.collector.originals.apply(change);
+        change.removed.iter().for_each(|statement| _ = self.models.remove(&statement.id));
+        let models = change.added.iter().filter(|statement| statement.definition.model().is_some());
+        self.models.extend(models.map(|model| (model.id, model.clone())));
         if self.ranking.apply(change) {
             for stage in self.stages.iter_mut().flatten().filter(|stage| stage.reads_rows) {
                 stage.inbox.set_ranks(self.ranking.ranks.clone());
@@ -126,7 +129,7 @@ impl Engine {
             let since = private_since.map_or(subscription.since, |since| if is_lookup { Version(0) } else { since });
             Subscription { since, ..subscription }
         });
-        (all, self.tables.of(statement, self.grid.shards))
+        (all, self.tables.of(statement))
     }
 
     fn take_place(&mut self, statement: &Statement) {

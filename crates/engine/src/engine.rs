@@ -71,6 +71,8 @@ pub struct Engine {
     pub(crate) tables: Tables,
     /// The statements that are catching up in other engines.
     pub(crate) places: HashMap<StreamId, Arc<Statement>>,
+    /// The models in the catalog. One that is paused keeps a state, which must be divided like any other.
+    pub(crate) models: HashMap<StreamId, Arc<Statement>>,
     /// The tenure of each statement that does not emit all its rows.
     pub(crate) tenures: HashMap<StreamId, Tenure>,
     /// Set if this is the engine of a catch-up.
@@ -111,6 +113,7 @@ impl Engine {
             statements_by_depth: [0; MAX_DEPTH as usize + 1],
             tables: Tables::default(),
             places: HashMap::default(),
+            models: HashMap::default(),
             tenures: HashMap::default(),
             private: None,
             saving: None,

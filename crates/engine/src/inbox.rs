@@ -154,6 +154,15 @@ impl Inbox {
         }
     }
 
+    /// Keeps one copy of each event.
+    pub(crate) fn remove_repeats(&mut self) {
+        let old = std::mem::replace(self, Self::new(self.ranks.clone()));
+        let mut events = Vec::from_iter(old.events());
+        events.sort_by_key(|event| event.order());
+        events.dedup_by_key(|event| event.order());
+        events.into_iter().for_each(|event| self.push(event.clone()));
+    }
+
     /// Sorts the buffered events again by new ranks.
     pub(crate) fn set_ranks(&mut self, ranks: Ranks) {
         let old = std::mem::replace(self, Self::new(ranks));

@@ -48,6 +48,10 @@ impl Readers {
         was_last
     }
 
+    pub(crate) fn is_read_at(&self, stream: StreamId, destination: Destination) -> bool {
+        self.0.get(&stream).into_iter().flatten().any(|reader| reader.destination == destination)
+    }
+
     /// The destinations that should get this event.
     #[inline]
     pub(crate) fn of(&self, event: &Header) -> impl Iterator<Item = Destination> {

@@ -268,9 +268,11 @@ impl Router {
         for table in statement.tables() {
             let by_stream = self.entry_routes.as_mut().unwrap_or(&mut self.routes);
             let routes = by_stream.entry(table.input.id).or_default();
-            let is_divided = table.is_divided(self.grid.shards);
-            let target =
-                if is_divided { Target::ShardOfKey(routes.count_key(&table.key, delta)) } else { Target::EveryShard };
+            let target = if table.is_divisible && self.grid.shards > 1 {
+                Target::ShardOfKey(routes.count_key(&table.key, delta))
+            } else {
+                Target::EveryShard
+            };
             routes.count(None, None, target, delta);
             if routes.is_empty() {
                 by_stream.remove(&table.input.id);

@@ -205,6 +205,14 @@ impl RowFactory {
         self.equal_rows.values().take(sample).map(move |rows| (rows.statement, bytes as u64))
     }
 
+    /// Takes the counts of a snapshot. Of a count that several shares have, the highest is that of the row's own cell.
+    pub(crate) fn load(&mut self, saved: Self) {
+        #[expect(clippy::iter_over_hash_type, reason = "each count is added by itself")]
+        for (hash, rows) in saved.equal_rows {
+            self.equal_rows.entry(hash).and_modify(|known| known.count = known.count.max(rows.count)).or_insert(rows);
+        }
+    }
+
     /// Takes over the counts of some statements from another factory.
     pub(crate) fn add_counts(&mut self, other: &Self, is_wanted: impl Fn(StreamId) -> bool) {
         self.equal_rows.extend(other.equal_rows.iter().filter(|(_, rows)| is_wanted(rows.statement)));

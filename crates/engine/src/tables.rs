@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Batch, StreamId, Timestamp, Version, estimate_bytes};
 use surmise_lang::plan::{LookupTable, TableId};
-use surmise_matcher::{EarlierEvents, Entry, Overrun, Shard, SharedTable, Table};
+use surmise_matcher::{EarlierEvents, Entry, Heirs, Overrun, Shard, SharedTable, Table};
 
 use crate::catalog::{CatchUp, Change, Statement, Timeline};
 use crate::engine::Engine;
@@ -48,7 +48,7 @@ pub(crate) struct Tables {
 }
 
 /// What a snapshot has of [`Tables`].
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SavedTables {
     tables: Vec<(TableId, Version, Table, Disuse)>,
     arrived: BTreeMap<(StreamId, u32), (u64, Timestamp)>,
@@ -56,16 +56,16 @@ pub(crate) struct SavedTables {
 
 /// A table that takes its stream's events as they pass serves the statements of one catalog version, since it has no
 /// entries from before they were created.
-pub(crate) fn id_of(plan: &LookupTable, reader: &Statement, shards: u32) -> TableId {
-    TableId(plan.id(shards).0.wrapping_add(if plan.is_awaited { reader.version.0 } else { 0 }))
+pub(crate) fn id_of(plan: &LookupTable, reader: &Statement) -> TableId {
+    TableId(plan.id().0.wrapping_add(if plan.is_awaited { reader.version.0 } else { 0 }))
 }
 
 impl Tables {
     /// Counts the change's readers in and out. A table is made for its first reader, and dropped with its last.
-    pub(crate) fn apply(&mut self, change: &Change, shards: u32) {
+    pub(crate) fn apply(&mut self, change: &Change) {
         for (statement, delta) in change.counted() {
             for plan in statement.tables() {
-                let held = self.by_id.entry(id_of(plan, statement, shards)).or_insert_with(|| Held {
+                let held = self.by_id.entry(id_of(plan, statement)).or_insert_with(|| Held {
                     plan: plan.clone(),
                     table: Arc::new(Table::new(plan.is_timed(), self.takes_entries).into()),
                     since: if plan.is_awaited { statement.version } else { change.version },
@@ -80,7 +80,7 @@ impl Tables {
         }
         for (statement, delta) in change.counted_for_catch_ups() {
             for plan in statement.tables() {
-                self.by_id.entry(plan.id(shards)).and_modify(|held| held.pins += delta);
+                self.by_id.entry(plan.id()).and_modify(|held| held.pins += delta);
             }
         }
         self.by_id.retain(|_, held| {
@@ -90,9 +90,9 @@ impl Tables {
     }
 
     /// The tables for a catch-up's engine. They are these, except where it needs its own.
-    pub(crate) fn lend(&self, catch_up: &CatchUp, shards: u32) -> Self {
+    pub(crate) fn lend(&self, catch_up: &CatchUp) -> Self {
         let plans = catch_up.statements().flat_map(|statement| statement.tables()).filter(|it| !catch_up.has_own(it));
-        let lent = plans.filter_map(|plan| self.by_id.get_key_value(&plan.id(shards))).map(|(id, held)| {
+        let lent = plans.filter_map(|plan| self.by_id.get_key_value(&plan.id())).map(|(id, held)| {
             let (plan, table) = (held.plan.clone(), held.table.clone());
             (
                 *id,
@@ -111,9 +111,8 @@ impl Tables {
     }
 
     /// The statement's tables, each with the index of its lookup.
-    pub(crate) fn of(&self, statement: &Statement, shards: u32) -> Vec<(usize, SharedTable)> {
-        let table_of =
-            |plan: &LookupTable| Some((plan.lookup, self.by_id.get(&id_of(plan, statement, shards))?.table.clone()));
+    pub(crate) fn of(&self, statement: &Statement) -> Vec<(usize, SharedTable)> {
+        let table_of = |plan: &LookupTable| Some((plan.lookup, self.by_id.get(&id_of(plan, statement))?.table.clone()));
         statement.tables().iter().filter_map(table_of).collect()
     }
 
@@ -144,13 +143,38 @@ impl Tables {
         SavedTables { tables, arrived: self.arrived.clone() }
     }
 
+    /// Empties the tables, and returns what each of the `shards` needs of them.
+    pub(crate) fn divide(&mut self, shards: &Heirs) -> Vec<SavedTables> {
+        let empty = SavedTables { tables: Vec::new(), arrived: self.arrived.clone() };
+        let mut shares = vec![empty; shards.shares().len()];
+        for (id, held) in self.own() {
+            let table = std::mem::replace(&mut *held.table.write(), Table::new(held.plan.is_timed(), true));
+            let tables = if held.plan.is_divisible && shares.len() > 1 {
+                table.divide(&held.plan.key, shares.len(), &|key| shards.position_of(key))
+            } else {
+                vec![table; shares.len()]
+            };
+            for (share, table) in shares.iter_mut().zip(tables) {
+                share.tables.push((*id, held.since, table, held.disuse.clone()));
+            }
+        }
+        shares
+    }
+
+    /// Adds saved tables to those of the shares before, if there were any.
     pub(crate) fn load(&mut self, saved: SavedTables) {
-        self.arrived = saved.arrived;
+        for (partition, (end, newest)) in saved.arrived {
+            let known = self.arrived.entry(partition).or_insert((end, newest));
+            *known = (end.max(known.0), newest.max(known.1));
+        }
         for (id, since, table, disuse) in saved.tables {
-            if let Some(held) = self.by_id.get_mut(&id) {
-                held.since = since;
-                held.disuse = disuse;
-                *held.table.write() = table;
+            let Some(held) = self.by_id.get_mut(&id).filter(|held| held.disuse.emptied_for.is_none()) else { continue };
+            held.since = since;
+            held.disuse.readers.extend(disuse.readers);
+            held.disuse.emptied_for = disuse.emptied_for;
+            match disuse.emptied_for {
+                Some(_) => *held.table.write() = table,
+                None => held.table.write().merge(table),
             }
         }
     }
@@ -186,7 +210,7 @@ impl Engine {
     /// that then have no other reader.
     pub fn abandon_tables(&mut self, statement: &Statement, is_private: bool, overrun: Overrun) {
         for plan in statement.tables() {
-            let Some(held) = self.tables.by_id.get_mut(&id_of(plan, statement, self.grid.shards)) else { continue };
+            let Some(held) = self.tables.by_id.get_mut(&id_of(plan, statement)) else { continue };
             held.disuse.readers.insert(statement.id, 1 + i32::from(is_private));
             if held.disuse.readers.values().sum::<i32>() == held.readers.values().sum::<i32>() {
                 held.disuse.emptied_for = Some(overrun);
@@ -197,8 +221,7 @@ impl Engine {
 
     /// Why one of the statement's tables has been emptied, if one has. The statement must not run then.
     pub fn emptied_table(&self, statement: &Statement) -> Option<Overrun> {
-        let held =
-            statement.tables().iter().filter_map(|it| self.tables.by_id.get(&id_of(it, statement, self.grid.shards)));
+        let held = statement.tables().iter().filter_map(|it| self.tables.by_id.get(&id_of(it, statement)));
         held.filter_map(|held| held.disuse.emptied_for).next()
     }
 
@@ -207,13 +230,12 @@ impl Engine {
             return;
         }
         let shard = Shard { index: self.cell.shard, count: self.grid.shards };
-        let is_divided = held.plan.is_divided(shard.count);
         let floor = self.floor_of(held);
         let mut table = held.table.write();
         table.begin_arrival(earlier);
         let is_in_time = |entry: &&Entry| !entry.event.header().late && entry.event.header().version >= held.since;
         for entry in entries.iter().filter(|entry| !held.plan.is_awaited || is_in_time(entry)) {
-            table.insert(entry, &held.plan.key, |key| !is_divided || shard.owns(key));
+            table.insert(entry, &held.plan.key, |key| !held.plan.is_divisible || shard.owns(key));
         }
         table.prune(floor);
     }

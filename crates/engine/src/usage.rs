@@ -42,8 +42,7 @@ impl Engine {
             let own = state.as_ref().map_or(0, estimate_bytes) + collector.throttles.get(&id).map_or(0, estimate_bytes);
             let staged = self.destination(statement).and_then(|index| Some((self.stages[index].as_ref()?, index)));
             let staged = staged.map_or(0, |(stage, index)| stage.matcher.bytes_of(id) + inboxes[index]);
-            let looked_up =
-                statement.tables().iter().filter_map(|it| tables.get(&id_of(it, statement, self.grid.shards)));
+            let looked_up = statement.tables().iter().filter_map(|it| tables.get(&id_of(it, statement)));
             (statement, own as u64 + staged + looked_up.sum::<u64>() + counts.get(&id).unwrap_or(&0))
         })
     }

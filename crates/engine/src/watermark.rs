@@ -28,6 +28,8 @@ pub(crate) enum WatermarkScope {
     Live,
     /// Reaches `END` once no more rows are to come that only a catch-up's engines would get.
     Drained,
+    /// Reaches `END` once nothing more is to come on this grid.
+    Sealed,
 }
 
 impl WatermarkScope {
@@ -35,7 +37,7 @@ impl WatermarkScope {
         match self {
             Self::Source(source) => std::slice::from_ref(source),
             Self::Timeline(timeline) | Self::Filters(timeline) => &timeline.sources,
-            Self::History | Self::Live | Self::Drained => &[],
+            Self::History | Self::Live | Self::Drained | Self::Sealed => &[],
         }
     }
 
@@ -45,7 +47,7 @@ impl WatermarkScope {
             Self::Source(source) => timeline.sources.contains(source),
             Self::Timeline(own) => own == timeline,
             Self::History | Self::Live => true,
-            Self::Filters(_) | Self::Drained => false,
+            Self::Filters(_) | Self::Drained | Self::Sealed => false,
         }
     }
 }
@@ -78,6 +80,11 @@ impl Watermarks {
     /// Says that a catch-up has all its kept events, and the live ones so far.
     pub fn of_going_live() -> Self {
         Self::of(vec![(WatermarkScope::Live, Timestamp::END)])
+    }
+
+    /// Says besides that these are the last watermarks of the grid, and that all its events have come.
+    pub fn seal(&mut self) {
+        self.times.push((WatermarkScope::Sealed, Timestamp::END));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,7 +122,7 @@ fn min_watermark(by_sender: &[Timestamp]) -> Timestamp {
 impl WatermarkTracker {
     /// Records a batch. Returns the scopes whose minimum over the senders has risen, each with its new minimum.
     pub(crate) fn update(&mut self, watermarks: &Watermarks, grid: Grid) -> Vec<(WatermarkScope, Timestamp)> {
-        let senders = if watermarks.depth == 1 { 1 } else { (grid.shards * grid.statement_groups) as usize };
+        let senders = if watermarks.depth == 1 { 1 } else { grid.cell_count() as usize };
         let mut moved = Vec::new();
         for (scope, watermark) in &watermarks.times {
             let by_sender = self
@@ -188,6 +195,19 @@ impl WatermarkTracker {
             .filter(|((at, _), _)| *at == depth)
             .map(|((_, scope), by_sender)| (scope.clone(), min_watermark(by_sender)))
             .collect()
+    }
+
+    /// The record for a cell of the next grid. The last grid was sealed, so every depth has reached the watermarks of
+    /// the first. A catch-up finds anew how far it has drained.
+    pub(crate) fn for_grid(&self, grid: Grid, max_depth: u8) -> Self {
+        let mut times = BTreeMap::new();
+        let mut watermarks = self.at_depth(1);
+        watermarks.retain(|(scope, _)| *scope != WatermarkScope::Sealed);
+        for depth in 1..=if grid == Grid::SINGLE { 1 } else { max_depth.max(1) } {
+            let senders = if depth == 1 { 1 } else { grid.cell_count() as usize };
+            times.extend(watermarks.iter().map(|(scope, time)| ((depth, scope.clone()), vec![*time; senders])));
+        }
+        Self { times, is_private: self.is_private }
     }
 
     /// Removes every watermark that involves a dropped source.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Key, Timestamp};
 
-use crate::{KeyedStore, Timers};
+use crate::{Divisible, KeyedStore, ShareOf, Timers};
 
 /// When each of a statement's keys was last used. Whether a key is forgotten depends on its own times alone, so it is
 /// the same on any grid.
@@ -35,5 +35,12 @@ impl KeyExpiry {
                 }
             }
         }
+    }
+}
+
+impl Divisible for KeyExpiry {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.last_used.divide_field(shares, |share| &mut share.last_used, share_of);
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
     }
 }

@@ -3,11 +3,13 @@
 //! A clone of either is quick whatever its size, and shares nearly all its memory with the original. So a snapshot
 //! clones a statement's state between two events, and encodes the clone on another thread.
 
+mod divisible;
 mod expiry;
 mod heavy;
 mod store;
 mod timers;
 
+pub use divisible::{Divisible, ShareOf};
 pub use expiry::KeyExpiry;
 pub use store::{Grouped, KEY_GROUPS, KeyedStore};
 pub use timers::Timers;

@@ -175,6 +175,12 @@ impl<K: Grouped + Clone, V: Clone + Serialize> KeyedStore<K, V> {
         value.map(|value| *stored = value).is_none()
     }
 
+    /// As `insert`, for a state that has grown elsewhere and so may be large already.
+    pub fn adopt(&mut self, key: &K, value: V) {
+        self.heavy.set(key, estimate_bytes(&value));
+        self.insert(key, value);
+    }
+
     #[inline]
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let index = self.index_of(key);
@@ -201,6 +207,11 @@ impl<K: Grouped + Clone, V: Clone + Serialize> KeyedStore<K, V> {
             unchanged.chain(changes.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))))
         });
         Counted { items, len: self.len }
+    }
+
+    /// As `iter`. Each group is freed once it has been passed.
+    pub fn into_entries(self) -> impl Iterator<Item = (K, V)> {
+        self.groups.into_iter().flat_map(|mut group| std::mem::take(group.own_table()))
     }
 
     /// Keeps the keys that pass the test, which may change their states.
@@ -283,8 +294,7 @@ impl<'de, K: Grouped + Clone + Deserialize<'de>, V: Clone + Serialize + Deserial
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
         let mut store = KeyedStore::default();
         while let Some((key, value)) = entries.next_entry()? {
-            store.heavy.set(&key, estimate_bytes(&value));
-            store.insert(&key, value);
+            store.adopt(&key, value);
         }
         Ok(store)
     }

@@ -71,7 +71,13 @@ impl<T: Clone> Timers<T> {
     /// Takes the first timer if it is before this time.
     #[inline]
     pub fn pop_before(&mut self, time: i64) -> Option<(i64, T)> {
-        let (_, block) = self.blocks.front_mut().filter(|(_, block)| block[0].0 < time)?;
+        if self.next_due()? < time { self.pop() } else { None }
+    }
+
+    /// Takes the first timer.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(i64, T)> {
+        let (_, block) = self.blocks.front_mut()?;
         let first = Arc::make_mut(block).pop_front();
         if block.is_empty() {
             self.blocks.pop_front();

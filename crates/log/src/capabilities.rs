@@ -7,8 +7,8 @@ use crate::{GridSize, Topic};
 /// What is fixed about a log for as long as it is open.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
-    /// The size of the grid, which was fixed when the log was created.
-    pub grid_size: GridSize,
+    /// The size of the grid that the log was created for.
+    pub first_grid: GridSize,
     pub max_record_bytes: usize,
     /// Tells this log from others that read the same user topics. `None` if no other can.
     pub name: Option<String>,

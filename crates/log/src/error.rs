@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{GridSize, Operation, ReceiptKey, Topic};
+use crate::{Operation, ReceiptKey, Topic};
 
 /// Why a call to a log failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,9 +15,6 @@ pub enum LogError {
     Directory { path: PathBuf, cause: Arc<std::io::Error> },
     #[error("the stored data has format {found}; this build reads up to {newest}")]
     FormatTooNew { found: u64, newest: u64 },
-    /// The requested grid differs from the stored one, whose size this holds.
-    #[error("the data was created with rows = {} and columns = {}, which cannot change", .0.shards, .0.statement_groups)]
-    GridMismatch(GridSize),
     #[error("the store failed: {0}")]
     Store(String),
     /// The operator must change a setting.

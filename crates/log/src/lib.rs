@@ -59,6 +59,8 @@ pub enum Operation {
     Set(MetadataKey, Vec<u8>),
     /// Removes a value from the metadata store.
     Clear(MetadataKey),
+    /// Removes a value that another writer has set, and will not set again.
+    ClearFor(WriterScope, MetadataKey),
     /// Allows the log to remove the topic's records before this offset.
     Trim(Topic, u64),
     /// Allows the log to remove the topic's records before this offset, except those at the listed offsets, which
@@ -173,8 +175,9 @@ pub trait Reader: Send {
 /// Is told which task slots this node holds. There is a task slot for each cell of the grid, numbered from 0, and each
 /// is assigned to one node.
 pub trait RebalanceListener: Send + Sync {
-    /// Called after each rebalance with the newly assigned task slots, of which there may be none.
-    fn on_assigned(&self, task_slots: &[u32]);
+    /// Called after each rebalance with the newly assigned task slots, of which there may be none. They are among
+    /// `count` in all.
+    fn on_assigned(&self, task_slots: &[u32], count: u32);
 
     /// Called when task slots are taken away. Their next holder starts only once this returns, unless `are_lost` is
     /// true, in which case another node may hold them already.
@@ -204,6 +207,11 @@ pub trait Log: Send + Sync {
 
     /// Makes a reader. `wake` is called, from any thread, when one of the reader's feeds may have more records.
     fn reader(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Box<dyn Reader>;
+
+    /// Makes sure that the topics of a grid of this size exist.
+    fn make_room(&self, _grid: GridSize) -> Result<(), LogError> {
+        Ok(())
+    }
 
     /// Like `offsets` with [`OffsetSpec::Time`], but with a separate time for each topic.
     fn offsets_by_time(&self, topics: &[Topic], times: &[i64]) -> Result<Vec<u64>, LogError> {
@@ -238,8 +246,14 @@ pub trait Producers {
 
 /// A node's place among the nodes that share a log.
 pub trait Membership {
-    /// Joins the group of nodes that share the task slots. The listener is told of each change to this node's slots.
-    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
+    /// Joins the group of nodes that share the task slots of this grid. The listener is told of each change to this
+    /// node's slots. When the grid changes, the node stops all its actors and joins again with the same listener.
+    fn join(&self, grid: GridSize, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
+
+    /// Shows other programs how far these user topics have been read. Nothing else depends on it.
+    fn show_offsets(&self, _offsets: &[(Topic, u64)]) -> Result<(), LogError> {
+        Ok(())
+    }
 
     /// Sets a metadata value outside any transaction, or removes it if `value` is `None`. This is best effort: the
     /// change may arrive late, and may be lost. A node with peers must announce something every few seconds, which is

@@ -50,7 +50,7 @@ pub struct MetadataKey {
 pub(crate) type StoredMetadataKey = (u8, u64, u32);
 
 impl MetadataKey {
-    /// Holds the format and the grid size of a Kafka cluster.
+    /// Holds the format and the first grid size of a Kafka cluster.
     pub(crate) const LAYOUT: Self = Self { kind: 0, id: 0, index: 0 };
 
     pub(crate) fn to_stored(self) -> StoredMetadataKey {
@@ -99,7 +99,7 @@ impl WriterScope {
     }
 }
 
-/// The size of the grid that a log was created for. A cell is one shard of one statement group.
+/// The size of a grid. A cell is one shard of one statement group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GridSize {
     pub shards: u32,
@@ -107,12 +107,14 @@ pub struct GridSize {
 }
 
 impl GridSize {
+    pub const SINGLE: Self = Self { shards: 1, statement_groups: 1 };
+
     pub fn cells(self) -> u32 {
         self.shards * self.statement_groups
     }
 }
 
-/// The grid size that the operator asks for. A dimension that is `None` takes the stored value, or else the default.
+/// The grid size that the operator asks for. In a new log, a dimension that is `None` takes the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RequestedGrid {
     pub shards: Option<u32>,
@@ -121,15 +123,10 @@ pub struct RequestedGrid {
 
 impl RequestedGrid {
     /// Takes the dimensions that were left open from `default`.
-    pub(crate) fn or(self, default: GridSize) -> GridSize {
+    pub fn or(self, default: GridSize) -> GridSize {
         GridSize {
             shards: self.shards.unwrap_or(default.shards),
             statement_groups: self.statement_groups.unwrap_or(default.statement_groups),
         }
-    }
-
-    /// Returns the stored size, or an error if it contradicts this request.
-    pub(crate) fn check_against(self, stored: GridSize) -> Result<GridSize, crate::LogError> {
-        if self.or(stored) == stored { Ok(stored) } else { Err(crate::LogError::GridMismatch(stored)) }
     }
 }

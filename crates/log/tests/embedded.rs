@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use surmise_log::{
-    Archive, Batch, EmbeddedLog, Log, LogError, MetadataKey, OffsetSpec, Operation, Producers, RequestedGrid,
-    Retention, RetentionRules, Topic, WriterId, WriterScope,
+    Archive, Batch, EmbeddedLog, GridSize, Log, LogError, MetadataKey, OffsetSpec, Operation, Producers, Retention,
+    RetentionRules, Topic, WriterId, WriterScope,
 };
 use surmise_log::{CompressedBatch, ReceiptKey, ReceiptLookup};
 
@@ -15,7 +15,7 @@ fn key(index: u32) -> MetadataKey {
 }
 
 fn open(directory: &tempfile::TempDir) -> Result<EmbeddedLog, LogError> {
-    EmbeddedLog::open(directory.path(), RequestedGrid::default())
+    EmbeddedLog::open(directory.path(), GridSize::SINGLE)
 }
 
 fn commit(log: &EmbeddedLog, transaction: Vec<Operation>) {

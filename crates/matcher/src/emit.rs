@@ -16,16 +16,21 @@ use crate::subscription::SubscriberKey;
 
 /// Names a set of runs that compete for one row. Under `FIRST` and `DISJOINT`, that row ends all of them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum EmitGroup {
-    /// The runs with one start id, under `EMIT FIRST`.
-    Start(SubscriberKey, u64),
-    /// The runs with one key.
-    Key(SubscriberKey, Key),
+pub(crate) struct EmitGroup {
+    subscriber: SubscriberKey,
+    key: Key,
+    /// Set under `EMIT FIRST`. Runs of other keys may have the same start id if they come from another cell.
+    start: Option<u64>,
 }
 
 impl EmitGroup {
     pub(crate) fn of(emit: Emit, subscriber: SubscriberKey, key: &Key, start: u64) -> Self {
-        if emit == Emit::First { Self::Start(subscriber, start) } else { Self::Key(subscriber, key.clone()) }
+        Self { subscriber, key: key.clone(), start: (emit == Emit::First).then_some(start) }
+    }
+
+    /// The group of the same key's runs that have this start.
+    pub(crate) fn of_start(&self, start: u64) -> Self {
+        Self::of(Emit::First, self.subscriber, &self.key, start)
     }
 }
 
@@ -70,7 +75,7 @@ impl CompletedRuns {
         let emit = automaton.pattern.emit;
         let emit_group = match emit {
             Emit::All => None,
-            _ if automaton.uses_search() => Some(EmitGroup::Key(subscriber, key.clone())),
+            _ if automaton.uses_search() => Some(EmitGroup { subscriber, key: key.clone(), start: None }),
             _ => Some(EmitGroup::of(emit, subscriber, key, start)),
         };
         let entry = emit_group.clone().map(|emit_group| self.by_emit_group.entry(emit_group));

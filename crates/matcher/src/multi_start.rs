@@ -65,7 +65,7 @@ impl Matcher {
         }
 
         match (emit, &completed.emit_group) {
-            (Emit::First, _) => {
+            (Emit::First, Some(emit_group)) => {
                 for path in &chosen {
                     self.runs.mark_exhausted(search.first_node(path));
                 }
@@ -77,7 +77,7 @@ impl Matcher {
                     }
                 }
                 for path in &chosen {
-                    self.remove_exhausted(subscriber_key, path.start, time);
+                    self.remove_exhausted(subscriber_key, &emit_group.of_start(path.start), time);
                 }
             }
             (Emit::Disjoint, Some(emit_group)) if !chosen.is_empty() => {
@@ -87,9 +87,9 @@ impl Matcher {
         }
     }
 
-    /// Removes the runs whose latest start is `start`, unless they have an earlier start that may still give a row.
-    fn remove_exhausted(&mut self, subscriber_key: SubscriberKey, start: u64, now: Timestamp) {
-        for key in self.runs.emit_group(&EmitGroup::Start(subscriber_key, start)) {
+    /// Removes the runs of an emit group, unless they have an earlier start that may still give a row.
+    fn remove_exhausted(&mut self, subscriber_key: SubscriberKey, group: &EmitGroup, now: Timestamp) {
+        for key in self.runs.emit_group(group) {
             let Some(run) = self.runs.all.get(key) else { continue };
             let last = run.history.node.clone();
             if !has_live_start(last, &self.subscribers[subscriber_key], now, &mut self.runs, &mut self.visits) {

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, EventRef, Key, Timestamp, Value};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Purpose, Unless, lookup_key};
 use surmise_prob::Formula;
@@ -97,5 +97,21 @@ impl SideState {
             }
         }
         probability
+    }
+}
+
+impl Divisible for SideState {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        for (key, events) in self.precedents.into_entries() {
+            let share = &mut *shares[share_of(&key)];
+            share.state_size += events.len();
+            share.precedents.adopt(&key, events);
+        }
+        self.expiry_checks.divide_field(shares, |share| &mut share.expiry_checks, share_of);
+        // Every cell that runs the statement has had all the events of its lookups.
+        for share in shares.iter_mut().filter(|share| share.looked_up.is_empty()) {
+            share.looked_up.clone_from(&self.looked_up);
+            share.state_size += self.looked_up.iter().map(KeyedStore::len).sum::<usize>();
+        }
     }
 }

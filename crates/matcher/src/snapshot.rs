@@ -5,12 +5,14 @@
 //! The shared buffer is the graph of the events that runs have bound. An automaton "uses a search" if its runs of
 //! different starts are merged, so that `EMIT` can choose among their paths only when a match ends.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use surmise_event::{Event, Key, StreamId, Timestamp};
+use surmise_keyed::Divisible;
 
 use crate::matcher::Matcher;
 use crate::memory::SAMPLE_INTERVAL;
@@ -72,9 +74,16 @@ pub struct Loader {
     nodes: Vec<(Arc<Node>, u64)>,
     /// The branches are added last, since a sweep would drop those whose forks are still to come.
     branches: Vec<(SubscriberKey, usize)>,
+    is_share: bool,
 }
 
 impl Loader {
+    /// A loader for one of several shares. It passes over the state of a statement that is not here, since the cell of
+    /// another share may have suspended that.
+    pub fn of_share() -> Self {
+        Self { is_share: true, ..Self::default() }
+    }
+
     fn node(&self, index: usize) -> Result<&(Arc<Node>, u64), StateMismatch> {
         self.nodes.get(index).ok_or(StateMismatch)
     }
@@ -94,18 +103,27 @@ impl Matcher {
         self.load_section(state, loader)
     }
 
-    /// Adds a section. The matcher must have the subscriptions that it is of, and they must have seen no event.
+    /// Adds a section. The matcher must have the subscriptions that it is of, and they must have seen no event of
+    /// its keys.
     pub fn load_section(&mut self, mut state: MatcherState, loader: &mut Loader) -> Result<(), StateMismatch> {
         loader.events.append(&mut state.events);
         self.load_nodes(&state, loader)?;
         self.sequence = self.sequence.max(state.sequence);
-        self.side_states.extend(state.side_states);
+        #[expect(clippy::iter_over_hash_type, reason = "each statement's state is added by itself")]
+        for (statement, side_state) in state.side_states {
+            if self.subscriber_of(Tag { statement, pattern: 0 }, loader)?.is_some() {
+                match self.side_states.entry(statement) {
+                    Entry::Occupied(mut known) => known.get_mut().merge(side_state),
+                    Entry::Vacant(place) => _ = place.insert(side_state),
+                }
+            }
+        }
         for (tag, indices) in state.branches {
-            let subscriber = self.subscriber_of(tag)?;
+            let Some(subscriber) = self.subscriber_of(tag, loader)? else { continue };
             loader.branches.extend(indices.into_iter().map(|index| (subscriber, index)));
         }
         for StoredRun { tag, state, progress, key, registers, node, skip_probability, mut start } in state.runs {
-            let subscriber = self.subscriber_of(tag)?;
+            let Some(subscriber) = self.subscriber_of(tag, loader)? else { continue };
             let automaton = &self.subscribers[subscriber].automaton;
             if automaton.states.get(state as usize).is_none_or(|state| state.live.len() != registers.len()) {
                 return Err(StateMismatch);
@@ -136,8 +154,11 @@ impl Matcher {
         Ok(())
     }
 
-    fn subscriber_of(&self, tag: Tag) -> Result<SubscriberKey, StateMismatch> {
-        self.by_tag.get(&tag).copied().ok_or(StateMismatch)
+    fn subscriber_of(&self, tag: Tag, loader: &Loader) -> Result<Option<SubscriberKey>, StateMismatch> {
+        match self.by_tag.get(&tag) {
+            None if !loader.is_share => Err(StateMismatch),
+            found => Ok(found.copied()),
+        }
     }
 
     /// Rebuilds a section's part of the shared buffer.
@@ -147,7 +168,7 @@ impl Matcher {
                 StoredNode::Bound { event, member, probability, before } => {
                     let (number, event) = loader.events.get(event).ok_or(StateMismatch)?;
                     let (before, start) = before.map(|index| loader.node(index)).transpose()?.cloned().unzip();
-                    let owner = owner.map(|tag| self.subscriber_of(tag)).transpose()?;
+                    let owner = owner.map(|tag| self.subscriber_of(tag, loader)).transpose()?.flatten();
                     let counter =
                         owner.zip(before.as_ref()).and_then(|(key, node)| self.subscribers[key].counter_after(node));
                     let node = Node::bound(before, event.clone(), member, *number, probability.abs(), counter);

@@ -274,7 +274,7 @@ impl CatalogLog {
 #[cfg(test)]
 mod tests {
     use surmise_dataflow::Role;
-    use surmise_log::{EmbeddedLog, Producers, RequestedGrid};
+    use surmise_log::{EmbeddedLog, GridSize, Producers};
 
     use super::*;
 
@@ -296,7 +296,7 @@ mod tests {
     fn running_and_new_nodes_build_the_same_catalog() {
         let directory = tempfile::tempdir().unwrap();
         let mut rng = fastrand::Rng::with_seed(3);
-        let log = EmbeddedLog::open(directory.path(), RequestedGrid::default()).unwrap();
+        let log = EmbeddedLog::open(directory.path(), GridSize::SINGLE).unwrap();
         let commit = |operation| {
             log.writer(Role::CatalogManager.writer(), &[]).unwrap().commit(&Arc::new(vec![operation])).unwrap()
         };

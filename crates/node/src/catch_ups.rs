@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use surmise_dataflow::{LOADS, NodeError, PROGRESS, READINGS, Reading, SOURCE_PLANS, offsets_at_birth};
+use surmise_dataflow::{LOADS, NodeError, READINGS, Reading, SOURCE_PLANS, offsets_at_birth};
 use surmise_engine::{CatchUp, Change, Statement};
 use surmise_event::{StreamId, Text, Timestamp, same_name};
 use surmise_lang::plan::{Memory, Start};
@@ -54,7 +54,7 @@ impl Node {
             Ok(Some(CatchUpProgress { phase, read, total, failure }))
         };
         for table in statement.tables() {
-            if let Some(load) = LOADS.get(store, table.id(self.shared.grid.shards))?.filter(|load| !load.has_ended()) {
+            if let Some(load) = LOADS.get(store, table.id())?.filter(|load| !load.has_ended()) {
                 return progress(CatchUpPhase::LoadingTables, Some(load));
             }
         }
@@ -137,10 +137,10 @@ fn kept_too_briefly(shared: &Shared, catch_up: &CatchUp, stream: &Statement) -> 
     let topics = shared.read_topics(stream)?;
     let Some(plan) = SOURCE_PLANS.get(store, stream.id)?.filter(|_| !topics.is_empty()) else { return Ok(None) };
     let needs = &catch_up.needs;
-    let progress = PROGRESS.range(store, (stream.id, 0)..=(stream.id, u32::MAX))?;
+    let progress = plan.all_progress(store, stream.id)?;
     let newest = progress
         .iter()
-        .map(|(_, it)| it.time.newest)
+        .map(|it| it.time.newest)
         .filter(|&it| it > Timestamp::BEGINNING)
         .fold(None, |a, b| a.max(Some(b)));
     let remembered =

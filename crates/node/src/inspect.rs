@@ -99,7 +99,7 @@ impl Node {
         key: Option<Key>,
         skipped_distributions: usize,
     ) -> Result<ModelView, NodeError> {
-        let grid = self.shared.grid;
+        let grid = self.shared.grid();
         let task_slot =
             model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
         let query =

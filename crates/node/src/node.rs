@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use actix::Arbiter;
 use parking_lot::{Mutex, RwLockReadGuard};
-use surmise_dataflow::{NodeError, Refused, Role, Worker};
-use surmise_engine::Catalog;
+use surmise_dataflow::{GRID_CHOICE, Layout, NodeError, Refused, Role, Worker};
+use surmise_engine::{Catalog, Grid};
 use surmise_event::Version;
-use surmise_log::{Backend, ConnectionState, LogError, OffsetSpec, Topic, Transaction};
+use surmise_log::{Backend, ConnectionState, LogError, OffsetSpec, RequestedGrid, Topic, Transaction};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,10 +19,12 @@ use crate::actors::catalog_manager::CatalogManager;
 use crate::actors::committer::{CommitRequest, Committer};
 use crate::admission::Admission;
 use crate::catalog_log::CatalogLog;
+use crate::grid_choice::{obey_settings, requested_choice};
 use crate::metrics::Metrics;
 use crate::peer_exchange::PeerExchange;
 use crate::settings::{Objectives, Settings};
 use crate::shared::Shared;
+use crate::source_offsets::show_offsets_forever;
 use crate::status::{self, ClusterView};
 use crate::task_slots::TaskSlots;
 
@@ -57,10 +59,12 @@ impl Node {
     /// Reads the catalog and joins the cluster. The assigned task slots then recover on their own threads. The call
     /// blocks, and needs an actix system.
     pub fn start(log: Arc<dyn Backend>, settings: Settings) -> Result<Self, NodeError> {
+        let Layout { grid, .. } = Layout::latest(log.metadata(), log.capabilities())?;
+        obey_settings(&*log, settings.grid)?;
         let (catalog_log, view) = CatalogLog::load(&*log)?;
         let shared = Shared::new(log, settings, view);
         crate::watchdog::start(&shared.resources)?;
-        let grid = shared.grid;
+        let layout_changes = shared.layout_changed.subscribe();
         let statements = shared.view.catalog.read().len();
         tracing::info!(rows = grid.shards, columns = grid.statement_groups, statements, "opened the log");
         let task_slots = Arc::new(TaskSlots::new(&shared));
@@ -80,10 +84,12 @@ impl Node {
             shared,
             task_slots,
         };
-        node.shared.log.join(node.task_slots.clone())?;
+        node.task_slots.join()?;
+        node.peer_thread.spawn(node.task_slots.clone().follow_layout_forever(layout_changes));
         if node.shared.log.capabilities().has_peers {
             node.peer_thread.spawn(node.peer_exchange.clone().announce_status_forever());
             node.peer_thread.spawn(node.peer_exchange.clone().reply_forever());
+            node.peer_thread.spawn(show_offsets_forever(node.shared.clone()));
         }
         Ok(node)
     }
@@ -159,6 +165,21 @@ impl Node {
         let commit = CommitRequest { transaction, reservation, reply };
         self.send_to_actor(&self.committer, |committer| committer.waiting.push_back(commit)).await;
         outcome.await.map_err(|_| self.unavailable("the node cannot write"))
+    }
+
+    /// Pins the grid, which the cluster then goes on to rescale to, and returns it. With `None`, lets the grid grow by
+    /// itself.
+    pub async fn choose_grid(&self, requested: Option<RequestedGrid>) -> Result<Option<Grid>, NodeError> {
+        let log = self.shared.log.clone();
+        let choice =
+            spawn_blocking(move || requested_choice(&*log, requested)).await.map_err(|_| NodeError::Panic)??;
+        self.commit(vec![GRID_CHOICE.set((), &choice)]).await?;
+        // This node's status should show the choice by the time that the caller asks for it.
+        let deadline = Instant::now() + REFRESH_TIMEOUT;
+        while GRID_CHOICE.get(self.shared.metadata(), ())? != Some(choice) && Instant::now() < deadline {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(choice.pinned)
     }
 
     pub fn objectives(&self) -> Objectives {

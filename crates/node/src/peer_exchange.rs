@@ -115,7 +115,7 @@ impl PeerExchange {
     pub(crate) async fn query_cells(&self, query: CellQuery) -> Option<impl Iterator<Item = CellReply>> {
         let shared = &*self.shared;
         let mut replies = self.task_slots.query_cells(&query).await;
-        let expected = (0..shared.task_slot_count()).filter(|&task_slot| query.concerns(task_slot)).count();
+        let expected = (0..shared.grid().cell_count()).filter(|&task_slot| query.concerns(task_slot)).count();
         if replies.len() < expected {
             if !shared.log.capabilities().has_peers {
                 return None;

@@ -24,6 +24,7 @@ pub(crate) struct CellStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeStatus {
     pub(crate) name: String,
+    pub(crate) process_id: u32,
     /// The version of Surmise that the node runs.
     pub(crate) release: String,
     /// When the status was taken.
@@ -31,6 +32,10 @@ pub(crate) struct NodeStatus {
     /// Resident memory, rounded up to whole mebibytes so that an idle node's status does not change.
     pub(crate) memory_bytes: u64,
     pub(crate) memory_limit: u64,
+    /// Whether the node has run for long enough that the grid should grow for it.
+    pub(crate) is_steady: bool,
+    /// The epoch of the layout that `cells` are of.
+    pub(crate) layout: u32,
     /// By task slot.
     pub(crate) cells: BTreeMap<u32, CellStatus>,
     /// For each stream, how many records this node rejected from publish requests as dead letters.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use surmise_dataflow::{
-    ADDRESS_HEADER, DeadLetterReason, LogMessage, NodeError, PROGRESS, decoder_of, source_of, topic_of,
+    ADDRESS_HEADER, DeadLetterReason, LogMessage, NodeError, SOURCE_PLANS, decoder_of, source_of, topic_of,
 };
 use surmise_engine::{Change, PartitionTime, PartitionWatermark, Statement, Timeliness};
 use surmise_event::{Event, Origin, StreamId, Timestamp, Value};
@@ -83,8 +83,9 @@ fn late_events(log: &dyn Log) -> Result<BTreeSet<Origin>, NodeError> {
 
 /// Whether the source learns its lateness, and has had a late event.
 fn has_had_late_events(shared: &Shared, source: &Statement) -> bool {
-    let progress = PROGRESS.range(shared.metadata(), (source.id, 0)..=(source.id, u32::MAX)).unwrap_or_default();
-    source_of(source).lateness.is_none() && progress.iter().any(|(_, progress)| progress.late > 0)
+    let plan = SOURCE_PLANS.get(shared.metadata(), source.id).ok().flatten();
+    let progress = plan.and_then(|plan| plan.all_progress(shared.metadata(), source.id).ok()).unwrap_or_default();
+    source_of(source).lateness.is_none() && progress.iter().any(|progress| progress.late > 0)
 }
 
 impl Sample {

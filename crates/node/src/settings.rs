@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use surmise_access::Tokens;
 use surmise_dataflow::Memory;
-use surmise_engine::Budget;
+use surmise_engine::{Budget, Grid};
 use surmise_event::Duration;
-use surmise_log::Capabilities;
+use surmise_log::{Capabilities, RequestedGrid};
 use surmise_payload::SchemaCache;
 use tokio::sync::watch;
 
@@ -17,6 +17,10 @@ use crate::webhook::WebhookSettings;
 pub struct Settings {
     /// The name under which the cluster's status lists this node.
     pub node_name: String,
+    /// The settings `rows` and `columns`. Either pins the grid.
+    pub grid: RequestedGrid,
+    /// How many cells a node without peers has, unless its grid is pinned.
+    pub cells_alone: u32,
     /// The limits on each statement's runs and rows. A statement that exceeds them is suspended.
     pub budget: Budget,
     /// Near the limit, the statements that hold the most are suspended.
@@ -57,8 +61,8 @@ pub struct Objectives {
 /// These buffer sizes scale with `retention_bytes`, so that the buffers stay small beside the retained data.
 impl Settings {
     /// How much of its shard log a cell reads before it takes a snapshot, which lets the log be trimmed.
-    pub(crate) fn bytes_between_snapshots(&self, log: &Capabilities) -> usize {
-        let shards_sharing_limit = if log.is_on_local_disk { log.grid_size.shards } else { 1 };
+    pub(crate) fn bytes_between_snapshots(&self, log: &Capabilities, grid: Grid) -> usize {
+        let shards_sharing_limit = if log.is_on_local_disk { grid.shards } else { 1 };
         (self.retention_bytes / 16 / u64::from(shards_sharing_limit)).clamp(64 << 10, 64 << 20) as usize
     }
 

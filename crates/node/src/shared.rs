@@ -3,16 +3,17 @@
 //! No reference into a `DashMap` outlives the Rust statement that takes it, since two at once can deadlock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use surmise_dataflow::{
-    APPLIED, CellSuspensions, DeadLetterReason, PROGRESS, READINGS, READY, Resources, Role, SOURCE_PLANS, SUSPENSIONS,
-    Table,
+    APPLIED, CellSuspensions, DeadLetterReason, LAYOUT, Layout, PROGRESS, READINGS, READY, RESCALE, Resources, Role,
+    SOURCE_PLANS, SUSPENSIONS, Table,
 };
 use surmise_engine::{Grid, Overrun, Statement, Status, Suspension};
 use surmise_event::{StreamId, Version};
@@ -45,7 +46,10 @@ pub(crate) struct Shared {
     pub(crate) log: Arc<dyn Backend>,
     pub(crate) settings: Settings,
     pub(crate) resources: Arc<Resources>,
-    pub(crate) grid: Grid,
+    /// The epoch of the layout that this node's task slots run in.
+    pub(crate) running_layout: AtomicU32,
+    pub(crate) layout_changed: watch::Sender<()>,
+    pub(crate) started_at: Instant,
     /// A random id that tells this process from the other nodes.
     pub(crate) id: u64,
     pub(crate) metrics: Metrics,
@@ -70,13 +74,14 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(log: Arc<dyn Backend>, settings: Settings, view: CatalogView) -> Arc<Self> {
-        let grid_size = log.capabilities().grid_size;
         let version_at_start = view.catalog.read().version();
         let shared = Arc::new(Self {
             log,
-            resources: Arc::new(Resources::new(settings.memory, grid_size.cells())),
+            resources: Arc::new(Resources::new(settings.memory)),
             settings,
-            grid: Grid { shards: grid_size.shards, statement_groups: grid_size.statement_groups },
+            running_layout: AtomicU32::default(),
+            layout_changed: watch::Sender::default(),
+            started_at: Instant::now(),
             id: fastrand::u64(..),
             metrics: Metrics::new(),
             view,
@@ -97,7 +102,7 @@ impl Shared {
             }
         });
         // The listener reports only later changes, so load the values that are already stored.
-        for task_slot in 0..grid_size.cells() {
+        for (task_slot, _) in SUSPENSIONS.all(shared.metadata()) {
             shared.on_metadata_change(SUSPENSIONS.key(task_slot));
         }
         shared.on_metadata_change(APPLIED.key(()));
@@ -108,7 +113,9 @@ impl Shared {
     fn on_metadata_change(&self, key: MetadataKey) {
         if PROGRESS.key_of(key).is_some() {
             self.wake(|role| role == Role::Coordinator);
-        } else if SOURCE_PLANS.key_of(key).is_some() {
+        } else if LAYOUT.key_of(key).is_some() {
+            self.layout_changed.send_replace(());
+        } else if SOURCE_PLANS.key_of(key).is_some() || RESCALE.key_of(key).is_some() {
             self.wake(|role| matches!(role, Role::Dispatcher(_)));
         } else if APPLIED.key_of(key).is_some() {
             // The record is read under the channel's lock, so that an older value cannot overwrite a newer one.
@@ -151,9 +158,14 @@ impl Shared {
         cells.find_map(|cell| cell.statements.get(&statement.id).copied())
     }
 
-    /// There is one task slot for each cell of the grid.
-    pub(crate) fn task_slot_count(&self) -> u32 {
-        self.log.capabilities().grid_size.cells()
+    /// The latest layout that this node has heard of. `Node::start` has checked that its record can be read.
+    pub(crate) fn layout(&self) -> Layout {
+        let log = self.log.capabilities();
+        Layout::latest(self.metadata(), log).unwrap_or_else(|_| Layout::first(log))
+    }
+
+    pub(crate) fn grid(&self) -> Grid {
+        self.layout().grid
     }
 
     pub(crate) fn register_actor(&self, health: &Arc<ActorHealth>) {

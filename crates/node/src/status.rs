@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use surmise_dataflow::{
-    CELL_POSITIONS, CellLoad, PartitionProgress, Role, SOURCE_PLANS, SourcePlan, task_slot_of, topic_of,
+    CellLoad, GRID_CHOICE, Layout, PartitionProgress, Role, SOURCE_PLANS, SourcePlan, task_slot_of, topic_of,
 };
 use surmise_engine::{Cell, Grid, Statement};
 use surmise_event::{Duration, Version};
@@ -20,6 +21,9 @@ use crate::stream_time::{StreamTime, TimeHolder};
 /// A node whose latest status is this old counts as gone.
 const NODE_TIMEOUT_SECONDS: f64 = 8.0;
 
+/// The grid grows for the nodes that have run for this long, so not for the spare one of a rolling update.
+const STEADY_AFTER: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// Only this many streams have gauges, so that the number of series is bounded.
 const MAX_STREAMS_WITH_GAUGES: usize = 100;
 
@@ -28,6 +32,9 @@ pub struct ClusterView {
     /// The cluster's name, or `None` on an embedded log.
     pub name: Option<String>,
     pub grid: Grid,
+    pub is_pinned: bool,
+    /// The grid that a rescale is to lead to, if one is due or under way.
+    pub next_grid: Option<Grid>,
     /// The latest catalog version whose barrier is in the shard logs.
     pub catalog_version: Version,
     pub nodes: Vec<NodeView>,
@@ -77,6 +84,7 @@ pub struct PartitionView {
 }
 
 pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
+    let layout = shared.running_layout.load(Ordering::SeqCst);
     let cells = shared.actors().into_iter().filter_map(|actor| {
         let Role::Cell(task_slot) = actor.role else { return None };
         let mut status = actor.cell_status();
@@ -86,10 +94,13 @@ pub(crate) fn own_status(shared: &Shared) -> NodeStatus {
     let rejected = shared.streams.iter().map(|stats| (*stats.key(), stats.rejected)).filter(|(_, count)| *count > 0);
     NodeStatus {
         name: shared.settings.node_name.clone(),
+        process_id: std::process::id(),
         release: env!("CARGO_PKG_VERSION").to_owned(),
         at: now(),
         memory_bytes: shared.resources.resident().next_multiple_of(1 << 20),
         memory_limit: shared.resources.limit(),
+        is_steady: shared.started_at.elapsed() >= STEADY_AFTER,
+        layout,
         cells: cells.collect(),
         rejected: rejected.collect(),
     }
@@ -106,11 +117,10 @@ pub(crate) fn live_nodes(shared: &Shared) -> Vec<NodeStatus> {
 }
 
 /// For each task slot, the furthest offset in its shard log that the cell has committed or announced.
-pub(crate) fn cell_offsets(shared: &Shared, nodes: &[NodeStatus]) -> Vec<u64> {
-    let committed =
-        |task_slot| CELL_POSITIONS.get(shared.metadata(), task_slot).ok().flatten().map_or(0, |it| it.offset);
-    let mut offsets: Vec<_> = (0..shared.task_slot_count()).map(committed).collect();
-    for (&task_slot, cell) in nodes.iter().flat_map(|node| &node.cells) {
+pub(crate) fn cell_offsets(shared: &Shared, layout: Layout, nodes: &[NodeStatus]) -> Vec<u64> {
+    let committed = |task_slot| layout.position(shared.metadata(), task_slot).map_or(0, |it| it.offset);
+    let mut offsets: Vec<_> = (0..layout.grid.cell_count()).map(committed).collect();
+    for (&task_slot, cell) in nodes.iter().filter(|node| node.layout == layout.epoch).flat_map(|node| &node.cells) {
         if let Some(offset) = offsets.get_mut(task_slot as usize) {
             *offset = cell.load.offset.max(*offset);
         }
@@ -137,27 +147,32 @@ fn lags(shared: &Shared, positions: Vec<(Topic, u64)>) -> impl Iterator<Item = O
 
 /// Builds the view of the cluster. Blocks on the log.
 pub(crate) fn cluster(shared: &Shared) -> ClusterView {
-    let nodes = live_nodes(shared);
+    let mut nodes = live_nodes(shared);
+    let names = Vec::from_iter(nodes.iter().map(|node| node.name.clone()));
+    for node in nodes.iter_mut().filter(|node| names.iter().filter(|name| **name == node.name).count() > 1) {
+        node.name = format!("{}-{}", node.name, node.process_id);
+    }
+    let layout @ Layout { grid, .. } = shared.layout();
     // If two nodes claim a cell, the one with the newer status owns it.
     let claims = nodes
         .iter()
         .enumerate()
+        .filter(|(_, status)| status.layout == layout.epoch)
         .flat_map(|(node, status)| status.cells.iter().map(move |(task_slot, cell)| (*task_slot, (node, *cell))));
     let owners: BTreeMap<_, _> = claims.collect();
     let owner = |task_slot| owners.get(&task_slot).map(|(node, _)| nodes[*node].name.clone());
-    let shard_positions = shared.grid.cells().map(|cell| Topic::Shard(cell.shard)).zip(cell_offsets(shared, &nodes));
-    let cells =
-        (0..).zip(shared.grid.cells()).zip(lags(shared, shard_positions.collect())).map(|((task_slot, cell), lag)| {
-            let CellStatus { load: CellLoad { is_recovered, partial_matches, waiting_events, .. }, rates } =
-                owners.get(&task_slot).map(|(_, status)| *status).unwrap_or_default();
-            CellView { cell, node: owner(task_slot), is_recovered, lag, partial_matches, waiting_events, rates }
-        });
+    let shard_positions = grid.cells().map(|cell| Topic::Shard(cell.shard)).zip(cell_offsets(shared, layout, &nodes));
+    let cells = (0..).zip(grid.cells()).zip(lags(shared, shard_positions.collect())).map(|((task_slot, cell), lag)| {
+        let CellStatus { load: CellLoad { is_recovered, partial_matches, waiting_events, .. }, rates } =
+            owners.get(&task_slot).map(|(_, status)| *status).unwrap_or_default();
+        CellView { cell, node: owner(task_slot), is_recovered, lag, partial_matches, waiting_events, rates }
+    });
     let mut partitions = Vec::new();
     for (source, _, progress) in sources(shared) {
         partitions.extend((0..).zip(progress).map(|(partition, progress)| PartitionView {
             source: source.clone(),
             partition,
-            node: owner(task_slot_of(source.id, partition, shared.task_slot_count())),
+            node: owner(task_slot_of(source.id, partition, grid.cell_count())),
             offset: progress.offset,
             lag: None,
             is_idle: progress.is_idle,
@@ -181,7 +196,19 @@ pub(crate) fn cluster(shared: &Shared) -> ClusterView {
     views.sort_by(|a, b| a.name.cmp(&b.name));
     let catalog_version = *shared.applied_version.borrow();
     let name = shared.log.capabilities().name.clone();
-    ClusterView { name, grid: shared.grid, catalog_version, nodes: views, cells: cells.collect(), partitions }
+    let pinned = GRID_CHOICE.get(shared.metadata(), ()).ok().flatten().and_then(|choice| choice.pinned);
+    let under_way = layout.rescale(shared.metadata()).ok().flatten().map(|rescale| rescale.to);
+    let next_grid = under_way.or(pinned.filter(|&pinned| pinned != grid));
+    ClusterView {
+        name,
+        grid,
+        is_pinned: pinned.is_some(),
+        next_grid,
+        catalog_version,
+        nodes: views,
+        cells: cells.collect(),
+        partitions,
+    }
 }
 
 /// Sets the gauges, which are computed only for a scrape. Blocks on the log.
@@ -189,7 +216,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
     let metrics = &shared.metrics;
     let own = own_status(shared);
     let owned_cells: Vec<_> = (0..)
-        .zip(shared.grid.cells())
+        .zip(shared.grid().cells())
         .filter_map(|(task_slot, cell)| Some((cell, *own.cells.get(&task_slot)?)))
         .collect();
     let lags =
@@ -243,7 +270,7 @@ pub(crate) fn update_gauges(shared: &Shared) {
         (&metrics.suspended, suspended),
         (&metrics.catch_ups, catch_ups),
         (&metrics.held_up, held_up),
-        (&metrics.cells, shared.task_slot_count() as usize),
+        (&metrics.cells, shared.grid().cell_count() as usize),
         (&metrics.cells_owned, owned_cells.len()),
         (&metrics.awaiting_schemas, shared.actors().iter().map(|actor| actor.stats.lock().awaiting_schemas).sum()),
         (&metrics.source_lag, shared.actors().iter().map(|actor| actor.stats.lock().source_lag as usize).sum()),

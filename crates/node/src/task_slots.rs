@@ -1,7 +1,8 @@
 //! Starts and stops the actors of the task slots that the log assigns to this node.
 //!
 //! A task slot is one cell and a share of the source partitions. Task slot 0 also runs the actors of which the cluster
-//! has only one: the coordinator, the edge controller and the webhook sink.
+//! has only one: the coordinator, the edge controller and the webhook sink. When the layout changes, all the actors
+//! are stopped, and the task slots are assigned anew.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,8 +12,13 @@ use std::time::Duration;
 use actix::System;
 use futures_util::future::Either;
 use parking_lot::Mutex;
-use surmise_dataflow::{CellQuery, CellReply, Context, Coordinator, Dispatcher, Matcher, Role};
-use surmise_log::RebalanceListener;
+use surmise_dataflow::{
+    CellQuery, CellReply, Context, Coordinator, Dispatcher, MAX_CELLS, Matcher, Role, size_of_grid,
+};
+use surmise_log::{LogError, RebalanceListener};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use crate::actors::edge_controller::EdgeControllerActor;
 use crate::actors::webhook_sink::WebhookSink;
@@ -21,6 +27,7 @@ use crate::shared::Shared;
 
 /// How long a handover waits for the final snapshots. Without them, the next owner only has more to replay.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
+const REJOIN_DELAY: Duration = Duration::from_secs(1);
 /// How long a query waits for this node's matchers to reply.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -36,7 +43,8 @@ struct TaskSlot {
 /// This node's task slots. It is the log's rebalance listener, so the log calls it when the assignment changes.
 pub(crate) struct TaskSlots {
     shared: Arc<Shared>,
-    context: Context,
+    /// The context of the layout that new actors are started for.
+    context: Mutex<Context>,
     /// The actix system to start actors in, since the log may call from a thread of its own.
     system: System,
     assigned: Mutex<BTreeMap<u32, TaskSlot>>,
@@ -47,10 +55,40 @@ impl TaskSlots {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
         Self {
             shared: shared.clone(),
-            context: dataflow_context(shared),
+            context: Mutex::new(dataflow_context(shared, shared.layout())),
             system: System::current(),
             assigned: Mutex::default(),
             has_joined: AtomicBool::new(false),
+        }
+    }
+
+    /// Joins the nodes that share the task slots of the latest layout, after it has stopped those of any other. Blocks
+    /// on the log.
+    pub(crate) fn join(self: &Arc<Self>) -> Result<(), LogError> {
+        let layout = self.shared.layout();
+        let mut assigned = self.assigned.lock();
+        let mut context = self.context.lock();
+        let mut ended = BTreeMap::new();
+        if context.layout != layout {
+            tracing::info!(rows = layout.grid.shards, columns = layout.grid.statement_groups, "the grid has changed");
+            *context = dataflow_context(&self.shared, layout);
+            ended = std::mem::take(&mut *assigned);
+        }
+        drop((context, assigned));
+        shut_down(ended);
+        self.shared.running_layout.store(layout.epoch, Ordering::SeqCst);
+        self.shared.log.join(size_of_grid(layout.grid), self.clone())
+    }
+
+    /// Calls `join` after each change of the layout.
+    pub(crate) async fn follow_layout_forever(self: Arc<Self>, mut changes: watch::Receiver<()>) {
+        while changes.changed().await.is_ok() {
+            let this = self.clone();
+            if let Ok(Err(error)) = spawn_blocking(move || this.join()).await {
+                tracing::warn!(%error, "cannot take cells of the new grid yet");
+                sleep(REJOIN_DELAY).await;
+                changes.mark_changed();
+            }
         }
     }
 
@@ -85,20 +123,21 @@ impl TaskSlots {
 
     /// Hands every task slot over, as the node stops.
     pub(crate) fn release_all(&self) {
-        self.on_revoked(&Vec::from_iter(0..self.shared.task_slot_count()), false);
+        self.on_revoked(&Vec::from_iter(0..MAX_CELLS), false);
     }
 }
 
 impl RebalanceListener for TaskSlots {
     /// Starts the actors of newly assigned task slots.
-    fn on_assigned(&self, task_slots: &[u32]) {
+    fn on_assigned(&self, task_slots: &[u32], count: u32) {
         System::set_current(self.system.clone());
-        let Self { shared, context, .. } = self;
         let mut assigned = self.assigned.lock();
-        if shared.is_stopping.load(Ordering::SeqCst) {
+        let (shared, context) = (&self.shared, self.context.lock());
+        let grid = context.layout.grid;
+        if shared.is_stopping.load(Ordering::SeqCst) || count != grid.cell_count() {
             return;
         }
-        for (index, cell) in (0..).zip(shared.grid.cells()).filter(|(index, _)| task_slots.contains(index)) {
+        for (index, cell) in (0..).zip(grid.cells()).filter(|(index, _)| task_slots.contains(index)) {
             let name = |role| format!("{role} {},{}", cell.shard, cell.statement_group);
             assigned.entry(index).or_insert_with(|| TaskSlot {
                 matcher: ActorHandle::start(shared, Role::Cell(index), name("matcher"), (context.clone(), cell)),
@@ -131,28 +170,33 @@ impl RebalanceListener for TaskSlots {
         if revoked.is_empty() {
             return;
         }
-        let task_slots = Vec::from_iter(revoked.keys());
+        let task_slots = Vec::from_iter(revoked.keys().copied());
         if are_lost {
             tracing::warn!(?task_slots, "lost cells");
             return;
         }
-        let (done, all_done) = mpsc::channel();
-        for task_slot in revoked.values() {
-            task_slot.matcher.shut_down(&done);
-            task_slot.dispatcher.shut_down(&done);
-            if let Some(coordinator) = &task_slot.coordinator {
-                coordinator.shut_down(&done);
-            }
-            if let Some(edge_controller) = &task_slot.edge_controller {
-                edge_controller.shut_down(&done);
-            }
-            if let Some(webhook_sink) = &task_slot.webhook_sink {
-                webhook_sink.shut_down(&done);
-            }
-        }
-        // Nothing is sent on the channel. The wait ends when the last actor drops its sender.
-        drop(done);
-        _ = all_done.recv_timeout(HANDOVER_TIMEOUT);
+        shut_down(revoked);
         tracing::info!(?task_slots, "handed cells over");
     }
+}
+
+/// Stops the actors once they have saved what they have.
+fn shut_down(task_slots: BTreeMap<u32, TaskSlot>) {
+    let (done, all_done) = mpsc::channel();
+    for task_slot in task_slots.values() {
+        task_slot.matcher.shut_down(&done);
+        task_slot.dispatcher.shut_down(&done);
+        if let Some(coordinator) = &task_slot.coordinator {
+            coordinator.shut_down(&done);
+        }
+        if let Some(edge_controller) = &task_slot.edge_controller {
+            edge_controller.shut_down(&done);
+        }
+        if let Some(webhook_sink) = &task_slot.webhook_sink {
+            webhook_sink.shut_down(&done);
+        }
+    }
+    // Nothing is sent on the channel. The wait ends when the last actor drops its sender.
+    drop(done);
+    _ = all_done.recv_timeout(HANDOVER_TIMEOUT);
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp, Value};
-use surmise_keyed::KeyedStore;
+use surmise_keyed::{Divisible, KeyedStore, ShareOf};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Model;
 use surmise_prob::round_probability;
@@ -255,4 +255,16 @@ fn posterior(network: &mut Network, output: Range<usize>) -> &[WideFloat] {
     let numbers = &mut network.circuit.numbers[output];
     normalise(numbers);
     numbers
+}
+
+impl Divisible for Predictor {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        for (key, state) in self.keys.into_entries() {
+            let share = &mut *shares[share_of(&key)];
+            share.size += state.numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
+            share.keys.adopt(&key, state);
+        }
+        // A model with shared counts lives in one cell, so it has one share.
+        shares[0].shared_counts = self.shared_counts;
+    }
 }

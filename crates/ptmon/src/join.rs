@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, EventDelay, Key, Timestamp, Value};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Join, Member, Output, Query};
 use surmise_prob::{Formula, min_probability_reaching, round_probability};
@@ -212,5 +212,17 @@ fn condition_probability(
 fn shrink_if_sparse<T>(queue: &mut VecDeque<T>) {
     if queue.capacity() > 16 * queue.len() + 64 {
         queue.shrink_to(2 * queue.len());
+    }
+}
+
+impl Divisible for Joiner {
+    fn divide(mut self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.buffers.divide_field(shares, |share| &mut share.buffers, share_of);
+        while let Some((due, expiry)) = self.expiries.pop() {
+            shares[share_of(&expiry.2)].expiries.set(due, expiry);
+        }
+        for share in shares {
+            share.last_serial = share.last_serial.max(self.last_serial);
+        }
     }
 }

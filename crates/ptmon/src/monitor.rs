@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Origin, Timestamp};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::plan::{Output, Query};
 
 use crate::instance::{Instance, TimingContext, Verdict};
@@ -122,5 +122,12 @@ impl TimingMonitor {
     /// How many instances are open.
     pub fn state_size(&self) -> usize {
         self.instances.len()
+    }
+}
+
+impl Divisible for TimingMonitor {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.instances.divide_field(shares, |share| &mut share.instances, share_of);
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::plan::Query;
 
 use crate::key_state::{KeyState, RecoveryContext, Tick};
@@ -110,5 +110,16 @@ impl RecoveryOperator {
     /// The size in budget units: one for each key, and more for what a key stores beyond its inputs' latest values.
     pub fn state_size(&self) -> usize {
         self.size
+    }
+}
+
+impl Divisible for RecoveryOperator {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        for (key, state) in self.keys.into_entries() {
+            let share = &mut *shares[share_of(&key)];
+            share.size += state.state_size();
+            share.keys.adopt(&key, state);
+        }
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
     }
 }

@@ -7,5 +7,5 @@ mod driver;
 #[cfg(feature = "parallel")]
 pub mod parallel;
 
-pub use cell_driver::{Barrier, CellDriver, CellHead};
+pub use cell_driver::{Barrier, CellDriver, CellHead, CellShare};
 pub use driver::Driver;

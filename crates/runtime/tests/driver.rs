@@ -1,9 +1,13 @@
 //! Tests that a driver keeps its work in order, and does it in slices.
 
-use surmise_engine::{Budget, Catalog, Change, ColumnReaders, Engine, FeedOrder, Output, Watermarks};
+use std::collections::BTreeMap;
+
+use surmise_engine::{
+    Budget, Catalog, Change, ColumnReaders, Engine, Environment, FeedOrder, Offsets, Output, Overrun, Round, Watermarks,
+};
 use surmise_event::{Batch, Event, Origin, Timestamp, Value};
 use surmise_format::{Decoder, Record, RecordContext};
-use surmise_runtime::Driver;
+use surmise_runtime::{Barrier, CellDriver, Driver};
 
 const STREAMS: &str = "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', n INT);
     CREATE STREAM t (ts TIMESTAMP FORMAT 'epoch_s', m INT, n INT);";
@@ -136,4 +140,29 @@ fn single_events_may_differ_in_width_and_have_bad_values() {
     let mut numbers = rig.run();
     numbers.sort_unstable();
     assert_eq!(numbers, [-3, 1, 2, 3, 4]);
+}
+
+#[test]
+fn the_live_events_that_a_catch_up_holds_count_as_its_memory_and_go_when_it_is_suspended() {
+    let mut catalog = Catalog::with_environment(Environment::Embedded);
+    let (mut cell, mut output) = (CellDriver::new(Engine::new(Budget::default())), Output::default());
+    for text in [STREAMS, "CREATE SUBSCRIPTION every AS SELECT n FROM s START FROM EARLIEST"] {
+        let change = catalog.propose(text).unwrap().change;
+        catalog.apply(&change);
+        let cut = Timestamp::BEGINNING;
+        let last = Round { offsets: Offsets::default(), cut, horizons: BTreeMap::new(), is_last: true };
+        let rounds = catalog.catch_ups().map(|catch_up| (catch_up.id, last.clone())).collect();
+        cell.apply(&change, Some(Barrier { rounds: &rounds, finish_before: cut }), &mut output);
+    }
+    let mut rig = Rig::new(FILTER);
+    rig.program.version = catalog.version();
+    cell.feed(rig.batch(0..MANY));
+    while !cell.is_idle() {
+        cell.step(&mut output);
+    }
+    let private = |cell: &CellDriver| cell.memory().find(|(it, ..)| it.is_private).map(|(it, _, bytes)| (it, bytes));
+    let (instance, bytes) = private(&cell).unwrap();
+    assert!(bytes > MANY as u64 * size_of::<Value>() as u64, "{bytes}");
+    cell.suspend(instance, Overrun::Crash);
+    assert!(private(&cell).is_none_or(|(_, left)| left < bytes / 100));
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use surmise_dataflow::{
-    Batching, Context, Coordinator, Dispatcher, Effects, Matcher, Memory, NodeError, Now, Resources, Role, Runner,
-    Settings, Worker,
+    Batching, Context, Coordinator, Dispatcher, Effects, Layout, Matcher, Memory, NodeError, Now, Resources, Role,
+    Runner, Settings, Worker,
 };
 use surmise_engine::{Budget, Cell, Job, JobPool, Meter};
 use surmise_event::Duration;
@@ -77,7 +77,13 @@ impl JobPool for InlinePool {
     }
 }
 
-pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut Rng) -> Box<dyn Actor> {
+pub(crate) fn start(
+    role: Role,
+    layout: Layout,
+    node: &Arc<Node>,
+    scenario: &Scenario,
+    rng: &mut Rng,
+) -> Box<dyn Actor> {
     let mut pick = |sizes: &[usize]| sizes[rng.usize(..sizes.len())];
     let settings = Settings {
         budget: Budget::default(),
@@ -99,11 +105,12 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
         },
     };
     let context = Context {
+        layout,
         log: node.capabilities().clone(),
         metadata: node.metadata().clone(),
         settings: Arc::new(settings),
         node: node.clone(),
-        resources: Arc::new(Resources::new(Memory::UNLIMITED, node.capabilities().grid_size.cells())),
+        resources: Arc::new(Resources::new(Memory::UNLIMITED)),
     };
     let reader = node.reader(Arc::new(|| {}));
     match role {
@@ -111,7 +118,10 @@ pub(crate) fn start(role: Role, node: &Arc<Node>, scenario: &Scenario, rng: &mut
         Role::Cell(task_slot) => Box::new(Interrupted {
             meter: context.resources.meter(task_slot).clone(),
             rng: rng.fork(),
-            cell: (Runner::new(reader), (context, scenario.cell(task_slot))),
+            cell: (
+                Runner::new(reader),
+                (context, layout.grid.cells().nth(task_slot as usize).expect("each task slot has a cell")),
+            ),
         }),
         _ => Box::new((Runner::<Coordinator>::new(reader), context)),
     }

@@ -89,7 +89,7 @@ impl Broker {
     }
 
     fn end_transaction(&mut self, writer: WriterId, is_committed: bool) {
-        let metadata = self.metadata.entry(writer.scope).or_default();
+        let mut change = |scope, key, value| self.metadata.entry(scope).or_default().push((key, value));
         for operation in self.open_transactions.remove(&writer).unwrap_or_default() {
             match operation {
                 Operation::Append(topic, _) => {
@@ -102,8 +102,9 @@ impl Broker {
                     }
                     partition.entries.push(Entry { time: self.time, bytes: None, open_for: None });
                 }
-                Operation::Set(key, value) if is_committed => metadata.push((key, Some(value))),
-                Operation::Clear(key) if is_committed => metadata.push((key, None)),
+                Operation::Set(key, value) if is_committed => change(writer.scope, key, Some(value)),
+                Operation::Clear(key) if is_committed => change(writer.scope, key, None),
+                Operation::ClearFor(scope, key) if is_committed => change(scope, key, None),
                 Operation::Trim(topic, before) if is_committed => {
                     let partition = self.partitions.entry(topic).or_default();
                     partition.start = partition.start.max(before);

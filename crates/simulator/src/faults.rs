@@ -17,11 +17,13 @@ pub(crate) const REPARTITION: &str = "added partitions";
 pub(crate) const PARTIAL_COMMIT: &str = "commits within a record";
 pub(crate) const CATCH_UP: &str = "catch-ups";
 pub(crate) const LATER_ROUND: &str = "later rounds";
+pub(crate) const RESCALE: &str = "rescales";
+pub(crate) const OPEN_RESCALE: &str = "rescales during a catch-up";
 pub(crate) const LATE_EVENT: &str = "late events";
 
 /// What a run of many seeds must all have had.
 #[cfg(test)]
-pub(crate) const KINDS: [&str; 11] = [
+pub(crate) const KINDS: [&str; 12] = [
     CRASH,
     ZOMBIE,
     HANDOVER,
@@ -31,6 +33,7 @@ pub(crate) const KINDS: [&str; 11] = [
     OUTAGE,
     CATALOG_CHANGE,
     REPARTITION,
+    RESCALE,
     PARTIAL_COMMIT,
     LATE_EVENT,
 ];

@@ -3,7 +3,7 @@
 //!
 //! The seed chooses the grid, the statements, the events and the sizes of batches. It also chooses faults: crashes at
 //! any step, instances that run on after they were replaced, handovers, commits of unknown outcome, lag, and changes of
-//! the catalog and of a topic's partitions. At the end, the committed rows must be those of one engine that is fed as
+//! the catalog, of the grid and of a topic's partitions. At the end, the committed rows must be those of one engine that is fed as
 //! `surmise run` feeds it, and every event must be either seen or a dead letter.
 
 mod actor;
@@ -36,7 +36,9 @@ fn play<T>(
 ) -> Result<T, String> {
     let play = || {
         let mut rng = Rng::with_seed(seed);
-        judge(Cluster::new(make(&mut rng), rng).run()?)
+        let scenario = make(&mut rng);
+        let scenario = if scenario.has_faults { scenario.with_rescales(&mut rng) } else { scenario };
+        judge(Cluster::new(scenario, rng).run()?)
     };
     catch_unwind(play).unwrap_or_else(|_| Err("a panic".to_owned()))
 }
@@ -82,7 +84,14 @@ mod tests {
         for seed in 0..400 {
             total.add(&simulate_changes(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}")));
         }
-        let kinds = [faults::CRASH, faults::ZOMBIE, faults::CATCH_UP, faults::LATER_ROUND];
+        let kinds = [
+            faults::CRASH,
+            faults::ZOMBIE,
+            faults::CATCH_UP,
+            faults::LATER_ROUND,
+            faults::RESCALE,
+            faults::OPEN_RESCALE,
+        ];
         assert!(kinds.iter().all(|kind| total.count(kind) >= 40), "{total}");
     }
 

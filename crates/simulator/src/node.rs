@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use surmise_dataflow::{CELL_POSITIONS, CatalogHistory, NodeError, NodeState};
+use surmise_dataflow::{CatalogHistory, Layout, NodeError, NodeState};
 use surmise_engine::{Change, Statement};
 use surmise_event::{StreamId, Version};
 use surmise_log::{
@@ -15,14 +15,17 @@ use surmise_log::{
 
 use crate::broker::Broker;
 
+/// The offset that each cell has announced, by its layout's epoch and its task slot.
+pub(crate) type Announced = Mutex<BTreeMap<(u32, u32), u64>>;
+
 pub(crate) struct Node {
     broker: Arc<Mutex<Broker>>,
     capabilities: Arc<Capabilities>,
     metadata: Arc<MetadataStore>,
     /// How far this node's clock is ahead, in microseconds.
     pub(crate) skew: i64,
-    /// The offset that each cell has announced, which all nodes share.
-    announced: Arc<Mutex<Vec<u64>>>,
+    /// All nodes share this.
+    announced: Arc<Announced>,
     pub(crate) view: Mutex<View>,
 }
 
@@ -40,7 +43,7 @@ impl Node {
     pub(crate) fn new(
         broker: &Arc<Mutex<Broker>>,
         capabilities: &Arc<Capabilities>,
-        announced: &Arc<Mutex<Vec<u64>>>,
+        announced: &Arc<Announced>,
         skew: i64,
     ) -> Self {
         let history = CatalogHistory::starting_with(Arc::default());
@@ -74,6 +77,11 @@ impl Node {
             view.history.push(change.clone());
             view.change_count += 1;
         }
+    }
+
+    /// The latest layout that the node has heard of.
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::latest(&self.metadata, &self.capabilities).expect("no record is damaged")
     }
 
     fn check_connection(&self) -> Result<(), LogError> {
@@ -111,10 +119,14 @@ impl NodeState for Node {
         !self.view.lock().is_cut_off
     }
 
-    fn cell_offsets(&self) -> Vec<u64> {
-        let committed =
-            |task_slot| CELL_POSITIONS.get(&self.metadata, task_slot).ok().flatten().map_or(0, |it| it.offset);
-        (0..).zip(&*self.announced.lock()).map(|(task_slot, &announced)| announced.max(committed(task_slot))).collect()
+    fn cell_offsets(&self, layout: Layout) -> Vec<u64> {
+        let positions = (0..).zip(layout.positions(&self.metadata).expect("no record is damaged"));
+        let announced = |task_slot| self.announced.lock().get(&(layout.epoch, task_slot)).copied().unwrap_or(0);
+        positions.map(|(task_slot, position)| position.offset.max(announced(task_slot))).collect()
+    }
+
+    fn usable_cells(&self) -> u32 {
+        0
     }
 }
 

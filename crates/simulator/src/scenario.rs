@@ -1,7 +1,7 @@
 //! What a seed asks of its cluster: the grid, the statements, and what publishers and subscribers do.
 
 use fastrand::Rng;
-use surmise_engine::{Cell, Grid, Status};
+use surmise_engine::{Grid, Status};
 use surmise_event::Duration;
 
 /// How long events are published and faults strike, in microseconds.
@@ -52,6 +52,7 @@ pub(crate) enum Action {
     Delete(String),
     SetStatus(&'static str, Status),
     AddPartition,
+    Rescale(Grid),
 }
 
 /// What closes the last deadlines and windows.
@@ -149,7 +150,12 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn cell(&self, task_slot: u32) -> Cell {
-        self.grid.cells().nth(task_slot as usize).expect("each task slot has a cell")
+    /// Adds up to three changes of the grid, at any moments while faults strike.
+    pub(crate) fn with_rescales(mut self, rng: &mut Rng) -> Self {
+        for _ in 0..[0, 0, 1, 1, 2, 3][rng.usize(..6)] {
+            let (shards, statement_groups) = [(1, 1), (1, 1), (2, 1), (3, 1), (4, 1), (1, 2), (2, 2)][rng.usize(..7)];
+            self.actions.push((rng.u64(..self.duration), Action::Rescale(Grid { shards, statement_groups })));
+        }
+        self
     }
 }

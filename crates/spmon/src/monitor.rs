@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Value};
-use surmise_keyed::KeyedStore;
+use surmise_keyed::{Divisible, KeyedStore, ShareOf};
 use surmise_lang::plan::{Band, Query};
 
 use crate::constraint::{Measurement, MeasurementSource, RangeConstraint};
@@ -133,5 +133,20 @@ impl ValueMonitor {
     /// How many objects the monitor keeps.
     pub fn state_size(&self) -> usize {
         self.object_count
+    }
+}
+
+impl Divisible for ValueMonitor {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        for (key, objects) in self.by_key.into_entries() {
+            let share = &mut *shares[share_of(&key)];
+            share.object_count += objects.by_name.len();
+            share.by_key.adopt(&key, objects);
+        }
+        for (key, name) in self.pending {
+            let share = &mut *shares[share_of(&key)];
+            share.pending_time = self.pending_time;
+            share.pending.push((key, name));
+        }
     }
 }

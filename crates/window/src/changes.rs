@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
-use surmise_keyed::KeyedStore;
+use surmise_keyed::{Divisible, KeyedStore, ShareOf};
 
 /// The data of each key's last row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,5 +26,11 @@ impl Changes {
     /// The number of keys.
     pub fn state_size(&self) -> usize {
         self.0.len()
+    }
+}
+
+impl Divisible for Changes {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.0.divide_field(shares, |share| &mut share.0, share_of);
     }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_prob::round_probability;
 
 /// A key is forgotten once its probability of being in an episode is below this, which is too small to show in a row.
@@ -79,5 +79,12 @@ impl Episodes {
     /// The number of keys or of timers, whichever is greater.
     pub fn state_size(&self) -> usize {
         self.keys.len().max(self.timers.len())
+    }
+}
+
+impl Divisible for Episodes {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.keys.divide_field(shares, |share| &mut share.keys, share_of);
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
     }
 }

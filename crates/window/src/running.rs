@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
-use surmise_keyed::KeyedStore;
+use surmise_keyed::{Divisible, KeyedStore, ShareOf};
 use surmise_lang::expr::{Comparison, Scope};
 use surmise_lang::plan::RunningFunction;
 
@@ -133,5 +133,11 @@ fn replacement(function: &RunningFunction, old: &Value, scope: &Scope<'_>) -> Op
             Some(name.value(scope))
         }
         _ => None,
+    }
+}
+
+impl Divisible for RunningFunctions {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.0.divide_field(shares, |share| &mut share.0, share_of);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Key, Timestamp, Value};
-use surmise_keyed::KeyedStore;
+use surmise_keyed::{Divisible, KeyedStore, ShareOf};
 
 /// The state of one statement's throttle.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,5 +32,11 @@ impl Throttle {
     /// The number of keys.
     pub fn state_size(&self) -> usize {
         self.suppressed_until.len()
+    }
+}
+
+impl Divisible for Throttle {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.suppressed_until.divide_field(shares, |share| &mut share.suppressed_until, share_of);
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Origin, Timestamp, Value};
-use surmise_keyed::{KeyedStore, Timers};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::expr::{Expr, Scope};
 use surmise_lang::plan::{Bounds, Window, WindowSlot};
 use surmise_prob::round_probability;
@@ -181,5 +181,16 @@ impl Windows {
     /// How many keys, panes, open windows and collected values the state has.
     pub fn state_size(&self) -> usize {
         self.state_size
+    }
+}
+
+impl Divisible for Windows {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        for (key, entry) in self.keys.into_entries() {
+            let share = &mut *shares[share_of(&key)];
+            share.state_size += entry.key_state.state_size();
+            share.keys.adopt(&key, entry);
+        }
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
     }
 }

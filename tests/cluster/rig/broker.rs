@@ -133,6 +133,15 @@ impl Broker {
         _ = block_on(admin.delete_topics(&matching, &AdminOptions::new()));
     }
 
+    /// The offsets that a consumer group has committed for the topic's partitions.
+    pub(crate) fn committed(&self, group: &str, topic: &str) -> Vec<Option<i64>> {
+        let consumer: BaseConsumer = self.client_config().set("group.id", group).create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_range(topic, 0, self.offsets(topic).len() as i32 - 1);
+        let committed = consumer.committed_offsets(partitions, REQUEST_TIMEOUT).unwrap();
+        committed.elements().iter().map(|element| element.offset().to_raw()).collect()
+    }
+
     /// The offsets that each partition holds, open transactions included. A missing topic has no partitions.
     pub(crate) fn offsets(&self, topic: &str) -> Vec<std::ops::Range<i64>> {
         let consumer: BaseConsumer = self.client_config().set("isolation.level", "read_uncommitted").create().unwrap();
@@ -156,19 +165,29 @@ pub(crate) struct PrivateBroker {
 impl PrivateBroker {
     /// Starts a broker. If there is a password, the broker accepts only SCRAM over TLS.
     pub(crate) fn start(password: Option<&str>) -> Self {
-        Self::launch(password, "")
+        Self::launch(password, None)
     }
 
     /// Starts a broker, and a proxy for it. A client that first connects to the proxy makes all its connections there.
     pub(crate) fn start_with_proxy() -> (Self, Proxy) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let kafka = Self::launch(None, &listener.local_addr().unwrap().to_string());
-        let mut proxied: SocketAddr = kafka.broker.address.parse().unwrap();
-        proxied.set_port(proxied.port() + 2);
-        (kafka, Proxy::start(listener, proxied))
+        let kafka = Self::launch(None, Some(("KAFKA_PROXY", &listener.local_addr().unwrap().to_string())));
+        let proxy = Proxy::start(listener, kafka.second_address());
+        (kafka, proxy)
     }
 
-    fn launch(password: Option<&str>, proxy: &str) -> Self {
+    /// Starts a broker that refuses most topic configs, and that takes `OAUTHBEARER` at its second address.
+    pub(crate) fn start_hosted() -> Self {
+        let policy = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/java/HostedPolicy.java");
+        Self::launch(None, Some(("KAFKA_TOPIC_POLICY", policy)))
+    }
+
+    pub(crate) fn second_address(&self) -> SocketAddr {
+        let first: SocketAddr = self.broker.address.parse().unwrap();
+        SocketAddr::new(first.ip(), first.port() + 2)
+    }
+
+    fn launch(password: Option<&str>, variable: Option<(&str, &str)>) -> Self {
         let scratch = Scratch::with(&[]);
         let directory = scratch.join("broker");
         let stopper = Command::new("sh")
@@ -187,11 +206,8 @@ impl PrivateBroker {
                 ("sasl.password", password.to_owned()),
             ]
         });
-        let variables = [
-            ("KAFKA_DIR", directory.to_str().unwrap()),
-            ("KAFKA_SCRAM_PASSWORD", password.unwrap_or("")),
-            ("KAFKA_PROXY", proxy),
-        ];
+        let variables = [("KAFKA_DIR", directory.to_str().unwrap()), ("KAFKA_SCRAM_PASSWORD", password.unwrap_or(""))];
+        let variables = Vec::from_iter(variables.into_iter().chain(variable));
         let broker = Broker { address: kafka_script("start", &variables), login: login.collect() };
         Self { broker, directory, stopper, _scratch: scratch }
     }

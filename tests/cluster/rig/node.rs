@@ -74,7 +74,7 @@ impl Node {
 
     /// Sends the signal as soon as the node logs a line with all these words. A commit takes milliseconds, so this
     /// polls much more often than `eventually` does.
-    fn signal_on_line(&self, signal: Signal, words: &[&str]) {
+    pub(crate) fn signal_on_line(&self, signal: Signal, words: &[&str]) {
         let mut log = BufReader::new(File::open(&self.log).unwrap());
         let mut line = String::new();
         log.seek(SeekFrom::End(0)).unwrap();

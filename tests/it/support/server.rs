@@ -207,6 +207,16 @@ impl Server {
         eventually(&format!("{count} rows of {stream}"), || Some(self.rows(stream)).filter(|rows| rows.len() >= count))
     }
 
+    /// Waits until the grid has this size, and all its cells run.
+    #[track_caller]
+    pub(crate) fn await_grid(&self, rows: u32, columns: u32) {
+        eventually(&format!("a grid of {rows} by {columns}"), || {
+            let view = self.get("/v1/cluster").json;
+            let is_running = view["cells"].as_array()?.iter().all(|cell| cell["state"] == "running");
+            (view["rows"] == rows && view["columns"] == columns && is_running).then_some(())
+        });
+    }
+
     pub(crate) fn dead_letters(&self) -> Vec<Value> {
         self.read_pages("/v1/dead-letters", &mut String::new())
     }

@@ -17,11 +17,24 @@ pub struct ClusterStatus {
     pub rows: u32,
     /// The number of statement groups.
     pub columns: u32,
+    /// Whether an operator has chosen the grid. If not, it grows by itself.
+    #[serde(default)]
+    pub pinned: bool,
+    /// The grid that a rescale is to lead to. Null if none is due or under way.
+    pub rescaling_to: Option<GridSize>,
     /// The number of catalog changes that have reached the cells.
     pub catalog_version: u64,
     pub nodes: Vec<NodeStatus>,
     pub cells: Vec<CellStatus>,
     pub sources: Vec<PartitionStatus>,
+}
+
+/// The size of a grid.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Grid)]
+pub struct GridSize {
+    pub rows: u32,
+    pub columns: u32,
 }
 
 /// A node of the cluster.

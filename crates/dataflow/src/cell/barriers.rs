@@ -18,6 +18,7 @@ use crate::metadata::{MAX_CUT_LEAD, READY, ROUNDS};
 const MAX_REMEMBERED_STOPS: usize = 1_024;
 
 pub(super) struct Barriers {
+    layout: u32,
     task_slot: u32,
     /// The output of the barriers before the current record, until its first slice.
     output: Option<Output>,
@@ -34,8 +35,11 @@ pub(super) struct Barriers {
 
 impl Barriers {
     pub(super) fn new(context: &Context, task_slot: u32) -> Result<Self, NodeError> {
-        let reported = READY.get(&context.metadata, task_slot)?.unwrap_or_default();
+        let layout = context.layout.epoch;
+        let stored = READY.get(&context.metadata, task_slot)?.filter(|(epoch, ..)| *epoch == layout);
+        let reported = stored.map(|(_, version, ids)| (version, ids)).unwrap_or_default();
         Ok(Self {
+            layout,
             task_slot,
             output: None,
             dropped: Vec::new(),
@@ -46,18 +50,18 @@ impl Barriers {
         })
     }
 
-    /// Applies the next change, whose barrier was written at this time. Returns false if this node has yet to read the
-    /// change, or the coordinator's decisions about it.
+    /// Applies the next change, whose barrier was written at this time. Returns the size of the statements that it
+    /// removes, or `None` if this node has yet to read the change, or the coordinator's decisions about it.
     pub(super) fn pass(
         &mut self,
         state: &mut CellState,
         written: Timestamp,
         context: &Context,
-    ) -> Result<bool, NodeError> {
-        let Some(change) = context.node.change_after(state.version)? else { return Ok(false) };
+    ) -> Result<Option<usize>, NodeError> {
+        let Some(change) = context.node.change_after(state.version)? else { return Ok(None) };
         let has_rounds = change.catch_ups.iter().any(|it| it.begins_round(change.version).is_some());
         let rounds = if has_rounds { ROUNDS.get(&context.metadata, change.version)? } else { Some(Default::default()) };
-        let Some(rounds) = rounds else { return Ok(false) };
+        let Some(rounds) = rounds else { return Ok(None) };
         // A resume emits the rows from its cut on, which later events than these could fall after.
         let barrier = Barrier { rounds: &rounds, finish_before: written.plus(MAX_CUT_LEAD) };
         let mut left = state.apply(&change, Some(barrier), self.output.get_or_insert_default());
@@ -66,7 +70,7 @@ impl Barriers {
             .extend(left.into_iter().filter(|(_, count)| *count > 0).map(|(id, count)| (id, change.version, count)));
         self.left.drain(..self.left.len().saturating_sub(MAX_REMEMBERED_STOPS));
         self.dropped.extend(change.dropped().map(|statement| statement.id));
-        Ok(true)
+        Ok(Some(change.removed.iter().map(|statement| statement.definition.text.len()).sum()))
     }
 
     pub(super) fn has_output(&self) -> bool {
@@ -99,6 +103,6 @@ impl Barriers {
 
     pub(super) fn report_readiness(&mut self) -> Operation {
         self.reported = self.ready.clone();
-        READY.set(self.task_slot, &self.reported)
+        READY.set(self.task_slot, &(self.layout, self.ready.0, self.ready.1.clone()))
     }
 }

@@ -20,6 +20,8 @@ pub(super) enum Kind {
     Hashes = 2,
     /// A part of one or more snapshots.
     Part = 3,
+    /// The list of a cell's shares.
+    Shares = 4,
 }
 
 impl Kind {
@@ -37,7 +39,7 @@ impl Kind {
 
 /// Locates some bytes in a cell's snapshot topic.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Chunks {
+pub(crate) struct Chunks {
     /// The chunks are the first records of their kind that were committed from this offset on.
     pub(super) first_offset: u64,
     count: u64,
@@ -48,6 +50,11 @@ impl Chunks {
     /// `first_offset` must be an end offset of the topic from after its last committed chunk.
     pub(super) fn starting_at(first_offset: u64) -> Self {
         Self { first_offset, ..Self::default() }
+    }
+
+    /// An offset that is no later than the end of the chunks.
+    pub(crate) fn end(self) -> u64 {
+        self.first_offset + self.count
     }
 
     /// Adds bytes. The returned operation must be committed in the same transaction as these chunks' new value.

@@ -55,8 +55,7 @@ impl Matcher {
     pub(super) fn note_overruns(&mut self) {
         for (statement, overrun) in &self.output.suspended {
             tracing::warn!(statement = statement.name(), %overrun, "suspended");
-            let is_private =
-                !self.state.driver.engines().take(1).any(|it| it.all_suspended().contains_key(&statement.id));
+            let is_private = !self.state.driver.shared().all_suspended().contains_key(&statement.id);
             let instance = Instance { statement: statement.id, is_private };
             self.budgets.stops.add((self.reader.offset, self.state.version), instance, *overrun);
             self.suspensions_changed = true;

@@ -19,6 +19,7 @@ mod recovery;
 mod repeats;
 mod replies;
 mod shard_reader;
+mod shares;
 mod snapshot_writer;
 mod snapshots;
 mod state;
@@ -33,6 +34,7 @@ use crate::context::Context;
 use crate::error::NodeError;
 use crate::frame::Frame;
 use crate::io::{Io, Now, Refused, Worker};
+use crate::metadata::Rescale;
 use crate::report::{CellLoad, CellTotals, Report};
 use barriers::Barriers;
 use budgets::Budgets;
@@ -41,12 +43,13 @@ use commits::{InFlight, Unsettled};
 use lineage_cache::LineageCache;
 use output_writer::OutputWriter;
 use pacing::{Pace, Pacer};
-pub use position::CELL_POSITIONS;
 use position::CellPosition;
+pub(crate) use position::{ORIGIN, Origin};
 pub use queries::{CellQuery, CellReply, ORDERS_KEY, Reach, StatementCounts, lineage_json};
 use recovery::{Recovered, Recovery};
 use repeats::{CommittedRows, OpenRecord};
 use shard_reader::ShardReader;
+use shares::ShareWriter;
 use snapshots::Snapshots;
 use state::CellState;
 
@@ -77,6 +80,8 @@ pub struct Matcher {
     in_flight: Option<InFlight>,
     pacer: Pacer,
     snapshots: Snapshots,
+    /// Set once the layout has ended, and `state` has been divided and is empty.
+    share_writer: Option<ShareWriter>,
     budgets: Budgets,
     lineage_cache: LineageCache,
     /// Whether the set of suspended statements may differ from the one in the metadata store.
@@ -100,11 +105,33 @@ impl Matcher {
         !self.is_replaying() && self.committed_rows.is_none()
     }
 
+    /// Whether the cell has taken the last record of its layout.
+    fn is_sealed(&self) -> bool {
+        self.open_record.is_none() && self.state.driver.shared().is_sealed()
+    }
+
+    /// Begins to leave the state to the cells of the next layout, once all the rows are committed.
+    fn divide_state(&mut self, io: &mut Io) -> Result<(), NodeError> {
+        let Context { layout, metadata, .. } = &self.context;
+        let rescale = layout.rescale(metadata)?.filter(Rescale::is_sealed);
+        let is_settled = self.unsettled.is_none() && !io.is_committing() && !io.is_stopping();
+        let Some((rescale, start)) = rescale.zip(self.snapshots.chunk_offset()).filter(|_| is_settled) else {
+            return Ok(());
+        };
+        tracing::info!(runs = self.state.runs(), "leaves its state to the cells of {}", rescale.to);
+        self.snapshots.cancel(&mut self.state);
+        let empty = CellState::restore(&self.context, self.cell, &[], Vec::new())?;
+        let state = std::mem::replace(&mut self.state, empty);
+        self.share_writer = Some(ShareWriter::new(state, self.cell, [layout.grid, rescale.to], start, io));
+        self.context.resources.release();
+        Ok(())
+    }
+
     fn wants_snapshot(&self, now: Now, io: &Io) -> bool {
         self.open_record.is_none()
             && !self.barriers.has_output()
             && self.is_new_record()
-            && self.snapshots.is_due(&self.context, io.is_stopping(), now)
+            && self.snapshots.is_due(&self.position, &self.context, io.is_stopping(), now)
     }
 
     /// Takes records and runs their work, up to the limits of one step.
@@ -122,6 +149,9 @@ impl Matcher {
             if self.open_record.is_some() {
                 return self.run_slice(now, io);
             }
+            if self.is_sealed() {
+                return Ok(Pace::Drained);
+            }
             let offset = self.reader.offset;
             let next = self.reader.next_record()?;
             if self.reader.offset > offset {
@@ -132,7 +162,11 @@ impl Matcher {
                 return Ok(if bytes == 0 && self.reader.offset == offset { Pace::Drained } else { Pace::Busy });
             };
             self.obey_stops(now);
-            let (frame, body) = Frame::decode(record.bytes)?;
+            let Some((frame, body)) = Frame::decode(record.bytes, self.context.layout)? else {
+                bytes += record.bytes.len();
+                self.reader.finish_record();
+                continue;
+            };
             if frame.version() > self.state.version {
                 // A catalog change gets a step to itself, so that its time does not count as that of events.
                 return if bytes == 0 { self.pass_barrier(record) } else { Ok(Pace::Busy) };
@@ -157,9 +191,12 @@ impl Matcher {
     /// Applies the next catalog change, which `record` calls for, if this node has read all that it needs for that.
     fn pass_barrier(&mut self, record: Record<'_>) -> Result<Pace, NodeError> {
         let has_suspended = self.state.driver.suspended().next().is_some();
-        if !self.barriers.pass(&mut self.state, Timestamp::clamped(record.time), &self.context)? {
+        let written = Timestamp::clamped(record.time);
+        let Some(removed_bytes) = self.barriers.pass(&mut self.state, written, &self.context)? else {
             return Ok(Pace::Drained);
-        }
+        };
+        // The catalog log keeps those statements until every cell has later snapshots, even a cell with no events.
+        self.snapshots.log_bytes += removed_bytes;
         self.suspensions_changed |= has_suspended && !self.is_replaying();
         Ok(Pace::Busy)
     }
@@ -266,6 +303,8 @@ impl Worker for Matcher {
         let Some(recovered) = recovery.step(context, cell, now, io)? else { return Ok(None) };
         let Recovered { position, state, snapshot_bytes, seat, committed_rows } = recovered;
         let task_slot = context.grid().index(cell);
+        // The cell that suspended a statement may have been one of the layout before.
+        let suspensions_changed = position.needs_shares() && state.driver.suspended().next().is_some();
         let matcher = Self {
             context: context.clone(),
             cell,
@@ -283,8 +322,9 @@ impl Worker for Matcher {
             in_flight: None,
             pacer: Pacer::default(),
             snapshots: Snapshots::new(task_slot, snapshot_bytes, now),
+            share_writer: None,
             lineage_cache: LineageCache::new(context.settings.lineage_bytes / 2),
-            suspensions_changed: false,
+            suspensions_changed,
             has_matched: false,
         };
         io.report(Report::Settled(CellTotals::default(), matcher.load()));
@@ -300,6 +340,9 @@ impl Worker for Matcher {
         if self.budgets.stops.is_pending() {
             return Ok(());
         }
+        if let Some(share_writer) = &self.share_writer {
+            return share_writer.step(&mut self.position, io);
+        }
         self.snapshots.step(&mut self.state, io)?;
         let pace = if may_match { self.match_records(now, io)? } else { Pace::Drained };
         if std::mem::take(&mut self.has_matched) {
@@ -313,6 +356,9 @@ impl Worker for Matcher {
         self.budgets.note_pace(may_match && pace == Pace::Drained, &mut self.state.driver, now);
         if !self.budgets.stops.is_pending() {
             self.settle(pace, now, io)?;
+        }
+        if self.is_sealed() && !self.budgets.stops.is_pending() {
+            self.divide_state(io)?;
         }
         // Rows that are about to be committed go first.
         if !io.is_committing() && (self.unsettled.is_none() || pace != Pace::Drained) {
@@ -345,7 +391,8 @@ impl Worker for Matcher {
     }
 
     fn is_finished(&self) -> bool {
-        let may_snapshot = self.open_record.is_none()
+        let may_snapshot = self.share_writer.is_none()
+            && self.open_record.is_none()
             && !self.barriers.has_output()
             && self.is_new_record()
             && self.snapshots.log_bytes > 0;

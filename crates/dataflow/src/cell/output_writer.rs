@@ -66,7 +66,7 @@ impl OutputWriter {
             row_bytes: 0,
             dead_letters: DeadLetters::new(&context.log),
             dropped: Vec::new(),
-            frames: FrameWriter::new(&context.log, context.settings.batching.frame_bytes),
+            frames: FrameWriter::new(context),
             relays: Vec::new(),
             totals: CellTotals::default(),
             refusals: BTreeMap::new(),

@@ -6,11 +6,11 @@ use super::Matcher;
 use super::queries::{self, CellQuery, CellReply, Reach, StatementCounts};
 
 impl Matcher {
-    /// Replies to a query about a statement. Returns `None` until the cell has recovered.
+    /// Replies to a query about a statement. Returns `None` until the cell has recovered, and once its layout has ended.
     pub fn reply(&self, query: &CellQuery) -> Option<CellReply> {
         let engine_of = |statement| self.state.driver.engine_of(statement);
         match *query {
-            _ if self.is_replaying() => None,
+            _ if self.is_replaying() || self.share_writer.is_some() => None,
             CellQuery::Progress(_) => None,
             CellQuery::Usage(ref owner, count) => {
                 Some(CellReply::Usage(self.budgets.usage(&self.state.driver, owner.as_ref(), count)))

@@ -39,6 +39,11 @@ pub(super) struct Place {
 /// Where the parts of a snapshot are, by their hashes.
 pub(super) type Places = HashMap<[u8; 16], Place>;
 
+/// Finds where the parts of these bytes end.
+pub(super) fn cuts_of(bytes: &[u8]) -> FastCDC<'_> {
+    FastCDC::new(bytes, MIN_PART_BYTES, MEAN_PART_BYTES, MAX_PART_BYTES)
+}
+
 struct Pipe(SyncSender<Vec<u8>>);
 
 impl Write for Pipe {
@@ -122,8 +127,7 @@ impl SnapshotWriter {
     fn cut(&mut self) {
         let is_encoded = matches!(self.phase, Phase::Encoded);
         let mut end = 0;
-        let cuts = FastCDC::new(&self.uncut, MIN_PART_BYTES, MEAN_PART_BYTES, MAX_PART_BYTES);
-        for cut in cuts.take_while(|cut| is_encoded || cut.offset + cut.length + 1 < self.uncut.len()) {
+        for cut in cuts_of(&self.uncut).take_while(|cut| is_encoded || cut.offset + cut.length + 1 < self.uncut.len()) {
             end = cut.offset + cut.length;
             let part = &self.uncut[cut.offset..end];
             let hash = hash_of(part);

@@ -8,7 +8,7 @@ use surmise_event::Version;
 use surmise_log::{OffsetSpec, Operation, Topic, Transaction};
 
 use super::chunks::{Chunks, Kind};
-use super::position::{CELL_POSITIONS, CellPosition, Parts, SnapshotManifest};
+use super::position::{CellPosition, Parts, SnapshotManifest};
 use super::snapshot_writer::{Place, Places, SnapshotWriter};
 use super::state::CellState;
 use crate::context::Context;
@@ -20,12 +20,19 @@ use crate::report::Report;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How often a cell looks for more of a snapshot's head.
 const HEAD_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// A cell that has started from its shares takes its first two snapshots this far apart, so that those can be trimmed.
+const FIRST_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 /// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be
 /// trimmed.
 const MAX_PART_AGE: u64 = 3;
 /// About how much more memory a partial match takes than its stored form.
 const RUN_BYTES: usize = 350;
+
+/// About how much memory a state takes that has this many partial matches, and this size when it is stored.
+pub(super) fn loaded_bytes(stored_bytes: usize, runs: usize) -> u64 {
+    (2 * stored_bytes + runs * RUN_BYTES) as u64
+}
 
 /// The offset from which the next chunks will be the first committed records of the snapshot topic.
 enum ChunkOffset {
@@ -55,7 +62,7 @@ pub(super) struct Snapshots {
     taken_at: Instant,
     /// The size of the latest snapshot.
     pub(super) bytes: usize,
-    /// How much of the shard log has been read since.
+    /// How much log a later snapshot would free: of the shard log, and of the catalog log.
     pub(super) log_bytes: usize,
     /// Set if a replay from the latest snapshot would run a statement that has been suspended since.
     pub(super) is_outdated: bool,
@@ -114,11 +121,12 @@ impl Snapshots {
     }
 
     /// A last snapshot is not needed for correctness, but makes the next start quicker.
-    pub(super) fn is_due(&self, context: &Context, is_stopping: bool, now: Now) -> bool {
+    pub(super) fn is_due(&self, position: &CellPosition, context: &Context, is_stopping: bool, now: Now) -> bool {
         // Waiting for as much log as the state is large keeps snapshots from costing more than the events do.
         let has_read_enough = self.log_bytes > self.bytes.max(context.settings.bytes_between_snapshots);
         let is_old = now.since(self.taken_at).as_secs_f64() >= context.settings.snapshot_interval.seconds();
-        self.saving.is_none() && self.log_bytes > 0 && (has_read_enough || is_old || is_stopping || self.is_outdated)
+        let is_worth_it = self.log_bytes > 0 && (has_read_enough || is_old || is_stopping || self.is_outdated);
+        self.saving.is_none() && (is_worth_it || position.needs_shares() && now.since(self.taken_at) >= FIRST_INTERVAL)
     }
 
     /// Begins a snapshot of the state before this offset, which `can_begin_chunks` must allow.
@@ -126,7 +134,7 @@ impl Snapshots {
         let end = self.chunk_offset().expect("the caller has checked");
         let mut reusable = self.places[0].clone();
         reusable.retain(|_, place| self.written - place.written <= MAX_PART_AGE * self.bytes as u64);
-        let runs = state.driver.engines().map(|engine| engine.stats().runs).sum();
+        let runs = state.runs();
         let start = Place { offset: end, written: self.written };
         let writer = SnapshotWriter::new(state.begin_snapshot(), reusable, start, io);
         self.saving = Some(Saving {
@@ -219,7 +227,7 @@ impl Snapshots {
         let mut chunks = Chunks::starting_at(self.chunk_offset().expect("the caller has checked"));
         let append = self.write_chunks(&mut chunks, Kind::Hashes, &writer.hashes);
         let first_offset = writer.places.values().map(|place| place.offset).fold(chunks.first_offset, u64::min);
-        let parts = Parts { first_offset, memory: (2 * writer.bytes + runs * RUN_BYTES) as u64, taken_at: now.wall };
+        let parts = Parts { first_offset, memory: loaded_bytes(writer.bytes, runs), taken_at: now.wall };
         let manifest = SnapshotManifest { offset, version, chunks, parts: Some(parts) };
         position.older = std::mem::replace(&mut position.newer, manifest);
         self.places = [std::mem::take(&mut self.places[1]), writer.places];
@@ -227,16 +235,23 @@ impl Snapshots {
         self.bytes = writer.bytes;
         // The shard log is kept for the older snapshot of each of its cells, and for each dispatcher's successor.
         let mut keep_from = position.older.offset;
-        for (task_slot, other) in (0..).zip(context.grid().cells()) {
-            let dispatcher = DISPATCHERS.get(&context.metadata, task_slot)?;
+        let mut are_shares_needed = false;
+        let layout = context.layout;
+        for ((task_slot, other), stored) in (0..).zip(layout.grid.cells()).zip(layout.positions(&context.metadata)?) {
+            let dispatcher = DISPATCHERS.get(&context.metadata, task_slot)?.filter(|it| it.layout == layout.epoch);
             keep_from = keep_from.min(dispatcher.map_or(0, |it| it.tail_offsets[cell.shard as usize]));
-            if other.shard == cell.shard && other != cell {
-                keep_from =
-                    keep_from.min(CELL_POSITIONS.get(&context.metadata, task_slot)?.unwrap_or_default().older.offset);
+            let theirs = if other == cell { &*position } else { &stored };
+            are_shares_needed |= theirs.needs_shares();
+            if other.shard == cell.shard {
+                keep_from = keep_from.min(theirs.older.offset);
             }
         }
-        let trim_snapshots =
-            Operation::Trim(Topic::Snapshots(self.task_slot), position.older.first_offset().min(first_offset));
-        Ok(vec![append, trim_snapshots, Operation::Trim(Topic::Shard(cell.shard), keep_from)])
+        let mut transaction = vec![append, Operation::Trim(Topic::Shard(cell.shard), keep_from)];
+        // The topic also has the shares that this task slot's cell of the layout before has left.
+        if !are_shares_needed {
+            let keep_from = position.older.first_offset().min(first_offset);
+            transaction.push(Operation::Trim(Topic::Snapshots(self.task_slot), keep_from));
+        }
+        Ok(transaction)
     }
 }

@@ -6,9 +6,9 @@ use std::io::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surmise_engine::{Budget, Cell, Change, Engine, Output, SnapshotInput, Watermarks};
+use surmise_engine::{Budget, Cell, Change, Engine, Output, Overlap, SnapshotInput, Watermarks};
 use surmise_event::{Batch, Header, StreamId, Value, Version};
-use surmise_runtime::{Barrier, CellDriver, CellHead};
+use surmise_runtime::{Barrier, CellDriver, CellHead, CellShare};
 
 use super::inputs::Inputs;
 use crate::context::Context;
@@ -49,6 +49,15 @@ impl StateHead {
     }
 }
 
+/// What a cell leaves to one cell of the next layout. Any thread can encode it.
+pub(super) struct StateShare(Vec<u8>, CellShare);
+
+impl StateShare {
+    pub(super) fn encode(self) -> postcard::Result<Vec<u8>> {
+        self.1.encode(self.0)
+    }
+}
+
 pub(super) struct CellState {
     pub(super) driver: CellDriver,
     /// The catalog version of the last barrier.
@@ -58,12 +67,12 @@ pub(super) struct CellState {
 }
 
 impl CellState {
-    /// Builds the state from the catalog's changes up to a snapshot, and the snapshot, which may be empty.
+    /// Builds the state from the catalog's changes up to a snapshot, and the snapshot or the cell's shares.
     pub(super) fn restore(
         context: &Context,
         cell: Cell,
         changes: &[Arc<Change>],
-        mut snapshot: SnapshotInput,
+        snapshots: Vec<SnapshotInput>,
     ) -> Result<Self, NodeError> {
         let settings = &context.settings;
         let mut engine = Engine::for_cell(context.grid(), cell, Budget::default());
@@ -79,24 +88,49 @@ impl CellState {
         for change in changes {
             state.apply(change, None, &mut Output::default());
         }
-        if snapshot.unread_bytes() > 0 {
-            let (format, _) = split_format(&[snapshot.read()?], SNAPSHOT_FORMAT)?;
-            state.counts = snapshot.read()?;
-            let restored = if format == 1 {
-                let engine = state.driver.shared_engine();
-                engine.restore_head(&mut snapshot).and_then(|head| engine.restore_sections(head, &mut snapshot))
-            } else {
-                state.inputs = snapshot.read()?;
-                state.driver.restore(&mut snapshot)
-            };
-            restored.map_err(|error| NodeError::Damaged(error.to_string()))?;
+        let is_merging = snapshots.len() > 1;
+        for snapshot in snapshots.into_iter().filter(|snapshot| snapshot.unread_bytes() > 0) {
+            state.load(snapshot)?;
+        }
+        if is_merging {
+            state.driver.finish_merging();
         }
         Ok(state)
     }
 
+    fn load(&mut self, mut snapshot: SnapshotInput) -> Result<(), NodeError> {
+        let (format, _) = split_format(&[snapshot.read()?], SNAPSHOT_FORMAT)?;
+        for (id, RowCounts { rows, null_keys }) in snapshot.read::<BTreeMap<StreamId, _>>()? {
+            let counts = self.counts.entry(id).or_default();
+            *counts = RowCounts { rows: counts.rows + rows, null_keys: counts.null_keys + null_keys };
+        }
+        let restored = if format == 1 {
+            let engine = self.driver.shared_engine();
+            engine.restore_head(&mut snapshot).and_then(|head| engine.restore_sections(head, &mut snapshot))
+        } else {
+            if let Some(inputs) = snapshot.read()? {
+                self.inputs = inputs;
+            }
+            self.driver.restore(&mut snapshot)
+        };
+        restored.map_err(|error| NodeError::Damaged(error.to_string()))
+    }
+
     /// Call this only between records.
     pub(super) fn begin_snapshot(&mut self) -> StateHead {
-        StateHead(encode_as(SNAPSHOT_FORMAT, &(&self.counts, &self.inputs)), self.driver.begin_snapshot())
+        StateHead(encode_as(SNAPSHOT_FORMAT, &(&self.counts, Some(&self.inputs))), self.driver.begin_snapshot())
+    }
+
+    /// As [`CellDriver::divide`]. The first share gets the totals, and none the inputs, which are of this layout alone.
+    pub(super) fn divide(mut self, heirs: &Overlap) -> Vec<StateShare> {
+        let shares = self.driver.divide(heirs).into_iter();
+        let mut start = || encode_as(SNAPSHOT_FORMAT, &(std::mem::take(&mut self.counts), None::<Inputs>));
+        shares.map(|share| StateShare(start(), share)).collect()
+    }
+
+    /// How many partial matches the cell has.
+    pub(super) fn runs(&self) -> usize {
+        self.driver.engines().map(|engine| engine.stats().runs).sum()
     }
 
     /// As [`CellDriver::apply`].

@@ -16,7 +16,6 @@ use super::reading_job::{Piece, ReadingJob, Task};
 use super::rounds::Barrier;
 use super::source_tracker::SourceTracker;
 use super::starts::first_needed_offsets;
-use crate::cell::CELL_POSITIONS;
 use crate::context::Context;
 use crate::error::NodeError;
 use crate::frame::Reader;
@@ -86,11 +85,11 @@ fn store(reader: Reader, reading: Option<&Reading>) -> Operation {
 
 impl Historian {
     /// Follows a change. Returns the tables that it brings, and the versions whose last statement it removes.
-    pub(super) fn apply(&mut self, change: &Change, shards: u32) -> (Vec<TableId>, Vec<Version>) {
+    pub(super) fn apply(&mut self, change: &Change) -> (Vec<TableId>, Vec<Version>) {
         let mut new_tables = Vec::new();
         for (statement, delta) in change.counted() {
             for table in statement.tables() {
-                let id = table.id(shards);
+                let id = table.id();
                 let first_reader = || {
                     new_tables.push(id);
                     (statement.clone(), table.clone(), 0)
@@ -124,7 +123,7 @@ impl Historian {
     /// Follows a change at its barrier, and begins the readings that it calls for.
     pub(super) fn apply_at_barrier(&mut self, change: &Change, barrier: &Barrier<'_>) -> Result<(), NodeError> {
         let version = change.version;
-        let (new_tables, ended) = self.apply(change, barrier.context.grid().shards);
+        let (new_tables, ended) = self.apply(change);
         for id in new_tables {
             let load = barrier.load(self.tables[&id].1.input.id);
             self.readings.insert(Reader::Table(id), Active::new(load, Offsetting::Unsaved));
@@ -161,13 +160,16 @@ impl Historian {
 
     /// Clears the rounds that no cell can need again.
     pub(super) fn forget_rounds(&mut self, context: &Context) -> Result<(), NodeError> {
-        let mut oldest = Version(u64::MAX);
-        for task_slot in 0..context.log.grid_size.cells() {
-            oldest = oldest.min(CELL_POSITIONS.get(&context.metadata, task_slot)?.unwrap_or_default().oldest_version());
-        }
+        let positions = context.layout.positions(&context.metadata)?;
+        let oldest = positions.iter().map(|position| position.oldest_version()).min().unwrap_or_default();
         let passed = ROUNDS.range(&context.metadata, Version(0)..=oldest)?;
         self.operations.extend(passed.into_iter().map(|(version, _)| ROUNDS.clear(version)));
         Ok(())
+    }
+
+    /// Whether some reading has more to send. The cells that have a part of one must get the rest.
+    pub(super) fn is_reading(&self) -> bool {
+        self.readings.values().any(|active| !active.reading.is_done)
     }
 
     /// The operations that store what has changed. Call `committed` once they are durable.
@@ -239,10 +241,9 @@ impl Historian {
     }
 
     /// Whether the reading may go on. A catch-up's statements must not see an event before their tables are loaded.
-    fn is_ready(&self, reader: Reader, active: &Active, shards: u32, now: Now) -> bool {
-        let is_loaded = |table: &LookupTable| {
-            self.readings.get(&Reader::Table(table.id(shards))).is_none_or(|it| it.reading.is_done)
-        };
+    fn is_ready(&self, reader: Reader, active: &Active, now: Now) -> bool {
+        let is_loaded =
+            |table: &LookupTable| self.readings.get(&Reader::Table(table.id())).is_none_or(|it| it.reading.is_done);
         let has_tables =
             |id| self.catch_ups.get(&id).is_some_and(|it| it.statements().flat_map(|it| it.tables()).all(is_loaded));
         !active.reading.is_done
@@ -254,15 +255,12 @@ impl Historian {
 
     fn ask(&mut self, sources: &Sources, context: &Context, now: Now, io: &mut Io) {
         let free = MAX_QUERIES.saturating_sub(self.readings.values().filter(|it| it.query.is_some()).count());
-        let ready = self
-            .readings
-            .iter()
-            .filter(|(reader, it)| free > 0 && self.is_ready(**reader, it, context.grid().shards, now));
+        let ready = self.readings.iter().filter(|(reader, it)| free > 0 && self.is_ready(**reader, it, now));
         let mut ready = Vec::from_iter(ready.map(|(reader, active)| (active.turn, *reader)));
         if ready.is_empty() {
             return;
         }
-        let cells = context.grid().cells().zip(context.node.cell_offsets());
+        let cells = context.grid().cells().zip(context.node.cell_offsets(context.layout));
         let lag = cells
             .filter_map(|(cell, offset)| Some(self.shard_ends.get(cell.shard as usize)?.saturating_sub(offset)))
             .max();

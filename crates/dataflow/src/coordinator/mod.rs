@@ -1,6 +1,6 @@
 //! The coordinator, which makes the decisions that all shards must share: which partitions each source has, where each
 //! catalog change falls, and how far time moves while sources are idle. It is on no live event's path. Its
-//! historian reads kept records for catch-ups and tables.
+//! historian reads kept records for catch-ups and tables, and its rescaler changes the grid.
 //!
 //! It works in **rounds**. A round reads the dispatchers' saved progress, looks for new partitions, decides, commits
 //! the decisions to the metadata store, and only then appends them to the shard logs. So a successor knows all that a
@@ -13,6 +13,7 @@ mod historian;
 mod pausing;
 mod pending_change;
 mod reading_job;
+mod rescaler;
 mod rounds;
 mod source_tracker;
 mod starts;
@@ -26,6 +27,7 @@ use surmise_event::{StreamId, Timestamp, Version};
 use surmise_log::{Operation, Topic, Transaction};
 
 use crate::context::{Context, MAX_STEP_GAP};
+use crate::dispatcher::has_inherited;
 use crate::error::{NodeError, if_available};
 use crate::frame::{Frame, FrameWriter};
 use crate::io::{Io, Now, Pending, Worker};
@@ -34,6 +36,7 @@ use crate::payloads::{source_of, topic_of};
 use historian::Historian;
 use pausing::SourceReaders;
 use pending_change::{PendingChange, Starts};
+use rescaler::Rescaler;
 use rounds::Barrier;
 use source_tracker::SourceTracker;
 pub use starts::{MAX_LEAD, first_needed_offsets, offsets_at_birth};
@@ -70,6 +73,7 @@ pub struct Coordinator {
     sources: BTreeMap<StreamId, SourceTracker>,
     pending_change: Option<PendingChange>,
     historian: Historian,
+    rescaler: Rescaler,
     /// When the historian last cleared old records.
     last_cleanup: Option<Instant>,
     /// How many order-dependent statements of each catalog version still exist. The version's start times are kept
@@ -109,13 +113,13 @@ impl Coordinator {
 
     /// Passes the dispatchers' new progress to the source trackers.
     fn read_progress(&mut self) -> Result<(), NodeError> {
-        let Context { metadata, settings, .. } = &self.context;
+        let Context { layout, metadata, settings, .. } = &self.context;
         for (key, bytes) in metadata.changes_since(&mut self.metadata_cursor, |key| PROGRESS.key_of(key).is_some()) {
-            if let Some((id, partition)) = PROGRESS.key_of(key)
-                && let Some(tracker) = self.sources.get_mut(&id)
+            if let Some(key) = PROGRESS.key_of(key).filter(|key| key.layout == layout.epoch)
+                && let Some(tracker) = self.sources.get_mut(&key.source)
             {
                 let progress = PROGRESS.decode(&bytes)?;
-                self.is_urgent |= tracker.observe_progress(partition, progress, settings.max_waiting_events);
+                self.is_urgent |= tracker.observe_progress(key.partition, progress, settings.max_waiting_events);
             }
         }
         Ok(())
@@ -140,11 +144,13 @@ impl Coordinator {
 
     /// Starts a round if one is due. Returns whether it can go straight on to its decisions.
     fn begin_round(&mut self, now: Now, io: &mut Io) -> Result<bool, NodeError> {
+        self.rescaler.observe()?;
         self.read_progress()?;
         self.notice_change()?;
         let has_answers = self.pending_change.as_ref().is_some_and(PendingChange::has_answer)
             || self.sources.values().any(SourceTracker::has_answer);
-        if !(std::mem::take(&mut self.is_urgent) || has_answers || now.since(self.last_round) >= ROUND_INTERVAL) {
+        let can_go_on = has_answers && !self.rescaler.is_under_way();
+        if !(std::mem::take(&mut self.is_urgent) || can_go_on || now.since(self.last_round) >= ROUND_INTERVAL) {
             return Ok(false);
         }
         self.last_round = now.steady;
@@ -178,11 +184,8 @@ impl Coordinator {
         Ok(self.holdback.release(wanted, |id| self.sources.get(&id).map(SourceTracker::min_watermark)))
     }
 
-    /// Makes the round's decisions, and commits them. Returns the frames that tell the cells.
-    fn decide(&mut self, now: Now, io: &mut Io) -> Result<Vec<Frame>, NodeError> {
-        let version_before = self.applied.version;
-        let mut transaction = Transaction::new();
-        let watermarks = self.advance_time(now)?;
+    /// Changes the sources' partitions and places barriers, where the dispatchers are ready for that.
+    fn change_sources(&mut self, transaction: &mut Transaction, now: Now, io: &mut Io) -> Result<(), NodeError> {
         for tracker in self.sources.values_mut() {
             self.is_urgent |= tracker.repartition(&self.time, self.applied.version, &self.context)?;
         }
@@ -194,19 +197,32 @@ impl Coordinator {
             let Some(starts) = pending.poll(&self.sources, &self.context, now, io)? else { break };
             let change = pending.change.clone();
             self.pending_change = None;
-            self.apply_at_barrier(&change, starts, now, &mut transaction)?;
+            self.apply_at_barrier(&change, starts, now, transaction)?;
             self.is_urgent = true;
+        }
+        Ok(())
+    }
+
+    /// Makes the round's decisions, and commits them. Returns the frames that tell the cells.
+    fn decide(&mut self, now: Now, io: &mut Io) -> Result<Vec<Frame>, NodeError> {
+        let version_before = self.applied.version;
+        let mut transaction = Transaction::new();
+        let mut watermarks = self.advance_time(now)?;
+        if !self.rescaler.is_under_way() {
+            self.change_sources(&mut transaction, now, io)?;
         }
         self.write_plans(&mut transaction);
         if now.is_past(self.last_cleanup, CLEANUP_INTERVAL) {
             self.last_cleanup = Some(now.steady);
             self.historian.forget_rounds(&self.context)?;
+            transaction.extend(self.rescaler.clean_up()?);
         }
         transaction.extend(self.historian.take_operations());
         let has_barrier = self.applied.version != version_before;
         if has_barrier {
             transaction.push(APPLIED.set((), &self.applied));
         }
+        self.rescaler.decide(self.historian.is_reading(), &mut watermarks, &mut transaction, now, io)?;
         io.commit(transaction);
         let mut frames = Vec::new();
         // The watermarks were made under the old catalog, so the cells take them before the barrier.
@@ -305,6 +321,9 @@ impl Worker for Coordinator {
 
     /// The first round only commits a new epoch, and gives the cells the budget before any event can need it.
     fn recover(context: &Context, (): &mut (), now: Now, io: &mut Io) -> Result<Option<Self>, NodeError> {
+        if !has_inherited(context)? {
+            return Ok(None);
+        }
         let applied = APPLIED.get(&context.metadata, ())?.unwrap_or_default();
         let Some(changes) = context.node.changes_up_to(applied.version)? else { return Ok(None) };
         let mut coordinator = Self {
@@ -318,6 +337,7 @@ impl Worker for Coordinator {
             sources: BTreeMap::new(),
             pending_change: None,
             historian: Historian::default(),
+            rescaler: Rescaler::recover(context, applied.epoch + 1, now)?,
             last_cleanup: None,
             ordered_counts: BTreeMap::new(),
             metadata_cursor: 0,
@@ -329,7 +349,7 @@ impl Worker for Coordinator {
         let mut sources = BTreeMap::new();
         for change in changes {
             coordinator.apply(&change, now);
-            coordinator.historian.apply(&change, context.grid().shards);
+            coordinator.historian.apply(&change);
             for source in sources_in(&change.removed) {
                 sources.remove(&source.id);
             }
@@ -344,12 +364,16 @@ impl Worker for Coordinator {
         coordinator.historian.recover(context);
         coordinator.time.load_timelines(&coordinator.saved_timelines);
         io.commit(vec![APPLIED.set((), &coordinator.applied)]);
-        let first_frame = coordinator.control_frame(applied.version, Watermarks::of_sources(Vec::new()));
+        let watermarks = coordinator.rescaler.seal().unwrap_or_else(|| Watermarks::of_sources(Vec::new()));
+        let first_frame = coordinator.control_frame(applied.version, watermarks);
         coordinator.round = Round::Committing(vec![first_frame], now.steady);
         Ok(Some(coordinator))
     }
 
     fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        if self.rescaler.is_sealed() && matches!(self.round, Round::Resting(_)) {
+            return self.rescaler.finish(self.applied.version, io);
+        }
         self.is_urgent |= self.historian.step(&self.sources, &mut self.time, &self.context, now, io);
         let may_decide = match &self.round {
             &Round::Resting(until) => now.steady >= until && !io.is_stopping() && self.begin_round(now, io)?,
@@ -381,7 +405,7 @@ impl Worker for Coordinator {
         if let Round::Committing(frames, rest_until) = &self.round
             && !io.is_committing()
         {
-            let mut writer = FrameWriter::new(&self.context.log, 0);
+            let mut writer = FrameWriter::new(&self.context);
             frames.iter().for_each(|frame| writer.broadcast(frame));
             io.append(writer.take());
             self.historian.committed();

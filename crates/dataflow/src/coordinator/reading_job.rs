@@ -100,7 +100,7 @@ impl ReadingJob {
         let shard_ends = log.offsets(&context.shard_logs(), OffsetSpec::End)?;
         let batching = context.settings.batching;
         let frame = |content| Frame::Kept { reader: *reader, round: *round, content };
-        let mut frames = FrameWriter::new(&context.log, batching.frame_bytes);
+        let mut frames = FrameWriter::new(context);
         let mut dead_letters = DeadLetters::new(&context.log);
         let mut shards = Vec::new();
         // What the unsealed frames hold: the events of one block, or the entries of one stream.

@@ -76,7 +76,7 @@ pub(super) struct BatchWriter {
 
 impl BatchWriter {
     pub(super) fn new(context: &Context, sender: Sender) -> Self {
-        let frames = FrameWriter::new(&context.log, context.settings.batching.frame_bytes);
+        let frames = FrameWriter::new(context);
         Self { log: context.log.clone(), sender, frames, letter_count: 0, values: Vec::new(), shards: Vec::new() }
     }
 

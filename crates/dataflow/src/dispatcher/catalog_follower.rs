@@ -119,6 +119,11 @@ impl CatalogFollower {
         Ok(SourceUpdate { replanned: replanned.collect(), dropped: std::mem::take(&mut self.dropped) })
     }
 
+    /// Whether every change whose barrier is known to be placed has been applied.
+    pub(super) fn is_current(&self) -> bool {
+        self.version == self.applied_version
+    }
+
     /// The latest catalog version that affects the source.
     pub(super) fn due_barrier(&self, source: StreamId) -> Version {
         self.due_barriers.get(&source).copied().unwrap_or_default()

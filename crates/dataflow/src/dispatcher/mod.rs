@@ -7,6 +7,7 @@
 //!   a batch is in some shard log, all the partition's earlier batches are in all of theirs.
 //! - The saved progress covers only whole batches, and every later batch is in the tails of the shard logs. It may
 //!   therefore be saved lazily, by a **checkpoint** that no row waits for.
+//! - Once it has stopped for a rescale, every shard has its partitions' last watermarks, and it writes nothing more.
 
 mod activity;
 mod barrier;
@@ -31,7 +32,7 @@ use crate::context::{Context, MAX_STEP_GAP};
 use crate::error::NodeError;
 use crate::frame::Sender;
 use crate::io::{Io, Now, Worker};
-use crate::metadata::{DISPATCHERS, DispatcherState, PROGRESS, PartitionProgress, task_slot_of};
+use crate::metadata::{Attempt, DISPATCHERS, DispatcherState, PROGRESS, PartitionProgress, ProgressKey, task_slot_of};
 use crate::report::Report;
 use batch_writer::BatchWriter;
 use catalog_follower::CatalogFollower;
@@ -39,6 +40,7 @@ use partition_reader::PartitionReader;
 use shard_ends::ShardEnds;
 use survey::Surveyor;
 use takeover::{Inheritance, Takeover};
+pub(crate) use takeover::{has_inherited, have_stopped};
 
 const MAX_STEP_BYTES: usize = 4 << 20;
 /// Progress is saved this often if time moves by it, or once records have paused.
@@ -77,15 +79,23 @@ impl Dispatcher {
     }
 
     /// Follows the catalog and the coordinator's plans. Readers that this opens go on from `inheritance`.
-    fn follow_coordinator(&mut self, mut inheritance: Inheritance, now: Now, io: &mut Io) -> Result<(), NodeError> {
-        let Context { log, metadata, .. } = &self.context;
+    /// With `is_ending`, they take no more records.
+    fn follow_coordinator(
+        &mut self,
+        mut inheritance: Inheritance,
+        is_ending: bool,
+        now: Now,
+        io: &mut Io,
+    ) -> Result<(), NodeError> {
+        let Context { layout, metadata, .. } = &self.context;
         let task_slot = self.writer.sender.task_slot;
-        let is_own = |source, partition| task_slot_of(source, partition, log.grid_size.cells()) == task_slot;
+        let is_own = |source, partition| task_slot_of(source, partition, layout.grid.cell_count()) == task_slot;
         let update = self.catalog.follow(&self.context)?;
         for source in update.dropped {
             self.readers.retain(|(id, _), _| *id != source.id);
-            let stored = PROGRESS.range(metadata, (source.id, 0)..=(source.id, u32::MAX))?;
-            let own = stored.into_iter().filter(|((id, partition), _)| is_own(*id, *partition));
+            let key = |partition| ProgressKey { layout: layout.epoch, source: source.id, partition };
+            let stored = PROGRESS.range(metadata, key(0)..=key(u32::MAX))?;
+            let own = stored.into_iter().filter(|(key, _)| is_own(key.source, key.partition));
             self.pending_clears.extend(own.map(|(key, _)| PROGRESS.clear(key)));
             io.report(Report::SourceDropped { stream: source.original(), reader: source.id });
         }
@@ -109,7 +119,7 @@ impl Dispatcher {
             }
         }
         for reader in self.readers.values_mut() {
-            reader.follow_catalog(&self.catalog, now);
+            reader.follow_catalog(&self.catalog, is_ending, now);
         }
         Ok(())
     }
@@ -157,7 +167,8 @@ impl Dispatcher {
             return;
         }
         let mut transaction = std::mem::take(&mut self.pending_clears);
-        for (&key, reader) in &mut self.readers {
+        for (&(source, partition), reader) in &mut self.readers {
+            let key = ProgressKey { layout: self.saved.layout, source, partition };
             transaction.extend(reader.take_progress().map(|progress| PROGRESS.set(key, &progress)));
         }
         // A batch that is still to be redone must stay in the tails, in case this instance fails too.
@@ -172,6 +183,22 @@ impl Dispatcher {
             self.last_checkpoint = Some(now.steady);
             io.commit(transaction);
         }
+    }
+
+    /// Commits the last progress of every partition for this rescale, if each has written its last batch.
+    fn stop_for(&mut self, attempt: Attempt, io: &mut Io) {
+        if io.is_committing() || !self.catalog.is_current() || !self.readers.values().all(PartitionReader::is_at_rest) {
+            return;
+        }
+        let mut transaction = std::mem::take(&mut self.pending_clears);
+        for (&(source, partition), reader) in &mut self.readers {
+            reader.take_progress();
+            let key = ProgressKey { layout: self.saved.layout, source, partition };
+            transaction.push(PROGRESS.set(key, reader.progress()));
+        }
+        self.saved.stopped_for = Some(attempt);
+        transaction.push(DISPATCHERS.set(self.writer.sender.task_slot, &self.saved));
+        io.commit(transaction);
     }
 }
 
@@ -203,13 +230,19 @@ impl Worker for Dispatcher {
             turn: 0,
             last_step: now.steady,
         };
-        dispatcher.follow_coordinator(takeover.take_inheritance(), now, io)?;
+        dispatcher.follow_coordinator(takeover.take_inheritance(), false, now, io)?;
         Ok(Some(dispatcher))
     }
 
     fn step(&mut self, now: Now, io: &mut Io) -> Result<(), NodeError> {
+        // This is read before the plans, so that a dispatcher that stops has all the plans from before the rescale.
+        let rescale = self.context.layout.rescale(&self.context.metadata)?;
+        if rescale.as_ref().is_some_and(|it| it.from > self.saved.layout || Some(it.attempt) == self.saved.stopped_for)
+        {
+            return Ok(());
+        }
         if !io.is_stopping() {
-            self.follow_coordinator(Inheritance::default(), now, io)?;
+            self.follow_coordinator(Inheritance::default(), rescale.is_some(), now, io)?;
             // Time in which no event could have been read must not count as idle.
             let was_blind = now.since(std::mem::replace(&mut self.last_step, now.steady)) > MAX_STEP_GAP
                 || !self.context.node.is_connected();
@@ -223,6 +256,7 @@ impl Worker for Dispatcher {
                 records: self.readers.values().map(PartitionReader::lag).sum(),
                 awaiting_schemas: self.readers.values().filter(|reader| reader.awaits_schema()).count(),
             });
+            rescale.into_iter().for_each(|rescale| self.stop_for(rescale.attempt, io));
         }
         self.checkpoint(now, io);
         Ok(())

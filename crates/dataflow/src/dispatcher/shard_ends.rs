@@ -38,7 +38,7 @@ impl ShardEnds {
         if let Some(request) = self.request.take_if(|request| request.is_answered())
             && let Some(ends) = if_available(request.get().transpose())?.flatten()
         {
-            let cells = context.grid().cells().zip(context.node.cell_offsets());
+            let cells = context.grid().cells().zip(context.node.cell_offsets(context.layout));
             let lag = cells.map(|(cell, offset)| ends[cell.shard as usize].saturating_sub(offset)).max();
             self.allowance = max_lag.saturating_sub(lag.unwrap_or(0) + self.written_since_asking).min(max_lag / 4);
             self.unsaved = Some(ends.clone());

@@ -9,14 +9,30 @@
 use std::collections::BTreeMap;
 
 use surmise_event::StreamId;
-use surmise_log::{LogError, Topic};
+use surmise_log::{LogError, MetadataStore, Topic};
 
 use super::shard_ends::ask_for_ends;
 use crate::context::Context;
 use crate::error::NodeError;
 use crate::frame::{BatchHeader, Frame, FrameWriter, Sender};
 use crate::io::{FeedHandle, Io, Pending};
-use crate::metadata::{DISPATCHERS, DispatcherState, PartitionProgress};
+use crate::metadata::{Attempt, DISPATCHERS, DispatcherState, Layout, PartitionProgress};
+
+/// Whether the worker's layout is the latest, and this node has the last progress of the layout before.
+pub(crate) fn has_inherited(context: &Context) -> Result<bool, NodeError> {
+    let Context { layout, metadata, log, .. } = context;
+    let Some(origin) = layout.origin(metadata)? else {
+        return Ok(layout.epoch == 0 && Layout::latest(metadata, log)? == *layout);
+    };
+    have_stopped(origin.layout, origin.attempt, metadata)
+}
+
+/// Whether every dispatcher of the layout has stopped for this rescale.
+pub(crate) fn have_stopped(layout: Layout, attempt: Attempt, store: &MetadataStore) -> Result<bool, NodeError> {
+    let has_stopped = |state: DispatcherState| state.layout > layout.epoch || state.stopped_for == Some(attempt);
+    (0..layout.grid.cell_count())
+        .try_fold(true, |all, slot| Ok(all && DISPATCHERS.get(store, slot)?.is_some_and(has_stopped)))
+}
 
 /// A dispatcher's recovery. Call `step` until it returns a state, and then `take_inheritance`.
 #[derive(Default)]
@@ -29,7 +45,7 @@ pub struct Takeover {
 enum Stage {
     #[default]
     Starting,
-    /// The task slot has never had a dispatcher, so its tails start where the shard logs end.
+    /// The task slot has had no dispatcher in this layout, so its tails start where the shard logs end.
     FindingFirstTails(Pending<Vec<u64>>),
     CommittingEpoch(DispatcherState),
     /// The claims are appended before this stage's first step.
@@ -54,25 +70,37 @@ impl Takeover {
         task_slot: u32,
         io: &mut Io,
     ) -> Result<Option<DispatcherState>, NodeError> {
+        let layout = context.layout.epoch;
+        let claim = |epoch, io: &mut Io| {
+            let mut frames = FrameWriter::new(context);
+            frames.broadcast(&Frame::Claim(Sender { task_slot, epoch }));
+            io.append(frames.take());
+        };
         let commit_epoch = |state: DispatcherState, io: &mut Io| {
             io.commit(vec![DISPATCHERS.set(task_slot, &state)]);
             Stage::CommittingEpoch(state)
         };
         self.stage = match &mut self.stage {
-            Stage::Starting => match DISPATCHERS.get(&context.metadata, task_slot)? {
+            Stage::Starting if !has_inherited(context)? => return Ok(None),
+            Stage::Starting => match DISPATCHERS.get(&context.metadata, task_slot)?.filter(|it| it.layout == layout) {
                 Some(state) => commit_epoch(DispatcherState { epoch: state.epoch + 1, ..state }, io),
                 None => Stage::FindingFirstTails(ask_for_ends(context, io)),
             },
             Stage::FindingFirstTails(ends) => {
                 let Some(ends) = ends.get().transpose()? else { return Ok(None) };
-                commit_epoch(DispatcherState { epoch: 1, tail_offsets: ends.clone(), tail_epoch: 1 }, io)
+                let tail_offsets = ends.clone();
+                commit_epoch(DispatcherState { layout, stopped_for: None, epoch: 1, tail_offsets, tail_epoch: 1 }, io)
             }
             Stage::CommittingEpoch(_) if io.is_committing() => return Ok(None),
-            Stage::CommittingEpoch(state) if state.epoch == 1 => return Ok(Some(state.clone())),
+            Stage::CommittingEpoch(state) if state.epoch == 1 => {
+                // A cell takes a claim to mean that events have piled up, through no statement's fault.
+                if layout > 0 {
+                    claim(state.epoch, io);
+                }
+                return Ok(Some(state.clone()));
+            }
             Stage::CommittingEpoch(state) => {
-                let mut frames = FrameWriter::new(&context.log, 0);
-                frames.broadcast(&Frame::Claim(Sender { task_slot, epoch: state.epoch }));
-                io.append(frames.take());
+                claim(state.epoch, io);
                 io.step_again();
                 Stage::Claimed(state.clone())
             }
@@ -94,7 +122,7 @@ impl Takeover {
             Stage::ReadingTails(state, tails) => {
                 let own = Sender { task_slot, epoch: state.epoch };
                 for mut tail in std::mem::take(tails) {
-                    if !tail.read(own, &mut self.inheritance, io)? {
+                    if !tail.read(own, context.layout, &mut self.inheritance, io)? {
                         tails.push(tail);
                     }
                 }
@@ -111,7 +139,13 @@ impl Takeover {
 
 impl Tail {
     /// Adds the batches that have arrived to `inheritance`. Returns whether the tail has been read to its end.
-    fn read(&mut self, own: Sender, inheritance: &mut Inheritance, io: &mut Io) -> Result<bool, NodeError> {
+    fn read(
+        &mut self,
+        own: Sender,
+        layout: Layout,
+        inheritance: &mut Inheritance,
+        io: &mut Io,
+    ) -> Result<bool, NodeError> {
         let fetched = match self.feed.take() {
             // Only a successor's checkpoint lets the cells trim a tail.
             Err(LogError::Gap { .. }) => return Err(LogError::Fenced.into()),
@@ -119,9 +153,9 @@ impl Tail {
         };
         let Some(fetched) = fetched else { return Ok(false) };
         for record in fetched.records() {
-            let (sender, part) = match Frame::decode(record.bytes)?.0 {
-                Frame::Claim(sender) => (sender, None),
-                Frame::Part { batch, is_last, .. } => (batch.sender, Some((batch, is_last))),
+            let (sender, part) = match Frame::decode(record.bytes, layout)? {
+                Some((Frame::Claim(sender), _)) => (sender, None),
+                Some((Frame::Part { batch, is_last, .. }, _)) => (batch.sender, Some((batch, is_last))),
                 _ => continue,
             };
             if sender.task_slot != own.task_slot {

@@ -18,7 +18,7 @@ use surmise_lang::plan::TableId;
 use crate::dead_letter::DeadLetterReason;
 use crate::error::NodeError;
 use crate::kept::BlockKey;
-use crate::metadata::PartitionProgress;
+use crate::metadata::{Layout, PartitionProgress};
 use crate::records::split_format;
 pub(crate) use events::{Columns, read_columns, read_entries, read_lists};
 pub(crate) use format_1::Format1Frame;
@@ -26,7 +26,7 @@ pub(crate) use writer::{FrameWriter, MAX_HEADER_BYTES};
 
 const FORMAT: u8 = 2;
 
-/// The start of each record of a shard log. Frames are stored, so new variants go at the end.
+/// The start of each record of a shard log, after its format and its layout's epoch. Frames are stored, so new variants go at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
     /// A new instance of a dispatcher has started. Later frames of its predecessors do not count.
@@ -82,12 +82,13 @@ pub(crate) enum Frame {
 }
 
 impl Frame {
-    /// Returns the frame at the start of a record, and the bytes that follow it.
-    pub(crate) fn decode(record: &[u8]) -> Result<(Self, &[u8]), NodeError> {
-        Ok(match split_format(record, FORMAT)? {
-            (1, body) => postcard::take_from_bytes(body).map(|(frame, rest)| (Self::Format1(frame), rest))?,
+    /// Returns the frame at the start of a record, and the bytes that follow it. `None` if it is of another layout.
+    pub(crate) fn decode(record: &[u8], layout: Layout) -> Result<Option<(Self, &[u8])>, NodeError> {
+        let ((epoch, frame), rest): ((u32, _), _) = match split_format(record, FORMAT)? {
+            (1, body) => postcard::take_from_bytes(body).map(|(frame, rest)| ((0, Self::Format1(frame)), rest))?,
             (_, body) => postcard::take_from_bytes(body)?,
-        })
+        };
+        Ok((epoch == layout.epoch).then_some((frame, rest)))
     }
 
     /// The catalog version that a cell must have before it takes the frame.

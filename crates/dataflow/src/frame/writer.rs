@@ -2,10 +2,12 @@
 
 use surmise_engine::Entry;
 use surmise_event::{Event, Header, Value};
-use surmise_log::{Batch, Capabilities, Topic};
+use surmise_log::{Batch, Topic};
 
 use super::events::{Columns, EncodedHeader, append};
 use super::{BatchHeader, Content, FORMAT, Frame, ShippedLetter};
+use crate::context::Context;
+use crate::metadata::Layout;
 
 /// The space that a record keeps for its frame, an event's header and a short dead letter, besides its columns' list.
 pub(crate) const MAX_HEADER_BYTES: usize = 8 << 10;
@@ -49,17 +51,17 @@ impl Bodies {
     }
 }
 
-fn push_frame(frames: &mut Batch, frame: &Frame, body: &[u8]) {
+fn push_frame(frames: &mut Batch, layout: u32, frame: &Frame, body: &[u8]) {
     frames.push_with(|out| {
         out.push(FORMAT);
-        append(out, frame);
+        append(out, &(layout, frame));
         out.extend_from_slice(body);
     });
 }
 
-fn seal(frames: &mut [Batch], bodies: &mut [Bodies], frame: &Frame) {
+fn seal(frames: &mut [Batch], bodies: &mut [Bodies], layout: u32, frame: &Frame) {
     for (frames, bodies) in frames.iter_mut().zip(bodies) {
-        bodies.iter().for_each(|body| push_frame(frames, frame, body));
+        bodies.iter().for_each(|body| push_frame(frames, layout, frame, body));
         bodies.clear();
     }
 }
@@ -69,6 +71,8 @@ fn seal(frames: &mut [Batch], bodies: &mut [Bodies], frame: &Frame) {
 /// A dispatcher calls `add_event`, `add_entry` and `add_letter`, and then `seal_batch`. Other writers call
 /// `seal_events` or `seal_entries`. Each calls `take` for the records to append.
 pub(crate) struct FrameWriter {
+    /// The epoch of the layout.
+    layout: u32,
     /// The sealed frames, by shard.
     frames: Vec<Batch>,
     /// The events that have not been sealed, by shard.
@@ -84,9 +88,14 @@ pub(crate) struct FrameWriter {
 }
 
 impl FrameWriter {
-    pub(crate) fn new(log: &Capabilities, frame_bytes: usize) -> Self {
-        let shards = 0..log.grid_size.shards;
+    pub(crate) fn new(context: &Context) -> Self {
+        Self::with_sizes(context.layout, context.settings.batching.frame_bytes, context.log.max_record_bytes)
+    }
+
+    fn with_sizes(layout: Layout, frame_bytes: usize, max_record_bytes: usize) -> Self {
+        let shards = 0..layout.grid.shards;
         Self {
+            layout: layout.epoch,
             frames: shards.clone().map(|_| Batch::default()).collect(),
             entries: shards.clone().map(|_| Bodies::default()).collect(),
             events: shards.map(|_| Bodies::default()).collect(),
@@ -94,7 +103,7 @@ impl FrameWriter {
             last_letter: None,
             values: Vec::new(),
             frame_bytes,
-            max_value_bytes: log.max_record_bytes - MAX_HEADER_BYTES,
+            max_value_bytes: max_record_bytes - MAX_HEADER_BYTES,
         }
     }
 
@@ -160,7 +169,7 @@ impl FrameWriter {
             let parts = letters.chain(entries).chain(events).chain([(Content::Nothing, &[][..])]);
             for (number, (content, body)) in (1..=part_counts[shard]).zip(parts) {
                 let is_last = number == part_counts[shard];
-                push_frame(frames, &Frame::Part { batch: batch.clone(), content, is_last }, body);
+                push_frame(frames, self.layout, &Frame::Part { batch: batch.clone(), content, is_last }, body);
             }
         }
         self.events.iter_mut().chain(&mut self.entries).chain([&mut self.letters]).for_each(Bodies::clear);
@@ -170,17 +179,17 @@ impl FrameWriter {
 
     /// Makes frames of the added events or rows, each of which starts as `frame`.
     pub(crate) fn seal_events(&mut self, frame: &Frame) {
-        seal(&mut self.frames, &mut self.events, frame);
+        seal(&mut self.frames, &mut self.events, self.layout, frame);
     }
 
     pub(crate) fn seal_entries(&mut self, frame: &Frame) {
-        seal(&mut self.frames, &mut self.entries, frame);
+        seal(&mut self.frames, &mut self.entries, self.layout, frame);
     }
 
     /// Adds a frame to every shard, after those that have been sealed.
     pub(crate) fn broadcast(&mut self, frame: &Frame) {
         for frames in &mut self.frames {
-            push_frame(frames, frame, &[]);
+            push_frame(frames, self.layout, frame, &[]);
         }
     }
 
@@ -202,13 +211,14 @@ impl FrameWriter {
 
 #[cfg(test)]
 mod tests {
+    use surmise_engine::Grid;
     use surmise_event::{Order, Origin, StreamId, Timestamp, Version};
-    use surmise_log::GridSize;
 
     use super::*;
     use crate::error::NodeError;
     use crate::frame::{read_columns, read_lists};
 
+    const LAYOUT: Layout = Layout { epoch: 3, grid: Grid::SINGLE };
     const MAX_RECORD_BYTES: usize = 100_000;
 
     fn header(micros: i64, partition: u32, offset: u64) -> Header {
@@ -218,17 +228,7 @@ mod tests {
     }
 
     fn writer() -> FrameWriter {
-        let log = Capabilities {
-            grid_size: GridSize { shards: 1, statement_groups: 1 },
-            max_record_bytes: MAX_RECORD_BYTES,
-            name: None,
-            has_peers: false,
-            has_user_topics: false,
-            own_topics: Vec::new(),
-            is_on_local_disk: true,
-            output_partitions: None,
-        };
-        FrameWriter::new(&log, 16_000)
+        FrameWriter::with_sizes(LAYOUT, 16_000, MAX_RECORD_BYTES)
     }
 
     /// Writes the events as rows. Returns the records, and the events that were too large.
@@ -242,7 +242,9 @@ mod tests {
 
     fn read(record: &[u8]) -> Result<Vec<(Header, Vec<Value>)>, NodeError> {
         let mut events = Vec::new();
-        read_lists(Frame::decode(record)?.1, |header, values| events.push((header, values.to_vec())))?;
+        read_lists(Frame::decode(record, LAYOUT)?.map_or(&[], |(_, body)| body), |header, values| {
+            events.push((header, values.to_vec()))
+        })?;
         Ok(events)
     }
 

@@ -8,6 +8,7 @@ use surmise_event::{Duration, StreamId, Timestamp, Version};
 use surmise_lang::plan::TableId;
 use surmise_log::MetadataStore;
 
+use super::Layout;
 use crate::error::NodeError;
 use crate::kept::{Limits, Position};
 use crate::table::Table;
@@ -23,8 +24,9 @@ pub const LOADS: Table<TableId, Reading> = Table::new(18);
 /// Where statements that were born in a catalog version began to read. Index 0 is the barrier, and each later one a
 /// catch-up with `START FROM`.
 pub(crate) const BIRTHS: Table<(Version, u32), Offsets> = Table::new(19);
-/// By task slot: a catalog version, and the catch-ups that could close at it as far as that cell is concerned.
-pub const READY: Table<u32, (Version, Vec<CatchUpId>)> = Table::new(20);
+/// By task slot: the layout's epoch, a catalog version, and the catch-ups that could close at that version as far as the
+/// cell is concerned.
+pub const READY: Table<u32, (u32, Version, Vec<CatchUpId>)> = Table::new(20);
 
 /// How far the coordinator has read the kept records, for a catch-up's present round or for a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,16 +72,19 @@ impl Reading {
 }
 
 /// The steps that the catalog's catch-ups are ready for, if there are any.
-pub fn due_steps(catalog: &Catalog, store: &MetadataStore, task_slots: u32) -> Result<Option<CatchUpSteps>, NodeError> {
+pub fn due_steps(catalog: &Catalog, store: &MetadataStore, layout: Layout) -> Result<Option<CatchUpSteps>, NodeError> {
     if catalog.catch_ups().next().is_none() {
         return Ok(None);
     }
-    let ready = (0..task_slots).map(|task_slot| READY.get(store, task_slot)).collect::<Result<Vec<_>, _>>()?;
+    let ready =
+        (0..layout.grid.cell_count()).map(|task_slot| READY.get(store, task_slot)).collect::<Result<Vec<_>, _>>()?;
     let mut steps = CatchUpSteps::default();
     for catch_up in catalog.catch_ups() {
         let reading = READINGS.get(store, catch_up.id)?.filter(|reading| reading.round == catch_up.round);
-        let is_ready = |cell: &Option<(Version, Vec<_>)>| {
-            cell.as_ref().is_some_and(|(version, ids)| *version >= catch_up.version && ids.contains(&catch_up.id))
+        let is_ready = |cell: &Option<(u32, Version, Vec<_>)>| {
+            cell.as_ref().is_some_and(|(epoch, version, ids)| {
+                *epoch == layout.epoch && *version >= catch_up.version && ids.contains(&catch_up.id)
+            })
         };
         if ready.iter().all(is_ready) && !catalog.waits_for_earlier(catch_up, |_| true) {
             steps.closed.push(catch_up.id);

@@ -3,6 +3,7 @@
 
 mod catch_ups;
 mod format_1;
+mod layout;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,9 +14,11 @@ use surmise_event::{Duration, StreamId, Text, Timestamp, Version};
 use surmise_log::MetadataStore;
 
 use crate::error::NodeError;
-use crate::table::Table;
+use crate::table::{Table, TableKey};
 pub(crate) use catch_ups::{BIRTHS, MAX_CUT_LEAD, ROUNDS};
 pub use catch_ups::{LOADS, READINGS, READY, Reading, due_steps};
+pub(crate) use layout::{Attempt, Phase, Rescale};
+pub use layout::{GRID_CHOICE, GridChoice, LAYOUT, Layout, MAX_CELLS, RESCALE, size_of_grid};
 
 /// The other partitions of a stream must learn at once of this much more disorder.
 const URGENT_DISORDER: Duration = Duration::from_micros(500_000);
@@ -25,8 +28,7 @@ pub const APPLIED: Table<(), AppliedState> = Table::with_migration(1, format_1::
 pub(crate) const TIMELINES: Table<(), Vec<(Arc<Timeline>, Timestamp)>> = Table::new(2);
 pub const SOURCE_PLANS: Table<StreamId, SourcePlan> = Table::with_migration(3, format_1::source_plan);
 pub const START_TIMES: Table<Version, StartTimes> = Table::new(4);
-/// By source and partition.
-pub const PROGRESS: Table<(StreamId, u32), PartitionProgress> = Table::with_migration(5, format_1::partition_progress);
+pub const PROGRESS: Table<ProgressKey, PartitionProgress> = Table::with_migration(5, format_1::partition_progress);
 /// By task slot.
 pub const SUSPENSIONS: Table<u32, CellSuspensions> = Table::new(7);
 /// The streams whose edges may be suppressing readings.
@@ -35,6 +37,29 @@ pub const SUPPRESSED_STREAMS: Table<(), BTreeSet<StreamId>> = Table::new(13);
 pub(crate) const DISPATCHERS: Table<u32, DispatcherState> = Table::new(14);
 /// By the stream that was published to.
 pub const COMPLETIONS: Table<StreamId, Completion> = Table::new(15);
+
+/// A partition has another dispatcher in each layout, and only one writer may set a key. So each layout has keys of its
+/// own, all of which its dispatchers set when they stop.
+#[derive(Clone, Copy, Debug)]
+pub struct ProgressKey {
+    pub(crate) layout: u32,
+    pub(crate) source: StreamId,
+    pub(crate) partition: u32,
+}
+
+impl ProgressKey {
+    const SOURCE_BITS: u32 = 40;
+}
+
+impl TableKey for ProgressKey {
+    fn to_parts(self) -> (u64, u32) {
+        (u64::from(self.layout) << Self::SOURCE_BITS | self.source.0, self.partition)
+    }
+
+    fn from_parts(id: u64, partition: u32) -> Self {
+        Self { layout: (id >> Self::SOURCE_BITS) as u32, source: StreamId(id % (1 << Self::SOURCE_BITS)), partition }
+    }
+}
 
 /// A publisher's word that a stream's history is complete. It holds until the stream's next event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,8 +70,8 @@ pub struct Completion {
     pub ends: Vec<u64>,
 }
 
-/// The catalog version whose barrier the coordinator has placed. It is the last record of the coordinator's
-/// transaction, so a reader that sees it has seen the transaction's other records.
+/// The catalog version whose barrier the coordinator has placed. It follows the plans in the coordinator's
+/// transaction, so a reader that sees it has seen those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AppliedState {
     pub version: Version,
@@ -57,6 +82,10 @@ pub struct AppliedState {
 /// What a task slot's dispatcher leaves for its successor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DispatcherState {
+    /// The epoch of the layout. The other fields mean nothing in a later one.
+    pub(crate) layout: u32,
+    /// The last rescale that the dispatcher has stopped for. Its saved progress then covers all its batches.
+    pub(crate) stopped_for: Option<Attempt>,
     /// Grows with each new instance of the dispatcher.
     pub(crate) epoch: u64,
     /// For each shard log, where its **tail** starts: every batch that the saved progress does not cover is in the
@@ -186,7 +215,9 @@ impl SourcePlan {
         partition: u32,
     ) -> Result<PartitionProgress, NodeError> {
         let PartitionStart { epoch, offset, watermark, version } = self.partitions[partition as usize];
-        let stored = PROGRESS.get(store, (source, partition))?;
+        let latest = LAYOUT.get(store, ())?.map_or(0, |layout| layout.epoch);
+        let of = |layout| PROGRESS.get(store, ProgressKey { layout, source, partition }).transpose();
+        let stored = (latest.saturating_sub(1)..=latest).rev().find_map(of).transpose()?;
         Ok(stored.filter(|progress| progress.epoch == epoch).unwrap_or(PartitionProgress {
             epoch,
             sequence: 0,

@@ -6,12 +6,13 @@ mod arbiter;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use surmise_engine::Meter;
 
+use crate::metadata::MAX_CELLS;
 pub use allowance::Allowance;
 use arbiter::Arbiter;
 pub(crate) use arbiter::{Holding, Ruling, Seat};
@@ -39,19 +40,19 @@ impl Memory {
 pub struct Resources {
     memory: Memory,
     resident: AtomicU64,
-    /// By task slot.
-    meters: Vec<Arc<Meter>>,
+    /// By task slot. Each is made when its cell first runs on this node.
+    meters: Vec<OnceLock<Arc<Meter>>>,
     /// The meters of the engines that are in no cell.
     lent_meters: Mutex<Vec<Weak<Meter>>>,
     arbiter: Mutex<Arbiter>,
 }
 
 impl Resources {
-    pub fn new(memory: Memory, task_slot_count: u32) -> Self {
+    pub fn new(memory: Memory) -> Self {
         Self {
             memory,
             resident: (memory.measure)().into(),
-            meters: (0..task_slot_count).map(|_| Arc::default()).collect(),
+            meters: (0..MAX_CELLS).map(|_| OnceLock::new()).collect(),
             lent_meters: Mutex::default(),
             arbiter: Mutex::default(),
         }
@@ -71,7 +72,7 @@ impl Resources {
     }
 
     pub fn meter(&self, task_slot: u32) -> &Arc<Meter> {
-        &self.meters[task_slot as usize]
+        self.meters[task_slot as usize].get_or_init(Arc::default)
     }
 
     /// Measures the memory, and charges this much time to the work that each engine is doing. Returns whether any has
@@ -87,7 +88,7 @@ impl Resources {
             meter.set_room(room);
             is_active |= meter.sample(time);
         };
-        self.meters.iter().for_each(|meter| sample(meter));
+        self.meters.iter().filter_map(OnceLock::get).for_each(|meter| sample(meter));
         self.lent_meters.lock().retain(|meter| meter.upgrade().inspect(|meter| sample(meter)).is_some());
         is_active
     }

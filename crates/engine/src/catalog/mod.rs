@@ -292,7 +292,7 @@ impl Catalog {
             self.row_readers.remove(&(input, statement.id));
         }
         for table in statement.tables() {
-            let id = Self::table_id(table);
+            let id = table.id();
             if let Some((table, count @ 2..)) = self.tables.remove(&(table.input.id, id)) {
                 self.tables.insert((table.input.id, id), (table, count - 1));
             }
@@ -334,7 +334,7 @@ impl Catalog {
             }
         }
         for table in statement.tables() {
-            let id = Self::table_id(table);
+            let id = table.id();
             self.tables.entry((table.input.id, id)).or_insert_with(|| (table.clone(), 0)).1 += 1;
             if statement.status.is_running() {
                 *self.table_readers.entry(id).or_default() += 1;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use surmise_event::StreamId;
-use surmise_lang::plan::{LookupTable, TableId};
+use surmise_lang::plan::TableId;
 
 use super::staged::StagedCatalog;
 use super::{Catalog, CatchUp, CatchUpSteps, Change, Part, Statement, Unrestricted};
@@ -42,17 +42,10 @@ impl Catalog {
         }
     }
 
-    /// The catalog knows no grid, so it tells a divided table from a whole one as several shards would.
-    pub(super) fn table_id(table: &LookupTable) -> TableId {
-        table.id(2)
-    }
-
     /// Whether a statement reads the table in the shared engines, which none does before the table is loaded.
     pub(super) fn has_loaded(&self, table: TableId) -> bool {
         let pending = self.catch_ups().flat_map(|catch_up| catch_up.pending()).flat_map(|it| it.tables());
-        self.table_readers
-            .get(&table)
-            .is_some_and(|&all| all > pending.filter(|it| Self::table_id(it) == table).count())
+        self.table_readers.get(&table).is_some_and(|&all| all > pending.filter(|it| it.id() == table).count())
     }
 
     /// The statements that read the rows of the statement with this id.

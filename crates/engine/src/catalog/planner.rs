@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
                 Some(old) => new.needs_order() && !starts_afresh(new, old),
             };
             let is_behind = |input: &StreamId| ids.contains(input) || self.is_pending(*input);
-            let mut tables = new.tables().iter().map(Catalog::table_id);
+            let mut tables = new.tables().iter().map(|table| table.id());
             if by_predecessor
                 || query.template.ordered_lookups().next().is_some()
                 || new.timeline.depth > 1 && new.event_inputs().iter().any(is_behind)

@@ -43,7 +43,7 @@ impl Engine {
         }
         engine.watermarks = self.watermarks.clone();
         engine.watermarks.is_private = true;
-        engine.tables = self.tables.lend(catch_up, self.grid.shards);
+        engine.tables = self.tables.lend(catch_up);
         for (statement, target) in catch_up.targets().filter(|(_, target)| target.successor.is_none()) {
             let learned = self.operators.paused_models.remove(&statement.id).filter(|_| target.is_fresh);
             engine.operators.paused_models.extend(learned.map(|state| (statement.id, state)));

@@ -97,6 +97,13 @@ pub(crate) struct Progress {
     drained_depth: u8,
 }
 
+impl Progress {
+    /// The progress for a cell of the next grid, whose other cells have yet to hear how far it has drained.
+    pub(crate) fn for_next_grid(&self) -> Self {
+        Self { drained_depth: 0, ..self.clone() }
+    }
+}
+
 pub(crate) struct Private {
     pub(crate) id: CatchUpId,
     members: HashMap<StreamId, Member>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp, Value};
-use surmise_keyed::KeyExpiry;
+use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
 use surmise_lang::expr::Scope;
 use surmise_lang::plan::Projection;
 use surmise_window::{Changes, RunningFunctions};
@@ -76,4 +76,12 @@ fn select(projection: &Projection, scope: &Scope<'_>) -> Vec<Value> {
     let mut data = Vec::with_capacity(projection.items.len() + 1);
     data.extend(projection.items.iter().map(|item| item.value(scope)));
     data
+}
+
+impl Divisible for FilterState {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.functions.divide_field(shares, |share| &mut share.functions, share_of);
+        self.changes.divide_field(shares, |share| &mut share.changes, share_of);
+        self.expiry.divide_field(shares, |share| &mut share.expiry, share_of);
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Value};
-use surmise_keyed::KeyExpiry;
+use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
 use surmise_lang::plan::Query;
 use surmise_predict::{ModelContext, Predictor};
 
@@ -43,5 +43,12 @@ impl ModelState {
         if let Some(after) = query.template.forget_after {
             self.predictor.last_events().for_each(|(key, time)| _ = self.expiry.touch(key, time, after));
         }
+    }
+}
+
+impl Divisible for ModelState {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.predictor.divide_field(shares, |share| &mut share.predictor, share_of);
+        self.expiry.divide_field(shares, |share| &mut share.expiry, share_of);
     }
 }

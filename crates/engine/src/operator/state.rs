@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Type, Value};
+use surmise_keyed::{Divisible, ShareOf};
 use surmise_lang::plan::{Output, Purpose, Query};
 use surmise_ptmon::{Joiner, TimingMonitor};
 use surmise_recovery::RecoveryOperator;
@@ -194,5 +195,25 @@ impl OperatorState {
             Self::Recovery(operator) => operator.next_due(),
             Self::Episode(episodes) => episodes.next_due(),
         }
+    }
+}
+
+impl Divisible for OperatorState {
+    /// The shares must be states of the same statement.
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        macro_rules! by_kind {
+            ($($kind:ident),*) => {
+                match self {
+                    $(Self::$kind(state) => {
+                        let own = shares.iter_mut().map(|share| match share {
+                            Self::$kind(share) => share,
+                            _ => unreachable!("a statement has one kind of state"),
+                        });
+                        state.divide(&mut Vec::from_iter(own), share_of);
+                    })*
+                }
+            };
+        }
+        by_kind!(Filter, Windows, Timing, Join, Model, Monitor, Recovery, Episode);
     }
 }

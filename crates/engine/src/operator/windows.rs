@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Key, Timestamp};
-use surmise_keyed::KeyExpiry;
+use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
 use surmise_lang::plan::{Output, Query};
 use surmise_window::{Changes, WindowContext, WindowRow, Windows};
 
@@ -64,5 +64,13 @@ impl WindowState {
                 emit(RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Since(start)));
             }
         });
+    }
+}
+
+impl Divisible for WindowState {
+    fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
+        self.windows.divide_field(shares, |share| &mut share.windows, share_of);
+        self.changes.divide_field(shares, |share| &mut share.changes, share_of);
+        self.expiry.divide_field(shares, |share| &mut share.expiry, share_of);
     }
 }

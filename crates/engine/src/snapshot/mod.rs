@@ -2,8 +2,10 @@
 //! and the sections that hold runs and waiting events, each as `Some`, and `None` at the end.
 //!
 //! A snapshot holds no statements. It is restored into an engine that already has the statements of its catalog
-//! version.
+//! version. When the grid changes, each cell leaves a **share** to each new cell that it overlaps. A share is a snapshot
+//! too, and the new cell restores all its shares into one engine.
 
+mod divide;
 mod input;
 mod restore;
 mod save;
@@ -22,6 +24,7 @@ use crate::row::RowFactory;
 use crate::tables::SavedTables;
 use crate::tenure::Tenure;
 use crate::watermark::WatermarkTracker;
+pub use divide::Share;
 pub use input::SnapshotInput;
 pub use restore::Restoring;
 pub(crate) use save::Saving;
@@ -77,6 +80,8 @@ struct Addendum {
     tables: SavedTables,
     tenures: Vec<(StreamId, Tenure)>,
     catch_up: Option<Progress>,
+    /// Whether the snapshot is a share, which a cell of the grid before has left to this one.
+    is_share: bool,
 }
 
 /// More of the stage with this index in the head.

@@ -1,16 +1,21 @@
-//! Loads a snapshot of any format into an engine.
+//! Loads a snapshot of any format into an engine, or several shares one after another.
 
+use surmise_event::Event;
+use surmise_keyed::Divisible;
 use surmise_matcher::{Loader, StateMismatch, Tag};
 
 use super::{Addendum, FORMAT, Head, MAGIC, RestoreError, Section, SnapshotInput};
 use crate::engine::Engine;
 use crate::operator::{Format1State, OperatorState};
 
+/// For each of a head's stages, its index in the engine and the loader of its sections. A share may have stages none of
+/// whose statements run in this cell, and those have `None`.
+type Loaders = Vec<Option<(usize, Loader)>>;
+
 /// A snapshot whose head has been loaded, and whose sections have not.
 #[must_use]
 pub struct Restoring {
-    /// For each of the head's stages, its index in the engine and the loader of its sections.
-    loaders: Vec<(usize, Loader)>,
+    loaders: Loaders,
     has_sections: bool,
 }
 
@@ -40,22 +45,33 @@ impl Engine {
         let Restoring { mut loaders, has_sections } = restoring;
         while has_sections && let Some(section) = input.read()? {
             let (Section::Events(number, _) | Section::Runs(number, _)) = section;
-            let (index, loader) = loaders.get_mut(number).ok_or(StateMismatch)?;
-            let stage = self.stages[*index].as_mut().ok_or(StateMismatch)?;
+            let Some((index, loader)) = loaders.get_mut(number).ok_or(StateMismatch)? else { continue };
             match section {
-                Section::Events(_, events) => events.into_iter().for_each(|event| stage.inbox.push(event)),
-                Section::Runs(_, runs) => stage.matcher.load_later_section(runs, loader)?,
+                Section::Events(_, events) => self.load_events(*index, events),
+                Section::Runs(_, runs) => self.matcher_at(Some(*index)).load_later_section(runs, loader)?,
             }
         }
-        Ok(loaders.into_iter().try_for_each(|(index, loader)| self.matcher_at(Some(index)).finish_loading(loader))?)
+        let mut loaders = loaders.into_iter().flatten();
+        Ok(loaders.try_for_each(|(index, loader)| self.matcher_at(Some(index)).finish_loading(loader))?)
     }
 
-    /// Returns the index of each of the head's stages, with the loader for its further sections.
+    /// Call this after the last of several shares. An event may have waited in more than one of their cells.
+    pub fn finish_merging(&mut self) {
+        self.stages.iter_mut().flatten().for_each(|stage| stage.inbox.remove_repeats());
+    }
+
+    /// Buffers those of the events that the stage at `index` reads. A share has those of other statement groups too.
+    fn load_events(&mut self, index: usize, events: Vec<Event>) {
+        let Some(stage) = &mut self.stages[index] else { return };
+        let read = events.into_iter().filter(|event| self.readers.is_read_at(event.stream(), Some(index)));
+        read.for_each(|event| stage.inbox.push(event));
+    }
+
     fn load_head<State: Into<OperatorState>>(
         &mut self,
         head: Head<State>,
         addendum: Addendum,
-    ) -> Result<Vec<(usize, Loader)>, RestoreError> {
+    ) -> Result<Loaders, RestoreError> {
         let stored = head.factory.version;
         let present = self.operators.collector.factory.version;
         if stored != present {
@@ -64,33 +80,45 @@ impl Engine {
         if head.grid != self.grid {
             return Err(RestoreError::OtherStatements);
         }
-        self.operators.collector.factory = head.factory;
+        self.operators.collector.factory.load(head.factory);
         self.watermarks = head.watermarks;
         self.watermarks.is_private = self.private.is_some();
         self.tables.load(addendum.tables);
-        self.tenures = addendum.tenures.into_iter().collect();
+        self.tenures.extend(addendum.tenures);
         if let Some((private, progress)) = self.private.as_mut().zip(addendum.catch_up) {
             private.progress = progress;
         }
         // The catalog still has the retiring definitions that had ended here.
         self.end_tenures();
-        self.operators.collector.throttles = head.throttles;
         self.set_budget(head.budget);
-        self.operators.paused_models =
-            head.paused_models.into_iter().map(|(id, state)| (id, Box::new(state.into()))).collect();
+        for (id, state) in head.paused_models {
+            let state = merged(self.operators.paused_models.remove(&id), Box::new(state.into()));
+            self.operators.paused_models.insert(id, state);
+        }
         for (id, overrun) in head.suspended {
             self.uninstall(id);
             self.operators.suspended.insert(id, overrun);
         }
-        let mut loaders = Vec::new();
+        for (id, throttle) in head.throttles.into_iter().filter(|(id, _)| self.operators.by_id.contains_key(id)) {
+            let throttles = &mut self.operators.collector.throttles;
+            let throttle = merged(throttles.remove(&id).map(Box::new), Box::new(throttle));
+            throttles.insert(id, *throttle);
+        }
+        let mut loaders = Loaders::new();
         for (timeline, events, runs) in head.stages {
-            let index = *self.stage_indexes.get(&timeline).ok_or(StateMismatch)?;
+            let index = match self.stage_indexes.get(&timeline) {
+                Some(&index) => index,
+                None if addendum.is_share => {
+                    loaders.push(None);
+                    continue;
+                }
+                None => return Err(StateMismatch.into()),
+            };
+            self.load_events(index, events);
             let stage = self.stages[index].as_mut().ok_or(StateMismatch)?;
-            let (_, loader) = loaders.push_mut((index, Loader::default()));
-            for event in events {
-                stage.inbox.push(event);
-            }
-            stage.matcher.load_section(runs, loader)?;
+            let mut loader = if addendum.is_share { Loader::of_share() } else { Loader::default() };
+            stage.matcher.load_section(runs, &mut loader)?;
+            loaders.push(Some((index, loader)));
             stage.watermark = self.watermarks.of(&timeline, self.grid);
             // A snapshot has none of the tracer's events, so a lineage that reaches back before it is partial.
             if let Some(tracer) = &mut self.operators.collector.tracer {
@@ -103,12 +131,23 @@ impl Engine {
             }
         }
         for (id, state) in head.states {
-            let state = Box::new(state.into());
-            let index = self.operators.by_id.get(&id).and_then(|operator| self.destination(&operator.statement));
+            let index = match self.running(id) {
+                Some(statement) => self.destination(statement),
+                None if addendum.is_share => continue,
+                None => None,
+            };
             let stage = index.and_then(|index| self.stages[index].as_mut()).ok_or(StateMismatch)?;
-            stage.timers.set(id, state.next_due());
-            self.operators.by_id.get_mut(&id).ok_or(StateMismatch)?.state = Some(state);
+            let own = &mut self.operators.by_id.get_mut(&id).ok_or(StateMismatch)?.state;
+            let state = merged(own.take(), Box::new(state.into()));
+            stage.timers.set(id, own.insert(state).next_due());
         }
         Ok(loaders)
     }
+}
+
+/// A share's state, together with that of the `earlier` shares.
+fn merged<S: Divisible>(earlier: Option<Box<S>>, state: Box<S>) -> Box<S> {
+    let Some(mut earlier) = earlier else { return state };
+    earlier.merge(*state);
+    earlier
 }

@@ -15,7 +15,7 @@ const SECTION_BYTES: usize = 1 << 20;
 
 /// The start of a snapshot, with the state of the operators and the tables. It shares their memory with the engine
 /// until it is written, which any thread can do.
-pub struct SnapshotHead(Box<(Head<OperatorState>, Addendum)>);
+pub struct SnapshotHead(pub(super) Box<(Head<OperatorState>, Addendum)>);
 
 impl SnapshotHead {
     pub fn write(self, out: &mut impl Write) -> postcard::Result<()> {
@@ -91,6 +91,7 @@ impl Engine {
             tables: self.tables.save(),
             tenures: self.tenures.iter().map(|(id, tenure)| (*id, tenure.clone())).collect(),
             catch_up: self.private.as_ref().map(|private| private.progress.clone()),
+            is_share: false,
         };
         SnapshotHead(Box::new((head, addendum)))
     }
@@ -127,11 +128,11 @@ impl Engine {
     }
 }
 
-fn write_section(section: Option<Section>, out: &mut Vec<u8>) {
+pub(super) fn write_section(section: Option<Section>, out: &mut Vec<u8>) {
     *out = postcard::to_extend(&section, std::mem::take(out)).expect("memory takes any snapshot");
 }
 
-fn take_section(events: &mut VecDeque<Event>) -> Vec<Event> {
+pub(super) fn take_section(events: &mut VecDeque<Event>) -> Vec<Event> {
     let mut bytes = 0;
     let is_last = |event: &Event| {
         bytes += event.bytes();

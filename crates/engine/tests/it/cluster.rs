@@ -50,6 +50,9 @@ pub(crate) struct Cluster {
     rng: Rng,
     /// The probability that an engine is rebuilt from its snapshot before a call.
     restart_probability: f64,
+    /// The probability that the grid changes before an action.
+    rescale_probability: f64,
+    pub(crate) rescales: usize,
     pub(crate) catalog: Catalog,
     /// `None` sends every event to every shard.
     router: Option<Router>,
@@ -102,6 +105,8 @@ impl Cluster {
             grid,
             rng: Rng::with_seed(seed),
             restart_probability,
+            rescale_probability: 0.0,
+            rescales: 0,
             catalog: Catalog::default(),
             router: Some(Router::new(grid)),
             engines: grid.cells().map(|cell| inspectable_engine(grid, cell)).collect(),
@@ -125,12 +130,19 @@ impl Cluster {
         Self { router, ..self }
     }
 
+    pub(crate) fn rescaled(self, rescale_probability: f64) -> Self {
+        Self { rescale_probability, ..self }
+    }
+
     /// Plays the whole script. Returns `None` if the script proves too big.
     pub(crate) fn play(mut self, script: &Script) -> Option<Self> {
         for source in &script.sources {
             self.define(&source.declaration());
         }
         for action in &script.actions {
+            if self.rescale_probability > 0.0 && self.rng.f64() < self.rescale_probability {
+                self.rescale();
+            }
             self.act(action);
             if self.is_too_big {
                 return None;
@@ -305,6 +317,33 @@ impl Cluster {
             let saving = self.begin_saving(cell);
             self.savings.insert(cell, saving);
         }
+    }
+
+    /// Seals the grid, and moves all state to a random one.
+    fn rescale(&mut self) {
+        let mut last = Watermarks::of_sources(Vec::new());
+        last.seal();
+        self.send(None, &Forward::Watermarks(last));
+        while !self.is_too_big && !self.engines.iter().all(Engine::is_sealed) {
+            self.deliver(1);
+        }
+        assert!(self.is_too_big || self.queues.is_empty(), "a message is still on its way");
+        let grid = Grid { shards: self.rng.u32(1..=5), statement_groups: self.rng.u32(1..=3) };
+        let mut engines = Vec::from_iter(grid.cells().map(|cell| inspectable_engine(grid, cell)));
+        engines.iter_mut().for_each(|engine| engine.apply(&self.catalog.as_change(), &mut Output::default()));
+        for (cell, old) in self.grid.cells().zip(&mut self.engines) {
+            let heirs = grid.overlap(self.grid, cell);
+            for (heir, share) in heirs.cells().zip(old.divide(&heirs)) {
+                let mut bytes = Vec::new();
+                share.head.write(&mut bytes).unwrap();
+                engines[grid.index(heir) as usize].restore(&[bytes, share.sections].concat()).unwrap();
+            }
+        }
+        engines.iter_mut().for_each(Engine::finish_merging);
+        self.router.insert(Router::new(grid)).apply(&self.catalog.as_change());
+        (self.grid, self.engines) = (grid, engines);
+        self.savings.clear();
+        self.rescales += 1;
     }
 
     /// Half of the time, the catalog also goes through its stored form.

@@ -336,3 +336,21 @@ fn any_grid_gives_the_rows_of_a_single_engine() {
     coverage.expect("rows", 30_000);
     coverage.expect("rows forwarded", 10_000);
 }
+
+#[test]
+fn a_change_of_grid_changes_no_row() {
+    let plan = [(Mixed, 300), (Layered, 200), (Repeats, 150), (Chain, 30), (ManySimilar, 10), (Alerting, 300)];
+    let coverage = for_scripts(&plan, |seed, script, coverage| {
+        let mut expected = Cluster::single().play(script)?.lines();
+        let rescaled = Cluster::new(Grid::SINGLE, seed, 0.002).rescaled(0.05).play(script)?;
+        let mut actual = rescaled.lines();
+        expected.sort();
+        actual.sort();
+        assert_same(&expected, &actual);
+        coverage.add("rows", expected.len());
+        coverage.add("rescales", rescaled.rescales);
+        Some(())
+    });
+    coverage.expect("rows", 30_000);
+    coverage.expect("rescales", 2_000);
+}

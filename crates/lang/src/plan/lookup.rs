@@ -52,15 +52,9 @@ impl LookupTable {
         self.is_awaited || self.input.schema.time.is_some()
     }
 
-    /// Whether each of this many shards has only its share of the entries.
-    pub fn is_divided(&self, shards: u32) -> bool {
-        self.is_divisible && shards > 1
-    }
-
     /// A stream that has gained a column has new tables, since the old entries lack its values.
-    pub fn id(&self, shards: u32) -> TableId {
-        let shape =
-            [self.input.id.0, self.input.schema.columns.len() as u64, self.is_divided(shards).into(), self.variant];
+    pub fn id(&self) -> TableId {
+        let shape = [self.input.id.0, self.input.schema.columns.len() as u64, self.is_divisible.into(), self.variant];
         let numbers = shape.into_iter().chain(self.key.iter().map(KeyPart::stable_hash));
         TableId(numbers.fold(&mut StableHasher::default(), StableHasher::number).finish())
     }

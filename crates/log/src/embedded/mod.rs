@@ -12,8 +12,7 @@ use crate::notifier::WakeFn;
 use crate::{
     Appender, Archive, Batch, Capabilities, ConnectionState, Feed, Fetched, GridSize, Log, LogError, Membership,
     MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
-    ReceiptLookup, Refusal, RequestedGrid, Retention, RetentionRules, Topic, Transaction, Writer, WriterId,
-    WriterScope,
+    ReceiptLookup, Refusal, Retention, RetentionRules, Topic, Transaction, Writer, WriterId, WriterScope,
 };
 use store::Store;
 
@@ -27,15 +26,14 @@ pub struct EmbeddedLog {
 }
 
 impl EmbeddedLog {
-    /// Opens and locks the directory, and creates it if it is missing.
-    pub fn open(directory: &Path, requested: RequestedGrid) -> Result<Self, LogError> {
+    /// Opens and locks the directory, and creates it for the `wanted` grid if it is missing.
+    pub fn open(directory: &Path, wanted: GridSize) -> Result<Self, LogError> {
         let store = Store::open(directory)?;
         let found = store.write(|tables| tables.get_or_init_count("format", FORMAT))?;
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        let wanted = requested.or(GridSize { shards: 1, statement_groups: 1 });
-        let grid_size = store.write(|tables| {
+        let first_grid = store.write(|tables| {
             let shards = tables.get_or_init_count("rows", wanted.shards.into())? as u32;
             let statement_groups = tables.get_or_init_count("columns", wanted.statement_groups.into())? as u32;
             Ok(GridSize { shards, statement_groups })
@@ -47,7 +45,7 @@ impl EmbeddedLog {
         }
         store.load_metadata()?;
         let capabilities = Capabilities {
-            grid_size: requested.check_against(grid_size)?,
+            first_grid,
             max_record_bytes: 1 << 30,
             name: None,
             has_peers: false,
@@ -106,8 +104,8 @@ impl Producers for EmbeddedLog {
 }
 
 impl Membership for EmbeddedLog {
-    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
-        listener.on_assigned(&Vec::from_iter(0..self.capabilities.grid_size.cells()));
+    fn join(&self, grid: GridSize, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
+        listener.on_assigned(&Vec::from_iter(0..grid.cells()), grid.cells());
         Ok(())
     }
 

@@ -157,7 +157,7 @@ impl Store {
                 Operation::Append(topic, _) | Operation::AppendCompressed(topic, _) => self.notifiers.notify(topic),
                 Operation::Receipt(key, value) if result.is_ok() => self.receipts.lock().insert(*key, now, value),
                 Operation::Set(key, value) if result.is_ok() => self.metadata.set(*key, Some(value)),
-                Operation::Clear(key) if result.is_ok() => self.metadata.set(*key, None),
+                Operation::Clear(key) | Operation::ClearFor(_, key) if result.is_ok() => self.metadata.set(*key, None),
                 _ => {}
             }
         }

@@ -13,7 +13,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::brokers::Brokers;
-use super::client::{Detached, KafkaContext, create, unavailable};
+use super::client::{Client, Detached, KafkaContext, create, unavailable};
 use super::layout::Layout;
 use super::task_slots::Assignment;
 use crate::{Appender, Batch, LogError, Topic, WriterScope};
@@ -48,11 +48,18 @@ impl ProducerContext for AppenderContext {
     }
 }
 
-type AppendProducer = Arc<Detached<ThreadedProducer<AppenderContext>>>;
+type AppendProducer = Arc<Detached<Client<ThreadedProducer<AppenderContext>>>>;
 
 /// The producer that new appenders get. It is replaced after any failure.
 #[derive(Default)]
 pub(super) struct SharedProducer(Mutex<Option<AppendProducer>>);
+
+impl SharedProducer {
+    /// Makes new appenders get a new producer, which knows of all the partitions that the shard logs have now.
+    pub(super) fn reset(&self) {
+        *self.0.lock() = None;
+    }
+}
 
 pub(super) struct KafkaAppender {
     producer: AppendProducer,
@@ -74,7 +81,7 @@ impl KafkaAppender {
         let producer = match &mut *shared.0.lock() {
             Some(producer) => producer.clone(),
             none => {
-                let producer = create(&brokers.settings.for_appender(), AppenderContext::default())?;
+                let producer = create(&brokers.settings.for_appender(), AppenderContext::default(), &brokers.login)?;
                 none.insert(Arc::new(Detached::new(producer))).clone()
             }
         };

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::admin::AdminClient;
+use rdkafka::bindings::rd_kafka_t;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
+use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
+use super::login::{Login, Subscription};
+use super::settings::without_value;
 use crate::LogError;
 
 /// A thread with no heartbeat for this long is hung. It is twice what a request to a broker or a handover may take.
@@ -69,17 +73,67 @@ impl ProducerContext for KafkaContext {
     }
 }
 
+/// Any kind of rdkafka's clients.
+pub(super) trait AnyClient {
+    fn native_ptr(&self) -> *mut rd_kafka_t;
+}
+
+macro_rules! any_clients {
+    ($($kind:ident<$context:ident> by $method:ident;)*) => {$(
+        impl<C: $context + 'static> AnyClient for $kind<C> {
+            fn native_ptr(&self) -> *mut rd_kafka_t {
+                self.$method().native_ptr()
+            }
+        }
+    )*};
+}
+
+any_clients! {
+    BaseConsumer<ConsumerContext> by client;
+    BaseProducer<ProducerContext> by client;
+    ThreadedProducer<ProducerContext> by client;
+    AdminClient<ClientContext> by inner;
+}
+
+/// A client, with its supply of tokens if the login needs any.
+pub(super) struct Client<T> {
+    /// This is declared first, so that it is dropped first.
+    subscription: Option<Subscription>,
+    inner: T,
+}
+
+pub(super) type KafkaConsumer = Client<BaseConsumer<KafkaContext>>;
+pub(super) type KafkaProducer = Client<BaseProducer<KafkaContext>>;
+
+impl<T> Client<T> {
+    pub(super) fn into_shared(self) -> Client<Arc<T>> {
+        Client { subscription: self.subscription, inner: Arc::new(self.inner) }
+    }
+}
+
+impl<T> Deref for Client<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.inner
+    }
+}
+
 /// Creates a client. An error names a refused option, but never shows its value, which may be a secret.
-pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + AnyClient>(
     config: &ClientConfig,
     context: C,
-) -> Result<T, LogError> {
-    config.create_with_context(context).map_err(|error| match error {
-        // The error's own text would show the value.
-        KafkaError::ClientConfig(_, _, key, _) => LogError::Settings(format!("the Kafka option {key} is refused")),
+    login: &Option<Arc<Login>>,
+) -> Result<Client<T>, LogError> {
+    let inner: T = config.create_with_context(context).map_err(|error| match error {
+        KafkaError::ClientConfig(_, cause, key, value) => {
+            LogError::Settings(format!("the Kafka option {key} is refused: {}", without_value(&cause, &value)))
+        }
         KafkaError::ClientCreation(cause) => LogError::Settings(format!("the Kafka options are refused: {cause}")),
         other => unavailable(other),
-    })
+    })?;
+    let subscription = login.as_ref().map(|login| login.subscribe(inner.native_ptr())).transpose()?;
+    Ok(Client { subscription, inner })
 }
 
 pub(super) fn unavailable(error: KafkaError) -> LogError {
@@ -140,10 +194,4 @@ impl<T: Send + 'static> Drop for Detached<T> {
         let value = self.0.take();
         _ = std::thread::Builder::new().name("kafka-close".to_owned()).spawn(move || drop(value));
     }
-}
-
-/// Starts a named thread.
-pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHandle<()>, LogError> {
-    let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    spawned.map_err(|error| LogError::Store(format!("cannot start a thread: {error}")))
 }

@@ -14,7 +14,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, TopicPartition};
-use super::client::{Detached, KafkaContext, create, poll_main_queue, unavailable};
+use super::client::{Client, Detached, KafkaConsumer, KafkaContext, create, poll_main_queue, unavailable};
 use super::headers::headers_of;
 use super::layout::Layout;
 use crate::notifier::WakeFn;
@@ -27,7 +27,7 @@ const MAX_REPLACEMENTS: u32 = 4;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A consumer that several feeds may use. It is closed in the background once the last of them is dropped.
-type SharedConsumer = Arc<Detached<Arc<BaseConsumer<KafkaContext>>>>;
+type SharedConsumer = Arc<Detached<Client<Arc<BaseConsumer<KafkaContext>>>>>;
 
 /// Opens feeds, on as few consumers as it can.
 pub(super) struct KafkaReader {
@@ -42,8 +42,9 @@ pub(super) struct KafkaReader {
     consumers: Vec<(SharedConsumer, BTreeSet<TopicPartition>)>,
 }
 
-fn new_consumer(config: &ClientConfig) -> Result<SharedConsumer, LogError> {
-    Ok(Arc::new(Detached::new(Arc::new(create(config, KafkaContext::default())?))))
+fn new_consumer(config: &ClientConfig, brokers: &Brokers) -> Result<SharedConsumer, LogError> {
+    let consumer: KafkaConsumer = create(config, KafkaContext::default(), &brokers.login)?;
+    Ok(Arc::new(Detached::new(consumer.into_shared())))
 }
 
 /// Now plus a random part of [`CHECK_INTERVAL`], so that a reader's feeds do not all make their checks at once.
@@ -84,7 +85,11 @@ impl KafkaReader {
                 }
                 consumer
             }
-            None => self.consumers.push_mut((new_consumer(&self.config)?, [topic_partition.clone()].into())).0.clone(),
+            None => self
+                .consumers
+                .push_mut((new_consumer(&self.config, &self.brokers)?, [topic_partition.clone()].into()))
+                .0
+                .clone(),
         };
         self.opened.insert(topic_partition.0.clone(), Instant::now());
         let notifier = Notifier::new(self.wake.clone());
@@ -287,7 +292,7 @@ impl KafkaFeed {
 
     /// Moves the feed to a new consumer of its own, which reads from the offset `from`.
     fn replace_consumer(&mut self, from: u64) -> Result<(), LogError> {
-        let consumer = new_consumer(&self.brokers.settings.for_reader())?;
+        let consumer = new_consumer(&self.brokers.settings.for_reader(), &self.brokers)?;
         self.assigned = AssignedPartition::new(consumer, self.assigned.topic_partition.clone(), from, &self.notifier)?;
         Ok(())
     }

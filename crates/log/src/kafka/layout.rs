@@ -29,7 +29,7 @@ enum RetentionPolicy {
 /// metadata, and passes that to `restore` if there is one.
 #[derive(Clone)]
 pub(super) struct Layout {
-    pub(super) grid_size: GridSize,
+    pub(super) first_grid: GridSize,
     /// The number of partitions that the matches topic first had. Partitions that are added later stay empty, so that
     /// no cursor changes its meaning.
     pub(super) matches_partitions: u32,
@@ -47,8 +47,8 @@ pub(super) struct Layout {
     /// The metadata store.
     metadata: Arc<str>,
     receipts: Arc<str>,
-    /// An empty topic with a partition for each task slot, which the consumer group assigns.
-    pub(super) task_slots: Arc<str>,
+    /// An empty topic with a partition for each task slot of the first grid, which the consumer group assigns.
+    task_slots: Arc<str>,
 }
 
 impl Layout {
@@ -71,7 +71,7 @@ impl Layout {
             (name, _) => Ok(name),
         };
         Ok(Self {
-            grid_size: GridSize { shards: shard_count, statement_groups: (cells / shard_count).max(1) },
+            first_grid: GridSize { shards: shard_count, statement_groups: (cells / shard_count).max(1) },
             matches_partitions,
             catalog: ensure_at_least("catalog", 1, RetentionPolicy::UntilTrimmed)?,
             snapshots: ensure_at_least("snapshots", cells, RetentionPolicy::UntilTrimmed)?,
@@ -85,6 +85,21 @@ impl Layout {
             matches,
             task_slots,
         })
+    }
+
+    /// Gives the topics the partitions that a grid needs. Returns the topic of its task slots. A topic cannot lose
+    /// partitions, and a group would assign the spare ones too, so each number of task slots has a topic of its own.
+    pub(super) fn make_room(&self, brokers: &Brokers, grid: GridSize) -> Result<Arc<str>, LogError> {
+        let cells = grid.cells();
+        brokers.ensure_partitions(&self.metadata, metadata_partition_count(cells))?;
+        brokers.ensure_partitions(&self.snapshots, cells)?;
+        brokers.ensure_partitions(&self.shard_logs, grid.shards)?;
+        if cells == self.first_grid.cells() {
+            return Ok(self.task_slots.clone());
+        }
+        let (max_bytes, suffix) = (Cell::new(self.max_message_bytes), format!("seats-{cells}"));
+        let (topic, _) = ensure_internal_topic(brokers, &max_bytes, &suffix, cells, RetentionPolicy::Configured)?;
+        brokers.ensure_partitions(&topic, cells).map(|()| topic)
     }
 
     pub(super) fn topics(&self) -> Vec<Arc<str>> {
@@ -107,7 +122,7 @@ impl Layout {
     /// Encodes the format and the sizes for the metadata store. They are stored because an operator can add partitions,
     /// after which the topics no longer show them.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let numbers = (FORMAT, self.grid_size.shards, self.grid_size.statement_groups, self.matches_partitions);
+        let numbers = (FORMAT, self.first_grid.shards, self.first_grid.statement_groups, self.matches_partitions);
         postcard::to_stdvec(&numbers).expect("memory takes four numbers")
     }
 
@@ -118,7 +133,7 @@ impl Layout {
         if found > FORMAT {
             return Err(LogError::FormatTooNew { found, newest: FORMAT });
         }
-        (self.grid_size.shards, self.grid_size.statement_groups, self.matches_partitions) =
+        (self.first_grid.shards, self.first_grid.statement_groups, self.matches_partitions) =
             postcard::from_bytes(rest).map_err(damaged)?;
         Ok(found)
     }
@@ -153,9 +168,10 @@ impl Layout {
         (self.metadata.clone(), partition as i32)
     }
 
-    pub(super) fn metadata_partitions(&self) -> Vec<TopicPartition> {
-        let count = metadata_partition_count(self.grid_size.cells());
-        (0..count as i32).map(|partition| (self.metadata.clone(), partition)).collect()
+    /// All the partitions that the metadata topic has now. Those of a larger grid's task slots keep their records.
+    pub(super) fn metadata_partitions(&self, brokers: &Brokers) -> Result<Vec<TopicPartition>, LogError> {
+        let count = brokers.partitions(&[&self.metadata])?[0].unwrap_or(0);
+        Ok((0..count as i32).map(|partition| (self.metadata.clone(), partition)).collect())
     }
 }
 

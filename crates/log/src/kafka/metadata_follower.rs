@@ -7,11 +7,11 @@ use parking_lot::{Condvar, Mutex};
 use rdkafka::Message;
 
 use super::brokers::{Brokers, TopicPartition};
-use super::client::spawn;
 use super::feed::KafkaReader;
 use super::layout::{Layout, decode_metadata_key, is_followed_lazily};
+use super::threads::spawn;
 use crate::notifier::Parker;
-use crate::{LogError, MetadataStore, OffsetSpec};
+use crate::{LogError, MetadataStore, OffsetSpec, WriterScope};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -29,8 +29,8 @@ pub(super) struct MetadataFollower {
 
 impl MetadataFollower {
     pub(super) fn start(brokers: &Arc<Brokers>, layout: &Arc<Layout>) -> Result<Arc<Self>, LogError> {
-        let applied_offsets = Mutex::new(brokers.offsets(&layout.metadata_partitions(), OffsetSpec::Start)?);
-        let follower = Arc::new(Self { applied_offsets, ..Self::default() });
+        let follower = Arc::new(Self::default());
+        follower.add_partitions(brokers, layout)?;
         let this = follower.clone();
         let brokers = brokers.clone();
         let layout = layout.clone();
@@ -44,18 +44,29 @@ impl MetadataFollower {
         Ok(follower)
     }
 
+    /// Begins to follow the partitions that the topic has gained. Returns all that it has.
+    pub(super) fn add_partitions(&self, brokers: &Brokers, layout: &Layout) -> Result<Vec<TopicPartition>, LogError> {
+        let partitions = layout.metadata_partitions(brokers)?;
+        let starts = brokers.offsets(&partitions, OffsetSpec::Start)?;
+        let mut applied_offsets = self.applied_offsets.lock();
+        let known = applied_offsets.len();
+        applied_offsets.extend(starts.into_iter().skip(known));
+        Ok(partitions)
+    }
+
     /// Applies records until the log is closed, or until an error after which the caller starts it again.
     fn follow(&self, brokers: &Arc<Brokers>, layout: &Arc<Layout>) -> Result<(), LogError> {
         let parker = Arc::new(Parker::default());
         let mut reader = KafkaReader::new(brokers, layout, parker.waker());
         let mut lazy_reader = KafkaReader::new(brokers, layout, parker.waker()).lazy();
-        let applied_offsets = self.applied_offsets.lock().clone();
-        let feeds = layout.metadata_partitions().into_iter().zip(applied_offsets).map(|(topic_partition, from)| {
-            let reader = if is_followed_lazily(topic_partition.1) { &mut lazy_reader } else { &mut reader };
-            reader.follow(topic_partition, from)
-        });
-        let mut feeds = feeds.collect::<Result<Vec<_>, _>>()?;
+        let (topic, _) = layout.metadata_partition(WriterScope::Node);
+        let mut feeds = Vec::new();
         while !brokers.is_closed() {
+            let new = self.applied_offsets.lock()[feeds.len()..].to_vec();
+            for (partition, from) in (feeds.len() as i32..).zip(new) {
+                let reader = if is_followed_lazily(partition) { &mut lazy_reader } else { &mut reader };
+                feeds.push(reader.follow((topic.clone(), partition), from)?);
+            }
             for feed in &mut feeds {
                 feed.drain(|message| {
                     if let Some(key) = message.key().and_then(decode_metadata_key) {
@@ -71,7 +82,7 @@ impl MetadataFollower {
     }
 
     fn record_progress(&self, offsets: Vec<u64>) {
-        let previous = std::mem::replace(&mut *self.applied_offsets.lock(), offsets.clone());
+        let previous = Vec::from_iter(self.applied_offsets.lock().splice(..offsets.len(), offsets.iter().copied()));
         if previous != offsets {
             *self.fault.lock() = None;
             self.progressed.notify_all();
@@ -87,7 +98,10 @@ impl MetadataFollower {
     ) -> Result<(), LogError> {
         let ends = brokers.offsets(topic_partitions, at)?;
         let first_lagging = |applied_offsets: &[u64]| {
-            topic_partitions.iter().zip(&ends).find(|((_, index), end)| applied_offsets[*index as usize] < **end)
+            topic_partitions
+                .iter()
+                .zip(&ends)
+                .find(|((_, index), end)| applied_offsets.get(*index as usize) < Some(*end))
         };
         let mut applied_offsets = self.applied_offsets.lock();
         self.progressed.wait_while_for(

@@ -11,11 +11,11 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::brokers::{Brokers, TopicPartition};
-use super::client::spawn;
 use super::feed::{KafkaFeed, KafkaReader};
 use super::headers::headers_of;
 use super::layout::{Layout, STATEMENT_HEADER};
 use super::row_cache::{RowCache, RowsByStatement};
+use super::threads::spawn;
 use crate::notifier::{Parker, TopicNotifiers};
 use crate::{Fetched, LogError, OffsetSpec, Topic};
 

@@ -6,8 +6,10 @@ mod brokers;
 mod client;
 mod consumer_pool;
 mod feed;
+mod ffi;
 mod headers;
 mod layout;
+mod login;
 mod metadata_follower;
 mod mirror;
 mod peek;
@@ -17,6 +19,7 @@ mod row_cache;
 mod settings;
 mod shared_reads;
 mod task_slots;
+mod threads;
 mod upgrade;
 mod writer;
 
@@ -25,18 +28,19 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::consumer::BaseConsumer;
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::producer::{BaseRecord, Producer};
+use rdkafka::{Offset, TopicPartitionList};
 
 use crate::notifier::WakeFn;
 use crate::{
-    Appender, Archive, Capabilities, ConnectionState, Fetched, Log, LogError, Membership, MetadataKey, MetadataStore,
-    Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention, RetentionRules,
-    Topic, Writer, WriterId, WriterScope,
+    Appender, Archive, Capabilities, ConnectionState, Fetched, GridSize, Log, LogError, Membership, MetadataKey,
+    MetadataStore, Notifier, OffsetSpec, Producers, Reader, RebalanceListener, ReceiptKey, ReceiptLookup, Retention,
+    RetentionRules, Topic, Writer, WriterId, WriterScope,
 };
 use appender::{KafkaAppender, SharedProducer};
 use brokers::Brokers;
-use client::{Detached, KafkaContext, create, spawn};
+use client::{Detached, KafkaConsumer, KafkaContext, KafkaProducer, create, poll_main_queue, unavailable};
 use feed::KafkaReader;
 use layout::{Layout, encode_metadata_key};
 use metadata_follower::MetadataFollower;
@@ -46,6 +50,7 @@ use receipts::KafkaReceipts;
 pub use settings::KafkaSettings;
 use shared_reads::SharedReads;
 use task_slots::Assignment;
+use threads::spawn;
 use writer::KafkaWriter;
 
 /// The pause between two health checks, and between two rounds of trimming.
@@ -64,11 +69,13 @@ pub struct KafkaLog {
     reads: Arc<SharedReads>,
     receipts: Arc<KafkaReceipts>,
     /// The producer for [`Membership::announce`], which uses no transactions.
-    announcer: Arc<BaseProducer<KafkaContext>>,
+    announcer: Arc<KafkaProducer>,
     append_producer: Arc<SharedProducer>,
     assignment: Arc<Assignment>,
     /// Set by `join`. The channel disconnects once this node has left the consumer group.
     has_left: Mutex<Option<Receiver<()>>>,
+    /// Commits the offsets that lag tools show. It is made when it is first needed.
+    offset_committer: Mutex<Option<Detached<KafkaConsumer>>>,
     /// A random id, which makes the transactional ids of this process's own writers unique.
     node_id: u64,
 }
@@ -79,26 +86,24 @@ impl KafkaLog {
     pub fn open(settings: &KafkaSettings) -> Result<Self, LogError> {
         // If librdkafka initialized OpenSSL, OpenSSL would free itself at exit while client threads still use it.
         openssl_sys::init();
-        settings.check()?;
         let brokers = Arc::new(Brokers::new(settings.clone())?);
         Self::open_on(&brokers).inspect_err(|_| brokers.close())
     }
 
     fn open_on(brokers: &Arc<Brokers>) -> Result<Self, LogError> {
         // Try the consumer options now, so that a node with bad ones fails before it takes task slots from other nodes.
-        let reader: BaseConsumer<KafkaContext> = create(&brokers.settings.for_reader(), KafkaContext::default())?;
+        let reader: KafkaConsumer = create(&brokers.settings.for_reader(), KafkaContext::default(), &brokers.login)?;
         drop(Detached::new(reader));
         // This first request reports unreachable brokers or a refused login with the cause.
         brokers.count()?;
         let mut layout = Layout::ensure_topics(brokers)?;
         let follower = MetadataFollower::start(brokers, &Arc::new(layout.clone()))?;
-        follower.catch_up(brokers, &layout.metadata_partitions(), OffsetSpec::LastStable)?;
+        follower.catch_up(brokers, &follower.add_partitions(brokers, &layout)?, OffsetSpec::LastStable)?;
         let stored_format =
             follower.metadata.get(MetadataKey::LAYOUT).map(|stored| layout.restore(&stored)).transpose()?;
-        brokers.settings.requested_grid.check_against(layout.grid_size)?;
         let layout = Arc::new(layout);
         let capabilities = Capabilities {
-            grid_size: layout.grid_size,
+            first_grid: layout.first_grid,
             max_record_bytes: layout.max_message_bytes - OVERHEAD_BYTES,
             name: Some(brokers.settings.cluster.clone()),
             has_peers: true,
@@ -112,13 +117,14 @@ impl KafkaLog {
             mirror: Mirror::start(brokers, &layout)?,
             reads: SharedReads::start(brokers)?,
             receipts: KafkaReceipts::start(brokers, &layout)?,
-            announcer: Arc::new(create(&brokers.settings.for_announcer(), KafkaContext::default())?),
+            announcer: Arc::new(create(&brokers.settings.for_announcer(), KafkaContext::default(), &brokers.login)?),
             brokers: brokers.clone(),
             layout,
             follower,
             append_producer: Arc::default(),
             assignment: Arc::default(),
             has_left: Mutex::default(),
+            offset_committer: Mutex::default(),
             node_id: fastrand::u64(..),
         };
         // Making a writer proves that Kafka lets this user run transactions.
@@ -192,6 +198,11 @@ impl Log for KafkaLog {
         Box::new(KafkaReader::new(&self.brokers, &self.layout, wake))
     }
 
+    fn make_room(&self, grid: GridSize) -> Result<(), LogError> {
+        self.brokers.check_available()?;
+        self.layout.make_room(&self.brokers, grid).map(drop)
+    }
+
     fn connection_state(&self) -> ConnectionState {
         let state = self.brokers.connection_state();
         let fault = self.follower.fault.lock().clone().or_else(|| self.assignment.fault.lock().clone());
@@ -243,9 +254,38 @@ impl Archive for KafkaLog {
 }
 
 impl Membership for KafkaLog {
-    fn join(&self, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
-        *self.has_left.lock() = Some(task_slots::join(&self.brokers, &self.layout, &self.assignment, listener)?);
+    fn join(&self, grid: GridSize, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError> {
+        let seats = self.layout.make_room(&self.brokers, grid)?;
+        self.follower.add_partitions(&self.brokers, &self.layout)?;
+        self.append_producer.reset();
+        if let Some(held) = self.assignment.choose_seats(seats, grid.cells()) {
+            listener.on_assigned(&held, grid.cells());
+        }
+        if let has_left @ None = &mut *self.has_left.lock() {
+            *has_left = Some(task_slots::join(&self.brokers, &self.assignment, listener)?);
+        }
         Ok(())
+    }
+
+    /// Commits the offsets for a group that has no members.
+    fn show_offsets(&self, offsets: &[(Topic, u64)]) -> Result<(), LogError> {
+        self.brokers.check_available()?;
+        let mut list = TopicPartitionList::new();
+        for (topic, offset) in offsets {
+            let (name, partition) = self.layout.partition_of(topic);
+            list.add_partition_offset(&name, partition, Offset::Offset(*offset as i64)).map_err(unavailable)?;
+        }
+        let mut committer = self.offset_committer.lock();
+        let committer = match &mut *committer {
+            Some(committer) => committer,
+            none => none.insert(Detached::new(create(
+                &self.brokers.settings.for_offsets(),
+                KafkaContext::default(),
+                &self.brokers.login,
+            )?)),
+        };
+        poll_main_queue(committer, Duration::from_millis(1));
+        committer.commit(&list, CommitMode::Sync).map_err(unavailable)
     }
 
     fn announce(&self, metadata_key: MetadataKey, value: Option<Vec<u8>>) {

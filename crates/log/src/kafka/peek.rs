@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::client::{KafkaContext, unavailable};
+use super::client::{KafkaConsumer, KafkaContext, create, unavailable};
 use super::feed::push;
-use super::settings::without_value;
+use super::login::Login;
 use super::shared_reads::Wanted;
 use crate::{Fetched, LogError};
 
@@ -18,25 +18,21 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 64 << 20;
 
 /// Reads the committed records of topics at any offset, and joins no consumer group.
-pub struct TopicReader(BaseConsumer<KafkaContext>);
+pub struct TopicReader(KafkaConsumer);
 
 impl TopicReader {
     /// `options` are librdkafka's settings.
     pub fn connect(brokers: &str, options: &[(String, String)]) -> Result<Self, LogError> {
+        let mut options = options.to_vec();
+        let login = Login::start(&mut options, brokers)?;
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers).set("group.id", "surmise.readers").set("fetch.wait.max.ms", "10");
-        config.extend(options.iter().cloned());
+        config.extend(options);
         config
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "earliest");
-        config.create_with_context(KafkaContext::default()).map(Self).map_err(|error| match error {
-            KafkaError::ClientConfig(_, cause, key, value) => {
-                let cause = without_value(&cause, &value);
-                LogError::Store(format!("the Kafka option {key} is refused: {cause}"))
-            }
-            other => unavailable(other),
-        })
+        create(&config, KafkaContext::default(), &login).map(Self)
     }
 
     fn partition_count(&self, topic: &str) -> Result<usize, LogError> {

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, TopicPartition};
-use super::client::{Detached, KafkaContext, create, spawn, unavailable};
+use super::client::{Detached, KafkaConsumer, KafkaContext, create, unavailable};
 use super::feed::KafkaReader;
 use super::layout::Layout;
+use super::threads::spawn;
 use crate::notifier::Parker;
 use crate::receipts::{Receipts, now};
 use crate::{LogError, OffsetSpec, ReceiptKey, ReceiptLookup, Refusal};
@@ -163,7 +164,7 @@ impl KafkaReceipts {
         let start = self.brokers.offset(&self.topic_partition, OffsetSpec::LastStable)?;
         let mut config = self.brokers.settings.for_reader();
         config.set("isolation.level", "read_uncommitted");
-        let consumer = Detached::<BaseConsumer<KafkaContext>>::new(create(&config, KafkaContext::default())?);
+        let consumer = Detached::<KafkaConsumer>::new(create(&config, KafkaContext::default(), &self.brokers.login)?);
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&self.topic_partition.0, self.topic_partition.1, Offset::Offset(start as i64))
             .map_err(unavailable)?;

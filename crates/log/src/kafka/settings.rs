@@ -33,6 +33,7 @@ pub struct KafkaSettings {
     pub brokers: String,
     /// The prefix of every topic, group and transactional id.
     pub cluster: String,
+    /// The grid of a new cluster.
     pub requested_grid: RequestedGrid,
     /// The replication factor of new topics. The default is 3, or the number of brokers if that is less.
     pub replication: Option<u16>,
@@ -172,6 +173,11 @@ impl KafkaSettings {
         // Under the newer protocol the broker decides these, and librdkafka refuses them.
         let defaults = if self.option("group.protocol") == Some("consumer") { &[][..] } else { &classic };
         self.config(defaults, &[("group.id", &self.name("seats")), ("enable.auto.commit", "false")])
+    }
+
+    /// For the consumer that commits how far the sources have been read.
+    pub(super) fn for_offsets(&self) -> ClientConfig {
+        self.config(&[], &[("group.id", &self.name("sources")), ("enable.auto.commit", "false")])
     }
 
     pub(super) fn for_writer(&self, id: &str, timeout: Duration) -> ClientConfig {

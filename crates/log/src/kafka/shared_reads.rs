@@ -12,10 +12,11 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Brokers, TopicPartition};
-use super::client::{Detached, KafkaContext, create, spawn, unavailable};
+use super::client::{Detached, KafkaConsumer, KafkaContext, create, unavailable};
 use super::consumer_pool::ConsumerPool;
 use super::feed::push;
 use super::recent_fetches::RecentFetches;
+use super::threads::spawn;
 use crate::{Fetched, LogError, OffsetSpec};
 
 /// A fetch ends once it has this many bytes.
@@ -38,7 +39,7 @@ const FINAL_ERRORS: [Code; 5] = [
 /// The consumers and the recent fetches that all reads share.
 pub(super) struct SharedReads {
     brokers: Arc<Brokers>,
-    pool: ConsumerPool<Detached<BaseConsumer<KafkaContext>>>,
+    pool: ConsumerPool<Detached<KafkaConsumer>>,
     recent: Mutex<RecentFetches>,
 }
 
@@ -101,7 +102,8 @@ impl SharedReads {
             Some(reused) => reused,
             None => {
                 self.brokers.check_available()?;
-                let new = Detached::new(create(&self.brokers.settings.for_shared_reads(), KafkaContext::default())?);
+                let Brokers { settings, login, .. } = &*self.brokers;
+                let new = Detached::new(create(&settings.for_shared_reads(), KafkaContext::default(), login)?);
                 (wanted.fetch(&new, TIMEOUT)?, new)
             }
         };

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use surmise_access::{Caller, Role as CallerRole};
-use surmise_dataflow::{CELL_POSITIONS, FeedHandle, Io, NodeError, Now, Pending, Role, Worker, due_steps};
+use surmise_dataflow::{FeedHandle, Io, NodeError, Now, Pending, Role, Worker, due_steps};
 use surmise_engine::{Catalog, Change, Outcome, Refusal, Statement, Status, Suspension};
 use surmise_lang::Diagnostic;
 use surmise_log::{OffsetSpec, Operation, Topic};
@@ -203,7 +203,7 @@ impl CatalogManager {
             return catalog.propose_statuses(suspensions).map(Some).map_err(NodeError::Damaged);
         }
         if self.shared.runs_coordinator()
-            && let Some(steps) = due_steps(&catalog, self.shared.metadata(), self.shared.task_slot_count())?
+            && let Some(steps) = due_steps(&catalog, self.shared.metadata(), self.shared.layout())?
         {
             return Ok(Some(catalog.propose_steps(steps)));
         }
@@ -271,12 +271,8 @@ impl CatalogManager {
             return Ok(Some(append));
         };
         // A cell recovers from its snapshot's catalog version, so the history must keep the versions of all snapshots.
-        for task_slot in 0..shared.task_slot_count() {
-            if CELL_POSITIONS.get(shared.metadata(), task_slot)?.unwrap_or_default().oldest_version()
-                < full_change.version
-            {
-                return Ok(None);
-            }
+        if shared.layout().positions(shared.metadata())?.iter().any(|it| it.oldest_version() < full_change.version) {
+            return Ok(None);
         }
         catalog_log.checkpoint = None;
         shared.view.history.lock().compact(full_change);

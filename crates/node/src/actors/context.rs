@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use surmise_dataflow::{Batching, Context, NodeError, NodeState};
+use surmise_dataflow::{Batching, Context, Layout, NodeError, NodeState};
 use surmise_engine::{Change, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_log::ConnectionState;
+use surmise_log::{ConnectionState, RequestedGrid};
 
 use crate::job_pool::ThreadPool;
 use crate::shared::Shared;
@@ -42,13 +42,25 @@ impl NodeState for NodeView {
         self.0.log.connection_state() == ConnectionState::Up
     }
 
-    fn cell_offsets(&self) -> Vec<u64> {
-        cell_offsets(&self.0, &live_nodes(&self.0))
+    fn cell_offsets(&self, layout: Layout) -> Vec<u64> {
+        cell_offsets(&self.0, layout, &live_nodes(&self.0))
+    }
+
+    fn usable_cells(&self) -> u32 {
+        let Shared { log, settings, .. } = &*self.0;
+        match settings.grid {
+            // The settings may not have been stored as a pin yet.
+            RequestedGrid { shards: Some(_), .. } | RequestedGrid { statement_groups: Some(_), .. } => 0,
+            _ if log.capabilities().has_peers => {
+                live_nodes(&self.0).iter().filter(|node| node.is_steady).count() as u32
+            }
+            _ => settings.cells_alone,
+        }
     }
 }
 
-/// Makes the context that all of a node's task slots share. Its job pool serves all their cells.
-pub(crate) fn dataflow_context(shared: &Arc<Shared>) -> Context {
+/// Makes the context that all of a node's task slots share in one layout. Its job pool serves all their cells.
+pub(crate) fn dataflow_context(shared: &Arc<Shared>, layout: Layout) -> Context {
     let log = shared.log.capabilities().clone();
     let settings = &shared.settings;
     let settings = surmise_dataflow::Settings {
@@ -56,7 +68,7 @@ pub(crate) fn dataflow_context(shared: &Arc<Shared>) -> Context {
         max_future: settings.max_future,
         max_waiting_events: settings.max_waiting_events,
         snapshot_interval: settings.snapshot_interval,
-        bytes_between_snapshots: settings.bytes_between_snapshots(&log),
+        bytes_between_snapshots: settings.bytes_between_snapshots(&log, layout.grid),
         retention_bytes: settings.retention_bytes,
         lineage_bytes: settings.lineage_bytes,
         schemas: settings.schemas.clone(),
@@ -65,6 +77,7 @@ pub(crate) fn dataflow_context(shared: &Arc<Shared>) -> Context {
     };
     let metadata = shared.log.metadata().clone();
     Context {
+        layout,
         log,
         metadata,
         settings: Arc::new(settings),

@@ -93,9 +93,10 @@ impl Admission {
 
         let nodes = live_nodes(shared);
         // A query with no home shard is keyed, so its work is divided among all shards.
+        let grid = shared.grid();
         let is_spread =
-            added.iter().filter_map(|statement| statement.query()).all(|query| shared.grid.home_shard(query).is_none());
-        let shards = if is_spread { f64::from(shared.grid.shards) } else { 1.0 };
+            added.iter().filter_map(|statement| statement.query()).all(|query| grid.home_shard(query).is_none());
+        let shards = if is_spread { f64::from(grid.shards) } else { 1.0 };
         let max_cells = nodes.iter().map(|node| node.cells.len()).fold(1, usize::max) as f64;
         let state_bytes = (cost.state_size - freed.state_size).max(0.0) * (RUN_BYTES + sample.bytes_per_event);
         let bytes = (net_added * STATEMENT_BYTES + state_bytes / shards) * max_cells.min(shards);

@@ -94,7 +94,7 @@ mod tests {
     #[test]
     fn requests_share_the_budget_and_give_it_back() {
         let budget = BodyBudget::new(MIN_UNIT);
-        let resources = Arc::new(Resources::new(Memory::UNLIMITED, 0));
+        let resources = Arc::new(Resources::new(Memory::UNLIMITED));
         let [mut first, mut second, mut small] = [(); 3].map(|()| Reservation::new(&budget, &resources));
         first.grow(3 * MIN_UNIT).unwrap();
         assert!(matches!(first.grow(1), Err(PublishError::ExpandsTooMuch(_))));
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn a_node_whose_memory_is_tight_takes_one_large_request_at_a_time() {
         let budget = BodyBudget::new(MIN_UNIT);
-        let resources = Arc::new(Resources::new(Memory { limit: 1_000, measure: || 900, release: || {} }, 0));
+        let resources = Arc::new(Resources::new(Memory { limit: 1_000, measure: || 900, release: || {} }));
         let [mut first, mut second] = [(); 2].map(|()| Reservation::new(&budget, &resources));
         first.grow(MIN_UNIT).unwrap();
         second.grow(FREE_BYTES).unwrap();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surmise_dataflow::{DELETION_HEADER, NodeError, PROGRESS, deletion_decoder, source_of, topic_of};
+use surmise_dataflow::{DELETION_HEADER, NodeError, SOURCE_PLANS, deletion_decoder, source_of, topic_of};
 use surmise_engine::Statement;
 use surmise_format::{Record, RecordContext};
 use surmise_lang::plan::{LookupTable, lookup_key};
@@ -23,11 +23,9 @@ impl Node {
         let (shared, own) = (self.shared.clone(), stream.clone());
         let find_ends = move || Ok::<_, NodeError>(shared.log.offsets(&shared.read_topics(&own)?, OffsetSpec::End)?);
         let ends = spawn_blocking(find_ends).await.map_err(|_| NodeError::Panic)??;
-        let plan = surmise_dataflow::SOURCE_PLANS.get(self.shared.metadata(), stream.id)?;
-        for ((partition, end), start) in (0..).zip(ends).zip(plan.iter().flat_map(|plan| &plan.partitions)) {
-            while PROGRESS.get(self.shared.metadata(), (stream.id, partition))?.map_or(start.offset, |it| it.offset)
-                < end
-            {
+        let Some(plan) = SOURCE_PLANS.get(self.shared.metadata(), stream.id)? else { return Ok(()) };
+        for (partition, end) in (0..plan.partitions.len() as u32).zip(ends) {
+            while plan.progress(self.shared.metadata(), stream.id, partition)?.offset < end {
                 sleep(Duration::from_millis(3)).await;
             }
         }

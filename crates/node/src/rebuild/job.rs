@@ -50,7 +50,7 @@ impl Job {
         let settings = &shared.settings;
         // One engine holds the keys of every shard.
         let budget =
-            Budget { runs: settings.budget.runs.saturating_mul(shared.grid.shards as usize), ..settings.budget };
+            Budget { runs: settings.budget.runs.saturating_mul(shared.grid().shards as usize), ..settings.budget };
         let ranges = |stream: &Statement, as_events| {
             Ok(scope.offsets[&stream.id]
                 .iter()

@@ -153,7 +153,7 @@ impl Node {
                 self.await_dispatch(stream).await?;
             }
             for _ in 0..statement.timeline.depth {
-                let shard_logs = self.shared.grid.cells().map(|cell| Topic::Shard(cell.shard)).collect();
+                let shard_logs = self.shared.grid().cells().map(|cell| Topic::Shard(cell.shard)).collect();
                 self.await_cells(statement, &self.end_offsets(shard_logs).await?).await;
             }
         }

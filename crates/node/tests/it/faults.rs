@@ -20,6 +20,8 @@ async fn start(log: &Arc<FaultyLog>) -> Node {
     let hour = Duration::from_secs(3_600);
     let settings = Settings {
         node_name: "test".to_owned(),
+        grid: Default::default(),
+        cells_alone: 1,
         budget: Budget::default(),
         max_future: hour,
         snapshot_interval: hour,

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use surmise_log::{
-    Appender, Archive, Capabilities, ConnectionState, EmbeddedLog, Feed, Fetched, Log, LogError, Membership,
+    Appender, Archive, Capabilities, ConnectionState, EmbeddedLog, Feed, Fetched, GridSize, Log, LogError, Membership,
     MetadataKey, MetadataStore, Notifier, OffsetSpec, Operation, Producers, Reader, RebalanceListener, ReceiptKey,
-    ReceiptLookup, RequestedGrid, Retention, RetentionRules, Topic, Transaction, Writer, WriterId, WriterScope,
+    ReceiptLookup, Retention, RetentionRules, Topic, Transaction, Writer, WriterId, WriterScope,
 };
 
 /// A commit that reports an error.
@@ -28,7 +28,7 @@ pub(crate) struct FaultyLog {
 
 impl FaultyLog {
     pub(crate) fn open(directory: &tempfile::TempDir) -> Arc<Self> {
-        let inner = EmbeddedLog::open(directory.path(), RequestedGrid::default()).unwrap();
+        let inner = EmbeddedLog::open(directory.path(), GridSize::SINGLE).unwrap();
         Arc::new(Self {
             inner,
             failures: Arc::default(),
@@ -140,7 +140,7 @@ impl Membership for FaultyLog {
     fn close(&self) {}
 
     delegate! {
-        join(listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
+        join(grid: GridSize, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
         announce(key: MetadataKey, value: Option<Vec<u8>>) -> ();
     }
 }

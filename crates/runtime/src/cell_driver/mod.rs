@@ -14,8 +14,8 @@ use surmise_engine::{
 use surmise_event::{Batch, Event, Header, StreamId, Timestamp};
 
 use crate::Driver;
-pub use snapshot::CellHead;
 use snapshot::Unsaved;
+pub use snapshot::{CellHead, CellShare};
 
 /// One open catch-up in a cell.
 struct Private {
@@ -28,6 +28,13 @@ struct Private {
 impl Private {
     fn engine(&mut self) -> &mut Engine {
         self.driver.idle_engine().expect("a catch-up is changed only between records")
+    }
+
+    /// The approximate memory of the held events, from a sample.
+    fn held_bytes(&self) -> u64 {
+        let held = self.held.as_deref().unwrap_or_default();
+        let sample = held.chunks(held.len().div_ceil(64).max(1));
+        sample.map(|events| ((events[0].bytes() + size_of::<Event>()) * events.len()) as u64).sum()
     }
 
     /// Takes an event that has come for the shared engine, if the catch-up needs it.
@@ -71,6 +78,11 @@ impl CellDriver {
         Self { shared: Driver::new(engine), privates: BTreeMap::new(), unsaved: VecDeque::new() }
     }
 
+    /// The shared engine. It may be in the middle of its work.
+    pub fn shared(&self) -> &Engine {
+        self.shared.engine()
+    }
+
     /// The shared engine, and then the private ones.
     pub fn engines(&self) -> impl Iterator<Item = &Engine> {
         [self.shared.engine()].into_iter().chain(self.privates.values().map(|private| private.driver.engine()))
@@ -88,21 +100,22 @@ impl CellDriver {
         engines.find_map(|engine| Some((engine, engine.running(instance.statement)?)))
     }
 
-    /// As [`Engine::memory`], for all the engines.
+    /// As [`Engine::memory`], for all the engines. A catch-up's statements share the events that it holds.
     pub fn memory(&self) -> impl Iterator<Item = (Instance, &Arc<Statement>, u64)> {
-        self.engines().flat_map(|engine| {
+        let privates = self.privates.values().map(|private| (private.driver.engine(), private.held_bytes()));
+        [(self.shared.engine(), 0)].into_iter().chain(privates).flat_map(|(engine, held_bytes)| {
             let is_private = engine.is_private();
+            let held = if held_bytes > 0 { held_bytes / engine.all_running().count().max(1) as u64 } else { 0 };
             engine
                 .memory(self.shared.engine())
-                .map(move |(it, bytes)| (Instance { statement: it.id, is_private }, it, bytes))
+                .map(move |(it, bytes)| (Instance { statement: it.id, is_private }, it, bytes + held))
         })
     }
 
     /// As [`Engine::suspend`].
     pub fn suspend(&mut self, instance: Instance, overrun: Overrun) {
         // A catch-up's copy of a statement, or a definition that has been replaced, is not what the catalog counts.
-        let is_target = |it: &Private| it.catch_up.pending().any(|target| target.id == instance.statement);
-        let is_copy = instance.is_private != self.privates.values().any(is_target);
+        let is_copy = instance.is_private != self.engine_of(instance.statement).is_private();
         if let Some(statement) = self.running(instance).map(|(_, statement)| statement.clone())
             && matches!(overrun, Overrun::Memory { .. } | Overrun::Crash)
             && !is_copy
@@ -111,6 +124,11 @@ impl CellDriver {
         }
         for engine in self.engines_mut().filter(|engine| engine.is_private() == instance.is_private) {
             engine.suspend(instance.statement, overrun, &mut Output::default());
+        }
+        for Private { driver, held, .. } in self.privates.values_mut().filter(|_| instance.is_private) {
+            let Some(held) = held else { continue };
+            held.retain(|event| driver.engine().taps(event.header()));
+            held.shrink_to_fit();
         }
     }
 

@@ -1,9 +1,10 @@
 //! The snapshot of all of a cell's engines: the open catch-ups, the head of each engine, and then the sections of each.
 //! The private engines come first, and the shared one last.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
-use surmise_engine::{CatchUpId, Engine, RestoreError, SnapshotHead, SnapshotInput};
+use surmise_engine::{CatchUpId, Engine, Overlap, RestoreError, SnapshotHead, SnapshotInput};
 use surmise_event::Event;
 
 use super::CellDriver;
@@ -19,6 +20,21 @@ impl CellHead {
         postcard::to_io(&self.0, &mut *out)?;
         drop(self.0);
         self.1.into_iter().try_for_each(|head| head.write(out))
+    }
+}
+
+/// What a cell leaves to one cell of the next grid.
+pub struct CellShare {
+    head: CellHead,
+    sections: Vec<Vec<u8>>,
+}
+
+impl CellShare {
+    /// Returns a snapshot for [`CellDriver::restore`].
+    pub fn encode(self, mut out: Vec<u8>) -> postcard::Result<Vec<u8>> {
+        self.head.write(&mut out)?;
+        self.sections.into_iter().for_each(|sections| out.extend(sections));
+        Ok(out)
     }
 }
 
@@ -73,12 +89,40 @@ impl CellDriver {
         }
     }
 
-    /// Loads a snapshot, after the changes up to its catalog version have been applied.
+    /// As [`Engine::divide`].
+    pub fn divide(&mut self, heirs: &Overlap) -> Vec<CellShare> {
+        self.cancel_snapshot();
+        let empty = |_| CellShare { head: CellHead(Vec::new(), Vec::new()), sections: Vec::new() };
+        let mut shares = Vec::from_iter(heirs.cells().map(empty));
+        for (&id, private) in &mut self.privates {
+            let held = Vec::from_iter(private.held.take());
+            let mut held = private.engine().divide_events(heirs, &held).into_iter().flatten();
+            shares.iter_mut().for_each(|share| share.head.0.push((id, held.next())));
+        }
+        for driver in self.privates.values_mut().map(|private| &mut private.driver).chain([&mut self.shared]) {
+            for (share, own) in shares.iter_mut().zip(driver.busy_engine().divide(heirs)) {
+                share.head.1.push(own.head);
+                share.sections.push(own.sections);
+            }
+        }
+        shares
+    }
+
+    /// As [`Engine::finish_merging`].
+    pub fn finish_merging(&mut self) {
+        self.engines_mut().for_each(Engine::finish_merging);
+        for held in self.privates.values_mut().filter_map(|private| private.held.as_mut()) {
+            let mut seen = BTreeSet::new();
+            held.retain(|event| seen.insert(*event.order()));
+        }
+    }
+
+    /// Loads a snapshot or one more share, after the changes up to its catalog version have been applied.
     pub fn restore(&mut self, input: &mut SnapshotInput) -> Result<(), RestoreError> {
         let mut privates = Vec::new();
         for (id, held) in input.read::<CatchUps>()? {
             let private = self.privates.get_mut(&id).ok_or(RestoreError::OtherStatements)?;
-            private.held = held;
+            private.held = private.held.take().zip(held).map(|(earlier, own)| [earlier, own].concat());
             privates.push((id, private.engine().restore_head(input)?));
         }
         let shared = self.shared_engine().restore_head(input)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use surmise_dataflow::records::{decode, encode};
-use surmise_dataflow::{PROGRESS, due_steps};
+use surmise_dataflow::{SOURCE_PLANS, due_steps};
 use surmise_engine::{Catalog, Change, Environment};
 use surmise_log::Log;
 
@@ -63,9 +63,8 @@ impl Cluster {
                 edition.earlier_events.extend(&dispatched);
             }
         }
-        let task_slots = self.observer.capabilities().grid_size.cells();
         if let Some(steps) =
-            due_steps(&self.catalog, self.observer.metadata(), task_slots).expect("no record is damaged")
+            due_steps(&self.catalog, self.observer.metadata(), self.observer.layout()).expect("no record is damaged")
         {
             self.faults.tally.note(CATCH_UP, steps.closed.len() as u64);
             self.faults.tally.note(LATER_ROUND, steps.extended.len() as u64);
@@ -80,9 +79,10 @@ impl Cluster {
     /// The numbers of the events that the dispatchers' saved progress covers.
     fn dispatched_events(&self) -> BTreeSet<usize> {
         let is_dispatched = |event: &Published| {
-            let progress =
-                PROGRESS.get(self.observer.metadata(), (self.catalog.find(event.stream)?.id, event.partition));
-            Some(event.offset < progress.ok()??.offset)
+            let (metadata, id) = (self.observer.metadata(), self.catalog.find(event.stream)?.id);
+            let plan =
+                SOURCE_PLANS.get(metadata, id).ok()?.filter(|it| it.partitions.len() as u32 > event.partition)?;
+            Some(event.offset < plan.progress(metadata, id, event.partition).ok()?.offset)
         };
         (0..self.history.events.len()).filter(|&n| is_dispatched(&self.history.events[n]) == Some(true)).collect()
     }

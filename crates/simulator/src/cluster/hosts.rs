@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use surmise_dataflow::{Effects, Now, Query, Report, Role, TICK_INTERVAL};
+use surmise_dataflow::{Effects, Layout, Now, Query, Report, Role, TICK_INTERVAL};
 use surmise_event::Timestamp;
 use surmise_log::{Batch, LogError, Operation, Topic, Transaction, WriterScope};
 
@@ -14,6 +14,7 @@ use crate::faults::{CRASH, HANDOVER, OUTAGE, PARTIAL_COMMIT, TORN_APPEND, UNKNOW
 /// One instance of a worker.
 pub(super) struct Host {
     pub(super) role: Role,
+    pub(super) layout: Layout,
     pub(super) node: usize,
     actor: Box<dyn Actor>,
     /// The epoch of the instance's transactional writer.
@@ -30,31 +31,34 @@ struct Sequel {
 
 impl Cluster {
     /// Starts a new instance of the role on any node. An earlier instance may still be running.
-    pub(super) fn start_instance(&mut self, role: Role) {
+    pub(super) fn start_instance(&mut self, role: Role, layout: Layout) {
+        if layout.epoch < self.stopped_layouts {
+            return;
+        }
         let node = self.faults.rng.usize(..self.nodes.len());
         let epoch = self.broker.lock().fence(role.writer());
         for writer in role.followed_writers().into_iter().chain([role.writer()]) {
             self.nodes[node].follow_metadata(writer.scope, usize::MAX);
         }
-        let actor = actor::start(role, &self.nodes[node], &self.scenario, &mut self.faults.rng);
+        let actor = actor::start(role, layout, &self.nodes[node], &self.scenario, &mut self.faults.rng);
         let index = self.hosts.len();
-        self.hosts.push(Some(Host { role, node, actor, epoch, next_step: None }));
-        self.holders.insert(role, index);
+        self.hosts.push(Some(Host { role, layout, node, actor, epoch, next_step: None }));
+        self.holders.insert((layout.epoch, role), index);
         self.schedule_step(index, 0);
     }
 
     /// Ends an instance. Unless it has been replaced already, a new one starts after a while.
     fn end_instance(&mut self, index: usize) {
-        if let Some(Host { role, .. }) = self.hosts[index].take() {
-            self.replace_instance(role, index);
+        if let Some(Host { role, layout, .. }) = self.hosts[index].take() {
+            self.replace_instance(role, layout, index);
         }
     }
 
-    fn replace_instance(&mut self, role: Role, index: usize) {
+    fn replace_instance(&mut self, role: Role, layout: Layout, index: usize) {
         let delay = self.faults.long_delay();
         self.after(delay, move |cluster| {
-            if cluster.holders[&role] == index {
-                cluster.start_instance(role);
+            if cluster.holders[&(layout.epoch, role)] == index {
+                cluster.start_instance(role, layout);
             }
         });
     }
@@ -86,13 +90,14 @@ impl Cluster {
     fn step(&mut self, index: usize) {
         let wall_micros = self.wall_micros();
         let Some(host) = self.hosts[index].as_mut().filter(|host| host.next_step == Some(self.clock)) else { return };
-        let (role, node) = (host.role, host.node);
+        let (role, layout, node) = (host.role, host.layout, host.node);
+        let is_replaced = self.holders[&(layout.epoch, role)] != index || layout.epoch < self.started_layout;
         let wall = Timestamp::clamped(wall_micros + self.nodes[node].skew);
         host.next_step = None;
         let mut effects = match host.actor.step(Now { wall, steady: self.start + Duration::from_micros(self.clock) }) {
             Ok(effects) => effects,
             // An instance that has been replaced may find its logs trimmed.
-            Err(error) if error.is_transient() || self.holders[&role] != index => return self.end_instance(index),
+            Err(error) if error.is_transient() || is_replaced => return self.end_instance(index),
             Err(error) => return self.failure = Some(format!("{role:?} failed: {error}")),
         };
         let appends = std::mem::take(&mut effects.appends);
@@ -105,7 +110,7 @@ impl Cluster {
         } else if is_writing && self.faults.strikes(CRASH) {
             return self.end_instance(index);
         } else if is_writing && self.faults.strikes(ZOMBIE) {
-            self.replace_instance(role, index);
+            self.replace_instance(role, layout, index);
             stall = self.faults.long_delay();
         } else if is_writing && self.faults.strikes(OUTAGE) {
             self.nodes[node].view.lock().is_cut_off = true;
@@ -149,8 +154,9 @@ impl Cluster {
         for record in records {
             self.broker.lock().append(topic, Some(record));
         }
-        let groups = self.scenario.grid.statement_groups;
-        self.wake(|host| matches!(host.role, Role::Cell(task_slot) if Topic::Shard(task_slot / groups) == *topic));
+        self.wake(|Host { role, layout, .. }| {
+            matches!(role, Role::Cell(task_slot) if Topic::Shard(task_slot / layout.grid.statement_groups) == *topic)
+        });
     }
 
     fn finish_step(&mut self, Sequel { host: index, effects }: Sequel) {
@@ -158,9 +164,9 @@ impl Cluster {
         let (role, node, epoch, is_finished) = (host.role, host.node, host.epoch, host.actor.is_finished());
         for report in effects.reports {
             if let (Report::Settled(_, load), Role::Cell(task_slot)) = (report, role)
-                && self.holders[&role] == index
+                && self.holders[&(host.layout.epoch, role)] == index
             {
-                self.announced.lock()[task_slot as usize] = load.offset;
+                self.announced.lock().insert((host.layout.epoch, task_slot), load.offset);
             }
         }
         if is_finished {
@@ -208,6 +214,9 @@ impl Cluster {
                 let outcome = outcome.and_then(|()| cluster.broker.lock().commit(writer, epoch));
                 if outcome.is_ok() {
                     (0..cluster.nodes.len()).for_each(|node| cluster.spread_metadata(node, writer.scope, role));
+                    if role == Role::Coordinator {
+                        cluster.follow_layout();
+                    }
                 }
                 cluster.soon(move |cluster| cluster.finish_commit(index, outcome));
             });

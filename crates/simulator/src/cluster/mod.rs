@@ -2,6 +2,7 @@
 
 mod catalog;
 mod hosts;
+mod layouts;
 mod users;
 
 use std::collections::BTreeMap;
@@ -10,16 +11,16 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use surmise_dataflow::{APPLIED, Role, SOURCE_PLANS};
-use surmise_engine::{Catalog, Change, Environment};
+use surmise_dataflow::{APPLIED, Role, SOURCE_PLANS, size_of_grid};
+use surmise_engine::{Catalog, Cell, Change, Environment, Grid};
 use surmise_event::Version;
-use surmise_log::{Capabilities, GridSize, Log, OffsetSpec, Topic};
+use surmise_log::{Capabilities, Log, OffsetSpec, Topic};
 
 use crate::broker::Broker;
 use crate::changes::{Edition, check_changes};
 use crate::check::{History, Timeliness, check, timeliness};
 use crate::faults::{Faults, Tally};
-use crate::node::Node;
+use crate::node::{Announced, Node};
 use crate::scenario::{Ending, Scenario};
 use hosts::Host;
 
@@ -47,10 +48,15 @@ pub(crate) struct Cluster {
     observer: Node,
     /// Every instance that has been started. One that has ended is `None`.
     hosts: Vec<Option<Host>>,
-    /// For each role, the index in `hosts` of the instance that was started last.
-    holders: BTreeMap<Role, usize>,
-    /// The offset that each task slot's cell has announced.
-    announced: Arc<Mutex<Vec<u64>>>,
+    /// For each layout's epoch and role, the index in `hosts` of the instance that was started last.
+    holders: BTreeMap<(u32, Role), usize>,
+    announced: Arc<Announced>,
+    /// The epoch of the latest layout whose workers are being started.
+    started_layout: u32,
+    /// The layouts of a lower epoch than this have no workers any longer.
+    stopped_layouts: u32,
+    /// The grid that was last asked for.
+    wanted_grid: Grid,
     catalog: Catalog,
     changes: Vec<Arc<Change>>,
     editions: Vec<Edition>,
@@ -62,9 +68,8 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(scenario: Scenario, mut rng: Rng) -> Self {
-        let grid_size = GridSize { shards: scenario.grid.shards, statement_groups: scenario.grid.statement_groups };
         let capabilities = Arc::new(Capabilities {
-            grid_size,
+            first_grid: size_of_grid(scenario.grid),
             max_record_bytes: 1 << 20,
             name: Some("simulated".to_owned()),
             has_peers: true,
@@ -74,11 +79,14 @@ impl Cluster {
             output_partitions: None,
         });
         let broker = Arc::default();
-        let announced = Arc::new(Mutex::new(vec![0; grid_size.cells() as usize]));
+        let announced = Arc::default();
         let node = |skew| Node::new(&broker, &capabilities, &announced, skew);
         Self {
             nodes: (0..scenario.node_count).map(|_| Arc::new(node(rng.i64(-100_000..100_000)))).collect(),
             observer: node(0),
+            started_layout: 0,
+            stopped_layouts: 0,
+            wanted_grid: scenario.grid,
             scenario,
             faults: Faults::new(rng),
             clock: 0,
@@ -103,10 +111,8 @@ impl Cluster {
         if !self.scenario.has_faults {
             self.faults.stop();
         }
-        let task_slots = 0..self.observer.capabilities().grid_size.cells();
-        for role in task_slots.flat_map(|slot| [Role::Dispatcher(slot), Role::Cell(slot)]).chain([Role::Coordinator]) {
-            self.start_instance(role);
-        }
+        let layout = self.observer.layout();
+        layouts::roles_of(layout).for_each(|role| self.start_instance(role, layout));
         self.create_program();
         self.run_until("the program is not applied", Self::has_applied_the_catalog)?;
         let end = self.clock + self.scenario.duration;
@@ -204,7 +210,7 @@ impl Cluster {
     }
 
     fn observe_all(&self) {
-        for role in self.holders.keys() {
+        for (_, role) in self.holders.keys() {
             self.observer.follow_metadata(role.writer().scope, usize::MAX);
         }
     }
@@ -221,10 +227,15 @@ impl Cluster {
             let end = |partition| broker.offset(&Topic::User(name.into(), partition), OffsetSpec::End);
             Some((0..broker.partition_counts[name]).map(end).eq(progress.iter().map(|progress| progress.offset)))
         };
-        let shard_ends =
-            self.scenario.grid.cells().map(|cell| broker.offset(&Topic::Shard(cell.shard), OffsetSpec::End));
+        let layout = self.observer.layout();
+        let has_read_all = |(task_slot, cell): (u32, Cell)| {
+            let end = broker.offset(&Topic::Shard(cell.shard), OffsetSpec::End);
+            self.announced.lock().get(&(layout.epoch, task_slot)) == Some(&end)
+        };
         is_applied
+            && layout.grid == self.wanted_grid
+            && matches!(layout.rescale(metadata), Ok(None))
             && self.scenario.streams.iter().all(|stream| is_dispatched(stream) == Some(true))
-            && shard_ends.eq(self.announced.lock().iter().copied())
+            && (0..).zip(layout.grid.cells()).all(has_read_all)
     }
 }

@@ -43,6 +43,7 @@ impl Cluster {
                     );
                 }
             }
+            Action::Rescale(grid) => self.pin_grid(grid),
             Action::AddPartition => {
                 self.faults.tally.note(REPARTITION, 1);
                 self.broker.lock().partition_counts.entry("s".to_owned()).and_modify(|count| *count += 1);
@@ -112,7 +113,7 @@ impl Cluster {
             self.broker.lock().append(&topic, None);
         }
         let offset = self.broker.lock().append(&topic, Some(json.as_bytes()));
-        let task_slots = self.announced.lock().len() as u32;
+        let task_slots = self.observer.layout().grid.cell_count();
         let reader = self.catalog.find(stream).map(|source| task_slot_of(source.id, partition, task_slots));
         self.wake(|host| Some(host.role) == reader.map(Role::Dispatcher));
         offset

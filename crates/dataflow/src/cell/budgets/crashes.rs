@@ -105,7 +105,7 @@ impl CrashGuard {
             return;
         }
         self.noted_bytes = resident;
-        let present = find_suspect(driver, resident, context.log.grid_size.cells());
+        let present = find_suspect(driver, resident, context.grid().cell_count());
         self.is_unsaved |= present != self.attempts.present;
         self.attempts.present = present;
     }

@@ -13,8 +13,8 @@ use crate::context::Context;
 use crate::error::NodeError;
 use crate::table::Table;
 
-/// By task slot, in order of place.
-const STOPS: Table<u32, Vec<Stop>> = Table::new(22);
+/// By task slot: the layout's epoch, and the stops in order of place.
+const STOPS: Table<u32, (u32, Vec<Stop>)> = Table::new(22);
 /// More would not fit in a record. A replay must find any further ones for itself.
 const MAX_STOPS: usize = 10_000;
 
@@ -30,6 +30,7 @@ pub(in crate::cell) struct Stop {
 }
 
 pub(in crate::cell) struct Stops {
+    layout: u32,
     task_slot: u32,
     all: Vec<Stop>,
     /// The stops of earlier instances of the cell that this one has yet to reach.
@@ -41,9 +42,11 @@ pub(in crate::cell) struct Stops {
 impl Stops {
     /// Loads the stops for a replay from this offset on.
     pub(super) fn load(context: &Context, task_slot: u32, offset: u64) -> Result<Self, NodeError> {
-        let all = STOPS.get(&context.metadata, task_slot)?.unwrap_or_default();
+        let layout = context.layout.epoch;
+        let (_, all) =
+            STOPS.get(&context.metadata, task_slot)?.filter(|(epoch, _)| *epoch == layout).unwrap_or_default();
         let coming = all.iter().copied().filter(|stop| stop.place.0 >= offset).collect();
-        Ok(Self { task_slot, all, coming, is_unsaved: false, is_saving: false })
+        Ok(Self { layout, task_slot, all, coming, is_unsaved: false, is_saving: false })
     }
 
     /// Notes a suspension during or before the record at `place`. A replay cannot find the event at which a measurement
@@ -69,7 +72,11 @@ impl Stops {
 
     pub(super) fn take_update(&mut self) -> Option<Operation> {
         self.is_saving = std::mem::take(&mut self.is_unsaved);
-        self.is_saving.then(|| STOPS.set(self.task_slot, &self.all))
+        self.is_saving.then(|| self.store())
+    }
+
+    fn store(&self) -> Operation {
+        STOPS.set(self.task_slot, &(self.layout, self.all.clone()))
     }
 
     pub(in crate::cell) fn committed(&mut self) {
@@ -80,6 +87,6 @@ impl Stops {
     pub(in crate::cell) fn trim(&mut self, offset: u64) -> Option<Operation> {
         let count = self.all.partition_point(|stop| stop.place.0 < offset);
         self.all.drain(..count);
-        (count > 0).then(|| STOPS.set(self.task_slot, &self.all))
+        (count > 0).then(|| self.store())
     }
 }

@@ -190,7 +190,7 @@ impl WorkGuard {
             return Ok(withdrawn);
         }
 
-        let Some(shared) = driver.engines().next() else { return Ok(Victims::new()) };
+        let shared = driver.shared();
         waits.update(shared, written, context, now, io)?;
         let excuse = self.excuse.map_or(Duration::ZERO, |(excuse, _)| excuse);
         let is_very_costly = suspect.cost() >= VERY_COSTLY;

@@ -51,7 +51,7 @@ pub(super) struct PartitionReader {
     progress: PartitionProgress,
     /// The progress of the latest checkpoint.
     saved: PartitionProgress,
-    /// Whether the partition has stopped at a barrier or for a change of partitions, and must not be read.
+    /// Whether the partition has stopped at a barrier, or for a change of partitions or of the grid, and must not be read.
     is_stopped: bool,
     /// Opened when records are first wanted.
     feed: Option<FeedHandle>,
@@ -117,8 +117,9 @@ impl PartitionReader {
         self.plan = plan.clone();
     }
 
-    /// Starts to read up to a barrier if one is due, and stops at it once it is reached.
-    pub(super) fn follow_catalog(&mut self, catalog: &CatalogFollower, now: Now) {
+    /// Starts to read up to a barrier if one is due, and stops at it once it is reached. With `is_ending`, it stops
+    /// where it is.
+    pub(super) fn follow_catalog(&mut self, catalog: &CatalogFollower, is_ending: bool, now: Now) {
         self.activity.set_suppressed(catalog.is_suppressed(self.statement.id), &mut self.progress, now);
         let due = catalog.due_barrier(self.statement.id);
         let is_removed = self.plan.next_count.is_some_and(|count| count <= self.partition);
@@ -150,7 +151,8 @@ impl PartitionReader {
                 self.progress.stopped_revision = Some(self.plan.revision);
             }
         }
-        let is_at_stop = self.progress.barrier_version > catalog.version
+        let is_at_stop = is_ending
+            || self.progress.barrier_version > catalog.version
             || self.progress.stopped_revision >= Some(self.plan.revision);
         self.is_stopped = is_at_stop && matches!(self.mode, Mode::Reading);
     }
@@ -261,6 +263,12 @@ impl PartitionReader {
     /// Whether the progress covers a batch that some cell lacks.
     pub(super) fn is_redoing(&self) -> bool {
         matches!(self.mode, Mode::Redoing(_))
+    }
+
+    /// Whether the partition has stopped, and every shard has all its batches and its watermark.
+    pub(super) fn is_at_rest(&self) -> bool {
+        let sent = self.broadcast.map_or(Timestamp::BEGINNING, |(sent, _)| sent);
+        self.is_stopped && matches!(self.mode, Mode::Reading) && sent >= self.progress.time.watermark.watermark
     }
 
     pub(super) fn lag(&self) -> u64 {

@@ -191,7 +191,7 @@ impl<'t> Tables<'t> {
             Operation::Set(key, value) => {
                 self.metadata.insert(key.to_stored(), &value[..])?;
             }
-            Operation::Clear(key) => {
+            Operation::Clear(key) | Operation::ClearFor(_, key) => {
                 self.metadata.remove(key.to_stored())?;
             }
             Operation::Trim(topic, before) if topic.expires() => self.trim(topic, *before)?,

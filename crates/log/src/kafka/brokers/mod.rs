@@ -2,6 +2,7 @@
 //! whether the brokers answer at all.
 
 mod offsets;
+mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,15 +11,16 @@ use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::kafka::KafkaSettings;
-use crate::kafka::client::{Heartbeat, KafkaContext, create, poll_main_queue, unavailable};
-use crate::{ConnectionState, LogError, OffsetSpec, Refusal};
+use crate::kafka::client::{Client, Heartbeat, KafkaConsumer, KafkaContext, create, poll_main_queue, unavailable};
+use crate::kafka::login::Login;
+use crate::{ConnectionState, LogError};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -47,11 +49,12 @@ struct Outage {
 /// and `run_pending_trims` in a loop, and every such thread ends once `close` has been called.
 pub(in crate::kafka) struct Brokers {
     pub(in crate::kafka) settings: KafkaSettings,
+    pub(in crate::kafka) login: Option<Arc<Login>>,
     /// Asks for offsets at the isolation level `read_committed`. It consumes nothing.
-    committed: BaseConsumer<KafkaContext>,
+    committed: KafkaConsumer,
     /// Asks for topic metadata, and for offsets at the isolation level `read_uncommitted`. It consumes nothing.
-    uncommitted: BaseConsumer<KafkaContext>,
-    admin: AdminClient<KafkaContext>,
+    uncommitted: KafkaConsumer,
+    admin: Client<AdminClient<KafkaContext>>,
     outage: Mutex<Outage>,
     /// Beats after each health check.
     heartbeat: Heartbeat,
@@ -68,11 +71,13 @@ pub(in crate::kafka) struct Brokers {
 }
 
 impl Brokers {
-    pub(in crate::kafka) fn new(settings: KafkaSettings) -> Result<Self, LogError> {
+    pub(in crate::kafka) fn new(mut settings: KafkaSettings) -> Result<Self, LogError> {
+        let login = Login::start(&mut settings.options, &settings.brokers)?;
+        settings.check()?;
         Ok(Self {
-            committed: create(&settings.for_probe("read_committed"), KafkaContext::default())?,
-            uncommitted: create(&settings.for_probe("read_uncommitted"), KafkaContext::default())?,
-            admin: create(&settings.for_admin(), KafkaContext::default())?,
+            committed: create(&settings.for_probe("read_committed"), KafkaContext::default(), &login)?,
+            uncommitted: create(&settings.for_probe("read_uncommitted"), KafkaContext::default(), &login)?,
+            admin: create(&settings.for_admin(), KafkaContext::default(), &login)?,
             outage: Mutex::default(),
             heartbeat: Heartbeat::default(),
             unlisted: Mutex::default(),
@@ -81,6 +86,7 @@ impl Brokers {
             maybe_forbidden: Mutex::default(),
             is_closed: AtomicBool::new(false),
             settings,
+            login,
         })
     }
 
@@ -146,62 +152,6 @@ impl Brokers {
             counts.push(count);
         }
         Ok(counts)
-    }
-
-    /// Creates the topic unless it exists, and returns its number of partitions. If `partitions` is `None`, the
-    /// broker's default applies. `options` are topic configs.
-    pub(in crate::kafka) fn ensure_topic(
-        &self,
-        topic: &str,
-        partitions: Option<u32>,
-        options: &[(&str, String)],
-    ) -> Result<u32, LogError> {
-        match self.partitions(&[topic])?[0] {
-            Some(0) => {}
-            Some(count) => return Ok(count),
-            None => {
-                return Err(Refusal::all_records(topic, Code::TopicAuthorizationFailed));
-            }
-        }
-        let replicas = match self.settings.replication {
-            Some(replicas) => replicas.into(),
-            None => self.count()?.clamp(1, 3) as i32,
-        };
-        let min_in_sync = (replicas / 2 + 1).min(replicas - 1).max(1).to_string();
-        let new = NewTopic::new(topic, partitions.map_or(-1, |count| count as i32), TopicReplication::Fixed(replicas));
-        let new =
-            options.iter().fold(new.set("min.insync.replicas", &min_in_sync), |new, (key, value)| new.set(key, value));
-        match block_on(self.admin.create_topics([&new], &admin_options())).map_err(unavailable)?.pop() {
-            Some(Ok(_)) => tracing::info!(topic, replicas, "created a topic"),
-            Some(Err((_, Code::TopicAlreadyExists | Code::RequestTimedOut))) | None => {}
-            Some(Err((_, code))) => {
-                let cause = format!("cannot be created with a replication of {replicas}: {code}");
-                return Err(Refusal { topic: topic.into(), cause, max_bytes: None, receipts: Vec::new() }.into());
-            }
-        }
-        self.await_topic(topic)
-    }
-
-    /// Waits until a new topic is visible and its partitions have leaders, and returns their number.
-    fn await_topic(&self, topic: &str) -> Result<u32, LogError> {
-        let deadline = Instant::now() + ADMIN_TIMEOUT;
-        while Instant::now() < deadline {
-            let count = self.partitions(&[topic]).unwrap_or_default().pop().flatten().unwrap_or(0);
-            let topic_partitions: Vec<TopicPartition> =
-                (0..count as i32).map(|partition| (topic.into(), partition)).collect();
-            if count > 0 && self.offsets(&topic_partitions, OffsetSpec::End).is_ok() {
-                return Ok(count);
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Err(LogError::Unavailable(format!("the topic {topic} was created, but has not appeared")))
-    }
-
-    /// Returns the topic's configs, or an empty map if the request fails or this user may not see them.
-    pub(in crate::kafka) fn topic_configs(&self, topic: &str) -> BTreeMap<String, String> {
-        let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options()));
-        let entries = described.into_iter().flatten().flatten().flat_map(|resource| resource.entries);
-        entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
     }
 
     /// Queues the deletion of a partition's records before an offset. `run_pending_trims` does the work later, since a

@@ -16,7 +16,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use rdkafka::util::current_time_millis;
 
 use crate::kafka::brokers::Brokers;
-use crate::kafka::client::{Detached, KafkaContext, create, poll_for_deliveries, unavailable};
+use crate::kafka::client::{Detached, KafkaContext, KafkaProducer, create, poll_for_deliveries, unavailable};
 use crate::kafka::layout::{Layout, STATEMENT_HEADER, encode_metadata_key};
 use crate::kafka::receipts::{KafkaReceipts, record_key};
 use crate::kafka::task_slots::Assignment;
@@ -52,7 +52,7 @@ enum WriteError {
 
 /// The transactional producer of one writer.
 pub(super) struct KafkaWriter {
-    producer: Detached<BaseProducer<KafkaContext>>,
+    producer: Detached<KafkaProducer>,
     brokers: Arc<Brokers>,
     layout: Arc<Layout>,
     assignment: Arc<Assignment>,
@@ -108,7 +108,7 @@ impl KafkaWriter {
             .settings
             .transaction_timeout()
             .unwrap_or(scope.task_slot().map_or(NODE_TRANSACTION_TIMEOUT, |_| TASK_SLOT_TRANSACTION_TIMEOUT));
-        let producer = create(&brokers.settings.for_writer(&id, timeout), KafkaContext::default())?;
+        let producer = create(&brokers.settings.for_writer(&id, timeout), KafkaContext::default(), &brokers.login)?;
         let writer = Self {
             producer: Detached::new(producer),
             brokers: brokers.clone(),
@@ -229,8 +229,8 @@ impl KafkaWriter {
     }
 
     fn send_operation(&self, operation: &Operation, attempt: u64) -> Result<(), WriteError> {
-        let write_metadata = |metadata_key, payload| {
-            let (topic, partition) = self.layout.metadata_partition(self.scope);
+        let write_metadata = |scope, metadata_key, payload| {
+            let (topic, partition) = self.layout.metadata_partition(scope);
             let key = encode_metadata_key(metadata_key);
             self.send(BaseRecord { payload, ..BaseRecord::to(&topic).partition(partition).key(&key[..]) })
         };
@@ -248,8 +248,9 @@ impl KafkaWriter {
                 self.send(BaseRecord::to(&topic).partition(partition).key(&key[..]).payload(&value[..]))
             }
             Operation::Export(topic, batch) => self.send_batch(topic, None, batch, None),
-            Operation::Set(metadata_key, value) => write_metadata(*metadata_key, Some(&value[..])),
-            Operation::Clear(metadata_key) => write_metadata(*metadata_key, None),
+            Operation::Set(metadata_key, value) => write_metadata(self.scope, *metadata_key, Some(&value[..])),
+            Operation::Clear(metadata_key) => write_metadata(self.scope, *metadata_key, None),
+            Operation::ClearFor(scope, metadata_key) => write_metadata(*scope, *metadata_key, None),
             // A trim cannot be undone, so it follows the commit. A deleted statement's rows are left to retention.
             Operation::Trim(..) | Operation::Delete(_) | Operation::Compact(..) => Ok(()),
         }

@@ -7,6 +7,8 @@
 //! Invariant: the latest versions do not depend on the order in which entries come, so a table can be loaded while
 //! new entries arrive.
 
+mod shares;
+
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -150,9 +152,7 @@ impl Table {
             return self.insert_tombstone(entry);
         }
         let Some(value) = lookup_key(key, entry.event.values()) else { return };
-        let parts =
-            if let (Value::List(parts), 2..) = (&*value, key.len()) { parts } else { std::slice::from_ref(&*value) };
-        if !owns(parts) {
+        if !owns(parts_of(&value, key)) {
             return;
         }
         // A tombstone's key is taken as the text of the table's key, for entries that came without one.
@@ -183,7 +183,6 @@ impl Table {
 
     fn add_version(&mut self, key: &Value, entry: Entry) {
         let versions = self.versions.get_or_insert_with(key, SmallVec::new);
-        let record_key_of = |versions: &[Version]| versions.iter().rfind(|it| !it.entry.is_deletion)?.entry.record_key;
         let old_record_key = record_key_of(versions);
         let version = Version { entry, arrival: self.arrival, follows_dropped: false };
         let Some(index) = (if self.is_timed { insert_by_time } else { insert_by_publishing })(versions, version) else {
@@ -247,7 +246,7 @@ impl Table {
             }
         };
         let Some(last) = versions.iter().rposition(is_read_by_all) else { return };
-        let old_record_key = versions.iter().rfind(|it| !it.entry.is_deletion).and_then(|it| it.entry.record_key);
+        let old_record_key = record_key_of(versions);
         // A statement that reads a bad value's column goes by the version before it.
         let last_good = versions[..=last].iter().rposition(|it| !it.entry.event.header().is_restricted());
         let mut index = 0..;
@@ -259,7 +258,7 @@ impl Table {
             return self.refile(key, old_record_key, None);
         }
         versions.shrink_to_fit();
-        let new_record_key = versions.iter().rfind(|it| !it.entry.is_deletion).and_then(|it| it.entry.record_key);
+        let new_record_key = record_key_of(versions);
         self.refile(key, old_record_key, new_record_key);
     }
 
@@ -287,6 +286,16 @@ impl Table {
         let found = entries.find(|it| !it.event.header().is_restricted() || may_read(&it.event.as_event_ref()))?;
         (!found.is_deletion).then_some(&found.event)
     }
+}
+
+/// The values of the key's columns, given the one value that a table files them under.
+fn parts_of<'a>(value: &'a Value, key: &[KeyPart]) -> &'a [Value] {
+    if let (Value::List(parts), 2..) = (value, key.len()) { parts } else { std::slice::from_ref(value) }
+}
+
+/// The record key that a tombstone must have to delete these versions.
+fn record_key_of(versions: &[Version]) -> Option<u64> {
+    versions.iter().rfind(|it| !it.entry.is_deletion)?.entry.record_key
 }
 
 /// Returns the new version's index, or `None` if it is a repeat.
