@@ -73,8 +73,8 @@ fn await_grid(client: &Client<'_>, wanted: GridSize) -> Result<(), Failure> {
         }
         if explain_at.take_if(|at| *at <= Instant::now()).is_some() {
             print_stderr(format_args!(
-                "still waiting: a rescale begins once no statement reads kept events, and needs every cell to run; it \
-                 goes on if this command is stopped"
+                "still waiting: a rescale begins once no statement reads kept events, every cell runs and the nodes \
+                 have the memory; it goes on if this command is stopped"
             ));
         }
         sleep(POLL_INTERVAL);

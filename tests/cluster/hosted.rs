@@ -39,8 +39,9 @@ fn start_issuer() -> (String, Arc<AtomicUsize>) {
             _ = stream.by_ref().take(wanted.len() as u64).read_to_string(&mut form);
             let login = format!("Basic {}", BASE64_STANDARD.encode(format!("node:{SECRET}")));
             let (status, body) = if form == wanted && head.iter().any(|line| line.ends_with(&login)) {
-                count.fetch_add(1, Ordering::SeqCst);
-                (200, json!({ "access_token": unsigned_token(), "expires_in": TOKEN_SECONDS }))
+                // An answer need not say how long its token lasts.
+                let seconds = count.fetch_add(1, Ordering::SeqCst).is_multiple_of(2).then_some(TOKEN_SECONDS);
+                (200, json!({ "access_token": unsigned_token(), "expires_in": seconds }))
             } else {
                 (401, json!({ "error": "invalid_client" }))
             };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use crate::rig::program::{self, NEVER_IDLE};
-use crate::rig::{Cluster, Feed, Load, ORDERS, rows_of_run};
+use crate::rig::{Cluster, Feed, Load, ORDERS, PAYMENTS, rows_of_run};
 use crate::support::eventually;
 
 /// The kinds of statement that `program::whole` lacks.
@@ -91,4 +91,24 @@ fn the_grid_grows_for_a_fifth_node_and_lag_tools_see_how_far_it_has_read() {
     cluster.nodes.clear();
     cluster.add_nodes(1);
     cluster.finish_and_assert_rows(&rows_of_run(&program, &feed.events));
+}
+
+#[test]
+fn lag_tools_forget_the_topic_of_a_deleted_stream() {
+    let mut cluster = Cluster::new("--rows 1");
+    cluster.create_sources([1, 1]);
+    cluster.add_nodes(1);
+    let topics = [ORDERS, PAYMENTS].map(|stream| cluster.topic(stream));
+    let await_shown = |wanted: [bool; 2]| {
+        let is_shown = |topic: &String| cluster.broker.committed(&cluster.topic("sources"), topic)[0].is_some();
+        eventually("the group's offsets", || (topics.each_ref().map(is_shown) == wanted).then_some(()));
+    };
+    for (name, topic) in ["a", "b"].iter().zip(&topics) {
+        cluster.nodes[0].create(&format!("CREATE STREAM {name} (n INT) WITH (topic = '{topic}')"));
+    }
+    await_shown([true, true]);
+    for (name, wanted) in [("a", [false, true]), ("b", [false, false])] {
+        assert_eq!(cluster.nodes[0].send("DELETE", &format!("/v1/statements/{name}"), "").status, 204);
+        await_shown(wanted);
+    }
 }

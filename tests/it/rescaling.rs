@@ -96,6 +96,9 @@ fn a_new_setting_rescales_and_an_old_one_undoes_no_request() {
     let server = restart(&unset, 4, true);
     rescale(&server, &["--rows", "300", "--columns", "2"]).assert_exit(2, "1 to 512 cells");
     rescale(&server, &["--rows", "0"]).assert_exit(2, "1 to 512 cells");
+    for query in ["", "?rows=0", "?columns=17"] {
+        assert_eq!(server.send("PUT", &format!("/v1/cluster/grid{query}"), "").status, 400, "{query}");
+    }
     assert_eq!(rescale(&server, &["--auto"]).status, Some(0));
     assert_eq!(server.get("/v1/cluster").json["pinned"], false);
 }
@@ -106,4 +109,31 @@ fn a_server_takes_a_cell_for_each_core_that_its_memory_allows() {
     Server::start(&scratch, &["--memory-limit", "1GiB"]).await_grid(1, 1);
     let cores = std::thread::available_parallelism().unwrap().get();
     Server::start(&scratch, &["--memory-limit", "8GiB"]).await_grid(cores.min(4) as u32, 1);
+    let pinned = Server::start(&scratch, &["--memory-limit", "8GiB", "--rows", "1"]);
+    pinned.await_grid(1, 1);
+    assert_eq!(rescale(&pinned, &["--auto"]).status, Some(0));
+    pinned.await_grid(cores.min(4) as u32, 1);
+}
+
+#[test]
+fn a_grid_whose_copies_of_a_table_would_not_fit_is_refused() {
+    let scratch = Scratch::with(&[]);
+    let start = |rows| Server::start(&scratch, &["--memory-limit", "400MiB", "--rows", rows]);
+    let server = start("1");
+    server.create(
+        "CREATE STREAM notes (id INT, note TEXT); CREATE STREAM s (k INT, id INT);
+         CREATE SUBSCRIPTION noted AS SELECT k, n.note, LAG(id) AS before FROM s LOOKUP notes n ON id PARTITION BY k",
+    );
+    let note = "x".repeat(1_000);
+    for first in (0..20_000).step_by(1_000) {
+        let entries = (first..first + 1_000).map(|id| format!("{{\"id\":{id},\"note\":\"{note}{id}\"}}\n"));
+        server.publish("notes", &String::from_iter(entries));
+    }
+    eventually("the entries", || (server.metric("surmise_table_keys") == 20_000.0).then_some(()));
+    rescale(&server, &["--rows", "16"]).assert_exit(2, "over 75% of its 400.0 MiB");
+    drop(server);
+    let server = start("16");
+    eventually("the warning", || server.log().contains("the grid stays as it is").then_some(()));
+    rescale_to(&server, 2, 1);
+    assert_eq!(server.metric("surmise_statements_suspended"), 0.0);
 }

@@ -1,15 +1,14 @@
 //! Measures what a well-behaved statement suffers beside another team's offenders, and beside large snapshots.
 
 use std::process::Command;
-use std::thread::{scope, sleep, spawn};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result};
 
 use super::pings::{PONG, latencies_during};
 use super::server::Server;
-use super::{TIMEOUT, millis, quantile, wait_until};
+use super::{millis, quantile, wait_until};
 use crate::bench::Bench;
 use crate::figures::{met_or_missed, three_digits, with_commas};
 use crate::report::{Report, Table};

@@ -6,7 +6,7 @@ use std::sync::mpsc::channel;
 use std::thread::{scope, sleep, spawn};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::TIMEOUT;

@@ -4,7 +4,7 @@ use actix_web::HttpResponse;
 use actix_web::web::{self, Data, Json, Query};
 use serde::Deserialize;
 use surmise_engine::Grid;
-use surmise_node::{CellView, LogError, NodeError, NodeView, PartitionView, RequestedGrid};
+use surmise_node::{CellView, LogError, NodeError, NodeView, PartitionView, RequestedGrid, check_grid_size};
 use utoipa::IntoParams;
 
 use crate::Api;
@@ -84,11 +84,14 @@ pub(crate) struct GridQuery {
     params(GridQuery),
     responses(
         (status = 202, description = "The grid that the cluster will have", body = GridSize),
-        (status = 409, description = "The grid is too large, or Kafka refuses its partitions", body = ApiError),
+        (status = 409, description = "The nodes lack the memory, or Kafka refuses the partitions", body = ApiError),
     )
 )]
 pub(crate) async fn rescale(caller: Admin, api: Data<Api>, query: Query<GridQuery>) -> Result<HttpResponse, ApiError> {
     let requested = RequestedGrid { shards: query.rows, statement_groups: query.columns };
+    let bad_request = |cause| ApiError::new(ErrorCode::BadRequest, cause);
+    query.rows.or(query.columns).ok_or_else(|| bad_request("give rows or columns in the query".to_owned()))?;
+    check_grid_size(query.rows.unwrap_or(1), query.columns.unwrap_or(1)).map_err(bad_request)?;
     let pinned = api.node.choose_grid(Some(requested)).await.map_err(|error| match error {
         NodeError::Log(LogError::Settings(cause)) => ApiError::new(ErrorCode::Conflict, cause),
         other => other.into(),

@@ -42,6 +42,9 @@ pub trait NodeState: Send + Sync {
 
     /// How many cells the cluster could keep busy. A grid that is not pinned grows to this.
     fn usable_cells(&self) -> u32;
+
+    /// Whether the nodes have the memory for another grid, and if not, why. `None` until that is known.
+    fn check_fit(&self, layout: Layout, to: Grid) -> Option<Result<(), String>>;
 }
 
 /// The settings of the data path.

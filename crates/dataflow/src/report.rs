@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::time::Duration;
+use surmise_engine::CopiedBytes;
 
 use surmise_event::{StreamId, Text};
 
@@ -78,4 +79,20 @@ pub struct CellLoad {
     pub snapshot_bytes: usize,
     /// The keys in all the cell's tables.
     pub table_keys: usize,
+    pub copied: CopiedBytes,
+}
+
+impl CellLoad {
+    /// About how much memory the cell's state takes.
+    pub fn state_bytes(&self) -> u64 {
+        loaded_bytes(self.snapshot_bytes, self.partial_matches)
+    }
+}
+
+/// About how much more memory a partial match takes than its stored form.
+const RUN_BYTES: usize = 350;
+
+/// About how much memory a state takes that has this many partial matches, and this size when it is stored.
+pub(crate) fn loaded_bytes(stored_bytes: usize, runs: usize) -> u64 {
+    (2 * stored_bytes + runs * RUN_BYTES) as u64
 }

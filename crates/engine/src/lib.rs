@@ -64,4 +64,5 @@ pub use router::Router;
 pub use row::Row;
 pub use snapshot::{RestoreError, Restoring, Share, SnapshotHead, SnapshotInput};
 pub use surmise_matcher::{Activity, Budget, Entry, Instance, Meter, Overrun, Samples, Table as EntryTable};
+pub use usage::CopiedBytes;
 pub use watermark::Watermarks;

@@ -137,6 +137,12 @@ impl Tables {
         self.own().map(|(id, held)| (*id, share(held))).collect()
     }
 
+    /// The approximate memory of the tables that every shard has whole.
+    pub(crate) fn whole_bytes(&self) -> u64 {
+        let whole = self.own().filter(|(_, held)| !held.plan.is_divisible);
+        whole.map(|(_, held)| estimate_bytes(&*held.table.read()) as u64).sum()
+    }
+
     pub(crate) fn save(&self) -> SavedTables {
         let tables =
             self.own().map(|(id, held)| (*id, held.since, held.table.read().clone(), held.disuse.clone())).collect();

@@ -3,13 +3,26 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use surmise_event::{StreamId, Timestamp, estimate_bytes};
 
 use crate::catalog::{Statement, Timeline};
 use crate::engine::Engine;
+use crate::grid::Grid;
 use crate::operator::Operator;
 use crate::stage::Stage;
 use crate::tables::id_of;
+
+/// The share of keyed statements is judged from this many.
+const KEYED_SAMPLE: usize = 256;
+const INDEX_BYTES_PER_STATEMENT: usize = 1_000;
+
+/// The approximate memory of what each further shard would have a copy of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CopiedBytes {
+    pub whole_tables: u64,
+    pub keyed_index: u64,
+}
 
 impl Engine {
     /// The definition of a statement that runs here.
@@ -45,6 +58,14 @@ impl Engine {
             let looked_up = statement.tables().iter().filter_map(|it| tables.get(&id_of(it, statement)));
             (statement, own as u64 + staged + looked_up.sum::<u64>() + counts.get(&id).unwrap_or(&0))
         })
+    }
+
+    pub fn copied_bytes(&self) -> CopiedBytes {
+        let all = &self.operators.by_id;
+        let sample = all.values().take(KEYED_SAMPLE).filter_map(|operator| operator.statement.query());
+        let keyed = sample.filter(|query| Grid::SINGLE.home_shard(query).is_none()).count();
+        let keyed_index = keyed * all.len() / all.len().clamp(1, KEYED_SAMPLE) * INDEX_BYTES_PER_STATEMENT;
+        CopiedBytes { whole_tables: self.tables.whole_bytes(), keyed_index: keyed_index as u64 }
     }
 
     /// Frees at once what removed statements have left behind. No snapshot may be under way.

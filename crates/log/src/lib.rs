@@ -250,8 +250,9 @@ pub trait Membership {
     /// node's slots. When the grid changes, the node stops all its actors and joins again with the same listener.
     fn join(&self, grid: GridSize, listener: Arc<dyn RebalanceListener>) -> Result<(), LogError>;
 
-    /// Shows other programs how far these user topics have been read. Nothing else depends on it.
-    fn show_offsets(&self, _offsets: &[(Topic, u64)]) -> Result<(), LogError> {
+    /// Shows other programs how far these user topics have been read, and with `clears`, withdraws what was shown of
+    /// any others. Nothing else depends on it.
+    fn show_offsets(&self, _offsets: &[(Topic, u64)], _clears: bool) -> Result<(), LogError> {
         Ok(())
     }
 

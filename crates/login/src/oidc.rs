@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 use ureq::Agent;
 use ureq::http::Uri;
 
 use crate::{LoginError, Options, PREFIX, Token, agent};
 
-/// A token is taken to last this long if its issuer does not say.
+/// A token is taken to last this long if neither its issuer nor the token says.
 const DEFAULT_LIFETIME_SECONDS: u32 = 300;
 
 pub(crate) struct OidcClient {
@@ -63,9 +63,15 @@ impl OidcClient {
             return Err(if may_pass { LoginError::Unavailable(cause) } else { LoginError::Refused(cause) });
         };
         let seconds = expires_in.and_then(|it| it.to_string().trim_matches('"').parse().ok());
-        Ok(Token {
-            value,
-            expires_at: asked_at + Duration::from_secs(seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).into()),
-        })
+        let after = |seconds: u32| asked_at + Duration::from_secs(seconds.into());
+        let expires_at = seconds.map(after).or_else(|| expiry_of(&value)).unwrap_or(after(DEFAULT_LIFETIME_SECONDS));
+        Ok(Token { value, expires_at })
     }
+}
+
+/// The claim `exp`, if the token is a JWT. The broker checks the signature.
+fn expiry_of(token: &str) -> Option<SystemTime> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let seconds = serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)
 }

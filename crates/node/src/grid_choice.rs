@@ -1,11 +1,17 @@
 //! Stores what the operator says of the grid, by the node's settings or by a request. The coordinator does the rest.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use surmise_dataflow::{GRID_CHOICE, GridChoice, Layout, MAX_CELLS, NodeError, size_of_grid};
 use surmise_engine::Grid;
 use surmise_log::{Backend, GridSize, LogError, RequestedGrid, WriterId, WriterScope};
 
+use crate::grid_memory::check_fit;
+use crate::shared::Shared;
+use crate::status::live_nodes;
+
+const HEARING_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most statement groups that a grid may have. Every one of them reads all the events of its shard.
 pub const MAX_STATEMENT_GROUPS: u32 = 16;
 
@@ -39,14 +45,32 @@ pub(crate) fn obey_settings(log: &dyn Backend, requested: RequestedGrid) -> Resu
         settings => GridChoice { pinned: Some(complete(log, requested, stored)?), settings, is_by_settings: true },
     };
     let mut writer = log.writer(WriterId { name: "settings", scope: WriterScope::Node }, &[])?;
-    Ok(writer.commit(&Arc::new(vec![GRID_CHOICE.set((), &choice)])).map(drop)?)
+    writer.commit(&Arc::new(vec![GRID_CHOICE.set((), &choice)]))?;
+    // This node's coordinator must not grow a grid that has just been pinned.
+    await_choice(log, choice)
 }
 
-/// The choice that a request makes, once the log has room for its grid. With `None`, the grid is to grow by itself.
+/// Waits until this node has heard of a committed choice, or for as long as that can take.
+pub(crate) fn await_choice(log: &dyn Backend, choice: GridChoice) -> Result<(), NodeError> {
+    let deadline = Instant::now() + HEARING_TIMEOUT;
+    while GRID_CHOICE.get(log.metadata(), ())? != Some(choice) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+/// The choice that a request makes, if there is room for its grid. With `None`, the grid is to grow by itself.
 /// Blocks on the log.
-pub(crate) fn requested_choice(log: &dyn Backend, requested: Option<RequestedGrid>) -> Result<GridChoice, NodeError> {
+pub(crate) fn requested_choice(shared: &Shared, requested: Option<RequestedGrid>) -> Result<GridChoice, NodeError> {
+    let (log, layout) = (&*shared.log, shared.layout());
     let stored = GRID_CHOICE.get(log.metadata(), ())?.unwrap_or_default();
     let pinned = requested.map(|requested| complete(log, requested, stored)).transpose()?;
-    pinned.into_iter().try_for_each(|grid| log.make_room(size_of_grid(grid)))?;
+    if let Some(grid) = pinned.filter(|grid| *grid != layout.grid) {
+        check_fit(&live_nodes(shared), layout, grid, log.capabilities().has_peers).map_err(LogError::Settings)?;
+        // A cluster that has too many cells may be too busy for more than the request itself.
+        if grid.cell_count() > layout.grid.cell_count() {
+            log.make_room(size_of_grid(grid))?;
+        }
+    }
     Ok(GridChoice { pinned, is_by_settings: false, ..stored })
 }

@@ -17,6 +17,7 @@ mod changes;
 mod clock;
 mod dead_letter_replay;
 mod grid_choice;
+mod grid_memory;
 mod health;
 mod inspect;
 mod job_pool;

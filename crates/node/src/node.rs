@@ -19,7 +19,7 @@ use crate::actors::catalog_manager::CatalogManager;
 use crate::actors::committer::{CommitRequest, Committer};
 use crate::admission::Admission;
 use crate::catalog_log::CatalogLog;
-use crate::grid_choice::{obey_settings, requested_choice};
+use crate::grid_choice::{await_choice, obey_settings, requested_choice};
 use crate::metrics::Metrics;
 use crate::peer_exchange::PeerExchange;
 use crate::settings::{Objectives, Settings};
@@ -170,15 +170,12 @@ impl Node {
     /// Pins the grid, which the cluster then goes on to rescale to, and returns it. With `None`, lets the grid grow by
     /// itself.
     pub async fn choose_grid(&self, requested: Option<RequestedGrid>) -> Result<Option<Grid>, NodeError> {
-        let log = self.shared.log.clone();
+        let (shared, log) = (self.shared.clone(), self.shared.log.clone());
         let choice =
-            spawn_blocking(move || requested_choice(&*log, requested)).await.map_err(|_| NodeError::Panic)??;
+            spawn_blocking(move || requested_choice(&shared, requested)).await.map_err(|_| NodeError::Panic)??;
         self.commit(vec![GRID_CHOICE.set((), &choice)]).await?;
         // This node's status should show the choice by the time that the caller asks for it.
-        let deadline = Instant::now() + REFRESH_TIMEOUT;
-        while GRID_CHOICE.get(self.shared.metadata(), ())? != Some(choice) && Instant::now() < deadline {
-            sleep(Duration::from_millis(10)).await;
-        }
+        spawn_blocking(move || await_choice(&*log, choice)).await.map_err(|_| NodeError::Panic)??;
         Ok(choice.pinned)
     }
 

@@ -30,17 +30,19 @@ fn offsets(shared: &Shared) -> Vec<(Topic, u64)> {
 
 /// Shows the offsets whenever this node runs the coordinator.
 pub(crate) async fn show_offsets_forever(shared: Arc<Shared>) {
-    let (mut shown, mut shown_at) = (Vec::new(), Instant::now());
+    let (mut shown, mut shown_at) = (Vec::<(Topic, u64)>::new(), Instant::now());
     let mut has_failed = false;
     loop {
         sleep(INTERVAL).await;
-        let offsets = if shared.runs_coordinator() { offsets(&shared) } else { Vec::new() };
-        if offsets.is_empty() || offsets == shown && shown_at.elapsed() < REFRESH_INTERVAL {
+        let Some(offsets) = shared.runs_coordinator().then(|| offsets(&shared)) else { continue };
+        if offsets == shown && (offsets.is_empty() || shown_at.elapsed() < REFRESH_INTERVAL) {
             continue;
         }
+        // A topic that no stream reads any longer would show a lag that grows for ever.
+        let clears = shown.iter().any(|(topic, _)| offsets.binary_search_by(|(other, _)| other.cmp(topic)).is_err());
         (shown, shown_at) = (offsets.clone(), Instant::now());
         let log = shared.log.clone();
-        let Ok(outcome) = spawn_blocking(move || log.show_offsets(&offsets)).await else { continue };
+        let Ok(outcome) = spawn_blocking(move || log.show_offsets(&offsets, clears)).await else { continue };
         if let (false, Err(error)) = (std::mem::replace(&mut has_failed, outcome.is_err()), outcome) {
             tracing::warn!(%error, "cannot commit the offsets that Kafka's lag tools show");
         }

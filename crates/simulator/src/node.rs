@@ -128,6 +128,10 @@ impl NodeState for Node {
     fn usable_cells(&self) -> u32 {
         0
     }
+
+    fn check_fit(&self, _: Layout, _: surmise_engine::Grid) -> Option<Result<(), String>> {
+        Some(Ok(()))
+    }
 }
 
 impl Log for Node {

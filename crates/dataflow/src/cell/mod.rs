@@ -26,8 +26,9 @@ mod state;
 
 use std::time::Duration;
 
-use surmise_engine::{Cell, Engine, EngineStats, Output};
+use surmise_engine::{Cell, CopiedBytes, Engine, EngineStats, Output};
 use surmise_event::Timestamp;
+use surmise_event::Version;
 use surmise_log::{LogError, Record};
 
 use crate::context::Context;
@@ -83,6 +84,8 @@ pub struct Matcher {
     /// Set once the layout has ended, and `state` has been divided and is empty.
     share_writer: Option<ShareWriter>,
     budgets: Budgets,
+    /// The last estimate, after what it was based on.
+    copied: Option<((Version, u32, usize), CopiedBytes)>,
     lineage_cache: LineageCache,
     /// Whether the set of suspended statements may differ from the one in the metadata store.
     suspensions_changed: bool,
@@ -275,16 +278,22 @@ impl Matcher {
         self.writer.totals.null_keys += null_keys.values().sum::<u64>();
     }
 
-    fn load(&self) -> CellLoad {
+    fn load(&mut self) -> CellLoad {
         let stats = Vec::from_iter(self.state.driver.engines().map(Engine::stats));
         let sum = |count: fn(&EngineStats) -> usize| stats.iter().map(count).sum();
+        let table_keys: usize = sum(|stats| stats.table_keys);
+        // The estimate is too costly for every commit, so it is kept until the tables have grown or shrunk by 4%.
+        let basis = (self.state.version, ((table_keys as f64).log2() * 16.0) as u32, self.snapshots.bytes);
+        self.copied.take_if(|(earlier, _)| *earlier != basis);
+        let &mut (_, copied) = self.copied.get_or_insert_with(|| (basis, self.state.driver.shared().copied_bytes()));
         CellLoad {
+            copied,
             is_recovered: !self.is_replaying(),
             offset: self.reader.offset,
             partial_matches: sum(|stats| stats.runs),
             waiting_events: sum(|stats| stats.waiting_events),
             predicate_groups: sum(|stats| stats.predicate_groups),
-            table_keys: sum(|stats| stats.table_keys),
+            table_keys,
             snapshot_bytes: self.snapshots.bytes,
         }
     }
@@ -305,7 +314,7 @@ impl Worker for Matcher {
         let task_slot = context.grid().index(cell);
         // The cell that suspended a statement may have been one of the layout before.
         let suspensions_changed = position.needs_shares() && state.driver.suspended().next().is_some();
-        let matcher = Self {
+        let mut matcher = Self {
             context: context.clone(),
             cell,
             state,
@@ -313,6 +322,7 @@ impl Worker for Matcher {
             open_record: None,
             output: Output::default(),
             barriers: Barriers::new(context, task_slot)?,
+            copied: None,
             budgets: Budgets::new(context, task_slot, &position.newer, seat, now)?,
             unjudged_floor: None,
             position,

@@ -14,10 +14,10 @@ use surmise_log::{Batch, Log, Operation, Topic};
 use super::chunks::{Chunks, Kind, hash_of, load_parts};
 use super::position::{CELL_POSITIONS, CellPosition, Origin, Shares};
 use super::snapshot_writer::cuts_of;
-use super::snapshots::loaded_bytes;
 use super::state::{CellState, StateShare};
 use crate::error::NodeError;
 use crate::io::{Io, Pending};
+use crate::report::loaded_bytes;
 
 /// No row waits behind these transactions, so they are larger than those of a snapshot.
 const TRANSACTION_BYTES: usize = 16 << 20;

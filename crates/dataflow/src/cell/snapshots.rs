@@ -16,6 +16,7 @@ use crate::error::{NodeError, if_available};
 use crate::io::{Io, Now, Pending};
 use crate::metadata::DISPATCHERS;
 use crate::report::Report;
+use crate::report::loaded_bytes;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// How often a cell looks for more of a snapshot's head.
@@ -26,13 +27,6 @@ const MAX_PAUSE: Duration = Duration::from_millis(50);
 /// An unchanged part is written again once this many snapshots' worth has followed it, so that the topic can be
 /// trimmed.
 const MAX_PART_AGE: u64 = 3;
-/// About how much more memory a partial match takes than its stored form.
-const RUN_BYTES: usize = 350;
-
-/// About how much memory a state takes that has this many partial matches, and this size when it is stored.
-pub(super) fn loaded_bytes(stored_bytes: usize, runs: usize) -> u64 {
-    (2 * stored_bytes + runs * RUN_BYTES) as u64
-}
 
 /// The offset from which the next chunks will be the first committed records of the snapshot topic.
 enum ChunkOffset {

@@ -1,6 +1,6 @@
 //! The part of the coordinator that changes the grid.
 //!
-//! 1. The log makes room for the new grid, and the readings of kept records come to an end.
+//! 1. If the nodes have the memory, the log makes room for the new grid, and the readings of kept records end.
 //! 2. The dispatchers stop. From here on the coordinator places no barrier, and changes no source's partitions.
 //! 3. The coordinator **seals** the shard logs with a last watermark, which the cells relay depth by depth. A cell that
 //!    has it at every depth has had all its input, and leaves its shares.
@@ -30,6 +30,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 /// How often the nodes are counted.
 const GROWTH_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the cells are checked for having recovered.
+const MEASURE_DELAY: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 enum State {
@@ -57,6 +59,8 @@ pub(super) struct Rescaler {
     attempts: u32,
     /// The grid that the nodes call for, and when they were counted.
     grown: Option<(Grid, Instant)>,
+    /// The last grid that the nodes had no memory for.
+    unfit: Option<Grid>,
     has_trimmed_shares: bool,
 }
 
@@ -67,7 +71,15 @@ impl Rescaler {
             Some(rescale) if rescale.is_sealed() => State::Sealed(rescale, None),
             Some(rescale) => State::Stopping { rescale, since: now.steady, have_stopped: false },
         };
-        Ok(Self { context: context.clone(), state, epoch, attempts: 0, grown: None, has_trimmed_shares: false })
+        Ok(Self {
+            context: context.clone(),
+            state,
+            epoch,
+            attempts: 0,
+            grown: None,
+            unfit: None,
+            has_trimmed_shares: false,
+        })
     }
 
     /// Whether the catalog and the sources' partitions must stay as they are.
@@ -119,7 +131,18 @@ impl Rescaler {
         let (layout, wanted) = (self.context.layout, self.wanted(now)?);
         self.state = match &self.state {
             &State::Idle(until) if wanted != layout.grid && now.steady >= until => {
-                State::Preparing(wanted, io.ask(move |log| Ok(log.make_room(size_of_grid(wanted))?)))
+                match self.context.node.check_fit(layout, wanted) {
+                    None => State::Idle(now.steady + MEASURE_DELAY),
+                    Some(Err(cause)) => {
+                        if self.unfit.replace(wanted) != Some(wanted) {
+                            tracing::warn!(cause, "the grid stays as it is");
+                        }
+                        State::Idle(now.steady + GROWTH_INTERVAL)
+                    }
+                    Some(Ok(())) => {
+                        State::Preparing(wanted, io.ask(move |log| Ok(log.make_room(size_of_grid(wanted))?)))
+                    }
+                }
             }
             State::Preparing(to, _) if *to != wanted => State::Idle(now.steady),
             State::Preparing(_, room) if let Some(Err(error)) = room.get() => {

@@ -26,7 +26,8 @@ pub(crate) use writer::{FrameWriter, MAX_HEADER_BYTES};
 
 const FORMAT: u8 = 2;
 
-/// The start of each record of a shard log, after its format and its layout's epoch. Frames are stored, so new variants go at the end.
+/// The start of each record of a shard log, after its format and its layout's epoch. Frames are stored, so new variants
+/// go at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Frame {
     /// A new instance of a dispatcher has started. Later frames of its predecessors do not count.

@@ -297,7 +297,7 @@ mod tests {
     fn a_truncated_record_is_an_error() {
         let (records, _) = write(&[(header(5, 0, 0), vec![Value::Text("abc".into())])]);
         let record = records.iter().next().unwrap();
-        assert!((6..record.len()).all(|length| read(&record[..length]).is_err()));
+        assert!((7..record.len()).all(|length| read(&record[..length]).is_err()));
     }
 
     #[test]

@@ -268,8 +268,14 @@ impl Membership for KafkaLog {
     }
 
     /// Commits the offsets for a group that has no members.
-    fn show_offsets(&self, offsets: &[(Topic, u64)]) -> Result<(), LogError> {
+    fn show_offsets(&self, offsets: &[(Topic, u64)], clears: bool) -> Result<(), LogError> {
         self.brokers.check_available()?;
+        if clears {
+            self.brokers.delete_group(&self.brokers.settings.name("sources"))?;
+        }
+        if offsets.is_empty() {
+            return Ok(());
+        }
         let mut list = TopicPartitionList::new();
         for (topic, offset) in offsets {
             let (name, partition) = self.layout.partition_of(topic);

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use surmise_dataflow::{Batching, Context, Layout, NodeError, NodeState};
-use surmise_engine::{Change, Statement};
+use surmise_engine::{Change, Grid, Statement};
 use surmise_event::{StreamId, Version};
-use surmise_log::{ConnectionState, RequestedGrid};
+use surmise_log::ConnectionState;
 
+use crate::grid_memory::{check_fit, is_measured};
 use crate::job_pool::ThreadPool;
 use crate::shared::Shared;
 use crate::status::{cell_offsets, live_nodes};
@@ -48,14 +49,15 @@ impl NodeState for NodeView {
 
     fn usable_cells(&self) -> u32 {
         let Shared { log, settings, .. } = &*self.0;
-        match settings.grid {
-            // The settings may not have been stored as a pin yet.
-            RequestedGrid { shards: Some(_), .. } | RequestedGrid { statement_groups: Some(_), .. } => 0,
-            _ if log.capabilities().has_peers => {
-                live_nodes(&self.0).iter().filter(|node| node.is_steady).count() as u32
-            }
-            _ => settings.cells_alone,
-        }
+        let steady_nodes = || live_nodes(&self.0).iter().filter(|node| node.is_steady).count() as u32;
+        if log.capabilities().has_peers { steady_nodes() } else { settings.cells_alone }
+    }
+
+    fn check_fit(&self, layout: Layout, to: Grid) -> Option<Result<(), String>> {
+        let nodes = live_nodes(&self.0);
+        // A grid that has too many cells may never have them all running at once.
+        let may_judge = to.cell_count() < layout.grid.cell_count() || is_measured(&nodes, layout);
+        may_judge.then(|| check_fit(&nodes, layout, to, self.0.log.capabilities().has_peers))
     }
 }
 

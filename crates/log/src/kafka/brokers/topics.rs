@@ -1,4 +1,4 @@
-//! Creates topics, adds partitions to them, and reads their configs.
+//! The requests of the admin client: making topics and partitions, reading configs, and deleting a group.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -94,6 +94,14 @@ impl Brokers {
             std::thread::sleep(Duration::from_millis(20));
         }
         Err(LogError::Unavailable(format!("the topic {topic} was created, but has not appeared")))
+    }
+
+    /// Deletes a group that has no members, with its offsets.
+    pub(in crate::kafka) fn delete_group(&self, group: &str) -> Result<(), LogError> {
+        match block_on(self.admin.delete_groups(&[group], &admin_options())).map_err(unavailable)?.pop() {
+            Some(Ok(_) | Err((_, Code::GroupIdNotFound))) | None => Ok(()),
+            Some(Err((_, code))) => Err(LogError::Unavailable(code.to_string())),
+        }
     }
 
     /// Returns the topic's configs, or an empty map if the request fails or this user may not see them.
