@@ -1,6 +1,6 @@
 # A cluster on one machine, for trying Surmise out. See docs/deploy.md.
-#   docker compose run --build --rm token admin --role admin
-#   docker compose up --build --wait --scale surmise=3
+#   docker compose up --build --wait
+#   docker compose logs first-token
 # Kafka and Prometheus have no access control here, so every port is published on loopback only.
 name: surmise
 
@@ -11,12 +11,11 @@ x-node: &node
   environment:
     SURMISE_KAFKA: kafka:19092
     SURMISE_TOKENS_FILE: /etc/surmise/tokens.toml
-    # Fixed when the cluster is first started. `docker compose down --volumes` starts afresh.
-    SURMISE_ROWS: 4
-    SURMISE_COLUMNS: 2
   depends_on:
     kafka:
       condition: service_healthy
+    first-token:
+      condition: service_completed_successfully
   healthcheck:
     # The image has no HTTP client.
     test:
@@ -48,7 +47,31 @@ services:
     <<: *node
     ports: ["127.0.0.1:7878:7878"]
 
-  # Adds a token for the nodes, and prints it. `up` does not start it.
+  # A node that also publishes a built-in feed to a few subscriptions, and logs their matches.
+  demo:
+    <<: *node
+    command: [serve, --demo]
+    restart: "no"
+
+  # Makes an admin's token at the first start, and logs it at each. No other service can read it.
+  first-token:
+    build: *build
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        cd /var/lib/surmise
+        test -s token || surmise token first-admin --role admin >token
+        cat token
+    environment:
+      SURMISE_TOKENS_FILE: /etc/surmise/tokens.toml
+    network_mode: none
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    volumes: ["first-token:/var/lib/surmise", "tokens:/etc/surmise"]
+
+  # Adds another token for the nodes, and prints it. `up` does not start it.
   token:
     build: *build
     profiles: [tools]
@@ -94,6 +117,7 @@ services:
     volumes: ["./deploy:/deploy:ro", "prometheus:/prometheus"]
 
 volumes:
+  first-token:
   kafka:
   prometheus:
   tokens:

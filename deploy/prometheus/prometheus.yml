@@ -11,7 +11,7 @@ scrape_configs:
   - job_name: surmise
     # Docker answers a service's name with the address of each of its containers.
     dns_sd_configs:
-      - names: [surmise, entry]
+      - names: [surmise, entry, demo]
         type: A
         port: 7878
         refresh_interval: 10s

@@ -18,11 +18,13 @@ kafka:
     name: ""
     # Each librdkafka setting, with the Secret's key that holds it, such as sasl.password: password.
     options: {}
-  # PEM files from an existing Secret. Without them, the brokers are checked against the public authorities.
+  # PEM files from existing Secrets. Without them, the brokers are checked against the public authorities.
   tls:
+    # The Secret with the brokers' authority, and the key that holds it.
     secretName: ""
-    # The Secret's keys. The last two are for brokers that ask for a client's certificate.
     ca: ca.crt
+    # For brokers that ask for a client's certificate: its Secret, if that is not the one above, and the two keys.
+    clientSecretName: ""
     certificate: ""
     key: ""
 
@@ -42,10 +44,10 @@ webhooks:
 
 # The prefix of the cluster's topics. Releases with the same brokers and the same name here are one cluster.
 cluster: surmise
-# The grid's numbers of shards (rows) and statement groups (columns), which are fixed when the cluster is first
-# started. There can be at most rows x columns replicas.
-rows: 4
-columns: 1
+# The grid's numbers of shards (rows) and statement groups (columns). If both are null, the grid grows with the
+# replicas. A number pins the grid, and a new number rescales it.
+rows: null
+columns: null
 
 # Any other key of config/surmise.toml, such as retention: 3d.
 settings:
@@ -58,7 +60,7 @@ autoscaling:
   # none; keda, which asks Prometheus; or hpa, which needs an adapter that serves the lags as pod metrics.
   mode: none
   minReplicas: 2
-  # If null: rows x columns.
+  # If null: 16, or the number of cells of a pinned grid.
   maxReplicas: null
   # Nodes are added while the average node has more than this to read: of its sources, and of its shard logs.
   sourceLag: 50000
@@ -75,8 +77,10 @@ autoscaling:
       stabilizationWindowSeconds: 900
       policies: [{type: Pods, value: 1, periodSeconds: 300}]
   keda:
-    # Required for keda: the URL of a Prometheus that scrapes the nodes.
+    # The URL of a Prometheus that scrapes the nodes. keda needs this or some triggers.
     prometheus: ""
+    # More of KEDA's triggers, such as its Kafka scaler on the consumer group CLUSTER.sources.
+    triggers: []
 
 # A node's memory depends on its statements, so no limit is set. A node stays under any limit that you add.
 resources:
@@ -136,6 +140,9 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+# More volumes of the pod, and where the node sees them, as for settings.schema_dir.
+extraVolumes: []
+extraVolumeMounts: []
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -24,7 +24,8 @@ labels:
 {{- end }}
 
 {{- define "surmise.maxReplicas" -}}
-{{- .Values.autoscaling.maxReplicas | default (mul .Values.rows .Values.columns) -}}
+{{- $cells := mul (.Values.rows | default 0) (.Values.columns | default 1) -}}
+{{- .Values.autoscaling.maxReplicas | default $cells | default 16 -}}
 {{- end }}
 
 {{/* Helm reads every number of a values file as a float, and would print 5000000 as 5e+06. */}}
@@ -36,13 +37,16 @@ labels:
 SURMISE_KAFKA_OPTION_{{ . | replace "." "_" | upper }}
 {{- end }}
 
-{{/* The librdkafka settings that name a file of kafka.tls, each with its key in the Secret. */}}
+{{/* The librdkafka settings that name a file of kafka.tls, each with its Secret, its key and a name for its volume. */}}
 {{- define "surmise.tlsFiles" -}}
-{{- with .Values.kafka.tls }}{{ if .secretName }}
-{{ with .ca }}ssl.ca.location: {{ quote . }}{{ end }}
-{{ with .certificate }}ssl.certificate.location: {{ quote . }}{{ end }}
-{{ with .key }}ssl.key.location: {{ quote . }}{{ end }}
-{{- end }}{{ end -}}
+{{- $tls := .Values.kafka.tls -}}
+{{- if and $tls.secretName $tls.ca }}
+ssl.ca.location: {secret: {{ quote $tls.secretName }}, key: {{ quote $tls.ca }}, name: ca}
+{{- end }}
+{{- with and $tls.certificate ($tls.clientSecretName | default $tls.secretName) }}
+ssl.certificate.location: {secret: {{ quote . }}, key: {{ quote $tls.certificate }}, name: certificate}
+ssl.key.location: {secret: {{ quote . }}, key: {{ quote $tls.key }}, name: key}
+{{- end }}
 {{- end }}
 
 {{/* Each Secret that is mounted under /etc/surmise, with the setting for each of its keys. */}}
@@ -80,7 +84,10 @@ webhooks: {secret: {{ quote . }}, files: {WEBHOOK_KEY_FILE: key}}
 {{- if ne (empty $kafka.tls.certificate) (empty $kafka.tls.key) -}}
   {{- fail "kafka.tls needs both a certificate and a key, or neither" -}}
 {{- end -}}
-{{- if and (or $kafka.tls.secretName $kafka.tls.certificate) (or (not $kafka.tls.secretName) (not $tlsFiles)) -}}
+{{- if and $kafka.tls.clientSecretName (not $kafka.tls.certificate) -}}
+  {{- fail "kafka.tls.clientSecretName needs the keys of its certificate and key, such as user.crt and user.key" -}}
+{{- end -}}
+{{- if and (or $kafka.tls.secretName $kafka.tls.certificate) (not $tlsFiles) -}}
   {{- fail "kafka.tls needs a secretName, and a ca or a certificate in it" -}}
 {{- end -}}
 {{- $protocol := get $kafka.options "security.protocol" | toString | lower -}}
@@ -102,13 +109,8 @@ webhooks: {secret: {{ quote . }}, files: {WEBHOOK_KEY_FILE: key}}
   {{- end -}}
 {{- end -}}
 
-{{- $fixed := eq .Values.autoscaling.mode "none" -}}
-{{- $most := ternary .Values.replicas (include "surmise.maxReplicas" .) $fixed | int64 -}}
-{{- $cells := mul .Values.rows .Values.columns -}}
-{{- if gt $most $cells -}}
-  {{- fail (printf "%s is %d, but rows x columns gives cells to only %d" (ternary "replicas" "autoscaling.maxReplicas" $fixed) $most $cells) -}}
-{{- end -}}
-{{- if not $fixed -}}
+{{- if ne .Values.autoscaling.mode "none" -}}
+  {{- $most := include "surmise.maxReplicas" . | int64 -}}
   {{- if gt (int64 .Values.autoscaling.minReplicas) $most -}}
     {{- fail (printf "autoscaling.minReplicas is above the most replicas, %d" $most) -}}
   {{- end -}}

@@ -15,11 +15,14 @@ spec:
       behavior:
         {{- toYaml $scaling.behavior | nindent 8 }}
   triggers:
-    {{- range $metric, $target := $lags }}
+    {{- if not (or $scaling.keda.prometheus $scaling.keda.triggers) }}
+    {{- fail "autoscaling.keda.prometheus is required for keda, unless autoscaling.keda.triggers is set" }}
+    {{- end }}
+    {{- range $metric, $target := ternary dict $lags (empty $scaling.keda.prometheus) }}
     - type: prometheus
       metricType: AverageValue
       metadata:
-        serverAddress: {{ required "autoscaling.keda.prometheus is required for keda" $scaling.keda.prometheus | quote }}
+        serverAddress: {{ quote $scaling.keda.prometheus }}
         query: {{ printf "sum(%s{%s})" $metric (include "surmise.series" $) | quote }}
         threshold: {{ include "surmise.text" $target }}
         # An empty answer from Prometheus must not be taken for a lag of zero.
@@ -30,6 +33,9 @@ spec:
       metricType: Utilization
       metadata:
         value: {{ quote . }}
+    {{- end }}
+    {{- with $scaling.keda.triggers }}
+    {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- else if eq $scaling.mode "hpa" -}}
 apiVersion: autoscaling/v2

@@ -74,10 +74,14 @@ spec:
               value: {{ quote $kafka.brokers }}
             - name: SURMISE_CLUSTER
               value: {{ quote .Values.cluster }}
+            {{- with .Values.rows }}
             - name: SURMISE_ROWS
-              value: {{ quote .Values.rows }}
+              value: {{ quote . }}
+            {{- end }}
+            {{- with .Values.columns }}
             - name: SURMISE_COLUMNS
-              value: {{ quote .Values.columns }}
+              value: {{ quote . }}
+            {{- end }}
             {{- with $kafka.replication }}
             - name: SURMISE_REPLICATION
               value: {{ quote . }}
@@ -111,9 +115,9 @@ spec:
                   name: {{ quote $kafka.secret.name }}
                   key: {{ quote $key }}
             {{- end }}
-            {{- range $option, $key := $tlsFiles }}
+            {{- range $option, $pem := $tlsFiles }}
             - name: {{ include "surmise.optionVariable" $option }}
-              value: /etc/surmise/tls/{{ $key }}
+              value: /etc/surmise/kafka/{{ $pem.name }}/{{ $pem.key }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -145,8 +149,11 @@ spec:
             {{- range $folder, $_ := $secrets }}
             - {name: {{ $folder }}, mountPath: /etc/surmise/{{ $folder }}, readOnly: true}
             {{- end }}
-            {{- if $tlsFiles }}
-            - {name: tls, mountPath: /etc/surmise/tls, readOnly: true}
+            {{- range $_, $pem := $tlsFiles }}
+            - {name: kafka-{{ $pem.name }}, mountPath: /etc/surmise/kafka/{{ $pem.name }}, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: cache
@@ -163,13 +170,14 @@ spec:
               - {key: {{ . }}, path: {{ . }} }
               {{- end }}
         {{- end }}
-        {{- if $tlsFiles }}
-        - name: tls
+        {{- /* Only the keys that are used are mounted, since an authority's Secret may hold its private key too. */}}
+        {{- range $_, $pem := $tlsFiles }}
+        - name: kafka-{{ $pem.name }}
           secret:
-            secretName: {{ quote $kafka.tls.secretName }}
-            # Only the files that are used are mounted, since an authority's Secret may hold its private key too.
+            secretName: {{ quote $pem.secret }}
             items:
-              {{- range values $tlsFiles | uniq | sortAlpha }}
-              - {key: {{ quote . }}, path: {{ quote . }}}
-              {{- end }}
+              - {key: {{ quote $pem.key }}, path: {{ quote $pem.key }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
