@@ -36,7 +36,7 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
 pub(crate) fn server(bench: &Bench) -> Result<Report> {
     let workload = Workload::sized(Kind::Many, bench.full_or_quick(1_000_000, 100_000));
     let statements = Vec::from_iter(workload.subscriptions().map(|subscription| subscription.statement()));
-    let embedded = measure(bench, "embedded", &[], &workload, &statements)?;
+    let embedded = measure(bench, "embedded", &["--rows", "1"], &workload, &statements)?;
     let broker = Broker::find(bench)?;
     let name = unique_name();
     broker.create_topic(&format!("{name}.quotes"), 1)?;

@@ -31,7 +31,7 @@ fn await_cells(server: &Server, (rows, columns): (usize, usize), partial_matches
 fn pauses(bench: &Bench, name: &str, flags: &[&str], count: usize) -> Result<Vec<f64>> {
     let server = Server::start(bench, &bench.path(name), &[&["--rows", "2"], flags].concat())?;
     server.create(&format!(
-        "CREATE STREAM pings (n INT) WITH (topic = '{name}.pings'); {PONG};
+        "CREATE STREAM pings (n INT) WITH (topic = '{name}.pings');
          CREATE STREAM logs (ts TIMESTAMP FORMAT 'epoch_ms', k INT) WITH (topic = '{name}.logs', lateness = 0s);
          CREATE SUBSCRIPTION pairs AS SELECT k FROM logs x THEN logs y PARTITION BY k WITHIN 3650d"
     ))?;
@@ -41,10 +41,12 @@ fn pauses(bench: &Bench, name: &str, flags: &[&str], count: usize) -> Result<Vec
     }
     await_cells(&server, (2, 1), count)?;
     let pause = |(rows, columns)| {
+        server.create(PONG)?;
         let latencies = latencies_during(&server, || {
             server.send("PUT", &format!("/v1/cluster/grid?rows={rows}&columns={columns}"), "")?;
             await_cells(&server, (rows, columns), count)
         })?;
+        server.send("DELETE", "/v1/statements/pong", "")?;
         Ok(quantile(&latencies, 1.0))
     };
     GRIDS.into_iter().map(pause).collect()

@@ -6,8 +6,8 @@ use surmise_engine::Grid;
 
 use crate::peer_messages::NodeStatus;
 
-/// What a cell takes with no state, alone and with its Kafka clients.
-const EMPTY_CELL_BYTES: [u64; 2] = [1 << 20, 12 << 20];
+/// What a cell takes with no state, alone and with its Kafka clients. Most of that is a huge page for each thread.
+const EMPTY_CELL_BYTES: [u64; 2] = [9 << 20, 40 << 20];
 /// A node may be this full afterwards, which is where it begins to suspend statements.
 const MAX_PERCENT: u64 = 75;
 

@@ -139,7 +139,7 @@ impl Broker {
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_range(topic, 0, self.offsets(topic).len() as i32 - 1);
         let committed = consumer.committed_offsets(partitions, REQUEST_TIMEOUT).unwrap();
-        committed.elements().iter().map(|element| element.offset().to_raw()).collect()
+        committed.elements().iter().map(|element| element.offset().to_raw().filter(|offset| *offset >= 0)).collect()
     }
 
     /// The offsets that each partition holds, open transactions included. A missing topic has no partitions.
