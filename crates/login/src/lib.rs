@@ -36,7 +36,7 @@ pub struct Token {
 
 enum Issuer {
     Oidc(OidcClient),
-    Msk(MskSigner),
+    Msk(Box<MskSigner>),
 }
 
 /// Where a process gets its tokens.
@@ -73,7 +73,7 @@ impl TokenSource {
         }
         let issuer = match own.take("method").as_deref() {
             Some("oidc") => Issuer::Oidc(OidcClient::new(&mut own)?),
-            Some("msk_iam") => Issuer::Msk(MskSigner::new(own.take("region"), brokers)?),
+            Some("msk_iam") => Issuer::Msk(MskSigner::new(own.take("region"), brokers)?.into()),
             _ => return refuse(format!("OAUTHBEARER needs the Kafka option {PREFIX}method to be oidc or msk_iam")),
         };
         let pair = |text: &str| text.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
