@@ -7,14 +7,15 @@ use crate::rig::program::{self, NEVER_IDLE};
 use crate::rig::{Cluster, Feed, Load, Node, rows_of_run};
 use crate::support::eventually;
 
-/// Neither model forgets, so one lost or repeated step changes every later row. `busy` reads rows, and looks up a
-/// source stream.
+/// Neither model forgets, so one lost or repeated step changes every later row. `busy` reads rows, and looks up
+/// others. A table would not do, since no event waits for its entries, and the load publishes both at once.
 const MODELS: &str = "
+    CREATE SUBSCRIPTION every_payment AS SELECT item, amount FROM payments WHERE amount >= 0;
     CREATE MODEL habit AS FROM orders PARTITION BY shop
       VARIABLE size (small = TRIANGLE(0, 0, 99), large = TRIANGLE(0, 99, 99)) FROM amount
         LEARN GIVEN (PREV(size)) SHARED
       PREDICT NEXT size;
-    CREATE MODEL busy AS SELECT p.amount AS paid FROM large PARTITION BY amount LOOKUP payments p ON item
+    CREATE MODEL busy AS SELECT p.amount AS paid FROM large PARTITION BY amount LOOKUP every_payment p ON item
       VARIABLE paid (little = TRIANGLE(0, 0, 99), much = TRIANGLE(0, 99, 99)) FROM p.amount LEARN GIVEN (PREV(paid))
       PREDICT NEXT paid;";
 
