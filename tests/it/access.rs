@@ -105,7 +105,7 @@ fn every_route_answers_every_role_as_it_should() {
         ("GET", "/v1/streams/{name}/events/{id}/lineage", "shop_pay", "", [403, 403, 400, 400]),
         ("GET", "/v1/graph", "", "", [200, 200, 200, 200]),
         ("GET", "/v1/cluster", "", "", [403, 403, 403, 200]),
-        ("PUT", "/v1/cluster/grid", "", "", [403, 403, 403, 202]),
+        ("PUT", "/v1/cluster/grid?columns=1", "", "", [403, 403, 403, 202]),
         ("DELETE", "/v1/cluster/grid", "", "", [403, 403, 403, 204]),
         ("GET", "/v1/capacity", "", "", [403, 403, 403, 200]),
         ("GET", "/v1/usage", "", "", [403, 200, 200, 200]),
