@@ -59,7 +59,7 @@ pub use payloads::{
 pub use replay_address::{ADDRESS_HEADER, REPORTED_HEADER, ReplayAddress, UNCHANGED_HEADER, was_rejected};
 pub use report::{CellLoad, CellTotals, EventCounts, Report};
 pub use rerun::{Ranges, Rerun};
-pub use resources::{Allowance, Memory, Resources};
+pub use resources::{Allowance, Memory, Resources, TIGHT_PERCENT};
 pub use role::Role;
 pub use runner::{Runner, TICK_INTERVAL};
 pub use table::{Table, TableKey};

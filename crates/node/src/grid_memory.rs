@@ -1,15 +1,13 @@
 //! Judges whether the nodes have the memory for another grid. A grid that did not fit would suspend statements.
 
 use bytesize::ByteSize;
-use surmise_dataflow::{CellLoad, Layout};
+use surmise_dataflow::{CellLoad, Layout, TIGHT_PERCENT};
 use surmise_engine::Grid;
 
 use crate::peer_messages::NodeStatus;
 
 /// What a cell takes with no state, alone and with its Kafka clients. Most of that is a huge page for each thread.
 const EMPTY_CELL_BYTES: [u64; 2] = [9 << 20, 40 << 20];
-/// A node may be this full afterwards, which is where it begins to suspend statements.
-const MAX_PERCENT: u64 = 75;
 
 /// What the cells of a grid take between them.
 struct Footprint {
@@ -48,9 +46,9 @@ pub(crate) fn check_fit(nodes: &[NodeStatus], layout: Layout, to: Grid, has_peer
         let before = node.cells.len() as u64 * footprint.per_cell(layout.grid);
         let growth = (cells * footprint.per_cell(to)).saturating_sub(before);
         // Rounding alone must not keep a full node from a grid that spreads its load.
-        if growth > node.memory_limit / 100 && node.memory_bytes + growth > node.memory_limit / 100 * MAX_PERCENT {
+        if growth > node.memory_limit / 100 && node.memory_bytes + growth > node.memory_limit / 100 * TIGHT_PERCENT {
             return Err(format!(
-                "with a grid of {to}, the node {} would need about {}, which is over {MAX_PERCENT}% of its {}; each \
+                "with a grid of {to}, the node {} would need about {}, which is over {TIGHT_PERCENT}% of its {}; each \
                  cell would hold {} of tables",
                 node.name,
                 ByteSize(node.memory_bytes + growth),

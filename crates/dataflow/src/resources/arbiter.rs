@@ -13,7 +13,7 @@ use super::{FULL_PERCENT, Resources};
 use crate::io::Now;
 
 /// These are percentages of the limit. Memory is tight from here on, which leaves room for a table to double.
-const TIGHT: u64 = 75;
+pub const TIGHT_PERCENT: u64 = 75;
 /// From here on, the cells stop matching while a choice waits for posts.
 const URGENT: u64 = 82;
 /// From here on, an owner is an offender even if most of the memory is not the statements'.
@@ -157,7 +157,7 @@ impl Arbiter {
             return hold_if(used >= level(CRITICAL));
         }
         self.next_round_from = self.next_round_from.min(used + level(GROWTH));
-        if used < self.next_round_from.clamp(level(TIGHT), level(FULL_PERCENT)) {
+        if used < self.next_round_from.clamp(level(TIGHT_PERCENT), level(FULL_PERCENT)) {
             self.waiting_since = None;
             if let Some(CellState::Running(post)) = self.cells.get_mut(&number) {
                 *post = None;
@@ -210,7 +210,7 @@ fn choose<'a, I: Iterator<Item = &'a Holding>>(
     let mut statements = Vec::from_iter(by_statement);
     statements.sort_by_key(|(_, bytes)| Reverse(*bytes));
     // The fuller the node, the more a round frees.
-    let round = round.max(resident.saturating_sub(resources.percent_of_limit(TIGHT)));
+    let round = round.max(resident.saturating_sub(resources.percent_of_limit(TIGHT_PERCENT)));
     let mut freed = 0;
     let victims = statements.into_iter().take(MAX_VICTIMS).take_while(|(_, held)| {
         freed += held;

@@ -15,6 +15,7 @@ use surmise_engine::Meter;
 use crate::metadata::MAX_CELLS;
 pub use allowance::Allowance;
 use arbiter::Arbiter;
+pub use arbiter::TIGHT_PERCENT;
 pub(crate) use arbiter::{Holding, Ruling, Seat};
 
 /// One event may take memory up to this percentage of the limit.
