@@ -149,8 +149,9 @@ fn a_stream_says_what_it_has_learned_and_what_it_waits_for() {
         Some(time_of("payments")).filter(|it| is_near(&it["clock_ahead_seconds"], 600.0))
     });
     assert!(is_near(&payments["delay_seconds"], 50.0), "{payments}");
-    let orders =
-        eventually("time to move", || Some(time_of("orders")).filter(|it| it["waits_for"]["stream"] == "payments"));
+    // A stream that has no time yet waits for the other one too.
+    let waits_behind = |it: &Value| it["waits_for"]["stream"] == "payments" && it["behind_seconds"].is_number();
+    let orders = eventually("time to move", || Some(time_of("orders")).filter(waits_behind));
     assert!(is_near(&orders["lateness_seconds"], 41.0) && orders["lateness_is_learned"] == true, "{orders}");
     assert!(orders["behind_seconds"].as_f64().unwrap() > 50.0, "{orders}");
     let shown = run_client(&scratch, &server, &["show", "orders"]).stdout;

@@ -40,9 +40,11 @@ pub(crate) async fn show_offsets_forever(shared: Arc<Shared>) {
         }
         // A topic that no stream reads any longer would show a lag that grows for ever.
         let clears = shown.iter().any(|(topic, _)| offsets.binary_search_by(|(other, _)| other.cmp(topic)).is_err());
-        (shown, shown_at) = (offsets.clone(), Instant::now());
-        let log = shared.log.clone();
-        let Ok(outcome) = spawn_blocking(move || log.show_offsets(&offsets, clears)).await else { continue };
+        let (log, sent) = (shared.log.clone(), offsets.clone());
+        let Ok(outcome) = spawn_blocking(move || log.show_offsets(&sent, clears)).await else { continue };
+        if outcome.is_ok() {
+            (shown, shown_at) = (offsets, Instant::now());
+        }
         if let (false, Err(error)) = (std::mem::replace(&mut has_failed, outcome.is_err()), outcome) {
             tracing::warn!(%error, "cannot commit the offsets that Kafka's lag tools show");
         }
