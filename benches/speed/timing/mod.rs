@@ -28,9 +28,8 @@ fn query(program: &str) -> Result<Query> {
         let checked = parsed.map_err(|unparsed| unparsed.diagnostic).and_then(|parsed| check(&parsed, &streams));
         let definition = checked.map_err(|error| anyhow!(error.message))?.definition;
         let id = StreamId(streams.0.len() as u64);
-        let schema = definition.schema().clone();
         match definition.body {
-            Body::Source(_) => streams.0.push(Input { id, name: definition.name, schema, uncertain: false }),
+            Body::Source(_) => streams.0.push(Input::of(id, &definition)),
             Body::Query(query) => return Ok(query),
         }
     }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use actix_web::web::{Data, Json, Path, Query};
 use serde::Serialize;
 use surmise_engine::Statement;
-use surmise_event::{Key, Text, Type, Value};
+use surmise_event::{Column, Key, Text, Type, Value};
+use surmise_format::as_json;
 use surmise_lang::expr::{Expr, Scope};
+use surmise_lang::plan::tables::states_of_entry;
 use surmise_lang::plan::{Model, Parent, Table, carried_nodes};
-use surmise_predict::{self as predict, states_of_entry};
+use surmise_predict::{self as predict, Omissions, Subject};
 use utoipa::ToSchema;
 
 use crate::Api;
@@ -23,20 +25,50 @@ type Distribution = BTreeMap<String, f64>;
 pub(crate) struct ModelState {
     /// Null if the model has a key and the request gives none.
     belief: Option<Belief>,
-    /// A page of the entries of the key's own tables, and of the tables that all keys share.
+    /// The evidence that the key's steps have done without, for each variable and cause.
+    left_out: Vec<LeftOut>,
+    /// A page of the entries of the key's own tables, of the member's, and of the tables that all keys share.
     tables: Vec<LearnedTable>,
     /// The `after` of the next page, or null on the last.
     next: Option<String>,
 }
 
-/// The probabilities that a model holds for a key after that key's last event.
+/// The values of one variable that were left out for one cause.
+#[derive(Serialize, ToSchema)]
+struct LeftOut {
+    variable: String,
+    /// `unknown` if a value fits no state, or `impossible` if the step's evidence cannot occur under the model.
+    cause: &'static str,
+    count: u64,
+    /// The last such value.
+    value: serde_json::Value,
+    /// That value's member, or null for a variable outside `EACH`.
+    member: serde_json::Value,
+    /// The time of that value's step.
+    time: String,
+}
+
+impl LeftOut {
+    fn of(model: &Model, Omissions { count, last, time }: Omissions) -> Self {
+        Self {
+            variable: model.variables[last.variable].name.to_string(),
+            cause: last.cause.label(),
+            count,
+            value: as_json(&last.value),
+            member: as_json(&last.member),
+            time: time.to_string(),
+        }
+    }
+}
+
+/// The probabilities that a model holds for a key after that key's last step.
 #[derive(Serialize, ToSchema)]
 struct Belief {
-    /// The number of events that the key has had.
+    /// The number of steps that the key has taken.
     steps: u64,
-    /// The time of the key's last event.
+    /// The time of the key's last step.
     time: String,
-    /// What `PREDICT` gave at that event.
+    /// The distribution of the first variable of `PREDICT` at that step. It is empty for one inside `EACH`.
     distribution: BTreeMap<String, f64>,
     /// The distribution of each variable that `PREV` names, as the next step will find it.
     variables: BTreeMap<String, BTreeMap<String, f64>>,
@@ -67,7 +99,7 @@ struct LearnedEntry {
     /// The parents' states.
     given: BTreeMap<String, String>,
     distribution: BTreeMap<String, f64>,
-    /// The sum of the entry's counts, each of which began at 1.
+    /// The sum of the entry's counts, each of which began at 1 or at its prior.
     count: f64,
 }
 
@@ -89,7 +121,7 @@ impl Belief {
         Self {
             steps: belief.steps,
             time: belief.time.to_string(),
-            distribution: distribution(&model.variables[model.prediction.variable].states, belief.distribution),
+            distribution: distribution(&model.target().states, belief.distribution),
             variables: variables
                 .zip(belief.marginals)
                 .map(|(variable, probabilities)| {
@@ -131,19 +163,25 @@ fn parse_key(statement: &Statement, model: &Model, given: &[&str]) -> Result<Opt
         };
         return Err(ApiError::new(ErrorCode::BadRequest, cause));
     }
-    let values = columns.iter().zip(given).map(|(column, &text)| {
-        let cast = Expr::Cast(Box::new(Expr::Constant(0)), column.kind);
-        // A row shows a duration as a number of seconds, so a key may be given in that form.
-        let is_seconds = column.kind == Type::Duration && text.parse::<f64>().is_ok();
-        let literal = Value::Text(if is_seconds { format!("{text}s").into() } else { text.into() });
-        Some(cast.value(&Scope::over(&[], &[literal]))).filter(|value| !value.is_null()).ok_or_else(|| {
-            ApiError::new(
-                ErrorCode::BadRequest,
-                format!("the key column `{}` is {}, but {text:?} is not", column.name, column.kind),
-            )
-        })
-    });
-    values.collect::<Result<_, _>>().map(Some)
+    columns.iter().zip(given).map(|(column, text)| parse_value(column, text)).collect::<Result<_, _>>().map(Some)
+}
+
+fn parse_member(statement: &Statement, model: &Model, text: &str) -> Result<Value, ApiError> {
+    let (each, query) = model.each.as_ref().zip(statement.query()).ok_or_else(|| {
+        ApiError::new(ErrorCode::BadRequest, format!("`{}` has no EACH, so it takes no `member`", statement.name()))
+    })?;
+    parse_value(&query.template.patterns[0].members[0].input.schema.columns[each.column], text)
+}
+
+fn parse_value(column: &Column, text: &str) -> Result<Value, ApiError> {
+    let cast = Expr::Cast(Box::new(Expr::Constant(0)), column.kind);
+    // A row shows a duration as a number of seconds, so one may be given in that form.
+    let is_seconds = column.kind == Type::Duration && text.parse::<f64>().is_ok();
+    let literal = Value::Text(if is_seconds { format!("{text}s").into() } else { text.into() });
+    Some(cast.value(&Scope::over(&[], &[literal]))).filter(|value| !value.is_null()).ok_or_else(|| {
+        let cause = format!("the column `{}` is {}, but {text:?} is not", column.name, column.kind);
+        ApiError::new(ErrorCode::BadRequest, cause)
+    })
 }
 
 /// Show what a model believes of a key, and what it has learned
@@ -153,6 +191,7 @@ fn parse_key(statement: &Statement, model: &Model, given: &[&str]) -> Result<Opt
     params(
         ("name" = String, Path),
         ("key" = Option<Vec<String>>, Query, description = "One for each column of PARTITION BY, in its order"),
+        ("member" = Option<String>, Query, description = "A member of EACH, whose own tables are shown too"),
         ("after" = Option<String>, Query, description = "The `next` of an earlier page"),
     ),
     responses(
@@ -185,13 +224,16 @@ pub(crate) async fn show(
     if let Some(suspension) = api.node.suspension(&statement) {
         return Err(ApiError::new(ErrorCode::Conflict, format!("`{name}` is suspended: {suspension}")));
     }
-    let view = api.node.model_view(&statement, key.clone(), after as usize).await?;
-    if key.is_some() && view.belief.is_none() {
+    let has_key = key.is_some();
+    let member = given("member").next_back().map(|text| parse_member(&statement, model, text)).transpose()?;
+    let view = api.node.model_view(&statement, Subject { key, member }, after as usize).await?;
+    if has_key && view.belief.is_none() {
         return Err(ApiError::new(ErrorCode::NotFound, format!("`{name}` has taken no step for this key"))
             .with_help("an event is taken once its stream's time has passed it"));
     }
     Ok(Json(ModelState {
         belief: view.belief.map(|belief| Belief::of(model, belief)),
+        left_out: view.omissions.into_iter().map(|omissions| LeftOut::of(model, omissions)).collect(),
         tables: view.learned.into_iter().map(|learned| LearnedTable::of(model, learned)).collect(),
         next: view.next.map(|next| next.to_string()),
     }))

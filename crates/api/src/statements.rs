@@ -111,8 +111,7 @@ fn describe_outcomes(node: &Node, outcomes: &[(Arc<Statement>, Outcome)]) -> Res
 fn key_columns(statement: &Statement) -> Vec<String> {
     let Some(template) = statement.query().map(|query| &query.template) else { return Vec::new() };
     let first = &template.patterns[0].members[0];
-    let key = template.model().map_or(&first.key, |model| &model.key);
-    key.iter().map(|part| part.text(&first.input.schema).to_owned()).collect()
+    first.key.iter().map(|part| part.text(&first.input.schema).to_owned()).collect()
 }
 
 /// Show a statement, with its status and counts
@@ -142,7 +141,7 @@ pub(crate) async fn show(
     let since = api.node.start_time(&statement)?;
     let catch_up = api.node.catch_up_progress(&statement)?.map(Into::into);
     let catalog = api.node.catalog();
-    let columns = &statement.definition.schema().columns;
+    let columns = statement.definition.schema().visible_columns();
     let name_of =
         |id| catalog.get(id).map(|other| if caller.may_see(other) { other.name() } else { "(hidden)" }.to_owned());
     Ok(Json(StatementDetail {

@@ -61,6 +61,8 @@ pub struct CellTotals {
     pub ticks: BTreeMap<Text, u64>,
     /// How many rows a reader skipped because its key was null.
     pub null_keys: u64,
+    /// How many values models left out of their evidence, for each of `Omission::ALL`.
+    pub omitted: [u64; 2],
     /// The reason of each dead letter.
     pub dead_letters: Vec<DeadLetterReason>,
 }

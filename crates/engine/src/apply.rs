@@ -202,7 +202,7 @@ impl Engine {
         }
         subscriptions.for_each(|subscription| matcher.subscribe(subscription));
         matcher.set_tables(statement.id, tables);
-        let state = self.operators.paused_models.remove(&statement.id).map(|state| state.adapted_to(statement));
+        let state = self.operators.paused_models.remove(&statement.id).map(|state| state.resumed_as(statement));
         self.operators.by_id.insert(statement.id, Operator { statement: statement.clone(), state });
         Some(destination)
     }

@@ -236,6 +236,8 @@ impl Engine {
         if let Some(tracer) = &mut self.operators.collector.tracer {
             tracer.pending_bytes = 0;
         }
+        let omitted = std::mem::take(&mut self.operators.collector.omitted);
+        output.omitted.iter_mut().zip(omitted).for_each(|(count, more)| *count += more);
         self.row_bytes += std::mem::take(&mut self.operators.collector.factory.pending_bytes);
     }
 

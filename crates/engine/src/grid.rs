@@ -91,13 +91,13 @@ impl Grid {
         }
     }
 
-    /// The one shard that runs a statement with no key. Returns `None` for a keyed statement, which runs on every
-    /// shard.
+    /// The one shard that runs a statement with no key, or whose keys learn from each other. Returns `None` for any
+    /// other statement, which runs on every shard.
     ///
     /// Statements whose first members test for the same constants share a shard, so an event with those values need go
     /// to no other.
     pub fn home_shard(self, query: &Query) -> Option<u32> {
-        if query.template.members().any(|member| !member.key.is_empty()) {
+        if !query.template.patterns[0].is_undivided && query.template.members().any(|member| !member.key.is_empty()) {
             return None;
         }
         if self.shards == 1 {

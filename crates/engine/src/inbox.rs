@@ -2,7 +2,7 @@
 //!
 //! Invariant: events leave sorted by time and then by origin (the source event's stream, partition and offset), however
 //! they arrived. Among the events of one origin, the source event is first, and the rows that it completed follow by
-//! rank. Within one stream, that is the order in which [`Order`] sorts.
+//! rank. Each event is directly followed by the rows that filters have made of it. Within one stream, that is the order in which [`Order`] sorts.
 //!
 //! The events of a partition wait in a queue for as long as they arrive in order. The heap therefore holds only the
 //! head of each queue, and the events that arrived out of order.
@@ -21,8 +21,8 @@ struct HeapEntry {
     /// A copy of the event's time, so that most comparisons need not read the event.
     time: Timestamp,
     event: Event,
-    /// The rank of the event's stream.
-    rank: Rank,
+    /// The ranks of the stream of the event's source event, and of its own.
+    rank: [Rank; 2],
     /// The index of the queue that the event is the head of, or `None` if the event arrived out of order.
     queue: Option<u32>,
 }
@@ -31,7 +31,9 @@ impl HeapEntry {
     /// Orders the event among the others of its time and origin.
     fn order_within_origin(&self) -> impl Ord {
         let Order { stream, origin, tie, .. } = *self.event.order();
-        (stream != origin.source, self.rank, stream, tie)
+        let stands_for_origin = tie == if origin.is_deadline() { origin.offset } else { 0 };
+        let [source_rank, rank] = self.rank;
+        ((!stands_for_origin).then_some((source_rank, tie)), stream != origin.source, rank, stream)
     }
 }
 
@@ -63,7 +65,7 @@ impl Eq for HeapEntry {}
 /// The events of one partition of a stream that arrived in order. The head of the queue is in the heap.
 #[derive(Default)]
 struct PartitionQueue {
-    rank: Rank,
+    rank: [Rank; 2],
     /// The order of the queue's last event, or `None` if the queue is empty.
     last: Option<Order>,
     /// The events after the head.
@@ -89,7 +91,8 @@ impl Inbox {
     pub(crate) fn push(&mut self, event: Event) {
         let order = *event.order();
         let index = *self.by_partition.entry((order.stream, order.origin.partition)).or_insert_with(|| {
-            self.queues.push(PartitionQueue { rank: self.ranks.of(order.stream), ..PartitionQueue::default() });
+            let rank = [self.ranks.of_source(order.stream), self.ranks.of(order.stream)];
+            self.queues.push(PartitionQueue { rank, ..PartitionQueue::default() });
             self.queues.len() as u32 - 1
         });
         let queue = &mut self.queues[index as usize];

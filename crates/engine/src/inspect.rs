@@ -1,9 +1,9 @@
 //! Reports on an engine and on its statements, for metrics and the API. Nothing here changes a row.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, StreamId, Timestamp, Version};
+use surmise_event::{StreamId, Timestamp, Version};
 use surmise_matcher::Matcher;
-use surmise_predict::{ModelView, Predictor};
+use surmise_predict::{ModelView, Predictor, Subject};
 
 use crate::engine::Engine;
 use crate::lineage::Tracer;
@@ -85,14 +85,14 @@ impl Engine {
         &self,
         id: StreamId,
         version: Version,
-        key: Option<&Key>,
+        subject: &Subject,
         skipped_entries: usize,
     ) -> Option<ModelView> {
         let Operator { statement, state } = self.operators.by_id.get(&id)?;
         let model = statement.definition.model().filter(|_| statement.version == version)?;
         Some(match state.as_deref() {
-            Some(OperatorState::Model(state)) => state.predictor.view(model, key, skipped_entries),
-            _ => Predictor::default().view(model, key, skipped_entries),
+            Some(OperatorState::Model(state)) => state.predictor.view(model, subject, skipped_entries),
+            _ => Predictor::default().view(model, subject, skipped_entries),
         })
     }
 

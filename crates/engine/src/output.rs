@@ -21,6 +21,8 @@ pub struct Output {
     pub suspended: Vec<(Arc<Statement>, Overrun)>,
     /// For each stream, how many of its rows a reading statement skipped because of a null in that reader's key.
     pub null_keys: BTreeMap<StreamId, u64>,
+    /// How many values models have left out of their evidence, for each of `Omission::ALL`.
+    pub omitted: [u64; 2],
 }
 
 /// A message from one cell to the cells that read its rows.

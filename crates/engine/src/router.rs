@@ -278,7 +278,7 @@ impl Router {
                 by_stream.remove(&table.input.id);
             }
         }
-        for (index, pattern) in query.template.patterns.iter().enumerate() {
+        for pattern in &query.template.patterns {
             for member in &pattern.members {
                 let routes = self.routes.entry(member.input.id).or_default();
                 let target = match home_shard {
@@ -286,9 +286,9 @@ impl Router {
                     None if member.key.is_empty() => Target::EveryShard,
                     None => Target::ShardOfKey(routes.count_key(&member.key, delta)),
                 };
-                // A shared model's key chooses no shard, but a null in that key must still be reported.
-                if let Some(model) = query.template.model().filter(|model| index == 0 && model.is_shared()) {
-                    routes.count_key(&model.key, delta);
+                // Such a key chooses no shard, but a null in it must still be reported.
+                if pattern.is_undivided && !member.key.is_empty() {
+                    routes.count_key(&member.key, delta);
                 }
                 let text_gate = self.gates_on_text.then(|| TextGate::of(pattern, member, &query.constants)).flatten();
                 if text_gate.is_some() {

@@ -96,6 +96,7 @@ pub(crate) struct RowDraft<'a> {
     /// The source event that completed the row, or `Origin::DEADLINE` if the passing of time did.
     pub(crate) origin: Origin,
     pub(crate) probability: f64,
+    /// The selected items, and then a filter's hidden columns.
     pub(crate) data: Vec<Value>,
     /// The pattern's member that bound the row's last event. It goes into the id, to separate equal rows from inputs
     /// whose times advance independently.
@@ -105,6 +106,8 @@ pub(crate) struct RowDraft<'a> {
     /// The order of the row's last event, if the statement's watermark has passed that event. It then goes into the id
     /// instead of the count of equal rows.
     pub(crate) id_salt: Option<Order>,
+    /// For a filter's row, the `tie` of the source event that it stands for.
+    pub(crate) tie: Option<u64>,
     /// The events that make up the row's lineage.
     pub(crate) basis: Basis<'a>,
 }
@@ -119,7 +122,7 @@ impl<'a> RowDraft<'a> {
         data: Vec<Value>,
     ) -> Self {
         let basis = Basis::Since(Timestamp::BEGINNING);
-        Self { key, time, origin, probability, data, member: 0, late: false, id_salt: None, basis }
+        Self { key, time, origin, probability, data, member: 0, late: false, id_salt: None, tie: None, basis }
     }
 
     pub(crate) fn with_basis(self, basis: Basis<'a>) -> Self {
@@ -167,11 +170,13 @@ impl RowFactory {
         draft: RowDraft<'_>,
         lineage: Option<Box<Lineage>>,
     ) -> Row {
-        let RowDraft { key, time, origin, probability, mut data, member, late, id_salt, basis: _ } = draft;
+        let RowDraft { key, time, origin, probability, mut data, member, late, id_salt, tie, basis: _ } = draft;
+        let schema = statement.definition.schema();
+        let width = schema.inheritance.map_or(data.len(), |it| schema.time.unwrap_or(it.first_hidden));
         self.pending_bytes += data.iter().map(approximate_size).sum::<u64>();
         let mut hasher = StableHasher::default();
         hasher.number(statement.definition.id_seed).number(time.micros() as u64).number(probability.to_bits());
-        let content_hash = hasher.number(member as u64).values(key).values(&data).finish_128();
+        let content_hash = hasher.number(member as u64).values(key).values(&data[..width]).finish_128();
         let id = match id_salt {
             // The count for the row's time may have been pruned, so the event's origin must make the id unique.
             Some(order) => {
@@ -190,10 +195,10 @@ impl RowFactory {
                 if equal_rows.count == 1 { content_hash } else { hasher.number(equal_rows.count).finish_128() }
             }
         };
-        if statement.definition.schema().time.is_some() {
-            data.push(Value::Timestamp(time));
+        if schema.time.is_some() {
+            data.insert(width, Value::Timestamp(time));
         }
-        let order = Order::of_row(time, statement.id, origin, (id >> 64) as u64);
+        let order = Order::of_row(time, statement.id, origin, tie.unwrap_or((id >> 64) as u64));
         let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }

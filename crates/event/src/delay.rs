@@ -10,7 +10,7 @@ use surmise_prob::{Bucket, DelayDistribution, DelayFamily, Histogram, MAX_BUCKET
 use crate::{Duration, Value};
 
 /// A checked `DELAY` clause. `of` finds an event's delay from its values, and `shape` gives that delay's distribution.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Delay {
     /// With `DELAY BY`: the index of its column, and for each value that it lists, an index into `families`.
     pub sensors: Option<(usize, HashMap<Value, usize>)>,
@@ -59,6 +59,14 @@ impl Delay {
     /// The indexes of the columns that `of` may read.
     pub fn read_columns(&self) -> impl Iterator<Item = usize> {
         self.sensors.iter().map(|(column, _)| *column).chain(self.columns.iter().flatten().copied())
+    }
+
+    /// The same delay for events that have each of those columns at the index that `moved` gives.
+    pub fn with_columns_at(&self, mut moved: impl FnMut(usize) -> usize) -> Self {
+        let mut delay = self.clone();
+        let columns = delay.sensors.iter_mut().map(|(column, _)| column).chain(delay.columns.iter_mut().flatten());
+        columns.for_each(|column| *column = moved(*column));
+        delay
     }
 
     /// The delay of the event that has these values.

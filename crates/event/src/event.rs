@@ -19,7 +19,7 @@ pub struct Version(pub u64);
 
 /// The stream, partition and offset at which an event was published. A derived row has the origin of the event that
 /// completed it. A row that a deadline completed is its own origin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
     pub source: StreamId,
     pub partition: u32,
@@ -47,11 +47,18 @@ pub struct Order {
     pub time: Timestamp,
     pub stream: StreamId,
     pub origin: Origin,
-    /// Orders rows that have the same origin. It comes from the row's id, so no cluster layout can change it.
+    /// Orders rows that have the same origin. It comes from the row's id, so no cluster layout can change it. A
+    /// published event has 0, and a filter's row has that of its source event.
     pub tie: u64,
 }
 
 impl Order {
+    /// Tells a **source event** from all others. The rows that filters make of it have the same.
+    #[inline]
+    pub fn source_event(&self) -> (Origin, u64) {
+        (self.origin, self.tie)
+    }
+
     /// The sort key of a derived row. A row that a deadline completed gets an origin in its own stream, which any rows
     /// derived from it inherit.
     #[inline]

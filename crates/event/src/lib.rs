@@ -31,7 +31,7 @@ pub use ipnet::IpNet;
 pub use memory::{Excluded, KnownBytes, estimate_bytes, values_bytes};
 pub use prefetch::{prefetch, prefetch_from};
 pub use radix::parse_prefixed_int;
-pub use schema::{Column, Noise, NoiseShape, Schema, Spread, TimeFormat, Type, fold_case, same_name};
+pub use schema::{Column, Inheritance, Noise, NoiseShape, Schema, Spread, TimeFormat, Type, fold_case, same_name};
 pub use sparse::is_sparse;
 pub use time::{Duration, Timestamp, Unit};
 pub use value::{Text, Value};

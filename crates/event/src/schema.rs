@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{ColumnSource, Delay, Dialect, Text, Unit};
+use crate::{ColumnSource, Delay, Dialect, StreamId, Text, Unit};
 
 /// The type of a column or an expression.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +91,8 @@ pub enum Spread {
 pub struct Noise {
     pub shape: NoiseShape,
     pub spread: Spread,
+    /// The index of the measured column in the source stream. Columns that a filter copies from it have one true value.
+    pub measured: usize,
 }
 
 /// One column of a stream.
@@ -122,6 +124,15 @@ impl Column {
         }
     }
 
+    /// A column that a filter's rows carry for their readers' probabilities. No statement can name it.
+    pub fn hidden(kind: Type) -> Self {
+        Self::plain("", kind)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.name.is_empty()
+    }
+
     pub fn is_computed(&self) -> bool {
         matches!(self.source, ColumnSource::Computed(_))
     }
@@ -132,6 +143,17 @@ impl Column {
     }
 }
 
+/// What the rows of a filter keep of source events that are uncertain, noisy or delayed.
+///
+/// Hidden columns follow the visible ones: the source event's probability, the condition on its true values under which
+/// the row exists, and then copies of the columns that its alternatives, noise and delay depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inheritance {
+    /// The stream of the source events, at the head of the chain of filters.
+    pub source: StreamId,
+    pub first_hidden: usize,
+}
+
 /// The columns of a stream, and the options for reading its records. An event has one value for each column.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Schema {
@@ -140,6 +162,9 @@ pub struct Schema {
     pub time: Option<usize>,
     /// The index of the column that holds the probability that the event happened.
     pub probability: Option<usize>,
+    /// The index of the column in which events of one time agree if at most one of them happened.
+    pub alternatives: Option<usize>,
+    pub inheritance: Option<Inheritance>,
     /// How long before its time an event occurred.
     pub delay: Option<Arc<Delay>>,
     /// `None` stands for the default dialect.
@@ -147,6 +172,11 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// The columns before any hidden ones.
+    pub fn visible_columns(&self) -> &[Column] {
+        &self.columns[..self.inheritance.map_or(self.columns.len(), |inheritance| inheritance.first_hidden)]
+    }
+
     /// The indexes of the columns that are read from a record's fields.
     pub fn read_columns(&self) -> impl Iterator<Item = usize> + Clone {
         let has_field = |column: &Column| !column.is_computed() && column.source != ColumnSource::RecordText;

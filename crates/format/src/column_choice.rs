@@ -38,7 +38,7 @@ impl ColumnChoice {
 /// The columns that say when and whether an event happened, without which no statement can have it.
 pub(crate) fn essential_columns(schema: &Schema) -> impl Iterator<Item = usize> {
     let delays = schema.delay.iter().flat_map(|delay| delay.read_columns());
-    schema.time.into_iter().chain(schema.probability).chain(delays)
+    schema.time.into_iter().chain(schema.probability).chain(schema.alternatives).chain(delays)
 }
 
 fn mark_with_inputs(schema: &Schema, mut pending: Vec<usize>, is_marked: &mut [bool]) {

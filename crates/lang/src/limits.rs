@@ -42,8 +42,14 @@ pub const MAX_COMPUTED_TEXT_BYTES: usize = 1 << 20;
 pub const MAX_MODEL_VARIABLES: usize = 256;
 /// States of one variable of a model.
 pub const MAX_MODEL_STATES: usize = 1_000;
-/// Products and sums in one step of a model.
+/// Products and sums in one step of a model, with the steps that it looks ahead or back.
 pub const MAX_MODEL_STEP_COST: usize = 4_000_000;
+/// The steps that a model looks ahead with `NEXT`, or back with `AFTER`.
+pub const MAX_MODEL_HORIZON: usize = 1_000;
+/// How many times the `EVERY` of a `FORECAST` fits in its `WITHIN`.
+pub const MAX_CHECKPOINTS: i64 = 1_000;
+/// The rows that `TOP` gives for one window.
+pub const MAX_RANKS: usize = 10_000;
 /// The distributions in a model's tables that its rules apply to, added up over the rules.
 pub const MAX_MODEL_RULE_DISTRIBUTIONS: usize = 20_000_000;
 pub const MAX_LOOKUPS: usize = 16;
@@ -56,7 +62,7 @@ pub const MAX_SIGNATURES: usize = 64;
 pub const MAX_SIGNATURE_BOUNDS: usize = 64;
 /// The ticks in a recovery's `WINDOW`. Each tick goes through the window once for each signature.
 pub const MAX_RECOVERY_WINDOW: usize = 10_000;
-/// How many times a recovery's `EVERY` fits in its `WITHIN`.
+/// How many times the `EVERY` of a recovery or a model fits in its `WITHIN`.
 pub const MAX_TICKS_WITHIN: i64 = 100_000;
 /// How many pairs of delays a `TIMING` may have to compare for each event that carries its own delay.
 pub(crate) const MAX_DELAY_PAIRS_PER_EVENT: u64 = 100_000;

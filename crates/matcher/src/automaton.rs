@@ -42,8 +42,11 @@ pub(crate) struct Automaton {
     /// through which a run that waits with `NEXT` sees every event.
     pub(crate) conditions: Vec<Condition>,
     pub(crate) policy: MergePolicy,
-    /// Whether the pattern can take the fast path: it has no side state, no `FOR`, and only one key for each stream.
+    /// Whether the pattern can take the fast path: it has no side state, no `FOR`, only one key for each stream, and
+    /// takes independent events as they come.
     pub(crate) has_fast_path: bool,
+    /// Whether a run can meet events that are not independent. Each run then has its assumptions in a last register.
+    pub(crate) has_related_events: bool,
     /// The registers of a run that has bound nothing.
     pub(crate) initial_registers: Vec<Value>,
     /// The counts that are lowered to their caps before runs are compared.
@@ -185,7 +188,12 @@ impl Automaton {
         let members = || pattern.members.iter().enumerate();
         let mut conditions: Vec<_> =
             members().map(|(index, member)| Condition::new(index, member, &member.conjuncts, tails)).collect();
-        let mut has_fast_path = !pattern.uses_side_state() && pattern.absence_timeout.is_none();
+        let has_related_events = pattern.has_related_events();
+        let mut has_fast_path = !pattern.uses_side_state()
+            && pattern.absence_timeout.is_none()
+            && !has_related_events
+            && !pattern.reports_progress
+            && !members().any(|(_, member)| member.input.is_taken_as_certain());
         for (index, member) in members() {
             let same_stream = || pattern.members[..index].iter().filter(|earlier| earlier.input.id == member.input.id);
             if same_stream().all(|earlier| earlier.key != member.key) {
@@ -194,7 +202,13 @@ impl Automaton {
                 conditions.push(Condition::new(index, member, &[], tails));
             }
         }
-        let initial_registers = pattern.registers.0.iter().map(Register::initial).collect();
+        let initial_registers = pattern
+            .registers
+            .0
+            .iter()
+            .map(Register::initial)
+            .chain(has_related_events.then_some(Value::Null))
+            .collect();
         let mut automaton = Self {
             initial_registers,
             capped_counts: CappedCount::all_of(&pattern),
@@ -206,6 +220,7 @@ impl Automaton {
             conditions,
             policy: MergePolicy::default(),
             has_fast_path,
+            has_related_events,
         };
         automaton.states.push(automaton.new_state(Some(0), Connector::ThenAny, 0));
         automaton.transitions = (0..pattern.steps.len()).map(|step| automaton.transitions_of(step)).collect();

@@ -3,10 +3,11 @@
 use smallvec::SmallVec;
 use surmise_event::EventRef;
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::Connector;
+use surmise_lang::plan::{Connector, Input};
 use surmise_prob::Formula;
 
 use crate::automaton::{Automaton, MemberSet, State, each_bit};
+use crate::related::Related;
 
 /// What an event means to a run.
 pub(crate) struct Evaluation {
@@ -18,7 +19,70 @@ pub(crate) struct Evaluation {
     pub(crate) skip_probability: f64,
 }
 
+/// Gives the probabilities of what one event may do to one run.
+pub(crate) trait Odds {
+    /// The probability that the event exists and satisfies a member, but none of its `rivals`. `None` if its values
+    /// rule that out.
+    fn of_binding(&mut self, satisfied: &Truth, rivals: &Truth) -> Option<f64>;
+
+    /// The probability that the event is absent, or is not one that `ends_run`.
+    fn of_skipping(&mut self, ends_run: &Truth) -> f64;
+}
+
+/// The odds of an event that is independent of all others that the run has met.
+struct Independent<'a>(&'a Automaton, &'a EventRef<'a>);
+
+impl Independent<'_> {
+    /// The probability that `truth` holds and `rivals` does not, given that the event exists.
+    #[inline(always)]
+    fn given_existence(&self, truth: &Truth, rivals: &Truth) -> f64 {
+        match (truth, rivals) {
+            (Truth::No, _) | (_, Truth::Yes) => 0.0,
+            (Truth::Yes, Truth::No) => 1.0,
+            _ => self.0.input_of(self.1).probability_of(self.1.values(), truth.without(rivals)),
+        }
+    }
+}
+
+impl Odds for Independent<'_> {
+    #[inline(always)]
+    fn of_binding(&mut self, satisfied: &Truth, rivals: &Truth) -> Option<f64> {
+        let probability = self.given_existence(satisfied, rivals);
+        (probability > 0.0).then(|| self.1.probability() * probability)
+    }
+
+    #[inline(always)]
+    fn of_skipping(&mut self, ends_run: &Truth) -> f64 {
+        1.0 - self.1.probability() * self.given_existence(ends_run, &Truth::No)
+    }
+}
+
 impl Automaton {
+    /// The stream of an event that the pattern reads.
+    fn input_of(&self, event: &EventRef<'_>) -> &Input {
+        let members = &self.pattern.members;
+        &members.iter().find(|member| member.input.id == event.stream()).unwrap_or(&members[0]).input
+    }
+
+    /// As `evaluate`, with the odds that the pattern needs. Those of related events are returned too.
+    #[inline(always)]
+    pub(crate) fn evaluate_any<const HAS_FAST_PATH: bool>(
+        &self,
+        position: (&State, u32),
+        reached: MemberSet,
+        eligible: MemberSet,
+        event: &EventRef<'_>,
+        scope: &Scope<'_>,
+    ) -> (Evaluation, Option<Related>) {
+        match scope.slots.last().filter(|_| !HAS_FAST_PATH && self.has_related_events) {
+            Some(assumed) => {
+                let mut odds = Related::new(self.input_of(event), event, assumed);
+                (self.evaluate(position, reached, eligible, event, scope, &mut odds), Some(odds))
+            }
+            None => (self.evaluate(position, reached, eligible, event, scope, &mut Independent(self, event)), None),
+        }
+    }
+
     /// Evaluates the event for a run with this state and progress. `scope` has the event, the constants and the
     /// registers.
     ///
@@ -26,14 +90,14 @@ impl Automaton {
     /// under `NEXT` gets every event, so it ignores `reached` and checks the guards itself. `eligible` are the members
     /// for which the event has the run's key and is in time.
     #[inline(always)]
-    pub(crate) fn evaluate(
+    fn evaluate(
         &self,
-        state: &State,
-        progress: u32,
+        (state, progress): (&State, u32),
         reached: MemberSet,
         eligible: MemberSet,
         event: &EventRef<'_>,
         scope: &Scope<'_>,
+        odds: &mut impl Odds,
     ) -> Evaluation {
         let is_next = state.connector == Connector::Next;
         let open = self.open_members(state, progress) & eligible;
@@ -43,9 +107,8 @@ impl Automaton {
         for member in each_bit(if is_next { open } else { open & reached }) {
             let satisfied = self.satisfies(member, is_next, event, scope);
             // An event fills the first member that it satisfies.
-            let probability = satisfied.probability_without(&any_bound);
-            if probability > 0.0 {
-                evaluation.bindings.push((member, event.probability() * probability));
+            if let Some(probability) = odds.of_binding(&satisfied, &any_bound) {
+                evaluation.bindings.push((member, probability));
             }
             any_bound = any_bound.or(satisfied);
             if matches!(any_bound, Truth::Yes) {
@@ -63,7 +126,7 @@ impl Automaton {
             Connector::Then => any_bound.or(forbidden),
             Connector::ThenAny | Connector::ThenNot => forbidden,
         };
-        evaluation.skip_probability = 1.0 - event.probability() * ends_run.probability_without(&Truth::No);
+        evaluation.skip_probability = odds.of_skipping(&ends_run);
         evaluation
     }
 
@@ -87,7 +150,7 @@ impl Automaton {
 }
 
 /// Whether a condition holds. Only a condition on noisy columns pays for a formula.
-enum Truth {
+pub(crate) enum Truth {
     No,
     Yes,
     Depends(Box<Formula>),
@@ -103,17 +166,15 @@ impl Truth {
         }
     }
 
-    /// The probability that `self` holds and `other` does not.
-    #[inline]
-    fn probability_without(&self, other: &Self) -> f64 {
+    /// The condition that `self` holds and `other` does not.
+    #[inline(never)]
+    pub(crate) fn without(&self, other: &Self) -> Formula {
         match (self, other) {
-            (Self::No, _) | (_, Self::Yes) => 0.0,
-            (Self::Yes, Self::No) => 1.0,
-            (Self::Yes, Self::Depends(other)) => other.negated().probability(),
-            (Self::Depends(own), Self::No) => own.probability(),
-            (Self::Depends(own), Self::Depends(other)) => {
-                Formula::all([(**own).clone(), other.negated()]).probability()
-            }
+            (Self::No, _) | (_, Self::Yes) => Formula::Known(false),
+            (Self::Yes, Self::No) => Formula::Known(true),
+            (Self::Yes, Self::Depends(other)) => other.negated(),
+            (Self::Depends(own), Self::No) => (**own).clone(),
+            (Self::Depends(own), Self::Depends(other)) => Formula::all([(**own).clone(), other.negated()]),
         }
     }
 }

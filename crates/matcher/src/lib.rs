@@ -35,6 +35,7 @@ mod multi_start;
 mod pending;
 mod predicate_groups;
 mod probe;
+mod related;
 mod runs;
 mod saver;
 mod search;
@@ -53,7 +54,7 @@ mod waiting;
 
 pub use budget::{Budget, Overrun};
 pub use explain::{AutomatonView, Edge, PredicateGroupView};
-pub use matcher::{Match, Matcher, MatcherStats};
+pub use matcher::{Match, Matcher, MatcherStats, RunState};
 pub use meter::{Activity, Instance, Meter, Samples};
 pub use probe::{MAX_PROBE_BATCH, ProbeBatch, UpcomingEvent};
 pub use shares::Heirs;

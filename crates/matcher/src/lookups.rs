@@ -1,7 +1,7 @@
 //! Appends to an event the columns that its statement looks up, from tables or from the statement's side state.
 
 use foldhash::HashMap;
-use surmise_event::{Event, EventRef, StreamId, Value};
+use surmise_event::{Event, EventRef, Header, StreamId, Value};
 use surmise_lang::plan::{Member, lookup_key};
 
 use crate::matcher::Matcher;
@@ -22,15 +22,15 @@ impl Matcher {
 }
 
 /// A copy of the event with the columns of the member's `LOOKUP`s appended, which are null where nothing is found.
-/// Returns `None` if the member has no `LOOKUP`.
-pub(crate) fn with_lookups(
+/// It is certain if the member takes it so. Returns `None` if the member reads the event as it is.
+pub(crate) fn as_read(
     tables: &StatementTables,
     side_states: &HashMap<StreamId, SideState>,
     subscriber: &Subscriber,
     member: &Member,
     event: &EventRef<'_>,
 ) -> Option<Event> {
-    if member.attachments.is_empty() {
+    if member.attachments.is_empty() && !member.input.is_taken_as_certain() {
         return None;
     }
     let statement = subscriber.tag.statement;
@@ -39,6 +39,7 @@ pub(crate) fn with_lookups(
     let (own, restriction) = event.split_restriction();
     // The stream may have gained columns that the statement does not know.
     values.extend(own.iter().take(member.width()).cloned());
+    values.resize(member.width(), Value::Null);
     for attachment in &member.attachments {
         let width = values.len() + attachment.width;
         let mut append = |found: Option<&Event>| values.extend_from_slice(found.map_or(&[], Event::values));
@@ -51,5 +52,6 @@ pub(crate) fn with_lookups(
         values.resize(width, Value::Null);
     }
     values.extend(restriction.cloned());
-    Some(Event::new(*event.header(), values.into_iter()))
+    let probability = if member.input.is_taken_as_certain() { 1.0 } else { event.probability() };
+    Some(Event::new(Header { probability, ..*event.header() }, values.into_iter()))
 }

@@ -11,14 +11,14 @@ use surmise_prob::round_probability;
 use crate::automaton::{Automaton, MemberSet, each_bit};
 use crate::budget::{Budget, Overrun};
 use crate::emit::CompletedRun;
-use crate::lookups::{StatementTables, with_lookups};
+use crate::lookups::{StatementTables, as_read};
 use crate::memory::MIN_CHECKED_RUNS;
 use crate::meter::{Activity, Meter};
 use crate::pending::{Parent, PendingChanges};
 use crate::predicate_groups::PredicateGroups;
 use crate::probe::{ProbeBatch, ProbeResults, UpcomingEvent};
 use crate::runs::{RunKey, Runs};
-use crate::shared_buffer::{Node, NodePool, WalkItem, start_id};
+use crate::shared_buffer::{History, Node, NodePool, WalkItem, start_id};
 use crate::side_state::SideState;
 use crate::step_counts::StepCounts;
 use crate::subscribe::Retired;
@@ -39,6 +39,17 @@ pub struct Match<'a> {
     pub origin: Origin,
     /// Whether a deadline completed the match, as after a trailing `THEN NOT`.
     pub ends_at_deadline: bool,
+    pub state: RunState,
+}
+
+/// What has become of a run. Only a pattern that `reports_progress` gives any but `Matched`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    Matched,
+    /// It has bound an event, and waits for more or for its deadline.
+    Open,
+    /// An event has ended it.
+    Broken,
 }
 
 /// How much a matcher holds, and how much it has done.
@@ -118,6 +129,8 @@ struct Scratch {
     pending: PendingChanges,
     /// The subscribers that have lost a run, and so may own branches of the shared buffer that can now be freed.
     lost_runs: Vec<SubscriberKey>,
+    /// The runs that have opened, moved on or been broken, for the patterns that report their progress.
+    progress: Vec<(Tag, History, RunState)>,
     /// The events of the match that is being reported.
     path: Vec<(usize, Event)>,
     node_pool: NodePool,
@@ -279,10 +292,10 @@ impl Matcher {
     /// skips the event and stays, unless that puts its confidence out of reach.
     #[inline(never)]
     fn move_runs(&mut self, event: &EventRef<'_>, holders: ExpectedHolders) {
-        let Scratch { reached_runs, pending, lost_runs, node_pool, .. } = &mut self.scratch;
+        let mut reached_runs = std::mem::take(&mut self.scratch.reached_runs);
         self.visits += reached_runs.len() as u64;
-        for (key, reached) in group_by_key(reached_runs) {
-            let Some(run) = self.runs.all.get_mut(key) else { continue };
+        for (key, reached) in group_by_key(&mut reached_runs) {
+            let Some(run) = self.runs.all.get(key) else { continue };
             let subscriber = &self.subscribers[run.subscriber];
             self.meter.enter(subscriber.tag.statement, Activity::ComparingRuns);
             let automaton = &*subscriber.automaton;
@@ -291,51 +304,73 @@ impl Matcher {
             else {
                 continue;
             };
-            let mut event = event;
-            let mut eligible = MemberSet::MAX;
-            let (widened, borrowed);
-            if !automaton.has_fast_path {
-                eligible = automaton.members_with_key(event, &run.data.key);
-                if eligible == 0 {
-                    continue;
+            if automaton.has_fast_path {
+                if stream_member.has_key(event.values(), &run.data.key) {
+                    self.move_run::<true>(key, reached, MemberSet::MAX, event, holders);
                 }
-                eligible &= subscriber.members_in_time(run, event.time());
-                widened = with_lookups(&self.tables, &self.side_states, subscriber, stream_member, event);
-                borrowed = widened.as_ref().map(Event::as_event_ref);
-                event = borrowed.as_ref().unwrap_or(event);
-            } else if !stream_member.has_key(event.values(), &run.data.key) {
-                continue;
-            }
-            let scope = Scope { slots: &run.data.registers, ..Scope::over(event.values(), &subscriber.constants) };
-            let state = &automaton.states[run.state as usize];
-            let evaluation = automaton.evaluate(state, run.progress, reached, eligible, event, &scope);
-            for member in each_bit(evaluation.violations) {
-                self.step_counts.record(run.subscriber, member, self.sequence);
-            }
-            for &(member, probability) in &evaluation.bindings {
-                let probability = probability * run.history.skip_probability;
-                if subscriber.may_reach(run.history.node.max_probability * probability) {
-                    self.step_counts.record(run.subscriber, member, self.sequence);
-                    let last = Some(&run.history.node);
-                    let counter = subscriber.counter_after(&run.history.node);
-                    let history = node_pool.bound(last, (event, holders), member, self.sequence, probability, counter);
-                    pending.bind(subscriber, Parent::of(run), member, history, event, &mut self.runs.data_pool);
-                }
-            }
-            if evaluation.skip_probability != 1.0
-                && let Some(saver) = &mut self.runs.saver
-            {
-                saver.save(run, subscriber);
-            }
-            run.history.skip_probability *= evaluation.skip_probability;
-            if !subscriber.may_reach(run.history.max_probability()) {
-                if !subscriber.branches.is_empty() {
-                    lost_runs.push(run.subscriber);
-                }
-                node_pool.recycle(self.runs.remove(key, &mut self.subscribers));
+            } else if let with_key @ 1.. = automaton.members_with_key(event, &run.data.key) {
+                let eligible = with_key & subscriber.members_in_time(run, event.time());
+                let copy = as_read(&self.tables, &self.side_states, subscriber, stream_member, event);
+                let borrowed = copy.as_ref().map(Event::as_event_ref);
+                self.move_run::<false>(key, reached, eligible, borrowed.as_ref().unwrap_or(event), holders);
             }
         }
         reached_runs.clear();
+        self.scratch.reached_runs = reached_runs;
+    }
+
+    /// Evaluates the event for one run. `HAS_FAST_PATH` is as for `start_run`.
+    #[inline(always)]
+    fn move_run<const HAS_FAST_PATH: bool>(
+        &mut self,
+        key: RunKey,
+        reached: MemberSet,
+        eligible: MemberSet,
+        event: &EventRef<'_>,
+        holders: ExpectedHolders,
+    ) {
+        let Scratch { pending, lost_runs, node_pool, progress, .. } = &mut self.scratch;
+        let run = &mut self.runs.all[key];
+        let subscriber = &self.subscribers[run.subscriber];
+        let automaton = &*subscriber.automaton;
+        let scope = Scope { slots: &run.data.registers, ..Scope::over(event.values(), &subscriber.constants) };
+        let position = (&automaton.states[run.state as usize], run.progress);
+        let (evaluation, related) = automaton.evaluate_any::<HAS_FAST_PATH>(position, reached, eligible, event, &scope);
+        for member in each_bit(evaluation.violations) {
+            self.step_counts.record(run.subscriber, member, self.sequence);
+        }
+        for (index, &(member, probability)) in evaluation.bindings.iter().enumerate() {
+            let probability = probability * run.history.skip_probability;
+            if subscriber.may_reach(run.history.node.max_probability * probability) {
+                self.step_counts.record(run.subscriber, member, self.sequence);
+                let last = Some(&run.history.node);
+                let counter = subscriber.counter_after(&run.history.node);
+                let history = node_pool.bound(last, (event, holders), member, self.sequence, probability, counter);
+                let first_new = pending.new_runs.len();
+                pending.bind(subscriber, Parent::of(run), member, history, event, &mut self.runs.data_pool);
+                if let Some(related) = &related {
+                    pending.assume(first_new, &related.after_bindings[index]);
+                }
+            }
+        }
+        if evaluation.skip_probability != 1.0
+            && let Some(saver) = &mut self.runs.saver
+        {
+            saver.save(run, subscriber);
+        }
+        run.history.skip_probability *= evaluation.skip_probability;
+        if subscriber.may_reach(run.history.max_probability()) {
+            match related.filter(|related| run.data.registers.last() != Some(&related.after_skipping)) {
+                Some(related) => pending.restage(subscriber, run, &related.after_skipping),
+                None => return,
+            }
+        } else if !HAS_FAST_PATH && automaton.pattern.reports_progress && evaluation.bindings.is_empty() {
+            progress.push((subscriber.tag, run.history.clone(), RunState::Broken));
+        }
+        if !subscriber.branches.is_empty() {
+            lost_runs.push(run.subscriber);
+        }
+        node_pool.recycle(self.runs.remove(key, &mut self.subscribers));
     }
 
     /// Evaluates the event for the first step of each subscriber in `reached_starts`.
@@ -373,7 +408,7 @@ impl Matcher {
             return;
         }
         let first_of = |members: MemberSet| &automaton.pattern.members[members.trailing_zeros() as usize];
-        let widened = with_lookups(&self.tables, &self.side_states, subscriber, first_of(reached), event);
+        let widened = as_read(&self.tables, &self.side_states, subscriber, first_of(reached), event);
         let borrowed = widened.as_ref().map(Event::as_event_ref);
         while reached != 0 {
             let same_key = automaton.members_with_key(event, &first_of(reached).key_of(event.values()));
@@ -406,13 +441,15 @@ impl Matcher {
         let automaton = &*subscriber.automaton;
         let pattern = &*subscriber.automaton.pattern;
         let key = pattern.members[first as usize].key_of(event.values());
-        if !subscriber.sees(event) || key.iter().any(Value::is_null) || !self.shard.owns(&key) {
+        if !subscriber.sees(event) || key.iter().any(Value::is_null) || !(self.shard.owns(&key) || pattern.is_undivided)
+        {
             return;
         }
         let registers = &automaton.initial_registers;
         let scope = Scope { slots: registers, ..Scope::over(event.values(), &subscriber.constants) };
-        let evaluation = automaton.evaluate(&automaton.states[0], 0, reached, reached, event, &scope);
-        for &(member, mut probability) in &evaluation.bindings {
+        let (evaluation, related) =
+            automaton.evaluate_any::<HAS_FAST_PATH>((&automaton.states[0], 0), reached, reached, event, &scope);
+        for (index, &(member, mut probability)) in evaluation.bindings.iter().enumerate() {
             if self.step_counts.is_on() && probability > 0.0 && subscriber.may_reach(probability) {
                 self.step_counts.record(subscriber_key, member, self.sequence);
             }
@@ -450,6 +487,7 @@ impl Matcher {
                         time: order.time,
                         origin: order.origin,
                         ends_at_deadline: false,
+                        state: RunState::Matched,
                     });
                 }
             } else if subscriber.may_reach(probability) {
@@ -463,7 +501,11 @@ impl Matcher {
                     first_deadline: Timestamp::BEGINNING,
                 };
                 let history = node_pool.bound(None, (event, holders), member, self.sequence, probability, None);
+                let first_new = pending.new_runs.len();
                 pending.bind(subscriber, start, member, history, event, &mut self.runs.data_pool);
+                if let Some(related) = &related {
+                    pending.assume(first_new, &related.after_bindings[index]);
+                }
             }
         }
     }
@@ -479,6 +521,9 @@ impl Matcher {
     ) {
         self.update_side_states();
         self.admit_new_runs(time);
+        if !self.scratch.progress.is_empty() {
+            self.report_progress(time, origin, on_match);
+        }
         self.emit_completed(time, origin, on_match);
         self.release_branches(time);
         self.runs.waiting.sweep(&self.subscribers);
@@ -507,12 +552,29 @@ impl Matcher {
         self.scratch.pending.sort_new_runs();
         while let Some(run) = self.scratch.pending.new_runs.pop() {
             let subscriber_key = run.subscriber;
-            self.meter.enter(self.subscribers[subscriber_key].tag.statement, Activity::KeepingRuns);
+            let subscriber = &self.subscribers[subscriber_key];
+            self.meter.enter(subscriber.tag.statement, Activity::KeepingRuns);
+            if subscriber.automaton.pattern.reports_progress {
+                self.scratch.progress.push((subscriber.tag, run.history.clone(), RunState::Open));
+            }
             self.runs.admit(run, &mut self.subscribers, time);
             let subscriber = &self.subscribers[subscriber_key];
             if subscriber.state_size() > self.budget.limited_by(subscriber.own_budget).runs {
                 self.enforce_budget(subscriber_key, time);
             }
+        }
+    }
+
+    #[cold]
+    fn report_progress(&mut self, time: Timestamp, origin: Origin, on_match: &mut dyn FnMut(Match<'_>)) {
+        for (tag, history, state) in self.scratch.progress.drain(..) {
+            let report = |reached: WalkItem<'_>| {
+                if let WalkItem::Path(events, probability) = reached {
+                    on_match(Match { tag, events, probability, time, origin, ends_at_deadline: false, state });
+                }
+                true
+            };
+            history.walk(&mut self.scratch.path, |_, _| true, report);
         }
     }
 
@@ -588,7 +650,8 @@ impl Matcher {
                     && let probability = round_probability(probability)
                     && (completed.emit_group.is_some() || probability >= subscriber.confidence)
                 {
-                    on_match(Match { tag: subscriber.tag, events, probability, time, origin, ends_at_deadline });
+                    let (tag, state) = (subscriber.tag, RunState::Matched);
+                    on_match(Match { tag, events, probability, time, origin, ends_at_deadline, state });
                 }
                 true
             });

@@ -8,7 +8,7 @@ use surmise_lang::plan::Emit;
 
 use crate::budget::Overrun;
 use crate::emit::{CompletedRun, EmitGroup};
-use crate::matcher::{Match, Matcher};
+use crate::matcher::{Match, Matcher, RunState};
 use crate::pending::{Parent, PendingChanges};
 use crate::runs::{Run, Runs};
 use crate::search::Search;
@@ -61,7 +61,8 @@ impl Matcher {
         for path in &chosen {
             events.clear();
             events.extend(search.events(path));
-            on_match(Match { tag, events: &events, probability: path.probability, time, origin, ends_at_deadline });
+            let (probability, state) = (path.probability, RunState::Matched);
+            on_match(Match { tag, events: &events, probability, time, origin, ends_at_deadline, state });
         }
 
         match (emit, &completed.emit_group) {

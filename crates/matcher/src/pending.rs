@@ -77,6 +77,21 @@ impl PendingChanges {
         }
     }
 
+    /// Gives the runs that were staged from the index `first` on their assumptions about related events.
+    pub(crate) fn assume(&mut self, first: usize, assumptions: &Value) {
+        for register in self.new_runs[first..].iter_mut().filter_map(|run| run.data.registers.last_mut()) {
+            register.clone_from(assumptions);
+        }
+    }
+
+    /// Stages a copy of a run with other assumptions, which may merge with other runs than it did.
+    pub(crate) fn restage(&mut self, subscriber: &Subscriber, run: &Run, assumptions: &Value) {
+        self.needs_sort |= subscriber.automaton.uses_search();
+        let (data, history) = (run.data.clone(), run.history.clone());
+        self.new_runs.push(Run { data, history, handles: IndexHandles::default(), ..*run });
+        self.assume(self.new_runs.len() - 1, assumptions);
+    }
+
     /// Stages a match with this history.
     #[inline]
     pub(crate) fn complete(&mut self, subscriber: &Subscriber, run: Parent<'_>, history: History) {

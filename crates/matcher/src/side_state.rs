@@ -91,7 +91,8 @@ impl SideState {
         for earlier in events.iter().rev().take_while(|earlier| earlier.time() >= since) {
             let scope = Scope { slots: &slots, ..Scope::of(earlier, constants) };
             let parts = unless.condition.iter().map(|part| part.formula(&unless.input.schema, &scope));
-            probability *= 1.0 - earlier.probability() * Formula::all(parts).probability();
+            probability *=
+                1.0 - earlier.probability() * unless.input.probability_of(earlier.values(), Formula::all(parts));
             if probability == 0.0 {
                 break;
             }

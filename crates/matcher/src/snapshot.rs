@@ -125,7 +125,7 @@ impl Matcher {
         for StoredRun { tag, state, progress, key, registers, node, skip_probability, mut start } in state.runs {
             let Some(subscriber) = self.subscriber_of(tag, loader)? else { continue };
             let automaton = &self.subscribers[subscriber].automaton;
-            if automaton.states.get(state as usize).is_none_or(|state| state.live.len() != registers.len()) {
+            if state as usize >= automaton.states.len() || registers.len() != automaton.initial_registers.len() {
                 return Err(StateMismatch);
             }
             let mut data = Box::new(RunData { key, registers, ..RunData::default() });

@@ -8,10 +8,10 @@ use surmise_dataflow::{
     CellQuery, CellReply, NodeError, PartitionProgress, SOURCE_PLANS, START_TIMES, SourcePlan, StatementCounts,
 };
 use surmise_engine::{Statement, Status, StepCounts, Suspension};
-use surmise_event::{Key, StreamId, Timestamp};
+use surmise_event::{StreamId, Timestamp};
 use surmise_lang::plan::Start;
 use surmise_log::Topic;
-use surmise_predict::ModelView;
+use surmise_predict::{ModelView, Subject};
 use tokio::time::timeout;
 
 use crate::actors::edge_controller::EDGE_PROGRESS;
@@ -96,14 +96,15 @@ impl Node {
     pub async fn model_view(
         &self,
         model: &Statement,
-        key: Option<Key>,
+        subject: Subject,
         skipped_distributions: usize,
     ) -> Result<ModelView, NodeError> {
         let grid = self.shared.grid();
-        let task_slot =
-            model.query().map_or(0, |query| grid.index(grid.cell_of(query, key.as_deref().unwrap_or_default())));
+        let task_slot = model
+            .query()
+            .map_or(0, |query| grid.index(grid.cell_of(query, subject.key.as_deref().unwrap_or_default())));
         let query =
-            CellQuery::ModelView { task_slot, model: model.id, version: model.version, key, skipped_distributions };
+            CellQuery::ModelView { task_slot, model: model.id, version: model.version, subject, skipped_distributions };
         match self.peer_exchange.query_cells(query).await.and_then(|mut replies| replies.next()) {
             Some(CellReply::ModelView(view)) => Ok(view),
             _ => Err(NodeError::Unavailable("the cell that has this key is moving, or too busy to say".to_owned())),

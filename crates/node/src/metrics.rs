@@ -23,6 +23,7 @@ pub struct Metrics {
     pub(crate) events_unneeded: IntCounter,
     pub(crate) cell_events: IntCounter,
     pub(crate) null_keys: IntCounter,
+    pub(crate) omitted: IntCounterVec,
     pub(crate) dead_letters: IntCounterVec,
     pub(crate) rows: IntCounter,
     pub(crate) ticks: IntCounterVec,
@@ -90,6 +91,7 @@ impl Metrics {
             events_unneeded: counter("events_unneeded_total", "Events that no statement needed, and so no shard got."),
             cell_events: counter("cell_events_total", "Events that cells took from their shard logs."),
             null_keys: counter("null_key_events_total", "Events that a statement skipped for a null in its key."),
+            omitted: counters("model_evidence_left_out_total", "Values that models could not use.", &["cause"]),
             dead_letters: counters("dead_letters_total", "Events recorded as dead letters.", &["reason"]),
             rows: counter("rows_total", "Rows committed, of all statements."),
             ticks: counters("recovery_ticks_total", "Ticks committed, of all recoveries.", &["status"]),
@@ -162,6 +164,9 @@ impl Metrics {
         // A labelled counter is exported only once it has been used, so start each one at zero.
         for reason in DeadLetterReason::ALL {
             metrics.dead_letters.with_label_values(&[reason.label()]).reset();
+        }
+        for cause in surmise_predict::Omission::ALL {
+            metrics.omitted.with_label_values(&[cause.label()]).reset();
         }
         for status in Status::ALL {
             metrics.ticks.with_label_values(&[status.label()]).reset();

@@ -6,11 +6,10 @@
 //! **positive**.
 
 use surmise_event::{Text, same_name};
-use surmise_lang::plan::{Body, Definition, Model, Parent, Query, Table, Variable};
+use surmise_lang::plan::{Body, Definition, Model, Parent, Query, Table, Variable, tables};
 use surmise_lang::quote_name;
 
 use crate::chain::{self, Chain, JoinError};
-use crate::tables;
 
 /// Why two models cannot be combined.
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +67,7 @@ impl<'a> HiddenMarkovModel<'a> {
         if let Some(cause) = why_not_hidden_markov(model) {
             return Err(CombineError::NotAChain { model: name(), cause });
         }
-        let hidden = &model.variables[model.prediction.variable];
+        let hidden = model.target();
         let find = |state: &str| {
             let index = hidden.states.iter().position(|known| same_name(known, state));
             index.ok_or_else(|| CombineError::NoSuchState { model: name(), state: state.to_owned() })
@@ -86,7 +85,7 @@ impl<'a> HiddenMarkovModel<'a> {
     }
 
     fn hidden(&self) -> &'a Variable {
-        &self.model.variables[self.model.prediction.variable]
+        self.model.target()
     }
 
     /// The index and name of each positive state.
@@ -114,7 +113,7 @@ impl<'a> HiddenMarkovModel<'a> {
 
 /// Says why the model is not one hidden chain with sensors that depend on it alone. `None` if it is.
 fn why_not_hidden_markov(model: &Model) -> Option<String> {
-    let hidden = model.prediction.variable;
+    let hidden = model.prediction.variables[0];
     let variable_problem = |(index, Variable { name, parents, table, observation, .. }): (usize, &Variable)| {
         let parent = Parent { variable: hidden, is_previous: index == hidden };
         match (table, index == hidden, observation) {
@@ -129,13 +128,13 @@ fn why_not_hidden_markov(model: &Model) -> Option<String> {
         }
     };
     let lookup = model.has_lookups.then(|| "it has a LOOKUP".to_owned());
-    lookup.or_else(|| model.variables.iter().enumerate().find_map(variable_problem))
+    let clock = model.collects_events().then(|| "it has EACH or EVERY".to_owned());
+    lookup.or(clock).or_else(|| model.variables.iter().enumerate().find_map(variable_problem))
 }
 
 /// The variable's distribution for each state of its one parent.
 fn conditional_table(model: &Model, variable: &Variable) -> Vec<Vec<f64>> {
-    let rules = if let Table::Rules(rules) = &variable.table { &rules[..] } else { &[] };
-    tables::from_rules(model, variable, rules).chunks(variable.states.len()).map(<[f64]>::to_vec).collect()
+    tables::from_rules(model, variable).chunks(variable.states.len()).map(<[f64]>::to_vec).collect()
 }
 
 /// Writes a distribution as CEPSL, such as `(on = 0.25, off = 0.75)`, leaving out impossible states.

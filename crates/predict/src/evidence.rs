@@ -1,15 +1,48 @@
 //! Turns an observed value into evidence: a weight for each state of a model's variable. A text selects the state of
 //! that name. A number gives each state its membership in the state's fuzzy set, which is a trapezoid.
 
+use serde::{Deserialize, Serialize};
 use surmise_event::{Value, same_name};
 use surmise_lang::plan::{Number, Variable};
 
 use crate::wide_float::WideFloat;
 
-/// Writes the weight of each state into `weights`. `memberships` has the corners of each state's trapezoid. A value
-/// that is null or fits no state is no evidence, and gives every state the weight 1.
+/// Why a step did without a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Omission {
+    /// The value names no state, or lies in no state's shape.
+    Unknown,
+    /// The step's values cannot occur together under the model, so all of them were dropped.
+    Impossible,
+}
+
+impl Omission {
+    pub const ALL: [Self; 2] = [Self::Unknown, Self::Impossible];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::Impossible => "impossible",
+        }
+    }
+}
+
+/// A value that was left out of a step's evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    /// The variable's index in the model.
+    pub variable: usize,
+    /// It is null for an outer variable.
+    pub member: Value,
+    pub value: Value,
+    pub cause: Omission,
+}
+
+/// Writes the weight of each state into `weights`, and returns whether the value is evidence. One that is null or fits
+/// no state is not, and gives every state the weight 1.
 #[inline]
-pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Value, weights: &mut [WideFloat]) {
+pub(crate) fn weigh(variable: &Variable, value: &Value, weights: &mut [WideFloat]) -> bool {
+    let memberships = variable.observation.as_ref().map_or(&[][..], |observation| &observation.memberships);
     let mut is_evidence = false;
     let mut set = |weight: &mut WideFloat, to: f64| {
         *weight = to.into();
@@ -26,6 +59,15 @@ pub(crate) fn weigh(variable: &Variable, memberships: &[[Number; 4]], value: &Va
     }
     if !is_evidence {
         weights.fill(WideFloat::ONE);
+    }
+    is_evidence
+}
+
+pub(crate) fn is_evidence(variable: &Variable, value: &Value) -> bool {
+    let mut shapes = variable.observation.iter().flat_map(|observation| &observation.memberships);
+    match value {
+        Value::Text(text) => variable.states.iter().any(|state| same_name(state, text)),
+        _ => value.as_f64().is_some_and(|number| shapes.any(|corners| membership(corners, number) > 0.0)),
     }
 }
 

@@ -1,29 +1,35 @@
 //! The layout of a model's state in flat arrays of numbers. Each key has an array with its belief, its last predicted
-//! distribution, and the counts of its own learned tables. One more array has the counts of the `SHARED` tables.
-//! Snapshots store these arrays, so the order must not change.
+//! distribution, and the counts of its own learned tables. Each member has one with its own counts, and one more array
+//! has the counts of the `SHARED` tables. Snapshots store these arrays, so the order must not change.
 
 use std::ops::Range;
 
-use surmise_lang::plan::{Model, Table, carried_nodes};
+use surmise_lang::plan::{Model, Table, carried_nodes, tables};
 
-use crate::tables;
+use crate::wide_float::WideFloat;
 
-/// The ranges that the parts of a model's state have in a key's array and in the shared array.
+/// Whose array a table's counts are in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Key,
+    Member,
+    Shared,
+}
+
+/// The ranges that the parts of a model's state have in the arrays.
 #[derive(Debug)]
 pub(crate) struct Layout {
     /// The joint distribution of the variables that are carried from step to step (those that `PREV` names).
     pub(crate) belief: Range<usize>,
-    /// The distribution of the predicted variable at the last step.
+    /// The distribution of the first predicted variable at the last step. It is empty if that is an inner one.
     pub(crate) distribution: Range<usize>,
     pub(crate) learned: Vec<LearnedLayout>,
-    /// The length of a key's array.
-    pub(crate) key_len: usize,
-    /// The length of the shared array.
-    pub(crate) shared_len: usize,
+    /// The length of each owner's array.
+    lengths: [usize; 3],
 }
 
 /// Where the counts of one `LEARN` variable are, and how they decay.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LearnedLayout {
     /// The variable's index in the model.
     pub(crate) variable: usize,
@@ -31,8 +37,7 @@ pub(crate) struct LearnedLayout {
     pub(crate) states: usize,
     /// The factor of `FORGET`, by which each step multiplies the counts.
     pub(crate) decay: f64,
-    pub(crate) is_shared: bool,
-    /// A range of the shared array if `is_shared`, and otherwise of a key's array.
+    pub(crate) owner: Owner,
     pub(crate) counts: Range<usize>,
 }
 
@@ -44,18 +49,45 @@ pub(crate) fn next_range(used: &mut usize, count: usize) -> Range<usize> {
 
 impl Layout {
     pub(crate) fn of(model: &Model) -> Self {
-        let mut key_len = 0;
-        let mut shared_len = 0;
+        let mut lengths = [0; 3];
+        let key_len = &mut lengths[Owner::Key as usize];
+        let belief = next_range(key_len, tables::size(model, &carried_nodes(&model.carried, true)));
+        let distribution = next_range(key_len, if model.target().is_inner { 0 } else { model.target().states.len() });
         let mut learned = Vec::new();
-        let belief = next_range(&mut key_len, tables::size(model, &carried_nodes(&model.carried, true)));
-        let distribution = next_range(&mut key_len, model.variables[model.prediction.variable].states.len());
         for (index, variable) in model.variables.iter().enumerate() {
-            let Table::Learned { forgetting_factor: kept, is_shared } = variable.table else { continue };
-            let used = if is_shared { &mut shared_len } else { &mut key_len };
+            let Table::Learned { forgetting_factor: kept, is_shared, .. } = variable.table else { continue };
+            let own = if variable.is_inner { Owner::Member } else { Owner::Key };
+            let owner = if is_shared { Owner::Shared } else { own };
             let states = variable.states.len();
-            let counts = next_range(used, model.parent_combinations(variable) * states);
-            learned.push(LearnedLayout { variable: index, states, decay: kept.0, is_shared, counts });
+            let counts = next_range(&mut lengths[owner as usize], model.parent_combinations(variable) * states);
+            learned.push(LearnedLayout { variable: index, states, decay: kept.0, owner, counts });
         }
-        Self { belief, distribution, learned, key_len, shared_len }
+        Self { belief, distribution, learned, lengths }
+    }
+
+    pub(crate) fn len(&self, owner: Owner) -> usize {
+        self.lengths[owner as usize]
+    }
+
+    /// The owner's array before its first step. A count starts at its prior, or else at 1.
+    pub(crate) fn initial(&self, model: &Model, owner: Owner) -> Box<[WideFloat]> {
+        let mut numbers = vec![WideFloat::ONE; self.len(owner)];
+        if owner == Owner::Key {
+            let times = |joint: Vec<WideFloat>, &carried: &usize| {
+                let initial = tables::initial(&model.variables[carried]);
+                joint.iter().flat_map(|&so_far| initial.iter().map(move |&it| so_far * it.into())).collect()
+            };
+            numbers[self.belief.clone()].copy_from_slice(&model.carried.iter().fold(vec![WideFloat::ONE], times));
+        }
+        for learned in self.learned.iter().filter(|learned| learned.owner == owner) {
+            let variable = &model.variables[learned.variable];
+            let Table::Learned { prior: Some((_, weight)), .. } = variable.table else { continue };
+            for (count, probability) in
+                numbers[learned.counts.clone()].iter_mut().zip(tables::from_rules(model, variable))
+            {
+                *count = WideFloat::from(weight.0) * probability.into();
+            }
+        }
+        numbers.into()
     }
 }

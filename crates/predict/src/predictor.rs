@@ -1,25 +1,20 @@
-//! The state of one `MODEL` statement, and the step that it takes for each event: weigh the evidence, infer, learn and
-//! predict. Snapshots store the state as it is, and the compiled network is rebuilt after a restore.
+//! The state of one `MODEL` statement, and when its keys take their steps: at each event, or under `EACH` and `EVERY`
+//! once time has passed the events that a step gathers. The compiled model is rebuilt after a restore.
 
-use std::ops::Range;
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, Timestamp, Value};
-use surmise_keyed::{Divisible, KeyedStore, ShareOf};
+use surmise_event::{Event, Key, Timestamp, Value};
+use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::Model;
-use surmise_prob::round_probability;
+use surmise_lang::plan::{Clock, Model};
 
-use crate::layout::{Layout, next_range};
+use crate::inference::{Inference, Step};
+use crate::key_state::{Gathered, KeyState, MemberValues};
+use crate::layout::{Layout, Owner};
 use crate::network::Network;
-use crate::wide_float::{WideFloat, normalise};
-use crate::{evidence, tables};
-
-/// This many numbers take about the memory of one partial match, which is the unit of a statement's budget.
-const NUMBERS_PER_BUDGET_UNIT: usize = 16;
-/// States whose probabilities differ by less than this are tied, since rounding alone may cause such a difference. The
-/// earlier state wins a tie.
-const TIE_TOLERANCE: f64 = 1e-12;
+use crate::rows::{ModelRow, Rows};
+use crate::wide_float::WideFloat;
 
 /// The parts of the statement that a step needs.
 #[derive(Clone, Copy)]
@@ -30,240 +25,236 @@ pub struct ModelContext<'a> {
     pub confidence: f64,
 }
 
-/// The state of one key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct KeyState {
-    /// The key's belief, last predicted distribution and learned counts, arranged by the model's `Layout`.
-    pub(crate) numbers: Box<[WideFloat]>,
-    /// How many events the key has had.
-    pub(crate) steps: u64,
-    /// The time of the key's last event.
-    pub(crate) time: Timestamp,
-}
-
-/// Runs one model. The engine starts from `default`, and calls `step` for each event in order, always with the same
-/// model.
+/// Runs one model. The engine starts from `default`, calls `process` for each event in order, and calls `advance` when
+/// the watermark passes `next_due`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Predictor {
     pub(crate) keys: KeyedStore<Key, KeyState>,
-    /// The counts of the `SHARED` tables. Empty until the first step.
+    /// The counts of the `SHARED` tables. Empty until the first event.
     pub(crate) shared_counts: Vec<WideFloat>,
     /// The size of all keys' state, in budget units.
-    size: usize,
-    /// Compiled at the first step.
+    pub(crate) size: usize,
+    /// When each key's gathered step is due.
+    timers: Timers<Key>,
+    /// How many values have been left out for each cause, until they are taken.
     #[serde(skip)]
-    compiled: Option<Box<CompiledModel>>,
-}
-
-/// The model's compiled inference step, with the memory that the step works in.
-#[derive(Debug)]
-struct CompiledModel {
-    layout: Layout,
-    network: Network,
+    omitted: [u64; 2],
+    /// Compiled at the first event.
+    #[serde(skip)]
+    inference: Option<Box<Inference>>,
+    /// Scratch space for one event's values.
+    #[serde(skip)]
+    values: Vec<Value>,
 }
 
 /// A clone has only what is stored.
 impl Clone for Predictor {
     fn clone(&self) -> Self {
-        Self { keys: self.keys.clone(), shared_counts: self.shared_counts.clone(), size: self.size, compiled: None }
+        let (keys, shared_counts, timers) = (self.keys.clone(), self.shared_counts.clone(), self.timers.clone());
+        Self { keys, shared_counts, size: self.size, timers, ..Self::default() }
     }
 }
 
+type RowSink<'a> = &'a mut dyn FnMut(ModelRow<'_>);
+
+/// Compiles the model, and gives it its shared counts, if that has not been done.
+#[inline]
+fn compiled<'a>(slot: &'a mut Option<Box<Inference>>, shared: &mut Vec<WideFloat>, model: &Model) -> &'a mut Inference {
+    slot.get_or_insert_with(|| {
+        let inference = Box::new(Inference::of(model));
+        if shared.is_empty() {
+            *shared = inference.layout.initial(model, Owner::Shared).into();
+        }
+        inference
+    })
+}
+
+/// Takes the event's value for each variable that the network observes, unless that is null.
+#[inline]
+fn gather(context: &ModelContext<'_>, network: &Network, event: &Event, values: &mut Vec<Value>) {
+    let scope = Scope::of(event, context.constants);
+    values.resize(network.observed.len(), Value::Null);
+    for (kept, &variable) in values.iter_mut().zip(&network.observed) {
+        let Some(observation) = &context.model.variables[variable].observation else { continue };
+        let value = observation.value.value(&scope);
+        if !value.is_null() {
+            *kept = value;
+        }
+    }
+}
+
+/// The first tick at or after this time.
+fn tick_of(clock: Clock, time: Timestamp) -> Timestamp {
+    Timestamp::clamped(time.micros() + (-time.micros()).rem_euclid(clock.every.micros()))
+}
+
+fn ascending(a: &Value, b: &Value) -> Ordering {
+    a.compare(b).unwrap_or(Ordering::Equal)
+}
+
 impl Predictor {
-    /// Takes one step for an event that happened with the probability `event_probability`. Returns the probability and
-    /// the values of the resulting row, or `None` if that probability is under the statement's confidence.
-    pub fn step(
+    /// Takes an event that happened with this probability. It is a step, unless the model gathers its events.
+    #[inline]
+    pub fn process(
         &mut self,
         context: &ModelContext<'_>,
         key: &Key,
-        time: Timestamp,
-        event: &[Value],
-        event_probability: f64,
-    ) -> Option<(f64, Vec<Value>)> {
-        let ModelContext { model, constants, confidence } = *context;
-        let compiled = self.compiled.get_or_insert_with(|| Box::new(CompiledModel::of(model)));
-        // Every learned count starts at 1.
-        self.shared_counts.resize(compiled.layout.shared_len, WideFloat::ONE);
-        let key_state = self.keys.get_or_insert_with(key, || {
-            let mut numbers = tables::initial_belief(model);
-            numbers.resize(compiled.layout.key_len, WideFloat::ONE);
-            self.size += numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
-            KeyState { numbers: numbers.into(), steps: 0, time }
+        event: &Event,
+        probability: f64,
+        sink: RowSink<'_>,
+    ) {
+        let (model, time) = (context.model, event.time());
+        let inference = compiled(&mut self.inference, &mut self.shared_counts, model);
+        let state = self.keys.get_or_insert_with(key, || {
+            let state = KeyState { numbers: inference.initial_key.clone(), steps: 0, time, more: None };
+            self.size += state.size();
+            state
         });
-        key_state.steps += 1;
-        key_state.time = time;
-        let scope = Scope::over(event, constants);
-        compiled.step(model, &scope, event_probability, &mut key_state.numbers, &mut self.shared_counts);
-        make_row(model, &scope, &key_state.numbers[compiled.layout.distribution.clone()], event_probability, confidence)
+        self.size -= state.size();
+        if model.collects_events() {
+            let more = state.more();
+            more.latest = Some(event.clone());
+            let next = more.next.get_or_insert_with(|| {
+                let due = model.clock.map_or(time, |clock| tick_of(clock, time));
+                self.timers.set(due.micros(), key.clone());
+                Gathered { due, values: Vec::new(), members: Default::default() }
+            });
+            gather(context, &inference.outer, event, &mut next.values);
+            if let Some((each, inner)) = model.each.as_ref().zip(inference.inner.as_ref()) {
+                let member = next.members.entry(event.values()[each.column].clone()).or_insert_with(|| {
+                    more.size += 1;
+                    MemberValues { values: Vec::new(), latest: event.clone() }
+                });
+                member.latest = event.clone();
+                gather(context, inner, event, &mut member.values);
+            }
+        } else {
+            self.values.clear();
+            gather(context, &inference.outer, event, &mut self.values);
+            let step = Step { values: &self.values, latest: event, members: &[] };
+            inference.step(&step, state, &mut self.shared_counts, &mut Rows { context, key, time, probability, sink });
+            inference.left_out.iter().for_each(|left_out| self.omitted[left_out.cause as usize] += 1);
+        }
+        self.size += state.size();
+    }
+
+    /// Takes the steps that are due before the watermark. Every event before it must have been given.
+    pub fn advance(&mut self, context: &ModelContext<'_>, watermark: Timestamp, sink: RowSink<'_>) {
+        while let Some(due) = self.timers.next_due().filter(|&due| due < watermark.micros()) {
+            let mut keys = Vec::from_iter(std::iter::from_fn(|| self.timers.pop_before(due + 1)).map(|(_, key)| key));
+            keys.sort_by(|a, b| a.iter().zip(b).fold(Ordering::Equal, |order, (a, b)| order.then(ascending(a, b))));
+            for key in keys {
+                self.take_gathered_step(context, &key, Timestamp::clamped(due), sink);
+            }
+        }
+    }
+
+    fn take_gathered_step(&mut self, context: &ModelContext<'_>, key: &Key, time: Timestamp, sink: RowSink<'_>) {
+        let inference = compiled(&mut self.inference, &mut self.shared_counts, context.model);
+        let Some(state) = self.keys.get_mut(key) else { return };
+        // The timer is stale if the key has been forgotten since it was set.
+        let Some(more) = state.more.as_ref().filter(|more| more.next.as_ref().is_some_and(|next| next.due == time))
+        else {
+            return;
+        };
+        let Some(latest) = more.latest.clone() else { return };
+        self.size -= state.size();
+        let Some(Gathered { mut values, members, .. }) = state.more().take_next() else { return };
+        let clock = context.model.clock;
+        let is_silent = clock.is_some_and(|clock| latest.time().plus(clock.within) < time);
+        if is_silent || clock.is_some_and(|clock| state.time.plus(clock.every) < time) {
+            let belief = inference.layout.belief.clone();
+            state.numbers[belief.clone()].copy_from_slice(&inference.initial_key[belief]);
+            state.more().clear_past();
+        }
+        if !is_silent {
+            let mut members = Vec::from_iter(members);
+            members.sort_by(|(a, _), (b, _)| ascending(a, b));
+            values.resize(inference.outer.observed.len(), Value::Null);
+            let step = Step { values: &values, latest: &latest, members: &members };
+            let rows = &mut Rows { context, key, time, probability: 1.0, sink };
+            inference.step(&step, state, &mut self.shared_counts, rows);
+            inference.left_out.iter().for_each(|left_out| self.omitted[left_out.cause as usize] += 1);
+            if let Some(due) = clock.map(|clock| time.plus(clock.every)).filter(|&due| due > time) {
+                state.more().next = Some(Gathered { due, values: Vec::new(), members: Default::default() });
+                self.timers.set(due.micros(), key.clone());
+            }
+        }
+        self.size += state.size();
+    }
+
+    /// The time, in microseconds since the epoch, that the watermark must pass before `advance` has work to do.
+    #[inline]
+    pub fn next_due(&self) -> Option<i64> {
+        self.timers.next_due()
+    }
+
+    /// How many values have been left out since the last call, for each of `Omission::ALL`.
+    #[inline]
+    pub fn take_omitted(&mut self) -> [u64; 2] {
+        std::mem::take(&mut self.omitted)
     }
 
     /// Makes this the state of `model`, which has the same variables as the model that it was learned with. If that
     /// predicted a variable with other states, each key's last prediction is uniform until its next step.
     pub fn adapt(&mut self, model: &Model) {
-        let Layout { distribution, key_len, .. } = Layout::of(model);
+        let layout = Layout::of(model);
+        let (distribution, key_len) = (layout.distribution.clone(), layout.len(Owner::Key));
         let counts = key_len - distribution.end;
-        self.keys.retain(|_, key| {
+        self.update_keys(|key| {
             if key.numbers.len() != key_len {
-                let uniform = vec![WideFloat::from(1.0 / distribution.len() as f64); distribution.len()];
+                let uniform = vec![WideFloat::from(1.0 / distribution.len().max(1) as f64); distribution.len()];
                 let old = &key.numbers;
                 key.numbers = [&old[..distribution.start], &uniform, &old[old.len() - counts..]].concat().into();
             }
-            true
         });
-        self.size = self.keys.len() * key_len.div_ceil(NUMBERS_PER_BUDGET_UNIT);
-        self.compiled = None;
+        self.inference = None;
     }
 
-    /// Drops a key's belief and its own learned counts.
+    /// Drops the steps that wait for time to pass. A model that has been paused must not give rows of the past.
+    pub fn drop_gathered(&mut self) {
+        self.timers = Timers::default();
+        self.update_keys(|key| key.more.iter_mut().for_each(|more| _ = more.take_next()));
+    }
+
+    fn update_keys(&mut self, mut update: impl FnMut(&mut KeyState)) {
+        self.size = 0;
+        self.keys.retain(|_, key| {
+            update(key);
+            self.size += key.size();
+            true
+        });
+    }
+
+    /// Drops a key's belief and all that it has learned.
     pub fn forget(&mut self, key: &Key) {
-        self.size -= self.keys.remove(key).map_or(0, |state| state.numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT));
+        self.size -= self.keys.remove(key).map_or(0, |state| state.size());
     }
 
     /// Each key with the time of its last event, in no particular order.
     pub fn last_events(&self) -> impl Iterator<Item = (&Key, Timestamp)> {
-        self.keys.iter().map(|(key, state)| (key, state.time))
+        self.keys.iter().map(|(key, state)| (key, state.last_event_time()))
     }
 
-    /// The size in budget units: one for each key, or several for a key with large tables.
+    /// The size in budget units: one for each key and member, or several for one with large tables.
     pub fn state_size(&self) -> usize {
         self.size
     }
 
-    /// How many arithmetic operations one run of the circuit takes. `None` until the first step.
+    /// How many arithmetic operations one run of the outer circuit takes. `None` until the first event.
     pub fn operation_count(&self) -> Option<usize> {
-        self.compiled.as_ref().map(|compiled| compiled.network.circuit.operation_count())
+        self.inference.as_ref().map(|inference| inference.outer.circuit.operation_count())
     }
-}
-
-/// Makes the probability and the values of a step's row from the predicted distribution. `None` if the probability is
-/// under `confidence`.
-fn make_row(
-    model: &Model,
-    scope: &Scope<'_>,
-    distribution: &[WideFloat],
-    event_probability: f64,
-    confidence: f64,
-) -> Option<(f64, Vec<Value>)> {
-    let likelier = |best: usize, other: usize| {
-        if distribution[other].to_f64() > distribution[best].to_f64() + TIE_TOLERANCE { other } else { best }
-    };
-    let state = model.prediction.state.unwrap_or_else(|| (1..distribution.len()).fold(0, likelier));
-    let probability = round_probability(event_probability * distribution[state].to_f64());
-    if probability < confidence {
-        return None;
-    }
-    let states = &model.variables[model.prediction.variable].states;
-    let named =
-        states.iter().zip(distribution).map(|(name, weight)| (name.clone(), round_probability(weight.to_f64())));
-    // The capacity covers the items, the state, the distribution, and the row's time, which the engine adds.
-    let mut values = Vec::with_capacity(model.items.len() + 3);
-    values.extend(model.items.iter().map(|item| item.value(scope)));
-    values.extend([Value::Text(states[state].clone()), Value::Object(named.collect())]);
-    Some((probability, values))
-}
-
-impl CompiledModel {
-    fn of(model: &Model) -> Self {
-        let layout = Layout::of(model);
-        Self { network: Network::of(model, &layout), layout }
-    }
-
-    /// Updates a key's numbers and the shared counts for one event.
-    fn step(
-        &mut self,
-        model: &Model,
-        event: &Scope<'_>,
-        event_probability: f64,
-        key_numbers: &mut [WideFloat],
-        shared_counts: &mut [WideFloat],
-    ) {
-        self.load_inputs(key_numbers, shared_counts);
-        self.observe(model, event);
-        self.network.circuit.run();
-        let is_evidence_impossible =
-            self.network.totals.iter().any(|&total| self.network.circuit.numbers[total].is_zero());
-        if is_evidence_impossible {
-            self.infer_without_evidence();
-        }
-        self.learn(event_probability, key_numbers, shared_counts);
-        // `PREDICT NEXT` looks one step ahead of the updated belief, without storing that step.
-        if model.prediction.is_next {
-            self.load_inputs(key_numbers, shared_counts);
-            self.infer_without_evidence();
-        }
-        let predicted = self.network.predicted.clone();
-        key_numbers[self.layout.distribution.clone()].copy_from_slice(posterior(&mut self.network, predicted));
-    }
-
-    /// Writes the key's belief and the learned tables, which are the normalised counts, into the circuit's inputs.
-    fn load_inputs(&mut self, key_numbers: &[WideFloat], shared_counts: &[WideFloat]) {
-        let Network { circuit, belief_before, learned, .. } = &mut self.network;
-        circuit.numbers[belief_before.clone()].copy_from_slice(&key_numbers[self.layout.belief.clone()]);
-        for (learned, ranges) in self.layout.learned.iter().zip(learned) {
-            let table = &mut circuit.numbers[ranges.table.clone()];
-            let numbers = if learned.is_shared { shared_counts } else { key_numbers };
-            table.copy_from_slice(&numbers[learned.counts.clone()]);
-            for counts in table.chunks_exact_mut(learned.states) {
-                normalise(counts);
-            }
-        }
-    }
-
-    /// Writes the event's evidence into the circuit's inputs.
-    fn observe(&mut self, model: &Model, event: &Scope<'_>) {
-        let mut used = self.network.evidence.start;
-        for variable in &model.variables {
-            let Some(observation) = &variable.observation else { continue };
-            let weights = &mut self.network.circuit.numbers[next_range(&mut used, variable.states.len())];
-            evidence::weigh(variable, &observation.memberships, &observation.value.operand(event), weights);
-        }
-    }
-
-    fn infer_without_evidence(&mut self) {
-        self.network.circuit.numbers[self.network.evidence.clone()].fill(WideFloat::ONE);
-        self.network.circuit.run();
-    }
-
-    /// Blends the posterior into the belief and the learned counts, weighted by the probability that the event
-    /// happened.
-    fn learn(&mut self, event_probability: f64, key_numbers: &mut [WideFloat], shared_counts: &mut [WideFloat]) {
-        let blend = |old: &mut [WideFloat], old_weight: f64, new: &[WideFloat]| {
-            let old_weight = WideFloat::from(old_weight);
-            let event_probability = WideFloat::from(event_probability);
-            for (old, &new) in old.iter_mut().zip(new) {
-                *old = old_weight * *old + event_probability * new;
-            }
-        };
-        let after = self.network.belief_after.clone();
-        blend(
-            &mut key_numbers[self.layout.belief.clone()],
-            1.0 - event_probability,
-            posterior(&mut self.network, after),
-        );
-        for (index, learned) in self.layout.learned.iter().enumerate() {
-            let numbers = if learned.is_shared { &mut *shared_counts } else { &mut *key_numbers };
-            let counts = &mut numbers[learned.counts.clone()];
-            let family = self.network.learned[index].posterior.clone();
-            blend(counts, learned.decay, posterior(&mut self.network, family));
-        }
-    }
-}
-
-/// Normalises one of the circuit's outputs in place, and returns it.
-#[inline]
-fn posterior(network: &mut Network, output: Range<usize>) -> &[WideFloat] {
-    let numbers = &mut network.circuit.numbers[output];
-    normalise(numbers);
-    numbers
 }
 
 impl Divisible for Predictor {
     fn divide(self, shares: &mut [&mut Self], share_of: ShareOf<'_>) {
         for (key, state) in self.keys.into_entries() {
             let share = &mut *shares[share_of(&key)];
-            share.size += state.numbers.len().div_ceil(NUMBERS_PER_BUDGET_UNIT);
+            share.size += state.size();
             share.keys.adopt(&key, state);
         }
+        self.timers.divide_field(shares, |share| &mut share.timers, share_of);
         // A model with shared counts lives in one cell, so it has one share.
         shares[0].shared_counts = self.shared_counts;
     }

@@ -2,23 +2,34 @@
 //! view has plain numbers and a bounded size, so large tables come in pages.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, Timestamp};
+use surmise_event::{Key, Timestamp, Value};
+use surmise_lang::plan::tables::projection;
 use surmise_lang::plan::{Model, Parent, carried_nodes};
 use surmise_prob::round_probability;
 
-use crate::layout::{Layout, next_range};
-use crate::predictor::{KeyState, Predictor};
-use crate::tables::projection;
+use crate::key_state::{KeyState, Omissions};
+use crate::layout::{Layout, Owner, next_range};
+use crate::predictor::Predictor;
 use crate::wide_float::{WideFloat, normalise};
 
 /// A page of learned distributions ends once it has this many probabilities. A larger joint belief is left out.
 const MAX_NUMBERS: usize = 1_024;
 
+/// Whom a view is of. With no key, it has only the shared tables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Subject {
+    pub key: Option<Key>,
+    /// The key's member whose own tables are wanted too.
+    pub member: Option<Value>,
+}
+
 /// One key's belief, and one page of the learned tables.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ModelView {
-    /// `None` if the key has had no event.
+    /// `None` if the key has taken no step.
     pub belief: Option<Belief>,
+    /// The evidence that the key's steps have left out.
+    pub omissions: Vec<Omissions>,
     pub learned: Vec<LearnedDistributions>,
     /// If there is another page, the value of `skip` that asks for it.
     pub next: Option<usize>,
@@ -27,11 +38,10 @@ pub struct ModelView {
 /// What a model believes about one key. The **carried** variables are those that `PREV` names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Belief {
-    /// How many events the key has had.
     pub steps: u64,
-    /// The time of the key's last event.
+    /// The time of the key's last step.
     pub time: Timestamp,
-    /// The distribution of the predicted variable at the key's last step.
+    /// The distribution of the first predicted variable at the key's last step. It is empty for an inner one.
     pub distribution: Vec<f64>,
     /// The distribution of each carried variable.
     pub marginals: Vec<Vec<f64>>,
@@ -81,23 +91,28 @@ impl Belief {
 }
 
 impl Predictor {
-    /// The view of one key. With no key, or a key that has had no event, the view has only the shared tables. The page
-    /// starts after the first `skip` learned distributions, counted over all tables.
-    pub fn view(&self, model: &Model, key: Option<&Key>, skip: usize) -> ModelView {
+    /// The view of one subject, which has no tables of its own before its first step. The page starts after the first
+    /// `skip` learned distributions, counted over all tables.
+    pub fn view(&self, model: &Model, subject: &Subject, skip: usize) -> ModelView {
         let layout = Layout::of(model);
-        let key_state = key.and_then(|key| self.keys.get(key));
+        let key_state = subject.key.as_ref().and_then(|key| self.keys.get(key)).filter(|state| state.steps > 0);
+        let more = key_state.and_then(|state| state.more.as_deref());
+        let member = more.zip(subject.member.as_ref()).and_then(|(more, member)| more.members.get(member));
         let mut view = ModelView {
             belief: key_state.map(|key_state| Belief::of(model, &layout, key_state)),
+            omissions: more.map_or(Vec::new(), |more| more.omissions.clone()),
             ..ModelView::default()
         };
-        // The shared counts are not allocated before the first step. Each starts at 1.
-        let initial_counts = vec![WideFloat::ONE; if self.shared_counts.is_empty() { layout.shared_len } else { 0 }];
-        let shared = if self.shared_counts.is_empty() { &initial_counts } else { &self.shared_counts };
+        // The shared counts are not allocated before the first event.
+        let initial_counts = self.shared_counts.is_empty().then(|| layout.initial(model, Owner::Shared));
         let mut distributions_before = 0;
         let mut numbers_left = MAX_NUMBERS;
         for learned in &layout.learned {
-            let numbers =
-                if learned.is_shared { Some(&shared[..]) } else { key_state.map(|key_state| &key_state.numbers[..]) };
+            let numbers = match learned.owner {
+                Owner::Key => key_state.map(|key_state| &*key_state.numbers),
+                Owner::Member => member.map(|member| &*member.counts),
+                Owner::Shared => Some(initial_counts.as_deref().unwrap_or(&self.shared_counts)),
+            };
             let Some(numbers) = numbers else { continue };
             let table = numbers[learned.counts.clone()].chunks_exact(learned.states);
             let indexes = next_range(&mut distributions_before, table.len());

@@ -122,8 +122,7 @@ impl Joiner {
                     continue;
                 }
             }
-            // When both sides read one stream, an event does not pair with itself.
-            if gap == 0 && buffered.event.order() == event.order() {
+            if gap == 0 && members[side].input.is_related(event, &members[1 - side].input, &buffered.event) {
                 continue;
             }
             let events = if side == 0 { [event, &buffered.event] } else { [&buffered.event, event] };
@@ -205,7 +204,8 @@ fn condition_probability(
     }
     join.registers.compute_all(&[(0, events[0].clone())], constants, slots);
     let scope = Scope { slots, ..Scope::of(events[1], constants) };
-    Formula::all(join.condition.iter().map(|part| part.formula(&second.input.schema, &scope))).probability()
+    let condition = Formula::all(join.condition.iter().map(|part| part.formula(&second.input.schema, &scope)));
+    second.input.probability_of(events[1].values(), condition)
 }
 
 /// Frees a buffer's unused capacity after a burst of events.

@@ -25,7 +25,7 @@ pub(crate) struct MeasurementSource {
 impl MeasurementSource {
     /// A column without `NOISE` gets the spread 0.
     pub(crate) fn of(monitor: &Query, column: usize) -> Self {
-        let exact = Noise { shape: NoiseShape::Uniform, spread: Spread::Constant(Value::Null) };
+        let exact = Noise { shape: NoiseShape::Uniform, spread: Spread::Constant(Value::Null), measured: column };
         let schema = &monitor.template.patterns[0].members[0].input.schema;
         Self { column, noise: schema.columns[column].noise.clone().unwrap_or(exact) }
     }

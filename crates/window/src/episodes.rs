@@ -5,13 +5,17 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp};
 use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
+use surmise_lang::plan::Input;
 use surmise_prob::round_probability;
 
+use crate::episode_worlds::{Outcome, Worlds, ends_outside};
+
 /// A key is forgotten once its probability of being in an episode is below this, which is too small to show in a row.
-const NEGLIGIBLE: f64 = 1e-14;
+pub(crate) const NEGLIGIBLE: f64 = 1e-14;
 
 /// The episodes of one key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +25,13 @@ struct EpisodeState {
     /// The events that may have begun an episode that has not yet lasted for the length. Each has the probability that
     /// it began one and that the episode is still going on.
     pending_starts: VecDeque<(Event, f64)>,
+}
+
+/// The events of one key and time, from a stream that has alternatives.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Instant {
+    /// Each event, with the probability that it satisfies the condition if it happened.
+    pub events: Vec<(Event, f64)>,
 }
 
 /// The state of one statement. Give it each event with `process`, and each watermark with `advance`.
@@ -48,6 +59,43 @@ impl Episodes {
             state.pending_starts.push_back((event.clone(), begins));
             self.timers.set(event.time().plus(length).micros(), key.clone());
         } else if state.probability < NEGLIGIBLE {
+            self.keys.remove(key);
+        }
+    }
+
+    /// As `process`, for all of a key's events of one time, of which some may be alternatives.
+    pub fn process_instant(&mut self, key: &Key, instant: &Instant, input: &Input, length: Duration, confidence: f64) {
+        let mut sets = HashMap::default();
+        let outcomes = Vec::from_iter(instant.events.iter().enumerate().map(|(index, (event, satisfies))| Outcome {
+            set: input.alternatives(event.values()).map_or(index, |shared| *sets.entry(shared).or_insert(index)),
+            holds: event.probability() * satisfies,
+            fails: event.probability() * (1.0 - satisfies),
+        }));
+        let state = self.keys.get_or_insert_with(key, EpisodeState::default);
+        let was_out = 1.0 - state.probability;
+        let mut worlds = Worlds::all(outcomes.len());
+        state.probability = 1.0 - ends_outside(&outcomes, worlds.clone(), None, was_out);
+        // From the last event back, `worlds` are those in which no later one fails.
+        let mut starts = Vec::new();
+        for (index, outcome) in outcomes.iter().enumerate().rev() {
+            if round_probability(outcome.holds * worlds.apart_from(&[outcome.set])) >= confidence {
+                let begins =
+                    outcome.holds * ends_outside(&outcomes[..index], worlds.clone(), Some(outcome.set), was_out);
+                starts.extend(
+                    (round_probability(begins) >= confidence).then(|| (instant.events[index].0.clone(), begins)),
+                );
+            }
+            worlds.rule_out(outcome.set, outcome.fails);
+        }
+        state.pending_starts.retain_mut(|(_, probability)| {
+            *probability *= worlds.apart_from(&[]);
+            round_probability(*probability) >= confidence
+        });
+        for (event, begins) in starts.into_iter().rev() {
+            self.timers.set(event.time().plus(length).micros(), key.clone());
+            state.pending_starts.push_back((event, begins));
+        }
+        if state.pending_starts.is_empty() && state.probability < NEGLIGIBLE {
             self.keys.remove(key);
         }
     }

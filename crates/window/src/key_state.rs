@@ -119,6 +119,11 @@ impl KeyState {
             (Bounds::Hop { size, every, empty_for }, _) => {
                 self.add_to_hop(new, size.micros(), every.micros(), now + empty_for.micros())
             }
+            // Alternatives must share a pane, since summaries take their panes as independent.
+            (Bounds::Sliding(size), Self::Trailing(queue)) if context.has_alternatives() => {
+                queue.drop_before(now - size.micros());
+                queue.push_to_instant(new);
+            }
             (Bounds::Sliding(size), Self::Trailing(queue)) => {
                 queue.push(new);
                 queue.drop_before(now - size.micros());

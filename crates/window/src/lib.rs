@@ -7,19 +7,22 @@
 //!
 //! The state is plain data that is stored as it is in snapshots, so a change to its fields needs a new snapshot format.
 
+mod alternatives;
 mod changes;
 mod during;
+mod episode_worlds;
 mod episodes;
 mod key_state;
 mod panes;
 mod partial;
 mod percentile;
+mod ranking;
 mod running;
 mod throttle;
 mod windows;
 
 pub use changes::Changes;
-pub use episodes::Episodes;
+pub use episodes::{Episodes, Instant};
 pub use running::RunningFunctions;
 pub use throttle::Throttle;
 pub use windows::{WindowContext, WindowRow, Windows};

@@ -13,8 +13,10 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::{Aggregate, Aggregation, Window};
 use surmise_prob::CountDistribution;
 
+use crate::alternatives::AlternativesCount;
 use crate::partial::Partial;
 use crate::percentile::Percentile;
+use crate::ranking::Candidates;
 use crate::windows::WindowContext;
 
 /// The partial aggregates of one or more consecutive events.
@@ -24,6 +26,7 @@ pub(crate) struct Pane {
     pub(crate) first: Timestamp,
     pub(crate) last: Timestamp,
     /// One for each aggregate, and then the distribution of the count if `HAVING` tests an uncertain count.
+    /// Under `TOP`, there are only the candidates.
     partials: Vec<Partial>,
 }
 
@@ -38,12 +41,19 @@ impl Pane {
             Some(filter) if !filter.holds(&scope) => Partial::Empty,
             _ => Partial::of(aggregate.function, aggregate.argument.value(&scope), time, weight),
         });
+        let candidates = window.ranking.as_ref().map(|ranking| {
+            Partial::Candidates(Box::new(Candidates::of(event, probability, ranking, context.constants)))
+        });
         let count_distribution = context.count_ceiling().map(|ceiling| {
+            if context.has_alternatives() {
+                let shared = context.input.alternatives(event.values());
+                return Partial::AlternativesCount(Box::new(AlternativesCount::of(ceiling, time, shared, probability)));
+            }
             let mut count = CountDistribution::empty(ceiling);
             count.add_event(probability);
             Partial::CountDistribution(Box::new(count))
         });
-        Self { first: time, last: time, partials: partials.chain(count_distribution).collect() }
+        Self { first: time, last: time, partials: partials.chain(count_distribution).chain(candidates).collect() }
     }
 
     /// What the pane counts for in a budget: the length of its longest collection, and at least 1.
@@ -72,9 +82,13 @@ pub(crate) fn extend_pane(pane: &mut Option<Pane>, later: &Pane) {
 pub(crate) struct Summary(Vec<Partial>);
 
 impl Summary {
+    /// The summary of a pane that has all the events of its times.
     pub(crate) fn of(pane: &Pane) -> Self {
         let mut summary = Self::default();
         summary.merge(&pane.partials);
+        if let Some(Partial::AlternativesCount(count)) = summary.0.last_mut() {
+            count.settle();
+        }
         summary
     }
 
@@ -174,6 +188,18 @@ impl PaneQueue {
         self.panes.push_back(pane);
     }
 
+    /// Adds an event's pane, as part of the newest if that has the same time. No pane may have been popped since that
+    /// one was pushed, and neither may have a collection.
+    pub(crate) fn push_to_instant(&mut self, pane: Pane) {
+        match self.panes.back_mut().filter(|newest| newest.last == pane.first) {
+            Some(newest) => {
+                newest.extend(&pane);
+                self.back_summary.merge(&pane.partials);
+            }
+            None => self.push(pane),
+        }
+    }
+
     pub(crate) fn pop(&mut self) {
         let Some(pane) = self.panes.pop_front() else { return };
         self.state_size -= pane.state_size();
@@ -204,7 +230,7 @@ impl PaneQueue {
     }
 }
 
-/// A window's panes in order, which only `LIST` reads.
+/// A window's panes in order, which only `LIST` and `TOP` read.
 pub(crate) trait PaneSequence {
     fn for_each_pane(&self, visit: &mut dyn FnMut(&Pane));
 }
@@ -243,8 +269,23 @@ impl WindowContents<'_> {
         let results = window.aggregates.iter().enumerate().map(result).collect();
         match total.0.pop() {
             Some(Partial::CountDistribution(count_distribution)) => (results, Some(count_distribution)),
+            Some(Partial::AlternativesCount(count)) => (results, Some(Box::new(count.into_distribution()))),
             _ => (results, None),
         }
+    }
+
+    /// The events that `TOP` chooses among.
+    pub(crate) fn candidates(mut self) -> Candidates {
+        if let Some(Partial::Candidates(summarised)) = self.summary.0.pop() {
+            return *summarised;
+        }
+        let mut all = Candidates::default();
+        self.panes.for_each_pane(&mut |pane| {
+            if let [Partial::Candidates(candidates)] = &pane.partials[..] {
+                all.merge(candidates);
+            }
+        });
+        all
     }
 }
 

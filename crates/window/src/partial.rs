@@ -9,6 +9,9 @@ use surmise_event::{Duration, StableHasher, Timestamp, Type, Value};
 use surmise_lang::plan::{Aggregate, Aggregation};
 use surmise_prob::CountDistribution;
 
+use crate::alternatives::AlternativesCount;
+use crate::ranking::Candidates;
+
 /// The state of one aggregate over some events.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Partial {
@@ -42,6 +45,10 @@ pub(crate) enum Partial {
     Distinct(Box<HashSet<Value>>),
     /// The quantile that a `PERCENTILE` asks for, and the values.
     Percentile(Box<(f64, Vec<Value>)>),
+    /// In place of `CountDistribution`, where the stream has alternatives.
+    AlternativesCount(Box<AlternativesCount>),
+    /// For `TOP`.
+    Candidates(Box<Candidates>),
 }
 
 /// The means of times `t` and values `x`, and the sums of products of their deviations (`tt`, `tx` and `xx`). Times are
@@ -111,7 +118,10 @@ impl Partial {
 
     /// Whether the partial grows with its events. Such a partial stays in its pane, and is never copied into a summary.
     pub(crate) fn is_collection(&self) -> bool {
-        matches!(self, Self::Values(_) | Self::Distinct(_) | Self::Percentile(_))
+        match self {
+            Self::Candidates(candidates) => candidates.is_collection(),
+            other => matches!(other, Self::Values(_) | Self::Distinct(_) | Self::Percentile(_)),
+        }
     }
 
     /// How many values a collection has, or 0 for any other partial.
@@ -120,6 +130,7 @@ impl Partial {
             Self::Values(values) => values.len(),
             Self::Distinct(values) => values.len(),
             Self::Percentile(ranked) => ranked.1.len(),
+            Self::Candidates(candidates) => candidates.len(),
             _ => 0,
         }
     }
@@ -151,6 +162,8 @@ impl Partial {
             (Self::CountDistribution(count_distribution), Self::CountDistribution(more)) => {
                 count_distribution.merge(more)
             }
+            (Self::AlternativesCount(count), Self::AlternativesCount(more)) => count.merge(more),
+            (Self::Candidates(candidates), Self::Candidates(more)) => candidates.merge(more),
             (Self::Values(values), Self::Values(more)) => values.extend_from_slice(more),
             (Self::Percentile(ranked), Self::Percentile(more)) => ranked.1.extend_from_slice(&more.1),
             (Self::Distinct(values), Self::Distinct(more)) => values.extend(more.iter().cloned()),

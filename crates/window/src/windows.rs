@@ -4,8 +4,8 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Origin, Timestamp, Value};
 use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
-use surmise_lang::expr::{Expr, Scope};
-use surmise_lang::plan::{Bounds, Window, WindowSlot};
+use surmise_lang::expr::Scope;
+use surmise_lang::plan::{Bounds, Input, Supplied, Window, WindowSlot};
 use surmise_prob::round_probability;
 
 use crate::key_state::{ClosedWindow, KeyState};
@@ -14,6 +14,8 @@ use crate::key_state::{ClosedWindow, KeyState};
 #[derive(Clone, Copy)]
 pub struct WindowContext<'a> {
     pub window: &'a Window,
+    /// The stream whose events the windows hold.
+    pub input: &'a Input,
     pub constants: &'a [Value],
     /// The minimum probability of a row.
     pub confidence: f64,
@@ -47,10 +49,19 @@ impl WindowContext<'_> {
         Some((highest as u64).saturating_add(1))
     }
 
-    /// The row of a closed window, or `None` if `HAVING` leaves its probability below the confidence.
-    fn row<'k>(&self, key: &'k Key, origin: Origin, closed: ClosedWindow<'_>) -> Option<WindowRow<'k>> {
+    /// Whether `HAVING` tests a count of events that may be alternatives.
+    pub(crate) fn has_alternatives(&self) -> bool {
+        self.input.schema.alternatives.is_some() && self.window.uncertain && self.window.having.is_some()
+    }
+
+    /// Gives the rows of a closed window. There is none if `HAVING` leaves its probability below the confidence.
+    fn emit(&self, key: &Key, origin: Origin, closed: ClosedWindow<'_>, rows: RowSink<'_>) {
         let start = Timestamp::clamped(closed.start);
         let time = Timestamp::clamped(closed.end);
+        let mut row = |probability, data| rows(WindowRow { key, start, time, origin, probability, data });
+        if let Some(ranking) = &self.window.ranking {
+            return closed.contents.candidates().rank(ranking, self.constants, [start, time], closed.probability, row);
+        }
         let (results, count_distribution) = closed.contents.results(self.window, time);
         let value = |slot: &WindowSlot| match *slot {
             WindowSlot::Key(index) => key[index].clone(),
@@ -58,8 +69,9 @@ impl WindowContext<'_> {
             WindowSlot::End => Value::Timestamp(time),
             WindowSlot::State => closed.state.clone(),
             WindowSlot::Aggregate(index) => results[index].clone(),
+            WindowSlot::Probability => Value::Null,
         };
-        let slots: Vec<_> = self.window.slots.iter().map(value).collect();
+        let mut slots: Vec<_> = self.window.slots.iter().map(value).collect();
         let scope = Scope { constants: self.constants, slots: &slots, ..Scope::default() };
         let passes_having = match (&self.window.having, count_distribution) {
             (None, _) => 1.0,
@@ -74,8 +86,14 @@ impl WindowContext<'_> {
             }
         };
         let probability = round_probability(passes_having * closed.probability);
-        let data = || self.window.items.iter().map(|item: &Expr| item.value(&scope)).collect();
-        (probability >= self.confidence).then(|| WindowRow { key, start, time, origin, probability, data: data() })
+        if probability < self.confidence {
+            return;
+        }
+        if let Some(index) = self.window.slots.iter().position(|slot| *slot == WindowSlot::Probability) {
+            slots[index] = Supplied::probability(probability);
+        }
+        let scope = Scope { constants: self.constants, slots: &slots, ..Scope::default() };
+        row(probability, self.window.items.iter().map(|item| item.value(&scope)).collect());
     }
 }
 
@@ -110,11 +128,8 @@ impl Windows {
     ) {
         self.advance(context, event.time(), rows);
         self.update_key(context, key, |key_state| {
-            key_state.add(event, probability, context, &mut |closed| {
-                if let Some(row) = context.row(key, event.order().origin, closed) {
-                    rows(row);
-                }
-            });
+            key_state
+                .add(event, probability, context, &mut |closed| context.emit(key, event.order().origin, closed, rows));
         });
     }
 
@@ -138,11 +153,7 @@ impl Windows {
             }
             self.update_key(context, &key, |key_state| {
                 if key_state.due(&context.window.bounds) == Some(due) {
-                    let mut close = |closed: ClosedWindow<'_>| {
-                        if let Some(row) = context.row(&key, Origin::DEADLINE, closed) {
-                            rows(row);
-                        }
-                    };
+                    let mut close = |closed: ClosedWindow<'_>| context.emit(&key, Origin::DEADLINE, closed, rows);
                     key_state.expire(due, &context.window.bounds, &mut close);
                 }
             });

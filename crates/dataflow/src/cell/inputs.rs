@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use surmise_engine::{CatchUpId, Change};
-use surmise_event::{Order, StreamId, Timestamp, Version};
+use surmise_event::{Order, Origin, StreamId, Timestamp, Version};
 
 use crate::frame::{BatchHeader, Sender};
 use crate::kept::BlockKey;
@@ -53,13 +53,13 @@ impl PartitionInput {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct DerivedInput {
     offset: u64,
-    rows: HashSet<(Option<CatchUpId>, StreamId, u64)>,
+    rows: HashSet<(Option<CatchUpId>, StreamId, (Origin, u64))>,
 }
 
 impl DerivedInput {
     /// Returns whether the row is new, to this catch-up or else to the shared engine.
     pub(super) fn take(&mut self, catch_up: Option<CatchUpId>, row: &Order) -> bool {
-        self.rows.insert((catch_up, row.stream, row.tie))
+        self.rows.insert((catch_up, row.stream, row.source_event()))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use surmise_engine::{Row, StepCounts};
-use surmise_event::{Key, StreamId, Text, Timestamp, Version};
-use surmise_predict::ModelView;
+use surmise_event::{StreamId, Text, Timestamp, Version};
+use surmise_predict::{ModelView, Subject};
 
 use super::budgets::UsageReport;
 use crate::metadata::PartitionProgress;
@@ -24,7 +24,7 @@ pub enum CellQuery {
     /// Asks every cell for the statement's counts.
     Counts(StreamId),
     /// Asks the cell of one task slot for a model's beliefs and learned distributions.
-    ModelView { task_slot: u32, model: StreamId, version: Version, key: Option<Key>, skipped_distributions: usize },
+    ModelView { task_slot: u32, model: StreamId, version: Version, subject: Subject, skipped_distributions: usize },
     /// Asks every cell for the step counts of this version of the statement.
     StepCounts(StreamId, Version),
     /// Asks every cell for the lineage of the statement's row with this id.

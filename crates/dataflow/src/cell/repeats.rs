@@ -91,9 +91,9 @@ impl CommittedRows {
     /// Removes the committed rows. Their copies for other cells go too, since those were appended before the commit.
     pub(super) fn remove_from(&self, output: &mut Output) {
         let removed = output.rows.extract_if(.., |row| self.contains(row));
-        let removed = HashSet::from_iter(removed.map(|row| (row.event.stream(), row.event.order().tie)));
+        let removed = HashSet::from_iter(removed.map(|row| (row.event.stream(), row.event.order().source_event())));
         output.forwards.retain(|forward| match forward {
-            Forward::Event(_, row) => !removed.contains(&(row.stream(), row.order().tie)),
+            Forward::Event(_, row) => !removed.contains(&(row.stream(), row.order().source_event())),
             Forward::Watermarks(_) | Forward::PrivateEvent(..) | Forward::PrivateWatermarks(..) => true,
         });
     }

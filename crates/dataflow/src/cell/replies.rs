@@ -37,9 +37,9 @@ impl Matcher {
             CellQuery::Lineage(statement, id) => {
                 Some(CellReply::Lineage(self.lineage_cache.find(statement, id).map(queries::cell_lineage_json)))
             }
-            CellQuery::ModelView { model, version, ref key, skipped_distributions, .. } => engine_of(model)
-                .model_view(model, version, key.as_ref(), skipped_distributions)
-                .map(CellReply::ModelView),
+            CellQuery::ModelView { model, version, ref subject, skipped_distributions, .. } => {
+                engine_of(model).model_view(model, version, subject, skipped_distributions).map(CellReply::ModelView)
+            }
         }
     }
 }

@@ -108,11 +108,14 @@ impl Statement {
     pub(super) fn suits_readers_of(&self, old: &Self) -> bool {
         let (schema, old_schema) = (self.definition.schema(), old.definition.schema());
         let is_same = |(a, b): (&Column, &Column)| (&a.name, a.kind, &a.noise) == (&b.name, b.kind, &b.noise);
+        let is_doubt_inherited = |it: &Self| it.query().is_some_and(|query| query.template.is_doubt_inherited);
         let added_columns = schema.columns.len().checked_sub(old_schema.columns.len());
         // A row's time follows its items, so only a stream's columns stay in their places when it gains one.
         added_columns.is_some_and(|count| count == 0 || self.source().is_some())
             && schema.columns.iter().zip(&old_schema.columns).all(is_same)
-            && schema.delay == old_schema.delay
+            && (&schema.delay, schema.alternatives, schema.inheritance)
+                == (&old_schema.delay, old_schema.alternatives, old_schema.inheritance)
+            && is_doubt_inherited(self) == is_doubt_inherited(old)
             && old.timeline.waits_like(&self.timeline)
             && (old.lag(), old.definition.uncertain()) == (self.lag(), self.definition.uncertain())
     }

@@ -27,6 +27,7 @@ pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Fact
         Output::Matches(_) => (0..events.len(), "passed_over"),
         Output::Join(_) => (0..events.len(), "in_time"),
         Output::Model(_) => (last..events.len(), "predicted"),
+        Output::Forecast(_) => (0..0, "predicted"),
         Output::Windows(_) => (0..0, "window"),
         Output::Episode(_) => (0..0, "lasted"),
         Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => return Vec::new(),
@@ -79,6 +80,7 @@ fn satisfied(query: &Query, events: &[TracedEvent]) -> f64 {
             && member.key_of(values) == pattern.members[own_member].key_of(values)
             && bound.iter().all(|(filled, _)| *filled != index)
     };
-    Formula::all((first..own_member).filter(is_rival).map(|rival| holds(rival).negated()).chain([holds(own_member)]))
-        .probability()
+    let rivals_fail = (first..own_member).filter(is_rival).map(|rival| holds(rival).negated());
+    let input = &pattern.members[own_member].input;
+    input.probability_of(traced.event.values(), Formula::all(rivals_fail.chain([holds(own_member)])))
 }

@@ -1,8 +1,10 @@
-//! Writes a row's lineage as JSON: its `events`, whether the list is `partial`, and the `factors` of its probability.
+//! Writes a row's lineage as JSON: its `events`, whether the list is `partial`, the evidence that a model
+//! has `left_out`, and the `factors` of its probability.
 
-use surmise_event::Value;
+use surmise_event::{Column, Type, Value};
 use surmise_format::{write_text, write_value};
 use surmise_lang::plan::{Query, Template};
+use surmise_predict::LeftOut;
 
 use super::factors::{self, Factor};
 use super::{Lineage, TracedEvent};
@@ -49,6 +51,17 @@ impl Lineage {
         write_list(&self.events, out, |traced, out| traced.write(&query.template, max_len, out));
         out.extend_from_slice(b",\"partial\":");
         write_value(&Value::Bool(self.is_partial), out);
+        if let Some(model) = query.template.model() {
+            out.extend_from_slice(b",\"left_out\":");
+            write_list(&self.left_out, out, |LeftOut { variable, member, value, cause }, out| {
+                let [variable, cause] =
+                    [&model.variables[*variable].name, cause.label()].map(|it| Value::Text(it.into()));
+                let value =
+                    if out.len() + value.as_text().map_or(0, str::len) > max_len { &Value::Null } else { value };
+                let columns = ["variable", "member", "value", "cause"].map(|name| Column::plain(name, Type::Null));
+                write_data(columns.iter().zip([&variable, member, value, &cause]), out);
+            });
+        }
         out.extend_from_slice(b",\"factors\":");
         write_list(factors::of(self, query, probability), out, |Factor { kind, event, probability }, out| {
             out.extend_from_slice(b"{\"kind\":");
@@ -80,7 +93,10 @@ impl TracedEvent {
         let start = out.len();
         let event = self.event.as_event_ref();
         let fields = member.input.schema.columns.iter().zip(event.split_restriction().0).enumerate();
-        write_data(fields.filter(|(index, _)| !event.has_bad_value(*index)).map(|(_, field)| field), out);
+        write_data(
+            fields.filter(|(index, (column, _))| !event.has_bad_value(*index) && !column.is_hidden()).map(|(_, it)| it),
+            out,
+        );
         if out.len() > max_len {
             out.truncate(start);
             out.extend_from_slice(b"null");

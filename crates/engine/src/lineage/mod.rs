@@ -9,6 +9,7 @@ use std::borrow::Cow;
 
 use surmise_event::{Event, Order, Timestamp};
 use surmise_lang::plan::{Member, Template};
+use surmise_predict::LeftOut;
 
 use crate::row::{Row, approximate_size};
 pub use json::MAX_LINEAGE_DATA_BYTES;
@@ -20,6 +21,8 @@ pub(crate) enum Basis<'a> {
     Bound(Cow<'a, [(usize, Event)]>),
     /// The events of the row's key from this time on, as far as the tracer still has them.
     Since(Timestamp),
+    /// All the events of the row's key likewise, and the values that the model's step left out.
+    Step(Cow<'a, [LeftOut]>),
 }
 
 impl Basis<'_> {
@@ -27,6 +30,7 @@ impl Basis<'_> {
         match self {
             Self::Bound(events) => Basis::Bound(Cow::Owned(events.into_owned())),
             Self::Since(time) => Basis::Since(time),
+            Self::Step(left_out) => Basis::Step(Cow::Owned(left_out.into_owned())),
         }
     }
 }
@@ -57,6 +61,8 @@ pub struct Lineage {
     events: Vec<TracedEvent>,
     /// Whether some of the events are left out.
     is_partial: bool,
+    /// The values that a model's step did without.
+    left_out: Vec<LeftOut>,
 }
 
 impl Row {

@@ -95,9 +95,13 @@ impl Tracer {
                     _ => TracedEvent::new(0, *index, event),
                 };
                 let listed = others.iter().take(MAX_EVENTS_PER_MATCH - 1).chain([last]).map(traced).collect();
-                Lineage { events: listed, is_partial: events.len() > MAX_EVENTS_PER_MATCH }
+                Lineage { events: listed, is_partial: events.len() > MAX_EVENTS_PER_MATCH, left_out: Vec::new() }
             }
             Basis::Since(start) => self.lineage_since(*start, statement, query, draft),
+            Basis::Step(left_out) => Lineage {
+                left_out: left_out.to_vec(),
+                ..self.lineage_since(Timestamp::BEGINNING, statement, query, draft)
+            },
         };
         self.pending_bytes += size_of_val(&lineage.events[..]);
         Some(Box::new(lineage))
@@ -133,6 +137,6 @@ impl Tracer {
             }
             _ => {}
         }
-        Lineage { events, is_partial }
+        Lineage { events, is_partial, left_out: Vec::new() }
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct RowCollector {
     pub(crate) burst_guard: BurstGuard,
     /// The rows that have yet to be published.
     pub(crate) pending: Vec<Row>,
+    /// How many values models have left out of their evidence, for each cause, since the last rows were published.
+    pub(crate) omitted: [u64; 2],
     pub(crate) throttles: BTreeMap<StreamId, Throttle>,
     /// Builds lineages. It is `None` if rows get none.
     pub(crate) tracer: Option<Box<Tracer>>,

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use surmise_event::{Duration, Event, Key, Timestamp, Value};
 use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
-use surmise_lang::expr::Scope;
-use surmise_lang::plan::Projection;
+use surmise_lang::expr::{Scope, formula_to_value};
+use surmise_lang::plan::{Member, Projection, Query, Register};
+use surmise_prob::Formula;
 use surmise_window::{Changes, RunningFunctions};
 
 use super::OperatorState;
@@ -47,17 +48,19 @@ pub(super) struct Projector {
 
 impl Projector {
     /// Returns the row's data, or `None` if `EMIT CHANGES` suppresses the row. `events` has the match's events, each
-    /// with the index of its member. `state` is created here if the projection needs any.
+    /// with the index of its member, and `probability` is the row's. `state` is created here if the projection needs
+    /// any.
     #[inline]
     pub(super) fn project(
         &mut self,
         projection: &Projection,
         constants: &[Value],
         key: &Key,
-        events: &[(usize, Event)],
+        (events, probability): (&[(usize, Event)], f64),
         state: &mut Option<Box<OperatorState>>,
     ) -> Option<Vec<Value>> {
         projection.registers.compute_all(events, constants, &mut self.slots);
+        projection.registers.supply(probability, None, &mut self.slots);
         let scope = Scope { slots: &self.slots, ..Scope::of(&events.last()?.1, constants) };
         let keyed_state = projection
             .has_keyed_state()
@@ -69,6 +72,19 @@ impl Projector {
         Some(select(projection, &Scope { running: &self.running, ..scope }))
             .filter(|data| !projection.only_changes || changes.admits(key, data))
     }
+}
+
+/// Appends the hidden columns of a filter's row, which say how it depends on the source event of `event`.
+pub(super) fn append_hidden(query: &Query, projection: &Projection, event: &Event, data: &mut Vec<Value>) {
+    let pattern = &query.template.patterns[0];
+    let Member { input, conjuncts, .. } = &pattern.members[0];
+    let slots = Vec::from_iter(pattern.registers.0.iter().map(Register::initial));
+    let scope = Scope { slots: &slots, ..Scope::of(event, &query.constants) };
+    let noisy = conjuncts.iter().filter(|part| part.is_noisy()).map(|part| part.formula(&input.schema, &scope));
+    let existence = Formula::all([input.existence(event.values())].into_iter().chain(noisy));
+    data.push(Value::Float(input.source_probability(event.values(), event.probability())));
+    data.push(formula_to_value(&existence));
+    data.extend(projection.hidden_copies.iter().map(|&column| event.values().get(column).cloned().unwrap_or_default()));
 }
 
 fn select(projection: &Projection, scope: &Scope<'_>) -> Vec<Value> {

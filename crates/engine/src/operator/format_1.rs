@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use surmise_keyed::KeyExpiry;
-use surmise_predict::Predictor;
+use surmise_predict::Format1Predictor;
 use surmise_ptmon::{Format1TimingMonitor, Joiner};
 use surmise_recovery::Format1Recovery;
 use surmise_spmon::ValueMonitor;
@@ -19,7 +19,7 @@ pub(crate) enum Format1State {
     Windows(Windows, Changes),
     Timing(Format1TimingMonitor),
     Join(Joiner),
-    Model(Predictor),
+    Model(Format1Predictor),
     Monitor(ValueMonitor),
     Recovery(Format1Recovery),
     Episode(Episodes),
@@ -33,10 +33,10 @@ impl From<Format1State> for OperatorState {
             Format1State::Windows(windows, changes) => Self::Windows(WindowState { windows, changes, expiry }),
             Format1State::Timing(monitor) => Self::Timing(monitor.into()),
             Format1State::Join(joiner) => Self::Join(joiner),
-            Format1State::Model(predictor) => Self::Model(ModelState { predictor, expiry }),
+            Format1State::Model(predictor) => Self::Model(ModelState { predictor: predictor.into(), expiry }),
             Format1State::Monitor(monitor) => Self::Monitor(monitor),
             Format1State::Recovery(recovery) => Self::Recovery(recovery.into()),
-            Format1State::Episode(episodes) => Self::Episode(episodes),
+            Format1State::Episode(episodes) => Self::Episode(episodes.into()),
         }
     }
 }

@@ -23,7 +23,9 @@ pub(super) fn process(joiner: &mut Joiner, query: &Query, key: &Key, matched: &M
         matched.probability,
         &mut |Pair { events, probability }| {
             let bound = Vec::from([0, 1].map(|side| (side, events[side].clone())));
-            if let Some(data) = projector.project(&join.projection, &query.constants, key, &bound, &mut None) {
+            if let Some(data) =
+                projector.project(&join.projection, &query.constants, key, (&bound, probability), &mut None)
+            {
                 emit(
                     RowDraft::in_order(key, later.time, later.origin, probability, data)
                         .with_basis(Basis::Bound(bound.into())),

@@ -7,6 +7,7 @@ mod burst;
 mod collector;
 mod episode;
 mod filter;
+mod forecast;
 mod format_1;
 mod join;
 mod model;
@@ -114,17 +115,29 @@ impl Operators {
             {
                 state.expire(&key, matched.time, after);
             }
-            if let Some(data) = self.projector.project(projection, &query.constants, &key, matched.events, state) {
+            let Match { events, time, origin, probability, .. } = matched;
+            if let Some(mut data) =
+                self.projector.project(projection, &query.constants, &key, (events, probability), state)
+            {
+                if query.template.schema.inheritance.is_some() {
+                    filter::append_hidden(query, projection, event, &mut data);
+                }
                 let late = event.header().late;
-                let Match { time, origin, probability, .. } = matched;
+                let tie = projection.stands_for_source.then_some(event.order().tie);
                 let id_salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
                 let basis = Basis::Bound(matched.events.into());
-                let draft = RowDraft { key: &key, time, origin, probability, data, member, late, id_salt, basis };
+                let draft = RowDraft { key: &key, time, origin, probability, data, member, late, id_salt, tie, basis };
                 self.collector.add(statement, draft, (!matched.ends_at_deadline).then_some(*event.order()));
             }
             return state.as_deref().map(|state| (state, query.budget()));
         }
         self.collector.meter.enter(statement.id, Activity::Computing);
+        if let Output::Forecast(plan) = &query.template.output
+            && let OperatorState::Forecast(forecaster) = &mut **state.get_or_insert_with(|| OperatorState::new(query))
+        {
+            forecast::process(forecaster, plan, query, &matched);
+            return state.as_deref().map(|state| (state, query.budget()));
+        }
         let matched = MatchedEvent { pattern, member, event: event.clone(), probability: matched.probability };
         if let Some(queue) = self.jobs.as_mut().and_then(|jobs| jobs.add(statement, &self.collector.meter)) {
             queue.push_back(matched);
@@ -135,6 +148,7 @@ impl Operators {
         }
         let state = state.get_or_insert_with(|| OperatorState::new(query));
         state.process(query, &matched, &mut |draft| self.collector.add(statement, draft, Some(*event.order())));
+        state.take_omitted(&mut self.collector.omitted);
         Some((state, query.budget()))
     }
 
@@ -154,6 +168,7 @@ impl Operators {
         let state = state.as_deref_mut().filter(|state| burst_guard.may_change(statement, state, meter))?;
         self.collector.meter.enter(id, Activity::Computing);
         state.advance(query, watermark, &mut |draft| self.collector.add(statement, draft, None));
+        state.take_omitted(&mut self.collector.omitted);
         self.collector.meter.leave();
         Some(state)
     }

@@ -1,12 +1,13 @@
-//! Runs a model: each event is one step of the [`Predictor`] for the event's key.
+//! Runs a model: passes its events and watermarks to the [`Predictor`], and emits the rows that result.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, Value};
+use surmise_event::{Key, Origin, Timestamp};
 use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
 use surmise_lang::plan::Query;
-use surmise_predict::{ModelContext, Predictor};
+use surmise_predict::{ModelContext, ModelRow, Predictor};
 
 use super::state::{DraftSink, MatchedEvent};
+use crate::lineage::Basis;
 use crate::row::RowDraft;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,23 +16,37 @@ pub(crate) struct ModelState {
     pub(super) expiry: KeyExpiry,
 }
 
+fn context(query: &Query) -> Option<ModelContext<'_>> {
+    Some(ModelContext { model: query.template.model()?, constants: &query.constants, confidence: query.confidence })
+}
+
+#[inline]
+fn draft(ModelRow { key, time, probability, data, left_out }: ModelRow<'_>, origin: Origin) -> RowDraft<'_> {
+    RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Step(left_out.into()))
+}
+
 impl ModelState {
-    /// Takes one step, and emits a row if the step gives one. An event with a null in its key is skipped.
+    /// An event that names no member takes no part.
     #[inline]
-    pub(super) fn process(&mut self, query: &Query, key: Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
-        let Some(model) = query.template.model().filter(|_| !key.iter().any(Value::is_null)) else { return };
+    pub(super) fn process(&mut self, query: &Query, key: &Key, matched: &MatchedEvent, emit: DraftSink<'_>) {
         let event = &matched.event;
+        let Some(context) = context(query) else { return };
+        if context.model.each.as_ref().is_some_and(|each| event.values()[each.column].is_null()) {
+            return;
+        }
         if let Some(after) = query.template.forget_after {
             self.expiry.sweep(event.time(), after, |key| self.predictor.forget(key));
-            if self.expiry.touch(&key, event.time(), after) {
-                self.predictor.forget(&key);
+            if self.expiry.touch(key, event.time(), after) {
+                self.predictor.forget(key);
             }
         }
-        let context = ModelContext { model, constants: &query.constants, confidence: query.confidence };
-        if let Some((probability, data)) =
-            self.predictor.step(&context, &key, event.time(), event.values(), matched.probability)
-        {
-            emit(RowDraft::in_order(&key, event.time(), event.order().origin, probability, data));
+        let origin = event.order().origin;
+        self.predictor.process(&context, key, event, matched.probability, &mut |row| emit(draft(row, origin)));
+    }
+
+    pub(super) fn advance(&mut self, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
+        if let Some(context) = context(query) {
+            self.predictor.advance(&context, watermark, &mut |row| emit(draft(row, Origin::DEADLINE)));
         }
     }
 

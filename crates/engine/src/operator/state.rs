@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Type, Value};
 use surmise_keyed::{Divisible, ShareOf};
 use surmise_lang::plan::{Output, Purpose, Query};
+use surmise_predict::Forecaster;
 use surmise_ptmon::{Joiner, TimingMonitor};
 use surmise_recovery::RecoveryOperator;
 use surmise_spmon::ValueMonitor;
-use surmise_window::Episodes;
 
+use super::episode::EpisodeState;
 use super::filter::FilterState;
 use super::model::ModelState;
 use super::windows::{self, WindowState};
-use super::{episode, join, monitor, recovery, timing};
+use super::{forecast, join, monitor, recovery, timing};
 use crate::catalog::Statement;
 use crate::row::RowDraft;
 
@@ -30,11 +31,7 @@ pub(crate) struct MatchedEvent {
 /// The key under which the statement keeps its state for this event.
 #[inline]
 pub(crate) fn key_of(query: &Query, MatchedEvent { pattern, member, event, .. }: &MatchedEvent) -> Key {
-    match query.template.model() {
-        // The pattern of a shared model has no key, so that one cell gets all its events.
-        Some(model) => model.key.iter().map(|part| part.value(event.values()).into_owned()).collect(),
-        None => query.template.patterns[*pattern].members[*member].key_of(event.values()),
-    }
+    query.template.patterns[*pattern].members[*member].key_of(event.values())
 }
 
 /// The callback to which an operator emits its rows.
@@ -69,7 +66,7 @@ impl JobKind {
     /// Returns `None` for a statement that the engine always runs itself.
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {
-            Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => None,
+            Output::Matches(_) | Output::Windows(_) | Output::Episode(_) | Output::Forecast(_) => None,
             Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
             Output::Model(_) => Some(Self::Predictor),
             Output::Monitor(_) => Some(Self::Spmon),
@@ -84,7 +81,17 @@ pub(super) fn min_probability(query: &Query, pattern: usize) -> f64 {
         _ if query.template.patterns[pattern].purpose != Purpose::Output => 0.0,
         // An unlikely event still changes the probability of an episode around it.
         Output::Episode(_) => f64::MIN_POSITIVE,
+        // Under `TOP`, the confidence chooses a window's events, and its opener is not tested.
+        Output::Windows(ref window) if window.ranking.is_some() => {
+            if pattern == 0 {
+                query.confidence
+            } else {
+                f64::MIN_POSITIVE
+            }
+        }
         Output::Windows(_) if pattern == 0 => windows::MIN_PROBABILITY,
+        // A forecast's events are certain, and its confidence only selects among its rows.
+        Output::Forecast(_) => 1.0,
         // A match or a window's opening event that is below the confidence could only give rows below the confidence.
         Output::Windows(_) | Output::Matches(_) => query.confidence,
         // A pair is no likelier than either of its events. The other three kinds take only certain events.
@@ -107,7 +114,8 @@ pub(crate) enum OperatorState {
     Model(ModelState),
     Monitor(ValueMonitor),
     Recovery(RecoveryOperator),
-    Episode(Episodes),
+    Episode(EpisodeState),
+    Forecast(Forecaster),
 }
 
 impl OperatorState {
@@ -120,7 +128,8 @@ impl OperatorState {
             Output::Model(_) => Self::Model(ModelState::default()),
             Output::Monitor(_) => Self::Monitor(ValueMonitor::default()),
             Output::Recovery(_) => Self::Recovery(RecoveryOperator::default()),
-            Output::Episode(_) => Self::Episode(Episodes::default()),
+            Output::Episode(_) => Self::Episode(EpisodeState::default()),
+            Output::Forecast(_) => Self::Forecast(Forecaster::default()),
         })
     }
 
@@ -132,17 +141,33 @@ impl OperatorState {
         self
     }
 
+    /// As `adapted_to`, for a state that has missed events, since its statement has not been running.
+    pub(crate) fn resumed_as(mut self: Box<Self>, statement: &Statement) -> Box<Self> {
+        if let Self::Model(state) = &mut *self {
+            state.predictor.drop_gathered();
+        }
+        self.adapted_to(statement)
+    }
+
+    /// Adds the values that a model has left out since the last call to the counts of each cause.
+    #[inline]
+    pub(crate) fn take_omitted(&mut self, counts: &mut [u64; 2]) {
+        if let Self::Model(state) = self {
+            counts.iter_mut().zip(state.predictor.take_omitted()).for_each(|(count, more)| *count += more);
+        }
+    }
+
     /// Processes one event. Every timer that was due before the event must have been fired by `advance`.
     pub(crate) fn process(&mut self, query: &Query, matched: &MatchedEvent, emit: DraftSink<'_>) {
         let key = key_of(query, matched);
         match self {
-            // The matches of a filter or pattern go to the `Projector` instead.
-            Self::Filter(_) => {}
+            // These take whole runs, from `Operators::process`.
+            Self::Filter(_) | Self::Forecast(_) => {}
             Self::Windows(state) => state.process(query, &key, matched, emit),
             Self::Timing(monitor) => timing::process(monitor, query, &key, matched, emit),
             Self::Join(joiner) => join::process(joiner, query, &key, matched, emit),
-            Self::Model(state) => state.process(query, key, matched, emit),
-            Self::Episode(episodes) => episode::process(episodes, query, &key, matched),
+            Self::Model(state) => state.process(query, &key, matched, emit),
+            Self::Episode(state) => state.process(query, &key, matched),
             Self::Monitor(monitor) => monitor.process(query, key, &matched.event),
             Self::Recovery(operator) => {
                 operator.process(query, key, matched.member, &matched.event, &mut recovery::tick_handler(query, emit))
@@ -153,10 +178,12 @@ impl OperatorState {
     /// Fires the timers before the watermark. Every event before the watermark must have been processed.
     pub(crate) fn advance(&mut self, query: &Query, watermark: Timestamp, emit: DraftSink<'_>) {
         match self {
-            Self::Filter(_) | Self::Model(_) => {}
+            Self::Filter(_) => {}
+            Self::Model(state) => state.advance(query, watermark, emit),
+            Self::Forecast(forecaster) => forecast::advance(forecaster, query, watermark, emit),
             Self::Windows(state) => state.advance(query, watermark, emit),
             Self::Timing(monitor) => timing::advance(monitor, query, watermark, emit),
-            Self::Episode(episodes) => episode::advance(episodes, query, watermark, emit),
+            Self::Episode(state) => state.advance(query, watermark, emit),
             Self::Join(joiner) => joiner.advance(watermark),
             Self::Monitor(monitor) => monitor::advance(monitor, query, watermark, emit),
             Self::Recovery(operator) => operator.advance(query, watermark, &mut recovery::tick_handler(query, emit)),
@@ -180,20 +207,23 @@ impl OperatorState {
             Self::Model(state) => state.predictor.state_size(),
             Self::Monitor(monitor) => monitor.state_size(),
             Self::Recovery(operator) => operator.state_size(),
-            Self::Episode(episodes) => episodes.state_size(),
+            Self::Episode(state) => state.state_size(),
+            Self::Forecast(forecaster) => forecaster.state_size(),
         }
     }
 
     /// The time of the next timer, in microseconds since the epoch. Call `advance` once the watermark is past it.
     pub(crate) fn next_due(&self) -> Option<i64> {
         match self {
-            Self::Filter(_) | Self::Model(_) => None,
+            Self::Filter(_) => None,
+            Self::Model(state) => state.predictor.next_due(),
+            Self::Forecast(forecaster) => forecaster.next_due(),
             Self::Windows(state) => state.next_due(),
             Self::Timing(monitor) => monitor.next_due(),
             Self::Join(joiner) => joiner.next_due(),
             Self::Monitor(monitor) => monitor.next_due(),
             Self::Recovery(operator) => operator.next_due(),
-            Self::Episode(episodes) => episodes.next_due(),
+            Self::Episode(state) => state.next_due(),
         }
     }
 }
@@ -214,6 +244,6 @@ impl Divisible for OperatorState {
                 }
             };
         }
-        by_kind!(Filter, Windows, Timing, Join, Model, Monitor, Recovery, Episode);
+        by_kind!(Filter, Windows, Timing, Join, Model, Monitor, Recovery, Episode, Forecast);
     }
 }

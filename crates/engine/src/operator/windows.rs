@@ -55,7 +55,8 @@ impl WindowState {
         action: impl FnOnce(&mut Windows, &WindowContext<'_>, &mut dyn FnMut(WindowRow<'_>)),
     ) {
         let Output::Windows(window) = &query.template.output else { return };
-        let context = WindowContext { window, constants: &query.constants, confidence: query.confidence };
+        let input = &query.template.patterns[0].members[0].input;
+        let context = WindowContext { window, input, constants: &query.constants, confidence: query.confidence };
         action(&mut self.windows, &context, &mut |WindowRow { key, start, time, origin, probability, data }| {
             if query.template.forget_after.is_some_and(|after| self.expiry.touch(key, time, after)) {
                 self.changes.forget(key);

@@ -237,7 +237,7 @@ fn one_field_serves_several_columns() {
 fn probabilities_and_spreads_are_checked() {
     let mut schema =
         Schema { probability: Some(0), ..schema(&[("p", Type::Float), ("sd", Type::Int), ("x", Type::Float)]) };
-    schema.columns[2].noise = Some(Noise { shape: NoiseShape::Gaussian, spread: Spread::Column(1) });
+    schema.columns[2].noise = Some(Noise { shape: NoiseShape::Gaussian, spread: Spread::Column(1), measured: 2 });
     let outcomes = read_from(&b"p,sd,x\n0.25,0,1\n,,1\n1.5,1,1\n1,-1,1"[..], None, &schema).unwrap();
     let probabilities = outcomes
         .into_iter()

@@ -8,7 +8,7 @@ use super::expression::{Checker, Resolver, TypedExpr, common};
 use super::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::{Arithmetic, Expr};
-use crate::plan::{Aggregation, Connector, Fold, Input, KeyPart, Member, Register, Step};
+use crate::plan::{Aggregation, Connector, Fold, Input, KeyPart, Member, Register, Step, Supplied};
 use crate::syntax::ast::{ExprKind, ExprNode, Name};
 
 /// Resolves names where only one event can be read, as in the argument of an aggregate.
@@ -142,6 +142,11 @@ impl<'a> BoundEvents<'a> {
     /// The slot of the register that folds `source` over the member's events. Equal registers share a slot.
     fn read(&mut self, fold: Fold, member: usize, source: Expr) -> Expr {
         Expr::Slot(self.registers.number(Register { fold, sources: vec![(member, source)] }))
+    }
+
+    /// The slot of a value that the operator supplies.
+    pub(super) fn supplied(&mut self, supplied: Supplied) -> Expr {
+        Expr::Slot(self.registers.number(Register { fold: Fold::Supplied(supplied), sources: Vec::new() }))
     }
 
     /// Resolves `alias.column`, which reads the last event bound to that member.

@@ -24,6 +24,7 @@ pub(super) fn check_subscription(
         missing_emit(decl),
         second_step.and_then(|span| missing_key(&decl.clauses, span)),
         missing_confidence(decl, is_uncertain),
+        dependent_predictions(decl, pattern),
         (checker.statements >= MANY_STATEMENTS)
             .then(|| unindexed_condition(decl, pattern, &checker.constants))
             .flatten(),
@@ -61,6 +62,23 @@ fn missing_confidence(decl: &SubscriptionDecl, is_uncertain: bool) -> Option<Dia
         Diagnostic::warning(span, "the input is uncertain, and rows with a probability under 0.5 are dropped")
             .help("choose the threshold, as in CONFIDENCE 0.5")
     })
+}
+
+/// Warns of a statement whose probability is over several rows of one model, which all rest on the same belief.
+fn dependent_predictions(decl: &SubscriptionDecl, pattern: &Pattern) -> Option<Diagnostic> {
+    let counts_rows = decl.having.is_some() || decl.steps.len() == 1 && decl.steps[0].for_duration.is_some();
+    let member_decls = decl.steps.iter().flat_map(|step| step.members.iter().map(move |member| (step, member)));
+    let (_, ((_, member), _)) =
+        member_decls.zip(&pattern.members).enumerate().find(|(index, ((step, _), member))| {
+            let is_of_same_model = |earlier: &Member| earlier.input.source() == member.input.source();
+            let meets_several = counts_rows
+                || step.repeat.is_some()
+                || !pattern.is_filter() && pattern.members[..*index].iter().any(is_of_same_model);
+            member.input.is_prediction && member.input.uncertain && meets_several
+        })?;
+    let message = "this takes the rows of one model as independent, though they rest on the same belief";
+    let warning = Diagnostic::warning(member.stream.span, format!("{message}, so its probability can be far off"));
+    Some(warning.help("ask inside the model, with a variable whose RULES read the state and its PREV"))
 }
 
 /// Warns of the first condition that the matcher must test every event against.

@@ -49,7 +49,7 @@ impl Lookups {
         let mut lookups = Self { tables: Vec::new(), main_inputs };
         for lookup in &clauses.lookups {
             lookups.check_is_free(&lookup.label)?;
-            let input = find_stream(&lookup.stream, streams)?;
+            let input = find_stream(&lookup.stream, streams)?.without_inheritance();
             // If no stream has the event's columns, the first of them gives the error.
             if !lookups.main_inputs.iter().any(|main| lookup.event_key.iter().all(|it| key::fits(it, main, checker))) {
                 for part in &lookup.event_key {
@@ -194,7 +194,7 @@ impl Lookups {
                 key: table.key.clone(),
                 is_awaited: table.mode == LookupMode::AwaitedTable,
                 variant: if let LookupMode::Table(variant) = table.mode { variant } else { 0 },
-                is_divisible: patterns.iter().flat_map(|pattern| &pattern.members).all(looks_up_own_key),
+                is_divisible: patterns.iter().all(|it| !it.is_undivided && it.members.iter().all(looks_up_own_key)),
             }
         });
         tables.collect()

@@ -9,6 +9,8 @@ mod call;
 mod constraint_graph;
 mod delay;
 mod expression;
+mod forecast;
+mod inheritance;
 mod join;
 mod key;
 mod lints;
@@ -20,6 +22,7 @@ mod numbering;
 mod operator;
 mod pattern;
 mod query;
+mod ranking;
 mod records;
 mod recovery;
 mod select;
@@ -51,6 +54,16 @@ pub trait Streams {
     fn lookup_mode(&self, _looked_up: &Input, _main_inputs: &[Input]) -> LookupMode {
         LookupMode::Ordered
     }
+
+    /// Whether the statement is already stored, so that it must go on running.
+    fn is_stored(&self) -> bool {
+        false
+    }
+
+    /// Whether the statement's stored state comes from reading the rows of filters as source events.
+    fn ignores_inheritance(&self) -> bool {
+        false
+    }
 }
 
 /// A valid statement, and the warnings about it.
@@ -64,6 +77,10 @@ pub struct Checked {
 
 /// Checks one statement against the streams that exist, and returns its plan or its first error.
 pub fn check(parsed: &Parsed<'_>, streams: &dyn Streams) -> std::result::Result<Checked, Diagnostic> {
+    inheritance::check_with_most(parsed, streams, check_statement)
+}
+
+fn check_statement(parsed: &Parsed<'_>, streams: &dyn Streams) -> Result<Checked> {
     let mut checker = expression::Checker::default();
     checker.statements = streams.count();
     checker.lookups = lookup::Lookups::declare(&parsed.body, streams, &mut checker)?;

@@ -69,8 +69,8 @@ impl ColumnIndex {
     pub(super) fn find(&self, name: &Name, input: &Input) -> Result<usize> {
         let found = self.position(name, input).map(|index| self.mark_read(input, index));
         found.ok_or_else(|| {
-            let known = || input.schema.columns.iter().map(|column| column.name.as_str());
-            let listed: Vec<_> = known().take(20).chain((known().len() > 20).then_some("...")).collect();
+            let known = || input.schema.columns.iter().filter(|it| !it.is_hidden()).map(|it| it.name.as_str());
+            let listed: Vec<_> = known().take(20).chain(known().nth(20).map(|_| "...")).collect();
             let or_text = if name.is_quoted() { "; text is written in single quotes" } else { "" };
             Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name))
                 .help(format!("its columns are {}{or_text}", listed.join(", ")))

@@ -89,6 +89,17 @@ pub(super) fn resolve_member(
 /// For the kinds of statement that cannot use probabilities: fails if the member's events are uncertain, or if its
 /// condition is noisy or reads other events. `whose` goes into the error, as in "a role's".
 pub(super) fn check_is_certain(member: &Member, decl: &ast::MemberDecl, whose: &str) -> Result<()> {
+    refuse_doubt(member, decl, whose)?;
+    match &decl.condition {
+        Some(condition) if member.conjuncts.iter().any(Expr::reads_slots) => {
+            Err(Diagnostic::error(condition.span, format!("{whose} condition reads only its own event")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the member's events may not have happened, or if its condition is noisy.
+pub(super) fn refuse_doubt(member: &Member, decl: &ast::MemberDecl, whose: &str) -> Result<()> {
     if member.input.uncertain {
         let message = format!("the events of {} may not have happened, but {whose} must be certain", decl.stream);
         return Err(Diagnostic::error(decl.stream.span, message));
@@ -99,9 +110,6 @@ pub(super) fn check_is_certain(member: &Member, decl: &ast::MemberDecl, whose: &
             format!("this tests a noisy column, but {whose} events must be certain"),
         )
         .help("wrap the column in REPORTED(...) to use the value as it was sent")),
-        Some(condition) if member.conjuncts.iter().any(Expr::reads_slots) => {
-            Err(Diagnostic::error(condition.span, format!("{whose} condition reads only its own event")))
-        }
         _ => Ok(()),
     }
 }

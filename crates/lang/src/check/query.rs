@@ -31,7 +31,9 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
     let looked_up = clauses.lookups.iter().flat_map(|lookup| &lookup.event_key);
     key::check_aliases(clauses.key().iter().flat_map(|part| &part.forms).chain(looked_up), &patterns)?;
     let confidence = clauses.confidence.as_ref().map_or(default_confidence, |confidence| confidence.value);
-    let patterns: Vec<_> = patterns.into_iter().chain(checker.lookups.patterns()).collect();
+    let is_undivided = output.is_undivided();
+    let patterns = patterns.into_iter().chain(checker.lookups.patterns());
+    let patterns = Vec::from_iter(patterns.map(|pattern| Pattern { is_undivided, ..pattern }));
     let read_columns = Arc::new(ReadColumns::new(checker.columns.read.take(), &patterns, &checker.lookups.streams()));
     let forget_after = forget_after(clauses, &output)?;
     Ok(Query {
@@ -43,6 +45,8 @@ pub(super) fn assemble(parts: QueryParts, clauses: &Clauses, checker: &mut Check
             output,
             schema: Arc::new(schema),
             uncertain: uncertain && confidence < 1.0,
+            is_doubt_inherited: false,
+            ignores_inheritance: false,
             throttle: clauses.throttle,
             forget_after,
         }),

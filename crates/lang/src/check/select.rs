@@ -1,19 +1,19 @@
 //! Checks the items of a `SELECT`. [`SelectList`] serves every kind of query, and the rest of this file resolves what
 //! the items may read in a statement with no window.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use surmise_event::{Column, Schema, Text, Type, Value, fold_case};
 
 use super::bound_events::{BoundEvents, EventResolver};
-use super::call::as_call;
+use super::call::{as_aggregate, as_call};
 use super::expression::{Checker, Resolver, TypedExpr, comparable};
-use super::key;
 use super::numbering::Numbering;
+use super::{inheritance, key};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Pattern, Projection, Registers, RunningFunction};
+use crate::plan::{Member, Pattern, Projection, Registers, RunningFunction, Supplied};
 use crate::syntax::ast::{ExprKind, ExprNode, Name, SelectItem};
 
 /// Collects the items of a `SELECT`, and builds the schema of its rows.
@@ -21,8 +21,8 @@ use crate::syntax::ast::{ExprKind, ExprNode, Name, SelectItem};
 pub(super) struct SelectList {
     items: Vec<Expr>,
     schema: Schema,
-    /// The case-folded names of the items.
-    names: HashSet<Text>,
+    /// The case-folded name of each item, and where it is written.
+    names: HashMap<Text, Span>,
 }
 
 impl SelectList {
@@ -47,12 +47,12 @@ impl SelectList {
     }
 
     pub(super) fn has(&self, name: &Name) -> bool {
-        self.names.contains(&fold_case(&name.text))
+        self.names.contains_key(&fold_case(&name.text))
     }
 
     /// Appends an item that is already checked.
     pub(super) fn push(&mut self, name: &Name, typed: TypedExpr) -> Result<()> {
-        if !self.names.insert(fold_case(&name.text)) {
+        if self.names.insert(fold_case(&name.text), name.span).is_some() {
             return Err(
                 Diagnostic::error(name.span, format!("two selected items are named {name}")).help("rename one with AS")
             );
@@ -68,10 +68,27 @@ impl SelectList {
         Ok(())
     }
 
+    /// Appends a column that the operator fills, and that is therefore no item. No item may follow it.
+    pub(super) fn push_own(&mut self, name: &str, kind: Type) -> Result<()> {
+        if let Some(&span) = self.names.get(&fold_case(name)) {
+            return Err(Diagnostic::error(span, format!("these rows have a column `{name}` of their own"))
+                .help("rename this one: with AS in a SELECT, or with FROM in its stream"));
+        }
+        self.schema.columns.push(Column::plain(name, kind));
+        Ok(())
+    }
+
+    /// Gives the last item the noise of the member's column that it is a copy of.
+    fn keep_noise(&mut self, member: &Member) {
+        if let (Some(&Expr::Column(copied)), Some(column)) = (self.items.last(), self.schema.columns.last_mut()) {
+            column.noise.clone_from(&member.input.schema.columns[copied].noise);
+        }
+    }
+
     /// The items, and the schema. The schema ends in the row's time, unless an item is named `time`.
     pub(super) fn finish(mut self) -> (Vec<Expr>, Schema) {
         if self.schema.find("time").is_none() {
-            self.schema.time = Some(self.items.len());
+            self.schema.time = Some(self.schema.columns.len());
             self.schema.columns.push(Column::plain("time", Type::Timestamp));
         }
         (self.items, self.schema)
@@ -80,28 +97,41 @@ impl SelectList {
 
 /// What the rest of a statement means for its `SELECT`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct SelectOptions {
+pub(super) struct SelectOptions<'a> {
     /// Whether the statement is a filter, the only kind that may call running functions.
     pub(super) is_filter: bool,
     /// Whether the statement has `EMIT CHANGES`.
     pub(super) only_changes: bool,
+    /// Whether the rows stand for the source events of the pattern's only member.
+    pub(super) stands_for_source: bool,
+    /// The columns that the operator appends to the items.
+    pub(super) own_columns: &'a [(&'a str, Type)],
+    /// The expression of `TOP n BY`. It becomes a last item that has no column.
+    pub(super) ranked_by: Option<&'a ExprNode>,
 }
 
 /// Checks a `SELECT` over the matches of `pattern`.
 pub(super) fn check(
     items: &[SelectItem],
     pattern: &Pattern,
-    options: SelectOptions,
+    options: SelectOptions<'_>,
     checker: &mut Checker,
 ) -> Result<(Projection, Schema)> {
-    let SelectOptions { is_filter, only_changes } = options;
+    let SelectOptions { is_filter, only_changes, stands_for_source, own_columns, ranked_by } = options;
+    let source = &pattern.members[0];
     let mut registers = Numbering::default();
     let bound = BoundEvents::new(&pattern.steps, &pattern.members, None, &mut registers);
-    let mut resolver = MatchResolver { bound, is_filter, running: Vec::new() };
+    let mut resolver =
+        MatchResolver { bound, is_filter, is_ranking: ranked_by.is_some(), running_depth: 0, running: Vec::new() };
     let mut select_list = SelectList::default();
     for item in items {
         match item {
-            SelectItem::Expr(node, name) => select_list.add(checker, node, name.as_ref(), &mut resolver)?,
+            SelectItem::Expr(node, name) => {
+                select_list.add(checker, node, name.as_ref(), &mut resolver)?;
+                if stands_for_source && matches!(node.kind, ExprKind::Column { .. }) {
+                    select_list.keep_noise(source);
+                }
+            }
             SelectItem::Wildcard(alias, span) => {
                 if let Some(columns) = alias.as_ref().and_then(|alias| checker.lookups.expand_wildcard(alias, *span)) {
                     for [name, attached] in columns {
@@ -111,19 +141,51 @@ pub(super) fn check(
                 }
                 for name in resolver.expand_wildcard(alias.as_ref(), *span)? {
                     select_list.push(&name, resolver.column(checker, alias.as_ref(), &name)?)?;
+                    if stands_for_source {
+                        select_list.keep_noise(source);
+                    }
                 }
             }
         }
     }
+    own_columns.iter().try_for_each(|&(name, kind)| select_list.push_own(name, kind))?;
+    let (mut items, mut schema) = select_list.finish();
+    if let Some(node) = ranked_by {
+        let by = checker.check(node, &mut resolver)?;
+        if !by.kind.is_number() && by.kind != Type::Duration {
+            return Err(Diagnostic::error(
+                node.span,
+                format!("TOP ranks by a number or a DURATION, not by {}", by.kind),
+            ));
+        }
+        items.push(by.expr);
+    }
     let running = resolver.running;
-    let (items, schema) = select_list.finish();
-    Ok((Projection { registers: Registers(registers.into_items()), running, items, only_changes }, schema))
+    let registers = Registers(registers.into_items());
+    let mut projection =
+        Projection { registers, running, items, only_changes, stands_for_source: false, hidden_copies: Vec::new() };
+    if stands_for_source {
+        inheritance::pass_on(source, &mut projection, &mut schema);
+    }
+    Ok((projection, schema))
+}
+
+/// Whether the node is the word `PROBABILITY`, and no column of these members or of a lookup has that name.
+pub(super) fn is_probability(node: &ExprNode, members: &[Member], checker: &Checker) -> Result<bool> {
+    Ok(matches!(&node.kind, ExprKind::Column { alias: None, name } if name.is("PROBABILITY")
+        && !name.is_quoted()
+        && members.iter().all(|member| checker.columns.position(name, &member.input).is_none())
+        && checker.lookups.unqualified(node, &checker.columns)?.is_none()))
 }
 
 /// Resolves names in a `SELECT`, which reads a whole match.
 struct MatchResolver<'a> {
     bound: BoundEvents<'a>,
     is_filter: bool,
+    /// Whether the rows are those of a `TOP`, which may read the bounds of their window.
+    is_ranking: bool,
+    /// How many running functions the node is inside.
+    running_depth: usize,
     /// The running functions that the items have called so far.
     running: Vec<RunningFunction>,
 }
@@ -140,7 +202,7 @@ impl MatchResolver<'_> {
             }
         };
         let mut seen = HashSet::new();
-        let columns = members.iter().flat_map(|member| &member.input.schema.columns[..member.width()]);
+        let columns = members.iter().flat_map(Member::own_columns);
         let distinct = columns.filter(|column| seen.insert(fold_case(&column.name)));
         Ok(distinct.map(|column| Name { text: column.name.clone(), span }).collect())
     }
@@ -174,6 +236,20 @@ impl MatchResolver<'_> {
             .help(format!("write {}.{}", holder.label, name.text))),
             _ => self.bound.last_of_any(checker, &binding, name),
         }
+    }
+
+    /// The value of the row that the node names, if it names one.
+    fn supplied(&self, checker: &Checker, node: &ExprNode) -> Result<Option<(Supplied, Type)>> {
+        if is_probability(node, self.bound.members, checker)? {
+            if self.running_depth > 0 {
+                return Err(Diagnostic::error(node.span, "PROBABILITY cannot stand inside a running function")
+                    .help("select it here, and apply the function in a second subscription"));
+            }
+            return Ok(Some((Supplied::Probability, Type::Float)));
+        }
+        let ExprKind::Column { alias: None, name } = &node.kind else { return Ok(None) };
+        let bounds = [("WINDOW_START", Supplied::WindowStart), ("WINDOW_END", Supplied::WindowEnd)];
+        Ok(bounds.into_iter().find(|(word, _)| self.is_ranking && name.is(word)).map(|(_, it)| (it, Type::Timestamp)))
     }
 
     /// Checks the node if it calls a running function, and returns the function with its result type.
@@ -242,12 +318,20 @@ impl Resolver for MatchResolver<'_> {
         {
             return Ok(self.bound.key_at(index));
         }
+        if let Some((supplied, kind)) = self.supplied(checker, node)? {
+            return Ok(Some(TypedExpr::new(self.bound.supplied(supplied), kind)));
+        }
         if let ExprKind::Column { alias, name } = &node.kind {
             return self.column(checker, alias.as_ref(), name).map(Some);
         }
-        if self.is_filter
-            && let Some((running, kind)) = self.running(checker, node)?
-        {
+        if self.is_ranking && (node.kind == ExprKind::Filtered || as_aggregate(node)?.is_some()) {
+            return Err(Diagnostic::error(node.span, "TOP ranks single events, so it takes no aggregate")
+                .help("aggregate in a subscription of its own, and rank the rows of that"));
+        }
+        self.running_depth += 1;
+        let running = if self.is_filter { self.running(checker, node) } else { Ok(None) };
+        self.running_depth -= 1;
+        if let Some((running, kind)) = running? {
             self.running.push(running);
             return Ok(Some(TypedExpr::new(Expr::Running(self.running.len() - 1), kind)));
         }

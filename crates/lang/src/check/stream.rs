@@ -43,7 +43,7 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
             source: column_source,
             time_format: format.map(|format| time_format(column.kind, format)).transpose()?,
             is_lenient,
-            noise: noise(column, stream)?,
+            noise: noise(index, stream)?,
         });
     }
     schema.dialect = records::dialect(stream)?;
@@ -51,6 +51,7 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
     schema.delay = super::delay::check(stream, schema.time)?.map(Arc::new);
     schema.probability =
         stream.probability.as_ref().map(|name| numeric_column(name, stream, "a probability")).transpose()?;
+    schema.alternatives = stream.alternatives.as_ref().map(|name| alternatives_column(name, stream)).transpose()?;
     Ok(Source {
         schema: Arc::new(schema),
         topic: stream.topic.as_ref().map_or(Ok(name.text.clone()), topic)?,
@@ -61,6 +62,18 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
         heartbeat: stream.heartbeat.as_ref().map_or(Ok(Duration::from_secs(60)), heartbeat)?,
         schema_file: records::schema_file(stream)?,
     })
+}
+
+fn alternatives_column(name: &Name, stream: &ast::StreamDecl) -> Result<usize> {
+    let index = find(name, stream)?;
+    if stream.probability.is_none() {
+        return Err(Diagnostic::error(name.span, "events that surely happened cannot be alternatives")
+            .help("name the column that has each one's chance, as in WITH (probability = p, ...)"));
+    }
+    if stream.columns[index].kind.is_compound() {
+        return Err(Diagnostic::error(name.span, format!("{name} is a list, so it cannot name alternatives")));
+    }
+    Ok(index)
 }
 
 fn heartbeat(decl: &Spanned<Duration>) -> Result<Duration> {
@@ -132,8 +145,9 @@ fn time_format(kind: Type, format: &Spanned<Text>) -> Result<TimeFormat> {
         .suggest(&format.value, names))
 }
 
-/// Checks a column's `NOISE`, if it has one.
-fn noise(column: &ast::ColumnDecl, stream: &ast::StreamDecl) -> Result<Option<Noise>> {
+/// Checks the `NOISE` of the column at `index`, if it has one.
+fn noise(index: usize, stream: &ast::StreamDecl) -> Result<Option<Noise>> {
+    let column = &stream.columns[index];
     let Some((shape, spread)) = &column.noise else { return Ok(None) };
     if !column.kind.is_number() {
         let message = format!("NOISE is for numbers, but the type of {} is {}", column.name, column.kind);
@@ -148,7 +162,7 @@ fn noise(column: &ast::ColumnDecl, stream: &ast::StreamDecl) -> Result<Option<No
             return Err(Diagnostic::error(spread.span, "the spread of NOISE is a number from 0 up, or another column"));
         }
     };
-    Ok(Some(Noise { shape: *shape, spread }))
+    Ok(Some(Noise { shape: *shape, spread, measured: index }))
 }
 
 /// Checks a topic's name by Kafka's rule.

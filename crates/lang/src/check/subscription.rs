@@ -1,12 +1,12 @@
-//! Checks `CREATE SUBSCRIPTION`. It is a join, a window, an episode (a condition with `FOR`), or a plain pattern with a
-//! row for each match, and each of these allows different clauses.
+//! Checks `CREATE SUBSCRIPTION`. It is a join, a window, a forecast, an episode (a condition with `FOR`), or a plain
+//! pattern with a row for each match, and each of these allows different clauses.
 
 use surmise_event::Duration;
 
 use super::expression::Checker;
 use super::query::{DEFAULT_CONFIDENCE, QueryParts, assemble};
 use super::select::SelectOptions;
-use super::{Streams, alerting, join, lints, pattern, select, window};
+use super::{Streams, alerting, forecast, join, lints, pattern, select, window};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::expr::Expr;
 use crate::plan::{Emit, Episode, Output, Pattern, Query};
@@ -17,6 +17,12 @@ pub(super) fn check(
     streams: &dyn Streams,
     checker: &mut Checker,
 ) -> Result<Query> {
+    if let Some(top) = subscription.top.as_ref().filter(|_| subscription.window.is_none()) {
+        return Err(Diagnostic::error(top.span, "TOP needs a WINDOW, whose events it ranks"));
+    }
+    if let Some(every) = &subscription.forecast_every {
+        forecast::check_structure(subscription, every)?;
+    }
     if let Some(join_span) = subscription.join {
         return join::check(subscription, join_span, streams, checker);
     }
@@ -32,6 +38,9 @@ pub(super) fn check(
     let unless_pattern =
         unless.map(|unless| alerting::add_unless(&mut main, subscription, unless, streams, checker)).transpose()?;
     let mut parts = match (&subscription.window, episode) {
+        _ if let Some(every) = &subscription.forecast_every => {
+            forecast::parts(subscription, every.value, main, checker)?
+        }
         (Some(window), _) => window_parts(subscription, window, main, streams, checker)?,
         (None, Some(length)) => episode_parts(subscription, length, main, checker)?,
         (None, None) => match_parts(subscription, main, checker)?,
@@ -70,7 +79,9 @@ fn match_parts(subscription: &ast::SubscriptionDecl, pattern: Pattern, checker: 
         return Err(Diagnostic::error(changes.span, "EMIT CHANGES is for a filter or a window")
             .help("read this pattern's rows in a second subscription, and emit the changes there"));
     }
-    let options = SelectOptions { is_filter: pattern.is_filter(), only_changes: changes.is_some() };
+    let is_filter = pattern.is_filter();
+    let stands_for_source = is_filter && subscription.steps[0].group.is_none() && subscription.unless.is_none();
+    let options = SelectOptions { is_filter, only_changes: changes.is_some(), stands_for_source, ..Default::default() };
     let (projection, schema) = select::check(&subscription.items, &pattern, options, checker)?;
     // A final `THEN NOT` with a `FOR` has its own timeout, so `WITHIN` covers only the steps before it.
     let timed_by_within = &pattern.steps[..pattern.steps.len() - usize::from(pattern.absence_timeout.is_some())];
@@ -137,10 +148,9 @@ fn window_parts(
         opener =
             Some(pattern::resolve_member(stream, None, subscription.clauses.key(), Some(content), streams, checker)?);
     }
-    let (window, schema) =
-        window::check(subscription, decl, content, opener.as_ref(), pattern.is_uncertain(), checker)?;
-    let uncertain =
-        opener.as_ref().is_some_and(|opener| opener.input.uncertain) || window.uncertain && window.having.is_some();
+    let (window, schema) = window::check(subscription, decl, &pattern, opener.as_ref(), checker)?;
+    let uncertain = opener.as_ref().is_some_and(|opener| opener.input.uncertain)
+        || pattern.is_uncertain() && (window.having.is_some() || window.ranking.is_some());
     lints::check_subscription(subscription, &pattern, uncertain, checker);
     let patterns = [pattern].into_iter().chain(opener.map(Pattern::of_one)).collect();
     Ok(QueryParts {

@@ -5,30 +5,32 @@ use surmise_event::{Duration, Schema, Type};
 use super::bound_events::EventResolver;
 use super::call::{aggregate_type, as_aggregate};
 use super::expression::{Checker, Resolver, TypedExpr};
-use super::key;
 use super::numbering::Numbering;
-use super::select::SelectList;
+use super::select::{SelectList, is_probability};
+use super::{key, ranking};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::expr::Expr;
 use crate::limits;
-use crate::plan::{Aggregate, Aggregation, Bounds, Member, Window, WindowSlot};
+use crate::plan::{Aggregate, Aggregation, Bounds, Member, Pattern, Window, WindowSlot};
 use crate::syntax::ast::{self, EmitPolicy, ExprKind, ExprNode, SelectItem, Spanned};
 
-/// `content` is the member whose events the window holds, and `opener` the one whose events open a `DURING` window.
-/// `uncertain` says that an event may be in a window with a probability under 1.
+/// `pattern` finds the events that the window holds, and `opener` those that open a `DURING` window.
 pub(super) fn check(
     subscription: &ast::SubscriptionDecl,
     decl: &Spanned<ast::WindowDecl>,
-    content: &Member,
+    pattern: &Pattern,
     opener: Option<&Member>,
-    uncertain: bool,
     checker: &mut Checker,
 ) -> Result<(Window, Schema)> {
+    let content = &pattern.members[0];
+    // Under `TOP`, the confidence decides which events a window holds.
+    let uncertain = pattern.is_uncertain() && subscription.top.is_none();
     let empty_for = empty_for(subscription, &decl.value)?;
     let mut resolver = WindowResolver {
         content,
         uncertain,
         state: None,
+        is_in_having: false,
         aggregates: Numbering::default(),
         slots: Numbering::default(),
     };
@@ -57,6 +59,9 @@ pub(super) fn check(
             &mut EventResolver::of(opener.unwrap_or(content)),
         )?),
     };
+    if let Some(top) = &subscription.top {
+        return ranking::check(subscription, &top.value, pattern, bounds, checker);
+    }
     let mut select_list = SelectList::default();
     for item in &subscription.items {
         match item {
@@ -71,12 +76,13 @@ pub(super) fn check(
         return Err(uncertain_window_error(wrong.span, "this HAVING")
             .help("HAVING may then only compare COUNT(*) with a constant"));
     }
+    resolver.is_in_having = true;
     let having = subscription.having.as_ref().map(|node| checker.condition(node, &mut resolver)).transpose()?;
     let only_changes = subscription.emit.as_ref().is_some_and(|emit| emit.value == EmitPolicy::Changes);
     let (items, schema) = select_list.finish();
     let aggregates = resolver.aggregates.into_items();
     let slots = resolver.slots.into_items();
-    Ok((Window { bounds, aggregates, slots, having, items, only_changes, uncertain }, schema))
+    Ok((Window { bounds, aggregates, slots, having, items, only_changes, uncertain, ranking: None }, schema))
 }
 
 /// The duration of `EMIT EMPTY FOR`, or zero if there is none.
@@ -125,6 +131,7 @@ struct WindowResolver<'a> {
     uncertain: bool,
     /// The expression of a `STATE` window, and its type.
     state: Option<(&'a ExprNode, Type)>,
+    is_in_having: bool,
     aggregates: Numbering<Aggregate>,
     slots: Numbering<WindowSlot>,
 }
@@ -160,6 +167,13 @@ impl WindowResolver<'_> {
         }
         if let Some(index) = key::index_of(node, &self.content.label, checker) {
             return Ok(Some((WindowSlot::Key(index), self.content.key[index].kind(&self.content.input.schema))));
+        }
+        if is_probability(node, std::slice::from_ref(self.content), checker)? {
+            if self.is_in_having {
+                return Err(Diagnostic::error(node.span, "HAVING decides a row's PROBABILITY, and so cannot read it")
+                    .help("CONFIDENCE drops the rows that are too unlikely"));
+            }
+            return Ok(Some((WindowSlot::Probability, Type::Float)));
         }
         match &node.kind {
             ExprKind::Column { alias: None, name } if name.is("WINDOW_START") => {

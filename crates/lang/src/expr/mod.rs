@@ -26,6 +26,7 @@ use surmise_event::{Event, Type, Value};
 use crate::plan::ComputedKey;
 pub use function::Function;
 pub(crate) use function::FunctionSignature;
+pub use noise::{formula_from_value, formula_to_value};
 pub(crate) use operator::cast;
 pub use operator::{Arithmetic, Comparison};
 pub use plausible::{Plausible, Reach, Tails};

@@ -104,7 +104,7 @@ impl ExprPrinter<'_> {
         let value = ExprPrinter { schema: &member.input.schema, ..self }.show_operand(source);
         let function = match register.fold {
             Fold::Last if register.sources.len() > 1 => return format!("PREV({value})"),
-            Fold::Last => return format!("{}.{value}", member.label),
+            Fold::Last | Fold::Supplied(_) => return format!("{}.{value}", member.label),
             Fold::Count if *source == Expr::True => return format!("COUNT({})", member.label),
             Fold::Count => "COUNT",
             Fold::First { .. } => "FIRST",

@@ -6,10 +6,13 @@
 //! A node is a variable at this step or the previous one, and is written as a [`Parent`]. A carried variable is one
 //! that some `PREV` reads.
 
+use std::collections::BTreeSet;
+
 use super::{Parent, Variable};
 
 /// The cliques, with children before their parents. Each variable lies in some clique together with its parents. Some
-/// clique has all carried variables at the previous step, and some clique has them all at this step.
+/// clique has all carried variables at the previous step, some has them all at this step, and some has the interface
+/// of `EACH`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct JunctionTree(pub Vec<Clique>);
 
@@ -40,10 +43,10 @@ pub(crate) fn table_size(variables: &[Variable], members: &[Parent]) -> f64 {
     members.iter().map(|member| variables[member.variable].states.len() as f64).product()
 }
 
-/// The sets of nodes that must each lie within one clique.
-fn scopes(variables: &[Variable], carried: &[usize]) -> impl Iterator<Item = Vec<Parent>> {
-    let families = variables.iter().enumerate().map(|(index, variable)| variable.family(index));
-    families.chain([carried_nodes(carried, true), carried_nodes(carried, false)])
+/// The families of the inner variables, or of the outer ones.
+pub(crate) fn families(variables: &[Variable], is_inner: bool) -> impl Iterator<Item = Vec<Parent>> {
+    let layer = variables.iter().enumerate().filter(move |(_, variable)| variable.is_inner == is_inner);
+    layer.map(|(index, variable)| variable.family(index))
 }
 
 /// Makes every two of these nodes adjacent, and each adjacent to itself.
@@ -65,19 +68,15 @@ fn link_parents(cliques: &mut [Clique]) {
 }
 
 impl JunctionTree {
-    /// Builds the tree by greedy variable elimination. `carried` must be sorted.
-    pub(crate) fn of(variables: &[Variable], carried: &[usize]) -> Self {
-        let current = (0..variables.len()).map(|variable| Parent { variable, is_previous: false });
-        let nodes: Vec<_> = current.chain(carried_nodes(carried, true)).collect();
-        let index_of = |node: &Parent| {
-            if node.is_previous {
-                variables.len() + carried.partition_point(|&other| other < node.variable)
-            } else {
-                node.variable
-            }
-        };
+    /// Builds the tree by greedy variable elimination. Each of the `scopes` will lie within one clique.
+    pub(crate) fn of(variables: &[Variable], scopes: &[Vec<Parent>]) -> Self {
+        let nodes = Vec::from_iter(BTreeSet::from_iter(scopes.iter().flatten().copied()));
+        if nodes.is_empty() {
+            return Self(vec![Clique { members: Vec::new(), separator: Vec::new(), parent: None }]);
+        }
+        let index_of = |node: &Parent| nodes.partition_point(|other| other < node);
         let mut adjacent = vec![vec![false; nodes.len()]; nodes.len()];
-        for scope in scopes(variables, carried) {
+        for scope in scopes {
             connect_all(&mut adjacent, &scope.iter().map(index_of).collect::<Vec<_>>());
         }
         let mut remaining: Vec<_> = (0..nodes.len()).collect();
@@ -116,8 +115,8 @@ impl JunctionTree {
 
     /// About how many products and sums a step takes. Each use of a clique goes through its table once in each
     /// direction.
-    pub(crate) fn cost(&self, variables: &[Variable], carried: &[usize]) -> f64 {
-        let containing = scopes(variables, carried).map(|scope| self.smallest_clique_with(variables, &scope));
+    pub(crate) fn cost(&self, variables: &[Variable], scopes: &[Vec<Parent>]) -> f64 {
+        let containing = scopes.iter().map(|scope| self.smallest_clique_with(variables, scope));
         let uses = (0..self.0.len()).chain(self.0.iter().filter_map(|clique| clique.parent)).chain(containing);
         uses.map(|clique| 2.0 * table_size(variables, &self.0[clique].members)).sum()
     }

@@ -54,6 +54,7 @@ impl Query {
             // The delays of a join's events can part them by more than `WITHIN`.
             Output::Join(_) => Memory::Chained(self.within.plus(self.within)),
             Output::Episode(_) | Output::Model(_) | Output::Monitor(_) | Output::Recovery(_) => Memory::Unbounded,
+            Output::Forecast(_) => Memory::Unbounded,
         };
         self.template.throttle.map_or(own, |length| Memory::Chained(length.plus(length)).after(own))
     }

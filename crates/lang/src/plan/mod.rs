@@ -3,6 +3,7 @@
 //! A [`Definition`] is a [`Source`] or a [`Query`]. A query is a [`Template`] and its constants, so that queries that
 //! differ only in constants share everything that is compiled from the template.
 
+mod input;
 mod junction_tree;
 mod key;
 mod lookup;
@@ -14,29 +15,32 @@ mod pattern;
 mod read_columns;
 mod recovery;
 mod register;
+pub mod tables;
 mod timing;
 mod window;
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use surmise_event::{Duration, Schema, StreamId, Text, Value};
+use surmise_event::{Duration, Schema, Text, Value};
 
 use crate::expr::Expr;
-pub(crate) use junction_tree::table_size;
+pub use input::Input;
 pub use junction_tree::{Clique, JunctionTree, carried_nodes};
+pub(crate) use junction_tree::{families, table_size};
 pub use key::{ComputedKey, KeyPart, lookup_key};
 pub use lookup::{Attachment, LookupMode, LookupTable, TableId};
 pub use memory::Memory;
-pub use model::{Model, Number, Observation, Parent, Prediction, Rule, SparseDistribution, Table, Variable};
+pub use model::{
+    Clock, Each, Model, Number, Observation, Parent, Prediction, Rule, SparseDistribution, Table, Variable,
+};
 pub use monitor::{Band, Monitor};
 pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
 pub use read_columns::ReadColumns;
 pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
-pub use register::{Fold, Register, Registers};
+pub use register::{Fold, Register, Registers, Supplied};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
-pub use window::{Aggregate, Aggregation, Bounds, RunningFunction, Window, WindowSlot};
+pub use window::{Aggregate, Aggregation, Bounds, Ranking, RunningFunction, Window, WindowSlot};
 
 /// A checked `CREATE` statement, as the catalog keeps it.
 #[derive(Clone, Debug)]
@@ -137,10 +141,14 @@ pub struct Template {
     pub tables: Vec<LookupTable>,
     pub output: Output,
     pub read_columns: Arc<ReadColumns>,
-    /// The selected items, and after them the row's time unless an item is named `time`.
+    /// The selected items, the row's time unless an item is named `time`, and last a filter's hidden columns.
     pub schema: Arc<Schema>,
     /// Whether a row's probability can be under 1.
     pub uncertain: bool,
+    /// Whether the rows would be certain but for the noise or delay that an input has inherited.
+    pub is_doubt_inherited: bool,
+    /// Whether it reads the rows of filters as if they were source events.
+    pub ignores_inheritance: bool,
     /// The `THROTTLE`: the minimum time between two rows of one key.
     pub throttle: Option<Duration>,
     /// The `FORGET AFTER`: a key that has not been used for this long starts afresh.
@@ -158,6 +166,15 @@ pub enum Output {
     Monitor(Box<Monitor>),
     Recovery(Box<Recovery>),
     Episode(Box<Episode>),
+    Forecast(Box<Forecast>),
+}
+
+/// `FORECAST EVERY`: a row at each checkpoint of an open run, with the learned chance that the run will match.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Forecast {
+    pub every: Duration,
+    /// In a row, `progress`, `elapsed` and `support` follow its items.
+    pub projection: Projection,
 }
 
 /// `WHERE condition FOR length`: a row for each stretch of time in which the condition holds that long. The template's
@@ -170,14 +187,20 @@ pub struct Episode {
 }
 
 impl Output {
+    /// Whether all keys learn from each other, and so must be in one cell.
+    pub(crate) fn is_undivided(&self) -> bool {
+        matches!(self, Self::Forecast(_)) || matches!(self, Self::Model(model) if model.is_shared())
+    }
+
     /// For `explain`: what this output does with the events of the one-step pattern at index `pattern`.
     pub fn describe_pattern(&self, pattern: usize) -> &'static str {
         match self {
-            Self::Matches(_) => "one step, so it holds no runs",
+            Self::Matches(_) | Self::Forecast(_) => "one step, so it holds no runs",
             Self::Windows(_) if pattern > 0 => "its events open windows",
             Self::Windows(_) => "its events go into windows",
             Self::Timing(_) => "its events fill roles",
             Self::Join(_) => "its events are a side of the join",
+            Self::Model(model) if model.collects_events() => "its events are the evidence of the model's steps",
             Self::Model(_) => "each of its events is a step of the model",
             Self::Monitor(_) => "its events are readings of objects",
             Self::Recovery(_) => "its events give the inputs their values",
@@ -188,9 +211,9 @@ impl Output {
     /// The names from the statement that its rows carry as values: constraints, states or signatures.
     pub(crate) fn row_labels(&self) -> Vec<&Text> {
         match self {
-            Self::Matches(_) | Self::Windows(_) | Self::Join(_) | Self::Episode(_) => Vec::new(),
+            Self::Matches(_) | Self::Windows(_) | Self::Join(_) | Self::Episode(_) | Self::Forecast(_) => Vec::new(),
             Self::Timing(timing) => timing.constraints.iter().map(|constraint| &constraint.name).collect(),
-            Self::Model(model) => model.variables[model.prediction.variable].states.iter().collect(),
+            Self::Model(model) => model.target().states.iter().collect(),
             Self::Monitor(monitor) => monitor.bands.iter().map(|band| &band.name).collect(),
             Self::Recovery(recovery) => recovery.signatures.iter().map(|signature| &signature.name).collect(),
         }
@@ -207,6 +230,10 @@ pub struct Projection {
     pub items: Vec<Expr>,
     /// Whether the statement has `EMIT CHANGES`.
     pub only_changes: bool,
+    /// Whether each row stands for the source event of the one that it is made of, as a filter's does.
+    pub stands_for_source: bool,
+    /// The input's columns that the last of the hidden columns copy.
+    pub hidden_copies: Vec<usize>,
 }
 
 impl Projection {
@@ -240,6 +267,7 @@ impl Query {
             Output::Recovery(recovery) if recovery.interpolates() => self.within,
             Output::Recovery(_) | Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => Duration::ZERO,
             Output::Timing(_) | Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
+            Output::Forecast(_) => Duration::ZERO,
         }
     }
 
@@ -258,9 +286,10 @@ impl Query {
                 let absence_timeout = self.template.patterns[0].absence_timeout.unwrap_or_default();
                 Duration::from_micros(self.within.micros() + absence_timeout.micros())
             }
-            Output::Timing(_) => self.within,
+            Output::Timing(_) | Output::Forecast(_) => self.within,
+            Output::Model(model) => model.clock.map_or(Duration::ZERO, |clock| clock.within),
             Output::Episode(episode) => episode.length,
-            Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
+            Output::Join(_) | Output::Monitor(_) => Duration::ZERO,
             Output::Recovery(recovery) if recovery.every.is_none() => self.watermark_lag(),
             Output::Recovery(_) => Duration::from_micros(self.within.micros() + self.watermark_lag().micros()),
             Output::Windows(window) => match &window.bounds {
@@ -277,7 +306,14 @@ impl Query {
 impl Template {
     /// How many columns a row's `data` has.
     pub fn width(&self) -> usize {
-        self.schema.time.unwrap_or(self.schema.columns.len())
+        self.schema.time.unwrap_or_else(|| self.schema.visible_columns().len())
+    }
+
+    /// For a filter, the stream whose source events its rows stand for.
+    #[inline]
+    pub fn filtered_input(&self) -> Option<&Input> {
+        let is_filter = matches!(&self.output, Output::Matches(projection) if projection.stands_for_source);
+        is_filter.then(|| &self.patterns[0].members[0].input)
     }
 
     /// The approximate cost of processing one event, where an event of a plain filter costs 1.
@@ -345,21 +381,5 @@ impl Definition {
             Body::Source(source) => source.schema.probability.is_some(),
             Body::Query(query) => query.template.uncertain,
         }
-    }
-}
-
-/// What a statement knows of a stream that it reads.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Input {
-    pub id: StreamId,
-    pub name: Text,
-    pub schema: Arc<Schema>,
-    /// Whether the stream's events can have a probability under 1.
-    pub uncertain: bool,
-}
-
-impl Hash for Input {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
     }
 }

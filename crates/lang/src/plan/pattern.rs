@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use surmise_event::{Delay, Duration, Key, Text, Value};
+use surmise_event::{Column, Delay, Duration, Key, Text, Value};
 
 use super::{Attachment, Input, KeyPart, Registers};
 use crate::expr::Expr;
@@ -24,6 +24,10 @@ pub struct Pattern {
     /// The `UNLESS PRECEDED BY` of the first step.
     pub unless: Option<Box<Unless>>,
     pub purpose: Purpose,
+    /// Whether one cell has all the keys.
+    pub is_undivided: bool,
+    /// Whether the matcher also reports each run that binds an event and stays open, and each that is broken.
+    pub reports_progress: bool,
 }
 
 /// What a pattern's matches are used for.
@@ -84,7 +88,19 @@ impl Pattern {
             absence_timeout: None,
             unless: None,
             purpose: Purpose::Output,
+            is_undivided: false,
+            reports_progress: false,
         }
+    }
+
+    /// Whether one run can meet events that are not independent: rows of one source event, or alternatives.
+    pub fn has_related_events(&self) -> bool {
+        let inputs = || self.members.iter().map(|member| &member.input);
+        let is_related = |input: &Input| {
+            input.schema.alternatives.is_some()
+                || inputs().any(|other| other.id != input.id && other.source() == input.source())
+        };
+        !self.is_filter() && self.is_uncertain() && inputs().any(is_related)
     }
 
     /// Whether a match's probability can be under 1.
@@ -177,6 +193,11 @@ impl Member {
     /// How many columns the stream has of its own, without the attachments.
     pub fn width(&self) -> usize {
         self.input.schema.columns.len() - self.attachments.iter().map(|attached| attached.width).sum::<usize>()
+    }
+
+    /// The columns that `*` stands for.
+    pub(crate) fn own_columns(&self) -> impl Iterator<Item = &Column> {
+        self.input.schema.visible_columns().iter().take(self.width())
     }
 
     /// Whether an event may not have happened, or may satisfy the condition with a probability under 1.

@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use surmise_event::{Event, Value};
+use surmise_event::{Event, Timestamp, Value};
 
 use crate::expr::{Arithmetic, Expr, Scope};
 
@@ -24,6 +24,23 @@ pub enum Fold {
     Min,
     Max,
     List,
+    /// The register has no sources, and gets its value from [`Registers::supply`].
+    Supplied(Supplied),
+}
+
+/// A value that a `SELECT` reads of its row, and not of the row's events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Supplied {
+    Probability,
+    WindowStart,
+    WindowEnd,
+}
+
+impl Supplied {
+    /// The value of `PROBABILITY`, which has 12 decimals however small it is.
+    pub fn probability(probability: f64) -> Value {
+        Value::Float((probability * 1e12).round() / 1e12)
+    }
 }
 
 /// The definition of one value that a run carries.
@@ -99,6 +116,20 @@ impl Register {
 pub struct Registers(pub Vec<Register>);
 
 impl Registers {
+    /// Sets the slots that the operator supplies, for a row with this probability and these window bounds.
+    #[inline]
+    pub fn supply(&self, probability: f64, bounds: Option<[Timestamp; 2]>, slots: &mut [Value]) {
+        let bound = |index: usize| bounds.map_or(Value::Null, |bounds| Value::Timestamp(bounds[index]));
+        for (slot, register) in slots.iter_mut().zip(&self.0) {
+            match register.fold {
+                Fold::Supplied(Supplied::Probability) => *slot = Supplied::probability(probability),
+                Fold::Supplied(Supplied::WindowStart) => *slot = bound(0),
+                Fold::Supplied(Supplied::WindowEnd) => *slot = bound(1),
+                _ => {}
+            }
+        }
+    }
+
     /// Fills `slots` with the value of every register for a whole match. `bound` has the match's events in order, each
     /// with the index of its member.
     pub fn compute_all(&self, bound: &[(usize, Event)], constants: &[Value], slots: &mut Vec<Value>) {

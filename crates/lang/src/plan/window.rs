@@ -2,7 +2,7 @@
 
 use surmise_event::{Duration, Type};
 
-use super::Number;
+use super::{Number, Projection};
 use crate::expr::Expr;
 
 /// The output of a subscription that has a `WINDOW`.
@@ -19,6 +19,20 @@ pub struct Window {
     /// Whether it is uncertain which events a window holds. Aggregates are then expected values, and `having` is a test
     /// of the true count.
     pub uncertain: bool,
+    /// The `TOP`. With one, there are no aggregates, slots or items.
+    pub ranking: Option<Box<Ranking>>,
+}
+
+/// `TOP count BY by`: a row for each of a window's greatest events.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Ranking {
+    pub count: usize,
+    /// It reads the slots of the projection.
+    pub by: Expr,
+    /// Whether an event's `by` differs between windows, so that it is known only when one closes.
+    pub depends_on_window: bool,
+    /// In a row, `rank` follows its items.
+    pub projection: Projection,
 }
 
 /// The kind of a window, which says where it starts and ends.
@@ -52,6 +66,8 @@ pub enum WindowSlot {
     State,
     /// An index into [`Window::aggregates`].
     Aggregate(usize),
+    /// The row's probability, which only `SELECT` can read.
+    Probability,
 }
 
 /// A call of an aggregate function in a window's `SELECT` or `HAVING`.

@@ -99,6 +99,7 @@ pub(crate) struct StreamDecl {
     pub(crate) columns: Vec<ColumnDecl>,
     pub(crate) time: Option<Name>,
     pub(crate) probability: Option<Name>,
+    pub(crate) alternatives: Option<Name>,
     pub(crate) topic: Option<Spanned<Text>>,
     pub(crate) start: Option<Start>,
     pub(crate) lateness: Option<Duration>,
@@ -235,6 +236,10 @@ pub(crate) struct SubscriptionDecl {
     pub(crate) emit_empty: Option<Spanned<Duration>>,
     pub(crate) window: Option<Spanned<WindowDecl>>,
     pub(crate) having: Option<ExprNode>,
+    /// The count and the expression of `TOP n BY x`.
+    pub(crate) top: Option<Spanned<(usize, ExprNode)>>,
+    /// The duration of `FORECAST EVERY`.
+    pub(crate) forecast_every: Option<Spanned<Duration>>,
 }
 
 impl SubscriptionDecl {

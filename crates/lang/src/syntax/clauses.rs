@@ -145,9 +145,10 @@ impl Parser<'_, '_> {
             ["BUDGET", "("],
             ["UNLESS", "PRECEDED"],
             ["FORGET", "AFTER"],
+            ["FORECAST", "EVERY"],
         ];
         pairs.into_iter().any(|[first, second]| self.peek_is(distance, first) && self.peek_is(distance + 1, second))
-            || ["THROTTLE", "FOR"].iter().any(|word| self.peek_is(distance, word))
+            || ["THROTTLE", "FOR", "TOP"].iter().any(|word| self.peek_is(distance, word))
                 && matches!(self.peek(distance + 1).kind, TokenKind::Duration | TokenKind::Number)
             || self.is_lookup_at(distance)
     }

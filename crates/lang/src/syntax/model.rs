@@ -19,7 +19,13 @@ pub(crate) struct ModelDecl {
     pub(crate) source_text: Box<str>,
     pub(crate) clauses: Clauses,
     pub(crate) variables: Vec<VariableDecl>,
+    /// The column of `EACH`.
+    pub(crate) each: Option<Name>,
+    /// The duration of `EVERY`.
+    pub(crate) every: Option<Spanned<Duration>>,
     pub(crate) prediction: PredictionDecl,
+    /// The count of `AFTER n STEPS`.
+    pub(crate) lag: Option<Spanned<usize>>,
 }
 
 /// A `VARIABLE` clause.
@@ -31,22 +37,23 @@ pub(crate) struct VariableDecl {
     /// The expression of `FROM`, with the source text of the variable's name, states and `FROM`.
     pub(crate) observed: Option<(ExprNode, Box<str>)>,
     pub(crate) initial: Option<DistributionDecl>,
-    pub(crate) table: Option<TableDecl>,
+    pub(crate) rules: Option<Vec<RuleDecl>>,
+    pub(crate) learning: Option<LearnDecl>,
+    /// Whether it stands inside `EACH`.
+    pub(crate) is_inner: bool,
 }
 
 /// States with their probabilities.
 pub(crate) type DistributionDecl = Spanned<Vec<(Name, f64)>>;
 
-/// A variable's `RULES` or `LEARN`.
+/// `LEARN GIVEN (parents) WEIGHT weight FORGET forgetting_factor SHARED`.
 #[derive(Debug)]
-pub(crate) enum TableDecl {
-    Rules(Vec<RuleDecl>),
-    /// `LEARN GIVEN (parents) FORGET forgetting_factor SHARED`.
-    Learned {
-        parents: Vec<ParentDecl>,
-        forgetting_factor: Option<f64>,
-        is_shared: bool,
-    },
+pub(crate) struct LearnDecl {
+    pub(crate) parents: Vec<ParentDecl>,
+    /// It is there exactly if the variable has `RULES` too.
+    pub(crate) weight: Option<f64>,
+    pub(crate) forgetting_factor: Option<f64>,
+    pub(crate) is_shared: bool,
 }
 
 /// `variable`, or `PREV(variable)`.
@@ -64,17 +71,35 @@ pub(crate) struct RuleDecl {
     pub(crate) distribution: DistributionDecl,
 }
 
-/// `PREDICT [NEXT] variable [IS state]`.
+/// `PREDICT [NEXT [n]] variable [IS state]`, or `PREDICT [NEXT [n]] VALUE OF variable, ...`.
 #[derive(Debug)]
 pub(crate) struct PredictionDecl {
-    pub(crate) variable: Name,
+    /// There is one, unless `is_of_values`.
+    pub(crate) variables: Vec<Name>,
     pub(crate) state: Option<Name>,
-    pub(crate) is_next: bool,
+    pub(crate) is_of_values: bool,
+    /// How many steps `NEXT` looks ahead, or 0.
+    pub(crate) horizon: usize,
 }
 
 /// The words that an error offers in place of an unknown clause.
-const CLAUSES: [&str; 11] =
-    ["VARIABLE", "PREDICT", "PARTITION", "LOOKUP", "THROTTLE", "FORGET", "CONFIDENCE", "START", "INTO", "BUDGET", ";"];
+const CLAUSES: [&str; 15] = [
+    "VARIABLE",
+    "PREDICT",
+    "EACH",
+    "EVERY",
+    "WITHIN",
+    "AFTER",
+    "PARTITION",
+    "LOOKUP",
+    "THROTTLE",
+    "FORGET",
+    "CONFIDENCE",
+    "START",
+    "INTO",
+    "BUDGET",
+    ";",
+];
 const VARIABLE_CLAUSES: [&str; 4] = ["FROM", "INITIAL", "RULES", "LEARN"];
 
 impl Parser<'_, '_> {
@@ -93,13 +118,21 @@ impl Parser<'_, '_> {
         let first_step_hash = self.hash_tokens_since(first_token);
         let mut clauses = Clauses { first_step_hash, ..Clauses::default() };
         let mut variables = Vec::new();
-        let mut prediction = None;
+        let (mut each, mut every, mut prediction, mut lag) = (None, None, None, None);
         let mut follows_variable = false;
         while self.kind() != TokenKind::End {
-            let known_variables = variables.len();
-            if self.eat("VARIABLE") {
-                self.check_limit(variables.len(), "variables", limits::MAX_MODEL_VARIABLES)?;
-                variables.push(self.variable()?);
+            let is_variable = self.eat("VARIABLE");
+            if is_variable {
+                self.add_variable(false, &mut variables)?;
+            } else if self.eat("EACH") {
+                self.parse_once(&mut each, |parser| parser.each(&mut variables))?;
+            } else if self.eat("EVERY") {
+                self.parse_once(&mut every, |parser| parser.spanned(Self::duration))?;
+            } else if self.eat("AFTER") {
+                self.parse_once(&mut lag, |parser| {
+                    let lag = parser.spanned(|parser| parser.count_from_one("AFTER", limits::MAX_MODEL_HORIZON))?;
+                    parser.expect_word("STEPS").map(|()| lag)
+                })?;
             } else if self.eat("PREDICT") {
                 self.parse_once(&mut prediction, Self::prediction)?;
             } else if self.eat("CONFIDENCE") {
@@ -109,12 +142,33 @@ impl Parser<'_, '_> {
             } else if !self.shared_clause(&mut clauses)? {
                 return Err(self.unexpected_model_clause(follows_variable));
             }
-            follows_variable = variables.len() > known_variables;
+            follows_variable = is_variable;
         }
         let prediction = prediction.ok_or_else(|| {
             Diagnostic::error(self.last_span(), "this model predicts nothing").help("add PREDICT and a variable's name")
         })?;
-        Ok(Box::new(ModelDecl { items, source, source_text, clauses, variables, prediction }))
+        Ok(Box::new(ModelDecl { items, source, source_text, clauses, variables, each, every, prediction, lag }))
+    }
+
+    /// Parses what follows `EACH`, and returns its column.
+    fn each(&mut self, variables: &mut Vec<VariableDecl>) -> Result<Name> {
+        let column = self.name("a column's name")?;
+        self.expect_word("(")?;
+        self.expect_word("VARIABLE")?;
+        loop {
+            self.add_variable(true, variables)?;
+            if self.eat(")") {
+                return Ok(column);
+            } else if !self.eat("VARIABLE") {
+                return Err(self.unexpected_word(&[&VARIABLE_CLAUSES[..], &["VARIABLE", ")"]].concat()));
+            }
+        }
+    }
+
+    fn add_variable(&mut self, is_inner: bool, variables: &mut Vec<VariableDecl>) -> Result<()> {
+        self.check_limit(variables.len(), "variables", limits::MAX_MODEL_VARIABLES)?;
+        variables.push(VariableDecl { is_inner, ..self.variable()? });
+        Ok(())
     }
 
     /// The error for a token that starts no clause. After a variable, the variable's own clauses are offered too.
@@ -144,16 +198,28 @@ impl Parser<'_, '_> {
             || word(0, "VARIABLE") && named && word(2, "(")
             || word(0, "PREDICT") && named
             || word(0, "PARTITION") && word(1, "BY")
-            || word(0, "CONFIDENCE") && next == TokenKind::Number
+            || word(0, "EACH") && named && word(2, "(") && word(3, "VARIABLE")
+            || (word(0, "CONFIDENCE") || word(0, "AFTER")) && next == TokenKind::Number
+            || (word(0, "EVERY") || word(0, "WITHIN")) && next == TokenKind::Duration
             || self.is_contextual_clause_at(distance)
     }
 
-    /// Parses what follows `PREDICT`. A variable may itself be named `next`.
+    /// Parses what follows `PREDICT`. A variable may itself be named `next` or `value`.
     fn prediction(&mut self) -> Result<PredictionDecl> {
+        let has_count = self.peek(1).kind == TokenKind::Number || self.peek_is(1, "-");
         let next_is_a_name = !self.is_name_at(1) || self.peek_is(1, "IS") || self.is_model_clause_at(1);
-        let is_next = !next_is_a_name && self.eat("NEXT");
-        let variable = self.name("a variable's name")?;
-        Ok(PredictionDecl { variable, state: self.eat("IS").then(|| self.state()).transpose()?, is_next })
+        let horizon = match (has_count || !next_is_a_name) && self.eat("NEXT") {
+            true if has_count => self.count_from_one("NEXT", limits::MAX_MODEL_HORIZON)?,
+            has_next => has_next.into(),
+        };
+        let name = |parser: &mut Self| parser.name("a variable's name");
+        let is_of_values = self.eat_words(&["VALUE", "OF"]);
+        let variables = if is_of_values { self.list(name)? } else { vec![name(self)?] };
+        if is_of_values && self.next_is("IS") {
+            return Err(Diagnostic::error(self.span(), "VALUE OF gives a number, so it takes no IS"));
+        }
+        let state = self.eat("IS").then(|| self.state()).transpose()?;
+        Ok(PredictionDecl { variables, state, is_of_values, horizon })
     }
 
     fn state(&mut self) -> Result<Name> {
@@ -176,7 +242,8 @@ impl Parser<'_, '_> {
             })
         })?;
         let heading = self.text(name.span.to(self.last_span()));
-        let mut variable = VariableDecl { name, states, observed: None, initial: None, table: None };
+        let mut variable =
+            VariableDecl { name, states, observed: None, initial: None, rules: None, learning: None, is_inner: false };
         loop {
             let start = self.span();
             if self.eat("FROM") {
@@ -187,14 +254,15 @@ impl Parser<'_, '_> {
             } else if self.eat("INITIAL") {
                 self.parse_once(&mut variable.initial, Self::distribution)?;
             } else if let Some(is_learned) = self.eat_one_of(&[("RULES", false), ("LEARN", true)]) {
-                if variable.table.is_some() {
-                    return Err(Diagnostic::error(start, "a variable has one table: from RULES, or from LEARN"));
+                if variable.learning.is_some() || variable.rules.is_some() && !is_learned {
+                    return Err(Diagnostic::error(start, "a variable has one table: from RULES, or from LEARN")
+                        .help("to learn from a prior, write RULES (...) LEARN WEIGHT 10"));
                 }
-                variable.table = Some(if is_learned {
-                    self.learned_table()?
+                if is_learned {
+                    variable.learning = Some(self.learning(variable.rules.is_some())?);
                 } else {
-                    TableDecl::Rules(self.parenthesized(Self::rules)?)
-                });
+                    variable.rules = Some(self.parenthesized(Self::rules)?);
+                }
             } else {
                 return Ok(variable);
             }
@@ -235,7 +303,7 @@ impl Parser<'_, '_> {
     }
 
     /// Parses a number from 0 to 1. `what` describes it in an error.
-    fn probability(&mut self, what: &str) -> Result<f64> {
+    pub(super) fn probability(&mut self, what: &str) -> Result<f64> {
         let start = self.span();
         let negative = self.eat("-");
         let probability = self.number(negative)?.as_f64().filter(|probability| (0.0..=1.0).contains(probability));
@@ -282,8 +350,12 @@ impl Parser<'_, '_> {
         Ok(RuleDecl { conditions, distribution: self.distribution()? })
     }
 
-    /// Parses what follows `LEARN`.
-    fn learned_table(&mut self) -> Result<TableDecl> {
+    /// Parses what follows `LEARN`. `has_prior` says that the variable's `RULES` came before it.
+    fn learning(&mut self, has_prior: bool) -> Result<LearnDecl> {
+        let start = self.last_span();
+        if has_prior && self.next_is("GIVEN") {
+            return Err(Diagnostic::error(self.span(), "the RULES name the parents, so this LEARN takes no GIVEN"));
+        }
         let parents = if self.eat("GIVEN") {
             self.parenthesized(|parser| if parser.next_is(")") { Ok(Vec::new()) } else { parser.list(Self::parent) })?
         } else if self.next_is("(") {
@@ -291,8 +363,7 @@ impl Parser<'_, '_> {
         } else {
             Vec::new()
         };
-        let mut forgetting_factor = None;
-        let mut shared = None;
+        let (mut weight, mut forgetting_factor, mut shared) = (None, None, None);
         loop {
             if !self.peek_is(1, "AFTER") && self.eat("FORGET") {
                 self.parse_once(&mut forgetting_factor, |parser| {
@@ -304,10 +375,26 @@ impl Parser<'_, '_> {
                 })?;
             } else if self.eat("SHARED") {
                 self.parse_once(&mut shared, |_| Ok(()))?;
+            } else if self.eat("WEIGHT") {
+                self.parse_once(&mut weight, |parser| parser.weight(has_prior))?;
+            } else if has_prior && weight.is_none() {
+                return Err(Diagnostic::error(start, "a LEARN that follows RULES needs a WEIGHT")
+                    .help("say how many steps the rules count for, as in LEARN WEIGHT 10"));
             } else {
-                return Ok(TableDecl::Learned { parents, forgetting_factor, is_shared: shared.is_some() });
+                return Ok(LearnDecl { parents, weight, forgetting_factor, is_shared: shared.is_some() });
             }
         }
+    }
+
+    /// Parses the number after `WEIGHT`.
+    fn weight(&mut self, has_prior: bool) -> Result<f64> {
+        if !has_prior {
+            return Err(Diagnostic::error(self.last_span(), "WEIGHT is that of a prior, and this variable has none")
+                .help("write the prior first: RULES (...) LEARN WEIGHT 10"));
+        }
+        let negative = self.eat("-");
+        let weight = self.number(negative)?.as_f64().filter(|&weight| weight > 0.0);
+        weight.ok_or_else(|| Diagnostic::error(self.last_span(), "WEIGHT must be above 0"))
     }
 }
 

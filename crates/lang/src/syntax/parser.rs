@@ -269,6 +269,19 @@ impl<'a, 't> Parser<'a, 't> {
         }
     }
 
+    /// Parses the whole number that follows `keyword`, from 1 to `max`.
+    pub(super) fn count_from_one(&mut self, keyword: &str, max: usize) -> Result<usize> {
+        let start = self.span();
+        let negative = self.eat("-");
+        match self.number(negative)? {
+            Value::Int(count) if (1..=max as i64).contains(&count) => Ok(count as usize),
+            _ => {
+                let message = format!("{keyword} takes a whole number from 1 to {max}");
+                Err(Diagnostic::error(start.to(self.last_span()), message))
+            }
+        }
+    }
+
     pub(super) fn type_name(&mut self) -> Result<Type> {
         self.eat_one_of(&TYPES).map_or_else(|| self.expect_one_of(&TYPES[..7]), Ok)
     }

@@ -11,9 +11,10 @@ use crate::limits;
 use crate::plan::{EdgeFiltering, Start};
 
 /// The names that an error offers in place of an unknown option.
-const OPTIONS: [&str; 16] = [
+const OPTIONS: [&str; 17] = [
     "time",
     "probability",
+    "alternatives",
     "topic",
     "start",
     "lateness",
@@ -122,6 +123,8 @@ impl Parser<'_, '_> {
             self.option_value(&mut stream.time, |parser| parser.name("a column's name"))
         } else if self.eat("probability") {
             self.option_value(&mut stream.probability, |parser| parser.name("a column's name"))
+        } else if self.eat("alternatives") {
+            self.option_value(&mut stream.alternatives, |parser| parser.name("a column's name"))
         } else if self.eat("topic") {
             self.option_value(&mut stream.topic, |parser| parser.quoted_text("a topic's name in quotes"))
         } else if self.eat("start") {

@@ -2,7 +2,9 @@
 
 use surmise_event::Duration;
 
-use super::ast::{EmitPolicy, Group, MemberDecl, SelectItem, Spanned, StepDecl, SubscriptionDecl, WindowDecl};
+use super::ast::{
+    EmitPolicy, ExprNode, Group, MemberDecl, SelectItem, Spanned, StepDecl, SubscriptionDecl, WindowDecl,
+};
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use super::{check_column_count, over_limit};
@@ -12,7 +14,7 @@ use crate::plan::{Connector, Repeat};
 
 /// The words that start a subscription's clauses. `next_is_alias` takes the first six for keywords by themselves, and
 /// the rest only with the tokens that follow them.
-const CLAUSES: [&str; 12] = [
+const CLAUSES: [&str; 14] = [
     "PARTITION",
     "WITHIN",
     "CONFIDENCE",
@@ -25,6 +27,8 @@ const CLAUSES: [&str; 12] = [
     "START",
     "INTO",
     "BUDGET",
+    "TOP",
+    "FORECAST",
 ];
 
 impl Parser<'_, '_> {
@@ -49,6 +53,12 @@ impl Parser<'_, '_> {
         }
         while self.kind() != TokenKind::End {
             self.clause(&mut subscription)?;
+        }
+        if let Some(confidence) = &subscription.clauses.confidence
+            && confidence.value == 0.0
+            && subscription.forecast_every.is_none()
+        {
+            return Err(Diagnostic::error(confidence.span, "CONFIDENCE must be above 0 and at most 1"));
         }
         Ok(subscription)
     }
@@ -208,7 +218,14 @@ impl Parser<'_, '_> {
 
     /// Parses one clause after the steps, or explains why the next token starts none.
     fn clause(&mut self, subscription: &mut SubscriptionDecl) -> Result<()> {
-        if self.shared_clause(&mut subscription.clauses)? {
+        if self.eat("CONFIDENCE") {
+            // Only a forecast may have 0, which is decided once all the clauses have been read.
+            self.parse_once(&mut subscription.clauses.confidence, |parser| {
+                parser.spanned(|parser| {
+                    if parser.next_is_zero() { parser.probability("CONFIDENCE") } else { parser.confidence() }
+                })
+            })
+        } else if self.shared_clause(&mut subscription.clauses)? {
             Ok(())
         } else if self.eat_words(&["EMIT", "EMPTY"]) {
             self.parse_once(&mut subscription.emit_empty, |parser| parser.spanned(Self::for_clause))
@@ -225,6 +242,13 @@ impl Parser<'_, '_> {
             self.parse_once(&mut subscription.window, |parser| parser.spanned(Self::window))
         } else if self.eat("HAVING") {
             self.parse_once(&mut subscription.having, Self::expression)
+        } else if self.eat("TOP") {
+            self.parse_once(&mut subscription.top, |parser| parser.spanned(Self::top))
+        } else if self.eat("FORECAST") {
+            self.parse_once(&mut subscription.forecast_every, |parser| {
+                parser.expect_word("EVERY")?;
+                parser.spanned(Self::duration)
+            })
         } else if ["WHERE", "THEN", "NEXT"].iter().any(|word| self.next_is(word)) {
             Err(self.unexpected("a clause or `;`").help("steps, each with at most one WHERE, come before every clause"))
         } else if self.next_is("UNLESS") || self.next_is("FOR") {
@@ -254,6 +278,17 @@ impl Parser<'_, '_> {
         let keyword = nearest_name(&alias.text, CLAUSES.into_iter().chain(["WHERE", "NEXT", "THEN", "JOIN"]))?;
         let message = format!("{alias} reads as an alias, which what follows does not fit");
         Some(Diagnostic::error(alias.span, message).help(format!("did you mean `{keyword}`?")))
+    }
+
+    fn next_is_zero(&self) -> bool {
+        self.kind() == TokenKind::Number && self.text(self.span()).parse() == Ok(0.0)
+    }
+
+    /// Parses what follows `TOP`.
+    fn top(&mut self) -> Result<(usize, ExprNode)> {
+        let count = self.count_from_one("TOP", limits::MAX_RANKS)?;
+        self.expect_word("BY")?;
+        Ok((count, self.expression()?))
     }
 
     fn window(&mut self) -> Result<WindowDecl> {

@@ -21,8 +21,7 @@ impl Streams for Program {
         let index = self.definitions.iter().rposition(|known| same_name(&known.name, name))?;
         let found = &self.definitions[index];
         let id = StreamId(index as u64);
-        let name = found.name.clone();
-        Some(Input { id, name, schema: found.schema().clone(), uncertain: found.uncertain() })
+        Some(Input::of(id, found))
     }
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {

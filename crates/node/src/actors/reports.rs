@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use surmise_dataflow::{CellTotals, Report, Role};
 use surmise_event::StreamId;
+use surmise_predict::Omission;
 
 use crate::clock::now;
 use crate::health::ActorHealth;
@@ -63,6 +64,9 @@ impl Reporter {
         metrics.cell_events.inc_by(totals.events);
         metrics.rows.inc_by(totals.rows);
         metrics.null_keys.inc_by(totals.null_keys);
+        for (cause, count) in Omission::ALL.into_iter().zip(totals.omitted) {
+            metrics.omitted.with_label_values(&[cause.label()]).inc_by(count);
+        }
         for (status, &count) in &totals.ticks {
             metrics.ticks.with_label_values(&[status]).inc_by(count);
         }

@@ -1,22 +1,21 @@
 //! The tests' harness: one model over the stream `s (key INT, x FLOAT, word TEXT)`, which is stepped without an engine.
 
-use surmise_event::{Key, StreamId, Timestamp, Value};
+use surmise_event::{Event, Header, Key, Order, Origin, StreamId, Timestamp, Value, Version};
 use surmise_lang::plan::{Body, Definition, Input, Query};
 use surmise_lang::{Streams, check, parse};
-use surmise_predict::{ModelContext, ModelView, Predictor};
+use surmise_predict::{ModelContext, ModelView, Predictor, Subject};
 
 /// The last statement that was checked. The checker gets it for any stream's name.
 struct LastStatement(Option<Definition>);
 
 impl Streams for LastStatement {
     fn find(&self, _: &str) -> Option<Input> {
-        let input = |stream: &Definition| Input {
-            id: StreamId(0),
-            name: stream.name.clone(),
-            schema: stream.schema().clone(),
-            uncertain: true,
-        };
-        self.0.as_ref().map(input)
+        self.0.as_ref().map(|stream| Input { uncertain: true, ..Input::of(StreamId(0), stream) })
+    }
+
+    /// The random models include symmetric ones, whose inference must be right too.
+    fn is_stored(&self) -> bool {
+        true
     }
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
@@ -53,7 +52,12 @@ impl TestModel {
             constants: &self.query.constants,
             confidence: 0.0,
         };
-        let row = self.predictor.step(&context, &Key::from(&event[..1]), Timestamp::EPOCH, &event, event_probability);
+        let origin = Origin { source: StreamId(0), partition: 0, offset: 0 };
+        let order = Order { time: Timestamp::EPOCH, stream: origin.source, origin, tie: 0 };
+        let header = Header { order, probability: event_probability, version: Version(0), late: false };
+        let (key, event, mut row) = (Key::from(&event[..1]), Event::new(header, event.into_iter()), None);
+        self.predictor
+            .process(&context, &key, &event, event_probability, &mut |it| row = Some((it.probability, it.data)));
         let Some((probability, [.., Value::Object(distribution)])) =
             row.as_ref().map(|(probability, data)| (*probability, &data[..]))
         else {
@@ -68,6 +72,10 @@ impl TestModel {
     }
 
     pub(crate) fn view(&self, key: i64, skip: usize) -> ModelView {
-        self.predictor.view(self.query.template.model().unwrap(), Some(&[Value::Int(key)].into()), skip)
+        self.predictor.view(
+            self.query.template.model().unwrap(),
+            &Subject { key: Some([Value::Int(key)].into()), member: None },
+            skip,
+        )
     }
 }

@@ -27,10 +27,8 @@ pub(crate) fn query(program: &str) -> Result<Query, String> {
         let checked = parsed.map_err(|unparsed| unparsed.diagnostic).and_then(|parsed| check(&parsed, &streams));
         let definition = checked.map_err(|error| error.message)?.definition;
         let id = StreamId(streams.0.len() as u64);
-        let schema = definition.schema().clone();
-        let uncertain = definition.uncertain();
         match definition.body {
-            Body::Source(_) => streams.0.push(Input { id, name: definition.name, schema, uncertain }),
+            Body::Source(_) => streams.0.push(Input::of(id, &definition)),
             Body::Query(query) => return Ok(query),
         }
     }

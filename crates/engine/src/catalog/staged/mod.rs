@@ -201,7 +201,10 @@ impl<'a> StagedCatalog<'a> {
         pins: Option<&Pins>,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Statement, Diagnostic> {
-        let checked = surmise_lang::check(parsed, &VisibleStreams { staged: self, id, name: parsed.name(), pins })?;
+        let checked = surmise_lang::check(
+            parsed,
+            &VisibleStreams { staged: self, id, name: parsed.name(), text: parsed.text(), pins },
+        )?;
         warnings.extend(checked.warnings);
         self.compiled_regex_bytes += checked.compiled_regex_bytes;
         let mut definition = checked.definition;

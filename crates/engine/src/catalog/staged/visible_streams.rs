@@ -14,9 +14,10 @@ use crate::catalog::{Environment, Pins};
 /// The streams that the statement's author may see, except for the statement that it replaces.
 pub(super) struct VisibleStreams<'a> {
     pub(super) staged: &'a StagedCatalog<'a>,
-    /// The id and the name of the statement that is checked.
+    /// The id, the name and the text of the statement that is checked.
     pub(super) id: StreamId,
     pub(super) name: &'a str,
+    pub(super) text: &'a str,
     /// Set if it is to see its inputs as it did when it was first checked.
     pub(super) pins: Option<&'a Pins>,
 }
@@ -26,15 +27,23 @@ impl Streams for VisibleStreams<'_> {
         let replay = |_| self.staged.find(&replay_name(name, self.name)).filter(|found| found.is_replay_for(self.id));
         let shared = self.staged.find(name).filter(|found| found.replay.is_none() && !same_name(name, self.name));
         let statement = self.pins.and_then(replay).or(shared).filter(|found| self.staged.author.may_see(found))?;
-        let definition = &statement.definition;
-        let mut schema = definition.schema().clone();
+        let mut input = Input::of(statement.id, &statement.definition);
+        let schema = &input.schema;
         let pinned = self.pins.and_then(|pins| pins.widths.iter().find(|(id, _)| *id == statement.id));
-        if let Some(&(_, width)) = pinned.filter(|(_, width)| *width < schema.columns.len()) {
+        if let Some(&(_, width)) = pinned.filter(|(_, width)| *width < schema.visible_columns().len()) {
             let columns = schema.columns[..width].to_vec();
-            schema =
-                Arc::new(Schema { columns, time: schema.time.filter(|&time| time < width), ..Schema::clone(&schema) });
+            input.schema =
+                Arc::new(Schema { columns, time: schema.time.filter(|&time| time < width), ..Schema::clone(schema) });
         }
-        Some(Input { id: statement.id, name: definition.name.clone(), schema, uncertain: definition.uncertain() })
+        Some(input)
+    }
+
+    fn is_stored(&self) -> bool {
+        self.pins.is_some() || self.staged.find(self.name).is_some_and(|old| &*old.definition.text == self.text)
+    }
+
+    fn ignores_inheritance(&self) -> bool {
+        self.pins.is_some_and(|pins| pins.ignores_inheritance)
     }
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {

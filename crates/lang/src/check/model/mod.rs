@@ -1,8 +1,11 @@
-//! Checks `CREATE MODEL`: its stream, its prediction and the columns of its rows. `network` checks its variables.
+//! Checks `CREATE MODEL`: its stream, its clock, its prediction and the columns of its rows. `network` checks its
+//! variables.
 
+mod inference;
 mod network;
+mod symmetry;
 
-use surmise_event::Type;
+use surmise_event::{Duration, Type};
 
 use super::bound_events::EventResolver;
 use super::expression::{Checker, TypedExpr};
@@ -10,60 +13,131 @@ use super::query::{QueryParts, assemble};
 use super::select::SelectList;
 use super::{Streams, pattern};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::expr::Expr;
-use crate::plan::{Emit, KeyPart, Member, Model, Output, Prediction, Query};
+use crate::limits;
+use crate::plan::{Clock, Emit, Member, Model, Output, Prediction, Query, Variable};
 use crate::syntax::ast::{self, Name, SelectItem};
 use crate::syntax::model::ModelDecl;
+use inference::Inference;
 use network::NetworkNames;
 
-/// The columns that follow the selected items in every row.
-const PREDICTION_COLUMNS: [(&str, Type); 2] = [("state", Type::Text), ("distribution", Type::Object)];
-
 pub(super) fn check(model: &ModelDecl, streams: &dyn Streams, checker: &mut Checker) -> Result<Query> {
-    if let Some(within) = &model.clauses.within {
-        checker.warnings.push(Diagnostic::warning(within.span, "WITHIN has no effect on a MODEL"));
-    }
+    let clock = clock(model, checker)?;
     let step = ast::StepDecl::any_of(vec![model.source.clone()]);
-    let mut pattern = pattern::check(&[step], model.clauses.key(), Emit::All, streams, checker)?;
+    let pattern = pattern::check(&[step], model.clauses.key(), Emit::All, streams, checker)?;
     let source = &pattern.members[0];
-    let names = NetworkNames::of(&model.variables)?;
-    let variable = names.variable(&model.prediction.variable)?;
-    let (variables, carried, tree) = network::check(&model.variables, &names, &mut EventResolver::of(source), checker)?;
-    let state = model.prediction.state.as_ref().map(|state| names.state(variable, state)).transpose()?;
-    let prediction = Prediction { variable, state, is_next: model.prediction.is_next };
-    let (mut items, schema) = select(model, source, checker)?.finish();
-    // The operator fills the prediction's columns, so they are in the schema but not among the items.
-    items.truncate(items.len() - PREDICTION_COLUMNS.len());
-    let has_lookups = !model.clauses.lookups.is_empty();
-    let key = source.key.clone();
-    let source_text = model.source_text.clone();
-    let step_cost = tree.cost(&variables, &carried) as usize;
-    let checked = Model { variables, carried, tree, step_cost, key, has_lookups, items, prediction, source_text };
-    // With no key on its pattern, a shared model gets all its events in one cell.
-    if checked.is_shared() {
-        pattern.members[0].key.clear();
+    let needs_certainty = [(model.each.is_some(), "EACH"), (clock.is_some(), "EVERY"), (model.lag.is_some(), "AFTER")];
+    if let Some((_, word)) = needs_certainty.into_iter().find(|(is_there, _)| *is_there) {
+        pattern::refuse_doubt(source, &model.source, &format!("under {word} a model's"))?;
     }
-    let patterns = vec![pattern];
-    let output = Output::Model(Box::new(checked));
-    assemble(QueryParts { patterns, output, schema, uncertain: true, default_confidence: 0.0 }, &model.clauses, checker)
+    let names = NetworkNames::of(&model.variables)?;
+    let (variables, carried) = network::check(&model.variables, &names, &mut EventResolver::of(source), checker)?;
+    let prediction = prediction(model, &names, &variables)?;
+    let member_column = model.each.as_ref().map(|name| member_column(name, source, checker)).transpose()?;
+    let Inference { tree, each, step_cost } = inference::plan(model, &variables, &carried, member_column, &prediction)?;
+    let (items, schema) = select(model, source, &variables, &prediction, checker)?.finish();
+    let uncertain = !prediction.is_of_values || pattern.is_uncertain();
+    let checked = Model {
+        variables,
+        carried,
+        tree,
+        each,
+        clock,
+        step_cost,
+        key: source.key.clone(),
+        has_lookups: !model.clauses.lookups.is_empty(),
+        items,
+        prediction,
+        source_text: model.source_text.clone(),
+    };
+    if !streams.is_stored() {
+        symmetry::check(&checked, &model.variables)?;
+    }
+    let (patterns, output) = (vec![pattern], Output::Model(Box::new(checked)));
+    assemble(QueryParts { patterns, output, schema, uncertain, default_confidence: 0.0 }, &model.clauses, checker)
 }
 
-/// The columns of a row: the key, the selected items, and placeholders for the prediction.
-fn select(model: &ModelDecl, source: &Member, checker: &mut Checker) -> Result<SelectList> {
-    let mut select_list = SelectList::default();
-    let key = model.clauses.key();
-    let mut event = EventResolver::of(source);
-    let mut add = |name: &Name, typed: TypedExpr| {
-        if PREDICTION_COLUMNS.iter().any(|(taken, _)| name.is(taken)) {
-            return Err(Diagnostic::error(name.span, format!("a model's rows have a column {name} of their own"))
-                .help("rename this one: with AS in a SELECT, or with FROM in its stream"));
-        }
-        let is_key = |(decl, part): (&ast::KeyPart, &KeyPart)| decl.name() == name && typed.expr == part.expr();
-        let repeats_key = select_list.has(name) && key.iter().zip(&source.key).any(is_key);
-        if repeats_key { Ok(()) } else { select_list.push(name, typed) }
+fn clock(model: &ModelDecl, checker: &mut Checker) -> Result<Option<Clock>> {
+    let within = model.clauses.within.as_ref();
+    let Some(every) = &model.every else {
+        let message = "WITHIN has no effect on a MODEL without EVERY";
+        checker.warnings.extend(within.map(|within| Diagnostic::warning(within.span, message)));
+        return Ok(None);
     };
-    for (decl, part) in key.iter().zip(&source.key) {
-        add(decl.name(), TypedExpr::new(part.expr(), part.kind(&source.input.schema)))?;
+    let within = within.ok_or_else(|| {
+        Diagnostic::error(every.span, "EVERY needs WITHIN")
+            .help("say for how long after its last event a key goes on stepping, as in WITHIN 10m")
+    })?;
+    let forgets_early = model.clauses.forget_after.as_ref().filter(|after| after.value <= within.value);
+    let (span, message) = match forgets_early {
+        _ if every.value == Duration::ZERO => (every.span, "EVERY must be above zero".to_owned()),
+        _ if within.value < every.value => (within.span, "WITHIN must be at least as long as EVERY".to_owned()),
+        _ if within.value.micros() / every.value.micros() > limits::MAX_TICKS_WITHIN => {
+            (within.span, format!("too many ticks would follow an event: the limit is {}", limits::MAX_TICKS_WITHIN))
+        }
+        Some(after) => (after.span, "FORGET AFTER must be longer than WITHIN, for which a key still steps".to_owned()),
+        None => return Ok(Some(Clock { every: every.value, within: within.value })),
+    };
+    Err(Diagnostic::error(span, message))
+}
+
+fn member_column(name: &Name, source: &Member, checker: &Checker) -> Result<usize> {
+    let column = checker.columns.find(name, &source.input)?;
+    match source.input.schema.columns[column].kind {
+        kind if kind.is_compound() => Err(Diagnostic::error(name.span, format!("a {kind} cannot name a member"))),
+        _ => Ok(column),
+    }
+}
+
+fn prediction(model: &ModelDecl, names: &NetworkNames<'_>, variables: &[Variable]) -> Result<Prediction> {
+    let decl = &model.prediction;
+    if let Some(lag) = model.lag.as_ref().filter(|_| decl.horizon > 0 || decl.is_of_values) {
+        return Err(Diagnostic::error(lag.span, "AFTER looks back at a state, so it goes with no NEXT or VALUE OF"));
+    }
+    let mut targets = Vec::<usize>::new();
+    for name in &decl.variables {
+        let index = names.variable(name)?;
+        let target = &variables[index];
+        let refuse = |why: &str| Err(Diagnostic::error(name.span, format!("{name} {why}")));
+        if decl.is_of_values && target.observation.as_ref().is_none_or(|it| it.memberships.is_empty()) {
+            return refuse("has no value: VALUE OF needs states with shapes, and a number or DURATION as its FROM");
+        } else if targets.contains(&index) {
+            return refuse("is named twice");
+        } else if targets.first().is_some_and(|&first| variables[first].is_inner != target.is_inner) {
+            return refuse("is on the other side of EACH, and one VALUE OF cannot mix inner and outer variables");
+        }
+        targets.push(index);
+    }
+    Ok(Prediction {
+        state: decl.state.as_ref().map(|state| names.state(targets[0], state)).transpose()?,
+        variables: targets,
+        is_of_values: decl.is_of_values,
+        horizon: decl.horizon,
+        lag: model.lag.as_ref().map_or(0, |lag| lag.value),
+    })
+}
+
+/// The columns of a row: the key, an inner target's member, the selected items, and the prediction.
+fn select(
+    model: &ModelDecl,
+    source: &Member,
+    variables: &[Variable],
+    prediction: &Prediction,
+    checker: &mut Checker,
+) -> Result<SelectList> {
+    let mut select_list = SelectList::default();
+    let mut event = EventResolver::of(source);
+    let key = model.clauses.key().iter().zip(&source.key);
+    let mut automatic = Vec::from_iter(key.map(|(decl, it)| (decl.name(), it.expr(), it.kind(&source.input.schema))));
+    if let Some(member) = model.each.as_ref().filter(|_| variables[prediction.variables[0]].is_inner) {
+        let TypedExpr { expr, kind } = event.column(checker, member)?;
+        automatic.push((member, expr, kind));
+    }
+    let mut add = |name: &Name, typed: TypedExpr| {
+        let is_repeat = select_list.has(name) && automatic.iter().any(|it| it.0 == name && it.1 == typed.expr);
+        if is_repeat { Ok(()) } else { select_list.push(name, typed) }
+    };
+    for (name, expr, kind) in &automatic {
+        add(name, TypedExpr::new(expr.clone(), *kind))?;
     }
     for item in &model.items {
         match item {
@@ -76,19 +150,24 @@ fn select(model: &ModelDecl, source: &Member, checker: &mut Checker) -> Result<S
                     return Err(Diagnostic::error(alias.span, format!("there is no alias {alias}")));
                 }
                 // Each pair is a column's name in the row, and the name by which the event has it.
-                let own_columns = source.input.schema.columns[..source.width()].iter();
-                let own_names = own_columns.map(|column| Name { text: column.name.clone(), span: *span });
+                let own_names = source.own_columns().map(|column| Name { text: column.name.clone(), span: *span });
                 for [name, column] in attached.unwrap_or_else(|| own_names.map(|name| [name.clone(), name]).collect()) {
                     add(&name, event.column(checker, &column)?)?;
                 }
             }
         }
     }
-    for (text, kind) in PREDICTION_COLUMNS {
-        select_list.push(
-            &Name { text: text.into(), span: model.prediction.variable.span },
-            TypedExpr::new(Expr::Null, kind),
-        )?;
+    if prediction.lag > 0 {
+        select_list.push_own("at", Type::Timestamp)?;
+    }
+    if prediction.is_of_values {
+        for Variable { name, observation, .. } in prediction.variables.iter().map(|&index| &variables[index]) {
+            let is_duration = observation.as_ref().is_some_and(|observation| observation.is_duration);
+            select_list.push_own(name, if is_duration { Type::Duration } else { Type::Float })?;
+        }
+    } else {
+        select_list.push_own("state", Type::Text)?;
+        select_list.push_own("distribution", Type::Object)?;
     }
     Ok(select_list)
 }

@@ -1,4 +1,4 @@
-//! Checks a model's Bayesian network: its variables, their tables, and that exact inference over them is affordable.
+//! Checks a model's Bayesian network: its variables and their tables.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,10 +8,9 @@ use crate::check::bound_events::EventResolver;
 use crate::check::expression::Checker;
 use crate::check::numbering::Numbering;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::limits;
-use crate::plan::{JunctionTree, Number, Observation, Parent, Rule, SparseDistribution, Table, Variable, table_size};
+use crate::plan::{Number, Observation, Parent, Rule, SparseDistribution, Table, Variable};
 use crate::syntax::ast::{ExprKind, ExprNode, Name};
-use crate::syntax::model::{DistributionDecl, ParentDecl, TableDecl, VariableDecl};
+use crate::syntax::model::{DistributionDecl, LearnDecl, ParentDecl, RuleDecl, VariableDecl};
 
 /// How far from 1 a distribution may sum, so that thirds can be written.
 const SUM_TOLERANCE: f64 = 1.000_001e-6;
@@ -72,8 +71,20 @@ impl<'a> NetworkNames<'a> {
         })
     }
 
-    fn parent(&self, parent: &ParentDecl) -> Result<Parent> {
-        Ok(Parent { variable: self.variable(&parent.name)?, is_previous: parent.is_previous })
+    /// Resolves a parent of the variable at the index `child`.
+    fn parent(&self, child: usize, &ParentDecl { ref name, is_previous }: &ParentDecl) -> Result<Parent> {
+        let variable = self.variable(name)?;
+        let refuse =
+            |why: &str, help| Err(Diagnostic::error(name.span, format!("{name} is inside EACH, so {why}")).help(help));
+        match self.decls[variable].is_inner {
+            true if is_previous => {
+                refuse("PREV cannot read it", "a filter before the model can give a member's last value, with LAG")
+            }
+            true if !self.decls[child].is_inner => {
+                refuse("no variable outside can depend on it", "make the inner variable depend on the outer one")
+            }
+            _ => Ok(Parent { variable, is_previous }),
+        }
     }
 
     /// Resolves a distribution over the states of `variable`, and normalises it to sum to exactly 1.
@@ -95,58 +106,71 @@ impl<'a> NetworkNames<'a> {
     /// Resolves the table of the variable at `index`, and returns it with the parents that it mentions.
     fn table(&self, index: usize, checker: &mut Checker) -> Result<(Vec<Parent>, Table)> {
         let mut parents = Numbering::default();
-        let table = match &self.decls[index].table {
-            None => Table::Rules(Vec::new()),
-            Some(TableDecl::Learned { parents: given, forgetting_factor, is_shared }) => {
-                for (position, parent) in given.iter().enumerate() {
-                    if parents.number(self.parent(parent)?) != position {
-                        return Err(Diagnostic::error(parent.name.span, "this parent is given twice"));
-                    }
-                }
-                Table::Learned { forgetting_factor: Number(forgetting_factor.unwrap_or(1.0)), is_shared: *is_shared }
+        let VariableDecl { rules, learning, .. } = &self.decls[index];
+        let rules = self.rules(index, rules.as_deref().unwrap_or_default(), &mut parents, checker)?;
+        let Some(LearnDecl { parents: given, weight, forgetting_factor, is_shared }) = learning else {
+            return Ok((parents.into_items(), Table::Rules(rules)));
+        };
+        for (position, parent) in given.iter().enumerate() {
+            if parents.number(self.parent(index, parent)?) != position {
+                return Err(Diagnostic::error(parent.name.span, "this parent is given twice"));
             }
-            Some(TableDecl::Rules(rule_decls)) => {
-                let mut rules = Vec::new();
-                let mut earlier_conditions = BTreeSet::new();
-                for rule in rule_decls {
-                    // A rule never applies if it follows an `ELSE`, wants two states of one parent, or repeats an
-                    // earlier rule's conditions.
-                    let follows_else = earlier_conditions.contains(&BTreeMap::new());
-                    let mut is_consistent = true;
-                    let mut conditions = BTreeMap::new();
-                    for (parent, state) in &rule.conditions {
-                        let parent = self.parent(parent)?;
-                        let state = self.state(parent.variable, state)?;
-                        is_consistent &= *conditions.entry(parents.number(parent)).or_insert(state) == state;
-                    }
-                    let distribution = self.distribution(index, &rule.distribution)?;
-                    if !follows_else && is_consistent && earlier_conditions.insert(conditions.clone()) {
-                        rules.push(Rule { conditions: conditions.into_iter().collect(), distribution });
-                    } else {
-                        checker.warnings.push(Diagnostic::warning(rule.distribution.span, "this rule never applies"));
-                    }
-                }
-                Table::Rules(rules)
-            }
+        }
+        let table = Table::Learned {
+            prior: weight.map(|weight| (rules, Number(weight))),
+            forgetting_factor: Number(forgetting_factor.unwrap_or(1.0)),
+            is_shared: *is_shared,
         };
         Ok((parents.into_items(), table))
     }
+
+    /// Resolves the rules of the variable at `index`, and adds the parents that they mention.
+    fn rules(
+        &self,
+        index: usize,
+        decls: &[RuleDecl],
+        parents: &mut Numbering<Parent>,
+        checker: &mut Checker,
+    ) -> Result<Vec<Rule>> {
+        let mut rules = Vec::new();
+        let mut earlier_conditions = BTreeSet::new();
+        for rule in decls {
+            // A rule never applies if it follows an `ELSE`, wants two states of one parent, or repeats an earlier
+            // rule's conditions.
+            let follows_else = earlier_conditions.contains(&BTreeMap::new());
+            let mut is_consistent = true;
+            let mut conditions = BTreeMap::new();
+            for (parent, state) in &rule.conditions {
+                let parent = self.parent(index, parent)?;
+                let state = self.state(parent.variable, state)?;
+                is_consistent &= *conditions.entry(parents.number(parent)).or_insert(state) == state;
+            }
+            let distribution = self.distribution(index, &rule.distribution)?;
+            if !follows_else && is_consistent && earlier_conditions.insert(conditions.clone()) {
+                rules.push(Rule { conditions: conditions.into_iter().collect(), distribution });
+            } else {
+                checker.warnings.push(Diagnostic::warning(rule.distribution.span, "this rule never applies"));
+            }
+        }
+        Ok(rules)
+    }
 }
 
-/// Returns the checked variables, the indices of those that some `PREV` reads, and the junction tree.
+/// Returns the checked variables, and the indices of those that some `PREV` reads.
 pub(super) fn check(
     decls: &[VariableDecl],
     names: &NetworkNames<'_>,
     event: &mut EventResolver<'_>,
     checker: &mut Checker,
-) -> Result<(Vec<Variable>, Vec<usize>, JunctionTree)> {
+) -> Result<(Vec<Variable>, Vec<usize>)> {
     let mut variables = Vec::new();
     for (index, variable) in decls.iter().enumerate() {
         let observation = observation(variable, event, checker)?;
         let initial = variable.initial.as_ref().map(|initial| names.distribution(index, initial)).transpose()?;
         let (parents, table) = names.table(index, checker)?;
         let states = variable.states.iter().map(|(name, _)| name.text.clone()).collect();
-        variables.push(Variable { name: variable.name.text.clone(), states, observation, initial, parents, table });
+        let (name, is_inner) = (variable.name.text.clone(), variable.is_inner);
+        variables.push(Variable { name, states, observation, initial, parents, table, is_inner });
     }
     refuse_cycles(&variables, decls)?;
     let previous = variables.iter().flat_map(|variable| &variable.parents).filter(|parent| parent.is_previous);
@@ -159,9 +183,7 @@ pub(super) fn check(
                 .push(Diagnostic::warning(initial.span, message).help("a prior is written RULES (ELSE (...))"));
         }
     }
-    let tree = JunctionTree::of(&variables, &carried);
-    refuse_too_big(&variables, &carried, &tree, decls)?;
-    Ok((variables, carried, tree))
+    Ok((variables, carried))
 }
 
 /// Checks a variable's `FROM` and the membership functions of its states. Returns `None` for a hidden variable.
@@ -221,7 +243,12 @@ fn observation(
                 .help("name the states: CASE WHEN x THEN 'one' WHEN NOT x THEN 'other' END"));
         }
     }
-    Ok(Some(Observation { value: typed.expr, memberships, text: text.clone() }))
+    Ok(Some(Observation {
+        value: typed.expr,
+        memberships,
+        is_duration: typed.kind == Type::Duration,
+        text: text.clone(),
+    }))
 }
 
 /// Warns of each text literal that an observation can give, alone or from a `CASE`, and that names no state.
@@ -266,50 +293,4 @@ fn refuse_cycles(variables: &[Variable], decls: &[VariableDecl]) -> Result<()> {
     let name = &decls[start].name;
     let message = format!("a cycle within one step: {name} depends on {}", cycle.join(", which depends on "));
     Err(Diagnostic::error(name.span, message).help(format!("for the step before, write PREV({})", name.text)))
-}
-
-/// Fails if a step of inference, or filling the tables from their rules, would be over its limit.
-fn refuse_too_big(
-    variables: &[Variable],
-    carried: &[usize],
-    tree: &JunctionTree,
-    decls: &[VariableDecl],
-) -> Result<()> {
-    let format_count =
-        |count: f64| if count < 1e15 { format!("{count}") } else { format!("{:.1e}", count.min(f64::MAX)) };
-    let cost = tree.cost(variables, carried);
-    let sized = tree.0.iter().map(|clique| (table_size(variables, &clique.members), &clique.members));
-    if let Some((size, members)) =
-        sized.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| cost > limits::MAX_MODEL_STEP_COST as f64)
-    {
-        let named = members.iter().take(8).map(|member| member.display_name(variables));
-        let named: Vec<_> =
-            named.chain((members.len() > 8).then(|| format!("and {} more", members.len() - 8))).collect();
-        let message = format!(
-            "this model is too big for exact inference: a step takes {} operations, and the limit is {}",
-            format_count(cost),
-            limits::MAX_MODEL_STEP_COST
-        );
-        return Err(Diagnostic::error(decls[members[0].variable].name.span, message).help(format!(
-            "its largest table has {} entries, over {}; use fewer states, fewer parents or fewer PREVs",
-            format_count(size),
-            named.join(", ")
-        )));
-    }
-    let mut covered = 0.0;
-    for (variable, decl) in variables.iter().zip(decls) {
-        let Table::Rules(rules) = &variable.table else { continue };
-        let fixed =
-            |rule: &Rule| Vec::from_iter(rule.conditions.iter().map(|&(position, _)| variable.parents[position]));
-        let distributions = table_size(variables, &variable.parents);
-        covered += rules.iter().map(|rule| distributions / table_size(variables, &fixed(rule))).sum::<f64>();
-        if covered > limits::MAX_MODEL_RULE_DISTRIBUTIONS as f64 {
-            let message = format!(
-                "the rules cover too many combinations of parent states, added up over all rules: the limit is {}",
-                limits::MAX_MODEL_RULE_DISTRIBUTIONS
-            );
-            return Err(Diagnostic::error(decl.name.span, message));
-        }
-    }
-    Ok(())
 }

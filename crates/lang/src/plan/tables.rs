@@ -3,23 +3,21 @@
 //! A table's **scope** is the list of variables that it is over. The table is a flat array with one entry for each
 //! combination of their states, in which the last variable varies fastest.
 
-use surmise_lang::plan::{Model, Parent, Rule, SparseDistribution, Variable};
-
-use crate::wide_float::WideFloat;
+use super::{Model, Parent, SparseDistribution, Variable};
 
 /// How many entries a table over `scope` has.
-pub(crate) fn size(model: &Model, scope: &[Parent]) -> usize {
+pub fn size(model: &Model, scope: &[Parent]) -> usize {
     scope.iter().map(|member| model.variables[member.variable].states.len()).product()
 }
 
 /// The distance between two entries that differ only by one state of `member`. It is 0 if `member` is not in the scope.
-fn stride(model: &Model, scope: &[Parent], member: Parent) -> usize {
+pub(crate) fn stride(model: &Model, scope: &[Parent], member: Parent) -> usize {
     scope.iter().position(|&other| other == member).map_or(0, |index| size(model, &scope[index + 1..]))
 }
 
 /// For each entry of a table over `from`, in order, the index of the entry with the same states in a table over `to`. A
 /// variable that only `to` has is taken to be in its first state.
-pub(crate) fn projection(model: &Model, from: &[Parent], to: &[Parent]) -> Vec<usize> {
+pub fn projection(model: &Model, from: &[Parent], to: &[Parent]) -> Vec<usize> {
     from.iter().fold(vec![0], |entries, &member| {
         let states = model.variables[member.variable].states.len();
         let stride = stride(model, to, member);
@@ -35,6 +33,11 @@ pub fn states_of_entry<'a>(model: &'a Model, scope: &'a [Parent], entry: usize) 
     })
 }
 
+/// The variable's `INITIAL` distribution.
+pub fn initial(variable: &Variable) -> Vec<f64> {
+    distribution(variable, variable.initial.as_ref())
+}
+
 /// Expands the listed probabilities into one for each state. With no list, the distribution is uniform.
 fn distribution(variable: &Variable, listed: Option<&SparseDistribution>) -> Vec<f64> {
     let states = variable.states.len();
@@ -48,11 +51,11 @@ fn distribution(variable: &Variable, listed: Option<&SparseDistribution>) -> Vec
 
 /// The variable's distribution for each combination of its parents' states. The first rule that applies gives the
 /// distribution, which is uniform if none does.
-pub(crate) fn from_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> Vec<f64> {
+pub fn from_rules(model: &Model, variable: &Variable) -> Vec<f64> {
     let parents = &variable.parents;
     let mut chosen = vec![None; model.parent_combinations(variable)];
     // The rules are applied in reverse, so that an earlier rule overwrites a later one.
-    for rule in rules.iter().rev() {
+    for rule in variable.rules().unwrap_or_default().iter().rev() {
         let fixed = rule.conditions.iter().map(|&(index, state)| state * stride(model, parents, parents[index]));
         let is_free = |index: &usize| rule.conditions.iter().all(|(fixed, _)| fixed != index);
         let first = fixed.sum::<usize>();
@@ -62,12 +65,4 @@ pub(crate) fn from_rules(model: &Model, variable: &Variable, rules: &[Rule]) -> 
         }
     }
     chosen.into_iter().flat_map(|listed| distribution(variable, listed)).collect()
-}
-
-/// The belief before the first step: the product of the `INITIAL` distributions of the variables that `PREV` names.
-pub(crate) fn initial_belief(model: &Model) -> Vec<WideFloat> {
-    model.carried.iter().map(|&index| &model.variables[index]).fold(vec![WideFloat::ONE], |joint, variable| {
-        let initial = distribution(variable, variable.initial.as_ref());
-        joint.iter().flat_map(|&so_far| initial.iter().map(move |&probability| so_far * probability.into())).collect()
-    })
 }

@@ -1,0 +1,148 @@
+//! The odds of **related** events: the rows of one source event, and source events that are alternatives.
+//!
+//! What a run has done with one such event says something of the others. So the run keeps its **assumptions**: what
+//! must be true of the source events of this instant for it to be where it is. The next event's probability is
+//! conditional on those, and a match's probability remains the product of its factors.
+//!
+//! The assumptions are the run's last register, so they are stored, and keep runs from merging, as any register does.
+
+use surmise_event::{EventRef, StableHasher, Timestamp, Value};
+use surmise_lang::expr::{formula_from_value, formula_to_value};
+use surmise_lang::plan::Input;
+use surmise_prob::Formula;
+
+use crate::evaluate::{Odds, Truth};
+
+/// What a run assumes of one source event.
+#[derive(Clone)]
+struct Assumption {
+    /// A hash of what the source event shares with its alternatives, or 0 if it can have none.
+    group: i64,
+    /// A hash of the source event's identity.
+    source: i64,
+    probability: f64,
+    /// Whether the run needs it to have happened, and so none of its alternatives.
+    has_happened: bool,
+    /// What its true values satisfy, if it happened.
+    condition: Formula,
+}
+
+impl Assumption {
+    fn from_value(value: &Value) -> Option<Self> {
+        let Value::List(items) = value else { return None };
+        let [
+            Value::Int(group),
+            Value::Int(source),
+            Value::Float(probability),
+            Value::Bool(has_happened),
+            ref condition,
+        ] = items[..]
+        else {
+            return None;
+        };
+        Some(Self { group, source, probability, has_happened, condition: formula_from_value(condition) })
+    }
+
+    fn to_value(&self) -> Value {
+        let [group, source] = [self.group, self.source].map(Value::Int);
+        let condition = formula_to_value(&self.condition);
+        Value::List([group, source, Value::Float(self.probability), Value::Bool(self.has_happened), condition].into())
+    }
+}
+
+/// The probability of the assumptions about one group of alternatives.
+fn probability_of(group: &[Assumption]) -> f64 {
+    match group.iter().find(|it| it.has_happened) {
+        Some(happened) => happened.probability * happened.condition.probability(),
+        None => {
+            1.0 - group.iter().map(|it| it.probability * it.condition.negated().probability()).sum::<f64>().min(1.0)
+        }
+    }
+}
+
+/// The odds of one event, given one run's assumptions.
+pub(crate) struct Related {
+    time: Timestamp,
+    /// The run's assumptions about the other groups of this instant.
+    unrelated: Vec<Value>,
+    /// Its assumptions about the event's alternatives, and last about its source event.
+    group: Vec<Assumption>,
+    existence: Formula,
+    /// The register of the runs that follow from each binding, in order.
+    pub(crate) after_bindings: Vec<Value>,
+    /// The register of the run once it has skipped the event.
+    pub(crate) after_skipping: Value,
+}
+
+impl Related {
+    /// `assumed` is the run's last register.
+    pub(crate) fn new(input: &Input, event: &EventRef<'_>, assumed: &Value) -> Self {
+        let (time, values) = (event.time(), event.values());
+        let (origin, tie) = event.order().source_event();
+        let identity = [origin.source.0, origin.partition.into(), origin.offset, tie];
+        let source = identity.into_iter().fold(&mut StableHasher::default(), StableHasher::number).finish() as i64;
+        let hash_group = |shared| StableHasher::default().number(input.source().0).value(shared).finish() as i64 | 1;
+        let mut own = Assumption {
+            group: input.alternatives(values).map_or(0, hash_group),
+            source,
+            probability: input.source_probability(values, event.probability()),
+            has_happened: false,
+            condition: Formula::Known(true),
+        };
+        let earlier = match assumed {
+            Value::List(items) if items.first() == Some(&Value::Timestamp(time)) => &items[1..],
+            _ => &[],
+        };
+        let (mut unrelated, mut group) = (Vec::new(), Vec::new());
+        for (value, assumption) in earlier.iter().filter_map(|it| Some((it, Assumption::from_value(it)?))) {
+            match assumption.group {
+                _ if assumption.source == source => own = assumption,
+                // The rows of one source event come together, so nothing more will be asked of this one.
+                0 => {}
+                same if same == own.group => group.push(assumption),
+                _ => unrelated.push(value.clone()),
+            }
+        }
+        group.push(own);
+        let existence = input.existence(values);
+        Self { time, unrelated, group, existence, after_bindings: Vec::new(), after_skipping: Value::Null }
+    }
+
+    /// Adds a condition on the event's source event. Returns its probability given the earlier assumptions, and the
+    /// register that has them all.
+    fn assume(&self, has_happened: bool, condition: Formula) -> (f64, Value) {
+        let mut group = self.group.clone();
+        let is_ruled_out = group.iter().rev().skip(1).any(|alternative| alternative.has_happened);
+        if let Some(own) = group.last_mut().filter(|_| !is_ruled_out) {
+            own.has_happened |= has_happened;
+            own.condition = Formula::all([own.condition.clone(), condition]);
+        }
+        let probability = match probability_of(&self.group) {
+            before if before > 0.0 && !(has_happened && is_ruled_out) => probability_of(&group) / before,
+            _ => 0.0,
+        };
+        // The fewer the assumptions, the more runs can merge.
+        let is_decided = group.iter().any(|it| it.has_happened);
+        group.retain(|it| if is_decided { it.has_happened } else { it.condition != Formula::Known(true) });
+        if group.is_empty() && self.unrelated.is_empty() {
+            return (probability, Value::Null);
+        }
+        let all = self.unrelated.iter().cloned().chain(group.iter().map(Assumption::to_value));
+        (probability, Value::List([Value::Timestamp(self.time)].into_iter().chain(all).collect()))
+    }
+}
+
+impl Odds for Related {
+    fn of_binding(&mut self, satisfied: &Truth, rivals: &Truth) -> Option<f64> {
+        let (probability, after) = self.assume(true, Formula::all([self.existence.clone(), satisfied.without(rivals)]));
+        self.after_bindings.extend((probability > 0.0).then_some(after));
+        (probability > 0.0).then_some(probability)
+    }
+
+    fn of_skipping(&mut self, ends_run: &Truth) -> f64 {
+        let ends_run = Formula::all([self.existence.clone(), ends_run.without(&Truth::No)]);
+        let probability;
+        (probability, self.after_skipping) = self.assume(false, ends_run.negated());
+        probability
+    }
+}
