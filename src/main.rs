@@ -8,6 +8,7 @@ mod infer;
 mod model;
 mod plan;
 mod program;
+mod recording;
 mod remote;
 mod run;
 mod serve;

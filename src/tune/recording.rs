@@ -1,19 +1,17 @@
 //! Reads the inputs of `surmise tune` into memory: a recording, which it runs through the recovery, and the true modes.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
-use surmise_engine::{Budget, Engine, FeedOrder, Output, Statement, Watermarks};
-use surmise_event::{Column, ColumnSource, Event, Key, Origin, Schema, Timestamp, Type, Value};
-use surmise_format::{Decoder, RecordContext, RecordReader};
-use surmise_runtime::Driver;
+use anyhow::anyhow;
+use surmise_engine::{Budget, Engine, Statement};
+use surmise_event::{Column, ColumnSource, Key, Schema, Timestamp, Type, Value};
+use surmise_format::RecordContext;
 
-use crate::failure::{Failure, print_stderr};
+use crate::failure::Failure;
 use crate::program::Program;
-use crate::run::format_of;
+use crate::recording::{play, read_events};
 
 /// A time series for each key.
 pub(super) struct Series<T> {
@@ -45,27 +43,6 @@ impl<T> Series<T> {
     }
 }
 
-/// Decodes all of a file. Any bad record is an error, since scores without it would mislead.
-fn read_events(path: &Path, schema: &Arc<Schema>, mut stamp: RecordContext) -> Result<Vec<Event>, Failure> {
-    let mut read = || {
-        let unreadable = || format!("cannot read {}", path.display());
-        let opened = File::open(path).and_then(|file| RecordReader::open(file, format_of(path), schema));
-        let mut records = opened.with_context(unreadable)?;
-        let mut decoder = Decoder::new(schema.clone());
-        let mut events = vec![];
-        for remark in records.warnings() {
-            print_stderr(format_args!("warning: {}: {remark}", path.display()));
-        }
-        while let Some((line, record)) = records.read().with_context(unreadable)? {
-            stamp.origin.offset = line;
-            stamp.record_time = Timestamp::clamped(events.len() as i64);
-            events.push(decoder.decode(&record, stamp).with_context(|| format!("{}:{line}", path.display()))?);
-        }
-        Ok(events)
-    };
-    read().map_err(Failure::Refused)
-}
-
 /// The number of columns in the recovery's key. They are the first columns of its rows.
 fn key_width(recovery: &Statement) -> usize {
     recovery.query().map_or(0, |query| query.template.patterns[0].members[0].key.len())
@@ -78,27 +55,7 @@ pub(super) fn errors(
     recovery: &Statement,
     inputs: &[(String, PathBuf)],
 ) -> Result<Series<f64>, Failure> {
-    let mut engine = Engine::new(Budget::default());
-    let mut output = Output::default();
-    engine.apply(&program.change, &mut output);
-    let mut driver = Driver::new(engine);
-    for (partition, (name, path)) in (0..).zip(inputs) {
-        let stream = program.find(name)?;
-        let source =
-            stream.source().ok_or_else(|| Failure::Refused(anyhow!("`{name}` is no stream, so it takes no file")))?;
-        let origin = Origin { source: stream.id, partition, offset: 0 };
-        let stamp = RecordContext { origin, version: stream.version, ..RecordContext::NONE };
-        for event in read_events(path, &source.schema, stamp)? {
-            driver.feed_event(&event, FeedOrder::Unordered);
-        }
-        driver.run_until_idle(&mut output);
-    }
-    let ends = program.sources().map(|source| (source.id, Timestamp::END));
-    driver.advance(Watermarks::of_sources(ends.collect()));
-    driver.run_until_idle(&mut output);
-    if let Some((statement, overrun)) = output.suspended.first() {
-        return Err(Failure::Incomplete(anyhow!("`{}` is suspended: {overrun}", statement.name())));
-    }
+    let output = play(Engine::new(Budget::default()), program, inputs)?.output;
     let width = key_width(recovery);
     let error_column = recovery.definition.schema().find("error").unwrap_or_default();
     let rows = output.rows.iter().filter(|row| row.statement.id == recovery.id);

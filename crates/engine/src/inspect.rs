@@ -1,8 +1,8 @@
-//! Reports on an engine and on its statements, for metrics and the API. Nothing here changes a row.
+//! Reports on an engine and on its statements, for metrics and the API.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{StreamId, Timestamp, Version};
-use surmise_matcher::Matcher;
+use surmise_event::{Event, StreamId, Timestamp, Version};
+use surmise_matcher::{Matcher, RunState};
 use surmise_predict::{ModelView, Predictor, Subject};
 
 use crate::engine::Engine;
@@ -38,7 +38,26 @@ pub struct StepCounts {
     pub waiting_events: u64,
 }
 
+/// What a statement's pattern has found for its operator: an event, or a run of a `FORECAST`.
+#[derive(Clone, Debug)]
+pub struct DivertedMatch {
+    pub events: Vec<(usize, Event)>,
+    pub time: Timestamp,
+    pub probability: f64,
+    pub state: RunState,
+}
+
 impl Engine {
+    /// Keeps the input of a model or a forecast for `take_diverted`, so that the statement itself gives no rows.
+    pub fn divert(&mut self, id: StreamId) {
+        self.operators.diverted = Some((id, Vec::new()));
+    }
+
+    /// The diverted statement's input so far, in order.
+    pub fn take_diverted(&mut self) -> Vec<DivertedMatch> {
+        self.operators.diverted.as_mut().map_or(Vec::new(), |(_, matches)| std::mem::take(matches))
+    }
+
     /// Makes the engine count events for `step_counts`, and give rows a lineage unless `lineage_bytes`, the memory for
     /// lineages, is 0. Call it before `apply`.
     pub fn enable_inspection(&mut self, lineage_bytes: usize) {

@@ -16,8 +16,9 @@ use crate::stage::{Overruns, Stage};
 
 /// Runs an engine's jobs, usually on other threads.
 pub trait JobPool: Send + Sync {
-    /// Calls [`Job::run`] on each job, waits, and returns all the jobs in any order.
-    fn run(&self, jobs: Vec<Job>) -> Vec<Job>;
+    /// Calls [`Job::run`] on each job, and then passes it to `finish` on the caller's thread. The jobs may finish in any
+    /// order, and all have when the call returns.
+    fn run(&self, jobs: Vec<Job>, finish: &mut dyn FnMut(Job));
 }
 
 /// The work of one statement in one slice: its input events, its operator state, and the rows that result.
@@ -176,7 +177,7 @@ impl StageJobs {
         };
         let ready = std::mem::take(&mut self.by_id).into_iter().filter_map(attach_state).collect();
         operators.collector.meter.set_interrupted(false);
-        for mut job in job_pool.run(ready) {
+        job_pool.run(ready, &mut |mut job| {
             job.deliver_rows(&mut operators.collector);
             operators.collector.meter.leave();
             let id = job.statement.id;
@@ -191,7 +192,7 @@ impl StageJobs {
             if let Some(operator) = operators.by_id.get_mut(&id) {
                 operator.state = state;
             }
-        }
+        });
         (paused_at, overruns)
     }
 }

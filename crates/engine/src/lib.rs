@@ -51,7 +51,7 @@ pub use column_readers::{ColumnReaders, Loss};
 pub use engine::Engine;
 pub use feed::FeedOrder;
 pub use grid::{Cell, Grid, Overlap};
-pub use inspect::{EngineStats, StepCounts};
+pub use inspect::{DivertedMatch, EngineStats, StepCounts};
 pub use job::{Job, JobPool};
 pub use lineage::{Lineage, MAX_LINEAGE_DATA_BYTES};
 pub use live_time::{

@@ -3,8 +3,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder,
+    CounterVec, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
+    Opts, Registry, TextEncoder,
 };
 
 use surmise_dataflow::DeadLetterReason;
@@ -52,6 +52,11 @@ pub struct Metrics {
     pub(crate) commit_duration: Histogram,
     pub(crate) retained_bytes: IntGauge,
     pub(crate) restarts: IntCounter,
+    /// The work of the job actors. The first two are labelled by kind and by who ran the job, and the others by kind.
+    pub(crate) jobs: IntCounterVec,
+    pub(crate) job_seconds: CounterVec,
+    pub(crate) job_actors: IntGaugeVec,
+    pub(crate) job_restarts: IntCounterVec,
     pub(crate) tombstones: IntCounter,
     pub(crate) redone: IntCounter,
     pub(crate) source_lag: IntGauge,
@@ -140,6 +145,20 @@ impl Metrics {
             commit_duration: histogram("commit_duration_seconds", "Time taken to make a transaction durable."),
             retained_bytes: gauge("retained_bytes", "Space taken by the events, rows and dead letters that are kept."),
             restarts: counter("actor_restarts_total", "Times that an actor failed and was started again."),
+            jobs: counters("jobs_total", "Jobs run: one statement's work in one slice.", &["actor", "run_by"]),
+            job_seconds: registered(
+                &registry,
+                CounterVec::new(opts("job_seconds_total", "Time taken by those jobs."), &["actor", "run_by"]),
+            ),
+            job_actors: registered(
+                &registry,
+                IntGaugeVec::new(opts("job_actors", "Actors that run jobs."), &["actor"]),
+            ),
+            job_restarts: counters(
+                "job_actor_restarts_total",
+                "Times that such an actor was started again.",
+                &["actor"],
+            ),
             tombstones: counter(
                 "tombstones_total",
                 "Records with no value. Each deletes an entry, if its stream is looked up.",

@@ -63,12 +63,14 @@ pub(crate) fn weigh(variable: &Variable, value: &Value, weights: &mut [WideFloat
     is_evidence
 }
 
-pub(crate) fn is_evidence(variable: &Variable, value: &Value) -> bool {
-    let mut shapes = variable.observation.iter().flat_map(|observation| &observation.memberships);
-    match value {
-        Value::Text(text) => variable.states.iter().any(|state| same_name(state, text)),
-        _ => value.as_f64().is_some_and(|number| shapes.any(|corners| membership(corners, number) > 0.0)),
+/// The state that a value fits best, which is the first of those that it fits equally. `None` if it is no evidence.
+pub fn state_of(variable: &Variable, value: &Value) -> Option<usize> {
+    if let Value::Text(text) = value {
+        return variable.states.iter().position(|state| same_name(state, text));
     }
+    let (number, shapes) = value.as_f64().zip(variable.observation.as_ref())?;
+    let heights = shapes.memberships.iter().map(|corners| membership(corners, number)).enumerate();
+    heights.rev().filter(|(_, height)| *height > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(state, _)| state)
 }
 
 /// The height, from 0 to 1, of the trapezoid with these corners at `number`.

@@ -132,7 +132,7 @@ impl Inference {
             self.inner.iter().flat_map(|inner| step.members.iter().map(move |it| (inner, &it.0, &it.1.values[..])));
         for (network, member, values) in outer.chain(members) {
             for (variable, value) in network.observed.iter().copied().zip(values) {
-                if evidence::is_evidence(&model.variables[variable], value) {
+                if evidence::state_of(&model.variables[variable], value).is_some() {
                     let (member, value) = (member.clone(), value.clone());
                     self.left_out.push(LeftOut { variable, member, value, cause: Omission::Impossible });
                 }
@@ -285,7 +285,9 @@ fn add_values(model: &Model, network: &mut Network, values: &[Value], probabilit
     means.resize(model.prediction.variables.len(), Means::default());
     for (index, (means, variable)) in means.iter_mut().zip(&model.prediction.variables).enumerate() {
         let value = network.observed.binary_search(variable).map_or(&Value::Null, |position| &values[position]);
-        if let Some(number) = value.as_f64().filter(|_| evidence::is_evidence(&model.variables[*variable], value)) {
+        if let Some(number) =
+            value.as_f64().filter(|_| evidence::state_of(&model.variables[*variable], value).is_some())
+        {
             means.add(number, network.posterior(network.targets[index].clone()), probability);
         }
     }

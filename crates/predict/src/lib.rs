@@ -22,7 +22,7 @@ mod view;
 mod wide_float;
 
 pub use combine::{CombineError, CombineInput, combine};
-pub use evidence::{LeftOut, Omission};
+pub use evidence::{LeftOut, Omission, state_of};
 pub use forecaster::{Checkpoint, ForecastContext, Forecaster};
 pub use format_1::Format1Predictor;
 pub use key_state::Omissions;

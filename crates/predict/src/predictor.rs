@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Key, Timestamp, Value};
 use surmise_keyed::{Divisible, KeyedStore, ShareOf, Timers};
 use surmise_lang::expr::Scope;
-use surmise_lang::plan::{Clock, Model};
+use surmise_lang::plan::Model;
 
 use crate::inference::{Inference, Step};
 use crate::key_state::{Gathered, KeyState, MemberValues};
@@ -83,11 +83,6 @@ fn gather(context: &ModelContext<'_>, network: &Network, event: &Event, values: 
     }
 }
 
-/// The first tick at or after this time.
-fn tick_of(clock: Clock, time: Timestamp) -> Timestamp {
-    Timestamp::clamped(time.micros() + (-time.micros()).rem_euclid(clock.every.micros()))
-}
-
 fn ascending(a: &Value, b: &Value) -> Ordering {
     a.compare(b).unwrap_or(Ordering::Equal)
 }
@@ -115,7 +110,7 @@ impl Predictor {
             let more = state.more();
             more.latest = Some(event.clone());
             let next = more.next.get_or_insert_with(|| {
-                let due = model.clock.map_or(time, |clock| tick_of(clock, time));
+                let due = model.clock.map_or(time, |clock| clock.tick_of(time));
                 self.timers.set(due.micros(), key.clone());
                 Gathered { due, values: Vec::new(), members: Default::default() }
             });

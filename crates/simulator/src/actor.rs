@@ -70,10 +70,9 @@ impl Actor for Interrupted {
 struct InlinePool;
 
 impl JobPool for InlinePool {
-    fn run(&self, mut jobs: Vec<Job>) -> Vec<Job> {
+    fn run(&self, mut jobs: Vec<Job>, finish: &mut dyn FnMut(Job)) {
         jobs.iter_mut().for_each(Job::run);
-        jobs.reverse();
-        jobs
+        jobs.into_iter().rev().for_each(finish);
     }
 }
 

@@ -27,6 +27,7 @@ use surmise_lang::plan::{Output, StatementBudget};
 use surmise_matcher::{Activity, Match, Overrun, Subscription, Tag};
 
 use crate::catalog::{Statement, Timeline};
+use crate::inspect::DivertedMatch;
 use crate::job::StageJobs;
 use crate::lineage::Basis;
 use crate::row::RowDraft;
@@ -71,6 +72,8 @@ pub(crate) struct Operators {
     pub(crate) collector: RowCollector,
     /// While this is set, the work of costly statements is queued here as jobs instead of being done.
     pub(crate) jobs: Option<StageJobs>,
+    /// A statement whose matches are listed here, and do not reach its operator.
+    pub(crate) diverted: Option<(StreamId, Vec<DivertedMatch>)>,
     projector: Projector,
     /// Replaces `MAX_SLICE_ROWS`, if it is set.
     pub(crate) slice_rows: Option<usize>,
@@ -130,6 +133,11 @@ impl Operators {
                 self.collector.add(statement, draft, (!matched.ends_at_deadline).then_some(*event.order()));
             }
             return state.as_deref().map(|state| (state, query.budget()));
+        }
+        if let Some((_, matches)) = self.diverted.as_mut().filter(|(id, _)| *id == statement.id) {
+            let Match { events, time, probability, state, .. } = matched;
+            matches.push(DivertedMatch { events: events.to_vec(), time, probability, state });
+            return None;
         }
         self.collector.meter.enter(statement.id, Activity::Computing);
         if let Output::Forecast(plan) = &query.template.output

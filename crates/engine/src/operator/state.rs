@@ -49,7 +49,7 @@ pub(super) fn data_of(query: &Query, key: &[Value], rest: impl IntoIterator<Item
     data
 }
 
-/// The kinds of costly work that an engine can run as jobs. A node has separate job runners for each kind.
+/// The kinds of costly work that an engine can run as jobs. A node has separate actors for each kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobKind {
     /// Models.
@@ -63,6 +63,18 @@ pub enum JobKind {
 }
 
 impl JobKind {
+    pub const ALL: [Self; 4] = [Self::Predictor, Self::Ptmon, Self::Spmon, Self::Recovery];
+
+    /// The name of the actors that run such jobs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Predictor => "predictor",
+            Self::Ptmon => "ptmon",
+            Self::Spmon => "spmon",
+            Self::Recovery => "recovery",
+        }
+    }
+
     /// Returns `None` for a statement that the engine always runs itself.
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {

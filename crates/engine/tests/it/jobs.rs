@@ -13,13 +13,12 @@ use crate::harness::{Harness, json};
 pub(crate) struct ReversingPool(AtomicUsize);
 
 impl JobPool for ReversingPool {
-    fn run(&self, mut jobs: Vec<Job>) -> Vec<Job> {
+    fn run(&self, jobs: Vec<Job>, finish: &mut dyn FnMut(Job)) {
         self.0.fetch_add(jobs.len(), Ordering::Relaxed);
-        jobs.reverse();
-        for job in &mut jobs {
+        for mut job in jobs.into_iter().rev() {
             job.run();
+            finish(job);
         }
-        jobs
     }
 }
 

@@ -73,7 +73,16 @@ pub(crate) fn compare_with_naive(cluster: &Cluster, lifetime: &StatementLifetime
     let (log_len, watermark) = end.unwrap_or((cluster.log.len(), Timestamp::END));
     let mut inputs: Vec<_> = cluster.log[..log_len].iter().filter(|(stream, _)| subscription.reads(stream)).collect();
     inputs.retain(|(_, event)| event.header().version >= statement.version && (is_plain || !event.header().late));
-    inputs.sort_by_key(|(_, event)| naive::sort_key(event));
+    // The naive evaluator takes events as independent. Related ones have a test of their own, in `worlds`.
+    if statement.query()?.template.patterns[0].has_related_events() {
+        return Some(0);
+    }
+    let mut sources = BTreeMap::new();
+    for (_, event) in &cluster.log {
+        let source = sources.entry(event.order().source_event()).or_insert(event.stream());
+        *source = event.stream().min(*source);
+    }
+    inputs.sort_by_key(|(_, event)| naive::sort_key(event, sources[&event.order().source_event()]));
     let inputs: Vec<_> = inputs.into_iter().map(|(stream, event)| Record::of(stream, event)).collect();
     let mut expected = naive::rows(subscription, &inputs)?;
 

@@ -24,9 +24,9 @@ pub(super) fn check_structure(decl: &SubscriptionDecl, every: &Spanned<Duration>
     }
     for step in &decl.steps {
         match (&step.repeat, &step.for_duration) {
-            (Some(repeat), _) => return refuse(repeat.span, "quantifier"),
+            (Some(repeat), _) => return refuse(repeat.span, "quantifier to repeat a step"),
             (_, Some(length)) => return refuse(length.span, "FOR"),
-            _ if step.group.is_some() => return refuse(step.span, "ONE OF or ALL OF"),
+            _ if step.group.is_some() => return refuse(step.span, "group, such as ONE OF or ALL OF"),
             _ if step.connector == Connector::ThenAny => return refuse(step.span, "THEN ANY"),
             _ => {}
         }

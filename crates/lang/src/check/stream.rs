@@ -67,7 +67,7 @@ pub(super) fn check(name: &Name, stream: &ast::StreamDecl) -> Result<Source> {
 fn alternatives_column(name: &Name, stream: &ast::StreamDecl) -> Result<usize> {
     let index = find(name, stream)?;
     if stream.probability.is_none() {
-        return Err(Diagnostic::error(name.span, "events that surely happened cannot be alternatives")
+        return Err(Diagnostic::error(name.span, "the option `alternatives` needs the option `probability`")
             .help("name the column that has each one's chance, as in WITH (probability = p, ...)"));
     }
     if stream.columns[index].kind.is_compound() {

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use surmise_event::{Duration, Text};
+use surmise_event::{Duration, Text, Timestamp};
 
 use super::{JunctionTree, KeyPart};
 use crate::expr::Expr;
@@ -60,6 +60,13 @@ pub struct Each {
 pub struct Clock {
     pub every: Duration,
     pub within: Duration,
+}
+
+impl Clock {
+    /// The first tick at or after this time.
+    pub fn tick_of(self, time: Timestamp) -> Timestamp {
+        Timestamp::clamped(time.micros() + (-time.micros()).rem_euclid(self.every.micros()))
+    }
 }
 
 impl Model {

@@ -20,7 +20,11 @@ fn a_mistake_in_a_variable_is_explained() {
         ("(open, shut) RULES (IF PREV(v) IS »opne THEN shut)", "has no state `opne`", "did you mean `open`?"),
         ("(a, b) RULES (IF »w IS a THEN b)", "no variable `w`", "it has v"),
         ("(a, b) RULES (IF PREV(v) IS a »OR PREV(v) IS b THEN b)", "only joins", "a rule for each case"),
-        ("(a, b) RULES (ELSE a) »LEARN GIVEN ()", "one table", ""),
+        ("(a, b) LEARN GIVEN () »RULES (ELSE a)", "one table", "LEARN WEIGHT"),
+        ("(a, b) RULES (ELSE a) LEARN »GIVEN ()", "takes no GIVEN", ""),
+        ("(a, b) RULES (ELSE a) »LEARN SHARED", "needs a WEIGHT", ""),
+        ("(a, b) RULES (ELSE a) LEARN WEIGHT »0", "above 0", ""),
+        ("(a, b) LEARN »WEIGHT 3", "that of a prior", ""),
         ("(a, b) LEARN GIVEN (PREV(v), PREV(»v))", "given twice", ""),
         ("(a, b) LEARN FORGET »0", "above 0", "1 forgets nothing"),
         ("(a, b) »RULE (ELSE a)", "but found `RULE`", "`RULES`"),
@@ -82,8 +86,9 @@ fn clauses_with_no_effect_are_warned_of() {
 #[test]
 fn a_model_that_is_too_big_is_refused_with_its_size() {
     let chains = |count| {
-        let chains: String =
-            (0..count).map(|index| format!("VARIABLE v{index} (a, b) LEARN GIVEN (PREV(v{index})) ")).collect();
+        let chains: String = (0..count)
+            .map(|index| format!("VARIABLE v{index} (a, b) FROM symbol LEARN GIVEN (PREV(v{index})) "))
+            .collect();
         model(&format!("FROM quotes {chains} PREDICT v0"))
     };
     accepted(&chains(12));

@@ -8,7 +8,7 @@ use surmise_event::{StreamId, Version};
 use surmise_log::ConnectionState;
 
 use crate::grid_memory::{check_fit, is_measured};
-use crate::job_pool::ThreadPool;
+use crate::job_pool::JobActors;
 use crate::shared::Shared;
 use crate::status::{cell_offsets, live_nodes};
 
@@ -74,7 +74,7 @@ pub(crate) fn dataflow_context(shared: &Arc<Shared>, layout: Layout) -> Context 
         retention_bytes: settings.retention_bytes,
         lineage_bytes: settings.lineage_bytes,
         schemas: settings.schemas.clone(),
-        job_pool: Some(Arc::new(ThreadPool::default())),
+        job_pool: Some(Arc::new(JobActors::new(&shared.metrics))),
         batching: Batching::for_log(&log),
     };
     let metadata = shared.log.metadata().clone();

@@ -10,7 +10,7 @@ mod window;
 
 use std::slice::from_ref;
 
-use surmise_event::Event;
+use surmise_event::{Event, Order, StreamId};
 
 use crate::model::{Datum, Emit, Record, Subscription};
 
@@ -19,11 +19,11 @@ const MAX_EVENTS: usize = 500;
 
 /// The order in which statements see events. It is valid only if no statement reads one that was created later. It
 /// relies on each row's origin, which `difference` checks along with the row's data.
-pub(crate) fn sort_key(event: &Event) -> impl Ord + use<> {
-    let order = event.order();
-    let origin = event.order().origin;
-    let completing_statement = (order.stream != origin.source).then_some(order.stream);
-    (order.time, origin.source, origin.partition, origin.offset, completing_statement, order.tie)
+///
+/// `source` is the stream of the event's source event, which the rows of filters follow directly.
+pub(crate) fn sort_key(event: &Event, source: StreamId) -> impl Ord + use<> {
+    let Order { time, stream, origin, tie } = *event.order();
+    (time, origin, (source != origin.source).then_some((source, tie)), stream != origin.source, stream)
 }
 
 /// The expected rows. `events` are the events of the streams that the subscription reads, in order. Returns `None` if

@@ -91,7 +91,7 @@ fn member_column(name: &Name, source: &Member, checker: &Checker) -> Result<usiz
 fn prediction(model: &ModelDecl, names: &NetworkNames<'_>, variables: &[Variable]) -> Result<Prediction> {
     let decl = &model.prediction;
     if let Some(lag) = model.lag.as_ref().filter(|_| decl.horizon > 0 || decl.is_of_values) {
-        return Err(Diagnostic::error(lag.span, "AFTER looks back at a state, so it goes with no NEXT or VALUE OF"));
+        return Err(Diagnostic::error(lag.span, "AFTER looks back at a state, so it cannot go with NEXT or VALUE OF"));
     }
     let mut targets = Vec::<usize>::new();
     for name in &decl.variables {

@@ -74,14 +74,15 @@ impl<'a> NetworkNames<'a> {
     /// Resolves a parent of the variable at the index `child`.
     fn parent(&self, child: usize, &ParentDecl { ref name, is_previous }: &ParentDecl) -> Result<Parent> {
         let variable = self.variable(name)?;
-        let refuse =
-            |why: &str, help| Err(Diagnostic::error(name.span, format!("{name} is inside EACH, so {why}")).help(help));
+        let refuse = |why: &str, help| {
+            Err(Diagnostic::error(name.span, format!("{name} is an inner variable of EACH, so {why}")).help(help))
+        };
         match self.decls[variable].is_inner {
             true if is_previous => {
                 refuse("PREV cannot read it", "a filter before the model can give a member's last value, with LAG")
             }
             true if !self.decls[child].is_inner => {
-                refuse("no variable outside can depend on it", "make the inner variable depend on the outer one")
+                refuse("it cannot be the parent of an outer one", "make the inner variable depend on the outer one")
             }
             _ => Ok(Parent { variable, is_previous }),
         }

@@ -1,4 +1,4 @@
-//! `surmise model`: operations on a program's models that need no events.
+//! `surmise model combine`: prints the model that two of a program's models make together.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,12 +9,6 @@ use surmise_predict::CombineInput;
 
 use crate::failure::Failure;
 use crate::program::Program;
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Join two hidden Markov models of states that exclude each other, and print the result as CEPSL
-    Combine(Combine),
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Combine {
@@ -35,7 +29,7 @@ pub(crate) struct Combine {
     name: String,
 }
 
-pub(crate) fn model(Command::Combine(arguments): &Command) -> Result<(), Failure> {
+pub(super) fn combine(arguments: &Combine) -> Result<(), Failure> {
     let mut program = Program::load(&arguments.program)?;
     let first = program.find(&arguments.first)?.clone();
     let second = program.find(&arguments.second)?.clone();
