@@ -1,7 +1,6 @@
 //! The benchmark that `cargo bench` runs. It measures Surmise and other engines, one section after another, and writes
 //! each section's tables and plots into the pages in docs/performance.
 
-mod accuracy;
 mod bench;
 mod changes;
 mod edges;
@@ -48,7 +47,6 @@ const SECTIONS: &[(&str, Section)] = &[
     ("hot-key", run::hot_key::measure),
     ("probabilities", run::probabilities::measure),
     ("model", run::model::measure),
-    ("accuracy", accuracy::measure),
     ("violations", timing::violations::measure),
     ("instances", run::instances::measure),
     ("join", timing::join::measure),
@@ -87,7 +85,7 @@ struct Arguments {
     /// The binary to measure, instead of the one that Cargo built
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_surmise"), hide_default_value = true)]
     surmise: PathBuf,
-    /// A folder with the public data sets `occupancy`, `sigma`, `stocks-daily` and `wsn-singlehop`
+    /// A folder with the public data sets `sigma` and `wsn-singlehop`
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
     /// Cargo passes this flag to every benchmark.

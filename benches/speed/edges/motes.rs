@@ -1,13 +1,13 @@
 //! Edge filters on recorded data from four sensor nodes (motes), two indoors and two outdoors, which report every five
 //! seconds.
 
+use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::message_rate_and_rows;
 use super::simulation::{SECOND, Sample, Simulation};
-use crate::accuracy::read_numbers;
 use crate::figures::{three_digits, with_commas};
 use crate::report::Table;
 
@@ -15,6 +15,17 @@ use crate::report::Table;
 /// difference between the two motes of a pair.
 const MEASURES: [(&str, usize, &str, &str, f64); 2] =
     [("Humidity", 2, "GAUSSIAN(1)", "30 AND 60", 8.0), ("Temperature", 3, "GAUSSIAN(0.2)", "20 AND 32", 2.0)];
+
+/// Reads a CSV file with a header, and returns the numbers in the columns with these indexes, for each line.
+fn read_numbers<const N: usize>(file: &Path, fields: [usize; N]) -> Result<Vec<[f64; N]>> {
+    let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let parse_line = |line: &str| {
+        let found = fields.iter().map(|&field| line.split(',').nth(field)?.trim().parse().ok());
+        let found = found.collect::<Option<Vec<f64>>>().and_then(|found| found.try_into().ok());
+        found.with_context(|| format!("{} has the line {line:?}", file.display()))
+    };
+    text.lines().skip(1).map(parse_line).collect()
+}
 
 pub(super) fn measure(file: &Path) -> Result<Table> {
     // The columns are the reading's number, the mote's id, humidity and temperature.
