@@ -71,6 +71,9 @@ pub(super) fn score(arguments: &Arguments) -> Result<(), Failure> {
     else {
         return refuse(format!("`{}` is neither a model nor a subscription with FORECAST", statement.name()));
     };
+    if query.template.model().is_none() && (arguments.truth.is_some() || arguments.no_change.is_some()) {
+        return refuse("a FORECAST is scored by whether its runs match, so it takes no --truth or --no-change".into());
+    }
     let truths = query.template.model().map(|model| truths(arguments, query, model)).transpose()?;
     program.retain_needed(std::slice::from_ref(&arguments.name))?;
     let mut engine = Engine::new(Budget::default());
@@ -142,18 +145,21 @@ fn score_model(
         return variables.flat_map(|(index, it)| score_values(it, index, &outcomes, arguments.no_change)).collect();
     }
     let (target, state) = (model.target(), model.prediction.state);
+    // "No change" is no rival for a model of the present, which is never told the last true state.
+    let looks_ahead = model.prediction.horizon > 0;
     let guess = |distribution: Vec<f64>, actual| match state {
         Some(state) => Guess::of_event(distribution[state], actual == state),
         None => Guess { distribution, actual },
     };
     let guesses = |outcome: &Outcome| {
         let [actual, last] = [&outcome.actual, &outcome.last_known].map(|values| state_of(target, &values[0]));
-        let (actual, last, Value::Object(predicted)) = (actual?, last?, outcome.predicted.last()?) else { return None };
+        let (actual, Value::Object(predicted)) = (actual?, outcome.predicted.last()?) else { return None };
+        let last = if looks_ahead { last? } else { actual };
         let unchanged = (0..predicted.len()).map(|state| f64::from(state == last)).collect();
         Some((guess(predicted.iter().map(|it| it.1).collect(), actual), guess(unchanged, actual)))
     };
     let (own, unchanged): (Vec<_>, Vec<_>) = outcomes.iter().filter_map(guesses).unzip();
-    score_states(&target.name, &own, Some(&unchanged), state.is_some())
+    score_states(&target.name, &own, looks_ahead.then_some(&unchanged), state.is_some())
 }
 
 fn score_states(variable: &str, own: &[Guess], unchanged: Option<&[Guess]>, of_one_state: bool) -> Vec<Score> {

@@ -1,13 +1,14 @@
 //! Tests that a derived row has the same position in the order of events as in `surmise run`, even when it crosses
 //! between nodes.
 
+use nix::sys::signal::Signal;
 use regex::Regex;
 
 use crate::rig::Cluster;
-use crate::support::OrderCase;
+use crate::support::LiveCase;
 
 /// Appends the number to the names of the case's streams and statements, so that all cases can share a cluster.
-fn numbered(mut case: OrderCase, number: usize) -> OrderCase {
+fn numbered(mut case: LiveCase, number: usize) -> LiveCase {
     let mut names = case.statements();
     for (stream, _) in &mut case.inputs {
         names.push(stream.clone());
@@ -19,8 +20,8 @@ fn numbered(mut case: OrderCase, number: usize) -> OrderCase {
 }
 
 #[test]
-fn the_cases_of_order_give_the_rows_of_run_across_a_handover() {
-    let cases = Vec::from_iter(OrderCase::all().into_iter().enumerate().map(|(number, case)| numbered(case, number)));
+fn the_cases_give_the_rows_of_run_across_a_handover_and_a_kill() {
+    let cases = Vec::from_iter(LiveCase::all().into_iter().enumerate().map(|(number, case)| numbered(case, number)));
     let mut cluster = Cluster::new("--rows 2 --columns 2");
     for (stream, _) in cases.iter().flat_map(|case| &case.inputs) {
         cluster.broker.create_topic(&cluster.topic(stream), 1);
@@ -32,6 +33,8 @@ fn the_cases_of_order_give_the_rows_of_run_across_a_handover() {
         case.publish_half(&cluster.nodes[0], false);
     }
     assert_eq!(cluster.nodes.remove(0).stop(), 0);
+    cluster.add_nodes(1);
+    cluster.nodes.remove(0).signal(Signal::SIGKILL);
     cluster.add_nodes(1);
     for (case, program) in cases.iter().zip(&programs) {
         case.publish_half(&cluster.nodes[0], true);

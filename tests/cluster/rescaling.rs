@@ -23,6 +23,14 @@ const OTHER_KINDS: &str = "
     CREATE MODEL mood AS FROM payments WHERE item = 0 PARTITION BY shop
       VARIABLE level (low, high) FROM CASE WHEN amount > 50 THEN 'high' ELSE 'low' END LEARN GIVEN (PREV(level))
       PREDICT NEXT level;
+    CREATE MODEL basket AS FROM payments WHERE item < 4 PARTITION BY shop EVERY 1s WITHIN 2s
+      VARIABLE mood (calm, busy) RULES (IF PREV(mood) IS calm THEN (calm = 0.9, busy = 0.1))
+      EACH item (VARIABLE size (low, high) FROM CASE WHEN amount > 50 THEN 'high' ELSE 'low' END
+        RULES (IF mood IS busy THEN (low = 0.2, high = 0.8)) LEARN WEIGHT 5)
+      PREDICT mood AFTER 2 STEPS CONFIDENCE 0.8;
+    CREATE SUBSCRIPTION outlook AS SELECT shop FROM payments a WHERE amount > 95 THEN payments b WHERE amount < 20
+      PARTITION BY shop WITHIN 4s FORECAST EVERY 2s;
+    CREATE SUBSCRIPTION dearest AS SELECT shop, amount FROM payments PARTITION BY shop WINDOW TUMBLE(5s) TOP 2 BY amount;
     CREATE TIMING answered AS FROM payments ask WHERE item = 1, payments reply WHERE item = 2
       PARTITION BY shop WITHIN 3s REQUIRE soon: reply <= ask + 1s;
     CREATE MONITOR together AS FROM payments PARTITION BY shop VALUE amount PER item

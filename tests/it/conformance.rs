@@ -119,6 +119,11 @@ fn order() {
 }
 
 #[test]
+fn prediction() {
+    check_folder("prediction");
+}
+
+#[test]
 fn recovery() {
     check_folder("recovery");
 }

@@ -11,7 +11,7 @@ use surmise_event::Timestamp;
 use crate::support::{EveryKind, Finished, Scratch, Server, eventually};
 
 /// Each example's inputs.
-const EXAMPLES: [(&str, &str); 11] = [
+const EXAMPLES: [(&str, &str); 13] = [
     ("airspeed", "pitot=pitot.csv gps=gps.csv forecast=forecast.csv"),
     ("assembly", "reads=reads.csv"),
     ("baggage", "checkin=checkin.csv scans=scans.csv"),
@@ -21,8 +21,10 @@ const EXAMPLES: [(&str, &str); 11] = [
     ("pipeline", "gauges=gauges.csv"),
     ("rebound", "quotes=quotes.csv"),
     ("room", "signals=signals.csv samples=samples.csv projector=projector.csv"),
-    ("stocks", "closes=closes.csv"),
+    ("sector", "moves=moves.csv"),
+    ("stocks", "days=days.csv"),
     ("twice", "sa=a.csv sb=b.csv"),
+    ("warning", "steps=steps.csv"),
 ];
 
 const UNPAID: &str = "CREATE STREAM orders (ts TIMESTAMP, id INT); CREATE STREAM payments (ts TIMESTAMP, id INT);

@@ -34,6 +34,7 @@ mod recipes;
 mod record_text;
 mod recovery;
 mod rescaling;
+mod scoring;
 mod starting;
 mod stored;
 mod support;

@@ -129,3 +129,38 @@ fn combined_chains_are_a_program_that_runs() {
     combine("p", &["--first-negative", "idle"]).assert_exit(2, "no state `idle`");
     combine("p", &["--name", "home"]).assert_exit(2, "would be refused");
 }
+
+#[test]
+fn a_server_shows_a_members_tables_what_was_left_out_and_the_work_of_its_actors() {
+    let scratch = Scratch::with(&[]);
+    let server = Server::start(&scratch, &[]);
+    let model = |name| {
+        format!("CREATE MODEL {name} AS FROM s EACH k (VARIABLE v (sun, rain) FROM sky LEARN) PREDICT NEXT v IS sun;")
+    };
+    server.create(&format!(
+        "CREATE STREAM s (ts TIMESTAMP FORMAT 'epoch_s', k TEXT, sky TEXT); {}",
+        model("m") + &model("twin")
+    ));
+    let events = [(1, "a", "sun"), (1, "b", "rain"), (2, "a", "fog"), (3, "a", "hail")];
+    server.complete(
+        "s",
+        &String::from_iter(events.map(|(ts, k, sky)| format!("{}\n", json!({"ts": ts, "k": k, "sky": sky})))),
+    );
+    for name in ["m", "twin"] {
+        server.await_rows(name, 4);
+    }
+    let shown = server.get("/v1/models/m?member=b").json;
+    assert_eq!(
+        shown["tables"][0]["rows"][0]["distribution"],
+        json!({"sun": 0.333_333_333_333, "rain": 0.666_666_666_667})
+    );
+    let time = "1970-01-01T00:00:03.000Z";
+    let left_out =
+        json!({"variable": "v", "cause": "unknown", "count": 2, "value": "hail", "member": "a", "time": time});
+    assert_eq!(shown["left_out"], json!([left_out]));
+    let omitted = || server.metric("surmise_model_evidence_left_out_total{cause=\"unknown\"}");
+    crate::support::eventually("the metric", || (omitted() == 4.0).then_some(()));
+    assert!(server.metric("surmise_jobs_total{actor=\"predictor\"") >= 2.0);
+    assert!(server.metric("surmise_job_actors{actor=\"predictor\"}") >= 1.0);
+    assert_eq!(server.metric("surmise_jobs_total{actor=\"spmon\""), 0.0);
+}

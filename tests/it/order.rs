@@ -3,11 +3,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::support::{EveryKind, OrderCase, Scratch, Server, column};
+use crate::support::{EveryKind, LiveCase, Scratch, Server, column};
 
 #[test]
 fn any_number_of_threads_gives_the_same_rows() {
-    for case in OrderCase::all() {
+    for case in LiveCase::all() {
         let [one, many] = ["1", "4"].map(|threads| case.rows_of_run(&case.program, &["--threads", threads]));
         assert_eq!(many, one, "{}", case.name);
     }
@@ -15,7 +15,7 @@ fn any_number_of_threads_gives_the_same_rows() {
 
 #[test]
 fn an_embedded_engine_gives_the_rows_of_run() {
-    for case in OrderCase::all() {
+    for case in LiveCase::all() {
         let mut engine = surmise_embed::Engine::new(&case.program).unwrap();
         for (stream, events) in case.inputs.iter().rev() {
             for event in events {
@@ -31,7 +31,7 @@ fn an_embedded_engine_gives_the_rows_of_run() {
 fn a_trial_gives_the_rows_of_run() {
     let scratch = Scratch::with(&[]);
     let server = Server::start(&scratch, &[]);
-    for case in OrderCase::all() {
+    for case in LiveCase::all() {
         let events = case.inputs.iter().filter(|(_, events)| events.len() > 1);
         let events = Map::from_iter(events.map(|(stream, events)| (stream.clone(), events.join("\n").into())));
         let reply =
@@ -44,7 +44,7 @@ fn a_trial_gives_the_rows_of_run() {
 /// Runs every case on a server with the flags `grid`. Halfway, while rows wait for the rest of their instant, the
 /// server is killed or else stopped, and then restarted.
 fn check_server(grid: &[&str], is_killed: bool) {
-    for case in OrderCase::all() {
+    for case in LiveCase::all() {
         let scratch = Scratch::with(&[]);
         let program = case.live_program("");
         let server = Server::start(&scratch, grid);

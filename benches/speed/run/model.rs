@@ -24,6 +24,45 @@ const MODELS: [(&str, usize, &str); 4] = [
     ("Twenty sensors, a row for each event", 20, "PREDICT mood"),
 ];
 
+/// An event may cost 1 µs where decoding it costs 80 ns.
+const TARGET: f64 = 0.08;
+
+/// How many members each step of the relational model has.
+const MEMBERS: [usize; 4] = [10, 100, 1_000, 10_000];
+
+const RELATIONAL: &str = "
+    CREATE STREAM moves (ts TIMESTAMP FORMAT 'epoch_s', symbol INT, way TEXT);
+    CREATE MODEL m AS FROM moves
+    VARIABLE mood (bull, bear) RULES (IF PREV(mood) IS bull THEN (bull = 0.9, bear = 0.1), ELSE (bull = 0.2, bear = 0.8))
+    EACH symbol (VARIABLE move (up, down) FROM way LEARN GIVEN (mood))
+    PREDICT NEXT move IS up;";
+
+/// The cost of a member's event under `EACH`, for steps of several sizes.
+fn members(bench: &Bench) -> Result<Table> {
+    let (program, events) = (bench.path("each.cepsl"), bench.events() / 3);
+    write_file(&program, [RELATIONAL.to_owned()])?;
+    let mut costs = MEMBERS.map(|_| Vec::new());
+    for _ in 0..bench.rounds(5) {
+        for (members, costs) in MEMBERS.into_iter().zip(&mut costs) {
+            let mut rng = fastrand::Rng::with_seed(members as u64);
+            let event = |index| {
+                let way = if rng.bool() { "up" } else { "down" };
+                format!(r#"{{"ts":{},"symbol":{},"way":"{way}"}}"#, index / members, index % members)
+            };
+            let moves = bench.path("moves.jsonl");
+            write_file(&moves, (0..events).map(event))?;
+            let run = Run::new(bench, program.clone(), "moves", moves, events);
+            costs.push(run.on_one_thread(&bench.path("rows.jsonl"))?.nanos_per_event());
+        }
+    }
+    let mut table = Table::new(&["Members in a step", "CPU time for a member, ns", "Against 10 members"]);
+    for (members, own) in MEMBERS.into_iter().zip(&costs) {
+        let label = with_commas(members as f64);
+        table.row(&label, [label.clone(), three_digits(median(own.clone())), three_digits(ratio(own, &costs[0]))]);
+    }
+    Ok(table)
+}
+
 /// The statement of a model with one hidden variable and `sensors` observed variables.
 fn model(sensors: usize, predict_clause: &str) -> String {
     let table = "RULES (IF mood IS busy THEN (low = 0.3, high = 0.7), ELSE (low = 0.6, high = 0.4))";
@@ -71,10 +110,10 @@ pub(crate) fn measure(bench: &Bench) -> Result<Report> {
             String::new(),
         ],
     );
-    for (((label, sensors, _), costs), rows) in MODELS.into_iter().zip(costs).zip(rows) {
+    for (((label, ..), costs), rows) in MODELS.into_iter().zip(costs).zip(rows) {
         let share = ratio(&decoding, &costs);
-        let target = if sensors == 3 { at_least(0.2, share) } else { String::new() };
+        let target = if label == MODELS[0].0 { at_least(TARGET, share) } else { String::new() };
         table.row(label, [label.into(), with_commas(rows), three_digits(median(costs)), three_digits(share), target]);
     }
-    Ok(Report::default().table("model", table))
+    Ok(Report::default().table("model", table).table("members", members(bench)?))
 }

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use surmise_event::{Column, Event, Header, Order, Origin, StableHasher, StreamId, Timestamp, Value, Version};
 use surmise_format::{write_text, write_value};
+use surmise_lang::limits::MAX_RANKS;
 use surmise_prob::Likelihood;
 
 use crate::catalog::Statement;
@@ -89,6 +90,28 @@ pub(crate) fn write_data<'a>(fields: impl Iterator<Item = (&'a Column, &'a Value
     out.push(b'}');
 }
 
+/// What orders a row among the others of its statement, time and origin.
+#[derive(Clone, Copy)]
+pub(crate) enum Tie {
+    ById,
+    /// A row of `TOP` goes by its rank, and then by its id.
+    ByRank(u16),
+    /// A filter's row has the `tie` of the source event that it stands for.
+    OfSource(u64),
+}
+
+impl Tie {
+    #[inline]
+    fn of(self, id: u128) -> u64 {
+        const RANK_BITS: u32 = MAX_RANKS.ilog2() + 1;
+        match self {
+            Self::ById => (id >> 64) as u64,
+            Self::ByRank(rank) => u64::from(rank) << (64 - RANK_BITS) | (id >> (64 + RANK_BITS)) as u64,
+            Self::OfSource(tie) => tie,
+        }
+    }
+}
+
 /// A row before it has an id.
 pub(crate) struct RowDraft<'a> {
     pub(crate) key: &'a [Value],
@@ -106,8 +129,7 @@ pub(crate) struct RowDraft<'a> {
     /// The order of the row's last event, if the statement's watermark has passed that event. It then goes into the id
     /// instead of the count of equal rows.
     pub(crate) id_salt: Option<Order>,
-    /// For a filter's row, the `tie` of the source event that it stands for.
-    pub(crate) tie: Option<u64>,
+    pub(crate) tie: Tie,
     /// The events that make up the row's lineage.
     pub(crate) basis: Basis<'a>,
 }
@@ -122,7 +144,7 @@ impl<'a> RowDraft<'a> {
         data: Vec<Value>,
     ) -> Self {
         let basis = Basis::Since(Timestamp::BEGINNING);
-        Self { key, time, origin, probability, data, member: 0, late: false, id_salt: None, tie: None, basis }
+        Self { key, time, origin, probability, data, member: 0, late: false, id_salt: None, tie: Tie::ById, basis }
     }
 
     pub(crate) fn with_basis(self, basis: Basis<'a>) -> Self {
@@ -196,9 +218,10 @@ impl RowFactory {
             }
         };
         if schema.time.is_some() {
-            data.insert(width, Value::Timestamp(time));
+            data.push(Value::Timestamp(time));
+            data[width..].rotate_right(1);
         }
-        let order = Order::of_row(time, statement.id, origin, tie.unwrap_or((id >> 64) as u64));
+        let order = Order::of_row(time, statement.id, origin, tie.of(id));
         let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }

@@ -92,6 +92,7 @@ impl StableHasher {
     }
 
     /// Equal values hash alike, whatever their type.
+    #[inline]
     pub fn value(&mut self, value: &Value) -> &mut Self {
         match value {
             Value::Null => self.tag(0),

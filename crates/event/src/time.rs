@@ -158,24 +158,22 @@ impl Timestamp {
     /// Appends the time as RFC 3339 text, with three decimals, or six where they are needed.
     pub fn write(self, out: &mut Vec<u8>) {
         let civil = self.civil();
-        let mut push_digits = |number: i32, width: usize, separator: u8| {
-            let mut text = [separator; 7];
-            let mut rest = number as u32;
-            for digit in text[..6].iter_mut().rev() {
-                *digit = b'0' + (rest % 10) as u8;
-                rest /= 10;
-            }
-            out.extend_from_slice(&text[6 - width..]);
-        };
-        push_digits(civil.year().into(), 4, b'-');
-        push_digits(civil.month().into(), 2, b'-');
-        push_digits(civil.day().into(), 2, b'T');
-        push_digits(civil.hour().into(), 2, b':');
-        push_digits(civil.minute().into(), 2, b':');
-        push_digits(civil.second().into(), 2, b'.');
-        match civil.subsec_nanosecond() / 1_000 {
-            micros if micros % 1_000 == 0 => push_digits(micros / 1_000, 3, b'Z'),
-            micros => push_digits(micros, 6, b'Z'),
+        let micros = civil.subsec_nanosecond() / 1_000;
+        let [month, day, hour, minute, second] =
+            [civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()].map(i32::from);
+        let year = i32::from(civil.year());
+        let mut text = *b"0000-00-00T00:00:00.000000Z";
+        let pairs = [year / 100, year, month, day, hour, minute, second, micros / 10_000, micros / 100, micros];
+        for (place, number) in [0, 2, 5, 8, 11, 14, 17, 20, 22, 24].into_iter().zip(pairs) {
+            let pair = (number as u32 % 100) as u8;
+            text[place] += pair / 10;
+            text[place + 1] += pair % 10;
+        }
+        if micros % 1_000 == 0 {
+            text[23] = b'Z';
+            out.extend_from_slice(&text[..24]);
+        } else {
+            out.extend_from_slice(&text);
         }
     }
 }

@@ -49,8 +49,9 @@ pub(crate) fn weigh(variable: &Variable, value: &Value, weights: &mut [WideFloat
         is_evidence |= to > 0.0;
     };
     if let Value::Text(text) = value {
-        for (weight, state) in weights.iter_mut().zip(&variable.states) {
-            set(weight, same_name(state, text).into());
+        let named = state_named(variable, text);
+        for (state, weight) in weights.iter_mut().enumerate() {
+            set(weight, (named == Some(state)).into());
         }
     } else if let Some(number) = value.as_f64() {
         for (weight, corners) in weights.iter_mut().zip(memberships) {
@@ -63,10 +64,17 @@ pub(crate) fn weigh(variable: &Variable, value: &Value, weights: &mut [WideFloat
     is_evidence
 }
 
+/// A text is usually spelt as its state is, which is much quicker to test.
+#[inline]
+fn state_named(variable: &Variable, text: &str) -> Option<usize> {
+    let states = || variable.states.iter();
+    states().position(|state| state == text).or_else(|| states().position(|state| same_name(state, text)))
+}
+
 /// The state that a value fits best, which is the first of those that it fits equally. `None` if it is no evidence.
 pub fn state_of(variable: &Variable, value: &Value) -> Option<usize> {
     if let Value::Text(text) = value {
-        return variable.states.iter().position(|state| same_name(state, text));
+        return state_named(variable, text);
     }
     let (number, shapes) = value.as_f64().zip(variable.observation.as_ref())?;
     let heights = shapes.memberships.iter().map(|corners| membership(corners, number)).enumerate();

@@ -58,8 +58,8 @@ pub struct Forecaster {
 }
 
 fn identity(first: &Event) -> Key {
-    let Order { origin, tie, .. } = *first.order();
-    [origin.source.0, origin.partition.into(), origin.offset, tie]
+    let Order { time, origin, tie, .. } = *first.order();
+    [time.micros() as u64, origin.source.0, origin.partition.into(), origin.offset, tie]
         .map(|part| Value::Int(part as i64))
         .into_iter()
         .collect()

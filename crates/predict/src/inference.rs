@@ -15,7 +15,7 @@ use crate::layout::{Layout, Owner};
 use crate::means::Means;
 use crate::network::{Network, Role};
 use crate::rows::Rows;
-use crate::wide_float::WideFloat;
+use crate::wide_float::{WideFloat, copy_few};
 
 /// What one step has seen.
 pub(crate) struct Step<'a> {
@@ -81,7 +81,7 @@ impl Inference {
                 Some(more) => rows.emit(&mut self.outer, step.latest, &more.means, None, &self.left_out),
                 None => rows.emit(&mut self.outer, step.latest, &[], None, &self.left_out),
             }
-            key.numbers[self.layout.distribution.clone()].copy_from_slice(self.outer.numbers(target));
+            copy_few(&mut key.numbers[self.layout.distribution.clone()], self.outer.numbers(target));
         }
         if self.hindsight.is_some() {
             self.look_back(key.more(), rows);
@@ -92,7 +92,7 @@ impl Inference {
     #[inline]
     fn infer(&mut self, model: &Model, step: &Step<'_>, key: &KeyState, shared: &[WideFloat]) -> bool {
         self.left_out.clear();
-        self.outer.numbers(self.outer.prior.clone()).copy_from_slice(&key.numbers[self.layout.belief.clone()]);
+        copy_few(self.outer.numbers(self.outer.prior.clone()), &key.numbers[self.layout.belief.clone()]);
         self.outer.load_tables(&key.numbers, shared);
         self.outer.observe(model, &Value::Null, step.values, &mut self.left_out);
         let is_possible = self.weigh_members(model, step, key, shared) && self.outer.run();

@@ -69,16 +69,18 @@ fn compiled<'a>(slot: &'a mut Option<Box<Inference>>, shared: &mut Vec<WideFloat
     })
 }
 
-/// Takes the event's value for each variable that the network observes, unless that is null.
-#[inline]
-fn gather(context: &ModelContext<'_>, network: &Network, event: &Event, values: &mut Vec<Value>) {
+/// Takes the event's value for each variable that the network observes. With `KEEPS`, a null leaves the earlier value.
+#[inline(always)]
+fn gather<const KEEPS: bool>(context: &ModelContext<'_>, network: &Network, event: &Event, values: &mut Vec<Value>) {
     let scope = Scope::of(event, context.constants);
-    values.resize(network.observed.len(), Value::Null);
+    if values.len() != network.observed.len() {
+        values.resize(network.observed.len(), Value::Null);
+    }
     for (kept, &variable) in values.iter_mut().zip(&network.observed) {
         let Some(observation) = &context.model.variables[variable].observation else { continue };
-        let value = observation.value.value(&scope);
-        if !value.is_null() {
-            *kept = value;
+        let value = observation.value.operand(&scope);
+        if !KEEPS || !value.is_null() {
+            kept.clone_from(&value);
         }
     }
 }
@@ -114,18 +116,17 @@ impl Predictor {
                 self.timers.set(due.micros(), key.clone());
                 Gathered { due, values: Vec::new(), members: Default::default() }
             });
-            gather(context, &inference.outer, event, &mut next.values);
+            gather::<true>(context, &inference.outer, event, &mut next.values);
             if let Some((each, inner)) = model.each.as_ref().zip(inference.inner.as_ref()) {
                 let member = next.members.entry(event.values()[each.column].clone()).or_insert_with(|| {
                     more.size += 1;
                     MemberValues { values: Vec::new(), latest: event.clone() }
                 });
                 member.latest = event.clone();
-                gather(context, inner, event, &mut member.values);
+                gather::<true>(context, inner, event, &mut member.values);
             }
         } else {
-            self.values.clear();
-            gather(context, &inference.outer, event, &mut self.values);
+            gather::<false>(context, &inference.outer, event, &mut self.values);
             let step = Step { values: &self.values, latest: event, members: &[] };
             inference.step(&step, state, &mut self.shared_counts, &mut Rows { context, key, time, probability, sink });
             inference.left_out.iter().for_each(|left_out| self.omitted[left_out.cause as usize] += 1);

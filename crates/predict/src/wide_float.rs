@@ -9,7 +9,7 @@ use std::ops::{Add, Div, Mul};
 use serde::{Deserialize, Serialize};
 
 /// The number `mantissa × BASE^exponent`. It is never negative.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WideFloat {
     /// Zero, or from `MIN_MANTISSA` to a little more than `MAX_MANTISSA`. Only addition, which does not rescale, goes
     /// above that.
@@ -124,6 +124,14 @@ impl Sum for WideFloat {
     #[inline]
     fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
         terms.fold(Self::ZERO, Add::add)
+    }
+}
+
+/// Copies a few numbers. A wide load of what was just written field by field would stall, so this copies fields too.
+#[inline(always)]
+pub(crate) fn copy_few(to: &mut [WideFloat], from: &[WideFloat]) {
+    for (to, from) in to.iter_mut().zip(from) {
+        *to = WideFloat::new(from.mantissa, from.exponent);
     }
 }
 

@@ -18,7 +18,8 @@ pub fn round_probability(probability: f64) -> f64 {
         } else {
             1e20
         };
-        (probability * scale).round() / scale
+        // This is `f64::round` for such a number, which on most targets is a call into the C library.
+        (probability * scale + 0.5_f64.next_down()) as i64 as f64 / scale
     }
 }
 

@@ -12,7 +12,7 @@ use super::burst::BurstGuard;
 use super::originals::ReplayOriginals;
 use crate::catalog::Statement;
 use crate::lineage::Tracer;
-use crate::row::{Row, RowDraft, RowFactory};
+use crate::row::{Row, RowDraft, RowFactory, Tie};
 use crate::stage::Overruns;
 
 /// The order of the event that triggered a row, or `None` if the passing of time did.
@@ -87,9 +87,13 @@ impl RowCollector {
 }
 
 /// Chooses between a throttled key's pending row and another draft of the same cause. Such rows come in no particular
-/// order, so the likelier one is kept, or the one with the smaller id if they are equally likely.
+/// order, so the likelier one is kept, or the one with the smaller id if they are equally likely. Of the rows of `TOP`,
+/// the first rank came first, and is kept.
 fn keep_likelier(kept: &mut Row, draft: RowDraft<'_>, make: impl FnOnce(RowDraft<'_>) -> Row) {
-    if draft.time == kept.event.time() && draft.probability >= kept.event.probability() {
+    if !matches!(draft.tie, Tie::ByRank(_))
+        && draft.time == kept.event.time()
+        && draft.probability >= kept.event.probability()
+    {
         let rival = make(draft);
         if rival.event.probability() > kept.event.probability() || rival.id < kept.id {
             *kept = rival;

@@ -30,7 +30,7 @@ use crate::catalog::{Statement, Timeline};
 use crate::inspect::DivertedMatch;
 use crate::job::StageJobs;
 use crate::lineage::Basis;
-use crate::row::RowDraft;
+use crate::row::{RowDraft, Tie};
 use crate::stage::{MAX_SLICE_BYTES, MAX_SLICE_ROWS};
 pub(crate) use collector::{Cause, RowCollector};
 use filter::Projector;
@@ -126,7 +126,7 @@ impl Operators {
                     filter::append_hidden(query, projection, event, &mut data);
                 }
                 let late = event.header().late;
-                let tie = projection.stands_for_source.then_some(event.order().tie);
+                let tie = if projection.stands_for_source { Tie::OfSource(event.order().tie) } else { Tie::ById };
                 let id_salt = (late || is_behind(&statement.timeline)).then_some(*event.order());
                 let basis = Basis::Bound(matched.events.into());
                 let draft = RowDraft { key: &key, time, origin, probability, data, member, late, id_salt, tie, basis };

@@ -1,14 +1,14 @@
 //! Runs a statement with `WINDOW`: passes its events and watermarks to [`Windows`], and emits the rows that result.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Key, Timestamp};
+use surmise_event::{Key, Timestamp, Value};
 use surmise_keyed::{Divisible, KeyExpiry, ShareOf};
 use surmise_lang::plan::{Output, Query};
 use surmise_window::{Changes, WindowContext, WindowRow, Windows};
 
 use super::state::{DraftSink, MatchedEvent};
 use crate::lineage::Basis;
-use crate::row::RowDraft;
+use crate::row::{RowDraft, Tie};
 
 /// A window leaves out an event whose probability of being in it is below this.
 pub(super) const MIN_PROBABILITY: f64 = 1e-9;
@@ -62,7 +62,15 @@ impl WindowState {
                 self.changes.forget(key);
             }
             if !window.only_changes || self.changes.admits(key, &data) {
-                emit(RowDraft::in_order(key, time, origin, probability, data).with_basis(Basis::Since(start)));
+                let tie = match data.last() {
+                    Some(&Value::Int(rank)) if window.ranking.is_some() => Tie::ByRank(rank as u16),
+                    _ => Tie::ById,
+                };
+                emit(RowDraft {
+                    tie,
+                    basis: Basis::Since(start),
+                    ..RowDraft::in_order(key, time, origin, probability, data)
+                });
             }
         });
     }

@@ -26,9 +26,13 @@ impl Harness {
 
     /// A harness whose stream has these columns before `ts`. Its events are given to `push_values`.
     pub(crate) fn of_stream(columns: &str, statements: &str, budget: Budget) -> Self {
+        Self::of_program(&format!("CREATE STREAM s ({columns}, ts TIMESTAMP); {statements}"), budget)
+    }
+
+    /// A harness of a program that declares `s` itself, with `ts` as its last column.
+    pub(crate) fn of_program(text: &str, budget: Budget) -> Self {
         let mut catalog = Catalog::default();
-        let text = format!("CREATE STREAM s ({columns}, ts TIMESTAMP); {statements}");
-        catalog.apply(&catalog.propose(&text).unwrap().change);
+        catalog.apply(&catalog.propose(text).unwrap_or_else(|refusal| panic!("{text}\n{:?}", refusal.errors)).change);
         let stream = catalog.find("s").unwrap().id;
         let mut harness =
             Self { catalog, engine: Engine::new(budget), output: Output::default(), budget, stream, offset: 0 };
@@ -62,6 +66,13 @@ impl Harness {
 
     pub(crate) fn push_values(&mut self, millis: i64, values: Vec<Value>) {
         let event = self.event_of(millis, values);
+        feed_one(&mut self.engine, &event, &mut self.output);
+    }
+
+    /// As `push_values`, for an event that may not have happened.
+    pub(crate) fn push_uncertain(&mut self, millis: i64, values: Vec<Value>, probability: f64) {
+        let event = self.event_of(millis, values);
+        let event = Event::new(Header { probability, ..*event.header() }, event.values().iter().cloned());
         feed_one(&mut self.engine, &event, &mut self.output);
     }
 

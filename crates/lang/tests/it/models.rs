@@ -98,3 +98,27 @@ fn a_model_that_is_too_big_is_refused_with_its_size() {
     assert!(refused(&chains(limits::MAX_MODEL_VARIABLES)).message.contains("too big"));
     assert!(refused(&chains(limits::MAX_MODEL_VARIABLES + 1)).message.contains("too many variables"));
 }
+
+#[test]
+fn a_hidden_variable_is_refused_only_if_no_swap_of_its_states_matters() {
+    let sensor = |rules| format!("VARIABLE seen (x, y) FROM symbol {rules} PREDICT v");
+    let learned = sensor("LEARN GIVEN (v)");
+    let cycle = "RULES (IF PREV(v) IS a THEN b, IF PREV(v) IS b THEN c, ELSE a)";
+    let sticky = "RULES (IF PREV(v) IS a THEN a, IF PREV(v) IS b THEN b, ELSE c)";
+    for (table, sensor, is_symmetric) in [
+        (sticky.to_owned(), &learned, true),
+        (cycle.to_owned(), &learned, false),
+        (format!("INITIAL c {sticky}"), &learned, false),
+        ("INITIAL c LEARN GIVEN (PREV(v))".to_owned(), &learned, true),
+        (sticky.to_owned(), &sensor("RULES (IF v IS c THEN x) LEARN WEIGHT 1"), false),
+        (sticky.to_owned(), &sensor("RULES (IF v IS c THEN x, ELSE x) LEARN WEIGHT 1"), true),
+        (sticky.to_owned(), &sensor("RULES (IF v IS c THEN x, ELSE x)"), false),
+    ] {
+        let text = model(&format!("FROM quotes VARIABLE v (a, b, c) {table} {sensor}"));
+        if is_symmetric {
+            assert!(refused(&text).message.contains("symmetric"), "{text}");
+        } else {
+            accepted(&text);
+        }
+    }
+}

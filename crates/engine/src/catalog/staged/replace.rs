@@ -72,7 +72,7 @@ impl StagedCatalog<'_> {
                 Some(_) => {
                     "so it can gain columns, but those that it has, its delays and its certainty must stay as they are"
                 }
-                None => "so its columns, delays, certainty, waiting and sources must stay as they are",
+                None => "so its columns, noise, delays, certainty, waiting and sources must stay as they are",
             };
             let message = format!("`{}` is read by other statements, {message}", old.name());
             return conflict(message, "delete its readers first, or give the new definition a new name");

@@ -1,26 +1,28 @@
-//! Loads the cases of `tests/conformance/order` for servers, clusters, trials and the embedded engine, which must all
-//! give the rows and ids of `surmise run`.
+//! Loads the cases of `tests/conformance/order` and `prediction` for servers, clusters, trials and the embedded engine,
+//! which must all give the rows and ids of `surmise run`.
 
 use std::fs;
 use std::path::Path;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
 use super::{EveryKind, Scratch, Server, eventually};
 
 /// One case: a program, and the events of its streams.
-pub(crate) struct OrderCase {
+pub(crate) struct LiveCase {
     pub(crate) name: String,
     pub(crate) program: String,
     /// Each stream's name and events. The last event has only a time, which is past every deadline of the others.
     pub(crate) inputs: Vec<(String, Vec<String>)>,
 }
 
-impl OrderCase {
+impl LiveCase {
     pub(crate) fn all() -> Vec<Self> {
-        let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/conformance/order")).unwrap();
-        let mut all = Vec::from_iter(folders.map(|folder| Self::read(&folder.unwrap().path())));
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance");
+        let folders = ["order", "prediction"].into_iter().flat_map(|name| fs::read_dir(root.join(name)).unwrap());
+        let folders = folders.map(|folder| folder.unwrap().path()).filter(|folder| !folder.join("refused").exists());
+        let mut all = Vec::from_iter(folders.map(|folder| Self::read(&folder)));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         assert!(!all.is_empty());
         all
@@ -28,14 +30,18 @@ impl OrderCase {
 
     fn read(folder: &Path) -> Self {
         let program = fs::read_to_string(folder.join("program.cepsl")).unwrap();
-        let end = if program.contains("epoch_s") { json!({"ts": 1_776_211_200}) } else { json!({"ts": "2026-04-15"}) };
+        let counts = [("epoch_s", json!(1_776_211_200)), ("epoch_ms", json!(1_776_211_200_000_i64))];
+        let end = counts.into_iter().find(|(unit, _)| program.contains(unit)).map_or(json!("2026-04-15"), |it| it.1);
         let events_of = |stream: &str| {
             let read = |extension| fs::read_to_string(folder.join(stream).with_extension(extension));
             let mut events = match read("csv") {
                 Ok(table) => json_lines(&table),
                 Err(_) => read("jsonl").unwrap_or_default().lines().map(str::to_owned).collect(),
             };
-            events.push(end.to_string());
+            let time_of = |event: &String| event.parse::<Value>().unwrap()["ts"].as_i64();
+            events.sort_by_key(time_of);
+            // An event whose delay has no spread would be a dead letter.
+            events.push(json!({"ts": end, "blur": 8}).to_string());
             (stream.to_owned(), events)
         };
         let inputs = stream_declaration().captures_iter(&program).map(|found| events_of(&found[1])).collect();
@@ -44,8 +50,14 @@ impl OrderCase {
 
     /// The program as a server needs it, so that only events move time. A stream's topic is its name after the prefix.
     pub(crate) fn live_program(&self, topic_prefix: &str) -> String {
-        let options = format!("$0 WITH (idle = NEVER, lateness = 0s, topic = '{topic_prefix}${{1}}')");
-        stream_declaration().replace_all(&self.program, options).into_owned()
+        let declare = |found: &Captures<'_>| {
+            let (name, columns) = (&found[1], &found[2]);
+            let own = found.get(3).map_or(String::new(), |options| format!("{}, ", options.as_str()));
+            format!(
+                "CREATE STREAM {name} {columns} WITH ({own}idle = NEVER, lateness = 0s, topic = '{topic_prefix}{name}');"
+            )
+        };
+        stream_declaration().replace_all(&self.program, declare).into_owned()
     }
 
     /// The rows that `surmise run` gives for `program` on the case's events, sorted by id.
@@ -89,14 +101,14 @@ impl OrderCase {
 
     /// The names of the statements that give rows.
     pub(crate) fn statements(&self) -> Vec<String> {
-        let creation = Regex::new(r"CREATE (?:SUBSCRIPTION|MODEL|TIMING) (\w+)").unwrap();
+        let creation = Regex::new(r"CREATE (?:SUBSCRIPTION|MODEL|TIMING|MONITOR) (\w+)").unwrap();
         creation.captures_iter(&self.program).map(|found| found[1].to_owned()).collect()
     }
 }
 
-/// Matches a `CREATE STREAM` up to the end of its columns, and captures the stream's name.
+/// Matches a `CREATE STREAM` whole, and captures the stream's name, its columns and any options.
 fn stream_declaration() -> Regex {
-    Regex::new(r"CREATE STREAM (\w+) \([^)]*\)").unwrap()
+    Regex::new(r"CREATE STREAM (\w+) (\([^;]*?\))(?:\s+WITH \(([^;]*)\))?;").unwrap()
 }
 
 /// Converts CSV with a header and no quotes to JSON objects, one for each record.
