@@ -203,7 +203,7 @@ fn every_described_route_exists_and_every_metric_is_documented() {
     let description = server.get("/openapi.json").json;
     let manual = include_str!("../../docs/api.md");
     assert_eq!(description["paths"].as_object().unwrap().len(), 23);
-    server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) LEARN SHARED PREDICT lamp");
+    server.create("CREATE MODEL m AS FROM s PARTITION BY k VARIABLE lamp (lit, dark) FROM k LEARN SHARED PREDICT lamp");
     server.publish("s", r#"{"ts":1,"k":"a"}"#);
     server.publish("s", r#"{"ts":100000,"k":"a"}"#);
     let row = server.await_rows("m", 1).remove(0);

@@ -88,8 +88,14 @@ fn the_api_shows_a_belief_and_the_tables() {
         "variables": {"weather": {"sun": 0.0, "rain": 1.0}},
         "joint": [{"states": {"weather": "sun"}, "probability": 0.0}, {"states": {"weather": "rain"}, "probability": 1.0}],
     });
-    assert_eq!(server.get("/v1/models/Together?key=1").json, json!({"belief": belief, "tables": tables, "next": null}));
-    assert_eq!(server.get("/v1/models/together").json, json!({"belief": null, "tables": tables, "next": null}));
+    assert_eq!(
+        server.get("/v1/models/Together?key=1").json,
+        json!({"belief": belief, "tables": tables, "left_out": [], "next": null})
+    );
+    assert_eq!(
+        server.get("/v1/models/together").json,
+        json!({"belief": null, "tables": tables, "left_out": [], "next": null})
+    );
     for (path, status, cause) in [
         ("alone", 400, "?key=<town>"),
         ("alone?key=1&key=2", 400, "?key=<town>"),

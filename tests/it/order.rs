@@ -37,7 +37,11 @@ fn a_trial_gives_the_rows_of_run() {
         let reply =
             server.send("POST", "/v1/trials", &json!({"statements": case.program, "events": events}).to_string());
         let rows: Vec<Value> = reply.json["rows"].as_array().expect(&reply.text).clone();
-        assert_eq!(EveryKind::sorted(rows), case.rows_of_run(&case.program, &["--explain"]), "{}", case.name);
+        // A trial counts all its rows, and shows the last 100.
+        let wanted = case.rows_of_run(&case.program, &["--explain"]);
+        assert_eq!(reply.json["row_count"], wanted.len(), "{}", case.name);
+        assert_eq!(rows.len(), wanted.len().min(100), "{}", case.name);
+        assert!(rows.iter().all(|row| wanted.contains(row)), "{}", case.name);
     }
 }
 

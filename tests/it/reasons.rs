@@ -38,6 +38,17 @@ fn a_match_lists_its_events_and_the_factors_of_its_probability() {
 }
 
 #[test]
+fn two_rows_of_one_source_event_have_its_factors_once() {
+    let statements = "SELECT k FROM s WHERE x > 10 CONFIDENCE 0.1;
+        CREATE SUBSCRIPTION higher AS SELECT k FROM s WHERE x > 12 CONFIDENCE 0.1;
+        CREATE SUBSCRIPTION both_rows AS SELECT a.k FROM o a THEN higher b WITHIN 1m CONFIDENCE 0.1";
+    let lineages = lineages(statements, "1,1,11,0.8\n");
+    let pair = lineages.iter().find(|lineage| lineage["events"].as_array().unwrap().len() == 2).unwrap();
+    let factors = json!([["happened", 0, 0.6], ["related", null, 0.333_333_333_333]]);
+    assert_eq!(fields(&pair["factors"], &["/kind", "/event", "/probability"]), factors);
+}
+
+#[test]
 fn a_window_lists_the_events_that_are_in_it_and_says_when_there_are_more() {
     let summary = |window: &str, count: u32| {
         let events = String::from_iter((1..=count).map(|second| format!("{},{},0,1\n", second / 2, second / 3)));

@@ -5,6 +5,8 @@
 //! conditional on those, and a match's probability remains the product of its factors.
 //!
 //! The assumptions are the run's last register, so they are stored, and keep runs from merging, as any register does.
+//! It lists the instant, the assumptions about the latest event if that can have no alternative, and a trie of all the
+//! others by group. Runs share the trie's nodes, so an event costs a run little however many groups the instant has.
 
 use surmise_event::{EventRef, StableHasher, Timestamp, Value};
 use surmise_lang::expr::{formula_from_value, formula_to_value};
@@ -16,8 +18,6 @@ use crate::evaluate::{Odds, Truth};
 /// What a run assumes of one source event.
 #[derive(Clone)]
 struct Assumption {
-    /// A hash of what the source event shares with its alternatives, or 0 if it can have none.
-    group: i64,
     /// A hash of the source event's identity.
     source: i64,
     probability: f64,
@@ -30,23 +30,56 @@ struct Assumption {
 impl Assumption {
     fn from_value(value: &Value) -> Option<Self> {
         let Value::List(items) = value else { return None };
-        let [
-            Value::Int(group),
-            Value::Int(source),
-            Value::Float(probability),
-            Value::Bool(has_happened),
-            ref condition,
-        ] = items[..]
+        let [Value::Int(source), Value::Float(probability), Value::Bool(has_happened), ref condition] = items[..]
         else {
             return None;
         };
-        Some(Self { group, source, probability, has_happened, condition: formula_from_value(condition) })
+        Some(Self { source, probability, has_happened, condition: formula_from_value(condition) })
     }
 
     fn to_value(&self) -> Value {
-        let [group, source] = [self.group, self.source].map(Value::Int);
-        let condition = formula_to_value(&self.condition);
-        Value::List([group, source, Value::Float(self.probability), Value::Bool(self.has_happened), condition].into())
+        let (source, condition) = (Value::Int(self.source), formula_to_value(&self.condition));
+        Value::List([source, Value::Float(self.probability), Value::Bool(self.has_happened), condition].into())
+    }
+}
+
+/// A node of the trie is null, or a **leaf** that lists a group's hash and then its assumptions, or a list of children.
+mod trie {
+    use surmise_event::Value;
+
+    const BITS_PER_LEVEL: u32 = 3;
+    const CHILDREN: usize = 1 << BITS_PER_LEVEL;
+
+    fn child_index(group: i64, depth: u32) -> usize {
+        (group as u64).rotate_right(depth * BITS_PER_LEVEL) as usize % CHILDREN
+    }
+
+    pub(super) fn find(node: &Value, group: i64, depth: u32) -> &[Value] {
+        let Value::List(items) = node else { return &[] };
+        match &items[..] {
+            [Value::Int(own), assumptions @ ..] => {
+                if *own == group {
+                    assumptions
+                } else {
+                    &[]
+                }
+            }
+            children => children.get(child_index(group, depth)).map_or(&[], |child| find(child, group, depth + 1)),
+        }
+    }
+
+    /// A copy of the node, in which `leaf` is the group's.
+    pub(super) fn with(node: &Value, group: i64, depth: u32, leaf: Value) -> Value {
+        let Value::List(items) = node else { return leaf };
+        let mut children = [const { Value::Null }; CHILDREN];
+        match &items[..] {
+            [Value::Int(own), ..] if *own == group => return leaf,
+            [Value::Int(own), ..] => children[child_index(*own, depth)] = node.clone(),
+            old => children.iter_mut().zip(old).for_each(|(child, old)| child.clone_from(old)),
+        }
+        let child = &mut children[child_index(group, depth)];
+        *child = with(child, group, depth + 1, leaf);
+        Value::List(children.into())
     }
 }
 
@@ -63,9 +96,10 @@ fn probability_of(group: &[Assumption]) -> f64 {
 /// The odds of one event, given one run's assumptions.
 pub(crate) struct Related {
     time: Timestamp,
-    /// The run's assumptions about the other groups of this instant.
-    unrelated: Vec<Value>,
-    /// Its assumptions about the event's alternatives, and last about its source event.
+    /// A hash of what the source event shares with its alternatives, if it can have any.
+    group_hash: Option<i64>,
+    trie: Value,
+    /// The run's assumptions about the event's alternatives, and last about its source event.
     group: Vec<Assumption>,
     existence: Formula,
     /// The register of the runs that follow from each binding, in order.
@@ -81,31 +115,31 @@ impl Related {
         let (origin, tie) = event.order().source_event();
         let identity = [origin.source.0, origin.partition.into(), origin.offset, tie];
         let source = identity.into_iter().fold(&mut StableHasher::default(), StableHasher::number).finish() as i64;
-        let hash_group = |shared| StableHasher::default().number(input.source().0).value(shared).finish() as i64 | 1;
+        let hash_group = |shared| StableHasher::default().number(input.source().0).value(shared).finish() as i64;
+        let group_hash = input.alternatives(values).map(hash_group);
         let mut own = Assumption {
-            group: input.alternatives(values).map_or(0, hash_group),
             source,
             probability: input.source_probability(values, event.probability()),
             has_happened: false,
             condition: Formula::Known(true),
         };
-        let earlier = match assumed {
-            Value::List(items) if items.first() == Some(&Value::Timestamp(time)) => &items[1..],
-            _ => &[],
+        let (latest, trie) = match assumed {
+            Value::List(items) if items.len() == 3 && items[0] == Value::Timestamp(time) => (&items[1], &items[2]),
+            _ => (&Value::Null, &Value::Null),
         };
-        let (mut unrelated, mut group) = (Vec::new(), Vec::new());
-        for (value, assumption) in earlier.iter().filter_map(|it| Some((it, Assumption::from_value(it)?))) {
-            match assumption.group {
-                _ if assumption.source == source => own = assumption,
-                // The rows of one source event come together, so nothing more will be asked of this one.
-                0 => {}
-                same if same == own.group => group.push(assumption),
-                _ => unrelated.push(value.clone()),
+        // The rows of one source event come together, so nothing more will be asked of one before the latest.
+        let earlier = group_hash.map_or(std::slice::from_ref(latest), |group| trie::find(trie, group, 0));
+        let mut group = Vec::new();
+        for assumption in earlier.iter().filter_map(Assumption::from_value) {
+            if assumption.source == source {
+                own = assumption;
+            } else if group_hash.is_some() {
+                group.push(assumption);
             }
         }
         group.push(own);
-        let existence = input.existence(values);
-        Self { time, unrelated, group, existence, after_bindings: Vec::new(), after_skipping: Value::Null }
+        let (trie, existence) = (trie.clone(), input.existence(values));
+        Self { time, group_hash, trie, group, existence, after_bindings: Vec::new(), after_skipping: Value::Null }
     }
 
     /// Adds a condition on the event's source event. Returns its probability given the earlier assumptions, and the
@@ -124,11 +158,18 @@ impl Related {
         // The fewer the assumptions, the more runs can merge.
         let is_decided = group.iter().any(|it| it.has_happened);
         group.retain(|it| if is_decided { it.has_happened } else { it.condition != Formula::Known(true) });
-        if group.is_empty() && self.unrelated.is_empty() {
+        let mut assumptions = group.iter().map(Assumption::to_value);
+        let (latest, trie) = match self.group_hash.filter(|_| !group.is_empty()) {
+            Some(hash) => {
+                let leaf = Value::List([Value::Int(hash)].into_iter().chain(assumptions).collect());
+                (Value::Null, trie::with(&self.trie, hash, 0, leaf))
+            }
+            None => (assumptions.next().unwrap_or_default(), self.trie.clone()),
+        };
+        if latest.is_null() && trie.is_null() {
             return (probability, Value::Null);
         }
-        let all = self.unrelated.iter().cloned().chain(group.iter().map(Assumption::to_value));
-        (probability, Value::List([Value::Timestamp(self.time)].into_iter().chain(all).collect()))
+        (probability, Value::List([Value::Timestamp(self.time), latest, trie].into()))
     }
 }
 

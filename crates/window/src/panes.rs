@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::sync::OnceLock;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use surmise_prob::CountDistribution;
 use crate::alternatives::AlternativesCount;
 use crate::partial::Partial;
 use crate::percentile::Percentile;
-use crate::ranking::Candidates;
+use crate::ranking::{Candidates, Standings};
 use crate::windows::WindowContext;
 
 /// The partial aggregates of one or more consecutive events.
@@ -59,6 +60,10 @@ impl Pane {
     /// What the pane counts for in a budget: the length of its longest collection, and at least 1.
     pub(crate) fn state_size(&self) -> usize {
         self.partials.iter().map(Partial::collection_len).fold(1, usize::max)
+    }
+
+    fn candidates(&self) -> Option<&Candidates> {
+        if let [Partial::Candidates(candidates)] = &self.partials[..] { Some(candidates) } else { None }
     }
 
     pub(crate) fn extend(&mut self, later: &Self) {
@@ -158,6 +163,9 @@ pub(crate) struct PaneQueue {
     /// The summary of the panes that `front_summaries` does not cover.
     back_summary: Summary,
     value_counts: ValueCounts,
+    /// Made when `TOP` first reads the panes, and kept current from then on.
+    #[serde(skip)]
+    standings: OnceLock<Standings>,
     /// The sum of the panes' state sizes.
     pub(crate) state_size: usize,
 }
@@ -184,6 +192,9 @@ impl PaneQueue {
     pub(crate) fn push(&mut self, pane: Pane) {
         self.back_summary.merge(&pane.partials);
         self.value_counts.add(&pane);
+        if let Some((standings, candidates)) = self.standings.get_mut().zip(pane.candidates()) {
+            standings.add(candidates);
+        }
         self.state_size += pane.state_size();
         self.panes.push_back(pane);
     }
@@ -204,6 +215,9 @@ impl PaneQueue {
         let Some(pane) = self.panes.pop_front() else { return };
         self.state_size -= pane.state_size();
         self.value_counts.remove(&pane);
+        if let Some((standings, candidates)) = self.standings.get_mut().zip(pane.candidates()) {
+            standings.remove(candidates);
+        }
         if self.front_summaries.pop().is_none() {
             self.back_summary = Summary::default();
             for pane in self.panes.iter().rev() {
@@ -233,11 +247,26 @@ impl PaneQueue {
 /// A window's panes in order, which only `LIST` and `TOP` read.
 pub(crate) trait PaneSequence {
     fn for_each_pane(&self, visit: &mut dyn FnMut(&Pane));
+
+    /// The best of the panes' candidates, if they are known without a pass over the panes.
+    fn best_candidates(&self) -> Option<Candidates> {
+        None
+    }
 }
 
 impl PaneSequence for PaneQueue {
     fn for_each_pane(&self, visit: &mut dyn FnMut(&Pane)) {
         self.panes.iter().for_each(visit);
+    }
+
+    fn best_candidates(&self) -> Option<Candidates> {
+        let count = self.oldest()?.candidates()?.limit()?;
+        let standings = self.standings.get_or_init(|| {
+            let mut standings = Standings::default();
+            self.panes.iter().filter_map(Pane::candidates).for_each(|candidates| standings.add(candidates));
+            standings
+        });
+        Some(standings.best(count))
     }
 }
 
@@ -279,13 +308,11 @@ impl WindowContents<'_> {
         if let Some(Partial::Candidates(summarised)) = self.summary.0.pop() {
             return *summarised;
         }
-        let mut all = Candidates::default();
-        self.panes.for_each_pane(&mut |pane| {
-            if let [Partial::Candidates(candidates)] = &pane.partials[..] {
-                all.merge(candidates);
-            }
-        });
-        all
+        self.panes.best_candidates().unwrap_or_else(|| {
+            let mut all = Candidates::default();
+            self.panes.for_each_pane(&mut |pane| pane.candidates().into_iter().for_each(|more| all.merge(more)));
+            all
+        })
     }
 }
 

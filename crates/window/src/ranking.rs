@@ -1,6 +1,7 @@
 //! `TOP n BY x`: the events that may be among a window's greatest, and the rows that they give.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use surmise_event::{Event, Timestamp, Value};
@@ -8,7 +9,7 @@ use surmise_lang::expr::Scope;
 use surmise_lang::plan::Ranking;
 use surmise_prob::round_probability;
 
-/// Up to this many candidates are cheap enough to copy into summaries, so that no row needs a pass over its window.
+/// Up to this many candidates are cheap enough to copy into summaries. More are kept in [`Standings`].
 const MAX_SUMMARISED: usize = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +19,48 @@ struct Candidate {
     /// The probability that the event happened and passed `WHERE`.
     probability: f64,
     event: Event,
+}
+
+/// The better candidate is the lesser.
+impl Ord for Candidate {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by = other.by.compare(&self.by).unwrap_or(Ordering::Equal);
+        by.then_with(|| self.event.order().cmp(other.event.order()))
+    }
+}
+
+impl PartialOrd for Candidate {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Candidate {}
+
+/// All the candidates of a moving window with the best first, so that its rows need no pass over it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Standings(BTreeSet<Candidate>);
+
+impl Standings {
+    pub(crate) fn add(&mut self, candidates: &Candidates) {
+        self.0.extend(candidates.all.iter().cloned());
+    }
+
+    pub(crate) fn remove(&mut self, candidates: &Candidates) {
+        for candidate in &candidates.all {
+            self.0.remove(candidate);
+        }
+    }
+
+    pub(crate) fn best(&self, count: usize) -> Candidates {
+        Candidates { limit: Some(count), all: self.0.iter().take(count).cloned().collect() }
+    }
 }
 
 /// The candidates among some consecutive events. Of equal ones, the earlier comes first.
@@ -52,6 +95,10 @@ impl Candidates {
 
     pub(crate) fn len(&self) -> usize {
         self.all.len()
+    }
+
+    pub(crate) fn limit(&self) -> Option<usize> {
+        self.limit
     }
 
     /// Whether there may be too many for a summary.

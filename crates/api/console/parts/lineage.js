@@ -21,6 +21,7 @@ const FACTORS = {
   happened: "happened",
   satisfied: "satisfied its step, given the noise",
   passed_over: "No other event got in the way",
+  related: "Its other rows matched too, and no other event got in the way",
   unlisted: "The events that are not listed, and those passed over",
   in_time: "The two occurred close enough together",
   predicted: "The model's belief in this state",

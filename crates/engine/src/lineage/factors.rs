@@ -21,7 +21,7 @@ pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Fact
     let last = lineage.events.len().saturating_sub(1);
     // The events in `multiplied` have factors of their own. One last factor covers whatever those leave unexplained,
     // and `docs/console.md` defines its kinds.
-    let (multiplied, remainder_kind) = match query.template.output {
+    let (multiplied, mut remainder_kind) = match query.template.output {
         // A partial lineage omits events before its last one, so that event's condition cannot be evaluated again.
         Output::Matches(_) if lineage.is_partial => (0..last, "unlisted"),
         Output::Matches(_) => (0..events.len(), "passed_over"),
@@ -33,7 +33,13 @@ pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Fact
         Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => return Vec::new(),
     };
     let mut factors = Vec::new();
-    for index in multiplied {
+    let source_event = |index: usize| events[index].event.order().source_event();
+    for index in multiplied.clone() {
+        // Rows of one source event are one random event, so only the first has factors of its own.
+        if index > multiplied.start && source_event(index) == source_event(index - 1) {
+            remainder_kind = if remainder_kind == "passed_over" { "related" } else { remainder_kind };
+            continue;
+        }
         let of_event =
             [("happened", events[index].event.probability()), ("satisfied", satisfied(query, &events[..=index]))];
         factors.extend(of_event.map(|(kind, probability)| Factor { kind, event: Some(index), probability }));

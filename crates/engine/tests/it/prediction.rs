@@ -48,6 +48,21 @@ fn a_sliding_count_takes_alternatives_as_one_event_while_they_come() {
 }
 
 #[test]
+fn a_run_remembers_each_of_many_groups_of_alternatives_at_one_instant() {
+    let mut harness = Harness::of_program(
+        "CREATE STREAM s (tag INT, p FLOAT, ts TIMESTAMP) WITH (probability = p, alternatives = tag);
+         CREATE SUBSCRIPTION o AS SELECT PROBABILITY AS p FROM s a WHERE tag = 0 THEN NOT s WITHIN 1s CONFIDENCE 0.01",
+        Budget::default(),
+    );
+    harness.push_uncertain(0, vec![Value::Int(0), Value::Null], 1.0);
+    for tag in (1..=100).cycle().take(200) {
+        harness.push_uncertain(1, vec![Value::Int(tag), Value::Null], 0.01);
+    }
+    harness.advance(5_000);
+    assert_eq!(harness.data("o"), [json!({"p": surmise_prob::round_probability(0.98_f64.powi(100))})]);
+}
+
+#[test]
 fn the_row_of_a_filter_comes_directly_after_the_row_that_it_stands_for() {
     let mut harness = Harness::new(
         "CREATE SUBSCRIPTION pairs AS SELECT a.x FROM s a THEN s b WHERE x = 0 WITHIN 1s;

@@ -73,6 +73,7 @@ fn dependent_predictions(decl: &SubscriptionDecl, pattern: &Pattern) -> Option<D
             let is_of_same_model = |earlier: &Member| earlier.input.source() == member.input.source();
             let meets_several = counts_rows
                 || step.repeat.is_some()
+                || step.connector == Connector::ThenNot
                 || !pattern.is_filter() && pattern.members[..*index].iter().any(is_of_same_model);
             member.input.is_prediction && member.input.uncertain && meets_several
         })?;

@@ -72,9 +72,11 @@ impl ColumnIndex {
             let known = || input.schema.columns.iter().filter(|it| !it.is_hidden()).map(|it| it.name.as_str());
             let listed: Vec<_> = known().take(20).chain(known().nth(20).map(|_| "...")).collect();
             let or_text = if name.is_quoted() { "; text is written in single quotes" } else { "" };
-            Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name))
-                .help(format!("its columns are {}{or_text}", listed.join(", ")))
-                .suggest(&name.text, known())
+            let error = Diagnostic::error(name.span, format!("stream `{}` has no column {name}", input.name));
+            if name.is("PROBABILITY") {
+                return error.help("a row's PROBABILITY can be read only in a subscription's SELECT and in TOP ... BY");
+            }
+            error.help(format!("its columns are {}{or_text}", listed.join(", "))).suggest(&name.text, known())
         })
     }
 }
