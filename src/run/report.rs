@@ -85,13 +85,20 @@ impl Observer for Report {
     }
 }
 
-/// Notes the events with null keys, and fails if there was a bad record or a suspended statement.
+/// Notes null keys and stalled skips, and fails if there was a bad record or a suspended statement.
 pub(super) fn conclude(program: &Program, summary: &Summary) -> Result<(), Failure> {
     for statement in &program.change.added {
         if let Some(&count) = summary.null_keys.get(&statement.id) {
             print_stderr(format_args!(
                 "note: {} of `{}` had a null in a key, and took no part under that key",
                 count_noun(count, "event"),
+                statement.name()
+            ));
+        }
+        if let Some(&count) = summary.stalled_skips.get(&statement.id) {
+            print_stderr(format_args!(
+                "note: {} of `{}` named no row after the match's first, and went to the next row",
+                count_noun(count, "skip"),
                 statement.name()
             ));
         }

@@ -4,7 +4,7 @@
 use actix_web::web::{Data, Json, Path};
 use surmise_engine::{Statement, StepCounts};
 use surmise_lang::expr::{Expr, ExprPrinter};
-use surmise_lang::plan::{Connector, Output, Purpose, Query};
+use surmise_lang::plan::{Connector, Output, Purpose, Query, Recognition};
 
 use crate::Api;
 use crate::auth::Subscriber;
@@ -19,6 +19,9 @@ impl StepProgress {
 
 /// Describes each member of each step. `step_counts` has an entry for each member of each pattern, in their order.
 fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
+    if let Some(recognition) = query.template.recognition() {
+        return variables_of(query, recognition, step_counts);
+    }
     let mut steps = Vec::new();
     let mut requirement = 0;
     let mut counts = step_counts.members.iter().copied();
@@ -54,6 +57,22 @@ fn steps_of(query: &Query, step_counts: &StepCounts) -> Vec<StepStatus> {
         }
     }
     steps
+}
+
+/// Describes each variable of a `MATCH_RECOGNIZE` as a step.
+fn variables_of(query: &Query, recognition: &Recognition, step_counts: &StepCounts) -> Vec<StepStatus> {
+    let mut requirements = 1..;
+    let variables = recognition.variables.iter().enumerate().zip(&step_counts.members);
+    let steps = variables.map(|((index, variable), &(events, waiting))| StepStatus {
+        name: variable.name.to_string(),
+        stream: query.template.patterns[0].members[0].input.name.to_string(),
+        role: StepRole::Takes.into(),
+        need: recognition.automaton.needs(index).then(|| requirements.next()).flatten(),
+        condition: variable.text.and_then(|text| query.constants[text].as_text()).map(str::to_owned),
+        events,
+        waiting,
+    });
+    steps.collect()
 }
 
 /// A step's condition as CEPSL, or `None` if it has none.

@@ -63,6 +63,8 @@ pub struct CellTotals {
     pub null_keys: u64,
     /// How many values models left out of their evidence, for each of `Omission::ALL`.
     pub omitted: [u64; 2],
+    /// How many skips of `MATCH_RECOGNIZE` named no later row.
+    pub stalled_skips: u64,
     /// The reason of each dead letter.
     pub dead_letters: Vec<DeadLetterReason>,
 }

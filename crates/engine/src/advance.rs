@@ -44,7 +44,7 @@ impl Engine {
                 && moved.iter().any(|(scope, _)| scope.applies_to(timeline))
         };
         let due = self.stage_indexes.iter().filter(|(timeline, _)| is_due(timeline));
-        let unfinished = due
+        let unfinished: Vec<_> = due
             .map(|(timeline, &index)| AdvancingStage {
                 index,
                 watermark: self.watermarks.of(timeline, self.grid),
@@ -52,6 +52,9 @@ impl Engine {
                 jobs: StageJobs::default(),
             })
             .collect();
+        for stage in unfinished.iter().filter(|stage| stage.watermark == Timestamp::END) {
+            self.end_input(stage.index);
+        }
         Advance { depth: watermarks.depth, moved, unfinished }
     }
 

@@ -202,6 +202,9 @@ impl Engine {
         }
         subscriptions.for_each(|subscription| matcher.subscribe(subscription));
         matcher.set_tables(statement.id, tables);
+        if statement.query().is_some_and(|query| query.template.recognition().is_some()) {
+            self.latest_times.get_or_insert_default();
+        }
         let state = self.operators.paused_models.remove(&statement.id).map(|state| state.resumed_as(statement));
         self.operators.by_id.insert(statement.id, Operator { statement: statement.clone(), state });
         Some(destination)

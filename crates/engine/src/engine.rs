@@ -1,6 +1,6 @@
 //! The [`Engine`], and how it publishes rows. Its other methods are in `apply.rs` (catalog changes), `advance.rs`
-//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `snapshot/`, `usage.rs` and
-//! `inspect.rs`.
+//! (watermarks), `feed.rs` (batches), `tables.rs`, `catch_up.rs`, `finish.rs`, `input_end.rs`, `snapshot/`,
+//! `usage.rs` and `inspect.rs`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use surmise_matcher::{Budget, Matcher, Meter, Overrun, ProbeBatch, Shard, Upcomi
 use crate::catalog::{MAX_DEPTH, Statement, Timeline};
 use crate::catch_up::Private;
 use crate::grid::{Cell, Grid};
+use crate::input_end::LatestTimes;
 use crate::job::JobPool;
 use crate::operator::Operators;
 use crate::output::{Forward, Output};
@@ -81,6 +82,8 @@ pub struct Engine {
     pub(crate) saving: Option<Box<Saving>>,
     /// How many events of each stream the plain filters have been given, until `reset_event_counts`.
     pub(crate) filtered_counts: HashMap<StreamId, u64>,
+    /// `None` until a `MATCH_RECOGNIZE` is installed, since nothing else needs them.
+    pub(crate) latest_times: Option<LatestTimes>,
     /// On a grid of one cell: the rows that have yet to be delivered to the statements that read them.
     derived: VecDeque<Event>,
     /// A scratch buffer for the router's result.
@@ -118,6 +121,7 @@ impl Engine {
             private: None,
             saving: None,
             filtered_counts: HashMap::default(),
+            latest_times: None,
             derived: VecDeque::new(),
             target_shards: Vec::new(),
             row_bytes: 0,
@@ -238,6 +242,9 @@ impl Engine {
         }
         let omitted = std::mem::take(&mut self.operators.collector.omitted);
         output.omitted.iter_mut().zip(omitted).for_each(|(count, more)| *count += more);
+        while let Some((id, count)) = self.operators.collector.stalled_skips.pop_first() {
+            *output.stalled_skips.entry(id).or_default() += count;
+        }
         self.row_bytes += std::mem::take(&mut self.operators.collector.factory.pending_bytes);
     }
 

@@ -40,6 +40,9 @@ impl Engine {
     pub fn feed(&mut self, batch: &Batch, indexes: &[u32], order: FeedOrder, output: &mut Output) -> usize {
         let mut consumed = 0;
         self.operators.collector.burst_guard.begin_slice();
+        if let Some(latest_times) = &mut self.latest_times {
+            latest_times.note(batch);
+        }
         let end = SliceEnd {
             rows: output.rows.len() + self.operators.slice_rows(),
             row_bytes: self.row_bytes() + MAX_SLICE_BYTES,

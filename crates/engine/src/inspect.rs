@@ -32,7 +32,8 @@ pub struct EngineStats {
 /// How many events have reached each step of one statement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepCounts {
-    /// For each member of the statement's patterns: how many events it has taken, and how many runs wait for it.
+    /// For each member of the statement's patterns, or each variable of its `MATCH_RECOGNIZE`: how many events it has
+    /// taken, and how many runs wait for it.
     pub members: Vec<(u64, u64)>,
     /// Events of the statement's input streams that are buffered until a watermark passes them.
     pub waiting_events: u64,
@@ -73,10 +74,11 @@ impl Engine {
             Some(&self.operators.by_id.get(&id)?.statement).filter(|statement| statement.version == version)?;
         let stage = self.destination(statement).and_then(|index| self.stages[index].as_ref());
         let matcher = stage.map_or(&self.filters, |stage| &stage.matcher);
-        let members = subscriptions(statement)
-            .filter_map(|subscription| matcher.member_counts(subscription.tag))
-            .flatten()
-            .collect();
+        let members = match (statement.query()?.template.recognition(), self.operators.by_id[&id].state.as_deref()) {
+            (Some(plan), Some(OperatorState::Recognition(recognizer))) => recognizer.variable_counts(plan),
+            (Some(plan), _) => vec![(0, 0); plan.variables.len()],
+            (None, _) => subscriptions(statement).filter_map(|it| matcher.member_counts(it.tag)).flatten().collect(),
+        };
         Some(StepCounts { members, waiting_events: self.waiting_events(statement) })
     }
 

@@ -51,7 +51,7 @@ impl Job {
 
     /// Passes the job's rows to the collector. The tracer sees events and rows in the same order as without a job.
     fn deliver_rows(&mut self, collector: &mut RowCollector) {
-        self.state.iter_mut().for_each(|state| state.take_omitted(&mut collector.omitted));
+        self.state.iter_mut().for_each(|state| state.hand_over_counts(self.statement.id, collector));
         let mut traced = self.traced.take().into_iter().flatten().peekable();
         // The final `None` is a turn for the events that came after the last row.
         for (index, row) in self.rows.drain(..).map(Some).chain([None]).enumerate() {

@@ -22,6 +22,7 @@ mod finish;
 mod gate;
 mod grid;
 mod inbox;
+mod input_end;
 mod inspect;
 mod job;
 mod lineage;

@@ -23,6 +23,8 @@ pub struct Output {
     pub null_keys: BTreeMap<StreamId, u64>,
     /// How many values models have left out of their evidence, for each of `Omission::ALL`.
     pub omitted: [u64; 2],
+    /// For each `MATCH_RECOGNIZE`, how many of its skips named no later row, and so went to the next row.
+    pub stalled_skips: BTreeMap<StreamId, u64>,
 }
 
 /// A message from one cell to the cells that read its rows.

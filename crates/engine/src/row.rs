@@ -98,16 +98,26 @@ pub(crate) enum Tie {
     ByRank(u16),
     /// A filter's row has the `tie` of the source event that it stands for.
     OfSource(u64),
+    /// The rows that one key gives for one event or deadline keep their order. `cause` is that event's `tie`.
+    InSequence {
+        cause: u64,
+        index: u64,
+    },
 }
 
 impl Tie {
     #[inline]
-    fn of(self, id: u128) -> u64 {
+    fn of(self, id: u128, (statement, key, time): (&Statement, &[Value], Timestamp)) -> u64 {
         const RANK_BITS: u32 = MAX_RANKS.ilog2() + 1;
         match self {
             Self::ById => (id >> 64) as u64,
             Self::ByRank(rank) => u64::from(rank) << (64 - RANK_BITS) | (id >> (64 + RANK_BITS)) as u64,
             Self::OfSource(tie) => tie,
+            Self::InSequence { cause, index } => {
+                let numbers = [statement.definition.id_seed, time.micros() as u64, cause];
+                (numbers.into_iter().fold(StableHasher::default().values(key), StableHasher::number).finish() >> 1)
+                    + index
+            }
         }
     }
 }
@@ -221,7 +231,7 @@ impl RowFactory {
             data.push(Value::Timestamp(time));
             data[width..].rotate_right(1);
         }
-        let order = Order::of_row(time, statement.id, origin, tie.of(id));
+        let order = Order::of_row(time, statement.id, origin, tie.of(id, (statement, key, time)));
         let header = Header { order, probability, version: self.version, late };
         Row { statement: statement.clone(), id, event: Event::new(header, data.into_iter()), lineage }
     }

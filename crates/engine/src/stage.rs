@@ -173,6 +173,7 @@ impl Stage {
                 let size_before = operators.state_size(statement);
                 let state = operators.advance(statement, after);
                 self.timers.set(statement, state.and_then(OperatorState::next_due));
+                overruns.extend(state.and_then(OperatorState::overrun).map(|overrun| (statement, overrun)));
                 // What a timer ends is work that earlier events have put off, so it counts as they do.
                 let ended = state.map_or(0, |state| size_before.saturating_sub(state.state_size()));
                 self.matcher.event_count += 1 + ended as u64;
@@ -248,11 +249,9 @@ fn match_handler(
             && let Some((state, own_budget)) = operators.process(matched, &|_| false)
         {
             let budget = budget.limited_by(own_budget);
-            let is_over_budget = state.state_size() > budget.runs;
-            timers.set(statement, state.next_due().filter(|_| !is_over_budget));
-            if is_over_budget {
-                overruns.push((statement, Overrun::Runs(budget.runs)));
-            }
+            let overrun = state.overrun().or((state.state_size() > budget.runs).then_some(Overrun::Runs(budget.runs)));
+            timers.set(statement, state.next_due().filter(|_| overrun.is_none()));
+            overruns.extend(overrun.map(|overrun| (statement, overrun)));
         }
     }
 }

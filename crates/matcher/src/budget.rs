@@ -62,11 +62,15 @@ pub enum Overrun {
     Output { written: u64, minutes: u64, kept: u64 },
     #[error("it was too slow to finish its events before it was paused or deleted")]
     Withdrawn,
+    #[error(
+        "for one key, its MATCH_RECOGNIZE had more than {threads} ways to match at once, or took more than {steps} steps for one event; add WITHIN, or make fewer of its variables fit the same row"
+    )]
+    Ambiguity { threads: usize, steps: usize },
 }
 
 impl Overrun {
     /// Whether it rests on a measurement, so that a replay would not find it at the same event.
     pub fn is_measured(self) -> bool {
-        !matches!(self, Self::Runs(_) | Self::Rows(_))
+        !matches!(self, Self::Runs(_) | Self::Rows(_) | Self::Ambiguity { .. })
     }
 }

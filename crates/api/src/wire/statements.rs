@@ -29,9 +29,8 @@ impl StatementKind {
             Some(Output::Timing(_)) => Self::Timing,
             Some(Output::Monitor(_)) => Self::Monitor,
             Some(Output::Recovery(_)) => Self::Recovery,
-            Some(
-                Output::Matches(_) | Output::Windows(_) | Output::Join(_) | Output::Episode(_) | Output::Forecast(_),
-            ) => Self::Subscription,
+            Some(Output::Matches(_) | Output::Windows(_) | Output::Join(_) | Output::Episode(_)) => Self::Subscription,
+            Some(Output::Forecast(_) | Output::Recognition(_)) => Self::Subscription,
         }
     }
 }

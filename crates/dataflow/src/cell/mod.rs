@@ -246,12 +246,13 @@ impl Matcher {
             self.write_slice(floor, now);
             self.has_matched = true;
         }
-        let Output { rows, forwards, suspended, null_keys, omitted } = &mut self.output;
+        let Output { rows, forwards, suspended, null_keys, omitted, stalled_skips } = &mut self.output;
         *omitted = Default::default();
         rows.clear();
         forwards.clear();
         suspended.clear();
         null_keys.clear();
+        stalled_skips.clear();
         self.unsettle(now);
         if self.state.driver.is_idle() {
             self.open_record = None;
@@ -265,7 +266,7 @@ impl Matcher {
 
     fn write_slice(&mut self, floor: Timestamp, now: Now) {
         self.unsettle(now);
-        let Output { rows, forwards, null_keys, omitted, .. } = &mut self.output;
+        let Output { rows, forwards, null_keys, omitted, stalled_skips, .. } = &mut self.output;
         if let Some(open_record) = self.open_record.as_mut().filter(|_| !self.state.driver.is_idle()) {
             open_record.add(rows, floor);
         }
@@ -277,6 +278,7 @@ impl Matcher {
         self.writer.add_rows(rows);
         self.writer.add_forwards(forwards, self.reader.offset, self.state.version, now);
         self.writer.totals.null_keys += null_keys.values().sum::<u64>();
+        self.writer.totals.stalled_skips += stalled_skips.values().sum::<u64>();
         self.writer.totals.omitted.iter_mut().zip(omitted).for_each(|(total, more)| *total += *more);
     }
 

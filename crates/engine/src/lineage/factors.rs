@@ -30,7 +30,7 @@ pub(super) fn of(lineage: &Lineage, query: &Query, probability: f64) -> Vec<Fact
         Output::Forecast(_) => (0..0, "predicted"),
         Output::Windows(_) => (0..0, "window"),
         Output::Episode(_) => (0..0, "lasted"),
-        Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => return Vec::new(),
+        Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) | Output::Recognition(_) => return Vec::new(),
     };
     let mut factors = Vec::new();
     let source_event = |index: usize| events[index].event.order().source_event();

@@ -82,7 +82,7 @@ impl TracedEvent {
     fn write(&self, template: &Template, max_len: usize, out: &mut Vec<u8>) {
         let member = self.member(template);
         out.extend_from_slice(b"{\"step\":");
-        write_text(&member.label, out);
+        write_text(self.label(template), out);
         out.extend_from_slice(b",\"stream\":");
         write_text(&member.input.name, out);
         out.extend_from_slice(b",\"time\":");

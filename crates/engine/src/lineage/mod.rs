@@ -51,7 +51,14 @@ impl TracedEvent {
     }
 
     fn member<'t>(&self, template: &'t Template) -> &'t Member {
-        &template.patterns[usize::from(self.pattern)].members[usize::from(self.member)]
+        let member = if template.recognition().is_some() { 0 } else { self.member };
+        &template.patterns[usize::from(self.pattern)].members[usize::from(member)]
+    }
+
+    /// The name of the event's step. Under `MATCH_RECOGNIZE`, `member` is the index of a variable.
+    fn label<'t>(&self, template: &'t Template) -> &'t str {
+        let variable = template.recognition().and_then(|it| it.variables.get(usize::from(self.member)));
+        variable.map_or(&self.member(template).label, |variable| &variable.name)
     }
 }
 

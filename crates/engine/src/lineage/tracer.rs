@@ -56,11 +56,12 @@ impl Tracer {
         Self { max_bytes, ..Self::default() }
     }
 
-    /// Keeps an event among its key's latest. A join's events are not kept, because each pair brings its own.
+    /// Keeps an event among its key's latest. The rows of a join and of a `MATCH_RECOGNIZE` bring their own.
     pub(crate) fn record(&mut self, statement: &Statement, matched: &MatchedEvent) {
-        let Some(query) = statement.query().filter(|query| !matches!(query.template.output, Output::Join(_))) else {
+        let Some(query) = statement.query() else { return };
+        if matches!(query.template.output, Output::Join(_) | Output::Recognition(_)) {
             return;
-        };
+        }
         if self.young.bytes > self.max_bytes / 2 {
             let forgotten = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
             self.forgotten_until = self.forgotten_until.max(forgotten.latest.filter(|_| !forgotten.keys.is_empty()));

@@ -29,6 +29,8 @@ pub(crate) struct RowCollector {
     pub(crate) pending: Vec<Row>,
     /// How many values models have left out of their evidence, for each cause, since the last rows were published.
     pub(crate) omitted: [u64; 2],
+    /// The same for the skips of each `MATCH_RECOGNIZE` that could not advance.
+    pub(crate) stalled_skips: BTreeMap<StreamId, u64>,
     pub(crate) throttles: BTreeMap<StreamId, Throttle>,
     /// Builds lineages. It is `None` if rows get none.
     pub(crate) tracer: Option<Box<Tracer>>,
@@ -87,10 +89,10 @@ impl RowCollector {
 }
 
 /// Chooses between a throttled key's pending row and another draft of the same cause. Such rows come in no particular
-/// order, so the likelier one is kept, or the one with the smaller id if they are equally likely. Of the rows of `TOP`,
-/// the first rank came first, and is kept.
+/// order, so the likelier one is kept, or the one with the smaller id if they are equally likely. Of the rows of `TOP`
+/// and `MATCH_RECOGNIZE`, which have an order, the first is kept.
 fn keep_likelier(kept: &mut Row, draft: RowDraft<'_>, make: impl FnOnce(RowDraft<'_>) -> Row) {
-    if !matches!(draft.tie, Tie::ByRank(_))
+    if !matches!(draft.tie, Tie::ByRank(_) | Tie::InSequence { .. })
         && draft.time == kept.event.time()
         && draft.probability >= kept.event.probability()
     {

@@ -13,6 +13,7 @@ mod join;
 mod model;
 mod monitor;
 mod originals;
+mod recognition;
 mod recovery;
 mod state;
 mod timing;
@@ -156,7 +157,7 @@ impl Operators {
         }
         let state = state.get_or_insert_with(|| OperatorState::new(query));
         state.process(query, &matched, &mut |draft| self.collector.add(statement, draft, Some(*event.order())));
-        state.take_omitted(&mut self.collector.omitted);
+        state.hand_over_counts(statement.id, &mut self.collector);
         Some((state, query.budget()))
     }
 
@@ -176,7 +177,7 @@ impl Operators {
         let state = state.as_deref_mut().filter(|state| burst_guard.may_change(statement, state, meter))?;
         self.collector.meter.enter(id, Activity::Computing);
         state.advance(query, watermark, &mut |draft| self.collector.add(statement, draft, None));
-        state.take_omitted(&mut self.collector.omitted);
+        state.hand_over_counts(statement.id, &mut self.collector);
         self.collector.meter.leave();
         Some(state)
     }

@@ -1,19 +1,22 @@
 //! The operator state of each kind of statement, and the dispatch of events and watermarks to the code for that kind.
 
 use serde::{Deserialize, Serialize};
-use surmise_event::{Event, Key, Timestamp, Type, Value};
+use surmise_event::{Event, Key, StreamId, Timestamp, Type, Value};
 use surmise_keyed::{Divisible, ShareOf};
 use surmise_lang::plan::{Output, Purpose, Query};
+use surmise_matcher::Overrun;
 use surmise_predict::Forecaster;
 use surmise_ptmon::{Joiner, TimingMonitor};
+use surmise_recognize::{MAX_STEPS_AT_ONCE, MAX_THREADS, Recognizer};
 use surmise_recovery::RecoveryOperator;
 use surmise_spmon::ValueMonitor;
 
+use super::collector::RowCollector;
 use super::episode::EpisodeState;
 use super::filter::FilterState;
 use super::model::ModelState;
 use super::windows::{self, WindowState};
-use super::{forecast, join, monitor, recovery, timing};
+use super::{forecast, join, monitor, recognition, recovery, timing};
 use crate::catalog::Statement;
 use crate::row::RowDraft;
 
@@ -79,6 +82,7 @@ impl JobKind {
     pub(crate) fn of(query: &Query) -> Option<Self> {
         match query.template.output {
             Output::Matches(_) | Output::Windows(_) | Output::Episode(_) | Output::Forecast(_) => None,
+            Output::Recognition(_) => None,
             Output::Timing(_) | Output::Join(_) => Some(Self::Ptmon),
             Output::Model(_) => Some(Self::Predictor),
             Output::Monitor(_) => Some(Self::Spmon),
@@ -110,6 +114,7 @@ pub(super) fn min_probability(query: &Query, pattern: usize) -> f64 {
         Output::Join(_) | Output::Timing(_) | Output::Monitor(_) | Output::Recovery(_) => query.confidence,
         // Every event is a step of a model, whose confidence only selects among its rows.
         Output::Model(_) => 0.0,
+        Output::Recognition(_) => query.confidence,
     }
 }
 
@@ -128,6 +133,7 @@ pub(crate) enum OperatorState {
     Recovery(RecoveryOperator),
     Episode(EpisodeState),
     Forecast(Forecaster),
+    Recognition(Recognizer),
 }
 
 impl OperatorState {
@@ -142,6 +148,7 @@ impl OperatorState {
             Output::Recovery(_) => Self::Recovery(RecoveryOperator::default()),
             Output::Episode(_) => Self::Episode(EpisodeState::default()),
             Output::Forecast(_) => Self::Forecast(Forecaster::default()),
+            Output::Recognition(_) => Self::Recognition(Recognizer::default()),
         })
     }
 
@@ -161,12 +168,28 @@ impl OperatorState {
         self.adapted_to(statement)
     }
 
-    /// Adds the values that a model has left out since the last call to the counts of each cause.
+    /// Moves to the collector what the statement has counted since the last call.
     #[inline]
-    pub(crate) fn take_omitted(&mut self, counts: &mut [u64; 2]) {
-        if let Self::Model(state) = self {
-            counts.iter_mut().zip(state.predictor.take_omitted()).for_each(|(count, more)| *count += more);
+    pub(crate) fn hand_over_counts(&mut self, id: StreamId, collector: &mut RowCollector) {
+        match self {
+            Self::Model(state) => {
+                let counts = collector.omitted.iter_mut().zip(state.predictor.take_omitted());
+                counts.for_each(|(count, more)| *count += more);
+            }
+            Self::Recognition(recognizer) => {
+                if let stalled @ 1.. = recognizer.take_stalled_skips() {
+                    *collector.stalled_skips.entry(id).or_default() += stalled;
+                }
+            }
+            _ => {}
         }
+    }
+
+    /// The limit of its own that the operator has passed, if any.
+    #[inline]
+    pub(crate) fn overrun(&self) -> Option<Overrun> {
+        let is_too_ambiguous = matches!(self, Self::Recognition(recognizer) if recognizer.is_too_ambiguous());
+        is_too_ambiguous.then_some(Overrun::Ambiguity { threads: MAX_THREADS, steps: MAX_STEPS_AT_ONCE })
     }
 
     /// Processes one event. Every timer that was due before the event must have been fired by `advance`.
@@ -180,6 +203,7 @@ impl OperatorState {
             Self::Join(joiner) => join::process(joiner, query, &key, matched, emit),
             Self::Model(state) => state.process(query, &key, matched, emit),
             Self::Episode(state) => state.process(query, &key, matched),
+            Self::Recognition(recognizer) => recognition::process(recognizer, query, &key, &matched.event, emit),
             Self::Monitor(monitor) => monitor.process(query, key, &matched.event),
             Self::Recovery(operator) => {
                 operator.process(query, key, matched.member, &matched.event, &mut recovery::tick_handler(query, emit))
@@ -196,6 +220,7 @@ impl OperatorState {
             Self::Windows(state) => state.advance(query, watermark, emit),
             Self::Timing(monitor) => timing::advance(monitor, query, watermark, emit),
             Self::Episode(state) => state.advance(query, watermark, emit),
+            Self::Recognition(recognizer) => recognition::advance(recognizer, query, watermark, emit),
             Self::Join(joiner) => joiner.advance(watermark),
             Self::Monitor(monitor) => monitor::advance(monitor, query, watermark, emit),
             Self::Recovery(operator) => operator.advance(query, watermark, &mut recovery::tick_handler(query, emit)),
@@ -221,6 +246,7 @@ impl OperatorState {
             Self::Recovery(operator) => operator.state_size(),
             Self::Episode(state) => state.state_size(),
             Self::Forecast(forecaster) => forecaster.state_size(),
+            Self::Recognition(recognizer) => recognizer.state_size(),
         }
     }
 
@@ -236,6 +262,7 @@ impl OperatorState {
             Self::Monitor(monitor) => monitor.next_due(),
             Self::Recovery(operator) => operator.next_due(),
             Self::Episode(state) => state.next_due(),
+            Self::Recognition(recognizer) => recognizer.next_due(),
         }
     }
 }
@@ -256,6 +283,6 @@ impl Divisible for OperatorState {
                 }
             };
         }
-        by_kind!(Filter, Windows, Timing, Join, Model, Monitor, Recovery, Episode, Forecast);
+        by_kind!(Filter, Windows, Timing, Join, Model, Monitor, Recovery, Episode, Forecast, Recognition);
     }
 }

@@ -17,6 +17,7 @@ mod naive;
 mod order;
 mod prediction;
 mod properties;
+mod recognition;
 mod repetition;
 mod routing;
 mod running_functions;

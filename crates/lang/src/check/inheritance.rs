@@ -67,6 +67,10 @@ impl Streams for Viewed<'_> {
         self.streams.lookup_mode(looked_up, main_inputs)
     }
 
+    fn have_an_end(&self) -> bool {
+        self.streams.have_an_end()
+    }
+
     fn is_stored(&self) -> bool {
         self.streams.is_stored()
     }

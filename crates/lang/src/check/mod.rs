@@ -23,6 +23,7 @@ mod operator;
 mod pattern;
 mod query;
 mod ranking;
+mod recognition;
 mod records;
 mod recovery;
 mod select;
@@ -53,6 +54,11 @@ pub trait Streams {
     /// Where a statement that reads `main_inputs` finds the events of a `LOOKUP` of `looked_up`.
     fn lookup_mode(&self, _looked_up: &Input, _main_inputs: &[Input]) -> LookupMode {
         LookupMode::Ordered
+    }
+
+    /// Whether the streams come to an end, as files do.
+    fn have_an_end(&self) -> bool {
+        true
     }
 
     /// Whether the statement is already stored, so that it must go on running.
@@ -90,6 +96,9 @@ fn check_statement(parsed: &Parsed<'_>, streams: &dyn Streams) -> Result<Checked
     }
     let body = match &parsed.body {
         ast::StatementDecl::Stream(stream) => Body::Source(Box::new(stream::check(&parsed.name, stream)?)),
+        ast::StatementDecl::Subscription(subscription) if let Some(decl) = &subscription.recognition => {
+            Body::Query(recognition::check(subscription, decl, streams, &mut checker)?)
+        }
         ast::StatementDecl::Subscription(subscription) => {
             Body::Query(subscription::check(subscription, streams, &mut checker)?)
         }

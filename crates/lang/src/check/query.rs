@@ -62,11 +62,12 @@ fn forget_after(clauses: &Clauses, output: &Output) -> Result<Option<Duration>> 
     let remembers_keys = match output {
         Output::Matches(projection) => projection.has_keyed_state(),
         Output::Windows(window) => window.only_changes,
-        other => matches!(other, Output::Model(_)),
+        other => matches!(other, Output::Model(_) | Output::Recognition(_)),
     };
     if !remembers_keys {
-        return Err(Diagnostic::error(span, "this statement has nothing to forget")
-            .help("FORGET AFTER applies to EMIT CHANGES, to running functions such as LAG, and to models"));
+        return Err(Diagnostic::error(span, "this statement has nothing to forget").help(
+            "FORGET AFTER applies to EMIT CHANGES, to running functions such as LAG, to MATCH_RECOGNIZE and to models",
+        ));
     }
     if value == Duration::ZERO {
         return Err(Diagnostic::error(span, "FORGET AFTER must be longer than zero"));

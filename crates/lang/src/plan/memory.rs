@@ -54,7 +54,13 @@ impl Query {
             // The delays of a join's events can part them by more than `WITHIN`.
             Output::Join(_) => Memory::Chained(self.within.plus(self.within)),
             Output::Episode(_) | Output::Model(_) | Output::Monitor(_) | Output::Recovery(_) => Memory::Unbounded,
-            Output::Forecast(_) => Memory::Unbounded,
+            // Only a gated statement has two patterns. Its rows depend on nothing outside its matches.
+            Output::Recognition(recognition)
+                if self.template.patterns.len() > 1 && !recognition.remembers_partitions =>
+            {
+                Memory::Chained(span.plus(span))
+            }
+            Output::Forecast(_) | Output::Recognition(_) => Memory::Unbounded,
         };
         self.template.throttle.map_or(own, |length| Memory::Chained(length.plus(length)).after(own))
     }

@@ -13,6 +13,7 @@ mod monitor;
 mod options;
 mod pattern;
 mod read_columns;
+mod recognition;
 mod recovery;
 mod register;
 pub mod tables;
@@ -37,6 +38,10 @@ pub use monitor::{Band, Monitor};
 pub use options::{QueryOptions, Start, StatementBudget, TOPIC_NAME_RULE, is_topic_name};
 pub use pattern::{Connector, Emit, Member, Pattern, Purpose, Repeat, Step, Unless};
 pub use read_columns::ReadColumns;
+pub use recognition::{
+    Accessor, Position, Read, Reading, Recognition, RowAutomaton, RowVariable, RowsPerMatch, Skip, Target, Tracker,
+    TrackerKind, Trackers, VariableSet,
+};
 pub use recovery::{Recovery, RecoveryInput, SelectionMethod, Signature};
 pub use register::{Fold, Register, Registers, Supplied};
 pub use timing::{Constraint, Edge, Join, Pruned, Timing};
@@ -167,6 +172,7 @@ pub enum Output {
     Recovery(Box<Recovery>),
     Episode(Box<Episode>),
     Forecast(Box<Forecast>),
+    Recognition(Box<Recognition>),
 }
 
 /// `FORECAST EVERY`: a row at each checkpoint of an open run, with the learned chance that the run will match.
@@ -198,6 +204,7 @@ impl Output {
             Self::Matches(_) | Self::Forecast(_) => "one step, so it holds no runs",
             Self::Windows(_) if pattern > 0 => "its events open windows",
             Self::Windows(_) => "its events go into windows",
+            Self::Recognition(_) => "its events are rows for MATCH_RECOGNIZE",
             Self::Timing(_) => "its events fill roles",
             Self::Join(_) => "its events are a side of the join",
             Self::Model(model) if model.collects_events() => "its events are the evidence of the model's steps",
@@ -212,6 +219,7 @@ impl Output {
     pub(crate) fn row_labels(&self) -> Vec<&Text> {
         match self {
             Self::Matches(_) | Self::Windows(_) | Self::Join(_) | Self::Episode(_) | Self::Forecast(_) => Vec::new(),
+            Self::Recognition(recognition) => recognition.variables.iter().map(|variable| &variable.name).collect(),
             Self::Timing(timing) => timing.constraints.iter().map(|constraint| &constraint.name).collect(),
             Self::Model(model) => model.target().states.iter().collect(),
             Self::Monitor(monitor) => monitor.bands.iter().map(|band| &band.name).collect(),
@@ -267,7 +275,7 @@ impl Query {
             Output::Recovery(recovery) if recovery.interpolates() => self.within,
             Output::Recovery(_) | Output::Matches(_) | Output::Windows(_) | Output::Episode(_) => Duration::ZERO,
             Output::Timing(_) | Output::Join(_) | Output::Model(_) | Output::Monitor(_) => Duration::ZERO,
-            Output::Forecast(_) => Duration::ZERO,
+            Output::Forecast(_) | Output::Recognition(_) => Duration::ZERO,
         }
     }
 
@@ -287,6 +295,7 @@ impl Query {
                 Duration::from_micros(self.within.micros() + absence_timeout.micros())
             }
             Output::Timing(_) | Output::Forecast(_) => self.within,
+            Output::Recognition(_) => self.within.max(self.template.forget_after.unwrap_or_default()),
             Output::Model(model) => model.clock.map_or(Duration::ZERO, |clock| clock.within),
             Output::Episode(episode) => episode.length,
             Output::Join(_) | Output::Monitor(_) => Duration::ZERO,
@@ -340,6 +349,11 @@ impl Template {
 
     pub fn model(&self) -> Option<&Model> {
         if let Output::Model(model) = &self.output { Some(model) } else { None }
+    }
+
+    #[inline]
+    pub fn recognition(&self) -> Option<&Recognition> {
+        if let Output::Recognition(recognition) = &self.output { Some(recognition) } else { None }
     }
 
     pub fn monitor(&self) -> Option<&Monitor> {

@@ -240,6 +240,8 @@ pub(crate) struct SubscriptionDecl {
     pub(crate) top: Option<Spanned<(usize, ExprNode)>>,
     /// The duration of `FORECAST EVERY`.
     pub(crate) forecast_every: Option<Spanned<Duration>>,
+    /// The `MATCH_RECOGNIZE` over the stream of the only step.
+    pub(crate) recognition: Option<Box<super::recognition::RecognitionDecl>>,
 }
 
 impl SubscriptionDecl {

@@ -186,6 +186,7 @@ impl Parser<'_, '_> {
             TokenKind::Number => self.number(false).and_then(|number| self.literal(number, start)),
             TokenKind::Duration => self.duration().and_then(|length| self.literal(Value::Duration(length), start)),
             TokenKind::Text => self.quoted_text("text").and_then(|text| self.literal(Value::Text(text.value), start)),
+            _ if self.next_is_interval() => self.duration().and_then(|it| self.literal(Value::Duration(it), start)),
             _ if self.next_is("(") => {
                 let inner = self.parenthesized(Self::expression)?;
                 Ok(ExprNode { span: start.to(self.last_span()), ..inner })
@@ -226,6 +227,14 @@ impl Parser<'_, '_> {
             self.expect_word(")")?;
             return self.node(ExprKind::Filtered, vec![call, condition], start);
         }
+        let is_over_a_match = ["FIRST", "LAST", "COUNT", "SUM", "AVG", "MIN", "MAX", "LIST"];
+        if (name.is("RUNNING") || name.is("FINAL"))
+            && is_over_a_match.iter().any(|function| self.next_is(function))
+            && self.peek_is(1, "(")
+        {
+            let operand = self.name_or_call()?;
+            return self.node(ExprKind::Call { name, distinct: false }, vec![operand], start);
+        }
         if name.is("TIMESTAMP") && self.kind() == TokenKind::Text {
             let text = self.quoted_text("a time")?;
             let time = Timestamp::parse(&text.value)
@@ -257,6 +266,12 @@ impl Parser<'_, '_> {
             Vec::new()
         } else if self.eat("*") {
             vec![self.node(ExprKind::Star, Vec::new(), start)?]
+        } else if self.peek_is(1, ".") && self.peek_is(2, "*") {
+            // `COUNT(A.*)` in a `MATCH_RECOGNIZE`.
+            let alias = Some(self.name("a variable")?);
+            self.eat_words(&[".", "*"]);
+            let name = Name { text: "*".into(), span: self.last_span() };
+            vec![self.node(ExprKind::Column { alias, name }, Vec::new(), start)?]
         } else if name.is("ZONE") {
             self.zones()?
         } else if name.is("EXTRACT") {

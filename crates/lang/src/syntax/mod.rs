@@ -10,6 +10,7 @@ mod lexer;
 pub(crate) mod model;
 pub(crate) mod monitor;
 mod parser;
+pub(crate) mod recognition;
 pub(crate) mod recovery;
 mod stream;
 mod subscription;

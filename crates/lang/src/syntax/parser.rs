@@ -218,24 +218,49 @@ impl<'a, 't> Parser<'a, 't> {
         Ok(Spanned { value: unquote(self.text(span)), span })
     }
 
+    pub(super) fn next_is_interval(&self) -> bool {
+        self.next_is("INTERVAL") && self.peek(1).kind == TokenKind::Text
+    }
+
+    /// Parses SQL's `INTERVAL '10' SECOND`.
+    fn interval(&mut self) -> Result<Duration> {
+        let start = self.advance();
+        let amount = self.quoted_text("a number in quotes")?;
+        let units = [("MILLISECOND", "ms"), ("SECOND", "s"), ("MINUTE", "m"), ("HOUR", "h"), ("DAY", "d")];
+        let plural = units.iter().find(|(word, _)| self.eat(&format!("{word}S")));
+        let unit = plural.map_or_else(|| self.expect_one_of(&units), |(_, unit)| Ok(*unit))?;
+        // A precision says how many digits the number may have, and so changes no length.
+        if self.next_is("(") && self.peek(1).kind == TokenKind::Number {
+            self.parenthesized(|parser| parser.count("digits"))?;
+        }
+        let digits = amount.value.trim();
+        let is_number =
+            digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') && digits.parse::<f64>().is_ok();
+        if !is_number || self.next_is("TO") && self.peek(1).kind == TokenKind::Word {
+            return Err(Diagnostic::error(
+                amount.span,
+                "an INTERVAL has one number that is not negative, and one unit",
+            )
+            .help("write it as in INTERVAL '90' SECOND"));
+        }
+        limited_duration(&format!("{digits}{unit}"), start.to(self.last_span()))
+    }
+
     pub(super) fn duration(&mut self) -> Result<Duration> {
+        if self.next_is_interval() {
+            return self.interval();
+        }
         if self.kind() != TokenKind::Duration {
             return Err(self.unexpected("a duration such as 250ms, 1.5s, 15m, 2h or 7d"));
         }
         let span = self.advance();
         let text = self.text(span);
-        let has_unit =
-            || Duration::parse(&format!("1{}", text.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))).is_some();
-        match Duration::parse(text) {
-            Some(length) if length <= Duration::from_secs(limits::MAX_DURATION_DAYS * 86_400) => Ok(length),
-            _ if has_unit() => {
-                Err(over_limit(span, "this duration is too long", format!("{}d", limits::MAX_DURATION_DAYS)))
-            }
-            _ => {
-                Err(Diagnostic::error(span, "this duration has no known unit")
-                    .help("the units are us, ms, s, m, h and d"))
-            }
+        if Duration::parse(&format!("1{}", text.trim_start_matches(|c: char| !c.is_ascii_alphabetic()))).is_none() {
+            return Err(
+                Diagnostic::error(span, "this duration has no known unit").help("the units are us, ms, s, m, h and d")
+            );
         }
+        limited_duration(text, span)
     }
 
     /// Parses an INT, or else a FLOAT. `negative` says that the caller has consumed a minus sign.
@@ -350,6 +375,13 @@ impl<'a, 't> Parser<'a, 't> {
         }
         hasher.finish()
     }
+}
+
+/// The length that a number with a known unit spells.
+fn limited_duration(text: &str, span: Span) -> Result<Duration> {
+    Duration::parse(text)
+        .filter(|&length| length <= Duration::from_secs(limits::MAX_DURATION_DAYS * 86_400))
+        .ok_or_else(|| over_limit(span, "this duration is too long", format!("{}d", limits::MAX_DURATION_DAYS)))
 }
 
 /// A name as a program must write it: bare where that is safe, and otherwise in double quotes.

@@ -37,6 +37,9 @@ impl Parser<'_, '_> {
         self.expect_word("SELECT")?;
         let mut subscription =
             Box::new(SubscriptionDecl { items: self.items_up_to_from()?, ..SubscriptionDecl::default() });
+        if self.next_is_recognition() {
+            return self.recognition(&mut subscription).map(|()| subscription);
+        }
         let first_step = self.position();
         self.add_step(Connector::Then, &mut subscription)?;
         subscription.clauses.first_step_hash = self.hash_tokens_since(first_step);
@@ -187,33 +190,33 @@ impl Parser<'_, '_> {
         self.is_name_at(0) && !self.is_require_at(0) && (!is_keyword(0) || ends_alias || clause_follows)
     }
 
-    /// Parses `+`, `*`, `?` or `{min,max}`, with any `CONSECUTIVE`, if one comes next.
+    /// Parses a quantifier with any `CONSECUTIVE`, if one comes next.
     fn quantifier(&mut self) -> Result<Option<Spanned<Repeat>>> {
+        let Some(Spanned { value: (min, max), span }) = self.repeat_bounds()? else { return Ok(None) };
+        Ok(Some(Spanned { value: Repeat { min, max, consecutive: self.eat("CONSECUTIVE") }, span }))
+    }
+
+    /// Parses `+`, `*`, `?` or `{min,max}`, if one comes next. The maximum is `None` if there is no upper bound.
+    pub(super) fn repeat_bounds(&mut self) -> Result<Option<Spanned<(u32, Option<u32>)>>> {
         let start = self.span();
         let (min, max) = match self.eat_one_of(&[("+", (1, None)), ("*", (0, None)), ("?", (0, Some(1)))]) {
             Some(bounds) => bounds,
-            None if self.eat("{") => self.repeat_bounds()?,
+            None if self.eat("{") => {
+                let min = if self.next_is(",") { 0 } else { self.count("repeats")? };
+                let max = match self.eat(",") {
+                    false => Some(min),
+                    true if self.next_is("}") => None,
+                    true => Some(self.count("repeats")?),
+                };
+                self.expect_word("}").map(|()| (min, max))?
+            }
             None => return Ok(None),
         };
         let span = start.to(self.last_span());
         if max.is_some_and(|max| max < min) {
             return Err(Diagnostic::error(span, "this quantifier's upper bound is under its lower bound"));
         }
-        Ok(Some(Spanned { value: Repeat { min, max, consecutive: self.eat("CONSECUTIVE") }, span }))
-    }
-
-    /// Parses what follows a quantifier's `{`. The maximum is `None` in `{n,}`.
-    fn repeat_bounds(&mut self) -> Result<(u32, Option<u32>)> {
-        let min = self.count("repeats")?;
-        let max = if !self.eat(",") {
-            Some(min)
-        } else if self.next_is("}") {
-            None
-        } else {
-            Some(self.count("repeats")?)
-        };
-        self.expect_word("}")?;
-        Ok((min, max))
+        Ok(Some(Spanned { value: (min, max), span }))
     }
 
     /// Parses one clause after the steps, or explains why the next token starts none.

@@ -64,6 +64,7 @@ impl Reporter {
         metrics.cell_events.inc_by(totals.events);
         metrics.rows.inc_by(totals.rows);
         metrics.null_keys.inc_by(totals.null_keys);
+        metrics.stalled_skips.inc_by(totals.stalled_skips);
         for (cause, count) in Omission::ALL.into_iter().zip(totals.omitted) {
             metrics.omitted.with_label_values(&[cause.label()]).inc_by(count);
         }

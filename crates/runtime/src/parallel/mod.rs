@@ -85,6 +85,8 @@ pub struct Summary {
     pub suspended_statements: u64,
     /// For each stream, how many of its events had a null in a key.
     pub null_keys: BTreeMap<StreamId, u64>,
+    /// For each `MATCH_RECOGNIZE`, how many of its skips named no later row.
+    pub stalled_skips: BTreeMap<StreamId, u64>,
     /// How many threads the pool had.
     pub threads: usize,
     /// The engines' state. Freeing a million statements takes seconds, so a process that is about to end can forget it.
@@ -134,6 +136,10 @@ pub fn run(
         inputs.get_mut().prescan(threads, &report)?;
     };
     inputs.into_inner().finish(&report)?;
+    let mut stalled_skips = BTreeMap::new();
+    for (&id, count) in workers.iter().flat_map(ShardWorker::stalled_skips) {
+        *stalled_skips.entry(id).or_default() += count;
+    }
     Ok(Summary {
         events: workers[0].events,
         rows: merger.rows(),
@@ -141,6 +147,7 @@ pub fn run(
         bad_records: report.bad_record_count(),
         suspended_statements: report.suspended_count(),
         null_keys: workers[0].null_keys().clone(),
+        stalled_skips,
         threads,
         _state: Some((router, workers)),
     })

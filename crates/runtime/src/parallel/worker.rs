@@ -143,6 +143,10 @@ impl ShardWorker {
         &self.output.null_keys
     }
 
+    pub(super) fn stalled_skips(&self) -> &BTreeMap<StreamId, u64> {
+        &self.output.stalled_skips
+    }
+
     pub(super) fn runs_started(&self) -> u64 {
         self.driver.engine().stats().starts
     }

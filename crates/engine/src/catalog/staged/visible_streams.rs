@@ -38,6 +38,10 @@ impl Streams for VisibleStreams<'_> {
         Some(input)
     }
 
+    fn have_an_end(&self) -> bool {
+        matches!(self.staged.catalog.environment, Environment::Files)
+    }
+
     fn is_stored(&self) -> bool {
         self.pins.is_some() || self.staged.find(self.name).is_some_and(|old| &*old.definition.text == self.text)
     }
